@@ -1,0 +1,36 @@
+"""Describes the extension module to cffi. setuptools runs this when the package is built."""
+
+import re
+from pathlib import Path
+
+import numpy
+from cffi import FFI
+
+NATIVE = Path("native")  # setuptools wants paths relative to the project's root
+GLUE_ENTRY = "bool hg_install_glue(void);"
+
+header = (NATIVE / "hatchgrad.h").read_text()
+
+ffi = FFI()
+ffi.cdef(re.sub(r"^#.*$", "", header, flags=re.MULTILINE) + GLUE_ENTRY)
+ffi.set_source(
+    "hatchgrad._core._native",
+    f'#include "hatchgrad.h"\n{GLUE_ENTRY}',
+    sources=sorted(str(path) for path in NATIVE.rglob("*.c")),
+    depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
+    include_dirs=[str(NATIVE)],
+    libraries=["m"],
+    py_limited_api=False,
+    define_macros=[("_CFFI_NO_LIMITED_API", None)],
+    extra_compile_args=[
+        "-std=c11",
+        "-O3",
+        "-pthread",
+        "-Wall",
+        "-Wextra",
+        "-fvisibility=hidden",
+        "-fno-trapping-math",  # lets selects vectorise; results do not change
+        f"-isystem{numpy.get_include()}",
+    ],
+    extra_link_args=["-pthread"],
+)

@@ -1,0 +1,196 @@
+/* The graph's records, and what the engine's files share. Unless a comment says otherwise, the
+ * functions declared here need the engine's lock. */
+#ifndef HG_ENGINE_H
+#define HG_ENGINE_H
+
+#include "../kernels/kernels.h"
+
+#include <pthread.h>
+
+typedef struct hg_var hg_var;
+typedef struct hg_op hg_op;
+typedef struct hg_edge hg_edge;
+
+struct hg_buffer {
+    hg_buffer *next_free;
+    int64_t refs;
+    int64_t capacity;
+    int size_class;
+};
+
+/* A var has three lives, which end apart:
+ *   its record lasts while `refs` is positive (or a sibling output's is);
+ *   its memory lasts while `readers` is positive;
+ *   it is `tracked`, that is, worth a gradient, while a handle holds it or a tracked var feeds it.
+ * A var that stops being tracked never starts again, so each edge is updated a bounded number of
+ * times. */
+struct hg_var {
+    hg_tensor tensor;
+    hg_buffer *buffer;
+    hg_op *producer;        /* NULL for a leaf, and once the history is cut */
+    hg_edge *tracked_edges; /* the consumers that a gradient could come back from */
+    hg_var *older, *newer;  /* all live vars, in the order of creation */
+    char *name;
+    uint64_t serial;
+    uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
+    uint64_t mark;       /* scratch for traversals, with `slot` */
+    int64_t slot;
+    uint32_t handles, pins;
+    uint32_t refs;            /* handles, pins and edges */
+    uint32_t readers;         /* handles, pins, and ops that need the value to run or in a rule */
+    uint32_t pending_readers; /* edges of ops that have not run */
+    uint32_t depth;           /* of the pending work behind it */
+    _Atomic uint32_t flags;
+    bool tracked;
+    bool in_backlog;    /* no handle holds it, but pending work does */
+    bool stalled;       /* pending behind a failure, so not worth running unasked */
+    bool feeds_severed; /* some history that led from it was freed */
+    int64_t layout[];   /* the tensor's dims and strides */
+};
+
+struct hg_edge {
+    hg_var *var;
+    hg_op *op;
+    hg_edge *previous, *next; /* in var->tracked_edges */
+    bool tracked;
+};
+
+typedef enum {
+    HG_ELEMENTWISE,
+    HG_REDUCE,  /* params: axes, keepdims, identity */
+    HG_MATMUL,
+    HG_VIEW,    /* params: a map */
+    HG_RESHAPE,
+    HG_WRITE,   /* params: one map per piece */
+    HG_ALIAS,   /* the outputs are the last inputs */
+    HG_CALLBACK
+} hg_kind;
+
+typedef enum { HG_PENDING, HG_RUNNING, HG_DONE } hg_state;
+
+struct hg_op {
+    const hg_rule *rule;
+    const hg_kernel *kernel;
+    void *payload, *task;
+    char *site;
+    hg_edge *inputs;
+    hg_var **outputs;
+    int64_t *params;
+    hg_op *next_dirty;
+    uint64_t serial;
+    uint64_t mark;
+    pthread_t runner;
+    uint32_t runner_generation; /* a runner from before a fork does not exist in the child */
+    uint32_t n_inputs, n_outputs, n_params, n_differentiable;
+    uint32_t tracked_inputs[3]; /* among the first, the second and the rest */
+    uint32_t live_outputs;
+    uint32_t holds; /* runs that have it in their schedule, and so need this record */
+    uint8_t kind, state;
+    uint8_t reads; /* the HG_READS bits that are counted in the vars' readers */
+    bool tracked, traced, watched, dirty, dismantled;
+};
+
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t progress; /* an op finished or was given up */
+    uint32_t waiters;
+    uint32_t kernels_running;
+    uint32_t forks_waiting;
+    uint32_t generation;
+    hg_stats stats;
+    int64_t pending_ops;
+    int64_t backlog_bytes;
+    uint64_t last_serial;
+    uint64_t last_mark;
+    hg_var *oldest, *newest;
+} hg_engine_state;
+
+extern hg_engine_state hg_engine;
+
+static inline hg_var *hg_var_of(hg_handle handle) { return (hg_var *)handle; }
+static inline int hg_input_class(size_t index) { return index < 2 ? (int)index : 2; }
+static inline void hg_lock(void) { pthread_mutex_lock(&hg_engine.lock); }
+static inline void hg_unlock(void) { pthread_mutex_unlock(&hg_engine.lock); }
+
+/* Flags change under the lock, and are atomic only so that hg_flags can do without it. */
+static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags & flag; }
+
+/* errors.c, no lock needed. hg_fail returns 0, so that `return hg_fail(...)` reports failure. */
+int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+const char *hg_dtype_name(int32_t dtype);
+char *hg_copy_text(const char *text);
+typedef struct {
+    char text[HG_MAX_RANK * 22 + 4];
+} hg_shape_text;
+hg_shape_text hg_format_dims(int ndim, const int64_t *dims);
+#define HG_SHAPE(tensor) (hg_format_dims((tensor)->ndim, (tensor)->dims).text)
+
+/* pool.c */
+hg_buffer *hg_buffer_new(int64_t bytes);
+void hg_buffer_release(hg_buffer *buffer);
+char *hg_buffer_data(hg_buffer *buffer);
+bool hg_could_allocate(int64_t bytes); /* no lock needed */
+
+/* payloads.c */
+bool hg_reserve_payloads(size_t count);
+void hg_retire_payload(void **payload);
+bool hg_has_payloads(void);
+void hg_shrink_payloads(void);
+
+/* lifetime.c */
+void hg_var_enlist(hg_var *var);
+void hg_op_connect(hg_op *op);
+hg_handle hg_hold(hg_var *var);
+hg_handle hg_hold_pin(hg_var *var);
+void hg_drop_pin(hg_var *var);
+void hg_drop_buffer(hg_var *var);
+void hg_op_complete(hg_op *op);
+void hg_op_unschedule(hg_op *op);
+void hg_op_untrack(hg_op *op);
+uint8_t hg_rule_reads(const hg_op *op);
+void hg_settle(void);
+
+/* nodes.c: these three take the lock themselves. */
+typedef struct {
+    int32_t dtype;
+    int32_t ndim;
+    const int64_t *dims;
+} hg_type;
+
+typedef struct {
+    hg_kind kind;
+    const hg_rule *rule;
+    const hg_kernel *kernel;
+    void *payload, *task;
+    const hg_handle *inputs;
+    size_t n_inputs, n_differentiable;
+    const hg_type *outputs;
+    size_t n_outputs;
+    const int64_t *params;
+    size_t n_params;
+    bool traced;
+} hg_blueprint;
+
+bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs);
+hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
+hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
+                                int32_t dtype, double value);
+
+/* collect.c: the ops that some roots depend on, oldest first. */
+typedef struct {
+    hg_op **ops;
+    size_t count, capacity;
+} hg_op_list;
+
+typedef enum { HG_PENDING_EDGES, HG_TRACKED_EDGES, HG_TRACED_EDGES } hg_edge_filter;
+
+bool hg_edge_passes(const hg_edge *edge, hg_edge_filter filter);
+bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
+                uint64_t oldest_serial, hg_op_list *found);
+
+/* execute.c: hg_execute runs without the lock. */
+bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs);
+bool hg_needs_kernel(const hg_op *op);
+bool hg_execute(const hg_op *op);
+
+#endif

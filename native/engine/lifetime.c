@@ -1,0 +1,311 @@
+/* When records, buffers and history die. A change to a var marks the ops beside it dirty, and
+ * hg_settle works through those: no recursion, and no allocation that could fail. */
+#include "engine.h"
+
+static hg_op *dirty_ops;
+
+static void mark_dirty(hg_op *op)
+{
+    if (!op->dirty) {
+        op->dirty = true;
+        op->next_dirty = dirty_ops;
+        dirty_ops = op;
+    }
+}
+
+/* ---- Vars ---- */
+
+void hg_var_enlist(hg_var *var)
+{
+    var->serial = ++hg_engine.last_serial;
+    var->older = hg_engine.newest;
+    *(var->older ? &var->older->newer : &hg_engine.oldest) = var;
+    hg_engine.newest = var;
+    hg_engine.stats.vars++;
+}
+
+void hg_drop_buffer(hg_var *var)
+{
+    if (var->buffer)
+        hg_buffer_release(var->buffer);
+    var->buffer = NULL;
+}
+
+static void free_var(hg_var *var)
+{
+    *(var->older ? &var->older->newer : &hg_engine.oldest) = var->newer;
+    *(var->newer ? &var->newer->older : &hg_engine.newest) = var->older;
+    hg_engine.stats.vars--;
+    hg_drop_buffer(var);
+    hg_free(var->name);
+    hg_free(var);
+}
+
+static void untrack_edge(hg_edge *edge)
+{
+    *(edge->previous ? &edge->previous->next : &edge->var->tracked_edges) = edge->next;
+    if (edge->next)
+        edge->next->previous = edge->previous;
+    edge->tracked = false;
+    edge->op->tracked_inputs[hg_input_class(edge - edge->op->inputs)]--;
+}
+
+static void count_backlog(hg_var *var)
+{
+    bool in_backlog = var->buffer && var->pending_readers > 0 && var->handles + var->pins == 0;
+    if (in_backlog != var->in_backlog)
+        hg_engine.backlog_bytes += in_backlog ? hg_bytes(&var->tensor) : -hg_bytes(&var->tensor);
+    var->in_backlog = in_backlog;
+}
+
+/* Draws the consequences of a change in the var's counts. It may free the var. */
+static void review_var(hg_var *var)
+{
+    bool fed = var->handles > 0 || (var->producer && var->producer->tracked);
+    if (var->tracked && (!fed || hg_has(var, HG_STOPPED))) {
+        var->tracked = false;
+        while (var->tracked_edges) {
+            mark_dirty(var->tracked_edges->op);
+            untrack_edge(var->tracked_edges);
+        }
+    }
+    if (var->readers == 0 && hg_has(var, HG_COMPUTED))
+        hg_drop_buffer(var);
+    count_backlog(var);
+    if (var->refs == 0 && !var->producer)
+        free_var(var);
+}
+
+static void add_ref(hg_var *var)
+{
+    if (var->refs++ == 0 && var->producer)
+        var->producer->live_outputs++;
+}
+
+static void drop_ref(hg_var *var)
+{
+    if (--var->refs == 0 && var->producer && --var->producer->live_outputs == 0)
+        mark_dirty(var->producer);
+    review_var(var);
+}
+
+hg_handle hg_hold(hg_var *var)
+{
+    var->handles++;
+    var->readers++;
+    hg_engine.stats.handles++;
+    add_ref(var);
+    return (hg_handle)var;
+}
+
+hg_handle hg_hold_pin(hg_var *var)
+{
+    var->pins++;
+    var->readers++;
+    add_ref(var);
+    count_backlog(var);
+    return (hg_handle)var;
+}
+
+void hg_drop_pin(hg_var *var)
+{
+    var->pins--;
+    var->readers--;
+    drop_ref(var);
+}
+
+/* ---- Ops ---- */
+
+enum { READS_INPUTS = HG_READS_FIRST | HG_READS_SECOND | HG_READS_REST };
+
+uint8_t hg_rule_reads(const hg_op *op)
+{
+    if (op->traced)
+        return READS_INPUTS | HG_READS_OUTPUTS;
+    uint8_t reads = 0;
+    for (int input_class = 0; input_class < 3; input_class++)
+        if (op->tracked_inputs[input_class] > 0)
+            reads |= op->rule->reads[input_class];
+    return reads;
+}
+
+static uint8_t current_reads(const hg_op *op)
+{
+    return hg_rule_reads(op) | (op->state == HG_DONE ? 0 : READS_INPUTS);
+}
+
+static bool has_tracked_input(const hg_op *op)
+{
+    return op->tracked_inputs[0] || op->tracked_inputs[1] || op->tracked_inputs[2];
+}
+
+void hg_op_connect(hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        hg_edge *edge = &op->inputs[i];
+        hg_var *var = edge->var;
+        add_ref(var);
+        var->readers++;
+        var->pending_readers++;
+        if (i < op->n_differentiable && var->tracked) {
+            edge->tracked = true;
+            edge->next = var->tracked_edges;
+            if (edge->next)
+                edge->next->previous = edge;
+            var->tracked_edges = edge;
+            op->tracked_inputs[hg_input_class(i)]++;
+        }
+    }
+    op->tracked = has_tracked_input(op);
+    op->reads = current_reads(op);
+    if (op->reads & HG_READS_OUTPUTS)
+        for (uint32_t i = 0; i < op->n_outputs; i++)
+            op->outputs[i]->readers++;
+    hg_engine.stats.ops++;
+    hg_engine.pending_ops++;
+}
+
+/* What an op reads only ever shrinks. */
+static void narrow_reads(hg_op *op, uint8_t reads)
+{
+    uint8_t dropped = op->reads & ~reads;
+    op->reads = reads;
+    for (uint32_t i = 0; (dropped & READS_INPUTS) && i < op->n_inputs; i++) {
+        if (dropped >> hg_input_class(i) & 1) {
+            op->inputs[i].var->readers--;
+            review_var(op->inputs[i].var);
+        }
+    }
+    for (uint32_t i = 0; (dropped & HG_READS_OUTPUTS) && i < op->n_outputs; i++) {
+        op->outputs[i]->readers--;
+        review_var(op->outputs[i]);
+    }
+}
+
+static void stop_pending(hg_op *op)
+{
+    op->state = HG_DONE;
+    hg_engine.pending_ops--;
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        op->inputs[i].var->pending_readers--;
+        count_backlog(op->inputs[i].var);
+    }
+}
+
+void hg_op_complete(hg_op *op)
+{
+    stop_pending(op);
+    if (!op->traced)
+        hg_retire_payload(&op->task);
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        op->outputs[i]->flags |= HG_COMPUTED;
+        review_var(op->outputs[i]);
+    }
+    mark_dirty(op);
+}
+
+static void untrack_inputs(hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_inputs; i++)
+        if (op->inputs[i].tracked)
+            untrack_edge(&op->inputs[i]);
+}
+
+void hg_op_untrack(hg_op *op)
+{
+    untrack_inputs(op);
+    mark_dirty(op);
+}
+
+void hg_op_unschedule(hg_op *op)
+{
+    if (--op->holds == 0 && op->dismantled)
+        hg_free(op);
+}
+
+/* Outputs that are still in use become leaves. */
+static void dismantle(hg_op *op)
+{
+    if (op->state != HG_DONE)
+        stop_pending(op);
+    untrack_inputs(op);
+    narrow_reads(op, 0);
+    for (uint32_t i = 0; i < op->n_inputs; i++)
+        drop_ref(op->inputs[i].var);
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        op->outputs[i]->producer = NULL;
+        review_var(op->outputs[i]);
+    }
+    hg_retire_payload(&op->payload);
+    hg_retire_payload(&op->task);
+    hg_free(op->site);
+    hg_engine.stats.ops--;
+    op->dismantled = true;
+    if (op->holds == 0)
+        hg_free(op);
+}
+
+/* An op stays marked dirty while it is dismantled, so that nothing queues it again. */
+static void review_op(hg_op *op)
+{
+    bool tracked = has_tracked_input(op);
+    if (op->live_outputs == 0 || (op->state == HG_DONE && !tracked && !op->traced)) {
+        dismantle(op);
+        return;
+    }
+    if (op->tracked && !tracked) {
+        op->tracked = false;
+        for (uint32_t i = 0; i < op->n_outputs; i++)
+            review_var(op->outputs[i]);
+    }
+    op->dirty = false;
+    narrow_reads(op, current_reads(op));
+}
+
+void hg_settle(void)
+{
+    while (dirty_ops) {
+        hg_op *op = dirty_ops;
+        dirty_ops = op->next_dirty;
+        review_op(op);
+    }
+}
+
+/* ---- The host's references ---- */
+
+void hg_release(hg_handle x)
+{
+    hg_var *var = hg_var_of(x);
+    hg_lock();
+    var->handles--;
+    var->readers--;
+    hg_engine.stats.handles--;
+    drop_ref(var);
+    hg_settle();
+    hg_unlock();
+}
+
+hg_handle hg_pin(hg_handle x)
+{
+    hg_lock();
+    hg_hold_pin(hg_var_of(x));
+    hg_unlock();
+    return x;
+}
+
+void hg_unpin(hg_handle x)
+{
+    hg_lock();
+    hg_drop_pin(hg_var_of(x));
+    hg_settle();
+    hg_unlock();
+}
+
+void hg_stop_grad(hg_handle x)
+{
+    hg_lock();
+    hg_var_of(x)->flags |= HG_STOPPED;
+    review_var(hg_var_of(x));
+    hg_settle();
+    hg_unlock();
+}

@@ -1,0 +1,227 @@
+/* Allocates vars and ops, and joins them to the graph. */
+#include "engine.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* Pending work is overdue past either bound. Shallow work is exempt: running it frees little. */
+enum { MAX_PENDING_OPS = 8192, MIN_DEPTH_FOR_OPS = 32, MIN_DEPTH_FOR_BYTES = 8 };
+static const int64_t MAX_BACKLOG_BYTES = (int64_t)64 << 20;
+/* Leaves room for rounding up and for stride arithmetic. */
+static const int64_t MAX_BYTES = (int64_t)1 << 60;
+
+static bool count_elements(const char *name, hg_type type, bool needs_memory, int64_t *size)
+{
+    if (type.ndim > HG_MAX_RANK)
+        return hg_fail(HG_BAD_VALUE, "%s: %d axes are more than the limit of %d; merge some", name,
+                       type.ndim, HG_MAX_RANK);
+    int64_t bytes = hg_itemsize(type.dtype);
+    *size = 1;
+    for (int axis = 0; axis < type.ndim; axis++) {
+        int64_t dim = type.dims[axis];
+        if (dim < 0)
+            return hg_fail(HG_BAD_VALUE, "%s: shape %s has a negative size; sizes must be >= 0",
+                           name, hg_format_dims(type.ndim, type.dims).text);
+        if (dim > 0 && (__builtin_mul_overflow(bytes, dim, &bytes) || bytes > MAX_BYTES))
+            return hg_fail(HG_BAD_VALUE, "%s: the size of shape %s overflows; use a smaller shape",
+                           name, hg_format_dims(type.ndim, type.dims).text);
+        *size *= dim;
+    }
+    if (needs_memory && *size > 0 && !hg_could_allocate(bytes))
+        return hg_fail(HG_NO_MEMORY,
+                       "%s: %s%s needs %" PRId64 " bytes, more than this process can have; use a "
+                       "smaller shape",
+                       name, hg_dtype_name(type.dtype), hg_format_dims(type.ndim, type.dims).text,
+                       bytes);
+    return true;
+}
+
+static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
+{
+    int64_t size = 0;
+    if (!count_elements(name, type, needs_memory, &size))
+        return NULL;
+    hg_var *var = hg_malloc(sizeof *var + 2 * type.ndim * sizeof(int64_t));
+    if (!var)
+        return NULL;
+    memset(var, 0, sizeof *var);
+    var->tensor = (hg_tensor){NULL, var->layout, var->layout + type.ndim, size, type.ndim,
+                              type.dtype};
+    for (int axis = 0; axis < type.ndim; axis++)
+        var->layout[axis] = type.dims[axis];
+    var->tracked = hg_is_inexact(type.dtype);
+    return var;
+}
+
+/* Needs the lock. Frees the var on failure. */
+static bool make_leaf(hg_var *var)
+{
+    if (!(var->buffer = hg_buffer_new(hg_bytes(&var->tensor)))) {
+        hg_free(var);
+        return false;
+    }
+    hg_make_contiguous(&var->tensor, hg_buffer_data(var->buffer));
+    atomic_init(&var->flags, HG_COMPUTED);
+    hg_var_enlist(var);
+    return true;
+}
+
+hg_handle hg_add_leaf(hg_type type, hg_loan *loan)
+{
+    hg_var *var = new_var("array", type, true);
+    if (!var)
+        return 0;
+    hg_lock();
+    hg_handle leaf = make_leaf(var) ? hg_hold(var) : 0;
+    if (leaf && loan) {
+        *loan = (hg_loan){var->tensor, var->buffer};
+        var->buffer->refs++;
+    }
+    hg_unlock();
+    return leaf;
+}
+
+static void discard_op(hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        hg_free(op->outputs[i]);
+    hg_free(op);
+}
+
+/* An op with its outputs, not yet part of the graph. */
+static hg_op *new_op(const hg_blueprint *plan)
+{
+    size_t head = sizeof(hg_op) + plan->n_inputs * sizeof(hg_edge);
+    hg_op *op = hg_malloc(head + plan->n_outputs * sizeof(hg_var *) +
+                          plan->n_params * sizeof(int64_t));
+    if (!op)
+        return NULL;
+    memset(op, 0, head);
+    op->kind = plan->kind;
+    op->rule = plan->rule;
+    op->kernel = plan->kernel;
+    op->payload = plan->payload;
+    op->task = plan->task;
+    op->traced = plan->traced;
+    op->n_inputs = plan->n_inputs;
+    op->n_params = plan->n_params;
+    op->inputs = (hg_edge *)(op + 1);
+    op->outputs = (hg_var **)(op->inputs + plan->n_inputs);
+    op->params = (int64_t *)(op->outputs + plan->n_outputs);
+    if (plan->n_params)
+        memcpy(op->params, plan->params, plan->n_params * sizeof(int64_t));
+    for (size_t i = 0; i < plan->n_inputs; i++)
+        op->inputs[i] = (hg_edge){.var = hg_var_of(plan->inputs[i]), .op = op};
+
+    bool shares_memory = op->kind == HG_VIEW || op->kind == HG_RESHAPE || op->kind == HG_ALIAS;
+    for (; op->n_outputs < plan->n_outputs; op->n_outputs++) {
+        hg_var *output = new_var(op->rule->name, plan->outputs[op->n_outputs], !shares_memory);
+        if (!output) {
+            discard_op(op);
+            return NULL;
+        }
+        op->outputs[op->n_outputs] = output;
+        if (output->tracked)
+            op->n_differentiable = plan->n_differentiable;
+    }
+    return op;
+}
+
+static bool is_overdue(uint32_t depth)
+{
+    return (hg_engine.pending_ops > MAX_PENDING_OPS && depth > MIN_DEPTH_FOR_OPS) ||
+           (hg_engine.backlog_bytes > MAX_BACKLOG_BYTES && depth > MIN_DEPTH_FOR_BYTES);
+}
+
+/* Needs the lock. Frees the op on failure. */
+static bool join_graph(hg_op *op, hg_handle *outputs)
+{
+    uint32_t mode = hg_mode(), depth = 0;
+    uint64_t severed_at = 0;
+    bool stalled = false, readable = true;
+    if (mode & HG_NO_GRAD)
+        op->n_differentiable = 0;
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        const hg_var *input = op->inputs[i].var;
+        if (hg_has(input, HG_COMPUTED)) {
+            readable &= input->buffer != NULL;
+        } else {
+            depth = input->depth > depth ? input->depth : depth;
+            stalled |= input->stalled;
+        }
+        op->traced |= hg_has(input, HG_TRACED);
+        if (i < op->n_differentiable && !hg_has(input, HG_STOPPED) &&
+            input->severed_at > severed_at)
+            severed_at = input->severed_at;
+    }
+    if (!readable)
+        hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
+                              "that it reads it", op->rule->name);
+    if (!readable || !hg_reserve_payloads(!!op->payload + !!op->task)) {
+        discard_op(op);
+        return false;
+    }
+
+    op->serial = ++hg_engine.last_serial;
+    op->watched = mode & HG_CHECK_FINITE;
+    uint32_t flags = op->watched ? HG_WATCHED : 0;
+    if (op->traced)
+        flags |= HG_TRACED;
+    else if (mode & HG_EAGER)
+        flags |= HG_RUN_NOW;
+    else if (!stalled && is_overdue(depth))
+        flags |= HG_OVERDUE;
+    hg_op_connect(op);
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        hg_var *output = op->outputs[i];
+        output->producer = op;
+        output->depth = depth + 1;
+        output->stalled = stalled;
+        output->severed_at = severed_at;
+        atomic_init(&output->flags, flags);
+        hg_var_enlist(output);
+        outputs[i] = hg_hold(output);
+    }
+    return true;
+}
+
+bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs)
+{
+    hg_op *op = new_op(plan);
+    if (!op)
+        return false;
+    hg_lock();
+    bool joined = join_graph(op, outputs);
+    hg_unlock();
+    return joined;
+}
+
+/* Builds a one-output op whose operand at `position` is a new constant. */
+hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
+                                int32_t dtype, double value)
+{
+    hg_var *scalar = new_var(plan->rule->name, (hg_type){.dtype = dtype}, false);
+    if (!scalar)
+        return 0;
+    scalar->tracked = false;
+    operands[position] = (hg_handle)scalar;
+    plan->inputs = operands;
+    hg_op *op = new_op(plan);
+    if (!op) {
+        hg_free(scalar);
+        return 0;
+    }
+    hg_handle output = 0;
+    hg_lock();
+    if (make_leaf(scalar)) {
+        hg_store_double(scalar->tensor.data, dtype, value);
+        hg_hold_pin(scalar);
+        join_graph(op, &output);
+        hg_drop_pin(scalar);
+    } else {
+        discard_op(op);
+    }
+    hg_unlock();
+    return output;
+}

@@ -1,0 +1,53 @@
+/* The host's objects that ops no longer need, waiting for the host to take them back. Room is
+ * reserved when an op is built, so that freeing an op cannot fail. */
+#include "engine.h"
+
+static void **dead;
+static _Atomic size_t n_dead;
+static size_t n_owned, capacity;
+
+bool hg_reserve_payloads(size_t count)
+{
+    if (n_owned + count > capacity) {
+        size_t wanted = 2 * (n_owned + count);
+        void **grown = hg_realloc(dead, wanted * sizeof *dead);
+        if (!grown)
+            return false;
+        dead = grown;
+        capacity = wanted;
+    }
+    n_owned += count;
+    return true;
+}
+
+void hg_retire_payload(void **payload)
+{
+    if (*payload)
+        dead[n_dead++] = *payload;
+    *payload = NULL;
+}
+
+bool hg_has_payloads(void) { return n_owned > 0; }
+
+void hg_shrink_payloads(void)
+{
+    if (n_owned == 0) {
+        hg_free(dead);
+        dead = NULL;
+        capacity = 0;
+    }
+}
+
+void *hg_take_dead(void)
+{
+    if (n_dead == 0)
+        return NULL;
+    void *payload = NULL;
+    hg_lock();
+    if (n_dead > 0) {
+        payload = dead[--n_dead];
+        n_owned--;
+    }
+    hg_unlock();
+    return payload;
+}

@@ -1,0 +1,121 @@
+/* Buffers: aligned blocks in size classes, kept on free lists under a cap. */
+#define _DEFAULT_SOURCE
+#include "engine.h"
+
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 64, PAGE = 4096, CLASSES_PER_DOUBLING = 4, N_CLASSES = 64 * 4 };
+static const int64_t CACHE_LIMIT = (int64_t)512 << 20;
+static const int64_t HUGE_PAGES_FROM = (int64_t)4 << 20;
+static const int64_t PROBE_FROM = (int64_t)1 << 30;
+
+static hg_buffer *free_lists[N_CLASSES];
+
+/* Rounds `bytes` up by at most a quarter, and returns the class of that capacity. */
+static int classify(int64_t bytes, int64_t *capacity)
+{
+    if (bytes <= ALIGNMENT) {
+        *capacity = ALIGNMENT;
+        return 0;
+    }
+    int shift = 63 - __builtin_clzll((uint64_t)bytes - 1) - 2;
+    int64_t quarters = ((bytes - 1) >> shift) + 1;
+    *capacity = quarters << shift;
+    return shift * CLASSES_PER_DOUBLING + (int)(quarters - 5);
+}
+
+static uintptr_t align_up(uintptr_t address, uintptr_t to) { return (address + to - 1) & -to; }
+
+char *hg_buffer_data(hg_buffer *buffer)
+{
+    return (char *)align_up((uintptr_t)(buffer + 1), ALIGNMENT);
+}
+
+static void free_cached_buffers(void)
+{
+    for (int size_class = 0; size_class < N_CLASSES; size_class++) {
+        while (free_lists[size_class]) {
+            hg_buffer *buffer = free_lists[size_class];
+            free_lists[size_class] = buffer->next_free;
+            hg_free(buffer);
+        }
+    }
+    hg_engine.stats.cached_bytes = 0;
+}
+
+static hg_buffer *allocate(int64_t capacity)
+{
+    size_t bytes = sizeof(hg_buffer) + ALIGNMENT + (size_t)capacity;
+    hg_buffer *buffer = hg_malloc(bytes);
+    if (!buffer && hg_engine.stats.cached_bytes > 0) {
+        free_cached_buffers();
+        buffer = hg_malloc(bytes);
+    }
+#ifdef MADV_HUGEPAGE
+    if (buffer && capacity >= HUGE_PAGES_FROM)
+        madvise((void *)align_up((uintptr_t)buffer, PAGE), capacity - PAGE, MADV_HUGEPAGE);
+#endif
+    return buffer;
+}
+
+hg_buffer *hg_buffer_new(int64_t bytes)
+{
+    hg_stats *stats = &hg_engine.stats;
+    int64_t capacity;
+    int size_class = classify(bytes, &capacity);
+    hg_buffer *buffer = free_lists[size_class];
+    if (buffer) {
+        free_lists[size_class] = buffer->next_free;
+        stats->cached_bytes -= capacity;
+    } else if (!(buffer = allocate(capacity))) {
+        return NULL;
+    }
+    *buffer = (hg_buffer){.refs = 1, .capacity = capacity, .size_class = size_class};
+    stats->active_bytes += capacity;
+    if (stats->active_bytes > stats->peak_bytes)
+        stats->peak_bytes = stats->active_bytes;
+    return buffer;
+}
+
+void hg_buffer_release(hg_buffer *buffer)
+{
+    if (--buffer->refs > 0)
+        return;
+    hg_stats *stats = &hg_engine.stats;
+    stats->active_bytes -= buffer->capacity;
+    if (buffer->capacity > CACHE_LIMIT) {
+        hg_free(buffer);
+        return;
+    }
+    /* Starting afresh keeps a full cache from holding only sizes that are no longer in use. */
+    if (stats->cached_bytes + buffer->capacity > CACHE_LIMIT)
+        free_cached_buffers();
+    buffer->next_free = free_lists[buffer->size_class];
+    free_lists[buffer->size_class] = buffer;
+    stats->cached_bytes += buffer->capacity;
+}
+
+/* Asks the system without touching any memory, so that an impossible size fails when built. */
+bool hg_could_allocate(int64_t bytes)
+{
+    if (bytes < PROBE_FROM)
+        return true;
+    void *probe = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}
+
+void hg_return_buffer(hg_buffer *buffer)
+{
+    hg_lock();
+    hg_buffer_release(buffer);
+    hg_unlock();
+}
+
+void hg_empty_cache(void)
+{
+    hg_lock();
+    free_cached_buffers();
+    hg_shrink_payloads();
+    hg_engine.stats.peak_bytes = hg_engine.stats.active_bytes;
+    hg_unlock();
+}

@@ -1,0 +1,246 @@
+/* Runs pending ops in order, and returns to the host whenever it is needed. Several runs may
+ * share ops, from one thread (a callback that reads) or from many: the first to reach an op claims
+ * it, and the others wait. The lock is never held while a kernel or the host works. */
+#define _DEFAULT_SOURCE
+#include "engine.h"
+
+#include <string.h>
+#include <time.h>
+
+/* A run pauses after about this many elements, and waits this long, so that Ctrl-C gets through. */
+static const int64_t WORK_BETWEEN_PAUSES = 1 << 22, WORK_PER_OP = 64;
+static const long WAIT_NANOSECONDS = 20 * 1000 * 1000;
+
+struct hg_run {
+    hg_op_list schedule;
+    size_t next;
+    hg_op *claimed;
+    hg_status request; /* what the host was last asked to do with `claimed` */
+    size_t n_roots;
+    hg_handle roots[];
+};
+
+hg_run *hg_run_open(const hg_handle *roots, size_t n_roots)
+{
+    hg_run *run = hg_malloc(sizeof *run + n_roots * sizeof *roots);
+    if (!run)
+        return NULL;
+    *run = (hg_run){.n_roots = n_roots};
+    hg_lock();
+    if (hg_collect(roots, n_roots, HG_PENDING_EDGES, 0, &run->schedule)) {
+        for (size_t i = 0; i < n_roots; i++)
+            run->roots[i] = hg_hold_pin(hg_var_of(roots[i]));
+        for (size_t i = 0; i < run->schedule.count; i++)
+            run->schedule.ops[i]->holds++;
+    } else {
+        hg_free(run);
+        run = NULL;
+    }
+    hg_unlock();
+    return run;
+}
+
+static void announce_progress(void)
+{
+    if (hg_engine.waiters > 0)
+        pthread_cond_broadcast(&hg_engine.progress);
+}
+
+static void wait_for_progress(void)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += WAIT_NANOSECONDS;
+    deadline.tv_sec += deadline.tv_nsec / 1000000000;
+    deadline.tv_nsec %= 1000000000;
+    hg_engine.waiters++;
+    pthread_cond_timedwait(&hg_engine.progress, &hg_engine.lock, &deadline);
+    hg_engine.waiters--;
+}
+
+static void reset(hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        hg_drop_buffer(op->outputs[i]);
+    op->state = HG_PENDING;
+}
+
+static bool is_observed(const hg_op *op)
+{
+    return op->watched || hg_mode() & (HG_CHECK_FINITE | HG_HOOKED);
+}
+
+static hg_status ask_host(hg_run *run, hg_status what, hg_request *request)
+{
+    const hg_op *op = run->claimed;
+    *request = (hg_request){op->rule,     op->payload,   op->task, op->site,
+                            op->n_inputs, op->n_outputs, 0,        op->watched};
+    return run->request = what;
+}
+
+static void complete(hg_run *run)
+{
+    hg_op_complete(run->claimed);
+    run->claimed = NULL;
+    hg_settle();
+    announce_progress();
+}
+
+static bool run_kernel(hg_op *op)
+{
+    hg_engine.kernels_running++;
+    hg_unlock();
+    bool done = hg_execute(op);
+    hg_lock();
+    hg_engine.kernels_running--;
+    announce_progress();
+    return done;
+}
+
+/* The host kept a writable view of this output, so the var moves to memory of its own. */
+static bool leave_buffer_to_host(hg_var *output)
+{
+    hg_buffer *own = hg_buffer_new(hg_bytes(&output->tensor));
+    if (!own)
+        return false;
+    output->tensor.data = memcpy(hg_buffer_data(own), output->tensor.data,
+                                 hg_bytes(&output->tensor));
+    hg_drop_buffer(output);
+    output->buffer = own;
+    return true;
+}
+
+/* These return HG_FINISHED when the run can go on to the next op. */
+
+static hg_status accept_outputs(hg_run *run, hg_request *request)
+{
+    hg_op *op = run->claimed;
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        hg_var *output = op->outputs[i];
+        if (!op->rule->outputs_start_as_zeros && hg_is_unwritten(&output->tensor, op->serial)) {
+            ask_host(run, HG_UNWRITTEN, request);
+            request->unwritten = i;
+            return HG_UNWRITTEN;
+        }
+        if (output->buffer->refs > 1 && !leave_buffer_to_host(output))
+            return HG_FAILED;
+    }
+    return is_observed(op) ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
+}
+
+static hg_status start(hg_run *run, hg_op *op, hg_request *request)
+{
+    /* An observer may reject the result, and the op must then be able to run again. */
+    bool observed = is_observed(op);
+    op->state = HG_RUNNING;
+    op->runner = pthread_self();
+    op->runner_generation = hg_engine.generation;
+    run->claimed = op;
+    if (!hg_prepare_outputs(op, !observed) || (hg_needs_kernel(op) && !run_kernel(op)))
+        return HG_FAILED;
+    if (op->kind == HG_CALLBACK)
+        return ask_host(run, HG_CALL, request);
+    return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
+}
+
+static hg_status meet_running_op(hg_op *op)
+{
+    if (pthread_equal(op->runner, pthread_self())) {
+        hg_fail(HG_BAD_STATE, "%s: its callback read a Var that depends on the op's own output; "
+                "use data[\"outputs\"] instead", op->rule->name);
+        return HG_FAILED;
+    }
+    if (op->runner_generation != hg_engine.generation) {
+        reset(op);
+        return HG_FINISHED;
+    }
+    wait_for_progress();
+    return op->state == HG_RUNNING ? HG_PAUSED : HG_FINISHED;
+}
+
+static int64_t work_of(const hg_op *op)
+{
+    return WORK_PER_OP + op->outputs[0]->tensor.size +
+           (op->n_inputs ? op->inputs[0].var->tensor.size : 0);
+}
+
+static hg_status advance(hg_run *run, hg_request *request)
+{
+    hg_status status = HG_FINISHED;
+    int64_t work = 0;
+    if (run->claimed && run->request == HG_CALL)
+        status = accept_outputs(run, request);
+    while (status == HG_FINISHED) {
+        if (run->claimed)
+            complete(run);
+        if (run->next == run->schedule.count)
+            break;
+        hg_op *op = run->schedule.ops[run->next];
+        if (op->state == HG_DONE) {
+            hg_op_unschedule(op);
+            run->next++;
+        } else if (op->state == HG_RUNNING) {
+            status = meet_running_op(op);
+        } else if (work > WORK_BETWEEN_PAUSES || hg_engine.forks_waiting) {
+            status = HG_PAUSED;
+        } else {
+            work += work_of(op);
+            status = start(run, op, request);
+        }
+    }
+    return status;
+}
+
+/* The host never sees old memory. */
+static void blank_outputs(const hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        const hg_tensor *output = &op->outputs[i]->tensor;
+        if (op->rule->outputs_start_as_zeros)
+            memset(output->data, 0, hg_bytes(output));
+        else
+            hg_mark_unwritten(output, op->serial);
+    }
+}
+
+hg_status hg_run_resume(hg_run *run, hg_request *request)
+{
+    hg_lock();
+    hg_status status = advance(run, request);
+    hg_unlock();
+    if (status == HG_CALL)
+        blank_outputs(run->claimed);
+    return status;
+}
+
+void hg_run_borrow(hg_run *run, hg_loan *loans)
+{
+    const hg_op *op = run->claimed;
+    hg_lock();
+    for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++) {
+        hg_var *var = i < op->n_inputs ? op->inputs[i].var : op->outputs[i - op->n_inputs];
+        loans[i] = (hg_loan){var->tensor, var->buffer};
+        var->buffer->refs++;
+    }
+    hg_unlock();
+}
+
+void hg_run_close(hg_run *run)
+{
+    hg_lock();
+    if (run->claimed) {
+        reset(run->claimed);
+        announce_progress();
+    }
+    for (; run->next < run->schedule.count; run->next++)
+        hg_op_unschedule(run->schedule.ops[run->next]);
+    for (size_t i = 0; i < run->n_roots; i++) {
+        hg_var *root = hg_var_of(run->roots[i]);
+        root->stalled = !hg_has(root, HG_COMPUTED);
+        hg_drop_pin(root);
+    }
+    hg_settle();
+    hg_unlock();
+    hg_free(run->schedule.ops);
+    hg_free(run);
+}

@@ -1,0 +1,65 @@
+/* The one engine: its lock, its modes, its counters, and how it lives through fork. */
+#include "engine.h"
+
+#include <stdatomic.h>
+
+hg_engine_state hg_engine = {
+    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .progress = PTHREAD_COND_INITIALIZER,
+};
+
+static _Atomic uint32_t default_mode;
+static _Thread_local hg_override thread_override;
+
+uint32_t hg_mode(void)
+{
+    hg_override own = thread_override;
+    return (atomic_load_explicit(&default_mode, memory_order_relaxed) & ~own.mask) | own.bits;
+}
+
+void hg_set_default_mode(uint32_t mask, uint32_t bits)
+{
+    hg_lock();
+    default_mode = (default_mode & ~mask) | (bits & mask);
+    hg_unlock();
+}
+
+hg_override hg_thread_override(void) { return thread_override; }
+
+void hg_set_thread_override(uint32_t mask, uint32_t bits)
+{
+    thread_override = (hg_override){mask, bits & mask};
+}
+
+hg_stats hg_get_stats(void)
+{
+    hg_lock();
+    hg_stats stats = hg_engine.stats;
+    hg_unlock();
+    return stats;
+}
+
+/* A kernel may be overwriting its input, so the child could not run it again: let it finish. */
+static void before_fork(void)
+{
+    hg_lock();
+    hg_engine.forks_waiting++;
+    hg_engine.waiters++;
+    while (hg_engine.kernels_running > 0)
+        pthread_cond_wait(&hg_engine.progress, &hg_engine.lock);
+    hg_engine.waiters--;
+    hg_engine.forks_waiting--;
+}
+
+static void after_fork_in_child(void)
+{
+    hg_engine.generation++;
+    hg_engine.waiters = hg_engine.forks_waiting = 0;
+    pthread_cond_init(&hg_engine.progress, NULL);
+    hg_unlock();
+}
+
+__attribute__((constructor)) static void install_fork_handlers(void)
+{
+    pthread_atfork(before_fork, hg_unlock, after_fork_in_child);
+}

@@ -1,0 +1,193 @@
+/* Tapes: a snapshot of the ops on the paths from some sources to some roots. */
+#include "engine.h"
+
+#include <string.h>
+
+enum { NO_SLOT = -1 };
+
+/* A var that depends on a source carries the current mark. One that is on the tape only as a side
+ * input carries the mark before it. */
+static bool is_active(const hg_var *var) { return var->mark == hg_engine.last_mark; }
+
+static void activate(hg_var *var)
+{
+    var->mark = hg_engine.last_mark;
+    var->slot = NO_SLOT;
+}
+
+static bool is_active_edge(const hg_edge *edge, hg_edge_filter filter)
+{
+    return hg_edge_passes(edge, filter) && is_active(edge->var);
+}
+
+/* Leaves in `path` the ops that the roots depend on and that depend on a source. */
+static void keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
+                        hg_edge_filter filter)
+{
+    hg_engine.last_mark += 2;
+    for (size_t i = 0; i < n_sources; i++)
+        activate(hg_var_of(sources[i]));
+    size_t kept = 0;
+    for (size_t next = 0; next < path->count; next++) {
+        hg_op *op = path->ops[next];
+        bool active = false;
+        for (uint32_t i = 0; i < op->n_inputs && !active; i++)
+            active = is_active_edge(&op->inputs[i], filter);
+        for (uint32_t i = 0; active && i < op->n_outputs; i++)
+            activate(op->outputs[i]);
+        if (active)
+            path->ops[kept++] = op;
+    }
+    path->count = kept;
+}
+
+static bool check_history(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+                          size_t n_sources)
+{
+    uint64_t severed_at = 0;
+    for (size_t i = 0; i < n_roots; i++)
+        if (hg_var_of(roots[i])->severed_at > severed_at)
+            severed_at = hg_var_of(roots[i])->severed_at;
+    for (size_t i = 0; i < n_sources; i++)
+        if (hg_var_of(sources[i])->feeds_severed && hg_var_of(sources[i])->serial < severed_at)
+            return hg_fail(HG_BAD_STATE, "grad: the history of target %zu was freed by an earlier "
+                           "call with retain_graph=False; leave retain_graph=True in that call", i);
+    return true;
+}
+
+static int64_t slot_of(hg_tape *tape, hg_var *var)
+{
+    if (!is_active(var) && var->mark != hg_engine.last_mark - 1) {
+        var->mark = hg_engine.last_mark - 1;
+        var->slot = NO_SLOT;
+    }
+    if (var->slot == NO_SLOT) {
+        var->slot = (int64_t)tape->n_vars;
+        tape->vars[tape->n_vars++] = hg_hold_pin(var);
+    }
+    return var->slot;
+}
+
+/* One block holds the tape and all its arrays. `numbers` is set to the room left for the steps. */
+static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **numbers)
+{
+    size_t n_vars = n_ends, n_numbers = n_ends;
+    for (size_t i = 0; i < path->count; i++) {
+        const hg_op *op = path->ops[i];
+        n_vars += op->n_inputs + op->n_outputs;
+        n_numbers += 2 * (size_t)op->n_inputs + op->n_outputs + op->n_params;
+    }
+    hg_tape *tape = hg_malloc(sizeof *tape + path->count * sizeof(hg_step) +
+                              n_vars * sizeof(hg_handle) + n_numbers * sizeof(int64_t));
+    if (tape) {
+        *tape = (hg_tape){.steps = (hg_step *)(tape + 1)};
+        tape->ends = (int64_t *)(tape->steps + path->count);
+        tape->vars = (hg_handle *)(tape->ends + n_numbers);
+        *numbers = tape->ends + n_ends;
+    }
+    return tape;
+}
+
+static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filter, int64_t *numbers)
+{
+    int64_t *slots = numbers, *active = slots + op->n_inputs + op->n_outputs;
+    int64_t *params = active + op->n_inputs;
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        slots[i] = slot_of(tape, op->inputs[i].var);
+        active[i] = is_active_edge(&op->inputs[i], filter);
+    }
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        slots[op->n_inputs + i] = slot_of(tape, op->outputs[i]);
+    memcpy(params, op->params, op->n_params * sizeof *params);
+    tape->steps[tape->n_steps++] = (hg_step){
+        op->rule,     op->payload,   op->task,     op->site ? hg_copy_text(op->site) : NULL,
+        op->n_inputs, op->n_outputs, op->n_params, op->n_differentiable,
+        slots,        active,        params,
+    };
+    return params + op->n_params;
+}
+
+static hg_tape *record(const hg_op_list *path, const hg_handle *roots, size_t n_roots,
+                       const hg_handle *sources, size_t n_sources, hg_edge_filter filter)
+{
+    int64_t *numbers;
+    hg_tape *tape = allocate_tape(path, n_roots + n_sources, &numbers);
+    if (!tape)
+        return NULL;
+    for (size_t i = 0; i < path->count; i++)
+        numbers = record_step(tape, path->ops[i], filter, numbers);
+    for (size_t i = 0; i < n_roots + n_sources; i++) {
+        bool is_root = i < n_roots;
+        hg_var *var = hg_var_of(is_root ? roots[i] : sources[i - n_roots]);
+        bool joined = is_active(var) && (filter == HG_TRACED_EDGES || var->tracked);
+        tape->ends[i] = !joined ? NO_SLOT : is_root ? slot_of(tape, var) : var->slot;
+    }
+    return tape;
+}
+
+hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+                     size_t n_sources, hg_follow follow)
+{
+    hg_edge_filter filter = follow == HG_FOLLOW_TRACES ? HG_TRACED_EDGES : HG_TRACKED_EDGES;
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = 0; i < n_sources; i++)
+        if (hg_var_of(sources[i])->serial < oldest)
+            oldest = hg_var_of(sources[i])->serial;
+    hg_tape *tape = NULL;
+    hg_op_list path;
+    hg_lock();
+    if ((follow == HG_FOLLOW_TRACES || check_history(roots, n_roots, sources, n_sources)) &&
+        hg_collect(roots, n_roots, filter, oldest, &path)) {
+        keep_active(&path, sources, n_sources, filter);
+        tape = record(&path, roots, n_roots, sources, n_sources, filter);
+        hg_free(path.ops);
+    }
+    hg_unlock();
+    return tape;
+}
+
+void hg_tape_free(hg_tape *tape)
+{
+    hg_lock();
+    for (size_t i = 0; i < tape->n_vars; i++)
+        if (tape->vars[i])
+            hg_drop_pin(hg_var_of(tape->vars[i]));
+    hg_settle();
+    hg_unlock();
+    for (size_t i = 0; i < tape->n_steps; i++)
+        hg_free(tape->steps[i].site);
+    hg_free(tape);
+}
+
+/* Everything downstream of a severed op learns of it, so that a gradient can refuse instead of
+ * missing a path. */
+static void spread_severance(const hg_op_list *path)
+{
+    for (size_t i = 0; i < path->count; i++)
+        for (uint32_t j = 0; j < path->ops[i]->n_outputs; j++)
+            path->ops[i]->outputs[j]->severed_at = path->ops[i]->serial;
+    for (hg_var *var = path->ops[0]->outputs[0]; var; var = var->newer)
+        for (hg_edge *edge = var->tracked_edges; edge; edge = edge->next)
+            for (uint32_t j = 0; j < edge->op->n_outputs; j++)
+                if (edge->op->outputs[j]->severed_at < var->severed_at)
+                    edge->op->outputs[j]->severed_at = var->severed_at;
+}
+
+bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources)
+{
+    hg_op_list path;
+    hg_lock();
+    bool found = hg_collect(roots, n_roots, HG_TRACKED_EDGES, 0, &path);
+    for (size_t i = 0; i < path.count; i++)
+        for (uint32_t j = 0; j < path.ops[i]->n_inputs; j++)
+            path.ops[i]->inputs[j].var->feeds_severed |= path.ops[i]->inputs[j].tracked;
+    keep_active(&path, sources, n_sources, HG_TRACKED_EDGES);
+    if (path.count > 0)
+        spread_severance(&path);
+    for (size_t i = 0; i < path.count; i++)
+        hg_op_untrack(path.ops[i]);
+    hg_settle();
+    hg_unlock();
+    hg_free(path.ops);
+    return found;
+}

@@ -1,0 +1,287 @@
+/* The engine's public interface. cffi reads this file too, so it holds plain declarations only.
+ *
+ * Any thread may call any function. The engine never calls the host: work that only the host can
+ * do comes back from hg_run_resume as a request. A function that fails returns 0 or NULL, and
+ * hg_error_code and hg_error_message then say why. */
+#ifndef HATCHGRAD_H
+#define HATCHGRAD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* ---- Values ---- */
+
+enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3 };
+
+typedef enum {
+    HG_BOOL,
+    HG_INT8, HG_INT16, HG_INT32, HG_INT64,
+    HG_UINT8, HG_UINT16, HG_UINT32, HG_UINT64,
+    HG_FLOAT16, HG_FLOAT32, HG_FLOAT64,
+    HG_COMPLEX64, HG_COMPLEX128,
+    HG_DTYPE_COUNT
+} hg_dtype;
+
+/* A counted reference to a var. Every function that returns one passes ownership to the caller. */
+typedef uintptr_t hg_handle;
+typedef struct hg_buffer hg_buffer;
+
+typedef struct {
+    char *data;
+    int64_t *dims;
+    int64_t *strides; /* in bytes */
+    int64_t size;
+    int32_t ndim;
+    int32_t dtype;
+} hg_tensor;
+
+/* A value lent to the host. It holds a reference to `buffer`. */
+typedef struct {
+    hg_tensor tensor;
+    hg_buffer *buffer;
+} hg_loan;
+
+/* A "spec" is a packed type: the dtype, the rank, then that many sizes. */
+
+/* ---- Errors, modes and counters ---- */
+
+typedef enum { HG_OK, HG_BAD_VALUE, HG_BAD_TYPE, HG_BAD_STATE, HG_NO_MEMORY } hg_error;
+
+hg_error hg_error_code(void);
+const char *hg_error_message(void);
+
+enum { HG_NO_GRAD = 1, HG_EAGER = 2, HG_CHECK_FINITE = 4, HG_HOOKED = 8 };
+
+/* The mode bits in `mask` are overridden by those of `bits`. */
+typedef struct {
+    uint32_t mask;
+    uint32_t bits;
+} hg_override;
+
+uint32_t hg_mode(void);
+void hg_set_default_mode(uint32_t mask, uint32_t bits);
+hg_override hg_thread_override(void);
+void hg_set_thread_override(uint32_t mask, uint32_t bits);
+
+typedef struct {
+    int64_t handles;
+    int64_t vars;
+    int64_t ops;
+    int64_t active_bytes;
+    int64_t cached_bytes;
+    int64_t peak_bytes;
+} hg_stats;
+
+hg_stats hg_get_stats(void);
+void hg_empty_cache(void);
+void hg_free(void *block);
+
+/* One line of text per live var. Free it with hg_free. */
+char *hg_describe_graph(void);
+
+/* ---- Rules and kernels: made once, never freed ---- */
+
+/* The calling convention of NumPy's inner loops, so that those can be borrowed. */
+typedef void (*hg_loop)(char **args, const intptr_t *dims, const intptr_t *steps, void *data);
+
+typedef struct {
+    hg_loop loop;
+    void *data;
+    int32_t n_inputs;
+    int32_t input_dtypes[HG_MAX_KERNEL_INPUTS];
+    int32_t output_dtype;
+} hg_kernel;
+
+/* Inputs are told apart as the first, the second and the rest. */
+enum { HG_READS_FIRST = 1, HG_READS_SECOND = 2, HG_READS_REST = 4, HG_READS_OUTPUTS = 8 };
+
+typedef struct {
+    const char *name;
+    int32_t host_id;
+    /* What the derivative with respect to the first, the second and any later input reads. */
+    uint8_t reads[3];
+    /* Otherwise the host must write every floating output, at least in part. */
+    bool outputs_start_as_zeros;
+    /* Kernels for inputs that all have one dtype, which hg_unary and hg_binary pick from. */
+    const hg_kernel *by_dtype[HG_DTYPE_COUNT];
+} hg_rule;
+
+hg_rule *hg_rule_new(const char *name, int32_t host_id);
+const hg_kernel *hg_kernel_new(uintptr_t loop, uintptr_t data, int32_t n_inputs,
+                               const int32_t *dtypes);
+/* The address of one of the engine's own loops, or 0. */
+uintptr_t hg_own_loop(const char *name, int32_t dtype);
+
+/* ---- Building the graph: these check shapes and compute nothing ---- */
+
+/* A computed var whose contiguous memory the caller fills through `loan` before any other use. */
+hg_handle hg_leaf(const int64_t *spec, hg_loan *loan);
+hg_handle hg_scalar(int32_t dtype, double value);
+
+/* Short cuts for hg_elementwise. They return 0 if `rule` has no kernel for the operands' dtype. */
+hg_handle hg_unary(const hg_rule *rule, hg_handle x);
+hg_handle hg_binary(const hg_rule *rule, hg_handle x, hg_handle y);
+hg_handle hg_binary_scalar(const hg_rule *rule, hg_handle x, double y);
+hg_handle hg_scalar_binary(const hg_rule *rule, double x, hg_handle y);
+
+hg_handle hg_elementwise(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs);
+/* A contiguous copy in the given dtype. */
+hg_handle hg_cast(const hg_rule *rule, hg_handle x, int32_t dtype);
+
+/* Reduces the axes whose bits are set. `identity` is 0, 1 or, for max and min, HG_NO_IDENTITY. */
+enum { HG_NO_IDENTITY = 2 };
+hg_handle hg_reduce(const hg_rule *rule, const hg_kernel *kernel, hg_handle x, uint32_t axes,
+                    bool keepdims, int32_t identity);
+
+/* Both operands have two axes or more. `kernel` has the signature (n,k),(k,m)->(n,m). */
+hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b);
+
+/* A "map" picks a view of x. It has three numbers for each axis of x: (view axis, start, step), so
+ * that x's index is start + step * the view's index. A view axis of -1 fixes the index at start.
+ * View axes that the map does not name are broadcast. */
+hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims,
+                  const int64_t *map);
+/* One size may be -1. Copies only if the strides allow no view. */
+hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims);
+
+/* inputs[0] with each later input stored in a view of it; `maps` has one map per later input.
+ * With a kernel, pieces are combined with what is there instead. */
+hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs,
+                   size_t n_inputs, const int64_t *maps);
+
+/* HG_DETACH: no gradient flows back. HG_TRACE: the result and all that is built on it are traced,
+ * which keeps their whole graph for a replay. */
+enum { HG_DETACH = 1, HG_TRACE = 2 };
+hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options);
+
+typedef struct {
+    const hg_rule *rule;
+    void *payload; /* kept while the op has a history */
+    void *task;    /* kept until the op has run; may be NULL */
+    const hg_handle *inputs;
+    size_t n_inputs;
+    size_t n_differentiable; /* gradients flow to this many leading inputs */
+    size_t n_outputs;
+    /* One spec per output: the host computes them. If NULL, the outputs are the last inputs. */
+    const int64_t *const *specs;
+} hg_host_op;
+
+/* On success the engine owns payload and task until hg_take_dead returns them. */
+bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs);
+void *hg_take_dead(void);
+
+/* ---- Handles ---- */
+
+void hg_release(hg_handle x);
+/* A pin keeps the value and the history, but does not itself make x worth differentiating for. */
+hg_handle hg_pin(hg_handle x);
+void hg_unpin(hg_handle x);
+
+/* The shape and dtype, which never change. */
+const hg_tensor *hg_type_of(hg_handle x);
+
+enum {
+    HG_COMPUTED = 1,
+    HG_STOPPED = 2,
+    HG_TRACED = 4,
+    HG_RUN_NOW = 8,  /* built in eager mode */
+    HG_OVERDUE = 16, /* built on too much pending work: run it, and keep any error for the read */
+    HG_WATCHED = 32  /* built under HG_CHECK_FINITE */
+};
+uint32_t hg_flags(hg_handle x);
+void hg_stop_grad(hg_handle x);
+
+/* Labels. The getter returns a copy, or NULL. */
+bool hg_set_name(hg_handle x, const char *name);
+char *hg_get_name(hg_handle x);
+bool hg_set_site(hg_handle x, const char *site);
+
+/* False if x is not computed. The loan's dims and strides live as long as x. */
+bool hg_borrow(hg_handle x, hg_loan *loan);
+void hg_return_buffer(hg_buffer *buffer);
+
+/* ---- Running ---- */
+
+typedef struct hg_run hg_run;
+
+typedef enum {
+    HG_FINISHED,
+    HG_FAILED,
+    HG_PAUSED,    /* a chance to handle signals */
+    HG_CALL,      /* fill the outputs of the request */
+    HG_UNWRITTEN, /* the call left output `unwritten` untouched: close the run */
+    HG_OBSERVE    /* the request was computed in a mode that watches ops */
+} hg_status;
+
+typedef struct {
+    const hg_rule *rule;
+    void *payload;
+    void *task;
+    const char *site;
+    size_t n_inputs;
+    size_t n_outputs;
+    size_t unwritten;
+    bool watched;
+} hg_request;
+
+hg_run *hg_run_open(const hg_handle *roots, size_t n_roots);
+hg_status hg_run_resume(hg_run *run, hg_request *request);
+/* Lends every input, then every output, of the current request. */
+void hg_run_borrow(hg_run *run, hg_loan *loans);
+/* Closing a run that has not finished leaves the rest pending, to be tried again. */
+void hg_run_close(hg_run *run);
+
+/* ---- Tapes: the ops between some sources and some roots, in the order they were built ---- */
+
+typedef enum { HG_FOLLOW_GRADIENTS, HG_FOLLOW_TRACES } hg_follow;
+
+typedef struct {
+    const hg_rule *rule;
+    void *payload;
+    void *task;
+    char *site;
+    size_t n_inputs;
+    size_t n_outputs;
+    size_t n_params;
+    size_t n_differentiable;
+    const int64_t *slots;  /* the inputs, then the outputs, as indices into the tape's vars */
+    const int64_t *active; /* per input: whether it depends on a source */
+    const int64_t *params;
+} hg_step;
+
+typedef struct {
+    size_t n_steps;
+    hg_step *steps;
+    size_t n_vars;
+    hg_handle *vars; /* pins; the host may take one by setting its entry to 0 */
+    int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
+} hg_tape;
+
+hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+                     size_t n_sources, hg_follow follow);
+void hg_tape_free(hg_tape *tape);
+/* Frees the history between sources and roots. A later tape that would need it fails. */
+bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
+
+/* ---- Census: who keeps which payload alive, for a host with a cycle collector ---- */
+
+typedef struct {
+    void *payload;
+    void *task;
+    size_t first_parent;
+    size_t n_parents;
+    int64_t unlisted; /* references from outside the graph, other than the listed handles */
+} hg_owner;
+
+typedef struct {
+    size_t n_owners;
+    hg_owner *owners; /* the ops that have a payload or descend from one */
+    size_t *parents;
+} hg_census;
+
+/* Sets owner_of[i] to the owner that handles[i] keeps alive, or to -1. */
+hg_census *hg_census_new(const hg_handle *handles, size_t n_handles, int64_t *owner_of);
+void hg_census_free(hg_census *census);
+
+#endif

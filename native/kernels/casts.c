@@ -1,0 +1,95 @@
+/* Conversions between all dtypes. NumPy does not expose its own as inner loops. */
+#include "kernels.h"
+
+#include <complex.h>
+#include <math.h>
+#include <string.h>
+
+float hg_half_to_float(uint16_t bits)
+{
+    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    float magnitude = exponent == 0    ? fraction * 0x1p-24f
+                      : exponent == 31 ? (fraction ? NAN : INFINITY)
+                                       : (fraction + 1024) * 0x1p-25f * (float)(1u << exponent);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+uint16_t hg_half_from_double(double value)
+{
+    uint16_t sign = signbit(value) ? 0x8000 : 0;
+    double magnitude = fabs(value);
+    if (isnan(value))
+        return sign | 0x7E00;
+    if (magnitude >= 65520)
+        return sign | 0x7C00;
+    /* Rounding to a multiple of the last place carries into the exponent by itself. */
+    int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
+    return (uint16_t)(sign | (((exponent + 14) << 10) + (int)rint(ldexp(magnitude, 10 - exponent))));
+}
+
+#define AS_IS(x) (x)
+#define TRUTH(x) ((x) != 0)
+#define TO_HALF(x) hg_half_from_double((double)(x))
+
+/* (code, C type, how to load it or how to store it). The preprocessor cannot nest one list. */
+#define EACH_SOURCE(X)                                                                            \
+    X(HG_BOOL, uint8_t, TRUTH) X(HG_INT8, int8_t, AS_IS) X(HG_INT16, int16_t, AS_IS)              \
+    X(HG_INT32, int32_t, AS_IS) X(HG_INT64, int64_t, AS_IS) X(HG_UINT8, uint8_t, AS_IS)           \
+    X(HG_UINT16, uint16_t, AS_IS) X(HG_UINT32, uint32_t, AS_IS) X(HG_UINT64, uint64_t, AS_IS)     \
+    X(HG_FLOAT16, uint16_t, hg_half_to_float) X(HG_FLOAT32, float, AS_IS)                         \
+    X(HG_FLOAT64, double, AS_IS) X(HG_COMPLEX64, float complex, AS_IS)                            \
+    X(HG_COMPLEX128, double complex, AS_IS)
+#define EACH_TARGET(X, ...)                                                                       \
+    X(HG_BOOL, uint8_t, TRUTH, __VA_ARGS__) X(HG_INT8, int8_t, AS_IS, __VA_ARGS__)                \
+    X(HG_INT16, int16_t, AS_IS, __VA_ARGS__) X(HG_INT32, int32_t, AS_IS, __VA_ARGS__)             \
+    X(HG_INT64, int64_t, AS_IS, __VA_ARGS__) X(HG_UINT8, uint8_t, AS_IS, __VA_ARGS__)             \
+    X(HG_UINT16, uint16_t, AS_IS, __VA_ARGS__) X(HG_UINT32, uint32_t, AS_IS, __VA_ARGS__)         \
+    X(HG_UINT64, uint64_t, AS_IS, __VA_ARGS__) X(HG_FLOAT16, uint16_t, TO_HALF, __VA_ARGS__)      \
+    X(HG_FLOAT32, float, AS_IS, __VA_ARGS__) X(HG_FLOAT64, double, AS_IS, __VA_ARGS__)            \
+    X(HG_COMPLEX64, float complex, AS_IS, __VA_ARGS__)                                            \
+    X(HG_COMPLEX128, double complex, AS_IS, __VA_ARGS__)
+
+/* Elements move through memcpy, since a cast may run in place on memory of another type. */
+#define CAST_RANGE(Target, store, Source, load, same, from_step, to_step)                         \
+    for (intptr_t i = 0; i < n; i++) {                                                            \
+        Source source;                                                                            \
+        memcpy(&source, from + i * (from_step), sizeof source);                                   \
+        Target target = (same) ? (Target)source : (Target)store(load(source));                    \
+        memcpy(to + i * (to_step), &target, sizeof target);                                       \
+    }
+
+#define DEFINE_CAST(TO, Target, store, FROM, Source, load)                                        \
+    static void cast_##FROM##_##TO(char **args, const intptr_t *count, const intptr_t *steps,     \
+                                   void *data)                                                    \
+    {                                                                                             \
+        const char *from = args[0];                                                               \
+        char *to = args[1];                                                                       \
+        const intptr_t n = *count, from_step = steps[0], to_step = steps[1];                      \
+        const intptr_t source_size = sizeof(Source), target_size = sizeof(Target);                \
+        const bool same = (int)FROM - (int)TO == 0;                                               \
+        (void)data;                                                                               \
+        if (from_step == source_size && to_step == target_size)                                   \
+            CAST_RANGE(Target, store, Source, load, same, source_size, target_size)               \
+        else if (same && from_step == 0 && to_step == target_size && n > 0) {                     \
+            Target value;                                                                         \
+            memcpy(&value, from, sizeof value);                                                   \
+            for (intptr_t i = 0; i < n; i++)                                                      \
+                memcpy(to + i * target_size, &value, sizeof value);                               \
+        } else                                                                                    \
+            CAST_RANGE(Target, store, Source, load, same, from_step, to_step)                     \
+    }
+#define DEFINE_CASTS_FROM(...) EACH_TARGET(DEFINE_CAST, __VA_ARGS__)
+EACH_SOURCE(DEFINE_CASTS_FROM)
+
+#define ENTRY(TO, Target, store, FROM, Source, load)                                              \
+    [FROM][TO] = {cast_##FROM##_##TO, NULL, 1, {FROM}, TO},
+#define ENTRIES_FROM(...) EACH_TARGET(ENTRY, __VA_ARGS__)
+static const hg_kernel casts[HG_DTYPE_COUNT][HG_DTYPE_COUNT] = {EACH_SOURCE(ENTRIES_FROM)};
+
+const hg_kernel *hg_cast_kernel(int32_t from, int32_t to) { return &casts[from][to]; }
+
+void hg_store_double(char *target, int32_t dtype, double value)
+{
+    char *args[] = {(char *)&value, target};
+    casts[HG_FLOAT64][dtype].loop(args, (intptr_t[]){1}, (intptr_t[]){0, 0}, NULL);
+}

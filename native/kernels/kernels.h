@@ -1,0 +1,81 @@
+/* Computation on tensors. Nothing here knows about the graph or takes the engine's lock. */
+#ifndef HG_KERNELS_H
+#define HG_KERNELS_H
+
+#include "../hatchgrad.h"
+
+enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1 };
+
+/* The engine's malloc and realloc: they record the error. */
+void *hg_malloc(size_t bytes);
+void *hg_realloc(void *block, size_t bytes);
+
+static inline int64_t hg_itemsize(int32_t dtype)
+{
+    static const int8_t sizes[HG_DTYPE_COUNT] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16};
+    return sizes[dtype];
+}
+
+static inline bool hg_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
+
+static inline int64_t hg_bytes(const hg_tensor *t) { return t->size * hg_itemsize(t->dtype); }
+
+/* A tensor with room for its own dims and strides. */
+typedef struct {
+    hg_tensor tensor;
+    int64_t dims[HG_MAX_RANK];
+    int64_t strides[HG_MAX_RANK];
+} hg_local_tensor;
+
+/* layout.c */
+hg_tensor *hg_local_like(hg_local_tensor *local, const hg_tensor *model);
+void hg_make_contiguous(hg_tensor *t, char *data);
+bool hg_is_contiguous(const hg_tensor *t);
+bool hg_same_dims(const hg_tensor *a, const hg_tensor *b);
+/* These two set the data and strides of `view`, whose dims are given. */
+void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view);
+bool hg_try_reshape(const hg_tensor *base, hg_tensor *view);
+
+/* iterate.c: calls an inner loop over operands that are broadcast to one shape. */
+typedef struct {
+    int ndim;
+    int n_operands;
+    char *data[HG_MAX_OPERANDS];
+    struct hg_axis {
+        int64_t size;
+        intptr_t strides[HG_MAX_OPERANDS];
+    } axes[HG_MAX_RANK];
+} hg_iterator;
+
+void hg_iterator_init(hg_iterator *it, int ndim, const int64_t *dims);
+void hg_iterator_add(hg_iterator *it, const hg_tensor *operand);
+void hg_iterator_sort(hg_iterator *it, int operand);
+void hg_iterator_merge(hg_iterator *it);
+void hg_iterate(hg_iterator *it, hg_loop loop, void *data);
+/* An innermost axis shorter than this is not worth a call of the loop. */
+enum { HG_SHORT_AXIS = 8 };
+
+/* casts.c and loops.c */
+const hg_kernel *hg_cast_kernel(int32_t from, int32_t to);
+float hg_half_to_float(uint16_t bits);
+uint16_t hg_half_from_double(double value);
+void hg_store_double(char *target, int32_t dtype, double value);
+
+/* elementwise.c */
+void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
+void hg_copy(const hg_tensor *from, const hg_tensor *to);
+void hg_fill(const hg_tensor *t, const void *item);
+void hg_write_piece(const hg_kernel *kernel, const hg_tensor *piece, const int64_t *map,
+                    const hg_tensor *out);
+
+/* reduce.c and matmul.c: false if scratch memory ran out. */
+bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, int32_t identity,
+                    const hg_tensor *out);
+bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
+                          const hg_tensor *out);
+
+/* unwritten.c: tells whether the host wrote to a contiguous output. */
+void hg_mark_unwritten(const hg_tensor *t, uint64_t nonce);
+bool hg_is_unwritten(const hg_tensor *t, uint64_t nonce);
+
+#endif

@@ -1,0 +1,97 @@
+/* Drives a run: native work goes on without the GIL, and each request is served with it. */
+#include "glue.h"
+
+/* Takes over all the loans, even if it fails. */
+static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writable)
+{
+    PyObject *arrays = PyErr_Occurred() ? NULL : PyList_New(count);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *array = arrays ? glue_new_array(&loans[i], writable) : NULL;
+        if (array)
+            PyList_SET_ITEM(arrays, i, array);
+        else if (arrays)
+            Py_CLEAR(arrays);
+        else
+            hg_return_buffer(loans[i].buffer);
+    }
+    return arrays;
+}
+
+static PyObject *call_op(PyObject *op, void *task, PyObject *inputs, PyObject *outputs)
+{
+    static PyObject *method;
+    if (!method && !(method = PyUnicode_InternFromString("run")))
+        return NULL;
+    PyObject *args[] = {op, task ? task : Py_None, inputs, outputs};
+    return PyObject_VectorcallMethod(method, args, 4, NULL);
+}
+
+static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request)
+{
+    hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
+    if (!loans)
+        return PyErr_NoMemory();
+    hg_run_borrow(run, loans);
+    PyObject *op = glue_op_of(request->rule, request->payload), *result = NULL;
+    PyObject *inputs = new_array_list(loans, request->n_inputs, false);
+    PyObject *outputs =
+        new_array_list(loans + request->n_inputs, request->n_outputs, status == HG_CALL);
+    PyMem_Free(loans);
+    if (outputs && status == HG_CALL)
+        result = call_op(op, request->task, inputs, outputs);
+    else if (outputs)
+        result = PyObject_CallFunction(glue.observe, "OziOO", op, request->site,
+                                       (int)request->watched, inputs, outputs);
+    Py_XDECREF(inputs);
+    Py_XDECREF(outputs);
+    return result;
+}
+
+static bool serve(hg_run *run, hg_status status, const hg_request *request)
+{
+    if (status == HG_PAUSED)
+        return PyErr_CheckSignals() == 0;
+    if (status == HG_FAILED)
+        return glue_raise();
+    if (status == HG_UNWRITTEN) {
+        PyObject *error = PyObject_CallMethod(request->payload, "unwritten_error", "n",
+                                              (Py_ssize_t)request->unwritten);
+        if (error)
+            PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_XDECREF(error);
+        return false;
+    }
+    PyObject *result = serve_with_arrays(run, status, request);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+bool glue_run(const hg_handle *roots, size_t n_roots)
+{
+    hg_run *run = hg_run_open(roots, n_roots);
+    if (!run)
+        return glue_raise();
+    /* What a callback computes must not depend on whether its reader is under no_grad. */
+    hg_override reader = hg_thread_override();
+    hg_set_thread_override(reader.mask | HG_NO_GRAD, reader.bits & ~(uint32_t)HG_NO_GRAD);
+    hg_status status;
+    hg_request request;
+    do {
+        Py_BEGIN_ALLOW_THREADS
+        status = hg_run_resume(run, &request);
+        Py_END_ALLOW_THREADS
+    } while (status != HG_FINISHED && serve(run, status, &request));
+    hg_set_thread_override(reader.mask, reader.bits);
+    hg_run_close(run);
+    glue_drain();
+    return status == HG_FINISHED;
+}
+
+GLUE_FUNCTION(glue_evaluate)
+{
+    size_t n_roots;
+    hg_handle *roots = glue_handles_of(args[0], &n_roots);
+    bool done = roots && glue_run(roots, n_roots);
+    PyMem_Free(roots);
+    return done ? Py_NewRef(Py_None) : NULL;
+}

@@ -1,0 +1,90 @@
+/* The part of the binding that cffi cannot do well: owning handles, viewing engine memory as
+ * ndarrays, and driving a run. Done here, no bytecode runs between taking a resource and guarding
+ * it, so Ctrl-C cannot be swallowed by a finaliser or strand a claimed op.
+ *
+ * Everything here runs with the GIL, and uses only the engine's public header. */
+#ifndef HG_GLUE_H
+#define HG_GLUE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL hg_numpy_api
+#define NO_IMPORT_UFUNC
+#ifndef GLUE_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/ufuncobject.h>
+
+#include "../hatchgrad.h"
+
+#define GLUE_FUNCTION(name)                                                                       \
+    PyObject *name(PyObject *module __attribute__((unused)),                                      \
+                   PyObject *const *args __attribute__((unused)),                                 \
+                   Py_ssize_t n_args __attribute__((unused)))
+
+/* What the runtime hands over through `configure`. */
+typedef struct {
+    PyTypeObject *var_type;
+    Py_ssize_t handle_offset; /* of Var's `_handle` slot */
+    PyTypeObject *step_type;
+    PyObject *ops;       /* a list, indexed by a rule's host_id */
+    PyObject *make_spec; /* (packed) -> Spec */
+    PyObject *on_built;  /* (var) */
+    PyObject *observe;   /* (op, site, watched, inputs, outputs) */
+} glue_runtime;
+
+extern glue_runtime glue;
+
+typedef struct glue_handle {
+    PyObject_HEAD
+    hg_handle var;
+    PyObject *number; /* `var` as an int, which is what cffi passes on */
+    PyObject *keeper; /* borrowed, and set only during a full collection */
+    struct glue_handle *previous, *next;
+    bool is_pin;
+} glue_handle;
+
+/* module.c */
+PyObject *glue_raise(void);
+PyObject *glue_op_of(const hg_rule *rule, void *payload); /* borrowed */
+void glue_drain(void);
+
+/* handles.c */
+extern PyTypeObject glue_handle_type;
+extern glue_handle *glue_all_handles;
+/* Takes over the reference, even if it fails. */
+PyObject *glue_new_var(hg_handle var, bool is_pin);
+bool glue_announce(PyObject *var);
+hg_handle glue_handle_of(PyObject *var);
+/* Free the result with PyMem_Free. It is valid until Python code next runs. */
+hg_handle *glue_handles_of(PyObject *vars, size_t *count);
+GLUE_FUNCTION(glue_wrap);
+GLUE_FUNCTION(glue_pin);
+GLUE_FUNCTION(glue_held_vars);
+GLUE_FUNCTION(glue_host_op);
+
+/* arrays.c */
+extern PyTypeObject glue_memory_type;
+/* Takes over the loan, even if it fails. */
+PyObject *glue_new_array(const hg_loan *loan, bool writable);
+GLUE_FUNCTION(glue_leaf);
+GLUE_FUNCTION(glue_value);
+GLUE_FUNCTION(glue_ufunc_loop);
+
+/* evaluate.c */
+bool glue_run(const hg_handle *roots, size_t n_roots);
+GLUE_FUNCTION(glue_evaluate);
+
+/* steps.c */
+GLUE_FUNCTION(glue_tape);
+
+/* cycles.c */
+extern PyTypeObject glue_keeper_type;
+extern bool glue_census_valid;
+GLUE_FUNCTION(glue_on_collection);
+
+#endif

@@ -1,0 +1,244 @@
+/* Handle: a Python object that owns one reference to a var. A Var holds one in its only slot. */
+#include "glue.h"
+
+glue_handle *glue_all_handles;
+
+static void give_back(hg_handle var, bool is_pin)
+{
+    (is_pin ? hg_unpin : hg_release)(var);
+    glue_drain();
+}
+
+static void handle_dealloc(glue_handle *self)
+{
+    PyObject_GC_UnTrack(self);
+    *(self->previous ? &self->previous->next : &glue_all_handles) = self->next;
+    if (self->next)
+        self->next->previous = self->previous;
+    hg_handle var = self->var;
+    bool is_pin = self->is_pin;
+    Py_XDECREF(self->number);
+    PyObject_GC_Del(self);
+    give_back(var, is_pin);
+}
+
+static int handle_traverse(glue_handle *self, visitproc visit, void *arg)
+{
+    if (glue_census_valid)
+        Py_VISIT(self->keeper);
+    return 0;
+}
+
+static PyObject *handle_int(glue_handle *self)
+{
+    if (!self->number)
+        self->number = PyLong_FromSize_t(self->var);
+    return Py_XNewRef(self->number);
+}
+
+/* Equal types usually share one Spec, so that asking for a shape allocates nothing. */
+static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unused)))
+{
+    enum { CACHE_BITS = 9 };
+    static struct {
+        PyObject *packed, *spec;
+    } cache[1 << CACHE_BITS];
+
+    const hg_tensor *type = hg_type_of(self->var);
+    int64_t packed[2 + HG_MAX_RANK];
+    Py_ssize_t bytes = (2 + type->ndim) * sizeof *packed;
+    uint64_t hash = 0;
+    for (int i = 0; i < 2 + type->ndim; i++) {
+        packed[i] = i == 0 ? type->dtype : i == 1 ? type->ndim : type->dims[i - 2];
+        hash = (hash + (uint64_t)packed[i] + 1) * 0x9E3779B97F4A7C15u;
+    }
+    size_t index = hash >> (64 - CACHE_BITS);
+    PyObject *key = cache[index].packed;
+    if (key && PyBytes_GET_SIZE(key) == bytes && memcmp(PyBytes_AS_STRING(key), packed, bytes) == 0)
+        return Py_NewRef(cache[index].spec);
+
+    key = PyBytes_FromStringAndSize((const char *)packed, bytes);
+    PyObject *spec = key ? PyObject_CallOneArg(glue.make_spec, key) : NULL;
+    if (!spec) {
+        Py_XDECREF(key);
+        return NULL;
+    }
+    Py_XSETREF(cache[index].packed, key);
+    Py_XSETREF(cache[index].spec, Py_NewRef(spec));
+    return spec;
+}
+
+static PyObject *handle_flags(glue_handle *self, void *closure __attribute__((unused)))
+{
+    return PyLong_FromLong(hg_flags(self->var));
+}
+
+PyTypeObject glue_handle_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._core._glue.Handle",
+    .tp_basicsize = sizeof(glue_handle),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = (destructor)handle_dealloc,
+    .tp_traverse = (traverseproc)handle_traverse,
+    .tp_as_number = &(PyNumberMethods){.nb_int = (unaryfunc)handle_int},
+    .tp_getset = (PyGetSetDef[]){{.name = "spec", .get = (getter)handle_spec},
+                                 {.name = "flags", .get = (getter)handle_flags},
+                                 {0}},
+};
+
+static PyObject **handle_slot(PyObject *var)
+{
+    return (PyObject **)((char *)var + glue.handle_offset);
+}
+
+PyObject *glue_new_var(hg_handle var, bool is_pin)
+{
+    glue_handle *handle = PyObject_GC_New(glue_handle, &glue_handle_type);
+    if (!handle) {
+        give_back(var, is_pin);
+        return NULL;
+    }
+    glue_census_valid = false;
+    handle->var = var;
+    handle->is_pin = is_pin;
+    handle->number = handle->keeper = NULL;
+    handle->previous = NULL;
+    handle->next = glue_all_handles;
+    if (handle->next)
+        handle->next->previous = handle;
+    glue_all_handles = handle;
+
+    PyObject *wrapper = glue.var_type->tp_alloc(glue.var_type, 0);
+    if (wrapper)
+        *handle_slot(wrapper) = (PyObject *)handle;
+    else
+        Py_DECREF(handle);
+    return wrapper;
+}
+
+hg_handle glue_handle_of(PyObject *var)
+{
+    PyObject *handle = PyObject_TypeCheck(var, glue.var_type) ? *handle_slot(var) : NULL;
+    if (handle && Py_IS_TYPE(handle, &glue_handle_type))
+        return ((glue_handle *)handle)->var;
+    PyErr_Format(PyExc_TypeError, "expected a Var, got %s; make one with jt.array",
+                 Py_TYPE(var)->tp_name);
+    return 0;
+}
+
+hg_handle *glue_handles_of(PyObject *vars, size_t *count)
+{
+    if (!PyList_Check(vars) && !PyTuple_Check(vars)) {
+        PyErr_SetString(PyExc_TypeError, "expected a list or tuple of Vars");
+        return NULL;
+    }
+    *count = PySequence_Fast_GET_SIZE(vars);
+    hg_handle *handles = PyMem_New(hg_handle, *count);
+    if (!handles)
+        PyErr_NoMemory();
+    for (size_t i = 0; handles && i < *count; i++) {
+        if (!(handles[i] = glue_handle_of(PySequence_Fast_GET_ITEM(vars, i)))) {
+            PyMem_Free(handles);
+            handles = NULL;
+        }
+    }
+    return handles;
+}
+
+/* Tells the runtime of a new var that wants running or watching. */
+bool glue_announce(PyObject *var)
+{
+    if (!(hg_flags(glue_handle_of(var)) & (HG_RUN_NOW | HG_OVERDUE | HG_WATCHED)))
+        return true;
+    PyObject *result = PyObject_CallOneArg(glue.on_built, var);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+GLUE_FUNCTION(glue_wrap)
+{
+    hg_handle built = (hg_handle)PyLong_AsVoidPtr(args[0]);
+    if (!built)
+        return PyErr_Occurred() ? NULL : glue_raise();
+    PyObject *var = glue_new_var(built, false);
+    if (var && !glue_announce(var))
+        Py_CLEAR(var);
+    return var;
+}
+
+GLUE_FUNCTION(glue_pin)
+{
+    hg_handle var = glue_handle_of(args[0]);
+    return var ? glue_new_var(hg_pin(var), true) : NULL;
+}
+
+/* Takes over all the references, even if it fails. */
+static PyObject *new_var_list(const hg_handle *handles, size_t count, bool are_pins)
+{
+    PyObject *vars = PyList_New(count);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *var = vars ? glue_new_var(handles[i], are_pins) : NULL;
+        if (var)
+            PyList_SET_ITEM(vars, i, var);
+        else if (vars)
+            Py_CLEAR(vars);
+        else
+            give_back(handles[i], are_pins);
+    }
+    return vars;
+}
+
+GLUE_FUNCTION(glue_held_vars)
+{
+    size_t count = 0;
+    for (glue_handle *handle = glue_all_handles; handle; handle = handle->next)
+        count++;
+    hg_handle *pins = PyMem_New(hg_handle, count);
+    if (!pins)
+        return PyErr_NoMemory();
+    count = 0;
+    /* A handle with a keeper may be garbage whose callbacks the collector is taking apart. */
+    for (glue_handle *handle = glue_all_handles; handle; handle = handle->next)
+        if (!handle->keeper && !(hg_flags(handle->var) & (HG_COMPUTED | HG_TRACED)))
+            pins[count++] = hg_pin(handle->var);
+    PyObject *vars = new_var_list(pins, count, true);
+    PyMem_Free(pins);
+    return vars;
+}
+
+/* host_op(rule address, op, task, inputs, n_differentiable, packed specs or a count of aliases) */
+GLUE_FUNCTION(glue_host_op)
+{
+    PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
+    hg_host_op request = {
+        .rule = PyLong_AsVoidPtr(args[0]),
+        .payload = args[1],
+        .task = args[2] == Py_None ? NULL : args[2],
+        .n_differentiable = PyLong_AsSize_t(args[4]),
+        .n_outputs = specs ? (size_t)PyList_GET_SIZE(specs) : PyLong_AsSize_t(args[5]),
+    };
+    if (PyErr_Occurred() || !(request.inputs = glue_handles_of(args[3], &request.n_inputs)))
+        return NULL;
+    hg_handle *outputs = PyMem_New(hg_handle, request.n_outputs);
+    const int64_t **packed = PyMem_New(const int64_t *, request.n_outputs);
+    for (size_t i = 0; specs && packed && i < request.n_outputs; i++)
+        packed[i] = (const int64_t *)PyBytes_AS_STRING(PyList_GET_ITEM(specs, i));
+    request.specs = specs ? packed : NULL;
+
+    PyObject *vars = NULL;
+    if (!outputs || !packed) {
+        PyErr_NoMemory();
+    } else if (!hg_build_host_op(&request, outputs)) {
+        glue_raise();
+    } else {
+        Py_INCREF(args[1]);
+        Py_XINCREF((PyObject *)request.task);
+        vars = new_var_list(outputs, request.n_outputs, false);
+    }
+    PyMem_Free((void *)request.inputs);
+    PyMem_Free(outputs);
+    PyMem_Free(packed);
+    if (vars && !glue_announce(PyList_GET_ITEM(vars, 0)))
+        Py_CLEAR(vars);
+    return vars;
+}

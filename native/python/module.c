@@ -1,0 +1,126 @@
+/* The glue module: its functions, and what they share. */
+#define GLUE_IMPORTS_NUMPY
+#include "glue.h"
+
+#include <structmember.h>
+
+glue_runtime glue;
+
+PyObject *glue_raise(void)
+{
+    hg_error code = hg_error_code();
+    PyErr_SetString(code == HG_BAD_VALUE   ? PyExc_ValueError
+                    : code == HG_BAD_TYPE  ? PyExc_TypeError
+                    : code == HG_NO_MEMORY ? PyExc_MemoryError
+                                           : PyExc_RuntimeError,
+                    hg_error_message());
+    return NULL;
+}
+
+PyObject *glue_op_of(const hg_rule *rule, void *payload)
+{
+    return payload ? payload : PyList_GET_ITEM(glue.ops, rule->host_id);
+}
+
+/* A dying payload may free Vars and so more payloads: only the outermost call loops over them. */
+void glue_drain(void)
+{
+    static _Thread_local bool draining;
+    if (draining)
+        return;
+    draining = true;
+    for (PyObject *dead; (dead = hg_take_dead());) {
+        glue_census_valid = false;
+        Py_DECREF(dead);
+    }
+    draining = false;
+}
+
+static GLUE_FUNCTION(drain)
+{
+    glue_drain();
+    Py_RETURN_NONE;
+}
+
+static GLUE_FUNCTION(raise_error) { return glue_raise(); }
+
+static bool set_var_type(PyObject *type)
+{
+    PyObject *slot = PyObject_GetAttrString(type, "_handle");
+    if (!slot)
+        return false;
+    glue.handle_offset = ((PyMemberDescrObject *)slot)->d_member->offset;
+    glue.var_type = (PyTypeObject *)type;
+    Py_DECREF(slot);
+    return true;
+}
+
+/* configure(name, value) sets one field of `glue` for good. */
+static GLUE_FUNCTION(configure)
+{
+    PyObject *value = Py_NewRef(args[1]);
+    const char *name = PyUnicode_AsUTF8(args[0]);
+    if (!name || (strcmp(name, "var_type") == 0 && !set_var_type(value)))
+        return NULL;
+    if (strcmp(name, "step_type") == 0)
+        glue.step_type = (PyTypeObject *)value;
+    if (strcmp(name, "ops") == 0)
+        glue.ops = value;
+    if (strcmp(name, "make_spec") == 0)
+        glue.make_spec = value;
+    if (strcmp(name, "on_built") == 0)
+        glue.on_built = value;
+    if (strcmp(name, "observe") == 0)
+        glue.observe = value;
+    Py_RETURN_NONE;
+}
+
+#define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
+
+/* runtime/_core/_glue.pyi documents these. */
+static PyMethodDef methods[] = {
+    METHOD("configure", configure),
+    METHOD("drain", drain),
+    METHOD("evaluate", glue_evaluate),
+    METHOD("held_vars", glue_held_vars),
+    METHOD("host_op", glue_host_op),
+    METHOD("leaf", glue_leaf),
+    METHOD("on_collection", glue_on_collection),
+    METHOD("pin", glue_pin),
+    METHOD("raise_error", raise_error),
+    METHOD("tape", glue_tape),
+    METHOD("ufunc_loop", glue_ufunc_loop),
+    METHOD("value", glue_value),
+    METHOD("wrap", glue_wrap),
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "hatchgrad._core._glue",
+    .m_size = -1,
+    .m_methods = methods,
+};
+
+static bool install(void)
+{
+    if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_memory_type) < 0 ||
+        PyType_Ready(&glue_keeper_type) < 0)
+        return false;
+    PyObject *module = PyModule_Create(&definition);
+    bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
+                PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
+    Py_XDECREF(module);
+    return done;
+}
+
+/* Called through cffi, and so without the GIL. It puts the module in sys.modules. */
+bool hg_install_glue(void)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    bool done = install();
+    if (!done)
+        PyErr_Print();
+    PyGILState_Release(gil);
+    return done;
+}

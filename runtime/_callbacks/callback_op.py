@@ -1,0 +1,230 @@
+"""The op behind `numpy_code`: how it runs, and which of its callbacks serves each derivative."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.engine import glue
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.spec import Array, Dims
+from .._core.var import Var
+from .._transforms.tape import or_zeros, transpose
+from .calling import Callback, example_of, invoke
+from .differences import numeric_jvp, numeric_vjp
+from .recording import differentiate, record, recording_numpy, transposing
+from .rule_calls import BackwardCall, JointCall, build_batched, spread
+
+_MAX_NAMED_RULES = 512  # rules are never freed, and names could be made up without end
+_rule_addresses: dict[str, int] = {}
+
+
+def _rule_address(name: str) -> int:
+    """The rule that shows the op under its name in `dump_all_graphs`."""
+    if name not in _rule_addresses:
+        if len(_rule_addresses) >= _MAX_NAMED_RULES:
+            name = "numpy_code"
+        label = name if name.startswith("numpy_code") else f"numpy_code({name})"
+        _rule_addresses[name] = rule_named(label).declare([EVERYTHING]).address
+    return _rule_addresses[name]
+
+
+def _is_users(callback: Callback | None) -> bool:
+    module = getattr(getattr(callback, "func", callback), "__module__", None) or ""
+    return callback is not None and not module.startswith("hatchgrad.")
+
+
+class CallbackOp(Op):
+    """One `numpy_code` node. The engine holds its forward callback apart, to drop it once run."""
+
+    __slots__ = (
+        *("backward", "batch_dims", "batched", "jvp_callback", "name", "origin", "saved"),
+        "vjp_callback",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        origin: str,
+        batched: bool,
+        backward: Sequence[Callback | None] | None = None,
+        vjp: Callback | None = None,
+        jvp: Callback | None = None,
+    ) -> None:
+        self.name = name
+        self.origin = origin
+        self.batched = batched
+        self.backward = backward
+        self.vjp_callback = vjp
+        self.jvp_callback = jvp
+        self.batch_dims: Dims = ()  # the leading axes that vmap has added
+        self.saved: dict[Any, Any] = {}  # when looping over a batch, one dict per example
+
+    def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
+        return glue.host_op(_rule_address(self.name), self, forward, inputs, len(inputs), specs)
+
+    def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
+        self.saved = saved = {}
+        if self.batched or not self.batch_dims:
+            invoke(forward, np, {"inputs": inputs, "saved": saved}, outputs, self)
+            return
+        for index in np.ndindex(*self.batch_dims):
+            data = {"inputs": example_of(inputs, index), "saved": saved.setdefault(index, {})}
+            invoke(forward, np, data, example_of(outputs, index), self)
+
+    def unwritten_error(self, index: int) -> Exception:
+        return RuntimeError(
+            f"{self.name}, {self.origin}: the forward callback left output {index} unwritten; "
+            "write into it with `out[...] = value`, since `out = value` only rebinds the name"
+        )
+
+    def no_rule(self) -> Exception:
+        return NotImplementedError(
+            f"{self.name}, {self.origin}: this op has no backward rule; give it backward=[...], "
+            'vjp=, backward="auto" or backward="numeric", or .detach() its inputs'
+        )
+
+    def _has_reverse_rule(self) -> bool:
+        return self.backward is not None or self.vjp_callback is not None
+
+    def _joint(
+        self, key: str, step: Step, derivatives: Derivatives, wanted: list[bool], recorded: bool
+    ) -> Derivatives:
+        is_vjp = key == "douts"
+        callback = self.vjp_callback if is_vjp else self.jvp_callback
+        like = [x for x, on in zip(step.inputs if is_vjp else step.outputs, wanted) if on]
+        if callback is None or not like:
+            return [None] * len(wanted)
+        call = JointCall(self, callback, step)
+        call.key, call.wanted = key, wanted
+        call.given = [derivative is not None for derivative in derivatives]
+        inputs = [*step.inputs, *step.outputs, *(d for d in derivatives if d is not None)]
+        return spread((call.record if recorded else call.build)(inputs, like), wanted)
+
+    def _pull(self, step: Step, cotangents: Derivatives, recorded: bool = False) -> Derivatives:
+        if self.backward is None:
+            return self._joint("douts", step, cotangents, list(map(bool, step.active)), recorded)
+        primals = step.inputs + step.outputs
+        gradients: list[Var | None] = [None] * len(step.inputs)
+        for index, callback in enumerate(self.backward):
+            if callback is None or not step.active[index]:
+                continue
+            for out_index, cotangent in enumerate(cotangents):
+                if cotangent is None:
+                    continue
+                call = BackwardCall(self, callback, step)
+                call.input_index, call.out_index = index, out_index
+                make = call.record if recorded else call.build
+                term, total = make((*primals, cotangent), (primals[index],))[0], gradients[index]
+                gradients[index] = term if total is None else total + term
+        return gradients
+
+    def _push(self, step: Step, tangents: Derivatives, recorded: bool = False) -> Derivatives:
+        wanted = [y._handle.spec.is_inexact for y in step.outputs]
+        return self._joint("tangents", step, tangents, wanted, recorded)
+
+    def _transposed(self, rule: Any, step: Step, domain: Derivatives, values: Derivatives) -> Derivatives:
+        # A rule may use what the forward leaves in a closure, which is sound at first order.
+        rules = (*(self.backward or ()), self.vjp_callback, self.jvp_callback)
+        if not step.outputs[0]._handle.flags & reads.TRACED and any(map(_is_users, rules)):
+            glue.evaluate(step.outputs)
+        with transposing():
+            return transpose(functools.partial(rule, step, recorded=True), domain, values)
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        if self.backward is not None or self.vjp_callback is not None:
+            return self._pull(step, cotangents)
+        if self.jvp_callback is None:
+            raise self.no_rule()
+        moving = [x if on else None for x, on in zip(step.inputs, step.active)]
+        return self._transposed(self._push, step, moving, cotangents)
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        if self.jvp_callback is not None:
+            return self._push(step, tangents)
+        if not self._has_reverse_rule():
+            raise self.no_rule()
+        moving = step._replace(active=tuple(tangent is not None for tangent in tangents))
+        return self._transposed(self._pull, moving, step.outputs, tangents)
+
+    def is_linear(self, step: Step) -> bool:
+        """A rule that hands dout to another op is trusted to use a linear one."""
+        return self._has_reverse_rule()
+
+    def prefers_reverse(self) -> bool:
+        return self.jvp_callback is None
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        batch.batched_ops[self] = batched = copy.copy(self)
+        batched.batch_dims = (batch.size, *self.batch_dims)
+        return build_batched(_rule_address(self.name), batched, step, inputs, batch)
+
+
+class DerivedRuleOp(CallbackOp):
+    """An op whose derivatives come from its forward callback, which it therefore keeps."""
+
+    __slots__ = ("forward",)
+    forward: Callback
+
+    def is_linear(self, step: Step) -> bool:
+        return True
+
+    def prefers_reverse(self) -> bool:
+        return False
+
+
+class AutoOp(DerivedRuleOp):
+    """`backward="auto"`: the forward callback is recorded."""
+
+    __slots__ = ()
+
+    def _rules(self, step: Step) -> Any:
+        def call(inputs: list[Any], outputs: list[Any]) -> None:
+            invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs, self)
+
+        def recorded(inputs: list[Var]) -> list[Var]:
+            return record(call, inputs, len(inputs), step.outputs, len(self.batch_dims), np.nan)
+
+        return differentiate(recorded, step.inputs, step.active)
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        gradients: Derivatives = self._rules(step)[0](cotangents)
+        return gradients
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return super().jvp(step, tangents) if self.jvp_callback else self._rules(step)[1](tangents)
+
+
+class NumericOp(DerivedRuleOp):
+    """`backward="numeric"`: each derivative is another such op, of one more order."""
+
+    __slots__ = ("order",)
+    order: int
+
+    def _evaluate(self, inputs: list[Array], like: Sequence[Array]) -> list[Array]:
+        outputs = [np.zeros_like(array) for array in like]
+        invoke(self.forward, np, {"inputs": inputs, "saved": {}}, outputs, self)
+        return outputs
+
+    def _derivative(self, forward: Callback, inputs: list[Var], like: Sequence[Var]) -> list[Var]:
+        op = NumericOp(f"differences of {self.name}", self.origin, batched=False)
+        op.forward, op.order, op.batch_dims = forward, self.order + 1, self.batch_dims
+        return op.build(forward, inputs, [y._handle.spec.packed for y in like])
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        wanted = [index for index, on in enumerate(step.active) if on]
+        forward = numeric_vjp(self._evaluate, wanted, len(step.inputs), self.order)
+        inputs = [*step.inputs, *or_zeros(cotangents, step.outputs)]
+        return spread(self._derivative(forward, inputs, [step.inputs[i] for i in wanted]), step.active)
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        if self.jvp_callback:
+            return super().jvp(step, tangents)
+        moving = {index: tangent for index, tangent in enumerate(tangents) if tangent is not None}
+        forward = numeric_jvp(self._evaluate, list(moving), len(step.inputs), self.order)
+        return self._derivative(forward, [*step.inputs, *moving.values()], step.outputs)

@@ -1,0 +1,225 @@
+"""`Function`: a computation on Vars with a gradient rule of its own.
+
+A call's node aliases the results of `execute`. The Vars that `execute` kept on `self` become
+further inputs of the node, so the engine, not Python, keeps them alive, and `vmap` batches them.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.engine import glue
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.sites import user_site
+from .._core.var import Var, identity
+from .._ops.views import with_batch_axis
+from .._transforms.tape import transpose
+from .._transforms.vmap import vmap
+from .standin import StandIn, on_vars
+
+_RULE = rule_named("Function").declare([EVERYTHING]).address
+_BARRIER_RULE = rule_named("first_order_only").address
+_PLAIN_STATE = (int, str, bytes, slice, type, np.dtype, np.integer, np.bool_)
+
+
+class Function:
+    """Subclass this with `execute(self, *args)` and `grad(self, *douts)`, then call an instance or
+    `apply`. `grad` gets one cotangent per result and returns one gradient per argument; None
+    stands for zero, and for whatever is not a Var. Each call runs on a shallow copy of the
+    instance, so what `execute` keeps on `self` belongs to that call.
+    """
+
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the results."""
+        raise NotImplementedError(f"{type(self).__name__}: define execute(self, *args)")
+
+    def grad(self, *douts: Any) -> Any:
+        """Compute the gradient of each argument from the cotangent of each result."""
+        raise NotImplementedError(
+            f"{type(self).__name__}: this Function has no gradient rule; define grad(self, *douts)"
+        )
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Call a new instance."""
+        return cls()(*args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(arg, StandIn) for arg in args):
+            return on_vars(type(self).__name__, self, args, kwargs)
+        return _Call(self, args).execute(args, kwargs)
+
+
+def _vars_in(value: Any) -> list[Var]:
+    return [leaf for leaf in tree.leaves(value) if isinstance(leaf, Var)]
+
+
+class _Call(Op):
+    """Its inputs: the Var arguments, Vars that got in some other way, the kept Vars, the results."""
+
+    def __init__(self, function: Function, args: tuple[Any, ...]) -> None:
+        self.name = type(function).__name__
+        self.origin = f"built at {user_site()}"
+        self.instance = copy.copy(function)
+        self.is_var_argument = [isinstance(arg, Var) for arg in args]
+        self.n_arguments = sum(self.is_var_argument)
+        self.kept: list[Var] = []  # the Var objects on `instance`, which only pin their values
+        self.kept_results: list[int | None] = []  # which result each of them is, if any
+        self.mapped: list[list[bool]] = []  # per vmap, innermost first: which kept Vars it batches
+        self.lock = threading.RLock()
+
+    def execute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        state = vars(self.instance)
+        others = [arg for arg in args if not isinstance(arg, Var)]
+        known = tree.leaves((others, kwargs, state))
+        strays = [identity(var) for var in _vars_in(known)]
+        fresh = [identity(arg) if isinstance(arg, Var) else arg for arg in args]
+        escapes: list[str] = []
+        with reads.noting_escapes(escapes):
+            returned = self.instance.execute(*fresh, **kwargs)
+
+        is_sequence = isinstance(returned, (list, tuple))
+        results = list(returned) if is_sequence else [returned]
+        self.is_var_result = [isinstance(result, Var) for result in results]
+        inner = [result for result in results if isinstance(result, Var)]
+        if len(_vars_in(results)) > len(inner):
+            raise TypeError(f"{self.name}: execute returned nested Vars; return a flat tuple")
+        if not inner:
+            return returned
+        # What execute derived from plain values has no history, which a second derivative needs.
+        sound = {id(value) for value in (*known, *fresh, *inner)}
+        opaque = any(id(x) not in sound and not isinstance(x, _PLAIN_STATE) for x in tree.leaves(state))
+        self.escape = escapes[0] if escapes and opaque else None
+        self._keep_state(inner)
+
+        self.n_differentiable = self.n_arguments + len(strays)
+        inputs = [*(arg for arg in args if isinstance(arg, Var)), *strays, *self.kept, *inner]
+        outer = iter(glue.host_op(_RULE, self, None, inputs, self.n_differentiable, len(inner)))
+        results = [next(outer) if isinstance(result, Var) else result for result in results]
+        if not is_sequence:
+            return results[0]
+        return type(returned)(*results) if hasattr(returned, "_fields") else type(returned)(results)
+
+    def _keep_state(self, results: list[Var]) -> None:
+        positions = {result._handle: index for index, result in enumerate(results)}
+
+        def keep(leaf: Any) -> Any:
+            if not isinstance(leaf, Var):
+                return leaf
+            self.kept_results.append(positions.get(leaf._handle))
+            self.kept.append(glue.pin(leaf))
+            return self.kept[-1]
+
+        state = vars(self.instance)
+        state.update({key: tree.map_leaves(keep, value) for key, value in state.items() if _vars_in(value)})
+
+    def _call_grad(self, escapes: list[str], cotangents: Derivatives, kept: Sequence[Var]) -> list[Var | None]:
+        supply = (None if g is None else identity(g) for g in cotangents)
+        douts = [next(supply) if is_var else None for is_var in self.is_var_result]
+        with self.lock, reads.noting_escapes(escapes):
+            pins = [var._handle for var in self.kept]
+            try:
+                for var, current in zip(self.kept, kept):
+                    var._handle = current._handle
+                returned = self.instance.grad(*douts)
+                gradients = list(returned) if isinstance(returned, (list, tuple)) else [returned]
+                gradients = [None if g is None else identity(as_var(g, self.name)) for g in gradients]
+            finally:
+                for var, pin in zip(self.kept, pins):
+                    var._handle = pin
+        expected = self.is_var_argument
+        if len(gradients) != len(expected) or any(g is not None and not is_var for g, is_var in zip(gradients, expected)):
+            raise ValueError(
+                f"{self.name}, {self.origin}: grad returned {len(gradients)} values for "
+                f"{len(expected)} arguments; return one per argument, and None for each non-Var"
+            )
+        return [g for g, is_var in zip(gradients, expected) if is_var]
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        if any(step.active[self.n_arguments : self.n_differentiable]):
+            raise NotImplementedError(
+                f"{self.name}, {self.origin}: a Var that it gets by keyword, in a container or on "
+                "self needs a gradient, which grad cannot give; pass it by position, or .detach() it"
+            )
+        # A kept result becomes the outer one, so that higher derivatives use this rule too.
+        kept = [
+            var if index is None else step.outputs[index]
+            for var, index in zip(step.inputs[self.n_differentiable :], self.kept_results)
+        ]
+        escapes: list[str] = []
+        rule: Callable[..., Any] = functools.partial(self._call_grad, escapes)
+        for mapped in self.mapped:
+            rule = vmap(rule, (0, [0 if is_mapped else None for is_mapped in mapped]))
+        arguments = step.inputs[: self.n_arguments]
+        gradients: list[Var | None] = rule(list(cotangents), kept)
+        for index, (gradient, x) in enumerate(zip(gradients, arguments)):
+            if gradient is None or not step.active[index]:
+                continue
+            if gradient._dims != x._dims:
+                raise ValueError(
+                    f"{self.name}, {self.origin}: grad returned shape {gradient.shape} for an "
+                    f"argument of shape {x.shape}; sum over the axes that were broadcast"
+                )
+            if escapes or self.escape:
+                lost = [*arguments, *(g for g in cotangents if escapes and g is not None)]
+                gradients[index] = _Barrier(self.name, (escapes or [self.escape])[0]).build(lost, gradient)
+        return gradients
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return transpose(functools.partial(self.vjp, step), step.outputs, tangents)
+
+    def is_linear(self, step: Step) -> bool:
+        return True
+
+    def prefers_reverse(self) -> bool:
+        return True
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        kept = slice(self.n_differentiable, self.n_differentiable + len(self.kept))
+        batched = copy.copy(self)
+        mapped = [bool(on) or index is not None for on, index in zip(step.active[kept], self.kept_results)]
+        batched.mapped = [*self.mapped, mapped]
+        full = with_batch_axis(inputs, step, batch)
+        full[kept] = inputs[kept]
+        return glue.host_op(_RULE, batched, None, full, self.n_differentiable, len(step.outputs))
+
+
+class _Barrier(Op):
+    """Passes a gradient on, and raises if a derivative asks for a dependence that it has lost."""
+
+    def __init__(self, name: str, site: str | None) -> None:
+        self.name = name
+        self.site = site
+
+    def build(self, lost: Sequence[Var], gradient: Var) -> Var:
+        return glue.host_op(_BARRIER_RULE, self, None, [*lost, gradient], len(lost) + 1, 1)[0]
+
+    def _check(self, step: Step) -> None:
+        if any(step.active[:-1]):
+            raise TypeError(
+                f"{self.name}: its gradient rests on plain values, read at {self.site}, so it has "
+                "no higher or forward-mode derivative; keep Vars on self, and compute grad from "
+                "them with Var ops or jt.numpy_code"
+            )
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        self._check(step)
+        return [None] * (len(step.inputs) - 1) + [cotangents[0]]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        self._check(step)
+        return tangents[-1:]
+
+    def is_linear(self, step: Step) -> bool:
+        return True
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self.build(inputs[:-1], with_batch_axis(inputs, step, batch)[-1])]

@@ -1,0 +1,115 @@
+"""`numpy_code`: checks its arguments, and builds the op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.sites import user_site
+from .._core.spec import DTYPE_CODES, Shape, as_dims, as_dtype, pack
+from .._core.var import Var
+from .callback_op import AutoOp, CallbackOp, NumericOp
+from .calling import Callback
+
+_SEQUENCES = (list, tuple)
+
+
+def _packed(name: str, shape: Any, dtype: Any) -> bytes:
+    if type(shape) is Shape and isinstance(dtype, np.dtype) and dtype in DTYPE_CODES:
+        return pack(tuple(shape), dtype)  # taken from a Var, so checked already
+    if dtype is None:
+        raise TypeError(f"{name}: an output's dtype is None; name one, such as x.dtype")
+    return pack(as_dims(name, shape), as_dtype(name, dtype))
+
+
+def _output_specs(name: str, shapes: Any, dtypes: Sequence[Any]) -> list[bytes]:
+    if not isinstance(shapes, _SEQUENCES) or not dtypes or len(shapes) != len(dtypes):
+        raise ValueError(
+            f"{name}: shapes {shapes} do not match {len(dtypes)} dtypes; give one shape and one "
+            "dtype for each output, and at least one output"
+        )
+    return [_packed(name, shape, dtype) for shape, dtype in zip(shapes, dtypes)]
+
+
+def _not_callable(name: str, role: str, value: Any) -> TypeError:
+    return TypeError(f"{name}: {role} is {value!r}, which is not callable; pass callback(np, data)")
+
+
+def _checked_backward(name: str, backward: Any, n_inputs: int) -> tuple[Callback | None, ...]:
+    if not isinstance(backward, _SEQUENCES):
+        raise (ValueError if isinstance(backward, str) else TypeError)(
+            f"{name}: backward is {backward!r}; pass a list with one callback per input, or "
+            '"auto" or "numeric"'
+        )
+    if len(backward) != n_inputs:
+        raise ValueError(
+            f"{name}: backward has {len(backward)} callbacks for {n_inputs} inputs; give one per "
+            "input, with None for a zero gradient"
+        )
+    for callback in backward:
+        if not callable(callback) and callback is not None:
+            raise _not_callable(name, "an entry of backward", callback)
+    return tuple(backward)
+
+
+def numpy_code(
+    shape: Any,
+    dtype: Any,
+    inputs: Sequence[Any],
+    forward: Callback,
+    backward: Sequence[Callback | None] | str | None = None,
+    *,
+    vjp: Callback | None = None,
+    jvp: Callback | None = None,
+    batched: bool = False,
+    name: str | None = None,
+) -> Any:
+    """An op that NumPy code computes. Each callback is called as `callback(np, data)`, and writes
+    its results into `data["outputs"]`.
+
+    Args:
+        shape, dtype: those of the output; or a list of each, and the result is then a list.
+        inputs: a list of Vars or arrays.
+        forward: gets `inputs`, and `saved`, a dict to keep anything in.
+        backward: one callback per input, or None for a zero gradient. Each also gets `f_outputs`,
+            `dout` and `out_index`. "auto" records `forward`; "numeric" takes differences of it.
+        vjp: instead of `backward`, one callback for all inputs. It gets `douts`.
+        jvp: the forward-mode rule. It gets `tangents`. Without it, the reverse rule is transposed.
+        batched: whether the callbacks take extra leading axes, so that `vmap` need not loop.
+        name: what errors and hooks call the op.
+    """
+    if name is None:
+        name = f"numpy_code({getattr(forward, '__name__', type(forward).__name__)})"
+    elif not isinstance(name, str):
+        raise TypeError(f"numpy_code: name must be a string, not {name!r}")
+    if not callable(forward):
+        raise _not_callable(name, "forward", forward)
+    if not isinstance(inputs, _SEQUENCES):
+        raise TypeError(f"{name}: inputs is {type(inputs).__name__}; pass a list, such as [x]")
+    if vjp is not None or jvp is not None:
+        for role, callback in (("vjp", vjp), ("jvp", jvp)):
+            if callback is not None and not callable(callback):
+                raise _not_callable(name, role, callback)
+        if vjp is not None and backward is not None:
+            raise ValueError(f"{name}: backward and vjp are two forms of one rule; give one")
+    is_many = isinstance(dtype, _SEQUENCES)
+    specs = _output_specs(name, shape, dtype) if is_many else [_packed(name, shape, dtype)]
+    variables = [x if type(x) is Var else as_var(x, name) for x in inputs]
+
+    origin = f"built at {user_site()}"
+    op: CallbackOp
+    if backward is None:
+        op = CallbackOp(name, origin, batched, None, vjp, jvp)
+    elif backward == "auto":
+        op = AutoOp(name, origin, batched, jvp=jvp)
+        op.forward = forward
+    elif backward == "numeric":
+        op = NumericOp(name, origin, batched, jvp=jvp)
+        op.forward, op.order = forward, 0
+    else:
+        op = CallbackOp(name, origin, batched, _checked_backward(name, backward, len(inputs)), None, jvp)
+    outputs = op.build(forward, variables, specs)
+    return outputs if is_many else outputs[0]

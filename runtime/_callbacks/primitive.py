@@ -1,0 +1,255 @@
+"""`primitive`: `numpy_code` for a function that returns its result, with rules as in autograd."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from .._core import dispatch, reads, tree
+from .._core.convert import as_var, number_or_var
+from .._core.engine import glue
+from .._core.spec import DTYPE_CODES, broadcast_dims
+from .._core.var import Var
+from .._ops.views import broadcast
+from .._transforms.derivatives import require_callable
+from .numpy_code import numpy_code
+from .standin import StandIn, on_vars
+
+Rule = Callable[..., Any]
+_SAME = "same"
+
+
+class Primitive:
+    """A function of arrays that is one op when it gets a Var. Made by `jt.primitive`."""
+
+    def __init__(self, function: Callable[..., Any], output: Rule | None, batched: bool) -> None:
+        require_callable("primitive", function)
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._output = output
+        self._batched = batched
+        self._vjps: dict[int, Any] = {}
+        self._jvps: dict[int, Any] = {}
+        self._is_linear = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves = tree.leaves((args, kwargs))
+        if any(isinstance(leaf, StandIn) for leaf in leaves):
+            return on_vars(self._name, self, args, kwargs)
+        if any(isinstance(leaf, Var) for leaf in leaves):
+            return _Application(self, args, kwargs).build()
+        return self._function(*args, **kwargs)
+
+    def defvjp(self, *makers: Rule | None, argnums: Iterable[int] | None = None) -> None:
+        """Give reverse rules, one per argument: `lambda ans, *args: lambda g: gradient`."""
+        self._vjps = {**self._vjps, **self._by_position("defvjp", makers, argnums)}
+
+    def defjvp(self, *rules: Rule | str | None, argnums: Iterable[int] | None = None) -> None:
+        """Give forward rules, one per argument: `lambda g, ans, *args: tangent`, or "same"."""
+        self._jvps = {**self._jvps, **self._by_position("defjvp", rules, argnums)}
+
+    def def_linear(self) -> None:
+        """Declare the function linear in each argument, which gives its forward rules."""
+        self._is_linear = True
+
+    def _by_position(self, op: str, rules: Sequence[Any], argnums: Iterable[int] | None) -> dict[int, Any]:
+        positions = range(len(rules)) if argnums is None else list(argnums)
+        if len(positions) != len(rules):
+            raise ValueError(f"{op}: {len(rules)} rules for argnums {argnums}; give one for each")
+        for rule in rules:
+            if rule is not None and (op, rule) != ("defjvp", _SAME):
+                require_callable(op, rule)
+        return dict(zip(positions, rules))
+
+
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, Var) or (type(leaf) is np.ndarray and leaf.dtype in DTYPE_CODES)
+
+
+class _Application:
+    """One call of a primitive. It holds the arguments that are not arrays, and no Var."""
+
+    def __init__(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.primitive = primitive
+        self.vjps, self.jvps = primitive._vjps, primitive._jvps
+        self.name = primitive._name
+        self.pending_inputs: list[Var] = []
+        self.positions: list[int | None] = []  # of each input that is a positional argument
+        self.args = [self._hollowed(arg, i if _is_input(arg) else None) for i, arg in enumerate(args)]
+        self.kwargs = {key: self._hollowed(value, None) for key, value in kwargs.items()}
+        self.known_result: list[Any] = []
+        self.container: Any = None  # the result's structure
+
+    def _hollowed(self, argument: Any, position: int | None) -> Any:
+        def take(leaf: Any) -> Any:
+            if not _is_input(leaf):
+                return leaf
+            self.pending_inputs.append(as_var(leaf, self.name))
+            self.positions.append(position)
+            return _Application  # marks the hole
+
+        return tree.map_leaves(take, argument) if any(map(_is_input, tree.leaves(argument))) else argument
+
+    def _filled(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        supply = iter(inputs)
+
+        def fill(argument: Any) -> Any:
+            if not any(leaf is _Application for leaf in tree.leaves(argument)):
+                return argument
+            return tree.map_leaves(lambda x: next(supply) if x is _Application else x, argument)
+
+        return list(map(fill, self.args)), {key: fill(value) for key, value in self.kwargs.items()}
+
+    def _compute(self, inputs: Sequence[Any]) -> Any:
+        args, kwargs = self._filled(inputs)
+        result = self.primitive._function(*args, **kwargs)
+        # A tuple holds several outputs; a list is one array, as it is to NumPy.
+        return tree.map_leaves(np.asarray, result) if isinstance(result, (tuple, dict)) else np.asarray(result)
+
+    def _output_types(self, inputs: list[Var]) -> list[tuple[Any, Any]]:
+        if self.primitive._output is not None:
+            args, kwargs = self._filled(inputs)
+            declared = self.primitive._output(*args, **kwargs)
+            self.container = (0,) * len(declared) if isinstance(declared, list) else 0
+            return declared if isinstance(declared, list) else [declared]
+        with reads.recording(False):
+            result = self._compute([glue.value(x) for x in inputs])
+        self.container = tree.map_leaves(lambda _: 0, result)
+        if not any(x._handle.flags & reads.TRACED for x in inputs):
+            self.known_result.append(result)
+        return [(array.shape, array.dtype) for array in tree.leaves(result)]
+
+    def build(self) -> Any:
+        inputs, self.pending_inputs = self.pending_inputs, []
+        types = self._output_types(inputs)
+        is_linear = self.primitive._is_linear or _SAME in self.jvps.values()
+        outputs = numpy_code(
+            [shape for shape, _ in types],
+            [dtype for _, dtype in types],
+            inputs,
+            self.forward,
+            # A linear function's jvp is the function itself, so recording cannot transpose it.
+            "numeric" if is_linear and not self.vjps else None,
+            vjp=self.vjp if self.vjps else None,
+            jvp=self.jvp if self.jvps or is_linear else None,
+            batched=self.primitive._batched,
+            name=self.name,
+        )
+        if self.known_result:
+            glue.evaluate(outputs)  # before the function can reuse the arrays that it returned
+        return tree.refill(self.container, outputs)
+
+    def forward(self, _: Any, data: dict[str, Any]) -> None:
+        result = self.known_result.pop() if self.known_result else self._compute(data["inputs"])
+        data["outputs"] = tree.match(self.name, "the result", self.container, result)
+
+    def _rule(self, rules: dict[int, Any], index: int, definer: str) -> Any:
+        position = self.positions[index]
+        if position is not None and definer == "defjvp" and self.primitive._is_linear:
+            return rules.get(position, _SAME)
+        if position not in rules:
+            which = "an array in a keyword or container" if position is None else f"argument {position}"
+            raise NotImplementedError(
+                f"{self.name}: there is no rule for {which}; pass it by position and give one "
+                f"with {definer}, or .detach() it"
+            )
+        return rules[position]
+
+    def vjp(self, numpy: Any, data: dict[str, Any]) -> None:
+        args, kwargs = self._filled(data["inputs"])
+        answer = tree.refill(self.container, data["f_outputs"])
+        douts = (numpy.zeros_like(y) if g is None else g for g, y in zip(data["douts"], data["f_outputs"]))
+        cotangent = tree.refill(self.container, douts)
+        for index, out in enumerate(data["outputs"]):
+            if out is not None and (maker := self._rule(self.vjps, index, "defvjp")) is not None:
+                gradient = maker(answer, *args, **kwargs)(cotangent)
+                data["outputs"][index] = numpy.real(gradient) if out.dtype.kind == "f" else gradient
+
+    def jvp(self, numpy: Any, data: dict[str, Any]) -> None:
+        args, kwargs = self._filled(data["inputs"])
+        answer = tree.refill(self.container, data["f_outputs"])
+        for index, tangent in enumerate(data["tangents"]):
+            rule = None if tangent is None else self._rule(self.jvps, index, "defjvp")
+            if rule is None:
+                continue
+            if rule == _SAME:
+                moved = [tangent if i == index else x for i, x in enumerate(data["inputs"])]
+                term = self.primitive(*self._filled(moved)[0], **kwargs)
+            else:
+                term = rule(tangent, answer, *args, **kwargs)
+            for out, part in zip(data["outputs"], tree.match(self.name, "the tangent", self.container, term)):
+                if out is not None and part is not None:
+                    out += part
+
+
+@overload
+def primitive(function: Callable[..., Any], /, *, output: Rule | None = None, batched: bool = False) -> Primitive: ...
+@overload
+def primitive(*, output: Rule | None = None, batched: bool = False) -> Callable[[Callable[..., Any]], Primitive]: ...
+def primitive(
+    function: Callable[..., Any] | None = None, /, *, output: Rule | None = None, batched: bool = False
+) -> Any:
+    """Make a function of arrays one op. Use it as a decorator, then give it rules with `defvjp`.
+
+    Args:
+        output: takes the function's arguments and returns the result's `(shape, dtype)`, or a
+            list of those. Without it the function runs at once, and sizes may depend on values.
+        batched: whether the function and its rules take extra leading axes.
+    """
+    if function is None:
+        return functools.partial(primitive, output=output, batched=batched)
+    return Primitive(function, output, batched)
+
+
+_ufunc_primitives: dict[np.ufunc, Primitive] = {}
+
+
+def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
+    if ufunc in dispatch.TABLE or ufunc.nout != 1 or ufunc.signature is not None:
+        raise ValueError(
+            f"{op}: {ufunc.__name__} has a rule already, or is not elementwise with one output; "
+            "wrap it with jt.primitive instead"
+        )
+
+    def output(*operands: Any) -> tuple[Any, Any]:
+        given = (x.dtype if isinstance(x, Var) else type(x) for x in operands)
+        dims = next(x._dims for x in operands if isinstance(x, Var))
+        return dims, ufunc.resolve_dtypes((*given, None))[-1]
+
+    def call(*operands: Any) -> Any:
+        values = [number_or_var(x, ufunc.__name__) for x in operands]
+        dims = broadcast_dims(ufunc.__name__, *map(np.shape, values))
+        return wrapped(*(broadcast(x, dims) if isinstance(x, Var) else x for x in values))
+
+    wrapped = Primitive(ufunc, output, batched=True)
+    dispatch.TABLE[ufunc] = call
+    return wrapped
+
+
+def _as_primitive(op: str, function: Any) -> Primitive:
+    if isinstance(function, Primitive):
+        return function
+    if not isinstance(function, np.ufunc):
+        raise TypeError(f"{op}: {function!r} is no primitive or ufunc; decorate it with jt.primitive")
+    if function not in _ufunc_primitives:
+        _ufunc_primitives[function] = _primitive_for_ufunc(op, function)
+    return _ufunc_primitives[function]
+
+
+def defvjp(function: Any, *makers: Rule | None, argnums: Iterable[int] | None = None) -> None:
+    """Give a primitive or a ufunc reverse rules: `lambda ans, *args: lambda g: gradient`."""
+    _as_primitive("defvjp", function).defvjp(*makers, argnums=argnums)
+
+
+def defjvp(function: Any, *rules: Rule | str | None, argnums: Iterable[int] | None = None) -> None:
+    """Give a primitive or a ufunc forward rules: `lambda g, ans, *args: tangent`, or "same"."""
+    _as_primitive("defjvp", function).defjvp(*rules, argnums=argnums)
+
+
+def def_linear(function: Any) -> None:
+    """Declare a primitive linear in each argument."""
+    _as_primitive("def_linear", function).def_linear()

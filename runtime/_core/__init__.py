@@ -1,0 +1,1 @@
+"""The engine's binding, and the types that everything else is built on."""

@@ -1,0 +1,63 @@
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from numpy import ufunc
+
+from .op import Op, Step
+from .spec import Array, Spec
+from .var import Var
+
+class Handle:
+    """Owns one reference to an engine var. cffi takes it wherever `hg_handle` is declared."""
+
+    @property
+    def spec(self) -> Spec: ...
+    @property
+    def flags(self) -> int: ...
+
+def configure(name: str, value: object, /) -> None:
+    """Set one field of `glue_runtime`."""
+
+def wrap(handle: int, /) -> Var:
+    """Own the result of an engine call, or raise its error if that is 0."""
+
+def raise_error() -> NoReturn:
+    """Raise this thread's last engine error."""
+
+def pin(var: Var, /) -> Var:
+    """The same var, held without keeping it worth a gradient."""
+
+def leaf(packed_spec: bytes, /) -> tuple[Var, Array]:
+    """A new computed Var, and the view to fill it through."""
+
+def host_op(
+    rule_address: int,
+    op: Op,
+    task: object,
+    inputs: Sequence[Var],
+    n_differentiable: int,
+    outputs: list[bytes] | int,
+    /,
+) -> list[Var]:
+    """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
+
+def evaluate(roots: Sequence[Var], /) -> None: ...
+def value(var: Var, /) -> Array:
+    """Compute the Var if need be, and return a read-only view."""
+
+def held_vars() -> list[Var]:
+    """Every pending Var that a handle holds."""
+
+def tape(
+    roots: Sequence[Var], sources: Sequence[Var], follow: int, /
+) -> tuple[list[Step], tuple[Var | None, ...]]:
+    """The steps from sources to roots, and the roots and sources as those steps know them."""
+
+def drain() -> None:
+    """Drop the Python objects that the engine no longer needs."""
+
+def ufunc_loop(function: ufunc, index: int, /) -> tuple[int, int]:
+    """The addresses of the inner loop for `function.types[index]`, and of its data."""
+
+def on_collection(phase: str, info: dict[str, Any], /) -> None:
+    """For `gc.callbacks`: shows the collector the references that run through the engine."""

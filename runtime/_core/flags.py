@@ -1,0 +1,121 @@
+"""Switches that change how ops are built and run. The engine holds their state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from .engine import lib
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+has_cuda = False
+
+# name: (the engine's mode bit, whether the bit is set when the flag is off)
+_MODE_FLAGS = {
+    "lazy_execution": (lib.HG_EAGER, True),
+    "no_grad": (lib.HG_NO_GRAD, False),
+    "check_finite": (lib.HG_CHECK_FINITE, False),
+}
+
+
+def _unknown_flag(name: str) -> AttributeError:
+    return AttributeError(
+        f"flags: there is no flag {name!r}; use one of {', '.join(_MODE_FLAGS)} or use_cuda"
+    )
+
+
+def _mode_change(settings: dict[str, Any]) -> tuple[int, int]:
+    """The (mask, bits) that put the settings in force."""
+    mask = bits = 0
+    for name, value in settings.items():
+        if name in _MODE_FLAGS:
+            bit, inverted = _MODE_FLAGS[name]
+            mask |= bit
+            bits |= bit if bool(value) != inverted else 0
+        elif name != "use_cuda":
+            raise _unknown_flag(name)
+        elif value:
+            raise RuntimeError(
+                "flags.use_cuda: hatchgrad runs on the CPU only and has no CUDA support; leave "
+                "it at 0, or guard the line with `if jt.has_cuda:`"
+            )
+    return mask, bits
+
+
+class Flags:
+    """`jt.flags`. Setting one changes it for all threads, or, inside a `flag_scope` that names it,
+    for the rest of that scope."""
+
+    __slots__ = ()
+
+    lazy_execution: int
+    no_grad: int
+    check_finite: int
+    use_cuda: int
+
+    def __getattr__(self, name: str) -> int:
+        if name == "use_cuda":
+            return 0
+        if name not in _MODE_FLAGS:
+            raise _unknown_flag(name)
+        bit, inverted = _MODE_FLAGS[name]
+        return int(bool(lib.hg_mode() & bit) != inverted)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        mask, bits = _mode_change({name: value})
+        override = lib.hg_thread_override()
+        if override.mask & mask:
+            lib.hg_set_thread_override(override.mask, override.bits & ~mask | bits)
+        else:
+            lib.hg_set_default_mode(mask, bits)
+
+    def __repr__(self) -> str:
+        values = (f"{name}={getattr(self, name)}" for name in (*_MODE_FLAGS, "use_cuda"))
+        return f"flags({', '.join(values)})"
+
+
+flags = Flags()
+
+
+class ModeScope:
+    """Overrides mode bits for this thread, as a context manager or a decorator."""
+
+    def __init__(self, mask: int, bits: int) -> None:
+        self._mask = mask
+        self._bits = bits
+        self._outer: list[Any] = []
+
+    def __enter__(self) -> None:
+        outer = lib.hg_thread_override()
+        self._outer.append(outer)
+        lib.hg_set_thread_override(outer.mask | self._mask, outer.bits & ~self._mask | self._bits)
+
+    def __exit__(self, *exception: object) -> None:
+        outer = self._outer.pop()
+        lib.hg_set_thread_override(outer.mask, outer.bits)
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+            with ModeScope(self._mask, self._bits):  # one per call, as threads may share `scoped`
+                return function(*args, **kwargs)
+
+        return scoped
+
+
+def flag_scope(**settings: Any) -> ModeScope:
+    """Set flags for this thread within a `with` block or a decorated function."""
+    return ModeScope(*_mode_change(settings))
+
+
+def no_grad() -> ModeScope:
+    """Build ops without history within a `with` block or a decorated function, in this thread."""
+    return ModeScope(lib.HG_NO_GRAD, lib.HG_NO_GRAD)
+
+
+def enable_grad() -> ModeScope:
+    """Undo an enclosing `no_grad` within a `with` block or a decorated function."""
+    return ModeScope(lib.HG_NO_GRAD, 0)

@@ -1,0 +1,136 @@
+"""The record that describes an op: what it is called, and how each transform passes through it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .engine import checked, ffi, glue, lib
+from .spec import Array, Dims, DType, pack
+
+if TYPE_CHECKING:
+    from .var import Var
+
+# What a derivative rule reads. The engine frees every other value as soon as the op has run.
+FIRST: int = lib.HG_READS_FIRST
+SECOND: int = lib.HG_READS_SECOND
+REST: int = lib.HG_READS_REST
+OUTPUTS: int = lib.HG_READS_OUTPUTS
+EVERYTHING = FIRST | SECOND | REST | OUTPUTS
+
+Derivatives: TypeAlias = "Sequence[Var | None]"  # None is a zero
+
+
+class Step(NamedTuple):
+    """One node of the graph, as a transform meets it on a tape."""
+
+    op: Op
+    inputs: tuple[Var, ...]
+    outputs: tuple[Var, ...]
+    active: tuple[int, ...]  # per input: whether it depends on what the transform is about
+    params: tuple[int, ...]  # of a native op; see hg_kind
+    task: Any  # a forward callback, while the engine still has it
+    site: str | None  # the line that built it, under check_finite
+    n_differentiable: int
+
+
+class Batch:
+    """One `vmap` in progress."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.batched_ops: dict[Op, Op] = {}  # lets a backward find the forward that it belongs to
+
+
+class Op:
+    """Rules take and return ordinary Vars, so every order and nesting follows from them.
+
+    A derivative may come back in any shape and dtype that broadcasts against the right one:
+    the walker sums, broadcasts and casts it.
+    """
+
+    __slots__ = ()
+    name: str
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Sequence[Any]:
+        """The cotangent of each active input."""
+        raise self.no_rule()
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        """The tangent of each output."""
+        raise self.no_rule()
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        """The outputs for a batch, which lies along a new first axis of each active input."""
+        raise NotImplementedError
+
+    def is_linear(self, step: Step) -> bool:
+        """Whether the outputs are linear in the active inputs."""
+        return False
+
+    def prefers_reverse(self) -> bool:
+        """Whether its forward mode has to be derived by recording, which not all code allows."""
+        return False
+
+    def no_rule(self) -> Exception:
+        return NotImplementedError(
+            f"{self.name}: this op has no derivative rule; give it one, or stop the gradient "
+            "before it with .detach()"
+        )
+
+
+class Rule:
+    """The engine's side of an op. There is one per name, and it is never freed."""
+
+    def __init__(self, name: str) -> None:
+        self.native = checked(lib.hg_rule_new(name.encode(), len(_native_ops)))
+        self.address = int(ffi.cast("uintptr_t", self.native))
+        _native_ops.append(None)
+
+    def declare(self, reads: Sequence[int], zeroed_outputs: bool = False) -> Rule:
+        """`reads` is for the first, the second and the later inputs; the last entry repeats."""
+        self.native.reads = [reads[min(index, len(reads) - 1)] for index in range(3)]
+        self.native.outputs_start_as_zeros = zeroed_outputs
+        return self
+
+
+_native_ops: list[Op | None] = []
+_rules: dict[str, Rule] = {}
+glue.configure("ops", _native_ops)
+glue.configure("step_type", Step)
+
+
+def rule_named(name: str) -> Rule:
+    """Var's operators take their rule from here before the op that fills it in is defined."""
+    return _rules.get(name) or _rules.setdefault(name, Rule(name))
+
+
+class NativeOp(Op):
+    """An op that the engine computes. One object serves all its nodes."""
+
+    def __init__(self, name: str, reads: Sequence[int] = (0,)) -> None:
+        self.name = name
+        self.rule = rule_named(name).declare(reads)
+        self.native = self.rule.native
+        _native_ops[self.native.host_id] = self
+
+
+class HostOp(Op):
+    """A built-in op with one output that NumPy computes. Its attributes are its parameters."""
+
+    def __init__(self, name: str, reads: Sequence[int] = (0,)) -> None:
+        self.name = name
+        self.rule = rule_named(name).declare(reads)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        raise NotImplementedError
+
+    def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
+        with np.errstate(all="ignore"):  # native ops do not warn either
+            self.compute(outputs[0], *inputs)
+
+    def build(self, inputs: Sequence[Var], dims: Dims, dtype: DType) -> Var:
+        packed = [pack(dims, dtype)]
+        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), packed)[0]

@@ -1,0 +1,111 @@
+"""Reading values out of the graph, and noticing when that would lose a gradient."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from .engine import glue, lib
+from .sites import user_site
+from .spec import Array
+
+if TYPE_CHECKING:
+    from .var import Var
+
+TRACED: int = lib.HG_TRACED
+
+# The arguments of the transforms in progress, on any thread.
+_differentiated: dict[object, Sequence[Var]] = {}
+
+
+class _ThreadState(threading.local):
+    escapes: list[str] | None = None  # inside a Function: the lines that read floating values
+    recording = False
+
+
+_thread = _ThreadState()
+
+
+@contextlib.contextmanager
+def differentiating(sources: Sequence[Var]) -> Iterator[None]:
+    """Meanwhile, refuse to turn what depends on `sources` into an array implicitly."""
+    key = object()
+    try:
+        _differentiated[key] = sources
+        yield
+    finally:
+        _differentiated.pop(key, None)
+
+
+@contextlib.contextmanager
+def noting_escapes(escapes: list[str]) -> Iterator[None]:
+    """For code with a gradient rule of its own: allow every read, but list where they happen."""
+    outer = _thread.escapes
+    try:
+        _thread.escapes = escapes
+        yield
+    finally:
+        _thread.escapes = outer
+
+
+class LeftGraphError(TypeError):
+    """A callback did something with its stand-ins that cannot be recorded."""
+
+    def __init__(self, deed: str) -> None:
+        super().__init__(
+            f"{user_site()}: {deed}, so this callback cannot be recorded for a higher or "
+            "forward-mode derivative; write it with NumPy functions of its arrays alone, or give "
+            "the op a jvp= callback, or a Function or primitive rule"
+        )
+
+
+@contextlib.contextmanager
+def recording(on: bool) -> Iterator[None]:
+    """While a callback is recorded, whatever it read would be taken for a constant."""
+    outer = _thread.recording
+    try:
+        _thread.recording = on
+        yield
+    finally:
+        _thread.recording = outer
+
+
+def peek(var: Var) -> Array:
+    """The value, for a use that no gradient could flow through: a test, an index, a printout."""
+    if _thread.recording:
+        raise LeftGraphError("a value is read out of a Var, or decides a size")
+    if var._handle.flags & TRACED:
+        raise TypeError(
+            f"{user_site()}: this Var is being traced by vmap, so it has no single value to read "
+            "or to size a result by; use array ops such as np.where, or wrap the code in "
+            "jt.numpy_code"
+        )
+    return glue.value(var)
+
+
+def read(var: Var) -> Array:
+    """The value, on the user's explicit request."""
+    if _thread.escapes is not None and var._handle.spec.is_inexact:
+        _thread.escapes.append(user_site())
+    return peek(var)
+
+
+def refuse_if_differentiated(var: Var, conversion: str) -> None:
+    if not _differentiated or _thread.escapes is not None:
+        return
+    sources = [source for group in list(_differentiated.values()) for source in group]
+    if glue.tape([var], sources, lib.HG_FOLLOW_GRADIENTS)[1][0] is not None:
+        raise TypeError(
+            f"{conversion}: at {user_site()} this would turn a Var that is being differentiated "
+            "into a plain value, and its gradient would be lost; use a supported NumPy function, "
+            "wrap the code in jt.primitive or jt.numpy_code, or say .detach() or .numpy() if "
+            "that is what you mean"
+        )
+
+
+def convert(var: Var, conversion: str) -> Array:
+    """The value, for a conversion that the user may not know is happening."""
+    refuse_if_differentiated(var, conversion)
+    return read(var)

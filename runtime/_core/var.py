@@ -1,0 +1,281 @@
+"""`Var`: a handle on one value of the lazy graph."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from . import dispatch, reads, tree
+from .engine import checked, glue, lib, take_text, wrap
+from .methods import ArrayMethods
+from .op import rule_named
+from .spec import Array, Dims, DType
+
+if TYPE_CHECKING:
+    from ._glue import Handle
+
+_IDENTITY = rule_named("identity").native
+
+
+def _count_references_to_temporary() -> int | None:
+    """What `__setitem__` sees for an object without a name, if this Python tells the two apart."""
+    counts = []
+
+    class Probe:
+        def __setitem__(self, key: int, value: int) -> None:
+            counts.append(sys.getrefcount(self))
+
+    named = Probe()
+    Probe()[0] = named[0] = 0
+    return counts[0] if counts[0] < counts[1] else None
+
+
+_TEMPORARY_COUNT = _count_references_to_temporary()
+
+
+def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
+    """Operators that go straight to the engine. It answers 0 if it lacks a kernel or finds a
+    fault, and the general operator then makes the kernel or raises."""
+    rule = rule_named(ufunc.__name__).native
+    general = getattr(ArrayMethods, f"__{name}__")
+    general_reflected = getattr(ArrayMethods, f"__r{name}__")
+    binary, binary_scalar, scalar_binary = lib.hg_binary, lib.hg_binary_scalar, lib.hg_scalar_binary
+
+    def plain(self: Var, other: Any) -> Var:
+        kind = type(other)
+        if kind is Var:
+            built = binary(rule, self._handle, other._handle)
+        else:
+            built = (kind is float or kind is int) and binary_scalar(rule, self._handle, other)
+        return wrap(built) if built else general(self, other)
+
+    def reflected(self: Var, other: Any) -> Var:
+        kind = type(other)
+        built = (kind is float or kind is int) and scalar_binary(rule, other, self._handle)
+        return wrap(built) if built else general_reflected(self, other)
+
+    return plain, reflected
+
+
+class Var(ArrayMethods):
+    """An array that is computed when it is read, and that gradients flow through.
+
+    `Var(data, dtype)` is `jt.array(data, dtype)`.
+    """
+
+    __slots__ = ("__weakref__", "_handle")
+    _handle: Handle
+
+    if TYPE_CHECKING:  # Jittor's methods are added in _ops/jittor.py
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        self._handle = dispatch.TABLE[np.array](data, dtype)._handle
+
+    @property
+    def shape(self) -> Dims:
+        return self._handle.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._handle.spec.dtype
+
+    @property
+    def _dims(self) -> Dims:
+        """The shape as a plain tuple."""
+        return self._handle.spec.dims
+
+    __add__, __radd__ = _fast_operators(np.add, "add")
+    __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
+    __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
+    __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if sys.getrefcount(self) == _TEMPORARY_COUNT:
+            raise TypeError(
+                "setitem: this assigns into a temporary Var, as `x[i][j] = v` does, and Vars do "
+                "not write through to what they were taken from; write `x[i, j] = v`"
+            )
+        super().__setitem__(key, value)
+
+    # ---- Reading ----
+
+    @property
+    def data(self) -> Array:
+        """The value as a read-only view, which stays valid after the Var is gone."""
+        return reads.read(self)
+
+    def numpy(self) -> Array:
+        """The value as a writable copy."""
+        return reads.read(self).copy()
+
+    def item(self, *index: Any) -> Any:
+        """One element as a Python number."""
+        return reads.read(self).item(*index)
+
+    def tolist(self) -> Any:
+        """The value as nested lists of Python numbers."""
+        return reads.read(self).tolist()
+
+    def sync(self) -> Var:
+        """Compute the value now. Returns the Var."""
+        reads.peek(self)
+        return self
+
+    def _only_element(self, conversion: str, value: Array) -> Any:
+        if value.size != 1:
+            raise (ValueError if conversion == "bool" else TypeError)(
+                f"{conversion}: a Var of shape {self.shape} is not one number; reduce it first, "
+                "with .sum(), .any() or .all() for example"
+            )
+        return value.item()
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element("bool", reads.peek(self)))
+
+    def __int__(self) -> int:
+        return int(self._only_element("int", reads.peek(self)))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"index: a Var of {self.dtype}{self.shape} is not a 0-d integer")
+        return operator.index(reads.peek(self))
+
+    def __float__(self) -> float:
+        return float(self._only_element("float", reads.convert(self, "float")))
+
+    def __complex__(self) -> complex:
+        return complex(self._only_element("complex", reads.convert(self, "complex")))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(reads.convert(self, "asarray"), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        value = reads.convert(self, "__dlpack__")
+        # Some consumers ignore the read-only flag, so memory is shared only on request.
+        return (value if options.get("copy") is False else value.copy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)  # the CPU
+
+    def __repr__(self) -> str:
+        if self._handle.flags & reads.TRACED:
+            return f"Var(<traced>, shape={self.shape}, dtype={self.dtype})"
+        shown = repr(reads.peek(self)).removeprefix("array")
+        return "Var" + shown.replace("\n  ", "\n")
+
+    def __str__(self) -> str:
+        return repr(self) if self._handle.flags & reads.TRACED else str(reads.peek(self))
+
+    def __format__(self, format_spec: str) -> str:
+        if not format_spec:
+            return str(self)
+        return format(self._only_element("format", reads.peek(self)), format_spec)
+
+    # ---- History ----
+
+    def detach(self) -> Var:
+        """A new Var with this value and no history."""
+        return wrap(lib.hg_identity(_IDENTITY, self._handle, lib.HG_DETACH))
+
+    def stop_grad(self) -> Var:
+        """Let no gradient reach this Var or pass through it. Acts in place and returns the Var."""
+        lib.hg_stop_grad(self._handle)
+        glue.drain()
+        return self
+
+    def start_grad(self) -> Var:
+        """Undo `stop_grad` for ops built from now on. Returns the Var."""
+        return self._become(self.detach()) if self.is_stop_grad() else self
+
+    def is_stop_grad(self) -> bool:
+        """Whether `stop_grad` is in force."""
+        return bool(self._handle.flags & lib.HG_STOPPED)
+
+    def assign(self, value: Any) -> Var:
+        """Point this Var at `value`. Gradients flow through to it. Returns the Var."""
+        return self._become(dispatch.TABLE["assign"]("assign", self, value))
+
+    def update(self, value: Any) -> Var:
+        """Point this Var at `value` and drop the history, as a training step does."""
+        new = dispatch.TABLE["assign"]("update", self, value).detach()
+        return self._become(new.stop_grad() if self.is_stop_grad() else new)
+
+    def _become(self, fresh: Var) -> Var:
+        """Take over a Var that nobody else holds, and keep the name."""
+        if name := self.name():
+            fresh.name(name)
+        self._handle = fresh._handle
+        return self
+
+    @overload
+    def name(self) -> str: ...
+    @overload
+    def name(self, name: str) -> Var: ...
+    def name(self, name: str | None = None) -> str | Var:
+        """Get the name, or set it and return the Var."""
+        if name is None:
+            return take_text(lib.hg_get_name(self._handle))
+        if not isinstance(name, str):
+            raise TypeError(f"name: a name must be a string, not {name!r}")
+        checked(lib.hg_set_name(self._handle, name.encode()))
+        return self
+
+    def __copy__(self) -> Var:
+        return identity(self)
+
+    # ---- NumPy's protocols ----
+
+    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if any(map(_outranks_var, args)):
+            return function(*args, **kwargs)
+        return dispatch.call(function.__name__, dispatch.TABLE[function], args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_outranks_var, args + kwargs.get("out", ()))):
+            return NotImplemented
+        implementation = dispatch.find_ufunc(ufunc, method)
+        if implementation is None:
+            return _compute_on_values(getattr(ufunc, method), args, kwargs)
+        return dispatch.call(ufunc.__name__, implementation, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(issubclass(kind, ArrayMethods) and not issubclass(kind, Var) for kind in types):
+            return NotImplemented
+        implementation = dispatch.TABLE.get(function)
+        if implementation is None:
+            return _compute_on_values(function, args, kwargs)
+        return dispatch.call(function.__name__, implementation, args, kwargs)
+
+
+glue.configure("var_type", Var)
+
+
+def identity(x: Var) -> Var:
+    """A new Var with the value of `x`, that gradients flow through."""
+    return wrap(lib.hg_identity(_IDENTITY, x._handle, 0))
+
+
+def _outranks_var(operand: Any) -> bool:
+    """Whether this is a recording stand-in, which must see every op that it is part of."""
+    return isinstance(operand, ArrayMethods) and not isinstance(operand, Var)
+
+
+def _compute_on_values(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a NumPy function that has no rule. Whole-number results lose no gradient."""
+    operands = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Var)]
+    if not operands:
+        raise TypeError(f"{function.__name__}: pass Vars directly or in lists or tuples")
+    args, kwargs = tree.map_leaves(
+        lambda leaf: reads.peek(leaf) if isinstance(leaf, Var) else leaf, (args, kwargs)
+    )
+    result = function(*args, **kwargs)
+    if result is None or any(np.asarray(part).dtype.kind in "fcO" for part in tree.leaves(result)):
+        for operand in operands:
+            reads.convert(operand, f"{function.__name__} has no derivative rule")
+    return result

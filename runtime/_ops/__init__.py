@@ -1,0 +1,35 @@
+"""The built-in ops with their rules. Importing a module enters its functions in the table."""
+
+from . import (
+    assignment,
+    creation,
+    einsum,
+    fft,
+    indexing,
+    joining,
+    pointwise,
+    products,
+    reductions,
+    scans,
+    shapes,
+    sorting,
+    special,
+    ufuncs,
+)
+
+__all__ = [
+    "assignment",
+    "creation",
+    "einsum",
+    "fft",
+    "indexing",
+    "joining",
+    "pointwise",
+    "products",
+    "reductions",
+    "scans",
+    "shapes",
+    "sorting",
+    "special",
+    "ufuncs",
+]

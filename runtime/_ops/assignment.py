@@ -1,0 +1,58 @@
+"""Pointing a Var at a new value: `assign`, `update`, `out=` and the in-place operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var, number_or_var
+from .._core.dispatch import Implementation, implements
+from .._core.spec import DType
+from .._core.var import Var, identity
+from .elementwise import where
+from .views import broadcast
+
+
+def _beside(op: str, value: Any, dtype: DType) -> Var:
+    """A Var of `value`. A Python number gets the dtype that it would have beside `dtype`."""
+    value = number_or_var(value, op)
+    return value if isinstance(value, Var) else as_var(value, op, np.result_type(dtype, value))
+
+
+def storable(op: str, value: Any, dtype: DType) -> Var:
+    """`value` in `dtype`, if that changes at most its precision."""
+    var = _beside(op, value, dtype)
+    if not np.can_cast(var.dtype, dtype, "same_kind"):
+        raise TypeError(
+            f"{op}: a {var.dtype} value cannot be stored in {dtype} without losing its kind; cast "
+            "one of them with .astype"
+        )
+    return as_var(var, op, dtype)
+
+
+@implements("assign")
+def _assigned_value(op: str, target: Var, value: Any) -> Var:
+    """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""
+    new = _beside(op, value, target.dtype)
+    return identity(broadcast(new, target._dims) if np.isscalar(value) else new)
+
+
+@implements("out=")
+def _call_with_out(
+    op: str, implementation: Implementation, args: Any, kwargs: dict[str, Any], out: Any
+) -> Any:
+    targets = out if isinstance(out, tuple) else (out,)
+    if not all(isinstance(target, Var) for target in targets):
+        raise TypeError(
+            f"{op}: writing a Var into a NumPy array would lose its gradient; write `a = a + x` "
+            "instead of `a += x` or `out=a`, or use x.data for the plain value"
+        )
+    mask = kwargs.pop("where", True)
+    result = implementation(*args, **kwargs)
+    for target, value in zip(targets, result if isinstance(result, tuple) else (result,)):
+        value = storable(op, value, target.dtype)
+        if mask is not True:
+            value = where(mask, value, target)
+        target._become(identity(broadcast(value, target._dims, op)))
+    return targets if len(targets) > 1 else targets[0]

@@ -1,0 +1,157 @@
+"""Functions that make Vars from nothing, or from plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var, promote, snapshot
+from .._core.dispatch import implements
+from .._core.spec import Dims, DType, as_dims, as_dtype
+from .._core.var import Var, identity
+from .kernels import cast
+from .views import Piece, broadcast, constant, move_axis, reshape, write
+
+
+def _optional_dtype(op: str, dtype: Any, default: DType | None = None) -> DType | None:
+    return default if dtype is None else as_dtype(op, dtype)
+
+
+def array(data: Any, dtype: Any = None) -> Var:
+    """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
+    var = as_var(data, "array", _optional_dtype("array", dtype))
+    return identity(var) if var is data else var
+
+
+@implements(np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+def _array_with_numpy_keywords(data: Any, dtype: Any = None, *, copy: bool | None = None) -> Var:
+    return array(data, dtype)
+
+
+@implements(np.copy)
+def copy(x: Any, order: str = "K") -> Var:
+    """A new Var with the same value, that gradients flow through. Vars have no memory order."""
+    return array(x)
+
+
+def from_dlpack(tensor: Any) -> Var:
+    """A Var of a snapshot of any CPU tensor that speaks DLPack."""
+    return snapshot(np.from_dlpack(tensor), "from_dlpack")
+
+
+def _filled(op: str, dims: Dims, value: Var) -> Var:
+    try:
+        return cast(broadcast(value, dims, op), value.dtype)
+    except (ValueError, MemoryError) as error:  # name the caller, not the ops that it is made of
+        raise type(error)(f"{op}: {str(error).partition(': ')[2]}") from None
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Var:
+    """A Var filled with a value, and differentiable in it."""
+    value = as_var(fill_value, "full", _optional_dtype("full", dtype))
+    return _filled("full", as_dims("full", shape), value)
+
+
+def shape_and_dtype(op: str, args: tuple[Any, ...], dtype: Any, default: str) -> tuple[Dims, DType]:
+    """Accepts f(shape), f(shape, dtype) and f(*sizes), as Jittor does."""
+    last = args[-1] if len(args) > 1 and dtype is None else 0
+    if isinstance(last, (str, np.dtype)) or (callable(last) and not isinstance(last, int)):
+        args, dtype = args[:-1], last
+    dims = as_dims(op, args[0] if len(args) == 1 else args)
+    return dims, as_dtype(op, default if dtype is None else dtype)
+
+
+def _uniformly(op: str, value: int, args: tuple[Any, ...], shape: Any, dtype: Any) -> Var:
+    dims, dtype = shape_and_dtype(op, args if shape is None else (shape, *args), dtype, "float64")
+    return _filled(op, dims, constant(value, (), dtype))
+
+
+def zeros(*sizes: Any, shape: Any = None, dtype: Any = None) -> Var:
+    """A Var of zeros, float64 by default. The shape is a tuple or separate sizes."""
+    return _uniformly("zeros", 0, sizes, shape, dtype)
+
+
+def ones(*sizes: Any, shape: Any = None, dtype: Any = None) -> Var:
+    """A Var of ones, float64 by default. The shape is a tuple or separate sizes."""
+    return _uniformly("ones", 1, sizes, shape, dtype)
+
+
+def empty(*sizes: Any, shape: Any = None, dtype: Any = None) -> Var:
+    """A Var to assign into. It starts as zeros, since old memory is never shown."""
+    return _uniformly("empty", 0, sizes, shape, dtype)
+
+
+@implements(np.full_like)
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+    """`full` with the shape and dtype of `x`."""
+    model = as_var(x, "full_like")
+    dtype = model.dtype if dtype is None else dtype
+    return full(model._dims if shape is None else shape, fill_value, dtype)
+
+
+@implements(np.zeros_like)
+def zeros_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+    """Zeros with the shape and dtype of `x`."""
+    return full_like(x, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+    """Ones with the shape and dtype of `x`."""
+    return full_like(x, 1, dtype, shape=shape)
+
+
+@implements(np.empty_like)
+def empty_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+    """`empty` with the shape and dtype of `x`."""
+    return zeros_like(x, dtype, shape=shape)
+
+
+def eye(N: Any, M: int | None = None, k: int = 0, dtype: Any = "float64") -> Var:
+    """Ones on the k-th diagonal of an N by M matrix. `N` may also be the pair `(N, M)`."""
+    dims = as_dims("eye", N if M is None else (N, M))
+    if len(dims) not in (1, 2):
+        raise ValueError(f"eye: shape {dims} is not a matrix's; give one or two sizes")
+    rows, columns, dtype = dims[0], dims[-1], as_dtype("eye", dtype)
+    length = max(min(rows + min(k, 0), columns - max(k, 0)), 0)
+    diagonal = Piece(constant(1, (length,), dtype), [(0, max(-k, 0), 1), (0, max(k, 0), 1)])
+    return write(_filled("eye", (rows, columns), constant(0, (), dtype)), [diagonal])
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Var:
+    """Evenly spaced values in `[start, end)`, as `np.arange` gives them."""
+    if step == 0:
+        raise ValueError("arange: a step of 0 never reaches the end; use a nonzero step")
+    try:
+        values = np.arange(start, end, step, _optional_dtype("arange", dtype))
+    except (ValueError, MemoryError) as error:
+        kind = ValueError if isinstance(error, ValueError) else MemoryError
+        raise kind(f"arange: {error}; use a shorter range") from None
+    return snapshot(values, "arange")
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values, differentiable in both ends."""
+    (count,) = as_dims("linspace", num)
+    start, stop, _ = promote("linspace", start, stop, 1.0)
+    span, intervals = stop - start, count - 1 if endpoint else count
+    positions = reshape(arange(count, dtype=span.dtype), (count,) + (1,) * span.ndim)
+    step = span / intervals if intervals > 0 else span * np.nan
+    values = positions * (step if intervals > 0 else span) + start
+    if endpoint and count > 1:
+        values[-1] = stop
+    dtype = _optional_dtype("linspace", dtype)
+    values = move_axis(values, 0, axis)
+    values = as_var(values.floor() if dtype is not None and dtype.kind in "iu" else values, "linspace", dtype)
+    return (values, step) if retstep else values

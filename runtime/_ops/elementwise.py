@@ -1,0 +1,263 @@
+"""Elementwise ops: each states its partial derivatives once, and both modes follow.
+
+A partial is None for zero, 1 or -1, or a function. The function's parameters say what it reads:
+`x`, `y` and `z` are the inputs and `out` is the output. A bool result selects instead of scaling.
+For a complex op it is the complex derivative; for a real result of complex `x`, it is the `p` with
+`d out = real(p * dx)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .._core.convert import as_var, number_or_var, promote
+from .._core.engine import glue, lib, wrap
+from .._core.flags import no_grad
+from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._core.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
+from .._core.var import Var
+from .kernels import numpy_kernel, own_kernel
+from .views import align_batch_axes
+
+Partial: TypeAlias = Callable[..., Any] | int | None
+Linearity: TypeAlias = Literal["no", "jointly", "separately", "in x"]
+# Applies a partial to a cotangent or a tangent: (derivative, inputs and output, is a cotangent).
+Scaler: TypeAlias = Callable[[Var, tuple[Var, ...], bool], Var | None]
+
+_OPERANDS = {"x": (0, FIRST), "y": (1, SECOND), "z": (2, REST), "out": (-1, OUTPUTS)}
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_unary, _binary = lib.hg_unary, lib.hg_binary
+
+
+def _operands_of(partial: Partial) -> list[tuple[int, int]]:
+    """The position and the engine's bit of each operand that a partial reads."""
+    if not callable(partial):
+        return []
+    code = partial.__code__
+    return [_OPERANDS[name] for name in code.co_varnames[: code.co_argcount]]
+
+
+def _scaler(partial: Partial, selects: bool) -> Scaler:
+    if not callable(partial):
+        if partial == 1:
+            return lambda derivative, operands, backward: derivative
+        return lambda derivative, operands, backward: -derivative if partial else None
+    positions = [position for position, _ in _operands_of(partial)]
+    only = positions[0] if len(positions) == 1 else None
+
+    def scale(derivative: Var, operands: tuple[Var, ...], backward: bool) -> Var:
+        if only is None:
+            factor = partial(*[operands[position] for position in positions])
+        else:
+            factor = partial(operands[only])
+        if type(factor) is Var:
+            spec = factor._handle.spec
+            if spec.code == 0:
+                return where(factor, derivative, 0)
+            if spec.is_complex and backward:
+                factor = factor.conj()
+        elif backward:
+            factor = factor.conjugate()
+        return (chain_both if selects else chain).binary(derivative, factor)
+
+    return scale
+
+
+class Elementwise(NativeOp):
+    """With `selects`, a zero partial means "not chosen", and wins over an infinite derivative."""
+
+    def __init__(
+        self, name: str, *partials: Partial, linear: Linearity = "no", selects: bool = False
+    ) -> None:
+        reads = [sum(bit for _, bit in _operands_of(partial)) for partial in partials]
+        super().__init__(name, reads or [0])
+        self.scalers = [_scaler(partial, selects) for partial in partials]
+        self.linear = linear
+
+    def __call__(self, *operands: Any) -> Var:
+        raise NotImplementedError
+
+    def binary(self, x: Var, y: Any) -> Var:
+        """The op, by the shortest way when the engine knows the dtypes."""
+        built = type(y) is Var and _binary(self.native, x._handle, y._handle)
+        return wrap(built) if built else self(x, y)
+
+    def _run_natively(self, kernel: Any, inputs: Sequence[Var]) -> Var:
+        code = inputs[0]._handle.spec.code
+        if all(x._handle.spec.code == code for x in inputs):
+            self.native.by_dtype[code] = kernel
+        return wrap(lib.hg_elementwise(self.native, kernel, [x._handle for x in inputs]))
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        scalers, active, g = self.scalers, step.active, cotangents[0]
+        operands = step.inputs + step.outputs
+        # Spelled out for the usual arities: this is the hottest line of a backward pass.
+        if len(scalers) == 1:
+            return (scalers[0](g, operands, True),)
+        if len(scalers) == 2:
+            return (
+                scalers[0](g, operands, True) if active[0] else None,
+                scalers[1](g, operands, True) if active[1] else None,
+            )
+        if not scalers:
+            raise self.no_rule()
+        return [scale(g, operands, True) if on else None for scale, on in zip(scalers, active)]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        if not self.scalers:
+            raise self.no_rule()
+        operands = step.inputs + step.outputs
+        terms = [
+            term
+            for scale, tangent in zip(self.scalers, tangents)
+            if tangent is not None and (term := scale(tangent, operands, False)) is not None
+        ]
+        return [functools.reduce(operator.add, terms) if terms else None]
+
+    def rebuild(self, inputs: Sequence[Var]) -> Var:
+        return self(*inputs)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self.rebuild(align_batch_axes(inputs, step.active, step.outputs[0].ndim))]
+
+    def is_linear(self, step: Step) -> bool:
+        if self.linear == "separately":
+            return sum(step.active) == 1
+        return self.linear == "jointly" or (self.linear == "in x" and not any(step.active[1:]))
+
+
+class Ufunc(Elementwise):
+    """A ufunc with NumPy's promotion and values. The engine runs its loop where that is safe."""
+
+    def __init__(self, ufunc: np.ufunc, *partials: Partial, **options: Any) -> None:
+        is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+        name = ufunc.__name__ if is_numpys else f"ufunc {ufunc.__name__}"
+        super().__init__(name, *partials, **options)
+        self.ufunc = ufunc
+        self.__name__ = ufunc.__name__
+        self.__doc__ = f"`{ufunc.__name__}` of each element, as the ufunc computes it."
+
+    def __call__(self, *operands: Any, dtype: Any = None, **unsupported: Any) -> Var:
+        if len(operands) != self.ufunc.nin or unsupported:
+            raise TypeError(
+                f"{self.__name__}: takes {self.ufunc.nin} operands and the keyword dtype; leave "
+                f"out {', '.join(unsupported) or 'the others'}"
+            )
+        if dtype is None and type(operands[0]) is Var:
+            if len(operands) == 1:
+                built = _unary(self.native, operands[0]._handle)
+            else:
+                same_kind = len(operands) == 2 and type(operands[1]) is Var
+                built = same_kind and _binary(self.native, operands[0]._handle, operands[1]._handle)
+            if built:
+                return wrap(built)
+        return self._promote_and_build(operands, dtype)
+
+    def _promote_and_build(self, operands: Sequence[Any], dtype: Any) -> Var:
+        name = self.__name__
+        operands = [number_or_var(x, name) for x in operands]
+        is_integer = [type(x) is int or np.dtype(getattr(x, "dtype", "f")).kind in "iu" for x in operands]
+        if self.ufunc in _COMPARISONS and all(is_integer):
+            # The answer is exact even for a Python int that the other dtype cannot hold.
+            operands = [float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x) for x in operands]
+        given = tuple(x.dtype if isinstance(x, Var) else type(x) for x in operands)
+        dtypes = _resolve(self.ufunc, None if dtype is None else as_dtype(name, dtype), *given)
+        inputs = [as_var(x, name, wanted) for x, wanted in zip(operands, dtypes)]
+        kernel = numpy_kernel(self.ufunc, dtypes)
+        if kernel is not None:
+            return self._run_natively(kernel, inputs)
+        dims = broadcast_dims(name, *(x._dims for x in inputs))
+        packed = [pack(dims, dtypes[-1])]
+        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), packed)[0]
+
+    def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
+        with np.errstate(all="ignore"):
+            self.ufunc(*inputs, out=outputs[0])
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _resolve(ufunc: np.ufunc, result: DType | None, *given: Any) -> tuple[DType, ...]:
+    """The dtypes of the loop that NumPy would pick: its inputs, then its output."""
+    options: Any = {} if result is None else {"signature": (None,) * ufunc.nin + (result,)}
+    try:
+        dtypes = ufunc.resolve_dtypes((*given, None), **options)
+    except TypeError:
+        dtypes = None
+    if dtypes is None or not all(dtype in DTYPE_CODES for dtype in dtypes):
+        names = " and ".join(getattr(dtype, "__name__", str(dtype)) for dtype in given)
+        raise TypeError(
+            f"{ufunc.__name__}: not defined for {names}; cast with .astype to a dtype that the "
+            "ufunc supports"
+        )
+    return dtypes
+
+
+class OwnKernel(Elementwise):
+    """An op with a loop in native/kernels/loops.c. `prepare` makes Vars of the loop's dtypes."""
+
+    def __init__(
+        self,
+        name: str,
+        *partials: Partial,
+        prepare: Callable[..., Sequence[Var]] = promote,
+        result_dtype: Callable[[DType], DType] = lambda dtype: dtype,
+        **options: Any,
+    ) -> None:
+        super().__init__(name, *partials, **options)
+        self.prepare = prepare
+        self.result_dtype = result_dtype
+
+    def __call__(self, *operands: Any) -> Var:
+        inputs = self.prepare(self.name, *operands)
+        dtypes = tuple(x.dtype for x in inputs)
+        kernel = own_kernel(self.name, (*dtypes, self.result_dtype(dtypes[-1])))
+        return self._run_natively(kernel, inputs)
+
+
+class Composed(Elementwise):
+    """A function of one Var that is made of other ops, but has a better derivative than theirs.
+
+    It may also reduce axes to size 1: its partial then has the input's shape.
+    """
+
+    def __init__(self, name: str, forward: Callable[..., Var], partial: Partial) -> None:
+        super().__init__(name, partial)
+        self.forward = forward
+
+    def __call__(self, *operands: Any) -> Var:
+        with no_grad():
+            result = self.forward(*operands)
+        return self.rebuild([operands[0], result])
+
+    def rebuild(self, inputs: Sequence[Var]) -> Var:
+        return glue.host_op(self.rule.address, self, None, inputs, 1, 1)[0]
+
+
+# chain(derivative, partial) is their product, but a zero derivative wins over inf and NaN. So a
+# branch that is not taken, or an element that is not used, cannot spoil a gradient.
+chain = OwnKernel("chain", lambda y: y, lambda x: x, linear="separately")
+chain_both = OwnKernel("chain_both", lambda y: y, lambda x: x, linear="separately", selects=True)
+# Where the first operand is zero, the product does not depend on the second at all.
+chain.scalers[1] = chain_both.scalers[1]
+
+where = OwnKernel(
+    "where",
+    None,
+    lambda x: x,
+    lambda x: ~x,
+    prepare=lambda op, mask, *values: [as_var(mask, op, np.dtype(bool)), *promote(op, *values)],
+    linear="jointly",
+)
+imaginary_part = OwnKernel("imag", lambda: -1j, result_dtype=real_dtype, linear="jointly")
+make_complex = OwnKernel(
+    "complex",
+    1,
+    lambda: 1j,
+    result_dtype=lambda dtype: np.result_type(dtype, np.complex64),
+    linear="jointly",
+)

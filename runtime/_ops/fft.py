@@ -1,0 +1,144 @@
+"""Discrete Fourier transforms, with NumPy's arguments. Three primitives work on the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import implements
+from .._core.op import Batch, Derivatives, HostOp, Step
+from .._core.spec import Array, as_axes, as_axis, as_ints, real_dtype
+from .._core.var import Var
+from .joining import pad, roll
+from .views import move_axis
+
+# The adjoint of a transform is the opposite one with the scaling on the other side.
+_ADJOINT_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+
+def _resized(x: Var, length: int) -> Var:
+    """Cut the last axis, or pad it with zeros."""
+    missing = length - x._dims[-1]
+    if missing > 0:
+        return pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+    return x[..., :length] if missing else x
+
+
+class _Transform(HostOp):
+    """`np.fft.<name>` for a signal of length `n`."""
+
+    def __init__(self, name: str, n: int, norm: str) -> None:
+        super().__init__(name)
+        self.n = n
+        self.norm = norm
+
+    def __call__(self, x: Var) -> Var:
+        half, dtype = self.n // 2 + 1, np.result_type(x.dtype, 1j)
+        x = _resized(x, half if self.name == "irfft" else self.n)
+        dims = (*x._dims[:-1], half if self.name == "rfft" else self.n)
+        return self.build([x], dims, real_dtype(dtype) if self.name == "irfft" else dtype)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = getattr(np.fft, self.name)(inputs[0], self.n, norm=self.norm)
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        opposite = {"fft": "ifft", "ifft": "fft", "rfft": "ifft", "irfft": "rfft"}[self.name]
+        adjoint = _Transform(opposite, self.n, _ADJOINT_NORM[self.norm])(cotangents[0])
+        if self.name != "irfft":
+            return [adjoint]
+        # Every frequency but zero and Nyquist's also stands for its mirror image.
+        weights = np.ones(self.n // 2 + 1, real_dtype(adjoint.dtype))
+        weights[1 : (self.n + 1) // 2] = 2
+        return [adjoint * weights]
+
+    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
+        return [self(tangents[0])]
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(inputs[0])]
+
+    def is_linear(self, step: Step) -> bool:
+        return True
+
+
+def _along_axis(name: str, x: Any, n: int | None, axis: int, norm: str | None) -> Var:
+    var = as_var(x, name)
+    axis = as_axis(name, axis, var.ndim)
+    if n is None:
+        n = 2 * (var._dims[axis] - 1) if name == "irfft" else var._dims[axis]
+    (length,) = as_ints(name, "n", n)
+    if length < 1:
+        raise ValueError(f"{name}: cannot transform {length} points; n must be at least 1")
+    if norm not in (None, *_ADJOINT_NORM):
+        raise ValueError(f"{name}: there is no norm {norm!r}; use 'backward', 'ortho' or 'forward'")
+    if name == "rfft" and var.dtype.kind == "c":
+        raise TypeError("rfft: the input is complex; use fft, or take .real")
+    transform = _Transform(name, length, norm or "backward")
+    return move_axis(transform(move_axis(var, axis, -1)), -1, axis)
+
+
+def _along_axes(name: str, x: Any, s: Any, axes: Any, norm: str | None) -> Var:
+    result = as_var(x, f"{name}n")
+    if axes is None:
+        axes = range(-(result.ndim if s is None else len(s)), 0)
+    axes = as_ints(f"{name}n", "axes", axes)
+    if s is not None and len(s) != len(axes):
+        raise ValueError(f"{name}n: s={s} and axes={axes} differ in length; give one size per axis")
+    lengths = [None] * len(axes) if s is None else s
+    # The real transform is on the last axis: first on the way there, and last on the way back.
+    plan = [(name.replace("r", ""), n, axis) for n, axis in zip(lengths[:-1], axes)]
+    plan += [(name, lengths[-1], axes[-1])] if axes else []
+    for kind, n, axis in plan if name == "irfft" else reversed(plan):
+        result = _along_axis(kind, result, result._dims[axis] if n == -1 else n, axis, norm)
+    return result
+
+
+def _family(name: str) -> tuple[Callable[..., Var], ...]:
+    """The 1-D, 2-D and n-D forms of a transform."""
+
+    def one(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+        return _along_axis(name, x, n, axis, norm)
+
+    def two(x: Any, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Var:
+        return _along_axes(name, x, s, axes, norm)
+
+    def many(x: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Var:
+        return _along_axes(name, x, s, axes, norm)
+
+    for function, suffix in ((one, ""), (two, "2"), (many, "n")):
+        function.__name__ = function.__qualname__ = name + suffix
+        function.__doc__ = f"`np.fft.{name}{suffix}` of a Var."
+    return one, two, many
+
+
+fft, fft2, fftn = _family("fft")
+ifft, ifft2, ifftn = _family("ifft")
+rfft, rfft2, rfftn = _family("rfft")
+irfft, irfft2, irfftn = _family("irfft")
+
+
+def _shift(op: str, x: Any, axes: Any, direction: int) -> Var:
+    var = as_var(x, op)
+    along = as_axes(op, axes, var.ndim)
+    return roll(var, [direction * (var._dims[axis] // 2) for axis in along], along)
+
+
+def fftshift(x: Any, axes: Any = None) -> Var:
+    """Move the zero frequency to the middle."""
+    return _shift("fftshift", x, axes, 1)
+
+
+def ifftshift(x: Any, axes: Any = None) -> Var:
+    """Undo `fftshift`."""
+    return _shift("ifftshift", x, axes, -1)
+
+
+FUNCTIONS = (
+    *(fft, fft2, fftn, ifft, ifft2, ifftn, rfft, rfft2, rfftn, irfft, irfft2, irfftn),
+    *(fftshift, ifftshift),
+)
+for _function in FUNCTIONS:
+    implements(getattr(np.fft, _function.__name__))(_function)

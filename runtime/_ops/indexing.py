@@ -1,0 +1,254 @@
+"""`x[key]` and `x[key] = value` in all of NumPy's forms.
+
+A key is split into a view, which does all the basic indexing and brings the axes that arrays index
+to the front, and a gather or scatter on those axes.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var, holds_var, snapshot
+from .._core.dispatch import implements
+from .._core.spec import Array, Dims, as_axis
+from .._core.var import Var, identity
+from .assignment import storable
+from .elementwise import where
+from .gather import gather, index_dims, scatter, scatter_add
+from .shapes import moveaxis, ravel
+from .views import IndexMap, Piece, broadcast, reshape, view, write
+
+
+class _Selection(NamedTuple):
+    dims: list[int]  # of the view
+    index_map: IndexMap
+    indices: list[Var]
+    position: int  # where NumPy puts the axes of the broadcast indices in the result
+
+
+def _classify(item: Any) -> Any:
+    """None, Ellipsis, a slice, an int, or an array or Var of bools or integers."""
+    if item is None or item is Ellipsis or type(item) in (slice, int):
+        return item
+    if isinstance(item, np.integer):
+        return int(item)
+    array = as_var(item, "index") if holds_var(item) else np.asarray(item)
+    if not array.size and isinstance(item, (list, tuple)):
+        return array.astype(np.intp)
+    if array.dtype.kind not in "biu":
+        raise IndexError(
+            f"index: cannot index with {getattr(item, 'dtype', type(item).__name__)}; use "
+            "integers, slices, ..., None, or arrays of integers or bools"
+        )
+    return array
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
+
+
+def _axes_taken(item: Any) -> int:
+    return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
+
+
+def _out_of_range(index: Any, axis: int, dims: Dims) -> IndexError:
+    return IndexError(
+        f"index: {index} is out of bounds for axis {axis} of shape {dims}; use an index from "
+        f"{-dims[axis]} to {dims[axis] - 1}"
+    )
+
+
+def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
+    """One index Var per axis that `item` takes. The values of integer Vars are checked when run."""
+    if _is_mask(item):
+        if item.shape != dims[axis : axis + item.ndim]:
+            raise IndexError(
+                f"index: a mask of shape {item.shape} does not fit shape {dims} from axis {axis} "
+                "on; its sizes must match"
+            )
+        mask = reads.peek(item) if isinstance(item, Var) else item
+        return list(map(snapshot, np.atleast_1d(mask).nonzero()))
+    if isinstance(item, Var):
+        return [item]
+    for extreme in (int(item.min()), int(item.max())) if item.size else ():
+        if not -dims[axis] <= extreme < dims[axis]:
+            raise _out_of_range(extreme, axis, dims)
+    return [snapshot(item.astype(np.intp, copy=False))]
+
+
+def _select(dims: Dims, key: Any) -> _Selection:
+    items = [_classify(item) for item in (key if type(key) is tuple else (key,))]
+    spare = len(dims) - sum(map(_axes_taken, items))
+    ellipses = sum(item is Ellipsis for item in items)
+    if spare < 0 or ellipses > 1:
+        raise IndexError(
+            f"index: too many indices for shape {dims}; use at most {len(dims)}, and one `...`"
+        )
+    if not ellipses:
+        items.append(Ellipsis)
+
+    indexed: list[int] = []  # sizes of the view's axes that arrays index, and of the others
+    plain: list[int] = []
+    entries: list[tuple[list[int] | None, int, int, int]] = []  # (which list, place, start, step)
+    indices: list[Var] = []
+    advanced: list[tuple[int, int]] = []  # (place in the key, plain axes before it)
+
+    def take_axis(group: list[int], size: int, start: int = 0, step: int = 1) -> None:
+        entries.append((group, len(group), start, step))
+        group.append(size)
+
+    for place, item in enumerate(items):
+        axis = len(entries)
+        if item is None:
+            plain.append(1)
+        elif item is Ellipsis:
+            for size in dims[axis : axis + spare]:
+                take_axis(plain, size)
+        elif type(item) is slice:
+            span = range(*item.indices(dims[axis]))
+            take_axis(plain, len(span), span.start, span.step if len(span) > 1 else 1)
+        elif type(item) is int:
+            if not -dims[axis] <= item < dims[axis]:
+                raise _out_of_range(item, axis, dims)
+            advanced.append((place, len(plain)))
+            entries.append((None, -1, item % dims[axis], 0))
+        else:
+            advanced.append((place, len(plain)))
+            indices += _checked_indices(item, axis, dims)
+            for size in dims[axis : axis + _axes_taken(item)]:
+                take_axis(indexed, size)
+            if not _axes_taken(item):  # a lone bool indexes a new axis
+                indexed.append(1)
+
+    index_map = [
+        (place + (len(indexed) if group is plain else 0), start, step)
+        for group, place, start, step in entries
+    ]
+    together = bool(indices) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+    return _Selection(indexed + plain, index_map, indices, advanced[0][1] if together else 0)
+
+
+def _moved(x: Var, count: int, source: int, destination: int) -> Var:
+    if source == destination:
+        return x
+    return moveaxis(x, range(source, source + count), range(destination, destination + count))
+
+
+@implements(operator.getitem)
+def getitem(x: Var, key: Any) -> Var:
+    dims, index_map, indices, position = _select(x._dims, key)
+    region = view(x, dims, index_map)
+    if not indices:
+        return region
+    return _moved(gather(region, indices), len(index_dims(indices)), 0, position)
+
+
+def _fitted(op: str, value: Var, dims: Dims) -> Var:
+    extra = value.ndim - len(dims)
+    if extra > 0 and all(size == 1 for size in value._dims[:extra]):
+        value = reshape(value, value._dims[extra:])
+    return broadcast(value, dims, op)
+
+
+def _updated(op: str, x: Var, key: Any, value: Var, adds: bool) -> Var:
+    dims, index_map, indices, position = _select(x._dims, key)
+    if not indices:
+        return write(x, [Piece(_fitted(op, value, tuple(dims)), index_map)], adds)
+    picked, others = index_dims(indices), dims[len(indices) :]
+    value = _fitted(op, value, (*others[:position], *picked, *others[position:]))
+    value = _moved(value, len(picked), position, 0)
+    region = (scatter_add if adds else scatter)(view(x, dims, index_map), value, indices)
+    return write(x, [Piece(region, index_map)])
+
+
+@implements(operator.setitem)
+def setitem(x: Var, key: Any, value: Any) -> None:
+    new = as_var(value, "setitem", x.dtype)
+    if _is_mask(key) and key.shape == x._dims[: key.ndim] and new.ndim <= x.ndim - key.ndim:
+        # The number of matches does not matter here, so the mask need not be computed yet.
+        mask = reshape(as_var(key), key.shape + (1,) * (x.ndim - key.ndim))
+        x._become(where(mask, broadcast(new, x._dims[key.ndim :], "setitem"), x))
+    else:
+        x._become(_updated("setitem", x, key, new, adds=False))
+
+
+def add_at(x: Any, key: Any, values: Any) -> Var:
+    """A copy of `x` with `values` added at `x[key]`. Repeated indices accumulate."""
+    var = as_var(x, "add_at")
+    return _updated("add_at", var, key, storable("add_at", values, var.dtype), adds=True)
+
+
+@implements((np.add, "at"))
+def _add_at_in_place(x: Any, key: Any, values: Any) -> None:
+    if not isinstance(x, Var):
+        raise TypeError(
+            "add.at: adding a Var into a NumPy array would lose its gradient; make the target a "
+            "Var, with jt.zeros for example"
+        )
+    x._become(add_at(x, key, values))
+
+
+def slice_along(x: Var, axis: int, part: Any) -> Var:
+    """`x[..., part]` with `part` on the given axis."""
+    return getitem(x, (*(slice(None),) * axis, part))
+
+
+@implements(np.take)
+def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Var:
+    """The elements at `indices` along an axis, or of the flattened array."""
+    var = ravel(x) if axis is None else as_var(x, "take")
+    axis = as_axis("take", axis or 0, var.ndim)
+    picks = _classify(indices)
+    if _is_mask(picks):
+        picks = picks.astype(np.intp)
+    if mode == "wrap":
+        picks = picks % max(var._dims[axis], 1)
+    elif mode == "clip":
+        picks = np.clip(picks, 0, var._dims[axis] - 1)
+    elif mode != "raise":
+        raise ValueError(f"take: there is no mode {mode!r}; use 'raise', 'wrap' or 'clip'")
+    return slice_along(var, axis, picks)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Var:
+    """For each line along an axis, the elements that the matching line of `indices` names."""
+    var = ravel(x) if axis is None else as_var(x, "take_along_axis")
+    axis, picks = as_axis("take_along_axis", axis or 0, var.ndim), _classify(indices)
+    if np.ndim(picks) != var.ndim or _is_mask(picks):
+        raise ValueError(
+            f"take_along_axis: indices of shape {np.shape(picks)} do not fit shape {var.shape}; "
+            "they must be integers with as many axes"
+        )
+    key: list[Any] = list(np.indices(var._dims, sparse=True))
+    key[axis] = picks
+    return getitem(var, tuple(key))
+
+
+@implements(np.nonzero)
+def nonzero(x: Any) -> tuple[Var, ...]:
+    """The indices of the nonzero elements, one Var per axis. It computes `x` at once."""
+    return tuple(map(snapshot, reads.peek(as_var(x, "nonzero")).nonzero()))
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(x: Any, value: Any) -> None:
+    if not isinstance(x, Var):
+        raise TypeError("fill_diagonal: a NumPy array would lose the gradient; fill a Var instead")
+    setitem(x, (np.arange(min(x._dims)),) * x.ndim, value)
+
+
+@implements(np.copyto)
+def _copyto(target: Any, source: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not isinstance(target, Var):
+        np.copyto(target, reads.convert(as_var(source), "copyto"), casting, np.asarray(where))
+        return
+    if casting not in ("same_kind", "unsafe"):
+        raise ValueError(f"copyto: casting {casting!r} is not supported; use 'same_kind' or 'unsafe'")
+    checked = source if casting == "unsafe" else storable("copyto", source, target.dtype)
+    value = _fitted("copyto", as_var(checked, "copyto", target.dtype), target._dims)
+    target._become(identity(value) if where is True else np.where(where, value, target))  # type: ignore[arg-type]

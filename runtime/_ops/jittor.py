@@ -1,0 +1,306 @@
+"""Jittor's spellings, as `jt.*` functions and as methods of Var.
+
+Where Jittor and NumPy share a name but not a meaning, the `jt.*` function follows Jittor, unless
+it is called with a keyword that only NumPy has.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import TABLE
+from .._core.methods import method_for, with_numpy_keywords
+from .._core.spec import DTYPES, DType, as_axis, as_ints, varargs
+from .._core.var import Var
+from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
+
+Function = Callable[..., Any]
+
+
+def with_jittor_keywords(function: Function) -> Function:
+    """Also accept `dim`, `dims` and `keepdim`."""
+
+    @functools.wraps(function)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **with_numpy_keywords(function.__name__, kwargs))
+
+    return either
+
+
+def _or_numpy(numpy_version: Function, *keywords: str) -> Callable[[Function], Function]:
+    def decorate(jittor_version: Function) -> Function:
+        @functools.wraps(jittor_version)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            uses_numpy = any(keyword in kwargs for keyword in keywords)
+            return (numpy_version if uses_numpy else jittor_version)(*args, **kwargs)
+
+        either.__doc__ = f"{either.__doc__} With {' or '.join(keywords)}=, as in NumPy."
+        return either
+
+    return decorate
+
+
+class DTypeCast:
+    """`jt.float32` and its kin: a dtype wherever one is taken, and a cast when called."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def __call__(self, x: Any) -> Var:
+        return pointwise.astype(x, self.dtype)
+
+    def __eq__(self, other: Any) -> bool:
+        return other is not None and bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __str__(self) -> str:
+        return self.dtype.name
+
+    def __repr__(self) -> str:
+        return f"hatchgrad.{self.dtype.name}"
+
+
+CASTS = {dtype.name: DTypeCast(dtype) for dtype in DTYPES}
+
+# ---- Names that only Jittor has ----
+
+
+def concat(arrays: Any, dim: int = 0, *, axis: int | None = None) -> Var:
+    """Join arrays along an axis that they have."""
+    return joining.concatenate(arrays, dim if axis is None else axis)
+
+
+def unsqueeze(x: Any, dim: int) -> Var:
+    """Insert an axis of size 1."""
+    return shapes.expand_dims(x, dim)
+
+
+def view(x: Any, *shape: Any) -> Var:
+    """`reshape`. Unlike `ndarray.view`, it cannot reinterpret bytes."""
+    return shapes.reshape(x, varargs(shape))
+
+
+def permute(x: Any, *dims: Any) -> Var:
+    """Put the axes in the given order; by default, reverse them."""
+    return shapes.transpose(x, varargs(dims) if dims else None)
+
+
+def expand(x: Any, *shape: Any) -> Var:
+    """Broadcast to a shape, in which -1 keeps a size."""
+    var, sizes = as_var(x, "expand"), as_ints("expand", "a shape", varargs(shape))
+    own = (-1,) * (len(sizes) - var.ndim) + var._dims
+    return shapes.broadcast_to(var, [old if new == -1 else new for new, old in zip(sizes, own)])
+
+
+def flatten(x: Any, start_dim: int = 0, end_dim: int = -1) -> Var:
+    """Merge a range of axes."""
+    var = shapes.atleast_1d(x)
+    start, end = (as_axis("flatten", dim, var.ndim) for dim in (start_dim, end_dim))
+    dims = var._dims
+    return shapes.reshape(var, (*dims[:start], math.prod(dims[start : end + 1]), *dims[end + 1 :]))
+
+
+def numel(x: Any) -> int:
+    """The number of elements."""
+    return math.prod(np.shape(x))
+
+
+def clamp(x: Any, min_v: Any = None, max_v: Any = None) -> Var:
+    """`clip`."""
+    return pointwise.clip(x, min_v, max_v)
+
+
+def _key_along(op: str, x: Var, dim: int, index: Any) -> tuple[Any, ...]:
+    picks = index if isinstance(index, Var) else np.asarray(index)
+    if picks.ndim != x.ndim:
+        raise ValueError(f"{op}: index shape {picks.shape} does not fit {x.shape}; match the ranks")
+    key: list[Any] = list(np.indices(picks.shape, sparse=True))
+    key[as_axis(op, dim, x.ndim)] = picks
+    return tuple(key)
+
+
+def gather(x: Any, dim: int, index: Any) -> Var:
+    """`out[i, j] = x[index[i, j], j]` for `dim=0`, and likewise along any other axis."""
+    var = as_var(x, "gather")
+    return var[_key_along("gather", var, dim, index)]
+
+
+def scatter_add(x: Any, dim: int, index: Any, src: Any) -> Var:
+    """A copy of `x` with `src` added where `gather(x, dim, index)` reads. Repeats accumulate."""
+    var = as_var(x, "scatter_add")
+    return indexing.add_at(var, _key_along("scatter_add", var, dim, index), src)
+
+
+def bmm(a: Any, b: Any) -> Var:
+    """The matrix products of two stacks."""
+    if np.ndim(a) < 3 or np.ndim(b) < 3:
+        raise ValueError(f"bmm: shapes {np.shape(a)} and {np.shape(b)} are not both stacks; use matmul")
+    return products.matmul(a, b)
+
+
+def sqr(x: Any) -> Var:
+    """The square of each element."""
+    return ufuncs.square(x)
+
+
+# ---- Names that NumPy has with another meaning ----
+
+
+def reshape(x: Any, *sizes: Any, **kwargs: Any) -> Var:
+    """The same elements in a new shape, given as a tuple or as separate sizes."""
+    return shapes.reshape(x, *([varargs(sizes)] if sizes else []), **kwargs)
+
+
+@_or_numpy(shapes.transpose, "axes")
+def transpose(x: Any, *dims: Any) -> Var:
+    """Swap two axes that are given apart, or else `permute`."""
+    return shapes.swapaxes(x, *dims) if len(dims) == 2 else permute(x, *dims)
+
+
+def _with_values(find: Function, x: Any, dim: int | None, keepdims: bool) -> tuple[Var, Var]:
+    var = as_var(x, find.__name__)
+    index = find(var, dim, keepdims=keepdims)
+    kept = shapes.ravel(index) if dim is None else index if keepdims else shapes.expand_dims(index, dim)
+    return index, shapes.reshape(indexing.take_along_axis(var, kept, dim), index._dims)
+
+
+@_or_numpy(sorting.argmax, "axis")
+def argmax(x: Any, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
+    """`(index, value)` of the first largest element."""
+    return _with_values(sorting.argmax, x, dim, keepdims)
+
+
+@_or_numpy(sorting.argmin, "axis")
+def argmin(x: Any, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
+    """`(index, value)` of the first smallest element."""
+    return _with_values(sorting.argmin, x, dim, keepdims)
+
+
+@_or_numpy(sorting.argsort, "axis", "kind")
+def argsort(x: Any, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
+    """`(index, values)` in sorted order. Equal elements keep their order."""
+    var = as_var(x, "argsort")
+    if descending:
+        index = var._dims[dim] - 1 - shapes.flip(sorting.argsort(shapes.flip(var, dim), dim), dim)
+    else:
+        index = sorting.argsort(var, dim)
+    return index, indexing.take_along_axis(var, index, dim)
+
+
+@_or_numpy(sorting.sort, "axis", "kind")
+def sort(x: Any, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Var, Var]:
+    """`(values, index)` in sorted order. The sort is always stable."""
+    index, values = argsort(x, dim, descending)
+    return values, index
+
+
+@_or_numpy(scans.cumsum, "axis")
+def cumsum(x: Any, dim: int | None = None, dtype: Any = None) -> Var:
+    """The running sum along an axis, by default the last."""
+    return scans.cumsum(x, -1 if dim is None else dim, dtype)
+
+
+@_or_numpy(scans.cumprod, "axis")
+def cumprod(x: Any, dim: int | None = None, dtype: Any = None) -> Var:
+    """The running product along an axis, by default the last."""
+    return scans.cumprod(x, -1 if dim is None else dim, dtype)
+
+
+@_or_numpy(joining.split, "axis", "indices_or_sections")
+def split(x: Any, split_size: Any, dim: int = 0) -> tuple[Var, ...]:
+    """Cut into parts of one length, the last maybe shorter, or into parts of the listed lengths."""
+    var, sizes = as_var(x, "split"), as_ints("split", "split_size", split_size)
+    length = var._dims[as_axis("split", dim, var.ndim)]
+    is_list = isinstance(split_size, Sequence)
+    if (sum(sizes) != length or min(sizes, default=0) < 0) if is_list else sizes[0] < 1:
+        raise ValueError(
+            f"split: cannot cut a length of {length} into lengths {split_size}; give lengths that "
+            "add up to it, or use np.split to cut at indices"
+        )
+    cuts = np.cumsum(sizes[:-1], dtype=int) if is_list else np.arange(sizes[0], length, sizes[0])
+    return tuple(joining.array_split(var, cuts, dim))
+
+
+@_or_numpy(joining.repeat, "axis", "repeats")
+def repeat(x: Any, *counts: Any) -> Var:
+    """Repeat the whole array along each axis, as `tile` does."""
+    return shapes.tile(x, varargs(counts))
+
+
+@_or_numpy(shapes.flip, "axis")
+def flip(x: Any, dim: Any = 0) -> Var:
+    """Reverse the order along some axes, by default the first."""
+    return shapes.flip(x, dim)
+
+
+@_or_numpy(joining.roll, "axis", "shift")
+def roll(x: Any, shifts: Any, dims: Any = None) -> Var:
+    """Shift elements along axes, by default the leading ones, wrapping around."""
+    return joining.roll(x, shifts, range(np.size(shifts)) if dims is None else dims)
+
+
+@_or_numpy(shapes.meshgrid, "indexing", "sparse")
+def meshgrid(*axes: Any) -> tuple[Var, ...]:
+    """Coordinate arrays, with matrix indexing."""
+    is_list = len(axes) == 1 and isinstance(axes[0], (list, tuple)) and np.ndim(axes[0][0])
+    return shapes.meshgrid(*(axes[0] if is_list else axes), indexing="ij")
+
+
+def nonzero(x: Any) -> Var:
+    """The index of each nonzero element, one per row. It computes `x` at once."""
+    return joining.stack(indexing.nonzero(x), 1)
+
+
+@_or_numpy(reductions.var, "axis", "ddof", "correction")
+def var(x: Any, dim: Any = None, dims: Any = None, unbiased: bool = False, keepdims: bool = False) -> Var:
+    """The variance."""
+    return reductions.var(x, dims if dim is None else dim, ddof=int(unbiased), keepdims=keepdims)
+
+
+@_or_numpy(reductions.std, "axis", "ddof", "correction", "keepdims")
+def std(x: Any, dim: Any = None, keepdim: bool = False) -> Var:
+    """The standard deviation, dividing by n - 1."""
+    return reductions.std(x, dim, ddof=1, keepdims=keepdim)
+
+
+def _with_diagonal_keyword(function: Function) -> Function:
+    @functools.wraps(function)
+    def either(x: Any, k: int = 0, *, diagonal: int = 0) -> Any:
+        return function(x, k + diagonal)
+
+    return either
+
+
+diag, tril, triu = map(_with_diagonal_keyword, (shapes.diag, shapes.tril, shapes.triu))
+
+
+def _add_methods() -> None:
+    functions: dict[str, Function] = {
+        "sigmoid": pointwise.sigmoid,
+        "relu": pointwise.relu,
+        "softmax": with_jittor_keywords(reductions.softmax),
+        "logsumexp": with_jittor_keywords(reductions.logsumexp),
+        "cast": pointwise.astype,
+        **{f.__name__: f for f in (unsqueeze, view, permute, expand, numel, clamp, gather, bmm)},
+        **{f.__name__: f for f in (scatter_add, sqr, split, flip, roll, diag, tril, triu)},
+    }
+    aliases = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+    for name in (*CASTS, *aliases):
+        functions[name] = functools.partialmethod(pointwise.astype, aliases.get(name, name))  # type: ignore[assignment]
+    for name, value in vars(np).items():
+        if isinstance(value, np.ufunc) and value in TABLE:
+            functions[name] = method_for(value, name)
+    for name, function in functions.items():
+        if not hasattr(Var, name):
+            setattr(Var, name, function)
+
+
+_add_methods()

@@ -1,0 +1,219 @@
+"""Functions that put arrays together or cut them up."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var, promote
+from .._core.dispatch import implements
+from .._core.spec import as_axis, as_dims, as_dtype, as_ints
+from .._core.var import Var, identity
+from .assignment import storable
+from .indexing import slice_along, take
+from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
+from .views import Piece, broadcast, constant, reshape, write
+
+
+def _operands(op: str, arrays: Any, dtype: Any = None) -> list[Var]:
+    parts = [as_var(x, op) for x in arrays]
+    if not parts:
+        raise ValueError(f"{op}: there is nothing to join; pass at least one array")
+    if dtype is None:
+        return promote(op, *parts)
+    return [storable(op, part, as_dtype(op, dtype)) for part in parts]
+
+
+def _shifted(ndim: int, offsets: dict[int, int]) -> list[tuple[int, int, int]]:
+    return [(axis, offsets.get(axis, 0), 1) for axis in range(ndim)]
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Var:
+    """Join arrays along an axis that they have."""
+    parts = _operands("concatenate", arrays, dtype)
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    first = parts[0]._dims
+    axis = as_axis("concatenate", axis, len(first))
+    before, after = first[:axis], first[axis + 1 :]
+    pieces, length = [], 0
+    for part in parts:
+        dims = part._dims
+        if len(dims) != len(first) or dims[:axis] != before or dims[axis + 1 :] != after:
+            raise ValueError(
+                f"concatenate: shapes {first} and {dims} cannot be joined along axis {axis}; "
+                "all their other sizes must be equal"
+            )
+        pieces.append(Piece(part, _shifted(len(first), {axis: length})))
+        length += dims[axis]
+    return write(constant(0, (*before, length, *after), parts[0].dtype), pieces)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Var:
+    """Join arrays of one shape along a new axis."""
+    parts = _operands("stack", arrays, dtype)
+    dims = parts[0]._dims
+    if other := [part._dims for part in parts if part._dims != dims]:
+        raise ValueError(f"stack: shapes {dims} and {other[0]} differ; all must be equal")
+    axis = as_axis("stack", axis, len(dims) + 1)
+    kept = _shifted(len(dims), {})
+    pieces = [Piece(part, [*kept[:axis], (-1, i, 0), *kept[axis:]]) for i, part in enumerate(parts)]
+    return write(constant(0, (*dims[:axis], len(parts), *dims[axis:]), parts[0].dtype), pieces)
+
+
+@implements(np.hstack)
+def hstack(arrays: Any, *, dtype: Any = None) -> Var:
+    """Join along the second axis, or along the only one."""
+    parts = [atleast_1d(x) for x in _operands("hstack", arrays)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+
+
+@implements(np.vstack)
+def vstack(arrays: Any, *, dtype: Any = None) -> Var:
+    """Join along the first axis, with vectors as rows."""
+    return concatenate([atleast_2d(x) for x in arrays], dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(arrays: Any) -> Var:
+    """Join along the third axis."""
+    return concatenate([atleast_3d(x) for x in arrays], 2)
+
+
+@implements(np.column_stack)
+def column_stack(arrays: Any) -> Var:
+    """Join along the second axis, with vectors as columns."""
+    parts = _operands("column_stack", arrays)
+    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in parts], 1)
+
+
+@implements(np.append)
+def append(x: Any, values: Any, axis: int | None = None) -> Var:
+    """`x` followed by `values`."""
+    return concatenate([x, values], axis)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Var:
+    """Assemble an array from nested lists of blocks."""
+
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if isinstance(item, list) and item else 0
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item), default=0) if isinstance(item, list) else np.ndim(item)
+
+    def assemble(item: Any, level: int) -> Var:
+        if isinstance(item, list) != (level > 0) or isinstance(item, tuple):
+            raise ValueError("block: the lists are nested unevenly; nest every block equally deep")
+        if level:
+            return concatenate([assemble(part, level - 1) for part in item], -level)
+        var = as_var(item, "block")
+        return reshape(var, (1,) * (ndim - var.ndim) + var._dims)
+
+    ndim = max(depth(arrays), rank(arrays))
+    return assemble(arrays, depth(arrays))
+
+
+@implements(np.array_split)
+def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+    """Cut into a number of nearly equal parts, or at given indices."""
+    var = as_var(x, "split")
+    axis = as_axis("split", axis, var.ndim)
+    cuts: Sequence[int] = as_ints("split", "the sections or indices", indices_or_sections)
+    if np.ndim(indices_or_sections) == 0:
+        if cuts[0] <= 0:
+            raise ValueError(f"split: cannot make {cuts[0]} sections; ask for at least one")
+        size, longer = divmod(var._dims[axis], cuts[0])
+        cuts = [i * size + min(i, longer) for i in range(1, cuts[0])]
+    bounds = itertools.pairwise([None, *cuts, None])
+    return [slice_along(var, axis, slice(start, stop)) for start, stop in bounds]
+
+
+@implements(np.split)
+def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+    """Cut into a number of equal parts, or at given indices."""
+    parts = array_split(x, indices_or_sections, axis)
+    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+        raise ValueError(
+            f"split: axis {axis} of shape {np.shape(x)} does not divide into "
+            f"{indices_or_sections} equal parts; use array_split"
+        )
+    return parts
+
+
+@implements(np.roll)
+def roll(x: Any, shift: Any, axis: Any = None) -> Var:
+    """Shift elements along axes, wrapping around."""
+    var = as_var(x, "roll")
+    if axis is None:
+        return reshape(roll(ravel(var), shift, 0), var._dims)
+    result = identity(var)
+    for steps, given in np.broadcast(as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)):
+        along = as_axis("roll", given, var.ndim)
+        cut = -int(steps) % max(var._dims[along], 1)
+        result = concatenate(array_split(result, [cut], along)[::-1], along)
+    return result
+
+
+@implements(np.repeat)
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Var:
+    """Repeat each element a number of times, which may differ along the axis."""
+    var = ravel(x) if axis is None else as_var(x, "repeat")
+    axis = as_axis("repeat", axis or 0, var.ndim)
+    counts = np.asarray(reads.peek(repeats) if isinstance(repeats, Var) else repeats)
+    if counts.size != 1:
+        return take(var, np.repeat(np.arange(var._dims[axis]), counts), axis)
+    (count,) = as_dims("repeat", counts.item())
+    before, size, after = var._dims[:axis], var._dims[axis], var._dims[axis + 1 :]
+    copies = broadcast(expand_dims(var, axis + 1), (*before, size, count, *after))
+    return reshape(copies, (*before, size * count, *after))
+
+
+@implements(np.pad)
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Var:
+    """Extend each axis with constants, or by 'edge', 'reflect', 'symmetric' or 'wrap'."""
+    result = identity(as_var(x, "pad"))
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(
+            f"pad: mode {mode!r} is not supported; use 'constant', 'edge', 'reflect', 'symmetric' "
+            "or 'wrap'"
+        )
+    if mode != "constant" and (type(constant_values) is not int or constant_values):
+        raise ValueError(f"pad: constant_values means nothing in mode {mode!r}; leave it out")
+    widths = np.asarray(pad_width)
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad: pad_width {pad_width!r} is not valid; use integers >= 0")
+    fills = broadcast(as_var(constant_values, "pad", result.dtype), (result.ndim, 2), "pad")
+    for axis, width in enumerate(np.broadcast_to(widths, (result.ndim, 2)).tolist()):
+        dims = result._dims
+        if any(width) and mode == "constant":
+            before, after = (
+                broadcast(fills[axis, side], (*dims[:axis], width[side], *dims[axis + 1 :]))
+                for side in (0, 1)
+            )
+            result = concatenate([before, result, after], axis)
+        elif any(width):
+            result = take(result, np.pad(np.arange(dims[axis]), width, mode), axis)  # type: ignore[call-overload]
+    return result
+
+
+@implements(np.diff)
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Var:
+    """The n-th difference of neighbours along an axis."""
+    result = identity(as_var(x, "diff"))
+    (order,), axis = as_dims("diff", n), as_axis("diff", axis, result.ndim)
+    if order and (prepend is not None or append is not None):
+        edge = (*result._dims[:axis], 1, *result._dims[axis + 1 :])
+        parts = [as_var(part, "diff") for part in (prepend, result, append) if part is not None]
+        result = concatenate([part if part.ndim else broadcast(part, edge) for part in parts], axis)
+    for _ in range(order):
+        later, earlier = (slice_along(result, axis, part) for part in (slice(1, None), slice(-1)))
+        result = later != earlier if result.dtype == bool else later - earlier
+    return result

@@ -1,0 +1,50 @@
+"""Finds the inner loops that the engine runs: NumPy's, and the few of its own."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._core.engine import checked, glue, lib, wrap
+from .._core.op import rule_named
+from .._core.spec import DTYPE_CODES, DType
+from .._core.var import Var
+
+_CAST = rule_named("cast").native
+
+
+def _new_kernel(loop: int, data: int, dtypes: tuple[DType, ...]) -> Any:
+    codes = [DTYPE_CODES[dtype] for dtype in dtypes]
+    return checked(lib.hg_kernel_new(loop, data, len(dtypes) - 1, codes))
+
+
+@functools.cache
+def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
+    """The ufunc's loop for these input and output dtypes, or None if Python has to call it.
+
+    Loops that may raise need the interpreter: those of other libraries, and integer powers.
+    """
+    may_raise = ufunc is np.power and dtypes[0].kind == "i"
+    if may_raise or getattr(np, ufunc.__name__, None) is not ufunc:
+        return None
+    for index, signature in enumerate(ufunc.types):
+        if tuple(map(np.dtype, signature.replace("->", ""))) == dtypes:
+            loop, data = glue.ufunc_loop(ufunc, index)
+            return _new_kernel(loop, data, dtypes) if loop else None
+    return None
+
+
+@functools.cache
+def own_kernel(name: str, dtypes: tuple[DType, ...]) -> Any:
+    """One of native/kernels/loops.c, chosen by its last input's dtype."""
+    loop = lib.hg_own_loop(name.encode(), DTYPE_CODES[dtypes[-2]])
+    if not loop:
+        raise TypeError(f"{name}: dtype {dtypes[-2]} is not supported; cast to a floating type")
+    return _new_kernel(loop, 0, dtypes)
+
+
+def cast(x: Var, dtype: DType) -> Var:
+    """A contiguous copy in `dtype`. A complex value cast to a real dtype gives its real part."""
+    return wrap(lib.hg_cast(_CAST, x._handle, DTYPE_CODES[dtype]))

@@ -1,0 +1,149 @@
+"""Elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import TABLE, implements
+from .._core.sites import warn
+from .._core.spec import as_dtype, real_dtype
+from .._core.var import Var, identity
+from . import elementwise
+from .kernels import cast
+from .ufuncs import arctan2, as_inexact, logistic, maximum, minimum, rint, sin, square
+from .views import zeros_for
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Var:
+    """`x` in another dtype. Gradients flow between floating dtypes."""
+    var, dtype = as_var(x, "astype"), as_dtype("astype", dtype)
+    if var.dtype == dtype:
+        return identity(var) if copy else var
+    if var.dtype.kind == "c" and dtype.kind not in "cb":
+        warn(
+            "astype: casting complex values to a real dtype discards the imaginary part; take "
+            ".real first if that is what you mean",
+            np.exceptions.ComplexWarning,
+        )
+    return cast(var, dtype)
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    """`x` where `condition` holds and `y` elsewhere. With the condition alone, its `nonzero`."""
+    if not choices:
+        return TABLE[np.nonzero](condition)
+    if len(choices) != 2:
+        raise ValueError("where: give both values to choose from, or neither")
+    return elementwise.where(condition, *choices)
+
+
+@implements(np.clip)
+def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Var:
+    """`x` limited to a range. On a bound, the gradient is shared with the bound."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip: a bound is given twice; use a_min and a_max, or min and max")
+    result = identity(as_var(x, "clip"))
+    for limit, bound in ((maximum, min if a_min is None else a_min), (minimum, max if a_max is None else a_max)):
+        if type(bound) is int and result.dtype.kind in "iu":  # it may lie outside the dtype
+            info = np.iinfo(result.dtype)
+            bound = sorted((info.min, bound, info.max))[1]
+        if bound is not None:
+            result = limit(result, bound)
+    return result
+
+
+@implements(np.real)
+def real(x: Any) -> Var:
+    """The real part."""
+    var = as_var(x, "real")
+    return astype(var, var.dtype) if var.dtype.kind != "c" else cast(var, real_dtype(var.dtype))
+
+
+@implements(np.imag)
+def imag(x: Any) -> Var:
+    """The imaginary part."""
+    var = as_var(x, "imag")
+    return elementwise.imaginary_part(var) if var.dtype.kind == "c" else zeros_for(var)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Var:
+    """The argument of a complex number."""
+    var = as_var(z, "angle")
+    radians = arctan2(imag(var), real(var)) if var.dtype.kind == "c" else arctan2(0, var)
+    return radians * (180 / math.pi) if deg else radians
+
+
+@implements(np.round, np.around)
+def round(x: Any, decimals: int = 0) -> Var:
+    """Round to a number of decimals, halves to even."""
+    var = as_var(x, "round")
+    if var.dtype.kind in "iu" and decimals >= 0:
+        return identity(var)
+    if decimals == 0:
+        return rint(var)
+    scale = 10.0 ** abs(decimals)
+    rounded = rint(var * scale) / scale if decimals > 0 else rint(var / scale) * scale
+    return astype(rounded, var.dtype)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Var:
+    """`sin(pi x) / (pi x)`, smooth at 0 to every order."""
+    angle = as_var(x, "sinc") * math.pi
+    # The quotient's derivatives cancel near 0. There, ten terms of the series reach full precision.
+    is_small = abs(angle) < 0.5
+    squared, series = square(elementwise.where(is_small, angle, 0)), angle.dtype.type(1)
+    for order in range(20, 0, -2):
+        series = 1 - squared * series / (order * (order + 1))
+    large = elementwise.where(is_small, 1, angle)
+    return elementwise.where(is_small, series, sin(large) / large)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Var:
+    """Replace NaN and infinities by finite numbers, whose gradient is zero."""
+    var = as_var(x, "nan_to_num")
+    if var.dtype.kind == "c":
+        parts = (nan_to_num(part, True, nan, posinf, neginf) for part in (real(var), imag(var)))
+        result = elementwise.make_complex(*parts)
+    elif var.dtype.kind == "f":
+        largest, result = np.finfo(var.dtype).max, var
+        for found, replacement in (
+            (var != var, nan),
+            (var == math.inf, largest if posinf is None else posinf),
+            (var == -math.inf, -largest if neginf is None else neginf),
+        ):
+            result = elementwise.where(found, as_var(replacement, "nan_to_num", var.dtype), result)
+    else:
+        result = identity(var)
+    return result if copy else var._become(result)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Var:
+    """Whether each pair of elements is equal within a tolerance."""
+    a, b = as_var(a, "isclose"), as_var(b, "isclose")
+    b = as_var(b, "isclose", np.result_type(b.dtype, 1.0))
+    close: Var = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (a != a) & (b != b) if equal_nan else close
+
+
+def sigmoid(x: Any) -> Var:
+    """`1 / (1 + exp(-x))`, accurate in both tails."""
+    var = as_inexact("sigmoid", x)
+    return 1 / (1 + (-var).exp()) if var.dtype.kind == "c" else logistic(var)
+
+
+def relu(x: Any) -> Var:
+    """`max(x, 0)`, with gradient 0 at 0."""
+    var = as_var(x, "relu")
+    return elementwise.where(var <= 0, 0, var)

@@ -1,0 +1,195 @@
+"""`matmul`, and the products that are made of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var, promote
+from .._core.dispatch import implements
+from .._core.engine import lib, wrap
+from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._core.spec import as_axes
+from .._core.var import Var
+from . import reductions
+from .joining import stack, vstack
+from .kernels import numpy_kernel
+from .shapes import atleast_2d, diagonal, matrix_transpose, moveaxis, ravel, squeeze
+from .ufuncs import conj
+from .views import align_batch_axes, permute, reshape
+
+
+def _adjoint(x: Var) -> Var:
+    return matrix_transpose(conj(x))
+
+
+class _Matmul(NativeOp):
+    """The product of stacks of matrices of one dtype."""
+
+    def __call__(self, a: Var, b: Var) -> Var:
+        kernel = numpy_kernel(np.matmul, (a.dtype,) * 3)
+        return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle))
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        g, (a, b) = cotangents[0], step.inputs
+        to_a = self(g, _adjoint(b)) if step.active[0] else None
+        if not step.active[1]:
+            return [to_a, None]
+        if b.ndim == 2 and a.ndim > 2:  # one product sums over the stack, without storing it
+            rows = math.prod(a._dims[:-1])
+            a, g = reshape(a, (rows, a._dims[-1])), reshape(g, (rows, g._dims[-1]))
+        return [to_a, self(_adjoint(a), g)]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        (a, b), (da, db) = step.inputs, tangents
+        if da is not None and db is not None:
+            return [self(da, b) + self(a, db)]
+        return [self(a if da is None else da, b if db is None else db)]
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(*align_batch_axes(inputs, step.active, step.outputs[0].ndim))]
+
+    def is_linear(self, step: Step) -> bool:
+        return sum(step.active) == 1
+
+
+_MATMUL = _Matmul("matmul", [SECOND, FIRST])
+
+
+def _operands(op: str, a: Any, b: Any) -> list[Var]:
+    a, b = as_var(a, op), as_var(b, op)
+    return [a, b] if a.dtype == b.dtype else promote(op, a, b)
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(a: Any, b: Any) -> Var:
+    """The matrix product, over stacks. A vector is a row on the left and a column on the right."""
+    left, right = _operands("matmul", a, b)
+    if left.ndim > 1 and right.ndim > 1:
+        return _MATMUL(left, right)
+    if not left.ndim or not right.ndim or left._dims[-1] != right._dims[-min(right.ndim, 2)]:
+        raise ValueError(
+            f"matmul: cannot multiply shapes {left.shape} and {right.shape}; the inner sizes must "
+            "be equal, and scalars need `*`"
+        )
+    added = [axis for axis, x in ((-2, left), (-1, right)) if x.ndim == 1]
+    row, column = left if left.ndim > 1 else left[None], right if right.ndim > 1 else right[:, None]
+    return squeeze(_MATMUL(row, column), added)
+
+
+def _contract(op: str, a: Var, b: Var, a_axes: Any, b_axes: Any) -> Var:
+    summed_a, summed_b = as_axes(op, a_axes, a.ndim), as_axes(op, b_axes, b.ndim)
+    sizes = [a._dims[axis] for axis in summed_a]
+    if sizes != [b._dims[axis] for axis in summed_b]:
+        raise ValueError(
+            f"{op}: axes {summed_a} of shape {a.shape} do not match axes {summed_b} of shape "
+            f"{b.shape}; the sizes that are summed over must be equal"
+        )
+    free_a = [axis for axis in range(a.ndim) if axis not in summed_a]
+    free_b = [axis for axis in range(b.ndim) if axis not in summed_b]
+    rows, columns = [a._dims[axis] for axis in free_a], [b._dims[axis] for axis in free_b]
+    left = reshape(permute(a, [*free_a, *summed_a]), (math.prod(rows), math.prod(sizes)))
+    right = reshape(permute(b, [*summed_b, *free_b]), (math.prod(sizes), math.prod(columns)))
+    return reshape(_MATMUL(left, right), rows + columns)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Var:
+    """Sum the product over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
+    pair = (range(-axes, 0), range(axes)) if np.isscalar(axes) else axes  # type: ignore[operator, arg-type]
+    left, right = _operands("tensordot", a, b)
+    return _contract("tensordot", left, right, *pair)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Var:
+    """Sum the product over `a`'s last axis and `b`'s second to last, or only, axis."""
+    left, right = _operands("dot", a, b)
+    if not left.ndim or not right.ndim:
+        return left * right
+    return _contract("dot", left, right, -1, -min(right.ndim, 2))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Var:
+    """Sum the product over the last axes."""
+    left, right = _operands("inner", a, b)
+    return _contract("inner", left, right, -1, -1) if left.ndim and right.ndim else left * right
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Var:
+    """The dot product of the flattened arrays, the first conjugated."""
+    return dot(conj(ravel(a)), ravel(b))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(a: Any, b: Any, *, axis: int = -1) -> Var:
+    """The dot products of two stacks of vectors, the first conjugated."""
+    left, right = (moveaxis(x, axis, -1) for x in _operands("vecdot", a, b))
+    return _MATMUL(conj(left)[..., None, :], right[..., None])[..., 0, 0]
+
+
+@implements(np.outer, np.linalg.outer)
+def outer(a: Any, b: Any) -> Var:
+    """Every product of an element of `a` and one of `b`, as a matrix."""
+    return ravel(a)[:, None] * ravel(b)
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Var:
+    """The Kronecker product."""
+    left, right = _operands("kron", a, b)
+    ndim = max(left.ndim, right.ndim)
+    outside, inside = ((1,) * (ndim - x.ndim) + x._dims for x in (left, right))
+    blocks = reshape(left, [size for n in outside for size in (n, 1)])
+    entries = reshape(right, [size for n in inside for size in (1, n)])
+    return reshape(blocks * entries, [m * n for m, n in zip(outside, inside)])
+
+
+@implements(np.cross)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Var:
+    """The cross product of vectors of length 3. Of two of length 2, only its third component."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = (list(moveaxis(x, along, 0)) for x, along in zip(_operands("cross", a, b), (axisa, axisb)))
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError(f"cross: the vectors have lengths {len(u)} and {len(v)}; use 3 or 2")
+    third = u[0] * v[1] - u[1] * v[0]
+    if len(u) == len(v) == 2:
+        return third
+    (u0, u1, u2), (v0, v1, v2) = (*u, 0)[:3], (*v, 0)[:3]
+    return stack([u1 * v2 - u2 * v1, u2 * v0 - u0 * v2, third], axisc)
+
+
+@implements(np.trace)
+def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Var:
+    """The sum along a diagonal."""
+    return reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.cov)
+def cov(
+    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Var:
+    """The covariance matrix of the variables in the rows, or in the columns."""
+    groups = [as_var(x, "cov") for x in (m, y) if x is not None]
+    if any(x.ndim > 2 for x in groups):
+        raise ValueError("cov: an input has more than two axes; pass vectors or matrices")
+    data = vstack([atleast_2d(x if rowvar else x.T) for x in groups])
+    data = as_var(data, "cov", np.result_type(data.dtype, np.float64))
+    centred = data - reductions.mean(data, 1, keepdims=True)
+    freedom = data._dims[1] - (int(not bias) if ddof is None else ddof)
+    return squeeze(_MATMUL(centred, _adjoint(centred)) / max(freedom, 0))
+
+
+implements(np.linalg.cross)(lambda a, b, *, axis=-1: cross(a, b, axis=axis))
+implements(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1))
+if hasattr(np, "matvec"):  # NumPy 2.2
+    implements(np.matvec)(lambda a, v: matmul(a, as_var(v)[..., None])[..., 0])
+    implements(np.vecmat)(lambda v, a: matmul(conj(as_var(v))[..., None, :], a)[..., 0, :])

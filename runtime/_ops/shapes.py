@@ -1,0 +1,265 @@
+"""Functions that rearrange one array. Almost all give views."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import implements
+from .._core.spec import as_axes, as_axis, as_dims, as_ints, broadcast_dims
+from .._core.var import Var, identity
+from . import views
+from .elementwise import where
+from .views import Piece, broadcast, constant, permute, view, write
+
+
+def _with_axes(op: str, x: Any, least: int) -> Var:
+    var = as_var(x, op)
+    if var.ndim < least:
+        raise ValueError(f"{op}: shape {var.shape} has too few axes; it needs at least {least}")
+    return var
+
+
+@implements(np.reshape)
+def reshape(x: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Var:
+    """The same elements in a new shape. One size may be -1."""
+    var = as_var(x, "reshape")
+    dims = as_ints("reshape", "a shape", newshape if shape is None else shape)
+    if order == "F":
+        return transpose(views.reshape(transpose(var), dims[::-1]))
+    if order != "C":
+        raise ValueError(f"reshape: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'")
+    return views.reshape(var, dims)
+
+
+@implements(np.ravel)
+def ravel(x: Any, order: str = "C") -> Var:
+    """All elements along one axis."""
+    var = as_var(x, "ravel")
+    return reshape(var, var.size, order)
+
+
+@implements(np.transpose)
+def transpose(x: Any, axes: Any = None) -> Var:
+    """Permute the axes; by default, reverse them."""
+    var = as_var(x, "transpose")
+    order = as_axes("transpose", axes, var.ndim)
+    if len(order) != var.ndim:
+        raise ValueError(f"transpose: axes {axes} do not fit shape {var.shape}; name each axis once")
+    return permute(var, order[::-1] if axes is None else order)
+
+
+@implements(np.swapaxes)
+def swapaxes(x: Any, axis1: int, axis2: int) -> Var:
+    """Exchange two axes."""
+    var = as_var(x, "swapaxes")
+    order = list(range(var.ndim))
+    first, second = as_axis("swapaxes", axis1, var.ndim), as_axis("swapaxes", axis2, var.ndim)
+    order[first], order[second] = second, first
+    return permute(var, order)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any) -> Var:
+    """Exchange the last two axes."""
+    return swapaxes(_with_axes("matrix_transpose", x, 2), -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(x: Any, source: Any, destination: Any) -> Var:
+    """Move axes to new positions; the others keep their order."""
+    var = as_var(x, "moveaxis")
+    sources, places = (as_axes("moveaxis", axes, var.ndim) for axes in (source, destination))
+    if len(sources) != len(places):
+        raise ValueError(f"moveaxis: {source} and {destination} differ in length; pair them up")
+    placed, others = dict(zip(places, sources)), (a for a in range(var.ndim) if a not in sources)
+    return permute(var, [placed[a] if a in placed else next(others) for a in range(var.ndim)])
+
+
+@implements(np.rollaxis)
+def rollaxis(x: Any, axis: int, start: int = 0) -> Var:
+    """Move an axis to just before position `start`."""
+    var = as_var(x, "rollaxis")
+    axis = as_axis("rollaxis", axis, var.ndim)
+    start = start if start == var.ndim else as_axis("rollaxis", start, var.ndim)
+    return moveaxis(var, axis, start - (axis < start))
+
+
+@implements(np.squeeze)
+def squeeze(x: Any, axis: Any = None) -> Var:
+    """Remove axes of size 1."""
+    var = as_var(x, "squeeze")
+    axes = as_axes("squeeze", axis, var.ndim)
+    if axis is not None and any(var._dims[a] != 1 for a in axes):
+        raise ValueError(f"squeeze: axis {axis} of shape {var.shape} is not of size 1; index it instead")
+    return views.reshape(var, [n for a, n in enumerate(var._dims) if n != 1 or a not in axes])
+
+
+@implements(np.expand_dims)
+def expand_dims(x: Any, axis: Any) -> Var:
+    """Insert axes of size 1."""
+    var = as_var(x, "expand_dims")
+    ndim = var.ndim + len(as_ints("expand_dims", "axis", axis))
+    new, sizes = as_axes("expand_dims", axis, ndim), iter(var._dims)
+    return views.reshape(var, [1 if a in new else next(sizes) for a in range(ndim)])
+
+
+def _at_least(ndim: int, arrays: tuple[Any, ...]) -> Any:
+    results = []
+    for x in arrays:
+        var = as_var(x, f"atleast_{ndim}d")
+        dims = var._dims + (1,) * (ndim == 3 and var.ndim < 3)
+        results.append(views.reshape(var, (1,) * (ndim - len(dims)) + dims))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arrays: Any) -> Any:
+    """Each array with at least one axis."""
+    return _at_least(1, arrays)
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arrays: Any) -> Any:
+    """Each array with at least two axes."""
+    return _at_least(2, arrays)
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arrays: Any) -> Any:
+    """Each array with at least three axes."""
+    return _at_least(3, arrays)
+
+
+@implements(np.broadcast_to)
+def broadcast_to(x: Any, shape: Any) -> Var:
+    """Repeat `x` to a shape, without copying."""
+    var = as_var(x, "broadcast_to")
+    result = broadcast(var, as_dims("broadcast_to", shape))
+    return identity(var) if result is x else result
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*arrays: Any) -> tuple[Var, ...]:
+    """The arrays, broadcast against each other."""
+    variables = [as_var(x, "broadcast_arrays") for x in arrays]
+    dims = broadcast_dims("broadcast_arrays", *(var._dims for var in variables))
+    return tuple(broadcast_to(var, dims) for var in variables)
+
+
+@implements(np.meshgrid)
+def meshgrid(*axes: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Var, ...]:
+    """Coordinate arrays from coordinate vectors."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: there is no indexing {indexing!r}; use 'xy' or 'ij'")
+    places = list(range(len(axes)))
+    if indexing == "xy":
+        places[:2] = places[1::-1]
+    lines = [
+        views.reshape(line, [line.size if a == place else 1 for a in range(len(axes))])
+        for line, place in zip(map(ravel, axes), places)
+    ]
+    return tuple(lines) if sparse else broadcast_arrays(*lines)
+
+
+@implements(np.flip)
+def flip(x: Any, axis: Any = None) -> Var:
+    """Reverse the order along some axes; by default, along all."""
+    var = as_var(x, "flip")
+    axes = as_axes("flip", axis, var.ndim)
+    index_map = [(a, n - 1, -1) if a in axes else (a, 0, 1) for a, n in enumerate(var._dims)]
+    return view(var, var._dims, index_map)
+
+
+@implements(np.flipud)
+def flipud(x: Any) -> Var:
+    """Reverse the first axis."""
+    return flip(x, 0)
+
+
+@implements(np.fliplr)
+def fliplr(x: Any) -> Var:
+    """Reverse the second axis."""
+    return flip(x, 1)
+
+
+@implements(np.rot90)
+def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Var:
+    """Rotate by quarter turns, from the first of two axes towards the second."""
+    var = as_var(x, "rot90")
+    plane = as_axes("rot90", axes, var.ndim)
+    if len(plane) != 2:
+        raise ValueError(f"rot90: axes {axes} are not a plane; give two")
+    flipped = flip(var, [(), plane[1], plane, plane[0]][k % 4])
+    return swapaxes(flipped, *plane) if k % 2 else flipped
+
+
+@implements(np.tile)
+def tile(x: Any, reps: Any) -> Var:
+    """Repeat the whole array along each axis."""
+    var, counts = as_var(x, "tile"), as_dims("tile", reps)
+    ndim = max(var.ndim, len(counts))
+    dims, counts = ((1,) * (ndim - len(sizes)) + sizes for sizes in (var._dims, counts))
+    spread = views.reshape(var, [size for n in dims for size in (1, n)])
+    copies = broadcast(spread, tuple(size for pair in zip(counts, dims) for size in pair))
+    return views.reshape(copies, [count * n for count, n in zip(counts, dims)])
+
+
+@implements(np.diagonal)
+def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+    """A diagonal of two axes, as a new last axis."""
+    var = _with_axes("diagonal", x, 2)
+    row, column = as_axes("diagonal", (axis1, axis2), var.ndim)
+    starts = {row: max(-offset, 0), column: max(offset, 0)}
+    length = max(min(var._dims[a] - start for a, start in starts.items()), 0)
+    others = [a for a in range(var.ndim) if a not in starts]
+    index_map = [
+        (len(others), starts[a], 1) if a in starts else (others.index(a), 0, 1)
+        for a in range(var.ndim)
+    ]
+    return view(var, [*(var._dims[a] for a in others), length], index_map)
+
+
+@implements(np.diag)
+def diag(x: Any, k: int = 0) -> Var:
+    """A matrix's diagonal, or the matrix with a vector on its diagonal."""
+    var = as_var(x, "diag")
+    if var.ndim == 2:
+        return diagonal(var, k)
+    if var.ndim != 1:
+        raise ValueError(f"diag: shape {var.shape} is no vector or matrix; use diagonal for stacks")
+    base = constant(0, (len(var) + abs(k),) * 2, var.dtype)
+    return write(base, [Piece(var, [(0, max(-k, 0), 1), (0, max(k, 0), 1)])])
+
+
+@implements(np.tril)
+def tril(x: Any, k: int = 0) -> Var:
+    """Zero all above the k-th diagonal of the last two axes."""
+    var = _with_axes("tril", x, 1)
+    return where(np.tri(*var._dims[-2:], k=k, dtype=bool), var, var.dtype.type(0))
+
+
+@implements(np.triu)
+def triu(x: Any, k: int = 0) -> Var:
+    """Zero all below the k-th diagonal of the last two axes."""
+    var = _with_axes("triu", x, 1)
+    return where(np.tri(*var._dims[-2:], k=k - 1, dtype=bool), var.dtype.type(0), var)
+
+
+# Questions about the type need no value.
+implements(np.shape)(lambda x: x.shape)
+implements(np.ndim)(lambda x: x.ndim)
+implements(np.size)(lambda x, axis=None: math.prod(x.shape[a] for a in as_axes("size", axis, x.ndim)))
+implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
+implements(np.result_type)(
+    lambda *operands: np.result_type(*(x.dtype if isinstance(x, Var) else x for x in operands))
+)
+for _indices in (np.tril_indices, np.triu_indices):
+    implements(getattr(np, f"{_indices.__name__}_from"))(
+        lambda x, k=0, indices=_indices: indices(x.shape[0], k, x.shape[1])
+    )
+implements(np.diag_indices_from)(lambda x: np.diag_indices(len(x), x.ndim))

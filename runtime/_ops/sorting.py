@@ -1,0 +1,98 @@
+"""Orders and positions. Values are picked by index, which gives them their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var, snapshot
+from .._core.dispatch import implements
+from .._core.op import Batch, HostOp, Step
+from .._core.spec import Array, as_axis
+from .._core.var import Var
+from .indexing import take, take_along_axis
+from .shapes import ravel
+from .views import move_axis, reshape
+
+
+class _Positions(HostOp):
+    """Indices that a NumPy function finds along the last axis: one per element, or one in all."""
+
+    def __init__(self, name: str, find: Callable[[Array], Any], one_per_line: bool) -> None:
+        super().__init__(name)
+        self.find = find
+        self.one_per_line = one_per_line
+
+    def __call__(self, x: Var, axis: int) -> Var:
+        lines = move_axis(x, axis, -1)
+        dims = (*lines._dims[:-1], 1) if self.one_per_line else lines._dims
+        return move_axis(self.build([lines], dims, np.dtype(np.intp)), -1, axis)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = self.find(inputs[0])
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(inputs[0], -1)]
+
+
+_ARGMAX = _Positions("argmax", lambda x: x.argmax(-1, keepdims=True), True)
+_ARGMIN = _Positions("argmin", lambda x: x.argmin(-1, keepdims=True), True)
+_ARGSORT = _Positions("argsort", lambda x: x.argsort(-1, kind="stable"), False)
+
+
+def _extreme_position(op: _Positions, x: Any, axis: int | None, keepdims: bool) -> Var:
+    var = as_var(x, op.name)
+    lines = ravel(var) if axis is None or not var.ndim else var
+    along = as_axis(op.name, axis or 0, lines.ndim)
+    if not lines._dims[along]:
+        raise ValueError(f"{op.name}: shape {var.shape} has no element to pick; use a non-empty axis")
+    reduced = [axis is None or a == along for a in range(var.ndim)]
+    dims = [1 if gone else n for n, gone in zip(var._dims, reduced) if keepdims or not gone]
+    return reshape(op(lines, along), dims)
+
+
+@implements(np.argmax)
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
+    """The index of the first largest element."""
+    return _extreme_position(_ARGMAX, x, axis, keepdims)
+
+
+@implements(np.argmin)
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
+    """The index of the first smallest element."""
+    return _extreme_position(_ARGMIN, x, axis, keepdims)
+
+
+@implements(np.argsort)
+def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Var:
+    """The indices that sort `x`. The sort is always stable, which satisfies every `kind`."""
+    if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
+        raise ValueError(f"argsort: there is no kind {kind!r}; leave it out")
+    var = ravel(x) if axis is None else as_var(x, "argsort")
+    return _ARGSORT(var, as_axis("argsort", axis or 0, var.ndim))
+
+
+@implements(np.sort)
+def sort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Var:
+    """`x` in ascending order along an axis."""
+    var = as_var(x, "sort")
+    return take_along_axis(var, argsort(var, axis, kind), axis)
+
+
+@implements(np.unique)
+def unique(
+    x: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    """The sorted distinct elements. It computes `x` at once; first occurrences get the gradient."""
+    var = as_var(x, "unique")
+    _, first, inverse, counts = np.unique(reads.peek(var), True, True, True, axis)
+    asked = zip((first, inverse, counts), (return_index, return_inverse, return_counts))
+    extras = [snapshot(extra) for extra, wanted in asked if wanted]
+    return (take(var, first, axis), *extras) if extras else take(var, first, axis)

@@ -1,0 +1,114 @@
+"""Ufuncs from outside NumPy: rules for `scipy.special`, and a lazy op for any other.
+
+SciPy is not imported for this: a rule is made when its ufunc is first called on a Var.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import ANY_UFUNC, TABLE, Implementation, find_ufunc, implements
+from .._core.op import FIRST, Batch, Derivatives, HostOp, Step
+from .._core.spec import Array
+from .._core.var import Var
+from .elementwise import Composed, Partial, Ufunc, chain
+from .ufuncs import exp, log, log1p, square
+from .views import reshape
+
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+
+def special(name: str, *operands: Any) -> Var:
+    """`scipy.special.<name>` as an op."""
+    import scipy.special
+
+    implementation = find_ufunc(getattr(scipy.special, name), "__call__")
+    assert implementation is not None
+    result: Var = implementation(*operands)
+    return result
+
+
+class _Polygamma(HostOp):
+    def __init__(self, order: int) -> None:
+        super().__init__("polygamma", [FIRST])
+        self.order = order
+
+    def __call__(self, x: Var) -> Var:
+        if x.dtype.kind == "c":
+            raise TypeError("digamma: SciPy has its derivative for real x only; use a real input")
+        return self.build([x], x._dims, x.dtype)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        import scipy.special
+
+        out[...] = scipy.special.polygamma(self.order, inputs[0])
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        return [chain(cotangents[0], _Polygamma(self.order + 1)(step.inputs[0]))]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return self.vjp(step, tangents)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(inputs[0])]
+
+
+# The normal density over the distribution function, which both underflow far to the left.
+_inverse_mills_ratio = Composed(
+    "inverse_mills_ratio",
+    lambda x: math.sqrt(2 / math.pi) / special("erfcx", x * -math.sqrt(0.5)),
+    lambda x, out: -out * (x + out),
+)
+
+PARTIALS: dict[str, tuple[Partial, ...]] = {
+    "erf": (lambda x: _TWO_OVER_ROOT_PI * exp(-square(x)),),
+    "erfc": (lambda x: -_TWO_OVER_ROOT_PI * exp(-square(x)),),
+    "erfinv": (lambda out: exp(square(out)) / _TWO_OVER_ROOT_PI,),
+    "erfcinv": (lambda out: exp(square(out)) / -_TWO_OVER_ROOT_PI,),
+    "ndtr": (lambda x: exp(-0.5 * square(x)) / _ROOT_TWO_PI,),
+    "ndtri": (lambda out: _ROOT_TWO_PI * exp(0.5 * square(out)),),
+    "log_ndtr": (lambda x: _inverse_mills_ratio(x),),
+    "gamma": (lambda x, out: out * special("psi", x),),
+    "gammaln": (lambda x: special("psi", x),),
+    "psi": (lambda x: _Polygamma(1)(x),),
+    "betaln": (
+        lambda x, y: special("psi", x) - special("psi", x + y),
+        lambda x, y: special("psi", y) - special("psi", x + y),
+    ),
+    "expit": (lambda x, out: out * special("expit", -x),),
+    "log_expit": (lambda x: special("expit", -x),),
+    "logit": (lambda x: 1 / (x * (1 - x)),),
+    "xlogy": (lambda y: log(y), lambda x, y: chain(x, 1 / y)),
+    "xlog1py": (lambda y: log1p(y), lambda x, y: chain(x, 1 / (1 + y))),
+    "entr": (lambda x: -1 - log(x),),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _foreign_ufunc(ufunc: np.ufunc) -> Ufunc | None:
+    """Without a rule the op still computes, and raises if a gradient reaches it."""
+    if all("O" in signature for signature in ufunc.types):
+        return None  # made by np.frompyfunc
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return Ufunc(ufunc, *PARTIALS.get(ufunc.__name__, ()) if is_scipys else ())
+
+
+@implements(ANY_UFUNC)
+def _any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
+    call = TABLE.get(ufunc) or _foreign_ufunc(ufunc)
+    if call is None or method not in ("__call__", "outer"):
+        return None
+
+    def outer(x: Any, y: Any, **options: Any) -> Any:
+        x, y = as_var(x, "outer"), as_var(y, "outer")
+        return call(reshape(x, x._dims + (1,) * y.ndim), y, **options)
+
+    return outer if method == "outer" else call

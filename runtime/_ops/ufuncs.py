@@ -1,0 +1,222 @@
+"""NumPy's math ufuncs and their partial derivatives.
+
+Each partial is written so that it neither cancels nor overflows where the true value is
+representable: `expm1` uses `exp(x)` rather than `out + 1`, `arctan2` divides by `hypot` twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.dispatch import TABLE, implements
+from .._core.op import Derivatives, Step
+from .._core.var import Var
+from .elementwise import Composed, Partial, Ufunc, chain, where
+from .kernels import cast
+
+
+def _define(ufunc: np.ufunc, *partials: Partial, **options: Any) -> Ufunc:
+    TABLE[ufunc] = op = Ufunc(ufunc, *partials, **options)
+    return op
+
+
+def over_norm(x: Var, norm: Var) -> Var:
+    """`x / norm`, and 0 where the norm is 0: the smallest subgradient of a norm at its kink."""
+    is_zero = norm == 0
+    return where(is_zero, 0, x / where(is_zero, 1, norm))
+
+
+# ---- Arithmetic ----
+
+add = _define(np.add, 1, 1, linear="jointly")
+_define(np.subtract, 1, -1, linear="jointly")
+_define(np.negative, -1, linear="jointly")
+_define(np.positive, 1, linear="jointly")
+_define(np.multiply, lambda y: y, lambda x: x, linear="separately")
+_define(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
+_define(np.reciprocal, lambda out: -square(out))
+square = _define(np.square, lambda x: 2 * x)
+sqrt = _define(np.sqrt, lambda out: 0.5 / out)
+_define(np.cbrt, lambda out: (1 / 3) / square(out))
+hypot = _define(np.hypot, lambda x, out: over_norm(x, out), lambda y, out: over_norm(y, out))
+floor_divide = _define(np.floor_divide, None, None)
+remainder = _define(np.remainder, 1, lambda x, y: -floor_divide(x, y))
+_define(np.fmod, 1, lambda x, y, out: rint((out - x) / y))
+_ldexp = _define(np.ldexp, lambda y, out: _ldexp(out.dtype.type(1), y), None, linear="in x")
+
+_POWER_PARTIALS = (
+    lambda x, y: chain(y, x ** (y - 1)),  # x ** 0 is constant, even at 0
+    lambda x, out: out * log(where(x == 0, 1, x)),  # and so is 0 ** y
+)
+_power = Ufunc(np.power, *_POWER_PARTIALS)
+_define(np.float_power, *_POWER_PARTIALS)
+
+
+@implements(np.power)
+def power(x: Any, y: Any, **options: Any) -> Var:
+    """`x` to the power `y`, elementwise."""
+    is_square = type(y) in (int, float) and y == 2 and isinstance(x, Var) and x.dtype.kind in "fc"
+    return square(x, **options) if is_square else _power(x, y, **options)
+
+
+@implements(np.divmod)
+def divmod(x: Any, y: Any) -> tuple[Var, Var]:
+    """The floored quotient and the remainder."""
+    return floor_divide(x, y), remainder(x, y)
+
+
+@implements(np.modf)
+def modf(x: Any) -> tuple[Var, Var]:
+    """The fractional and the integral part."""
+    x = as_inexact("modf", x)
+    return copysign(where(isinf(x), 0, x - trunc(x)), x), trunc(x)
+
+
+def as_inexact(op: str, x: Any) -> Var:
+    """A Var of the floating dtype that NumPy's math functions give for `x`."""
+    var = as_var(x, op)
+    return as_var(var, op, np.result_type(var.dtype, np.float16))
+
+
+# ---- Exponentials and logarithms ----
+
+exp = _define(np.exp, lambda out: out)
+_define(np.exp2, lambda out: out * math.log(2))
+_define(np.expm1, lambda x: exp(x))
+log = _define(np.log, lambda x: 1 / x)
+_define(np.log2, lambda x: (1 / math.log(2)) / x)
+_define(np.log10, lambda x: (1 / math.log(10)) / x)
+log1p = _define(np.log1p, lambda x: 1 / (1 + x))
+
+
+def _logistic(x: Var) -> Var:
+    decay = exp(-abs(x))
+    return where(x >= 0, 1, decay) / (1 + decay)
+
+
+logistic = Composed("sigmoid", _logistic, lambda x, out: out * logistic(-x))
+
+
+def _lead(x: Var, y: Var) -> Var:
+    """`x - y`, with equal infinities counted as a tie."""
+    return where((x == y) & isinf(x), 0, x - y)
+
+
+_define(np.logaddexp, lambda x, y: logistic(_lead(x, y)), lambda x, y: logistic(_lead(y, x)))
+_define(
+    np.logaddexp2,
+    lambda x, y: logistic(_lead(x, y) * math.log(2)),
+    lambda x, y: logistic(_lead(y, x) * math.log(2)),
+)
+
+# ---- Trigonometric and hyperbolic functions ----
+
+
+def _sech_squared(x: Var) -> Var:
+    if x.dtype.kind == "c":
+        x = where(x.real < 0, -x, x)
+    decay = exp(-2 * (x if x.dtype.kind == "c" else abs(x)))
+    return 4 * decay / square(1 + decay)
+
+
+def _root_of_one_plus_square(x: Var) -> Var:
+    return sqrt(1 + 1j * x) * sqrt(1 - 1j * x) if x.dtype.kind == "c" else hypot(x, 1)
+
+
+def _over_squared_radius(value: Var, x: Var, y: Var) -> Var:
+    radius = hypot(x, y)
+    return over_norm(over_norm(value, radius), radius)
+
+
+sin = _define(np.sin, lambda x: cos(x))
+cos = _define(np.cos, lambda x: -sin(x))
+_define(np.tan, lambda x: square(1 / cos(x)))
+# Two roots rather than one keep the complex branch right, and are accurate near 1.
+_define(np.arcsin, lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
+_define(np.arccos, lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+_define(np.arctan, lambda x: square(1 / _root_of_one_plus_square(x)))
+arctan2 = _define(
+    np.arctan2,
+    lambda x, y: _over_squared_radius(y, x, y),
+    lambda x, y: _over_squared_radius(-x, x, y),
+)
+sinh = _define(np.sinh, lambda x: cosh(x))
+cosh = _define(np.cosh, lambda x: sinh(x))
+tanh = _define(np.tanh, lambda x: _tanh_slope(x))
+_tanh_slope = Composed("sech2", _sech_squared, lambda x, out: -2 * out * tanh(x))
+_define(np.arcsinh, lambda x: 1 / _root_of_one_plus_square(x))
+_define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+_define(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
+for _ufunc in (np.deg2rad, np.radians):
+    _define(_ufunc, lambda: math.pi / 180, linear="jointly")
+for _ufunc in (np.rad2deg, np.degrees):
+    _define(_ufunc, lambda: 180 / math.pi, linear="jointly")
+
+# ---- Signs, steps and choices ----
+
+
+class _Conjugate(Ufunc):
+    """Linear over the reals only, so it has no complex derivative. It is its own transpose."""
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        return [self(cotangents[0])]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return [self(tangents[0])]
+
+
+_conjugate = _Conjugate(np.conjugate, 1, linear="jointly")
+_real_sign = Ufunc(np.sign, None)
+
+
+def conj(x: Var) -> Var:
+    """The conjugate; `x` itself if it is real."""
+    return _conjugate(x) if x._handle.spec.is_complex else x
+
+
+TABLE[np.conjugate] = _conjugate
+
+
+@implements(np.sign)
+def sign(x: Any, **options: Any) -> Var:
+    """-1, 0 or 1; for complex `x`, `x / abs(x)`."""
+    x = as_var(x, "sign")
+    return over_norm(x, absolute(x, **options)) if x.dtype.kind == "c" else _real_sign(x, **options)
+
+
+def _share(x: Var, other: Var, out: Var) -> Var:
+    """How much of the chosen value `out` is owed to `x`. A tie is split evenly."""
+    return where(x == other, 0.5, cast(x == out, np.finfo(out.dtype).dtype))
+
+
+absolute = _define(np.absolute, lambda x: conj(sign(x)), selects=True)
+_define(np.fabs, lambda x: sign(x), selects=True)
+copysign = _define(np.copysign, lambda x, y: copysign(1, x) * copysign(1, y), None)
+_define(np.heaviside, None, lambda x: x == 0)
+_define(np.nextafter, 1, None)
+rint, trunc, *_ = (_define(f, None) for f in (np.rint, np.trunc, np.floor, np.ceil, np.spacing))
+maximum, minimum, *_ = (
+    _define(
+        ufunc,
+        lambda x, y, out: _share(x, y, out),
+        lambda x, y, out: _share(y, x, out),
+        selects=True,
+    )
+    for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)
+)
+
+# ---- Results that are bools or integers, and so have no derivative ----
+
+_WITHOUT_DERIVATIVE = """
+    equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
+    logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count
+    gcd lcm isnan isinf isfinite signbit
+"""
+for _name in _WITHOUT_DERIVATIVE.split():
+    _define(getattr(np, _name))
+isinf: Callable[[Var], Var] = TABLE[np.isinf]

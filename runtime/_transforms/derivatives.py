@@ -1,0 +1,225 @@
+"""`grad`, `value_and_grad`, `vjp` and `jvp`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.engine import checked, glue, lib
+from .._core.flags import enable_grad, flags
+from .._core.sites import warn
+from .._core.spec import as_ints
+from .._core.var import Var, identity
+from .._ops.assignment import storable
+from .._ops.views import constant
+from .tape import Tape, or_zeros
+
+Argnums = int | Sequence[int]
+
+
+def require_callable(op: str, function: Any) -> None:
+    if not callable(function):
+        raise TypeError(f"{op}: {type(function).__name__} is not callable; pass a function")
+
+
+def _require_floating(op: str, what: str, var: Var) -> Var:
+    if not var._handle.spec.is_inexact:
+        raise TypeError(
+            f"{op}: {what} is {var.dtype}, which has no derivative; use a floating dtype "
+            "(1.0 rather than 1, or .astype(float))"
+        )
+    return var
+
+
+def _require_real(op: str, y: Var) -> None:
+    if _require_floating(op, "the result to differentiate", y)._handle.spec.is_complex:
+        raise TypeError(f"{op}: the result is complex; take its .real or abs, or use jt.vjp")
+
+
+class Trace:
+    """One call of a function, kept so that derivatives can be taken of it."""
+
+    def __init__(self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool) -> None:
+        self.primals = primals
+        self.aux: Any = None
+        with enable_grad() if flags.no_grad else contextlib.nullcontext():
+            # Fresh Vars keep this level apart from any other that uses the same arguments.
+            self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
+            with reads.differentiating(self.sources):
+                result = function(tree.refill(primals, map(identity, self.sources)))
+            if has_aux:
+                if not isinstance(result, (tuple, list)) or len(result) != 2:
+                    raise TypeError(f"{op}: with has_aux=True, the function must return (value, aux)")
+                result, self.aux = result
+            self.result = tree.map_leaves(lambda leaf: as_var(leaf, op), result)
+        self.roots: list[Var] = tree.leaves(self.result)
+        self.tape = Tape(self.roots, self.sources)
+
+    def pull_back(self, seeds: Sequence[Var | None]) -> Any:
+        return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
+
+    def with_aux(self, has_aux: bool, *results: Any) -> Any:
+        return (*results, self.aux) if has_aux else results
+
+
+def _fresh_source(op: str, leaf: Any) -> Var:
+    var = _require_floating(op, "an argument to differentiate by", as_var(leaf, op))
+    return identity(var) if isinstance(leaf, Var) else var
+
+
+def trace_arguments(
+    op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
+) -> Trace:
+    """Trace a call with respect to the positional arguments that `argnums` names."""
+    positions = as_ints(op, "argnums", argnums)
+    valid = {position % len(args) for position in positions if -len(args) <= position < len(args)}
+    if len(valid) < len(positions):
+        raise TypeError(
+            f"{op}: argnums={argnums} does not fit a call with {len(args)} positional arguments; "
+            "name each once, and pass those by position"
+        )
+    is_single = not isinstance(argnums, Sequence)
+
+    def partial(chosen: Any) -> Any:
+        merged = list(args)
+        for position, value in zip(positions, (chosen,) if is_single else chosen):
+            merged[position] = value
+        return function(*merged, **kwargs)
+
+    primals = tuple(args[position] for position in positions)
+    return Trace(op, partial, primals[0] if is_single else primals, has_aux)
+
+
+def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) -> list[Var | None]:
+    """Derivatives that the user gave, checked against the Vars that they belong to."""
+    derivatives: list[Var | None] = []
+    for var, value in zip(variables, given):
+        derivative = None
+        if value is not None and var._handle.spec.is_inexact:
+            derivative = storable(op, value, var.dtype)
+            if derivative._dims != var._dims:
+                raise ValueError(
+                    f"{op}: a {what} has shape {derivative.shape} but belongs to a value of shape "
+                    f"{var.shape}; give it that shape"
+                )
+        derivatives.append(derivative)
+    return derivatives
+
+
+def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
+    require_callable("vjp", function)
+    trace = Trace("vjp", lambda args: function(*args), primals, has_aux)
+
+    def pullback(cotangent: Any) -> Any:
+        given = tree.match("vjp", "the cotangent", trace.result, cotangent)
+        return trace.pull_back(_like("vjp", "cotangent", trace.roots, given))
+
+    return trace.with_aux(has_aux, tree.map_leaves(identity, trace.result), pullback)
+
+
+def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """Return `(y, dy)`: the value at `primals`, and its derivative along `tangents`."""
+    require_callable("jvp", function)
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (dx,))")
+    given = tree.match("jvp", "tangents", primals, tangents)
+    trace = Trace("jvp", lambda args: function(*args), primals, has_aux)
+    pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, given))
+    derivative = tree.refill(trace.result, or_zeros(pushed, trace.roots))
+    return trace.with_aux(has_aux, trace.result, derivative)
+
+
+def _value_and_grad(
+    op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
+) -> Callable[..., Any]:
+    require_callable(op, function)
+
+    @functools.wraps(function, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
+        y = trace.result
+        if not isinstance(y, Var) or y._handle.spec.size != 1:
+            raise TypeError(
+                f"{op}: the function returned {f'shape {y.shape}' if isinstance(y, Var) else type(y).__name__}, not one "
+                "number; sum the result, or use has_aux=True or jt.jacobian"
+            )
+        _require_real(op, y)
+        return (y, trace.aux) if has_aux else y, trace.pull_back([constant(1, y._dims, y.dtype)])
+
+    return value_and_gradient
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _value_and_grad("value_and_grad", function, argnums, has_aux)
+
+
+def _gradient_function(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    both = _value_and_grad("grad", function, argnums, has_aux)
+
+    @functools.wraps(function, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
+    _require_real("grad", loss)
+    sources = tree.leaves(targets)
+    for index, source in enumerate(sources):
+        if not isinstance(source, Var):
+            raise TypeError(
+                f"grad: target {index} is {type(source).__name__}, not a Var; make it with "
+                "jt.array before computing the loss from it"
+            )
+        _require_floating("grad", f"target {index}", source)
+    tape = Tape([loss], sources)
+    for index, (source, reached) in enumerate(zip(sources, tape.sources)):
+        if reached is None:
+            name = repr(source.name()) if source.name() else index
+            warn(
+                f"grad: the loss does not depend on target {name}, so its gradient is zero; look "
+                "for stop_grad, detach, update, no_grad or a plain array in between"
+            )
+    gradients = or_zeros(tape.pull_back([constant(1, loss._dims, loss.dtype)]), sources)
+    if not retain_graph:
+        roots = [var._handle for var in (loss, *gradients)]
+        checked(lib.hg_sever(roots, len(roots), [var._handle for var in sources], len(sources)))
+        glue.drain()
+    return tree.refill(targets, gradients)
+
+
+@overload
+def grad(loss: Var, /, targets: Any, retain_graph: bool = True) -> Any: ...
+@overload
+def grad(
+    function: Callable[..., Any], /, argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]: ...
+def grad(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The gradient of a Var, or the gradient function of a function.
+
+    `grad(y, x)` gives the gradient of `y.sum()` by the Var `x`, or by each Var in a list.
+    `retain_graph=False` frees the history that it went through.
+
+    `grad(f, argnums=0, has_aux=False)` gives a function that takes `f`'s arguments and returns
+    the gradient by those named, or `(gradient, aux)`.
+    """
+    if isinstance(subject, Var):
+        return _gradient_of_var(subject, *args, **kwargs)
+    if not callable(subject):
+        raise TypeError(
+            f"grad: {type(subject).__name__} is neither a Var nor callable; write grad(y, x) with "
+            "Vars, or grad(f)"
+        )
+    return _gradient_function(subject, *args, **kwargs)

@@ -1,0 +1,85 @@
+"""`jacobian` and `hessian`: one trace, and a `vmap` of one mode over a basis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import tree
+from .._core.op import Derivatives
+from .._core.var import Var
+from .._ops.creation import eye
+from .._ops.views import constant, move_axis, reshape
+from .derivatives import Argnums, Trace, require_callable, trace_arguments
+from .tape import or_zeros
+from .vmap import vmap
+
+
+def _images_of_basis(
+    linear_map: Callable[[Derivatives], Derivatives], domain: Sequence[Var], image: Sequence[Var]
+) -> list[list[Var]]:
+    """For each Var of the domain, the images of its unit vectors, stacked along the first axis."""
+
+    def of_unit_vector(index: int, unit: Var) -> list[Var]:
+        return or_zeros(linear_map([unit if i == index else None for i in range(len(domain))]), image)
+
+    return [
+        vmap(of_unit_vector, (None, 0))(index, reshape(eye(x.size, dtype=x.dtype), (x.size, *x._dims)))
+        if x._handle.spec.is_inexact
+        else [constant(0, (x.size, *y._dims), y.dtype) for y in image]
+        for index, x in enumerate(domain)
+    ]
+
+
+def _uses_forward_mode(op: str, trace: Trace) -> bool:
+    complex_in, complex_out = (
+        any(x._handle.spec.is_complex for x in side) for side in (trace.sources, trace.roots)
+    )
+    if complex_in and complex_out:
+        raise TypeError(
+            f"{op}: a complex function of complex arguments has no single Jacobian; take .real "
+            "and .imag of the result apart, or use jt.jvp"
+        )
+    if complex_in or complex_out:
+        return complex_out
+    fewer_inputs = sum(x.size for x in trace.sources) < sum(y.size for y in trace.roots)
+    return fewer_inputs and not any(step.op.prefers_reverse() for step in trace.tape.steps)
+
+
+def _jacobian(
+    op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
+) -> Callable[..., Any]:
+    require_callable(op, function)
+
+    @functools.wraps(function, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
+        inputs, outputs = trace.sources, trace.roots
+        if _uses_forward_mode(op, trace):
+            columns = _images_of_basis(trace.tape.push_forward, inputs, outputs)
+            rows = [[move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
+        else:
+            rows = _images_of_basis(trace.tape.pull_back, outputs, inputs)
+        blocks = (
+            tree.refill(trace.primals, (reshape(b, y._dims + x._dims) for b, x in zip(row, inputs)))
+            for row, y in zip(rows, outputs)
+        )
+        result = tree.refill(trace.result, blocks)
+        return (result, trace.aux) if has_aux else result
+
+    return derivative
+
+
+def jacobian(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the Jacobian, with the output's axes first, by the cheaper mode."""
+    return _jacobian("jacobian", function, argnums, has_aux)
+
+
+def hessian(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the Jacobian of the Jacobian."""
+    return _jacobian("hessian", _jacobian("hessian", function, argnums, has_aux), argnums, has_aux)

@@ -4,6 +4,8 @@
 public API; whatever starts with an underscore is not.
 """
 
+import sys as _sys
+
 from . import fft, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
@@ -29,6 +31,10 @@ from ._ops.ufuncs import divmod, modf, power, sign
 from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ._transforms.jacobian import hessian, jacobian
 from ._transforms.vmap import vmap
+from .linalg import _stats as stats
+from .linalg._norms import jittor_norm as norm
+
+_sys.modules[f"{__name__}.stats"] = stats  # it lives in linalg/, which it is built on
 
 __version__ = "0.1.0"
 
@@ -60,13 +66,13 @@ __all__ = [
     "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
     "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "memory_info", "meshgrid",
     "min", "minimum", "mod", "modf", "moveaxis", "multiply", "nan_to_num", "ndtr", "ndtri",
-    "negative", "nextafter", "no_grad", "nonzero", "not_equal", "numel", "numpy_code", "ones",
+    "negative", "nextafter", "no_grad", "nonzero", "norm", "not_equal", "numel", "numpy_code", "ones",
     "ones_like", "op_hook", "outer", "pad", "permute", "positive", "pow", "power", "primitive",
     "prod", "rad2deg", "radians", "rand", "randn", "random", "ravel", "real", "reciprocal", "relu",
     "remainder", "repeat", "reshape", "rfft", "rfft2", "rfftn", "right_shift", "rint", "roll",
     "rollaxis", "rot90", "round", "scatter_add", "set_global_seed", "set_seed", "sigmoid", "sign",
     "signbit", "sin", "sinc", "sinh", "softmax", "sort", "spacing", "split", "sqr", "sqrt",
-    "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "sync", "sync_all", "take",
+    "square", "squeeze", "stack", "stats", "std", "subtract", "sum", "swapaxes", "sync", "sync_all", "take",
     "take_along_axis", "tan", "tanh", "tensordot", "testing", "tile", "trace", "transpose", "tril",
     "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique", "unsqueeze",
     "value_and_grad", "var", "vdot", "vecdot", "view", "vjp", "vmap", "vstack", "where", "xlog1py",

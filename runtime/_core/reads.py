@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from .engine import glue, lib
@@ -23,6 +24,7 @@ _differentiated: dict[object, Sequence[Var]] = {}
 class _ThreadState(threading.local):
     escapes: list[str] | None = None  # inside a Function: the lines that read floating values
     recording = False
+    shows_examples = False
 
 
 _thread = _ThreadState()
@@ -40,14 +42,28 @@ def differentiating(sources: Sequence[Var]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noting_escapes(escapes: list[str]) -> Iterator[None]:
-    """For code with a gradient rule of its own: allow every read, but list where they happen."""
-    outer = _thread.escapes
+def _setting(name: str, value: object) -> Iterator[None]:
+    outer = getattr(_thread, name)
     try:
-        _thread.escapes = escapes
+        setattr(_thread, name, value)
         yield
     finally:
-        _thread.escapes = outer
+        setattr(_thread, name, outer)
+
+
+def noting_escapes(escapes: list[str]) -> AbstractContextManager[None]:
+    """For code with a gradient rule of its own: allow every read, but list where they happen."""
+    return _setting("escapes", escapes)
+
+
+def recording(on: bool) -> AbstractContextManager[None]:
+    """While a callback is recorded, whatever it read would be taken for a constant."""
+    return _setting("recording", on)
+
+
+def showing_examples() -> AbstractContextManager[None]:
+    """Let a traced Var be read, as the example that it was traced on."""
+    return _setting("shows_examples", True)
 
 
 class LeftGraphError(TypeError):
@@ -61,22 +77,11 @@ class LeftGraphError(TypeError):
         )
 
 
-@contextlib.contextmanager
-def recording(on: bool) -> Iterator[None]:
-    """While a callback is recorded, whatever it read would be taken for a constant."""
-    outer = _thread.recording
-    try:
-        _thread.recording = on
-        yield
-    finally:
-        _thread.recording = outer
-
-
 def peek(var: Var) -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
     if _thread.recording:
         raise LeftGraphError("a value is read out of a Var, or decides a size")
-    if var._handle.flags & TRACED:
+    if var._handle.flags & TRACED and not _thread.shows_examples:
         raise TypeError(
             f"{user_site()}: this Var is being traced by vmap, so it has no single value to read "
             "or to size a result by; use array ops such as np.where, or wrap the code in "

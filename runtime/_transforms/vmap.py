@@ -16,7 +16,7 @@ from .derivatives import require_callable
 from .tape import Tape
 
 
-def _example(batch: Var) -> Var:
+def traced_example(batch: Var) -> Var:
     """A traced Var for the first example. Its value serves ops that must run to know a shape."""
     first = batch[0] if len(batch) else constant(1, batch._dims[1:], batch.dtype)
     return wrap(lib.hg_identity(IDENTITY.native, first._handle, lib.HG_DETACH | lib.HG_TRACE))
@@ -35,7 +35,7 @@ def _map(function: Callable[..., Any], arguments: Any, axes: Sequence[Any], out_
             f"vmap: the mapped axes have sizes {sizes}; map at least one argument, and give all "
             "mapped axes one size"
         )
-    examples = {index: _example(batch) for index, batch in batches.items()}
+    examples = {index: traced_example(batch) for index, batch in batches.items()}
     for index, example in examples.items():
         leaves[index] = identity(example)
     args, kwargs = tree.refill(arguments, leaves)

@@ -1,0 +1,136 @@
+"""Factorisations and solves on stacks of arrays, through SciPy's LAPACK.
+
+NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and alternating between the two is
+slow. So the rules of the ops that use this module also multiply through it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array, DType
+from .._ops import products
+
+_THREADED_FROM = 48  # smaller products use one thread, so either library will do
+
+
+@functools.cache
+def routine(name: str, dtype: DType) -> Any:
+    """A BLAS or LAPACK routine by its name without the type letter."""
+    from scipy.linalg import blas, lapack  # on first use: the import takes 0.3 s
+
+    is_blas = name in ("gemm", "trsm", "trmm")
+    return (blas.get_blas_funcs if is_blas else lapack.get_lapack_funcs)(name, dtype=dtype)
+
+
+def members(*arrays: Array) -> Iterator[tuple[Array, ...]]:
+    """The matching members of stacks, the first of which holds matrices."""
+    for index in np.ndindex(arrays[0].shape[:-2]):
+        yield tuple(array[(*index, ...)] for array in arrays)
+
+
+def _in_fortran_order(x: Array) -> tuple[Array, bool]:
+    """`x` or its transpose, whichever BLAS can take without a copy, and whether it is the latter."""
+    return (x, False) if x.flags.f_contiguous else (np.ascontiguousarray(x).T, True)
+
+
+@recordable(products.matmul)
+def product(a: Any, b: Any) -> Any:
+    """`a @ b` for operands of one dtype."""
+    if a.ndim > 2 or b.ndim > 2 or max(*a.shape, *b.shape) < _THREADED_FROM or not a.size * b.size:
+        return a @ b
+    (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
+    return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
+
+
+def factor_lu(a: Array, lu: Array, pivots: Array) -> None:
+    """Fill `lu`, whose matrices must be in Fortran order, and the row swaps."""
+    lu[...] = a
+    for matrix, swaps in members(lu, pivots) if a.size else ():
+        swaps[...] = routine("getrf", a.dtype)(matrix, overwrite_a=True)[1]
+
+
+def solve_lu(lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
+    x = np.empty_like(b.mT, order="C").mT
+    for matrix, swaps, rhs, out in members(lu, pivots, b, x) if b.size else ():
+        out[...] = rhs
+        # SciPy's wrapper shifts the pivots in place for the length of the call.
+        routine("getrs", b.dtype)(matrix, swaps.copy(), out, trans=2 * adjoint, overwrite_b=True)
+    return x
+
+
+def invert_lu(lu: Array, pivots: Array) -> Array:
+    """The inverses. A singular member's is NaN."""
+    inverse = np.array(lu.mT, order="C").mT
+    for matrix, swaps in members(inverse, pivots) if lu.size else ():
+        block_rows = 64 * len(swaps)
+        if routine("getri", lu.dtype)(matrix, swaps.copy(), block_rows, overwrite_lu=True)[1]:
+            matrix[...] = np.nan
+    return inverse
+
+
+def solve_triangular(a: Array, b: Array, lower: bool, unit: bool, adjoint: bool) -> Array:
+    """A zero on the diagonal gives inf or NaN, not an error."""
+    if adjoint:
+        a, lower = a.mT.conj() if a.dtype.kind == "c" else a.mT, not lower
+    by_rows = b.strides[-1] == b.itemsize  # solve in the order that `b` has, to save transposing
+    x = np.array(b, order="C") if by_rows else np.array(b.mT, order="C").mT
+    for matrix, out in members(a, x) if b.size else ():
+        stored, flipped = _in_fortran_order(matrix)
+        options = {"lower": lower != flipped, "trans_a": flipped != by_rows, "diag": unit}
+        routine("trsm", b.dtype)(1, stored, out.T if by_rows else out, side=by_rows, overwrite_b=True, **options)
+    return x
+
+
+def factor_cholesky(a: Array, lower: Array) -> Array:
+    """Fill `lower` from the lower triangles of `a`, and return which were positive definite."""
+    lower[...] = a
+    succeeded = np.ones(a.shape[:-2], bool)
+    # Seen in Fortran order, the lower triangle is the upper one of the conjugate matrix.
+    for matrix, flag in members(lower.mT, succeeded):
+        flag[...] = not routine("potrf", a.dtype)(matrix, clean=True, overwrite_a=True)[1]
+    return succeeded & np.isfinite(lower.diagonal(0, -2, -1)).all(axis=-1)
+
+
+def factor_qr(a: Array, q: Array, r: Array) -> None:
+    """Fill `q` and `r`, whose shapes say whether the reduced or the complete form is wanted."""
+    if a.ndim > 2 or min(a.shape) < _THREADED_FROM:
+        q[...], r[...] = np.linalg.qr(a, "complete" if q.shape[-1] > a.shape[-1] else "reduced")
+        return
+    # The recursive form works in matrix products, and forms Q faster than orgqr does.
+    reflectors, blocks, _ = routine("geqrt", a.dtype)(_THREADED_FROM, a)
+    r[...] = np.triu(reflectors[: r.shape[0]])
+    basis = np.eye(*q.shape, dtype=a.dtype, order="F")
+    q[...] = routine("gemqrt", a.dtype)(reflectors[:, : min(a.shape)], blocks, basis, overwrite_c=True)[0]
+
+
+def factor_schur(a: Array, t: Array, z: Array) -> None:
+    """Fill the Schur form and its basis. The form of a Hermitian matrix is exactly diagonal."""
+    import scipy.linalg
+
+    for matrix, form, basis in members(a, t, z):
+        if np.array_equal(matrix, matrix.conj().T):
+            values, basis[...] = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+            form[...] = np.diag(values)
+        else:
+            form[...], basis[...] = scipy.linalg.schur(matrix, check_finite=False)
+
+
+def solve_schur_sylvester(left: Array, right: Array, c: Array, adjoint: bool) -> tuple[Array, Array]:
+    """Solve `left x + x right = c` for Schur forms. Also return which members had one solution."""
+    values = [form.diagonal(0, -2, -1) for form in (left, right)]
+    if all(np.count_nonzero(t) == np.count_nonzero(d) for t, d in zip((left, right), values)):
+        sums = values[0][..., None] + values[1][..., None, :]
+        scale = (abs(values[0])[..., None] + abs(values[1])[..., None, :]).max((-2, -1), keepdims=True)
+        regular = (abs(sums) > np.finfo(c.dtype).eps * scale).all(axis=(-2, -1))
+        return np.where(c == 0, 0, c / (sums.conj() if adjoint else sums)), regular
+    x, regular, operation = np.empty_like(c), np.ones(c.shape[:-2], bool), "C" if adjoint else "N"
+    for a, b, rhs, out, flag in members(left, right, c, x, regular):
+        solution, scale, perturbed = routine("trsyl", c.dtype)(a, b, rhs, operation, operation)
+        out[...], flag[...] = solution / scale, not perturbed
+    return x, regular

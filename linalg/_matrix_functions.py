@@ -1,0 +1,171 @@
+"""`expm`, `sqrtm` and `polar`. Their rules use no eigenvectors, and so are exact at ties."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from . import _lapack
+from ._op import (
+    Cotangents, MatrixOp, adjoint, embed_diagonal, hermitian_part, matrices, require,
+    require_finite, square_matrices,
+)
+from ._spectral import svd_any_phase
+from ._systems import SYLVESTER, constant_schur
+
+# ---- expm ----
+
+
+def _exponential(a: Array) -> Array:
+    import scipy.linalg
+
+    return np.asarray(scipy.linalg.expm(a.astype(np.result_type(a.dtype, float))))
+
+
+def _expm(outputs: list[Array], a: Array) -> None:
+    require_finite("expm", a)
+    outputs[0][...] = _exponential(a)
+
+
+def _expm_rule(given: Cotangents) -> Sequence[Any]:
+    return [_frechet(adjoint(given.inputs[0]), given.douts[0])]
+
+
+@recordable(lambda x: _unit(x.detach()))
+def _scale_of(x: Any) -> Any:
+    return _unit(x)
+
+
+def _unit(x: Any) -> Any:
+    """The size of each matrix. Dividing by it keeps a direction from steering the algorithm."""
+    size = abs(x).max(axis=(-2, -1), keepdims=True)
+    return np.where(size > 0, size, 1)
+
+
+def _upper_block(diagonal: Any, corner: Any) -> Any:
+    return np.block([[diagonal, corner], [np.zeros(corner.shape, corner.dtype), diagonal]])
+
+
+def _build_frechet(a: Var, direction: Var) -> Var:
+    return _FRECHET([a, direction], [(a._dims[-2:], a.dtype)])[0]
+
+
+@recordable(_build_frechet)
+def _frechet(a: Any, direction: Any) -> Any:
+    """The derivative of expm along a direction: the corner of `expm([[a, direction], [0, a]])`."""
+    n, scale = a.shape[-1], _unit(direction)
+    finite = np.isfinite(scale)
+    corner = _exponential(_upper_block(a, np.where(finite, direction / scale, 0)))[..., :n, n:]
+    return (corner * np.where(finite, scale, np.nan)).astype(a.dtype)
+
+
+def _fill_frechet(outputs: list[Array], *inputs: Array) -> None:
+    outputs[0][...] = _frechet(*inputs)
+
+
+def _frechet_rule(given: Cotangents) -> Sequence[Any]:
+    (a, direction), (g,), n = given.inputs, given.douts, given.inputs[0].shape[-1]
+    to_direction = _frechet(adjoint(a), g) if given.wanted[1] else None
+    if not given.wanted[0]:
+        return [None, to_direction]
+    scale = _scale_of(direction)
+    to_block = _frechet(adjoint(_upper_block(a, direction / scale)), _upper_block(np.zeros(g.shape, g.dtype), g))
+    return [(to_block[..., :n, :n] + to_block[..., n:, n:]) * scale, to_direction]
+
+
+_EXPM = MatrixOp("expm", _expm, _expm_rule)
+_FRECHET = MatrixOp("expm_frechet", _fill_frechet, _frechet_rule)
+
+
+def expm(a: Any) -> Var:
+    """The matrix exponential."""
+    a = square_matrices("expm", a)
+    return _EXPM([a], [(a._dims[-2:], a.dtype)])[0]
+
+
+# ---- sqrtm ----
+
+
+def _root_of_schur_form(form: Array) -> Array:
+    """NaN if there is no root of this dtype."""
+    import scipy.linalg
+
+    values = np.diagonal(form)
+    if np.count_nonzero(form) == np.count_nonzero(values):
+        # A semidefinite matrix's zero eigenvalues come out on either side of zero.
+        rounding = len(values) * np.finfo(form.dtype).eps * abs(values).max()
+        return np.diag(np.sqrt(np.where((values.real < 0) & (abs(values) <= rounding), 0, values)))
+    root = scipy.linalg.sqrtm(form)
+    is_complex = form.dtype.kind == "f" and abs(root.imag).max() > 1e-6 * abs(root).max()
+    root = root if form.dtype.kind == "c" else root.real * np.nan**is_complex
+    return np.where((form != 0) | ~np.tri(len(form), k=-1, dtype=bool), root, 0)
+
+
+def _sqrtm(outputs: list[Array], a: Array, form: Array, basis: Array) -> None:
+    root, root_form = outputs
+    for matrix, out in _lapack.members(form, root_form):
+        out[...] = _root_of_schur_form(matrix)
+    exists = np.isfinite(root_form).all(axis=(-2, -1))
+    fix = "for a negative eigenvalue, cast it to a complex dtype"
+    require("sqrtm", exists, f"has no principal square root in {a.dtype}", fix)
+    root[...] = _lapack.product(_lapack.product(basis, root_form), adjoint(basis))
+
+
+def _sqrtm_rule(given: Cotangents) -> Sequence[Any]:
+    """From `root d root + d root root = d a`."""
+    (_, _, basis), (root, form) = given.inputs, given.outputs
+    return [SYLVESTER.solve(given.douts[0], root, root, form, basis, form, basis, adjoint=True)]
+
+
+_SQRTM = MatrixOp("sqrtm", _sqrtm, _sqrtm_rule)
+
+
+def sqrtm(a: Any) -> Var:
+    """The principal square root. It raises if a real matrix has no real one."""
+    a = square_matrices("sqrtm", a)
+    root, form = _SQRTM([a, *constant_schur("sqrtm", a)], [(a._dims[-2:], a.dtype)] * 2)
+    form.stop_grad()
+    return root
+
+
+# ---- polar ----
+
+
+def _polar(outputs: list[Array], a: Array, u: Array, s: Array, vh: Array) -> None:
+    outputs[0][...] = u @ vh
+
+
+def _polar_rule(given: Cotangents) -> Sequence[Any]:
+    """For a tall `a = u p`: `u` turns by the skew `w` with `p w + w p = u^H da - da^H u`, and
+    leaves its span by `(1 - u u^H) da p^-1`."""
+    (a, _, s, vh), (u,), (g,) = given.inputs, given.outputs, given.douts
+    stretch, within = hermitian_part(adjoint(u) @ a), adjoint(u) @ g
+    # A real matrix may have one zero singular value: what is divided by it is symmetric, and drops.
+    form = embed_diagonal(np.maximum(s, s[..., :1] * np.finfo(s.dtype).eps)).astype(a.dtype)
+    factors = (form, adjoint(vh)) * 2
+    turning = SYLVESTER.solve((within - adjoint(within)) * 0.5, stretch, stretch, *factors)
+    gradient = u @ (turning - adjoint(turning))
+    if a.shape[-2] > a.shape[-1]:
+        gradient = gradient + adjoint(np.linalg.solve(stretch, adjoint(g - u @ within)))
+    return [gradient]
+
+
+_POLAR = MatrixOp("polar", _polar, _polar_rule)
+
+
+def polar(a: Any, side: str = "right") -> tuple[Var, Var]:
+    """`(u, p)`: `u` has orthonormal rows or columns, `p` is semidefinite, and `a = u @ p`, or
+    `a = p @ u` with `side="left"`."""
+    if side not in ("right", "left"):
+        raise ValueError(f"polar: there is no side {side!r}; use 'right' or 'left'")
+    a = matrices("polar", a)
+    tall = a if a._dims[-2] >= a._dims[-1] else adjoint(a)
+    factors = [factor.stop_grad() for factor in svd_any_phase("polar", tall.detach())]
+    (u,) = _POLAR([tall, *factors], [(tall._dims[-2:], a.dtype)])
+    u = u if tall is a else adjoint(u)
+    return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))

@@ -1,0 +1,124 @@
+"""Norms, condition numbers and ranks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.spec import Dims, as_axes
+from .._core.var import Var
+from .._ops import reductions
+from .._ops.elementwise import where
+from .._ops.reductions import drop_axes, euclidean_norm
+from .._ops.shapes import moveaxis
+from .._ops.views import reshape
+from ._least_squares import above_cutoff, default_cutoff
+from ._op import ShapeError, matrices, square_matrices
+from ._solvers import inverse_or_nan
+from ._spectral import svd_any_phase
+from ._systems import constant_lu
+from ._triangular import as_hermitian
+
+
+def _extreme(sizes: Var, axes: Dims, largest: bool) -> Var:
+    if largest and not sizes.size:
+        return reductions.sum(sizes, axes, keepdims=True)  # 0, as the norm of nothing
+    return (reductions.max if largest else reductions.min)(sizes, axes, keepdims=True)
+
+
+def _vector_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
+    """Keeps the axes."""
+    if isinstance(order, str):
+        raise ValueError(f"{op}: order {order!r} is for matrices; use a number, or name two axes")
+    if order is None or order == 2:
+        return euclidean_norm(x, axes)
+    sizes, order = abs(x), float(order)
+    if order in (0, 1):
+        return reductions.sum(sizes if order else sizes.sign(), axes, keepdims=True)
+    extreme = _extreme(sizes, axes, order > 0)
+    if math.isinf(order):
+        return extreme
+    # Scaled against overflow. Where the extreme is 0 or inf, it is the norm.
+    is_ordinary = (extreme > 0) & (extreme < math.inf)
+    scale = where(is_ordinary, extreme.detach(), 1)
+    powers = reductions.sum(where(is_ordinary, sizes / scale, 1) ** order, axes, keepdims=True)
+    return where(is_ordinary, scale * powers ** (1 / order), extreme)
+
+
+def _matrix_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
+    """Keeps the axes."""
+    if order in (None, "fro", "f"):
+        return euclidean_norm(x, axes)
+    if order in (1, -1, math.inf, -math.inf):
+        summed, compared = axes if abs(order) == 1 else axes[::-1]
+        return _extreme(reductions.sum(abs(x), summed, keepdims=True), (compared,), order > 0)
+    if order not in (2, -2, "nuc"):
+        raise ValueError(
+            f"{op}: matrices have no norm of order {order!r}; use 'fro', 'nuc', 1, 2 or inf, or "
+            "the negative of one of those numbers"
+        )
+    # abs gives a zero singular value the gradient 0, instead of an arbitrary pair of vectors.
+    s = abs(svd_any_phase(op, moveaxis(x, axes, (-2, -1)))[1])
+    norms = s.sum(-1) if order == "nuc" else _extreme(s, (-1,), order > 0)
+    return reshape(norms, [1 if axis in axes else size for axis, size in enumerate(x._dims)])
+
+
+def _operand(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
+    var = as_var(x, op)
+    return var if var.dtype.kind in "fc" else var.astype(float), as_axes(op, axis, var.ndim)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Var:
+    """A vector norm over one axis, or a matrix norm over two, as `np.linalg.norm` defines them."""
+    var, axes = _operand("norm", x, axis)
+    if len(axes) not in (1, 2) and (axis is not None or ord is not None):
+        raise ValueError(f"norm: cannot take it over {len(axes)} axes of {var.shape}; name one or two")
+    kept = (_matrix_norm if len(axes) == 2 else _vector_norm)("norm", var, ord, axes)
+    return drop_axes(kept, axes, keepdims)
+
+
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Var:
+    """A vector norm over any axes."""
+    var, axes = _operand("vector_norm", x, axis)
+    return drop_axes(_vector_norm("vector_norm", var, ord, axes), axes, keepdims)
+
+
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Var:
+    """A matrix norm over the last two axes."""
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def jittor_norm(x: Any, p: Any = 2, dim: Any = -1, keepdims: bool = False, *, keepdim: bool = False) -> Var:
+    """A vector norm, by default over the last axis. `linalg.norm` is NumPy's."""
+    return vector_norm(x, axis=dim, keepdims=keepdims or keepdim, ord=p)
+
+
+def cond(x: Any, p: Any = None) -> Var:
+    """The condition number in a matrix norm, by default the 2-norm. It is inf if singular."""
+    a = matrices("cond", x)
+    if 0 in a._dims[-2:]:
+        raise ShapeError(f"cond: shape {a.shape} has empty matrices; pass at least 1 by 1")
+    if p in (None, 2, -2):
+        s = svd_any_phase("cond", a)[1]
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        inverse = inverse_or_nan(square_matrices("cond", a), *constant_lu(a))
+        ratio = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
+    return where((ratio != ratio) & (a == a).all((-2, -1)), math.inf, ratio)
+
+
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Var:
+    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    if tol is not None and rtol is not None:
+        raise ValueError("matrix_rank: tol and rtol are both given; give one of them")
+    a = as_var(A, "matrix_rank").detach()
+    if a.ndim < 2:
+        return reductions.any(a).astype(np.intp)  # type: ignore[no-any-return]
+    a = as_hermitian("matrix_rank", a) if hermitian else matrices("matrix_rank", a)
+    s = svd_any_phase("matrix_rank", a)[1]
+    if tol is not None:
+        return reductions.sum(s > as_var(tol, "matrix_rank")[..., None], -1)
+    return reductions.sum(above_cutoff("matrix_rank", s, default_cutoff(a) if rtol is None else rtol), -1)

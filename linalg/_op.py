@@ -1,0 +1,188 @@
+"""What every matrix op shares: argument checks, and the `numpy_code` callbacks around its rules.
+
+A rule is plain NumPy. The same lines run on arrays for a gradient, and on stand-ins for forward
+mode and higher orders, so they must not branch on values or write in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._callbacks.recording import recordable
+from .._core.convert import as_var
+from .._core.spec import Array, Dims, DType, broadcast_dims
+from .._core.var import Var
+from .._ops import elementwise
+from .._ops.views import broadcast
+
+
+class Cotangents(NamedTuple):
+    """What a rule gets. Its arrays may be stand-ins."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+    douts: list[Any]  # None for an output that was not reached
+    wanted: list[bool]
+
+
+class MatrixOp:
+    """`forward(outputs, *inputs, **options)` fills the outputs, and `rule(cotangents, **options)`
+    returns the gradients of the leading inputs. All arrays have the same stack axes, and the
+    first input is a stack of matrices.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., None],
+        rule: Callable[..., Sequence[Any]] | None = None,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.rule = rule
+
+    def __call__(
+        self, inputs: Sequence[Var], outputs: Sequence[tuple[Dims, DType]], **options: Any
+    ) -> list[Var]:
+        """`outputs` gives each one's dtype, and its shape without the stack axes."""
+        stack = inputs[0]._dims[:-2]
+        results: list[Var] = numpy_code(
+            [stack + core for core, _ in outputs],
+            [dtype for _, dtype in outputs],
+            inputs if self.rule else [x.detach() for x in inputs],
+            functools.partial(self._forward, options),
+            vjp=functools.partial(self._vjp, options) if self.rule else None,
+            batched=True,
+            name=self.name,
+        )
+        return results if self.rule else [result.stop_grad() for result in results]
+
+    def _forward(self, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
+        if any(out.size for out in data["outputs"]):
+            with np.errstate(all="ignore"):
+                self.forward(data["outputs"], *data["inputs"], **options)
+
+    def _vjp(self, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
+        assert self.rule is not None
+        outputs, douts = data["outputs"], data["douts"]
+        if not data["inputs"][0].size:
+            return
+        wanted = [out is not None for out in outputs]
+        with np.errstate(all="ignore"):
+            gradients = self.rule(Cotangents(data["inputs"], data["f_outputs"], douts, wanted), **options)
+            for out, gradient in zip(outputs, gradients):
+                if out is not None and gradient is not None:
+                    out[...] = gradient if out.dtype.kind == "c" else gradient.real
+                    if isinstance(out, np.ndarray) and not np.isfinite(out.sum()):
+                        _clear_unused_members(out, douts, data["inputs"][0].ndim - 2)
+
+
+def _clear_unused_members(gradient: Array, douts: list[Array | None], n_stack_axes: int) -> None:
+    """A matrix whose results are not used gets zero, even where its derivative does not exist."""
+    used = [g.any(axis=tuple(range(n_stack_axes, g.ndim))) for g in douts if g is not None]
+    gradient[~np.logical_or.reduce(used)] = 0
+
+
+# ---- Arguments ----
+
+
+def floating(op: str, *operands: Any) -> list[Var]:
+    """Vars of one dtype that LAPACK has. Integers become float64, as in NumPy."""
+    variables = [as_var(x, op) for x in operands]
+    dtypes = (x.dtype if x._handle.spec.is_inexact else np.float64 for x in variables)
+    dtype = np.result_type(np.float32, *dtypes)
+    return [as_var(x, op, dtype) for x in variables]
+
+
+def matrices(op: str, a: Any) -> Var:
+    (var,) = floating(op, a)
+    if var.ndim < 2:
+        raise ShapeError(f"{op}: shape {var.shape} is not a matrix; it needs at least two axes")
+    return var
+
+
+def square_matrices(op: str, a: Any) -> Var:
+    var = matrices(op, a)
+    if var._dims[-1] != var._dims[-2]:
+        raise ShapeError(f"{op}: shape {var.shape} is not square; the last two sizes must be equal")
+    return var
+
+
+ShapeError = np.linalg.LinAlgError  # what NumPy raises for these; it is a ValueError
+
+
+def common_stack(op: str, *operands: Var) -> Dims:
+    """The stack axes that these matrices broadcast to."""
+    try:
+        return broadcast_dims(op, *(x._dims[:-2] for x in operands))
+    except ValueError:
+        raise ValueError(
+            f"{op}: the stacks of shapes {' and '.join(str(x.shape) for x in operands)} do not "
+            "broadcast; before the last two axes, sizes must be equal or 1"
+        ) from None
+
+
+def to_stack(x: Var, stack: Dims, core: int = 2) -> Var:
+    return broadcast(x, stack + x._dims[x.ndim - core :])
+
+
+# ---- Failures at run time ----
+
+
+def require(op: str, holds: Any, fault: str, fix: str) -> None:
+    """Raise for the first matrix of a stack of which `holds` is false."""
+    if not np.all(holds):
+        index = tuple(map(int, np.argwhere(~np.asarray(holds))[0]))
+        which = f"matrix {index[0] if len(index) == 1 else index} of the stack" if index else "the matrix"
+        raise np.linalg.LinAlgError(f"{op}: {which} {fault}; {fix}")
+
+
+def require_finite(op: str, a: Array) -> None:
+    """LAPACK's iterations may never end on such input."""
+    if not np.isfinite(a).all():
+        require(op, np.isfinite(a).all(axis=(-2, -1)), "has a NaN or inf", "remove it first")
+
+
+# ---- Pieces of rules, for arrays, stand-ins and Vars alike ----
+
+
+def conj(x: Any) -> Any:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Any) -> Any:
+    return conj(x).mT
+
+
+def hermitian_part(x: Any) -> Any:
+    return (x + adjoint(x)) * 0.5
+
+
+def diagonal(x: Any) -> Any:
+    return x.diagonal(0, -2, -1)
+
+
+def identity_like(x: Any) -> Array:
+    return np.eye(x.shape[-1], dtype=x.dtype)
+
+
+def embed_diagonal(values: Any) -> Any:
+    return np.where(np.eye(values.shape[-1], dtype=bool), values[..., None], 0)
+
+
+def add_present(*terms: Any) -> Any:
+    """The sum of the terms that are not None."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(lambda x, y: x + y, present) if present else None
+
+
+@recordable(elementwise.chain)
+def chain(derivative: Any, partial: Any) -> Any:
+    """Their product, where a zero derivative wins over inf and NaN."""
+    product = derivative * partial
+    return product if np.all(derivative) else np.where(derivative == 0, 0, product)

@@ -1,0 +1,205 @@
+"""Eigenvalue and singular value decompositions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.spec import Array, real_dtype
+from .._core.var import Var
+from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
+from ._op import (
+    Cotangents, MatrixOp, add_present, adjoint, conj, diagonal, embed_diagonal, hermitian_part,
+    matrices, require_finite, square_matrices,
+)
+from ._triangular import as_hermitian
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Var
+    eigenvectors: Var
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Var
+    eigenvectors: Var
+
+
+class SVDResult(NamedTuple):
+    U: Var
+    S: Var
+    Vh: Var
+
+
+def _has_phases(vectors: Var) -> bool:
+    return vectors.dtype.kind == "c" and 0 not in vectors._dims[-2:]
+
+
+# ---- Hermitian eigenproblem ----
+
+
+def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str) -> None:
+    if not np.isfinite(a).all():
+        require_finite(caller, np.tril(a) if lower else np.triu(a))
+    outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
+
+
+def _eigh_rule(given: Cotangents, lower: bool, caller: str) -> Sequence[Any]:
+    (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
+    left = None if to_values is None else vectors * to_values[..., None, :]
+    if to_vectors is not None:
+        gaps, tied = gaps_between(values)
+        turning = adjoint(vectors) @ noting_ties(to_vectors, tied, caller)
+        left = add_present(left, vectors @ ((turning - adjoint(turning)) / (2 * gaps)))
+    return [hermitian_part(left @ adjoint(vectors))]
+
+
+_EIGH = MatrixOp("eigh", _eigh, _eigh_rule)
+
+
+def eigh_any_phase(op: str, a: Any, uplo: str = "L") -> list[Var]:
+    if uplo not in ("L", "U", "l", "u"):
+        raise ValueError(f"{op}: there is no UPLO={uplo!r}; use 'L' or 'U'")
+    a = square_matrices(op, a)
+    types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
+    return _EIGH([a], types, lower=uplo in "Ll", caller=op)
+
+
+def eigh(a: Any, UPLO: str = "L") -> EighResult:
+    """Ascending eigenvalues and their vectors, from one triangle. The gradient is Hermitian."""
+    values, vectors = eigh_any_phase("eigh", a, UPLO)
+    if _has_phases(vectors):  # LAPACK leaves the first entries real, or for 'U' the last
+        vectors = vectors * phase_correction(vectors if UPLO in "Ll" else vectors[..., ::-1, :], True)
+    return EighResult(values, vectors)
+
+
+def eigvalsh(a: Any, UPLO: str = "L") -> Var:
+    """The ascending eigenvalues of Hermitian matrices, from one triangle."""
+    return eigh_any_phase("eigvalsh", a, UPLO)[0]
+
+
+# ---- General eigenproblem ----
+
+
+def _eig(outputs: list[Array], a: Array, caller: str) -> None:
+    require_finite(caller, a)
+    outputs[0][...], outputs[1][...] = np.linalg.eig(a)
+
+
+def _eig_rule(given: Cotangents, caller: str) -> Sequence[Any]:
+    (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
+    overlaps = adjoint(vectors) @ vectors
+    # At a defective eigenvalue the vectors coincide, and not even the value has a derivative.
+    is_defective = (abs(overlaps) > 1 - np.finfo(values.dtype).eps ** (2 / 3)).sum(axis=-1) > 1
+    inner = None
+    if to_values is not None:
+        inner = noting_ties(embed_diagonal(to_values), is_defective, caller)
+    if to_vectors is not None:
+        gaps, tied = gaps_between(values)
+        turning = adjoint(vectors) @ noting_ties(to_vectors, tied | is_defective, caller)
+        keeping_length = turning - overlaps * diagonal(turning).real[..., None, :]
+        inner = add_present(inner, keeping_length / conj(gaps))
+    return [np.linalg.solve(adjoint(vectors), inner @ adjoint(vectors))]
+
+
+_EIG = MatrixOp("eig", _eig, _eig_rule)
+
+
+def _eig_any_phase(op: str, a: Any) -> list[Var]:
+    a = square_matrices(op, a)
+    dtype = np.result_type(a.dtype, np.complex64)
+    return _EIG([a], [(a._dims[-1:], dtype), (a._dims[-2:], dtype)], caller=op)
+
+
+def eig(a: Any) -> EigResult:
+    """Eigenvalues and unit eigenvectors, always complex. A vector's largest entry is real."""
+    values, vectors = _eig_any_phase("eig", a)
+    return EigResult(values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors)
+
+
+def eigvals(a: Any) -> Var:
+    """The eigenvalues, always complex."""
+    return _eig_any_phase("eigvals", a)[0]
+
+
+# ---- Singular values ----
+
+
+def checked_svd(op: str, a: Array, full: bool = False) -> Any:
+    require_finite(op, a)
+    return np.linalg.svd(a, full_matrices=full)
+
+
+def _svd(outputs: list[Array], a: Array, full: bool, caller: str) -> None:
+    outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
+
+
+def _svd_rule(given: Cotangents, full: bool, caller: str) -> Sequence[Any]:
+    """The two sides turn together by `1 / (s_j - s_i)`, and against each other by
+    `1 / (s_j + s_i)`. Keeping these apart confines a tie to the first, and never squares `s`."""
+    (a,), (u, s, vh), (to_u, to_s, to_vh) = given.inputs, given.outputs, given.douts
+    k = s.shape[-1]
+    if to_u is None and to_vh is None:
+        return [(u[..., :k] * to_s[..., None, :]) @ vh[..., :k, :]]
+
+    gaps, tied = gaps_between(s)
+    vanishes = s <= s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps)
+    sides = []
+    for basis, cotangent in ((u, to_u), (adjoint(vh), None if to_vh is None else adjoint(to_vh))):
+        if cotangent is not None:
+            # A zero singular value ties with the complement, and leaves a complex phase open.
+            is_open = basis.shape[-2] > k or basis.dtype.kind == "c"
+            columns = np.minimum(np.arange(basis.shape[-1]), k - 1)
+            flagged = np.where(np.arange(basis.shape[-1]) < k, tied[..., columns], False)
+            cotangent = noting_ties(cotangent, flagged | (vanishes[..., columns] & is_open), caller)
+        sides.append(fold_complement(caller, basis, cotangent, k))
+    (u, to_u), (v, to_v) = sides
+
+    def turning(basis: Any, cotangent: Any) -> tuple[Any, Any]:
+        """The skew part of the cotangent within the basis, and the part outside it, over s."""
+        if cotangent is None:
+            return 0, None
+        within = adjoint(basis) @ cotangent
+        if basis.shape[-2] == k:
+            return within - adjoint(within), None
+        outside = (cotangent - basis @ within) / np.where(vanishes, np.inf, s)[..., None, :]
+        return within - adjoint(within), outside
+
+    (skew_u, outside_u), (skew_v, outside_v) = turning(u, to_u), turning(v, to_v)
+    both_vanish = vanishes[..., None] & vanishes[..., None, :]
+    sums = np.where(both_vanish, np.inf, s[..., None] + s[..., None, :])
+    inner = ((skew_u + skew_v) / gaps + (skew_u - skew_v) / sums) * 0.5
+    inner = inner if to_s is None else inner + embed_diagonal(to_s)
+    gradient = add_present(u @ inner, outside_u) @ adjoint(v)
+    return [gradient if outside_v is None else gradient + u @ adjoint(outside_v)]
+
+
+_SVD = MatrixOp("svd", _svd, _svd_rule)
+
+
+def svd_any_phase(op: str, a: Any, full: bool = False) -> list[Var]:
+    a = matrices(op, a)
+    rows, columns = a._dims[-2:]
+    k = min(rows, columns)
+    u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
+    return _SVD([a], [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)], full=full, caller=op)
+
+
+def svd(a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
+    u, s, vh = svd_any_phase("svd", as_hermitian("svd", a) if hermitian else a, bool(full_matrices))
+    k = s._dims[-1]
+    if compute_uv and k and u.dtype.kind == "c":
+        # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.
+        is_wide = u._dims[-2] < vh._dims[-1]
+        factor = phase_correction(u if is_wide else adjoint(vh), True)
+        u[..., :k] *= factor
+        vh[..., :k, :] *= adjoint(factor)
+    return SVDResult(u, s, vh) if compute_uv else s
+
+
+def svdvals(a: Any) -> Var:
+    """The descending singular values."""
+    return svd_any_phase("svdvals", a)[1]

@@ -1,0 +1,141 @@
+"""Linear systems `L(x) = rhs`, differentiated implicitly.
+
+A system has operators, which get gradients, and a factorisation of them, which is a constant.
+Its derivative is a solve with the adjoint and the same factors, so one factorisation serves every
+order and both modes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from . import _lapack
+from ._lapack import product
+from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite
+
+
+class System:
+    """With a `name`, a singular system raises under that name. Without, it gives inf or NaN."""
+
+    n_operators = 1
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+        self._op = MatrixOp(name or type(self).__name__.lower(), self._forward, self._rule)
+        self.solve = recordable(self.build)(self._solve_arrays)
+
+    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+        """`parts` are the operators, then the factors."""
+        raise NotImplementedError
+
+    def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
+        """The gradients of `real(vdot(weight, L(x)))`."""
+        raise NotImplementedError
+
+    def build(self, rhs: Var, *parts: Var, adjoint: bool = False) -> Var:
+        return self._op([rhs, *parts], [(rhs._dims[-2:], rhs.dtype)], adjoint=adjoint)[0]
+
+    def _forward(self, outputs: list[Array], *inputs: Array, adjoint: bool) -> None:
+        outputs[0][...] = self._solve_arrays(*inputs, adjoint=adjoint)
+
+    def _rule(self, given: Cotangents, adjoint: bool) -> Sequence[Any]:
+        parts, (x,) = given.inputs[1:], given.outputs
+        to_rhs = self.solve(given.douts[0], *parts, adjoint=not adjoint)
+        if not any(given.wanted[1:]):
+            return [to_rhs]
+        pair = (-to_rhs, x) if adjoint else (x, -to_rhs)
+        return [to_rhs, *self.operator_gradients(*pair, *parts[: self.n_operators])]
+
+    def _require_regular(self, regular: Any, fix: str) -> None:
+        if self.name:
+            require(self.name, regular, "is singular", fix)
+
+
+SINGULAR_FIX = "add a small multiple of the identity, or use pinv or lstsq"
+
+
+class General(System):
+    """`a x`. Parts: a, then its LU factors and pivots."""
+
+    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+        _, lu, pivots = parts
+        self._require_regular(diagonal(lu).all(axis=-1), SINGULAR_FIX)
+        return _lapack.solve_lu(lu, pivots, rhs, adjoint)
+
+    def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
+        return [product(weight, adjoint(x))]
+
+
+class Triangular(System):
+    """`a x`, reading one triangle of `a`, which is its only part."""
+
+    def __init__(self, name: str | None, lower: bool, unit: bool = False) -> None:
+        super().__init__(name)
+        self.lower = lower
+        self.unit = unit
+
+    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+        if self.name and not self.unit:
+            self._require_regular(diagonal(parts[0]).all(axis=-1), "remove the zero on its diagonal")
+        return _lapack.solve_triangular(parts[0], rhs, self.lower, self.unit, adjoint)
+
+    def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
+        full = product(weight, adjoint(x))
+        return [np.tril(full, -int(self.unit)) if self.lower else np.triu(full, int(self.unit))]
+
+
+class Sylvester(System):
+    """`a x + x b`. Parts: a and b, then the Schur form and basis of each."""
+
+    n_operators = 2
+
+    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+        _, _, left_form, left, right_form, right = parts
+        rotated = product(product(left.conj().mT, rhs), right)
+        x, regular = _lapack.solve_schur_sylvester(left_form, right_form, rotated, adjoint)
+        self._require_regular(regular, "shift the eigenvalues so that the solution is unique")
+        return product(product(left, x), right.conj().mT)
+
+    def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
+        return [product(weight, adjoint(x)), product(adjoint(x), weight)]
+
+
+LOWER, UPPER = Triangular(None, lower=True), Triangular(None, lower=False)
+UNIT_LOWER = Triangular(None, lower=True, unit=True)
+SYLVESTER = Sylvester()
+
+
+def divide_by_upper_adjoint(x: Any, upper: Any) -> Any:
+    """`x @ inv(adjoint(upper))`."""
+    return adjoint(UPPER.solve(adjoint(x), upper))
+
+
+def _factor_lu(outputs: list[Array], a: Array) -> None:
+    _lapack.factor_lu(a, outputs[0].mT, outputs[1])
+
+
+def _factor_schur(outputs: list[Array], a: Array, caller: str) -> None:
+    require_finite(caller, a)
+    _lapack.factor_schur(a, *outputs)
+
+
+_LU = MatrixOp("lu_factor", _factor_lu)
+_SCHUR = MatrixOp("schur", _factor_schur)
+
+
+def constant_lu(a: Var) -> tuple[Var, Var]:
+    """The packed LU factors, stored in LAPACK's order, and the pivots. No gradient reaches them."""
+    rows, columns = a._dims[-2:]
+    transposed, pivots = _LU([a], [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype("i4"))])
+    return transposed.mT.stop_grad(), pivots
+
+
+def constant_schur(caller: str, a: Var) -> list[Var]:
+    """The Schur form and its basis. No gradient reaches them."""
+    return _SCHUR([a], [(a._dims[-2:], a.dtype)] * 2, caller=caller)

@@ -1,0 +1,101 @@
+"""Finds the op behind a failed check, by checking each custom op on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var
+from .._core.engine import lib
+from .._core.op import Step
+from .._core.spec import Array
+from .._core.var import Var
+from .._transforms.tape import Tape, or_zeros
+from .._transforms.vmap import traced_example
+from ._differences import Precision, agrees, project, random_direction, random_like, slopes
+
+_MOST_ELEMENTS = 1000  # that are differenced one at a time
+
+
+def worst_gradient_element(
+    loss: Callable[[Array], float], x: Array, gradient: Array, precision: Precision
+) -> str:
+    """Where a gradient is furthest from differences of the loss."""
+    step = precision.step * (float(abs(x).max()) or 1.0)
+    found = []
+    for flat in np.unique(np.linspace(0, x.size - 1, _MOST_ELEMENTS).astype(int)):
+        index, expected = tuple(map(int, np.unravel_index(flat, x.shape))), 0j
+        for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
+            shift = np.zeros_like(x)
+            shift[index] = unit * step
+            expected += unit * (loss(np.asarray(x + shift)) - loss(np.asarray(x - shift))) / (2 * step)
+        shown = expected if x.dtype.kind == "c" else expected.real
+        found.append((np.nan_to_num(abs(gradient[index] - expected), nan=np.inf), index, shown))
+    _, index, shown = max(found, key=lambda entry: entry[0])
+    return f"worst element {index}: got {gradient[index]:.6g}, differences give {shown:.6g}"
+
+
+def worst_element(got: Array, expected: Array, source: str = "differences give") -> str:
+    errors = np.nan_to_num(abs(got - expected), nan=np.inf)
+    index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    return f"worst element {index}: got {got[index]:.6g}, {source} {expected[index]:.6g}"
+
+
+def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Generator) -> str | None:
+    """Check the derivative of `y` by `x`, two Vars of a traced graph that can be replayed."""
+    replay, tape, point = Tape([y], [x], lib.HG_FOLLOW_TRACES), Tape([y], [x]), reads.peek(x)
+
+    def evaluate(moved: Array) -> list[Array]:
+        (batch,) = replay.replay_batched([as_var(moved[None])], 1)
+        return [reads.peek(y) if batch is None else reads.peek(batch)[0, ...]]
+
+    direction, weights = random_direction(rng, point), random_like(rng, y)
+    estimates = [slope for (slope,) in slopes(evaluate, point, direction, precision)]
+    if mode == "fwd":
+        tangent = reads.peek(or_zeros(tape.push_forward([as_var(direction)]), [y])[0])
+        is_right = any(agrees(tangent, slope, precision) for slope in estimates)
+        return None if is_right else worst_element(tangent, estimates[0].value)
+    gradient = reads.peek(or_zeros(tape.pull_back([as_var(weights)]), [x])[0])
+    if any(agrees(project(gradient, direction), slope, precision, weights) for slope in estimates):
+        return None
+    return worst_gradient_element(lambda p: project(weights, evaluate(p)[0]), point, gradient, precision)
+
+
+def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[tuple[Step, str]]:
+    rng, born = np.random.default_rng(0), {y: n for n, step in enumerate(steps) for y in step.outputs}
+    for step in steps:
+        if not hasattr(step.op, "origin"):
+            continue
+        # A later input is tried first, because it may itself depend on an earlier one.
+        moving = dict.fromkeys(x for x, on in zip(step.inputs, step.active) if on and x.size)
+        for x in sorted(moving, key=lambda x: -born.get(x, -1)):
+            for out_index, y in enumerate(step.outputs):
+                # An op with no forward rule of its own has its fault in the reverse one.
+                own_mode = "rev" if step.op.prefers_reverse() else mode
+                is_differentiable = y.dtype.kind in "fc" and not y.is_stop_grad()
+                if is_differentiable and (fault := _fault(x, y, own_mode, precision, rng)):
+                    places = zip(step.inputs, step.active)
+                    inputs = " or ".join(str(i) for i, (v, on) in enumerate(places) if on and v is x)
+                    yield step, f"{step.op.name} ({step.op.origin}), input {inputs}, out_index {out_index}; {fault}"
+
+
+def blame(function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision) -> str:
+    """A sentence on which op of `function` has a wrong rule."""
+    examples = [traced_example(as_var(x[None])) for x in arrays]
+    with reads.showing_examples():
+        steps = Tape(function(*examples), examples).steps
+        for step, fault in _faults(steps, mode, precision):
+            if not _is_built_in(step.op):
+                return f"The op at fault is {fault}."
+    return (
+        "Every custom op passes on its own. Look for detach, stop_grad or a plain value in the "
+        "function, a kink or tie at this point, or an op that expects a symmetric input."
+    )
+
+
+def _is_built_in(op: Any) -> bool:
+    rule = getattr(getattr(op, "forward", op), "vjp_callback", None)
+    return str(getattr(getattr(rule, "func", None), "__module__", "")).startswith("hatchgrad.linalg")

@@ -1,0 +1,100 @@
+"""A row of the op table, and makers of its inputs."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+REAL = ("float64", "float32")
+INEXACT = (*REAL, "complex128", "complex64")
+INTEGER = ("int64", "int8", "uint16")
+ORDERED = (*REAL, "float16", *INTEGER)
+NUMERIC = (*INEXACT, "float16", *INTEGER)
+EVERY = (*NUMERIC, "bool")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    function: Callable
+    makers: tuple
+    dtypes: tuple
+    reference: Callable  # on arrays; the function itself unless NumPy spells it differently
+    differentiable: bool
+    maps: bool  # False if a size depends on values, which vmap refuses
+
+    def inputs(self, dtype, seed=0):
+        rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
+        return [np.asarray(make(rng, np.dtype(dtype))) for make in self.makers]
+
+
+ROWS = []
+_seen = Counter()
+
+
+def row(name, function, *inputs, dtypes=INEXACT, reference=None, differentiable=True, maps=True):
+    """An input is a shape, or a maker `(rng, dtype) -> array`."""
+    _seen[name] += 1
+    makers = tuple(x if callable(x) else uniform(x) for x in inputs)
+    label = f"{name}.{_seen[name]}"
+    ROWS.append(Row(label, function, makers, dtypes, reference or function, differentiable, maps))
+
+
+def uniform(shape, low=-2.0, high=2.0):
+    def make(rng, dtype):
+        if dtype.kind == "b":
+            return rng.random(shape) < 0.5
+        if dtype.kind in "iu":
+            return rng.integers(1 if low > 0 or dtype.kind == "u" else -4, 5, shape).astype(dtype)
+        values = rng.uniform(low, high, shape)
+        if dtype.kind == "c":
+            values = values + 1j * rng.uniform(0.2, 1.0, shape) * rng.choice([-1, 1], shape)
+        return np.asarray(values, dtype)
+
+    return make
+
+
+def spaced(shape, start=-1.87, step=0.2137):
+    """Distinct values, away from each other and from whole numbers, so that no kink is near."""
+
+    def make(rng, dtype):
+        order = rng.permutation(int(np.prod(shape))).reshape(shape)
+        if dtype.kind in "biu":
+            return (order % 5 + 1 if dtype.kind != "b" else order % 2).astype(dtype)
+        values = start + step * order
+        return np.asarray(values + 1j * np.cos(order) if dtype.kind == "c" else values, dtype)
+
+    return make
+
+
+def fixed(values):
+    return lambda rng, dtype: np.asarray(values)
+
+
+def with_singular_values(shape, values=None):
+    """Matrices whose singular values are well apart, and by default between 1 and 2."""
+
+    def make(rng, dtype):
+        wide = np.dtype(complex if dtype.kind == "c" else float)
+        u, s, vh = np.linalg.svd(uniform(shape)(rng, wide), full_matrices=False)
+        wanted = np.linspace(2, 1, s.shape[-1]) if values is None else np.asarray(values)
+        return (u * wanted @ vh).astype(dtype)
+
+    return make
+
+
+def hermitian(shape, values=None):
+    """Hermitian matrices with the given eigenvalues, by default positive and well apart."""
+
+    def make(rng, dtype):
+        q = np.linalg.qr(uniform(shape)(rng, np.dtype(complex if dtype.kind == "c" else float))).Q
+        wanted = np.linspace(1, 3, shape[-1]) if values is None else np.asarray(values)
+        return symmetrised(q * wanted @ q.conj().mT).astype(dtype)
+
+    return make
+
+
+def symmetrised(a):
+    return (a + a.conj().mT) / 2

@@ -1,0 +1,120 @@
+"""What is timed, and the ratios that we aim for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from libraries import Function, Library
+
+Problem = tuple[Any, Function]  # an argument, and a loss of it
+
+
+class Workload(NamedTuple):
+    make: Callable[[Library, np.random.Generator], Problem]
+    libraries: tuple[str, ...]  # ours first
+
+
+class Target(NamedTuple):
+    label: str
+    workloads: tuple[str, ...]
+    ours: str
+    peers: tuple[str, ...]
+    limit: float | None
+
+
+def custom_ops(library: Library, rng: np.random.Generator) -> Problem:
+    sin = library.custom_sin()
+
+    def loss(x: Any) -> Any:
+        for _ in range(50):
+            x = sin(x)
+        return x.sum()
+
+    return rng.random((5, 1), np.float32), loss
+
+
+def small_steps(library: Library, rng: np.random.Generator) -> Problem:
+    sin = library.xp.sin
+
+    def loss(x: Any) -> Any:
+        for _ in range(100):
+            x = sin(x) * 0.9 + x * 0.1
+        return x.sum()
+
+    return rng.random(8), loss
+
+
+def decomposition(
+    name: str, shape: tuple[int, ...], library: Library, rng: np.random.Generator
+) -> Problem:
+    """The loss weighs every output at random, in a way that does not depend on signs."""
+    linalg, n = library.xp.linalg, shape[-1]
+    a = rng.standard_normal(shape)
+    if name in ("cholesky", "eigh"):
+        a = a @ np.swapaxes(a, -1, -2) / n + np.eye(n)
+    elif name != "svd":
+        a += 3 * np.sqrt(n) * np.eye(n)
+    weights, values = (library.constant(rng.standard_normal(dims)) for dims in (shape, shape[:-1]))
+
+    def loss(a: Any) -> Any:
+        if name == "solve":
+            return (linalg.solve(a, weights) * weights).sum()
+        if name == "slogdet":
+            return linalg.slogdet(a)[1].sum()
+        if name == "qr":
+            q, r = linalg.qr(a)
+            return (q * weights).sum() + (r * weights).sum()
+        if name == "eigh":
+            w, v = linalg.eigh(a)
+            return (w * values).sum() + (v * v * weights).sum()
+        if name == "svd":
+            u, s, vh = linalg.svd(a, full_matrices=False)
+            return (s * values).sum() + (u * u * weights).sum() + (vh * vh * weights).sum()
+        return (getattr(linalg, name)(a) * weights).sum()
+
+    return a, loss
+
+
+def gaussian_process(library: Library, rng: np.random.Generator) -> Problem:
+    xp, points = library.xp, rng.uniform(0, 10, 500)
+    distances, eye = map(library.constant, ((points[:, None] - points) ** 2, np.eye(500)))
+    y = library.constant(np.sin(points) + 0.1 * rng.standard_normal(500))
+
+    def loss(parameters: Any) -> Any:
+        scale, sharpness, noise = (xp.exp(parameters[i]) for i in range(3))
+        kernel = scale * xp.exp(-0.5 * sharpness * distances) + noise * eye
+        return (
+            0.5 * (y * xp.linalg.solve(kernel, y)).sum() + 0.5 * xp.linalg.slogdet(kernel)[1].sum()
+        )
+
+    return np.array([0.0, 0.0, -2.0]), loss
+
+
+DECOMPOSITIONS = ("inv", "solve", "slogdet", "cholesky", "qr", "eigh", "svd")
+DENSE_PEERS = ("torch", "jax.jit")
+
+WORKLOADS = {
+    "custom ops": Workload(custom_ops, ("hatchgrad", "torch", "jittor", "autograd")),
+    "small steps": Workload(small_steps, ("hatchgrad", "torch", "jittor", "autograd", "jax.jit")),
+    **{
+        f"512x512 {name}": Workload(
+            partial(decomposition, name, (512, 512)), ("hatchgrad", *DENSE_PEERS)
+        )
+        for name in DECOMPOSITIONS
+    },
+    "500x500 Gaussian process": Workload(gaussian_process, ("hatchgrad", *DENSE_PEERS)),
+}
+LARGE = (*(f"512x512 {name}" for name in DECOMPOSITIONS), "500x500 Gaussian process")
+
+TARGETS = [
+    Target("50 custom ops", ("custom ops",), "hatchgrad", ("torch",), 0.8),
+    Target("50 custom ops", ("custom ops",), "hatchgrad", ("jittor",), 0.8),
+    Target("50 custom ops", ("custom ops",), "hatchgrad", ("autograd",), None),
+    Target("100 small steps", ("small steps",), "hatchgrad", ("torch",), 1.0),
+    Target("100 small steps", ("small steps",), "hatchgrad", ("jittor",), None),
+    Target("large linalg, geometric mean", LARGE, "hatchgrad", DENSE_PEERS, 1.1),
+    *(Target(name, (name,), "hatchgrad", DENSE_PEERS, None) for name in LARGE),
+]

@@ -9,10 +9,56 @@ from ._least_squares import lstsq, pinv
 from ._matrix_functions import expm, polar, sqrtm
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
 from ._products import matrix_power, multi_dot, trace
-from ._solvers import cho_solve, inv, lu_solve, solve, solve_continuous_lyapunov, solve_discrete_lyapunov, solve_sylvester, solve_triangular
+from ._solvers import (
+    cho_solve,
+    inv,
+    lu_solve,
+    solve,
+    solve_continuous_lyapunov,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    solve_triangular,
+)
 from ._spectral import eig, eigh, eigvals, eigvalsh, svd, svdvals
 from ._triangular import cho_factor, cholesky, lu, lu_factor, qr
 
 __all__ = [
-    "DegenerateSpectrumWarning", "cho_factor", "cho_solve", "cholesky", "cond", "det", "eig", "eigh", "eigvals", "eigvalsh", "einsum", "expm", "funmh", "inv", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "polar", "qr", "slogdet", "solve", "solve_continuous_lyapunov", "solve_discrete_lyapunov", "solve_sylvester", "solve_triangular", "sqrtm", "svd", "svdvals", "trace", "vector_norm",
+    "DegenerateSpectrumWarning",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "cond",
+    "det",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "einsum",
+    "expm",
+    "funmh",
+    "inv",
+    "logm",
+    "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
+    "norm",
+    "pinv",
+    "polar",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
+    "solve_sylvester",
+    "solve_triangular",
+    "sqrtm",
+    "svd",
+    "svdvals",
+    "trace",
+    "vector_norm",
 ]

@@ -24,7 +24,9 @@ DegenerateSpectrumWarning.__module__ = "hatchgrad.linalg"
 _SMALLEST_ANCHOR = 1e-3
 
 
-def _inspector(name: str, inspect: Callable[..., None], inspect_derived: Callable[..., None]) -> Any:
+def _inspector(
+    name: str, inspect: Callable[..., None], inspect_derived: Callable[..., None]
+) -> Any:
     """A function `(derivative, context, op)` that rules call to have a derivative looked at. It
     returns the derivative. Recorded, it becomes an op, so that the check happens on the values.
     What that op's own derivatives pass through it goes to `inspect_derived`."""
@@ -36,7 +38,9 @@ def _inspector(name: str, inspect: Callable[..., None], inspect_derived: Callabl
         return [either(given.douts[0], given.inputs[1], op, True)]
 
     def build(x: Var, context: Var, op: str, derived: bool = False) -> Var:
-        return matrix_op([x, context.detach()], [(x._dims[-2:], x.dtype)], op=op, derived=derived)[0]
+        return matrix_op([x, context.detach()], [(x._dims[-2:], x.dtype)], op=op, derived=derived)[
+            0
+        ]
 
     @recordable(build)
     def either(x: Any, context: Any, op: str, derived: bool = False) -> Any:

@@ -110,7 +110,9 @@ def _cofactor_slope(a: Any, direction: Any) -> Any:
     rotated, is_diagonal = adjoint(u) @ direction @ adjoint(vh), np.eye(s.shape[-1], dtype=bool)
     without_pair = np.stack([_products_without(np.where(row, 1, s)) for row in is_diagonal], -2)
     without_pair = np.where(is_diagonal, 0, without_pair)
-    slope = np.where(is_diagonal, without_pair @ diagonal(rotated)[..., None], -without_pair * rotated.mT)
+    slope = np.where(
+        is_diagonal, without_pair @ diagonal(rotated)[..., None], -without_pair * rotated.mT
+    )
     return phase * (conj(u) @ slope @ conj(vh))
 
 
@@ -144,7 +146,9 @@ def numpy_det(a: Any) -> Var:
 
 def numpy_slogdet(a: Any) -> SlogdetResult:
     a = square_matrices("slogdet", a)
-    return SlogdetResult(*_SLOGDET([a, *constant_lu(a)], [((), a.dtype), ((), real_dtype(a.dtype))]))
+    return SlogdetResult(
+        *_SLOGDET([a, *constant_lu(a)], [((), a.dtype), ((), real_dtype(a.dtype))])
+    )
 
 
 def _as_in_jittor(value: Var) -> Var:

@@ -40,7 +40,9 @@ class _ScalarFunction:
         example = traced_example(constant(1, (1,), like.dtype))
         result = as_var(function(example), "funmh")
         if result.ndim:
-            raise ValueError(f"funmh: f turns one number into shape {result.shape}; make it elementwise")
+            raise ValueError(
+                f"funmh: f turns one number into shape {result.shape}; make it elementwise"
+            )
         self.tape = Tape([result], [example], lib.HG_FOLLOW_TRACES)
         self.constant = glue.pin(result) if self.tape.roots[0] is None else None
 
@@ -50,7 +52,11 @@ class _ScalarFunction:
             slope: Var = jvp(lambda x: self(x, order - 1), (points,), (np.ones_like(points),))[1]
             return slope
         (values,) = self.tape.replay_batched([reshape(points, (points.size,))], int(points.size))
-        result = broadcast(as_var(self.constant), points._dims) if values is None else reshape(values, points._dims)
+        result = (
+            broadcast(as_var(self.constant), points._dims)
+            if values is None
+            else reshape(values, points._dims)
+        )
         return result if result._handle.spec.is_inexact else as_var(result, "funmh", points.dtype)
 
 
@@ -81,8 +87,14 @@ def _divided_differences(f: _ScalarFunction, w: Var, order: int) -> Var:
         quadrature = centre + curvature / (k + 2)
         with no_grad():
             rounding = (error[upper] + error[lower]) / divisor
-            is_close = (gap == 0) | (abs(quadrature - quotient) < 4 * rounding) & (rounding < np.inf)
-            error = where(is_close, np.fmin(abs(curvature), where(gap == 0, 0, rounding)) + eps * abs(centre), rounding)
+            is_close = (gap == 0) | (abs(quadrature - quotient) < 4 * rounding) & (
+                rounding < np.inf
+            )
+            error = where(
+                is_close,
+                np.fmin(abs(curvature), where(gap == 0, 0, rounding)) + eps * abs(centre),
+                rounding,
+            )
         table = where(is_close, quadrature, quotient)
     return table
 
@@ -101,12 +113,19 @@ class _Derivative(Op):
         table = _divided_differences(self.f, w, len(directions))
         table = conj(table) if self.conjugated else table
         precision = np.result_type(v.dtype, 1j if table.dtype.kind == "c" else 1)
-        table = as_var(table, "funmh", precision if table.dtype.kind == "c" else np.finfo(precision).dtype)
+        table = as_var(
+            table, "funmh", precision if table.dtype.kind == "c" else np.finfo(precision).dtype
+        )
         if directions:
             rotated = [adjoint(v) @ direction @ v for direction in directions]
             path = range(len(directions) + 1)
             inner = sum(
-                einsum(table, [..., *path], *(x for i, e in enumerate(chain) for x in (e, [..., i, i + 1])), [..., 0, path[-1]])
+                einsum(
+                    table,
+                    [..., *path],
+                    *(x for i, e in enumerate(chain) for x in (e, [..., i, i + 1])),
+                    [..., 0, path[-1]],
+                )
                 for chain in itertools.permutations(rotated)
             )
             result = v @ inner @ adjoint(v)
@@ -121,7 +140,10 @@ class _Derivative(Op):
         (a, _, w, v, *directions, _), (g,) = step.inputs, cotangents
         if not step.active[0]:
             return [None, g]
-        return [_Derivative(self.f, not self.conjugated).build(a, w, v, [g, *map(adjoint, directions)]), g]
+        return [
+            _Derivative(self.f, not self.conjugated).build(a, w, v, [g, *map(adjoint, directions)]),
+            g,
+        ]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         (a, _, w, v, *directions, _), (moved, through_result, *_) = step.inputs, tangents

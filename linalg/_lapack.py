@@ -83,7 +83,9 @@ def solve_triangular(a: Array, b: Array, lower: bool, unit: bool, adjoint: bool)
     for matrix, out in members(a, x) if b.size else ():
         stored, flipped = _in_fortran_order(matrix)
         options = {"lower": lower != flipped, "trans_a": flipped != by_rows, "diag": unit}
-        routine("trsm", b.dtype)(1, stored, out.T if by_rows else out, side=by_rows, overwrite_b=True, **options)
+        routine("trsm", b.dtype)(
+            1, stored, out.T if by_rows else out, side=by_rows, overwrite_b=True, **options
+        )
     return x
 
 
@@ -106,7 +108,9 @@ def factor_qr(a: Array, q: Array, r: Array) -> None:
     reflectors, blocks, _ = routine("geqrt", a.dtype)(_THREADED_FROM, a)
     r[...] = np.triu(reflectors[: r.shape[0]])
     basis = np.eye(*q.shape, dtype=a.dtype, order="F")
-    q[...] = routine("gemqrt", a.dtype)(reflectors[:, : min(a.shape)], blocks, basis, overwrite_c=True)[0]
+    q[...] = routine("gemqrt", a.dtype)(
+        reflectors[:, : min(a.shape)], blocks, basis, overwrite_c=True
+    )[0]
 
 
 def factor_schur(a: Array, t: Array, z: Array) -> None:
@@ -121,12 +125,16 @@ def factor_schur(a: Array, t: Array, z: Array) -> None:
             form[...], basis[...] = scipy.linalg.schur(matrix, check_finite=False)
 
 
-def solve_schur_sylvester(left: Array, right: Array, c: Array, adjoint: bool) -> tuple[Array, Array]:
+def solve_schur_sylvester(
+    left: Array, right: Array, c: Array, adjoint: bool
+) -> tuple[Array, Array]:
     """Solve `left x + x right = c` for Schur forms. Also return which members had one solution."""
     values = [form.diagonal(0, -2, -1) for form in (left, right)]
     if all(np.count_nonzero(t) == np.count_nonzero(d) for t, d in zip((left, right), values)):
         sums = values[0][..., None] + values[1][..., None, :]
-        scale = (abs(values[0])[..., None] + abs(values[1])[..., None, :]).max((-2, -1), keepdims=True)
+        scale = (abs(values[0])[..., None] + abs(values[1])[..., None, :]).max(
+            (-2, -1), keepdims=True
+        )
         regular = (abs(sums) > np.finfo(c.dtype).eps * scale).all(axis=(-2, -1))
         return np.where(c == 0, 0, c / (sums.conj() if adjoint else sums)), regular
     x, regular, operation = np.empty_like(c), np.ones(c.shape[:-2], bool), "C" if adjoint else "N"

@@ -54,7 +54,10 @@ class _Coupling(System):
         x_right, weight_right = x @ inverse, weight @ inverse
         x_left, weight_left = adjoint(dropped) @ x, adjoint(dropped) @ weight
         return [
-            -(weight_right @ (adjoint(x_right) @ dropped) + x_right @ (adjoint(weight_right) @ dropped)),
+            -(
+                weight_right @ (adjoint(x_right) @ dropped)
+                + x_right @ (adjoint(weight_right) @ dropped)
+            ),
             -(adjoint(x_left) @ weight_left + adjoint(weight_left) @ x_left) @ inverse,
         ]
 
@@ -98,7 +101,9 @@ def _truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
     rows, columns = a._dims[-2:]
     if rows < columns:
         return adjoint(_truncated_inverse(adjoint(a), [adjoint(vh), s, adjoint(u)], kept))
-    return _TRUNCATE([a, u, s, vh, kept], [((columns, rows), a.dtype), ((rows, columns), a.dtype)])[0]
+    return _TRUNCATE([a, u, s, vh, kept], [((columns, rows), a.dtype), ((rows, columns), a.dtype)])[
+        0
+    ]
 
 
 def above_cutoff(op: str, s: Var, relative: Any) -> Var:
@@ -147,7 +152,10 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
     weights: Any = np.where(kept, 1 / s, 0)
     x = x + (adjoint(vh) @ (weights[..., None] * (adjoint(u) @ rhs)) - x).detach()
 
-    rank, is_single = kept.sum(-1).astype(np.int32), not stack and not s._handle.flags & reads.TRACED
+    rank, is_single = (
+        kept.sum(-1).astype(np.int32),
+        not stack and not s._handle.flags & reads.TRACED,
+    )
     if rows > columns and (not is_single or reads.peek(rank) == columns):
         residuals = squared_magnitude(rhs - a @ x).sum(-2)
     else:

@@ -12,8 +12,15 @@ from .._core.spec import Array
 from .._core.var import Var
 from . import _lapack
 from ._op import (
-    Cotangents, MatrixOp, adjoint, embed_diagonal, hermitian_part, matrices, require,
-    require_finite, square_matrices,
+    Cotangents,
+    MatrixOp,
+    adjoint,
+    embed_diagonal,
+    hermitian_part,
+    matrices,
+    require,
+    require_finite,
+    square_matrices,
 )
 from ._spectral import svd_any_phase
 from ._systems import SYLVESTER, constant_schur
@@ -74,7 +81,9 @@ def _frechet_rule(given: Cotangents) -> Sequence[Any]:
     if not given.wanted[0]:
         return [None, to_direction]
     scale = _scale_of(direction)
-    to_block = _frechet(adjoint(_upper_block(a, direction / scale)), _upper_block(np.zeros(g.shape, g.dtype), g))
+    to_block = _frechet(
+        adjoint(_upper_block(a, direction / scale)), _upper_block(np.zeros(g.shape, g.dtype), g)
+    )
     return [(to_block[..., :n, :n] + to_block[..., n:, n:]) * scale, to_direction]
 
 

@@ -75,7 +75,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
     """A vector norm over one axis, or a matrix norm over two, as `np.linalg.norm` defines them."""
     var, axes = _operand("norm", x, axis)
     if len(axes) not in (1, 2) and (axis is not None or ord is not None):
-        raise ValueError(f"norm: cannot take it over {len(axes)} axes of {var.shape}; name one or two")
+        raise ValueError(
+            f"norm: cannot take it over {len(axes)} axes of {var.shape}; name one or two"
+        )
     kept = (_matrix_norm if len(axes) == 2 else _vector_norm)("norm", var, ord, axes)
     return drop_axes(kept, axes, keepdims)
 
@@ -91,7 +93,9 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Var:
     return norm(x, ord, (-2, -1), keepdims)
 
 
-def jittor_norm(x: Any, p: Any = 2, dim: Any = -1, keepdims: bool = False, *, keepdim: bool = False) -> Var:
+def jittor_norm(
+    x: Any, p: Any = 2, dim: Any = -1, keepdims: bool = False, *, keepdim: bool = False
+) -> Var:
     """A vector norm, by default over the last axis. `linalg.norm` is NumPy's."""
     return vector_norm(x, axis=dim, keepdims=keepdims or keepdim, ord=p)
 
@@ -121,4 +125,6 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     s = svd_any_phase("matrix_rank", a)[1]
     if tol is not None:
         return reductions.sum(s > as_var(tol, "matrix_rank")[..., None], -1)
-    return reductions.sum(above_cutoff("matrix_rank", s, default_cutoff(a) if rtol is None else rtol), -1)
+    return reductions.sum(
+        above_cutoff("matrix_rank", s, default_cutoff(a) if rtol is None else rtol), -1
+    )

@@ -31,5 +31,7 @@ def _solve(a: Any, b: Any) -> Var:
 
 
 @implements(np.linalg.svd)
-def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
     return svd(a, full_matrices and compute_uv, compute_uv, hermitian)

@@ -74,7 +74,9 @@ class MatrixOp:
             return
         wanted = [out is not None for out in outputs]
         with np.errstate(all="ignore"):
-            gradients = self.rule(Cotangents(data["inputs"], data["f_outputs"], douts, wanted), **options)
+            gradients = self.rule(
+                Cotangents(data["inputs"], data["f_outputs"], douts, wanted), **options
+            )
             for out, gradient in zip(outputs, gradients):
                 if out is not None and gradient is not None:
                     out[...] = gradient if out.dtype.kind == "c" else gradient.real
@@ -138,7 +140,11 @@ def require(op: str, holds: Any, fault: str, fix: str) -> None:
     """Raise for the first matrix of a stack of which `holds` is false."""
     if not np.all(holds):
         index = tuple(map(int, np.argwhere(~np.asarray(holds))[0]))
-        which = f"matrix {index[0] if len(index) == 1 else index} of the stack" if index else "the matrix"
+        which = (
+            f"matrix {index[0] if len(index) == 1 else index} of the stack"
+            if index
+            else "the matrix"
+        )
         raise np.linalg.LinAlgError(f"{op}: {which} {fault}; {fix}")
 
 

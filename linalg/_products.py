@@ -21,7 +21,9 @@ def matrix_power(a: Any, n: int) -> Var:
     try:
         n = operator.index(n)
     except TypeError:
-        raise TypeError(f"matrix_power: {n!r} is not an integer; for other powers use funmh") from None
+        raise TypeError(
+            f"matrix_power: {n!r} is not an integer; for other powers use funmh"
+        ) from None
     if n == 0:
         return broadcast_to(identity_like(base), base._dims)
     base = inv(base) if n < 0 else base
@@ -36,7 +38,11 @@ def multi_dot(arrays: Sequence[Any]) -> Var:
     chain = [as_var(x, "multi_dot") for x in arrays]
     if len(chain) == 2:
         return products.dot(*chain)
-    if not chain[1:] or any(x.ndim != 2 for x in chain[1:-1]) or {chain[0].ndim, chain[-1].ndim} - {1, 2}:
+    if (
+        not chain[1:]
+        or any(x.ndim != 2 for x in chain[1:-1])
+        or {chain[0].ndim, chain[-1].ndim} - {1, 2}
+    ):
         raise ValueError(
             f"multi_dot: shapes {[x.shape for x in chain]} are no chain; pass two or more matrices, "
             "with vectors only at the ends"
@@ -50,12 +56,15 @@ def multi_dot(arrays: Sequence[Any]) -> Var:
         for i in range(len(chain) - length + 1):
             j = i + length
             best[i, j] = min(
-                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k) for k in range(i + 1, j)
+                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
             )
     return _multiply(chain, best, 0, len(chain))
 
 
-def _multiply(chain: list[Var], best: dict[tuple[int, int], tuple[int, int]], i: int, j: int) -> Var:
+def _multiply(
+    chain: list[Var], best: dict[tuple[int, int], tuple[int, int]], i: int, j: int
+) -> Var:
     if j == i + 1:
         return chain[i]
     k = best[i, j][1]

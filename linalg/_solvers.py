@@ -17,10 +17,27 @@ from .._ops.views import move_axis, reshape
 from . import _lapack
 from ._lapack import product
 from ._op import (
-    Cotangents, MatrixOp, adjoint, common_stack, conj, diagonal, floating, identity_like, require,
-    square_matrices, to_stack,
+    Cotangents,
+    MatrixOp,
+    adjoint,
+    common_stack,
+    conj,
+    diagonal,
+    floating,
+    identity_like,
+    require,
+    square_matrices,
+    to_stack,
 )
-from ._systems import SINGULAR_FIX, General, Sylvester, System, Triangular, constant_lu, constant_schur
+from ._systems import (
+    SINGULAR_FIX,
+    General,
+    Sylvester,
+    System,
+    Triangular,
+    constant_lu,
+    constant_schur,
+)
 from ._triangular import row_order
 
 _SOLVE = General("solve")
@@ -109,7 +126,9 @@ def solve_triangular(
 ) -> Var:
     """Solve with one triangle of `a`, or with its transpose ('T') or adjoint ('C')."""
     op, is_vector = "solve_triangular", np.ndim(b) == 1
-    x = _substitute(op, *_operands(op, a, b, is_vector), _transposition(op, trans), lower, unit_diagonal)
+    x = _substitute(
+        op, *_operands(op, a, b, is_vector), _transposition(op, trans), lower, unit_diagonal
+    )
     return x[..., 0] if is_vector else x
 
 
@@ -175,7 +194,9 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Var:
 def _lyapunov(op: str, a: Var, q: Var) -> Var:
     form, basis = constant_schur(op, a)
     # Reversing rows and columns makes the adjoint of a Schur form upper triangular again.
-    return _sylvester(op, a, adjoint(a), q, [form, basis, adjoint(form)[..., ::-1, ::-1], basis[..., ::-1]])
+    return _sylvester(
+        op, a, adjoint(a), q, [form, basis, adjoint(form)[..., ::-1, ::-1], basis[..., ::-1]]
+    )
 
 
 def solve_continuous_lyapunov(a: Any, q: Any) -> Var:

@@ -11,8 +11,17 @@ from .._core.spec import Array, real_dtype
 from .._core.var import Var
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
 from ._op import (
-    Cotangents, MatrixOp, add_present, adjoint, conj, diagonal, embed_diagonal, hermitian_part,
-    matrices, require_finite, square_matrices,
+    Cotangents,
+    MatrixOp,
+    add_present,
+    adjoint,
+    conj,
+    diagonal,
+    embed_diagonal,
+    hermitian_part,
+    matrices,
+    require_finite,
+    square_matrices,
 )
 from ._triangular import as_hermitian
 
@@ -71,7 +80,9 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """Ascending eigenvalues and their vectors, from one triangle. The gradient is Hermitian."""
     values, vectors = eigh_any_phase("eigh", a, UPLO)
     if _has_phases(vectors):  # LAPACK leaves the first entries real, or for 'U' the last
-        vectors = vectors * phase_correction(vectors if UPLO in "Ll" else vectors[..., ::-1, :], True)
+        vectors = vectors * phase_correction(
+            vectors if UPLO in "Ll" else vectors[..., ::-1, :], True
+        )
     return EighResult(values, vectors)
 
 
@@ -116,7 +127,9 @@ def _eig_any_phase(op: str, a: Any) -> list[Var]:
 def eig(a: Any) -> EigResult:
     """Eigenvalues and unit eigenvectors, always complex. A vector's largest entry is real."""
     values, vectors = _eig_any_phase("eig", a)
-    return EigResult(values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors)
+    return EigResult(
+        values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors
+    )
 
 
 def eigvals(a: Any) -> Var:
@@ -184,10 +197,14 @@ def svd_any_phase(op: str, a: Any, full: bool = False) -> list[Var]:
     rows, columns = a._dims[-2:]
     k = min(rows, columns)
     u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
-    return _SVD([a], [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)], full=full, caller=op)
+    return _SVD(
+        [a], [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)], full=full, caller=op
+    )
 
 
-def svd(a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
     """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
     u, s, vh = svd_any_phase("svd", as_hermitian("svd", a) if hermitian else a, bool(full_matrices))
     k = s._dims[-1]

@@ -26,11 +26,16 @@ class _MultivariateNormal:
         op = "multivariate_normal"
         points = as_var(x, op)
         weak = np.result_type(points.dtype, 1.0)
-        others = (as_var(p, op, weak if type(p) in (int, float) else None) for p in (0 if mean is None else mean, cov))
+        others = (
+            as_var(p, op, weak if type(p) in (int, float) else None)
+            for p in (0 if mean is None else mean, cov)
+        )
         points, mean, cov = floating(op, points, *others)
         if points.dtype.kind == "c":
             raise TypeError(f"{op}: the input is complex; stack its real and imaginary parts")
-        size = next((p._dims[-1] for p in (cov, mean) if p.ndim), points._dims[-1] if points.ndim else 1)
+        size = next(
+            (p._dims[-1] for p in (cov, mean) if p.ndim), points._dims[-1] if points.ndim else 1
+        )
         if not points.ndim or (size == 1 and points._dims[-1] != 1):
             points = points[..., None]
         if points._dims[-1] != size or mean._dims[-1:] not in ((), (size,)):
@@ -38,7 +43,9 @@ class _MultivariateNormal:
                 f"{op}: shapes {points.shape}, {mean.shape} and {cov.shape} do not fit; x, mean "
                 "and cov must have the same last size"
             )
-        factor = cholesky(square_matrices(op, cov * np.eye(size, dtype=cov.dtype) if cov.ndim < 2 else cov))
+        factor = cholesky(
+            square_matrices(op, cov * np.eye(size, dtype=cov.dtype) if cov.ndim < 2 else cov)
+        )
         whitened = solve_triangular(factor, (points - mean)[..., None], lower=True)
         log_scale = diagonal(factor).log().sum(-1) + size / 2 * math.log(2 * math.pi)
         density: Var = -0.5 * (whitened**2).sum((-2, -1)) - log_scale

@@ -82,7 +82,9 @@ class Triangular(System):
 
     def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
         if self.name and not self.unit:
-            self._require_regular(diagonal(parts[0]).all(axis=-1), "remove the zero on its diagonal")
+            self._require_regular(
+                diagonal(parts[0]).all(axis=-1), "remove the zero on its diagonal"
+            )
         return _lapack.solve_triangular(parts[0], rhs, self.lower, self.unit, adjoint)
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
@@ -132,7 +134,9 @@ _SCHUR = MatrixOp("schur", _factor_schur)
 def constant_lu(a: Var) -> tuple[Var, Var]:
     """The packed LU factors, stored in LAPACK's order, and the pivots. No gradient reaches them."""
     rows, columns = a._dims[-2:]
-    transposed, pivots = _LU([a], [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype("i4"))])
+    transposed, pivots = _LU(
+        [a], [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype("i4"))]
+    )
     return transposed.mT.stop_grad(), pivots
 
 

@@ -13,7 +13,16 @@ from .._ops.indexing import take_along_axis
 from . import _lapack
 from ._degenerate import fold_complement
 from ._lapack import product
-from ._op import Cotangents, MatrixOp, add_present, adjoint, hermitian_part, matrices, require, square_matrices
+from ._op import (
+    Cotangents,
+    MatrixOp,
+    add_present,
+    adjoint,
+    hermitian_part,
+    matrices,
+    require,
+    square_matrices,
+)
 from ._systems import LOWER, UNIT_LOWER, divide_by_upper_adjoint
 
 
@@ -42,7 +51,9 @@ def as_hermitian(op: str, a: Any) -> Var:
 
 def _cholesky(outputs: list[Array], a: Array) -> None:
     succeeded = _lapack.factor_cholesky(a, outputs[0])
-    require("cholesky", succeeded, "is not positive definite", "add a small multiple of the identity")
+    require(
+        "cholesky", succeeded, "is not positive definite", "add a small multiple of the identity"
+    )
 
 
 def _cholesky_rule(given: Cotangents) -> Sequence[Any]:

@@ -13,7 +13,9 @@ VALUE_RTOL = {16: 4e-3, 32: 2e-5, 64: 1e-12}
 
 
 def cases(rows, dtypes=None):
-    pairs = [(row, dtype) for row in rows for dtype in row.dtypes if dtypes is None or dtype in dtypes]
+    pairs = [
+        (row, dtype) for row in rows for dtype in row.dtypes if dtypes is None or dtype in dtypes
+    ]
     return pytest.mark.parametrize(("row", "dtype"), pairs, ids=[f"{r.name}-{d}" for r, d in pairs])
 
 
@@ -31,7 +33,9 @@ def assert_same_results(got, expected, dtype):
     for ours, theirs in zip(got, expected):
         assert isinstance(ours, jt.Var)
         assert ours.dtype == theirs.dtype
-        bits = [np.finfo(kind).bits for kind in (theirs.dtype, np.dtype(dtype)) if kind.kind in "fc"]
+        bits = [
+            np.finfo(kind).bits for kind in (theirs.dtype, np.dtype(dtype)) if kind.kind in "fc"
+        ]
         rtol = VALUE_RTOL[min(bits, default=64)]
         assert_close(ours, theirs, rtol, atol=rtol / 10)
 
@@ -78,7 +82,9 @@ def test_gradient_matches_differences_of_numpy(row, dtype):
         gradient = jt.grad(lambda v: loss(leaves(row.function(*map(jt.array, at(v))))))(strided(x))
         up, down = (loss(reference(row, at(np.asarray(x + h * direction)))) for h in (1e-6, -1e-6))
         assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
-        assert np.vdot(gradient.data, direction).real == pytest.approx((up - down) / 2e-6, 1e-6, 1e-7)
+        assert np.vdot(gradient.data, direction).real == pytest.approx(
+            (up - down) / 2e-6, 1e-6, 1e-7
+        )
 
 
 @cases(DIFFERENTIABLE, DOUBLE)

@@ -21,12 +21,22 @@ PyTypeObject glue_memory_type = {
     .tp_dealloc = (destructor)memory_dealloc,
 };
 
+static const int type_numbers[HG_DTYPE_COUNT] = {
+    NPY_BOOL,   NPY_INT8,   NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8,     NPY_UINT16,
+    NPY_UINT32, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128,
+};
+
+int32_t glue_dtype_code(PyObject *dtype)
+{
+    const PyArray_Descr *descr = (const PyArray_Descr *)dtype;
+    int32_t code = PyArray_DescrCheck(dtype) && PyArray_ISNBO(descr->byteorder) ? HG_DTYPE_COUNT : 0;
+    while (--code >= 0 && type_numbers[code] != descr->type_num)
+        continue;
+    return code;
+}
+
 PyObject *glue_new_array(const hg_loan *loan, bool writable)
 {
-    static const int type_numbers[HG_DTYPE_COUNT] = {
-        NPY_BOOL,   NPY_INT8,   NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8,     NPY_UINT16,
-        NPY_UINT32, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128,
-    };
     _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "hatchgrad needs a 64-bit platform");
     glue_memory *memory = PyObject_New(glue_memory, &glue_memory_type);
     if (!memory) {

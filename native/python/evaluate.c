@@ -17,15 +17,6 @@ static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writabl
     return arrays;
 }
 
-static PyObject *call_op(PyObject *op, void *task, PyObject *inputs, PyObject *outputs)
-{
-    static PyObject *method;
-    if (!method && !(method = PyUnicode_InternFromString("run")))
-        return NULL;
-    PyObject *args[] = {op, task ? task : Py_None, inputs, outputs};
-    return PyObject_VectorcallMethod(method, args, 4, NULL);
-}
-
 static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request)
 {
     hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
@@ -38,7 +29,7 @@ static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_reque
         new_array_list(loans + request->n_inputs, request->n_outputs, status == HG_CALL);
     PyMem_Free(loans);
     if (outputs && status == HG_CALL)
-        result = call_op(op, request->task, inputs, outputs);
+        result = glue_call_back(op, request->task, inputs, outputs);
     else if (outputs)
         result = PyObject_CallFunction(glue.observe, "OziOO", op, request->site,
                                        (int)request->watched, inputs, outputs);

@@ -56,8 +56,9 @@ void glue_drain(void);
 /* handles.c */
 extern PyTypeObject glue_handle_type;
 extern glue_handle *glue_all_handles;
-/* Takes over the reference, even if it fails. */
+/* These take over the references, even if they fail. */
 PyObject *glue_new_var(hg_handle var, bool is_pin);
+PyObject *glue_new_var_list(const hg_handle *handles, size_t count, bool are_pins);
 bool glue_announce(PyObject *var);
 hg_handle glue_handle_of(PyObject *var);
 /* Free the result with PyMem_Free. It is valid until Python code next runs. */
@@ -65,15 +66,25 @@ hg_handle *glue_handles_of(PyObject *vars, size_t *count);
 GLUE_FUNCTION(glue_wrap);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
+
+/* host_ops.c */
+bool glue_prepare_host_ops(void);
 GLUE_FUNCTION(glue_host_op);
+GLUE_FUNCTION(glue_plain_numpy_code);
+GLUE_FUNCTION(glue_plain_backward);
 
 /* arrays.c */
 extern PyTypeObject glue_memory_type;
+int32_t glue_dtype_code(PyObject *dtype); /* -1 unless it is a supported, native np.dtype */
 /* Takes over the loan, even if it fails. */
 PyObject *glue_new_array(const hg_loan *loan, bool writable);
 GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
+
+/* callbacks.c */
+bool glue_prepare_callbacks(void);
+PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
 /* evaluate.c */
 bool glue_run(const hg_handle *roots, size_t n_roots);

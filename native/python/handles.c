@@ -172,8 +172,7 @@ GLUE_FUNCTION(glue_pin)
     return var ? glue_new_var(hg_pin(var), true) : NULL;
 }
 
-/* Takes over all the references, even if it fails. */
-static PyObject *new_var_list(const hg_handle *handles, size_t count, bool are_pins)
+PyObject *glue_new_var_list(const hg_handle *handles, size_t count, bool are_pins)
 {
     PyObject *vars = PyList_New(count);
     for (size_t i = 0; i < count; i++) {
@@ -201,44 +200,7 @@ GLUE_FUNCTION(glue_held_vars)
     for (glue_handle *handle = glue_all_handles; handle; handle = handle->next)
         if (!handle->keeper && !(hg_flags(handle->var) & (HG_COMPUTED | HG_TRACED)))
             pins[count++] = hg_pin(handle->var);
-    PyObject *vars = new_var_list(pins, count, true);
+    PyObject *vars = glue_new_var_list(pins, count, true);
     PyMem_Free(pins);
-    return vars;
-}
-
-/* host_op(rule address, op, task, inputs, n_differentiable, packed specs or a count of aliases) */
-GLUE_FUNCTION(glue_host_op)
-{
-    PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
-    hg_host_op request = {
-        .rule = PyLong_AsVoidPtr(args[0]),
-        .payload = args[1],
-        .task = args[2] == Py_None ? NULL : args[2],
-        .n_differentiable = PyLong_AsSize_t(args[4]),
-        .n_outputs = specs ? (size_t)PyList_GET_SIZE(specs) : PyLong_AsSize_t(args[5]),
-    };
-    if (PyErr_Occurred() || !(request.inputs = glue_handles_of(args[3], &request.n_inputs)))
-        return NULL;
-    hg_handle *outputs = PyMem_New(hg_handle, request.n_outputs);
-    const int64_t **packed = PyMem_New(const int64_t *, request.n_outputs);
-    for (size_t i = 0; specs && packed && i < request.n_outputs; i++)
-        packed[i] = (const int64_t *)PyBytes_AS_STRING(PyList_GET_ITEM(specs, i));
-    request.specs = specs ? packed : NULL;
-
-    PyObject *vars = NULL;
-    if (!outputs || !packed) {
-        PyErr_NoMemory();
-    } else if (!hg_build_host_op(&request, outputs)) {
-        glue_raise();
-    } else {
-        Py_INCREF(args[1]);
-        Py_XINCREF((PyObject *)request.task);
-        vars = new_var_list(outputs, request.n_outputs, false);
-    }
-    PyMem_Free((void *)request.inputs);
-    PyMem_Free(outputs);
-    PyMem_Free(packed);
-    if (vars && !glue_announce(PyList_GET_ITEM(vars, 0)))
-        Py_CLEAR(vars);
     return vars;
 }

@@ -87,6 +87,8 @@ static PyMethodDef methods[] = {
     METHOD("leaf", glue_leaf),
     METHOD("on_collection", glue_on_collection),
     METHOD("pin", glue_pin),
+    METHOD("plain_backward", glue_plain_backward),
+    METHOD("plain_numpy_code", glue_plain_numpy_code),
     METHOD("raise_error", raise_error),
     METHOD("tape", glue_tape),
     METHOD("ufunc_loop", glue_ufunc_loop),
@@ -105,7 +107,8 @@ static PyModuleDef definition = {
 static bool install(void)
 {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_memory_type) < 0 ||
-        PyType_Ready(&glue_keeper_type) < 0)
+        PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
+        !glue_prepare_host_ops())
         return false;
     PyObject *module = PyModule_Create(&definition);
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&

@@ -5,33 +5,35 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from .._core import reads
 from .._core.engine import glue
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
-from .._core.spec import Array, Dims
+from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
+from .._core.spec import Array, Dims, pack
+from .._core.sites import describe_position
+from .._ops.views import with_batch_axis
 from .._core.var import Var
 from .._transforms.tape import or_zeros, transpose
-from .calling import Callback, example_of, invoke
+from .calling import Callback, CallingOp, example_of
 from .differences import numeric_jvp, numeric_vjp
 from .recording import differentiate, record, recording_numpy, transposing
-from .rule_calls import BackwardCall, JointCall, build_batched, spread
+from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall, spread
 
+RULE = rule_named("numpy_code").declare([EVERYTHING]).address
+_plain_backward = glue.plain_backward
 _MAX_NAMED_RULES = 512  # rules are never freed, and names could be made up without end
-_rule_addresses: dict[str, int] = {}
+_named_rules: dict[str | None, int] = {None: RULE}
 
 
-def _rule_address(name: str) -> int:
+def _rule_for(label: str | None) -> int:
     """The rule that shows the op under its name in `dump_all_graphs`."""
-    if name not in _rule_addresses:
-        if len(_rule_addresses) >= _MAX_NAMED_RULES:
-            name = "numpy_code"
-        label = name if name.startswith("numpy_code") else f"numpy_code({name})"
-        _rule_addresses[name] = rule_named(label).declare([EVERYTHING]).address
-    return _rule_addresses[name]
+    if label not in _named_rules and len(_named_rules) < _MAX_NAMED_RULES:
+        _named_rules[label] = rule_named(f"numpy_code({label})").declare([EVERYTHING]).address
+    return _named_rules.get(label, RULE)
 
 
 def _is_users(callback: Callback | None) -> bool:
@@ -39,43 +41,40 @@ def _is_users(callback: Callback | None) -> bool:
     return callback is not None and not module.startswith("hatchgrad.")
 
 
-class CallbackOp(Op):
-    """One `numpy_code` node. The engine holds its forward callback apart, to drop it once run."""
+class CallbackOp(CallingOp):
+    """One `numpy_code` node. The engine holds its forward callback apart, as the node's task, to
+    drop it once it has run. Fields are set only where they differ from these defaults."""
 
-    __slots__ = (
-        *("backward", "batch_dims", "batched", "jvp_callback", "name", "origin", "saved"),
-        "vjp_callback",
-    )
+    label: str | None = None
+    forward_name = "forward"
+    backward: Sequence[Callback | None] | None = None
+    vjp_callback: Callback | None = None
+    jvp_callback: Callback | None = None
+    batched = False
+    batch_dims: Dims = ()  # the leading axes that vmap has added
+    saved: dict[Any, Any]  # when looping over a batch, one dict per example
+    code: CodeType  # with `offset`, where it was built
+    offset: int
 
-    def __init__(
-        self,
-        name: str,
-        origin: str,
-        batched: bool,
-        backward: Sequence[Callback | None] | None = None,
-        vjp: Callback | None = None,
-        jvp: Callback | None = None,
-    ) -> None:
-        self.name = name
-        self.origin = origin
-        self.batched = batched
-        self.backward = backward
-        self.vjp_callback = vjp
-        self.jvp_callback = jvp
-        self.batch_dims: Dims = ()  # the leading axes that vmap has added
-        self.saved: dict[Any, Any] = {}  # when looping over a batch, one dict per example
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.label or f"numpy_code({self.forward_name})"
+
+    @property
+    def origin(self) -> str:
+        return f"built at {describe_position(self.code, self.offset)}"
 
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
-        return glue.host_op(_rule_address(self.name), self, forward, inputs, len(inputs), specs)
+        self.saved = {}
+        task = forward if self.batch_dims and not self.batched else (forward, self.saved)
+        return glue.host_op(_rule_for(self.label), self, task, inputs, len(inputs), specs)
 
     def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
-        self.saved = saved = {}
-        if self.batched or not self.batch_dims:
-            invoke(forward, np, {"inputs": inputs, "saved": saved}, outputs, self)
-            return
+        """Loop over a batch. The glue makes the single call itself."""
         for index in np.ndindex(*self.batch_dims):
-            data = {"inputs": example_of(inputs, index), "saved": saved.setdefault(index, {})}
-            invoke(forward, np, data, example_of(outputs, index), self)
+            self.saved[index] = {}
+            data = {"inputs": example_of(inputs, index), "saved": self.saved[index]}
+            self.invoke(forward, np, data, example_of(outputs, index))
 
     def unwritten_error(self, index: int) -> Exception:
         return RuntimeError(
@@ -96,31 +95,28 @@ class CallbackOp(Op):
         self, key: str, step: Step, derivatives: Derivatives, wanted: list[bool], recorded: bool
     ) -> Derivatives:
         is_vjp = key == "douts"
-        callback = self.vjp_callback if is_vjp else self.jvp_callback
         like = [x for x, on in zip(step.inputs if is_vjp else step.outputs, wanted) if on]
-        if callback is None or not like:
+        if not like:
             return [None] * len(wanted)
-        call = JointCall(self, callback, step)
-        call.key, call.wanted = key, wanted
+        call = JointCall()
+        call.forward, call.key, call.wanted = self, key, wanted
         call.given = [derivative is not None for derivative in derivatives]
         inputs = [*step.inputs, *step.outputs, *(d for d in derivatives if d is not None)]
         return spread((call.record if recorded else call.build)(inputs, like), wanted)
 
     def _pull(self, step: Step, cotangents: Derivatives, recorded: bool = False) -> Derivatives:
+        _, inputs, outputs, active, _, _, _, _ = step
         if self.backward is None:
-            return self._joint("douts", step, cotangents, list(map(bool, step.active)), recorded)
-        primals = step.inputs + step.outputs
-        gradients: list[Var | None] = [None] * len(step.inputs)
-        for index, callback in enumerate(self.backward):
-            if callback is None or not step.active[index]:
-                continue
-            for out_index, cotangent in enumerate(cotangents):
-                if cotangent is None:
+            return self._joint("douts", step, cotangents, list(map(bool, active)), recorded)
+        gradients: list[Var | None] = [None] * len(inputs)
+        for out_index, cotangent in enumerate(cotangents):
+            for index, callback in enumerate(self.backward if cotangent is not None else ()):
+                if callback is None or not active[index]:
                     continue
-                call = BackwardCall(self, callback, step)
-                call.input_index, call.out_index = index, out_index
-                make = call.record if recorded else call.build
-                term, total = make((*primals, cotangent), (primals[index],))[0], gradients[index]
+                call = BackwardCall()
+                call.forward, call.input_index, call.out_index = self, index, out_index
+                make, total = call.record if recorded else call.build, gradients[index]
+                (term,) = make((*inputs, *outputs, cotangent), [inputs[index]])
                 gradients[index] = term if total is None else total + term
         return gradients
 
@@ -128,7 +124,9 @@ class CallbackOp(Op):
         wanted = [y._handle.spec.is_inexact for y in step.outputs]
         return self._joint("tangents", step, tangents, wanted, recorded)
 
-    def _transposed(self, rule: Any, step: Step, domain: Derivatives, values: Derivatives) -> Derivatives:
+    def _transposed(
+        self, rule: Any, step: Step, domain: Derivatives, values: Derivatives
+    ) -> Derivatives:
         # A rule may use what the forward leaves in a closure, which is sound at first order.
         rules = (*(self.backward or ()), self.vjp_callback, self.jvp_callback)
         if not step.outputs[0]._handle.flags & reads.TRACED and any(map(_is_users, rules)):
@@ -137,7 +135,9 @@ class CallbackOp(Op):
             return transpose(functools.partial(rule, step, recorded=True), domain, values)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        if self.backward is not None or self.vjp_callback is not None:
+        if self.backward is not None and not self.batch_dims:
+            return _plain_backward(DERIVATIVE_RULE, BackwardCall, step, cotangents)
+        if self._has_reverse_rule():
             return self._pull(step, cotangents)
         if self.jvp_callback is None:
             raise self.no_rule()
@@ -162,13 +162,14 @@ class CallbackOp(Op):
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         batch.batched_ops[self] = batched = copy.copy(self)
         batched.batch_dims = (batch.size, *self.batch_dims)
-        return build_batched(_rule_address(self.name), batched, step, inputs, batch)
+        forward = step.task[0] if type(step.task) is tuple else step.task
+        specs = [pack((batch.size, *y._dims), y.dtype) for y in step.outputs]
+        return batched.build(forward, with_batch_axis(inputs, step, batch), specs)
 
 
 class DerivedRuleOp(CallbackOp):
     """An op whose derivatives come from its forward callback, which it therefore keeps."""
 
-    __slots__ = ("forward",)
     forward: Callback
 
     def is_linear(self, step: Step) -> bool:
@@ -181,11 +182,9 @@ class DerivedRuleOp(CallbackOp):
 class AutoOp(DerivedRuleOp):
     """`backward="auto"`: the forward callback is recorded."""
 
-    __slots__ = ()
-
     def _rules(self, step: Step) -> Any:
         def call(inputs: list[Any], outputs: list[Any]) -> None:
-            invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs, self)
+            self.invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs)
 
         def recorded(inputs: list[Var]) -> list[Var]:
             return record(call, inputs, len(inputs), step.outputs, len(self.batch_dims), np.nan)
@@ -203,24 +202,26 @@ class AutoOp(DerivedRuleOp):
 class NumericOp(DerivedRuleOp):
     """`backward="numeric"`: each derivative is another such op, of one more order."""
 
-    __slots__ = ("order",)
-    order: int
+    order = 0
 
     def _evaluate(self, inputs: list[Array], like: Sequence[Array]) -> list[Array]:
         outputs = [np.zeros_like(array) for array in like]
-        invoke(self.forward, np, {"inputs": inputs, "saved": {}}, outputs, self)
+        self.invoke(self.forward, np, {"inputs": inputs, "saved": {}}, outputs)
         return outputs
 
     def _derivative(self, forward: Callback, inputs: list[Var], like: Sequence[Var]) -> list[Var]:
-        op = NumericOp(f"differences of {self.name}", self.origin, batched=False)
-        op.forward, op.order, op.batch_dims = forward, self.order + 1, self.batch_dims
+        op = copy.copy(self)
+        op.label, op.forward, op.order = f"differences of {self.name}", forward, self.order + 1
+        op.batched, op.jvp_callback = False, None
         return op.build(forward, inputs, [y._handle.spec.packed for y in like])
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
         wanted = [index for index, on in enumerate(step.active) if on]
         forward = numeric_vjp(self._evaluate, wanted, len(step.inputs), self.order)
         inputs = [*step.inputs, *or_zeros(cotangents, step.outputs)]
-        return spread(self._derivative(forward, inputs, [step.inputs[i] for i in wanted]), step.active)
+        return spread(
+            self._derivative(forward, inputs, [step.inputs[i] for i in wanted]), step.active
+        )
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         if self.jvp_callback:

@@ -27,7 +27,11 @@ def _scales(x: Array) -> Array:
 
 
 def _slopes(
-    evaluate: Evaluate, inputs: list[Array], like: Sequence[Array], shifts: dict[int, Array], step: float
+    evaluate: Evaluate,
+    inputs: list[Array],
+    like: Sequence[Array],
+    shifts: dict[int, Array],
+    step: float,
 ) -> list[Array | None]:
     def moved(sign: int) -> list[Array]:
         points = [
@@ -70,7 +74,9 @@ def numeric_jvp(evaluate: Evaluate, moving: Sequence[int], n_inputs: int, order:
         inputs, shifts = data["inputs"][:n_inputs], dict(zip(moving, data["inputs"][n_inputs:]))
         speed = max((np.abs(t) / _scales(inputs[i])).max(initial=0) for i, t in shifts.items())
         step = _relative_step([*data["inputs"], *data["outputs"]], order) / (speed or 1)
-        for out, slope in zip(data["outputs"], _slopes(evaluate, inputs, data["outputs"], shifts, step)):
+        for out, slope in zip(
+            data["outputs"], _slopes(evaluate, inputs, data["outputs"], shifts, step)
+        ):
             out[...] = 0 if slope is None else slope
 
     return jvp_by_differences

@@ -96,7 +96,9 @@ class _Call(Op):
             return returned
         # What execute derived from plain values has no history, which a second derivative needs.
         sound = {id(value) for value in (*known, *fresh, *inner)}
-        opaque = any(id(x) not in sound and not isinstance(x, _PLAIN_STATE) for x in tree.leaves(state))
+        opaque = any(
+            id(x) not in sound and not isinstance(x, _PLAIN_STATE) for x in tree.leaves(state)
+        )
         self.escape = escapes[0] if escapes and opaque else None
         self._keep_state(inner)
 
@@ -119,9 +121,13 @@ class _Call(Op):
             return self.kept[-1]
 
         state = vars(self.instance)
-        state.update({key: tree.map_leaves(keep, value) for key, value in state.items() if _vars_in(value)})
+        state.update(
+            {key: tree.map_leaves(keep, value) for key, value in state.items() if _vars_in(value)}
+        )
 
-    def _call_grad(self, escapes: list[str], cotangents: Derivatives, kept: Sequence[Var]) -> list[Var | None]:
+    def _call_grad(
+        self, escapes: list[str], cotangents: Derivatives, kept: Sequence[Var]
+    ) -> list[Var | None]:
         supply = (None if g is None else identity(g) for g in cotangents)
         douts = [next(supply) if is_var else None for is_var in self.is_var_result]
         with self.lock, reads.noting_escapes(escapes):
@@ -131,12 +137,16 @@ class _Call(Op):
                     var._handle = current._handle
                 returned = self.instance.grad(*douts)
                 gradients = list(returned) if isinstance(returned, (list, tuple)) else [returned]
-                gradients = [None if g is None else identity(as_var(g, self.name)) for g in gradients]
+                gradients = [
+                    None if g is None else identity(as_var(g, self.name)) for g in gradients
+                ]
             finally:
                 for var, pin in zip(self.kept, pins):
                     var._handle = pin
         expected = self.is_var_argument
-        if len(gradients) != len(expected) or any(g is not None and not is_var for g, is_var in zip(gradients, expected)):
+        if len(gradients) != len(expected) or any(
+            g is not None and not is_var for g, is_var in zip(gradients, expected)
+        ):
             raise ValueError(
                 f"{self.name}, {self.origin}: grad returned {len(gradients)} values for "
                 f"{len(expected)} arguments; return one per argument, and None for each non-Var"
@@ -170,7 +180,9 @@ class _Call(Op):
                 )
             if escapes or self.escape:
                 lost = [*arguments, *(g for g in cotangents if escapes and g is not None)]
-                gradients[index] = _Barrier(self.name, (escapes or [self.escape])[0]).build(lost, gradient)
+                gradients[index] = _Barrier(self.name, (escapes or [self.escape])[0]).build(
+                    lost, gradient
+                )
         return gradients
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
@@ -185,7 +197,9 @@ class _Call(Op):
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         kept = slice(self.n_differentiable, self.n_differentiable + len(self.kept))
         batched = copy.copy(self)
-        mapped = [bool(on) or index is not None for on, index in zip(step.active[kept], self.kept_results)]
+        mapped = [
+            bool(on) or index is not None for on, index in zip(step.active[kept], self.kept_results)
+        ]
         batched.mapped = [*self.mapped, mapped]
         full = with_batch_axis(inputs, step, batch)
         full[kept] = inputs[kept]

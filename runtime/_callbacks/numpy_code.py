@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .._core.convert import as_var
-from .._core.sites import user_site
-from .._core.spec import DTYPE_CODES, Shape, as_dims, as_dtype, pack
-from .._core.var import Var
-from .callback_op import AutoOp, CallbackOp, NumericOp
+from .._core.engine import glue
+from .._core.sites import user_position
+from .._core.spec import as_dims, as_dtype, pack
+from .callback_op import RULE, AutoOp, CallbackOp, DerivedRuleOp, NumericOp
 from .calling import Callback
 
 _SEQUENCES = (list, tuple)
+_DERIVED: dict[str, type[CallbackOp]] = {"auto": AutoOp, "numeric": NumericOp}
+_plain = glue.plain_numpy_code
 
 
 def _packed(name: str, shape: Any, dtype: Any) -> bytes:
-    if type(shape) is Shape and isinstance(dtype, np.dtype) and dtype in DTYPE_CODES:
-        return pack(tuple(shape), dtype)  # taken from a Var, so checked already
     if dtype is None:
         raise TypeError(f"{name}: an output's dtype is None; name one, such as x.dtype")
     return pack(as_dims(name, shape), as_dtype(name, dtype))
@@ -81,35 +80,32 @@ def numpy_code(
         batched: whether the callbacks take extra leading axes, so that `vmap` need not loop.
         name: what errors and hooks call the op.
     """
-    if name is None:
-        name = f"numpy_code({getattr(forward, '__name__', type(forward).__name__)})"
-    elif not isinstance(name, str):
+    if vjp is None and jvp is None and name is None and not batched:
+        built = _plain(
+            RULE, CallbackOp(), sys._getframe(1), shape, dtype, inputs, forward, backward
+        )
+        if built is not None:
+            return built
+
+    op = (_DERIVED.get(backward, CallbackOp) if isinstance(backward, str) else CallbackOp)()
+    if name is not None and not isinstance(name, str):
         raise TypeError(f"numpy_code: name must be a string, not {name!r}")
-    if not callable(forward):
-        raise _not_callable(name, "forward", forward)
+    op.label, op.forward_name = name, getattr(forward, "__name__", type(forward).__name__)
+    op.code, op.offset = user_position()
+    op.vjp_callback, op.jvp_callback, op.batched = vjp, jvp, bool(batched)
+    name = op.name
+    for role, callback in (("forward", forward), ("vjp", vjp), ("jvp", jvp)):
+        if not callable(callback) and (callback is not None or role == "forward"):
+            raise _not_callable(name, role, callback)
     if not isinstance(inputs, _SEQUENCES):
         raise TypeError(f"{name}: inputs is {type(inputs).__name__}; pass a list, such as [x]")
-    if vjp is not None or jvp is not None:
-        for role, callback in (("vjp", vjp), ("jvp", jvp)):
-            if callback is not None and not callable(callback):
-                raise _not_callable(name, role, callback)
-        if vjp is not None and backward is not None:
-            raise ValueError(f"{name}: backward and vjp are two forms of one rule; give one")
+    if vjp is not None and backward is not None:
+        raise ValueError(f"{name}: backward and vjp are two forms of one rule; give one")
+    if isinstance(op, DerivedRuleOp):
+        op.forward = forward
+    elif backward is not None:
+        op.backward = _checked_backward(name, backward, len(inputs))
     is_many = isinstance(dtype, _SEQUENCES)
     specs = _output_specs(name, shape, dtype) if is_many else [_packed(name, shape, dtype)]
-    variables = [x if type(x) is Var else as_var(x, name) for x in inputs]
-
-    origin = f"built at {user_site()}"
-    op: CallbackOp
-    if backward is None:
-        op = CallbackOp(name, origin, batched, None, vjp, jvp)
-    elif backward == "auto":
-        op = AutoOp(name, origin, batched, jvp=jvp)
-        op.forward = forward
-    elif backward == "numeric":
-        op = NumericOp(name, origin, batched, jvp=jvp)
-        op.forward, op.order = forward, 0
-    else:
-        op = CallbackOp(name, origin, batched, _checked_backward(name, backward, len(inputs)), None, jvp)
-    outputs = op.build(forward, variables, specs)
+    outputs = op.build(forward, [as_var(x, name) for x in inputs], specs)
     return outputs if is_many else outputs[0]

@@ -56,7 +56,9 @@ class Primitive:
         """Declare the function linear in each argument, which gives its forward rules."""
         self._is_linear = True
 
-    def _by_position(self, op: str, rules: Sequence[Any], argnums: Iterable[int] | None) -> dict[int, Any]:
+    def _by_position(
+        self, op: str, rules: Sequence[Any], argnums: Iterable[int] | None
+    ) -> dict[int, Any]:
         positions = range(len(rules)) if argnums is None else list(argnums)
         if len(positions) != len(rules):
             raise ValueError(f"{op}: {len(rules)} rules for argnums {argnums}; give one for each")
@@ -79,7 +81,9 @@ class _Application:
         self.name = primitive._name
         self.pending_inputs: list[Var] = []
         self.positions: list[int | None] = []  # of each input that is a positional argument
-        self.args = [self._hollowed(arg, i if _is_input(arg) else None) for i, arg in enumerate(args)]
+        self.args = [
+            self._hollowed(arg, i if _is_input(arg) else None) for i, arg in enumerate(args)
+        ]
         self.kwargs = {key: self._hollowed(value, None) for key, value in kwargs.items()}
         self.known_result: list[Any] = []
         self.container: Any = None  # the result's structure
@@ -92,7 +96,11 @@ class _Application:
             self.positions.append(position)
             return _Application  # marks the hole
 
-        return tree.map_leaves(take, argument) if any(map(_is_input, tree.leaves(argument))) else argument
+        return (
+            tree.map_leaves(take, argument)
+            if any(map(_is_input, tree.leaves(argument)))
+            else argument
+        )
 
     def _filled(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         supply = iter(inputs)
@@ -108,7 +116,11 @@ class _Application:
         args, kwargs = self._filled(inputs)
         result = self.primitive._function(*args, **kwargs)
         # A tuple holds several outputs; a list is one array, as it is to NumPy.
-        return tree.map_leaves(np.asarray, result) if isinstance(result, (tuple, dict)) else np.asarray(result)
+        return (
+            tree.map_leaves(np.asarray, result)
+            if isinstance(result, (tuple, dict))
+            else np.asarray(result)
+        )
 
     def _output_types(self, inputs: list[Var]) -> list[tuple[Any, Any]]:
         if self.primitive._output is not None:
@@ -152,7 +164,9 @@ class _Application:
         if position is not None and definer == "defjvp" and self.primitive._is_linear:
             return rules.get(position, _SAME)
         if position not in rules:
-            which = "an array in a keyword or container" if position is None else f"argument {position}"
+            which = (
+                "an array in a keyword or container" if position is None else f"argument {position}"
+            )
             raise NotImplementedError(
                 f"{self.name}: there is no rule for {which}; pass it by position and give one "
                 f"with {definer}, or .detach() it"
@@ -162,7 +176,10 @@ class _Application:
     def vjp(self, numpy: Any, data: dict[str, Any]) -> None:
         args, kwargs = self._filled(data["inputs"])
         answer = tree.refill(self.container, data["f_outputs"])
-        douts = (numpy.zeros_like(y) if g is None else g for g, y in zip(data["douts"], data["f_outputs"]))
+        douts = (
+            numpy.zeros_like(y) if g is None else g
+            for g, y in zip(data["douts"], data["f_outputs"])
+        )
         cotangent = tree.refill(self.container, douts)
         for index, out in enumerate(data["outputs"]):
             if out is not None and (maker := self._rule(self.vjps, index, "defvjp")) is not None:
@@ -181,17 +198,27 @@ class _Application:
                 term = self.primitive(*self._filled(moved)[0], **kwargs)
             else:
                 term = rule(tangent, answer, *args, **kwargs)
-            for out, part in zip(data["outputs"], tree.match(self.name, "the tangent", self.container, term)):
+            for out, part in zip(
+                data["outputs"], tree.match(self.name, "the tangent", self.container, term)
+            ):
                 if out is not None and part is not None:
                     out += part
 
 
 @overload
-def primitive(function: Callable[..., Any], /, *, output: Rule | None = None, batched: bool = False) -> Primitive: ...
-@overload
-def primitive(*, output: Rule | None = None, batched: bool = False) -> Callable[[Callable[..., Any]], Primitive]: ...
 def primitive(
-    function: Callable[..., Any] | None = None, /, *, output: Rule | None = None, batched: bool = False
+    function: Callable[..., Any], /, *, output: Rule | None = None, batched: bool = False
+) -> Primitive: ...
+@overload
+def primitive(
+    *, output: Rule | None = None, batched: bool = False
+) -> Callable[[Callable[..., Any]], Primitive]: ...
+def primitive(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    output: Rule | None = None,
+    batched: bool = False,
 ) -> Any:
     """Make a function of arrays one op. Use it as a decorator, then give it rules with `defvjp`.
 
@@ -234,7 +261,9 @@ def _as_primitive(op: str, function: Any) -> Primitive:
     if isinstance(function, Primitive):
         return function
     if not isinstance(function, np.ufunc):
-        raise TypeError(f"{op}: {function!r} is no primitive or ufunc; decorate it with jt.primitive")
+        raise TypeError(
+            f"{op}: {function!r} is no primitive or ufunc; decorate it with jt.primitive"
+        )
     if function not in _ufunc_primitives:
         _ufunc_primitives[function] = _primitive_for_ufunc(op, function)
     return _ufunc_primitives[function]

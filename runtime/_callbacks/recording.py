@@ -75,7 +75,9 @@ def record(
     def on_one_example(*variables: Var) -> list[Var]:
         given = [StandIn.of_input(var, index >= n_primals) for index, var in enumerate(variables)]
         written = [
-            StandIn.of_array(np.full(y._dims[n_batch_axes:], blank if y._handle.spec.is_inexact else 0, y.dtype))
+            StandIn.of_array(
+                np.full(y._dims[n_batch_axes:], blank if y._handle.spec.is_inexact else 0, y.dtype)
+            )
             for y in outputs
         ]
         with reads.recording(True):

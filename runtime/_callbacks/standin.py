@@ -201,7 +201,9 @@ def _as_views(function: Any, args: Any, kwargs: dict[str, Any], base: StandIn) -
     def call(whole: Any) -> Any:
         own = whole if base._view is None else base._view(whole)
         own_args, own_kwargs = _replace((args, kwargs), lambda _: own)
-        return (dispatch.TABLE[function] if isinstance(own, Var) else function)(*own_args, **own_kwargs)
+        return (dispatch.TABLE[function] if isinstance(own, Var) else function)(
+            *own_args, **own_kwargs
+        )
 
     memory = base._memory()
     memory_args, memory_kwargs = _replace((args, kwargs), lambda _: memory)
@@ -278,7 +280,9 @@ def record_call(function: Any, args: Any, kwargs: dict[str, Any], method: str = 
             if views is not None:
                 return views
     if not recorded or function in _TYPE_READERS:
-        return _on_arrays(function if method == "__call__" else getattr(function, method), args, kwargs)
+        return _on_arrays(
+            function if method == "__call__" else getattr(function, method), args, kwargs
+        )
 
     is_ufunc = isinstance(function, np.ufunc)
     found = dispatch.find_ufunc(function, method) if is_ufunc else dispatch.TABLE.get(function)

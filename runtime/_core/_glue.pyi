@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any, NoReturn
 
 from numpy import ufunc
@@ -40,6 +41,24 @@ def host_op(
     /,
 ) -> list[Var]:
     """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
+
+def plain_numpy_code(
+    rule_address: int,
+    op: Op,
+    caller: FrameType,
+    shape: Any,
+    dtype: Any,
+    inputs: Any,
+    forward: Any,
+    backward: Any,
+    /,
+) -> Var | list[Var] | None:
+    """Fill in a blank `CallbackOp` and build it, or return None if an argument is not plain."""
+
+def plain_backward(
+    rule_address: int, call_type: type, step: Step, cotangents: Sequence[Var | None], /
+) -> list[Var | None]:
+    """What `CallbackOp._pull` builds for a `backward` list, when there is no batch."""
 
 def evaluate(roots: Sequence[Var], /) -> None: ...
 def value(var: Var, /) -> Array:

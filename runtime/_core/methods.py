@@ -61,7 +61,9 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[T, Any], T], ...]:
 def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def compare(self: ArrayMethods, other: Any) -> Any:
         # Unrelated objects are simply unequal, which `x in [None, ...]` and mocks rely on.
-        is_numeric = isinstance(other, (int, float, complex, list, tuple)) or hasattr(other, "dtype")
+        is_numeric = isinstance(other, (int, float, complex, list, tuple)) or hasattr(
+            other, "dtype"
+        )
         return self._apply(ufunc, (self, other), {}) if is_numeric else NotImplemented
 
     return compare

@@ -41,7 +41,7 @@ class Batch:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.batched_ops: dict[Op, Op] = {}  # lets a backward find the forward that it belongs to
+        self.batched_ops: dict[Op, Any] = {}  # lets a backward find the forward that it belongs to
 
 
 class Op:

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import sys
 import warnings
-from types import FrameType
+from types import CodeType, FrameType
 
 _LIBRARIES = ("hatchgrad.", "numpy.")
 
 
-def is_library_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(_LIBRARIES)
-
-
-def _user_frame() -> tuple[FrameType, int]:
-    """The nearest frame of user code, and its distance from this function's caller."""
-    frame, distance = sys._getframe(2), 1
-    while frame.f_back is not None and is_library_frame(frame):
+def _user_frame(frame: FrameType) -> tuple[FrameType, int]:
+    """The nearest frame of user code from `frame` outwards, and how far out it is."""
+    distance = 0
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
         frame, distance = frame.f_back, distance + 1
     return frame, distance
 
 
+def user_position() -> tuple[CodeType, int]:
+    """The user's code and the offset in it, which are cheaper to take than a line number."""
+    frame, _ = _user_frame(sys._getframe(1))
+    return frame.f_code, frame.f_lasti
+
+
+def describe_position(code: CodeType, offset: int) -> str:
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{code.co_filename}:{next(lines, None) or code.co_firstlineno}"
+
+
 def user_site() -> str:
-    frame, _ = _user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return describe_position(*user_position())
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's line."""
-    warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)
+    warnings.warn(message, category, stacklevel=_user_frame(sys._getframe(1))[1] + 2)

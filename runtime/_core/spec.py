@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 import struct
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -106,7 +105,8 @@ def pack(dims: Dims, dtype: DType) -> bytes:
 def as_dtype(op: str, dtype: Any) -> DType:
     """The supported, native-endian dtype that `dtype` names."""
     try:
-        return DTYPES[DTYPE_CODES[np.dtype(dtype).newbyteorder("=")]]
+        given = np.dtype(dtype)
+        return DTYPES[DTYPE_CODES[given if given.isnative else given.newbyteorder("=")]]
     except (TypeError, KeyError):
         raise TypeError(
             f"{op}: dtype {dtype!r} is not supported; use bool, an integer type, float16, "
@@ -117,7 +117,7 @@ def as_dtype(op: str, dtype: Any) -> DType:
 def as_ints(op: str, what: str, values: Any) -> Dims:
     """One integer or a sequence of them, as a tuple of 64-bit ints."""
     try:
-        is_sequence = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+        is_sequence = hasattr(values, "__iter__") and getattr(values, "ndim", 1)
         ints = tuple(map(operator.index, values if is_sequence else (values,)))
     except TypeError:
         raise TypeError(
@@ -134,7 +134,9 @@ def as_dims(op: str, shape: Any) -> Dims:
     if any(size < 0 for size in dims):
         raise ValueError(f"{op}: shape {dims} has a negative size; sizes must be >= 0")
     if len(dims) > MAX_RANK:
-        raise ValueError(f"{op}: {len(dims)} axes are more than the limit of {MAX_RANK}; merge some")
+        raise ValueError(
+            f"{op}: {len(dims)} axes are more than the limit of {MAX_RANK}; merge some"
+        )
     return dims
 
 

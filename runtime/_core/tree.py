@@ -47,7 +47,9 @@ def match(op: str, what: str, tree: Any, other: Any, spread: bool = False) -> li
         return [other] * len(leaves(tree))
     if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
         pairs = [(tree[key], other[key]) for key in tree]
-    elif not isinstance(tree, dict) and isinstance(other, (list, tuple)) and len(tree) == len(other):
+    elif (
+        not isinstance(tree, dict) and isinstance(other, (list, tuple)) and len(tree) == len(other)
+    ):
         pairs = list(zip(tree, other))
     else:
         raise ValueError(

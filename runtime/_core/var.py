@@ -77,18 +77,16 @@ class Var(ArrayMethods):
     def __init__(self, data: Any, dtype: Any = None) -> None:
         self._handle = dispatch.TABLE[np.array](data, dtype)._handle
 
-    @property
-    def shape(self) -> Dims:
-        return self._handle.spec.shape
+    if TYPE_CHECKING:
+        _dims: Dims
+    else:  # attrgetter runs no bytecode, and these are read for almost every op
+        shape = property(operator.attrgetter("_handle.spec.shape"), doc="The size of each axis.")
+        dtype = property(operator.attrgetter("_handle.spec.dtype"), doc="The NumPy dtype.")
+        _dims = property(operator.attrgetter("_handle.spec.dims"))  # the shape as a plain tuple
 
     @property
-    def dtype(self) -> DType:
-        return self._handle.spec.dtype
-
-    @property
-    def _dims(self) -> Dims:
-        """The shape as a plain tuple."""
-        return self._handle.spec.dims
+    def ndim(self) -> int:
+        return len(self._dims)
 
     __add__, __radd__ = _fast_operators(np.add, "add")
     __sub__, __rsub__ = _fast_operators(np.subtract, "sub")

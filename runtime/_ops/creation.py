@@ -153,5 +153,7 @@ def linspace(
         values[-1] = stop
     dtype = _optional_dtype("linspace", dtype)
     values = move_axis(values, 0, axis)
-    values = as_var(values.floor() if dtype is not None and dtype.kind in "iu" else values, "linspace", dtype)
+    values = as_var(
+        values.floor() if dtype is not None and dtype.kind in "iu" else values, "linspace", dtype
+    )
     return (values, step) if retstep else values

@@ -161,10 +161,15 @@ class Ufunc(Elementwise):
     def _promote_and_build(self, operands: Sequence[Any], dtype: Any) -> Var:
         name = self.__name__
         operands = [number_or_var(x, name) for x in operands]
-        is_integer = [type(x) is int or np.dtype(getattr(x, "dtype", "f")).kind in "iu" for x in operands]
+        is_integer = [
+            type(x) is int or np.dtype(getattr(x, "dtype", "f")).kind in "iu" for x in operands
+        ]
         if self.ufunc in _COMPARISONS and all(is_integer):
             # The answer is exact even for a Python int that the other dtype cannot hold.
-            operands = [float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x) for x in operands]
+            operands = [
+                float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x)
+                for x in operands
+            ]
         given = tuple(x.dtype if isinstance(x, Var) else type(x) for x in operands)
         dtypes = _resolve(self.ufunc, None if dtype is None else as_dtype(name, dtype), *given)
         inputs = [as_var(x, name, wanted) for x, wanted in zip(operands, dtypes)]

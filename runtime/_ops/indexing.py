@@ -248,7 +248,9 @@ def _copyto(target: Any, source: Any, casting: Any = "same_kind", where: Any = T
         np.copyto(target, reads.convert(as_var(source), "copyto"), casting, np.asarray(where))
         return
     if casting not in ("same_kind", "unsafe"):
-        raise ValueError(f"copyto: casting {casting!r} is not supported; use 'same_kind' or 'unsafe'")
+        raise ValueError(
+            f"copyto: casting {casting!r} is not supported; use 'same_kind' or 'unsafe'"
+        )
     checked = source if casting == "unsafe" else storable("copyto", source, target.dtype)
     value = _fitted("copyto", as_var(checked, "copyto", target.dtype), target._dims)
     target._become(identity(value) if where is True else np.where(where, value, target))  # type: ignore[arg-type]

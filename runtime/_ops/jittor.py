@@ -142,7 +142,9 @@ def scatter_add(x: Any, dim: int, index: Any, src: Any) -> Var:
 def bmm(a: Any, b: Any) -> Var:
     """The matrix products of two stacks."""
     if np.ndim(a) < 3 or np.ndim(b) < 3:
-        raise ValueError(f"bmm: shapes {np.shape(a)} and {np.shape(b)} are not both stacks; use matmul")
+        raise ValueError(
+            f"bmm: shapes {np.shape(a)} and {np.shape(b)} are not both stacks; use matmul"
+        )
     return products.matmul(a, b)
 
 
@@ -168,7 +170,13 @@ def transpose(x: Any, *dims: Any) -> Var:
 def _with_values(find: Function, x: Any, dim: int | None, keepdims: bool) -> tuple[Var, Var]:
     var = as_var(x, find.__name__)
     index = find(var, dim, keepdims=keepdims)
-    kept = shapes.ravel(index) if dim is None else index if keepdims else shapes.expand_dims(index, dim)
+    kept = (
+        shapes.ravel(index)
+        if dim is None
+        else index
+        if keepdims
+        else shapes.expand_dims(index, dim)
+    )
     return index, shapes.reshape(indexing.take_along_axis(var, kept, dim), index._dims)
 
 
@@ -260,7 +268,9 @@ def nonzero(x: Any) -> Var:
 
 
 @_or_numpy(reductions.var, "axis", "ddof", "correction")
-def var(x: Any, dim: Any = None, dims: Any = None, unbiased: bool = False, keepdims: bool = False) -> Var:
+def var(
+    x: Any, dim: Any = None, dims: Any = None, unbiased: bool = False, keepdims: bool = False
+) -> Var:
     """The variance."""
     return reductions.var(x, dims if dim is None else dim, ddof=int(unbiased), keepdims=keepdims)
 
@@ -292,7 +302,13 @@ def _add_methods() -> None:
         **{f.__name__: f for f in (unsqueeze, view, permute, expand, numel, clamp, gather, bmm)},
         **{f.__name__: f for f in (scatter_add, sqr, split, flip, roll, diag, tril, triu)},
     }
-    aliases = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+    aliases = {
+        "half": "float16",
+        "float": "float32",
+        "double": "float64",
+        "int": "int32",
+        "long": "int64",
+    }
     for name in (*CASTS, *aliases):
         functions[name] = functools.partialmethod(pointwise.astype, aliases.get(name, name))  # type: ignore[assignment]
     for name, value in vars(np).items():

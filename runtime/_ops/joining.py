@@ -155,7 +155,9 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Var:
     if axis is None:
         return reshape(roll(ravel(var), shift, 0), var._dims)
     result = identity(var)
-    for steps, given in np.broadcast(as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)):
+    for steps, given in np.broadcast(
+        as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)
+    ):
         along = as_axis("roll", given, var.ndim)
         cut = -int(steps) % max(var._dims[along], 1)
         result = concatenate(array_split(result, [cut], along)[::-1], along)

@@ -49,7 +49,10 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip: a bound is given twice; use a_min and a_max, or min and max")
     result = identity(as_var(x, "clip"))
-    for limit, bound in ((maximum, min if a_min is None else a_min), (minimum, max if a_max is None else a_max)):
+    for limit, bound in (
+        (maximum, min if a_min is None else a_min),
+        (minimum, max if a_max is None else a_max),
+    ):
         if type(bound) is int and result.dtype.kind in "iu":  # it may lie outside the dtype
             info = np.iinfo(result.dtype)
             bound = sorted((info.min, bound, info.max))[1]

@@ -157,7 +157,9 @@ def cross(
     """The cross product of vectors of length 3. Of two of length 2, only its third component."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (list(moveaxis(x, along, 0)) for x, along in zip(_operands("cross", a, b), (axisa, axisb)))
+    u, v = (
+        list(moveaxis(x, along, 0)) for x, along in zip(_operands("cross", a, b), (axisa, axisb))
+    )
     if not {len(u), len(v)} <= {2, 3}:
         raise ValueError(f"cross: the vectors have lengths {len(u)} and {len(v)}; use 3 or 2")
     third = u[0] * v[1] - u[1] * v[0]

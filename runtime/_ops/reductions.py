@@ -209,7 +209,9 @@ def squared_magnitude(x: Var) -> Var:
 
 def drop_axes(kept: Var, axes: Dims, keepdims: bool) -> Var:
     """The result of a reduction that kept its axes, as the caller asked for it."""
-    return kept if keepdims else reshape(kept, [n for a, n in enumerate(kept._dims) if a not in axes])
+    return (
+        kept if keepdims else reshape(kept, [n for a, n in enumerate(kept._dims) if a not in axes])
+    )
 
 
 def _scaled_norm(x: Var, axes: Dims) -> Var:
@@ -299,6 +301,13 @@ def _as_ufunc_method(reduction: Callable[..., Var]) -> Callable[..., Var]:
     return reduce
 
 
-for _op, _reduction in ((_SUM, sum), (_PROD, prod), (_MAX, max), (_MIN, min), (_ANY, any), (_ALL, all)):
+for _op, _reduction in (
+    (_SUM, sum),
+    (_PROD, prod),
+    (_MAX, max),
+    (_MIN, min),
+    (_ANY, any),
+    (_ALL, all),
+):
     implements((_op.ufunc, "reduce"))(_as_ufunc_method(_reduction))
 implements((np.logaddexp, "reduce"))(_as_ufunc_method(logsumexp))

@@ -31,7 +31,9 @@ def reshape(x: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
     if order == "F":
         return transpose(views.reshape(transpose(var), dims[::-1]))
     if order != "C":
-        raise ValueError(f"reshape: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'")
+        raise ValueError(
+            f"reshape: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'"
+        )
     return views.reshape(var, dims)
 
 
@@ -48,7 +50,9 @@ def transpose(x: Any, axes: Any = None) -> Var:
     var = as_var(x, "transpose")
     order = as_axes("transpose", axes, var.ndim)
     if len(order) != var.ndim:
-        raise ValueError(f"transpose: axes {axes} do not fit shape {var.shape}; name each axis once")
+        raise ValueError(
+            f"transpose: axes {axes} do not fit shape {var.shape}; name each axis once"
+        )
     return permute(var, order[::-1] if axes is None else order)
 
 
@@ -94,7 +98,9 @@ def squeeze(x: Any, axis: Any = None) -> Var:
     var = as_var(x, "squeeze")
     axes = as_axes("squeeze", axis, var.ndim)
     if axis is not None and any(var._dims[a] != 1 for a in axes):
-        raise ValueError(f"squeeze: axis {axis} of shape {var.shape} is not of size 1; index it instead")
+        raise ValueError(
+            f"squeeze: axis {axis} of shape {var.shape} is not of size 1; index it instead"
+        )
     return views.reshape(var, [n for a, n in enumerate(var._dims) if n != 1 or a not in axes])
 
 
@@ -151,7 +157,9 @@ def broadcast_arrays(*arrays: Any) -> tuple[Var, ...]:
 
 
 @implements(np.meshgrid)
-def meshgrid(*axes: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Var, ...]:
+def meshgrid(
+    *axes: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Var, ...]:
     """Coordinate arrays from coordinate vectors."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: there is no indexing {indexing!r}; use 'xy' or 'ij'")
@@ -252,7 +260,9 @@ def triu(x: Any, k: int = 0) -> Var:
 # Questions about the type need no value.
 implements(np.shape)(lambda x: x.shape)
 implements(np.ndim)(lambda x: x.ndim)
-implements(np.size)(lambda x, axis=None: math.prod(x.shape[a] for a in as_axes("size", axis, x.ndim)))
+implements(np.size)(
+    lambda x, axis=None: math.prod(x.shape[a] for a in as_axes("size", axis, x.ndim))
+)
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 implements(np.result_type)(

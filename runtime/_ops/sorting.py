@@ -48,7 +48,9 @@ def _extreme_position(op: _Positions, x: Any, axis: int | None, keepdims: bool) 
     lines = ravel(var) if axis is None or not var.ndim else var
     along = as_axis(op.name, axis or 0, lines.ndim)
     if not lines._dims[along]:
-        raise ValueError(f"{op.name}: shape {var.shape} has no element to pick; use a non-empty axis")
+        raise ValueError(
+            f"{op.name}: shape {var.shape} has no element to pick; use a non-empty axis"
+        )
     reduced = [axis is None or a == along for a in range(var.ndim)]
     dims = [1 if gone else n for n, gone in zip(var._dims, reduced) if keepdims or not gone]
     return reshape(op(lines, along), dims)
@@ -67,7 +69,9 @@ def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
 
 
 @implements(np.argsort)
-def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Var:
+def argsort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Var:
     """The indices that sort `x`. The sort is always stable, which satisfies every `kind`."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise ValueError(f"argsort: there is no kind {kind!r}; leave it out")
@@ -76,7 +80,9 @@ def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: b
 
 
 @implements(np.sort)
-def sort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Var:
+def sort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Var:
     """`x` in ascending order along an axis."""
     var = as_var(x, "sort")
     return take_along_axis(var, argsort(var, axis, kind), axis)

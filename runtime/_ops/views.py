@@ -153,7 +153,9 @@ class _View(Linear):
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Var | Piece]:
         g, dims, index_map = cotangents[0], step.inputs[0]._dims, _unflatten(step.params)
         used = {axis for axis, _, _ in index_map}
-        if repeated := [axis for axis, size in enumerate(g._dims) if axis not in used and size != 1]:
+        if repeated := [
+            axis for axis, size in enumerate(g._dims) if axis not in used and size != 1
+        ]:
             g = g.sum(repeated, keepdims=True)
         if g.size != step.inputs[0].size or not g.size:
             return [Piece(g, index_map)]
@@ -193,7 +195,9 @@ class _Write(Linear):
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         base, *values = with_batch_axis(inputs, step, batch)
-        return [write(base, list(map(Piece, values, map(_batched_map, self._maps(step)))), self.adds)]
+        return [
+            write(base, list(map(Piece, values, map(_batched_map, self._maps(step)))), self.adds)
+        ]
 
 
 class _Cast(Linear):

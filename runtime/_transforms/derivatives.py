@@ -43,7 +43,9 @@ def _require_real(op: str, y: Var) -> None:
 class Trace:
     """One call of a function, kept so that derivatives can be taken of it."""
 
-    def __init__(self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool) -> None:
+    def __init__(
+        self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
+    ) -> None:
         self.primals = primals
         self.aux: Any = None
         with enable_grad() if flags.no_grad else contextlib.nullcontext():
@@ -53,7 +55,9 @@ class Trace:
                 result = function(tree.refill(primals, map(identity, self.sources)))
             if has_aux:
                 if not isinstance(result, (tuple, list)) or len(result) != 2:
-                    raise TypeError(f"{op}: with has_aux=True, the function must return (value, aux)")
+                    raise TypeError(
+                        f"{op}: with has_aux=True, the function must return (value, aux)"
+                    )
                 result, self.aux = result
             self.result = tree.map_leaves(lambda leaf: as_var(leaf, op), result)
         self.roots: list[Var] = tree.leaves(self.result)

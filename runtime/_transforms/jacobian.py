@@ -22,10 +22,14 @@ def _images_of_basis(
     """For each Var of the domain, the images of its unit vectors, stacked along the first axis."""
 
     def of_unit_vector(index: int, unit: Var) -> list[Var]:
-        return or_zeros(linear_map([unit if i == index else None for i in range(len(domain))]), image)
+        return or_zeros(
+            linear_map([unit if i == index else None for i in range(len(domain))]), image
+        )
 
     return [
-        vmap(of_unit_vector, (None, 0))(index, reshape(eye(x.size, dtype=x.dtype), (x.size, *x._dims)))
+        vmap(of_unit_vector, (None, 0))(
+            index, reshape(eye(x.size, dtype=x.dtype), (x.size, *x._dims))
+        )
         if x._handle.spec.is_inexact
         else [constant(0, (x.size, *y._dims), y.dtype) for y in image]
         for index, x in enumerate(domain)
@@ -58,7 +62,9 @@ def _jacobian(
         inputs, outputs = trace.sources, trace.roots
         if _uses_forward_mode(op, trace):
             columns = _images_of_basis(trace.tape.push_forward, inputs, outputs)
-            rows = [[move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
+            rows = [
+                [move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))
+            ]
         else:
             rows = _images_of_basis(trace.tape.pull_back, outputs, inputs)
         blocks = (

@@ -68,19 +68,19 @@ class Tape:
 
         for step in reversed(self.steps):
             op, inputs, outputs, active, _, _, site, _ = step
-            if len(outputs) == 1:
-                arrived = [take(outputs[0])]
-                if arrived[0] is None:
-                    continue
+            if len(outputs) == 1 and type(cotangents.get(y := outputs[0])) is Var and y not in kept:
+                arrived = [cotangents.pop(y)]  # the usual case of `take`, without the call
             else:
                 arrived = list(map(take, outputs))
                 if all(cotangent is None for cotangent in arrived):
                     continue
             terms = op.vjp(step, arrived) if site is None else _apply_at_site(op.vjp, step, arrived)
-            for x, term, is_active in zip(inputs, terms, active):
-                if term is None or not is_active:
+            index = -1
+            for term in terms:  # a counter costs less than zip or enumerate on such short lists
+                index += 1
+                if term is None or not active[index]:
                     continue
-                total = cotangents.get(x)
+                total = cotangents.get(x := inputs[index])
                 if type(term) is Piece:
                     if type(total) is not _Scattered:
                         total = cotangents[x] = _Scattered(x, total)
@@ -139,7 +139,9 @@ def transpose(
     tape = Tape([y for y, _ in pairs], [probe for probe in probes if probe is not None])
     for step in tape.steps:
         if not step.op.is_linear(step):
-            raise LeftGraphError(f"a rule applies {step.op.name} to dout, which is not linear in it")
+            raise LeftGraphError(
+                f"a rule applies {step.op.name} to dout, which is not linear in it"
+            )
     adjoints = iter(tape.pull_back([conform(value, y) for y, value in pairs]))
     return [None if probe is None else next(adjoints) for probe in probes]
 

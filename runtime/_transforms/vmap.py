@@ -45,12 +45,16 @@ def _map(function: Callable[..., Any], arguments: Any, axes: Sequence[Any], out_
     tape = Tape(roots, list(examples.values()), lib.HG_FOLLOW_TRACES)
     replayed = tape.replay_batched(list(batches.values()), sizes[0])
     outputs = []
-    for root, batch, axis in zip(roots, replayed, tree.match("vmap", "out_axes", result, out_axes, True)):
+    for root, batch, axis in zip(
+        roots, replayed, tree.match("vmap", "out_axes", result, out_axes, True)
+    ):
         if axis is None and batch is not None:
             raise ValueError("vmap: out_axes is None for a result that varies; give it an axis")
         if batch is None and axis is not None:
             batch = broadcast(root, (sizes[0], *root._dims))
-        outputs.append(root if batch is None else move_axis(batch, 0, as_axis("vmap", axis, batch.ndim)))
+        outputs.append(
+            root if batch is None else move_axis(batch, 0, as_axis("vmap", axis, batch.ndim))
+        )
     return tree.refill(result, outputs)
 
 

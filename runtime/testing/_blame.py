@@ -31,7 +31,9 @@ def worst_gradient_element(
         for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
             shift = np.zeros_like(x)
             shift[index] = unit * step
-            expected += unit * (loss(np.asarray(x + shift)) - loss(np.asarray(x - shift))) / (2 * step)
+            expected += (
+                unit * (loss(np.asarray(x + shift)) - loss(np.asarray(x - shift))) / (2 * step)
+            )
         shown = expected if x.dtype.kind == "c" else expected.real
         found.append((np.nan_to_num(abs(gradient[index] - expected), nan=np.inf), index, shown))
     _, index, shown = max(found, key=lambda entry: entry[0])
@@ -61,11 +63,16 @@ def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Gener
     gradient = reads.peek(or_zeros(tape.pull_back([as_var(weights)]), [x])[0])
     if any(agrees(project(gradient, direction), slope, precision, weights) for slope in estimates):
         return None
-    return worst_gradient_element(lambda p: project(weights, evaluate(p)[0]), point, gradient, precision)
+    return worst_gradient_element(
+        lambda p: project(weights, evaluate(p)[0]), point, gradient, precision
+    )
 
 
 def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[tuple[Step, str]]:
-    rng, born = np.random.default_rng(0), {y: n for n, step in enumerate(steps) for y in step.outputs}
+    rng, born = (
+        np.random.default_rng(0),
+        {y: n for n, step in enumerate(steps) for y in step.outputs},
+    )
     for step in steps:
         if not hasattr(step.op, "origin"):
             continue
@@ -78,11 +85,18 @@ def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[
                 is_differentiable = y.dtype.kind in "fc" and not y.is_stop_grad()
                 if is_differentiable and (fault := _fault(x, y, own_mode, precision, rng)):
                     places = zip(step.inputs, step.active)
-                    inputs = " or ".join(str(i) for i, (v, on) in enumerate(places) if on and v is x)
-                    yield step, f"{step.op.name} ({step.op.origin}), input {inputs}, out_index {out_index}; {fault}"
+                    inputs = " or ".join(
+                        str(i) for i, (v, on) in enumerate(places) if on and v is x
+                    )
+                    yield (
+                        step,
+                        f"{step.op.name} ({step.op.origin}), input {inputs}, out_index {out_index}; {fault}",
+                    )
 
 
-def blame(function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision) -> str:
+def blame(
+    function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision
+) -> str:
     """A sentence on which op of `function` has a wrong rule."""
     examples = [traced_example(as_var(x[None])) for x in arrays]
     with reads.showing_examples():
@@ -98,4 +112,6 @@ def blame(function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str
 
 def _is_built_in(op: Any) -> bool:
     rule = getattr(getattr(op, "forward", op), "vjp_callback", None)
-    return str(getattr(getattr(rule, "func", None), "__module__", "")).startswith("hatchgrad.linalg")
+    return str(getattr(getattr(rule, "func", None), "__module__", "")).startswith(
+        "hatchgrad.linalg"
+    )

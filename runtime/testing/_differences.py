@@ -21,7 +21,9 @@ class Precision(NamedTuple):
     atol: float
 
     @classmethod
-    def of(cls, arrays: Sequence[Any], step: float | None, rtol: float | None, atol: float) -> Precision:
+    def of(
+        cls, arrays: Sequence[Any], step: float | None, rtol: float | None, atol: float
+    ) -> Precision:
         """What the least precise of the arrays allows."""
         eps = max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
         default_rtol = 1e-5 if eps < 1e-10 else 1e-2 if eps < 1e-5 else 1e-1

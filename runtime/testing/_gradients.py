@@ -14,13 +14,23 @@ from .._core.spec import Array, as_dims, as_dtype
 from .._core.var import Var
 from .._transforms.derivatives import jvp, require_callable, vjp
 from ._blame import blame, worst_element, worst_gradient_element
-from ._differences import Precision, agrees, magnitude, project, random_direction, random_like, slopes
+from ._differences import (
+    Precision,
+    agrees,
+    magnitude,
+    project,
+    random_direction,
+    random_like,
+    slopes,
+)
 
 Flat = Callable[..., list[Var]]  # from floating Vars to a list of floating Vars
 
 
 def _is_floating(x: Any) -> bool:
-    return np.dtype(getattr(x, "dtype", type(x) if type(x) in (float, complex) else int)).kind in "fc"
+    return (
+        np.dtype(getattr(x, "dtype", type(x) if type(x) in (float, complex) else int)).kind in "fc"
+    )
 
 
 def _values(variables: Sequence[Var]) -> list[Array]:
@@ -33,7 +43,9 @@ class _Checker:
         self.precision = precision
         self.rng = np.random.default_rng(seed)
 
-    def check(self, f: Flat, arrays: list[Array], names: list[str], order: int, outer: str = "") -> None:
+    def check(
+        self, f: Flat, arrays: list[Array], names: list[str], order: int, outer: str = ""
+    ) -> None:
         for mode in self.modes:
             for index, name in enumerate(names):
                 if fault := self._first_order(f, arrays, index, mode):
@@ -76,13 +88,17 @@ class _Checker:
         unconfirmed, first = list(range(len(claims))), None
         for estimates in slopes(lambda value: _values(moved(value)), x, direction, precision):
             first = first or estimates
-            unconfirmed = [i for i in unconfirmed if not agrees(claims[i], estimates[i], precision, weights[i])]
+            unconfirmed = [
+                i for i in unconfirmed if not agrees(claims[i], estimates[i], precision, weights[i])
+            ]
             if not unconfirmed:
                 return None
         i = unconfirmed[0]
         if mode == "fwd" and first:
             return f"result {i}; {worst_element(claims[i], first[i].value)}"
-        worst = worst_gradient_element(lambda p: project(weights[i], moved(p)[i].data), x, gradients[i], precision)
+        worst = worst_gradient_element(
+            lambda p: project(weights[i], moved(p)[i].data), x, gradients[i], precision
+        )
         return f"result {i}; {worst}"
 
 
@@ -121,32 +137,45 @@ def check_grads(
     arrays = [as_var(leaves[index]).data for index in chosen]
     results = flat(*map(as_var, arrays))
     if not arrays or not results:
-        raise TypeError("check_grads: there is nothing to check; use floating arguments and results")
+        raise TypeError(
+            "check_grads: there is nothing to check; use floating arguments and results"
+        )
     checker = _Checker(modes, Precision.of([*arrays, *results], step, rtol, atol), seed)
     checker.check(flat, arrays, [f"argument {owners[index]}" for index in chosen], order)
 
 
-def _random_inputs(forward: Any, shape: Any, in_range: Any, dtype: Any, rng: np.random.Generator) -> list[Array]:
+def _random_inputs(
+    forward: Any, shape: Any, in_range: Any, dtype: Any, rng: np.random.Generator
+) -> list[Array]:
     if isinstance(shape, list) and all(isinstance(entry, (tuple, list)) for entry in shape):
         shapes = shape
     elif isinstance(forward, np.ufunc):
         shapes = [shape] * forward.nin
     else:
         parameters = inspect.signature(forward).parameters.values()
-        required = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        required = sum(
+            p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters
+        )
         shapes = [shape] * max(required, 1)
     ranges = np.broadcast_to(in_range, (len(shapes), 2))
     dtypes = dtype if isinstance(dtype, list) else [dtype] * len(shapes)
     arrays = []
     for dims, bounds, kind in zip(shapes, ranges, dtypes, strict=True):
-        parts, kind = rng.uniform(*bounds, (2, *as_dims("check_function", dims))), as_dtype("check_function", kind)
+        parts, kind = (
+            rng.uniform(*bounds, (2, *as_dims("check_function", dims))),
+            as_dtype("check_function", kind),
+        )
         arrays.append(np.asarray(parts[0] + 1j * parts[1] if kind.kind == "c" else parts[0], kind))
     return arrays
 
 
-def _assert_close(what: str, got: Sequence[Any], expected: Sequence[Any], rtol: float, atol: float) -> None:
+def _assert_close(
+    what: str, got: Sequence[Any], expected: Sequence[Any], rtol: float, atol: float
+) -> None:
     if len(got) != len(expected):
-        raise AssertionError(f"check_function: there are {len(got)} {what}s, and the reference has {len(expected)}")
+        raise AssertionError(
+            f"check_function: there are {len(got)} {what}s, and the reference has {len(expected)}"
+        )
     for index, (ours, theirs) in enumerate(zip(map(np.asarray, got), map(np.asarray, expected))):
         if ours.shape != theirs.shape:
             problem = f"its shape is {ours.shape}, and the reference's {theirs.shape}"
@@ -154,10 +183,18 @@ def _assert_close(what: str, got: Sequence[Any], expected: Sequence[Any], rtol: 
             problem = worst_element(ours * 1.0, theirs * 1.0, "the reference gives")
         else:
             continue
-        raise AssertionError(f"check_function: {what} {index} differs from the reference; {problem}")
+        raise AssertionError(
+            f"check_function: {what} {index} differs from the reference; {problem}"
+        )
 
 
-def _check_reference(forward: Any, arrays: list[Array], douts: list[Array], gradients: list[Any], rng: np.random.Generator) -> None:
+def _check_reference(
+    forward: Any,
+    arrays: list[Array],
+    douts: list[Array],
+    gradients: list[Any],
+    rng: np.random.Generator,
+) -> None:
     """The reference's own gradient against differences of its forward, in double precision."""
     wide = [x.astype(np.result_type(x, float)) if _is_floating(x) else x for x in arrays]
     precision = Precision.of(wide, None, Precision.of(arrays, None, None, 0).rtol, 0)
@@ -171,7 +208,9 @@ def _check_reference(forward: Any, arrays: list[Array], douts: list[Array], grad
             continue
         direction = random_direction(rng, x)
         estimates = slopes(lambda moved: [np.asarray(loss(moved))], x, direction, precision)
-        if not any(agrees(project(gradient, direction), slope, precision) for (slope,) in estimates):
+        if not any(
+            agrees(project(gradient, direction), slope, precision) for (slope,) in estimates
+        ):
             raise AssertionError(
                 f"check_function: the reference backward does not match differences of the reference "
                 f"forward for input {index}; {worst_gradient_element(loss, x, np.asarray(gradient), precision)}"
@@ -207,7 +246,9 @@ def check_function(
 
     def of_moving(*variables: Var) -> list[Var]:
         given = dict(zip(moving, variables))
-        return _as_list(f(*(given.get(i, x) if i in given else as_var(x) for i, x in enumerate(arrays))))
+        return _as_list(
+            f(*(given.get(i, x) if i in given else as_var(x) for i, x in enumerate(arrays)))
+        )
 
     primals = [arrays[index] for index in moving]
     results, pullback = vjp(of_moving, *primals)
@@ -219,6 +260,8 @@ def check_function(
     douts = [random_like(rng, y) for y in results]
     expected = _as_list(backward(tuple(douts) if len(douts) > 1 else douts[0], *arrays))
     if [np.shape(expected[i]) for i in moving if i < len(expected)] != [x.shape for x in primals]:
-        raise AssertionError("check_function: the reference backward must return one gradient per input, in its shape")
+        raise AssertionError(
+            "check_function: the reference backward must return one gradient per input, in its shape"
+        )
     _check_reference(forward, arrays, douts, expected, rng)
     _assert_close("gradient", pullback(douts), [expected[index] for index in moving], rtol, atol)

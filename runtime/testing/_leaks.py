@@ -41,8 +41,14 @@ def assert_no_leaks(
     for _ in range(iterations):
         fn()
     after, growth = _counters(), _resident_bytes() - resident
-    faults = [f"{key} grew from {before[key]} to {after[key]}" for key in before if after[key] > before[key]]
+    faults = [
+        f"{key} grew from {before[key]} to {after[key]}"
+        for key in before
+        if after[key] > before[key]
+    ]
     if growth >= max_rss_growth:
         faults.append(f"RSS grew by {growth / 2**20:.1f} MB")
     if faults:
-        raise AssertionError(f"assert_no_leaks: a leak over {iterations} calls: {', '.join(faults)}")
+        raise AssertionError(
+            f"assert_no_leaks: a leak over {iterations} calls: {', '.join(faults)}"
+        )

@@ -59,12 +59,29 @@ binary(scipy.special, "xlogy xlog1py betaln", POSITIVE, REAL)
 
 for function in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow):
     name = function.__name__
-    row(name, lambda x, f=function: (f(x, 2), f(3, x), f(x, 1.5), f(0.5, x)), uniform(3, *POSITIVE), dtypes=NUMERIC)
+    row(
+        name,
+        lambda x, f=function: (f(x, 2), f(3, x), f(x, 1.5), f(0.5, x)),
+        uniform(3, *POSITIVE),
+        dtypes=NUMERIC,
+    )
     row(name, lambda x, f=function: (f(x, 1 + 2j), f(np.float32(2), x)), uniform(3, *POSITIVE))
     row(name, lambda x, f=function: f(np.arange(1.0, 4.0), x), uniform((2, 1), *POSITIVE))
 row("operators", lambda x: (-x, +x, abs(x), x // 0.7, x % 0.7, 3 % x), spaced((2, 3)), dtypes=REAL)
-row("operators", lambda x: (~x, x & 3, 3 | x, x ^ x, x << 1, 8 >> x), spaced(4), dtypes=INTEGER, differentiable=False)
-row("operators", lambda x: (x < 1, x <= 1, 1 > x, x >= 1, x == 2, x != 2, x > -300), spaced(6), dtypes=ORDERED, differentiable=False)
+row(
+    "operators",
+    lambda x: (~x, x & 3, 3 | x, x ^ x, x << 1, 8 >> x),
+    spaced(4),
+    dtypes=INTEGER,
+    differentiable=False,
+)
+row(
+    "operators",
+    lambda x: (x < 1, x <= 1, 1 > x, x >= 1, x == 2, x != 2, x > -300),
+    spaced(6),
+    dtypes=ORDERED,
+    differentiable=False,
+)
 
 row("where", np.where, fixed([[True], [False]]), (3,), (2, 3), dtypes=EVERY)
 row("where", lambda x: np.where(x > 0, x * x, 0.5), spaced((3, 4)), dtypes=ORDERED)

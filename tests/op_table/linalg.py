@@ -63,7 +63,11 @@ for shape in SQUARE:
     for name in ("inv", "det", "slogdet", "trace"):
         row(name, getattr(np.linalg, name), regular)
     for upper in (False, True):
-        row("cholesky", lambda a, upper=upper: np.linalg.cholesky(symmetrised(a), upper=upper), definite)
+        row(
+            "cholesky",
+            lambda a, upper=upper: np.linalg.cholesky(symmetrised(a), upper=upper),
+            definite,
+        )
     for uplo in "LU":
         row("eigh", lambda a, uplo=uplo: np.linalg.eigh(symmetrised(a), uplo), definite)
     row("eigvalsh", lambda a: np.linalg.eigvalsh(symmetrised(a)), definite)
@@ -71,25 +75,94 @@ for shape in SQUARE:
     row("matrix_power", lambda a: [np.linalg.matrix_power(a, k) for k in (0, 1, 5, -2)], regular)
     for b in ((n,), (n, 2), (3, *(1,) * (len(shape) - 2), n, 1)):
         row("solve", np.linalg.solve, regular, b)
-    row("cond", lambda a: [np.linalg.cond(a, p) for p in (None, -2, 1, np.inf, "fro", "nuc")], regular)
+    row(
+        "cond",
+        lambda a: [np.linalg.cond(a, p) for p in (None, -2, 1, np.inf, "fro", "nuc")],
+        regular,
+    )
     row("hermitian", lambda a: np.linalg.pinv(symmetrised(a), hermitian=True), definite)
-    row("hermitian", lambda a: np.linalg.svd(symmetrised(a), compute_uv=False, hermitian=True), definite)
+    row(
+        "hermitian",
+        lambda a: np.linalg.svd(symmetrised(a), compute_uv=False, hermitian=True),
+        definite,
+    )
 
     scipy_row("expm", linalg.expm, scipy.linalg.expm, shape)
     scipy_row("sqrtm", linalg.sqrtm, scipy.linalg.sqrtm, definite)
-    scipy_row("sqrtm", lambda a, n=n: linalg.sqrtm(a + 3 * np.eye(n, dtype=a.dtype)), lambda a, n=n: scipy.linalg.sqrtm(a + 3 * np.eye(n)), regular)
-    scipy_row("logm", lambda a: linalg.logm(symmetrised(a)), lambda a: scipy.linalg.logm(symmetrised(a).astype(np.result_type(a, float))), definite)
-    scipy_row("funmh", lambda a: linalg.funmh(symmetrised(a), np.sin), lambda a: scipy.linalg.sinm(symmetrised(a)), definite)
-    scipy_row("sylvester", lambda a, b, q: linalg.solve_sylvester(a, b * 0.2, q), lambda a, b, q: scipy.linalg.solve_sylvester(a, b * 0.2, q), definite, with_singular_values((2, 2)), (n, 2))
-    scipy_row("lyapunov", lambda a, q, n=n: linalg.solve_continuous_lyapunov(a - 3 * np.eye(n, dtype=a.dtype), q), lambda a, q, n=n: scipy.linalg.solve_continuous_lyapunov(a - 3 * np.eye(n), q), regular, (n, n))
-    scipy_row("lyapunov", lambda a, q: linalg.solve_discrete_lyapunov(a * 0.3, q), lambda a, q: scipy.linalg.solve_discrete_lyapunov(a * 0.3, q), regular, (n, n))
-    for trans, lower, unit in ((0, False, False), ("T", True, False), ("C", False, True), (2, True, False)):
+    scipy_row(
+        "sqrtm",
+        lambda a, n=n: linalg.sqrtm(a + 3 * np.eye(n, dtype=a.dtype)),
+        lambda a, n=n: scipy.linalg.sqrtm(a + 3 * np.eye(n)),
+        regular,
+    )
+    scipy_row(
+        "logm",
+        lambda a: linalg.logm(symmetrised(a)),
+        lambda a: scipy.linalg.logm(symmetrised(a).astype(np.result_type(a, float))),
+        definite,
+    )
+    scipy_row(
+        "funmh",
+        lambda a: linalg.funmh(symmetrised(a), np.sin),
+        lambda a: scipy.linalg.sinm(symmetrised(a)),
+        definite,
+    )
+    scipy_row(
+        "sylvester",
+        lambda a, b, q: linalg.solve_sylvester(a, b * 0.2, q),
+        lambda a, b, q: scipy.linalg.solve_sylvester(a, b * 0.2, q),
+        definite,
+        with_singular_values((2, 2)),
+        (n, 2),
+    )
+    scipy_row(
+        "lyapunov",
+        lambda a, q, n=n: linalg.solve_continuous_lyapunov(a - 3 * np.eye(n, dtype=a.dtype), q),
+        lambda a, q, n=n: scipy.linalg.solve_continuous_lyapunov(a - 3 * np.eye(n), q),
+        regular,
+        (n, n),
+    )
+    scipy_row(
+        "lyapunov",
+        lambda a, q: linalg.solve_discrete_lyapunov(a * 0.3, q),
+        lambda a, q: scipy.linalg.solve_discrete_lyapunov(a * 0.3, q),
+        regular,
+        (n, n),
+    )
+    for trans, lower, unit in (
+        (0, False, False),
+        ("T", True, False),
+        ("C", False, True),
+        (2, True, False),
+    ):
         options = {"trans": trans, "lower": lower, "unit_diagonal": unit}
-        scipy_row("solve_triangular", partial(linalg.solve_triangular, **options), partial(scipy.linalg.solve_triangular, **options), definite, (n, 2))
+        scipy_row(
+            "solve_triangular",
+            partial(linalg.solve_triangular, **options),
+            partial(scipy.linalg.solve_triangular, **options),
+            definite,
+            (n, 2),
+        )
     for lower in (False, True):
-        scipy_row("cho_solve", *(lambda a, b, m=m, lower=lower: m.cho_solve(m.cho_factor(symmetrised(a), lower), b) for m in (linalg, scipy.linalg)), definite, (n, 2))
+        scipy_row(
+            "cho_solve",
+            *(
+                lambda a, b, m=m, lower=lower: m.cho_solve(m.cho_factor(symmetrised(a), lower), b)
+                for m in (linalg, scipy.linalg)
+            ),
+            definite,
+            (n, 2),
+        )
     for trans in (0, 1, 2):
-        scipy_row("lu_solve", *(lambda a, b, m=m, trans=trans: m.lu_solve(m.lu_factor(a), b, trans) for m in (linalg, scipy.linalg)), regular, (n, 2))
+        scipy_row(
+            "lu_solve",
+            *(
+                lambda a, b, m=m, trans=trans: m.lu_solve(m.lu_factor(a), b, trans)
+                for m in (linalg, scipy.linalg)
+            ),
+            regular,
+            (n, 2),
+        )
     scipy_row("lu_factor", linalg.lu_factor, scipy.linalg.lu_factor, regular)
 
 for shape in RECTANGULAR:
@@ -101,31 +174,111 @@ for shape in RECTANGULAR:
     row("svdvals", np.linalg.svdvals, regular)
     row("pinv", np.linalg.pinv, regular)
     row("pinv", partial(np.linalg.pinv, rtol=0.6), regular)
-    row("matrix_rank", lambda a: (np.linalg.matrix_rank(a), np.linalg.matrix_rank(a, 1.2), np.linalg.matrix_rank(a, rtol=0.6)), regular, differentiable=False)
-    row("matrix_norm", lambda a: [np.linalg.matrix_norm(a, ord=p) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)], regular)
+    row(
+        "matrix_rank",
+        lambda a: (
+            np.linalg.matrix_rank(a),
+            np.linalg.matrix_rank(a, 1.2),
+            np.linalg.matrix_rank(a, rtol=0.6),
+        ),
+        regular,
+        differentiable=False,
+    )
+    row(
+        "matrix_norm",
+        lambda a: [
+            np.linalg.matrix_norm(a, ord=p) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
+        ],
+        regular,
+    )
     scipy_row("lu", linalg.lu, scipy.linalg.lu, regular, dtypes=REAL)
-    scipy_row("lu", partial(linalg.lu, permute_l=True), partial(scipy.linalg.lu, permute_l=True), regular)
+    scipy_row(
+        "lu", partial(linalg.lu, permute_l=True), partial(scipy.linalg.lu, permute_l=True), regular
+    )
     for side in ("right", "left"):
-        scipy_row("polar", partial(linalg.polar, side=side), partial(scipy.linalg.polar, side=side), regular)
+        scipy_row(
+            "polar",
+            partial(linalg.polar, side=side),
+            partial(scipy.linalg.polar, side=side),
+            regular,
+        )
 
 for shape in ((5, 3), (3, 3), (2, 4)):
     for b in (shape[:1], (shape[0], 2)):
         row("lstsq", np.linalg.lstsq, with_singular_values(shape), b)
-row("lstsq", lambda a, b: np.linalg.lstsq(a, b, 1e-3)[::2], with_singular_values((5, 3), [2, 1, 0]), (5,))
-row("norm", lambda x: [np.linalg.norm(x, p) for p in (None, 0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)], (5,))
-row("norm", lambda x: [np.linalg.norm(x), np.linalg.norm(x, 3, 1, True), np.linalg.norm(x, "nuc", (2, 0)), np.linalg.norm(x, 1, (2, 0), True)], (2, 3, 4))
-row("norm", lambda x: [np.linalg.norm(x), np.linalg.norm(x, 1, 0), np.linalg.vector_norm(x, ord=3)], (0, 2))
+row(
+    "lstsq",
+    lambda a, b: np.linalg.lstsq(a, b, 1e-3)[::2],
+    with_singular_values((5, 3), [2, 1, 0]),
+    (5,),
+)
+row(
+    "norm",
+    lambda x: [np.linalg.norm(x, p) for p in (None, 0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)],
+    (5,),
+)
+row(
+    "norm",
+    lambda x: [
+        np.linalg.norm(x),
+        np.linalg.norm(x, 3, 1, True),
+        np.linalg.norm(x, "nuc", (2, 0)),
+        np.linalg.norm(x, 1, (2, 0), True),
+    ],
+    (2, 3, 4),
+)
+row(
+    "norm",
+    lambda x: [np.linalg.norm(x), np.linalg.norm(x, 1, 0), np.linalg.vector_norm(x, ord=3)],
+    (0, 2),
+)
 row("vector_norm", partial(np.linalg.vector_norm, axis=(0, 2), ord=1.5, keepdims=True), (2, 3, 4))
-row("multi_dot", lambda *chain: np.linalg.multi_dot(chain), (4,), (4, 2), (2, 5), (5, 3), dtypes=(*INEXACT, "int64"))
+row(
+    "multi_dot",
+    lambda *chain: np.linalg.multi_dot(chain),
+    (4,),
+    (4, 2),
+    (2, 5),
+    (5, 3),
+    dtypes=(*INEXACT, "int64"),
+)
 row("multi_dot", lambda *chain: np.linalg.multi_dot(chain), (2, 4), (4, 5), (5,))
-row("integers", lambda a: [f(a + 9 * np.eye(3, dtype=int)) for f in (np.linalg.inv, np.linalg.det, np.linalg.qr, np.linalg.norm)], (3, 3), dtypes=("int64", "int8"), differentiable=False)
-row("solve", linalg.solve, with_singular_values((3, 3, 3)), (3, 3), reference=lambda a, b: np.linalg.solve(a, b[..., None])[..., 0])
-row("det", lambda a: (linalg.det(a), linalg.slogdet(a)), with_singular_values((3, 3)), reference=lambda a: [y[None] for y in (np.linalg.det(a), *np.linalg.slogdet(a))])
+row(
+    "integers",
+    lambda a: [
+        f(a + 9 * np.eye(3, dtype=int))
+        for f in (np.linalg.inv, np.linalg.det, np.linalg.qr, np.linalg.norm)
+    ],
+    (3, 3),
+    dtypes=("int64", "int8"),
+    differentiable=False,
+)
+row(
+    "solve",
+    linalg.solve,
+    with_singular_values((3, 3, 3)),
+    (3, 3),
+    reference=lambda a, b: np.linalg.solve(a, b[..., None])[..., 0],
+)
+row(
+    "det",
+    lambda a: (linalg.det(a), linalg.slogdet(a)),
+    with_singular_values((3, 3)),
+    reference=lambda a: [y[None] for y in (np.linalg.det(a), *np.linalg.slogdet(a))],
+)
 for name in ("logpdf", "pdf"):
     row(
         name,
-        lambda x, mean, cov, name=name: getattr(jt.stats.multivariate_normal, name)(x, mean, symmetrised(cov)),
+        lambda x, mean, cov, name=name: getattr(jt.stats.multivariate_normal, name)(
+            x, mean, symmetrised(cov)
+        ),
         *((4, 1, 3), (3,), hermitian((2, 3, 3))),
         dtypes=REAL,
-        reference=lambda x, mean, cov, name=name: np.stack([getattr(scipy.stats.multivariate_normal, name)(x[:, 0], mean, c) for c in symmetrised(cov)], -1).astype(x.dtype),
+        reference=lambda x, mean, cov, name=name: np.stack(
+            [
+                getattr(scipy.stats.multivariate_normal, name)(x[:, 0], mean, c)
+                for c in symmetrised(cov)
+            ],
+            -1,
+        ).astype(x.dtype),
     )

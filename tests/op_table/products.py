@@ -12,7 +12,12 @@ for shapes in (
 ):
     row("matmul", np.matmul, *shapes, dtypes=(*WITH_INTEGERS, "bool", "float16"))
     row("dot", np.dot, *shapes, dtypes=WITH_INTEGERS)
-row("matmul", lambda a, b: (a @ b, np.ones((1, 2)) @ a, np.linalg.matmul(a, b)), (2, 1, 2, 3), (4, 3, 2))
+row(
+    "matmul",
+    lambda a, b: (a @ b, np.ones((1, 2)) @ a, np.linalg.matmul(a, b)),
+    (2, 1, 2, 3),
+    (4, 3, 2),
+)
 row("dot", lambda a, b: (a.dot(b), np.dot(a, 2.0), np.inner(a, b[0, 0, 0])), (2, 2, 3), (4, 3, 2))
 row("inner", np.inner, (2, 3), (4, 2, 3), dtypes=WITH_INTEGERS)
 row("outer", np.outer, (2, 2), (3,), dtypes=WITH_INTEGERS)
@@ -26,7 +31,13 @@ for axes in (0, 1, ([0, 2], [1, 0]), (1, 2)):
 row("tensordot", np.linalg.tensordot, (2, 3, 4), (3, 4))
 for shapes in (((2, 3), (2, 2)), ((2,), (2, 1, 3)), ((), (2,)), ((0, 2), (2, 2))):
     row("kron", np.kron, *shapes, dtypes=WITH_INTEGERS)
-row("cross", lambda a, b: (np.cross(a, b), np.linalg.cross(a, b)), (4, 3), (3,), dtypes=WITH_INTEGERS)
+row(
+    "cross",
+    lambda a, b: (np.cross(a, b), np.linalg.cross(a, b)),
+    (4, 3),
+    (3,),
+    dtypes=WITH_INTEGERS,
+)
 row("cross", partial(np.cross, axis=0), (3, 2), (3, 2))
 
 for subscripts, *shapes in (
@@ -48,11 +59,21 @@ for subscripts, *shapes in (
     ("ij,jk->ik", (2, 0), (0, 3)),
 ):
     row("einsum", partial(np.einsum, subscripts), *shapes, dtypes=(*WITH_INTEGERS, "bool"))
-row("einsum", lambda a, b: (np.einsum(a, [0, 1], b, [1, 2], [2, 0]), np.einsum(a, [..., 1], optimize=True)), (2, 3), (3, 4))
+row(
+    "einsum",
+    lambda a, b: (np.einsum(a, [0, 1], b, [1, 2], [2, 0]), np.einsum(a, [..., 1], optimize=True)),
+    (2, 3),
+    (3, 4),
+)
 
 for name in ("fft", "ifft", "rfft", "irfft"):
     dtypes = (*(REAL if name == "rfft" else INEXACT), "int64")
-    for options in ({}, {"n": 7, "norm": "ortho"}, {"n": 2, "axis": 0, "norm": "forward"}, {"n": 1}):
+    for options in (
+        {},
+        {"n": 7, "norm": "ortho"},
+        {"n": 2, "axis": 0, "norm": "forward"},
+        {"n": 1},
+    ):
         row(name, partial(getattr(np.fft, name), **options), (3, 4), dtypes=dtypes)
     row(name, getattr(np.fft, name), (0, 5), dtypes=dtypes)
     row(f"{name}2", getattr(np.fft, f"{name}2"), (2, 3, 4), dtypes=dtypes)

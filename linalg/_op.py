@@ -19,6 +19,7 @@ from .._core.spec import Array, Dims, DType, broadcast_dims
 from .._core.var import Var
 from .._ops import elementwise
 from .._ops.views import broadcast
+from ._small import shortcuts
 
 
 class Cotangents(NamedTuple):
@@ -41,8 +42,12 @@ class MatrixOp:
         name: str,
         forward: Callable[..., None],
         rule: Callable[..., Sequence[Any]] | None = None,
+        kernel: str | None = None,
+        **fixed: Any,
     ) -> None:
         self.name = name
+        self.kernel = kernel or name  # its name in _small.py, which also gets the `fixed` options
+        self.fixed = fixed
         self.forward = forward
         self.rule = rule
 
@@ -51,12 +56,15 @@ class MatrixOp:
     ) -> list[Var]:
         """`outputs` gives each one's dtype, and its shape without the stack axes."""
         stack = inputs[0]._dims[:-2]
+        forward: Any = functools.partial(self._forward, options)
+        vjp: Any = functools.partial(self._vjp, options)
+        forward._shortcut, vjp._shortcut = shortcuts(self.kernel, inputs, {**self.fixed, **options})
         results: list[Var] = numpy_code(
             [stack + core for core, _ in outputs],
             [dtype for _, dtype in outputs],
             inputs if self.rule else [x.detach() for x in inputs],
-            functools.partial(self._forward, options),
-            vjp=functools.partial(self._vjp, options) if self.rule else None,
+            forward,
+            vjp=vjp if self.rule else None,
             batched=True,
             name=self.name,
         )

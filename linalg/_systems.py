@@ -25,9 +25,10 @@ class System:
 
     n_operators = 1
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, **fixed: Any) -> None:
         self.name = name
-        self._op = MatrixOp(name or type(self).__name__.lower(), self._forward, self._rule)
+        kind = type(self).__name__.lower()
+        self._op = MatrixOp(name or kind, self._forward, self._rule, kind, **fixed)
         self.solve = recordable(self.build)(self._solve_arrays)
 
     def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
@@ -76,7 +77,7 @@ class Triangular(System):
     """`a x`, reading one triangle of `a`, which is its only part."""
 
     def __init__(self, name: str | None, lower: bool, unit: bool = False) -> None:
-        super().__init__(name)
+        super().__init__(name, lower=lower, unit=unit)
         self.lower = lower
         self.unit = unit
 

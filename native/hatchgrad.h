@@ -12,7 +12,7 @@
 
 /* ---- Values ---- */
 
-enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3 };
+enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3, HG_MAX_SHORTCUT_OPERANDS = 16 };
 
 typedef enum {
     HG_BOOL,
@@ -75,6 +75,9 @@ typedef struct {
 
 hg_stats hg_get_stats(void);
 void hg_empty_cache(void);
+int32_t hg_thread_count(void);
+void hg_set_thread_count(int32_t count);
+bool hg_uses_avx2(void);
 void hg_free(void *block);
 
 /* One line of text per live var. Free it with hg_free. */
@@ -155,6 +158,12 @@ hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle
 enum { HG_DETACH = 1, HG_TRACE = 2 };
 hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options);
 
+/* Native code that may do a host op's work. It declines by returning false, for any input that it
+ * does not cover or that needs an error or a warning, and the host is then called as usual. Its
+ * outputs are contiguous and not initialised. */
+typedef bool (*hg_shortcut)(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
+                            const int64_t *params);
+
 typedef struct {
     const hg_rule *rule;
     void *payload; /* kept while the op has a history */
@@ -165,6 +174,9 @@ typedef struct {
     size_t n_outputs;
     /* One spec per output: the host computes them. If NULL, the outputs are the last inputs. */
     const int64_t *const *specs;
+    /* Optional: the address of an hg_shortcut, then its params. */
+    const int64_t *shortcut;
+    size_t shortcut_length;
 } hg_host_op;
 
 /* On success the engine owns payload and task until hg_take_dead returns them. */

@@ -316,6 +316,10 @@ bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
     plan.n_differentiable = request->n_differentiable;
     plan.payload = request->payload;
     plan.task = request->task;
+    if (request->n_inputs + count <= HG_MAX_SHORTCUT_OPERANDS) {
+        plan.params = request->shortcut;
+        plan.n_params = request->shortcut_length;
+    }
     bool built = hg_add_op(&plan, outputs);
     hg_free(types);
     return built;

@@ -63,7 +63,7 @@ typedef enum {
     HG_RESHAPE,
     HG_WRITE,   /* params: one map per piece */
     HG_ALIAS,   /* the outputs are the last inputs */
-    HG_CALLBACK
+    HG_CALLBACK /* params: none, or a shortcut */
 } hg_kind;
 
 typedef enum { HG_PENDING, HG_RUNNING, HG_DONE } hg_state;

@@ -82,7 +82,7 @@ bool hg_needs_kernel(const hg_op *op)
 {
     if (op->kind == HG_RESHAPE)
         return op->outputs[0]->buffer != op->inputs[0].var->buffer;
-    return op->kind != HG_VIEW && op->kind != HG_ALIAS && op->kind != HG_CALLBACK;
+    return op->kind == HG_CALLBACK ? op->n_params > 0 : op->kind != HG_VIEW && op->kind != HG_ALIAS;
 }
 
 static void write_pieces(const hg_op *op, const hg_tensor *out)
@@ -93,8 +93,18 @@ static void write_pieces(const hg_op *op, const hg_tensor *out)
         hg_write_piece(op->kernel, input_tensor(op, i), op->params + (i - 1) * 3 * out->ndim, out);
 }
 
+static bool try_shortcut(const hg_op *op)
+{
+    const hg_tensor *operands[HG_MAX_SHORTCUT_OPERANDS];
+    for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++)
+        operands[i] = i < op->n_inputs ? input_tensor(op, i) : &op->outputs[i - op->n_inputs]->tensor;
+    return ((hg_shortcut)op->params[0])(operands, operands + op->n_inputs, op->params + 1);
+}
+
 bool hg_execute(const hg_op *op)
 {
+    if (op->kind == HG_CALLBACK)
+        return try_shortcut(op);
     const hg_tensor *out = &op->outputs[0]->tensor, *first = input_tensor(op, 0);
     switch (op->kind) {
     case HG_REDUCE:

@@ -136,10 +136,11 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
     op->runner = pthread_self();
     op->runner_generation = hg_engine.generation;
     run->claimed = op;
-    if (!hg_prepare_outputs(op, !observed) || (hg_needs_kernel(op) && !run_kernel(op)))
+    if (!hg_prepare_outputs(op, !observed))
         return HG_FAILED;
-    if (op->kind == HG_CALLBACK)
-        return ask_host(run, HG_CALL, request);
+    bool done = hg_needs_kernel(op) ? run_kernel(op) : op->kind != HG_CALLBACK;
+    if (!done)
+        return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
     return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
 }
 

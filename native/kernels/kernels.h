@@ -27,6 +27,11 @@ typedef struct {
     int64_t strides[HG_MAX_RANK];
 } hg_local_tensor;
 
+/* threads.c: runs task(context, 0 .. n_tasks - 1), in any order, and returns when all are done.
+ * Waking a thread takes tens of microseconds, so a task should be worth at least that. */
+typedef void (*hg_task)(void *context, int64_t index);
+void hg_parallel(int64_t n_tasks, hg_task task, void *context);
+
 /* layout.c */
 hg_tensor *hg_local_like(hg_local_tensor *local, const hg_tensor *model);
 void hg_make_contiguous(hg_tensor *t, char *data);

@@ -37,7 +37,8 @@ static PyObject *build(hg_host_op *request, PyObject *inputs)
     return vars;
 }
 
-/* host_op(rule address, op, task, inputs, n_differentiable, packed specs or a count of aliases) */
+/* host_op(rule address, op, task, inputs, n_differentiable, packed specs or a count of aliases,
+ *         [packed shortcut]) */
 GLUE_FUNCTION(glue_host_op)
 {
     PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
@@ -48,6 +49,10 @@ GLUE_FUNCTION(glue_host_op)
         .n_differentiable = PyLong_AsSize_t(args[4]),
         .n_outputs = specs ? (size_t)PyList_GET_SIZE(specs) : PyLong_AsSize_t(args[5]),
     };
+    if (n_args > 6 && args[6] != Py_None) {
+        request.shortcut = (const int64_t *)PyBytes_AS_STRING(args[6]);
+        request.shortcut_length = PyBytes_GET_SIZE(args[6]) / sizeof(int64_t);
+    }
     const int64_t **packed = specs ? PyMem_New(const int64_t *, request.n_outputs) : NULL;
     if (specs && !packed)
         return PyErr_NoMemory();

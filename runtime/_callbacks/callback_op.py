@@ -18,7 +18,7 @@ from .._core.sites import describe_position
 from .._ops.views import with_batch_axis
 from .._core.var import Var
 from .._transforms.tape import or_zeros, transpose
-from .calling import Callback, CallingOp, example_of
+from .calling import Callback, CallingOp, example_of, shortcut_of
 from .differences import numeric_jvp, numeric_vjp
 from .recording import differentiate, record, recording_numpy, transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall, spread
@@ -67,7 +67,8 @@ class CallbackOp(CallingOp):
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
         self.saved = {}
         task = forward if self.batch_dims and not self.batched else (forward, self.saved)
-        return glue.host_op(_rule_for(self.label), self, task, inputs, len(inputs), specs)
+        rule, shortcut = _rule_for(self.label), shortcut_of(forward)
+        return glue.host_op(rule, self, task, inputs, len(inputs), specs, shortcut)
 
     def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
         """Loop over a batch. The glue makes the single call itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -58,6 +59,18 @@ class CallingOp(Op):
                     "`out[...] = value` to broadcast"
                 )
             np.copyto(output, value)
+
+
+def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
+    """The packed `hg_shortcut` of a built-in callback that has `_shortcut = (address, *options)`.
+
+    Its params are the options, after one bit mask for each list in `presence`.
+    """
+    address, *options = getattr(callback, "_shortcut", None) or (0,)
+    if not address:
+        return None
+    masks = [sum(1 << index for index, on in enumerate(flags) if on) for flags in presence]
+    return struct.pack(f"{1 + len(masks) + len(options)}q", address, *masks, *options)
 
 
 def example_of(arrays: Sequence[Any], index: tuple[Any, ...]) -> list[Any]:

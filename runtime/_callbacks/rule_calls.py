@@ -16,7 +16,7 @@ from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import constant, with_batch_axis
-from .calling import CallingOp, example_of
+from .calling import CallingOp, example_of, shortcut_of
 from .recording import NothingSaved, differentiate, record, recording_numpy
 
 if TYPE_CHECKING:
@@ -70,9 +70,13 @@ class RuleCall(CallingOp):
             self.call_back(np, example_of(inputs, key), example_of(outputs, key), saved)
 
     def build(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
+        specs = [y._handle.spec.packed for y in like]
         return glue.host_op(
-            DERIVATIVE_RULE, self, None, inputs, len(inputs), [y._handle.spec.packed for y in like]
+            DERIVATIVE_RULE, self, None, inputs, len(inputs), specs, self.shortcut()
         )
+
+    def shortcut(self) -> bytes | None:
+        return None
 
     def record(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
         """The same results as `build`, but made of built-in ops."""
@@ -141,6 +145,10 @@ class JointCall(RuleCall):
 
     def count_given(self) -> int:
         return sum(self.given)
+
+    def shortcut(self) -> bytes | None:
+        is_vjp = self.key == "douts"
+        return shortcut_of(self.forward.vjp_callback, self.given, self.wanted) if is_vjp else None
 
     def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         is_vjp, n_primals = self.key == "douts", len(self.given) + len(self.wanted)

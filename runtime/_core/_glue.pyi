@@ -38,6 +38,7 @@ def host_op(
     inputs: Sequence[Var],
     n_differentiable: int,
     outputs: list[bytes] | int,
+    shortcut: bytes | None = None,
     /,
 ) -> list[Var]:
     """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""

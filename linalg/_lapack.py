@@ -15,7 +15,9 @@ import numpy as np
 from .._callbacks.recording import recordable
 from .._core.spec import Array, DType
 from .._ops import products
+from ._op import store
 
+_QR_BLOCK = 64
 _THREADED_FROM = 48  # smaller products use one thread, so either library will do
 
 
@@ -50,15 +52,15 @@ def product(a: Any, b: Any) -> Any:
 
 def factor_lu(a: Array, lu: Array, pivots: Array) -> None:
     """Fill `lu`, whose matrices must be in Fortran order, and the row swaps."""
-    lu[...] = a
+    store(lu, a)
     for matrix, swaps in members(lu, pivots) if a.size else ():
         swaps[...] = routine("getrf", a.dtype)(matrix, overwrite_a=True)[1]
 
 
 def solve_lu(lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
     x = np.empty_like(b.mT, order="C").mT
-    for matrix, swaps, rhs, out in members(lu, pivots, b, x) if b.size else ():
-        out[...] = rhs
+    store(x, b)
+    for matrix, swaps, out in members(lu, pivots, x) if b.size else ():
         # SciPy's wrapper shifts the pivots in place for the length of the call.
         routine("getrs", b.dtype)(matrix, swaps.copy(), out, trans=2 * adjoint, overwrite_b=True)
     return x
@@ -105,12 +107,22 @@ def factor_qr(a: Array, q: Array, r: Array) -> None:
         q[...], r[...] = np.linalg.qr(a, "complete" if q.shape[-1] > a.shape[-1] else "reduced")
         return
     # The recursive form works in matrix products, and forms Q faster than orgqr does.
-    reflectors, blocks, _ = routine("geqrt", a.dtype)(_THREADED_FROM, a)
-    r[...] = np.triu(reflectors[: r.shape[0]])
+    packed, k = np.empty_like(a, order="F"), min(a.shape)
+    store(packed, a)
+    packed, blocks, _ = routine("geqrt", a.dtype)(min(k, _QR_BLOCK), packed, overwrite_a=True)
+    store(r, packed[: len(r)])
+    r[np.tri(*r.shape, -1, dtype=bool)] = 0
     basis = np.eye(*q.shape, dtype=a.dtype, order="F")
-    q[...] = routine("gemqrt", a.dtype)(
-        reflectors[:, : min(a.shape)], blocks, basis, overwrite_c=True
-    )[0]
+    # Later reflectors leave the leading rows and columns of the identity alone.
+    for start in reversed(range(0, k, _QR_BLOCK)):
+        stop = min(start + _QR_BLOCK, k)
+        basis[start:, start:] = routine("gemqrt", a.dtype)(
+            packed[start:, start:stop],
+            blocks[: stop - start, start:stop],
+            basis[start:, start:],
+            overwrite_c=True,
+        )[0]
+    store(q, basis)
 
 
 def factor_schur(a: Array, t: Array, z: Array) -> None:

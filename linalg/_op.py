@@ -15,11 +15,15 @@ import numpy as np
 from .._callbacks.numpy_code import numpy_code
 from .._callbacks.recording import recordable
 from .._core.convert import as_var
+from .._core.engine import glue
 from .._core.spec import Array, Dims, DType, broadcast_dims
 from .._core.var import Var
 from .._ops import elementwise
 from .._ops.views import broadcast
 from ._small import shortcuts
+
+
+_POOLED_FROM = 1 << 16  # bytes; malloc serves smaller temporaries well
 
 
 class Cotangents(NamedTuple):
@@ -56,8 +60,8 @@ class MatrixOp:
     ) -> list[Var]:
         """`outputs` gives each one's dtype, and its shape without the stack axes."""
         stack = inputs[0]._dims[:-2]
-        forward: Any = functools.partial(self._forward, options)
-        vjp: Any = functools.partial(self._vjp, options)
+        forward: Any = functools.partial(self._call, self._forward, options)
+        vjp: Any = functools.partial(self._call, self._vjp, options)
         forward._shortcut, vjp._shortcut = shortcuts(self.kernel, inputs, {**self.fixed, **options})
         results: list[Var] = numpy_code(
             [stack + core for core, _ in outputs],
@@ -70,26 +74,34 @@ class MatrixOp:
         )
         return results if self.rule else [result.stop_grad() for result in results]
 
-    def _forward(self, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
-        if any(out.size for out in data["outputs"]):
-            with np.errstate(all="ignore"):
-                self.forward(data["outputs"], *data["inputs"], **options)
+    def _call(self, method: Any, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
+        with np.errstate(all="ignore"):
+            if data["inputs"][0].nbytes < _POOLED_FROM:
+                method(options, data)
+            else:
+                glue.call_pooled(method, options, data)
 
-    def _vjp(self, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
-        assert self.rule is not None
-        outputs, douts = data["outputs"], data["douts"]
-        if not data["inputs"][0].size:
+    def _forward(self, options: dict[str, Any], data: dict[str, Any]) -> None:
+        if any(out.size for out in data["outputs"]):
+            self.forward(data["outputs"], *data["inputs"], **options)
+
+    def _vjp(self, options: dict[str, Any], data: dict[str, Any]) -> None:
+        inputs, outputs, douts = data["inputs"], data["outputs"], data["douts"]
+        if self.rule is None or not inputs[0].size:
             return
         wanted = [out is not None for out in outputs]
-        with np.errstate(all="ignore"):
-            gradients = self.rule(
-                Cotangents(data["inputs"], data["f_outputs"], douts, wanted), **options
-            )
-            for out, gradient in zip(outputs, gradients):
-                if out is not None and gradient is not None:
-                    out[...] = gradient if out.dtype.kind == "c" else gradient.real
-                    if isinstance(out, np.ndarray) and not np.isfinite(out.sum()):
-                        _clear_unused_members(out, douts, data["inputs"][0].ndim - 2)
+        gradients = self.rule(Cotangents(inputs, data["f_outputs"], douts, wanted), **options)
+        for out, gradient in zip(outputs, gradients):
+            if out is not None and gradient is not None:
+                store(out, gradient if out.dtype.kind == "c" else gradient.real)
+                if isinstance(out, np.ndarray) and not np.isfinite(out.sum()):
+                    _clear_unused_members(out, douts, inputs[0].ndim - 2)
+
+
+def store(target: Any, value: Any) -> None:
+    """`target[...] = value`, but several times faster where that transposes a large matrix."""
+    if not glue.copy_tiled(target, value):
+        target[...] = value
 
 
 def _clear_unused_members(gradient: Array, douts: list[Array | None], n_stack_axes: int) -> None:
@@ -173,8 +185,17 @@ def adjoint(x: Any) -> Any:
     return conj(x).mT
 
 
+def stored_adjoint(x: Any) -> Any:
+    """The adjoint in the memory order of `x`, for elementwise work on the two together."""
+    if not isinstance(x, np.ndarray):
+        return adjoint(x)
+    result = np.empty_like(x)
+    store(result, adjoint(x))
+    return result
+
+
 def hermitian_part(x: Any) -> Any:
-    return (x + adjoint(x)) * 0.5
+    return (x + stored_adjoint(x)) * 0.5
 
 
 def diagonal(x: Any) -> Any:

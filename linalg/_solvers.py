@@ -27,6 +27,7 @@ from ._op import (
     identity_like,
     require,
     square_matrices,
+    store,
     to_stack,
 )
 from ._systems import (
@@ -46,7 +47,7 @@ _SOLVE = General("solve")
 def _invert(outputs: list[Array], a: Array, lu: Array, pivots: Array, strict: bool) -> None:
     if strict:
         require("inv", diagonal(lu).all(axis=-1), "is singular", SINGULAR_FIX)
-    outputs[0][...] = _lapack.invert_lu(lu, pivots)
+    store(outputs[0], _lapack.invert_lu(lu, pivots))
 
 
 def _inverse_rule(given: Cotangents, strict: bool) -> Sequence[Any]:

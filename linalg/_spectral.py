@@ -11,6 +11,7 @@ from .._core.spec import Array, real_dtype
 from .._core.var import Var
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
 from ._op import (
+    stored_adjoint,
     Cotangents,
     MatrixOp,
     add_present,
@@ -61,7 +62,7 @@ def _eigh_rule(given: Cotangents, lower: bool, caller: str) -> Sequence[Any]:
     if to_vectors is not None:
         gaps, tied = gaps_between(values)
         turning = adjoint(vectors) @ noting_ties(to_vectors, tied, caller)
-        left = add_present(left, vectors @ ((turning - adjoint(turning)) / (2 * gaps)))
+        left = add_present(left, vectors @ ((turning - stored_adjoint(turning)) / (2 * gaps)))
     return [hermitian_part(left @ adjoint(vectors))]
 
 
@@ -176,9 +177,9 @@ def _svd_rule(given: Cotangents, full: bool, caller: str) -> Sequence[Any]:
             return 0, None
         within = adjoint(basis) @ cotangent
         if basis.shape[-2] == k:
-            return within - adjoint(within), None
+            return within - stored_adjoint(within), None
         outside = (cotangent - basis @ within) / np.where(vanishes, np.inf, s)[..., None, :]
-        return within - adjoint(within), outside
+        return within - stored_adjoint(within), outside
 
     (skew_u, outside_u), (skew_v, outside_v) = turning(u, to_u), turning(v, to_v)
     both_vanish = vanishes[..., None] & vanishes[..., None, :]

@@ -17,7 +17,7 @@ from .._core.spec import Array
 from .._core.var import Var
 from . import _lapack
 from ._lapack import product
-from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite
+from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
 
 
 class System:
@@ -43,7 +43,7 @@ class System:
         return self._op([rhs, *parts], [(rhs._dims[-2:], rhs.dtype)], adjoint=adjoint)[0]
 
     def _forward(self, outputs: list[Array], *inputs: Array, adjoint: bool) -> None:
-        outputs[0][...] = self._solve_arrays(*inputs, adjoint=adjoint)
+        store(outputs[0], self._solve_arrays(*inputs, adjoint=adjoint))
 
     def _rule(self, given: Cotangents, adjoint: bool) -> Sequence[Any]:
         parts, (x,) = given.inputs[1:], given.outputs

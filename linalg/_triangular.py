@@ -14,6 +14,7 @@ from . import _lapack
 from ._degenerate import fold_complement
 from ._lapack import product
 from ._op import (
+    stored_adjoint,
     Cotangents,
     MatrixOp,
     add_present,
@@ -27,7 +28,7 @@ from ._systems import LOWER, UNIT_LOWER, divide_by_upper_adjoint
 
 
 def _hermitian_from_lower(x: Any) -> Any:
-    mirrored = np.where(np.tri(x.shape[-1], dtype=bool), x, adjoint(x))
+    mirrored = np.where(np.tri(x.shape[-1], dtype=bool), x, stored_adjoint(x))
     if x.dtype.kind != "c":
         return mirrored
     return np.where(np.eye(x.shape[-1], dtype=bool), x.real, mirrored)
@@ -62,7 +63,7 @@ def _cholesky_rule(given: Cotangents) -> Sequence[Any]:
     inner = _hermitian_from_lower(product(adjoint(lower), given.douts[0]))
     half = LOWER.solve(inner, lower, adjoint=True)
     whole = LOWER.solve(adjoint(half), lower, adjoint=True)
-    return [(whole + adjoint(whole)) * 0.25]
+    return [(whole + stored_adjoint(whole)) * 0.25]
 
 
 _CHOLESKY = MatrixOp("cholesky", _cholesky, _cholesky_rule)

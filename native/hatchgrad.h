@@ -80,6 +80,13 @@ void hg_set_thread_count(int32_t count);
 bool hg_uses_avx2(void);
 void hg_free(void *block);
 
+/* Pooled memory for the host's temporaries. It counts as active until it is given back. */
+void *hg_scratch_new(size_t bytes);
+size_t hg_scratch_capacity(void *scratch);
+void hg_scratch_free(void *scratch);
+/* Copies between tensors of one shape, casting if need be. It is tiled, for transposes. */
+void hg_copy(const hg_tensor *from, const hg_tensor *to);
+
 /* One line of text per live var. Free it with hg_free. */
 char *hg_describe_graph(void);
 

@@ -26,9 +26,10 @@ static int classify(int64_t bytes, int64_t *capacity)
 
 static uintptr_t align_up(uintptr_t address, uintptr_t to) { return (address + to - 1) & -to; }
 
+/* There is room for a pointer before the data, which scratch memory uses to find its buffer. */
 char *hg_buffer_data(hg_buffer *buffer)
 {
-    return (char *)align_up((uintptr_t)(buffer + 1), ALIGNMENT);
+    return (char *)align_up((uintptr_t)(buffer + 1) + sizeof buffer, ALIGNMENT);
 }
 
 static void free_cached_buffers(void)
@@ -45,7 +46,7 @@ static void free_cached_buffers(void)
 
 static hg_buffer *allocate(int64_t capacity)
 {
-    size_t bytes = sizeof(hg_buffer) + ALIGNMENT + (size_t)capacity;
+    size_t bytes = sizeof(hg_buffer) + sizeof(hg_buffer *) + ALIGNMENT + (size_t)capacity;
     hg_buffer *buffer = hg_malloc(bytes);
     if (!buffer && hg_engine.stats.cached_bytes > 0) {
         free_cached_buffers();
@@ -109,6 +110,27 @@ void hg_return_buffer(hg_buffer *buffer)
     hg_lock();
     hg_buffer_release(buffer);
     hg_unlock();
+}
+
+void *hg_scratch_new(size_t bytes)
+{
+    if (bytes > (size_t)INT64_MAX / 2)
+        return NULL;
+    hg_lock();
+    hg_buffer *buffer = hg_buffer_new((int64_t)bytes);
+    hg_unlock();
+    hg_buffer **data = buffer ? (hg_buffer **)hg_buffer_data(buffer) : NULL;
+    if (data)
+        data[-1] = buffer;
+    return data;
+}
+
+size_t hg_scratch_capacity(void *scratch) { return (size_t)((hg_buffer **)scratch)[-1]->capacity; }
+
+void hg_scratch_free(void *scratch)
+{
+    if (scratch)
+        hg_return_buffer(((hg_buffer **)scratch)[-1]);
 }
 
 void hg_empty_cache(void)

@@ -68,7 +68,6 @@ void hg_store_double(char *target, int32_t dtype, double value);
 
 /* elementwise.c */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
-void hg_copy(const hg_tensor *from, const hg_tensor *to);
 void hg_fill(const hg_tensor *t, const void *item);
 void hg_write_piece(const hg_kernel *kernel, const hg_tensor *piece, const int64_t *map,
                     const hg_tensor *out);

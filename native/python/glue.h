@@ -90,6 +90,10 @@ PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObjec
 bool glue_run(const hg_handle *roots, size_t n_roots);
 GLUE_FUNCTION(glue_evaluate);
 
+/* scratch.c */
+GLUE_FUNCTION(glue_call_pooled);
+GLUE_FUNCTION(glue_copy_tiled);
+
 /* steps.c */
 GLUE_FUNCTION(glue_tape);
 

@@ -79,7 +79,9 @@ static GLUE_FUNCTION(configure)
 
 /* runtime/_core/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
+    METHOD("call_pooled", glue_call_pooled),
     METHOD("configure", configure),
+    METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
     METHOD("evaluate", glue_evaluate),
     METHOD("held_vars", glue_held_vars),

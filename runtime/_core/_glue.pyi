@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -72,6 +72,12 @@ def tape(
     roots: Sequence[Var], sources: Sequence[Var], follow: int, /
 ) -> tuple[list[Step], tuple[Var | None, ...]]:
     """The steps from sources to roots, and the roots and sources as those steps know them."""
+
+def call_pooled(function: Callable[..., None], /, *args: Any) -> None:
+    """Call a function whose NumPy temporaries come from the engine's pool."""
+
+def copy_tiled(target: Any, source: Any, /) -> bool:
+    """Copy between arrays of one shape that do not overlap. False if they are anything else."""
 
 def drain() -> None:
     """Drop the Python objects that the engine no longer needs."""

@@ -37,7 +37,7 @@ def _product(factors: Array) -> Array:
     if in_range.all():
         return np.asarray(factors.prod(axis=-1))
     by_logs = np.sign(factors).prod(axis=-1) * np.exp(logs.sum(axis=-1, dtype=float))
-    return np.where(in_range, factors.prod(axis=-1), by_logs).astype(factors.dtype)
+    return np.asarray(np.where(in_range, factors.prod(axis=-1), by_logs), factors.dtype)
 
 
 def _log_determinant(outputs: list[Array], a: Array, lu: Array, pivots: Array) -> None:

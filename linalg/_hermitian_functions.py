@@ -7,6 +7,8 @@ and Krein). The eigenbasis is a constant: each order is an op whose derivative i
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -22,45 +24,69 @@ from .._core.spec import Array
 from .._core.var import Var
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
+from .._ops.products import matmul
 from .._ops.ufuncs import log
-from .._ops.views import broadcast, constant, reshape, with_batch_axis
+from .._ops.views import constant, reshape, with_batch_axis, zeros_for
 from .._transforms.derivatives import jvp, require_callable
 from .._transforms.tape import Tape
-from .._transforms.vmap import traced_example
-from ._op import MatrixOp, adjoint, conj, hermitian_part, require, require_finite, square_matrices
+from .._transforms.vmap import traced_example, vmap
+from ._op import (
+    MatrixOp,
+    add_present,
+    adjoint,
+    conj,
+    hermitian_part,
+    require,
+    require_finite,
+    square_matrices,
+)
 from ._spectral import eigh_any_phase
 
 _RULE = rule_named("funmh").declare([EVERYTHING]).address
 
 
-class _ScalarFunction:
-    """The user's function, traced once, so that later changes to its closure cannot matter."""
-
-    def __init__(self, function: Callable[[Any], Any], like: Var) -> None:
-        example = traced_example(constant(1, (1,), like.dtype))
-        result = as_var(function(example), "funmh")
-        if result.ndim:
-            raise ValueError(
-                f"funmh: f turns one number into shape {result.shape}; make it elementwise"
-            )
-        self.tape = Tape([result], [example], lib.HG_FOLLOW_TRACES)
-        self.constant = glue.pin(result) if self.tape.roots[0] is None else None
-
-    def __call__(self, points: Var, order: int = 0) -> Var:
-        """The derivative of that order at each point."""
-        if order:
-            slope: Var = jvp(lambda x: self(x, order - 1), (points,), (np.ones_like(points),))[1]
-            return slope
-        (values,) = self.tape.replay_batched([reshape(points, (points.size,))], int(points.size))
-        result = (
-            broadcast(as_var(self.constant), points._dims)
-            if values is None
-            else reshape(values, points._dims)
-        )
-        return result if result._handle.spec.is_inexact else as_var(result, "funmh", points.dtype)
+# An elementwise function of some points, and of the Vars that it captured.
+ScalarFunction = Callable[..., Var]
 
 
-def _divided_differences(f: _ScalarFunction, w: Var, order: int) -> Var:
+def _traced(function: Callable[[Any], Any]) -> tuple[ScalarFunction, list[Var]]:
+    """The user's function, traced once so that later changes to its closure cannot matter, and
+    the Vars that it captured."""
+    example = traced_example(constant(1, (1,), np.dtype(float)))
+    result = as_var(function(example), "funmh")
+    if result.ndim:
+        raise ValueError(f"funmh: f turns a number into shape {result.shape}; make it elementwise")
+    # Going through `where` puts even a constant result on the tape, and makes it floating.
+    tape = Tape([where(example == example, result, 0.0)], [example], lib.HG_FOLLOW_TRACES)
+
+    def replayed(points: Var, *captured: Var) -> Var:
+        (values,) = tape.replay_batched([points.reshape(-1)], int(points.size), captured)
+        return reshape(as_var(values), points._dims)
+
+    return replayed, tape.side_inputs()
+
+
+def _along(f: ScalarFunction, index: int) -> ScalarFunction:
+    """The derivative of `f` by one argument, along a direction that it takes as a last one."""
+
+    def slope(*arguments: Var) -> Var:
+        *point, direction = arguments
+        result: Var = jvp(
+            lambda x: f(*point[:index], x, *point[index + 1 :]), (point[index],), (direction,)
+        )[1]
+        return result
+
+    return slope
+
+
+def _derivative(f: ScalarFunction, points: Var, order: int) -> Var:
+    """Of a function of the points alone."""
+    for _ in range(order):
+        f = _along(f, 0)
+    return f(points, *[constant(1, points._dims, points.dtype)] * order)
+
+
+def _divided_differences(f: ScalarFunction, w: Var, order: int) -> Var:
     """`f[w_i0, .., w_ik]` for all index tuples, of ascending `w`.
 
     Each entry is the usual quotient, or a quadrature of the k-th derivative that is exact for
@@ -71,92 +97,127 @@ def _divided_differences(f: _ScalarFunction, w: Var, order: int) -> Var:
     if order == 0:
         return table
     reach = abs(w).max(-1, keepdims=True)
-    with no_grad():
-        error = eps * (abs(table) + reach * abs(f(w, 1)))
+    error = eps * (abs(table) + reach * abs(_derivative(f, w, 1)))
     for k in range(1, order + 1):
         indices = list(np.sort(np.indices(w._dims[-1:] * (k + 1), dtype=np.int32), axis=0))
         upper, lower = (..., *indices[1:]), (..., *indices[:-1])
         points = [w[..., index] for index in indices]
         gap = points[-1] - points[0]
-        divisor = where(gap == 0, 1, gap)
-        quotient = (table[upper] - table[lower]) / divisor
+        quotient = (table[upper] - table[lower]) / gap
+        rounding = (error[upper] + error[lower]) / gap
 
-        at_values = f(w, k) / math.factorial(k)
-        centre = f(sum(points[1:], points[0]) / (k + 1), k) / math.factorial(k)
+        at_values = _derivative(f, w, k) / math.factorial(k)
+        centre = _derivative(f, sum(points[1:], points[0]) / (k + 1), k) / math.factorial(k)
         curvature = sum(at_values[..., index] for index in indices) / (k + 1) - centre
         quadrature = centre + curvature / (k + 2)
-        with no_grad():
-            rounding = (error[upper] + error[lower]) / divisor
-            is_close = (gap == 0) | (abs(quadrature - quotient) < 4 * rounding) & (
-                rounding < np.inf
-            )
-            error = where(
-                is_close,
-                np.fmin(abs(curvature), where(gap == 0, 0, rounding)) + eps * abs(centre),
-                rounding,
-            )
+
+        is_close = (gap == 0) | (abs(quadrature - quotient) < 4 * rounding) & (rounding < np.inf)
         table = where(is_close, quadrature, quotient)
+        error = where(is_close, np.fmin(abs(curvature), rounding) + eps * abs(centre), rounding)
     return table
 
 
+def _contract(table: Var, v: Var, directions: Sequence[Var]) -> Var:
+    precision = np.finfo(v.dtype).dtype
+    is_complex = table.dtype.kind == "c"
+    table = as_var(table, "funmh", np.result_type(precision, 1j) if is_complex else precision)
+    if not directions:
+        return matmul(v * table[..., None, :], adjoint(v))
+    rotated, path = [adjoint(v) @ e @ v for e in directions], range(len(directions) + 1)
+    terms = []
+    for ordered in itertools.permutations(rotated):
+        links = (item for i, e in enumerate(ordered) for item in (e, [..., i, i + 1]))
+        terms.append(einsum(table, [..., *path], *links, [..., 0, path[-1]]))
+    return v @ sum(terms[1:], terms[0]) @ adjoint(v)
+
+
 class _Derivative(Op):
-    """Its inputs: the matrix; the result, made of ordinary ops that are differentiable in all else;
-    the eigenvalues and vectors; the directions; and the result again, which it aliases."""
+    """The k-th derivative of the matrix function. Its inputs are the matrix, the k directions and
+    what `f` captured; then the eigenvalues, the eigenvectors and the result, which it aliases."""
 
     name = "funmh"
 
-    def __init__(self, f: _ScalarFunction, conjugated: bool) -> None:
+    def __init__(self, f: ScalarFunction, order: int) -> None:
         self.f = f
-        self.conjugated = conjugated
+        self.order = order
+        self.n_batch_axes = 0
 
-    def build(self, a: Var, w: Var, v: Var, directions: Sequence[Var]) -> Var:
-        table = _divided_differences(self.f, w, len(directions))
-        table = conj(table) if self.conjugated else table
-        precision = np.result_type(v.dtype, 1j if table.dtype.kind == "c" else 1)
-        table = as_var(
-            table, "funmh", precision if table.dtype.kind == "c" else np.finfo(precision).dtype
-        )
-        if directions:
-            rotated = [adjoint(v) @ direction @ v for direction in directions]
-            path = range(len(directions) + 1)
-            inner = sum(
-                einsum(
-                    table,
-                    [..., *path],
-                    *(x for i, e in enumerate(chain) for x in (e, [..., i, i + 1])),
-                    [..., 0, path[-1]],
-                )
-                for chain in itertools.permutations(rotated)
-            )
-            result = v @ inner @ adjoint(v)
-        else:
-            result = v * table[..., None, :] @ adjoint(v)
-        return self._alias([a, result, w, v, *directions, result])
+    @classmethod
+    def build(
+        cls,
+        f: ScalarFunction,
+        spectrum: Sequence[Var],
+        directions: Sequence[Var],
+        captured: Sequence[Var],
+    ) -> Var:
+        a, w, v = spectrum
+        with no_grad():
+            table = _divided_differences(lambda points: f(points, *captured), w, len(directions))
+            result = _contract(table, v, directions)
+        return cls(f, len(directions))._alias([a, *directions, *captured, w, v, result])
 
     def _alias(self, inputs: Sequence[Var]) -> Var:
-        return glue.host_op(_RULE, self, None, inputs, 2, 1)[0]
+        return glue.host_op(_RULE, self, None, inputs, len(inputs) - 3, 1)[0]
+
+    def _split(self, inputs: Sequence[Var]) -> tuple[list[Var], list[Var], list[Var]]:
+        a, *others, w, v, _ = inputs
+        return [a, w, v], others[: self.order], others[self.order :]
+
+    def _push(self, index: int, inputs: Sequence[Var], tangent: Var) -> Var:
+        spectrum, directions, captured = self._split(inputs)
+        if index > self.order:
+            return self.build(
+                _along(self.f, index - self.order), spectrum, directions, [*captured, tangent]
+            )
+        others = [e for place, e in enumerate(directions, 1) if place != index]
+        return self.build(self.f, spectrum, [tangent, *others], captured)
+
+    def _pull(self, index: int, inputs: Sequence[Var], cotangent: Var) -> Var:
+        spectrum, directions, captured = self._split(inputs)
+        if index <= self.order:
+            others = [adjoint(e) for place, e in enumerate(directions, 1) if place != index]
+            return self.build(lambda *x: conj(self.f(*x)), spectrum, [cotangent, *others], captured)
+        x = inputs[index]  # a captured Var, which is small: one forward derivative per element
+        units = np.eye(x.size, dtype=x.dtype).reshape(x.size, *x._dims)
+        gradient: Var = add_present(
+            zeros_for(x),
+            *(
+                unit * (conj(cotangent) * self._push(index, inputs, as_var(unit))).real.sum()
+                for unit in ([*units, *1j * units] if x.dtype.kind == "c" else units)
+            ),
+        )
+        return gradient
+
+    def _each(self, rule: Callable[..., Var], step: Step, index: int, derivative: Var) -> Var:
+        rule = functools.partial(rule, index)
+        for _ in range(self.n_batch_axes):
+            rule = vmap(rule)
+        return rule(step.inputs, derivative)
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        (a, _, w, v, *directions, _), (g,) = step.inputs, cotangents
-        if not step.active[0]:
-            return [None, g]
         return [
-            _Derivative(self.f, not self.conjugated).build(a, w, v, [g, *map(adjoint, directions)]),
-            g,
+            self._each(self._pull, step, i, cotangents[0]) if on else None
+            for i, on in enumerate(step.active)
         ]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        (a, _, w, v, *directions, _), (moved, through_result, *_) = step.inputs, tangents
-        if moved is None:
-            return [through_result]
-        slope = self.build(a, w, v, [moved, *directions])
-        return [slope if through_result is None else slope + through_result]
+        return [
+            add_present(
+                *(
+                    self._each(self._push, step, i, t)
+                    for i, t in enumerate(tangents)
+                    if t is not None
+                )
+            )
+        ]
 
     def is_linear(self, step: Step) -> bool:
-        return not step.active[0]
+        return sum(step.active) == 1 and any(step.active[1 : self.order + 1])
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self._alias(with_batch_axis(inputs, step, batch))]
+        batched = copy.copy(self)
+        batched.n_batch_axes += 1
+        return [batched._alias(with_batch_axis(inputs, step, batch))]
 
 
 def _check_hermitian(outputs: list[Array], a: Array, caller: str) -> None:
@@ -186,13 +247,14 @@ def _apply(op: str, a: Any, function: Callable[[Any], Any]) -> Var:
     w = w.astype(float).stop_grad()  # differences of float32 values would keep too few digits
     if not a._dims[-1]:
         return hermitian_part(a)  # type: ignore[no-any-return]
-    return _Derivative(_ScalarFunction(function, w), False).build(hermitian_part(a), w, v, [])
+    f, captured = _traced(function)
+    return _Derivative.build(f, [hermitian_part(a), w, v], [], captured)
 
 
 def funmh(a: Any, f: Callable[[Any], Any]) -> Var:
     """`v @ diag(f(w)) @ v.conj().mT` for Hermitian `a` with eigenvalues `w` and vectors `v`.
 
-    `f` is an elementwise function written with NumPy functions. It may use other 0-d Vars, which
+    `f` is an elementwise function written with NumPy functions. It may use other small Vars, which
     get their gradients too. The gradient by `a` is Hermitian.
     """
     require_callable("funmh", f)

@@ -37,7 +37,7 @@ def members(*arrays: Array) -> Iterator[tuple[Array, ...]]:
 
 
 def _in_fortran_order(x: Array) -> tuple[Array, bool]:
-    """`x` or its transpose, whichever BLAS can take without a copy, and whether it is the latter."""
+    """`x` or its transpose, whichever BLAS takes without a copy, and whether it is the latter."""
     return (x, False) if x.flags.f_contiguous else (np.ascontiguousarray(x).T, True)
 
 
@@ -98,7 +98,7 @@ def factor_cholesky(a: Array, lower: Array) -> Array:
     # Seen in Fortran order, the lower triangle is the upper one of the conjugate matrix.
     for matrix, flag in members(lower.mT, succeeded):
         flag[...] = not routine("potrf", a.dtype)(matrix, clean=True, overwrite_a=True)[1]
-    return succeeded & np.isfinite(lower.diagonal(0, -2, -1)).all(axis=-1)
+    return np.asarray(succeeded & np.isfinite(lower.diagonal(0, -2, -1)).all(axis=-1))
 
 
 def factor_qr(a: Array, q: Array, r: Array) -> None:
@@ -111,7 +111,7 @@ def factor_qr(a: Array, q: Array, r: Array) -> None:
     store(packed, a)
     packed, blocks, _ = routine("geqrt", a.dtype)(min(k, _QR_BLOCK), packed, overwrite_a=True)
     store(r, packed[: len(r)])
-    r[np.tri(*r.shape, -1, dtype=bool)] = 0
+    r[np.tri(len(r), r.shape[1], -1, dtype=bool)] = 0
     basis = np.eye(*q.shape, dtype=a.dtype, order="F")
     # Later reflectors leave the leading rows and columns of the identity alone.
     for start in reversed(range(0, k, _QR_BLOCK)):

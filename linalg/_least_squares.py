@@ -148,7 +148,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
     u, s, vh = factors = svd_any_phase("lstsq", a)
     kept = above_cutoff("lstsq", s, rcond)
     x = _truncated_inverse(a, factors, kept) @ rhs
-    # Multiplying by an explicit inverse is not backward stable, so the value comes from the factors.
+    # An explicit inverse is not backward stable, so the value comes from the factors.
     weights: Any = np.where(kept, 1 / s, 0)
     x = x + (adjoint(vh) @ (weights[..., None] * (adjoint(u) @ rhs)) - x).detach()
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from .._ops import elementwise
 from .._ops.views import broadcast
 from ._small import shortcuts
 
-
+Matrices = TypeVar("Matrices")
 _POOLED_FROM = 1 << 16  # bytes; malloc serves smaller temporaries well
 
 
@@ -181,8 +181,9 @@ def conj(x: Any) -> Any:
     return x.conj() if x.dtype.kind == "c" else x
 
 
-def adjoint(x: Any) -> Any:
-    return conj(x).mT
+def adjoint(x: Matrices) -> Matrices:
+    transposed: Matrices = conj(x).mT
+    return transposed
 
 
 def stored_adjoint(x: Any) -> Any:

@@ -44,8 +44,8 @@ def multi_dot(arrays: Sequence[Any]) -> Var:
         or {chain[0].ndim, chain[-1].ndim} - {1, 2}
     ):
         raise ValueError(
-            f"multi_dot: shapes {[x.shape for x in chain]} are no chain; pass two or more matrices, "
-            "with vectors only at the ends"
+            f"multi_dot: shapes {[x.shape for x in chain]} are no chain; pass two or more "
+            "matrices, with vectors only at the ends"
         )
     sizes = [len(chain[0]) if chain[0].ndim == 2 else 1, *map(len, chain[1:])]
     sizes.append(chain[-1]._dims[1] if chain[-1].ndim == 2 else 1)

@@ -207,7 +207,7 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Var:
 
 
 def solve_discrete_lyapunov(a: Any, q: Any) -> Var:
-    """`x` with `a @ x @ a.conj().mT - x + q = 0`, by the Cayley transform to the continuous form."""
+    """`x` with `a @ x @ a.conj().mT - x + q = 0`, by a Cayley transform."""
     op = "solve_discrete_lyapunov"
     a, _, q = _equation(op, a, a, q)
     shifted, system = a + identity_like(a), General(op)

@@ -11,7 +11,6 @@ from .._core.spec import Array, real_dtype
 from .._core.var import Var
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
 from ._op import (
-    stored_adjoint,
     Cotangents,
     MatrixOp,
     add_present,
@@ -23,6 +22,7 @@ from ._op import (
     matrices,
     require_finite,
     square_matrices,
+    stored_adjoint,
 )
 from ._triangular import as_hermitian
 

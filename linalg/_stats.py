@@ -33,9 +33,7 @@ class _MultivariateNormal:
         points, mean, cov = floating(op, points, *others)
         if points.dtype.kind == "c":
             raise TypeError(f"{op}: the input is complex; stack its real and imaginary parts")
-        size = next(
-            (p._dims[-1] for p in (cov, mean) if p.ndim), points._dims[-1] if points.ndim else 1
-        )
+        size = next((p._dims[-1] for p in (cov, mean) if p.ndim), 1)
         if not points.ndim or (size == 1 and points._dims[-1] != 1):
             points = points[..., None]
         if points._dims[-1] != size or mean._dims[-1:] not in ((), (size,)):

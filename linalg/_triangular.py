@@ -14,7 +14,6 @@ from . import _lapack
 from ._degenerate import fold_complement
 from ._lapack import product
 from ._op import (
-    stored_adjoint,
     Cotangents,
     MatrixOp,
     add_present,
@@ -23,6 +22,7 @@ from ._op import (
     matrices,
     require,
     square_matrices,
+    stored_adjoint,
 )
 from ._systems import LOWER, UNIT_LOWER, divide_by_upper_adjoint
 

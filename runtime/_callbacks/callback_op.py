@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
@@ -13,15 +14,15 @@ import numpy as np
 from .._core import reads
 from .._core.engine import glue
 from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
-from .._core.spec import Array, Dims, pack
 from .._core.sites import describe_position
-from .._ops.views import with_batch_axis
+from .._core.spec import Array, Dims, pack
 from .._core.var import Var
+from .._ops.views import with_batch_axis
 from .._transforms.tape import or_zeros, transpose
-from .calling import Callback, CallingOp, example_of, shortcut_of
+from .calling import Callback, CallingOp, example_of, shortcut_of, spread
 from .differences import numeric_jvp, numeric_vjp
-from .recording import differentiate, record, recording_numpy, transposing
-from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall, spread
+from .recording import Rules, record, recording_numpy, transposing
+from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
 RULE = rule_named("numpy_code").declare([EVERYTHING]).address
 _plain_backward = glue.plain_backward
@@ -111,8 +112,8 @@ class CallbackOp(CallingOp):
             return self._joint("douts", step, cotangents, list(map(bool, active)), recorded)
         gradients: list[Var | None] = [None] * len(inputs)
         for out_index, cotangent in enumerate(cotangents):
-            for index, callback in enumerate(self.backward if cotangent is not None else ()):
-                if callback is None or not active[index]:
+            for index, callback in enumerate(self.backward):
+                if cotangent is None or callback is None or not active[index]:
                     continue
                 call = BackwardCall()
                 call.forward, call.input_index, call.out_index = self, index, out_index
@@ -183,27 +184,30 @@ class DerivedRuleOp(CallbackOp):
 class AutoOp(DerivedRuleOp):
     """`backward="auto"`: the forward callback is recorded."""
 
-    def _rules(self, step: Step) -> Any:
+    def _rules(self, step: Step) -> Rules:
         def call(inputs: list[Any], outputs: list[Any]) -> None:
             self.invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs)
 
         def recorded(inputs: list[Var]) -> list[Var]:
-            return record(call, inputs, len(inputs), step.outputs, len(self.batch_dims), np.nan)
+            return record(
+                call, inputs, len(inputs), step.outputs, [True] * len(self.batch_dims), np.nan
+            )
 
-        return differentiate(recorded, step.inputs, step.active)
+        return Rules(step, recorded)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        gradients: Derivatives = self._rules(step)[0](cotangents)
-        return gradients
+        return self._rules(step).pull(cotangents)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return super().jvp(step, tangents) if self.jvp_callback else self._rules(step)[1](tangents)
+        return (
+            super().jvp(step, tangents) if self.jvp_callback else self._rules(step).push(tangents)
+        )
 
 
 class NumericOp(DerivedRuleOp):
     """`backward="numeric"`: each derivative is another such op, of one more order."""
 
-    order = 0
+    order: float = 0
 
     def _evaluate(self, inputs: list[Array], like: Sequence[Array]) -> list[Array]:
         outputs = [np.zeros_like(array) for array in like]
@@ -230,3 +234,9 @@ class NumericOp(DerivedRuleOp):
         moving = {index: tangent for index, tangent in enumerate(tangents) if tangent is not None}
         forward = numeric_jvp(self._evaluate, list(moving), len(step.inputs), self.order)
         return self._derivative(forward, [*step.inputs, *moving.values()], step.outputs)
+
+
+class MultilinearOp(NumericOp):
+    """Linear in each input, so that differences over a whole step are exact."""
+
+    order = math.inf

@@ -76,3 +76,9 @@ def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
 def example_of(arrays: Sequence[Any], index: tuple[Any, ...]) -> list[Any]:
     """Views of one example of a batch."""
     return [array[(*index, ...)] for array in arrays]
+
+
+def spread(values: Sequence[Any], present: Sequence[Any]) -> list[Any]:
+    """`values` in the places that are present, and None in the others."""
+    supply = iter(values)
+    return [next(supply) if is_present else None for is_present in present]

@@ -14,7 +14,7 @@ from .calling import Callback
 Evaluate = Callable[[list[Array], Sequence[Array]], list[Array]]
 
 
-def _relative_step(arrays: Sequence[Array], order: int) -> float:
+def _relative_step(arrays: Sequence[Array], order: float) -> float:
     """The cube root of the noise, which each level of differences raises to the power 2/3."""
     rounding = max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
     return float(rounding ** ((2 / 3) ** order / 3))
@@ -30,21 +30,19 @@ def _slopes(
     evaluate: Evaluate,
     inputs: list[Array],
     like: Sequence[Array],
-    shifts: dict[int, Array],
+    index: int,
+    shift: Array,
     step: float,
 ) -> list[Array | None]:
     def moved(sign: int) -> list[Array]:
-        points = [
-            np.asarray(x + sign * step * shifts[i], x.dtype) if i in shifts else x
-            for i, x in enumerate(inputs)
-        ]
-        return evaluate(points, like)
+        point = np.asarray(inputs[index] + sign * step * shift, inputs[index].dtype)
+        return evaluate([*inputs[:index], point, *inputs[index + 1 :]], like)
 
     pairs = zip(moved(1), moved(-1))
     return [(up - down) / (2 * step) if up.dtype.kind in "fc" else None for up, down in pairs]
 
 
-def numeric_vjp(evaluate: Evaluate, wanted: Sequence[int], n_inputs: int, order: int) -> Callback:
+def numeric_vjp(evaluate: Evaluate, wanted: Sequence[int], n_inputs: int, order: float) -> Callback:
     """Takes the inputs and one cotangent per output. It costs two runs per input element."""
 
     def vjp_by_differences(_: Any, data: dict[str, Any]) -> None:
@@ -57,7 +55,7 @@ def numeric_vjp(evaluate: Evaluate, wanted: Sequence[int], n_inputs: int, order:
                 for direction in (1, 1j) if x.dtype.kind == "c" else (1,):
                     shift = np.zeros_like(x)
                     shift[position] = direction
-                    slopes = _slopes(evaluate, inputs, cotangents, {index: shift}, relative * scale)
+                    slopes = _slopes(evaluate, inputs, cotangents, index, shift, relative * scale)
                     gradient[position] += direction * sum(
                         np.vdot(g[g != 0], slope[g != 0]).real
                         for g, slope in zip(cotangents, slopes)
@@ -67,16 +65,19 @@ def numeric_vjp(evaluate: Evaluate, wanted: Sequence[int], n_inputs: int, order:
     return vjp_by_differences
 
 
-def numeric_jvp(evaluate: Evaluate, moving: Sequence[int], n_inputs: int, order: int) -> Callback:
-    """Takes the inputs and the tangents of those that move. It costs two runs."""
+def numeric_jvp(evaluate: Evaluate, moving: Sequence[int], n_inputs: int, order: float) -> Callback:
+    """Takes the inputs and the tangents of those that move. It costs two runs for each."""
 
     def jvp_by_differences(_: Any, data: dict[str, Any]) -> None:
-        inputs, shifts = data["inputs"][:n_inputs], dict(zip(moving, data["inputs"][n_inputs:]))
-        speed = max((np.abs(t) / _scales(inputs[i])).max(initial=0) for i, t in shifts.items())
-        step = _relative_step([*data["inputs"], *data["outputs"]], order) / (speed or 1)
-        for out, slope in zip(
-            data["outputs"], _slopes(evaluate, inputs, data["outputs"], shifts, step)
-        ):
-            out[...] = 0 if slope is None else slope
+        inputs, outputs = data["inputs"][:n_inputs], data["outputs"]
+        relative = _relative_step([*data["inputs"], *outputs], order)
+        for out in outputs:
+            out[...] = 0
+        for index, tangent in zip(moving, data["inputs"][n_inputs:]):
+            speed = (np.abs(tangent) / _scales(inputs[index])).max(initial=0) or 1
+            slopes = _slopes(evaluate, inputs, outputs, index, tangent, relative / speed)
+            for out, slope in zip(outputs, slopes):
+                if slope is not None:
+                    out += slope
 
     return jvp_by_differences

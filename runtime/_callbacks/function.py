@@ -63,7 +63,7 @@ def _vars_in(value: Any) -> list[Var]:
 
 
 class _Call(Op):
-    """Its inputs: the Var arguments, Vars that got in some other way, the kept Vars, the results."""
+    """Its inputs: the Var arguments, Vars that got in another way, the kept Vars, the results."""
 
     def __init__(self, function: Function, args: tuple[Any, ...]) -> None:
         self.name = type(function).__name__
@@ -157,7 +157,7 @@ class _Call(Op):
         if any(step.active[self.n_arguments : self.n_differentiable]):
             raise NotImplementedError(
                 f"{self.name}, {self.origin}: a Var that it gets by keyword, in a container or on "
-                "self needs a gradient, which grad cannot give; pass it by position, or .detach() it"
+                "self needs a gradient, which grad cannot give; pass it by position or detach it"
             )
         # A kept result becomes the outer one, so that higher derivatives use this rule too.
         kept = [
@@ -180,9 +180,9 @@ class _Call(Op):
                 )
             if escapes or self.escape:
                 lost = [*arguments, *(g for g in cotangents if escapes and g is not None)]
-                gradients[index] = _Barrier(self.name, (escapes or [self.escape])[0]).build(
-                    lost, gradient
-                )
+                gradients[index] = _Barrier(
+                    self.name, escapes[0] if escapes else self.escape
+                ).build(lost, gradient)
         return gradients
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:

@@ -10,11 +10,16 @@ from .._core.convert import as_var
 from .._core.engine import glue
 from .._core.sites import user_position
 from .._core.spec import as_dims, as_dtype, pack
-from .callback_op import RULE, AutoOp, CallbackOp, DerivedRuleOp, NumericOp
+from .callback_op import RULE, AutoOp, CallbackOp, DerivedRuleOp, MultilinearOp, NumericOp
 from .calling import Callback
 
 _SEQUENCES = (list, tuple)
-_DERIVED: dict[str, type[CallbackOp]] = {"auto": AutoOp, "numeric": NumericOp}
+MULTILINEAR = "_multilinear"  # for def_linear; not public
+_DERIVED: dict[str, type[CallbackOp]] = {
+    "auto": AutoOp,
+    "numeric": NumericOp,
+    MULTILINEAR: MultilinearOp,
+}
 _plain = glue.plain_numpy_code
 
 

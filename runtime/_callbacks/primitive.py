@@ -15,7 +15,7 @@ from .._core.spec import DTYPE_CODES, broadcast_dims
 from .._core.var import Var
 from .._ops.views import broadcast
 from .._transforms.derivatives import require_callable
-from .numpy_code import numpy_code
+from .numpy_code import MULTILINEAR, numpy_code
 from .standin import StandIn, on_vars
 
 Rule = Callable[..., Any]
@@ -139,13 +139,14 @@ class _Application:
         inputs, self.pending_inputs = self.pending_inputs, []
         types = self._output_types(inputs)
         is_linear = self.primitive._is_linear or _SAME in self.jvps.values()
+        differences = MULTILINEAR if self.primitive._is_linear else "numeric"
         outputs = numpy_code(
             [shape for shape, _ in types],
             [dtype for _, dtype in types],
             inputs,
             self.forward,
             # A linear function's jvp is the function itself, so recording cannot transpose it.
-            "numeric" if is_linear and not self.vjps else None,
+            differences if is_linear and not self.vjps else None,
             vjp=self.vjp if self.vjps else None,
             jvp=self.jvp if self.jvps or is_linear else None,
             batched=self.primitive._batched,

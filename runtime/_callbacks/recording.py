@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
@@ -11,12 +12,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core import reads, tree
-from .._core.op import Derivatives
+from .._core.op import Derivatives, Step
 from .._core.reads import LeftGraphError
 from .._core.var import Var
 from .._transforms.derivatives import Trace
 from .._transforms.vmap import vmap
 from . import standin
+from .calling import spread
 from .standin import StandIn
 
 
@@ -63,14 +65,15 @@ def record(
     inputs: Sequence[Var],
     n_primals: int,
     outputs: Sequence[Var],
-    n_batch_axes: int,
+    batch_axes: Sequence[bool],
     blank: float,
 ) -> list[Var]:
     """What `call(inputs, outputs)` writes into arrays that are typed like `outputs`.
 
-    Inputs after the first `n_primals` are derivatives. All have `n_batch_axes` leading axes that
-    `call` knows nothing of.
+    Inputs after the first `n_primals` are derivatives. All have leading batch axes that `call`
+    knows nothing of; `batch_axes` says along which of them the primals vary.
     """
+    n_batch_axes = len(batch_axes)
 
     def on_one_example(*variables: Var) -> list[Var]:
         given = [StandIn.of_input(var, index >= n_primals) for index, var in enumerate(variables)]
@@ -84,27 +87,35 @@ def record(
             call(given, written)
         return [array._as_var() for array in written]
 
-    function = on_one_example
-    for _ in range(n_batch_axes):
-        function = vmap(function)
-    return function(*inputs)
+    def over_axes(varies: Sequence[bool], *variables: Var) -> list[Var]:
+        if not varies:
+            return on_one_example(*variables)
+        # Primals that are only broadcast stay untraced, so the callback may branch on them.
+        n_fixed = 0 if varies[0] or not len(variables[0]) else n_primals
+        inner = functools.partial(over_axes, varies[1:], *(x[0] for x in variables[:n_fixed]))
+        results: list[Var] = vmap(inner)(*variables[n_fixed:])
+        return results
+
+    return over_axes(batch_axes, *inputs)
 
 
-def differentiate(
-    function: Callable[[list[Var]], Sequence[Var]], inputs: Sequence[Var], active: Sequence[int]
-) -> tuple[Callable[[Derivatives], Derivatives], Callable[[Derivatives], Derivatives]]:
-    """The reverse and the forward rule of an op that computes `function(inputs)`."""
+class Rules:
+    """The derivatives of a step, given a function of Vars that computes the same."""
 
-    def spread(values: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-        supply = iter(values)
-        return [next(supply) if on else other for on, other in zip(active, others)]
+    def __init__(self, step: Step, function: Callable[[list[Var]], Sequence[Var]]) -> None:
+        def of_active(fresh: list[Var]) -> Sequence[Var]:
+            pairs = zip(spread(fresh, step.active), step.inputs)
+            return function([old if new is None else new for new, old in pairs])
 
-    chosen = [x for x, on in zip(inputs, active) if on]
-    tape = Trace("numpy_code", lambda fresh: function(spread(fresh, inputs)), chosen, False).tape
-    return (
-        lambda cotangents: spread(tape.pull_back(cotangents), [None] * len(inputs)),
-        lambda tangents: tape.push_forward([t for t, on in zip(tangents, active) if on]),
-    )
+        self.active = step.active
+        chosen = list(itertools.compress(step.inputs, step.active))
+        self.tape = Trace(step.op.name, of_active, chosen, has_aux=False).tape
+
+    def pull(self, cotangents: Derivatives) -> Derivatives:
+        return spread(self.tape.pull_back(cotangents), self.active)
+
+    def push(self, tangents: Derivatives) -> Derivatives:
+        return self.tape.push_forward(list(itertools.compress(tangents, self.active)))
 
 
 def recordable(on_vars: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

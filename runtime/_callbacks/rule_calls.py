@@ -16,8 +16,8 @@ from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import constant, with_batch_axis
-from .calling import CallingOp, example_of, shortcut_of
-from .recording import NothingSaved, differentiate, record, recording_numpy
+from .calling import CallingOp, example_of, shortcut_of, spread
+from .recording import NothingSaved, Rules, record, recording_numpy
 
 if TYPE_CHECKING:
     from .callback_op import CallbackOp
@@ -84,19 +84,13 @@ class RuleCall(CallingOp):
         def call(arrays: list[Any], outputs: list[Any]) -> None:
             self.call_back(recording_numpy, arrays, outputs, NothingSaved())
 
-        return record(
-            call, inputs, len(inputs) - self.count_given(), like, len(self.batch_axes), blank=0
-        )
+        return record(call, inputs, len(inputs) - self.count_given(), like, self.batch_axes, 0)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        return differentiate(lambda x: self.record(x, step.outputs), step.inputs, step.active)[0](
-            cotangents
-        )
+        return Rules(step, lambda inputs: self.record(inputs, step.outputs)).pull(cotangents)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return differentiate(lambda x: self.record(x, step.outputs), step.inputs, step.active)[1](
-            tangents
-        )
+        return Rules(step, lambda inputs: self.record(inputs, step.outputs)).push(tangents)
 
     def is_linear(self, step: Step) -> bool:
         return not any(step.active[: -self.count_given()])
@@ -161,9 +155,3 @@ class JointCall(RuleCall):
         }
         callback: Any = self.forward.vjp_callback if is_vjp else self.forward.jvp_callback
         self.invoke(callback, numpy, data, spread(outputs, self.wanted))
-
-
-def spread(values: Sequence[Any], present: Sequence[Any]) -> list[Any]:
-    """`values` in the places that are present, and None in the others."""
-    supply = iter(values)
-    return [next(supply) if is_present else None for is_present in present]

@@ -128,7 +128,7 @@ class StandIn(ArrayMethods):
         return record_call(ufunc, args, kwargs, method)
 
     def _in_place(self, ufunc: np.ufunc, other: Any) -> Self:
-        return ufunc(self, other) if self._is_scalar else super()._in_place(ufunc, other)  # type: ignore[no-any-return]
+        return ufunc(self, other) if self._is_scalar else super()._in_place(ufunc, other)
 
     # ---- Ways out of the graph ----
 
@@ -294,10 +294,10 @@ def record_call(function: Any, args: Any, kwargs: dict[str, Any], method: str = 
     if out is None:
         return on_vars(name, lambda *a, **k: dispatch.call(name, found, a, k), args, kwargs)
     (target,) = out if isinstance(out, tuple) else (out,)
-    others = {key: value for key, value in kwargs.items() if key != "out"}
+    options = {key: value for key, value in kwargs.items() if key != "out"}
 
     def compute_into(var: Var, *args: Any, **kwargs: Any) -> None:
         dispatch.call(name, found, args, {**kwargs, "out": var})
 
-    _write(name, target, compute_into, args, others)
+    _write(name, target, compute_into, args, options)
     return target

@@ -39,7 +39,7 @@ def holds_var(data: Any, depth: int = 0) -> bool:
 def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
     """`data` itself if it is a Var of that dtype, or else a Var of it."""
     if isinstance(data, Var):
-        return data if dtype is None or data.dtype == dtype else data.astype(dtype)  # type: ignore[no-any-return]
+        return data if dtype is None or data.dtype == dtype else data.astype(dtype)
     if isinstance(data, ArrayMethods):
         return as_var(data._as_var(), op, dtype)
     if holds_var(data):

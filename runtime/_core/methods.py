@@ -47,10 +47,10 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[T, Any], T], ...]:
     """The plain, reflected and in-place operators for a ufunc."""
 
     def plain(self: T, other: Any) -> T:
-        return NotImplemented if _defers(other) else self._apply(ufunc, (self, other), {})  # type: ignore[no-any-return]
+        return NotImplemented if _defers(other) else self._apply(ufunc, (self, other), {})
 
     def reflected(self: T, other: Any) -> T:
-        return NotImplemented if _defers(other) else self._apply(ufunc, (other, self), {})  # type: ignore[no-any-return]
+        return NotImplemented if _defers(other) else self._apply(ufunc, (other, self), {})
 
     def in_place(self: T, other: Any) -> T:
         return self._in_place(ufunc, other)
@@ -217,8 +217,8 @@ class ArrayMethods:
         """Repeat each element, as `np.repeat` does."""
         if axis == (1,) and self.ndim == 2 and isinstance(repeats, int):
             raise ValueError(
-                f"repeat: x.repeat({repeats}, 1) repeats columns in NumPy but tiles rows in Jittor; "
-                f"write x.repeat({repeats}, axis=1) or np.tile(x, ({repeats}, 1))"
+                f"repeat: x.repeat({repeats}, 1) repeats columns in NumPy but tiles rows in "
+                f"Jittor; write x.repeat({repeats}, axis=1) or np.tile(x, ({repeats}, 1))"
             )
         return self._apply(np.repeat, (self, repeats, *axis), with_numpy_keywords("repeat", kwargs))
 

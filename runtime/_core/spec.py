@@ -117,7 +117,7 @@ def as_dtype(op: str, dtype: Any) -> DType:
 def as_ints(op: str, what: str, values: Any) -> Dims:
     """One integer or a sequence of them, as a tuple of 64-bit ints."""
     try:
-        is_sequence = hasattr(values, "__iter__") and getattr(values, "ndim", 1)
+        is_sequence = hasattr(values, "__iter__") and getattr(values, "ndim", 1) != 0
         ints = tuple(map(operator.index, values if is_sequence else (values,)))
     except TypeError:
         raise TypeError(

@@ -13,7 +13,7 @@ from . import dispatch, reads, tree
 from .engine import checked, glue, lib, take_text, wrap
 from .methods import ArrayMethods
 from .op import rule_named
-from .spec import Array, Dims, DType
+from .spec import Array, Dims
 
 if TYPE_CHECKING:
     from ._glue import Handle

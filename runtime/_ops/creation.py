@@ -125,7 +125,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) ->
     if step == 0:
         raise ValueError("arange: a step of 0 never reaches the end; use a nonzero step")
     try:
-        values = np.arange(start, end, step, _optional_dtype("arange", dtype))
+        values = np.arange(start, end, step, dtype=_optional_dtype("arange", dtype))
     except (ValueError, MemoryError) as error:
         kind = ValueError if isinstance(error, ValueError) else MemoryError
         raise kind(f"arange: {error}; use a shorter range") from None

@@ -170,7 +170,7 @@ class Ufunc(Elementwise):
                 float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x)
                 for x in operands
             ]
-        given = tuple(x.dtype if isinstance(x, Var) else type(x) for x in operands)
+        given: tuple[Any, ...] = tuple(x.dtype if isinstance(x, Var) else type(x) for x in operands)
         dtypes = _resolve(self.ufunc, None if dtype is None else as_dtype(name, dtype), *given)
         inputs = [as_var(x, name, wanted) for x, wanted in zip(operands, dtypes)]
         kernel = numpy_kernel(self.ufunc, dtypes)

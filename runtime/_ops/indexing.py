@@ -65,7 +65,7 @@ def _out_of_range(index: Any, axis: int, dims: Dims) -> IndexError:
 def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
     """One index Var per axis that `item` takes. The values of integer Vars are checked when run."""
     if _is_mask(item):
-        if item.shape != dims[axis : axis + item.ndim]:
+        if any(own not in (size, 0) for own, size in zip(item.shape, dims[axis:])):  # as in NumPy
             raise IndexError(
                 f"index: a mask of shape {item.shape} does not fit shape {dims} from axis {axis} "
                 "on; its sizes must match"

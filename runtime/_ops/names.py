@@ -7,8 +7,8 @@ import numpy as np
 
 from .._core.dispatch import TABLE
 from .._core.var import Var
-from .jittor import CASTS, with_jittor_keywords
 from . import joining, products, reductions, shapes, special
+from .jittor import CASTS, with_jittor_keywords
 
 
 def _ufunc(ufunc: np.ufunc) -> Callable[..., Var]:

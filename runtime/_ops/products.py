@@ -19,7 +19,7 @@ from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, matrix_transpose, moveaxis, ravel, squeeze
 from .ufuncs import conj
-from .views import align_batch_axes, permute, reshape
+from .views import align_batch_axes, permute, reshape, zeros_for
 
 
 def _adjoint(x: Var) -> Var:
@@ -99,7 +99,7 @@ def _contract(op: str, a: Var, b: Var, a_axes: Any, b_axes: Any) -> Var:
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Var:
     """Sum the product over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
-    pair = (range(-axes, 0), range(axes)) if np.isscalar(axes) else axes  # type: ignore[operator, arg-type]
+    pair = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     left, right = _operands("tensordot", a, b)
     return _contract("tensordot", left, right, *pair)
 
@@ -165,7 +165,7 @@ def cross(
     third = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
         return third
-    (u0, u1, u2), (v0, v1, v2) = (*u, 0)[:3], (*v, 0)[:3]
+    (u0, u1, u2), (v0, v1, v2) = ([*w, zeros_for(w[0])][:3] for w in (u, v))
     return stack([u1 * v2 - u2 * v1, u2 * v0 - u0 * v2, third], axisc)
 
 

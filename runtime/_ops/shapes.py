@@ -243,18 +243,22 @@ def diag(x: Any, k: int = 0) -> Var:
     return write(base, [Piece(var, [(0, max(-k, 0), 1), (0, max(k, 0), 1)])])
 
 
+def _on_or_below(x: Var, k: int) -> Any:
+    return np.tri(x._dims[-2:][0], x._dims[-1], k, dtype=bool)
+
+
 @implements(np.tril)
 def tril(x: Any, k: int = 0) -> Var:
     """Zero all above the k-th diagonal of the last two axes."""
     var = _with_axes("tril", x, 1)
-    return where(np.tri(*var._dims[-2:], k=k, dtype=bool), var, var.dtype.type(0))
+    return where(_on_or_below(var, k), var, var.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(x: Any, k: int = 0) -> Var:
     """Zero all below the k-th diagonal of the last two axes."""
     var = _with_axes("triu", x, 1)
-    return where(np.tri(*var._dims[-2:], k=k - 1, dtype=bool), var.dtype.type(0), var)
+    return where(_on_or_below(var, k - 1), var.dtype.type(0), var)
 
 
 # Questions about the type need no value.

@@ -40,14 +40,14 @@ _define(np.positive, 1, linear="jointly")
 _define(np.multiply, lambda y: y, lambda x: x, linear="separately")
 _define(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
 _define(np.reciprocal, lambda out: -square(out))
-square = _define(np.square, lambda x: 2 * x)
+square: Ufunc = _define(np.square, lambda x: 2 * x)
 sqrt = _define(np.sqrt, lambda out: 0.5 / out)
 _define(np.cbrt, lambda out: (1 / 3) / square(out))
 hypot = _define(np.hypot, lambda x, out: over_norm(x, out), lambda y, out: over_norm(y, out))
 floor_divide = _define(np.floor_divide, None, None)
 remainder = _define(np.remainder, 1, lambda x, y: -floor_divide(x, y))
 _define(np.fmod, 1, lambda x, y, out: rint((out - x) / y))
-_ldexp = _define(np.ldexp, lambda y, out: _ldexp(out.dtype.type(1), y), None, linear="in x")
+_ldexp: Ufunc = _define(np.ldexp, lambda y, out: _ldexp(out.dtype.type(1), y), None, linear="in x")
 
 _POWER_PARTIALS = (
     lambda x, y: chain(y, x ** (y - 1)),  # x ** 0 is constant, even at 0
@@ -88,7 +88,7 @@ def as_inexact(op: str, x: Any) -> Var:
 exp = _define(np.exp, lambda out: out)
 _define(np.exp2, lambda out: out * math.log(2))
 _define(np.expm1, lambda x: exp(x))
-log = _define(np.log, lambda x: 1 / x)
+log: Ufunc = _define(np.log, lambda x: 1 / x)
 _define(np.log2, lambda x: (1 / math.log(2)) / x)
 _define(np.log10, lambda x: (1 / math.log(10)) / x)
 log1p = _define(np.log1p, lambda x: 1 / (1 + x))
@@ -99,7 +99,7 @@ def _logistic(x: Var) -> Var:
     return where(x >= 0, 1, decay) / (1 + decay)
 
 
-logistic = Composed("sigmoid", _logistic, lambda x, out: out * logistic(-x))
+logistic: Composed = Composed("sigmoid", _logistic, lambda x, out: out * logistic(-x))
 
 
 def _lead(x: Var, y: Var) -> Var:
@@ -134,7 +134,7 @@ def _over_squared_radius(value: Var, x: Var, y: Var) -> Var:
 
 
 sin = _define(np.sin, lambda x: cos(x))
-cos = _define(np.cos, lambda x: -sin(x))
+cos: Ufunc = _define(np.cos, lambda x: -sin(x))
 _define(np.tan, lambda x: square(1 / cos(x)))
 # Two roots rather than one keep the complex branch right, and are accurate near 1.
 _define(np.arcsin, lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
@@ -146,12 +146,13 @@ arctan2 = _define(
     lambda x, y: _over_squared_radius(-x, x, y),
 )
 sinh = _define(np.sinh, lambda x: cosh(x))
-cosh = _define(np.cosh, lambda x: sinh(x))
+cosh: Ufunc = _define(np.cosh, lambda x: sinh(x))
 tanh = _define(np.tanh, lambda x: _tanh_slope(x))
-_tanh_slope = Composed("sech2", _sech_squared, lambda x, out: -2 * out * tanh(x))
+_tanh_slope: Composed = Composed("sech2", _sech_squared, lambda x, out: -2 * out * tanh(x))
 _define(np.arcsinh, lambda x: 1 / _root_of_one_plus_square(x))
 _define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 _define(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
+_ufunc: np.ufunc
 for _ufunc in (np.deg2rad, np.radians):
     _define(_ufunc, lambda: math.pi / 180, linear="jointly")
 for _ufunc in (np.rad2deg, np.degrees):
@@ -196,10 +197,11 @@ def _share(x: Var, other: Var, out: Var) -> Var:
 
 absolute = _define(np.absolute, lambda x: conj(sign(x)), selects=True)
 _define(np.fabs, lambda x: sign(x), selects=True)
-copysign = _define(np.copysign, lambda x, y: copysign(1, x) * copysign(1, y), None)
+copysign: Ufunc = _define(np.copysign, lambda x, y: copysign(1, x) * copysign(1, y), None)
 _define(np.heaviside, None, lambda x: x == 0)
 _define(np.nextafter, 1, None)
-rint, trunc, *_ = (_define(f, None) for f in (np.rint, np.trunc, np.floor, np.ceil, np.spacing))
+rint: Ufunc = _define(np.rint, None)
+trunc, *_ = (_define(f, None) for f in (np.trunc, np.floor, np.ceil, np.spacing))
 maximum, minimum, *_ = (
     _define(
         ufunc,

@@ -148,8 +148,9 @@ def _value_and_grad(
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         y = trace.result
         if not isinstance(y, Var) or y._handle.spec.size != 1:
+            found = f"shape {y.shape}" if isinstance(y, Var) else type(y).__name__
             raise TypeError(
-                f"{op}: the function returned {f'shape {y.shape}' if isinstance(y, Var) else type(y).__name__}, not one "
+                f"{op}: the function returned {found}, not one "
                 "number; sum the result, or use has_aux=True or jt.jacobian"
             )
         _require_real(op, y)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.engine import glue, lib
-from .._core.flags import enable_grad, no_grad
+from .._core.flags import enable_grad, flags, no_grad
 from .._core.op import Batch, Derivatives, Step
 from .._core.reads import LeftGraphError
 from .._core.var import Var, identity
@@ -58,7 +58,7 @@ class Tape:
                 cotangents[root] = cotangents[root] + seed if root in cotangents else seed
         kept = set(self.sources)
 
-        def take(var: Var | None) -> Var | None:
+        def take(var: Var | None) -> Any:
             total = cotangents.pop(var, None)
             if type(total) is _Scattered:
                 total = total.total()
@@ -105,18 +105,26 @@ class Tape:
                     tangents[y] = conform(tangent, y)
         return [None if root is None else tangents.get(root) for root in self.roots]
 
-    def replay_batched(self, batches: Sequence[Var], size: int) -> list[Var | None]:
-        """The batch for each root, given those for the sources."""
+    def side_inputs(self) -> list[Var]:
+        """What the steps use that does not depend on the sources."""
+        pairs = (pair for step in self.steps for pair in zip(step.inputs, step.active))
+        return list(dict.fromkeys(x for x, is_active in pairs if not is_active))
+
+    def replay_batched(
+        self, batches: Sequence[Var], size: int, side_inputs: Sequence[Var] = ()
+    ) -> list[Var | None]:
+        """The batch for each root, given those for the sources, and maybe other side inputs."""
 
         def like(original: Var, replayed: Var) -> Var:
             return replayed.detach().stop_grad() if original.is_stop_grad() else replayed
 
-        batch = Batch(size)
+        batch, grad_mode = Batch(size), no_grad if flags.no_grad else enable_grad
         values = {x: like(x, given) for x, given in zip(self.sources, batches) if x is not None}
+        values.update(zip(self.side_inputs() if side_inputs else (), side_inputs))
         for step in self.steps:
-            inputs = [values[x] if on else x for x, on in zip(step.inputs, step.active)]
+            inputs = [values.get(x, x) for x in step.inputs]
             site = blaming(step.site) if step.site else contextlib.nullcontext()
-            with enable_grad() if step.n_differentiable else no_grad(), site:
+            with grad_mode() if step.n_differentiable else no_grad(), site:
                 outputs = step.op.batch(step, inputs, batch)
             values.update(zip(step.outputs, map(like, step.outputs, outputs)))
         return [None if root is None else values[root] for root in self.roots]

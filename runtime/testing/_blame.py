@@ -90,7 +90,8 @@ def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[
                     )
                     yield (
                         step,
-                        f"{step.op.name} ({step.op.origin}), input {inputs}, out_index {out_index}; {fault}",
+                        f"{step.op.name} ({step.op.origin}), input {inputs}, "
+                        f"out_index {out_index}; {fault}",
                     )
 
 

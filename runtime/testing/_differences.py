@@ -10,7 +10,7 @@ import numpy as np
 from .._core.spec import Array
 
 # A right derivative agrees at one of these multiples of the usual step, and a wrong one at none.
-_STEP_FACTORS = (1, 1 / 32, 1 / 1024)
+_STEP_FACTORS = (1, 1 / 32, 32, 1 / 1024)
 _NOISE_ULPS = 8
 
 
@@ -83,4 +83,4 @@ def agrees(claimed: Any, slope: Slope, precision: Precision, weights: Any = None
     spread = float(np.linalg.norm(np.ravel(weights).astype(complex)))
     typical = float(np.linalg.norm(np.ravel(slope.value) / (size or 1))) * size
     allowed = precision.rtol * typical + (noise + precision.atol) * spread
-    return abs(claimed - project(weights, slope.value)) <= allowed
+    return bool(abs(claimed - project(weights, slope.value)) <= allowed)

@@ -162,7 +162,7 @@ def _random_inputs(
     arrays = []
     for dims, bounds, kind in zip(shapes, ranges, dtypes, strict=True):
         parts, kind = (
-            rng.uniform(*bounds, (2, *as_dims("check_function", dims))),
+            rng.uniform(bounds[0], bounds[1], (2, *as_dims("check_function", dims))),
             as_dtype("check_function", kind),
         )
         arrays.append(np.asarray(parts[0] + 1j * parts[1] if kind.kind == "c" else parts[0], kind))
@@ -211,9 +211,10 @@ def _check_reference(
         if not any(
             agrees(project(gradient, direction), slope, precision) for (slope,) in estimates
         ):
+            worst = worst_gradient_element(loss, x, np.asarray(gradient), precision)
             raise AssertionError(
-                f"check_function: the reference backward does not match differences of the reference "
-                f"forward for input {index}; {worst_gradient_element(loss, x, np.asarray(gradient), precision)}"
+                "check_function: the reference backward does not match differences of the "
+                f"reference forward for input {index}; {worst}"
             )
 
 
@@ -261,7 +262,7 @@ def check_function(
     expected = _as_list(backward(tuple(douts) if len(douts) > 1 else douts[0], *arrays))
     if [np.shape(expected[i]) for i in moving if i < len(expected)] != [x.shape for x in primals]:
         raise AssertionError(
-            "check_function: the reference backward must return one gradient per input, in its shape"
+            "check_function: the reference backward must give each input a gradient of its shape"
         )
     _check_reference(forward, arrays, douts, expected, rng)
     _assert_close("gradient", pullback(douts), [expected[index] for index in moving], rtol, atol)

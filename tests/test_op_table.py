@@ -4,10 +4,10 @@ import gc
 
 import numpy as np
 import pytest
-
-import hatchgrad as jt
 from helpers import assert_close, counters, leaves
 from op_table import ROWS
+
+import hatchgrad as jt
 
 VALUE_RTOL = {16: 4e-3, 32: 2e-5, 64: 1e-12}
 

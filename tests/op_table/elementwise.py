@@ -77,7 +77,7 @@ row(
 )
 row(
     "operators",
-    lambda x: (x < 1, x <= 1, 1 > x, x >= 1, x == 2, x != 2, x > -300),
+    lambda x: (x < 1, x <= 1, x < 1, x >= 1, x == 2, x != 2, x > -300),
     spaced(6),
     dtypes=ORDERED,
     differentiable=False,

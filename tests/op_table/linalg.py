@@ -3,10 +3,9 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 import scipy.stats
+from helpers import leaves
 
 import hatchgrad as jt
-
-from helpers import leaves
 
 from .row import INEXACT, REAL, hermitian, row, symmetrised, with_singular_values
 

@@ -1,0 +1,113 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from helpers import assert_close, counters, unary_op
+from leak_workload import assert_flat, build_and_check, forward_code
+
+import hatchgrad as jt
+
+
+def test_a_million_graphs():
+    assert_flat(build_and_check, 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("keep", "message"),
+    [(lambda data: data["inputs"][0], "counters"), (lambda data: bytearray(b"x" * 4000), "RSS")],
+)
+def test_a_planted_leak_is_caught(keep, message):
+    hoard = []
+
+    def leaky(np, data):
+        forward_code(np, data)
+        hoard.append(keep(data))
+
+    with pytest.raises(AssertionError, match=message):
+        assert_flat(lambda: build_and_check(forward=leaky), 50_000, warmup=10)
+
+
+def test_a_training_loop_with_update():
+    w, target = jt.zeros(3), np.array([1.0, 2.0, 3.0])
+
+    def step():
+        loss = ((w - target) ** 2).sum()
+        w.update(w - 0.1 * jt.grad(loss, w)).sync()
+
+    assert_flat(step, 30_000)
+    assert_close(w, target)
+
+
+def test_fresh_closures():
+    def step():
+        ballast, x = np.full(100, 2.0), jt.ones(3)
+        y = unary_op(lambda x: x * ballast[0], lambda np, g, x, y: g * ballast[0])(x)
+        assert jt.grad(y, x).data[0] == 2
+
+    assert_flat(step, 100_000)
+
+
+def test_graphs_that_are_never_read():
+    x = jt.ones(3).sync()
+    assert_flat(lambda: jt.grad(unary_op(np.sin, lambda np, g, x, y: g)(x * 2), x), 50_000)
+
+
+class KeepsItsOutput(jt.Function):
+    def execute(self, x):
+        self.x, self.y = x, jt.numpy_code(x.shape, x.dtype, [x], self.forward_code)
+        return self.y
+
+    def forward_code(self, np, data):
+        np.exp(-data["inputs"][0], out=data["outputs"][0])
+
+    def grad(self, g):
+        return -g * self.y
+
+
+def test_a_function_that_stores_its_own_output():
+    x = jt.ones(3)
+    assert_flat(lambda: jt.grad(KeepsItsOutput.apply(x), x).sync(), 20_000)
+
+
+def test_what_a_function_keeps_does_not_keep_the_history():
+    state = [jt.ones(3)]
+    assert_flat(lambda: state.append(KeepsItsOutput.apply(state.pop()).sync()), 5000, warmup=10)
+
+
+class Owner:
+    def __init__(self, x):
+        self.result = jt.numpy_code(x.shape, x.dtype, [x], self.callback, [self.callback]) * 2
+
+    def callback(self, np, data):
+        data["outputs"][0][...] = 1
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_the_collector_frees_cycles_through_callbacks(is_read):
+    x = jt.ones(3).sync()
+    gc.collect()
+    before, owner = counters(), Owner(x)
+    witness, downstream = weakref.ref(owner), owner.result + 1
+    if is_read:
+        downstream.sync()
+    del owner
+    gc.collect()
+    assert_close(jt.grad(downstream, x), [1, 1, 1])  # still reachable, and so still whole
+    del downstream
+    gc.collect()
+    assert witness() is None and counters() == before
+
+
+def test_a_finaliser_in_such_a_cycle_can_still_read():
+    seen = []
+
+    class Logging(Owner):
+        def __del__(self):
+            seen.append((self.result + 1).tolist())
+
+    jt.clean()
+    before = counters()
+    Logging(jt.ones(2))
+    jt.clean()
+    assert seen == [[3, 3]] and counters() == before and jt.memory_info()["cached_bytes"] == 0

@@ -103,7 +103,8 @@ def ratio_for(target: Target, times: dict[str, dict[str, float]]) -> float | Non
 
 def main(words: list[str]) -> None:
     print(
-        f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}, NumPy {np.__version__}"
+        f"{platform.platform()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, NumPy {np.__version__}"
     )
     times = {name: run_workload(name) for name in WORKLOADS if all(word in name for word in words)}
     print("\n| workload | our mode | against | ratio | target |\n|---|---|---|---|---|")
@@ -115,7 +116,8 @@ def main(words: list[str]) -> None:
                 else f"{target.limit}{', missed' * (ratio > target.limit)}"
             )
             print(
-                f"| {target.label} | {target.ours} | {' or '.join(target.peers)} | {ratio:.2f} | {limit} |"
+                f"| {target.label} | {target.ours} | {' or '.join(target.peers)} "
+                f"| {ratio:.2f} | {limit} |"
             )
 
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
+
+.PHONY: demo test lint bench soak clean
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -q
+
+# mypy does not follow the mapping of folders to packages, so it gets a tree of links that has it.
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -rs $(CURDIR)/runtime build/typed/hatchgrad
+	cp -rs $(CURDIR)/linalg build/typed/hatchgrad/linalg
+	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p hatchgrad
+	MYPYPATH=build/typed $(BIN)/mypy benchmarks examples native/build_extension.py setup.py
+
+bench: $(VENV)/with-bench
+	$(BIN)/python benchmarks/harness.py $(ONLY)
+	$(BIN)/python benchmarks/hard_cases.py
+
+soak: $(VENV)/installed
+	$(BIN)/python tests/leak_workload.py 1000000
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info runtime/_core/*.so
+
+$(VENV)/installed: $(BUILD_INPUTS)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e ".[test]"
+	touch $@
+
+$(VENV)/with-%: | $(VENV)/installed
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

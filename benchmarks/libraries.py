@@ -61,6 +61,11 @@ class Hatchgrad(_JittorLike):
         return call
 
 
+class HatchgradCompiled(Hatchgrad):
+    def transform(self, loss: Function) -> Any:
+        return self.xp.compile(super().transform(loss))
+
+
 class Jittor(_JittorLike):
     def __init__(self) -> None:
         import jittor
@@ -147,6 +152,7 @@ class JaxJit(Library):
 
 LIBRARIES: dict[str, Callable[[], Library]] = {
     "hatchgrad": Hatchgrad,
+    "hatchgrad compiled": HatchgradCompiled,
     "jittor": Jittor,
     "torch": Torch,
     "autograd": Autograd,

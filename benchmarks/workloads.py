@@ -93,16 +93,75 @@ def gaussian_process(library: Library, rng: np.random.Generator) -> Problem:
     return np.array([0.0, 0.0, -2.0]), loss
 
 
+def kalman_filter(library: Library, rng: np.random.Generator) -> Problem:
+    linalg, constant = library.xp.linalg, library.constant
+    observations = [constant(y) for y in rng.standard_normal((100, 2, 1))]
+    sensor, drift, noise, start, spread = map(
+        constant,
+        (
+            rng.standard_normal((2, 4)),
+            0.1 * np.eye(4),
+            0.5 * np.eye(2),
+            np.zeros((4, 1)),
+            np.eye(4),
+        ),
+    )
+
+    def loss(dynamics: Any) -> Any:
+        mean, covariance, total = start, spread, 0.0
+        for y in observations:
+            mean, covariance = dynamics @ mean, dynamics @ covariance @ dynamics.T + drift
+            surprise, expected = y - sensor @ mean, sensor @ covariance @ sensor.T + noise
+            precision = linalg.inv(expected)
+            gain = covariance @ sensor.T @ precision
+            mean, covariance = mean + gain @ surprise, covariance - gain @ sensor @ covariance
+            total = (
+                total
+                + (surprise.T @ precision @ surprise).sum()
+                + linalg.slogdet(expected)[1].sum()
+            )
+        return total
+
+    return 0.8 * np.eye(4) + 0.05 * rng.standard_normal((4, 4)), loss
+
+
+def elementwise(dtype: str, library: Library, rng: np.random.Generator) -> Problem:
+    xp = library.xp
+
+    def loss(x: Any) -> Any:
+        return (xp.tanh(1.5 * x + 0.25) * xp.exp(-(x**2) / 2) + xp.log(x**2 + 1)).sum()
+
+    return rng.standard_normal(4_000_000).astype(dtype), loss
+
+
+COMPILED = "hatchgrad compiled"
+STACKS = {"50,000 3x3": (50_000, 3, 3), "5,000 8x8": (5_000, 8, 8)}
 DECOMPOSITIONS = ("inv", "solve", "slogdet", "cholesky", "qr", "eigh", "svd")
 DENSE_PEERS = ("torch", "jax.jit")
 
 WORKLOADS = {
-    "custom ops": Workload(custom_ops, ("hatchgrad", "torch", "jittor", "autograd")),
-    "small steps": Workload(small_steps, ("hatchgrad", "torch", "jittor", "autograd", "jax.jit")),
+    "custom ops": Workload(custom_ops, ("hatchgrad", COMPILED, "torch", "jittor", "autograd")),
+    "small steps": Workload(
+        small_steps, ("hatchgrad", COMPILED, "torch", "jittor", "autograd", "jax.jit")
+    ),
     **{
         f"512x512 {name}": Workload(
             partial(decomposition, name, (512, 512)), ("hatchgrad", *DENSE_PEERS)
         )
+        for name in DECOMPOSITIONS
+    },
+    "Kalman filter": Workload(kalman_filter, (COMPILED, "jax.jit")),
+    **{
+        f"elementwise {dtype}": Workload(
+            partial(elementwise, dtype), ("hatchgrad", COMPILED, *DENSE_PEERS)
+        )
+        for dtype in ("float32", "float64")
+    },
+    **{
+        f"stack of {label} {name}": Workload(
+            partial(decomposition, name, shape), ("hatchgrad", *DENSE_PEERS)
+        )
+        for label, shape in STACKS.items()
         for name in DECOMPOSITIONS
     },
     "500x500 Gaussian process": Workload(gaussian_process, ("hatchgrad", *DENSE_PEERS)),
@@ -115,6 +174,24 @@ TARGETS = [
     Target("50 custom ops", ("custom ops",), "hatchgrad", ("autograd",), None),
     Target("100 small steps", ("small steps",), "hatchgrad", ("torch",), 1.0),
     Target("100 small steps", ("small steps",), "hatchgrad", ("jittor",), None),
+    Target("50 custom ops", ("custom ops",), COMPILED, ("autograd",), 0.6),
+    Target("100 small steps", ("small steps",), COMPILED, ("jax.jit",), 1.0),
+    Target("Kalman filter", ("Kalman filter",), COMPILED, ("jax.jit",), 0.5),
+    *(
+        Target(name, (name,), ours, (peer,), limit)
+        for ours, peer, limit in ((COMPILED, "jax.jit", 0.6), ("hatchgrad", "torch", 1.0))
+        for name in ("elementwise float32", "elementwise float64")
+    ),
+    *(
+        Target(
+            f"{label}, geometric mean",
+            tuple(f"stack of {label} {name}" for name in DECOMPOSITIONS),
+            "hatchgrad",
+            DENSE_PEERS,
+            limit,
+        )
+        for label, limit in zip(STACKS, (0.2, 0.4))
+    ),
     Target("large linalg, geometric mean", LARGE, "hatchgrad", DENSE_PEERS, 1.1),
     *(Target(name, (name,), "hatchgrad", DENSE_PEERS, None) for name in LARGE),
 ]

@@ -101,6 +101,7 @@ typedef struct {
     int32_t n_inputs;
     int32_t input_dtypes[HG_MAX_KERNEL_INPUTS];
     int32_t output_dtype;
+    hg_loop vector_loop; /* NULL, or one of the engine's own for large, fused and planned work */
 } hg_kernel;
 
 /* Inputs are told apart as the first, the second and the rest. */
@@ -118,7 +119,7 @@ typedef struct {
 } hg_rule;
 
 hg_rule *hg_rule_new(const char *name, int32_t host_id);
-const hg_kernel *hg_kernel_new(uintptr_t loop, uintptr_t data, int32_t n_inputs,
+const hg_kernel *hg_kernel_new(const char *name, uintptr_t loop, uintptr_t data, int32_t n_inputs,
                                const int32_t *dtypes);
 /* The address of one of the engine's own loops, or 0. */
 uintptr_t hg_own_loop(const char *name, int32_t dtype);
@@ -242,6 +243,7 @@ typedef struct {
     size_t n_outputs;
     size_t unwritten;
     bool watched;
+    double seconds; /* that an observed op took */
 } hg_request;
 
 hg_run *hg_run_open(const hg_handle *roots, size_t n_roots);
@@ -253,7 +255,8 @@ void hg_run_close(hg_run *run);
 
 /* ---- Tapes: the ops between some sources and some roots, in the order they were built ---- */
 
-typedef enum { HG_FOLLOW_GRADIENTS, HG_FOLLOW_TRACES } hg_follow;
+/* HG_FOLLOW_RECORDING takes every traced op of this thread's recording, whatever the sources. */
+typedef enum { HG_FOLLOW_GRADIENTS, HG_FOLLOW_TRACES, HG_FOLLOW_RECORDING } hg_follow;
 
 typedef struct {
     const hg_rule *rule;
@@ -282,6 +285,33 @@ hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *so
 void hg_tape_free(hg_tape *tape);
 /* Frees the history between sources and roots. A later tape that would need it fails. */
 bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
+
+/* ---- Plans: recorded ops, ready to run again without a graph ---- */
+
+/* While a thread records, every op that it builds on a var from before the recording is traced.
+ * A recording is named by its start, a serial from hg_next_serial; 0 is none. */
+uint64_t hg_next_serial(void);
+uint64_t hg_recording(void);
+void hg_set_recording(uint64_t start);
+bool hg_predates_recording(hg_handle x);
+void hg_trace_leaf(hg_handle x);
+
+typedef struct hg_plan hg_plan;
+typedef struct hg_replay hg_replay;
+
+/* Plans this thread's recording. What is neither traced nor an input must be computed. */
+hg_plan *hg_plan_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
+                     size_t n_inputs);
+void hg_plan_free(hg_plan *plan);
+size_t hg_plan_outputs(const hg_plan *plan);
+
+/* Takes over the loans, even if it fails. One without a buffer must outlive the replay. */
+hg_replay *hg_replay_open(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs);
+/* As hg_run_resume. `position` is set to the requested op's place on the recording's tape. */
+hg_status hg_replay_resume(hg_replay *replay, hg_request *request, size_t *position);
+void hg_replay_borrow(hg_replay *replay, hg_loan *loans);
+bool hg_replay_results(hg_replay *replay, hg_handle *outputs);
+void hg_replay_close(hg_replay *replay);
 
 /* ---- Census: who keeps which payload alive, for a host with a cycle collector ---- */
 

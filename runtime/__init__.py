@@ -10,8 +10,18 @@ from . import fft, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
-from ._core.control import clean, dump_all_graphs, liveness_info, memory_info, sync, sync_all
+from ._core.control import (
+    clean,
+    dump_all_graphs,
+    get_num_threads,
+    liveness_info,
+    memory_info,
+    set_num_threads,
+    sync,
+    sync_all,
+)
 from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
+from ._core.profile import profile
 from ._core.var import Var
 from ._core.watch import op_hook
 from ._ops.creation import (
@@ -267,6 +277,7 @@ from ._ops.shapes import (
 )
 from ._ops.sorting import unique
 from ._ops.ufuncs import divmod, modf, power, sign
+from ._transforms.compile import compile
 from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ._transforms.jacobian import hessian, jacobian
 from ._transforms.vmap import vmap
@@ -340,6 +351,7 @@ __all__ = [
     "clean",
     "clip",
     "column_stack",
+    "compile",
     "complex64",
     "complex128",
     "concat",
@@ -413,6 +425,7 @@ __all__ = [
     "gammaln",
     "gather",
     "gcd",
+    "get_num_threads",
     "grad",
     "greater",
     "greater_equal",
@@ -499,6 +512,7 @@ __all__ = [
     "power",
     "primitive",
     "prod",
+    "profile",
     "rad2deg",
     "radians",
     "rand",
@@ -522,6 +536,7 @@ __all__ = [
     "round",
     "scatter_add",
     "set_global_seed",
+    "set_num_threads",
     "set_seed",
     "sigmoid",
     "sign",

@@ -34,12 +34,13 @@ hg_rule *hg_rule_new(const char *name, int32_t host_id)
     return rule;
 }
 
-const hg_kernel *hg_kernel_new(uintptr_t loop, uintptr_t data, int32_t n_inputs,
+const hg_kernel *hg_kernel_new(const char *name, uintptr_t loop, uintptr_t data, int32_t n_inputs,
                                const int32_t *dtypes)
 {
     hg_kernel *kernel = hg_malloc(sizeof *kernel);
     if (kernel) {
-        *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, {0}, dtypes[n_inputs]};
+        *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, {0}, dtypes[n_inputs],
+                              hg_vector_loop(name, dtypes[0])};
         memcpy(kernel->input_dtypes, dtypes, n_inputs * sizeof *dtypes);
     }
     return kernel;

@@ -11,7 +11,7 @@ static bool var_passes(const hg_var *var, hg_edge_filter filter)
                                        : var->tracked;
 }
 
-bool hg_edge_passes(const hg_edge *edge, hg_edge_filter filter)
+static bool edge_passes(const hg_edge *edge, hg_edge_filter filter)
 {
     return filter == HG_TRACKED_EDGES ? edge->tracked : var_passes(edge->var, filter);
 }
@@ -74,7 +74,7 @@ bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
     for (size_t next = 0; next < found->count && complete; next++) {
         const hg_op *op = found->ops[next];
         for (uint32_t i = 0; i < op->n_inputs && complete; i++)
-            if (hg_edge_passes(&op->inputs[i], filter))
+            if (edge_passes(&op->inputs[i], filter))
                 complete = visit(op->inputs[i].var->producer, oldest_serial, found);
     }
     if (complete) {

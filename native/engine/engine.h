@@ -55,17 +55,6 @@ struct hg_edge {
     bool tracked;
 };
 
-typedef enum {
-    HG_ELEMENTWISE,
-    HG_REDUCE,  /* params: axes, keepdims, identity */
-    HG_MATMUL,
-    HG_VIEW,    /* params: a map */
-    HG_RESHAPE,
-    HG_WRITE,   /* params: one map per piece */
-    HG_ALIAS,   /* the outputs are the last inputs */
-    HG_CALLBACK /* params: none, or a shortcut */
-} hg_kind;
-
 typedef enum { HG_PENDING, HG_RUNNING, HG_DONE } hg_state;
 
 struct hg_op {
@@ -150,7 +139,7 @@ void hg_op_untrack(hg_op *op);
 uint8_t hg_rule_reads(const hg_op *op);
 void hg_settle(void);
 
-/* nodes.c: these three take the lock themselves. */
+/* nodes.c: these take the lock themselves. */
 typedef struct {
     int32_t dtype;
     int32_t ndim;
@@ -173,6 +162,7 @@ typedef struct {
 
 bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs);
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
+hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
 hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
                                 int32_t dtype, double value);
 
@@ -184,13 +174,26 @@ typedef struct {
 
 typedef enum { HG_PENDING_EDGES, HG_TRACKED_EDGES, HG_TRACED_EDGES } hg_edge_filter;
 
-bool hg_edge_passes(const hg_edge *edge, hg_edge_filter filter);
 bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
                 uint64_t oldest_serial, hg_op_list *found);
 
-/* execute.c: hg_execute runs without the lock. */
+/* execute.c: hg_execute runs without the lock, and fails if a shortcut declines. */
+bool hg_allocate(hg_var *var);
 bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs);
 bool hg_needs_kernel(const hg_op *op);
+hg_work hg_work_of(const hg_op *op, const hg_tensor **operands);
 bool hg_execute(const hg_op *op);
+
+/* fuse.c */
+typedef struct {
+    hg_fusion fusion;
+    hg_op *ops[HG_MAX_FUSED];
+    char *data[HG_MAX_FUSED * HG_MAX_OPERANDS];
+} hg_group;
+
+bool hg_is_large(const hg_op *op);
+/* Fills `group`, starting from schedule[0], and returns NULL; or returns one op to run instead. */
+hg_op *hg_gather_group(hg_op *const *schedule, size_t count, hg_group *group);
+bool hg_prepare_group(hg_group *group);
 
 #endif

@@ -32,6 +32,8 @@ static void *checked(void *block, size_t bytes)
     return block;
 }
 
+bool hg_out_of_memory(void) { return hg_fail(HG_NO_MEMORY, "no memory for a kernel; drop some Vars"); }
+
 void *hg_malloc(size_t bytes) { return checked(malloc(bytes ? bytes : 1), bytes); }
 
 void *hg_realloc(void *block, size_t bytes) { return checked(realloc(block, bytes), bytes); }

@@ -61,6 +61,13 @@ static void make_aliases(hg_op *op)
     }
 }
 
+bool hg_allocate(hg_var *var)
+{
+    if ((var->buffer = hg_buffer_new(hg_bytes(&var->tensor))))
+        hg_make_contiguous(&var->tensor, hg_buffer_data(var->buffer));
+    return var->buffer != NULL;
+}
+
 bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs)
 {
     if (op->kind == HG_ALIAS) {
@@ -69,12 +76,9 @@ bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs)
     }
     if (make_view(op) || (may_overwrite_inputs && reuse_dying_input(op)))
         return true;
-    for (uint32_t i = 0; i < op->n_outputs; i++) {
-        hg_var *output = op->outputs[i];
-        if (!(output->buffer = hg_buffer_new(hg_bytes(&output->tensor))))
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        if (!hg_allocate(op->outputs[i]))
             return false;
-        hg_make_contiguous(&output->tensor, hg_buffer_data(output->buffer));
-    }
     return true;
 }
 
@@ -85,48 +89,25 @@ bool hg_needs_kernel(const hg_op *op)
     return op->kind == HG_CALLBACK ? op->n_params > 0 : op->kind != HG_VIEW && op->kind != HG_ALIAS;
 }
 
-static void write_pieces(const hg_op *op, const hg_tensor *out)
+hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)
 {
-    if (out->data != input_tensor(op, 0)->data)
-        hg_copy(input_tensor(op, 0), out);
-    for (size_t i = 1; i < op->n_inputs; i++)
-        hg_write_piece(op->kernel, input_tensor(op, i), op->params + (i - 1) * 3 * out->ndim, out);
-}
-
-static bool try_shortcut(const hg_op *op)
-{
-    const hg_tensor *operands[HG_MAX_SHORTCUT_OPERANDS];
-    for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++)
-        operands[i] = i < op->n_inputs ? input_tensor(op, i) : &op->outputs[i - op->n_inputs]->tensor;
-    return ((hg_shortcut)op->params[0])(operands, operands + op->n_inputs, op->params + 1);
+    for (uint32_t i = 0; i < op->n_inputs; i++)
+        operands[i] = input_tensor(op, i);
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        operands[op->n_inputs + i] = &op->outputs[i]->tensor;
+    return (hg_work){op->kind, op->kernel, op->params, operands, op->n_inputs, operands + op->n_inputs};
 }
 
 bool hg_execute(const hg_op *op)
 {
-    if (op->kind == HG_CALLBACK)
-        return try_shortcut(op);
-    const hg_tensor *out = &op->outputs[0]->tensor, *first = input_tensor(op, 0);
-    switch (op->kind) {
-    case HG_REDUCE:
-        return hg_reduce_axes(op->kernel, first, (uint32_t)op->params[0], (int32_t)op->params[2],
-                              out);
-    case HG_MATMUL:
-        return hg_multiply_matrices(op->kernel, first, input_tensor(op, 1), out);
-    case HG_WRITE:
-        write_pieces(op, out);
-        return true;
-    case HG_RESHAPE: {
-        hg_local_tensor target;
-        hg_make_contiguous(hg_local_like(&target, first), out->data);
-        hg_copy(first, &target.tensor);
-        return true;
-    }
-    default: {
-        const hg_tensor *inputs[HG_MAX_KERNEL_INPUTS];
-        for (uint32_t i = 0; i < op->n_inputs; i++)
-            inputs[i] = input_tensor(op, i);
-        hg_map(op->kernel, inputs, out);
-        return true;
-    }
-    }
+    size_t count = op->n_inputs + op->n_outputs;
+    const hg_tensor *few[HG_MAX_SHORTCUT_OPERANDS];
+    const hg_tensor **operands = count <= HG_MAX_SHORTCUT_OPERANDS ? few : hg_malloc(count * sizeof *few);
+    if (!operands)
+        return false;
+    hg_work work = hg_work_of(op, operands);
+    bool done = hg_do_work(&work);
+    if (operands != few)
+        hg_free(operands);
+    return done;
 }

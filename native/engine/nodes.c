@@ -57,11 +57,10 @@ static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
 /* Needs the lock. Frees the var on failure. */
 static bool make_leaf(hg_var *var)
 {
-    if (!(var->buffer = hg_buffer_new(hg_bytes(&var->tensor)))) {
+    if (!hg_allocate(var)) {
         hg_free(var);
         return false;
     }
-    hg_make_contiguous(&var->tensor, hg_buffer_data(var->buffer));
     atomic_init(&var->flags, HG_COMPUTED);
     hg_var_enlist(var);
     return true;
@@ -80,6 +79,23 @@ hg_handle hg_add_leaf(hg_type type, hg_loan *loan)
     }
     hg_unlock();
     return leaf;
+}
+
+hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer)
+{
+    hg_var *var = new_var("compile", (hg_type){layout->dtype, layout->ndim, layout->dims}, false);
+    if (!var)
+        return 0;
+    memcpy(var->tensor.strides, layout->strides, layout->ndim * sizeof *layout->strides);
+    var->tensor.data = layout->data;
+    var->buffer = buffer;
+    atomic_init(&var->flags, HG_COMPUTED);
+    hg_lock();
+    buffer->refs++;
+    hg_var_enlist(var);
+    hg_handle handle = hg_hold(var);
+    hg_unlock();
+    return handle;
 }
 
 static void discard_op(hg_op *op)
@@ -138,7 +154,7 @@ static bool is_overdue(uint32_t depth)
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
-    uint64_t severed_at = 0;
+    uint64_t severed_at = 0, recording = hg_recording();
     bool stalled = false, readable = true;
     if (mode & HG_NO_GRAD)
         op->n_differentiable = 0;
@@ -150,7 +166,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
             depth = input->depth > depth ? input->depth : depth;
             stalled |= input->stalled;
         }
-        op->traced |= hg_has(input, HG_TRACED);
+        op->traced |= hg_has(input, HG_TRACED) || input->serial < recording;
         if (i < op->n_differentiable && !hg_has(input, HG_STOPPED) &&
             input->severed_at > severed_at)
             severed_at = input->severed_at;

@@ -16,6 +16,7 @@ struct hg_run {
     size_t next;
     hg_op *claimed;
     hg_status request; /* what the host was last asked to do with `claimed` */
+    double started;     /* when an observed op began */
     size_t n_roots;
     hg_handle roots[];
 };
@@ -70,11 +71,18 @@ static bool is_observed(const hg_op *op)
     return op->watched || hg_mode() & (HG_CHECK_FINITE | HG_HOOKED);
 }
 
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
 static hg_status ask_host(hg_run *run, hg_status what, hg_request *request)
 {
     const hg_op *op = run->claimed;
-    *request = (hg_request){op->rule,     op->payload,   op->task, op->site,
-                            op->n_inputs, op->n_outputs, 0,        op->watched};
+    *request = (hg_request){op->rule, op->payload, op->task, op->site, op->n_inputs, op->n_outputs,
+                            0, op->watched, what == HG_OBSERVE ? now() - run->started : 0};
     return run->request = what;
 }
 
@@ -86,15 +94,22 @@ static void complete(hg_run *run)
     announce_progress();
 }
 
-static bool run_kernel(hg_op *op)
+static bool run_kernel(const hg_op *op, const hg_group *group)
 {
     hg_engine.kernels_running++;
     hg_unlock();
-    bool done = hg_execute(op);
+    bool done = group ? hg_fusion_run(&group->fusion, group->data) : hg_execute(op);
     hg_lock();
     hg_engine.kernels_running--;
     announce_progress();
     return done;
+}
+
+static void claim(hg_op *op)
+{
+    op->state = HG_RUNNING;
+    op->runner = pthread_self();
+    op->runner_generation = hg_engine.generation;
 }
 
 /* The host kept a writable view of this output, so the var moves to memory of its own. */
@@ -117,7 +132,7 @@ static hg_status accept_outputs(hg_run *run, hg_request *request)
     hg_op *op = run->claimed;
     for (uint32_t i = 0; i < op->n_outputs; i++) {
         hg_var *output = op->outputs[i];
-        if (!op->rule->outputs_start_as_zeros && hg_is_unwritten(&output->tensor, op->serial)) {
+        if (hg_is_unwritten(op->rule, &output->tensor, op->serial)) {
             ask_host(run, HG_UNWRITTEN, request);
             request->unwritten = i;
             return HG_UNWRITTEN;
@@ -132,16 +147,33 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
 {
     /* An observer may reject the result, and the op must then be able to run again. */
     bool observed = is_observed(op);
-    op->state = HG_RUNNING;
-    op->runner = pthread_self();
-    op->runner_generation = hg_engine.generation;
+    run->started = observed ? now() : 0;
+    claim(op);
     run->claimed = op;
     if (!hg_prepare_outputs(op, !observed))
         return HG_FAILED;
-    bool done = hg_needs_kernel(op) ? run_kernel(op) : op->kind != HG_CALLBACK;
+    bool done = hg_needs_kernel(op) ? run_kernel(op, NULL) : op->kind != HG_CALLBACK;
     if (!done)
         return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
     return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
+}
+
+/* Runs the next op together with those after it that can share its pass over memory. */
+static hg_status start_fused(hg_run *run, hg_request *request)
+{
+    hg_group *group = hg_malloc(sizeof *group); /* too large for a small thread's stack */
+    if (!group)
+        return HG_FAILED;
+    hg_op *single = hg_gather_group(run->schedule.ops + run->next, run->schedule.count - run->next, group);
+    int count = single ? 0 : group->fusion.n_steps;
+    for (int i = 0; i < count; i++)
+        claim(group->ops[i]);
+    bool done = count > 0 && hg_prepare_group(group) && run_kernel(NULL, group);
+    for (int i = 0; i < count; i++)
+        (done ? hg_op_complete : reset)(group->ops[i]);
+    hg_settle();
+    hg_free(group);
+    return single ? start(run, single, request) : done ? HG_FINISHED : HG_FAILED;
 }
 
 static hg_status meet_running_op(hg_op *op)
@@ -186,7 +218,8 @@ static hg_status advance(hg_run *run, hg_request *request)
             status = HG_PAUSED;
         } else {
             work += work_of(op);
-            status = start(run, op, request);
+            bool may_fuse = hg_is_large(op) && !is_observed(op);
+            status = may_fuse ? start_fused(run, request) : start(run, op, request);
         }
     }
     return status;
@@ -195,13 +228,8 @@ static hg_status advance(hg_run *run, hg_request *request)
 /* The host never sees old memory. */
 static void blank_outputs(const hg_op *op)
 {
-    for (uint32_t i = 0; i < op->n_outputs; i++) {
-        const hg_tensor *output = &op->outputs[i]->tensor;
-        if (op->rule->outputs_start_as_zeros)
-            memset(output->data, 0, hg_bytes(output));
-        else
-            hg_mark_unwritten(output, op->serial);
-    }
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        hg_blank_output(op->rule, &op->outputs[i]->tensor, op->serial);
 }
 
 hg_status hg_run_resume(hg_run *run, hg_request *request)

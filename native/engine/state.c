@@ -31,6 +31,20 @@ void hg_set_thread_override(uint32_t mask, uint32_t bits)
     thread_override = (hg_override){mask, bits & mask};
 }
 
+static _Thread_local uint64_t recording;
+
+uint64_t hg_recording(void) { return recording; }
+
+void hg_set_recording(uint64_t start) { recording = start; }
+
+uint64_t hg_next_serial(void)
+{
+    hg_lock();
+    uint64_t serial = ++hg_engine.last_serial;
+    hg_unlock();
+    return serial;
+}
+
 hg_stats hg_get_stats(void)
 {
     hg_lock();

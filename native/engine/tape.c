@@ -17,12 +17,12 @@ static void activate(hg_var *var)
 
 static bool is_active_edge(const hg_edge *edge, hg_edge_filter filter)
 {
-    return hg_edge_passes(edge, filter) && is_active(edge->var);
+    return (filter == HG_TRACED_EDGES || edge->tracked) && is_active(edge->var);
 }
 
 /* Leaves in `path` the ops that the roots depend on and that depend on a source. */
 static void keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
-                        hg_edge_filter filter)
+                        hg_edge_filter filter, bool keeps_all)
 {
     hg_engine.last_mark += 2;
     for (size_t i = 0; i < n_sources; i++)
@@ -30,7 +30,7 @@ static void keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sou
     size_t kept = 0;
     for (size_t next = 0; next < path->count; next++) {
         hg_op *op = path->ops[next];
-        bool active = false;
+        bool active = keeps_all;
         for (uint32_t i = 0; i < op->n_inputs && !active; i++)
             active = is_active_edge(&op->inputs[i], filter);
         for (uint32_t i = 0; active && i < op->n_outputs; i++)
@@ -128,17 +128,18 @@ static hg_tape *record(const hg_op_list *path, const hg_handle *roots, size_t n_
 hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                      size_t n_sources, hg_follow follow)
 {
-    hg_edge_filter filter = follow == HG_FOLLOW_TRACES ? HG_TRACED_EDGES : HG_TRACKED_EDGES;
-    uint64_t oldest = UINT64_MAX;
-    for (size_t i = 0; i < n_sources; i++)
+    bool is_recording = follow == HG_FOLLOW_RECORDING;
+    hg_edge_filter filter = follow == HG_FOLLOW_GRADIENTS ? HG_TRACKED_EDGES : HG_TRACED_EDGES;
+    uint64_t oldest = is_recording ? hg_recording() : UINT64_MAX;
+    for (size_t i = 0; i < n_sources && !is_recording; i++)
         if (hg_var_of(sources[i])->serial < oldest)
             oldest = hg_var_of(sources[i])->serial;
     hg_tape *tape = NULL;
     hg_op_list path;
     hg_lock();
-    if ((follow == HG_FOLLOW_TRACES || check_history(roots, n_roots, sources, n_sources)) &&
+    if ((filter == HG_TRACED_EDGES || check_history(roots, n_roots, sources, n_sources)) &&
         hg_collect(roots, n_roots, filter, oldest, &path)) {
-        keep_active(&path, sources, n_sources, filter);
+        keep_active(&path, sources, n_sources, filter, is_recording);
         tape = record(&path, roots, n_roots, sources, n_sources, filter);
         hg_free(path.ops);
     }
@@ -181,7 +182,7 @@ bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, 
     for (size_t i = 0; i < path.count; i++)
         for (uint32_t j = 0; j < path.ops[i]->n_inputs; j++)
             path.ops[i]->inputs[j].var->feeds_severed |= path.ops[i]->inputs[j].tracked;
-    keep_active(&path, sources, n_sources, HG_TRACKED_EDGES);
+    keep_active(&path, sources, n_sources, HG_TRACKED_EDGES, false);
     if (path.count > 0)
         spread_severance(&path);
     for (size_t i = 0; i < path.count; i++)

@@ -5,6 +5,10 @@ const hg_tensor *hg_type_of(hg_handle x) { return &hg_var_of(x)->tensor; }
 
 uint32_t hg_flags(hg_handle x) { return hg_var_of(x)->flags; }
 
+bool hg_predates_recording(hg_handle x) { return hg_var_of(x)->serial < hg_recording(); }
+
+void hg_trace_leaf(hg_handle x) { hg_var_of(x)->flags |= HG_TRACED; }
+
 bool hg_borrow(hg_handle x, hg_loan *loan)
 {
     hg_var *var = hg_var_of(x);

@@ -1,37 +1,65 @@
 /* Elementwise work on whole tensors. */
 #include "kernels.h"
 
-#include <string.h>
+enum { ELEMENTS_PER_TASK = 1 << 16 };
+
+typedef struct {
+    hg_iterator it;
+    hg_loop loop;
+    void *data;
+    int64_t rows_per_task;
+} job;
+
+static void map_rows(void *context, int64_t task)
+{
+    const job *whole = context;
+    hg_iterator part = whole->it;
+    struct hg_axis *rows = &part.axes[0];
+    int64_t first = task * whole->rows_per_task;
+    for (int i = 0; i < part.n_operands; i++)
+        part.data[i] += first * rows->strides[i];
+    rows->size = rows->size - first < whole->rows_per_task ? rows->size - first : whole->rows_per_task;
+    hg_iterate(&part, whole->loop, whole->data);
+}
 
 /* Most operands are contiguous or a single value, and then need no iterator. */
-static bool map_flat(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out)
+static bool map_flat(const hg_kernel *kernel, hg_loop loop, const hg_tensor *const *inputs,
+                     const hg_tensor *out)
 {
     char *args[HG_MAX_OPERANDS];
     intptr_t steps[HG_MAX_OPERANDS], count = out->size;
     for (int i = 0; i <= kernel->n_inputs; i++) {
         const hg_tensor *operand = i < kernel->n_inputs ? inputs[i] : out;
         args[i] = operand->data;
-        if (operand->size == count && hg_is_contiguous(operand))
-            steps[i] = hg_itemsize(operand->dtype);
-        else if (operand->size == 1)
-            steps[i] = 0;
-        else
+        if ((steps[i] = hg_flat_step(operand, count)) < 0)
             return false;
     }
-    kernel->loop(args, &count, steps, kernel->data);
+    loop(args, &count, steps, kernel->data);
     return true;
 }
 
+/* Small results come from NumPy's loop, and so are NumPy's to the bit. */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out)
 {
-    if (out->size == 0 || map_flat(kernel, inputs, out))
+    hg_loop loop = out->size < HG_FUSED_FROM ? kernel->loop : hg_fast_loop(kernel);
+    int64_t n_tasks = out->size / ELEMENTS_PER_TASK;
+    if (out->size == 0 || (n_tasks < 2 && map_flat(kernel, loop, inputs, out)))
         return;
-    hg_iterator it;
-    hg_iterator_init(&it, out->ndim, out->dims);
+    job whole;
+    hg_iterator_init(&whole.it, out->ndim, out->dims);
     for (int i = 0; i < kernel->n_inputs; i++)
-        hg_iterator_add(&it, inputs[i]);
-    hg_iterator_add(&it, out);
-    hg_iterate(&it, kernel->loop, kernel->data);
+        hg_iterator_add(&whole.it, inputs[i]);
+    hg_iterator_add(&whole.it, out);
+    if (n_tasks < 2) {
+        hg_iterate(&whole.it, loop, kernel->data);
+        return;
+    }
+    hg_iterator_merge(&whole.it);
+    int64_t n_rows = whole.it.axes[0].size;
+    whole.loop = loop;
+    whole.data = kernel->data;
+    whole.rows_per_task = (n_rows + n_tasks - 1) / n_tasks;
+    hg_parallel((n_rows + whole.rows_per_task - 1) / whole.rows_per_task, map_rows, &whole);
 }
 
 void hg_copy(const hg_tensor *from, const hg_tensor *to)

@@ -4,11 +4,12 @@
 
 #include "../hatchgrad.h"
 
-enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1 };
+enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1, HG_MAX_ITEMSIZE = 16 };
 
 /* The engine's malloc and realloc: they record the error. */
 void *hg_malloc(size_t bytes);
 void *hg_realloc(void *block, size_t bytes);
+bool hg_out_of_memory(void); /* records the error for this thread, and returns false */
 
 static inline int64_t hg_itemsize(int32_t dtype)
 {
@@ -66,6 +67,14 @@ float hg_half_to_float(uint16_t bits);
 uint16_t hg_half_from_double(double value);
 void hg_store_double(char *target, int32_t dtype, double value);
 
+/* vector_math.c */
+hg_loop hg_vector_loop(const char *name, int32_t dtype);
+
+static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
+{
+    return kernel->vector_loop ? kernel->vector_loop : kernel->loop;
+}
+
 /* elementwise.c */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
 void hg_fill(const hg_tensor *t, const void *item);
@@ -78,8 +87,67 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out);
 
+/* work.c */
+typedef enum {
+    HG_ELEMENTWISE,
+    HG_REDUCE,  /* params: axes, keepdims, identity */
+    HG_MATMUL,
+    HG_VIEW,    /* params: a map */
+    HG_RESHAPE,
+    HG_WRITE,   /* params: one map per piece */
+    HG_ALIAS,   /* the outputs are the last inputs */
+    HG_CALLBACK /* params: none, or a shortcut */
+} hg_kind;
+
+typedef struct {
+    hg_kind kind;
+    const hg_kernel *kernel;
+    const int64_t *params;
+    const hg_tensor *const *inputs;
+    size_t n_inputs;
+    const hg_tensor *const *outputs;
+} hg_work;
+
+/* For work that is not a view. False if memory ran out, or if a shortcut declined. */
+bool hg_do_work(const hg_work *work);
+
+/* fusion.c: begin, add work, mark which results are needed as HG_STORED, finish, and run. */
+enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64 };
+typedef enum { HG_LOADED, HG_TEMPORARY, HG_STORED, HG_REDUCED } hg_value_role;
+
+typedef struct {
+    const hg_tensor *tensor; /* only to tell values apart */
+    intptr_t step;
+    hg_value_role role;
+    int place;
+    int last_step;
+} hg_fused_value;
+
+typedef struct {
+    const hg_kernel *kernel;
+    int n_inputs;
+    int64_t identity;
+    int operands[HG_MAX_OPERANDS];
+} hg_fused_step;
+
+typedef struct {
+    int64_t size, block;
+    int n_values, n_steps, n_registers, n_reductions;
+    hg_fused_value values[HG_MAX_FUSED * HG_MAX_OPERANDS];
+    hg_fused_step steps[HG_MAX_FUSED];
+} hg_fusion;
+
+/* The step that reads `t` as `size` elements in a row, or -1 if there is none. */
+intptr_t hg_flat_step(const hg_tensor *t, int64_t size);
+void hg_fusion_begin(hg_fusion *fusion);
+int hg_fusion_find(const hg_fusion *fusion, const hg_tensor *tensor);
+bool hg_fusion_add(hg_fusion *fusion, const hg_work *work);
+void hg_fusion_finish(hg_fusion *fusion);
+/* `data` has the memory of each value that is not temporary. */
+bool hg_fusion_run(const hg_fusion *fusion, char *const *data);
+
 /* unwritten.c: tells whether the host wrote to a contiguous output. */
-void hg_mark_unwritten(const hg_tensor *t, uint64_t nonce);
-bool hg_is_unwritten(const hg_tensor *t, uint64_t nonce);
+void hg_blank_output(const hg_rule *rule, const hg_tensor *t, uint64_t nonce);
+bool hg_is_unwritten(const hg_rule *rule, const hg_tensor *t, uint64_t nonce);
 
 #endif

@@ -22,15 +22,18 @@ static item marker(int32_t dtype, uint64_t nonce)
     return mark;
 }
 
-void hg_mark_unwritten(const hg_tensor *t, uint64_t nonce)
+void hg_blank_output(const hg_rule *rule, const hg_tensor *t, uint64_t nonce)
 {
     item mark = marker(t->dtype, nonce);
-    hg_fill(t, &mark);
+    if (rule->outputs_start_as_zeros)
+        memset(t->data, 0, hg_bytes(t));
+    else
+        hg_fill(t, &mark);
 }
 
-bool hg_is_unwritten(const hg_tensor *t, uint64_t nonce)
+bool hg_is_unwritten(const hg_rule *rule, const hg_tensor *t, uint64_t nonce)
 {
-    if (!hg_is_inexact(t->dtype) || t->size == 0)
+    if (rule->outputs_start_as_zeros || !hg_is_inexact(t->dtype) || t->size == 0)
         return false;
     item mark = marker(t->dtype, nonce);
     int64_t step = hg_itemsize(t->dtype);

@@ -17,12 +17,13 @@ static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writabl
     return arrays;
 }
 
-static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request)
+static PyObject *serve_with_arrays(hg_status status, const hg_request *request, glue_lender lend,
+                                   void *run)
 {
     hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
     if (!loans)
         return PyErr_NoMemory();
-    hg_run_borrow(run, loans);
+    lend(run, loans);
     PyObject *op = glue_op_of(request->rule, request->payload), *result = NULL;
     PyObject *inputs = new_array_list(loans, request->n_inputs, false);
     PyObject *outputs =
@@ -31,14 +32,14 @@ static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_reque
     if (outputs && status == HG_CALL)
         result = glue_call_back(op, request->task, inputs, outputs);
     else if (outputs)
-        result = PyObject_CallFunction(glue.observe, "OziOO", op, request->site,
-                                       (int)request->watched, inputs, outputs);
+        result = PyObject_CallFunction(glue.observe, "OzidOO", op, request->site,
+                                       (int)request->watched, request->seconds, inputs, outputs);
     Py_XDECREF(inputs);
     Py_XDECREF(outputs);
     return result;
 }
 
-static bool serve(hg_run *run, hg_status status, const hg_request *request)
+bool glue_serve(hg_status status, const hg_request *request, glue_lender lend, void *run)
 {
     if (status == HG_PAUSED)
         return PyErr_CheckSignals() == 0;
@@ -52,27 +53,43 @@ static bool serve(hg_run *run, hg_status status, const hg_request *request)
         Py_XDECREF(error);
         return false;
     }
-    PyObject *result = serve_with_arrays(run, status, request);
+    PyObject *result = serve_with_arrays(status, request, lend, run);
     Py_XDECREF(result);
     return result != NULL;
 }
+
+/* What a callback computes must not depend on whether its reader is under no_grad or recording. */
+glue_modes glue_enter_callbacks(void)
+{
+    glue_modes reader = {hg_thread_override(), hg_recording()};
+    hg_set_thread_override(reader.override.mask | HG_NO_GRAD,
+                           reader.override.bits & ~(uint32_t)HG_NO_GRAD);
+    hg_set_recording(0);
+    return reader;
+}
+
+void glue_leave_callbacks(glue_modes reader)
+{
+    hg_set_thread_override(reader.override.mask, reader.override.bits);
+    hg_set_recording(reader.recording);
+}
+
+static void borrow_from_run(void *run, hg_loan *loans) { hg_run_borrow(run, loans); }
 
 bool glue_run(const hg_handle *roots, size_t n_roots)
 {
     hg_run *run = hg_run_open(roots, n_roots);
     if (!run)
         return glue_raise();
-    /* What a callback computes must not depend on whether its reader is under no_grad. */
-    hg_override reader = hg_thread_override();
-    hg_set_thread_override(reader.mask | HG_NO_GRAD, reader.bits & ~(uint32_t)HG_NO_GRAD);
+    glue_modes reader = glue_enter_callbacks();
     hg_status status;
     hg_request request;
     do {
         Py_BEGIN_ALLOW_THREADS
         status = hg_run_resume(run, &request);
         Py_END_ALLOW_THREADS
-    } while (status != HG_FINISHED && serve(run, status, &request));
-    hg_set_thread_override(reader.mask, reader.bits);
+    } while (status != HG_FINISHED && glue_serve(status, &request, borrow_from_run, run));
+    glue_leave_callbacks(reader);
     hg_run_close(run);
     glue_drain();
     return status == HG_FINISHED;

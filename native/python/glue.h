@@ -34,7 +34,7 @@ typedef struct {
     PyObject *ops;       /* a list, indexed by a rule's host_id */
     PyObject *make_spec; /* (packed) -> Spec */
     PyObject *on_built;  /* (var) */
-    PyObject *observe;   /* (op, site, watched, inputs, outputs) */
+    PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -87,10 +87,25 @@ bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
 /* evaluate.c */
+typedef struct {
+    hg_override override;
+    uint64_t recording;
+} glue_modes;
+typedef void (*glue_lender)(void *run, hg_loan *loans);
+
+glue_modes glue_enter_callbacks(void);
+void glue_leave_callbacks(glue_modes reader);
+bool glue_serve(hg_status status, const hg_request *request, glue_lender lend, void *run);
 bool glue_run(const hg_handle *roots, size_t n_roots);
 GLUE_FUNCTION(glue_evaluate);
 
+/* plans.c */
+GLUE_FUNCTION(glue_plan);
+GLUE_FUNCTION(glue_replay);
+GLUE_FUNCTION(glue_owner_of);
+
 /* scratch.c */
+bool glue_as_tensor(PyObject *array, hg_tensor *t);
 GLUE_FUNCTION(glue_call_pooled);
 GLUE_FUNCTION(glue_copy_tiled);
 

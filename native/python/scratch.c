@@ -53,7 +53,7 @@ GLUE_FUNCTION(glue_call_pooled)
     return result;
 }
 
-static bool as_tensor(PyObject *object, hg_tensor *t)
+bool glue_as_tensor(PyObject *object, hg_tensor *t)
 {
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_Check(object) || PyArray_NDIM(array) > HG_MAX_RANK)
@@ -68,7 +68,7 @@ static bool as_tensor(PyObject *object, hg_tensor *t)
 GLUE_FUNCTION(glue_copy_tiled)
 {
     hg_tensor to, from;
-    if (!as_tensor(args[0], &to) || !as_tensor(args[1], &from) ||
+    if (!glue_as_tensor(args[0], &to) || !glue_as_tensor(args[1], &from) ||
         !PyArray_SAMESHAPE((PyArrayObject *)args[0], (PyArrayObject *)args[1]))
         Py_RETURN_FALSE;
     Py_BEGIN_ALLOW_THREADS

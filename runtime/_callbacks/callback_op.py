@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core import reads
 from .._core.engine import glue
-from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
 from .._core.sites import describe_position
 from .._core.spec import Array, Dims, pack
 from .._core.var import Var
@@ -77,6 +77,11 @@ class CallbackOp(CallingOp):
             self.saved[index] = {}
             data = {"inputs": example_of(inputs, index), "saved": self.saved[index]}
             self.invoke(forward, np, data, example_of(outputs, index))
+
+    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+        twins[self] = twin = copy.copy(self)
+        twin.saved = {}
+        return twin, (task[0], twin.saved) if type(task) is tuple else task
 
     def unwritten_error(self, index: int) -> Exception:
         return RuntimeError(

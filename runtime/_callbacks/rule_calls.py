@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.engine import glue
-from .._core.op import EVERYTHING, Batch, Derivatives, Step, rule_named
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import constant, with_batch_axis
@@ -91,6 +91,11 @@ class RuleCall(CallingOp):
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         return Rules(step, lambda inputs: self.record(inputs, step.outputs)).push(tangents)
+
+    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+        twin = copy.copy(self)
+        twin.forward = twins.get(self.forward, self.forward)
+        return twin, task and (task[0], twin.forward.saved, *task[2:])
 
     def is_linear(self, step: Step) -> bool:
         return not any(step.active[: -self.count_given()])

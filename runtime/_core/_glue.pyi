@@ -73,6 +73,15 @@ def tape(
 ) -> tuple[list[Step], tuple[Var | None, ...]]:
     """The steps from sources to roots, and the roots and sources as those steps know them."""
 
+def plan(roots: Sequence[Var], inputs: Sequence[Var], /) -> object:
+    """The engine's plan of this thread's recording."""
+
+def replay(plan: object, inputs: list[Any], hosts: list[Any], /) -> list[Var]:
+    """Run a plan on arrays and computed Vars, given an `(op, task)` for each step of its tape."""
+
+def owner_of(pin: Var, /) -> Handle | None:
+    """The handle through which some Var holds the same var."""
+
 def call_pooled(function: Callable[..., None], /, *args: Any) -> None:
     """Call a function whose NumPy temporaries come from the engine's pool."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import reads, tree
 from .engine import checked, glue, lib, take_text
+from .spec import as_ints
 from .var import Var
 
 
@@ -50,3 +51,16 @@ def clean() -> None:
 def dump_all_graphs() -> str:
     """One line for each live var: its name, type, op, inputs and state."""
     return take_text(checked(lib.hg_describe_graph()))
+
+
+def set_num_threads(count: int) -> None:
+    """How many threads the engine's own kernels may use. BLAS has a setting of its own."""
+    (threads,) = as_ints("set_num_threads", "the count", [count])
+    if threads < 1:
+        raise ValueError(f"set_num_threads: {threads} threads cannot do any work; use at least 1")
+    lib.hg_set_thread_count(min(threads, 2**30))
+
+
+def get_num_threads() -> int:
+    """By default, the CPUs that the process may use, or `OMP_NUM_THREADS` if that is fewer."""
+    return int(lib.hg_thread_count())

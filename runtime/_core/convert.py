@@ -11,13 +11,16 @@ from .methods import ArrayMethods, Size
 from .spec import DTYPE_CODES, MAX_RANK, Array, DType, as_dims, as_dtype, pack
 from .var import Var
 
+_THREADED_COPY_FROM = 1 << 17  # elements
+
 
 def snapshot(array: Array, op: str = "array") -> Var:
     """A new leaf with a copy of `array`."""
     dtype = array.dtype if array.dtype in DTYPE_CODES else as_dtype(op, array.dtype)
     dims = array.shape if array.ndim <= MAX_RANK else as_dims(op, array.shape)
     var, memory = glue.leaf(pack(dims, dtype))
-    memory[...] = array
+    if array.size < _THREADED_COPY_FROM or not glue.copy_tiled(memory, array):
+        memory[...] = array
     return var
 
 

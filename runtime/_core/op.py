@@ -70,6 +70,10 @@ class Op:
         """Whether the outputs are linear in the active inputs."""
         return False
 
+    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+        """This op and its task, with any state of their own. `twins` has the ops copied so far."""
+        return self, task
+
     def prefers_reverse(self) -> bool:
         """Whether its forward mode has to be derived by recording, which not all code allows."""
         return False

@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .engine import glue, lib
 from .sites import user_site
@@ -19,6 +19,8 @@ TRACED: int = lib.HG_TRACED
 
 # The arguments of the transforms in progress, on any thread.
 _differentiated: dict[object, Sequence[Var]] = {}
+# The recordings of jt.compile in progress, on any thread: their starts, and their random draws.
+compiling: dict[int, list[Any]] = {}
 
 
 class _ThreadState(threading.local):
@@ -81,9 +83,10 @@ def peek(var: Var) -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
     if _thread.recording:
         raise LeftGraphError("a value is read out of a Var, or decides a size")
-    if var._handle.flags & TRACED and not _thread.shows_examples:
+    is_traced = var._handle.flags & TRACED or (compiling and lib.hg_predates_recording(var._handle))
+    if is_traced and not _thread.shows_examples:
         raise TypeError(
-            f"{user_site()}: this Var is being traced by vmap, so it has no single value to read "
+            f"{user_site()}: this Var is being traced by vmap or compile, so it has no value to read "
             "or to size a result by; use array ops such as np.where, or wrap the code in "
             "jt.numpy_code"
         )
@@ -95,6 +98,10 @@ def read(var: Var) -> Array:
     if _thread.escapes is not None and var._handle.spec.is_inexact:
         _thread.escapes.append(user_site())
     return peek(var)
+
+
+def is_differentiating() -> bool:
+    return bool(_differentiated)
 
 
 def refuse_if_differentiated(var: Var, conversion: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
@@ -206,6 +207,13 @@ class Var(ArrayMethods):
 
     def _become(self, fresh: Var) -> Var:
         """Take over a Var that nobody else holds, and keep the name."""
+        if reads.compiling and lib.hg_predates_recording(self._handle):
+            raise TypeError(
+                "compile: the function assigns to a Var that it captured, which a plan cannot do; "
+                "return the new value, and assign it outside"
+            )
+        if captures and (capture := captures.pop(self._handle, None)):
+            capture.var = self
         if name := self.name():
             fresh.name(name)
         self._handle = fresh._handle
@@ -252,6 +260,21 @@ class Var(ArrayMethods):
 
 
 glue.configure("var_type", Var)
+
+
+class Capture:
+    """A Var that a compiled function uses, followed through assignments.
+
+    A trace finds only its handle. `var` is a twin of that Var until the first assignment shows
+    which Var it is.
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self.var = Var.__new__(Var)
+        self.var._handle = handle
+
+
+captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()
 
 
 def identity(x: Var) -> Var:

@@ -16,10 +16,11 @@ from .spec import Array
 from .var import Var
 
 Hook = Callable[[str, list[Array], list[Array]], object]
+Observer = Callable[[str, float, list[Array], list[Array]], object]  # also gets the seconds taken
 
 
 class _ThreadState(threading.local):
-    hooks: tuple[Hook, ...] = ()
+    hooks: tuple[Observer, ...] = ()
     site: str | None = None
 
 
@@ -55,13 +56,18 @@ def _all_finite(arrays: list[Array]) -> bool:
 
 
 def _observe(
-    op: Op, site: str | None, watched: bool, inputs: list[Array], outputs: list[Array]
+    op: Op,
+    site: str | None,
+    watched: bool,
+    seconds: float,
+    inputs: list[Array],
+    outputs: list[Array],
 ) -> None:
     hooks = _thread.hooks
     try:
         _thread.hooks = ()  # a hook's own ops are not shown to it
         for hook in hooks:
-            hook(op.name, inputs, outputs)
+            hook(op.name, seconds, inputs, outputs)
     finally:
         _thread.hooks = hooks
     checking = watched or lib.hg_mode() & lib.HG_CHECK_FINITE
@@ -78,14 +84,18 @@ glue.configure("observe", _observe)
 
 
 @contextlib.contextmanager
-def op_hook(hook: Hook) -> Iterator[None]:
-    """Call `hook(name, inputs, outputs)`, with read-only arrays, after each op this thread runs."""
-    if not callable(hook):
-        raise TypeError(f"op_hook: {hook!r} is not callable; pass hook(name, inputs, outputs)")
+def observing(observer: Observer) -> Iterator[None]:
     outer = _thread.hooks
     try:
-        _thread.hooks = (*outer, hook)
+        _thread.hooks = (*outer, observer)
         with ModeScope(lib.HG_HOOKED, lib.HG_HOOKED):
             yield
     finally:
         _thread.hooks = outer
+
+
+def op_hook(hook: Hook) -> contextlib.AbstractContextManager[None]:
+    """Call `hook(name, inputs, outputs)`, with read-only arrays, after each op this thread runs."""
+    if not callable(hook):
+        raise TypeError(f"op_hook: {hook!r} is not callable; pass hook(name, inputs, outputs)")
+    return observing(lambda name, seconds, inputs, outputs: hook(name, inputs, outputs))

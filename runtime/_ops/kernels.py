@@ -15,9 +15,9 @@ from .._core.var import Var
 _CAST = rule_named("cast").native
 
 
-def _new_kernel(loop: int, data: int, dtypes: tuple[DType, ...]) -> Any:
+def _new_kernel(name: str, loop: int, data: int, dtypes: tuple[DType, ...]) -> Any:
     codes = [DTYPE_CODES[dtype] for dtype in dtypes]
-    return checked(lib.hg_kernel_new(loop, data, len(dtypes) - 1, codes))
+    return checked(lib.hg_kernel_new(name.encode(), loop, data, len(dtypes) - 1, codes))
 
 
 @functools.cache
@@ -32,7 +32,7 @@ def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     for index, signature in enumerate(ufunc.types):
         if tuple(map(np.dtype, signature.replace("->", ""))) == dtypes:
             loop, data = glue.ufunc_loop(ufunc, index)
-            return _new_kernel(loop, data, dtypes) if loop else None
+            return _new_kernel(ufunc.__name__, loop, data, dtypes) if loop else None
     return None
 
 
@@ -42,7 +42,7 @@ def own_kernel(name: str, dtypes: tuple[DType, ...]) -> Any:
     loop = lib.hg_own_loop(name.encode(), DTYPE_CODES[dtypes[-2]])
     if not loop:
         raise TypeError(f"{name}: dtype {dtypes[-2]} is not supported; cast to a floating type")
-    return _new_kernel(loop, 0, dtypes)
+    return _new_kernel(name, loop, 0, dtypes)
 
 
 def cast(x: Var, dtype: DType) -> Var:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.engine import glue
+from .._core import reads
+from .._core.engine import glue, lib
 from .._core.spec import Dims, DType, as_dims, as_dtype, pack, real_dtype
 from .._core.var import Var
 from .creation import shape_and_dtype
@@ -29,6 +30,12 @@ def _draw(op: str, dims: Dims, dtype: DType, normal: bool) -> Var:
     if dtype.kind not in "fc":
         raise TypeError(f"{op}: cannot draw {dtype} values; use a floating dtype and cast")
     var, memory = glue.leaf(pack(dims, dtype))
+    draws = reads.compiling.get(lib.hg_recording()) if reads.compiling else None
+    if draws is not None:  # an input of the plan, drawn at each call; this is only an example
+        memory[...] = 0.5
+        lib.hg_trace_leaf(var._handle)
+        draws.append((glue.pin(var), functools.partial(_draw, op, dims, dtype, normal)))
+        return var
     draw: Any = _generator().standard_normal if normal else _generator().random
     if dtype == np.float16:
         # Rounding would reach 1, so uniform values are cut to float16's precision instead.

@@ -1,5 +1,6 @@
 """A row of the op table, and makers of its inputs."""
 
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -23,6 +24,7 @@ class Row:
     dtypes: tuple
     reference: Callable  # on arrays; the function itself unless NumPy spells it differently
     differentiable: bool
+    is_linalg: bool
     maps: bool  # False if a size depends on values, which vmap refuses
 
     def inputs(self, dtype, seed=0):
@@ -39,7 +41,10 @@ def row(name, function, *inputs, dtypes=INEXACT, reference=None, differentiable=
     _seen[name] += 1
     makers = tuple(x if callable(x) else uniform(x) for x in inputs)
     label = f"{name}.{_seen[name]}"
-    ROWS.append(Row(label, function, makers, dtypes, reference or function, differentiable, maps))
+    is_linalg = sys._getframe(1).f_globals["__name__"].endswith("linalg")
+    ROWS.append(
+        Row(label, function, makers, dtypes, reference or function, differentiable, is_linalg, maps)
+    )
 
 
 def uniform(shape, low=-2.0, high=2.0):

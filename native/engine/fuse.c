@@ -1,0 +1,95 @@
+/* Picks ops from a run's schedule that can be computed in one pass. */
+#include "engine.h"
+
+/* Ops that are passed over. Looking further would compute results long before they are used. */
+enum { MAX_SKIPPED = 3 };
+
+typedef enum { NOT_READY, READY, IN_GROUP } readiness;
+
+static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
+{
+    readiness found = READY;
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        const hg_var *input = op->inputs[i].var;
+        if (hg_has(input, HG_COMPUTED))
+            continue;
+        if (hg_fusion_find(fusion, &input->tensor) < 0)
+            return NOT_READY;
+        found = IN_GROUP;
+    }
+    return found;
+}
+
+static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
+{
+    if (op->n_outputs > 1 || op->n_inputs == 0 || op->n_inputs > HG_MAX_KERNEL_INPUTS || op->watched)
+        return false;
+    const hg_tensor *operands[HG_MAX_OPERANDS];
+    hg_work work = hg_work_of(op, operands);
+    /* Within a group, an alias is a copy between registers. */
+    if (op->kind == HG_ALIAS && inputs == IN_GROUP)
+        work = (hg_work){HG_ELEMENTWISE, hg_cast_kernel(work.outputs[0]->dtype, work.outputs[0]->dtype),
+                         NULL, work.outputs - 1, 1, work.outputs};
+    if (!hg_fusion_add(&group->fusion, &work))
+        return false;
+    group->ops[group->fusion.n_steps - 1] = op;
+    return true;
+}
+
+static bool is_cheap(const hg_op *op)
+{
+    return op->kind == HG_VIEW || op->kind == HG_ALIAS ||
+           (op->kind != HG_CALLBACK && !hg_is_large(op));
+}
+
+bool hg_is_large(const hg_op *op)
+{
+    return op->outputs[0]->tensor.size >= HG_FUSED_FROM ||
+           (op->n_inputs > 0 && op->inputs[0].var->tensor.size >= HG_FUSED_FROM);
+}
+
+hg_op *hg_gather_group(hg_op *const *schedule, size_t count, hg_group *group)
+{
+    hg_fusion_begin(&group->fusion);
+    if (!try_to_add(group, schedule[0], READY))
+        return schedule[0];
+    for (size_t next = 1, skipped = 0; next < count && skipped <= MAX_SKIPPED; next++) {
+        hg_op *op = schedule[next];
+        readiness inputs = op->state == HG_PENDING ? inputs_of(op, &group->fusion) : NOT_READY;
+        if (op->state == HG_DONE || (inputs != NOT_READY && try_to_add(group, op, inputs)))
+            continue;
+        if (inputs == READY && is_cheap(op))
+            return op; /* with it done, the group may reach further */
+        skipped++;
+    }
+    /* Alone, an elementwise op does better by overwriting its input. */
+    return group->fusion.n_steps == 1 && schedule[0]->kind == HG_ELEMENTWISE ? schedule[0] : NULL;
+}
+
+static bool is_read_after(const hg_group *group, const hg_var *var)
+{
+    uint32_t readers = var->readers;
+    for (int s = 0; s < group->fusion.n_steps; s++) {
+        const hg_op *op = group->ops[s];
+        for (uint32_t i = 0; i < op->n_inputs; i++)
+            readers -= op->inputs[i].var == var && !(hg_rule_reads(op) >> hg_input_class(i) & 1);
+    }
+    return readers > 0;
+}
+
+bool hg_prepare_group(hg_group *group)
+{
+    hg_fusion *fusion = &group->fusion;
+    for (int s = 0; s < fusion->n_steps; s++) {
+        hg_var *output = group->ops[s]->outputs[0];
+        hg_fused_value *value = &fusion->values[hg_fusion_find(fusion, &output->tensor)];
+        if (value->role == HG_TEMPORARY && is_read_after(group, output))
+            value->role = HG_STORED;
+        if (value->role != HG_TEMPORARY && !hg_allocate(output))
+            return false;
+    }
+    for (int index = 0; index < fusion->n_values; index++)
+        group->data[index] = fusion->values[index].tensor->data;
+    hg_fusion_finish(fusion);
+    return true;
+}

@@ -1,0 +1,36 @@
+/* Calls the kernel for each kind of work. Graph ops and plan steps both come through here. */
+#include "kernels.h"
+
+static void write_pieces(const hg_work *work)
+{
+    const hg_tensor *out = work->outputs[0];
+    if (out->data != work->inputs[0]->data)
+        hg_copy(work->inputs[0], out);
+    for (size_t i = 1; i < work->n_inputs; i++)
+        hg_write_piece(work->kernel, work->inputs[i], work->params + (i - 1) * 3 * out->ndim, out);
+}
+
+bool hg_do_work(const hg_work *work)
+{
+    const hg_tensor *const *in = work->inputs, *out = work->outputs[0];
+    const int64_t *params = work->params;
+    hg_local_tensor reshaped;
+    switch (work->kind) {
+    case HG_CALLBACK:
+        return ((hg_shortcut)params[0])(in, work->outputs, params + 1);
+    case HG_REDUCE:
+        return hg_reduce_axes(work->kernel, in[0], (uint32_t)params[0], (int32_t)params[2], out);
+    case HG_MATMUL:
+        return hg_multiply_matrices(work->kernel, in[0], in[1], out);
+    case HG_WRITE:
+        write_pieces(work);
+        return true;
+    case HG_RESHAPE:
+        hg_make_contiguous(hg_local_like(&reshaped, in[0]), out->data);
+        hg_copy(in[0], &reshaped.tensor);
+        return true;
+    default:
+        hg_map(work->kernel, in, out);
+        return true;
+    }
+}

@@ -1,0 +1,168 @@
+"""Fused passes, vectorised functions and the thread pool."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hatchgrad as jt
+from helpers import assert_close, leaves, run_script
+from op_table import ROWS
+from test_properties import PROGRAMS, run_program, seeded
+
+MAX_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sin": 2, "cos": 2}
+# NumPy's own loops serve where there is no AVX2, and state 4 ulps.
+PORTABLE = not jt._core.engine.lib.hg_uses_avx2()
+
+
+def op_by_op():
+    return jt.op_hook(lambda *_: None)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", MAX_ULPS)
+def test_error_in_ulps(name, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    every_exponent = rng.integers(0, 2**info.bits, 100_000, f"u{info.bits // 8}").view(dtype)
+    near_zeros = np.arange(1, 60_000) * (np.pi / 2)
+    ranges = [rng.uniform(-limit, limit, 100_000) for limit in (1e-3, 1, 10, 105, 750, 2e5)]
+    special = [0, -0.0, np.inf, -np.inf, np.nan, info.tiny, info.smallest_subnormal, info.max, 1]
+    with np.errstate(all="ignore"):
+        x = np.concatenate(
+            [every_exponent, near_zeros, *ranges, 1 + ranges[0], special], dtype=dtype
+        )
+        exact = getattr(np, name)(x.astype(np.longdouble))
+        rounded, got = exact.astype(dtype), getattr(jt, name)(x).data
+        finite = np.isfinite(rounded)
+        errors = abs(got - exact)[finite] / np.spacing(
+            np.minimum(abs(rounded[finite]), info.max / 2)
+        )
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(rounded[finite]))
+    assert errors.max() <= (4 if PORTABLE else MAX_ULPS[name])
+    if not PORTABLE:  # the result does not depend on strides or position
+        np.testing.assert_array_equal(getattr(jt, name)(jt.array(x)[::-3]).data, got[::-3])
+
+
+def test_a_fused_pass_stores_no_intermediate():
+    x = jt.array(np.linspace(0, 1, 1 << 18))
+    for function in (lambda f: f, jt.compile):
+        with jt.no_grad():
+            total = function(lambda x: (np.sin(x) * np.cos(x) + np.exp(x)).sum())
+            jt.clean()
+            before = jt.memory_info()["active_bytes"]
+            assert_close(total(x), (np.sin(x.data) * np.cos(x.data) + np.exp(x.data)).sum())
+        assert jt.memory_info()["peak_bytes"] - before < x.nbytes / 4
+
+
+@settings(seeded, max_examples=150)
+@given(
+    PROGRAMS,
+    st.sampled_from([((5000,), ()), ((70, 71), (70, 71)), ((4, 1500), (1500,)), ((3,), (2, 1))]),
+)
+def test_random_graphs_op_by_op_fused_and_compiled(program, shapes):
+    inputs = [np.asarray(np.random.default_rng(0).uniform(-0.01, 0.01, shape)) for shape in shapes]
+
+    def function(xs):
+        value, pullback = jt.vjp(lambda xs: run_program(program, xs), xs)
+        return value, value.max(), pullback(value)
+
+    with op_by_op():
+        expected = [y.data for y in leaves(function(inputs))]
+    for version in (function, jt.compile(function)):
+        results = leaves(version(inputs))
+        jt.sync(results)
+        for got, wanted in zip(results, expected, strict=True):
+            assert_close(got, wanted, 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.maps and "lstsq" not in row.name], ids=lambda row: row.name
+)
+def test_the_op_table_compiled(row):
+    def function(*args):
+        results = leaves(row.function(*args))
+        if not row.differentiable:
+            return results
+        return results + leaves(
+            jt.vjp(lambda x: leaves(row.function(x, *args[1:])), args[0])[1](results)
+            if args[0].dtype.kind in "fc"
+            else []
+        )
+
+    compiled = jt.compile(function)
+    for seed in range(2):
+        arrays = row.inputs(row.dtypes[0], seed)
+        expected = leaves(function(*map(jt.array, arrays)))
+        for got, wanted in zip(leaves(compiled(*arrays)), expected, strict=True):
+            assert got.dtype == wanted.dtype
+            assert_close(got, wanted, 1e-11, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.maps and not row.is_linalg], ids=lambda row: row.name
+)
+def test_the_op_table_fused(row):
+    """A batch of 4200 equal examples is large enough for every op to be fused."""
+    for dtype in row.dtypes[:3:2]:
+        arrays = row.inputs(dtype)
+        expected = leaves(row.function(*map(jt.array, arrays)))
+        results = leaves(
+            jt.vmap(row.function)(*(np.stack([x] * 2).repeat(2100, 0) for x in arrays))
+        )
+        jt.sync(results)
+        for got, wanted in zip(results, expected, strict=True):
+            rtol = 1e-12 if wanted.dtype.kind not in "fc" else np.finfo(wanted.dtype).eps * 50
+            assert_close(got.data[::4199], [wanted.data] * 2, rtol, rtol)
+
+
+def test_any_number_of_threads_gives_the_same_bits():
+    x = np.random.default_rng(0).standard_normal((700, 1001)).astype(np.float32)
+    function = jt.value_and_grad(
+        lambda x: (np.tanh(x.T) * np.exp(x[0])[:, None]).sum() + np.sin(x).sum(0).max()
+    )
+    default, outcomes = jt.get_num_threads(), set()
+    try:
+        for count in (1, 2, 7):
+            jt.set_num_threads(count)
+            results = *function(x), *jt.compile(function)(x)
+            outcomes.add(tuple(y.data.tobytes() for y in results))
+    finally:
+        jt.set_num_threads(default)
+    assert len(outcomes) == 1
+    with pytest.raises(ValueError, match="at least 1"):
+        jt.set_num_threads(0)
+
+
+def test_the_pool_respects_its_limits_and_sleeps():
+    script = """
+        import os, time, psutil
+        {}
+        process = psutil.Process()
+        before = {{thread.id for thread in process.threads()}}
+        jt.exp(jt.ones(4_000_000)).sum().sync()
+        workers = {{thread.id for thread in process.threads()}} - before
+        time.sleep(0.5)
+        states = [psutil.Process(worker).status() for worker in workers]
+        print(jt.get_num_threads(), states)
+    """
+    assert run_script(script.format("jt.set_num_threads(3)")) == "3 ['sleeping', 'sleeping']\n"
+    one_cpu = "os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])"
+    assert run_script(script.format(one_cpu)) == "1 []\n"
+    assert run_script(script.format(""), env={**os.environ, "OMP_NUM_THREADS": "1"}) == "1 []\n"
+
+
+def test_the_portable_path():
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "ulps or random or same_bits"]
+    done = subprocess.run(
+        command,
+        env={**os.environ, "HATCHGRAD_PORTABLE": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout

@@ -1,17 +1,41 @@
-"""Picks the C kernels for stacks of small matrices."""
+"""Picks the C kernels for stacks of small matrices, which are in native/small.
+
+They take real matrices of up to 16 rows and columns. When the op runs, they decline whatever they
+do not cover or that needs an error or a warning, and the op's NumPy callback does it instead.
+
+For fewer than 256 matrices, `eigh` and `svd` have NumPy's vectors. In longer stacks, each
+eigenvector and each row of `vh` has its first entry of largest magnitude positive.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from .._core.engine import lib
 from .._core.var import Var
 
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
+
+_FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
+_OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4}  # as in native/small/block.h
+
+
+@functools.cache
+def _number_of(kernel: str) -> int:
+    return int(lib.hg_small_op_named(kernel.encode()))
 
 
 def shortcuts(
     kernel: str, inputs: Sequence[Var], options: dict[str, Any]
 ) -> tuple[Shortcut, Shortcut]:
     """The shortcuts for an op's forward and for its vjp."""
-    return None, None
+    number = _number_of(kernel)
+    if number < 0 or inputs[0].dtype.kind != "f":
+        return None, None
+    bits = 0
+    for name, value in options.items():
+        if value:
+            bits |= _OPTION_BITS.get(name, 0)
+    return (_FORWARD, number, bits), (_GRADIENT, number, bits)

@@ -296,4 +296,12 @@ typedef struct {
 hg_census *hg_census_new(const hg_handle *handles, size_t n_handles, int64_t *owner_of);
 void hg_census_free(hg_census *census);
 
+/* ---- Stacks of small matrices ---- */
+
+/* The address of the hg_shortcut for the forward or the vjp of every op that has such kernels.
+ * Its options are the op's number, then the option bits of small/block.h. */
+uintptr_t hg_small_shortcut(bool is_gradient);
+/* An op's number, or -1 if it has no kernels. */
+int32_t hg_small_op_named(const char *name);
+
 #endif

@@ -1,0 +1,9 @@
+/* The kernels for float64 with AVX2 and FMA. */
+#include "block.h"
+
+#ifdef __x86_64__
+#define WITH_AVX2
+#define REAL_BITS 64
+#define VARIANT hg_avx2_float64
+#include "variant.h"
+#endif

@@ -1,0 +1,75 @@
+/* What passes between the walk over a stack and the kernels, which see one block of it at a time.
+ * A block has one member of the stack for each SIMD lane. */
+#ifndef HG_SMALL_BLOCK_H
+#define HG_SMALL_BLOCK_H
+
+#include "../kernels/kernels.h"
+
+enum {
+    HG_MAX_LANES = 8,
+    HG_MAX_SLOTS = 8,
+    HG_MAX_ORDER = 16,
+    HG_MAX_PRODUCT_ORDER = 8,
+    /* In shorter stacks, LAPACK keeps every choice that the mathematics leaves open. */
+    HG_LONG_STACK = 256
+};
+
+/* The bits of a kernel's options, as linalg/_small.py sets them. */
+enum { HG_ADJOINT = 1, HG_LOWER = 2, HG_UNIT = 4 };
+
+/* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
+typedef struct {
+    uintptr_t at[HG_MAX_LANES];
+    int64_t rows, columns;
+    int64_t down, across; /* in bytes */
+    bool present;
+} hg_members;
+
+typedef struct {
+    /* The op's inputs, then its outputs. A gradient kernel has the outputs' cotangents next, and
+     * then the gradients of the differentiable inputs; some of those two groups may be absent. */
+    hg_members slots[HG_MAX_SLOTS];
+    int rows, columns; /* of the op's matrix */
+    int count;         /* the lanes from here on repeat the last member */
+    int options;
+    bool in_long_stack;
+} hg_block;
+
+/* False declines the whole stack. A lane's results must not depend on the other lanes. */
+typedef bool (*hg_block_kernel)(const hg_block *block);
+
+typedef enum {
+    HG_SMALL_LU, HG_SMALL_INV, HG_SMALL_GENERAL, HG_SMALL_TRIANGULAR, HG_SMALL_DET,
+    HG_SMALL_SLOGDET, HG_SMALL_CHOLESKY, HG_SMALL_QR, HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_MATMUL,
+    HG_SMALL_OP_COUNT
+} hg_small_op;
+
+/* All kernels for one dtype and one instruction set. */
+typedef struct {
+    int lanes;
+    struct {
+        hg_block_kernel forward, gradient;
+    } ops[HG_SMALL_OP_COUNT];
+} hg_variant;
+
+extern const hg_variant hg_portable_float32, hg_portable_float64;
+#ifdef __x86_64__
+extern const hg_variant hg_avx2_float32, hg_avx2_float64;
+#endif
+
+/* One run of a kernel over a stack. */
+typedef struct {
+    hg_block_kernel kernel;
+    int lanes;
+    int effort; /* time per element, relative to a kernel that does little but read and write */
+    int n_slots;
+    const hg_tensor *tensors[HG_MAX_SLOTS]; /* NULL where absent */
+    int ranks[HG_MAX_SLOTS];                /* without the stack axes */
+    int leader;                             /* the slot whose stack axes the others broadcast to */
+    hg_block block;                         /* the caller sets rows, columns and options */
+} hg_stack_job;
+
+/* stacks.c: false if the stacks do not fit together, are empty, or a block was declined. */
+bool hg_walk_stack(hg_stack_job *job);
+
+#endif

@@ -1,0 +1,72 @@
+/* Small products. They need no pivots or square roots, so here the lanes hold a row of one member:
+ * that saves transposing, and wastes nothing on a single matrix. */
+#ifndef HG_SMALL_MATMUL_H
+#define HG_SMALL_MATMUL_H
+
+#include "lanes.h"
+
+enum { VECS_PER_ROW = HG_MAX_PRODUCT_ORDER / LANES };
+
+/* The entries from `first` on of a row of m, then zeros. */
+INLINE vec load_part(uintptr_t row, int64_t across, int first, int m)
+{
+#define ENTRY_OR_ZERO(lane) first + lane < m ? *(const real *)(row + (first + lane) * across) : 0
+    return FROM_LANES(ENTRY_OR_ZERO);
+#undef ENTRY_OR_ZERO
+}
+
+INLINE void multiply_members(const hg_block *block, int n, int k, int m)
+{
+    const hg_members *a = &block->slots[0], *b = &block->slots[1];
+    const int64_t a_down = a->down, a_across = a->across, b_down = b->down, b_across = b->across;
+    const int parts = (m + LANES - 1) / LANES;
+    for (int member = 0; member < block->count; member++) {
+        const uintptr_t left = a->at[member], right = b->at[member];
+        real *out = (real *)block->slots[2].at[member];
+        vec rows[HG_MAX_PRODUCT_ORDER][VECS_PER_ROW];
+        for (int p = 0; p < k; p++) {
+            for (int part = 0; part < parts; part++)
+                rows[p][part] = b_across == sizeof(real)
+                                    ? load_part(right + p * b_down, sizeof(real), part * LANES, m)
+                                    : load_part(right + p * b_down, b_across, part * LANES, m);
+        }
+        for (int i = 0; i < n; i++, out += m) {
+            vec sums[VECS_PER_ROW] = {ZERO};
+            for (int p = 0; p < k; p++) {
+                const vec factor = splat(*(const real *)(left + i * a_down + p * a_across));
+                for (int part = 0; part < parts; part++)
+                    sums[part] = add_product(sums[part], factor, rows[p][part]);
+            }
+            for (int j = 0; j < m; j++)
+                out[j] = sums[j / LANES][j % LANES];
+        }
+    }
+}
+
+static bool matmul(const hg_block *block)
+{
+    const int n = block->rows, k = block->columns;
+    if (n > HG_MAX_PRODUCT_ORDER || k > HG_MAX_PRODUCT_ORDER)
+        return false;
+#define FOR_WIDTH(m)                                                                               \
+    case m:                                                                                        \
+        if (k == m)                                                                                \
+            multiply_members(block, n, m, m);                                                      \
+        else                                                                                       \
+            multiply_members(block, n, k, m);                                                      \
+        return true;
+    switch (block->slots[1].columns) {
+        FOR_WIDTH(1)
+        FOR_WIDTH(2)
+        FOR_WIDTH(3)
+        FOR_WIDTH(4)
+        FOR_WIDTH(5)
+        FOR_WIDTH(6)
+        FOR_WIDTH(7)
+        FOR_WIDTH(8)
+    }
+#undef FOR_WIDTH
+    return false;
+}
+
+#endif

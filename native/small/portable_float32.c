@@ -1,0 +1,4 @@
+/* The kernels for float32 on any processor. */
+#define REAL_BITS 32
+#define VARIANT hg_portable_float32
+#include "variant.h"

@@ -1,0 +1,4 @@
+/* The kernels for float64 on any processor. */
+#define REAL_BITS 64
+#define VARIANT hg_portable_float64
+#include "variant.h"

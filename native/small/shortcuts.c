@@ -1,0 +1,125 @@
+/* The entry points: they check an op's operands against its signature, and pick its kernel. */
+#include "small.h"
+
+#include "block.h"
+
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    /* The inputs, then the outputs: matrix, vector, scalar, or a vector of int32 pivots. */
+    const char *operands;
+    int n_inputs, n_outputs, n_differentiable;
+    int matrix; /* the input whose shape is limited */
+    int effort; /* of the forward kernel */
+} signature;
+
+static const signature signatures[HG_SMALL_OP_COUNT] = {
+    [HG_SMALL_LU] = {"lu_factor", "mmp", 1, 2, 0, 0, 1},
+    [HG_SMALL_INV] = {"inv", "mmpm", 3, 1, 1, 0, 1},
+    [HG_SMALL_GENERAL] = {"general", "mmmpm", 4, 1, 2, 1, 1},
+    [HG_SMALL_TRIANGULAR] = {"triangular", "mmm", 2, 1, 2, 1, 1},
+    [HG_SMALL_DET] = {"det", "mmps", 3, 1, 1, 0, 1},
+    [HG_SMALL_SLOGDET] = {"slogdet", "mmpss", 3, 2, 1, 0, 1},
+    [HG_SMALL_CHOLESKY] = {"cholesky", "mm", 1, 1, 1, 0, 1},
+    [HG_SMALL_QR] = {"qr", "mmm", 1, 2, 1, 0, 2},
+    [HG_SMALL_EIGH] = {"eigh", "mvm", 1, 2, 1, 0, 8},
+    [HG_SMALL_SVD] = {"svd", "mmvm", 1, 3, 1, 0, 8},
+    [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1},
+};
+
+static const hg_variant *variant_for(int32_t dtype)
+{
+    if (dtype != HG_FLOAT32 && dtype != HG_FLOAT64)
+        return NULL;
+#ifdef __x86_64__
+    if (hg_uses_avx2())
+        return dtype == HG_FLOAT32 ? &hg_avx2_float32 : &hg_avx2_float64;
+#endif
+    return dtype == HG_FLOAT32 ? &hg_portable_float32 : &hg_portable_float64;
+}
+
+/* Fills the next slot. The inputs come first, and the first of them sets the dtype. */
+static bool add_slot(hg_stack_job *job, const hg_tensor *t, char kind)
+{
+    int rank = kind == 'm' ? 2 : kind == 's' ? 0 : 1;
+    job->tensors[job->n_slots] = t;
+    job->ranks[job->n_slots++] = rank;
+    return !t || (t->ndim >= rank && t->dtype == (kind == 'p' ? HG_INT32 : job->tensors[0]->dtype));
+}
+
+static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const char *kinds,
+                      int count, int64_t present)
+{
+    for (int i = 0; i < count; i++) {
+        if (!add_slot(job, present >> i & 1 ? *tensors++ : NULL, kinds[i]))
+            return false;
+    }
+    return true;
+}
+
+enum { ALL_PRESENT = (1 << HG_MAX_SLOTS) - 1 };
+
+static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t options)
+{
+    const hg_tensor *matrix = job->tensors[signatures[op].matrix];
+    const hg_variant *variant = variant_for(matrix->dtype);
+    const int64_t *shape = matrix->dims + matrix->ndim - 2;
+    if (!variant || shape[0] > HG_MAX_ORDER || shape[1] > HG_MAX_ORDER)
+        return false;
+    job->kernel = is_gradient ? variant->ops[op].gradient : variant->ops[op].forward;
+    job->lanes = variant->lanes;
+    job->effort = is_gradient ? 1 : signatures[op].effort;
+    job->leader = signatures[op].n_inputs;
+    job->block.rows = (int)shape[0];
+    job->block.columns = (int)shape[1];
+    job->block.options = (int)options;
+    return job->kernel && hg_walk_stack(job);
+}
+
+/* params: the op, and its options. */
+static bool forward(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
+                    const int64_t *params)
+{
+    const signature *op = &signatures[params[0]];
+    hg_stack_job job;
+    job.n_slots = 0;
+    return add_slots(&job, inputs, op->operands, op->n_inputs, ALL_PRESENT) &&
+           add_slots(&job, outputs, op->operands + op->n_inputs, op->n_outputs, ALL_PRESENT) &&
+           run(&job, (hg_small_op)params[0], false, params[1]);
+}
+
+/* params: which cotangents are present, which gradients are wanted, the op, and its options. */
+static bool gradient(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
+                     const int64_t *params)
+{
+    const signature *op = &signatures[params[2]];
+    const int64_t given = params[0], wanted = params[1];
+    const int n_primals = op->n_inputs + op->n_outputs;
+    hg_stack_job job;
+    job.n_slots = 0;
+    return wanted >> op->n_differentiable == 0 &&
+           add_slots(&job, inputs, op->operands, n_primals, ALL_PRESENT) &&
+           add_slots(&job, inputs + n_primals, op->operands + op->n_inputs, op->n_outputs, given) &&
+           add_slots(&job, outputs, op->operands, op->n_differentiable, wanted) &&
+           run(&job, (hg_small_op)params[2], true, params[3]);
+}
+
+uintptr_t hg_small_shortcut(bool is_gradient)
+{
+    return (uintptr_t)(is_gradient ? gradient : forward);
+}
+
+int32_t hg_small_op_named(const char *name)
+{
+    for (int32_t op = 0; op < HG_SMALL_OP_COUNT; op++) {
+        if (strcmp(name, signatures[op].name) == 0)
+            return op;
+    }
+    return -1;
+}
+
+bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
+{
+    return forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
+}

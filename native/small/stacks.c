@@ -1,0 +1,139 @@
+/* Cuts a stack with any strides into blocks, and shares them out among the threads. */
+#include "block.h"
+
+#include <stdatomic.h>
+
+enum { ELEMENTS_PER_TASK = 1 << 17 };
+
+typedef struct {
+    const hg_stack_job *job;
+    int64_t length, members_per_task;
+    int n_axes;
+    struct stack_axis {
+        int64_t size;
+        int64_t steps[HG_MAX_SLOTS];
+    } axes[HG_MAX_RANK]; /* the innermost first */
+    atomic_bool declined;
+} walk;
+
+/* Points all lanes at the first member, and returns its number of elements. */
+static int64_t describe_members(const hg_tensor *t, int rank, hg_members *members)
+{
+    members->present = t != NULL;
+    if (!t)
+        return 0;
+    members->rows = rank > 1 ? t->dims[t->ndim - 2] : 1;
+    members->down = rank > 1 ? t->strides[t->ndim - 2] : 0;
+    members->columns = rank > 0 ? t->dims[t->ndim - 1] : 1;
+    members->across = rank > 0 ? t->strides[t->ndim - 1] : 0;
+    for (int lane = 0; lane < HG_MAX_LANES; lane++)
+        members->at[lane] = (uintptr_t)t->data;
+    return members->rows * members->columns;
+}
+
+/* Adds the stack axis that lies `depth` axes out, merged with the one within if strides allow. */
+static bool add_axis(walk *w, int depth, int64_t size)
+{
+    const hg_stack_job *job = w->job;
+    struct stack_axis *axis = &w->axes[w->n_axes];
+    bool merges = w->n_axes > 0;
+    for (int slot = 0; slot < job->n_slots; slot++) {
+        const hg_tensor *t = job->tensors[slot];
+        int own = t ? t->ndim - job->ranks[slot] - depth : -1;
+        bool repeats = own < 0 || t->dims[own] == 1;
+        if (!repeats && t->dims[own] != size)
+            return false;
+        axis->steps[slot] = repeats ? 0 : t->strides[own];
+        merges = merges && axis->steps[slot] == axis[-1].steps[slot] * axis[-1].size;
+    }
+    w->length *= axis->size = size;
+    if (merges)
+        axis[-1].size *= size;
+    else if (size > 1)
+        w->n_axes++;
+    return true;
+}
+
+/* Points the lanes at the members from `first` on. Returns how many members follow `first` along
+ * the innermost axis, itself included. */
+static int64_t seek(const walk *w, int64_t first, hg_block *block)
+{
+    const hg_stack_job *job = w->job;
+    int64_t index[HG_MAX_RANK], offsets[HG_MAX_SLOTS] = {0};
+    for (int axis = 0; axis < w->n_axes; first /= w->axes[axis++].size) {
+        index[axis] = first % w->axes[axis].size;
+        for (int slot = 0; slot < job->n_slots; slot++)
+            offsets[slot] += index[axis] * w->axes[axis].steps[slot];
+    }
+    int64_t run = w->axes[0].size - index[0];
+    for (int lane = 0; lane < job->lanes; lane++) {
+        for (int slot = 0; slot < job->n_slots; slot++)
+            block->slots[slot].at[lane] = job->block.slots[slot].at[0] + offsets[slot];
+        bool carries = lane + 1 < block->count;
+        for (int axis = 0; carries; axis++) {
+            carries = ++index[axis] == w->axes[axis].size;
+            int64_t move = carries ? 1 - index[axis] : 1;
+            index[axis] += move - 1;
+            for (int slot = 0; slot < job->n_slots; slot++)
+                offsets[slot] += move * w->axes[axis].steps[slot];
+        }
+    }
+    return run;
+}
+
+static void advance(const walk *w, hg_block *block)
+{
+    for (int slot = 0; slot < w->job->n_slots; slot++) {
+        uintptr_t step = (uintptr_t)(w->job->lanes * w->axes[0].steps[slot]);
+        for (int lane = 0; lane < HG_MAX_LANES; lane++)
+            block->slots[slot].at[lane] += step;
+    }
+}
+
+static void run_task(void *context, int64_t task)
+{
+    walk *w = context;
+    const int lanes = w->job->lanes;
+    hg_block block = w->job->block;
+    int64_t first = task * w->members_per_task, end = first + w->members_per_task, run = 0;
+    end = end < w->length ? end : w->length;
+    for (; first < end && !w->declined; first += lanes, run -= lanes) {
+        block.count = end - first < lanes ? (int)(end - first) : lanes;
+        if (run >= lanes)
+            advance(w, &block);
+        else
+            run = seek(w, first, &block);
+        if (!w->job->kernel(&block))
+            w->declined = true;
+    }
+}
+
+bool hg_walk_stack(hg_stack_job *job)
+{
+    const hg_tensor *leader = job->tensors[job->leader];
+    const int n_stack_axes = leader->ndim - job->ranks[job->leader];
+    int64_t elements = 0;
+    for (int slot = 0; slot < job->n_slots; slot++) {
+        const hg_tensor *t = job->tensors[slot];
+        if (t && (t->size == 0 || t->ndim - job->ranks[slot] > n_stack_axes))
+            return false;
+        elements += describe_members(t, job->ranks[slot], &job->block.slots[slot]);
+    }
+    walk w;
+    w.job = job;
+    w.length = 1;
+    w.n_axes = 0;
+    for (int depth = 1; depth <= n_stack_axes; depth++) {
+        if (!add_axis(&w, depth, leader->dims[n_stack_axes - depth]))
+            return false;
+    }
+    job->block.count = 1;
+    job->block.in_long_stack = w.length >= HG_LONG_STACK;
+    if (w.length == 1)
+        return job->kernel(&job->block);
+    int64_t blocks_per_task = ELEMENTS_PER_TASK / (elements * job->effort * job->lanes) + 1;
+    w.members_per_task = blocks_per_task * job->lanes;
+    atomic_init(&w.declined, false);
+    hg_parallel((w.length + w.members_per_task - 1) / w.members_per_task, run_task, &w);
+    return !w.declined;
+}

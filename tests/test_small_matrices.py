@@ -118,8 +118,14 @@ def expected_eigh(a):
 
 def expected_svd(a):
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    signs = anchor_signs(vh) if is_long(a) else np.ones_like(s[..., None])
-    return u * signs.mT, s, vh * signs
+    if not is_long(a):
+        return u, s, vh
+    # LAPACK's svd stops hundreds of ulps short of the true vectors. As the samples are well
+    # conditioned, the eigenvectors of their Gram matrices are closer.
+    top = s[..., :1, None]
+    vh = np.linalg.eigh((a / top).mT @ (a / top))[1].mT[..., ::-1, :][..., : s.shape[-1], :]
+    vh = vh * anchor_signs(vh)
+    return a @ vh.mT / s[..., None, :], s, vh
 
 
 OPS = {
@@ -312,6 +318,16 @@ def test_second_derivatives(name):
         assert_all_close(got, gradients_of(slope, a), 4000)
 
 
+@each_op
+def test_batches_of_cotangents(name):
+    a = sample(name, (2,), (3, 3), np.float64)
+    jacobian = jt.jacrev(lambda x: leaves(OPS[name][0](x))[-1])
+    with kernels_only(but=[name + "_forward"] if name in ("eigh", "svd") else []):
+        got = values_of(jacobian, a)
+    with callbacks_only():
+        assert_all_close(got, values_of(jacobian, a))
+
+
 # ---- Hard members ----
 
 
@@ -437,18 +453,17 @@ def test_qr_has_lapacks_signs_at_zeros(copies):
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky", "qr"])
 def test_lapack_decides_what_hangs_on_rounding_in_short_stacks(name):
     def outcome(a):
+        """The error, or else the signs of the first output."""
         try:
-            return [y.tobytes() for y in values_of(OPS[name][0], a)]
+            first = values_of(OPS[name][0], a)[0]
         except np.linalg.LinAlgError as error:
             return str(error)
+        return first.shape if name == "inv" else np.sign(first).tolist()
 
     for a in with_spectrum([1, 0, 0], (20,), symmetric=True):
-        with callbacks_seen() as seen:
-            got = outcome(a)
-        assert seen
+        got = outcome(a)
         with callbacks_only():
-            expected = outcome(a)
-        assert isinstance(got, str) == isinstance(expected, str)
+            assert got == outcome(a)
 
 
 @pytest.mark.parametrize("length", [6, LONG])

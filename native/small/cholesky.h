@@ -2,7 +2,7 @@
 #ifndef HG_SMALL_CHOLESKY_H
 #define HG_SMALL_CHOLESKY_H
 
-#include "matrices.h"
+#include "transfer.h"
 
 INLINE bool cholesky(const hg_block *block, int n, int columns)
 {

@@ -10,7 +10,7 @@ typedef struct {
     int exponents[LANES];
 } determinant;
 
-static real product_with_exponent(const vec *factors, int n, int lane, int *exponent)
+OUTLINED real product_with_exponent(const vec *factors, int n, int lane, int *exponent)
 {
     double fraction = 1;
     for (int k = 0; k < n; k++) {
@@ -71,7 +71,7 @@ INLINE bool det_gradient(const hg_block *block, int n, int columns)
     vec value = load_entry(&block->slots[DET], 0, 0), weight;
     if (any(magnitude(value) < LIMIT(MIN)))
         return false;
-    MATRIX(inverse, n);
+    MATRIX_BY_COLUMNS(inverse, n);
     invert(inverse, block, n);
     load(as_row(&weight), &block->slots[TO_DET], 1, 1);
     scale(inverse, value, n, n); /* apart from the weight: their product could leave the range */
@@ -83,7 +83,7 @@ INLINE bool slogdet_gradient(const hg_block *block, int n, int columns)
 {
     enum { SIGN = AFTER_LU_INPUTS, LOGARITHM, TO_SIGN, TO_LOGARITHM, TO_A };
     vec weight;
-    MATRIX(inverse, n);
+    MATRIX_BY_COLUMNS(inverse, n);
     invert(inverse, block, n);
     load(as_row(&weight), &block->slots[TO_LOGARITHM], 1, 1);
     scale(inverse, weight, n, n);

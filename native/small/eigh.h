@@ -4,8 +4,6 @@
 
 #include "spectra.h"
 
-INLINE vec *in_lower(matrix a, int i, int j) { return &AT(a, greater(i, j), lesser(i, j)); }
-
 /* Works on the lower triangle of a, which is normalised. Returns whether it rotated anything. */
 INLINE bool sweep_symmetric(matrix a, matrix vectors, int n)
 {
@@ -31,10 +29,12 @@ INLINE bool sweep_symmetric(matrix a, matrix vectors, int n)
         }
         for (int i = 0; i < count; i++) {
             const rotation by = rotations[i];
-            for (int k = 0; k < n; k++) {
-                if (k != by.p && k != by.q)
-                    rotate(&by, in_lower(a, by.p, k), in_lower(a, by.q, k));
-            }
+            for (int k = 0; k < by.p; k++)
+                rotate(&by, &AT(a, by.p, k), &AT(a, by.q, k));
+            for (int k = by.p + 1; k < by.q; k++)
+                rotate(&by, &AT(a, k, by.p), &AT(a, by.q, k));
+            for (int k = by.q + 1; k < n; k++)
+                rotate(&by, &AT(a, k, by.p), &AT(a, k, by.q));
             rotate_rows(&by, vectors, n);
         }
         rotated |= count > 0;

@@ -3,6 +3,7 @@
 #define HG_SMALL_LANES_H
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
 
 #if REAL_BITS == 32
 typedef float real;

@@ -2,7 +2,7 @@
 #ifndef HG_SMALL_LU_H
 #define HG_SMALL_LU_H
 
-#include "matrices.h"
+#include "transfer.h"
 
 INLINE vec load_pivot(const hg_members *from, int k)
 {
@@ -31,7 +31,7 @@ INLINE void apply_pivots(matrix x, const hg_members *pivots, bool backwards, int
 INLINE bool lu_factor(const hg_block *block, int rows, int columns)
 {
     enum { A, TRANSPOSED_LU, PIVOTS };
-    MATRIX(a, columns);
+    MATRIX_BY_COLUMNS(a, rows);
     load(a, &block->slots[A], rows, columns);
     mask is_doubtful = NOWHERE;
     for (int k = 0; k < lesser(rows, columns); k++) {
@@ -64,7 +64,7 @@ enum { LU_INPUT = 1, PIVOTS_INPUT, AFTER_LU_INPUTS };
 /* Column by column, so that `a @ inverse - I` is small. */
 INLINE void invert(matrix inverse, const hg_block *block, int n)
 {
-    MATRIX(lu, n);
+    MATRIX_BY_COLUMNS(lu, n);
     load(lu, &block->slots[LU_INPUT], n, n);
     for (int i = 0; i < n; i++) {
         for (int j = 0; j < n; j++) {

@@ -46,8 +46,6 @@ INLINE void multiply_members(const hg_block *block, int n, int k, int m)
 static bool matmul(const hg_block *block)
 {
     const int n = block->rows, k = block->columns;
-    if (n > HG_MAX_PRODUCT_ORDER || k > HG_MAX_PRODUCT_ORDER)
-        return false;
 #define FOR_WIDTH(m)                                                                               \
     case m:                                                                                        \
         if (k == m)                                                                                \

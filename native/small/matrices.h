@@ -1,4 +1,4 @@
-/* Scratch matrices of vecs: moving them in and out of a block, products and substitution. */
+/* Scratch matrices of vecs: views, products and substitution. */
 #ifndef HG_SMALL_MATRICES_H
 #define HG_SMALL_MATRICES_H
 
@@ -15,6 +15,10 @@ typedef struct {
 #define MATRIX(name, columns)                                                                      \
     vec name##_storage[HG_MAX_ORDER * HG_MAX_ORDER + 22];                                          \
     const matrix name = {name##_storage, columns, 1}
+/* Transfers are quickest if the scratch has the operand's order. */
+#define MATRIX_BY_COLUMNS(name, rows)                                                              \
+    MATRIX(name##_transposed, rows);                                                               \
+    const matrix name = transposed(name##_transposed)
 
 INLINE matrix transposed(matrix m) { return (matrix){m.data, m.across, m.down}; }
 INLINE matrix transposed_if(bool flips, matrix m) { return flips ? transposed(m) : m; }
@@ -24,7 +28,7 @@ INLINE matrix as_row(vec *values) { return (matrix){values, 0, 1}; }
 /* Defines `name` to inline `name##_inline` where `size` is a constant, and to share one copy of it
  * otherwise, which keeps the code small and the build short. */
 #define SHARED(type, name, size, parameters, arguments)                                            \
-    static __attribute__((noinline)) type name##_shared parameters                                 \
+    OUTLINED type name##_shared parameters                                                         \
     {                                                                                              \
         return name##_inline arguments;                                                            \
     }                                                                                              \
@@ -32,70 +36,6 @@ INLINE matrix as_row(vec *values) { return (matrix){values, 0, 1}; }
     {                                                                                              \
         return __builtin_constant_p(size) ? name##_inline arguments : name##_shared arguments;     \
     }
-
-/* ---- In and out ---- */
-
-INLINE vec gather(const hg_members *from, int64_t offset)
-{
-#define ELEMENT(lane) *(const real *)(from->at[lane] + offset)
-    return FROM_LANES(ELEMENT);
-#undef ELEMENT
-}
-
-INLINE vec load_entry(const hg_members *from, int i, int j)
-{
-    return gather(from, i * from->down + j * from->across);
-}
-
-/* Loads the columns from `first` on. An absent operand is zero. */
-INLINE matrix load_from_inline(matrix m, const hg_members *from, int rows, int columns,
-                               int64_t first)
-{
-    const hg_members source = *from;
-    for (int i = 0; i < rows; i++) {
-        for (int j = 0; j < columns; j++) {
-            int64_t offset = i * source.down + (first + j) * source.across;
-            AT(m, i, j) = source.present ? gather(&source, offset) : ZERO;
-        }
-    }
-    return m;
-}
-SHARED(matrix, load_from, rows * columns,
-       (matrix m, const hg_members *from, int rows, int columns, int64_t first),
-       (m, from, rows, columns, first))
-
-INLINE void load(matrix m, const hg_members *from, int rows, int columns)
-{
-    load_from(m, from, rows, columns, 0);
-}
-
-/* Stores to the columns from `first` on, and returns whether all is finite. */
-INLINE bool store_from_inline(const hg_members *to, matrix m, int rows, int columns, int64_t first)
-{
-    if (!to->present)
-        return true;
-    const hg_members target = *to;
-    vec poison = ZERO;
-    for (int i = 0; i < rows; i++) {
-        for (int j = 0; j < columns; j++) {
-            vec x = AT(m, i, j);
-            poison = (vec)((mask)poison | (mask)(x - x));
-            for (int lane = 0; lane < LANES; lane++)
-                ((real *)(target.at[lane] + i * target.down))[first + j] = x[lane];
-        }
-    }
-    return !any(poison != 0);
-}
-SHARED(bool, store_from, rows * columns,
-       (const hg_members *to, matrix m, int rows, int columns, int64_t first),
-       (to, m, rows, columns, first))
-
-INLINE bool store(const hg_members *to, matrix m, int rows, int columns)
-{
-    return store_from(to, m, rows, columns, 0);
-}
-
-/* ---- Arithmetic ---- */
 
 INLINE void set_diagonal_matrix(matrix m, real value, int rows, int columns)
 {

@@ -2,7 +2,7 @@
 #ifndef HG_SMALL_QR_H
 #define HG_SMALL_QR_H
 
-#include "matrices.h"
+#include "transfer.h"
 
 /* Finds I - tau v v^T, with v[0] = 1, that clears a column below its head, and returns tau. The
  * column becomes the new head and the rest of v. If that rest is zero already, so is tau. */

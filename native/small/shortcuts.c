@@ -65,7 +65,8 @@ static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t opt
     const hg_tensor *matrix = job->tensors[signatures[op].matrix];
     const hg_variant *variant = variant_for(matrix->dtype);
     const int64_t *shape = matrix->dims + matrix->ndim - 2;
-    if (!variant || shape[0] > HG_MAX_ORDER || shape[1] > HG_MAX_ORDER)
+    const int limit = op == HG_SMALL_MATMUL ? HG_MAX_PRODUCT_ORDER : HG_MAX_ORDER;
+    if (!variant || shape[0] > limit || shape[1] > limit)
         return false;
     job->kernel = is_gradient ? variant->ops[op].gradient : variant->ops[op].forward;
     job->lanes = variant->lanes;
@@ -121,5 +122,6 @@ int32_t hg_small_op_named(const char *name)
 
 bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
-    return forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
+    return b->dims[b->ndim - 1] <= HG_MAX_PRODUCT_ORDER &&
+           forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
 }

@@ -3,7 +3,7 @@
 #ifndef HG_SMALL_SPECTRA_H
 #define HG_SMALL_SPECTRA_H
 
-#include "matrices.h"
+#include "transfer.h"
 
 enum { MAX_SWEEPS = 60 }; /* convergence is quadratic, and takes about ten at most */
 

@@ -51,7 +51,7 @@ INLINE vec make_unit(matrix m, int i, int length)
     return norm * by.up;
 }
 
-static void project_out_earlier(matrix m, int i, int length)
+OUTLINED void project_out_earlier(matrix m, int i, int length)
 {
     for (int earlier = 0; earlier < i; earlier++) {
         const vec along = dot_rows(m, i, earlier, length);
@@ -62,7 +62,7 @@ static void project_out_earlier(matrix m, int i, int length)
 
 /* Makes row i a unit vector orthogonal to the earlier rows. If little of it is left after that,
  * the axis that they cover least takes its place. */
-static void complete_basis_where(mask where, matrix m, int i, int length)
+OUTLINED void complete_basis_where(mask where, matrix m, int i, int length)
 {
     vec kept[HG_MAX_ORDER], least = splat(INFINITY), axis = ZERO;
     for (int j = 0; j < length; j++) {

@@ -53,7 +53,7 @@ INLINE bool solve_columns(linear_system system, matrix factors, int options, int
 INLINE bool solve(const hg_block *block, bool is_general, int n)
 {
     const linear_system system = system_of(block, is_general);
-    MATRIX(factors, n);
+    MATRIX_BY_COLUMNS(factors, n);
     load(factors, system.factors, n, n);
     bool succeeds = suits_lanes(block, n);
     int64_t first = 0;
@@ -83,7 +83,7 @@ INLINE bool solve_gradient(const hg_block *block, bool is_general, int n)
 {
     const linear_system system = system_of(block, is_general);
     const int options = block->options;
-    MATRIX(factors, n);
+    MATRIX_BY_COLUMNS(factors, n);
     MATRIX(to_operator, n);
     load(factors, system.factors, n, n);
     set_diagonal_matrix(to_operator, 0, n, n);

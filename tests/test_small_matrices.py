@@ -321,7 +321,11 @@ def test_second_derivatives(name):
 @each_op
 def test_batches_of_cotangents(name):
     a = sample(name, (2,), (3, 3), np.float64)
-    jacobian = jt.jacrev(lambda x: leaves(OPS[name][0](x))[-1])
+
+    def jacobian(x):
+        y, pull_back = jt.vjp(lambda x: leaves(OPS[name][0](x))[-1], x)
+        return jt.vmap(pull_back)(np.eye(y.size).reshape(-1, *y.shape))
+
     with kernels_only(but=[name + "_forward"] if name in ("eigh", "svd") else []):
         got = values_of(jacobian, a)
     with callbacks_only():
@@ -394,7 +398,7 @@ def test_svd_is_backward_stable(dtype, shape):
 @each_dtype
 @pytest.mark.parametrize("shape", HARD_SHAPES)
 def test_qr_is_backward_stable(dtype, shape):
-    a = hard_members(shape, dtype)
+    a = hard_members(shape, dtype) + 0  # the sign that a head of -0 gives is left to LAPACK
     with kernels_only():
         q, r = values_of(linalg.qr, a)
     assert_orthonormal(q)

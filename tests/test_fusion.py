@@ -39,7 +39,7 @@ def test_error_in_ulps(name, dtype):
         rounded, got = exact.astype(dtype), getattr(jt, name)(x).data
         finite = np.isfinite(rounded)
         errors = abs(got - exact)[finite] / np.spacing(
-            np.minimum(abs(rounded[finite]), info.max / 2)
+            np.minimum(abs(rounded[finite]), np.nextafter(info.max, 0))
         )
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(rounded[finite]))

@@ -24,6 +24,7 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/harness.py $(ONLY)
 	$(BIN)/python benchmarks/hard_cases.py
+	$(BIN)/python benchmarks/sweep.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000

@@ -125,13 +125,13 @@ def kalman_filter(library: Library, rng: np.random.Generator) -> Problem:
     return 0.8 * np.eye(4) + 0.05 * rng.standard_normal((4, 4)), loss
 
 
-def elementwise(dtype: str, library: Library, rng: np.random.Generator) -> Problem:
+def elementwise(dtype: str, size: int, library: Library, rng: np.random.Generator) -> Problem:
     xp = library.xp
 
     def loss(x: Any) -> Any:
         return (xp.tanh(1.5 * x + 0.25) * xp.exp(-(x**2) / 2) + xp.log(x**2 + 1)).sum()
 
-    return rng.standard_normal(4_000_000).astype(dtype), loss
+    return rng.standard_normal(size).astype(dtype), loss
 
 
 COMPILED = "hatchgrad compiled"
@@ -153,7 +153,7 @@ WORKLOADS = {
     "Kalman filter": Workload(kalman_filter, (COMPILED, "jax.jit")),
     **{
         f"elementwise {dtype}": Workload(
-            partial(elementwise, dtype), ("hatchgrad", COMPILED, *DENSE_PEERS)
+            partial(elementwise, dtype, 4_000_000), ("hatchgrad", COMPILED, *DENSE_PEERS)
         )
         for dtype in ("float32", "float64")
     },

@@ -7,6 +7,7 @@ slow. So the rules of the ops that use this module also multiply through it.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,9 +32,15 @@ def routine(name: str, dtype: DType) -> Any:
 
 
 def members(*arrays: Array) -> Iterator[tuple[Array, ...]]:
-    """The matching members of stacks, the first of which holds matrices."""
-    for index in np.ndindex(arrays[0].shape[:-2]):
-        yield tuple(array[(*index, ...)] for array in arrays)
+    """The matching members of stacks, the first of which holds matrices. Each is a view, so a
+    member that is one number has shape (1,)."""
+    depth = arrays[0].ndim - 2
+    groups: Iterator[tuple[Array, ...]] = iter(
+        [tuple(x if x.ndim > depth else x[..., None] for x in arrays)]
+    )
+    for _ in range(depth):
+        groups = itertools.chain.from_iterable(itertools.starmap(zip, groups))
+    return groups
 
 
 def _in_fortran_order(x: Array) -> tuple[Array, bool]:

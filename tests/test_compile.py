@@ -3,10 +3,10 @@ import weakref
 
 import numpy as np
 import pytest
-
-import hatchgrad as jt
 from helpers import assert_close, unary_op
 from leak_workload import assert_flat
+
+import hatchgrad as jt
 
 X = np.array([0.3, -0.8, 1.1])
 sin = unary_op(np.sin, lambda np, g, x, y: g * np.cos(x))

@@ -6,13 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import assert_close, leaves, run_script
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import hatchgrad as jt
-from helpers import assert_close, leaves, run_script
 from op_table import ROWS
 from test_properties import PROGRAMS, run_program, seeded
+
+import hatchgrad as jt
 
 MAX_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sin": 2, "cos": 2}
 # NumPy's own loops serve where there is no AVX2, and state 4 ulps.

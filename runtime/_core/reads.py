@@ -86,7 +86,7 @@ def peek(var: Var) -> Array:
     is_traced = var._handle.flags & TRACED or (compiling and lib.hg_predates_recording(var._handle))
     if is_traced and not _thread.shows_examples:
         raise TypeError(
-            f"{user_site()}: this Var is being traced by vmap or compile, so it has no value to read "
+            f"{user_site()}: this Var is being traced by vmap or compile, and has no value to read "
             "or to size a result by; use array ops such as np.where, or wrap the code in "
             "jt.numpy_code"
         )

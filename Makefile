@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test lint bench soak sanitize versions clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
@@ -25,9 +25,17 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/harness.py $(ONLY)
 	$(BIN)/python benchmarks/hard_cases.py
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/scaling.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000
+	$(BIN)/python tests/huge_arrays.py
+
+sanitize: $(VENV)/installed
+	bash tests/sanitize/run $(abspath $(BIN))/python $(PASS)
+
+versions:
+	bash .ci/check-versions
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info runtime/_core/*.so

@@ -313,6 +313,13 @@ void hg_replay_borrow(hg_replay *replay, hg_loan *loans);
 bool hg_replay_results(hg_replay *replay, hg_handle *outputs);
 void hg_replay_close(hg_replay *replay);
 
+/* ---- For tests ---- */
+
+/* Fails the allocation that comes after `count` more; -1 fails none. Returns the count before. */
+int64_t hg_fail_allocation_after(int64_t count);
+/* Fills freed buffers with NaN, so that reading one shows. */
+void hg_poison_freed_buffers(bool poison);
+
 /* ---- Census: who keeps which payload alive, for a host with a cycle collector ---- */
 
 typedef struct {

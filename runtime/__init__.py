@@ -289,6 +289,8 @@ _sys.modules[f"{__name__}.stats"] = stats  # it lives in linalg/, which it is bu
 __version__ = "0.1.0"
 
 cat = concat
+amax = max
+amin = min
 around = round
 asarray = array
 pow = power
@@ -305,6 +307,8 @@ __all__ = [
     "add",
     "add_at",
     "all",
+    "amax",
+    "amin",
     "angle",
     "any",
     "append",

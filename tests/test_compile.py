@@ -184,6 +184,7 @@ def test_threads_share_a_function_and_not_what_it_saves():
         assert_close([results.pop(i) for i in range(4)], [X + i for i in range(4)])
 
 
+@pytest.mark.resident
 def test_the_cache_is_bounded_and_nothing_leaks():
     f = jt.compile(jt.value_and_grad(lambda x: sin(x).sum()))
     counts = []

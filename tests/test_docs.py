@@ -62,8 +62,6 @@ def test_each_function_is_offered_by_jt():
         *NOT_OPS.split(),
         "copyto",
         "fill_diagonal",
-        "amax",
-        "amin",
         "matvec",
         "vecmat",
     }

@@ -174,3 +174,68 @@ def test_exit_is_quiet_with_live_vars_pending_work_and_daemon_threads():
         time.sleep(0.2)
     """
     assert run_script(script) == ""
+
+
+def test_ctrl_c_while_handles_are_freed_is_not_swallowed():
+    script = """
+        import signal, time
+        variables = [jt.array(1.0) + 1 for _ in range(300_000)]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+            del variables
+            time.sleep(60)
+        except KeyboardInterrupt:
+            variables = None
+            print(jt.liveness_info()["lived_vars"], (jt.ones(()) + 1).item())
+    """
+    assert run_script(script) == "0 2.0\n"
+
+
+def test_ctrl_c_interrupts_a_compiled_call_which_can_be_repeated():
+    script = """
+        import signal
+        @jt.compile
+        def slow(x):
+            for _ in range(100):
+                x = jt.arcsinh(jt.sinh(x + 1))
+            return x
+        x = np.zeros(1_000_000)
+        slow(x)
+        before = jt.memory_info()["active_bytes"]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        try:
+            slow(x)
+        except KeyboardInterrupt:
+            print(jt.memory_info()["active_bytes"] - before, round(slow(x).data[-1], 6))
+    """
+    assert run_script(script) == "0 100.0\n"
+
+
+@pytest.mark.parametrize("mode", ["lazy", "eager", "compiled"])
+def test_a_hostile_callback_harms_nothing_in_any_mode(mode):
+    script = f"""
+        import threading
+        kept, fails, other = [], [False, True, False], jt.ones(3) * 5
+        def forward(np, data):
+            (x,), (out,) = data["inputs"], data["outputs"]
+            reader = threading.Thread(target=lambda: np.add(x, other.data, out=out))
+            reader.start(); reader.join()
+            if fails.pop():
+                raise KeyError
+            kept.extend([x, out])
+            out.dtype, x.shape = np.uint8, (3, 1)
+            data.clear()
+        def f(x):
+            return jt.numpy_code(x.shape, x.dtype, [jt.array(x) * 2], forward) + 1
+        with jt.flag_scope(lazy_execution="{mode}" != "eager"):
+            call = jt.compile(f) if "{mode}" == "compiled" else f
+            first = call(np.ones(3)).sync()
+            kept[1][:] = 0
+            try:
+                call(np.ones(3)).sync()
+            except KeyError:
+                print(first.data, call(np.zeros(3)).data, kept[0].ravel())
+    """
+    assert run_script(script) == "[8. 8. 8.] [6. 6. 6.] [2. 2. 2.]\n"

@@ -9,6 +9,7 @@ from leak_workload import assert_flat, build_and_check, forward_code
 import hatchgrad as jt
 
 
+@pytest.mark.resident
 def test_a_million_graphs():
     assert_flat(build_and_check, 1_000_000)
 
@@ -17,6 +18,7 @@ def test_a_million_graphs():
     ("keep", "message"),
     [(lambda data: data["inputs"][0], "counters"), (lambda data: bytearray(b"x" * 4000), "RSS")],
 )
+@pytest.mark.resident
 def test_a_planted_leak_is_caught(keep, message):
     hoard = []
 
@@ -28,6 +30,7 @@ def test_a_planted_leak_is_caught(keep, message):
         assert_flat(lambda: build_and_check(forward=leaky), 50_000, warmup=10)
 
 
+@pytest.mark.resident
 def test_a_training_loop_with_update():
     w, target = jt.zeros(3), np.array([1.0, 2.0, 3.0])
 
@@ -39,6 +42,7 @@ def test_a_training_loop_with_update():
     assert_close(w, target)
 
 
+@pytest.mark.resident
 def test_fresh_closures():
     def step():
         ballast, x = np.full(100, 2.0), jt.ones(3)
@@ -48,6 +52,7 @@ def test_fresh_closures():
     assert_flat(step, 100_000)
 
 
+@pytest.mark.resident
 def test_graphs_that_are_never_read():
     x = jt.ones(3).sync()
     assert_flat(lambda: jt.grad(unary_op(np.sin, lambda np, g, x, y: g)(x * 2), x), 50_000)
@@ -65,11 +70,13 @@ class KeepsItsOutput(jt.Function):
         return -g * self.y
 
 
+@pytest.mark.resident
 def test_a_function_that_stores_its_own_output():
     x = jt.ones(3)
     assert_flat(lambda: jt.grad(KeepsItsOutput.apply(x), x).sync(), 20_000)
 
 
+@pytest.mark.resident
 def test_what_a_function_keeps_does_not_keep_the_history():
     state = [jt.ones(3)]
     assert_flat(lambda: state.append(KeepsItsOutput.apply(state.pop()).sync()), 5000, warmup=10)
@@ -111,3 +118,18 @@ def test_a_finaliser_in_such_a_cycle_can_still_read():
     Logging(jt.ones(2))
     jt.clean()
     assert seen == [[3, 3]] and counters() == before and jt.memory_info()["cached_bytes"] == 0
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_the_collector_frees_a_closure_that_captures_its_own_output(is_read):
+    def build(x):
+        y = unary_op(lambda x: x * len(y), lambda np, g, x, _: g * len(y))(x)
+        if is_read:
+            assert_close(jt.grad(y, x), [3, 3, 3])
+
+    x = jt.ones(3).sync()
+    gc.collect()
+    before = counters()
+    build(x)
+    gc.collect()
+    assert counters() == before

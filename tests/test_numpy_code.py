@@ -168,10 +168,8 @@ def test_an_exception_arrives_as_itself_and_the_read_can_be_repeated(numpy_code,
         if failing == "forward"
         else (double, flaky(double_backward))
     )
-    y, line = (
-        numpy_code(x.shape, x.dtype, [x], forward, [backward]),
-        traceback.extract_stack()[-1].lineno,
-    )
+    line = traceback.extract_stack()[-1].lineno + 1
+    y = numpy_code(x.shape, x.dtype, [x], forward, [backward])
     gradient = jt.grad(y, x)
     for _ in range(2):
         with pytest.raises(Mine) as caught:

@@ -143,3 +143,15 @@ def test_no_row_leaks_even_without_the_collector():
             assert counters() == before, row.name
     finally:
         gc.enable()
+
+
+@cases([row for row in ROWS if row.maps], ("float64", "int64"))
+def test_an_empty_batch_gives_empty_results_and_gradients(row, dtype):
+    arrays = row.inputs(dtype)
+    batch = [jt.array(np.empty((0, *x.shape), x.dtype)) for x in arrays]
+    results = leaves(jt.vmap(row.function)(*batch))
+    assert [len(y.data) for y in results] == [0] * len(reference(row, arrays))
+    if row.differentiable and dtype == "float64":
+        moving = list(filter(is_floating, batch))
+        loss = sum(y.real.sum() for y in [*filter(is_floating, results), *moving])
+        assert [g.data.shape for g in jt.grad(loss, moving)] == [x.shape for x in moving]

@@ -36,6 +36,7 @@ READS = [
 
 @pytest.mark.parametrize("read", READS)
 def test_building_computes_nothing_and_a_read_computes_once(read):
+    jt.clean()  # sync_all would also run what other tests left for the collector
     op, calls = counting_op()
     y = op(jt.array([1.0])) * 2
     assert (y.shape, y.dtype, calls) == ((1,), np.float64, [])

@@ -106,6 +106,7 @@ static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags 
 
 /* errors.c, no lock needed. hg_fail returns 0, so that `return hg_fail(...)` reports failure. */
 int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool hg_may_allocate(void); /* false when a test wants this allocation to fail */
 const char *hg_dtype_name(int32_t dtype);
 char *hg_copy_text(const char *text);
 typedef struct {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,19 +25,38 @@ int hg_fail(hg_error code, const char *format, ...)
     return 0;
 }
 
-static void *checked(void *block, size_t bytes)
+static _Atomic int64_t allocations_until_failure = -1;
+
+int64_t hg_fail_allocation_after(int64_t count)
 {
-    if (!block)
-        hg_fail(HG_NO_MEMORY, "could not allocate %zu bytes; drop some Vars or use smaller ones",
-                bytes);
-    return block;
+    return atomic_exchange(&allocations_until_failure, count);
 }
 
-bool hg_out_of_memory(void) { return hg_fail(HG_NO_MEMORY, "no memory for a kernel; drop some Vars"); }
+bool hg_may_allocate(void)
+{
+    return allocations_until_failure < 0 || allocations_until_failure-- != 0;
+}
 
-void *hg_malloc(size_t bytes) { return checked(malloc(bytes ? bytes : 1), bytes); }
+bool hg_out_of_memory(void)
+{
+    return hg_fail(HG_NO_MEMORY, "the engine ran out of memory; drop some Vars or use smaller ones");
+}
 
-void *hg_realloc(void *block, size_t bytes) { return checked(realloc(block, bytes), bytes); }
+void *hg_realloc(void *block, size_t bytes)
+{
+    void *moved = hg_may_allocate() ? realloc(block, bytes ? bytes : 1) : NULL;
+    if (!moved)
+        hg_out_of_memory();
+    return moved;
+}
+
+void *hg_malloc(size_t bytes)
+{
+    void *block = hg_may_allocate() ? malloc(bytes ? bytes : 1) : NULL;
+    if (!block)
+        hg_out_of_memory();
+    return block;
+}
 
 void hg_free(void *block) { free(block); }
 

@@ -2,14 +2,23 @@
 #define _DEFAULT_SOURCE
 #include "engine.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, PAGE = 4096, CLASSES_PER_DOUBLING = 4, N_CLASSES = 64 * 4 };
+#ifdef __SANITIZE_ADDRESS__
+static const int64_t CACHE_LIMIT = 0; /* a cached buffer would hide a use after free */
+#else
 static const int64_t CACHE_LIMIT = (int64_t)512 << 20;
+#endif
 static const int64_t HUGE_PAGES_FROM = (int64_t)4 << 20;
 static const int64_t PROBE_FROM = (int64_t)1 << 30;
 
 static hg_buffer *free_lists[N_CLASSES];
+static _Atomic bool poisons;
+
+void hg_poison_freed_buffers(bool poison) { poisons = poison; }
 
 /* Rounds `bytes` up by at most a quarter, and returns the class of that capacity. */
 static int classify(int64_t bytes, int64_t *capacity)
@@ -47,10 +56,10 @@ static void free_cached_buffers(void)
 static hg_buffer *allocate(int64_t capacity)
 {
     size_t bytes = sizeof(hg_buffer) + sizeof(hg_buffer *) + ALIGNMENT + (size_t)capacity;
-    hg_buffer *buffer = hg_malloc(bytes);
+    hg_buffer *buffer = malloc(bytes);
     if (!buffer && hg_engine.stats.cached_bytes > 0) {
         free_cached_buffers();
-        buffer = hg_malloc(bytes);
+        buffer = malloc(bytes);
     }
 #ifdef MADV_HUGEPAGE
     if (buffer && capacity >= HUGE_PAGES_FROM)
@@ -64,12 +73,15 @@ hg_buffer *hg_buffer_new(int64_t bytes)
     hg_stats *stats = &hg_engine.stats;
     int64_t capacity;
     int size_class = classify(bytes, &capacity);
-    hg_buffer *buffer = free_lists[size_class];
-    if (buffer) {
-        free_lists[size_class] = buffer->next_free;
-        stats->cached_bytes -= capacity;
-    } else if (!(buffer = allocate(capacity))) {
+    hg_buffer *cached = free_lists[size_class];
+    hg_buffer *buffer = !hg_may_allocate() ? NULL : cached ? cached : allocate(capacity);
+    if (!buffer) {
+        hg_out_of_memory();
         return NULL;
+    }
+    if (cached) {
+        free_lists[size_class] = cached->next_free;
+        stats->cached_bytes -= capacity;
     }
     *buffer = (hg_buffer){.refs = 1, .capacity = capacity, .size_class = size_class};
     stats->active_bytes += capacity;
@@ -84,6 +96,8 @@ void hg_buffer_release(hg_buffer *buffer)
         return;
     hg_stats *stats = &hg_engine.stats;
     stats->active_bytes -= buffer->capacity;
+    if (poisons)
+        memset(hg_buffer_data(buffer), 0xFF, buffer->capacity);
     if (buffer->capacity > CACHE_LIMIT) {
         hg_free(buffer);
         return;

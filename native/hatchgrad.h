@@ -114,6 +114,8 @@ typedef struct {
     uint8_t reads[3];
     /* Otherwise the host must write every floating output, at least in part. */
     bool outputs_start_as_zeros;
+    /* Its result may vary for equal inputs, so a recording must not fold it. */
+    bool is_impure;
     /* Kernels for inputs that all have one dtype, which hg_unary and hg_binary pick from. */
     const hg_kernel *by_dtype[HG_DTYPE_COUNT];
 } hg_rule;

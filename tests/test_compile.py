@@ -101,12 +101,19 @@ def test_assigning_to_a_captured_var_raises():
     assert_close(w, X)
 
 
-def test_dead_and_constant_work_is_not_repeated():
+def test_dead_callbacks_never_run_and_the_others_run_at_each_call():
     calls = []
-    spy = unary_op(lambda x: calls.append(x.size) or x)
-    f = jt.compile(lambda x: (spy(x[:2]), spy(x) * spy(jt.ones(1)))[1])
-    assert_close([f(X), f(X)], [X, X])
-    assert calls == [1, 3, 3]
+    spy = unary_op(lambda x: calls.append(x.size) or x * len(calls))
+    f = jt.compile(lambda x: (spy(x[:2]), x * spy(jt.ones(1)))[1])
+    assert_close([f(X), f(X), jt.vmap(f)(X[None])[0]], [X, 2 * X, 3 * X])
+    assert calls == [1, 1, 1]
+
+
+def test_constants_are_folded():
+    f = jt.compile(lambda x: (x, jt.linalg.inv(jt.eye(2) * 2)))
+    first, second = f(X)[1], f(X)[1]
+    assert_close(first, np.eye(2) / 2)
+    assert np.shares_memory(first.data, second.data)
 
 
 def test_repeated_work_is_done_once():

@@ -34,7 +34,7 @@ SPELLINGS = [
         [CUBE @ CUBE.mT, A**2, A**2, abs(A), np.exp(A)],
     ),
     (lambda x: jt.argmax(x, 1), [[0, 1], [3, 4]]),
-    (lambda x: jt.argmin(x, dim=0, keepdims=True), [[[1, 0, 0]], [[0.5, -1, 2]]]),
+    (lambda x: jt.argmin(x, dim=0, keepdim=True), [[[1, 0, 0]], [[0.5, -1, 2]]]),
     (lambda x: (jt.argmax(x, axis=1), x.argmax(dim=1), jt.argmax(x)), [[0, 1], [0, 1], 4, 4]),
     (
         lambda x: (jt.cumsum(x), jt.cumsum(x, 0), jt.cumprod(x), x.cumsum()),

@@ -209,6 +209,8 @@ def test_assignment_into_a_temporary_is_refused():
     x = jt.zeros(2, 2)
     with pytest.raises(TypeError, match=r"x\[i, j\] = v"):
         x[0][1] = 5
+    x.__setitem__(0, 1)
+    assert_close(x, [[1, 1], [0, 0]])
 
 
 def test_writing_a_var_into_an_array_is_refused():

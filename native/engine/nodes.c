@@ -171,6 +171,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
             input->severed_at > severed_at)
             severed_at = input->severed_at;
     }
+    op->traced |= recording && op->rule->is_impure;
     if (!readable)
         hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
                               "that it reads it", op->rule->name);

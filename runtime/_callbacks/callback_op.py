@@ -19,27 +19,32 @@ from .._core.spec import Array, Dims, pack
 from .._core.var import Var
 from .._ops.views import with_batch_axis
 from .._transforms.tape import or_zeros, transpose
-from .calling import Callback, CallingOp, example_of, shortcut_of, spread
+from .calling import Callback, CallingOp, example_of, is_built_in, shortcut_of, spread
 from .differences import numeric_jvp, numeric_vjp
 from .recording import Rules, record, recording_numpy, transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
-RULE = rule_named("numpy_code").declare([EVERYTHING]).address
 _plain_backward = glue.plain_backward
 _MAX_NAMED_RULES = 512  # rules are never freed, and names could be made up without end
-_named_rules: dict[str | None, int] = {None: RULE}
 
 
-def _rule_for(label: str | None) -> int:
+def _new_rule(name: str, is_impure: bool) -> int:
+    rule = rule_named(name).declare([EVERYTHING])
+    rule.native.is_impure = is_impure
+    return rule.address
+
+
+RULE = _new_rule("numpy_code", is_impure=True)
+_named_rules: dict[tuple[str | None, bool], int] = {(None, False): RULE}
+
+
+def _rule_for(label: str | None, is_built_in: bool) -> int:
     """The rule that shows the op under its name in `dump_all_graphs`."""
-    if label not in _named_rules and len(_named_rules) < _MAX_NAMED_RULES:
-        _named_rules[label] = rule_named(f"numpy_code({label})").declare([EVERYTHING]).address
-    return _named_rules.get(label, RULE)
-
-
-def _is_users(callback: Callback | None) -> bool:
-    module = getattr(getattr(callback, "func", callback), "__module__", None) or ""
-    return callback is not None and not module.startswith("hatchgrad.")
+    key = label, is_built_in
+    if key not in _named_rules and (is_built_in or len(_named_rules) < _MAX_NAMED_RULES):
+        name = f"linalg.{label}" if is_built_in else f"numpy_code({label})"
+        _named_rules[key] = _new_rule(name, is_impure=not is_built_in)
+    return _named_rules.get(key, RULE)
 
 
 class CallbackOp(CallingOp):
@@ -68,7 +73,7 @@ class CallbackOp(CallingOp):
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
         self.saved = {}
         task = forward if self.batch_dims and not self.batched else (forward, self.saved)
-        rule, shortcut = _rule_for(self.label), shortcut_of(forward)
+        rule, shortcut = _rule_for(self.label, is_built_in(forward)), shortcut_of(forward)
         return glue.host_op(rule, self, task, inputs, len(inputs), specs, shortcut)
 
     def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
@@ -135,8 +140,7 @@ class CallbackOp(CallingOp):
         self, rule: Any, step: Step, domain: Derivatives, values: Derivatives
     ) -> Derivatives:
         # A rule may use what the forward leaves in a closure, which is sound at first order.
-        rules = (*(self.backward or ()), self.vjp_callback, self.jvp_callback)
-        if not step.outputs[0]._handle.flags & reads.TRACED and any(map(_is_users, rules)):
+        if not step.outputs[0]._handle.flags & reads.TRACED and not is_built_in(self.vjp_callback):
             glue.evaluate(step.outputs)
         with transposing():
             return transpose(functools.partial(rule, step, recorded=True), domain, values)

@@ -61,6 +61,11 @@ class CallingOp(Op):
             np.copyto(output, value)
 
 
+def is_built_in(callback: Any) -> bool:
+    """Whether this is one of linalg's callbacks, which are pure and known to be right."""
+    return hasattr(callback, "_shortcut")
+
+
 def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
     """The packed `hg_shortcut` of a built-in callback that has `_shortcut = (address, *options)`.
 

@@ -267,6 +267,8 @@ def _write(name: str, target: Any, change: Callable[..., Any], args: Any, kwargs
 
 def record_call(function: Any, args: Any, kwargs: dict[str, Any], method: str = "__call__") -> Any:
     """Call a NumPy function or ufunc method as a callback that is being recorded sees it."""
+    if function in dispatch.TABLE:
+        args, kwargs = dispatch.usual_spelling(function, args, kwargs)
     name, operands = function.__name__, _operands(args, kwargs)
     recorded = [x for x in operands if _is_recorded(x)]
     if function in _VIEW_MAKERS and operands:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import numpy as np
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
@@ -32,6 +36,33 @@ def find_ufunc(ufunc: Any, method: str) -> Implementation | None:
         return found
     made: Implementation | None = TABLE[ANY_UFUNC](ufunc, method)
     return made
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(function: Any) -> tuple[list[str], list[str]]:
+    """NumPy's names for the positional parameters, and for those of them that are required."""
+    try:
+        found = (
+            []
+            if isinstance(function, np.ufunc)
+            else list(inspect.signature(function).parameters.values())
+        )
+    except ValueError:  # older NumPy has no signature for some functions in C
+        found = []
+    positional = [p for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [p.name for p in positional], [p.name for p in positional if p.default is p.empty]
+
+
+def usual_spelling(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Required arguments by position, and `out` and all after it by name, as the table has them."""
+    names, required = _parameters(function)
+    if len(args) < len(required) and all(name in kwargs for name in required[len(args) :]):
+        moved, kwargs = required[len(args) :], dict(kwargs)
+        args = (*args, *map(kwargs.pop, moved))
+    if "out" in names[: len(args)] and len(args) <= len(names):
+        cut = names.index("out")
+        args, kwargs = args[:cut], dict(zip(names[cut:], args[cut:]), **kwargs)
+    return args, kwargs
 
 
 def call(name: str, implementation: Implementation, args: Any, kwargs: dict[str, Any]) -> Any:

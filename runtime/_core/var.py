@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import opcode
 import operator
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -36,6 +38,11 @@ def _count_references_to_temporary() -> int | None:
 
 
 _TEMPORARY_COUNT = _count_references_to_temporary()
+
+
+def _is_subscript_statement(frame: FrameType) -> bool:
+    """A call of `x.__setitem__` holds one reference fewer than the statement, and is not meant."""
+    return frame.f_code.co_code[frame.f_lasti] == opcode.opmap["STORE_SUBSCR"]
 
 
 def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
@@ -95,7 +102,7 @@ class Var(ArrayMethods):
     __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if sys.getrefcount(self) == _TEMPORARY_COUNT:
+        if sys.getrefcount(self) == _TEMPORARY_COUNT and _is_subscript_statement(sys._getframe(1)):
             raise TypeError(
                 "setitem: this assigns into a temporary Var, as `x[i][j] = v` does, and Vars do "
                 "not write through to what they were taken from; write `x[i, j] = v`"
@@ -240,7 +247,8 @@ class Var(ArrayMethods):
     def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(map(_outranks_var, args)):
             return function(*args, **kwargs)
-        return dispatch.call(function.__name__, dispatch.TABLE[function], args, kwargs)
+        arguments = dispatch.usual_spelling(function, args, kwargs)
+        return dispatch.call(function.__name__, dispatch.TABLE[function], *arguments)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(map(_outranks_var, args + kwargs.get("out", ()))):
@@ -256,7 +264,8 @@ class Var(ArrayMethods):
         implementation = dispatch.TABLE.get(function)
         if implementation is None:
             return _compute_on_values(function, args, kwargs)
-        return dispatch.call(function.__name__, implementation, args, kwargs)
+        arguments = dispatch.usual_spelling(function, args, kwargs)
+        return dispatch.call(function.__name__, implementation, *arguments)
 
 
 glue.configure("var_type", Var)

@@ -38,6 +38,8 @@ def _or_numpy(numpy_version: Function, *keywords: str) -> Callable[[Function], F
         @functools.wraps(jittor_version)
         def either(*args: Any, **kwargs: Any) -> Any:
             uses_numpy = any(keyword in kwargs for keyword in keywords)
+            if "keepdim" in kwargs:
+                kwargs["keepdims"] = kwargs.pop("keepdim")
             return (numpy_version if uses_numpy else jittor_version)(*args, **kwargs)
 
         either.__doc__ = f"{either.__doc__} With {' or '.join(keywords)}=, as in NumPy."
@@ -275,10 +277,10 @@ def var(
     return reductions.var(x, dims if dim is None else dim, ddof=int(unbiased), keepdims=keepdims)
 
 
-@_or_numpy(reductions.std, "axis", "ddof", "correction", "keepdims")
-def std(x: Any, dim: Any = None, keepdim: bool = False) -> Var:
+@_or_numpy(reductions.std, "axis", "ddof", "correction")
+def std(x: Any, dim: Any = None, keepdims: bool = False) -> Var:
     """The standard deviation, dividing by n - 1."""
-    return reductions.std(x, dim, ddof=1, keepdims=keepdim)
+    return reductions.std(x, dim, ddof=1, keepdims=keepdims)
 
 
 def _with_diagonal_keyword(function: Function) -> Function:

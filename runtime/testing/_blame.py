@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from .._callbacks.calling import is_built_in
 from .._core import reads
 from .._core.convert import as_var
 from .._core.engine import lib
@@ -103,16 +103,10 @@ def blame(
     with reads.showing_examples():
         steps = Tape(function(*examples), examples).steps
         for step, fault in _faults(steps, mode, precision):
-            if not _is_built_in(step.op):
+            forward = getattr(step.op, "forward", step.op)
+            if not is_built_in(getattr(forward, "vjp_callback", None)):
                 return f"The op at fault is {fault}."
     return (
         "Every custom op passes on its own. Look for detach, stop_grad or a plain value in the "
         "function, a kink or tie at this point, or an op that expects a symmetric input."
-    )
-
-
-def _is_built_in(op: Any) -> bool:
-    rule = getattr(getattr(op, "forward", op), "vjp_callback", None)
-    return str(getattr(getattr(rule, "func", None), "__module__", "")).startswith(
-        "hatchgrad.linalg"
     )

@@ -45,6 +45,7 @@ for name in ("sum", "prod", "cumsum", "cumprod"):
         row(name, partial(getattr(np, name), axis=axis), uniform(shape, 0.9, 1.1), dtypes=REAL)
 row("sum", lambda x: (x.sum(dtype="complex128"), x.sum(0), x.mean(1)), (2, 3), dtypes=NUMERIC)
 row("var", lambda x: (x.var(1, ddof=1), x.std(ddof=2), np.var(x, correction=1)), (3, 4))
+row("spelling", lambda x: (np.sum(a=x), x.var(0, None, None, 1, True), np.tril(m=x)), (3, 3))
 row("mean", lambda x: (x.mean(), x.var(), x.max(), x.min()), ())
 row("average", lambda x, w: (np.average(x, 1, w), np.average(x)), (2, 3), uniform(3, 1, 2))
 row(

@@ -184,7 +184,8 @@ def test_ctrl_c_while_handles_are_freed_is_not_swallowed():
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.005)
             del variables
-            time.sleep(60)
+            for _ in range(6000):
+                time.sleep(0.01)
         except KeyboardInterrupt:
             variables = None
             print(jt.liveness_info()["lived_vars"], (jt.ones(()) + 1).item())

@@ -39,7 +39,8 @@ bool hg_may_allocate(void)
 
 bool hg_out_of_memory(void)
 {
-    return hg_fail(HG_NO_MEMORY, "the engine ran out of memory; drop some Vars or use smaller ones");
+    return hg_fail(HG_NO_MEMORY,
+                   "the engine ran out of memory; drop some Vars or use smaller ones");
 }
 
 void *hg_realloc(void *block, size_t bytes)

@@ -95,14 +95,16 @@ hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)
         operands[i] = input_tensor(op, i);
     for (uint32_t i = 0; i < op->n_outputs; i++)
         operands[op->n_inputs + i] = &op->outputs[i]->tensor;
-    return (hg_work){op->kind, op->kernel, op->params, operands, op->n_inputs, operands + op->n_inputs};
+    return (hg_work){op->kind, op->kernel,   op->params,
+                     operands, op->n_inputs, operands + op->n_inputs};
 }
 
 bool hg_execute(const hg_op *op)
 {
     size_t count = op->n_inputs + op->n_outputs;
     const hg_tensor *few[HG_MAX_SHORTCUT_OPERANDS];
-    const hg_tensor **operands = count <= HG_MAX_SHORTCUT_OPERANDS ? few : hg_malloc(count * sizeof *few);
+    const hg_tensor **operands =
+        count <= HG_MAX_SHORTCUT_OPERANDS ? few : hg_malloc(count * sizeof *few);
     if (!operands)
         return false;
     hg_work work = hg_work_of(op, operands);

@@ -22,14 +22,19 @@ static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
 
 static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
 {
-    if (op->n_outputs > 1 || op->n_inputs == 0 || op->n_inputs > HG_MAX_KERNEL_INPUTS || op->watched)
+    if (op->n_outputs > 1 || op->n_inputs == 0 || op->n_inputs > HG_MAX_KERNEL_INPUTS ||
+        op->watched)
         return false;
     const hg_tensor *operands[HG_MAX_OPERANDS];
     hg_work work = hg_work_of(op, operands);
     /* Within a group, an alias is a copy between registers. */
     if (op->kind == HG_ALIAS && inputs == IN_GROUP)
-        work = (hg_work){HG_ELEMENTWISE, hg_cast_kernel(work.outputs[0]->dtype, work.outputs[0]->dtype),
-                         NULL, work.outputs - 1, 1, work.outputs};
+        work = (hg_work){HG_ELEMENTWISE,
+                         hg_cast_kernel(work.outputs[0]->dtype, work.outputs[0]->dtype),
+                         NULL,
+                         work.outputs - 1,
+                         1,
+                         work.outputs};
     if (!hg_fusion_add(&group->fusion, &work))
         return false;
     group->ops[group->fusion.n_steps - 1] = op;

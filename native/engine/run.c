@@ -164,7 +164,8 @@ static hg_status start_fused(hg_run *run, hg_request *request)
     hg_group *group = hg_malloc(sizeof *group); /* too large for a small thread's stack */
     if (!group)
         return HG_FAILED;
-    hg_op *single = hg_gather_group(run->schedule.ops + run->next, run->schedule.count - run->next, group);
+    hg_op *single =
+        hg_gather_group(run->schedule.ops + run->next, run->schedule.count - run->next, group);
     int count = single ? 0 : group->fusion.n_steps;
     for (int i = 0; i < count; i++)
         claim(group->ops[i]);

@@ -24,7 +24,8 @@ uint16_t hg_half_from_double(double value)
         return sign | 0x7C00;
     /* Rounding to a multiple of the last place carries into the exponent by itself. */
     int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
-    return (uint16_t)(sign | (((exponent + 14) << 10) + (int)rint(ldexp(magnitude, 10 - exponent))));
+    return (uint16_t)(sign |
+                      (((exponent + 14) << 10) + (int)rint(ldexp(magnitude, 10 - exponent))));
 }
 
 #define AS_IS(x) (x)

@@ -18,7 +18,8 @@ static void map_rows(void *context, int64_t task)
     int64_t first = task * whole->rows_per_task;
     for (int i = 0; i < part.n_operands; i++)
         part.data[i] += first * rows->strides[i];
-    rows->size = rows->size - first < whole->rows_per_task ? rows->size - first : whole->rows_per_task;
+    rows->size =
+        rows->size - first < whole->rows_per_task ? rows->size - first : whole->rows_per_task;
     hg_iterate(&part, whole->loop, whole->data);
 }
 

@@ -27,7 +27,9 @@ static bool is_one_value(const hg_tensor *t)
 
 intptr_t hg_flat_step(const hg_tensor *t, int64_t size)
 {
-    return t->size == size && hg_is_contiguous(t) ? hg_itemsize(t->dtype) : is_one_value(t) ? 0 : -1;
+    return t->size == size && hg_is_contiguous(t) ? hg_itemsize(t->dtype)
+           : is_one_value(t)                      ? 0
+                                                  : -1;
 }
 
 static int add_value(hg_fusion *fusion, const hg_tensor *tensor, hg_value_role role, intptr_t step)
@@ -125,7 +127,8 @@ static void run_block(const job *run, int64_t block, char *registers)
     const hg_fusion *fusion = run->fusion;
     int64_t start = block * fusion->block;
     intptr_t count = fusion->size - start < fusion->block ? fusion->size - start : fusion->block;
-    for (const hg_fused_step *step = fusion->steps; step < fusion->steps + fusion->n_steps; step++) {
+    for (const hg_fused_step *step = fusion->steps; step < fusion->steps + fusion->n_steps;
+         step++) {
         char *args[HG_MAX_OPERANDS];
         intptr_t strides[HG_MAX_OPERANDS];
         const hg_fused_value *value = NULL;
@@ -133,8 +136,9 @@ static void run_block(const job *run, int64_t block, char *registers)
             value = &fusion->values[step->operands[i]];
             strides[i] = value->step;
             args[i] = value->role == HG_TEMPORARY ? registers + value->place * REGISTER_BYTES
-                      : value->role == HG_REDUCED ? partials_of(run, value) + block * value->step
-                                                  : run->data[step->operands[i]] + start * value->step;
+                      : value->role == HG_REDUCED
+                          ? partials_of(run, value) + block * value->step
+                          : run->data[step->operands[i]] + start * value->step;
         }
         if (value->role == HG_REDUCED)
             reduce_range(step, args[0], strides[0], count, args[1]);

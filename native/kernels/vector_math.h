@@ -91,7 +91,8 @@ INLINE Vector NAME(log)(Vector x)
     Vector small = FMA(s, FMA(tail, z, half_square), e * ln2[1]);
     Vector result = FMA(e, ALL(ln2[0]), f - (half_square - small));
     Vector smallest_normal = (Vector)((Bits){0} + ((Word)1 << FRACTION_BITS));
-    return NAME(patched)(result, x, (Vector)((x >= smallest_normal) & (x < ALL(INFINITY))), LIBM(log));
+    return NAME(patched)(result, x, (Vector)((x >= smallest_normal) & (x < ALL(INFINITY))),
+                         LIBM(log));
 }
 
 /* sin(x + quarters * pi / 2) */

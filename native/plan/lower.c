@@ -78,7 +78,10 @@ static hg_value *with_storage(hg_plan *plan, hg_value *value)
     return value;
 }
 
-static uint64_t mix(uint64_t hash, uint64_t word) { return (hash ^ word) * 0x9E3779B97F4A7C15u + 1; }
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    return (hash ^ word) * 0x9E3779B97F4A7C15u + 1;
+}
 
 static known *first_slot(const lowering *state, uint64_t hash)
 {
@@ -222,7 +225,8 @@ static bool make_room(lowering *state, const hg_op_list *ops)
     state->table_mask = table_size - 1;
     if ((state->table = hg_malloc(table_size * sizeof(known))))
         memset(state->table, 0, table_size * sizeof(known));
-    return state->table && (plan->steps = hg_plan_allocate(plan, ops->count, sizeof *plan->steps)) &&
+    return state->table &&
+           (plan->steps = hg_plan_allocate(plan, ops->count, sizeof *plan->steps)) &&
            (plan->values = hg_plan_allocate(plan, n_vars, sizeof *plan->values)) &&
            (plan->storages = hg_plan_allocate(plan, n_vars, sizeof *plan->storages)) &&
            (plan->inputs = hg_plan_allocate(plan, plan->n_inputs, sizeof(hg_value *))) &&

@@ -29,7 +29,8 @@ static const int type_numbers[HG_DTYPE_COUNT] = {
 int32_t glue_dtype_code(PyObject *dtype)
 {
     const PyArray_Descr *descr = (const PyArray_Descr *)dtype;
-    int32_t code = PyArray_DescrCheck(dtype) && PyArray_ISNBO(descr->byteorder) ? HG_DTYPE_COUNT : 0;
+    int32_t code =
+        PyArray_DescrCheck(dtype) && PyArray_ISNBO(descr->byteorder) ? HG_DTYPE_COUNT : 0;
     while (--code >= 0 && type_numbers[code] != descr->type_num)
         continue;
     return code;
@@ -91,7 +92,7 @@ GLUE_FUNCTION(glue_ufunc_loop)
     const PyUFuncObject *ufunc = (const PyUFuncObject *)args[0];
     Py_ssize_t index = PyLong_AsSsize_t(args[1]);
     bool listed = index >= 0 && index < ufunc->ntypes && ufunc->functions;
-    return Py_BuildValue("KK", (unsigned long long)(listed ? (uintptr_t)ufunc->functions[index] : 0),
-                         (unsigned long long)(listed && ufunc->data ? (uintptr_t)ufunc->data[index]
-                                                                    : 0));
+    return Py_BuildValue(
+        "KK", (unsigned long long)(listed ? (uintptr_t)ufunc->functions[index] : 0),
+        (unsigned long long)(listed && ufunc->data ? (uintptr_t)ufunc->data[index] : 0));
 }

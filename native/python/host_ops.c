@@ -8,7 +8,8 @@ static PyObject *names[N_NAMES];
 bool glue_prepare_host_ops(void)
 {
     static const char *const texts[N_NAMES] = {
-        "backward", "saved", "code", "offset", "forward_name", "forward", "input_index", "out_index",
+        "backward",     "saved",   "code",        "offset",
+        "forward_name", "forward", "input_index", "out_index",
     };
     for (int i = 0; i < N_NAMES; i++)
         if (!(names[i] = PyUnicode_InternFromString(texts[i])))
@@ -212,7 +213,8 @@ GLUE_FUNCTION(glue_plain_backward)
 {
     PyObject *const *step = PySequence_Fast_ITEMS(args[2]);
     PyObject *op = step[0], *inputs = step[1], *outputs = step[2], *active = step[3];
-    Py_ssize_t n_inputs = PyTuple_GET_SIZE(inputs), n_primals = n_inputs + PyTuple_GET_SIZE(outputs);
+    Py_ssize_t n_inputs = PyTuple_GET_SIZE(inputs),
+               n_primals = n_inputs + PyTuple_GET_SIZE(outputs);
     backward_job job = {PyLong_AsVoidPtr(args[0]), args[1], op, PyObject_GetAttr(op, names[SAVED]),
                         n_inputs, PyList_New(n_primals + 1)};
     PyObject *callbacks = job.saved && job.operands ? PyObject_GetAttr(op, names[BACKWARD]) : NULL;

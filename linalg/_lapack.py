@@ -138,7 +138,9 @@ def factor_schur(a: Array, t: Array, z: Array) -> None:
 
     for matrix, form, basis in members(a, t, z):
         if np.array_equal(matrix, matrix.conj().T):
-            values, basis[...] = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+            values, basis[...], _ = routine("heevd" if a.dtype.kind == "c" else "syevd", a.dtype)(
+                matrix
+            )
             form[...] = np.diag(values)
         else:
             form[...], basis[...] = scipy.linalg.schur(matrix, check_finite=False)

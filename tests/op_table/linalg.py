@@ -27,7 +27,7 @@ def over_stack(function):
         ]
         for index in np.ndindex(stack):
             for result, member in zip(results, leaves(function(*(x[index] for x in arrays)))):
-                result[index] = member
+                result[index] = np.real_if_close(member, 1e4)  # older SciPy's sqrtm is complex
         return results
 
     return reference
@@ -76,7 +76,7 @@ for shape in SQUARE:
         row("solve", np.linalg.solve, regular, b)
     row(
         "cond",
-        lambda a: [np.linalg.cond(a, p) for p in (None, -2, 1, np.inf, "fro", "nuc")],
+        lambda a: [np.linalg.cond(a, p).real for p in (None, -2, 1, np.inf, "fro", "nuc")],
         regular,
     )
     row("hermitian", lambda a: np.linalg.pinv(symmetrised(a), hermitian=True), definite)

@@ -45,6 +45,9 @@ $(VENV)/installed: $(BUILD_INPUTS)
 	$(BIN)/python -m pip install -q -e ".[test]"
 	touch $@
 
-$(VENV)/with-%: | $(VENV)/installed
-	$(BIN)/python -m pip install -q -e ".[$*]"
+# An extra's packages, without building the engine again.
+$(VENV)/with-%: pyproject.toml | $(VENV)/installed
+	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(*project['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
 	touch $@

@@ -89,6 +89,8 @@ void hg_copy(const hg_tensor *from, const hg_tensor *to);
 
 /* One line of text per live var. Free it with hg_free. */
 char *hg_describe_graph(void);
+/* The same for what some roots depend on, in Graphviz's language. */
+char *hg_draw_graph(const hg_handle *roots, size_t n_roots);
 
 /* ---- Rules and kernels: made once, never freed ---- */
 

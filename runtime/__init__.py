@@ -1,12 +1,12 @@
 """Gradients through any NumPy or SciPy code, on a lazy graph engine in C.
 
-`import hatchgrad as jt`. The names here and in `fft`, `linalg`, `stats` and `testing` are the
+`import hatchgrad as jt`. The names in `__all__`, here and in the modules that it names, are the
 public API; whatever starts with an underscore is not.
 """
 
 import sys as _sys
 
-from . import fft, linalg, testing
+from . import distributed, fft, interop, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
@@ -19,6 +19,7 @@ from ._core.control import (
     set_num_threads,
     sync,
     sync_all,
+    to_dot,
 )
 from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
 from ._core.profile import profile
@@ -380,6 +381,7 @@ __all__ = [
     "diagonal",
     "diff",
     "digamma",
+    "distributed",
     "divide",
     "divmod",
     "dot",
@@ -448,6 +450,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "interop",
     "invert",
     "irfft",
     "irfft2",
@@ -571,6 +574,7 @@ __all__ = [
     "tensordot",
     "testing",
     "tile",
+    "to_dot",
     "trace",
     "transpose",
     "tril",

@@ -57,13 +57,13 @@ def counters():
     return {**jt.liveness_info(), "active_bytes": jt.memory_info()["active_bytes"]}
 
 
-def run_script(source, timeout=120, **options):
+def run_script(source, timeout=120, quiet=True, **options):
     """Run Python in a process of its own, for what could crash or hang, and return its output."""
     program = "import numpy as np, hatchgrad as jt\n" + textwrap.dedent(source)
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, timeout=timeout, **options
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and not (quiet and done.stderr), done.stderr
     return done.stdout
 
 

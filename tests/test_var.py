@@ -257,6 +257,16 @@ def test_dump_describes_the_live_nodes():
     assert "(grow) %" in dump and "[pending, held]" in dump and y.shape == (2, 7)
 
 
+def test_to_dot_draws_what_the_vars_depend_on():
+    x = jt.array([1.0, 2.0]).name('a "b"')
+    y, other = jt.sin(x).sync() * x, jt.cos(x)
+    text = jt.to_dot([y])
+    assert text.startswith("digraph {") and text.count("->") == 3 and "cos" not in text
+    assert r'"multiply\nfloat64(2,)\npending", style=dashed' in text
+    assert r"sin\nfloat64(2,)\ncomputed" in text and r"a \"b\"\nvalue" in text
+    assert "cos" in jt.to_dot(other)
+
+
 x23 = np.ones((2, 3))
 BAD_INPUT = [
     (lambda x: x + jt.ones(4), ValueError, r"add: shapes \(2, 3\) and \(4,\)"),

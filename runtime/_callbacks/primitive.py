@@ -13,6 +13,7 @@ from .._core.convert import as_var, number_or_var
 from .._core.engine import glue
 from .._core.spec import DTYPE_CODES, broadcast_dims
 from .._core.var import Var
+from .._core.wrapper import Wrapper
 from .._ops.views import broadcast
 from .._transforms.derivatives import require_callable
 from .numpy_code import MULTILINEAR, numpy_code
@@ -22,12 +23,12 @@ Rule = Callable[..., Any]
 _SAME = "same"
 
 
-class Primitive:
+class Primitive(Wrapper):
     """A function of arrays that is one op when it gets a Var. Made by `jt.primitive`."""
 
     def __init__(self, function: Callable[..., Any], output: Rule | None, batched: bool) -> None:
         require_callable("primitive", function)
-        functools.update_wrapper(self, function, updated=())
+        super().__init__("primitive", function, output=output, batched=batched)
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._output = output
@@ -36,7 +37,13 @@ class Primitive:
         self._jvps: dict[int, Any] = {}
         self._is_linear = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _state(self) -> dict[str, Any]:
+        return {"vjps": self._vjps, "jvps": self._jvps, "linear": self._is_linear}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._vjps, self._jvps, self._is_linear = state["vjps"], state["jvps"], state["linear"]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = tree.leaves((args, kwargs))
         if any(isinstance(leaf, StandIn) for leaf in leaves):
             return on_vars(self._name, self, args, kwargs)

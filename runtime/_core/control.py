@@ -11,12 +11,18 @@ from .spec import as_ints
 from .var import Var
 
 
-def sync(variables: Any) -> None:
-    """Compute a Var, or all those in a list or any other nest of containers."""
+def _vars_in(op: str, variables: Any) -> list[Var]:
     roots = tree.leaves(variables)
     for root in roots:
         if not isinstance(root, Var):
-            raise TypeError(f"sync: {type(root).__name__} is not a Var; pass Vars only")
+            raise TypeError(f"{op}: {type(root).__name__} is not a Var; pass Vars only")
+    return roots
+
+
+def sync(variables: Any) -> None:
+    """Compute a Var, or all those in a list or any other nest of containers."""
+    roots = _vars_in("sync", variables)
+    for root in roots:
         if root._handle.flags & reads.TRACED:
             reads.peek(root)
     glue.evaluate(roots)
@@ -51,6 +57,12 @@ def clean() -> None:
 def dump_all_graphs() -> str:
     """One line for each live var: its name, type, op, inputs and state."""
     return take_text(checked(lib.hg_describe_graph()))
+
+
+def to_dot(variables: Any) -> str:
+    """Graphviz text for some Vars and the ops behind them. Pending ones are dashed."""
+    handles = [root._handle for root in _vars_in("to_dot", variables)]
+    return take_text(checked(lib.hg_draw_graph(handles, len(handles))))
 
 
 def set_num_threads(count: int) -> None:

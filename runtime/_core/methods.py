@@ -102,20 +102,24 @@ class ArrayMethods:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> Size:
+        """The number of elements. Called, it gives the shape, as in Jittor."""
         size = Size(math.prod(self.shape))
         size.shape = self.shape
         return size
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all elements."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __len__(self) -> int:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from .. import _pickling
 from . import dispatch, reads, tree
 from .engine import checked, glue, lib, take_text, wrap
 from .methods import ArrayMethods
@@ -241,6 +242,12 @@ class Var(ArrayMethods):
 
     def __copy__(self) -> Var:
         return identity(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and deep copies have the value, the name and `stop_grad`, but no history."""
+        value = reads.convert(self, "pickle")
+        fields = value.dtype.str, value.shape, value.tobytes(), self.name(), self.is_stop_grad()
+        return _pickling.var_v1, fields
 
     # ---- NumPy's protocols ----
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _pickling
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
 from .._core.methods import method_for, with_numpy_keywords
@@ -21,6 +22,7 @@ from .._core.var import Var
 from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
 
 Function = Callable[..., Any]
+_NOT_IN_EVERY_NUMPY = ("matvec", "vecmat")
 
 
 def with_jittor_keywords(function: Function) -> Function:
@@ -53,6 +55,10 @@ class DTypeCast:
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
+        self.__doc__ = f"The dtype {dtype}, and when called, a cast to it."
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickling.dtype_v1, (self.dtype.name,)
 
     def __call__(self, x: Any) -> Var:
         return pointwise.astype(x, self.dtype)
@@ -294,6 +300,14 @@ def _with_diagonal_keyword(function: Function) -> Function:
 diag, tril, triu = map(_with_diagonal_keyword, (shapes.diag, shapes.tril, shapes.triu))
 
 
+def _cast_method(dtype: str) -> Function:
+    def cast(x: Var) -> Var:
+        return pointwise.astype(x, dtype)
+
+    cast.__doc__ = f"A cast to {dtype}."
+    return cast
+
+
 def _add_methods() -> None:
     functions: dict[str, Function] = {
         "sigmoid": pointwise.sigmoid,
@@ -312,9 +326,9 @@ def _add_methods() -> None:
         "long": "int64",
     }
     for name in (*CASTS, *aliases):
-        functions[name] = functools.partialmethod(pointwise.astype, aliases.get(name, name))  # type: ignore[assignment]
+        functions[name] = _cast_method(aliases.get(name, name))
     for name, value in vars(np).items():
-        if isinstance(value, np.ufunc) and value in TABLE:
+        if isinstance(value, np.ufunc) and value in TABLE and name not in _NOT_IN_EVERY_NUMPY:
             functions[name] = method_for(value, name)
     for name, function in functions.items():
         if not hasattr(Var, name):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from .._core.convert import as_var
 from .._core.engine import lib
 from .._core.spec import DTYPE_CODES, as_ints
 from .._core.var import Var
+from .._core.wrapper import Transformed
 from .derivatives import require_callable
 from .plan import Plan
 
@@ -93,7 +93,7 @@ class _Compiled:
             self.plans[key] = plan
         return plan
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if lib.hg_mode() & _WATCHING or (reads.compiling and lib.hg_recording()):
             # The ops are to be seen one by one, or are part of an enclosing plan.
             args, kwargs = tree.map_leaves(
@@ -132,9 +132,4 @@ def compile(
     """
     require_callable("compile", function)
     compiled = _Compiled(function, as_ints("compile", "static_argnums", static_argnums))
-
-    @functools.wraps(function, updated=())
-    def replaying(*args: Any, **kwargs: Any) -> Any:
-        return compiled(args, kwargs)
-
-    return replaying
+    return Transformed(compiled.call, "compile", function, static_argnums=static_argnums)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -14,6 +13,7 @@ from .._core.flags import enable_grad, flags
 from .._core.sites import warn
 from .._core.spec import as_ints
 from .._core.var import Var, identity
+from .._core.wrapper import Transformed
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .tape import Tape, or_zeros
@@ -143,8 +143,7 @@ def _value_and_grad(
 ) -> Callable[..., Any]:
     require_callable(op, function)
 
-    @functools.wraps(function, updated=())
-    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+    def value_and_gradient(args: Any, kwargs: Any) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         y = trace.result
         if not isinstance(y, Var) or y._handle.spec.size != 1:
@@ -163,7 +162,8 @@ def value_and_grad(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    return _value_and_grad("value_and_grad", function, argnums, has_aux)
+    call = _value_and_grad("value_and_grad", function, argnums, has_aux)
+    return Transformed(call, "value_and_grad", function, argnums=argnums, has_aux=has_aux)
 
 
 def _gradient_function(
@@ -171,12 +171,11 @@ def _gradient_function(
 ) -> Callable[..., Any]:
     both = _value_and_grad("grad", function, argnums, has_aux)
 
-    @functools.wraps(function, updated=())
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, result = both(*args, **kwargs)
+    def gradient(args: Any, kwargs: Any) -> Any:
+        value, result = both(args, kwargs)
         return (result, value[1]) if has_aux else result
 
-    return gradient
+    return Transformed(gradient, "grad", function, argnums=argnums, has_aux=has_aux)
 
 
 def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import tree
 from .._core.op import Derivatives
 from .._core.var import Var
+from .._core.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .derivatives import Argnums, Trace, require_callable, trace_arguments
@@ -56,8 +56,7 @@ def _jacobian(
 ) -> Callable[..., Any]:
     require_callable(op, function)
 
-    @functools.wraps(function, updated=())
-    def derivative(*args: Any, **kwargs: Any) -> Any:
+    def derivative(args: Any, kwargs: Any) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         inputs, outputs = trace.sources, trace.roots
         if _uses_forward_mode(op, trace):
@@ -81,11 +80,14 @@ def jacobian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that returns the Jacobian, with the output's axes first, by the cheaper mode."""
-    return _jacobian("jacobian", function, argnums, has_aux)
+    call = _jacobian("jacobian", function, argnums, has_aux)
+    return Transformed(call, "jacobian", function, argnums=argnums, has_aux=has_aux)
 
 
 def hessian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that returns the Jacobian of the Jacobian."""
-    return _jacobian("hessian", _jacobian("hessian", function, argnums, has_aux), argnums, has_aux)
+    require_callable("hessian", function)
+    call = _jacobian("hessian", jacobian(function, argnums, has_aux), argnums, has_aux)
+    return Transformed(call, "hessian", function, argnums=argnums, has_aux=has_aux)

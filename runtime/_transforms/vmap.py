@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from .._core.convert import as_var
 from .._core.engine import lib, wrap
 from .._core.spec import as_axis
 from .._core.var import Var, identity
+from .._core.wrapper import Transformed
 from .._ops.views import IDENTITY, broadcast, constant, move_axis
 from .derivatives import require_callable
 from .tape import Tape
@@ -66,9 +66,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     """
     require_callable("vmap", function)
 
-    @functools.wraps(function, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(args: Any, kwargs: Any) -> Any:
         axes = tree.match("vmap", "in_axes", (args, kwargs), (in_axes, 0), spread=True)
         return _map(function, (args, kwargs), axes, out_axes)
 
-    return mapped
+    return Transformed(mapped, "vmap", function, in_axes=in_axes, out_axes=out_axes)

@@ -1,0 +1,27 @@
+"""The constructors that pickles name. Stored pickles depend on this module's path, and on these
+names and parameters, so none of them may change: a new format gets a new function."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+
+def _public(name: str) -> Any:
+    return getattr(importlib.import_module("hatchgrad"), name)
+
+
+def var_v1(dtype: str, shape: tuple[int, ...], data: bytes, name: str, stop_grad: bool) -> Any:
+    var = _public("array")(np.frombuffer(data, dtype).reshape(shape)).name(name)
+    return var.stop_grad() if stop_grad else var
+
+
+def wrapped_v1(wrapper: str, function: Any, options: dict[str, Any]) -> Any:
+    """`jt.<wrapper>(function, **options)`: a transform or a primitive."""
+    return _public(wrapper)(function, **options)
+
+
+def dtype_v1(name: str) -> Any:
+    return _public(name)

@@ -217,7 +217,8 @@ def test_ctrl_c_interrupts_a_compiled_call_which_can_be_repeated():
 @pytest.mark.parametrize("mode", ["lazy", "eager", "compiled"])
 def test_a_hostile_callback_harms_nothing_in_any_mode(mode):
     script = f"""
-        import threading
+        import threading, warnings
+        warnings.filterwarnings("ignore", "Setting the")  # NumPy 2.5 frowns on retyping in place
         kept, fails, other = [], [False, True, False], jt.ones(3) * 5
         def forward(np, data):
             (x,), (out,) = data["inputs"], data["outputs"]

@@ -133,6 +133,7 @@ def test_kept_views_stay_valid_and_cannot_change_the_var(numpy_code):
     assert_close(kept, [X, [-1, 4, 2]])
 
 
+@pytest.mark.filterwarnings("ignore:Setting the:DeprecationWarning")  # NumPy 2.5 frowns on this
 def test_a_callback_that_mangles_its_data_harms_nothing(numpy_code):
     def forward(np, data):
         double(np, data)

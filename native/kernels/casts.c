@@ -83,7 +83,7 @@ uint16_t hg_half_from_double(double value)
 EACH_SOURCE(DEFINE_CASTS_FROM)
 
 #define ENTRY(TO, Target, store, FROM, Source, load)                                              \
-    [FROM][TO] = {cast_##FROM##_##TO, NULL, 1, {FROM}, TO, NULL},
+    [FROM][TO] = {cast_##FROM##_##TO, NULL, 1, {FROM}, TO, .strided_loop = cast_##FROM##_##TO},
 #define ENTRIES_FROM(...) EACH_TARGET(ENTRY, __VA_ARGS__)
 static const hg_kernel casts[HG_DTYPE_COUNT][HG_DTYPE_COUNT] = {EACH_SOURCE(ENTRIES_FROM)};
 

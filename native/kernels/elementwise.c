@@ -51,14 +51,15 @@ void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_te
     for (int i = 0; i < kernel->n_inputs; i++)
         hg_iterator_add(&whole.it, inputs[i]);
     hg_iterator_add(&whole.it, out);
+    bool is_own = loop == kernel->vector_loop || loop == kernel->strided_loop;
+    whole.loop = is_own ? loop : hg_loop_with_any_steps;
+    whole.data = (void *)kernel;
     if (n_tasks < 2) {
-        hg_iterate(&whole.it, loop, kernel->data);
+        hg_iterate(&whole.it, whole.loop, whole.data);
         return;
     }
     hg_iterator_merge(&whole.it);
     int64_t n_rows = whole.it.axes[0].size;
-    whole.loop = loop;
-    whole.data = kernel->data;
     whole.rows_per_task = (n_rows + n_tasks - 1) / n_tasks;
     hg_parallel((n_rows + whole.rows_per_task - 1) / whole.rows_per_task, map_rows, &whole);
 }

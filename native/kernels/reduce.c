@@ -29,7 +29,7 @@ static bool sum_pairwise(const hg_kernel *add, hg_iterator it, const hg_tensor *
     it.data[TOTAL] = it.data[RESULT] = total->data;
     int axis = axis_to_halve(&it);
     if (axis < 0) {
-        hg_iterate(&it, add->loop, add->data);
+        hg_iterate(&it, hg_loop_with_any_steps, (void *)add);
         return true;
     }
     int64_t size = it.axes[axis].size, half = size / 2;
@@ -86,6 +86,6 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
     hg_iterator_merge(&it);
     if (identity == 0 && hg_is_inexact(x->dtype))
         return sum_pairwise(kernel, it, total);
-    hg_iterate(&it, kernel->loop, kernel->data);
+    hg_iterate(&it, hg_loop_with_any_steps, (void *)kernel);
     return true;
 }

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "kernels.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -22,6 +23,7 @@ static struct {
     bool busy;
     hg_task task;
     void *context;
+    fenv_t environment; /* the caller's rounding and flush-to-zero, which are per thread */
     int64_t n_tasks;
     _Atomic int64_t next;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -78,6 +80,7 @@ static void *serve(void *unused)
         pool.seats--;
         pool.working++;
         pthread_mutex_unlock(&pool.lock);
+        fesetenv(&pool.environment);
         take_tasks();
         pthread_mutex_lock(&pool.lock);
         if (--pool.working == 0)
@@ -111,6 +114,7 @@ static bool begin_job(int64_t n_tasks, hg_task task, void *context)
         pool.busy = true;
         pool.task = task;
         pool.context = context;
+        fegetenv(&pool.environment);
         pool.n_tasks = n_tasks;
         pool.next = 0;
         pool.seats = helpers;

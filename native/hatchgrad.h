@@ -103,7 +103,8 @@ typedef struct {
     int32_t n_inputs;
     int32_t input_dtypes[HG_MAX_KERNEL_INPUTS];
     int32_t output_dtype;
-    hg_loop vector_loop; /* NULL, or one of the engine's own for large, fused and planned work */
+    hg_loop vector_loop;  /* NULL, or one of the engine's own for large, fused and planned work */
+    hg_loop strided_loop; /* NULL, or one of the engine's own that gives the same bits as `loop` */
 } hg_kernel;
 
 /* Inputs are told apart as the first, the second and the rest. */
@@ -149,8 +150,11 @@ enum { HG_NO_IDENTITY = 2 };
 hg_handle hg_reduce(const hg_rule *rule, const hg_kernel *kernel, hg_handle x, uint32_t axes,
                     bool keepdims, int32_t identity);
 
-/* Both operands have two axes or more. `kernel` has the signature (n,k),(k,m)->(n,m). */
-hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b);
+/* Both operands have two axes or more. `kernel` has the signature (n,k),(k,m)->(n,m).
+ * `zeros_win` names the operands in which a zero makes a term zero, even against inf or NaN. */
+enum { HG_LEFT = 1, HG_RIGHT = 2 };
+hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b,
+                    uint32_t zeros_win);
 
 /* A "map" picks a view of x. It has three numbers for each axis of x: (view axis, start, step), so
  * that x's index is start + step * the view's index. A view axis of -1 fixes the index at start.
@@ -209,11 +213,14 @@ enum {
     HG_COMPUTED = 1,
     HG_STOPPED = 2,
     HG_TRACED = 4,
-    HG_RUN_NOW = 8,  /* built in eager mode */
-    HG_OVERDUE = 16, /* built on too much pending work: run it, and keep any error for the read */
-    HG_WATCHED = 32  /* built under HG_CHECK_FINITE */
+    HG_RUN_NOW = 8,   /* built in eager mode */
+    HG_OVERDUE = 16,  /* built on too much pending work: run it, and keep any error for the read */
+    HG_WATCHED = 32,  /* built under HG_CHECK_FINITE */
+    HG_REORDERED = 64 /* it comes from a transpose, so NumPy might not have stored it in C order */
 };
 uint32_t hg_flags(hg_handle x);
+/* Sets HG_TRACED or HG_REORDERED on a new leaf. */
+void hg_flag_leaf(hg_handle x, uint32_t flag);
 void hg_stop_grad(hg_handle x);
 
 /* Labels. The getter returns a copy, or NULL. */
@@ -289,6 +296,18 @@ hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *so
 void hg_tape_free(hg_tape *tape);
 /* Frees the history between sources and roots. A later tape that would need it fails. */
 bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
+/* Pins on the tracked vars from before the serial `since` that the roots depend on through later
+ * ops alone. Free the list with hg_free. */
+hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, size_t *count);
+
+/* ---- Escapes: values that left the graph, and so may be missing from a gradient ---- */
+
+/* `site` is the host's number for the line. An escape that `may_be_logging` is forgiven if x is
+ * declared a loss, before or afterwards. */
+void hg_note_escape(hg_handle x, int32_t site, bool may_be_logging);
+void hg_declare_loss(hg_handle x);
+/* Where something that depends on `source` escaped before `root` was built, or -1. */
+int32_t hg_escape_before(hg_handle source, hg_handle root);
 
 /* ---- Plans: recorded ops, ready to run again without a graph ---- */
 
@@ -298,7 +317,6 @@ uint64_t hg_next_serial(void);
 uint64_t hg_recording(void);
 void hg_set_recording(uint64_t start);
 bool hg_predates_recording(hg_handle x);
-void hg_trace_leaf(hg_handle x);
 
 typedef struct hg_plan hg_plan;
 typedef struct hg_replay hg_replay;

@@ -38,11 +38,15 @@ const hg_kernel *hg_kernel_new(const char *name, uintptr_t loop, uintptr_t data,
                                const int32_t *dtypes)
 {
     hg_kernel *kernel = hg_malloc(sizeof *kernel);
-    if (kernel) {
-        *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, {0}, dtypes[n_inputs],
-                              hg_vector_loop(name, dtypes[0])};
-        memcpy(kernel->input_dtypes, dtypes, n_inputs * sizeof *dtypes);
-    }
+    if (!kernel)
+        return NULL;
+    *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, .output_dtype = dtypes[n_inputs],
+                          .vector_loop = hg_vector_loop(name, dtypes[0])};
+    memcpy(kernel->input_dtypes, dtypes, n_inputs * sizeof *dtypes);
+    if (loop == hg_own_loop(name, dtypes[n_inputs - 1]))
+        kernel->strided_loop = kernel->loop;
+    else if (n_inputs == 2) /* these vector loops are plain arithmetic, and so exact */
+        kernel->strided_loop = kernel->vector_loop;
     return kernel;
 }
 
@@ -182,7 +186,8 @@ hg_handle hg_reduce(const hg_rule *rule, const hg_kernel *kernel, hg_handle x, u
     return add(&plan);
 }
 
-hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b)
+hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b,
+                    uint32_t zeros_win)
 {
     const hg_handle inputs[] = {a, b};
     const hg_tensor *left = tensor_of(a), *right = tensor_of(b);
@@ -199,6 +204,8 @@ hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, h
     dims[type.ndim - 1] = right->dims[right->ndim - 1];
     hg_blueprint plan = blueprint(HG_MATMUL, rule, inputs, 2, &type);
     plan.kernel = kernel;
+    plan.params = (int64_t[]){zeros_win};
+    plan.n_params = 1;
     return add(&plan);
 }
 
@@ -231,6 +238,18 @@ static bool check_map(const hg_rule *rule, const hg_tensor *base, const int64_t 
     return true;
 }
 
+static bool reorders_axes(const hg_tensor *base, const int64_t *map)
+{
+    for (int64_t axis = 0, previous = -1; axis < base->ndim; axis++, map += 3) {
+        if (map[0] < 0 || base->dims[axis] == 1)
+            continue;
+        if (map[0] < previous)
+            return true;
+        previous = map[0];
+    }
+    return false;
+}
+
 hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims,
                   const int64_t *map)
 {
@@ -241,6 +260,7 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
     hg_blueprint plan = blueprint(HG_VIEW, rule, &x, 1, &type);
     plan.params = map;
     plan.n_params = 3 * (size_t)base->ndim;
+    plan.reorders = reorders_axes(base, map);
     return add(&plan);
 }
 

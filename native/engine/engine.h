@@ -18,6 +18,13 @@ struct hg_buffer {
     int size_class;
 };
 
+/* A time when the var, or one computed from it, was turned into a plain value. */
+typedef struct {
+    uint64_t serial; /* or 0 */
+    int32_t site;
+    bool is_of_this_loss; /* it was this var itself, and could have been the logging of a loss */
+} hg_escape;
+
 /* A var has three lives, which end apart:
  *   its record lasts while `refs` is positive (or a sibling output's is);
  *   its memory lasts while `readers` is positive;
@@ -33,7 +40,9 @@ struct hg_var {
     char *name;
     uint64_t serial;
     uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
-    uint64_t mark;       /* scratch for traversals, with `slot` */
+    uint64_t severed_families, fed_families; /* see sever.c */
+    hg_escape escapes[2];
+    uint64_t mark; /* scratch for traversals, with `slot` */
     int64_t slot;
     uint32_t handles, pins;
     uint32_t refs;            /* handles, pins and edges */
@@ -42,10 +51,10 @@ struct hg_var {
     uint32_t depth;           /* of the pending work behind it */
     _Atomic uint32_t flags;
     bool tracked;
-    bool in_backlog;    /* no handle holds it, but pending work does */
-    bool stalled;       /* pending behind a failure, so not worth running unasked */
-    bool feeds_severed; /* some history that led from it was freed */
-    int64_t layout[];   /* the tensor's dims and strides */
+    bool in_backlog;  /* no handle holds it, but pending work does */
+    bool stalled;     /* pending behind a failure, so not worth running unasked */
+    bool is_loss;     /* its gradient has been taken */
+    int64_t layout[]; /* the tensor's dims and strides */
 };
 
 struct hg_edge {
@@ -68,15 +77,14 @@ struct hg_op {
     hg_op *next_dirty;
     uint64_t serial;
     uint64_t mark;
-    pthread_t runner;
-    uint32_t runner_generation; /* a runner from before a fork does not exist in the child */
+    uint64_t runner; /* the hg_thread_number of the thread that claimed it */
     uint32_t n_inputs, n_outputs, n_params, n_differentiable;
     uint32_t tracked_inputs[3]; /* among the first, the second and the rest */
     uint32_t live_outputs;
     uint32_t holds; /* runs that have it in their schedule, and so need this record */
     uint8_t kind, state;
     uint8_t reads; /* the HG_READS bits that are counted in the vars' readers */
-    bool tracked, traced, watched, dirty, dismantled;
+    bool tracked, traced, watched, reorders, dirty, dismantled;
 };
 
 typedef struct {
@@ -85,7 +93,6 @@ typedef struct {
     uint32_t waiters;
     uint32_t kernels_running;
     uint32_t forks_waiting;
-    uint32_t generation;
     hg_stats stats;
     int64_t pending_ops;
     int64_t backlog_bytes;
@@ -114,6 +121,10 @@ typedef struct {
 } hg_shape_text;
 hg_shape_text hg_format_dims(int ndim, const int64_t *dims);
 #define HG_SHAPE(tensor) (hg_format_dims((tensor)->ndim, (tensor)->dims).text)
+
+/* state.c. Unlike a pthread_t, a thread's number is never used again, even after a fork. */
+uint64_t hg_thread_number(void);
+bool hg_was_left_by_fork(uint64_t thread);
 
 /* pool.c */
 hg_buffer *hg_buffer_new(int64_t bytes);
@@ -159,6 +170,7 @@ typedef struct {
     const int64_t *params;
     size_t n_params;
     bool traced;
+    bool reorders; /* a view that puts axes in another order */
 } hg_blueprint;
 
 bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs);
@@ -177,6 +189,15 @@ typedef enum { HG_PENDING_EDGES, HG_TRACKED_EDGES, HG_TRACED_EDGES } hg_edge_fil
 
 bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
                 uint64_t oldest_serial, hg_op_list *found);
+
+/* tape.c: leaves in `path` the ops that depend on a source. */
+void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
+                    hg_edge_filter filter, bool keeps_all);
+
+/* sever.c */
+bool hg_check_history(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+                      size_t n_sources);
+void hg_leave_families(hg_var *var);
 
 /* execute.c: hg_execute runs without the lock, and fails if a shortcut declines. */
 bool hg_allocate(hg_var *var);

@@ -36,6 +36,7 @@ static void free_var(hg_var *var)
     *(var->older ? &var->older->newer : &hg_engine.oldest) = var->newer;
     *(var->newer ? &var->newer->older : &hg_engine.newest) = var->older;
     hg_engine.stats.vars--;
+    hg_leave_families(var);
     hg_drop_buffer(var);
     hg_free(var->name);
     hg_free(var);

@@ -120,6 +120,7 @@ static hg_op *new_op(const hg_blueprint *plan)
     op->payload = plan->payload;
     op->task = plan->task;
     op->traced = plan->traced;
+    op->reorders = plan->reorders;
     op->n_inputs = plan->n_inputs;
     op->n_params = plan->n_params;
     op->inputs = (hg_edge *)(op + 1);
@@ -154,7 +155,7 @@ static bool is_overdue(uint32_t depth)
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
-    uint64_t severed_at = 0, recording = hg_recording();
+    uint64_t severed_at = 0, severed_families = 0, recording = hg_recording();
     bool stalled = false, readable = true;
     if (mode & HG_NO_GRAD)
         op->n_differentiable = 0;
@@ -167,9 +168,11 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
             stalled |= input->stalled;
         }
         op->traced |= hg_has(input, HG_TRACED) || input->serial < recording;
-        if (i < op->n_differentiable && !hg_has(input, HG_STOPPED) &&
-            input->severed_at > severed_at)
-            severed_at = input->severed_at;
+        if (input->severed_at && i < op->n_differentiable && !hg_has(input, HG_STOPPED)) {
+            severed_at = input->severed_at > severed_at ? input->severed_at : severed_at;
+            severed_families |= input->severed_families;
+        }
+        op->reorders |= op->kind != HG_MATMUL && hg_has(input, HG_REORDERED);
     }
     op->traced |= recording && op->rule->is_impure;
     if (!readable)
@@ -182,7 +185,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
 
     op->serial = ++hg_engine.last_serial;
     op->watched = mode & HG_CHECK_FINITE;
-    uint32_t flags = op->watched ? HG_WATCHED : 0;
+    uint32_t flags = (op->watched ? HG_WATCHED : 0) | (op->reorders ? HG_REORDERED : 0);
     if (op->traced)
         flags |= HG_TRACED;
     else if (mode & HG_EAGER)
@@ -196,6 +199,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         output->depth = depth + 1;
         output->stalled = stalled;
         output->severed_at = severed_at;
+        output->severed_families = severed_families;
         atomic_init(&output->flags, flags);
         hg_var_enlist(output);
         outputs[i] = hg_hold(output);

@@ -108,8 +108,7 @@ static bool run_kernel(const hg_op *op, const hg_group *group)
 static void claim(hg_op *op)
 {
     op->state = HG_RUNNING;
-    op->runner = pthread_self();
-    op->runner_generation = hg_engine.generation;
+    op->runner = hg_thread_number();
 }
 
 /* The host kept a writable view of this output, so the var moves to memory of its own. */
@@ -179,12 +178,12 @@ static hg_status start_fused(hg_run *run, hg_request *request)
 
 static hg_status meet_running_op(hg_op *op)
 {
-    if (pthread_equal(op->runner, pthread_self())) {
+    if (op->runner == hg_thread_number()) {
         hg_fail(HG_BAD_STATE, "%s: its callback read a Var that depends on the op's own output; "
                 "use data[\"outputs\"] instead", op->rule->name);
         return HG_FAILED;
     }
-    if (op->runner_generation != hg_engine.generation) {
+    if (hg_was_left_by_fork(op->runner)) {
         reset(op);
         return HG_FINISHED;
     }

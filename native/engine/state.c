@@ -53,6 +53,19 @@ hg_stats hg_get_stats(void)
     return stats;
 }
 
+static _Thread_local uint64_t thread_number;
+static uint64_t last_thread_number, last_before_fork, forking_thread;
+
+uint64_t hg_thread_number(void)
+{
+    return thread_number ? thread_number : (thread_number = ++last_thread_number);
+}
+
+bool hg_was_left_by_fork(uint64_t thread)
+{
+    return thread <= last_before_fork && thread != forking_thread;
+}
+
 /* A kernel may be overwriting its input, so the child could not run it again: let it finish. */
 static void before_fork(void)
 {
@@ -67,7 +80,8 @@ static void before_fork(void)
 
 static void after_fork_in_child(void)
 {
-    hg_engine.generation++;
+    forking_thread = hg_thread_number();
+    last_before_fork = last_thread_number;
     hg_engine.waiters = hg_engine.forks_waiting = 0;
     pthread_cond_init(&hg_engine.progress, NULL);
     hg_unlock();

@@ -20,9 +20,8 @@ static bool is_active_edge(const hg_edge *edge, hg_edge_filter filter)
     return (filter == HG_TRACED_EDGES || edge->tracked) && is_active(edge->var);
 }
 
-/* Leaves in `path` the ops that the roots depend on and that depend on a source. */
-static void keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
-                        hg_edge_filter filter, bool keeps_all)
+void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
+                    hg_edge_filter filter, bool keeps_all)
 {
     hg_engine.last_mark += 2;
     for (size_t i = 0; i < n_sources; i++)
@@ -39,20 +38,6 @@ static void keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sou
             path->ops[kept++] = op;
     }
     path->count = kept;
-}
-
-static bool check_history(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
-                          size_t n_sources)
-{
-    uint64_t severed_at = 0;
-    for (size_t i = 0; i < n_roots; i++)
-        if (hg_var_of(roots[i])->severed_at > severed_at)
-            severed_at = hg_var_of(roots[i])->severed_at;
-    for (size_t i = 0; i < n_sources; i++)
-        if (hg_var_of(sources[i])->feeds_severed && hg_var_of(sources[i])->serial < severed_at)
-            return hg_fail(HG_BAD_STATE, "grad: the history of target %zu was freed by an earlier "
-                           "call with retain_graph=False; leave retain_graph=True in that call", i);
-    return true;
 }
 
 static int64_t slot_of(hg_tape *tape, hg_var *var)
@@ -137,9 +122,9 @@ hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *so
     hg_tape *tape = NULL;
     hg_op_list path;
     hg_lock();
-    if ((filter == HG_TRACED_EDGES || check_history(roots, n_roots, sources, n_sources)) &&
+    if ((filter == HG_TRACED_EDGES || hg_check_history(roots, n_roots, sources, n_sources)) &&
         hg_collect(roots, n_roots, filter, oldest, &path)) {
-        keep_active(&path, sources, n_sources, filter, is_recording);
+        hg_keep_active(&path, sources, n_sources, filter, is_recording);
         tape = record(&path, roots, n_roots, sources, n_sources, filter);
         hg_free(path.ops);
     }
@@ -160,35 +145,33 @@ void hg_tape_free(hg_tape *tape)
     hg_free(tape);
 }
 
-/* Everything downstream of a severed op learns of it, so that a gradient can refuse instead of
- * missing a path. */
-static void spread_severance(const hg_op_list *path)
+static void take_if_older(hg_var *var, uint64_t since, hg_handle *found, size_t *count)
 {
-    for (size_t i = 0; i < path->count; i++)
-        for (uint32_t j = 0; j < path->ops[i]->n_outputs; j++)
-            path->ops[i]->outputs[j]->severed_at = path->ops[i]->serial;
-    for (hg_var *var = path->ops[0]->outputs[0]; var; var = var->newer)
-        for (hg_edge *edge = var->tracked_edges; edge; edge = edge->next)
-            for (uint32_t j = 0; j < edge->op->n_outputs; j++)
-                if (edge->op->outputs[j]->severed_at < var->severed_at)
-                    edge->op->outputs[j]->severed_at = var->severed_at;
+    if (var->tracked && var->serial < since && var->mark != hg_engine.last_mark) {
+        var->mark = hg_engine.last_mark;
+        found[(*count)++] = hg_hold_pin(var);
+    }
 }
 
-bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources)
+hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, size_t *count)
 {
-    hg_op_list path;
+    hg_op_list ops;
+    hg_handle *found = NULL;
     hg_lock();
-    bool found = hg_collect(roots, n_roots, HG_TRACKED_EDGES, 0, &path);
-    for (size_t i = 0; i < path.count; i++)
-        for (uint32_t j = 0; j < path.ops[i]->n_inputs; j++)
-            path.ops[i]->inputs[j].var->feeds_severed |= path.ops[i]->inputs[j].tracked;
-    keep_active(&path, sources, n_sources, HG_TRACKED_EDGES, false);
-    if (path.count > 0)
-        spread_severance(&path);
-    for (size_t i = 0; i < path.count; i++)
-        hg_op_untrack(path.ops[i]);
-    hg_settle();
+    if (hg_collect(roots, n_roots, HG_TRACKED_EDGES, since, &ops)) {
+        size_t most = n_roots + 1;
+        for (size_t i = 0; i < ops.count; i++)
+            most += ops.ops[i]->n_inputs;
+        found = hg_malloc(most * sizeof *found);
+    }
+    *count = 0;
+    for (size_t i = 0; found && i < n_roots; i++)
+        take_if_older(hg_var_of(roots[i]), since, found, count);
+    for (size_t i = 0; found && i < ops.count; i++)
+        for (uint32_t j = 0; j < ops.ops[i]->n_inputs; j++)
+            if (ops.ops[i]->inputs[j].tracked)
+                take_if_older(ops.ops[i]->inputs[j].var, since, found, count);
     hg_unlock();
-    hg_free(path.ops);
+    hg_free(ops.ops);
     return found;
 }

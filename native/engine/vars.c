@@ -7,7 +7,7 @@ uint32_t hg_flags(hg_handle x) { return hg_var_of(x)->flags; }
 
 bool hg_predates_recording(hg_handle x) { return hg_var_of(x)->serial < hg_recording(); }
 
-void hg_trace_leaf(hg_handle x) { hg_var_of(x)->flags |= HG_TRACED; }
+void hg_flag_leaf(hg_handle x, uint32_t flag) { hg_var_of(x)->flags |= flag; }
 
 bool hg_borrow(hg_handle x, hg_loan *loan)
 {

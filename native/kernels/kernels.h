@@ -61,6 +61,9 @@ void hg_iterate(hg_iterator *it, hg_loop loop, void *data);
 /* An innermost axis shorter than this is not worth a call of the loop. */
 enum { HG_SHORT_AXIS = 8 };
 
+/* borrowed.c: the loop of the kernel that is passed as `data`, made safe for any steps. */
+void hg_loop_with_any_steps(char **args, const intptr_t *count, const intptr_t *steps, void *data);
+
 /* casts.c and loops.c */
 const hg_kernel *hg_cast_kernel(int32_t from, int32_t to);
 float hg_half_to_float(uint16_t bits);
@@ -87,11 +90,15 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out);
 
+/* zeros.c: mends a finished product, as hg_matmul's `zeros_win` asks. */
+void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
+                      const hg_tensor *out);
+
 /* work.c */
 typedef enum {
     HG_ELEMENTWISE,
     HG_REDUCE,  /* params: axes, keepdims, identity */
-    HG_MATMUL,
+    HG_MATMUL,  /* params: whose zeros win */
     HG_VIEW,    /* params: a map */
     HG_RESHAPE,
     HG_WRITE,   /* params: one map per piece */

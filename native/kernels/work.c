@@ -21,7 +21,11 @@ bool hg_do_work(const hg_work *work)
     case HG_REDUCE:
         return hg_reduce_axes(work->kernel, in[0], (uint32_t)params[0], (int32_t)params[2], out);
     case HG_MATMUL:
-        return hg_multiply_matrices(work->kernel, in[0], in[1], out);
+        if (!hg_multiply_matrices(work->kernel, in[0], in[1], out))
+            return false;
+        if (params[0])
+            hg_let_zeros_win(params[0], in[0], in[1], out);
+        return true;
     case HG_WRITE:
         write_pieces(work);
         return true;

@@ -72,7 +72,7 @@ GLUE_FUNCTION(glue_leaf)
 
 GLUE_FUNCTION(glue_value)
 {
-    hg_handle var = glue_handle_of(args[0]);
+    hg_handle var = glue_use(args[0]) ? glue_handle_of(args[0]) : 0;
     if (!var)
         return NULL;
     hg_pin(var); /* a callback may point the Var elsewhere */

@@ -59,8 +59,16 @@ static void annotate_error(PyObject *op)
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    Py_XDECREF(PyObject_CallMethodOneArg(op, names[ANNOTATE], error));
-    PyErr_Restore(type, error, traceback);
+    PyObject *result = PyObject_CallMethodOneArg(op, names[ANNOTATE], error);
+    /* A note that cannot be added matters less than the error, but Ctrl-C matters more. */
+    if (result || PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_Restore(type, error, traceback);
+    } else {
+        Py_XDECREF(type);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    }
+    Py_XDECREF(result);
 }
 
 static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, PyObject *outputs)

@@ -34,6 +34,7 @@ typedef struct {
     PyObject *ops;       /* a list, indexed by a rule's host_id */
     PyObject *make_spec; /* (packed) -> Spec */
     PyObject *on_built;  /* (var) */
+    PyObject *on_stale;  /* (missed) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
 } glue_runtime;
 
@@ -44,8 +45,11 @@ typedef struct glue_handle {
     hg_handle var;
     PyObject *number; /* `var` as an int, which is what cffi passes on */
     PyObject *keeper; /* borrowed, and set only during a full collection */
+    PyObject *place;  /* NULL, or the runtime's record of the memory that NumPy would share */
+    PyObject *missed; /* NULL, or a list: the writes that NumPy would have shown in this value */
     struct glue_handle *previous, *next;
     bool is_pin;
+    bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
 } glue_handle;
 
 /* module.c */
@@ -61,6 +65,9 @@ PyObject *glue_new_var(hg_handle var, bool is_pin);
 PyObject *glue_new_var_list(const hg_handle *handles, size_t count, bool are_pins);
 bool glue_announce(PyObject *var);
 hg_handle glue_handle_of(PyObject *var);
+/* Call these before a value is used. They may run Python code, to warn of missed writes. */
+bool glue_use(PyObject *var);
+bool glue_use_all(PyObject *vars);
 /* Free the result with PyMem_Free. It is valid until Python code next runs. */
 hg_handle *glue_handles_of(PyObject *vars, size_t *count);
 GLUE_FUNCTION(glue_wrap);
@@ -111,6 +118,10 @@ GLUE_FUNCTION(glue_copy_tiled);
 
 /* steps.c */
 GLUE_FUNCTION(glue_tape);
+GLUE_FUNCTION(glue_captures);
+
+/* scopes.c */
+bool glue_add_scope_type(PyObject *module);
 
 /* cycles.c */
 extern PyTypeObject glue_keeper_type;

@@ -1,6 +1,8 @@
 /* Handle: a Python object that owns one reference to a var. A Var holds one in its only slot. */
 #include "glue.h"
 
+#include <structmember.h>
+
 glue_handle *glue_all_handles;
 
 static void give_back(hg_handle var, bool is_pin)
@@ -18,6 +20,8 @@ static void handle_dealloc(glue_handle *self)
     hg_handle var = self->var;
     bool is_pin = self->is_pin;
     Py_XDECREF(self->number);
+    Py_XDECREF(self->place);
+    Py_XDECREF(self->missed);
     PyObject_GC_Del(self);
     give_back(var, is_pin);
 }
@@ -29,8 +33,22 @@ static int handle_traverse(glue_handle *self, visitproc visit, void *arg)
     return 0;
 }
 
+static bool use(glue_handle *self)
+{
+    if (!self->missed || PyObject_Not(self->missed))
+        return true;
+    PyObject *missed = Py_NewRef(self->missed);
+    PyObject *result = PyObject_CallOneArg(glue.on_stale, missed);
+    Py_DECREF(missed);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+/* cffi asks for this whenever the handle is passed to the engine. */
 static PyObject *handle_int(glue_handle *self)
 {
+    if (!use(self))
+        return NULL;
     if (!self->number)
         self->number = PyLong_FromSize_t(self->var);
     return Py_XNewRef(self->number);
@@ -84,6 +102,10 @@ PyTypeObject glue_handle_type = {
     .tp_getset = (PyGetSetDef[]){{.name = "spec", .get = (getter)handle_spec},
                                  {.name = "flags", .get = (getter)handle_flags},
                                  {0}},
+    .tp_members = (PyMemberDef[]){{"place", T_OBJECT, offsetof(glue_handle, place), 0, NULL},
+                                  {"missed", T_OBJECT, offsetof(glue_handle, missed), 0, NULL},
+                                  {"is_array", T_BOOL, offsetof(glue_handle, is_array), 0, NULL},
+                                  {0}},
 };
 
 static PyObject **handle_slot(PyObject *var)
@@ -101,7 +123,8 @@ PyObject *glue_new_var(hg_handle var, bool is_pin)
     glue_census_valid = false;
     handle->var = var;
     handle->is_pin = is_pin;
-    handle->number = handle->keeper = NULL;
+    handle->is_array = false;
+    handle->number = handle->keeper = handle->place = handle->missed = NULL;
     handle->previous = NULL;
     handle->next = glue_all_handles;
     if (handle->next)
@@ -124,6 +147,20 @@ hg_handle glue_handle_of(PyObject *var)
     PyErr_Format(PyExc_TypeError, "expected a Var, got %s; make one with jt.array",
                  Py_TYPE(var)->tp_name);
     return 0;
+}
+
+bool glue_use(PyObject *var)
+{
+    return glue_handle_of(var) && use((glue_handle *)*handle_slot(var));
+}
+
+bool glue_use_all(PyObject *vars)
+{
+    bool is_sequence = PyList_Check(vars) || PyTuple_Check(vars);
+    for (Py_ssize_t i = 0; is_sequence && i < PySequence_Fast_GET_SIZE(vars); i++)
+        if (!glue_use(PySequence_Fast_GET_ITEM(vars, i)))
+            return false;
+    return true;
 }
 
 hg_handle *glue_handles_of(PyObject *vars, size_t *count)

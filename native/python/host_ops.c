@@ -20,7 +20,7 @@ bool glue_prepare_host_ops(void)
 /* Returns the list of outputs. No Python code may run between reading `inputs` and building. */
 static PyObject *build(hg_host_op *request, PyObject *inputs)
 {
-    hg_handle *handles = glue_handles_of(inputs, &request->n_inputs);
+    hg_handle *handles = glue_use_all(inputs) ? glue_handles_of(inputs, &request->n_inputs) : NULL;
     hg_handle *outputs = handles ? PyMem_New(hg_handle, request->n_outputs) : NULL;
     PyObject *vars = NULL;
     request->inputs = handles;

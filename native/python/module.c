@@ -70,6 +70,8 @@ static GLUE_FUNCTION(configure)
         glue.make_spec = value;
     if (strcmp(name, "on_built") == 0)
         glue.on_built = value;
+    if (strcmp(name, "on_stale") == 0)
+        glue.on_stale = value;
     if (strcmp(name, "observe") == 0)
         glue.observe = value;
     Py_RETURN_NONE;
@@ -80,6 +82,7 @@ static GLUE_FUNCTION(configure)
 /* runtime/_core/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
     METHOD("call_pooled", glue_call_pooled),
+    METHOD("captures", glue_captures),
     METHOD("configure", configure),
     METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
@@ -117,6 +120,7 @@ static bool install(void)
         return false;
     PyObject *module = PyModule_Create(&definition);
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
+                glue_add_scope_type(module) &&
                 PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
     Py_XDECREF(module);
     return done;

@@ -86,7 +86,7 @@ GLUE_FUNCTION(glue_tape)
 {
     size_t n_roots, n_sources;
     hg_follow follow = (hg_follow)PyLong_AsLong(args[2]);
-    hg_handle *roots = glue_handles_of(args[0], &n_roots);
+    hg_handle *roots = glue_use_all(args[0]) ? glue_handles_of(args[0], &n_roots) : NULL;
     hg_handle *sources = roots ? glue_handles_of(args[1], &n_sources) : NULL;
     hg_tape *tape = sources ? hg_tape_new(roots, n_roots, sources, n_sources, follow) : NULL;
     PyMem_Free(roots);
@@ -104,4 +104,19 @@ GLUE_FUNCTION(glue_tape)
     each_payload(tape, Py_DecRef);
     hg_tape_free(tape);
     return result;
+}
+
+/* captures(roots, since) -> pins */
+GLUE_FUNCTION(glue_captures)
+{
+    size_t n_roots, count;
+    uint64_t since = PyLong_AsUnsignedLongLong(args[1]);
+    hg_handle *roots = glue_handles_of(args[0], &n_roots);
+    if (!roots)
+        return NULL;
+    hg_handle *pins = hg_captures(roots, n_roots, since, &count);
+    PyMem_Free(roots);
+    PyObject *vars = pins ? glue_new_var_list(pins, count, true) : glue_raise();
+    hg_free(pins);
+    return vars;
 }

@@ -1,0 +1,78 @@
+/* Remembers which vars have had a descendant turned into a plain value, and when.
+ *
+ * An escape is noted on everything upstream at once, since the var that escaped may be gone by the
+ * time that a gradient asks. A var keeps its first two: the first is forgiven if it turns out to
+ * have been the logging of a loss, and the second never is. So each var is marked twice at most. */
+#include "engine.h"
+
+/* Returns whether to go on to the var's inputs. */
+typedef bool (*visitor)(hg_var *var, const hg_escape *escape);
+
+/* The vars that wait their turn are linked through `slot`, so this cannot run out of memory. */
+static void walk_upstream(hg_var *start, visitor visit, const hg_escape *escape)
+{
+    start->mark = ++hg_engine.last_mark;
+    start->slot = 0;
+    for (hg_var *waiting = start; waiting;) {
+        hg_var *var = waiting;
+        waiting = (hg_var *)var->slot;
+        const hg_op *op = visit(var, escape) ? var->producer : NULL;
+        for (uint32_t i = 0; op && i < op->n_inputs; i++) {
+            hg_var *input = op->inputs[i].var;
+            if (op->inputs[i].tracked && input->mark != hg_engine.last_mark) {
+                input->mark = hg_engine.last_mark;
+                input->slot = (int64_t)waiting;
+                waiting = input;
+            }
+        }
+    }
+}
+
+static bool note(hg_var *var, const hg_escape *escape)
+{
+    if (var->escapes[1].serial)
+        return false;
+    var->escapes[var->escapes[0].serial != 0] = *escape;
+    return true;
+}
+
+static bool forgive(hg_var *var, const hg_escape *escape)
+{
+    if (var->escapes[0].serial != escape->serial)
+        return false;
+    var->escapes[0] = (hg_escape){0};
+    return true;
+}
+
+void hg_note_escape(hg_handle x, int32_t site, bool may_be_logging)
+{
+    hg_var *var = hg_var_of(x);
+    hg_lock();
+    if (var->tracked && !(may_be_logging && (var->is_loss || var->escapes[0].is_of_this_loss))) {
+        hg_escape escape = {.serial = ++hg_engine.last_serial, .site = site};
+        walk_upstream(var, note, &escape);
+        if (var->escapes[0].serial == escape.serial)
+            var->escapes[0].is_of_this_loss = may_be_logging;
+    }
+    hg_unlock();
+}
+
+void hg_declare_loss(hg_handle x)
+{
+    hg_var *loss = hg_var_of(x);
+    hg_lock();
+    hg_escape logging = loss->escapes[0];
+    loss->is_loss = true;
+    if (logging.is_of_this_loss)
+        walk_upstream(loss, forgive, &logging);
+    hg_unlock();
+}
+
+int32_t hg_escape_before(hg_handle source, hg_handle root)
+{
+    hg_lock();
+    const hg_escape *escapes = hg_var_of(source)->escapes;
+    hg_escape first = escapes[escapes[0].serial == 0];
+    hg_unlock();
+    return first.serial && first.serial < hg_var_of(root)->serial ? first.site : -1;
+}

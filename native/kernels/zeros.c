@@ -1,0 +1,92 @@
+/* Matrix products in which a zero derivative wins over inf and NaN, as it does in `chain`. Such a
+ * term shows as a NaN in the ordinary product, so only those entries are summed again. */
+#include "kernels.h"
+
+#include <complex.h>
+#include <math.h>
+
+enum { BLOCK = 64 };
+
+/* Of a contiguous tensor. It may also say so for a float16 that is infinite. */
+static bool has_nan(const hg_tensor *t)
+{
+    int64_t bytes = hg_bytes(t);
+    int found = 0;
+    if (t->dtype == HG_FLOAT16)
+        for (int64_t i = 0; i < t->size; i++)
+            found |= (((const uint16_t *)t->data)[i] & 0x7C00) == 0x7C00;
+    else if (t->dtype == HG_FLOAT32 || t->dtype == HG_COMPLEX64)
+        for (int64_t i = 0; i < bytes / 4; i++)
+            found |= isnan(((const float *)t->data)[i]);
+    else {
+        double any = 0; /* a select on doubles vectorises where a narrowing to int does not */
+        for (int64_t i = 0; i < bytes / 8; i++)
+            any = isnan(((const double *)t->data)[i]) ? 1 : any;
+        found = any != 0;
+    }
+    return found;
+}
+
+static void convert(int32_t from_dtype, void *from, intptr_t from_step, int32_t to_dtype, void *to,
+                    intptr_t count)
+{
+    hg_cast_kernel(from_dtype, to_dtype)
+        ->loop((char *[]){from, to}, &count, (intptr_t[]){from_step, hg_itemsize(to_dtype)}, NULL);
+}
+
+static bool is_nan(double complex z) { return isnan(creal(z)) || isnan(cimag(z)); }
+
+typedef struct {
+    int64_t zeros_win, length;
+    int32_t dtype;
+    intptr_t left_step, right_step;
+} sums;
+
+static void mend_entry(const sums *job, char *row, char *column, char *entry)
+{
+    double complex total, left[BLOCK], right[BLOCK];
+    convert(job->dtype, entry, 0, HG_COMPLEX128, &total, 1);
+    if (!is_nan(total))
+        return;
+    total = 0;
+    for (int64_t start = 0; start < job->length && !is_nan(total); start += BLOCK) {
+        intptr_t count = job->length - start < BLOCK ? job->length - start : BLOCK;
+        convert(job->dtype, row + start * job->left_step, job->left_step, HG_COMPLEX128, left,
+                count);
+        convert(job->dtype, column + start * job->right_step, job->right_step, HG_COMPLEX128,
+                right, count);
+        for (intptr_t i = 0; i < count; i++) {
+            bool vanishes = (job->zeros_win & HG_LEFT && left[i] == 0) ||
+                            (job->zeros_win & HG_RIGHT && right[i] == 0);
+            if (!vanishes)
+                total += job->dtype >= HG_COMPLEX64 ? left[i] * right[i]
+                                                    : creal(left[i]) * creal(right[i]);
+        }
+    }
+    convert(HG_COMPLEX128, &total, 0, job->dtype, entry, 1);
+}
+
+static void mend_entries(char **args, const intptr_t *count, const intptr_t *steps, void *job)
+{
+    for (intptr_t i = 0; i < *count; i++)
+        mend_entry(job, args[0] + i * steps[0], args[1] + i * steps[1], args[2] + i * steps[2]);
+}
+
+void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
+                      const hg_tensor *out)
+{
+    if (!hg_is_inexact(out->dtype) || !has_nan(out))
+        return;
+    sums job = {operands, a->dims[a->ndim - 1], out->dtype, a->strides[a->ndim - 1],
+                b->strides[b->ndim - 2]};
+    /* The first element of each row, and of each column, broadcast against the product. */
+    hg_local_tensor rows, columns;
+    hg_local_like(&rows, a)->dims[a->ndim - 1] = 1;
+    hg_local_like(&columns, b)->dims[b->ndim - 2] = 1;
+    hg_iterator it;
+    hg_iterator_init(&it, out->ndim, out->dims);
+    hg_iterator_add(&it, &rows.tensor);
+    hg_iterator_add(&it, &columns.tensor);
+    hg_iterator_add(&it, out);
+    hg_iterate(&it, mend_entries, &job);
+}

@@ -1,0 +1,192 @@
+/* Scope: a context manager that changes this thread's state and puts it back. Written in Python,
+ * its __exit__ could be interrupted before its first line, and the change would last for good. */
+#include "glue.h"
+
+typedef struct {
+    PyObject_HEAD
+    hg_override modes;
+    uint64_t recording; /* 0 leaves it as it is */
+    PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
+    PyObject *result;
+    PyObject *undo; /* a list with (mask, bits, recording, entries) for each time it is entered */
+} scope;
+
+static PyObject *absent; /* in an undo record: the key was not there */
+
+static int scope_init(scope *self, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"mask", "bits", "recording", "entries", "result", NULL};
+    unsigned long long recording = 0;
+    PyObject *entries = NULL, *result = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|IIKO!O", keywords, &self->modes.mask,
+                                     &self->modes.bits, &recording, &PyTuple_Type, &entries,
+                                     &result))
+        return -1;
+    self->recording = recording;
+    Py_XSETREF(self->entries, entries ? Py_NewRef(entries) : PyTuple_New(0));
+    Py_XSETREF(self->result, Py_NewRef(result));
+    Py_XSETREF(self->undo, PyList_New(0));
+    return self->undo ? 0 : -1;
+}
+
+static int scope_traverse(scope *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->entries);
+    Py_VISIT(self->result);
+    Py_VISIT(self->undo);
+    return 0;
+}
+
+static void scope_dealloc(scope *self)
+{
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->entries);
+    Py_XDECREF(self->result);
+    Py_XDECREF(self->undo);
+    Py_TYPE(self)->tp_free(self);
+}
+
+/* The entries that would put back what `entries` replace. */
+static PyObject *reversal_of(PyObject *entries)
+{
+    PyObject *reversal = PyTuple_New(PyTuple_GET_SIZE(entries));
+    for (Py_ssize_t i = 0; reversal && i < PyTuple_GET_SIZE(entries); i++) {
+        PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(entries, i));
+        PyObject *dict = PyDict_Check(entry[0]) ? Py_NewRef(entry[0])
+                                                : PyObject_GetAttrString(entry[0], "__dict__");
+        PyObject *old = dict ? PyDict_GetItem(dict, entry[1]) : NULL;
+        PyObject *reversed = dict ? PyTuple_Pack(3, dict, entry[1], old ? old : absent) : NULL;
+        Py_XDECREF(dict);
+        if (reversed)
+            PyTuple_SET_ITEM(reversal, i, reversed);
+        else
+            Py_CLEAR(reversal);
+    }
+    return reversal;
+}
+
+/* Undoes the latest entry. It keeps any exception that is on its way. */
+static void leave(scope *self)
+{
+    PyObject *type, *error, *traceback, *reversal;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_ssize_t last = PyList_GET_SIZE(self->undo) - 1;
+    PyObject *record = Py_NewRef(PyList_GET_ITEM(self->undo, last));
+    PySequence_DelItem(self->undo, last);
+    hg_override outer;
+    unsigned long long recording;
+    PyArg_ParseTuple(record, "IIKO", &outer.mask, &outer.bits, &recording, &reversal);
+    if (self->modes.mask)
+        hg_set_thread_override(outer.mask, outer.bits);
+    if (self->recording)
+        hg_set_recording(recording);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reversal); i++) {
+        PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(reversal, i));
+        if ((entry[2] == absent ? PyDict_DelItem(entry[0], entry[1])
+                                : PyDict_SetItem(entry[0], entry[1], entry[2])) < 0)
+            PyErr_Clear();
+    }
+    Py_DECREF(record);
+    PyErr_Restore(type, error, traceback);
+}
+
+static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused)))
+{
+    hg_override outer = hg_thread_override();
+    PyObject *reversal = reversal_of(self->entries);
+    PyObject *record = Py_BuildValue("IIKN", outer.mask, outer.bits,
+                                     (unsigned long long)hg_recording(), reversal);
+    int failed = record ? PyList_Append(self->undo, record) : -1;
+    Py_XDECREF(record);
+    if (failed)
+        return NULL;
+    hg_set_thread_override(outer.mask | self->modes.mask,
+                           (outer.bits & ~self->modes.mask) | self->modes.bits);
+    if (self->recording)
+        hg_set_recording(self->recording);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reversal); i++) {
+        PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(self->entries, i));
+        PyObject *dict = PyTuple_GET_ITEM(PyTuple_GET_ITEM(reversal, i), 0);
+        if (PyDict_SetItem(dict, entry[1], entry[2]) < 0) {
+            leave(self);
+            return NULL;
+        }
+    }
+    return Py_NewRef(self->result);
+}
+
+static PyTypeObject scope_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._core._glue.Scope",
+    .tp_basicsize = sizeof(scope),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)scope_init,
+    .tp_traverse = (traverseproc)scope_traverse,
+    .tp_dealloc = (destructor)scope_dealloc,
+    .tp_methods = (PyMethodDef[]){{"__enter__", (PyCFunction)scope_enter, METH_NOARGS, NULL}, {0}},
+};
+
+/* ---- __exit__ ----
+ * A `with` statement takes __exit__ before it enters. An interrupt at either edge of its body can
+ * make it drop the method without a call, so the method then leaves the scope as it is freed. */
+
+typedef struct {
+    PyObject_HEAD
+    scope *owner;     /* NULL for the attribute of the class, and once called */
+    Py_ssize_t depth; /* how often the owner had been entered when this was taken */
+} exit_method;
+
+static PyObject *exit_bind(PyObject *self, PyObject *owner, PyObject *type __attribute__((unused)))
+{
+    if (!owner || !PyObject_TypeCheck(owner, &scope_type))
+        return Py_NewRef(self);
+    exit_method *bound = PyObject_New(exit_method, Py_TYPE(self));
+    if (bound) {
+        bound->owner = (scope *)Py_NewRef(owner);
+        bound->depth = PyList_GET_SIZE(bound->owner->undo);
+    }
+    return (PyObject *)bound;
+}
+
+static PyObject *exit_call(exit_method *self, PyObject *args,
+                           PyObject *kwargs __attribute__((unused)))
+{
+    PyObject *owner = self->owner              ? (PyObject *)self->owner
+                      : PyTuple_GET_SIZE(args) ? PyTuple_GET_ITEM(args, 0)
+                                               : Py_None;
+    if (!PyObject_TypeCheck(owner, &scope_type) || !PyList_GET_SIZE(((scope *)owner)->undo))
+        return PyErr_Format(PyExc_RuntimeError, "__exit__: this scope has not been entered");
+    leave((scope *)owner);
+    Py_CLEAR(self->owner);
+    Py_RETURN_NONE;
+}
+
+static void exit_dealloc(exit_method *self)
+{
+    if (self->owner && PyList_GET_SIZE(self->owner->undo) > self->depth)
+        leave(self->owner);
+    Py_XDECREF(self->owner);
+    PyObject_Free(self);
+}
+
+static PyTypeObject exit_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._core._glue.Exit",
+    .tp_basicsize = sizeof(exit_method),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_descr_get = exit_bind,
+    .tp_call = (ternaryfunc)exit_call,
+    .tp_dealloc = (destructor)exit_dealloc,
+};
+
+bool glue_add_scope_type(PyObject *module)
+{
+    if (PyType_Ready(&exit_type) < 0 ||
+        !(absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type)))
+        return false;
+    scope_type.tp_dict = Py_BuildValue("{sN}", "__exit__", PyType_GenericAlloc(&exit_type, 0));
+    /* PyModule_AddType would take a type that has a dict for ready. */
+    return scope_type.tp_dict && PyType_Ready(&scope_type) == 0 &&
+           PyModule_AddType(module, &scope_type) == 0;
+}

@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # mypy does not follow the mapping of folders to packages, so it gets a tree of links that has it.
 lint: $(VENV)/with-lint

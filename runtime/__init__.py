@@ -10,6 +10,7 @@ from . import distributed, fft, interop, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
+from ._core.aliasing import AliasWarning
 from ._core.control import (
     clean,
     dump_all_graphs,
@@ -23,6 +24,7 @@ from ._core.control import (
 )
 from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
 from ._core.profile import profile
+from ._core.reads import LostGradientWarning
 from ._core.var import Var
 from ._core.watch import op_hook
 from ._ops.creation import (
@@ -299,7 +301,9 @@ set_global_seed = set_seed
 
 # fmt: off
 __all__ = [
+    "AliasWarning",
     "Function",
+    "LostGradientWarning",
     "Var",
     "abs",
     "absolute",

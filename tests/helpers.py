@@ -15,9 +15,16 @@ def leaves(tree):
     return [tree]
 
 
+def plain(value):
+    """An array of a Var or of nested lists of them, by the explicit read that warns of nothing."""
+    if isinstance(value, (tuple, list)):
+        return np.asarray([plain(item) for item in value])
+    return value.data if isinstance(value, jt.Var) else np.asarray(value)
+
+
 def assert_close(got, expected, rtol=1e-12, atol=0.0):
     """Equal in shape, and within `rtol` of the largest expected entry."""
-    got, expected = np.asarray(got), np.asarray(expected)
+    got, expected = plain(got), plain(expected)
     assert got.shape == expected.shape
     if expected.dtype.kind not in "fc" and got.dtype.kind not in "fc":
         np.testing.assert_array_equal(got, expected)
@@ -61,7 +68,11 @@ def run_script(source, timeout=120, quiet=True, **options):
     """Run Python in a process of its own, for what could crash or hang, and return its output."""
     program = "import numpy as np, hatchgrad as jt\n" + textwrap.dedent(source)
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, timeout=timeout, **options
+        [sys.executable, "-W", "error", "-c", program],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
     )
     assert done.returncode == 0 and not (quiet and done.stderr), done.stderr
     return done.stdout

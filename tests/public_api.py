@@ -28,7 +28,7 @@ def parameters(value):
     if (
         not callable(value)
         or isinstance(value, types.ModuleType)
-        or value is jt.linalg.DegenerateSpectrumWarning
+        or (isinstance(value, type) and issubclass(value, Warning))
     ):
         return ""
     shown = [

@@ -161,6 +161,44 @@ def test_a_forked_child_goes_on():
     assert run_script(script) == "0\n"
 
 
+def test_a_new_thread_in_a_forked_child_is_not_taken_for_a_dead_one():
+    script = """
+        import os, threading, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parent, started, seen = os.getpid(), threading.Event(), []
+        def slow(np, data):
+            started.set()
+            time.sleep(1 if os.getpid() == parent else 0)
+            data["outputs"][0][...] = 2
+        busy = jt.numpy_code((), float, [], slow)
+        threading.Thread(target=busy.sync).start()
+        started.wait()
+        if os.fork() == 0:
+            heir = threading.Thread(target=lambda: seen.append(busy.item()))  # gets the same id
+            heir.start()
+            heir.join()
+            os._exit(seen != [2])
+        print(os.wait()[1])
+    """
+    assert run_script(script) == "0\n"
+
+
+def test_a_callback_that_forks_still_owns_its_op_in_the_child():
+    script = """
+        import os
+        def forking(np, data):
+            if os.fork() == 0:
+                try:
+                    y.sync()
+                except RuntimeError as error:
+                    os._exit("own output" not in str(error))
+            data["outputs"][0][...] = os.wait()[1]
+        y = jt.numpy_code((), float, [], forking)
+        print(y.item())
+    """
+    assert run_script(script) == "0.0\n"
+
+
 def test_exit_is_quiet_with_live_vars_pending_work_and_daemon_threads():
     script = """
         import threading, time

@@ -153,3 +153,9 @@ def test_a_rule_on_plain_values_has_no_second_derivative():
     assert_close(jt.jvp(from_state, (X,), (Y,))[1], np.cos(X) * Y)
     with pytest.raises(TypeError, match="plain values"):
         jt.jvp(from_read, (X,), (Y,))
+
+
+def test_a_wrong_gradient_shape_names_the_argument():
+    function = with_rule(lambda self, g: (None, g, g), lambda self, n, x, bias: x + bias)
+    with pytest.raises(ValueError, match=r"shape \(3,\) for .* shape \(\), argument 2 \(`bias`\)"):
+        jt.grad(lambda bias: function(1, jt.array(X), bias).sum())(1.0)

@@ -102,3 +102,16 @@ def test_many_slices_are_added_up_in_one_op():
 def test_bad_arguments(call, message):
     with pytest.raises(TypeError, match=message):
         call(jt.array(X))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (0, 1, 1, 1, 2, 1)])
+def test_freeing_one_history_does_not_spoil_an_unrelated_one(order):
+    variables, results = [jt.array(X) for _ in range(3)], {}
+    for index in order:
+        results[index] = variables[index] * 2
+        jt.grad(results[index], variables[index], retain_graph=False)
+    a, b, _ = variables
+    loss = results[0] + results[2] + b * b
+    assert_close(jt.grad(loss, b), 2 * X)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        jt.grad(loss, a)

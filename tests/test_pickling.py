@@ -58,8 +58,13 @@ def test_a_var_is_copied_by_value(duplicate):
         True,
         jt.float32,
     )
+
+
+def test_inside_a_transform_a_deep_copy_keeps_its_gradient_and_a_pickle_is_refused():
+    gradient = jt.grad(lambda x: (copy.deepcopy({"x": x})["x"] * x).sum())
+    assert_close([gradient(X), jt.compile(gradient)(X), jt.vmap(gradient)(X)], [2 * X] * 3)
     with pytest.raises(TypeError, match="gradient would be lost"):
-        jt.grad(lambda x: duplicate(x).sum())(X)
+        jt.grad(lambda x: pickle.loads(pickle.dumps(x)).sum())(X)
 
 
 @copiers

@@ -102,3 +102,10 @@ def test_a_ufunc_can_be_given_a_rule():
         jt.testing.check_grads(jt.vmap(lambda x: jv(1, x)), (x,), order=3)
     """
     assert run_script(script) == ""
+
+
+def test_a_wrong_gradient_shape_names_the_argument():
+    shifted = jt.primitive(lambda x, bias: x + bias)
+    shifted.defvjp(None, lambda ans, x, bias: lambda g: g)
+    with pytest.raises(ValueError, match=r"shape \(3,\) for .* shape \(\), argument 1 \(`bias`\)"):
+        jt.grad(lambda bias: shifted(np.ones(3), bias).sum())(1.0).sync()

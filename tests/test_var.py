@@ -205,14 +205,6 @@ def test_update_drops_the_history_and_keeps_the_var_trainable():
         assert_close(jt.grad(w * w, old), [0, 0])
 
 
-def test_assignment_into_a_temporary_is_refused():
-    x = jt.zeros(2, 2)
-    with pytest.raises(TypeError, match=r"x\[i, j\] = v"):
-        x[0][1] = 5
-    x.__setitem__(0, 1)
-    assert_close(x, [[1, 1], [0, 0]])
-
-
 def test_writing_a_var_into_an_array_is_refused():
     total = np.zeros(2)
     with pytest.raises(TypeError, match="lose its gradient"):

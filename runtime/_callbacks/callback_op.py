@@ -57,6 +57,7 @@ class CallbackOp(CallingOp):
     vjp_callback: Callback | None = None
     jvp_callback: Callback | None = None
     batched = False
+    is_built_in = False
     batch_dims: Dims = ()  # the leading axes that vmap has added
     saved: dict[Any, Any]  # when looping over a batch, one dict per example
     code: CodeType  # with `offset`, where it was built
@@ -73,7 +74,8 @@ class CallbackOp(CallingOp):
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
         self.saved = {}
         task = forward if self.batch_dims and not self.batched else (forward, self.saved)
-        rule, shortcut = _rule_for(self.label, is_built_in(forward)), shortcut_of(forward)
+        self.is_built_in = is_built_in(forward)
+        rule, shortcut = _rule_for(self.label, self.is_built_in), shortcut_of(forward)
         return glue.host_op(rule, self, task, inputs, len(inputs), specs, shortcut)
 
     def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
@@ -87,6 +89,9 @@ class CallbackOp(CallingOp):
         twins[self] = twin = copy.copy(self)
         twin.saved = {}
         return twin, (task[0], twin.saved) if type(task) is tuple else task
+
+    def calls_user_code(self) -> bool:
+        return not self.is_built_in
 
     def unwritten_error(self, index: int) -> Exception:
         return RuntimeError(
@@ -140,7 +145,7 @@ class CallbackOp(CallingOp):
         self, rule: Any, step: Step, domain: Derivatives, values: Derivatives
     ) -> Derivatives:
         # A rule may use what the forward leaves in a closure, which is sound at first order.
-        if not step.outputs[0]._handle.flags & reads.TRACED and not is_built_in(self.vjp_callback):
+        if not step.outputs[0]._handle.flags & reads.TRACED and not self.is_built_in:
             glue.evaluate(step.outputs)
         with transposing():
             return transpose(functools.partial(rule, step, recorded=True), domain, values)

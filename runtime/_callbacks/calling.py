@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -59,6 +60,22 @@ class CallingOp(Op):
                     "`out[...] = value` to broadcast"
                 )
             np.copyto(output, value)
+
+
+def describe_argument(function: Callable[..., Any], position: int) -> str:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return f"argument {position}" + (f" (`{names[position]}`)" if position < len(names) else "")
+
+
+def wrong_gradient_shape(rule: str, argument: str, got: Any, needed: Any) -> ValueError:
+    return ValueError(
+        f"{rule} returned shape {got} for an argument of shape {needed}, {argument}; sum over the "
+        "axes that were broadcast"
+    )
 
 
 def is_built_in(callback: Any) -> bool:

@@ -15,14 +15,17 @@ from typing import Any
 import numpy as np
 
 from .._core import reads, tree
-from .._core.convert import as_var
-from .._core.engine import glue
+from .._core.aliasing import quietly
+from .._core.convert import as_var, numbers_of
+from .._core.engine import glue, lib
 from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
-from .._core.sites import user_site
-from .._core.var import Var, identity
+from .._core.reach import slots_within_reach
+from .._core.sites import user_site, warn
+from .._core.var import Var, identity, twin
 from .._ops.views import with_batch_axis
 from .._transforms.tape import transpose
 from .._transforms.vmap import vmap
+from .calling import describe_argument, wrong_gradient_shape
 from .standin import StandIn, on_vars
 
 _RULE = rule_named("Function").declare([EVERYTHING]).address
@@ -63,7 +66,8 @@ def _vars_in(value: Any) -> list[Var]:
 
 
 class _Call(Op):
-    """Its inputs: the Var arguments, Vars that got in another way, the kept Vars, the results."""
+    """Its inputs: the Var arguments, Vars that were passed in another way, those that `execute`
+    captured, the kept Vars, the results."""
 
     def __init__(self, function: Function, args: tuple[Any, ...]) -> None:
         self.name = type(function).__name__
@@ -81,9 +85,10 @@ class _Call(Op):
         others = [arg for arg in args if not isinstance(arg, Var)]
         known = tree.leaves((others, kwargs, state))
         strays = [identity(var) for var in _vars_in(known)]
-        fresh = [identity(arg) if isinstance(arg, Var) else arg for arg in args]
-        escapes: list[str] = []
-        with reads.noting_escapes(escapes):
+        fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
+        passed = {int(var._handle) for var in _vars_in((fresh, known))}
+        start, allowed = lib.hg_next_serial(), reads.AllowedReads()
+        with reads.allowing(allowed):
             returned = self.instance.execute(*fresh, **kwargs)
 
         is_sequence = isinstance(returned, (list, tuple))
@@ -99,12 +104,19 @@ class _Call(Op):
         opaque = any(
             id(x) not in sound and not isinstance(x, _PLAIN_STATE) for x in tree.leaves(state)
         )
-        self.escape = escapes[0] if escapes and opaque else None
+        self.escape = allowed.first_site if opaque else None
         self._keep_state(inner)
 
-        self.n_differentiable = self.n_arguments + len(strays)
-        inputs = [*(arg for arg in args if isinstance(arg, Var)), *strays, *self.kept, *inner]
-        outer = iter(glue.host_op(_RULE, self, None, inputs, self.n_differentiable, len(inner)))
+        older = glue.captures(inner + allowed.converted, start)
+        captured = [var for var in older if int(var._handle) not in passed]
+        self.n_passed = self.n_arguments + len(strays)
+        self.n_differentiable = self.n_passed + len(captured)
+        arguments = [arg for arg in args if isinstance(arg, Var)]
+        inputs = [*arguments, *strays, *captured, *self.kept, *inner]
+        outputs = glue.host_op(_RULE, self, None, inputs, self.n_differentiable, len(inner))
+        for output, result in zip(outputs, inner):
+            output._handle.is_array = result._handle.is_array
+        outer = iter(outputs)
         results = [next(outer) if isinstance(result, Var) else result for result in results]
         if not is_sequence:
             return results[0]
@@ -126,11 +138,11 @@ class _Call(Op):
         )
 
     def _call_grad(
-        self, escapes: list[str], cotangents: Derivatives, kept: Sequence[Var]
+        self, allowed: reads.AllowedReads, cotangents: Derivatives, kept: Sequence[Var]
     ) -> list[Var | None]:
         supply = (None if g is None else identity(g) for g in cotangents)
         douts = [next(supply) if is_var else None for is_var in self.is_var_result]
-        with self.lock, reads.noting_escapes(escapes):
+        with self.lock, reads.allowing(allowed):
             pins = [var._handle for var in self.kept]
             try:
                 for var, current in zip(self.kept, kept):
@@ -138,7 +150,8 @@ class _Call(Op):
                 returned = self.instance.grad(*douts)
                 gradients = list(returned) if isinstance(returned, (list, tuple)) else [returned]
                 gradients = [
-                    None if g is None else identity(as_var(g, self.name)) for g in gradients
+                    None if g is None else identity(as_var(numbers_of(g), self.name))
+                    for g in gradients
                 ]
             finally:
                 for var, pin in zip(self.kept, pins):
@@ -153,19 +166,37 @@ class _Call(Op):
             )
         return [g for g, is_var in zip(gradients, expected) if is_var]
 
+    def _warn_of_capture(self, captured: Var) -> None:
+        paths = (
+            slot.path
+            for slot in slots_within_reach([("self", self.instance)])
+            if isinstance(var := slot.read(), Var)
+            and int(quietly(var)._handle) == int(captured._handle)
+        )
+        name = next(paths, captured.name())
+        warn(
+            f"{self.name}, {self.origin}: execute uses {f'`{name}`' if name else 'a Var'} without "
+            "getting it as an argument, so its part of the gradient is missing; pass it by "
+            "position and return its gradient from grad, or .detach() it",
+            reads.LostGradientWarning,
+        )
+
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        if any(step.active[self.n_arguments : self.n_differentiable]):
+        if any(step.active[self.n_arguments : self.n_passed]):
             raise NotImplementedError(
                 f"{self.name}, {self.origin}: a Var that it gets by keyword, in a container or on "
                 "self needs a gradient, which grad cannot give; pass it by position or detach it"
             )
+        for index in range(self.n_passed, self.n_differentiable):
+            if step.active[index]:
+                self._warn_of_capture(step.inputs[index])
         # A kept result becomes the outer one, so that higher derivatives use this rule too.
         kept = [
             var if index is None else step.outputs[index]
             for var, index in zip(step.inputs[self.n_differentiable :], self.kept_results)
         ]
-        escapes: list[str] = []
-        rule: Callable[..., Any] = functools.partial(self._call_grad, escapes)
+        allowed = reads.AllowedReads()
+        rule: Callable[..., Any] = functools.partial(self._call_grad, allowed)
         for mapped in self.mapped:
             rule = vmap(rule, (0, [0 if is_mapped else None for is_mapped in mapped]))
         arguments = step.inputs[: self.n_arguments]
@@ -174,15 +205,17 @@ class _Call(Op):
             if gradient is None or not step.active[index]:
                 continue
             if gradient._dims != x._dims:
-                raise ValueError(
-                    f"{self.name}, {self.origin}: grad returned shape {gradient.shape} for an "
-                    f"argument of shape {x.shape}; sum over the axes that were broadcast"
+                position = [i for i, is_var in enumerate(self.is_var_argument) if is_var][index]
+                argument = describe_argument(self.instance.execute, position)
+                raise wrong_gradient_shape(
+                    f"{self.name}, {self.origin}: grad", argument, gradient.shape, x.shape
                 )
-            if escapes or self.escape:
-                lost = [*arguments, *(g for g in cotangents if escapes and g is not None)]
-                gradients[index] = _Barrier(
-                    self.name, escapes[0] if escapes else self.escape
-                ).build(lost, gradient)
+            if site := allowed.first_site or self.escape:
+                lost = [
+                    *arguments,
+                    *(g for g in cotangents if allowed.first_site and g is not None),
+                ]
+                gradients[index] = _Barrier(self.name, site).build(lost, gradient)
         return gradients
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:

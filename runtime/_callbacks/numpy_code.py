@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.convert import as_var
+from .._core.convert import as_var, numbers_of
 from .._core.engine import glue
 from .._core.sites import user_position
 from .._core.spec import as_dims, as_dtype, pack
@@ -112,5 +112,5 @@ def numpy_code(
         op.backward = _checked_backward(name, backward, len(inputs))
     is_many = isinstance(dtype, _SEQUENCES)
     specs = _output_specs(name, shape, dtype) if is_many else [_packed(name, shape, dtype)]
-    outputs = op.build(forward, [as_var(x, name) for x in inputs], specs)
+    outputs = op.build(forward, [as_var(numbers_of(x), name) for x in inputs], specs)
     return outputs if is_many else outputs[0]

@@ -11,11 +11,13 @@ import numpy as np
 from .._core import dispatch, reads, tree
 from .._core.convert import as_var, number_or_var
 from .._core.engine import glue
+from .._core.number import promotion_type
 from .._core.spec import DTYPE_CODES, broadcast_dims
 from .._core.var import Var
 from .._core.wrapper import Wrapper
 from .._ops.views import broadcast
 from .._transforms.derivatives import require_callable
+from .calling import describe_argument, wrong_gradient_shape
 from .numpy_code import MULTILINEAR, numpy_code
 from .standin import StandIn, on_vars
 
@@ -181,6 +183,10 @@ class _Application:
             )
         return rules[position]
 
+    def _wrong_shape(self, index: int, got: Any, needed: Any) -> ValueError:
+        argument = describe_argument(self.primitive._function, self.positions[index] or 0)
+        return wrong_gradient_shape(f"{self.name}: its defvjp rule", argument, got, needed)
+
     def vjp(self, numpy: Any, data: dict[str, Any]) -> None:
         args, kwargs = self._filled(data["inputs"])
         answer = tree.refill(self.container, data["f_outputs"])
@@ -192,6 +198,8 @@ class _Application:
         for index, out in enumerate(data["outputs"]):
             if out is not None and (maker := self._rule(self.vjps, index, "defvjp")) is not None:
                 gradient = maker(answer, *args, **kwargs)(cotangent)
+                if gradient is not None and np.shape(gradient) != out.shape:
+                    raise self._wrong_shape(index, np.shape(gradient), out.shape)
                 data["outputs"][index] = numpy.real(gradient) if out.dtype.kind == "f" else gradient
 
     def jvp(self, numpy: Any, data: dict[str, Any]) -> None:
@@ -251,7 +259,7 @@ def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
         )
 
     def output(*operands: Any) -> tuple[Any, Any]:
-        given = (x.dtype if isinstance(x, Var) else type(x) for x in operands)
+        given = map(promotion_type, operands)
         dims = next(x._dims for x in operands if isinstance(x, Var))
         return dims, ufunc.resolve_dtypes((*given, None))[-1]
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .._core import reads, tree
+from .._core.flags import setting
 from .._core.op import Derivatives, Step
 from .._core.reads import LeftGraphError
 from .._core.var import Var
@@ -50,14 +51,8 @@ class NothingSaved:
     __getattr__ = __getitem__ = __setitem__ = __contains__ = __iter__ = __len__ = _refuse
 
 
-@contextlib.contextmanager
-def transposing() -> Iterator[None]:
-    outer = standin.state.transposing
-    try:
-        standin.state.transposing = True
-        yield
-    finally:
-        standin.state.transposing = outer
+def transposing() -> AbstractContextManager[None]:
+    return setting(standin.state, "transposing", True)
 
 
 def record(

@@ -46,6 +46,9 @@ class RuleCall(CallingOp):
         """For each leading batch axis, whether the forward has it too."""
         return self.extra_axes + (True,) * (len(self.forward.batch_dims) - sum(self.extra_axes))
 
+    def calls_user_code(self) -> bool:
+        return self.forward.calls_user_code()
+
     def role(self) -> str:
         raise NotImplementedError
 

@@ -21,7 +21,7 @@ from .._core.convert import snapshot
 from .._core.methods import ArrayMethods
 from .._core.reads import LeftGraphError
 from .._core.spec import DTYPE_CODES, Array, Dims, DType
-from .._core.var import Var, identity
+from .._core.var import Var, as_array, identity
 
 # Their first array argument may come back as a view. NumPy itself is asked whether it does.
 _VIEW_MAKERS = {
@@ -81,7 +81,7 @@ class StandIn(ArrayMethods):
         return self._storage.value if self._view is None else self._view(self._storage.value)
 
     def _as_var(self) -> Var:
-        return identity(self._value()) if self.is_recorded else snapshot(self._value())
+        return as_array(identity(self._value()) if self.is_recorded else snapshot(self._value()))
 
     def _memory(self) -> Array:
         if self._layout is None:
@@ -108,7 +108,7 @@ class StandIn(ArrayMethods):
             raise LeftGraphError("the .real or .imag part of an array is written to")
         if self._view is not None:
             positions = self._view(np.arange(math.prod(old.shape)).reshape(old.shape))
-            whole = (old if isinstance(old, Var) else snapshot(old)).reshape(-1)
+            whole = identity((old if isinstance(old, Var) else snapshot(old)).reshape(-1))
             whole[positions] = new
             new = whole.reshape(old.shape)
         if not isinstance(old, Var) and old.dtype.kind in "fc":

@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 from numpy import ufunc
 
+from .aliasing import Place, Write
 from .op import Op, Step
 from .spec import Array, Spec
 from .var import Var
@@ -15,6 +16,26 @@ class Handle:
     def spec(self) -> Spec: ...
     @property
     def flags(self) -> int: ...
+    def __int__(self) -> int: ...
+    place: Place | None
+    missed: list[Write] | None
+    """While it is not empty, each use of the value calls `on_stale` with it."""
+    is_array: bool
+    """Without axes: whether NumPy would hold an array, and not an immutable scalar."""
+
+class Scope:
+    """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C."""
+
+    def __init__(
+        self,
+        mask: int = 0,
+        bits: int = 0,
+        recording: int = 0,
+        entries: tuple[tuple[object, object, object], ...] = (),
+        result: object = None,
+    ) -> None: ...
+    def __enter__(self) -> Any: ...
+    def __exit__(self, *exception: object) -> None: ...
 
 def configure(name: str, value: object, /) -> None:
     """Set one field of `glue_runtime`."""
@@ -72,6 +93,9 @@ def tape(
     roots: Sequence[Var], sources: Sequence[Var], follow: int, /
 ) -> tuple[list[Step], tuple[Var | None, ...]]:
     """The steps from sources to roots, and the roots and sources as those steps know them."""
+
+def captures(roots: Sequence[Var], since: int, /) -> list[Var]:
+    """Pins on the older Vars that gradients would reach through the ops built since a serial."""
 
 def plan(roots: Sequence[Var], inputs: Sequence[Var], /) -> object:
     """The engine's plan of this thread's recording."""

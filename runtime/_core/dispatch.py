@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from types import NoneType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,9 @@ TABLE: dict[Any, Implementation] = {}
 
 # The entry that makes an implementation for any ufunc that is not in the table yet.
 ANY_UFUNC = "any ufunc"
+
+# Keywords of many NumPy functions, with the values that ask for what Vars do anyway.
+_SAYS_NOTHING = {"device": (None, "cpu"), "subok": (True, False)}
 
 
 def implements(*keys: Any) -> Callable[[F], F]:
@@ -53,8 +57,14 @@ def _parameters(function: Any) -> tuple[list[str], list[str]]:
     return [p.name for p in positional], [p.name for p in positional if p.default is p.empty]
 
 
+def _says_nothing(keyword: str, value: Any) -> bool:
+    return isinstance(value, (str, bool, NoneType)) and value in _SAYS_NOTHING.get(keyword, ())
+
+
 def usual_spelling(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Required arguments by position, and `out` and all after it by name, as the table has them."""
+    if kwargs and not _SAYS_NOTHING.keys().isdisjoint(kwargs):
+        kwargs = {k: v for k, v in kwargs.items() if not _says_nothing(k, v)}
     names, required = _parameters(function)
     if len(args) < len(required) and all(name in kwargs for name in required[len(args) :]):
         moved, kwargs = required[len(args) :], dict(kwargs)

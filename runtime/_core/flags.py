@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from .engine import lib
+from .engine import glue, lib
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,42 +81,39 @@ class Flags:
 flags = Flags()
 
 
-class ModeScope:
-    """Overrides mode bits for this thread, as a context manager or a decorator."""
+class Scope(glue.Scope):
+    """A change to this thread's state, as a context manager or a decorator."""
 
-    def __init__(self, mask: int, bits: int) -> None:
-        self._mask = mask
-        self._bits = bits
-        self._outer: list[Any] = []
-
-    def __enter__(self) -> None:
-        outer = lib.hg_thread_override()
-        self._outer.append(outer)
-        lib.hg_set_thread_override(outer.mask | self._mask, outer.bits & ~self._mask | self._bits)
-
-    def __exit__(self, *exception: object) -> None:
-        outer = self._outer.pop()
-        lib.hg_set_thread_override(outer.mask, outer.bits)
+    def __init__(self, mask: int, bits: int, **others: Any) -> None:
+        super().__init__(mask, bits, **others)
+        self._arguments = mask, bits, others
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        mask, bits, others = self._arguments
+
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
-            with ModeScope(self._mask, self._bits):  # one per call, as threads may share `scoped`
+            with glue.Scope(mask, bits, **others):  # one per call, as threads may share `scoped`
                 return function(*args, **kwargs)
 
         return scoped
 
 
-def flag_scope(**settings: Any) -> ModeScope:
+def setting(owner: dict[Any, Any] | threading.local, key: object, value: object) -> glue.Scope:
+    """Within a `with` block, an entry of a dict or an attribute of this thread's state."""
+    return glue.Scope(entries=((owner, key, value),))
+
+
+def flag_scope(**settings: Any) -> Scope:
     """Set flags for this thread within a `with` block or a decorated function."""
-    return ModeScope(*_mode_change(settings))
+    return Scope(*_mode_change(settings))
 
 
-def no_grad() -> ModeScope:
+def no_grad() -> Scope:
     """Build ops without history within a `with` block or a decorated function, in this thread."""
-    return ModeScope(lib.HG_NO_GRAD, lib.HG_NO_GRAD)
+    return Scope(lib.HG_NO_GRAD, lib.HG_NO_GRAD)
 
 
-def enable_grad() -> ModeScope:
+def enable_grad() -> Scope:
     """Undo an enclosing `no_grad` within a `with` block or a decorated function."""
-    return ModeScope(lib.HG_NO_GRAD, 0)
+    return Scope(lib.HG_NO_GRAD, 0)

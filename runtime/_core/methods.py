@@ -176,7 +176,6 @@ class ArrayMethods:
     argsort = method_for(np.argsort)
     astype = method_for(np.astype)
     clip = method_for(np.clip)
-    conj = conjugate = method_for(np.conjugate)
     copy = method_for(np.copy)
     cumprod = method_for(np.cumprod)
     cumsum = method_for(np.cumsum)
@@ -196,6 +195,14 @@ class ArrayMethods:
     take = method_for(np.take)
     trace = method_for(np.trace)
     var = method_for(np.var)
+
+    def conjugate(self, *args: Any, **kwargs: Any) -> Any:
+        """The complex conjugate. Of a real array it is that array, as in NumPy."""
+        if self.dtype.kind == "c" or args or kwargs:
+            return self._apply(np.conjugate, (self, *args), kwargs)
+        return self.real
+
+    conj = conjugate
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         """The same elements in a new shape, given as a tuple or as separate sizes."""

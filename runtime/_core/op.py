@@ -78,6 +78,9 @@ class Op:
         """Whether its forward mode has to be derived by recording, which not all code allows."""
         return False
 
+    def calls_user_code(self) -> bool:
+        return False
+
     def no_rule(self) -> Exception:
         return NotImplementedError(
             f"{self.name}: this op has no derivative rule; give it one, or stop the gradient "

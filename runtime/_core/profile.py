@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from .spec import Array
@@ -37,9 +36,7 @@ class Profile:
         return "\n".join(lines)
 
 
-@contextlib.contextmanager
-def profile() -> Iterator[Profile]:
+def profile() -> AbstractContextManager[Profile]:
     """Time the ops that this thread runs meanwhile. They run one by one, unfused and unplanned."""
     report = Profile()
-    with observing(report._add):
-        yield report
+    return observing(report._add, result=report)

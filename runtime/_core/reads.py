@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from .engine import glue, lib
-from .sites import user_site
+from .flags import setting
+from .sites import is_called_by, user_site
 from .spec import Array
 
 if TYPE_CHECKING:
@@ -21,10 +21,30 @@ TRACED: int = lib.HG_TRACED
 _differentiated: dict[object, Sequence[Var]] = {}
 # The recordings of jt.compile in progress, on any thread: their starts, and their random draws.
 compiling: dict[int, list[Any]] = {}
+# What the engine's numbers for escapes stand for: which conversion, and at which line.
+_escape_numbers: dict[str, int] = {}
+_escape_texts: dict[int, str] = {}
+# Packages that only look at what they convert, so that it cannot come back into a loss.
+_ONLOOKERS = ("numpy.testing", "matplotlib")
+
+
+class LostGradientWarning(UserWarning):
+    """A gradient may lack a part, because a value that it depends on left the graph."""
+
+
+LostGradientWarning.__module__ = "hatchgrad"
+
+
+class AllowedReads:
+    """The floating values that code with a gradient rule of its own has read."""
+
+    def __init__(self) -> None:
+        self.first_site: str | None = None
+        self.converted: list[Var] = []  # implicitly
 
 
 class _ThreadState(threading.local):
-    escapes: list[str] | None = None  # inside a Function: the lines that read floating values
+    allowed: AllowedReads | None = None
     recording = False
     shows_examples = False
 
@@ -32,40 +52,24 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-@contextlib.contextmanager
-def differentiating(sources: Sequence[Var]) -> Iterator[None]:
+def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
     """Meanwhile, refuse to turn what depends on `sources` into an array implicitly."""
-    key = object()
-    try:
-        _differentiated[key] = sources
-        yield
-    finally:
-        _differentiated.pop(key, None)
+    return setting(_differentiated, object(), sources)
 
 
-@contextlib.contextmanager
-def _setting(name: str, value: object) -> Iterator[None]:
-    outer = getattr(_thread, name)
-    try:
-        setattr(_thread, name, value)
-        yield
-    finally:
-        setattr(_thread, name, outer)
-
-
-def noting_escapes(escapes: list[str]) -> AbstractContextManager[None]:
-    """For code with a gradient rule of its own: allow every read, but list where they happen."""
-    return _setting("escapes", escapes)
+def allowing(allowed: AllowedReads) -> AbstractContextManager[None]:
+    """For code with a gradient rule of its own: allow every read, but note it."""
+    return setting(_thread, "allowed", allowed)
 
 
 def recording(on: bool) -> AbstractContextManager[None]:
     """While a callback is recorded, whatever it read would be taken for a constant."""
-    return _setting("recording", on)
+    return setting(_thread, "recording", on)
 
 
 def showing_examples() -> AbstractContextManager[None]:
     """Let a traced Var be read, as the example that it was traced on."""
-    return _setting("shows_examples", True)
+    return setting(_thread, "shows_examples", True)
 
 
 class LeftGraphError(TypeError):
@@ -79,12 +83,17 @@ class LeftGraphError(TypeError):
         )
 
 
+def is_traced(var: Var) -> bool:
+    """Whether vmap or compile stands it in for values to come."""
+    handle = var._handle
+    return bool(handle.flags & TRACED or (compiling and lib.hg_predates_recording(handle)))
+
+
 def peek(var: Var) -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
     if _thread.recording:
         raise LeftGraphError("a value is read out of a Var, or decides a size")
-    is_traced = var._handle.flags & TRACED or (compiling and lib.hg_predates_recording(var._handle))
-    if is_traced and not _thread.shows_examples:
+    if is_traced(var) and not _thread.shows_examples:
         raise TypeError(
             f"{user_site()}: this Var is being traced by vmap or compile, and has no value to read "
             "or to size a result by; use array ops such as np.where, or wrap the code in "
@@ -95,8 +104,9 @@ def peek(var: Var) -> Array:
 
 def read(var: Var) -> Array:
     """The value, on the user's explicit request."""
-    if _thread.escapes is not None and var._handle.spec.is_inexact:
-        _thread.escapes.append(user_site())
+    allowed = _thread.allowed
+    if allowed is not None and allowed.first_site is None and var._handle.spec.is_inexact:
+        allowed.first_site = user_site()
     return peek(var)
 
 
@@ -104,20 +114,38 @@ def is_differentiating() -> bool:
     return bool(_differentiated)
 
 
-def refuse_if_differentiated(var: Var, conversion: str) -> None:
-    if not _differentiated or _thread.escapes is not None:
-        return
+def _is_differentiated(var: Var) -> bool:
+    if not _differentiated or _thread.allowed is not None:
+        return False
     sources = [source for group in list(_differentiated.values()) for source in group]
-    if glue.tape([var], sources, lib.HG_FOLLOW_GRADIENTS)[1][0] is not None:
+    return glue.tape([var], sources, lib.HG_FOLLOW_GRADIENTS)[1][0] is not None
+
+
+def is_transformed(var: Var) -> bool:
+    """Whether a transform in progress would lose something if this became a plain value."""
+    return is_traced(var) or _is_differentiated(var)
+
+
+def convert(var: Var, conversion: str) -> Array:
+    """The value, for a conversion that the user may not know is happening."""
+    if _is_differentiated(var):
         raise TypeError(
             f"{conversion}: at {user_site()} this would turn a Var that is being differentiated "
             "into a plain value, and its gradient would be lost; use a supported NumPy function, "
             "wrap the code in jt.primitive or jt.numpy_code, or say .detach() or .numpy() if "
             "that is what you mean"
         )
+    value = read(var)
+    if _thread.allowed is not None:
+        _thread.allowed.converted.append(var)
+    elif not lib.hg_mode() & lib.HG_NO_GRAD and not is_called_by(_ONLOOKERS):
+        text = f"{user_site()} ({conversion})"
+        number = _escape_numbers.setdefault(text, len(_escape_numbers))
+        _escape_texts[number] = text
+        lib.hg_note_escape(var._handle, number, conversion == "float")
+    return value
 
 
-def convert(var: Var, conversion: str) -> Array:
-    """The value, for a conversion that the user may not know is happening."""
-    refuse_if_differentiated(var, conversion)
-    return read(var)
+def escape_before(source: Var, loss: Var) -> str | None:
+    """Where something that depends on `source` was converted before `loss` was built."""
+    return _escape_texts.get(lib.hg_escape_before(source._handle, loss._handle))

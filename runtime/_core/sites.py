@@ -6,15 +6,25 @@ import sys
 import warnings
 from types import CodeType, FrameType
 
-_LIBRARIES = ("hatchgrad.", "numpy.")
+_LIBRARIES = {"hatchgrad", "numpy", "scipy", "pandas", "copy", "pickle"}
 
 
 def _user_frame(frame: FrameType) -> tuple[FrameType, int]:
     """The nearest frame of user code from `frame` outwards, and how far out it is."""
     distance = 0
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
         frame, distance = frame.f_back, distance + 1
     return frame, distance
+
+
+def is_called_by(packages: tuple[str, ...]) -> bool:
+    """Whether one of them stands between here and the user's code, or is that code."""
+    frame = sys._getframe(1)
+    for _ in range(_user_frame(frame)[1] + 1):
+        if str(frame.f_globals.get("__name__")).startswith(packages):
+            return True
+        frame = frame.f_back or frame
+    return False
 
 
 def user_position() -> tuple[CodeType, int]:
@@ -29,9 +39,18 @@ def describe_position(code: CodeType, offset: int) -> str:
 
 
 def user_site() -> str:
-    return describe_position(*user_position())
+    frame, _ = _user_frame(sys._getframe(1))
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's line."""
     warnings.warn(message, category, stacklevel=_user_frame(sys._getframe(1))[1] + 2)
+
+
+def warn_once(message: str, category: type[Warning]) -> None:
+    """As `warn`, but once per line even where the filters say "always", until they next change."""
+    frame, distance = _user_frame(sys._getframe(1))
+    warnings.warn(message, category, stacklevel=distance + 2)
+    shown = frame.f_globals.get("__warningregistry__", {})  # Python's own record, which it resets
+    shown[message, category, frame.f_lineno] = True

@@ -2,48 +2,32 @@
 
 from __future__ import annotations
 
-import opcode
+import functools
 import operator
-import sys
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from .. import _pickling
-from . import dispatch, reads, tree
+from . import aliasing, dispatch, reads, tree
 from .engine import checked, glue, lib, take_text, wrap
+from .foreign import overrides_numpy
 from .methods import ArrayMethods
 from .op import rule_named
+from .sites import is_called_by
 from .spec import Array, Dims
 
 if TYPE_CHECKING:
     from ._glue import Handle
 
 _IDENTITY = rule_named("identity").native
-
-
-def _count_references_to_temporary() -> int | None:
-    """What `__setitem__` sees for an object without a name, if this Python tells the two apart."""
-    counts = []
-
-    class Probe:
-        def __setitem__(self, key: int, value: int) -> None:
-            counts.append(sys.getrefcount(self))
-
-    named = Probe()
-    Probe()[0] = named[0] = 0
-    return counts[0] if counts[0] < counts[1] else None
-
-
-_TEMPORARY_COUNT = _count_references_to_temporary()
-
-
-def _is_subscript_statement(frame: FrameType) -> bool:
-    """A call of `x.__setitem__` holds one reference fewer than the statement, and is not meant."""
-    return frame.f_code.co_code[frame.f_lasti] == opcode.opmap["STORE_SUBSCR"]
+# SciPy's solvers pass what a callback returns through a converter, and then to compiled code.
+_SOLVERS = ("scipy.optimize", "scipy.integrate")
+_CONVERTERS = {np.atleast_1d, np.atleast_2d}
+# These meet a Var only as `like=`.
+_CREATORS = {np.arange, np.empty, np.eye, np.identity, np.ones, np.tri, np.zeros}
 
 
 def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
@@ -102,13 +86,9 @@ class Var(ArrayMethods):
     __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
     __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if sys.getrefcount(self) == _TEMPORARY_COUNT and _is_subscript_statement(sys._getframe(1)):
-            raise TypeError(
-                "setitem: this assigns into a temporary Var, as `x[i][j] = v` does, and Vars do "
-                "not write through to what they were taken from; write `x[i, j] = v`"
-            )
-        super().__setitem__(key, value)
+    def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
+        # For a scalar, Python then uses the plain operator and rebinds the name.
+        return super()._in_place(ufunc, other) if aliasing.is_array(self) else NotImplemented
 
     # ---- Reading ----
 
@@ -153,6 +133,12 @@ class Var(ArrayMethods):
             raise TypeError(f"index: a Var of {self.dtype}{self.shape} is not a 0-d integer")
         return operator.index(reads.peek(self))
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        rounded = self.round(ndigits or 0)
+        if ndigits is not None or self._dims:
+            return rounded
+        return rounded.astype(np.int64) if reads.is_traced(self) else int(rounded)
+
     def __float__(self) -> float:
         return float(self._only_element("float", reads.convert(self, "float")))
 
@@ -188,17 +174,17 @@ class Var(ArrayMethods):
 
     def detach(self) -> Var:
         """A new Var with this value and no history."""
-        return wrap(lib.hg_identity(_IDENTITY, self._handle, lib.HG_DETACH))
+        return twin(self, lib.HG_DETACH)
 
     def stop_grad(self) -> Var:
         """Let no gradient reach this Var or pass through it. Acts in place and returns the Var."""
-        lib.hg_stop_grad(self._handle)
+        lib.hg_stop_grad(aliasing.quietly(self)._handle)
         glue.drain()
         return self
 
     def start_grad(self) -> Var:
         """Undo `stop_grad` for ops built from now on. Returns the Var."""
-        return self._become(self.detach()) if self.is_stop_grad() else self
+        return self._become(aliasing.quietly(self).detach()) if self.is_stop_grad() else self
 
     def is_stop_grad(self) -> bool:
         """Whether `stop_grad` is in force."""
@@ -206,25 +192,35 @@ class Var(ArrayMethods):
 
     def assign(self, value: Any) -> Var:
         """Point this Var at `value`. Gradients flow through to it. Returns the Var."""
-        return self._become(dispatch.TABLE["assign"]("assign", self, value))
+        return self._move(dispatch.TABLE["assign"]("assign", self, value))
 
     def update(self, value: Any) -> Var:
         """Point this Var at `value` and drop the history, as a training step does."""
         new = dispatch.TABLE["assign"]("update", self, value).detach()
-        return self._become(new.stop_grad() if self.is_stop_grad() else new)
+        return self._move(new.stop_grad() if self.is_stop_grad() else new)
+
+    def _move(self, fresh: Var) -> Var:
+        """Become another array, as a name does in NumPy: earlier views have no part in it."""
+        handle = self._become(fresh)._handle
+        handle.place, handle.missed, handle.is_array = None, None, True
+        return self
+
+    def _overwrite(self, fresh: Var) -> Var:
+        """Take a new value for every element, as `out=` does."""
+        aliasing.note_overwrite(self._become(fresh))
+        return self
 
     def _become(self, fresh: Var) -> Var:
-        """Take over a Var that nobody else holds, and keep the name."""
-        if reads.compiling and lib.hg_predates_recording(self._handle):
-            raise TypeError(
-                "compile: the function assigns to a Var that it captured, which a plan cannot do; "
-                "return the new value, and assign it outside"
-            )
-        if captures and (capture := captures.pop(self._handle, None)):
+        """Take over the value of a Var that nobody else holds, and keep the rest."""
+        old, new = self._handle, fresh._handle
+        if reads.compiling and lib.hg_predates_recording(aliasing.quietly(self)._handle):
+            raise assignment_to_capture(self.name())
+        if captures and (capture := captures.pop(old, None)):
             capture.var = self
         if name := self.name():
             fresh.name(name)
-        self._handle = fresh._handle
+        new.place, new.missed, new.is_array = old.place, old.missed, old.is_array
+        self._handle = new
         return self
 
     @overload
@@ -233,32 +229,54 @@ class Var(ArrayMethods):
     def name(self, name: str) -> Var: ...
     def name(self, name: str | None = None) -> str | Var:
         """Get the name, or set it and return the Var."""
+        handle = aliasing.quietly(self)._handle
         if name is None:
-            return take_text(lib.hg_get_name(self._handle))
+            return take_text(lib.hg_get_name(handle))
         if not isinstance(name, str):
             raise TypeError(f"name: a name must be a string, not {name!r}")
-        checked(lib.hg_set_name(self._handle, name.encode()))
+        checked(lib.hg_set_name(handle, name.encode()))
         return self
 
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        """A new Var with this value, that gradients flow through and that shares no memory."""
+        copy = super().copy(*args, **kwargs)
+        copy._handle.is_array = self._handle.is_array
+        return copy
+
     def __copy__(self) -> Var:
-        return identity(self)
+        return twin(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Var:
+        """Inside a transform the copy keeps its gradient. Elsewhere it is as a pickle's."""
+        if reads.is_transformed(self):
+            return twin(self).name(self.name())
+        copy: Var = _pickling.var_v1(*self._fields("deepcopy"))
+        copy._handle.is_array = self._handle.is_array
+        return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles and deep copies have the value, the name and `stop_grad`, but no history."""
-        value = reads.convert(self, "pickle")
-        fields = value.dtype.str, value.shape, value.tobytes(), self.name(), self.is_stop_grad()
-        return _pickling.var_v1, fields
+        return _pickling.var_v1, self._fields("pickle")
 
-    # ---- NumPy's protocols ----
+    def _fields(self, conversion: str) -> tuple[str, Dims, bytes, str, bool]:
+        """The value, the name and `stop_grad`, but no history."""
+        value = reads.convert(self, conversion)
+        return value.dtype.str, value.shape, value.tobytes(), self.name(), self.is_stop_grad()
+
+    # ---- The protocols of NumPy and pandas ----
 
     def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if any(map(_outranks_var, args)):
-            return function(*args, **kwargs)
+        for arg in args:
+            kind: Any = type(arg)
+            if kind is not Var and _outranks_var(kind):
+                if isinstance(arg, ArrayMethods):
+                    return arg._apply(function, args, kwargs)
+                if isinstance(function, np.ufunc):
+                    return function(*args, **kwargs)
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, dispatch.TABLE[function], *arguments)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(map(_outranks_var, args + kwargs.get("out", ()))):
+        if any(map(_outranks_var, map(type, args + kwargs.get("out", ())))):
             return NotImplemented
         implementation = dispatch.find_ufunc(ufunc, method)
         if implementation is None:
@@ -266,13 +284,20 @@ class Var(ArrayMethods):
         return dispatch.call(ufunc.__name__, implementation, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(issubclass(kind, ArrayMethods) and not issubclass(kind, Var) for kind in types):
+        if any(map(_outranks_var, types)):
             return NotImplemented
+        if function in _CREATORS:
+            return Var(function(*args, **kwargs))
         implementation = dispatch.TABLE.get(function)
-        if implementation is None:
+        if implementation is None or (function in _CONVERTERS and is_called_by(_SOLVERS)):
             return _compute_on_values(function, args, kwargs)
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, implementation, *arguments)
+
+    @property
+    def __pandas_priority__(self) -> int:
+        """Above a DataFrame's, where pandas would drop a transform's gradient."""
+        return 5000 if reads.is_transformed(self) else -1
 
 
 glue.configure("var_type", Var)
@@ -293,14 +318,35 @@ class Capture:
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()
 
 
+def assignment_to_capture(name: str) -> TypeError:
+    return TypeError(
+        f"compile: the function assigns to a Var that it captured{name and f' ({name})'}, which a "
+        "plan cannot do; return the new value, and assign it outside"
+    )
+
+
 def identity(x: Var) -> Var:
     """A new Var with the value of `x`, that gradients flow through."""
     return wrap(lib.hg_identity(_IDENTITY, x._handle, 0))
 
 
-def _outranks_var(operand: Any) -> bool:
-    """Whether this is a recording stand-in, which must see every op that it is part of."""
-    return isinstance(operand, ArrayMethods) and not isinstance(operand, Var)
+def twin(x: Var, options: int = 0) -> Var:
+    """An `identity` that is also a scalar if `x` is one, and an array if not."""
+    copy = wrap(lib.hg_identity(_IDENTITY, x._handle, options))
+    copy._handle.is_array = x._handle.is_array
+    return copy
+
+
+def as_array(fresh: Var) -> Var:
+    """Mark a result that NumPy gives as an array even if it has no axes."""
+    fresh._handle.is_array = True
+    return fresh
+
+
+@functools.lru_cache(maxsize=1024)
+def _outranks_var(kind: type) -> bool:
+    """A recording stand-in must see every op that it is part of, and so must another override."""
+    return not issubclass(kind, Var) and overrides_numpy(kind)
 
 
 def _compute_on_values(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .engine import checked, glue, lib
-from .flags import ModeScope
+from .flags import Scope
 from .op import Op
 from .sites import user_site
 from .spec import Array
@@ -20,23 +21,16 @@ Observer = Callable[[str, float, list[Array], list[Array]], object]  # also gets
 
 
 class _ThreadState(threading.local):
-    hooks: tuple[Observer, ...] = ()
     site: str | None = None
 
 
 _thread = _ThreadState()
+_observers = threading.local()  # its dict maps each to whether it is listening
 
 
-@contextlib.contextmanager
-def blaming(site: str) -> Iterator[None]:
+def blaming(site: str) -> glue.Scope:
     """Watch the ops that a transform builds meanwhile, and say of them that they are `site`."""
-    outer = _thread.site
-    try:
-        _thread.site = site
-        with ModeScope(lib.HG_CHECK_FINITE, lib.HG_CHECK_FINITE):
-            yield
-    finally:
-        _thread.site = outer
+    return glue.Scope(lib.HG_CHECK_FINITE, lib.HG_CHECK_FINITE, entries=((_thread, "site", site),))
 
 
 def _on_built(var: Var) -> None:
@@ -63,13 +57,12 @@ def _observe(
     inputs: list[Array],
     outputs: list[Array],
 ) -> None:
-    hooks = _thread.hooks
-    try:
-        _thread.hooks = ()  # a hook's own ops are not shown to it
-        for hook in hooks:
-            hook(op.name, seconds, inputs, outputs)
-    finally:
-        _thread.hooks = hooks
+    known: dict[Any, bool] = vars(_observers)
+    listening = [observer for observer, is_on in known.items() if is_on]
+    # A hook's own ops are not shown to it.
+    with glue.Scope(entries=tuple((_observers, observer, False) for observer in listening)):
+        for observer in listening:
+            observer(op.name, seconds, inputs, outputs)
     checking = watched or lib.hg_mode() & lib.HG_CHECK_FINITE
     if checking and not _all_finite(outputs) and _all_finite(inputs):
         where = site or getattr(op, "origin", "built before check_finite was set")
@@ -83,15 +76,9 @@ glue.configure("on_built", _on_built)
 glue.configure("observe", _observe)
 
 
-@contextlib.contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    outer = _thread.hooks
-    try:
-        _thread.hooks = (*outer, observer)
-        with ModeScope(lib.HG_HOOKED, lib.HG_HOOKED):
-            yield
-    finally:
-        _thread.hooks = outer
+def observing(observer: Observer, result: object = None) -> Scope:
+    entries = ((_observers, observer, True),)
+    return Scope(lib.HG_HOOKED, lib.HG_HOOKED, entries=entries, result=result)
 
 
 def op_hook(hook: Hook) -> contextlib.AbstractContextManager[None]:

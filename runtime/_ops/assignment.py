@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var, number_or_var
+from .._core.aliasing import note_write, quietly
+from .._core.convert import as_var, number_or_var, result_dtype
 from .._core.dispatch import Implementation, implements
+from .._core.number import Number
 from .._core.spec import DType
 from .._core.var import Var, identity
 from .elementwise import where
-from .views import broadcast
+from .views import broadcast, permutation_map
 
 
 def _beside(op: str, value: Any, dtype: DType) -> Var:
     """A Var of `value`. A Python number gets the dtype that it would have beside `dtype`."""
     value = number_or_var(value, op)
-    return value if isinstance(value, Var) else as_var(value, op, np.result_type(dtype, value))
+    is_strong = isinstance(value, Var) and type(value) is not Number
+    return as_var(value, op, None if is_strong else result_dtype(dtype, value))
 
 
 def storable(op: str, value: Any, dtype: DType) -> Var:
@@ -35,7 +38,16 @@ def storable(op: str, value: Any, dtype: DType) -> Var:
 def _assigned_value(op: str, target: Var, value: Any) -> Var:
     """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""
     new = _beside(op, value, target.dtype)
-    return identity(broadcast(new, target._dims) if np.isscalar(value) else new)
+    is_number = np.isscalar(value) or type(value) is Number
+    return identity(broadcast(new, target._dims) if is_number else new)
+
+
+def masked_store(op: str, target: Var, value: Var, mask: Any) -> None:
+    """Store `value` where `mask` holds. Both are broadcast to the shape of `target`."""
+    dims = target._dims
+    chosen = as_var(mask, op, np.dtype(bool))
+    target._become(broadcast(where(chosen, value, quietly(target)), dims, op))
+    note_write(target, dims, permutation_map(range(len(dims))), [chosen])
 
 
 @implements("out=")
@@ -52,7 +64,8 @@ def _call_with_out(
     result = implementation(*args, **kwargs)
     for target, value in zip(targets, result if isinstance(result, tuple) else (result,)):
         value = storable(op, value, target.dtype)
-        if mask is not True:
-            value = where(mask, value, target)
-        target._become(identity(broadcast(value, target._dims, op)))
+        if mask is True:
+            target._overwrite(identity(broadcast(value, target._dims, op)))
+        else:
+            masked_store(op, target, value, mask)
     return targets if len(targets) > 1 else targets[0]

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var, promote, snapshot
+from .._core.aliasing import is_array
+from .._core.convert import as_var, numbers_of, promote, snapshot
 from .._core.dispatch import implements
+from .._core.engine import lib
 from .._core.spec import Dims, DType, as_dims, as_dtype
-from .._core.var import Var, identity
+from .._core.var import Var, as_array, identity
 from .kernels import cast
 from .views import Piece, broadcast, constant, move_axis, reshape, write
 
@@ -18,40 +20,60 @@ def _optional_dtype(op: str, dtype: Any, default: DType | None = None) -> DType 
     return default if dtype is None else as_dtype(op, dtype)
 
 
+def in_order(op: str, fresh: Var, order: str | None) -> Var:
+    """A Var has no memory order, but the one asked for decides which reshapes NumPy would copy."""
+    if order not in (None, "C", "F", "A", "K"):
+        raise ValueError(f"{op}: there is no order {order!r}; use 'C', 'F', 'A' or 'K'")
+    if order == "F":
+        lib.hg_flag_leaf(fresh._handle, lib.HG_REORDERED)
+    return fresh
+
+
 def array(data: Any, dtype: Any = None) -> Var:
     """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
-    var = as_var(data, "array", _optional_dtype("array", dtype))
-    return identity(var) if var is data else var
+    var = as_var(numbers_of(data), "array", _optional_dtype("array", dtype))
+    return as_array(identity(var) if var is data else var)
 
 
-@implements(np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
-def _array_with_numpy_keywords(data: Any, dtype: Any = None, *, copy: bool | None = None) -> Var:
-    return array(data, dtype)
+@implements(np.array)
+def _array(
+    data: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
+) -> Var:
+    var = in_order("array", array(data, dtype), order)
+    return reshape(var, (1,) * (ndmin - var.ndim) + var._dims) if ndmin > var.ndim else var
+
+
+@implements(np.asarray, np.asanyarray, np.ascontiguousarray)
+def _asarray(
+    data: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
+) -> Var:
+    fits = isinstance(data, Var) and is_array(data) and (dtype is None or data.dtype == dtype)
+    return data if fits and not copy else in_order("asarray", array(data, dtype), order)
 
 
 @implements(np.copy)
 def copy(x: Any, order: str = "K") -> Var:
     """A new Var with the same value, that gradients flow through. Vars have no memory order."""
-    return array(x)
+    return in_order("copy", array(x), order)
 
 
 def from_dlpack(tensor: Any) -> Var:
     """A Var of a snapshot of any CPU tensor that speaks DLPack."""
-    return snapshot(np.from_dlpack(tensor), "from_dlpack")
+    return as_array(snapshot(np.from_dlpack(tensor), "from_dlpack"))
 
 
 def _filled(op: str, dims: Dims, value: Var) -> Var:
     try:
-        return cast(broadcast(value, dims, op), value.dtype)
+        return as_array(cast(broadcast(value, dims, op), value.dtype))
     except (ValueError, MemoryError) as error:  # name the caller, not the ops that it is made of
         raise type(error)(f"{op}: {str(error).partition(': ')[2]}") from None
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Var:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Var:
     """A Var filled with a value, and differentiable in it."""
     value = as_var(fill_value, "full", _optional_dtype("full", dtype))
-    return _filled("full", as_dims("full", shape), value)
+    return in_order("full", _filled("full", as_dims("full", shape), value), order)
 
 
 def shape_and_dtype(op: str, args: tuple[Any, ...], dtype: Any, default: str) -> tuple[Dims, DType]:
@@ -84,29 +106,33 @@ def empty(*sizes: Any, shape: Any = None, dtype: Any = None) -> Var:
 
 
 @implements(np.full_like)
-def full_like(x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+def full_like(
+    x: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Var:
     """`full` with the shape and dtype of `x`."""
     model = as_var(x, "full_like")
+    if order in ("K", "A") and model._handle.flags & lib.HG_REORDERED:
+        order = "F"
     dtype = model.dtype if dtype is None else dtype
-    return full(model._dims if shape is None else shape, fill_value, dtype)
+    return full(model._dims if shape is None else shape, fill_value, dtype, order)
 
 
 @implements(np.zeros_like)
-def zeros_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+def zeros_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Var:
     """Zeros with the shape and dtype of `x`."""
-    return full_like(x, 0, dtype, shape=shape)
+    return full_like(x, 0, dtype, order, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+def ones_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Var:
     """Ones with the shape and dtype of `x`."""
-    return full_like(x, 1, dtype, shape=shape)
+    return full_like(x, 1, dtype, order, shape=shape)
 
 
 @implements(np.empty_like)
-def empty_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Var:
+def empty_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Var:
     """`empty` with the shape and dtype of `x`."""
-    return zeros_like(x, dtype, shape=shape)
+    return zeros_like(x, dtype, order, shape=shape)
 
 
 def eye(N: Any, M: int | None = None, k: int = 0, dtype: Any = "float64") -> Var:

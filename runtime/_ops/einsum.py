@@ -15,7 +15,7 @@ from .._core.convert import as_var, promote
 from .._core.dispatch import implements
 from .._core.spec import Dims, as_dtype
 from .._core.var import Var, identity
-from . import reductions
+from . import aliases, reductions
 from .assignment import storable
 from .products import matmul
 from .views import permute, reshape, view
@@ -130,6 +130,9 @@ def einsum(*args: Any, dtype: Any = None, optimize: Any = None) -> Var:
     labels, result, sizes = _parse(subscripts, tuple(x._dims for x in values))
     if dtype is not None:
         values = [storable("einsum", x, as_dtype("einsum", dtype)) for x in values]
+    if len(values) == 1 and result and set(labels[0]) == set(result):  # NumPy gives a view
+        index_map = [(result.index(label), 0, 1) for label in labels[0]]
+        return aliases.view(values[0], [sizes[label] for label in result], index_map)
     terms = [_distinct_axes(x, own, sizes) for x, own in zip(promote("einsum", *values), labels)]
 
     equation = ",".join(term.labels for term in terms) + "->" + result

@@ -18,6 +18,7 @@ import numpy as np
 from .._core.convert import as_var, number_or_var, promote
 from .._core.engine import glue, lib, wrap
 from .._core.flags import no_grad
+from .._core.number import promotion_type
 from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
 from .._core.var import Var
@@ -134,9 +135,11 @@ class Elementwise(NativeOp):
 class Ufunc(Elementwise):
     """A ufunc with NumPy's promotion and values. The engine runs its loop where that is safe."""
 
-    def __init__(self, ufunc: np.ufunc, *partials: Partial, **options: Any) -> None:
+    def __init__(
+        self, ufunc: np.ufunc, *partials: Partial, name: str | None = None, **options: Any
+    ) -> None:
         is_numpys = getattr(np, ufunc.__name__, None) is ufunc
-        name = ufunc.__name__ if is_numpys else f"ufunc {ufunc.__name__}"
+        name = name or (ufunc.__name__ if is_numpys else f"ufunc {ufunc.__name__}")
         super().__init__(name, *partials, **options)
         self.ufunc = ufunc
         self.__name__ = ufunc.__name__
@@ -170,7 +173,7 @@ class Ufunc(Elementwise):
                 float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x)
                 for x in operands
             ]
-        given: tuple[Any, ...] = tuple(x.dtype if isinstance(x, Var) else type(x) for x in operands)
+        given: tuple[Any, ...] = tuple(map(promotion_type, operands))
         dtypes = _resolve(self.ufunc, None if dtype is None else as_dtype(name, dtype), *given)
         inputs = [as_var(x, name, wanted) for x, wanted in zip(operands, dtypes)]
         kernel = numpy_kernel(self.ufunc, dtypes)

@@ -63,10 +63,16 @@ class _Scatter(HostOp):
 
     def compute(self, out: Array, *inputs: Array) -> None:
         base, values, *indices = inputs
-        out[...] = base
         if self.adds:
-            np.add.at(out, tuple(indices), values)
+            # A running sum in single precision drifts when an index repeats many times.
+            wide = np.result_type(out.dtype, float) if out.dtype.kind in "fc" else out.dtype
+            sums = out if wide == out.dtype else np.empty(out.shape, wide)
+            sums[...] = base
+            np.add.at(sums, tuple(indices), values.astype(wide, copy=False))
+            if sums is not out:
+                out[...] = sums
         else:  # NumPy stores in memory order, which for contiguous operands is the logical one
+            out[...] = base
             out[tuple(index.copy() for index in indices)] = values.copy()
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import reads
+from .._core import aliasing, reads
 from .._core.convert import as_var, holds_var, snapshot
 from .._core.dispatch import implements
+from .._core.regions import IndexMap
 from .._core.spec import Array, Dims, as_axis
-from .._core.var import Var, identity
-from .assignment import storable
-from .elementwise import where
+from .._core.var import Var, as_array, identity
+from .assignment import masked_store, storable
 from .gather import gather, index_dims, scatter, scatter_add
-from .shapes import moveaxis, ravel
-from .views import IndexMap, Piece, broadcast, reshape, view, write
+from .shapes import ravel
+from .views import Piece, broadcast, permute, reshape, view, write
+
+_BASIC = frozenset((int, slice))
 
 
 class _Selection(NamedTuple):
@@ -28,6 +30,7 @@ class _Selection(NamedTuple):
     index_map: IndexMap
     indices: list[Var]
     position: int  # where NumPy puts the axes of the broadcast indices in the result
+    is_view: bool  # in NumPy, where a scalar Var would be an integer
 
 
 def _classify(item: Any) -> Any:
@@ -77,11 +80,31 @@ def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
     for extreme in (int(item.min()), int(item.max())) if item.size else ():
         if not -dims[axis] <= extreme < dims[axis]:
             raise _out_of_range(extreme, axis, dims)
-    return [snapshot(item.astype(np.intp, copy=False))]
+    return [as_array(snapshot(item.astype(np.intp, copy=False)))]
+
+
+def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection:
+    """For ints and slices alone, which loops are made of."""
+    kept: list[int] = []
+    index_map = []
+    for axis, size in enumerate(dims):
+        item = items[axis] if axis < len(items) else None
+        if type(item) is int:
+            if not -size <= item < size:
+                raise _out_of_range(item, axis, dims)
+            index_map.append((-1, item % size, 0))
+            continue
+        span = range(size) if item is None else range(*item.indices(size))
+        index_map.append((len(kept), span.start, span.step if len(span) > 1 else 1))
+        kept.append(len(span))
+    return _Selection(kept, index_map, [], 0, bool(kept))
 
 
 def _select(dims: Dims, key: Any) -> _Selection:
-    items = [_classify(item) for item in (key if type(key) is tuple else (key,))]
+    given = key if type(key) is tuple else (key,)
+    if len(given) <= len(dims) and _BASIC.issuperset(map(type, given)):
+        return _select_leading(dims, given)
+    items = list(map(_classify, given))
     spare = len(dims) - sum(map(_axes_taken, items))
     ellipses = sum(item is Ellipsis for item in items)
     if spare < 0 or ellipses > 1:
@@ -129,22 +152,46 @@ def _select(dims: Dims, key: Any) -> _Selection:
         for group, place, start, step in entries
     ]
     together = bool(indices) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
-    return _Selection(indexed + plain, index_map, indices, advanced[0][1] if together else 0)
+    is_view = bool(plain or ellipses) and not any(map(aliasing.is_array, indices))
+    return _Selection(
+        indexed + plain, index_map, indices, advanced[0][1] if together else 0, is_view
+    )
 
 
 def _moved(x: Var, count: int, source: int, destination: int) -> Var:
     if source == destination:
         return x
-    return moveaxis(x, range(source, source + count), range(destination, destination + count))
+    others = [*range(source), *range(source + count, x.ndim)]
+    moved = range(source, source + count)
+    return permute(x, [*others[:destination], *moved, *others[destination:]])
+
+
+def _gathered(x: Var, selection: _Selection) -> Var:
+    dims, index_map, indices, position, _ = selection
+    region = view(aliasing.quietly(x), dims, index_map)
+    if not indices:
+        return region
+    return _moved(gather(region, indices), len(index_dims(indices)), 0, position)
+
+
+def copy_of(x: Var, key: Any) -> Var:
+    """`x[key]` for a function that copies, whatever the key."""
+    return _copied(x, _select(x._dims, key))
+
+
+def _copied(x: Var, selection: _Selection) -> Var:
+    aliasing.note_read(x, selection.dims, selection.index_map)
+    return _gathered(x, selection)
 
 
 @implements(operator.getitem)
 def getitem(x: Var, key: Any) -> Var:
-    dims, index_map, indices, position = _select(x._dims, key)
-    region = view(x, dims, index_map)
-    if not indices:
-        return region
-    return _moved(gather(region, indices), len(index_dims(indices)), 0, position)
+    selection = _select(x._dims, key)
+    if not selection.is_view:
+        return _copied(x, selection)
+    result = _gathered(x, selection)
+    aliasing.note_indexing(result, x, selection.dims, selection.index_map, selection.indices)
+    return result
 
 
 def _fitted(op: str, value: Var, dims: Dims) -> Var:
@@ -154,8 +201,8 @@ def _fitted(op: str, value: Var, dims: Dims) -> Var:
     return broadcast(value, dims, op)
 
 
-def _updated(op: str, x: Var, key: Any, value: Var, adds: bool) -> Var:
-    dims, index_map, indices, position = _select(x._dims, key)
+def _updated(op: str, x: Var, selection: _Selection, value: Var, adds: bool) -> Var:
+    dims, index_map, indices, position, _ = selection
     if not indices:
         return write(x, [Piece(_fitted(op, value, tuple(dims)), index_map)], adds)
     picked, others = index_dims(indices), dims[len(indices) :]
@@ -165,21 +212,30 @@ def _updated(op: str, x: Var, key: Any, value: Var, adds: bool) -> Var:
     return write(x, [Piece(region, index_map)])
 
 
+def _update_in_place(op: str, x: Var, key: Any, value: Var, adds: bool) -> None:
+    selection = _select(x._dims, key)
+    x._become(_updated(op, x if adds else aliasing.quietly(x), selection, value, adds))
+    stored = None if adds else value
+    aliasing.note_write(x, selection.dims, selection.index_map, selection.indices, stored)
+
+
 @implements(operator.setitem)
 def setitem(x: Var, key: Any, value: Any) -> None:
     new = as_var(value, "setitem", x.dtype)
     if _is_mask(key) and key.shape == x._dims[: key.ndim] and new.ndim <= x.ndim - key.ndim:
         # The number of matches does not matter here, so the mask need not be computed yet.
-        mask = reshape(as_var(key), key.shape + (1,) * (x.ndim - key.ndim))
-        x._become(where(mask, broadcast(new, x._dims[key.ndim :], "setitem"), x))
+        dims = key.shape + (1,) * (x.ndim - key.ndim)
+        mask = reshape(key, dims) if isinstance(key, Var) else key.reshape(dims)
+        masked_store("setitem", x, broadcast(new, x._dims[key.ndim :], "setitem"), mask)
     else:
-        x._become(_updated("setitem", x, key, new, adds=False))
+        _update_in_place("setitem", x, key, new, adds=False)
 
 
 def add_at(x: Any, key: Any, values: Any) -> Var:
     """A copy of `x` with `values` added at `x[key]`. Repeated indices accumulate."""
     var = as_var(x, "add_at")
-    return _updated("add_at", var, key, storable("add_at", values, var.dtype), adds=True)
+    added = storable("add_at", values, var.dtype)
+    return _updated("add_at", var, _select(var._dims, key), added, adds=True)
 
 
 @implements((np.add, "at"))
@@ -189,7 +245,7 @@ def _add_at_in_place(x: Any, key: Any, values: Any) -> None:
             "add.at: adding a Var into a NumPy array would lose its gradient; make the target a "
             "Var, with jt.zeros for example"
         )
-    x._become(add_at(x, key, values))
+    _update_in_place("add_at", x, key, storable("add_at", values, x.dtype), adds=True)
 
 
 def slice_along(x: Var, axis: int, part: Any) -> Var:
@@ -200,7 +256,8 @@ def slice_along(x: Var, axis: int, part: Any) -> Var:
 @implements(np.take)
 def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Var:
     """The elements at `indices` along an axis, or of the flattened array."""
-    var = ravel(x) if axis is None else as_var(x, "take")
+    var = as_var(x, "take")
+    var = ravel(var) if axis is None or not var.ndim else var
     axis = as_axis("take", axis or 0, var.ndim)
     picks = _classify(indices)
     if _is_mask(picks):
@@ -211,7 +268,7 @@ def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
         picks = np.clip(picks, 0, var._dims[axis] - 1)
     elif mode != "raise":
         raise ValueError(f"take: there is no mode {mode!r}; use 'raise', 'wrap' or 'clip'")
-    return slice_along(var, axis, picks)
+    return copy_of(var, (*(slice(None),) * axis, picks))
 
 
 @implements(np.take_along_axis)
@@ -253,4 +310,7 @@ def _copyto(target: Any, source: Any, casting: Any = "same_kind", where: Any = T
         )
     checked = source if casting == "unsafe" else storable("copyto", source, target.dtype)
     value = _fitted("copyto", as_var(checked, "copyto", target.dtype), target._dims)
-    target._become(identity(value) if where is True else np.where(where, value, target))  # type: ignore[arg-type]
+    if where is True:
+        target._overwrite(identity(value))
+    else:
+        masked_store("copyto", target, value, where)

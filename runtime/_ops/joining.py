@@ -9,23 +9,28 @@ from typing import Any
 import numpy as np
 
 from .._core import reads
-from .._core.convert import as_var, promote
+from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
 from .._core.spec import as_axis, as_dims, as_dtype, as_ints
 from .._core.var import Var, identity
-from .assignment import storable
+from . import aliases
+from .elementwise import where
 from .indexing import slice_along, take
 from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 from .views import Piece, broadcast, constant, reshape, write
 
 
-def _operands(op: str, arrays: Any, dtype: Any = None) -> list[Var]:
+def _operands(op: str, arrays: Any, dtype: Any = None, casting: Any = "same_kind") -> list[Var]:
     parts = [as_var(x, op) for x in arrays]
     if not parts:
         raise ValueError(f"{op}: there is nothing to join; pass at least one array")
-    if dtype is None:
-        return promote(op, *parts)
-    return [storable(op, part, as_dtype(op, dtype)) for part in parts]
+    dtype = result_dtype(*parts) if dtype is None else as_dtype(op, dtype)
+    for own in {part.dtype for part in parts}:
+        if not np.can_cast(own, dtype, casting):
+            raise TypeError(
+                f"{op}: {own} cannot be cast to {dtype} by the rule {casting!r}; use .astype"
+            )
+    return [as_var(part, op, dtype) for part in parts]
 
 
 def _shifted(ndim: int, offsets: dict[int, int]) -> list[tuple[int, int, int]]:
@@ -33,9 +38,11 @@ def _shifted(ndim: int, offsets: dict[int, int]) -> list[tuple[int, int, int]]:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Var:
+def concatenate(
+    arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Var:
     """Join arrays along an axis that they have."""
-    parts = _operands("concatenate", arrays, dtype)
+    parts = _operands("concatenate", arrays, dtype, casting)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
     first = parts[0]._dims
@@ -55,9 +62,9 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Var:
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Var:
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Var:
     """Join arrays of one shape along a new axis."""
-    parts = _operands("stack", arrays, dtype)
+    parts = _operands("stack", arrays, dtype, casting)
     dims = parts[0]._dims
     if other := [part._dims for part in parts if part._dims != dims]:
         raise ValueError(f"stack: shapes {dims} and {other[0]} differ; all must be equal")
@@ -68,16 +75,16 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Var:
 
 
 @implements(np.hstack)
-def hstack(arrays: Any, *, dtype: Any = None) -> Var:
+def hstack(arrays: Any, *, dtype: Any = None, casting: str = "same_kind") -> Var:
     """Join along the second axis, or along the only one."""
     parts = [atleast_1d(x) for x in _operands("hstack", arrays)]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(arrays: Any, *, dtype: Any = None) -> Var:
+def vstack(arrays: Any, *, dtype: Any = None, casting: str = "same_kind") -> Var:
     """Join along the first axis, with vectors as rows."""
-    return concatenate([atleast_2d(x) for x in arrays], dtype=dtype)
+    return concatenate([atleast_2d(x) for x in arrays], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -178,8 +185,32 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Var:
     return reshape(copies, (*before, size * count, *after))
 
 
+def _pad_from_within(x: Var, axis: int, width: list[int], mode: Any, is_odd: bool) -> Var:
+    size = x._dims[axis]
+    sources = np.pad(np.arange(size), width, mode)
+    padded = take(x, sources, axis)
+    if not is_odd or size == 1:
+        return padded
+    # An odd reflection is the even one with a sign, plus whole multiples of the two edges. Padding
+    # the unit vectors of the edges, and a vector of ones, shows how much of each.
+    probes = np.zeros((3, size), np.int64)
+    probes[0, 0] = probes[1, -1] = probes[2, 1:-1] = 1
+    weights = np.pad(probes, [(0, 0), width], mode, reflect_type="odd")
+    first, last, own = weights.astype(x.dtype).reshape(3, -1, *(1,) * (x.ndim - axis - 1))
+    terms = ((take(x, [0], axis), first), (take(x, [-1], axis), last), (padded, own))
+    total: Var = sum(where(weight != 0, part * weight, 0) for part, weight in terms)  # type: ignore[assignment]
+    return total
+
+
 @implements(np.pad)
-def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Var:
+def pad(
+    x: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
+    reflect_type: str = "even",
+) -> Var:
     """Extend each axis with constants, or by 'edge', 'reflect', 'symmetric' or 'wrap'."""
     result = identity(as_var(x, "pad"))
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
@@ -189,6 +220,11 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
         )
     if mode != "constant" and (type(constant_values) is not int or constant_values):
         raise ValueError(f"pad: constant_values means nothing in mode {mode!r}; leave it out")
+    if reflect_type != "even" and (reflect_type != "odd" or mode not in ("reflect", "symmetric")):
+        raise ValueError(
+            f"pad: reflect_type {reflect_type!r} does not fit mode {mode!r}; use 'even' or 'odd', "
+            "with 'reflect' or 'symmetric'"
+        )
     widths = np.asarray(pad_width)
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad: pad_width {pad_width!r} is not valid; use integers >= 0")
@@ -202,14 +238,14 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
             )
             result = concatenate([before, result, after], axis)
         elif any(width):
-            result = take(result, np.pad(np.arange(dims[axis]), width, mode), axis)  # type: ignore[call-overload]
+            result = _pad_from_within(result, axis, width, mode, reflect_type == "odd")
     return result
 
 
 @implements(np.diff)
 def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Var:
     """The n-th difference of neighbours along an axis."""
-    result = identity(as_var(x, "diff"))
+    result = aliases.whole(as_var(x, "diff"))
     (order,), axis = as_dims("diff", n), as_axis("diff", axis, result.ndim)
     if order and (prepend is not None or append is not None):
         edge = (*result._dims[:axis], 1, *result._dims[axis + 1 :])

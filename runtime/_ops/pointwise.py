@@ -7,30 +7,40 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
+from .._core.aliasing import is_array, quietly
+from .._core.convert import as_var, number_or_var, result_dtype
 from .._core.dispatch import TABLE, implements
 from .._core.sites import warn
 from .._core.spec import as_dtype, real_dtype
-from .._core.var import Var, identity
-from . import elementwise
+from .._core.var import Var, as_array, identity, twin
+from . import aliases, elementwise
+from .creation import in_order
 from .kernels import cast
 from .ufuncs import arctan2, as_inexact, logistic, maximum, minimum, rint, sin, square
 from .views import zeros_for
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Var:
+def astype(
+    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Var:
     """`x` in another dtype. Gradients flow between floating dtypes."""
     var, dtype = as_var(x, "astype"), as_dtype("astype", dtype)
     if var.dtype == dtype:
-        return identity(var) if copy else var
+        return in_order("astype", twin(var), order) if copy else var
+    if casting != "unsafe" and not np.can_cast(var.dtype, dtype, casting):
+        raise TypeError(
+            f"astype: {var.dtype} cannot be cast to {dtype} by the rule {casting!r}; leave it out"
+        )
     if var.dtype.kind == "c" and dtype.kind not in "cb":
         warn(
             "astype: casting complex values to a real dtype discards the imaginary part; take "
             ".real first if that is what you mean",
             np.exceptions.ComplexWarning,
         )
-    return cast(var, dtype)
+    result = cast(var, dtype)
+    result._handle.is_array = var._handle.is_array
+    return in_order("astype", result, order)
 
 
 @implements(np.where)
@@ -40,7 +50,7 @@ def where(condition: Any, *choices: Any) -> Any:
         return TABLE[np.nonzero](condition)
     if len(choices) != 2:
         raise ValueError("where: give both values to choose from, or neither")
-    return elementwise.where(condition, *choices)
+    return as_array(elementwise.where(condition, *choices))
 
 
 @implements(np.clip)
@@ -65,14 +75,19 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def real(x: Any) -> Var:
     """The real part."""
     var = as_var(x, "real")
-    return astype(var, var.dtype) if var.dtype.kind != "c" else cast(var, real_dtype(var.dtype))
+    if var.dtype.kind != "c":
+        return aliases.whole(var)
+    return aliases.part(cast(quietly(var), real_dtype(var.dtype)), var)
 
 
 @implements(np.imag)
 def imag(x: Any) -> Var:
     """The imaginary part."""
     var = as_var(x, "imag")
-    return elementwise.imaginary_part(var) if var.dtype.kind == "c" else zeros_for(var)
+    if var.dtype.kind != "c":
+        zeros = zeros_for(var)
+        return as_array(zeros) if is_array(var) else zeros
+    return aliases.part(elementwise.imaginary_part(quietly(var)), var)
 
 
 @implements(np.angle)
@@ -128,15 +143,18 @@ def nan_to_num(
             result = elementwise.where(found, as_var(replacement, "nan_to_num", var.dtype), result)
     else:
         result = identity(var)
-    return result if copy else var._become(result)
+    return result if copy else var._overwrite(result)
 
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Var:
     """Whether each pair of elements is equal within a tolerance."""
-    a, b = as_var(a, "isclose"), as_var(b, "isclose")
-    b = as_var(b, "isclose", np.result_type(b.dtype, 1.0))
-    close: Var = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    a, b = number_or_var(a, "isclose"), number_or_var(b, "isclose")
+    if type(b) is int:
+        b = float(b)
+    elif isinstance(b, Var) and not b._handle.spec.is_inexact:
+        b = b.astype(result_dtype(b, 1.0))
+    close = as_var((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b), "isclose")
     return close | (a != a) & (b != b) if equal_nan else close
 
 

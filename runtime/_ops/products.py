@@ -13,44 +13,52 @@ from .._core.dispatch import implements
 from .._core.engine import lib, wrap
 from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.spec import as_axes
-from .._core.var import Var
+from .._core.var import Var, as_array
 from . import reductions
 from .joining import stack, vstack
 from .kernels import numpy_kernel
-from .shapes import atleast_2d, diagonal, matrix_transpose, moveaxis, ravel, squeeze
+from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze
 from .ufuncs import conj
-from .views import align_batch_axes, permute, reshape, zeros_for
+from .views import align_batch_axes, move_axis, permute, reshape, zeros_for
+
+_LEFT: int = lib.HG_LEFT
+_RIGHT: int = lib.HG_RIGHT
 
 
 def _adjoint(x: Var) -> Var:
-    return matrix_transpose(conj(x))
+    return move_axis(conj(x), -1, -2)
 
 
 class _Matmul(NativeOp):
-    """The product of stacks of matrices of one dtype."""
+    """The product of stacks of matrices of one dtype.
 
-    def __call__(self, a: Var, b: Var) -> Var:
+    As in `chain`, a derivative that is zero wins over inf and NaN, so rows that are not used cannot
+    spoil a gradient. `zeros_win` says which operands are derivatives.
+    """
+
+    def __call__(self, a: Var, b: Var, zeros_win: int = 0) -> Var:
         kernel = numpy_kernel(np.matmul, (a.dtype,) * 3)
-        return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle))
+        return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle, zeros_win))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        g, (a, b) = cotangents[0], step.inputs
-        to_a = self(g, _adjoint(b)) if step.active[0] else None
+        g, (a, b), (own,) = cotangents[0], step.inputs, step.params
+        to_a = self(g, _adjoint(b), own | _LEFT) if step.active[0] else None
         if not step.active[1]:
             return [to_a, None]
         if b.ndim == 2 and a.ndim > 2:  # one product sums over the stack, without storing it
             rows = math.prod(a._dims[:-1])
             a, g = reshape(a, (rows, a._dims[-1])), reshape(g, (rows, g._dims[-1]))
-        return [to_a, self(_adjoint(a), g)]
+        return [to_a, self(_adjoint(a), g, own | _RIGHT)]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        (a, b), (da, db) = step.inputs, tangents
-        if da is not None and db is not None:
-            return [self(da, b) + self(a, db)]
-        return [self(a if da is None else da, b if db is None else db)]
+        (a, b), (da, db), (own,) = step.inputs, tangents, step.params
+        from_a = None if da is None else self(da, b, own | _LEFT)
+        from_b = None if db is None else self(a, db, own | _RIGHT)
+        return [from_a if from_b is None else from_b if from_a is None else from_a + from_b]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(*align_batch_axes(inputs, step.active, step.outputs[0].ndim))]
+        a, b = align_batch_axes(inputs, step.active, step.outputs[0].ndim)
+        return [self(a, b, step.params[0])]
 
     def is_linear(self, step: Step) -> bool:
         return sum(step.active) == 1
@@ -75,9 +83,16 @@ def matmul(a: Any, b: Any) -> Var:
             f"matmul: cannot multiply shapes {left.shape} and {right.shape}; the inner sizes must "
             "be equal, and scalars need `*`"
         )
-    added = [axis for axis, x in ((-2, left), (-1, right)) if x.ndim == 1]
-    row, column = left if left.ndim > 1 else left[None], right if right.ndim > 1 else right[:, None]
-    return squeeze(_MATMUL(row, column), added)
+    row = left if left.ndim > 1 else reshape(left, (1, len(left)))
+    column = right if right.ndim > 1 else reshape(right, (len(right), 1))
+    product = _MATMUL(row, column)
+    return reshape(product, product._dims[:-2] + left._dims[-2:-1] + right._dims[1:][-1:])
+
+
+def chain_matmul(derivative: Var, partial: Var) -> Var:
+    """`derivative @ partial` for stacks of matrices, where a zero derivative wins."""
+    left, right = _operands("matmul", derivative, partial)
+    return _MATMUL(left, right, _LEFT)
 
 
 def _contract(op: str, a: Var, b: Var, a_axes: Any, b_axes: Any) -> Var:
@@ -101,7 +116,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Var:
     """Sum the product over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     left, right = _operands("tensordot", a, b)
-    return _contract("tensordot", left, right, *pair)
+    return as_array(_contract("tensordot", left, right, *pair))
 
 
 @implements(np.dot)
@@ -130,7 +145,8 @@ def vdot(a: Any, b: Any) -> Var:
 def vecdot(a: Any, b: Any, *, axis: int = -1) -> Var:
     """The dot products of two stacks of vectors, the first conjugated."""
     left, right = (moveaxis(x, axis, -1) for x in _operands("vecdot", a, b))
-    return _MATMUL(conj(left)[..., None, :], right[..., None])[..., 0, 0]
+    product = _MATMUL(conj(left)[..., None, :], right[..., None])
+    return reshape(product, product._dims[:-2])
 
 
 @implements(np.outer, np.linalg.outer)

@@ -187,18 +187,21 @@ def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 
 @implements(np.average)
 def average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Var:
-    """The weighted mean. `weights` has the shape of `x`, or lies along one axis."""
+    """The weighted mean. `weights` has the shape of `x`, or of the axes averaged over."""
     var, axes = _operand_and_axes("average", x, axis)
     if weights is None:
         return mean(var, axes, keepdims=keepdims)
     weights = as_var(weights, "average")
     if weights._dims != var._dims:
-        if len(axes) != 1 or weights._dims != (var._dims[axes[0]],):
+        if weights._dims != tuple(var._dims[a] for a in axes):
             raise ValueError(
                 f"average: weights of shape {weights.shape} do not fit shape {var.shape} along "
-                f"axis {axis}; give one weight per element, or per position along one axis"
+                f"axis {axis}; give one weight per element, or per position along those axes"
             )
+        weights = permute(weights, [axes.index(a) for a in sorted(axes)])
         weights = reshape(weights, [n if a in axes else 1 for a, n in enumerate(var._dims)])
+    dtype = np.result_type(var.dtype, weights.dtype, var.dtype if var.dtype.kind in "fc" else float)
+    weights = as_var(weights, "average", dtype)
     total = sum(broadcast(weights, var._dims), axes, keepdims=keepdims)
     return sum(var * weights, axes, keepdims=keepdims) / total
 

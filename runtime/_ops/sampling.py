@@ -30,10 +30,11 @@ def _draw(op: str, dims: Dims, dtype: DType, normal: bool) -> Var:
     if dtype.kind not in "fc":
         raise TypeError(f"{op}: cannot draw {dtype} values; use a floating dtype and cast")
     var, memory = glue.leaf(pack(dims, dtype))
+    var._handle.is_array = True
     draws = reads.compiling.get(lib.hg_recording()) if reads.compiling else None
     if draws is not None:  # an input of the plan, drawn at each call; this is only an example
         memory[...] = 0.5
-        lib.hg_trace_leaf(var._handle)
+        lib.hg_flag_leaf(var._handle, lib.HG_TRACED)
         draws.append((glue.pin(var), functools.partial(_draw, op, dims, dtype, normal)))
         return var
     draw: Any = _generator().standard_normal if normal else _generator().random

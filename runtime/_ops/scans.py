@@ -60,7 +60,9 @@ class _RunningSum(_Scan):
     ufunc = np.add
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        return [self(cotangents[0][..., ::-1])[..., ::-1]]
+        # A running sum in single precision drifts. The walker casts the result back.
+        g = as_var(cotangents[0], self.name, np.result_type(cotangents[0].dtype, float))
+        return [self(g[..., ::-1])[..., ::-1]]
 
     def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
         return [self(tangents[0])]

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
+from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
 from .._core.spec import as_axes, as_axis, as_dims, as_ints, broadcast_dims
-from .._core.var import Var, identity
-from . import views
+from .._core.var import Var, as_array, identity
+from . import aliases, views
+from .aliases import permute, view
 from .elementwise import where
-from .views import Piece, broadcast, constant, permute, view, write
+from .views import Piece, broadcast, constant, write
 
 
 def _with_axes(op: str, x: Any, least: int) -> Var:
@@ -23,25 +24,30 @@ def _with_axes(op: str, x: Any, least: int) -> Var:
     return var
 
 
+def _is_fortran(op: str, order: str) -> bool:
+    if order not in ("C", "F"):
+        raise ValueError(
+            f"{op}: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'"
+        )
+    return order == "F"
+
+
 @implements(np.reshape)
 def reshape(x: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Var:
     """The same elements in a new shape. One size may be -1."""
     var = as_var(x, "reshape")
     dims = as_ints("reshape", "a shape", newshape if shape is None else shape)
-    if order == "F":
-        return transpose(views.reshape(transpose(var), dims[::-1]))
-    if order != "C":
-        raise ValueError(
-            f"reshape: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'"
-        )
-    return views.reshape(var, dims)
+    if _is_fortran("reshape", order):
+        return transpose(aliases.reshape(transpose(var), dims[::-1]))
+    return aliases.reshape(var, dims)
 
 
 @implements(np.ravel)
 def ravel(x: Any, order: str = "C") -> Var:
     """All elements along one axis."""
     var = as_var(x, "ravel")
-    return reshape(var, var.size, order)
+    ordered = transpose(var) if _is_fortran("ravel", order) else var
+    return aliases.reshape(ordered, (var.size,), is_ravel=True)
 
 
 @implements(np.transpose)
@@ -96,12 +102,13 @@ def rollaxis(x: Any, axis: int, start: int = 0) -> Var:
 def squeeze(x: Any, axis: Any = None) -> Var:
     """Remove axes of size 1."""
     var = as_var(x, "squeeze")
-    axes = as_axes("squeeze", axis, var.ndim)
+    is_ignored = not var.ndim and isinstance(axis, int) and axis in (0, -1)  # as in NumPy
+    axes = as_axes("squeeze", None if is_ignored else axis, var.ndim)
     if axis is not None and any(var._dims[a] != 1 for a in axes):
         raise ValueError(
             f"squeeze: axis {axis} of shape {var.shape} is not of size 1; index it instead"
         )
-    return views.reshape(var, [n for a, n in enumerate(var._dims) if n != 1 or a not in axes])
+    return aliases.reshape(var, [n for a, n in enumerate(var._dims) if n != 1 or a not in axes])
 
 
 @implements(np.expand_dims)
@@ -110,7 +117,7 @@ def expand_dims(x: Any, axis: Any) -> Var:
     var = as_var(x, "expand_dims")
     ndim = var.ndim + len(as_ints("expand_dims", "axis", axis))
     new, sizes = as_axes("expand_dims", axis, ndim), iter(var._dims)
-    return views.reshape(var, [1 if a in new else next(sizes) for a in range(ndim)])
+    return aliases.reshape(var, [1 if a in new else next(sizes) for a in range(ndim)])
 
 
 def _at_least(ndim: int, arrays: tuple[Any, ...]) -> Any:
@@ -118,7 +125,7 @@ def _at_least(ndim: int, arrays: tuple[Any, ...]) -> Any:
     for x in arrays:
         var = as_var(x, f"atleast_{ndim}d")
         dims = var._dims + (1,) * (ndim == 3 and var.ndim < 3)
-        results.append(views.reshape(var, (1,) * (ndim - len(dims)) + dims))
+        results.append(aliases.reshape(var, (1,) * (ndim - len(dims)) + dims))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -143,9 +150,8 @@ def atleast_3d(*arrays: Any) -> Any:
 @implements(np.broadcast_to)
 def broadcast_to(x: Any, shape: Any) -> Var:
     """Repeat `x` to a shape, without copying."""
-    var = as_var(x, "broadcast_to")
-    result = broadcast(var, as_dims("broadcast_to", shape))
-    return identity(var) if result is x else result
+    op = "broadcast_to"
+    return as_array(aliases.broadcast(as_var(x, op), as_dims(op, shape), op))
 
 
 @implements(np.broadcast_arrays)
@@ -167,10 +173,11 @@ def meshgrid(
     if indexing == "xy":
         places[:2] = places[1::-1]
     lines = [
-        views.reshape(line, [line.size if a == place else 1 for a in range(len(axes))])
+        aliases.reshape(line, [line.size if a == place else 1 for a in range(len(axes))])
         for line, place in zip(map(ravel, axes), places)
     ]
-    return tuple(lines) if sparse else broadcast_arrays(*lines)
+    grids = lines if sparse else broadcast_arrays(*lines)
+    return tuple(map(identity, grids) if copy else grids)
 
 
 @implements(np.flip)
@@ -228,7 +235,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
         (len(others), starts[a], 1) if a in starts else (others.index(a), 0, 1)
         for a in range(var.ndim)
     ]
-    return view(var, [*(var._dims[a] for a in others), length], index_map)
+    return view(var, [*(var._dims[a] for a in others), length], index_map, is_writable=False)
 
 
 @implements(np.diag)
@@ -269,9 +276,7 @@ implements(np.size)(
 )
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
-implements(np.result_type)(
-    lambda *operands: np.result_type(*(x.dtype if isinstance(x, Var) else x for x in operands))
-)
+implements(np.result_type)(result_dtype)
 for _indices in (np.tril_indices, np.triu_indices):
     implements(getattr(np, f"{_indices.__name__}_from"))(
         lambda x, k=0, indices=_indices: indices(x.shape[0], k, x.shape[1])

@@ -75,7 +75,8 @@ def argsort(
     """The indices that sort `x`. The sort is always stable, which satisfies every `kind`."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise ValueError(f"argsort: there is no kind {kind!r}; leave it out")
-    var = ravel(x) if axis is None else as_var(x, "argsort")
+    var = as_var(x, "argsort")
+    var = ravel(var) if axis is None or not var.ndim else var
     return _ARGSORT(var, as_axis("argsort", axis or 0, var.ndim))
 
 
@@ -85,6 +86,8 @@ def sort(
 ) -> Var:
     """`x` in ascending order along an axis."""
     var = as_var(x, "sort")
+    if axis is not None:
+        as_axis("sort", axis, var.ndim)  # unlike argsort, it refuses a 0-d array
     return take_along_axis(var, argsort(var, axis, kind), axis)
 
 

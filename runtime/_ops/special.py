@@ -6,9 +6,11 @@ SciPy is not imported for this: a rule is made when its ufunc is first called on
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,11 +28,17 @@ _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
+def _ufunc_named(module: ModuleType | None, name: str) -> Any:
+    """With SCIPY_ARRAY_API=1, SciPy wraps its ufuncs in functions."""
+    function: Any = getattr(module, name, None)
+    return inspect.unwrap(function)
+
+
 def special(name: str, *operands: Any) -> Var:
     """`scipy.special.<name>` as an op."""
     import scipy.special
 
-    implementation = find_ufunc(getattr(scipy.special, name), "__call__")
+    implementation = find_ufunc(_ufunc_named(scipy.special, name), "__call__")
     assert implementation is not None
     result: Var = implementation(*operands)
     return result
@@ -97,7 +105,7 @@ def _foreign_ufunc(ufunc: np.ufunc) -> Ufunc | None:
     """Without a rule the op still computes, and raises if a gradient reaches it."""
     if all("O" in signature for signature in ufunc.types):
         return None  # made by np.frompyfunc
-    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    is_scipys = _ufunc_named(sys.modules.get("scipy.special"), ufunc.__name__) is ufunc
     return Ufunc(ufunc, *PARTIALS.get(ufunc.__name__, ()) if is_scipys else ())
 
 

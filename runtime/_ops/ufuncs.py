@@ -135,7 +135,8 @@ def _over_squared_radius(value: Var, x: Var, y: Var) -> Var:
 
 sin = _define(np.sin, lambda x: cos(x))
 cos: Ufunc = _define(np.cos, lambda x: -sin(x))
-_define(np.tan, lambda x: square(1 / cos(x)))
+# A complex cosine overflows far from the real axis, where the slope is 0.
+_define(np.tan, lambda x: _tanh_slope(x * 1j) if x.dtype.kind == "c" else square(1 / cos(x)))
 # Two roots rather than one keep the complex branch right, and are accurate near 1.
 _define(np.arcsin, lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
 _define(np.arccos, lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
@@ -171,6 +172,20 @@ class _Conjugate(Ufunc):
         return [self(tangents[0])]
 
 
+class _ComplexSign(Ufunc):
+    """It follows only the part of a change that is at right angles to `x`, which is a symmetric
+    map. The op has a name of its own, as its rule reads other values than the real sign's."""
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        (x,), across = step.inputs, step.outputs[0] * 1j
+        turn = chain(cotangents[0], conj(across)).real
+        return [chain(over_norm(turn, absolute(x)), across)]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return self.vjp(step, tangents)
+
+
+_complex_sign = _ComplexSign(np.sign, lambda x, out: None, name="complex sign")
 _conjugate = _Conjugate(np.conjugate, 1, linear="jointly")
 _real_sign = Ufunc(np.sign, None)
 
@@ -187,7 +202,7 @@ TABLE[np.conjugate] = _conjugate
 def sign(x: Any, **options: Any) -> Var:
     """-1, 0 or 1; for complex `x`, `x / abs(x)`."""
     x = as_var(x, "sign")
-    return over_norm(x, absolute(x, **options)) if x.dtype.kind == "c" else _real_sign(x, **options)
+    return (_complex_sign if x.dtype.kind == "c" else _real_sign)(x, **options)
 
 
 def _share(x: Var, other: Var, out: Var) -> Var:

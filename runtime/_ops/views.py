@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.convert import scalar
 from .._core.engine import ffi, lib, wrap
 from .._core.op import Batch, Derivatives, NativeOp, Step
+from .._core.regions import IndexMap
 from .._core.spec import Dims, DType
 from .._core.var import Var, identity
 from .kernels import cast, numpy_kernel
-
-# For each axis of a base: (view axis or -1, start, step). See hg_view.
-IndexMap: TypeAlias = Sequence[tuple[int, int, int]]
 
 
 def _flatten(index_map: Iterable[tuple[int, int, int]]) -> list[int]:
@@ -40,9 +38,13 @@ def reshape(x: Var, dims: Sequence[int]) -> Var:
     return wrap(lib.hg_reshape(RESHAPE.native, x._handle, len(dims), dims))
 
 
+def permutation_map(axes: Sequence[int]) -> IndexMap:
+    return [(axes.index(axis), 0, 1) for axis in range(len(axes))]
+
+
 def permute(x: Var, axes: Sequence[int]) -> Var:
     dims = x._dims
-    return view(x, [dims[a] for a in axes], [(axes.index(a), 0, 1) for a in range(len(dims))])
+    return view(x, [dims[axis] for axis in axes], permutation_map(axes))
 
 
 def move_axis(x: Var, source: int, destination: int) -> Var:
@@ -51,11 +53,7 @@ def move_axis(x: Var, source: int, destination: int) -> Var:
     return permute(x, axes)
 
 
-def broadcast(x: Var, dims: Dims, op: str = "broadcast_to") -> Var:
-    """`x` in the shape `dims`; `x` itself if it has that shape."""
-    own = x._dims
-    if own == dims:
-        return x
+def broadcast_map(op: str, own: Dims, dims: Dims) -> IndexMap:
     lead = len(dims) - len(own)
     if lead < 0 or any(size not in (1, target) for size, target in zip(own, dims[lead:])):
         raise ValueError(
@@ -63,7 +61,13 @@ def broadcast(x: Var, dims: Dims, op: str = "broadcast_to") -> Var:
             "sizes must be equal to those or 1"
         )
     kept = [size == target for size, target in zip(own, dims[lead:])]
-    return view(x, dims, [(lead + a, 0, 1) if keep else (-1, 0, 0) for a, keep in enumerate(kept)])
+    return [(lead + axis, 0, 1) if keep else (-1, 0, 0) for axis, keep in enumerate(kept)]
+
+
+def broadcast(x: Var, dims: Dims, op: str = "broadcast_to") -> Var:
+    """`x` in the shape `dims`; `x` itself if it has that shape."""
+    own = x._dims
+    return x if own == dims else view(x, dims, broadcast_map(op, own, dims))
 
 
 def constant(value: float, dims: Dims, dtype: DType) -> Var:

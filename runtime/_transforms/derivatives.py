@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from .._core import reads, tree
+from .._core.aliasing import quietly
 from .._core.convert import as_var
 from .._core.engine import checked, glue, lib
 from .._core.flags import enable_grad, flags
 from .._core.sites import warn
 from .._core.spec import as_ints
-from .._core.var import Var, identity
+from .._core.var import Var, twin
 from .._core.wrapper import Transformed
 from .._ops.assignment import storable
 from .._ops.views import constant
@@ -52,7 +53,7 @@ class Trace:
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
-                result = function(tree.refill(primals, map(identity, self.sources)))
+                result = function(tree.refill(primals, map(twin, self.sources)))
             if has_aux:
                 if not isinstance(result, (tuple, list)) or len(result) != 2:
                     raise TypeError(
@@ -72,7 +73,7 @@ class Trace:
 
 def _fresh_source(op: str, leaf: Any) -> Var:
     var = _require_floating(op, "an argument to differentiate by", as_var(leaf, op))
-    return identity(var) if isinstance(leaf, Var) else var
+    return twin(var) if isinstance(leaf, Var) else var
 
 
 def trace_arguments(
@@ -123,7 +124,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
         given = tree.match("vjp", "the cotangent", trace.result, cotangent)
         return trace.pull_back(_like("vjp", "cotangent", trace.roots, given))
 
-    return trace.with_aux(has_aux, tree.map_leaves(identity, trace.result), pullback)
+    return trace.with_aux(has_aux, tree.map_leaves(twin, trace.result), pullback)
 
 
 def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
@@ -178,6 +179,28 @@ def _gradient_function(
     return Transformed(gradient, "grad", function, argnums=argnums, has_aux=has_aux)
 
 
+def _warn_of_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:
+    escape = reads.escape_before(quietly(target), loss)
+    if is_reached and escape is None:
+        return
+    name = repr(target.name()) if target.name() else index
+    unreached = f"the loss does not depend on target {name}, so its gradient is zero"
+    if escape is None:
+        warn(
+            f"grad: {unreached}; look for stop_grad, detach, update, no_grad or a plain array in "
+            "between"
+        )
+        return
+    warn(
+        f"grad: {'' if is_reached else unreached + '. '}at {escape}, something that depends on "
+        f"target {name} became a plain value before the loss was built, so any part of the "
+        "gradient that goes through it is missing; keep it a Var, with NumPy's functions, "
+        "jt.array([...]) or jt.primitive, or say .item(), .numpy() or .detach() if the loss does "
+        "not need it",
+        reads.LostGradientWarning,
+    )
+
+
 def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
     _require_real("grad", loss)
     sources = tree.leaves(targets)
@@ -188,18 +211,16 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
                 "jt.array before computing the loss from it"
             )
         _require_floating("grad", f"target {index}", source)
+        source._handle.is_array = True  # a parameter, which `p -= step` must change in place
     tape = Tape([loss], sources)
+    lib.hg_declare_loss(loss._handle)
     for index, (source, reached) in enumerate(zip(sources, tape.sources)):
-        if reached is None:
-            name = repr(source.name()) if source.name() else index
-            warn(
-                f"grad: the loss does not depend on target {name}, so its gradient is zero; look "
-                "for stop_grad, detach, update, no_grad or a plain array in between"
-            )
+        _warn_of_gaps(loss, source, index, is_reached=reached is not None)
     gradients = or_zeros(tape.pull_back([constant(1, loss._dims, loss.dtype)]), sources)
     if not retain_graph:
         roots = [var._handle for var in (loss, *gradients)]
-        checked(lib.hg_sever(roots, len(roots), [var._handle for var in sources], len(sources)))
+        ends = [quietly(var)._handle for var in sources]
+        checked(lib.hg_sever(roots, len(roots), ends, len(ends)))
         glue.drain()
     return tree.refill(targets, gradients)
 

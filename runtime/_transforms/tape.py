@@ -156,7 +156,8 @@ def transpose(
 
 def or_zeros(derivatives: Derivatives, variables: Sequence[Var]) -> list[Var]:
     """A Var of its own for each derivative, so that changing one changes no other."""
-    return [
-        identity(zeros_for(x) if derivative is None else derivative)
-        for derivative, x in zip(derivatives, variables)
-    ]
+    results = []
+    for derivative, x in zip(derivatives, variables):
+        results.append(identity(zeros_for(x) if derivative is None else derivative))
+        results[-1]._handle.is_array = x._handle.is_array
+    return results

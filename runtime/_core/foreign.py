@@ -1,0 +1,38 @@
+"""Tells the array types that can be taken for plain arrays from those that mean something more."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .methods import ArrayMethods
+
+_BEHAVIOUR = frozenset(
+    name
+    for name in dir(np.ndarray)
+    if callable(getattr(np.ndarray, name)) and name not in dir(object)
+) | {"__eq__", "__lt__", "__gt__"}
+
+
+def overrides_numpy(kind: type) -> bool:
+    """Whether it serves NumPy's functions itself, by NEP 13 or 18. pandas only carries its labels
+    through them, so its objects count as plain data."""
+    if any(base.__module__.partition(".")[0] == "pandas" for base in kind.__mro__):
+        return False
+    hooks = ("__array_ufunc__", "__array_function__")
+    return any(getattr(kind, hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_foreign(kind: Any) -> bool:
+    """Whether NumPy's functions or operators treat this type in a way of its own."""
+    if issubclass(kind, np.ndarray):
+        added = (base for base in kind.__mro__ if base not in np.memmap.__mro__)
+        return any(_BEHAVIOUR & vars(base).keys() for base in added)
+    return not issubclass(kind, ArrayMethods) and overrides_numpy(kind)
+
+
+def is_masked(kind: type) -> bool:
+    return any(base.__name__ == "MaskedArray" for base in kind.__mro__)  # importing np.ma is slow

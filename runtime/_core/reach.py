@@ -1,0 +1,199 @@
+"""Finds the Python state that a function can name: its globals and closure, and from there the
+attributes and items of objects, through the code of the user's other functions and methods."""
+
+from __future__ import annotations
+
+import collections
+import dis
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .methods import ArrayMethods
+
+ABSENT: Any = object()
+
+_LIBRARIES = sys.stdlib_module_names | {
+    *("hatchgrad", "jax", "matplotlib", "numpy", "pandas", "scipy", "torch"),
+    *("_pytest", "pytest"),
+}
+_ATOMS = (
+    *(types.NoneType, int, float, complex, str, bytes, np.ndarray, np.generic, np.dtype, np.ufunc),
+    ArrayMethods,
+)
+# With one of these, code can read attributes that it does not spell.
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+_CALLED_FOR_THE_USER = {"execute", "grad"}  # of a jt.Function
+# These name every attribute, and do not run on an object that exists already.
+_LIFE_CYCLE = {"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__str__"}
+
+
+class Slot(NamedTuple):
+    """One place that holds a value. Reading it runs no code of the user's."""
+
+    path: str  # as the user would spell it
+    key: tuple[int, Any]  # tells it from all others while it is alive
+    read: Callable[[], Any]
+    kind: Literal["binding", "items", "size"] = "binding"
+    write: Callable[[Any], None] | None = None
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_read(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals and the attributes that this code, or code nested in it, loads."""
+    global_names, attributes = [], set()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            global_names.append(instruction.argval)
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
+            attributes.add(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner_globals, inner_attributes = _names_read(constant)
+            global_names += inner_globals
+            attributes |= inner_attributes
+    return tuple(dict.fromkeys(global_names)), frozenset(attributes)
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return ABSENT
+
+
+def _own_attributes(owner: Any) -> Any:
+    try:
+        return object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+
+
+class _Walk:
+    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
+        self.slots: dict[tuple[int, Any], Slot] = {}
+        self.names = set(_CALLED_FOR_THE_USER)
+        self.reflects = False
+        self.seen: dict[int, Any] = {}
+        self.owners: list[tuple[str, Any]] = []  # of attributes
+        self.waiting = collections.deque(roots)
+        # Code that is found late may name attributes of objects that were found early.
+        while self.waiting:
+            while self.waiting:
+                self.visit(*self.waiting.popleft())
+            for path, owner in self.owners:
+                self.follow_attributes(path, owner)
+
+    def add(self, slot: Slot) -> None:
+        if slot.key not in self.slots:
+            self.slots[slot.key] = slot
+            if slot.kind == "binding":
+                self.waiting.append((slot.path, slot.read()))
+
+    def add_entry(self, path: str, owner: object, entries: Any, key: Any) -> None:
+        if (id(owner), key) not in self.slots:
+            is_dict = isinstance(entries, dict)
+            get = dict.get if is_dict else types.MappingProxyType.get
+            read = functools.partial(get, entries, key, ABSENT)
+            write = functools.partial(dict.__setitem__, entries, key) if is_dict else None
+            self.add(Slot(path, (id(owner), key), read, write=write))
+
+    def add_size(self, path: str, entries: Any) -> None:
+        self.add(Slot(path, (id(entries), ABSENT), entries.__len__, "size"))
+
+    def visit(self, path: str, value: Any) -> None:
+        kind = type(value)
+        if issubclass(kind, _ATOMS) or value is ABSENT or id(value) in self.seen:
+            return
+        self.seen[id(value)] = value
+        if kind is types.FunctionType:
+            self.visit_function(value)
+        elif kind is types.MethodType:
+            self.waiting += [(path, value.__func__), ("self", value.__self__)]
+        elif issubclass(kind, functools.partial):
+            self.waiting += [(path, part) for part in (value.func, value.args, value.keywords)]
+        elif issubclass(kind, property):
+            self.waiting.append((path, value.fget))
+        elif issubclass(kind, (staticmethod, classmethod)):
+            self.waiting.append((path, value.__func__))
+        elif issubclass(kind, dict):
+            self.add_size(path, value)
+            for key in list(dict.keys(value)):
+                self.add_entry(f"{path}[{key!r}]", value, value, key)
+        elif issubclass(kind, (list, tuple, set, collections.deque)):
+            if not issubclass(kind, tuple):
+                self.add(Slot(path, (id(value), ABSENT), functools.partial(tuple, value), "items"))
+            if not all(issubclass(item, _ATOMS) for item in set(map(type, value))):
+                self.waiting += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
+        if not (issubclass(kind, types.ModuleType) and _is_library(value.__name__)):
+            self.owners.append((path, value))
+
+    def visit_function(self, function: types.FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        if _is_library(scope.get("__name__")):
+            return
+        global_names, attributes = _names_read(code)
+        self.names |= attributes
+        self.reflects |= not _REFLECTION.isdisjoint((*global_names, *attributes))
+        for name in global_names:
+            if name in scope:
+                self.add_entry(name, scope, scope, name)
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            write = functools.partial(setattr, cell, "cell_contents")
+            self.add(Slot(name, (id(cell), name), functools.partial(_contents, cell), write=write))
+        defaults = function.__defaults__, function.__kwdefaults__
+        self.waiting += [(f"a default of {code.co_name}", values) for values in defaults]
+
+    def named(self, entries: Any) -> list[str]:
+        return [
+            name
+            for name in list(entries)
+            if name in self.names or (self.reflects and not str(name).startswith("__"))
+        ]
+
+    def follow_attributes(self, path: str, owner: Any) -> None:
+        is_class = issubclass(type(owner), type)
+        own = {} if is_class else _own_attributes(owner)
+        is_opaque = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
+        for name in self.named(own):
+            if name in self.names or not (is_opaque and str(name).startswith("_")):
+                self.add_entry(f"{path}.{name}", own, own, name)
+        if self.reflects and own:
+            self.add_size(path, own)
+        for name in ("__wrapped__", "func"):  # of decorators
+            if name in own and id(own[name]) not in self.seen:
+                self.waiting.append((path, own[name]))
+        for kind in (owner if is_class else type(owner)).__mro__:
+            if not _is_library(kind.__module__):
+                self.follow_class(path, kind, None if is_class else owner)
+
+    def follow_class(self, path: str, kind: type, instance: Any) -> None:
+        entries = vars(kind)
+        for name in self.named(entries):
+            if instance is not None and isinstance(entries[name], types.MemberDescriptorType):
+                read = functools.partial(getattr, instance, name, ABSENT)
+                write = functools.partial(entries[name].__set__, instance)
+                self.add(Slot(f"{path}.{name}", (id(instance), name), read, write=write))
+                continue
+            self.add_entry(f"{path}.{name}", kind, entries, name)
+            if instance is not None and kind.__dictoffset__:  # the instance could come to hide it
+                own = _own_attributes(instance)
+                self.add_entry(f"{path}.{name}", own, own, name)
+        for name, method in list(entries.items()):
+            is_operator = name.startswith("__") and isinstance(method, types.FunctionType)
+            runs = instance is None or name not in _LIFE_CYCLE
+            if is_operator and runs and id(method) not in self.seen:
+                self.waiting.append((path, method))
+
+
+def slots_within_reach(roots: Iterable[tuple[str, Any]]) -> list[Slot]:
+    """`roots` are functions and objects, each with its name."""
+    return list(_Walk(roots).slots.values())

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import reads, tree
 from .._core.convert import as_var
 from .._core.engine import glue, lib, wrap
-from .._core.flags import enable_grad
 from .._core.op import EVERYTHING, Derivatives, Op, Step, rule_named
-from .._core.var import Capture, Var, captures, identity
+from .._core.var import Capture, Var, captures, identity, twin
+from .._ops.indexing import copy_of
 from .._ops.views import IDENTITY, broadcast
 from .derivatives import Trace
 from .tape import Tape, or_zeros
@@ -19,18 +18,11 @@ from .tape import Tape, or_zeros
 _RULE = rule_named("compiled").declare([EVERYTHING]).address
 
 
-@contextlib.contextmanager
-def _recording() -> Iterator[list[Any]]:
-    """Yields the list that random draws are entered in."""
-    start, outer = lib.hg_next_serial(), lib.hg_recording()
-    try:
-        reads.compiling[start] = []
-        lib.hg_set_recording(start)
-        with enable_grad():
-            yield reads.compiling[start]
-    finally:
-        lib.hg_set_recording(outer)
-        reads.compiling.pop(start, None)
+def _recording() -> glue.Scope:
+    """Gives the list that random draws are entered in."""
+    start = lib.hg_next_serial()
+    draws: list[Any] = []
+    return glue.Scope(lib.HG_NO_GRAD, 0, start, ((reads.compiling, start, draws),), draws)
 
 
 def _capture(pin: Var) -> Capture:
@@ -60,7 +52,7 @@ class Plan(Op):
         ]
         with _recording() as draws:
             result = function(list(map(identity, examples)))
-            roots = [identity(x) if isinstance(x, Var) else x for x in tree.leaves(result)]
+            roots = [twin(x) if isinstance(x, Var) else x for x in tree.leaves(result)]
             self.is_var = [
                 isinstance(x, Var) or hasattr(x, "dtype") or type(x) in (int, float, complex)
                 for x in roots
@@ -69,6 +61,7 @@ class Plan(Op):
                 result, (Var if on else x for x, on in zip(roots, self.is_var))
             )
             roots = [as_var(x, "compile") for x, on in zip(roots, self.is_var) if on]
+            self.arrays = [i for i, x in enumerate(roots) if x._handle.is_array and not x._dims]
 
             own = examples + [var for var, _ in draws]
             others = Tape(roots, own, lib.HG_FOLLOW_RECORDING).side_inputs()
@@ -85,6 +78,7 @@ class Plan(Op):
         self.captures = list(map(_capture, captured))
         self.captured_states = list(map(_state_of, captured))
         self.has_callbacks = any(step.task is not None for step in self.tape.steps)
+        self.has_user_code = any(step.op.calls_user_code() for step in self.tape.steps)
         self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
         self.pullbacks: dict[Any, Plan] = {}
 
@@ -93,6 +87,12 @@ class Plan(Op):
 
     def call(self, arguments: list[Any], has_vars: bool) -> list[Var]:
         """`arguments` are arrays or Vars; the list is used up."""
+        results = self._results(arguments, has_vars)
+        for index in self.arrays:
+            results[index]._handle.is_array = True
+        return results
+
+    def _results(self, arguments: list[Any], has_vars: bool) -> list[Var]:
         if self.captures:
             arguments += [capture.var for capture in self.captures]
             has_vars = True
@@ -101,18 +101,18 @@ class Plan(Op):
         if self.draws:
             arguments += [draw() for draw in self.draws]
         if not has_vars:
-            return self._run(arguments)
+            return self.run(arguments)
         # Under a transform, callbacks should not run twice, and traced Vars have no value.
         is_traced = any(x._handle.flags & reads.TRACED for x in arguments)
         if is_traced or (self.has_callbacks and reads.is_differentiating()):
             return self.replay(arguments)
         glue.evaluate(arguments)
-        results = self._run(arguments)
+        results = self.run(arguments)
         return results and glue.host_op(
             _RULE, self, None, arguments + results, len(arguments), len(results)
         )
 
-    def _run(self, inputs: list[Any]) -> list[Var]:
+    def run(self, inputs: list[Any]) -> list[Var]:
         try:
             hosts = self.idle_hosts.pop()
         except IndexError:
@@ -131,7 +131,7 @@ class Plan(Op):
 
     def replay(self, inputs: Sequence[Var]) -> list[Var]:
         """The results as ordinary ops on `inputs`, by the batching rules for a batch of one."""
-        return [batch[0] for batch in self._replay_batch([x[None] for x in inputs], 1)]
+        return [copy_of(y, 0) for y in self._replay_batch([copy_of(x, None) for x in inputs], 1)]
 
     def _tape_of_replay(self, inputs: Sequence[Var], active: Sequence[int]) -> Tape:
         def of_active(fresh: list[Var]) -> list[Var]:

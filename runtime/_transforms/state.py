@@ -1,0 +1,96 @@
+"""The Python state that a compiled function was recorded with, and whether it still holds."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.reach import ABSENT, Slot, slots_within_reach
+
+# The states with a slot that their function changes itself.
+_self_changing: weakref.WeakSet[State] = weakref.WeakSet()
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Whether a recording could not tell them apart."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(_same, a, b)))
+    # The text tells -0.0 from 0.0, and makes NaN equal to itself.
+    return isinstance(a, (int, float, complex, str, bytes, np.generic)) and repr(a) == repr(b)
+
+
+class Change(NamedTuple):
+    slot: Slot
+    old: Any
+    new: Any
+
+    def is_logging(self) -> bool:
+        """A container grew or shrank, as a log or a cache does."""
+        if self.slot.kind == "items":
+            return self.old is not ABSENT and len(self.old) != len(self.new)
+        return self.slot.kind == "size"
+
+
+class State:
+    """The value of each slot within reach of some roots."""
+
+    def __init__(self, roots: Sequence[tuple[str, Any]]) -> None:
+        self.slots = {slot.key: slot for slot in slots_within_reach(roots)}
+        self.values = {key: slot.read() for key, slot in self.slots.items()}
+        self.own: set[tuple[int, Any]] = set()  # the slots that the function changes itself
+        self.logs: set[tuple[int, Any]] = set()  # and of those, the ones that are not looked at
+        self._prepare_check()
+
+    def _prepare_check(self) -> None:
+        watched = [slot for key, slot in self.slots.items() if key not in self.logs]
+        bindings = [slot for slot in watched if slot.kind == "binding"]
+        self._check = (
+            [slot.read for slot in bindings],
+            [self.values[slot.key] for slot in bindings],
+            [(slot.read, self.values[slot.key]) for slot in watched if slot.kind != "binding"],
+        )
+
+    def is_untouched(self) -> bool:
+        """This runs at every call."""
+        reads, values, containers = self._check
+        if not all(map(operator.is_, map(operator.call, reads), values)):
+            return False
+        return not containers or all(_same(read(), value) for read, value in containers)
+
+    def changes(self) -> list[Change]:
+        found = (Change(slot, self.values[key], slot.read()) for key, slot in self.slots.items())
+        return [c for c in found if c.slot.key not in self.logs and not _same(c.old, c.new)]
+
+    def changes_since(self, earlier: State) -> list[Change]:
+        found = (
+            Change(slot, earlier.values.get(key, ABSENT), self.values[key])
+            for key, slot in self.slots.items()
+        )
+        return [change for change in found if not _same(change.old, change.new)]
+
+    def is_like(self, other: State) -> bool:
+        """Whether the same places hold the same values, though they may be in other objects."""
+        paths, other_paths = ([slot.path for slot in s.slots.values()] for s in (self, other))
+        return paths == other_paths and all(map(_same, self.values.values(), other.values.values()))
+
+    def accept(self, changes: Sequence[Change]) -> None:
+        """The function made these itself, so they are no reason to record it again. Nor are they
+        for its other signatures, or for another function that bumps the same counter."""
+        if not changes:
+            return
+        self.own.update(change.slot.key for change in changes)
+        self.logs.update(change.slot.key for change in changes if change.is_logging())
+        _self_changing.add(self)
+        for state in list(_self_changing):
+            shared = [change for change in changes if change.slot.key in state.own]
+            for slot, old, new in shared:
+                if state is self or _same(state.values[slot.key], old):
+                    state.values[slot.key] = new
+            if shared:
+                state._prepare_check()

@@ -54,13 +54,13 @@ def _inspector(
 # ---- Ties ----
 
 
-def gaps_between(values: Any) -> tuple[Any, Any]:
+def gaps_between(values: Any, widened: bool = False) -> tuple[Any, Any]:
     """`values[j] - values[i]`, with inf on the diagonal and within ties, and which values tie.
 
     Rounding splits a tie by a few ulps of the largest value, and a quotient by a gap of relative
     size `d` carries an error of `eps / d`. The tolerances lie between the two.
     """
-    tolerance = 1e-8 if np.finfo(values.dtype).bits == 64 else 1e-5
+    tolerance = 1e-8 if np.finfo(values.dtype).bits == 64 and not widened else 1e-5
     gaps = values[..., None, :] - values[..., :, None]
     is_tie = abs(gaps) <= tolerance * abs(values).max(axis=-1)[..., None, None]
     return np.where(is_tie, np.inf, gaps), is_tie.sum(axis=-1) > 1

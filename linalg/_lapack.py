@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._callbacks.recording import recordable
+from .._core.convert import as_var
 from .._core.spec import Array, DType
 from .._ops import products
 from ._op import store
@@ -55,6 +56,14 @@ def product(a: Any, b: Any) -> Any:
         return a @ b
     (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
     return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
+
+
+@recordable(products.chain_matmul)
+def chain_product(derivative: Any, partial: Any) -> Any:
+    """`product`, where a zero derivative wins over inf and NaN."""
+    if np.isfinite(partial).all():
+        return product(derivative, partial)
+    return products.chain_matmul(as_var(derivative), as_var(partial)).data
 
 
 def factor_lu(a: Array, lu: Array, pivots: Array) -> None:

@@ -21,7 +21,7 @@ from .._ops.views import broadcast, constant
 from ._op import Cotangents, MatrixOp, add_present, adjoint, common_stack, floating, matrices
 from ._spectral import svd_any_phase
 from ._systems import System
-from ._triangular import as_hermitian
+from ._triangle import as_hermitian
 
 _UNSET: Any = object()
 
@@ -143,8 +143,10 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
         )
     rhs = b[:, None] if b.ndim == 1 else b
     stack = common_stack("lstsq", a, rhs)
-    if rcond is None or rcond < 0:
-        rcond = default_cutoff(a) if rcond is None else float(np.finfo(a.dtype).eps)
+    if rcond is None:
+        rcond = default_cutoff(a)
+    elif not 0 < rcond < 1:  # LAPACK then takes the unit roundoff
+        rcond = float(np.finfo(a.dtype).eps) / 2
     u, s, vh = factors = svd_any_phase("lstsq", a)
     kept = above_cutoff("lstsq", s, rcond)
     x = _truncated_inverse(a, factors, kept) @ rhs

@@ -20,7 +20,7 @@ from ._op import ShapeError, matrices, square_matrices
 from ._solvers import inverse_or_nan
 from ._spectral import svd_any_phase
 from ._systems import constant_lu
-from ._triangular import as_hermitian
+from ._triangle import as_hermitian
 
 
 def _extreme(sizes: Var, axes: Dims, largest: bool) -> Var:
@@ -36,8 +36,10 @@ def _vector_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
     if order is None or order == 2:
         return euclidean_norm(x, axes)
     sizes, order = abs(x), float(order)
+    if order == 0:
+        sizes = where(sizes == sizes, sizes.sign(), 1)  # NaN counts as not zero
     if order in (0, 1):
-        return reductions.sum(sizes if order else sizes.sign(), axes, keepdims=True)
+        return reductions.sum(sizes, axes, keepdims=True)
     extreme = _extreme(sizes, axes, order > 0)
     if math.isinf(order):
         return extreme

@@ -1,37 +1,120 @@
-"""`np.linalg.*` on Vars: the same ops, with NumPy's defaults and shapes where Jittor's differ."""
+"""`np.linalg.*` on Vars: the same ops, with NumPy's defaults and shapes where Jittor's differ.
+
+NumPy factorises single-precision matrices in double precision and rounds the results. So do these.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._core import tree
+from .._core.convert import as_var
 from .._core.dispatch import implements
+from .._core.spec import real_dtype
 from .._core.var import Var
 from ._determinants import numpy_det, numpy_slogdet
-from ._least_squares import lstsq, pinv
+from ._least_squares import default_cutoff, lstsq, pinv
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
+from ._op import floating, in_double, is_single
 from ._products import matrix_power, multi_dot, trace
 from ._solvers import inv, solve_general
-from ._spectral import eig, eigh, eigvals, eigvalsh, svd, svdvals
-from ._triangular import cholesky, qr
+from ._spectral import (
+    eig,
+    eigh_any_phase,
+    eigh_with_phases,
+    eigvals,
+    svd_any_phase,
+    svd_with_phases,
+)
+from ._triangle import as_hermitian
+from ._triangular import cholesky_factor, qr
 
-for _function in (
-    *(cholesky, cond, eig, eigh, eigvals, eigvalsh, inv, lstsq, matrix_norm, matrix_power),
-    *(matrix_rank, multi_dot, norm, pinv, qr, svdvals, trace, vector_norm),
-):
+
+def _through_double(function: Callable[..., Any], name: str, n_arrays: int = 1) -> Any:
+    """`function` with its leading arrays widened, and its results rounded back."""
+
+    @functools.wraps(function)
+    def widened(*args: Any, **kwargs: Any) -> Any:
+        arrays, options = floating(name, *args[:n_arrays]), args[n_arrays:]
+        dtype = arrays[0].dtype
+        if not is_single(dtype):
+            return function(*arrays, *options, **kwargs)
+        narrower = {"f": real_dtype(dtype), "c": dtype}
+        results = function(*(x.astype(in_double(dtype)) for x in arrays), *options, **kwargs)
+        return tree.map_leaves(
+            lambda y: as_var(y, name, narrower.get(y.dtype.kind, y.dtype)), results
+        )
+
+    return widened
+
+
+for _function in (eig, eigvals, matrix_norm, multi_dot, norm, trace, vector_norm):
     implements(getattr(np.linalg, _function.__name__))(_function)
-implements(np.linalg.det)(numpy_det)
-implements(np.linalg.slogdet)(numpy_slogdet)
+
+_inv = implements(np.linalg.inv)(_through_double(inv, "inv"))
+_pinv_in_double = _through_double(pinv, "pinv")
+_rank_in_double = _through_double(matrix_rank, "matrix_rank")
+implements(np.linalg.cond)(_through_double(cond, "cond"))
+implements(np.linalg.det)(_through_double(numpy_det, "det"))
+implements(np.linalg.lstsq)(_through_double(lstsq, "lstsq", 2))
+implements(np.linalg.qr)(_through_double(qr, "qr"))
+implements(np.linalg.slogdet)(_through_double(numpy_slogdet, "slogdet"))
+implements(np.linalg.solve)(
+    _through_double(lambda a, b: solve_general(a, b, b.ndim == 1), "solve", 2)
+)
 
 
-@implements(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Var:
-    return solve_general(a, b, np.ndim(b) == 1)
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Var:
+    is_negative = isinstance(n, (int, np.integer)) and n < 0
+    return matrix_power(_inv(a), -n) if is_negative else matrix_power(a, n)
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> Any:
+    (a,) = floating("pinv", a)
+    if a.ndim > 1 and options.get("rtol", 0) is None:
+        options["rtol"] = default_cutoff(a)
+    return _pinv_in_double(as_hermitian("pinv", a) if hermitian else a, rcond, **options)
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    (a,) = floating("matrix_rank", A)
+    if a.ndim > 1 and tol is None and rtol is None:
+        rtol = default_cutoff(a)
+    return _rank_in_double(a, tol, hermitian, rtol=rtol)
+
+
+# The rules of these judge ties or symmetry, so their ops widen the input themselves.
+
+
+@implements(np.linalg.cholesky)
+def _cholesky(a: Any, *, upper: bool = False) -> Var:
+    return cholesky_factor(a, upper, widen=True)
+
+
+@implements(np.linalg.eigh)
+def _eigh(a: Any, UPLO: str = "L") -> Any:
+    return eigh_with_phases(a, UPLO, widen=True)
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Any, UPLO: str = "L") -> Var:
+    return eigh_any_phase("eigvalsh", a, UPLO, widen=True)[0]
 
 
 @implements(np.linalg.svd)
 def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    return svd(a, full_matrices and compute_uv, compute_uv, hermitian)
+    return svd_with_phases(a, full_matrices and compute_uv, compute_uv, hermitian, widen=True)
+
+
+@implements(np.linalg.svdvals)
+def _svdvals(a: Any) -> Var:
+    return svd_any_phase("svdvals", a, widen=True)[1]

@@ -74,6 +74,17 @@ class MatrixOp:
         )
         return results if self.rule else [result.stop_grad() for result in results]
 
+    def in_precision(
+        self, widen: bool, a: Var, outputs: Sequence[tuple[Dims, DType]], **options: Any
+    ) -> list[Var]:
+        """With `widen`, single precision is computed in double, as NumPy does. The option `widened`
+        tells the rule, which must still judge ties and symmetry by the rounding of the input."""
+        if not (widen and is_single(a.dtype)):
+            return self([a], outputs, widened=False, **options)
+        wide = [(dims, in_double(dtype)) for dims, dtype in outputs]
+        results = self([a.astype(in_double(a.dtype))], wide, widened=True, **options)
+        return [y.astype(dtype) for y, (_, dtype) in zip(results, outputs)]
+
     def _call(self, method: Any, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
         with np.errstate(all="ignore"):
             if data["inputs"][0].nbytes < _POOLED_FROM:
@@ -108,6 +119,21 @@ def _clear_unused_members(gradient: Array, douts: list[Array | None], n_stack_ax
     """A matrix whose results are not used gets zero, even where its derivative does not exist."""
     used = [g.any(axis=tuple(range(n_stack_axes, g.ndim))) for g in douts if g is not None]
     gradient[~np.logical_or.reduce(used)] = 0
+
+
+# ---- Precision ----
+
+
+def is_single(dtype: DType) -> bool:
+    return dtype in (np.float32, np.complex64)
+
+
+def in_double(dtype: DType) -> DType:
+    return np.result_type(dtype, np.float64)
+
+
+def input_epsilon(dtype: DType, widened: bool) -> float:
+    return float(np.finfo(np.float32 if widened else dtype).eps)
 
 
 # ---- Arguments ----

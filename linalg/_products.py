@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.convert import as_var
 from .._core.var import Var, identity
-from .._ops import products
+from .._ops import aliases, products
 from .._ops.shapes import broadcast_to
 from ._op import identity_like, square_matrices
 from ._solvers import inv
@@ -25,9 +25,9 @@ def matrix_power(a: Any, n: int) -> Var:
             f"matrix_power: {n!r} is not an integer; for other powers use funmh"
         ) from None
     if n == 0:
-        return broadcast_to(identity_like(base), base._dims)
+        return identity(broadcast_to(identity_like(base), base._dims))
     base = inv(base) if n < 0 else base
-    result = identity(base)
+    result = aliases.whole(base)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result

@@ -14,17 +14,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.engine import lib
+from .._core.spec import Array
 from .._core.var import Var
 
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
 
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
-_OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4}  # as in native/small/block.h
+_MAX_ORDER = 16
+_OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4, "widened": 8}  # as in native/small/block.h
 
 
 @functools.cache
 def _number_of(kernel: str) -> int:
     return int(lib.hg_small_op_named(kernel.encode()))
+
+
+def has_kernels(a: Array) -> bool:
+    return a.dtype.kind == "f" and max(a.shape[-2:]) <= _MAX_ORDER
 
 
 def shortcuts(

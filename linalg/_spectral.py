@@ -19,12 +19,13 @@ from ._op import (
     diagonal,
     embed_diagonal,
     hermitian_part,
+    input_epsilon,
     matrices,
     require_finite,
     square_matrices,
     stored_adjoint,
 )
-from ._triangular import as_hermitian
+from ._triangle import as_hermitian, triangle_gradient
 
 
 class EighResult(NamedTuple):
@@ -50,41 +51,49 @@ def _has_phases(vectors: Var) -> bool:
 # ---- Hermitian eigenproblem ----
 
 
-def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str) -> None:
+def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str, widened: bool) -> None:
     if not np.isfinite(a).all():
         require_finite(caller, np.tril(a) if lower else np.triu(a))
     outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
 
 
-def _eigh_rule(given: Cotangents, lower: bool, caller: str) -> Sequence[Any]:
+def _eigh_rule(given: Cotangents, lower: bool, caller: str, widened: bool) -> Sequence[Any]:
     (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
     left = None if to_values is None else vectors * to_values[..., None, :]
     if to_vectors is not None:
-        gaps, tied = gaps_between(values)
+        gaps, tied = gaps_between(values, widened)
         turning = adjoint(vectors) @ noting_ties(to_vectors, tied, caller)
         left = add_present(left, vectors @ ((turning - stored_adjoint(turning)) / (2 * gaps)))
-    return [hermitian_part(left @ adjoint(vectors))]
+    hermitian = hermitian_part(left @ adjoint(vectors))
+    return [triangle_gradient(hermitian, given.inputs[0], lower, widened)]
 
 
 _EIGH = MatrixOp("eigh", _eigh, _eigh_rule)
 
 
-def eigh_any_phase(op: str, a: Any, uplo: str = "L") -> list[Var]:
+def eigh_any_phase(op: str, a: Any, uplo: str = "L", widen: bool = False) -> list[Var]:
     if uplo not in ("L", "U", "l", "u"):
         raise ValueError(f"{op}: there is no UPLO={uplo!r}; use 'L' or 'U'")
     a = square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
-    return _EIGH([a], types, lower=uplo in "Ll", caller=op)
+    return _EIGH.in_precision(widen, a, types, lower=uplo in "Ll", caller=op)
+
+
+def eigh_with_phases(a: Any, uplo: str, widen: bool) -> EighResult:
+    values, vectors = eigh_any_phase("eigh", a, uplo, widen)
+    if _has_phases(vectors):  # LAPACK leaves the first entries real, or for 'U' the last
+        vectors = vectors * phase_correction(
+            vectors if uplo in "Ll" else vectors[..., ::-1, :], True
+        )
+    return EighResult(values, vectors)
 
 
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    """Ascending eigenvalues and their vectors, from one triangle. The gradient is Hermitian."""
-    values, vectors = eigh_any_phase("eigh", a, UPLO)
-    if _has_phases(vectors):  # LAPACK leaves the first entries real, or for 'U' the last
-        vectors = vectors * phase_correction(
-            vectors if UPLO in "Ll" else vectors[..., ::-1, :], True
-        )
-    return EighResult(values, vectors)
+    """Ascending eigenvalues and their vectors, from one triangle.
+
+    The gradient is Hermitian if `a` is, and otherwise that of the triangle.
+    """
+    return eigh_with_phases(a, UPLO, widen=False)
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Var:
@@ -146,11 +155,11 @@ def checked_svd(op: str, a: Array, full: bool = False) -> Any:
     return np.linalg.svd(a, full_matrices=full)
 
 
-def _svd(outputs: list[Array], a: Array, full: bool, caller: str) -> None:
+def _svd(outputs: list[Array], a: Array, full: bool, caller: str, widened: bool) -> None:
     outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
 
 
-def _svd_rule(given: Cotangents, full: bool, caller: str) -> Sequence[Any]:
+def _svd_rule(given: Cotangents, full: bool, caller: str, widened: bool) -> Sequence[Any]:
     """The two sides turn together by `1 / (s_j - s_i)`, and against each other by
     `1 / (s_j + s_i)`. Keeping these apart confines a tie to the first, and never squares `s`."""
     (a,), (u, s, vh), (to_u, to_s, to_vh) = given.inputs, given.outputs, given.douts
@@ -158,8 +167,8 @@ def _svd_rule(given: Cotangents, full: bool, caller: str) -> Sequence[Any]:
     if to_u is None and to_vh is None:
         return [(u[..., :k] * to_s[..., None, :]) @ vh[..., :k, :]]
 
-    gaps, tied = gaps_between(s)
-    vanishes = s <= s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps)
+    gaps, tied = gaps_between(s, widened)
+    vanishes = s <= s[..., :1] * (max(a.shape[-2:]) * input_epsilon(s.dtype, widened))
     sides = []
     for basis, cotangent in ((u, to_u), (adjoint(vh), None if to_vh is None else adjoint(to_vh))):
         if cotangent is not None:
@@ -193,21 +202,17 @@ def _svd_rule(given: Cotangents, full: bool, caller: str) -> Sequence[Any]:
 _SVD = MatrixOp("svd", _svd, _svd_rule)
 
 
-def svd_any_phase(op: str, a: Any, full: bool = False) -> list[Var]:
+def svd_any_phase(op: str, a: Any, full: bool = False, widen: bool = False) -> list[Var]:
     a = matrices(op, a)
     rows, columns = a._dims[-2:]
     k = min(rows, columns)
     u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
-    return _SVD(
-        [a], [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)], full=full, caller=op
-    )
+    types = [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)]
+    return _SVD.in_precision(widen, a, types, full=full, caller=op)
 
 
-def svd(
-    a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
-    """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
-    u, s, vh = svd_any_phase("svd", as_hermitian("svd", a) if hermitian else a, bool(full_matrices))
+def svd_with_phases(a: Any, full: bool, compute_uv: bool, hermitian: bool, widen: bool) -> Any:
+    u, s, vh = svd_any_phase("svd", as_hermitian("svd", a) if hermitian else a, bool(full), widen)
     k = s._dims[-1]
     if compute_uv and k and u.dtype.kind == "c":
         # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.
@@ -216,6 +221,13 @@ def svd(
         u[..., :k] *= factor
         vh[..., :k, :] *= adjoint(factor)
     return SVDResult(u, s, vh) if compute_uv else s
+
+
+def svd(
+    a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
+    return svd_with_phases(a, full_matrices, compute_uv, hermitian, widen=False)
 
 
 def svdvals(a: Any) -> Var:

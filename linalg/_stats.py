@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import as_var
+from .._core.number import Number
 from .._core.var import Var
 from ._op import diagonal, floating, square_matrices
 from ._solvers import solve_triangular
@@ -21,13 +22,13 @@ class _MultivariateNormal:
 
     @staticmethod
     def logpdf(x: Any, mean: Any = None, cov: Any = 1) -> Var:
-        """The log of the density. `cov` is read from its lower triangle, and its gradient is
-        symmetric; a vector or a number stands for a diagonal matrix."""
+        """The log of the density. `cov` is read from its lower triangle, as by `cholesky`;
+        a vector or a number stands for a diagonal matrix."""
         op = "multivariate_normal"
         points = as_var(x, op)
         weak = np.result_type(points.dtype, 1.0)
         others = (
-            as_var(p, op, weak if type(p) in (int, float) else None)
+            as_var(p, op, weak if type(p) in (int, float, Number) else None)
             for p in (0 if mean is None else mean, cov)
         )
         points, mean, cov = floating(op, points, *others)

@@ -7,17 +7,22 @@ order and both modes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._callbacks.recording import recordable
+from .._core.convert import as_var
 from .._core.spec import Array
 from .._core.var import Var
 from . import _lapack
-from ._lapack import product
+from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
+from ._small import has_kernels
+
+_FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op does
 
 
 class System:
@@ -70,7 +75,7 @@ class General(System):
         return _lapack.solve_lu(lu, pivots, rhs, adjoint)
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
-        return [product(weight, adjoint(x))]
+        return [chain_product(weight, adjoint(x))]
 
 
 class Triangular(System):
@@ -89,7 +94,7 @@ class Triangular(System):
         return _lapack.solve_triangular(parts[0], rhs, self.lower, self.unit, adjoint)
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
-        full = product(weight, adjoint(x))
+        full = chain_product(weight, adjoint(x))
         return [np.tril(full, -int(self.unit)) if self.lower else np.triu(full, int(self.unit))]
 
 
@@ -120,7 +125,18 @@ def divide_by_upper_adjoint(x: Any, upper: Any) -> Any:
 
 
 def _factor_lu(outputs: list[Array], a: Array) -> None:
-    _lapack.factor_lu(a, outputs[0].mT, outputs[1])
+    transposed, pivots = outputs
+    n_members = math.prod(a.shape[:-2])
+    if n_members <= _FEW_MEMBERS or not has_kernels(a):
+        _lapack.factor_lu(a, transposed.mT, pivots)
+        return
+    # The kernels declined, for a member that is singular to rounding. In parts, most go through.
+    members = a.reshape(n_members, *a.shape[-2:])
+    wholes = transposed.reshape(n_members, *transposed.shape[-2:]), pivots.reshape(n_members, -1)
+    length = max(-(-n_members // 8), _FEW_MEMBERS)
+    for part in (slice(start, start + length) for start in range(0, n_members, length)):
+        lu, swaps = constant_lu(as_var(members[part]))
+        wholes[0][part], wholes[1][part] = lu.data.mT, swaps.data
 
 
 def _factor_schur(outputs: list[Array], a: Array, caller: str) -> None:

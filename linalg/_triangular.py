@@ -18,65 +18,51 @@ from ._op import (
     MatrixOp,
     add_present,
     adjoint,
-    hermitian_part,
     matrices,
     require,
     square_matrices,
     stored_adjoint,
 )
 from ._systems import LOWER, UNIT_LOWER, divide_by_upper_adjoint
-
-
-def _hermitian_from_lower(x: Any) -> Any:
-    mirrored = np.where(np.tri(x.shape[-1], dtype=bool), x, stored_adjoint(x))
-    if x.dtype.kind != "c":
-        return mirrored
-    return np.where(np.eye(x.shape[-1], dtype=bool), x.real, mirrored)
-
-
-def _fill_hermitian(outputs: list[Array], a: Array) -> None:
-    outputs[0][...] = _hermitian_from_lower(a)
-
-
-_HERMITIAN = MatrixOp("hermitian", _fill_hermitian, lambda given: [hermitian_part(given.douts[0])])
-
-
-def as_hermitian(op: str, a: Any) -> Var:
-    """The Hermitian matrix that the lower triangle stands for, with a Hermitian gradient."""
-    a = square_matrices(op, a)
-    return _HERMITIAN([a], [(a._dims[-2:], a.dtype)])[0]
-
+from ._triangle import hermitian_from_lower, triangle_gradient
 
 # ---- Cholesky ----
 
 
-def _cholesky(outputs: list[Array], a: Array) -> None:
+def _cholesky(outputs: list[Array], a: Array, widened: bool) -> None:
     succeeded = _lapack.factor_cholesky(a, outputs[0])
     require(
         "cholesky", succeeded, "is not positive definite", "add a small multiple of the identity"
     )
 
 
-def _cholesky_rule(given: Cotangents) -> Sequence[Any]:
+def _cholesky_rule(given: Cotangents, widened: bool) -> Sequence[Any]:
     """With `s` the Hermitian matrix of the lower triangle of `l^H g`, it is `l^-H s l^-1 / 2`."""
     (lower,) = given.outputs
-    inner = _hermitian_from_lower(product(adjoint(lower), given.douts[0]))
+    inner = hermitian_from_lower(product(adjoint(lower), given.douts[0]))
     half = LOWER.solve(inner, lower, adjoint=True)
     whole = LOWER.solve(adjoint(half), lower, adjoint=True)
-    return [(whole + stored_adjoint(whole)) * 0.25]
+    hermitian = whole + stored_adjoint(whole)
+    hermitian *= 0.25
+    return [triangle_gradient(hermitian, given.inputs[0], True, widened)]
 
 
 _CHOLESKY = MatrixOp("cholesky", _cholesky, _cholesky_rule)
 
 
+def cholesky_factor(a: Any, upper: bool, widen: bool) -> Var:
+    a = square_matrices("cholesky", a)
+    (lower,) = _CHOLESKY.in_precision(widen, adjoint(a) if upper else a, [(a._dims[-2:], a.dtype)])
+    return adjoint(lower) if upper else lower
+
+
 def cholesky(a: Any, *, upper: bool = False) -> Var:
     """The lower factor `l` with `l @ l.conj().mT = a`, from the lower triangle of `a`.
 
-    With `upper`, the upper factor from the upper triangle. The gradient is Hermitian.
+    With `upper`, the upper factor from the upper triangle. The gradient is Hermitian if `a` is, and
+    otherwise that of the triangle.
     """
-    a = square_matrices("cholesky", a)
-    (lower,) = _CHOLESKY([adjoint(a) if upper else a], [(a._dims[-2:], a.dtype)])
-    return adjoint(lower) if upper else lower
+    return cholesky_factor(a, upper, widen=False)
 
 
 def cho_factor(a: Any, lower: bool = False) -> tuple[Var, bool]:
@@ -197,7 +183,7 @@ def _qr_rule(given: Cotangents) -> Sequence[Any]:
         None if to_r is None else product(r, adjoint(to_r[..., :k, :k])),
         None if to_q is None else -product(adjoint(to_q), q),
     )
-    block = divide_by_upper_adjoint(add_present(to_q, product(q, _hermitian_from_lower(inner))), r)
+    block = divide_by_upper_adjoint(add_present(to_q, product(q, hermitian_from_lower(inner))), r)
     return [np.concatenate([block, *beyond], -1) if beyond else block]
 
 

@@ -35,12 +35,14 @@ def test_jittors_conventions_and_numpys():
 @pytest.mark.parametrize(
     "function", [linalg.cholesky, linalg.eigvalsh, lambda a: abs(linalg.eigh(a)[1])]
 )
-def test_only_the_lower_triangle_is_read_and_the_gradient_is_hermitian(function, dtype):
+def test_only_the_lower_triangle_is_read_and_only_it_gets_a_gradient(function, dtype):
     a = make(hermitian((4, 4)), dtype)
     spoiled = np.where(np.tri(4, dtype=bool), a, np.nan)
     assert_close(function(spoiled), function(a))
     expected = jt.grad(lambda a: weighted(function(symmetrised(a))))(a)
-    assert_close(jt.grad(lambda a: weighted(function(a)))(spoiled), expected)
+    gradient = jt.grad(lambda a: weighted(function(a)))
+    assert_close(gradient(a), expected)
+    assert_close(gradient(spoiled), np.tril(expected) + np.tril(expected, -1))
 
 
 def test_a_failure_comes_at_the_read_and_can_be_retried_with_jitter():

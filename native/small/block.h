@@ -10,12 +10,12 @@ enum {
     HG_MAX_SLOTS = 8,
     HG_MAX_ORDER = 16,
     HG_MAX_PRODUCT_ORDER = 8,
-    /* In shorter stacks, LAPACK keeps every choice that the mathematics leaves open. */
+    /* In shorter stacks, LAPACK picks the signs that the mathematics leaves open. */
     HG_LONG_STACK = 256
 };
 
 /* The bits of a kernel's options, as linalg/_small.py sets them. */
-enum { HG_ADJOINT = 1, HG_LOWER = 2, HG_UNIT = 4 };
+enum { HG_ADJOINT = 1, HG_LOWER = 2, HG_UNIT = 4, HG_WIDENED = 8 };
 
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
 typedef struct {

@@ -2,14 +2,14 @@
 #ifndef HG_SMALL_CHOLESKY_H
 #define HG_SMALL_CHOLESKY_H
 
-#include "transfer.h"
+#include "triangle.h"
 
 INLINE bool cholesky(const hg_block *block, int n, int columns)
 {
     enum { A, FACTOR };
     const hg_members *a = &block->slots[A];
-    /* In a short stack, LAPACK judges the matrices that are definite only within rounding. */
-    const real margin = block->in_long_stack ? 0 : 8 * n * EPSILON;
+    /* LAPACK judges the matrices that are definite only within rounding. */
+    const real margin = 8 * n * EPSILON;
     MATRIX(factor, n);
     mask is_definite = ~NOWHERE;
     for (int j = 0; j < n; j++) {
@@ -30,8 +30,8 @@ INLINE bool cholesky_gradient(const hg_block *block, int n, int columns)
     enum { A, FACTOR, TO_FACTOR, TO_A };
     MATRIX(factor, n);
     MATRIX(s, n);
-    load(factor, &block->slots[FACTOR], n, n);
-    load(s, &block->slots[TO_FACTOR], n, n);
+    load_lower(factor, &block->slots[FACTOR], n);
+    load_lower(s, &block->slots[TO_FACTOR], n);
     for (int i = 0; i < n; i++) {
         for (int j = 0; j <= i; j++) {
             vec sum = ZERO;
@@ -41,8 +41,17 @@ INLINE bool cholesky_gradient(const hg_block *block, int n, int columns)
         }
     }
     substitute(transposed(factor), UPPER, s, n, n);
-    substitute(transposed(factor), UPPER, transposed(s), n, n);
-    symmetrise(s, 0.25f, n);
+    /* The second solve gives a symmetric matrix, so one triangle of it is enough. */
+    for (int j = n - 1; j >= 0; j--) {
+        for (int i = 0; i <= j; i++) {
+            vec sum = AT(s, i, j) * 0.5f;
+            for (int k = j + 1; k < n; k++)
+                sum = subtract_product(sum, AT(s, i, k), AT(factor, k, j));
+            AT(s, i, j) = sum / AT(factor, j, j);
+        }
+    }
+    mirror_lower(transposed(s), n);
+    fold_unless_symmetric(s, block, true, factor, n);
     return store(&block->slots[TO_A], s, n, columns);
 }
 

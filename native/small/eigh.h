@@ -3,6 +3,7 @@
 #define HG_SMALL_EIGH_H
 
 #include "spectra.h"
+#include "triangle.h"
 
 /* Works on the lower triangle of a, which is normalised. Returns whether it rotated anything. */
 INLINE bool sweep_symmetric(matrix a, matrix vectors, int n)
@@ -80,10 +81,10 @@ INLINE bool eigh_gradient(const hg_block *block, int n, int columns)
     if (block->slots[TO_VECTORS].present) {
         load(as_row(values), &block->slots[VALUES], 1, n);
         load(work, &block->slots[TO_VECTORS], n, n);
-        if (meets_tie(work, n, values, n, NO_FLOOR))
+        const vec width = tie_width(block, values, n);
+        if (meets_tie(work, n, values, n, width, NO_FLOOR))
             return false;
         multiply(inner, SET, transposed(vectors), work, n, n, n);
-        const vec width = tie_width(values, n);
         for (int i = 0; i < n; i++) {
             for (int j = 0; j < i; j++) {
                 vec turning = (AT(inner, i, j) - AT(inner, j, i)) * 0.5f;
@@ -100,6 +101,7 @@ INLINE bool eigh_gradient(const hg_block *block, int n, int columns)
     }
     multiply(inner, SET, work, transposed(vectors), n, n, n);
     symmetrise(inner, 0.5f, n);
+    fold_unless_symmetric(inner, block, block->options & HG_LOWER, work, n);
     return store(&block->slots[TO_A], inner, n, columns);
 }
 

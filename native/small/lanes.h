@@ -109,6 +109,17 @@ INLINE scaling scaling_for(vec size)
     return (scaling){(vec)(one - exponent + one), (vec)exponent};
 }
 
+/* Whether the user's matrices were in single precision, whatever the kernel computes in. */
+INLINE bool is_single(const hg_block *block)
+{
+    return REAL_BITS == 32 || block->options & HG_WIDENED;
+}
+
+INLINE real input_epsilon(const hg_block *block)
+{
+    return is_single(block) ? FLT_EPSILON : EPSILON;
+}
+
 INLINE int lesser(int a, int b) { return a < b ? a : b; }
 INLINE int greater(int a, int b) { return a > b ? a : b; }
 

@@ -28,12 +28,33 @@ INLINE void apply_pivots(matrix x, const hg_members *pivots, bool backwards, int
     }
 }
 
+/* Whether pivot k is of the size of rounding errors. */
+INLINE mask is_tiny_pivot(vec size, matrix lu, int k, int rows)
+{
+    return size <= largest_entry(corner(lu, 0, k), k, 1) * (8 * rows * EPSILON);
+}
+
+/* Whether such a pivot is exactly zero decides what counts as singular, which must agree with SciPy
+ * at every length of the stack. A zero is beyond doubt if nothing was subtracted to give it, or if
+ * the pivots before it are powers of two, which divide exactly. */
+OUTLINED bool has_doubtful_pivot(matrix lu, int rows, int columns)
+{
+    mask is_doubtful = NOWHERE, is_exact = ~NOWHERE;
+    for (int k = 0; k < lesser(rows, columns); k++) {
+        const vec pivot = AT(lu, k, k), above = largest_entry(corner(lu, 0, k), k, 1);
+        const mask is_certain = (above == 0) | (is_exact & (pivot == 0));
+        is_doubtful |= is_tiny_pivot(magnitude(pivot), lu, k, rows) & ~is_certain;
+        is_exact &= (vec)((mask)pivot & (mask)splat(INFINITY)) == magnitude(pivot);
+    }
+    return any(is_doubtful);
+}
+
 INLINE bool lu_factor(const hg_block *block, int rows, int columns)
 {
     enum { A, TRANSPOSED_LU, PIVOTS };
     MATRIX_BY_COLUMNS(a, rows);
     load(a, &block->slots[A], rows, columns);
-    mask is_doubtful = NOWHERE;
+    mask is_tiny = NOWHERE;
     for (int k = 0; k < lesser(rows, columns); k++) {
         vec size = magnitude(AT(a, k, k)), pivot = splat(k);
         for (int i = k + 1; i < rows; i++) {
@@ -43,7 +64,7 @@ INLINE bool lu_factor(const hg_block *block, int rows, int columns)
         for (int lane = 0; lane < LANES; lane++)
             ((int32_t *)block->slots[PIVOTS].at[lane])[k] = (int32_t)pivot[lane];
         swap_with_pivot(a, k, pivot, rows, columns);
-        is_doubtful |= size <= largest_entry(corner(a, 0, k), k, 1) * (8 * rows * EPSILON);
+        is_tiny |= is_tiny_pivot(size, a, k, rows);
         vec divisor = choose(size == 0, splat(1), AT(a, k, k));
         for (int i = k + 1; i < rows; i++) {
             vec factor = AT(a, i, k) /= divisor;
@@ -51,9 +72,7 @@ INLINE bool lu_factor(const hg_block *block, int rows, int columns)
                 AT(a, i, j) = subtract_product(AT(a, i, j), factor, AT(a, k, j));
         }
     }
-    /* Whether a pivot of the size of rounding errors is exactly zero decides what counts as
-     * singular, and that should agree with SciPy. */
-    if (!block->in_long_stack && any(is_doubtful))
+    if (any(is_tiny) && has_doubtful_pivot(a, rows, columns))
         return false;
     return store(&block->slots[TRANSPOSED_LU], transposed(a), columns, rows);
 }

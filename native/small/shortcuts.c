@@ -120,8 +120,31 @@ int32_t hg_small_op_named(const char *name)
     return -1;
 }
 
+/* One product, which loops of small steps are made of, needs no walk over a stack. */
+static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
+{
+    const hg_variant *variant = variant_for(a->dtype);
+    const hg_tensor *operands[] = {a, b, out};
+    if (!variant || a->dims[0] > HG_MAX_PRODUCT_ORDER || a->dims[1] > HG_MAX_PRODUCT_ORDER)
+        return false;
+    hg_block block;
+    block.rows = (int)a->dims[0];
+    block.columns = (int)a->dims[1];
+    block.count = 1;
+    for (int i = 0; i < 3; i++) {
+        block.slots[i].at[0] = (uintptr_t)operands[i]->data;
+        block.slots[i].columns = operands[i]->dims[1];
+        block.slots[i].down = operands[i]->strides[0];
+        block.slots[i].across = operands[i]->strides[1];
+    }
+    return variant->ops[HG_SMALL_MATMUL].forward(&block);
+}
+
 bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
-    return b->dims[b->ndim - 1] <= HG_MAX_PRODUCT_ORDER &&
-           forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
+    if (b->dims[b->ndim - 1] > HG_MAX_PRODUCT_ORDER)
+        return false;
+    if (out->ndim == 2)
+        return multiply_once(a, b, out);
+    return forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
 }

@@ -81,16 +81,15 @@ INLINE void fix_signs(matrix m, int n, int columns, matrix judged, int judged_co
 }
 
 /* Values this close tie, as in gaps_between of linalg/_degenerate.py. */
-INLINE vec tie_width(vec *values, int n)
+INLINE vec tie_width(const hg_block *block, vec *values, int n)
 {
-    return largest_entry(as_row(values), 1, n) * (real)(REAL_BITS == 64 ? 1e-8 : 1e-5);
+    return largest_entry(as_row(values), 1, n) * (real)(is_single(block) ? 1e-5 : 1e-8);
 }
 
 /* Whether a cotangent reaches a vector whose value ties or is at most `floor`, which the callback
  * must warn of. The vectors are the columns here. */
-INLINE bool meets_tie(matrix cotangent, int length, vec *values, int n, vec floor)
+INLINE bool meets_tie(matrix cotangent, int length, vec *values, int n, vec width, vec floor)
 {
-    const vec width = tie_width(values, n);
     for (int j = 0; j < n; j++) {
         mask is_tied = values[j] <= floor;
         if (j > 0) /* the values are sorted */

@@ -119,10 +119,10 @@ INLINE bool svd(const hg_block *block, int rows, int columns)
 
 /* Splits the cotangent of a basis of k columns. Its part within the basis goes to `within`, and
  * what is left, over the singular values, stays. False if the callback has to warn. */
-INLINE bool split_cotangent(matrix basis, matrix cotangent, matrix within, vec *values, vec floor,
-                            int length, int k)
+INLINE bool split_cotangent(matrix basis, matrix cotangent, matrix within, vec *values, vec width,
+                            vec floor, int length, int k)
 {
-    if (meets_tie(cotangent, length, values, k, length > k ? floor : NO_FLOOR))
+    if (meets_tie(cotangent, length, values, k, width, length > k ? floor : NO_FLOOR))
         return false;
     multiply(within, SET, transposed(basis), cotangent, k, length, k);
     if (length > k) {
@@ -158,9 +158,10 @@ INLINE bool svd_gradient(const hg_block *block, int rows, int columns)
         load(as_row(values), &slots[S], 1, k);
         load(is_tall ? to_left : to_right, &slots[TO_U], rows, k);
         load(transposed(is_tall ? to_right : to_left), &slots[TO_VH], k, columns);
-        const vec width = tie_width(values, k), floor = values[0] * (length * EPSILON);
-        if (!split_cotangent(left, to_left, inner, values, floor, length, k) ||
-            !split_cotangent(right, to_right, within_right, values, floor, k, k))
+        const vec width = tie_width(block, values, k);
+        const vec floor = values[0] * (length * input_epsilon(block));
+        if (!split_cotangent(left, to_left, inner, values, width, floor, length, k) ||
+            !split_cotangent(right, to_right, within_right, values, width, floor, k, k))
             return false;
         for (int i = 0; i < k; i++) {
             for (int j = 0; j < i; j++) {

@@ -1,0 +1,91 @@
+"""Ops that read one triangle of a matrix that is meant to be Hermitian.
+
+Where it is, to rounding, any gradient with the right Hermitian part serves for Hermitian changes,
+and we give the Hermitian one. Where it is not, only the gradient of the triangle itself is right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from ._op import (
+    Cotangents,
+    MatrixOp,
+    adjoint,
+    diagonal,
+    hermitian_part,
+    input_epsilon,
+    square_matrices,
+    stored_adjoint,
+)
+
+_STRIP = 32  # rows that stay in the cache while they are compared with columns
+
+
+def hermitian_from_lower(x: Any) -> Any:
+    mirrored = np.where(np.tri(x.shape[-1], dtype=bool), x, stored_adjoint(x))
+    if x.dtype.kind != "c":
+        return mirrored
+    return np.where(np.eye(x.shape[-1], dtype=bool), x.real, mirrored)
+
+
+def _is_hermitian(a: Array, widened: bool) -> Array:
+    """An entry may differ from its mirror image by the rounding of the largest, or by what a
+    computation leaves at the scale of its own row and column. native/small/triangle.h agrees."""
+    strips = (slice(start, start + _STRIP) for start in range(0, a.shape[-1], _STRIP))
+    if all((a[..., : s.stop, s] == adjoint(a[..., s, : s.stop])).all() for s in strips):
+        return np.ones(a.shape[:-2], bool)
+    mirrored = stored_adjoint(a)
+    eps, roots = input_epsilon(a.dtype, widened), np.sqrt(abs(diagonal(a)))
+    largest = abs(a).max(axis=(-2, -1), keepdims=True)
+    allowed = eps ** (2 / 3) * roots[..., None] * roots[..., None, :] + 32 * eps * largest
+    return np.asarray(((abs(a - mirrored) <= allowed) & (largest < np.inf)).all(axis=(-2, -1)))
+
+
+def _fill_verdicts(outputs: list[Array], a: Array, widened: bool) -> None:
+    outputs[0][...] = _is_hermitian(a, widened)
+
+
+_IS_HERMITIAN = MatrixOp("is_hermitian", _fill_verdicts)
+
+
+def _fold(gradient: Any, is_hermitian: Any, lower: bool) -> Any:
+    below = np.tri(gradient.shape[-1], k=-1, dtype=np.int8)
+    weights = 1 + (below - below.T if lower else below.T - below)
+    folded = np.where(weights > 0, gradient * weights, 0)
+    return np.where(is_hermitian[..., None, None], gradient, folded)
+
+
+def _build_triangle_gradient(gradient: Var, a: Var, lower: bool, widened: bool = False) -> Any:
+    (is_hermitian,) = _IS_HERMITIAN([a], [((), np.dtype(bool))], widened=widened)
+    return _fold(gradient, is_hermitian, lower)
+
+
+@recordable(_build_triangle_gradient)
+def triangle_gradient(gradient: Any, a: Any, lower: bool, widened: bool = False) -> Any:
+    """The gradient by `a`, given the Hermitian one of an op that read its lower or upper half."""
+    is_hermitian = _is_hermitian(a, widened)
+    return gradient if is_hermitian.all() else _fold(gradient, is_hermitian, lower)
+
+
+def _fill_hermitian(outputs: list[Array], a: Array) -> None:
+    outputs[0][...] = hermitian_from_lower(a)
+
+
+def _hermitian_rule(given: Cotangents) -> Sequence[Any]:
+    return [triangle_gradient(hermitian_part(given.douts[0]), given.inputs[0], True)]
+
+
+_HERMITIAN = MatrixOp("hermitian", _fill_hermitian, _hermitian_rule)
+
+
+def as_hermitian(op: str, a: Any) -> Var:
+    """The Hermitian matrix that the lower triangle stands for."""
+    a = square_matrices(op, a)
+    return _HERMITIAN([a], [(a._dims[-2:], a.dtype)])[0]

@@ -241,3 +241,53 @@ def test_op_hook_shows_each_op_as_it_runs():
     (y + 1).sync()
     assert [name for name, _, _ in seen] == ["sin", "multiply", "grow"]
     assert_close([*seen[1][1], seen[1][2]], [np.sin(V), V, np.sin(V) * V])
+
+
+def offset_sine(sign, offset):
+    op = unary_op(np.sin, lambda np, g, x, y: sign * g * np.cos(x), name="sine")
+    return lambda x: op(x) + offset
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset"), [("f4", 100), ("f4", 1e4), ("f4", 1e8), ("f8", 1e7), ("f8", 1e8)]
+)
+@pytest.mark.parametrize("mode", ["fwd", "rev"])
+def test_a_large_constant_does_not_hide_a_wrong_rule(dtype, offset, mode):
+    x = V.astype(dtype)
+    check_grads(offset_sine(1, offset), (x,), order=1, modes=mode)
+    for sign in (-1, 0, 1.3):
+        with pytest.raises(AssertionError, match="does not match differences"):
+            check_grads(offset_sine(sign, offset), (x,), order=1, modes=mode)
+
+
+@pytest.mark.parametrize("offset", [1e13, 1e16, 1e30])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_it_says_when_no_step_can_tell(offset, sign):
+    with pytest.raises(AssertionError, match="cannot tell" if sign > 0 else "check_grads"):
+        check_grads(offset_sine(sign, offset), (V,), order=1)
+    with pytest.raises(AssertionError, match="cannot tell"):
+        check_function(lambda x: np.sin(x) + 1e30, lambda x: np.sin(x) + 1e30, np.multiply)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: np.floor(x) * 30, V),
+        (lambda x: np.maximum(x, 3), V),
+        (lambda x: jt.softmax(x).sum(), V),
+        (lambda x: np.cos(x).sum(), 0 * V),
+        (lambda x: ((x - 1) ** 2 + (x - 1) ** 3).sum() + 1, V**0),
+        (lambda x: x.sum(), np.linspace(1, 2, 10**6)),
+    ],
+)
+def test_a_derivative_that_is_zero_or_small_beside_the_value_passes(function, x, dtype):
+    check_grads(function, (x.astype(dtype),), order=1)
+
+
+def test_the_value_is_compared_with_that_on_plain_arrays():
+    with pytest.raises(AssertionError, match=r"not the value .* plain arrays.*NumPy gives"):
+        check_grads(lambda x: x * (2 if isinstance(x, np.ndarray) else 3), (V,))
+    x = V.copy()
+    check_grads(lambda x: x.__imul__(2), (x,))
+    assert_close(x, V)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._callbacks.calling import is_built_in
 from .._core import reads
 from .._core.convert import as_var
 from .._core.engine import lib
@@ -15,16 +14,16 @@ from .._core.spec import Array
 from .._core.var import Var
 from .._transforms.tape import Tape, or_zeros
 from .._transforms.vmap import traced_example
-from ._differences import Precision, agrees, project, random_direction, random_like, slopes
+from ._differences import Precision, judge, project, random_direction, random_like, slopes
 
 _MOST_ELEMENTS = 1000  # that are differenced one at a time
 
 
 def worst_gradient_element(
-    loss: Callable[[Array], float], x: Array, gradient: Array, precision: Precision
+    loss: Callable[[Array], float], x: Array, gradient: Array, relative_step: float
 ) -> str:
     """Where a gradient is furthest from differences of the loss."""
-    step = precision.step * (float(abs(x).max()) or 1.0)
+    step = relative_step * (float(abs(x).max()) or 1.0)
     found = []
     for flat in np.unique(np.linspace(0, x.size - 1, _MOST_ELEMENTS).astype(int)):
         index, expected = tuple(map(int, np.unravel_index(flat, x.shape))), 0j
@@ -55,16 +54,17 @@ def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Gener
         return [reads.peek(y) if batch is None else reads.peek(batch)[0, ...]]
 
     direction, weights = random_direction(rng, point), random_like(rng, y)
-    estimates = [slope for (slope,) in slopes(evaluate, point, direction, precision)]
+    estimates = (slope for (slope,) in slopes(evaluate, point, direction, precision))
     if mode == "fwd":
         tangent = reads.peek(or_zeros(tape.push_forward([as_var(direction)]), [y])[0])
-        is_right = any(agrees(tangent, slope, precision) for slope in estimates)
-        return None if is_right else worst_element(tangent, estimates[0].value)
+        outcome, slope = judge(tangent, estimates, precision)
+        return worst_element(tangent, slope.value) if outcome == "differs" else None
     gradient = reads.peek(or_zeros(tape.pull_back([as_var(weights)]), [x])[0])
-    if any(agrees(project(gradient, direction), slope, precision, weights) for slope in estimates):
+    outcome, slope = judge(project(gradient, direction), estimates, precision, weights)
+    if outcome != "differs":
         return None
     return worst_gradient_element(
-        lambda p: project(weights, evaluate(p)[0]), point, gradient, precision
+        lambda p: project(weights, evaluate(p)[0]), point, gradient, max(slope.step, precision.step)
     )
 
 
@@ -103,8 +103,7 @@ def blame(
     with reads.showing_examples():
         steps = Tape(function(*examples), examples).steps
         for step, fault in _faults(steps, mode, precision):
-            forward = getattr(step.op, "forward", step.op)
-            if not is_built_in(getattr(forward, "vjp_callback", None)):
+            if not getattr(getattr(step.op, "forward", step.op), "is_built_in", False):
                 return f"The op at fault is {fault}."
     return (
         "Every custom op passes on its own. Look for detach, stop_grad or a plain value in the "

@@ -1,22 +1,29 @@
-"""`check_grads` and `check_function`."""
+"""`check_grads`."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core import tree
+from .._core.aliasing import is_array
 from .._core.convert import as_var
-from .._core.spec import Array, as_dims, as_dtype
-from .._core.var import Var
+from .._core.spec import Array
+from .._core.var import Var, identity
 from .._transforms.derivatives import jvp, require_callable, vjp
 from ._blame import blame, worst_element, worst_gradient_element
 from ._differences import (
     Precision,
-    agrees,
+    Slope,
+    Verdict,
+    for_each_result,
+    in_double,
+    judge,
     magnitude,
     project,
     random_direction,
@@ -25,15 +32,19 @@ from ._differences import (
 )
 
 Flat = Callable[..., list[Var]]  # from floating Vars to a list of floating Vars
+_AGAINST_ROUNDING = (
+    "take away a large constant, check at a point where the result changes more, or say with atol= "
+    "what size of derivative does not matter"
+)
 
 
-def _is_floating(x: Any) -> bool:
+def is_floating(x: Any) -> bool:
     return (
         np.dtype(getattr(x, "dtype", type(x) if type(x) in (float, complex) else int)).kind in "fc"
     )
 
 
-def _values(variables: Sequence[Var]) -> list[Array]:
+def values_of(variables: Sequence[Var]) -> list[Array]:
     return [var.data for var in variables]
 
 
@@ -48,11 +59,18 @@ class _Checker:
     ) -> None:
         for mode in self.modes:
             for index, name in enumerate(names):
-                if fault := self._first_order(f, arrays, index, mode):
+                if (fault := self._first_order(f, arrays, index, mode)) is None:
+                    continue
+                derivative, (verdict, where) = f"the {mode}{outer} derivative by {name}", fault
+                if verdict.outcome != "differs":
                     raise AssertionError(
-                        f"check_grads: the {mode}{outer} derivative by {name} does not match "
-                        f"differences for {fault}.\n{blame(f, arrays, mode, self.precision)}"
+                        f"check_grads: cannot tell whether {derivative} is right for {where}, as "
+                        f"its differences are lost in rounding at every step; {_AGAINST_ROUNDING}"
                     )
+                raise AssertionError(
+                    f"check_grads: {derivative} does not match differences for {where}.\n"
+                    + blame(f, arrays, mode, self.precision)
+                )
         for mode in self.modes if order > 1 else ():
             derived, extra = self._derivative(f, arrays, mode)
             kind = "tangent" if mode == "fwd" else "cotangent"
@@ -68,7 +86,23 @@ class _Checker:
         cotangents = [random_like(self.rng, y) for y in f(*map(as_var, arrays))]
         return lambda *args: list(vjp(f, *args[:n])[1](list(args[n:]))), cotangents
 
-    def _first_order(self, f: Flat, arrays: list[Array], index: int, mode: str) -> str | None:
+    def _estimates(
+        self, f: Flat, arrays: list[Array], index: int, direction: Array
+    ) -> Iterator[list[Slope]]:
+        def of(points: list[Array]) -> Callable[[Array], list[Array]]:
+            return lambda x: values_of(f(*map(as_var, [*points[:index], x, *points[index + 1 :]])))
+
+        yield from slopes(of(arrays), arrays[index], direction, self.precision)
+        wide = list(map(in_double, arrays))
+        if any(x.dtype != own.dtype for x, own in zip(wide, arrays)):
+            finer = Precision.of(wide, None, self.precision.rtol, self.precision.atol)
+            with contextlib.suppress(Exception):  # it need not take double precision
+                yield from slopes(of(wide), wide[index], direction, finer)
+
+    def _first_order(
+        self, f: Flat, arrays: list[Array], index: int, mode: str
+    ) -> tuple[Verdict, str] | None:
+        """The first verdict that is not an agreement, and where it applies."""
         x, precision = arrays[index], self.precision
 
         def moved(value: Any) -> list[Var]:
@@ -76,7 +110,7 @@ class _Checker:
 
         direction = random_direction(self.rng, x)
         if mode == "fwd":
-            claims: list[Any] = _values(jvp(moved, (x,), (direction,))[1])
+            claims: list[Any] = values_of(jvp(moved, (x,), (direction,))[1])
             weights: list[Any] = [None] * len(claims)
         else:
             outputs, pullback = vjp(moved, x)
@@ -85,21 +119,55 @@ class _Checker:
             gradients = [pullback(cotangents)[0].data for cotangents in only]
             claims = [project(gradient, direction) for gradient in gradients]
 
-        unconfirmed, first = list(range(len(claims))), None
-        for estimates in slopes(lambda value: _values(moved(value)), x, direction, precision):
-            first = first or estimates
-            unconfirmed = [
-                i for i in unconfirmed if not agrees(claims[i], estimates[i], precision, weights[i])
-            ]
-            if not unconfirmed:
-                return None
-        i = unconfirmed[0]
-        if mode == "fwd" and first:
-            return f"result {i}; {worst_element(claims[i], first[i].value)}"
-        worst = worst_gradient_element(
-            lambda p: project(weights[i], moved(p)[i].data), x, gradients[i], precision
+        estimates = for_each_result(self._estimates(f, arrays, index, direction), len(claims))
+        verdicts = map(judge, claims, estimates, itertools.repeat(precision), weights)
+        i, verdict = next(
+            ((i, v) for i, v in enumerate(verdicts) if v.outcome != "agrees"), (0, None)
         )
-        return f"result {i}; {worst}"
+        if verdict is None:
+            return None
+        if verdict.outcome != "differs":
+            return verdict, f"result {i}"
+        if mode == "fwd":
+            return verdict, f"result {i}; {worst_element(claims[i], verdict.slope.value)}"
+        step = max(verdict.slope.step, precision.step)
+        worst = worst_gradient_element(
+            lambda p: project(weights[i], moved(p)[i].data), x, gradients[i], step
+        )
+        return verdict, f"result {i}; {worst}"
+
+
+def _plain_copy(leaf: Any) -> Any:
+    if isinstance(leaf, Var):
+        return leaf.numpy() if is_array(leaf) else leaf.data[()]
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _compare_with_plain_run(
+    f: Callable[..., Any], args: Any, results: list[Var], precision: Precision
+) -> None:
+    """Differences of the run on Vars cannot show that it computes something else than NumPy."""
+    leaves = list(map(_plain_copy, tree.leaves(args)))
+    size = max(magnitude(x) for x in leaves if is_floating(x))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            plain = f(*tree.refill(args, leaves))
+            expected = [as_var(y).data for y in tree.leaves(plain) if is_floating(y)]
+    except Exception:  # it is written for Vars alone
+        return
+    for index, (ours, theirs) in enumerate(zip(values_of(results), expected)):
+        # A result may be no more than the rounding error of the arguments, as a residual is.
+        allowed = precision.rtol * magnitude(theirs) + precision.atol + 100 * precision.eps * size
+        if ours.size != theirs.size:
+            problem = f"its shape is {ours.shape}, and NumPy's {theirs.shape}"
+        elif np.allclose(ours, theirs := theirs.reshape(ours.shape), 0, allowed, equal_nan=True):
+            continue
+        else:
+            problem = worst_element(ours, theirs, "NumPy gives")
+        raise AssertionError(
+            f"check_grads: result {index} is not the value that the function gives on plain "
+            f"arrays; {problem}.\nLook for a write through a view, or a branch on the type."
+        )
 
 
 def check_grads(
@@ -117,7 +185,8 @@ def check_grads(
 
     Every floating array or number in `args` is checked, in every mix of `modes` up to `order`.
     `step` is relative to an argument's size, and `rtol` to the derivative's. Their defaults fit
-    the least precise dtype: `rtol` is 1e-5 for float64 and 1e-2 for float32.
+    the least precise dtype: `rtol` is 1e-5 for float64 and 1e-2 for float32. A derivative that
+    no step can tell from rounding fails. If `f` also runs on plain arrays, the values must agree.
     """
     require_callable("check_grads", f)
     modes = [modes] if isinstance(modes, str) else modes
@@ -127,12 +196,17 @@ def check_grads(
         raise ValueError("check_grads: order must be at least 1, and modes 'fwd', 'rev' or both")
     leaves = tree.leaves(args)
     owners = [position for position, arg in enumerate(args) for _ in tree.leaves(arg)]
-    chosen = [index for index, leaf in enumerate(leaves) if _is_floating(leaf)]
+    chosen = [index for index, leaf in enumerate(leaves) if is_floating(leaf)]
 
     def flat(*variables: Var) -> list[Var]:
-        given = dict(zip(chosen, variables))
+        given = dict(zip(chosen, map(identity, variables)))
+        for index, var in given.items():  # a number stays immutable
+            leaf = leaves[index]
+            var._handle.is_array = (
+                is_array(leaf) if isinstance(leaf, Var) else not np.isscalar(leaf)
+            )
         result = f(*tree.refill(args, (given.get(i, leaf) for i, leaf in enumerate(leaves))))
-        return [as_var(y) for y in tree.leaves(result) if _is_floating(y)]
+        return [as_var(y) for y in tree.leaves(result) if is_floating(y)]
 
     arrays = [as_var(leaves[index]).data for index in chosen]
     results = flat(*map(as_var, arrays))
@@ -140,129 +214,7 @@ def check_grads(
         raise TypeError(
             "check_grads: there is nothing to check; use floating arguments and results"
         )
-    checker = _Checker(modes, Precision.of([*arrays, *results], step, rtol, atol), seed)
+    precision = Precision.of([*arrays, *results], step, rtol, atol)
+    _compare_with_plain_run(f, args, results, precision)
+    checker = _Checker(modes, precision, seed)
     checker.check(flat, arrays, [f"argument {owners[index]}" for index in chosen], order)
-
-
-def _random_inputs(
-    forward: Any, shape: Any, in_range: Any, dtype: Any, rng: np.random.Generator
-) -> list[Array]:
-    if isinstance(shape, list) and all(isinstance(entry, (tuple, list)) for entry in shape):
-        shapes = shape
-    elif isinstance(forward, np.ufunc):
-        shapes = [shape] * forward.nin
-    else:
-        parameters = inspect.signature(forward).parameters.values()
-        required = sum(
-            p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters
-        )
-        shapes = [shape] * max(required, 1)
-    ranges = np.broadcast_to(in_range, (len(shapes), 2))
-    dtypes = dtype if isinstance(dtype, list) else [dtype] * len(shapes)
-    arrays = []
-    for dims, bounds, kind in zip(shapes, ranges, dtypes, strict=True):
-        parts, kind = (
-            rng.uniform(bounds[0], bounds[1], (2, *as_dims("check_function", dims))),
-            as_dtype("check_function", kind),
-        )
-        arrays.append(np.asarray(parts[0] + 1j * parts[1] if kind.kind == "c" else parts[0], kind))
-    return arrays
-
-
-def _assert_close(
-    what: str, got: Sequence[Any], expected: Sequence[Any], rtol: float, atol: float
-) -> None:
-    if len(got) != len(expected):
-        raise AssertionError(
-            f"check_function: there are {len(got)} {what}s, and the reference has {len(expected)}"
-        )
-    for index, (ours, theirs) in enumerate(zip(map(np.asarray, got), map(np.asarray, expected))):
-        if ours.shape != theirs.shape:
-            problem = f"its shape is {ours.shape}, and the reference's {theirs.shape}"
-        elif not np.allclose(ours, theirs, rtol, atol + rtol * magnitude(theirs)):
-            problem = worst_element(ours * 1.0, theirs * 1.0, "the reference gives")
-        else:
-            continue
-        raise AssertionError(
-            f"check_function: {what} {index} differs from the reference; {problem}"
-        )
-
-
-def _check_reference(
-    forward: Any,
-    arrays: list[Array],
-    douts: list[Array],
-    gradients: list[Any],
-    rng: np.random.Generator,
-) -> None:
-    """The reference's own gradient against differences of its forward, in double precision."""
-    wide = [x.astype(np.result_type(x, float)) if _is_floating(x) else x for x in arrays]
-    precision = Precision.of(wide, None, Precision.of(arrays, None, None, 0).rtol, 0)
-    for index, (x, gradient) in enumerate(zip(wide, gradients)):
-
-        def loss(moved: Array, index: int = index) -> float:
-            results = _as_list(forward(*wide[:index], moved, *wide[index + 1 :]))
-            return sum(map(project, douts, results))
-
-        if not _is_floating(x):
-            continue
-        direction = random_direction(rng, x)
-        estimates = slopes(lambda moved: [np.asarray(loss(moved))], x, direction, precision)
-        if not any(
-            agrees(project(gradient, direction), slope, precision) for (slope,) in estimates
-        ):
-            worst = worst_gradient_element(loss, x, np.asarray(gradient), precision)
-            raise AssertionError(
-                "check_function: the reference backward does not match differences of the "
-                f"reference forward for input {index}; {worst}"
-            )
-
-
-def _as_list(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, (tuple, list)) else [results]
-
-
-def check_function(
-    f: Callable[..., Any],
-    forward: Callable[..., Any],
-    backward: Callable[..., Any] | None = None,
-    shape: Any = (3, 4),
-    in_range: Any = (-1.0, 1.0),
-    dtype: Any = "float64",
-    *,
-    rtol: float | None = None,
-    atol: float = 0.0,
-    seed: int = 0,
-) -> None:
-    """Compare `f`, a function of Vars, with a NumPy reference on random inputs.
-
-    `forward(*inputs)` gives the expected results, and `backward(dout, *inputs)` the expected
-    gradients; `dout` is a tuple if there are several results. `backward` is itself checked against
-    differences. Without it, the gradient of `f` is. `shape`, `in_range` and `dtype` are for all
-    inputs, or lists with one entry per input.
-    """
-    rng = np.random.default_rng(seed)
-    arrays = _random_inputs(forward, shape, in_range, dtype, rng)
-    moving = [index for index, x in enumerate(arrays) if _is_floating(x)]
-
-    def of_moving(*variables: Var) -> list[Var]:
-        given = dict(zip(moving, variables))
-        return _as_list(
-            f(*(given.get(i, x) if i in given else as_var(x) for i, x in enumerate(arrays)))
-        )
-
-    primals = [arrays[index] for index in moving]
-    results, pullback = vjp(of_moving, *primals)
-    rtol = Precision.of([*arrays, *results], None, None, 0).eps ** 0.6 if rtol is None else rtol
-    _assert_close("result", results, _as_list(forward(*arrays)), rtol, atol)
-    if backward is None:
-        check_grads(of_moving, primals, order=1, modes=["rev"], seed=seed)
-        return
-    douts = [random_like(rng, y) for y in results]
-    expected = _as_list(backward(tuple(douts) if len(douts) > 1 else douts[0], *arrays))
-    if [np.shape(expected[i]) for i in moving if i < len(expected)] != [x.shape for x in primals]:
-        raise AssertionError(
-            "check_function: the reference backward must give each input a gradient of its shape"
-        )
-    _check_reference(forward, arrays, douts, expected, rng)
-    _assert_close("gradient", pullback(douts), [expected[index] for index in moving], rtol, atol)

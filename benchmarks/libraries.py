@@ -16,6 +16,12 @@ class Library:
     def constant(self, array: Any) -> Any:
         return array
 
+    def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
+        """The state after `state = step(state, row)` for each row of a constant."""
+        for row in rows:
+            state = step(state, row)
+        return state
+
     def custom_sin(self) -> Function:
         """`sin` as a user's op: NumPy code forward, and `dout * cos` backward."""
         raise NotImplementedError
@@ -144,6 +150,9 @@ class JaxJit(Library):
 
     def constant(self, array: Any) -> Any:
         return self.xp.asarray(array)
+
+    def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
+        return self.jax.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
 
     def value_and_grad(self, loss: Function) -> Function:
         both = self.jax.jit(self.jax.value_and_grad(loss))

@@ -33,15 +33,17 @@ def sweep_sizes() -> None:
         print(f"{size:>8}", *(f"{time * 1e6:>9.1f}" for time in times))
 
 
-def sweep_orders() -> None:
-    print("\nstacks of 256 float64 matrices, value and gradient: microseconds per matrix")
-    print("order", *(f"{name:>9}" for name in DECOMPOSITIONS))
+def sweep_stacks() -> None:
+    print("\nstacks of float64 matrices, value and gradient: microseconds per matrix")
+    print("length order", *(f"{name:>9}" for name in DECOMPOSITIONS))
     library = Hatchgrad()
-    for order in (1, 2, 3, 4, 6, 8, 9, 12, 16, 17, 24, 32, 48, 64):
-        shape, rng = (256, order, order), np.random.default_rng(0)
+    lengths = [(length, 4) for length in (1, 16, 64, 255, 256, 4096)] + [(255, 16)]
+    orders = [(256, order) for order in (1, 2, 3, 6, 8, 9, 12, 16, 17, 24, 32, 48, 64)]
+    for length, order in lengths + orders:
+        shape, rng = (length, order, order), np.random.default_rng(0)
         problems = (decomposition(name, shape, library, rng) for name in DECOMPOSITIONS)
         times = (seconds(library.value_and_grad(loss), a) for a, loss in problems)
-        print(f"{order:>5}", *(f"{time * 1e6 / 256:>9.2f}" for time in times))
+        print(f"{length:>6} {order:>5}", *(f"{time * 1e6 / length:>9.2f}" for time in times))
 
 
 def import_time() -> None:
@@ -53,5 +55,5 @@ def import_time() -> None:
 
 if __name__ == "__main__":
     sweep_sizes()
-    sweep_orders()
+    sweep_stacks()
     import_time()

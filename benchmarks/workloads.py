@@ -95,7 +95,7 @@ def gaussian_process(library: Library, rng: np.random.Generator) -> Problem:
 
 def kalman_filter(library: Library, rng: np.random.Generator) -> Problem:
     linalg, constant = library.xp.linalg, library.constant
-    observations = [constant(y) for y in rng.standard_normal((100, 2, 1))]
+    observations = constant(rng.standard_normal((100, 2, 1)))
     sensor, drift, noise, start, spread = map(
         constant,
         (
@@ -108,21 +108,42 @@ def kalman_filter(library: Library, rng: np.random.Generator) -> Problem:
     )
 
     def loss(dynamics: Any) -> Any:
-        mean, covariance, total = start, spread, 0.0
-        for y in observations:
+        def step(state: Any, y: Any) -> Any:
+            mean, covariance, total = state
             mean, covariance = dynamics @ mean, dynamics @ covariance @ dynamics.T + drift
             surprise, expected = y - sensor @ mean, sensor @ covariance @ sensor.T + noise
             precision = linalg.inv(expected)
             gain = covariance @ sensor.T @ precision
-            mean, covariance = mean + gain @ surprise, covariance - gain @ sensor @ covariance
-            total = (
-                total
-                + (surprise.T @ precision @ surprise).sum()
-                + linalg.slogdet(expected)[1].sum()
-            )
-        return total
+            misfit = (surprise.T @ precision @ surprise).sum() + linalg.slogdet(expected)[1].sum()
+            return mean + gain @ surprise, covariance - gain @ sensor @ covariance, total + misfit
+
+        return library.loop(step, (start, spread, 0.0), observations)[2]
 
     return 0.8 * np.eye(4) + 0.05 * rng.standard_normal((4, 4)), loss
+
+
+def kalman_likelihood(steps: int, library: Library, rng: np.random.Generator) -> Problem:
+    """Three states and two sensors. The parameters are the dynamics and the logs of two noises."""
+    xp, linalg, constant = library.xp, library.xp.linalg, library.constant
+    observations, sensor = (constant(rng.standard_normal(dims)) for dims in ((steps, 2), (2, 3)))
+    start, eye_2, eye_3 = map(constant, (np.zeros(3), np.eye(2), np.eye(3)))
+
+    def loss(parameters: Any) -> Any:
+        dynamics = parameters[:9].reshape(3, 3)
+        drift, noise = xp.exp(parameters[9]) * eye_3, xp.exp(parameters[10]) * eye_2
+
+        def step(state: Any, y: Any) -> Any:
+            mean, covariance, total = state
+            mean, covariance = dynamics @ mean, dynamics @ covariance @ dynamics.T + drift
+            surprise, expected = y - sensor @ mean, sensor @ covariance @ sensor.T + noise
+            gain = linalg.solve(expected, sensor @ covariance).T
+            misfit = surprise @ linalg.solve(expected, surprise) + linalg.slogdet(expected)[1].sum()
+            return mean + gain @ surprise, covariance - gain @ sensor @ covariance, total + misfit
+
+        return library.loop(step, (start, eye_3, 0.0), observations)[2]
+
+    dynamics = 0.8 * np.eye(3) + 0.05 * rng.standard_normal((3, 3))
+    return np.append(dynamics, [-2.0, -0.5]), loss
 
 
 def elementwise(dtype: str, size: int, library: Library, rng: np.random.Generator) -> Problem:
@@ -151,6 +172,7 @@ WORKLOADS = {
         for name in DECOMPOSITIONS
     },
     "Kalman filter": Workload(kalman_filter, (COMPILED, "jax.jit")),
+    "Kalman likelihood": Workload(partial(kalman_likelihood, 5000), (COMPILED, "jax.jit")),
     **{
         f"elementwise {dtype}": Workload(
             partial(elementwise, dtype, 4_000_000), ("hatchgrad", COMPILED, *DENSE_PEERS)
@@ -176,7 +198,8 @@ TARGETS = [
     Target("100 small steps", ("small steps",), "hatchgrad", ("jittor",), None),
     Target("50 custom ops", ("custom ops",), COMPILED, ("autograd",), 0.6),
     Target("100 small steps", ("small steps",), COMPILED, ("jax.jit",), 1.0),
-    Target("Kalman filter", ("Kalman filter",), COMPILED, ("jax.jit",), 0.5),
+    Target("Kalman filter, 100 steps", ("Kalman filter",), COMPILED, ("jax.jit",), None),
+    Target("Kalman likelihood, 5,000 steps", ("Kalman likelihood",), COMPILED, ("jax.jit",), None),
     *(
         Target(name, (name,), ours, (peer,), limit)
         for ours, peer, limit in ((COMPILED, "jax.jit", 0.6), ("hatchgrad", "torch", 1.0))

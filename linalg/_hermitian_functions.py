@@ -7,8 +7,6 @@ and Krein). The eigenbasis is a constant: each order is an op whose derivative i
 
 from __future__ import annotations
 
-import copy
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -17,19 +15,19 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import as_var
-from .._core.engine import glue, lib
 from .._core.flags import no_grad
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.op import Derivatives, Step
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, twin
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
 from .._ops.products import matmul
 from .._ops.ufuncs import log
-from .._ops.views import constant, reshape, with_batch_axis, zeros_for
+from .._ops.views import constant, reshape, zeros_for
+from .._program.custom import CustomRule, Given
+from .._program.mapping import map_over
+from .._program.program import record
 from .._transforms.derivatives import jvp, require_callable
-from .._transforms.tape import Tape
-from .._transforms.vmap import traced_example, vmap
 from ._op import (
     MatrixOp,
     add_present,
@@ -42,9 +40,6 @@ from ._op import (
 )
 from ._spectral import eigh_any_phase
 
-_RULE = rule_named("funmh").declare([EVERYTHING]).address
-
-
 # An elementwise function of some points, and of the Vars that it captured.
 ScalarFunction = Callable[..., Var]
 
@@ -52,18 +47,23 @@ ScalarFunction = Callable[..., Var]
 def _traced(function: Callable[[Any], Any]) -> tuple[ScalarFunction, list[Var]]:
     """The user's function, traced once so that later changes to its closure cannot matter, and
     the Vars that it captured."""
-    example = traced_example(constant(1, (1,), np.dtype(float)))
-    result = as_var(function(example), "funmh")
-    if result.ndim:
-        raise ValueError(f"funmh: f turns a number into shape {result.shape}; make it elementwise")
-    # Going through `where` puts even a constant result on the tape, and makes it floating.
-    tape = Tape([where(example == example, result, 0.0)], [example], lib.HG_FOLLOW_TRACES)
+
+    def of_one_point(x: Var) -> Var:
+        result = as_var(function(twin(x)), "funmh")
+        if result.ndim:
+            raise ValueError(
+                f"funmh: f turns a number into shape {result.shape}; make it elementwise"
+            )
+        # Going through `where` makes even a constant result depend on x, and floating.
+        return where(x == x, result, 0.0)
+
+    program, captured = record("funmh", of_one_point, constant(1, (), np.dtype(float)))
 
     def replayed(points: Var, *captured: Var) -> Var:
-        (values,) = tape.replay_batched([points.reshape(-1)], int(points.size), captured)
-        return reshape(as_var(values), points._dims)
+        (values,) = map_over(lambda x: program.build(captured, [x]), (reshape(points, (-1,)),), 0)
+        return reshape(values, points._dims)
 
-    return replayed, tape.side_inputs()
+    return replayed, captured
 
 
 def _along(f: ScalarFunction, index: int) -> ScalarFunction:
@@ -131,16 +131,15 @@ def _contract(table: Var, v: Var, directions: Sequence[Var]) -> Var:
     return v @ sum(terms[1:], terms[0]) @ adjoint(v)
 
 
-class _Derivative(Op):
-    """The k-th derivative of the matrix function. Its inputs are the matrix, the k directions and
-    what `f` captured; then the eigenvalues, the eigenvectors and the result, which it aliases."""
+class _Derivative(CustomRule):
+    """The k-th derivative of the matrix function. Its arguments are the matrix, the k directions
+    and what `f` captured. It keeps the eigenvalues and the eigenvectors."""
 
-    name = "funmh"
+    name = label = "funmh"
 
     def __init__(self, f: ScalarFunction, order: int) -> None:
         self.f = f
         self.order = order
-        self.n_batch_axes = 0
 
     @classmethod
     def build(
@@ -154,17 +153,14 @@ class _Derivative(Op):
         with no_grad():
             table = _divided_differences(lambda points: f(points, *captured), w, len(directions))
             result = _contract(table, v, directions)
-        return cls(f, len(directions))._alias([a, *directions, *captured, w, v, result])
+        return cls(f, len(directions))([a, *directions, *captured], [w, v], [result])[0]
 
-    def _alias(self, inputs: Sequence[Var]) -> Var:
-        return glue.host_op(_RULE, self, None, inputs, len(inputs) - 3, 1)[0]
+    def _split(self, given: Given) -> tuple[list[Var], list[Var], list[Var]]:
+        a, *others = given.arguments
+        return [a, *given.kept], others[: self.order], others[self.order :]
 
-    def _split(self, inputs: Sequence[Var]) -> tuple[list[Var], list[Var], list[Var]]:
-        a, *others, w, v, _ = inputs
-        return [a, w, v], others[: self.order], others[self.order :]
-
-    def _push(self, index: int, inputs: Sequence[Var], tangent: Var) -> Var:
-        spectrum, directions, captured = self._split(inputs)
+    def _push(self, index: int, given: Given, tangent: Var) -> Var:
+        spectrum, directions, captured = self._split(given)
         if index > self.order:
             return self.build(
                 _along(self.f, index - self.order), spectrum, directions, [*captured, tangent]
@@ -172,52 +168,32 @@ class _Derivative(Op):
         others = [e for place, e in enumerate(directions, 1) if place != index]
         return self.build(self.f, spectrum, [tangent, *others], captured)
 
-    def _pull(self, index: int, inputs: Sequence[Var], cotangent: Var) -> Var:
-        spectrum, directions, captured = self._split(inputs)
+    def _pull(self, index: int, given: Given, cotangent: Var) -> Var:
+        spectrum, directions, captured = self._split(given)
         if index <= self.order:
             others = [adjoint(e) for place, e in enumerate(directions, 1) if place != index]
             return self.build(lambda *x: conj(self.f(*x)), spectrum, [cotangent, *others], captured)
-        x = inputs[index]  # a captured Var, which is small: one forward derivative per element
+        # A captured Var is small, so it gets one forward derivative per element.
+        x = given.arguments[index]
         units = np.eye(x.size, dtype=x.dtype).reshape(x.size, *x._dims)
         gradient: Var = add_present(
             zeros_for(x),
             *(
-                unit * (conj(cotangent) * self._push(index, inputs, as_var(unit))).real.sum()
+                unit * (conj(cotangent) * self._push(index, given, as_var(unit))).real.sum()
                 for unit in ([*units, *1j * units] if x.dtype.kind == "c" else units)
             ),
         )
         return gradient
 
-    def _each(self, rule: Callable[..., Var], step: Step, index: int, derivative: Var) -> Var:
-        rule = functools.partial(rule, index)
-        for _ in range(self.n_batch_axes):
-            rule = vmap(rule)
-        return rule(step.inputs, derivative)
+    def pull(self, given: Given, active: Sequence[int], cotangents: Sequence[Any]) -> Derivatives:
+        return [self._pull(i, given, cotangents[0]) if on else None for i, on in enumerate(active)]
 
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        return [
-            self._each(self._pull, step, i, cotangents[0]) if on else None
-            for i, on in enumerate(step.active)
-        ]
-
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return [
-            add_present(
-                *(
-                    self._each(self._push, step, i, t)
-                    for i, t in enumerate(tangents)
-                    if t is not None
-                )
-            )
-        ]
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        terms = (self._push(i, given, t) for i, t in enumerate(tangents) if t is not None)
+        return [add_present(*terms)]
 
     def is_linear(self, step: Step) -> bool:
         return sum(step.active) == 1 and any(step.active[1 : self.order + 1])
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        batched = copy.copy(self)
-        batched.n_batch_axes += 1
-        return [batched._alias(with_batch_axis(inputs, step, batch))]
 
 
 def _check_hermitian(outputs: list[Array], a: Array, caller: str) -> None:

@@ -54,6 +54,8 @@ class MatrixOp:
         self.fixed = fixed
         self.forward = forward
         self.rule = rule
+        # What vmap may call instead, if the examples share all inputs but the first.
+        self.for_first_input: Callable[..., list[Var]] | None = None
 
     def __call__(
         self, inputs: Sequence[Var], outputs: Sequence[tuple[Dims, DType]], **options: Any
@@ -63,6 +65,9 @@ class MatrixOp:
         forward: Any = functools.partial(self._call, self._forward, options)
         vjp: Any = functools.partial(self._call, self._vjp, options)
         forward._shortcut, vjp._shortcut = shortcuts(self.kernel, inputs, {**self.fixed, **options})
+        forward._for_first_input = self.for_first_input and functools.partial(
+            self.for_first_input, **options
+        )
         results: list[Var] = numpy_code(
             [stack + core for core, _ in outputs],
             [dtype for _, dtype in outputs],

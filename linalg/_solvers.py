@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from .._core.convert import as_var
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.indexing import take_along_axis
-from .._ops.views import move_axis, reshape
 from . import _lapack
 from ._lapack import product
 from ._op import (
@@ -90,9 +88,7 @@ def _solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> 
     """Broadcast the stacks. One matrix takes a whole stack of right-hand sides as more columns."""
     a = parts[0]
     if a.ndim == 2 and b.ndim > 2:
-        moved = move_axis(b, -2, 0)
-        wide = reshape(moved, (len(a), math.prod(moved._dims[1:])))
-        return move_axis(reshape(system.build(wide, *parts, adjoint=adjoint), moved._dims), 0, -2)
+        return system.build_wide(b, *parts, adjoint=adjoint)
     stack = common_stack("solve", a, b)
     stacked = (to_stack(part, stack, part.ndim - a.ndim + 2) for part in parts)
     return system.build(to_stack(b, stack), *stacked, adjoint=adjoint)

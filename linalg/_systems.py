@@ -17,6 +17,7 @@ from .._callbacks.recording import recordable
 from .._core.convert import as_var
 from .._core.spec import Array
 from .._core.var import Var
+from .._ops.views import permute, reshape
 from . import _lapack
 from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
@@ -29,12 +30,17 @@ class System:
     """With a `name`, a singular system raises under that name. Without, it gives inf or NaN."""
 
     n_operators = 1
+    solves_by_column = False
 
     def __init__(self, name: str | None = None, **fixed: Any) -> None:
         self.name = name
         kind = type(self).__name__.lower()
         self._op = MatrixOp(name or kind, self._forward, self._rule, kind, **fixed)
         self.solve = recordable(self.build)(self._solve_arrays)
+        if self.solves_by_column:
+            self._op.for_first_input = lambda *inputs, **options: [
+                self.build_wide(*inputs, **options)
+            ]
 
     def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
         """`parts` are the operators, then the factors."""
@@ -46,6 +52,16 @@ class System:
 
     def build(self, rhs: Var, *parts: Var, adjoint: bool = False) -> Var:
         return self._op([rhs, *parts], [(rhs._dims[-2:], rhs.dtype)], adjoint=adjoint)[0]
+
+    def build_wide(self, rhs: Var, *parts: Var, adjoint: bool = False) -> Var:
+        """The axes that `rhs` has before the operators' stack become more columns."""
+        extra = range(rhs.ndim - parts[0].ndim)
+        order = [*range(len(extra), rhs.ndim - 1), *extra, rhs.ndim - 1]
+        moved = permute(rhs, order)
+        kept = moved._dims[: parts[0].ndim - 1]
+        wide = reshape(moved, (*kept, math.prod(moved._dims[len(kept) :])))
+        solved = reshape(self.build(wide, *parts, adjoint=adjoint), moved._dims)
+        return permute(solved, [order.index(axis) for axis in range(rhs.ndim)])
 
     def _forward(self, outputs: list[Array], *inputs: Array, adjoint: bool) -> None:
         store(outputs[0], self._solve_arrays(*inputs, adjoint=adjoint))
@@ -69,6 +85,8 @@ SINGULAR_FIX = "add a small multiple of the identity, or use pinv or lstsq"
 class General(System):
     """`a x`. Parts: a, then its LU factors and pivots."""
 
+    solves_by_column = True
+
     def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
         _, lu, pivots = parts
         self._require_regular(diagonal(lu).all(axis=-1), SINGULAR_FIX)
@@ -80,6 +98,8 @@ class General(System):
 
 class Triangular(System):
     """`a x`, reading one triangle of `a`, which is its only part."""
+
+    solves_by_column = True
 
     def __init__(self, name: str | None, lower: bool, unit: bool = False) -> None:
         super().__init__(name, lower=lower, unit=unit)

@@ -46,7 +46,9 @@ typedef struct {
 
 /* ---- Errors, modes and counters ---- */
 
-typedef enum { HG_OK, HG_BAD_VALUE, HG_BAD_TYPE, HG_BAD_STATE, HG_NO_MEMORY } hg_error;
+typedef enum {
+    HG_OK, HG_BAD_VALUE, HG_BAD_TYPE, HG_BAD_INDEX, HG_BAD_STATE, HG_NO_MEMORY
+} hg_error;
 
 hg_error hg_error_code(void);
 const char *hg_error_message(void);
@@ -119,6 +121,8 @@ typedef struct {
     bool outputs_start_as_zeros;
     /* Its result may vary for equal inputs, so a recording must not fold it. */
     bool is_impure;
+    /* A host op that the engine runs, and whose params are an hg_loop_form. */
+    bool is_loop;
     /* Kernels for inputs that all have one dtype, which hg_unary and hg_binary pick from. */
     const hg_kernel *by_dtype[HG_DTYPE_COUNT];
 } hg_rule;
@@ -169,6 +173,17 @@ hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64
 hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs,
                    size_t n_inputs, const int64_t *maps);
 
+/* A "pattern" picks blocks of a base. It has the block's rank; a map that gives the block; and for
+ * each index, the axis of the base that it shifts the block along (or -1) and a window. A window
+ * of 0 is a plain index; another is how far a slice reaches. Indices are int64, and are checked
+ * when the op runs. `dims` are those that the indices broadcast to, then the block's. */
+hg_handle hg_gather(const hg_rule *rule, const hg_handle *base_and_indices, size_t n_inputs,
+                    int32_t ndim, const int64_t *dims, const int64_t *pattern);
+/* The inputs are the base, the blocks and the indices. With a kernel the blocks are added;
+ * otherwise they are stored, and of repeated ones the last stays. */
+hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle *inputs,
+                     size_t n_inputs, const int64_t *pattern);
+
 /* HG_DETACH: no gradient flows back. HG_TRACE: the result and all that is built on it are traced,
  * which keeps their whole graph for a replay. */
 enum { HG_DETACH = 1, HG_TRACE = 2 };
@@ -190,9 +205,9 @@ typedef struct {
     size_t n_outputs;
     /* One spec per output: the host computes them. If NULL, the outputs are the last inputs. */
     const int64_t *const *specs;
-    /* Optional: the address of an hg_shortcut, then its params. */
-    const int64_t *shortcut;
-    size_t shortcut_length;
+    /* Optional: the address of an hg_shortcut, then its params; or for a loop, its form. */
+    const int64_t *params;
+    size_t n_params;
 } hg_host_op;
 
 /* On success the engine owns payload and task until hg_take_dead returns them. */
@@ -205,6 +220,8 @@ void hg_release(hg_handle x);
 /* A pin keeps the value and the history, but does not itself make x worth differentiating for. */
 hg_handle hg_pin(hg_handle x);
 void hg_unpin(hg_handle x);
+/* Gives up a reference from a tape that keeps the history but not the value. */
+void hg_forget(hg_handle x);
 
 /* The shape and dtype, which never change. */
 const hg_tensor *hg_type_of(hg_handle x);
@@ -255,12 +272,21 @@ typedef struct {
     size_t unwritten;
     bool watched;
     double seconds; /* that an observed op took */
+    size_t depth;   /* the loops that the op is in */
+    size_t host;    /* in the run of a plan: the number of the op, or of the outermost such loop */
 } hg_request;
+
+typedef struct {
+    void *payload;
+    int64_t step;
+} hg_level;
 
 hg_run *hg_run_open(const hg_handle *roots, size_t n_roots);
 hg_status hg_run_resume(hg_run *run, hg_request *request);
 /* Lends every input, then every output, of the current request. */
 void hg_run_borrow(hg_run *run, hg_loan *loans);
+/* The loops that the current request is in, the outermost first. */
+void hg_run_levels(const hg_run *run, hg_level *levels);
 /* Closing a run that has not finished leaves the rest pending, to be tried again. */
 void hg_run_close(hg_run *run);
 
@@ -287,7 +313,8 @@ typedef struct {
     size_t n_steps;
     hg_step *steps;
     size_t n_vars;
-    hg_handle *vars; /* pins; the host may take one by setting its entry to 0 */
+    hg_handle *vars; /* the host may take one by setting its entry to 0 */
+    bool *are_pins;  /* of those whose values no rule reads, only the history is kept */
     int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
 } hg_tape;
 
@@ -300,6 +327,10 @@ bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, 
  * ops alone. Free the list with hg_free. */
 hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, size_t *count);
 
+/* Marks the argument of a transform. The other gives the serial of the newest upstream, or 0. */
+void hg_mark_source(hg_handle x);
+uint64_t hg_newest_source(hg_handle x);
+
 /* ---- Escapes: values that left the graph, and so may be missing from a gradient ---- */
 
 /* `site` is the host's number for the line. An escape that `may_be_logging` is forgiven if x is
@@ -309,31 +340,59 @@ void hg_declare_loss(hg_handle x);
 /* Where something that depends on `source` escaped before `root` was built, or -1. */
 int32_t hg_escape_before(hg_handle source, hg_handle root);
 
-/* ---- Plans: recorded ops, ready to run again without a graph ---- */
+/* ---- Programs: recorded ops, copied out of the graph ---- */
 
 /* While a thread records, every op that it builds on a var from before the recording is traced.
  * A recording is named by its start, a serial from hg_next_serial; 0 is none. */
 uint64_t hg_next_serial(void);
+uint64_t hg_serial_of(hg_handle x);
 uint64_t hg_recording(void);
 void hg_set_recording(uint64_t start);
-bool hg_predates_recording(hg_handle x);
 
+typedef struct hg_program hg_program;
 typedef struct hg_plan hg_plan;
-typedef struct hg_replay hg_replay;
 
-/* Plans this thread's recording. What is neither traced nor an input must be computed. */
-hg_plan *hg_plan_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
-                     size_t n_inputs);
-void hg_plan_free(hg_plan *plan);
+typedef struct {
+    void *payload, *task;
+} hg_host;
+
+/* The part of this thread's recording between the inputs and the roots. Whatever else that reads is
+ * a constant, and must be computed. */
+hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
+                           size_t n_inputs);
+/* Counts, and unless `hosts` is NULL lists, what the host must keep alive for the program. */
+size_t hg_program_hosts(const hg_program *program, hg_host *hosts);
+size_t hg_program_outputs(const hg_program *program);
+/* Builds its ops again. The engine then owns one more reference to the first `n_built` hosts. */
+bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
+                      hg_handle *outputs, size_t *n_built);
+void hg_program_free(hg_program *program);
+
+/* The program must outlive the plan. A loop's body may overwrite its carries, which are inputs from
+ * `first_carry` on, and which its first outputs replace. */
+hg_plan *hg_plan_new(const hg_program *program, bool is_body, size_t first_carry, size_t n_carries);
 size_t hg_plan_outputs(const hg_plan *plan);
+void hg_plan_free(hg_plan *plan);
 
-/* Takes over the loans, even if it fails. One without a buffer must outlive the replay. */
-hg_replay *hg_replay_open(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs);
-/* As hg_run_resume. `position` is set to the requested op's place on the recording's tape. */
-hg_status hg_replay_resume(hg_replay *replay, hg_request *request, size_t *position);
-void hg_replay_borrow(hg_replay *replay, hg_loan *loans);
-bool hg_replay_results(hg_replay *replay, hg_handle *outputs);
-void hg_replay_close(hg_replay *replay);
+/* A run of a plan that is no body. It takes over the loans, even if it fails. One without a buffer
+ * must outlive the run. */
+hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs);
+bool hg_run_results(hg_run *run, hg_handle *outputs);
+
+/* A loop takes constants, initial carries and stacks of rows, and gives the last carries and stacks
+ * of new rows. Its forward body does the same for one row.
+ *
+ * A gradient takes those inputs, then initial cotangents and stacks of cotangent rows; it gives the
+ * last cotangents and stacks of new rows. Its forward body gives residuals in place of rows. The
+ * backward body goes through the steps in reverse, takes constants, cotangents, rows, cotangent
+ * rows and residuals, and gives cotangents and new rows. */
+typedef struct {
+    const hg_plan *forward, *backward; /* `backward` is NULL but for a gradient */
+    int64_t n_constants, n_carries, n_rows, n_cotangents;
+    int64_t length;      /* -1 goes on while the first carry, a bool, is true */
+    int64_t reverse;     /* whether rows are taken from the last to the first */
+    int64_t checkpoints; /* unless 0, the carries are the residuals, and only so many are kept */
+} hg_loop_form;
 
 /* ---- For tests ---- */
 

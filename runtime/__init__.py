@@ -280,9 +280,11 @@ from ._ops.shapes import (
 )
 from ._ops.sorting import unique
 from ._ops.ufuncs import divmod, modf, power, sign
+from ._transforms.branches import checkpoint, cond
 from ._transforms.compile import compile
 from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ._transforms.jacobian import hessian, jacobian
+from ._transforms.loops import fori_loop, scan, while_loop
 from ._transforms.vmap import vmap
 from .linalg import _stats as stats
 from .linalg._norms import jittor_norm as norm
@@ -356,6 +358,7 @@ __all__ = [
     "cat",
     "cbrt",
     "ceil",
+    "checkpoint",
     "clamp",
     "clean",
     "clip",
@@ -365,6 +368,7 @@ __all__ = [
     "complex128",
     "concat",
     "concatenate",
+    "cond",
     "conj",
     "conjugate",
     "copy",
@@ -428,6 +432,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "fori_loop",
     "from_dlpack",
     "full",
     "full_like",
@@ -545,6 +550,7 @@ __all__ = [
     "rollaxis",
     "rot90",
     "round",
+    "scan",
     "scatter_add",
     "set_global_seed",
     "set_num_threads",
@@ -600,6 +606,7 @@ __all__ = [
     "vmap",
     "vstack",
     "where",
+    "while_loop",
     "xlog1py",
     "xlogy",
     "zeros",

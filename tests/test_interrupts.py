@@ -44,13 +44,13 @@ WORK = {
     "recording": lambda: jt.jvp(sin, (1.0,), (1.0,)),
 }
 # The files that enter scopes. An interrupt in a function that they call reaches them as an error.
-FILES = ("flags", "reads", "watch", "profile", "plan", "function", "recording", "derivatives")
+FILES = ("flags", "reads", "watch", "profile", "program", "function", "recording", "derivatives")
 
 
 def modes():
     return (
         *(lib.hg_mode(), lib.hg_thread_override().mask, lib.hg_recording()),
-        *(dict(reads.compiling), dict(reads._differentiated)),
+        *(dict(reads.recordings), dict(reads._differentiated)),
         *(dict(vars(state)) for state in (reads._thread, watch._thread, watch._observers)),
         dict(vars(standin.state)),
     )

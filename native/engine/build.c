@@ -310,6 +310,31 @@ hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle
     return add(&plan);
 }
 
+static hg_handle add_picks(hg_blueprint *plan, size_t n_indices, const int64_t *pattern)
+{
+    plan->n_differentiable -= n_indices;
+    plan->params = pattern;
+    plan->n_params = 1 + 3 * (size_t)tensor_of(plan->inputs[0])->ndim + 2 * n_indices;
+    return add(plan);
+}
+
+hg_handle hg_gather(const hg_rule *rule, const hg_handle *base_and_indices, size_t n_inputs,
+                    int32_t ndim, const int64_t *dims, const int64_t *pattern)
+{
+    hg_type type = {tensor_of(base_and_indices[0])->dtype, ndim, dims};
+    hg_blueprint plan = blueprint(HG_GATHER, rule, base_and_indices, n_inputs, &type);
+    return add_picks(&plan, n_inputs - 1, pattern);
+}
+
+hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle *inputs,
+                     size_t n_inputs, const int64_t *pattern)
+{
+    hg_type type = type_of(tensor_of(inputs[0]));
+    hg_blueprint plan = blueprint(HG_SCATTER, rule, inputs, n_inputs, &type);
+    plan.kernel = add;
+    return add_picks(&plan, n_inputs - 2, pattern);
+}
+
 hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options)
 {
     hg_type type = type_of(tensor_of(x));
@@ -331,15 +356,15 @@ bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
         types[i] = request->specs
                        ? unpack(request->specs[i])
                        : type_of(tensor_of(request->inputs[request->n_inputs - count + i]));
-    hg_blueprint plan = blueprint(request->specs ? HG_CALLBACK : HG_ALIAS, request->rule,
-                                  request->inputs, request->n_inputs, types);
+    hg_kind kind = !request->specs ? HG_ALIAS : request->rule->is_loop ? HG_LOOP : HG_CALLBACK;
+    hg_blueprint plan = blueprint(kind, request->rule, request->inputs, request->n_inputs, types);
     plan.n_outputs = count;
     plan.n_differentiable = request->n_differentiable;
     plan.payload = request->payload;
     plan.task = request->task;
-    if (request->n_inputs + count <= HG_MAX_SHORTCUT_OPERANDS) {
-        plan.params = request->shortcut;
-        plan.n_params = request->shortcut_length;
+    if (kind == HG_LOOP || request->n_inputs + count <= HG_MAX_SHORTCUT_OPERANDS) {
+        plan.params = request->params;
+        plan.n_params = request->n_params;
     }
     bool built = hg_add_op(&plan, outputs);
     hg_free(types);

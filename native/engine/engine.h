@@ -3,20 +3,12 @@
 #ifndef HG_ENGINE_H
 #define HG_ENGINE_H
 
-#include "../kernels/kernels.h"
-
-#include <pthread.h>
+#include "../program/executor.h"
+#include "../program/program.h"
 
 typedef struct hg_var hg_var;
 typedef struct hg_op hg_op;
 typedef struct hg_edge hg_edge;
-
-struct hg_buffer {
-    hg_buffer *next_free;
-    int64_t refs;
-    int64_t capacity;
-    int size_class;
-};
 
 /* A time when the var, or one computed from it, was turned into a plain value. */
 typedef struct {
@@ -36,16 +28,18 @@ struct hg_var {
     hg_buffer *buffer;
     hg_op *producer;        /* NULL for a leaf, and once the history is cut */
     hg_edge *tracked_edges; /* the consumers that a gradient could come back from */
+    hg_edge *pending_edges; /* of a large var, the consumers that have not run */
     hg_var *older, *newer;  /* all live vars, in the order of creation */
     char *name;
     uint64_t serial;
     uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
     uint64_t severed_families, fed_families; /* see sever.c */
+    uint64_t newest_source; /* the serial of the newest argument of a transform upstream, or 0 */
     hg_escape escapes[2];
     uint64_t mark; /* scratch for traversals, with `slot` */
     int64_t slot;
-    uint32_t handles, pins;
-    uint32_t refs;            /* handles, pins and edges */
+    uint32_t handles, pins, records; /* a record keeps the history, but not the value */
+    uint32_t refs;            /* those three, and edges */
     uint32_t readers;         /* handles, pins, and ops that need the value to run or in a rule */
     uint32_t pending_readers; /* edges of ops that have not run */
     uint32_t depth;           /* of the pending work behind it */
@@ -53,6 +47,7 @@ struct hg_var {
     bool tracked;
     bool in_backlog;  /* no handle holds it, but pending work does */
     bool stalled;     /* pending behind a failure, so not worth running unasked */
+    bool is_given;    /* a leaf from the start */
     bool is_loss;     /* its gradient has been taken */
     int64_t layout[]; /* the tensor's dims and strides */
 };
@@ -60,7 +55,8 @@ struct hg_var {
 struct hg_edge {
     hg_var *var;
     hg_op *op;
-    hg_edge *previous, *next; /* in var->tracked_edges */
+    hg_edge *previous, *next;                 /* in var->tracked_edges */
+    hg_edge *previous_pending, *next_pending; /* in var->pending_edges */
     bool tracked;
 };
 
@@ -74,7 +70,7 @@ struct hg_op {
     hg_edge *inputs;
     hg_var **outputs;
     int64_t *params;
-    hg_op *next_dirty;
+    hg_op *next_dirty, *next_straggler;
     uint64_t serial;
     uint64_t mark;
     uint64_t runner; /* the hg_thread_number of the thread that claimed it */
@@ -88,13 +84,11 @@ struct hg_op {
 };
 
 typedef struct {
-    pthread_mutex_t lock;
     pthread_cond_t progress; /* an op finished or was given up */
     uint32_t waiters;
     uint32_t kernels_running;
     uint32_t forks_waiting;
-    hg_stats stats;
-    int64_t pending_ops;
+    int64_t pending_ops; /* those that are not traced */
     int64_t backlog_bytes;
     uint64_t last_serial;
     uint64_t last_mark;
@@ -105,32 +99,13 @@ extern hg_engine_state hg_engine;
 
 static inline hg_var *hg_var_of(hg_handle handle) { return (hg_var *)handle; }
 static inline int hg_input_class(size_t index) { return index < 2 ? (int)index : 2; }
-static inline void hg_lock(void) { pthread_mutex_lock(&hg_engine.lock); }
-static inline void hg_unlock(void) { pthread_mutex_unlock(&hg_engine.lock); }
 
 /* Flags change under the lock, and are atomic only so that hg_flags can do without it. */
 static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags & flag; }
 
-/* errors.c, no lock needed. hg_fail returns 0, so that `return hg_fail(...)` reports failure. */
-int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
-bool hg_may_allocate(void); /* false when a test wants this allocation to fail */
-const char *hg_dtype_name(int32_t dtype);
-char *hg_copy_text(const char *text);
-typedef struct {
-    char text[HG_MAX_RANK * 22 + 4];
-} hg_shape_text;
-hg_shape_text hg_format_dims(int ndim, const int64_t *dims);
-#define HG_SHAPE(tensor) (hg_format_dims((tensor)->ndim, (tensor)->dims).text)
-
 /* state.c. Unlike a pthread_t, a thread's number is never used again, even after a fork. */
 uint64_t hg_thread_number(void);
 bool hg_was_left_by_fork(uint64_t thread);
-
-/* pool.c */
-hg_buffer *hg_buffer_new(int64_t bytes);
-void hg_buffer_release(hg_buffer *buffer);
-char *hg_buffer_data(hg_buffer *buffer);
-bool hg_could_allocate(int64_t bytes); /* no lock needed */
 
 /* payloads.c */
 bool hg_reserve_payloads(size_t count);
@@ -144,6 +119,9 @@ void hg_op_connect(hg_op *op);
 hg_handle hg_hold(hg_var *var);
 hg_handle hg_hold_pin(hg_var *var);
 void hg_drop_pin(hg_var *var);
+hg_handle hg_hold_record(hg_var *var);
+void hg_drop_record(hg_var *var);
+void hg_drop_handle(hg_var *var);
 void hg_drop_buffer(hg_var *var);
 void hg_op_complete(hg_op *op);
 void hg_op_unschedule(hg_op *op);
@@ -198,6 +176,16 @@ void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources
 bool hg_check_history(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                       size_t n_sources);
 void hg_leave_families(hg_var *var);
+
+/* stragglers.c: pending ops that no run has asked for, and that alone keep a large buffer. */
+void hg_list_reader(hg_edge *edge);
+void hg_unlist_reader(hg_edge *edge);
+void hg_note_stragglers(hg_var *var);
+bool hg_has_stragglers(void);
+/* The output of the next one, or NULL. */
+hg_var *hg_take_straggler(void);
+/* A native op that can run now, on the way to `var`; or NULL. */
+hg_op *hg_ready_op_towards(const hg_var *var);
 
 /* execute.c: hg_execute runs without the lock, and fails if a shortcut declines. */
 bool hg_allocate(hg_var *var);

@@ -27,7 +27,8 @@ static bool is_dying(const hg_op *op, size_t index)
 
 static bool reuse_dying_input(hg_op *op)
 {
-    size_t candidates = op->kind == HG_ELEMENTWISE ? op->n_inputs : op->kind == HG_WRITE ? 1 : 0;
+    size_t candidates = op->kind == HG_ELEMENTWISE ? op->n_inputs
+                                                   : op->kind == HG_WRITE || op->kind == HG_SCATTER;
     for (size_t i = 0; i < candidates; i++) {
         if (is_dying(op, i)) {
             share_buffer(op->outputs[0], op->inputs[i].var);
@@ -38,9 +39,20 @@ static bool reuse_dying_input(hg_op *op)
     return false;
 }
 
+/* A sliver would keep all of a buffer alive, and make the next write to it copy. The user's own
+ * arrays are there anyway. */
+static bool is_copied_out(const hg_op *op)
+{
+    const hg_var *base = op->inputs[0].var;
+    return hg_is_sliver(hg_bytes(&op->outputs[0]->tensor), base->buffer->capacity) &&
+           !(base->is_given && base->handles > 0);
+}
+
 static bool make_view(hg_op *op)
 {
     hg_tensor *view = &op->outputs[0]->tensor;
+    if (op->kind == HG_VIEW && is_copied_out(op))
+        return false;
     if (op->kind == HG_VIEW)
         hg_apply_map(input_tensor(op, 0), op->params, view);
     else if (op->kind != HG_RESHAPE || !hg_try_reshape(input_tensor(op, 0), view))
@@ -84,9 +96,9 @@ bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs)
 
 bool hg_needs_kernel(const hg_op *op)
 {
-    if (op->kind == HG_RESHAPE)
+    if (op->kind == HG_RESHAPE || op->kind == HG_VIEW)
         return op->outputs[0]->buffer != op->inputs[0].var->buffer;
-    return op->kind == HG_CALLBACK ? op->n_params > 0 : op->kind != HG_VIEW && op->kind != HG_ALIAS;
+    return op->kind == HG_CALLBACK ? op->n_params > 0 : op->kind != HG_ALIAS;
 }
 
 hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)

@@ -20,6 +20,8 @@ static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
     return found;
 }
 
+static bool outlives_run(const hg_var *var) { return var->readers > var->pending_readers; }
+
 static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
 {
     if (op->n_outputs > 1 || op->n_inputs == 0 || op->n_inputs > HG_MAX_KERNEL_INPUTS ||
@@ -27,8 +29,9 @@ static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
         return false;
     const hg_tensor *operands[HG_MAX_OPERANDS];
     hg_work work = hg_work_of(op, operands);
-    /* Within a group, an alias is a copy between registers. */
-    if (op->kind == HG_ALIAS && inputs == IN_GROUP)
+    /* Within a group, an alias is a copy between registers. That must not store a value twice. */
+    if (op->kind == HG_ALIAS && inputs == IN_GROUP &&
+        !(outlives_run(op->outputs[0]) && outlives_run(op->inputs[op->n_inputs - 1].var)))
         work = (hg_work){HG_ELEMENTWISE,
                          hg_cast_kernel(work.outputs[0]->dtype, work.outputs[0]->dtype),
                          NULL,
@@ -44,7 +47,7 @@ static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
 static bool is_cheap(const hg_op *op)
 {
     return op->kind == HG_VIEW || op->kind == HG_ALIAS ||
-           (op->kind != HG_CALLBACK && !hg_is_large(op));
+           (op->kind != HG_CALLBACK && op->kind != HG_LOOP && !hg_is_large(op));
 }
 
 bool hg_is_large(const hg_op *op)

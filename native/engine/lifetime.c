@@ -21,7 +21,7 @@ void hg_var_enlist(hg_var *var)
     var->older = hg_engine.newest;
     *(var->older ? &var->older->newer : &hg_engine.oldest) = var;
     hg_engine.newest = var;
-    hg_engine.stats.vars++;
+    hg_counters.vars++;
 }
 
 void hg_drop_buffer(hg_var *var)
@@ -35,7 +35,7 @@ static void free_var(hg_var *var)
 {
     *(var->older ? &var->older->newer : &hg_engine.oldest) = var->newer;
     *(var->newer ? &var->newer->older : &hg_engine.newest) = var->older;
-    hg_engine.stats.vars--;
+    hg_counters.vars--;
     hg_leave_families(var);
     hg_drop_buffer(var);
     hg_free(var->name);
@@ -57,6 +57,8 @@ static void count_backlog(hg_var *var)
     if (in_backlog != var->in_backlog)
         hg_engine.backlog_bytes += in_backlog ? hg_bytes(&var->tensor) : -hg_bytes(&var->tensor);
     var->in_backlog = in_backlog;
+    if (in_backlog && var->pending_edges && var->readers == var->pending_readers)
+        hg_note_stragglers(var);
 }
 
 /* Draws the consequences of a change in the var's counts. It may free the var. */
@@ -94,7 +96,7 @@ hg_handle hg_hold(hg_var *var)
 {
     var->handles++;
     var->readers++;
-    hg_engine.stats.handles++;
+    hg_counters.handles++;
     add_ref(var);
     return (hg_handle)var;
 }
@@ -112,6 +114,27 @@ void hg_drop_pin(hg_var *var)
 {
     var->pins--;
     var->readers--;
+    drop_ref(var);
+}
+
+hg_handle hg_hold_record(hg_var *var)
+{
+    var->records++;
+    add_ref(var);
+    return (hg_handle)var;
+}
+
+void hg_drop_record(hg_var *var)
+{
+    var->records--;
+    drop_ref(var);
+}
+
+void hg_drop_handle(hg_var *var)
+{
+    var->handles--;
+    var->readers--;
+    hg_counters.handles--;
     drop_ref(var);
 }
 
@@ -148,6 +171,7 @@ void hg_op_connect(hg_op *op)
         add_ref(var);
         var->readers++;
         var->pending_readers++;
+        hg_list_reader(edge);
         if (i < op->n_differentiable && var->tracked) {
             edge->tracked = true;
             edge->next = var->tracked_edges;
@@ -162,8 +186,8 @@ void hg_op_connect(hg_op *op)
     if (op->reads & HG_READS_OUTPUTS)
         for (uint32_t i = 0; i < op->n_outputs; i++)
             op->outputs[i]->readers++;
-    hg_engine.stats.ops++;
-    hg_engine.pending_ops++;
+    hg_counters.ops++;
+    hg_engine.pending_ops += !op->traced;
 }
 
 /* What an op reads only ever shrinks. */
@@ -186,9 +210,10 @@ static void narrow_reads(hg_op *op, uint8_t reads)
 static void stop_pending(hg_op *op)
 {
     op->state = HG_DONE;
-    hg_engine.pending_ops--;
+    hg_engine.pending_ops -= !op->traced;
     for (uint32_t i = 0; i < op->n_inputs; i++) {
         op->inputs[i].var->pending_readers--;
+        hg_unlist_reader(&op->inputs[i]);
         count_backlog(op->inputs[i].var);
     }
 }
@@ -240,7 +265,7 @@ static void dismantle(hg_op *op)
     hg_retire_payload(&op->payload);
     hg_retire_payload(&op->task);
     hg_free(op->site);
-    hg_engine.stats.ops--;
+    hg_counters.ops--;
     op->dismantled = true;
     if (op->holds == 0)
         hg_free(op);
@@ -276,12 +301,8 @@ void hg_settle(void)
 
 void hg_release(hg_handle x)
 {
-    hg_var *var = hg_var_of(x);
     hg_lock();
-    var->handles--;
-    var->readers--;
-    hg_engine.stats.handles--;
-    drop_ref(var);
+    hg_drop_handle(hg_var_of(x));
     hg_settle();
     hg_unlock();
 }
@@ -298,6 +319,14 @@ void hg_unpin(hg_handle x)
 {
     hg_lock();
     hg_drop_pin(hg_var_of(x));
+    hg_settle();
+    hg_unlock();
+}
+
+void hg_forget(hg_handle x)
+{
+    hg_lock();
+    hg_drop_record(hg_var_of(x));
     hg_settle();
     hg_unlock();
 }

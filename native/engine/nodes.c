@@ -62,6 +62,7 @@ static bool make_leaf(hg_var *var)
         return false;
     }
     atomic_init(&var->flags, HG_COMPUTED);
+    var->is_given = true;
     hg_var_enlist(var);
     return true;
 }
@@ -148,14 +149,15 @@ static hg_op *new_op(const hg_blueprint *plan)
 static bool is_overdue(uint32_t depth)
 {
     return (hg_engine.pending_ops > MAX_PENDING_OPS && depth > MIN_DEPTH_FOR_OPS) ||
-           (hg_engine.backlog_bytes > MAX_BACKLOG_BYTES && depth > MIN_DEPTH_FOR_BYTES);
+           (hg_engine.backlog_bytes > MAX_BACKLOG_BYTES &&
+            (depth > MIN_DEPTH_FOR_BYTES || hg_has_stragglers()));
 }
 
 /* Needs the lock. Frees the op on failure. */
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
-    uint64_t severed_at = 0, severed_families = 0, recording = hg_recording();
+    uint64_t severed_at = 0, severed_families = 0, newest_source = 0, recording = hg_recording();
     bool stalled = false, readable = true;
     if (mode & HG_NO_GRAD)
         op->n_differentiable = 0;
@@ -172,6 +174,8 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
             severed_at = input->severed_at > severed_at ? input->severed_at : severed_at;
             severed_families |= input->severed_families;
         }
+        if (input->newest_source > newest_source && i < op->n_differentiable)
+            newest_source = input->newest_source;
         op->reorders |= op->kind != HG_MATMUL && hg_has(input, HG_REORDERED);
     }
     op->traced |= recording && op->rule->is_impure;
@@ -198,6 +202,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         output->producer = op;
         output->depth = depth + 1;
         output->stalled = stalled;
+        output->newest_source = newest_source;
         output->severed_at = severed_at;
         output->severed_families = severed_families;
         atomic_init(&output->flags, flags);

@@ -1,6 +1,8 @@
 /* Runs pending ops in order, and returns to the host whenever it is needed. Several runs may
  * share ops, from one thread (a callback that reads) or from many: the first to reach an op claims
- * it, and the others wait. The lock is never held while a kernel or the host works. */
+ * it, and the others wait. The lock is never held while a kernel or the host works.
+ *
+ * A loop hands over to the executor's frames until it is done. The run of a plan is one frame. */
 #define _DEFAULT_SOURCE
 #include "engine.h"
 
@@ -17,6 +19,12 @@ struct hg_run {
     hg_op *claimed;
     hg_status request; /* what the host was last asked to do with `claimed` */
     double started;     /* when an observed op began */
+    hg_var *straggler;  /* pinned, while it is computed beside the schedule */
+    hg_executor executor;
+    hg_loop_run *loop; /* if `claimed` is one, with its operands */
+    hg_loan *operands;
+    const hg_plan *plan;
+    hg_frame *frame;
     size_t n_roots;
     hg_handle roots[];
 };
@@ -55,7 +63,7 @@ static void wait_for_progress(void)
     deadline.tv_sec += deadline.tv_nsec / 1000000000;
     deadline.tv_nsec %= 1000000000;
     hg_engine.waiters++;
-    pthread_cond_timedwait(&hg_engine.progress, &hg_engine.lock, &deadline);
+    pthread_cond_timedwait(&hg_engine.progress, &hg_mutex, &deadline);
     hg_engine.waiters--;
 }
 
@@ -82,7 +90,8 @@ static hg_status ask_host(hg_run *run, hg_status what, hg_request *request)
 {
     const hg_op *op = run->claimed;
     *request = (hg_request){op->rule, op->payload, op->task, op->site, op->n_inputs, op->n_outputs,
-                            0, op->watched, what == HG_OBSERVE ? now() - run->started : 0};
+                            .watched = op->watched,
+                            .seconds = what == HG_OBSERVE ? now() - run->started : 0};
     return run->request = what;
 }
 
@@ -90,19 +99,56 @@ static void complete(hg_run *run)
 {
     hg_op_complete(run->claimed);
     run->claimed = NULL;
+    run->request = HG_FINISHED;
     hg_settle();
+    announce_progress();
+}
+
+static void leave_for_kernel(void)
+{
+    hg_engine.kernels_running++;
+    hg_unlock();
+}
+
+static void return_from_kernel(void)
+{
+    hg_lock();
+    hg_engine.kernels_running--;
     announce_progress();
 }
 
 static bool run_kernel(const hg_op *op, const hg_group *group)
 {
-    hg_engine.kernels_running++;
-    hg_unlock();
+    leave_for_kernel();
     bool done = group ? hg_fusion_run(&group->fusion, group->data) : hg_execute(op);
-    hg_lock();
-    hg_engine.kernels_running--;
-    announce_progress();
+    return_from_kernel();
     return done;
+}
+
+static hg_loan operand_of(const hg_op *op, uint32_t index)
+{
+    hg_var *var = index < op->n_inputs ? op->inputs[index].var : op->outputs[index - op->n_inputs];
+    return (hg_loan){var->tensor, var->buffer};
+}
+
+/* These two are called without the lock. */
+static bool open_loop(hg_run *run, const hg_op *op)
+{
+    if (!(run->operands = hg_malloc((op->n_inputs + op->n_outputs) * sizeof *run->operands)))
+        return false;
+    for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++)
+        run->operands[i] = operand_of(op, i);
+    run->loop = hg_loop_open((const hg_loop_form *)op->params, run->operands, op->n_inputs);
+    return run->loop != NULL;
+}
+
+static void close_loop(hg_run *run)
+{
+    if (run->loop)
+        hg_loop_close(run->loop);
+    hg_free(run->operands);
+    run->loop = NULL;
+    run->operands = NULL;
 }
 
 static void claim(hg_op *op)
@@ -142,6 +188,18 @@ static hg_status accept_outputs(hg_run *run, hg_request *request)
     return is_observed(op) ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
 }
 
+static hg_status resume_loop(hg_run *run, hg_request *request)
+{
+    const hg_op *op = run->claimed;
+    leave_for_kernel();
+    hg_status status =
+        run->loop || open_loop(run, op) ? hg_loop_resume(run->loop, &run->executor) : HG_FAILED;
+    if (status == HG_FINISHED)
+        close_loop(run);
+    return_from_kernel();
+    return status == HG_FINISHED && is_observed(op) ? ask_host(run, HG_OBSERVE, request) : status;
+}
+
 static hg_status start(hg_run *run, hg_op *op, hg_request *request)
 {
     /* An observer may reject the result, and the op must then be able to run again. */
@@ -151,6 +209,8 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
     run->claimed = op;
     if (!hg_prepare_outputs(op, !observed))
         return HG_FAILED;
+    if (op->kind == HG_LOOP)
+        return resume_loop(run, request);
     bool done = hg_needs_kernel(op) ? run_kernel(op, NULL) : op->kind != HG_CALLBACK;
     if (!done)
         return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
@@ -191,6 +251,28 @@ static hg_status meet_running_op(hg_op *op)
     return op->state == HG_RUNNING ? HG_PAUSED : HG_FINISHED;
 }
 
+/* Takes one step for a straggler, if there is one. An error there is left for its own read. */
+static bool help_straggler(hg_run *run)
+{
+    if (!run->straggler) {
+        if (hg_mode() & (HG_CHECK_FINITE | HG_HOOKED) || !(run->straggler = hg_take_straggler()))
+            return false;
+        hg_hold_pin(run->straggler);
+    }
+    hg_op *op = hg_ready_op_towards(run->straggler);
+    if (op && start(run, op, &(hg_request){0}) == HG_FINISHED)
+        return true;
+    if (op) {
+        reset(op);
+        run->claimed = NULL;
+    }
+    run->straggler->stalled = !hg_has(run->straggler, HG_COMPUTED) && op;
+    hg_drop_pin(run->straggler);
+    run->straggler = NULL;
+    hg_settle();
+    return true;
+}
+
 static int64_t work_of(const hg_op *op)
 {
     return WORK_PER_OP + op->outputs[0]->tensor.size +
@@ -201,11 +283,16 @@ static hg_status advance(hg_run *run, hg_request *request)
 {
     hg_status status = HG_FINISHED;
     int64_t work = 0;
-    if (run->claimed && run->request == HG_CALL)
+    if (run->loop)
+        status = resume_loop(run, request);
+    else if (run->claimed && run->request == HG_CALL)
         status = accept_outputs(run, request);
     while (status == HG_FINISHED) {
         if (run->claimed)
             complete(run);
+        if ((run->straggler || hg_has_stragglers()) && !hg_engine.forks_waiting &&
+            help_straggler(run))
+            continue;
         if (run->next == run->schedule.count)
             break;
         hg_op *op = run->schedule.ops[run->next];
@@ -232,31 +319,95 @@ static void blank_outputs(const hg_op *op)
         hg_blank_output(op->rule, &op->outputs[i]->tensor, op->serial);
 }
 
+/* Counts the loops that the request is in, and unless `levels` is NULL lists them. */
+static size_t find_levels(const hg_run *run, hg_level *levels)
+{
+    const hg_loop_run *loop = run->frame ? hg_frame_loop(run->frame) : run->loop;
+    size_t depth = 0, number;
+    for (const hg_frame *frame = run->frame; loop; loop = hg_frame_loop(frame), depth++) {
+        hg_level level = {frame ? hg_frame_host(frame, &number).payload : run->claimed->payload, 0};
+        frame = hg_loop_frame(loop, &level.step);
+        if (levels)
+            levels[depth] = level;
+    }
+    return depth;
+}
+
+void hg_run_levels(const hg_run *run, hg_level *levels) { find_levels(run, levels); }
+
 hg_status hg_run_resume(hg_run *run, hg_request *request)
 {
-    hg_lock();
-    hg_status status = advance(run, request);
-    hg_unlock();
-    if (status == HG_CALL)
+    hg_status status;
+    if (run->frame) {
+        status = hg_frame_resume(run->frame, &run->executor);
+    } else {
+        hg_lock();
+        status = advance(run, request);
+        hg_unlock();
+    }
+    if (run->executor.asking) {
+        *request = run->executor.request;
+        request->depth = find_levels(run, NULL);
+        if (run->frame)
+            hg_frame_host(run->frame, &request->host);
+    } else if (status == HG_CALL) {
         blank_outputs(run->claimed);
+    }
     return status;
 }
 
 void hg_run_borrow(hg_run *run, hg_loan *loans)
 {
+    const hg_frame *frame = run->executor.asking;
     const hg_op *op = run->claimed;
+    size_t count = frame ? run->executor.request.n_inputs + run->executor.request.n_outputs
+                         : op->n_inputs + op->n_outputs;
     hg_lock();
-    for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++) {
-        hg_var *var = i < op->n_inputs ? op->inputs[i].var : op->outputs[i - op->n_inputs];
-        loans[i] = (hg_loan){var->tensor, var->buffer};
-        var->buffer->refs++;
+    for (uint32_t i = 0; i < count; i++) {
+        loans[i] = frame ? hg_frame_loans(frame)[i] : operand_of(op, i);
+        loans[i].buffer->refs++;
     }
     hg_unlock();
 }
 
+hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs)
+{
+    hg_run *run = hg_malloc(sizeof *run);
+    if (run)
+        *run = (hg_run){.plan = plan, .frame = hg_frame_open(plan)};
+    bool is_ready = run && run->frame;
+    for (size_t i = 0; i < n_inputs; i++) {
+        if (is_ready)
+            is_ready = hg_frame_take_input(run->frame, i, &inputs[i]);
+        else if (inputs[i].buffer)
+            hg_return_buffer(inputs[i].buffer);
+    }
+    if (run && !is_ready)
+        hg_run_close(run);
+    return is_ready ? run : NULL;
+}
+
+bool hg_run_results(hg_run *run, hg_handle *outputs)
+{
+    for (size_t i = 0; i < hg_plan_outputs(run->plan); i++) {
+        hg_loan result = hg_frame_result(run->frame, i);
+        if (!(outputs[i] = hg_add_view_of(&result.tensor, result.buffer))) {
+            while (i > 0)
+                hg_release(outputs[--i]);
+            return false;
+        }
+    }
+    return true;
+}
+
 void hg_run_close(hg_run *run)
 {
+    close_loop(run);
+    if (run->frame)
+        hg_frame_close(run->frame);
     hg_lock();
+    if (run->straggler)
+        hg_drop_pin(run->straggler);
     if (run->claimed) {
         reset(run->claimed);
         announce_progress();

@@ -1,12 +1,9 @@
-/* The one engine: its lock, its modes, its counters, and how it lives through fork. */
+/* The one engine: its modes, its counters, and how it lives through fork. */
 #include "engine.h"
 
 #include <stdatomic.h>
 
-hg_engine_state hg_engine = {
-    .lock = PTHREAD_MUTEX_INITIALIZER,
-    .progress = PTHREAD_COND_INITIALIZER,
-};
+hg_engine_state hg_engine = {.progress = PTHREAD_COND_INITIALIZER};
 
 static _Atomic uint32_t default_mode;
 static _Thread_local hg_override thread_override;
@@ -48,9 +45,18 @@ uint64_t hg_next_serial(void)
 hg_stats hg_get_stats(void)
 {
     hg_lock();
-    hg_stats stats = hg_engine.stats;
+    hg_stats stats = hg_counters;
     hg_unlock();
     return stats;
+}
+
+void hg_empty_cache(void)
+{
+    hg_lock();
+    hg_free_cached_buffers();
+    hg_shrink_payloads();
+    hg_counters.peak_bytes = hg_counters.active_bytes;
+    hg_unlock();
 }
 
 static _Thread_local uint64_t thread_number;
@@ -73,7 +79,7 @@ static void before_fork(void)
     hg_engine.forks_waiting++;
     hg_engine.waiters++;
     while (hg_engine.kernels_running > 0)
-        pthread_cond_wait(&hg_engine.progress, &hg_engine.lock);
+        pthread_cond_wait(&hg_engine.progress, &hg_mutex);
     hg_engine.waiters--;
     hg_engine.forks_waiting--;
 }

@@ -40,7 +40,7 @@ void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources
     path->count = kept;
 }
 
-static int64_t slot_of(hg_tape *tape, hg_var *var)
+static int64_t slot_of(hg_tape *tape, hg_var *var, bool is_read)
 {
     if (!is_active(var) && var->mark != hg_engine.last_mark - 1) {
         var->mark = hg_engine.last_mark - 1;
@@ -48,7 +48,13 @@ static int64_t slot_of(hg_tape *tape, hg_var *var)
     }
     if (var->slot == NO_SLOT) {
         var->slot = (int64_t)tape->n_vars;
-        tape->vars[tape->n_vars++] = hg_hold_pin(var);
+        tape->are_pins[tape->n_vars] = false;
+        tape->vars[tape->n_vars++] = hg_hold_record(var);
+    }
+    if (is_read && !tape->are_pins[var->slot]) {
+        tape->are_pins[var->slot] = true;
+        hg_hold_pin(var);
+        hg_drop_record(var);
     }
     return var->slot;
 }
@@ -63,11 +69,12 @@ static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **n
         n_numbers += 2 * (size_t)op->n_inputs + op->n_outputs + op->n_params;
     }
     hg_tape *tape = hg_malloc(sizeof *tape + path->count * sizeof(hg_step) +
-                              n_vars * sizeof(hg_handle) + n_numbers * sizeof(int64_t));
+                              n_vars * (sizeof(hg_handle) + 1) + n_numbers * sizeof(int64_t));
     if (tape) {
         *tape = (hg_tape){.steps = (hg_step *)(tape + 1)};
         tape->ends = (int64_t *)(tape->steps + path->count);
         tape->vars = (hg_handle *)(tape->ends + n_numbers);
+        tape->are_pins = (bool *)(tape->vars + n_vars);
         *numbers = tape->ends + n_ends;
     }
     return tape;
@@ -77,12 +84,13 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
 {
     int64_t *slots = numbers, *active = slots + op->n_inputs + op->n_outputs;
     int64_t *params = active + op->n_inputs;
+    uint8_t reads = hg_rule_reads(op);
     for (uint32_t i = 0; i < op->n_inputs; i++) {
-        slots[i] = slot_of(tape, op->inputs[i].var);
+        slots[i] = slot_of(tape, op->inputs[i].var, reads >> hg_input_class(i) & 1);
         active[i] = is_active_edge(&op->inputs[i], filter);
     }
     for (uint32_t i = 0; i < op->n_outputs; i++)
-        slots[op->n_inputs + i] = slot_of(tape, op->outputs[i]);
+        slots[op->n_inputs + i] = slot_of(tape, op->outputs[i], reads & HG_READS_OUTPUTS);
     memcpy(params, op->params, op->n_params * sizeof *params);
     tape->steps[tape->n_steps++] = (hg_step){
         op->rule,     op->payload,   op->task,     op->site ? hg_copy_text(op->site) : NULL,
@@ -105,7 +113,7 @@ static hg_tape *record(const hg_op_list *path, const hg_handle *roots, size_t n_
         bool is_root = i < n_roots;
         hg_var *var = hg_var_of(is_root ? roots[i] : sources[i - n_roots]);
         bool joined = is_active(var) && (filter == HG_TRACED_EDGES || var->tracked);
-        tape->ends[i] = !joined ? NO_SLOT : is_root ? slot_of(tape, var) : var->slot;
+        tape->ends[i] = !joined ? NO_SLOT : is_root ? slot_of(tape, var, false) : var->slot;
     }
     return tape;
 }
@@ -137,7 +145,7 @@ void hg_tape_free(hg_tape *tape)
     hg_lock();
     for (size_t i = 0; i < tape->n_vars; i++)
         if (tape->vars[i])
-            hg_drop_pin(hg_var_of(tape->vars[i]));
+            (tape->are_pins[i] ? hg_drop_pin : hg_drop_record)(hg_var_of(tape->vars[i]));
     hg_settle();
     hg_unlock();
     for (size_t i = 0; i < tape->n_steps; i++)

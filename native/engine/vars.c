@@ -5,7 +5,11 @@ const hg_tensor *hg_type_of(hg_handle x) { return &hg_var_of(x)->tensor; }
 
 uint32_t hg_flags(hg_handle x) { return hg_var_of(x)->flags; }
 
-bool hg_predates_recording(hg_handle x) { return hg_var_of(x)->serial < hg_recording(); }
+uint64_t hg_serial_of(hg_handle x) { return hg_var_of(x)->serial; }
+
+void hg_mark_source(hg_handle x) { hg_var_of(x)->newest_source = hg_var_of(x)->serial; }
+
+uint64_t hg_newest_source(hg_handle x) { return hg_var_of(x)->newest_source; }
 
 void hg_flag_leaf(hg_handle x, uint32_t flag) { hg_var_of(x)->flags |= flag; }
 

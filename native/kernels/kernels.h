@@ -1,15 +1,10 @@
-/* Computation on tensors. Nothing here knows about the graph or takes the engine's lock. */
+/* Computation on tensors. Nothing here knows about the graph. */
 #ifndef HG_KERNELS_H
 #define HG_KERNELS_H
 
-#include "../hatchgrad.h"
+#include "../base/base.h"
 
 enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1, HG_MAX_ITEMSIZE = 16 };
-
-/* The engine's malloc and realloc: they record the error. */
-void *hg_malloc(size_t bytes);
-void *hg_realloc(void *block, size_t bytes);
-bool hg_out_of_memory(void); /* records the error for this thread, and returns false */
 
 static inline int64_t hg_itemsize(int32_t dtype)
 {
@@ -94,16 +89,26 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
 void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
                       const hg_tensor *out);
 
-/* work.c */
+/* picks.c: gathers and scatters, as hg_gather and hg_scatter describe them. They fail on an index
+ * that is out of range, before anything is written. */
+bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int64_t *params,
+                      const hg_tensor *out);
+bool hg_scatter_blocks(const hg_kernel *add, const hg_tensor *const *inputs, size_t n_inputs,
+                       const int64_t *params, const hg_tensor *out);
+
+/* The work of one op of the graph, or of one step of a plan. */
 typedef enum {
     HG_ELEMENTWISE,
-    HG_REDUCE,  /* params: axes, keepdims, identity */
-    HG_MATMUL,  /* params: whose zeros win */
-    HG_VIEW,    /* params: a map */
+    HG_REDUCE,   /* params: axes, keepdims, identity */
+    HG_MATMUL,   /* params: whose zeros win */
+    HG_VIEW,     /* params: a map */
     HG_RESHAPE,
-    HG_WRITE,   /* params: one map per piece */
-    HG_ALIAS,   /* the outputs are the last inputs */
-    HG_CALLBACK /* params: none, or a shortcut */
+    HG_WRITE,    /* params: one map per piece */
+    HG_GATHER,   /* params: a pattern */
+    HG_SCATTER,  /* params: a pattern */
+    HG_ALIAS,    /* the outputs are the last inputs */
+    HG_CALLBACK, /* params: none, or a shortcut */
+    HG_LOOP      /* params: an hg_loop_form */
 } hg_kind;
 
 typedef struct {
@@ -114,9 +119,6 @@ typedef struct {
     size_t n_inputs;
     const hg_tensor *const *outputs;
 } hg_work;
-
-/* For work that is not a view. False if memory ran out, or if a shortcut declined. */
-bool hg_do_work(const hg_work *work);
 
 /* fusion.c: begin, add work, mark which results are needed as HG_STORED, finish, and run. */
 enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64 };

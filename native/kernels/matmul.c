@@ -1,5 +1,4 @@
 /* Stacked matrix products through NumPy's matmul loop, which calls BLAS. */
-#include "../small/small.h"
 #include "kernels.h"
 
 #include <string.h>
@@ -58,8 +57,6 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
         memset(out->data, 0, hg_bytes(out));
         return true;
     }
-    if (hg_small_matmul(a, b, out))
-        return true;
     product job = {
         .kernel = kernel,
         .dims = {0, a->dims[a->ndim - 2], a->dims[a->ndim - 1], b->dims[b->ndim - 1]},

@@ -67,7 +67,7 @@ GLUE_FUNCTION(glue_leaf)
         hg_release(leaf);
         return NULL;
     }
-    return Py_BuildValue("NN", glue_new_var(leaf, false), array);
+    return Py_BuildValue("NN", glue_new_var(leaf, GLUE_HELD), array);
 }
 
 GLUE_FUNCTION(glue_value)

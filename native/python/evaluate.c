@@ -17,20 +17,57 @@ static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writabl
     return arrays;
 }
 
-static PyObject *serve_with_arrays(hg_status status, const hg_request *request, glue_lender lend,
-                                   void *run)
+/* A list of (op, step). The first op is `outermost`, or a twin that stands for it. */
+static PyObject *levels_of(const hg_run *run, size_t depth, PyObject *outermost, PyObject *twin)
+{
+    hg_level *levels = PyMem_New(hg_level, depth);
+    PyObject *list = !levels    ? PyErr_NoMemory()
+                     : outermost ? Py_BuildValue("[(Oi)]", outermost, 0)
+                                 : PyList_New(0);
+    if (list)
+        hg_run_levels(run, levels);
+    for (size_t i = 0; list && i < depth; i++) {
+        PyObject *op = i == 0 && twin ? twin : levels[i].payload;
+        PyObject *level = Py_BuildValue("OL", op, (long long)levels[i].step);
+        if (!level || PyList_Append(list, level) < 0)
+            Py_CLEAR(list);
+        Py_XDECREF(level);
+    }
+    PyMem_Free(levels);
+    return list;
+}
+
+static PyObject *call(hg_run *run, const hg_request *request, PyObject *hosts, PyObject *inputs,
+                      PyObject *outputs)
+{
+    PyObject *op = request->payload, *task = request->task, *twin = NULL;
+    if (hosts && PyList_Check(hosts)) {
+        PyObject *host = PyList_GET_ITEM(hosts, request->host);
+        twin = PyTuple_GET_ITEM(host, 0);
+        if (request->depth == 0)
+            return glue_call_back(twin, PyTuple_GET_ITEM(host, 1), inputs, outputs);
+    } else if (!hosts && request->depth == 0) {
+        return glue_call_back(op, task, inputs, outputs);
+    }
+    PyObject *levels = levels_of(run, request->depth, twin ? NULL : hosts, twin);
+    return PyObject_CallFunction(glue.serve, "NOOOO", levels, op, task ? task : Py_None, inputs,
+                                 outputs);
+}
+
+static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request,
+                                   PyObject *hosts)
 {
     hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
     if (!loans)
         return PyErr_NoMemory();
-    lend(run, loans);
+    hg_run_borrow(run, loans);
     PyObject *op = glue_op_of(request->rule, request->payload), *result = NULL;
     PyObject *inputs = new_array_list(loans, request->n_inputs, false);
     PyObject *outputs =
         new_array_list(loans + request->n_inputs, request->n_outputs, status == HG_CALL);
     PyMem_Free(loans);
     if (outputs && status == HG_CALL)
-        result = glue_call_back(op, request->task, inputs, outputs);
+        result = call(run, request, hosts, inputs, outputs);
     else if (outputs)
         result = PyObject_CallFunction(glue.observe, "OzidOO", op, request->site,
                                        (int)request->watched, request->seconds, inputs, outputs);
@@ -39,7 +76,7 @@ static PyObject *serve_with_arrays(hg_status status, const hg_request *request, 
     return result;
 }
 
-bool glue_serve(hg_status status, const hg_request *request, glue_lender lend, void *run)
+static bool serve(hg_run *run, hg_status status, const hg_request *request, PyObject *hosts)
 {
     if (status == HG_PAUSED)
         return PyErr_CheckSignals() == 0;
@@ -53,46 +90,39 @@ bool glue_serve(hg_status status, const hg_request *request, glue_lender lend, v
         Py_XDECREF(error);
         return false;
     }
-    PyObject *result = serve_with_arrays(status, request, lend, run);
+    PyObject *result = serve_with_arrays(run, status, request, hosts);
     Py_XDECREF(result);
     return result != NULL;
 }
 
-/* What a callback computes must not depend on whether its reader is under no_grad or recording. */
-glue_modes glue_enter_callbacks(void)
+bool glue_drive(hg_run *run, PyObject *hosts)
 {
-    glue_modes reader = {hg_thread_override(), hg_recording()};
-    hg_set_thread_override(reader.override.mask | HG_NO_GRAD,
-                           reader.override.bits & ~(uint32_t)HG_NO_GRAD);
+    /* What a callback computes must not depend on its reader's no_grad or recording. */
+    const hg_override reader = hg_thread_override();
+    const uint64_t recording = hg_recording();
+    hg_set_thread_override(reader.mask | HG_NO_GRAD, reader.bits & ~(uint32_t)HG_NO_GRAD);
     hg_set_recording(0);
-    return reader;
-}
-
-void glue_leave_callbacks(glue_modes reader)
-{
-    hg_set_thread_override(reader.override.mask, reader.override.bits);
-    hg_set_recording(reader.recording);
-}
-
-static void borrow_from_run(void *run, hg_loan *loans) { hg_run_borrow(run, loans); }
-
-bool glue_run(const hg_handle *roots, size_t n_roots)
-{
-    hg_run *run = hg_run_open(roots, n_roots);
-    if (!run)
-        return glue_raise();
-    glue_modes reader = glue_enter_callbacks();
     hg_status status;
     hg_request request;
     do {
         Py_BEGIN_ALLOW_THREADS
         status = hg_run_resume(run, &request);
         Py_END_ALLOW_THREADS
-    } while (status != HG_FINISHED && glue_serve(status, &request, borrow_from_run, run));
-    glue_leave_callbacks(reader);
+    } while (status != HG_FINISHED && serve(run, status, &request, hosts));
+    hg_set_thread_override(reader.mask, reader.bits);
+    hg_set_recording(recording);
+    return status == HG_FINISHED;
+}
+
+bool glue_run(const hg_handle *roots, size_t n_roots)
+{
+    hg_run *run = hg_run_open(roots, n_roots);
+    if (!run)
+        return glue_raise();
+    bool done = glue_drive(run, NULL);
     hg_run_close(run);
     glue_drain();
-    return status == HG_FINISHED;
+    return done;
 }
 
 GLUE_FUNCTION(glue_evaluate)

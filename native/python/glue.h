@@ -35,10 +35,14 @@ typedef struct {
     PyObject *make_spec; /* (packed) -> Spec */
     PyObject *on_built;  /* (var) */
     PyObject *on_stale;  /* (missed) */
+    PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
 } glue_runtime;
 
 extern glue_runtime glue;
+
+/* What a handle keeps: all, the value without making it a target, or only the history. */
+typedef enum { GLUE_HELD, GLUE_PINNED, GLUE_RECORD } glue_grip;
 
 typedef struct glue_handle {
     PyObject_HEAD
@@ -48,7 +52,7 @@ typedef struct glue_handle {
     PyObject *place;  /* NULL, or the runtime's record of the memory that NumPy would share */
     PyObject *missed; /* NULL, or a list: the writes that NumPy would have shown in this value */
     struct glue_handle *previous, *next;
-    bool is_pin;
+    glue_grip grip;
     bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
 } glue_handle;
 
@@ -61,8 +65,8 @@ void glue_drain(void);
 extern PyTypeObject glue_handle_type;
 extern glue_handle *glue_all_handles;
 /* These take over the references, even if they fail. */
-PyObject *glue_new_var(hg_handle var, bool is_pin);
-PyObject *glue_new_var_list(const hg_handle *handles, size_t count, bool are_pins);
+PyObject *glue_new_var(hg_handle var, glue_grip grip);
+PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip grip);
 bool glue_announce(PyObject *var);
 hg_handle glue_handle_of(PyObject *var);
 /* Call these before a value is used. They may run Python code, to warn of missed writes. */
@@ -73,6 +77,7 @@ hg_handle *glue_handles_of(PyObject *vars, size_t *count);
 GLUE_FUNCTION(glue_wrap);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
+GLUE_FUNCTION(glue_held_handles);
 
 /* host_ops.c */
 bool glue_prepare_host_ops(void);
@@ -94,22 +99,16 @@ bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
 /* evaluate.c */
-typedef struct {
-    hg_override override;
-    uint64_t recording;
-} glue_modes;
-typedef void (*glue_lender)(void *run, hg_loan *loans);
-
-glue_modes glue_enter_callbacks(void);
-void glue_leave_callbacks(glue_modes reader);
-bool glue_serve(hg_status status, const hg_request *request, glue_lender lend, void *run);
+/* Serves requests until the run ends. `hosts` is NULL but for a plan; see `run` in _glue.pyi. */
+bool glue_drive(hg_run *run, PyObject *hosts);
 bool glue_run(const hg_handle *roots, size_t n_roots);
 GLUE_FUNCTION(glue_evaluate);
 
-/* plans.c */
+/* programs.c */
+GLUE_FUNCTION(glue_program);
+GLUE_FUNCTION(glue_build);
 GLUE_FUNCTION(glue_plan);
-GLUE_FUNCTION(glue_replay);
-GLUE_FUNCTION(glue_owner_of);
+GLUE_FUNCTION(glue_run_plan);
 
 /* scratch.c */
 bool glue_as_tensor(PyObject *array, hg_tensor *t);

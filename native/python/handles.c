@@ -5,9 +5,9 @@
 
 glue_handle *glue_all_handles;
 
-static void give_back(hg_handle var, bool is_pin)
+static void give_back(hg_handle var, glue_grip grip)
 {
-    (is_pin ? hg_unpin : hg_release)(var);
+    (grip == GLUE_HELD ? hg_release : grip == GLUE_PINNED ? hg_unpin : hg_forget)(var);
     glue_drain();
 }
 
@@ -18,12 +18,12 @@ static void handle_dealloc(glue_handle *self)
     if (self->next)
         self->next->previous = self->previous;
     hg_handle var = self->var;
-    bool is_pin = self->is_pin;
+    glue_grip grip = self->grip;
     Py_XDECREF(self->number);
     Py_XDECREF(self->place);
     Py_XDECREF(self->missed);
     PyObject_GC_Del(self);
-    give_back(var, is_pin);
+    give_back(var, grip);
 }
 
 static int handle_traverse(glue_handle *self, visitproc visit, void *arg)
@@ -113,16 +113,16 @@ static PyObject **handle_slot(PyObject *var)
     return (PyObject **)((char *)var + glue.handle_offset);
 }
 
-PyObject *glue_new_var(hg_handle var, bool is_pin)
+PyObject *glue_new_var(hg_handle var, glue_grip grip)
 {
     glue_handle *handle = PyObject_GC_New(glue_handle, &glue_handle_type);
     if (!handle) {
-        give_back(var, is_pin);
+        give_back(var, grip);
         return NULL;
     }
     glue_census_valid = false;
     handle->var = var;
-    handle->is_pin = is_pin;
+    handle->grip = grip;
     handle->is_array = false;
     handle->number = handle->keeper = handle->place = handle->missed = NULL;
     handle->previous = NULL;
@@ -197,7 +197,7 @@ GLUE_FUNCTION(glue_wrap)
     hg_handle built = (hg_handle)PyLong_AsVoidPtr(args[0]);
     if (!built)
         return PyErr_Occurred() ? NULL : glue_raise();
-    PyObject *var = glue_new_var(built, false);
+    PyObject *var = glue_new_var(built, GLUE_HELD);
     if (var && !glue_announce(var))
         Py_CLEAR(var);
     return var;
@@ -206,20 +206,20 @@ GLUE_FUNCTION(glue_wrap)
 GLUE_FUNCTION(glue_pin)
 {
     hg_handle var = glue_handle_of(args[0]);
-    return var ? glue_new_var(hg_pin(var), true) : NULL;
+    return var ? glue_new_var(hg_pin(var), GLUE_PINNED) : NULL;
 }
 
-PyObject *glue_new_var_list(const hg_handle *handles, size_t count, bool are_pins)
+PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip grip)
 {
     PyObject *vars = PyList_New(count);
     for (size_t i = 0; i < count; i++) {
-        PyObject *var = vars ? glue_new_var(handles[i], are_pins) : NULL;
+        PyObject *var = vars ? glue_new_var(handles[i], grip) : NULL;
         if (var)
             PyList_SET_ITEM(vars, i, var);
         else if (vars)
             Py_CLEAR(vars);
         else
-            give_back(handles[i], are_pins);
+            give_back(handles[i], grip);
     }
     return vars;
 }
@@ -235,9 +235,25 @@ GLUE_FUNCTION(glue_held_vars)
     count = 0;
     /* A handle with a keeper may be garbage whose callbacks the collector is taking apart. */
     for (glue_handle *handle = glue_all_handles; handle; handle = handle->next)
-        if (!handle->keeper && !(hg_flags(handle->var) & (HG_COMPUTED | HG_TRACED)))
+        if (!handle->keeper && handle->grip != GLUE_RECORD &&
+            !(hg_flags(handle->var) & (HG_COMPUTED | HG_TRACED)))
             pins[count++] = hg_pin(handle->var);
-    PyObject *vars = glue_new_var_list(pins, count, true);
+    PyObject *vars = glue_new_var_list(pins, count, GLUE_PINNED);
     PyMem_Free(pins);
     return vars;
+}
+
+/* held_handles() -> for each var that a Var holds, by its number, the Handle */
+GLUE_FUNCTION(glue_held_handles)
+{
+    PyObject *found = PyDict_New();
+    for (glue_handle *handle = glue_all_handles; found && handle; handle = handle->next) {
+        if (handle->grip != GLUE_HELD)
+            continue;
+        PyObject *number = PyLong_FromSize_t(handle->var); /* ints start no collection */
+        if (!number || PyDict_SetItem(found, number, (PyObject *)handle) < 0)
+            Py_CLEAR(found);
+        Py_XDECREF(number);
+    }
+    return found;
 }

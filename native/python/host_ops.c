@@ -27,7 +27,7 @@ static PyObject *build(hg_host_op *request, PyObject *inputs)
     if (outputs && hg_build_host_op(request, outputs)) {
         Py_INCREF((PyObject *)request->payload);
         Py_XINCREF((PyObject *)request->task);
-        vars = glue_new_var_list(outputs, request->n_outputs, false);
+        vars = glue_new_var_list(outputs, request->n_outputs, GLUE_HELD);
     } else if (handles) {
         outputs ? glue_raise() : PyErr_NoMemory();
     }
@@ -39,7 +39,7 @@ static PyObject *build(hg_host_op *request, PyObject *inputs)
 }
 
 /* host_op(rule address, op, task, inputs, n_differentiable, packed specs or a count of aliases,
- *         [packed shortcut]) */
+ *         [packed params]) */
 GLUE_FUNCTION(glue_host_op)
 {
     PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
@@ -51,8 +51,8 @@ GLUE_FUNCTION(glue_host_op)
         .n_outputs = specs ? (size_t)PyList_GET_SIZE(specs) : PyLong_AsSize_t(args[5]),
     };
     if (n_args > 6 && args[6] != Py_None) {
-        request.shortcut = (const int64_t *)PyBytes_AS_STRING(args[6]);
-        request.shortcut_length = PyBytes_GET_SIZE(args[6]) / sizeof(int64_t);
+        request.params = (const int64_t *)PyBytes_AS_STRING(args[6]);
+        request.n_params = PyBytes_GET_SIZE(args[6]) / sizeof(int64_t);
     }
     const int64_t **packed = specs ? PyMem_New(const int64_t *, request.n_outputs) : NULL;
     if (specs && !packed)

@@ -11,6 +11,7 @@ PyObject *glue_raise(void)
     hg_error code = hg_error_code();
     PyErr_SetString(code == HG_BAD_VALUE   ? PyExc_ValueError
                     : code == HG_BAD_TYPE  ? PyExc_TypeError
+                    : code == HG_BAD_INDEX ? PyExc_IndexError
                     : code == HG_NO_MEMORY ? PyExc_MemoryError
                                            : PyExc_RuntimeError,
                     hg_error_message());
@@ -72,6 +73,8 @@ static GLUE_FUNCTION(configure)
         glue.on_built = value;
     if (strcmp(name, "on_stale") == 0)
         glue.on_stale = value;
+    if (strcmp(name, "serve") == 0)
+        glue.serve = value;
     if (strcmp(name, "observe") == 0)
         glue.observe = value;
     Py_RETURN_NONE;
@@ -81,19 +84,21 @@ static GLUE_FUNCTION(configure)
 
 /* runtime/_core/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
+    METHOD("build", glue_build),
     METHOD("call_pooled", glue_call_pooled),
     METHOD("captures", glue_captures),
     METHOD("configure", configure),
     METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
     METHOD("evaluate", glue_evaluate),
+    METHOD("held_handles", glue_held_handles),
     METHOD("held_vars", glue_held_vars),
     METHOD("host_op", glue_host_op),
     METHOD("leaf", glue_leaf),
     METHOD("on_collection", glue_on_collection),
-    METHOD("owner_of", glue_owner_of),
     METHOD("plan", glue_plan),
-    METHOD("replay", glue_replay),
+    METHOD("program", glue_program),
+    METHOD("run", glue_run_plan),
     METHOD("pin", glue_pin),
     METHOD("plain_backward", glue_plain_backward),
     METHOD("plain_numpy_code", glue_plain_numpy_code),

@@ -53,7 +53,7 @@ static PyObject *convert_tape(hg_tape *tape, size_t n_ends)
 {
     PyObject *vars = PyList_New(tape->n_vars), *steps = vars ? PyList_New(tape->n_steps) : NULL;
     for (size_t i = 0; steps && i < tape->n_vars; i++) {
-        PyObject *var = glue_new_var(tape->vars[i], true);
+        PyObject *var = glue_new_var(tape->vars[i], tape->are_pins[i] ? GLUE_PINNED : GLUE_RECORD);
         tape->vars[i] = 0;
         if (var)
             PyList_SET_ITEM(vars, i, var);
@@ -116,7 +116,7 @@ GLUE_FUNCTION(glue_captures)
         return NULL;
     hg_handle *pins = hg_captures(roots, n_roots, since, &count);
     PyMem_Free(roots);
-    PyObject *vars = pins ? glue_new_var_list(pins, count, true) : glue_raise();
+    PyObject *vars = pins ? glue_new_var_list(pins, count, GLUE_PINNED) : glue_raise();
     hg_free(pins);
     return vars;
 }

@@ -13,15 +13,16 @@ import numpy as np
 
 from .._core import reads
 from .._core.engine import glue
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named, spread
 from .._core.sites import describe_position
 from .._core.spec import Array, Dims, pack
 from .._core.var import Var
-from .._ops.views import with_batch_axis
-from .._transforms.tape import or_zeros, transpose
-from .calling import Callback, CallingOp, example_of, is_built_in, shortcut_of, spread
+from .._ops.views import reshape, with_batch_axis
+from .._program.ledger import Visit
+from .._program.tape import Linearised, or_zeros, transpose
+from .calling import Callback, CallingOp, example_of, is_built_in, shortcut_of
 from .differences import numeric_jvp, numeric_vjp
-from .recording import Rules, record, recording_numpy, transposing
+from .recording import record, recording_numpy, transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
 _plain_backward = glue.plain_backward
@@ -59,6 +60,7 @@ class CallbackOp(CallingOp):
     batched = False
     is_built_in = False
     batch_dims: Dims = ()  # the leading axes that vmap has added
+    batched_from: Any = None
     saved: dict[Any, Any]  # when looping over a batch, one dict per example
     code: CodeType  # with `offset`, where it was built
     offset: int
@@ -71,24 +73,55 @@ class CallbackOp(CallingOp):
     def origin(self) -> str:
         return f"built at {describe_position(self.code, self.offset)}"
 
-    def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
-        self.saved = {}
-        task = forward if self.batch_dims and not self.batched else (forward, self.saved)
-        self.is_built_in = is_built_in(forward)
-        rule, shortcut = _rule_for(self.label, self.is_built_in), shortcut_of(forward)
-        return glue.host_op(rule, self, task, inputs, len(inputs), specs, shortcut)
+    @property
+    def identity(self) -> Any:
+        """The same for the copies that separate replays of one vmap make."""
+        return self.batched_from or self
 
-    def run(self, forward: Callback, inputs: list[Array], outputs: list[Array]) -> None:
-        """Loop over a batch. The glue makes the single call itself."""
+    @property
+    def loops_over_batch(self) -> bool:
+        """Otherwise its task is `(forward, saved)`, and the glue makes the single call itself."""
+        return bool(self.batch_dims) and not self.batched
+
+    def _task(self, forward: Callback) -> Any:
+        return forward if self.loops_over_batch else (forward, self.saved)
+
+    def _forward_in(self, task: Any) -> Callback:
+        forward: Callback = task if self.loops_over_batch else task[0]
+        return forward
+
+    def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
+        self.saved, self.is_built_in = {}, is_built_in(forward)
+        rule, shortcut = _rule_for(self.label, self.is_built_in), shortcut_of(forward)
+        return glue.host_op(rule, self, self._task(forward), inputs, len(inputs), specs, shortcut)
+
+    def _call(self, task: Any, inputs: list[Array], outputs: list[Array], saved: Any) -> None:
+        forward = self._forward_in(task)
+        if not self.loops_over_batch:
+            self.invoke(forward, np, {"inputs": inputs, "saved": saved}, outputs)
+            return
         for index in np.ndindex(*self.batch_dims):
-            self.saved[index] = {}
-            data = {"inputs": example_of(inputs, index), "saved": self.saved[index]}
+            saved[index] = {}
+            data = {"inputs": example_of(inputs, index), "saved": saved[index]}
             self.invoke(forward, np, data, example_of(outputs, index))
 
-    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+    def run(self, task: Any, inputs: list[Array], outputs: list[Array]) -> None:
+        self._call(task, inputs, outputs, self.saved)
+
+    def run_at(
+        self, visit: Visit | None, task: Any, inputs: list[Array], outputs: list[Array]
+    ) -> None:
+        if visit is None:
+            self._call(task, inputs, outputs, {})
+        else:
+            visit.call_once(
+                self.identity, functools.partial(self._call, task, inputs, outputs), outputs
+            )
+
+    def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
         twins[self] = twin = copy.copy(self)
         twin.saved = {}
-        return twin, (task[0], twin.saved) if type(task) is tuple else task
+        return twin, twin._task(self._forward_in(task))
 
     def calls_user_code(self) -> bool:
         return not self.is_built_in
@@ -178,15 +211,28 @@ class CallbackOp(CallingOp):
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         batch.batched_ops[self] = batched = copy.copy(self)
         batched.batch_dims = (batch.size, *self.batch_dims)
-        forward = step.task[0] if type(step.task) is tuple else step.task
+        batched.batched_from = self.identity, batch.identity
+        forward: Any = self._forward_in(step.task)
+        if self.is_built_in and forward._for_first_input and not any(step.active[1:]):
+            results: list[Var] = forward._for_first_input(*inputs)
+            return results
         specs = [pack((batch.size, *y._dims), y.dtype) for y in step.outputs]
-        return batched.build(forward, with_batch_axis(inputs, step, batch), specs)
+        return batched.build(forward, self._batched_inputs(step, inputs, batch), specs)
+
+    def _batched_inputs(self, step: Step, inputs: Sequence[Var], batch: Batch) -> list[Var]:
+        """In a loop over examples, a shared input and its gradient get an axis of size 1."""
+        if self.batched:
+            return with_batch_axis(inputs, step, batch)
+        return [x if on else reshape(x, (1, *x._dims)) for x, on in zip(inputs, step.active)]
 
 
 class DerivedRuleOp(CallbackOp):
     """An op whose derivatives come from its forward callback, which it therefore keeps."""
 
     forward: Callback
+
+    def _batched_inputs(self, step: Step, inputs: Sequence[Var], batch: Batch) -> list[Var]:
+        return with_batch_axis(inputs, step, batch)  # its derivatives are ops of this kind again
 
     def is_linear(self, step: Step) -> bool:
         return True
@@ -198,7 +244,7 @@ class DerivedRuleOp(CallbackOp):
 class AutoOp(DerivedRuleOp):
     """`backward="auto"`: the forward callback is recorded."""
 
-    def _rules(self, step: Step) -> Rules:
+    def _rules(self, step: Step) -> Linearised:
         def call(inputs: list[Any], outputs: list[Any]) -> None:
             self.invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs)
 
@@ -207,7 +253,7 @@ class AutoOp(DerivedRuleOp):
                 call, inputs, len(inputs), step.outputs, [True] * len(self.batch_dims), np.nan
             )
 
-        return Rules(step, recorded)
+        return Linearised(recorded, step.inputs, step.active)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
         return self._rules(step).pull(cotangents)
@@ -231,7 +277,7 @@ class NumericOp(DerivedRuleOp):
     def _derivative(self, forward: Callback, inputs: list[Var], like: Sequence[Var]) -> list[Var]:
         op = copy.copy(self)
         op.label, op.forward, op.order = f"differences of {self.name}", forward, self.order + 1
-        op.batched, op.jvp_callback = False, None
+        op.batched, op.jvp_callback, op.batched_from = False, None, None
         return op.build(forward, inputs, [y._handle.spec.packed for y in like])
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:

@@ -96,11 +96,15 @@ def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
 
 
 def example_of(arrays: Sequence[Any], index: tuple[Any, ...]) -> list[Any]:
-    """Views of one example of a batch."""
-    return [array[(*index, ...)] for array in arrays]
-
-
-def spread(values: Sequence[Any], present: Sequence[Any]) -> list[Any]:
-    """`values` in the places that are present, and None in the others."""
-    supply = iter(values)
-    return [next(supply) if is_present else None for is_present in present]
+    """Views of one example of a batch. An axis of size 1 is shared by all."""
+    if not any(1 in array.shape[: len(index)] for array in arrays):
+        return [array[(*index, ...)] for array in arrays]
+    return [
+        array[
+            (
+                *(0 if size == 1 and type(i) is int else i for i, size in zip(index, array.shape)),
+                ...,
+            )
+        ]
+        for array in arrays
+    ]

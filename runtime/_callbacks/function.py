@@ -7,9 +7,9 @@ further inputs of the node, so the engine, not Python, keeps them alive, and `vm
 from __future__ import annotations
 
 import copy
-import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,14 @@ from .._core import reads, tree
 from .._core.aliasing import quietly
 from .._core.convert import as_var, numbers_of
 from .._core.engine import glue, lib
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.op import Derivatives
 from .._core.reach import slots_within_reach
 from .._core.sites import user_site, warn
 from .._core.var import Var, identity, twin
-from .._ops.views import with_batch_axis
-from .._transforms.tape import transpose
-from .._transforms.vmap import vmap
+from .._program.custom import CustomRule, Given
 from .calling import describe_argument, wrong_gradient_shape
 from .standin import StandIn, on_vars
 
-_RULE = rule_named("Function").declare([EVERYTHING]).address
-_BARRIER_RULE = rule_named("first_order_only").address
 _PLAIN_STATE = (int, str, bytes, slice, type, np.dtype, np.integer, np.bool_)
 
 
@@ -65,26 +61,27 @@ def _vars_in(value: Any) -> list[Var]:
     return [leaf for leaf in tree.leaves(value) if isinstance(leaf, Var)]
 
 
-class _Call(Op):
-    """Its inputs: the Var arguments, Vars that were passed in another way, those that `execute`
-    captured, the kept Vars, the results."""
+class _Call(CustomRule):
+    """Its arguments are the Vars passed by position, those passed in another way, and those that
+    `execute` captured."""
+
+    label = "Function"
 
     def __init__(self, function: Function, args: tuple[Any, ...]) -> None:
         self.name = type(function).__name__
         self.origin = f"built at {user_site()}"
         self.instance = copy.copy(function)
         self.is_var_argument = [isinstance(arg, Var) for arg in args]
-        self.n_arguments = sum(self.is_var_argument)
+        self.n_positional = sum(self.is_var_argument)
         self.kept: list[Var] = []  # the Var objects on `instance`, which only pin their values
         self.kept_results: list[int | None] = []  # which result each of them is, if any
-        self.mapped: list[list[bool]] = []  # per vmap, innermost first: which kept Vars it batches
         self.lock = threading.RLock()
 
     def execute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         state = vars(self.instance)
         others = [arg for arg in args if not isinstance(arg, Var)]
         known = tree.leaves((others, kwargs, state))
-        strays = [identity(var) for var in _vars_in(known)]
+        passed_otherwise = [identity(var) for var in _vars_in(known)]
         fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
         passed = {int(var._handle) for var in _vars_in((fresh, known))}
         start, allowed = lib.hg_next_serial(), reads.AllowedReads()
@@ -100,20 +97,19 @@ class _Call(Op):
         if not inner:
             return returned
         # What execute derived from plain values has no history, which a second derivative needs.
-        sound = {id(value) for value in (*known, *fresh, *inner)}
-        opaque = any(
-            id(x) not in sound and not isinstance(x, _PLAIN_STATE) for x in tree.leaves(state)
+        accounted_for = {id(value) for value in (*known, *fresh, *inner)}
+        keeps_derived_values = any(
+            id(x) not in accounted_for and not isinstance(x, _PLAIN_STATE)
+            for x in tree.leaves(state)
         )
-        self.escape = allowed.first_site if opaque else None
+        self.escape = allowed.first_site if keeps_derived_values else None
         self._keep_state(inner)
 
         older = glue.captures(inner + allowed.converted, start)
         captured = [var for var in older if int(var._handle) not in passed]
-        self.n_passed = self.n_arguments + len(strays)
-        self.n_differentiable = self.n_passed + len(captured)
-        arguments = [arg for arg in args if isinstance(arg, Var)]
-        inputs = [*arguments, *strays, *captured, *self.kept, *inner]
-        outputs = glue.host_op(_RULE, self, None, inputs, self.n_differentiable, len(inner))
+        self.n_passed = self.n_positional + len(passed_otherwise)
+        positional = [arg for arg in args if isinstance(arg, Var)]
+        outputs = self([*positional, *passed_otherwise, *captured], self.kept, inner)
         for output, result in zip(outputs, inner):
             output._handle.is_array = result._handle.is_array
         outer = iter(outputs)
@@ -181,28 +177,23 @@ class _Call(Op):
             reads.LostGradientWarning,
         )
 
-    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        if any(step.active[self.n_arguments : self.n_passed]):
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        if any(active[self.n_positional : self.n_passed]):
             raise NotImplementedError(
                 f"{self.name}, {self.origin}: a Var that it gets by keyword, in a container or on "
                 "self needs a gradient, which grad cannot give; pass it by position or detach it"
             )
-        for index in range(self.n_passed, self.n_differentiable):
-            if step.active[index]:
-                self._warn_of_capture(step.inputs[index])
+        for captured in compress(given.arguments[self.n_passed :], active[self.n_passed :]):
+            self._warn_of_capture(captured)
         # A kept result becomes the outer one, so that higher derivatives use this rule too.
         kept = [
-            var if index is None else step.outputs[index]
-            for var, index in zip(step.inputs[self.n_differentiable :], self.kept_results)
+            var if index is None else given.results[index]
+            for var, index in zip(given.kept, self.kept_results)
         ]
-        allowed = reads.AllowedReads()
-        rule: Callable[..., Any] = functools.partial(self._call_grad, allowed)
-        for mapped in self.mapped:
-            rule = vmap(rule, (0, [0 if is_mapped else None for is_mapped in mapped]))
-        arguments = step.inputs[: self.n_arguments]
-        gradients: list[Var | None] = rule(list(cotangents), kept)
+        allowed, arguments = reads.AllowedReads(), given.arguments[: self.n_positional]
+        gradients = self._call_grad(allowed, cotangents, kept)
         for index, (gradient, x) in enumerate(zip(gradients, arguments)):
-            if gradient is None or not step.active[index]:
+            if gradient is None or not active[index]:
                 continue
             if gradient._dims != x._dims:
                 position = [i for i, is_var in enumerate(self.is_var_argument) if is_var][index]
@@ -211,62 +202,38 @@ class _Call(Op):
                     f"{self.name}, {self.origin}: grad", argument, gradient.shape, x.shape
                 )
             if site := allowed.first_site or self.escape:
-                lost = [
-                    *arguments,
-                    *(g for g in cotangents if allowed.first_site and g is not None),
-                ]
-                gradients[index] = _Barrier(self.name, site).build(lost, gradient)
-        return gradients
-
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return transpose(functools.partial(self.vjp, step), step.outputs, tangents)
-
-    def is_linear(self, step: Step) -> bool:
-        return True
+                read = [g for g in cotangents if allowed.first_site and g is not None]
+                (gradients[index],) = _Barrier(self.name, site)(
+                    [*arguments, *read, gradient], (), [gradient]
+                )
+        return gradients + [None] * (len(active) - len(gradients))
 
     def prefers_reverse(self) -> bool:
         return True
 
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        kept = slice(self.n_differentiable, self.n_differentiable + len(self.kept))
-        batched = copy.copy(self)
-        mapped = [
-            bool(on) or index is not None for on, index in zip(step.active[kept], self.kept_results)
-        ]
-        batched.mapped = [*self.mapped, mapped]
-        full = with_batch_axis(inputs, step, batch)
-        full[kept] = inputs[kept]
-        return glue.host_op(_RULE, batched, None, full, self.n_differentiable, len(step.outputs))
 
+class _Barrier(CustomRule):
+    """Passes on a gradient, its last argument, and raises if a derivative asks for its dependence
+    on the others, which it has lost."""
 
-class _Barrier(Op):
-    """Passes a gradient on, and raises if a derivative asks for a dependence that it has lost."""
+    label = "first_order_only"
 
-    def __init__(self, name: str, site: str | None) -> None:
+    def __init__(self, name: str, site: str) -> None:
         self.name = name
         self.site = site
 
-    def build(self, lost: Sequence[Var], gradient: Var) -> Var:
-        return glue.host_op(_BARRIER_RULE, self, None, [*lost, gradient], len(lost) + 1, 1)[0]
-
-    def _check(self, step: Step) -> None:
-        if any(step.active[:-1]):
+    def _check(self, active: Sequence[Any]) -> None:
+        if any(active[:-1]):
             raise TypeError(
                 f"{self.name}: its gradient rests on plain values, read at {self.site}, so it has "
                 "no higher or forward-mode derivative; keep Vars on self, and compute grad from "
                 "them with Var ops or jt.numpy_code"
             )
 
-    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        self._check(step)
-        return [None] * (len(step.inputs) - 1) + [cotangents[0]]
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        self._check(active)
+        return [None] * (len(active) - 1) + [cotangents[0]]
 
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        self._check(step)
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        self._check([tangent is not None for tangent in tangents])
         return tangents[-1:]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self.build(inputs[:-1], with_batch_axis(inputs, step, batch)[-1])]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
@@ -13,13 +12,12 @@ import numpy as np
 
 from .._core import reads, tree
 from .._core.flags import setting
-from .._core.op import Derivatives, Step
 from .._core.reads import LeftGraphError
 from .._core.var import Var
-from .._transforms.derivatives import Trace
-from .._transforms.vmap import vmap
+from .._ops.reductions import conform
+from .._ops.views import broadcast
+from .._program.mapping import map_over
 from . import standin
-from .calling import spread
 from .standin import StandIn
 
 
@@ -88,29 +86,15 @@ def record(
         # Primals that are only broadcast stay untraced, so the callback may branch on them.
         n_fixed = 0 if varies[0] or not len(variables[0]) else n_primals
         inner = functools.partial(over_axes, varies[1:], *(x[0] for x in variables[:n_fixed]))
-        results: list[Var] = vmap(inner)(*variables[n_fixed:])
+        results: list[Var] = map_over(inner, variables[n_fixed:], 0)
         return results
 
-    return over_axes(batch_axes, *inputs)
-
-
-class Rules:
-    """The derivatives of a step, given a function of Vars that computes the same."""
-
-    def __init__(self, step: Step, function: Callable[[list[Var]], Sequence[Var]]) -> None:
-        def of_active(fresh: list[Var]) -> Sequence[Var]:
-            pairs = zip(spread(fresh, step.active), step.inputs)
-            return function([old if new is None else new for new, old in pairs])
-
-        self.active = step.active
-        chosen = list(itertools.compress(step.inputs, step.active))
-        self.tape = Trace(step.op.name, of_active, chosen, has_aux=False).tape
-
-    def pull(self, cotangents: Derivatives) -> Derivatives:
-        return spread(self.tape.pull_back(cotangents), self.active)
-
-    def push(self, tangents: Derivatives) -> Derivatives:
-        return self.tape.push_forward(list(itertools.compress(tangents, self.active)))
+    if not batch_axes:
+        return on_one_example(*inputs)
+    # What the examples share has batch axes of size 1.
+    sizes = np.broadcast_shapes(*(x._dims[:n_batch_axes] for x in (*inputs, *outputs)))
+    results = over_axes(batch_axes, *(broadcast(x, sizes + x._dims[n_batch_axes:]) for x in inputs))
+    return list(map(conform, results, outputs))
 
 
 def recordable(on_vars: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

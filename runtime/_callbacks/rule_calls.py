@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._core.engine import glue
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named
+from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named, spread
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import constant, with_batch_axis
-from .calling import CallingOp, example_of, shortcut_of, spread
-from .recording import NothingSaved, Rules, record, recording_numpy
+from .._program.ledger import Visit
+from .._program.tape import Linearised
+from .calling import CallingOp, example_of, shortcut_of
+from .recording import NothingSaved, record, recording_numpy
 
 if TYPE_CHECKING:
     from .callback_op import CallbackOp
@@ -58,19 +61,36 @@ class RuleCall(CallingOp):
     def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         raise NotImplementedError
 
-    def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
-        forward, shared = self.forward, self.batch_axes
-        if not shared or (forward.batched and (all(shared) or not forward.saved)):
-            self.call_back(np, inputs, outputs, forward.saved)
+    def reads_saved(self) -> bool:
+        return self.calls_user_code()
+
+    def run(self, task: Any, inputs: list[Array], outputs: list[Array]) -> None:
+        self._call(inputs, outputs, self.forward.saved)
+
+    def run_at(
+        self, visit: Visit | None, task: Any, inputs: list[Array], outputs: list[Array]
+    ) -> None:
+        self._call(inputs, outputs, {} if visit is None else visit.saved_by(self.forward))
+
+    def _call(self, inputs: list[Array], outputs: list[Array], all_saved: dict[Any, Any]) -> None:
+        forward, in_forward = self.forward, self.batch_axes
+        if not in_forward or (forward.batched and (all(in_forward) or not all_saved)):
+            self.call_back(np, inputs, outputs, all_saved)
             return
         # What was saved fits only the batch that the forward saw, so other axes are looped over.
-        whole = [forward.batched and is_shared for is_shared in shared]
-        for index in np.ndindex(*(1 if w else n for w, n in zip(whole, outputs[0].shape))):
-            saved = forward.saved
-            if forward.batch_dims and not forward.batched:
-                saved = saved[tuple(i for i, is_shared in zip(index, shared) if is_shared)]
-            key = tuple(slice(None) if w else i for w, i in zip(whole, index))
-            self.call_back(np, example_of(inputs, key), example_of(outputs, key), saved)
+        is_looped = [not (forward.batched and on) for on in in_forward]
+        sizes = np.broadcast_shapes(*(x.shape[: len(is_looped)] for x in inputs))
+        is_summed = [y.shape[: len(sizes)] != sizes for y in outputs]
+        for index in np.ndindex(*(size if on else 1 for size, on in zip(sizes, is_looped))):
+            saved = all_saved
+            if forward.loops_over_batch:
+                saved = saved[tuple(compress(index, in_forward))]
+            key = tuple(i if on else slice(None) for i, on in zip(index, is_looped))
+            totals = example_of(outputs, key)
+            terms = [np.zeros_like(y) if on else y for y, on in zip(totals, is_summed)]
+            self.call_back(np, example_of(inputs, key), terms, saved)
+            for total, term in compress(zip(totals, terms), is_summed):
+                total += term
 
     def build(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
         specs = [y._handle.spec.packed for y in like]
@@ -89,13 +109,18 @@ class RuleCall(CallingOp):
 
         return record(call, inputs, len(inputs) - self.count_given(), like, self.batch_axes, 0)
 
+    def _recorded(self, step: Step) -> Linearised:
+        return Linearised(
+            lambda inputs: self.record(inputs, step.outputs), step.inputs, step.active
+        )
+
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        return Rules(step, lambda inputs: self.record(inputs, step.outputs)).pull(cotangents)
+        return self._recorded(step).pull(cotangents)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return Rules(step, lambda inputs: self.record(inputs, step.outputs)).push(tangents)
+        return self._recorded(step).push(tangents)
 
-    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+    def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
         twin = copy.copy(self)
         twin.forward = twins.get(self.forward, self.forward)
         return twin, task and (task[0], twin.forward.saved, *task[2:])

@@ -59,7 +59,7 @@ def host_op(
     inputs: Sequence[Var],
     n_differentiable: int,
     outputs: list[bytes] | int,
-    shortcut: bytes | None = None,
+    params: bytes | None = None,
     /,
 ) -> list[Var]:
     """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
@@ -97,14 +97,21 @@ def tape(
 def captures(roots: Sequence[Var], since: int, /) -> list[Var]:
     """Pins on the older Vars that gradients would reach through the ops built since a serial."""
 
-def plan(roots: Sequence[Var], inputs: Sequence[Var], /) -> object:
-    """The engine's plan of this thread's recording."""
+def program(roots: Sequence[Var], inputs: Sequence[Var], /) -> tuple[object, list[tuple[Op, Any]]]:
+    """The engine's copy of this thread's recording, and the `(op, task)` that it needs kept."""
 
-def replay(plan: object, inputs: list[Any], hosts: list[Any], /) -> list[Var]:
-    """Run a plan on arrays and computed Vars, given an `(op, task)` for each step of its tape."""
+def build(program: object, inputs: Sequence[Var], /) -> list[Var]:
+    """A program's ops again, traced."""
 
-def owner_of(pin: Var, /) -> Handle | None:
-    """The handle through which some Var holds the same var."""
+def plan(program: object, is_body: bool, first_carry: int, n_carries: int, /) -> tuple[object, int]:
+    """A plan of it, and that plan's address."""
+
+def run(plan: object, inputs: list[Any], hosts: list[tuple[Op, Any]] | Op, /) -> list[Var]:
+    """Run a plan on arrays and computed Vars. `hosts` stand in for the program's. An op instead
+    is taken for a loop of one step around the plan, so that callbacks go to `serve`."""
+
+def held_handles() -> dict[int, Handle]:
+    """For each var that a Var holds, by its number, the handle."""
 
 def call_pooled(function: Callable[..., None], /, *args: Any) -> None:
     """Call a function whose NumPy temporaries come from the engine's pool."""

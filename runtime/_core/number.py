@@ -1,4 +1,4 @@
-"""`Number`: the Var that stands for a Python float while `compile` records."""
+"""`Number`: the Var that stands for a Python number in a recording."""
 
 from __future__ import annotations
 
@@ -44,5 +44,5 @@ class Number(Var):
 def promotion_type(operand: Any) -> Any:
     """What decides the dtype of a result: a Var's dtype, or the type of a Python number."""
     if type(operand) is Number:
-        return complex if operand._handle.spec.is_complex else float
+        return {"i": int, "f": float, "c": complex}[operand.dtype.kind]
     return operand.dtype if isinstance(operand, Var) else type(operand)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,9 +39,12 @@ class Step(NamedTuple):
 class Batch:
     """One `vmap` in progress."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, outer: Batch | None = None) -> None:
+        """With `outer`, this is the same vmap, gone on into the body of a loop."""
         self.size = size
-        self.batched_ops: dict[Op, Any] = {}  # lets a backward find the forward that it belongs to
+        self.identity: object = outer.identity if outer else object()
+        # This lets a backward find the forward that it belongs to.
+        self.batched_ops: dict[Op, Any] = dict(outer.batched_ops) if outer else {}
 
 
 class Op:
@@ -70,7 +73,7 @@ class Op:
         """Whether the outputs are linear in the active inputs."""
         return False
 
-    def for_another_run(self, task: Any, twins: dict[Op, Any]) -> tuple[Op, Any]:
+    def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
         """This op and its task, with any state of their own. `twins` has the ops copied so far."""
         return self, task
 
@@ -80,6 +83,18 @@ class Op:
 
     def calls_user_code(self) -> bool:
         return False
+
+    def reads_saved(self) -> bool:
+        """Whether it calls a rule of the user's, which may ask for what its forward saved."""
+        return False
+
+    def run(self, task: Any, inputs: list[Array], outputs: list[Array]) -> None:
+        """Fill the outputs, if the engine asks the host to."""
+        raise NotImplementedError
+
+    def run_at(self, visit: Any, task: Any, inputs: list[Array], outputs: list[Array]) -> None:
+        """`run` inside a program, which may run the op many times. See _program/ledger.py."""
+        self.run(task, inputs, outputs)
 
     def no_rule(self) -> Exception:
         return NotImplementedError(
@@ -112,6 +127,21 @@ glue.configure("step_type", Step)
 def rule_named(name: str) -> Rule:
     """Var's operators take their rule from here before the op that fills it in is defined."""
     return _rules.get(name) or _rules.setdefault(name, Rule(name))
+
+
+def attach(
+    rule: int, op: Op, arguments: Sequence[Var], kept: Sequence[Var], results: Sequence[Var]
+) -> list[Var]:
+    """Aliases of `results`, whose derivatives by `arguments` are those of `op`. Its rules find the
+    three groups as the inputs of their step, in this order."""
+    inputs = [*arguments, *kept, *results]
+    return glue.host_op(rule, op, None, inputs, len(arguments), len(results)) if results else []
+
+
+def spread(values: Iterable[Any], present: Sequence[Any]) -> list[Any]:
+    """`values` in the places that are present, and None in the others."""
+    supply = iter(values)
+    return [next(supply) if is_present else None for is_present in present]
 
 
 class NativeOp(Op):

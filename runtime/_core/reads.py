@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .engine import glue, lib
 from .flags import setting
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 TRACED: int = lib.HG_TRACED
 
-# The arguments of the transforms in progress, on any thread.
-_differentiated: dict[object, Sequence[Var]] = {}
-# The recordings of jt.compile in progress, on any thread: their starts, and their random draws.
-compiling: dict[int, list[Any]] = {}
+# The arguments of the transforms in progress, on any thread, by the serial of the oldest.
+_differentiated: dict[int, Sequence[Var]] = {}
+# The recordings in progress, on any thread, by their starts.
+recordings: dict[int, RecordingState] = {}
 # What the engine's numbers for escapes stand for: which conversion, and at which line.
 _escape_numbers: dict[str, int] = {}
 _escape_texts: dict[int, str] = {}
@@ -33,6 +33,16 @@ class LostGradientWarning(UserWarning):
 
 
 LostGradientWarning.__module__ = "hatchgrad"
+
+
+class RecordingState(NamedTuple):
+    op: str
+    draws: list[Any]  # each random Var made so far, and how to draw another
+    traced_before: int  # older Vars will have other values when the recording is run again
+
+
+def current_recording() -> RecordingState | None:
+    return recordings.get(lib.hg_recording()) if recordings else None
 
 
 class AllowedReads:
@@ -54,7 +64,10 @@ _thread = _ThreadState()
 
 def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
     """Meanwhile, refuse to turn what depends on `sources` into an array implicitly."""
-    return setting(_differentiated, object(), sources)
+    for source in sources:
+        lib.hg_mark_source(source._handle)
+    oldest = lib.hg_serial_of(sources[0]._handle) if sources else lib.hg_next_serial()
+    return setting(_differentiated, oldest, sources)
 
 
 def allowing(allowed: AllowedReads) -> AbstractContextManager[None]:
@@ -84,20 +97,21 @@ class LeftGraphError(TypeError):
 
 
 def is_traced(var: Var) -> bool:
-    """Whether vmap or compile stands it in for values to come."""
-    handle = var._handle
-    return bool(handle.flags & TRACED or (compiling and lib.hg_predates_recording(handle)))
+    """Whether it stands in for values to come."""
+    if var._handle.flags & TRACED:
+        return True
+    recording = current_recording()
+    return recording is not None and lib.hg_serial_of(var._handle) < recording.traced_before
 
 
-def peek(var: Var) -> Array:
+def peek(var: Var, fix: str = "use np.where or jt.cond") -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
     if _thread.recording:
         raise LeftGraphError("a value is read out of a Var, or decides a size")
     if is_traced(var) and not _thread.shows_examples:
         raise TypeError(
-            f"{user_site()}: this Var is being traced by vmap or compile, and has no value to read "
-            "or to size a result by; use array ops such as np.where, or wrap the code in "
-            "jt.numpy_code"
+            f"{user_site()}: this Var is being traced by vmap, compile or a loop, and has no "
+            f"value to read or to size a result by; {fix}, or wrap the code in jt.numpy_code"
         )
     return glue.value(var)
 
@@ -110,12 +124,10 @@ def read(var: Var) -> Array:
     return peek(var)
 
 
-def is_differentiating() -> bool:
-    return bool(_differentiated)
-
-
 def _is_differentiated(var: Var) -> bool:
     if not _differentiated or _thread.allowed is not None:
+        return False
+    if lib.hg_newest_source(var._handle) < min(list(_differentiated), default=0):
         return False
     sources = [source for group in list(_differentiated.values()) for source in group]
     return glue.tape([var], sources, lib.HG_FOLLOW_GRADIENTS)[1][0] is not None

@@ -53,7 +53,32 @@ def match(op: str, what: str, tree: Any, other: Any, spread: bool = False) -> li
         pairs = list(zip(tree, other))
     else:
         raise ValueError(
-            f"{op}: {what} has the structure {map_leaves(lambda _: '*', other)}, where "
-            f"{map_leaves(lambda _: '*', tree)} is needed; nest them alike"
+            f"{op}: {what} has the structure {outline(other)}, where {outline(tree)} is needed; "
+            "nest them alike"
         )
     return [entry for branch, given in pairs for entry in match(op, what, branch, given, spread)]
+
+
+def paths(tree: Any, root: str) -> list[str]:
+    """How each leaf is spelled."""
+    if not isinstance(tree, (dict, list, tuple)):
+        return [] if tree is None else [root]
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return [path for key, branch in branches for path in paths(branch, f"{root}[{key!r}]")]
+
+
+def outline(tree: Any) -> Any:
+    return map_leaves(lambda _: "*", tree)
+
+
+def first_difference(tree: Any, other: Any, root: str) -> tuple[str, Any, Any] | None:
+    """Where two nests differ, with the branch of each. A list is as good as a tuple."""
+    if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
+        keys: Iterable[Any] = tree
+    elif all(isinstance(x, (list, tuple)) for x in (tree, other)) and len(tree) == len(other):
+        keys = range(len(tree))
+    else:
+        are_leaves = not any(isinstance(x, (dict, list, tuple)) for x in (tree, other))
+        return None if are_leaves and (tree is None) == (other is None) else (root, tree, other)
+    found = (first_difference(tree[key], other[key], f"{root}[{key!r}]") for key in keys)
+    return next(filter(None, found), None)

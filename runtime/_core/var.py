@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from ._glue import Handle
 
 _IDENTITY = rule_named("identity").native
+_TO_INDEX = (
+    "to index an array or a list by it, make that a Var with jt.array, and give a slice a fixed "
+    "length, as in x[i : i + 3]"
+)
 # SciPy's solvers pass what a callback returns through a converter, and then to compiled code.
 _SOLVERS = ("scipy.optimize", "scipy.integrate")
 _CONVERTERS = {np.atleast_1d, np.atleast_2d}
@@ -131,7 +135,7 @@ class Var(ArrayMethods):
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
             raise TypeError(f"index: a Var of {self.dtype}{self.shape} is not a 0-d integer")
-        return operator.index(reads.peek(self))
+        return operator.index(reads.peek(self, _TO_INDEX))
 
     def __round__(self, ndigits: int | None = None) -> Any:
         rounded = self.round(ndigits or 0)
@@ -146,6 +150,8 @@ class Var(ArrayMethods):
         return complex(self._only_element("complex", reads.convert(self, "complex")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.dtype.kind in "iu":
+            reads.peek(self, _TO_INDEX)
         return np.array(reads.convert(self, "asarray"), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -213,8 +219,9 @@ class Var(ArrayMethods):
     def _become(self, fresh: Var) -> Var:
         """Take over the value of a Var that nobody else holds, and keep the rest."""
         old, new = self._handle, fresh._handle
-        if reads.compiling and lib.hg_predates_recording(aliasing.quietly(self)._handle):
-            raise assignment_to_capture(self.name())
+        recording = reads.current_recording()
+        if recording and lib.hg_serial_of(aliasing.quietly(self)._handle) < lib.hg_recording():
+            raise assignment_to_capture(recording.op, self.name())
         if captures and (capture := captures.pop(old, None)):
             capture.var = self
         if name := self.name():
@@ -318,10 +325,10 @@ class Capture:
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()
 
 
-def assignment_to_capture(name: str) -> TypeError:
+def assignment_to_capture(op: str, name: str) -> TypeError:
     return TypeError(
-        f"compile: the function assigns to a Var that it captured{name and f' ({name})'}, which a "
-        "plan cannot do; return the new value, and assign it outside"
+        f"{op}: the function assigns to a Var that it captured{name and f' ({name})'}, which a "
+        "recording cannot do; return the new value, and assign it outside"
     )
 
 

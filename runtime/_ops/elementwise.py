@@ -19,7 +19,7 @@ from .._core.convert import as_var, number_or_var, promote
 from .._core.engine import glue, lib, wrap
 from .._core.flags import no_grad
 from .._core.number import promotion_type
-from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
 from .._core.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
 from .._core.var import Var
 from .kernels import numpy_kernel, own_kernel
@@ -243,7 +243,7 @@ class Composed(Elementwise):
         return self.rebuild([operands[0], result])
 
     def rebuild(self, inputs: Sequence[Var]) -> Var:
-        return glue.host_op(self.rule.address, self, None, inputs, 1, 1)[0]
+        return attach(self.rule.address, self, inputs[:1], (), inputs[1:])[0]
 
 
 # chain(derivative, partial) is their product, but a zero derivative wins over inf and NaN. So a

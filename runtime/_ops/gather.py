@@ -1,100 +1,160 @@
-"""The primitives behind indexing with arrays. The index arrays address the leading axes."""
+"""The primitives behind indexing with arrays and traced integers. Each index shifts a block of the
+base along one axis, so that an op and its derivative cost the size of what is picked."""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.convert import snapshot
-from .._core.op import REST, SECOND, Batch, Derivatives, HostOp, Step
-from .._core.spec import Array, Dims, broadcast_dims
+from .._core.engine import ffi, lib, wrap
+from .._core.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._core.regions import IndexMap
+from .._core.spec import Dims, broadcast_dims
 from .._core.var import Var
 from .elementwise import where
+from .kernels import numpy_kernel
 from .views import align_batch_axes, broadcast, constant, reshape, with_batch_axis, zeros_for
+
+_FEW_PICKS = 64  # which can be compared pair by pair
 
 
 def index_dims(indices: Sequence[Var]) -> Dims:
+    if len(indices) == 1:
+        return indices[0]._dims
     try:
         return broadcast_dims("index", *(index._dims for index in indices))
     except ValueError as error:
         raise IndexError(str(error)) from None
 
 
-def _batched_indices(indices: Sequence[Var], n_values: int, step: Step, batch: Batch) -> list[Var]:
-    """The same indices for each example, behind one that picks the example."""
-    ndim = len(index_dims(step.inputs[n_values:]))
-    example = snapshot(np.arange(batch.size).reshape((-1,) + (1,) * ndim))
-    return [example, *align_batch_axes(indices, step.active[n_values:], ndim)]
+class Picks(NamedTuple):
+    """Which blocks of a base. The result has the axes of the indices, then those of the block."""
+
+    block: Dims
+    index_map: IndexMap  # of the block, before any shift
+    indices: Sequence[Var]  # int64
+    shifts: Sequence[tuple[int, int]]  # for each index: an axis, and a window as in hg_gather
+
+    @property
+    def dims(self) -> Dims:
+        return index_dims(self.indices) + self.block
+
+    def pattern(self) -> list[int]:
+        return [len(self.block), *chain(*self.index_map), *chain(*self.shifts)]
+
+    @classmethod
+    def of(cls, step: Step, blocks: Var, n_values: int) -> Picks:
+        rank, *numbers = step.params
+        cut = 3 * step.inputs[0].ndim
+        return cls(
+            blocks._dims[blocks.ndim - rank :],
+            list(zip(numbers[0:cut:3], numbers[1:cut:3], numbers[2:cut:3])),
+            step.inputs[n_values:],
+            list(zip(numbers[cut::2], numbers[cut + 1 :: 2])),
+        )
+
+    def batched(self, indices: Sequence[Var], mapped: Sequence[int]) -> Picks:
+        """With a batch of indices, into the same base."""
+        ndim = len(index_dims(self.indices))
+        return self._replace(indices=align_batch_axes(indices, mapped, ndim))
+
+    def per_example(self, ndim: int, size: int) -> Picks:
+        """Into a batch of bases. One example's indices have `ndim` axes."""
+        example = snapshot(np.arange(size).reshape((-1,) + (1,) * ndim))
+        shifts = [(axis + (axis >= 0), window) for axis, window in self.shifts]
+        index_map = [(-1, 0, 0), *self.index_map]
+        return Picks(self.block, index_map, [example, *self.indices], [(0, 0), *shifts])
 
 
-class _Gather(HostOp):
-    def __call__(self, x: Var, indices: Sequence[Var]) -> Var:
-        return self.build([x, *indices], index_dims(indices) + x._dims[len(indices) :], x.dtype)
+class Picked(NamedTuple):
+    """As a cotangent: these blocks, and zero elsewhere."""
 
-    def compute(self, out: Array, *inputs: Array) -> None:
-        out[...] = inputs[0][inputs[1:]]
+    value: Var
+    picks: Picks
 
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        return [scatter_add(zeros_for(step.inputs[0]), cotangents[0], step.inputs[1:])]
+
+class _Gather(NativeOp):
+    def __call__(self, x: Var, picks: Picks) -> Var:
+        handles, dims = [var._handle for var in (x, *picks.indices)], picks.dims
+        return wrap(
+            lib.hg_gather(self.native, handles, len(handles), len(dims), dims, picks.pattern())
+        )
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Picked]:
+        return [Picked(cotangents[0], Picks.of(step, step.outputs[0], 1))]
 
     def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0], step.inputs[1:])]
+        return [self(tangents[0], Picks.of(step, step.outputs[0], 1))]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        (x,) = with_batch_axis(inputs[:1], step, batch)
-        return [self(x, _batched_indices(inputs[1:], 1, step, batch))]
+        own = Picks.of(step, step.outputs[0], 1)
+        picks = own.batched(inputs[1:], step.active[1:])
+        if step.active[0]:
+            picks = picks.per_example(len(index_dims(own.indices)), batch.size)
+        return [self(inputs[0], picks)]
 
     def is_linear(self, step: Step) -> bool:
         return True
 
 
-class _Scatter(HostOp):
+def _is_last_store(base: Dims, picks: Picks) -> Var:
+    """For each pick, whether no later one goes to the same place."""
+    dims = index_dims(picks.indices)
+    count = math.prod(dims)
+    sizes = tuple(base[axis] if axis >= 0 else 1 for axis, _ in picks.shifts)
+    order = snapshot(np.arange(count).reshape(dims))
+    if count > _FEW_PICKS:
+        shifts = [(axis, 0) for axis in range(len(sizes))]
+        places = Picks((), [(-1, 0, 0)] * len(sizes), picks.indices, shifts)
+        is_last: Var = (
+            gather(scatter(constant(0, sizes, order.dtype), order, places), places) == order
+        )
+        return is_last
+    rows = [reshape(broadcast(i % n, dims), (count,)) for i, n in zip(picks.indices, sizes)]
+    is_same = functools.reduce(operator.and_, (row[:, None] == row for row in rows))
+    return reshape(~(is_same & ~np.tri(count, dtype=bool)).any(1), dims)
+
+
+class _Scatter(NativeOp):
     """A copy of `base` with `values` added or stored. Of repeated stores the last one stays."""
 
     def __init__(self, name: str, adds: bool) -> None:
         super().__init__(name, [0 if adds else REST, REST])
         self.adds = adds
 
-    def __call__(self, base: Var, values: Var, indices: Sequence[Var]) -> Var:
-        values = broadcast(values, index_dims(indices) + base._dims[len(indices) :], self.name)
-        return self.build([base, values, *indices], base._dims, base.dtype)
-
-    def compute(self, out: Array, *inputs: Array) -> None:
-        base, values, *indices = inputs
-        if self.adds:
-            # A running sum in single precision drifts when an index repeats many times.
-            wide = np.result_type(out.dtype, float) if out.dtype.kind in "fc" else out.dtype
-            sums = out if wide == out.dtype else np.empty(out.shape, wide)
-            sums[...] = base
-            np.add.at(sums, tuple(indices), values.astype(wide, copy=False))
-            if sums is not out:
-                out[...] = sums
-        else:  # NumPy stores in memory order, which for contiguous operands is the logical one
-            out[...] = base
-            out[tuple(index.copy() for index in indices)] = values.copy()
+    def __call__(self, base: Var, values: Var, picks: Picks) -> Var:
+        values = broadcast(values, picks.dims, self.name)
+        kernel = numpy_kernel(np.add, (base.dtype,) * 3) if self.adds else ffi.NULL
+        handles = [var._handle for var in (base, values, *picks.indices)]
+        return wrap(lib.hg_scatter(self.native, kernel, handles, len(handles), picks.pattern()))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        g, (base, values, *indices) = cotangents[0], step.inputs
-        to_values = gather(g, indices) if step.active[1] else None
+        g, (base, values) = cotangents[0], step.inputs[:2]
+        picks = Picks.of(step, values, 2)
+        to_values = gather(g, picks) if step.active[1] else None
         if self.adds:
             return [g, to_values]
-        if to_values is not None:
-            dims = index_dims(indices)
-            order = snapshot(np.arange(np.prod(dims, dtype=int)).reshape(dims))
-            last = self(constant(0, base._dims[: len(indices)], order.dtype), order, indices)
-            stays = gather(last, indices) == order
-            to_values = where(reshape(stays, dims + (1,) * (values.ndim - len(dims))), to_values, 0)
-        return [self(g, zeros_for(values), indices) if step.active[0] else None, to_values]
+        if to_values is not None and math.prod(index_dims(picks.indices)) > 1:
+            stays = _is_last_store(base._dims, picks)
+            to_values = where(reshape(stays, stays._dims + (1,) * len(picks.block)), to_values, 0)
+        return [self(g, zeros_for(values), picks) if step.active[0] else None, to_values]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         base, values = (zeros_for(x) if t is None else t for x, t in zip(step.inputs[:2], tangents))
-        return [self(base, values, step.inputs[2:])]
+        return [self(base, values, Picks.of(step, values, 2))]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         base, values = with_batch_axis(inputs[:2], step, batch)
-        return [self(base, values, _batched_indices(inputs[2:], 2, step, batch))]
+        own = Picks.of(step, step.inputs[1], 2)
+        picks = own.batched(inputs[2:], step.active[2:])
+        return [self(base, values, picks.per_example(len(index_dims(own.indices)), batch.size))]
 
     def is_linear(self, step: Step) -> bool:
         return True

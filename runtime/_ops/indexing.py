@@ -1,12 +1,14 @@
 """`x[key]` and `x[key] = value` in all of NumPy's forms.
 
-A key is split into a view, which does all the basic indexing and brings the axes that arrays index
-to the front, and a gather or scatter on those axes.
+A key becomes a view, which does all the basic indexing and brings the axes that arrays index to the
+front. With arrays or traced integers, a gather or scatter picks from within that view.
 """
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +16,26 @@ import numpy as np
 from .._core import aliasing, reads
 from .._core.convert import as_var, holds_var, snapshot
 from .._core.dispatch import implements
+from .._core.engine import glue, lib
 from .._core.regions import IndexMap
 from .._core.spec import Array, Dims, as_axis
 from .._core.var import Var, as_array, identity
+from . import offsets
 from .assignment import masked_store, storable
-from .gather import gather, index_dims, scatter, scatter_add
+from .gather import Picks, gather, index_dims, scatter, scatter_add
 from .shapes import ravel
 from .views import Piece, broadcast, permute, reshape, view, write
 
 _BASIC = frozenset((int, slice))
+
+
+class _Window(NamedTuple):
+    """A slice from a traced start. The view has all of its axis."""
+
+    axis: int
+    start: Var
+    length: int
+    step: int
 
 
 class _Selection(NamedTuple):
@@ -31,6 +44,25 @@ class _Selection(NamedTuple):
     indices: list[Var]
     position: int  # where NumPy puts the axes of the broadcast indices in the result
     is_view: bool  # in NumPy, where a scalar Var would be an integer
+    windows: Sequence[_Window] = ()
+
+    @property
+    def unknowns(self) -> list[Var]:
+        return [*self.indices, *(window.start for window in self.windows)]
+
+    def picks(self) -> Picks:
+        n_indexed = len(self.indices)
+        block, index_map, shifts = self.dims[n_indexed:], [], [(-1, 0)] * n_indexed
+        for axis, (place, start, step) in enumerate(self.index_map):
+            if 0 <= place < n_indexed:
+                shifts[place] = (axis, 0)
+            index_map.append((max(place - n_indexed, -1), start, step))
+        for axis, _, length, step in self.windows:
+            block[index_map[axis][0]] = length
+            index_map[axis] = (index_map[axis][0], 0, step)
+            shifts.append((axis, max(length - 1, 0) * step + 1))
+        indices = [as_var(index, "index", np.dtype(np.int64)) for index in self.unknowns]
+        return Picks(tuple(block), index_map, indices, shifts)
 
 
 def _classify(item: Any) -> Any:
@@ -83,7 +115,16 @@ def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
     return [as_array(snapshot(item.astype(np.intp, copy=False)))]
 
 
-def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection:
+def _window(axis: int, item: slice) -> _Window | None:
+    """None unless it has a traced start and a fixed length. Reading a traced bound raises."""
+    reach = offsets.distance(item.start, item.stop)
+    step = 1 if item.step is None else operator.index(item.step)
+    if reach is None or step < 1:
+        return None
+    return _Window(axis, item.start, len(range(0, reach, step)), step)
+
+
+def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection | None:
     """For ints and slices alone, which loops are made of."""
     kept: list[int] = []
     index_map = []
@@ -94,6 +135,8 @@ def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection:
                 raise _out_of_range(item, axis, dims)
             index_map.append((-1, item % size, 0))
             continue
+        if item is not None and offsets.is_traced(item.start):
+            return None
         span = range(size) if item is None else range(*item.indices(size))
         index_map.append((len(kept), span.start, span.step if len(span) > 1 else 1))
         kept.append(len(span))
@@ -102,8 +145,9 @@ def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection:
 
 def _select(dims: Dims, key: Any) -> _Selection:
     given = key if type(key) is tuple else (key,)
-    if len(given) <= len(dims) and _BASIC.issuperset(map(type, given)):
-        return _select_leading(dims, given)
+    is_basic = len(given) <= len(dims) and _BASIC.issuperset(map(type, given))
+    if is_basic and (selection := _select_leading(dims, given)):
+        return selection
     items = list(map(_classify, given))
     spare = len(dims) - sum(map(_axes_taken, items))
     ellipses = sum(item is Ellipsis for item in items)
@@ -118,6 +162,7 @@ def _select(dims: Dims, key: Any) -> _Selection:
     plain: list[int] = []
     entries: list[tuple[list[int] | None, int, int, int]] = []  # (which list, place, start, step)
     indices: list[Var] = []
+    windows: list[_Window] = []
     advanced: list[tuple[int, int]] = []  # (place in the key, plain axes before it)
 
     def take_axis(group: list[int], size: int, start: int = 0, step: int = 1) -> None:
@@ -131,6 +176,9 @@ def _select(dims: Dims, key: Any) -> _Selection:
         elif item is Ellipsis:
             for size in dims[axis : axis + spare]:
                 take_axis(plain, size)
+        elif type(item) is slice and (window := _window(axis, item)):
+            windows.append(window)
+            take_axis(plain, dims[axis])
         elif type(item) is slice:
             span = range(*item.indices(dims[axis]))
             take_axis(plain, len(span), span.start, span.step if len(span) > 1 else 1)
@@ -153,9 +201,8 @@ def _select(dims: Dims, key: Any) -> _Selection:
     ]
     together = bool(indices) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     is_view = bool(plain or ellipses) and not any(map(aliasing.is_array, indices))
-    return _Selection(
-        indexed + plain, index_map, indices, advanced[0][1] if together else 0, is_view
-    )
+    position = advanced[0][1] if together else 0
+    return _Selection(indexed + plain, index_map, indices, position, is_view, windows)
 
 
 def _moved(x: Var, count: int, source: int, destination: int) -> Var:
@@ -167,11 +214,11 @@ def _moved(x: Var, count: int, source: int, destination: int) -> Var:
 
 
 def _gathered(x: Var, selection: _Selection) -> Var:
-    dims, index_map, indices, position, _ = selection
-    region = view(aliasing.quietly(x), dims, index_map)
-    if not indices:
-        return region
-    return _moved(gather(region, indices), len(index_dims(indices)), 0, position)
+    if not (selection.indices or selection.windows):
+        return view(aliasing.quietly(x), selection.dims, selection.index_map)
+    picks = selection.picks()
+    blocks = gather(aliasing.quietly(x), picks)
+    return _moved(blocks, blocks.ndim - len(picks.block), 0, selection.position)
 
 
 def copy_of(x: Var, key: Any) -> Var:
@@ -190,7 +237,7 @@ def getitem(x: Var, key: Any) -> Var:
     if not selection.is_view:
         return _copied(x, selection)
     result = _gathered(x, selection)
-    aliasing.note_indexing(result, x, selection.dims, selection.index_map, selection.indices)
+    aliasing.note_indexing(result, x, selection.dims, selection.index_map, selection.unknowns)
     return result
 
 
@@ -202,21 +249,26 @@ def _fitted(op: str, value: Var, dims: Dims) -> Var:
 
 
 def _updated(op: str, x: Var, selection: _Selection, value: Var, adds: bool) -> Var:
-    dims, index_map, indices, position, _ = selection
-    if not indices:
-        return write(x, [Piece(_fitted(op, value, tuple(dims)), index_map)], adds)
-    picked, others = index_dims(indices), dims[len(indices) :]
-    value = _fitted(op, value, (*others[:position], *picked, *others[position:]))
-    value = _moved(value, len(picked), position, 0)
-    region = (scatter_add if adds else scatter)(view(x, dims, index_map), value, indices)
-    return write(x, [Piece(region, index_map)])
+    if not (selection.indices or selection.windows):
+        piece = Piece(_fitted(op, value, tuple(selection.dims)), selection.index_map)
+        return write(x, [piece], adds)
+    picks, position = selection.picks(), selection.position
+    picked, block = index_dims(picks.indices), picks.block
+    value = _fitted(op, value, (*block[:position], *picked, *block[position:]))
+    return (scatter_add if adds else scatter)(x, _moved(value, len(picked), position, 0), picks)
 
 
 def _update_in_place(op: str, x: Var, key: Any, value: Var, adds: bool) -> None:
-    selection = _select(x._dims, key)
-    x._become(_updated(op, x if adds else aliasing.quietly(x), selection, value, adds))
+    selection, is_eager = _select(x._dims, key), lib.hg_mode() & lib.HG_EAGER
+    if is_eager and selection.indices:
+        _gathered(x, selection)  # a bad index raises here, and leaves `x` as it is
+    # The write waits until `x` has let go of its old value, which it can then overwrite.
+    with glue.Scope(lib.HG_EAGER, 0) if is_eager else contextlib.nullcontext():
+        x._become(_updated(op, x if adds else aliasing.quietly(x), selection, value, adds))
+    if is_eager and not x._handle.flags & lib.HG_TRACED:
+        glue.evaluate([x])
     stored = None if adds else value
-    aliasing.note_write(x, selection.dims, selection.index_map, selection.indices, stored)
+    aliasing.note_write(x, selection.dims, selection.index_map, selection.unknowns, stored)
 
 
 @implements(operator.setitem)

@@ -19,7 +19,7 @@ from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze
 from .ufuncs import conj
-from .views import align_batch_axes, move_axis, permute, reshape, zeros_for
+from .views import align_batch_axes, broadcast, move_axis, permute, reshape, zeros_for
 
 _LEFT: int = lib.HG_LEFT
 _RIGHT: int = lib.HG_RIGHT
@@ -42,13 +42,30 @@ class _Matmul(NativeOp):
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         g, (a, b), (own,) = cotangents[0], step.inputs, step.params
-        to_a = self(g, _adjoint(b), own | _LEFT) if step.active[0] else None
-        if not step.active[1]:
-            return [to_a, None]
-        if b.ndim == 2 and a.ndim > 2:  # one product sums over the stack, without storing it
-            rows = math.prod(a._dims[:-1])
-            a, g = reshape(a, (rows, a._dims[-1])), reshape(g, (rows, g._dims[-1]))
-        return [to_a, self(_adjoint(a), g, own | _RIGHT)]
+        return [
+            self._summed(g, _adjoint(b), own | _LEFT, a) if step.active[0] else None,
+            self._summed(_adjoint(a), g, own | _RIGHT, b) if step.active[1] else None,
+        ]
+
+    def _summed(self, left: Var, right: Var, zeros_win: int, like: Var) -> Var:
+        """The product, summed over the stack axes that `like` lacks. They join the inner axis, so
+        that the stack of products is never stored."""
+        if left.ndim == right.ndim == 2:
+            return self(left, right, zeros_win)
+        stack = np.broadcast_shapes(left._dims[:-2], right._dims[:-2])
+        own = (1,) * (len(stack) + 2 - like.ndim) + like._dims[:-2]
+        summed = [axis for axis, size in enumerate(stack) if size != own[axis]]
+        if not summed:
+            return self(left, right, zeros_win)
+        kept = [axis for axis in range(len(stack)) if axis not in summed]
+        rows, columns = len(stack), len(stack) + 1
+        left, right = (broadcast(x, stack + x._dims[-2:]) for x in (left, right))
+        inner = math.prod(stack[axis] for axis in summed) * left._dims[-1]
+        left = reshape(
+            permute(left, [*kept, rows, *summed, columns]), (*own, left._dims[-2], inner)
+        )
+        right = permute(right, [*kept, *summed, rows, columns])
+        return self(left, reshape(right, (*own, inner, right._dims[-1])), zeros_win)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         (a, b), (da, db), (own,) = step.inputs, tangents, step.params

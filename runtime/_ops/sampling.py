@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import reads
 from .._core.engine import glue, lib
-from .._core.spec import Dims, DType, as_dims, as_dtype, pack, real_dtype
+from .._core.op import Batch, HostOp, Step
+from .._core.spec import Array, Dims, DType, as_dims, as_dtype, pack, real_dtype
 from .._core.var import Var
 from .creation import shape_and_dtype
 
@@ -26,27 +28,65 @@ def set_seed(seed: int) -> None:
     _generator().bit_generator.state = np.random.PCG64(int(seed) % 2**128).state
 
 
+class Draw(NamedTuple):
+    """Which random values to make."""
+
+    dims: Dims
+    dtype: DType
+    is_normal: bool
+
+    def fill(self, memory: Array, generator: np.random.Generator) -> None:
+        draw: Any = generator.standard_normal if self.is_normal else generator.random
+        if self.dtype == np.float16:
+            # Rounding would reach 1, so uniform values are cut to float16's precision instead.
+            values = draw(memory.shape)
+            memory[...] = values if self.is_normal else np.floor(values * 2048) / 2048
+        elif self.dtype.kind == "c":
+            part = real_dtype(self.dtype)
+            draw(dtype=part, out=memory.reshape(-1).view(part))
+            memory *= 0.5**0.5 if self.is_normal else 1
+        else:
+            draw(dtype=self.dtype, out=memory)
+
+    def now(self) -> Var:
+        var, memory = glue.leaf(pack(self.dims, self.dtype))
+        var._handle.is_array = True
+        recording = reads.current_recording()
+        if recording is None:
+            self.fill(memory, _generator())
+        else:  # an input of the program, drawn for each run; this is only an example
+            memory[...] = 0.5
+            lib.hg_flag_leaf(var._handle, lib.HG_TRACED)
+            recording.draws.append((glue.pin(var), self))
+        return var
+
+    def for_step(self, seed: Var, step: Var) -> Var:
+        """Values that a seed from `SEED` and a step's number decide, so that none need be kept."""
+        return _SeededDraw(self).build([seed, step], step._dims + self.dims, self.dtype)
+
+
+SEED = Draw((2,), np.dtype(float), is_normal=False)
+
+
+class _SeededDraw(HostOp):
+    def __init__(self, draw: Draw) -> None:
+        super().__init__("random")
+        self.draw = draw
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        seed, steps = inputs
+        for index, step in np.ndenumerate(steps):
+            entropy = [*seed.view(np.uint64).tolist(), int(step)]
+            self.draw.fill(out[(*index, ...)], np.random.default_rng(entropy))
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self.draw.for_step(*inputs)]
+
+
 def _draw(op: str, dims: Dims, dtype: DType, normal: bool) -> Var:
     if dtype.kind not in "fc":
         raise TypeError(f"{op}: cannot draw {dtype} values; use a floating dtype and cast")
-    var, memory = glue.leaf(pack(dims, dtype))
-    var._handle.is_array = True
-    draws = reads.compiling.get(lib.hg_recording()) if reads.compiling else None
-    if draws is not None:  # an input of the plan, drawn at each call; this is only an example
-        memory[...] = 0.5
-        lib.hg_flag_leaf(var._handle, lib.HG_TRACED)
-        draws.append((glue.pin(var), functools.partial(_draw, op, dims, dtype, normal)))
-        return var
-    draw: Any = _generator().standard_normal if normal else _generator().random
-    if dtype == np.float16:
-        # Rounding would reach 1, so uniform values are cut to float16's precision instead.
-        memory[...] = draw(dims) if normal else np.floor(draw(dims) * 2048) / 2048
-    elif dtype.kind == "c":
-        draw(dtype=real_dtype(dtype), out=memory.reshape(-1).view(real_dtype(dtype)))
-        memory *= 0.5**0.5 if normal else 1
-    else:
-        draw(dtype=dtype, out=memory)
-    return var
+    return Draw(dims, dtype, normal).now()
 
 
 def random(shape: Any, dtype: Any = "float32", type: str = "uniform") -> Var:

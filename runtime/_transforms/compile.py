@@ -1,4 +1,4 @@
-"""`compile`: one plan per signature, for as long as the state that it was recorded with holds."""
+"""`compile`: one program per signature, while the state that it was recorded with holds."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from .._core.number import Number
 from .._core.reach import ABSENT
 from .._core.sites import warn
 from .._core.spec import as_ints
-from .._core.var import Var, assignment_to_capture, identity
+from .._core.var import Capture, Var, assignment_to_capture, captures, identity
 from .._core.wrapper import Transformed
+from .._program.call import Call, ProgramOp
+from .._program.program import Recording, Template
 from .derivatives import require_callable
-from .plan import Plan
-from .signature import Call, call_on_arrays, key_of_arrays, take_apart
+from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart
 from .state import Change, State
 
 _MAX_PLANS = 64
@@ -33,29 +34,54 @@ def _is_equal_by_value(value: Any) -> bool:
     return has_attributes and not is_frozen and kind.__eq__ is not object.__eq__
 
 
-class _Recording:
-    """A plan, and what a plain call would do and depend on besides."""
+def _captures_of(pins: Sequence[Var]) -> list[Capture]:
+    handles = glue.held_handles() if pins else {}
+    owners = (handles.get(int(pin._handle)) for pin in pins)
+    return [
+        Capture(pin._handle) if owner is None else captures.setdefault(owner, Capture(owner))
+        for pin, owner in zip(pins, owners)
+    ]
 
-    def __init__(self, function: Callable[..., Any], call: Call) -> None:
+
+def _type_of(var: Var) -> tuple[bytes, int]:
+    """What a program assumes of a captured Var."""
+    return var._handle.spec.packed, var._handle.flags & lib.HG_STOPPED
+
+
+class _Version:
+    """The program for one signature, and what a plain call would do and depend on besides."""
+
+    def __init__(self, function: Callable[..., Any], call: Arguments) -> None:
         self.function = function
         self.written: list[tuple[int, bool]] = []  # inputs, and whether they keep a history
         before = self._state_of(call)
-        self.plan = Plan(lambda inputs: self._trace(call, inputs), call.inputs)
+        recording = Recording(
+            "compile", [as_var(x, "compile") for x in call.inputs], is_reused=True
+        )
+        with recording.scope:
+            self.program = recording.program(
+                self._trace(call, list(map(identity, recording.inputs)))
+            )
+        self.draws = recording.draws
+        self.captures = _captures_of(recording.captures)
+        self.captured_types = list(map(_type_of, recording.captures))
         self.state = self._state_of(call)
         changes = self.state.changes_since(before)
         self._check_for_stored_results(changes)
         self.state.accept(changes)
         self.stand_ins = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
-        plan = self.plan
-        self.template = plan.template[0]
         self.is_plain = not (
-            self.written or plan.captures or plan.draws or plan.arrays or plan.has_user_code
+            self.written or self.captures or self.draws or self.program.calls_user_code
         )
+        self.plan = self.program.plan.native
+        self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
+        ops = (op for op, _ in self.program.hosts)
+        self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
 
-    def _state_of(self, call: Call) -> State:
+    def _state_of(self, call: Arguments) -> State:
         return State([("the function", self.function), *(("argument", x) for x in call.statics)])
 
-    def _trace(self, call: Call, inputs: list[Var]) -> Any:
+    def _trace(self, call: Arguments, inputs: list[Var]) -> list[Var]:
         for index, kind in enumerate(call.kinds):
             inputs[index]._handle.is_array = kind == "array"
             if kind == "number":
@@ -71,7 +97,8 @@ class _Recording:
         ]
         for index, _ in finals:
             self.written.append((index, bool(glue.captures([inputs[index]], start))))
-        return result, [x for _, x in finals]
+        self.template = Template("compile", result)
+        return self.template.take_roots() + [x for _, x in finals]
 
     def _check_for_stored_results(self, changes: Sequence[Change]) -> None:
         """A replay runs no Python, so it cannot carry a value from one call to the next."""
@@ -79,12 +106,10 @@ class _Recording:
             is_traced = isinstance(new, Var) and new._handle.flags & reads.TRACED
             if not is_traced or old is ABSENT or old is None:
                 continue
-            if isinstance(old, Var) and any(
-                c.var._handle is old._handle for c in self.plan.captures
-            ):
+            if isinstance(old, Var) and any(c.var._handle is old._handle for c in self.captures):
                 if slot.write is not None:
                     slot.write(old)
-                raise assignment_to_capture(slot.path)
+                raise assignment_to_capture("compile", slot.path)
             if not (isinstance(old, Var) and old._handle.flags & reads.TRACED):
                 warn(
                     f"compile: the function stores a result in {slot.path}, which happens only "
@@ -92,77 +117,95 @@ class _Recording:
                     "and store it outside"
                 )
 
-    def fits(self, call: Call) -> bool:
-        if self.plan.captures and not self.plan.fits_captures():
+    def fits(self, call: Arguments) -> bool:
+        if self.captures and [_type_of(c.var) for c in self.captures] != self.captured_types:
             return False
         if self.stand_ins and any(call.statics[i] is not x for i, x in self.stand_ins):
             return self.state.is_like(self._state_of(call))
         return self.state.is_untouched() or not self.state.changes()
 
-    def run(self, call: Call) -> Any:
-        plan = self.plan
+    def _run_on_arrays(self, inputs: list[Any]) -> list[Var]:
+        try:
+            hosts = self.idle_hosts.pop()
+        except IndexError:
+            twins: dict[Any, Any] = {}
+            hosts = [op.for_another_run(task, twins) for op, task in self.program.hosts]
+        results = glue.run(self.plan, inputs, hosts)
+        if not self.has_ledgers:
+            self.idle_hosts.append(hosts)
+        return results
+
+    def _results(self, call: Arguments) -> list[Var]:
+        inputs = [
+            *(c.var for c in self.captures),
+            *(draw.now() for draw in self.draws),
+            *call.inputs,
+        ]
+        if not (call.has_vars or self.captures):
+            return self._run_on_arrays(inputs)
+        # Vars of our own, which no other thread can point elsewhere
+        inputs = [identity(x) if isinstance(x, Var) else as_var(x) for x in inputs]
+        op = Call("compiled", self.program, remembers=True)
+        is_traced = any(x._handle.flags & reads.TRACED for x in inputs)
+        return op(inputs) if is_traced else op.run_now(inputs)
+
+    def run(self, call: Arguments) -> Any:
         if self.written and self._has_aliased_inputs(call):
             args, kwargs = call.with_inputs(
                 [as_var(x) if kind == "array" else x for x, kind in zip(call.given, call.kinds)]
             )
             return self.function(*args, **kwargs)
-        results = plan.call(call.inputs, call.has_vars)
-        if plan.has_user_code and not self.state.is_untouched():
+        results = self._results(call)
+        if self.program.calls_user_code and not self.state.is_untouched():
             self.state.accept(self.state.changes())
         for index, keeps_history in reversed(self.written):
             value, target = results.pop(), call.given[index]
-            if isinstance(target, Var):
-                target._overwrite(value) if keeps_history else target.update(value)
-        return self.arrange(results)
+            if isinstance(target, Var) and keeps_history:
+                target._overwrite(value)
+            elif isinstance(target, Var):
+                target.update(value)
+        return self.template.fill(results)
 
-    def arrange(self, results: list[Var]) -> Any:
-        if self.template is Var:
-            return results[0]
-        if type(self.template) is tuple and self.template == (Var,) * len(results):
-            return tuple(results)
-        supply = iter(results)
-        return tree.map_leaves(lambda leaf: next(supply) if leaf is Var else leaf, self.template)
-
-    def _has_aliased_inputs(self, call: Call) -> bool:
-        """The plan takes its inputs for separate arrays, so a write to one would miss the other."""
+    def _has_aliased_inputs(self, call: Arguments) -> bool:
+        """A program takes its inputs for separate arrays, so a write to one would miss others."""
         variables = [x for x in call.given if isinstance(x, Var)]
-        return aliasing.may_share_memory(variables + [c.var for c in self.plan.captures])
+        return aliasing.may_share_memory(variables + [c.var for c in self.captures])
 
 
 class _Compiled:
     def __init__(self, function: Callable[..., Any], static_argnums: Sequence[int]) -> None:
         self.function = function
         self.static_argnums = static_argnums
-        self.recordings: dict[Any, _Recording] = {}  # oldest first
+        self.versions: dict[Any, _Version] = {}  # oldest first
 
-    def _record(self, call: Call) -> _Recording:
-        self.recordings.pop(call.key, None)
-        recording = _Recording(self.function, call)
-        if not any(c.var._handle.flags & reads.TRACED for c in recording.plan.captures):
-            for oldest in list(self.recordings)[: 1 - _MAX_PLANS]:
-                self.recordings.pop(oldest, None)
-            self.recordings[call.key] = recording
-        return recording
+    def _record(self, call: Arguments) -> _Version:
+        self.versions.pop(call.key, None)
+        version = _Version(self.function, call)
+        if not any(c.var._handle.flags & reads.TRACED for c in version.captures):
+            for oldest in list(self.versions)[: 1 - _MAX_PLANS]:
+                self.versions.pop(oldest, None)
+            self.versions[call.key] = version
+        return version
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if lib.hg_mode() & _WATCHING or (reads.compiling and lib.hg_recording()):
-            # The ops are to be seen one by one, or are part of an enclosing plan.
+        if lib.hg_mode() & _WATCHING or (reads.recordings and lib.hg_recording()):
+            # The ops are to be seen one by one, or are part of an enclosing program.
             args, kwargs = tree.map_leaves(
                 lambda x: as_var(x) if type(x) is np.ndarray else x, (args, kwargs)
             )
             return self.function(*args, **kwargs)
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
-        recording = self.recordings.get(key)
-        if recording is not None and recording.is_plain and recording.state.is_untouched():
-            return recording.arrange(recording.plan.run(list(args)))
+        version = self.versions.get(key)
+        if version is not None and version.is_plain and version.state.is_untouched():
+            return version.template.fill(glue.run(version.plan, list(args), version.program.hosts))
         if key is None:
             call = take_apart(args, kwargs, self.static_argnums)
         else:
             call = call_on_arrays(args, key)
-        recording = self.recordings.get(call.key)
-        if recording is None or not recording.fits(call):
-            recording = self._record(call)
-        return recording.run(call)
+        version = self.versions.get(call.key)
+        if version is None or not version.fits(call):
+            version = self._record(call)
+        return version.run(call)
 
 
 def compile(

@@ -17,7 +17,7 @@ from .._core.var import Var, twin
 from .._core.wrapper import Transformed
 from .._ops.assignment import storable
 from .._ops.views import constant
-from .tape import Tape, or_zeros
+from .._program.tape import Tape, or_zeros
 
 Argnums = int | Sequence[int]
 

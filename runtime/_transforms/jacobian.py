@@ -11,8 +11,8 @@ from .._core.var import Var
 from .._core.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
+from .._program.tape import or_zeros
 from .derivatives import Argnums, Trace, require_callable, trace_arguments
-from .tape import or_zeros
 from .vmap import vmap
 
 

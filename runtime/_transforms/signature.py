@@ -21,7 +21,7 @@ _ENGINE_DTYPES = set(map(id, DTYPES))
 
 
 @dataclass(slots=True)
-class Call:
+class Arguments:
     key: Any
     arguments: Any  # the positional and the keyword arguments
     is_input: Sequence[bool]  # for each leaf
@@ -86,7 +86,7 @@ def key_of_arrays(args: tuple[Any, ...]) -> Any:
     return tuple(key)
 
 
-def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int]) -> Call:
+def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int]) -> Arguments:
     leaves = tree.leaves((args, kwargs))
     static = {
         position % len(args) for position in static_argnums if -len(args) <= position < len(args)
@@ -107,10 +107,12 @@ def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int])
     types = [(x.shape, x.dtype, kind) for x, kind in zip(inputs, kinds)]
     key = _structure((args, kwargs)), *is_input, *types, *map(_static_key, statics)
     has_vars = any(isinstance(x, Var) for x in given)
-    return Call(key, (args, kwargs), is_input, given, statics, inputs, kinds, has_vars)
+    return Arguments(key, (args, kwargs), is_input, given, statics, inputs, kinds, has_vars)
 
 
-def call_on_arrays(args: tuple[Any, ...], key: Any) -> Call:
+def call_on_arrays(args: tuple[Any, ...], key: Any) -> Arguments:
     """What `take_apart` would find, for arguments that have a `key_of_arrays`."""
     count = len(args)
-    return Call(key, (args, {}), [True] * count, args, (), list(args), ["array"] * count, False)
+    return Arguments(
+        key, (args, {}), [True] * count, args, (), list(args), ["array"] * count, False
+    )

@@ -9,11 +9,11 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var
 from .._core.engine import lib
-from .._core.op import Step
+from .._core.op import Batch, Step
 from .._core.spec import Array
 from .._core.var import Var
-from .._transforms.tape import Tape, or_zeros
-from .._transforms.vmap import traced_example
+from .._program.mapping import traced
+from .._program.tape import Tape, or_zeros
 from ._differences import Precision, judge, project, random_direction, random_like, slopes
 
 _MOST_ELEMENTS = 1000  # that are differenced one at a time
@@ -50,7 +50,7 @@ def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Gener
     replay, tape, point = Tape([y], [x], lib.HG_FOLLOW_TRACES), Tape([y], [x]), reads.peek(x)
 
     def evaluate(moved: Array) -> list[Array]:
-        (batch,) = replay.replay_batched([as_var(moved[None])], 1)
+        (batch,) = replay.replay_batched([as_var(moved[None])], Batch(1))
         return [reads.peek(y) if batch is None else reads.peek(batch)[0, ...]]
 
     direction, weights = random_direction(rng, point), random_like(rng, y)
@@ -99,7 +99,7 @@ def blame(
     function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision
 ) -> str:
     """A sentence on which op of `function` has a wrong rule."""
-    examples = [traced_example(as_var(x[None])) for x in arrays]
+    examples = [traced(as_var(x)) for x in arrays]
     with reads.showing_examples():
         steps = Tape(function(*examples), examples).steps
         for step, fault in _faults(steps, mode, precision):

@@ -9,10 +9,11 @@
 
 enum { N_THREADS = 4, N_ROUNDS = 40, LARGE = 300000 };
 
-static hg_rule *product, *sum, *callback;
+static hg_rule *product, *sum, *callback, *looping;
 static const hg_kernel *adding;
 static hg_handle shared; /* pending when the threads start: 3 everywhere */
-static hg_plan *plan;    /* x -> x * x */
+static hg_program *squaring;
+static hg_plan *plan, *body;
 static _Atomic int shared_calls;
 
 #define CHECK(condition)                                                                          \
@@ -99,14 +100,26 @@ static void one_replay(double value)
     hg_handle x = filled(LARGE, value), square;
     hg_loan loan;
     hg_request request;
-    size_t position;
     CHECK(hg_borrow(x, &loan));
-    hg_replay *replay = hg_replay_open(plan, &loan, 1);
-    CHECK(replay && hg_replay_resume(replay, &request, &position) == HG_FINISHED);
-    CHECK(hg_replay_results(replay, &square));
-    hg_replay_close(replay);
+    hg_run *run = hg_run_open_plan(plan, &loan, 1);
+    CHECK(run && hg_run_resume(run, &request) == HG_FINISHED);
+    CHECK(hg_run_results(run, &square));
+    hg_run_close(run);
     CHECK(first_value(square) == value * value);
     release_all((hg_handle[]){x, square}, 2);
+}
+
+static void one_loop(double value)
+{
+    hg_handle x = filled(LARGE, value), power;
+    const hg_loop_form form = {body, .n_carries = 1, .length = 2};
+    hg_host_op request = {looping, malloc(1), NULL, &x, 1, 1, 1,
+                          .specs = (const int64_t *[]){(int64_t[]){HG_FLOAT64, 1, LARGE}},
+                          .params = (const int64_t *)&form,
+                          .n_params = sizeof form / sizeof(int64_t)};
+    CHECK(hg_build_host_op(&request, &power));
+    CHECK(first_value(power) == value * value * value * value);
+    release_all((hg_handle[]){x, power}, 2);
 }
 
 static void *work(void *unused)
@@ -115,6 +128,8 @@ static void *work(void *unused)
         one_graph(round % 10 ? 5 : LARGE, 10 + round);
         if (round % 10 == 5)
             one_replay(round);
+        if (round % 10 == 7)
+            one_loop(round);
     }
     return unused;
 }
@@ -130,13 +145,17 @@ static void set_up(void)
     sum = hg_rule_new("sum", 1);
     adding = hg_kernel_new("add", (uintptr_t)add, 0, 2, doubles);
     callback = hg_rule_new("callback", 2);
+    looping = hg_rule_new("loop", 3);
+    looping->is_loop = true;
     hg_set_thread_count(3);
 
     hg_handle two = filled(1, 2), example = filled(LARGE, 0);
     shared = incremented(two);
     hg_set_recording(hg_next_serial());
     hg_handle square = hg_binary(product, example, example);
-    CHECK((plan = hg_plan_new(&square, 1, &example, 1)));
+    CHECK((squaring = hg_program_new(&square, 1, &example, 1)));
+    CHECK((plan = hg_plan_new(squaring, false, 0, 0)));
+    CHECK((body = hg_plan_new(squaring, true, 0, 1)));
     hg_set_recording(0);
     release_all((hg_handle[]){two, example, square}, 3);
 }
@@ -151,6 +170,8 @@ int main(void)
         pthread_join(threads[i], NULL);
     release_all(&shared, 1);
     hg_plan_free(plan);
+    hg_plan_free(body);
+    hg_program_free(squaring);
     hg_empty_cache();
     hg_stats stats = hg_get_stats();
     CHECK(shared_calls == 1 && stats.vars == 0 && stats.ops == 0 && stats.active_bytes == 0);

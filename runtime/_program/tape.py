@@ -3,34 +3,60 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, ParamSpec
 
+from .._core import reads
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad, flags, no_grad
-from .._core.op import Batch, Derivatives, Step
-from .._core.reads import LeftGraphError
+from .._core.op import Batch, Derivatives, Step, spread
+from .._core.reads import TRACED, LeftGraphError
 from .._core.var import Var, identity
 from .._core.watch import blaming
+from .._ops.gather import Picked, scatter_add
 from .._ops.reductions import conform
 from .._ops.views import Piece, write, zeros_for
 
+P = ParamSpec("P")
+
 
 class _Scattered:
-    """A cotangent of which some terms are pieces, to be added up in one op."""
+    """A cotangent of which some terms are parts, to be added in place at the end."""
 
     def __init__(self, like: Var, dense: Var | None) -> None:
         self.like = like
         self.dense = dense
-        self.pieces: list[Piece] = []
+        self.parts: list[Piece | Picked] = []
 
     def __add__(self, term: Var) -> _Scattered:
         self.dense = term if self.dense is None else self.dense + term
         return self
 
     def total(self) -> Var:
-        base = zeros_for(self.like) if self.dense is None else self.dense
-        return write(base, self.pieces, add=True)
+        total = zeros_for(self.like) if self.dense is None else self.dense
+        if pieces := [part for part in self.parts if isinstance(part, Piece)]:
+            total = write(total, pieces, add=True)
+        for part in self.parts:
+            if isinstance(part, Picked):
+                total = scatter_add(total, *part)
+        return total
+
+
+def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
+    """In eager mode, the walker would still hold each derivative as the next one overwrote it."""
+
+    @functools.wraps(walk)
+    def lazily(*args: P.args, **kwargs: P.kwargs) -> list[Var | None]:
+        if not lib.hg_mode() & lib.HG_EAGER:
+            return walk(*args, **kwargs)
+        with glue.Scope(lib.HG_EAGER, 0):
+            results = walk(*args, **kwargs)
+        glue.evaluate([y for y in results if y is not None and not y._handle.flags & TRACED])
+        return results
+
+    return lazily
 
 
 def _apply_at_site(rule: Callable[[Step, Any], Any], step: Step, derivatives: Derivatives) -> Any:
@@ -50,10 +76,11 @@ class Tape:
         self.roots = ends[: len(roots)]
         self.sources = ends[len(roots) :]
 
-    def pull_back(self, seeds: Derivatives) -> list[Var | None]:
-        """The cotangent of each source, given those of the roots."""
+    @_all_at_once
+    def pull_back(self, seeds: Derivatives, so_far: Derivatives = ()) -> list[Var | None]:
+        """The cotangent of each source, given those of the roots, and added to any `so_far`."""
         cotangents: dict[Var | None, Any] = {}
-        for root, seed in zip(self.roots, seeds):
+        for root, seed in (*zip(self.roots, seeds), *zip(self.sources, so_far)):
             if root is not None and seed is not None:
                 cotangents[root] = cotangents[root] + seed if root in cotangents else seed
         kept = set(self.sources)
@@ -81,21 +108,32 @@ class Tape:
                 if term is None or not active[index]:
                     continue
                 total = cotangents.get(x := inputs[index])
-                if type(term) is Piece:
+                if type(term) is Piece or type(term) is Picked:
                     if type(total) is not _Scattered:
                         total = cotangents[x] = _Scattered(x, total)
-                    total.pieces.append(term)
+                    total.parts.append(term)
                     continue
                 if term._handle.spec is not x._handle.spec:
                     term = conform(term, x)
                 cotangents[x] = term if total is None else total + term
         return list(map(take, self.sources))
 
+    def _last_uses(self) -> dict[Var, Step]:
+        """After these, what a walker made for a var can go, and its memory be used again."""
+        roots = set(self.roots)
+        uses = {x: step for step in self.steps for x in step.inputs}
+        return {x: step for x, step in uses.items() if x not in roots}
+
+    @_all_at_once
     def push_forward(self, seeds: Derivatives) -> list[Var | None]:
         """The tangent of each root, given those of the sources."""
         tangents = {x: seed for x, seed in zip(self.sources, seeds) if x is not None}
+        last_uses = self._last_uses()
         for step in self.steps:
             arrived = [tangents.get(x) if on else None for x, on in zip(step.inputs, step.active)]
+            for x in step.inputs:
+                if last_uses.get(x) is step:
+                    tangents.pop(x, None)
             if all(tangent is None for tangent in arrived):
                 continue
             rule = step.op.jvp
@@ -110,24 +148,50 @@ class Tape:
         pairs = (pair for step in self.steps for pair in zip(step.inputs, step.active))
         return list(dict.fromkeys(x for x, is_active in pairs if not is_active))
 
-    def replay_batched(
-        self, batches: Sequence[Var], size: int, side_inputs: Sequence[Var] = ()
-    ) -> list[Var | None]:
-        """The batch for each root, given those for the sources, and maybe other side inputs."""
+    def replay_batched(self, batches: Sequence[Var], batch: Batch) -> list[Var | None]:
+        """The batch for each root, given those for the sources."""
 
         def like(original: Var, replayed: Var) -> Var:
             return replayed.detach().stop_grad() if original.is_stop_grad() else replayed
 
-        batch, grad_mode = Batch(size), no_grad if flags.no_grad else enable_grad
+        grad_mode, last_uses = no_grad if flags.no_grad else enable_grad, self._last_uses()
         values = {x: like(x, given) for x, given in zip(self.sources, batches) if x is not None}
-        values.update(zip(self.side_inputs() if side_inputs else (), side_inputs))
         for step in self.steps:
             inputs = [values.get(x, x) for x in step.inputs]
+            for x in step.inputs:
+                if last_uses.get(x) is step:
+                    values.pop(x, None)
             site = blaming(step.site) if step.site else contextlib.nullcontext()
             with grad_mode() if step.n_differentiable else no_grad(), site:
                 outputs = step.op.batch(step, inputs, batch)
             values.update(zip(step.outputs, map(like, step.outputs, outputs)))
         return [None if root is None else values[root] for root in self.roots]
+
+
+class Linearised:
+    """A function of Vars, called once so that its derivatives by the active ones can be taken."""
+
+    def __init__(
+        self,
+        function: Callable[[list[Var]], Derivatives],
+        inputs: Sequence[Var],
+        active: Sequence[int],
+    ) -> None:
+        self.active = active
+        with enable_grad():
+            # Fresh Vars keep this level apart from any other that uses the same inputs.
+            fresh = [identity(x) if on else x for x, on in zip(inputs, active)]
+            self.sources = list(compress(fresh, active))
+            with reads.differentiating(self.sources):
+                self.results = function(fresh)
+        self.present = [y is not None for y in self.results]
+        self.tape = Tape([y for y in self.results if y is not None], self.sources)
+
+    def pull(self, cotangents: Derivatives) -> list[Var | None]:
+        return spread(self.tape.pull_back(list(compress(cotangents, self.present))), self.active)
+
+    def push(self, tangents: Derivatives) -> list[Var | None]:
+        return spread(self.tape.push_forward(list(compress(tangents, self.active))), self.present)
 
 
 def transpose(

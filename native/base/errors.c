@@ -1,5 +1,5 @@
 /* Each thread's last error, and the allocations and formatting that go with it. */
-#include "engine.h"
+#include "base.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

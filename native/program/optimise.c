@@ -5,13 +5,13 @@
 
 static bool add_to_fusion(hg_fusion *fusion, const hg_plan_step *step)
 {
-    if (step->kind != HG_ELEMENTWISE && step->kind != HG_REDUCE)
+    if (step->action.kind != HG_ELEMENTWISE && step->action.kind != HG_REDUCE)
         return false;
     const hg_tensor *tensors[HG_MAX_OPERANDS];
     for (size_t i = 0; i < hg_operand_count(step); i++)
         tensors[i] = &step->operands[i]->tensor;
-    return hg_fusion_add(fusion, &(hg_work){step->kind, step->kernel, step->params, tensors,
-                                            step->n_inputs, tensors + step->n_inputs});
+    hg_work work = hg_work_on(&step->action, tensors);
+    return hg_fusion_add(fusion, &work);
 }
 
 /* A value starts with its tensor. */
@@ -26,7 +26,9 @@ static dependence depends_on(const hg_fusion *fusion, const hg_plan_step *step)
 {
     dependence found = INDEPENDENT;
     for (int index = 0; index < fusion->n_values; index++) {
-        for (uint32_t i = 0; fusion->values[index].role != HG_LOADED && i < step->n_inputs; i++) {
+        if (fusion->values[index].role == HG_LOADED)
+            continue;
+        for (uint32_t i = 0; i < step->action.n_inputs; i++) {
             if (step->operands[i] == value_in(fusion, index))
                 found = DIRECTLY;
             else if (step->operands[i]->storage == value_in(fusion, index)->storage)
@@ -38,8 +40,8 @@ static dependence depends_on(const hg_fusion *fusion, const hg_plan_step *step)
 
 static bool emit_fusion(hg_plan *plan, hg_fusion *fusion, hg_plan_step *step)
 {
-    hg_fusion *kept = hg_plan_allocate(plan, 1, sizeof *kept);
-    hg_value **operands = hg_plan_allocate(plan, fusion->n_values, sizeof *operands);
+    hg_fusion *kept = hg_chunk_allocate(&plan->memory, 1, sizeof *kept);
+    hg_value **operands = hg_chunk_allocate(&plan->memory, fusion->n_values, sizeof *operands);
     if (!kept || !operands)
         return false;
     for (int index = 0; index < fusion->n_values; index++) {
@@ -54,7 +56,7 @@ static bool emit_fusion(hg_plan *plan, hg_fusion *fusion, hg_plan_step *step)
     }
     hg_fusion_finish(fusion);
     *kept = *fusion;
-    *step = (hg_plan_step){.n_inputs = fusion->n_values, .operands = operands, .fusion = kept};
+    *step = (hg_plan_step){{.n_inputs = fusion->n_values}, operands, .fusion = kept};
     hg_fusion_begin(fusion);
     return true;
 }
@@ -72,8 +74,8 @@ bool hg_plan_fuse(hg_plan *plan)
         dependence needs = depends_on(fusion, &step);
         if (needs != THROUGH_A_VIEW && add_to_fusion(fusion, &step))
             continue;
-        bool is_large = step.operands[step.n_inputs]->tensor.size >= HG_FUSED_FROM;
-        if (fusion->n_steps > 0 && (needs != INDEPENDENT || is_large)) {
+        bool is_large = step.operands[step.action.n_inputs]->tensor.size >= HG_FUSED_FROM;
+        if (fusion->n_steps > 0 && (needs != INDEPENDENT || is_large || step.is_in_place)) {
             done = emit_fusion(plan, fusion, &plan->steps[kept++]);
             if (done && add_to_fusion(fusion, &step))
                 continue;
@@ -118,6 +120,16 @@ static void place(hg_plan *plan, arena *space, hg_storage *storage)
     plan->arena_bytes += bytes;
 }
 
+/* Whether the host should get the memory itself. Otherwise it gets a copy, if it is called. */
+static bool is_worth_lending(const hg_plan *plan, const hg_plan_step *step, size_t operand)
+{
+    const hg_storage *storage = step->operands[operand]->storage;
+    bool has_shortcut = step->action.n_params > 0;
+    return step->action.kind == HG_CALLBACK && !storage->is_mutated && !storage->is_output &&
+           !(plan->is_body && storage->is_input) &&
+           !(has_shortcut && storage->bytes < HG_LARGE_BYTES);
+}
+
 static void find_lifetimes(hg_plan *plan)
 {
     for (size_t s = 0; s < plan->n_steps; s++) {
@@ -125,13 +137,13 @@ static void find_lifetimes(hg_plan *plan)
         for (size_t i = 0; i < hg_operand_count(step); i++) {
             if (step->operands[i]) {
                 step->operands[i]->storage->last_step = (int64_t)s;
-                step->operands[i]->storage->is_shared |= step->kind == HG_CALLBACK;
+                step->operands[i]->storage->is_shared |= is_worth_lending(plan, step, i);
             }
         }
     }
     for (size_t i = 0; i < plan->n_outputs; i++) {
         plan->outputs[i]->storage->last_step = (int64_t)plan->n_steps;
-        plan->outputs[i]->storage->is_shared = true;
+        plan->outputs[i]->storage->is_shared |= !plan->is_body;
     }
 }
 
@@ -139,25 +151,26 @@ static void prepare_step(hg_plan *plan, hg_plan_step *step)
 {
     size_t count = hg_operand_count(step);
     plan->most_operands = count > plan->most_operands ? count : plan->most_operands;
-    step->count = step->fusion ? 0 : step->operands[step->n_inputs]->tensor.size;
-    bool is_flat = !step->fusion && step->kind == HG_ELEMENTWISE && step->count > 0;
+    step->count = step->fusion ? 0 : step->operands[step->action.n_inputs]->tensor.size;
+    bool is_flat = !step->fusion && step->action.kind == HG_ELEMENTWISE && step->count > 0;
     for (size_t i = 0; i < count; i++) {
         const hg_value *value = step->operands[i];
         if (!value)
             continue;
-        step->work += value->tensor.size + 1;
-        step->has_own_buffers |= value->storage->is_shared && !value->storage->constant.buffer;
+        bool is_left_alone = step->is_in_place && value->storage->is_mutated;
+        step->work += (is_left_alone ? 0 : value->tensor.size) + 1;
+        step->has_own_buffers |= hg_needs_buffer(value->storage);
         is_flat = is_flat && (step->strides[i] = hg_flat_step(&value->tensor, step->count)) >= 0;
     }
-    step->loop = is_flat ? hg_fast_loop(step->kernel) : NULL;
+    step->loop = is_flat ? hg_fast_loop(step->action.kernel) : NULL;
 }
 
 static void place_storages(hg_plan *plan)
 {
     arena space = {.n_gaps = 0};
-    for (size_t i = 0; i < plan->n_storages; i++) {
-        hg_storage *storage = &plan->storages[i];
-        bool has_own_slot = storage->is_shared || storage->is_input || storage->constant.buffer;
+    for (hg_storage *storage = plan->storages; storage; storage = storage->next) {
+        bool has_own_slot =
+            storage->is_shared || storage->is_input || storage->is_output || storage->constant;
         storage->slot = has_own_slot ? (int64_t)plan->n_slots++ : UNPLACED;
     }
     for (size_t s = 0; s < plan->n_steps; s++) {
@@ -182,16 +195,18 @@ bool hg_plan_memory(hg_plan *plan)
     plan->n_slots = 1;
     find_lifetimes(plan);
     place_storages(plan);
-    for (size_t i = 0; i < plan->n_values; i++) {
-        plan->values[i].slot = plan->values[i].storage->slot;
-        plan->values[i].offset += plan->values[i].storage->offset;
+    for (const hg_storage *storage = plan->storages; storage; storage = storage->next) {
+        for (hg_value *value = storage->values; value; value = value->next) {
+            value->slot = value->storage->slot;
+            value->offset += value->storage->offset;
+        }
     }
     for (size_t s = 0; s < plan->n_steps; s++)
         prepare_step(plan, &plan->steps[s]);
-    if (!(plan->constant_slots = hg_plan_allocate(plan, plan->n_slots, sizeof(char *))))
+    if (!(plan->constant_slots = hg_chunk_allocate(&plan->memory, plan->n_slots, sizeof(char *))))
         return false;
-    for (size_t i = 0; i < plan->n_storages; i++)
-        if (plan->storages[i].constant.buffer)
-            plan->constant_slots[plan->storages[i].slot] = plan->storages[i].constant.tensor.data;
+    for (const hg_storage *storage = plan->storages; storage; storage = storage->next)
+        if (storage->constant)
+            plan->constant_slots[storage->slot] = storage->constant->tensor.data;
     return true;
 }

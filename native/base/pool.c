@@ -1,6 +1,6 @@
 /* Buffers: aligned blocks in size classes, kept on free lists under a cap. */
 #define _DEFAULT_SOURCE
-#include "engine.h"
+#include "base.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,9 @@ static const int64_t CACHE_LIMIT = (int64_t)512 << 20;
 #endif
 static const int64_t HUGE_PAGES_FROM = (int64_t)4 << 20;
 static const int64_t PROBE_FROM = (int64_t)1 << 30;
+
+pthread_mutex_t hg_mutex = PTHREAD_MUTEX_INITIALIZER;
+hg_stats hg_counters;
 
 static hg_buffer *free_lists[N_CLASSES];
 static _Atomic bool poisons;
@@ -41,7 +44,7 @@ char *hg_buffer_data(hg_buffer *buffer)
     return (char *)align_up((uintptr_t)(buffer + 1) + sizeof buffer, ALIGNMENT);
 }
 
-static void free_cached_buffers(void)
+void hg_free_cached_buffers(void)
 {
     for (int size_class = 0; size_class < N_CLASSES; size_class++) {
         while (free_lists[size_class]) {
@@ -50,15 +53,15 @@ static void free_cached_buffers(void)
             hg_free(buffer);
         }
     }
-    hg_engine.stats.cached_bytes = 0;
+    hg_counters.cached_bytes = 0;
 }
 
 static hg_buffer *allocate(int64_t capacity)
 {
     size_t bytes = sizeof(hg_buffer) + sizeof(hg_buffer *) + ALIGNMENT + (size_t)capacity;
     hg_buffer *buffer = malloc(bytes);
-    if (!buffer && hg_engine.stats.cached_bytes > 0) {
-        free_cached_buffers();
+    if (!buffer && hg_counters.cached_bytes > 0) {
+        hg_free_cached_buffers();
         buffer = malloc(bytes);
     }
 #ifdef MADV_HUGEPAGE
@@ -70,7 +73,7 @@ static hg_buffer *allocate(int64_t capacity)
 
 hg_buffer *hg_buffer_new(int64_t bytes)
 {
-    hg_stats *stats = &hg_engine.stats;
+    hg_stats *stats = &hg_counters;
     int64_t capacity;
     int size_class = classify(bytes, &capacity);
     hg_buffer *cached = free_lists[size_class];
@@ -94,7 +97,7 @@ void hg_buffer_release(hg_buffer *buffer)
 {
     if (--buffer->refs > 0)
         return;
-    hg_stats *stats = &hg_engine.stats;
+    hg_stats *stats = &hg_counters;
     stats->active_bytes -= buffer->capacity;
     if (poisons)
         memset(hg_buffer_data(buffer), 0xFF, buffer->capacity);
@@ -104,7 +107,7 @@ void hg_buffer_release(hg_buffer *buffer)
     }
     /* Starting afresh keeps a full cache from holding only sizes that are no longer in use. */
     if (stats->cached_bytes + buffer->capacity > CACHE_LIMIT)
-        free_cached_buffers();
+        hg_free_cached_buffers();
     buffer->next_free = free_lists[buffer->size_class];
     free_lists[buffer->size_class] = buffer;
     stats->cached_bytes += buffer->capacity;
@@ -145,13 +148,4 @@ void hg_scratch_free(void *scratch)
 {
     if (scratch)
         hg_return_buffer(((hg_buffer **)scratch)[-1]);
-}
-
-void hg_empty_cache(void)
-{
-    hg_lock();
-    free_cached_buffers();
-    hg_shrink_payloads();
-    hg_engine.stats.peak_bytes = hg_engine.stats.active_bytes;
-    hg_unlock();
 }

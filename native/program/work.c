@@ -1,5 +1,6 @@
 /* Calls the kernel for each kind of work. Graph ops and plan steps both come through here. */
-#include "kernels.h"
+#include "../small/small.h"
+#include "executor.h"
 
 static void write_pieces(const hg_work *work)
 {
@@ -14,14 +15,15 @@ bool hg_do_work(const hg_work *work)
 {
     const hg_tensor *const *in = work->inputs, *out = work->outputs[0];
     const int64_t *params = work->params;
-    hg_local_tensor reshaped;
+    hg_local_tensor local;
     switch (work->kind) {
     case HG_CALLBACK:
         return ((hg_shortcut)params[0])(in, work->outputs, params + 1);
     case HG_REDUCE:
         return hg_reduce_axes(work->kernel, in[0], (uint32_t)params[0], (int32_t)params[2], out);
     case HG_MATMUL:
-        if (!hg_multiply_matrices(work->kernel, in[0], in[1], out))
+        if (!(out->size && in[0]->size && hg_small_matmul(in[0], in[1], out)) &&
+            !hg_multiply_matrices(work->kernel, in[0], in[1], out))
             return false;
         if (params[0])
             hg_let_zeros_win(params[0], in[0], in[1], out);
@@ -30,9 +32,17 @@ bool hg_do_work(const hg_work *work)
         write_pieces(work);
         return true;
     case HG_RESHAPE:
-        hg_make_contiguous(hg_local_like(&reshaped, in[0]), out->data);
-        hg_copy(in[0], &reshaped.tensor);
+        hg_make_contiguous(hg_local_like(&local, in[0]), out->data);
+        hg_copy(in[0], &local.tensor);
         return true;
+    case HG_VIEW:
+        hg_apply_map(in[0], params, hg_local_like(&local, out));
+        hg_copy(&local.tensor, out);
+        return true;
+    case HG_GATHER:
+        return hg_gather_blocks(in, work->n_inputs, params, out);
+    case HG_SCATTER:
+        return hg_scatter_blocks(work->kernel, in, work->n_inputs, params, out);
     default:
         hg_map(work->kernel, in, out);
         return true;

@@ -1,0 +1,54 @@
+/* What every layer stands on: errors, the one lock, and pooled memory. */
+#ifndef HG_BASE_H
+#define HG_BASE_H
+
+#include "../hatchgrad.h"
+
+#include <pthread.h>
+
+/* errors.c. hg_fail returns 0, so that `return hg_fail(...)` reports failure. */
+int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool hg_out_of_memory(void); /* records the error for this thread, and returns false */
+bool hg_may_allocate(void);  /* false when a test wants this allocation to fail */
+/* These record the error. */
+void *hg_malloc(size_t bytes);
+void *hg_realloc(void *block, size_t bytes);
+char *hg_copy_text(const char *text);
+const char *hg_dtype_name(int32_t dtype);
+typedef struct {
+    char text[HG_MAX_RANK * 22 + 4];
+} hg_shape_text;
+hg_shape_text hg_format_dims(int ndim, const int64_t *dims);
+#define HG_SHAPE(tensor) (hg_format_dims((tensor)->ndim, (tensor)->dims).text)
+
+/* pool.c. The lock guards the pool, the counters and the graph. */
+extern pthread_mutex_t hg_mutex;
+extern hg_stats hg_counters;
+
+static inline void hg_lock(void) { pthread_mutex_lock(&hg_mutex); }
+static inline void hg_unlock(void) { pthread_mutex_unlock(&hg_mutex); }
+
+struct hg_buffer {
+    hg_buffer *next_free;
+    int64_t refs;
+    int64_t capacity;
+    int size_class;
+};
+
+/* The first three need the lock. */
+hg_buffer *hg_buffer_new(int64_t bytes);
+void hg_buffer_release(hg_buffer *buffer);
+void hg_free_cached_buffers(void);
+char *hg_buffer_data(hg_buffer *buffer);
+bool hg_could_allocate(int64_t bytes);
+
+/* Below this size, keeping or copying a whole buffer costs no more than the bookkeeping would. */
+enum { HG_LARGE_BYTES = 4096 };
+
+/* Whether a view is better copied out than left to keep all of its base's memory. */
+static inline bool hg_is_sliver(int64_t bytes, int64_t base_bytes)
+{
+    return base_bytes >= HG_LARGE_BYTES && bytes <= base_bytes / 8;
+}
+
+#endif

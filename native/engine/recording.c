@@ -1,0 +1,237 @@
+/* Copies a recording out of the graph as a program, and builds a program's ops in it again. */
+#include "engine.h"
+
+#include <string.h>
+
+/* A var that is needed carries the current mark, and then the index of its variable. */
+enum { UNBOUND = -1 };
+
+static void need(hg_var *var)
+{
+    if (var->mark != hg_engine.last_mark)
+        var->slot = UNBOUND;
+    var->mark = hg_engine.last_mark;
+}
+
+static bool is_wanted(const hg_var *var)
+{
+    return var->mark == hg_engine.last_mark && var->slot == UNBOUND;
+}
+
+/* Drops the ops that the roots need only through an input, and counts what is left. */
+static size_t prune(hg_op_list *ops, const hg_handle *roots, size_t n_roots)
+{
+    size_t kept = ops->count, n_variables = n_roots;
+    for (size_t i = 0; i < n_roots; i++)
+        need(hg_var_of(roots[i]));
+    for (size_t next = ops->count; next-- > 0;) {
+        hg_op *op = ops->ops[next];
+        bool is_needed = false;
+        for (uint32_t i = 0; i < op->n_outputs; i++)
+            is_needed |= is_wanted(op->outputs[i]);
+        for (uint32_t i = 0; is_needed && i < op->n_inputs; i++) {
+            n_variables += op->inputs[i].var->mark != hg_engine.last_mark;
+            need(op->inputs[i].var);
+        }
+        if (is_needed) {
+            n_variables += op->n_outputs - 1;
+            ops->ops[--kept] = op;
+        }
+    }
+    ops->count -= kept;
+    if (kept > 0)
+        memmove(ops->ops, ops->ops + kept, ops->count * sizeof *ops->ops);
+    return n_variables + ops->count;
+}
+
+static hg_variable *add_variable(hg_program *program, const hg_var *var)
+{
+    size_t ndim = (size_t)var->tensor.ndim;
+    int64_t *layout = hg_chunk_allocate(&program->memory, 2 * ndim, sizeof *layout);
+    if (!layout)
+        return NULL;
+    hg_variable *variable = &program->variables[program->n_variables++];
+    *variable = (hg_variable){var->tensor, NULL, hg_has(var, HG_STOPPED)};
+    variable->tensor.dims = memcpy(layout, var->tensor.dims, ndim * sizeof *layout);
+    variable->tensor.strides = layout + ndim;
+    return variable;
+}
+
+static bool find_operand(hg_program *program, hg_var *var, uint32_t *index)
+{
+    if (var->slot == UNBOUND) {
+        if (!hg_has(var, HG_COMPUTED) || !var->buffer || hg_has(var, HG_TRACED))
+            return hg_fail(HG_BAD_STATE, "compile: the function uses a Var that another trace left "
+                                         "behind; pass values in as arguments");
+        hg_variable *variable = add_variable(program, var);
+        if (!variable)
+            return false;
+        memcpy(variable->tensor.strides, var->tensor.strides, var->tensor.ndim * sizeof(int64_t));
+        (variable->constant = var->buffer)->refs++;
+        var->slot = variable - program->variables;
+    }
+    *index = (uint32_t)var->slot;
+    return true;
+}
+
+static bool copy_op(hg_program *program, const hg_op *op)
+{
+    int64_t *params = hg_chunk_allocate(&program->memory, op->n_params, sizeof *params);
+    uint32_t *operands =
+        hg_chunk_allocate(&program->memory, op->n_inputs + op->n_outputs, sizeof *operands);
+    if (!params || !operands)
+        return false;
+    memcpy(params, op->params, op->n_params * sizeof *params);
+    program->instructions[program->n_instructions++] = (hg_instruction){
+        {op->kind, op->rule, op->kernel, op->payload, op->task, program->n_hosts, params,
+         op->n_params, op->n_inputs, op->n_outputs, op->n_differentiable},
+        operands,
+    };
+    program->n_hosts += op->payload != NULL;
+    for (uint32_t i = 0; i < op->n_inputs; i++)
+        if (!find_operand(program, op->inputs[i].var, operands++))
+            return false;
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        if (is_wanted(op->outputs[i]))
+            op->outputs[i]->slot = (int64_t)program->n_variables;
+        *operands++ = (uint32_t)program->n_variables;
+        if (!add_variable(program, op->outputs[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool copy(hg_program *program, hg_op_list *ops, const hg_handle *roots,
+                 const hg_handle *inputs)
+{
+    hg_engine.last_mark++;
+    for (size_t i = 0; i < program->n_inputs; i++) {
+        need(hg_var_of(inputs[i]));
+        hg_var_of(inputs[i])->slot = (int64_t)i;
+    }
+    size_t n_variables = program->n_inputs + prune(ops, roots, program->n_outputs);
+    hg_chunk **memory = &program->memory;
+    if (!(program->variables = hg_chunk_allocate(memory, n_variables, sizeof(hg_variable))) ||
+        !(program->instructions = hg_chunk_allocate(memory, ops->count, sizeof(hg_instruction))) ||
+        !(program->outputs = hg_chunk_allocate(memory, program->n_outputs, sizeof(uint32_t))))
+        return false;
+    for (size_t i = 0; i < program->n_inputs; i++)
+        if (!add_variable(program, hg_var_of(inputs[i])))
+            return false;
+    for (size_t i = 0; i < ops->count; i++)
+        if (!copy_op(program, ops->ops[i]))
+            return false;
+    for (size_t i = 0; i < program->n_outputs; i++)
+        if (!find_operand(program, hg_var_of(roots[i]), &program->outputs[i]))
+            return false;
+    return true;
+}
+
+hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
+                           size_t n_inputs)
+{
+    hg_program *program = hg_malloc(sizeof *program);
+    if (!program)
+        return NULL;
+    *program = (hg_program){.n_inputs = n_inputs, .n_outputs = n_roots};
+    hg_op_list ops;
+    hg_lock();
+    bool done = hg_collect(roots, n_roots, HG_TRACED_EDGES, hg_recording(), &ops) &&
+                copy(program, &ops, roots, inputs);
+    hg_unlock();
+    hg_free(ops.ops);
+    if (!done)
+        hg_program_free(program);
+    return done ? program : NULL;
+}
+
+/* ---- Building ---- */
+
+typedef struct {
+    const hg_program *program;
+    hg_handle *vars;     /* for each variable */
+    hg_handle *operands; /* scratch for one instruction, with `types` */
+    hg_type *types;
+} building;
+
+static bool build_instruction(const building *state, const hg_instruction *instruction)
+{
+    const hg_action *action = &instruction->action;
+    const uint32_t *outputs = instruction->operands + action->n_inputs;
+    for (uint32_t i = 0; i < action->n_inputs; i++)
+        state->operands[i] = state->vars[instruction->operands[i]];
+    for (uint32_t i = 0; i < action->n_outputs; i++) {
+        const hg_tensor *t = &state->program->variables[outputs[i]].tensor;
+        state->types[i] = (hg_type){t->dtype, t->ndim, t->dims};
+    }
+    hg_blueprint plan = {action->kind, action->rule, action->kernel, action->payload, action->task,
+                         state->operands, action->n_inputs, action->n_differentiable, state->types,
+                         action->n_outputs, action->params, action->n_params,
+                         .traced = hg_recording() != 0}; /* so none is folded, and run unasked */
+    /* An instruction's outputs are neighbours among the variables. */
+    if (!hg_add_op(&plan, &state->vars[outputs[0]]))
+        return false;
+    for (uint32_t i = 0; i < action->n_outputs; i++)
+        if (state->program->variables[outputs[i]].is_stopped)
+            hg_stop_grad(state->vars[outputs[i]]);
+    return true;
+}
+
+static bool build(const building *state, size_t *n_built)
+{
+    const hg_program *program = state->program;
+    for (size_t i = 0; i < program->n_variables; i++) {
+        const hg_variable *variable = &program->variables[i];
+        if (variable->constant &&
+            !(state->vars[i] = hg_add_view_of(&variable->tensor, variable->constant)))
+            return false;
+    }
+    for (size_t i = 0; i < program->n_instructions; i++) {
+        if (!build_instruction(state, &program->instructions[i]))
+            return false;
+        *n_built += program->instructions[i].action.payload != NULL;
+    }
+    return true;
+}
+
+static bool check_inputs(const hg_program *program, const hg_handle *inputs, size_t n_inputs)
+{
+    bool fits = n_inputs == program->n_inputs;
+    for (size_t i = 0; fits && i < n_inputs; i++) {
+        const hg_tensor *given = &hg_var_of(inputs[i])->tensor;
+        const hg_tensor *own = &program->variables[i].tensor;
+        fits = given->dtype == own->dtype && hg_same_dims(given, own);
+    }
+    return fits || hg_fail(HG_BAD_VALUE, "program: the inputs are not those it was recorded for");
+}
+
+bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
+                      hg_handle *outputs, size_t *n_built)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < program->n_instructions; i++) {
+        const hg_action *action = &program->instructions[i].action;
+        most = action->n_inputs + action->n_outputs > most ? action->n_inputs + action->n_outputs
+                                                           : most;
+    }
+    hg_chunk *scratch = NULL;
+    building state = {.program = program};
+    *n_built = 0;
+    bool done = check_inputs(program, inputs, n_inputs) &&
+                (state.operands = hg_chunk_allocate(&scratch, most, sizeof(hg_handle))) &&
+                (state.types = hg_chunk_allocate(&scratch, most, sizeof(hg_type))) &&
+                (state.vars = hg_chunk_allocate(&scratch, program->n_variables, sizeof(hg_handle)));
+    for (size_t i = 0; done && i < n_inputs; i++)
+        state.vars[i] = inputs[i];
+    done = done && build(&state, n_built);
+    hg_lock();
+    for (size_t i = 0; done && i < program->n_outputs; i++)
+        outputs[i] = hg_hold(hg_var_of(state.vars[program->outputs[i]]));
+    for (size_t i = n_inputs; state.vars && i < program->n_variables; i++)
+        if (state.vars[i])
+            hg_drop_handle(hg_var_of(state.vars[i]));
+    hg_settle();
+    hg_unlock();
+    hg_chunk_free(scratch);
+    return done;
+}

@@ -1,0 +1,99 @@
+/* A run computes what its roots need. Beside that there may be a pending `u.sum()` or `u[0]` for
+ * every `u` of a long loop, each of which would keep its input alive. So when such ops alone keep
+ * a large buffer, the run takes them on too, if they are native and soon lead to less memory. */
+#include "engine.h"
+
+enum { MOST_OPS_AHEAD = 32, MOST_OPS_BEHIND = 8 };
+
+static hg_op *stragglers;
+
+static bool is_listed(const hg_edge *edge)
+{
+    return hg_bytes(&edge->var->tensor) >= HG_LARGE_BYTES && !edge->op->traced;
+}
+
+void hg_list_reader(hg_edge *edge)
+{
+    if (!is_listed(edge))
+        return;
+    edge->next_pending = edge->var->pending_edges;
+    if (edge->next_pending)
+        edge->next_pending->previous_pending = edge;
+    edge->var->pending_edges = edge;
+}
+
+void hg_unlist_reader(hg_edge *edge)
+{
+    if (!is_listed(edge))
+        return;
+    *(edge->previous_pending ? &edge->previous_pending->next_pending : &edge->var->pending_edges) =
+        edge->next_pending;
+    if (edge->next_pending)
+        edge->next_pending->previous_pending = edge->previous_pending;
+}
+
+static bool is_native(const hg_op *op)
+{
+    return op->kind != HG_CALLBACK && op->kind != HG_LOOP && !op->watched && !op->traced;
+}
+
+static bool leads_to_less(const hg_op *op, int64_t bytes, int *budget)
+{
+    const hg_var *output = op->outputs[0];
+    if (--*budget < 0 || !is_native(op))
+        return false;
+    bool is_view = op->kind == HG_VIEW || op->kind == HG_RESHAPE || op->kind == HG_ALIAS;
+    if (hg_bytes(&output->tensor) <= bytes / (is_view ? 8 : 2))
+        return true;
+    if (output->readers > output->pending_readers || !output->pending_edges)
+        return false;
+    for (const hg_edge *edge = output->pending_edges; edge; edge = edge->next_pending)
+        if (!leads_to_less(edge->op, bytes, budget))
+            return false;
+    return true;
+}
+
+void hg_note_stragglers(hg_var *var)
+{
+    int budget = MOST_OPS_AHEAD;
+    for (hg_edge *edge = var->pending_edges; edge && budget-- > 0; edge = edge->next_pending) {
+        hg_op *op = edge->op;
+        if (op->holds == 0 && !op->outputs[0]->stalled &&
+            leads_to_less(op, hg_bytes(&var->tensor), &budget)) {
+            op->holds++;
+            op->next_straggler = stragglers;
+            stragglers = op;
+        }
+    }
+}
+
+bool hg_has_stragglers(void) { return stragglers != NULL; }
+
+hg_var *hg_take_straggler(void)
+{
+    while (stragglers) {
+        hg_op *op = stragglers;
+        hg_var *output = op->state == HG_PENDING ? op->outputs[0] : NULL;
+        stragglers = op->next_straggler;
+        hg_op_unschedule(op);
+        if (output)
+            return output;
+    }
+    return NULL;
+}
+
+hg_op *hg_ready_op_towards(const hg_var *var)
+{
+    for (int depth = 0; depth < MOST_OPS_BEHIND && !hg_has(var, HG_COMPUTED); depth++) {
+        hg_op *op = var->producer;
+        if (op->state != HG_PENDING || !is_native(op))
+            break;
+        uint32_t i = 0;
+        while (i < op->n_inputs && hg_has(op->inputs[i].var, HG_COMPUTED))
+            i++;
+        if (i == op->n_inputs)
+            return op;
+        var = op->inputs[i].var;
+    }
+    return NULL;
+}

@@ -1,0 +1,45 @@
+/* Runs plans and loops. A frame is one run of a plan, and a loop keeps one for each of its bodies,
+ * so nested loops make a stack of frames. Nothing here is called with the lock. */
+#ifndef HG_EXECUTOR_H
+#define HG_EXECUTOR_H
+
+#include "../kernels/kernels.h"
+
+typedef struct hg_frame hg_frame;
+typedef struct hg_loop_run hg_loop_run;
+
+/* What a stack of frames shares. */
+typedef struct {
+    int64_t work;       /* since the last pause */
+    hg_frame *asking;   /* the innermost frame, while the host has its request */
+    hg_request request;
+} hg_executor;
+
+/* work.c: for what is neither an alias nor a loop. False if it failed, or a shortcut declined. */
+bool hg_do_work(const hg_work *work);
+
+/* frame.c */
+hg_frame *hg_frame_open(const hg_plan *plan);
+/* For a body. `buffer`, if not NULL, holds `data` and stays as it is, so the host may see it. */
+void hg_frame_bind_input(hg_frame *frame, size_t index, char *data, hg_buffer *buffer);
+void hg_frame_bind_output(hg_frame *frame, size_t index, char *data);
+/* For a plan that is no body. It takes over the loan, even if it fails. */
+bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given);
+hg_loan hg_frame_result(const hg_frame *frame, size_t index);
+/* A frame that has finished may be bound and run again. */
+hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor);
+/* The operands of the request, without new references. */
+const hg_loan *hg_frame_loans(const hg_frame *frame);
+/* The loop that it is in the middle of, or NULL; and the payload and number of that step's host. */
+hg_loop_run *hg_frame_loop(const hg_frame *frame);
+hg_host hg_frame_host(const hg_frame *frame, size_t *number);
+void hg_frame_close(hg_frame *frame);
+
+/* loop.c. The operands are the inputs, then the outputs, and must outlive the loop. */
+hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs);
+hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor);
+/* The frame that it is in, and the step, by the index of its rows. */
+hg_frame *hg_loop_frame(const hg_loop_run *loop, int64_t *step);
+void hg_loop_close(hg_loop_run *loop);
+
+#endif

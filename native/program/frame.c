@@ -1,0 +1,311 @@
+/* One run of a plan. All that changes is here, so threads may share the plan. */
+#include "executor.h"
+#include "plan.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+static const int64_t WORK_BETWEEN_PAUSES = 1 << 24;
+
+struct hg_frame {
+    const hg_plan *plan;
+    size_t next;
+    hg_loop_run *loop; /* if the next step is a loop that has begun */
+    size_t n_lent;     /* the next step's operands, if it is a callback that has been handed out */
+    uint64_t nonce;
+    char **slots;
+    hg_buffer **buffers; /* per slot. It holds a reference to each, but for a body's inputs. */
+    hg_loan *loans;      /* the current step's operands */
+    const hg_tensor **operands;
+};
+
+static char *data_of(const hg_frame *frame, const hg_value *value)
+{
+    return frame->slots[value->slot] + value->offset;
+}
+
+static hg_loan loan_of(const hg_frame *frame, const hg_value *value)
+{
+    const hg_variable *constant = value->storage->constant;
+    hg_loan loan = {value->tensor, constant ? constant->constant : frame->buffers[value->slot]};
+    loan.tensor.data = data_of(frame, value);
+    return loan;
+}
+
+/* Without a buffer if the memory will be used again. */
+static hg_loan lendable(const hg_frame *frame, const hg_value *value)
+{
+    hg_loan loan = loan_of(frame, value);
+    if (value->slot == HG_ARENA_SLOT || value->storage->is_mutated)
+        loan.buffer = NULL;
+    return loan;
+}
+
+/* Needs the lock. */
+static bool fill_slot(hg_frame *frame, int64_t slot, int64_t bytes)
+{
+    hg_buffer *buffer = frame->buffers[slot] = hg_buffer_new(bytes);
+    if (buffer)
+        frame->slots[slot] = hg_buffer_data(buffer);
+    return buffer != NULL;
+}
+
+/* Moves a value to a buffer of the frame's own, and gives up the one that it was in. */
+static bool copy_in(hg_frame *frame, const hg_value *value, const hg_tensor *from)
+{
+    hg_buffer *old = frame->buffers[value->slot];
+    hg_lock();
+    bool done = fill_slot(frame, value->slot, hg_bytes(from));
+    hg_unlock();
+    if (done) {
+        hg_loan to = loan_of(frame, value);
+        hg_copy(from, &to.tensor);
+    }
+    if (old)
+        hg_return_buffer(old);
+    return done;
+}
+
+hg_frame *hg_frame_open(const hg_plan *plan)
+{
+    static _Atomic uint64_t n_frames;
+    size_t n_slots = plan->n_slots, n_operands = plan->most_operands;
+    hg_frame *frame = hg_malloc(sizeof *frame + (2 * n_slots + n_operands) * sizeof(void *) +
+                                n_operands * sizeof(hg_loan));
+    if (!frame)
+        return NULL;
+    *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * 7919};
+    frame->slots = memcpy(frame + 1, plan->constant_slots, n_slots * sizeof(char *));
+    frame->buffers = memset(frame->slots + n_slots, 0, n_slots * sizeof(hg_buffer *));
+    frame->operands = (const hg_tensor **)(frame->buffers + n_slots);
+    frame->loans = (hg_loan *)(frame->operands + n_operands);
+    hg_lock();
+    bool is_ready = fill_slot(frame, HG_ARENA_SLOT, plan->arena_bytes);
+    hg_unlock();
+    if (!is_ready)
+        hg_free(frame);
+    return is_ready ? frame : NULL;
+}
+
+void hg_frame_bind_input(hg_frame *frame, size_t index, char *data, hg_buffer *buffer)
+{
+    frame->slots[frame->plan->inputs[index]->slot] = data;
+    frame->buffers[frame->plan->inputs[index]->slot] = buffer;
+}
+
+void hg_frame_bind_output(hg_frame *frame, size_t index, char *data)
+{
+    frame->slots[frame->plan->outputs[index]->slot] = data;
+}
+
+bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given)
+{
+    const hg_value *value = frame->plan->inputs[index];
+    const hg_tensor *t = &given->tensor;
+    hg_frame_bind_input(frame, index, t->data, given->buffer);
+    if (t->dtype != value->tensor.dtype || !hg_same_dims(t, &value->tensor))
+        return hg_fail(HG_BAD_VALUE, "compile: an input of %s%s does not fit the plan",
+                       hg_dtype_name(t->dtype), HG_SHAPE(t));
+    bool usable = hg_is_contiguous(t) && (uintptr_t)t->data % hg_itemsize(t->dtype) == 0;
+    return (usable && (given->buffer || !value->storage->is_shared)) || copy_in(frame, value, t);
+}
+
+hg_loan hg_frame_result(const hg_frame *frame, size_t index)
+{
+    return loan_of(frame, frame->plan->outputs[index]);
+}
+
+static bool open_buffers(hg_frame *frame, const hg_plan_step *step)
+{
+    bool done = true;
+    hg_lock();
+    for (size_t i = 0; done && i < hg_operand_count(step); i++) {
+        const hg_value *value = step->operands[i];
+        if (value && hg_needs_buffer(value->storage) && !frame->buffers[value->slot])
+            done = fill_slot(frame, value->slot, value->storage->bytes);
+    }
+    hg_unlock();
+    return done;
+}
+
+static void close_buffers(hg_frame *frame, const hg_plan_step *step)
+{
+    hg_lock();
+    for (size_t i = 0; i < hg_operand_count(step); i++) {
+        const hg_value *value = step->operands[i];
+        if (value && hg_needs_buffer(value->storage) &&
+            value->storage->last_step == (int64_t)frame->next && frame->buffers[value->slot]) {
+            hg_buffer_release(frame->buffers[value->slot]);
+            frame->buffers[value->slot] = NULL;
+        }
+    }
+    hg_unlock();
+}
+
+/* ---- Callbacks ---- */
+
+static bool is_stand_in(const hg_frame *frame, const hg_plan_step *step, size_t operand)
+{
+    return frame->loans[operand].tensor.data != data_of(frame, step->operands[operand]);
+}
+
+/* An operand without a buffer is lent as a contiguous copy, whose strides follow its elements. */
+static bool lend_copy(hg_loan *loan, bool is_input)
+{
+    const hg_tensor own = loan->tensor;
+    int64_t bytes = (hg_bytes(&own) + 7) & -8;
+    hg_lock();
+    loan->buffer = hg_buffer_new(bytes + own.ndim * (int64_t)sizeof(int64_t));
+    hg_unlock();
+    if (!loan->buffer)
+        return false;
+    loan->tensor.strides = (int64_t *)(hg_buffer_data(loan->buffer) + bytes);
+    hg_make_contiguous(&loan->tensor, hg_buffer_data(loan->buffer));
+    if (is_input)
+        hg_copy(&own, &loan->tensor);
+    return true;
+}
+
+static void drop_copies(hg_frame *frame)
+{
+    for (; frame->n_lent > 0; frame->n_lent--)
+        if (is_stand_in(frame, &frame->plan->steps[frame->next], frame->n_lent - 1))
+            hg_return_buffer(frame->loans[frame->n_lent - 1].buffer);
+}
+
+static hg_status ask_host(hg_frame *frame, const hg_plan_step *step, hg_executor *executor)
+{
+    const hg_action *action = &step->action;
+    for (frame->nonce++; frame->n_lent < hg_operand_count(step); frame->n_lent++) {
+        hg_loan *loan = &frame->loans[frame->n_lent];
+        bool is_input = frame->n_lent < action->n_inputs;
+        if (!loan->buffer && !lend_copy(loan, is_input))
+            return HG_FAILED;
+        if (!is_input)
+            hg_blank_output(action->rule, &loan->tensor, frame->nonce);
+    }
+    executor->asking = frame;
+    executor->request = (hg_request){action->rule, action->payload, action->task,
+                                     .n_inputs = action->n_inputs, .n_outputs = action->n_outputs};
+    return HG_CALL;
+}
+
+static hg_status accept_outputs(hg_frame *frame, const hg_plan_step *step, hg_executor *executor)
+{
+    for (size_t i = step->action.n_inputs; i < hg_operand_count(step); i++) {
+        const hg_loan *loan = &frame->loans[i];
+        executor->request.unwritten = i - step->action.n_inputs;
+        if (hg_is_unwritten(step->action.rule, &loan->tensor, frame->nonce))
+            return HG_UNWRITTEN;
+        if (is_stand_in(frame, step, i)) {
+            memcpy(data_of(frame, step->operands[i]), loan->tensor.data, hg_bytes(&loan->tensor));
+            continue;
+        }
+        hg_lock();
+        bool host_kept_it = loan->buffer->refs > 1;
+        hg_unlock();
+        bool is_safe = !host_kept_it || copy_in(frame, step->operands[i], &loan->tensor);
+        frame->loans[i] = loan_of(frame, step->operands[i]);
+        if (!is_safe)
+            return HG_FAILED;
+    }
+    drop_copies(frame);
+    executor->asking = NULL;
+    return HG_FINISHED;
+}
+
+const hg_loan *hg_frame_loans(const hg_frame *frame) { return frame->loans; }
+
+/* ---- Steps ---- */
+
+static hg_status resume_loop(hg_frame *frame, hg_executor *executor)
+{
+    hg_status status = hg_loop_resume(frame->loop, executor);
+    if (status == HG_FINISHED) {
+        hg_loop_close(frame->loop);
+        frame->loop = NULL;
+    }
+    return status;
+}
+
+static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_executor *executor)
+{
+    const hg_action *action = &step->action;
+    size_t count = hg_operand_count(step);
+    if (step->has_own_buffers && !open_buffers(frame, step))
+        return HG_FAILED;
+    if (step->loop || step->fusion) {
+        char **data = (char **)frame->operands;
+        for (size_t i = 0; i < count; i++)
+            data[i] = step->operands[i] ? data_of(frame, step->operands[i]) : NULL;
+        if (step->loop)
+            step->loop(data, &step->count, step->strides, action->kernel->data);
+        return step->loop || hg_fusion_run(step->fusion, data) ? HG_FINISHED : HG_FAILED;
+    }
+    for (size_t i = 0; i < count; i++) {
+        frame->loans[i].tensor = step->operands[i]->tensor;
+        frame->loans[i].tensor.data = data_of(frame, step->operands[i]);
+        frame->operands[i] = &frame->loans[i].tensor;
+    }
+    bool has_kernel = action->kind == HG_CALLBACK ? action->n_params > 0 : action->kind != HG_LOOP;
+    hg_work work = hg_work_on(action, frame->operands);
+    if (has_kernel && hg_do_work(&work))
+        return HG_FINISHED;
+    for (size_t i = 0; i < count; i++)
+        frame->loans[i] = lendable(frame, step->operands[i]);
+    if (action->kind != HG_LOOP)
+        return action->kind == HG_CALLBACK ? ask_host(frame, step, executor) : HG_FAILED;
+    const hg_loop_form *form = (const hg_loop_form *)action->params;
+    frame->loop = hg_loop_open(form, frame->loans, action->n_inputs);
+    return frame->loop ? resume_loop(frame, executor) : HG_FAILED;
+}
+
+hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
+{
+    const hg_plan *plan = frame->plan;
+    for (bool may_be_begun = true;; frame->next++, may_be_begun = false) {
+        const hg_plan_step *step = &plan->steps[frame->next];
+        hg_status status;
+        if (may_be_begun && (frame->n_lent || frame->loop)) {
+            status = frame->loop ? resume_loop(frame, executor)
+                                 : accept_outputs(frame, step, executor);
+        } else if (++executor->work > WORK_BETWEEN_PAUSES) {
+            executor->work = 0;
+            return HG_PAUSED;
+        } else if (frame->next == plan->n_steps) {
+            frame->next = 0;
+            return HG_FINISHED;
+        } else {
+            status = start_step(frame, step, executor);
+        }
+        if (status != HG_FINISHED)
+            return status;
+        executor->work += step->work;
+        if (step->has_own_buffers)
+            close_buffers(frame, step);
+    }
+}
+
+hg_loop_run *hg_frame_loop(const hg_frame *frame) { return frame->loop; }
+
+hg_host hg_frame_host(const hg_frame *frame, size_t *number)
+{
+    const hg_action *action = &frame->plan->steps[frame->next].action;
+    *number = action->host;
+    return (hg_host){action->payload, action->task};
+}
+
+void hg_frame_close(hg_frame *frame)
+{
+    if (frame->loop)
+        hg_loop_close(frame->loop);
+    drop_copies(frame);
+    for (size_t i = 0; frame->plan->is_body && i < frame->plan->n_inputs; i++)
+        hg_frame_bind_input(frame, i, NULL, NULL);
+    hg_lock();
+    for (size_t slot = 0; slot < frame->plan->n_slots; slot++)
+        if (frame->buffers[slot])
+            hg_buffer_release(frame->buffers[slot]);
+    hg_unlock();
+    hg_free(frame);
+}

@@ -1,0 +1,157 @@
+/* Lets a write take over its base's memory, so that it costs the size of what is written. Small
+ * views of the old contents that are still needed are copied out first. Outputs are then put where
+ * the caller wants them. */
+#include "plan.h"
+
+#include <string.h>
+
+typedef struct {
+    hg_plan *plan;
+    hg_plan_step *steps;
+    size_t count, capacity;
+} rewriting;
+
+static bool append(rewriting *state, const hg_plan_step *step)
+{
+    if (state->count == state->capacity) {
+        size_t capacity = 2 * state->capacity + state->plan->n_steps + 4;
+        hg_plan_step *grown = hg_realloc(state->steps, capacity * sizeof *grown);
+        if (!grown)
+            return false;
+        state->steps = grown;
+        state->capacity = capacity;
+    }
+    state->steps[state->count++] = *step;
+    return true;
+}
+
+static hg_value *copy_of(rewriting *state, hg_value *value)
+{
+    hg_value **operands = hg_chunk_allocate(&state->plan->memory, 2, sizeof *operands);
+    hg_value *copy = operands ? hg_plan_value(state->plan, &value->tensor) : NULL;
+    if (!copy)
+        return NULL;
+    operands[0] = value;
+    operands[1] = copy;
+    copy->n_uses = value->n_uses++;
+    copy->last_step = value->last_step;
+    const hg_kernel *cast = hg_cast_kernel(value->tensor.dtype, value->tensor.dtype);
+    hg_action action = {HG_ELEMENTWISE, .kernel = cast, .n_inputs = 1, .n_outputs = 1};
+    return append(state, &(hg_plan_step){.action = action, .operands = operands}) ? copy : NULL;
+}
+
+static hg_value *current(hg_value *value)
+{
+    while (value->moved_to)
+        value = value->moved_to;
+    return value;
+}
+
+static hg_storage *memory_of(const hg_value *value)
+{
+    return value->storage->overwrites ? value->storage->overwrites : value->storage;
+}
+
+static bool fills_its_storage(const hg_value *value)
+{
+    return hg_bytes(&value->tensor) == value->storage->bytes && hg_is_contiguous(&value->tensor);
+}
+
+static bool may_overwrite(const hg_plan_step *step, int64_t position, uint32_t input)
+{
+    const hg_value *base = step->operands[input];
+    const hg_storage *memory = memory_of(base);
+    if (memory->constant || (memory->is_input && !memory->is_carry) || !fills_its_storage(base) ||
+        base->last_step > position)
+        return false;
+    for (uint32_t i = 0; i < step->action.n_inputs; i++)
+        if (i != input && step->operands[i] == base)
+            return false;
+    int64_t to_copy = 0;
+    for (const hg_value *value = base->storage->values; value; value = value->next)
+        if (value != base && value->last_step >= position)
+            to_copy += hg_bytes(&value->tensor);
+    return to_copy <= base->storage->bytes / 2;
+}
+
+static bool try_in_place(rewriting *state, hg_plan_step *step, int64_t position, uint32_t input,
+                         uint32_t output)
+{
+    hg_value *base = step->operands[input];
+    if (!may_overwrite(step, position, input))
+        return true;
+    for (hg_value *value = base->storage->values; value; value = value->next)
+        if (value != base && value->last_step >= position &&
+            !(value->moved_to = copy_of(state, value)))
+            return false;
+    for (uint32_t i = 0; i < step->action.n_inputs; i++)
+        step->operands[i] = current(step->operands[i]);
+    step->operands[step->action.n_inputs + output]->storage->overwrites = memory_of(base);
+    memory_of(base)->is_mutated = step->is_in_place = true;
+    return true;
+}
+
+static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
+{
+    for (uint32_t i = 0; i < step->action.n_inputs; i++)
+        step->operands[i] = current(step->operands[i]);
+    int64_t first = 0, count = step->action.kind == HG_WRITE || step->action.kind == HG_SCATTER;
+    if (step->action.kind == HG_LOOP) {
+        const hg_loop_form *form = (const hg_loop_form *)step->action.params;
+        first = form->n_constants + (form->backward ? form->n_carries + form->n_rows : 0);
+        count = form->backward ? form->n_cotangents : form->n_carries;
+    }
+    for (int64_t i = 0; i < count; i++)
+        if (!try_in_place(state, step, position, (uint32_t)(first + i), (uint32_t)i))
+            return false;
+    return append(state, step);
+}
+
+/* A body's output is a whole storage of its own, or the carry that it replaces. A result for the
+ * caller may be any view, unless it would keep much more than itself. */
+static bool needs_copy(const hg_plan *plan, size_t index)
+{
+    const hg_value *value = plan->outputs[index];
+    const hg_storage *memory = memory_of(value);
+    if (!plan->is_body)
+        return !memory->constant && hg_is_sliver(hg_bytes(&value->tensor), memory->bytes);
+    if (!fills_its_storage(value) || memory->constant || memory->is_output)
+        return true;
+    return memory->is_input &&
+           !(index < plan->n_carries && memory == plan->inputs[plan->first_carry + index]->storage);
+}
+
+static bool rewrite(rewriting *state)
+{
+    hg_plan *plan = state->plan;
+    for (size_t s = 0; s < plan->n_steps; s++)
+        for (uint32_t i = 0; i < plan->steps[s].action.n_inputs; i++)
+            plan->steps[s].operands[i]->last_step = (int64_t)s;
+    for (size_t i = 0; i < plan->n_outputs; i++)
+        plan->outputs[i]->last_step = (int64_t)plan->n_steps;
+    for (size_t s = 0; s < plan->n_steps; s++)
+        if (!rewrite_step(state, &plan->steps[s], (int64_t)s))
+            return false;
+    for (size_t i = 0; i < plan->n_outputs; i++) {
+        plan->outputs[i] = current(plan->outputs[i]);
+        if (needs_copy(plan, i) && !(plan->outputs[i] = copy_of(state, plan->outputs[i])))
+            return false;
+        memory_of(plan->outputs[i])->is_output = plan->is_body;
+    }
+    for (hg_storage *storage = plan->storages; storage; storage = storage->next)
+        for (hg_value *value = storage->values; storage->overwrites && value; value = value->next)
+            value->storage = storage->overwrites;
+    return true;
+}
+
+bool hg_plan_in_place(hg_plan *plan)
+{
+    rewriting state = {.plan = plan};
+    bool done = rewrite(&state) &&
+                (plan->steps = hg_chunk_allocate(&plan->memory, state.count, sizeof *plan->steps));
+    if (done && state.count > 0)
+        memcpy(plan->steps, state.steps, state.count * sizeof *plan->steps);
+    plan->n_steps = state.count;
+    hg_free(state.steps);
+    return done;
+}

@@ -1,0 +1,354 @@
+/* Runs a loop, or its gradient, as hg_loop_form describes them. Each step binds the addresses of a
+ * body's inputs and outputs, and runs its frame. Nothing is allocated for a step but history. */
+#include "executor.h"
+#include "history.h"
+#include "plan.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* A value that a body reads at each step: all of an operand, or one row of it. */
+typedef struct {
+    hg_loan whole;
+    char *copy; /* scratch, where that is not contiguous */
+} source;
+
+typedef struct {
+    char *current;
+    char *spare; /* NULL if the body works in place */
+} carry;
+
+typedef struct {
+    const hg_plan *plan;
+    hg_frame *frame;
+    carry *carries;
+} body;
+
+struct hg_loop_run {
+    hg_loop_form form;
+    const hg_loan *outputs;
+    source *constants, *rows, *cotangent_rows;
+    size_t n_cotangent_rows;
+    body forward, backward;
+    body *running; /* or NULL, between steps */
+    int64_t step;  /* that is running */
+    int64_t position; /* the steps that the forward carries have been through */
+    int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
+    int64_t goal;     /* with checkpoints: where to take the next */
+    hg_history history;
+    size_t n_scratch;
+    void **scratch;
+};
+
+static int64_t bytes_of(const hg_value *value) { return hg_bytes(&value->tensor); }
+
+static int64_t aligned(int64_t bytes) { return (bytes + 7) & -8; }
+
+static char *new_scratch(hg_loop_run *loop, int64_t bytes)
+{
+    return loop->scratch[loop->n_scratch++] = hg_scratch_new((size_t)bytes);
+}
+
+static void copy_to(char *data, const hg_tensor *from)
+{
+    hg_local_tensor local;
+    hg_make_contiguous(hg_local_like(&local, from), data);
+    if (data != from->data)
+        hg_copy(from, &local.tensor);
+}
+
+static hg_tensor row_of(const hg_tensor *t, int64_t index)
+{
+    return (hg_tensor){t->data + index * t->strides[0], t->dims + 1, t->strides + 1,
+                       t->dims[0] ? t->size / t->dims[0] : 0, t->ndim - 1, t->dtype};
+}
+
+/* ---- Opening and closing ---- */
+
+static bool open_sources(hg_loop_run *loop, source *sources, const hg_loan *given, size_t count,
+                         bool by_rows)
+{
+    for (size_t i = 0; i < count; i++) {
+        const hg_tensor read = by_rows ? row_of(&given[i].tensor, 0) : given[i].tensor;
+        sources[i] = (source){given[i], NULL};
+        if (hg_is_contiguous(&read))
+            continue;
+        if (!(sources[i].copy = new_scratch(loop, hg_bytes(&read))))
+            return false;
+        if (!by_rows)
+            copy_to(sources[i].copy, &read);
+    }
+    return true;
+}
+
+/* The carries work in `homes` if there are any. */
+static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const hg_loan *homes)
+{
+    const hg_plan *plan = b->plan;
+    if (!(b->frame = hg_frame_open(plan)))
+        return false;
+    for (int64_t i = 0; i < loop->form.n_constants; i++) {
+        const source *constant = &loop->constants[i];
+        hg_frame_bind_input(b->frame, i,
+                            constant->copy ? constant->copy : constant->whole.tensor.data,
+                            constant->copy ? NULL : constant->whole.buffer);
+    }
+    for (size_t i = 0; i < plan->n_carries; i++) {
+        int64_t bytes = hg_bytes(&initial[i].tensor);
+        carry *c = &b->carries[i];
+        bool is_in_place = plan->outputs[i]->storage->is_input;
+        if (!(c->current = homes ? homes[i].tensor.data : new_scratch(loop, bytes)) ||
+            (!is_in_place && !(c->spare = new_scratch(loop, bytes))))
+            return false;
+        copy_to(c->current, &initial[i].tensor);
+    }
+    return true;
+}
+
+/* A record has the forward body's residuals; or with checkpoints its carries, and then its step. */
+static int64_t record_bytes(const hg_loop_run *loop)
+{
+    const hg_plan *plan = loop->forward.plan;
+    int64_t bytes = loop->form.checkpoints ? (int64_t)sizeof(int64_t) : 0;
+    for (size_t i = loop->form.checkpoints ? 0 : plan->n_carries; i < plan->n_outputs; i++)
+        bytes += aligned(bytes_of(plan->outputs[i]));
+    return bytes;
+}
+
+static bool open_gradient(hg_loop_run *loop, const hg_loan *initial, const hg_loan *cotangents)
+{
+    const hg_loop_form *form = &loop->form;
+    int64_t n_records = form->checkpoints ? form->checkpoints + 1 : form->length;
+    n_records = n_records > form->length ? form->length : n_records;
+    loop->history = (hg_history){record_bytes(loop), .expected = n_records};
+    if (form->checkpoints || (form->length >= 0 && loop->history.record_bytes == 0))
+        loop->end = form->length; /* the forward loop need not run through first */
+    return hg_history_fits(&loop->history, n_records) &&
+           open_sources(loop, loop->cotangent_rows, cotangents + form->n_cotangents,
+                        loop->n_cotangent_rows, true) &&
+           ((loop->end >= 0 && !form->checkpoints) ||
+            open_body(loop, &loop->forward, initial, NULL)) &&
+           open_body(loop, &loop->backward, cotangents, loop->outputs);
+}
+
+hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs)
+{
+    size_t each = sizeof(source) + sizeof(carry) + 2 * sizeof(void *);
+    hg_loop_run *loop = hg_malloc(sizeof *loop + n_inputs * each);
+    if (!loop)
+        return NULL;
+    memset(loop, 0, sizeof *loop + n_inputs * each);
+    const hg_loan *initial = operands + form->n_constants, *rows = initial + form->n_carries;
+    const hg_loan *cotangents = rows + form->n_rows;
+    loop->form = *form;
+    loop->outputs = operands + n_inputs;
+    loop->n_cotangent_rows = (size_t)(loop->outputs - cotangents - form->n_cotangents);
+    loop->constants = (source *)(loop + 1);
+    loop->rows = loop->constants + form->n_constants;
+    loop->cotangent_rows = loop->rows + form->n_rows;
+    loop->forward = (body){form->forward, NULL, (carry *)(loop->constants + n_inputs)};
+    loop->backward = (body){form->backward, NULL, loop->forward.carries + form->n_carries};
+    loop->scratch = (void **)(loop->forward.carries + n_inputs);
+    loop->end = -1;
+    if (open_sources(loop, loop->constants, operands, form->n_constants, false) &&
+        open_sources(loop, loop->rows, rows, form->n_rows, true) &&
+        (form->backward ? open_gradient(loop, initial, cotangents)
+                        : open_body(loop, &loop->forward, initial, loop->outputs)))
+        return loop;
+    hg_loop_close(loop);
+    return NULL;
+}
+
+void hg_loop_close(hg_loop_run *loop)
+{
+    if (loop->forward.frame)
+        hg_frame_close(loop->forward.frame);
+    if (loop->backward.frame)
+        hg_frame_close(loop->backward.frame);
+    hg_history_clear(&loop->history);
+    for (size_t i = 0; i < loop->n_scratch; i++)
+        hg_scratch_free(loop->scratch[i]);
+    hg_free(loop);
+}
+
+/* ---- One step ---- */
+
+static int64_t row_index(const hg_loop_run *loop)
+{
+    return loop->form.reverse ? loop->form.length - 1 - loop->step : loop->step;
+}
+
+/* Returns the index of the next input. */
+static size_t bind_rows(const hg_loop_run *loop, size_t input, const source *rows, size_t count)
+{
+    for (const source *s = rows; s < rows + count; s++, input++) {
+        const hg_tensor *whole = &s->whole.tensor;
+        if (s->copy) {
+            const hg_tensor row = row_of(whole, row_index(loop));
+            copy_to(s->copy, &row);
+        }
+        hg_frame_bind_input(loop->running->frame, input,
+                            s->copy ? s->copy : whole->data + row_index(loop) * whole->strides[0],
+                            s->copy ? NULL : s->whole.buffer);
+    }
+    return input;
+}
+
+/* Binds the carries and the rows, and returns the index of the next input. */
+static size_t begin_step(hg_loop_run *loop, body *b, int64_t step)
+{
+    const hg_plan *plan = b->plan;
+    loop->running = b;
+    loop->step = step;
+    for (size_t i = 0; i < plan->n_carries; i++) {
+        hg_frame_bind_input(b->frame, plan->first_carry + i, b->carries[i].current, NULL);
+        if (b->carries[i].spare)
+            hg_frame_bind_output(b->frame, i, b->carries[i].spare);
+    }
+    return bind_rows(loop, plan->first_carry + plan->n_carries, loop->rows, loop->form.n_rows);
+}
+
+static void bind_output_rows(const hg_loop_run *loop)
+{
+    const hg_plan *plan = loop->running->plan;
+    for (size_t i = plan->n_carries; i < plan->n_outputs; i++)
+        hg_frame_bind_output(loop->running->frame, i,
+                             loop->outputs[i].tensor.data +
+                                 row_index(loop) * bytes_of(plan->outputs[i]));
+}
+
+static bool begin_forward(hg_loop_run *loop)
+{
+    const hg_plan *plan = loop->forward.plan;
+    begin_step(loop, &loop->forward, loop->position++);
+    if (!loop->form.backward) {
+        bind_output_rows(loop);
+        return true;
+    }
+    if (loop->form.checkpoints)
+        return true;
+    char *record = loop->history.record_bytes ? hg_history_push(&loop->history) : (char *)loop;
+    for (size_t i = plan->n_carries; record && i < plan->n_outputs; i++) {
+        hg_frame_bind_output(loop->forward.frame, i, record);
+        record += aligned(bytes_of(plan->outputs[i]));
+    }
+    return record != NULL;
+}
+
+static void begin_backward(hg_loop_run *loop)
+{
+    const hg_plan *plan = loop->backward.plan;
+    size_t input = begin_step(loop, &loop->backward, --loop->end);
+    input = bind_rows(loop, input, loop->cotangent_rows, loop->n_cotangent_rows);
+    bind_output_rows(loop);
+    char *record = loop->history.top ? hg_history_top(&loop->history) : (char *)loop;
+    for (; input < plan->n_inputs; record += aligned(bytes_of(plan->inputs[input++])))
+        hg_frame_bind_input(loop->backward.frame, input, record, NULL);
+}
+
+static void end_step(hg_loop_run *loop)
+{
+    const body *b = loop->running;
+    for (carry *c = b->carries; c < b->carries + b->plan->n_carries; c++)
+        if (c->spare)
+            *c = (carry){c->spare, c->current};
+    if (b == &loop->backward && loop->history.top)
+        hg_history_pop(&loop->history);
+    loop->running = NULL;
+}
+
+/* ---- Which step comes next ---- */
+
+static int64_t *step_of_checkpoint(const hg_history *history)
+{
+    return (int64_t *)(hg_history_top(history) + history->record_bytes) - 1;
+}
+
+static void move_carries(hg_loop_run *loop, bool saves)
+{
+    char *record = hg_history_top(&loop->history);
+    for (size_t i = 0; i < loop->forward.plan->n_carries; i++) {
+        char *current = loop->forward.carries[i].current;
+        int64_t bytes = bytes_of(loop->forward.plan->outputs[i]);
+        memcpy(saves ? record : current, saves ? current : record, bytes);
+        record += aligned(bytes);
+    }
+}
+
+static bool begin_with_checkpoints(hg_loop_run *loop)
+{
+    hg_history *history = &loop->history;
+    if (loop->position < loop->goal)
+        return begin_forward(loop);
+    if (loop->position == loop->goal) {
+        if (!hg_history_push(history))
+            return false;
+        move_carries(loop, true);
+        *step_of_checkpoint(history) = loop->position;
+        loop->goal = -1;
+    }
+    int64_t newest = *step_of_checkpoint(history);
+    if (newest == loop->end - 1) {
+        begin_backward(loop);
+        return true;
+    }
+    if (loop->position != newest)
+        move_carries(loop, false);
+    loop->position = newest;
+    loop->goal = newest + hg_steps_to_next_checkpoint(loop->end - newest,
+                                                      loop->form.checkpoints - history->count + 1);
+    return begin_forward(loop);
+}
+
+/* Leaves nothing running once the loop is over. */
+static bool begin_next(hg_loop_run *loop)
+{
+    if (loop->end < 0) {
+        bool goes_on = loop->form.length >= 0 ? loop->position < loop->form.length
+                                              : *loop->forward.carries[0].current;
+        if (goes_on)
+            return begin_forward(loop);
+        loop->end = loop->form.backward ? loop->position : 0;
+    }
+    if (loop->end > 0 && loop->form.checkpoints)
+        return begin_with_checkpoints(loop);
+    if (loop->end > 0)
+        begin_backward(loop);
+    return true;
+}
+
+static void name_the_step(const hg_loop_run *loop)
+{
+    char message[1024];
+    snprintf(message, sizeof message, "%s", hg_error_message());
+    hg_fail(hg_error_code(), "%s (in step %lld)", message, (long long)row_index(loop));
+}
+
+hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor)
+{
+    for (;;) {
+        if (!loop->running && !begin_next(loop))
+            return HG_FAILED;
+        if (!loop->running)
+            break;
+        hg_status status = hg_frame_resume(loop->running->frame, executor);
+        if (status == HG_FAILED && loop->form.length > 1)
+            name_the_step(loop);
+        if (status != HG_FINISHED)
+            return status;
+        end_step(loop);
+        executor->work += 8;
+    }
+    const body *last = loop->form.backward ? &loop->backward : &loop->forward;
+    for (size_t i = 0; i < last->plan->n_carries; i++)
+        if (last->carries[i].current != loop->outputs[i].tensor.data)
+            memcpy(loop->outputs[i].tensor.data, last->carries[i].current,
+                   hg_bytes(&loop->outputs[i].tensor));
+    return HG_FINISHED;
+}
+
+hg_frame *hg_loop_frame(const hg_loop_run *loop, int64_t *step)
+{
+    *step = row_index(loop);
+    return loop->running->frame;
+}

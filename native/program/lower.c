@@ -1,0 +1,253 @@
+/* Turns a program into a plan. Views become layouts, and repeated native work is done once. */
+#include "plan.h"
+
+#include <string.h>
+
+/* An instruction or a number that has been lowered, found again by what it computes. */
+typedef struct {
+    const hg_instruction *instruction;
+    hg_value *value;
+} known;
+
+typedef struct {
+    const hg_program *program;
+    hg_plan *plan;
+    hg_value **values; /* for each variable */
+    known *table;
+    size_t table_mask;
+} lowering;
+
+/* Layouts are worked out on a made-up address, of which only differences are kept. */
+static char *const ORIGIN = (char *)((uintptr_t)1 << 61);
+
+static hg_value *new_value(hg_plan *plan, const hg_tensor *type)
+{
+    hg_value *value =
+        hg_chunk_allocate(&plan->memory, 1, sizeof *value + type->ndim * sizeof(int64_t));
+    if (value) {
+        value->tensor = *type;
+        value->tensor.strides = (int64_t *)(value + 1);
+        value->last_step = -1;
+        hg_make_contiguous(&value->tensor, ORIGIN);
+    }
+    return value;
+}
+
+static hg_value *stored_in(hg_value *value, hg_storage *storage)
+{
+    value->storage = storage;
+    value->next = storage->values;
+    return storage->values = value;
+}
+
+static hg_value *with_storage(hg_plan *plan, hg_value *value)
+{
+    hg_storage *storage = value ? hg_chunk_allocate(&plan->memory, 1, sizeof *storage) : NULL;
+    if (!storage)
+        return NULL;
+    *storage = (hg_storage){plan->storages, .bytes = hg_bytes(&value->tensor), .last_step = -1};
+    return stored_in(value, plan->storages = storage);
+}
+
+hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type)
+{
+    return with_storage(plan, new_value(plan, type));
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    return (hash ^ word) * 0x9E3779B97F4A7C15u + 1;
+}
+
+static known *first_slot(const lowering *state, uint64_t hash)
+{
+    return &state->table[(hash >> 24) & state->table_mask];
+}
+
+static known *next_slot(const lowering *state, const known *slot)
+{
+    return &state->table[(size_t)(slot - state->table + 1) & state->table_mask];
+}
+
+/* Equal numbers share one value, so that the ops on them can be seen to be equal. */
+static known *find_number(const lowering *state, const hg_tensor *number)
+{
+    uint64_t words[2] = {0};
+    memcpy(words, number->data, hg_bytes(number));
+    /* The top bits of a float are the ones that differ, and a product moves bits only upwards. */
+    known *slot = first_slot(state, mix(mix(number->dtype, words[0] ^ words[0] >> 32), words[1]));
+    for (; slot->value; slot = next_slot(state, slot))
+        if (!slot->instruction && slot->value->tensor.dtype == number->dtype &&
+            memcmp(slot->value->storage->constant->tensor.data, words, hg_bytes(number)) == 0)
+            break;
+    return slot;
+}
+
+static hg_value *lower_constant(const lowering *state, const hg_variable *variable)
+{
+    const hg_tensor *t = &variable->tensor;
+    known *number = t->ndim == 0 ? find_number(state, t) : NULL;
+    if (number && number->value)
+        return number->value;
+    hg_value *value = hg_plan_value(state->plan, t);
+    if (value) {
+        value->tensor.strides = t->strides;
+        value->storage->constant = variable;
+    }
+    return number ? (number->value = value) : value;
+}
+
+static const hg_tensor *output_type(const lowering *state, const hg_instruction *instruction,
+                                    uint32_t index)
+{
+    return &state->program->variables[instruction->operands[instruction->action.n_inputs + index]]
+                .tensor;
+}
+
+static bool computes_the_same(const lowering *state, const hg_instruction *a,
+                              const hg_instruction *b)
+{
+    const hg_action *x = a ? &a->action : NULL, *y = &b->action;
+    if (!x || x->kind != y->kind || x->kernel != y->kernel || x->n_inputs != y->n_inputs ||
+        x->n_params != y->n_params ||
+        !hg_same_dims(output_type(state, a, 0), output_type(state, b, 0)))
+        return false;
+    for (uint32_t i = 0; i < x->n_inputs; i++)
+        if (state->values[a->operands[i]] != state->values[b->operands[i]])
+            return false;
+    return memcmp(x->params, y->params, x->n_params * sizeof *x->params) == 0;
+}
+
+static known *find_instruction(const lowering *state, const hg_instruction *instruction)
+{
+    const hg_action *action = &instruction->action;
+    uint64_t hash =
+        mix(mix(action->kind, (uintptr_t)action->kernel), output_type(state, instruction, 0)->size);
+    for (uint32_t i = 0; i < action->n_inputs; i++)
+        hash = mix(hash, (uintptr_t)state->values[instruction->operands[i]]);
+    for (uint32_t i = 0; i < action->n_params; i++)
+        hash = mix(hash, action->params[i]);
+    known *slot = first_slot(state, hash);
+    while (slot->value && !computes_the_same(state, slot->instruction, instruction))
+        slot = next_slot(state, slot);
+    return slot;
+}
+
+static bool as_view(const hg_action *action, hg_value *base, hg_value *view)
+{
+    if (action->kind == HG_VIEW)
+        hg_apply_map(&base->tensor, action->params, &view->tensor);
+    else if (action->kind != HG_RESHAPE || !hg_try_reshape(&base->tensor, &view->tensor)) {
+        hg_make_contiguous(&view->tensor, ORIGIN);
+        return false;
+    }
+    stored_in(view, base->storage)->offset = view->tensor.data - ORIGIN + base->offset;
+    view->tensor.data = ORIGIN;
+    base->n_uses++;
+    return true;
+}
+
+static bool add_step(const lowering *state, const hg_instruction *instruction)
+{
+    hg_plan *plan = state->plan;
+    hg_plan_step *step = &plan->steps[plan->n_steps++];
+    step->action = instruction->action;
+    step->operands = hg_chunk_allocate(&plan->memory, hg_operand_count(step), sizeof(hg_value *));
+    for (uint32_t i = 0; step->operands && i < hg_operand_count(step); i++) {
+        hg_value *value = step->operands[i] = state->values[instruction->operands[i]];
+        if (i < step->action.n_inputs)
+            value->n_uses++;
+        else if (!with_storage(plan, value))
+            return false;
+    }
+    return step->operands != NULL;
+}
+
+static bool lower_instruction(const lowering *state, const hg_instruction *instruction)
+{
+    const hg_action *action = &instruction->action;
+    const uint32_t *inputs = instruction->operands, *outputs = inputs + action->n_inputs;
+    if (action->kind == HG_ALIAS) {
+        for (uint32_t i = 0; i < action->n_outputs; i++)
+            state->values[outputs[i]] = state->values[(outputs - action->n_outputs)[i]];
+        return true;
+    }
+    known *same = action->payload ? NULL : find_instruction(state, instruction);
+    if (same && same->value) {
+        state->values[outputs[0]] = same->value;
+        return true;
+    }
+    for (uint32_t i = 0; i < action->n_outputs; i++) {
+        state->values[outputs[i]] = new_value(state->plan, output_type(state, instruction, i));
+        if (!state->values[outputs[i]])
+            return false;
+    }
+    if (same)
+        *same = (known){instruction, state->values[outputs[0]]};
+    return (same && as_view(action, state->values[inputs[0]], same->value)) ||
+           add_step(state, instruction);
+}
+
+static bool make_room(lowering *state, hg_chunk **scratch)
+{
+    const hg_program *program = state->program;
+    hg_plan *plan = state->plan;
+    size_t table_size = 16;
+    while (table_size < 2 * program->n_variables)
+        table_size *= 2;
+    state->table_mask = table_size - 1;
+    return (state->table = hg_chunk_allocate(scratch, table_size, sizeof(known))) &&
+           (state->values = hg_chunk_allocate(scratch, program->n_variables, sizeof(hg_value *))) &&
+           (plan->steps =
+                hg_chunk_allocate(scratch, program->n_instructions, sizeof *plan->steps)) &&
+           (plan->inputs = hg_chunk_allocate(&plan->memory, plan->n_inputs, sizeof(hg_value *))) &&
+           (plan->outputs = hg_chunk_allocate(&plan->memory, plan->n_outputs, sizeof(hg_value *)));
+}
+
+static bool lower(const lowering *state)
+{
+    const hg_program *program = state->program;
+    hg_plan *plan = state->plan;
+    for (size_t i = 0; i < plan->n_inputs; i++) {
+        hg_value *input = hg_plan_value(plan, &program->variables[i].tensor);
+        if (!(state->values[i] = plan->inputs[i] = input))
+            return false;
+        input->storage->is_input = true;
+        input->storage->is_carry = i - plan->first_carry < plan->n_carries;
+    }
+    for (size_t i = 0; i < program->n_variables; i++)
+        if (program->variables[i].constant &&
+            !(state->values[i] = lower_constant(state, &program->variables[i])))
+            return false;
+    for (size_t i = 0; i < program->n_instructions; i++)
+        if (!lower_instruction(state, &program->instructions[i]))
+            return false;
+    for (size_t i = 0; i < plan->n_outputs; i++)
+        (plan->outputs[i] = state->values[program->outputs[i]])->n_uses++;
+    return true;
+}
+
+hg_plan *hg_plan_new(const hg_program *program, bool is_body, size_t first_carry, size_t n_carries)
+{
+    hg_plan *plan = hg_malloc(sizeof *plan);
+    if (!plan)
+        return NULL;
+    *plan = (hg_plan){.n_inputs = program->n_inputs, .n_outputs = program->n_outputs,
+                      .is_body = is_body, .first_carry = first_carry, .n_carries = n_carries};
+    lowering state = {.program = program, .plan = plan};
+    hg_chunk *scratch = NULL;
+    bool done = make_room(&state, &scratch) && lower(&state) && hg_plan_in_place(plan);
+    hg_chunk_free(scratch);
+    if (done && hg_plan_fuse(plan) && hg_plan_memory(plan))
+        return plan;
+    hg_plan_free(plan);
+    return NULL;
+}
+
+size_t hg_plan_outputs(const hg_plan *plan) { return plan->n_outputs; }
+
+void hg_plan_free(hg_plan *plan)
+{
+    hg_chunk_free(plan->memory);
+    hg_free(plan);
+}

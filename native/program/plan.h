@@ -1,0 +1,91 @@
+/* A plan is a program made ready to run: a flat list of steps over values whose layouts are fixed.
+ * Views cost nothing at run time: a value is an offset and strides into a storage, and a storage's
+ * address is in a slot. It borrows the params and the constants of its program. */
+#ifndef HG_PLAN_H
+#define HG_PLAN_H
+
+#include "program.h"
+
+enum { HG_ARENA_SLOT = 0 };
+
+typedef struct hg_storage hg_storage;
+typedef struct hg_value hg_value;
+
+struct hg_storage {
+    hg_storage *next;
+    hg_value *values;
+    hg_storage *overwrites; /* the storage whose memory it takes over, or NULL */
+    int64_t bytes;
+    int64_t offset; /* in its slot */
+    int64_t slot;
+    int64_t last_step; /* that reads it, or -1 */
+    const hg_variable *constant;
+    bool is_input;
+    bool is_carry;   /* an input that the plan may overwrite */
+    bool is_output;  /* of a loop's body, which says where it goes */
+    bool is_mutated; /* so the host, which may keep what it sees, gets copies */
+    bool is_shared;  /* the host or the caller refers to it, so it has a counted buffer */
+};
+
+struct hg_value {
+    hg_tensor tensor; /* without data */
+    hg_storage *storage;
+    hg_value *next;     /* in that storage */
+    hg_value *moved_to; /* its copy, once the storage has been overwritten */
+    int64_t offset;
+    int64_t slot; /* the storage's, once memory is planned; `offset` is then within the slot */
+    int64_t last_step;
+    uint32_t n_uses; /* by steps, views and the caller */
+};
+
+typedef struct {
+    hg_action action;
+    hg_value **operands;
+    /* With a fusion, the operands are its values, in its order, and NULL for temporaries. */
+    hg_fusion *fusion;
+    /* With a loop, the step is one call of it. */
+    hg_loop loop;
+    intptr_t count, strides[HG_MAX_OPERANDS];
+    bool is_in_place, has_own_buffers;
+    int64_t work;
+} hg_plan_step;
+
+struct hg_plan {
+    hg_chunk *memory; /* everything below lives in these */
+    hg_plan_step *steps;
+    hg_value **inputs, **outputs;
+    hg_storage *storages;
+    size_t n_steps, n_inputs, n_outputs;
+    bool is_body;
+    size_t first_carry, n_carries; /* among the inputs; they are also the first outputs */
+    size_t n_slots, most_operands;
+    char **constant_slots;
+    int64_t arena_bytes;
+};
+
+static inline size_t hg_operand_count(const hg_plan_step *step)
+{
+    return step->action.n_inputs + step->action.n_outputs;
+}
+
+static inline hg_work hg_work_on(const hg_action *action, const hg_tensor *const *operands)
+{
+    return (hg_work){action->kind, action->kernel,   action->params,
+                     operands,     action->n_inputs, operands + action->n_inputs};
+}
+
+/* Whether a run takes a buffer for it at its first write, and gives that up at its last use. */
+static inline bool hg_needs_buffer(const hg_storage *storage)
+{
+    return storage->is_shared && !storage->constant && !storage->is_input;
+}
+
+/* lower.c: a contiguous value of that type, in a storage of its own. */
+hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
+
+/* The passes, in their order: in_place.c, then optimise.c. */
+bool hg_plan_in_place(hg_plan *plan);
+bool hg_plan_fuse(hg_plan *plan);
+bool hg_plan_memory(hg_plan *plan);
+
+#endif

@@ -1,0 +1,43 @@
+/* A program is a recording that has been copied out of the graph. It never changes, and holds no
+ * var: its constants are buffers, and the host keeps its ops' payloads alive. */
+#ifndef HG_PROGRAM_H
+#define HG_PROGRAM_H
+
+#include "../kernels/kernels.h"
+
+/* Memory that is given out in pieces and freed at once. */
+typedef struct hg_chunk hg_chunk;
+void *hg_chunk_allocate(hg_chunk **chunks, size_t count, size_t size); /* zeroed */
+void hg_chunk_free(hg_chunk *chunks);
+
+typedef struct {
+    hg_tensor tensor;    /* only a constant has data and strides */
+    hg_buffer *constant; /* or NULL */
+    bool is_stopped;
+} hg_variable;
+
+/* What an op does, apart from what it does it to. */
+typedef struct {
+    hg_kind kind;
+    const hg_rule *rule;
+    const hg_kernel *kernel;
+    void *payload, *task;
+    size_t host; /* its number among those with a payload */
+    int64_t *params;
+    uint32_t n_params, n_inputs, n_outputs, n_differentiable;
+} hg_action;
+
+typedef struct {
+    hg_action action;
+    uint32_t *operands; /* the inputs, then the outputs, as indices of variables */
+} hg_instruction;
+
+struct hg_program {
+    hg_chunk *memory;
+    hg_variable *variables; /* the inputs come first */
+    hg_instruction *instructions;
+    uint32_t *outputs;
+    size_t n_variables, n_instructions, n_inputs, n_outputs, n_hosts;
+};
+
+#endif

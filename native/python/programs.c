@@ -1,0 +1,147 @@
+/* Programs and plans as capsules. */
+#include "glue.h"
+
+static const char *const PROGRAM = "hatchgrad program", *const PLAN = "hatchgrad plan";
+
+static void free_program(PyObject *capsule)
+{
+    hg_program_free(PyCapsule_GetPointer(capsule, PROGRAM));
+}
+
+/* A plan's context is the capsule of its program, which it borrows from. */
+static void free_plan(PyObject *capsule)
+{
+    hg_plan_free(PyCapsule_GetPointer(capsule, PLAN));
+    Py_XDECREF(PyCapsule_GetContext(capsule));
+}
+
+/* Free the result with PyMem_Free. */
+static hg_host *hosts_of(const hg_program *program, size_t *count)
+{
+    hg_host *hosts = PyMem_New(hg_host, *count = hg_program_hosts(program, NULL));
+    if (!hosts)
+        return (hg_host *)PyErr_NoMemory();
+    hg_program_hosts(program, hosts);
+    return hosts;
+}
+
+static PyObject *list_hosts(const hg_program *program)
+{
+    size_t count;
+    hg_host *hosts = hosts_of(program, &count);
+    PyObject *list = hosts ? PyList_New(count) : NULL;
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *host = PyTuple_Pack(2, hosts[i].payload, hosts[i].task ? hosts[i].task : Py_None);
+        if (host)
+            PyList_SET_ITEM(list, i, host);
+        else
+            Py_CLEAR(list);
+    }
+    PyMem_Free(hosts);
+    return list;
+}
+
+/* program(roots, inputs) -> (capsule, an (op, task) for each host) */
+GLUE_FUNCTION(glue_program)
+{
+    size_t n_roots, n_inputs;
+    hg_handle *roots = glue_handles_of(args[0], &n_roots);
+    hg_handle *inputs = roots ? glue_handles_of(args[1], &n_inputs) : NULL;
+    hg_program *program = inputs ? hg_program_new(roots, n_roots, inputs, n_inputs) : NULL;
+    PyMem_Free(roots);
+    PyMem_Free(inputs);
+    if (!program)
+        return PyErr_Occurred() ? NULL : glue_raise();
+    PyObject *capsule = PyCapsule_New(program, PROGRAM, free_program);
+    if (!capsule)
+        hg_program_free(program);
+    return capsule ? Py_BuildValue("NN", capsule, list_hosts(program)) : NULL;
+}
+
+/* build(program, inputs) -> Vars */
+GLUE_FUNCTION(glue_build)
+{
+    const hg_program *program = PyCapsule_GetPointer(args[0], PROGRAM);
+    size_t n_inputs, n_hosts, n_built = 0;
+    hg_host *hosts = program ? hosts_of(program, &n_hosts) : NULL;
+    hg_handle *inputs = hosts ? glue_handles_of(args[1], &n_inputs) : NULL;
+    hg_handle *outputs = inputs ? PyMem_New(hg_handle, hg_program_outputs(program)) : NULL;
+    bool done = outputs && hg_program_build(program, inputs, n_inputs, outputs, &n_built);
+    if (inputs && !done)
+        outputs ? glue_raise() : PyErr_NoMemory();
+    for (size_t i = 0; i < n_built; i++) {
+        Py_INCREF((PyObject *)hosts[i].payload);
+        Py_XINCREF((PyObject *)hosts[i].task);
+    }
+    PyObject *vars =
+        done ? glue_new_var_list(outputs, hg_program_outputs(program), GLUE_HELD) : NULL;
+    PyMem_Free(hosts);
+    PyMem_Free(inputs);
+    PyMem_Free(outputs);
+    glue_drain();
+    return vars;
+}
+
+/* plan(program, is_body, first_carry, n_carries) -> (capsule, address) */
+GLUE_FUNCTION(glue_plan)
+{
+    const hg_program *program = PyCapsule_GetPointer(args[0], PROGRAM);
+    size_t first_carry = PyLong_AsSize_t(args[2]), n_carries = PyLong_AsSize_t(args[3]);
+    if (PyErr_Occurred())
+        return NULL;
+    hg_plan *plan = hg_plan_new(program, args[1] == Py_True, first_carry, n_carries);
+    if (!plan)
+        return glue_raise();
+    PyObject *capsule = PyCapsule_New(plan, PLAN, free_plan);
+    if (!capsule) {
+        hg_plan_free(plan);
+        return NULL;
+    }
+    PyCapsule_SetContext(capsule, Py_NewRef(args[0]));
+    return Py_BuildValue("NN", capsule, PyLong_FromVoidPtr(plan));
+}
+
+static bool borrow_input(PyObject *input, hg_loan *loan)
+{
+    loan->buffer = NULL;
+    if (glue_as_tensor(input, &loan->tensor))
+        return true;
+    hg_handle var = glue_handle_of(input);
+    return var && (hg_borrow(var, loan) || PyErr_Format(PyExc_RuntimeError, "an input is pending"));
+}
+
+static hg_run *open_run(const hg_plan *plan, PyObject *inputs)
+{
+    size_t count = PyList_GET_SIZE(inputs), taken = 0;
+    hg_loan *loans = PyMem_New(hg_loan, count);
+    if (!loans)
+        return (void *)PyErr_NoMemory();
+    while (taken < count && borrow_input(PyList_GET_ITEM(inputs, taken), &loans[taken]))
+        taken++;
+    hg_run *run = taken == count ? hg_run_open_plan(plan, loans, count) : NULL;
+    for (size_t i = 0; taken < count && i < taken; i++)
+        if (loans[i].buffer)
+            hg_return_buffer(loans[i].buffer);
+    PyMem_Free(loans);
+    return run || PyErr_Occurred() ? run : (void *)glue_raise();
+}
+
+/* run(plan, arrays and computed Vars, hosts) -> Vars */
+GLUE_FUNCTION(glue_run_plan)
+{
+    const hg_plan *plan = PyCapsule_GetPointer(args[0], PLAN);
+    hg_run *run = plan ? open_run(plan, args[1]) : NULL;
+    if (!run)
+        return NULL;
+    size_t count = hg_plan_outputs(plan);
+    hg_handle *outputs = PyMem_New(hg_handle, count);
+    PyObject *results = NULL;
+    if (!outputs)
+        PyErr_NoMemory();
+    else if (glue_drive(run, args[2]))
+        results = hg_run_results(run, outputs) ? glue_new_var_list(outputs, count, GLUE_HELD)
+                                               : glue_raise();
+    hg_run_close(run);
+    PyMem_Free(outputs);
+    return results;
+}

@@ -1,0 +1,1 @@
+"""Recorded functions as values, the ops that run them, and the walkers that transform them."""

@@ -1,0 +1,134 @@
+"""Ops that run a program in the engine, and the plainest of them, which runs it once."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from .._core.engine import ffi, glue, lib
+from .._core.op import FIRST, REST, SECOND, Batch, Derivatives, Op, Step, attach, rule_named, spread
+from .._core.sites import user_site
+from .._core.var import Var
+from .ledger import Ledger
+from .mapping import axes_of, map_over
+from .program import Program, record
+from .tape import Linearised
+
+
+def _rule_for(name: str) -> int:
+    rule = rule_named(name).declare([FIRST | SECOND | REST])
+    rule.native.is_loop = rule.native.is_impure = True
+    return rule.address
+
+
+class ProgramOp(Op):
+    """Its rules are ops of this kind again. They share its identity and its ledger, so that they
+    find what its callbacks did, if it `remembers`."""
+
+    FIELDS = ("name", "remembers", "origin", "identity", "ledger")
+
+    def __init__(self, name: str, program: Program, remembers: bool) -> None:
+        self.name = name
+        self.program = program
+        self.remembers = remembers and not lib.hg_mode() & lib.HG_NO_GRAD
+        self.origin = f"built at {user_site()}"
+        self.identity = object()
+        self.ledger = Ledger()
+
+    def but(self, **changes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def node(self, inputs: Sequence[Var], specs: list[bytes], **form: Any) -> list[Var]:
+        """`form` has the fields of an hg_loop_form. The op must keep its plans alive."""
+        for body in ("forward", "backward"):
+            form[body] = ffi.cast("hg_plan *", form[body].address if body in form else 0)
+        params = bytes(ffi.buffer(ffi.new("hg_loop_form *", form)))
+        rule = _rule_for(self.name)
+        return glue.host_op(rule, self, None, inputs, len(inputs), specs, params) if specs else []
+
+    def describe_step(self, step: int) -> str | None:
+        return None
+
+    def calls_user_code(self) -> bool:
+        return self.program.calls_user_code
+
+    def reads_saved(self) -> bool:
+        return self.program.reads_saved
+
+    def prefers_reverse(self) -> bool:
+        return any(op.prefers_reverse() for op, _ in self.program.hosts)
+
+    def is_linear(self, step: Step) -> bool:
+        return True  # met only where a rule hands it a derivative
+
+    def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
+        return self.but(ledger=twins.setdefault(self.ledger, Ledger(twins))), task
+
+
+class Call(ProgramOp):
+    """It keeps only its inputs, so its derivatives compute the program again."""
+
+    def __call__(self, inputs: Sequence[Var]) -> list[Var]:
+        specs = [spec.packed for spec in self.program.outputs]
+        plan = self.program.plan_for_call
+        return self.node(inputs, specs, forward=plan, n_constants=len(inputs), length=1)
+
+    def run_now(self, inputs: list[Var]) -> list[Var]:
+        """The same, computed at once and without a copy of any result."""
+        glue.evaluate(inputs)
+        results = glue.run(self.program.plan.native, inputs, self)
+        return attach(_rule_for(self.name), self, inputs, (), results)
+
+    def _derived(
+        self,
+        key: Any,
+        function: Callable[..., Derivatives],
+        inputs: Sequence[Var],
+        given: Derivatives,
+    ) -> list[Var | None]:
+        """Call `function(inputs, given)` as a program, which is recorded once for each key."""
+        known = self.program.derived.get(key)
+        extras: list[Var] = []
+        if known is None:
+            present: list[bool] = []
+
+            def noting_zeros(inputs: list[Var], given: Derivatives) -> Derivatives:
+                results = function(inputs, given)
+                present.extend(y is not None for y in results)
+                return results
+
+            program, extras = record(self.name, noting_zeros, list(inputs), list(given))
+            known = program, present
+            if not extras:
+                self.program.derived[key] = known
+        derivatives = [d for d in given if d is not None]
+        return spread(self.but(program=known[0])([*extras, *inputs, *derivatives]), known[1])
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        count = len(self.program.inputs)
+        active = step.active[:count]
+
+        def pull(inputs: list[Var], given: Derivatives) -> Derivatives:
+            return Linearised(self.program.build, inputs, active).pull(given)
+
+        key = "vjp", active, tuple(g is None for g in cotangents)
+        return self._derived(key, pull, step.inputs[:count], cotangents)
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        count = len(self.program.inputs)
+        active = tuple(tangent is not None for tangent in tangents[:count])
+
+        def push(inputs: list[Var], given: Derivatives) -> Derivatives:
+            return Linearised(self.program.build, inputs, active).push(given)
+
+        return self._derived(("jvp", active), push, step.inputs[:count], tangents[:count])
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        def of_batch(given: list[Var]) -> Any:
+            return map_over(self.program.build, (given,), (axes_of(step.active),), 0, batch)
+
+        program, extras = record(self.name, of_batch, list(inputs))
+        return self.but(program=program)([*extras, *inputs])

@@ -1,0 +1,238 @@
+"""The gradient of a loop: one op that goes forward keeping a history, and then back through it.
+
+The history never leaves the op, so its length need not be known. The op's own derivatives need no
+access to it either: `<v, pull(g)>` is `<push(v), g>`, and `push` is a loop like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._core import tree
+from .._core.engine import lib
+from .._core.op import Batch, Derivatives, Step, spread
+from .._core.spec import Dims
+from .._core.var import Var, identity
+from .._ops.reductions import conform
+from .._ops.views import constant, move_axis, with_batch_axis
+from .call import ProgramOp
+from .mapping import first_of, mapped
+from .operands import Operands, of_one_step
+from .program import Program, Recording
+from .residuals import ancestors, choose_residuals
+from .tape import Linearised, Tape, or_zeros, transpose
+
+if TYPE_CHECKING:
+    from .loop import Loop
+
+
+class Cotangents(NamedTuple):
+    """What goes into a gradient, or comes out. Rows have any batch axes after their first."""
+
+    carries: list[Any]
+    constants: list[Any]
+    rows: list[Any]
+
+
+def _over_axes(function: Callable[..., Any], count: int, in_axes: Any, out_axes: Any) -> Any:
+    for _ in range(count):
+        function = mapped(function, in_axes, out_axes)
+    return function
+
+
+class Gradient(ProgramOp):
+    """Its inputs are what its rules captured, the loop's inputs, and the cotangents. Those may have
+    `batch_dims` of their own, which then share one forward pass."""
+
+    def __init__(
+        self, loop: Loop, moves: Operands[bool], has_row: Sequence[bool], batch_dims: Dims
+    ) -> None:
+        vars(self).update({key: vars(loop)[key] for key in ProgramOp.FIELDS})
+        self.loop = loop
+        self.moves = moves  # which of the loop's inputs get a cotangent
+        self.has_row = has_row  # which of its stacks of new rows come with one
+        self.batch_dims = batch_dims
+
+    def __call__(
+        self, inputs: Sequence[Var], carries: Sequence[Var], rows: Sequence[Var]
+    ) -> list[Var]:
+        """The cotangents of the carries, the constants and the rows that move."""
+        loop, operands = self.loop, self.loop.split(inputs)
+        moving = operands.where(self.moves)
+        sums = [constant(0, self.batch_dims + x._dims, x.dtype) for x in moving.constants]
+        examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
+        recording = Recording(self.name, (of_one_step(operands), examples))
+        with recording.scope:
+            self.forward, self.program = self._bodies(recording)
+        extras, form = recording.extras(), loop.form()
+        self.n_extras, n_cotangents = len(extras), len(carries) + len(sums)
+        form["n_constants"] += len(extras)
+        self.plans = {
+            "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
+            "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents),
+        }
+        # Half are for the segment that is being reversed, and one more holds its current step.
+        form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
+        specs = loop.output_specs(self.program, n_cotangents)
+        inputs = [*extras, *inputs, *carries, *sums, *rows]
+        return self.node(inputs, specs, n_cotangents=n_cotangents, **self.plans, **form)
+
+    def _bodies(self, recording: Recording) -> tuple[Program, Program]:
+        """Both are cut from one recording of a step and its derivative."""
+        given, cotangents = recording.inputs
+        results = self.loop.program.build(*given)
+        new_carries = results[: len(given.carries)]
+        sources = given.where(self.moves)
+        tape = Tape(list(compress(results, [*self.moves.carries, *self.has_row])), sources.flat())
+
+        def pull(seeds: Cotangents) -> Cotangents:
+            gradients = tape.pull_back(seeds.carries + seeds.rows, seeds.constants)
+            fallbacks = seeds.constants + [None] * (len(gradients) - len(seeds.constants))
+            gradients = [old if new is None else new for new, old in zip(gradients, fallbacks)]
+            supply = iter(or_zeros(gradients, sources.flat()))
+            constants, carries, rows = tree.refill(sources, supply)
+            return Cotangents(carries, constants, rows)
+
+        roots = tree.leaves(_over_axes(pull, len(self.batch_dims), 0, 0)(cotangents))
+        whole = recording.close_over([*roots, *map(identity, new_carries)])
+        _, carries, _ = self.loop.split(whole.sources)
+        seeds = whole.sources[len(given.flat()) :][: len(tree.leaves(cotangents))]
+        residuals = choose_residuals(whole.steps, whole.roots[: len(roots)], carries, seeds)
+        is_needed = self._needed_carries(whole.steps, residuals, carries, whole.roots[len(roots) :])
+        advanced = [
+            new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
+        ]
+        constants = [*recording.extra_inputs, *given.constants]
+        if self.loop.checkpoints:
+            residuals, kept = given.carries, []
+        else:
+            kept = residuals
+        backward = [*constants, *cotangents.carries, *cotangents.constants, *given.rows]
+        return (
+            Program([*advanced, *kept], [*constants, *given.carries, *given.rows]),
+            Program(roots, [*backward, *cotangents.rows, *residuals]),
+        )
+
+    def _needed_carries(
+        self, steps: Sequence[Step], residuals: list[Var], old: Sequence[Any], new: Sequence[Any]
+    ) -> list[bool]:
+        """The forward body need not advance the others, such as a running total."""
+        is_needed = [self.loop.length is None and index == 0 for index in range(len(old))]
+        while True:
+            used = ancestors(steps, [*residuals, *compress(new, is_needed)])
+            widened = [on or carry in used for on, carry in zip(is_needed, old)]
+            if widened == is_needed:
+                return is_needed
+            is_needed = widened
+
+    def describe_step(self, step: int) -> str | None:
+        return f"{self.loop.describe_step(step)}, for its gradient"
+
+    def calls_user_code(self) -> bool:
+        return self.program.calls_user_code or self.forward.calls_user_code
+
+    def prefers_reverse(self) -> bool:
+        return True
+
+    # ---- Between a node's flat lists and the loop's ----
+
+    def _groups(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """Of a node's inputs: the loop's, and the cotangents of its carries and of its new rows."""
+        first = self.n_extras + sum(self.loop.counts)
+        carries = items[first : first + sum(self.moves.carries)]
+        rows = items[len(items) - sum(self.has_row) :]
+        return list(items[self.n_extras : first]), list(carries), list(rows)
+
+    def _by_output(self, carries: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
+        return spread(carries, self.moves.carries) + spread(rows, self.has_row)
+
+    def by_input(self, outputs: Sequence[Any]) -> list[Any]:
+        """Something for each of a node's outputs, in the places of the loop's inputs."""
+        supply, moves = iter(outputs), self.moves
+        carries, constants = spread(supply, moves.carries), spread(supply, moves.constants)
+        return constants + carries + spread(supply, moves.rows)
+
+    def _as_outputs(self, items: Sequence[Any]) -> list[Any]:
+        constants, carries, rows = self.loop.split(items).where(self.moves)
+        return carries + constants + rows
+
+    def _axes(self, offset: int) -> tuple[list[int], list[int]]:
+        """Where the next of `batch_dims` is, for each of the loop's inputs and outputs."""
+        n_constants, n_carries, n_rows = self.loop.counts
+        inputs = [offset] * (n_constants + n_carries) + [offset + 1] * n_rows
+        return inputs, [offset] * n_carries + [offset + 1] * len(self.has_row)
+
+    # ---- Rules ----
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        if any(step.active[: self.n_extras]):
+            raise NotImplementedError(
+                f"{self.name}, {self.origin}: a gradient rule in its body captures a Var, which a "
+                "second derivative cannot follow; pass that Var as an argument"
+            )
+        inputs, *seeds = self._groups(step.inputs)
+        active, *seeds_active = self._groups(step.active)
+        is_wanted = self._by_output(*seeds_active)
+
+        def of_one(tangents: Derivatives, seeds: Derivatives) -> Any:
+            pushed = Linearised(lambda own: self.loop.push(own, tangents), inputs, active)
+            return pushed.pull(seeds), [
+                y if on else None for y, on in zip(pushed.results, is_wanted)
+            ]
+
+        input_axes, output_axes = self._axes(0)
+        rule = _over_axes(of_one, len(self.batch_dims), (input_axes, output_axes), (0, output_axes))
+        to_inputs, to_seeds = rule(self.by_input(cotangents), self._by_output(*seeds))
+        n_carries = len(self.moves.carries)
+        return [
+            *[None] * self.n_extras,
+            *to_inputs,
+            *compress(to_seeds[:n_carries], self.moves.carries),
+            *[None] * sum(self.moves.constants),
+            *compress(to_seeds[n_carries:], self.has_row),
+        ]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        moving = step._replace(active=tuple(tangent is not None for tangent in tangents))
+
+        def pull(probes: Derivatives) -> Derivatives:
+            terms = zip(self.vjp(moving, probes), step.inputs)
+            return [None if term is None else conform(term, x) for term, x in terms]
+
+        return transpose(pull, step.outputs, tangents)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        own, is_mapped = self._groups(inputs)[0], self._groups(step.active)[0]
+        full, carries, rows = self._groups(with_batch_axis(inputs, step, batch))
+        if not any(is_mapped):
+            wider = Gradient(self.loop, self.moves, self.has_row, (batch.size, *self.batch_dims))
+            results = wider(own, carries, [move_axis(x, 0, 1) for x in rows])
+            cut = len(results) - sum(self.moves.rows)
+            return results[:cut] + [move_axis(y, 1, 0) for y in results[cut:]]
+
+        # Each example needs a gradient of its own, even by what they all share.
+        moves = self.moves.flat()
+        is_mapped = [on or moving for on, moving in zip(is_mapped, moves)]
+        own = [wide if on else x for x, wide, on in zip(own, full, is_mapped)]
+        batched = Linearised(lambda xs: self.loop.on_batch(xs, is_mapped, batch), own, moves)
+        input_axes, output_axes = self._axes(1)
+        pull = _over_axes(batched.pull, len(self.batch_dims), (output_axes,), input_axes)
+        gradients = self._as_outputs(pull(self._by_output(carries, rows)))
+        return [
+            constant(0, (batch.size, *y._dims), y.dtype) if g is None else g
+            for g, y in zip(gradients, step.outputs)
+        ]
+
+
+def pull_back(
+    loop: Loop, inputs: Sequence[Var], active: Sequence[int], cotangents: Derivatives
+) -> Derivatives:
+    moves, row_moves = loop.spread_through_carries(active, lib.HG_FOLLOW_GRADIENTS)
+    n_carries = len(moves.carries)
+    carries = or_zeros(cotangents[:n_carries], loop.split(inputs).carries)
+    has_row = [on and g is not None for on, g in zip(row_moves, cotangents[n_carries:])]
+    rows: Any = list(compress(cotangents[n_carries:], has_row))
+    gradient = Gradient(loop, moves, has_row, ())
+    return gradient.by_input(gradient(inputs, list(compress(carries, moves.carries)), rows))

@@ -1,0 +1,167 @@
+"""The one loop op, under `scan`, `while_loop` and `cond`, with its forward and batching rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._core.convert import snapshot
+from .._core.engine import lib
+from .._core.op import Batch, Derivatives, Step, spread
+from .._core.spec import pack
+from .._core.var import Var
+from .._ops.elementwise import where
+from .._ops.indexing import copy_of
+from .._ops.views import broadcast, move_axis, reshape
+from .call import ProgramOp
+from .gradient import pull_back
+from .mapping import axes_of, map_over
+from .operands import Operands, of_one_step
+from .program import Program, record
+from .tape import Linearised, or_zeros
+
+T = TypeVar("T")
+
+
+class Loop(ProgramOp):
+    """Its program takes constants, carries and one row of each stack, and gives the next carries
+    and new rows. Without a `length`, it goes on while its first carry is true."""
+
+    def __init__(
+        self,
+        name: str,
+        program: Program,
+        length: int | None,
+        reverse: bool = False,
+        checkpoints: int | None = None,
+    ) -> None:
+        super().__init__(name, program, remembers=checkpoints is None)
+        self.length = length
+        self.reverse = reverse
+        self.checkpoints = checkpoints
+        self.counts = (0, 0, 0)
+
+    def __call__(self, operands: Operands[Var]) -> list[Var]:
+        """The last carries, then the stacks of new rows. An op serves one node."""
+        self.counts = n_constants, n_carries, _ = tuple(map(len, operands))  # type: ignore[assignment]
+        self.plan = self.program.plan_for_loop(n_constants, n_carries)
+        specs = self.output_specs(self.program, n_carries)
+        return self.node(operands.flat(), specs, forward=self.plan, **self.form())
+
+    def output_specs(self, body: Program, n_carries: int) -> list[bytes]:
+        stacks = [pack((self.length, *row.dims), row.dtype) for row in body.outputs[n_carries:]]
+        return [carry.packed for carry in body.outputs[:n_carries]] + stacks
+
+    def form(self) -> dict[str, Any]:
+        fields = dict(zip(("n_constants", "n_carries", "n_rows"), self.counts))
+        return {
+            **fields,
+            "length": -1 if self.length is None else self.length,
+            "reverse": self.reverse,
+        }
+
+    def describe_step(self, step: int) -> str | None:
+        where = f"{self.name}, {self.origin}"
+        return f"in {where}" if self.name == "cond" else f"in step {step} of {where}"
+
+    def split(self, items: Sequence[T]) -> Operands[T]:
+        first, second = self.counts[0], self.counts[0] + self.counts[1]
+        return Operands(
+            list(items[:first]), list(items[first:second]), list(items[second : sum(self.counts)])
+        )
+
+    def spread_through_carries(
+        self, chosen: Sequence[Any], follow: int
+    ) -> tuple[Operands[bool], list[bool]]:
+        """Which inputs of the body, and which new rows, come to depend on the chosen inputs."""
+        reached = self.split(list(map(bool, chosen)))
+        while True:
+            outputs = self.program.reach(reached.flat(), follow)
+            carries = [old or new for old, new in zip(reached.carries, outputs)]
+            if carries == reached.carries:
+                return reached, outputs[len(carries) :]
+            reached = reached._replace(carries=carries)
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        return pull_back(self, step.inputs, step.active, cotangents)
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        return self.push(step.inputs, tangents)
+
+    def push(self, inputs: Sequence[Var], tangents: Derivatives) -> Derivatives:
+        """One loop carries the values and their tangents together."""
+        given = [tangent is not None for tangent in tangents]
+        moves, row_moves = self.spread_through_carries(given, lib.HG_FOLLOW_GRADIENTS)
+        values, n_carries = self.split(inputs), self.counts[1]
+        seeds = self.split(or_zeros(tangents, inputs)).where(moves)
+        both = Operands(*(own + more for own, more in zip(values, seeds)))
+        output_moves = moves.carries + row_moves
+
+        def step(both: Operands[Var]) -> list[Var]:
+            own = [x for group, count in zip(both, self.counts) for x in group[:count]]
+            more = [x for group, count in zip(both, self.counts) for x in group[count:]]
+            body = Linearised(self.program.build, own, moves.flat())
+            results: Any = body.results
+            pushed = or_zeros(body.push(spread(more, moves.flat())), results)
+            return [*results[:n_carries], *compress(pushed, output_moves)]
+
+        return spread(self.like(step, both)[n_carries:], output_moves)
+
+    def like(self, step: Any, operands: Operands[Var]) -> list[Var]:
+        """The same loop around another body."""
+        program, extras = record(self.name, step, of_one_step(operands))
+        return self.but(program=program)(operands._replace(constants=extras + operands.constants))
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return self.on_batch(inputs, step.active, batch)
+
+    def on_batch(self, inputs: Sequence[Var], given: Sequence[int], batch: Batch) -> list[Var]:
+        varies, _ = self.spread_through_carries(given, lib.HG_FOLLOW_TRACES)
+        is_ragged = self.length is None and varies.carries[0]
+        if is_ragged:
+            varies = varies._replace(carries=[True] * len(varies.carries))
+        widened = [
+            broadcast(x, (batch.size, *x._dims)) if on and not was else x
+            for x, on, was in zip(inputs, varies.flat(), given)
+        ]
+        constants, carries, rows = self.split(widened)
+        rows = [move_axis(x, 0, 1) if on else x for x, on in zip(rows, varies.rows)]
+        n_new_rows = len(self.program.outputs) - len(carries)
+        axes = axes_of(varies.flat()), axes_of(varies.carries) + [0] * n_new_rows
+
+        def step(operands: Operands[Var]) -> Any:
+            return map_over(self.program.build, (operands.flat(),), axes[:1], axes[1], batch)
+
+        if is_ragged:
+            return self._while_any(step, Operands(constants, carries, rows), varies)
+        results = self.like(step, Operands(constants, carries, rows))
+        last = [
+            y if on else broadcast(y, (batch.size, *y._dims))
+            for y, on in zip(results, varies.carries)
+        ]
+        return last + [move_axis(y, 1, 0) for y in results[len(last) :]]
+
+    def _while_any(self, step: Any, operands: Operands[Var], varies: Operands[bool]) -> list[Var]:
+        """Examples that have finished keep their carries. The body never sees those, where it might
+        raise or make a NaN: they repeat the work of one that goes on, which is then thrown away."""
+        size = len(operands.carries[0])
+        if not size:
+            return operands.carries
+
+        def masked_step(given: Operands[Var]) -> list[Var]:
+            old, examples = given.carries[1:], snapshot(np.arange(size))
+            goes_on = old[0]
+            donors = where(goes_on, examples, where(goes_on, examples, 0).max())
+            constants = [
+                copy_of(x, donors) if on else x for x, on in zip(given.constants, varies.constants)
+            ]
+            new = step(Operands(constants, [copy_of(x, donors) for x in old], []))
+            masks = (reshape(goes_on, (size,) + (1,) * (x.ndim - 1)) for x in old)
+            carries = list(map(where, masks, new, old))
+            return [carries[0].any(), *carries]
+
+        carries = [operands.carries[0].any(), *operands.carries]
+        return self.like(masked_step, operands._replace(carries=carries))[1:]

@@ -1,0 +1,77 @@
+"""Applies a function to a batch: traces it on one example, then replays its ops on them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import tree
+from .._core.convert import as_var
+from .._core.engine import lib
+from .._core.op import Batch
+from .._core.spec import as_axis
+from .._core.var import Var, identity, twin
+from .._ops.indexing import copy_of
+from .._ops.views import broadcast, constant, move_axis
+from .tape import Tape
+
+
+def traced(example: Var) -> Var:
+    """A Var that stands for values to come. The example's serves ops that must run to know a
+    shape."""
+    return twin(example, lib.HG_DETACH | lib.HG_TRACE)
+
+
+def first_of(batch: Var) -> Var:
+    return copy_of(batch, 0) if len(batch) else constant(1, batch._dims[1:], batch.dtype)
+
+
+def map_over(
+    function: Callable[..., Any],
+    args: Any,
+    in_axes: Any,
+    out_axes: Any = 0,
+    outer: Batch | None = None,
+) -> Any:
+    """`in_axes` and `out_axes` are nested like the arguments and the result, or stop earlier."""
+    leaves = tree.leaves(args)
+    axes: Sequence[Any] = tree.match("vmap", "in_axes", args, in_axes, spread=True)
+    batches = {}
+    for index, (leaf, axis) in enumerate(zip(leaves, axes)):
+        if axis is not None:
+            var = as_var(leaf, "vmap")
+            batches[index] = move_axis(var, as_axis("vmap", axis, var.ndim), 0)
+    sizes = sorted({len(batch) for batch in batches.values()})
+    if len(sizes) != 1:
+        raise ValueError(
+            f"vmap: the mapped axes have sizes {sizes}; map at least one argument, and give all "
+            "mapped axes one size"
+        )
+    examples = {index: traced(first_of(batch)) for index, batch in batches.items()}
+    for index, example in examples.items():
+        leaves[index] = identity(example)
+    result = function(*tree.refill(args, leaves))
+
+    roots = [as_var(leaf, "vmap") for leaf in tree.leaves(result)]
+    tape = Tape(roots, list(examples.values()), lib.HG_FOLLOW_TRACES)
+    replayed = tape.replay_batched(list(batches.values()), Batch(sizes[0], outer))
+    outputs = []
+    for root, batch, axis in zip(
+        roots, replayed, tree.match("vmap", "out_axes", result, out_axes, spread=True)
+    ):
+        if axis is None and batch is not None:
+            raise ValueError("vmap: out_axes is None for a result that varies; give it an axis")
+        if batch is None and axis is not None:
+            batch = broadcast(root, (sizes[0], *root._dims))
+        outputs.append(
+            root if batch is None else move_axis(batch, 0, as_axis("vmap", axis, batch.ndim))
+        )
+    return tree.refill(result, outputs)
+
+
+def mapped(function: Callable[..., Any], in_axes: Any, out_axes: Any = 0) -> Callable[..., Any]:
+    return lambda *args: map_over(function, args, in_axes, out_axes)
+
+
+def axes_of(is_mapped: Sequence[Any], axis: int = 0) -> list[int | None]:
+    return [axis if on else None for on in is_mapped]

@@ -1,0 +1,30 @@
+"""The three groups of a loop's inputs."""
+
+from __future__ import annotations
+
+from itertools import compress
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from .._core.var import Var
+from .mapping import first_of
+
+T = TypeVar("T")
+
+
+class Operands(NamedTuple, Generic[T]):
+    """The inputs, or something for each of them."""
+
+    constants: list[T]
+    carries: list[T]
+    rows: list[T]
+
+    def flat(self) -> list[T]:
+        return [*self.constants, *self.carries, *self.rows]
+
+    def where(self, chosen: Operands[Any]) -> Operands[T]:
+        return Operands(*(list(compress(group, on)) for group, on in zip(self, chosen)))
+
+
+def of_one_step(operands: Operands[Var]) -> Operands[Var]:
+    """Examples of what the body takes."""
+    return operands._replace(rows=list(map(first_of, operands.rows)))

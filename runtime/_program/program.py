@@ -1,0 +1,135 @@
+"""`Program`: a recorded function as a value, and the recording that makes one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.engine import glue, lib
+from .._core.flags import enable_grad
+from .._core.spec import Spec
+from .._core.var import Var, twin
+from .._ops.sampling import Draw
+from .._ops.views import constant
+from .mapping import traced
+from .tape import Tape
+
+
+class Plan(NamedTuple):
+    native: object
+    address: int
+
+
+class Program:
+    """The ops of this thread's recording between `inputs` and `roots`, copied out of the graph.
+
+    It never changes, and holds no Var. A transform of it builds its ops again in a new recording,
+    and walks them as it would any graph.
+    """
+
+    def __init__(self, roots: Sequence[Var], inputs: Sequence[Var]) -> None:
+        self.native, self.hosts = glue.program(roots, inputs)
+        self.inputs: list[Spec] = [x._handle.spec for x in inputs]
+        self.outputs: list[Spec] = [y._handle.spec for y in roots]
+        self.calls_user_code = any(op.calls_user_code() for op, _ in self.hosts)
+        self.reads_saved = any(op.reads_saved() for op, _ in self.hosts)
+        # Its derivatives, each with which of the outputs are not zero.
+        self.derived: dict[Any, tuple[Program, list[bool]]] = {}
+
+    def build(self, *groups: Sequence[Var]) -> list[Var]:
+        """Its ops on these inputs."""
+        return glue.build(self.native, [x for group in groups for x in group])
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """For a run whose results become Vars."""
+        return Plan(*glue.plan(self.native, False, 0, 0))
+
+    @functools.cached_property
+    def plan_for_call(self) -> Plan:
+        return self.plan_for_loop(0, 0)
+
+    def plan_for_loop(self, first_carry: int, n_carries: int) -> Plan:
+        return Plan(*glue.plan(self.native, True, first_carry, n_carries))
+
+    def reach(self, chosen: Sequence[Any], follow: int) -> list[bool]:
+        """Which outputs depend on the chosen inputs."""
+        with enable_grad():
+            inputs = [traced(constant(0, spec.dims, spec.dtype)) for spec in self.inputs]
+            outputs = self.build(inputs)
+        tape = Tape(outputs, list(compress(inputs, chosen)), follow)
+        return [root is not None for root in tape.roots]
+
+
+class Recording:
+    """Within `scope`, ops on the inputs or on older Vars are traced."""
+
+    def __init__(self, op: str, examples: Any, is_reused: bool = False) -> None:
+        """`examples` is a nest of Vars. One that `is_reused` will see other captured values."""
+        self.inputs = tree.map_leaves(traced, examples)
+        self.start, outer = lib.hg_next_serial(), reads.current_recording()
+        traced_before = self.start if is_reused else outer.traced_before if outer else 0
+        self._state = reads.RecordingState(op, [], traced_before)
+        entries = ((reads.recordings, self.start, self._state),)
+        self.scope = glue.Scope(lib.HG_NO_GRAD, 0, self.start, entries)
+        self.captures: list[Var] = []
+        self.draws: list[Draw] = []
+        self.extra_inputs: list[Var] = []  # for the captures, then for the draws
+
+    def close_over(self, roots: Sequence[Var]) -> Tape:
+        """Find what else the roots use, and fold the constants. Call this within `scope`."""
+        drawn = [var for var, _ in self._state.draws]
+        tape = Tape(roots, [*tree.leaves(self.inputs), *drawn], lib.HG_FOLLOW_RECORDING)
+        others = tape.side_inputs()
+        self.captures = [x for x in others if lib.hg_serial_of(x._handle) < self.start]
+        self.draws = [draw for _, draw in self._state.draws]
+        self.extra_inputs = self.captures + drawn
+        constants = set(others).difference(self.captures)
+        glue.evaluate([x for x in (*constants, *roots) if not x._handle.flags & reads.TRACED])
+        return tape
+
+    def program(self, roots: Sequence[Var]) -> Program:
+        """It takes the captures, the draws and the inputs. Call this within `scope`."""
+        self.close_over(roots)
+        return Program(roots, [*self.extra_inputs, *tree.leaves(self.inputs)])
+
+    def extras(self) -> list[Var]:
+        """The captures, and one draw of each kind. Call this after `scope`."""
+        return self.captures + [draw.now() for draw in self.draws]
+
+
+def record(op: str, function: Callable[..., Any], *groups: Any) -> tuple[Program, list[Var]]:
+    """The program of a function of nests of Vars, and the further inputs that it takes first."""
+    recording = Recording(op, groups)
+    with recording.scope:
+        program = recording.program(list(map(twin, tree.leaves(function(*recording.inputs)))))
+    return program, recording.extras()
+
+
+class Template:
+    """A function's result, apart from its arrays and numbers."""
+
+    def __init__(self, op: str, result: Any) -> None:
+        leaves = tree.leaves(result)
+        is_value = [hasattr(x, "dtype") or type(x) in (int, float, complex) for x in leaves]
+        self.nest = tree.refill(result, (Var if on else x for x, on in zip(leaves, is_value)))
+        self.roots = [twin(as_var(x, op)) for x in compress(leaves, is_value)]
+        self.arrays = [i for i, y in enumerate(self.roots) if y._handle.is_array and not y._dims]
+
+    def take_roots(self) -> list[Var]:
+        roots, self.roots = self.roots, []
+        return roots
+
+    def fill(self, results: list[Var]) -> Any:
+        for index in self.arrays:
+            results[index]._handle.is_array = True
+        if self.nest is Var:
+            return results[0]
+        if type(self.nest) is tuple and self.nest == (Var,) * len(results):
+            return tuple(results)
+        supply = iter(results)
+        return tree.map_leaves(lambda leaf: next(supply) if leaf is Var else leaf, self.nest)

@@ -1,0 +1,53 @@
+"""Chooses what a loop's gradient keeps of each step.
+
+Keeping the carries is always enough, as the backward body can compute the rest again. But a large
+carry of which a step reads little is better kept as the pieces that were read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from .._core.op import Step
+from .._core.var import Var
+
+
+def _descendants(steps: Sequence[Step], start: Iterable[Var | None]) -> set[Var | None]:
+    found = set(start) - {None}
+    for step in steps:
+        if not found.isdisjoint(step.inputs):
+            found.update(step.outputs)
+    return found
+
+
+def ancestors(steps: Sequence[Step], start: Iterable[Var | None]) -> set[Var | None]:
+    found = set(start) - {None}
+    for step in reversed(steps):
+        if not found.isdisjoint(step.outputs):
+            found.update(step.inputs)
+    return found
+
+
+def choose_residuals(
+    steps: Sequence[Step],
+    roots: Sequence[Var | None],
+    carries: Sequence[Var | None],
+    cotangents: Sequence[Var | None],
+) -> list[Var]:
+    """Values of the forward body that spare the backward one, which gives `roots`, the carries."""
+    forward = _descendants(steps, carries) - _descendants(steps, cotangents)
+
+    def cut_below(limit: float) -> list[Var]:
+        needed, kept = set(roots), []
+        for step in reversed(steps):
+            outputs = [y for y in step.outputs if y in needed]
+            reads_large = any(x in forward and x.nbytes >= limit for x in step.inputs)
+            if reads_large and all(y in forward and y.nbytes < limit for y in outputs):
+                kept += outputs
+            elif outputs:
+                needed.update(step.inputs)
+        return kept + [x for x in carries if x is not None and x in needed]
+
+    limits = [math.inf, *sorted({x.nbytes for x in carries if x is not None})]
+    return min(map(cut_below, limits), key=lambda cut: sum(x.nbytes for x in cut))

@@ -1,0 +1,111 @@
+"""`cond` and `checkpoint`: a function that is recorded, and run when and as often as needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import tree
+from .._core.convert import as_var, result_dtype
+from .._core.number import Number
+from .._core.var import Var, twin
+from .._core.wrapper import Transformed
+from .._ops.views import constant, zeros_for
+from .._program.call import Call
+from .._program.loop import Loop
+from .._program.operands import Operands
+from .._program.program import Program, Recording, Template
+from .carries import as_leaf, is_number, leaves_like, typed_like
+from .derivatives import require_callable
+from .loops import as_predicate
+
+
+def _recording_of(op: str, arguments: Any) -> tuple[Recording, Any]:
+    """Arrays become Vars first, or all that is computed from them would be folded."""
+    variables = tree.map_leaves(
+        lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, arguments
+    )
+    return Recording(op, ()), variables
+
+
+def _private_copy(leaf: Any) -> Any:
+    if not isinstance(leaf, Var):
+        return leaf
+    return Number.of(twin(leaf)) if type(leaf) is Number else twin(leaf)
+
+
+class _Branch(NamedTuple):
+    recording: Recording
+    result: Any
+
+
+def _trace_branch(function: Callable[..., Any], operands: Any) -> _Branch:
+    require_callable("cond", function)
+    recording, variables = _recording_of("cond", operands)
+    with recording.scope:
+        return _Branch(recording, function(*tree.map_leaves(_private_copy, variables)))
+
+
+def _type_of_both(path: str, first: Any, second: Any) -> Var:
+    """Zeros like the first result. A Python number takes the other one's dtype."""
+    model = as_leaf("cond", path, first)
+    other = second if is_number(second) else as_leaf("cond", path, second)
+    return (
+        constant(0, model._dims, result_dtype(first, other))
+        if is_number(first)
+        else zeros_for(model)
+    )
+
+
+def _run_if(test: Var, recording: Recording, program: Program, otherwise: list[Var]) -> list[Var]:
+    """A loop of one step or none, so every rule of loops serves."""
+
+    def step(given: Operands[Var]) -> list[Var]:
+        return [constant(0, (), np.dtype(bool)), *program.build(given.constants)]
+
+    operands = Operands(recording.extras(), [test, *otherwise], [])
+    return Loop("cond", program, None).like(step, operands)[1:]
+
+
+def cond(
+    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+) -> Any:
+    """`if_true(*operands)` if `pred` holds, and otherwise `if_false(*operands)`.
+
+    Both are recorded, and must give results of one structure, shape and dtype. Only the one that is
+    taken runs; under `vmap`, only on the examples that take it.
+    """
+    test = as_predicate("cond", "pred", pred)
+    branches = _trace_branch(if_true, operands), _trace_branch(if_false, operands)
+    nest, origin = branches[0].result, "from if_true"
+    paths = tree.paths(nest, "result")
+    leaves = tree.leaves(nest), leaves_like("cond", "result", nest, branches[1].result, origin)
+    results = models = list(map(_type_of_both, paths, *leaves))
+    for (recording, _), own, is_taken in zip(branches, leaves, (test, ~test)):
+        with recording.scope:
+            roots = [typed_like("cond", *each, origin) for each in zip(paths, models, own)]
+            program = recording.program(roots)
+        results = _run_if(is_taken, recording, program, results)
+    for result, root in zip(results, roots):
+        result._handle.is_array = root._handle.is_array
+    return tree.refill(nest, results)
+
+
+def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that keeps only its inputs for a gradient, which computes the rest again.
+
+    `function` is recorded at each call. Both runs get the same draws from `jt.rand` and its kin.
+    """
+    require_callable("checkpoint", function)
+
+    def call(args: Any, kwargs: Any) -> Any:
+        recording, variables = _recording_of("checkpoint", (args, kwargs))
+        with recording.scope:
+            args, kwargs = tree.map_leaves(_private_copy, variables)
+            template = Template("checkpoint", function(*args, **kwargs))
+            program = recording.program(template.take_roots())
+        return template.fill(Call("checkpoint", program, remembers=False)(recording.extras()))
+
+    return Transformed(call, "checkpoint", function)

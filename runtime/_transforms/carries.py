@@ -1,0 +1,124 @@
+"""Records a loop's body on a nest of carries, and checks that it gives back their like."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .._core import tree
+from .._core.convert import as_var, result_dtype
+from .._core.number import Number
+from .._core.var import Var, twin
+from .._program.program import Program, Recording
+
+
+class Counted(NamedTuple):
+    """The state of a `fori_loop`. Errors speak only of the user's part."""
+
+    i: Any
+    carry: Any
+
+
+def is_number(leaf: Any) -> bool:
+    return type(leaf) in (int, float, complex, Number)
+
+
+def as_leaf(op: str, path: str, leaf: Any) -> Var:
+    try:
+        return as_var(leaf, op)
+    except TypeError as error:
+        raise TypeError(f"{error} ({path})") from None
+
+
+def leaves_like(op: str, what: str, model: Any, given: Any, origin: str) -> list[Any]:
+    """The leaves of `given`, in the order of those of `model`."""
+    if difference := tree.first_difference(model, given, what):
+        path, expected, found = difference
+        raise TypeError(
+            f"{op}: {path} has the structure {tree.outline(found)}, but {tree.outline(expected)} "
+            f"{origin}; nest them alike"
+        )
+    return tree.match(op, what, model, given)
+
+
+def typed_like(op: str, path: str, model: Var, given: Any, origin: str) -> Var:
+    """A Python number takes the model's dtype, if that can hold it."""
+    fits = is_number(given) and result_dtype(model.dtype, given) == model.dtype
+    var = as_var(given, op, model.dtype) if fits else as_leaf(op, path, given)
+    if var._dims != model._dims or var.dtype != model.dtype:
+        raise TypeError(
+            f"{op}: {path} is {var.dtype}{var.shape}, but {model.dtype}{model.shape} {origin}; "
+            "give both one shape and dtype, with .astype or np.broadcast_to"
+        )
+    return twin(var)
+
+
+class Body:
+    """`step(carry, rows)` gives the next carry and a list of new rows. The program takes what was
+    captured, the random draws, the carries and the rows."""
+
+    def __init__(
+        self,
+        op: str,
+        step: Callable[[Any, list[Var]], tuple[Any, list[Var]]],
+        init: Any,
+        rows: Sequence[Var] = (),
+    ) -> None:
+        self.op = op
+        self.init = init
+        self.paths = (
+            ["i", *tree.paths(init.carry, "carry")]
+            if type(init) is Counted
+            else tree.paths(init, "carry")
+        )
+        leaves = tree.leaves(init)
+        self.carries = [as_leaf(op, path, leaf) for path, leaf in zip(self.paths, leaves)]
+        self.are_numbers = list(map(is_number, leaves))
+        while not self._record(step, rows):
+            pass
+
+    def nest(self, carries: Sequence[Var]) -> Any:
+        """Vars of their own, which behave as the leaves of `init` do."""
+        fresh = (Number.of(x) if on else x for x, on in zip(map(twin, carries), self.are_numbers))
+        return tree.refill(self.init, fresh)
+
+    def _leaves_of(self, result: Any) -> list[Any]:
+        if type(self.init) is Counted:
+            return [
+                result.i,
+                *leaves_like(self.op, "carry", self.init.carry, result.carry, "in init"),
+            ]
+        return leaves_like(self.op, "carry", self.init, result, "in init")
+
+    def _record(self, step: Callable[..., Any], rows: Sequence[Var]) -> bool:
+        """False if a number in `init` has taken another dtype, for which it must be done again."""
+        self.recording = Recording(self.op, (self.carries, list(rows)))
+        with self.recording.scope:
+            carries, given_rows = self.recording.inputs
+            result, new_rows = step(self.nest(carries), list(map(twin, given_rows)))
+            leaves = self._leaves_of(result)
+            dtypes = [
+                result_dtype(Number.of(old), new if is_number(new) else as_leaf(self.op, path, new))
+                if is_weak
+                else old.dtype
+                for path, old, new, is_weak in zip(self.paths, carries, leaves, self.are_numbers)
+            ]
+            if dtypes == [carry.dtype for carry in carries]:
+                typed = [
+                    typed_like(self.op, *each, "in init")
+                    for each in zip(self.paths, carries, leaves)
+                ]
+                self.are_arrays = [y._handle.is_array for y in typed]
+                self.program: Program = self.recording.program(typed + new_rows)
+                return True
+        for index, (dtype, new) in enumerate(zip(dtypes, leaves)):
+            if dtype != self.carries[index].dtype:
+                self.carries[index] = self.carries[index].astype(dtype)
+                self.are_numbers[index] = is_number(new)
+        return False
+
+    def last(self, results: Sequence[Var]) -> Any:
+        """The nest of the last carries."""
+        for result, is_array in zip(results, self.are_arrays):
+            result._handle.is_array = is_array
+        return tree.refill(self.init, results)

@@ -1,0 +1,170 @@
+"""`scan`, `fori_loop` and `while_loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import tree
+from .._core.convert import as_var, scalar
+from .._core.number import Number
+from .._core.spec import as_dims, as_ints
+from .._core.var import Var, twin
+from .._ops.sampling import SEED
+from .._program.loop import Loop
+from .._program.mapping import first_of
+from .._program.operands import Operands
+from .carries import Body, Counted, as_leaf
+from .derivatives import require_callable
+
+
+def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Var]:
+    """Each step gets random draws of its own: as further rows, or where those could not be kept,
+    from a seed and the step's number."""
+    captures, draws = body.recording.captures, body.recording.draws
+    n_captures, n_carries, n_draws = len(captures), len(carries), len(draws)
+    if not draws:
+        return loop(Operands(captures, carries, rows))
+    if loop.length is not None and loop.checkpoints is None:
+        stacks = [draw._replace(dims=(loop.length, *draw.dims)).now() for draw in draws]
+
+        def with_rows(given: Operands[Var]) -> list[Var]:
+            drawn, own = given.rows[:n_draws], given.rows[n_draws:]
+            return body.program.build(given.constants, drawn, given.carries, own)
+
+        return loop.like(with_rows, Operands(captures, carries, stacks + rows))
+
+    def with_seeds(given: Operands[Var]) -> list[Var]:
+        (*own, step), seeds = given.carries, given.constants[n_captures:]
+        drawn = [draw.for_step(seed, step) for draw, seed in zip(draws, seeds)]
+        results = body.program.build(given.constants[:n_captures], drawn, own, given.rows)
+        return [*results[:n_carries], step + 1, *results[n_carries:]]
+
+    constants, first = captures + [SEED.now() for _ in draws], scalar(0, np.dtype(np.int64))
+    results = loop.like(with_seeds, Operands(constants, [*carries, first], rows))
+    return results[:n_carries] + results[n_carries + 1 :]
+
+
+def _stacks(xs: Any, length: Any) -> tuple[list[Var], int]:
+    paths = tree.paths(xs, "xs")
+    stacks = [as_leaf("scan", path, leaf) for path, leaf in zip(paths, tree.leaves(xs))]
+    lengths = {} if length is None else {"length": as_dims("scan", [length])[0]}
+    for path, stack in zip(paths, stacks):
+        if not stack.ndim:
+            raise ValueError(
+                f"scan: {path} has no axis to scan along; capture it in f, or pass an array rather "
+                "than a list of numbers"
+            )
+        lengths[path] = len(stack)
+    if not lengths:
+        raise ValueError("scan: there is nothing to tell the number of steps; give xs or length")
+    (first, count), *others = lengths.items()
+    for path, other in others:
+        if other != count:
+            raise ValueError(
+                f"scan: {path} has {other} steps, but {first} has {count}; give them one length"
+            )
+    return stacks, count
+
+
+def _scan(
+    op: str, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, checkpoints: Any
+) -> tuple[Any, Any]:
+    stacks, count = _stacks(xs, length)
+    nests: list[Any] = []
+
+    def step(carry: Any, rows: list[Var]) -> tuple[Any, list[Var]]:
+        result = f(carry, tree.refill(xs, rows))
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(
+                f"{op}: f must return (carry, y); return (carry, None) if there is no y"
+            )
+        nests.append(tree.outline(result[1]))
+        leaves = zip(tree.paths(result[1], "y"), tree.leaves(result[1]))
+        return result[0], [twin(as_leaf(op, path, y)) for path, y in leaves]
+
+    body = Body(op, step, init, list(map(first_of, stacks)))
+    results = _run(Loop(op, body.program, count, reverse, checkpoints), body, body.carries, stacks)
+    return body.last(results), tree.refill(nests[-1], results[len(body.carries) :])
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoints: int | None = None,
+) -> tuple[Any, Any]:
+    """Loop `carry, y = f(carry, x)` along the first axis of `xs`. Returns `(carry, stacked ys)`.
+
+    `f` is recorded once, and the loop runs in the engine. Carries, `xs` and `ys` may be nested.
+    With `checkpoints=c`, a gradient keeps c carries and as many again, and recomputes the others.
+    """
+    require_callable("scan", f)
+    if checkpoints is not None:
+        (checkpoints,) = as_ints("scan", "checkpoints", [checkpoints])
+        if checkpoints < 1:
+            raise ValueError(
+                f"scan: checkpoints={checkpoints} leaves nothing to start from; use at least 1, or "
+                "None to keep every step"
+            )
+        checkpoints = min(checkpoints, 2**40)
+    return _scan("scan", f, init, xs, length, bool(reverse), checkpoints)
+
+
+def as_predicate(op: str, what: str, value: Any) -> Var:
+    var = as_leaf(op, what, value)
+    if var.size != 1:
+        raise TypeError(
+            f"{op}: {what} has shape {var.shape}, and is not one truth value; reduce it with "
+            ".any() or .all(), or choose by element with np.where"
+        )
+    return as_var(var.reshape(()), op, np.dtype(bool))
+
+
+def _while(op: str, cond: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+    body = Body(op, lambda carry, _: (step(carry), []), init)
+
+    def goes_on(carries: list[Var]) -> Var:
+        return as_predicate(op, "the result of cond", cond(body.nest(carries)))
+
+    # The engine's loop goes on while its first carry is true, so each step ends with the next test.
+    def step_and_test(carries: list[Var], _: list[Var]) -> tuple[Any, list[Var]]:
+        new = body.program.build(body.recording.extras(), carries[1:])
+        return [goes_on(new), *new], []
+
+    whole = Body(op, step_and_test, [goes_on(body.carries), *body.carries])
+    return body.last(_run(Loop(op, whole.program, None), whole, whole.carries, [])[1:])
+
+
+def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+    """Loop `carry = body(carry)` while `cond(carry)` holds, in the engine. Returns the carry.
+
+    It is differentiable in both modes, with no bound on the number of steps.
+    """
+    require_callable("while_loop", cond)
+    require_callable("while_loop", body)
+    return _while("while_loop", cond, body, init)
+
+
+def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+    """Loop `carry = body(i, carry)` for `i` in `range(lower, upper)`. The bounds may be traced."""
+    require_callable("fori_loop", body)
+    op, bounds = "fori_loop", [as_leaf("fori_loop", "a bound", x) for x in (lower, upper)]
+    if any(bound.ndim or bound.dtype.kind not in "iu" for bound in bounds):
+        raise TypeError(
+            f"{op}: the bounds are {' and '.join(f'{x.dtype}{x.shape}' for x in bounds)}; give two "
+            "integers"
+        )
+    state = Counted(Number.of(bounds[0].astype(np.int64)), init)
+
+    def step(state: Counted, _: Any = None) -> Counted:
+        return Counted(state.i + 1, body(*state))
+
+    if isinstance(lower, Var) or isinstance(upper, Var):
+        return _while(op, lambda state: state.i < bounds[1], step, state).carry
+    length = max(int(upper) - int(lower), 0)
+    return _scan(op, lambda *given: (step(*given), None), state, None, length, False, None)[0].carry

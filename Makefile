@@ -26,6 +26,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/hard_cases.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/loops.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000

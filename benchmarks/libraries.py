@@ -53,6 +53,9 @@ class Hatchgrad(_JittorLike):
 
         self.xp = hatchgrad
 
+    def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
+        return self.xp.scan(lambda state, row: (step(state, row), None), state, rows)[0]
+
     def transform(self, loss: Function) -> Any:
         return self.xp.value_and_grad(loss)
 

@@ -1,12 +1,12 @@
-"""Time and memory per node, to build, differentiate, compute and free graphs of growing size."""
+"""Time and memory against size: of graphs in three shapes, and of the programs in `jobs.py`."""
 
 from __future__ import annotations
 
-import resource
-import subprocess
-import sys
-import time
+import functools
 from collections.abc import Callable
+
+from isolated import Cost, measure
+from jobs import JOBS
 
 import hatchgrad as jt
 
@@ -32,28 +32,31 @@ SHAPES: dict[str, Callable[[jt.Var, int], jt.Var]] = {
 }
 
 
-def run(shape: str, nodes: int) -> None:
+def gradient_of(shape: str, nodes: int) -> jt.Var:
     x = jt.ones(4)
-    jt.grad(SHAPES[shape](x, nodes), x).sync()
+    return jt.grad(SHAPES[shape](x, nodes), x)  # type: ignore[no-any-return]
 
 
-def measure(shape: str, nodes: int) -> str:
-    run(shape, 10)
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    run(shape, nodes)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{seconds / nodes * 1e6:.1f} us, {(peak - before) / nodes:.1f} KB"
+def cost_of(job: Callable[[int], object], size: int) -> Cost:
+    return measure(lambda: jt.sync(job(size)), warm_up=lambda: jt.sync(job(10)))
+
+
+def main() -> None:
+    print("| per node | 1e4 | 1e5 | 1e6 |\n|---|---|---|---|")
+    for shape in SHAPES:
+        costs = {
+            n: cost_of(functools.partial(gradient_of, shape), n) for n in (10**4, 10**5, 10**6)
+        }
+        cells = (
+            f"{cost.seconds / n * 1e6:.1f} us, {cost.megabytes / n * 1e3:.1f} KB"
+            for n, cost in costs.items()
+        )
+        print(f"| {shape} | {' | '.join(cells)} |")
+    print("\n| job | size | a tenth of it | all of it | time ratio |\n|---|---|---|---|---|")
+    for name, (job, size) in JOBS.items():
+        small, large = cost_of(job, size // 10), cost_of(job, size)
+        print(f"| {name} | {size:,} | {small} | {large} | {large.seconds / small.seconds:.1f} |")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(measure(sys.argv[1], int(sys.argv[2])), end="")
-    else:
-        print("| per node | 1e4 | 1e5 | 1e6 |\n|---|---|---|---|")
-        for name in SHAPES:
-            commands = ([sys.executable, __file__, name, str(10**power)] for power in (4, 5, 6))
-            print(
-                "|",
-                " | ".join([name, *(subprocess.check_output(c, text=True) for c in commands)]),
-                "|",
-            )
+    main()

@@ -23,12 +23,33 @@ def eagerly(x):
         return jt.value_and_grad(loss)(x)
 
 
-@pytest.mark.parametrize(
-    "workload",
-    [jt.value_and_grad(loss), eagerly, lambda x: jt.compile(jt.value_and_grad(loss))(x)],
-    ids=["lazy", "eager", "compiled"],
-)
-def test_each_failed_allocation_raises_and_leaks_nothing(workload):
+def with_loops(x):
+    def step(total, row):
+        return jt.while_loop(lambda t: t.max() > 1, lambda t: t * t / 4, total + sin(row)), total
+
+    last, totals = jt.scan(step, x[0], x[-2:], checkpoints=1)
+    return last.sum() + totals[1, 0]
+
+
+def with_python_loops(x):
+    totals = [x[0]]
+    for row in x[-2:]:
+        totals.append(totals[-1] + np.sin(row))
+        while totals[-1].max() > 1:
+            totals[-1] = totals[-1] ** 2 / 4
+    return totals[2].sum() + totals[1][0]
+
+
+WORKLOADS = {
+    "lazy": (jt.value_and_grad(loss), loss(X, np.sin)),
+    "eager": (eagerly, loss(X, np.sin)),
+    "compiled": (lambda x: jt.compile(jt.value_and_grad(loss))(x), loss(X, np.sin)),
+    "loops": (jt.value_and_grad(with_loops), with_python_loops(X)),
+}
+
+
+@pytest.mark.parametrize(("workload", "value"), WORKLOADS.values(), ids=WORKLOADS)
+def test_each_failed_allocation_raises_and_leaks_nothing(workload, value):
     expected = workload(X)[1].numpy()
     jt.clean()
     before = counters()
@@ -46,7 +67,7 @@ def test_each_failed_allocation_raises_and_leaks_nothing(workload):
         # The shortest way to build an op retries by the general one, which may then succeed.
         assert results is None or np.array_equal(results[1], expected), count
     assert count > 100
-    assert_close(results[0], loss(X, np.sin))
+    assert_close(results[0], value)
     assert_close(results[1], expected)
 
 

@@ -58,6 +58,20 @@ def test_graphs_that_are_never_read():
     assert_flat(lambda: jt.grad(unary_op(np.sin, lambda np, g, x, y: g)(x * 2), x), 50_000)
 
 
+@pytest.mark.resident
+@pytest.mark.parametrize("mode", [lambda f: f, jt.compile], ids=["lazy", "compiled"])
+def test_loops_branches_and_checkpoints(mode):
+    double = unary_op(lambda x: 2 * x, lambda np, g, x, y: 2 * g)
+
+    def f(x):
+        y, _ = jt.scan(lambda c, _: (double(c), None), x, length=2)
+        y = jt.while_loop(lambda c: c < 10, jt.checkpoint(double), y)
+        return jt.cond(y > 0, lambda: y * x, lambda: y)
+
+    gradient = mode(jt.grad(f))
+    assert_flat(lambda: assert_close(gradient(1.0), 32), 1500, warmup=200)
+
+
 class KeepsItsOutput(jt.Function):
     def execute(self, x):
         self.x, self.y = x, jt.numpy_code(x.shape, x.dtype, [x], self.forward_code)

@@ -22,6 +22,8 @@ OPS = {
     "log1p": (np.log1p, [(lambda x, out: 1 / (1 + x), (0,))]),
     "exp": (np.exp, [(lambda x, out: out, (-1,))]),
     "identity": (np.copy, [(lambda x, out: 1, ())]),
+    "scan": (lambda x: np.sin(np.sin(x)), [(lambda x, out: np.cos(np.sin(x)) * np.cos(x), (0,))]),
+    "checkpoint": (np.sin, [(lambda x, out: np.cos(x), (0,))]),
     "numpy_code": (np.cos, [(lambda x, out: -np.sin(x), (0, -1))]),
 }
 picks = st.integers(0, 50)
@@ -114,6 +116,15 @@ class Engine(RuleBasedStateMachine):
             if replaces:
                 del self.held[i % len(self.held)]
             self.held.append([var, node])
+
+    @rule(i=picks, op=st.sampled_from(["scan", "checkpoint"]))
+    def program(self, i, op):
+        x, source = self.pick(i)
+        if op == "scan":
+            y, _ = jt.scan(lambda carry, _: (np.sin(carry), None), x, length=2)
+        else:
+            y = jt.checkpoint(np.sin)(x)
+        self.held.append([y, self.node(op, [source])])
 
     @rule(i=picks, fails=st.booleans(), keeps=st.booleans())
     def callback(self, i, fails, keeps):

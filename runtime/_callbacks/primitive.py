@@ -81,6 +81,11 @@ def _is_input(leaf: Any) -> bool:
     return isinstance(leaf, Var) or (type(leaf) is np.ndarray and leaf.dtype in DTYPE_CODES)
 
 
+def _holds_no_var(instance: Any) -> bool:
+    """Such a dataclass is a setting, and reaches the function and its rules as it is."""
+    return not any(isinstance(leaf, Var) for leaf in tree.leaves(instance))
+
+
 class _Application:
     """One call of a primitive. It holds the arguments that are not arrays, and no Var."""
 
@@ -105,11 +110,8 @@ class _Application:
             self.positions.append(position)
             return _Application  # marks the hole
 
-        return (
-            tree.map_leaves(take, argument)
-            if any(map(_is_input, tree.leaves(argument)))
-            else argument
-        )
+        holds_input = any(map(_is_input, tree.leaves(argument, _holds_no_var)))
+        return tree.map_leaves(take, argument, _holds_no_var) if holds_input else argument
 
     def _filled(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         supply = iter(inputs)

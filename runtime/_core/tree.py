@@ -1,37 +1,110 @@
-"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+"""Nested lists, tuples, dicts and dataclasses, taken apart into leaves and put together again."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
+
+# Says of a dataclass that it is to be taken for a leaf.
+IsWhole: TypeAlias = Callable[[Any], bool] | None
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def is_dataclass(tree: Any) -> bool:
+    return hasattr(type(tree), "__dataclass_fields__")
+
+
+def _is_static(field: dataclasses.Field[Any]) -> bool:
+    return bool(field.metadata.get("static")) or field.type in (str, "str")
+
+
+def static_fields(instance: Any) -> dict[str, Any]:
+    fields = filter(_is_static, dataclasses.fields(instance))
+    return {field.name: getattr(instance, field.name, None) for field in fields}
+
+
+def _cached_names(instance: Any) -> list[str]:
+    kind, own = type(instance), getattr(instance, "__dict__", ())
+    return [n for n in own if isinstance(getattr(kind, n, None), functools.cached_property)]
+
+
+def _attributes(instance: Any) -> dict[str, Any]:
+    """The fields, and whatever else `__post_init__` has set, which must not go stale."""
+    names = [*(f.name for f in dataclasses.fields(instance)), *getattr(instance, "__dict__", ())]
+    left_out = {*static_fields(instance), *_cached_names(instance)}
+    return {n: getattr(instance, n) for n in names if n not in left_out and hasattr(instance, n)}
+
+
+def branches(tree: Any) -> dict[Any, Any] | None:
+    """What a container holds, by key, position or name. None for anything else."""
+    if isinstance(tree, dict):
+        return tree
+    if isinstance(tree, (list, tuple)):
+        return dict(enumerate(tree))
+    return _attributes(tree) if is_dataclass(tree) else None
+
+
+def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWhole) -> Any:
+    """A copy, whose `__init__` does not run. One in which nothing changes stays itself."""
+    old = _attributes(instance)
+    new = map_leaves(function, old, is_whole)
+    before, after = leaves(old, is_whole), leaves(new, is_whole)
+    if len(before) == len(after) and all(map(operator.is_, before, after)):
+        return instance
+    mapped = copy.copy(instance)
+    for name in _cached_names(mapped):
+        del vars(mapped)[name]
+    for name, value in new.items():
+        object.__setattr__(mapped, name, value)  # it may be frozen
+    return mapped
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any, is_whole: IsWhole = None) -> Any:
     """The same containers around `function` of each leaf. None is an empty container."""
     if tree is None:
         return None
     if isinstance(tree, dict):
         mapped = copy.copy(tree)  # keeps the class, and a defaultdict's factory
-        mapped.update({key: map_leaves(function, value) for key, value in tree.items()})
+        mapped.update({key: map_leaves(function, value, is_whole) for key, value in tree.items()})
         return mapped
     if isinstance(tree, (list, tuple)):
-        items = [map_leaves(function, item) for item in tree]
+        items = [map_leaves(function, item, is_whole) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    if is_dataclass(tree) and not (is_whole and is_whole(tree)):
+        return _map_dataclass(function, tree, is_whole)
     return function(tree)
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: Any, is_whole: IsWhole = None) -> list[Any]:
     if isinstance(tree, (dict, list, tuple)):
-        branches = tree.values() if isinstance(tree, dict) else tree
-        return [leaf for branch in branches for leaf in leaves(branch)]
+        items = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for item in items for leaf in leaves(item, is_whole)]
+    if is_dataclass(tree) and not (is_whole and is_whole(tree)):
+        return leaves(_attributes(tree), is_whole)
     return [] if tree is None else [tree]
 
 
-def refill(tree: Any, new_leaves: Iterable[Any]) -> Any:
+def refill(tree: Any, new_leaves: Iterable[Any], is_whole: IsWhole = None) -> Any:
     """`tree` with its leaves replaced in order."""
     supply = iter(new_leaves)
-    return map_leaves(lambda _: next(supply), tree)
+    return map_leaves(lambda _: next(supply), tree, is_whole)
+
+
+def _pairs(tree: Any, other: Any) -> dict[Any, tuple[Any, Any]] | None:
+    """The branches of two containers, if those are alike. A list is as good as a tuple."""
+    own, others = branches(tree), branches(other)
+    if own is None or others is None or own.keys() != others.keys():
+        return None
+    if isinstance(tree, dict) != isinstance(other, dict):
+        return None
+    if is_dataclass(tree) and (
+        type(tree) is not type(other) or static_fields(tree) != static_fields(other)
+    ):
+        return None
+    return {key: (own[key], others[key]) for key in own}
 
 
 def match(op: str, what: str, tree: Any, other: Any, spread: bool = False) -> list[Any]:
@@ -41,30 +114,29 @@ def match(op: str, what: str, tree: Any, other: Any, spread: bool = False) -> li
     """
     if tree is None:
         return []
-    if not isinstance(tree, (dict, list, tuple)):
+    if branches(tree) is None:
         return [other]
-    if spread and not isinstance(other, (dict, list, tuple)):
+    if spread and branches(other) is None:
         return [other] * len(leaves(tree))
-    if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
-        pairs = [(tree[key], other[key]) for key in tree]
-    elif (
-        not isinstance(tree, dict) and isinstance(other, (list, tuple)) and len(tree) == len(other)
-    ):
-        pairs = list(zip(tree, other))
-    else:
+    pairs = _pairs(tree, other)
+    if pairs is None:
         raise ValueError(
             f"{op}: {what} has the structure {outline(other)}, where {outline(tree)} is needed; "
             "nest them alike"
         )
-    return [entry for branch, given in pairs for entry in match(op, what, branch, given, spread)]
+    return [entry for pair in pairs.values() for entry in match(op, what, *pair, spread)]
+
+
+def _spelled(tree: Any, root: str, key: Any) -> str:
+    return f"{root}.{key}" if is_dataclass(tree) else f"{root}[{key!r}]"
 
 
 def paths(tree: Any, root: str) -> list[str]:
     """How each leaf is spelled."""
-    if not isinstance(tree, (dict, list, tuple)):
+    own = branches(tree)
+    if own is None:
         return [] if tree is None else [root]
-    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return [path for key, branch in branches for path in paths(branch, f"{root}[{key!r}]")]
+    return [path for key, item in own.items() for path in paths(item, _spelled(tree, root, key))]
 
 
 def outline(tree: Any) -> Any:
@@ -72,13 +144,22 @@ def outline(tree: Any) -> Any:
 
 
 def first_difference(tree: Any, other: Any, root: str) -> tuple[str, Any, Any] | None:
-    """Where two nests differ, with the branch of each. A list is as good as a tuple."""
-    if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
-        keys: Iterable[Any] = tree
-    elif all(isinstance(x, (list, tuple)) for x in (tree, other)) and len(tree) == len(other):
-        keys = range(len(tree))
-    else:
-        are_leaves = not any(isinstance(x, (dict, list, tuple)) for x in (tree, other))
+    """Where two nests differ, with the branch of each."""
+    pairs = _pairs(tree, other)
+    if pairs is None:
+        are_leaves = branches(tree) is None and branches(other) is None
         return None if are_leaves and (tree is None) == (other is None) else (root, tree, other)
-    found = (first_difference(tree[key], other[key], f"{root}[{key!r}]") for key in keys)
+    found = (first_difference(*pair, _spelled(tree, root, key)) for key, pair in pairs.items())
     return next(filter(None, found), None)
+
+
+def derived_attributes(tree: Any) -> list[str]:
+    """The attributes of dataclasses that their constructors compute, rather than take."""
+    if isinstance(tree, (dict, list, tuple)):
+        items = tree.values() if isinstance(tree, dict) else tree
+        return [name for item in items for name in derived_attributes(item)]
+    if not is_dataclass(tree):
+        return []
+    own, taken = _attributes(tree), {f.name for f in dataclasses.fields(tree) if f.init}
+    derived = [f"{type(tree).__name__}.{n}" for n in own if n not in taken and leaves(own[n])]
+    return derived + derived_attributes(own)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from .._core import aliasing, reads, tree
+from .._core import aliasing, reads
 from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.number import Number
@@ -19,7 +17,7 @@ from .._core.wrapper import Transformed
 from .._program.call import Call, ProgramOp
 from .._program.program import Recording, Template
 from .derivatives import require_callable
-from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart
+from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart, with_vars
 from .state import Change, State
 
 _MAX_PLANS = 64
@@ -190,9 +188,7 @@ class _Compiled:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if lib.hg_mode() & _WATCHING or (reads.recordings and lib.hg_recording()):
             # The ops are to be seen one by one, or are part of an enclosing program.
-            args, kwargs = tree.map_leaves(
-                lambda x: as_var(x) if type(x) is np.ndarray else x, (args, kwargs)
-            )
+            args, kwargs = with_vars(args, kwargs)
             return self.function(*args, **kwargs)
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
         version = self.versions.get(key)

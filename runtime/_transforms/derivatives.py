@@ -31,7 +31,8 @@ def _require_floating(op: str, what: str, var: Var) -> Var:
     if not var._handle.spec.is_inexact:
         raise TypeError(
             f"{op}: {what} is {var.dtype}, which has no derivative; use a floating dtype "
-            "(1.0 rather than 1, or .astype(float))"
+            "(1.0 rather than 1, or .astype(float)), or for a field of a dataclass "
+            'metadata={"static": True}'
         )
     return var
 
@@ -49,6 +50,12 @@ class Trace:
     ) -> None:
         self.primals = primals
         self.aux: Any = None
+        if derived := tree.derived_attributes(primals):
+            warn(
+                f"{op}: {derived[0]} is differentiated as a value of its own, so the fields that "
+                "it was computed from lack its part of the gradient; make it a property",
+                reads.LostGradientWarning,
+            )
         with enable_grad() if flags.no_grad else contextlib.nullcontext():
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]

@@ -35,7 +35,7 @@ class Arguments:
         """The positional and the keyword arguments, with others in the place of the inputs."""
         supply, statics = iter(inputs), iter(self.statics)
         leaves = (next(supply if on else statics) for on in self.is_input)
-        args, kwargs = tree.refill(self.arguments, leaves)
+        args, kwargs = tree.refill(self.arguments, leaves, _is_static_dataclass)
         return args, kwargs
 
 
@@ -55,8 +55,41 @@ def _is_readable(leaf: Any) -> bool:
     return isinstance(leaf, Var) or (type(leaf) is np.ndarray and id(leaf.dtype) in _ENGINE_DTYPES)
 
 
+def _hashes(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_static_dataclass(instance: Any) -> bool:
+    """One that hashes is part of the signature, so that a function may branch on its fields. But a
+    frozen one with Vars in it is a set of parameters, of which each step makes another."""
+    if not _hashes(instance):
+        return False
+    is_frozen = instance.__dataclass_params__.frozen
+    return not (is_frozen and any(isinstance(leaf, Var) for leaf in tree.leaves(instance)))
+
+
+def _leaves(arguments: Any) -> list[Any]:
+    return tree.leaves(arguments, _is_static_dataclass)
+
+
+def _may_vary(argument: Any) -> list[bool]:
+    """For each leaf. Within a dataclass that hashes, only Vars do."""
+    flags: list[bool] = []
+    for part in tree.leaves(argument, _hashes):
+        is_whole = tree.is_dataclass(part)
+        flags += [not is_whole or isinstance(leaf, Var) for leaf in _leaves(part)]
+    return flags
+
+
 def _structure(arguments: Any) -> Any:
     """The containers around the leaves, as something that hashes."""
+    if tree.is_dataclass(arguments) and not _is_static_dataclass(arguments):
+        statics = map(_static_key, tree.static_fields(arguments).values())
+        return type(arguments), *statics, _structure(tree.branches(arguments))
     if isinstance(arguments, dict):
         return type(arguments), tuple(arguments), tuple(map(_structure, arguments.values()))
     if isinstance(arguments, (list, tuple)):
@@ -65,13 +98,11 @@ def _structure(arguments: Any) -> Any:
 
 
 def _static_key(value: Any) -> Any:
-    try:
-        hash(value)
-    except TypeError:
+    if not _hashes(value):
         raise TypeError(
             f"compile: an argument of type {type(value).__name__} is neither an array nor "
             "hashable; pass an array, or capture it in the function instead"
-        ) from None
+        )
     # The text tells -0.0 from 0.0, and makes NaN equal to itself.
     return type(value), repr(value) if isinstance(value, (float, complex)) else value
 
@@ -87,12 +118,12 @@ def key_of_arrays(args: tuple[Any, ...]) -> Any:
 
 
 def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int]) -> Arguments:
-    leaves = tree.leaves((args, kwargs))
+    leaves = _leaves((args, kwargs))
     static = {
         position % len(args) for position in static_argnums if -len(args) <= position < len(args)
     }
-    is_free = [i not in static for i, arg in enumerate(args) for _ in tree.leaves(arg)]
-    is_free += [True] * (len(leaves) - len(is_free))
+    is_free = [on and i not in static for i, arg in enumerate(args) for on in _may_vary(arg)]
+    is_free += _may_vary(kwargs)
     # Beside an argument of lower precision, a function may read and branch on its floats.
     dtypes = {leaf.dtype for leaf in leaves if _is_array(leaf)}
     floats_vary = all(np.result_type(dtype, 1.0) in (float, complex) for dtype in dtypes)
@@ -108,6 +139,13 @@ def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int])
     key = _structure((args, kwargs)), *is_input, *types, *map(_static_key, statics)
     has_vars = any(isinstance(x, Var) for x in given)
     return Arguments(key, (args, kwargs), is_input, given, statics, inputs, kinds, has_vars)
+
+
+def with_vars(args: Any, kwargs: dict[str, Any]) -> Any:
+    """The arguments for a call that is not compiled after all."""
+    return tree.map_leaves(
+        lambda x: as_var(x) if type(x) is np.ndarray else x, (args, kwargs), _is_static_dataclass
+    )
 
 
 def call_on_arrays(args: tuple[Any, ...], key: Any) -> Arguments:

@@ -1,7 +1,7 @@
 """Differentiable linear algebra on stacks of matrices. Every decomposition is a `numpy_code` op."""
 
 from .._ops.einsum import einsum
-from . import _numpy_names  # noqa: F401  (enters np.linalg in the dispatch table)
+from . import _numpy_names, _unedited  # noqa: F401  (these enter np.linalg in the tables)
 from ._degenerate import DegenerateSpectrumWarning
 from ._determinants import det, slogdet
 from ._hermitian_functions import funmh, logm

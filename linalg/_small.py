@@ -10,10 +10,13 @@ eigenvector and each row of `vh` has its first entry of largest magnitude positi
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .._core.engine import lib
+from .._core.flags import setting
 from .._core.spec import Array
 from .._core.var import Var
 
@@ -22,6 +25,18 @@ Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its opt
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
 _MAX_ORDER = 16
 _OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4, "widened": 8}  # as in native/small/block.h
+
+
+class _ThreadState(threading.local):
+    needs_lapacks_signs = False
+
+
+_thread = _ThreadState()
+
+
+def with_lapacks_signs() -> AbstractContextManager[None]:
+    """Meanwhile, `eigh` and `svd` are built to have NumPy's vectors in stacks of any length."""
+    return setting(_thread, "needs_lapacks_signs", True)
 
 
 @functools.cache
@@ -44,4 +59,5 @@ def shortcuts(
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)
-    return (_FORWARD, number, bits), (_GRADIENT, number, bits)
+    declines = _thread.needs_lapacks_signs and kernel in ("eigh", "svd")
+    return None if declines else (_FORWARD, number, bits), (_GRADIENT, number, bits)

@@ -195,6 +195,7 @@ from ._ops.names import (
     log_ndtr,
     logaddexp,
     logaddexp2,
+    loggamma,
     logical_and,
     logical_not,
     logical_or,
@@ -286,6 +287,7 @@ from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ._transforms.jacobian import hessian, jacobian
 from ._transforms.loops import fori_loop, scan, while_loop
 from ._transforms.vmap import vmap
+from ._unedited import differentiable
 from .linalg import _stats as stats
 from .linalg._norms import jittor_norm as norm
 
@@ -388,6 +390,7 @@ __all__ = [
     "diag",
     "diagonal",
     "diff",
+    "differentiable",
     "digamma",
     "distributed",
     "divide",
@@ -487,6 +490,7 @@ __all__ = [
     "log_ndtr",
     "logaddexp",
     "logaddexp2",
+    "loggamma",
     "logical_and",
     "logical_not",
     "logical_or",

@@ -97,6 +97,8 @@ class _Writer:
             return self.write()
         key = self.key(shape)
         part, whole = self.operand(np.shape(self.value_of(f"{x}[{key}]"))), self.operand(shape)
+        if np.__version__ == "2.0.0":  # its indexed stores go wrong where the operands overlap
+            part = f"np.copy({part})"
         name = self.pick(*self.values)
         return self.pick(
             (f"{x}[{key}] = {part}", x, key),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import plain
 from imperative import inputs, random_program
+from unedited import check
 
 import hatchgrad as jt
 
@@ -33,3 +34,9 @@ def test_values_are_numpys_or_there_is_a_warning(mode, seeds):
         assert program.has_aliased_write or not caught, program.source
         outcomes[program.has_aliased_write, is_right] += 1
     assert min(outcomes[False, True], outcomes[True, True], outcomes[True, False]) > seeds / 20
+
+
+@pytest.mark.parametrize("seeds", range(0, 400, 50))
+def test_under_differentiable_they_are_numpys_programs(seeds):
+    for seed in range(seeds, seeds + 50):
+        check(random_program(seed).function(), *inputs(seed))

@@ -110,6 +110,14 @@ GLUE_FUNCTION(glue_build);
 GLUE_FUNCTION(glue_plan);
 GLUE_FUNCTION(glue_run_plan);
 
+/* marks.c */
+/* Calls `call[0]` with the rest, while NumPy allocates through `handler`. */
+PyObject *glue_call_with_handler(PyObject *handler, PyObject *const *call, Py_ssize_t length);
+GLUE_FUNCTION(glue_new_mark);
+GLUE_FUNCTION(glue_call_marked);
+GLUE_FUNCTION(glue_mark_of);
+GLUE_FUNCTION(glue_address_of);
+
 /* scratch.c */
 bool glue_as_tensor(PyObject *array, hg_tensor *t);
 GLUE_FUNCTION(glue_call_pooled);

@@ -84,7 +84,9 @@ static GLUE_FUNCTION(configure)
 
 /* runtime/_core/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
+    METHOD("address_of", glue_address_of),
     METHOD("build", glue_build),
+    METHOD("call_marked", glue_call_marked),
     METHOD("call_pooled", glue_call_pooled),
     METHOD("captures", glue_captures),
     METHOD("configure", configure),
@@ -95,6 +97,8 @@ static PyMethodDef methods[] = {
     METHOD("held_vars", glue_held_vars),
     METHOD("host_op", glue_host_op),
     METHOD("leaf", glue_leaf),
+    METHOD("mark_of", glue_mark_of),
+    METHOD("new_mark", glue_new_mark),
     METHOD("on_collection", glue_on_collection),
     METHOD("plan", glue_plan),
     METHOD("program", glue_program),

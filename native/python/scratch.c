@@ -41,16 +41,7 @@ GLUE_FUNCTION(glue_call_pooled)
     static PyObject *capsule;
     if (!capsule && !(capsule = PyCapsule_New(&handler, "mem_handler", NULL)))
         return NULL;
-    PyObject *outer = PyDataMem_SetHandler(capsule);
-    if (!outer)
-        return NULL;
-    PyObject *result = PyObject_Vectorcall(args[0], args + 1, n_args - 1, NULL);
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    Py_XDECREF(PyDataMem_SetHandler(outer));
-    Py_DECREF(outer);
-    PyErr_Restore(type, error, traceback);
-    return result;
+    return glue_call_with_handler(capsule, args, n_args);
 }
 
 bool glue_as_tensor(PyObject *object, hg_tensor *t)

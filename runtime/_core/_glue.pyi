@@ -116,6 +116,14 @@ def held_handles() -> dict[int, Handle]:
 def call_pooled(function: Callable[..., None], /, *args: Any) -> None:
     """Call a function whose NumPy temporaries come from the engine's pool."""
 
+def new_mark() -> object: ...
+def call_marked(mark: object, function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call a function, and put the mark on the arrays that this thread allocates meanwhile."""
+
+def mark_of(array: Array, /) -> object: ...
+def address_of(array: Array, /) -> int:
+    """Where its first element is."""
+
 def copy_tiled(target: Any, source: Any, /) -> bool:
     """Copy between arrays of one shape that do not overlap. False if they are anything else."""
 

@@ -101,8 +101,8 @@ def _warn(missed: list[Write]) -> None:
     warn_once(
         f"this Var shares its memory in NumPy with one that was written at {missed[-1].site}, but "
         "Vars are values, so it still holds the old numbers; write to the Var that you go on to "
-        "use (`x[i, j] = v`, or `x[i] = row` afterwards), take views after the write, or take a "
-        ".copy() if the old numbers are what you mean",
+        "use (`x[i, j] = v`, or `x[i] = row` afterwards), take views after the write, wrap the "
+        "function in jt.differentiable, or take a .copy() if the old numbers are what you mean",
         AliasWarning,
     )
 
@@ -157,6 +157,12 @@ def note_indexing(
         place = _join(view, whole, whole.part(dims, index_map), is_exact=not indices)
         place.origin = _origin(whole, dims, index_map, indices)
     view._handle.is_array = True
+
+
+def note_any_view(view: Var, base: Var) -> None:
+    """It is not known which part of `base` the view has."""
+    whole = _place_of(base)
+    _join(view, whole, whole.region, is_exact=False)
 
 
 def note_reshape(view: Var, base: Var, is_ravel: bool) -> Var:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .engine import glue, lib, wrap
 from .foreign import is_foreign, is_masked
-from .methods import ArrayMethods, Size
+from .methods import HoldsVar, Size
 from .number import Number, promotion_type
 from .spec import DTYPE_CODES, MAX_RANK, Array, DType, as_dims, as_dtype, pack
 from .var import Var, identity
@@ -46,11 +46,11 @@ def _holds(data: Any, is_sought: Callable[[type], bool], depth: int = 0) -> bool
 
 def holds_var(data: Any) -> bool:
     """Whether this is a Var or a nested list with one in it."""
-    return _holds(data, lambda kind: issubclass(kind, ArrayMethods))
+    return _holds(data, lambda kind: issubclass(kind, HoldsVar))
 
 
 def _is_not_plain(kind: Any) -> bool:
-    return issubclass(kind, ArrayMethods) or is_foreign(kind)
+    return issubclass(kind, HoldsVar) or is_foreign(kind)
 
 
 def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
@@ -60,7 +60,7 @@ def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
             cast: Var = data.astype(dtype)
             return cast
         return identity(data) if type(data) is Number else data
-    if isinstance(data, ArrayMethods):
+    if isinstance(data, HoldsVar):
         return as_var(data._as_var(), op, dtype)
     kind: Any = type(data)
     if kind is not np.ndarray:

@@ -18,6 +18,8 @@ TABLE: dict[Any, Implementation] = {}
 
 # The entry that makes an implementation for any ufunc that is not in the table yet.
 ANY_UFUNC = "any ufunc"
+# The entry that runs the rest of NumPy on Vars, or answers NotImplemented.
+ANY_FUNCTION = "any function"
 
 # Keywords of many NumPy functions, with the values that ask for what Vars do anyway.
 _SAYS_NOTHING = {"device": (None, "cpu"), "subok": (True, False)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .methods import ArrayMethods
+from .methods import HoldsVar
 
 _BEHAVIOUR = frozenset(
     name
@@ -31,7 +31,7 @@ def is_foreign(kind: Any) -> bool:
     if issubclass(kind, np.ndarray):
         added = (base for base in kind.__mro__ if base not in np.memmap.__mro__)
         return any(_BEHAVIOUR & vars(base).keys() for base in added)
-    return not issubclass(kind, ArrayMethods) and overrides_numpy(kind)
+    return not issubclass(kind, HoldsVar) and overrides_numpy(kind)
 
 
 def is_masked(kind: type) -> bool:

@@ -78,7 +78,16 @@ class Size(int):
         return self.shape if dim is None else self.shape[dim]
 
 
-class ArrayMethods:
+class HoldsVar:
+    """A Var, or something that stands for one."""
+
+    __slots__ = ()
+
+    def _as_var(self) -> Any:
+        return self
+
+
+class ArrayMethods(HoldsVar):
     __slots__ = ()
 
     if TYPE_CHECKING:
@@ -94,10 +103,6 @@ class ArrayMethods:
 
     def _in_place(self, ufunc: np.ufunc, other: Any) -> Self:
         self._apply(ufunc, (self, other), {"out": (self,)})
-        return self
-
-    def _as_var(self) -> Any:
-        """The Var that this stands for."""
         return self
 
     @property

@@ -98,8 +98,8 @@ class Op:
 
     def no_rule(self) -> Exception:
         return NotImplementedError(
-            f"{self.name}: this op has no derivative rule; give it one, or stop the gradient "
-            "before it with .detach()"
+            f"{self.name}: this op has no derivative rule; give it one with jt.primitive or "
+            "jt.numpy_code, or stop the gradient before it with .detach()"
         )
 
 

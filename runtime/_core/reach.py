@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .methods import ArrayMethods
+from .methods import HoldsVar
 
 ABSENT: Any = object()
 
@@ -23,7 +23,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _ATOMS = (
     *(types.NoneType, int, float, complex, str, bytes, np.ndarray, np.generic, np.dtype, np.ufunc),
-    ArrayMethods,
+    HoldsVar,
 )
 # With one of these, code can read attributes that it does not spell.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .assumptions import Assumptions
 from .engine import glue, lib
 from .flags import setting
 from .sites import is_called_by, user_site
@@ -25,7 +26,9 @@ recordings: dict[int, RecordingState] = {}
 _escape_numbers: dict[str, int] = {}
 _escape_texts: dict[int, str] = {}
 # Packages that only look at what they convert, so that it cannot come back into a loss.
-_ONLOOKERS = ("numpy.testing", "matplotlib")
+ONLOOKERS = ("numpy.testing", "matplotlib")
+# Called whenever a function that was being differentiated has returned.
+after_differentiating: list[Callable[[], None]] = []
 
 
 class LostGradientWarning(UserWarning):
@@ -57,6 +60,8 @@ class _ThreadState(threading.local):
     allowed: AllowedReads | None = None
     recording = False
     shows_examples = False
+    assumptions: Assumptions | None = None  # of the innermost trace, if it can check them
+    may_assume = False
 
 
 _thread = _ThreadState()
@@ -85,6 +90,50 @@ def showing_examples() -> AbstractContextManager[None]:
     return setting(_thread, "shows_examples", True)
 
 
+def assumptions_entry(assumptions: Assumptions | None) -> tuple[Any, str, Any]:
+    """For the scope of a trace. None is for one that cannot check any."""
+    return _thread, "assumptions", assumptions
+
+
+def assuming(on: bool) -> AbstractContextManager[None]:
+    """Let a traced Var be read, on the assumption that it will have that value again."""
+    return setting(_thread, "may_assume", on)
+
+
+def current_assumptions() -> Assumptions | None:
+    return _thread.assumptions if _thread.may_assume else None
+
+
+def require(assumptions: Assumptions, verdicts: Var, op: str, cases: str) -> None:
+    """`verdicts` says of each example or step whether the assumptions held in it."""
+    verdict, outer = verdicts.all(), _thread.assumptions
+    if not glue.value(verdict) or (is_traced(verdict) and outer is None):
+        raise assumptions.failure(op, cases)
+    if outer is not None and is_traced(verdict):
+        outer.add(verdict, *assumptions.sites)
+
+
+class LostGradientError(TypeError):
+    """A value that is being differentiated was about to become a plain one."""
+
+
+class _ElementError(LostGradientError, ValueError):
+    """NumPy had made a ValueError of it."""
+
+
+def call_transformed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
+    This tells the real one."""
+    try:
+        return function(*args, **kwargs)
+    except ValueError as error:
+        cause = error.__cause__
+        if not (isinstance(cause, LostGradientError) and "with a sequence" in str(error)):
+            raise
+        text = f"setitem: a NumPy array cannot hold a Var; {str(cause).partition(': ')[2]}"
+        raise _ElementError(text).with_traceback(error.__traceback__) from None
+
+
 class LeftGraphError(TypeError):
     """A callback did something with its stand-ins that cannot be recorded."""
 
@@ -108,12 +157,18 @@ def peek(var: Var, fix: str = "use np.where or jt.cond") -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
     if _thread.recording:
         raise LeftGraphError("a value is read out of a Var, or decides a size")
-    if is_traced(var) and not _thread.shows_examples:
-        raise TypeError(
+    if not is_traced(var) or _thread.shows_examples:
+        return glue.value(var)
+    assumptions = current_assumptions()
+    if assumptions is None:
+        raise LostGradientError(
             f"{user_site()}: this Var is being traced by vmap, compile or a loop, and has no "
-            f"value to read or to size a result by; {fix}, or wrap the code in jt.numpy_code"
+            f"value to read or to size a result by; {fix}, or wrap the code in jt.differentiable "
+            "or jt.numpy_code"
         )
-    return glue.value(var)
+    value = glue.value(var)
+    assumptions.add_equality(var, value)
+    return value
 
 
 def read(var: Var) -> Array:
@@ -124,7 +179,11 @@ def read(var: Var) -> Array:
     return peek(var)
 
 
-def _is_differentiated(var: Var) -> bool:
+def is_anything_differentiated() -> bool:
+    return bool(_differentiated)
+
+
+def is_differentiated(var: Var) -> bool:
     if not _differentiated or _thread.allowed is not None:
         return False
     if lib.hg_newest_source(var._handle) < min(list(_differentiated), default=0):
@@ -135,22 +194,38 @@ def _is_differentiated(var: Var) -> bool:
 
 def is_transformed(var: Var) -> bool:
     """Whether a transform in progress would lose something if this became a plain value."""
-    return is_traced(var) or _is_differentiated(var)
+    return is_traced(var) or is_differentiated(var)
+
+
+def is_convertible(var: Var) -> bool:
+    """Whether `convert` would give its value."""
+    if is_differentiated(var):
+        return False
+    if not is_traced(var) or not var._handle.spec.is_inexact or _thread.shows_examples:
+        return True
+    assumptions = current_assumptions()
+    return assumptions is not None and assumptions.can_record_again
 
 
 def convert(var: Var, conversion: str) -> Array:
     """The value, for a conversion that the user may not know is happening."""
-    if _is_differentiated(var):
-        raise TypeError(
+    if is_differentiated(var):
+        raise LostGradientError(
             f"{conversion}: at {user_site()} this would turn a Var that is being differentiated "
-            "into a plain value, and its gradient would be lost; use a supported NumPy function, "
-            "wrap the code in jt.primitive or jt.numpy_code, or say .detach() or .numpy() if "
-            "that is what you mean"
+            "into a plain value, and its gradient would be lost; wrap the function in "
+            "jt.differentiable, give compiled code a rule with jt.primitive or jt.numpy_code, or "
+            "say .detach() or .numpy() if that is what you mean"
         )
-    value = read(var)
+    # A trace may be differentiated later. Only compile can then run the code again instead.
+    assumptions = current_assumptions()
+    is_assumed = assumptions is not None and is_traced(var) and var._handle.spec.is_inexact
+    if assumptions is not None and is_assumed:
+        assumptions.converts = True
+    with assuming(_thread.may_assume and is_convertible(var)):
+        value = read(var)
     if _thread.allowed is not None:
         _thread.allowed.converted.append(var)
-    elif not lib.hg_mode() & lib.HG_NO_GRAD and not is_called_by(_ONLOOKERS):
+    elif not (is_assumed or lib.hg_mode() & lib.HG_NO_GRAD or is_called_by(ONLOOKERS)):
         text = f"{user_site()} ({conversion})"
         number = _escape_numbers.setdefault(text, len(_escape_numbers))
         _escape_texts[number] = text

@@ -47,14 +47,14 @@ def branches(tree: Any) -> dict[Any, Any] | None:
     return _attributes(tree) if is_dataclass(tree) else None
 
 
-def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWhole) -> Any:
-    """A copy, whose `__init__` does not run. One in which nothing changes stays itself."""
-    old = _attributes(instance)
-    new = map_leaves(function, old, is_whole)
-    before, after = leaves(old, is_whole), leaves(new, is_whole)
-    if len(before) == len(after) and all(map(operator.is_, before, after)):
-        return instance
-    mapped = copy.copy(instance)
+def with_branches(tree: Any, new: dict[Any, Any]) -> Any:
+    """A copy of a container that holds these instead. A dataclass's `__init__` does not run."""
+    if isinstance(tree, (list, tuple)):
+        return type(tree)(*new.values()) if hasattr(tree, "_fields") else type(tree)(new.values())
+    mapped = copy.copy(tree)  # keeps the class, and a defaultdict's factory
+    if isinstance(tree, dict):
+        mapped.update(new)
+        return mapped
     for name in _cached_names(mapped):
         del vars(mapped)[name]
     for name, value in new.items():
@@ -62,14 +62,21 @@ def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWh
     return mapped
 
 
+def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWhole) -> Any:
+    """One in which nothing changes stays itself."""
+    old = _attributes(instance)
+    new = map_leaves(function, old, is_whole)
+    before, after = leaves(old, is_whole), leaves(new, is_whole)
+    is_same = len(before) == len(after) and all(map(operator.is_, before, after))
+    return instance if is_same else with_branches(instance, new)
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any, is_whole: IsWhole = None) -> Any:
     """The same containers around `function` of each leaf. None is an empty container."""
     if tree is None:
         return None
     if isinstance(tree, dict):
-        mapped = copy.copy(tree)  # keeps the class, and a defaultdict's factory
-        mapped.update({key: map_leaves(function, value, is_whole) for key, value in tree.items()})
-        return mapped
+        return with_branches(tree, {k: map_leaves(function, x, is_whole) for k, x in tree.items()})
     if isinstance(tree, (list, tuple)):
         items = [map_leaves(function, item, is_whole) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import operator
 import weakref
 from collections.abc import Callable
@@ -287,7 +289,7 @@ class Var(ArrayMethods):
             return NotImplemented
         implementation = dispatch.find_ufunc(ufunc, method)
         if implementation is None:
-            return _compute_on_values(getattr(ufunc, method), args, kwargs)
+            return _beyond_the_table(ufunc, method, args, kwargs)
         return dispatch.call(ufunc.__name__, implementation, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -296,10 +298,33 @@ class Var(ArrayMethods):
         if function in _CREATORS:
             return Var(function(*args, **kwargs))
         implementation = dispatch.TABLE.get(function)
-        if implementation is None or (function in _CONVERTERS and is_called_by(_SOLVERS)):
+        if implementation is None:
+            return _beyond_the_table(function, None, args, kwargs)
+        if function in _CONVERTERS and is_called_by(_SOLVERS):
             return _compute_on_values(function, args, kwargs)
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, implementation, *arguments)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The functions of the array API standard, for Vars."""
+        namespace = importlib.import_module("hatchgrad._array_api")
+        newest = namespace.__array_api_version__
+        if api_version is not None and not "2021.12" <= api_version <= newest:
+            raise ValueError(
+                f"__array_namespace__: version {api_version!r} is not supported; use {newest!r}"
+            )
+        return namespace
+
+    @property
+    def device(self) -> str:
+        """Always "cpu"."""
+        return "cpu"
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Var:
+        """This Var, for the array API standard."""
+        if device != self.device:
+            raise ValueError(f"to_device: there is no device {device!r}; Vars are on 'cpu'")
+        return self
 
     @property
     def __pandas_priority__(self) -> int:
@@ -354,6 +379,16 @@ def as_array(fresh: Var) -> Var:
 def _outranks_var(kind: type) -> bool:
     """A recording stand-in must see every op that it is part of, and so must another override."""
     return not issubclass(kind, Var) and overrides_numpy(kind)
+
+
+def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`method` is that of a ufunc."""
+    # What fails there gets NumPy's own error below, or the one for a lost gradient.
+    with contextlib.suppress(TypeError, AttributeError):
+        result = dispatch.TABLE[dispatch.ANY_FUNCTION](function, method, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    return _compute_on_values(getattr(function, method) if method else function, args, kwargs)
 
 
 def _compute_on_values(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

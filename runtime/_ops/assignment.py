@@ -58,7 +58,8 @@ def _call_with_out(
     if not all(isinstance(target, Var) for target in targets):
         raise TypeError(
             f"{op}: writing a Var into a NumPy array would lose its gradient; write `a = a + x` "
-            "instead of `a += x` or `out=a`, or use x.data for the plain value"
+            "instead of `a += x` or `out=a`, wrap the function in jt.differentiable, or use x.data "
+            "for the plain value"
         )
     mask = kwargs.pop("where", True)
     result = implementation(*args, **kwargs)

@@ -22,6 +22,7 @@ from .._core.spec import Array, Dims, as_axis
 from .._core.var import Var, as_array, identity
 from . import offsets
 from .assignment import masked_store, storable
+from .elementwise import where
 from .gather import Picks, gather, index_dims, scatter, scatter_add
 from .shapes import ravel
 from .views import Piece, broadcast, permute, reshape, view, write
@@ -241,7 +242,7 @@ def getitem(x: Var, key: Any) -> Var:
     return result
 
 
-def _fitted(op: str, value: Var, dims: Dims) -> Var:
+def fitted(op: str, value: Var, dims: Dims) -> Var:
     extra = value.ndim - len(dims)
     if extra > 0 and all(size == 1 for size in value._dims[:extra]):
         value = reshape(value, value._dims[extra:])
@@ -250,11 +251,11 @@ def _fitted(op: str, value: Var, dims: Dims) -> Var:
 
 def _updated(op: str, x: Var, selection: _Selection, value: Var, adds: bool) -> Var:
     if not (selection.indices or selection.windows):
-        piece = Piece(_fitted(op, value, tuple(selection.dims)), selection.index_map)
+        piece = Piece(fitted(op, value, tuple(selection.dims)), selection.index_map)
         return write(x, [piece], adds)
     picks, position = selection.picks(), selection.position
     picked, block = index_dims(picks.indices), picks.block
-    value = _fitted(op, value, (*block[:position], *picked, *block[position:]))
+    value = fitted(op, value, (*block[:position], *picked, *block[position:]))
     return (scatter_add if adds else scatter)(x, _moved(value, len(picked), position, 0), picks)
 
 
@@ -271,16 +272,30 @@ def _update_in_place(op: str, x: Var, key: Any, value: Var, adds: bool) -> None:
     aliasing.note_write(x, selection.dims, selection.index_map, selection.unknowns, stored)
 
 
+def _as_choice(x: Var, key: Any, new: Var) -> tuple[Var, Any] | None:
+    """A value and a mask that broadcast against `x`, if the number of matches does not matter. The
+    mask then need not be computed yet."""
+    if not (_is_mask(key) and key.shape == x._dims[: key.ndim] and new.ndim <= x.ndim - key.ndim):
+        return None
+    dims = key.shape + (1,) * (x.ndim - key.ndim)
+    mask = reshape(key, dims) if isinstance(key, Var) else key.reshape(dims)
+    return broadcast(new, x._dims[key.ndim :], "setitem"), mask
+
+
 @implements(operator.setitem)
 def setitem(x: Var, key: Any, value: Any) -> None:
     new = as_var(value, "setitem", x.dtype)
-    if _is_mask(key) and key.shape == x._dims[: key.ndim] and new.ndim <= x.ndim - key.ndim:
-        # The number of matches does not matter here, so the mask need not be computed yet.
-        dims = key.shape + (1,) * (x.ndim - key.ndim)
-        mask = reshape(key, dims) if isinstance(key, Var) else key.reshape(dims)
-        masked_store("setitem", x, broadcast(new, x._dims[key.ndim :], "setitem"), mask)
+    if choice := _as_choice(x, key, new):
+        masked_store("setitem", x, *choice)
     else:
         _update_in_place("setitem", x, key, new, adds=False)
+
+
+def store_at(x: Var, key: Any, new: Var) -> Var:
+    """A copy of `x` with `new`, which has its dtype, stored at `x[key]`."""
+    if choice := _as_choice(x, key, new):
+        return where(choice[1], choice[0], x)
+    return _updated("setitem", x, _select(x._dims, key), new, adds=False)
 
 
 def add_at(x: Any, key: Any, values: Any) -> Var:
@@ -295,7 +310,7 @@ def _add_at_in_place(x: Any, key: Any, values: Any) -> None:
     if not isinstance(x, Var):
         raise TypeError(
             "add.at: adding a Var into a NumPy array would lose its gradient; make the target a "
-            "Var, with jt.zeros for example"
+            "Var, with jt.zeros for example, or wrap the function in jt.differentiable"
         )
     _update_in_place("add_at", x, key, storable("add_at", values, x.dtype), adds=True)
 
@@ -347,7 +362,10 @@ def nonzero(x: Any) -> tuple[Var, ...]:
 @implements(np.fill_diagonal)
 def _fill_diagonal(x: Any, value: Any) -> None:
     if not isinstance(x, Var):
-        raise TypeError("fill_diagonal: a NumPy array would lose the gradient; fill a Var instead")
+        raise TypeError(
+            "fill_diagonal: a NumPy array would lose the gradient; fill a Var instead, or wrap the "
+            "function in jt.differentiable"
+        )
     setitem(x, (np.arange(min(x._dims)),) * x.ndim, value)
 
 
@@ -361,7 +379,7 @@ def _copyto(target: Any, source: Any, casting: Any = "same_kind", where: Any = T
             f"copyto: casting {casting!r} is not supported; use 'same_kind' or 'unsafe'"
         )
     checked = source if casting == "unsafe" else storable("copyto", source, target.dtype)
-    value = _fitted("copyto", as_var(checked, "copyto", target.dtype), target._dims)
+    value = fitted("copyto", as_var(checked, "copyto", target.dtype), target._dims)
     if where is True:
         target._overwrite(identity(value))
     else:

@@ -98,10 +98,14 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
     """The sorted distinct elements. It computes `x` at once; first occurrences get the gradient."""
     var = as_var(x, "unique")
-    _, first, inverse, counts = np.unique(reads.peek(var), True, True, True, axis)
+    found = np.unique(reads.peek(var), True, True, True, axis, equal_nan=equal_nan)
+    _, first, inverse, counts = found
     asked = zip((first, inverse, counts), (return_index, return_inverse, return_counts))
     extras = [snapshot(extra) for extra, wanted in asked if wanted]
     return (take(var, first, axis), *extras) if extras else take(var, first, axis)

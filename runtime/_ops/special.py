@@ -86,6 +86,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "log_ndtr": (lambda x: _inverse_mills_ratio(x),),
     "gamma": (lambda x, out: out * special("psi", x),),
     "gammaln": (lambda x: special("psi", x),),
+    "loggamma": (lambda x: special("psi", x),),
     "psi": (lambda x: _Polygamma(1)(x),),
     "betaln": (
         lambda x, y: special("psi", x) - special("psi", x + y),

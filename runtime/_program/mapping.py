@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import tree
+from .._core import reads, tree
+from .._core.assumptions import Assumptions
 from .._core.convert import as_var
-from .._core.engine import lib
+from .._core.engine import glue, lib
 from .._core.op import Batch
 from .._core.spec import as_axis
 from .._core.var import Var, identity, twin
@@ -50,11 +51,16 @@ def map_over(
     examples = {index: traced(first_of(batch)) for index, batch in batches.items()}
     for index, example in examples.items():
         leaves[index] = identity(example)
-    result = function(*tree.refill(args, leaves))
+    assumptions = Assumptions()
+    with glue.Scope(entries=(reads.assumptions_entry(assumptions),)):
+        result = reads.call_transformed(function, *tree.refill(args, leaves))
 
-    roots = [as_var(leaf, "vmap") for leaf in tree.leaves(result)]
-    tape = Tape(roots, list(examples.values()), lib.HG_FOLLOW_TRACES)
+    roots, verdict = [as_var(leaf, "vmap") for leaf in tree.leaves(result)], assumptions.verdict()
+    tape = Tape(roots + verdict, list(examples.values()), lib.HG_FOLLOW_TRACES)
     replayed = tape.replay_batched(list(batches.values()), Batch(sizes[0], outer))
+    if verdict:
+        verdicts = replayed.pop()
+        reads.require(assumptions, verdict[0] if verdicts is None else verdicts, "vmap", "examples")
     outputs = []
     for root, batch, axis in zip(
         roots, replayed, tree.match("vmap", "out_axes", result, out_axes, spread=True)

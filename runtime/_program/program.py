@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from .._core import reads, tree
+from .._core.assumptions import Assumptions
 from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad
@@ -68,13 +69,20 @@ class Program:
 class Recording:
     """Within `scope`, ops on the inputs or on older Vars are traced."""
 
-    def __init__(self, op: str, examples: Any, is_reused: bool = False) -> None:
-        """`examples` is a nest of Vars. One that `is_reused` will see other captured values."""
+    def __init__(
+        self,
+        op: str,
+        examples: Any,
+        is_reused: bool = False,
+        assumptions: Assumptions | None = None,
+    ) -> None:
+        """`examples` is a nest of Vars. One that `is_reused` will see other captured values.
+        Whoever gives `assumptions` must check them."""
         self.inputs = tree.map_leaves(traced, examples)
         self.start, outer = lib.hg_next_serial(), reads.current_recording()
         traced_before = self.start if is_reused else outer.traced_before if outer else 0
         self._state = reads.RecordingState(op, [], traced_before)
-        entries = ((reads.recordings, self.start, self._state),)
+        entries = (reads.recordings, self.start, self._state), reads.assumptions_entry(assumptions)
         self.scope = glue.Scope(lib.HG_NO_GRAD, 0, self.start, entries)
         self.captures: list[Var] = []
         self.draws: list[Draw] = []

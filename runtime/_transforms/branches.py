@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import tree
+from .._core import reads, tree
+from .._core.assumptions import Assumptions
 from .._core.convert import as_var, result_dtype
 from .._core.number import Number
 from .._core.var import Var, twin
@@ -22,14 +23,6 @@ from .derivatives import require_callable
 from .loops import as_predicate
 
 
-def _recording_of(op: str, arguments: Any) -> tuple[Recording, Any]:
-    """Arrays become Vars first, or all that is computed from them would be folded."""
-    variables = tree.map_leaves(
-        lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, arguments
-    )
-    return Recording(op, ()), variables
-
-
 def _private_copy(leaf: Any) -> Any:
     if not isinstance(leaf, Var):
         return leaf
@@ -38,14 +31,27 @@ def _private_copy(leaf: Any) -> Any:
 
 class _Branch(NamedTuple):
     recording: Recording
+    assumptions: Assumptions
     result: Any
 
+    def checked(self, op: str, results: list[Var]) -> list[Var]:
+        """The results without the verdict on the assumptions, which comes last."""
+        if self.assumptions.conditions:
+            reads.require(self.assumptions, results.pop(), op, "calls")
+        return results
 
-def _trace_branch(function: Callable[..., Any], operands: Any) -> _Branch:
-    require_callable("cond", function)
-    recording, variables = _recording_of("cond", operands)
+
+def _trace(op: str, function: Callable[..., Any], args: Any, kwargs: Any) -> _Branch:
+    require_callable(op, function)
+    # Arrays become Vars first, or all that is computed from them would be folded.
+    variables = tree.map_leaves(
+        lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, (args, kwargs)
+    )
+    assumptions = Assumptions()
+    recording = Recording(op, (), assumptions=assumptions)
     with recording.scope:
-        return _Branch(recording, function(*tree.map_leaves(_private_copy, variables)))
+        args, kwargs = tree.map_leaves(_private_copy, variables)
+        return _Branch(recording, assumptions, reads.call_transformed(function, *args, **kwargs))
 
 
 def _type_of_both(path: str, first: Any, second: Any) -> Var:
@@ -78,16 +84,18 @@ def cond(
     taken runs; under `vmap`, only on the examples that take it.
     """
     test = as_predicate("cond", "pred", pred)
-    branches = _trace_branch(if_true, operands), _trace_branch(if_false, operands)
+    branches = _trace("cond", if_true, operands, {}), _trace("cond", if_false, operands, {})
     nest, origin = branches[0].result, "from if_true"
     paths = tree.paths(nest, "result")
     leaves = tree.leaves(nest), leaves_like("cond", "result", nest, branches[1].result, origin)
     results = models = list(map(_type_of_both, paths, *leaves))
-    for (recording, _), own, is_taken in zip(branches, leaves, (test, ~test)):
-        with recording.scope:
+    for branch, own, is_taken in zip(branches, leaves, (test, ~test)):
+        with branch.recording.scope:
             roots = [typed_like("cond", *each, origin) for each in zip(paths, models, own)]
-            program = recording.program(roots)
-        results = _run_if(is_taken, recording, program, results)
+            verdict = branch.assumptions.verdict()
+            program = branch.recording.program(roots + verdict)
+        otherwise = results + [as_var(True) for _ in verdict]
+        results = branch.checked("cond", _run_if(is_taken, branch.recording, program, otherwise))
     for result, root in zip(results, roots):
         result._handle.is_array = root._handle.is_array
     return tree.refill(nest, results)
@@ -101,11 +109,11 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     require_callable("checkpoint", function)
 
     def call(args: Any, kwargs: Any) -> Any:
-        recording, variables = _recording_of("checkpoint", (args, kwargs))
-        with recording.scope:
-            args, kwargs = tree.map_leaves(_private_copy, variables)
-            template = Template("checkpoint", function(*args, **kwargs))
-            program = recording.program(template.take_roots())
-        return template.fill(Call("checkpoint", program, remembers=False)(recording.extras()))
+        branch = _trace("checkpoint", function, args, kwargs)
+        with branch.recording.scope:
+            template = Template("checkpoint", branch.result)
+            program = branch.recording.program(template.take_roots() + branch.assumptions.verdict())
+        results = Call("checkpoint", program, remembers=False)(branch.recording.extras())
+        return template.fill(branch.checked("checkpoint", results))
 
     return Transformed(call, "checkpoint", function)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._core import tree
+from .._core import reads, tree
+from .._core.assumptions import Assumptions
 from .._core.convert import as_var, result_dtype
 from .._core.number import Number
 from .._core.var import Var, twin
@@ -55,7 +56,8 @@ def typed_like(op: str, path: str, model: Var, given: Any, origin: str) -> Var:
 
 class Body:
     """`step(carry, rows)` gives the next carry and a list of new rows. The program takes what was
-    captured, the random draws, the carries and the rows."""
+    captured, the random draws, the carries and the rows. If the step made assumptions, its last
+    new row says whether they held."""
 
     def __init__(
         self,
@@ -63,8 +65,10 @@ class Body:
         step: Callable[[Any, list[Var]], tuple[Any, list[Var]]],
         init: Any,
         rows: Sequence[Var] = (),
+        may_assume: bool = True,
     ) -> None:
         self.op = op
+        self.may_assume = may_assume
         self.init = init
         self.paths = (
             ["i", *tree.paths(init.carry, "carry")]
@@ -92,10 +96,13 @@ class Body:
 
     def _record(self, step: Callable[..., Any], rows: Sequence[Var]) -> bool:
         """False if a number in `init` has taken another dtype, for which it must be done again."""
-        self.recording = Recording(self.op, (self.carries, list(rows)))
+        self.assumptions = Assumptions()
+        assumptions = self.assumptions if self.may_assume else None
+        self.recording = Recording(self.op, (self.carries, list(rows)), assumptions=assumptions)
         with self.recording.scope:
             carries, given_rows = self.recording.inputs
-            result, new_rows = step(self.nest(carries), list(map(twin, given_rows)))
+            given = self.nest(carries), list(map(twin, given_rows))
+            result, new_rows = reads.call_transformed(step, *given)
             leaves = self._leaves_of(result)
             dtypes = [
                 result_dtype(Number.of(old), new if is_number(new) else as_leaf(self.op, path, new))
@@ -109,13 +116,20 @@ class Body:
                     for each in zip(self.paths, carries, leaves)
                 ]
                 self.are_arrays = [y._handle.is_array for y in typed]
-                self.program: Program = self.recording.program(typed + new_rows)
+                roots = typed + new_rows + self.assumptions.verdict()
+                self.program: Program = self.recording.program(roots)
                 return True
         for index, (dtype, new) in enumerate(zip(dtypes, leaves)):
             if dtype != self.carries[index].dtype:
                 self.carries[index] = self.carries[index].astype(dtype)
                 self.are_numbers[index] = is_number(new)
         return False
+
+    def checked(self, results: list[Var]) -> list[Var]:
+        """The results without the verdicts on the assumptions, which come last."""
+        if self.assumptions.conditions:
+            reads.require(self.assumptions, results.pop(), self.op, "steps")
+        return results
 
     def last(self, results: Sequence[Var]) -> Any:
         """The nest of the last carries."""

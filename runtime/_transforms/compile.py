@@ -1,189 +1,75 @@
-"""`compile`: one program per signature, while the state that it was recorded with holds."""
+"""`compile`: one program per signature, while the state and the branches that it took hold."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import aliasing, reads
-from .._core.convert import as_var
+from .._core import reads
 from .._core.engine import glue, lib
-from .._core.number import Number
-from .._core.reach import ABSENT
-from .._core.sites import warn
 from .._core.spec import as_ints
-from .._core.var import Capture, Var, assignment_to_capture, captures, identity
 from .._core.wrapper import Transformed
-from .._program.call import Call, ProgramOp
-from .._program.program import Recording, Template
+from .._program.program import Template
 from .derivatives import require_callable
 from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart, with_vars
-from .state import Change, State
+from .versions import FAILED, Version
 
-_MAX_PLANS = 64
+_MAX_SIGNATURES = 64
+_MAX_PATHS = 8  # through the branches of a function, for one signature
 _WATCHING: int = lib.HG_CHECK_FINITE | lib.HG_HOOKED
 
 
-def _is_equal_by_value(value: Any) -> bool:
-    """Whether another object can take its place in a signature, and later come to differ."""
-    kind: Any = type(value)
-    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    has_attributes = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
-    return has_attributes and not is_frozen and kind.__eq__ is not object.__eq__
+class _Paths:
+    """The versions, for one signature, of a function that branches on values."""
 
+    def __init__(self, first: Version) -> None:
+        self.function = first.function
+        self.versions = [first]  # the one that served last comes first
+        self.n_recorded = 1
 
-def _captures_of(pins: Sequence[Var]) -> list[Capture]:
-    handles = glue.held_handles() if pins else {}
-    owners = (handles.get(int(pin._handle)) for pin in pins)
-    return [
-        Capture(pin._handle) if owner is None else captures.setdefault(owner, Capture(owner))
-        for pin, owner in zip(pins, owners)
-    ]
+    def _attempt(self, call: Arguments, may_record: bool) -> Any:
+        for version in self.versions:
+            if version.fits(call) and (result := version.attempt(call)) is not FAILED:
+                break
+        else:
+            if not may_record or self.n_recorded >= _MAX_PATHS:
+                return FAILED
+            version = Version(self.function, call)
+            self.n_recorded += 1
+            if (result := version.attempt(call)) is FAILED:
+                return FAILED
+        if version is not self.versions[0]:
+            self.versions = [version, *(other for other in self.versions if other is not version)]
+        return result
 
-
-def _type_of(var: Var) -> tuple[bytes, int]:
-    """What a program assumes of a captured Var."""
-    return var._handle.spec.packed, var._handle.flags & lib.HG_STOPPED
-
-
-class _Version:
-    """The program for one signature, and what a plain call would do and depend on besides."""
-
-    def __init__(self, function: Callable[..., Any], call: Arguments) -> None:
-        self.function = function
-        self.written: list[tuple[int, bool]] = []  # inputs, and whether they keep a history
-        before = self._state_of(call)
-        recording = Recording(
-            "compile", [as_var(x, "compile") for x in call.inputs], is_reused=True
-        )
-        with recording.scope:
-            self.program = recording.program(
-                self._trace(call, list(map(identity, recording.inputs)))
-            )
-        self.draws = recording.draws
-        self.captures = _captures_of(recording.captures)
-        self.captured_types = list(map(_type_of, recording.captures))
-        self.state = self._state_of(call)
-        changes = self.state.changes_since(before)
-        self._check_for_stored_results(changes)
-        self.state.accept(changes)
-        self.stand_ins = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
-        self.is_plain = not (
-            self.written or self.captures or self.draws or self.program.calls_user_code
-        )
-        self.plan = self.program.plan.native
-        self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
-        ops = (op for op, _ in self.program.hosts)
-        self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
-
-    def _state_of(self, call: Arguments) -> State:
-        return State([("the function", self.function), *(("argument", x) for x in call.statics)])
-
-    def _trace(self, call: Arguments, inputs: list[Var]) -> list[Var]:
-        for index, kind in enumerate(call.kinds):
-            inputs[index]._handle.is_array = kind == "array"
-            if kind == "number":
-                inputs[index] = Number.of(inputs[index])
-        handles, start = [x._handle for x in inputs], lib.hg_next_serial()
-        args, kwargs = call.with_inputs(inputs)
-        result = self.function(*args, **kwargs)
-        # Using an argument warns if it was written through a view, as the caller's would.
-        finals = [
-            (index, identity(x))
-            for index, x in enumerate(inputs)
-            if x._handle is not handles[index] or x._handle.missed
-        ]
-        for index, _ in finals:
-            self.written.append((index, bool(glue.captures([inputs[index]], start))))
-        self.template = Template("compile", result)
-        return self.template.take_roots() + [x for _, x in finals]
-
-    def _check_for_stored_results(self, changes: Sequence[Change]) -> None:
-        """A replay runs no Python, so it cannot carry a value from one call to the next."""
-        for slot, old, new in changes:
-            is_traced = isinstance(new, Var) and new._handle.flags & reads.TRACED
-            if not is_traced or old is ABSENT or old is None:
-                continue
-            if isinstance(old, Var) and any(c.var._handle is old._handle for c in self.captures):
-                if slot.write is not None:
-                    slot.write(old)
-                raise assignment_to_capture("compile", slot.path)
-            if not (isinstance(old, Var) and old._handle.flags & reads.TRACED):
-                warn(
-                    f"compile: the function stores a result in {slot.path}, which happens only "
-                    "while it is recorded, so later calls do not see it change; return the value, "
-                    "and store it outside"
-                )
-
-    def fits(self, call: Arguments) -> bool:
-        if self.captures and [_type_of(c.var) for c in self.captures] != self.captured_types:
-            return False
-        if self.stand_ins and any(call.statics[i] is not x for i, x in self.stand_ins):
-            return self.state.is_like(self._state_of(call))
-        return self.state.is_untouched() or not self.state.changes()
-
-    def _run_on_arrays(self, inputs: list[Any]) -> list[Var]:
-        try:
-            hosts = self.idle_hosts.pop()
-        except IndexError:
-            twins: dict[Any, Any] = {}
-            hosts = [op.for_another_run(task, twins) for op, task in self.program.hosts]
-        results = glue.run(self.plan, inputs, hosts)
-        if not self.has_ledgers:
-            self.idle_hosts.append(hosts)
-        return results
-
-    def _results(self, call: Arguments) -> list[Var]:
-        inputs = [
-            *(c.var for c in self.captures),
-            *(draw.now() for draw in self.draws),
-            *call.inputs,
-        ]
-        if not (call.has_vars or self.captures):
-            return self._run_on_arrays(inputs)
-        # Vars of our own, which no other thread can point elsewhere
-        inputs = [identity(x) if isinstance(x, Var) else as_var(x) for x in inputs]
-        op = Call("compiled", self.program, remembers=True)
-        is_traced = any(x._handle.flags & reads.TRACED for x in inputs)
-        return op(inputs) if is_traced else op.run_now(inputs)
-
-    def run(self, call: Arguments) -> Any:
-        if self.written and self._has_aliased_inputs(call):
-            args, kwargs = call.with_inputs(
-                [as_var(x) if kind == "array" else x for x, kind in zip(call.given, call.kinds)]
-            )
-            return self.function(*args, **kwargs)
-        results = self._results(call)
-        if self.program.calls_user_code and not self.state.is_untouched():
-            self.state.accept(self.state.changes())
-        for index, keeps_history in reversed(self.written):
-            value, target = results.pop(), call.given[index]
-            if isinstance(target, Var) and keeps_history:
-                target._overwrite(value)
-            elif isinstance(target, Var):
-                target.update(value)
-        return self.template.fill(results)
-
-    def _has_aliased_inputs(self, call: Arguments) -> bool:
-        """A program takes its inputs for separate arrays, so a write to one would miss others."""
-        variables = [x for x in call.given if isinstance(x, Var)]
-        return aliasing.may_share_memory(variables + [c.var for c in self.captures])
+    def run(self, call: Arguments, may_record: bool) -> Any:
+        result = self._attempt(call, may_record and self.versions[0].can_serve(call))
+        if result is not FAILED:
+            return result
+        args, kwargs = with_vars(*call.arguments)
+        template = Template("compile", self.function(*args, **kwargs))
+        self.versions[0].state.accept(self.versions[0].state.changes())
+        roots = template.take_roots()
+        glue.evaluate([root for root in roots if not reads.is_traced(root)])
+        return template.fill(roots)
 
 
 class _Compiled:
     def __init__(self, function: Callable[..., Any], static_argnums: Sequence[int]) -> None:
         self.function = function
         self.static_argnums = static_argnums
-        self.versions: dict[Any, _Version] = {}  # oldest first
+        # The first version for each signature, and any others. The oldest signature comes first.
+        self.known: dict[Any, tuple[Version, _Paths | None]] = {}
 
-    def _record(self, call: Arguments) -> _Version:
-        self.versions.pop(call.key, None)
-        version = _Version(self.function, call)
+    def _record(self, call: Arguments) -> tuple[Version, _Paths | None]:
+        self.known.pop(call.key, None)
+        version = Version(self.function, call)
+        entry = version, _Paths(version) if version.is_guarded else None
         if not any(c.var._handle.flags & reads.TRACED for c in version.captures):
-            for oldest in list(self.versions)[: 1 - _MAX_PLANS]:
-                self.versions.pop(oldest, None)
-            self.versions[call.key] = version
-        return version
+            for oldest in list(self.known)[: 1 - _MAX_SIGNATURES]:
+                self.known.pop(oldest, None)
+            self.known[call.key] = entry
+        return entry
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if lib.hg_mode() & _WATCHING or (reads.recordings and lib.hg_recording()):
@@ -191,17 +77,23 @@ class _Compiled:
             args, kwargs = with_vars(args, kwargs)
             return self.function(*args, **kwargs)
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
-        version = self.versions.get(key)
+        version, _ = self.known.get(key, (None, None))
         if version is not None and version.is_plain and version.state.is_untouched():
-            return version.template.fill(glue.run(version.plan, list(args), version.program.hosts))
+            try:
+                results = glue.run(version.plan, list(args), version.program.hosts)
+                return version.template.fill(results)
+            except Exception:
+                if not version.is_guarded:  # or else the function may catch it, below
+                    raise
         if key is None:
             call = take_apart(args, kwargs, self.static_argnums)
         else:
             call = call_on_arrays(args, key)
-        version = self.versions.get(call.key)
-        if version is None or not version.fits(call):
-            version = self._record(call)
-        return version.run(call)
+        version, paths = self.known.get(call.key, (None, None))
+        was_known = version is not None and version.fits(call)
+        if version is None or not was_known:
+            version, paths = self._record(call)
+        return version.run(call) if paths is None else paths.run(call, may_record=was_known)
 
 
 def compile(
@@ -212,7 +104,8 @@ def compile(
     Arrays and Vars are inputs, of which only shapes and dtypes are part of the signature. So are
     Python floats, unless an argument has less than double precision. Anything else, and the
     arguments in `static_argnums`, must hash, and each value gets a plan of its own. The function
-    is recorded again after a variable or attribute that it names has been rebound.
+    is recorded again after a variable or attribute that it names has been rebound, and when
+    code under `differentiable` takes another branch: up to 8 times, after which it runs lazily.
     """
     require_callable("compile", function)
     compiled = _Compiled(function, as_ints("compile", "static_argnums", static_argnums))

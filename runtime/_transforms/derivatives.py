@@ -60,7 +60,10 @@ class Trace:
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
-                result = function(tree.refill(primals, map(twin, self.sources)))
+                arguments = tree.refill(primals, map(twin, self.sources))
+                result = reads.call_transformed(function, arguments)
+            for notify in reads.after_differentiating:
+                notify()
             if has_aux:
                 if not isinstance(result, (tuple, list)) or len(result) != 2:
                     raise TypeError(
@@ -201,7 +204,7 @@ def _warn_of_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:
     warn(
         f"grad: {'' if is_reached else unreached + '. '}at {escape}, something that depends on "
         f"target {name} became a plain value before the loss was built, so any part of the "
-        "gradient that goes through it is missing; keep it a Var, with NumPy's functions, "
+        "gradient that goes through it is missing; keep it a Var, with jt.differentiable, "
         "jt.array([...]) or jt.primitive, or say .item(), .numpy() or .detach() if the loss does "
         "not need it",
         reads.LostGradientWarning,

@@ -86,7 +86,8 @@ def _scan(
         return result[0], [twin(as_leaf(op, path, y)) for path, y in leaves]
 
     body = Body(op, step, init, list(map(first_of, stacks)))
-    results = _run(Loop(op, body.program, count, reverse, checkpoints), body, body.carries, stacks)
+    loop = Loop(op, body.program, count, reverse, checkpoints)
+    results = body.checked(_run(loop, body, body.carries, stacks))
     return body.last(results), tree.refill(nests[-1], results[len(body.carries) :])
 
 
@@ -127,17 +128,23 @@ def as_predicate(op: str, what: str, value: Any) -> Var:
 
 def _while(op: str, cond: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
     body = Body(op, lambda carry, _: (step(carry), []), init)
+    count = len(body.carries)
 
     def goes_on(carries: list[Var]) -> Var:
         return as_predicate(op, "the result of cond", cond(body.nest(carries)))
 
     # The engine's loop goes on while its first carry is true, so each step ends with the next test.
     def step_and_test(carries: list[Var], _: list[Var]) -> tuple[Any, list[Var]]:
-        new = body.program.build(body.recording.extras(), carries[1:])
-        return [goes_on(new), *new], []
+        new = body.program.build(body.recording.extras(), carries[1 : 1 + count])
+        test = goes_on(new[:count])
+        return [test & new[-1] if verdict else test, *new], []
 
-    whole = Body(op, step_and_test, [goes_on(body.carries), *body.carries])
-    return body.last(_run(Loop(op, whole.program, None), whole, whole.carries, [])[1:])
+    # A further carry ends the loop after a step in which an assumption fails.
+    verdict = [as_var(True)] if body.assumptions.conditions else []
+    first = [goes_on(body.carries), *body.carries, *verdict]
+    whole = Body(op, step_and_test, first, may_assume=False)
+    results = _run(Loop(op, whole.program, None), whole, whole.carries, [])
+    return body.last(body.checked(results[1:]))
 
 
 def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:

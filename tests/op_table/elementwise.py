@@ -53,7 +53,7 @@ row("ldexp", np.ldexp, (2, 3), fixed([1, -2, 3]), dtypes=REAL)
 
 unary(scipy.special, "erf erfc ndtr", ANYWHERE, INEXACT)
 unary(scipy.special, "log_ndtr expit log_expit", (-6, 3), REAL)
-unary(scipy.special, "gamma gammaln digamma entr", POSITIVE, REAL)
+unary(scipy.special, "gamma gammaln loggamma digamma entr", POSITIVE, REAL)
 unary(scipy.special, "logit ndtri erfinv erfcinv", (0.2, 0.8), REAL)
 binary(scipy.special, "xlogy xlog1py betaln", POSITIVE, REAL)
 

@@ -1,0 +1,80 @@
+"""`np.linalg` under `jt.differentiable`, where it must be NumPy's in every respect."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._core import tree
+from .._core.var import Var
+from .._unedited import calls, operands
+from .._unedited.errors import raise_now
+from .._unedited.rules import when_active
+from .._unedited.tracked import TrackedArray
+from ._op import adjoint, square_matrices
+from ._small import with_lapacks_signs
+from ._triangle import hermitian_from_lower
+
+
+def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Errors come from the call, so that a program can catch them."""
+    with with_lapacks_signs():
+        result = calls.from_table(function, args, kwargs)
+    first = result[0] if type(result) is not TrackedArray else result
+    if operands.is_tracked(first):
+        raise_now(first._read())
+    return result
+
+
+def _as_read(op: str, a: Any, is_upper: bool = False) -> TrackedArray:
+    """The matrix that one triangle stands for, so that the other one gets no gradient."""
+    var: Var = square_matrices(op, operands.lower(a))
+    return TrackedArray(hermitian_from_lower(adjoint(var) if is_upper else var))
+
+
+for _function in (
+    *(np.linalg.inv, np.linalg.lstsq, np.linalg.matrix_power, np.linalg.solve, np.linalg.svdvals),
+):
+    when_active(_function)(functools.partial(_computed, _function))
+
+
+@when_active(np.linalg.cholesky)
+def _cholesky(a: Any, *, upper: bool = False) -> Any:
+    return _computed(np.linalg.cholesky, _as_read("cholesky", a, upper), upper=upper)
+
+
+def _of_hermitian(function: Any, a: Any, UPLO: str = "L") -> Any:
+    return _computed(function, _as_read(function.__name__, a, UPLO in ("U", "u")), UPLO)
+
+
+when_active(np.linalg.eigh)(functools.partial(_of_hermitian, np.linalg.eigh))
+when_active(np.linalg.eigvalsh)(functools.partial(_of_hermitian, np.linalg.eigvalsh))
+
+
+@when_active(np.linalg.svd)
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian:  # which NumPy makes of eigh
+        return calls.run_through(np.linalg.svd, (a, full_matrices, compute_uv, True), {})
+    return _computed(np.linalg.svd, a, full_matrices, compute_uv)
+
+
+@when_active(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> Any:
+    return _computed(np.linalg.pinv, _as_read("pinv", a) if hermitian else a, rcond, **options)
+
+
+def _real_if_possible(function: Any, a: Any) -> Any:
+    result = _computed(function, a)
+    parts = tree.leaves(result)
+    is_numpys_way = function(np.eye(1))[0].dtype.kind == "f"  # until NumPy 2.5
+    if is_numpys_way and not np.iscomplexobj(operands.blank(a)) and (parts[0].imag == 0).all():
+        return tree.refill(result, (part.real.copy() for part in parts))
+    return result
+
+
+when_active(np.linalg.eig)(functools.partial(_real_if_possible, np.linalg.eig))
+when_active(np.linalg.eigvals)(functools.partial(_real_if_possible, np.linalg.eigvals))

@@ -1,0 +1,64 @@
+"""What Python code takes for granted when it is shown a traced value.
+
+Under `jt.differentiable`, `if x > 0:` follows the example that is being traced, and leaves a
+condition here. Whoever runs the trace on other values must check it: `compile` records again when
+it fails, and `vmap` and the loops raise.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .engine import glue, lib
+from .sites import user_site
+from .spec import Array
+
+if TYPE_CHECKING:
+    from .var import Var
+
+
+class Assumptions:
+    def __init__(self, can_record_again: bool = False) -> None:
+        self.can_record_again = can_record_again
+        self.conditions: list[Var] = []
+        self.succeed: list[Var] = []  # results that were computed without an error
+        self.sites: dict[str, None] = {}
+        self.converts = False  # a float became a constant, so its derivative would be lost
+        self.always_fails = False  # the code has seen an error, which no trace can repeat
+
+    def add(self, condition: Var, *sites: str) -> None:
+        self.conditions.append(condition)
+        self.sites.update(dict.fromkeys(sites))
+
+    def add_equality(self, var: Var, value: Array) -> None:
+        if value.dtype == bool and not value.ndim:
+            condition = var if value else ~var
+        elif value.dtype.kind in "fc" and np.isnan(value).any():
+            condition = np.where(np.isnan(value), var != var, var == value).all()
+        else:
+            condition = (var == value).all()
+        self.add(condition, user_site())
+
+    def require_successes(self, roots: list[Var]) -> None:
+        """A result that the roots do not need gets a condition that is always true, but makes a
+        plan compute it, and so meet any error."""
+        _, ends = glue.tape(roots, self.succeed, lib.HG_FOLLOW_TRACES)
+        for result, reached in zip(self.succeed, ends[len(roots) :]):
+            if reached is None:
+                corner = result[(slice(1),) * result.ndim]
+                self.add(((corner == corner) | (corner != corner)).all())
+
+    def verdict(self) -> list[Any]:
+        """Whether they all hold, as a list with one Var. It is empty if nothing was assumed."""
+        return [np.stack(self.conditions).all()] if self.conditions else []
+
+    def failure(self, op: str, cases: str) -> TypeError:
+        *others, last = list(self.sites)[:4]
+        where = f"one of {', '.join(others)} and {last}" if others else last
+        return TypeError(
+            f"{op}: at {where}, Python code branches on a value or takes a size from it, and "
+            f"the {cases} do not all agree; choose with jt.cond or np.where, and loop with "
+            "jt.while_loop"
+        )

@@ -1,0 +1,163 @@
+"""Functions that look positions up with NumPy's compiled code, and pick values by them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var, promote
+from .._core.op import Batch, HostOp, Step
+from .._core.spec import Array, Dims, DType, as_axis, as_ints
+from .._core.var import Var
+from .elementwise import where
+from .indexing import add_at, copy_of, take, take_along_axis
+from .joining import concatenate, stack
+from .shapes import broadcast_arrays, ravel
+from .sorting import argsort
+from .ufuncs import as_inexact
+from .views import broadcast, constant, with_batch_axis
+
+_INDEX = np.dtype(np.intp)
+
+
+class Lookup(HostOp):
+    """`find` of the values, through which no gradient passes. Under vmap it is called for each
+    example, unless only the last input varies and it `is_elementwise` in that."""
+
+    def __init__(
+        self, name: str, find: Callable[..., Any], is_elementwise: bool = False, depth: int = 0
+    ) -> None:
+        super().__init__(name)
+        self.find = find
+        self.is_elementwise = is_elementwise
+        self.depth = depth  # of batch axes
+
+    def __call__(self, inputs: Sequence[Var], dims: Dims, dtype: DType = _INDEX) -> Var:
+        return self.build(inputs, dims, dtype)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        for example in np.ndindex(out.shape[: self.depth]):
+            out[example] = self.find(*(x[example] for x in inputs))
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        dims, dtype = (batch.size, *step.outputs[0]._dims), step.outputs[0].dtype
+        if self.is_elementwise and not any(step.active[:-1]):
+            return [self(inputs, dims, dtype)]
+        each = Lookup(self.name, self.find, depth=self.depth + 1)
+        return [each(with_batch_axis(inputs, step, batch), dims, dtype)]
+
+
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Var:
+    table, values = as_var(a, "searchsorted"), as_var(v, "searchsorted")
+    np.searchsorted(np.empty((0,) * table.ndim), 0, side)  # NumPy's checks of the arguments
+    table = table if sorter is None else take(table, sorter)
+    find = functools.partial(np.searchsorted, side=side)
+    return Lookup("searchsorted", find, is_elementwise=True)([table, values], values._dims)
+
+
+def _as_partition_moves(x: Array, kth: Dims, axis: int) -> Array:
+    """`argpartition` may leave each side in another order than `partition` does."""
+    ranks = np.partition(x, kth, axis).argsort(axis, kind="stable").argsort(axis)
+    return np.take_along_axis(x.argsort(axis, kind="stable"), ranks, axis)
+
+
+def _partitioning(op: str, find: Any, a: Any, kth: Any, axis: int | None) -> tuple[Var, Var, int]:
+    var = ravel(a) if axis is None else as_var(a, op)
+    axis, places = as_axis(op, axis or 0, var.ndim), as_ints(op, "kth", kth)
+    if var.size and not all(-var._dims[axis] <= k < var._dims[axis] for k in places):
+        raise ValueError(
+            f"{op}: kth={kth} is out of bounds for shape {var.shape}; use a smaller one"
+        )
+    return var, Lookup(op, lambda x: find(x, places, axis))([var], var._dims), axis
+
+
+def argpartition(
+    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, order: None = None
+) -> Var:
+    return _partitioning("argpartition", np.argpartition, a, kth, axis)[1]
+
+
+def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None, order: None = None) -> Var:
+    return take_along_axis(*_partitioning("partition", _as_partition_moves, a, kth, axis))
+
+
+def lexsort(keys: Any, axis: int = -1) -> Var:
+    stacked = as_var(keys, "lexsort")
+    return Lookup("lexsort", lambda x: np.lexsort(x, axis))([stacked], stacked._dims[1:])
+
+
+def frexp(x: Any) -> tuple[Any, Var]:
+    var = as_inexact("frexp", x)
+    lookup = Lookup("frexp", lambda x: np.frexp(x)[1], is_elementwise=True)
+    exponent = lookup([var], var._dims, np.dtype(np.intc))
+    return np.ldexp(var, -exponent), exponent
+
+
+def choose(a: Any, choices: Any, mode: str = "raise") -> Var:
+    picks, *options = broadcast_arrays(as_var(a, "choose", _INDEX), *choices)
+    if mode == "wrap":
+        picks = picks % len(options)
+    elif mode == "clip":
+        picks = picks.clip(0, len(options) - 1)
+    else:  # which a gather refuses, as it does an index that is too large
+        picks = where(picks < 0, len(options), picks)
+    return take_along_axis(stack(options), picks[None], 0)[0]
+
+
+def compress(condition: Any, a: Any, axis: int | None = None) -> Var:
+    chosen = as_var(condition, "compress", np.dtype(bool))
+    if chosen.ndim != 1:
+        raise ValueError(f"compress: the condition has shape {chosen.shape}; give it one axis")
+    return take(a, reads.peek(chosen).nonzero()[0], axis)
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Var:
+    bins = as_var(x, "bincount")
+    if bins.ndim != 1 or bins.dtype.kind not in "biu" or (bins < 0).any():
+        raise ValueError("bincount: the bins must be a vector of integers that are not negative")
+    counted = constant(1, bins._dims, _INDEX) if weights is None else as_var(weights, "bincount")
+    if counted._dims != bins._dims:
+        raise ValueError(
+            f"bincount: there are {len(bins)} bins but weights of shape {counted.shape}"
+        )
+    bins, dtype = bins.astype(_INDEX), _INDEX if weights is None else np.dtype(float)
+    length = int(np.maximum(bins.max() + 1, minlength)) if bins.size else minlength
+    return add_at(constant(0, (length,), dtype), bins, counted)
+
+
+def _one_period(xp: Var, fp: Var, period: Any) -> tuple[Var, Var]:
+    """The knots within it in order, and one more on either side."""
+    order = argsort(xp % period)
+    xp, fp = take(xp % period, order), take(fp, order)
+    return concatenate([xp[-1:] - period, xp, xp[:1] + period]), concatenate([fp[-1:], fp, fp[:1]])
+
+
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Var:
+    """On a knot, the derivative by `x` is that of the piece to its right, or of the last piece."""
+    x, xp = (as_var(each, "interp", np.dtype(float)) for each in (x, xp))
+    fp = promote("interp", as_var(fp, "interp"), np.float64(0))[0]
+    if xp.ndim != 1 or xp._dims != fp._dims or not xp.size:
+        raise ValueError(
+            f"interp: xp has shape {xp.shape} and fp has {fp.shape}; give two vectors of one "
+            "length, which is not 0"
+        )
+    if period is not None:
+        if as_var(period, "interp") == 0:
+            raise ValueError("interp: the period is 0; leave it out, or give another")
+        x, (xp, fp), left, right = x % abs(period), _one_period(xp, fp, abs(period)), None, None
+    inside = broadcast(fp[0], x._dims)
+    if len(xp) > 1:
+        piece = searchsorted(xp[1:-1], x, "right")
+        x0, x1, f0, f1 = (copy_of(knots, piece + end) for knots in (xp, fp) for end in (0, 1))
+        slope = (f1 - f0) / where(x1 == x0, 1, x1 - x0)
+        # From the nearer end, so that the last knot's value is exact too.
+        is_last = x >= x1
+        inside = where(is_last, f1, f0) + slope * (x - where(is_last, x1, x0))
+    result = where(x < xp[0], fp[0] if left is None else left, inside)
+    return where(x > xp[-1], fp[-1] if right is None else right, result)

@@ -1,0 +1,166 @@
+"""`reduce`, `accumulate`, `reduceat` and `at` of any ufunc, with all of NumPy's arguments."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import as_var
+from .._core.dispatch import TABLE, Implementation, find_ufunc
+from .._core.spec import Array, as_axes, as_axis
+from .._core.var import Var
+from . import elementwise, lookups
+from .indexing import add_at, copy_of, store_at
+from .joining import concatenate, stack
+from .reductions import drop_axes
+from .views import broadcast, constant, move_axis, permute, reshape
+
+_PARAMETERS = {
+    "reduce": ("axis", "dtype", "out", "keepdims", "initial", "where"),
+    "accumulate": ("axis", "dtype", "out"),
+    "reduceat": ("axis", "dtype", "out"),
+    "outer": (),
+}
+_ASSOCIATIVE = {
+    *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2),
+    *(np.hypot, np.logical_and, np.logical_or, np.logical_xor),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+}
+
+
+def _elementwise(ufunc: np.ufunc) -> Callable[..., Var]:
+    function = find_ufunc(ufunc, "__call__")
+    assert function is not None
+    return function
+
+
+def _typed(ufunc: np.ufunc, x: Any, dtype: Any) -> Var:
+    var = as_var(x, ufunc.__name__)
+    return as_var(var, ufunc.__name__, ufunc.reduce(np.ones(1, var.dtype), dtype=dtype).dtype)
+
+
+def _fold(ufunc: np.ufunc, lines: Var) -> Var:
+    """Along the first axis, which is not empty."""
+    combine = _elementwise(ufunc)
+    if ufunc not in _ASSOCIATIVE:
+        return functools.reduce(combine, lines)
+    while (half := len(lines) // 2) > 0:
+        lines = concatenate([combine(lines[:half], lines[half : 2 * half]), lines[2 * half :]])
+    return lines[0]
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Var:
+    op, var = ufunc.__name__, _typed(ufunc, array, dtype)
+    axes = as_axes(op, axis if var.ndim else None, var.ndim)
+    kept = tuple(1 if a in axes else n for a, n in enumerate(var._dims))
+    count, neutral = math.prod(var._dims[a] for a in axes), ufunc.identity
+    if (where is not True or not count) and neutral is None and initial is None:
+        raise ValueError(f"{op}: it has no identity for `where` or an empty axis; give `initial`")
+    start = None if initial is None else broadcast(as_var(initial, op, var.dtype), kept)
+    if where is not True or not count:
+        fill = start if neutral is None else as_var(np.asarray(neutral).astype(var.dtype))
+        if not count:
+            return drop_axes(start if start is not None else broadcast(fill, kept), axes, keepdims)  # type: ignore[arg-type]
+        var = broadcast(elementwise.where(where, var, fill), var._dims, op)
+    if quick := TABLE.get((ufunc, "reduce")):
+        result = as_var(quick(var, axes, keepdims=True), op, var.dtype)
+        result = result if start is None else _elementwise(ufunc)(start, result)
+    else:
+        others = [a for a in range(var.ndim) if a not in axes]
+        lines = reshape(permute(var, [*axes, *others]), (count, *kept))
+        result = _fold(ufunc, lines if start is None else concatenate([start[None], lines]))
+    return drop_axes(result, axes, keepdims)
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Var:
+    var, combine = _typed(ufunc, array, dtype), _elementwise(ufunc)
+    if quick := TABLE.get((ufunc, "accumulate")):
+        return as_var(quick(var, axis, var.dtype))
+    axis = as_axis(ufunc.__name__, axis, var.ndim)
+    lines = move_axis(var, axis, 0)
+    if ufunc in _ASSOCIATIVE:  # each round doubles how far back an element reaches
+        for reach in (2**i for i in range(max(len(lines) - 1, 0).bit_length())):
+            lines = concatenate([lines[:reach], combine(lines[:-reach], lines[reach:])])
+    elif len(lines):
+        partial = [lines[0]]
+        for line in lines[1:]:
+            partial.append(combine(partial[-1], line))
+        lines = stack(partial)
+    return move_axis(lines, 0, axis)
+
+
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Var:
+    var = _typed(ufunc, array, dtype)
+    axis = as_axis("reduceat", axis, var.ndim)
+    lines, starts = move_axis(var, axis, 0), reads.peek(as_var(indices, "reduceat", np.dtype(int)))
+    if ((starts < 0) | (starts >= len(lines))).any():
+        raise IndexError(f"reduceat: an index is out of bounds; use 0 to {len(lines) - 1}")
+    lengths = np.maximum(np.diff(starts, append=len(lines)), 1)
+    # Segments of one length are reduced together.
+    result = constant(0, (len(starts), *lines._dims[1:]), var.dtype)
+    for length in np.unique(lengths):
+        (segments,) = np.nonzero(lengths == length)
+        members = copy_of(lines, np.arange(length)[:, None] + starts[segments])
+        result = store_at(result, segments, reduce(ufunc, members, 0, var.dtype))
+    return move_axis(result, 0, axis)
+
+
+def _repetitions(positions: Array) -> Array:
+    """For each, how many equal ones come before it."""
+    order = positions.argsort(kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(order)) - positions[order].searchsorted(positions[order])
+    return counts
+
+
+def at(x: Var, ufunc: np.ufunc, key: Any, *values: Any) -> Var:
+    """The value that `ufunc.at` leaves in `x`."""
+    if ufunc in (np.add, np.subtract):
+        (term,) = (as_var(value, "at", x.dtype) for value in values)
+        return add_at(x, key, term if ufunc is np.add else -term)
+    picked = copy_of(as_var(np.arange(x.size).reshape(x._dims)), key)
+    positions, flat = reads.peek(picked).ravel(), reshape(x, (x.size,))
+    others = [reshape(broadcast(as_var(v, "at"), picked._dims), positions.shape) for v in values]
+    rounds = _repetitions(positions)
+    for turn in range(rounds.max(initial=-1) + 1):
+        now = rounds == turn
+        new = _elementwise(ufunc)(copy_of(flat, positions[now]), *(v[now] for v in others))
+        flat = store_at(flat, positions[now], as_var(new, "at", x.dtype))
+    return reshape(flat, x._dims)
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return TABLE[np.clip](x, low, high)
+
+
+def find(ufunc: np.ufunc, method: str) -> Implementation | None:
+    """Like `find_ufunc`, for more of them."""
+    if method in ("__call__", "outer"):
+        known = TABLE.get(ufunc) if method == "__call__" else None
+        if known is None and ufunc.__name__ in ("frexp", "clip"):
+            return lookups.frexp if ufunc is np.frexp else _clip
+        return known or find_ufunc(ufunc, method)
+    methods: dict[str, Any] = {"reduce": reduce, "accumulate": accumulate, "reduceat": reduceat}
+    return functools.partial(methods[method], ufunc) if find_ufunc(ufunc, "__call__") else None
+
+
+def by_name(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The operands by position, and all else by name."""
+    if method == "__call__":
+        outputs = {"out": tuple(args[ufunc.nin :])} if len(args) > ufunc.nin else {}
+        return args[: ufunc.nin], {**outputs, **kwargs}
+    count = 1 if method in ("reduce", "accumulate") else 2
+    return args[:count], {**dict(zip(_PARAMETERS[method], args[count:])), **kwargs}

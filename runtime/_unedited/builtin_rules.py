@@ -1,0 +1,286 @@
+"""Python's compiled functions that convert numbers, iterate, or call other functions."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import functools
+import heapq
+import itertools
+import operator
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core.var import Var
+from .._ops.elementwise import where
+from . import attribute_hooks, callees, item_hooks, operands, operator_hooks, rewriting
+from .callees import callee
+from .operands import is_tracked, lift
+from .rules import instead_of
+from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
+from .tracked import (
+    TrackedArray,
+    TrackedNumber,
+    TrackedScalar,
+    whole_number,
+)
+
+Function = Callable[..., Any]
+_NOTHING: Any = object()
+
+# These look at the caller's frame, or are too common to be wrapped.
+_function: Any
+for _function in (
+    *(breakpoint, dir, globals, locals, super, vars, sys._getframe, warnings.warn),
+    *(callable, id, isinstance, issubclass, len, range, slice),
+):
+    instead_of(_function)(_function)
+
+
+# ---- Numbers ----
+
+
+def only_element(op: str, value: Any) -> Var:
+    """What NumPy does for an array that has axes depends on its version."""
+    var: Var = value._read()
+    if var._dims:
+        float(np.zeros(var._dims))
+    return var.reshape(()) if var._dims else var
+
+
+def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or type(args[0]) in operands.NUMBERS:
+            return kind(*args, **kwargs)
+        value = lift(args[0])
+        if is_tracked(value):
+            return from_var(only_element(kind.__name__, value))
+        method = callees.special_method(value, f"__{kind.__name__}__")
+        return convert(method()) if method else kind(value)
+
+    return convert
+
+
+def _as_number(dtype: type) -> Callable[[Var], Any]:
+    return lambda var: TrackedNumber(var.astype(dtype, copy=False))
+
+
+as_float = instead_of(float)(_converter(float, _as_number(float)))
+instead_of(int)(_converter(int, whole_number))
+_as_complex = _converter(complex, _as_number(complex))
+
+
+@instead_of(complex)
+def as_complex(real: Any = 0, imag: Any = _NOTHING) -> Any:
+    if imag is _NOTHING:
+        return _as_complex(real)
+    if not operands.any_active((real, imag)):
+        return complex(real, imag)
+    return _as_complex(real) + 1j * _as_complex(imag)
+
+
+def _by_special_method(function: Function, name: str) -> Function:
+    def call(value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = callees.special_method(value, name)
+        return method(*args, *kwargs.values()) if method else function(lift(value), *args, **kwargs)
+
+    return call
+
+
+instead_of(round)(_by_special_method(round, "__round__"))
+_truth = _by_special_method(bool, "__bool__")
+instead_of(bool)(lambda value=False: bool(_truth(value)))
+
+
+# ---- Operators as functions ----
+
+
+def _binary(function: Function) -> Function:
+    return lambda left, right: function(operator_hooks.left_operand(left, right), right)
+
+
+for _name in (*BINARY_OPERATORS, *(f"i{name}" for name in BINARY_OPERATORS), *COMPARISONS):
+    if hasattr(operator, f"__{_name}__"):
+        _function = getattr(operator, f"__{_name}__")
+        instead_of(_function)(_binary(_function))
+for _function in (abs, *(getattr(operator, name) for name in UNARY_OPERATORS)):
+    instead_of(_function)(
+        lambda value, function=_function: function(operator_hooks.only_operand(value))
+    )
+instead_of(divmod)(_binary(divmod))
+_add, _less, _greater, _power = map(callee, (operator.add, operator.lt, operator.gt, operator.pow))
+
+
+@instead_of(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return _power(base, exp) if mod is None else pow(*operands.plain("pow", (base, exp, mod)))
+
+
+@instead_of(operator.getitem)
+def _getitem(subject: Any, key: Any) -> Any:
+    return item_hooks.container(subject, key)[key]
+
+
+@instead_of(operator.setitem)
+def _setitem(subject: Any, key: Any, value: Any) -> None:
+    item_hooks.target(subject, key, value)[key] = value
+
+
+# ---- Attributes and types ----
+
+
+@instead_of(getattr)
+def _getattr(subject: Any, name: str, *default: Any) -> Any:
+    """Asked in this way, a tracked value has only what its model has."""
+    if default and is_tracked(subject) and not hasattr(subject.__class__, name):
+        return getattr(subject, name, *default) if operands.is_labelled(subject) else default[0]
+    return getattr(attribute_hooks.owner(subject, name), name, *default)
+
+
+@instead_of(hasattr)
+def _hasattr(subject: Any, name: str) -> bool:
+    if type(subject) in (TrackedArray, TrackedScalar, TrackedNumber):
+        return hasattr(subject.__class__, name)
+    return _getattr(subject, name, _NOTHING) is not _NOTHING
+
+
+@instead_of(setattr)
+def _setattr(subject: Any, name: str, value: Any) -> None:
+    setattr(attribute_hooks.attribute_target(subject, value, name), name, value)
+
+
+@instead_of(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1:
+        return args[0].__class__ if is_tracked(args[0]) else type(args[0])
+    name, bases, namespace = args
+    module = sys._getframe(1).f_globals.get("__name__")
+    return type(name, bases, {"__module__": module, **namespace}, **kwargs)
+
+
+def _running_code(run: Function) -> Function:
+    def call(source: Any, /, *scopes: Any, **named: Any) -> Any:
+        if not isinstance(source, types.CodeType):
+            text = source.lstrip(" \t") if run is eval and isinstance(source, str) else source
+            source = compile(text, "<string>", run.__name__, dont_inherit=True)
+        caller = sys._getframe(1)
+        own_globals, own_locals = (*scopes, None, None)[:2]
+        own_globals, own_locals = named.pop("globals", own_globals), named.pop("locals", own_locals)
+        if own_globals is None:
+            own_globals = caller.f_globals
+            own_locals = caller.f_locals if own_locals is None else own_locals
+        return run(rewriting.rewritten(source), own_globals, own_locals, **named)
+
+    return call
+
+
+instead_of(eval)(_running_code(eval))
+instead_of(exec)(_running_code(exec))
+
+
+@instead_of(print)
+def _print(*values: Any, **options: Any) -> None:
+    builtins.print(*operands.shown(values), **options)
+
+
+# ---- Iteration ----
+
+
+def _iterating(function: Function, iterables: slice, functions: slice = slice(0)) -> Function:
+    """The slices say which of the positional arguments are iterated over, and which are called."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        given[iterables] = map(item_hooks.iterable, args[iterables])
+        given[functions] = map(callee, args[functions])
+        for name in kwargs.keys() & {"key", "func"}:
+            kwargs[name] = callee(kwargs[name])
+        return function(*given, **kwargs)
+
+    return call
+
+
+_FIRST, _SECOND, _ALL = slice(1), slice(1, 2), slice(None)
+for _functions, _iterables, _called in (
+    ((all, any, enumerate, frozenset, list, set, sorted, tuple), _FIRST, slice(0)),
+    ((collections.deque, itertools.cycle, itertools.islice, itertools.pairwise), _FIRST, slice(0)),
+    ((itertools.combinations, itertools.permutations, itertools.tee), _FIRST, slice(0)),
+    ((zip, itertools.chain, itertools.product, itertools.zip_longest), _ALL, slice(0)),
+    ((map, filter, itertools.starmap, itertools.filterfalse), slice(1, None), _FIRST),
+    ((itertools.takewhile, itertools.dropwhile, functools.reduce), _SECOND, _FIRST),
+    ((itertools.groupby,), _FIRST, _SECOND),
+    ((heapq.nlargest, heapq.nsmallest), _SECOND, slice(0)),
+):
+    for _function in _functions:
+        instead_of(_function)(_iterating(_function, _iterables, _called))
+
+
+@instead_of(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(
+        item_hooks.iterable(iterable), callee(func or operator.add), initial=initial
+    )
+
+
+@instead_of(iter)
+def _iter(subject: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(callee(subject), *sentinel)
+    start = callees.special_method(subject, "__iter__")
+    return start() if start else iter(item_hooks.iterable(subject))
+
+
+@instead_of(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    advance = callees.special_method(iterator, "__next__")
+    return next(iterator if advance is None else item_hooks.followed_items(advance), *default)
+
+
+@instead_of(reversed)
+def _reversed(subject: Any) -> Any:
+    if isinstance(subject, np.ndarray):
+        return iter(item_hooks.iterable(lift(subject)[::-1]))
+    start = callees.special_method(subject, "__reversed__")
+    return start() if start else reversed(lift(subject))
+
+
+@instead_of(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    items = iter(item_hooks.iterable(iterable))
+    numbers: list[Any] = []  # for the builtin, which may compensate their rounding
+    for item in items:
+        if type(item) not in operands.NUMBERS or type(start) not in operands.NUMBERS:
+            return functools.reduce(_add, itertools.chain(numbers, [item], items), start)
+        numbers.append(item)
+    return sum(numbers, start)
+
+
+def _chosen(is_better: Any, new: Any, best: Any) -> Any:
+    """Where the answer is traced, choosing by it needs no assumption."""
+    are_numbers = all(isinstance(x, (int, float, np.number)) for x in (new, best))
+    if not (type(is_better) in (TrackedScalar, TrackedNumber) and are_numbers):
+        return new if is_better else best
+    chosen = where(is_better._read(), operands.lower(new), operands.lower(best))
+    is_weak = not any(isinstance(x, np.generic) for x in (new, best))
+    return TrackedNumber(chosen) if is_weak else TrackedScalar(chosen)
+
+
+def _extreme(function: Function, beats: Function) -> Function:
+    def find(*args: Any, **options: Any) -> Any:
+        items = list(item_hooks.iterable(args[0]) if len(args) == 1 else args)
+        if options.get("key") is not None:
+            return function(items, **{**options, "key": callee(options["key"])})
+        if not items or operands.NUMBERS.issuperset(map(type, items)):
+            return function(items, **options)
+        return functools.reduce(lambda best, new: _chosen(beats(new, best), new, best), items)
+
+    return find
+
+
+instead_of(min)(_extreme(min, _less))
+instead_of(max)(_extreme(max, _greater))

@@ -1,0 +1,123 @@
+"""Calls of a library's functions: by a rule, by the version on Vars, or through its own Python."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from .._core import dispatch
+from . import callees, elements, labelled, operands, unfollowed
+from .errors import NoRuleError, name_of
+from .rules import WHEN_ACTIVE
+from .scope import is_followed
+
+NO_VALUE = np._NoValue
+# With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
+_CAN_BE_RUN_THROUGH = {
+    *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),
+    *(np.prod, np.std, np.sum, np.var),
+}
+
+
+def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not operands.any_may_reach_active(operands.all_of(args, kwargs)):
+        return function(*args, **kwargs)
+    try:
+        return apply(function, args, kwargs)
+    except NoRuleError as error:
+        if not getattr(function, "__name__", "_").startswith("_"):
+            error.blame(name_of(function))
+        raise
+
+
+def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call it on arguments that may be active."""
+    rule, are_usual = WHEN_ACTIVE.get(function), operands.are_usual(args)
+    if not are_usual and hasattr(function, "_implementation"):
+        if override := callees.overriding("__array_function__", args):
+            return override(function, (type(override.__self__),), args, kwargs)
+        if operands.is_labelled(args[0]) and function in labelled.AS_METHODS:
+            return labelled.apply(function, args, kwargs)
+    if rule is None and function not in dispatch.TABLE:
+        return run_through(function, args, kwargs)
+    contents = args if are_usual else callees.unpacked(args)
+    if not operands.any_active(operands.all_of(contents, kwargs)):
+        return function(*args, **kwargs)
+    result = NotImplemented if rule is None else rule(*contents, **kwargs)
+    if result is not NotImplemented:
+        return result
+    if function in dispatch.TABLE:
+        return from_table(function, contents, kwargs)
+    return run_through(function, args, kwargs)
+
+
+def run_through(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Follow the library's own Python, if it has any."""
+    python = getattr(function, "_implementation", function)
+    if isinstance(python, type):
+        return callees.construct(python, *args, **kwargs)
+    if type(python) is not FunctionType or not is_followed(python):
+        return unfollowed.call_compiled(function, *args, **kwargs)
+    return callees.followed(python)(*args, **kwargs)
+
+
+def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call the version on Vars."""
+    implementation, given = dispatch.TABLE[function], (args, kwargs)
+    args, kwargs = dispatch.usual_spelling(function, args, kwargs)
+    args = tuple(map(operands.lower, args))
+    options = {name: operands.lower(x) for name, x in kwargs.items() if x is not NO_VALUE}
+    out = kwargs.get("out")
+    options.pop("out", None)
+    try:
+        result = implementation(*args, **options)
+    except TypeError:
+        if _fits(implementation, args, options):
+            raise
+        args, options = _without_defaults(function, args, options)
+        if function in _CAN_BE_RUN_THROUGH and not _fits(implementation, args, options):
+            return run_through(function, *given)
+        result = implementation(*args, **options)
+    if out is None:
+        return operands.track_all(result)
+    (target,) = out if type(out) is tuple else (out,)
+    elements.store(function.__name__, target, result, casting="unsafe")
+    return target
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # older NumPy has none for some functions in C
+        return inspect.Signature()
+
+
+def _fits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        _signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The optional arguments by name, but for those that say what is the default anyway."""
+    if not _fits(function, args, kwargs):
+        return args, kwargs
+    signature = _signature(function)
+    required: list[Any] = []
+    optional = {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            optional.update(value)
+        elif parameter.default is parameter.empty:
+            required += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+        elif value is not parameter.default:
+            optional[name] = value
+    return required, optional

@@ -1,0 +1,212 @@
+"""NumPy's memory, with contents that are Vars.
+
+A tracked array that has views keeps a `layout`: a real ndarray, of which only the address, shape
+and strides count. So NumPy itself decides what is a view, and of which elements.
+
+Arrays that depend on no input stay real. When a tracked value is written into one, its memory is
+*adopted*: the contents move into a Var, and the hooks send each later use there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import reads
+from .._core.convert import snapshot
+from .._core.engine import glue, lib
+from .._core.sites import user_site
+from .._core.spec import DTYPE_CODES, Array, real_dtype
+from .._core.var import Var
+from .._ops.indexing import copy_of, store_at
+from .placement import WHOLE, Placement, locate_bytes
+
+adopted: dict[int, AdoptedMemory] = {}  # by the id of the array that owns it
+_running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread
+
+
+class _ThreadState(threading.local):
+    mark: object = None  # of the arrays that the innermost call has made
+
+
+_thread = _ThreadState()
+
+
+def call_owning_new_arrays(function: Callable[..., Any], *args: Any) -> tuple[Any, bool]:
+    """Only the arrays that are made meanwhile can be adopted. With the result comes whether any of
+    them still is."""
+    mark = glue.new_mark()
+    with glue.Scope(entries=((_thread, "mark", mark), (_running, mark, True))):
+        result = glue.call_marked(mark, function, *args)
+    if not adopted:
+        return result, False
+    give_back_survivors()
+    return result, any(memory.mark is mark for memory in list(adopted.values()))
+
+
+def root_of(array: Array) -> Array:
+    """The array that owns the memory. `as_strided` puts another object in between."""
+    root = array
+    base: Any = array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            root = base
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+    return root
+
+
+def is_adopted(array: Array) -> bool:
+    return id(array if array.base is None else root_of(array)) in adopted
+
+
+def is_adoptable(array: Array) -> bool:
+    root = root_of(array)
+    is_new = _thread.mark is not None and glue.mark_of(root) is _thread.mark
+    return is_new and root.dtype in DTYPE_CODES
+
+
+def refuse_if_captured(contents: Var) -> None:
+    """The body of a loop is recorded once, so it cannot change what was there before it."""
+    recording = reads.current_recording()
+    if recording and lib.hg_serial_of(contents._handle) < lib.hg_recording():
+        raise TypeError(
+            f"{recording.op}: at {user_site()} the function writes into an array that it captured, "
+            "which a recording cannot do; write into a copy, and return that"
+        )
+
+
+class Memory:
+    """`var` has the contents, in the shape of the array that owns them."""
+
+    __slots__ = ("_address", "_geometry", "var")
+
+    def __init__(self, var: Var, root: Array) -> None:
+        self.var = var
+        self._address = glue.address_of(root)
+        self._geometry = root.shape, root.strides, root.itemsize
+
+    def _place(self, layout: Array) -> Placement:
+        offset = glue.address_of(layout) - self._address
+        own = layout.shape, layout.strides, layout.itemsize
+        return locate_bytes(self._geometry, offset, own, 0 in own[1] and layout.flags.writeable)
+
+    def is_whole(self, layout: Array) -> bool:
+        return self._place(layout) is WHOLE
+
+    def read(self, layout: Array) -> Var:
+        return self._place(layout).read(self.var)
+
+    def write(self, layout: Array, value: Var) -> None:
+        if reads.recordings:
+            refuse_if_captured(self.var)
+        self.var = self._place(layout).write(self.var, value)
+
+
+class SelectedMemory(Memory):
+    """The part of an array that traced integers select, which is a view in NumPy."""
+
+    __slots__ = ("_base", "_key")
+
+    def __init__(self, base: Any, key: Any, var: Var, root: Array) -> None:
+        super().__init__(var, root)
+        self._base, self._key = base, key
+
+    def read(self, layout: Array) -> Var:
+        return self._place(layout).read(copy_of(self._base._read(), self._key))
+
+    def write(self, layout: Array, value: Var) -> None:
+        whole = self._base._read()
+        part = self._place(layout).write(copy_of(whole, self._key), value)
+        self._base._write(store_at(whole, self._key, part))
+
+
+class AdoptedMemory(Memory):
+    __slots__ = ("_root", "mark")
+
+    def __init__(self, root: Array) -> None:
+        super().__init__(snapshot(root), root)
+        key, registry = id(root), adopted
+        self._root = weakref.ref(root, lambda _: registry.pop(key, None))
+        self.mark = _thread.mark
+        if root.dtype.kind in "fc":  # code that has no hooks must not see plausible numbers
+            self._real_memory(root)[...] = np.nan
+        adopted[key] = self
+
+    def _real_memory(self, root: Array) -> Array:
+        """The root may have been given another shape since."""
+        return np.lib.stride_tricks.as_strided(root, *self._geometry[:2])
+
+    def give_back(self) -> None:
+        root = self._root()
+        if root is not None:
+            self._real_memory(root)[...] = reads.convert(self.var, "an array that outlives a call")
+            adopted.pop(id(root), None)
+
+
+def give_back_survivors() -> None:
+    """An array that outlives its call gets its values, once no transform needs their history."""
+    for memory in list(adopted.values()):
+        if memory.mark not in _running and not reads.is_transformed(memory.var):
+            with contextlib.suppress(Exception):  # it stays NaN, and reading a result will raise
+                memory.give_back()
+
+
+reads.after_differentiating.append(give_back_survivors)
+
+
+class RealMemory:
+    """That of a real array, whether or not it is adopted at the moment."""
+
+    __slots__ = ("root",)
+
+    def __init__(self, array: Array) -> None:
+        self.root = array if array.base is None else root_of(array)
+
+    def is_constant(self) -> bool:
+        return id(self.root) not in adopted
+
+    def is_whole(self, layout: Array) -> bool:
+        memory = adopted.get(id(self.root))
+        return memory is not None and memory.is_whole(layout)
+
+    def _check_dtype(self, layout: Array) -> None:
+        if layout.dtype not in (self.root.dtype, real_dtype(self.root.dtype)):
+            raise TypeError(
+                f"view: at {user_site()} an array of {self.root.dtype} that holds tracked values "
+                f"is used as {layout.dtype}; keep those in an array of their own"
+            )
+
+    def read(self, layout: Array) -> Var:
+        memory = adopted.get(id(self.root))
+        if memory is None:
+            return snapshot(layout)
+        if layout is not self.root:
+            self._check_dtype(layout)
+        return memory.read(layout)
+
+    def write(self, layout: Array, value: Var) -> None:
+        memory = adopted.get(id(self.root))
+        if memory is None and not is_adoptable(self.root):
+            layout[...] = self._as_constant(value)
+            return
+        if layout is not self.root:
+            self._check_dtype(layout)
+        (memory or AdoptedMemory(self.root)).write(layout, value)
+
+    def _as_constant(self, value: Var) -> Array:
+        if not reads.is_transformed(value):
+            return reads.convert(value, "setitem")
+        if self.root.dtype in DTYPE_CODES:
+            kind, fix = "that was made outside the call", "make the array inside the function"
+        else:
+            kind, fix = f"of dtype {self.root.dtype}", "use a plain array of floats"
+        raise reads.LostGradientError(
+            f"differentiable: at {user_site()} a value that depends on an input is written into an "
+            f"array {kind}, which cannot keep its gradient; {fix}, pass it as an argument, or "
+            "wrap the code that writes it in jt.primitive or jt.numpy_code"
+        )

@@ -1,0 +1,123 @@
+"""Gives tracked values their operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import dispatch
+from .._core.convert import as_var
+from .._core.var import Var
+from . import operands, ufunc_calls
+from .memory import adopted
+from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
+from .tracked import (
+    Tracked,
+    TrackedArray,
+    TrackedNumber,
+    TrackedScalar,
+    has_other_order,
+    track,
+    track_number,
+)
+
+_ARITHMETIC = (np.add, np.subtract, np.multiply)  # in which Python takes a bool for an int
+
+
+def _defers(own: Tracked, other: Any) -> bool:
+    """Whether the model would leave the operator to the other operand."""
+    kind: Any = type(other)
+    if kind in (list, tuple, str):  # which an integer repeats
+        return type(own) is TrackedNumber or (not own._read()._dims and own._read().dtype == int)
+    if isinstance(other, (Tracked, np.ndarray, np.generic, int, float, complex)):
+        return operands.is_labelled(other)
+    if type(own) is TrackedNumber and not hasattr(kind, "__pandas_priority__"):
+        return not isinstance(other, Var)
+    if hasattr(kind, "__array_ufunc__"):
+        return kind.__array_ufunc__ is None
+    has_priority = getattr(other, "__array_priority__", 0) > 0
+    return has_priority or not (hasattr(kind, "__array__") or hasattr(kind, "__len__"))
+
+
+def _on_vars(name: str, ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The quickest way to the op from a Var and its right, or its left, operand."""
+    if name in ("add", "sub", "mul", "truediv"):
+        return getattr(Var, f"__{name}__"), getattr(Var, f"__r{name}__")
+    return (
+        lambda own, other: dispatch.TABLE[ufunc](own, other),
+        lambda own, other: dispatch.TABLE[ufunc](other, own),
+    )
+
+
+def _numpy_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected: bool) -> Any:
+    has_one_result, is_product = ufunc.nout == 1, ufunc is np.matmul
+
+    def operate(self: Any, other: Any) -> Any:
+        kind = type(other)
+        if has_one_result and (is_product or not self._is_reordered):  # the usual cases
+            if kind is float or kind is int:
+                return track(on_vars(self._read(), other))
+            if kind is TrackedScalar or (
+                kind is TrackedArray and (is_product or not other._is_reordered)
+            ):
+                return track(on_vars(self._read(), other._read()))
+            if kind is TrackedNumber and other._var.dtype == self.dtype:
+                return track(on_vars(self._read(), other._var))
+            if kind is np.ndarray and not (
+                adopted or other.dtype.hasobject or has_other_order(other)
+            ):
+                return track(on_vars(self._read(), other))
+        if _defers(self, other):
+            return NotImplemented
+        inputs = (other, self) if is_reflected else (self, other)
+        return ufunc_calls.apply(ufunc, "__call__", inputs, {})
+
+    return operate
+
+
+def _number_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected: bool) -> Any:
+    def operate(self: TrackedNumber, other: Any) -> Any:
+        kind, own = type(other), self._var
+        if kind in (float, int, complex, bool, TrackedNumber):
+            own = (
+                as_var(own, dtype=np.dtype(int))
+                if own.dtype == bool and ufunc in _ARITHMETIC
+                else own
+            )
+            result = on_vars(own, other._var if kind is TrackedNumber else other)
+            return tuple(map(track_number, result)) if ufunc.nout > 1 else track_number(result)
+        if kind is TrackedScalar or kind is TrackedArray or _defers(self, other):
+            return NotImplemented
+        inputs = (other, self) if is_reflected else (self, other)
+        return ufunc_calls.apply(ufunc, "__call__", inputs, {})
+
+    return operate
+
+
+def _in_place_operator(ufunc: np.ufunc) -> Any:
+    def operate(self: TrackedArray, other: Any) -> Any:
+        return ufunc_calls.apply(ufunc, "__call__", (self, other), {"out": (self,)})
+
+    return operate
+
+
+def _add_operators() -> None:
+    for name, ufunc in {**BINARY_OPERATORS, **COMPARISONS}.items():
+        spellings = [f"__{name}__"] if name in COMPARISONS else [f"__{name}__", f"__r{name}__"]
+        for spelling, on_vars, is_reflected in zip(spellings, _on_vars(name, ufunc), (False, True)):
+            method = _numpy_operator(ufunc, on_vars, is_reflected)
+            setattr(TrackedArray, spelling, method)
+            setattr(TrackedScalar, spelling, method)
+            setattr(TrackedNumber, spelling, _number_operator(ufunc, on_vars, is_reflected))
+        if name not in COMPARISONS and name != "divmod":
+            setattr(TrackedArray, f"__i{name}__", _in_place_operator(ufunc))
+    for name, ufunc in UNARY_OPERATORS.items():
+        setattr(
+            Tracked, f"__{name}__", lambda x, ufunc=ufunc: ufunc_calls.call(ufunc, "__call__", x)
+        )
+        setattr(TrackedNumber, f"__{name}__", lambda x, ufunc=ufunc: TrackedNumber(ufunc(x._var)))
+
+
+_add_operators()

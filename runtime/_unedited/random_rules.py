@@ -1,0 +1,48 @@
+"""NumPy's random draws, where the same ones follow from draws that depend on no input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import calls, operands, ufunc_calls
+from .rules import named
+
+
+def _as_array(value: Any) -> Any:
+    return calls.call_library(np.asarray, value)
+
+
+def _size(size: Any, *parameters: Any) -> Any:
+    shape = np.broadcast_shapes(*(parameter.shape for parameter in parameters))
+    return shape or None if size is None else operands.plain("size", size)
+
+
+def _stretched(draws: Any, scale: Any, shift: Any) -> Any:
+    stretched = ufunc_calls.call(np.multiply, "__call__", scale, draws)
+    return ufunc_calls.call(np.add, "__call__", shift, stretched)
+
+
+@named("numpy.random", "gumbel", "laplace", "logistic", "normal")
+def _shifted(draw: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    loc, scale = _as_array(loc), _as_array(scale)
+    return _stretched(draw(0.0, 1.0, _size(size, loc, scale)), scale, loc)
+
+
+@named("numpy.random", "exponential", "rayleigh")
+def _scaled(draw: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    scale = _as_array(scale)
+    return _stretched(draw(1.0, _size(size, scale)), scale, 0.0)
+
+
+@named("numpy.random", "uniform")
+def _uniform(draw: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = _as_array(low), _as_array(high)
+    width = ufunc_calls.call(np.subtract, "__call__", high, low)
+    return _stretched(draw(0.0, 1.0, _size(size, low, high)), width, low)
+
+
+@named("numpy.random", "lognormal")
+def _lognormal(draw: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    return np.exp(_shifted(lambda *given: np.log(draw(*given)), mean, sigma, size))

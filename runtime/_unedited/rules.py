@@ -1,0 +1,41 @@
+"""The functions that `differentiable` replaces, beyond the table of those on Vars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Called with tracked values, if an argument is active. NotImplemented asks for the usual way.
+WHEN_ACTIVE: dict[Any, Callable[..., Any]] = {}
+# Called in the function's place whatever the arguments. The key is the function's id, as not every
+# callable hashes, and the entry keeps it alive.
+ALWAYS: dict[int, tuple[Callable[..., Any], Any]] = {}
+# For code that is not followed and is slow to import: by subpackage and name. Such a rule is called
+# if an argument is active, with the function itself first.
+BY_NAME: dict[tuple[str, str], Callable[..., Any]] = {}
+
+
+def when_active(*functions: Any) -> Callable[[F], F]:
+    def enter(rule: F) -> F:
+        WHEN_ACTIVE.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return enter
+
+
+def instead_of(*functions: Any) -> Callable[[F], F]:
+    def enter(rule: F) -> F:
+        ALWAYS.update({id(function): (rule, function) for function in functions})
+        return rule
+
+    return enter
+
+
+def named(subpackage: str, *names: str) -> Callable[[F], F]:
+    def enter(rule: F) -> F:
+        BY_NAME.update({(subpackage, name): rule for name in names})
+        return rule
+
+    return enter

@@ -1,0 +1,189 @@
+"""Under `jt.differentiable` no gradient is lost, and outside it the errors point there."""
+
+import json
+import math
+import pickle
+import struct
+import traceback
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.integrate
+import scipy.ndimage
+import scipy.special
+from helpers import assert_close
+
+import hatchgrad as jt
+
+X = np.array([0.3, 1.2, 0.8])
+OUTSIDE = np.zeros(3)
+
+
+def filled(x):
+    buffer = np.zeros(3)
+    buffer[:] = x
+    return buffer
+
+
+def decay(x):
+    return scipy.integrate.solve_ivp(lambda t, y: filled(-x * y), (0, 1), np.ones(3), "LSODA").y
+
+
+def through_a_subclass(x):
+    buffer = np.zeros(3)
+    alias = buffer.view(np.recarray)
+    buffer[:] = x
+    return alias * 2
+
+
+def new_column(x):
+    pd.DataFrame(index=range(3))["x"] = filled(x)
+
+
+def total(result):
+    return result.sum() if isinstance(result, np.ndarray) else 0
+
+
+WITHOUT_RULE = {
+    "scipy.ndimage.median_filter": lambda x: scipy.ndimage.median_filter(x, 2),
+    "scipy.ndimage.rank_filter": lambda x: scipy.ndimage.rank_filter(filled(x), 0, 2),
+    "struve": lambda x: scipy.special.struve(0, x),
+    "solve_ivp": decay,
+    "Generator.gamma": lambda x: np.random.default_rng(0).gamma(x[0]),
+    "Series": lambda x: pd.Series(filled(x)),
+    "__setitem__": new_column,
+    "numpy.ma": lambda x: np.ma.masked_less(x, 1),
+    "numpy.rec.recarray": through_a_subclass,
+    "ndarray.tobytes": lambda x: x.tobytes(),
+    "ndarray.view": lambda x: filled(x).view(np.int64),
+    "pickle": lambda x: pickle.dumps(filled(x)),
+    "hash": lambda x: {x[0]: 1},
+}
+ROUTES = {
+    "grad": lambda f: jt.grad(f)(X),
+    "compiled grad": lambda f: jt.compile(jt.grad(f))(X),
+    "grad of compiled": lambda f: jt.grad(jt.compile(f))(X),
+    "grad of vmap": lambda f: jt.grad(lambda x: jt.vmap(f)(x[None]).sum())(X),
+    "grad of a Var": lambda f: (lambda x: jt.grad(f(x), x))(jt.array(X)),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", WITHOUT_RULE)
+def test_compiled_code_without_a_rule_is_named(name, route):
+    f = jt.differentiable(lambda x: x[0] + total(WITHOUT_RULE[name](x)))
+    text = rf"{name}.*test_differentiable_errors.py:\d+ .*jt\.primitive or jt\.numpy_code"
+    with pytest.raises(TypeError, match=text):
+        ROUTES[route](f)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: OUTSIDE.__setitem__(0, x[0]),
+        lambda x: np.add(OUTSIDE, x, out=OUTSIDE),
+        lambda x: OUTSIDE[1:].fill(x[0]),
+        lambda x: np.add.at(OUTSIDE, [0], x[0]),
+    ],
+)
+def test_an_array_from_outside_is_not_written(write, route):
+    text = r"errors.py:\d+ .*made outside the call.*jt\.primitive or jt\.numpy_code"
+    with pytest.raises(TypeError, match=text):
+        ROUTES[route](jt.differentiable(lambda x: [write(x), x[0]][1]))
+    assert not OUTSIDE.any()
+
+
+@pytest.mark.parametrize(
+    "escape", [lambda t: struct.pack("d", t), json.dumps, lambda t: t.as_integer_ratio()]
+)
+def test_the_standard_library_gets_no_number(escape):
+    with pytest.raises((TypeError, struct.error)):
+        jt.grad(jt.differentiable(lambda x: [escape(float(x[0])), x[0]][1]))(X)
+
+
+def test_what_depends_on_no_input_reaches_compiled_code():
+    def f(x, data):
+        weights = np.zeros(3)
+        scipy.ndimage.median_filter(data * 2, 2, output=weights)
+        smooth = data * 1
+        scipy.ndimage.median_filter(x.detach(), 2, output=smooth)
+        return x @ (weights + smooth + memoryview(np.ones(3))[0])
+
+    expected = 3 * scipy.ndimage.median_filter(X, 2) + 1
+    for data in (X, jt.array(X)):
+        assert_close(jt.grad(jt.differentiable(f))(X, data), expected)
+
+
+def test_a_loop_body_cannot_write_into_what_it_captured():
+    def f(x, make):
+        total = make(x)
+        return jt.fori_loop(0, 3, lambda i, c: [total.__setitem__(i, c), c][1], x[0])
+
+    for make in (lambda x: x * 2, filled, lambda x: np.zeros(3)):
+        with pytest.raises(TypeError, match=r"captured|made outside"):
+            jt.differentiable(f)(jt.array(X), make)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *(lambda x: x[3], lambda x: x[1.0], lambda x: x + x[:2], lambda x: x.reshape(2)),
+        *(lambda x: len(x[0]), lambda x: bool(x), lambda x: range(x[0]), lambda x: x.nothing),
+        *(lambda x: math.sqrt(-x[0]), lambda x: np.linalg.inv(np.outer(x, [1, 0, 0]))),
+        lambda x: np.broadcast_to(x, (2, 3)).__setitem__(0, 1),
+        lambda x: np.array([x, x[:2]]),
+        lambda x: np.arange(3).__iadd__(x),
+        lambda x: np.interp(x, x, x[:2]),
+        lambda x: np.convolve(x, x, "most"),
+        lambda x: np.partition(x, 5),
+    ],
+)
+def test_numpys_errors_are_raised_at_the_users_line(fault):
+    with pytest.raises(Exception) as expected:
+        fault(X)
+    kind = next(k for k in expected.type.__mro__ if k.__module__ == "builtins")
+    with pytest.raises(kind) as caught:
+        jt.grad(jt.differentiable(fault))(X)
+    frames = [f for f in traceback.extract_tb(caught.tb) if f.name == "<lambda>"]
+    assert (frames[0].filename, frames[0].lineno) == (__file__, fault.__code__.co_firstlineno)
+
+
+def test_a_warning_points_at_the_users_line():
+    def f(x):
+        return x[0] + (np.ones(1) / 0 > 0)[0]
+
+    with pytest.warns(RuntimeWarning) as caught:
+        jt.grad(jt.differentiable(f))(X)
+    assert caught[0].lineno == f.__code__.co_firstlineno + 1
+
+
+def store_element(x):
+    np.zeros(3)[0] = x[0]
+
+
+@pytest.mark.parametrize(
+    "transform", [jt.grad, jt.compile, lambda f: lambda x: jt.vmap(f)(x[None])]
+)
+@pytest.mark.parametrize(
+    "escape",
+    [
+        *(store_element, np.asarray, lambda x: math.exp(x[0]), lambda x: np.ones(3).__iadd__(x)),
+        *(lambda x: np.array([x[0], 1]), lambda x: np.add.at(np.ones(3), 0, x[0])),
+    ],
+)
+def test_outside_it_the_errors_name_it(escape, transform):
+    with pytest.raises(TypeError, match=r"jt\.differentiable") as caught:
+        transform(escape)(X)
+    assert "sequence" not in str(caught.value)
+
+
+def test_and_so_do_the_warnings():
+    x = jt.array(X)
+    loss = x.sum() * math.exp(x[0])
+    with pytest.warns(jt.LostGradientWarning, match=r"jt\.differentiable"):
+        jt.grad(loss, x)
+    x[1:][0] = 0
+    with pytest.warns(jt.AliasWarning, match=r"jt\.differentiable"):
+        x.sum()

@@ -27,6 +27,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/loops.py
+	$(BIN)/python benchmarks/unedited_cost.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000

@@ -12,6 +12,7 @@ import itertools
 import math
 import numbers
 import operator
+import random
 import statistics
 from math import exp as aliased_exp
 
@@ -75,6 +76,9 @@ MEMORY = """
   for i, v in np.ndenumerate(a): b[i] = v * i[1]
   return b, list(a.flat)
 - b = np.empty(2, object); b[0], b[1] = s, x[0]; return np.array(b * b, float), b.sum()
+- z = a.view(complex); z[1:] *= 1j * s; w = (x + 2j * s).view(float); w[1:4] *= 2; return a, z, w
+- b = np.zeros(4, complex); b.view(float)[1::2] = x; return b, (x > 1).view(np.int8) * x
+- a[Axis.Y][:] = 0; cell = Cell(2, 1); a[cell] *= s; return a, a[cell], a[Axis.Y :], x == None
 - b = np.zeros(1); b[0] = s - s; return (1 if b else 2) * s, 0.0 in b, f"{b}" == "[0.]"
 """
 CONVERTERS = """
@@ -152,7 +156,10 @@ PYTHON = """
 - return (eval("math.sin(s) + np.array([s])"),
       (lambda *t, **k: math.cos(t[0] * k["k"]))(*[s], **{"k": 2}))
 - return "%.1f %s" % (s, "m") == f"{s:.1f} m", len(str(x)) > 0, s
-- with scaled(s) as t: return t
+- with scaled(s) as t, Square(t) as u: return t, u
+- squares = [Square(t) for t in x]; squares.sort(reverse=True)
+  return [q.side for q in squares + sorted(squares)], x[0] in Square(s), 1 if Square(s) else 2
+- draw = random.Random(0); return draw.gauss(s, x[0]), draw.uniform(0, s), draw.choice(x)
 - return logged(x), Shape.of(s).area, Shape.half(s), Square(s).perimeter, Square(s)[2], Square(s)(x)
 - q = Square(1.0); q.area = x[0]; q.width = s; return q.side, q.width, q.missing, list(Countdown(s))
 - q = dataclasses.replace(Point(s, 1.0), y=x[0])
@@ -297,6 +304,21 @@ class Square(Shape):
             raise AttributeError(name)
         return math.cos(self.side)
 
+    def __enter__(self):
+        return math.sin(self.side)
+
+    def __exit__(self, *exception):
+        self.side = math.cos(self.side)
+
+    def __lt__(self, other):
+        return math.sin(5 * self.side) < math.sin(5 * other.side)
+
+    def __contains__(self, t):
+        return math.fabs(t) < self.side
+
+    def __bool__(self):
+        return bool(math.log(self.side) > 0)
+
     def __getitem__(self, n):
         return math.pow(self.side, n)
 
@@ -328,6 +350,9 @@ class Point:
         object.__setattr__(self, "norm", math.hypot(self.x, self.y))
 
 
+Axis, Cell = enum.IntEnum("Axis", "Y"), collections.namedtuple("Cell", "row column")
+
+
 class Kind(enum.Enum):
     SOFT = 1
 
@@ -348,7 +373,7 @@ class Registered(metaclass=Counting):
 
 
 USED_BY_THE_BODIES = (
-    *(cmath, collections, copy, itertools, numbers, operator, statistics),
+    *(cmath, collections, copy, itertools, numbers, operator, random, statistics),
     *(aliased_asarray, aliased_exp),
 )
 

@@ -360,3 +360,15 @@ def test_without_source_and_without_patching_a_module():
         assert jt.grad(jt.differentiable(f))(0.0).item() == 1 and check.__code__ is code
         """
     )
+
+
+def test_a_class_that_exec_has_made_is_followed():
+    scope = {"math": math}
+    exec("class Wave:\n def __init__(self, t): self.height = math.sin(t)", scope)
+    assert jt.grad(jt.differentiable(lambda t: scope["Wave"](t).height))(0.0).item() == 1
+
+
+@pytest.mark.parametrize("flags", [{"lazy_execution": 0}, {"check_finite": 1}])
+def test_in_other_modes(flags):
+    with jt.flag_scope(**flags):
+        assert_close(jt.compile(jt.grad(decorated))(X), numeric_gradient(energy, X), 1e-9)

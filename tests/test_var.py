@@ -1,5 +1,6 @@
 """The contract of `Var`: laziness, reads, shapes, assignment and flags."""
 
+import collections
 import threading
 
 import numpy as np
@@ -312,3 +313,8 @@ def test_bad_input_names_the_op_and_the_cause(build, kind, message):
     with pytest.raises(kind, match=message):
         build(x)
     assert_close(x, x23)
+
+
+def test_a_named_tuple_indexes_as_a_tuple_does():
+    table, cell = np.arange(9.0).reshape(3, 3), collections.namedtuple("Cell", "row column")(2, 1)
+    assert jt.array(table)[cell].item() == table[cell]

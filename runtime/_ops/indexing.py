@@ -145,7 +145,7 @@ def _select_leading(dims: Dims, items: tuple[Any, ...]) -> _Selection | None:
 
 
 def _select(dims: Dims, key: Any) -> _Selection:
-    given = key if type(key) is tuple else (key,)
+    given = key if isinstance(key, tuple) else (key,)
     is_basic = len(given) <= len(dims) and _BASIC.issuperset(map(type, given))
     if is_basic and (selection := _select_leading(dims, given)):
         return selection

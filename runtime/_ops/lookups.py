@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +12,16 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var, promote
 from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, Dims, DType, as_axis, as_ints
+from .._core.spec import Array, Dims, DType, as_axes, as_axis, as_ints
 from .._core.var import Var
 from .elementwise import where
 from .indexing import add_at, copy_of, take, take_along_axis
 from .joining import concatenate, stack
+from .reductions import drop_axes
 from .shapes import broadcast_arrays, ravel
-from .sorting import argsort
+from .sorting import argsort, sort
 from .ufuncs import as_inexact
-from .views import broadcast, constant, with_batch_axis
+from .views import broadcast, constant, permute, reshape, with_batch_axis
 
 _INDEX = np.dtype(np.intp)
 
@@ -83,6 +85,19 @@ def argpartition(
 
 def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None, order: None = None) -> Var:
     return take_along_axis(*_partitioning("partition", _as_partition_moves, a, kth, axis))
+
+
+def nanmedian(a: Any, axis: Any = None, keepdims: bool = False) -> Var:
+    var = as_inexact("nanmedian", a)
+    axes = as_axes("nanmedian", axis, var.ndim)
+    kept = [1 if i in axes else n for i, n in enumerate(var._dims)]
+    moved = permute(var, [*(i for i in range(var.ndim) if i not in axes), *axes])
+    lines = reshape(moved, (math.prod(kept), math.prod(var._dims[i] for i in axes)))
+    # A NaN sorts last, so one more of them is what a line without numbers picks.
+    lines = sort(concatenate([lines, constant(np.nan, (len(lines), 1), var.dtype)], 1))
+    count = (lines == lines).sum(1, keepdims=True)
+    low, high = (take_along_axis(lines, middle, 1) for middle in ((count - 1) // 2, count // 2))
+    return drop_axes(reshape(where(count % 2 == 1, low, (low + high) / 2), kept), axes, keepdims)
 
 
 def lexsort(keys: Any, axis: int = -1) -> Var:

@@ -53,7 +53,9 @@ def _nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
 ) -> Any:
     """NumPy's own goes through masked arrays."""
-    return calls.apply(np.nanquantile, (a, 0.5, axis, out), {"keepdims": keepdims})
+    return _on_vars(
+        lookups.nanmedian, a, axis, keepdims is not calls.NO_VALUE and keepdims, out=out
+    )
 
 
 @when_active(np.pad)

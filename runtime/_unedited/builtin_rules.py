@@ -93,8 +93,7 @@ def _by_special_method(function: Function, name: str) -> Function:
 
 
 instead_of(round)(_by_special_method(round, "__round__"))
-_truth = _by_special_method(bool, "__bool__")
-instead_of(bool)(lambda value=False: bool(_truth(value)))
+instead_of(bool)(lambda value=False: bool(operator_hooks.truth(value)))
 
 
 # ---- Operators as functions ----
@@ -207,7 +206,7 @@ def _iterating(function: Function, iterables: slice, functions: slice = slice(0)
 
 _FIRST, _SECOND, _ALL = slice(1), slice(1, 2), slice(None)
 for _functions, _iterables, _called in (
-    ((all, any, enumerate, frozenset, list, set, sorted, tuple), _FIRST, slice(0)),
+    ((all, any, enumerate, frozenset, list, set, tuple), _FIRST, slice(0)),
     ((collections.deque, itertools.cycle, itertools.islice, itertools.pairwise), _FIRST, slice(0)),
     ((itertools.combinations, itertools.permutations, itertools.tee), _FIRST, slice(0)),
     ((zip, itertools.chain, itertools.product, itertools.zip_longest), _ALL, slice(0)),
@@ -258,6 +257,32 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
             return functools.reduce(_add, itertools.chain(numbers, [item], items), start)
         numbers.append(item)
     return sum(numbers, start)
+
+
+class _Ordered:
+    """A key whose comparison is followed."""
+
+    def __init__(self, key: Any) -> None:
+        self.key = key
+
+    def __lt__(self, other: _Ordered) -> Any:
+        return _less(self.key, other.key)
+
+
+@instead_of(list.sort)
+def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    if key is None and operands.INERT.issuperset(map(type, items)):
+        list.sort(items, reverse=reverse)
+        return
+    key = (lambda item: item) if key is None else callee(key)
+    list.sort(items, key=lambda item: _Ordered(key(item)), reverse=reverse)
+
+
+@instead_of(sorted)
+def _sorted(iterable: Any, /, **options: Any) -> list[Any]:
+    items = list(item_hooks.iterable(iterable))
+    _sort(items, **options)
+    return items
 
 
 def _chosen(is_better: Any, new: Any, best: Any) -> Any:

@@ -21,14 +21,13 @@ from .scope import (
     class_attribute,
     has_followed,
     is_followed,
+    kind_of_class,
     kind_of_compiled,
     kind_of_function,
-    kind_of_module,
 )
 
 Function = Callable[..., Any]
 
-_MOST_LOOKED_AT = 64  # items of a list, for one that overrides NumPy
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # a class statement sets only the first of these flags
 
 
@@ -57,15 +56,6 @@ def special_method(subject: Any, name: str) -> Any:
     return callee(bind(method, subject)) if is_followed(method) else None
 
 
-def overriding(protocol: str, args: Any) -> Any:
-    """The method of the first argument that serves NumPy's functions in Python of its own."""
-    for arg in args:
-        for item in arg[:_MOST_LOOKED_AT] if type(arg) in (list, tuple) else (arg,):
-            if not operands.are_usual((item,)) and (method := special_method(item, protocol)):
-                return method
-    return None
-
-
 def unpacked(value: Any) -> Any:
     """The contents of objects that NumPy would take for arrays, if those are active."""
     kind: Any = type(value)
@@ -80,7 +70,7 @@ def unpacked(value: Any) -> Any:
         return value
     if has_followed(kind, "__array__"):
         contents = special_method(value, "__array__")()
-    elif kind_of_module(kind.__module__) == "user" and has_followed(kind, "__getitem__"):
+    elif kind_of_class(kind) == "user" and has_followed(kind, "__getitem__"):
         is_sequence = hasattr(kind, "__len__") and not hasattr(kind, "keys")
         item = callee(value.__getitem__)
         contents = unpacked([item(i) for i in range(len(value))]) if is_sequence else None
@@ -139,6 +129,8 @@ def _of_builtin(function: Any) -> Any:
     kind = type(subject)
     if subject is None or kind is types.ModuleType:
         return _of_kind(function, kind_of_compiled(function.__module__))
+    if kind is np.ndarray and name == "resize":  # which refuses if a wrapper holds the array too
+        return function
     if kind is np.ndarray or issubclass(kind, np.generic):
         return partial(_call_array_method, name, subject)
     if kind is np.ufunc:
@@ -148,6 +140,8 @@ def _of_builtin(function: Any) -> Any:
     # A class of the user's may have inherited the method.
     bases = (subject if issubclass(kind, type) else kind).__mro__
     owner = next((base for base in bases if name in vars(base)), object)
+    if rule := ALWAYS.get(id(vars(owner).get(name))):
+        return partial(rule[0], subject)
     return _of_kind(function, kind_of_compiled(owner.__module__))
 
 
@@ -177,7 +171,7 @@ def _has_followed_constructor(kind: Any) -> bool:
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
     if not _has_followed_constructor(kind):
-        if kind_of_module(kind.__module__) == "library":
+        if kind_of_class(kind) == "library":
             return unfollowed.call_compiled(kind, *args, **kwargs)
         return unfollowed.call_standard(type.__call__, kind, *args, **kwargs)
     instance = callee(kind.__new__)(kind, *args, **kwargs)
@@ -202,7 +196,7 @@ def _of_class(kind: Any) -> Any:
         return partial(_cast, kind)
     if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
         return _of_kind(kind, kind_of_compiled(kind.__module__))
-    module = kind_of_module(kind.__module__)
+    module = kind_of_class(kind)
     if module != "user":
         return _of_kind(kind, module)
     is_usual = class_attribute(type(kind), "__call__") is vars(type)["__call__"]

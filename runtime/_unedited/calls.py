@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from .._core import dispatch
-from . import callees, elements, labelled, operands, unfollowed
+from . import callees, elements, labelled, operands, overrides, unfollowed
 from .errors import NoRuleError, name_of
 from .rules import WHEN_ACTIVE
 from .scope import is_followed
 
 NO_VALUE = np._NoValue
+_OF_NO_EFFECT = (
+    "casting",
+    "order",
+)  # on the values, in a function whose version on Vars lacks them
 # With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
 _CAN_BE_RUN_THROUGH = {
     *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),
@@ -24,8 +28,12 @@ _CAN_BE_RUN_THROUGH = {
 
 
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not operands.any_may_reach_active(operands.all_of(args, kwargs)):
+    given = operands.all_of(args, kwargs)
+    if not operands.any_may_reach_active(given):
         return function(*args, **kwargs)
+    may_be_overridden = not operands.are_usual(given) and hasattr(function, "_implementation")
+    if may_be_overridden and (others := overrides.among(given)):
+        return overrides.call_function(function, others, args, kwargs)
     try:
         return apply(function, args, kwargs)
     except NoRuleError as error:
@@ -37,11 +45,8 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call it on arguments that may be active."""
     rule, are_usual = WHEN_ACTIVE.get(function), operands.are_usual(args)
-    if not are_usual and hasattr(function, "_implementation"):
-        if override := callees.overriding("__array_function__", args):
-            return override(function, (type(override.__self__),), args, kwargs)
-        if operands.is_labelled(args[0]) and function in labelled.AS_METHODS:
-            return labelled.apply(function, args, kwargs)
+    if not are_usual and function in labelled.AS_METHODS and operands.is_labelled(args[0]):
+        return labelled.apply(function, args, kwargs)
     if rule is None and function not in dispatch.TABLE:
         return run_through(function, args, kwargs)
     contents = args if are_usual else callees.unpacked(args)
@@ -79,6 +84,7 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if _fits(implementation, args, options):
             raise
         args, options = _without_defaults(function, args, options)
+        options = {name: value for name, value in options.items() if name not in _OF_NO_EFFECT}
         if function in _CAN_BE_RUN_THROUGH and not _fits(implementation, args, options):
             return run_through(function, *given)
         result = implementation(*args, **options)

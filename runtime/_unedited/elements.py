@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from types import EllipsisType, NoneType
 from typing import Any
@@ -59,20 +60,28 @@ def _is_view(key: Any, result: Var) -> bool:
     return all(are_basic) and (bool(result._dims) or any(item is ... for item in items))
 
 
-def _with_known_slices(key: Any) -> Any:
-    """In a loop or under vmap, a slice of fixed length may keep its traced start. It must then lie
-    inside the array, where NumPy would shorten it."""
-    if type(key) is tuple:
-        return tuple(map(_with_known_slices, key))
-    if type(key) is not slice or not operands.any_active([key]):
-        return key
-    bounds = operands.lower((key.start, key.stop))
-    stays_traced = not can_record_again() and offsets.distance(*bounds) is not None
-    return key if stays_traced else operands.plain("index", key)
+def _simplified(key: Any) -> Any:
+    """With plain integers for members of enumerations and for the bounds of slices.
+
+    In a loop or under vmap, a slice of fixed length may keep its traced start. It must then lie
+    inside the array, where NumPy would shorten it.
+    """
+    kind = type(key)
+    if issubclass(kind, tuple):
+        return tuple(item if isinstance(item, tuple) else _simplified(item) for item in key)
+    if kind is slice:
+        bounds = operands.lower((key.start, key.stop))
+        if not can_record_again() and offsets.distance(*bounds) is not None:
+            return key
+        return slice(
+            *(x if x is None else operator.index(x) for x in (key.start, key.stop, key.step))
+        )
+    is_integer = hasattr(kind, "__index__") and kind is not bool and not hasattr(kind, "__array__")
+    return operator.index(key) if is_integer else key
 
 
 def get(array: Any, key: Any) -> Any:
-    is_plain = is_basic(key) or is_basic(key := _with_known_slices(key))
+    is_plain = is_basic(key) or is_basic(key := _simplified(key))
     if _is_constant(array):
         if array.dtype not in DTYPE_CODES or not operands.any_traced([key], "iu"):
             return array._layout[operands.plain("index", key)]
@@ -131,7 +140,7 @@ def _part_of_memory(array: Any, key: Any) -> Array | None:
 def put(array: Any, key: Any, value: Any) -> None:
     if not operands.are_usual((value,)):
         value = callees.unpacked(value)
-    key = key if is_basic(key) else _with_known_slices(key)
+    key = key if is_basic(key) else _simplified(key)
     if _is_constant(array) and _stays_real(array, key, value):
         _put_real(array._layout, key, value)
     elif (part := _part_of_memory(array, key)) is None:
@@ -224,10 +233,20 @@ class Flat:
         self.index += 1
         return self[self.index - 1]
 
+    def _is_quick(self, key: Any) -> bool:
+        """Whether a view of the base can serve, which costs only the element."""
+        is_array = type(self.base) is tracked.TrackedArray
+        return is_array and type(key) is int and self.base.flags.c_contiguous
+
     def __getitem__(self, key: Any) -> Any:
+        if self._is_quick(key):
+            return self.base.ravel()[key]
         return tracked.track(copy_of(self._vector(), operands.lower(key)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_quick(key):
+            self.base.ravel()[key] = value
+            return
         vector, key = self._vector(), operands.lower(key)
         values = as_var(operands.lower(value), "flat", vector.dtype)
         if values.size > 1:

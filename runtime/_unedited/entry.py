@@ -14,19 +14,19 @@ from .._core.var import Var, twin
 from .._core.wrapper import Transformed
 from .._transforms.derivatives import require_callable
 from . import callees, memory, operands, tracked
-from .scope import kind_of_module
+from .scope import kind_of_class
 
 
 def _track_attributes(value: Any, seen: set[int]) -> None:
     """Code without hooks may go on to use the adopted arrays in an object that a call has left."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in operands.INERT or id(value) in seen:
         return
     seen.add(id(value))
     if issubclass(kind, (dict, list, tuple)):
         places = value
     else:
-        is_users = kind_of_module(kind.__module__) == "user"
+        is_users = kind_of_class(kind) == "user"
         places = vars(value) if is_users and kind.__dictoffset__ else {}
     for key, item in list(places.items() if isinstance(places, dict) else enumerate(places)):
         if type(item) is np.ndarray and isinstance(places, (dict, list)):

@@ -24,7 +24,7 @@ from .._core.sites import user_site
 from .._core.spec import DTYPE_CODES, Array, real_dtype
 from .._core.var import Var
 from .._ops.indexing import copy_of, store_at
-from .placement import WHOLE, Placement, locate_bytes
+from .placement import WHOLE, Placement, in_shape, locate
 
 adopted: dict[int, AdoptedMemory] = {}  # by the id of the array that owns it
 _running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread
@@ -81,7 +81,7 @@ def refuse_if_captured(contents: Var) -> None:
 
 
 class Memory:
-    """`var` has the contents, in the shape of the array that owns them."""
+    """`var` has the contents of the array that owns it, in its shape or a reshape of that."""
 
     __slots__ = ("_address", "_geometry", "var")
 
@@ -93,10 +93,10 @@ class Memory:
     def _place(self, layout: Array) -> Placement:
         offset = glue.address_of(layout) - self._address
         own = layout.shape, layout.strides, layout.itemsize
-        return locate_bytes(self._geometry, offset, own, 0 in own[1] and layout.flags.writeable)
+        return locate(self._geometry, offset, own, 0 in own[1] and layout.flags.writeable)
 
     def is_whole(self, layout: Array) -> bool:
-        return self._place(layout) is WHOLE
+        return getattr(self._place(layout), "inner", None) is WHOLE
 
     def read(self, layout: Array) -> Var:
         return self._place(layout).read(self.var)
@@ -122,6 +122,7 @@ class SelectedMemory(Memory):
     def write(self, layout: Array, value: Var) -> None:
         whole = self._base._read()
         part = self._place(layout).write(copy_of(whole, self._key), value)
+        part = in_shape(part, self._geometry[0])
         self._base._write(store_at(whole, self._key, part))
 
 
@@ -144,7 +145,8 @@ class AdoptedMemory(Memory):
     def give_back(self) -> None:
         root = self._root()
         if root is not None:
-            self._real_memory(root)[...] = reads.convert(self.var, "an array that outlives a call")
+            values = reads.convert(self.var, "an array that outlives a call")
+            self._real_memory(root)[...] = values.reshape(self._geometry[0])
             adopted.pop(id(root), None)
 
 
@@ -175,7 +177,7 @@ class RealMemory:
         return memory is not None and memory.is_whole(layout)
 
     def _check_dtype(self, layout: Array) -> None:
-        if layout.dtype not in (self.root.dtype, real_dtype(self.root.dtype)):
+        if real_dtype(layout.dtype) != real_dtype(self.root.dtype):
             raise TypeError(
                 f"view: at {user_site()} an array of {self.root.dtype} that holds tracked values "
                 f"is used as {layout.dtype}; keep those in an array of their own"

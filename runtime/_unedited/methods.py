@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._core.methods import with_numpy_keywords
-from .._core.spec import varargs
+from .._core.spec import real_dtype, varargs
 from .._core.var import Var
 from .errors import NoRuleError
 
@@ -93,10 +93,16 @@ class NumpyMethods:
         return self if np.isscalar(self) else self._apply(np.copy, (self, order), {})
 
     def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
-        keeps_dtype = dtype in (None, np.ndarray) or np.dtype(dtype) == self.dtype
-        if not keeps_dtype or type not in (None, np.ndarray):
+        """Floats may be seen as the parts of complex numbers, and the other way round."""
+        if self.dtype.kind not in "fc" and dtype is not None:
+            return self._plain("ndarray.view").view(dtype)
+        wanted = self.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
+        if real_dtype(wanted) != real_dtype(self.dtype) or type not in (None, np.ndarray):
             raise NoRuleError("ndarray.view")
-        return self[...] if isinstance(self, np.ndarray) else self
+        if not hasattr(self, "_layout"):  # a scalar
+            return self._apply(np.asarray, (self,), {}).view(wanted)[()]
+        layout = self._blank().view(wanted)
+        return self.within(self._memory, layout)
 
     def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
         return self._apply(np.reshape, (self, varargs(shape)), kwargs)

@@ -22,7 +22,7 @@ from .._core.var import Var
 from . import tracked
 from .errors import NoRuleError, name_of
 from .memory import adopted, is_adopted
-from .scope import is_followed, kind_of_module
+from .scope import is_followed, kind_of_class
 
 NUMBERS = frozenset((bool, int, float, complex, *(np.dtype(c).type for c in "?bhilqBHILQefdgFDG")))
 INERT = NUMBERS | {NoneType, str, bytes, range, type, type(...)}
@@ -51,7 +51,8 @@ def are_usual(args: Any) -> bool:
     """Whether they are all numbers, plain arrays and their tracked kin."""
     for arg in args:
         kind = type(arg)
-        if not (kind in tracked.TRACKED or kind is np.ndarray or kind in INERT):
+        is_plain = not arg.dtype.hasobject if kind is np.ndarray else kind in INERT
+        if not (is_plain or kind in tracked.TRACKED):
             return False
     return True
 
@@ -117,8 +118,8 @@ def _may_reach_active(value: Any) -> bool:
     return is_python_class and not is_setting and is_open(kind)
 
 
-def is_open(kind: type) -> bool:
-    return kind_of_module(kind.__module__) in ("user", "library")
+def is_open(kind: Any) -> bool:
+    return kind_of_class(kind) in ("user", "library")
 
 
 def any_active(values: Iterable[Any]) -> bool:

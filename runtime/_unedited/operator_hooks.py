@@ -48,6 +48,25 @@ def only_operand(value: Any) -> Any:
     return current(value) if type(value) in _NUMERIC_OR_ARRAY else _Operand(value)
 
 
+def truth(value: Any) -> Any:
+    if type(value) in _NOT_OF_NUMPY:
+        return value
+    method = callees.special_method(value, "__bool__")
+    return method() if method else current(value)
+
+
+def right_of_in(value: Any) -> Any:
+    method = None if type(value) in COLLECTIONS else callees.special_method(value, "__contains__")
+    return _Collection(method) if method else current(value)
+
+
+def context(manager: Any) -> Any:
+    is_followed = has_followed(type(manager), "__enter__") and has_followed(
+        type(manager), "__exit__"
+    )
+    return _Context(manager) if is_followed else manager
+
+
 def left_of_is(left: Any, right: Any) -> Any:
     """An adopted array may be known both as itself and as a tracked array."""
     kind, other = type(left), type(right)
@@ -56,6 +75,25 @@ def left_of_is(left: Any, right: Any) -> Any:
         if own is others and own is not None:
             return right
     return left
+
+
+class _Collection:
+    def __init__(self, contains: Callable[[Any], Any]) -> None:
+        self.contains = contains
+
+    def __contains__(self, item: Any) -> Any:
+        return self.contains(item)
+
+
+class _Context:
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return callees.special_method(self.manager, "__enter__")()
+
+    def __exit__(self, *exception: object) -> Any:
+        return callees.special_method(self.manager, "__exit__")(*exception)
 
 
 class _Template:
@@ -114,7 +152,7 @@ def _operate(name: str, left: Any, right: Any, in_place: bool) -> Any:
     if any(has_followed(type(subject), method) for subject, method, _ in tries):
         for subject, method, other in tries:
             found = class_attribute(type(subject), method)
-            if found is not MISSING and found is not None:
+            if found is not MISSING and found is not None and subject is not None:
                 bound = callees.special_method(subject, method) or bind(found, subject)
                 if (result := bound(other)) is not NotImplemented:
                     return result

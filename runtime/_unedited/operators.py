@@ -69,6 +69,8 @@ def _numpy_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected: 
                 adopted or other.dtype.hasobject or has_other_order(other)
             ):
                 return track(on_vars(self._read(), other))
+        if ufunc in (np.equal, np.not_equal) and (other is None or kind is str):
+            return np.full(self.shape, ufunc is np.not_equal)[()]
         if _defers(self, other):
             return NotImplemented
         inputs = (other, self) if is_reflected else (self, other)

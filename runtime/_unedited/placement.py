@@ -15,6 +15,7 @@ from .._core.spec import Array, Dims, real_dtype
 from .._core.var import Var
 from .._ops.elementwise import imaginary_part, make_complex
 from .._ops.indexing import copy_of, store_at
+from .._ops.joining import stack
 from .._ops.kernels import cast
 from .._ops.views import Piece, constant, permute, reshape, view, write
 
@@ -58,14 +59,22 @@ class _Strided(NamedTuple):
         return write(whole, [Piece(value, self.index_map)])
 
 
-class _Reshaped(NamedTuple):
+def in_shape(var: Var, dims: Dims) -> Var:
+    return var if var._dims == dims else reshape(var, dims)
+
+
+class Framed(NamedTuple):
+    """A place within the whole when that has this shape. A write leaves it in that shape, so that
+    the next one through the same reshaped view finds no op in between, and need not copy."""
+
     dims: Dims
+    inner: Placement
 
     def read(self, whole: Var) -> Var:
-        return reshape(whole, self.dims)
+        return self.inner.read(in_shape(whole, self.dims))
 
     def write(self, whole: Var, value: Var) -> Var:
-        return reshape(value, whole._dims)
+        return self.inner.write(in_shape(whole, self.dims), value)
 
 
 class _Permuted(NamedTuple):
@@ -95,7 +104,7 @@ class _Picked(NamedTuple):
         return store_at(whole, self._positions(), value)
 
 
-class Part(NamedTuple):
+class _Part(NamedTuple):
     """The real or the imaginary part of each element."""
 
     is_imaginary: bool
@@ -104,11 +113,35 @@ class Part(NamedTuple):
         return imaginary_part(whole) if self.is_imaginary else cast(whole, real_dtype(whole.dtype))
 
     def write(self, whole: Var, value: Var) -> Var:
-        other = Part(not self.is_imaginary).read(whole)
+        other = _Part(not self.is_imaginary).read(whole)
         return make_complex(other, value) if self.is_imaginary else make_complex(value, other)
 
 
-class Nested(NamedTuple):
+class _Split:
+    """Complex numbers as pairs of floats, along a new last axis."""
+
+    def read(self, whole: Var) -> Var:
+        return stack([_Part(False).read(whole), _Part(True).read(whole)], -1)
+
+    def write(self, whole: Var, value: Var) -> Var:
+        return make_complex(copy_of(value, (..., 0)), copy_of(value, (..., 1)))
+
+
+class _Paired(NamedTuple):
+    """Pairs of floats as complex numbers."""
+
+    real: Placement
+    imaginary: Placement
+
+    def read(self, whole: Var) -> Var:
+        return make_complex(self.real.read(whole), self.imaginary.read(whole))
+
+    def write(self, whole: Var, value: Var) -> Var:
+        whole = self.real.write(whole, _Part(False).read(value))
+        return self.imaginary.write(whole, _Part(True).read(value))
+
+
+class _Nested(NamedTuple):
     outer: Placement
     inner: Placement
 
@@ -116,7 +149,8 @@ class Nested(NamedTuple):
         return self.inner.read(self.outer.read(whole))
 
     def write(self, whole: Var, value: Var) -> Var:
-        return self.outer.write(whole, self.inner.write(self.outer.read(whole), value))
+        part = self.outer.read(whole)
+        return self.outer.write(whole, in_shape(self.inner.write(part, value), part._dims))
 
 
 def _unravel(position: int, dims: Dims) -> list[int]:
@@ -160,19 +194,15 @@ def _frames(size: int, region: Region) -> Iterator[tuple[int, Dims]]:
         yield min(low, size - rows * row), (rows, *rest)
 
 
-def _in_c_order(dims: Dims, region: Region, has_repeats: bool) -> Placement:
+def _in_c_order(dims: Dims, region: Region, has_repeats: bool) -> Framed:
     size = math.prod(dims)
-    flat = _Reshaped((size,))
-    if has_repeats:
-        return Nested(flat, _Picked(region))
-    if placement := _within(dims, region):
-        return placement
-    for start, frame in _frames(size, region):
-        if placement := _within(frame, region._replace(offset=region.offset - start)):
-            placement, length = Nested(_Reshaped(frame), placement), math.prod(frame)
-            run = Nested(flat, _Strided((length,), [(0, start, 1)]))
-            return placement if length == size else Nested(run, placement)
-    return Nested(flat, _Picked(region))
+    frames = () if has_repeats else itertools.chain([(0, dims)], _frames(size, region))
+    for start, frame in frames:
+        length, shifted = math.prod(frame), region._replace(offset=region.offset - start)
+        if placement := _within(frame, shifted):
+            framed, run = Framed(frame, placement), _Strided((length,), [(0, start, 1)])
+            return framed if length == size else Framed((size,), _Nested(run, framed))
+    return Framed((size,), _Picked(region))
 
 
 def _is_same(whole: Region, region: Region) -> bool:
@@ -180,21 +210,25 @@ def _is_same(whole: Region, region: Region) -> bool:
     return whole[:2] == region[:2] and all(n == 1 or own == other for n, own, other in axes)
 
 
-def locate(whole: Region, region: Region, is_writable: bool) -> Placement:
+def _locate(whole: Region, region: Region, is_writable: bool) -> Placement:
     """`whole` is dense, with its axes in any order."""
     if 0 in region.dims:
         return _Nothing(region.dims)
     if _is_same(whole, region):
-        return WHOLE
+        return Framed(whole.dims, WHOLE)
     low, high = region.span()
     if low < 0 or high >= math.prod(whole.dims):
         raise ValueError("as_strided: the view reaches outside its array; use smaller strides")
-    repeats = any(n > 1 and not stride for n, stride in zip(region.dims, region.strides))
+    repeats = is_writable and any(n > 1 and not s for n, s in zip(region.dims, region.strides))
     if _is_same(whole, Region.whole(whole.dims)):
-        return _in_c_order(whole.dims, region, repeats and is_writable)
+        return _in_c_order(whole.dims, region, repeats)
     axes = tuple(sorted(range(len(whole.dims)), key=lambda axis: -whole.strides[axis]))
     dims = tuple(whole.dims[axis] for axis in axes)
-    return Nested(_Permuted(axes), _in_c_order(dims, region, repeats and is_writable))
+    framed = _in_c_order(dims, region, repeats)
+    if framed.dims == dims and isinstance(framed.inner, _Strided):
+        index_map = [framed.inner.index_map[axes.index(axis)] for axis in range(len(axes))]
+        return Framed(whole.dims, _Strided(region.dims, index_map))
+    return Framed(whole.dims, _Nested(_Permuted(axes), framed))
 
 
 def _in_elements(strides: Sequence[int], itemsize: int) -> Dims:
@@ -202,17 +236,24 @@ def _in_elements(strides: Sequence[int], itemsize: int) -> Dims:
 
 
 @functools.lru_cache(maxsize=4096)
-def locate_bytes(
+def locate(
     whole: tuple[Dims, Dims, int], offset: int, own: tuple[Dims, Dims, int], is_writable: bool
 ) -> Placement:
-    """Each array is given by its shape, strides and item size. `own` may have half the latter."""
+    """Each array is given by its shape, strides and item size. Just one may be complex."""
     (whole_dims, whole_strides, itemsize), (dims, strides, own_itemsize) = whole, own
+    if own_itemsize > itemsize:
+        halves = dims, strides, itemsize
+        parts = (locate(whole, offset + at, halves, is_writable) for at in (0, itemsize))
+        return _Paired(*parts)
     if any(stride % itemsize for n, stride in zip(dims, strides) if n > 1):
-        raise ValueError("view: its strides cut across the elements of its base; take a .copy()")
-    placement = locate(
+        if own_itemsize == itemsize:
+            raise ValueError("view: its strides cut across the elements of its base; take a copy")
+        pairs = (*whole_dims, 2), (*whole_strides, own_itemsize), own_itemsize
+        return Framed(whole_dims, _Nested(_Split(), locate(pairs, offset, own, is_writable)))
+    placement = _locate(
         Region(0, whole_dims, _in_elements(whole_strides, itemsize)),
         Region(offset // itemsize, dims, _in_elements(strides, itemsize)),
         is_writable,
     )
     is_part = own_itemsize != itemsize
-    return Nested(placement, Part(offset % itemsize != 0)) if is_part else placement
+    return _Nested(placement, _Part(offset % itemsize != 0)) if is_part else placement

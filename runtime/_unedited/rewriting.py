@@ -27,7 +27,7 @@ _ITERATING = {
     "UNPACK_SEQUENCE",
 }
 _UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
-_HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "RETURN_VALUE", "YIELD_VALUE"}
+_HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "RETURN_VALUE", "YIELD_VALUE"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
 
 _known: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
@@ -102,11 +102,16 @@ def _before(instruction: Any, previous: Any) -> Steps:
         return _exchange(operator_hooks.only_operand, 1)
     if name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & 4):
         return _exchange(operator_hooks.current, 2)
-    if name in _HANDING_OVER or name in ("CONTAINS_OP", "FORMAT_VALUE"):
+    if name == "CONTAINS_OP":
+        return _exchange(operator_hooks.right_of_in, 1)
+    if name == "BEFORE_WITH":  # from Python 3.14 on, its methods are called as any others are
+        return _exchange(operator_hooks.context, 1)
+    if name in _HANDING_OVER:
         is_delegating = getattr(previous, "name", None) == "SEND"  # Python finds the pair by place
         return [] if is_delegating else _exchange(operator_hooks.current, 1)
     if _tests_truth(name) and getattr(previous, "name", None) not in _COMPARING:
-        return _exchange(operator_hooks.current, 1)
+        keeps_operand = name.endswith("_OR_POP")
+        return _exchange(operator_hooks.current if keeps_operand else operator_hooks.truth, 1)
     return []
 
 

@@ -43,6 +43,14 @@ def kind_of_function(function: FunctionType) -> Kind:
     return kind
 
 
+@functools.lru_cache(maxsize=1024)
+def kind_of_class(kind: Any) -> Kind:
+    """The same holds here, and a class that `exec` has made may claim to be from `builtins`."""
+    of_module = kind_of_module(kind.__module__)
+    is_users = of_module == "standard" and any(map(is_followed, list(vars(kind).values())))
+    return "user" if is_users else of_module
+
+
 @functools.lru_cache(maxsize=4096)
 def kind_of_compiled(module: str | None) -> Kind:
     kind = kind_of_module(module)

@@ -62,9 +62,13 @@ class Tracked(HoldsVar):
         return self._like_model(numbers_for(function, self._read()))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if overrides.among(operands.all_of(args, kwargs)):
+            return NotImplemented
         return ufunc_calls.apply(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(map(overrides.outranks_tracked, types)):
+            return NotImplemented
         return calls.apply(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -377,4 +381,4 @@ def track_elementwise(var: Var, inputs: Sequence[Any]) -> Any:
 
 
 # These build on the classes above, whose methods call them in turn.
-from . import calls, elements, operands, ufunc_calls  # noqa: E402
+from . import calls, elements, operands, overrides, ufunc_calls  # noqa: E402

@@ -14,7 +14,7 @@ from .._core.dispatch import TABLE
 from .._core.var import Var, identity
 from .._ops import ufunc_methods
 from .._ops.elementwise import Composed, Ufunc
-from . import callees, calls, elements, labelled, operands
+from . import callees, calls, elements, labelled, operands, overrides
 from .errors import NoRuleError, name_of
 from .rules import instead_of
 from .tracked import TrackedArray, TrackedScalar, track, track_elementwise
@@ -57,9 +57,9 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     """With arguments that may be active."""
     if ufunc.ntypes == 1 and _python_inside(ufunc):
         return _apply_to_objects(ufunc, method, args, kwargs)
-    if not operands.are_usual(args):
-        if override := callees.overriding("__array_ufunc__", args):
-            return override(ufunc, method, *args, **kwargs)
+    if not operands.are_usual(given := operands.all_of(args, kwargs)):
+        if others := overrides.among(given):
+            return overrides.call_ufunc(ufunc, method, others, args, kwargs)
         args = callees.unpacked(args)
         if not operands.any_active(operands.all_of(args, kwargs)):
             return getattr(ufunc, method)(*args, **kwargs)

@@ -169,7 +169,7 @@ def test_a_callback_is_looped_over_unless_batched_and_saved_follows(batched):
     "escape",
     [
         np.asarray,
-        np.median,
+        np.ma.median,
         np.from_dlpack,
         lambda x: math.sin(x[0]),
         lambda x: np.array([x[0], 1.0]),
@@ -190,7 +190,7 @@ def test_reads_that_lose_no_gradient_are_allowed_in_grad():
 
     def f(x):
         position = np.searchsorted(np.sort(x), 0.0) + int(np.allclose(x, X))
-        scale = np.asarray(constant)[0] + np.median(x.detach()) + x.numpy()[0]
+        scale = np.asarray(constant)[0] + np.ma.median(x.detach()) + x.numpy()[0]
         return x[position] * scale if x.sum() > 0 else 0
 
     assert_close(jt.grad(f)(X), [0, 0, 0.9])

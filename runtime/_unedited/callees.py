@@ -14,7 +14,7 @@ from .. import _pickling
 from .._core.wrapper import Wrapper
 from . import calls, entry, labelled, operands, rewriting, tracked, ufunc_calls, unfollowed
 from .memory import adopted
-from .rules import ALWAYS
+from .rules import ALWAYS, WHEN_ACTIVE, load_for
 from .scope import (
     Kind,
     bind,
@@ -96,15 +96,21 @@ def _of_function(function: types.FunctionType) -> Any:
     kind = kind_of_function(function)
     if kind == "user":
         return followed(function)
+    if load_for(function):
+        return callee(function)
     is_inner = function.__closure__ and "<locals>" in function.__qualname__
     # An inner function may have tracked values in its closure.
-    return followed(function) if kind == "library" and is_inner else _of_kind(function, kind)
+    is_followed_now = kind == "library" and is_inner and function not in WHEN_ACTIVE
+    return followed(function) if is_followed_now else _of_kind(function, kind)
 
 
 def _of_method(method: types.MethodType) -> Any:
     function, subject = method.__func__, method.__self__
     if operands.is_tracked(subject):
         return method
+    load_for(function)
+    if id(function) in ALWAYS:
+        return partial(callee(function), subject)
     if type(function) is types.FunctionType and is_followed(function):
         return types.MethodType(followed(function), subject)
     if operands.is_pandas(subject):
@@ -128,6 +134,8 @@ def _of_builtin(function: Any) -> Any:
     subject, name = function.__self__, function.__name__
     kind = type(subject)
     if subject is None or kind is types.ModuleType:
+        if load_for(function):
+            return callee(function)
         return _of_kind(function, kind_of_compiled(function.__module__))
     if kind is np.ndarray and name == "resize":  # which refuses if a wrapper holds the array too
         return function
@@ -230,6 +238,8 @@ def _of_wrapper(wrapper: Wrapper) -> Any:
 
 def _of_object(function: Any) -> Any:
     kind = type(function)
+    if callable(function) and load_for(function if issubclass(kind, type) else kind):
+        return callee(function)
     if issubclass(kind, type):
         return _of_class(function)
     if issubclass(kind, Wrapper):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +17,22 @@ ALWAYS: dict[int, tuple[Callable[..., Any], Any]] = {}
 # For code that is not followed and is slow to import: by subpackage and name. Such a rule is called
 # if an argument is active, with the function itself first.
 BY_NAME: dict[tuple[str, str], Callable[..., Any]] = {}
+
+
+_loaded: set[str | None] = set()
+
+
+def load_for(function: Any) -> bool:
+    """Import the rules for the module of SciPy that this is from. True if that is news."""
+    module = getattr(function, "__module__", None)
+    if module in _loaded:
+        return False
+    package, subpackage, *_ = f"{module}.".split(".")
+    name = f"hatchgrad._scipy.{subpackage}"
+    if package == "scipy" and subpackage[:1].isalpha() and importlib.util.find_spec(name):
+        importlib.import_module(name)
+    _loaded.add(module)
+    return True
 
 
 def when_active(*functions: Any) -> Callable[[F], F]:

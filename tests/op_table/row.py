@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import hatchgrad as jt
+
 REAL = ("float64", "float32")
 INEXACT = (*REAL, "complex128", "complex64")
 INTEGER = ("int64", "int8", "uint16")
@@ -45,6 +47,12 @@ def row(name, function, *inputs, dtypes=INEXACT, reference=None, differentiable=
     ROWS.append(
         Row(label, function, makers, dtypes, reference or function, differentiable, is_linalg, maps)
     )
+
+
+def unedited_row(name, function, *inputs, dtypes=("float64",), maps=True):
+    """A function of SciPy's, which is its own reference. `name` is as in "special.jv"."""
+    followed = jt.differentiable(function)
+    row(f"scipy.{name}", followed, *inputs, dtypes=dtypes, reference=function, maps=maps)
 
 
 def uniform(shape, low=-2.0, high=2.0):

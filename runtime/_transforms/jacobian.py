@@ -13,6 +13,7 @@ from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .._program.tape import or_zeros
 from .derivatives import Argnums, Trace, require_callable, trace_arguments
+from .sparse_jacobian import SparseJacobians
 from .vmap import vmap
 
 
@@ -76,18 +77,36 @@ def _jacobian(
     return derivative
 
 
-def jacobian(
-    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+def _sparse_jacobian(
+    op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    """A function that returns the Jacobian, with the output's axes first, by the cheaper mode."""
-    call = _jacobian("jacobian", function, argnums, has_aux)
-    return Transformed(call, "jacobian", function, argnums=argnums, has_aux=has_aux)
+    require_callable(op, function)
+    jacobians = SparseJacobians(op)
+
+    def derivative(args: Any, kwargs: Any) -> Any:
+        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
+        return (jacobians(trace), trace.aux) if has_aux else jacobians(trace)
+
+    return derivative
+
+
+def jacobian(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the Jacobian, with the output's axes first, by the cheaper mode.
+
+    With `sparse=True` it returns a SciPy `csr_array`, with a row for each element of the results
+    and a column for each element of the arguments, at a cost that follows its pattern.
+    """
+    call = (_sparse_jacobian if sparse else _jacobian)("jacobian", function, argnums, has_aux)
+    return Transformed(call, "jacobian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)
 
 
 def hessian(
-    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns the Jacobian of the Jacobian."""
+    """A function that returns the Jacobian of the Jacobian, as a SciPy array if `sparse`."""
     require_callable("hessian", function)
-    call = _jacobian("hessian", jacobian(function, argnums, has_aux), argnums, has_aux)
-    return Transformed(call, "hessian", function, argnums=argnums, has_aux=has_aux)
+    first = jacobian(function, argnums, has_aux)
+    call = (_sparse_jacobian if sparse else _jacobian)("hessian", first, argnums, has_aux)
+    return Transformed(call, "hessian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)

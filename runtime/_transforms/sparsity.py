@@ -1,0 +1,154 @@
+"""Finds the entries of a sparse matrix that is known only by its products with vectors.
+
+Columns that share no row get one colour, and one product gives the entries of them all. The pattern
+is found in the same way, for ever narrower blocks of columns. That needs nothing of an op but its
+derivative, so it also sees through callbacks, loops and the zeros of a constant matrix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.spec import Array
+
+_SPLIT = 4  # parts of a block, in each round
+_BATCH = 1 << 20  # elements of the vectors that are multiplied at once
+
+
+class Operator(NamedTuple):
+    """`times` takes vectors as the rows of a matrix, and gives the products in the same way."""
+
+    shape: tuple[int, int]
+    times: Callable[[Array], Array]
+    transposed_times: Callable[[Array], Array] | None
+
+    @property
+    def batch_size(self) -> int:
+        return max(_BATCH // max(*self.shape, 1), 1)
+
+
+class Pattern(NamedTuple):
+    """The entries, but for those of a few rows that are so full as to be cheaper one by one."""
+
+    rows: Array
+    columns: Array
+    colours: Array  # of each column
+    full_rows: Array
+
+
+def _incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
+    import scipy.sparse
+
+    return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+
+
+def _greedy_colours(conflicts: Any) -> Array:
+    starts, neighbours = conflicts.indptr.tolist(), conflicts.indices
+    colours = [-1] * conflicts.shape[0]
+    for column in range(len(colours)):
+        others = neighbours[starts[column] : starts[column + 1]].tolist()
+        taken, colour = {colours[other] for other in others}, 0
+        while colour in taken:
+            colour += 1
+        colours[column] = colour
+    return np.array(colours)
+
+
+def colour(rows: Array, columns: Array, shape: tuple[int, int]) -> Array:
+    fewest = int(np.bincount(rows).max(initial=1))
+    if 2 * fewest > shape[1]:
+        return np.arange(shape[1])
+    incidence = _incidence(rows, columns, shape)
+    conflicts = (incidence.T @ incidence).tocoo()
+    # In bands and grids the conflicts lie at a few distances, and colours can simply repeat.
+    distances = np.flatnonzero(np.bincount(abs(conflicts.row - conflicts.col)))[1:]
+    for period in range(fewest, fewest + fewest // 2 + 2):
+        if (distances % period).all():
+            return np.arange(shape[1]) % period
+    return _greedy_colours(conflicts.tocsr())
+
+
+def _sums(matrix: Operator, groups: Array, weights: Array, rows: Array, own: Array) -> Array:
+    """For each of `rows`, the weighted sum over the columns of one group, which `own` names."""
+    count, step = int(own.max(initial=-1)) + 1, matrix.batch_size
+    order = np.argsort(own.astype(np.min_scalar_type(count)), kind="stable")
+    ends = np.r_[0, np.cumsum(np.bincount(own))]
+    sums = np.empty(len(rows))
+    for first in range(0, count, step):
+        batch = np.arange(first, min(first + step, count))
+        products = matrix.times((groups == batch[:, None]) * weights)
+        wanted = order[ends[first] : ends[batch[-1] + 1]]
+        sums[wanted] = products[own[wanted] - first, rows[wanted]]
+    return sums
+
+
+def _too_full(rows: Array, n_rows: int) -> Array:
+    """The rows that it pays to take out: each then costs one product, and saves many colours."""
+    counts = np.bincount(rows, minlength=n_rows)
+    n_fuller = n_rows - np.cumsum(np.bincount(counts, minlength=1))  # than each count
+    costs = np.arange(len(n_fuller)) + n_fuller
+    return np.flatnonzero(counts > costs.argmin()) if 2 * costs.min() < costs[-1] else rows[:0]
+
+
+def random_weights(count: int, seed: int) -> Array:
+    """No sum of entries cancels under these, but by a chance of one in 2**52."""
+    return np.random.default_rng(seed).uniform(1, 2, count)
+
+
+def find_pattern(matrix: Operator, known: Pattern | None = None) -> Pattern:
+    """With the entries that are `known`, which may be zero just now."""
+    n_rows, n_columns = matrix.shape
+    positions, weights = np.arange(n_columns), random_weights(n_columns, 0)
+    rows, blocks = np.arange(n_rows if n_columns else 0), np.zeros(n_rows * (n_columns > 0), int)
+    full_rows = np.arange(0) if known is None else known.full_rows
+    width = _SPLIT
+    while width < n_columns:
+        width *= _SPLIT
+    while width > 1:
+        colours = colour(rows, blocks, (n_rows, -(-n_columns // width)))
+        width //= _SPLIT
+        groups = colours[positions // (width * _SPLIT)] * _SPLIT + positions // width % _SPLIT
+        parts = np.tile(np.arange(_SPLIT), len(rows))
+        rows, blocks = rows.repeat(_SPLIT), blocks.repeat(_SPLIT)
+        is_hit = _sums(matrix, groups, weights, rows, colours[blocks] * _SPLIT + parts) != 0
+        rows, blocks = rows[is_hit], (blocks * _SPLIT + parts)[is_hit]
+        if matrix.transposed_times is not None:
+            full_rows = np.union1d(full_rows, _too_full(rows, n_rows))
+            is_kept = ~np.isin(rows, full_rows)
+            rows, blocks = rows[is_kept], blocks[is_kept]
+    if known is not None:
+        both = np.r_[rows, known.rows], np.r_[blocks, known.columns]
+        rows, blocks = _incidence(*both, matrix.shape).nonzero()
+        is_kept = ~np.isin(rows, full_rows)
+        rows, blocks = rows[is_kept], blocks[is_kept]
+    return Pattern(rows, blocks, colour(rows, blocks, matrix.shape), full_rows)
+
+
+def evaluate(matrix: Operator, pattern: Pattern) -> Any:
+    """The matrix as a SciPy array. It is wrong if there are entries outside the pattern."""
+    import scipy.sparse
+
+    rows, columns, colours, full_rows = pattern
+    parts = [(_sums(matrix, colours, np.ones(1), rows, colours[columns]), rows, columns)]
+    for first in range(0, len(full_rows), matrix.batch_size):
+        assert matrix.transposed_times is not None
+        batch = full_rows[first : first + matrix.batch_size]
+        dense = matrix.transposed_times(np.arange(matrix.shape[0]) == batch[:, None])
+        places = dense.nonzero()
+        parts.append((dense[places], batch[places[0]], places[1]))
+    values, rows, columns = map(np.concatenate, zip(*parts))
+    return scipy.sparse.csr_array((values, (rows, columns)), matrix.shape)
+
+
+def misfit(matrix: Operator, entries: Any, seed: int) -> float:
+    """How far one more product is from what the entries give, relative to each row's size."""
+    weights = random_weights(matrix.shape[1], seed)
+    with np.errstate(all="ignore"):
+        product, expected = matrix.times(weights[None])[0], entries @ weights
+        errors = abs(product - expected) / (abs(entries) @ weights)
+    if (np.isfinite(product) != np.isfinite(expected)).any():
+        return np.inf
+    return float(errors[~np.isnan(errors)].max(initial=0))

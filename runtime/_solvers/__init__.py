@@ -1,0 +1,1 @@
+"""Solvers, whose results are differentiated as solutions and not through their iterations."""

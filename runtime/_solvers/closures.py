@@ -1,0 +1,83 @@
+"""A user's callable as a program, apart from the Vars that it captured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import reads, tree
+from .._core.assumptions import Assumptions
+from .._core.convert import as_var
+from .._core.engine import glue
+from .._core.number import Number
+from .._core.spec import Array
+from .._core.var import Var, twin
+from .._program.program import Program, Recording
+
+
+def var_like(model: Any, var: Var) -> Var:
+    """A Var of its own that behaves as `model` does: as a Python number, a scalar or an array."""
+    fresh = twin(var)
+    if type(model) in (bool, int, float, complex, Number):
+        fresh._handle.is_array = False
+        return Number.of(fresh)
+    is_array = model._handle.is_array if isinstance(model, Var) else isinstance(model, np.ndarray)
+    fresh._handle.is_array = is_array
+    return fresh
+
+
+def plain_like(var: Var, value: Array) -> Any:
+    """These numbers as the plain object that `var` stands for."""
+    if type(var) is Number:
+        return value.item()
+    return value.copy() if value.ndim or var._handle.is_array else value[()]
+
+
+class Closure:
+    """One path through a function. It holds no Var, so an op or a rule may keep it.
+
+    Its inputs are the captures, then the leaves of the arguments. If the function branched on a
+    value, the results are right only where the verdict is true, which the caller must check.
+    """
+
+    def __init__(self, program: Program, result: Any, assumptions: Assumptions) -> None:
+        self.program = program
+        self.nest = tree.outline(result)
+        self.has_verdict = bool(assumptions.conditions)
+        self.sites = list(assumptions.sites)  # of the branches
+
+    def build(self, inputs: Sequence[Var]) -> list[Var]:
+        """The leaves of the result."""
+        outputs = self.program.build(inputs)
+        return outputs[:-1] if self.has_verdict else outputs
+
+    def require_path(self, op: str, inputs: Sequence[Var]) -> None:
+        """Leave it to the enclosing trace to check that these inputs take this path."""
+        if self.has_verdict:
+            assumptions = Assumptions()
+            assumptions.sites = dict.fromkeys(self.sites)
+            reads.require(assumptions, self.program.build(inputs)[-1], op, "solutions")
+
+    def run(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """The leaves of the result, read-only. None if these inputs take another path."""
+        twins: dict[Any, Any] = {}
+        hosts = [op.for_another_run(task, twins) for op, task in self.program.hosts]
+        outputs = list(map(glue.value, glue.run(self.program.plan.native, list(inputs), hosts)))
+        return None if self.has_verdict and not outputs.pop() else outputs
+
+
+def record_closure(op: str, function: Callable[..., Any], *args: Any) -> tuple[Closure, list[Var]]:
+    """Record `function(*args)`, and find what it captured, random draws included.
+
+    The arguments are nests of Vars, arrays or numbers, and the function gets Vars for them.
+    """
+    models, assumptions = tree.leaves(args), Assumptions()
+    recording = Recording(op, [as_var(x, op) for x in models], assumptions=assumptions)
+    with recording.scope, reads.assuming(True):
+        given = tree.refill(args, map(var_like, models, recording.inputs))
+        result = reads.call_transformed(function, *given)
+        roots = [twin(as_var(leaf, op)) for leaf in tree.leaves(result)]
+        program = recording.program(roots + assumptions.verdict())
+    return Closure(program, result, assumptions), recording.extras()

@@ -1,0 +1,5 @@
+"""`scipy.signal`: convolutions and recursive filters. Much else is SciPy's Python around them."""
+
+from . import convolutions, filters
+
+__all__ = ["convolutions", "filters"]

@@ -2,13 +2,17 @@
 
 from .._ops.einsum import einsum
 from . import _numpy_names, _unedited  # noqa: F401  (these enter np.linalg in the tables)
+from ._banded import cho_solve_banded, cholesky_banded, solve_banded, solveh_banded
 from ._degenerate import DegenerateSpectrumWarning
 from ._determinants import det, slogdet
-from ._hermitian_functions import funmh, logm
+from ._eigenpairs import eigh, eigvalsh
+from ._hermitian_functions import funmh
 from ._least_squares import lstsq, pinv
+from ._logarithm import logm
 from ._matrix_functions import expm, polar, sqrtm
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
 from ._products import matrix_power, multi_dot, trace
+from ._riccati import solve_continuous_are, solve_discrete_are
 from ._solvers import (
     cho_solve,
     inv,
@@ -19,14 +23,18 @@ from ._solvers import (
     solve_sylvester,
     solve_triangular,
 )
-from ._spectral import eig, eigh, eigvals, eigvalsh, svd, svdvals
+from ._spectral import eig, eigvals, svd, svdvals
+from ._structured import block_diag, toeplitz
 from ._triangular import cho_factor, cholesky, lu, lu_factor, qr
 
 __all__ = [
     "DegenerateSpectrumWarning",
+    "block_diag",
     "cho_factor",
     "cho_solve",
+    "cho_solve_banded",
     "cholesky",
+    "cholesky_banded",
     "cond",
     "det",
     "eig",
@@ -52,13 +60,18 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_banded",
+    "solve_continuous_are",
     "solve_continuous_lyapunov",
+    "solve_discrete_are",
     "solve_discrete_lyapunov",
     "solve_sylvester",
     "solve_triangular",
+    "solveh_banded",
     "sqrtm",
     "svd",
     "svdvals",
+    "toeplitz",
     "trace",
     "vector_norm",
 ]

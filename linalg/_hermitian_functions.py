@@ -1,4 +1,4 @@
-"""`funmh` and `logm`: functions of Hermitian matrices, exact at repeated eigenvalues.
+"""`funmh`: functions of Hermitian matrices, exact at repeated eigenvalues.
 
 In the eigenbasis, the k-th derivative along directions `e1 .. ek` is the sum, over their orders,
 of `f[w_i0, .., w_ik] e1[i0, i1] .. ek[.., ik]`, where `f[..]` is a divided difference (Daleckii
@@ -22,7 +22,6 @@ from .._core.var import Var, twin
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
 from .._ops.products import matmul
-from .._ops.ufuncs import log
 from .._ops.views import constant, reshape, zeros_for
 from .._program.custom import CustomRule, Given
 from .._program.mapping import map_over
@@ -204,27 +203,7 @@ def _check_hermitian(outputs: list[Array], a: Array, caller: str) -> None:
     outputs[0][...] = hermitian_part(a)
 
 
-def _check_positive(outputs: list[Array], values: Array) -> None:
-    is_positive = (values > 0).all(axis=(-2, -1))
-    require("logm", is_positive, "is not positive definite", "add a multiple of the identity")
-    outputs[0][...] = values
-
-
 _CHECK_HERMITIAN = MatrixOp("check_hermitian", _check_hermitian)
-_CHECK_POSITIVE = MatrixOp("check_positive", _check_positive)
-
-
-def _apply(op: str, a: Any, function: Callable[[Any], Any]) -> Var:
-    a = square_matrices(op, a)
-    (checked,) = _CHECK_HERMITIAN([a], [(a._dims[-2:], a.dtype)], caller=op)
-    w, v = (factor.stop_grad() for factor in eigh_any_phase(op, checked))
-    if op == "logm":
-        w = _CHECK_POSITIVE([w[..., None]], [((w._dims[-1], 1), w.dtype)])[0][..., 0]
-    w = w.astype(float).stop_grad()  # differences of float32 values would keep too few digits
-    if not a._dims[-1]:
-        return hermitian_part(a)  # type: ignore[no-any-return]
-    f, captured = _traced(function)
-    return _Derivative.build(f, [hermitian_part(a), w, v], [], captured)
 
 
 def funmh(a: Any, f: Callable[[Any], Any]) -> Var:
@@ -233,10 +212,13 @@ def funmh(a: Any, f: Callable[[Any], Any]) -> Var:
     `f` is an elementwise function written with NumPy functions. It may use other small Vars, which
     get their gradients too. The gradient by `a` is Hermitian.
     """
-    require_callable("funmh", f)
-    return _apply("funmh", a, f)
-
-
-def logm(a: Any) -> Var:
-    """The logarithm of Hermitian positive definite matrices. Any other input raises."""
-    return _apply("logm", a, log)
+    op = "funmh"
+    require_callable(op, f)
+    a = square_matrices(op, a)
+    (checked,) = _CHECK_HERMITIAN([a], [(a._dims[-2:], a.dtype)], caller=op)
+    w, v = (factor.stop_grad() for factor in eigh_any_phase(op, checked))
+    w = w.astype(float).stop_grad()  # differences of float32 values would keep too few digits
+    if not a._dims[-1]:
+        return hermitian_part(a)  # type: ignore[no-any-return]
+    traced, captured = _traced(f)
+    return _Derivative.build(traced, [hermitian_part(a), w, v], [], captured)

@@ -96,11 +96,11 @@ def _truncate_rule(given: Cotangents) -> Sequence[Any]:
 _TRUNCATE = MatrixOp("pinv", _truncate, _truncate_rule)
 
 
-def _truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
+def truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
     u, s, vh = (factor.detach().stop_grad() for factor in factors)
     rows, columns = a._dims[-2:]
     if rows < columns:
-        return adjoint(_truncated_inverse(adjoint(a), [adjoint(vh), s, adjoint(u)], kept))
+        return adjoint(truncated_inverse(adjoint(a), [adjoint(vh), s, adjoint(u)], kept))
     return _TRUNCATE([a, u, s, vh, kept], [((columns, rows), a.dtype), ((rows, columns), a.dtype)])[
         0
     ]
@@ -126,7 +126,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else default_cutoff(a) if rtol is None else rtol
     factors = svd_any_phase("pinv", a.detach())
-    return _truncated_inverse(a, factors, above_cutoff("pinv", factors[1], rcond))
+    return truncated_inverse(a, factors, above_cutoff("pinv", factors[1], rcond))
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
@@ -149,7 +149,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
         rcond = float(np.finfo(a.dtype).eps) / 2
     u, s, vh = factors = svd_any_phase("lstsq", a)
     kept = above_cutoff("lstsq", s, rcond)
-    x = _truncated_inverse(a, factors, kept) @ rhs
+    x = truncated_inverse(a, factors, kept) @ rhs
     # An explicit inverse is not backward stable, so the value comes from the factors.
     weights: Any = np.where(kept, 1 / s, 0)
     x = x + (adjoint(vh) @ (weights[..., None] * (adjoint(u) @ rhs)) - x).detach()

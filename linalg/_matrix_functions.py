@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
 from .._core.spec import Array
 from .._core.var import Var
 from . import _lapack
+from ._frechet import MatrixFunction, upper_block
 from ._op import (
     Cotangents,
     MatrixOp,
@@ -34,67 +34,22 @@ def _exponential(a: Array) -> Array:
     return np.asarray(scipy.linalg.expm(a.astype(np.result_type(a.dtype, float))))
 
 
-def _expm(outputs: list[Array], a: Array) -> None:
+def _checked_exponential(a: Array) -> Array:
     require_finite("expm", a)
-    outputs[0][...] = _exponential(a)
+    return _exponential(a)
 
 
-def _expm_rule(given: Cotangents) -> Sequence[Any]:
-    return [_frechet(adjoint(given.inputs[0]), given.douts[0])]
+def _slope_of_exponential(a: Array, direction: Array) -> Array:
+    n = a.shape[-1]
+    return _exponential(upper_block(a, direction))[..., :n, n:]
 
 
-@recordable(lambda x: _unit(x.detach()))
-def _scale_of(x: Any) -> Any:
-    return _unit(x)
-
-
-def _unit(x: Any) -> Any:
-    """The size of each matrix. Dividing by it keeps a direction from steering the algorithm."""
-    size = abs(x).max(axis=(-2, -1), keepdims=True)
-    return np.where(size > 0, size, 1)
-
-
-def _upper_block(diagonal: Any, corner: Any) -> Any:
-    return np.block([[diagonal, corner], [np.zeros(corner.shape, corner.dtype), diagonal]])
-
-
-def _build_frechet(a: Var, direction: Var) -> Var:
-    return _FRECHET([a, direction], [(a._dims[-2:], a.dtype)])[0]
-
-
-@recordable(_build_frechet)
-def _frechet(a: Any, direction: Any) -> Any:
-    """The derivative of expm along a direction: the corner of `expm([[a, direction], [0, a]])`."""
-    n, scale = a.shape[-1], _unit(direction)
-    finite = np.isfinite(scale)
-    corner = _exponential(_upper_block(a, np.where(finite, direction / scale, 0)))[..., :n, n:]
-    return (corner * np.where(finite, scale, np.nan)).astype(a.dtype)
-
-
-def _fill_frechet(outputs: list[Array], *inputs: Array) -> None:
-    outputs[0][...] = _frechet(*inputs)
-
-
-def _frechet_rule(given: Cotangents) -> Sequence[Any]:
-    (a, direction), (g,), n = given.inputs, given.douts, given.inputs[0].shape[-1]
-    to_direction = _frechet(adjoint(a), g) if given.wanted[1] else None
-    if not given.wanted[0]:
-        return [None, to_direction]
-    scale = _scale_of(direction)
-    to_block = _frechet(
-        adjoint(_upper_block(a, direction / scale)), _upper_block(np.zeros(g.shape, g.dtype), g)
-    )
-    return [(to_block[..., :n, :n] + to_block[..., n:, n:]) * scale, to_direction]
-
-
-_EXPM = MatrixOp("expm", _expm, _expm_rule)
-_FRECHET = MatrixOp("expm_frechet", _fill_frechet, _frechet_rule)
+_EXPM = MatrixFunction("expm", _checked_exponential, _slope_of_exponential)
 
 
 def expm(a: Any) -> Var:
     """The matrix exponential."""
-    a = square_matrices("expm", a)
-    return _EXPM([a], [(a._dims[-2:], a.dtype)])[0]
+    return _EXPM(square_matrices("expm", a))
 
 
 # ---- sqrtm ----

@@ -72,8 +72,12 @@ def inv(a: Any) -> Var:
 
 
 def _operands(op: str, a: Any, b: Any, is_vector: bool) -> tuple[Var, Var]:
-    """The matrices, and the right-hand sides as columns."""
-    a, b = floating(op, square_matrices(op, a), b)
+    return fitting_columns(op, square_matrices(op, a), b, is_vector)
+
+
+def fitting_columns(op: str, a: Var, b: Any, is_vector: bool) -> tuple[Var, Var]:
+    """The matrices or their bands, and the right-hand sides as columns."""
+    a, b = floating(op, a, b)
     if not b.ndim or b._dims[-1 if is_vector else -2] != a._dims[-1]:
         raise ValueError(
             f"{op}: a right-hand side of shape {b.shape} does not fit matrices of shape {a.shape}; "
@@ -84,7 +88,7 @@ def _operands(op: str, a: Any, b: Any, is_vector: bool) -> tuple[Var, Var]:
     return a, columns
 
 
-def _solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> Var:
+def solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> Var:
     """Broadcast the stacks. One matrix takes a whole stack of right-hand sides as more columns."""
     a = parts[0]
     if a.ndim == 2 and b.ndim > 2:
@@ -96,7 +100,7 @@ def _solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> 
 
 def solve_general(a: Any, b: Any, is_vector: bool) -> Var:
     a, columns = _operands("solve", a, b, is_vector)
-    x = _solve_stack(_SOLVE, columns, a, *constant_lu(a))
+    x = solve_stack(_SOLVE, columns, a, *constant_lu(a))
     return x[..., 0] if is_vector else x
 
 
@@ -115,7 +119,7 @@ def _transposition(op: str, trans: Any) -> str:
 
 def _substitute(op: str, a: Var, b: Var, trans: str, lower: bool, unit: bool = False) -> Var:
     system = Triangular(op, bool(lower), bool(unit))
-    return _solve_stack(system, b, conj(a) if trans == "T" else a, adjoint=trans != "N")
+    return solve_stack(system, b, conj(a) if trans == "T" else a, adjoint=trans != "N")
 
 
 def solve_triangular(
@@ -129,7 +133,7 @@ def solve_triangular(
     return x[..., 0] if is_vector else x
 
 
-def _pair(op: str, factors: Any, spelling: str) -> Any:
+def as_pair(op: str, factors: Any, spelling: str) -> Any:
     if not isinstance(factors, (tuple, list)) or len(factors) != 2:
         raise TypeError(f"{op}: the first argument must be a pair; write {op}({spelling}, b)")
     return factors
@@ -137,7 +141,7 @@ def _pair(op: str, factors: Any, spelling: str) -> Any:
 
 def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Var:
     """Solve, given `(c, lower)`: a Cholesky factor and which triangle holds it."""
-    (factor, lower), is_vector = _pair("cho_solve", c_and_lower, "(c, lower)"), np.ndim(b) == 1
+    (factor, lower), is_vector = as_pair("cho_solve", c_and_lower, "(c, lower)"), np.ndim(b) == 1
     factor, x = _operands("cho_solve", factor, b, is_vector)
     for trans in "NC" if lower else "CN":
         x = _substitute("cho_solve", factor, x, trans, lower)
@@ -147,7 +151,7 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Var:
 def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int | str = 0) -> Var:
     """Solve, given the result of `lu_factor`."""
     op, is_vector = "lu_solve", np.ndim(b) == 1
-    (lu, pivots), trans = _pair(op, lu_and_piv, "(lu, piv)"), _transposition(op, trans)
+    (lu, pivots), trans = as_pair(op, lu_and_piv, "(lu, piv)"), _transposition(op, trans)
     lu, x = _operands(op, lu, b, is_vector)
     pivots = as_var(pivots, op)
     if pivots.dtype.kind not in "iu" or pivots._dims != lu._dims[:-1]:
@@ -208,5 +212,5 @@ def solve_discrete_lyapunov(a: Any, q: Any) -> Var:
     a, _, q = _equation(op, a, a, q)
     shifted, system = a + identity_like(a), General(op)
     parts = (shifted, *constant_lu(shifted))
-    rhs = adjoint(_solve_stack(system, adjoint(_solve_stack(system, q, *parts)), *parts))
-    return _lyapunov(op, _solve_stack(system, a - identity_like(a), *parts), -2 * rhs)
+    rhs = adjoint(solve_stack(system, adjoint(solve_stack(system, q, *parts)), *parts))
+    return _lyapunov(op, solve_stack(system, a - identity_like(a), *parts), -2 * rhs)

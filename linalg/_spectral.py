@@ -10,6 +10,7 @@ import numpy as np
 from .._core.spec import Array, real_dtype
 from .._core.var import Var
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
+from ._lapack import members
 from ._op import (
     Cotangents,
     MatrixOp,
@@ -71,34 +72,28 @@ def _eigh_rule(given: Cotangents, lower: bool, caller: str, widened: bool) -> Se
 _EIGH = MatrixOp("eigh", _eigh, _eigh_rule)
 
 
-def eigh_any_phase(op: str, a: Any, uplo: str = "L", widen: bool = False) -> list[Var]:
+def is_lower(op: str, uplo: str) -> bool:
     if uplo not in ("L", "U", "l", "u"):
         raise ValueError(f"{op}: there is no UPLO={uplo!r}; use 'L' or 'U'")
-    a = square_matrices(op, a)
+    return uplo in "Ll"
+
+
+def eigh_any_phase(op: str, a: Any, uplo: str = "L", widen: bool = False) -> list[Var]:
+    lower, a = is_lower(op, uplo), square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
-    return _EIGH.in_precision(widen, a, types, lower=uplo in "Ll", caller=op)
+    return _EIGH.in_precision(widen, a, types, lower=lower, caller=op)
+
+
+def with_real_anchors(vectors: Var, lower: bool) -> Var:
+    """LAPACK leaves the first entries real, or the last if it read the upper triangle."""
+    if not _has_phases(vectors):
+        return vectors
+    return vectors * phase_correction(vectors if lower else vectors[..., ::-1, :], True)
 
 
 def eigh_with_phases(a: Any, uplo: str, widen: bool) -> EighResult:
     values, vectors = eigh_any_phase("eigh", a, uplo, widen)
-    if _has_phases(vectors):  # LAPACK leaves the first entries real, or for 'U' the last
-        vectors = vectors * phase_correction(
-            vectors if uplo in "Ll" else vectors[..., ::-1, :], True
-        )
-    return EighResult(values, vectors)
-
-
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    """Ascending eigenvalues and their vectors, from one triangle.
-
-    The gradient is Hermitian if `a` is, and otherwise that of the triangle.
-    """
-    return eigh_with_phases(a, UPLO, widen=False)
-
-
-def eigvalsh(a: Any, UPLO: str = "L") -> Var:
-    """The ascending eigenvalues of Hermitian matrices, from one triangle."""
-    return eigh_any_phase("eigvalsh", a, UPLO)[0]
+    return EighResult(values, with_real_anchors(vectors, is_lower("eigh", uplo)))
 
 
 # ---- General eigenproblem ----
@@ -155,11 +150,20 @@ def checked_svd(op: str, a: Array, full: bool = False) -> Any:
     return np.linalg.svd(a, full_matrices=full)
 
 
-def _svd(outputs: list[Array], a: Array, full: bool, caller: str, widened: bool) -> None:
-    outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
+def _svd(
+    outputs: list[Array], a: Array, full: bool, driver: str | None, caller: str, widened: bool
+) -> None:
+    if driver is None:
+        outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
+        return
+    import scipy.linalg
+
+    require_finite(caller, a)
+    for matrix, u, s, vh in members(a, *outputs):
+        u[...], s[...], vh[...] = scipy.linalg.svd(matrix, full, lapack_driver=driver)
 
 
-def _svd_rule(given: Cotangents, full: bool, caller: str, widened: bool) -> Sequence[Any]:
+def _svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequence[Any]:
     """The two sides turn together by `1 / (s_j - s_i)`, and against each other by
     `1 / (s_j + s_i)`. Keeping these apart confines a tie to the first, and never squares `s`."""
     (a,), (u, s, vh), (to_u, to_s, to_vh) = given.inputs, given.outputs, given.douts
@@ -202,17 +206,23 @@ def _svd_rule(given: Cotangents, full: bool, caller: str, widened: bool) -> Sequ
 _SVD = MatrixOp("svd", _svd, _svd_rule)
 
 
-def svd_any_phase(op: str, a: Any, full: bool = False, widen: bool = False) -> list[Var]:
+def svd_any_phase(
+    op: str, a: Any, full: bool = False, widen: bool = False, driver: str | None = None
+) -> list[Var]:
+    """With a `driver`, SciPy factorises instead of NumPy."""
     a = matrices(op, a)
     rows, columns = a._dims[-2:]
     k = min(rows, columns)
     u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
     types = [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)]
-    return _SVD.in_precision(widen, a, types, full=full, caller=op)
+    return _SVD.in_precision(widen, a, types, full=full, driver=driver, caller=op)
 
 
-def svd_with_phases(a: Any, full: bool, compute_uv: bool, hermitian: bool, widen: bool) -> Any:
-    u, s, vh = svd_any_phase("svd", as_hermitian("svd", a) if hermitian else a, bool(full), widen)
+def svd_with_phases(
+    a: Any, full: bool, compute_uv: bool, hermitian: bool, widen: bool, driver: str | None = None
+) -> Any:
+    a = as_hermitian("svd", a) if hermitian else a
+    u, s, vh = svd_any_phase("svd", a, bool(full), widen, driver)
     k = s._dims[-1]
     if compute_uv and k and u.dtype.kind == "c":
         # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.

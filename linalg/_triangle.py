@@ -35,7 +35,7 @@ def hermitian_from_lower(x: Any) -> Any:
     return np.where(np.eye(x.shape[-1], dtype=bool), x.real, mirrored)
 
 
-def _is_hermitian(a: Array, widened: bool) -> Array:
+def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
     """An entry may differ from its mirror image by the rounding of the largest, or by what a
     computation leaves at the scale of its own row and column. native/small/triangle.h agrees."""
     strips = (slice(start, start + _STRIP) for start in range(0, a.shape[-1], _STRIP))
@@ -49,7 +49,7 @@ def _is_hermitian(a: Array, widened: bool) -> Array:
 
 
 def _fill_verdicts(outputs: list[Array], a: Array, widened: bool) -> None:
-    outputs[0][...] = _is_hermitian(a, widened)
+    outputs[0][...] = is_hermitian_to_rounding(a, widened)
 
 
 _IS_HERMITIAN = MatrixOp("is_hermitian", _fill_verdicts)
@@ -70,7 +70,7 @@ def _build_triangle_gradient(gradient: Var, a: Var, lower: bool, widened: bool =
 @recordable(_build_triangle_gradient)
 def triangle_gradient(gradient: Any, a: Any, lower: bool, widened: bool = False) -> Any:
     """The gradient by `a`, given the Hermitian one of an op that read its lower or upper half."""
-    is_hermitian = _is_hermitian(a, widened)
+    is_hermitian = is_hermitian_to_rounding(a, widened)
     return gradient if is_hermitian.all() else _fold(gradient, is_hermitian, lower)
 
 
@@ -83,6 +83,13 @@ def _hermitian_rule(given: Cotangents) -> Sequence[Any]:
 
 
 _HERMITIAN = MatrixOp("hermitian", _fill_hermitian, _hermitian_rule)
+
+
+def as_read(op: str, a: Any, lower: bool = True) -> Var:
+    """The Hermitian matrix that one triangle stands for. The other one never gets a gradient."""
+    a = square_matrices(op, a)
+    mirrored: Var = hermitian_from_lower(a if lower else adjoint(a))
+    return mirrored
 
 
 def as_hermitian(op: str, a: Any) -> Var:

@@ -29,14 +29,12 @@ from ._triangle import hermitian_from_lower, triangle_gradient
 # ---- Cholesky ----
 
 
-def _cholesky(outputs: list[Array], a: Array, widened: bool) -> None:
+def _cholesky(outputs: list[Array], a: Array, caller: str, widened: bool) -> None:
     succeeded = _lapack.factor_cholesky(a, outputs[0])
-    require(
-        "cholesky", succeeded, "is not positive definite", "add a small multiple of the identity"
-    )
+    require(caller, succeeded, "is not positive definite", "add a small multiple of the identity")
 
 
-def _cholesky_rule(given: Cotangents, widened: bool) -> Sequence[Any]:
+def _cholesky_rule(given: Cotangents, caller: str, widened: bool) -> Sequence[Any]:
     """With `s` the Hermitian matrix of the lower triangle of `l^H g`, it is `l^-H s l^-1 / 2`."""
     (lower,) = given.outputs
     inner = hermitian_from_lower(product(adjoint(lower), given.douts[0]))
@@ -50,9 +48,10 @@ def _cholesky_rule(given: Cotangents, widened: bool) -> Sequence[Any]:
 _CHOLESKY = MatrixOp("cholesky", _cholesky, _cholesky_rule)
 
 
-def cholesky_factor(a: Any, upper: bool, widen: bool) -> Var:
-    a = square_matrices("cholesky", a)
-    (lower,) = _CHOLESKY.in_precision(widen, adjoint(a) if upper else a, [(a._dims[-2:], a.dtype)])
+def cholesky_factor(a: Any, upper: bool, widen: bool, caller: str = "cholesky") -> Var:
+    a = square_matrices(caller, a)
+    types = [(a._dims[-2:], a.dtype)]
+    (lower,) = _CHOLESKY.in_precision(widen, adjoint(a) if upper else a, types, caller=caller)
     return adjoint(lower) if upper else lower
 
 

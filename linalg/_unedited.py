@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._core import tree
-from .._core.var import Var
 from .._unedited import calls, operands
 from .._unedited.errors import raise_now
 from .._unedited.rules import when_active
 from .._unedited.tracked import TrackedArray
-from ._op import adjoint, square_matrices
 from ._small import with_lapacks_signs
-from ._triangle import hermitian_from_lower
+from ._triangle import as_read
 
 
 def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -30,8 +28,7 @@ def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _as_read(op: str, a: Any, is_upper: bool = False) -> TrackedArray:
     """The matrix that one triangle stands for, so that the other one gets no gradient."""
-    var: Var = square_matrices(op, operands.lower(a))
-    return TrackedArray(hermitian_from_lower(adjoint(var) if is_upper else var))
+    return TrackedArray(as_read(op, operands.lower(a), lower=not is_upper))
 
 
 for _function in (

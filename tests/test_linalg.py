@@ -66,7 +66,7 @@ ONES = np.ones(2)
         ("cholesky", (), -1),
         ("sqrtm", (), -1),
         ("logm", (), -1),
-        ("logm", (), [[1, 1], [0, 1]]),
+        ("logm", (), [[1, 1], [0, 0]]),
         ("solve_continuous_lyapunov", (np.eye(2),), 0),
         ("solve_discrete_lyapunov", (np.eye(2),), 1),
         ("solve_discrete_lyapunov", (np.eye(2),), -1),

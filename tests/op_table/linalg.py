@@ -7,7 +7,7 @@ from helpers import leaves
 
 import hatchgrad as jt
 
-from .row import INEXACT, REAL, hermitian, row, symmetrised, with_singular_values
+from .row import INEXACT, REAL, hermitian, row, symmetrised, uniform, with_singular_values
 
 SQUARE = [(3, 3), (2, 1, 4, 4), (1, 1), (0, 3, 3)]
 RECTANGULAR = [*SQUARE, (5, 3), (2, 2, 4)]
@@ -281,3 +281,82 @@ for name in ("logpdf", "pdf"):
             -1,
         ).astype(x.dtype),
     )
+
+
+def as_projectors(function):
+    """Each eigenvector as its projector, which has no sign."""
+
+    def projectors(*arrays):
+        values, vectors = function(*map(symmetrised, arrays))
+        return values, vectors[..., :, None, :] * vectors[..., None, :, :].conj()
+
+    return projectors
+
+
+def shifted_by(offset, shape):
+    return lambda rng, dtype: (uniform(shape)(rng, dtype) / 5 + offset).astype(dtype)
+
+
+def on_members(function, *arrays):
+    """SciPy's function on each member of a stack of two, in the precision of the arrays."""
+    members = zip(*(np.broadcast_to(x, (2, *x.shape[-2:])) for x in arrays))
+    results = [np.stack(ys) for ys in zip(*(leaves(function(*xs)) for xs in members))]
+    dtypes = {"f": arrays[0].real.dtype, "c": arrays[0].dtype}
+    return [y.astype(dtypes[y.dtype.kind]) for y in results]
+
+
+def stacked_row(name, ours, theirs, *inputs, **options):
+    row(name, ours, *inputs, reference=partial(on_members, theirs), **options)
+
+
+for subset in (None, (1, 2)):
+    stacked_row(
+        "generalised_eigh",
+        as_projectors(lambda a, b, s=subset: linalg.eigh(a, b=b, subset_by_index=s)),
+        as_projectors(partial(scipy.linalg.eigh, subset_by_index=subset)),
+        hermitian((2, 4, 4)),
+        hermitian((4, 4), [1, 1.05, 1.1, 1.15]),
+    )
+scipy_row("logm", linalg.logm, scipy.linalg.logm, shifted_by([[1, 2], [-2, 1]], (2, 2, 2)))
+
+for widths, n in (((1, 2), 4), ((3, 0), 2)):
+    stacked_row(
+        "solve_banded",
+        partial(linalg.solve_banded, widths),
+        partial(scipy.linalg.solve_banded, widths),
+        shifted_by(np.array([[1], [3], [1], [2]]), (2, 4, n)),
+        (n, 2),
+    )
+for lower in (False, True):
+    band = shifted_by(3 * np.eye(3)[0 if lower else 2, :, None], (2, 3, 4))
+    for name, others in (("cholesky_banded", []), ("solveh_banded", [(4, 2)])):
+        functions = (partial(getattr(home, name), lower=lower) for home in (linalg, scipy.linalg))
+        stacked_row(name, *functions, band, *others)
+    stacked_row(
+        "cho_solve_banded",
+        lambda cb, b, lower=lower: linalg.cho_solve_banded((cb, lower), b),
+        lambda cb, b, lower=lower: scipy.linalg.cho_solve_banded((cb, lower), b),
+        band,
+        (2, 4, 1),
+    )
+
+
+def with_hermitian_weights(solver):
+    return lambda a, b, q, r, e, s: solver(a, b, symmetrised(q), symmetrised(r), e, s / 10)
+
+
+for name in ("solve_continuous_are", "solve_discrete_are"):
+    stacked_row(
+        name,
+        *(with_hermitian_weights(getattr(home, name)) for home in (linalg, scipy.linalg)),
+        *((2, 2, 2), with_singular_values((2, 2)), hermitian((2, 2)), hermitian((2, 2))),
+        *(shifted_by(np.eye(2), (2, 2)), (2, 2)),
+    )
+stacked_row("block_diag", linalg.block_diag, scipy.linalg.block_diag, (2, 2, 3), (1, 2))
+stacked_row(
+    "toeplitz",
+    lambda c, r: linalg.toeplitz(c[..., 0], r[..., 0]),
+    lambda c, r: scipy.linalg.toeplitz(c[:, 0], r[:, 0]),
+    (2, 3, 1),
+    (4, 1),
+)

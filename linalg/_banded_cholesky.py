@@ -1,0 +1,123 @@
+"""The Cholesky factor of a band matrix, and its derivative at banded cost.
+
+From `a = l l^H`, a change `x` of the factor solves `x l^H + l x^H = da` within the band. That is a
+`System`, which is solved by one sweep over panels of columns, and its adjoint by a sweep back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.spec import Array
+from .._core.var import Var
+from . import _lapack
+from ._bands import adjoint_band, is_entry, shifted
+from ._lapack import product
+from ._op import Cotangents, MatrixOp, add_present, adjoint, require
+from ._systems import System
+
+_PANEL = 32  # columns at least, so that a narrow band does not take a step of Python for each
+
+
+class _Panels:
+    """A lower band as dense panels: a square on the diagonal, and the rows that reach below it."""
+
+    def __init__(self, band: Array) -> None:
+        n_rows, self.n = band.shape
+        self.width = max(n_rows - 1, min(_PANEL, self.n))
+        self.starts = range(0, self.n, self.width)
+        self.band = np.zeros((n_rows, len(self.starts) * self.width), band.dtype)
+        self.band[:, : self.n] = np.where(is_entry(n_rows - 1, 0, self.n), band, 0)
+        self.band[0] = self.band[0].real
+        self._panel = np.zeros((self.width + n_rows - 1, self.width), band.dtype)
+        columns = np.arange(self.width)
+        self._places = (np.arange(n_rows)[:, None] + columns) * self.width + columns
+
+    def read(self, start: int) -> tuple[Array, Array]:
+        panel = np.zeros_like(self._panel)
+        panel.reshape(-1)[self._places] = self.band[:, start : start + self.width]
+        return panel[: self.width], panel[self.width :]
+
+    def write(self, start: int, square: Array, below: Array) -> None:
+        self._panel[: self.width], self._panel[self.width :] = square, below
+        self.band[:, start : start + self.width] = self._panel.take(self._places)
+
+    def result(self) -> Array:
+        self.band[0] = self.band[0].real
+        return self.band[:, : self.n]
+
+
+def _sweep(factor: Array, rhs: Array, backwards: bool) -> Array:
+    factors, changes, reach = _Panels(factor), _Panels(rhs), len(factor) - 1
+    factors.band[0, factors.n :] = 1  # the last panel is filled up with an identity
+    trsm = _lapack.routine("trsm", rhs.dtype)
+    # Takes the lower triangle and half the diagonal: `halved(h) + halved(h)^H = h`.
+    halving = (np.tri(factors.width) - np.eye(factors.width) / 2).astype(rhs.real.dtype)
+    carried = np.zeros((reach, reach), rhs.dtype)  # couples a panel with the top of the next one
+    for start in reversed(factors.starts) if backwards else factors.starts:
+        (square, below), (x_square, x_below) = factors.read(start), changes.read(start)
+        if backwards:
+            x_below = trsm(1, square, x_below - product(carried, below), side=1, lower=1)
+            x_square -= product(adjoint(x_below), below)
+            inner = product(adjoint(square), x_square) * halving
+            half = trsm(1, square, inner + adjoint(inner), lower=1, trans_a=2)
+            whole = trsm(1, square, half, side=1, lower=1)
+            x_square, carried = whole * halving, whole[:reach, :reach]
+        else:
+            x_square *= halving
+            whole = x_square + adjoint(x_square)
+            whole[:reach, :reach] -= carried + adjoint(carried)
+            inner = trsm(1, square, trsm(1, square, whole, lower=1), side=1, lower=1, trans_a=2)
+            x_square = product(square, inner * halving)
+            x_below -= product(below, adjoint(x_square))
+            x_below = trsm(1, square, x_below, side=1, lower=1, trans_a=2)
+            carried = product(x_below, adjoint(below))
+        changes.write(start, x_square, x_below)
+    return changes.result()
+
+
+class _FactorChange(System):
+    """The lower band of `x l^H + l x^H`. Its only part is `l`, and diagonals are real."""
+
+    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+        x = np.empty_like(rhs)
+        for factor, given, out in _lapack.members(parts[0], rhs, x):
+            out[...] = _sweep(factor, given, backwards=adjoint)
+        return x
+
+    def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
+        """The lower band of `(weight + weight^H) x`."""
+        reach, mirrored = x.shape[-2] - 1, adjoint_band(weight, 0)
+        rows = [mirrored[..., :-1, :], 2 * weight[..., :1, :], weight[..., 1:, :]]
+        whole = np.concatenate(rows, -2)
+        terms = (
+            shifted(whole[..., reach - k : 2 * reach + 1 - k, :], k) * x[..., k : k + 1, :]
+            for k in range(reach + 1)
+        )
+        return [add_present(*terms)]
+
+
+_FACTOR_CHANGE = _FactorChange()
+
+
+def _factor(outputs: list[Array], band: Array, caller: str) -> None:
+    succeeded = np.ones(band.shape[:-2], bool)
+    for matrix, out, flag in _lapack.members(band, outputs[0], succeeded):
+        out[...], failed = _lapack.routine("pbtrf", band.dtype)(matrix, lower=True)
+        flag[...] = not failed and np.isfinite(out[0]).all()
+    require(caller, succeeded, "is not positive definite", "add a small number to its diagonal")
+
+
+def _factor_rule(given: Cotangents, caller: str) -> Sequence[Any]:
+    return [_FACTOR_CHANGE.solve(given.douts[0], given.outputs[0], adjoint=True)]
+
+
+_FACTOR = MatrixOp("cholesky_banded", _factor, _factor_rule)
+
+
+def lower_factor(op: str, band: Var) -> Var:
+    """From a lower band. The corners of the result are not to be used."""
+    return _FACTOR([band], [(band._dims[-2:], band.dtype)], caller=op)[0]

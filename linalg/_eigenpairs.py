@@ -1,0 +1,224 @@
+"""`eigh` and `eigvalsh` in full: with a second matrix, and for a part of the spectrum.
+
+A generalised problem is reduced to a standard one by a Cholesky factor, as LAPACK reduces it. The
+derivative of a subset uses no derivative of the other vectors, so ties among those do no harm.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array, real_dtype
+from .._core.var import Var
+from . import _lapack
+from ._degenerate import gaps_between, noting_ties
+from ._lapack import product
+from ._op import (
+    Cotangents,
+    MatrixOp,
+    add_present,
+    adjoint,
+    common_stack,
+    embed_diagonal,
+    floating,
+    hermitian_part,
+    require_finite,
+    square_matrices,
+    stored_adjoint,
+)
+from ._solvers import solve_triangular
+from ._spectral import EighResult, eigh_any_phase, is_lower, with_real_anchors
+from ._systems import SYLVESTER
+from ._triangle import as_hermitian
+from ._triangular import cholesky_factor
+
+# The wanted eigenvalues and vectors of one matrix.
+Solver = Callable[[Array], tuple[Array, Array]]
+
+
+def _fill_pairs(outputs: list[Array], a: Array, solver: Solver, part: slice, caller: str) -> None:
+    require_finite(caller, a)
+    for matrix, values, vectors in _lapack.members(a, *outputs):
+        values[...], vectors[...] = solver(matrix)
+
+
+@recordable(lambda a: [x.stop_grad() for x in eigh_any_phase("eigh", a.detach())])
+def _constant_spectrum(a: Any) -> Any:
+    values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty_like(a)
+    for matrix, w, v in _lapack.members(a, values, vectors):
+        w[...], v[...] = scipy_pairs(matrix, driver="evd")
+    return values, vectors
+
+
+def _motion_outside(given: Cotangents, cotangent: Any, spectrum: Any, part: slice) -> Any:
+    """`(w_j - a)^-1` times the part of each cotangent that is orthogonal to the subset.
+
+    With the subset's eigenvalues moved out of the way, that is one regular Sylvester equation.
+    """
+    (a,), (values, vectors), (all_values, all_vectors) = given.inputs, given.outputs, spectrum
+    far = 3 * abs(all_values).max(axis=-1, keepdims=True)
+    deflated = a + product(vectors * (far - values)[..., None, :], adjoint(vectors))
+    is_wanted = np.zeros(a.shape[-1], bool)
+    is_wanted[part] = True
+    shift, left_form, right_form, right_basis = (
+        embed_diagonal(entries).astype(a.dtype)
+        for entries in (
+            -values,
+            np.where(is_wanted, far, all_values),
+            -all_values[..., part],
+            np.ones_like(values),
+        )
+    )
+    outside = cotangent - product(vectors, product(adjoint(vectors), cotangent))
+    factors = (left_form, all_vectors, right_form, right_basis)
+    return SYLVESTER.solve(-outside, deflated, shift, *factors)
+
+
+def _pairs_rule(given: Cotangents, solver: Solver, part: slice, caller: str) -> Sequence[Any]:
+    (a,), (values, vectors), (to_values, to_vectors) = given.inputs, given.outputs, given.douts
+    left = None if to_values is None else vectors * to_values[..., None, :]
+    if to_vectors is not None:
+        is_whole = values.shape == a.shape[:-1]
+        spectrum = (values, vectors) if is_whole else _constant_spectrum(a)
+        all_gaps, tied = gaps_between(spectrum[0])
+        differences = values[..., None, :] - values[..., None]
+        gaps = np.where(np.isinf(all_gaps[..., part, part]), np.inf, differences)
+        to_vectors = noting_ties(to_vectors, tied[..., part], caller)
+        turning = product(adjoint(vectors), to_vectors)
+        left = add_present(
+            left,
+            product(vectors, (turning - stored_adjoint(turning)) / (2 * gaps)),
+            None if is_whole else _motion_outside(given, to_vectors, spectrum, part),
+        )
+    return [hermitian_part(product(left, adjoint(vectors)))]
+
+
+_PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule)
+
+
+def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
+    import scipy.linalg
+
+    values, vectors = scipy.linalg.eigh(matrix, check_finite=False, **options)
+    return values, vectors
+
+
+def pairs_by(op: str, solver: Solver, a: Var, part: slice) -> list[Var]:
+    """The pairs in `part` of matrices that are Hermitian in full, with the solver's signs."""
+    n, count = a._dims[-1], part.stop - part.start
+    if not count:
+        return [a.real[..., :0].sum(-2), a[..., :0]]
+    types = [((count,), real_dtype(a.dtype)), ((n, count), a.dtype)]
+    return _PAIRS([a], types, solver=solver, part=part, caller=op)
+
+
+def _count_up_to(op: str, values: Var, bound: Any) -> int:
+    counts = (values <= bound).sum(-1).reshape(-1)
+    count = int(counts.max()) if counts.size else 0
+    if counts.size > 1 and int(counts.min()) != count:
+        raise ValueError(
+            f"{op}: subset_by_value selects different eigenvalues in the matrices of this stack; "
+            "use subset_by_index, or pass one matrix at a time"
+        )
+    return count
+
+
+def selected(op: str, a: Var, by_index: Any, by_value: Any) -> slice:
+    """Which of the ascending eigenvalues are wanted. To select by value, they are read."""
+    n = a._dims[-1]
+    if by_index is not None and by_value is not None:
+        raise ValueError(f"{op}: subset_by_index and subset_by_value are both given; give one")
+    if by_index is not None:
+        first, last = map(operator.index, by_index)
+        if not 0 <= first <= last < n:
+            raise ValueError(
+                f"{op}: subset_by_index=({first}, {last}) does not fit {n} eigenvalues; give the "
+                f"first and the last index, between 0 and {n - 1}"
+            )
+        return slice(first, last + 1)
+    if by_value is None:
+        return slice(0, n)
+    low, high = by_value
+    if not low < high:
+        raise ValueError(f"{op}: subset_by_value=({low}, {high}) is empty; give the low end first")
+    values = eigh_any_phase(op, a.detach())[0]
+    return slice(_count_up_to(op, values, low), _count_up_to(op, values, high))
+
+
+def standard_form(op: str, a: Var, b: Var, kind: int = 1) -> tuple[Var, Callable[[Var], Var]]:
+    """A Hermitian matrix with the eigenvalues of the pair, and the map from its vectors to theirs.
+
+    As in LAPACK, the kinds are `a v = w b v`, `a b v = w v` and `b a v = w v`.
+    """
+    a, b = floating(op, a, b)
+    if a._dims[-1] != b._dims[-1]:
+        raise ValueError(
+            f"{op}: b of shape {b.shape} does not fit a of shape {a.shape}; match them"
+        )
+    common_stack(op, a, b)
+    factor = cholesky_factor(b, upper=False, widen=False, caller=f"{op}, for b")
+    divide = functools.partial(solve_triangular, factor, lower=True)
+    reduced = divide(adjoint(divide(a))) if kind == 1 else adjoint(factor) @ a @ factor
+
+    def restore(vectors: Var) -> Var:
+        return factor @ vectors if kind == 3 else divide(vectors, trans="C")
+
+    return hermitian_part(reduced), restore
+
+
+def _from_triangle(op: str, a: Any, lower: bool) -> Var:
+    return as_hermitian(op, a if lower else adjoint(square_matrices(op, a)))
+
+
+def _solve(op: str, a: Any, uplo: str, b: Any, by_index: Any, by_value: Any) -> EighResult:
+    lower, restore = is_lower(op, uplo), None
+    is_subset = by_index is not None or by_value is not None
+    if b is not None or is_subset:
+        a = _from_triangle(op, a, lower)
+    if b is not None:
+        a, restore = standard_form(op, a, _from_triangle(op, b, lower))
+    if is_subset:
+        part = selected(op, a, by_index, by_value)
+        indices = (part.start, part.stop - 1)
+        solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices)
+        values, vectors = pairs_by(op, solver, a, part)
+    else:
+        values, vectors = eigh_any_phase(op, a, uplo)
+    vectors = with_real_anchors(vectors, lower)
+    return EighResult(values, vectors if restore is None else restore(vectors))
+
+
+def eigh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    b: Any = None,
+    subset_by_index: tuple[int, int] | None = None,
+    subset_by_value: tuple[float, float] | None = None,
+) -> EighResult:
+    """Ascending eigenvalues and their vectors, from one triangle.
+
+    With a positive definite `b`, they solve `a @ v = b @ v * w`, and `v.conj().mT @ b @ v` is the
+    identity. A subset is `(first, last)` by index, or `low < w <= high` by value.
+
+    The gradient is Hermitian if `a` is, and otherwise that of the triangle.
+    """
+    return _solve("eigh", a, UPLO, b, subset_by_index, subset_by_value)
+
+
+def eigvalsh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    b: Any = None,
+    subset_by_index: tuple[int, int] | None = None,
+    subset_by_value: tuple[float, float] | None = None,
+) -> Var:
+    """The ascending eigenvalues of Hermitian matrices, from one triangle. See `eigh`."""
+    return _solve("eigvalsh", a, UPLO, b, subset_by_index, subset_by_value).eigenvalues

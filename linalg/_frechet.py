@@ -1,0 +1,81 @@
+"""Derivatives of a matrix function, of every order, from its first derivative on arrays.
+
+The derivative of `f` at `a` along `e` is the corner of `f([[a, e], [0, a]])`. So its own derivative
+is the first derivative of `f` at that block matrix. No eigenvectors are used, and ties do no harm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from ._op import Cotangents, MatrixOp, adjoint
+
+
+def _unit(x: Any) -> Any:
+    """The size of each matrix. Dividing by it keeps a direction from steering the algorithm."""
+    size = abs(x).max(axis=(-2, -1), keepdims=True)
+    return np.where(size > 0, size, 1)
+
+
+@recordable(lambda x: _unit(x.detach()))
+def _scale_of(x: Any) -> Any:
+    return _unit(x)
+
+
+def upper_block(diagonal: Any, corner: Any) -> Any:
+    return np.block([[diagonal, corner], [np.zeros(corner.shape, corner.dtype), diagonal]])
+
+
+class MatrixFunction:
+    """`value(a)` and `slope(a, direction)` work on stacks of arrays. Directions are finite, and of
+    size one at most."""
+
+    def __init__(
+        self, name: str, value: Callable[[Array], Array], slope: Callable[[Array, Array], Array]
+    ) -> None:
+        self._value, self._slope = value, slope
+        self._value_op = MatrixOp(name, self._fill_value, self._value_rule)
+        self._slope_op = MatrixOp(f"{name}_frechet", self._fill_slope, self._slope_rule)
+        self._along = recordable(self._build_slope)(self._scaled_slope)
+
+    def __call__(self, a: Var) -> Var:
+        return self._value_op([a], [(a._dims[-2:], a.dtype)])[0]
+
+    def _build_slope(self, a: Var, direction: Var) -> Var:
+        return self._slope_op([a, direction], [(a._dims[-2:], a.dtype)])[0]
+
+    def _scaled_slope(self, a: Array, direction: Array) -> Array:
+        scale = _unit(direction)
+        finite = np.isfinite(scale)
+        slope = self._slope(a, np.where(finite, direction / scale, 0))
+        return np.asarray(slope * np.where(finite, scale, np.nan), a.dtype)
+
+    def _pull_back(self, a: Any, cotangent: Any) -> Any:
+        """It is not taken at the adjoint of `a`, which may lie across a branch cut."""
+        return adjoint(self._along(a, adjoint(cotangent)))
+
+    def _fill_value(self, outputs: list[Array], a: Array) -> None:
+        outputs[0][...] = self._value(a)
+
+    def _fill_slope(self, outputs: list[Array], a: Array, direction: Array) -> None:
+        outputs[0][...] = self._scaled_slope(a, direction)
+
+    def _value_rule(self, given: Cotangents) -> Sequence[Any]:
+        return [self._pull_back(given.inputs[0], given.douts[0])]
+
+    def _slope_rule(self, given: Cotangents) -> Sequence[Any]:
+        (a, direction), (g,), n = given.inputs, given.douts, given.inputs[0].shape[-1]
+        to_direction = self._pull_back(a, g) if given.wanted[1] else None
+        if not given.wanted[0]:
+            return [None, to_direction]
+        scale = _scale_of(direction)
+        to_block = self._pull_back(
+            upper_block(a, direction / scale), upper_block(np.zeros(g.shape, g.dtype), g)
+        )
+        return [(to_block[..., :n, :n] + to_block[..., n:, n:]) * scale, to_direction]

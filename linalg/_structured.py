@@ -1,0 +1,48 @@
+"""Matrices that are put together from blocks or from vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.spec import broadcast_dims
+from .._core.var import Var
+from .._ops.views import constant
+from ._op import common_stack, conj, to_stack
+
+
+def block_diag(*arrays: Any) -> Var:
+    """The matrices along a diagonal, with zeros elsewhere. A vector counts as one row."""
+    op = "block_diag"
+    if not arrays:
+        raise ValueError(f"{op}: there are no blocks; pass at least one")
+    variables = [as_var(x, op) for x in arrays]
+    blocks = [x if x.ndim > 1 else x.reshape(1, x.size) for x in variables]
+    stack, dtype = common_stack(op, *blocks), np.result_type(*(x.dtype for x in blocks))
+    n_columns, start = sum(x._dims[-1] for x in blocks), 0
+    strips = []
+    for block in blocks:
+        height, width = block._dims[-2:]
+        before = constant(0, (*stack, height, start), dtype)
+        after = constant(0, (*stack, height, n_columns - start - width), dtype)
+        strips.append(
+            np.concatenate([before, to_stack(as_var(block, op, dtype), stack), after], -1)
+        )
+        start += width
+    return as_var(np.concatenate(strips, -2))
+
+
+def toeplitz(c: Any, r: Any = None) -> Var:
+    """The matrix with constant diagonals, first column `c` and first row `r`, whose first entry
+    is not used. By default `r` is the conjugate of `c`."""
+    op = "toeplitz"
+    column = as_var(c, op)
+    row = conj(column) if r is None else as_var(r, op)
+    column, row = (x if x.ndim else x[None] for x in (column, row))
+    stack = broadcast_dims(op, column._dims[:-1], row._dims[:-1])
+    n_rows, n_columns = column._dims[-1], row._dims[-1]
+    parts = [to_stack(row[..., :0:-1], stack, 1), to_stack(column, stack, 1)]
+    places = np.arange(n_rows)[:, None] + np.arange(n_columns)[::-1]
+    return as_var(np.concatenate(parts, -1))[..., places]

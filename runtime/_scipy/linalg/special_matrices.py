@@ -1,0 +1,48 @@
+"""Matrices that are made of blocks or of vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from ... import linalg
+from ..._core.var import Var
+from ...linalg._solvers import solve_general
+from .adapter import VERSION, at_least, rule_for, to_var
+
+
+def _vectors(x: Var, stacks_since: tuple[int, int]) -> Var:
+    """Earlier releases of SciPy flatten what later ones take for a stack."""
+    return at_least(1, x) if stacks_since <= VERSION else x.reshape(-1)
+
+
+@rule_for(scipy.linalg.block_diag)
+def _block_diag(arrs: tuple[Any, ...]) -> Var:
+    return linalg.block_diag(*map(to_var, arrs))
+
+
+@rule_for(scipy.linalg.toeplitz, "c", "r")
+def _toeplitz(c: Var, r: Var | None = None) -> Var:
+    return linalg.toeplitz(_vectors(c, (1, 17)), None if r is None else _vectors(r, (1, 17)))
+
+
+@rule_for(scipy.linalg.circulant, "c")
+def _circulant(c: Var) -> Var:
+    c = _vectors(c, (1, 15))
+    return linalg.toeplitz(c, np.roll(c[..., ::-1], 1, -1))
+
+
+@rule_for(scipy.linalg.hankel, "c", "r")
+def _hankel(c: Var, r: Var | None = None) -> Var:
+    c = _vectors(c, (1, 19))
+    last_row = np.zeros_like(c) if r is None else _vectors(r, (1, 19))
+    return linalg.toeplitz(c[..., ::-1], last_row)[..., ::-1, :]
+
+
+@rule_for(scipy.linalg.solve_toeplitz, "b")
+def _solve_toeplitz(c_or_cr: Any, b: Var) -> Var:
+    vectors = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
+    a = _toeplitz(*map(to_var, vectors))
+    return solve_general(a, b.astype(np.result_type(b.dtype, float)), b.ndim == 1)

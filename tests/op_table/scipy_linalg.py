@@ -1,0 +1,107 @@
+"""`scipy.linalg`. Where one triangle is read, the other holds different numbers."""
+
+import numpy as np
+import scipy.linalg as sl
+
+from .row import hermitian, symmetrised, unedited_row, uniform, with_singular_values
+
+REAL, BOTH = ("float64",), ("float64", "complex128")
+REGULAR, TALL, WIDE = (with_singular_values(shape) for shape in ((3, 3), (4, 2), (2, 3)))
+
+
+def row(name, function, *inputs, dtypes=REAL, **options):
+    unedited_row(f"linalg.{name}", function, *inputs, dtypes=dtypes, **options)
+
+
+def near(centre, spread=0.2):
+    return lambda rng, dtype: centre + spread / 2 * uniform(np.shape(centre))(rng, dtype)
+
+
+def with_integer_in_use(results, index):
+    """Pivots and ranks come back as plain arrays, so they are compared through a product."""
+    return (*results[:index], results[0].sum() * results[index], *results[index + 1 :])
+
+
+DEFINITE, METRIC = near(np.diag([2.0, 3, 5]) + 0.5), near(np.eye(3) + 0.2, 0.1)
+UPPER_BAND, LOWER_BAND = (near(np.outer(rows, np.ones(4))) for rows in ([1, 1, 4], [4, 1]))
+CONSTANT = np.array([[4.0, 1, 0], [1, 3, -1], [0, -1, 5]])
+
+row("solve", sl.solve, REGULAR, (3,))
+row("solve", lambda a, b: sl.solve(a, b, transposed=True, overwrite_b=False), REGULAR, (3, 2))
+row("solve", lambda a, b: sl.solve(a, b, assume_a="pos"), DEFINITE, (3,), dtypes=BOTH)
+row("solve", lambda a: sl.solve(a, [1, 2, 3], lower=True, assume_a="sym"), DEFINITE, dtypes=BOTH)
+row("solve_triangular", lambda a, b: sl.solve_triangular(a, b, "T", True), DEFINITE, (3,))
+row("inv", sl.inv, REGULAR)
+row("det", sl.det, REGULAR, dtypes=("float64", "float32"))
+row("norm", lambda a: (sl.norm(a), sl.norm(a[0]), sl.norm(a, 1, axis=0)), (2, 3))
+row("cholesky", lambda a: (sl.cholesky(a), sl.cholesky(a, True)), DEFINITE, dtypes=BOTH)
+row("cho_factor", lambda a: sl.cho_factor(a)[0], DEFINITE)
+row("cho_solve", lambda a, b: sl.cho_solve(sl.cho_factor(a, lower=True), b), DEFINITE, (3,))
+row("cho_solve", lambda b: sl.cho_solve(sl.cho_factor(CONSTANT), b), (3, 2))
+row("lu", lambda a: (*sl.lu(a), *sl.lu(a, True)), TALL)
+row("lu_factor", lambda a: with_integer_in_use(sl.lu_factor(a), 1), REGULAR)
+row("lu_solve", lambda a, b: sl.lu_solve(sl.lu_factor(a), b, trans=1), REGULAR, (3,))
+row("lu_solve", lambda b: sl.lu_solve(sl.lu_factor(CONSTANT[::-1]), b), (3,))
+row("qr", lambda a: (*sl.qr(a, mode="economic"), *sl.qr(a, mode="r")), TALL)
+row("qr", lambda a: with_integer_in_use(sl.qr(a, pivoting=True), 2), WIDE)
+row("svd", lambda a: sl.svd(a, full_matrices=False), TALL, dtypes=BOTH)
+row("svd", lambda a: sl.svd(a, lapack_driver="gesvd"), REGULAR)
+row("svdvals", sl.svdvals, WIDE)
+row("lstsq", lambda a, b: with_integer_in_use(sl.lstsq(a, b), 2), TALL, (4,))
+row("pinv", lambda a: with_integer_in_use(sl.pinv(a, atol=1.2, return_rank=True), 1), REGULAR)
+row("pinvh", sl.pinvh, DEFINITE)
+row("polar", sl.polar, TALL)
+row("orth", sl.orth, TALL, maps=False)
+row("null_space", lambda a: sl.null_space(a) ** 2, WIDE, maps=False)
+
+row("eigh", sl.eigh, DEFINITE, dtypes=BOTH)
+row("eigh", lambda a, b: sl.eigh(a, b, lower=False), DEFINITE, METRIC, dtypes=BOTH)
+row("eigh", lambda a, b: sl.eigh(a, b, subset_by_index=[0, 1], type=3), DEFINITE, METRIC)
+row("eigh", lambda a: sl.eigh(a, subset_by_value=[1.5, 4]), hermitian((3, 3)), maps=False)
+row("eigvalsh", lambda a, b: sl.eigvalsh(a, b, type=2), DEFINITE, METRIC)
+row("eigh_tridiagonal", sl.eigh_tridiagonal, near([1, 2, 3]), near([1, 1]))
+row(
+    "eigvalsh_tridiagonal",
+    lambda d, e: sl.eigvalsh_tridiagonal(d, e, "i", (0, 1)),
+    near([1, 2, 3]),
+    near([1, 1]),
+)
+# Whether the vectors of a real matrix are real depends on its values.
+row("eig", sl.eig, DEFINITE, maps=False)
+row("eig", lambda a: sl.eig(a + 0.1j, left=True), DEFINITE)
+row("eig", sl.eig, DEFINITE, METRIC, maps=False)
+row("eigvals", sl.eigvals, REGULAR)
+
+row("expm", sl.expm, (2, 2))
+row("logm", sl.logm, near([[2, 1], [-1, 2]]))
+row("logm", sl.logm, near([[-2, 1], [0.5, 1]]), maps=False)
+row("sqrtm", sl.sqrtm, DEFINITE)
+row("sqrtm", sl.sqrtm, near([[-2, 1], [0.5, 1]]), maps=False)
+row("fractional_matrix_power", lambda a: sl.fractional_matrix_power(a, 0.3), near(np.diag([1, 2])))
+for name in ("cosm", "sinm", "tanm", "coshm", "sinhm", "tanhm"):
+    row(name, getattr(sl, name), uniform((2, 2), -0.5, 0.5))
+
+row("solve_sylvester", sl.solve_sylvester, DEFINITE, near(np.eye(2)), (3, 2))
+row("solve_continuous_lyapunov", sl.solve_continuous_lyapunov, DEFINITE, (3, 3))
+row("solve_discrete_lyapunov", sl.solve_discrete_lyapunov, near(np.eye(2) / 2), (2, 2))
+for name in ("solve_continuous_are", "solve_discrete_are"):
+    row(
+        name,
+        lambda a, b, q, r, f=getattr(sl, name): f(a, b, symmetrised(q), r),
+        near([[1, 1], [0, 1]]),
+        near([[0], [1]]),
+        near(np.eye(2)),
+        near(1),
+    )
+
+row("solve_banded", lambda ab, b: sl.solve_banded((0, 2), ab, b), UPPER_BAND, (4,))
+row("solveh_banded", sl.solveh_banded, UPPER_BAND, (4,))
+row("cholesky_banded", sl.cholesky_banded, UPPER_BAND)
+row("cho_solve_banded", lambda cb, b: sl.cho_solve_banded((cb, True), b), LOWER_BAND, (4, 2))
+
+row("block_diag", lambda a, v: sl.block_diag(a, [[1, 2]], v, v[0]), (2, 2), (3,))
+row("toeplitz", lambda c, r: (sl.toeplitz(c), sl.toeplitz(c, r)), (3,), (2,), dtypes=BOTH)
+row("circulant", sl.circulant, (3,))
+row("hankel", lambda c, r: (sl.hankel(c), sl.hankel(c, r)), (3,), (2,))
+row("solve_toeplitz", lambda c, b: sl.solve_toeplitz((c, c / 2), b), near([4, 1, 0]), (3,))
+row("khatri_rao", sl.khatri_rao, (2, 2), (3, 2))

@@ -1,0 +1,169 @@
+"""FITPACK's splines. All are differentiable where they are evaluated, and those that interpolate
+are so in their data too. Smoothing chooses its knots by the data, and has no rule."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+
+from ..._core.var import Var
+from ..._ops.elementwise import where
+from ..._ops.joining import concatenate
+from ..._ops.shapes import broadcast_arrays
+from ..._ops.views import constant
+from ..._unedited import calls, operands
+from ..._unedited.errors import holds
+from ..._unedited.rules import instead_of, when_active
+from ..._unedited.tracked import track
+from . import bsplines, collocation
+from .bspline_rules import guard_data
+from .objects import method_rule, real, shaped_as_query
+
+_OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
+
+
+# ---- Evaluating ----
+
+
+@when_active(interpolate.splev)
+def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    if isinstance(tck, interpolate.BSpline):
+        return NotImplemented
+    t, c, k = real("splev", tck[0]), real("splev", tck[1]), tck[2]
+    if c.ndim > 1:  # a curve, with a spline for each coordinate
+        return [_splev(x, (t, row, k), der, ext) for row in c]
+    if not 0 <= der <= k or ext not in _OUTSIDE.values():
+        raise ValueError(f"splev: der={der} and ext={ext}; give der in 0..{k} and ext in 0..3")
+    query, (start, end) = real("splev", x), bsplines.base_interval(t, k)
+    points = query.ravel()
+    is_outside = (points < start) | (points > end)
+    if ext == _OUTSIDE["raise"] and not holds(~is_outside.any()):
+        raise ValueError("splev: an x is not in the domain; keep it between the knots, or set ext")
+    if ext == _OUTSIDE["const"] and der == 0:  # FITPACK extrapolates derivatives
+        points = bsplines.clamped(points, start, end)
+    values = bsplines.evaluate(t, c, k, points, der, ext != _OUTSIDE["raise"])
+    values = where(is_outside, 0, values) if ext == _OUTSIDE["zeros"] else values
+    return shaped_as_query(values, query.shape)
+
+
+@when_active(interpolate.splint)
+def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
+    if isinstance(tck, interpolate.BSpline) or full_output or np.ndim(operands.blank(tck[1])) > 1:
+        return NotImplemented
+    t, c, k = calls.call_library(interpolate.splantider, tck)
+    lower, upper = (real("splint", limit).reshape(()) for limit in (a, b))
+    area = bsplines.integrate(real("splint", t), real("splint", c), k, lower, upper, False)
+    return track(area).item()
+
+
+@method_rule(interpolate.UnivariateSpline, "__call__", "_eval_args")
+def _call_curve(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
+    return _splev(x, self._eval_args, nu, self.ext if ext is None else _OUTSIDE.get(ext, ext))
+
+
+@method_rule(interpolate.UnivariateSpline, "integral", "_eval_args")
+def _integral(self: Any, a: Any, b: Any) -> Any:
+    return _splint(a, b, self._eval_args)
+
+
+@method_rule(interpolate.BivariateSpline, "__call__", "tck")
+def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
+    op = type(self).__name__
+    (tx, ty, c), (kx, ky) = (real(op, part) for part in self.tck[:3]), self.degrees
+    if not (0 <= dx < max(kx, 1) and 0 <= dy < max(ky, 1)):
+        raise ValueError(f"{op}: dx={dx} and dy={dy}; give orders below the degrees {kx} and {ky}")
+    sizes = len(tx) - kx - 1, len(ty) - ky - 1
+    c, x, y = c[: sizes[0] * sizes[1]].reshape(sizes), real(op, x), real(op, y)
+
+    def stencil(t: Var, k: int, query: Var, nu: int) -> bsplines.Stencil:
+        points = bsplines.clamped(query.ravel(), *bsplines.base_interval(t, k))
+        return bsplines.stencil(t, k, points, nu)
+
+    if not grid:
+        x, y = broadcast_arrays(x, y)
+        values = bsplines.combine(c, [stencil(tx, kx, x, dx), stencil(ty, ky, y, dy)])
+        return shaped_as_query(values, x.shape)
+    if not all(holds((axis[1:] >= axis[:-1]).all()) for axis in (x.ravel(), y.ravel())):
+        raise ValueError(f"{op}: x and y must be increasing; sort them, or pass grid=False")
+    along_x = bsplines.combine(c, [stencil(tx, kx, x, dx)])
+    return track(bsplines.combine(along_x.T, [stencil(ty, ky, y, dy)]).T.copy())
+
+
+# ---- Interpolating ----
+
+
+def _arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _refuse(op: str, **is_used: Any) -> None:
+    for option in filter(is_used.get, is_used):
+        raise NotImplementedError(
+            f"{op}: with this {option}=, the fit has no derivative by its data; interpolate with "
+            "s=0 and the other defaults, or .detach() the data"
+        )
+
+
+def _has_bounds(given: Any) -> bool:
+    return any(bound is not None for bound in given)
+
+
+def _interpolant(op: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
+    """Its knots and coefficients, which FITPACK pads to one length."""
+    x, y = real(op, x), real(op, y)
+    guard_data(x, y, check_finite=False)
+    (t,), c = collocation.through_grid([x], y, [k])
+    return track(t), track(concatenate([c, constant(0, (k + 1,), c.dtype)]))
+
+
+@when_active(interpolate.splrep)
+def _splrep(*args: Any, **kwargs: Any) -> Any:
+    given = _arguments(interpolate.splrep, args, kwargs)
+    _refuse(
+        "splrep",
+        **{name: given[name] is not None for name in ("w", "xb", "xe", "t")},
+        **{name: given[name] for name in ("s", "task", "per", "full_output")},
+    )
+    interpolate.splrep(**operands.shown(given))  # for its errors
+    return (*_interpolant("splrep", given["x"], given["y"], given["k"]), given["k"])
+
+
+def _enter_curve(kind: Any) -> None:
+    @instead_of(kind.__init__)
+    def init(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not operands.any_active((args, kwargs)):
+            kind.__init__(self, *args, **kwargs)
+            return
+        op, given = kind.__name__, _arguments(kind.__init__, (self, *args), kwargs)
+        _refuse(op, s=given.get("s", 0) != 0, bbox=_has_bounds(given["bbox"]))
+        kind.__init__(**operands.shown(given))
+        x, y, k = given["x"], given["y"], given["k"]
+        t, c = _interpolant(op, x, y, k)
+        # SciPy's other methods read these, and must not find constants there.
+        self._data = (x, y, *self._data[2:8], t, c, *self._data[10:])
+        self._eval_args = t, c, k
+
+
+_enter_curve(interpolate.UnivariateSpline)
+_enter_curve(interpolate.InterpolatedUnivariateSpline)
+
+
+@instead_of(interpolate.RectBivariateSpline.__init__)
+def _init_surface(self: Any, /, *args: Any, **kwargs: Any) -> None:
+    op, init = "RectBivariateSpline", interpolate.RectBivariateSpline.__init__
+    if not operands.any_active((args, kwargs)):
+        init(self, *args, **kwargs)
+        return
+    given = _arguments(init, (self, *args), kwargs)
+    _refuse(op, s=given["s"] != 0, bbox=_has_bounds(given["bbox"]))
+    init(**operands.shown(given))
+    grid, z = [real(op, given[name]).ravel() for name in "xy"], real(op, given["z"])
+    for axis in grid:
+        guard_data(axis, z, check_finite=False)
+    knots, c = collocation.through_grid(grid, z, self.degrees)
+    self.tck = (*map(track, knots), track(c.ravel()))

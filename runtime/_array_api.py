@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import importlib.util
 import types
 from collections.abc import Callable
 from typing import Any
@@ -102,6 +103,17 @@ special = _namespace(
         **{"logsumexp": reductions.logsumexp, "softmax": reductions.softmax},
     },
 )
+
+
+def _other_special(name: str) -> Any:
+    """The ufuncs whose rules need SciPy, which is not imported until one is asked for."""
+    has_scipy = not name.startswith("_") and importlib.util.find_spec("scipy")
+    if not (has_scipy and _special.scipy_rules().is_public_with_rule(name)):
+        raise AttributeError(f"xp.special: there is no {name!r} for Vars; use scipy.special")
+    return functools.partial(_special.special, name)
+
+
+vars(special)["__getattr__"] = _other_special
 
 
 # ---- Where NumPy's arguments or results differ, or some NumPy 2 lacks the function ----

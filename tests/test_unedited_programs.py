@@ -56,8 +56,7 @@ def test_the_hessian_of_a_likelihood_is_the_models():
     assert_close(jt.hessian(jt.differentiable(model.loglike))(params), model.hessian(params), 1e-10)
 
 
-NEED_WOFZ = {"voigt", "skewed_voigt"}
-SHAPES = sorted(set(lmfit.lineshapes.functions) - NEED_WOFZ - {"erf", "erfc", "wofz", "gamma"})
+SHAPES = sorted(set(lmfit.lineshapes.functions) - {"erf", "erfc", "wofz", "gamma"})
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -38,7 +38,7 @@ def implements(*keys: Any) -> Callable[[F], F]:
 def find_ufunc(ufunc: Any, method: str) -> Implementation | None:
     """The version on Vars of `ufunc.method`, if there is one."""
     found = TABLE.get(ufunc if method == "__call__" else (ufunc, method))
-    if found is not None or ufunc.nout != 1 or ufunc.signature is not None:
+    if found is not None or ufunc.signature is not None:
         return found
     made: Implementation | None = TABLE[ANY_UFUNC](ufunc, method)
     return made

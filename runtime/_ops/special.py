@@ -1,11 +1,13 @@
 """Ufuncs from outside NumPy: rules for `scipy.special`, and a lazy op for any other.
 
-SciPy is not imported for this: a rule is made when its ufunc is first called on a Var.
+SciPy is not imported for this: a rule is made when its ufunc is first called on a Var. Here are the
+rules of the functions that `jt` names too. The others are in _scipy/special.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import math
 import sys
@@ -26,6 +28,11 @@ from .views import reshape
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
+_HOMES_OF_UFUNCS = ("scipy.special", "scipy.special._ufuncs", "scipy.stats._boost")
+
+
+def scipy_rules() -> Any:
+    return importlib.import_module("hatchgrad._scipy.special")
 
 
 def _ufunc_named(module: ModuleType | None, name: str) -> Any:
@@ -50,8 +57,6 @@ class _Polygamma(HostOp):
         self.order = order
 
     def __call__(self, x: Var) -> Var:
-        if x.dtype.kind == "c":
-            raise TypeError("digamma: SciPy has its derivative for real x only; use a real input")
         return self.build([x], x._dims, x.dtype)
 
     def compute(self, out: Array, *inputs: Array) -> None:
@@ -67,6 +72,10 @@ class _Polygamma(HostOp):
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         return [self(inputs[0])]
+
+
+def _trigamma(x: Var) -> Any:
+    return scipy_rules().gamma.complex_trigamma(x) if x.dtype.kind == "c" else _Polygamma(1)(x)
 
 
 # The normal density over the distribution function, which both underflow far to the left.
@@ -87,7 +96,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "gamma": (lambda x, out: out * special("psi", x),),
     "gammaln": (lambda x: special("psi", x),),
     "loggamma": (lambda x: special("psi", x),),
-    "psi": (lambda x: _Polygamma(1)(x),),
+    "psi": (_trigamma,),
     "betaln": (
         lambda x, y: special("psi", x) - special("psi", x + y),
         lambda x, y: special("psi", y) - special("psi", x + y),
@@ -102,16 +111,24 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _foreign_ufunc(ufunc: np.ufunc) -> Ufunc | None:
+def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     """Without a rule the op still computes, and raises if a gradient reaches it."""
     if all("O" in signature for signature in ufunc.types):
         return None  # made by np.frompyfunc
-    is_scipys = _ufunc_named(sys.modules.get("scipy.special"), ufunc.__name__) is ufunc
-    return Ufunc(ufunc, *PARTIALS.get(ufunc.__name__, ()) if is_scipys else ())
+    name = ufunc.__name__
+    if any(_ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS):
+        if name in PARTIALS:
+            return Ufunc(ufunc, *PARTIALS[name])
+        ruled: Implementation | None = scipy_rules().find(ufunc)
+        if ruled is not None:
+            return ruled
+    return Ufunc(ufunc) if ufunc.nout == 1 else None
 
 
 @implements(ANY_UFUNC)
 def _any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
+    if ufunc.nout > 1 and method != "__call__":
+        return None
     call = TABLE.get(ufunc) or _foreign_ufunc(ufunc)
     if call is None or method not in ("__call__", "outer"):
         return None

@@ -1,0 +1,101 @@
+"""Relatives of the gamma function, and the zeta functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from .pointwise import slope
+from .rule import no_rule, rule, sp
+
+_TERMS_SUMMED = 12
+_CORRECTIONS = [
+    float(scipy.special.bernoulli(k)[-1]) / math.factorial(k) for k in range(2, 18, 2)
+]  # of Euler and Maclaurin
+
+
+def _hurwitz(s: Any, q: Any) -> Any:
+    """Zeta as a formula, for s > -1 and q in the right half plane (DLMF 25.11.5 and 2.10.1)."""
+    total = sum((q + k) ** -s for k in range(_TERMS_SUMMED))
+    end = q + _TERMS_SUMMED
+    rest, factor = end / (s - 1) + 0.5, s / end
+    for k, correction in enumerate(_CORRECTIONS):
+        rest = rest + correction * factor
+        factor = factor * (s + 2 * k + 1) * (s + 2 * k + 2) / (end * end)
+    return total + rest * end**-s
+
+
+def _riemann(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        raise no_rule("zeta", "a complex `x`")
+    is_left = x < -0.5
+    right = _hurwitz(np.where(is_left, 1 - x, x), 1.0)
+    reflection = (2 * math.pi) ** x / math.pi * np.sin(math.pi / 2 * x) * sp.gamma(1 - x)
+    return np.where(is_left, reflection * right, right)
+
+
+def complex_trigamma(z: Any) -> Any:
+    """SciPy has it for real arguments only."""
+    is_left = z.real < 0
+    right = _hurwitz(2, np.where(is_left, 1 - z, z))
+    # (pi / sin(pi z))**2, by the exponential that cannot overflow
+    phase = 2j * math.pi * np.where(z.imag < 0, -z, z)
+    poles = -4 * math.pi**2 * np.exp(phase) / np.expm1(phase) ** 2
+    return np.where(is_left, poles - right, right)
+
+
+def polygamma(order: int, x: Any) -> Any:
+    """Of a real Var or array."""
+    if order == 0:
+        return sp.psi(x)
+    return (-1) ** (order + 1) * math.factorial(order) * sp._zeta(order + 1.0, x)
+
+
+def _rgamma_slope(z: Any, out: Any) -> Any:
+    """At the poles of gamma, the usual form is zero times infinity."""
+    reflected = slope(lambda z: sp.gamma(1 - z) * np.sin(math.pi * z) / math.pi, [z], 0)
+    return np.where(z.real < 0.5, reflected, -out * sp.psi(z))
+
+
+def _gamma_ratio(top: Any, *bottom: Any) -> Any:
+    """A formula whose derivatives hold where a pole below makes it zero."""
+    return sp.gamma(top) * math.prod(map(sp.rgamma, bottom))
+
+
+def _binom_slope(index: int, x: Any, y: Any, out: Any) -> Any:
+    of_rest = sp.psi(x - y + 1)
+    usual = out * (of_rest - sp.psi(y + 1) if index else sp.psi(x + 1) - of_rest)
+    at_zero = slope(lambda x, y: _gamma_ratio(x + 1, y + 1, x - y + 1), [x, y], index)
+    return np.where(out == 0, at_zero, usual)
+
+
+def _poch_slope(index: int, z: Any, m: Any, out: Any) -> Any:
+    usual = out * (sp.psi(z + m) if index else sp.psi(z + m) - sp.psi(z))
+    return np.where(out == 0, slope(lambda z, m: _gamma_ratio(z + m, z), [z, m], index), usual)
+
+
+rule("rgamma", "z", z=_rgamma_slope)
+rule("_factorial", "n", n=lambda n, out: out * sp.psi(n + 1))
+rule(
+    "beta",
+    "a b",
+    a=lambda a, b, out: out * (sp.psi(a) - sp.psi(a + b)),
+    b=lambda a, b, out: out * (sp.psi(b) - sp.psi(a + b)),
+)
+rule(
+    "binom",
+    "x y",
+    x=lambda x, y, out: _binom_slope(0, x, y, out),
+    y=lambda x, y, out: _binom_slope(1, x, y, out),
+)
+rule(
+    "poch",
+    "z m",
+    z=lambda z, m, out: _poch_slope(0, z, m, out),
+    m=lambda z, m, out: _poch_slope(1, z, m, out),
+)
+rule("_zeta", "x q", x=lambda x, q: slope(_hurwitz, [x, q], 0), q=lambda f, x, q: -x * f(x + 1, q))
+rule("_riemann_zeta zetac", "x", like=_riemann)

@@ -1,0 +1,82 @@
+"""An elementwise op for any NumPy code, and the slopes of elementwise formulas."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.convert import as_var
+from ..._core.op import EVERYTHING, Batch, Derivatives, HostOp, Step
+from ..._core.spec import Array, DType, broadcast_dims
+from ..._core.var import Var
+from ..._ops.elementwise import chain
+from ..._ops.views import align_batch_axes, constant
+from ..._transforms.derivatives import jvp
+
+DOUBLE = np.dtype(np.float64)
+
+
+class Wirtinger(NamedTuple):
+    """The partial of a function that is not holomorphic: `by_z * dz + by_conjugate * conj(dz)`."""
+
+    by_z: Any
+    by_conjugate: Any
+
+
+def scaled(derivative: Var, partial: Any, backward: bool) -> Var:
+    """A tangent, or with `backward` a cotangent, taken through a partial."""
+    if isinstance(partial, Wirtinger):
+        through_conjugate = chain(derivative.conj(), partial.by_conjugate)
+        return scaled(derivative, partial.by_z, backward) + through_conjugate
+    return chain(derivative, partial.conj() if backward and np.iscomplexobj(partial) else partial)
+
+
+def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> Any:
+    """The derivative of an elementwise formula by one of its operands."""
+
+    def along(moved: Var) -> Var:
+        return as_var(formula(*operands[:index], moved, *operands[index + 1 :]))
+
+    x = operands[index]
+    return jvp(along, [x], [constant(1, x._dims, x.dtype)])[1]
+
+
+class Pointwise(HostOp):
+    """`function` takes arrays that broadcast. `partial(index, *inputs, out)` takes Vars."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        partial: Callable[..., Any],
+        dtype: DType = DOUBLE,
+    ) -> None:
+        super().__init__(name, [EVERYTHING])
+        self.function, self.partial, self.dtype = function, partial, dtype
+
+    def __call__(self, *operands: Any) -> Any:
+        inputs = [as_var(x, self.name) for x in operands]
+        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), self.dtype)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = self.function(*inputs)
+
+    def _through(self, step: Step, index: int, derivative: Any, backward: bool) -> Var:
+        return scaled(derivative, self.partial(index, *step.inputs, *step.outputs), backward)
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        return [
+            self._through(step, index, cotangents[0], True) if is_active else None
+            for index, is_active in enumerate(step.active)
+        ]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        terms = [self._through(step, i, t, False) for i, t in enumerate(tangents) if t is not None]
+        return [functools.reduce(operator.add, terms) if terms else None]
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(*align_batch_axes(inputs, step.active, step.outputs[0].ndim))]

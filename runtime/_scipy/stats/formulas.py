@@ -1,0 +1,116 @@
+"""Formulas in the place of those of SciPy's that pick out elements, or that treat one value of a
+shape as a case apart and so have no derivative by it there."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from ..special.elementary import expm1_over, log1p_over
+from ..special.rule import sp
+from .standard import evaluate, replaces
+
+_genextreme, _genpareto = type(scipy.stats.genextreme), type(scipy.stats.genpareto)
+_skewnorm, _truncnorm = type(scipy.stats.skewnorm), type(scipy.stats.truncnorm)
+_nbinom, _vonmises = type(scipy.stats.nbinom), type(scipy.stats.vonmises)
+
+
+def _normal_logpdf(x: Any) -> Any:
+    return -x * x / 2 - math.log(2 * math.pi) / 2
+
+
+@replaces(_genpareto._logsf)
+def _genpareto_logsf(_: Any, x: Any, c: Any) -> Any:
+    return np.where(x == np.inf, -np.inf, -log1p_over(c, x))
+
+
+@replaces(_genpareto._logpdf)
+def _genpareto_logpdf(_: Any, x: Any, c: Any) -> Any:
+    is_end_of_uniform = (c == -1) & (x == 1)
+    return np.where(is_end_of_uniform, 0, (c + 1) * _genpareto_logsf(_, x, c))
+
+
+@replaces(_genextreme._logcdf)
+def _genextreme_logcdf(_: Any, x: Any, c: Any) -> Any:
+    return -np.exp(log1p_over(c, -x))
+
+
+@replaces(_genextreme._logpdf)
+def _genextreme_logpdf(_: Any, x: Any, c: Any) -> Any:
+    exponent = log1p_over(c, -x)
+    at_end = np.where((c == 1) & (x == 1), 0, -np.inf)
+    return np.where((c * x == 1) | np.isinf(x), at_end, (1 - c) * exponent - np.exp(exponent))
+
+
+@replaces(_genextreme._ppf)
+def _genextreme_ppf(_: Any, q: Any, c: Any) -> Any:
+    return -expm1_over(c, np.log(-np.log(q)))
+
+
+@replaces(_genextreme._isf)
+def _genextreme_isf(_: Any, q: Any, c: Any) -> Any:
+    return -expm1_over(c, np.log(-np.log1p(-q)))
+
+
+def _skewing(x: Any, a: Any) -> Any:
+    return np.where(np.isinf(x), 0, a * x)
+
+
+@replaces(_skewnorm._logpdf)
+def _skewnorm_logpdf(_: Any, x: Any, a: Any) -> Any:
+    return math.log(2) + _normal_logpdf(x) + sp.log_ndtr(_skewing(x, a))
+
+
+@replaces(_skewnorm._pdf)
+def _skewnorm_pdf(_: Any, x: Any, a: Any) -> Any:
+    return 2 * np.exp(_normal_logpdf(x)) * sp.ndtr(_skewing(x, a))
+
+
+def _log_normal_mass(a: Any, b: Any) -> Any:
+    """Between a and b, mirrored into the left half, where `log_ndtr` tells the ends apart."""
+    # An infinite end stays where it is, whatever it was computed from.
+    a, b = np.where(a == -np.inf, -np.inf, a), np.where(b == np.inf, np.inf, b)
+    low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
+    to_high = sp.log_ndtr(high)
+    return to_high + np.log(-np.expm1(sp.log_ndtr(low) - to_high))
+
+
+def _log_share(part: Any, rest: Any) -> Any:
+    """`log(part / (part + rest))`, from their logarithms."""
+    return sp.log_expit(part - rest)
+
+
+@replaces(_truncnorm._logpdf)
+def _truncnorm_logpdf(_: Any, x: Any, a: Any, b: Any) -> Any:
+    return _normal_logpdf(x) - _log_normal_mass(a, b)
+
+
+@replaces(_truncnorm._logcdf)
+def _truncnorm_logcdf(_: Any, x: Any, a: Any, b: Any) -> Any:
+    return _log_share(_log_normal_mass(a, x), _log_normal_mass(x, b))
+
+
+@replaces(_truncnorm._logsf)
+def _truncnorm_logsf(_: Any, x: Any, a: Any, b: Any) -> Any:
+    return _log_share(_log_normal_mass(x, b), _log_normal_mass(a, x))
+
+
+@replaces(_vonmises._logpdf)
+def _vonmises_logpdf(_: Any, x: Any, kappa: Any) -> Any:
+    """`i0e` has a kink at 0, which the density has not."""
+    scaled_i0 = np.where(kappa == 0, sp.i0(kappa) * np.exp(-kappa), sp.i0e(kappa))
+    return kappa * sp.cosm1(x) - np.log(2 * math.pi * scaled_i0)
+
+
+@replaces(_vonmises._pdf)
+def _vonmises_pdf(_: Any, x: Any, kappa: Any) -> Any:
+    return np.exp(_vonmises_logpdf(_, x, kappa))
+
+
+@replaces(_nbinom._logcdf)
+def _nbinom_logcdf(distribution: Any, k: Any, n: Any, p: Any) -> Any:
+    cdf, sf = (evaluate(distribution, tail, k, n, p) for tail in ("_cdf", "_sf"))
+    return np.where(cdf > 0.5, np.log1p(-sf), np.log(cdf))

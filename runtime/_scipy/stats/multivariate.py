@@ -1,0 +1,42 @@
+"""The covariance of `multivariate_normal`. The rest of it, and `dirichlet`, are SciPy's Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.stats._multivariate import _PSD
+
+from ..._unedited import callees, errors, operands
+from ..._unedited.rules import instead_of
+from .standard import as_operand
+
+# SciPy counts eigenvalues below this share of the largest as zero.
+_NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps
+
+
+@instead_of(_PSD.__init__)
+def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
+    """SciPy whitens with eigenvectors, which have no derivative where eigenvalues repeat, as those
+    of the identity do. Any square root of the inverse gives the same density."""
+    if not operands.any_active([matrix]):
+        psd.__init__(matrix, **options)
+        return
+    given = as_operand(matrix)
+    triangle = given if options.get("lower", True) else given.T
+    spectrum = np.linalg.eigvalsh(triangle.detach())
+    threshold = _NEGLIGIBLE * abs(spectrum).max()
+    is_definite = spectrum[0] > threshold
+    if not errors.holds(is_definite):
+        raise np.linalg.LinAlgError(
+            "scipy.stats: a covariance that is being differentiated must be positive definite, "
+            "also with allow_singular=True; add a multiple of the identity, or say .detach()"
+        )
+    symmetric = np.tril(triangle) + np.tril(triangle, -1).T
+    factor = np.linalg.cholesky(np.where(is_definite, symmetric, np.eye(len(given))))
+    log_determinant = np.where(is_definite, 2 * np.log(factor.diagonal()).sum(), np.nan)
+    psd._M, psd._pinv = callees.callee(np.asarray)(matrix), None
+    psd.rank, psd.V = len(given), np.zeros((len(given), 0))
+    psd.U, psd.log_pdet, psd.eps = operands.track_all(
+        (np.linalg.inv(factor).T, log_determinant, 1e3 * threshold)
+    )

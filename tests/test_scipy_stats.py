@@ -1,0 +1,242 @@
+"""`scipy.stats` under `jt.differentiable`. The op table has each distribution inside its support."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_close, numeric_gradient
+from op_table.scipy_stats import CONTINUOUS, DISCRETE, LOC, SCALE
+from scipy import special, stats
+from unedited import check
+
+import hatchgrad as jt
+from hatchgrad._scipy.stats import methods
+
+TAILS = ["cdf", "logcdf", "sf", "logsf"]
+
+
+def gradient(function, *args):
+    return jt.grad(jt.differentiable(function))(*args).data
+
+
+def assert_as_scipy(function, start, tolerance=2e-6):
+    """All values, NaN and infinities too, and the gradient of a sum of the finite ones."""
+    with np.errstate(all="ignore"):
+        expected = function(start)
+    is_finite = np.isfinite(expected)
+    weights = np.cos(np.arange(is_finite.sum()))
+
+    def loss(parameters):
+        with np.errstate(all="ignore"):
+            values = function(parameters)
+        return values[is_finite] @ weights, values
+
+    found, values = jt.grad(jt.differentiable(loss), has_aux=True)(start)
+    np.testing.assert_allclose(values.data, expected, 1e-10, 1e-14)
+    differences = numeric_gradient(lambda parameters: loss(parameters)[0], start)
+    np.testing.assert_allclose(found.data, differences, tolerance, 1e-7)
+
+
+def test_every_distribution_with_a_rule_is_a_row():
+    assert [*CONTINUOUS, *DISCRETE] == methods.CONTINUOUS + methods.DISCRETE
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_continuous_methods_inside_and_outside_the_support(name):
+    shapes, value = CONTINUOUS[name]
+    distribution = getattr(stats, name)
+    lowest, highest = distribution.support(*shapes)
+    x = LOC + SCALE * np.array([value, 1.2 * value, lowest - 1, highest + 1, np.nan])
+    x = np.where(np.isinf(x), np.nan, x)
+    q = np.array([0.2, 0.9, -0.1, 1.1, np.nan])
+
+    def every_method(parameters):
+        given = (*parameters[:-2], parameters[-2], parameters[-1])
+        values = [getattr(distribution, method)(x, *given) for method in ["pdf", "logpdf", *TAILS]]
+        return np.stack([*values, distribution.ppf(q, *given), distribution.isf(q, *given)])
+
+    assert_as_scipy(every_method, np.array([*shapes, LOC, SCALE]))
+
+
+@pytest.mark.parametrize("name", DISCRETE)
+def test_discrete_methods_inside_and_outside_the_support(name):
+    whole, shapes = DISCRETE[name]
+    k, q = np.array([-3, 1, 2, 2.5, 4, 9, np.nan]), np.array([0, 0.23, 0.62, 0.93, 1, 2, np.nan])
+
+    def every_method(parameters):
+        frozen = getattr(stats, name)(*whole, *parameters, loc=1)
+        values = [getattr(frozen, method)(k) for method in ["pmf", "logpmf", *TAILS]]
+        return np.stack([*values, frozen.ppf(q), frozen.isf(q)])
+
+    assert_as_scipy(every_method, np.array(shapes))
+
+
+@pytest.mark.parametrize("name", ["norm", "expon", "t", "genextreme", "truncnorm", "cauchy"])
+def test_infinite_values_and_the_ends_of_the_quantiles(name):
+    x, q = np.array([-np.inf, 0.5, np.inf]), np.array([0, 0.5, 1])
+
+    def every_method(parameters):
+        frozen = getattr(stats, name)(*parameters)
+        values = [getattr(frozen, method)(x) for method in ["pdf", "logpdf", *TAILS]]
+        return np.stack([*values, frozen.ppf(q), frozen.isf(q)])
+
+    assert_as_scipy(every_method, np.array([*CONTINUOUS[name][0], LOC, SCALE]))
+
+
+def test_bad_parameters_give_nan_and_spoil_no_other_gradient():
+    def densities(p):
+        return stats.gamma.logpdf(
+            1.5, p[0] * np.array([1, -1, 1]), scale=p[1] * np.array([1, 1, -1])
+        )
+
+    assert_as_scipy(densities, np.array([2.0, 0.7]))
+
+
+@pytest.mark.parametrize("name", ["genextreme", "genpareto", "skewnorm"])
+@pytest.mark.parametrize("shape", [0.0, 1e-13])
+def test_a_shape_of_zero_has_its_derivative(name, shape):
+    def every_method(parameters):
+        frozen = getattr(stats, name)(parameters[0], scale=parameters[1])
+        return np.stack([getattr(frozen, m)(0.7) for m in ["pdf", "logpdf", *TAILS, "ppf", "isf"]])
+
+    assert_as_scipy(every_method, np.array([shape, 1.2]))
+
+
+def test_parameters_at_the_edge_of_their_range():
+    assert_close(gradient(lambda kappa: stats.vonmises.logpdf(0.7, kappa), 0.0), np.cos(0.7))
+    assert_close(gradient(lambda k: stats.vonmises.cdf(0.7, k), 0.0), np.sin(0.7) / (2 * np.pi))
+    assert_close(gradient(lambda p: stats.binom.pmf(1, 5, p), 0.0), 5.0)
+    assert_close(gradient(lambda p: stats.binom.pmf(5, 5, p), 1.0), 5.0)
+    assert_close(gradient(lambda mu: stats.poisson.logpmf(0, mu), 0.0), -1.0)
+    assert_close(gradient(lambda x: stats.t.cdf(x, np.inf), 0.7), stats.norm.pdf(0.7))
+
+
+def test_a_normal_truncated_on_one_side_and_far_out():
+    def log_density(p):
+        a, b = (np.array([0, np.inf]) - p[0]) / p[1]
+        frozen = stats.truncnorm(a, b, p[0], p[1])
+        return frozen.logpdf(0.1) + frozen.logsf(0.1) + frozen.ppf(0.3)
+
+    for start in (np.array([0.5, 1.2]), np.array([-12.0, 1.2])):
+        expected = numeric_gradient(log_density, start)
+        assert_close(gradient(log_density, start), expected, 1e-6)
+        assert_close(
+            jt.jvp(jt.differentiable(log_density), [start], [np.ones(2)])[1], expected.sum(), 1e-6
+        )
+
+
+def test_counts_have_no_derivative():
+    assert gradient(lambda k: stats.poisson.logpmf(k, 2.5) + stats.binom.cdf(k, 5, 0.3), 2.0) == 0
+
+
+def test_the_number_of_trials_is_refused():
+    with pytest.raises(NotImplementedError, match=r"binom_cdf: .* `n`"):
+        gradient(lambda n: stats.binom.cdf(2, n, 0.3), 5.0)
+
+
+def test_one_plan_serves_values_inside_and_outside_the_support():
+    calls = []
+
+    def log_likelihood(parameters, x):
+        calls.append(None)
+        return stats.gamma(a=parameters[0], loc=parameters[1]).logpdf(x)
+
+    compiled, parameters = jt.compile(jt.differentiable(log_likelihood)), np.array([2.0, 0.5])
+    for x in ([1.0, 2.0], [0.0, 2.0], [0.0, -1.0]):
+        assert_close(compiled(parameters, np.array(x)), stats.gamma.logpdf(x, 2.0, 0.5))
+    assert len(calls) == 1
+
+
+def censored_regression(p, y=np.array([0.0, 0.0, 0.4, 1.9]), x=np.linspace(-1, 1, 4)):  # noqa: B008
+    noise = stats.t(df=p[2], loc=p[0] + p[1] * x, scale=0.8)
+    return np.where(y > 0, noise.logpdf(y), noise.logcdf(y)).sum()
+
+
+def gaussian_copula(p):
+    u = stats.gamma.cdf([[0.5, 1.0], [2.0, 3.0], [1.0, 0.2]], a=p[:2])
+    z = stats.norm.ppf(u)
+    joint = stats.multivariate_normal([0, 0], [[1, p[2] / 9], [p[2] / 9, 1]]).logpdf(z)
+    return np.sum(joint - stats.norm.logpdf(z).sum(axis=1))
+
+
+def mixture_of_counts(p):
+    counts = np.array([[0], [2], [7]])
+    each = stats.nbinom.logpmf(counts, n=p[2], p=special.expit(p[:2]))
+    return special.logsumexp(each, b=special.softmax(p[:2]), axis=1).sum()
+
+
+def value_at_risk(p):
+    losses = stats.exponnorm(p[0], loc=p[1], scale=p[2])
+    return losses.ppf([0.5, 0.99]), losses.interval(0.9)[1], losses.median()
+
+
+def moments_of_a_frozen_distribution(p):
+    frozen = stats.gamma(p[0], scale=p[2])
+    return frozen.mean(), frozen.std(), frozen.support()[0]
+
+
+def distributions_without_a_rule(p):
+    return stats.gennorm.logpdf([0.3, -1.0], p[2], p[0]), stats.skellam.pmf([-1, 2], p[0], p[1])
+
+
+def a_distribution_of_the_users(p):
+    class Ramp(stats.rv_continuous):
+        def _pdf(self, x, power):
+            assert np.all((x >= 0) & (x <= 1))
+            return (power + 1) * x**power
+
+    return Ramp(a=0, b=1).pdf([0.5, 7.0], p[0], scale=p[2])
+
+
+def scalar_and_diagonal_covariances(p):
+    normal = stats.multivariate_normal
+    return (
+        normal.logpdf([0.1, 0.2], p[:2], p[2]),
+        normal.pdf([0.1, 0.2], cov=p[:2]),
+        normal(cov=p[2]).entropy(),
+    )
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        censored_regression,
+        gaussian_copula,
+        mixture_of_counts,
+        value_at_risk,
+        moments_of_a_frozen_distribution,
+        distributions_without_a_rule,
+        a_distribution_of_the_users,
+        scalar_and_diagonal_covariances,
+    ],
+)
+def test_programs(program):
+    check(program, np.array([1.3, 0.7, 3.2]))
+
+
+def test_the_covariance_may_be_the_identity():
+    x = np.array([0.3, -1.2, 0.5])
+    found = gradient(
+        lambda cov: stats.multivariate_normal.logpdf(x, cov=(cov + cov.T) / 2), np.eye(3)
+    )
+    assert_close(found, (np.outer(x, x) - np.eye(3)) / 2)
+
+
+def test_a_singular_covariance_is_refused_only_if_it_is_differentiated():
+    def log_density(mean, cov):
+        return stats.multivariate_normal.logpdf(
+            [1.0, 1.0], mean * np.ones(2), cov, allow_singular=True
+        )
+
+    assert_close(gradient(log_density, 0.25, np.ones((2, 2))), 0.75)
+    with pytest.raises(np.linalg.LinAlgError, match="must be positive definite"):
+        gradient(lambda cov: log_density(0.25, cov), np.ones((2, 2)))
+
+
+def test_the_hierarchical_example(monkeypatch, tmp_path):
+    examples = Path(__file__).parent.parent / "examples"
+    monkeypatch.syspath_prepend(examples)
+    monkeypatch.chdir(tmp_path)
+    logs, errors = runpy.run_path(str(examples / "hierarchical.py"))["main"]()
+    assert np.all(abs(logs - np.log([1.8, 5.0, 0.5])) < 3 * errors) and np.all(errors < 0.25)

@@ -1,0 +1,8 @@
+"""`scipy.integrate`. SciPy finds the values, from a recording of the user's function.
+
+The rules on samples, such as `simpson`, and `dblquad` and its kin are followed as they are.
+"""
+
+from . import ode_rules, quad_rules
+
+__all__ = ["ode_rules", "quad_rules"]

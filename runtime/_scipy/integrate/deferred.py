@@ -1,0 +1,83 @@
+"""Derivatives of a computation whose graph depends on values, as with a number of steps.
+
+Each derivative is a callback op, which builds and differentiates that graph when it runs. So it has
+fixed shapes, and `compile`, `vmap` and the loops take it like any other op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+from ..._callbacks.numpy_code import numpy_code
+from ..._core.convert import snapshot
+from ..._core.engine import glue
+from ..._core.op import Derivatives, spread
+from ..._core.var import Var
+from ..._program.custom import CustomRule, Given
+from ..._program.tape import Linearised, or_zeros
+
+# It gets Vars that have values, which of them are differentiated, and how many times.
+Builder = Callable[[list[Var], list[bool], int], list[Var]]
+
+
+class Deferred(CustomRule):
+    """Gives results the derivatives of what `builder` makes of the arguments."""
+
+    def __init__(self, label: str, builder: Builder) -> None:
+        self.label, self.builder = label, builder
+
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        def pull(linearised: Linearised, inputs: list[Var], seeds: list[Var]) -> list[Var]:
+            return list(compress(or_zeros(linearised.pull(seeds), inputs), active))
+
+        seeds, like = or_zeros(cotangents, given.results), list(compress(given.arguments, active))
+        return spread(self._derivative(pull, given, active, seeds, like), active)
+
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        active = [tangent is not None for tangent in tangents]
+
+        def push(linearised: Linearised, _: list[Var], seeds: list[Var]) -> list[Var]:
+            results: Any = linearised.results
+            return or_zeros(linearised.push(spread(seeds, active)), results)
+
+        seeds = [tangent for tangent in tangents if tangent is not None]
+        return self._derivative(push, given, active, seeds, given.results)
+
+    def _derivative(
+        self,
+        walk: Callable[[Linearised, list[Var], list[Var]], list[Var]],
+        given: Given,
+        active: Sequence[int],
+        seeds: list[Var],
+        like: Sequence[Var],
+    ) -> list[Var]:
+        builder, count = self.builder, len(given.arguments)
+
+        def derived(inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
+            own, moving = inputs[:count], [bool(a or b) for a, b in zip(active, moving)]
+            linearised = Linearised(lambda xs: builder(xs, moving, order + 1), own, active)
+            return walk(linearised, own, inputs[count:])
+
+        def forward(_: Any, data: dict[str, Any]) -> None:
+            inputs = list(map(snapshot, data["inputs"]))
+            results = derived(inputs, [False] * len(inputs), 0)
+            glue.evaluate(results)
+            for output, result in zip(data["outputs"], results):
+                output[...] = glue.value(result)
+
+        inputs = [*given.arguments, *seeds]
+        results = computed(self.label, forward, inputs, [(y.shape, y.dtype) for y in like])
+        return Deferred(self.label, derived)(inputs, (), results)
+
+
+def computed(
+    name: str, forward: Callable[..., None], inputs: Sequence[Var], outputs: Sequence[Any]
+) -> list[Var]:
+    """A callback op without a derivative. Each output is a shape and a dtype."""
+    shapes, dtypes = map(list, zip(*outputs))
+    results: list[Var] = numpy_code(
+        shapes, dtypes, [x.detach() for x in inputs], forward, name=name
+    )
+    return [y.detach() for y in results]

@@ -1,0 +1,155 @@
+"""The solution of an ODE as an op. SciPy gives its values, and a scan of our steps the derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.convert import snapshot
+from ..._core.engine import glue
+from ..._core.spec import Array
+from ..._core.var import Var
+from ..._transforms.loops import scan
+from .deferred import Deferred, computed
+from .grid import Grid, Stepper
+from .jumps import refuse_moving_jumps
+from .piecewise import Piecewise
+from .schemes import Explicit, Implicit, Slope, Variational, explicit_step
+
+Function = Callable[[float, Array], Array]
+Scheme = Explicit | Implicit
+_FEW_STATES = 32  # beyond these, an implicit step costs as much as many explicit ones
+
+
+class Solution(NamedTuple):
+    states: Array  # a row for each time
+    counts: tuple[int, int, int]  # of evaluations, Jacobians and factorisations
+    report: Any  # what SciPy has returned
+
+
+# It gets the right-hand side, the initial state, the start and the end, and the times to report.
+Solver = Callable[[Function, Array, Array, Array], Solution]
+
+
+class Solved(NamedTuple):
+    solution: Solution
+    samples: Array  # the times at which the right-hand side was evaluated
+
+
+def solve(solver: Solver, function: Function, y0: Array, span: Array, times: Array) -> Solved:
+    samples, held = [], [function]
+
+    def noting(t: float, y: Array) -> Array:
+        samples.append(t)
+        return held[0](t, y).copy()  # solvers write into it
+
+    try:
+        return Solved(solver(noting, y0.copy(), span, times), np.array(samples))
+    finally:
+        held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
+
+
+def key_of(values: Sequence[Array]) -> list[bytes]:
+    return [x.tobytes() for x in values]
+
+
+class Flow:
+    """Its inputs are the initial state, the span, the times and the captures of the function."""
+
+    def __init__(self, function: Piecewise, solver: Solver, rtol: Any, atol: Any) -> None:
+        self.function, self.solver = function, solver
+        self.rtol = max(float(np.min(rtol)), 1e-14)
+        # Below this size, errors are absolute. With atol=0, a state that is zero must still pass.
+        self.floor = np.maximum(np.asarray(atol, float) / self.rtol, 1e-30)
+        self._latest: tuple[list[bytes], Solved] | None = None
+        self._schemes: dict[Any, Scheme] = {}
+
+    def remember(self, values: Sequence[Array], solved: Solved) -> None:
+        self._latest = key_of(values), solved
+
+    def _solved(self, values: Sequence[Array]) -> Solved:
+        latest = self._latest
+        if latest is not None and latest[0] == key_of(values):
+            return latest[1]
+        function = functools.partial(self.function.value, captures=values[3:])
+        solved = solve(self.solver, function, *values[:3])
+        self.remember(values, solved)
+        return solved
+
+    def __call__(self, inputs: Sequence[Var]) -> tuple[Var, Var]:
+        """The states, and SciPy's counts."""
+
+        def forward(_: Any, data: dict[str, Any]) -> None:
+            solution = self._solved(data["inputs"]).solution
+            data["outputs"][0][...], data["outputs"][1][...] = solution.states, solution.counts
+
+        y0, name = inputs[0], self.function.name
+        outputs = [((len(inputs[2]), len(y0)), y0.dtype), ((3,), np.int64)]
+        states, counts = computed(name, forward, inputs, outputs)
+        return Deferred(name, self._build)(inputs, (), [states])[0], counts
+
+    def _grid(self, values: Sequence[Array], moving: Sequence[bool]) -> tuple[Scheme, Grid]:
+        (y0, span, times, *captures), solved = values, self._solved(values)
+        floor, rng = np.broadcast_to(self.floor, y0.shape), np.random.default_rng(0)
+
+        def direction(x: Array, size: Array) -> Array:
+            return np.asarray(rng.standard_normal(x.shape) * size, x.dtype)
+
+        # Another start is as good as another initial state.
+        pair = np.stack([y0, direction(y0, abs(y0) + floor) * (moving[0] or moving[1])])
+        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving[3:])]
+        constants = [*captures, *directions]
+        stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
+
+        def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
+            key = kind, *moving[3:]
+            if key not in self._schemes:
+                self._schemes[key] = kind(Variational(self.function, moving[3:]), pair, constants)
+            scheme = self._schemes[key]
+            stepper = Stepper(self.function.name, scheme, constants, stops, solved.samples)
+            return scheme, stepper.grid(pair, self.rtol, floor, budget)
+
+        if y0.dtype.kind == "c":
+            return attempt(Explicit, np.inf)
+        is_stiff = solved.solution.counts[1] > 0
+        if not is_stiff or len(y0) > _FEW_STATES:
+            # The derivatives may be stiff though the state is not, and the other way round.
+            scheme, grid = attempt(Explicit, 2000 + len(stops) + 10 * len(solved.samples))
+            if grid is not None:
+                return scheme, grid
+        return attempt(Implicit, np.inf)
+
+    def _build(self, inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
+        (y0, span, times, *captures), values = inputs, list(map(glue.value, inputs))
+        scheme, grid = self._grid(values, moving)
+        curve = [(t, pair[0]) for t, pair in zip(grid.times, grid.pairs)]
+        refuse_moving_jumps(self.function, curve, values[3:], moving[3:], order)
+
+        def slope(t: Var, y: Var) -> Var:
+            return self.function.build(t, y, captures)
+
+        def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
+            new = scheme.repeat(slope, row[0], row[1], y, row[2:], order)
+            return new, new
+
+        if moving[1]:
+            y0 = _shifted(slope, span[0], span.detach()[0], y0)
+        nodes, states = np.array(grid.times), y0[None]
+        if grid.kept:
+            rows = [nodes[:-1], np.diff(nodes), *map(np.array, zip(*grid.kept))]
+            states = np.concatenate([states, scan(step, y0, list(map(snapshot, rows)))[1]])
+        rising = np.argsort(nodes)
+        states = states[rising[np.searchsorted(nodes[rising], values[2])]]
+        if moving[2]:
+            ends = times.detach(), times, states
+            states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
+        return [states]
+
+
+def _shifted(slope: Slope, start: Var, end: Var, y: Var) -> Any:
+    """A step of no length, which has the derivatives by its ends. The grid itself stays fixed."""
+    return explicit_step(slope, start, end - start, y)[0]

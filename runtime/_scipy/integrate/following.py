@@ -1,0 +1,68 @@
+"""Between a program's callable and a solver: whether it is active, and its value as a Var."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..._core import reads
+from ..._core.convert import as_var
+from ..._core.engine import lib
+from ..._core.var import Var
+from ..._unedited import callees, operands
+
+_times_asked = itertools.count()
+
+
+class _ActiveError(Exception):
+    """Ends a solve in which a tracked value has turned up."""
+
+
+def _ops_so_far() -> int:
+    """Asking takes a serial number too."""
+    return int(lib.hg_next_serial()) - next(_times_asked)
+
+
+def plain_result(call: Callable[[Callable[[Any], Any]], Any], arguments: Iterable[Any]) -> Any:
+    """SciPy's own result, or NotImplemented if anything is active. `call` gets a wrapper for each
+    callable, since only running one shows what it closes over, and on which branch."""
+    if operands.any_active(arguments):
+        return NotImplemented
+
+    def watched(function: Any) -> Any:
+        followed = callees.callee(function)
+
+        def wrapper(*args: Any) -> Any:
+            # A tracked value that is only compared leaves no trace in the result, but builds an op.
+            before = _ops_so_far()
+            result = followed(*args)
+            if _ops_so_far() != before or operands.any_active((result,)):
+                raise _ActiveError
+            return result
+
+        return wrapper
+
+    try:
+        return call(watched)
+    except _ActiveError:
+        return NotImplemented
+
+
+def to_var(name: str, value: Any) -> Var:
+    return as_var(operands.lower(callees.unpacked(value)), name)
+
+
+def require_values(name: str, variables: Iterable[Var], what: str, fix: str) -> None:
+    """For what a trace cannot do. A compiled function then runs lazily."""
+    if any(map(reads.is_traced, variables)) and not run_lazily():
+        raise TypeError(f"{name}: {what} does not work under vmap or in a loop; {fix}")
+
+
+def run_lazily() -> bool:
+    """Tell `compile`, if that is tracing, that its plan must not be used."""
+    assumptions = reads.current_assumptions()
+    if assumptions is None or not assumptions.can_record_again:
+        return False
+    assumptions.always_fails = True
+    return True

@@ -1,0 +1,92 @@
+"""`quad` under `differentiable`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+
+from ..._core import reads
+from ..._core.convert import as_var
+from ..._core.engine import glue
+from ..._core.var import Var
+from ..._unedited import callees, calls, operands, tracked
+from ..._unedited.rules import instead_of
+from .following import plain_result, require_values, run_lazily, to_var
+from .piecewise import Recorder
+from .quadrature import NO_STATE, Source, integral, integrate
+
+_SIGNATURE = inspect.signature(scipy.integrate.quad)
+
+
+def _refuse_active_options(options: dict[str, Any], limits: Any) -> None:
+    for key, value in options.items():
+        if operands.any_active((value,)):
+            raise NotImplementedError(
+                f"quad: {key} depends on an input, and has no derivative; split the integral at "
+                "such points, and write such a weight into the integrand"
+            )
+    if options.get("weight") is not None and operands.any_active(limits):
+        raise NotImplementedError(
+            "quad: with weight=, the limits have no derivative; write it into the integrand"
+        )
+
+
+@instead_of(scipy.integrate.quad)
+def quad(*positional: Any, **named: Any) -> Any:
+    options = dict(_SIGNATURE.bind(*positional, **named).arguments)
+    func = options.pop("func")
+
+    def as_given(watched: Callable[[Any], Any]) -> Any:
+        is_compiled = isinstance(func, scipy.LowLevelCallable)
+        return scipy.integrate.quad(func if is_compiled else watched(func), **options)
+
+    result = plain_result(as_given, options.values())
+    if result is not NotImplemented:
+        return result
+    if options.pop("complex_func", False):  # which calls quad for each part
+        return calls.run_through(scipy.integrate.quad, positional, named)
+    given, extra = [options.pop("a"), options.pop("b")], options.pop("args", ())
+    extra, is_full = extra if isinstance(extra, tuple) else (extra,), options.pop("full_output", 0)
+    _refuse_active_options(options, given)
+
+    def on_vars(x: Var, _: Var) -> Var:
+        value = to_var("quad", callees.callee(func)(tracked.track_number(x), *extra))
+        if value.size != 1 or value.dtype.kind == "c":
+            raise TypeError(
+                f"quad: the integrand gives {value.dtype}{value.shape}; return one real number, "
+                "or pass complex_func=True"
+            )
+        return value.reshape(()).astype(float)
+
+    limits = [to_var("quad", x).reshape(()).astype(float) for x in given]
+    recorder, (a, b) = Recorder("quad", on_vars), map(glue.value, limits)
+    try:
+        # This finds the paths of the integrand, and lets errors come from the call.
+        _, error, report = integrate(lambda x: recorder(x, NO_STATE), a, b, options)
+        for limit, value in zip(given, (a, b)):
+            if not recorder.piecewise.paths or (operands.is_tracked(limit) and np.isfinite(value)):
+                recorder(float(value), NO_STATE)
+    except Exception:
+        run_lazily()  # the program may catch it
+        raise
+    inputs = [*limits, *recorder.captures]
+    if recorder.piecewise.branches and any(map(reads.is_traced, inputs)):
+        run_lazily()  # other values may take paths that these did not
+    if is_full:
+        require_values("quad", inputs, "full_output", "leave it out")
+    recording, sample = reads.current_recording(), []
+    is_inner = recording is not None and recording.op in ("quad", "solve_ivp", "odeint")
+    if is_inner and recorder.piecewise.has_switches:
+        # The outer solver must see the comparisons too, as they may switch with its own variable.
+        ends = [x for x, value in zip(limits, (a, b)) if np.isfinite(value)] or [as_var(0.0)]
+        sample.append(on_vars(0.5 * (ends[0] + ends[-1]), ends[0]))
+    source = Source(recorder.piecewise, options, len(recorder.captures))
+    value, estimate = integral(source, inputs, sample)
+    # `nquad` keeps the estimates of inner integrals, which must not outlive their recording.
+    if reads.is_traced(estimate) and not is_inner:
+        error = tracked.track_number(estimate)
+    return (tracked.track_number(value), error, report)[: 3 if is_full else 2]

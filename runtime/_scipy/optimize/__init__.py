@@ -1,0 +1,3 @@
+"""`scipy.optimize`: SciPy iterates on plain numbers, and its solution gets the implicit rule."""
+
+from . import fits, minima, zeros  # noqa: F401

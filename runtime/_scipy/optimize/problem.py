@@ -1,0 +1,182 @@
+"""One call of a solver: its arguments on the way to SciPy, and its result on the way back."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from ..._core import reads, tree
+from ..._core.convert import as_var, numbers_of
+from ..._core.sites import user_site
+from ..._core.var import Var
+from ..._solvers.closures import var_like
+from ..._solvers.equation import Accuracy
+from ..._solvers.search import Functions, Outcome, Search
+from ..._solvers.solution import attach_rule
+from ..._unedited import callees, memory, operands
+from ..._unedited.rules import instead_of
+from .results import tracked_result
+
+Options = dict[str, Any]
+Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
+
+
+class Followed:
+    """A callable of the user's with its `args=`. It takes Vars or plain values, and gives Vars for
+    what is active."""
+
+    def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs or {}
+        self.latest: Any = None  # the first argument, as SciPy passes it
+
+    def _call(self, *given: Any) -> Any:
+        result = callees.callee(self.function)(*given, *self.args, **self.kwargs)
+        return operands.map_leaves(operands.as_result, result)
+
+    def __call__(self, *given: Any) -> Any:
+        if not isinstance(given[0], Var):
+            self.latest = given[0]
+            return self._call(*given)
+        with reads.assuming(True):
+            return memory.call_owning_new_arrays(self._call, *map(operands.lift, given))[0]
+
+    def at(self, x: Var) -> Any:
+        """The result for a solution, in the form in which SciPy passed the iterates."""
+        if self.latest is None:
+            return self(x)
+        return self(var_like(self.latest, x.reshape(np.shape(self.latest))))
+
+
+@dataclasses.dataclass
+class _Box:
+    """`Bounds` as a nest, so that the values in it are found."""
+
+    lb: Any
+    ub: Any
+    keep_feasible: Any
+
+
+def _run(run: Run, functions: Functions, settings: Options) -> Outcome:
+    options = {**settings, **functions}
+    if isinstance(box := options.get("bounds"), _Box):
+        options["bounds"] = optimize.Bounds(box.lb, box.ub, box.keep_feasible)
+    return run(options)
+
+
+def room_between(x: Any, lower: Any, upper: Any) -> Any:
+    return np.minimum(np.abs(x - lower), np.abs(upper - x)).astype(float)
+
+
+def flat_var(op: str, value: Any) -> Var:
+    flat: Var = as_var(numbers_of(value), op).reshape(-1)
+    return flat
+
+
+class Problem:
+    def __init__(self, solver: Callable[..., Any], arguments: inspect.BoundArguments) -> None:
+        self.op: str = solver.__name__
+        self.solver = solver
+        self.options: Options = {}
+        for name, value in arguments.arguments.items():
+            is_rest = arguments.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            self.options.update(value if is_rest else {name: value})
+        self.functions: Functions = {}
+        self.unsupported: str | None = None  # an option with which nothing may be active
+
+    def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
+        """Most solvers take `args=x` for `args=(x,)`, and the others unpack x."""
+        args = self.options.pop("args", ())
+        return (args,) if wraps_one and not isinstance(args, tuple) else tuple(args)
+
+    def follow(self, names: Sequence[str], args: Sequence[Any], kwargs: Any = None) -> Followed:
+        """Those of these options that are callables. The first is the function to solve."""
+        main = self.functions[names[0]] = Followed(self.options.pop(names[0]), args, kwargs)
+        for name in names[1:]:
+            if callable(self.options.get(name)):
+                self.functions[name] = Followed(self.options.pop(name), args, kwargs)
+        return main
+
+    def refusal(self, option: str) -> Exception:
+        return NotImplementedError(
+            f"{self.op}: at {user_site()} the problem depends on an input, and its derivative with "
+            f"`{option}` is not supported; leave that out, or write the conditions that the "
+            "solution meets as equations for jt.root"
+        )
+
+    def _settings(self) -> Options:
+        settings = dict(self.options)
+        bounds: Any = settings.get("bounds")
+        if isinstance(bounds, optimize.Bounds) and operands.any_active([vars(bounds)]):
+            settings["bounds"] = _Box(bounds.lb, bounds.ub, bounds.keep_feasible)
+        if settings.get("callback") is not None:
+            settings["callback"] = callees.callee(settings["callback"])
+        return dict(operands.map_leaves(operands.as_result, settings))
+
+    def _drop_callback(self, search: Search) -> None:
+        """It has seen the one run that a plain call makes. A replay could not run its Python."""
+        if search.settings.pop("callback", None) is None or not search.is_traced:
+            return
+        assumptions = reads.current_assumptions()
+        if assumptions is None or not assumptions.can_record_again:
+            raise NotImplementedError(
+                f"{self.op}: at {user_site()} `callback` cannot run under vmap or in the body of a "
+                "loop; leave it out"
+            )
+        assumptions.always_fails = True
+
+    def solve(
+        self,
+        run: Run,
+        residual: Callable[[Var], Any],
+        fields: Callable[[Var], dict[str, Var]],
+        accuracy: Accuracy,
+        matrix: str = "Jacobian",
+        start: str | None = None,
+    ) -> Any:
+        """What SciPy returns: the report of `run`, or x if it has none.
+
+        `fields(x)` gives the differentiable parts of the report by their paths. It calls the user's
+        function a last time, so that what that leaves in objects belongs to the solution too.
+        `start` names the option that x is like, if x is all that is returned.
+        """
+        search = Search(self.op, functools.partial(_run, run), self.functions, self._settings())
+        placeholder = None
+        if start is not None and not self.options.get("full_output"):
+            placeholder = Outcome(np.asarray(search.plain_settings()[start])[()] * 1.0)
+        outcome = search.run_now(placeholder)
+        if not search.has_met_vars:
+            return outcome.x if outcome.report is None else outcome.report
+        if self.unsupported is not None:
+            raise self.refusal(self.unsupported)
+        self._drop_callback(search)
+        solution = attach_rule(search, outcome, residual, accuracy, matrix)
+        exact = fields(solution.x)
+        if outcome.report is None:
+            return operands.lift(solution.x)
+        leaves = tree.leaves(solution.report)
+        return tracked_result(self.op, outcome.report, leaves, exact, solution.sources)
+
+
+def rule_for(*solvers: Any) -> Callable[[Callable[[Problem], Any]], Callable[[Problem], Any]]:
+    def call(rule: Callable[[Problem], Any], solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            arguments = _signature(solver).bind(*args, **kwargs)
+        except TypeError:
+            return solver(*args, **kwargs)  # which says what is wrong
+        return rule(Problem(solver, arguments))
+
+    def enter(rule: Callable[[Problem], Any]) -> Callable[[Problem], Any]:
+        for solver in solvers:
+            instead_of(solver)(functools.partial(call, rule, solver))
+        return rule
+
+    return enter
+
+
+_signature = functools.cache(inspect.signature)

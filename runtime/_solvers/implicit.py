@@ -1,0 +1,127 @@
+"""The derivatives of a solution, by the implicit function theorem.
+
+If `G(arguments, u) = 0`, then `du = -inv(dG/du) @ dG/darguments @ darguments`. For a large system
+that linear solve is an equation of this kind again, which gives every order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._core.op import Derivatives
+from .._core.var import Var
+from .._ops.views import zeros_for
+from .._program.custom import CustomRule, Given
+from .._program.tape import Linearised, or_zeros
+from .equation import Equation
+from .krylov import MOST_DENSE
+from .verification import verified
+
+
+class _Implicit(CustomRule):
+    def __init__(self, equation: Equation) -> None:
+        self.name = equation.op
+        self.equation = equation
+
+    def residual(self, arguments: Sequence[Var], solution: Var) -> Var:
+        raise NotImplementedError
+
+    def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
+        """With the Jacobian of the residual by the solution."""
+        raise NotImplementedError
+
+    def _by_arguments(self, given: Given, active: Sequence[Any]) -> Linearised:
+        return Linearised(lambda x: [self.residual(x, given.results[0])], given.arguments, active)
+
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        weights = self.solve(given, or_zeros(cotangents, given.results)[0], transposed=True)
+        gradients = self._by_arguments(given, active).pull([-weights])
+        # That a guess or a bound has no effect is true only if the checks in the solve pass.
+        return [
+            zeros_for(x) + (0 * weights[0]) if on and gradient is None else gradient
+            for x, on, gradient in zip(given.arguments, active, gradients)
+        ]
+
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        moved = self._by_arguments(given, [t is not None for t in tangents]).push(tangents)
+        return [-self.solve(given, or_zeros(moved, given.results)[0], transposed=False)]
+
+    def prefers_reverse(self) -> bool:
+        return any(op.prefers_reverse() for op, _ in self.equation.closure.program.hosts)
+
+
+class Root(_Implicit):
+    """Its arguments are the equation's captures, then whatever else the solver was given. It keeps
+    whether the solver converged, and the room to the bounds."""
+
+    label = "root"
+
+    def _point(self, arguments: Sequence[Var], x: Var) -> list[Var]:
+        n_captures = len(self.equation.closure.program.inputs) - 1
+        return [*arguments[:n_captures], x]
+
+    def residual(self, arguments: Sequence[Var], solution: Var) -> Var:
+        return self.equation.residual(self._point(arguments, solution))
+
+    def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
+        point, (converged, room) = self._point(given.arguments, given.results[0]), given.kept
+        if rhs.size > MOST_DENSE:
+            one = verified(self.equation, point, converged, room, None)
+            return _KrylovSolve(self.equation, transposed).of(point, rhs * one)
+        jacobian = self.equation.jacobian(point)
+        jacobian = jacobian * verified(self.equation, point, converged, room, jacobian)
+        if rhs.size == 1:
+            return rhs / jacobian[0]
+        solution: Any = np.linalg.solve(jacobian.T if transposed else jacobian, rhs)
+        return solution  # type: ignore[no-any-return]
+
+
+class _KrylovSolve(_Implicit):
+    """`inv(J) @ rhs`, or with the transpose of J. Its arguments are the point, then `rhs`."""
+
+    label = "krylov_solve"
+
+    def __init__(self, equation: Equation, transposed: bool) -> None:
+        super().__init__(equation)
+        self.transposed = transposed
+
+    def _forward(self, _: Any, data: dict[str, Any]) -> None:
+        *point, rhs = data["inputs"]
+        rtol = np.finfo(rhs.dtype).eps ** 0.8
+        with np.errstate(all="ignore"):
+            solution = self.equation.solve_by_krylov(point, rhs, self.transposed, rtol)
+        data["outputs"][0][...] = solution
+
+    def of(self, point: Sequence[Var], rhs: Var) -> Var:
+        self.equation.prepare_products(point, self.transposed)
+        inputs = [x.detach() for x in (*point, rhs)]
+        name = f"Krylov solve of {self.name}"
+        solution = numpy_code(rhs.shape, rhs.dtype, inputs, self._forward, name=name)
+        return self([*point, rhs], (), [solution])[0]
+
+    def residual(self, arguments: Sequence[Var], solution: Var) -> Var:
+        return self.equation.product(arguments[:-1], solution, self.transposed) - arguments[-1]
+
+    def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
+        inverse = _KrylovSolve(self.equation, self.transposed != transposed)
+        return inverse.of(given.arguments[:-1], rhs)
+
+
+class WithoutDerivative(CustomRule):
+    """Passes on a by-product of a solver, and raises if a derivative is asked of it."""
+
+    label = "without_derivative"
+
+    def __init__(self, name: str, message: str) -> None:
+        self.name = name
+        self.message = message
+
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        raise NotImplementedError(self.message)
+
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        raise NotImplementedError(self.message)

@@ -1,0 +1,55 @@
+"""Large linear systems of plain arrays, known only by their products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._core.spec import Array
+
+Product = Callable[[Array], Array]
+
+MOST_DENSE = 500  # unknowns, for which the Jacobian is still formed
+_MOST_RESTARTS = 200
+_MOST_REFINEMENTS = 4
+
+
+def probe(like: Array) -> Array:
+    """A vector in no special direction, and the same one each time."""
+    return np.random.default_rng(0).standard_normal(like.shape).astype(like.dtype)
+
+
+def _diagonal(product: Product, like: Array) -> Array | None:
+    """That of a matrix with nothing else, as many independent equations have."""
+    diagonal, vector = product(np.ones_like(like)), probe(like)
+    rounding = 100 * np.finfo(like.dtype).eps
+    return diagonal if np.allclose(product(vector), diagonal * vector, rounding, 0) else None
+
+
+def solve(product: Product, rhs: Array, rtol: float) -> tuple[Array, float]:
+    """The solution, and its residual relative to `rhs`, which may have stayed above `rtol`."""
+    from scipy.sparse.linalg import LinearOperator, gcrotmk
+
+    scale = np.abs(rhs).max()
+    if scale == 0 or not np.isfinite(scale):
+        return rhs * scale, 0.0
+    rhs = rhs / scale
+    if (diagonal := _diagonal(product, rhs)) is not None:
+        return (scale * rhs / diagonal, 0.0) if diagonal.all() else (rhs, np.inf)
+
+    operator = LinearOperator(
+        (rhs.size, rhs.size), lambda v: np.array(product(v.astype(rhs.dtype))), dtype=rhs.dtype
+    )
+    # No pass asks for more than half the digits, so that rounding cannot keep it from ending.
+    within_reach = np.finfo(rhs.dtype).eps ** 0.45
+    solution, residual, error = np.zeros_like(rhs), rhs, 1.0
+    for _ in range(_MOST_REFINEMENTS):
+        wanted = max(rtol / error, within_reach)
+        step, failure = gcrotmk(operator, residual, rtol=wanted, maxiter=_MOST_RESTARTS, m=40)
+        solution = solution + step
+        residual, before = rhs - product(solution), error
+        error = float(np.linalg.norm(residual) / np.linalg.norm(rhs))
+        if failure or not rtol < error < before / 2:
+            break
+    return scale * solution, error

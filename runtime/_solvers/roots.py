@@ -1,0 +1,123 @@
+"""`root` and `fixed_point`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.engine import glue
+from .._core.spec import Array
+from .._core.var import Var, twin
+from .._transforms.derivatives import require_callable
+from .equation import Accuracy
+from .iterations import find_fixed_point, find_root
+from .packing import Packing, pack
+from .search import Functions, Outcome, Search
+from .solution import attach_rule, require_square
+
+Function = Callable[[Any], Any]
+Solver = Callable[[Function, Any], Any]
+
+
+def _floating(op: str, leaf: Any) -> Var:
+    var = as_var(leaf, op)
+    return twin(var) if var._handle.spec.is_inexact else var.astype(float)
+
+
+def _leaves_like(op: str, what: str, guess: Any, nest: Any) -> list[Any]:
+    """In the order of the guess's leaves, whose shapes they must have."""
+    leaves = tree.match(op, what, guess, nest)
+    for path, model, leaf in zip(tree.paths(guess, "guess"), tree.leaves(guess), leaves):
+        if np.shape(leaf) != model.shape:
+            raise ValueError(
+                f"{op}: {what} has shape {np.shape(leaf)} where {path} has {model.shape}; give "
+                "both one shape"
+            )
+    return leaves
+
+
+def _change(f: Function, x: Any) -> Any:
+    images = _leaves_like("fixed_point", "the result of f", x, f(x))
+    return tree.refill(x, (image - leaf for image, leaf in zip(images, tree.leaves(x))))
+
+
+def _default_solver(op: str, f: Function, guess: Any) -> Any:
+    packing, is_root = Packing(guess), op == "root"
+
+    def of_vector(vector: Array) -> Array:
+        x = packing.unpack(vector)
+        residual: Array = pack(f(x) if is_root else _change(f, x), packing.dtype)
+        require_square(op, residual.size, vector.size)
+        return residual
+
+    with np.errstate(all="ignore"):
+        find = find_root if is_root else find_fixed_point
+        vector, converged = find(of_vector, pack(guess, packing.dtype))
+    if not converged:
+        raise RuntimeError(
+            f"{op}: the default solver did not converge; give a better guess, or a solver="
+        )
+    return packing.unpack(vector)
+
+
+def _run(op: str, solver: Solver, functions: Functions, guess: Any) -> Outcome:
+    def typed(model: Any, leaf: Any) -> Any:
+        if isinstance(leaf, Var) and reads.is_traced(leaf):
+            raise TypeError(
+                f"{op}: the solver captured a value that vmap, compile or a loop is tracing; let "
+                "it work from f and the guess alone"
+            )
+        value = glue.value(leaf) if isinstance(leaf, Var) else leaf
+        array = np.asarray(value).astype(model.dtype, casting="same_kind")
+        return array if isinstance(model, np.ndarray) else array[()]
+
+    returned = solver(functions["f"], tree.map_leaves(lambda leaf: leaf.copy(), guess))
+    leaves = _leaves_like(op, "the solver's result", guess, returned)
+    return Outcome(tree.refill(guess, map(typed, tree.leaves(guess), leaves)))
+
+
+def _solve(op: str, f: Function, guess: Any, solver: Solver | None) -> Any:
+    require_callable(op, f)
+    if solver is None:
+        solver = functools.partial(_default_solver, op)
+    require_callable(op, solver)
+    guess = tree.map_leaves(functools.partial(_floating, op), guess)
+    if not any(leaf.size for leaf in tree.leaves(guess)):
+        raise ValueError(f"{op}: the guess holds no number; pass a number, an array or a nest")
+
+    def on_vars(x: Any) -> Any:
+        return f(tree.map_leaves(functools.partial(_floating, op), x))
+
+    search = Search(op, functools.partial(_run, op, solver), {"f": on_vars}, guess)
+    outcome = search.run_now(placeholder=Outcome(search.plain_settings()))
+    residual = on_vars if op == "root" else functools.partial(_change, on_vars)
+    # A root of zero has no size to be relative to, so the guess lends it one.
+    eps = float(np.finfo(Packing(outcome.x).dtype).eps)
+    scale = min(np.abs(pack(search.plain_settings(), float)).max(), 1.0)
+    accuracy = Accuracy(absolute=eps**0.4 * scale + eps**0.75, relative=eps**0.25)
+    return attach_rule(search, outcome, residual, accuracy).x
+
+
+def root(f: Function, guess: Any, solver: Solver | None = None) -> Any:
+    """The `x` near `guess` with `f(x) == 0`, differentiable in the Vars that `f` captures.
+
+    `guess` is a number, an array or a nest of them, and `f` returns as many numbers as it gets.
+    `solver(f, guess)` may be any code that returns the solution: it gets plain arrays, and a
+    function of plain arrays. Derivatives come from the implicit function theorem, and raise if
+    the solver has not converged or the Jacobian is singular.
+    """
+    return _solve("root", f, guess, solver)
+
+
+def fixed_point(f: Function, guess: Any, solver: Solver | None = None) -> Any:
+    """The `x` with `f(x) == x`, differentiable in the Vars that `f` captures.
+
+    It is `root` of `f(x) - x`, except that `solver(f, guess)` gets `f` itself, and that the default
+    solver starts by iterating `f`.
+    """
+    return _solve("fixed_point", f, guess, solver)

@@ -1,0 +1,208 @@
+"""Runs a black-box solver on plain arrays, now or whenever a trace is replayed.
+
+It first runs at once, on the user's own Python. If that turns out to depend on traced values, the
+functions are recorded along each path that this run takes, and an op runs the solver on those.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._core import reads, tree
+from .._core.assumptions import Assumptions
+from .._core.engine import glue
+from .._core.spec import Array
+from .._core.var import Var
+from .closures import Closure, plain_like, record_closure
+
+Functions = dict[str, Callable[..., Any]]
+
+
+class Outcome(NamedTuple):
+    """What a solver found, as plain values."""
+
+    x: Any  # a nest, as the functions take it
+    converged: Any = True
+    room: Any = np.inf  # from each unknown to its nearest bound
+    report: Any = None  # a nest of anything else
+
+
+# Gets the functions and the settings, with plain values for all Vars.
+Method = Callable[[Functions, Any], Outcome]
+
+
+def is_numeric(leaf: Any) -> bool:
+    is_numpy = type(leaf) is np.ndarray or isinstance(leaf, np.generic)
+    return leaf.dtype.kind in "biufc" if is_numpy else type(leaf) in (bool, int, float, complex)
+
+
+def _vars_in(nest: Any) -> list[Var]:
+    return [leaf for leaf in tree.leaves(nest) if isinstance(leaf, Var)]
+
+
+def _plain(leaf: Any) -> Any:
+    return plain_like(leaf, glue.value(leaf)) if isinstance(leaf, Var) else leaf
+
+
+def _snapshot(leaf: Any) -> Any:
+    """The caller may write into its arrays before the op runs."""
+    return leaf.copy() if type(leaf) is np.ndarray else _plain(leaf)
+
+
+def _call_first(functions: list[Callable[..., Any]], *args: Any) -> Any:
+    return functions[0](*args)
+
+
+class _Path(NamedTuple):
+    closure: Closure
+    captures: slice  # of the op's inputs
+
+
+class _Replay:
+    """The forward callback of the op. It holds no Var."""
+
+    def __init__(self, op: str, method: Method, settings: Any, names: Sequence[str]) -> None:
+        self.op = op
+        self.method = method
+        self.settings = tree.map_leaves(_snapshot, settings)
+        self.is_input = [isinstance(leaf, Var) for leaf in tree.leaves(settings)]
+        self.paths: dict[str, list[_Path]] = {name: [] for name in names}
+        self.is_output: list[bool] = []  # for each leaf of the outcome
+
+    def lookup(self, name: str, inputs: Sequence[Array], args: Any) -> Any:
+        """The result of a function, or None if no known path holds."""
+        arrays = [np.asarray(leaf) for leaf in tree.leaves(args)]
+        for closure, captures in self.paths[name]:
+            given = [*inputs[captures], *arrays]
+            types = [(spec.dims, spec.dtype) for spec in closure.program.inputs]
+            if types == [(x.shape, x.dtype) for x in given] and (results := closure.run(given)):
+                return tree.refill(closure.nest, (y.copy()[()] for y in results))
+        return None
+
+    def _evaluate(self, name: str, inputs: Sequence[Array], *args: Any) -> Any:
+        if (result := self.lookup(name, inputs, args)) is not None:
+            return result
+        if not self.paths[name]:
+            raise RuntimeError(
+                f"{self.op}: the solver calls `{name}`, which it did not for the first example or "
+                "step, so that was not recorded; start with one that needs it"
+            )
+        assumptions = Assumptions()
+        assumptions.sites = {site: None for p in self.paths[name] for site in p.closure.sites}
+        raise assumptions.failure(self.op, "examples or steps")
+
+    def __call__(self, _: Any, data: dict[str, Any]) -> None:
+        inputs = data["inputs"]
+        supply = (x.copy()[()] for x in inputs)
+        leaves = zip(tree.leaves(self.settings), self.is_input)
+        settings = tree.refill(
+            self.settings, (next(supply) if on else _snapshot(x) for x, on in leaves)
+        )
+        functions: Functions = {
+            name: functools.partial(self._evaluate, name, inputs) for name in self.paths
+        }
+        found = tree.leaves(self.method(functions, settings))
+        if len(found) != len(self.is_output):
+            raise ValueError(
+                f"{self.op}: the solver's result has other fields than when it was traced; leave "
+                "out options that list the iterations, or call it outside vmap, compile and loops"
+            )
+        for out, value in zip(data["outputs"], (x for x, on in zip(found, self.is_output) if on)):
+            out[...] = value
+
+
+class Search:
+    """The functions take Vars or plain values, and return nests of either."""
+
+    def __init__(self, op: str, method: Method, functions: Functions, settings: Any) -> None:
+        self.op = op
+        self.method = method
+        self.functions = functions
+        self.settings = settings
+        self.given = _vars_in(settings)
+        self.has_met_vars = bool(self.given)
+        self.is_traced = any(map(reads.is_traced, self.given))
+
+    def _evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
+        # The branches that iterates take are of no concern to an enclosing trace.
+        assumptions = Assumptions()
+        with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.assuming(True):
+            result = function(*args)
+        variables = [] if is_numeric(result) else _vars_in(result)
+        self.is_traced |= bool(assumptions.conditions) or any(map(reads.is_traced, variables))
+        self.has_met_vars |= self.is_traced or bool(variables)
+        return tree.map_leaves(_plain, result) if variables else result
+
+    def plain_settings(self) -> Any:
+        return tree.map_leaves(_plain, self.settings)
+
+    def _run(self, evaluate: Callable[..., Any]) -> Outcome:
+        evaluators = [evaluate]
+        functions: Functions = {
+            name: functools.partial(_call_first, evaluators, name) for name in self.functions
+        }
+        try:
+            with reads.assuming(False):
+                return self.method(functions, self.plain_settings())
+        finally:
+            if self.has_met_vars:  # SciPy leaves its callables in cycles, which would keep them
+                evaluators.clear()
+
+    def run_now(self, placeholder: Outcome | None) -> Outcome:
+        """The example of a loop or `cond` may have no solution, and never be asked for one. Then a
+        `placeholder` gives the shapes."""
+        try:
+            return self._run(lambda name, *args: self._evaluate(self.functions[name], *args))
+        except Exception:
+            assumptions = reads.current_assumptions()
+            if self.is_traced and assumptions is not None and assumptions.can_record_again:
+                assumptions.always_fails = True
+            elif self.is_traced and placeholder is not None:
+                return placeholder
+            raise
+
+    def as_op(self, example: Outcome) -> Outcome:
+        """`example` with the outputs of an op in place of its numbers."""
+        replay = _Replay(self.op, self.method, self.settings, list(self.functions))
+        inputs = list(self.given)
+        values = list(map(glue.value, inputs))
+        faults: list[Exception] = []
+
+        def evaluate(name: str, *args: Any) -> Any:
+            if (result := replay.lookup(name, values, args)) is not None:
+                return result
+            try:
+                closure, captures = record_closure(self.op, self.functions[name], *args)
+            except Exception as error:
+                faults.append(error)
+                raise
+            replay.paths[name].append(
+                _Path(closure, slice(len(inputs), len(inputs) + len(captures)))
+            )
+            inputs.extend(captures)
+            values.extend(map(glue.value, captures))
+            return replay.lookup(name, values, args)
+
+        with contextlib.suppress(Exception):  # the solver's own errors come again from the op
+            self._run(evaluate)
+        if faults:
+            raise faults.pop()
+
+        leaves = tree.leaves(example)
+        replay.is_output = list(map(is_numeric, leaves))
+        arrays = [np.asarray(leaf) for leaf in leaves if is_numeric(leaf)]
+        shapes, dtypes = [x.shape for x in arrays], [x.dtype for x in arrays]
+        outputs = numpy_code(shapes, dtypes, [x.detach() for x in inputs], replay, name=self.op)
+        if (assumptions := reads.current_assumptions()) and assumptions.can_record_again:
+            assumptions.succeed.append(outputs[0])  # the program may catch the solver's errors
+        supply = iter(outputs)
+        found: Outcome = tree.refill(
+            example, (next(supply) if is_numeric(x) else x for x in leaves)
+        )
+        return found

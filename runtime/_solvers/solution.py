@@ -1,0 +1,65 @@
+"""Joins what a solver found to the equation that it solves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.var import Var
+from .closures import record_closure
+from .equation import Accuracy, Equation
+from .implicit import Root
+from .packing import Packing, pack
+from .search import Outcome, Search
+
+
+class Solution(NamedTuple):
+    x: Any  # a nest of Vars
+    report: Any  # with Vars for its numbers if it is traced
+    sources: list[Var]  # all that it depends on
+
+
+def attach_rule(
+    search: Search,
+    outcome: Outcome,
+    residual: Callable[[Any], Any],
+    accuracy: Accuracy,
+    matrix: str = "Jacobian",
+) -> Solution:
+    """`outcome` is from `search.run_now`, and `residual` is zero at its x.
+
+    The residual is recorded there, so its branches are those of the solution.
+    """
+    op, packing = search.op, Packing(outcome.x)
+    example = pack(outcome.x, packing.dtype)
+
+    def of_vector(vector: Var) -> Var:
+        leaves = [as_var(leaf, op) for leaf in tree.leaves(residual(packing.unpack(vector)))]
+        packed: Var = pack(leaves, packing.dtype)
+        require_square(op, packed.size, vector.size)
+        return packed
+
+    closure, captures = record_closure(op, of_vector, example)
+    is_traced = search.is_traced or any(map(reads.is_traced, captures))
+    if is_traced:
+        outcome = search.as_op(outcome)
+    x = as_var(pack(outcome.x, packing.dtype) if is_traced else example)
+    if is_traced:
+        closure.require_path(op, [*captures, x])
+    room = np.broadcast_to(as_var(outcome.room, op, packing.dtype).reshape(-1), x.shape)
+    sources, kept = [*captures, *search.given], [as_var(outcome.converged), as_var(room)]
+    if x.size:
+        (x,) = Root(Equation(op, closure, accuracy, matrix))(sources, kept, [x])
+    return Solution(packing.unpack(x), outcome.report, sources)
+
+
+def require_square(op: str, n_equations: int, n_unknowns: int) -> None:
+    if n_equations != n_unknowns:
+        raise ValueError(
+            f"{op}: there are {n_equations} real equations for {n_unknowns} real unknowns; return "
+            "one number for each unknown, complex where it is complex, or use least squares"
+        )

@@ -1,0 +1,125 @@
+"""Checks that the implicit function theorem holds at what a solver returned.
+
+A Newton step estimates the distance to the true solution. It must be short, and stay within the
+bounds. The inverse Jacobian must also hardly change along it: near a multiple root, where the
+computed Jacobian is small but never quite singular, it changes by half or more.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._core.spec import Array
+from .._core.var import Var
+from . import krylov
+from .equation import Equation
+
+Solve = Callable[[Array, bool], Array]  # with the Jacobian, or its transpose
+
+_MOST_CHANGE = 0.1
+_NEAR_A_BOUND = 1e-4  # only chooses between two messages
+
+
+def _not_converged(equation: Equation, evidence: str) -> Exception:
+    return RuntimeError(
+        equation.refusal(
+            f"the solver did not converge ({evidence})",
+            "give it a better guess, more iterations or a tighter tolerance, and a smooth function",
+        )
+    )
+
+
+def _active_bound(equation: Equation) -> Exception:
+    return NotImplementedError(
+        equation.refusal(
+            "one of the `bounds` is active at the solution",
+            "widen it, fix that unknown at its bound, or change variables so that it needs none",
+        )
+    )
+
+
+def _singular(equation: Equation) -> Exception:
+    return np.linalg.LinAlgError(
+        equation.refusal(
+            f"the {equation.matrix} at the solution is singular or not finite",
+            "remove redundant unknowns, or move away from this multiple or degenerate solution",
+        )
+    )
+
+
+def _dense_solver(equation: Equation, jacobian: Array) -> Solve:
+    """Rows and columns are scaled first, so that units do not make a matrix look singular."""
+    rows = np.abs(jacobian).max(axis=1)
+    columns = np.abs(jacobian / rows[:, None]).max(axis=0)
+    scaled = jacobian / rows[:, None] / columns
+    if not np.linalg.cond(np.nan_to_num(scaled), 1) < np.finfo(jacobian.dtype).eps ** -0.85:
+        raise _singular(equation)
+    inverse = np.linalg.inv(scaled) / columns[:, None] / rows
+    return lambda rhs, transposed: rhs @ inverse if transposed else inverse @ rhs
+
+
+def _check(
+    equation: Equation, point: Sequence[Array], room: Array, converged: Array, solve: Solve
+) -> None:
+    *captures, x = point
+    direction = krylov.probe(x)
+    weights = solve(direction, True)  # a singular Jacobian has no solution for such a direction
+    residual, product = equation.on_arrays(point, weights, True)
+    step = solve(residual, False)
+    distance, (absolute, relative) = np.abs(step).max(), equation.accuracy
+    # A solver may also report a failure because it can improve no further on an exact solution.
+    if not converged and not distance <= np.finfo(x.dtype).eps ** 0.8 * np.abs(x).max():
+        raise _not_converged(equation, "it says so itself")
+    if (np.abs(step) >= room).any():
+        raise _active_bound(equation)
+    if not distance <= absolute + relative * np.abs(x).max():
+        raise _not_converged(equation, f"a Newton step would still move x by {distance:.1e}")
+    change = equation.on_arrays([*captures, x - step], weights, True)[1] - product
+    if np.abs(change).max() <= 1e-8:  # of a direction whose entries are about 1
+        return
+    if not np.abs(solve(change, True)).max() <= _MOST_CHANGE * np.abs(weights).max():
+        raise _singular(equation)
+
+
+def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -> None:
+    converged, room, *point = data["inputs"]
+    if (room <= 0).any():
+        raise _active_bound(equation)
+    try:
+        with np.errstate(all="ignore"):
+            if is_dense:
+                solve = _dense_solver(equation, point.pop())
+            else:
+                rtol = np.finfo(room.dtype).eps ** 0.35
+                solve = functools.partial(equation.solve_by_krylov, point, rtol=rtol)
+            _check(equation, point, room, converged, solve)
+    except np.linalg.LinAlgError:
+        if not converged:
+            raise _not_converged(equation, "it says so itself") from None
+        if (room < _NEAR_A_BOUND).any():
+            raise _active_bound(equation) from None
+        raise
+    data["outputs"][0][...] = 1
+
+
+def verified(
+    equation: Equation, point: Sequence[Var], converged: Var, room: Var, jacobian: Var | None
+) -> Var:
+    """The number 1, as a factor for a derivative. Computing it raises if there is none.
+
+    `room` is each unknown's distance from its nearest bound.
+    """
+    equation.prepare_products(point, transposed=True)
+    if jacobian is None:
+        equation.prepare_products(point, transposed=False)
+    inputs = [converged, room, *point, *([] if jacobian is None else [jacobian])]
+    forward = functools.partial(_forward, equation, jacobian is not None)
+    one: Var = numpy_code(
+        (), room.dtype, [x.detach() for x in inputs], forward, name=f"check of {equation.op}"
+    )
+    return one

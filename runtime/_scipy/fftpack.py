@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.fftpack
 
+from .._core.convert import as_var
+from .._core.spec import as_axis
+from .._ops.joining import concatenate, stack
+from .._ops.views import move_axis
 from .._unedited import operands
 from .._unedited.rules import when_active
 from .fft import TRIGONOMETRIC, arguments_of, transform
-from .fft.transforms import OTHER_NORM
+from .fft.transforms import OTHER_NORM, resized
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,6 +29,32 @@ def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
         norm = given["norm"] or "backward"
         given["norm"] = OTHER_NORM.get(norm, norm)
     return transform(op, kind, given)
+
+
+@when_active(scipy.fftpack.rfft)
+def _rfft(x: Any, n: int | None = None, axis: int = -1, overwrite_x: bool = False) -> Any:
+    """The real and imaginary parts take turns, without those that are always zero."""
+    spectrum = operands.lower(
+        transform("scipy.fftpack.rfft", "rfft", {"x": x, "n": n, "axis": axis})
+    )
+    length = np.shape(operands.blank(x))[axis] if n is None else n
+    last = move_axis(spectrum, axis, -1)
+    parts = stack([last.real, last.imag], -1).reshape(*last.shape[:-1], 2 * last.shape[-1])
+    packed = concatenate([parts[..., :1], parts[..., 2 : length + 1]], -1)
+    return operands.track_all(move_axis(packed, -1, axis))
+
+
+@when_active(scipy.fftpack.irfft)
+def _irfft(x: Any, n: int | None = None, axis: int = -1, overwrite_x: bool = False) -> Any:
+    op = "scipy.fftpack.irfft"
+    packed = as_var(operands.lower(x), op)
+    if packed.dtype.kind == "c":
+        raise TypeError(f"{op}: the input is complex; give what rfft returns, or use scipy.fft")
+    last = move_axis(packed, as_axis(op, axis, packed.ndim), -1)
+    length = last.shape[-1] if n is None else n
+    pairs = resized(last[..., 1:length], [-1], [max(length, 0) // 2 * 2])
+    spectrum = concatenate([last[..., :1], pairs[..., ::2] + 1j * pairs[..., 1::2]], -1)
+    return transform(op, "irfft", {"x": move_axis(spectrum, -1, axis), "n": length, "axis": axis})
 
 
 for _kind in ("fft", "ifft", *TRIGONOMETRIC):

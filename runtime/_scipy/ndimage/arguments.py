@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.convert import as_var
-from ..._core.spec import Dims, DType
+from ..._core.spec import DType
 from ..._core.var import Var
 from ..._unedited import elements, operands
 from ..._unedited.errors import NoRuleError
@@ -20,7 +20,7 @@ MODES = (
     *("reflect", "grid-mirror", "constant", "grid-constant"),
     *("nearest", "mirror", "wrap", "grid-wrap"),
 )
-Rule = Callable[..., Var]
+Rule = Callable[..., Any]
 
 
 def checked_mode(op: str, mode: Any) -> str:
@@ -56,7 +56,7 @@ def _output_dtype(op: str, output: Any, x: Var, is_complex: bool) -> DType:
     if isinstance(output, np.ndarray):
         if is_complex and output.dtype.kind != "c":
             raise RuntimeError(f"{op}: output is {output.dtype}; give one that is complex")
-        return output.dtype
+        return np.dtype(output.dtype)
     dtype = x.dtype if output is None else np.dtype(output)
     return np.promote_types(dtype, np.complex64) if is_complex else dtype
 
@@ -78,9 +78,8 @@ def _in_whole_numbers(op: str, function: Any, given: dict[str, Any], dtype: DTyp
 
 
 def _stored(op: str, result: Var, output: Any) -> Any:
-    shape: Dims = output.shape
-    if shape != result.shape:
-        raise RuntimeError(f"{op}: output has shape {shape}; give one of shape {result.shape}")
+    if output.shape != result.shape:
+        raise RuntimeError(f"{op}: output has shape {output.shape}; give one of {result.shape}")
     elements.store(op, output, result, casting="unsafe")
     return output
 
@@ -98,6 +97,8 @@ def rule_for(function: Any) -> Callable[[Rule], Rule]:
         if "output_shape" in others and others["output_shape"] is None:
             others["output_shape"] = output.shape if isinstance(output, np.ndarray) else x.shape
         result = rule(op, in_double(op, x), **others)
+        if result is NotImplemented:
+            return result
         dtype = _output_dtype(op, output, x, result.dtype.kind == "c")
         if dtype.kind not in "fc":
             return _in_whole_numbers(op, function, given, dtype)

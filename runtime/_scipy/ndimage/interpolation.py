@@ -67,17 +67,21 @@ def _shift(op: str, x: Var, shift: Any, **options: Any) -> Var:
 
 
 @rule_for(scipy.ndimage.zoom)
-def _zoom(op: str, x: Var, zoom: Any, grid_mode: bool, **options: Any) -> Var:
+def _zoom(op: str, x: Var, zoom: Any, grid_mode: bool, **options: Any) -> Any:
+    if x.dtype.kind == "c":  # SciPy zooms each part, and in some releases forgets grid_mode then
+        return NotImplemented
     # The factors only choose the shape, so the result is a step function of them.
     factors = for_each_axis(op, "zoom", operands.plain(op, operands.track_all(zoom)), x.ndim)
-    grid = []
+    spline, grid = _spline(op, x, **options), []
+    if options["prefilter"] and all(factor == 1 for factor in factors):
+        return x
     for size, factor in zip(x.shape, factors):
         count = round(size * factor)
         if grid_mode:
             grid.append((np.arange(count) + 0.5) * (size / max(count, 1)) - 0.5)
         else:
             grid.append(np.arange(count) * ((size - 1) / max(count - 1, 1)))
-    return _spline(op, x, **options).on_grid([as_var(axis) for axis in grid])
+    return spline.on_grid([as_var(axis) for axis in grid])
 
 
 @rule_for(scipy.ndimage.affine_transform)
@@ -91,7 +95,7 @@ def _affine_transform(
             raise ValueError(f"{op}: the matrix is not affine; end it with a row [0, ..., 0, 1]")
         linear, offset = linear[:ndim, :ndim], linear[:ndim, ndim]
     offsets = _one_for_each_axis(op, "offset", offset, ndim)
-    # The arithmetic is in SciPy's order, as rounding decides whether a point on the edge is inside.
+    # Rounding decides whether a point on the edge is inside, so this has current SciPy's order.
     if linear.shape == (ndim,) == (len(shape),):
         axes = zip(shape, linear, offsets / linear)
         return spline.on_grid([(np.arange(n) + start) * scale for n, scale, start in axes])

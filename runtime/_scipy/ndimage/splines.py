@@ -82,7 +82,7 @@ def _folded(x: Any, size: int, mode: str) -> Any:
     if mode in ("nearest", "grid-constant"):
         return np.clip(x, -_FLAT_BEYOND, last + _FLAT_BEYOND)
     if mode == "constant" or size == 1:
-        inner = 0.0
+        inner: Any = 0.0
     elif mode == "mirror":
         phase = abs(x) % (2 * last)
         inner = where(phase >= where(is_left, last, size), 2 * last - phase, phase)
@@ -170,7 +170,7 @@ class Spline(NamedTuple):
             values = (values * taps[axis][1]).sum(axis)
         return self._filled(values, coordinates)
 
-    def on_grid(self, coordinates: Sequence[Var]) -> Var:
+    def on_grid(self, coordinates: Sequence[Any]) -> Var:
         """At all combinations of a vector of coordinates for each axis, one axis at a time."""
         values, columns = self.coefficients, []
         for axis, x in enumerate(coordinates):

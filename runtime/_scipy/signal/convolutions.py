@@ -98,7 +98,8 @@ def _in_two_dimensions(
     if boundary not in _PAD_MODES:
         raise ValueError(f"{op}: there is no boundary {boundary!r}; use 'fill', 'wrap' or 'symm'")
     pad_mode, fill = _PAD_MODES[boundary], as_var(operands.lower(fillvalue), op)
-    if pad_mode == "constant" and (fill.size != 1 or fill.dtype.kind == "c" != a.dtype.kind):
+    loses_imaginary_part = fill.dtype.kind == "c" and a.dtype.kind != "c"
+    if pad_mode == "constant" and (fill.size != 1 or loses_imaginary_part):
         raise ValueError(
             f"{op}: a fillvalue of shape {fill.shape} and dtype {fill.dtype} does not fit inputs "
             f"of {a.dtype}; give one number, which is real if they are"

@@ -1,4 +1,4 @@
-"""`lfilter`, `sosfilt` and the steady state of a filter."""
+"""`lfilter`, `sosfilt`, `upfirdn` and the steady state of a filter."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import scipy.signal
 from ..._core.convert import as_var, promote
 from ..._core.spec import as_axis
 from ..._core.var import Var
-from ..._ops.joining import concatenate, stack
+from ..._ops.indexing import take
+from ..._ops.joining import concatenate, pad, stack
 from ..._ops.scans import cumsum
 from ..._ops.shapes import atleast_1d, atleast_2d
 from ..._ops.views import broadcast, constant, move_axis
@@ -19,6 +20,8 @@ from ..._unedited.errors import holds
 from ..._unedited.rules import when_active
 from ..fft.transforms import resized
 from .recursion import FILTER, final_state
+
+_EXTENSIONS = ("constant", "edge", "reflect", "symmetric", "wrap")  # which np.pad has too
 
 
 def _in_common_dtype(op: str, *arrays: Any) -> list[Var]:
@@ -95,3 +98,37 @@ def lfilter_zi(b: Any, a: Any) -> Any:
     length = max(a.size, b.size)
     terms = resized(b, [0], [length]) - b.sum() / a.sum() * resized(a, [0], [length])
     return operands.track_all(cumsum(terms[:0:-1])[::-1])
+
+
+@when_active(scipy.signal.upfirdn)
+def upfirdn(
+    h: Any,
+    x: Any,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: Any = 0,
+) -> Any:
+    """Each output meets only every `up`-th tap, so the zeros between samples are never made."""
+    op = "scipy.signal.upfirdn"
+    taps, signal = _in_common_dtype(op, h, x)
+    if taps.ndim != 1 or not taps.size or min(up, down) < 1:
+        raise ValueError(
+            f"{op}: h has shape {taps.shape}, up is {up} and down {down}; give a vector that is "
+            "not empty, and factors of at least 1"
+        )
+    if mode not in _EXTENSIONS:
+        raise NotImplementedError(
+            f"{op}: mode {mode!r} has no derivative rule; use one of {', '.join(_EXTENSIONS)}"
+        )
+    up, down, axis = int(up), int(down), as_axis(op, axis, signal.ndim)
+    signal, depth = move_axis(signal, axis, -1), -(-taps.size // up)
+    newest, phase = np.divmod(np.arange(0, (signal.shape[-1] - 1) * up + taps.size, down), up)
+    widths = [(0, 0)] * (signal.ndim - 1) + [(depth, depth)]
+    fill = operands.lower(cval) if mode == "constant" else 0
+    extended = pad(signal, widths, mode, constant_values=fill)
+    lags = np.arange(depth)
+    samples = take(extended, depth + newest[:, None] - lags, -1)
+    weights = take(resized(taps, [0], [depth * up]).reshape(depth, up).T, phase, 0)
+    return operands.track_all(move_axis((samples * weights).sum(-1), -1, axis))

@@ -6,7 +6,7 @@ public API; whatever starts with an underscore is not.
 
 import sys as _sys
 
-from . import distributed, fft, interop, linalg, testing
+from . import distributed, fft, interop, linalg, sparse, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
@@ -281,6 +281,7 @@ from ._ops.shapes import (
 )
 from ._ops.sorting import unique
 from ._ops.ufuncs import divmod, modf, power, sign
+from ._solvers.roots import fixed_point, root
 from ._transforms.branches import checkpoint, cond
 from ._transforms.compile import compile
 from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
@@ -420,6 +421,7 @@ __all__ = [
     "fft2",
     "fftn",
     "fftshift",
+    "fixed_point",
     "flag_scope",
     "flags",
     "flatten",
@@ -552,6 +554,7 @@ __all__ = [
     "rint",
     "roll",
     "rollaxis",
+    "root",
     "rot90",
     "round",
     "scan",
@@ -568,6 +571,7 @@ __all__ = [
     "softmax",
     "sort",
     "spacing",
+    "sparse",
     "split",
     "sqr",
     "sqrt",

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 C_LAYERS = ["base", "kernels", "small", "program", "engine"]
-PYTHON_LAYERS = ["_core", "_ops", "_program", "_transforms", "_callbacks", "_unedited"]
+PYTHON_LAYERS = ["_core", "_ops", "_program", "_transforms", "_callbacks", "_solvers", "_unedited"]
 
 
 @pytest.mark.parametrize("layer", [*C_LAYERS, "python"])

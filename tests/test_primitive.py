@@ -86,9 +86,9 @@ def test_a_missing_rule_raises_and_none_is_zero():
 
 def test_a_ufunc_without_a_rule_computes_and_raises_in_a_gradient():
     x = jt.array(X)
-    y = scipy.special.jv(2, x)
-    assert_close(y, scipy.special.jv(2, X))
-    with pytest.raises(NotImplementedError, match="jv"):
+    y = scipy.special.struve(2, x)
+    assert_close(y, scipy.special.struve(2, X))
+    with pytest.raises(NotImplementedError, match="struve"):
         jt.grad(y, x)
 
 

@@ -28,6 +28,8 @@ _ATOMS = (
 # With one of these, code can read attributes that it does not spell.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 _CALLED_FOR_THE_USER = {"execute", "grad"}  # of a jt.Function
+# The operators of a sparse matrix, SciPy's or ours, read these for the user.
+_SPARSE_STATE = ("data", "indices", "indptr", "coords", "offsets", "_data", "_pattern")
 # These name every attribute, and do not run on an object that exists already.
 _LIFE_CYCLE = {"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__str__"}
 
@@ -130,7 +132,10 @@ class _Walk:
                 self.add_entry(f"{path}[{key!r}]", value, value, key)
         elif issubclass(kind, (list, tuple, set, collections.deque)):
             if not issubclass(kind, tuple):
-                self.add(Slot(path, (id(value), ABSENT), functools.partial(tuple, value), "items"))
+                read = functools.partial(tuple, value)
+                is_list = issubclass(kind, list)
+                write = functools.partial(list.__setitem__, value, slice(None)) if is_list else None
+                self.add(Slot(path, (id(value), ABSENT), read, "items", write))
             if not all(issubclass(item, _ATOMS) for item in set(map(type, value))):
                 self.waiting += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
         if not (issubclass(kind, types.ModuleType) and _is_library(value.__name__)):
@@ -163,6 +168,9 @@ class _Walk:
         is_class = issubclass(type(owner), type)
         own = {} if is_class else _own_attributes(owner)
         is_opaque = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
+        if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse._")):
+            for name in filter(own.__contains__, _SPARSE_STATE):
+                self.add_entry(f"{path}.{name}", own, own, name)
         for name in self.named(own):
             if name in self.names or not (is_opaque and str(name).startswith("_")):
                 self.add_entry(f"{path}.{name}", own, own, name)

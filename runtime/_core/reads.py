@@ -100,6 +100,11 @@ def assuming(on: bool) -> AbstractContextManager[None]:
     return setting(_thread, "may_assume", on)
 
 
+def may_assume() -> bool:
+    """Whether the running code is followed by `differentiable`."""
+    return _thread.may_assume
+
+
 def current_assumptions() -> Assumptions | None:
     return _thread.assumptions if _thread.may_assume else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from functools import partial
@@ -148,6 +149,8 @@ def _of_builtin(function: Any) -> Any:
     # A class of the user's may have inherited the method.
     bases = (subject if issubclass(kind, type) else kind).__mro__
     owner = next((base for base in bases if name in vars(base)), object)
+    if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
+        load_for(sys.modules["scipy.sparse.linalg"].splu)
     if rule := ALWAYS.get(id(vars(owner).get(name))):
         return partial(rule[0], subject)
     return _of_kind(function, kind_of_compiled(owner.__module__))
@@ -238,7 +241,7 @@ def _of_wrapper(wrapper: Wrapper) -> Any:
 
 def _of_object(function: Any) -> Any:
     kind = type(function)
-    if callable(function) and load_for(function if issubclass(kind, type) else kind):
+    if callable(function) and load_for(function):
         return callee(function)
     if issubclass(kind, type):
         return _of_class(function)

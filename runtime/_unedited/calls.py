@@ -51,7 +51,9 @@ def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return run_through(function, args, kwargs)
     contents = args if are_usual else callees.unpacked(args)
     if not operands.any_active(operands.all_of(contents, kwargs)):
-        return function(*args, **kwargs)
+        # Such as `np.sum`, which leaves the work to the method of a sparse matrix.
+        delegates = function in _CAN_BE_RUN_THROUGH and operands.any_may_reach_active(args[:1])
+        return run_through(function, args, kwargs) if delegates else function(*args, **kwargs)
     result = NotImplemented if rule is None else rule(*contents, **kwargs)
     if result is not NotImplemented:
         return result

@@ -12,7 +12,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ _running: dict[object, bool] = {}  # the marks of the calls in progress, on any 
 
 class _ThreadState(threading.local):
     mark: object = None  # of the arrays that the innermost call has made
+    undone_recording = 0  # the recording whose writes are to be undone
+    overwritten: dict[int, tuple[Any, Var]]  # in it: each holder of contents, with what it had
 
 
 _thread = _ThreadState()
@@ -64,16 +66,34 @@ def is_adopted(array: Array) -> bool:
     return id(array if array.base is None else root_of(array)) in adopted
 
 
+def is_new(array: Array) -> bool:
+    """Whether the innermost call has made it."""
+    return _thread.mark is not None and glue.mark_of(root_of(array)) is _thread.mark
+
+
 def is_adoptable(array: Array) -> bool:
-    root = root_of(array)
-    is_new = _thread.mark is not None and glue.mark_of(root) is _thread.mark
-    return is_new and root.dtype in DTYPE_CODES
+    return is_new(array) and root_of(array).dtype in DTYPE_CODES
 
 
-def refuse_if_captured(contents: Var) -> None:
+@contextlib.contextmanager
+def undoing_writes() -> Iterator[None]:
+    """Let the recording in progress use captured arrays as work space."""
+    outer = _thread.undone_recording, getattr(_thread, "overwritten", {})
+    _thread.undone_recording, _thread.overwritten = lib.hg_recording(), {}
+    try:
+        yield
+    finally:
+        for holder, contents in reversed(_thread.overwritten.values()):
+            holder._restore(contents)
+        _thread.undone_recording, _thread.overwritten = outer
+
+
+def before_recorded_write(holder: Any, contents: Var) -> None:
     """The body of a loop is recorded once, so it cannot change what was there before it."""
     recording = reads.current_recording()
-    if recording and lib.hg_serial_of(contents._handle) < lib.hg_recording():
+    if recording and _thread.undone_recording == lib.hg_recording():
+        _thread.overwritten.setdefault(id(holder), (holder, contents))
+    elif recording and lib.hg_serial_of(contents._handle) < lib.hg_recording():
         raise TypeError(
             f"{recording.op}: at {user_site()} the function writes into an array that it captured, "
             "which a recording cannot do; write into a copy, and return that"
@@ -103,8 +123,11 @@ class Memory:
 
     def write(self, layout: Array, value: Var) -> None:
         if reads.recordings:
-            refuse_if_captured(self.var)
+            before_recorded_write(self, self.var)
         self.var = self._place(layout).write(self.var, value)
+
+    def _restore(self, contents: Var) -> None:
+        self.var = contents
 
 
 class SelectedMemory(Memory):

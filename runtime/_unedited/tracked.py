@@ -21,7 +21,7 @@ from .._core.spec import Array, Dims, DType, varargs
 from .._core.var import Var, twin
 from .._ops.kernels import cast
 from .errors import numbers_for
-from .memory import Memory, RealMemory, refuse_if_captured
+from .memory import Memory, RealMemory, before_recorded_write
 from .methods import NumpyMethods
 
 _INT64 = np.dtype(np.int64)
@@ -289,8 +289,14 @@ class TrackedArray(_OfNumpy):
             self._memory.write(self._layout, value)
             return
         if reads.recordings:
-            refuse_if_captured(self._var)
+            before_recorded_write(self, self._var)
         self._var = value
+
+    def _restore(self, contents: Var) -> None:
+        if self._var is None:  # it has got a view since
+            self._memory._restore(contents)
+        else:
+            self._var = contents
 
     def _as_var(self) -> Var:
         var = super()._as_var()

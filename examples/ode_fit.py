@@ -1,6 +1,7 @@
 """Fit the rates of a predator-prey model through `scipy.integrate.solve_ivp`.
 
-The forward integrates the sensitivities to the rates beside the state, and the backward uses them.
+First with an op of our own: its forward integrates the sensitivities to the rates beside the state,
+and its backward uses them. Then with the plain SciPy program, under `jt.differentiable`.
 """
 
 from typing import Any
@@ -45,13 +46,29 @@ def populations(rates: Any) -> Any:
     return jt.numpy_code((len(TIMES), 2), float, [rates], forward_code, [backward_code])
 
 
+def plain_populations(rates: Any) -> Any:
+    a, b, c, d = rates
+
+    def growth(time: float, state: Any) -> Any:
+        prey, predators = state
+        return [prey * (a - b * predators), predators * (d * prey - c)]
+
+    return scipy.integrate.solve_ivp(
+        growth, TIMES[[0, -1]], START, "DOP853", TIMES, rtol=1e-9, atol=1e-9
+    ).y.T
+
+
+def fit(model: Any, counts: Any) -> Any:
+    misfit = jt.interop.to_scipy(lambda logs: (np.log(model(np.exp(logs)) / counts) ** 2).mean())
+    return np.exp(scipy.optimize.minimize(misfit, np.log([1.0, 0.5, 0.5, 0.12]), jac=True).x)
+
+
 def main() -> Any:
     counts = populations(TRUTH).data * np.random.default_rng(0).lognormal(0, 0.03, (len(TIMES), 2))
-    misfit = jt.interop.to_scipy(
-        lambda logs: (np.log(populations(np.exp(logs)) / counts) ** 2).mean()
-    )
-    fitted = np.exp(scipy.optimize.minimize(misfit, np.log([1.0, 0.5, 0.5, 0.12]), jac=True).x)
+    fitted, unedited = fit(populations, counts), fit(jt.differentiable(plain_populations), counts)
+    np.testing.assert_allclose(unedited, fitted, rtol=1e-5)
     print(f"rates: fitted {fitted.round(3)}, true {TRUTH}")
+    print(f"the unedited program's fit differs by {abs(unedited - fitted).max():.0e}")
     save_plot(
         "ode_fit.png", lambda axes: axes.plot(TIMES, counts, ".", TIMES, populations(fitted).data)
     )

@@ -9,7 +9,6 @@ import traceback
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.integrate
 import scipy.ndimage
 import scipy.special
 from helpers import assert_close
@@ -26,8 +25,8 @@ def filled(x):
     return buffer
 
 
-def decay(x):
-    return scipy.integrate.solve_ivp(lambda t, y: filled(-x * y), (0, 1), np.ones(3), "LSODA").y
+def filtered(x):
+    return scipy.ndimage.generic_filter(np.ones(1), lambda window: filled(x)[0] * window.sum(), 2)
 
 
 def through_a_subclass(x):
@@ -49,7 +48,7 @@ WITHOUT_RULE = {
     "scipy.ndimage.median_filter": lambda x: scipy.ndimage.median_filter(x, 2),
     "scipy.ndimage.rank_filter": lambda x: scipy.ndimage.rank_filter(filled(x), 0, 2),
     "struve": lambda x: scipy.special.struve(0, x),
-    "solve_ivp": decay,
+    "generic_filter": filtered,
     "Generator.gamma": lambda x: np.random.default_rng(0).gamma(x[0]),
     "Series": lambda x: pd.Series(filled(x)),
     "__setitem__": new_column,

@@ -1,4 +1,4 @@
-"""The solution of an ODE as an op. SciPy gives its values, and a scan of our steps the derivatives."""
+"""The solution of an ODE as an op. SciPy gives the values, and a scan the derivatives."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var
+from ..._ops.joining import concatenate
 from ..._transforms.loops import scan
 from .deferred import Deferred, computed
 from .grid import Grid, Stepper
@@ -22,7 +23,6 @@ from .schemes import Explicit, Implicit, Slope, Variational, explicit_step
 
 Function = Callable[[float, Array], Array]
 Scheme = Explicit | Implicit
-_FEW_STATES = 32  # beyond these, an implicit step costs as much as many explicit ones
 
 
 class Solution(NamedTuple):
@@ -92,32 +92,35 @@ class Flow:
         states, counts = computed(name, forward, inputs, outputs)
         return Deferred(name, self._build)(inputs, (), [states])[0], counts
 
-    def _grid(self, values: Sequence[Array], moving: Sequence[bool]) -> tuple[Scheme, Grid]:
+    def _grid(
+        self, values: Sequence[Array], moving: Sequence[bool], order: int
+    ) -> tuple[Scheme, Grid]:
         (y0, span, times, *captures), solved = values, self._solved(values)
         floor, rng = np.broadcast_to(self.floor, y0.shape), np.random.default_rng(0)
 
         def direction(x: Array, size: Array) -> Array:
             return np.asarray(rng.standard_normal(x.shape) * size, x.dtype)
 
-        # Another start is as good as another initial state.
-        pair = np.stack([y0, direction(y0, abs(y0) + floor) * (moving[0] or moving[1])])
+        jet = np.zeros((order + 1, len(y0)), y0.dtype)
+        jet[0] = y0
+        if moving[0] or moving[1]:  # another start is as good as another initial state
+            jet[1] = direction(y0, abs(y0) + floor)
         directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving[3:])]
         constants = [*captures, *directions]
         stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
 
         def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
-            key = kind, *moving[3:]
+            key = kind, order, *moving[3:]
             if key not in self._schemes:
-                self._schemes[key] = kind(Variational(self.function, moving[3:]), pair, constants)
+                self._schemes[key] = kind(Variational(self.function, moving[3:]), jet, constants)
             scheme = self._schemes[key]
             stepper = Stepper(self.function.name, scheme, constants, stops, solved.samples)
-            return scheme, stepper.grid(pair, self.rtol, floor, budget)
+            return scheme, stepper.grid(jet, self.rtol, floor, budget)
 
         if y0.dtype.kind == "c":
             return attempt(Explicit, np.inf)
-        is_stiff = solved.solution.counts[1] > 0
-        if not is_stiff or len(y0) > _FEW_STATES:
-            # The derivatives may be stiff though the state is not, and the other way round.
+        if not solved.solution.counts[1]:
+            # SciPy has needed no Jacobian, but the derivatives may be stiff where the state rests.
             scheme, grid = attempt(Explicit, 2000 + len(stops) + 10 * len(solved.samples))
             if grid is not None:
                 return scheme, grid
@@ -125,23 +128,25 @@ class Flow:
 
     def _build(self, inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
         (y0, span, times, *captures), values = inputs, list(map(glue.value, inputs))
-        scheme, grid = self._grid(values, moving)
-        curve = [(t, pair[0]) for t, pair in zip(grid.times, grid.pairs)]
+        scheme, grid = self._grid(values, moving, order)
+        curve = [(t, jet[0]) for t, jet in zip(grid.times, grid.jets)]
         refuse_moving_jumps(self.function, curve, values[3:], moving[3:], order)
 
         def slope(t: Var, y: Var) -> Var:
             return self.function.build(t, y, captures)
 
-        def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
-            new = scheme.repeat(slope, row[0], row[1], y, row[2:], order)
-            return new, new
-
         if moving[1]:
             y0 = _shifted(slope, span[0], span.detach()[0], y0)
         nodes, states = np.array(grid.times), y0[None]
         if grid.kept:
-            rows = [nodes[:-1], np.diff(nodes), *map(np.array, zip(*grid.kept))]
-            states = np.concatenate([states, scan(step, y0, list(map(snapshot, rows)))[1]])
+            stacks, repeat = scheme.repeater(slope, grid.kept, order)
+
+            def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
+                new = repeat(row[0], row[1], y, *row[2:])
+                return new, new
+
+            rows = list(map(snapshot, [nodes[:-1], np.diff(nodes), *stacks]))
+            states = concatenate([states, scan(step, y0, rows)[1]])
         rising = np.argsort(nodes)
         states = states[rising[np.searchsorted(nodes[rising], values[2])]]
         if moving[2]:

@@ -1,14 +1,14 @@
 """Chooses the steps on which a solution is differentiated.
 
 SciPy's own will not do. They only suit the state, which may rest while its derivatives change. So
-these also keep down the error of a tangent in a random direction.
+these also keep down the errors of the derivatives in a random direction.
 """
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,8 @@ _MOST_REJECTIONS = 60  # in a row
 
 class Grid(NamedTuple):
     times: list[float]
-    pairs: list[Array]  # at each time the state, above the tangent
-    kept: list[tuple[Array, ...]]  # for each step
+    jets: list[Array]
+    kept: list[Any]  # for each step
 
 
 class Stepper:
@@ -43,41 +43,44 @@ class Stepper:
         self.stops: list[float] = (self.sign * stops).tolist()
         self.samples: list[float] = np.unique(self.sign * samples).tolist()
 
-    def grid(self, pair: Array, rtol: float, floor: Array, budget: float = np.inf) -> Grid | None:
+    def grid(self, jet: Array, rtol: float, floor: Array, budget: float = np.inf) -> Grid | None:
         """Errors are relative to a value's size plus `floor`. None after `budget` steps."""
         rtol = self.scheme.tolerance(min(max(rtol, _TIGHTEST), _LOOSEST))
-        lower = floor  # for the tangent, whose size means nothing
+        floors = np.tile(floor, (len(jet), 1))
         while True:
             with np.errstate(all="ignore"):
-                grid = self._march(pair, rtol, np.stack([floor, lower]), budget)
+                grid = self._march(jet, rtol, floors, budget)
             if grid is None:
                 return None
-            state, tangent = abs(np.array(grid.pairs)).max((0, 2), initial=0)
-            # The floor may have hidden the tangent. A lower one must still hide rounding errors.
-            wanted = max(tangent, 1e-14 * state / rtol)
-            if not tangent or wanted > 0.1 * lower.max():
+            # The size of a derivative means nothing, so its floor must not hide it, but only its
+            # rounding errors.
+            sizes = abs(np.array(grid.jets)).max((0, 2))
+            wanted = np.maximum(sizes, 1e-14 * sizes.max() / rtol)
+            is_hidden = (sizes > 0) & (wanted < 0.1 * floors.max(1))
+            is_hidden[0] = False
+            if not is_hidden.any():
                 return grid
-            lower = np.minimum(lower, wanted)
+            floors[is_hidden] = np.minimum(floors, wanted[:, None])[is_hidden]
 
     def _limit(self, t: float, stop: float) -> float:
         index = bisect.bisect_right(self.samples, t) + _MOST_SAMPLES_PER_STEP
         return min(stop, self.samples[index]) if index < len(self.samples) else stop
 
-    def _march(self, pair: Array, rtol: float, floors: Array, budget: float) -> Grid | None:
+    def _march(self, jet: Array, rtol: float, floors: Array, budget: float) -> Grid | None:
         t, sign, exponent = self.stops[0], self.sign, -1 / self.scheme.error_order
-        grid, length, rejections = Grid([sign * t], [pair], []), np.inf, 0
-        scale = rtol * (floors + abs(pair))
+        grid, length, rejections = Grid([sign * t], [jet], []), np.inf, 0
+        scale = rtol * (floors + abs(jet))
         for stop in self.stops:
             while t < stop:
                 end = min(self._limit(t, stop), t + length)
                 if end == t or rejections > _MOST_REJECTIONS:
                     raise self._stuck(sign * t)
                 attempt = self.scheme.attempt(
-                    sign * t, sign * (end - t), pair, self.constants, scale
+                    sign * t, sign * (end - t), jet, self.constants, scale
                 )
                 error = np.inf
                 if attempt is not None:
-                    new_scale = rtol * (floors + abs(attempt.pair))
+                    new_scale = rtol * (floors + abs(attempt.jet))
                     error = float((abs(attempt.error) / np.maximum(scale, new_scale)).max())
                 if attempt is None or not error <= 1:
                     shrink = max(0.9 * error**exponent, 0.2) if error < np.inf else 0.25
@@ -86,9 +89,9 @@ class Stepper:
                 growth = min(0.9 * max(error, 1e-10) ** exponent, 1 if rejections else 10)
                 was_cut_short = end < t + length < np.inf
                 length = max((end - t) * growth, length if was_cut_short else 0)
-                t, pair, scale, rejections = end, attempt.pair, new_scale, 0
+                t, jet, scale, rejections = end, attempt.jet, new_scale, 0
                 grid.times.append(sign * t)
-                grid.pairs.append(pair)
+                grid.jets.append(jet)
                 grid.kept.append(attempt.kept)
                 if len(grid.kept) > budget:
                     return None

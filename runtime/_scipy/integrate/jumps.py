@@ -77,7 +77,8 @@ def _with_slope(
             results: Any = linearised.results
             slopes = linearised.push([direction(x) if on else None for x, on in zip(point, active)])
             both: Any = np.stack([results[0], or_zeros(slopes, results)[0]])
-            derived.paths.append(path_of(recording, [both, *results[1:]], path.captures.start))
+            guard = path.guard.build(recording.inputs) if path.guard else []
+            derived.paths.append(path_of(recording, [both, *guard], path.captures.start))
     return derived
 
 

@@ -12,9 +12,11 @@ import numpy as np
 import scipy.integrate
 
 from ..._core import reads
+from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var
+from ..._ops.joining import concatenate
 from ..._unedited import callees, operands, tracked
 from ..._unedited.rules import instead_of
 from .flow import Flow, Function, Solution, Solved, Solver, solve
@@ -193,7 +195,7 @@ def solve_ivp(
         problem.require_values(times, "a function as jac", "leave it out")
     if t_eval is None:
         problem.require_values(times, "a result with a column for each step", "give t_eval")
-        times = np.concatenate([span[:1], result.t[1:-1], span[1:]])  # type: ignore[assignment]
+        times = concatenate([span[:1], snapshot(result.t[1:-1]), span[1:]])
     if dense_output:
         problem.require_values(times, "dense_output", "use t_eval")
         result.sol = _DenseOutput(problem, solver, solved)

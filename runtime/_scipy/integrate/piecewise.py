@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var, twin
 from ..._ops.views import constant
+from ..._program.call import Call
 from ..._program.program import Program, Recording, record
 from ..._program.tape import Tape
 from ..._transforms.branches import cond
@@ -26,7 +26,19 @@ _SAWTOOTH = {"fmod", "remainder"}
 
 
 def run(program: Program, inputs: Sequence[Any]) -> list[Array]:
-    return list(map(glue.value, glue.run(program.plan.native, list(inputs), program.hosts)))
+    hosts = program.hosts
+    if program.calls_user_code:  # whose results the last run has left in ledgers
+        twins: dict[Any, Any] = {}
+        hosts = [op.for_another_run(task, twins) for op, task in hosts]
+    return list(map(glue.value, glue.run(program.plan.native, list(inputs), hosts)))
+
+
+def _built(name: str, program: Program, inputs: list[Var]) -> Var:
+    """A loop calls each callback once per step. So in a step that has several copies of a program,
+    each must be a call of its own."""
+    if program.calls_user_code:
+        return Call(name, program, remembers=False)(inputs)[0]
+    return program.build(inputs)[0]
 
 
 def program_of(name: str, function: Callable[..., Any], examples: Sequence[Array]) -> Program:
@@ -37,9 +49,16 @@ def program_of(name: str, function: Callable[..., Any], examples: Sequence[Array
 class Path(NamedTuple):
     """Its programs take its captures, the time and the state."""
 
-    program: Program  # gives the value and, if the function branches, whether this is its path
+    program: Program
+    guard: Program | None  # whether this path is taken, if the function branches
     switches: Program | None  # the discrete values that depend on more than the time
     captures: slice
+
+    def is_taken(self, inputs: Sequence[Array]) -> bool:
+        try:
+            return self.guard is None or bool(run(self.guard, inputs)[0])
+        except IndexError:  # an earlier branch would have kept the index in range
+            return False
 
 
 class Piecewise:
@@ -52,7 +71,7 @@ class Piecewise:
 
     @property
     def branches(self) -> bool:
-        return len(self.paths[0].program.outputs) > 1
+        return self.paths[0].guard is not None
 
     @property
     def has_switches(self) -> bool:
@@ -64,13 +83,10 @@ class Piecewise:
         for offset in range(count):
             index = (self._latest + offset) % count
             path = self.paths[index]
-            if not self.branches:
-                return path, run(path.program, [*captures, *point])[0]
-            with contextlib.suppress(IndexError):  # its branch may have kept an index in range
-                value, is_taken = run(path.program, [*captures[path.captures], *point])
-                if is_taken:
-                    self._latest = index
-                    return path, value
+            inputs = [*captures[path.captures], *point]
+            if path.is_taken(inputs):
+                self._latest = index
+                return path, run(path.program, inputs)[0]
         return None
 
     def value(self, t: float, y: Array, captures: Sequence[Array]) -> Array:
@@ -84,29 +100,27 @@ class Piecewise:
 
     def build(self, t: Var, y: Var, captures: Sequence[Var]) -> Var:
         """Its ops on Vars. They give NaN on a path that is not known."""
-        if not self.branches:
-            return self.paths[0].program.build(captures, [t, y])[0]
         spec = self.paths[0].program.outputs[0]
         value = constant(np.nan, spec.dims, spec.dtype)
         for path in self.paths:
             inputs = [*captures[path.captures], t, y]
-            is_taken = path.program.build(inputs)[1]
-            value = cond(is_taken, functools.partial(_value_on, path, inputs), twin, value)
+            own = functools.partial(_built, self.name, path.program, inputs)
+            if path.guard is None:
+                return own()
+            value = cond(_built(self.name, path.guard, inputs), own, functools.partial(twin, value))
         return value
 
 
-def _value_on(path: Path, inputs: list[Var], _: Var) -> Var:
-    return path.program.build(inputs)[0]
-
-
 def path_of(recording: Recording, roots: list[Var], first_capture: int) -> Path:
-    """The recording's last two inputs are the time and the state. Call this within its scope."""
+    """The roots are the value and any guard, and the recording's last two inputs are the time and
+    the state. Call this within its scope."""
     tape = recording.close_over(roots)
     inputs, sources = [*recording.extra_inputs, *recording.inputs], list(tape.sources)
     del sources[len(recording.inputs) - 2]
     switches = list(map(twin, _switches(tape, {*sources, *recording.captures})))
     captures = slice(first_capture, first_capture + len(inputs) - 2)
-    return Path(Program(roots, inputs), Program(switches, inputs) if switches else None, captures)
+    guard, found = (Program(group, inputs) if group else None for group in (roots[1:], switches))
+    return Path(Program(roots[:1], inputs), guard, found, captures)
 
 
 def _switches(tape: Tape, varying: set[Var | None]) -> list[Var]:

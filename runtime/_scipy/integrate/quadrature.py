@@ -32,9 +32,8 @@ def integrate(function: Callable[[float], Any], a: Any, b: Any, options: dict[st
     """The value, the estimate of its error, and SciPy's report."""
     result = scipy.integrate.quad(function, float(a), float(b), full_output=True, **options)
     if len(result) > 3:
-        raise RuntimeError(
-            f"quad: the integral or its derivative has not converged ({' '.join(result[3].split())})"
-        )
+        reason = " ".join(result[3].split())
+        raise RuntimeError(f"quad: the integral or its derivative has not converged ({reason})")
     return result
 
 
@@ -68,7 +67,9 @@ class Integral(CustomRule):
 
     label = "quad"
 
-    def __init__(self, source: Source, integrand: Integrand, moving: Sequence[bool], order: int) -> None:
+    def __init__(
+        self, source: Source, integrand: Integrand, moving: Sequence[bool], order: int
+    ) -> None:
         self.source, self.integrand = source, integrand
         self.moving, self.order = moving, order  # by which captures, and how often so far
 

@@ -1,6 +1,7 @@
 """The two Runge-Kutta schemes of order 5 whose steps are differentiated.
 
-Each can `attempt` a step on numbers, for the state and one tangent, and `repeat` a step on Vars.
+Each can `attempt` a step on numbers, and repeat the accepted steps on Vars. An attempt advances a
+*jet*: a matrix whose rows are the state and its derivatives along one line through the inputs.
 """
 
 from __future__ import annotations
@@ -11,42 +12,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.integrate import RK45
-from scipy.linalg import lapack
 
 from ..._core.op import spread
 from ..._core.spec import Array
 from ..._core.var import Var
+from ..._ops.joining import concatenate
 from ..._program.mapping import map_over
 from ..._program.program import Program
 from ..._program.tape import Linearised, or_zeros
+from .newton_matrices import factored, for_scan
 from .piecewise import Piecewise, program_of, run
 
 Slope = Callable[[Any, Any], Any]
+# Stacks with a row for each step, and a step from the time, the length, the state and those rows.
+Repeater = tuple[list[Array], Callable[..., Any]]
 
 
 class Attempt(NamedTuple):
-    pair: Array  # the new state, above the new tangent
+    jet: Array
     error: Array
-    kept: tuple[Array, ...] = ()  # for `repeat`
+    kept: Any = None  # for repeating it
 
 
 class Variational:
-    """An equation, together with that for its tangent in one direction of the captures."""
+    """The equation of a jet."""
 
     def __init__(self, function: Piecewise, moving: Sequence[bool]) -> None:
         self.function, self.moving = function, moving
 
-    def slopes(self, t: Var, pair: Var, constants: Sequence[Var]) -> Var:
+    def slopes(self, t: Var, jet: Var, constants: Sequence[Var]) -> Var:
         """`constants` are the captures, and then the directions of those that move."""
         count = len(self.moving)
+        captures, directions = constants[:count], constants[count:]
+        if len(jet) == 1:
+            return self.function.build(t, jet[0], captures)[None]
+        # The derivative of a jet is its rows from the second on.
         linearised = Linearised(
-            lambda xs: [self.function.build(t, xs[0], xs[1:])],
-            [pair[0], *constants[:count]],
+            lambda xs: [self.slopes(t, xs[0], [*xs[1:], *directions])],
+            [jet[:-1], *captures],
             [True, *self.moving],
         )
-        results: Any = linearised.results
-        tangents = linearised.push([pair[1], *spread(constants[count:], self.moving)])
-        return np.stack([*results, *or_zeros(tangents, results)])  # type: ignore[return-value]
+        lower: Any = linearised.results
+        higher = or_zeros(linearised.push([jet[1:], *spread(directions, self.moving)]), lower)
+        return concatenate([lower[0][:1], higher[0]])
 
     def jacobian(self, t: Var, y: Var, constants: Sequence[Var]) -> Var:
         captures = constants[: len(self.moving)]
@@ -73,74 +81,70 @@ def explicit_step(slope: Slope, t: Any, h: Any, y: Any) -> tuple[Any, list[Any]]
 class Explicit:
     error_order = 5
 
-    def __init__(self, equation: Variational, pair: Array, constants: Sequence[Array]) -> None:
+    def __init__(self, equation: Variational, jet: Array, constants: Sequence[Array]) -> None:
         name, time = equation.function.name, np.zeros(())
         slopes = program_of(
-            name, lambda t, pair, *rest: equation.slopes(t, pair, rest), [time, pair, *constants]
+            name, lambda t, jet, *rest: equation.slopes(t, jet, rest), [time, jet, *constants]
         )
 
-        def attempt(t: Var, h: Var, pair: Var, *rest: Var) -> list[Var]:
-            def slope(t: Var, pair: Var) -> Var:
-                return slopes.build([t, pair], rest)[0]
+        def attempt(t: Var, h: Var, jet: Var, *rest: Var) -> list[Var]:
+            def slope(t: Var, jet: Var) -> Var:
+                return slopes.build([t, jet], rest)[0]
 
-            new, stages = explicit_step(slope, t, h, pair)
+            new, stages = explicit_step(slope, t, h, jet)
             return [new, h * _weighted(RK45.E, [*stages, slope(t + h, new)])]
 
-        self.program = program_of(name, attempt, [time, time, pair, *constants])
+        self.program = program_of(name, attempt, [time, time, jet, *constants])
 
     @staticmethod
     def tolerance(rtol: float) -> float:
         return rtol
 
     def attempt(
-        self, t: float, h: float, pair: Array, constants: Sequence[Array], scale: Array
+        self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
     ) -> Attempt | None:
-        new, error = run(self.program, [np.array(t), np.array(h), pair, *constants])
+        new, error = run(self.program, [np.array(t), np.array(h), jet, *constants])
         return Attempt(new, error)
 
     @staticmethod
-    def repeat(slope: Slope, t: Var, h: Var, y: Var, kept: Sequence[Var], order: int) -> Any:
-        return explicit_step(slope, t, h, y)[0]
+    def repeater(slope: Slope, kept: Sequence[Any], order: int) -> Repeater:
+        return [], lambda t, h, y: explicit_step(slope, t, h, y)[0]
 
 
 # Radau IIA is collocation at these nodes, which fixes its matrix.
 _NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
 _POWERS = np.vander(_NODES, increasing=True)
 _MATRIX = (_POWERS * _NODES[:, None] / [1, 2, 3]) @ np.linalg.inv(_POWERS)
-# The slope at the start of a step that the stages' slopes predict. Its error estimates the step's.
-_TO_START = np.linalg.inv(_POWERS)[0]
+# The slope at the start of a step, as the stages predict it. Its error estimates the step's.
+_TO_START = np.linalg.inv(_POWERS)[0] @ np.linalg.inv(_MATRIX)
 _DAMPING = float(np.linalg.eigvals(_MATRIX).real.max())
 _MOST_NEWTON_STEPS = 8
 
 
 class Implicit:
-    """Radau IIA, with dense Jacobians."""
+    """Radau IIA."""
 
     error_order = 4
 
-    def __init__(self, equation: Variational, pair: Array, constants: Sequence[Array]) -> None:
-        name, time, size = equation.function.name, np.zeros(()), pair.shape[1]
+    def __init__(self, equation: Variational, jet: Array, constants: Sequence[Array]) -> None:
+        name, time, size = equation.function.name, np.zeros(()), jet.shape[1]
 
-        def at_point(t: Var, pair: Var, *rest: Var) -> list[Var]:
-            return [equation.slopes(t, pair, rest), equation.jacobian(t, pair[0], rest)]
+        def at_point(t: Var, jet: Var, *rest: Var) -> list[Var]:
+            return [equation.slopes(t, jet, rest), equation.jacobian(t, jet[0], rest)]
 
-        self.at_point: Program = program_of(name, at_point, [time, pair, *constants])
+        self.at_point: Program = program_of(name, at_point, [time, jet, *constants])
 
-        def newton_system(t: Var, h: Var, pair: Var, rises: Var, *rest: Var) -> list[Any]:
-            """The residuals of the state's and the tangent's stages, and the matrix of both."""
+        def newton_system(t: Var, h: Var, jet: Var, rises: Var, *rest: Var) -> list[Any]:
+            """The residuals of the stages, and the Jacobians there."""
             stages = [
-                self.at_point.build([t + float(node) * h, pair + rises[:, i]], rest)
+                self.at_point.build([t + float(node) * h, jet + rises[:, i]], rest)
                 for i, node in enumerate(_NODES)
             ]
             slopes, jacobians = (np.stack(group, 1) for group in zip(*stages))
-            blocks = (h * _MATRIX)[:, None, :, None] * jacobians
-            matrix = np.eye(3 * size) - blocks.reshape(3 * size, -1)
-            return [(h * (_MATRIX @ slopes) - rises).reshape(2, -1), matrix]
+            return [(h * (_MATRIX @ slopes) - rises).reshape(len(jet), -1), jacobians]
 
-        examples = [time, time, pair, np.zeros((2, 3, size)), *constants]
+        examples = [time, time, jet, np.zeros((len(jet), 3, size)), *constants]
         self.newton_system = program_of(name, newton_system, examples)
-        self.identity = np.eye(size)
-        self.to_start = _TO_START @ np.linalg.inv(_MATRIX)
 
     @staticmethod
     def tolerance(rtol: float) -> float:
@@ -148,33 +152,39 @@ class Implicit:
         return float(max(rtol, 0.01 * rtol ** (2 / 3)))
 
     def attempt(
-        self, t: float, h: float, pair: Array, constants: Sequence[Array], scale: Array
+        self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
     ) -> Attempt | None:
         """None if Newton's method does not converge."""
-        start, rises = [np.array(t), np.array(h), pair], np.zeros((2, 3, pair.shape[1]))
-        is_converged = False
-        for _ in range(_MOST_NEWTON_STEPS):
-            residuals, matrix = run(self.newton_system, [*start, rises, *constants])
-            factors, pivots, changes, _ = lapack.dgesv(matrix, residuals.T)
-            changes = changes.T.reshape(rises.shape)
+        start, rises = [np.array(t), np.array(h), jet], np.zeros((len(jet), 3, jet.shape[1]))
+        # Once the state has converged, each round settles one more row.
+        unsettled, rounds = len(jet) - 1, 0
+        while unsettled:
+            residuals, jacobians = run(self.newton_system, [*start, rises, *constants])
+            factors, rounds = factored(h * _MATRIX, jacobians), rounds + 1
+            if factors is None or rounds > _MOST_NEWTON_STEPS + len(jet):
+                return None
+            changes = factors.solve(residuals.T).T.reshape(rises.shape)
             rises = rises + changes
-            if is_converged := (abs(changes[0]) <= 1e-3 * scale[0]).all():
-                break
-        if not is_converged:
-            return None
-        slopes, jacobian = run(self.at_point, [start[0], pair, *constants])
-        error = _DAMPING * (h * slopes - self.to_start @ rises)
+            unsettled -= bool((abs(changes[0]) <= 1e-3 * scale[0]).all())
+        slopes, jacobian = run(self.at_point, [start[0], jet, *constants])
         # Stiff components decay, and so do their errors.
-        error = lapack.dgesv(self.identity - _DAMPING * h * jacobian, error.T)[2].T
-        kept = pair[0] + rises[0], lapack.dgetri(factors, pivots)[0]
-        return Attempt(pair + rises[:, -1], error, kept)
+        decay = factored(np.array([[_DAMPING * h]]), jacobian[:, None])
+        if decay is None:
+            return None
+        error = decay.solve(_DAMPING * (h * slopes - _TO_START @ rises).T).T
+        return Attempt(jet + rises[:, -1], error, (jet[0] + rises[0], factors))
 
     @staticmethod
-    def repeat(slope: Slope, t: Var, h: Var, y: Var, kept: Sequence[Var], order: int) -> Any:
-        """From the solution, each Newton step makes one more order of derivatives right."""
-        stages, inverse = kept
-        for _ in range(order):
-            slopes = np.stack([slope(t + float(c) * h, stages[i]) for i, c in enumerate(_NODES)])
-            residuals = y + h * (_MATRIX @ slopes) - stages
-            stages = stages + (inverse @ residuals.reshape(-1)).reshape(stages.shape)
-        return stages[-1]
+    def repeater(slope: Slope, kept: Sequence[Any], order: int) -> Repeater:
+        solutions, factors = zip(*kept)
+        matrices, solve = for_scan(factors)
+
+        def step(t: Var, h: Var, y: Var, stages: Any, matrix: Var) -> Any:
+            # From the solution, each Newton step makes one more order of derivatives right.
+            for _ in range(order):
+                slopes = [slope(t + float(c) * h, stages[i]) for i, c in enumerate(_NODES)]
+                residuals = y + h * (_MATRIX @ np.stack(slopes)) - stages
+                stages = stages + solve(matrix, residuals.reshape(-1)).reshape(stages.shape)
+            return stages[-1]
+
+        return [np.array(solutions), matrices], step

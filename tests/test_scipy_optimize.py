@@ -1,11 +1,12 @@
 """`scipy.optimize` under `jt.differentiable`."""
 
 import math
+import struct
 
 import numpy as np
 import pytest
 from helpers import assert_close
-from scipy import optimize
+from scipy import integrate, optimize
 from unedited import check
 
 import hatchgrad as jt
@@ -274,7 +275,7 @@ def test_an_operator_among_the_by_products_is_withheld():
     def solve(a):
         return optimize.minimize(valley, [0, 0], (a,), "L-BFGS-B").hess_inv.todense().sum()
 
-    with pytest.raises(NotImplementedError, match="hess_inv.* has no derivative"):
+    with pytest.raises(NotImplementedError, match=r"hess_inv.* has no derivative"):
         gradient(solve, np.ones(2))
 
 
@@ -292,7 +293,7 @@ def test_an_operator_among_the_by_products_is_withheld():
 )
 def test_no_gradient_without_convergence(solve):
     assert_close(jt.differentiable(solve)(jt.array(2.0)), solve(2.0), 1e-5)
-    with pytest.raises(RuntimeError, match="test_scipy_optimize.* did not converge"):
+    with pytest.raises(RuntimeError, match=r"test_scipy_optimize.* did not converge"):
         gradient(solve, 2.0)
 
 
@@ -347,7 +348,7 @@ def test_no_gradient_at_an_active_bound(solve):
     ],
 )
 def test_constraints_are_named(solve):
-    with pytest.raises(NotImplementedError, match="minimize: .*`constraints`"):
+    with pytest.raises(NotImplementedError, match=r"minimize: .*`constraints`"):
         gradient(lambda a: solve(a).fun, 2.0)
 
 
@@ -362,3 +363,89 @@ def test_a_callback_sees_each_call_once():
         assert_close(compiled(b), solve(b), 1e-6)
     with pytest.raises(NotImplementedError, match="`callback` cannot run under vmap"):
         jt.vmap(jt.differentiable(solve))(np.stack([a, a]))
+
+
+@pytest.mark.parametrize("holds_input", [False, True])
+def test_a_work_array_and_a_history_that_the_function_captured(holds_input):
+    def chain(p):
+        nodes, history = np.zeros(4), []
+        nodes[-1] = p[0] if holds_input else 2.0
+
+        def forces(x):
+            nodes[1:-1] = x
+            history.append(x[0])
+            return np.diff(np.diff(nodes) ** 3 + np.diff(nodes)) - p[1]
+
+        optimize.fsolve(forces, [0.5, 1.0], xtol=1e-13)
+        return nodes, history[-1]
+
+    check(chain, np.array([2.0, 0.7]))
+
+
+class Cached:
+    def __init__(self, a):
+        self.a, self.x = a, None
+
+    def __call__(self, x):
+        if x != self.x:
+            self.x, self.cube = x, self.a * x**3
+        return self.cube + x - 2
+
+
+def test_a_function_that_caches_its_last_point():
+    check(lambda a: optimize.brentq(Cached(a), 0, 2, xtol=1e-15), np.array(0.7))
+    assert_close(gradient(lambda a: optimize.brentq(Cached(a), 0, 1), 1.0), -1 / 4, 1e-12)
+
+
+def test_an_inner_solver_that_starts_from_its_last_solution():
+    def solve(a):
+        start = 1.0
+
+        def outer(b):
+            nonlocal start
+            start = optimize.newton(lambda x: x * x - a * b, start, lambda x: 2 * x)
+            return start - 3
+
+        return optimize.brentq(outer, 1, 9, xtol=1e-14) + start
+
+    assert_close(gradient(solve, 3.0), -1.0, 1e-10)
+
+
+def test_shooting_with_an_integrator_that_chooses_its_steps():
+    def slope_at_start(k):
+        def miss(slope):
+            y = integrate.solve_ivp(
+                lambda t, y: [y[1], -k * k * y[0]], (0, 1), [0, slope], rtol=1e-8, atol=1e-10
+            ).y
+            return y[0, -1] - 1
+
+        return optimize.brentq(miss, 0, 5)
+
+    run = jt.grad(jt.differentiable(slope_at_start))
+    compiled = jt.compile(run)
+    for function, k in [(run, 1.0), (compiled, 1.0), (compiled, 1.2)]:
+        assert_close(function(k), 1 / np.sin(k) - k * np.cos(k) / np.sin(k) ** 2, 1e-6)
+
+
+def test_compiled_code_on_the_unknown_is_no_constant():
+    def solve(a):
+        return optimize.brentq(
+            lambda x: x + struct.unpack("d", np.float64(x).tobytes())[0] - a, 0, 5
+        )
+
+    with pytest.raises(TypeError, match="no derivative rule"):
+        gradient(solve, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "solve"),
+    [
+        ("fmin", lambda a: optimize.fmin(lambda x: (x[0] - a) ** 2, [0.0], disp=False)[0]),
+        ("golden", lambda a: optimize.golden(func=lambda x, b: (x - b) ** 2, args=(a,))),
+        ("broyden1", lambda a: optimize.broyden1(lambda x: x - a, [0.0])[0]),
+    ],
+)
+def test_other_solvers_are_not_unrolled(name, solve):
+    assert jt.differentiable(solve)(2.0) == solve(2.0)
+    with pytest.raises(TypeError, match=rf"optimize\.{name}: .* use scipy\.optimize\."):
+        gradient(solve, 2.0)

@@ -183,7 +183,7 @@ def test_the_branch_at_the_solution_counts():
         assert_close(jt.value_and_grad(kinked)(a), expected, 1e-12)
         assert_close(compiled(a), expected, 1e-12)
     assert_close(jt.vmap(kinked)(np.array([3.0, 6.0])), [1, 2], 1e-12)
-    with pytest.raises(TypeError, match="vmap: at .*test_solvers.* do not all agree"):
+    with pytest.raises(TypeError, match=r"vmap: at .*test_solvers.* do not all agree"):
         jt.vmap(kinked)(np.array([3.0, -6.0])).sync()
 
 
@@ -193,7 +193,7 @@ def test_a_solver_that_stops_early_gives_no_gradient(n):
         return jt.root(lambda x: a * x - 1, np.ones(n), lambda f, guess: guess).sum()
 
     assert solve(jt.array(2.0)).item() == n
-    with pytest.raises(RuntimeError, match="root: at .*test_solvers.* did not converge"):
+    with pytest.raises(RuntimeError, match=r"root: at .*test_solvers.* did not converge"):
         jt.grad(solve)(2.0).sync()
     with pytest.raises(RuntimeError, match="did not converge"):
         jt.jvp(solve, (2.0,), (1.0,))[1].sync()

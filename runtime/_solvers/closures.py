@@ -47,6 +47,7 @@ class Closure:
         self.nest = tree.outline(result)
         self.has_verdict = bool(assumptions.conditions)
         self.sites = list(assumptions.sites)  # of the branches
+        self.holds_only_here = assumptions.always_fails  # at the values that it was recorded on
 
     def build(self, inputs: Sequence[Var]) -> list[Var]:
         """The leaves of the result."""
@@ -68,16 +69,29 @@ class Closure:
         return None if self.has_verdict and not outputs.pop() else outputs
 
 
-def record_closure(op: str, function: Callable[..., Any], *args: Any) -> tuple[Closure, list[Var]]:
+def record_closure(
+    op: str, function: Callable[..., Any], *args: Any, may_hold_only_here: bool = False
+) -> tuple[Closure, list[Var]]:
     """Record `function(*args)`, and find what it captured, random draws included.
 
     The arguments are nests of Vars, arrays or numbers, and the function gets Vars for them.
+    `may_hold_only_here` admits what would make `compile` run lazily, such as a result with a
+    column for each step of an integrator.
     """
-    models, assumptions = tree.leaves(args), Assumptions()
+    models, assumptions = tree.leaves(args), Assumptions(can_record_again=may_hold_only_here)
     recording = Recording(op, [as_var(x, op) for x in models], assumptions=assumptions)
     with recording.scope, reads.assuming(True):
         given = tree.refill(args, map(var_like, models, recording.inputs))
         result = reads.call_transformed(function, *given)
         roots = [twin(as_var(leaf, op)) for leaf in tree.leaves(result)]
         program = recording.program(roots + assumptions.verdict())
+    if may_hold_only_here and assumptions.converts:  # this time, the conversion raises
+        return record_closure(op, function, *args)
     return Closure(program, result, assumptions), recording.extras()
+
+
+def compile_in_progress() -> Assumptions | None:
+    """The assumptions of the innermost trace, if that can give up and run lazily."""
+    with reads.assuming(True):
+        assumptions = reads.current_assumptions()
+    return assumptions if assumptions is not None and assumptions.can_record_again else None

@@ -19,7 +19,7 @@ from .._core.assumptions import Assumptions
 from .._core.engine import glue
 from .._core.spec import Array
 from .._core.var import Var
-from .closures import Closure, plain_like, record_closure
+from .closures import Closure, compile_in_progress, plain_like, record_closure
 
 Functions = dict[str, Callable[..., Any]]
 
@@ -129,11 +129,15 @@ class Search:
         self.has_met_vars = bool(self.given)
         self.is_traced = any(map(reads.is_traced, self.given))
 
-    def _evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
+    def evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Its result as plain values."""
         # The branches that iterates take are of no concern to an enclosing trace.
-        assumptions = Assumptions()
+        outer = compile_in_progress()
+        assumptions = Assumptions(can_record_again=outer is not None)
         with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.assuming(True):
             result = function(*args)
+        if outer is not None and assumptions.always_fails:
+            outer.always_fails = True
         variables = [] if is_numeric(result) else _vars_in(result)
         self.is_traced |= bool(assumptions.conditions) or any(map(reads.is_traced, variables))
         self.has_met_vars |= self.is_traced or bool(variables)
@@ -158,10 +162,9 @@ class Search:
         """The example of a loop or `cond` may have no solution, and never be asked for one. Then a
         `placeholder` gives the shapes."""
         try:
-            return self._run(lambda name, *args: self._evaluate(self.functions[name], *args))
+            return self._run(lambda name, *args: self.evaluate(self.functions[name], *args))
         except Exception:
-            assumptions = reads.current_assumptions()
-            if self.is_traced and assumptions is not None and assumptions.can_record_again:
+            if self.is_traced and (assumptions := compile_in_progress()):
                 assumptions.always_fails = True
             elif self.is_traced and placeholder is not None:
                 return placeholder
@@ -199,7 +202,7 @@ class Search:
         arrays = [np.asarray(leaf) for leaf in leaves if is_numeric(leaf)]
         shapes, dtypes = [x.shape for x in arrays], [x.dtype for x in arrays]
         outputs = numpy_code(shapes, dtypes, [x.detach() for x in inputs], replay, name=self.op)
-        if (assumptions := reads.current_assumptions()) and assumptions.can_record_again:
+        if assumptions := compile_in_progress():
             assumptions.succeed.append(outputs[0])  # the program may catch the solver's errors
         supply = iter(outputs)
         found: Outcome = tree.refill(

@@ -10,7 +10,7 @@ import numpy as np
 from .._core import reads, tree
 from .._core.convert import as_var
 from .._core.var import Var
-from .closures import record_closure
+from .closures import compile_in_progress, record_closure
 from .equation import Accuracy, Equation
 from .implicit import Root
 from .packing import Packing, pack
@@ -43,8 +43,13 @@ def attach_rule(
         require_square(op, packed.size, vector.size)
         return packed
 
-    closure, captures = record_closure(op, of_vector, example)
+    closure, captures = record_closure(op, of_vector, example, may_hold_only_here=True)
     is_traced = search.is_traced or any(map(reads.is_traced, captures))
+    if is_traced and (compiling := compile_in_progress()):
+        compiling.always_fails |= closure.holds_only_here
+        is_traced = not compiling.always_fails  # or else nothing will be replayed
+    elif is_traced and closure.holds_only_here:
+        closure, captures = record_closure(op, of_vector, example)
     if is_traced:
         outcome = search.as_op(outcome)
     x = as_var(pack(outcome.x, packing.dtype) if is_traced else example)

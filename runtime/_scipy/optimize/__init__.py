@@ -1,3 +1,3 @@
 """`scipy.optimize`: SciPy iterates on plain numbers, and its solution gets the implicit rule."""
 
-from . import fits, minima, zeros  # noqa: F401
+from . import fits, minima, others, zeros  # noqa: F401

@@ -14,8 +14,9 @@ from ..._core.convert import as_var, numbers_of
 from ..._core.var import Var
 from ..._solvers.search import Outcome
 from ..._unedited import callees, operands
+from .followed import Followed
 from .minima import solve_minimum
-from .problem import Followed, Options, Problem, flat_var, room_between, rule_for
+from .problem import Options, Problem, flat_var, room_between, rule_for
 
 _LOSSES: dict[str, Callable[[Any], Any]] = {
     "linear": lambda z: z,

@@ -11,46 +11,21 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ..._core import reads, tree
+from ..._core import tree
 from ..._core.convert import as_var, numbers_of
 from ..._core.sites import user_site
 from ..._core.var import Var
-from ..._solvers.closures import var_like
+from ..._solvers.closures import compile_in_progress
 from ..._solvers.equation import Accuracy
 from ..._solvers.search import Functions, Outcome, Search
 from ..._solvers.solution import attach_rule
-from ..._unedited import callees, memory, operands
+from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
+from .followed import Followed
 from .results import tracked_result
 
 Options = dict[str, Any]
 Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
-
-
-class Followed:
-    """A callable of the user's with its `args=`. It takes Vars or plain values, and gives Vars for
-    what is active."""
-
-    def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs or {}
-        self.latest: Any = None  # the first argument, as SciPy passes it
-
-    def _call(self, *given: Any) -> Any:
-        result = callees.callee(self.function)(*given, *self.args, **self.kwargs)
-        return operands.map_leaves(operands.as_result, result)
-
-    def __call__(self, *given: Any) -> Any:
-        if not isinstance(given[0], Var):
-            self.latest = given[0]
-            return self._call(*given)
-        with reads.assuming(True):
-            return memory.call_owning_new_arrays(self._call, *map(operands.lift, given))[0]
-
-    def at(self, x: Var) -> Any:
-        """The result for a solution, in the form in which SciPy passed the iterates."""
-        if self.latest is None:
-            return self(x)
-        return self(var_like(self.latest, x.reshape(np.shape(self.latest))))
 
 
 @dataclasses.dataclass
@@ -86,7 +61,7 @@ class Problem:
         for name, value in arguments.arguments.items():
             is_rest = arguments.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.options.update(value if is_rest else {name: value})
-        self.functions: Functions = {}
+        self.functions: dict[str, Followed] = {}
         self.unsupported: str | None = None  # an option with which nothing may be active
 
     def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
@@ -122,8 +97,7 @@ class Problem:
         """It has seen the one run that a plain call makes. A replay could not run its Python."""
         if search.settings.pop("callback", None) is None or not search.is_traced:
             return
-        assumptions = reads.current_assumptions()
-        if assumptions is None or not assumptions.can_record_again:
+        if (assumptions := compile_in_progress()) is None:
             raise NotImplementedError(
                 f"{self.op}: at {user_site()} `callback` cannot run under vmap or in the body of a "
                 "loop; leave it out"
@@ -145,7 +119,8 @@ class Problem:
         function a last time, so that what that leaves in objects belongs to the solution too.
         `start` names the option that x is like, if x is all that is returned.
         """
-        search = Search(self.op, functools.partial(_run, run), self.functions, self._settings())
+        functions: Functions = dict(self.functions)
+        search = Search(self.op, functools.partial(_run, run), functions, self._settings())
         placeholder = None
         if start is not None and not self.options.get("full_output"):
             placeholder = Outcome(np.asarray(search.plain_settings()[start])[()] * 1.0)
@@ -155,7 +130,12 @@ class Problem:
         if self.unsupported is not None:
             raise self.refusal(self.unsupported)
         self._drop_callback(search)
+        for function in self.functions.values():
+            search.evaluate(function.move_away_from, outcome.x)
+            function.is_being_recorded = True
         solution = attach_rule(search, outcome, residual, accuracy, matrix)
+        for function in self.functions.values():
+            function.is_being_recorded = False
         exact = fields(solution.x)
         if outcome.report is None:
             return operands.lift(solution.x)

@@ -12,7 +12,8 @@ from ..._core.sites import warn
 from ..._core.var import Var
 from ..._solvers.equation import Accuracy
 from ..._solvers.search import Outcome
-from .problem import Followed, Options, Problem, flat_var, rule_for
+from .followed import Followed
+from .problem import Options, Problem, flat_var, rule_for
 
 # SciPy's own verdict comes first. This catches a jump or a pole that it has taken for a root.
 _ACCURACY = Accuracy(absolute=1e-4, relative=1e-3)

@@ -1,7 +1,7 @@
 """The Cholesky factor of a band matrix, and its derivative at banded cost.
 
 From `a = l l^H`, a change `x` of the factor solves `x l^H + l x^H = da` within the band. That is a
-`System`, which is solved by one sweep over panels of columns, and its adjoint by a sweep back.
+`System`, which is solved by one sweep over the columns, and its adjoint by a sweep back.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ._op import Cotangents, MatrixOp, add_present, adjoint, require
 from ._systems import System
 
 _PANEL = 32  # columns at least, so that a narrow band does not take a step of Python for each
+_NARROW = 4  # off-diagonals; up to here, a matrix of the whole system is small enough to store
 
 
 class _Panels:
@@ -50,7 +51,7 @@ class _Panels:
         return self.band[:, : self.n]
 
 
-def _sweep(factor: Array, rhs: Array, backwards: bool) -> Array:
+def _sweep_panels(factor: Array, rhs: Array, backwards: bool) -> Array:
     factors, changes, reach = _Panels(factor), _Panels(rhs), len(factor) - 1
     factors.band[0, factors.n :] = 1  # the last panel is filled up with an identity
     trsm = _lapack.routine("trsm", rhs.dtype)
@@ -79,13 +80,31 @@ def _sweep(factor: Array, rhs: Array, backwards: bool) -> Array:
     return changes.result()
 
 
+def _substitute(factor: Array, rhs: Array, backwards: bool) -> Array:
+    """For real numbers, the system is itself a triangular band in the entries of `x`, taken column
+    by column. LAPACK sweeps that several times faster, in `reach ** 2` times the memory."""
+    reach, n = len(factor) - 1, factor.shape[1]
+    factor, rhs = (np.where(is_entry(reach, 0, n), x, 0) for x in (factor, rhs))
+    # The last axis says how many equations after its own an entry of x appears.
+    system = np.zeros((n, reach + 1, reach**2 + 1), rhs.dtype)
+    for row in range(reach + 1):
+        for other in range(row + 1):  # in x l^T
+            system[:, row, other * reach] += factor[other]
+        for other in range(row, reach + 1):  # in l x^T
+            system[:, row, row * reach + other - row] += factor[other]
+    band, column = system.reshape(rhs.size, -1).T, rhs.T.reshape(-1, 1)
+    x = _lapack.routine("tbtrs", rhs.dtype)(band, column, uplo="L", trans="T" if backwards else "N")
+    return np.asarray(x[0].reshape(n, -1).T)
+
+
 class _FactorChange(System):
     """The lower band of `x l^H + l x^H`. Its only part is `l`, and diagonals are real."""
 
     def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
-        x = np.empty_like(rhs)
+        is_narrow = rhs.dtype.kind == "f" and rhs.shape[-2] - 1 <= _NARROW
+        x, sweep = np.empty_like(rhs), _substitute if is_narrow else _sweep_panels
         for factor, given, out in _lapack.members(parts[0], rhs, x):
-            out[...] = _sweep(factor, given, backwards=adjoint)
+            out[...] = sweep(factor, given, backwards=adjoint)
         return x
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:

@@ -43,22 +43,41 @@ def _name(discrete: bool) -> str:
     return "solve_discrete_are" if discrete else "solve_continuous_are"
 
 
-def _solve(outputs: list[Array], *inputs: Array, discrete: bool, balanced: bool) -> None:
+def _gain(inputs: Sequence[Any], x: Any, discrete: bool) -> Any:
+    a, b, _, r, e, s = inputs
+    b_x = adjoint(b) @ x
+    if discrete:
+        return np.linalg.solve(r + b_x @ b, b_x @ a + adjoint(s))
+    return np.linalg.solve(r, b_x @ e + adjoint(s))
+
+
+def _solve_one(inputs: Sequence[Array], discrete: bool, balanced: bool) -> Array:
     import scipy.linalg
 
+    a, b, q, r, e, s = inputs
+    optional = None if np.array_equal(e, np.eye(len(e))) else e, s if s.any() else None
+    solver = getattr(scipy.linalg, _name(discrete))
+    x: Array = solver(a, b, hermitian_part(q), hermitian_part(r), *optional, balanced)
+    # Where there is no solution, SciPy may return huge numbers instead of raising.
+    poles = np.linalg.eigvals(np.linalg.solve(e, a - b @ _gain(inputs, x, discrete)))
+    growth, scale = (abs(poles) - 1, 1) if discrete else (poles.real, abs(poles).max())
+    if growth.max() > scale * np.finfo(float).eps ** 0.5:
+        raise np.linalg.LinAlgError("the closed loop is unstable")
+    return x
+
+
+def _solve(outputs: list[Array], *inputs: Array, discrete: bool, balanced: bool) -> None:
     op = _name(discrete)
     for x in inputs:
         require_finite(op, x)
     for name, weights in zip("qr", inputs[2:4]):
         is_hermitian = is_hermitian_to_rounding(weights, widened=False)
         require(op, is_hermitian, f"has a {name} that is not Hermitian", "symmetrise it")
-    solved, solver = np.ones(inputs[0].shape[:-2], bool), getattr(scipy.linalg, op)
+    solved = np.ones(inputs[0].shape[:-2], bool)
     wide = [x.astype(in_double(x.dtype)) for x in inputs]
-    for a, b, q, r, e, s, out, flag in _lapack.members(*wide, *outputs, solved):
-        q, r = hermitian_part(q), hermitian_part(r)
-        e = None if np.array_equal(e, np.eye(len(e))) else e
+    for *member, out, flag in _lapack.members(*wide, *outputs, solved):
         try:
-            out[...] = solver(a, b, q, r, e, s if s.any() else None, balanced)
+            out[...] = _solve_one(member, discrete, balanced)
         except ValueError as error:  # which includes LinAlgError
             flag[...] = False
             fix = "(a, b) must be stabilisable, with no mode on the edge of stability that q misses"
@@ -67,12 +86,8 @@ def _solve(outputs: list[Array], *inputs: Array, discrete: bool, balanced: bool)
 
 def _rule(given: Cotangents, discrete: bool, balanced: bool) -> Sequence[Any]:
     """The gain is optimal, so its own change drops out of the equation's derivative."""
-    (a, b, _, r, e, s), (x,) = given.inputs, given.outputs
-    b_x = adjoint(b) @ x
-    if discrete:
-        gain = np.linalg.solve(r + b_x @ b, b_x @ a + adjoint(s))
-    else:
-        gain = np.linalg.solve(r, b_x @ e + adjoint(s))
+    (a, b, _, _, e, _), (x,) = given.inputs, given.outputs
+    gain = _gain(given.inputs, x, discrete)
     closed = a - b @ gain
     loop = np.linalg.solve(e, closed)
     source = np.linalg.solve(e, adjoint(np.linalg.solve(e, hermitian_part(given.douts[0]))))

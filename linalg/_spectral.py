@@ -99,12 +99,18 @@ def eigh_with_phases(a: Any, uplo: str, widen: bool) -> EighResult:
 # ---- General eigenproblem ----
 
 
-def _eig(outputs: list[Array], a: Array, caller: str) -> None:
+def _eig(outputs: list[Array], a: Array, caller: str, by_scipy: bool) -> None:
     require_finite(caller, a)
-    outputs[0][...], outputs[1][...] = np.linalg.eig(a)
+    if not by_scipy:
+        outputs[0][...], outputs[1][...] = np.linalg.eig(a)
+        return
+    import scipy.linalg
+
+    for matrix, values, vectors in members(a, *outputs):
+        values[...], vectors[...] = scipy.linalg.eig(matrix, check_finite=False)
 
 
-def _eig_rule(given: Cotangents, caller: str) -> Sequence[Any]:
+def _eig_rule(given: Cotangents, caller: str, by_scipy: bool) -> Sequence[Any]:
     (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
     overlaps = adjoint(vectors) @ vectors
     # At a defective eigenvalue the vectors coincide, and not even the value has a derivative.
@@ -123,18 +129,23 @@ def _eig_rule(given: Cotangents, caller: str) -> Sequence[Any]:
 _EIG = MatrixOp("eig", _eig, _eig_rule)
 
 
-def _eig_any_phase(op: str, a: Any) -> list[Var]:
+def _eig_any_phase(op: str, a: Any, by_scipy: bool = False) -> list[Var]:
     a = square_matrices(op, a)
     dtype = np.result_type(a.dtype, np.complex64)
-    return _EIG([a], [(a._dims[-1:], dtype), (a._dims[-2:], dtype)], caller=op)
+    return _EIG([a], [(a._dims[-1:], dtype), (a._dims[-2:], dtype)], caller=op, by_scipy=by_scipy)
+
+
+def eig_with_phases(a: Any, by_scipy: bool) -> EigResult:
+    """The signs depend on rounding, and so on whose LAPACK is called."""
+    values, vectors = _eig_any_phase("eig", a, by_scipy)
+    return EigResult(
+        values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors
+    )
 
 
 def eig(a: Any) -> EigResult:
     """Eigenvalues and unit eigenvectors, always complex. A vector's largest entry is real."""
-    values, vectors = _eig_any_phase("eig", a)
-    return EigResult(
-        values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors
-    )
+    return eig_with_phases(a, by_scipy=False)
 
 
 def eigvals(a: Any) -> Var:

@@ -317,7 +317,12 @@ for subset in (None, (1, 2)):
         hermitian((2, 4, 4)),
         hermitian((4, 4), [1, 1.05, 1.1, 1.15]),
     )
-scipy_row("logm", linalg.logm, scipy.linalg.logm, shifted_by([[1, 2], [-2, 1]], (2, 2, 2)))
+scipy_row(
+    "logm",
+    linalg.logm,
+    lambda a: scipy.linalg.logm(a.astype(np.result_type(a, float))),
+    shifted_by([[1, 2], [-2, 1]], (2, 2, 2)),
+)
 
 for widths, n in (((1, 2), 4), ((3, 0), 2)):
     stacked_row(

@@ -59,7 +59,7 @@ row("eigh", lambda a, b: sl.eigh(a, b, lower=False), DEFINITE, METRIC, dtypes=BO
 row("eigh", lambda a, b: sl.eigh(a, b, subset_by_index=[0, 1], type=3), DEFINITE, METRIC)
 row("eigh", lambda a: sl.eigh(a, subset_by_value=[1.5, 4]), hermitian((3, 3)), maps=False)
 row("eigvalsh", lambda a, b: sl.eigvalsh(a, b, type=2), DEFINITE, METRIC)
-row("eigh_tridiagonal", sl.eigh_tridiagonal, near([1, 2, 3]), near([1, 1]))
+row("eigh_tridiagonal", sl.eigh_tridiagonal, near([1, 3, 6]), near([1, 1]))
 row(
     "eigvalsh_tridiagonal",
     lambda d, e: sl.eigvalsh_tridiagonal(d, e, "i", (0, 1)),
@@ -84,10 +84,10 @@ for name in ("cosm", "sinm", "tanm", "coshm", "sinhm", "tanhm"):
 row("solve_sylvester", sl.solve_sylvester, DEFINITE, near(np.eye(2)), (3, 2))
 row("solve_continuous_lyapunov", sl.solve_continuous_lyapunov, DEFINITE, (3, 3))
 row("solve_discrete_lyapunov", sl.solve_discrete_lyapunov, near(np.eye(2) / 2), (2, 2))
-for name in ("solve_continuous_are", "solve_discrete_are"):
+for solver in (sl.solve_continuous_are, sl.solve_discrete_are):
     row(
-        name,
-        lambda a, b, q, r, f=getattr(sl, name): f(a, b, symmetrised(q), r),
+        solver.__name__,
+        lambda a, b, q, r, f=solver: f(a, b, symmetrised(q), r),
         near([[1, 1], [0, 1]]),
         near([[0], [1]]),
         near(np.eye(2)),
@@ -104,4 +104,7 @@ row("toeplitz", lambda c, r: (sl.toeplitz(c), sl.toeplitz(c, r)), (3,), (2,), dt
 row("circulant", sl.circulant, (3,))
 row("hankel", lambda c, r: (sl.hankel(c), sl.hankel(c, r)), (3,), (2,))
 row("solve_toeplitz", lambda c, b: sl.solve_toeplitz((c, c / 2), b), near([4, 1, 0]), (3,))
+for test in (sl.issymmetric, sl.ishermitian):
+    row(test.__name__, lambda a, f=test: a * f(a + a.T) - 2 * a * f(a), (2, 2))
+row("orthogonal_procrustes", sl.orthogonal_procrustes, TALL, TALL)
 row("khatri_rao", sl.khatri_rao, (2, 2), (3, 2))

@@ -74,7 +74,7 @@ def rule_for(function: Any, *arrays: str) -> Callable[[F], F]:
                     raise unsupported(op, f"{name}=", "leave it out")
             with with_lapacks_signs():
                 result = on_vars(**options)
-            raise_now(next(x for x in tree.leaves(result) if isinstance(x, Var)))
+            raise_now(tree.leaves(result)[0])
             return operands.track_all(result)
 
         return on_vars

@@ -25,8 +25,8 @@ from ...linalg._op import (
     square_matrices,
     to_stack,
 )
-from ...linalg._solvers import solve_general
-from ...linalg._spectral import with_real_anchors
+from ...linalg._spectral import eig_with_phases, with_real_anchors
+from ...linalg._systems import General, constant_lu
 from ...linalg._triangle import as_read
 from .adapter import require_choice, rule_for, unsupported
 
@@ -55,7 +55,7 @@ def _eigh(
 ) -> Any:
     op, restore = "eigh", None
     is_subset = subset_by_index is not None or subset_by_value is not None
-    options = {"lower": lower, "driver": _standard_driver(driver, b is not None, is_subset)}
+    driver = _standard_driver(driver, b is not None, is_subset)
     a = as_read(op, a, lower)
     if b is not None:
         require_choice(op, "type", type, (1, 2, 3))
@@ -63,7 +63,7 @@ def _eigh(
     by_index = None if subset_by_index is None else [int(x) for x in subset_by_index]
     part = selected(op, a, by_index, subset_by_value)
     indices = (part.start, part.stop - 1) if is_subset else None
-    solver = functools.partial(scipy_pairs, subset_by_index=indices, **options)
+    solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices, driver=driver)
     values, vectors = pairs_by(op, solver, a, part)
     if eigvals_only:
         return values
@@ -139,7 +139,8 @@ def _with_both_sides(a: Var, b: Var | None) -> tuple[Var, Var, Var]:
     """The values, the left vectors and the right vectors. A pair is reduced to `inv(b) @ a`."""
     pair = floating("eig", a) if b is None else floating("eig", a, square_matrices("eig", b))
     a, *metric = (to_stack(x, common_stack("eig", *pair)) for x in pair)
-    values, right = linalg.eig(solve_general(metric[0], a, False) if metric else a)
+    reduced = General("eig, for b").build(a, *metric, *constant_lu(*metric)) if metric else a
+    values, right = linalg.eig(reduced)
     types = [(a._dims[-1:], np.dtype(np.intp)), *[(a._dims[-2:], right.dtype)] * 2]
     order, left_model, right_model = _LIKE_SCIPY([a, values, *metric], types)
     values = take_along_axis(values, order, -1)
@@ -160,7 +161,7 @@ def _eig(
         raise unsupported("eig", "homogeneous_eigvals=True", "leave it out")
     a = square_matrices("eig", a)
     if b is None and not left:
-        values, *vectors = linalg.eig(a)
+        values, *vectors = eig_with_phases(a, by_scipy=True)
     else:
         values, *vectors = _with_both_sides(a, b)
         vectors = vectors if left else vectors[1:]

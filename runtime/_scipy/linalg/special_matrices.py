@@ -1,7 +1,9 @@
-"""Matrices that are made of blocks or of vectors."""
+"""Matrices that are made of blocks or of vectors, and tests of symmetry."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,9 @@ import scipy.linalg
 
 from ... import linalg
 from ..._core.var import Var
+from ..._unedited import calls
+from ..._unedited.rules import instead_of
+from ...linalg._op import adjoint, square_matrices
 from ...linalg._solvers import solve_general
 from .adapter import VERSION, at_least, rule_for, to_var
 
@@ -46,3 +51,18 @@ def _solve_toeplitz(c_or_cr: Any, b: Var) -> Var:
     vectors = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
     a = _toeplitz(*map(to_var, vectors))
     return solve_general(a, b.astype(np.result_type(b.dtype, float)), b.ndim == 1)
+
+
+def _enter_symmetry_test(function: Any, mirror: Callable[[Var], Var]) -> None:
+    # Older releases compile these, and a compiled function is not asked for its rule.
+    instead_of(function)(functools.partial(calls.call_library, function))
+
+    @rule_for(function, "a")
+    def is_own_mirror(a: Var, atol: float | None = None, rtol: float | None = None) -> Any:
+        a = square_matrices(function.__name__, a)
+        close: Any = np.isclose(a, mirror(a), rtol=rtol or 0, atol=atol or 0)
+        return close.all((-2, -1))
+
+
+_enter_symmetry_test(scipy.linalg.issymmetric, lambda a: a.mT)
+_enter_symmetry_test(scipy.linalg.ishermitian, adjoint)

@@ -69,10 +69,13 @@ def _solve(
 
 @rule_for(scipy.linalg.inv, "a")
 def _inv(a: Var, assume_a: str | None = None, lower: bool = False) -> Var:
-    a = _as_assumed("inv", a, assume_a, lower)
+    read = _as_assumed("inv", a, assume_a, lower)
+    identity = np.eye(a._dims[-1], dtype=read.dtype)
     if assume_a in _DEFINITE:
-        return _solve_definite("inv", a, np.eye(a._dims[-1], dtype=a.dtype))
-    return linalg.inv(a)
+        return _solve_definite("inv", read, identity)
+    if assume_a == "diagonal":  # SciPy leaves the other entries as they are
+        return where(identity == 1, linalg.inv(read), a)
+    return linalg.inv(read)
 
 
 rule_for(scipy.linalg.solve_triangular, "a", "b")(linalg.solve_triangular)

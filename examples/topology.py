@@ -1,7 +1,8 @@
 """Topology optimisation of the MBB beam, with SciPy's sparse solver as an op.
 
 Half of the beam is modelled, on square elements. The compliance is written as it is defined, and
-its gradient comes from an adjoint solve that reuses the forward's factorisation.
+its gradient comes from an adjoint solve that reuses the forward's factorisation. The same model as
+a plain SciPy program, under `jt.differentiable`, gives the same answer with no rule to write.
 """
 
 from typing import Any
@@ -38,11 +39,26 @@ FREE = np.setdiff1d(DOFS, [*DOFS[0, :, 0], DOFS[-1, 0, 1]])  # the symmetry line
 LOAD = -1.0 * (DOFS.ravel() == DOFS[0, -1, 1])
 
 
-def solve_forward(np: Any, data: dict[str, Any]) -> None:
-    entries = np.outer(data["inputs"][0], STIFFNESS).ravel()
+def moduli_of(density: Any) -> Any:
+    return 1e-9 + density**PENALTY * (1 - 1e-9)
+
+
+def stiffness_matrix(moduli: Any) -> Any:
+    entries = np.outer(moduli, STIFFNESS).ravel()
     places = np.repeat(ELEMENT_DOFS, 8, axis=1).ravel(), np.tile(ELEMENT_DOFS, 8).ravel()
-    matrix = scipy.sparse.csc_array((entries, places))[FREE][:, FREE]
-    data["saved"]["factor"] = scipy.sparse.linalg.splu(matrix)
+    return scipy.sparse.csc_array((entries, places))[FREE][:, FREE]
+
+
+def plain_compliance(density: Any) -> Any:
+    """This knows nothing of hatchgrad."""
+    displacement = np.zeros(DOFS.size)
+    matrix = stiffness_matrix(moduli_of(density))
+    displacement[FREE] = scipy.sparse.linalg.spsolve(matrix, LOAD[FREE])
+    return LOAD @ displacement
+
+
+def solve_forward(np: Any, data: dict[str, Any]) -> None:
+    data["saved"]["factor"] = scipy.sparse.linalg.splu(stiffness_matrix(data["inputs"][0]))
     data["outputs"][0][...] = 0
     data["outputs"][0][FREE] = data["saved"]["factor"].solve(LOAD[FREE])
 
@@ -55,7 +71,7 @@ def solve_backward(np: Any, data: dict[str, Any]) -> None:
 
 
 def compliance(density: jt.Var) -> Any:
-    moduli = 1e-9 + density**PENALTY * (1 - 1e-9)
+    moduli = moduli_of(density)
     return LOAD @ jt.numpy_code(LOAD.shape, float, [moduli], solve_forward, [solve_backward])
 
 
@@ -78,6 +94,17 @@ def optimality_step(density: Any, sensitivity: Any) -> Any:
     return proposed
 
 
+def compare_with_plain_program(density: Any) -> None:
+    value, gradient = jt.value_and_grad(compliance)(density)
+    plain_value, plain_gradient = jt.value_and_grad(jt.differentiable(plain_compliance))(density)
+    error = abs(plain_gradient - gradient).max().item() / abs(gradient).max().item()
+    print(
+        f"the plain SciPy program gives {plain_value.item():.6f} and the op {value.item():.6f}; "
+        f"their gradients differ by {error:.0e} of the largest entry"
+    )
+    assert np.isclose(plain_value.item(), value.item(), rtol=1e-9) and error < 1e-8
+
+
 def main() -> tuple[float, float]:
     density, change, history = np.full((COLUMNS, ROWS), VOLUME), 1.0, []
     while change > 0.01:
@@ -90,6 +117,7 @@ def main() -> tuple[float, float]:
     print(
         f"compliance went from {history[0]:.2f} to {history[-1]:.2f}; the reference is {REFERENCE}"
     )
+    compare_with_plain_program(density)
     save_plot("topology.png", lambda axes: axes.imshow(density.T, cmap="gray_r", origin="lower"))
     return history[0], history[-1]
 

@@ -6,8 +6,10 @@ import contextlib
 import functools
 import importlib
 import operator
+import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -34,6 +36,10 @@ _SOLVERS = ("scipy.optimize", "scipy.integrate")
 _CONVERTERS = {np.atleast_1d, np.atleast_2d}
 # These meet a Var only as `like=`.
 _CREATORS = {np.arange, np.empty, np.eye, np.identity, np.ones, np.tri, np.zeros}
+# A hook: this higher layer serves these operators between a Var and a sparse matrix of SciPy's.
+_SPARSE_HOOK = "hatchgrad.sparse._array"
+_SPARSE_UFUNCS = {np.add, np.subtract, np.multiply, np.divide, np.matmul}
+_SPARSE_OPERATORS = {"__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"}
 
 
 def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
@@ -152,6 +158,8 @@ class Var(ArrayMethods):
         return complex(self._only_element("complex", reads.convert(self, "complex")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if _is_in_sparse_operator(sys._getframe(1)):
+            return np.empty((), object)  # for which SciPy leaves the operator to the Var
         if self.dtype.kind in "iu":
             reads.peek(self, _TO_INDEX)
         return np.array(reads.convert(self, "asarray"), dtype, copy=copy)
@@ -276,7 +284,11 @@ class Var(ArrayMethods):
     def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for arg in args:
             kind: Any = type(arg)
-            if kind is not Var and _outranks_var(kind):
+            if kind is Var:
+                continue
+            if function in _SPARSE_UFUNCS and not kwargs and _is_scipy_sparse(kind):
+                return importlib.import_module(_SPARSE_HOOK).operate_with_scipy(function, *args)
+            if _outranks_var(kind):
                 if isinstance(arg, ArrayMethods):
                     return arg._apply(function, args, kwargs)
                 if isinstance(function, np.ufunc):
@@ -302,6 +314,8 @@ class Var(ArrayMethods):
             return _beyond_the_table(function, None, args, kwargs)
         if function in _CONVERTERS and is_called_by(_SOLVERS):
             return _compute_on_values(function, args, kwargs)
+        if function is np.atleast_2d and _is_in_sparse_operator(sys._getframe(1)):
+            return np.empty((1, 1), object)  # as in `__array__`, for SciPy 1.13
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, implementation, *arguments)
 
@@ -379,6 +393,20 @@ def as_array(fresh: Var) -> Var:
 def _outranks_var(kind: type) -> bool:
     """A recording stand-in must see every op that it is part of, and so must another override."""
     return not issubclass(kind, Var) and overrides_numpy(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_scipy_sparse(kind: type) -> bool:
+    names = {(base.__module__.partition("._")[0], base.__name__) for base in kind.__mro__}
+    return bool(names & {("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix")})
+
+
+def _is_in_sparse_operator(frame: FrameType | None) -> bool:
+    while frame and str(frame.f_globals.get("__name__")).startswith("scipy.sparse._"):
+        if frame.f_code.co_name in _SPARSE_OPERATORS:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,0 +1,87 @@
+"""Value and gradient of sparse solves and log-determinants, over SciPy's value alone.
+
+The matrix is a grid's Laplacian plus a diagonal, and the gradient is by all its stored entries.
+`spsolve` is one program, run plainly and under `jt.differentiable`. `logdet` is held against one
+`splu`, both with SciPy's defaults and with the options that suit a positive definite matrix.
+"""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+import hatchgrad as jt
+
+GRIDS = [(100, 100), (300, 300), (25, 25, 25)]
+ROUNDS = 5
+SYMMETRIC: dict[str, Any] = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 0.0,
+    "options": {"SymmetricMode": True},
+}
+
+
+def laplacian(sizes: tuple[int, ...]) -> Any:
+    total = scipy.sparse.csc_array((1, 1))
+    for n in sizes:
+        line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n))
+        total = scipy.sparse.kronsum(total, line)
+    return scipy.sparse.csc_array(total)
+
+
+def median_seconds(pattern: Any, jobs: list[Callable[[Any], Any]]) -> list[float]:
+    """The jobs take turns. Each call gets new entries, so that none finds factors to reuse."""
+    rng, times = np.random.default_rng(0), [list[float]() for _ in jobs]
+    for _ in range(ROUNDS):
+        for job, taken in zip(jobs, times):
+            entries = pattern.data + (pattern.data > 0) * rng.uniform(0, 0.1, pattern.nnz)
+            start = time.perf_counter()
+            job(entries)
+            taken.append(time.perf_counter() - start)
+    return list(map(statistics.median, times))
+
+
+def with_gradient(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    both = jt.value_and_grad(function)
+    return lambda entries: jt.sync(list(both(entries)))
+
+
+def report(sizes: tuple[int, ...]) -> None:
+    pattern = laplacian(sizes)
+    load = np.ones(pattern.shape[0])
+
+    def matrix(entries: Any) -> Any:
+        return scipy.sparse.csc_array((entries, pattern.indices, pattern.indptr))
+
+    def energy(entries: Any) -> Any:
+        return np.sum(scipy.sparse.linalg.spsolve(matrix(entries), load) ** 2)
+
+    def logdet(entries: Any) -> Any:
+        return jt.sparse.logdet(jt.sparse.csc_array((entries, pattern.indices, pattern.indptr)))
+
+    solve, our_solve, lu, symmetric_lu, our_logdet = median_seconds(
+        pattern,
+        [
+            energy,
+            with_gradient(jt.differentiable(energy)),
+            lambda entries: scipy.sparse.linalg.splu(matrix(entries)),
+            lambda entries: scipy.sparse.linalg.splu(matrix(entries), **SYMMETRIC),
+            with_gradient(logdet),
+        ],
+    )
+    print(
+        f"{'x'.join(map(str, sizes)):>9}: spsolve {our_solve:.3f} s, {our_solve / solve:.2f} times "
+        f"SciPy's; logdet {our_logdet:.3f} s, {our_logdet / lu:.2f} times splu, and "
+        f"{our_logdet / symmetric_lu:.2f} times a symmetric splu"
+    )
+
+
+if __name__ == "__main__":
+    for grid in GRIDS:
+        report(grid)

@@ -1,0 +1,10 @@
+"""Rules for `scipy.sparse` and `scipy.sparse.linalg`.
+
+A program keeps SciPy's own objects, so classes, formats and changes in place are as ever. One that
+depends on an input has a tracked array as its `.data`. A rule takes it apart, computes with
+`jt.sparse`, and puts the result into such an object again.
+"""
+
+from . import constructors, methods, solvers
+
+__all__ = ["constructors", "methods", "solvers"]

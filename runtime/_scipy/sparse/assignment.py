@@ -1,0 +1,124 @@
+"""Changes to a matrix in place, and the reads that go with assembling one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._core.convert import as_var
+from ..._core.var import Var, identity
+from ..._unedited import memory
+from ..._unedited.operands import plain
+from ...sparse import _listed as listed
+from ...sparse._array import opened, presented
+from ...sparse._building import as_operand, in_dtype
+from ...sparse._entries import LISTED, Entries, rearranged
+from .matrices import for_program, is_active
+
+_SMALL_BLOCK = 4096  # places
+
+
+def _require_own(matrix: Any) -> None:
+    """One that was made outside would keep tracked entries, which plain SciPy cannot use."""
+    if matrix.format != "dok" and not is_active(matrix) and not memory.is_new(matrix.data):
+        raise TypeError(
+            f"{type(matrix).__name__}: a value that depends on an input is written into a matrix "
+            "that was made outside the call; write into its .copy(), or make it inside"
+        )
+
+
+def become(matrix: Any, entries: Entries) -> None:
+    _require_own(matrix)
+    new = for_program(in_dtype(entries, matrix.dtype).in_format(matrix.format))
+    vars(matrix).clear()
+    vars(matrix).update(vars(new))
+
+
+def change(name: str, matrix: Any, *operands: Any, call: Any) -> None:
+    """`call(method, *operands)` changes a SciPy matrix by its method of this name."""
+
+    def changed(numbered: Any, *given: Any) -> Any:
+        call(getattr(numbered, name), *given)
+        return numbered
+
+    given = [as_operand(opened(x)) for x in operands]
+    become(matrix, rearranged(changed, opened(matrix), *given))
+
+
+def _few_places(matrix: Any, key: Any) -> tuple[Any, Any] | None:
+    """The rows and columns that the key selects in a LIL or DOK matrix, if going through them is
+    cheaper than going through the whole matrix."""
+    if matrix.format not in LISTED or matrix.ndim != 2:
+        return None
+    height, width = matrix.shape
+    if type(key) is tuple and len(key) == 2 and all(type(index) is int for index in key):
+        return np.intp(range(height)[key[0]]), np.intp(range(width)[key[1]])
+    rows = np.broadcast_to(np.arange(height)[:, None], matrix.shape)[key]
+    columns = np.broadcast_to(np.arange(width), matrix.shape)[key]
+    return (rows, columns) if rows.size <= _SMALL_BLOCK + height + width else None
+
+
+def _items_at(matrix: Any, rows: Any, columns: Any) -> list[Any]:
+    places = zip(rows.ravel().tolist(), columns.ravel().tolist())
+    return [listed.get(matrix, row, column) for row, column in places]
+
+
+def get_item(matrix: Any, key: Any) -> Any:
+    key = plain("index", key)
+    places = _few_places(matrix, key)
+    if places is None or places[0].ndim == 1:  # whose shape differs among SciPy's classes
+        return presented(opened(matrix))[key]
+    items = _items_at(matrix, *places)
+    if places[0].ndim == 0:
+        (item,) = items
+        if isinstance(item, listed.Element):
+            return item.source.reshape(-1)[item.position]
+        return matrix.dtype.type(item)
+    block = type(matrix)(places[0].shape, dtype=matrix.dtype)
+    for (row, column), item in zip(np.ndindex(block.shape), items):
+        listed.put(block, row, column, item)
+    return block
+
+
+def set_item(matrix: Any, key: Any, x: Any) -> None:
+    key = plain("index", key)
+    places = _few_places(matrix, key)
+    if places is None:
+        change("__setitem__", matrix, x, call=lambda method, value: method(key, value))
+        return
+    _require_own(matrix)
+    rows, columns = places
+    items = _items_of(as_operand(opened(x)), matrix.dtype)
+    fits = items.squeeze().shape == rows.squeeze().shape
+    items = items.reshape(rows.shape) if fits else np.broadcast_to(items, rows.shape)
+    for row, column, item in zip(rows.ravel().tolist(), columns.ravel().tolist(), items.flat):
+        listed.put(matrix, row, column, item)
+
+
+def _items_of(value: Any, dtype: Any) -> Any:
+    """An array of what a LIL or DOK matrix would store."""
+    if isinstance(value, Var):
+        return np.array(listed.elements_of(identity(as_var(value, dtype=dtype)))).reshape(
+            value.shape
+        )
+    if not isinstance(value, Entries):
+        return value.astype(dtype)
+    rows, columns, values = value.canonical().coordinates()
+    items = np.zeros(value.shape, object)
+    items[rows, columns] = _items_of(values, dtype)
+    return items
+
+
+def set_diagonal(matrix: Any, values: Any, k: int = 0) -> None:
+    change("setdiag", matrix, values, call=lambda method, diagonal: method(diagonal, k))
+
+
+def resize(matrix: Any, *shape: Any) -> None:
+    change("resize", matrix, call=lambda method: method(*shape))
+
+
+def sum_duplicates(matrix: Any) -> None:
+    """It serves for `sort_indices` too."""
+    if not matrix.has_canonical_format:
+        become(matrix, opened(matrix).without_duplicates())

@@ -1,0 +1,64 @@
+"""The solvers of `scipy.sparse.linalg`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse.linalg
+
+from ..._core import reads
+from ..._core.convert import as_var
+from ..._core.var import Var
+from ..._unedited.errors import raise_now
+from ...sparse import _solvers as solvers
+from ...sparse._systems import Factorised
+from .matrices import enter_rule
+
+
+def _computed(x: Var) -> Var:
+    """A program may expect the error of a solve from the call."""
+    with reads.assuming(True):
+        raise_now(x)
+    return x
+
+
+def _spsolve(*args: Any, **kwargs: Any) -> Var:
+    return _computed(solvers.spsolve(*args, **kwargs))
+
+
+def _iterate(name: str, *args: Any, **kwargs: Any) -> tuple[Var, int]:
+    return _computed(solvers.iterate(name, *args, **kwargs)), 0
+
+
+def _solve_constant(lu: Any, rhs: Any, trans: str = "N") -> Var:
+    var = solvers.right_hand_side("splu", lu.shape[0], rhs)
+    # SuperLU tells its dtype only through its results. With no columns, that costs nothing.
+    dtype = lu.solve(np.zeros((lu.shape[0], 0), np.float32)).dtype
+    if not np.can_cast(var.dtype, dtype):
+        raise TypeError(
+            f"splu: cannot solve for {var.dtype} with factors of {dtype}; cast the matrix"
+        )
+    return solvers.solve_with(Factorised(lu), as_var(var, "splu", dtype), [], trans)
+
+
+def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"{name}: its iteration stops when the value has converged, so following it could give a "
+        "wrong derivative; use spsolve, cg, minres, gmres or bicgstab, or give it a rule with "
+        "jt.primitive"
+    )
+
+
+enter_rule(scipy.sparse.linalg.spsolve, _spsolve)
+enter_rule(scipy.sparse.linalg.splu, solvers.splu)
+enter_rule(scipy.sparse.linalg.factorized, lambda A: solvers.splu(A).solve)
+enter_rule(scipy.sparse.linalg.SuperLU.solve, _solve_constant)
+for _name in ("bicgstab", "cg", "gmres", "minres"):
+    enter_rule(getattr(scipy.sparse.linalg, _name), functools.partial(_iterate, _name))
+for _name in (
+    *("bicg", "cgs", "expm_multiply", "gcrotmk", "lgmres"),
+    *("lobpcg", "lsmr", "lsqr", "qmr", "tfqmr"),
+):
+    enter_rule(getattr(scipy.sparse.linalg, _name), functools.partial(_refuse, _name))

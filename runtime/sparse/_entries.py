@@ -1,0 +1,147 @@
+"""A sparse matrix as a value: a pattern, which SciPy keeps, and a Var of the stored entries.
+
+SciPy does all the work on patterns. To learn where a function moves entries, it is called on
+matrices that hold the entries' numbers, so formats, shapes and errors are its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.optional import require
+from .._core.spec import Array, Dims
+from .._core.var import Var
+from .._ops.indexing import add_at
+from .._ops.joining import concatenate
+from .._ops.views import constant
+
+LISTED = ("lil", "dok")  # formats without an array of entries; theirs are in the order of CSR
+
+
+def scipy_sparse() -> Any:
+    return require("sparse", "scipy.sparse", "scipy")
+
+
+def stored(matrix: Any) -> Array:
+    data: Array = (matrix.tocsr() if matrix.format in LISTED else matrix).data
+    return data
+
+
+def holding(pattern: Any, data: Array) -> Any:
+    """A new SciPy matrix. It has indices of its own, since SciPy sorts them in place."""
+    if pattern.format in LISTED:
+        return holding(pattern.tocsr(), data).asformat(pattern.format)
+    matrix = pattern.copy()
+    matrix.data = data
+    return matrix
+
+
+def numbers(shape: Dims, first: int = 1) -> Array:
+    """They start from 1, which leaves 0 for a place that holds no entry."""
+    return np.arange(first, first + np.prod(shape, dtype=int), dtype=float).reshape(shape)
+
+
+def numbered_in(values: Var, wanted: Any) -> Var:
+    """The elements of a vector that have these numbers."""
+    positions = np.asarray(wanted).astype(np.intp)
+    if not positions.all():
+        return concatenate([constant(0, (1,), values.dtype), values])[positions]
+    is_all_in_order = np.array_equal(positions, np.arange(1, len(values) + 1))
+    return values if is_all_in_order else values[positions - 1]
+
+
+def numbers_at(pattern: Any, rows: Array, columns: Array) -> Array:
+    """The numbers of these places in a CSR pattern without duplicates."""
+    if not rows.size:
+        return np.zeros(0, np.intp)
+    found = holding(pattern, numbers((pattern.nnz,)))[rows, columns]
+    return np.asarray(found).ravel().astype(np.intp)
+
+
+class Entries:
+    """Neither part ever changes, and the numbers that the pattern holds mean nothing."""
+
+    def __init__(self, pattern: Any, values: Var) -> None:
+        self.pattern, self.values = pattern, values
+        self.shape: Dims = pattern.shape
+
+    @classmethod
+    def of_constant(cls, matrix: Any) -> Entries:
+        return cls(matrix.copy(), as_var(stored(matrix), "sparse"))
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it is of SciPy's older kind, for which `*` is the matrix product."""
+        return isinstance(self.pattern, scipy_sparse().spmatrix)
+
+    def with_values(self, values: Var) -> Entries:
+        return Entries(self.pattern, values)
+
+    def coordinates(self) -> tuple[Array, Array, Var]:
+        """Rows, columns and values. A place may come more than once."""
+        if len(self.shape) != 2:
+            raise NotImplementedError(
+                f"sparse: shape {self.shape} is not that of a matrix; call .toarray(), or index "
+                "with a list, as in a[[i], :], to keep both axes"
+            )
+        coo = holding(self.pattern, numbers(self.values._dims)).tocoo(copy=False)
+        return coo.row, coo.col, numbered_in(self.values.reshape(-1), coo.data)
+
+    def assembled(self, shape: Dims, rows: Array, columns: Array, values: Var) -> Entries:
+        """A CSR matrix of the same kind as this one, with the values at each place summed."""
+        kind = scipy_sparse().csr_matrix if self.is_matrix else scipy_sparse().csr_array
+        pattern = kind((np.ones(len(rows), bool), (rows, columns)), shape=shape)
+        pattern.sum_duplicates()  # which the constructor leaves out in SciPy 1.13
+        positions = numbers_at(pattern, rows, columns) - 1
+        return Entries(
+            pattern, add_at(constant(0, (pattern.nnz,), values.dtype), positions, values)
+        )
+
+    def without_duplicates(self) -> Entries:
+        pattern = self.pattern
+        if getattr(pattern, "has_canonical_format", True) or len(self.shape) != 2:
+            return self
+        return self.assembled(self.shape, *self.coordinates()).in_format(pattern.format)
+
+    def in_format(self, format: str | None) -> Entries:
+        if format in (None, self.pattern.format):
+            return self
+        source = self
+        if self.pattern.format == "coo" and len(self.shape) == 2:
+            source = self.assembled(self.shape, *self.coordinates())
+        result: Entries = rearranged(lambda matrix: matrix.asformat(format), source)
+        return result
+
+    def canonical(self, format: str = "csr") -> Entries:
+        """With sorted indices and no duplicates."""
+        return self.in_format(format).without_duplicates()
+
+    def dense(self) -> Var:
+        result: Var = rearranged(lambda matrix: matrix.toarray(), self)
+        return result
+
+
+def rearranged(function: Callable[..., Any], *operands: Entries | Var | Array) -> Any:
+    """`function` of SciPy matrices and arrays, which may move, copy or drop their entries but not
+    compute with them. The result is Entries or a Var. A constant array's zeros stay zeros."""
+    given, pool, first = [], [], 1
+    for operand in operands:
+        if isinstance(operand, Entries):
+            entries = operand.without_duplicates()
+            values = entries.values
+            given.append(holding(entries.pattern, numbers(values._dims, first)))
+        else:
+            values = as_var(operand, "sparse")
+            is_entry = True if isinstance(operand, Var) else operand != 0
+            given.append(numbers(values._dims, first) * is_entry)
+        pool.append(values.reshape(-1))
+        first += len(pool[-1])
+    result = function(*given)
+    everything = pool[0] if len(pool) == 1 else concatenate(pool)
+    if scipy_sparse().issparse(result):
+        return Entries(result, numbered_in(everything, stored(result)))
+    return numbered_in(everything, result)

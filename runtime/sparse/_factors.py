@@ -1,0 +1,64 @@
+"""LU factorisations, shared by all the ops that need them.
+
+A factorisation cannot travel through the graph. So an op gets the matrix's entries, and looks up
+the factors by their bytes. That stays right when `compile`, `vmap` or a loop brings other entries.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .._core.optional import require
+from .._core.spec import Array
+from ._entries import holding
+
+_alive: weakref.WeakValueDictionary[Any, Factors] = weakref.WeakValueDictionary()
+
+
+def scipy_linalg() -> Any:
+    return require("sparse", "scipy.sparse.linalg", "scipy")
+
+
+class SingularError(np.linalg.LinAlgError, RuntimeError):
+    """SciPy's `splu` raises the second of these, and dense solvers the first."""
+
+
+def singular(op: str) -> SingularError:
+    return SingularError(
+        f"{op}: the matrix is singular to working precision; add the boundary condition that is "
+        "missing, or a small multiple of the identity"
+    )
+
+
+class Factors:
+    """SuperLU's own object cannot be referred to weakly."""
+
+    def __init__(self, lu: Any) -> None:
+        self.lu = lu
+
+
+class Factoriser:
+    """For one canonical CSC pattern. The latest factors live as long as this does, and earlier
+    ones as long as an op has them in its `saved`."""
+
+    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
+        self.op, self.pattern, self.options = op, pattern, options
+        self._key = pattern.indptr.tobytes(), pattern.indices.tobytes(), repr(options)
+        self._latest: Factors | None = None
+
+    def __call__(self, values: Array) -> Factors:
+        key = self._key, values.dtype, values.tobytes()
+        factors = _alive.get(key)
+        if factors is None:
+            try:
+                lu = scipy_linalg().splu(holding(self.pattern, values.copy()), **self.options)
+            except RuntimeError as error:
+                if "singular" not in str(error):
+                    raise
+                raise singular(self.op) from None
+            factors = _alive[key] = Factors(lu)
+        self._latest = factors
+        return factors

@@ -1,0 +1,67 @@
+"""The op that multiplies a sparse matrix by a dense one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._callbacks.recording import recordable
+from .._core.convert import promote
+from .._core.spec import Array
+from .._core.var import Var
+from ._entries import Entries, scipy_sparse
+
+
+def store_gradient(out: Any, gradient: Any) -> None:
+    out[...] = gradient if out.dtype.kind == "c" else gradient.real
+
+
+def sampled_product(left: Any, right: Any, rows: Array, columns: Array) -> Any:
+    """`(left @ adjoint(right))[rows, columns]`, for arrays or stand-ins."""
+    return (left[rows] * right.conj()[columns]).sum(axis=1)
+
+
+class _Product:
+    """For one pattern. Its derivative is the product with the adjoint, which is this op again."""
+
+    def __init__(self, shape: tuple[int, ...], rows: Array, columns: Array) -> None:
+        self.shape, self.rows, self.columns = shape, rows, columns
+
+    def on_arrays(self, values: Array, dense: Array) -> Any:
+        return scipy_sparse().coo_array((values, (self.rows, self.columns)), self.shape) @ dense
+
+    def on_vars(self, values: Var, dense: Var) -> Var:
+        shape, inputs = (self.shape[0], dense._dims[1]), [values, dense]
+        result: Var = numpy_code(
+            shape, dense.dtype, inputs, self._forward, vjp=self._vjp, name="sparse.matmul"
+        )
+        return result
+
+    def _forward(self, _: Any, data: dict[str, Any]) -> None:
+        (out,) = data["outputs"]
+        out[...] = np.reshape(self.on_arrays(*data["inputs"]), out.shape)
+
+    def _vjp(self, _: Any, data: dict[str, Any]) -> None:
+        (values, dense), (dout,) = data["inputs"], data["douts"]
+        to_values, to_dense = data["outputs"]
+        if to_values is not None:
+            store_gradient(to_values, sampled_product(dout, dense, self.rows, self.columns))
+        if to_dense is not None:
+            transposed = _Product(self.shape[::-1], self.columns, self.rows)
+            multiply = recordable(transposed.on_vars)(transposed.on_arrays)
+            store_gradient(to_dense, multiply(values.conj(), dout))
+
+
+def times_dense(matrix: Entries, dense: Var, transposed: bool = False) -> Var:
+    """`matrix @ dense`, or `matrix.T @ dense`."""
+    rows, columns, values = matrix.coordinates()
+    shape = matrix.shape
+    if transposed:
+        shape, rows, columns = shape[::-1], columns, rows
+    values, dense = promote("sparse.matmul", values, dense)
+    product = _Product(shape, rows, columns)
+    if dense.ndim == 2:
+        return product.on_vars(values, dense)
+    return product.on_vars(values, dense[:, None])[:, 0]

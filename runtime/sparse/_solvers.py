@@ -1,0 +1,141 @@
+"""The solvers' arguments, as SciPy has them."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._core.convert import as_var
+from .._core.spec import Dims, DType
+from .._core.var import Var
+from ._array import opened, square_matrix
+from ._building import as_entries
+from ._entries import Entries
+from ._factors import scipy_linalg
+from ._systems import Direct, Iterative, System
+
+
+def solver_dtype(*operands: Var) -> DType:
+    dtypes = (x.dtype if x.dtype.kind in "fc" else np.float64 for x in operands)
+    return np.result_type(np.float32, *dtypes)
+
+
+def right_hand_side(op: str, size: int, rhs: Any) -> Var:
+    rhs = opened(rhs)
+    if isinstance(rhs, Entries):
+        if rhs.shape[1:] not in ((), (1,)):
+            raise NotImplementedError(
+                f"{op}: a sparse right-hand side of shape {rhs.shape} has a dense solution; pass "
+                "its .toarray()"
+            )
+        rhs = rhs.dense()
+    var = as_var(np.asarray(rhs) if isinstance(rhs, np.matrix) else rhs, op)
+    if var.ndim not in (1, 2) or len(var) != size:
+        raise ValueError(
+            f"{op}: the right-hand side has shape {var.shape}; it needs one or two axes, and "
+            f"{size} rows like the matrix"
+        )
+    return var
+
+
+def solve_with(system: System, rhs: Var, others: list[Var], trans: str = "N") -> Var:
+    if trans not in ("N", "T", "H"):
+        raise ValueError(f"{system.op}: trans is {trans!r}; pass 'N', 'T' or 'H'")
+    if trans == "T":
+        return as_var(solve_with(system, rhs.conj(), others, "H").conj())
+    if rhs.ndim == 1:
+        return solve_with(system, rhs[:, None], others, trans)[:, 0]
+    return system.solve(rhs, *others, adjoint=trans == "H")
+
+
+class LU:
+    """What `splu` gives. The matrix is factorised when the first solution is computed."""
+
+    def __init__(self, op: str, matrix: Any, **options: Any) -> None:
+        entries = square_matrix(op, matrix)
+        self.shape: Dims = entries.shape
+        self._values, self._system = entries.values, Direct(op, entries.pattern, **options)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"splu: a differentiable factorisation has solve and shape, but no {name}; for a "
+            "determinant, use jt.sparse.logdet"
+        )
+
+    def solve(self, rhs: Any, trans: str = "N") -> Var:
+        """Solve for a vector or for columns. "T" takes the transpose, and "H" the adjoint."""
+        op = self._system.op
+        var = right_hand_side(op, self.shape[0], rhs)
+        dtype = solver_dtype(self._values, var)
+        values = as_var(self._values, op, dtype)
+        return solve_with(self._system, as_var(var, op, dtype), [values], trans)
+
+
+def splu(
+    A: Any,
+    permc_spec: str | None = None,
+    diag_pivot_thresh: float | None = None,
+    relax: int | None = None,
+    panel_size: int | None = None,
+    options: dict[str, Any] | None = None,
+) -> LU:
+    """An object whose `solve(rhs, trans="N")` is differentiable in `A` and `rhs`. All its solves
+    and their derivatives share one factorisation. The options are SciPy's."""
+    return LU(
+        "splu",
+        A,
+        permc_spec=permc_spec,
+        diag_pivot_thresh=diag_pivot_thresh,
+        relax=relax,
+        panel_size=panel_size,
+        options=options,
+    )
+
+
+def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Var:
+    """The solution of `A @ x = b` by SuperLU. As in SciPy, a single column gives a vector.
+    A singular matrix raises `LinAlgError`."""
+    x = LU("spsolve", A, permc_spec=permc_spec).solve(b)
+    return x[:, 0] if x._dims[1:] == (1,) else x
+
+
+def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> Var:
+    """`op` names one of SciPy's Krylov methods."""
+    operator_class = scipy_linalg().LinearOperator
+    if isinstance(A, operator_class):
+        raise NotImplementedError(
+            f"{op}: a LinearOperator has no entries to differentiate by; pass a sparse matrix, or "
+            "solve with jt.root"
+        )
+    if options.get("shift"):
+        raise NotImplementedError(f"{op}: shift= is not supported; subtract it from the diagonal")
+    matrix = square_matrix(op, A)
+    rhs = right_hand_side(op, matrix.shape[0], b)
+    if rhs._dims[1:] not in ((), (1,)):
+        raise ValueError(f"{op}: b has shape {rhs.shape}; pass one vector, or use spsolve")
+    dtype = solver_dtype(matrix.values, rhs)
+    guess = np.zeros(len(rhs)) if x0 is None else right_hand_side(op, len(rhs), x0).reshape(-1)
+    aids = [as_var(guess, op, dtype).detach()]
+    if M is not None and not isinstance(M, operator_class):
+        preconditioner = as_entries(opened(M)).canonical()
+        M = preconditioner.pattern
+        aids.append(preconditioner.values.detach())
+    system, values = Iterative(op, matrix.pattern, M, options), as_var(matrix.values, op, dtype)
+    return solve_with(system, as_var(rhs.reshape(-1), op, dtype), [values, *aids])
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Any = None,
+) -> tuple[Var, int]:
+    """Conjugate gradients for a positive definite `A`, giving `(x, 0)` as SciPy does. A derivative
+    is another solve to the same `rtol`. One that does not converge raises `LinAlgError`."""
+    return iterate("cg", A, b, x0, M=M, rtol=rtol, atol=atol, maxiter=maxiter, callback=callback), 0

@@ -1,0 +1,123 @@
+"""The op that solves `A x = rhs`, differentiated implicitly, and its ways of solving.
+
+Its derivative is a solve with the adjoint, which is this op again.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._callbacks.numpy_code import numpy_code
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from ._entries import holding
+from ._factors import Factoriser, scipy_linalg, singular
+from ._products import sampled_product, store_gradient
+
+
+class System:
+    """The inputs are the right-hand sides as columns, the entries of a canonical CSC pattern, and
+    any *aids*, which speed up the solver and do not change its solution."""
+
+    def __init__(self, op: str, pattern: Any) -> None:
+        self.op, self.pattern = op, pattern
+
+    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+        raise NotImplementedError
+
+    def solve(self, *inputs: Var, adjoint: bool = False, is_derivative: bool = False) -> Var:
+        def forward(_: Any, data: dict[str, Any]) -> None:
+            if data["outputs"][0].size:
+                x = self.compute(data["inputs"], adjoint, is_derivative, data["saved"])
+                data["outputs"][0][...] = x
+
+        rhs, vjp = inputs[0], functools.partial(self._vjp, adjoint)
+        result: Var = numpy_code(rhs.shape, rhs.dtype, inputs, forward, vjp=vjp, name=self.op)
+        return result
+
+    def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
+        def on_arrays(*inputs: Array) -> Any:
+            return self.compute(list(inputs), not adjoint, True, {})
+
+        on_vars = functools.partial(self.solve, adjoint=not adjoint, is_derivative=True)
+        (x,), (dout,), outputs = data["f_outputs"], data["douts"], data["outputs"]
+        if not x.size:
+            return
+        to_rhs = recordable(on_vars)(on_arrays)(dout, *data["inputs"][1:])
+        if outputs[0] is not None:
+            store_gradient(outputs[0], to_rhs)
+        if len(outputs) > 1 and outputs[1] is not None:
+            places = self.pattern.tocoo()
+            left, right = (x, to_rhs) if adjoint else (to_rhs, x)
+            store_gradient(outputs[1], -sampled_product(left, right, places.row, places.col))
+
+
+class Factorised(System):
+    """A constant matrix that SciPy has factorised, so the right-hand side is the only input."""
+
+    def __init__(self, lu: Any) -> None:
+        super().__init__("splu", None)
+        self.lu = lu
+
+    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+        return self.lu.solve(inputs[0], "H" if adjoint else "N")
+
+
+class Direct(System):
+    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
+        super().__init__(op, pattern)
+        self.factorise = Factoriser(op, pattern, **options)
+
+    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+        rhs, values = inputs
+        saved["factors"] = self.factorise(values)
+        x = saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
+        matrix = holding(self.pattern, values)
+        self._require_solved(matrix.T.conj(copy=False) if adjoint else matrix, x, rhs)
+        return x
+
+    def _require_solved(self, matrix: Any, x: Array, rhs: Array) -> None:
+        """Rounding hides most singular matrices from SuperLU, but not from the residual. Rows are
+        scaled first, so that units and penalty terms do not count."""
+        with np.errstate(all="ignore"):
+            scales = abs(matrix) @ np.ones((len(x), 1))
+            residual, size = ((abs(y) / scales).max(axis=0) for y in (matrix @ x - rhs, rhs))
+            if (residual > np.finfo(x.dtype).eps ** 0.2 * size).any():
+                raise singular(self.op)
+
+
+class Iterative(System):
+    """One of SciPy's Krylov methods. The aids are the first guess, and then the entries of the
+    preconditioner if `preconditioner` is its pattern."""
+
+    def __init__(self, op: str, pattern: Any, preconditioner: Any, options: dict[str, Any]) -> None:
+        super().__init__(op, pattern)
+        self.preconditioner, self.options = preconditioner, options
+
+    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+        rhs, values, guess, *entries = inputs
+        matrix, preconditioner = holding(self.pattern, values), self.preconditioner
+        if entries:
+            preconditioner = holding(preconditioner, entries[0])
+        if adjoint:
+            matrix = matrix.T.conj()
+            preconditioner = preconditioner.T.conj() if entries else preconditioner
+        options, scale = {**self.options, "x0": guess.copy()}, 1.0
+        if is_derivative:
+            # The guess and the absolute tolerance are in the units of the original problem.
+            for name in ("x0", "atol", "callback", "callback_type"):
+                options.pop(name, None)
+            scale = abs(rhs).max() or 1.0
+        method = getattr(scipy_linalg(), self.op)
+        with np.errstate(all="ignore"):
+            x, status = method(matrix, rhs[:, 0] / scale, M=preconditioner, **options)
+        if status != 0:
+            raise np.linalg.LinAlgError(
+                f"{self.op}: the solve{' for the derivative' * is_derivative} did not converge "
+                f"(info={status}); raise maxiter or rtol, pass a preconditioner M, or use spsolve"
+            )
+        return x[:, None] * scale

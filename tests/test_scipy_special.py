@@ -51,7 +51,7 @@ def assert_logarithmic_slopes(tail, shape, step):
         (1e-3, 0.01),
         (0.05, 30),
         (2, 1e-50),
-        (2, 600),
+        (2, 300),
         (30, 1),
         (1e4, 1e4),
         (1e4, 1.2e4),

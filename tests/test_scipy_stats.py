@@ -1,4 +1,4 @@
-"""`scipy.stats` under `jt.differentiable`. The op table has each distribution inside its support."""
+"""`scipy.stats` under `jt.differentiable`. The op table has each distribution's usual case."""
 
 import runpy
 from pathlib import Path
@@ -39,7 +39,7 @@ def assert_as_scipy(function, start, tolerance=2e-6):
 
 
 def test_every_distribution_with_a_rule_is_a_row():
-    assert [*CONTINUOUS, *DISCRETE] == methods.CONTINUOUS + methods.DISCRETE
+    assert [*CONTINUOUS, *DISCRETE] == methods.WITH_RULES
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)
@@ -109,6 +109,7 @@ def test_parameters_at_the_edge_of_their_range():
     assert_close(gradient(lambda p: stats.binom.pmf(1, 5, p), 0.0), 5.0)
     assert_close(gradient(lambda p: stats.binom.pmf(5, 5, p), 1.0), 5.0)
     assert_close(gradient(lambda mu: stats.poisson.logpmf(0, mu), 0.0), -1.0)
+    assert_close(gradient(lambda x: stats.t.logpdf(x, np.inf), 0.7), -0.7)
     assert_close(gradient(lambda x: stats.t.cdf(x, np.inf), 0.7), stats.norm.pdf(0.7))
 
 
@@ -124,6 +125,26 @@ def test_a_normal_truncated_on_one_side_and_far_out():
         assert_close(
             jt.jvp(jt.differentiable(log_density), [start], [np.ones(2)])[1], expected.sum(), 1e-6
         )
+
+
+@pytest.mark.parametrize("kappa", [0.3, 30.0])
+def test_von_mises_beyond_one_turn(kappa):
+    x = np.array([-9.0, -3.0, -0.2, 0.0, 0.1, 6.4])
+    assert_as_scipy(lambda p: stats.vonmises.cdf(x, p[0]), np.array([kappa]))
+
+
+def test_summed_masses_broadcast():
+    k, trials = np.array([[1], [3]]), [4, 5, 2]
+    assert_as_scipy(lambda a: stats.betabinom.cdf(k, trials, a, 2.0), np.array([1.3, 0.7, 3.2]))
+
+
+def test_gradients_for_each_observation():
+    def log_likelihood(rate, count):
+        return stats.poisson.logpmf(count, rate) + stats.expon.logpdf(count - 1.5, scale=rate)
+
+    counts = np.array([0, 2, 5])  # the first is outside the support of `expon`
+    found = jt.vmap(jt.grad(jt.differentiable(log_likelihood)), (None, 0))(2.0, counts)
+    assert_close(found, counts / 2 - 1 + np.where(counts > 1.5, (counts - 1.5) / 4 - 0.5, 0))
 
 
 def test_counts_have_no_derivative():
@@ -148,7 +169,8 @@ def test_one_plan_serves_values_inside_and_outside_the_support():
     assert len(calls) == 1
 
 
-def censored_regression(p, y=np.array([0.0, 0.0, 0.4, 1.9]), x=np.linspace(-1, 1, 4)):  # noqa: B008
+def censored_regression(p):
+    x, y = np.linspace(-1, 1, 4), np.array([0.0, 0.0, 0.4, 1.9])
     noise = stats.t(df=p[2], loc=p[0] + p[1] * x, scale=0.8)
     return np.where(y > 0, noise.logpdf(y), noise.logcdf(y)).sum()
 
@@ -180,6 +202,24 @@ def distributions_without_a_rule(p):
     return stats.gennorm.logpdf([0.3, -1.0], p[2], p[0]), stats.skellam.pmf([-1, 2], p[0], p[1])
 
 
+def noncentral_distributions(p):
+    frozen, x = stats.ncx2(3, p[0]), p[1] * np.array([0.2, 4])
+    return frozen.pdf(x), frozen.sf(x), stats.rice.logpdf(x, p[2])
+
+
+def a_quantile_of_the_users(p):
+    class Power(stats.rv_continuous):
+        def _cdf(self, x, power):
+            return x**power
+
+    return Power(a=0, b=1).ppf(0.3, p[0])
+
+
+def other_multivariate_distributions(p):
+    student = stats.multivariate_t.logpdf([1.0, 2.0], p[:2], p[0] * np.eye(2), df=p[2])
+    return student, stats.multinomial.logpmf([1, 2, 3], 6, p / p.sum())
+
+
 def a_distribution_of_the_users(p):
     class Ramp(stats.rv_continuous):
         def _pdf(self, x, power):
@@ -193,7 +233,7 @@ def scalar_and_diagonal_covariances(p):
     normal = stats.multivariate_normal
     return (
         normal.logpdf([0.1, 0.2], p[:2], p[2]),
-        normal.pdf([0.1, 0.2], cov=p[:2]),
+        normal.pdf([0.1, 0.2], [0, 0], p[:2]),
         normal(cov=p[2]).entropy(),
     )
 
@@ -207,6 +247,9 @@ def scalar_and_diagonal_covariances(p):
         value_at_risk,
         moments_of_a_frozen_distribution,
         distributions_without_a_rule,
+        noncentral_distributions,
+        a_quantile_of_the_users,
+        other_multivariate_distributions,
         a_distribution_of_the_users,
         scalar_and_diagonal_covariances,
     ],

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special as sp
 
-from .row import fixed, row, uniform, unedited_row
+from .row import fixed, row, unedited_row, uniform
 
 DOUBLE, BOTH = ("float64",), ("float64", "complex128")
 ANYWHERE, POSITIVE, UNIT = uniform(3, -2.5, 2.5), uniform(3, 0.4, 3), uniform(3, 0.1, 0.9)
@@ -29,7 +29,7 @@ ufuncs("airye sici shichi", POSITIVE, dtypes=BOTH)
 ufuncs("erfcx wofz dawsn erfi expm1 rgamma", ANYWHERE, dtypes=BOTH)
 ufuncs("expi exp1 log1p lambertw", POSITIVE, dtypes=BOTH)
 ufuncs("psi loggamma gamma", ANYWHERE, dtypes=("complex128",))
-ufuncs("cosm1 exp2 exp10 exprel", ANYWHERE)
+ufuncs("cosm1 sindg cosdg tandg exp2 exp10 exprel", ANYWHERE)
 ufuncs("cbrt ellipkm1", POSITIVE)
 ufuncs("ellipk ellipe", SMALL)
 ufuncs("ndtri_exp", uniform(3, -4, -0.2))
@@ -57,7 +57,9 @@ ufuncs("eval_hermite eval_hermitenorm eval_laguerre", ANYWHERE, before=[DEGREES]
 ufuncs("eval_genlaguerre eval_gegenbauer", SMALL, before=[DEGREES, 0.7])
 ufuncs("eval_jacobi eval_sh_jacobi", UNIT, before=[DEGREES, 1.7, 0.4])
 ufuncs("hyp0f1", ANYWHERE, before=[1.3], dtypes=BOTH)
-ufuncs("hyp1f1", ANYWHERE, before=[ORDERS, 2.2], dtypes=BOTH)
+ufuncs("hyp1f1", ANYWHERE, before=[ORDERS, 2.2])
+# SciPy 1.13 has the right complex values only where the series ends.
+ufuncs("hyp1f1", ANYWHERE, before=[-3.0, 2.2], dtypes=("complex128",))
 ufuncs("hyperu", POSITIVE, before=[-2.0, 0.4])
 ufuncs("hyp2f1", uniform(3, -0.5, 0.5), before=[ORDERS, 0.8, 2.6], dtypes=BOTH)
 

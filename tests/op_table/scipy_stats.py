@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.stats
 
-from .row import hermitian, uniform, unedited_row
+from .row import hermitian, unedited_row, uniform
 
 # The shapes, and a value that is well inside the support.
 CONTINUOUS = {

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..._ops.elementwise import chain
+from .pointwise import fixed_if_infinite
 from .rule import rule, sp
+
+_DEGREE = math.pi / 180
 
 
 def log1p_over(c: Any, x: Any) -> Any:
     """`log1p(c * x) / c`, with its derivatives at and near c = 0."""
-    u = c * x
+    u = fixed_if_infinite(c * x)
     is_small = abs(u) < 0.1
     series = sp.hyp2f1(1.0, 1.0, 2.0, np.where(is_small, -u, 0))
     return np.where(is_small, x * series, np.log1p(u) / c)
@@ -21,7 +24,7 @@ def log1p_over(c: Any, x: Any) -> Any:
 
 def expm1_over(c: Any, x: Any) -> Any:
     """`expm1(c * x) / c`, likewise."""
-    u = c * x
+    u = fixed_if_infinite(c * x)
     is_small = abs(u) < 1
     return np.where(is_small, x * sp.exprel(np.where(is_small, u, 0)), np.expm1(u) / c)
 
@@ -29,6 +32,9 @@ def expm1_over(c: Any, x: Any) -> Any:
 rule("log1p", "x", x=lambda x: 1 / (1 + x))
 rule("expm1", "x", x=lambda x: np.exp(x))
 rule("cosm1", "x", x=lambda x: -np.sin(x))
+rule("sindg", "x", x=lambda x: _DEGREE * sp.cosdg(x))
+rule("cosdg", "x", x=lambda x: -_DEGREE * sp.sindg(x))
+rule("tandg", "x", x=lambda out: _DEGREE * (1 + out * out))
 rule("exp2", "x", x=lambda out: math.log(2) * out)
 rule("exp10", "x", x=lambda out: math.log(10) * out)
 rule("cbrt", "x", x=lambda out: 1 / (3 * out * out))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .pointwise import fixed_if_infinite
 from .rule import Formula, inverse_rule, rule, sp
 from .shape_derivatives import BETA, GAMMA, by_shapes
 
@@ -44,7 +45,7 @@ rule("pdtrc", "k m", m=lambda k, m: GAMMA.density(np.floor(k) + 1, m))
 
 def _beta_of_odds(a: Any, b: Any, odds: Any) -> Any:
     """`betainc` at `odds / (1 + odds)` but for a constant, without rounding that to 1."""
-    is_low = odds < 1
+    is_low, odds = odds < 1, fixed_if_infinite(odds)
     x = np.where(is_low, odds, 1) / (1 + odds)
     tail = sp.betainc(np.where(is_low, a, b), np.where(is_low, b, a), x)
     return np.where(is_low, tail, -tail)
@@ -104,7 +105,7 @@ rule("_nbinom_sf", "k n p", like=lambda k, n, p: -sp.betainc(n, k + 1, p))
 
 
 def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
-    """Of chi-squared. The second form has its derivatives at nc = 0, and the first cannot overflow."""
+    """Of chi-squared. One form cannot overflow, and the other has its derivatives at nc = 0."""
     is_large = nc * x > 1
     bessel = sp.ive(df / 2 - 1, np.sqrt(nc * x))
     large = np.exp((df / 4 - 0.5) * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2) * bessel

@@ -35,6 +35,11 @@ def scaled(derivative: Var, partial: Any, backward: bool) -> Var:
     return chain(derivative, partial.conj() if backward and np.iscomplexobj(partial) else partial)
 
 
+def fixed_if_infinite(x: Var) -> Any:
+    """An infinite limit stays where it is, whatever it was computed from."""
+    return np.where(np.isinf(x), x.detach(), x)
+
+
 def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> Any:
     """The derivative of an elementwise formula by one of its operands."""
 

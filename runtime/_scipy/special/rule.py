@@ -51,7 +51,7 @@ def _slope_by(argument: str, formula: Formula) -> Partial:
 
 
 def rule(names: str, arguments: str, /, like: Formula | None = None, **partials: Formula) -> None:
-    """`like` has the same derivatives as the ufuncs, and serves its parameters without a partial."""
+    """`like` has the ufuncs' derivatives, and serves its parameters that lack a partial."""
     stated = {argument: _reading_by_name(partial) for argument, partial in partials.items()}
     if like is not None:
         stated = {

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.stats
 
 from ..special.elementary import expm1_over, log1p_over
+from ..special.pointwise import fixed_if_infinite
 from ..special.rule import sp
 from .standard import evaluate, replaces
 
@@ -55,6 +56,14 @@ def _genextreme_isf(_: Any, q: Any, c: Any) -> Any:
     return -expm1_over(c, np.log(-np.log1p(-q)))
 
 
+@replaces(type(scipy.stats.t)._logpdf)
+def _student_logpdf(_: Any, x: Any, df: Any) -> Any:
+    """SciPy would compute the constant once for each x."""
+    constant = np.log(sp.poch(df / 2, 0.5) / np.sqrt(math.pi * df))
+    finite = constant - (df + 1) / 2 * np.log1p(x * x / df)
+    return np.where(df == np.inf, _normal_logpdf(x), finite)
+
+
 def _skewing(x: Any, a: Any) -> Any:
     return np.where(np.isinf(x), 0, a * x)
 
@@ -71,8 +80,7 @@ def _skewnorm_pdf(_: Any, x: Any, a: Any) -> Any:
 
 def _log_normal_mass(a: Any, b: Any) -> Any:
     """Between a and b, mirrored into the left half, where `log_ndtr` tells the ends apart."""
-    # An infinite end stays where it is, whatever it was computed from.
-    a, b = np.where(a == -np.inf, -np.inf, a), np.where(b == np.inf, np.inf, b)
+    a, b = fixed_if_infinite(a), fixed_if_infinite(b)
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     to_high = sp.log_ndtr(high)
     return to_high + np.log(-np.expm1(sp.log_ndtr(low) - to_high))

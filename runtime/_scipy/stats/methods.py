@@ -22,15 +22,16 @@ from .standard import as_operand, evaluate
 
 # Their formulas are known to bear values outside the support. Any other distribution is followed
 # through SciPy's own methods.
-CONTINUOUS = """
+_CONTINUOUS = """
     beta betaprime burr burr12 cauchy chi chi2 expon exponnorm exponweib f fatiguelife fisk gamma
     genextreme genlogistic genpareto gompertz gumbel_l gumbel_r halfcauchy halflogistic halfnorm
     hypsecant invgamma invgauss invweibull johnsonsu laplace laplace_asymmetric levy logistic
     loglaplace lognorm loguniform lomax maxwell moyal nakagami norm pareto powerlaw rayleigh
     skewnorm t triang truncexpon truncnorm uniform vonmises wald weibull_max weibull_min
-""".split()
-DISCRETE = "bernoulli betabinom binom dlaplace geom logser nbinom planck poisson zipf".split()
-_KINDS = {type(getattr(scipy.stats, name)) for name in CONTINUOUS + DISCRETE}
+"""
+_DISCRETE = "bernoulli betabinom binom dlaplace geom logser nbinom planck poisson zipf"
+WITH_RULES = f"{_CONTINUOUS} {_DISCRETE}".split()
+_KINDS = {type(getattr(scipy.stats, name)) for name in WITH_RULES}
 
 _BELOW_AND_ABOVE_SUPPORT = {
     "pdf": (0.0, 0.0),

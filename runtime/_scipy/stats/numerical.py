@@ -13,7 +13,7 @@ from scipy.stats import rv_continuous, rv_discrete
 
 from ..._core import reads
 from ..._core.var import Var
-from ..special.pointwise import Pointwise, slope
+from ..special.pointwise import Pointwise, fixed_if_infinite, slope
 from ..special.rule import sp
 from .standard import evaluate, replaces
 
@@ -46,11 +46,11 @@ def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
         is_in_lower_tail = sign * (q - 0.5) < 0
         return np.where(is_in_lower_tail, -of_cdf, of_sf) / density
 
-    return _by_scipy(distribution, method, partial)(*operands)
+    return _by_scipy(distribution, method, partial)(*map(fixed_if_infinite, operands))
 
 
 # These call compiled code, or mend its results element by element.
-_WITHOUT_PLAIN_QUANTILES = "betaprime cauchy invgauss skewnorm truncnorm".split()
+_WITHOUT_PLAIN_QUANTILES = ("betaprime", "cauchy", "invgauss", "skewnorm", "truncnorm")
 _KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
 replaces(rv_continuous._ppf, *(kind._ppf for kind in _KINDS))(
     functools.partial(_implicit_quantile, "ppf")
@@ -90,7 +90,7 @@ _WIDEST_DROP = 46  # of the log density, beyond which nothing is left to integra
 
 
 def _vonmises_cdf_by_kappa(distribution: Any, x: Any, kappa: Any) -> Any:
-    """The integral of the density's derivative, from x away from the mode. It is odd and periodic."""
+    """The integral of the density's derivative, from x outwards. It is odd and periodic."""
     x = x - 2 * math.pi * np.round(x / (2 * math.pi))
     side, x, kappa = np.where(x < 0, -1, 1), x[..., None], kappa[..., None]
     start = x * side[..., None]

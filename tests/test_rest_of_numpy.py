@@ -262,6 +262,21 @@ def test_they_map_and_have_second_derivatives(expression):
     assert_close(jt.hessian(loss)(X), columns, 1e-7, atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda c: np.poly1d(c)(KNOTS) @ X,
+        lambda c: np.polyval(np.polymul(c, [1, 2]), KNOTS) @ X,
+        lambda c: (P.Polynomial(c) * P.Polynomial([1, 2]) + 1)(KNOTS) @ X,
+        lambda c: P.polynomial.polyroots([*(c[:2] + 1), 0])[0],
+        lambda c: np.gradient(X[:4], np.arange(4) + c) @ Y[:4],
+    ],
+)
+def test_numpys_shortcuts_at_special_values_lose_no_gradient(loss):
+    start = np.zeros(4)
+    assert_close(jt.grad(jt.differentiable(loss))(start), numeric_gradient(loss, start), 1e-9)
+
+
 def test_whole_numbers_from_plain_vars_are_still_arrays():
     x = jt.array(X)
     for result in (np.searchsorted(KNOTS, x), np.histogram(x)[0], np.isin(x, X), np.argwhere(x)):

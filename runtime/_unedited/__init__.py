@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     on_vars,
     operators,
     random_rules,
+    shortcut_rules,
     transform_rules,
     view_rules,
 )

@@ -32,7 +32,7 @@ def _defers(own: Tracked, other: Any) -> bool:
     if kind in (list, tuple, str):  # which an integer repeats
         return type(own) is TrackedNumber or (not own._read()._dims and own._read().dtype == int)
     if isinstance(other, (Tracked, np.ndarray, np.generic, int, float, complex)):
-        return operands.is_labelled(other)
+        return operands.is_labelled(other) or getattr(kind, "_serves_numpy", False)
     if type(own) is TrackedNumber and not hasattr(kind, "__pandas_priority__"):
         return not isinstance(other, Var)
     if hasattr(kind, "__array_ufunc__"):

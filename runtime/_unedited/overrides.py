@@ -15,7 +15,7 @@ _MOST_LOOKED_AT = 64  # items of a list
 @functools.lru_cache(maxsize=1024)
 def outranks_tracked(kind: Any) -> bool:
     if issubclass(kind, (tracked.Tracked, Var)):
-        return False
+        return getattr(kind, "_serves_numpy", False)
     return overrides_numpy(kind) or getattr(kind, "__array_ufunc__", True) is None
 
 

@@ -398,6 +398,7 @@ ERRORS = {
     "dense_output has no derivative outside": lambda k: dense(k * RATES * 3)[0][0],
     "derivative cannot be integrated": lambda k: final(lambda t, y: np.sqrt(y), k - 0.7),
     "odeint: .*writes into an array that it captured": with_a_reused_buffer,
+    "solve_ivp: .*write into a copy": lambda k: final(lambda t, y: np.multiply(y, k, out=y)),
     "quad: .*not converged": lambda k: quad(lambda x: k / x, 0, 1)[0],
     "quad: wvar": lambda k: quad(np.exp, 0, 1, weight="sin", wvar=k)[0],
     "quad: with weight=": lambda k: quad(np.exp, 0, k, weight="sin", wvar=1)[0],

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
+from scipy.linalg import lapack
 
 from ..._core.op import Derivatives
 from ..._core.spec import Array
@@ -18,12 +19,19 @@ from .deferred import computed
 _MOST_DENSE_STATES = 32
 
 
-class _Inverse:
+class _DenseLU:
+    """LAPACK is called directly, since checks would take most of the time."""
+
     def __init__(self, matrix: Array) -> None:
-        self.matrix = np.linalg.inv(matrix)
+        self.lu, self.pivots, zero_pivot = lapack.dgetrf(matrix)
+        if zero_pivot:
+            raise np.linalg.LinAlgError
 
     def solve(self, columns: Array) -> Any:
-        return self.matrix @ columns
+        return lapack.dgetrs(self.lu, self.pivots, columns)[0]
+
+    def inverse(self) -> Any:
+        return lapack.dgetri(self.lu, self.pivots)[0]
 
 
 def factored(weights: Array, jacobians: Array) -> Any:
@@ -34,7 +42,7 @@ def factored(weights: Array, jacobians: Array) -> Any:
     try:
         if size <= _MOST_DENSE_STATES:
             blocks = weights[:, None, :, None] * jacobians
-            return _Inverse(np.eye(total) - blocks.reshape(total, total))
+            return _DenseLU(np.eye(total) - blocks.reshape(total, total))
         flat = jacobians.reshape(size, total)
         rows, columns = np.divmod(np.flatnonzero(flat != 0), total)
         entries = -weights[:, columns // size] * flat[rows, columns]
@@ -74,6 +82,6 @@ class _SparseSolve(CustomRule):
 
 def for_scan(factors: Sequence[Any]) -> tuple[Array, Callable[[Var, Var], Any]]:
     """A row for each step's factors, and how to solve on Vars with one of the rows."""
-    if isinstance(factors[0], _Inverse):
-        return np.array([inverse.matrix for inverse in factors]), np.matmul
+    if isinstance(factors[0], _DenseLU):
+        return np.array([lu.inverse() for lu in factors]), np.matmul
     return np.arange(len(factors)), lambda step, x: _SparseSolve(factors, False).of(step, x)

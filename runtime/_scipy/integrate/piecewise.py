@@ -37,7 +37,8 @@ def _built(name: str, program: Program, inputs: list[Var]) -> Var:
     """A loop calls each callback once per step. So in a step that has several copies of a program,
     each must be a call of its own."""
     if program.calls_user_code:
-        return Call(name, program, remembers=False)(inputs)[0]
+        # Ops of one name share their rule in the engine, so this cannot be called `name`.
+        return Call(f"the function in {name}", program, remembers=False)(inputs)[0]
     return program.build(inputs)[0]
 
 

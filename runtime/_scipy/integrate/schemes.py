@@ -154,7 +154,7 @@ class Implicit:
     def attempt(
         self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
     ) -> Attempt | None:
-        """None if Newton's method does not converge."""
+        """None if Newton's method does not bring the state well within `scale`."""
         start, rises = [np.array(t), np.array(h), jet], np.zeros((len(jet), 3, jet.shape[1]))
         # Once the state has converged, each round settles one more row.
         unsettled, rounds = len(jet) - 1, 0

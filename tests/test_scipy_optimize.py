@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 from helpers import assert_close
-from scipy import integrate, optimize
+from scipy import integrate, optimize, sparse
 from unedited import check
 
 import hatchgrad as jt
@@ -88,6 +88,18 @@ def test_the_program_may_catch_scipys_error_under_compile():
     for order in ([1.0, 5.0, 0.5], [5.0, 1.0, 6.0]):
         compiled = jt.compile(jt.grad(solve))
         assert [compiled(a).item() for a in order] == [0.5 if a < 2 else 3 for a in order]
+
+
+def test_the_program_may_catch_its_functions_error_under_compile():
+    @jt.differentiable
+    def solve(a):
+        try:
+            return optimize.brentq(lambda x: x - math.sqrt(a), 0, 9)
+        except ValueError:
+            return 3 * a
+
+    compiled = jt.compile(jt.grad(solve))
+    assert_close([compiled(a).item() for a in (-1.0, 4.0)], [3, 0.25], 1e-12)
 
 
 def test_a_solver_in_the_body_of_a_loop():
@@ -236,6 +248,19 @@ def test_curve_fit_by_data_and_a_covariance():
         return x[0] * x[1]
 
     assert_matches_differences(fit, np.array([0.5, 1.1, *DATA]))
+
+
+def test_a_sparse_jacobian_that_depends_on_the_input():
+    def solve(a):
+        def jacobian(x):
+            return sparse.diags_array(a * np.exp(x))
+
+        return optimize.least_squares(lambda x: a * np.exp(x) - 2, np.ones(3), jacobian).x[0]
+
+    run = jt.grad(jt.differentiable(solve))
+    assert_close([run(1.5).item(), jt.compile(run)(1.5).item()], [-1 / 1.5] * 2, 1e-7)
+    with pytest.raises(NotImplementedError, match="a `jac` that returns a sparse matrix"):
+        jt.vmap(run)(np.ones(2))
 
 
 def test_nested_problems():
@@ -449,3 +474,13 @@ def test_other_solvers_are_not_unrolled(name, solve):
     assert jt.differentiable(solve)(2.0) == solve(2.0)
     with pytest.raises(TypeError, match=rf"optimize\.{name}: .* use scipy\.optimize\."):
         gradient(solve, 2.0)
+
+
+def test_curve_fit_that_omits_nan_is_named():
+    def fit(a):
+        data = a * np.r_[np.nan, DATA[1:]]
+        return optimize.curve_fit(decay, TIMES, data, nan_policy="omit")[0][0]
+
+    assert jt.differentiable(fit)(2.0) == fit(2.0)
+    with pytest.raises(NotImplementedError, match=r"curve_fit: .*nan_policy"):
+        gradient(fit, 2.0)

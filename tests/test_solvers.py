@@ -227,9 +227,40 @@ def test_units_do_not_make_a_jacobian_singular():
     assert_close(jt.jacobian(solve)(2.0), [0.5, 0.5e15], 1e-12)
 
 
-def test_bad_input():
+@pytest.mark.parametrize(
+    ("f", "guess"),
+    [
+        (lambda x: x * x + 1, 1.0),
+        (lambda x: x * x + 1e-3, 1e6),
+        (lambda x: np.exp(x) + 1, 60.0),
+        (lambda x: np.log(x), -1.0),
+        (lambda x: x * x + 1, np.ones(LARGE)),
+    ],
+)
+def test_the_default_solver_raises_without_a_root(f, guess):
     with pytest.raises(RuntimeError, match="root: the default solver did not converge"):
-        square_root(jt.array(-1.0))
+        jt.root(f, guess)
+
+
+@pytest.mark.parametrize("n", [2, LARGE])
+def test_a_root_of_zero(n):
+    def solve(a):
+        return jt.root(lambda x: np.exp(x) - 1 + np.roll(x, 1) / 4 - a, np.full(n, 0.5)).mean()
+
+    assert_close(jt.value_and_grad(solve)(0.0), (0, 0.8), 1e-10, atol=1e-12)
+
+
+def test_a_guess_that_is_a_rounded_zero():
+    gradient = jt.grad(lambda a: jt.root(lambda x: np.exp(x) - a, 1e-17))
+    assert_close(gradient(2.0), 0.5, 1e-10)
+
+
+def test_under_check_finite():
+    with jt.flag_scope(check_finite=1):
+        assert_close(jt.vmap(jt.grad(square_root))(np.array([1.0, 4.0])), [0.5, 0.25], 1e-12)
+
+
+def test_bad_input():
     with pytest.raises(ValueError, match="root: there are 1 real equations for 2 real unknowns"):
         jt.root(lambda x: x.sum(), np.ones(2))
     with pytest.raises(ValueError, match=r"fixed_point: the result of f has shape \(\)"):

@@ -11,7 +11,7 @@ from .._core.sites import user_site
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.creation import eye
-from .._ops.views import constant, zeros_for
+from .._ops.views import constant, reshape, zeros_for
 from .._program.mapping import map_over
 from .._program.tape import Linearised, or_zeros
 from . import krylov
@@ -54,7 +54,7 @@ class Equation:
             return or_zeros(linear.pull([unit]), [x])[0]
 
         if x.size == 1:
-            return row(constant(1, (1,), x.dtype)).reshape(1, 1)
+            return reshape(row(constant(1, (1,), x.dtype)), (1, 1))
         rows: Var = map_over(row, (eye(x.size, dtype=x.dtype),), 0)
         return rows
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._callbacks.numpy_code import numpy_code
+from .._core.convert import as_var
 from .._core.op import Derivatives
 from .._core.var import Var
 from .._ops.views import zeros_for
@@ -76,8 +77,7 @@ class Root(_Implicit):
         jacobian = jacobian * verified(self.equation, point, converged, room, jacobian)
         if rhs.size == 1:
             return rhs / jacobian[0]
-        solution: Any = np.linalg.solve(jacobian.T if transposed else jacobian, rhs)
-        return solution  # type: ignore[no-any-return]
+        return as_var(np.linalg.solve(jacobian.T if transposed else jacobian, rhs))
 
 
 class _KrylovSolve(_Implicit):

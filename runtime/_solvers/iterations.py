@@ -21,33 +21,54 @@ def _size(vector: Array) -> float:
     return float(np.abs(vector).max())
 
 
-def _powell(f: Function, guess: Array) -> tuple[Array, bool]:
+def scale_of(guess: Array) -> float:
+    """A root of zero has no size for errors to be relative to, so the guess lends it one."""
+    return min(_size(guess), 1.0) or 1.0
+
+
+def _is_negligible(step: Array, x: Array, scale: float) -> bool:
+    eps = float(np.finfo(x.dtype).eps)
+    return bool(_size(step) <= eps**0.55 * _size(x) + eps**0.75 * scale)
+
+
+def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
+    """MINPACK's own verdict fails both ways, at a root of zero and at a minimum of `abs(f)`. So a
+    Newton step decides."""
     import scipy.optimize
 
+    def in_double(x: Array) -> Array:
+        return f(x.astype(guess.dtype)).astype(float)
+
     eps = float(np.finfo(guess.dtype).eps)
-    result = scipy.optimize.root(
-        lambda x: f(x.astype(guess.dtype)).astype(float),
-        guess.astype(float),
-        options={"xtol": eps**0.75, "eps": eps},
-    )
-    return result.x.astype(guess.dtype), result.success
+    options = {"xtol": eps**0.75, "eps": eps}
+    result = scipy.optimize.root(in_double, guess.astype(float), options=options)
+    x = result.x.astype(guess.dtype)
+    if not result.fun.any():
+        return x, True
+    jacobian = scipy.optimize.approx_fprime(result.x, in_double, eps**0.5 * (np.abs(x) + scale))
+    try:
+        step = np.linalg.solve(np.reshape(jacobian, (x.size, x.size)), result.fun)
+    except np.linalg.LinAlgError:
+        return x, False
+    return x, _is_negligible(step, x, scale)
 
 
-def _difference(f: Function, x: Array, direction: Array) -> Array:
+def _difference(f: Function, x: Array, scale: float, direction: Array) -> Array:
     """A central one, as the errors of a one-sided one would stall the Krylov iteration."""
     if not direction.any():
         return direction
-    step = float(np.finfo(x.dtype).eps) ** (1 / 3) * (_size(x) or 1) / _size(direction)
-    return (f(x + step * direction) - f(x - step * direction)) / (2 * step)
+    step: float = float(np.finfo(x.dtype).eps) ** (1 / 3) * (_size(x) + scale) / _size(direction)
+    slope: Array = (f(x + step * direction) - f(x - step * direction)) / (2 * step)
+    return slope
 
 
-def _newton_krylov(f: Function, x: Array) -> tuple[Array, bool]:
-    residual, eps = f(x), float(np.finfo(x.dtype).eps)
+def _newton_krylov(f: Function, x: Array, scale: float) -> tuple[Array, bool]:
+    residual, rtol = f(x), float(np.finfo(x.dtype).eps) ** 0.25
     for _ in range(_MOST_NEWTON_STEPS):
-        step, error = krylov.solve(functools.partial(_difference, f, x), residual, eps**0.25)
+        step, error = krylov.solve(functools.partial(_difference, f, x, scale), residual, rtol)
         if not error < 1:
             break
-        if _size(step) <= eps**0.55 * _size(x):
+        if _is_negligible(step, x, scale):
             return x - step, error < 0.1
         for _ in range(_MOST_HALVINGS):
             trial = f(x - step)
@@ -60,25 +81,28 @@ def _newton_krylov(f: Function, x: Array) -> tuple[Array, bool]:
     return x, False
 
 
-def find_root(f: Function, guess: Array) -> tuple[Array, bool]:
+def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
     """A root, and whether it is one."""
-    x, converged = (_powell if guess.size <= krylov.MOST_DENSE else _newton_krylov)(f, guess)
-    # Both stop by the relative size of a step, which says nothing at a root of zero.
-    negligible = float(np.finfo(x.dtype).eps) ** 0.75
-    return x, converged or _size(f(x)) <= negligible * _size(f(guess)) < np.inf
+    if guess.size <= krylov.MOST_DENSE:
+        x, converged = _powell(f, guess, scale)
+    else:
+        x, converged = _newton_krylov(f, guess, scale)
+    if not converged and scale < 1:  # the guess may be a rounded zero, too small for differences
+        return _newton_krylov(f, guess, 1.0)
+    return x, converged
 
 
-def find_fixed_point(change: Function, guess: Array) -> tuple[Array, bool]:
+def find_fixed_point(change: Function, guess: Array, scale: float) -> tuple[Array, bool]:
     """`change(x)` is `f(x) - x`. Plain iteration comes first, as it finds the fixed point that
     attracts the guess. If that is slow or diverges, a root finder goes on from its best iterate."""
     x, best, least = guess, guess, np.inf
     for _ in range(_MOST_PASSES):
         step = change(x)
-        if _size(step) <= 4 * np.finfo(x.dtype).eps * _size(x):
+        if _size(step) <= 4 * np.finfo(x.dtype).eps * _size(x) < np.inf:
             return x + step, True
         if _size(step) < least:
             best, least = x, _size(step)
-        elif not _size(step) < 1e6 * least:
-            break
+        elif _is_negligible(step, x, 0.0) or not _size(step) < 1e6 * least:
+            break  # it has reached the rounding errors of f, or diverges
         x = x + step
-    return find_root(change, best)
+    return find_root(change, best, scale)

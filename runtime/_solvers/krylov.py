@@ -17,7 +17,7 @@ _MOST_REFINEMENTS = 4
 
 def probe(like: Array) -> Array:
     """A vector in no special direction, and the same one each time."""
-    return np.random.default_rng(0).standard_normal(like.shape).astype(like.dtype)
+    return np.asarray(np.random.default_rng(0).standard_normal(like.shape), like.dtype)
 
 
 def _diagonal(product: Product, like: Array) -> Array | None:
@@ -46,7 +46,9 @@ def solve(product: Product, rhs: Array, rtol: float) -> tuple[Array, float]:
     solution, residual, error = np.zeros_like(rhs), rhs, 1.0
     for _ in range(_MOST_REFINEMENTS):
         wanted = max(rtol / error, within_reach)
-        step, failure = gcrotmk(operator, residual, rtol=wanted, maxiter=_MOST_RESTARTS, m=40)
+        step, failure = gcrotmk(
+            operator, residual, rtol=wanted, atol=0, maxiter=_MOST_RESTARTS, m=40
+        )
         solution = solution + step
         residual, before = rhs - product(solution), error
         error = float(np.linalg.norm(residual) / np.linalg.norm(rhs))

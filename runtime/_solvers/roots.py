@@ -15,7 +15,7 @@ from .._core.spec import Array
 from .._core.var import Var, twin
 from .._transforms.derivatives import require_callable
 from .equation import Accuracy
-from .iterations import find_fixed_point, find_root
+from .iterations import find_fixed_point, find_root, scale_of
 from .packing import Packing, pack
 from .search import Functions, Outcome, Search
 from .solution import attach_rule, require_square
@@ -57,7 +57,8 @@ def _default_solver(op: str, f: Function, guess: Any) -> Any:
 
     with np.errstate(all="ignore"):
         find = find_root if is_root else find_fixed_point
-        vector, converged = find(of_vector, pack(guess, packing.dtype))
+        start = pack(guess, packing.dtype)
+        vector, converged = find(of_vector, start, scale_of(start))
     if not converged:
         raise RuntimeError(
             f"{op}: the default solver did not converge; give a better guess, or a solver="
@@ -96,10 +97,9 @@ def _solve(op: str, f: Function, guess: Any, solver: Solver | None) -> Any:
     search = Search(op, functools.partial(_run, op, solver), {"f": on_vars}, guess)
     outcome = search.run_now(placeholder=Outcome(search.plain_settings()))
     residual = on_vars if op == "root" else functools.partial(_change, on_vars)
-    # A root of zero has no size to be relative to, so the guess lends it one.
     eps = float(np.finfo(Packing(outcome.x).dtype).eps)
-    scale = min(np.abs(pack(search.plain_settings(), float)).max(), 1.0)
-    accuracy = Accuracy(absolute=eps**0.4 * scale + eps**0.75, relative=eps**0.25)
+    scale = scale_of(pack(search.plain_settings(), float))
+    accuracy = Accuracy(absolute=eps**0.5 * scale + eps**0.75, relative=eps**0.25)
     return attach_rule(search, outcome, residual, accuracy).x
 
 

@@ -23,13 +23,15 @@ from .closures import Closure, compile_in_progress, plain_like, record_closure
 
 Functions = dict[str, Callable[..., Any]]
 
+UNBOUNDED = float(np.finfo(float).max)  # not inf, which `check_finite` would report
+
 
 class Outcome(NamedTuple):
     """What a solver found, as plain values."""
 
     x: Any  # a nest, as the functions take it
     converged: Any = True
-    room: Any = np.inf  # from each unknown to its nearest bound
+    room: Any = UNBOUNDED  # from each unknown to its nearest bound
     report: Any = None  # a nest of anything else
 
 
@@ -134,12 +136,15 @@ class Search:
         # The branches that iterates take are of no concern to an enclosing trace.
         outer = compile_in_progress()
         assumptions = Assumptions(can_record_again=outer is not None)
-        with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.assuming(True):
-            result = function(*args)
-        if outer is not None and assumptions.always_fails:
-            outer.always_fails = True
+        try:
+            with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.assuming(True):
+                result = function(*args)
+        finally:  # an error may depend on traced values too
+            self.is_traced |= bool(assumptions.conditions)
+            if outer is not None and assumptions.always_fails:
+                outer.always_fails = True
         variables = [] if is_numeric(result) else _vars_in(result)
-        self.is_traced |= bool(assumptions.conditions) or any(map(reads.is_traced, variables))
+        self.is_traced |= any(map(reads.is_traced, variables))
         self.has_met_vars |= self.is_traced or bool(variables)
         return tree.map_leaves(_plain, result) if variables else result
 

@@ -55,7 +55,7 @@ def attach_rule(
     x = as_var(pack(outcome.x, packing.dtype) if is_traced else example)
     if is_traced:
         closure.require_path(op, [*captures, x])
-    room = np.broadcast_to(as_var(outcome.room, op, packing.dtype).reshape(-1), x.shape)
+    room = np.broadcast_to(as_var(outcome.room).reshape(-1), x.shape)
     sources, kept = [*captures, *search.given], [as_var(outcome.converged), as_var(room)]
     if x.size:
         (x,) = Root(Equation(op, closure, accuracy, matrix))(sources, kept, [x])

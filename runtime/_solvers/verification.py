@@ -95,7 +95,7 @@ def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -
             if is_dense:
                 solve = _dense_solver(equation, point.pop())
             else:
-                rtol = np.finfo(room.dtype).eps ** 0.35
+                rtol = np.finfo(point[-1].dtype).eps ** 0.35
                 solve = functools.partial(equation.solve_by_krylov, point, rtol=rtol)
             _check(equation, point, room, converged, solve)
     except np.linalg.LinAlgError:
@@ -120,6 +120,6 @@ def verified(
     inputs = [converged, room, *point, *([] if jacobian is None else [jacobian])]
     forward = functools.partial(_forward, equation, jacobian is not None)
     one: Var = numpy_code(
-        (), room.dtype, [x.detach() for x in inputs], forward, name=f"check of {equation.op}"
+        (), point[-1].dtype, [x.detach() for x in inputs], forward, name=f"check of {equation.op}"
     )
     return one

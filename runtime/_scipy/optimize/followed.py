@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from ..._core import reads
 from ..._core.reach import ABSENT, slots_within_reach
 from ..._core.var import Var
 from ..._solvers.closures import var_like
 from ..._unedited import callees, memory, operands
+from ..sparse import matrices
 
 
 @contextlib.contextmanager
@@ -34,6 +37,15 @@ def _numbers(args: Any) -> bytes:
     return b"".join(np.asarray(arg).tobytes() for arg in args)
 
 
+def _on_numbers(matrix: Any) -> Any:
+    """A sparse Jacobian or Hessian only steers the solver, so it loses no gradient by this."""
+    if not matrices.is_active(matrix):
+        return matrix
+    plain = copy.copy(callees.callee(matrix.tocsr)())
+    plain.data = operands.shown(plain.data)
+    return plain
+
+
 class Followed:
     """With its `args=`. It takes Vars or plain values, and gives Vars for what is active."""
 
@@ -42,6 +54,7 @@ class Followed:
         self.latest: Any = ()  # the arguments of SciPy's last call
         self.previous: Any = ()  # and of the last one at another point
         self.is_being_recorded = False
+        self.gives_operators = False  # or sparse matrices, which a recording cannot return
 
     def _call(self, given: Any) -> Any:
         result = callees.callee(self.function)(*given, *self.args, **self.kwargs)
@@ -51,7 +64,9 @@ class Followed:
         if not isinstance(given[0], Var):
             if _numbers(given) != _numbers(self.latest):
                 self.previous, self.latest = self.latest, tuple(map(copy.copy, given))
-            return self._call(given)
+            result = self._call(given)
+            self.gives_operators |= sparse.issparse(result) or isinstance(result, LinearOperator)
+            return _on_numbers(result) if sparse.issparse(result) else result
         with contextlib.ExitStack() as stack:
             stack.enter_context(reads.assuming(True))
             if self.is_being_recorded:

@@ -12,7 +12,7 @@ from scipy import optimize
 
 from ..._core.var import Var
 from ..._solvers.equation import Accuracy
-from ..._solvers.search import Outcome
+from ..._solvers.search import UNBOUNDED, Outcome
 from ..._transforms.derivatives import grad
 from ..._unedited import callees, operands
 from .problem import Options, Problem, Run, flat_var, room_between, rule_for
@@ -45,7 +45,7 @@ def _solve(problem: Problem, run: Run, names: list[str]) -> Any:
 
 def _room(x: Any, bounds: Any) -> Any:
     if bounds is None or (not isinstance(bounds, optimize.Bounds) and not len(bounds)):
-        return np.inf
+        return UNBOUNDED
     if isinstance(bounds, optimize.Bounds):
         return room_between(x, bounds.lb, bounds.ub)
     lower = [-np.inf if low is None else np.ravel(low)[0] for low, _ in bounds]
@@ -94,7 +94,7 @@ def _minimize(problem: Problem) -> Any:
 
 def _run_minimize_scalar(options: Options) -> Outcome:
     result, bounds = optimize.minimize_scalar(**options), options.get("bounds")
-    room = np.inf if bounds is None else room_between(result.x, *bounds)
+    room = UNBOUNDED if bounds is None else room_between(result.x, *bounds)
     return Outcome(result.x, result.get("success", True), room, result)
 
 

@@ -17,7 +17,7 @@ from ..._core.sites import user_site
 from ..._core.var import Var
 from ..._solvers.closures import compile_in_progress
 from ..._solvers.equation import Accuracy
-from ..._solvers.search import Functions, Outcome, Search
+from ..._solvers.search import UNBOUNDED, Functions, Outcome, Search
 from ..._solvers.solution import attach_rule
 from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
@@ -45,7 +45,8 @@ def _run(run: Run, functions: Functions, settings: Options) -> Outcome:
 
 
 def room_between(x: Any, lower: Any, upper: Any) -> Any:
-    return np.minimum(np.abs(x - lower), np.abs(upper - x)).astype(float)
+    room = np.minimum(np.abs(x - lower), np.abs(upper - x)).astype(float)
+    return np.minimum(room, UNBOUNDED)
 
 
 def flat_var(op: str, value: Any) -> Var:
@@ -93,14 +94,21 @@ class Problem:
             settings["callback"] = callees.callee(settings["callback"])
         return dict(operands.map_leaves(operands.as_result, settings))
 
-    def _drop_callback(self, search: Search) -> None:
-        """It has seen the one run that a plain call makes. A replay could not run its Python."""
-        if search.settings.pop("callback", None) is None or not search.is_traced:
+    def _require_replayable(self) -> None:
+        """`compile` can run lazily instead."""
+        obstacles = [
+            f"a `{name}` that returns a sparse matrix or an operator"
+            for name, function in self.functions.items()
+            if function.gives_operators
+        ]
+        if self.options.get("callback") is not None:
+            obstacles.append("`callback`")
+        if not obstacles:
             return
         if (assumptions := compile_in_progress()) is None:
             raise NotImplementedError(
-                f"{self.op}: at {user_site()} `callback` cannot run under vmap or in the body of a "
-                "loop; leave it out"
+                f"{self.op}: at {user_site()} {obstacles[0]} cannot run under vmap or in the body "
+                "of a loop; leave it out, or use a Python loop"
             )
         assumptions.always_fails = True
 
@@ -129,7 +137,8 @@ class Problem:
             return outcome.x if outcome.report is None else outcome.report
         if self.unsupported is not None:
             raise self.refusal(self.unsupported)
-        self._drop_callback(search)
+        if search.is_traced:
+            self._require_replayable()
         for function in self.functions.values():
             search.evaluate(function.move_away_from, outcome.x)
             function.is_being_recorded = True

@@ -98,6 +98,7 @@ def test_shape_preserving_splines():
     def curves(x, y, q):
         return [
             si.PchipInterpolator(x, y)(q),
+            si.PchipInterpolator(x[:2], y[:2])(q),
             si.Akima1DInterpolator(x, y)(q),
             si.Akima1DInterpolator(x, y, method="makima")(q),
         ]
@@ -166,6 +167,12 @@ def test_a_compiled_spline_checks_its_data_at_each_call():
             value(X[::-1].copy())
 
 
+def test_one_unsorted_example_of_a_vmap_raises():
+    values = jt.vmap(jt.differentiable(lambda x: si.make_interp_spline(x, Y)(1.0)))
+    with pytest.raises(TypeError, match="do not all agree"):
+        values(np.stack([X, X[::-1]]))
+
+
 # ---- FITPACK ----
 
 
@@ -190,7 +197,7 @@ def test_interpolating_splines_by_their_data(k):
         return [
             *(spline(q), spline.get_coeffs(), spline.get_knots(), spline.integral(0.5, 4)),
             *(spline.derivative()(q), spline.antiderivative()(q)),
-            si.splev(q, si.splrep(x, y, k=k)),
+            *(si.splev(q, si.splrep(x, y, k=k)), si.splev(1.3, si.make_interp_spline(x, y))),
         ]
 
     lazily(values, X, Y, WIDE)

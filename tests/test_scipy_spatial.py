@@ -17,6 +17,8 @@ A, B, W = _rng.uniform(0.2, 2, (5, 3)), _rng.uniform(0.2, 2, (2, 3)), np.array([
 VECTORS = _rng.normal(size=(4, 3))
 TILT, STACK = Rotation.from_rotvec([0.3, -0.5, 0.8]), Rotation.from_rotvec(VECTORS[::-1] + 0.4)
 
+pytestmark = pytest.mark.filterwarnings("ignore:`(distance_matrix|minkowski_distance).* deprecated")
+
 WEIGHTED = ["braycurtis", "canberra", "chebyshev", "cityblock", "correlation", "cosine"]
 WEIGHTED += ["euclidean", "minkowski", "sqeuclidean"]
 METRICS = [*WEIGHTED, "jensenshannon", "mahalanobis", "seuclidean"]
@@ -82,7 +84,8 @@ def test_other_arguments_of_distances():
             *(out, distance.cdist(a, B, "minkowski", p=p), distance_matrix(a, B, np.inf)),
             distance.cdist(A[:2], B, lambda u, v: np.exp(-p * u @ v)),
             distance.pdist(a[:3], lambda u, v: u @ v),
-            distance.squareform(distance.cdist(a, a)),
+            *(distance.squareform(distance.cdist(a, a)), distance.pdist(a, "sqeuclidean")),
+            *(distance.pdist(a[:1]), distance.cdist(a[:0], B)),
             distance.jensenshannon(a[:2], B, p, axis=1, keepdims=True),
         ]
 
@@ -106,6 +109,7 @@ def test_other_arguments_of_distances():
         (lambda a: STACK.apply(a), ValueError, "do not broadcast"),
         (lambda a: len(Rotation.from_rotvec(a[0])), TypeError, "single rotation"),
         (lambda a: Rotation.from_rotvec(a).reduce(STACK), TypeError, "Rotation.reduce"),
+        (lambda a: Rotation.align_vectors(a[0], W), NotImplementedError, "a single vector"),
         (lambda a: Slerp(range(4), STACK)(-a[0]), ValueError, "within the range"),
     ],
 )
@@ -163,7 +167,7 @@ def test_operations_between_tracked_and_constant_rotations():
             total *= each
         rotations = [
             *(r * TILT, TILT * r, STACK * r[1], r.inv() * r[::-1], r[[2, 0]], changed, total),
-            *(r**0.3, r ** x[0, 0], r**-1, r[r.magnitude() > 1]),
+            *(r**0.25, r**-1, r[r.magnitude() > 1]),
         ]
         return [
             *(each.as_quat() for each in rotations),
@@ -173,6 +177,42 @@ def test_operations_between_tracked_and_constant_rotations():
         ]
 
     check(operations, VECTORS, A[:4])
+
+
+def test_a_compiled_choice_among_constant_rotations():
+    def turned(x):
+        return Rotation.from_quat(STACK.as_quat())[np.argmax(x)].apply(x)
+
+    compiled = jt.compile(jt.differentiable(turned))
+    for x in (W, -W):
+        assert_close(compiled(x), turned(x), 1e-13)
+
+
+def test_a_power_scales_the_angle():
+    angle = jt.differentiable(lambda v, n: (Rotation.from_rotvec(v) ** n).magnitude())
+    by_vector, by_power = jt.grad(angle, (0, 1))(W, 0.3)
+    assert_close(by_vector, 0.3 * W / np.linalg.norm(W), 1e-13)
+    assert_close(by_power, np.linalg.norm(W), 1e-13)
+
+
+def test_davenport_angles():
+    def turned(v, angles):
+        axes = Rotation.from_rotvec(v).as_matrix()
+        return [
+            Rotation.from_davenport(2 * axes, "extrinsic", angles).as_quat(),
+            Rotation.from_davenport(axes[:2], "i", angles[0, :2], degrees=True).as_quat(),
+        ]
+
+    check(turned, W, VECTORS)
+
+
+@pytest.mark.parametrize("target", [A[:4], -A[:4], A[:2]], ids=["some", "mirrored", "two"])
+def test_aligning_vectors(target):
+    def aligned(a, b, weights):
+        rotation, misfit = Rotation.align_vectors(a, b, weights)
+        return rotation.as_quat(), misfit
+
+    check(aligned, target, VECTORS[: len(target)], A[: len(target), 0])
 
 
 def test_slerp_by_times_and_keys():
@@ -239,8 +279,7 @@ def test_newton_steps_register_a_point_cloud():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda r, x: Rotation.align_vectors(x, VECTORS)[0],
-        lambda r, x: Rotation.from_davenport(np.eye(3), "e", x[0]),
+        lambda r, x: Rotation.from_rotvec(r.as_davenport(np.eye(3), "e")),
         lambda r, x: STACK.reduce(r),
     ],
 )

@@ -14,10 +14,6 @@ WIDE = spaced((2, 2), -0.6, 2.0)  # two of them lie outside
 COMPLEX = ("float64", "complex128")
 
 
-def rising(rng, dtype):
-    return (np.array([0.0, 1.0, 1.5, 4.0, 4.3, 6.0]) + rng.uniform(0, 0.05, 6)).astype(dtype)
-
-
 def curve(name, use, data=(6,), query=WIDE):
     """`use(x, y, q)` builds a curve and evaluates it. Rows vary the sites by small shifts."""
     unedited_row(f"interpolate.{name}", lambda dx, y, q: use(SITES + dx, y, q), SHIFTS, data, query)
@@ -32,8 +28,8 @@ curve(
 )
 curve("CubicSpline", lambda x, y, q: si.CubicSpline(x, y, axis=1)(q, 1), (2, 6))
 curve("CubicHermiteSpline", lambda x, y, q: si.CubicHermiteSpline(x, y[0], y[1])(q), (2, 6))
-curve("PchipInterpolator", lambda x, y, q: si.PchipInterpolator(x, y)(q), rising)
-curve("pchip_interpolate", lambda x, y, q: si.pchip_interpolate(SITES, y, q) + x[0], rising)
+curve("PchipInterpolator", lambda x, y, q: si.PchipInterpolator(x, y, 1)(q), (2, 6))
+curve("pchip_interpolate", lambda x, y, q: si.pchip_interpolate(x, y, q))
 curve("Akima1DInterpolator", lambda x, y, q: si.Akima1DInterpolator(x, y)(q), query=QUERY)
 curve("PPoly", lambda x, c, q: si.PPoly(c, x).antiderivative()(q), (3, 5))
 curve("PPoly", lambda x, c, q: si.PPoly(c, x, "periodic").integrate(q[0], 3 * q[1]), (3, 5), QUERY)

@@ -1,5 +1,7 @@
 """scipy.spatial: distances and rotations."""
 
+import warnings
+
 import numpy as np
 from scipy.spatial import distance, distance_matrix, minkowski_distance
 from scipy.spatial.transform import Rotation, Slerp
@@ -20,8 +22,20 @@ unedited_row(
 )
 unedited_row("spatial.distance.squareform", distance.squareform, (3,))
 unedited_row("spatial.distance.squareform", lambda x: distance.squareform(x, checks=False), (3, 3))
-unedited_row("spatial.distance_matrix", distance_matrix, A, B)
-unedited_row("spatial.minkowski_distance", minkowski_distance, A, (2,))
+
+
+def despite_deprecation(function):
+    """SciPy 1.18 announces the removal of these."""
+
+    def call(*args):
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return function(*args)
+
+    return call
+
+
+unedited_row("spatial.distance_matrix", despite_deprecation(distance_matrix), A, B)
+unedited_row("spatial.minkowski_distance", despite_deprecation(minkowski_distance), A, (2,))
 
 for name in (
     *("braycurtis", "canberra", "chebyshev", "cityblock", "correlation", "cosine"),

@@ -11,7 +11,6 @@ from ..._core.var import Var
 from ..._ops.views import constant, move_axis
 from ..._unedited import operands
 from ..._unedited.callees import callee
-from ..._unedited.errors import holds
 from ..._unedited.rules import when_active
 from ..._unedited.tracked import track
 from . import bsplines, collocation, piecewise
@@ -74,10 +73,11 @@ def _conditions(given: Any, y: Var) -> collocation.Conditions:
 
 
 def guard_data(x: Var, y: Var, check_finite: bool) -> None:
-    """SciPy checks the data when a plan is recorded. If this changes, it is recorded again."""
-    holds((x[1:] > x[:-1]).all())
+    """SciPy has checked only the values at hand. Reading the same verdicts makes them guards,
+    so that a plan's later calls and vmap's other examples are checked too."""
+    bool((x[1:] > x[:-1]).all())
     if check_finite:
-        holds(np.isfinite(y).all())
+        bool(np.isfinite(y).all())
 
 
 @when_active(make_interp_spline)
@@ -98,7 +98,7 @@ def _make_interp_spline(
     if k <= 1 and t is None:
         t, c = collocation.not_a_knot(x, k), y
     elif bc_type == "periodic":
-        holds(np.isclose(y[0], y[-1], atol=1e-15).all())
+        bool(np.isclose(y[0], y[-1], atol=1e-15).all())  # a guard, as above
         t = collocation.periodic_knots(x, k)
         c = collocation.periodic_coefficients(x, y, t, k)
     else:
@@ -107,6 +107,7 @@ def _make_interp_spline(
         left, right = (_conditions(end, y) for end in ends)
         if t is not None:
             t = real(op, t)
+            bool((t[1:] >= t[:-1]).all() & (t[k] <= x[0]) & (x[-1] <= t[-k - 1]))  # a guard
         elif left or right:
             t = collocation.clamped_knots(x, x[1:-1], k)
         else:

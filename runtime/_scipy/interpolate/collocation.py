@@ -13,7 +13,7 @@ from ..._core.convert import as_var
 from ..._core.var import Var
 from ..._ops.indexing import add_at, take
 from ..._ops.joining import concatenate
-from ..._ops.views import constant, move_axis
+from ..._ops.views import constant, move_axis, reshape
 from ..._unedited import callees, operands
 from .bsplines import Stencil, stencil
 
@@ -47,7 +47,7 @@ def _solve(rows: Any, columns: Var, entries: Var, width: int, right_side: Var) -
     flat = right_side.reshape((size, math.prod(right_side.shape[1:])))
     solve = callees.callee(scipy.linalg.solve_banded)
     solution = solve((width, width), *operands.track_all((bands, flat)), check_finite=False)
-    return as_var(operands.lower(solution), "make_interp_spline").reshape(right_side.shape)
+    return reshape(as_var(operands.lower(solution), "make_interp_spline"), right_side.shape)
 
 
 def coefficients(

@@ -28,10 +28,12 @@ _OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 # ---- Evaluating ----
 
 
-@when_active(interpolate.splev)
+@instead_of(interpolate.splev)
 def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     if isinstance(tck, interpolate.BSpline):
-        return NotImplemented
+        return calls.run_through(interpolate.splev, (x, tck, der, ext), {})
+    if not operands.any_active((x, tck)):
+        return interpolate.splev(x, tck, der, ext)
     t, c, k = real("splev", tck[0]), real("splev", tck[1]), tck[2]
     if c.ndim > 1:  # a curve, with a spline for each coordinate
         return [_splev(x, (t, row, k), der, ext) for row in c]
@@ -49,10 +51,11 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return shaped_as_query(values, query.shape)
 
 
-@when_active(interpolate.splint)
+@instead_of(interpolate.splint)
 def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
-    if isinstance(tck, interpolate.BSpline) or full_output or np.ndim(operands.blank(tck[1])) > 1:
-        return NotImplemented
+    is_usual = not (isinstance(tck, interpolate.BSpline) or full_output)
+    if not (is_usual and operands.any_active((a, b, tck)) and np.ndim(operands.blank(tck[1])) == 1):
+        return calls.run_through(interpolate.splint, (a, b, tck, full_output), {})
     t, c, k = calls.call_library(interpolate.splantider, tck)
     lower, upper = (real("splint", limit).reshape(()) for limit in (a, b))
     area = bsplines.integrate(real("splint", t), real("splint", c), k, lower, upper, False)
@@ -86,7 +89,7 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
         x, y = broadcast_arrays(x, y)
         values = bsplines.combine(c, [stencil(tx, kx, x, dx), stencil(ty, ky, y, dy)])
         return shaped_as_query(values, x.shape)
-    if not all(holds((axis[1:] >= axis[:-1]).all()) for axis in (x.ravel(), y.ravel())):
+    if not all((axis[1:] >= axis[:-1]).all() for axis in (x.ravel(), y.ravel())):
         raise ValueError(f"{op}: x and y must be increasing; sort them, or pass grid=False")
     along_x = bsplines.combine(c, [stencil(tx, kx, x, dx)])
     return track(bsplines.combine(along_x.T, [stencil(ty, ky, y, dy)]).T.copy())

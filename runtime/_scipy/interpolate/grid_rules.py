@@ -67,7 +67,8 @@ def _fitted(grid: list[Var], values: Var, method: str) -> _TensorSpline:
 def _init(
     self: Any, points: Any, values: Any, method: str = "linear", *args: Any, **options: Any
 ) -> None:
-    init = followed(RegularGridInterpolator.__init__)
+    init = RegularGridInterpolator.__init__
+    init = followed(init) if operands.any_active([points, values, args, options]) else init
     if method not in _SPLINES or not operands.any_active([points, values]):
         init(self, points, values, method, *args, **options)
         return

@@ -24,12 +24,14 @@ def field(subject: Any, name: str) -> Any:
 
 
 def real(op: str, value: Any) -> Var:
-    return as_var(operands.lower(value), op).astype(np.float64, copy=False)
+    var: Var = as_var(operands.lower(value), op).astype(float, copy=False)
+    return var
 
 
 def double(op: str, value: Any) -> Var:
     var = as_var(operands.lower(value), op)
-    return var.astype(np.complex128 if var.dtype.kind == "c" else np.float64, copy=False)
+    var = var.astype(complex if var.dtype.kind == "c" else float, copy=False)
+    return var
 
 
 def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:

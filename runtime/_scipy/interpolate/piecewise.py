@@ -62,6 +62,27 @@ def evaluate(c: Var, breaks: Var, x: Var, nu: int, extrapolate: Any) -> Var:
     return nan_outside(values, x, breaks[0], breaks[-1], extrapolate)
 
 
+def _pchip_end(width: Any, next_width: Any, secant: Any, next_secant: Any) -> Var:
+    slope = ((2 * width + next_width) * secant - width * next_secant) / (width + next_width)
+    overshoots = (np.sign(secant) != np.sign(next_secant)) & (abs(slope) > 3 * abs(secant))
+    return where(np.sign(slope) != np.sign(secant), 0, where(overshoots, 3 * secant, slope))
+
+
+def pchip_slopes(x: Var, y: Var) -> Var:
+    """A weighted harmonic mean of the secants on either side, or 0 where the data turn."""
+    widths = per_row(x[1:] - x[:-1], y.ndim)
+    secants = (y[1:] - y[:-1]) / widths
+    if len(x) == 2:
+        return concatenate([secants, secants])
+    is_monotone = np.sign(secants[:-1]) * np.sign(secants[1:]) > 0
+    before, after = where(is_monotone, secants[:-1], 1), where(is_monotone, secants[1:], 1)
+    of_before, of_after = 2 * widths[1:] + widths[:-1], widths[1:] + 2 * widths[:-1]
+    mean = (of_before + of_after) / (of_before / before + of_after / after)
+    first = _pchip_end(widths[0], widths[1], secants[0], secants[1])
+    last = _pchip_end(widths[-1], widths[-2], secants[-1], secants[-2])
+    return concatenate([first[None], where(is_monotone, mean, 0), last[None]])
+
+
 def _integrals(c: Var, breaks: Var) -> tuple[Var, Var]:
     """Of each piece from its start: the coefficients, and the value at its end."""
     raised = c / per_row(np.arange(len(c), 0.0, -1), c.ndim)

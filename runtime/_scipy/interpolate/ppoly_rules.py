@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from scipy.interpolate import PPoly
+import numpy as np
+from scipy.interpolate import CubicHermiteSpline, PchipInterpolator, PPoly
 
 from ..._core.var import Var
+from ..._ops.views import move_axis
+from ..._unedited import operands
 from ..._unedited.callees import callee
+from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
 from . import piecewise
 from .objects import double, field, method_rule, real, shaped_as_query
@@ -26,6 +30,23 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     query = real(op, x)
     values = piecewise.evaluate(*_parts(op, self), query.ravel(), nu, extrapolate)
     return shaped_as_query(values, query.shape, self.axis)
+
+
+@instead_of(PchipInterpolator.__init__)
+def _init_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
+    """SciPy's own picks by masks, on which the examples of a vmap would have to agree."""
+    if not operands.any_active((x, y)):
+        PchipInterpolator.__init__(self, x, y, axis, extrapolate)
+        return
+    op = "PchipInterpolator"
+    sites, values = real(op, x), double(op, y)
+    if values.dtype.kind == "c":
+        raise ValueError(f"{op}: y is complex; interpolate its real and imaginary parts")
+    # For SciPy's errors about shapes. The values are checked below.
+    PchipInterpolator(np.arange(sites.size).reshape(sites.shape), np.zeros(values.shape), axis)
+    axis %= values.ndim
+    slopes = move_axis(piecewise.pchip_slopes(sites, move_axis(values, axis, 0)), 0, axis)
+    callee(CubicHermiteSpline.__init__)(self, x, y, track(slopes), axis, extrapolate)
 
 
 @method_rule(PPoly, "antiderivative", "c", "x")

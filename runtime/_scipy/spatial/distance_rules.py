@@ -18,7 +18,6 @@ from ..._ops.joining import concatenate
 from ..._ops.views import constant
 from ..._unedited import calls, elements, operands
 from ..._unedited.callees import callee
-from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
 from . import metrics
@@ -44,7 +43,8 @@ def _real(op: str, value: Any) -> Var:
     var = as_var(operands.lower(value), op)
     if var.dtype.kind == "c":
         raise TypeError(f"{op}: the input is complex; give real and imaginary parts as columns")
-    return var.astype(np.float64, copy=False)
+    var = var.astype(float, copy=False)
+    return var
 
 
 def _point_sets(op: str, *given: Any) -> list[Var]:
@@ -80,9 +80,9 @@ def _options(op: str, metric: Any, sets: list[Var], given: dict[str, Any]) -> di
         var = _real(op, value)
         if var.shape != shapes[name]:
             raise ValueError(f"{op}: {name} has shape {var.shape}; give it shape {shapes[name]}")
-        if name == "w" and not holds((var >= 0).all()):
+        if name == "w" and not (var >= 0).all():
             raise ValueError(f"{op}: w has a negative entry; weights must be non-negative")
-        if name == "p" and not holds(var > 0):
+        if name == "p" and not var > 0:
             raise ValueError(f"{op}: p is not positive; give one that is greater than 0")
         options[name] = value if name == "p" and not operands.any_active([value]) else var
     if "V" in taken and "V" not in options:
@@ -135,8 +135,11 @@ def _pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any
         return calls.run_through(distance.pdist, (X, metric), {"out": out, **options})
     if not operands.any_active((X, out, options)):
         return distance.pdist(X, metric, out=out, **options)
-    distances = _all_pairs("pdist", _point_sets("pdist", X), _scipys_name(metric), options)
-    return _delivered("pdist", _above_diagonal(distances), out)
+    sets, name = _point_sets("pdist", X), _scipys_name(metric)
+    if name in ("euclidean", "sqeuclidean") and not options:  # the usual ones skip the square
+        squares = metrics.condensed_sqeuclidean(*sets)
+        return _delivered("pdist", metrics.root(squares) if name == "euclidean" else squares, out)
+    return _delivered("pdist", _above_diagonal(_all_pairs("pdist", sets, name, options)), out)
 
 
 def _above_diagonal(square: Var) -> Var:
@@ -152,7 +155,7 @@ def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
         positions = distance.squareform(np.arange(1, len(var) + 1), force)
         return track(take(concatenate([constant(0, (1,), var.dtype), var]), positions))
     distance.squareform(np.zeros(var.shape, bool), force, checks=False)  # for errors of shape
-    if checks and not holds((var == var.T).all() & (var.diagonal() == 0).all()):
+    if checks and not (var == var.T).all() & (var.diagonal() == 0).all():
         raise ValueError(
             "squareform: a distance matrix must be symmetric, and its diagonal must be zero; "
             "pass checks=False to read only the upper triangle"
@@ -181,13 +184,19 @@ def _jensenshannon(
     return track(metrics.root(squared / unit))
 
 
-@when_active(scipy.spatial.minkowski_distance)
 def _minkowski_distance(x: Any, y: Any, p: Any = 2.0) -> Any:
-    power = callee(scipy.spatial.minkowski_distance_p)(x, y, p)
-    return power if p in (1, np.inf) else track(metrics.root(*operands.lower((power, p))))
+    gaps = _real("minkowski_distance", y) - _real("minkowski_distance", x)
+    if not operands.any_active([p]) and p in (1, 2, np.inf):
+        return track(np.linalg.norm(gaps, p, -1))
+    return track(metrics.p_norm(gaps, operands.lower(p)))
 
 
-@when_active(scipy.spatial.distance_matrix)
 def _distance_matrix(x: Any, y: Any, p: Any = 2.0, threshold: int = 1000000) -> Any:
     op = "distance_matrix"
     return track(_all_pairs(op, _point_sets(op, x, y), "minkowski", {"p": p}))
+
+
+# SciPy has announced that it will remove these two.
+if hasattr(scipy.spatial, "distance_matrix"):
+    when_active(scipy.spatial.distance_matrix)(_distance_matrix)
+    when_active(scipy.spatial.minkowski_distance)(_minkowski_distance)

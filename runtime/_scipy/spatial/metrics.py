@@ -17,10 +17,11 @@ from ..._ops.elementwise import where
 
 def root(power: Any, p: Any = 2) -> Var:
     is_zero = power == 0
-    return where(is_zero, 0, where(is_zero, 1, power) ** (1 / p))
+    positive, is_square = where(is_zero, 1, power), not isinstance(p, Var) and p == 2
+    return where(is_zero, 0, np.sqrt(positive) if is_square else positive ** (1 / p))
 
 
-def _ratio(top: Any, bottom: Any) -> Var:
+def _ratio(top: Any, bottom: Any) -> Any:
     """0 / 0 counts as 0."""
     return top / where(bottom == 0, 1, bottom)
 
@@ -31,6 +32,11 @@ def _differences(a: Var, b: Var) -> Any:
 
 def _total(terms: Any, w: Var | None) -> Any:
     return (terms if w is None else terms * w).sum(-1)
+
+
+def p_norm(vectors: Var, p: Any, w: Var | None = None) -> Var:
+    is_zero = vectors == 0
+    return root(_total(where(is_zero, 0, abs(where(is_zero, 1, vectors)) ** p), w), p)
 
 
 def _squares_forward(_: Any, data: dict[str, Any]) -> None:
@@ -51,6 +57,23 @@ def sqeuclidean(a: Var, b: Var, w: Var | None = None) -> Any:
     # Neither pass holds the differences, which are as many times larger as there are columns.
     shape = len(a), len(b)
     return numpy_code(shape, a.dtype, [a, b], _squares_forward, vjp=_squares_vjp, name="cdist")
+
+
+def _condensed_forward(_: Any, data: dict[str, Any]) -> None:
+    data["outputs"][0][...] = scipy.spatial.distance.pdist(*data["inputs"], "sqeuclidean")
+
+
+def _condensed_backward(numpy: Any, data: dict[str, Any]) -> None:
+    (x,), (gradient,) = data["inputs"], data["outputs"]
+    upper = numpy.zeros((len(x), len(x)))
+    upper[~np.tri(len(x), dtype=bool)] = data["dout"]
+    gradient[...] = 2 * ((upper.sum(0) + upper.sum(1))[:, None] * x - upper @ x - upper.T @ x)
+
+
+def condensed_sqeuclidean(x: Var) -> Any:
+    """Between the rows of one matrix, each pair once."""
+    shape = (len(x) * (len(x) - 1) // 2,)
+    return numpy_code(shape, x.dtype, [x], _condensed_forward, [_condensed_backward], name="pdist")
 
 
 def euclidean(a: Var, b: Var, w: Var | None = None) -> Var:
@@ -78,8 +101,7 @@ def chebyshev(a: Var, b: Var, w: Var | None = None) -> Any:
 def minkowski(a: Var, b: Var, p: Any = 2, w: Var | None = None) -> Any:
     if not isinstance(p, Var) and p in (1, 2, np.inf):
         return {1: cityblock, 2: euclidean, np.inf: chebyshev}[p](a, b, w)
-    gaps = abs(_differences(a, b))
-    return root(_total(where(gaps == 0, 0, where(gaps == 0, 1, gaps) ** p), w), p)
+    return p_norm(_differences(a, b), p, w)
 
 
 def cosine(a: Var, b: Var, w: Var | None = None) -> Any:

@@ -19,7 +19,8 @@ _COSINE = [(-0.25) ** n / math.factorial(2 * n) for n in range(5)]  # cos(a / 2)
 _ARCTANGENT_RATIO = [(-1) ** n / (2 * n + 1) for n in range(7)]  # arctan(a) / a
 _SMALL_SQUARE = 1e-3  # below it the series are exact to rounding, with two derivatives
 
-_SQUARINGS = 20  # enough for singular values that differ by a factor of 1e4
+_SHIFT = 2.0  # makes the top eigenvalue the largest in size, even for a reflection
+_SQUARINGS = 28  # enough for singular values that differ by a factor of 1e6
 _GIMBAL_LOCK = 1e-7
 
 
@@ -56,7 +57,7 @@ def _polynomial(coefficients: list[float], x: Var) -> Any:
     return total
 
 
-def normalised(q: Var) -> Any:
+def normalised(q: Any) -> Any:
     return q / np.sqrt(_squared_length(q))
 
 
@@ -78,7 +79,7 @@ def magnitude(q: Var) -> Any:
     return 2 * np.arctan2(root(_squared_length(q[..., :3]))[..., 0], abs(q[..., 3]))
 
 
-def from_rotvec(v: Var) -> Var:
+def from_rotvec(v: Any) -> Var:
     square = _squared_length(v)
     is_small = square < _SMALL_SQUARE
     angle = np.sqrt(where(is_small, 1, square))
@@ -115,26 +116,47 @@ def _diagonal(matrices: Var) -> Any:
     return matrices.diagonal(0, -2, -1)
 
 
+def _agreement(matrix: Var) -> Any:
+    """The quadratic form in q that sums `as_matrix(q) * matrix`.
+
+    For a rotation it is 4 q q' - I.
+    """
+    stacked = matrix.shape[:-2]
+    return (matrix.reshape((*stacked, 9)) @ _MATRIX.T).reshape((*stacked, 4, 4))
+
+
+def _nearest_projector(matrix: Var) -> Any:
+    """A multiple of q q' for the nearest rotation: squaring leaves only the top eigenvector of the
+    form. An SVD would have no derivative at a rotation, whose singular values are all equal."""
+    size = np.sqrt((matrix.detach() ** 2).sum((-2, -1), keepdims=True) / 3)
+    form = _agreement(matrix) / size + _SHIFT * np.eye(4)
+    for _ in range(_SQUARINGS):
+        form = form @ form
+        form = form / _diagonal(form).sum(-1)[..., None, None]
+    return form
+
+
+def _from_projector(projector: Var, column: Any) -> Any:
+    return normalised(take_along_axis(projector, column[..., None, None], -1)[..., 0])
+
+
+def best_aligned(correlation: Var) -> Any:
+    """The rotation that agrees best with any matrix, which solves Wahba's problem."""
+    projector = _nearest_projector(correlation)
+    return _from_projector(projector, np.argmax(_diagonal(projector), -1))
+
+
 def from_matrix(matrix: Var, orthogonalises: bool) -> Any:
-    """For a rotation, `form + I` is 4 q q', so any large column gives q. For another matrix, the
-    nearest rotation is the top eigenvector, which repeated squaring isolates. An SVD would have no
-    derivative at a rotation, all of whose singular values are equal."""
-    stacked, diagonal = matrix.shape[:-2], _diagonal(matrix)
-    entries = matrix.reshape((*stacked, 9))
-    form = (entries @ _MATRIX.T).reshape((*stacked, 4, 4))
+    diagonal = _diagonal(matrix)
     trace = diagonal[..., :1] + diagonal[..., 1:2] + diagonal[..., 2:]
-    column = np.argmax(concatenate([diagonal, trace], -1), -1)
-    if orthogonalises:
-        form = form / np.sqrt(_squared_length(entries) / 3)[..., None] + np.eye(4)
-        for _ in range(_SQUARINGS):
-            form = form @ form
-            form = form / _diagonal(form.detach()).sum(-1)[..., None, None]
-        # For a rotation the first choice stays, so that rounding breaks ties as it does in SciPy.
-        is_rotation = (abs(matrix @ matrix.mT - np.eye(3)) <= 1e-12).all((-2, -1))
-        column = where(is_rotation, column, np.argmax(_diagonal(form), -1))
-    else:
-        form = form + np.eye(4)
-    return normalised(take_along_axis(form, column[..., None, None], -1)[..., 0])
+    column = np.argmax(concatenate([diagonal, trace], -1), -1)  # that of q's largest part
+    if not orthogonalises:
+        return _from_projector(_agreement(matrix) + np.eye(4), column)
+    projector = _nearest_projector(matrix)
+    # For a rotation the first choice stays, so that rounding breaks ties as it does in SciPy.
+    is_rotation = (abs(matrix @ matrix.mT - np.eye(3)) <= 1e-12).all((-2, -1))
+    column = where(is_rotation, column, np.argmax(_diagonal(projector), -1))
+    return _from_projector(projector, column)
 
 
 def about_axes(axes: Any, angles: Var, is_intrinsic: bool) -> Any:
@@ -148,7 +170,7 @@ def about_axes(axes: Any, angles: Var, is_intrinsic: bool) -> Any:
     return q
 
 
-def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Var]:
+def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Any]:
     """The angles, and where they are in gimbal lock, by Bernardes and Viollet's direct method."""
     i, j, k = axes[::-1] if is_intrinsic else axes
     is_proper, k = i == k, 3 - i - j

@@ -24,7 +24,8 @@ from . import quaternions
 
 
 def real(op: str, value: Any) -> Var:
-    return as_var(operands.lower(value), op).astype(np.float64, copy=False)
+    var: Var = as_var(operands.lower(value), op).astype(float, copy=False)
+    return var
 
 
 def quaternion_of(rotation: Any) -> Var:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
-from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take
 from ..._ops.joining import concatenate
@@ -20,6 +19,7 @@ from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
 from . import quaternions
+from .metrics import root
 from .rotation import TrackedRotation, quaternion_of, real
 
 Rule = Callable[..., Any]
@@ -34,15 +34,14 @@ def _is_active(*values: Any) -> bool:
 
 
 def _constructor(name: str) -> Callable[[Rule], Rule]:
-    """Enter a rule that gives the quaternion. These are class methods in older SciPy, and static
-    ones in newer."""
+    """These are class methods in older SciPy, and static ones in newer."""
     original = getattr(Rotation, name)
 
     def enter(rule: Rule) -> Rule:
         def static(*args: Any, **kwargs: Any) -> Any:
             if not _is_active(*args, *kwargs.values()):
                 return original(*args, **kwargs)
-            return TrackedRotation(rule(*args, **kwargs))
+            return rule(*args, **kwargs)
 
         def of_class(kind: type, /, *args: Any, **kwargs: Any) -> Any:
             if kind is TrackedRotation or _is_active(*args, *kwargs.values()):
@@ -58,7 +57,7 @@ def _constructor(name: str) -> Callable[[Rule], Rule]:
     return enter
 
 
-def _checked(name: str, value: Any, *element: int) -> Var:
+def _checked(name: str, value: Any, *element: int) -> Any:
     var = real(f"Rotation.{name}", value)
     if var.shape[-len(element) :] != element:
         raise ValueError(
@@ -76,7 +75,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     q = _checked("from_quat", quat, 4)
     if not holds((q != 0).any(-1).all()):
         raise ValueError("Rotation.from_quat: a quaternion has zero norm; the identity has w = 1")
-    return quaternions.normalised(np.roll(q, -1, -1) if scalar_first else q)
+    return TrackedRotation(quaternions.normalised(np.roll(q, -1, -1) if scalar_first else q))
 
 
 @instead_of(Rotation)
@@ -84,7 +83,7 @@ def _rotation(quat: Any, normalize: bool = True, copy: bool = True, **order: boo
     if not operands.any_active([quat]):
         return Rotation(quat, normalize, copy, **order)
     if normalize:
-        return TrackedRotation(_from_quat(quat, **order))
+        return _from_quat(quat, **order)
     q = _checked("from_quat", quat, 4)
     return TrackedRotation(np.roll(q, -1, -1) if order.get("scalar_first") else q)
 
@@ -100,23 +99,23 @@ def _scipy_orthogonalises() -> bool:
 def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
     matrix = _checked("from_matrix", matrix, 3, 3)
     orthogonalises = _scipy_orthogonalises() and not assume_valid
-    if orthogonalises and not holds(~(np.linalg.det(matrix) <= 0).any()):
+    if orthogonalises and (np.linalg.det(matrix) <= 0).any():
         raise ValueError(
             "Rotation.from_matrix: a matrix has a non-positive determinant; give a right-handed "
             "frame"
         )
-    return quaternions.from_matrix(matrix, orthogonalises)
+    return TrackedRotation(quaternions.from_matrix(matrix, orthogonalises))
 
 
 @_constructor("from_rotvec")
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
     vectors = _checked("from_rotvec", rotvec, 3)
-    return quaternions.from_rotvec(np.deg2rad(vectors) if degrees else vectors)
+    return TrackedRotation(quaternions.from_rotvec(np.deg2rad(vectors) if degrees else vectors))
 
 
 @_constructor("from_mrp")
 def _from_mrp(mrp: Any) -> Any:
-    return quaternions.from_mrp(_checked("from_mrp", mrp, 3))
+    return TrackedRotation(quaternions.from_mrp(_checked("from_mrp", mrp, 3)))
 
 
 @_constructor("from_euler")
@@ -126,16 +125,47 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
     stack = Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
     angles = (np.deg2rad(angles) if degrees else angles).reshape((*stack, len(seq)))
     axes = np.eye(3)[["xyz".index(name) for name in seq.lower()]]
-    return quaternions.about_axes(axes, angles, seq.isupper())
+    return TrackedRotation(quaternions.about_axes(axes, angles, seq.isupper()))
+
+
+@_constructor("from_davenport")
+def _from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -> Any:
+    axes, angles = real("Rotation.from_davenport", axes), real("Rotation.from_davenport", angles)
+    model = Rotation.from_davenport(operands.shown(axes), order, np.zeros(angles.shape))
+    axes = quaternions.normalised(np.atleast_2d(axes))
+    angles = np.deg2rad(angles) if degrees else angles
+    angles = angles.reshape((*model.as_quat().shape[:-1], axes.shape[-2]))
+    return TrackedRotation(quaternions.about_axes(axes, angles, order.startswith("i")))
+
+
+@_constructor("align_vectors")
+def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool = False) -> Any:
+    op = "Rotation.align_vectors"
+    a, b = (np.atleast_2d(_checked("align_vectors", vectors, 3)) for vectors in (a, b))
+    weights = real(op, np.ones(len(a)) if weights is None else weights)
+    if a.ndim != 2 or a.shape != b.shape or weights.shape != (len(a),) or (weights < 0).any():
+        raise ValueError(
+            f"{op}: a, b and weights have shapes {a.shape}, {b.shape} and {weights.shape}; give "
+            "(N, 3) twice, and N weights that are not negative"
+        )
+    if return_sensitivity or len(a) == 1 or np.isinf(weights).any():
+        raise NotImplementedError(
+            f"{op}: return_sensitivity, a single vector and an infinite weight have no derivative "
+            "rule; align two or more vectors with finite weights, or .detach() them"
+        )
+    q = quaternions.best_aligned((a.T * weights) @ b)
+    rotation = TrackedRotation(q)
+    squares = (weights[:, None] * (a - rotation.apply(b)) ** 2).sum()
+    return rotation, track(root(squares))
 
 
 @_constructor("concatenate")
 def _concatenate(rotations: Any) -> Any:
     if isinstance(rotations, Rotation):
-        return quaternion_of(rotations)
+        return TrackedRotation(quaternion_of(rotations))
     if not all(isinstance(each, Rotation) for each in rotations):
         raise TypeError("Rotation.concatenate: an item is no Rotation; give a list of Rotations")
-    return concatenate([np.atleast_2d(quaternion_of(each)) for each in rotations])
+    return TrackedRotation(concatenate([np.atleast_2d(quaternion_of(r)) for r in rotations]))
 
 
 # ---- A constant rotation that meets tracked values ----
@@ -153,7 +183,7 @@ def _enter_method(name: str) -> None:
 
 
 for _name in (
-    *("apply", "approx_equal", "mean", "__pow__"),
+    *("apply", "approx_equal", "mean", "reduce", "__pow__"),
     *("as_euler", "as_matrix", "as_mrp", "as_quat", "as_rotvec", "inv", "magnitude"),
 ):
     _enter_method(_name)
@@ -174,10 +204,18 @@ def _slerp_init(self: Any, times: Any, rotations: Any) -> None:
             "give one time for each of at least 2 rotations"
         )
     steps = times[1:] - times[:-1]
-    if not holds((steps > 0).all()):
+    if not (steps > 0).all():
         raise ValueError("Slerp: the times are not in strictly increasing order; sort them")
     self.times, self.timedelta, self.rotations = track(times), track(steps), keys[:-1]
     self.rotvecs = track((keys[:-1].inv() * keys[1:]).as_rotvec())
+
+
+@instead_of(Slerp)
+def _slerp(times: Any, rotations: Any) -> Any:
+    """In older SciPy `__init__` is compiled, so constructing would not come to its rule."""
+    slerp = Slerp.__new__(Slerp)
+    _slerp_init(slerp, times, rotations)
+    return slerp
 
 
 @instead_of(Slerp.__call__)

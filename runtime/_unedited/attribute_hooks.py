@@ -43,7 +43,9 @@ def _inherited(subject: Any, name: str) -> Any:
 
 def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
     kind = type(subject)
-    is_parent = kind is super and isinstance(subject.__self__, subject.__thisclass__)
+    if getter := callees.special_method(subject, "__getattribute__"):
+        return lambda: getter(name)
+    is_parent = kind is super and subject.__thisclass__ in type(subject.__self__).__mro__
     attribute = _inherited(subject, name) if is_parent else class_attribute(kind, name)
     instance = subject.__self__ if is_parent else subject
     if accessor := _accessor(attribute, "__get__"):

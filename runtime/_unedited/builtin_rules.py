@@ -61,7 +61,10 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
         if is_tracked(value):
             return from_var(only_element(kind.__name__, value))
         method = callees.special_method(value, f"__{kind.__name__}__")
-        return convert(method()) if method else kind(value)
+        if method is None:
+            return kind(value)
+        number = lift(method())
+        return from_var(number._read()) if is_tracked(number) else number
 
     return convert
 

@@ -147,7 +147,7 @@ def _of_builtin(function: Any) -> Any:
     if issubclass(kind, type) and name == "__call__":
         return partial(construct, subject)
     # A class of the user's may have inherited the method.
-    bases = (subject if issubclass(kind, type) else kind).__mro__
+    bases = (issubclass(kind, type) and subject.__mro__) or kind.__mro__
     owner = next((base for base in bases if name in vars(base)), object)
     if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
         load_for(sys.modules["scipy.sparse.linalg"].splu)

@@ -93,6 +93,11 @@ def followed_items(advance: Callable[[], Any]) -> Iterator[Any]:
         yield item
 
 
+def delegate(subject: Any) -> Any:
+    """`yield from` may also send to an iterator and throw into it, so that must stay itself."""
+    return subject if hasattr(type(subject), "__next__") else iterable(subject)
+
+
 def iterable(subject: Any) -> Any:
     kind = type(subject)
     if kind in _SELF_RELIANT or kind is types.GeneratorType:

@@ -58,7 +58,8 @@ def root_of(array: Array) -> Array:
     while base is not None:
         if isinstance(base, np.ndarray):
             root = base
-        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        below = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        base = None if below is base else below  # a Cython array is its own base
     return root
 
 

@@ -22,10 +22,7 @@ Steps: TypeAlias = list[tuple[Any, ...]]  # of an instruction's name and argumen
 _PYTHON = sys.version_info[:2]
 _EXTRA_STACK = 6  # a hook, its NULL and its arguments, and a slice's parts
 
-_ITERATING = {
-    *("GET_ITER", "GET_YIELD_FROM_ITER", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX"),
-    "UNPACK_SEQUENCE",
-}
+_ITERATING = {"GET_ITER", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE"}
 _UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
 _HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "RETURN_VALUE", "YIELD_VALUE"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
@@ -96,6 +93,8 @@ def _before(instruction: Any, previous: Any) -> Steps:
         return _exchange(operator_hooks.left_operand, 2, 1)
     if name == "IS_OP":
         return _exchange(operator_hooks.left_of_is, 2, 1)
+    if name == "GET_YIELD_FROM_ITER":
+        return _exchange(item_hooks.delegate, 1)
     if name in _ITERATING:
         return _exchange(item_hooks.iterable, 1)
     if name in _UNARY or getattr(argument, "name", None) == "INTRINSIC_UNARY_POSITIVE":

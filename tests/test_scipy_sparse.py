@@ -101,10 +101,18 @@ def listed_in_place(x):
     a[0, 1] = b[2, 3] = x[0]
     b[1] = x
     a += a.T
+    a[2, 2] = x[2]
     a *= x[1]
     b -= a
-    b[2, :] /= 2
+    b[2:3, :] /= 2
     return a.toarray(), b.toarray()
+
+
+def dense_matrices(x):
+    a = sp.diags(x) + SECOND_DIFFERENCE
+    dense, sums = a.todense(), a.sum(axis=1)
+    results = np.linalg.inv(dense) * sums, x * np.exp(dense), np.sqrt(sums).flatten(), dense[:, 1]
+    return [np.asarray(y) for y in results], np.linalg.solve(dense, x), np.ravel(sums * x)
 
 
 def saddle_point(x):
@@ -146,6 +154,7 @@ def with_our_own_arrays(x):
     return y, sparse.logdet(sp.diags(x) + SECOND_DIFFERENCE)
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")  # from NumPy, in the plain run
 @pytest.mark.parametrize(
     "program",
     [
@@ -158,6 +167,7 @@ def with_our_own_arrays(x):
         writes_into_data,
         shared_memory,
         listed_in_place,
+        dense_matrices,
         saddle_point,
         helmholtz,
         preconditioned,
@@ -242,6 +252,7 @@ def writes_into_a_global(x):
         (lambda x: spla.spilu(sp.diags(x).tocsc()), LostGradientError, "no derivative rule"),
         (lambda x: spla.lsqr(SECOND_DIFFERENCE, x), NotImplementedError, "lsqr: its iteration"),
         (lambda x: spla.splu(sp.diags(x)).U, AttributeError, "use jt.sparse.logdet"),
+        (lambda x: X * sp.diags(x).todense(), TypeError, "multiply: this use of an np.matrix"),
         (writes_into_a_global, TypeError, "made outside the call"),
     ],
 )

@@ -258,6 +258,14 @@ def test_the_gradient_of_logdet_is_the_inverse_also_at_stored_zeros(density):
     )
 
 
+def test_the_gradient_of_logdet_with_fronts_large_enough_for_threads():
+    n = 920
+    places = tuple(np.indices((n, n)).reshape(2, -1))
+    full = np.eye(n) + 1 / n
+    gradient = jt.grad(lambda v: sparse.logdet(sparse.coo_array((v, places))))(full.ravel())
+    assert_close(gradient, (np.eye(n) - 0.5 / n).ravel(), 1e-10)  # by Sherman and Morrison
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

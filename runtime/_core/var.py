@@ -158,7 +158,7 @@ class Var(ArrayMethods):
         return complex(self._only_element("complex", reads.convert(self, "complex")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if _is_in_sparse_operator(sys._getframe(1)):
+        if _is_in_sparse_operator(sys._getframe().f_back):
             return np.empty((), object)  # for which SciPy leaves the operator to the Var
         if self.dtype.kind in "iu":
             reads.peek(self, _TO_INDEX)
@@ -314,7 +314,7 @@ class Var(ArrayMethods):
             return _beyond_the_table(function, None, args, kwargs)
         if function in _CONVERTERS and is_called_by(_SOLVERS):
             return _compute_on_values(function, args, kwargs)
-        if function is np.atleast_2d and _is_in_sparse_operator(sys._getframe(1)):
+        if function is np.atleast_2d and _is_in_sparse_operator(sys._getframe().f_back):
             return np.empty((1, 1), object)  # as in `__array__`, for SciPy 1.13
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, implementation, *arguments)

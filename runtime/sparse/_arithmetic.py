@@ -46,9 +46,12 @@ def add(left: Any, right: Any) -> Any:
         return left.dense() + right
     if left.shape != right.shape:
         raise ValueError(f"add: sparse shapes {left.shape} and {right.shape} must be equal")
-    rows, columns, values = zip(left.coordinates(), right.coordinates())
-    places = np.concatenate(rows), np.concatenate(columns)
-    return _compressed_like(left.assembled(left.shape, *places, concatenate(values)), left)
+    (rows, columns, values), (i, j, added) = left.coordinates(), right.coordinates()
+    joined = np.append(rows, i), np.append(columns, j), concatenate([values, added])
+    result = left.assembled(left.shape, *joined)
+    if left.pattern.format == right.pattern.format == "dok":  # which is still being assembled
+        return result.in_format("dok")
+    return _compressed_like(result, left)
 
 
 def subtract(left: Any, right: Any) -> Any:

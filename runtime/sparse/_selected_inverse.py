@@ -19,8 +19,8 @@ import numpy as np
 
 from .._core.spec import Array
 
-# In a block. Smaller ones cost more Python, and larger ones wake BLAS's threads for little work.
-_MOST_COLUMNS = 48
+_MOST_COLUMNS = 48  # in a block: smaller ones cost more Python, and larger ones multiply more zeros
+_UNTHREADED, _WORTH_THREADS = 1 << 18, 1 << 25  # multiplications in a product
 
 
 def _elimination_tree(size: int, rows: Array, columns: Array) -> list[int]:
@@ -70,18 +70,33 @@ def _rows_below(columns: list[Array], own_rows: list[Array], parents: Array) -> 
     return below
 
 
+def _linalg() -> Any:
+    """SciPy's BLAS is SuperLU's too. NumPy's has threads of its own, which would compete."""
+    return importlib.import_module("scipy.linalg")
+
+
+def _product(left: Array, right: Array) -> Array:
+    """Waiting for BLAS's threads can cost many times a small product if the cores are busy. So such
+    a one is taken a few rows at a time, which BLAS does on the calling thread."""
+    if len(left) * right.size >= _WORTH_THREADS:
+        whole: Array = _linalg().blas.dgemm(1.0, right.T, left.T).T
+        return whole
+    result, step = np.empty((len(left), right.shape[1])), max(_UNTHREADED // right.size, 1)
+    for first in range(0, len(left), step):
+        np.matmul(left[first : first + step], right, out=result[first : first + step])
+    return result
+
+
 def _extended(inverse_below: Array, factor: Array, pivots: Array) -> Array:
     """Z at J and R, from `Z[R, R]` and the columns J of L at J and R."""
-    # NumPy's BLAS has threads of its own, which would compete with those of SciPy's.
-    linalg: Any = importlib.import_module("scipy.linalg")
-    product, width = linalg.blas.dgemm, len(pivots)
-    inverted, _ = linalg.lapack.dtrtri(factor[:width], lower=True, unitdiag=True)
+    width = len(pivots)
+    inverted, _ = _linalg().lapack.dtrtri(factor[:width], lower=True, unitdiag=True)
     result = np.empty((len(factor), len(factor)))
-    result[:width, :width] = product(1.0, inverted, inverted / pivots[:, None], trans_a=True)
+    result[:width, :width] = _product(inverted.T, inverted / pivots[:, None])
     if len(inverse_below):
-        weights = product(1.0, factor[width:], inverted)
-        side = product(-1.0, inverse_below.T, weights)
-        result[:width, :width] -= product(1.0, weights, side, trans_a=True)
+        weights = _product(factor[width:], inverted)
+        side = -_product(inverse_below, weights)
+        result[:width, :width] -= _product(weights.T, side)
         result[width:, :width], result[:width, width:] = side, side.T
         result[width:, width:] = inverse_below
     return result

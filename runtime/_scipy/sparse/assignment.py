@@ -104,6 +104,8 @@ def _items_of(value: Any, dtype: Any) -> Any:
         )
     if not isinstance(value, Entries):
         return value.astype(dtype)
+    if len(value.shape) == 1:
+        return _items_of(rearranged(lambda row: row.reshape(1, -1), value), dtype)[0]
     rows, columns, values = value.canonical().coordinates()
     items = np.zeros(value.shape, object)
     items[rows, columns] = _items_of(values, dtype)

@@ -11,6 +11,29 @@ from ..._core.var import Var
 from ..._unedited import operands
 from ..._unedited.tracked import Tracked, TrackedArray
 
+# What these give for an `np.matrix` as their first argument.
+_GIVING_MATRICES = {
+    *(np.dot, np.linalg.cholesky, np.linalg.inv, np.linalg.pinv, np.reshape, np.squeeze),
+    np.transpose,
+}
+_GIVING_ARRAYS = {
+    *(np.allclose, np.diag, np.linalg.det, np.linalg.eigvalsh, np.linalg.norm, np.linalg.slogdet),
+    *(np.linalg.solve, np.ndim, np.ravel, np.shape, np.size, np.trace),
+}
+
+
+def _unsupported(name: str) -> TypeError:
+    return TypeError(
+        f"{name}: this use of an np.matrix that depends on an input is not supported; take "
+        "np.asarray of it, or .toarray() in place of .todense()"
+    )
+
+
+def _as_array(value: Any) -> Any:
+    if type(value) is DenseMatrix:
+        return value.A
+    return np.asarray(value) if type(value) is np.matrix else value
+
 
 def as_matrix(value: Any) -> Any:
     """An array becomes a matrix, and a vector a row."""
@@ -22,17 +45,16 @@ def as_matrix(value: Any) -> Any:
 
 def _keeping_class(name: str) -> Callable[..., Any]:
     def method(self: DenseMatrix, *args: Any, **kwargs: Any) -> Any:
-        args = tuple(np.asarray(x) if type(x) is np.matrix else x for x in args)
-        return as_matrix(getattr(self.A, name)(*args, **kwargs))
+        return as_matrix(getattr(self.A, name)(*map(_as_array, args), **kwargs))
 
     return method
 
 
 class DenseMatrix(Tracked):
-    """It has what programs use to get to a plain array, and the arithmetic on the way there.
-    NumPy's functions take it for a plain array."""
+    """It has what programs use to get to a plain array, and the arithmetic on the way there."""
 
     __slots__ = ()
+    _serves_numpy = True
     ndim = 2
 
     @property  # type: ignore[misc]
@@ -52,6 +74,22 @@ class DenseMatrix(Tracked):
     def _like_model(self, value: Any) -> Any:
         return value.copy().view(np.matrix)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        # `array * matrix` comes here too, and means the matrix product.
+        is_ambiguous = ufunc is np.multiply and type(args[0]) is np.ndarray and args[0].ndim
+        if is_ambiguous or method != "__call__" or kwargs:
+            raise _unsupported(ufunc.__name__)
+        return as_matrix(ufunc(*map(_as_array, args)))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.sum:
+            return self.sum(*args[1:], **kwargs)
+        if function not in _GIVING_MATRICES | _GIVING_ARRAYS:
+            raise _unsupported(function.__name__)
+        result = function(*map(_as_array, args), **kwargs)
+        follows_rhs = function is np.linalg.solve and isinstance(args[1], np.matrix)
+        return as_matrix(result) if function in _GIVING_MATRICES or follows_rhs else result
+
     def __len__(self) -> int:
         return len(self._var)
 
@@ -61,9 +99,11 @@ class DenseMatrix(Tracked):
         return as_matrix(item[:, None] if is_column and item.ndim == 1 else item)
 
     def __mul__(self, other: Any) -> Any:
-        return as_matrix(self.A @ other if np.ndim(other) else self.A * other)
+        other = _as_array(other)
+        return as_matrix(self.A @ np.atleast_2d(other) if np.ndim(other) else self.A * other)
 
     def __rmul__(self, other: Any) -> Any:
+        other = _as_array(other)
         return as_matrix(other @ self.A if np.ndim(other) else other * self.A)
 
     def sum(self, axis: int | None = None) -> Any:

@@ -181,7 +181,7 @@ def test_operations_between_tracked_and_constant_rotations():
 
 def test_a_compiled_choice_among_constant_rotations():
     def turned(x):
-        return Rotation.from_quat(STACK.as_quat())[np.argmax(x)].apply(x)
+        return Rotation.from_rotvec(VECTORS)[np.argmax(x)].apply(x)
 
     compiled = jt.compile(jt.differentiable(turned))
     for x in (W, -W):

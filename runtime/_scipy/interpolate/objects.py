@@ -30,8 +30,8 @@ def real(op: str, value: Any) -> Var:
 
 def double(op: str, value: Any) -> Var:
     var = as_var(operands.lower(value), op)
-    var = var.astype(complex if var.dtype.kind == "c" else float, copy=False)
-    return var
+    wide: Var = var.astype(complex if var.dtype.kind == "c" else float, copy=False)
+    return wide
 
 
 def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:

@@ -43,8 +43,8 @@ def _real(op: str, value: Any) -> Var:
     var = as_var(operands.lower(value), op)
     if var.dtype.kind == "c":
         raise TypeError(f"{op}: the input is complex; give real and imaginary parts as columns")
-    var = var.astype(float, copy=False)
-    return var
+    wide: Var = var.astype(float, copy=False)
+    return wide
 
 
 def _point_sets(op: str, *given: Any) -> list[Var]:

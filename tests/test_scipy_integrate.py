@@ -14,6 +14,7 @@ import hatchgrad as jt
 METHODS = ["RK45", "RK23", "DOP853", "Radau", "BDF", "LSODA"]
 TIGHT = {"rtol": 1e-11, "atol": 1e-12}
 TIMES = np.array([0.0, 0.4, 1.0])
+RANDOM = np.random.default_rng(0)
 RATES = np.array([0.7, 1.3])
 
 
@@ -168,14 +169,27 @@ class Epidemic:
         return change
 
 
-def with_a_reused_buffer(k):
+def with_a_reused_buffer(k, start=(1.0, 0.0)):
     buffer = np.empty(2)
 
     def slope(y, t):
-        buffer[0], buffer[1] = k * y[1], -y[0]
+        buffer[0] = k[0] * y[1]
+        buffer[1] = -k[1] * y[0] if t < 1.5 else 0
         return buffer
 
-    return odeint(slope, [1.0, 0.0], TIMES)[-1, 0]
+    first = odeint(slope, start, TIMES, **TIGHT)
+    return odeint(slope, first[-1], [2, 3], **TIGHT)
+
+
+def with_a_counter(k):
+    given = 0
+
+    def slope(t, y):
+        nonlocal given
+        given += bool(t > 0.3 * (given + 1))
+        return k * given - y
+
+    return final(slope, rtol=1e-4)
 
 
 def with_a_jacobian(k):
@@ -199,6 +213,8 @@ def in_two_legs(k):
 PROGRAMS = {
     "an object that fills an array": lambda k: odeint(Epidemic(k), (0.9, 0.1), TIMES, **TIGHT),
     "backward": lambda k: odeint(lotka_volterra, k, -TIMES, tuple(k), tfirst=True, **TIGHT),
+    "a reused buffer": with_a_reused_buffer,
+    "a buffer that the recording fills first": lambda k: with_a_reused_buffer(k, k),
     "jac": with_a_jacobian,
     "dense_output": dense,
     "two legs": in_two_legs,
@@ -397,7 +413,8 @@ ERRORS = {
     "has 2 elements, and the state has 1": lambda k: final(lambda t, y: [k, k]),
     "dense_output has no derivative outside": lambda k: dense(k * RATES * 3)[0][0],
     "derivative cannot be integrated": lambda k: final(lambda t, y: np.sqrt(y), k - 0.7),
-    "odeint: .*writes into an array that it captured": with_a_reused_buffer,
+    "solve_ivp: .*keeps a state": with_a_counter,
+    "quad: .*draws random": lambda k: quad(lambda x: k * RANDOM.random(), 0, 1)[0],
     "solve_ivp: .*write into a copy": lambda k: final(lambda t, y: np.multiply(y, k, out=y)),
     "quad: .*not converged": lambda k: quad(lambda x: k / x, 0, 1)[0],
     "quad: wvar": lambda k: quad(np.exp, 0, 1, weight="sin", wvar=k)[0],

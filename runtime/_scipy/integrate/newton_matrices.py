@@ -19,19 +19,15 @@ from .deferred import computed
 _MOST_DENSE_STATES = 32
 
 
-class _DenseLU:
-    """LAPACK is called directly, since checks would take most of the time."""
-
+class _Inverse:
     def __init__(self, matrix: Array) -> None:
-        self.lu, self.pivots, zero_pivot = lapack.dgetrf(matrix)
+        # NumPy's checks would take most of the time, and `dgetrs` wakes threads at any size.
+        _, _, self.matrix, zero_pivot = lapack.dgesv(matrix, np.eye(len(matrix)))
         if zero_pivot:
             raise np.linalg.LinAlgError
 
     def solve(self, columns: Array) -> Any:
-        return lapack.dgetrs(self.lu, self.pivots, columns)[0]
-
-    def inverse(self) -> Any:
-        return lapack.dgetri(self.lu, self.pivots)[0]
+        return self.matrix @ columns
 
 
 def factored(weights: Array, jacobians: Array) -> Any:
@@ -42,7 +38,7 @@ def factored(weights: Array, jacobians: Array) -> Any:
     try:
         if size <= _MOST_DENSE_STATES:
             blocks = weights[:, None, :, None] * jacobians
-            return _DenseLU(np.eye(total) - blocks.reshape(total, total))
+            return _Inverse(np.eye(total) - blocks.reshape(total, total))
         flat = jacobians.reshape(size, total)
         rows, columns = np.divmod(np.flatnonzero(flat != 0), total)
         entries = -weights[:, columns // size] * flat[rows, columns]
@@ -82,6 +78,6 @@ class _SparseSolve(CustomRule):
 
 def for_scan(factors: Sequence[Any]) -> tuple[Array, Callable[[Var, Var], Any]]:
     """A row for each step's factors, and how to solve on Vars with one of the rows."""
-    if isinstance(factors[0], _DenseLU):
-        return np.array([lu.inverse() for lu in factors]), np.matmul
+    if isinstance(factors[0], _Inverse):
+        return np.array([inverse.matrix for inverse in factors]), np.matmul
     return np.arange(len(factors)), lambda step, x: _SparseSolve(factors, False).of(step, x)

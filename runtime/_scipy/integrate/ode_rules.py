@@ -13,7 +13,7 @@ import scipy.integrate
 
 from ..._core import reads
 from ..._core.convert import snapshot
-from ..._core.engine import glue
+from ..._core.engine import glue, lib
 from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.joining import concatenate
@@ -21,7 +21,7 @@ from ..._unedited import callees, operands, tracked
 from ..._unedited.rules import instead_of
 from .flow import Flow, Function, Solution, Solved, Solver, solve
 from .following import plain_result, require_values, run_lazily, to_var
-from .piecewise import Recorder
+from .recorder import Recorder
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -34,7 +34,13 @@ class _Problem:
         self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, tolerances: Any
     ) -> None:
         def on_vars(t: Var, y: Var) -> Var:
-            value = to_var(name, slope(tracked.track(t), tracked.track(y))).astype(y.dtype)
+            state = tracked.track(y)
+            value = to_var(name, slope(tracked.track(t), state)).astype(y.dtype)
+            if lib.hg_serial_of(operands.lower(state)._handle) != lib.hg_serial_of(y._handle):
+                raise TypeError(
+                    f"{name}: the right-hand side writes into the state, which would change the "
+                    "solver's own; write into a copy"
+                )
             if value.size not in (1, y.size):
                 raise ValueError(
                     f"{name}: the right-hand side has {value.size} elements, and the state has "
@@ -52,6 +58,7 @@ class _Problem:
             if y0.ndim == 1:  # or else SciPy has the error
                 self.recorder(span[0], y0)
             solved = solve(solver, self.recorder, y0, span, wanted)
+            self.recorder.require_no_state()
         except Exception:
             run_lazily()  # the program may catch it
             raise
@@ -159,10 +166,12 @@ def solve_ivp(
 ) -> Any:
     name, jacobian = "solve_ivp", options.get("jac")
 
-    def as_given(watched: Callable[[Any], Any]) -> Any:
+    def as_given(watched: Callable[..., Any]) -> Any:
         own = {**options, "jac": _jacobian_on_numbers(jacobian)} if callable(jacobian) else options
         given = method, t_eval, dense_output, _with_events_watched(events, watched), vectorized
-        return scipy.integrate.solve_ivp(watched(fun), t_span, y0, *given, args, **own)
+        # In older SciPy, an exception that passes through LSODA prints a complaint.
+        at_rest = (lambda t, y, *_: np.zeros_like(y)) if method == "LSODA" else None
+        return scipy.integrate.solve_ivp(watched(fun, at_rest), t_span, y0, *given, args, **own)
 
     result = plain_result(as_given, callees.unpacked([t_span, y0, t_eval, args, options]))
     if result is not NotImplemented:

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core import reads
-from ..._core.assumptions import Assumptions
 from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.spec import Array
@@ -20,7 +18,6 @@ from ..._program.program import Program, Recording, record
 from ..._program.tape import Tape
 from ..._transforms.branches import cond
 
-_MOST_PATHS = 256
 _STEPPED = {"ceil", "floor", "floor_divide", "heaviside", "rint", "round", "sign", "trunc"}
 _SAWTOOTH = {"fmod", "remainder"}
 
@@ -139,38 +136,3 @@ def _switches(tape: Tape, varying: set[Var | None]) -> list[Var]:
         else:
             found += [y for y in step.outputs if name in _STEPPED or y.dtype.kind not in "fc"]
     return found
-
-
-class Recorder:
-    """Evaluates a function of Vars on numbers, and records each new path that it takes."""
-
-    def __init__(self, name: str, function: Callable[[Var, Var], Var]) -> None:
-        self.function = function
-        self.piecewise = Piecewise(name)
-        self.captures: list[Var] = []
-        self.values: list[Array] = []  # of the captures
-
-    def __call__(self, t: float, y: Array) -> Array:
-        found = self.piecewise.find(t, y, self.values)
-        if found is not None:
-            return found[1]
-        path = self._record(t, y)
-        return run(path.program, [*self.values[path.captures], np.array(t, float), y])[0]
-
-    def _record(self, t: float, y: Array) -> Path:
-        name, paths, assumptions = self.piecewise.name, self.piecewise.paths, Assumptions()
-        recording = Recording(name, [snapshot(np.array(t, float)), snapshot(y)], False, assumptions)
-        with recording.scope, reads.assuming(True):
-            roots = [twin(self.function(*recording.inputs)), *assumptions.verdict()]
-            path = path_of(recording, roots, len(self.captures))
-        if recording.draws:
-            raise TypeError(f"{name}: the function draws random numbers; draw them beforehand")
-        if len(paths) == _MOST_PATHS:
-            raise TypeError(
-                f"{name}: at {', '.join(list(assumptions.sites)[:4])} the function takes more than "
-                f"{_MOST_PATHS} paths through its branches; use np.where, np.interp or an array"
-            )
-        self.captures += recording.captures
-        self.values += map(glue.value, recording.captures)
-        paths.append(path)
-        return path

@@ -16,8 +16,8 @@ from ..._core.var import Var
 from ..._unedited import callees, calls, operands, tracked
 from ..._unedited.rules import instead_of
 from .following import plain_result, require_values, run_lazily, to_var
-from .piecewise import Recorder
 from .quadrature import NO_STATE, Source, integral, integrate
+from .recorder import Recorder
 
 _SIGNATURE = inspect.signature(scipy.integrate.quad)
 
@@ -60,7 +60,7 @@ def quad(*positional: Any, **named: Any) -> Any:
                 f"quad: the integrand gives {value.dtype}{value.shape}; return one real number, "
                 "or pass complex_func=True"
             )
-        return value.reshape(()).astype(float)
+        return as_var(value.reshape(()), "quad", np.dtype(float))
 
     limits = [to_var("quad", x).reshape(()).astype(float) for x in given]
     recorder, (a, b) = Recorder("quad", on_vars), map(glue.value, limits)
@@ -70,6 +70,7 @@ def quad(*positional: Any, **named: Any) -> Any:
         for limit, value in zip(given, (a, b)):
             if not recorder.piecewise.paths or (operands.is_tracked(limit) and np.isfinite(value)):
                 recorder(float(value), NO_STATE)
+        recorder.require_no_state()
     except Exception:
         run_lazily()  # the program may catch it
         raise
@@ -85,8 +86,8 @@ def quad(*positional: Any, **named: Any) -> Any:
         ends = [x for x, value in zip(limits, (a, b)) if np.isfinite(value)] or [as_var(0.0)]
         sample.append(on_vars(0.5 * (ends[0] + ends[-1]), ends[0]))
     source = Source(recorder.piecewise, options, len(recorder.captures))
-    value, estimate = integral(source, inputs, sample)
+    total, estimate = integral(source, inputs, sample)
     # `nquad` keeps the estimates of inner integrals, which must not outlive their recording.
     if reads.is_traced(estimate) and not is_inner:
         error = tracked.track_number(estimate)
-    return (tracked.track_number(value), error, report)[: 3 if is_full else 2]
+    return (tracked.track_number(total), error, report)[: 3 if is_full else 2]

@@ -1,0 +1,70 @@
+"""Records a user's function while SciPy calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._core import reads
+from ..._core.assumptions import Assumptions
+from ..._core.convert import snapshot
+from ..._core.engine import glue
+from ..._core.spec import Array
+from ..._core.var import Var, twin
+from ..._program.program import Recording
+from ..._unedited import memory
+from .piecewise import Path, Piecewise, path_of, run
+
+_MOST_PATHS = 256
+
+
+class Recorder:
+    """Evaluates a function of Vars on numbers, and records each new path that it takes."""
+
+    def __init__(self, name: str, function: Callable[[Var, Var], Var]) -> None:
+        self.name, self.function = name, function
+        self.piecewise = Piecewise(name)
+        self.captures: list[Var] = []
+        self._values: list[Array] = []  # of the captures
+        self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
+
+    def __call__(self, t: float, y: Array) -> Array:
+        found = self.piecewise.find(t, y, self._values)
+        if found is not None:
+            return found[1]
+        path, captures, value = self._record(t, y)
+        self.piecewise.paths.append(path)
+        self.captures += captures
+        self._values += map(glue.value, captures)
+        self._first = self._first or (t, y.copy(), value)
+        return value
+
+    def require_no_state(self) -> None:
+        """After a solve. A recording stands for later calls only if those would give the same."""
+        if self._first is not None:
+            t, y, value = self._first
+            if not np.array_equal(self._record(t, y)[2], value, equal_nan=True):
+                raise self._impure()
+
+    def _impure(self) -> TypeError:
+        return TypeError(
+            f"{self.name}: the function keeps a state between calls or draws random numbers, so it "
+            "has no derivative; compute its result from its arguments, and draw beforehand"
+        )
+
+    def _record(self, t: float, y: Array) -> tuple[Path, list[Var], Array]:
+        point, assumptions = [np.array(t, float), y], Assumptions()
+        recording = Recording(self.name, list(map(snapshot, point)), assumptions=assumptions)
+        with recording.scope, reads.assuming(True), memory.undoing_writes():
+            roots = [twin(self.function(*recording.inputs)), *assumptions.verdict()]
+            path = path_of(recording, roots, len(self.captures))
+        if recording.draws:
+            raise self._impure()
+        if len(self.piecewise.paths) > _MOST_PATHS:
+            raise TypeError(
+                f"{self.name}: at {', '.join(list(assumptions.sites)[:4])} the function takes more "
+                f"than {_MOST_PATHS} paths through its branches; use np.where or np.interp"
+            )
+        (value,) = run(path.program, [*map(glue.value, recording.captures), *point])
+        return path, recording.captures, value

@@ -28,6 +28,9 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/unedited_cost.py
+	$(BIN)/python benchmarks/sparse_cost.py
+	$(BIN)/python benchmarks/sparse_jacobians.py
+	$(BIN)/python benchmarks/ode_cost.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000

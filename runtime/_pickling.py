@@ -25,3 +25,10 @@ def wrapped_v1(wrapper: str, function: Any, options: dict[str, Any]) -> Any:
 
 def dtype_v1(name: str) -> Any:
     return _public(name)
+
+
+def sparse_v1(
+    format: str, is_matrix: bool, shape: tuple[int, ...], rows: Any, columns: Any, values: Any
+) -> Any:
+    build = importlib.import_module("hatchgrad.sparse._array").from_coordinates
+    return build(format, is_matrix, shape, rows, columns, values)

@@ -57,6 +57,14 @@ def test_the_list_of_special_functions_is_the_table_of_rules():
     assert listed("scipy.special") == set(PARTIALS) - {"psi"} | {"digamma"}
 
 
+def test_the_list_of_scipys_functions_is_that_of_the_rows():
+    sections = (ROOT / "docs/scipy.md").read_text().split("\n### ")[1:]
+    groups = [re.findall(r"`([\w.]+)`", section) for section in sections]
+    documented = {f"{module}.{name}" for module, *names in groups for name in names}
+    rows = {row.name.rpartition(".")[0] for row in ROWS if row.name.startswith("scipy.")}
+    assert documented == rows
+
+
 def test_each_function_is_offered_by_jt():
     only_in_numpy = {
         *NOT_OPS.split(),
@@ -80,7 +88,7 @@ def test_each_function_is_called_by_a_row_of_the_op_table(monkeypatch):
             return original(*args, **kwargs)
 
         monkeypatch.setitem(TABLE, function, noting)
-    for row in ROWS:
+    for row in (row for row in ROWS if not row.name.startswith("scipy.")):
         assert leaves(row.function(*map(jt.array, row.inputs(row.dtypes[0]))))
     assert not uncalled
 

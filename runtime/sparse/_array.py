@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _pickling
 from .._core import reads
 from .._core.convert import as_var, number_or_var
 from .._core.spec import Array, Dims, DType
@@ -142,7 +143,7 @@ class SparseArray:
     def __reduce__(self) -> tuple[Any, ...]:
         entries = self._entries
         rows, columns, values = entries.coordinates()
-        return sparse_v1, (self.format, entries.is_matrix, self.shape, rows, columns, values)
+        return _pickling.sparse_v1, (self.format, entries.is_matrix, self.shape, rows, columns, values)
 
     # ---- Conversions ----
 
@@ -285,10 +286,9 @@ def square_matrix(op: str, matrix: Any, format: str = "csc") -> Entries:
     return entries.canonical(format)
 
 
-def sparse_v1(
+def from_coordinates(
     format: str, is_matrix: bool, shape: Dims, rows: Array, columns: Array, values: Var
 ) -> Any:
-    """Stored pickles name this function and its module, so neither may change."""
     kind = scipy_sparse().coo_matrix if is_matrix else scipy_sparse().coo_array
     return presented(constructed(kind, (values, (rows, columns)), shape).in_format(format))
 

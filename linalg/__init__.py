@@ -1,7 +1,7 @@
 """Differentiable linear algebra on stacks of matrices. Every decomposition is a `numpy_code` op."""
 
 from .._ops.einsum import einsum
-from . import _numpy_names, _unedited  # noqa: F401  (these enter np.linalg in the tables)
+from . import _numpy_names  # noqa: F401  (enters np.linalg in the dispatch table)
 from ._banded import cho_solve_banded, cholesky_banded, solve_banded, solveh_banded
 from ._degenerate import DegenerateSpectrumWarning
 from ._determinants import det, slogdet

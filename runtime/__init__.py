@@ -4,9 +4,11 @@
 public API; whatever starts with an underscore is not.
 """
 
+import importlib as _importlib
 import sys as _sys
+import typing as _typing
 
-from . import distributed, fft, interop, linalg, sparse, testing
+from . import distributed, fft, interop, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
@@ -27,6 +29,7 @@ from ._core.profile import profile
 from ._core.reads import LostGradientWarning
 from ._core.var import Var
 from ._core.watch import op_hook
+from ._existing import differentiable
 from ._ops.creation import (
     arange,
     array,
@@ -288,7 +291,6 @@ from ._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ._transforms.jacobian import hessian, jacobian
 from ._transforms.loops import fori_loop, scan, while_loop
 from ._transforms.vmap import vmap
-from ._unedited import differentiable
 from .linalg import _stats as stats
 from .linalg._norms import jittor_norm as norm
 
@@ -303,6 +305,16 @@ around = round
 asarray = array
 pow = power
 set_global_seed = set_seed
+
+if _typing.TYPE_CHECKING:
+    from . import sparse
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "sparse":  # imported on first use, to keep `import hatchgrad` quick
+            return _importlib.import_module("hatchgrad.sparse")
+        raise AttributeError(f"module 'hatchgrad' has no attribute {name!r}")
+
 
 # fmt: off
 __all__ = [

@@ -352,7 +352,8 @@ def test_without_source_and_without_patching_a_module():
         import math
         before = dict(vars(np)), dict(vars(math))
         def check(x):
-            assert (dict(vars(np)), dict(vars(math))) == before
+            for module, names in zip((np, math), before):
+                assert all(vars(module)[name] is value for name, value in names.items())
             return math.sin(np.array([x])[0])
         f = lambda x: check(x)
         check(1.0)

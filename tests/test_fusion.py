@@ -103,9 +103,13 @@ def test_the_op_table_compiled(row):
             assert_close(got, wanted, 1e-11, 1e-12)
 
 
-@pytest.mark.parametrize(
-    "row", [row for row in ROWS if row.maps and not row.is_linalg], ids=lambda row: row.name
-)
+def has_ops_to_fuse(row):
+    """The rest of SciPy's rows would spend their time in SciPy, or repeat NumPy's ops."""
+    is_scipys = row.name.startswith("scipy.") and not row.name.startswith("scipy.special.")
+    return row.maps and not row.is_linalg and not is_scipys
+
+
+@pytest.mark.parametrize("row", list(filter(has_ops_to_fuse, ROWS)), ids=lambda row: row.name)
 def test_the_op_table_fused(row):
     """A batch of 4200 equal examples is large enough for every op to be fused."""
     for dtype in row.dtypes[:3:2]:

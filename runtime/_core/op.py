@@ -171,3 +171,19 @@ class HostOp(Op):
     def build(self, inputs: Sequence[Var], dims: Dims, dtype: DType) -> Var:
         packed = [pack(dims, dtype)]
         return glue.host_op(self.rule.address, self, None, inputs, len(inputs), packed)[0]
+
+
+class LinearHostOp(HostOp):
+    """Linear in its one input, and acting on its last axes, so that a batch can go in front."""
+
+    def __call__(self, x: Var) -> Var:
+        raise NotImplementedError
+
+    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
+        return [self(tangents[0])]
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(inputs[0])]
+
+    def is_linear(self, step: Step) -> bool:
+        return True

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.convert import as_var
 from .._core.dispatch import implements
-from .._core.op import Batch, Derivatives, HostOp, Step
+from .._core.op import Derivatives, LinearHostOp, Step
 from .._core.spec import Array, as_axes, as_axis, as_ints, real_dtype
 from .._core.var import Var
 from .joining import pad, roll
@@ -27,7 +27,7 @@ def _resized(x: Var, length: int) -> Var:
     return x[..., :length] if missing else x
 
 
-class _Transform(HostOp):
+class _Transform(LinearHostOp):
     """`np.fft.<name>` for a signal of length `n`."""
 
     def __init__(self, name: str, n: int, norm: str) -> None:
@@ -53,15 +53,6 @@ class _Transform(HostOp):
         weights = np.ones(self.n // 2 + 1, real_dtype(adjoint.dtype))
         weights[1 : (self.n + 1) // 2] = 2
         return [adjoint * weights]
-
-    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0])]
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(inputs[0])]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
 
 
 def _along_axis(name: str, x: Any, n: int | None, axis: int, norm: str | None) -> Var:

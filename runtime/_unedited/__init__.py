@@ -20,6 +20,3 @@ from . import (  # noqa: F401
     transform_rules,
     view_rules,
 )
-from .entry import differentiable
-
-__all__ = ["differentiable"]

@@ -64,11 +64,6 @@ class _Call:
 
 
 def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that runs `function`, and all the Python that it calls, as NumPy would, while it
-    keeps the gradients of its Var arguments. No code needs to be edited.
-
-    Array arguments are private copies. Results that depend on a Var come back as Vars.
-    """
     require_callable("differentiable", function)
 
     def call(args: Any, kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import aliasing, dispatch, reads, tree
+from .._core import aliasing, reads, tree
 from .._core.var import Var, twin
 from . import calls, memory, operands, ufunc_calls
 from .array_rules import WHOLE_VALUED
@@ -62,8 +62,7 @@ class _Call:
         return operands.map_leaves(self._result, result)
 
 
-@dispatch.implements(dispatch.ANY_FUNCTION)
-def _call(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+def call(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
     """`method` is that of a ufunc."""
     if method is None and kind_of_module(function.__module__) != "library":
         return NotImplemented

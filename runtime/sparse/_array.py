@@ -143,7 +143,14 @@ class SparseArray:
     def __reduce__(self) -> tuple[Any, ...]:
         entries = self._entries
         rows, columns, values = entries.coordinates()
-        return _pickling.sparse_v1, (self.format, entries.is_matrix, self.shape, rows, columns, values)
+        return _pickling.sparse_v1, (
+            self.format,
+            entries.is_matrix,
+            self.shape,
+            rows,
+            columns,
+            values,
+        )
 
     # ---- Conversions ----
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 
-from ..._core.op import Batch, Derivatives, HostOp, Step
+from ..._core.op import Derivatives, LinearHostOp, Step
 from ..._core.spec import Array, Dims, real_dtype
 from ..._core.var import Var
 from ..._ops.joining import pad
@@ -42,22 +42,10 @@ def _along(axis: int, weights: Array) -> Array:
     return weights.reshape(-1, *(1,) * (-axis - 1))
 
 
-class _Transform(HostOp):
+class _Transform(LinearHostOp):
     def __init__(self, kind: str, plan: Plan) -> None:
         super().__init__(f"scipy.fft.{kind}")
         self.kind, self.plan = kind, plan
-
-    def __call__(self, x: Var) -> Var:
-        raise NotImplementedError
-
-    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0])]
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(inputs[0])]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
 
 
 class _Fourier(_Transform):

@@ -12,9 +12,9 @@ from ..._core.spec import Array, as_axes, as_axis
 from ..._core.var import Var
 from ..._ops.joining import pad
 from ..._ops.shapes import expand_dims, flip
+from ..._ops.sliding import Slide, by_sums
 from ..._ops.ufuncs import conj
 from .arguments import checked_mode, fill_value, for_each_axis, in_double, rule_for
-from .sliding import Slide, by_sums
 
 _PAD_MODES = {
     "reflect": "symmetric",

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.ndimage
 
 from ..._core.convert import as_var
-from ..._core.op import Batch, Derivatives, HostOp, Step
+from ..._core.op import Derivatives, LinearHostOp, Step
 from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.elementwise import where
@@ -24,7 +24,7 @@ _FLAT_BEYOND = 4  # steps from the last knot, for every order
 _SHORT_AXIS = 64  # beyond this, the two ends of an axis do not feel each other in double precision
 
 
-class Prefilter(HostOp):
+class Prefilter(LinearHostOp):
     """From samples along an axis to the coefficients of the spline through them."""
 
     def __init__(self, order: int, axis: int, mode: str) -> None:
@@ -50,15 +50,6 @@ class Prefilter(HostOp):
         weights = np.ones((size,) + (1,) * (-self.axis - 1))
         weights[[0, -1]] = 0.5
         return [self(g / weights) * weights]
-
-    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0])]
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(inputs[0])]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
 
 
 @functools.cache

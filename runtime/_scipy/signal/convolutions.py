@@ -11,10 +11,10 @@ from ..._core.convert import as_var, promote
 from ..._core.var import Var
 from ..._ops.joining import pad
 from ..._ops.shapes import flip
+from ..._ops.sliding import Slide
 from ..._ops.ufuncs import conj
 from ..._unedited import calls, operands
 from ..._unedited.rules import when_active
-from ..ndimage.sliding import Slide
 
 _PAD_MODES = {
     **dict.fromkeys(["fill", "pad"], "constant"),

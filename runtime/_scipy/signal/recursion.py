@@ -17,10 +17,10 @@ from ..._core.op import EVERYTHING, FIRST, REST, SECOND, Batch, Derivatives, Hos
 from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.joining import pad
+from ..._ops.sliding import Slide
 from ..._ops.ufuncs import conj
 from ..._ops.views import constant, reshape, with_batch_axis
 from ..fft.transforms import resized
-from ..ndimage.sliding import Slide
 
 
 def _padded(x: Var, before: int, after: int) -> Var:

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core.op import FIRST, SECOND, Batch, Derivatives, HostOp, Step
-from ..._core.spec import Array, Dims
-from ..._core.var import Var
-from ..._ops.joining import pad
-from ..._ops.shapes import flip
-from ..._ops.ufuncs import conj
-from ..._ops.views import with_batch_axis
+from .._core.op import FIRST, SECOND, Batch, Derivatives, HostOp, Step
+from .._core.spec import Array, Dims
+from .._core.var import Var
+from .joining import pad
+from .shapes import flip
+from .ufuncs import conj
+from .views import with_batch_axis
 
 Method: TypeAlias = Callable[[Array, Array, Array], None]  # of the output, signal and kernel
 
@@ -44,7 +44,7 @@ class Slide(HostOp):
     and rank. Along the first `n_stacked` axes, each signal has a kernel of its own."""
 
     def __init__(self, n_stacked: int = 0, method: Method = by_sums) -> None:
-        super().__init__("scipy.correlate", [SECOND, FIRST])
+        super().__init__("correlate", [SECOND, FIRST])
         self.n_stacked, self.method = n_stacked, method
 
     def __call__(self, signal: Var, kernel: Var) -> Var:

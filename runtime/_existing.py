@@ -1,0 +1,31 @@
+"""The ways into `_unedited`, which is imported on first use: it takes as long as all the rest."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from ._core import dispatch
+
+
+@functools.cache
+def _unedited() -> Any:
+    importlib.import_module("hatchgrad.linalg._unedited")  # which enters the rules for np.linalg
+    return importlib.import_module("hatchgrad._unedited")
+
+
+def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that runs `function`, and all the Python that it calls, as NumPy would, while it
+    keeps the gradients of its Var arguments. No code needs to be edited.
+
+    Array arguments are private copies. Results that depend on a Var come back as Vars.
+    """
+    followed: Callable[..., Any] = _unedited().entry.differentiable(function)
+    return followed
+
+
+@dispatch.implements(dispatch.ANY_FUNCTION)
+def _rest_of_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    return _unedited().on_vars.call(function, method, args, kwargs)

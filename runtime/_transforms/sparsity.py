@@ -42,7 +42,8 @@ class Pattern(NamedTuple):
 def _incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
     import scipy.sparse
 
-    return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+    # `tocsr` merges repeated entries, which the CSR constructor of SciPy 1.13.0 keeps.
+    return scipy.sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape).tocsr()
 
 
 def _greedy_colours(conflicts: Any) -> Array:

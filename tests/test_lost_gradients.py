@@ -34,6 +34,7 @@ CONVERSIONS = [
     lambda x: (pd.Series(np.ones(3)) * x).sum() + x * x,
     lambda x: (pd.DataFrame(np.eye(3)) @ x).sum() + x * x,
     lambda x: x * CSR.multiply(x).toarray()[0],
+    lambda x: x * x.view(np.ndarray),
     lambda x: x * np.ma.median(x * 2),
     lambda x: x * complex(x[0] * 1j).imag,
     lambda x: (x * np.from_dlpack(x)).sum(),

@@ -91,8 +91,10 @@ def unsqueeze(x: Any, dim: int) -> Var:
     return shapes.expand_dims(x, dim)
 
 
-def view(x: Any, *shape: Any) -> Var:
+def view(x: Any, *shape: Any) -> Any:
     """`reshape`. Unlike `ndarray.view`, it cannot reinterpret bytes."""
+    if len(shape) == 1 and shape[0] is np.ndarray:  # how libraries such as SciPy spell `asarray`
+        return np.asarray(x)
     return shapes.reshape(x, varargs(shape))
 
 

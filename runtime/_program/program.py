@@ -12,7 +12,7 @@ from .._core.assumptions import Assumptions
 from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad
-from .._core.spec import Spec
+from .._core.spec import Array, Spec
 from .._core.var import Var, twin
 from .._ops.sampling import Draw
 from .._ops.views import constant
@@ -44,6 +44,16 @@ class Program:
     def build(self, *groups: Sequence[Var]) -> list[Var]:
         """Its ops on these inputs."""
         return glue.build(self.native, [x for group in groups for x in group])
+
+    def hosts_for_another_run(self) -> list[Any]:
+        twins: dict[Any, Any] = {}
+        return [op.for_another_run(task, twins) for op, task in self.hosts]
+
+    def run(self, inputs: Sequence[Any]) -> list[Array]:
+        """Its results for these arrays, read-only."""
+        # The last run has left the results of the user's code in ledgers.
+        hosts = self.hosts_for_another_run() if self.calls_user_code else self.hosts
+        return list(map(glue.value, glue.run(self.plan.native, list(inputs), hosts)))
 
     @functools.cached_property
     def plan(self) -> Plan:

@@ -10,7 +10,6 @@ import numpy as np
 from .._core import reads, tree
 from .._core.assumptions import Assumptions
 from .._core.convert import as_var
-from .._core.engine import glue
 from .._core.number import Number
 from .._core.spec import Array
 from .._core.var import Var, twin
@@ -63,9 +62,7 @@ class Closure:
 
     def run(self, inputs: Sequence[Array]) -> list[Array] | None:
         """The leaves of the result, read-only. None if these inputs take another path."""
-        twins: dict[Any, Any] = {}
-        hosts = [op.for_another_run(task, twins) for op, task in self.program.hosts]
-        outputs = list(map(glue.value, glue.run(self.program.plan.native, list(inputs), hosts)))
+        outputs = self.program.run(inputs)
         return None if self.has_verdict and not outputs.pop() else outputs
 
 

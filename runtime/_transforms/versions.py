@@ -132,8 +132,7 @@ class Version:
         try:
             hosts = self.idle_hosts.pop()
         except IndexError:
-            twins: dict[Any, Any] = {}
-            hosts = [op.for_another_run(task, twins) for op, task in self.program.hosts]
+            hosts = self.program.hosts_for_another_run()
         results = glue.run(self.plan, inputs, hosts)
         if not self.has_ledgers:
             self.idle_hosts.append(hosts)

@@ -17,7 +17,7 @@ from ..._core.spec import Array
 from ..._core.var import Var
 from ..._program.program import Recording
 from ..._program.tape import Linearised, or_zeros
-from .piecewise import Piecewise, path_of, run
+from .piecewise import Piecewise, path_of
 
 _HALVINGS = 45
 _NUDGE = 1e-7  # relative; far more than is left of a step after those halvings
@@ -37,7 +37,7 @@ def _point(function: Piecewise, t: float, y: Array, captures: Sequence[Array]) -
         return _Point(t, y, np.array(np.nan), ())
     path, value = found
     inputs = [*captures[path.captures], np.array(t, float), y]
-    switches = run(path.switches, inputs) if path.switches else []
+    switches = path.switches.run(inputs) if path.switches else []
     return _Point(t, y, value, (id(path), *(x.tobytes() for x in switches)))
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.convert import snapshot
-from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var, twin
 from ..._ops.views import constant
@@ -20,14 +19,6 @@ from ..._transforms.branches import cond
 
 _STEPPED = {"ceil", "floor", "floor_divide", "heaviside", "rint", "round", "sign", "trunc"}
 _SAWTOOTH = {"fmod", "remainder"}
-
-
-def run(program: Program, inputs: Sequence[Any]) -> list[Array]:
-    hosts = program.hosts
-    if program.calls_user_code:  # whose results the last run has left in ledgers
-        twins: dict[Any, Any] = {}
-        hosts = [op.for_another_run(task, twins) for op, task in hosts]
-    return list(map(glue.value, glue.run(program.plan.native, list(inputs), hosts)))
 
 
 def _built(name: str, program: Program, inputs: list[Var]) -> Var:
@@ -54,7 +45,7 @@ class Path(NamedTuple):
 
     def is_taken(self, inputs: Sequence[Array]) -> bool:
         try:
-            return self.guard is None or bool(run(self.guard, inputs)[0])
+            return self.guard is None or bool(self.guard.run(inputs)[0])
         except IndexError:  # an earlier branch would have kept the index in range
             return False
 
@@ -84,7 +75,7 @@ class Piecewise:
             inputs = [*captures[path.captures], *point]
             if path.is_taken(inputs):
                 self._latest = index
-                return path, run(path.program, inputs)[0]
+                return path, path.program.run(inputs)[0]
         return None
 
     def value(self, t: float, y: Array, captures: Sequence[Array]) -> Array:

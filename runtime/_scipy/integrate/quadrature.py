@@ -20,7 +20,7 @@ from ..._program.tape import Linearised, or_zeros
 from ..._transforms.branches import cond
 from .deferred import computed
 from .jumps import refuse_moving_jumps
-from .piecewise import Piecewise, run
+from .piecewise import Piecewise
 
 NO_STATE = np.zeros(0)
 _DEFAULT_EPSABS = 1.49e-8
@@ -128,7 +128,7 @@ class Integral(CustomRule):
 
             @functools.cache  # the elements are integrated one by one, on much the same nodes
             def at(x: float) -> Array:
-                parts = run(program, [np.array(x), *values[2:]])
+                parts = program.run([np.array(x), *values[2:]])
                 return np.concatenate([_as_reals(part) for part in parts])
 
             # The seeds scale the integrand, so they must scale its absolute tolerance.

@@ -14,7 +14,7 @@ from ..._core.spec import Array
 from ..._core.var import Var, twin
 from ..._program.program import Recording
 from ..._unedited import memory
-from .piecewise import Path, Piecewise, path_of, run
+from .piecewise import Path, Piecewise, path_of
 
 _MOST_PATHS = 256
 
@@ -66,5 +66,5 @@ class Recorder:
                 f"{self.name}: at {', '.join(list(assumptions.sites)[:4])} the function takes more "
                 f"than {_MOST_PATHS} paths through its branches; use np.where or np.interp"
             )
-        (value,) = run(path.program, [*map(glue.value, recording.captures), *point])
+        (value,) = path.program.run([*map(glue.value, recording.captures), *point])
         return path, recording.captures, value

@@ -21,7 +21,7 @@ from ..._program.mapping import map_over
 from ..._program.program import Program
 from ..._program.tape import Linearised, or_zeros
 from .newton_matrices import factored, for_scan
-from .piecewise import Piecewise, program_of, run
+from .piecewise import Piecewise, program_of
 
 Slope = Callable[[Any, Any], Any]
 # Stacks with a row for each step, and a step from the time, the length, the state and those rows.
@@ -103,7 +103,7 @@ class Explicit:
     def attempt(
         self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
     ) -> Attempt | None:
-        new, error = run(self.program, [np.array(t), np.array(h), jet, *constants])
+        new, error = self.program.run([np.array(t), np.array(h), jet, *constants])
         return Attempt(new, error)
 
     @staticmethod
@@ -159,14 +159,14 @@ class Implicit:
         # Once the state has converged, each round settles one more row.
         unsettled, rounds = len(jet) - 1, 0
         while unsettled:
-            residuals, jacobians = run(self.newton_system, [*start, rises, *constants])
+            residuals, jacobians = self.newton_system.run([*start, rises, *constants])
             factors, rounds = factored(h * _MATRIX, jacobians), rounds + 1
             if factors is None or rounds > _MOST_NEWTON_STEPS + len(jet):
                 return None
             changes = factors.solve(residuals.T).T.reshape(rises.shape)
             rises = rises + changes
             unsettled -= bool((abs(changes[0]) <= 1e-3 * scale[0]).all())
-        slopes, jacobian = run(self.at_point, [start[0], jet, *constants])
+        slopes, jacobian = self.at_point.run([start[0], jet, *constants])
         # Stiff components decay, and so do their errors.
         decay = factored(np.array([[_DAMPING * h]]), jacobian[:, None])
         if decay is None:

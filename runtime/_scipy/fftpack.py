@@ -14,7 +14,8 @@ from .._ops.joining import concatenate, stack
 from .._ops.views import move_axis
 from .._unedited import operands
 from .._unedited.rules import when_active
-from .fft import TRIGONOMETRIC, arguments_of, transform
+from .arguments import arguments_of
+from .fft import TRIGONOMETRIC, transform
 from .fft.transforms import OTHER_NORM, resized
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..._core.spec import as_axes, as_ints
 from ..._core.var import Var
 from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
+from ..arguments import arguments_of
 from .transforms import OTHER_NORM, OTHER_TYPE, Plan, Trigonometric, fourier
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
@@ -83,17 +83,6 @@ def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
     if kind in ("rfft", "ihfft") and x.dtype.kind == "c":
         raise TypeError(f"{op}: the input is complex; use a complex transform, or take .real")
     return operands.track_all(fourier(kind, x, plan))
-
-
-@functools.cache
-def _signature(function: Any) -> inspect.Signature:
-    return inspect.signature(function)
-
-
-def arguments_of(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    bound = _signature(function).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return dict(bound.arguments)
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:

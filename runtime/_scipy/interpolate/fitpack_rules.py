@@ -3,7 +3,6 @@ are so in their data too. Smoothing chooses its knots by the data, and has no ru
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,10 @@ from ..._unedited import calls, operands
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
+from ..arguments import arguments_of, real
 from . import bsplines, collocation
 from .bspline_rules import guard_data
-from .objects import method_rule, real, shaped_as_query
+from .objects import method_rule, shaped_as_query
 
 _OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 
@@ -98,12 +98,6 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
 # ---- Interpolating ----
 
 
-def _arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    bound = inspect.signature(function).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return bound.arguments
-
-
 def _refuse(op: str, **is_used: Any) -> None:
     for option in filter(is_used.get, is_used):
         raise NotImplementedError(
@@ -126,7 +120,7 @@ def _interpolant(op: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
 
 @when_active(interpolate.splrep)
 def _splrep(*args: Any, **kwargs: Any) -> Any:
-    given = _arguments(interpolate.splrep, args, kwargs)
+    given = arguments_of(interpolate.splrep, args, kwargs)
     _refuse(
         "splrep",
         **{name: given[name] is not None for name in ("w", "xb", "xe", "t")},
@@ -142,7 +136,7 @@ def _enter_curve(kind: Any) -> None:
         if not operands.any_active((args, kwargs)):
             kind.__init__(self, *args, **kwargs)
             return
-        op, given = kind.__name__, _arguments(kind.__init__, (self, *args), kwargs)
+        op, given = kind.__name__, arguments_of(kind.__init__, (self, *args), kwargs)
         _refuse(op, s=given.get("s", 0) != 0, bbox=_has_bounds(given["bbox"]))
         kind.__init__(**operands.shown(given))
         x, y, k = given["x"], given["y"], given["k"]
@@ -162,7 +156,7 @@ def _init_surface(self: Any, /, *args: Any, **kwargs: Any) -> None:
     if not operands.any_active((args, kwargs)):
         init(self, *args, **kwargs)
         return
-    given = _arguments(init, (self, *args), kwargs)
+    given = arguments_of(init, (self, *args), kwargs)
     _refuse(op, s=given["s"] != 0, bbox=_has_bounds(given["bbox"]))
     init(**operands.shown(given))
     grid, z = [real(op, given[name]).ravel() for name in "xy"], real(op, given["z"])

@@ -27,9 +27,10 @@ from ..._unedited.callees import callee, followed
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
+from ..arguments import real
 from . import bsplines, collocation, piecewise
 from .bspline_rules import derivative_orders
-from .objects import double, field, method_rule, real, shaped_as_query
+from .objects import double, field, method_rule, shaped_as_query
 
 _OP = "RegularGridInterpolator"
 _SPLINES = {"slinear": 1, "cubic": 3, "quintic": 5}

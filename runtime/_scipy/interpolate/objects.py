@@ -23,11 +23,6 @@ def field(subject: Any, name: str) -> Any:
     return getattr(attribute_hooks.owner(subject, name), name)
 
 
-def real(op: str, value: Any) -> Var:
-    var: Var = as_var(operands.lower(value), op).astype(float, copy=False)
-    return var
-
-
 def double(op: str, value: Any) -> Var:
     var = as_var(operands.lower(value), op)
     wide: Var = var.astype(complex if var.dtype.kind == "c" else float, copy=False)

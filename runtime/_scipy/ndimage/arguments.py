@@ -14,7 +14,7 @@ from ..._core.var import Var
 from ..._unedited import elements, operands
 from ..._unedited.errors import NoRuleError
 from ..._unedited.rules import when_active
-from ..fft import arguments_of
+from ..arguments import arguments_of
 
 MODES = (
     *("reflect", "grid-mirror", "constant", "grid-constant"),

@@ -21,6 +21,7 @@ from ..._solvers.search import UNBOUNDED, Functions, Outcome, Search
 from ..._solvers.solution import attach_rule
 from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
+from ..arguments import signature_of
 from .followed import Followed
 from .results import tracked_result
 
@@ -155,7 +156,7 @@ class Problem:
 def rule_for(*solvers: Any) -> Callable[[Callable[[Problem], Any]], Callable[[Problem], Any]]:
     def call(rule: Callable[[Problem], Any], solver: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            arguments = _signature(solver).bind(*args, **kwargs)
+            arguments = signature_of(solver).bind(*args, **kwargs)
         except TypeError:
             return solver(*args, **kwargs)  # which says what is wrong
         return rule(Problem(solver, arguments))
@@ -166,6 +167,3 @@ def rule_for(*solvers: Any) -> Callable[[Callable[[Problem], Any]], Callable[[Pr
         return rule
 
     return enter
-
-
-_signature = functools.cache(inspect.signature)

@@ -20,12 +20,8 @@ from ..._unedited import operands
 from ..._unedited.callees import callee
 from ..._unedited.errors import NoRuleError, holds
 from ..._unedited.tracked import track
+from ..arguments import real
 from . import quaternions
-
-
-def real(op: str, value: Any) -> Var:
-    var: Var = as_var(operands.lower(value), op).astype(float, copy=False)
-    return var
 
 
 def quaternion_of(rotation: Any) -> Var:

@@ -18,9 +18,10 @@ from ..._unedited import operands, unfollowed
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
+from ..arguments import real
 from . import quaternions
 from .metrics import root
-from .rotation import TrackedRotation, quaternion_of, real
+from .rotation import TrackedRotation, quaternion_of
 
 Rule = Callable[..., Any]
 

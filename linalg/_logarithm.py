@@ -5,6 +5,7 @@ SciPy's `logm` has no derivative, and draws from NumPy's global generator to est
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ from ._op import (
 # log(1 + x) is the integral of x / (1 + t x) over [0, 1]. For |x| up to _NEAR, Gauss's rule with
 # that many nodes has it to double precision.
 _NEAR, _N_NODES = 0.25, 8
+
+
+@functools.cache
+def _gauss_rule() -> list[tuple[float, float]]:
+    """Its nodes in [-1, 1], each with its weight."""
+    return list(zip(*np.polynomial.legendre.leggauss(_N_NODES)))
 
 
 def _definite_spectrum(a: Array) -> tuple[Array, Array] | None:
@@ -64,7 +71,7 @@ def _of_triangle(form: Array, direction: Array | None) -> Array:
         if direction is not None:
             direction = _lapack.solve_schur_sylvester(root, root, direction, False)[0]
     total, excess = np.zeros_like(form), root - identity
-    for node, weight in zip(*np.polynomial.legendre.leggauss(_N_NODES)):
+    for node, weight in _gauss_rule():
         inverse = _lapack.routine("trtri", form.dtype)(identity + (node + 1) / 2 * excess)[0]
         right = excess if direction is None else product(direction, inverse)
         total += weight / 2 * product(inverse, right)

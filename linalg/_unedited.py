@@ -64,11 +64,17 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) ->
     return _computed(np.linalg.pinv, _as_read("pinv", a) if hermitian else a, rcond, **options)
 
 
+@functools.cache
+def _gives_real_results(function: Any) -> bool:
+    """Where the spectrum is real, as NumPy does until 2.5."""
+    return bool(function(np.eye(1))[0].dtype.kind == "f")
+
+
 def _real_if_possible(function: Any, a: Any) -> Any:
     result = _computed(function, a)
     parts = tree.leaves(result)
-    is_numpys_way = function(np.eye(1))[0].dtype.kind == "f"  # until NumPy 2.5
-    if is_numpys_way and not np.iscomplexobj(operands.blank(a)) and (parts[0].imag == 0).all():
+    may_be_real = _gives_real_results(function) and not np.iscomplexobj(operands.blank(a))
+    if may_be_real and (parts[0].imag == 0).all():
         return tree.refill(result, (part.real.copy() for part in parts))
     return result
 

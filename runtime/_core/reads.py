@@ -26,7 +26,7 @@ recordings: dict[int, RecordingState] = {}
 _escape_numbers: dict[str, int] = {}
 _escape_texts: dict[int, str] = {}
 # Packages that only look at what they convert, so that it cannot come back into a loss.
-ONLOOKERS = ("numpy.testing", "matplotlib")
+_ONLOOKERS = ("numpy.testing", "matplotlib")
 # Called whenever a function that was being differentiated has returned.
 after_differentiating: list[Callable[[], None]] = []
 
@@ -230,7 +230,7 @@ def convert(var: Var, conversion: str) -> Array:
         value = read(var)
     if _thread.allowed is not None:
         _thread.allowed.converted.append(var)
-    elif not (is_assumed or lib.hg_mode() & lib.HG_NO_GRAD or is_called_by(ONLOOKERS)):
+    elif not (is_assumed or lib.hg_mode() & lib.HG_NO_GRAD or is_called_by(_ONLOOKERS)):
         text = f"{user_site()} ({conversion})"
         number = _escape_numbers.setdefault(text, len(_escape_numbers))
         _escape_texts[number] = text

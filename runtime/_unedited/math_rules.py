@@ -27,7 +27,7 @@ from .tracked import TrackedNumber, track_number, whole_number
 
 Function = Callable[..., Any]
 
-_RENAMED = {"pow": "power", "gamma": "gamma", "lgamma": "gammaln", "phase": "angle"}
+_RENAMED = {"pow": "power", "lgamma": "gammaln", "phase": "angle"}
 _TOTAL = "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
 _MAY_RAISE = "acos acosh asin atanh cosh exp exp2 expm1 fmod log10 log1p log2 pow sinh sqrt"
 _PERIODIC = "cos sin tan"  # which raise only for an infinity, as no program expects

@@ -54,6 +54,10 @@ hg_error hg_error_code(void);
 const char *hg_error_message(void);
 
 enum { HG_NO_GRAD = 1, HG_EAGER = 2, HG_CHECK_FINITE = 4, HG_HOOKED = 8 };
+/* Ops note the line that built them, and plans time their steps. */
+enum { HG_PROFILED = 16 };
+/* For tests: the plans that are made meanwhile run each op by itself. */
+enum { HG_UNOPTIMISED = 32 };
 
 /* The mode bits in `mask` are overridden by those of `bits`. */
 typedef struct {
@@ -79,7 +83,8 @@ hg_stats hg_get_stats(void);
 void hg_empty_cache(void);
 int32_t hg_thread_count(void);
 void hg_set_thread_count(int32_t count);
-bool hg_uses_avx2(void);
+typedef enum { HG_PORTABLE, HG_AVX2, HG_AVX512 } hg_instructions;
+hg_instructions hg_instruction_set(void);
 void hg_free(void *block);
 
 /* Pooled memory for the host's temporaries. It counts as active until it is given back. */
@@ -232,7 +237,7 @@ enum {
     HG_TRACED = 4,
     HG_RUN_NOW = 8,   /* built in eager mode */
     HG_OVERDUE = 16,  /* built on too much pending work: run it, and keep any error for the read */
-    HG_WATCHED = 32,  /* built under HG_CHECK_FINITE */
+    HG_WATCHED = 32,  /* built under HG_CHECK_FINITE or HG_PROFILED */
     HG_REORDERED = 64 /* it comes from a transpose, so NumPy might not have stored it in C order */
 };
 uint32_t hg_flags(hg_handle x);

@@ -16,7 +16,7 @@ import hatchgrad as jt
 
 MAX_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sin": 2, "cos": 2}
 # NumPy's own loops serve where there is no AVX2, and state 4 ulps.
-PORTABLE = not jt._core.engine.lib.hg_uses_avx2()
+PORTABLE = not jt._core.engine.lib.hg_instruction_set()
 
 
 def op_by_op():

@@ -620,7 +620,7 @@ def test_the_portable_kernels_pass_too():
     arguments = [__file__, "-q", "-p", "no:cacheprovider", "-k", "not portable_kernels"]
     script = f"""
         import sys, pytest
-        assert not jt._core.engine.lib.hg_uses_avx2()
+        assert not jt._core.engine.lib.hg_instruction_set()
         sys.exit(pytest.main({arguments!r}))
     """
     environment = {**os.environ, "HATCHGRAD_PORTABLE": "1"}

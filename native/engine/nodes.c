@@ -189,7 +189,8 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
 
     op->serial = ++hg_engine.last_serial;
     op->watched = mode & HG_CHECK_FINITE;
-    uint32_t flags = (op->watched ? HG_WATCHED : 0) | (op->reorders ? HG_REORDERED : 0);
+    uint32_t flags = (op->watched || mode & HG_PROFILED ? HG_WATCHED : 0) |
+                     (op->reorders ? HG_REORDERED : 0);
     if (op->traced)
         flags |= HG_TRACED;
     else if (mode & HG_EAGER)

@@ -15,4 +15,4 @@ __attribute__((constructor)) static void detect(void)
 #endif
 }
 
-bool hg_uses_avx2(void) { return has_avx2; }
+hg_instructions hg_instruction_set(void) { return has_avx2 ? HG_AVX2 : HG_PORTABLE; }

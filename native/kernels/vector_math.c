@@ -62,7 +62,7 @@ hg_loop hg_vector_loop(const char *name, int32_t dtype)
     } loops[] = {BOTH(exp),    BOTH(log),   BOTH(tanh),      BOTH(sin),
                  BOTH(cos),    BOTH(add),   BOTH(subtract),  BOTH(multiply),
                  BOTH(divide), BOTH(chain), BOTH(chain_both)};
-    for (size_t i = 0; hg_uses_avx2() && i < sizeof loops / sizeof *loops; i++)
+    for (size_t i = 0; hg_instruction_set() >= HG_AVX2 && i < sizeof loops / sizeof *loops; i++)
         if (strcmp(loops[i].name, name) == 0)
             return dtype == HG_FLOAT32   ? loops[i].single
                    : dtype == HG_FLOAT64 ? loops[i].twice

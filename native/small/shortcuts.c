@@ -33,7 +33,7 @@ static const hg_variant *variant_for(int32_t dtype)
     if (dtype != HG_FLOAT32 && dtype != HG_FLOAT64)
         return NULL;
 #ifdef __x86_64__
-    if (hg_uses_avx2())
+    if (hg_instruction_set() >= HG_AVX2)
         return dtype == HG_FLOAT32 ? &hg_avx2_float32 : &hg_avx2_float64;
 #endif
     return dtype == HG_FLOAT32 ? &hg_portable_float32 : &hg_portable_float64;

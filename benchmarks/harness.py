@@ -23,12 +23,14 @@ from workloads import TARGETS, WORKLOADS, Target
 HERE = Path(__file__).parent
 TIME_LIMIT = 90  # seconds per process: jax.jit can take minutes to compile, or hang
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "2"))  # libraries take turns, so drift hits them alike
+COMPILERS = ("hatchgrad compiled", "jax.jit", "torch.compile", "casadi")
 JITTOR_OFFLINE = {"nvcc_path": "", "use_mkl": "0", "use_mpi": "0", "log_silent": "1"}
 
 
 class Measurement(NamedTuple):
     seconds: float
     first_call: float
+    megabytes: float  # how far the first call raised the peak of resident memory
     results: list[Any]
 
 
@@ -48,8 +50,8 @@ def measure(library: str, workload: str) -> Measurement | str:
             if library.startswith("hatchgrad"):
                 raise RuntimeError(done.stderr.decode())
             return "missing" if b"ModuleNotFoundError" in done.stderr else "failed"
-        seconds, first_call, results = pickle.loads(path.read_bytes())
-        return Measurement(seconds, first_call, [np.frombuffer(*result) for result in results])
+        measured = Measurement(*pickle.loads(path.read_bytes()))
+        return measured._replace(results=[np.frombuffer(*result) for result in measured.results])
 
 
 def same_results(ours: Measurement, theirs: Measurement) -> bool:
@@ -61,7 +63,7 @@ def same_results(ours: Measurement, theirs: Measurement) -> bool:
     )
 
 
-def run_workload(name: str) -> dict[str, float]:
+def run_workload(name: str) -> dict[str, Measurement]:
     libraries = WORKLOADS[name].libraries
     best: dict[str, Measurement | str] = {}
     for _ in range(ROUNDS):
@@ -80,20 +82,20 @@ def run_workload(name: str) -> dict[str, float]:
         elif not same_results(ours, outcome):
             cells.append(f"{library} DIFFERS")
         else:
-            times[library] = outcome.seconds
-            slow_start = f" (first call {outcome.first_call:.2g} s)" * (
-                "compiled" in library or ".jit" in library
+            times[library] = outcome
+            start = f" (first call {outcome.first_call:.2g} s, {outcome.megabytes:.0f} MB)"
+            cells.append(
+                f"{library} {outcome.seconds * 1e3:.3g} ms{start * (library in COMPILERS)}"
             )
-            cells.append(f"{library} {outcome.seconds * 1e3:.3g} ms{slow_start}")
     print(f"{name}: {', '.join(cells)}", flush=True)
     return times
 
 
-def ratio_for(target: Target, times: dict[str, dict[str, float]]) -> float | None:
+def ratio_for(target: Target, times: dict[str, dict[str, Measurement]]) -> float | None:
     """The geometric mean, over the workloads, of our time over the fastest peer's."""
     logs = []
     for name in target.workloads:
-        measured = times.get(name, {})
+        measured = {key: getattr(m, target.measure) for key, m in times.get(name, {}).items()}
         peers = [measured[peer] for peer in target.peers if peer in measured]
         if not peers or target.ours not in measured:
             return None

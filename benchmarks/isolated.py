@@ -17,7 +17,7 @@ class Cost(NamedTuple):
         return f"{self.seconds:.3g} s, {self.megabytes:.0f} MB"
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
@@ -27,9 +27,9 @@ def measure(work: Callable[[], object], warm_up: Callable[[], object] = lambda: 
 
     def child() -> None:
         warm_up()
-        before, start = _peak_megabytes(), time.perf_counter()
+        before, start = peak_megabytes(), time.perf_counter()
         work()
-        results.put(Cost(time.perf_counter() - start, _peak_megabytes() - before))
+        results.put(Cost(time.perf_counter() - start, peak_megabytes() - before))
 
     process = context.Process(target=child)
     process.start()

@@ -1,17 +1,22 @@
-"""One adapter per library. Each takes a NumPy array in and gives NumPy value and gradient out."""
+"""One adapter per library. Its derivatives take a NumPy array, and give a list of NumPy arrays."""
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 Function = Callable[[Any], Any]
+Problem = tuple[Any, Function]  # an argument, and a function of it
 
 
 class Library:
     xp: Any  # the NumPy-like namespace
+    transforms: Any  # a namespace with JAX's names for the transforms
+    expm: Function
+    gammaln: Function
 
     def constant(self, array: Any) -> Any:
         return array
@@ -22,12 +27,29 @@ class Library:
             state = step(state, row)
         return state
 
-    def custom_sin(self) -> Function:
-        """`sin` as a user's op: NumPy code forward, and `dout * cos` backward."""
+    def custom_sin(self, spelling: str) -> Function:
+        """`sin` as a user's op: NumPy code forward, and `dout * cos` backward. The spelling is the
+        keyword of ours that it uses."""
+        raise NotImplementedError
+
+    def on_arrays(self, function: Function) -> Function:
+        """`function` gives a sequence of the library's arrays."""
         raise NotImplementedError
 
     def value_and_grad(self, loss: Function) -> Function:
-        raise NotImplementedError
+        return self.on_arrays(self.transforms.value_and_grad(loss))
+
+    def hessian(self, loss: Function) -> Function:
+        return self._one_result(self.transforms.hessian(loss))
+
+    def jacobians(self, function: Function) -> Function:
+        return self._one_result(self.transforms.vmap(self.transforms.jacobian(function)))
+
+    def hessians(self, loss: Function) -> Function:
+        return self._one_result(self.transforms.vmap(self.transforms.hessian(loss)))
+
+    def _one_result(self, function: Function) -> Function:
+        return self.on_arrays(lambda x: (function(x),))
 
 
 def _sin_forward(np: Any, data: dict[str, Any]) -> None:
@@ -38,41 +60,52 @@ def _sin_backward(np: Any, data: dict[str, Any]) -> None:
     np.multiply(data["dout"], np.cos(data["inputs"][0]), out=data["outputs"][0])
 
 
+def _sin_vjp(np: Any, data: dict[str, Any]) -> None:
+    np.multiply(data["douts"][0], np.cos(data["inputs"][0]), out=data["outputs"][0])
+
+
 class _JittorLike(Library):
     def constant(self, array: Any) -> Any:
         return self.xp.array(array, dtype=str(array.dtype))
 
-    def custom_sin(self) -> Function:
+    def custom_sin(self, spelling: str) -> Function:
         numpy_code = self.xp.numpy_code
         return lambda x: numpy_code(x.shape, x.dtype, [x], _sin_forward, [_sin_backward])
 
 
 class Hatchgrad(_JittorLike):
     def __init__(self) -> None:
+        import scipy.special
+
         import hatchgrad
 
-        self.xp = hatchgrad
+        self.xp = self.transforms = hatchgrad
+        self.expm, self.gammaln = hatchgrad.linalg.expm, scipy.special.gammaln
+
+    def custom_sin(self, spelling: str) -> Function:
+        op = self.xp.numpy_code
+        if spelling == "name":
+            return lambda x: op(x.shape, x.dtype, [x], _sin_forward, [_sin_backward], name="sin")
+        if spelling == "vjp":
+            return lambda x: op(x.shape, x.dtype, [x], _sin_forward, vjp=_sin_vjp)
+        return super().custom_sin(spelling)
 
     def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
         return self.xp.scan(lambda state, row: (step(state, row), None), state, rows)[0]
 
-    def transform(self, loss: Function) -> Any:
-        return self.xp.value_and_grad(loss)
-
-    def value_and_grad(self, loss: Function) -> Function:
-        both = self.transform(loss)
-
+    def on_arrays(self, function: Function) -> Function:
         def call(array: Any) -> Any:
-            value, gradient = results = both(array)
+            results = function(array)
             self.xp.sync(results)
-            return value.data, gradient.data
+            return [result.data for result in results]
 
         return call
 
 
 class HatchgradCompiled(Hatchgrad):
-    def transform(self, loss: Function) -> Any:
-        return self.xp.compile(super().transform(loss))
+    def on_arrays(self, function: Function) -> Function:
+        compiled = self.xp.compile(function)
+        return lambda array: [result.data for result in compiled(array)]
 
 
 class Jittor(_JittorLike):
@@ -100,7 +133,7 @@ class Torch(Library):
     def constant(self, array: Any) -> Any:
         return self.xp.from_numpy(array)
 
-    def custom_sin(self) -> Function:
+    def custom_sin(self, spelling: str) -> Function:
         torch = self.xp
 
         def forward(context: Any, x: Any) -> Any:
@@ -125,13 +158,42 @@ class Torch(Library):
         return call
 
 
+class TorchCompiled(Torch):
+    def value_and_grad(self, loss: Function) -> Function:
+        return super().value_and_grad(self.xp.compile(loss))
+
+
+class Casadi(Library):
+    """Loops are unrolled into scalar expressions, which is its fastest form without a compiler."""
+
+    def __init__(self) -> None:
+        import casadi
+
+        self.casadi = casadi
+        self.xp = types.SimpleNamespace(log=casadi.log, stack=casadi.vcat, sum=casadi.sum1)
+
+    def value_and_grad(self, loss: Function) -> Function:
+        known = []
+
+        def call(array: Any) -> Any:
+            if not known:
+                x = self.casadi.SX.sym("x", array.size)
+                value = loss(x)
+                known.append(
+                    self.casadi.Function("f", [x], [value, self.casadi.gradient(value, x)])
+                )
+            return [result.full() for result in known[0](array)]
+
+        return call
+
+
 class Autograd(Library):
     def __init__(self) -> None:
         import autograd.numpy
 
         self.xp = autograd.numpy
 
-    def custom_sin(self) -> Function:
+    def custom_sin(self, spelling: str) -> Function:
         from autograd.extend import defvjp, primitive
 
         sin: Function = primitive(np.sin)
@@ -146,20 +208,21 @@ class Autograd(Library):
 
 class JaxJit(Library):
     def __init__(self) -> None:
-        import jax
+        import jax.scipy
 
         jax.config.update("jax_enable_x64", True)
-        self.jax, self.xp = jax, jax.numpy
+        self.transforms, self.xp = jax, jax.numpy
+        self.expm, self.gammaln = jax.scipy.linalg.expm, jax.scipy.special.gammaln
 
     def constant(self, array: Any) -> Any:
         return self.xp.asarray(array)
 
     def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
-        return self.jax.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
+        return self.transforms.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
 
-    def value_and_grad(self, loss: Function) -> Function:
-        both = self.jax.jit(self.jax.value_and_grad(loss))
-        return lambda array: [np.asarray(result) for result in both(array)]
+    def on_arrays(self, function: Function) -> Function:
+        compiled = self.transforms.jit(function)
+        return lambda array: [np.asarray(result) for result in compiled(array)]
 
 
 LIBRARIES: dict[str, Callable[[], Library]] = {
@@ -167,6 +230,8 @@ LIBRARIES: dict[str, Callable[[], Library]] = {
     "hatchgrad compiled": HatchgradCompiled,
     "jittor": Jittor,
     "torch": Torch,
+    "torch.compile": TorchCompiled,
+    "casadi": Casadi,
     "autograd": Autograd,
     "jax.jit": JaxJit,
 }

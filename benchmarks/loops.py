@@ -9,7 +9,7 @@ import numpy as np
 from isolated import Cost, measure
 from jobs import GRID, MATRIX, diffuse
 from libraries import LIBRARIES
-from workloads import kalman_likelihood
+from whole_programs import kalman_likelihood
 
 import hatchgrad as jt
 

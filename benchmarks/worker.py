@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from isolated import peak_megabytes
 from libraries import LIBRARIES
 from workloads import WORKLOADS
 
@@ -17,8 +18,9 @@ BATCH = 0.02  # calls are timed in batches of about this long, and the median ba
 
 def main(library_name: str, workload_name: str, path: str) -> None:
     library, workload = LIBRARIES[library_name](), WORKLOADS[workload_name]
-    argument, loss = workload.make(library, np.random.default_rng(0))
-    call = library.value_and_grad(loss)
+    argument, function = workload.make(library, np.random.default_rng(0))
+    call = getattr(library, workload.derivative)(function)
+    megabytes_before = peak_megabytes()
 
     def time_calls(count: int) -> float:
         start = time.perf_counter()
@@ -27,13 +29,16 @@ def main(library_name: str, workload_name: str, path: str) -> None:
         return (time.perf_counter() - start) / count
 
     first_call = time_calls(1)
+    megabytes = peak_megabytes() - megabytes_before
     count = max(int(BATCH / time_calls(3)), 1)
     samples: list[float] = []
     while len(samples) < 7 or sum(samples) * count < BUDGET:
         samples.append(time_calls(count))
     # Plain bytes, because the two sides may have different versions of NumPy.
     results = [(np.asarray(x).tobytes(), str(np.asarray(x).dtype)) for x in call(argument)]
-    Path(path).write_bytes(pickle.dumps((float(np.median(samples)), first_call, results)))
+    Path(path).write_bytes(
+        pickle.dumps((float(np.median(samples)), first_call, megabytes, results))
+    )
 
 
 if __name__ == "__main__":

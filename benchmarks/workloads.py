@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from libraries import Function, Library
-
-Problem = tuple[Any, Function]  # an argument, and a loss of it
+import whole_programs
+from libraries import Library, Problem
 
 
 class Workload(NamedTuple):
     make: Callable[[Library, np.random.Generator], Problem]
     libraries: tuple[str, ...]  # ours first
+    derivative: str = "value_and_grad"  # a method of Library
 
 
 class Target(NamedTuple):
@@ -23,10 +23,11 @@ class Target(NamedTuple):
     ours: str
     peers: tuple[str, ...]
     limit: float | None
+    measure: str = "seconds"  # a field of the harness's Measurement
 
 
-def custom_ops(library: Library, rng: np.random.Generator) -> Problem:
-    sin = library.custom_sin()
+def custom_ops(spelling: str, library: Library, rng: np.random.Generator) -> Problem:
+    sin = library.custom_sin(spelling)
 
     def loss(x: Any) -> Any:
         for _ in range(50):
@@ -122,30 +123,6 @@ def kalman_filter(library: Library, rng: np.random.Generator) -> Problem:
     return 0.8 * np.eye(4) + 0.05 * rng.standard_normal((4, 4)), loss
 
 
-def kalman_likelihood(steps: int, library: Library, rng: np.random.Generator) -> Problem:
-    """Three states and two sensors. The parameters are the dynamics and the logs of two noises."""
-    xp, linalg, constant = library.xp, library.xp.linalg, library.constant
-    observations, sensor = (constant(rng.standard_normal(dims)) for dims in ((steps, 2), (2, 3)))
-    start, eye_2, eye_3 = map(constant, (np.zeros(3), np.eye(2), np.eye(3)))
-
-    def loss(parameters: Any) -> Any:
-        dynamics = parameters[:9].reshape(3, 3)
-        drift, noise = xp.exp(parameters[9]) * eye_3, xp.exp(parameters[10]) * eye_2
-
-        def step(state: Any, y: Any) -> Any:
-            mean, covariance, total = state
-            mean, covariance = dynamics @ mean, dynamics @ covariance @ dynamics.T + drift
-            surprise, expected = y - sensor @ mean, sensor @ covariance @ sensor.T + noise
-            gain = linalg.solve(expected, sensor @ covariance).T
-            misfit = surprise @ linalg.solve(expected, surprise) + linalg.slogdet(expected)[1].sum()
-            return mean + gain @ surprise, covariance - gain @ sensor @ covariance, total + misfit
-
-        return library.loop(step, (start, eye_3, 0.0), observations)[2]
-
-    dynamics = 0.8 * np.eye(3) + 0.05 * rng.standard_normal((3, 3))
-    return np.append(dynamics, [-2.0, -0.5]), loss
-
-
 def elementwise(dtype: str, size: int, library: Library, rng: np.random.Generator) -> Problem:
     xp = library.xp
 
@@ -159,9 +136,24 @@ COMPILED = "hatchgrad compiled"
 STACKS = {"50,000 3x3": (50_000, 3, 3), "5,000 8x8": (5_000, 8, 8)}
 DECOMPOSITIONS = ("inv", "solve", "slogdet", "cholesky", "qr", "eigh", "svd")
 DENSE_PEERS = ("torch", "jax.jit")
+SCALAR_LOOPS = ("RK4", "GARCH")
 
 WORKLOADS = {
-    "custom ops": Workload(custom_ops, ("hatchgrad", COMPILED, "torch", "jittor", "autograd")),
+    **{
+        f"program: {name}": Workload(
+            make, (COMPILED, "jax.jit", *["casadi"] * name.startswith(SCALAR_LOOPS)), derivative
+        )
+        for name, (make, derivative, _) in whole_programs.PROGRAMS.items()
+    },
+    "custom ops": Workload(
+        partial(custom_ops, "backward"), ("hatchgrad", COMPILED, "torch", "jittor", "autograd")
+    ),
+    **{
+        f"custom ops with {spelling}=": Workload(
+            partial(custom_ops, spelling), ("hatchgrad", "jittor")
+        )
+        for spelling in ("name", "vjp")
+    },
     "small steps": Workload(
         small_steps, ("hatchgrad", COMPILED, "torch", "jittor", "autograd", "jax.jit")
     ),
@@ -172,10 +164,10 @@ WORKLOADS = {
         for name in DECOMPOSITIONS
     },
     "Kalman filter": Workload(kalman_filter, (COMPILED, "jax.jit")),
-    "Kalman likelihood": Workload(partial(kalman_likelihood, 5000), (COMPILED, "jax.jit")),
     **{
         f"elementwise {dtype}": Workload(
-            partial(elementwise, dtype, 4_000_000), ("hatchgrad", COMPILED, *DENSE_PEERS)
+            partial(elementwise, dtype, 4_000_000),
+            ("hatchgrad", COMPILED, *DENSE_PEERS, "torch.compile"),
         )
         for dtype in ("float32", "float64")
     },
@@ -190,19 +182,38 @@ WORKLOADS = {
 }
 LARGE = (*(f"512x512 {name}" for name in DECOMPOSITIONS), "500x500 Gaussian process")
 
+PROGRAMS = tuple(f"program: {name}" for name in whole_programs.PROGRAMS)
+
 TARGETS = [
+    *(
+        Target(name, (f"program: {name}",), COMPILED, ("jax.jit",), limit)
+        for name, (_, _, limit) in whole_programs.PROGRAMS.items()
+    ),
+    *(
+        Target(name, (f"program: {name}",), COMPILED, ("casadi",), None)
+        for name in whole_programs.PROGRAMS
+        if name.startswith(SCALAR_LOOPS)
+    ),
+    Target("first calls, geometric mean", PROGRAMS, COMPILED, ("jax.jit",), 0.3, "first_call"),
     Target("50 custom ops", ("custom ops",), "hatchgrad", ("torch",), 0.8),
-    Target("50 custom ops", ("custom ops",), "hatchgrad", ("jittor",), 0.8),
+    Target("50 custom ops", ("custom ops",), "hatchgrad", ("jittor",), 0.6),
+    *(
+        Target(f"50 {name}", (name,), "hatchgrad", ("jittor",), 0.6)
+        for name in ("custom ops with name=", "custom ops with vjp=")
+    ),
     Target("50 custom ops", ("custom ops",), "hatchgrad", ("autograd",), None),
     Target("100 small steps", ("small steps",), "hatchgrad", ("torch",), 1.0),
-    Target("100 small steps", ("small steps",), "hatchgrad", ("jittor",), None),
+    Target("100 small steps", ("small steps",), "hatchgrad", ("jittor",), 0.5),
     Target("50 custom ops", ("custom ops",), COMPILED, ("autograd",), 0.6),
     Target("100 small steps", ("small steps",), COMPILED, ("jax.jit",), 1.0),
     Target("Kalman filter, 100 steps", ("Kalman filter",), COMPILED, ("jax.jit",), None),
-    Target("Kalman likelihood, 5,000 steps", ("Kalman likelihood",), COMPILED, ("jax.jit",), None),
     *(
         Target(name, (name,), ours, (peer,), limit)
-        for ours, peer, limit in ((COMPILED, "jax.jit", 0.6), ("hatchgrad", "torch", 1.0))
+        for ours, peer, limit in (
+            (COMPILED, "jax.jit", 0.6),
+            (COMPILED, "torch.compile", 0.7),
+            ("hatchgrad", "torch", 1.0),
+        )
         for name in ("elementwise float32", "elementwise float64")
     ),
     *(

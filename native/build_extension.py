@@ -30,6 +30,8 @@ ffi.set_source(
         "-Wextra",
         "-fvisibility=hidden",
         "-fno-trapping-math",  # lets selects vectorise; results do not change
+        "-fno-math-errno",  # and square roots
+        "-ffp-contract=off",  # a product and a sum round twice, as they do in NumPy
         f"-isystem{numpy.get_include()}",
     ],
     extra_link_args=["-pthread"],

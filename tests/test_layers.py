@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-C_LAYERS = ["base", "kernels", "small", "program", "engine"]
+C_LAYERS = ["base", "vector", "kernels", "small", "lanes", "program", "engine"]
 PYTHON_LAYERS = ["_core", "_ops", "_program", "_transforms", "_callbacks", "_solvers", "_unedited"]
 
 
 @pytest.mark.parametrize("layer", [*C_LAYERS, "python"])
 def test_c_includes_only_lower_layers(layer):
     allowed = C_LAYERS[: C_LAYERS.index(layer)] if layer in C_LAYERS else []
-    texts = [path.read_text() for path in (ROOT / "native" / layer).iterdir()]
+    texts = [path.read_text() for path in (ROOT / "native" / layer).glob("*.[ch]")]
     assert set(re.findall(r'#include "\.\./(\w+)/', "".join(texts))) <= set(allowed)
 
 

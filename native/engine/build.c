@@ -40,13 +40,9 @@ const hg_kernel *hg_kernel_new(const char *name, uintptr_t loop, uintptr_t data,
     hg_kernel *kernel = hg_malloc(sizeof *kernel);
     if (!kernel)
         return NULL;
-    *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, .output_dtype = dtypes[n_inputs],
-                          .vector_loop = hg_vector_loop(name, dtypes[0])};
+    *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, .output_dtype = dtypes[n_inputs]};
     memcpy(kernel->input_dtypes, dtypes, n_inputs * sizeof *dtypes);
-    if (loop == hg_own_loop(name, dtypes[n_inputs - 1]))
-        kernel->strided_loop = kernel->loop;
-    else if (n_inputs == 2) /* these vector loops are plain arithmetic, and so exact */
-        kernel->strided_loop = kernel->vector_loop;
+    hg_choose_loops(kernel, name);
     return kernel;
 }
 

@@ -3,6 +3,7 @@
 #define HG_KERNELS_H
 
 #include "../base/base.h"
+#include "../vector/vector.h"
 
 enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1, HG_MAX_ITEMSIZE = 16 };
 
@@ -66,7 +67,13 @@ uint16_t hg_half_from_double(double value);
 void hg_store_double(char *target, int32_t dtype, double value);
 
 /* vector_math.c */
+hg_loop hg_old_vector_loop(const char *name, int32_t dtype);
+
+/* choice.c. Besides the ops' names there are "multiply_add", x * y + z in two roundings, and
+ * "chain_add", chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
+/* Sets the vector loop and the strided loop of a kernel that has all else. */
+void hg_choose_loops(hg_kernel *kernel, const char *name);
 
 static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
 {

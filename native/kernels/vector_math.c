@@ -54,7 +54,7 @@ static const double INVERSE_FACTORIALS[] = {
 
 #define BOTH(name) {#name, name##_loop_f32, name##_loop_f64}
 
-hg_loop hg_vector_loop(const char *name, int32_t dtype)
+hg_loop hg_old_vector_loop(const char *name, int32_t dtype)
 {
     static const struct {
         const char *name;
@@ -70,7 +70,7 @@ hg_loop hg_vector_loop(const char *name, int32_t dtype)
     return NULL;
 }
 #else
-hg_loop hg_vector_loop(const char *name __attribute__((unused)),
+hg_loop hg_old_vector_loop(const char *name __attribute__((unused)),
                        int32_t dtype __attribute__((unused)))
 {
     return NULL;

@@ -1,0 +1,33 @@
+/* Which of the engine's own loops may stand in for a kernel's. */
+#include "kernels.h"
+
+#include <string.h>
+
+static hg_loop find(const hg_named_loop *list, const char *name)
+{
+    while (list->name && strcmp(list->name, name) != 0)
+        list++;
+    return list->loop;
+}
+
+static hg_loop exact_loop(const char *name, int32_t dtype)
+{
+    const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
+    return kernels ? find(kernels->exact, name) : NULL;
+}
+
+hg_loop hg_vector_loop(const char *name, int32_t dtype)
+{
+    const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
+    const hg_loop exact = exact_loop(name, dtype);
+    return exact || !kernels ? exact : hg_old_vector_loop(name, dtype);
+}
+
+void hg_choose_loops(hg_kernel *kernel, const char *name)
+{
+    const int32_t dtype = kernel->input_dtypes[kernel->n_inputs - 1]; /* `where` starts with bools */
+    kernel->vector_loop = hg_vector_loop(name, dtype);
+    kernel->strided_loop = exact_loop(name, dtype);
+    if (!kernel->strided_loop && (uintptr_t)kernel->loop == hg_own_loop(name, dtype))
+        kernel->strided_loop = kernel->loop;
+}

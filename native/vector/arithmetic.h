@@ -1,0 +1,169 @@
+/* The cheap ops, with NumPy's bits. Compiled plans call these on very few elements, so a loop does
+ * little before its first vec, and finishes with pieces of half a vec, a quarter and so on. */
+#ifndef HG_VECTOR_ARITHMETIC_H
+#define HG_VECTOR_ARITHMETIC_H
+
+#include "simd.h"
+
+/* Every function takes three operands, so that one loop serves all. A mask travels as a vec. */
+typedef vec (*cheap_function)(vec x, vec y, vec z);
+typedef struct {
+    cheap_function function;
+    int n_inputs;
+    bool takes_bools; /* as its first input */
+    bool gives_bools;
+} cheap_op;
+
+INLINE intptr_t item_of(cheap_op op, int operand)
+{
+    return (operand == op.n_inputs ? op.gives_bools : operand == 0 && op.takes_bools) ? 1 : ITEM;
+}
+
+INLINE vec load_bools(const char *from, int lanes)
+{
+    uint64_t halves[2] = {0, 0};
+    memcpy(halves, from, lanes);
+    return (vec)from_bools((sixteen_bytes){halves[0], halves[1]});
+}
+
+INLINE void store_bools(char *to, mask where, int lanes)
+{
+#define BITS_OF(n) {n & 1, n >> 1 & 1, n >> 2 & 1, n >> 3 & 1}
+    static const uint8_t bools[16][4] = {FOUR_LANES(BITS_OF, 0), FOUR_LANES(BITS_OF, 4),
+                                         FOUR_LANES(BITS_OF, 8), FOUR_LANES(BITS_OF, 12)};
+#undef BITS_OF
+    const unsigned bits = lane_bits(where);
+    for (int lane = 0; lane < lanes; lane += 4)
+        memcpy(to + lane, bools[bits >> lane & 15], lanes < 4 ? lanes : 4);
+}
+
+/* The operands of one call. Bit i of `repeats` says that input i has step 0. */
+typedef struct {
+    const char *x, *y, *z;
+    char *out;
+    unsigned repeats;
+    vec same_x, same_y, same_z;
+} cheap_call;
+
+INLINE cheap_call begin_call(cheap_op op, char **args, unsigned repeats)
+{
+    const char *x = args[0], *y = args[op.n_inputs > 1], *z = args[op.n_inputs - 1];
+    const vec same_x = !(repeats & 1) ? ZERO
+                       : op.takes_bools ? (vec)(NOWHERE - (real_bits)(*x != 0))
+                                        : splat(*(const real *)x);
+    return (cheap_call){x, y, z, args[op.n_inputs], repeats, same_x,
+                        repeats & 2 ? splat(*(const real *)y) : ZERO,
+                        repeats & 4 ? splat(*(const real *)z) : ZERO};
+}
+
+INLINE void apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
+{
+    const vec x = call.repeats & 1 ? call.same_x
+                  : op.takes_bools ? load_bools(call.x + i, lanes)
+                                   : load_piece(call.x + i * ITEM, lanes);
+    const vec y =
+        op.n_inputs < 2 || call.repeats & 2 ? call.same_y : load_piece(call.y + i * ITEM, lanes);
+    const vec z =
+        op.n_inputs < 3 || call.repeats & 4 ? call.same_z : load_piece(call.z + i * ITEM, lanes);
+    if (op.gives_bools)
+        store_bools(call.out + i, (mask)op.function(x, y, z), lanes);
+    else
+        store_piece(call.out + i * ITEM, op.function(x, y, z), lanes);
+}
+
+INLINE void apply_to_run(cheap_op op, char **args, intptr_t n, unsigned repeats)
+{
+    const cheap_call call = begin_call(op, args, repeats);
+    intptr_t i = 0;
+    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+        apply_to_piece(op, call, i, LANES);
+        apply_to_piece(op, call, i + LANES, LANES);
+    }
+#define PIECE(lanes)                                                                               \
+    if (lanes <= LANES && n & lanes) {                                                             \
+        apply_to_piece(op, call, i, lanes);                                                        \
+        i += lanes;                                                                                \
+    }
+    PIECE(16) PIECE(8) PIECE(4) PIECE(2) PIECE(1)
+#undef PIECE
+}
+
+/* One element after another, so the output may also be a running total. */
+INLINE void apply_with_steps(cheap_op op, char **args, intptr_t n, const intptr_t *steps)
+{
+    cheap_call call = begin_call(op, args, 0);
+    const intptr_t x_step = steps[0], y_step = steps[op.n_inputs > 1];
+    const intptr_t z_step = steps[op.n_inputs - 1], out_step = steps[op.n_inputs];
+    for (; n > 0; n--, call.x += x_step, call.y += y_step, call.z += z_step, call.out += out_step)
+        apply_to_piece(op, call, 0, 1);
+}
+
+INLINE bool is_flat(cheap_op op, const intptr_t *steps, unsigned repeats)
+{
+    bool flat = repeats < 1u << op.n_inputs && steps[op.n_inputs] == item_of(op, op.n_inputs);
+    UNROLLED for (int i = 0; i < op.n_inputs; i++)
+        flat = flat && steps[i] == (repeats >> i & 1 ? 0 : item_of(op, i));
+    return flat;
+}
+
+INLINE void apply_cheap(cheap_op op, char **args, intptr_t n, const intptr_t *steps)
+{
+#define FOR_REPEATS(repeats)                                                                       \
+    else if (is_flat(op, steps, repeats)) apply_to_run(op, args, n, repeats);
+    if (n == 1)
+        apply_to_piece(op, begin_call(op, args, 0), 0, 1);
+    FOR_REPEATS(0) FOR_REPEATS(1) FOR_REPEATS(2) FOR_REPEATS(3)
+    FOR_REPEATS(4) FOR_REPEATS(5) FOR_REPEATS(6) FOR_REPEATS(7)
+    else
+        apply_with_steps(op, args, n, steps);
+#undef FOR_REPEATS
+}
+
+#define UNUSED __attribute__((unused))
+#define LOOP(name)                                                                                 \
+    static void name##_loop(char **args, const intptr_t *count, const intptr_t *steps,             \
+                            void *data UNUSED)
+#define CHEAP(name, result, ...)                                                                   \
+    static inline vec name##_of(vec x, vec y UNUSED, vec z UNUSED) { return (vec)(result); }       \
+    LOOP(name) { apply_cheap((cheap_op){name##_of, __VA_ARGS__}, args, *count, steps); }
+
+CHEAP(add, x + y, .n_inputs = 2)
+CHEAP(subtract, x - y, .n_inputs = 2)
+CHEAP(multiply, x * y, .n_inputs = 2)
+CHEAP(divide, x / y, .n_inputs = 2)
+CHEAP(chain, zeroed_where(x == 0, x * y), .n_inputs = 2)
+CHEAP(chain_both, zeroed_where((x == 0) | (y == 0), x * y), .n_inputs = 2)
+CHEAP(multiply_add, x * y + z, .n_inputs = 3)
+CHEAP(chain_add, zeroed_where(x == 0, x * y) + z, .n_inputs = 3)
+CHEAP(negative, -x, .n_inputs = 1)
+CHEAP(square, x * x, .n_inputs = 1)
+CHEAP(sqrt, root(x), .n_inputs = 1)
+CHEAP(reciprocal, 1 / x, .n_inputs = 1)
+CHEAP(absolute, magnitude(x), .n_inputs = 1)
+CHEAP(sign, choose(magnitude(x) > 0, negated_where((mask)x, splat(1)), zeroed_where(x == 0, x)),
+      .n_inputs = 1)
+CHEAP(equal, x == y, .n_inputs = 2, .gives_bools = true)
+CHEAP(not_equal, x != y, .n_inputs = 2, .gives_bools = true)
+CHEAP(less, x < y, .n_inputs = 2, .gives_bools = true)
+CHEAP(less_equal, x <= y, .n_inputs = 2, .gives_bools = true)
+CHEAP(greater, x > y, .n_inputs = 2, .gives_bools = true)
+CHEAP(greater_equal, x >= y, .n_inputs = 2, .gives_bools = true)
+CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
+#ifdef __x86_64__ /* elsewhere NumPy breaks a tie of 0 and -0 in other ways */
+CHEAP(maximum, choose(x != x, x, larger(x, y)), .n_inputs = 2)
+CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
+#endif
+
+#define NAMED(name) {#name, name##_loop}
+static const hg_named_loop exact_loops[] = {
+    NAMED(add), NAMED(subtract), NAMED(multiply), NAMED(divide), NAMED(chain), NAMED(chain_both),
+    NAMED(multiply_add), NAMED(chain_add), NAMED(negative), NAMED(square), NAMED(sqrt),
+    NAMED(reciprocal), NAMED(absolute), NAMED(sign), NAMED(equal), NAMED(not_equal), NAMED(less),
+    NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(where),
+#ifdef __x86_64__
+    NAMED(maximum), NAMED(minimum),
+#endif
+    {NULL, NULL},
+};
+
+#endif

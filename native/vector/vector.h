@@ -1,0 +1,29 @@
+/* Inner loops for float32 and float64, compiled once for each instruction set. */
+#ifndef HG_VECTOR_H
+#define HG_VECTOR_H
+
+#include "../hatchgrad.h"
+
+/* A loop takes any steps. Its output may be the very memory of an input, and an element's result
+ * does not depend on its position. */
+typedef struct {
+    const char *name;
+    hg_loop loop;
+} hg_named_loop;
+
+/* All kernels for one dtype and one instruction set. Each list ends with a NULL name. */
+typedef struct {
+    const hg_named_loop *exact;   /* these give NumPy's bits */
+    const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
+} hg_vector_kernels;
+
+/* For the instruction set in use; NULL for any other dtype. */
+const hg_vector_kernels *hg_vector_kernels_for(int32_t dtype);
+
+extern const hg_vector_kernels hg_vector_portable_float32, hg_vector_portable_float64;
+#ifdef __x86_64__
+extern const hg_vector_kernels hg_vector_avx2_float32, hg_vector_avx2_float64;
+extern const hg_vector_kernels hg_vector_avx512_float32, hg_vector_avx512_float64;
+#endif
+
+#endif

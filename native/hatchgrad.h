@@ -375,7 +375,9 @@ void hg_program_free(hg_program *program);
 
 /* The program must outlive the plan. A loop's body may overwrite its carries, which are inputs from
  * `first_carry` on, and which its first outputs replace. */
-hg_plan *hg_plan_new(const hg_program *program, bool is_body, size_t first_carry, size_t n_carries);
+typedef enum { HG_WHOLE_RUN, HG_CALLED_BODY, HG_FORWARD_BODY, HG_BACKWARD_BODY } hg_plan_role;
+hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_carry,
+                     size_t n_carries);
 size_t hg_plan_outputs(const hg_plan *plan);
 void hg_plan_free(hg_plan *plan);
 

@@ -15,14 +15,31 @@ typedef struct {
     hg_request request;
 } hg_executor;
 
+/* A run pauses after about this many elements, so that Ctrl-C gets through. */
+enum { HG_WORK_BETWEEN_PAUSES = 1 << 24 };
+
+static inline bool hg_should_pause(hg_executor *executor)
+{
+    return ++executor->work > HG_WORK_BETWEEN_PAUSES && !(executor->work = 0);
+}
+
+/* Where a body's input or output is, and how far on it is at each further step. */
+typedef struct {
+    char *data;
+    int64_t stride;
+} hg_binding;
+
 /* work.c: for what is neither an alias nor a loop. False if it failed, or a shortcut declined. */
 bool hg_do_work(const hg_work *work);
 
 /* frame.c */
 hg_frame *hg_frame_open(const hg_plan *plan);
 /* For a body. `buffer`, if not NULL, holds `data` and stays as it is, so the host may see it. */
-void hg_frame_bind_input(hg_frame *frame, size_t index, char *data, hg_buffer *buffer);
-void hg_frame_bind_output(hg_frame *frame, size_t index, char *data);
+void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer *buffer);
+void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to);
+/* For a body with a loop machine, which updates the carries where their inputs are bound. False if
+ * it declines, and has then changed no carry. */
+bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps);
 /* For a plan that is no body. It takes over the loan, even if it fails. */
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given);
 hg_loan hg_frame_result(const hg_frame *frame, size_t index);

@@ -5,8 +5,6 @@
 #include <stdatomic.h>
 #include <string.h>
 
-static const int64_t WORK_BETWEEN_PAUSES = 1 << 24;
-
 struct hg_frame {
     const hg_plan *plan;
     size_t next;
@@ -14,6 +12,7 @@ struct hg_frame {
     size_t n_lent;     /* the next step's operands, if it is a callback that has been handed out */
     uint64_t nonce;
     char **slots;
+    int64_t *strides;    /* per slot: how far it moves at each step of a loop's machine */
     hg_buffer **buffers; /* per slot. It holds a reference to each, but for a body's inputs. */
     hg_loan *loans;      /* the current step's operands */
     const hg_tensor **operands;
@@ -70,7 +69,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
 {
     static _Atomic uint64_t n_frames;
     size_t n_slots = plan->n_slots, n_operands = plan->most_operands;
-    hg_frame *frame = hg_malloc(sizeof *frame + (2 * n_slots + n_operands) * sizeof(void *) +
+    hg_frame *frame = hg_malloc(sizeof *frame + (3 * n_slots + n_operands) * sizeof(int64_t) +
                                 n_operands * sizeof(hg_loan));
     if (!frame)
         return NULL;
@@ -79,6 +78,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
     frame->buffers = memset(frame->slots + n_slots, 0, n_slots * sizeof(hg_buffer *));
     frame->operands = (const hg_tensor **)(frame->buffers + n_slots);
     frame->loans = (hg_loan *)(frame->operands + n_operands);
+    frame->strides = (int64_t *)(frame->loans + n_operands);
     hg_lock();
     bool is_ready = fill_slot(frame, HG_ARENA_SLOT, plan->arena_bytes);
     hg_unlock();
@@ -87,22 +87,26 @@ hg_frame *hg_frame_open(const hg_plan *plan)
     return is_ready ? frame : NULL;
 }
 
-void hg_frame_bind_input(hg_frame *frame, size_t index, char *data, hg_buffer *buffer)
+void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer *buffer)
 {
-    frame->slots[frame->plan->inputs[index]->slot] = data;
-    frame->buffers[frame->plan->inputs[index]->slot] = buffer;
+    const int64_t slot = frame->plan->inputs[index]->slot;
+    frame->slots[slot] = to.data;
+    frame->strides[slot] = to.stride;
+    frame->buffers[slot] = buffer;
 }
 
-void hg_frame_bind_output(hg_frame *frame, size_t index, char *data)
+void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to)
 {
-    frame->slots[frame->plan->outputs[index]->slot] = data;
+    const int64_t slot = frame->plan->outputs[index]->slot;
+    frame->slots[slot] = to.data;
+    frame->strides[slot] = to.stride;
 }
 
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given)
 {
     const hg_value *value = frame->plan->inputs[index];
     const hg_tensor *t = &given->tensor;
-    hg_frame_bind_input(frame, index, t->data, given->buffer);
+    hg_frame_bind_input(frame, index, (hg_binding){t->data, 0}, given->buffer);
     if (t->dtype != value->tensor.dtype || !hg_same_dims(t, &value->tensor))
         return hg_fail(HG_BAD_VALUE, "compile: an input of %s%s does not fit the plan",
                        hg_dtype_name(t->dtype), HG_SHAPE(t));
@@ -121,7 +125,7 @@ static bool open_buffers(hg_frame *frame, const hg_plan_step *step)
     hg_lock();
     for (size_t i = 0; done && i < hg_operand_count(step); i++) {
         const hg_value *value = step->operands[i];
-        if (value && hg_needs_buffer(value->storage) && !frame->buffers[value->slot])
+        if (hg_needs_buffer(value->storage) && !frame->buffers[value->slot])
             done = fill_slot(frame, value->slot, value->storage->bytes);
     }
     hg_unlock();
@@ -133,8 +137,8 @@ static void close_buffers(hg_frame *frame, const hg_plan_step *step)
     hg_lock();
     for (size_t i = 0; i < hg_operand_count(step); i++) {
         const hg_value *value = step->operands[i];
-        if (value && hg_needs_buffer(value->storage) &&
-            value->storage->last_step == (int64_t)frame->next && frame->buffers[value->slot]) {
+        if (hg_needs_buffer(value->storage) &&
+            value->storage->last_step <= (int64_t)frame->next && frame->buffers[value->slot]) {
             hg_buffer_release(frame->buffers[value->slot]);
             frame->buffers[value->slot] = NULL;
         }
@@ -228,19 +232,33 @@ static hg_status resume_loop(hg_frame *frame, hg_executor *executor)
     return status;
 }
 
+static char *workspace_of(const hg_frame *frame)
+{
+    return frame->slots[HG_ARENA_SLOT] + frame->plan->workspace;
+}
+
+static hg_status run_group(hg_frame *frame, const hg_plan_step *step)
+{
+    hg_outcome outcome = hg_machine_run(step->machine, frame->slots, workspace_of(frame));
+    if (outcome == HG_RAN)
+        frame->next += step->n_fallbacks;
+    return outcome == HG_RAN_OUT_OF_MEMORY ? HG_FAILED : HG_FINISHED;
+}
+
 static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_executor *executor)
 {
     const hg_action *action = &step->action;
     size_t count = hg_operand_count(step);
     if (step->has_own_buffers && !open_buffers(frame, step))
         return HG_FAILED;
-    if (step->loop || step->fusion) {
-        char **data = (char **)frame->operands;
+    if (step->machine)
+        return run_group(frame, step);
+    if (step->loop) {
+        char *data[HG_MAX_OPERANDS];
         for (size_t i = 0; i < count; i++)
-            data[i] = step->operands[i] ? data_of(frame, step->operands[i]) : NULL;
-        if (step->loop)
-            step->loop(data, &step->count, step->strides, action->kernel->data);
-        return step->loop || hg_fusion_run(step->fusion, data) ? HG_FINISHED : HG_FAILED;
+            data[i] = data_of(frame, step->operands[i]);
+        step->loop(data, &step->count, step->strides, action->kernel->data);
+        return HG_FINISHED;
     }
     for (size_t i = 0; i < count; i++) {
         frame->loans[i].tensor = step->operands[i]->tensor;
@@ -269,8 +287,7 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
         if (may_be_begun && (frame->n_lent || frame->loop)) {
             status = frame->loop ? resume_loop(frame, executor)
                                  : accept_outputs(frame, step, executor);
-        } else if (++executor->work > WORK_BETWEEN_PAUSES) {
-            executor->work = 0;
+        } else if (hg_should_pause(executor)) {
             return HG_PAUSED;
         } else if (frame->next == plan->n_steps) {
             frame->next = 0;
@@ -284,6 +301,12 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
         if (step->has_own_buffers)
             close_buffers(frame, step);
     }
+}
+
+bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps)
+{
+    return hg_machine_run_steps(frame->plan->loop_machine, frame->slots, frame->strides, n_steps,
+                                workspace_of(frame)) == HG_RAN;
 }
 
 hg_loop_run *hg_frame_loop(const hg_frame *frame) { return frame->loop; }
@@ -301,7 +324,7 @@ void hg_frame_close(hg_frame *frame)
         hg_loop_close(frame->loop);
     drop_copies(frame);
     for (size_t i = 0; frame->plan->is_body && i < frame->plan->n_inputs; i++)
-        hg_frame_bind_input(frame, i, NULL, NULL);
+        hg_frame_bind_input(frame, i, (hg_binding){0}, NULL);
     hg_lock();
     for (size_t slot = 0; slot < frame->plan->n_slots; slot++)
         if (frame->buffers[slot])

@@ -31,7 +31,8 @@ bool hg_history_fits(const hg_history *history, int64_t count)
 
 static hg_page *new_page(const hg_history *history)
 {
-    int64_t bytes = history->record_bytes * history->count;
+    int64_t bytes =
+        history->expected < 0 ? history->record_bytes * history->count : LARGEST_PAGE_BYTES;
     bytes = bytes < FIRST_PAGE_BYTES ? FIRST_PAGE_BYTES : bytes;
     bytes = bytes > LARGEST_PAGE_BYTES ? LARGEST_PAGE_BYTES : bytes;
     int64_t capacity = (bytes - HEADER_BYTES) / history->record_bytes;
@@ -48,7 +49,7 @@ static hg_page *new_page(const hg_history *history)
     return page;
 }
 
-char *hg_history_push(hg_history *history)
+char *hg_history_push(hg_history *history, int64_t *count)
 {
     if (!history->top || history->top->used == history->top->capacity) {
         hg_page *page = history->spare ? history->spare : new_page(history);
@@ -58,9 +59,11 @@ char *hg_history_push(hg_history *history)
         history->top = page;
         history->spare = NULL;
     }
-    history->top->used++;
-    history->count++;
-    return hg_history_top(history);
+    const int64_t room = history->top->capacity - history->top->used;
+    *count = *count < room ? *count : room;
+    history->top->used += *count;
+    history->count += *count;
+    return hg_history_top(history) - (*count - 1) * history->record_bytes;
 }
 
 char *hg_history_top(const hg_history *history)
@@ -68,10 +71,12 @@ char *hg_history_top(const hg_history *history)
     return (char *)history->top + HEADER_BYTES + (history->top->used - 1) * history->record_bytes;
 }
 
-void hg_history_pop(hg_history *history)
+int64_t hg_history_run(const hg_history *history) { return history->top->used; }
+
+void hg_history_pop(hg_history *history, int64_t count)
 {
-    history->count--;
-    if (--history->top->used == 0) {
+    history->count -= count;
+    if ((history->top->used -= count) == 0) {
         hg_scratch_free(history->spare);
         history->spare = history->top;
         history->top = history->top->below;

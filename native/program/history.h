@@ -14,10 +14,12 @@ typedef struct {
 
 /* False, with the error, if that many records would not fit in memory. */
 bool hg_history_fits(const hg_history *history, int64_t count);
-/* Room for a new record, or NULL. */
-char *hg_history_push(hg_history *history);
+/* Room for up to `*count` new records in a row, or NULL. It sets `*count`, to at least one. */
+char *hg_history_push(hg_history *history, int64_t *count);
 char *hg_history_top(const hg_history *history);
-void hg_history_pop(hg_history *history);
+/* How many records lie in a row below the top, with it. So many can be popped at once. */
+int64_t hg_history_run(const hg_history *history);
+void hg_history_pop(hg_history *history, int64_t count);
 void hg_history_clear(hg_history *history);
 
 /* To reverse `steps` steps from a checkpoint with the fewest repeats, with room for `checkpoints`

@@ -25,19 +25,25 @@ static bool append(rewriting *state, const hg_plan_step *step)
     return true;
 }
 
-static hg_value *copy_of(rewriting *state, hg_value *value)
+static bool append_copy(rewriting *state, hg_value *from, hg_value *to)
 {
     hg_value **operands = hg_chunk_allocate(&state->plan->memory, 2, sizeof *operands);
-    hg_value *copy = operands ? hg_plan_value(state->plan, &value->tensor) : NULL;
+    if (!operands)
+        return false;
+    operands[0] = from;
+    operands[1] = to;
+    const hg_kernel *cast = hg_cast_kernel(from->tensor.dtype, from->tensor.dtype);
+    hg_action action = {HG_ELEMENTWISE, .kernel = cast, .n_inputs = 1, .n_outputs = 1};
+    return append(state, &(hg_plan_step){.action = action, .operands = operands});
+}
+
+static hg_value *copy_of(rewriting *state, hg_value *value)
+{
+    hg_value *copy = hg_plan_value(state->plan, &value->tensor);
     if (!copy)
         return NULL;
-    operands[0] = value;
-    operands[1] = copy;
-    copy->n_uses = value->n_uses++;
     copy->last_step = value->last_step;
-    const hg_kernel *cast = hg_cast_kernel(value->tensor.dtype, value->tensor.dtype);
-    hg_action action = {HG_ELEMENTWISE, .kernel = cast, .n_inputs = 1, .n_outputs = 1};
-    return append(state, &(hg_plan_step){.action = action, .operands = operands}) ? copy : NULL;
+    return append_copy(state, value, copy) ? copy : NULL;
 }
 
 static hg_value *current(hg_value *value)
@@ -91,6 +97,27 @@ static bool try_in_place(rewriting *state, hg_plan_step *step, int64_t position,
     return true;
 }
 
+/* A copy of the base unless that is overwritten, and then one write for each piece, in place. */
+static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
+{
+    const uint32_t n_pieces = write->action.n_inputs - 1;
+    hg_value *base = write->operands[0], *out = write->operands[n_pieces + 1];
+    if (!write->is_in_place && !append_copy(state, base, out))
+        return false;
+    memory_of(out)->is_mutated = true;
+    for (uint32_t i = 0; i < n_pieces; i++) {
+        hg_plan_step step = {write->action, .is_in_place = true};
+        step.action.n_inputs = 2;
+        step.action.params += i * 3 * out->tensor.ndim;
+        if (!(step.operands = hg_chunk_allocate(&state->plan->memory, 3, sizeof(hg_value *))))
+            return false;
+        memcpy(step.operands, (hg_value *[]){out, write->operands[1 + i], out}, 3 * sizeof out);
+        if (!append(state, &step))
+            return false;
+    }
+    return true;
+}
+
 static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
 {
     for (uint32_t i = 0; i < step->action.n_inputs; i++)
@@ -104,7 +131,7 @@ static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
     for (int64_t i = 0; i < count; i++)
         if (!try_in_place(state, step, position, (uint32_t)(first + i), (uint32_t)i))
             return false;
-    return append(state, step);
+    return step->action.kind == HG_WRITE ? append_by_pieces(state, step) : append(state, step);
 }
 
 /* A body's output is a whole storage of its own, or the carry that it replaces. A result for the

@@ -1,11 +1,14 @@
 /* Runs a loop, or its gradient, as hg_loop_form describes them. Each step binds the addresses of a
- * body's inputs and outputs, and runs its frame. Nothing is allocated for a step but history. */
+ * body's inputs and outputs, and runs its frame. A body with a loop machine takes a batch of steps
+ * at a time. Nothing is allocated for a step but history. */
 #include "executor.h"
 #include "history.h"
 #include "plan.h"
 
 #include <stdio.h>
 #include <string.h>
+
+enum { FEWEST_IN_A_BATCH = 4, MOST_IN_A_BATCH = 4096, MOST_STAGED_BYTES = 1 << 20 };
 
 /* A value that a body reads at each step: all of an operand, or one row of it. */
 typedef struct {
@@ -31,7 +34,10 @@ struct hg_loop_run {
     size_t n_cotangent_rows;
     body forward, backward;
     body *running; /* or NULL, between steps */
-    int64_t step;  /* that is running */
+    int64_t step;  /* that is running, or the first of those */
+    int64_t n_running;
+    int64_t longest_batch;
+    int64_t n_declined; /* the steps left of a batch that the machine declined */
     int64_t position; /* the steps that the forward carries have been through */
     int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
     int64_t goal;     /* with checkpoints: where to take the next */
@@ -73,7 +79,11 @@ static bool open_sources(hg_loop_run *loop, source *sources, const hg_loan *give
         sources[i] = (source){given[i], NULL};
         if (hg_is_contiguous(&read))
             continue;
-        if (!(sources[i].copy = new_scratch(loop, hg_bytes(&read))))
+        while (by_rows && loop->longest_batch > 1 &&
+               loop->longest_batch * hg_bytes(&read) > MOST_STAGED_BYTES)
+            loop->longest_batch /= 2;
+        const int64_t n_copies = by_rows ? loop->longest_batch : 1;
+        if (!(sources[i].copy = new_scratch(loop, n_copies * hg_bytes(&read))))
             return false;
         if (!by_rows)
             copy_to(sources[i].copy, &read);
@@ -89,8 +99,8 @@ static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const 
         return false;
     for (int64_t i = 0; i < loop->form.n_constants; i++) {
         const source *constant = &loop->constants[i];
-        hg_frame_bind_input(b->frame, i,
-                            constant->copy ? constant->copy : constant->whole.tensor.data,
+        char *data = constant->copy ? constant->copy : constant->whole.tensor.data;
+        hg_frame_bind_input(b->frame, i, (hg_binding){data, 0},
                             constant->copy ? NULL : constant->whole.buffer);
     }
     for (size_t i = 0; i < plan->n_carries; i++) {
@@ -150,6 +160,11 @@ hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, siz
     loop->backward = (body){form->backward, NULL, loop->forward.carries + form->n_carries};
     loop->scratch = (void **)(loop->forward.carries + n_inputs);
     loop->end = -1;
+    const bool has_machine =
+        form->forward->loop_machine || (form->backward && form->backward->loop_machine);
+    loop->longest_batch = !has_machine || form->checkpoints || form->length < FEWEST_IN_A_BATCH ? 1
+                          : form->length < MOST_IN_A_BATCH ? form->length
+                                                           : MOST_IN_A_BATCH;
     if (open_sources(loop, loop->constants, operands, form->n_constants, false) &&
         open_sources(loop, loop->rows, rows, form->n_rows, true) &&
         (form->backward ? open_gradient(loop, initial, cotangents)
@@ -171,39 +186,65 @@ void hg_loop_close(hg_loop_run *loop)
     hg_free(loop);
 }
 
-/* ---- One step ---- */
+/* ---- One step, or a batch of them ---- */
 
 static int64_t row_index(const hg_loop_run *loop)
 {
     return loop->form.reverse ? loop->form.length - 1 - loop->step : loop->step;
 }
 
+/* How the index of the rows moves within a batch. */
+static int64_t row_direction(const hg_loop_run *loop)
+{
+    return (loop->running == &loop->backward) == !loop->form.reverse ? -1 : 1;
+}
+
+static hg_binding stage_rows(const hg_loop_run *loop, const source *s)
+{
+    hg_local_tensor local;
+    hg_tensor *rows = hg_local_like(&local, &s->whole.tensor);
+    const hg_tensor first = row_of(rows, row_index(loop));
+    rows->data = first.data;
+    rows->dims[0] = rows->strides[0] ? loop->n_running : 1;
+    rows->strides[0] *= row_direction(loop);
+    rows->size = rows->dims[0] * first.size;
+    copy_to(s->copy, rows);
+    return (hg_binding){s->copy, rows->strides[0] ? hg_bytes(&first) : 0};
+}
+
 /* Returns the index of the next input. */
 static size_t bind_rows(const hg_loop_run *loop, size_t input, const source *rows, size_t count)
 {
     for (const source *s = rows; s < rows + count; s++, input++) {
-        const hg_tensor *whole = &s->whole.tensor;
-        if (s->copy) {
-            const hg_tensor row = row_of(whole, row_index(loop));
-            copy_to(s->copy, &row);
-        }
-        hg_frame_bind_input(loop->running->frame, input,
-                            s->copy ? s->copy : whole->data + row_index(loop) * whole->strides[0],
+        const int64_t stride = s->whole.tensor.strides[0];
+        const hg_binding direct = {s->whole.tensor.data + row_index(loop) * stride,
+                                   row_direction(loop) * stride};
+        hg_frame_bind_input(loop->running->frame, input, s->copy ? stage_rows(loop, s) : direct,
                             s->copy ? NULL : s->whole.buffer);
     }
     return input;
 }
 
+/* How many of the steps that are left the body takes at once. */
+static int64_t batch_for(const hg_loop_run *loop, const body *b, int64_t n_left)
+{
+    if (!b->plan->loop_machine || loop->n_declined > 0 || loop->longest_batch == 1)
+        return 1;
+    return n_left < loop->longest_batch ? n_left : loop->longest_batch;
+}
+
 /* Binds the carries and the rows, and returns the index of the next input. */
-static size_t begin_step(hg_loop_run *loop, body *b, int64_t step)
+static size_t begin_steps(hg_loop_run *loop, body *b, int64_t first, int64_t count)
 {
     const hg_plan *plan = b->plan;
     loop->running = b;
-    loop->step = step;
+    loop->step = first;
+    loop->n_running = count;
     for (size_t i = 0; i < plan->n_carries; i++) {
-        hg_frame_bind_input(b->frame, plan->first_carry + i, b->carries[i].current, NULL);
-        if (b->carries[i].spare)
-            hg_frame_bind_output(b->frame, i, b->carries[i].spare);
+        const carry *c = &b->carries[i];
+        hg_frame_bind_input(b->frame, plan->first_carry + i, (hg_binding){c->current, 0}, NULL);
+        if (c->spare)
+            hg_frame_bind_output(b->frame, i, (hg_binding){c->spare, 0});
     }
     return bind_rows(loop, plan->first_carry + plan->n_carries, loop->rows, loop->form.n_rows);
 }
@@ -211,50 +252,92 @@ static size_t begin_step(hg_loop_run *loop, body *b, int64_t step)
 static void bind_output_rows(const hg_loop_run *loop)
 {
     const hg_plan *plan = loop->running->plan;
-    for (size_t i = plan->n_carries; i < plan->n_outputs; i++)
+    for (size_t i = plan->n_carries; i < plan->n_outputs; i++) {
+        const int64_t bytes = bytes_of(plan->outputs[i]);
         hg_frame_bind_output(loop->running->frame, i,
-                             loop->outputs[i].tensor.data +
-                                 row_index(loop) * bytes_of(plan->outputs[i]));
+                             (hg_binding){loop->outputs[i].tensor.data + row_index(loop) * bytes,
+                                          row_direction(loop) * bytes});
+    }
+}
+
+static bool keeps_records(const hg_loop_run *loop)
+{
+    return loop->form.backward && !loop->form.checkpoints && loop->history.record_bytes > 0;
 }
 
 static bool begin_forward(hg_loop_run *loop)
 {
     const hg_plan *plan = loop->forward.plan;
-    begin_step(loop, &loop->forward, loop->position++);
-    if (!loop->form.backward) {
+    int64_t count = batch_for(loop, &loop->forward, loop->form.length - loop->position);
+    char *record = keeps_records(loop) ? hg_history_push(&loop->history, &count) : (char *)loop;
+    if (!record)
+        return false;
+    begin_steps(loop, &loop->forward, loop->position, count);
+    if (!loop->form.backward)
         bind_output_rows(loop);
-        return true;
-    }
-    if (loop->form.checkpoints)
-        return true;
-    char *record = loop->history.record_bytes ? hg_history_push(&loop->history) : (char *)loop;
-    for (size_t i = plan->n_carries; record && i < plan->n_outputs; i++) {
-        hg_frame_bind_output(loop->forward.frame, i, record);
-        record += aligned(bytes_of(plan->outputs[i]));
-    }
-    return record != NULL;
+    else if (!loop->form.checkpoints)
+        for (size_t i = plan->n_carries; i < plan->n_outputs;
+             record += aligned(bytes_of(plan->outputs[i++])))
+            hg_frame_bind_output(loop->forward.frame, i,
+                                 (hg_binding){record, loop->history.record_bytes});
+    return true;
 }
 
 static void begin_backward(hg_loop_run *loop)
 {
     const hg_plan *plan = loop->backward.plan;
-    size_t input = begin_step(loop, &loop->backward, --loop->end);
+    const hg_history *history = &loop->history;
+    const int64_t n_left = history->top ? hg_history_run(history) : loop->end;
+    size_t input =
+        begin_steps(loop, &loop->backward, loop->end - 1, batch_for(loop, &loop->backward, n_left));
     input = bind_rows(loop, input, loop->cotangent_rows, loop->n_cotangent_rows);
     bind_output_rows(loop);
-    char *record = loop->history.top ? hg_history_top(&loop->history) : (char *)loop;
+    char *record = history->top ? hg_history_top(history) : (char *)loop;
     for (; input < plan->n_inputs; record += aligned(bytes_of(plan->inputs[input++])))
-        hg_frame_bind_input(loop->backward.frame, input, record, NULL);
+        hg_frame_bind_input(loop->backward.frame, input,
+                            (hg_binding){record, -history->record_bytes}, NULL);
 }
 
-static void end_step(hg_loop_run *loop)
+static void end_steps(hg_loop_run *loop)
+{
+    if (loop->running == &loop->forward) {
+        loop->position += loop->n_running;
+    } else {
+        loop->end -= loop->n_running;
+        if (loop->history.top)
+            hg_history_pop(&loop->history, loop->n_running);
+    }
+    loop->running = NULL;
+}
+
+static hg_status resume_step(hg_loop_run *loop, hg_executor *executor)
 {
     const body *b = loop->running;
+    hg_status status = hg_frame_resume(b->frame, executor);
+    if (status != HG_FINISHED)
+        return status;
     for (carry *c = b->carries; c < b->carries + b->plan->n_carries; c++)
         if (c->spare)
             *c = (carry){c->spare, c->current};
-    if (b == &loop->backward && loop->history.top)
-        hg_history_pop(&loop->history);
-    loop->running = NULL;
+    end_steps(loop);
+    loop->n_declined -= loop->n_declined > 0;
+    executor->work += 8;
+    return HG_FINISHED;
+}
+
+/* The steps of a batch that is declined are taken again one by one, which finds any error. */
+static hg_status run_batch(hg_loop_run *loop, hg_executor *executor)
+{
+    if (hg_frame_run_steps(loop->running->frame, loop->n_running)) {
+        end_steps(loop);
+    } else {
+        if (loop->running == &loop->forward && keeps_records(loop))
+            hg_history_pop(&loop->history, loop->n_running);
+        loop->n_declined = loop->n_running;
+        loop->running = NULL;
+    }
+    executor->work += loop->n_running * (HG_WORK_BETWEEN_PAUSES / MOST_IN_A_BATCH / 8);
+    return hg_should_pause(executor) ? HG_PAUSED : HG_FINISHED;
 }
 
 /* ---- Which step comes next ---- */
@@ -281,7 +364,7 @@ static bool begin_with_checkpoints(hg_loop_run *loop)
     if (loop->position < loop->goal)
         return begin_forward(loop);
     if (loop->position == loop->goal) {
-        if (!hg_history_push(history))
+        if (!hg_history_push(history, &(int64_t){1}))
             return false;
         move_carries(loop, true);
         *step_of_checkpoint(history) = loop->position;
@@ -331,13 +414,11 @@ hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor)
             return HG_FAILED;
         if (!loop->running)
             break;
-        hg_status status = hg_frame_resume(loop->running->frame, executor);
+        hg_status status = (loop->n_running > 1 ? run_batch : resume_step)(loop, executor);
         if (status == HG_FAILED && loop->form.length > 1)
             name_the_step(loop);
         if (status != HG_FINISHED)
             return status;
-        end_step(loop);
-        executor->work += 8;
     }
     const body *last = loop->form.backward ? &loop->backward : &loop->forward;
     for (size_t i = 0; i < last->plan->n_carries; i++)

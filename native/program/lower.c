@@ -143,7 +143,6 @@ static bool as_view(const hg_action *action, hg_value *base, hg_value *view)
     }
     stored_in(view, base->storage)->offset = view->tensor.data - ORIGIN + base->offset;
     view->tensor.data = ORIGIN;
-    base->n_uses++;
     return true;
 }
 
@@ -155,9 +154,7 @@ static bool add_step(const lowering *state, const hg_instruction *instruction)
     step->operands = hg_chunk_allocate(&plan->memory, hg_operand_count(step), sizeof(hg_value *));
     for (uint32_t i = 0; step->operands && i < hg_operand_count(step); i++) {
         hg_value *value = step->operands[i] = state->values[instruction->operands[i]];
-        if (i < step->action.n_inputs)
-            value->n_uses++;
-        else if (!with_storage(plan, value))
+        if (i >= step->action.n_inputs && !with_storage(plan, value))
             return false;
     }
     return step->operands != NULL;
@@ -223,22 +220,24 @@ static bool lower(const lowering *state)
         if (!lower_instruction(state, &program->instructions[i]))
             return false;
     for (size_t i = 0; i < plan->n_outputs; i++)
-        (plan->outputs[i] = state->values[program->outputs[i]])->n_uses++;
+        plan->outputs[i] = state->values[program->outputs[i]];
     return true;
 }
 
-hg_plan *hg_plan_new(const hg_program *program, bool is_body, size_t first_carry, size_t n_carries)
+hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_carry,
+                     size_t n_carries)
 {
     hg_plan *plan = hg_malloc(sizeof *plan);
     if (!plan)
         return NULL;
     *plan = (hg_plan){.n_inputs = program->n_inputs, .n_outputs = program->n_outputs,
-                      .is_body = is_body, .first_carry = first_carry, .n_carries = n_carries};
+                      .role = role, .is_body = role != HG_WHOLE_RUN, .first_carry = first_carry,
+                      .n_carries = n_carries};
     lowering state = {.program = program, .plan = plan};
     hg_chunk *scratch = NULL;
     bool done = make_room(&state, &scratch) && lower(&state) && hg_plan_in_place(plan);
     hg_chunk_free(scratch);
-    if (done && hg_plan_fuse(plan) && hg_plan_memory(plan))
+    if (done && (hg_mode() & HG_UNOPTIMISED || hg_plan_groups(plan)) && hg_plan_memory(plan))
         return plan;
     hg_plan_free(plan);
     return NULL;

@@ -4,6 +4,7 @@
 #ifndef HG_PLAN_H
 #define HG_PLAN_H
 
+#include "../lanes/machine.h"
 #include "program.h"
 
 enum { HG_ARENA_SLOT = 0 };
@@ -19,6 +20,7 @@ struct hg_storage {
     int64_t offset; /* in its slot */
     int64_t slot;
     int64_t last_step; /* that reads it, or -1 */
+    size_t number;
     const hg_variable *constant;
     bool is_input;
     bool is_carry;   /* an input that the plan may overwrite */
@@ -35,14 +37,15 @@ struct hg_value {
     int64_t offset;
     int64_t slot; /* the storage's, once memory is planned; `offset` is then within the slot */
     int64_t last_step;
-    uint32_t n_uses; /* by steps, views and the caller */
 };
 
 typedef struct {
     hg_action action;
     hg_value **operands;
-    /* With a fusion, the operands are its values, in its order, and NULL for temporaries. */
-    hg_fusion *fusion;
+    /* With a machine, the step is a group, and has only inputs: whatever that reads or writes. The
+     * fallbacks follow it. They do the same work, and run only if the machine declines. */
+    hg_machine *machine;
+    size_t n_fallbacks;
     /* With a loop, the step is one call of it. */
     hg_loop loop;
     intptr_t count, strides[HG_MAX_OPERANDS];
@@ -55,12 +58,14 @@ struct hg_plan {
     hg_plan_step *steps;
     hg_value **inputs, **outputs;
     hg_storage *storages;
-    size_t n_steps, n_inputs, n_outputs;
+    size_t n_steps, n_inputs, n_outputs, n_storages;
+    hg_plan_role role;
     bool is_body;
+    hg_machine *loop_machine; /* NULL, or one that runs many steps of this body at once */
     size_t first_carry, n_carries; /* among the inputs; they are also the first outputs */
     size_t n_slots, most_operands;
     char **constant_slots;
-    int64_t arena_bytes;
+    int64_t arena_bytes, workspace; /* the latter is an offset in the arena, for the machines */
 };
 
 static inline size_t hg_operand_count(const hg_plan_step *step)
@@ -83,9 +88,9 @@ static inline bool hg_needs_buffer(const hg_storage *storage)
 /* lower.c: a contiguous value of that type, in a storage of its own. */
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
 
-/* The passes, in their order: in_place.c, then optimise.c. */
+/* The passes, in their order: in_place.c, group.c and memory.c. */
 bool hg_plan_in_place(hg_plan *plan);
-bool hg_plan_fuse(hg_plan *plan);
+bool hg_plan_groups(hg_plan *plan);
 bool hg_plan_memory(hg_plan *plan);
 
 #endif

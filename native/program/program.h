@@ -3,12 +3,8 @@
 #ifndef HG_PROGRAM_H
 #define HG_PROGRAM_H
 
+#include "../base/chunks.h"
 #include "../kernels/kernels.h"
-
-/* Memory that is given out in pieces and freed at once. */
-typedef struct hg_chunk hg_chunk;
-void *hg_chunk_allocate(hg_chunk **chunks, size_t count, size_t size); /* zeroed */
-void hg_chunk_free(hg_chunk *chunks);
 
 typedef struct {
     hg_tensor tensor;    /* only a constant has data and strides */

@@ -82,14 +82,15 @@ GLUE_FUNCTION(glue_build)
     return vars;
 }
 
-/* plan(program, is_body, first_carry, n_carries) -> (capsule, address) */
+/* plan(program, role, first_carry, n_carries) -> (capsule, address) */
 GLUE_FUNCTION(glue_plan)
 {
     const hg_program *program = PyCapsule_GetPointer(args[0], PROGRAM);
     size_t first_carry = PyLong_AsSize_t(args[2]), n_carries = PyLong_AsSize_t(args[3]);
+    hg_plan_role role = (hg_plan_role)PyLong_AsLong(args[1]);
     if (PyErr_Occurred())
         return NULL;
-    hg_plan *plan = hg_plan_new(program, args[1] == Py_True, first_carry, n_carries);
+    hg_plan *plan = hg_plan_new(program, role, first_carry, n_carries);
     if (!plan)
         return glue_raise();
     PyObject *capsule = PyCapsule_New(plan, PLAN, free_plan);

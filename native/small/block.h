@@ -41,8 +41,19 @@ typedef bool (*hg_block_kernel)(const hg_block *block);
 typedef enum {
     HG_SMALL_LU, HG_SMALL_INV, HG_SMALL_GENERAL, HG_SMALL_TRIANGULAR, HG_SMALL_DET,
     HG_SMALL_SLOGDET, HG_SMALL_CHOLESKY, HG_SMALL_QR, HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_MATMUL,
+    HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, /* these two only have formulas, in native/lanes */
     HG_SMALL_OP_COUNT
 } hg_small_op;
+
+/* What the params of a callback op say, if its shortcut is one of these kernels. */
+typedef struct {
+    hg_small_op op;
+    bool is_gradient;
+    int options, matrix, n_inputs, n_outputs, n_differentiable;
+    int64_t given, wanted; /* of a gradient: a bit for each cotangent, and for each result */
+} hg_small_call;
+
+bool hg_describe_small_call(const int64_t *params, hg_small_call *call);
 
 /* All kernels for one dtype and one instruction set. */
 typedef struct {

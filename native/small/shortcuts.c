@@ -26,6 +26,8 @@ static const signature signatures[HG_SMALL_OP_COUNT] = {
     [HG_SMALL_EIGH] = {"eigh", "mvm", 1, 2, 1, 0, 8},
     [HG_SMALL_SVD] = {"svd", "mmvm", 1, 3, 1, 0, 8},
     [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1},
+    [HG_SMALL_COFACTORS] = {"cofactors", "mmpm", 3, 1, 1, 0, 1},
+    [HG_SMALL_COFACTOR_SLOPE] = {"cofactor_slope", "mmm", 2, 1, 2, 0, 1},
 };
 
 static const hg_variant *variant_for(int32_t dtype)
@@ -109,6 +111,19 @@ static bool gradient(const hg_tensor *const *inputs, const hg_tensor *const *out
 uintptr_t hg_small_shortcut(bool is_gradient)
 {
     return (uintptr_t)(is_gradient ? gradient : forward);
+}
+
+bool hg_describe_small_call(const int64_t *params, hg_small_call *call)
+{
+    const bool is_gradient = (hg_shortcut)params[0] == gradient;
+    if (!is_gradient && (hg_shortcut)params[0] != forward)
+        return false;
+    const int64_t *rest = params + (is_gradient ? 3 : 1);
+    const signature *op = &signatures[rest[0]];
+    *call = (hg_small_call){(hg_small_op)rest[0], is_gradient, (int)rest[1], op->matrix,
+                            op->n_inputs, op->n_outputs, op->n_differentiable,
+                            is_gradient ? params[1] : 0, is_gradient ? params[2] : 0};
+    return true;
 }
 
 int32_t hg_small_op_named(const char *name)

@@ -103,7 +103,7 @@ def program(roots: Sequence[Var], inputs: Sequence[Var], /) -> tuple[object, lis
 def build(program: object, inputs: Sequence[Var], /) -> list[Var]:
     """A program's ops again, traced."""
 
-def plan(program: object, is_body: bool, first_carry: int, n_carries: int, /) -> tuple[object, int]:
+def plan(program: object, role: int, first_carry: int, n_carries: int, /) -> tuple[object, int]:
     """A plan of it, and that plan's address."""
 
 def run(plan: object, inputs: list[Any], hosts: list[tuple[Op, Any]] | Op, /) -> list[Var]:

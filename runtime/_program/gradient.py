@@ -71,7 +71,7 @@ class Gradient(ProgramOp):
         form["n_constants"] += len(extras)
         self.plans = {
             "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
-            "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents),
+            "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents, is_backward=True),
         }
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0

@@ -58,14 +58,15 @@ class Program:
     @functools.cached_property
     def plan(self) -> Plan:
         """For a run whose results become Vars."""
-        return Plan(*glue.plan(self.native, False, 0, 0))
+        return Plan(*glue.plan(self.native, lib.HG_WHOLE_RUN, 0, 0))
 
     @functools.cached_property
     def plan_for_call(self) -> Plan:
-        return self.plan_for_loop(0, 0)
+        return Plan(*glue.plan(self.native, lib.HG_CALLED_BODY, 0, 0))
 
-    def plan_for_loop(self, first_carry: int, n_carries: int) -> Plan:
-        return Plan(*glue.plan(self.native, True, first_carry, n_carries))
+    def plan_for_loop(self, first_carry: int, n_carries: int, is_backward: bool = False) -> Plan:
+        role = lib.HG_BACKWARD_BODY if is_backward else lib.HG_FORWARD_BODY
+        return Plan(*glue.plan(self.native, role, first_carry, n_carries))
 
     def reach(self, chosen: Sequence[Any], follow: int) -> list[bool]:
         """Which outputs depend on the chosen inputs."""

@@ -154,8 +154,8 @@ static void set_up(void)
     hg_set_recording(hg_next_serial());
     hg_handle square = hg_binary(product, example, example);
     CHECK((squaring = hg_program_new(&square, 1, &example, 1)));
-    CHECK((plan = hg_plan_new(squaring, false, 0, 0)));
-    CHECK((body = hg_plan_new(squaring, true, 0, 1)));
+    CHECK((plan = hg_plan_new(squaring, HG_WHOLE_RUN, 0, 0)));
+    CHECK((body = hg_plan_new(squaring, HG_FORWARD_BODY, 0, 1)));
     hg_set_recording(0);
     release_all((hg_handle[]){two, example, square}, 3);
 }

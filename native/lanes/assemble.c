@@ -1,0 +1,400 @@
+/* Turns a formula into a machine: lane instructions, their registers, and the workspace. */
+#include "code.h"
+
+#include <string.h>
+
+enum { COLUMNS = HG_SPACE_RANK - 1, ALIGNMENT = 64 };
+/* Registers should stay in the nearest caches, and calls be long enough to be worth making. */
+enum { REGISTER_FILE_BYTES = 1 << 15, FEWEST_LANES = 64, MOST_REGISTER_BYTES = 4096 };
+
+typedef struct {
+    hg_assembly shared;
+    const int64_t **strides; /* for each stream */
+    int32_t *free_registers;
+    size_t n_free_registers;
+    int32_t n_registers;
+    int64_t widest;
+} assembly;
+
+static int64_t aligned(int64_t bytes) { return (bytes + ALIGNMENT - 1) & -ALIGNMENT; }
+
+/* ---- The space ---- */
+
+static bool continues(const hg_formula *f, int outer, int inner)
+{
+    for (size_t s = 1; s < f->n_streams; s++)
+        if (f->streams[s].strides[outer] != f->streams[s].strides[inner] * f->dims[inner])
+            return false;
+    return true;
+}
+
+/* Joins the neighbouring axes that every stream steps through evenly. */
+static void merge_axes(hg_formula *f)
+{
+    for (int inner = COLUMNS; inner > 0 && f->dims[inner - 1] > 1;) {
+        if (!continues(f, inner - 1, inner)) {
+            inner--;
+            continue;
+        }
+        f->dims[inner] *= f->dims[inner - 1];
+        memmove(f->dims + 1, f->dims, (inner - 1) * sizeof *f->dims);
+        f->dims[0] = 1;
+        for (size_t s = 1; s < f->n_streams; s++)
+            memmove(f->streams[s].strides + 1, f->streams[s].strides, (inner - 1) * sizeof(int64_t));
+    }
+}
+
+/* ---- Places ----
+ * Until the registers have their size, a home is a cell's offset, or -1 less a register's number. */
+
+static int32_t new_place(assembly *a, hg_node node, int64_t home)
+{
+    hg_machine *machine = a->shared.machine;
+    hg_allocation *own = &a->shared.allocations[node];
+    machine->homes[machine->n_places] = home;
+    own->has_place = true;
+    return own->place = (int32_t)machine->n_places++;
+}
+
+/* Each register has a place, which its values share unless they may point elsewhere. */
+static int32_t give_register(assembly *a, hg_node node, bool may_point, int32_t *shared_places)
+{
+    hg_allocation *own = &a->shared.allocations[node];
+    const int64_t item = hg_itemsize(hg_dtype_of(a->shared.f, node));
+    a->widest = item > a->widest ? item : a->widest;
+    if (a->n_free_registers == 0) {
+        shared_places[a->n_registers] = HG_NO_PLACE;
+        a->free_registers[a->n_free_registers++] = a->n_registers++;
+    }
+    own->lane_register = a->free_registers[--a->n_free_registers];
+    int32_t *shared = &shared_places[own->lane_register];
+    if (may_point)
+        return new_place(a, node, -1 - own->lane_register);
+    if (*shared == HG_NO_PLACE)
+        *shared = new_place(a, node, -1 - own->lane_register);
+    own->has_place = true;
+    return own->place = *shared;
+}
+
+static bool is_uniform(const assembly *a, hg_node node)
+{
+    return a->shared.schedule.timings[node].phase == 0;
+}
+
+static int32_t place_of(assembly *a, hg_node node)
+{
+    const hg_allocation *own = &a->shared.allocations[node];
+    return own->has_place ? own->place : new_place(a, node, own->cell);
+}
+
+static intptr_t step_of(const assembly *a, hg_node node)
+{
+    return is_uniform(a, node) ? 0 : hg_itemsize(hg_dtype_of(a->shared.f, node));
+}
+
+static void release_arguments(assembly *a, hg_node user)
+{
+    const hg_term *term = &a->shared.f->terms[user];
+    hg_timing *timings = a->shared.schedule.timings;
+    for (int i = 0; i < term->n_args; i++) {
+        const hg_node arg = term->args[i];
+        if (!is_uniform(a, arg) && !hg_is_inner_use(&timings[arg], &timings[user]) &&
+            --timings[arg].outer_uses == 0)
+            a->free_registers[a->n_free_registers++] = a->shared.allocations[arg].lane_register;
+    }
+}
+
+/* ---- Instructions ---- */
+
+static hg_lane_instruction *add(assembly *a, hg_lane_kind kind, int32_t dtype)
+{
+    hg_machine *machine = a->shared.machine;
+    hg_lane_instruction *it = &machine->instructions[machine->n_instructions++];
+    it->kind = kind;
+    it->dtype = dtype;
+    return it;
+}
+
+static void set_stream(assembly *a, hg_lane_instruction *it, const hg_term *term)
+{
+    it->base = term->stream;
+    it->offset = term->cell.offset;
+    it->strides = a->strides[term->stream];
+}
+
+static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
+{
+    hg_formula *f = a->shared.f;
+    const hg_term *term = &f->terms[node];
+    const hg_node store = a->shared.allocations[node].store;
+    if (term->stream)
+        set_stream(a, it, term);
+    it->data = term->kernel ? term->kernel->data : NULL;
+    if (it->kind == HG_LANE_CALL) {
+        it->loop = hg_loop_of(f, term);
+        if ((it->may_point = store != 0))
+            set_stream(a, it, &f->terms[store]);
+    } else if (it->kind == HG_LANE_LOAD) {
+        it->may_point = !f->streams[term->stream].is_overwritten;
+    } else if (it->kind == HG_LANE_STORE_ADD) {
+        it->loop = hg_vector_loop("add", term->dtype);
+    } else if (it->kind == HG_LANE_SHIFT) {
+        it->as.axis = term->axis;
+    } else if (it->kind == HG_LANE_REDUCE) {
+        it->loop = term->kernel ? term->kernel->loop : NULL;
+        it->as.total.cell = hg_new_cell(&a->shared, term->dtype);
+        it->as.total.identity = (int32_t)term->cell.identity;
+        it->as.total.adds = term->cell.adds;
+        a->shared.machine->n_totals++;
+    }
+}
+
+static void assemble_term(assembly *a, hg_node node, int32_t *shared_places)
+{
+    static const hg_lane_kind kinds[HG_OP_COUNT] = {
+        [HG_OP_LOAD] = HG_LANE_LOAD,     [HG_OP_SHIFT] = HG_LANE_SHIFT,
+        [HG_OP_GATHER] = HG_LANE_GATHER, [HG_OP_STORE] = HG_LANE_STORE,
+        [HG_OP_REDUCE] = HG_LANE_REDUCE, [HG_OP_STORE_ADD] = HG_LANE_STORE_ADD,
+        [HG_OP_GUARD] = HG_LANE_GUARD,
+    };
+    const hg_term *term = &a->shared.f->terms[node];
+    hg_lane_instruction *it = add(a, kinds[term->operation], term->dtype);
+    bool may_overwrite = it->kind == HG_LANE_CALL;
+    it->n_args = term->n_args;
+    for (int i = 0; i < term->n_args; i++) {
+        it->places[i] = place_of(a, term->args[i]);
+        it->steps[i] = step_of(a, term->args[i]);
+        may_overwrite &= it->steps[i] == 0 || hg_dtype_of(a->shared.f, term->args[i]) == term->dtype;
+    }
+    set_details(a, it, node);
+    if (may_overwrite)
+        release_arguments(a, node);
+    if (term->operation < HG_OP_STORE) {
+        it->places[term->n_args] = give_register(a, node, it->may_point, shared_places);
+        it->steps[term->n_args] = step_of(a, node);
+    }
+    if (!may_overwrite)
+        release_arguments(a, node);
+}
+
+static bool assemble_ring(assembly *a, const hg_node *nodes, size_t count)
+{
+    const hg_term *terms = a->shared.f->terms;
+    const hg_allocation *allocations = a->shared.allocations;
+    hg_lane_instruction *it = add(a, HG_LANE_RING, terms[nodes[0]].dtype);
+    hg_link *links = hg_chunk_allocate(a->shared.memory, count - 1, sizeof *links);
+    it->as.ring.cell = allocations[nodes[0]].carry_cell;
+    it->as.ring.n_links = (uint32_t)count - 1;
+    it->as.ring.links = links;
+    for (size_t k = 0; links && k < count; k++) {
+        const hg_term *term = &terms[nodes[k]];
+        const int32_t result =
+            allocations[nodes[k]].has_place ? allocations[nodes[k]].place : HG_NO_PLACE;
+        const bool is_second = k > 0 && term->args[1] == nodes[k - 1];
+        const hg_node other = term->args[!is_second];
+        if (k == 0)
+            it->places[0] = result;
+        else
+            links[k - 1] =
+                (hg_link){term->operation, is_second, place_of(a, other), result, step_of(a, other)};
+    }
+    return links != NULL;
+}
+
+/* A ring, or a phase that goes step by step. */
+static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count,
+                                int32_t *shared_places)
+{
+    const hg_timing *timings = a->shared.schedule.timings;
+    for (size_t k = 0; k < count; k++)
+        if (timings[nodes[k]].outer_uses)
+            give_register(a, nodes[k], false, shared_places);
+    const bool done =
+        timings[nodes[0]].ring
+            ? assemble_ring(a, nodes, count)
+            : hg_assemble_scalars(&a->shared, nodes, count, &add(a, HG_LANE_STEPS, 0)->as.steps);
+    for (size_t k = 0; k < count; k++)
+        release_arguments(a, nodes[k]);
+    return done;
+}
+
+static size_t length_of_unit(const hg_schedule *schedule, size_t start)
+{
+    const hg_timing *first = &schedule->timings[schedule->order[start]];
+    size_t end = start + 1;
+    while (end < schedule->count && hg_is_inner_use(&schedule->timings[schedule->order[end]], first))
+        end++;
+    return end - start;
+}
+
+static bool assemble_all(assembly *a)
+{
+    const hg_schedule *schedule = &a->shared.schedule;
+    int32_t *shared_places = hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
+    bool done = shared_places != NULL;
+    for (size_t start = 0, count; done && start < schedule->count; start += count) {
+        const hg_node *nodes = schedule->order + start;
+        const hg_timing *timing = &schedule->timings[nodes[0]];
+        count = length_of_unit(schedule, start);
+        if (timing->phase == 0)
+            done = hg_assemble_scalars(&a->shared, nodes, count, &a->shared.machine->first);
+        else if (timing->ring || !hg_is_on_lanes(timing->phase))
+            done = assemble_recurrence(a, nodes, count, shared_places);
+        else
+            assemble_term(a, nodes[0], shared_places);
+    }
+    return done &&
+           hg_assemble_carries(&a->shared, HG_DO_LOAD, &a->shared.machine->load_carries) &&
+           hg_assemble_carries(&a->shared, HG_DO_STORE, &a->shared.machine->store_carries);
+}
+
+/* ---- Before and after ---- */
+
+static void add_constant(hg_assembly *a, hg_node node)
+{
+    const hg_term *term = &a->f->terms[node];
+    a->allocations[node].cell = hg_new_cell(a, term->dtype);
+    memcpy(a->machine->constants + a->allocations[node].cell, term->constant.bits,
+           hg_itemsize(term->dtype));
+}
+
+/* Gives cells to what keeps one for good, and finds the results that can be made in place. */
+static bool survey(hg_assembly *a)
+{
+    const hg_formula *f = a->f;
+    const hg_schedule *schedule = &a->schedule;
+    size_t n_constants = sizeof a->units / (sizeof(hg_node)), n_on_lanes = 0;
+    for (size_t k = 0; k < schedule->count; k++) {
+        n_constants += f->terms[schedule->order[k]].operation == HG_OP_CONSTANT;
+        n_on_lanes += schedule->timings[schedule->order[k]].phase > 0;
+    }
+    a->machine->constants = hg_chunk_allocate(a->memory, n_constants, HG_MAX_ITEMSIZE);
+    a->machine->instructions = hg_chunk_allocate(a->memory, n_on_lanes, sizeof(hg_lane_instruction));
+    a->machine->homes = hg_chunk_allocate(a->memory, n_on_lanes ? schedule->count : 0, sizeof(int64_t));
+    if (!a->machine->constants || !a->machine->instructions || !a->machine->homes)
+        return false;
+    for (int i = 0; i < 2; i++) {
+        add_constant(a, a->units[i].one);
+        add_constant(a, a->units[i].minus_one);
+        add_constant(a, a->units[i].minus_zero);
+    }
+    for (size_t k = 0; k < schedule->count; k++)
+        if (f->terms[schedule->order[k]].operation == HG_OP_CONSTANT)
+            add_constant(a, schedule->order[k]);
+    a->machine->constant_bytes = a->machine->cell_bytes;
+    for (size_t k = 0; k < schedule->count; k++) {
+        const hg_node node = schedule->order[k];
+        const hg_term *term = &f->terms[node];
+        const hg_stream *stream = &f->streams[term->stream];
+        if (term->operation == HG_OP_CARRY)
+            a->allocations[node].cell = a->allocations[node].carry_cell = hg_new_cell(a, term->dtype);
+        if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
+            (f->is_loop || stream->strides[COLUMNS] == hg_itemsize(term->dtype)))
+            a->allocations[term->args[0]].store = node;
+        a->machine->may_decline |= term->operation == HG_OP_GUARD || term->operation == HG_OP_SHIFT;
+    }
+    return true;
+}
+
+static bool copy_streams(assembly *a)
+{
+    const hg_formula *f = a->shared.f;
+    const bool has_lanes = f->is_loop || f->dims[COLUMNS] > 1;
+    int64_t (*strides)[HG_SPACE_RANK] =
+        hg_chunk_allocate(a->shared.memory, has_lanes ? f->n_streams : 0, sizeof *strides);
+    void **owners = hg_chunk_allocate(a->shared.memory, f->n_streams, sizeof *owners);
+    for (size_t s = 0; strides && owners && s < f->n_streams; s++) {
+        owners[s] = f->streams[s].owner;
+        if (has_lanes)
+            a->strides[s] = memcpy(strides[s], f->streams[s].strides, sizeof *strides);
+    }
+    return (a->shared.machine->owners = owners) && strides;
+}
+
+static void lay_out_workspace(const assembly *a)
+{
+    hg_machine *machine = a->shared.machine;
+    int64_t lanes = REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest / FEWEST_LANES * FEWEST_LANES;
+    lanes = lanes < FEWEST_LANES ? FEWEST_LANES : lanes;
+    lanes = lanes * a->widest > MOST_REGISTER_BYTES ? MOST_REGISTER_BYTES / a->widest : lanes;
+    int64_t points = 1;
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+        points *= machine->dims[axis];
+    machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
+    /* With an odd number of cache lines, registers do not share the same few cache sets. */
+    const int64_t stride = aligned(machine->lanes * a->widest) | ALIGNMENT;
+    const int64_t start = aligned(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *));
+    for (int64_t place = 0; place < machine->n_places; place++)
+        if (machine->homes[place] < 0)
+            machine->homes[place] = start + (-1 - machine->homes[place]) * stride;
+    machine->workspace_bytes = start + a->n_registers * stride;
+}
+
+static bool assemble(assembly *a)
+{
+    hg_assembly *shared = &a->shared;
+    hg_formula *f = shared->f;
+    for (int i = 0; i < 2; i++) {
+        const int32_t dtype = i ? HG_FLOAT64 : HG_FLOAT32;
+        shared->units[i].one = hg_number(f, dtype, 1);
+        shared->units[i].minus_one = hg_number(f, dtype, -1);
+        shared->units[i].minus_zero = hg_number(f, dtype, -0.0);
+    }
+    merge_axes(f);
+    hg_chunk **scratch = &shared->scratch;
+    if (!hg_schedule_formula(f, scratch, &shared->schedule) ||
+        !(shared->machine = hg_chunk_allocate(shared->memory, 1, sizeof(hg_machine))) ||
+        !(shared->allocations = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_allocation))) ||
+        !(shared->free_cells = hg_chunk_allocate(scratch, f->n_terms, sizeof(uint32_t))) ||
+        !(a->free_registers = hg_chunk_allocate(scratch, f->n_terms, sizeof(int32_t))) ||
+        !(a->strides = hg_chunk_allocate(scratch, f->n_streams, sizeof *a->strides)))
+        return false;
+    memcpy(shared->machine->dims, f->dims, sizeof f->dims);
+    shared->machine->is_serial = f->is_serial || f->is_loop;
+    if (!copy_streams(a) || !survey(shared) || !assemble_all(a))
+        return false;
+    lay_out_workspace(a);
+    return true;
+}
+
+hg_machine *hg_machine_new(hg_formula *f, hg_chunk **memory)
+{
+    assembly a = {{.f = f, .memory = memory}, .widest = sizeof(float)};
+    const bool done = assemble(&a);
+    hg_chunk_free(a.shared.scratch);
+    return done ? a.shared.machine : NULL;
+}
+
+static void locate_scalars(const hg_machine *machine, const hg_scalar_code *code,
+                           hg_address (*address_of)(const void *owner))
+{
+    hg_scalar_instruction *it = code->instructions;
+    for (size_t r = 0; r < code->n_runs; it += code->runs[r++].count) {
+        for (uint32_t k = 0; code->runs[r].kind >= HG_DO_LOAD && k < code->runs[r].count; k++) {
+            const hg_address address = address_of(machine->owners[it[k].a]);
+            it[k].a = (uint32_t)address.base;
+            it[k].offset += address.offset;
+        }
+    }
+}
+
+void hg_machine_locate(hg_machine *machine, hg_address (*address_of)(const void *owner))
+{
+    locate_scalars(machine, &machine->first, address_of);
+    locate_scalars(machine, &machine->load_carries, address_of);
+    locate_scalars(machine, &machine->store_carries, address_of);
+    for (size_t k = 0; k < machine->n_instructions; k++) {
+        hg_lane_instruction *it = &machine->instructions[k];
+        if (it->kind == HG_LANE_STEPS)
+            locate_scalars(machine, &it->as.steps, address_of);
+        if (it->strides) {
+            const hg_address address = address_of(machine->owners[it->base]);
+            it->base = address.base;
+            it->offset += address.offset;
+        }
+    }
+}
+
+int64_t hg_machine_workspace(const hg_machine *machine) { return machine->workspace_bytes; }
+
+bool hg_machine_may_decline(const hg_machine *machine) { return machine->may_decline; }

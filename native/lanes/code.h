@@ -1,0 +1,167 @@
+/* A machine's instructions, and the state of a run.
+ *
+ * A workspace has cells, which hold one number each; then a table of places; then the registers. A
+ * place points at a chunk's values: to a register, to a cell, or straight into a stream. */
+#ifndef HG_LANES_CODE_H
+#define HG_LANES_CODE_H
+
+#include "machine.h"
+#include "schedule.h"
+
+/* ---- One number at a time ----
+ * Instructions are sorted into runs of one kind, so that there is one dispatch for each run. Sums,
+ * differences and products are all of the kind `a * b + c`, which makes the runs long. */
+
+typedef enum {
+    HG_DO_MULTIPLY_ADD, HG_DO_CHAIN_ADD, HG_DO_DIVIDE, HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL,
+    HG_DO_WHERE, HG_DO_GUARD, HG_DO_COPY, HG_DO_CALL, HG_DO_SHIFT,
+    HG_DO_TAKE, HG_DO_PUT, /* from and to this step's lane of the place `a` */
+    HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE
+} hg_scalar_kind;
+
+/* Cells are given by their offsets in bytes. */
+typedef struct {
+    uint32_t cell; /* the result, or what is put or stored */
+    uint32_t a;    /* for memory: a stream, and then its base */
+    union {
+        struct {
+            uint32_t b, c;
+        };
+        int64_t offset;
+    };
+} hg_scalar_instruction;
+
+typedef struct {
+    hg_scalar_kind kind;
+    uint32_t item, count; /* the size of the operands, and the number of instructions */
+    union {
+        struct {
+            hg_loop loop;
+            void *data;
+            uint8_t n_args, items[HG_MAX_OPERANDS];
+        } call;
+        struct hg_axis_of_index axis;
+        uint32_t shift; /* of a gather: its cell */
+    };
+} hg_scalar_run;
+
+typedef struct {
+    hg_scalar_run *runs;
+    hg_scalar_instruction *instructions;
+    size_t n_runs;
+} hg_scalar_code;
+
+/* ---- A chunk at a time ---- */
+
+typedef enum {
+    HG_LANE_CALL, HG_LANE_LOAD, HG_LANE_STORE, HG_LANE_STORE_ADD, HG_LANE_REDUCE, HG_LANE_GUARD,
+    HG_LANE_SHIFT, HG_LANE_GATHER, HG_LANE_RING, HG_LANE_STEPS
+} hg_lane_kind;
+
+enum { HG_NO_PLACE = -1 };
+
+typedef struct {
+    hg_operation operation;
+    bool is_second; /* whether the ring's value is the second operand */
+    int32_t operand, result; /* places */
+    intptr_t step;
+} hg_link;
+
+typedef struct {
+    hg_lane_kind kind;
+    uint8_t dtype, n_args;
+    bool may_point; /* a load or a call may make its place point into the stream */
+    int32_t places[HG_MAX_OPERANDS]; /* the arguments, then the result */
+    intptr_t steps[HG_MAX_OPERANDS];
+    hg_loop loop;
+    void *data;
+    int64_t base, offset; /* the base is first a stream */
+    const int64_t *strides; /* or NULL, if it has no stream */
+    union {
+        struct {
+            uint32_t cell;
+            int32_t identity;
+            bool adds;
+        } total;
+        struct hg_axis_of_index axis;
+        struct {
+            uint32_t cell, n_links;
+            hg_link *links;
+        } ring;
+        hg_scalar_code steps;
+    } as;
+} hg_lane_instruction;
+
+struct hg_machine {
+    int64_t dims[HG_SPACE_RANK];
+    int64_t lanes;
+    hg_scalar_code first, load_carries, store_carries; /* around all chunks */
+    hg_lane_instruction *instructions;
+    size_t n_instructions, n_totals;
+    char *constants; /* the first cells */
+    int64_t *homes;  /* for each place: the offset of its register or cell */
+    void **owners;   /* for each stream */
+    int64_t constant_bytes, cell_bytes, n_places, workspace_bytes;
+    bool is_serial, may_decline;
+};
+
+typedef struct {
+    const hg_machine *machine;
+    char *const *bases;
+    const int64_t *step_strides; /* NULL but for a loop */
+    char *cells, **places;
+    int64_t position[HG_SPACE_RANK]; /* of the chunk */
+    intptr_t rows, columns, count;   /* it spans the last two axes */
+    bool is_first;                   /* of those that share their totals */
+} hg_chunk_run;
+
+/* scalars.c and lanes.c: false if they decline. */
+bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
+bool hg_run_chunk(const hg_chunk_run *run);
+void hg_fold(const hg_lane_instruction *reduction, char *total, bool is_first, char *values,
+             intptr_t step, intptr_t count);
+
+static inline bool hg_shift_by(const struct hg_axis_of_index *axis, int64_t given, int64_t *shift)
+{
+    const int64_t place = given < 0 ? given + axis->size : given;
+    *shift += (int64_t)((uint64_t)place * (uint64_t)axis->stride);
+    /* A slice from a negative start that stops at 0 would be empty. */
+    return place >= 0 && place <= axis->size - (axis->window ? axis->window : 1) &&
+           !(axis->window && given == -axis->window);
+}
+
+/* ---- Assembly ---- */
+
+typedef struct {
+    uint32_t cell, level;
+    uint32_t carry_cell; /* a later phase may take a carry into a cell of its own */
+    uint32_t cell_phase; /* one more than the phase in which `cell` holds it, if that is not all */
+    uint32_t uses_left;  /* of the cell */
+    int32_t place, lane_register;
+    bool has_place;
+    hg_node store; /* a sink whose memory can take the place of its register, or 0 */
+} hg_allocation;
+
+typedef struct {
+    hg_formula *f;
+    hg_schedule schedule;
+    hg_allocation *allocations; /* for each term */
+    hg_machine *machine;
+    hg_chunk **memory, *scratch;
+    uint32_t *free_cells;
+    size_t n_free_cells;
+    struct {
+        hg_node one, minus_one, minus_zero;
+    } units[2];
+} hg_assembly;
+
+/* assemble_scalars.c */
+uint32_t hg_new_cell(hg_assembly *assembly, int32_t dtype);
+/* For terms of one phase. Those that other phases use must have their places, or in phase 0 get
+ * cells for good. */
+bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t count,
+                         hg_scalar_code *code);
+/* Loads all carries into their cells, or stores them from there. */
+bool hg_assemble_carries(hg_assembly *assembly, hg_scalar_kind kind, hg_scalar_code *code);
+
+#endif

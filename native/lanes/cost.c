@@ -1,0 +1,53 @@
+/* What a formula would take to run, in rough nanoseconds. The work inside a costly function such as
+ * exp is left out, as it is the same however the function is called. */
+#include "machine.h"
+#include "schedule.h"
+
+#include <math.h>
+
+static const double PER_RUN = 25, PER_SCALAR = 0.8, PER_SCALAR_CALL = 4, PER_CALL = 5;
+static const double PER_LANE = 0.12, PER_ADJACENT_ITEM = 0.25, PER_STRIDED_ITEM = 0.7;
+enum { TYPICAL_LANES = 128, COLUMNS = HG_SPACE_RANK - 1 };
+
+/* The items that a stream has side by side, within the last axes of the space. */
+static int64_t adjacent_items(const hg_formula *f, const hg_term *term)
+{
+    int64_t count = 1;
+    for (int axis = COLUMNS; axis >= 0 && !f->is_loop; count *= f->dims[axis--])
+        if (f->streams[term->stream].strides[axis] != count * hg_itemsize(term->dtype))
+            break;
+    return count;
+}
+
+static double per_point(const hg_formula *f, const hg_term *term)
+{
+    if (!term->stream || term->operation == HG_OP_REDUCE)
+        return PER_LANE;
+    const double adjacent = (double)adjacent_items(f, term);
+    if (adjacent > 1)
+        return PER_ADJACENT_ITEM + PER_CALL / adjacent;
+    return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[COLUMNS]);
+}
+
+double hg_formula_cost(hg_formula *f)
+{
+    hg_chunk *scratch = NULL;
+    hg_schedule schedule;
+    double points = 1, cost = f->is_loop ? 0 : PER_RUN;
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+        points *= (double)f->dims[axis];
+    const double chunks = f->is_loop ? 1.0 / TYPICAL_LANES : ceil(points / TYPICAL_LANES);
+    f->failed = !hg_schedule_formula(f, &scratch, &schedule);
+    for (size_t k = 0; !f->failed && k < schedule.count; k++) {
+        const hg_term *term = &f->terms[schedule.order[k]];
+        const hg_timing *timing = &schedule.timings[schedule.order[k]];
+        if (term->operation == HG_OP_CONSTANT || (f->is_loop && timing->phase == 0))
+            continue;
+        if (hg_is_on_lanes(timing->phase) && !timing->ring)
+            cost += chunks * PER_CALL + points * per_point(f, term);
+        else
+            cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;
+    }
+    hg_chunk_free(scratch);
+    return cost;
+}

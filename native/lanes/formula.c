@@ -1,0 +1,324 @@
+#include "formula.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The names of the ops, which are also those of their vector loops. */
+static const struct {
+    const char *name;
+    int n_args;
+} arithmetic[HG_OP_COUNT] = {
+    [HG_OP_ADD] = {"add", 2},
+    [HG_OP_SUBTRACT] = {"subtract", 2},
+    [HG_OP_MULTIPLY] = {"multiply", 2},
+    [HG_OP_DIVIDE] = {"divide", 2},
+    [HG_OP_NEGATIVE] = {"negative", 1},
+    [HG_OP_CHAIN] = {"chain", 2},
+    [HG_OP_CHAIN_BOTH] = {"chain_both", 2},
+    [HG_OP_MULTIPLY_ADD] = {"multiply_add", 3},
+    [HG_OP_CHAIN_ADD] = {"chain_add", 3},
+    [HG_OP_ABSOLUTE] = {"absolute", 1},
+    [HG_OP_MAXIMUM] = {"maximum", 2},
+    [HG_OP_SQRT] = {"sqrt", 1},
+    [HG_OP_LOG] = {"log", 1},
+    [HG_OP_GREATER] = {"greater", 2},
+    [HG_OP_EQUAL] = {"equal", 2},
+    [HG_OP_WHERE] = {"where", 3},
+};
+
+/* ---- Terms ---- */
+
+enum { FIRST_TABLE_SIZE = 64, KEY_BYTES = offsetof(hg_term, now) };
+
+static hg_node *entry_for(const hg_formula *f, const hg_term *term)
+{
+    uint64_t words[sizeof *term / 8] = {0}, hash = 0;
+    memcpy(words, term, KEY_BYTES);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        hash = (hash ^ hash >> 29 ^ words[i]) * 0x9E3779B97F4A7C15u;
+    for (size_t index = hash >> 36 ^ hash >> 58;; index++) {
+        hg_node *entry = &f->table[index & (f->table_size - 1)];
+        if (!*entry || memcmp(&f->terms[*entry], term, KEY_BYTES) == 0)
+            return entry;
+    }
+}
+
+static bool resize_table(hg_formula *f, size_t size)
+{
+    hg_node *table = hg_malloc(size * sizeof *table);
+    if (!table)
+        return false;
+    hg_free(f->table);
+    f->table = memset(table, 0, size * sizeof *table);
+    f->table_size = size;
+    for (hg_node node = 1; node < f->n_terms; node++)
+        *entry_for(f, &f->terms[node]) = node;
+    return true;
+}
+
+static hg_node append(hg_formula *f, const hg_term *term)
+{
+    if (f->failed || !hg_make_room(&f->terms, &f->term_room, f->n_terms + 1, sizeof *term)) {
+        f->failed = true;
+        return 0;
+    }
+    f->terms[f->n_terms] = *term;
+    return (hg_node)f->n_terms++;
+}
+
+hg_node hg_intern(hg_formula *f, const hg_term *term)
+{
+    if (2 * f->n_terms >= f->table_size && !f->failed)
+        f->failed = !resize_table(f, 4 * f->table_size);
+    if (f->failed)
+        return 0;
+    hg_node *entry = entry_for(f, term);
+    return *entry ? *entry : (*entry = append(f, term));
+}
+
+void hg_add_sink(hg_formula *f, const hg_term *term)
+{
+    hg_node sink = append(f, term);
+    if (sink && hg_make_room(&f->sinks, &f->sink_room, f->n_sinks + 1, sizeof sink))
+        f->sinks[f->n_sinks++] = sink;
+    else
+        f->failed = true;
+}
+
+uint32_t hg_new_stream(hg_formula *f, hg_stream stream)
+{
+    if (!hg_make_room(&f->streams, &f->stream_room, f->n_streams + 1, sizeof stream)) {
+        f->failed = true;
+        return 0;
+    }
+    f->streams[f->n_streams] = stream;
+    return (uint32_t)f->n_streams++;
+}
+
+bool hg_formula_begin(hg_formula *f)
+{
+    f->n_terms = f->n_sinks = f->n_streams = 0;
+    f->is_loop = f->may_reorder = f->is_serial = false;
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+        f->dims[axis] = 1;
+    f->failed = !resize_table(f, FIRST_TABLE_SIZE);
+    append(f, &(hg_term){.operation = HG_OP_CONSTANT, .dtype = HG_FLOAT64});
+    hg_new_stream(f, (hg_stream){0});
+    return !f->failed;
+}
+
+void hg_formula_free(hg_formula *f)
+{
+    hg_free(f->terms);
+    hg_free(f->sinks);
+    hg_free(f->streams);
+    hg_free(f->table);
+}
+
+/* ---- Loops ---- */
+
+static void plain_log(char **args, const intptr_t *count, const intptr_t *steps, bool is_double)
+{
+    for (intptr_t i = 0; i < *count; i++) {
+        char *x = args[0] + i * steps[0], *out = args[1] + i * steps[1];
+        if (is_double)
+            *(double *)out = log(*(double *)x);
+        else
+            *(float *)out = logf(*(float *)x);
+    }
+}
+
+#define PLAIN_LOG(name, is_double)                                                                \
+    static void name(char **args, const intptr_t *count, const intptr_t *steps,                   \
+                     void *data __attribute__((unused)))                                          \
+    {                                                                                             \
+        plain_log(args, count, steps, is_double);                                                 \
+    }
+PLAIN_LOG(plain_log_single, false)
+PLAIN_LOG(plain_log_double, true)
+
+hg_loop hg_loop_of(hg_formula *f, const hg_term *term)
+{
+    if (term->operation == HG_OP_CALL)
+        return hg_fast_loop(term->kernel);
+    if (term->operation == HG_OP_COPY)
+        return hg_cast_kernel(term->dtype, term->dtype)->loop;
+    const int32_t dtype = hg_dtype_of(f, term->args[term->n_args - 1]);
+    hg_loop *known = &f->loops[dtype == HG_FLOAT64][term->operation];
+    if (!*known)
+        *known = hg_vector_loop(arithmetic[term->operation].name, dtype);
+    /* Only the logarithm is missing on some instruction sets. */
+    return *known ? *known : dtype == HG_FLOAT64 ? plain_log_double : plain_log_single;
+}
+
+/* ---- Leaves ---- */
+
+hg_node hg_constant(hg_formula *f, int32_t dtype, const void *item)
+{
+    hg_term term = {.operation = HG_OP_CONSTANT, .dtype = dtype};
+    memcpy(term.constant.bits, item, hg_itemsize(dtype));
+    return hg_intern(f, &term);
+}
+
+hg_node hg_number(hg_formula *f, int32_t dtype, double value)
+{
+    double item[2];
+    hg_store_double((char *)item, dtype, value);
+    return hg_constant(f, dtype, item);
+}
+
+hg_node hg_absent(hg_formula *f, int32_t dtype)
+{
+    return hg_intern(
+        f, &(hg_term){.operation = HG_OP_CONSTANT, .dtype = dtype, .constant.is_absent = true});
+}
+
+static bool is_constant(const hg_formula *f, hg_node x)
+{
+    return f->terms[x].operation == HG_OP_CONSTANT;
+}
+
+static bool is_absent(const hg_formula *f, hg_node x)
+{
+    return is_constant(f, x) && f->terms[x].constant.is_absent;
+}
+
+/* NaN unless it is a real constant. */
+static double value_of(const hg_formula *f, hg_node x)
+{
+    union {
+        float single;
+        double twice;
+    } item;
+    memcpy(&item, f->terms[x].constant.bits, sizeof item);
+    if (!is_constant(f, x) || !hg_is_real(hg_dtype_of(f, x)))
+        return NAN;
+    return hg_dtype_of(f, x) == HG_FLOAT64 ? item.twice : item.single;
+}
+
+bool hg_is_number(const hg_formula *f, hg_node x, double value) { return value_of(f, x) == value; }
+
+hg_node hg_load(hg_formula *f, uint32_t stream, int64_t offset, int32_t dtype)
+{
+    return hg_intern(f, &(hg_term){.operation = HG_OP_LOAD, .dtype = dtype, .stream = stream,
+                                   .cell.offset = offset});
+}
+
+void hg_guard(hg_formula *f, hg_node x)
+{
+    if (!(value_of(f, x) > 0))
+        hg_add_sink(f, &(hg_term){.operation = HG_OP_GUARD, .dtype = hg_dtype_of(f, x),
+                                  .n_args = 1, .args = {x}});
+}
+
+/* ---- Arithmetic ---- */
+
+static hg_node folded_or_new(hg_formula *f, const hg_term *term)
+{
+    _Alignas(16) uint64_t items[HG_MAX_OPERANDS][2] = {{0}};
+    char *args[HG_MAX_OPERANDS];
+    intptr_t steps[HG_MAX_OPERANDS], count = 1;
+    if (f->failed)
+        return 0;
+    for (int i = 0; i <= term->n_args; i++) {
+        const hg_term *operand = i < term->n_args ? &f->terms[term->args[i]] : term;
+        if (operand != term && operand->operation != HG_OP_CONSTANT)
+            return hg_intern(f, term);
+        args[i] = memcpy(items[i], operand->constant.bits, sizeof items[i]);
+        steps[i] = hg_itemsize(operand->dtype);
+    }
+    hg_loop_of(f, term)(args, &count, steps, term->kernel ? term->kernel->data : NULL);
+    return hg_constant(f, term->dtype, items[term->n_args]);
+}
+
+/* A cheaper node with the same bits, but for the sign of a derivative that is zero; or 0. */
+static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
+{
+    const int32_t dtype = hg_dtype_of(f, x);
+    switch (operation) {
+    case HG_OP_ADD:
+        return is_absent(f, x) ? y : is_absent(f, y) ? x : 0;
+    case HG_OP_SUBTRACT:
+        return is_absent(f, y) ? x : is_absent(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
+    case HG_OP_NEGATIVE:
+        return is_absent(f, x) ? x : f->terms[x].operation == operation ? f->terms[x].args[0] : 0;
+    case HG_OP_MULTIPLY:
+        return hg_is_number(f, x, 1) ? y : hg_is_number(f, y, 1) ? x : 0;
+    case HG_OP_DIVIDE:
+        return hg_is_number(f, y, 1) ? x : 0;
+    case HG_OP_CHAIN:
+        if (hg_is_number(f, x, 0))
+            return hg_absent(f, dtype);
+        if (is_constant(f, x))
+            return hg_compute(f, HG_OP_MULTIPLY, x, y, 0);
+        return hg_is_number(f, y, 1) ? x : 0;
+    case HG_OP_CHAIN_BOTH:
+        if (hg_is_number(f, x, 0) || hg_is_number(f, y, 0))
+            return hg_absent(f, dtype);
+        return is_constant(f, x)   ? hg_compute(f, HG_OP_CHAIN, y, x, 0)
+               : is_constant(f, y) ? hg_compute(f, HG_OP_CHAIN, x, y, 0)
+                                   : 0;
+    case HG_OP_WHERE:
+        return y == z ? y : !is_constant(f, x) ? 0 : f->terms[x].constant.bits[0] ? y : z;
+    default:
+        return 0;
+    }
+}
+
+hg_node hg_compute(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
+{
+    hg_node simpler = f->failed ? 0 : simplified(f, operation, x, y, z);
+    if (simpler)
+        return simpler;
+    const bool swaps = (operation == HG_OP_ADD || operation == HG_OP_MULTIPLY) && x > y;
+    const bool compares = operation == HG_OP_GREATER || operation == HG_OP_EQUAL;
+    hg_term term = {.operation = operation, .n_args = arithmetic[operation].n_args,
+                    .args = {swaps ? y : x, swaps ? x : y, z}};
+    term.dtype = compares ? HG_BOOL : hg_dtype_of(f, term.args[term.n_args - 1]);
+    return folded_or_new(f, &term);
+}
+
+hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const hg_node *args)
+{
+    const int count = kernel->n_inputs;
+    const int32_t dtype = kernel->input_dtypes[count - 1];
+    hg_term term = {kernel, .operation = HG_OP_CALL, .dtype = kernel->output_dtype,
+                    .n_args = count};
+    memcpy(term.args, args, count * sizeof *args);
+    if (kernel == hg_cast_kernel(dtype, dtype))
+        return args[0];
+    if (!name || !hg_is_real(dtype))
+        return folded_or_new(f, &term);
+    if (strcmp(name, "square") == 0)
+        return hg_compute(f, HG_OP_MULTIPLY, args[0], args[0], 0);
+    /* The logarithm keeps its kernel, which is NumPy's where we have none. */
+    for (int operation = 0; operation < HG_OP_COUNT; operation++)
+        if (arithmetic[operation].n_args == count && operation != HG_OP_LOG &&
+            strcmp(arithmetic[operation].name, name) == 0)
+            return hg_compute(f, operation, term.args[0], term.args[1], term.args[2]);
+    return folded_or_new(f, &term);
+}
+
+hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype)
+{
+    const hg_term *given = &f->terms[x];
+    if (given->is_exact_cast && hg_dtype_of(f, given->args[0]) == dtype)
+        return given->args[0];
+    return folded_or_new(f, &(hg_term){hg_cast_kernel(given->dtype, dtype), .dtype = dtype,
+                                       .operation = HG_OP_CALL, .n_args = 1, .args = {x},
+                                       .is_exact_cast = true});
+}
+
+hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, struct hg_axis_of_index axis)
+{
+    return hg_intern(f, &(hg_term){.operation = HG_OP_SHIFT, .dtype = HG_INT64, .n_args = 2,
+                                   .args = {shift, index}, .axis = axis});
+}
+
+void hg_close_carries(hg_formula *f)
+{
+    for (hg_term *term = f->terms; term < f->terms + f->n_terms; term++)
+        if (term->next)
+            *term = (hg_term){.operation = HG_OP_CARRY, .dtype = term->dtype, .n_args = 1,
+                              .args = {term->next}, .stream = term->stream, .cell = term->cell};
+}

@@ -1,0 +1,233 @@
+/* Runs the instructions of one chunk. */
+#include "code.h"
+
+#include <string.h>
+
+enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
+
+/* ---- Memory ---- */
+
+/* The part of a stream that a chunk covers, or a register seen in the same shape. */
+typedef struct {
+    char *data;
+    intptr_t down, across;
+} tile;
+
+static inline tile tile_of(const hg_chunk_run *run, const hg_lane_instruction *it)
+{
+    tile t = {run->bases[it->base] + it->offset, it->strides[ROWS],
+              run->step_strides ? run->step_strides[it->base] : it->strides[COLUMNS]};
+    for (int axis = 0; axis < COLUMNS; axis++)
+        t.data += run->position[axis] * it->strides[axis];
+    t.data += run->position[COLUMNS] * t.across;
+    return t;
+}
+
+static inline tile tile_at(const hg_chunk_run *run, int32_t place, intptr_t step)
+{
+    return (tile){run->places[place], run->columns * step, step};
+}
+
+/* Points the place into the stream if it may and can, and otherwise at its register. */
+static inline bool point(const hg_chunk_run *run, const hg_lane_instruction *it, tile memory)
+{
+    const int32_t place = it->places[it->n_args];
+    const intptr_t item = it->steps[it->n_args];
+    const bool points = it->may_point && memory.across == item &&
+                        (run->rows == 1 || memory.down == run->columns * item);
+    run->places[place] = points ? memory.data : run->cells + run->machine->homes[place];
+    return points;
+}
+
+#define COPY_ROW(item)                                                                            \
+    _Pragma("GCC unroll 4") for (intptr_t k = 0; k < columns; k++)                                \
+        memcpy(to.data + k * to.across, from.data + k * from.across, item)
+
+static void copy_tile(const hg_chunk_run *run, tile from, tile to, int32_t dtype)
+{
+    const intptr_t item = hg_itemsize(dtype), columns = run->columns;
+    for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down) {
+        if (from.across == item && to.across == item)
+            memcpy(to.data, from.data, columns * item);
+        else if (item == 8 && from.across != 0)
+            COPY_ROW(8);
+        else if (item == 4 && from.across != 0)
+            COPY_ROW(4);
+        else
+            hg_cast_kernel(dtype, dtype)->loop((char *[]){from.data, to.data}, &columns,
+                                               (intptr_t[]){from.across, to.across}, NULL);
+    }
+}
+
+static void add_tile(const hg_chunk_run *run, const hg_lane_instruction *it, tile from, tile to)
+{
+    for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down)
+        it->loop((char *[]){to.data, from.data, to.data}, &run->columns,
+                 (intptr_t[]){to.across, from.across, to.across}, NULL);
+}
+
+static bool shift(const hg_chunk_run *run, const hg_lane_instruction *it)
+{
+    const char *shifts = run->places[it->places[0]], *indices = run->places[it->places[1]];
+    int64_t *out = (int64_t *)run->places[it->places[2]];
+    const struct hg_axis_of_index axis = it->as.axis;
+    const intptr_t shift_step = it->steps[0], index_step = it->steps[1], count = run->count;
+    for (intptr_t k = 0; k < count; k++) {
+        int64_t total = *(const int64_t *)(shifts + k * shift_step);
+        if (!hg_shift_by(&axis, *(const int64_t *)(indices + k * index_step), &total))
+            return false;
+        out[k] = total;
+    }
+    return true;
+}
+
+#define GATHER(item)                                                                              \
+    _Pragma("GCC unroll 4") for (intptr_t k = 0; k < count; k++)                                  \
+        memcpy(out + k * (item), base + shifts[k], item)
+
+static void gather(const hg_chunk_run *run, const hg_lane_instruction *it)
+{
+    const char *base = run->bases[it->base] + it->offset;
+    const int64_t *shifts = (const int64_t *)run->places[it->places[0]];
+    char *out = run->places[it->places[1]];
+    const intptr_t item = it->steps[1], count = run->count;
+    if (item == 8)
+        GATHER(8);
+    else if (item == 4)
+        GATHER(4);
+    else
+        GATHER(item);
+}
+
+/* ---- Arithmetic across lanes ---- */
+
+/* Sums that advance side by side vectorise, and are more accurate than one. */
+enum { N_SUMS = 16 };
+
+#define ACROSS_LANES(Real)                                                                        \
+    static Real sum_of_##Real##s(const Real *values, intptr_t step, intptr_t count)               \
+    {                                                                                             \
+        Real sums[N_SUMS] = {0};                                                                  \
+        intptr_t k = 0;                                                                           \
+        if (step == 0)                                                                            \
+            return values[0] * (Real)count;                                                       \
+        for (; k + N_SUMS <= count; k += N_SUMS)                                                  \
+            for (int i = 0; i < N_SUMS; i++)                                                      \
+                sums[i] += values[k + i];                                                         \
+        for (int width = N_SUMS / 2; width > 0; width /= 2)                                       \
+            for (int i = 0; i < width; i++)                                                       \
+                sums[i] += sums[i + width];                                                       \
+        Real rest = 0;                                                                            \
+        for (; k < count; k++)                                                                    \
+            rest += values[k];                                                                    \
+        return sums[0] + rest;                                                                    \
+    }                                                                                             \
+                                                                                                  \
+    static bool are_positive_##Real##s(const Real *values, intptr_t count)                        \
+    {                                                                                             \
+        Real fails = 0; /* a select on reals vectorises where a narrowing to bool does not */     \
+        for (intptr_t k = 0; k < count; k++)                                                      \
+            fails = values[k] > 0 ? fails : 1;                                                    \
+        return fails == 0;                                                                        \
+    }                                                                                             \
+                                                                                                  \
+    static void run_ring_of_##Real##s(const hg_chunk_run *run, const hg_lane_instruction *it)     \
+    {                                                                                             \
+        char *const *places = run->places;                                                        \
+        const hg_link *first = it->as.ring.links, *end = first + it->as.ring.n_links;             \
+        Real *before = it->places[0] == HG_NO_PLACE ? NULL : (Real *)places[it->places[0]];       \
+        Real value = *(Real *)(run->cells + it->as.ring.cell);                                    \
+        for (intptr_t k = 0, count = run->count; k < count; k++) {                                \
+            if (before)                                                                           \
+                before[k] = value;                                                                \
+            for (const hg_link *link = first; link < end; link++) {                               \
+                const Real other = *(Real *)(places[link->operand] + k * link->step);             \
+                if (link->operation == HG_OP_ADD)                                                 \
+                    value += other;                                                               \
+                else if (link->operation == HG_OP_SUBTRACT)                                       \
+                    value = link->is_second ? other - value : value - other;                      \
+                else if (link->operation == HG_OP_CHAIN &&                                        \
+                         __builtin_expect((link->is_second ? other : value) == 0, 0))             \
+                    value = 0;                                                                    \
+                else                                                                              \
+                    value *= other;                                                               \
+                if (link->result != HG_NO_PLACE)                                                  \
+                    ((Real *)places[link->result])[k] = value;                                    \
+            }                                                                                     \
+        }                                                                                         \
+        *(Real *)(run->cells + it->as.ring.cell) = value;                                         \
+    }
+
+ACROSS_LANES(float)
+ACROSS_LANES(double)
+
+void hg_fold(const hg_lane_instruction *reduction, char *total, bool is_first, char *values,
+             intptr_t step, intptr_t count)
+{
+    if (is_first && reduction->as.total.identity == HG_NO_IDENTITY)
+        memcpy(total, values, hg_itemsize(reduction->dtype));
+    else if (is_first)
+        hg_store_double(total, reduction->dtype, reduction->as.total.identity);
+    if (reduction->loop)
+        reduction->loop((char *[]){total, values, total}, &count, (intptr_t[]){0, step, 0},
+                        reduction->data);
+    else if (reduction->dtype == HG_FLOAT64)
+        *(double *)total += sum_of_doubles((double *)values, step, count);
+    else
+        *(float *)total += sum_of_floats((float *)values, step, count);
+}
+
+/* ---- The chunk ---- */
+
+static bool run_other(const hg_chunk_run *run, const hg_lane_instruction *it)
+{
+    char *first = it->places[0] == HG_NO_PLACE ? NULL : run->places[it->places[0]];
+    const bool is_double = it->dtype == HG_FLOAT64;
+    switch (it->kind) {
+    case HG_LANE_STORE_ADD:
+        add_tile(run, it, tile_at(run, it->places[0], it->steps[0]), tile_of(run, it));
+        return true;
+    case HG_LANE_REDUCE:
+        hg_fold(it, run->cells + it->as.total.cell, run->is_first, first, it->steps[0], run->count);
+        return true;
+    case HG_LANE_GUARD:
+        return is_double ? are_positive_doubles((double *)first, run->count)
+                         : are_positive_floats((float *)first, run->count);
+    case HG_LANE_SHIFT:
+        return shift(run, it);
+    case HG_LANE_GATHER:
+        gather(run, it);
+        return true;
+    case HG_LANE_RING:
+        (is_double ? run_ring_of_doubles : run_ring_of_floats)(run, it);
+        return true;
+    default:
+        return hg_run_scalars(&it->as.steps, run, run->count);
+    }
+}
+
+bool hg_run_chunk(const hg_chunk_run *run)
+{
+    char *const *places = run->places;
+    const hg_lane_instruction *it = run->machine->instructions;
+    for (const hg_lane_instruction *end = it + run->machine->n_instructions; it < end; it++) {
+        if (it->kind == HG_LANE_CALL) {
+            if (it->may_point)
+                point(run, it, tile_of(run, it));
+            char *args[] = {places[it->places[0]], places[it->places[1]], places[it->places[2]],
+                            places[it->places[3]]};
+            it->loop(args, &run->count, it->steps, it->data);
+        } else if (it->kind == HG_LANE_LOAD) {
+            const tile memory = tile_of(run, it);
+            if (!point(run, it, memory))
+                copy_tile(run, memory, tile_at(run, it->places[0], it->steps[0]), it->dtype);
+        } else if (it->kind == HG_LANE_STORE) {
+            const tile memory = tile_of(run, it);
+            if (memory.data != places[it->places[0]])
+                copy_tile(run, tile_at(run, it->places[0], it->steps[0]), memory, it->dtype);
+        } else if (!run_other(run, it)) {
+            return false;
+        }
+    }
+    return true;
+}

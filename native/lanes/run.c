@@ -1,0 +1,162 @@
+/* Cuts a machine's space into chunks, and shares those out among the threads. */
+#include "code.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
+/* A task's totals are running ones, so it has few chunks. Short rows are taken several at once. */
+enum { WORK_PER_TASK = 1 << 18, MOST_CHUNKS_PER_TASK = 128, SHORT_ROW = 48 };
+
+typedef struct {
+    hg_chunk_run start; /* whose cells have what is the same at every point */
+    int64_t dims[HG_SPACE_RANK], extents[HG_SPACE_RANK]; /* of the space, and of a chunk */
+    int64_t counts[HG_SPACE_RANK], n_chunks, chunks_per_task, n_tasks;
+    char *totals; /* for each reduction, a row with one for each task */
+    _Atomic hg_outcome outcome;
+} job;
+
+static int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
+
+static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static void cut_into_chunks(job *whole)
+{
+    const int64_t lanes = whole->start.machine->lanes, length = whole->dims[COLUMNS];
+    whole->n_chunks = 1;
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
+        const bool spans_rows = axis == ROWS && length < SHORT_ROW && length < lanes;
+        const int64_t extent = axis == COLUMNS ? lanes : spans_rows ? lanes / length : 1;
+        whole->extents[axis] = extent;
+        whole->counts[axis] = whole->dims[axis] <= extent ? 1 : parts_of(whole->dims[axis], extent);
+        whole->n_chunks *= whole->counts[axis];
+    }
+}
+
+static void open_places(hg_chunk_run *run, char *workspace)
+{
+    const hg_machine *machine = run->machine;
+    run->cells = workspace;
+    run->places = (char **)(workspace + machine->cell_bytes);
+    for (int64_t place = 0; place < machine->n_places; place++)
+        run->places[place] = workspace + machine->homes[place];
+}
+
+static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64_t count)
+{
+    for (int axis = COLUMNS; axis >= 0; first = first ? first / whole->counts[axis] : 0, axis--)
+        run->position[axis] = first ? first % whole->counts[axis] * whole->extents[axis] : 0;
+    for (run->is_first = true; count-- > 0; run->is_first = false) {
+        run->rows = lesser(whole->extents[ROWS], whole->dims[ROWS] - run->position[ROWS]);
+        run->columns = lesser(whole->extents[COLUMNS], whole->dims[COLUMNS] - run->position[COLUMNS]);
+        run->count = run->rows * run->columns;
+        if (!hg_run_chunk(run))
+            return false;
+        for (int axis = COLUMNS; axis >= 0; axis--) {
+            if ((run->position[axis] += whole->extents[axis]) < whole->dims[axis])
+                break;
+            run->position[axis] = 0;
+        }
+    }
+    return true;
+}
+
+#define EACH_REDUCTION(machine, it)                                                               \
+    for (const hg_lane_instruction *it = (machine)->instructions,                                 \
+                                   *end = it + ((machine)->n_totals ? (machine)->n_instructions : 0); \
+         it < end; it++)                                                                          \
+        if (it->kind == HG_LANE_REDUCE)
+
+static void run_task(void *context, int64_t task)
+{
+    job *whole = context;
+    const hg_machine *machine = whole->start.machine;
+    char *workspace = whole->outcome == HG_RAN ? hg_scratch_new(machine->workspace_bytes) : NULL;
+    if (!workspace) {
+        atomic_compare_exchange_strong(&whole->outcome, &(hg_outcome){HG_RAN}, HG_RAN_OUT_OF_MEMORY);
+        return;
+    }
+    hg_chunk_run run = whole->start;
+    open_places(&run, memcpy(workspace, whole->start.cells, machine->cell_bytes));
+    const int64_t first = task * whole->chunks_per_task;
+    if (!run_chunks(whole, &run, first, lesser(whole->chunks_per_task, whole->n_chunks - first)))
+        whole->outcome = HG_DECLINED;
+    char *row = whole->totals;
+    EACH_REDUCTION(machine, it) {
+        const int64_t item = hg_itemsize(it->dtype);
+        memcpy(row + task * item, run.cells + it->as.total.cell, item);
+        row += whole->n_tasks * HG_MAX_ITEMSIZE;
+    }
+    hg_scratch_free(workspace);
+}
+
+static hg_outcome run_tasks(job *whole)
+{
+    const hg_machine *machine = whole->start.machine;
+    char *row = whole->totals = hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
+    if (!row)
+        return HG_RAN_OUT_OF_MEMORY;
+    hg_parallel(whole->n_tasks, run_task, whole);
+    EACH_REDUCTION(machine, it) {
+        if (whole->outcome == HG_RAN)
+            hg_fold(it, whole->start.cells + it->as.total.cell, true, row, hg_itemsize(it->dtype),
+                    whole->n_tasks);
+        row += whole->n_tasks * HG_MAX_ITEMSIZE;
+    }
+    hg_scratch_free(whole->totals);
+    if (whole->outcome == HG_RAN_OUT_OF_MEMORY)
+        hg_out_of_memory();
+    return whole->outcome;
+}
+
+static void store_totals(const hg_chunk_run *run)
+{
+    EACH_REDUCTION(run->machine, it) {
+        char *total = run->cells + it->as.total.cell, *memory = run->bases[it->base] + it->offset;
+        if (it->as.total.adds)
+            hg_fold(it, memory, false, total, 0, 1);
+        else
+            memcpy(memory, total, hg_itemsize(it->dtype));
+    }
+}
+
+hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
+                                const int64_t *strides, int64_t n_steps, char *workspace)
+{
+    job whole;
+    whole.start = (hg_chunk_run){machine, bases, strides, .cells = NULL};
+    open_places(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
+    if (!hg_run_scalars(&machine->first, &whole.start, 1))
+        return HG_DECLINED;
+    if (machine->n_instructions == 0)
+        return HG_RAN;
+    memcpy(whole.dims, machine->dims, sizeof whole.dims);
+    if (strides) {
+        whole.dims[COLUMNS] = n_steps;
+        hg_run_scalars(&machine->load_carries, &whole.start, 1);
+    }
+    cut_into_chunks(&whole);
+    whole.chunks_per_task = whole.n_chunks;
+    if (whole.n_chunks > 1 && !machine->is_serial) {
+        const int64_t points = lesser(machine->lanes, whole.dims[COLUMNS] * whole.extents[ROWS]);
+        whole.chunks_per_task =
+            lesser(WORK_PER_TASK / (points * machine->n_instructions) + 1, MOST_CHUNKS_PER_TASK);
+    }
+    atomic_init(&whole.outcome, HG_RAN);
+    if (whole.chunks_per_task < whole.n_chunks) {
+        whole.n_tasks = parts_of(whole.n_chunks, whole.chunks_per_task);
+        if (run_tasks(&whole) != HG_RAN)
+            return whole.outcome;
+    } else if (!run_chunks(&whole, &whole.start, 0, whole.n_chunks)) {
+        return HG_DECLINED;
+    }
+    store_totals(&whole.start);
+    if (strides)
+        hg_run_scalars(&machine->store_carries, &whole.start, 1);
+    return HG_RAN;
+}
+
+hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace)
+{
+    return hg_machine_run_steps(machine, bases, NULL, 0, workspace);
+}

@@ -1,0 +1,264 @@
+#include "schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Carries that need not be carried ---- */
+
+static bool is_sink(const hg_term *term) { return term->operation >= HG_OP_STORE; }
+
+/* Counts the uses of each term, and notes one of its users. Arguments are older than their terms,
+ * but for a carry's. */
+static void find_users(const hg_formula *f, uint32_t *uses, hg_node *users)
+{
+    for (size_t i = 0; i < f->n_sinks; i++)
+        uses[f->sinks[i]]++;
+    for (int pass = 0; pass < 2; pass++) {
+        for (hg_node node = (hg_node)f->n_terms; --node > 0;) {
+            const hg_term *term = &f->terms[node];
+            const bool is_carry = term->operation == HG_OP_CARRY;
+            if (pass == 0 ? !is_carry : is_carry || !uses[node])
+                continue;
+            for (int i = 0; i < term->n_args; i++) {
+                uses[term->args[i]]++;
+                users[term->args[i]] = node;
+            }
+        }
+    }
+}
+
+static bool is_running_sum(const hg_formula *f, hg_node carry, const uint32_t *uses,
+                           const hg_node *users)
+{
+    for (hg_node node = carry; uses[node] == 1; node = users[node]) {
+        const hg_term *user = &f->terms[users[node]];
+        if (users[node] == carry)
+            return true;
+        if (user->operation != HG_OP_ADD &&
+            !(user->operation == HG_OP_SUBTRACT && user->args[0] == node))
+            return false;
+    }
+    return false;
+}
+
+static bool simplify_carries(hg_formula *f, hg_chunk **scratch)
+{
+    const size_t count = f->n_terms;
+    uint32_t *uses = hg_chunk_allocate(scratch, count, sizeof *uses);
+    hg_node *users = hg_chunk_allocate(scratch, count, sizeof *users);
+    if (!uses || !users)
+        return false;
+    find_users(f, uses, users);
+    for (hg_node node = 1; node < count && !f->failed; node++) {
+        const hg_term carry = f->terms[node];
+        if (carry.operation != HG_OP_CARRY)
+            continue;
+        if (carry.args[0] == node) {
+            f->terms[node].operation = HG_OP_LOAD;
+            f->terms[node].n_args = 0;
+        } else if (f->may_reorder && is_running_sum(f, node, uses, users)) {
+            f->terms[node] = (hg_term){.operation = HG_OP_CONSTANT, .dtype = carry.dtype};
+            hg_add_sink(f, &(hg_term){.operation = HG_OP_REDUCE, .dtype = carry.dtype, .n_args = 1,
+                                      .args = {carry.args[0]}, .stream = carry.stream,
+                                      .cell = {carry.cell.offset, .adds = true}});
+        }
+    }
+    return !f->failed;
+}
+
+/* ---- The order ----
+ * Tarjan's search gives the recurrences, each after all that it reads. Without any, it gives each
+ * term just before its first user, which keeps few values alive. */
+
+typedef struct {
+    uint32_t number, lowest; /* in the order of visits, from 1 */
+    hg_node parent, below;   /* on the path, and on the stack of unfinished terms */
+    uint8_t next_arg;
+    bool is_placed;
+} visit;
+
+typedef struct {
+    hg_formula *f;
+    hg_schedule *schedule;
+    visit *visits;
+    uint32_t n_visited;
+    hg_node top;
+} search;
+
+static int by_number(const void *a, const void *b)
+{
+    return (*(const hg_node *)a > *(const hg_node *)b) - (*(const hg_node *)a < *(const hg_node *)b);
+}
+
+/* Its terms are not placed yet, and all their other arguments are. */
+static bool is_ring(const search *s, const hg_node *nodes, size_t count)
+{
+    for (size_t k = 1; k < count; k++) {
+        const hg_term *term = &s->f->terms[nodes[k]];
+        const hg_operation operation = term->operation;
+        if (operation != HG_OP_ADD && operation != HG_OP_SUBTRACT && operation != HG_OP_MULTIPLY &&
+            operation != HG_OP_CHAIN)
+            return false;
+        if (!s->visits[term->args[0]].is_placed && !s->visits[term->args[1]].is_placed)
+            return false;
+    }
+    return count > 1;
+}
+
+static void place(search *s, hg_node *nodes, size_t count)
+{
+    qsort(nodes, count, sizeof *nodes, by_number);
+    const hg_term *first = &s->f->terms[nodes[0]];
+    const bool recurs = first->operation == HG_OP_CARRY;
+    const hg_node ring = recurs && is_ring(s, nodes, count) ? nodes[0] : 0;
+    uint32_t phase = recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
+    for (size_t k = 0; k < count; k++) {
+        const hg_term *term = &s->f->terms[nodes[k]];
+        for (int i = 0; i < term->n_args; i++)
+            if (s->schedule->timings[term->args[i]].phase > phase)
+                phase = s->schedule->timings[term->args[i]].phase;
+    }
+    phase += phase > 0 && hg_is_on_lanes(phase) == (recurs && !ring);
+    for (size_t k = 0; k < count; k++) {
+        s->schedule->timings[nodes[k]] = (hg_timing){phase, ring, 0, 0};
+        s->visits[nodes[k]].is_placed = true;
+    }
+}
+
+static void enter(search *s, hg_node node, hg_node parent)
+{
+    s->n_visited++;
+    s->visits[node] = (visit){s->n_visited, s->n_visited, parent, s->top, 0, false};
+    s->top = node;
+}
+
+static void leave(search *s, hg_node node)
+{
+    hg_node *nodes = s->schedule->order + s->schedule->count;
+    size_t count = 0;
+    do {
+        nodes[count++] = s->top;
+        s->top = s->visits[s->top].below;
+    } while (nodes[count - 1] != node);
+    s->schedule->count += count;
+    place(s, nodes, count);
+}
+
+static void search_from(search *s, hg_node node)
+{
+    if (s->visits[node].number)
+        return;
+    for (enter(s, node, 0); node;) {
+        visit *own = &s->visits[node];
+        const hg_term *term = &s->f->terms[node];
+        if (own->next_arg == term->n_args) {
+            if (own->lowest == own->number)
+                leave(s, node);
+            node = own->parent;
+            continue;
+        }
+        const hg_node arg = term->args[own->next_arg];
+        if (!s->visits[arg].number) {
+            enter(s, arg, node);
+            node = arg;
+            continue;
+        }
+        if (!s->visits[arg].is_placed && s->visits[arg].lowest < own->lowest)
+            own->lowest = s->visits[arg].lowest;
+        own->next_arg++;
+    }
+}
+
+/* A store into memory that may be read comes after all else. */
+static void search_all(search *s)
+{
+    const hg_formula *f = s->f;
+    for (size_t i = 0; i < f->n_sinks; i++) {
+        const hg_term *sink = &f->terms[f->sinks[i]];
+        search_from(s, f->streams[sink->stream].is_overwritten ? sink->args[0] : f->sinks[i]);
+    }
+    /* An index that is out of range is an error even if nothing reads what it picks. */
+    for (hg_node node = 1; node < f->n_terms; node++)
+        if (f->terms[node].operation == HG_OP_CARRY || f->terms[node].operation == HG_OP_SHIFT)
+            search_from(s, node);
+    for (size_t i = 0; i < f->n_sinks; i++)
+        search_from(s, f->sinks[i]);
+}
+
+static bool sort_by_phase(hg_schedule *schedule, hg_chunk **scratch)
+{
+    size_t *starts = hg_chunk_allocate(scratch, schedule->count + 4, sizeof *starts);
+    hg_node *sorted = hg_chunk_allocate(scratch, schedule->count, sizeof *sorted);
+    if (!starts || !sorted)
+        return false;
+    for (size_t k = 0; k < schedule->count; k++)
+        starts[schedule->timings[schedule->order[k]].phase + 1]++;
+    for (size_t phase = 1; phase < schedule->count + 4; phase++)
+        starts[phase] += starts[phase - 1];
+    for (size_t k = 0; k < schedule->count; k++)
+        sorted[starts[schedule->timings[schedule->order[k]].phase]++] = schedule->order[k];
+    schedule->order = sorted;
+    return true;
+}
+
+/* ---- Uses ---- */
+
+static void count_uses(const hg_formula *f, hg_schedule *schedule)
+{
+    for (size_t k = 0; k < schedule->count; k++) {
+        const hg_term *term = &f->terms[schedule->order[k]];
+        for (int i = 0; i < term->n_args; i++) {
+            hg_timing *value = &schedule->timings[term->args[i]];
+            if (hg_is_inner_use(value, &schedule->timings[schedule->order[k]]))
+                value->inner_uses++;
+            else
+                value->outer_uses++;
+        }
+    }
+}
+
+/* The product and the sum are still rounded apart. */
+static void join_products_to_sums(hg_formula *f, hg_schedule *schedule)
+{
+    for (size_t k = 0; k < schedule->count; k++) {
+        hg_term *sum = &f->terms[schedule->order[k]];
+        const hg_timing *own = &schedule->timings[schedule->order[k]];
+        for (int i = 2; i-- > 0 && sum->operation == HG_OP_ADD && !own->ring;) {
+            const hg_term *product = &f->terms[sum->args[i]];
+            hg_timing *other = &schedule->timings[sum->args[i]];
+            if ((product->operation != HG_OP_MULTIPLY && product->operation != HG_OP_CHAIN) ||
+                other->inner_uses + other->outer_uses > 1 || other->phase != own->phase ||
+                other->ring)
+                continue;
+            other->inner_uses = other->outer_uses = 0;
+            *sum = (hg_term){
+                .operation = product->operation == HG_OP_CHAIN ? HG_OP_CHAIN_ADD : HG_OP_MULTIPLY_ADD,
+                .dtype = sum->dtype, .n_args = 3,
+                .args = {product->args[0], product->args[1], sum->args[1 - i]}};
+        }
+    }
+    size_t kept = 0;
+    for (size_t k = 0; k < schedule->count; k++) {
+        const hg_node node = schedule->order[k];
+        const hg_term *term = &f->terms[node];
+        if (schedule->timings[node].inner_uses || schedule->timings[node].outer_uses ||
+            is_sink(term) || term->operation == HG_OP_CARRY || term->operation == HG_OP_SHIFT)
+            schedule->order[kept++] = node;
+    }
+    schedule->count = kept;
+}
+
+bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedule)
+{
+    if (f->failed || (f->is_loop && !simplify_carries(f, scratch)))
+        return false;
+    search s = {f, schedule, hg_chunk_allocate(scratch, f->n_terms, sizeof(visit)), 0, 0};
+    *schedule = (hg_schedule){hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
+                              hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0};
+    if (!s.visits || !schedule->timings || !schedule->order)
+        return false;
+    search_all(&s);
+    count_uses(f, schedule);
+    join_products_to_sums(f, schedule);
+    return sort_by_phase(schedule, scratch);
+}

@@ -1,0 +1,171 @@
+/* A formula's view of a plan's memory. A cell is found by its storage, its strides through the
+ * space, and its offset, so any view of what was written leads to the same nodes. */
+#include "unroll.h"
+
+#include <string.h>
+
+hg_usage *hg_usage_of(hg_unroller *u, const hg_storage *storage)
+{
+    hg_usage *usage = &u->usages[storage->number];
+    if (usage->epoch != u->epoch)
+        *usage = (hg_usage){.epoch = u->epoch};
+    return usage;
+}
+
+/* Packs the numbers of the long axes at the end of `packed`. */
+static bool pack_long_axes(const hg_unroller *u, const hg_extent *extent, const int64_t *numbers,
+                           int64_t padding, int64_t *packed)
+{
+    int next = HG_SPACE_RANK;
+    for (int axis = extent->ndim - 1; axis >= 0; axis--) {
+        if (hg_is_long(u, extent, axis) && next == 0)
+            return false;
+        if (hg_is_long(u, extent, axis))
+            packed[--next] = numbers[axis];
+    }
+    while (next > 0)
+        packed[--next] = padding;
+    return true;
+}
+
+bool hg_space_of(const hg_unroller *u, const hg_extent *extent, int64_t *dims)
+{
+    return pack_long_axes(u, extent, extent->dims, 1, dims);
+}
+
+int64_t hg_count_cells(const hg_unroller *u, const hg_extent *extent)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < extent->ndim && count <= HG_MOST_CELLS; axis++)
+        if (!hg_is_long(u, extent, axis))
+            count *= extent->dims[axis] > HG_MOST_CELLS ? HG_MOST_CELLS + 1 : extent->dims[axis];
+    return count;
+}
+
+hg_node *hg_take_nodes(hg_unroller *u, int64_t count)
+{
+    if (u->n_nodes + count > HG_SCRATCH_NODES)
+        return NULL;
+    u->n_nodes += count;
+    return u->nodes + u->n_nodes - count;
+}
+
+/* In a loop, the rows and the new rows move with the steps. */
+static void set_role_in_loop(const hg_unroller *u, const hg_storage *storage, hg_stream *stream)
+{
+    bool is_constant = false;
+    for (size_t i = 0; storage->is_input && i < u->plan->first_carry; i++)
+        is_constant |= u->plan->inputs[i]->storage == storage;
+    stream->is_carry = storage->is_carry;
+    stream->varies = !is_constant && !storage->is_carry && !storage->constant;
+}
+
+static uint32_t find_stream(hg_unroller *u, hg_storage *storage, const int64_t *strides)
+{
+    hg_formula *f = &u->formula;
+    hg_usage *usage = hg_usage_of(u, storage);
+    for (uint32_t s = usage->streams; s; s = f->streams[s].next)
+        if (memcmp(f->streams[s].strides, strides, sizeof f->streams[s].strides) == 0)
+            return s;
+    hg_stream stream = {storage, .next = usage->streams};
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+        stream.varies |= (stream.strides[axis] = strides[axis]) != 0;
+    if (f->is_loop)
+        set_role_in_loop(u, storage, &stream);
+    return usage->streams = hg_new_stream(f, stream);
+}
+
+void hg_find_cells(hg_unroller *u, const hg_extent *extent, const hg_value *value,
+                   const int64_t *strides, int64_t offset, hg_cells *cells)
+{
+    int64_t through_space[HG_SPACE_RANK];
+    pack_long_axes(u, extent, strides, 0, through_space);
+    cells->storage = value->storage;
+    cells->dtype = value->tensor.dtype;
+    cells->stream = find_stream(u, value->storage, through_space);
+    cells->offset = value->offset + offset;
+    cells->count = 1;
+    cells->ndim = 0;
+    for (int axis = 0; axis < extent->ndim; axis++) {
+        if (!hg_is_long(u, extent, axis) && extent->dims[axis] > 1) {
+            cells->count *= cells->dims[cells->ndim] = extent->dims[axis];
+            cells->strides[cells->ndim++] = strides[axis];
+        }
+    }
+}
+
+int64_t hg_offset_of(const hg_cells *cells, int64_t index)
+{
+    int64_t offset = cells->offset;
+    for (int axis = cells->ndim - 1; axis >= 0; index /= cells->dims[axis--])
+        offset += index % cells->dims[axis] * cells->strides[axis];
+    return offset;
+}
+
+/* If the stream has the strides of a contiguous storage: whether each point is in its own part. */
+static bool is_own_part(const hg_formula *f, uint32_t stream, int64_t offset)
+{
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
+        const int64_t stride = f->streams[stream].strides[axis];
+        if (f->dims[axis] > 1 && (stride <= 0 || offset / stride % f->dims[axis] != 0))
+            return false;
+    }
+    return true;
+}
+
+static hg_node cell_at(hg_formula *f, const hg_cells *cells, int64_t offset)
+{
+    return hg_load(f, cells->stream, offset, cells->dtype);
+}
+
+hg_node *hg_read_cells(hg_unroller *u, const hg_cells *cells)
+{
+    hg_formula *f = &u->formula;
+    hg_usage *usage = hg_usage_of(u, cells->storage);
+    const hg_variable *constant = cells->storage->constant;
+    const bool is_written = usage->content >= HG_IN_CELLS;
+    hg_node *nodes = hg_take_nodes(u, cells->count);
+    if (!nodes || (is_written && (usage->content != HG_IN_CELLS || cells->stream != usage->written)))
+        return NULL;
+    usage->content = is_written ? usage->content : HG_READ;
+    for (int64_t k = 0; k < cells->count; k++) {
+        const int64_t offset = hg_offset_of(cells, k);
+        if (constant && !f->streams[cells->stream].varies) {
+            nodes[k] = hg_constant(f, cells->dtype, constant->tensor.data + offset);
+            continue;
+        }
+        const hg_node cell = cell_at(f, cells, offset), now = f->terms[cell].now;
+        const bool is_own = now || is_own_part(f, cells->stream, offset);
+        if (is_written && !now && (usage->is_fresh || !is_own))
+            return NULL;
+        usage->is_read_across |= !is_own || f->streams[usage->streams].next;
+        nodes[k] = now ? now : cell;
+    }
+    return nodes;
+}
+
+void hg_write_cells(hg_unroller *u, const hg_cells *cells, const hg_node *nodes, bool is_fresh)
+{
+    hg_formula *f = &u->formula;
+    hg_usage *usage = hg_usage_of(u, cells->storage);
+    usage->content = HG_IN_CELLS;
+    usage->written = cells->stream;
+    usage->is_fresh |= is_fresh;
+    f->streams[cells->stream].is_overwritten = !usage->is_fresh;
+    for (int64_t k = 0; k < cells->count; k++) {
+        const hg_node cell = cell_at(f, cells, hg_offset_of(cells, k));
+        f->terms[cell].now = cell ? nodes[k] : 0;
+    }
+}
+
+void hg_store_cells(hg_unroller *u, bool (*is_dropped)(hg_unroller *u, const hg_storage *storage))
+{
+    hg_formula *f = &u->formula;
+    for (hg_node node = 1, count = (hg_node)f->n_terms; node < count; node++) {
+        const hg_term cell = f->terms[node];
+        if (cell.now && cell.now != node && !is_dropped(u, f->streams[cell.stream].owner))
+            hg_add_sink(f, &(hg_term){.operation = HG_OP_STORE, .dtype = cell.dtype, .n_args = 1,
+                                      .args = {cell.now}, .stream = cell.stream,
+                                      .cell.offset = cell.cell.offset});
+    }
+}

@@ -1,0 +1,350 @@
+/* Joins steps of a plan into groups, each of which one machine runs.
+ *
+ * A group starts at a step and takes the later ones that fit its space. A step that does not fit
+ * goes before the group if it can, and otherwise after it, with all that depends on it. */
+#include "unroll.h"
+
+#include <string.h>
+
+enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
+
+typedef enum { MEMBER, BEFORE, AFTER } role;
+
+/* Who uses a storage, among the members and the steps that go after them. */
+typedef struct {
+    uint32_t epoch;
+    bool is_read[AFTER + 1], is_written[AFTER + 1];
+    uint32_t reads_left; /* by steps that have not been emitted, and by the caller */
+} claims;
+
+typedef struct {
+    hg_unroller unroller;
+    hg_plan *plan;
+    claims *claims;        /* by the storage's number, and then for the order of the host's calls */
+    hg_plan_step *spare;   /* for sorting */
+    uint8_t *roles;        /* for each step */
+    hg_plan_step *emitted;
+    size_t n_emitted, room;
+} grouping;
+
+/* ---- Which steps may pass each other ---- */
+
+static claims *claims_on(grouping *g, size_t number)
+{
+    claims *own = &g->claims[number];
+    if (own->epoch != g->unroller.epoch)
+        *own = (claims){g->unroller.epoch, .reads_left = own->reads_left};
+    return own;
+}
+
+/* Calls of the host keep their order, as if each wrote to one more storage. */
+static size_t count_claims(const hg_plan_step *step)
+{
+    hg_extent extent;
+    const bool may_call = step->action.payload && !hg_extent_of(step, &extent);
+    return hg_operand_count(step) + may_call;
+}
+
+static claims *claim_of(grouping *g, const hg_plan_step *step, size_t i, bool *writes)
+{
+    *writes = i >= step->action.n_inputs;
+    return claims_on(g, i < hg_operand_count(step) ? step->operands[i]->storage->number
+                                                   : g->plan->n_storages);
+}
+
+static bool depends_on(grouping *g, const hg_plan_step *step, role others)
+{
+    bool writes;
+    for (size_t i = 0, count = count_claims(step); i < count; i++) {
+        const claims *own = claim_of(g, step, i, &writes);
+        if (own->is_written[others] || (writes && own->is_read[others]))
+            return true;
+    }
+    return false;
+}
+
+static void claim(grouping *g, const hg_plan_step *step, role as)
+{
+    bool writes;
+    for (size_t i = 0, count = count_claims(step); i < count; i++) {
+        claims *own = claim_of(g, step, i, &writes);
+        (writes ? own->is_written : own->is_read)[as] = true;
+    }
+}
+
+/* ---- Trying a group ---- */
+
+/* In the rough nanoseconds of hg_formula_cost. */
+static double cost_alone(const hg_plan_step *step)
+{
+    const hg_kind kind = step->action.kind;
+    const int64_t size = step->operands[step->action.n_inputs]->tensor.size;
+    double elements = 0;
+    bool is_flat = kind == HG_ELEMENTWISE;
+    for (size_t i = 0; i < hg_operand_count(step); i++) {
+        const hg_tensor *t = &step->operands[i]->tensor;
+        if (kind != HG_WRITE || i == 1 || !step->is_in_place)
+            elements += (double)t->size;
+        is_flat = is_flat && hg_flat_step(t, size) >= 0;
+    }
+    if (kind == HG_CALLBACK)
+        return 150 + 2 * elements;
+    return is_flat ? 12 + 0.25 * elements : 50 + 0.5 * elements;
+}
+
+static int64_t bytes_made(const hg_plan_step *step)
+{
+    int64_t bytes = 0;
+    for (size_t i = step->action.n_inputs; i < hg_operand_count(step) && !step->is_in_place; i++)
+        bytes += step->operands[i]->storage->bytes;
+    return bytes;
+}
+
+static bool is_dropped(hg_unroller *u, const hg_storage *storage)
+{
+    const hg_usage *usage = hg_usage_of(u, storage);
+    return usage->content == HG_IN_CELLS &&
+           usage->n_reads == ((grouping *)u)->claims[storage->number].reads_left;
+}
+
+typedef struct {
+    int64_t longest;
+    size_t end, n_members; /* it looked at the steps up to `end`, of which the last is a member */
+    double saving;
+} trial;
+
+static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, int depth)
+{
+    hg_unroller *u = &g->unroller;
+    const hg_plan_step *steps = g->plan->steps;
+    trial found = {longest, start, 0, 0};
+    if (!hg_unroll_begin(u, &steps[start], longest))
+        return found;
+    /* What is made before a group for its sake is all alive at once. */
+    int64_t bytes_left = (1 << 20) + 4 * bytes_made(&steps[start]);
+    for (size_t s = start; s < end && s - found.end <= MOST_PASSED_OVER && bytes_left >= 0 &&
+                           u->formula.n_terms < MOST_TERMS; s++) {
+        const bool must_wait = depends_on(g, &steps[s], AFTER);
+        if (!must_wait && hg_unroll(u, &steps[s])) {
+            g->roles[s] = MEMBER;
+            found = (trial){longest, s + 1, found.n_members + 1, found.saving + cost_alone(&steps[s])};
+        } else if (s == start) {
+            return found;
+        } else {
+            const bool waits = must_wait || depth == DEEPEST || depends_on(g, &steps[s], MEMBER);
+            g->roles[s] = waits ? AFTER : BEFORE;
+            bytes_left -= waits ? 0 : bytes_made(&steps[s]);
+        }
+        if (g->roles[s] != BEFORE)
+            claim(g, &steps[s], g->roles[s]);
+    }
+    hg_store_cells(u, is_dropped);
+    found.saving -= hg_formula_cost(&u->formula);
+    return found;
+}
+
+static bool has_axis_within(const hg_plan_step *step, int64_t above, int64_t longest)
+{
+    hg_extent extent;
+    for (int axis = 0; hg_extent_of(step, &extent) && axis < extent.ndim - extent.n_core; axis++)
+        if (extent.dims[axis] > above && extent.dims[axis] <= longest)
+            return true;
+    return false;
+}
+
+/* Short axes may be unrolled or be part of the space. The formula is left as the best trial's. */
+static trial best_group(grouping *g, size_t start, size_t end, int depth)
+{
+    static const int64_t limits[] = {HG_LONGEST_UNROLLED, 4, 1};
+    trial best = try_group(g, start, end, limits[0], depth), latest = best;
+    for (size_t i = 1; i < sizeof limits / sizeof *limits && !g->unroller.formula.failed; i++) {
+        if (!has_axis_within(&g->plan->steps[start], limits[i], limits[i - 1]))
+            continue;
+        latest = try_group(g, start, end, limits[i], depth);
+        if (latest.n_members > 0 && (best.n_members == 0 || latest.saving > best.saving))
+            best = latest;
+    }
+    const bool is_current = best.longest == latest.longest || g->unroller.formula.failed;
+    return is_current ? best : try_group(g, start, end, best.longest, depth);
+}
+
+/* ---- Emitting ---- */
+
+static bool emit(grouping *g, const hg_plan_step *step)
+{
+    if (!hg_make_room(&g->emitted, &g->room, g->n_emitted + 1, sizeof *step))
+        return false;
+    g->emitted[g->n_emitted++] = *step;
+    return true;
+}
+
+static void retire(grouping *g, const hg_plan_step *step)
+{
+    for (uint32_t i = 0; i < step->action.n_inputs; i++)
+        g->claims[step->operands[i]->storage->number].reads_left--;
+}
+
+/* Its operands are one value of each storage that it has in memory. If it may decline, its members
+ * follow it, and get memory of any size only if they run. */
+static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *step)
+{
+    hg_unroller *u = &g->unroller;
+    hg_machine *machine = hg_machine_new(&u->formula, &g->plan->memory);
+    hg_value **operands = hg_chunk_allocate(&g->plan->memory, u->formula.n_streams, sizeof *operands);
+    if (!machine || !operands)
+        return false;
+    *step = (hg_plan_step){.operands = operands, .machine = machine};
+    step->n_fallbacks = hg_machine_may_decline(machine) ? chosen.n_members : 0;
+    for (size_t s = start; s < chosen.end; s++) {
+        const hg_plan_step *member = &g->plan->steps[s];
+        for (size_t i = 0; g->roles[s] == MEMBER && i < hg_operand_count(member); i++) {
+            hg_storage *storage = member->operands[i]->storage;
+            hg_usage *usage = hg_usage_of(u, storage);
+            if (usage->is_listed)
+                continue;
+            usage->is_listed = true;
+            if (!usage->is_fresh || !is_dropped(u, storage))
+                operands[step->action.n_inputs++] = member->operands[i];
+            else if (step->n_fallbacks > 0 && storage->bytes >= HG_LARGE_BYTES)
+                storage->is_shared = true;
+        }
+    }
+    return true;
+}
+
+/* Puts the steps in the order before, members, after. Returns the number that go before. */
+static size_t sort_by_role(grouping *g, size_t start, size_t end)
+{
+    static const role order[] = {BEFORE, MEMBER, AFTER};
+    size_t count = 0, n_before = 0;
+    for (size_t i = 0; i < sizeof order / sizeof *order; i++) {
+        for (size_t s = start; s < end; s++)
+            if (g->roles[s] == order[i])
+                g->spare[count++] = g->plan->steps[s];
+        n_before = order[i] == BEFORE ? count : n_before;
+    }
+    memcpy(g->plan->steps + start, g->spare, count * sizeof *g->spare);
+    return n_before;
+}
+
+static bool group_steps(grouping *g, size_t start, size_t end, int depth)
+{
+    hg_plan_step *steps = g->plan->steps;
+    while (start < end) {
+        hg_extent extent;
+        trial chosen = {0};
+        if (hg_extent_of(&steps[start], &extent))
+            chosen = best_group(g, start, end, depth);
+        hg_plan_step group = {0};
+        const bool pays = chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
+        if (g->unroller.formula.failed || (pays && !make_step(g, start, chosen, &group)))
+            return false;
+        const size_t first = start + (chosen.n_members ? sort_by_role(g, start, chosen.end) : 0);
+        if (!group_steps(g, start, first, depth + 1) || (pays && !emit(g, &group)))
+            return false;
+        for (start = first; start < first + (chosen.n_members ? chosen.n_members : 1); start++) {
+            retire(g, &steps[start]);
+            if ((!pays || group.n_fallbacks) && !emit(g, &steps[start]))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* ---- A whole body, for many steps at once ---- */
+
+static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
+{
+    bool is_new_row = false;
+    for (size_t i = u->plan->n_carries; storage->is_output && i < u->plan->n_outputs; i++)
+        is_new_row |= u->plan->outputs[i]->storage == storage;
+    return !is_new_row;
+}
+
+static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
+{
+    hg_formula *f = &u->formula;
+    const hg_extent extent = {1, {old->tensor.size}, 1};
+    const int64_t item = hg_itemsize(old->tensor.dtype);
+    hg_cells before, after;
+    hg_find_cells(u, &extent, old, &item, 0, &before);
+    hg_find_cells(u, &extent, new, &item, 0, &after);
+    u->n_nodes = 0;
+    const hg_node *nodes = old->tensor.size <= u->most_cells ? hg_read_cells(u, &after) : NULL;
+    for (int64_t k = 0; nodes && k < old->tensor.size; k++) {
+        const hg_node cell = hg_load(f, before.stream, k * item, before.dtype);
+        hg_node next = nodes[k];
+        /* All carries change at once, so one that takes another's value takes a copy. */
+        if (next != cell && f->streams[f->terms[next].stream].is_carry)
+            next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = before.dtype,
+                                           .n_args = 1, .args = {next}});
+        f->terms[cell].next = cell ? next : 0;
+    }
+    return nodes != NULL;
+}
+
+/* Returns the cost of a step, or -1 if there is no such machine. */
+static double unroll_body(hg_unroller *u, const hg_plan *plan)
+{
+    hg_formula *f = &u->formula;
+    bool done = hg_unroll_begin(u, NULL, HG_LONGEST_UNROLLED);
+    f->may_reorder = plan->role == HG_BACKWARD_BODY;
+    for (size_t s = 0; done && s < plan->n_steps; s++)
+        done = f->n_terms < MOST_TERMS_IN_A_LOOP && hg_unroll(u, &plan->steps[s]);
+    for (size_t i = 0; done && i < plan->n_carries; i++)
+        done = link_carry(u, plan->inputs[plan->first_carry + i], plan->outputs[i]);
+    if (!done)
+        return -1;
+    hg_store_cells(u, is_not_a_new_row);
+    hg_close_carries(f);
+    return hg_formula_cost(f);
+}
+
+/* ---- The pass ---- */
+
+static bool open_grouping(grouping *g, hg_chunk **scratch)
+{
+    hg_plan *plan = g->plan;
+    for (hg_storage *storage = plan->storages; storage; storage = storage->next)
+        storage->number = plan->n_storages++;
+    if (!(g->claims = hg_chunk_allocate(scratch, plan->n_storages + 1, sizeof(claims))) ||
+        !(g->unroller.usages = hg_chunk_allocate(scratch, plan->n_storages, sizeof(hg_usage))) ||
+        !(g->unroller.nodes = hg_chunk_allocate(scratch, HG_SCRATCH_NODES, sizeof(hg_node))) ||
+        !(g->spare = hg_chunk_allocate(scratch, plan->n_steps, sizeof *g->spare)) ||
+        !(g->roles = hg_chunk_allocate(scratch, plan->n_steps, 1)))
+        return false;
+    for (size_t s = 0; s < plan->n_steps; s++)
+        for (uint32_t i = 0; i < plan->steps[s].action.n_inputs; i++)
+            g->claims[plan->steps[s].operands[i]->storage->number].reads_left++;
+    for (size_t i = 0; i < plan->n_outputs; i++)
+        g->claims[plan->outputs[i]->storage->number].reads_left++;
+    return true;
+}
+
+static bool make_loop_machine(grouping *g)
+{
+    hg_plan *plan = g->plan;
+    const double cost = plan->role >= HG_FORWARD_BODY ? unroll_body(&g->unroller, plan) : -1;
+    double by_steps = 30;
+    for (size_t s = 0; cost >= 0 && s < plan->n_steps; s++)
+        by_steps += cost_alone(&plan->steps[s]);
+    if (g->unroller.formula.failed || cost < 0 || cost > by_steps)
+        return !g->unroller.formula.failed;
+    return (plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory)) != NULL;
+}
+
+bool hg_plan_groups(hg_plan *plan)
+{
+    grouping g = {{.plan = plan}, .plan = plan};
+    hg_chunk *scratch = NULL;
+    bool done = open_grouping(&g, &scratch) && make_loop_machine(&g) &&
+                group_steps(&g, 0, plan->n_steps, 0) &&
+                (plan->steps = hg_chunk_allocate(&plan->memory, g.n_emitted, sizeof *plan->steps));
+    if (done && g.n_emitted > 0)
+        memcpy(plan->steps, g.emitted, g.n_emitted * sizeof *plan->steps);
+    plan->n_steps = g.n_emitted;
+    hg_free(g.emitted);
+    hg_formula_free(&g.unroller.formula);
+    hg_chunk_free(scratch);
+    return done;
+}

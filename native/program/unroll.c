@@ -1,0 +1,429 @@
+/* What each kind of step does to single numbers. */
+#include "unroll.h"
+
+#include "../lanes/matrices.h"
+
+#include <string.h>
+
+/* Adding from several points to one storage takes the threads away, so only small work does it. */
+enum { MOST_SERIAL_POINTS = 1 << 17 };
+
+static const hg_tensor *type_of(const hg_plan_step *step, size_t operand)
+{
+    return &step->operands[operand]->tensor;
+}
+
+static void set_extent(hg_extent *extent, const hg_tensor *t, int n_core)
+{
+    extent->ndim = t->ndim;
+    extent->n_core = n_core;
+    memcpy(extent->dims, t->dims, t->ndim * sizeof *t->dims);
+}
+
+bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
+{
+    const hg_action *action = &step->action;
+    for (size_t i = 0; i < hg_operand_count(step); i++)
+        if (type_of(step, i)->size == 0)
+            return false;
+    switch (action->kind) {
+    case HG_ELEMENTWISE:
+    case HG_GATHER:
+        set_extent(extent, type_of(step, action->n_inputs), 0);
+        return true;
+    case HG_REDUCE:
+    case HG_RESHAPE:
+        set_extent(extent, type_of(step, 0), 0);
+        return true;
+    case HG_WRITE:
+        set_extent(extent, type_of(step, action->n_inputs - 1), 0);
+        return step->is_in_place && action->n_inputs == 2;
+    case HG_MATMUL: /* the result's axes, then the one that is summed over */
+        set_extent(extent, type_of(step, 2), 0);
+        extent->dims[extent->ndim++] = type_of(step, 0)->dims[type_of(step, 0)->ndim - 1];
+        return hg_is_real(type_of(step, 0)->dtype);
+    case HG_CALLBACK:
+        if (!hg_has_matrix_formula(action->params, action->n_params) || type_of(step, 0)->ndim < 2)
+            return false;
+        set_extent(extent, type_of(step, 0), 2);
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* ---- Operands ---- */
+
+static void broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides)
+{
+    for (int axis = 0, own = t->ndim - ndim; axis < ndim; axis++, own++)
+        strides[axis] = own < 0 || t->dims[own] == 1 ? 0 : t->strides[own];
+}
+
+static void find_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value,
+                           hg_cells *cells)
+{
+    hg_strides strides;
+    broadcast_strides(&value->tensor, extent->ndim, strides);
+    hg_find_cells(u, extent, value, strides, 0, cells);
+}
+
+static hg_node *read_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value)
+{
+    hg_cells cells;
+    find_broadcast(u, extent, value, &cells);
+    return hg_read_cells(u, &cells);
+}
+
+/* The output's elements in C order, in the shape of `extent`. */
+static void find_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
+                        hg_cells *cells)
+{
+    hg_strides strides;
+    hg_tensor layout = {NULL, (int64_t *)extent->dims, strides, 0, extent->ndim, out->tensor.dtype};
+    hg_make_contiguous(&layout, NULL);
+    hg_find_cells(u, extent, out, strides, 0, cells);
+}
+
+static bool write_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
+                         const hg_node *nodes)
+{
+    hg_cells cells;
+    find_result(u, extent, out, &cells);
+    hg_write_cells(u, &cells, nodes, true);
+    return true;
+}
+
+static bool has_space(const hg_formula *f) { return f->dims[HG_SPACE_RANK - 1] > 1; }
+
+/* A run that declines is done again by the steps themselves, which need their inputs intact. */
+static bool may_decline(hg_unroller *u) { return !u->mutates && (u->may_decline = true); }
+
+static bool may_mutate(hg_unroller *u)
+{
+    return !has_space(&u->formula) || (!u->may_decline && (u->mutates = true));
+}
+
+/* ---- Elementwise steps, reductions and products ---- */
+
+static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    const hg_action *action = &step->action;
+    const int64_t count = hg_count_cells(u, extent);
+    hg_node *inputs[HG_MAX_KERNEL_INPUTS], *results = hg_take_nodes(u, count);
+    for (uint32_t i = 0; i < action->n_inputs; i++)
+        if (!(inputs[i] = read_broadcast(u, extent, step->operands[i])))
+            return false;
+    for (int64_t k = 0; k < count; k++) {
+        hg_node args[HG_MAX_KERNEL_INPUTS];
+        for (uint32_t i = 0; i < action->n_inputs; i++)
+            args[i] = inputs[i][k];
+        results[k] = action->kind == HG_RESHAPE
+                         ? args[0]
+                         : hg_call(&u->formula, action->rule ? action->rule->name : NULL,
+                                   action->kernel, args);
+    }
+    return write_result(u, extent, step->operands[action->n_inputs], results);
+}
+
+typedef struct {
+    uint64_t axes;
+    const hg_kernel *kernel; /* NULL for a real sum */
+    int32_t identity;
+    hg_node start; /* or 0, for the first term */
+} reduction;
+
+/* The long axes are all kept, or else all reduced, by sinks. */
+static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms, reduction how,
+                   const hg_value *out)
+{
+    hg_formula *f = &u->formula;
+    hg_extent kept = *extent;
+    hg_cells totals_of_terms = {.count = 1}; /* an offset into the totals, for each term */
+    int n_long = 0, n_long_reduced = 0;
+    for (int axis = 0; axis < extent->ndim; axis++) {
+        const bool is_reduced = how.axes >> axis & 1;
+        kept.dims[axis] = is_reduced ? 1 : extent->dims[axis];
+        n_long += hg_is_long(u, extent, axis);
+        n_long_reduced += hg_is_long(u, extent, axis) && is_reduced;
+    }
+    int64_t n_totals = 1;
+    totals_of_terms.ndim = extent->ndim;
+    for (int axis = extent->ndim - 1; axis >= 0; axis--) {
+        const bool is_long = hg_is_long(u, extent, axis);
+        totals_of_terms.dims[axis] = is_long ? 1 : extent->dims[axis];
+        totals_of_terms.strides[axis] = how.axes >> axis & 1 ? 0 : n_totals;
+        n_totals *= is_long ? 1 : kept.dims[axis];
+    }
+    hg_node *totals = hg_take_nodes(u, n_totals);
+    if (!totals || (n_long_reduced > 0 && n_long_reduced < n_long))
+        return false;
+    for (int64_t k = 0; k < n_totals; k++)
+        totals[k] = n_long_reduced ? 0 : how.start;
+    for (int64_t k = 0, count = hg_count_cells(u, extent); k < count; k++) {
+        hg_node *total = &totals[hg_offset_of(&totals_of_terms, k)];
+        *total = !*total     ? terms[k]
+                 : how.kernel ? hg_call(f, NULL, how.kernel, (hg_node[]){*total, terms[k]})
+                              : hg_compute(f, HG_OP_ADD, *total, terms[k], 0);
+    }
+    if (n_long_reduced == 0)
+        return write_result(u, &kept, out, totals);
+    hg_cells cells;
+    find_result(u, &kept, out, &cells);
+    for (int64_t k = 0; k < n_totals; k++)
+        hg_add_sink(f, &(hg_term){how.kernel, .operation = HG_OP_REDUCE, .dtype = cells.dtype,
+                                  .n_args = 1, .args = {totals[k]}, .stream = cells.stream,
+                                  .cell = {hg_offset_of(&cells, k), how.identity, false}});
+    hg_usage *usage = hg_usage_of(u, out->storage);
+    usage->content = HG_IN_MEMORY;
+    return usage->is_fresh = true;
+}
+
+static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    const int32_t dtype = type_of(step, 0)->dtype, identity = (int32_t)step->action.params[2];
+    const bool is_real_sum = identity == 0 && hg_is_real(dtype);
+    const reduction how = {(uint64_t)step->action.params[0], is_real_sum ? NULL : step->action.kernel,
+                           identity,
+                           identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity)};
+    /* NumPy's loop keeps a float16 total in higher precision. */
+    const hg_node *terms = dtype == HG_FLOAT16 ? NULL : read_broadcast(u, extent, step->operands[0]);
+    return terms && reduce(u, extent, terms, how, step->operands[1]);
+}
+
+static hg_node *read_factor(hg_unroller *u, const hg_extent *extent, const hg_value *value,
+                            bool is_left)
+{
+    const int inner = extent->ndim - 1, summed = is_left ? inner - 1 : inner - 2;
+    hg_strides strides;
+    hg_cells cells;
+    broadcast_strides(&value->tensor, inner, strides);
+    strides[inner] = strides[summed];
+    strides[summed] = 0;
+    hg_find_cells(u, extent, value, strides, 0, &cells);
+    return hg_read_cells(u, &cells);
+}
+
+static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    hg_formula *f = &u->formula;
+    const int64_t zeros_win = step->action.params[0];
+    hg_extent matrices = {3, {0}, 0};
+    memcpy(matrices.dims, extent->dims + extent->ndim - 3, 3 * sizeof(int64_t));
+    if (hg_count_cells(u, &matrices) > u->most_products)
+        return false;
+    hg_node *left = read_factor(u, extent, step->operands[0], true);
+    hg_node *right = read_factor(u, extent, step->operands[1], false);
+    if (!left || !right)
+        return false;
+    const hg_operation product = !zeros_win                        ? HG_OP_MULTIPLY
+                                 : zeros_win == (HG_LEFT | HG_RIGHT) ? HG_OP_CHAIN_BOTH
+                                                                     : HG_OP_CHAIN;
+    for (int64_t k = 0, count = hg_count_cells(u, extent); k < count; k++)
+        left[k] = zeros_win == HG_RIGHT ? hg_compute(f, product, right[k], left[k], 0)
+                                        : hg_compute(f, product, left[k], right[k], 0);
+    const reduction sum = {(uint64_t)1 << (extent->ndim - 1), NULL, 0,
+                           zeros_win ? 0 : hg_number(f, type_of(step, 2)->dtype, 0)};
+    return reduce(u, extent, left, sum, step->operands[2]);
+}
+
+/* ---- Writes and gathers ---- */
+
+/* Whether the piece has the base's long axes, whole and in order. */
+static bool spans_base(hg_unroller *u, const hg_value *base, const hg_cells *region)
+{
+    hg_extent whole;
+    int64_t space[HG_SPACE_RANK];
+    hg_cells cells;
+    set_extent(&whole, &base->tensor, 0);
+    if (!hg_space_of(u, &whole, space) || memcmp(space, u->formula.dims, sizeof space) != 0)
+        return false;
+    find_broadcast(u, &whole, base, &cells);
+    return cells.stream == region->stream;
+}
+
+static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, bool adds)
+{
+    hg_formula *f = &u->formula;
+    const hg_usage *usage = hg_usage_of(u, region->storage);
+    if (usage->content > HG_IN_CELLS || usage->is_read_across ||
+        (usage->content == HG_IN_CELLS && usage->written != region->stream) ||
+        f->streams[usage->streams].next)
+        return false;
+    const hg_node *old = adds ? hg_read_cells(u, region) : piece;
+    if (!old || (!usage->is_fresh && !may_mutate(u)))
+        return false;
+    /* What is added to is a derivative, in which the sign of a zero means nothing. */
+    for (int64_t k = 0; adds && k < region->count; k++)
+        if (!hg_is_number(f, old[k], 0))
+            piece[k] = hg_compute(f, HG_OP_ADD, old[k], piece[k], 0);
+    hg_write_cells(u, region, piece, false);
+    return true;
+}
+
+static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *piece, bool adds)
+{
+    hg_formula *f = &u->formula;
+    hg_usage *usage = hg_usage_of(u, region->storage);
+    const int64_t points = f->dims[0] * f->dims[1] * f->dims[2] * f->dims[3];
+    const bool overlaps = adds && usage->content == HG_ADDED_TO && points <= MOST_SERIAL_POINTS;
+    if ((usage->content != HG_UNTOUCHED && !overlaps) || !may_mutate(u))
+        return false;
+    f->is_serial |= overlaps;
+    usage->content = adds ? HG_ADDED_TO : HG_IN_MEMORY;
+    for (int64_t k = 0; k < region->count; k++)
+        hg_add_sink(f, &(hg_term){.operation = adds ? HG_OP_STORE_ADD : HG_OP_STORE, .n_args = 1,
+                                  .dtype = region->dtype, .args = {piece[k]},
+                                  .stream = region->stream, .cell.offset = hg_offset_of(region, k)});
+    return true;
+}
+
+static bool unroll_write(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    const hg_value *base = step->operands[2];
+    const bool adds = step->action.kernel != NULL;
+    hg_local_tensor local;
+    hg_tensor *view = hg_local_like(&local, type_of(step, 1));
+    hg_apply_map(&base->tensor, step->action.params, view);
+    for (int axis = 0; axis < view->ndim; axis++)
+        if (view->dims[axis] > 1 && view->strides[axis] == 0)
+            return false;
+    hg_cells region;
+    hg_node *piece = read_broadcast(u, extent, step->operands[1]);
+    if (!piece || (adds && !hg_is_real(view->dtype)))
+        return false;
+    hg_find_cells(u, extent, base, view->strides, view->data - base->tensor.data, &region);
+    return !has_space(&u->formula) || spans_base(u, base, &region)
+               ? write_cells(u, &region, piece, adds)
+               : write_memory(u, &region, piece, adds);
+}
+
+static bool unroll_gather(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    hg_formula *f = &u->formula;
+    const hg_value *base = step->operands[0];
+    const int64_t *pattern = step->action.params, *shifted = pattern + 1 + 3 * base->tensor.ndim;
+    const int n_block_axes = (int)pattern[0], lead = extent->ndim - n_block_axes;
+    hg_strides strides = {0};
+    hg_tensor block = {NULL, (int64_t *)extent->dims + lead, strides + lead, 1, n_block_axes, 0};
+    hg_apply_map(&base->tensor, pattern + 1, &block);
+    hg_cells cells;
+    hg_find_cells(u, extent, base, strides, block.data - base->tensor.data, &cells);
+    hg_usage *usage = hg_usage_of(u, base->storage);
+    const hg_stream *stream = &f->streams[cells.stream];
+    hg_node *nodes = hg_take_nodes(u, cells.count);
+    if (stream->varies || stream->is_carry || usage->content > HG_READ || !may_decline(u))
+        return false;
+    usage->content = HG_READ;
+    usage->is_read_across |= has_space(f);
+    hg_node *indices[HG_MAX_RANK + 1];
+    const uint32_t n_indices = step->action.n_inputs - 1;
+    for (uint32_t i = 0; i < n_indices; i++) {
+        hg_cells of_index;
+        memset(strides, 0, sizeof strides);
+        broadcast_strides(type_of(step, 1 + i), lead, strides);
+        hg_find_cells(u, extent, step->operands[1 + i], strides, 0, &of_index);
+        if (i > HG_MAX_RANK || !(indices[i] = hg_read_cells(u, &of_index)))
+            return false;
+    }
+    for (int64_t k = 0; k < cells.count; k++) {
+        hg_node shift = hg_number(f, HG_INT64, 0);
+        for (uint32_t i = 0; i < n_indices; i++) {
+            const int64_t axis = shifted[2 * i];
+            shift = hg_shift(f, shift, indices[i][k],
+                             (struct hg_axis_of_index){axis < 0 ? 1 : base->tensor.dims[axis],
+                                                       shifted[2 * i + 1],
+                                                       axis < 0 ? 0 : base->tensor.strides[axis]});
+        }
+        nodes[k] = hg_intern(f, &(hg_term){.operation = HG_OP_GATHER, .dtype = cells.dtype,
+                                           .n_args = 1, .args = {shift}, .stream = cells.stream,
+                                           .cell.offset = hg_offset_of(&cells, k)});
+    }
+    return write_result(u, extent, step->operands[1 + n_indices], nodes);
+}
+
+/* ---- Matrix ops: one expansion for each member that the short stack axes have ---- */
+
+static bool open_grid(hg_unroller *u, const hg_extent *stack, const hg_value *value, bool is_input,
+                      hg_extent *extent, hg_grid *grid)
+{
+    const hg_tensor *t = &value->tensor;
+    const int rank = t->ndim - stack->ndim;
+    if (rank < 0 || rank > 2 || memcmp(t->dims, stack->dims, stack->ndim * sizeof *t->dims) != 0)
+        return false;
+    set_extent(extent, t, rank);
+    const int64_t count = hg_count_cells(u, extent);
+    if (count > u->most_cells)
+        return false;
+    *grid = (hg_grid){is_input ? read_broadcast(u, extent, value) : hg_take_nodes(u, count),
+                      rank > 1 ? (int)t->dims[t->ndim - 2] : 1,
+                      rank > 0 ? (int)t->dims[t->ndim - 1] : 1};
+    return grid->nodes != NULL;
+}
+
+static bool unroll_matrix_op(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    const size_t n_inputs = step->action.n_inputs, count = hg_operand_count(step);
+    hg_extent stack = *extent, extents[HG_MAX_SHORTCUT_OPERANDS];
+    hg_grid grids[HG_MAX_SHORTCUT_OPERANDS], members[HG_MAX_SHORTCUT_OPERANDS];
+    stack.ndim -= stack.n_core;
+    stack.n_core = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!open_grid(u, &stack, step->operands[i], i < n_inputs, &extents[i], &grids[i]) ||
+            (int64_t)grids[i].rows * grids[i].rows * grids[i].columns > u->most_products)
+            return false;
+    if (!may_decline(u))
+        return false;
+    for (int64_t k = 0, n_members = hg_count_cells(u, &stack); k < n_members; k++) {
+        for (size_t i = 0; i < count; i++) {
+            members[i] = grids[i];
+            members[i].nodes += k * grids[i].rows * grids[i].columns;
+        }
+        if (!hg_expand_matrix_op(&u->formula, step->action.params, members, members + n_inputs))
+            return false;
+    }
+    for (size_t i = n_inputs; i < count; i++)
+        write_result(u, &extents[i], step->operands[i], grids[i].nodes);
+    return true;
+}
+
+/* ---- Any step ---- */
+
+bool hg_unroll_begin(hg_unroller *u, const hg_plan_step *first, int64_t longest)
+{
+    hg_extent extent;
+    u->epoch++;
+    u->longest = longest;
+    u->mutates = u->may_decline = false;
+    if (!hg_formula_begin(&u->formula))
+        return false;
+    u->formula.is_loop = !first;
+    if (first && !(hg_extent_of(first, &extent) && hg_space_of(u, &extent, u->formula.dims)))
+        return false;
+    /* Beyond these, a kernel of its own is quicker for the step. A loop is judged as a whole. */
+    u->most_cells = !first ? 512 : has_space(&u->formula) ? 256 : 36;
+    u->most_products = first ? 64 : 256;
+    return true;
+}
+
+bool hg_unroll(hg_unroller *u, const hg_plan_step *step)
+{
+    hg_extent extent;
+    int64_t space[HG_SPACE_RANK];
+    if (!hg_extent_of(step, &extent) || !hg_space_of(u, &extent, space) ||
+        memcmp(space, u->formula.dims, sizeof space) != 0)
+        return false;
+    const hg_kind kind = step->action.kind;
+    if (hg_count_cells(u, &extent) > u->most_cells * (kind == HG_MATMUL ? 4 : 1))
+        return false;
+    u->n_nodes = 0;
+    const bool done = kind == HG_REDUCE     ? unroll_reduction(u, step, &extent)
+                      : kind == HG_MATMUL   ? unroll_product(u, step, &extent)
+                      : kind == HG_WRITE    ? unroll_write(u, step, &extent)
+                      : kind == HG_GATHER   ? unroll_gather(u, step, &extent)
+                      : kind == HG_CALLBACK ? unroll_matrix_op(u, step, &extent)
+                                            : unroll_elementwise(u, step, &extent);
+    for (uint32_t i = 0; done && i < step->action.n_inputs; i++)
+        hg_usage_of(u, step->operands[i]->storage)->n_reads++;
+    return done && !u->formula.failed;
+}

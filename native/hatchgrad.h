@@ -395,6 +395,9 @@ bool hg_run_results(hg_run *run, hg_handle *outputs);
  * rows and residuals, and gives cotangents and new rows. */
 typedef struct {
     const hg_plan *forward, *backward; /* `backward` is NULL but for a gradient */
+    /* Optional, for a gradient: the body of the loop that it belongs to, and one that gives that
+     * body's outputs and then the residuals. A plan that has both loops goes forward only once. */
+    const hg_plan *original, *remembering;
     int64_t n_constants, n_carries, n_rows, n_cotangents;
     int64_t length;      /* -1 goes on while the first carry, a bool, is true */
     int64_t reverse;     /* whether rows are taken from the last to the first */

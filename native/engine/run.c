@@ -138,7 +138,7 @@ static bool open_loop(hg_run *run, const hg_op *op)
         return false;
     for (uint32_t i = 0; i < op->n_inputs + op->n_outputs; i++)
         run->operands[i] = operand_of(op, i);
-    run->loop = hg_loop_open((const hg_loop_form *)op->params, run->operands, op->n_inputs);
+    run->loop = hg_loop_open((const hg_loop_form *)op->params, run->operands, op->n_inputs, NULL);
     return run->loop != NULL;
 }
 

@@ -18,32 +18,6 @@ typedef struct {
 
 static int64_t aligned(int64_t bytes) { return (bytes + ALIGNMENT - 1) & -ALIGNMENT; }
 
-/* ---- The space ---- */
-
-static bool continues(const hg_formula *f, int outer, int inner)
-{
-    for (size_t s = 1; s < f->n_streams; s++)
-        if (f->streams[s].strides[outer] != f->streams[s].strides[inner] * f->dims[inner])
-            return false;
-    return true;
-}
-
-/* Joins the neighbouring axes that every stream steps through evenly. */
-static void merge_axes(hg_formula *f)
-{
-    for (int inner = COLUMNS; inner > 0 && f->dims[inner - 1] > 1;) {
-        if (!continues(f, inner - 1, inner)) {
-            inner--;
-            continue;
-        }
-        f->dims[inner] *= f->dims[inner - 1];
-        memmove(f->dims + 1, f->dims, (inner - 1) * sizeof *f->dims);
-        f->dims[0] = 1;
-        for (size_t s = 1; s < f->n_streams; s++)
-            memmove(f->streams[s].strides + 1, f->streams[s].strides, (inner - 1) * sizeof(int64_t));
-    }
-}
-
 /* ---- Places ----
  * Until the registers have their size, a home is a cell's offset, or -1 less a register's number. */
 
@@ -140,10 +114,13 @@ static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
         it->loop = hg_vector_loop("add", term->dtype);
     } else if (it->kind == HG_LANE_SHIFT) {
         it->as.axis = term->axis;
+    } else if (it->kind == HG_LANE_REDUCE && f->streams[term->stream].varies) {
+        it->kind = HG_LANE_REDUCE_ROWS;
+        it->as.total.how = hg_reduction_of(term);
+        a->shared.machine->reduces_rows = true;
     } else if (it->kind == HG_LANE_REDUCE) {
-        it->loop = term->kernel ? term->kernel->loop : NULL;
+        it->as.total.how = hg_reduction_of(term);
         it->as.total.cell = hg_new_cell(&a->shared, term->dtype);
-        it->as.total.identity = (int32_t)term->cell.identity;
         it->as.total.adds = term->cell.adds;
         a->shared.machine->n_totals++;
     }
@@ -253,9 +230,11 @@ static bool assemble_all(assembly *a)
 static void add_constant(hg_assembly *a, hg_node node)
 {
     const hg_term *term = &a->f->terms[node];
+    const int64_t item = hg_itemsize(term->dtype);
     a->allocations[node].cell = hg_new_cell(a, term->dtype);
-    memcpy(a->machine->constants + a->allocations[node].cell, term->constant.bits,
-           hg_itemsize(term->dtype));
+    for (int64_t k = 0; k < a->machine->width; k++)
+        memcpy(a->machine->constants + a->allocations[node].cell + k * item, term->constant.bits,
+               item);
 }
 
 /* Gives cells to what keeps one for good, and finds the results that can be made in place. */
@@ -268,7 +247,7 @@ static bool survey(hg_assembly *a)
         n_constants += f->terms[schedule->order[k]].operation == HG_OP_CONSTANT;
         n_on_lanes += schedule->timings[schedule->order[k]].phase > 0;
     }
-    a->machine->constants = hg_chunk_allocate(a->memory, n_constants, HG_MAX_ITEMSIZE);
+    a->machine->constants = hg_chunk_allocate(a->memory, n_constants * a->machine->width, HG_MAX_ITEMSIZE);
     a->machine->instructions = hg_chunk_allocate(a->memory, n_on_lanes, sizeof(hg_lane_instruction));
     a->machine->homes = hg_chunk_allocate(a->memory, n_on_lanes ? schedule->count : 0, sizeof(int64_t));
     if (!a->machine->constants || !a->machine->instructions || !a->machine->homes)
@@ -340,7 +319,6 @@ static bool assemble(assembly *a)
         shared->units[i].minus_one = hg_number(f, dtype, -1);
         shared->units[i].minus_zero = hg_number(f, dtype, -0.0);
     }
-    merge_axes(f);
     hg_chunk **scratch = &shared->scratch;
     if (!hg_schedule_formula(f, scratch, &shared->schedule) ||
         !(shared->machine = hg_chunk_allocate(shared->memory, 1, sizeof(hg_machine))) ||
@@ -350,6 +328,7 @@ static bool assemble(assembly *a)
         !(a->strides = hg_chunk_allocate(scratch, f->n_streams, sizeof *a->strides)))
         return false;
     memcpy(shared->machine->dims, f->dims, sizeof f->dims);
+    shared->machine->width = shared->schedule.width;
     shared->machine->is_serial = f->is_serial || f->is_loop;
     if (!copy_streams(a) || !survey(shared) || !assemble_all(a))
         return false;

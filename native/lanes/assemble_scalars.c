@@ -23,7 +23,8 @@ typedef struct {
 
 uint32_t hg_new_cell(hg_assembly *assembly, int32_t dtype)
 {
-    const int64_t bytes = hg_itemsize(dtype) > CELL_BYTES ? hg_itemsize(dtype) : CELL_BYTES;
+    const int64_t item = hg_itemsize(dtype) > CELL_BYTES ? hg_itemsize(dtype) : CELL_BYTES;
+    const int64_t bytes = item * assembly->machine->width;
     assembly->machine->cell_bytes += bytes;
     return (uint32_t)(assembly->machine->cell_bytes - bytes);
 }
@@ -32,7 +33,7 @@ static draft *add(drafting *d, hg_scalar_kind kind, hg_node node, uint32_t level
 {
     const uint32_t item = (uint32_t)hg_itemsize(hg_dtype_of(d->assembly->f, node));
     draft *added = &d->drafts[d->count++];
-    *added = (draft){{kind, item, 1, {{0}}}, level, .node = node};
+    *added = (draft){{kind, item, 1, .memory = {0}}, level, .node = node};
     return added;
 }
 
@@ -82,8 +83,12 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
         [HG_OP_GUARD] = HG_DO_GUARD,         [HG_OP_COPY] = HG_DO_COPY,
         [HG_OP_SHIFT] = HG_DO_SHIFT,         [HG_OP_LOAD] = HG_DO_LOAD,
         [HG_OP_GATHER] = HG_DO_GATHER,       [HG_OP_STORE] = HG_DO_STORE,
+        [HG_OP_STORE_ADD] = HG_DO_STORE_ADD, [HG_OP_REDUCE] = HG_DO_REDUCE,
+        [HG_OP_CHAIN_BOTH] = HG_DO_CHAIN_BOTH,
     };
     set_operands(own, kinds[term->operation], x, term->n_args > 1 ? y : 0, term->n_args > 2 ? z : 0);
+    if (assembly->machine->width > 1 && own->run.kind > HG_DO_DIVIDE && own->run.kind < HG_DO_GUARD)
+        return set_call(assembly->f, own, term);
     switch (term->operation) {
     case HG_OP_ADD:
         return set_operands(own, HG_DO_MULTIPLY_ADD, one, x, y);
@@ -105,7 +110,13 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
         own->run.axis = term->axis;
         return;
     case HG_OP_LOAD:
-        own->operands[0] = 0;
+    case HG_OP_STORE:
+    case HG_OP_STORE_ADD:
+    case HG_OP_REDUCE:
+        own->run.memory.stride = assembly->f->streams[term->stream].strides[HG_SPACE_RANK - 1];
+        own->run.memory.reduction = hg_reduction_of(term);
+        if (term->operation == HG_OP_STORE_ADD)
+            own->run.memory.reduction.loop = hg_vector_loop("add", term->dtype);
         return;
     default:
         if (!kinds[term->operation])
@@ -132,7 +143,7 @@ static void draft_term(drafting *d, hg_node node)
     }
     own->result = term->operation < HG_OP_STORE ? node : 0;
     allocation->level = is_carry ? 0 : own->level;
-    if (is_carry || term->operation == HG_OP_STORE)
+    if (is_carry || own->run.kind >= HG_DO_STORE)
         own->level = LAST_LEVEL + 1;
     if (!is_carry && (d->phase > 0 || !timing->outer_uses))
         allocation->cell_phase = d->phase + 1;
@@ -155,6 +166,8 @@ static int in_running_order(const void *first, const void *second)
     COMPARE(a->run.item, b->run.item);
     if (a->run.kind == HG_DO_CALL)
         COMPARE((uintptr_t)a->run.call.loop, (uintptr_t)b->run.call.loop);
+    if (a->run.kind == HG_DO_LOAD || a->run.kind == HG_DO_STORE)
+        COMPARE(a->run.memory.stride, b->run.memory.stride);
     COMPARE(a->node, b->node);
     return 0;
 }
@@ -164,8 +177,10 @@ static bool continues(const draft *before, const draft *own)
 {
     const hg_scalar_kind kind = own->run.kind;
     if (kind != before->run.kind || own->run.item != before->run.item || kind == HG_DO_SHIFT ||
-        kind == HG_DO_GATHER)
+        kind == HG_DO_GATHER || kind == HG_DO_REDUCE)
         return false;
+    if (kind >= HG_DO_LOAD)
+        return own->run.memory.stride == before->run.memory.stride;
     return kind != HG_DO_CALL ||
            (own->level == before->level && own->run.call.loop == before->run.call.loop &&
             own->run.call.data == before->run.call.data);
@@ -177,22 +192,33 @@ static bool is_temporary(const drafting *d, hg_node node)
            hg_itemsize(hg_dtype_of(d->assembly->f, node)) <= CELL_BYTES;
 }
 
+static void release_operands(drafting *d, const draft *own)
+{
+    hg_assembly *assembly = d->assembly;
+    for (int i = 0; i < 3 && own->operands[i]; i++) {
+        hg_allocation *operand = &assembly->allocations[own->operands[i]];
+        if (--operand->uses_left == 0 && is_temporary(d, own->operands[i]))
+            assembly->free_cells[assembly->n_free_cells++] = operand->cell;
+    }
+}
+
 static hg_scalar_instruction with_cells(drafting *d, draft *own)
 {
     hg_assembly *assembly = d->assembly;
     const hg_term *term = &assembly->f->terms[own->node];
     uint32_t cells[3] = {0};
-    for (int i = 0; i < 3 && own->operands[i]; i++) {
-        hg_allocation *operand = &assembly->allocations[own->operands[i]];
-        cells[i] = operand->cell;
-        if (--operand->uses_left == 0 && is_temporary(d, own->operands[i]))
-            assembly->free_cells[assembly->n_free_cells++] = operand->cell;
-    }
+    for (int i = 0; i < 3 && own->operands[i]; i++)
+        cells[i] = assembly->allocations[own->operands[i]].cell;
+    /* A kernel may have results of another size than its operands', and cannot then overwrite one. */
+    if (own->run.kind != HG_DO_CALL)
+        release_operands(d, own);
     hg_allocation *result = &assembly->allocations[own->result];
     if (own->result && (own->run.kind == HG_DO_TAKE || term->operation != HG_OP_CARRY))
         result->cell = is_temporary(d, own->result) && assembly->n_free_cells > 0
                            ? assembly->free_cells[--assembly->n_free_cells]
                            : hg_new_cell(assembly, term->dtype);
+    if (own->run.kind == HG_DO_CALL)
+        release_operands(d, own);
     const uint32_t cell = own->result ? result->cell : cells[0];
     if (own->run.kind == HG_DO_GATHER)
         own->run.shift = cells[0];

@@ -13,11 +13,19 @@
  * differences and products are all of the kind `a * b + c`, which makes the runs long. */
 
 typedef enum {
-    HG_DO_MULTIPLY_ADD, HG_DO_CHAIN_ADD, HG_DO_DIVIDE, HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL,
-    HG_DO_WHERE, HG_DO_GUARD, HG_DO_COPY, HG_DO_CALL, HG_DO_SHIFT,
+    HG_DO_MULTIPLY_ADD, HG_DO_CHAIN_ADD, HG_DO_CHAIN_BOTH, HG_DO_DIVIDE,
+    HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL, HG_DO_WHERE, HG_DO_COPY, /* calls in a short space */
+    HG_DO_GUARD, HG_DO_CALL, HG_DO_SHIFT,
     HG_DO_TAKE, HG_DO_PUT, /* from and to this step's lane of the place `a` */
-    HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE
+    HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE,
+    HG_DO_STORE_ADD, HG_DO_REDUCE /* only in a short space */
 } hg_scalar_kind;
+
+typedef struct {
+    hg_loop loop; /* NULL for a real sum */
+    void *data;
+    int32_t dtype, identity;
+} hg_reduction;
 
 /* Cells are given by their offsets in bytes. */
 typedef struct {
@@ -42,6 +50,10 @@ typedef struct {
         } call;
         struct hg_axis_of_index axis;
         uint32_t shift; /* of a gather: its cell */
+        struct {
+            intptr_t stride;
+            hg_reduction reduction;
+        } memory; /* in a short space */
     };
 } hg_scalar_run;
 
@@ -55,7 +67,7 @@ typedef struct {
 
 typedef enum {
     HG_LANE_CALL, HG_LANE_LOAD, HG_LANE_STORE, HG_LANE_STORE_ADD, HG_LANE_REDUCE, HG_LANE_GUARD,
-    HG_LANE_SHIFT, HG_LANE_GATHER, HG_LANE_RING, HG_LANE_STEPS
+    HG_LANE_REDUCE_ROWS, HG_LANE_SHIFT, HG_LANE_GATHER, HG_LANE_RING, HG_LANE_STEPS
 } hg_lane_kind;
 
 enum { HG_NO_PLACE = -1 };
@@ -79,8 +91,8 @@ typedef struct {
     const int64_t *strides; /* or NULL, if it has no stream */
     union {
         struct {
+            hg_reduction how;
             uint32_t cell;
-            int32_t identity;
             bool adds;
         } total;
         struct hg_axis_of_index axis;
@@ -95,6 +107,7 @@ typedef struct {
 struct hg_machine {
     int64_t dims[HG_SPACE_RANK];
     int64_t lanes;
+    int64_t width; /* the numbers in a cell: more than one only in a short space */
     hg_scalar_code first, load_carries, store_carries; /* around all chunks */
     hg_lane_instruction *instructions;
     size_t n_instructions, n_totals;
@@ -102,7 +115,7 @@ struct hg_machine {
     int64_t *homes;  /* for each place: the offset of its register or cell */
     void **owners;   /* for each stream */
     int64_t constant_bytes, cell_bytes, n_places, workspace_bytes;
-    bool is_serial, may_decline;
+    bool is_serial, may_decline, reduces_rows;
 };
 
 typedef struct {
@@ -115,11 +128,20 @@ typedef struct {
     bool is_first;                   /* of those that share their totals */
 } hg_chunk_run;
 
-/* scalars.c and lanes.c: false if they decline. */
+/* scalars.c, short.c and lanes.c: false if they decline. */
+bool hg_run_short(const hg_machine *machine, char *const *bases, char *cells);
 bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
 bool hg_run_chunk(const hg_chunk_run *run);
-void hg_fold(const hg_lane_instruction *reduction, char *total, bool is_first, char *values,
-             intptr_t step, intptr_t count);
+bool hg_are_positive(const char *reals, intptr_t item, intptr_t count);
+void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,
+             intptr_t count);
+
+static inline hg_reduction hg_reduction_of(const hg_term *term)
+{
+    const hg_kernel *kernel = term->kernel;
+    return (hg_reduction){kernel ? kernel->loop : NULL, kernel ? kernel->data : NULL, term->dtype,
+                          (int32_t)term->cell.identity};
+}
 
 static inline bool hg_shift_by(const struct hg_axis_of_index *axis, int64_t given, int64_t *shift)
 {

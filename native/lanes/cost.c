@@ -29,6 +29,14 @@ static double per_point(const hg_formula *f, const hg_term *term)
     return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[COLUMNS]);
 }
 
+static double in_short_space(const hg_term *term, double points)
+{
+    const bool is_called = term->operation == HG_OP_CALL || term->operation >= HG_OP_ABSOLUTE;
+    if (term->stream)
+        return PER_SCALAR + points * PER_ADJACENT_ITEM * 2;
+    return (is_called ? PER_CALL : PER_SCALAR) + points * PER_LANE / 2;
+}
+
 double hg_formula_cost(hg_formula *f)
 {
     hg_chunk *scratch = NULL;
@@ -43,7 +51,9 @@ double hg_formula_cost(hg_formula *f)
         const hg_timing *timing = &schedule.timings[schedule.order[k]];
         if (term->operation == HG_OP_CONSTANT || (f->is_loop && timing->phase == 0))
             continue;
-        if (hg_is_on_lanes(timing->phase) && !timing->ring)
+        if (schedule.width > 1)
+            cost += in_short_space(term, points);
+        else if (hg_is_on_lanes(timing->phase) && !timing->ring)
             cost += chunks * PER_CALL + points * per_point(f, term);
         else
             cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;

@@ -26,7 +26,7 @@ typedef enum {
     /* Sinks, which have no value: */
     HG_OP_STORE,
     HG_OP_STORE_ADD,
-    HG_OP_REDUCE, /* over the whole space */
+    HG_OP_REDUCE, /* over the whole space, or if its stream varies, over the last axis */
     HG_OP_GUARD,  /* declines the run unless its argument is above zero */
     HG_OP_COUNT
 } hg_operation;

@@ -161,20 +161,36 @@ enum { N_SUMS = 16 };
 ACROSS_LANES(float)
 ACROSS_LANES(double)
 
-void hg_fold(const hg_lane_instruction *reduction, char *total, bool is_first, char *values,
-             intptr_t step, intptr_t count)
+bool hg_are_positive(const char *reals, intptr_t item, intptr_t count)
 {
-    if (is_first && reduction->as.total.identity == HG_NO_IDENTITY)
-        memcpy(total, values, hg_itemsize(reduction->dtype));
-    else if (is_first)
-        hg_store_double(total, reduction->dtype, reduction->as.total.identity);
-    if (reduction->loop)
-        reduction->loop((char *[]){total, values, total}, &count, (intptr_t[]){0, step, 0},
-                        reduction->data);
-    else if (reduction->dtype == HG_FLOAT64)
-        *(double *)total += sum_of_doubles((double *)values, step, count);
-    else
-        *(float *)total += sum_of_floats((float *)values, step, count);
+    return item == sizeof(double) ? are_positive_doubles((const double *)reals, count)
+                                  : are_positive_floats((const float *)reals, count);
+}
+
+void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,
+             intptr_t count)
+{
+    if (!how->loop && how->dtype == HG_FLOAT64) {
+        const double sum = sum_of_doubles((double *)values, step, count);
+        *(double *)total = (is_first ? 0 : *(double *)total) + sum;
+    } else if (!how->loop) {
+        const float sum = sum_of_floats((float *)values, step, count);
+        *(float *)total = (is_first ? 0 : *(float *)total) + sum;
+    } else {
+        if (is_first && how->identity == HG_NO_IDENTITY)
+            memcpy(total, values, hg_itemsize(how->dtype));
+        else if (is_first)
+            hg_store_double(total, how->dtype, how->identity);
+        how->loop((char *[]){total, values, total}, &count, (intptr_t[]){0, step, 0}, how->data);
+    }
+}
+
+static void fold_rows(const hg_chunk_run *run, const hg_lane_instruction *it)
+{
+    tile from = tile_at(run, it->places[0], it->steps[0]), to = tile_of(run, it);
+    for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down)
+        hg_fold(&it->as.total.how, to.data, run->position[COLUMNS] == 0, from.data, from.across,
+                run->columns);
 }
 
 /* ---- The chunk ---- */
@@ -182,24 +198,26 @@ void hg_fold(const hg_lane_instruction *reduction, char *total, bool is_first, c
 static bool run_other(const hg_chunk_run *run, const hg_lane_instruction *it)
 {
     char *first = it->places[0] == HG_NO_PLACE ? NULL : run->places[it->places[0]];
-    const bool is_double = it->dtype == HG_FLOAT64;
     switch (it->kind) {
     case HG_LANE_STORE_ADD:
         add_tile(run, it, tile_at(run, it->places[0], it->steps[0]), tile_of(run, it));
         return true;
     case HG_LANE_REDUCE:
-        hg_fold(it, run->cells + it->as.total.cell, run->is_first, first, it->steps[0], run->count);
+        hg_fold(&it->as.total.how, run->cells + it->as.total.cell, run->is_first, first,
+                it->steps[0], run->count);
+        return true;
+    case HG_LANE_REDUCE_ROWS:
+        fold_rows(run, it);
         return true;
     case HG_LANE_GUARD:
-        return is_double ? are_positive_doubles((double *)first, run->count)
-                         : are_positive_floats((float *)first, run->count);
+        return hg_are_positive(first, it->steps[0], run->count);
     case HG_LANE_SHIFT:
         return shift(run, it);
     case HG_LANE_GATHER:
         gather(run, it);
         return true;
     case HG_LANE_RING:
-        (is_double ? run_ring_of_doubles : run_ring_of_floats)(run, it);
+        (it->dtype == HG_FLOAT64 ? run_ring_of_doubles : run_ring_of_floats)(run, it);
         return true;
     default:
         return hg_run_scalars(&it->as.steps, run, run->count);

@@ -99,8 +99,8 @@ static hg_outcome run_tasks(job *whole)
     hg_parallel(whole->n_tasks, run_task, whole);
     EACH_REDUCTION(machine, it) {
         if (whole->outcome == HG_RAN)
-            hg_fold(it, whole->start.cells + it->as.total.cell, true, row, hg_itemsize(it->dtype),
-                    whole->n_tasks);
+            hg_fold(&it->as.total.how, whole->start.cells + it->as.total.cell, true, row,
+                    hg_itemsize(it->dtype), whole->n_tasks);
         row += whole->n_tasks * HG_MAX_ITEMSIZE;
     }
     hg_scratch_free(whole->totals);
@@ -114,7 +114,7 @@ static void store_totals(const hg_chunk_run *run)
     EACH_REDUCTION(run->machine, it) {
         char *total = run->cells + it->as.total.cell, *memory = run->bases[it->base] + it->offset;
         if (it->as.total.adds)
-            hg_fold(it, memory, false, total, 0, 1);
+            hg_fold(&it->as.total.how, memory, false, total, 0, 1);
         else
             memcpy(memory, total, hg_itemsize(it->dtype));
     }
@@ -141,6 +141,9 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
         const int64_t points = lesser(machine->lanes, whole.dims[COLUMNS] * whole.extents[ROWS]);
         whole.chunks_per_task =
             lesser(WORK_PER_TASK / (points * machine->n_instructions) + 1, MOST_CHUNKS_PER_TASK);
+        if (machine->reduces_rows) /* so that one task has all of a row */
+            whole.chunks_per_task =
+                parts_of(whole.chunks_per_task, whole.counts[COLUMNS]) * whole.counts[COLUMNS];
     }
     atomic_init(&whole.outcome, HG_RAN);
     if (whole.chunks_per_task < whole.n_chunks) {
@@ -158,5 +161,8 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
 
 hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace)
 {
-    return hg_machine_run_steps(machine, bases, NULL, 0, workspace);
+    if (machine->width == 1)
+        return hg_machine_run_steps(machine, bases, NULL, 0, workspace);
+    memcpy(workspace, machine->constants, machine->constant_bytes);
+    return hg_run_short(machine, bases, workspace) ? HG_RAN : HG_DECLINED;
 }

@@ -89,6 +89,10 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
         case HG_DO_CHAIN_ADD:
             FOR_REALS(MULTIPLY_ADD(UNLESS_ZERO(a, rounded)))
             break;
+        case HG_DO_CHAIN_BOTH:
+            FOR_REALS(CELL(Real, cell) = UNLESS_ZERO(
+                          CELL(Real, a), UNLESS_ZERO(CELL(Real, b), CELL(Real, a) * CELL(Real, b))))
+            break;
         case HG_DO_DIVIDE:
             FOR_REALS(CELL(Real, cell) = CELL(Real, a) / CELL(Real, b))
             break;
@@ -140,7 +144,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
             copy_item(cells + it->cell, bases[it->a] + it->offset + shift, (int)run->item);
             break;
         }
-        case HG_DO_STORE:
+        default:
             COPY_EACH(bases[it->a] + it->offset, cells + it->cell);
             break;
         }

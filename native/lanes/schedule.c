@@ -3,6 +3,50 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { COLUMNS = HG_SPACE_RANK - 1, LONGEST_SHORT_SPACE = 32 };
+
+/* ---- The space ---- */
+
+static bool continues(const hg_formula *f, int outer, int inner)
+{
+    for (size_t s = 1; s < f->n_streams; s++)
+        if (f->streams[s].strides[outer] != f->streams[s].strides[inner] * f->dims[inner])
+            return false;
+    return true;
+}
+
+/* Joins the neighbouring axes that every stream steps through evenly. */
+static void merge_axes(hg_formula *f)
+{
+    for (int inner = COLUMNS; inner > 0 && f->dims[inner - 1] > 1;) {
+        if (!continues(f, inner - 1, inner)) {
+            inner--;
+            continue;
+        }
+        f->dims[inner] *= f->dims[inner - 1];
+        memmove(f->dims + 1, f->dims, (inner - 1) * sizeof *f->dims);
+        f->dims[0] = 1;
+        for (size_t s = 1; s < f->n_streams; s++)
+            memmove(f->streams[s].strides + 1, f->streams[s].strides, (inner - 1) * sizeof(int64_t));
+    }
+}
+
+static int64_t width_for(const hg_formula *f)
+{
+    const int64_t points = f->dims[COLUMNS];
+    int64_t per_vector = HG_VECTOR_BYTES / sizeof(double);
+    if (points == 1 || points > LONGEST_SHORT_SPACE || f->dims[COLUMNS - 1] > 1)
+        return 1;
+    for (const hg_term *term = f->terms; term < f->terms + f->n_terms; term++) {
+        if (term->operation == HG_OP_SHIFT)
+            return 1;
+        per_vector = term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT
+                         ? (int64_t)(HG_VECTOR_BYTES / sizeof(float))
+                         : per_vector;
+    }
+    return (points + per_vector - 1) / per_vector * per_vector;
+}
+
 /* ---- Carries that need not be carried ---- */
 
 static bool is_sink(const hg_term *term) { return term->operation >= HG_OP_STORE; }
@@ -119,6 +163,7 @@ static void place(search *s, hg_node *nodes, size_t count)
                 phase = s->schedule->timings[term->args[i]].phase;
     }
     phase += phase > 0 && hg_is_on_lanes(phase) == (recurs && !ring);
+    phase = s->schedule->width > 1 ? 0 : phase;
     for (size_t k = 0; k < count; k++) {
         s->schedule->timings[nodes[k]] = (hg_timing){phase, ring, 0, 0};
         s->visits[nodes[k]].is_placed = true;
@@ -252,9 +297,10 @@ bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedul
 {
     if (f->failed || (f->is_loop && !simplify_carries(f, scratch)))
         return false;
+    merge_axes(f);
     search s = {f, schedule, hg_chunk_allocate(scratch, f->n_terms, sizeof(visit)), 0, 0};
     *schedule = (hg_schedule){hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
-                              hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0};
+                              hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0, width_for(f)};
     if (!s.visits || !schedule->timings || !schedule->order)
         return false;
     search_all(&s);

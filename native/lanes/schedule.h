@@ -21,9 +21,14 @@ typedef struct {
     hg_timing *timings; /* for each term */
     hg_node *order;     /* the terms that are needed, by phase; the terms of a ring are together */
     size_t count;
+    /* Above 1, the space is so short that all is done in phase 0, on cells of so many numbers. */
+    int64_t width;
 } hg_schedule;
 
-/* Also rewrites the formula: it joins products to sums, and takes running sums out of loops. */
+enum { HG_VECTOR_BYTES = 32 };
+
+/* Also rewrites the formula: it merges axes, joins products to sums, and takes running sums out of
+ * loops. */
 bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedule);
 
 static inline bool hg_is_inner_use(const hg_timing *value, const hg_timing *user)

@@ -4,6 +4,7 @@
 #define HG_EXECUTOR_H
 
 #include "../kernels/kernels.h"
+#include "history.h"
 
 typedef struct hg_frame hg_frame;
 typedef struct hg_loop_run hg_loop_run;
@@ -52,8 +53,10 @@ hg_loop_run *hg_frame_loop(const hg_frame *frame);
 hg_host hg_frame_host(const hg_frame *frame, size_t *number);
 void hg_frame_close(hg_frame *frame);
 
-/* loop.c. The operands are the inputs, then the outputs, and must outlive the loop. */
-hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs);
+/* loop.c. The operands are the inputs, then the outputs, and must outlive the loop. With `shared`,
+ * a loop leaves its history there, and a gradient takes it from there. */
+hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs,
+                          hg_history *shared);
 hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor);
 /* The frame that it is in, and the step, by the index of its rows. */
 hg_frame *hg_loop_frame(const hg_loop_run *loop, int64_t *step);

@@ -16,6 +16,7 @@ struct hg_frame {
     hg_buffer **buffers; /* per slot. It holds a reference to each, but for a body's inputs. */
     hg_loan *loans;      /* the current step's operands */
     const hg_tensor **operands;
+    hg_history *histories; /* that loops have left for their gradients */
 };
 
 static char *data_of(const hg_frame *frame, const hg_value *value)
@@ -70,7 +71,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
     static _Atomic uint64_t n_frames;
     size_t n_slots = plan->n_slots, n_operands = plan->most_operands;
     hg_frame *frame = hg_malloc(sizeof *frame + (3 * n_slots + n_operands) * sizeof(int64_t) +
-                                n_operands * sizeof(hg_loan));
+                                n_operands * sizeof(hg_loan) + plan->n_histories * sizeof(hg_history));
     if (!frame)
         return NULL;
     *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * 7919};
@@ -79,6 +80,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
     frame->operands = (const hg_tensor **)(frame->buffers + n_slots);
     frame->loans = (hg_loan *)(frame->operands + n_operands);
     frame->strides = (int64_t *)(frame->loans + n_operands);
+    frame->histories = memset(frame->strides + n_slots, 0, plan->n_histories * sizeof(hg_history));
     hg_lock();
     bool is_ready = fill_slot(frame, HG_ARENA_SLOT, plan->arena_bytes);
     hg_unlock();
@@ -274,7 +276,8 @@ static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_execut
     if (action->kind != HG_LOOP)
         return action->kind == HG_CALLBACK ? ask_host(frame, step, executor) : HG_FAILED;
     const hg_loop_form *form = (const hg_loop_form *)action->params;
-    frame->loop = hg_loop_open(form, frame->loans, action->n_inputs);
+    hg_history *shared = step->history ? &frame->histories[step->history - 1] : NULL;
+    frame->loop = hg_loop_open(form, frame->loans, action->n_inputs, shared);
     return frame->loop ? resume_loop(frame, executor) : HG_FAILED;
 }
 
@@ -323,6 +326,8 @@ void hg_frame_close(hg_frame *frame)
     if (frame->loop)
         hg_loop_close(frame->loop);
     drop_copies(frame);
+    for (size_t i = 0; i < frame->plan->n_histories; i++)
+        hg_history_clear(&frame->histories[i]);
     for (size_t i = 0; frame->plan->is_body && i < frame->plan->n_inputs; i++)
         hg_frame_bind_input(frame, i, (hg_binding){0}, NULL);
     hg_lock();

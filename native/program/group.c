@@ -5,6 +5,8 @@
 #include "unroll.h"
 
 #include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
@@ -25,6 +27,7 @@ typedef struct {
     uint8_t *roles;        /* for each step */
     hg_plan_step *emitted;
     size_t n_emitted, room;
+    double cost; /* of all that has been emitted */
 } grouping;
 
 /* ---- Which steps may pass each other ---- */
@@ -122,16 +125,21 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
         return found;
     /* What is made before a group for its sake is all alive at once. */
     int64_t bytes_left = (1 << 20) + 4 * bytes_made(&steps[start]);
+    bool any_waits = false;
     for (size_t s = start; s < end && s - found.end <= MOST_PASSED_OVER && bytes_left >= 0 &&
                            u->formula.n_terms < MOST_TERMS; s++) {
-        const bool must_wait = depends_on(g, &steps[s], AFTER);
+        const bool is_loose = !depends_on(g, &steps[s], MEMBER);
+        /* Large work that the group does not feed is better done beside its own users. */
+        const bool must_wait = depends_on(g, &steps[s], AFTER) ||
+                               (any_waits && is_loose && bytes_made(&steps[s]) >= HG_LARGE_BYTES);
         if (!must_wait && hg_unroll(u, &steps[s])) {
             g->roles[s] = MEMBER;
             found = (trial){longest, s + 1, found.n_members + 1, found.saving + cost_alone(&steps[s])};
         } else if (s == start) {
             return found;
         } else {
-            const bool waits = must_wait || depth == DEEPEST || depends_on(g, &steps[s], MEMBER);
+            const bool waits = must_wait || depth == DEEPEST || !is_loose;
+            any_waits |= waits;
             g->roles[s] = waits ? AFTER : BEFORE;
             bytes_left -= waits ? 0 : bytes_made(&steps[s]);
         }
@@ -143,24 +151,26 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
     return found;
 }
 
-static bool has_axis_within(const hg_plan_step *step, int64_t above, int64_t longest)
+/* The size of the step's longest axis that is no longer than that, or 1. */
+static int64_t longest_axis_within(const hg_plan_step *step, int64_t longest)
 {
     hg_extent extent;
+    int64_t found = 1;
     for (int axis = 0; hg_extent_of(step, &extent) && axis < extent.ndim - extent.n_core; axis++)
-        if (extent.dims[axis] > above && extent.dims[axis] <= longest)
-            return true;
-    return false;
+        if (extent.dims[axis] > found && extent.dims[axis] <= longest)
+            found = extent.dims[axis];
+    return found;
 }
 
 /* Short axes may be unrolled or be part of the space. The formula is left as the best trial's. */
 static trial best_group(grouping *g, size_t start, size_t end, int depth)
 {
-    static const int64_t limits[] = {HG_LONGEST_UNROLLED, 4, 1};
-    trial best = try_group(g, start, end, limits[0], depth), latest = best;
-    for (size_t i = 1; i < sizeof limits / sizeof *limits && !g->unroller.formula.failed; i++) {
-        if (!has_axis_within(&g->plan->steps[start], limits[i], limits[i - 1]))
-            continue;
-        latest = try_group(g, start, end, limits[i], depth);
+    trial best = try_group(g, start, end, HG_LONGEST_UNROLLED, depth), latest = best;
+    while (!g->unroller.formula.failed) {
+        const int64_t longest = longest_axis_within(&g->plan->steps[start], latest.longest) - 1;
+        if (longest == 0)
+            break;
+        latest = try_group(g, start, end, longest, depth);
         if (latest.n_members > 0 && (best.n_members == 0 || latest.saving > best.saving))
             best = latest;
     }
@@ -239,11 +249,13 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
         const bool pays = chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
         if (g->unroller.formula.failed || (pays && !make_step(g, start, chosen, &group)))
             return false;
+        g->cost -= pays ? chosen.saving : 0;
         const size_t first = start + (chosen.n_members ? sort_by_role(g, start, chosen.end) : 0);
         if (!group_steps(g, start, first, depth + 1) || (pays && !emit(g, &group)))
             return false;
         for (start = first; start < first + (chosen.n_members ? chosen.n_members : 1); start++) {
             retire(g, &steps[start]);
+            g->cost += cost_alone(&steps[start]);
             if ((!pays || group.n_fallbacks) && !emit(g, &steps[start]))
                 return false;
         }
@@ -325,10 +337,9 @@ static bool make_loop_machine(grouping *g)
 {
     hg_plan *plan = g->plan;
     const double cost = plan->role >= HG_FORWARD_BODY ? unroll_body(&g->unroller, plan) : -1;
-    double by_steps = 30;
-    for (size_t s = 0; cost >= 0 && s < plan->n_steps; s++)
-        by_steps += cost_alone(&plan->steps[s]);
-    if (g->unroller.formula.failed || cost < 0 || cost > by_steps)
+    const double binding = 20 + 3 * (double)(plan->n_inputs + plan->n_outputs);
+    if (getenv("DUMP")) printf("cost %g by steps %g\n", cost, g->cost + binding);
+    if (g->unroller.formula.failed || cost < 0 || cost > g->cost + binding || getenv("NOLOOP"))
         return !g->unroller.formula.failed;
     return (plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory)) != NULL;
 }
@@ -337,8 +348,8 @@ bool hg_plan_groups(hg_plan *plan)
 {
     grouping g = {{.plan = plan}, .plan = plan};
     hg_chunk *scratch = NULL;
-    bool done = open_grouping(&g, &scratch) && make_loop_machine(&g) &&
-                group_steps(&g, 0, plan->n_steps, 0) &&
+    bool done = open_grouping(&g, &scratch) && group_steps(&g, 0, plan->n_steps, 0) &&
+                make_loop_machine(&g) &&
                 (plan->steps = hg_chunk_allocate(&plan->memory, g.n_emitted, sizeof *plan->steps));
     if (done && g.n_emitted > 0)
         memcpy(plan->steps, g.emitted, g.n_emitted * sizeof *plan->steps);

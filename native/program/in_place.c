@@ -102,11 +102,17 @@ static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
 {
     const uint32_t n_pieces = write->action.n_inputs - 1;
     hg_value *base = write->operands[0], *out = write->operands[n_pieces + 1];
-    if (!write->is_in_place && !append_copy(state, base, out))
+    int64_t n_stored = 0;
+    for (uint32_t i = 1; i <= n_pieces && !write->action.kernel; i++)
+        n_stored += write->operands[i]->tensor.size;
+    /* Stored pieces do not overlap, so these leave nothing of the base. */
+    const bool replaces_all = n_stored == out->tensor.size && n_stored > 0;
+    if (!write->is_in_place && !replaces_all && !append_copy(state, base, out))
         return false;
     memory_of(out)->is_mutated = true;
     for (uint32_t i = 0; i < n_pieces; i++) {
         hg_plan_step step = {write->action, .is_in_place = true};
+        step.is_first_write = i == 0 && replaces_all && !write->is_in_place;
         step.action.n_inputs = 2;
         step.action.params += i * 3 * out->tensor.ndim;
         if (!(step.operands = hg_chunk_allocate(&state->plan->memory, 3, sizeof(hg_value *))))

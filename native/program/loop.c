@@ -41,7 +41,8 @@ struct hg_loop_run {
     int64_t position; /* the steps that the forward carries have been through */
     int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
     int64_t goal;     /* with checkpoints: where to take the next */
-    hg_history history;
+    hg_history history, *shared;
+    size_t first_residual; /* among the forward body's outputs */
     size_t n_scratch;
     void **scratch;
 };
@@ -120,28 +121,41 @@ static int64_t record_bytes(const hg_loop_run *loop)
 {
     const hg_plan *plan = loop->forward.plan;
     int64_t bytes = loop->form.checkpoints ? (int64_t)sizeof(int64_t) : 0;
-    for (size_t i = loop->form.checkpoints ? 0 : plan->n_carries; i < plan->n_outputs; i++)
+    for (size_t i = loop->form.checkpoints ? 0 : loop->first_residual; i < plan->n_outputs; i++)
         bytes += aligned(bytes_of(plan->outputs[i]));
     return bytes;
 }
 
-static bool open_gradient(hg_loop_run *loop, const hg_loan *initial, const hg_loan *cotangents)
+static bool open_history(hg_loop_run *loop)
 {
     const hg_loop_form *form = &loop->form;
     int64_t n_records = form->checkpoints ? form->checkpoints + 1 : form->length;
     n_records = n_records > form->length ? form->length : n_records;
     loop->history = (hg_history){record_bytes(loop), .expected = n_records};
-    if (form->checkpoints || (form->length >= 0 && loop->history.record_bytes == 0))
+    return hg_history_fits(&loop->history, n_records);
+}
+
+static bool open_gradient(hg_loop_run *loop, const hg_loan *initial, const hg_loan *cotangents)
+{
+    const hg_loop_form *form = &loop->form;
+    if (loop->shared) {
+        loop->history = *loop->shared;
+        loop->end = loop->history.count;
+        *loop->shared = (hg_history){0};
+    } else if (!open_history(loop)) {
+        return false;
+    } else if (form->checkpoints || (form->length >= 0 && loop->history.record_bytes == 0)) {
         loop->end = form->length; /* the forward loop need not run through first */
-    return hg_history_fits(&loop->history, n_records) &&
-           open_sources(loop, loop->cotangent_rows, cotangents + form->n_cotangents,
+    }
+    return open_sources(loop, loop->cotangent_rows, cotangents + form->n_cotangents,
                         loop->n_cotangent_rows, true) &&
            ((loop->end >= 0 && !form->checkpoints) ||
             open_body(loop, &loop->forward, initial, NULL)) &&
            open_body(loop, &loop->backward, cotangents, loop->outputs);
 }
 
-hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs)
+hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs,
+                          hg_history *shared)
 {
     size_t each = sizeof(source) + sizeof(carry) + 2 * sizeof(void *);
     hg_loop_run *loop = hg_malloc(sizeof *loop + n_inputs * each);
@@ -160,6 +174,10 @@ hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, siz
     loop->backward = (body){form->backward, NULL, loop->forward.carries + form->n_carries};
     loop->scratch = (void **)(loop->forward.carries + n_inputs);
     loop->end = -1;
+    loop->shared = shared;
+    loop->first_residual = form->backward ? form->forward->n_carries
+                           : shared       ? form->original->n_outputs
+                                          : form->forward->n_outputs;
     const bool has_machine =
         form->forward->loop_machine || (form->backward && form->backward->loop_machine);
     loop->longest_batch = !has_machine || form->checkpoints || form->length < FEWEST_IN_A_BATCH ? 1
@@ -168,7 +186,8 @@ hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, siz
     if (open_sources(loop, loop->constants, operands, form->n_constants, false) &&
         open_sources(loop, loop->rows, rows, form->n_rows, true) &&
         (form->backward ? open_gradient(loop, initial, cotangents)
-                        : open_body(loop, &loop->forward, initial, loop->outputs)))
+                        : open_history(loop) &&
+                              open_body(loop, &loop->forward, initial, loop->outputs)))
         return loop;
     hg_loop_close(loop);
     return NULL;
@@ -252,7 +271,8 @@ static size_t begin_steps(hg_loop_run *loop, body *b, int64_t first, int64_t cou
 static void bind_output_rows(const hg_loop_run *loop)
 {
     const hg_plan *plan = loop->running->plan;
-    for (size_t i = plan->n_carries; i < plan->n_outputs; i++) {
+    const size_t end = loop->running == &loop->forward ? loop->first_residual : plan->n_outputs;
+    for (size_t i = plan->n_carries; i < end; i++) {
         const int64_t bytes = bytes_of(plan->outputs[i]);
         hg_frame_bind_output(loop->running->frame, i,
                              (hg_binding){loop->outputs[i].tensor.data + row_index(loop) * bytes,
@@ -262,7 +282,7 @@ static void bind_output_rows(const hg_loop_run *loop)
 
 static bool keeps_records(const hg_loop_run *loop)
 {
-    return loop->form.backward && !loop->form.checkpoints && loop->history.record_bytes > 0;
+    return !loop->form.checkpoints && loop->history.record_bytes > 0;
 }
 
 static bool begin_forward(hg_loop_run *loop)
@@ -273,13 +293,12 @@ static bool begin_forward(hg_loop_run *loop)
     if (!record)
         return false;
     begin_steps(loop, &loop->forward, loop->position, count);
-    if (!loop->form.backward)
-        bind_output_rows(loop);
-    else if (!loop->form.checkpoints)
-        for (size_t i = plan->n_carries; i < plan->n_outputs;
-             record += aligned(bytes_of(plan->outputs[i++])))
-            hg_frame_bind_output(loop->forward.frame, i,
-                                 (hg_binding){record, loop->history.record_bytes});
+    bind_output_rows(loop);
+    for (size_t i = loop->first_residual; i < plan->n_outputs; i++) {
+        hg_frame_bind_output(loop->forward.frame, i,
+                             (hg_binding){record, loop->history.record_bytes});
+        record += aligned(bytes_of(plan->outputs[i]));
+    }
     return true;
 }
 
@@ -419,6 +438,10 @@ hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor)
             name_the_step(loop);
         if (status != HG_FINISHED)
             return status;
+    }
+    if (loop->shared && !loop->form.backward) {
+        *loop->shared = loop->history;
+        loop->history = (hg_history){0};
     }
     const body *last = loop->form.backward ? &loop->backward : &loop->forward;
     for (size_t i = 0; i < last->plan->n_carries; i++)

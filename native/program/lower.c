@@ -235,9 +235,11 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
                       .n_carries = n_carries};
     lowering state = {.program = program, .plan = plan};
     hg_chunk *scratch = NULL;
-    bool done = make_room(&state, &scratch) && lower(&state) && hg_plan_in_place(plan);
+    const bool optimises = !(hg_mode() & HG_UNOPTIMISED);
+    bool done = make_room(&state, &scratch) && lower(&state) &&
+                (!optimises || hg_plan_shared_histories(plan)) && hg_plan_in_place(plan);
     hg_chunk_free(scratch);
-    if (done && (hg_mode() & HG_UNOPTIMISED || hg_plan_groups(plan)) && hg_plan_memory(plan))
+    if (done && (!optimises || hg_plan_groups(plan)) && hg_plan_memory(plan))
         return plan;
     hg_plan_free(plan);
     return NULL;

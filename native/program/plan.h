@@ -46,10 +46,14 @@ typedef struct {
      * fallbacks follow it. They do the same work, and run only if the machine declines. */
     hg_machine *machine;
     size_t n_fallbacks;
+    /* Unless 0, the step is a loop that leaves its history, or the gradient that takes it, and this
+     * is one more than that history's place in the frame. */
+    size_t history;
     /* With a loop, the step is one call of it. */
     hg_loop loop;
     intptr_t count, strides[HG_MAX_OPERANDS];
     bool is_in_place, has_own_buffers;
+    bool is_first_write; /* into a storage that holds nothing yet */
     int64_t work;
 } hg_plan_step;
 
@@ -58,7 +62,7 @@ struct hg_plan {
     hg_plan_step *steps;
     hg_value **inputs, **outputs;
     hg_storage *storages;
-    size_t n_steps, n_inputs, n_outputs, n_storages;
+    size_t n_steps, n_inputs, n_outputs, n_storages, n_histories;
     hg_plan_role role;
     bool is_body;
     hg_machine *loop_machine; /* NULL, or one that runs many steps of this body at once */
@@ -88,7 +92,8 @@ static inline bool hg_needs_buffer(const hg_storage *storage)
 /* lower.c: a contiguous value of that type, in a storage of its own. */
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
 
-/* The passes, in their order: in_place.c, group.c and memory.c. */
+/* The passes, in their order: share.c, in_place.c, group.c and memory.c. */
+bool hg_plan_shared_histories(hg_plan *plan);
 bool hg_plan_in_place(hg_plan *plan);
 bool hg_plan_groups(hg_plan *plan);
 bool hg_plan_memory(hg_plan *plan);

@@ -7,6 +7,8 @@
 
 /* Adding from several points to one storage takes the threads away, so only small work does it. */
 enum { MOST_SERIAL_POINTS = 1 << 17 };
+/* A row's total is a running one over its chunks, and it is not shared among threads. */
+enum { LONGEST_ROW = 1 << 14 };
 
 static const hg_tensor *type_of(const hg_plan_step *step, size_t operand)
 {
@@ -75,21 +77,20 @@ static hg_node *read_broadcast(hg_unroller *u, const hg_extent *extent, const hg
     return hg_read_cells(u, &cells);
 }
 
-/* The output's elements in C order, in the shape of `extent`. */
-static void find_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
-                        hg_cells *cells)
+static void contiguous_strides(const hg_extent *extent, int32_t dtype, int64_t *strides)
 {
-    hg_strides strides;
-    hg_tensor layout = {NULL, (int64_t *)extent->dims, strides, 0, extent->ndim, out->tensor.dtype};
-    hg_make_contiguous(&layout, NULL);
-    hg_find_cells(u, extent, out, strides, 0, cells);
+    hg_make_contiguous(&(hg_tensor){NULL, (int64_t *)extent->dims, strides, 0, extent->ndim, dtype},
+                       NULL);
 }
 
+/* The output gets the nodes in C order, in the shape of `extent`. */
 static bool write_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
                          const hg_node *nodes)
 {
+    hg_strides strides;
     hg_cells cells;
-    find_result(u, extent, out, &cells);
+    contiguous_strides(extent, out->tensor.dtype, strides);
+    hg_find_cells(u, extent, out, strides, 0, &cells);
     hg_write_cells(u, &cells, nodes, true);
     return true;
 }
@@ -133,7 +134,7 @@ typedef struct {
     hg_node start; /* or 0, for the first term */
 } reduction;
 
-/* The long axes are all kept, or else all reduced, by sinks. */
+/* Sinks reduce all the long axes, or the last of them. */
 static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms, reduction how,
                    const hg_value *out)
 {
@@ -141,9 +142,12 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
     hg_extent kept = *extent;
     hg_cells totals_of_terms = {.count = 1}; /* an offset into the totals, for each term */
     int n_long = 0, n_long_reduced = 0;
+    int64_t row_length = 0; /* of the last long axis, if that is reduced */
     for (int axis = 0; axis < extent->ndim; axis++) {
         const bool is_reduced = how.axes >> axis & 1;
         kept.dims[axis] = is_reduced ? 1 : extent->dims[axis];
+        if (hg_is_long(u, extent, axis))
+            row_length = is_reduced ? extent->dims[axis] : 0;
         n_long += hg_is_long(u, extent, axis);
         n_long_reduced += hg_is_long(u, extent, axis) && is_reduced;
     }
@@ -156,7 +160,8 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         n_totals *= is_long ? 1 : kept.dims[axis];
     }
     hg_node *totals = hg_take_nodes(u, n_totals);
-    if (!totals || (n_long_reduced > 0 && n_long_reduced < n_long))
+    const bool reduces_rows = n_long_reduced == 1 && row_length > 0 && row_length <= LONGEST_ROW;
+    if (!totals || (n_long_reduced > 0 && n_long_reduced < n_long && !reduces_rows))
         return false;
     for (int64_t k = 0; k < n_totals; k++)
         totals[k] = n_long_reduced ? 0 : how.start;
@@ -168,8 +173,14 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
     }
     if (n_long_reduced == 0)
         return write_result(u, &kept, out, totals);
+    hg_strides strides;
     hg_cells cells;
-    find_result(u, &kept, out, &cells);
+    contiguous_strides(&kept, out->tensor.dtype, strides);
+    for (int axis = 0; axis < extent->ndim; axis++) {
+        strides[axis] = kept.dims[axis] > 1 ? strides[axis] : 0;
+        kept.dims[axis] = hg_is_long(u, extent, axis) ? extent->dims[axis] : kept.dims[axis];
+    }
+    hg_find_cells(u, &kept, out, strides, 0, &cells);
     for (int64_t k = 0; k < n_totals; k++)
         hg_add_sink(f, &(hg_term){how.kernel, .operation = HG_OP_REDUCE, .dtype = cells.dtype,
                                   .n_args = 1, .args = {totals[k]}, .stream = cells.stream,
@@ -242,7 +253,8 @@ static bool spans_base(hg_unroller *u, const hg_value *base, const hg_cells *reg
     return cells.stream == region->stream;
 }
 
-static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, bool adds)
+static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, bool adds,
+                        bool is_first)
 {
     hg_formula *f = &u->formula;
     const hg_usage *usage = hg_usage_of(u, region->storage);
@@ -251,13 +263,13 @@ static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, 
         f->streams[usage->streams].next)
         return false;
     const hg_node *old = adds ? hg_read_cells(u, region) : piece;
-    if (!old || (!usage->is_fresh && !may_mutate(u)))
+    if (!old || (!usage->is_fresh && !is_first && !may_mutate(u)))
         return false;
     /* What is added to is a derivative, in which the sign of a zero means nothing. */
     for (int64_t k = 0; adds && k < region->count; k++)
         if (!hg_is_number(f, old[k], 0))
             piece[k] = hg_compute(f, HG_OP_ADD, old[k], piece[k], 0);
-    hg_write_cells(u, region, piece, false);
+    hg_write_cells(u, region, piece, is_first);
     return true;
 }
 
@@ -294,7 +306,7 @@ static bool unroll_write(hg_unroller *u, const hg_plan_step *step, const hg_exte
         return false;
     hg_find_cells(u, extent, base, view->strides, view->data - base->tensor.data, &region);
     return !has_space(&u->formula) || spans_base(u, base, &region)
-               ? write_cells(u, &region, piece, adds)
+               ? write_cells(u, &region, piece, adds, step->is_first_write)
                : write_memory(u, &region, piece, adds);
 }
 

@@ -99,6 +99,8 @@ def _contract(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term:
     summed = "".join(label for label in a.labels if label not in needed)
     rows = "".join(label for label in a.labels if label not in b.labels)
     columns = "".join(label for label in b.labels if label not in a.labels)
+    if rows and columns and needed.index(columns[-1]) < needed.index(rows[-1]):
+        a, b, rows, columns = b, a, columns, rows  # so that the result lies in memory as it is read
 
     def as_matrices(term: _Term, *groups: str) -> Var:
         merged = [math.prod(sizes[label] for label in group) for group in groups]

@@ -202,6 +202,20 @@ def _pad_from_within(x: Var, axis: int, width: list[int], mode: Any, is_odd: boo
     return total
 
 
+def _pad_with_constants(x: Var, widths: list[list[int]], fills: Var) -> Var:
+    """One write, so that `x` is copied once. As in NumPy, later axes get the corners."""
+    dims, starts = list(x._dims), {axis: before for axis, (before, _) in enumerate(widths)}
+    pieces = [Piece(x, _shifted(x.ndim, starts))]
+    for axis, (before, after) in enumerate(widths):
+        for side, (start, width) in enumerate(((0, before), (before + dims[axis], after))):
+            if width:
+                border = broadcast(fills[axis, side], (*dims[:axis], width, *dims[axis + 1 :]))
+                pieces.append(Piece(border, _shifted(x.ndim, {**starts, axis: start})))
+        dims[axis] += before + after
+        starts[axis] = 0
+    return write(constant(0, tuple(dims), x.dtype), pieces)
+
+
 @implements(np.pad)
 def pad(
     x: Any,
@@ -229,15 +243,11 @@ def pad(
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad: pad_width {pad_width!r} is not valid; use integers >= 0")
     fills = broadcast(as_var(constant_values, "pad", result.dtype), (result.ndim, 2), "pad")
-    for axis, width in enumerate(np.broadcast_to(widths, (result.ndim, 2)).tolist()):
-        dims = result._dims
-        if any(width) and mode == "constant":
-            before, after = (
-                broadcast(fills[axis, side], (*dims[:axis], width[side], *dims[axis + 1 :]))
-                for side in (0, 1)
-            )
-            result = concatenate([before, result, after], axis)
-        elif any(width):
+    by_axis = np.broadcast_to(widths, (result.ndim, 2)).tolist()
+    if mode == "constant":
+        return _pad_with_constants(result, by_axis, fills) if widths.any() else result
+    for axis, width in enumerate(by_axis):
+        if any(width):
             result = _pad_from_within(result, axis, width, mode, reflect_type == "odd")
     return result
 

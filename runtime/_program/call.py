@@ -43,7 +43,7 @@ class ProgramOp(Op):
 
     def node(self, inputs: Sequence[Var], specs: list[bytes], **form: Any) -> list[Var]:
         """`form` has the fields of an hg_loop_form. The op must keep its plans alive."""
-        for body in ("forward", "backward"):
+        for body in ("forward", "backward", "original", "remembering"):
             form[body] = ffi.cast("hg_plan *", form[body].address if body in form else 0)
         params = bytes(ffi.buffer(ffi.new("hg_loop_form *", form)))
         rule = _rule_for(self.name)

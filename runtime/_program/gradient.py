@@ -65,7 +65,7 @@ class Gradient(ProgramOp):
         examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
         recording = Recording(self.name, (of_one_step(operands), examples))
         with recording.scope:
-            self.forward, self.program = self._bodies(recording)
+            self.forward, self.program, remembering = self._bodies(recording)
         extras, form = recording.extras(), loop.form()
         self.n_extras, n_cotangents = len(extras), len(carries) + len(sums)
         form["n_constants"] += len(extras)
@@ -73,14 +73,18 @@ class Gradient(ProgramOp):
             "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
             "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents, is_backward=True),
         }
+        if remembering and not extras and lib.hg_recording():
+            self.plans["original"] = loop.plan
+            self.plans["remembering"] = remembering.plan_for_loop(*loop.counts[:2])
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
         specs = loop.output_specs(self.program, n_cotangents)
         inputs = [*extras, *inputs, *carries, *sums, *rows]
         return self.node(inputs, specs, n_cotangents=n_cotangents, **self.plans, **form)
 
-    def _bodies(self, recording: Recording) -> tuple[Program, Program]:
-        """Both are cut from one recording of a step and its derivative."""
+    def _bodies(self, recording: Recording) -> tuple[Program, Program, Program | None]:
+        """The forward and backward bodies, and one that can serve the loop itself as well. All are
+        cut from one recording of a step and its derivative."""
         given, cotangents = recording.inputs
         results = self.loop.program.build(*given)
         new_carries = results[: len(given.carries)]
@@ -96,11 +100,11 @@ class Gradient(ProgramOp):
             return Cotangents(carries, constants, rows)
 
         roots = tree.leaves(_over_axes(pull, len(self.batch_dims), 0, 0)(cotangents))
-        whole = recording.close_over([*roots, *map(identity, new_carries)])
+        whole = recording.close_over([*roots, *map(identity, results)])
         _, carries, _ = self.loop.split(whole.sources)
         seeds = whole.sources[len(given.flat()) :][: len(tree.leaves(cotangents))]
         residuals = choose_residuals(whole.steps, whole.roots[: len(roots)], carries, seeds)
-        is_needed = self._needed_carries(whole.steps, residuals, carries, whole.roots[len(roots) :])
+        is_needed = self._needed_carries(whole.steps, residuals, carries, whole.roots[len(roots) :][: len(carries)])
         advanced = [
             new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
         ]
@@ -110,9 +114,12 @@ class Gradient(ProgramOp):
         else:
             kept = residuals
         backward = [*constants, *cotangents.carries, *cotangents.constants, *given.rows]
+        forward = [*constants, *given.carries, *given.rows]
+        can_share = any(x.size for x in kept) and not self.loop.calls_user_code()
         return (
-            Program([*advanced, *kept], [*constants, *given.carries, *given.rows]),
+            Program([*advanced, *kept], forward),
             Program(roots, [*backward, *cotangents.rows, *residuals]),
+            Program([*results, *kept], forward) if can_share else None,
         )
 
     def _needed_carries(

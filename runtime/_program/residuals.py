@@ -49,5 +49,7 @@ def choose_residuals(
                 needed.update(step.inputs)
         return kept + [x for x in carries if x is not None and x in needed]
 
-    limits = [math.inf, *sorted({x.nbytes for x in carries if x is not None})]
+    sizes = {x.nbytes for x in carries if x is not None}
+    # Half a size passes over the slices that are nearly all of a carry, as a stencil's are.
+    limits = [math.inf, *sorted(sizes | {size / 2 for size in sizes})]
     return min(map(cut_below, limits), key=lambda cut: sum(x.nbytes for x in cut))

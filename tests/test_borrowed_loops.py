@@ -10,7 +10,7 @@ from hatchgrad._core.spec import DTYPES
 
 UFUNCS = [f for f in TABLE if isinstance(f, np.ufunc) and f.signature is None and f.nout == 1]
 UFUNCS = [f for f in UFUNCS if getattr(np, f.__name__, None) is f]
-# The engine's own, within the ulps that test_fusion.py holds them to.
+# The engine's own, within the ulps that test_accuracy.py holds them to.
 VECTORISED = (np.exp, np.log, np.tanh, np.sin, np.cos)
 
 
@@ -57,6 +57,10 @@ def assert_same(got, expected, ufunc):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if ufunc in VECTORISED and expected.dtype in (np.float32, np.float64):
         np.testing.assert_allclose(got, expected, rtol=8 * np.finfo(expected.dtype).eps)
+    elif ufunc is np.logaddexp and expected.dtype in (np.float32, np.float64):
+        # The engine's own too. Near 0 its terms cancel, and both results keep their absolute error.
+        eps = np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(got, expected, rtol=4 * eps, atol=eps)
     elif not np.array_equal(got, expected, equal_nan=True):
         # NumPy's own vector body and scalar tail may round differently.
         assert expected.dtype.kind in "fc"

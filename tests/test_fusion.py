@@ -1,8 +1,6 @@
-"""Fused passes, vectorised functions and the thread pool."""
+"""Fused passes and the thread pool."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,38 +12,9 @@ from test_properties import PROGRAMS, run_program, seeded
 
 import hatchgrad as jt
 
-MAX_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sin": 2, "cos": 2}
-# NumPy's own loops serve where there is no AVX2, and state 4 ulps.
-PORTABLE = not jt._core.engine.lib.hg_instruction_set()
-
 
 def op_by_op():
     return jt.op_hook(lambda *_: None)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", MAX_ULPS)
-def test_error_in_ulps(name, dtype):
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
-    every_exponent = rng.integers(0, 2**info.bits, 100_000, f"u{info.bits // 8}").view(dtype)
-    near_zeros = np.arange(1, 60_000) * (np.pi / 2)
-    ranges = [rng.uniform(-limit, limit, 100_000) for limit in (1e-3, 1, 10, 105, 750, 2e5)]
-    special = [0, -0.0, np.inf, -np.inf, np.nan, info.tiny, info.smallest_subnormal, info.max, 1]
-    with np.errstate(all="ignore"):
-        x = np.concatenate(
-            [every_exponent, near_zeros, *ranges, 1 + ranges[0], special], dtype=dtype
-        )
-        exact = getattr(np, name)(x.astype(np.longdouble))
-        rounded, got = exact.astype(dtype), getattr(jt, name)(x).data
-        finite = np.isfinite(rounded)
-        errors = abs(got - exact)[finite] / np.spacing(
-            np.minimum(abs(rounded[finite]), np.nextafter(info.max, 0))
-        )
-    np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(rounded[finite]))
-    assert errors.max() <= (4 if PORTABLE else MAX_ULPS[name])
-    if not PORTABLE:  # the result does not depend on strides or position
-        np.testing.assert_array_equal(getattr(jt, name)(jt.array(x)[::-3]).data, got[::-3])
 
 
 def test_a_fused_pass_stores_no_intermediate():
@@ -158,15 +127,3 @@ def test_the_pool_respects_its_limits_and_sleeps():
     one_cpu = "os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])"
     assert run_script(script.format(one_cpu)) == "1 []\n"
     assert run_script(script.format(""), env={**os.environ, "OMP_NUM_THREADS": "1"}) == "1 []\n"
-
-
-def test_the_portable_path():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "ulps or random or same_bits"]
-    done = subprocess.run(
-        command,
-        env={**os.environ, "HATCHGRAD_PORTABLE": "1"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stdout

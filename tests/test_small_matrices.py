@@ -1,14 +1,12 @@
 """The C kernels for stacks of small matrices, against NumPy, SciPy and the NumPy callbacks."""
 
 import contextlib
-import os
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.linalg
-from helpers import assert_close, leaves, numeric_gradient, run_script
+from helpers import assert_close, leaves, numeric_gradient
 
 import hatchgrad as jt
 from hatchgrad import linalg
@@ -614,14 +612,3 @@ def test_hard_members_do_not_feel_their_neighbours(name, dtype):
     order = np.random.default_rng(0).permutation(len(a))
     expected = [y[order] for y in values_of(OPS[name][0], a)]
     assert_same_bits(values_of(OPS[name][0], a[order]), expected)
-
-
-def test_the_portable_kernels_pass_too():
-    arguments = [__file__, "-q", "-p", "no:cacheprovider", "-k", "not portable_kernels"]
-    script = f"""
-        import sys, pytest
-        assert not jt._core.engine.lib.hg_instruction_set()
-        sys.exit(pytest.main({arguments!r}))
-    """
-    environment = {**os.environ, "HATCHGRAD_PORTABLE": "1"}
-    assert " passed" in run_script(script, env=environment, cwd=Path(__file__).parent)

@@ -16,11 +16,19 @@ static hg_loop exact_loop(const char *name, int32_t dtype)
     return kernels ? find(kernels->exact, name) : NULL;
 }
 
+hg_loop hg_special_loop(const char *name, int32_t dtype)
+{
+    const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
+    return kernels ? find(kernels->special, name) : NULL;
+}
+
 hg_loop hg_vector_loop(const char *name, int32_t dtype)
 {
     const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
-    const hg_loop exact = exact_loop(name, dtype);
-    return exact || !kernels ? exact : hg_old_vector_loop(name, dtype);
+    if (!kernels)
+        return NULL;
+    const hg_loop exact = find(kernels->exact, name), rounded = find(kernels->rounded, name);
+    return exact ? exact : rounded ? rounded : find(kernels->special, name);
 }
 
 void hg_choose_loops(hg_kernel *kernel, const char *name)

@@ -66,12 +66,11 @@ float hg_half_to_float(uint16_t bits);
 uint16_t hg_half_from_double(double value);
 void hg_store_double(char *target, int32_t dtype, double value);
 
-/* vector_math.c */
-hg_loop hg_old_vector_loop(const char *name, int32_t dtype);
-
 /* choice.c. Besides the ops' names there are "multiply_add", x * y + z in two roundings, and
  * "chain_add", chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
+/* The loop of a function that NumPy lacks, or NULL. */
+hg_loop hg_special_loop(const char *name, int32_t dtype);
 /* Sets the vector loop and the strided loop of a kernel that has all else. */
 void hg_choose_loops(hg_kernel *kernel, const char *name);
 

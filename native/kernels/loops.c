@@ -116,5 +116,5 @@ uintptr_t hg_own_loop(const char *name, int32_t dtype)
     for (size_t i = 0; i < sizeof own_loops / sizeof *own_loops; i++)
         if (strcmp(own_loops[i].name, name) == 0)
             return (uintptr_t)own_loops[i].by_dtype[dtype];
-    return 0;
+    return (uintptr_t)hg_special_loop(name, dtype);
 }

@@ -75,12 +75,12 @@ INLINE void apply_to_run(cheap_op op, char **args, intptr_t n, unsigned repeats)
 {
     const cheap_call call = begin_call(op, args, repeats);
     intptr_t i = 0;
-    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+    for (const intptr_t end = n & -(2 * LANES); i != end; i += 2 * LANES) {
         apply_to_piece(op, call, i, LANES);
         apply_to_piece(op, call, i + LANES, LANES);
     }
 #define PIECE(lanes)                                                                               \
-    if (lanes <= LANES && n & lanes) {                                                             \
+    if (lanes <= LANES && LIKELY(n & lanes)) {                                                     \
         apply_to_piece(op, call, i, lanes);                                                        \
         i += lanes;                                                                                \
     }
@@ -100,17 +100,17 @@ INLINE void apply_with_steps(cheap_op op, char **args, intptr_t n, const intptr_
 
 INLINE bool is_flat(cheap_op op, const intptr_t *steps, unsigned repeats)
 {
-    bool flat = repeats < 1u << op.n_inputs && steps[op.n_inputs] == item_of(op, op.n_inputs);
+    intptr_t mismatch = steps[op.n_inputs] ^ item_of(op, op.n_inputs);
     UNROLLED for (int i = 0; i < op.n_inputs; i++)
-        flat = flat && steps[i] == (repeats >> i & 1 ? 0 : item_of(op, i));
-    return flat;
+        mismatch |= steps[i] ^ (repeats >> i & 1 ? 0 : item_of(op, i));
+    return repeats < 1u << op.n_inputs && mismatch == 0;
 }
 
 INLINE void apply_cheap(cheap_op op, char **args, intptr_t n, const intptr_t *steps)
 {
 #define FOR_REPEATS(repeats)                                                                       \
-    else if (is_flat(op, steps, repeats)) apply_to_run(op, args, n, repeats);
-    if (n == 1)
+    else if (LIKELY(is_flat(op, steps, repeats))) apply_to_run(op, args, n, repeats);
+    if (!LIKELY(n != 1))
         apply_to_piece(op, begin_call(op, args, 0), 0, 1);
     FOR_REPEATS(0) FOR_REPEATS(1) FOR_REPEATS(2) FOR_REPEATS(3)
     FOR_REPEATS(4) FOR_REPEATS(5) FOR_REPEATS(6) FOR_REPEATS(7)

@@ -12,6 +12,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINED static __attribute__((noinline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLLED PRAGMA(GCC unroll 32)
 

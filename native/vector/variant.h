@@ -2,9 +2,12 @@
 #include "vector.h"
 
 #include "arithmetic.h"
+#include "function_loops.h"
 
-static const hg_named_loop rounded_loops[] = {{NULL, NULL}};
-
-const hg_vector_kernels VARIANT = {.exact = exact_loops, .rounded = rounded_loops};
+const hg_vector_kernels VARIANT = {
+    .exact = exact_loops,
+    .rounded = rounded_loops,
+    .special = special_loops,
+};
 
 END_OF_INSTRUCTION_SET

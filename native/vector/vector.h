@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const hg_named_loop *exact;   /* these give NumPy's bits */
     const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
+    const hg_named_loop *special; /* so do these, which NumPy has no loops for */
 } hg_vector_kernels;
 
 /* For the instruction set in use; NULL for any other dtype. */

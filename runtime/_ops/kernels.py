@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,14 +23,30 @@ def _new_kernel(name: str, loop: int, data: int, dtypes: tuple[DType, ...]) -> A
     return checked(lib.hg_kernel_new(name.encode(), loop, data, len(dtypes) - 1, codes))
 
 
+def ufunc_named(module: ModuleType | None, name: str) -> Any:
+    """With SCIPY_ARRAY_API=1, SciPy wraps its ufuncs in functions."""
+    function: Any = getattr(module, name, None)
+    return inspect.unwrap(function)
+
+
+def _stand_in(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
+    """The engine's own kernel for a function of `scipy.special`, or None."""
+    name = ufunc.__name__
+    if ufunc_named(sys.modules.get("scipy.special"), name) is not ufunc or len(set(dtypes)) > 1:
+        return None
+    loop = lib.hg_own_loop(name.encode(), DTYPE_CODES[dtypes[0]])
+    return _new_kernel(name, loop, 0, dtypes) if loop else None
+
+
 @functools.cache
 def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     """The ufunc's loop for these input and output dtypes, or None if Python has to call it.
 
     Loops that may raise need the interpreter: those of other libraries, and integer powers.
     """
-    may_raise = ufunc is np.power and dtypes[0].kind == "i"
-    if may_raise or getattr(np, ufunc.__name__, None) is not ufunc:
+    if getattr(np, ufunc.__name__, None) is not ufunc:
+        return _stand_in(ufunc, dtypes)
+    if ufunc is np.power and dtypes[0].kind == "i":
         return None
     for index, signature in enumerate(ufunc.types):
         if tuple(map(np.dtype, signature.replace("->", ""))) == dtypes:
@@ -38,7 +57,7 @@ def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
 
 @functools.cache
 def own_kernel(name: str, dtypes: tuple[DType, ...]) -> Any:
-    """One of native/kernels/loops.c, chosen by its last input's dtype."""
+    """One of the engine's own loops, chosen by its last input's dtype."""
     loop = lib.hg_own_loop(name.encode(), DTYPE_CODES[dtypes[-2]])
     if not loop:
         raise TypeError(f"{name}: dtype {dtypes[-2]} is not supported; cast to a floating type")

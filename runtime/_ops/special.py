@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
 import math
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from .._core.op import FIRST, Batch, Derivatives, HostOp, Step
 from .._core.spec import Array
 from .._core.var import Var
 from .elementwise import Composed, Partial, Ufunc, chain
+from .kernels import ufunc_named
 from .ufuncs import exp, log, log1p, square
 from .views import reshape
 
@@ -35,17 +34,11 @@ def scipy_rules() -> Any:
     return importlib.import_module("hatchgrad._scipy.special")
 
 
-def _ufunc_named(module: ModuleType | None, name: str) -> Any:
-    """With SCIPY_ARRAY_API=1, SciPy wraps its ufuncs in functions."""
-    function: Any = getattr(module, name, None)
-    return inspect.unwrap(function)
-
-
 def special(name: str, *operands: Any) -> Var:
     """`scipy.special.<name>` as an op."""
     import scipy.special
 
-    implementation = find_ufunc(_ufunc_named(scipy.special, name), "__call__")
+    implementation = find_ufunc(ufunc_named(scipy.special, name), "__call__")
     assert implementation is not None
     result: Var = implementation(*operands)
     return result
@@ -116,7 +109,7 @@ def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     if all("O" in signature for signature in ufunc.types):
         return None  # made by np.frompyfunc
     name = ufunc.__name__
-    if any(_ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS):
+    if any(ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS):
         if name in PARTIALS:
             return Ufunc(ufunc, *PARTIALS[name])
         ruled: Implementation | None = scipy_rules().find(ufunc)

@@ -16,7 +16,7 @@ from .._core.convert import as_var
 from .._core.dispatch import TABLE, implements
 from .._core.op import Derivatives, Step
 from .._core.var import Var
-from .elementwise import Composed, Partial, Ufunc, chain, where
+from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, where
 from .kernels import cast
 
 
@@ -94,12 +94,17 @@ _define(np.log10, lambda x: (1 / math.log(10)) / x)
 log1p = _define(np.log1p, lambda x: 1 / (1 + x))
 
 
-def _logistic(x: Var) -> Var:
-    decay = exp(-abs(x))
-    return where(x >= 0, 1, decay) / (1 + decay)
+def _with_halves_widened(op: OwnKernel, x: Var) -> Var:
+    """For a kernel that exists in float32 and float64 only."""
+    return cast(op(cast(x, np.dtype(np.float32))), x.dtype) if x.dtype == np.float16 else op(x)
 
 
-logistic: Composed = Composed("sigmoid", _logistic, lambda x, out: out * logistic(-x))
+_sigmoid = OwnKernel("sigmoid", lambda x, out: out * logistic(-x))
+
+
+def logistic(x: Var) -> Var:
+    """`1 / (1 + exp(-x))` of a real `x`."""
+    return _with_halves_widened(_sigmoid, x)
 
 
 def _lead(x: Var, y: Var) -> Var:
@@ -117,11 +122,17 @@ _define(
 # ---- Trigonometric and hyperbolic functions ----
 
 
-def _sech_squared(x: Var) -> Var:
-    if x.dtype.kind == "c":
-        x = where(x.real < 0, -x, x)
-    decay = exp(-2 * (x if x.dtype.kind == "c" else abs(x)))
+def _complex_sech_squared(x: Var) -> Var:
+    decay = exp(-2 * where(x.real < 0, -x, x))
     return 4 * decay / square(1 + decay)
+
+
+_sech2 = OwnKernel("sech2", lambda x, out: -2 * out * tanh(x))
+_complex_sech2 = Composed("sech2", _complex_sech_squared, lambda x, out: -2 * out * tanh(x))
+
+
+def _tanh_slope(x: Var) -> Var:
+    return _complex_sech2(x) if x.dtype.kind == "c" else _with_halves_widened(_sech2, x)
 
 
 def _root_of_one_plus_square(x: Var) -> Var:
@@ -148,8 +159,7 @@ arctan2 = _define(
 )
 sinh = _define(np.sinh, lambda x: cosh(x))
 cosh: Ufunc = _define(np.cosh, lambda x: sinh(x))
-tanh = _define(np.tanh, lambda x: _tanh_slope(x))
-_tanh_slope: Composed = Composed("sech2", _sech_squared, lambda x, out: -2 * out * tanh(x))
+tanh: Ufunc = _define(np.tanh, _tanh_slope)
 _define(np.arcsinh, lambda x: 1 / _root_of_one_plus_square(x))
 _define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 _define(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))

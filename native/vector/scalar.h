@@ -1,0 +1,18 @@
+/* Functions that NumPy lacks, for one number, with SciPy's values at poles and infinities. */
+#ifndef HG_VECTOR_SCALAR_H
+#define HG_VECTOR_SCALAR_H
+
+/* From here on, gammaln and digamma take their asymptotic series. */
+enum { GAMMA_FAR = 8 };
+
+double hg_expit(double x);
+double hg_log_expit(double x);
+double hg_logit(double x);
+double hg_sech2(double x);
+double hg_ndtr(double x);
+double hg_gammaln(double x);
+double hg_psi(double x);
+double hg_xlogy(double x, double y);
+double hg_xlog1py(double x, double y);
+
+#endif

@@ -1,0 +1,34 @@
+"""The suite runs on the best instruction set that the CPU has. This runs the lesser ones."""
+
+import os
+from pathlib import Path
+
+import pytest
+from helpers import run_script
+
+from hatchgrad._core.engine import lib
+
+SETS = ["portable", "avx2", "avx512"]
+TESTS = [
+    "test_vector_loops.py",
+    "test_accuracy.py",
+    "test_small_matrices.py",
+    "test_fusion.py::test_random_graphs_op_by_op_fused_and_compiled",
+    "test_fusion.py::test_any_number_of_threads_gives_the_same_bits",
+]
+
+
+@pytest.mark.parametrize("name", SETS[: lib.hg_instruction_set()])
+def test_a_lesser_set_passes_too(name):
+    script = f"""
+        import sys, pytest
+        assert jt._core.engine.lib.hg_instruction_set() == {SETS.index(name)}
+        sys.exit(pytest.main({[*TESTS, "-q", "-p", "no:cacheprovider"]!r}))
+    """
+    environment = {**os.environ, "HATCHGRAD_INSTRUCTIONS": name}
+    assert " passed" in run_script(script, 600, env=environment, cwd=Path(__file__).parent)
+
+
+def test_the_older_variable_selects_the_portable_set():
+    script = "print(jt._core.engine.lib.hg_instruction_set())"
+    assert run_script(script, env={**os.environ, "HATCHGRAD_PORTABLE": "1"}) == "0\n"

@@ -29,10 +29,10 @@ void hg_loop_with_any_steps(char **args, const intptr_t *count, const intptr_t *
 {
     const hg_kernel *kernel = data;
     intptr_t out_step = steps[kernel->n_inputs];
-    if (out_step == 0 || out_step == hg_itemsize(kernel->output_dtype))
-        kernel->loop(args, count, steps, kernel->data);
-    else if (kernel->strided_loop)
+    if (out_step != 0 && kernel->strided_loop)
         kernel->strided_loop(args, count, steps, NULL);
+    else if (out_step == 0 || out_step == hg_itemsize(kernel->output_dtype))
+        kernel->loop(args, count, steps, kernel->data);
     else
         call_staged(kernel, args, *count, steps);
 }

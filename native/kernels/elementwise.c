@@ -5,10 +5,17 @@ enum { ELEMENTS_PER_TASK = 1 << 16 };
 
 typedef struct {
     hg_iterator it;
+    const hg_kernel *kernel;
     hg_loop loop;
-    void *data;
     int64_t rows_per_task;
 } job;
+
+static void map_strided(const hg_kernel *kernel, hg_loop loop, hg_iterator *it)
+{
+    const bool is_own = loop == kernel->vector_loop || loop == kernel->strided_loop;
+    if (!hg_map_short_rows(kernel, loop, it))
+        hg_iterate(it, is_own ? loop : hg_loop_with_any_steps, (void *)kernel);
+}
 
 static void map_rows(void *context, int64_t task)
 {
@@ -20,7 +27,7 @@ static void map_rows(void *context, int64_t task)
         part.data[i] += first * rows->strides[i];
     rows->size =
         rows->size - first < whole->rows_per_task ? rows->size - first : whole->rows_per_task;
-    hg_iterate(&part, whole->loop, whole->data);
+    map_strided(whole->kernel, whole->loop, &part);
 }
 
 /* Most operands are contiguous or a single value, and then need no iterator. */
@@ -39,10 +46,11 @@ static bool map_flat(const hg_kernel *kernel, hg_loop loop, const hg_tensor *con
     return true;
 }
 
-/* Small results come from NumPy's loop, and so are NumPy's to the bit. */
+/* Small results are NumPy's to the bit. */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out)
 {
-    hg_loop loop = out->size < HG_FUSED_FROM ? kernel->loop : hg_fast_loop(kernel);
+    const hg_loop exact = kernel->strided_loop ? kernel->strided_loop : kernel->loop;
+    const hg_loop loop = out->size < HG_FUSED_FROM ? exact : hg_fast_loop(kernel);
     int64_t n_tasks = out->size / ELEMENTS_PER_TASK;
     if (out->size == 0 || (n_tasks < 2 && map_flat(kernel, loop, inputs, out)))
         return;
@@ -51,14 +59,13 @@ void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_te
     for (int i = 0; i < kernel->n_inputs; i++)
         hg_iterator_add(&whole.it, inputs[i]);
     hg_iterator_add(&whole.it, out);
-    bool is_own = loop == kernel->vector_loop || loop == kernel->strided_loop;
-    whole.loop = is_own ? loop : hg_loop_with_any_steps;
-    whole.data = (void *)kernel;
+    hg_iterator_merge(&whole.it);
     if (n_tasks < 2) {
-        hg_iterate(&whole.it, whole.loop, whole.data);
+        map_strided(kernel, loop, &whole.it);
         return;
     }
-    hg_iterator_merge(&whole.it);
+    whole.kernel = kernel;
+    whole.loop = loop;
     int64_t n_rows = whole.it.axes[0].size;
     whole.rows_per_task = (n_rows + n_tasks - 1) / n_tasks;
     hg_parallel((n_rows + whole.rows_per_task - 1) / whole.rows_per_task, map_rows, &whole);

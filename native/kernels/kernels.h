@@ -79,6 +79,9 @@ static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
     return kernel->vector_loop ? kernel->vector_loop : kernel->loop;
 }
 
+/* short_rows.c: does the work of a merged iterator, or declines and leaves it as it is. */
+bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it);
+
 /* elementwise.c */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
 void hg_fill(const hg_tensor *t, const void *item);

@@ -1,20 +1,74 @@
-/* Stacked matrix products through NumPy's matmul loop, which calls BLAS. */
+/* Stacked matrix products. Short sums go to the engine's own kernel, and the others through NumPy's
+ * matmul loop, which calls BLAS. */
 #include "kernels.h"
 
 #include <string.h>
 
+/* With at most this many terms and columns, the right operand stays in the first-level cache. */
+enum { MAX_OWN_ORDER = 64, TERMS_PER_TASK = 1 << 21 };
+
 typedef struct {
     const hg_kernel *kernel;
-    intptr_t dims[4];  /* stack, n, k, m */
-    intptr_t steps[9]; /* three stack steps, then each operand's row and column steps */
-} product;
+    void (*own)(const hg_product *product); /* or NULL */
+    intptr_t item;
+    hg_product product; /* without its data */
+    hg_iterator stack;
+    int64_t per_task; /* along the outermost axis of the stack, or of the rows if there is none */
+} job;
+
+static hg_matrix transposed(hg_matrix m) { return (hg_matrix){m.data, m.across, m.down}; }
+
+/* (a b)' = b' a' */
+static void transpose_product(hg_product *p)
+{
+    *p = (hg_product){p->m, p->k, p->n, transposed(p->b), transposed(p->a), transposed(p->out)};
+}
+
+/* A column of results is also a row, and the own kernel's lanes lie along rows. */
+static bool is_better_transposed(const hg_product *p, intptr_t item)
+{
+    return p->m == 1 && p->n > 1 && p->a.down == item && p->out.down == item;
+}
+
+/* The own kernel needs contiguous rows on the right. */
+static __attribute__((noinline)) void multiply_repacked(const job *j, hg_product p)
+{
+    _Alignas(64) char rows[MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double)];
+    const hg_loop copy = hg_cast_kernel(j->kernel->output_dtype, j->kernel->output_dtype)->loop;
+    for (intptr_t row = 0; row < p.k; row++)
+        copy((char *[]){p.b.data + row * p.b.down, rows + row * p.m * j->item}, &p.m,
+             (intptr_t[]){p.b.across, j->item}, NULL);
+    p.b = (hg_matrix){rows, p.m * j->item, j->item};
+    j->own(&p);
+}
+
+static void multiply_one(const job *j, hg_product p)
+{
+    if (is_better_transposed(&p, j->item))
+        transpose_product(&p);
+    if (p.m == 1 || p.b.across == j->item)
+        j->own(&p);
+    else
+        multiply_repacked(j, p);
+}
 
 static void multiply_stack(char **args, const intptr_t *count, const intptr_t *steps, void *data)
 {
-    product *job = data;
-    job->dims[0] = *count;
-    memcpy(job->steps, steps, 3 * sizeof *steps);
-    job->kernel->loop(args, job->dims, job->steps, job->kernel->data);
+    const job *j = data;
+    hg_product p = j->product;
+    if (!j->own) {
+        j->kernel->loop(args, (intptr_t[]){*count, p.n, p.k, p.m},
+                        (intptr_t[]){steps[0], steps[1], steps[2], p.a.down, p.a.across, p.b.down,
+                                     p.b.across, p.out.down, p.out.across},
+                        j->kernel->data);
+        return;
+    }
+    for (intptr_t i = 0; i < *count; i++) {
+        p.a.data = args[0] + i * steps[0];
+        p.b.data = args[1] + i * steps[1];
+        p.out.data = args[2] + i * steps[2];
+        multiply_one(j, p);
+    }
 }
 
 static bool is_leading_stride(int64_t stride, int64_t size, int64_t inner_bytes)
@@ -50,6 +104,80 @@ static char *copy_for_blas(hg_tensor *t)
     return copy;
 }
 
+static void swap_factors(hg_iterator *stack)
+{
+    char *data = stack->data[0];
+    stack->data[0] = stack->data[1];
+    stack->data[1] = data;
+    for (struct hg_axis *axis = stack->axes; axis < stack->axes + stack->ndim; axis++) {
+        const intptr_t stride = axis->strides[0];
+        axis->strides[0] = axis->strides[1];
+        axis->strides[1] = stride;
+    }
+}
+
+/* Many vectors times one matrix are one product of matrices: an axis of the stack along which only
+ * the vector changes becomes the rows of the left operand. */
+static void fold_stack(job *j)
+{
+    hg_product *p = &j->product;
+    for (struct hg_axis *axis = j->stack.axes; axis < j->stack.axes + j->stack.ndim; axis++) {
+        const bool on_left = p->n == 1 && axis->strides[1] == 0 && p->a.across == j->item &&
+                             axis->strides[0] >= p->k * j->item;
+        const bool on_right = p->m == 1 && axis->strides[0] == 0 && p->b.down == j->item &&
+                              axis->strides[1] >= p->k * j->item && p->out.down == j->item &&
+                              !(j->own && p->n > MAX_OWN_ORDER);
+        if (axis->size < HG_SHORT_AXIS || !(on_left || on_right))
+            continue;
+        if (!on_left) {
+            transpose_product(p);
+            swap_factors(&j->stack);
+        }
+        p->n = axis->size;
+        p->a.down = axis->strides[0];
+        p->out.down = axis->strides[2];
+        axis->size = 1;
+        hg_iterator_merge(&j->stack);
+        return;
+    }
+}
+
+static void multiply_part(void *context, int64_t task)
+{
+    job part = *(const job *)context;
+    struct hg_axis *outer = &part.stack.axes[0];
+    const hg_product *p = &part.product;
+    const struct hg_axis rows = {p->n, {p->a.down, 0, p->out.down}};
+    const struct hg_axis cut = outer->size > 1 ? *outer : rows;
+    const int64_t first = task * part.per_task;
+    const int64_t size = cut.size - first < part.per_task ? cut.size - first : part.per_task;
+    for (int i = 0; i < 3; i++)
+        part.stack.data[i] += first * cut.strides[i];
+    if (outer->size > 1)
+        outer->size = size;
+    else
+        part.product.n = size;
+    hg_iterate(&part.stack, multiply_stack, &part);
+}
+
+/* BLAS has threads of its own. */
+static void multiply_all(job *j, int64_t n_terms)
+{
+    const int64_t n_tasks = j->own ? n_terms / TERMS_PER_TASK : 1;
+    if (n_tasks < 2) {
+        hg_iterate(&j->stack, multiply_stack, j);
+        return;
+    }
+    const int64_t length = j->stack.axes[0].size > 1 ? j->stack.axes[0].size : j->product.n;
+    j->per_task = (length + n_tasks - 1) / n_tasks;
+    hg_parallel((length + j->per_task - 1) / j->per_task, multiply_part, j);
+}
+
+static hg_matrix matrix_of(const hg_tensor *t)
+{
+    return (hg_matrix){t->data, t->strides[t->ndim - 2], t->strides[t->ndim - 1]};
+}
+
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out)
 {
@@ -57,27 +185,43 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
         memset(out->data, 0, hg_bytes(out));
         return true;
     }
-    product job = {
-        .kernel = kernel,
-        .dims = {0, a->dims[a->ndim - 2], a->dims[a->ndim - 1], b->dims[b->ndim - 1]},
-    };
-    const hg_tensor *operands[] = {a, b, out};
+    job j;
+    hg_product *p = &j.product;
+    *p = (hg_product){a->dims[a->ndim - 2], a->dims[a->ndim - 1], b->dims[b->ndim - 1],
+                      matrix_of(a), matrix_of(b), matrix_of(out)};
+    const hg_vector_kernels *kernels = hg_vector_kernels_for(out->dtype);
+    j.kernel = kernel;
+    j.own = kernels && p->k <= MAX_OWN_ORDER && p->m <= MAX_OWN_ORDER ? kernels->multiply : NULL;
+    j.item = hg_itemsize(out->dtype);
+    /* A vector times a transposed matrix needs no repacking if the product is turned over. */
+    const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;
+    const int64_t n_terms = out->size * p->k;
+    if (turns)
+        transpose_product(p);
+    if (j.own && out->ndim == 2 && n_terms < 2 * TERMS_PER_TASK) {
+        multiply_one(&j, *p);
+        return true;
+    }
+    const hg_tensor *operands[] = {turns ? b : a, turns ? a : b, out};
+    hg_matrix *matrices[] = {&p->a, &p->b, &p->out};
     char *copies[3] = {0};
     bool ready = true;
-    hg_iterator it;
-    hg_iterator_init(&it, out->ndim - 2, out->dims);
+    hg_iterator_init(&j.stack, out->ndim - 2, out->dims);
     for (int i = 0; i < 3 && ready; i++) {
         hg_local_tensor local;
         hg_tensor *t = hg_local_like(&local, operands[i]);
-        if (!suits_blas(t))
+        if (!j.own && !suits_blas(t)) {
             ready = (copies[i] = copy_for_blas(t)) != NULL;
+            *matrices[i] = matrix_of(t);
+        }
         t->ndim -= 2;
-        job.steps[3 + 2 * i] = t->strides[t->ndim];
-        job.steps[4 + 2 * i] = t->strides[t->ndim + 1];
-        hg_iterator_add(&it, t);
+        hg_iterator_add(&j.stack, t);
     }
-    if (ready)
-        hg_iterate(&it, multiply_stack, &job);
+    if (ready) {
+        hg_iterator_merge(&j.stack);
+        fold_stack(&j);
+        multiply_all(&j, n_terms);
+    }
     hg_free(copies[0]);
     hg_free(copies[1]);
     return ready;

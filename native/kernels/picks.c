@@ -1,78 +1,34 @@
-/* Gathers and scatters. Indices shift one block of the base about, so both are a loop over a table
- * of shifts, and within it over a table of the block's runs of adjacent elements. */
+/* Gathers and scatters. Indices shift one block of the base about, so both are a loop over the
+ * shifts, a chunk at a time, and within it over a table of the block's runs of adjacent elements. */
 #include "kernels.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { FEW = 32, MOST_RUNNING_TERMS = 32 };
+enum { FEW_RUNS = 32, CHUNK = 256, MOST_RUNNING_TERMS = 32, FEW_SUMS = 512 };
+enum { ELEMENTS_PER_TASK = 1 << 17 };
+#define INLINE static inline __attribute__((always_inline))
 
-/* Byte offsets. A short table needs no allocation. */
-typedef struct {
-    int64_t count, *at;
-    int64_t few[FEW];
-} table;
-
-static bool open_table(table *t, int64_t count)
+/* Writes the byte offsets of `count` elements of a strided shape, in C order from `first` on. */
+static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndim,
+                         const int64_t *dims, const int64_t *strides)
 {
-    t->count = count;
-    t->at = count <= FEW ? t->few : hg_malloc(count * sizeof *t->at);
-    return t->at != NULL;
-}
-
-static void close_table(table *t)
-{
-    if (t->at != t->few)
-        hg_free(t->at);
-}
-
-/* The offset of each element of a strided shape, in C order. */
-static void fill_table(table *t, int ndim, const int64_t *dims, const int64_t *strides)
-{
-    int64_t filled = 1;
-    t->at[0] = 0;
-    for (int axis = ndim - 1; axis >= 0 && t->count > 0; filled *= dims[axis--])
-        for (int64_t index = 1; index < dims[axis]; index++)
-            for (int64_t i = 0; i < filled; i++)
-                t->at[index * filled + i] = t->at[i] + index * strides[axis];
-}
-
-/* The base on one side; on the other, the blocks in a row, with the indices' axes first. */
-typedef struct {
-    table shifts, runs, row_shifts, row_runs;
-    int64_t start, run_bytes;
-} traffic;
-
-static void close_traffic(traffic *t)
-{
-    close_table(&t->shifts);
-    close_table(&t->runs);
-    close_table(&t->row_shifts);
-    close_table(&t->row_runs);
-}
-
-/* `positions` is scratch. */
-static bool add_shifts(table *shifts, table *positions, const hg_tensor *index, int ndim,
-                       const int64_t *dims, const hg_tensor *base, int64_t axis, int64_t window)
-{
-    int64_t strides[HG_MAX_RANK];
-    for (int i = 0, own = index->ndim - ndim; i < ndim; i++, own++)
-        strides[i] = own < 0 || index->dims[own] == 1 ? 0 : index->strides[own];
-    fill_table(positions, ndim, dims, strides);
-    const int64_t size = axis < 0 ? 1 : base->dims[axis], step = axis < 0 ? 0 : base->strides[axis];
-    const int64_t last = size - (window ? window : 1);
-    for (int64_t i = 0; i < shifts->count; i++) {
-        int64_t given = *(const int64_t *)(index->data + positions->at[i]);
-        int64_t place = given < 0 ? given + size : given;
-        /* A slice from a negative start that stops at 0 would be empty. */
-        if (place < 0 || place > last || (window && given == -window))
-            return hg_fail(HG_BAD_INDEX, "index: %s%" PRId64 " is out of bounds for axis %" PRId64
-                           " of shape %s; use %s from %" PRId64 " to %" PRId64,
-                           window ? "a slice from " : "", given, axis, HG_SHAPE(base),
-                           window ? "a start" : "an index", window ? 0 : -size, last);
-        shifts->at[i] += place * step;
+    int64_t index[HG_MAX_RANK], offset = 0;
+    for (int axis = ndim - 1; axis >= 0; axis--) {
+        index[axis] = first ? first % dims[axis] : 0;
+        first = first ? first / dims[axis] : 0;
+        offset += index[axis] * strides[axis];
     }
-    return true;
+    for (int64_t i = 0; i < count; i++) {
+        offsets[i] = offset;
+        for (int axis = ndim - 1; axis >= 0; axis--) {
+            offset += strides[axis];
+            if (++index[axis] < dims[axis])
+                break;
+            offset -= strides[axis] * dims[axis];
+            index[axis] = 0;
+        }
+    }
 }
 
 static int64_t count_of(int ndim, const int64_t *dims)
@@ -83,14 +39,120 @@ static int64_t count_of(int ndim, const int64_t *dims)
     return count;
 }
 
+/* Whether the elements of a strided shape are `step` apart. */
+static bool has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides)
+{
+    for (int axis = ndim - 1; axis >= 0; step *= dims[axis--])
+        if (dims[axis] != 1 && strides[axis] != step)
+            return false;
+    return true;
+}
+
+/* The base on one side; on the other, the blocks in a row, whose `lead` first axes are those of
+ * the indices. */
+typedef struct {
+    const hg_tensor *base, *row;
+    const hg_tensor *const *indices;
+    size_t n_indices;
+    const int64_t *shifted; /* each index's axis and window */
+    int lead;
+    int64_t n_shifts, n_runs, start, run_bytes;
+    bool is_packed;           /* a block is one run, and the row is contiguous */
+    bool wraps;               /* some index counts from the end */
+    int64_t *runs, *row_runs; /* byte offsets */
+    int64_t few[2 * FEW_RUNS];
+} traffic;
+
+/* The axis that an index shifts along. */
+typedef struct {
+    int64_t number, size, stride, window;
+} shifted_axis;
+
+static shifted_axis axis_of(const traffic *t, size_t which)
+{
+    const int64_t axis = t->shifted[2 * which];
+    return (shifted_axis){axis, axis < 0 ? 1 : t->base->dims[axis],
+                          axis < 0 ? 0 : t->base->strides[axis], t->shifted[2 * which + 1]};
+}
+
+static int64_t chunk_from(int64_t first, int64_t end)
+{
+    return end - first < CHUNK ? end - first : CHUNK;
+}
+
+/* A chunk of one index's values: where they are, or else copied to `buffer`. */
+static const int64_t *values_of(const traffic *t, size_t which, int64_t first, int64_t count,
+                                int64_t *buffer)
+{
+    const hg_tensor *index = t->indices[which];
+    if (index->size == t->n_shifts && hg_is_contiguous(index))
+        return (const int64_t *)index->data + first;
+    int64_t strides[HG_MAX_RANK];
+    for (int i = 0, own = index->ndim - t->lead; i < t->lead; i++, own++)
+        strides[i] = own < 0 || index->dims[own] == 1 ? 0 : index->strides[own];
+    list_offsets(buffer, first, count, t->lead, t->row->dims, strides);
+    for (int64_t i = 0; i < count; i++)
+        buffer[i] = *(const int64_t *)(index->data + buffer[i]);
+    return buffer;
+}
+
+static bool check_each(const traffic *t, shifted_axis axis, const int64_t *values, int64_t count)
+{
+    const int64_t window = axis.window, last = axis.size - (window ? window : 1);
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t given = values[i], place = given < 0 ? given + axis.size : given;
+        /* A slice from a negative start that stops at 0 would be empty. */
+        if (place < 0 || place > last || (window && given == -window))
+            return hg_fail(HG_BAD_INDEX, "index: %s%" PRId64 " is out of bounds for axis %" PRId64
+                           " of shape %s; use %s from %" PRId64 " to %" PRId64,
+                           window ? "a slice from " : "", given, axis.number, HG_SHAPE(t->base),
+                           window ? "a start" : "an index", window ? 0 : -axis.size, last);
+    }
+    return true;
+}
+
+/* Most chunks pass a test that needs no branch: no value, nor its distance to the last place, has a
+ * sign bit. */
+static bool check_indices(traffic *t)
+{
+    int64_t buffer[CHUNK];
+    for (size_t which = 0; which < t->n_indices; which++) {
+        const shifted_axis axis = axis_of(t, which);
+        const uint64_t last = axis.size - (axis.window ? axis.window : 1);
+        for (int64_t first = 0; first < t->n_shifts; first += CHUNK) {
+            const int64_t count = chunk_from(first, t->n_shifts);
+            const int64_t *values = values_of(t, which, first, count, buffer);
+            uint64_t signs = last;
+            for (int64_t i = 0; i < count; i++)
+                signs |= (uint64_t)values[i] | (last - (uint64_t)values[i]);
+            if (signs >> 63 && !check_each(t, axis, values, count))
+                return false;
+            t->wraps |= signs >> 63;
+        }
+    }
+    return true;
+}
+
+static void close_traffic(traffic *t)
+{
+    if (t->runs != t->few)
+        hg_free(t->runs);
+}
+
 static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row,
                          const hg_tensor *const *indices, size_t n_indices, const int64_t *pattern)
 {
     const int n_block_axes = (int)pattern[0], lead = row->ndim - n_block_axes;
-    const int64_t *map = pattern + 1, *shifted = map + 3 * base->ndim;
+    const int64_t *map = pattern + 1;
     int64_t strides[HG_MAX_RANK];
     hg_tensor block = {NULL, row->dims + lead, strides, row->size, n_block_axes, row->dtype};
     hg_apply_map(base, map, &block);
+    t->base = base;
+    t->row = row;
+    t->indices = indices;
+    t->n_indices = n_indices;
+    t->shifted = map + 3 * base->ndim;
+    t->lead = lead;
     t->start = block.data - base->data;
     t->run_bytes = hg_itemsize(base->dtype);
     for (int last; (last = block.ndim - 1) >= 0 && row->size > 0; block.ndim--) {
@@ -99,109 +161,215 @@ static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row
             break;
         t->run_bytes *= block.dims[last];
     }
-    const int64_t n_shifts = count_of(lead, row->dims), n_runs = count_of(block.ndim, block.dims);
-    t->shifts.at = t->runs.at = t->row_shifts.at = t->row_runs.at = NULL;
-    if (!open_table(&t->shifts, n_shifts) || !open_table(&t->row_shifts, n_shifts) ||
-        !open_table(&t->runs, n_runs) || !open_table(&t->row_runs, n_runs))
+    t->n_shifts = count_of(lead, row->dims);
+    t->n_runs = row->size ? count_of(block.ndim, block.dims) : 0;
+    t->is_packed = t->n_runs == 1 && has_step(t->run_bytes, lead, row->dims, row->strides);
+    t->runs = t->n_runs <= FEW_RUNS ? t->few : hg_malloc(2 * t->n_runs * sizeof *t->runs);
+    t->wraps = false;
+    if (!t->runs || !check_indices(t))
         return false;
-    memset(t->shifts.at, 0, n_shifts * sizeof(int64_t));
-    for (size_t i = 0; i < n_indices; i++)
-        if (!add_shifts(&t->shifts, &t->row_shifts, indices[i], lead, row->dims, base,
-                        shifted[2 * i], shifted[2 * i + 1]))
-            return false;
-    fill_table(&t->row_shifts, lead, row->dims, row->strides);
-    fill_table(&t->runs, block.ndim, block.dims, strides);
-    fill_table(&t->row_runs, block.ndim, block.dims, row->strides + lead);
+    t->row_runs = t->runs + t->n_runs;
+    if (t->n_runs > 0 && !t->is_packed) {
+        list_offsets(t->runs, 0, t->n_runs, block.ndim, block.dims, strides);
+        list_offsets(t->row_runs, 0, t->n_runs, block.ndim, block.dims, row->strides + lead);
+    }
     return true;
 }
 
-#define EACH_RUN(t, statement)                                                                    \
-    for (int64_t i = 0; i < (t)->shifts.count; i++) {                                             \
-        for (int64_t j = 0; j < (t)->runs.count; j++) {                                           \
-            const int64_t in_base = (t)->start + (t)->shifts.at[i] + (t)->runs.at[j];             \
-            const int64_t in_row = (t)->row_shifts.at[i] + (t)->row_runs.at[j];                   \
-            (void)in_row;                                                                         \
-            statement;                                                                            \
-        }                                                                                         \
-    }
+/* The block's shifts are values[i] * scale bytes. */
+typedef struct {
+    const int64_t *values;
+    int64_t scale;
+} shifts;
 
-/* With a constant size, the copy of one element is a plain load and store. */
-#define COPY_RUNS(t, to, from)                                                                    \
-    if ((t)->run_bytes == 8)                                                                      \
-        EACH_RUN(t, memcpy(to, from, 8))                                                          \
-    else if ((t)->run_bytes == 4)                                                                 \
-        EACH_RUN(t, memcpy(to, from, 4))                                                          \
-    else                                                                                          \
-        EACH_RUN(t, memcpy(to, from, (t)->run_bytes))
+static shifts shifts_of(const traffic *t, int64_t first, int64_t count, int64_t *buffer)
+{
+    if (t->n_indices == 1 && !t->wraps)
+        return (shifts){values_of(t, 0, first, count, buffer), axis_of(t, 0).stride};
+    int64_t spare[CHUNK];
+    memset(buffer, 0, count * sizeof *buffer);
+    for (size_t which = 0; which < t->n_indices; which++) {
+        const shifted_axis axis = axis_of(t, which);
+        const int64_t *values = values_of(t, which, first, count, spare);
+        for (int64_t i = 0; i < count; i++)
+            buffer[i] += (values[i] + (values[i] < 0 ? axis.size : 0)) * axis.stride;
+    }
+    return (shifts){buffer, 1};
+}
+
+/* What is done with each run. */
+typedef struct {
+    char *base, *row;
+    double *shadow;
+    const hg_kernel *add;
+} places;
+typedef void (*run_action)(places at, int64_t in_base, int64_t in_row, int64_t bytes);
+
+INLINE void each_packed_run(run_action action, places at, shifts s, int64_t start, int64_t first,
+                            int64_t count, int64_t bytes)
+{
+    _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++)
+        action(at, start + s.values[i] * s.scale, (first + i) * bytes, bytes);
+}
+
+/* Visits the shifts from `first` to `end` in order. Runs of up to four items get loops of their
+ * own, in which an action is a few plain loads and stores. */
+INLINE void each_run(run_action action, int64_t item, const traffic *t, places at, int64_t first,
+                     int64_t end)
+{
+    const int64_t bytes = t->run_bytes, start = t->start, n_runs = t->n_runs;
+    const int64_t *runs = t->runs, *row_runs = t->row_runs;
+    int64_t buffer[CHUNK], row_shifts[CHUNK];
+    for (; first < end && n_runs > 0; first += CHUNK) {
+        const int64_t count = chunk_from(first, end);
+        const shifts s = shifts_of(t, first, count, buffer);
+        if (!t->is_packed) {
+            list_offsets(row_shifts, first, count, t->lead, t->row->dims, t->row->strides);
+            for (int64_t i = 0; i < count; i++) {
+                const int64_t shift = start + s.values[i] * s.scale;
+                if (bytes == item)
+                    for (int64_t j = 0; j < n_runs; j++)
+                        action(at, shift + runs[j], row_shifts[i] + row_runs[j], item);
+                else
+                    for (int64_t j = 0; j < n_runs; j++)
+                        action(at, shift + runs[j], row_shifts[i] + row_runs[j], bytes);
+            }
+        } else if (bytes == item)
+            each_packed_run(action, at, s, start, first, count, item);
+        else if (bytes == 2 * item)
+            each_packed_run(action, at, s, start, first, count, 2 * item);
+        else if (bytes == 3 * item)
+            each_packed_run(action, at, s, start, first, count, 3 * item);
+        else if (bytes == 4 * item)
+            each_packed_run(action, at, s, start, first, count, 4 * item);
+        else
+            each_packed_run(action, at, s, start, first, count, bytes);
+    }
+}
+
+#define ACTION(name)                                                                               \
+    static inline void name(places at, int64_t in_base, int64_t in_row, int64_t bytes)
+
+ACTION(take) { memcpy(at.row + in_row, at.base + in_base, bytes); }
+ACTION(put) { memcpy(at.base + in_base, at.row + in_row, bytes); }
+
+static void gather_range(const traffic *t, int64_t first, int64_t end)
+{
+    const places at = {t->base->data, t->row->data, NULL, NULL};
+    if (t->run_bytes % 8 == 0)
+        each_run(take, 8, t, at, first, end);
+    else
+        each_run(take, 4, t, at, first, end);
+}
+
+static int64_t shifts_per_task(const traffic *t)
+{
+    return ELEMENTS_PER_TASK / (t->row->size / t->n_shifts) + 1;
+}
+
+static void gather_part(void *context, int64_t task)
+{
+    const traffic *t = context;
+    const int64_t first = task * shifts_per_task(t), end = first + shifts_per_task(t);
+    gather_range(t, first, end < t->n_shifts ? end : t->n_shifts);
+}
 
 bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int64_t *params,
                       const hg_tensor *out)
 {
     traffic t;
-    const char *base = inputs[0]->data;
-    bool done = open_traffic(&t, inputs[0], out, inputs + 1, n_inputs - 1, params);
-    if (done) {
-        COPY_RUNS(&t, out->data + in_row, base + in_base)
-    }
+    const bool done = open_traffic(&t, inputs[0], out, inputs + 1, n_inputs - 1, params);
+    if (done && out->size < 2 * ELEMENTS_PER_TASK)
+        gather_range(&t, 0, t.n_shifts);
+    else if (done)
+        hg_parallel((t.n_shifts - 1) / shifts_per_task(&t) + 1, gather_part, &t);
     close_traffic(&t);
     return done;
 }
 
-static inline void add_doubles(double *sums, const double *terms, int64_t count)
+#define ADD_TERMS(Sum, first_sum, Term, value)                                                     \
+    Sum *restrict sums = first_sum;                                                                \
+    const Term *restrict terms = (const Term *)(at.row + in_row);                                  \
+    for (size_t i = 0; i < bytes / sizeof(Term); i++)                                              \
+        sums[i] += value(terms[i]);
+
+ACTION(add_doubles) { ADD_TERMS(double, (double *)(at.base + in_base), double, +) }
+ACTION(add_floats) { ADD_TERMS(float, (float *)(at.base + in_base), float, +) }
+ACTION(shadow_floats) { ADD_TERMS(double, at.shadow + in_base / sizeof(float), float, +) }
+ACTION(shadow_halves) { ADD_TERMS(double, at.shadow + in_base / 2, uint16_t, hg_half_to_float) }
+
+static void add_by_kernel(places at, int64_t in_base, int64_t in_row, int64_t bytes)
 {
-    for (int64_t i = 0; i < count; i++)
-        sums[i] += terms[i];
+    const intptr_t item = hg_itemsize(at.add->output_dtype), count = bytes / item;
+    char *sums = at.base + in_base;
+    at.add->loop((char *[]){sums, at.row + in_row, sums}, &count, (intptr_t[]){item, item, item},
+                 at.add->data);
 }
 
-static inline void add_floats(double *sums, const float *terms, int64_t count)
+/* Between the base and its shadow. */
+static void convert(places at, int64_t in_base, int64_t bytes, bool widens)
 {
-    for (int64_t i = 0; i < count; i++)
-        sums[i] += terms[i];
+    const int32_t part = at.add->output_dtype == HG_FLOAT16 ? HG_FLOAT16 : HG_FLOAT32;
+    const intptr_t item = hg_itemsize(part), count = bytes / item, wide = sizeof(double);
+    char *narrow = at.base + in_base, *shadow = (char *)(at.shadow + in_base / item);
+    if (widens)
+        hg_cast_kernel(part, HG_FLOAT64)
+            ->loop((char *[]){narrow, shadow}, &count, (intptr_t[]){item, wide}, NULL);
+    else
+        hg_cast_kernel(HG_FLOAT64, part)
+            ->loop((char *[]){shadow, narrow}, &count, (intptr_t[]){wide, item}, NULL);
 }
 
-static inline void add_halves(double *sums, const uint16_t *terms, int64_t count)
+ACTION(widen) { (void)in_row, convert(at, in_base, bytes, true); }
+ACTION(narrow) { (void)in_row, convert(at, in_base, bytes, false); }
+
+/* For actions that gain nothing from being inlined. */
+static void call_on_runs(run_action action, const traffic *t, places at)
 {
-    for (int64_t i = 0; i < count; i++)
-        sums[i] += hg_half_to_float(terms[i]);
+    each_run(action, 0, t, at, 0, t->n_shifts);
 }
 
 /* A running sum in low precision drifts when an index repeats many times, so these are kept in a
- * double-precision shadow of the base, of which only the picked elements are touched. */
-static bool add_in_double(const traffic *t, const hg_tensor *base, const char *row)
+ * double-precision shadow of the base. Of a large base, only the picked elements are touched. */
+static bool add_in_double(const traffic *t, places at)
 {
-    const int32_t part = base->dtype == HG_FLOAT16 ? HG_FLOAT16 : HG_FLOAT32;
-    const intptr_t item = hg_itemsize(part), count = t->run_bytes / item, wide = sizeof(double);
-    const hg_loop widen = hg_cast_kernel(part, HG_FLOAT64)->loop;
-    const hg_loop narrow = hg_cast_kernel(HG_FLOAT64, part)->loop;
-    double *shadow = hg_malloc(hg_bytes(base) / item * wide);
-    if (!shadow)
+    const bool is_half = t->base->dtype == HG_FLOAT16;
+    const int64_t bytes = hg_bytes(t->base), n_sums = bytes / (is_half ? 2 : 4);
+    const bool is_dense = t->base->size <= 16 * t->n_shifts * t->n_runs;
+    double few[FEW_SUMS];
+    if (!(at.shadow = n_sums <= FEW_SUMS ? few : hg_malloc(n_sums * sizeof(double))))
         return false;
-#define SHADOW (shadow + in_base / item)
-    EACH_RUN(t, widen((char *[]){base->data + in_base, (char *)SHADOW}, &count,
-                      (intptr_t[]){item, wide}, NULL))
-    if (part == HG_FLOAT32)
-        EACH_RUN(t, add_floats(SHADOW, (const float *)(row + in_row), count))
+    if (is_dense)
+        widen(at, 0, 0, bytes);
     else
-        EACH_RUN(t, add_halves(SHADOW, (const uint16_t *)(row + in_row), count))
-    EACH_RUN(t, narrow((char *[]){(char *)SHADOW, base->data + in_base}, &count,
-                       (intptr_t[]){wide, item}, NULL))
-#undef SHADOW
-    hg_free(shadow);
+        call_on_runs(widen, t, at);
+    if (is_half)
+        call_on_runs(shadow_halves, t, at);
+    else
+        each_run(shadow_floats, 4, t, at, 0, t->n_shifts);
+    if (is_dense)
+        narrow(at, 0, 0, bytes);
+    else
+        call_on_runs(narrow, t, at);
+    if (at.shadow != few)
+        hg_free(at.shadow);
     return true;
 }
 
-static bool add_runs(const traffic *t, const hg_kernel *add, const hg_tensor *base, char *row)
+static bool scatter_runs(const traffic *t, const hg_kernel *add)
 {
-    const intptr_t item = hg_itemsize(base->dtype), count = t->run_bytes / item;
-    char *sums = base->data;
-    if (base->dtype == HG_FLOAT64 || base->dtype == HG_COMPLEX128)
-        EACH_RUN(t, add_doubles((double *)(sums + in_base), (const double *)(row + in_row),
-                                t->run_bytes / 8))
-    else if (hg_is_inexact(base->dtype) && t->shifts.count > MOST_RUNNING_TERMS)
-        return add_in_double(t, base, row);
+    const int32_t dtype = t->base->dtype;
+    const places at = {t->base->data, t->row->data, NULL, add};
+    if (!add && t->run_bytes % 8 == 0)
+        each_run(put, 8, t, at, 0, t->n_shifts);
+    else if (!add)
+        each_run(put, 4, t, at, 0, t->n_shifts);
+    else if (dtype == HG_FLOAT64 || dtype == HG_COMPLEX128)
+        each_run(add_doubles, 8, t, at, 0, t->n_shifts);
+    else if (hg_is_inexact(dtype) && t->n_shifts > MOST_RUNNING_TERMS)
+        return add_in_double(t, at);
     else
-        EACH_RUN(t, add->loop((char *[]){sums + in_base, row + in_row, sums + in_base}, &count,
-                              (intptr_t[]){item, item, item}, add->data))
+        call_on_runs(dtype == HG_FLOAT32 ? add_floats : add_by_kernel, t, at);
     return true;
 }
 
@@ -209,15 +377,10 @@ bool hg_scatter_blocks(const hg_kernel *add, const hg_tensor *const *inputs, siz
                        const int64_t *params, const hg_tensor *out)
 {
     traffic t;
-    char *row = inputs[1]->data;
     bool done = open_traffic(&t, out, inputs[1], inputs + 2, n_inputs - 2, params);
     if (done && out->data != inputs[0]->data)
         hg_copy(inputs[0], out);
-    if (done && add) {
-        done = add_runs(&t, add, out, row);
-    } else if (done) {
-        COPY_RUNS(&t, out->data + in_base, row + in_row)
-    }
+    done = done && scatter_runs(&t, add);
     close_traffic(&t);
     return done;
 }

@@ -2,7 +2,7 @@
 #include "block.h"
 
 #ifdef __x86_64__
-#define WITH_AVX2
+#define VECTOR_BITS 256
 #define REAL_BITS 32
 #define VARIANT hg_avx2_float32
 #include "variant.h"

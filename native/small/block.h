@@ -6,7 +6,7 @@
 #include "../kernels/kernels.h"
 
 enum {
-    HG_MAX_LANES = 8,
+    HG_MAX_LANES = 16,
     HG_MAX_SLOTS = 8,
     HG_MAX_ORDER = 16,
     HG_MAX_PRODUCT_ORDER = 8,
@@ -54,7 +54,7 @@ typedef struct {
 
 extern const hg_variant hg_portable_float32, hg_portable_float64;
 #ifdef __x86_64__
-extern const hg_variant hg_avx2_float32, hg_avx2_float64;
+extern const hg_variant hg_avx2_float32, hg_avx2_float64, hg_avx512_float32, hg_avx512_float64;
 #endif
 
 /* One run of a kernel over a stack. */

@@ -28,13 +28,17 @@ static const signature signatures[HG_SMALL_OP_COUNT] = {
     [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1},
 };
 
-static const hg_variant *variant_for(int32_t dtype)
+static const hg_variant *variant_for(int32_t dtype, bool may_be_wide)
 {
     if (dtype != HG_FLOAT32 && dtype != HG_FLOAT64)
         return NULL;
 #ifdef __x86_64__
+    if (hg_instruction_set() >= HG_AVX512 && may_be_wide)
+        return dtype == HG_FLOAT32 ? &hg_avx512_float32 : &hg_avx512_float64;
     if (hg_instruction_set() >= HG_AVX2)
         return dtype == HG_FLOAT32 ? &hg_avx2_float32 : &hg_avx2_float64;
+#else
+    (void)may_be_wide;
 #endif
     return dtype == HG_FLOAT32 ? &hg_portable_float32 : &hg_portable_float64;
 }
@@ -63,8 +67,10 @@ enum { ALL_PRESENT = (1 << HG_MAX_SLOTS) - 1 };
 static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t options)
 {
     const hg_tensor *matrix = job->tensors[signatures[op].matrix];
-    const hg_variant *variant = variant_for(matrix->dtype);
     const int64_t *shape = matrix->dims + matrix->ndim - 2;
+    /* A few members would leave most of AVX-512's lanes idle. The bits are the same with AVX2. */
+    const bool is_long = matrix->size >= HG_MAX_LANES * shape[0] * shape[1];
+    const hg_variant *variant = variant_for(matrix->dtype, is_long && op != HG_SMALL_MATMUL);
     const int limit = op == HG_SMALL_MATMUL ? HG_MAX_PRODUCT_ORDER : HG_MAX_ORDER;
     if (!variant || shape[0] > limit || shape[1] > limit)
         return false;
@@ -123,7 +129,7 @@ int32_t hg_small_op_named(const char *name)
 /* One product, which loops of small steps are made of, needs no walk over a stack. */
 static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
-    const hg_variant *variant = variant_for(a->dtype);
+    const hg_variant *variant = variant_for(a->dtype, false);
     const hg_tensor *operands[] = {a, b, out};
     if (!variant || a->dims[0] > HG_MAX_PRODUCT_ORDER || a->dims[1] > HG_MAX_PRODUCT_ORDER)
         return false;

@@ -85,8 +85,10 @@ static void advance(const walk *w, hg_block *block)
 {
     for (int slot = 0; slot < w->job->n_slots; slot++) {
         uintptr_t step = (uintptr_t)(w->job->lanes * w->axes[0].steps[slot]);
-        for (int lane = 0; lane < HG_MAX_LANES; lane++)
-            block->slots[slot].at[lane] += step;
+        /* By a constant count, which is a few vector additions. */
+        for (int first = 0; first < w->job->lanes; first += HG_MAX_LANES / 2)
+            for (int lane = first; lane < first + HG_MAX_LANES / 2; lane++)
+                block->slots[slot].at[lane] += step;
     }
 }
 

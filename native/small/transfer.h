@@ -23,10 +23,10 @@ INLINE vec load_entry(const hg_members *from, int i, int j)
 }
 
 /* Where entries are adjacent, a run of 16 bytes moves at once. */
-#ifdef WITH_AVX2
-enum { RUN = LANES / 2 };
+#if VECTOR_BITS > 128
+enum { RUN = 16 / sizeof(real) };
 
-/* Transposes the square in each half of the vecs. */
+/* Transposes the square in each 16 bytes of the vecs. */
 INLINE void transpose_runs(vec *x)
 {
 #if REAL_BITS == 32
@@ -45,20 +45,16 @@ INLINE void transpose_runs(vec *x)
 
 INLINE void gather_run(const uintptr_t *at, int64_t offset, vec *x)
 {
-    for (int i = 0; i < RUN; i++) {
-        __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((float *)(at[i] + offset)));
-        x[i] = (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((float *)(at[RUN + i] + offset)), 1);
-    }
+    for (int i = 0; i < RUN; i++)
+        x[i] = load_sixteens(at + i, RUN, offset);
     transpose_runs(x);
 }
 
 INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
 {
     transpose_runs(x);
-    for (int i = 0; i < RUN; i++) {
-        _mm_storeu_ps((float *)(at[i] + offset), _mm256_castps256_ps128((__m256)x[i]));
-        _mm_storeu_ps((float *)(at[RUN + i] + offset), _mm256_extractf128_ps((__m256)x[i], 1));
-    }
+    for (int i = 0; i < RUN; i++)
+        store_sixteens(at + i, RUN, offset, x[i]);
 }
 #else
 enum { RUN = 1 };

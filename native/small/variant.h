@@ -1,18 +1,7 @@
-/* Compiles every kernel into the table VARIANT, for REAL_BITS and, if it is defined, WITH_AVX2. */
+/* Compiles every kernel into the table VARIANT, for REAL_BITS and VECTOR_BITS. */
 #include "block.h"
 
-#include <float.h>
-#include <math.h>
-#include <string.h>
-
-#ifdef WITH_AVX2
-#include <immintrin.h>
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
-#else
-#pragma GCC target("avx2,fma")
-#endif
-#endif
+#include "lanes.h"
 
 #ifndef __clang__
 /* GCC cannot see that a scratch matrix is read only as far as it was filled. */
@@ -23,14 +12,16 @@
 #include "determinants.h"
 #include "eigh.h"
 #include "lu.h"
-#include "matmul.h"
 #include "qr.h"
 #include "svd.h"
 #include "systems.h"
+#if VECTOR_BITS < 512 /* its rows are too short to fill more */
+#include "matmul.h"
+#endif
 
 /* The commonest shapes get copies with constant sizes, whose loops unroll. Doing so for the
  * portable variants too would double the time of a build. */
-#ifdef WITH_AVX2
+#if VECTOR_BITS > 128
 #define FOR_ORDER(kernel, n)                                                                       \
     if (block->rows == n && block->columns == n)                                                   \
         return kernel(block, n, n);
@@ -72,10 +63,10 @@ const hg_variant VARIANT = {
         [HG_SMALL_QR] = {qr_entry, qr_gradient_entry},
         [HG_SMALL_EIGH] = {eigh_entry, eigh_gradient_entry},
         [HG_SMALL_SVD] = {svd_entry, svd_gradient_entry},
+#if VECTOR_BITS < 512
         [HG_SMALL_MATMUL] = {matmul, NULL},
+#endif
     },
 };
 
-#if defined(WITH_AVX2) && defined(__clang__)
-#pragma clang attribute pop
-#endif
+END_OF_INSTRUCTION_SET

@@ -32,3 +32,16 @@ INLINE void store_piece(void *to, vec x, int lanes)
     else
         store_bytes(to, _mm256_castsi256_si128((__m256i)x), lanes * ITEM);
 }
+
+/* Each 16 bytes of a vec have an address of their own: at[0] + offset, at[step] + offset. */
+INLINE vec load_sixteens(const uintptr_t *at, int step, int64_t offset)
+{
+    const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((float *)(at[0] + offset)));
+    return (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((float *)(at[step] + offset)), 1);
+}
+
+INLINE void store_sixteens(const uintptr_t *at, int step, int64_t offset, vec x)
+{
+    _mm_storeu_ps((float *)(at[0] + offset), _mm256_castps256_ps128((__m256)x));
+    _mm_storeu_ps((float *)(at[step] + offset), _mm256_extractf128_ps((__m256)x, 1));
+}

@@ -43,3 +43,23 @@ INLINE void store_piece(void *to, vec x, int lanes)
     else
         store_bytes(to, _mm512_castsi512_si128((__m512i)x), lanes * ITEM);
 }
+
+/* Each 16 bytes of a vec have an address of their own: at[0] + offset, at[step] + offset, ... */
+#define SIXTEEN(part) ((float *)(at[part * step] + offset))
+
+INLINE vec load_sixteens(const uintptr_t *at, int step, int64_t offset)
+{
+    __m512 x = _mm512_castps128_ps512(_mm_loadu_ps(SIXTEEN(0)));
+    x = _mm512_insertf32x4(x, _mm_loadu_ps(SIXTEEN(1)), 1);
+    x = _mm512_insertf32x4(x, _mm_loadu_ps(SIXTEEN(2)), 2);
+    return (vec)_mm512_insertf32x4(x, _mm_loadu_ps(SIXTEEN(3)), 3);
+}
+
+INLINE void store_sixteens(const uintptr_t *at, int step, int64_t offset, vec x)
+{
+    _mm_storeu_ps(SIXTEEN(0), _mm512_castps512_ps128((__m512)x));
+    _mm_storeu_ps(SIXTEEN(1), _mm512_extractf32x4_ps((__m512)x, 1));
+    _mm_storeu_ps(SIXTEEN(2), _mm512_extractf32x4_ps((__m512)x, 2));
+    _mm_storeu_ps(SIXTEEN(3), _mm512_extractf32x4_ps((__m512)x, 3));
+}
+#undef SIXTEEN

@@ -3,11 +3,20 @@
 
 #include "arithmetic.h"
 #include "function_loops.h"
+#include "sums.h"
+#if VECTOR_BITS > 128
+#include "products.h"
+#endif
 
 const hg_vector_kernels VARIANT = {
     .exact = exact_loops,
     .rounded = rounded_loops,
     .special = special_loops,
+    .add_row_sums = add_row_sums,
+    .add_rows = add_rows,
+#if VECTOR_BITS > 128
+    .multiply = multiply,
+#endif
 };
 
 END_OF_INSTRUCTION_SET

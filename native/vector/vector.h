@@ -11,11 +11,26 @@ typedef struct {
     hg_loop loop;
 } hg_named_loop;
 
+/* out = a b, of n by k and k by m. Steps are in bytes. The rows of b and out are contiguous. */
+typedef struct {
+    char *data;
+    intptr_t down, across;
+} hg_matrix;
+
+typedef struct {
+    intptr_t n, k, m;
+    hg_matrix a, b, out;
+} hg_product;
+
 /* All kernels for one dtype and one instruction set. Each list ends with a NULL name. */
 typedef struct {
     const hg_named_loop *exact;   /* these give NumPy's bits */
     const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
     const hg_named_loop *special; /* so do these, which NumPy has no loops for */
+    /* Loops over totals and contiguous rows, whose length is the intptr_t that `data` points to.
+     * The first adds the sum of each row to a number, and the second adds each row to a row. */
+    hg_loop add_row_sums, add_rows;
+    void (*multiply)(const hg_product *product); /* NULL where BLAS is faster */
 } hg_vector_kernels;
 
 /* For the instruction set in use; NULL for any other dtype. */

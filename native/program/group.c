@@ -10,6 +10,8 @@
 
 enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
+enum { BEYOND_CACHE = 1 << 16 /* bytes */ };
+
 typedef enum { MEMBER, BEFORE, AFTER } role;
 
 /* Who uses a storage, among the members and the steps that go after them. */
@@ -110,6 +112,18 @@ static bool is_dropped(hg_unroller *u, const hg_storage *storage)
            usage->n_reads == ((grouping *)u)->claims[storage->number].reads_left;
 }
 
+/* A step that no member needs is better left for a later group, where its own users are. */
+static void postpone_unneeded(grouping *g, size_t start, size_t end)
+{
+    for (size_t s = end; s-- > start;) {
+        const hg_plan_step *step = &g->plan->steps[s];
+        if (g->roles[s] == BEFORE && !depends_on(g, step, BEFORE))
+            g->roles[s] = AFTER;
+        if (g->roles[s] != AFTER)
+            claim(g, step, BEFORE);
+    }
+}
+
 typedef struct {
     int64_t longest;
     size_t end, n_members; /* it looked at the steps up to `end`, of which the last is a member */
@@ -131,7 +145,7 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
         const bool is_loose = !depends_on(g, &steps[s], MEMBER);
         /* Large work that the group does not feed is better done beside its own users. */
         const bool must_wait = depends_on(g, &steps[s], AFTER) ||
-                               (any_waits && is_loose && bytes_made(&steps[s]) >= HG_LARGE_BYTES);
+                               (any_waits && is_loose && bytes_made(&steps[s]) >= BEYOND_CACHE);
         if (!must_wait && hg_unroll(u, &steps[s])) {
             g->roles[s] = MEMBER;
             found = (trial){longest, s + 1, found.n_members + 1, found.saving + cost_alone(&steps[s])};
@@ -146,6 +160,7 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
         if (g->roles[s] != BEFORE)
             claim(g, &steps[s], g->roles[s]);
     }
+    postpone_unneeded(g, start, found.end);
     hg_store_cells(u, is_dropped);
     found.saving -= hg_formula_cost(&u->formula);
     return found;

@@ -65,7 +65,7 @@ class Gradient(ProgramOp):
         examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
         recording = Recording(self.name, (of_one_step(operands), examples))
         with recording.scope:
-            self.forward, self.program, remembering = self._bodies(recording)
+            self.forward, self.program, self.remembering = self._bodies(recording)
         extras, form = recording.extras(), loop.form()
         self.n_extras, n_cotangents = len(extras), len(carries) + len(sums)
         form["n_constants"] += len(extras)
@@ -73,9 +73,9 @@ class Gradient(ProgramOp):
             "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
             "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents, is_backward=True),
         }
-        if remembering and not extras and lib.hg_recording():
+        if self.remembering and not (extras or self.remembering.calls_user_code):
             self.plans["original"] = loop.plan
-            self.plans["remembering"] = remembering.plan_for_loop(*loop.counts[:2])
+            self.plans["remembering"] = self.remembering.plan_for_loop(*loop.counts[:2])
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
         specs = loop.output_specs(self.program, n_cotangents)
@@ -115,7 +115,7 @@ class Gradient(ProgramOp):
             kept = residuals
         backward = [*constants, *cotangents.carries, *cotangents.constants, *given.rows]
         forward = [*constants, *given.carries, *given.rows]
-        can_share = any(x.size for x in kept) and not self.loop.calls_user_code()
+        can_share = recording.is_nested and any(x.size for x in kept)
         return (
             Program([*advanced, *kept], forward),
             Program(roots, [*backward, *cotangents.rows, *residuals]),

@@ -381,6 +381,15 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
 size_t hg_plan_outputs(const hg_plan *plan);
 void hg_plan_free(hg_plan *plan);
 
+typedef struct {
+    const char *name, *site;
+    double seconds;
+    int64_t calls, bytes, peak_bytes;
+} hg_timing_of_op;
+
+/* The totals of one op, if the plan was made and run under HG_PROFILED. False past the last. */
+bool hg_plan_timing(const hg_plan *plan, size_t index, hg_timing_of_op *timing);
+
 /* A run of a plan that is no body. It takes over the loans, even if it fails. One without a buffer
  * must outlive the run. */
 hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs);

@@ -113,7 +113,9 @@ def matrices(pick, values, x):
         return x
     eye = np.eye(x.shape[-1], dtype=x.dtype)
     definite = np.tanh(x).mT @ np.tanh(x) / x.shape[-2] + eye
-    general = (definite + np.triu(definite, 1) * 0.25)[..., pick.sample(range(len(eye)), len(eye)), :]
+    general = (definite + np.triu(definite, 1) * 0.25)[
+        ..., pick.sample(range(len(eye)), len(eye)), :
+    ]
     return pick.choice(
         [
             lambda: np.linalg.solve(general, definite[..., :2]),

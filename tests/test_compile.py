@@ -230,3 +230,48 @@ def test_profile_lists_ops_and_callbacks_by_name():
     assert str(report).split()[:5] == ["op", "time", "(ms)", "calls", "bytes"] and "grow" in str(
         report
     )
+
+
+def test_profile_gives_lines_and_memory():
+    def loss(x):
+        waves = np.sin(x)
+        return np.exp(waves).sum()
+
+    first, x = loss.__code__.co_firstlineno, np.zeros(1 << 17)
+    with jt.profile() as report:
+        jt.grad(loss)(x).sync()
+    waves, rest = (report.lines[f"{__file__}:{first + i}"] for i in (1, 2))
+    assert waves.calls == 3  # sin, and for its derivative cos and a product
+    assert waves.bytes == 3 * x.nbytes and rest.seconds > 0
+    assert 3 * x.nbytes <= report.peak_bytes <= 7 * x.nbytes
+    assert f"{__file__}:{first + 1}" in str(report) and "peak memory" in str(report)
+
+
+def test_profile_runs_a_compiled_function_as_a_plan():
+    traces = []
+
+    def loss(x):
+        traces.append(x.shape)
+        total = jt.scan(lambda c, row: (np.sin(c + row), None), 0.0, x[:50])[0]
+        return total + np.exp(np.cos(x)).sum()
+
+    first, x = loss.__code__.co_firstlineno, np.zeros(1 << 18)
+    compiled = jt.compile(loss)
+    expected = compiled(x).item()
+    with jt.profile() as report:
+        assert [compiled(x).item() for _ in range(3)] == [expected] * 3
+    compiled(x)
+    assert len(traces) == 2  # once more, for the lines
+    assert (report.ops["exp"].calls, report.ops["sin"].calls) == (3, 150)
+    assert report.lines[f"{__file__}:{first + 3}"].seconds > 0
+    assert report.lines[f"{__file__}:{first + 2}"].calls >= 300
+    assert report.peak_bytes < x.nbytes / 4  # as it is fused
+
+
+def test_a_profile_checks_nothing_and_leaves_a_hook_its_ops():
+    x, names = jt.array(-X), []
+    with jt.profile():
+        y = np.sqrt(-abs(x)).sum()
+        with jt.op_hook(lambda name, *_: names.append(name)):
+            jt.compile(lambda x: np.cos(np.sin(x)))(x).sync()
+    assert np.isnan(jt.grad(y, x).data).any() and names[-2:] == ["sin", "cos"]

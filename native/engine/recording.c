@@ -79,12 +79,15 @@ static bool copy_op(hg_program *program, const hg_op *op)
     int64_t *params = hg_chunk_allocate(&program->memory, op->n_params, sizeof *params);
     uint32_t *operands =
         hg_chunk_allocate(&program->memory, op->n_inputs + op->n_outputs, sizeof *operands);
-    if (!params || !operands)
+    const size_t site_bytes = op->site && hg_mode() & HG_PROFILED ? strlen(op->site) + 1 : 0;
+    char *site = hg_chunk_allocate(&program->memory, site_bytes, 1);
+    if (!params || !operands || !site)
         return false;
     memcpy(params, op->params, op->n_params * sizeof *params);
     program->instructions[program->n_instructions++] = (hg_instruction){
         {op->kind, op->rule, op->kernel, op->payload, op->task, program->n_hosts, params,
-         op->n_params, op->n_inputs, op->n_outputs, op->n_differentiable},
+         op->n_params, op->n_inputs, op->n_outputs, op->n_differentiable,
+         site_bytes ? memcpy(site, op->site, site_bytes) : NULL},
         operands,
     };
     program->n_hosts += op->payload != NULL;
@@ -171,6 +174,8 @@ static bool build_instruction(const building *state, const hg_instruction *instr
     /* An instruction's outputs are neighbours among the variables. */
     if (!hg_add_op(&plan, &state->vars[outputs[0]]))
         return false;
+    if (action->site) /* without memory for it, the op only lacks its line in a profile */
+        hg_set_site(state->vars[outputs[0]], action->site);
     for (uint32_t i = 0; i < action->n_outputs; i++)
         if (state->program->variables[outputs[i]].is_stopped)
             hg_stop_grad(state->vars[outputs[i]]);

@@ -18,7 +18,6 @@ struct hg_run {
     size_t next;
     hg_op *claimed;
     hg_status request; /* what the host was last asked to do with `claimed` */
-    double started;     /* when an observed op began */
     hg_var *straggler;  /* pinned, while it is computed beside the schedule */
     hg_executor executor;
     hg_loop_run *loop; /* if `claimed` is one, with its operands */
@@ -79,19 +78,12 @@ static bool is_observed(const hg_op *op)
     return op->watched || hg_mode() & (HG_CHECK_FINITE | HG_HOOKED);
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 static hg_status ask_host(hg_run *run, hg_status what, hg_request *request)
 {
     const hg_op *op = run->claimed;
     *request = (hg_request){op->rule, op->payload, op->task, op->site, op->n_inputs, op->n_outputs,
                             .watched = op->watched,
-                            .seconds = what == HG_OBSERVE ? now() - run->started : 0};
+                            .seconds = what == HG_OBSERVE ? hg_now() - run->executor.mark : 0};
     return run->request = what;
 }
 
@@ -204,7 +196,7 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
 {
     /* An observer may reject the result, and the op must then be able to run again. */
     bool observed = is_observed(op);
-    run->started = observed ? now() : 0;
+    run->executor.mark = observed ? hg_now() : 0;
     claim(op);
     run->claimed = op;
     if (!hg_prepare_outputs(op, !observed))
@@ -375,6 +367,8 @@ hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_in
     hg_run *run = hg_malloc(sizeof *run);
     if (run)
         *run = (hg_run){.plan = plan, .frame = hg_frame_open(plan)};
+    if (run && hg_mode() & HG_PROFILED)
+        run->executor.mark = hg_now();
     bool is_ready = run && run->frame;
     for (size_t i = 0; i < n_inputs; i++) {
         if (is_ready)

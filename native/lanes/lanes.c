@@ -72,6 +72,17 @@ static bool shift(const hg_chunk_run *run, const hg_lane_instruction *it)
     int64_t *out = (int64_t *)run->places[it->places[2]];
     const struct hg_axis_of_index axis = it->as.axis;
     const intptr_t shift_step = it->steps[0], index_step = it->steps[1], count = run->count;
+    /* The usual case, a plain index of its own that does not count from the end, has no branch. */
+    if (shift_step == 0 && index_step != 0 && !axis.window) {
+        const uint64_t *given = (const uint64_t *)indices, start = *(const uint64_t *)shifts;
+        uint64_t signs = 0;
+        for (intptr_t k = 0; k < count; k++) {
+            signs |= given[k] | ((uint64_t)axis.size - 1 - given[k]);
+            out[k] = (int64_t)(start + given[k] * (uint64_t)axis.stride);
+        }
+        if (signs >> 63 == 0)
+            return true;
+    }
     for (intptr_t k = 0; k < count; k++) {
         int64_t total = *(const int64_t *)(shifts + k * shift_step);
         if (!hg_shift_by(&axis, *(const int64_t *)(indices + k * index_step), &total))

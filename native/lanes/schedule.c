@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COLUMNS = HG_SPACE_RANK - 1, LONGEST_SHORT_SPACE = 32 };
+enum { COLUMNS = HG_SPACE_RANK - 1 };
 
 /* ---- The space ---- */
 
@@ -35,7 +35,7 @@ static int64_t width_for(const hg_formula *f)
 {
     const int64_t points = f->dims[COLUMNS];
     int64_t per_vector = HG_VECTOR_BYTES / sizeof(double);
-    if (points == 1 || points > LONGEST_SHORT_SPACE || f->dims[COLUMNS - 1] > 1)
+    if (points == 1 || points > HG_LONGEST_SHORT_SPACE || f->dims[COLUMNS - 1] > 1)
         return 1;
     for (const hg_term *term = f->terms; term < f->terms + f->n_terms; term++) {
         if (term->operation == HG_OP_SHIFT)

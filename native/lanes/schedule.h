@@ -25,7 +25,7 @@ typedef struct {
     int64_t width;
 } hg_schedule;
 
-enum { HG_VECTOR_BYTES = 32 };
+enum { HG_VECTOR_BYTES = 32, HG_LONGEST_SHORT_SPACE = 32 };
 
 /* Also rewrites the formula: it merges axes, joins products to sums, and takes running sums out of
  * loops. */

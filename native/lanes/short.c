@@ -47,11 +47,11 @@ INLINE void compute(const hg_scalar_run *run, const hg_scalar_instruction *it, c
 }
 
 #define LOAD(item)                                                                                \
-    for (intptr_t k = 0; k < width; k++)                                                          \
-        memcpy(cell + k * (item), memory + (k < count ? k : count - 1) * stride, item)
+    _Pragma("GCC unroll 16") for (intptr_t k = 0; k < width; k++)                                 \
+        memcpy(cell + k * (item), memory + offsets[k], item)
 #define STORE(item)                                                                               \
-    for (intptr_t k = 0; k < count; k++)                                                          \
-        memcpy(memory + k * stride, cell + k * (item), item)
+    _Pragma("GCC unroll 16") for (intptr_t k = 0; k < width; k++)                                 \
+        memcpy(memory + offsets[k], cell + k * (item), item)
 #define BY_ITEM(move)                                                                             \
     if (run->item == 8)                                                                           \
         move(8);                                                                                  \
@@ -60,7 +60,9 @@ INLINE void compute(const hg_scalar_run *run, const hg_scalar_instruction *it, c
     else                                                                                          \
         move(run->item)
 
-INLINE void move(const hg_scalar_run *run, char *cell, char *memory, intptr_t count, intptr_t width)
+/* `offsets` has that of each point in memory, and repeats the last. */
+INLINE void move(const hg_scalar_run *run, char *restrict cell, char *restrict memory,
+                 const intptr_t *restrict offsets, intptr_t count, intptr_t width)
 {
     const intptr_t stride = run->memory.stride;
     const hg_reduction *how = &run->memory.reduction;
@@ -76,9 +78,10 @@ INLINE void move(const hg_scalar_run *run, char *cell, char *memory, intptr_t co
     }
 }
 
-INLINE bool run_all(const hg_machine *machine, char *const *bases, char *cells)
+INLINE bool run_at_width(const hg_machine *machine, char *const *bases, char *cells,
+                         const intptr_t width)
 {
-    const intptr_t count = machine->dims[HG_SPACE_RANK - 1], width = machine->width;
+    const intptr_t count = machine->dims[HG_SPACE_RANK - 1];
     const hg_scalar_run *run = machine->first.runs, *const last = run + machine->first.n_runs;
     for (const hg_scalar_instruction *it = machine->first.instructions; run < last; run++) {
         const hg_scalar_instruction *const end = it + run->count;
@@ -90,19 +93,37 @@ INLINE bool run_all(const hg_machine *machine, char *const *bases, char *cells)
             for (; it < end; it++) {
                 char *args[HG_MAX_OPERANDS] = {cells + it->a, cells + it->b, cells + it->c};
                 args[run->call.n_args] = cells + it->cell;
-                run->call.loop(args, &width, steps, run->call.data);
+                run->call.loop(args, &(intptr_t){width}, steps, run->call.data);
             }
         } else if (run->kind == HG_DO_GUARD) {
             for (; it < end; it++)
                 if (!hg_are_positive(cells + it->a, run->item, count))
                     return false;
         } else {
+            intptr_t offsets[HG_LONGEST_SHORT_SPACE];
+            for (intptr_t k = 0; k < width; k++)
+                offsets[k] = (k < count ? k : count - 1) * run->memory.stride;
             for (; it < end; it++)
-                move(run, cells + it->cell, bases[it->a] + it->offset, count, width);
+                move(run, cells + it->cell, bases[it->a] + it->offset, offsets, count, width);
         }
         it = end;
     }
     return true;
+}
+
+/* With a constant width, the loops over a cell unroll. */
+INLINE bool run_all(const hg_machine *machine, char *const *bases, char *cells)
+{
+    switch (machine->width) {
+    case 8:
+        return run_at_width(machine, bases, cells, 8);
+    case 12:
+        return run_at_width(machine, bases, cells, 12);
+    case 16:
+        return run_at_width(machine, bases, cells, 16);
+    default:
+        return run_at_width(machine, bases, cells, machine->width);
+    }
 }
 
 #ifdef __x86_64__

@@ -14,6 +14,7 @@ typedef struct {
     int64_t work;       /* since the last pause */
     hg_frame *asking;   /* the innermost frame, while the host has its request */
     hg_request request;
+    double mark; /* when the time that no op has been charged for began */
 } hg_executor;
 
 /* A run pauses after about this many elements, so that Ctrl-C gets through. */
@@ -33,6 +34,12 @@ typedef struct {
 /* work.c: for what is neither an alias nor a loop. False if it failed, or a shortcut declined. */
 bool hg_do_work(const hg_work *work);
 
+/* timings.c: charges the time since the mark to a step, or without one to all the plan's ops. */
+struct hg_plan_step;
+double hg_now(void);
+void hg_tally_time(const hg_plan *plan, const struct hg_plan_step *step, int64_t calls,
+                   hg_executor *executor);
+
 /* frame.c */
 hg_frame *hg_frame_open(const hg_plan *plan);
 /* For a body. `buffer`, if not NULL, holds `data` and stays as it is, so the host may see it. */
@@ -40,7 +47,7 @@ void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer
 void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to);
 /* For a body with a loop machine, which updates the carries where their inputs are bound. False if
  * it declines, and has then changed no carry. */
-bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps);
+bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor);
 /* For a plan that is no body. It takes over the loan, even if it fails. */
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given);
 hg_loan hg_frame_result(const hg_frame *frame, size_t index);

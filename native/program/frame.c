@@ -11,6 +11,7 @@ struct hg_frame {
     hg_loop_run *loop; /* if the next step is a loop that has begun */
     size_t n_lent;     /* the next step's operands, if it is a callback that has been handed out */
     uint64_t nonce;
+    bool is_timed;
     char **slots;
     int64_t *strides;    /* per slot: how far it moves at each step of a loop's machine */
     hg_buffer **buffers; /* per slot. It holds a reference to each, but for a body's inputs. */
@@ -75,6 +76,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
     if (!frame)
         return NULL;
     *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * 7919};
+    frame->is_timed = plan->tallies && hg_mode() & HG_PROFILED;
     frame->slots = memcpy(frame + 1, plan->constant_slots, n_slots * sizeof(char *));
     frame->buffers = memset(frame->slots + n_slots, 0, n_slots * sizeof(hg_buffer *));
     frame->operands = (const hg_tensor **)(frame->buffers + n_slots);
@@ -301,15 +303,20 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
         if (status != HG_FINISHED)
             return status;
         executor->work += step->work;
+        if (frame->is_timed) /* a group that declined has done none of its ops */
+            hg_tally_time(plan, step, step + step->n_fallbacks == &plan->steps[frame->next], executor);
         if (step->has_own_buffers)
             close_buffers(frame, step);
     }
 }
 
-bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps)
+bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor)
 {
-    return hg_machine_run_steps(frame->plan->loop_machine, frame->slots, frame->strides, n_steps,
-                                workspace_of(frame)) == HG_RAN;
+    const bool ran = hg_machine_run_steps(frame->plan->loop_machine, frame->slots, frame->strides,
+                                          n_steps, workspace_of(frame)) == HG_RAN;
+    if (frame->is_timed)
+        hg_tally_time(frame->plan, NULL, ran ? n_steps : 0, executor);
+    return ran;
 }
 
 hg_loop_run *hg_frame_loop(const hg_frame *frame) { return frame->loop; }

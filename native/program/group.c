@@ -79,8 +79,7 @@ static void claim(grouping *g, const hg_plan_step *step, role as)
 
 /* ---- Trying a group ---- */
 
-/* In the rough nanoseconds of hg_formula_cost. */
-static double cost_alone(const hg_plan_step *step)
+double hg_cost_alone(const hg_plan_step *step)
 {
     const hg_kind kind = step->action.kind;
     const int64_t size = step->operands[step->action.n_inputs]->tensor.size;
@@ -148,7 +147,7 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
                                (any_waits && is_loose && bytes_made(&steps[s]) >= BEYOND_CACHE);
         if (!must_wait && hg_unroll(u, &steps[s])) {
             g->roles[s] = MEMBER;
-            found = (trial){longest, s + 1, found.n_members + 1, found.saving + cost_alone(&steps[s])};
+            found = (trial){longest, s + 1, found.n_members + 1, found.saving + hg_cost_alone(&steps[s])};
         } else if (s == start) {
             return found;
         } else {
@@ -220,8 +219,13 @@ static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *ste
         return false;
     *step = (hg_plan_step){.operands = operands, .machine = machine};
     step->n_fallbacks = hg_machine_may_decline(machine) ? chosen.n_members : 0;
+    if (g->plan->tallies &&
+        !(step->tallies = hg_chunk_allocate(&g->plan->memory, chosen.n_members, sizeof(size_t))))
+        return false;
     for (size_t s = start; s < chosen.end; s++) {
         const hg_plan_step *member = &g->plan->steps[s];
+        if (g->roles[s] == MEMBER && step->tallies)
+            step->tallies[step->n_tallies++] = member->tallies[0];
         for (size_t i = 0; g->roles[s] == MEMBER && i < hg_operand_count(member); i++) {
             hg_storage *storage = member->operands[i]->storage;
             hg_usage *usage = hg_usage_of(u, storage);
@@ -270,7 +274,7 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
             return false;
         for (start = first; start < first + (chosen.n_members ? chosen.n_members : 1); start++) {
             retire(g, &steps[start]);
-            g->cost += cost_alone(&steps[start]);
+            g->cost += hg_cost_alone(&steps[start]);
             if ((!pays || group.n_fallbacks) && !emit(g, &steps[start]))
                 return false;
         }

@@ -347,7 +347,7 @@ static hg_status resume_step(hg_loop_run *loop, hg_executor *executor)
 /* The steps of a batch that is declined are taken again one by one, which finds any error. */
 static hg_status run_batch(hg_loop_run *loop, hg_executor *executor)
 {
-    if (hg_frame_run_steps(loop->running->frame, loop->n_running)) {
+    if (hg_frame_run_steps(loop->running->frame, loop->n_running, executor)) {
         end_steps(loop);
     } else {
         if (loop->running == &loop->forward && keeps_records(loop))

@@ -239,6 +239,7 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
     bool done = make_room(&state, &scratch) && lower(&state) &&
                 (!optimises || hg_plan_shared_histories(plan)) && hg_plan_in_place(plan);
     hg_chunk_free(scratch);
+    done = done && (!(hg_mode() & HG_PROFILED) || hg_open_tallies(plan));
     if (done && (!optimises || hg_plan_groups(plan)) && hg_plan_memory(plan))
         return plan;
     hg_plan_free(plan);

@@ -11,6 +11,7 @@ enum { HG_ARENA_SLOT = 0 };
 
 typedef struct hg_storage hg_storage;
 typedef struct hg_value hg_value;
+typedef struct hg_tally hg_tally;
 
 struct hg_storage {
     hg_storage *next;
@@ -39,7 +40,7 @@ struct hg_value {
     int64_t last_step;
 };
 
-typedef struct {
+typedef struct hg_plan_step {
     hg_action action;
     hg_value **operands;
     /* With a machine, the step is a group, and has only inputs: whatever that reads or writes. The
@@ -55,6 +56,7 @@ typedef struct {
     bool is_in_place, has_own_buffers;
     bool is_first_write; /* into a storage that holds nothing yet */
     int64_t work;
+    size_t *tallies, n_tallies; /* in a profiled plan: those of the ops that it does */
 } hg_plan_step;
 
 struct hg_plan {
@@ -68,6 +70,8 @@ struct hg_plan {
     hg_machine *loop_machine; /* NULL, or one that runs many steps of this body at once */
     size_t first_carry, n_carries; /* among the inputs; they are also the first outputs */
     size_t n_slots, most_operands;
+    hg_tally *tallies; /* NULL unless it is profiled */
+    size_t n_tallies;
     char **constant_slots;
     int64_t arena_bytes, workspace; /* the latter is an offset in the arena, for the machines */
 };
@@ -91,6 +95,11 @@ static inline bool hg_needs_buffer(const hg_storage *storage)
 
 /* lower.c: a contiguous value of that type, in a storage of its own. */
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
+
+/* group.c: in the rough nanoseconds of hg_formula_cost. */
+double hg_cost_alone(const hg_plan_step *step);
+/* timings.c: for steps that are not grouped yet. */
+bool hg_open_tallies(hg_plan *plan);
 
 /* The passes, in their order: share.c, in_place.c, group.c and memory.c. */
 bool hg_plan_shared_histories(hg_plan *plan);

@@ -21,6 +21,7 @@ typedef struct {
     size_t host; /* its number among those with a payload */
     int64_t *params;
     uint32_t n_params, n_inputs, n_outputs, n_differentiable;
+    const char *site; /* NULL unless it was recorded under HG_PROFILED */
 } hg_action;
 
 typedef struct {

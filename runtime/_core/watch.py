@@ -17,7 +17,10 @@ from .spec import Array
 from .var import Var
 
 Hook = Callable[[str, list[Array], list[Array]], object]
-Observer = Callable[[str, float, list[Array], list[Array]], object]  # also gets the seconds taken
+# It also gets the op's site, if that is known, and the seconds that it took.
+Observer = Callable[[str, str | None, float, list[Array], list[Array]], object]
+# It ends the site of an op that was built for a profile, and is not to be checked.
+FOR_PROFILE = " (profiled)"
 
 
 class _ThreadState(threading.local):
@@ -30,13 +33,15 @@ _observers = threading.local()  # its dict maps each to whether it is listening
 
 def blaming(site: str) -> glue.Scope:
     """Watch the ops that a transform builds meanwhile, and say of them that they are `site`."""
-    return glue.Scope(lib.HG_CHECK_FINITE, lib.HG_CHECK_FINITE, entries=((_thread, "site", site),))
+    mode = 0 if site.endswith(FOR_PROFILE) else lib.HG_CHECK_FINITE
+    return glue.Scope(mode, mode, entries=((_thread, "site", site),))
 
 
 def _on_built(var: Var) -> None:
     flags = var._handle.flags
     if flags & lib.HG_WATCHED:
-        site = _thread.site or f"built at {user_site()}"
+        ending = "" if lib.hg_mode() & lib.HG_CHECK_FINITE else FOR_PROFILE
+        site = _thread.site or f"built at {user_site()}{ending}"
         checked(lib.hg_set_site(var._handle, site.encode(errors="replace")))
     if flags & lib.HG_RUN_NOW:
         glue.evaluate([var])
@@ -49,6 +54,12 @@ def _all_finite(arrays: list[Array]) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
 
 
+def current_observers() -> list[Observer]:
+    """Those of this thread, the oldest first."""
+    known: dict[Any, bool] = vars(_observers)
+    return [observer for observer, is_on in known.items() if is_on]
+
+
 def _observe(
     op: Op,
     site: str | None,
@@ -57,12 +68,11 @@ def _observe(
     inputs: list[Array],
     outputs: list[Array],
 ) -> None:
-    known: dict[Any, bool] = vars(_observers)
-    listening = [observer for observer, is_on in known.items() if is_on]
+    listening = current_observers()
     # A hook's own ops are not shown to it.
     with glue.Scope(entries=tuple((_observers, observer, False) for observer in listening)):
         for observer in listening:
-            observer(op.name, seconds, inputs, outputs)
+            observer(op.name, site, seconds, inputs, outputs)
     checking = watched or lib.hg_mode() & lib.HG_CHECK_FINITE
     if checking and not _all_finite(outputs) and _all_finite(inputs):
         where = site or getattr(op, "origin", "built before check_finite was set")
@@ -76,13 +86,12 @@ glue.configure("on_built", _on_built)
 glue.configure("observe", _observe)
 
 
-def observing(observer: Observer, result: object = None) -> Scope:
-    entries = ((_observers, observer, True),)
-    return Scope(lib.HG_HOOKED, lib.HG_HOOKED, entries=entries, result=result)
+def observing(observer: Observer, mode: int = lib.HG_HOOKED, result: object = None) -> Scope:
+    return Scope(mode, mode, entries=((_observers, observer, True),), result=result)
 
 
 def op_hook(hook: Hook) -> contextlib.AbstractContextManager[None]:
     """Call `hook(name, inputs, outputs)`, with read-only arrays, after each op this thread runs."""
     if not callable(hook):
         raise TypeError(f"op_hook: {hook!r} is not callable; pass hook(name, inputs, outputs)")
-    return observing(lambda name, seconds, inputs, outputs: hook(name, inputs, outputs))
+    return observing(lambda name, site, seconds, inputs, outputs: hook(name, inputs, outputs))

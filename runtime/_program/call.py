@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from .program import Program, record
 from .tape import Linearised
 
 
+@functools.cache
 def _rule_for(name: str) -> int:
     rule = rule_named(name).declare([FIRST | SECOND | REST])
     rule.native.is_loop = rule.native.is_impure = True

@@ -71,7 +71,9 @@ class Gradient(ProgramOp):
         form["n_constants"] += len(extras)
         self.plans = {
             "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
-            "backward": self.program.plan_for_loop(form["n_constants"], n_cotangents, is_backward=True),
+            "backward": self.program.plan_for_loop(
+                form["n_constants"], n_cotangents, is_backward=True
+            ),
         }
         if self.remembering and not (extras or self.remembering.calls_user_code):
             self.plans["original"] = loop.plan
@@ -104,7 +106,9 @@ class Gradient(ProgramOp):
         _, carries, _ = self.loop.split(whole.sources)
         seeds = whole.sources[len(given.flat()) :][: len(tree.leaves(cotangents))]
         residuals = choose_residuals(whole.steps, whole.roots[: len(roots)], carries, seeds)
-        is_needed = self._needed_carries(whole.steps, residuals, carries, whole.roots[len(roots) :][: len(carries)])
+        is_needed = self._needed_carries(
+            whole.steps, residuals, carries, whole.roots[len(roots) :][: len(carries)]
+        )
         advanced = [
             new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
         ]

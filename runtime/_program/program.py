@@ -12,6 +12,7 @@ from .._core.assumptions import Assumptions
 from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad
+from .._core.profile import current_profiles
 from .._core.spec import Array, Spec
 from .._core.var import Var, twin
 from .._ops.sampling import Draw
@@ -23,6 +24,13 @@ from .tape import Tape
 class Plan(NamedTuple):
     native: object
     address: int
+
+
+def _new_plan(program: object, role: int, first_carry: int = 0, n_carries: int = 0) -> Plan:
+    plan = Plan(*glue.plan(program, role, first_carry, n_carries))
+    for report in current_profiles():
+        report._plans.append(plan)
+    return plan
 
 
 class Program:
@@ -58,15 +66,15 @@ class Program:
     @functools.cached_property
     def plan(self) -> Plan:
         """For a run whose results become Vars."""
-        return Plan(*glue.plan(self.native, lib.HG_WHOLE_RUN, 0, 0))
+        return _new_plan(self.native, lib.HG_WHOLE_RUN)
 
     @functools.cached_property
     def plan_for_call(self) -> Plan:
-        return Plan(*glue.plan(self.native, lib.HG_CALLED_BODY, 0, 0))
+        return _new_plan(self.native, lib.HG_CALLED_BODY)
 
     def plan_for_loop(self, first_carry: int, n_carries: int, is_backward: bool = False) -> Plan:
         role = lib.HG_BACKWARD_BODY if is_backward else lib.HG_FORWARD_BODY
-        return Plan(*glue.plan(self.native, role, first_carry, n_carries))
+        return _new_plan(self.native, role, first_carry, n_carries)
 
     def reach(self, chosen: Sequence[Any], follow: int) -> list[bool]:
         """Which outputs depend on the chosen inputs."""

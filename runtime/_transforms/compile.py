@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core import reads
 from .._core.engine import glue, lib
+from .._core.profile import current_profiles, is_only_profiled
 from .._core.spec import as_ints
 from .._core.wrapper import Transformed
 from .._program.program import Template
@@ -72,10 +73,19 @@ class _Compiled:
         return entry
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if lib.hg_mode() & _WATCHING or (reads.recordings and lib.hg_recording()):
-            # The ops are to be seen one by one, or are part of an enclosing program.
-            args, kwargs = with_vars(args, kwargs)
-            return self.function(*args, **kwargs)
+        is_nested = reads.recordings and lib.hg_recording()
+        if not (is_nested or lib.hg_mode() & _WATCHING):
+            return self._replay(args, kwargs)
+        if not is_nested and is_only_profiled():
+            # A profile records the function afresh, so that its ops know their lines.
+            own = current_profiles()[-1]._compiled
+            twin = own.setdefault(self, _Compiled(self.function, self.static_argnums))
+            return twin._replay(args, kwargs)
+        # The ops are to be seen one by one, or are part of an enclosing program.
+        args, kwargs = with_vars(args, kwargs)
+        return self.function(*args, **kwargs)
+
+    def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
         version, _ = self.known.get(key, (None, None))
         if version is not None and version.is_plain and version.state.is_untouched():

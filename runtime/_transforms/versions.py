@@ -79,6 +79,8 @@ class Version:
         needs_care = self.written or self.captures or self.draws or self.program.calls_user_code
         self.is_plain = not (needs_care or self.has_verdict or self.always_fails)
         self.plan = self.program.plan.native
+        # Without callbacks of the user's it has no state, and so serves every call.
+        self.op = None if self.program.calls_user_code else Call("compiled", self.program, False)
         self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
         ops = (op for op, _ in self.program.hosts)
         self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
@@ -148,7 +150,7 @@ class Version:
             return self._run_on_arrays(inputs)
         # Vars of our own, which no other thread can point elsewhere
         inputs = [identity(x) if isinstance(x, Var) else as_var(x) for x in inputs]
-        op = Call("compiled", self.program, remembers=True)
+        op = self.op or Call("compiled", self.program, remembers=True)
         is_traced = any(x._handle.flags & reads.TRACED for x in inputs)
         return op(inputs) if is_traced else op.run_now(inputs)
 

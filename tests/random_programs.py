@@ -15,6 +15,10 @@ def writable(x):
     return x.copy() if isinstance(x, jt.Var) else np.array(x)
 
 
+def typed(x, dtype):
+    return (x if dtype.kind == "c" else x.real).astype(dtype)
+
+
 def some_axes(pick, x):
     return tuple(axis for axis in range(x.ndim) if pick.random() < 0.5)
 
@@ -48,8 +52,9 @@ def elementwise(pick, values, x):
             lambda: -np.sin(x) * y,
             lambda: np.tanh(x) ** 2,
             lambda: np.sqrt(abs(x) + 1),
-            lambda: np.where(y > 0.1234, x, 0.5),
-            lambda: np.maximum(x, y + 0.0123),
+            lambda: np.where(y.real > 0.1234, x, 0.5),
+            lambda: np.maximum(x.real, y.real + 0.0123) + x.imag,
+            lambda: x.conj() * y / 2,
             lambda: np.log(np.exp(-x * x) + 1),
             lambda: x * 1.0 + 0.0,
         ]
@@ -58,7 +63,9 @@ def elementwise(pick, values, x):
 
 def reduction(pick, values, x):
     axes = some_axes(pick, x)
-    return pick.choice([np.mean, np.mean, np.max])(x, axes, keepdims=pick.random() < 0.5)
+    return pick.choice([np.mean, np.mean, np.max if x.dtype.kind == "f" else np.mean])(
+        x, axes, keepdims=pick.random() < 0.5
+    )
 
 
 def view(pick, values, x):
@@ -78,7 +85,7 @@ def write(pick, values, x):
     x = writable(x)
     for _ in range(pick.randint(1, 3)):
         key = some_key(pick, x)
-        piece = like(pick, [*values, writable(x[some_key(pick, x)])], x[key]).astype(x.dtype)
+        piece = typed(like(pick, [*values, writable(x[some_key(pick, x)])], x[key]), x.dtype)
         x[key] = piece + x[key] if pick.random() < 0.5 else piece
     return x
 
@@ -145,7 +152,7 @@ def step(seed, constants, carries, row):
     values = run(seed, [*constants, *carries, row], n_moves=6)
 
     def following(carry):
-        term = like(pick, values, carry).astype(carry.dtype)
+        term = typed(like(pick, values, carry), carry.dtype)
         return pick.choice(
             [
                 lambda: carry,

@@ -34,10 +34,11 @@ def assert_all_close(results, expected):
         np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale)
 
 
-def random_inputs(seed, shapes):
+def random_inputs(seed, shapes, dtypes=("f8", "f4", "c16", "f8", "f4", "f8", "c8")):
     rng = np.random.default_rng(seed)
-    dtype = ["f8", "f8", "f4", "f8", "f4"][seed % 5]
-    return [np.asarray(rng.uniform(-1, 1, shape), dtype) for shape in shapes]
+    dtype = np.dtype(dtypes[seed % len(dtypes)])
+    twist = 1 + 0.2j if dtype.kind == "c" else 1
+    return [np.asarray(rng.uniform(-1, 1, shape) * twist, dtype) for shape in shapes]
 
 
 def with_gradients(function):
@@ -99,7 +100,7 @@ def test_random_loops(first):
 @pytest.mark.parametrize("batch", [5, 40])
 def test_random_hessians_of_a_batch(batch):
     for seed in range(25):
-        (x,) = random_inputs(seed, [(batch, 3, 3)])
+        (x,) = random_inputs(seed, [(batch, 3, 3)], ("f8", "f4"))
         loss = lambda x, seed=seed: np.sin(random_programs.run(seed, [x], 8)[0]).sum()  # noqa: E731
         assert_all_close(*both_ways(jt.vmap(jt.hessian(loss)), x))
 
@@ -114,7 +115,16 @@ def test_arithmetic_keeps_numpys_bits(size, dtype):
 
     def function(x, y, z):
         zeros = np.zeros(x.shape, dtype)
-        return [x * y + z, z - x * y, -(-x), x + zeros, x * zeros, 0.0 - x, x * 1.0 / y, abs(x) - z]
+        return [
+            x * y + z,
+            z - x * y,
+            np.negative(-x),
+            x + zeros,
+            x * zeros,
+            0.0 - x,
+            x * 1.0 / y,
+            abs(x) - z,
+        ]
 
     compiled = jt.compile(function)
     with np.errstate(all="ignore"):

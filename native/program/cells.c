@@ -113,34 +113,57 @@ static bool is_own_part(const hg_formula *f, uint32_t stream, int64_t offset)
     return true;
 }
 
-static hg_node cell_at(hg_formula *f, const hg_cells *cells, int64_t offset)
+static bool is_split(const hg_unroller *u, int32_t dtype)
 {
-    return hg_load(f, cells->stream, offset, cells->dtype);
+    return u->splits_complex && hg_is_complex(dtype);
+}
+
+/* 0 if the formula cannot know it. */
+static hg_node read_cell(hg_unroller *u, const hg_cells *cells, int64_t offset, int32_t dtype)
+{
+    hg_formula *f = &u->formula;
+    if (is_split(u, dtype)) {
+        const int32_t part = hg_part_dtype(dtype);
+        const hg_node real = read_cell(u, cells, offset, part);
+        const hg_node imaginary = read_cell(u, cells, offset + hg_itemsize(part), part);
+        return real && imaginary ? hg_pair(f, real, imaginary) : 0;
+    }
+    hg_usage *usage = hg_usage_of(u, cells->storage);
+    const hg_variable *constant = cells->storage->constant;
+    if (constant && !f->streams[cells->stream].varies)
+        return hg_constant(f, dtype, constant->tensor.data + offset);
+    const hg_node cell = hg_load(f, cells->stream, offset, dtype), now = f->terms[cell].now;
+    const bool is_own = now || is_own_part(f, cells->stream, offset);
+    if (usage->content == HG_IN_CELLS && !now && (usage->is_fresh || !is_own))
+        return 0;
+    usage->is_read_across |= !is_own || f->streams[usage->streams].next;
+    return now ? now : cell;
+}
+
+static void write_cell(hg_unroller *u, uint32_t stream, int64_t offset, hg_node value)
+{
+    hg_formula *f = &u->formula;
+    const int32_t dtype = hg_dtype_of(f, value);
+    if (is_split(u, dtype)) {
+        write_cell(u, stream, offset, hg_part(f, value, false));
+        write_cell(u, stream, offset + hg_itemsize(dtype) / 2, hg_part(f, value, true));
+        return;
+    }
+    const hg_node cell = hg_load(f, stream, offset, dtype);
+    f->terms[cell].now = cell ? value : 0;
 }
 
 hg_node *hg_read_cells(hg_unroller *u, const hg_cells *cells)
 {
-    hg_formula *f = &u->formula;
     hg_usage *usage = hg_usage_of(u, cells->storage);
-    const hg_variable *constant = cells->storage->constant;
     const bool is_written = usage->content >= HG_IN_CELLS;
     hg_node *nodes = hg_take_nodes(u, cells->count);
     if (!nodes || (is_written && (usage->content != HG_IN_CELLS || cells->stream != usage->written)))
         return NULL;
     usage->content = is_written ? usage->content : HG_READ;
-    for (int64_t k = 0; k < cells->count; k++) {
-        const int64_t offset = hg_offset_of(cells, k);
-        if (constant && !f->streams[cells->stream].varies) {
-            nodes[k] = hg_constant(f, cells->dtype, constant->tensor.data + offset);
-            continue;
-        }
-        const hg_node cell = cell_at(f, cells, offset), now = f->terms[cell].now;
-        const bool is_own = now || is_own_part(f, cells->stream, offset);
-        if (is_written && !now && (usage->is_fresh || !is_own))
+    for (int64_t k = 0; k < cells->count; k++)
+        if (!(nodes[k] = read_cell(u, cells, hg_offset_of(cells, k), cells->dtype)))
             return NULL;
-        usage->is_read_across |= !is_own || f->streams[usage->streams].next;
-        nodes[k] = now ? now : cell;
-    }
     return nodes;
 }
 
@@ -152,10 +175,8 @@ void hg_write_cells(hg_unroller *u, const hg_cells *cells, const hg_node *nodes,
     usage->written = cells->stream;
     usage->is_fresh |= is_fresh;
     f->streams[cells->stream].is_overwritten = !usage->is_fresh;
-    for (int64_t k = 0; k < cells->count; k++) {
-        const hg_node cell = cell_at(f, cells, hg_offset_of(cells, k));
-        f->terms[cell].now = cell ? nodes[k] : 0;
-    }
+    for (int64_t k = 0; k < cells->count; k++)
+        write_cell(u, cells->stream, hg_offset_of(cells, k), nodes[k]);
 }
 
 void hg_store_cells(hg_unroller *u, bool (*is_dropped)(hg_unroller *u, const hg_storage *storage))

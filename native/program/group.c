@@ -295,19 +295,21 @@ static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
 static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 {
     hg_formula *f = &u->formula;
-    const hg_extent extent = {1, {old->tensor.size}, 1};
-    const int64_t item = hg_itemsize(old->tensor.dtype);
+    const int32_t whole = old->tensor.dtype, dtype = hg_is_complex(whole) ? hg_part_dtype(whole) : whole;
+    const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
+    const hg_extent extent = {1, {count}, 1};
     hg_cells before, after;
     hg_find_cells(u, &extent, old, &item, 0, &before);
     hg_find_cells(u, &extent, new, &item, 0, &after);
+    after.dtype = dtype;
     u->n_nodes = 0;
-    const hg_node *nodes = old->tensor.size <= u->most_cells ? hg_read_cells(u, &after) : NULL;
-    for (int64_t k = 0; nodes && k < old->tensor.size; k++) {
-        const hg_node cell = hg_load(f, before.stream, k * item, before.dtype);
+    const hg_node *nodes = count <= u->most_cells ? hg_read_cells(u, &after) : NULL;
+    for (int64_t k = 0; nodes && k < count; k++) {
+        const hg_node cell = hg_load(f, before.stream, k * item, dtype);
         hg_node next = nodes[k];
         /* All carries change at once, so one that takes another's value takes a copy. */
         if (next != cell && f->streams[f->terms[next].stream].is_carry)
-            next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = before.dtype,
+            next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = dtype,
                                            .n_args = 1, .args = {next}});
         f->terms[cell].next = cell ? next : 0;
     }

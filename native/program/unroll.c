@@ -43,7 +43,7 @@ bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
     case HG_MATMUL: /* the result's axes, then the one that is summed over */
         set_extent(extent, type_of(step, 2), 0);
         extent->dims[extent->ndim++] = type_of(step, 0)->dims[type_of(step, 0)->ndim - 1];
-        return hg_is_real(type_of(step, 0)->dtype);
+        return hg_is_real(type_of(step, 0)->dtype) || hg_is_complex(type_of(step, 0)->dtype);
     case HG_CALLBACK:
         if (!hg_has_matrix_formula(action->params, action->n_params) || type_of(step, 0)->ndim < 2)
             return false;
@@ -105,6 +105,12 @@ static bool may_mutate(hg_unroller *u)
     return !has_space(&u->formula) || (!u->may_decline && (u->mutates = true));
 }
 
+/* Whether the formula has its own sums and products for this dtype. */
+static bool has_arithmetic(const hg_unroller *u, int32_t dtype)
+{
+    return hg_is_real(dtype) || (u->splits_complex && hg_is_complex(dtype));
+}
+
 /* ---- Elementwise steps, reductions and products ---- */
 
 static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
@@ -121,15 +127,27 @@ static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const h
             args[i] = inputs[i][k];
         results[k] = action->kind == HG_RESHAPE
                          ? args[0]
-                         : hg_call(&u->formula, action->rule ? action->rule->name : NULL,
-                                   action->kernel, args);
+                         : (u->splits_complex ? hg_call_by_parts : hg_call)(
+                               &u->formula, action->rule ? action->rule->name : NULL,
+                               action->kernel, args);
     }
     return write_result(u, extent, step->operands[action->n_inputs], results);
 }
 
+static void add_sink(hg_formula *f, hg_term sink, hg_node value, bool by_parts)
+{
+    const bool splits = by_parts && hg_is_complex(hg_dtype_of(f, value));
+    for (int i = 0; i <= splits; i++, sink.cell.offset += hg_itemsize(sink.dtype)) {
+        sink.args[0] = splits ? hg_part(f, value, i) : value;
+        sink.n_args = 1;
+        sink.dtype = (uint8_t)hg_dtype_of(f, sink.args[0]);
+        hg_add_sink(f, &sink);
+    }
+}
+
 typedef struct {
     uint64_t axes;
-    const hg_kernel *kernel; /* NULL for a real sum */
+    const hg_kernel *kernel; /* NULL for a sum by the formula's own arithmetic */
     int32_t identity;
     hg_node start; /* or 0, for the first term */
 } reduction;
@@ -169,7 +187,7 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         hg_node *total = &totals[hg_offset_of(&totals_of_terms, k)];
         *total = !*total     ? terms[k]
                  : how.kernel ? hg_call(f, NULL, how.kernel, (hg_node[]){*total, terms[k]})
-                              : hg_compute(f, HG_OP_ADD, *total, terms[k], 0);
+                              : hg_combine(f, HG_OP_ADD, *total, terms[k]);
     }
     if (n_long_reduced == 0)
         return write_result(u, &kept, out, totals);
@@ -182,9 +200,9 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
     }
     hg_find_cells(u, &kept, out, strides, 0, &cells);
     for (int64_t k = 0; k < n_totals; k++)
-        hg_add_sink(f, &(hg_term){how.kernel, .operation = HG_OP_REDUCE, .dtype = cells.dtype,
-                                  .n_args = 1, .args = {totals[k]}, .stream = cells.stream,
-                                  .cell = {hg_offset_of(&cells, k), how.identity, false}});
+        add_sink(f, (hg_term){how.kernel, .operation = HG_OP_REDUCE, .stream = cells.stream,
+                              .cell = {hg_offset_of(&cells, k), how.identity, false}},
+                 totals[k], !how.kernel);
     hg_usage *usage = hg_usage_of(u, out->storage);
     usage->content = HG_IN_MEMORY;
     return usage->is_fresh = true;
@@ -193,8 +211,8 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
 static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
 {
     const int32_t dtype = type_of(step, 0)->dtype, identity = (int32_t)step->action.params[2];
-    const bool is_real_sum = identity == 0 && hg_is_real(dtype);
-    const reduction how = {(uint64_t)step->action.params[0], is_real_sum ? NULL : step->action.kernel,
+    const bool is_own_sum = identity == 0 && has_arithmetic(u, dtype);
+    const reduction how = {(uint64_t)step->action.params[0], is_own_sum ? NULL : step->action.kernel,
                            identity,
                            identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity)};
     /* NumPy's loop keeps a float16 total in higher precision. */
@@ -221,7 +239,7 @@ static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_ex
     const int64_t zeros_win = step->action.params[0];
     hg_extent matrices = {3, {0}, 0};
     memcpy(matrices.dims, extent->dims + extent->ndim - 3, 3 * sizeof(int64_t));
-    if (hg_count_cells(u, &matrices) > u->most_products)
+    if (hg_count_cells(u, &matrices) > u->most_products || !has_arithmetic(u, type_of(step, 2)->dtype))
         return false;
     hg_node *left = read_factor(u, extent, step->operands[0], true);
     hg_node *right = read_factor(u, extent, step->operands[1], false);
@@ -231,8 +249,8 @@ static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_ex
                                  : zeros_win == (HG_LEFT | HG_RIGHT) ? HG_OP_CHAIN_BOTH
                                                                      : HG_OP_CHAIN;
     for (int64_t k = 0, count = hg_count_cells(u, extent); k < count; k++)
-        left[k] = zeros_win == HG_RIGHT ? hg_compute(f, product, right[k], left[k], 0)
-                                        : hg_compute(f, product, left[k], right[k], 0);
+        left[k] = zeros_win == HG_RIGHT ? hg_combine(f, product, right[k], left[k])
+                                        : hg_combine(f, product, left[k], right[k]);
     const reduction sum = {(uint64_t)1 << (extent->ndim - 1), NULL, 0,
                            zeros_win ? 0 : hg_number(f, type_of(step, 2)->dtype, 0)};
     return reduce(u, extent, left, sum, step->operands[2]);
@@ -268,7 +286,7 @@ static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, 
     /* What is added to is a derivative, in which the sign of a zero means nothing. */
     for (int64_t k = 0; adds && k < region->count; k++)
         if (!hg_is_number(f, old[k], 0))
-            piece[k] = hg_compute(f, HG_OP_ADD, old[k], piece[k], 0);
+            piece[k] = hg_combine(f, HG_OP_ADD, old[k], piece[k]);
     hg_write_cells(u, region, piece, is_first);
     return true;
 }
@@ -284,9 +302,9 @@ static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *
     f->is_serial |= overlaps;
     usage->content = adds ? HG_ADDED_TO : HG_IN_MEMORY;
     for (int64_t k = 0; k < region->count; k++)
-        hg_add_sink(f, &(hg_term){.operation = adds ? HG_OP_STORE_ADD : HG_OP_STORE, .n_args = 1,
-                                  .dtype = region->dtype, .args = {piece[k]},
-                                  .stream = region->stream, .cell.offset = hg_offset_of(region, k)});
+        add_sink(f, (hg_term){.operation = adds ? HG_OP_STORE_ADD : HG_OP_STORE,
+                              .stream = region->stream, .cell.offset = hg_offset_of(region, k)},
+                 piece[k], u->splits_complex);
     return true;
 }
 
@@ -302,7 +320,7 @@ static bool unroll_write(hg_unroller *u, const hg_plan_step *step, const hg_exte
             return false;
     hg_cells region;
     hg_node *piece = read_broadcast(u, extent, step->operands[1]);
-    if (!piece || (adds && !hg_is_real(view->dtype)))
+    if (!piece || (adds && !has_arithmetic(u, view->dtype)))
         return false;
     hg_find_cells(u, extent, base, view->strides, view->data - base->tensor.data, &region);
     return !has_space(&u->formula) || spans_base(u, base, &region)
@@ -415,6 +433,8 @@ bool hg_unroll_begin(hg_unroller *u, const hg_plan_step *first, int64_t longest)
     /* Beyond these, a kernel of its own is quicker for the step. A loop is judged as a whole. */
     u->most_cells = !first ? 512 : has_space(&u->formula) ? 256 : 36;
     u->most_products = first ? 64 : 256;
+    /* NumPy's loops do well on complex numbers that lie side by side. */
+    u->splits_complex = !has_space(&u->formula) || hg_count_cells(u, &extent) > 1;
     return true;
 }
 

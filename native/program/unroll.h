@@ -4,6 +4,7 @@
 #define HG_UNROLL_H
 
 #include "../lanes/machine.h"
+#include "../lanes/pairs.h"
 #include "plan.h"
 
 /* Axes above this are always long. */
@@ -36,6 +37,7 @@ typedef struct {
     int64_t longest; /* axis that is unrolled */
     int64_t most_cells, most_products; /* in one step */
     bool mutates, may_decline;
+    bool splits_complex; /* into two real cells each */
     hg_node *nodes; /* scratch */
     size_t n_nodes;
 } hg_unroller;

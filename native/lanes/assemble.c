@@ -290,14 +290,36 @@ static bool copy_streams(assembly *a)
     return (a->shared.machine->owners = owners) && strides;
 }
 
+/* The slices of a stencil are read where they lie, several rows at a time. */
+static int64_t common_pitch(const hg_machine *machine)
+{
+    const int64_t columns = machine->dims[COLUMNS];
+    int64_t pitch = 0;
+    for (size_t k = 0; k < machine->n_instructions; k++) {
+        const hg_lane_instruction *it = &machine->instructions[k];
+        const int64_t item = hg_itemsize(it->dtype);
+        if (it->kind != HG_LANE_LOAD)
+            continue;
+        pitch = pitch ? pitch : it->strides[COLUMNS - 1] / item;
+        if (!it->may_point || it->strides[COLUMNS] != item || it->strides[COLUMNS - 1] != pitch * item)
+            return 0;
+    }
+    const bool looks_at_all_lanes = machine->may_decline || machine->n_totals > 0;
+    return !looks_at_all_lanes && machine->dims[COLUMNS - 1] > 1 && pitch >= columns &&
+                   pitch <= columns * 3 / 2
+               ? pitch
+               : 0;
+}
+
 static void lay_out_workspace(const assembly *a)
 {
     hg_machine *machine = a->shared.machine;
     int64_t lanes = REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest / FEWEST_LANES * FEWEST_LANES;
     lanes = lanes < FEWEST_LANES ? FEWEST_LANES : lanes;
     lanes = lanes * a->widest > MOST_REGISTER_BYTES ? MOST_REGISTER_BYTES / a->widest : lanes;
-    int64_t points = 1;
-    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+    machine->pitch = common_pitch(machine);
+    int64_t points = machine->pitch ? machine->pitch : machine->dims[COLUMNS];
+    for (int axis = 0; axis < COLUMNS; axis++)
         points *= machine->dims[axis];
     machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
@@ -329,7 +351,7 @@ static bool assemble(assembly *a)
         return false;
     memcpy(shared->machine->dims, f->dims, sizeof f->dims);
     shared->machine->width = shared->schedule.width;
-    shared->machine->is_serial = f->is_serial || f->is_loop;
+    shared->machine->reach = f->reach;
     if (!copy_streams(a) || !survey(shared) || !assemble_all(a))
         return false;
     lay_out_workspace(a);

@@ -107,6 +107,9 @@ typedef struct {
 struct hg_machine {
     int64_t dims[HG_SPACE_RANK];
     int64_t lanes;
+    /* Unless 0, all loads have their rows this many items apart, and registers do the same. What
+     * lies between the rows is then computed too, and not stored. */
+    int64_t pitch;
     int64_t width; /* the numbers in a cell: more than one only in a short space */
     hg_scalar_code first, load_carries, store_carries; /* around all chunks */
     hg_lane_instruction *instructions;
@@ -115,7 +118,8 @@ struct hg_machine {
     int64_t *homes;  /* for each place: the offset of its register or cell */
     void **owners;   /* for each stream */
     int64_t constant_bytes, cell_bytes, n_places, workspace_bytes;
-    bool is_serial, may_decline, reduces_rows;
+    int64_t reach; /* as the formula's */
+    bool may_decline, reduces_rows;
 };
 
 typedef struct {
@@ -124,7 +128,8 @@ typedef struct {
     const int64_t *step_strides; /* NULL but for a loop */
     char *cells, **places;
     int64_t position[HG_SPACE_RANK]; /* of the chunk */
-    intptr_t rows, columns, count;   /* it spans the last two axes */
+    intptr_t rows, columns;          /* it spans the last two axes */
+    intptr_t pitch, count;           /* the lanes from one row to the next, and in all */
     bool is_first;                   /* of those that share their totals */
 } hg_chunk_run;
 

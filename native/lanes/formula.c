@@ -98,7 +98,8 @@ uint32_t hg_new_stream(hg_formula *f, hg_stream stream)
 bool hg_formula_begin(hg_formula *f)
 {
     f->n_terms = f->n_sinks = f->n_streams = 0;
-    f->is_loop = f->may_reorder = f->is_serial = false;
+    f->is_loop = f->may_reorder = false;
+    f->reach = 0;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++)
         f->dims[axis] = 1;
     f->failed = !resize_table(f, FIRST_TABLE_SIZE);

@@ -68,7 +68,7 @@ typedef struct {
     int64_t dims[HG_SPACE_RANK]; /* padded in front with ones */
     bool is_loop;      /* the points are steps, whose number and strides come at run time */
     bool may_reorder;  /* a loop's running sums need not be added in the order of its steps */
-    bool is_serial;    /* points write to each other's cells */
+    int64_t reach;     /* points this far apart in C order may add to the same memory */
     bool failed;
     hg_term *terms;
     hg_node *sinks, *table;

@@ -25,7 +25,7 @@ static inline tile tile_of(const hg_chunk_run *run, const hg_lane_instruction *i
 
 static inline tile tile_at(const hg_chunk_run *run, int32_t place, intptr_t step)
 {
-    return (tile){run->places[place], run->columns * step, step};
+    return (tile){run->places[place], run->pitch * step, step};
 }
 
 /* Points the place into the stream if it may and can, and otherwise at its register. */
@@ -33,8 +33,9 @@ static inline bool point(const hg_chunk_run *run, const hg_lane_instruction *it,
 {
     const int32_t place = it->places[it->n_args];
     const intptr_t item = it->steps[it->n_args];
+    const intptr_t pitch = it->kind == HG_LANE_LOAD ? run->pitch : run->columns;
     const bool points = it->may_point && memory.across == item &&
-                        (run->rows == 1 || memory.down == run->columns * item);
+                        (run->rows == 1 || (memory.down == pitch * item && pitch == run->pitch));
     run->places[place] = points ? memory.data : run->cells + run->machine->homes[place];
     return points;
 }

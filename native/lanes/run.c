@@ -6,12 +6,15 @@
 
 enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
 /* A task's totals are running ones, so it has few chunks. Short rows are taken several at once. */
-enum { WORK_PER_TASK = 1 << 18, MOST_CHUNKS_PER_TASK = 128, SHORT_ROW = 48 };
+enum { WORK_PER_TASK = 1 << 15, WORK_TO_WAKE = 1 << 19, MOST_CHUNKS_PER_TASK = 128, SHORT_ROW = 48 };
 
 typedef struct {
     hg_chunk_run start; /* whose cells have what is the same at every point */
     int64_t dims[HG_SPACE_RANK], extents[HG_SPACE_RANK]; /* of the space, and of a chunk */
     int64_t counts[HG_SPACE_RANK], n_chunks, chunks_per_task, n_tasks;
+    /* Neighbouring tasks that add to the same memory run in two rounds, the even and the odd. */
+    int64_t n_rounds, round;
+    bool is_brief;
     char *totals; /* for each reduction, a row with one for each task */
     _Atomic hg_outcome outcome;
 } job;
@@ -22,15 +25,36 @@ static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static void cut_into_chunks(job *whole)
 {
-    const int64_t lanes = whole->start.machine->lanes, length = whole->dims[COLUMNS];
+    const hg_machine *machine = whole->start.machine;
+    const int64_t lanes = machine->lanes;
+    const int64_t length = whole->start.pitch = machine->pitch ? machine->pitch : whole->dims[COLUMNS];
     whole->n_chunks = 1;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
-        const bool spans_rows = axis == ROWS && length < SHORT_ROW && length < lanes;
+        const bool spans_rows = axis == ROWS && (length < SHORT_ROW || machine->pitch) && length < lanes;
         const int64_t extent = axis == COLUMNS ? lanes : spans_rows ? lanes / length : 1;
         whole->extents[axis] = extent;
         whole->counts[axis] = whole->dims[axis] <= extent ? 1 : parts_of(whole->dims[axis], extent);
         whole->n_chunks *= whole->counts[axis];
     }
+}
+
+/* Returns their number, which does not depend on that of the threads. */
+static int64_t cut_into_tasks(job *whole)
+{
+    const hg_machine *machine = whole->start.machine;
+    const int64_t *dims = whole->dims, points = dims[0] * dims[1] * dims[2] * dims[3];
+    const int64_t work = points * (int64_t)machine->n_instructions;
+    const int64_t wanted = work < WORK_TO_WAKE ? work / WORK_PER_TASK + 1 : 4 * work / WORK_TO_WAKE + 4;
+    int64_t size = lesser(parts_of(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
+    /* Of any two chunks in a row, one is at least of the mean size. */
+    const int64_t spanning_reach = 2 * parts_of(machine->reach, points / whole->n_chunks);
+    size = size > spanning_reach ? size : spanning_reach;
+    if (machine->reduces_rows) /* so that one task has all of a row */
+        size = parts_of(size, whole->counts[COLUMNS]) * whole->counts[COLUMNS];
+    whole->chunks_per_task = size;
+    whole->n_rounds = machine->reach > 0 ? 2 : 1;
+    whole->is_brief = work < WORK_TO_WAKE;
+    return whole->n_tasks = parts_of(whole->n_chunks, size);
 }
 
 static void open_places(hg_chunk_run *run, char *workspace)
@@ -49,7 +73,7 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
     for (run->is_first = true; count-- > 0; run->is_first = false) {
         run->rows = lesser(whole->extents[ROWS], whole->dims[ROWS] - run->position[ROWS]);
         run->columns = lesser(whole->extents[COLUMNS], whole->dims[COLUMNS] - run->position[COLUMNS]);
-        run->count = run->rows * run->columns;
+        run->count = (run->rows - 1) * run->pitch + run->columns;
         if (!hg_run_chunk(run))
             return false;
         for (int axis = COLUMNS; axis >= 0; axis--) {
@@ -67,9 +91,10 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
          it < end; it++)                                                                          \
         if (it->kind == HG_LANE_REDUCE)
 
-static void run_task(void *context, int64_t task)
+static void run_task(void *context, int64_t index)
 {
     job *whole = context;
+    const int64_t task = index * whole->n_rounds + whole->round;
     const hg_machine *machine = whole->start.machine;
     char *workspace = whole->outcome == HG_RAN ? hg_scratch_new(machine->workspace_bytes) : NULL;
     if (!workspace) {
@@ -96,7 +121,9 @@ static hg_outcome run_tasks(job *whole)
     char *row = whole->totals = hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
     if (!row)
         return HG_RAN_OUT_OF_MEMORY;
-    hg_parallel(whole->n_tasks, run_task, whole);
+    for (whole->round = 0; whole->round < whole->n_rounds; whole->round++)
+        (whole->is_brief ? hg_parallel_briefly : hg_parallel)(
+            parts_of(whole->n_tasks - whole->round, whole->n_rounds), run_task, whole);
     EACH_REDUCTION(machine, it) {
         if (whole->outcome == HG_RAN)
             hg_fold(&it->as.total.how, whole->start.cells + it->as.total.cell, true, row,
@@ -136,18 +163,8 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
         hg_run_scalars(&machine->load_carries, &whole.start, 1);
     }
     cut_into_chunks(&whole);
-    whole.chunks_per_task = whole.n_chunks;
-    if (whole.n_chunks > 1 && !machine->is_serial) {
-        const int64_t points = lesser(machine->lanes, whole.dims[COLUMNS] * whole.extents[ROWS]);
-        whole.chunks_per_task =
-            lesser(WORK_PER_TASK / (points * machine->n_instructions) + 1, MOST_CHUNKS_PER_TASK);
-        if (machine->reduces_rows) /* so that one task has all of a row */
-            whole.chunks_per_task =
-                parts_of(whole.chunks_per_task, whole.counts[COLUMNS]) * whole.counts[COLUMNS];
-    }
     atomic_init(&whole.outcome, HG_RAN);
-    if (whole.chunks_per_task < whole.n_chunks) {
-        whole.n_tasks = parts_of(whole.n_chunks, whole.chunks_per_task);
+    if (!strides && whole.n_chunks > 1 && cut_into_tasks(&whole) > 1) {
         if (run_tasks(&whole) != HG_RAN)
             return whole.outcome;
     } else if (!run_chunks(&whole, &whole.start, 0, whole.n_chunks)) {

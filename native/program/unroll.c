@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* Adding from several points to one storage takes the threads away, so only small work does it. */
+/* Points that add to the same memory cannot run at the same time. Only small work does without. */
 enum { MOST_SERIAL_POINTS = 1 << 17 };
 /* A row's total is a running one over its chunks, and it is not shared among threads. */
 enum { LONGEST_ROW = 1 << 14 };
@@ -291,15 +291,40 @@ static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, 
     return true;
 }
 
+static int64_t count_points(const hg_formula *f)
+{
+    return f->dims[0] * f->dims[1] * f->dims[2] * f->dims[3];
+}
+
+/* How many points apart two additions to one address can be, if their offsets differ so much. */
+static int64_t reach_of(const hg_formula *f, uint32_t stream, int64_t bytes)
+{
+    const int64_t *strides = f->streams[stream].strides, last = HG_SPACE_RANK - 1;
+    bool rises = strides[last] > 0;
+    for (int axis = 0; axis < last; axis++)
+        rises &= f->dims[axis] == 1 || strides[axis] >= strides[axis + 1] * f->dims[axis + 1];
+    return rises ? bytes / strides[last] : count_points(f);
+}
+
 static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *piece, bool adds)
 {
     hg_formula *f = &u->formula;
     hg_usage *usage = hg_usage_of(u, region->storage);
-    const int64_t points = f->dims[0] * f->dims[1] * f->dims[2] * f->dims[3];
-    const bool overlaps = adds && usage->content == HG_ADDED_TO && points <= MOST_SERIAL_POINTS;
-    if ((usage->content != HG_UNTOUCHED && !overlaps) || !may_mutate(u))
+    const bool overlaps = adds && usage->content == HG_ADDED_TO && usage->written == region->stream;
+    int64_t lowest = overlaps ? usage->lowest : INT64_MAX, highest = overlaps ? usage->highest : 0;
+    for (int64_t k = 0; k < region->count; k++) {
+        const int64_t offset = hg_offset_of(region, k);
+        lowest = offset < lowest ? offset : lowest;
+        highest = offset > highest ? offset : highest;
+    }
+    const int64_t reach = overlaps ? reach_of(f, region->stream, highest - lowest) : 0;
+    if ((usage->content != HG_UNTOUCHED && !overlaps) ||
+        (count_points(f) > MOST_SERIAL_POINTS && 8 * reach > count_points(f)) || !may_mutate(u))
         return false;
-    f->is_serial |= overlaps;
+    f->reach = reach > f->reach ? reach : f->reach;
+    usage->lowest = lowest;
+    usage->highest = highest;
+    usage->written = region->stream;
     usage->content = adds ? HG_ADDED_TO : HG_IN_MEMORY;
     for (int64_t k = 0; k < region->count; k++)
         add_sink(f, (hg_term){.operation = adds ? HG_OP_STORE_ADD : HG_OP_STORE,

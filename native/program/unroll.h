@@ -24,6 +24,7 @@ typedef struct {
     hg_content content;
     uint32_t streams, written; /* the first of its streams, and the one that has its cells */
     uint32_t n_reads;          /* by the steps taken */
+    int64_t lowest, highest;   /* of the offsets that are added to */
     bool is_fresh;             /* one of them made it */
     bool is_read_across;       /* a point may have read another's part */
     bool is_listed;            /* among the operands of the group */

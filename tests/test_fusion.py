@@ -72,6 +72,27 @@ def test_the_op_table_compiled(row):
             assert_close(got, wanted, 1e-11, 1e-12)
 
 
+def twins_and_products(x, y):
+    wave, product = np.sin(x), x * y
+    slope = jt.grad(lambda x: (np.tanh(x) * y).sum())(x)
+    results = [np.cos(y) * 3 + np.sin(y), wave * np.cos(x) + np.tanh(x) + slope, wave]
+    square = y * y
+    return [*results, square + square, product + x, product, 2 + x * x, x / 4 + x / 3, np.cos(x)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_steps_that_share_a_loop_keep_their_bits(dtype):
+    x, y = np.random.default_rng(0).standard_normal((2, 4103)).astype(dtype)
+    x[::50] *= 300
+    with op_by_op():
+        expected = [result.data for result in twins_and_products(jt.array(x), jt.array(y))]
+    for version in (twins_and_products, jt.compile(twins_and_products)):
+        results = version(jt.array(x), jt.array(y))
+        jt.sync(results)
+        for got, wanted in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(got.data, wanted)
+
+
 def has_ops_to_fuse(row):
     """The rest of SciPy's rows would spend their time in SciPy, or repeat NumPy's ops."""
     is_scipys = row.name.startswith("scipy.") and not row.name.startswith("scipy.special.")

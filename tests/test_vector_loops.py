@@ -99,3 +99,13 @@ def test_cheap_ops_have_numpys_bits(name, dtype, at_the_edge):
         pytest.skip("NumPy's loop serves on this processor")
     with np.errstate(all="ignore"):
         check_every_layout(loop, inputs, reference, at_the_edge)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_one_divisor_for_many_elements(dtype):
+    (x,), info = mixed_values(dtype, 1), np.finfo(dtype)
+    powers = [2, -0.25, info.tiny, info.smallest_subnormal, 2.0 ** (info.maxexp - 1)]
+    for divisor in np.array([*powers, 3, 0, -0.0, np.inf, np.nan], dtype):
+        got = vector_loop("divide", dtype)(x, np.broadcast_to(divisor, x.shape), x.copy())
+        with np.errstate(all="ignore"):
+            assert_same_bits(got, x / divisor)

@@ -31,6 +31,25 @@ hg_loop hg_vector_loop(const char *name, int32_t dtype)
     return exact ? exact : rounded ? rounded : find(kernels->special, name);
 }
 
+hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum)
+{
+    const int32_t dtype = sum->output_dtype;
+    if (!sum->vector_loop || sum->vector_loop != exact_loop("add", dtype))
+        return NULL;
+    if (product->vector_loop == exact_loop("multiply", dtype))
+        return exact_loop("multiply_add", dtype);
+    return product->vector_loop == exact_loop("chain", dtype) ? exact_loop("chain_add", dtype) : NULL;
+}
+
+hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
+{
+    const hg_vector_kernels *kernels = hg_vector_kernels_for(first->output_dtype);
+    for (const hg_twin_loop *twin = kernels ? kernels->twins : NULL; twin && twin->both; twin++)
+        if (twin->first == first->vector_loop && twin->second == second->vector_loop)
+            return twin->both;
+    return NULL;
+}
+
 void hg_choose_loops(hg_kernel *kernel, const char *name)
 {
     const int32_t dtype = kernel->input_dtypes[kernel->n_inputs - 1]; /* `where` starts with bools */

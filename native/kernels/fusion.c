@@ -1,11 +1,6 @@
-/* Runs several elementwise ops of one shape, and reductions of all their elements, a block at a
- * time. Intermediate values live in registers of one block, which stay in the first-level cache. */
+/* Groups several elementwise ops of one size, and reductions of all their elements, into one pass,
+ * and gives their intermediate values registers of one block. */
 #include "kernels.h"
-
-#include <stdatomic.h>
-#include <string.h>
-
-enum { REGISTER_BYTES = 4096, WORK_PER_TASK = 1 << 18 };
 
 void hg_fusion_begin(hg_fusion *fusion) { fusion->n_values = fusion->n_steps = 0; }
 
@@ -61,7 +56,8 @@ bool hg_fusion_add(hg_fusion *fusion, const hg_work *work)
     if (!accepts(fusion, work, size))
         return false;
     hg_fused_step *step = &fusion->steps[fusion->n_steps];
-    *step = (hg_fused_step){work->kernel, (int)work->n_inputs, reduces ? work->params[2] : 0, {0}};
+    *step = (hg_fused_step){work->kernel, (int)work->n_inputs,
+                            .identity = reduces ? work->params[2] : 0};
     for (size_t i = 0; i < work->n_inputs; i++) {
         const hg_tensor *input = work->inputs[i];
         int index = hg_fusion_find(fusion, input);
@@ -77,102 +73,72 @@ bool hg_fusion_add(hg_fusion *fusion, const hg_work *work)
     return true;
 }
 
+/* A product that only the next step reads, to add something to it, needs no pass of its own. */
+static hg_loop loop_with_sum(const hg_fusion *fusion, int s, int later)
+{
+    const hg_fused_step *step = &fusion->steps[s], *sum = &fusion->steps[later];
+    const hg_fused_value *product = &fusion->values[hg_fused_output(step)];
+    const bool feeds_it = product->role == HG_TEMPORARY && product->last_step == later &&
+                          sum->n_inputs == 2 && sum->operands[0] != sum->operands[1];
+    return later == s + 1 && feeds_it ? hg_product_sum_loop(step->kernel, sum->kernel) : NULL;
+}
+
+/* The twin is computed early, so it must be a temporary: its memory might still be in use. */
+static hg_loop loop_with_twin(const hg_fusion *fusion, int s, int later)
+{
+    const hg_fused_step *step = &fusion->steps[s], *twin = &fusion->steps[later];
+    const bool fits = step->operands[0] == twin->operands[0] && !twin->is_partner &&
+                      fusion->values[step->operands[0]].step != 0 &&
+                      fusion->values[hg_fused_output(twin)].role == HG_TEMPORARY;
+    return fits ? hg_twins_loop(step->kernel, twin->kernel) : NULL;
+}
+
+static void find_partner(hg_fusion *fusion, int s)
+{
+    hg_fused_step *step = &fusion->steps[s];
+    for (int later = s + 1; later < fusion->n_steps && !step->joint_loop; later++) {
+        step->joint_loop = (step->n_inputs == 1 ? loop_with_twin : loop_with_sum)(fusion, s, later);
+        step->partner = later;
+    }
+    if (step->joint_loop)
+        fusion->steps[step->partner].is_partner = true;
+}
+
+/* Places a temporary that step `s` writes. A register that an input leaves is best, as it is in the
+ * cache already. */
+static void give_register(hg_fusion *fusion, hg_fused_value *out, int s, int *free_after)
+{
+    const hg_fused_step *step = &fusion->steps[s];
+    for (out->place = 0; out->place < fusion->n_registers && free_after[out->place] >= s;)
+        out->place++;
+    for (int i = 0; i < step->n_inputs; i++) {
+        const hg_fused_value *input = &fusion->values[step->operands[i]];
+        if (input->role == HG_TEMPORARY && input->last_step == s && input->step == out->step)
+            out->place = input->place;
+    }
+    fusion->n_registers += out->place == fusion->n_registers;
+    free_after[out->place] = out->last_step;
+}
+
 /* Gives each temporary a register and each reduction a row of partial results. */
 void hg_fusion_finish(hg_fusion *fusion)
 {
     int free_after[HG_MAX_FUSED], widest = sizeof(float);
     fusion->n_registers = fusion->n_reductions = 0;
     for (int s = 0; s < fusion->n_steps; s++) {
-        hg_fused_value *out = &fusion->values[fusion->steps[s].operands[fusion->steps[s].n_inputs]];
+        const hg_fused_step *step = &fusion->steps[s];
+        hg_fused_value *out = &fusion->values[hg_fused_output(step)];
+        const bool is_unary = step->n_inputs == 1;
         widest = out->step > widest ? (int)out->step : widest;
+        if (!step->is_partner)
+            find_partner(fusion, s);
         if (out->role == HG_REDUCED)
             out->place = fusion->n_reductions++;
-        if (out->role != HG_TEMPORARY)
-            continue;
-        for (out->place = 0; out->place < fusion->n_registers && free_after[out->place] >= s;)
-            out->place++;
-        fusion->n_registers += out->place == fusion->n_registers;
-        free_after[out->place] = out->last_step;
+        if (out->role == HG_TEMPORARY && !(is_unary && step->is_partner))
+            give_register(fusion, out, s, free_after);
+        if (is_unary && step->joint_loop)
+            give_register(fusion, &fusion->values[hg_fused_output(&fusion->steps[step->partner])],
+                          s, free_after);
     }
-    fusion->block = REGISTER_BYTES / widest;
-}
-
-typedef struct {
-    const hg_fusion *fusion;
-    char *const *data;
-    char *partials;
-    int64_t n_blocks, blocks_per_task;
-    _Atomic bool failed;
-} job;
-
-static char *partials_of(const job *run, const hg_fused_value *value)
-{
-    return run->partials + value->place * run->n_blocks * HG_MAX_ITEMSIZE;
-}
-
-static void reduce_range(const hg_fused_step *step, char *from, intptr_t stride, intptr_t count,
-                         char *total)
-{
-    int32_t dtype = step->kernel->output_dtype;
-    if (step->identity == HG_NO_IDENTITY)
-        memcpy(total, from, hg_itemsize(dtype));
-    else
-        hg_store_double(total, dtype, (double)step->identity);
-    step->kernel->loop((char *[]){total, from, total}, &count, (intptr_t[]){0, stride, 0},
-                       step->kernel->data);
-}
-
-static void run_block(const job *run, int64_t block, char *registers)
-{
-    const hg_fusion *fusion = run->fusion;
-    int64_t start = block * fusion->block;
-    intptr_t count = fusion->size - start < fusion->block ? fusion->size - start : fusion->block;
-    for (const hg_fused_step *step = fusion->steps; step < fusion->steps + fusion->n_steps;
-         step++) {
-        char *args[HG_MAX_OPERANDS];
-        intptr_t strides[HG_MAX_OPERANDS];
-        const hg_fused_value *value = NULL;
-        for (int i = 0; i <= step->n_inputs; i++) {
-            value = &fusion->values[step->operands[i]];
-            strides[i] = value->step;
-            args[i] = value->role == HG_TEMPORARY ? registers + value->place * REGISTER_BYTES
-                      : value->role == HG_REDUCED
-                          ? partials_of(run, value) + block * value->step
-                          : run->data[step->operands[i]] + start * value->step;
-        }
-        if (value->role == HG_REDUCED)
-            reduce_range(step, args[0], strides[0], count, args[1]);
-        else
-            hg_fast_loop(step->kernel)(args, &count, strides, step->kernel->data);
-    }
-}
-
-static void run_task(void *context, int64_t task)
-{
-    job *run = context;
-    char *registers = hg_scratch_new((size_t)run->fusion->n_registers * REGISTER_BYTES);
-    if (!registers)
-        run->failed = true;
-    int64_t first = task * run->blocks_per_task, end = first + run->blocks_per_task;
-    for (int64_t block = first; registers && block < end && block < run->n_blocks; block++)
-        run_block(run, block, registers);
-    hg_scratch_free(registers);
-}
-
-bool hg_fusion_run(const hg_fusion *fusion, char *const *data)
-{
-    job run = {fusion, data, .n_blocks = (fusion->size + fusion->block - 1) / fusion->block,
-               .blocks_per_task = WORK_PER_TASK / (fusion->block * fusion->n_steps) + 1};
-    if (!(run.partials = hg_scratch_new(fusion->n_reductions * run.n_blocks * HG_MAX_ITEMSIZE)))
-        return false;
-    hg_parallel((run.n_blocks + run.blocks_per_task - 1) / run.blocks_per_task, run_task, &run);
-    for (int s = 0; s < fusion->n_steps && !run.failed; s++) {
-        int index = fusion->steps[s].operands[fusion->steps[s].n_inputs];
-        const hg_fused_value *out = &fusion->values[index];
-        if (out->role == HG_REDUCED)
-            reduce_range(&fusion->steps[s], partials_of(&run, out), out->step, run.n_blocks,
-                         data[index]);
-    }
-    hg_scratch_free(run.partials);
-    return !run.failed || hg_out_of_memory();
+    fusion->block = HG_REGISTER_BYTES / widest;
 }

@@ -69,6 +69,10 @@ void hg_store_double(char *target, int32_t dtype, double value);
 /* choice.c. Besides the ops' names there are "multiply_add", x * y + z in two roundings, and
  * "chain_add", chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
+/* One of those two if the kernels are such a product and an addition, or else NULL. */
+hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum);
+/* The loop that does both kernels on one input, as vector.h describes it, or NULL. */
+hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second);
 /* The loop of a function that NumPy lacks, or NULL. */
 hg_loop hg_special_loop(const char *name, int32_t dtype);
 /* Sets the vector loop and the strided loop of a kernel that has all else. */
@@ -130,7 +134,7 @@ typedef struct {
 } hg_work;
 
 /* fusion.c: begin, add work, mark which results are needed as HG_STORED, finish, and run. */
-enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64 };
+enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64, HG_REGISTER_BYTES = 4096 };
 typedef enum { HG_LOADED, HG_TEMPORARY, HG_STORED, HG_REDUCED } hg_value_role;
 
 typedef struct {
@@ -146,7 +150,17 @@ typedef struct {
     int n_inputs;
     int64_t identity;
     int operands[HG_MAX_OPERANDS];
+    /* Unless it is NULL, this loop also does a later step, the partner: an addition that follows
+     * this product, or a twin function of the same input. */
+    hg_loop joint_loop;
+    int partner;
+    bool is_partner;
 } hg_fused_step;
+
+static inline int hg_fused_output(const hg_fused_step *step)
+{
+    return step->operands[step->n_inputs];
+}
 
 typedef struct {
     int64_t size, block;
@@ -161,7 +175,7 @@ void hg_fusion_begin(hg_fusion *fusion);
 int hg_fusion_find(const hg_fusion *fusion, const hg_tensor *tensor);
 bool hg_fusion_add(hg_fusion *fusion, const hg_work *work);
 void hg_fusion_finish(hg_fusion *fusion);
-/* `data` has the memory of each value that is not temporary. */
+/* fused_pass.c: `data` has the memory of each value that is not temporary. */
 bool hg_fusion_run(const hg_fusion *fusion, char *const *data);
 
 /* unwritten.c: tells whether the host wrote to a contiguous output. */

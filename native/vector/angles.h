@@ -32,7 +32,7 @@ INLINE vec turned_sine(turn t, words quarters)
     return negated_where((mask)(quarters << (REAL_BITS - 2)), chosen);
 }
 
-/* The odd functions work on the magnitude, which keeps the sign of a zero. */
+/* Working on the magnitude keeps the sign of a zero. */
 INLINE vec sin_of(vec x)
 {
     const turn t = split_turn(magnitude(x));
@@ -42,7 +42,7 @@ INLINE vec sin_of(vec x)
 
 INLINE vec cos_of(vec x)
 {
-    const turn t = split_turn(x);
+    const turn t = split_turn(magnitude(x));
     return patched(turned_sine(t, t.quarters + 1), magnitude(x) < TURNS_LIMIT, cos, x);
 }
 

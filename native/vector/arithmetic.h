@@ -130,7 +130,7 @@ INLINE void apply_cheap(cheap_op op, char **args, intptr_t n, const intptr_t *st
 CHEAP(add, x + y, .n_inputs = 2)
 CHEAP(subtract, x - y, .n_inputs = 2)
 CHEAP(multiply, x * y, .n_inputs = 2)
-CHEAP(divide, x / y, .n_inputs = 2)
+CHEAP(quotient, x / y, .n_inputs = 2)
 CHEAP(chain, zeroed_where(x == 0, x * y), .n_inputs = 2)
 CHEAP(chain_both, zeroed_where((x == 0) | (y == 0), x * y), .n_inputs = 2)
 CHEAP(multiply_add, x * y + z, .n_inputs = 3)
@@ -153,6 +153,25 @@ CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
 CHEAP(maximum, choose(x != x, x, larger(x, y)), .n_inputs = 2)
 CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
 #endif
+
+/* Dividing by a power of two gives the bits of a product, which takes a quarter of the time. */
+OUTLINED void divide_many_by_one(char **args, const intptr_t *count, const intptr_t *steps)
+{
+    const vec y = splat(*(const real *)args[1]), power = only_where((mask)splat(-INFINITY), y);
+    real inverse = 1 / y[0];
+    if (y[0] == power[0] && isnormal(inverse))
+        multiply_loop((char *[]){args[0], (char *)&inverse, args[2]}, count, steps, NULL);
+    else
+        quotient_loop(args, count, steps, NULL);
+}
+
+LOOP(divide)
+{
+    if (LIKELY(*count < 16 * LANES) || steps[1] != 0)
+        quotient_loop(args, count, steps, NULL);
+    else
+        divide_many_by_one(args, count, steps);
+}
 
 #define NAMED(name) {#name, name##_loop}
 static const hg_named_loop exact_loops[] = {

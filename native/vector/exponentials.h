@@ -97,9 +97,18 @@ INLINE vec cosh_of(vec x)
     return patched(add_product(0.5f / grown, grown, splat(0.5)), size <= EXP_NORMAL, cosh, x);
 }
 
+/* tanh is 1 long before this limit, up to which the square of the growth is finite. */
+#define TANH_LIMIT BY_PRECISION(20.0f, 170.0)
+
+INLINE vec tanh_growth(vec x)
+{
+    const vec size = smaller(splat(TANH_LIMIT), magnitude(x));
+    return moderate_expm1(size + size);
+}
+
 INLINE vec tanh_of(vec x)
 {
-    const vec size = smaller(splat(20), magnitude(x)), growth = moderate_expm1(size + size);
+    const vec growth = tanh_growth(x);
     return with_sign_of(x, growth / (growth + 2));
 }
 

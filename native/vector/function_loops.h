@@ -8,6 +8,7 @@
 #if VECTOR_BITS == 128
 /* Without FMA, NumPy's loops serve, and libm for what NumPy lacks. */
 static const hg_named_loop rounded_loops[] = {{NULL, NULL}};
+static const hg_twin_loop twin_loops[] = {{NULL, NULL, NULL}};
 
 #define SCALAR(name, function)                                                                     \
     LOOP(name)                                                                                     \
@@ -135,6 +136,31 @@ LOOP(power)
     else
         any_power_loop(args, count, steps, NULL);
 }
+
+/* The compiler merges what the two functions have in common. */
+#define TWINS(first, second)                                                                       \
+    LOOP(first##_and_##second)                                                                     \
+    {                                                                                              \
+        char *xs = args[0], *firsts = args[1], *seconds = args[2];                                 \
+        const intptr_t n = *count;                                                                 \
+        intptr_t i = 0;                                                                            \
+        for (; i + LANES <= n; i += LANES) {                                                       \
+            const vec x = load_vec(xs + i * ITEM);                                                 \
+            store_vec(firsts + i * ITEM, first##_of(x));                                           \
+            store_vec(seconds + i * ITEM, second##_of(x));                                         \
+        }                                                                                          \
+        apply_to_rest(second##_called, 1, (char *[]){xs, seconds}, i, n, steps);                   \
+        apply_to_rest(first##_called, 1, args, i, n, steps);                                       \
+    }
+
+TWINS(tanh, sech2) TWINS(sin, cos) TWINS(cos, sin)
+
+static const hg_twin_loop twin_loops[] = {
+    {tanh_loop, sech2_loop, tanh_and_sech2_loop},
+    {sin_loop, cos_loop, sin_and_cos_loop},
+    {cos_loop, sin_loop, cos_and_sin_loop},
+    {NULL, NULL, NULL},
+};
 
 static const hg_named_loop rounded_loops[] = {
     NAMED(exp), NAMED(exp2), NAMED(expm1), NAMED(log), NAMED(log2), NAMED(log10), NAMED(log1p),

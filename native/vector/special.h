@@ -19,10 +19,14 @@ INLINE vec logit_of(vec x)
     return patched(negated_where(x < 0.5f, size), lesser >= LIMIT(MIN), hg_logit, x);
 }
 
+OUTLINED vec far_sech2(vec x) { return 4 * exp_of_any(-2 * magnitude(x)); }
+
 INLINE vec sech2_of(vec x)
 {
-    const vec decay = exp_of(-2 * magnitude(x));
-    return 4 * decay / add_product(splat(1), decay, 2 + decay);
+    const vec growth = tanh_growth(x), four = splat(4);
+    const vec near = add_product(four, four, growth) / add_product(four, growth, growth + 4);
+    const mask is_far = magnitude(x) > TANH_LIMIT;
+    return LIKELY(!any(is_far)) ? near : choose(is_far, far_sech2(x), near);
 }
 
 /* Where x is 0 the logarithm is not taken, as y is then often out of its range. */

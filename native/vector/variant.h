@@ -12,6 +12,7 @@ const hg_vector_kernels VARIANT = {
     .exact = exact_loops,
     .rounded = rounded_loops,
     .special = special_loops,
+    .twins = twin_loops,
     .add_row_sums = add_row_sums,
     .add_rows = add_rows,
 #if VECTOR_BITS > 128

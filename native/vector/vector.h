@@ -11,6 +11,12 @@ typedef struct {
     hg_loop loop;
 } hg_named_loop;
 
+/* A function and its slope may share most of their work. `both` takes one contiguous input and two
+ * such outputs, of which the second is apart from the input, and gives the bits of the two loops. */
+typedef struct {
+    hg_loop first, second, both;
+} hg_twin_loop;
+
 /* out = a b, of n by k and k by m. Steps are in bytes. The rows of b and out are contiguous. */
 typedef struct {
     char *data;
@@ -22,11 +28,12 @@ typedef struct {
     hg_matrix a, b, out;
 } hg_product;
 
-/* All kernels for one dtype and one instruction set. Each list ends with a NULL name. */
+/* All kernels for one dtype and one instruction set. Each list ends with NULLs. */
 typedef struct {
     const hg_named_loop *exact;   /* these give NumPy's bits */
     const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
     const hg_named_loop *special; /* so do these, which NumPy has no loops for */
+    const hg_twin_loop *twins;
     /* Loops over totals and contiguous rows, whose length is the intptr_t that `data` points to.
      * The first adds the sum of each row to a number, and the second adds each row to a row. */
     hg_loop add_row_sums, add_rows;

@@ -25,6 +25,7 @@ ffi.set_source(
     extra_compile_args=[
         "-std=c11",
         "-O3",
+        "-g1",  # full debugging information would add a third to the time of a build
         "-pthread",
         "-Wall",
         "-Wextra",

@@ -10,7 +10,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else /* without constant folding, inlining would only multiply the code */
+#define INLINE static inline
+#endif
 #define OUTLINED static __attribute__((noinline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define PRAGMA(text) _Pragma(#text)

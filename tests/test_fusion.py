@@ -8,6 +8,7 @@ from helpers import assert_close, leaves, run_script
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_table import ROWS
+from scipy import special
 from test_properties import PROGRAMS, run_program, seeded
 
 import hatchgrad as jt
@@ -26,6 +27,18 @@ def test_a_fused_pass_stores_no_intermediate():
             before = jt.memory_info()["active_bytes"]
             assert_close(total(x), (np.sin(x.data) * np.cos(x.data) + np.exp(x.data)).sum())
         assert jt.memory_info()["peak_bytes"] - before < x.nbytes / 4
+
+
+def test_scipys_common_functions_are_fused_too():
+    def function(x):
+        return (special.erf(x) * special.expit(x) + special.gammaln(x) * special.xlogy(x, x)).sum()
+
+    x = jt.array(np.linspace(0.1, 9, 1 << 18))
+    with jt.no_grad():
+        jt.clean()
+        before = jt.memory_info()["active_bytes"]
+        assert_close(function(x), function(x.data))
+    assert jt.memory_info()["peak_bytes"] - before < x.nbytes / 4
 
 
 @settings(seeded, max_examples=150)

@@ -38,7 +38,9 @@ hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum)
         return NULL;
     if (product->vector_loop == exact_loop("multiply", dtype))
         return exact_loop("multiply_add", dtype);
-    return product->vector_loop == exact_loop("chain", dtype) ? exact_loop("chain_add", dtype) : NULL;
+    if (product->vector_loop == exact_loop("chain", dtype))
+        return exact_loop("chain_add", dtype);
+    return NULL;
 }
 
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
@@ -52,7 +54,8 @@ hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
 
 void hg_choose_loops(hg_kernel *kernel, const char *name)
 {
-    const int32_t dtype = kernel->input_dtypes[kernel->n_inputs - 1]; /* `where` starts with bools */
+    /* The last input's, as the first of `where` is a mask. */
+    const int32_t dtype = kernel->input_dtypes[kernel->n_inputs - 1];
     kernel->vector_loop = hg_vector_loop(name, dtype);
     kernel->strided_loop = exact_loop(name, dtype);
     if (!kernel->strided_loop && (uintptr_t)kernel->loop == hg_own_loop(name, dtype))

@@ -63,7 +63,8 @@ static int list_calls(const job *run, char *registers, call *calls)
 {
     const hg_fusion *fusion = run->fusion;
     call *c = calls;
-    for (const hg_fused_step *step = fusion->steps; step < fusion->steps + fusion->n_steps; step++) {
+    for (int s = 0; s < fusion->n_steps; s++) {
+        const hg_fused_step *step = &fusion->steps[s];
         if (step->is_partner)
             continue;
         const int out = hg_fused_output(step);

@@ -1,5 +1,5 @@
 /* Gathers and scatters. Indices shift one block of the base about, so both are a loop over the
- * shifts, a chunk at a time, and within it over a table of the block's runs of adjacent elements. */
+ * shifts, a chunk at a time, and within it over a table of the block's contiguous runs. */
 #include "kernels.h"
 
 #include <inttypes.h>

@@ -83,7 +83,8 @@ bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it)
     intptr_t widest = 1;
     for (int i = 0; i <= kernel->n_inputs; i++) {
         const bool is_input = i < kernel->n_inputs;
-        const intptr_t item = hg_itemsize(is_input ? kernel->input_dtypes[i] : kernel->output_dtype);
+        const int32_t dtype = is_input ? kernel->input_dtypes[i] : kernel->output_dtype;
+        const intptr_t item = hg_itemsize(dtype);
         const intptr_t across = row->strides[i], down = rows->strides[i];
         const bool runs_on = across == item && down == item * row->size;
         const bool repeats = down == 0 && (across == item || across == 0);

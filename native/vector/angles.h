@@ -57,7 +57,8 @@ INLINE vec tan_of(vec x)
 /* quarters * pi / 2 + angle */
 INLINE vec add_quarters(vec quarters, vec angle)
 {
-    return add_product(add_product(angle, quarters, splat(HALF_PI[1])), quarters, splat(HALF_PI[0]));
+    const vec low = add_product(angle, quarters, splat(HALF_PI[1]));
+    return add_product(low, quarters, splat(HALF_PI[0]));
 }
 
 /* The angle is measured from the nearest axis or diagonal, so that its tangent is at most 1/2. */

@@ -122,7 +122,8 @@ INLINE logarithm_parts split_for_log(vec x)
     const words lowest = (words)splat(0.7071067811865476);
     const words shifted = (words)x + ((words)splat(1) - lowest);
     const vec e = (vec)((shifted >> FRACTION_BITS) + (words)ROUNDER) - (ROUNDER + EXPONENT_BIAS);
-    return (logarithm_parts){e, (vec)((shifted & (((real_word)1 << FRACTION_BITS) - 1)) + lowest) - 1};
+    const words fraction = shifted & (((real_word)1 << FRACTION_BITS) - 1);
+    return (logarithm_parts){e, (vec)(fraction + lowest) - 1};
 }
 
 INLINE mask is_positive_normal(vec x) { return is_between(x, LIMIT(MIN), LIMIT(MAX)); }

@@ -75,7 +75,8 @@ INLINE vec erf_of(vec x)
     if (all(is_small))
         return near;
     const vec size = smaller(splat(6), magnitude(x));
-    return choose(is_small, near, with_sign_of(x, 1 - upper_tail(size, exact_product(-size, size))));
+    const vec far = 1 - upper_tail(size, exact_product(-size, size));
+    return choose(is_small, near, with_sign_of(x, far));
 }
 
 /* Below GAMMA_FAR, gammaln and digamma step to 2 + t, which lies between 1 and 3. `product` is that
@@ -122,7 +123,8 @@ INLINE vec psi_of(vec x)
     vec result = add_product(steps, past_root, POLYNOMIAL(near.t, DIGAMMA_NEAR));
     if (any(is_far)) {
         const vec inverse = 1 / smaller(x, splat(1 / EPSILON));
-        const vec rest = add_product(splat(0.5), inverse, POLYNOMIAL(inverse * inverse, DIGAMMA_FAR));
+        const vec series = POLYNOMIAL(inverse * inverse, DIGAMMA_FAR);
+        const vec rest = add_product(splat(0.5), inverse, series);
         result = choose(is_far, log_plus(x, -inverse * rest), result);
     }
     return patched(result, is_positive_normal(x), hg_psi, x);

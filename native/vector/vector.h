@@ -12,7 +12,7 @@ typedef struct {
 } hg_named_loop;
 
 /* A function and its slope may share most of their work. `both` takes one contiguous input and two
- * such outputs, of which the second is apart from the input, and gives the bits of the two loops. */
+ * such outputs, the second apart from the input, and gives the bits of the two loops. */
 typedef struct {
     hg_loop first, second, both;
 } hg_twin_loop;

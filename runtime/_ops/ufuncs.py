@@ -128,7 +128,7 @@ def _complex_sech_squared(x: Var) -> Var:
 
 
 _sech2 = OwnKernel("sech2", lambda x, out: -2 * out * tanh(x))
-_complex_sech2 = Composed("sech2", _complex_sech_squared, lambda x, out: -2 * out * tanh(x))
+_complex_sech2 = Composed("complex sech2", _complex_sech_squared, lambda x, out: -2 * out * tanh(x))
 
 
 def _tanh_slope(x: Var) -> Var:

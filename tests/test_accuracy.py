@@ -187,3 +187,19 @@ def test_one_exponent_for_all_elements(exponent, dtype):
     expected = np.sqrt(x) if exponent == 0.5 else np.power(x, np.full_like(x, exponent))
     np.testing.assert_allclose(got, expected, rtol=2 * info.eps)
     assert_same_bits(got[expected == 0], expected[expected == 0])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("exponent", [0.25, -2.25, 1.75, 30.125])
+def test_derivatives_of_a_fractional_power(exponent, dtype):
+    """Also where the power itself overflows or underflows, and its slope does not."""
+    info = np.finfo(dtype)
+    x = np.concatenate([edges(dtype), np.geomspace(info.tiny, info.max / 2, 999)], dtype=dtype)
+    slope = jt.grad(lambda x: (x**exponent).sum())
+    bend = jt.grad(lambda x: slope(x).sum())
+    lower = (x.astype(LONG) ** (exponent - 1)).astype(dtype)
+    for version in (slope, jt.compile(slope), jt.vmap(slope)):
+        np.testing.assert_allclose(version(x).data, exponent * lower, 4 * info.eps, info.tiny)
+    x = np.linspace(0.5, 3, 9, dtype=dtype)
+    expected = exponent * (exponent - 1) * x.astype(float) ** (exponent - 2)
+    np.testing.assert_allclose(bend(x).data, expected, 4 * info.eps)

@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include <complex.h>
+#include <math.h>
 #include <string.h>
 
 #define LOOP(name)                                                                                \
@@ -97,6 +98,23 @@ WHERE_LOOP(where_16, uint64_t, 2)
 COMPLEX_PART_LOOPS(single, float, MAKE_COMPLEX64)
 COMPLEX_PART_LOOPS(double, double, MAKE_COMPLEX128)
 
+/* x^(y - 1), given x, y and x^y. A quotient is much cheaper than another power. */
+#define LOWER_POWER_LOOP(name, Real)                                                              \
+    LOOP(name)                                                                                    \
+    {                                                                                             \
+        const char *xs = args[0], *ys = args[1], *powers = args[2];                               \
+        char *out = args[3];                                                                      \
+        for (intptr_t i = 0, n = *count; i < n; i++) {                                            \
+            const Real x = *(const Real *)(xs + i * steps[0]);                                    \
+            const Real y = *(const Real *)(ys + i * steps[1]);                                    \
+            const Real power = *(const Real *)(powers + i * steps[2]);                            \
+            *(Real *)(out + i * steps[3]) = isnormal(power) ? power / x : (Real)pow(x, y - 1.0);  \
+        }                                                                                         \
+    }
+
+LOWER_POWER_LOOP(lower_power_single, float)
+LOWER_POWER_LOOP(lower_power_double, double)
+
 #define INEXACT(name) {[HG_FLOAT16] = name##_f16, name##_f32, name##_f64, name##_c64, name##_c128}
 
 static const struct {
@@ -107,6 +125,7 @@ static const struct {
     {"chain_both", INEXACT(chain_both)},
     {"complex", {[HG_FLOAT32] = complex_single, complex_double}},
     {"imag", {[HG_COMPLEX64] = imag_single, imag_double}},
+    {"lower_power", {[HG_FLOAT32] = lower_power_single, lower_power_double}},
     {"where", {where_1, where_1, where_2, where_4, where_8, where_1, where_2, where_4, where_8,
                where_2, where_4, where_8, where_8, where_16}},
 };

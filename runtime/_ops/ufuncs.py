@@ -49,19 +49,36 @@ remainder = _define(np.remainder, 1, lambda x, y: -floor_divide(x, y))
 _define(np.fmod, 1, lambda x, y, out: rint((out - x) / y))
 _ldexp: Ufunc = _define(np.ldexp, lambda y, out: _ldexp(out.dtype.type(1), y), None, linear="in x")
 
-_POWER_PARTIALS = (
+_POWER_PARTIALS: tuple[Callable[..., Var], ...] = (
     lambda x, y: chain(y, x ** (y - 1)),  # x ** 0 is constant, even at 0
     lambda x, out: out * log(where(x == 0, 1, x)),  # and so is 0 ** y
 )
 _power = Ufunc(np.power, *_POWER_PARTIALS)
 _define(np.float_power, *_POWER_PARTIALS)
 
+# x ** (y - 1), from x, y and x ** y.
+_lower_power = OwnKernel(
+    "lower_power", lambda x, y: _POWER_PARTIALS[0](x, y - 1), _POWER_PARTIALS[1], None
+)
+# Its rule keeps the result, and so saves a second power. That pays unless the power is a few
+# products and a square root.
+_costly_power = Ufunc(
+    np.power,
+    lambda x, y, out: chain(y, _lower_power(x, y, out)),
+    _POWER_PARTIALS[1],
+    name="fractional power",
+)
+
 
 @implements(np.power)
 def power(x: Any, y: Any, **options: Any) -> Var:
     """`x` to the power `y`, elementwise."""
-    is_square = type(y) in (int, float) and y == 2 and isinstance(x, Var) and x.dtype.kind in "fc"
-    return square(x, **options) if is_square else _power(x, y, **options)
+    if type(y) in (int, float) and isinstance(x, Var):
+        if y == 2 and x.dtype.kind in "fc":
+            return square(x, **options)
+        if type(y) is float and y % 0.5 > 0 and x.dtype.char in "fd" and not options:
+            return _costly_power(x, y)
+    return _power(x, y, **options)
 
 
 @implements(np.divmod)

@@ -8,6 +8,7 @@ from helpers import assert_close, leaves, run_script
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_table import ROWS
+from scipy import special
 from test_properties import PROGRAMS, run_program, seeded
 
 import hatchgrad as jt
@@ -26,6 +27,18 @@ def test_a_fused_pass_stores_no_intermediate():
             before = jt.memory_info()["active_bytes"]
             assert_close(total(x), (np.sin(x.data) * np.cos(x.data) + np.exp(x.data)).sum())
         assert jt.memory_info()["peak_bytes"] - before < x.nbytes / 4
+
+
+def test_scipys_common_functions_are_fused_too():
+    def function(x):
+        return (special.erf(x) * special.expit(x) + special.gammaln(x) * special.xlogy(x, x)).sum()
+
+    x = jt.array(np.linspace(0.1, 9, 1 << 18))
+    with jt.no_grad():
+        jt.clean()
+        before = jt.memory_info()["active_bytes"]
+        assert_close(function(x), function(x.data))
+    assert jt.memory_info()["peak_bytes"] - before < x.nbytes / 4
 
 
 @settings(seeded, max_examples=150)
@@ -70,6 +83,27 @@ def test_the_op_table_compiled(row):
         for got, wanted in zip(leaves(compiled(*arrays)), expected, strict=True):
             assert got.dtype == wanted.dtype
             assert_close(got, wanted, 1e-11, 1e-12)
+
+
+def twins_and_products(x, y):
+    wave, product = np.sin(x), x * y
+    slope = jt.grad(lambda x: (np.tanh(x) * y).sum())(x)
+    results = [np.cos(y) * 3 + np.sin(y), wave * np.cos(x) + np.tanh(x) + slope, wave]
+    square = y * y
+    return [*results, square + square, product + x, product, 2 + x * x, x / 4 + x / 3, np.cos(x)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_steps_that_share_a_loop_keep_their_bits(dtype):
+    x, y = np.random.default_rng(0).standard_normal((2, 4103)).astype(dtype)
+    x[::50] *= 300
+    with op_by_op():
+        expected = [result.data for result in twins_and_products(jt.array(x), jt.array(y))]
+    for version in (twins_and_products, jt.compile(twins_and_products)):
+        results = version(jt.array(x), jt.array(y))
+        jt.sync(results)
+        for got, wanted in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(got.data, wanted)
 
 
 def has_ops_to_fuse(row):

@@ -32,7 +32,7 @@ INLINE vec turned_sine(turn t, words quarters)
     return negated_where((mask)(quarters << (REAL_BITS - 2)), chosen);
 }
 
-/* The odd functions work on the magnitude, which keeps the sign of a zero. */
+/* Working on the magnitude keeps the sign of a zero. */
 INLINE vec sin_of(vec x)
 {
     const turn t = split_turn(magnitude(x));
@@ -42,7 +42,7 @@ INLINE vec sin_of(vec x)
 
 INLINE vec cos_of(vec x)
 {
-    const turn t = split_turn(x);
+    const turn t = split_turn(magnitude(x));
     return patched(turned_sine(t, t.quarters + 1), magnitude(x) < TURNS_LIMIT, cos, x);
 }
 
@@ -57,7 +57,8 @@ INLINE vec tan_of(vec x)
 /* quarters * pi / 2 + angle */
 INLINE vec add_quarters(vec quarters, vec angle)
 {
-    return add_product(add_product(angle, quarters, splat(HALF_PI[1])), quarters, splat(HALF_PI[0]));
+    const vec low = add_product(angle, quarters, splat(HALF_PI[1]));
+    return add_product(low, quarters, splat(HALF_PI[0]));
 }
 
 /* The angle is measured from the nearest axis or diagonal, so that its tangent is at most 1/2. */

@@ -19,10 +19,14 @@ INLINE vec logit_of(vec x)
     return patched(negated_where(x < 0.5f, size), lesser >= LIMIT(MIN), hg_logit, x);
 }
 
+OUTLINED vec far_sech2(vec x) { return 4 * exp_of_any(-2 * magnitude(x)); }
+
 INLINE vec sech2_of(vec x)
 {
-    const vec decay = exp_of(-2 * magnitude(x));
-    return 4 * decay / add_product(splat(1), decay, 2 + decay);
+    const vec growth = tanh_growth(x), four = splat(4);
+    const vec near = add_product(four, four, growth) / add_product(four, growth, growth + 4);
+    const mask is_far = magnitude(x) > TANH_LIMIT;
+    return LIKELY(!any(is_far)) ? near : choose(is_far, far_sech2(x), near);
 }
 
 /* Where x is 0 the logarithm is not taken, as y is then often out of its range. */
@@ -71,7 +75,8 @@ INLINE vec erf_of(vec x)
     if (all(is_small))
         return near;
     const vec size = smaller(splat(6), magnitude(x));
-    return choose(is_small, near, with_sign_of(x, 1 - upper_tail(size, exact_product(-size, size))));
+    const vec far = 1 - upper_tail(size, exact_product(-size, size));
+    return choose(is_small, near, with_sign_of(x, far));
 }
 
 /* Below GAMMA_FAR, gammaln and digamma step to 2 + t, which lies between 1 and 3. `product` is that
@@ -118,7 +123,8 @@ INLINE vec psi_of(vec x)
     vec result = add_product(steps, past_root, POLYNOMIAL(near.t, DIGAMMA_NEAR));
     if (any(is_far)) {
         const vec inverse = 1 / smaller(x, splat(1 / EPSILON));
-        const vec rest = add_product(splat(0.5), inverse, POLYNOMIAL(inverse * inverse, DIGAMMA_FAR));
+        const vec series = POLYNOMIAL(inverse * inverse, DIGAMMA_FAR);
+        const vec rest = add_product(splat(0.5), inverse, series);
         result = choose(is_far, log_plus(x, -inverse * rest), result);
     }
     return patched(result, is_positive_normal(x), hg_psi, x);

@@ -28,6 +28,8 @@ typedef struct {
  * Waking a thread takes tens of microseconds, so a task should be worth at least that. */
 typedef void (*hg_task)(void *context, int64_t index);
 void hg_parallel(int64_t n_tasks, hg_task task, void *context);
+/* For tasks of a few microseconds. They get threads only while such jobs follow each other. */
+void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context);
 
 /* layout.c */
 hg_tensor *hg_local_like(hg_local_tensor *local, const hg_tensor *model);

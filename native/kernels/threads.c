@@ -9,23 +9,37 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_THREADS = 256 };
+/* A worker looks out for the next job for this long before it sleeps, which keeps it at hand for
+ * the steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
+static const int64_t PATIENCE = 100 * 1000; /* nanoseconds */
+
+/* Each thread starts on a part of the tasks of its own, which its cache may hold from the last job,
+ * and then helps with the others. */
+typedef struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} part;
 
 static struct {
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* only for sleeping */
     pthread_cond_t work, done;
-    int n_threads; /* the caller included; 0 until first asked */
+    _Atomic int n_threads; /* the caller included; 0 until first asked */
     int n_workers;
-    int seats;   /* workers that may still join the current job */
-    int working; /* workers that are in it */
-    bool busy;
+    _Atomic int n_asleep;
+    _Atomic bool is_taken, caller_sleeps;
+    _Atomic int64_t last_brief_job; /* when it ended */
+    _Alignas(64) _Atomic uint64_t open_job; /* a number, while workers may join; otherwise 0 */
+    _Atomic int n_inside;
+    uint64_t n_jobs;
+    int n_parts;
     hg_task task;
     void *context;
     fenv_t environment; /* the caller's rounding and flush-to-zero, which are per thread */
-    int64_t n_tasks;
-    _Atomic int64_t next;
+    part parts[MAX_THREADS];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .work = PTHREAD_COND_INITIALIZER,
           .done = PTHREAD_COND_INITIALIZER};
@@ -44,49 +58,75 @@ static int default_threads(void)
     return count < 1 ? 1 : count > MAX_THREADS ? MAX_THREADS : (int)count;
 }
 
-static int locked_thread_count(void)
-{
-    return pool.n_threads ? pool.n_threads : (pool.n_threads = default_threads());
-}
-
 int32_t hg_thread_count(void)
 {
-    pthread_mutex_lock(&pool.lock);
-    int count = locked_thread_count();
-    pthread_mutex_unlock(&pool.lock);
-    return count;
+    if (!pool.n_threads)
+        atomic_compare_exchange_strong(&pool.n_threads, &(int){0}, default_threads());
+    return pool.n_threads;
 }
 
-void hg_set_thread_count(int32_t count)
+void hg_set_thread_count(int32_t count) { pool.n_threads = count > MAX_THREADS ? MAX_THREADS : count; }
+
+static int64_t nanoseconds(void)
 {
-    pthread_mutex_lock(&pool.lock);
-    pool.n_threads = count > MAX_THREADS ? MAX_THREADS : count;
-    pthread_mutex_unlock(&pool.lock);
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-static void take_tasks(void)
+static void take_tasks(int own)
 {
-    for (int64_t index; (index = atomic_fetch_add(&pool.next, 1)) < pool.n_tasks;)
-        pool.task(pool.context, index);
-}
-
-/* Idle workers sleep. Spinning would take cores from BLAS, whose own threads spin. */
-static void *serve(void *unused)
-{
-    pthread_mutex_lock(&pool.lock);
-    for (;;) {
-        while (pool.seats == 0)
-            pthread_cond_wait(&pool.work, &pool.lock);
-        pool.seats--;
-        pool.working++;
-        pthread_mutex_unlock(&pool.lock);
-        fesetenv(&pool.environment);
-        take_tasks();
-        pthread_mutex_lock(&pool.lock);
-        if (--pool.working == 0)
-            pthread_cond_signal(&pool.done);
+    for (int i = 0; i < pool.n_parts; i++) {
+        part *from = &pool.parts[(own + i) % pool.n_parts];
+        for (int64_t index; (index = atomic_fetch_add(&from->next, 1)) < from->end;)
+            pool.task(pool.context, index);
     }
-    return unused;
+}
+
+static uint64_t job_after(uint64_t last)
+{
+    const uint64_t job = pool.open_job;
+    return job == last ? 0 : job;
+}
+
+static uint64_t wait_for_job(uint64_t last, bool is_patient)
+{
+    uint64_t job;
+    for (const int64_t start = nanoseconds(); is_patient && nanoseconds() - start < PATIENCE;) {
+        if ((job = job_after(last)))
+            return job;
+        sched_yield();
+    }
+    pthread_mutex_lock(&pool.lock);
+    pool.n_asleep++;
+    if (!(job = job_after(last)))
+        pthread_cond_wait(&pool.work, &pool.lock);
+    pool.n_asleep--;
+    pthread_mutex_unlock(&pool.lock);
+    return job;
+}
+
+static void *serve(void *argument)
+{
+    const int own = (int)(intptr_t)argument;
+    for (uint64_t last = 0;;) {
+        const uint64_t job = wait_for_job(last, own < pool.n_threads);
+        if (!job)
+            continue;
+        last = job;
+        /* The caller closes the job and then counts those inside, so one of us sees the other. */
+        pool.n_inside++;
+        if (pool.open_job == job && own < pool.n_parts) {
+            fesetenv(&pool.environment);
+            take_tasks(own);
+        }
+        if (--pool.n_inside == 0 && pool.caller_sleeps) {
+            pthread_mutex_lock(&pool.lock);
+            pthread_cond_signal(&pool.done);
+            pthread_mutex_unlock(&pool.lock);
+        }
+    }
+    return NULL;
 }
 
 /* Workers block all signals, so that Ctrl-C reaches a thread that can act on it. */
@@ -96,48 +136,72 @@ static void start_workers(int wanted)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (pthread_t thread; pool.n_workers < wanted; pool.n_workers++) {
-        if (pthread_create(&thread, NULL, serve, NULL) != 0)
+        if (pthread_create(&thread, NULL, serve, (void *)(intptr_t)(pool.n_workers + 1)) != 0)
             break;
         pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-static bool begin_job(int64_t n_tasks, hg_task task, void *context)
+static void open_job(int n_parts, int64_t n_tasks, hg_task task, void *context)
 {
-    pthread_mutex_lock(&pool.lock);
-    int helpers = (n_tasks < locked_thread_count() ? (int)n_tasks : pool.n_threads) - 1;
-    bool begins = helpers > 0 && !pool.busy;
-    if (begins) {
-        if (pool.n_workers < helpers)
-            start_workers(helpers);
-        pool.busy = true;
-        pool.task = task;
-        pool.context = context;
-        fegetenv(&pool.environment);
-        pool.n_tasks = n_tasks;
-        pool.next = 0;
-        pool.seats = helpers;
-        pthread_cond_broadcast(&pool.work);
+    if (pool.n_workers < n_parts - 1)
+        start_workers(n_parts - 1);
+    pool.task = task;
+    pool.context = context;
+    fegetenv(&pool.environment);
+    pool.n_parts = n_parts;
+    for (int i = 0; i < n_parts; i++) {
+        atomic_store_explicit(&pool.parts[i].next, n_tasks * i / n_parts, memory_order_relaxed);
+        pool.parts[i].end = n_tasks * (i + 1) / n_parts;
     }
+    pool.open_job = ++pool.n_jobs;
+    if (pool.n_asleep > 0) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_cond_broadcast(&pool.work);
+        pthread_mutex_unlock(&pool.lock);
+    }
+}
+
+static void close_job(void)
+{
+    pool.open_job = 0;
+    for (const int64_t start = nanoseconds(); pool.n_inside > 0 && nanoseconds() - start < PATIENCE;)
+        continue;
+    if (pool.n_inside == 0)
+        return;
+    pthread_mutex_lock(&pool.lock);
+    pool.caller_sleeps = true;
+    while (pool.n_inside > 0)
+        pthread_cond_wait(&pool.done, &pool.lock);
+    pool.caller_sleeps = false;
     pthread_mutex_unlock(&pool.lock);
-    return begins;
+}
+
+static void run_alone(int64_t n_tasks, hg_task task, void *context)
+{
+    for (int64_t index = 0; index < n_tasks; index++)
+        task(context, index);
 }
 
 void hg_parallel(int64_t n_tasks, hg_task task, void *context)
 {
-    if (n_tasks < 2 || !begin_job(n_tasks, task, context)) {
-        for (int64_t index = 0; index < n_tasks; index++)
-            task(context, index);
+    const int n_threads = n_tasks < 2 ? 1 : hg_thread_count();
+    if (n_threads < 2 || atomic_exchange(&pool.is_taken, true)) {
+        run_alone(n_tasks, task, context);
         return;
     }
-    take_tasks();
-    pthread_mutex_lock(&pool.lock);
-    pool.seats = 0;
-    while (pool.working > 0)
-        pthread_cond_wait(&pool.done, &pool.lock);
-    pool.busy = false;
-    pthread_mutex_unlock(&pool.lock);
+    open_job(n_tasks < n_threads ? (int)n_tasks : n_threads, n_tasks, task, context);
+    take_tasks(0);
+    close_job();
+    pool.is_taken = false;
+}
+
+void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
+{
+    const bool is_one_of_many = nanoseconds() - pool.last_brief_job < PATIENCE;
+    (is_one_of_many ? hg_parallel : run_alone)(n_tasks, task, context);
+    pool.last_brief_job = nanoseconds();
 }
 
 /* The child of a fork has no workers, and nobody in it holds the lock. */
@@ -146,8 +210,9 @@ static void forget_workers(void)
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.work, NULL);
     pthread_cond_init(&pool.done, NULL);
-    pool.n_workers = pool.seats = pool.working = 0;
-    pool.busy = false;
+    pool.n_workers = pool.n_asleep = pool.n_inside = 0;
+    pool.open_job = 0;
+    pool.is_taken = pool.caller_sleeps = false;
 }
 
 __attribute__((constructor)) static void install_fork_handler(void)

@@ -218,14 +218,17 @@ typedef struct {
 /* On success the engine owns payload and task until hg_take_dead returns them. */
 bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs);
 void *hg_take_dead(void);
+bool hg_has_hosts(void); /* whether it owns any */
 
 /* ---- Handles ---- */
 
+hg_handle hg_retain(hg_handle x);
 void hg_release(hg_handle x);
 /* A pin keeps the value and the history, but does not itself make x worth differentiating for. */
 hg_handle hg_pin(hg_handle x);
 void hg_unpin(hg_handle x);
-/* Gives up a reference from a tape that keeps the history but not the value. */
+/* A record keeps the history, but not the value. */
+hg_handle hg_remember(hg_handle x);
 void hg_forget(hg_handle x);
 
 /* The shape and dtype, which never change. */
@@ -248,6 +251,7 @@ void hg_stop_grad(hg_handle x);
 /* Labels. The getter returns a copy, or NULL. */
 bool hg_set_name(hg_handle x, const char *name);
 char *hg_get_name(hg_handle x);
+bool hg_has_name(hg_handle x);
 bool hg_set_site(hg_handle x, const char *site);
 
 /* False if x is not computed. The loan's dims and strides live as long as x. */
@@ -312,25 +316,40 @@ typedef struct {
     const int64_t *slots;  /* the inputs, then the outputs, as indices into the tape's vars */
     const int64_t *active; /* per input: whether it depends on a source */
     const int64_t *params;
+    int32_t kind; /* for the engine */
+    bool is_part; /* a view of some of its base's elements, each of them once */
 } hg_step;
 
 typedef struct {
     size_t n_steps;
     hg_step *steps;
     size_t n_vars;
-    hg_handle *vars; /* the host may take one by setting its entry to 0 */
+    hg_handle *vars;
     bool *are_pins;  /* of those whose values no rule reads, only the history is kept */
+    bool holds_vars; /* until hg_tape_let_go */
     int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
 } hg_tape;
 
 hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                      size_t n_sources, hg_follow follow);
+/* For a host that has taken references of its own to all the vars. */
+void hg_tape_let_go(hg_tape *tape);
 void hg_tape_free(hg_tape *tape);
 /* Frees the history between sources and roots. A later tape that would need it fails. */
 bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
 /* Pins on the tracked vars from before the serial `since` that the roots depend on through later
  * ops alone. Free the list with hg_free. */
 hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, size_t *count);
+
+/* A template is what a native op's reverse rule built for one step, to be built again for steps of
+ * the same types. A step has one term for each input, which is 0 for none. */
+enum { HG_MAX_TEMPLATE_INPUTS = 8 };
+/* Gives HG_FINISHED and the terms, HG_FAILED, or HG_CALL if the host has to apply the rule. */
+hg_status hg_pull_by_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+                              hg_handle *terms);
+/* Keeps the ops behind `terms`, built after the serial `since`, if they can make a template. */
+bool hg_learn_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+                       const hg_handle *terms, uint64_t since);
 
 /* Marks the argument of a transform. The other gives the serial of the newest upstream, or 0. */
 void hg_mark_source(hg_handle x);

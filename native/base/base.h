@@ -42,6 +42,11 @@ void hg_free_cached_buffers(void);
 char *hg_buffer_data(hg_buffer *buffer);
 bool hg_could_allocate(int64_t bytes);
 
+/* records.c: small blocks, for which the caller holds the lock and remembers the size. */
+void *hg_record_new(size_t bytes);
+void hg_record_free(void *record, size_t bytes);
+void hg_free_cached_records(void);
+
 /* Below this size, keeping or copying a whole buffer costs no more than the bookkeeping would. */
 enum { HG_LARGE_BYTES = 4096 };
 

@@ -238,7 +238,7 @@ static bool check_map(const hg_rule *rule, const hg_tensor *base, const int64_t 
     return true;
 }
 
-static bool reorders_axes(const hg_tensor *base, const int64_t *map)
+bool hg_reorders_axes(const hg_tensor *base, const int64_t *map)
 {
     for (int64_t axis = 0, previous = -1; axis < base->ndim; axis++, map += 3) {
         if (map[0] < 0 || base->dims[axis] == 1)
@@ -260,7 +260,7 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
     hg_blueprint plan = blueprint(HG_VIEW, rule, &x, 1, &type);
     plan.params = map;
     plan.n_params = 3 * (size_t)base->ndim;
-    plan.reorders = reorders_axes(base, map);
+    plan.reorders = hg_reorders_axes(base, map);
     return add(&plan);
 }
 

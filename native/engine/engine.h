@@ -103,6 +103,27 @@ static inline int hg_input_class(size_t index) { return index < 2 ? (int)index :
 /* Flags change under the lock, and are atomic only so that hg_flags can do without it. */
 static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags & flag; }
 
+static inline size_t hg_var_bytes(int32_t ndim)
+{
+    return sizeof(hg_var) + 2 * (size_t)ndim * sizeof(int64_t);
+}
+
+static inline size_t hg_op_bytes(size_t n_inputs, size_t n_outputs, size_t n_params)
+{
+    return sizeof(hg_op) + n_inputs * sizeof(hg_edge) + n_outputs * sizeof(hg_var *) +
+           n_params * sizeof(int64_t);
+}
+
+static inline void hg_free_var_record(hg_var *var)
+{
+    hg_record_free(var, hg_var_bytes(var->tensor.ndim));
+}
+
+static inline void hg_free_op_record(hg_op *op)
+{
+    hg_record_free(op, hg_op_bytes(op->n_inputs, op->n_outputs, op->n_params));
+}
+
 /* state.c. Unlike a pthread_t, a thread's number is never used again, even after a fork. */
 uint64_t hg_thread_number(void);
 bool hg_was_left_by_fork(uint64_t thread);
@@ -129,7 +150,7 @@ void hg_op_untrack(hg_op *op);
 uint8_t hg_rule_reads(const hg_op *op);
 void hg_settle(void);
 
-/* nodes.c: these take the lock themselves. */
+/* nodes.c */
 typedef struct {
     int32_t dtype;
     int32_t ndim;
@@ -151,11 +172,21 @@ typedef struct {
     bool reorders; /* a view that puts axes in another order */
 } hg_blueprint;
 
+bool hg_join_op(const hg_blueprint *plan, hg_handle *outputs);
+/* A leaf of one element, which no gradient is taken by. */
+hg_handle hg_join_constant(hg_type type, const void *item);
+/* These take the lock themselves. */
 bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs);
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
 hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
 hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
                                 int32_t dtype, double value);
+
+/* build.c: whether a view puts its base's axes in another order. It needs no lock. */
+bool hg_reorders_axes(const hg_tensor *base, const int64_t *map);
+
+/* templates.c */
+void hg_forget_templates(void);
 
 /* collect.c: the ops that some roots depend on, oldest first. */
 typedef struct {
@@ -193,6 +224,10 @@ bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs);
 bool hg_needs_kernel(const hg_op *op);
 hg_work hg_work_of(const hg_op *op, const hg_tensor **operands);
 bool hg_execute(const hg_op *op);
+/* Whether it touches so few elements that leaving the lock would cost more than its kernel. */
+bool hg_is_tiny(const hg_op *op);
+/* Does the work of such an op, under the lock. False if that has become too much. */
+bool hg_execute_tiny(const hg_op *op);
 
 /* fuse.c */
 typedef struct {

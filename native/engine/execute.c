@@ -44,7 +44,9 @@ static bool reuse_dying_input(hg_op *op)
 static bool is_copied_out(const hg_op *op)
 {
     const hg_var *base = op->inputs[0].var;
-    return hg_is_sliver(hg_bytes(&op->outputs[0]->tensor), base->buffer->capacity) &&
+    const hg_tensor *view = &op->outputs[0]->tensor;
+    bool is_element = view->size == 1 && base->tensor.size > 1;
+    return (is_element || hg_is_sliver(hg_bytes(view), base->buffer->capacity)) &&
            !(base->is_given && base->handles > 0);
 }
 
@@ -124,4 +126,79 @@ bool hg_execute(const hg_op *op)
     if (operands != few)
         hg_free(operands);
     return done;
+}
+
+/* ---- Ops on a few elements ---- */
+
+enum { TINY = 64 /* elements */ };
+
+bool hg_is_tiny(const hg_op *op)
+{
+    int64_t size = op->outputs[0]->tensor.size;
+    if (op->kind != HG_WRITE)
+        return op->kind == HG_ELEMENTWISE ? size <= TINY : op->kind == HG_VIEW && size == 1;
+    for (uint32_t i = 1; i < op->n_inputs; i++)
+        if (input_tensor(op, i)->size != 1)
+            return false;
+    return true;
+}
+
+static char *element_at(const hg_tensor *base, const int64_t *map)
+{
+    char *element = base->data;
+    for (int axis = 0; axis < base->ndim; axis++)
+        element += map[3 * axis + 1] * base->strides[axis];
+    return element;
+}
+
+static void copy_element(char *to, const char *from, int32_t dtype)
+{
+    if (dtype == HG_FLOAT64) /* a constant size needs no call */
+        memcpy(to, from, sizeof(double));
+    else
+        memcpy(to, from, (size_t)hg_itemsize(dtype));
+}
+
+/* Calls the loop as hg_map would, so that it takes the same path and gives the same bits. */
+static void map_element(const hg_kernel *kernel, char **operands)
+{
+    intptr_t one = 1, steps[HG_MAX_OPERANDS];
+    for (int i = 0; i < kernel->n_inputs; i++)
+        steps[i] = hg_itemsize(kernel->input_dtypes[i]);
+    steps[kernel->n_inputs] = hg_itemsize(kernel->output_dtype);
+    kernel->loop(operands, &one, steps, kernel->data);
+}
+
+static bool write_elements(const hg_op *op)
+{
+    const hg_tensor *base = input_tensor(op, 0), *out = &op->outputs[0]->tensor;
+    if (out->data != base->data)
+        return false;
+    for (uint32_t i = 1; i < op->n_inputs; i++) {
+        char *element = element_at(out, op->params + (i - 1) * 3 * (size_t)out->ndim);
+        if (op->kernel)
+            map_element(op->kernel, (char *[]){element, input_tensor(op, i)->data, element});
+        else
+            copy_element(element, input_tensor(op, i)->data, out->dtype);
+    }
+    return true;
+}
+
+bool hg_execute_tiny(const hg_op *op)
+{
+    const hg_tensor *out = &op->outputs[0]->tensor;
+    if (op->kind == HG_WRITE)
+        return write_elements(op);
+    if (op->kind == HG_VIEW) {
+        copy_element(out->data, element_at(input_tensor(op, 0), op->params), out->dtype);
+        return true;
+    }
+    if (out->size != 1)
+        return hg_execute(op);
+    char *operands[HG_MAX_OPERANDS];
+    for (uint32_t i = 0; i < op->n_inputs; i++)
+        operands[i] = input_tensor(op, i)->data;
+    operands[op->n_inputs] = out->data;
+    map_element(op->kernel, operands);
+    return true;
 }

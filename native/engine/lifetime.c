@@ -2,6 +2,8 @@
  * hg_settle works through those: no recursion, and no allocation that could fail. */
 #include "engine.h"
 
+#include <stdatomic.h>
+
 static hg_op *dirty_ops;
 
 static void mark_dirty(hg_op *op)
@@ -36,10 +38,12 @@ static void free_var(hg_var *var)
     *(var->older ? &var->older->newer : &hg_engine.oldest) = var->newer;
     *(var->newer ? &var->newer->older : &hg_engine.newest) = var->older;
     hg_counters.vars--;
-    hg_leave_families(var);
+    if (var->fed_families)
+        hg_leave_families(var);
     hg_drop_buffer(var);
-    hg_free(var->name);
-    hg_free(var);
+    if (var->name)
+        hg_free(var->name);
+    hg_free_var_record(var);
 }
 
 static void untrack_edge(hg_edge *edge)
@@ -221,10 +225,11 @@ static void stop_pending(hg_op *op)
 void hg_op_complete(hg_op *op)
 {
     stop_pending(op);
-    if (!op->traced)
+    if (op->task && !op->traced)
         hg_retire_payload(&op->task);
     for (uint32_t i = 0; i < op->n_outputs; i++) {
-        op->outputs[i]->flags |= HG_COMPUTED;
+        _Atomic uint32_t *flags = &op->outputs[i]->flags; /* the lock makes these two steps one */
+        atomic_store_explicit(flags, *flags | HG_COMPUTED, memory_order_release);
         review_var(op->outputs[i]);
     }
     mark_dirty(op);
@@ -246,7 +251,7 @@ void hg_op_untrack(hg_op *op)
 void hg_op_unschedule(hg_op *op)
 {
     if (--op->holds == 0 && op->dismantled)
-        hg_free(op);
+        hg_free_op_record(op);
 }
 
 /* Outputs that are still in use become leaves. */
@@ -262,13 +267,16 @@ static void dismantle(hg_op *op)
         op->outputs[i]->producer = NULL;
         review_var(op->outputs[i]);
     }
-    hg_retire_payload(&op->payload);
-    hg_retire_payload(&op->task);
-    hg_free(op->site);
+    if (op->payload) {
+        hg_retire_payload(&op->payload);
+        hg_retire_payload(&op->task);
+    }
+    if (op->site)
+        hg_free(op->site);
     hg_counters.ops--;
     op->dismantled = true;
     if (op->holds == 0)
-        hg_free(op);
+        hg_free_op_record(op);
 }
 
 /* An op stays marked dirty while it is dismantled, so that nothing queues it again. */
@@ -299,6 +307,15 @@ void hg_settle(void)
 
 /* ---- The host's references ---- */
 
+hg_handle hg_retain(hg_handle x)
+{
+    hg_lock();
+    hg_hold(hg_var_of(x));
+    count_backlog(hg_var_of(x));
+    hg_unlock();
+    return x;
+}
+
 void hg_release(hg_handle x)
 {
     hg_lock();
@@ -321,6 +338,14 @@ void hg_unpin(hg_handle x)
     hg_drop_pin(hg_var_of(x));
     hg_settle();
     hg_unlock();
+}
+
+hg_handle hg_remember(hg_handle x)
+{
+    hg_lock();
+    hg_hold_record(hg_var_of(x));
+    hg_unlock();
+    return x;
 }
 
 void hg_forget(hg_handle x)

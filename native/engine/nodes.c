@@ -1,4 +1,4 @@
-/* Allocates vars and ops, and joins them to the graph. */
+/* Allocates vars and ops, and joins them to the graph. What is static here needs the lock. */
 #include "engine.h"
 
 #include <inttypes.h>
@@ -37,15 +37,24 @@ static bool count_elements(const char *name, hg_type type, bool needs_memory, in
     return true;
 }
 
+/* For this many bytes, compilers turn one memset into an instruction that is slow to start. */
+static inline void clear(void *record, size_t bytes)
+{
+    enum { RUN = 64 };
+#pragma GCC unroll 8
+    for (size_t done = 0; done < bytes; done += RUN)
+        memset((char *)record + done, 0, bytes - done < RUN ? bytes - done : RUN);
+}
+
 static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
 {
     int64_t size = 0;
     if (!count_elements(name, type, needs_memory, &size))
         return NULL;
-    hg_var *var = hg_malloc(sizeof *var + 2 * type.ndim * sizeof(int64_t));
+    hg_var *var = hg_record_new(hg_var_bytes(type.ndim));
     if (!var)
         return NULL;
-    memset(var, 0, sizeof *var);
+    clear(var, sizeof *var);
     var->tensor = (hg_tensor){NULL, var->layout, var->layout + type.ndim, size, type.ndim,
                               type.dtype};
     for (int axis = 0; axis < type.ndim; axis++)
@@ -54,26 +63,36 @@ static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
     return var;
 }
 
-/* Needs the lock. Frees the var on failure. */
-static bool make_leaf(hg_var *var)
+static hg_var *new_leaf(hg_type type)
 {
+    hg_var *var = new_var("array", type, true);
+    if (!var)
+        return NULL;
     if (!hg_allocate(var)) {
-        hg_free(var);
-        return false;
+        hg_free_var_record(var);
+        return NULL;
     }
     atomic_init(&var->flags, HG_COMPUTED);
     var->is_given = true;
     hg_var_enlist(var);
-    return true;
+    return var;
+}
+
+hg_handle hg_join_constant(hg_type type, const void *item)
+{
+    hg_var *var = new_leaf(type);
+    if (!var)
+        return 0;
+    var->tracked = false;
+    memcpy(var->tensor.data, item, (size_t)hg_itemsize(type.dtype));
+    return hg_hold(var);
 }
 
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan)
 {
-    hg_var *var = new_var("array", type, true);
-    if (!var)
-        return 0;
     hg_lock();
-    hg_handle leaf = make_leaf(var) ? hg_hold(var) : 0;
+    hg_var *var = new_leaf(type);
+    hg_handle leaf = var ? hg_hold(var) : 0;
     if (leaf && loan) {
         *loan = (hg_loan){var->tensor, var->buffer};
         var->buffer->refs++;
@@ -84,37 +103,36 @@ hg_handle hg_add_leaf(hg_type type, hg_loan *loan)
 
 hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer)
 {
-    hg_var *var = new_var("compile", (hg_type){layout->dtype, layout->ndim, layout->dims}, false);
-    if (!var)
-        return 0;
-    memcpy(var->tensor.strides, layout->strides, layout->ndim * sizeof *layout->strides);
-    var->tensor.data = layout->data;
-    var->buffer = buffer;
-    atomic_init(&var->flags, HG_COMPUTED);
     hg_lock();
-    buffer->refs++;
-    hg_var_enlist(var);
-    hg_handle handle = hg_hold(var);
+    hg_var *var = new_var("compile", (hg_type){layout->dtype, layout->ndim, layout->dims}, false);
+    if (var) {
+        memcpy(var->tensor.strides, layout->strides, layout->ndim * sizeof *layout->strides);
+        var->tensor.data = layout->data;
+        var->buffer = buffer;
+        buffer->refs++;
+        atomic_init(&var->flags, HG_COMPUTED);
+        hg_var_enlist(var);
+        hg_hold(var);
+    }
     hg_unlock();
-    return handle;
+    return (hg_handle)var;
 }
 
-static void discard_op(hg_op *op)
+/* Only the first `n_made` of its outputs exist. */
+static void discard_op(hg_op *op, uint32_t n_made)
 {
-    for (uint32_t i = 0; i < op->n_outputs; i++)
-        hg_free(op->outputs[i]);
-    hg_free(op);
+    for (uint32_t i = 0; i < n_made; i++)
+        hg_free_var_record(op->outputs[i]);
+    hg_free_op_record(op);
 }
 
 /* An op with its outputs, not yet part of the graph. */
 static hg_op *new_op(const hg_blueprint *plan)
 {
-    size_t head = sizeof(hg_op) + plan->n_inputs * sizeof(hg_edge);
-    hg_op *op = hg_malloc(head + plan->n_outputs * sizeof(hg_var *) +
-                          plan->n_params * sizeof(int64_t));
+    hg_op *op = hg_record_new(hg_op_bytes(plan->n_inputs, plan->n_outputs, plan->n_params));
     if (!op)
         return NULL;
-    memset(op, 0, head);
+    clear(op, sizeof *op);
     op->kind = plan->kind;
     op->rule = plan->rule;
     op->kernel = plan->kernel;
@@ -123,6 +141,7 @@ static hg_op *new_op(const hg_blueprint *plan)
     op->traced = plan->traced;
     op->reorders = plan->reorders;
     op->n_inputs = plan->n_inputs;
+    op->n_outputs = plan->n_outputs;
     op->n_params = plan->n_params;
     op->inputs = (hg_edge *)(op + 1);
     op->outputs = (hg_var **)(op->inputs + plan->n_inputs);
@@ -133,13 +152,13 @@ static hg_op *new_op(const hg_blueprint *plan)
         op->inputs[i] = (hg_edge){.var = hg_var_of(plan->inputs[i]), .op = op};
 
     bool shares_memory = op->kind == HG_VIEW || op->kind == HG_RESHAPE || op->kind == HG_ALIAS;
-    for (; op->n_outputs < plan->n_outputs; op->n_outputs++) {
-        hg_var *output = new_var(op->rule->name, plan->outputs[op->n_outputs], !shares_memory);
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        hg_var *output = new_var(op->rule->name, plan->outputs[i], !shares_memory);
         if (!output) {
-            discard_op(op);
+            discard_op(op, i);
             return NULL;
         }
-        op->outputs[op->n_outputs] = output;
+        op->outputs[i] = output;
         if (output->tracked)
             op->n_differentiable = plan->n_differentiable;
     }
@@ -153,7 +172,7 @@ static bool is_overdue(uint32_t depth)
             (depth > MIN_DEPTH_FOR_BYTES || hg_has_stragglers()));
 }
 
-/* Needs the lock. Frees the op on failure. */
+/* Frees the op on failure. */
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
@@ -182,8 +201,8 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     if (!readable)
         hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
                               "that it reads it", op->rule->name);
-    if (!readable || !hg_reserve_payloads(!!op->payload + !!op->task)) {
-        discard_op(op);
+    if (!readable || (op->payload && !hg_reserve_payloads(1 + !!op->task))) {
+        discard_op(op, op->n_outputs);
         return false;
     }
 
@@ -213,13 +232,16 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     return true;
 }
 
-bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs)
+bool hg_join_op(const hg_blueprint *plan, hg_handle *outputs)
 {
     hg_op *op = new_op(plan);
-    if (!op)
-        return false;
+    return op && join_graph(op, outputs);
+}
+
+bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs)
+{
     hg_lock();
-    bool joined = join_graph(op, outputs);
+    bool joined = hg_join_op(plan, outputs);
     hg_unlock();
     return joined;
 }
@@ -228,26 +250,15 @@ bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs)
 hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
                                 int32_t dtype, double value)
 {
-    hg_var *scalar = new_var(plan->rule->name, (hg_type){.dtype = dtype}, false);
-    if (!scalar)
-        return 0;
-    scalar->tracked = false;
-    operands[position] = (hg_handle)scalar;
-    plan->inputs = operands;
-    hg_op *op = new_op(plan);
-    if (!op) {
-        hg_free(scalar);
-        return 0;
-    }
+    double item[HG_MAX_ITEMSIZE / sizeof(double)] = {value};
+    if (dtype != HG_FLOAT64)
+        hg_store_double((char *)item, dtype, value);
     hg_handle output = 0;
+    plan->inputs = operands;
     hg_lock();
-    if (make_leaf(scalar)) {
-        hg_store_double(scalar->tensor.data, dtype, value);
-        hg_hold_pin(scalar);
-        join_graph(op, &output);
-        hg_drop_pin(scalar);
-    } else {
-        discard_op(op);
+    if ((operands[position] = hg_join_constant((hg_type){.dtype = dtype}, item))) {
+        hg_join_op(plan, &output);
+        hg_drop_handle(hg_var_of(operands[position]));
     }
     hg_unlock();
     return output;

@@ -29,6 +29,14 @@ void hg_retire_payload(void **payload)
 
 bool hg_has_payloads(void) { return n_owned > 0; }
 
+bool hg_has_hosts(void)
+{
+    hg_lock();
+    bool has_any = hg_has_payloads();
+    hg_unlock();
+    return has_any;
+}
+
 void hg_shrink_payloads(void)
 {
     if (n_owned == 0) {

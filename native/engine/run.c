@@ -1,6 +1,6 @@
 /* Runs pending ops in order, and returns to the host whenever it is needed. Several runs may
  * share ops, from one thread (a callback that reads) or from many: the first to reach an op claims
- * it, and the others wait. The lock is never held while a kernel or the host works.
+ * it, and the others wait. The lock is let go while the host or any but a tiny kernel works.
  *
  * A loop hands over to the executor's frames until it is done. The run of a plan is one frame. */
 #define _DEFAULT_SOURCE
@@ -211,7 +211,8 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
         return HG_FAILED;
     if (op->kind == HG_LOOP)
         return resume_loop(run, request);
-    bool done = hg_needs_kernel(op) ? run_kernel(op, NULL) : op->kind != HG_CALLBACK;
+    bool done = hg_needs_kernel(op) ? (hg_is_tiny(op) && hg_execute_tiny(op)) || run_kernel(op, NULL)
+                                    : op->kind != HG_CALLBACK;
     if (!done)
         return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
     return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
@@ -305,7 +306,7 @@ static hg_status advance(hg_run *run, hg_request *request)
             status = HG_PAUSED;
         } else {
             work += work_of(op);
-            bool may_fuse = hg_is_large(op) && !is_observed(op);
+            bool may_fuse = hg_is_large(op) && !hg_is_tiny(op) && !is_observed(op);
             status = may_fuse ? start_fused(run, request) : start(run, op, request);
         }
     }

@@ -54,6 +54,8 @@ void hg_empty_cache(void)
 {
     hg_lock();
     hg_free_cached_buffers();
+    hg_free_cached_records();
+    hg_forget_templates();
     hg_shrink_payloads();
     hg_counters.peak_bytes = hg_counters.active_bytes;
     hg_unlock();

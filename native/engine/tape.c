@@ -71,13 +71,28 @@ static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **n
     hg_tape *tape = hg_malloc(sizeof *tape + path->count * sizeof(hg_step) +
                               n_vars * (sizeof(hg_handle) + 1) + n_numbers * sizeof(int64_t));
     if (tape) {
-        *tape = (hg_tape){.steps = (hg_step *)(tape + 1)};
+        *tape = (hg_tape){.steps = (hg_step *)(tape + 1), .holds_vars = true};
         tape->ends = (int64_t *)(tape->steps + path->count);
         tape->vars = (hg_handle *)(tape->ends + n_numbers);
         tape->are_pins = (bool *)(tape->vars + n_vars);
         *numbers = tape->ends + n_ends;
     }
     return tape;
+}
+
+static bool is_part(const hg_op *op)
+{
+    if (op->kind != HG_VIEW)
+        return false;
+    const hg_tensor *base = &op->inputs[0].var->tensor, *view = &op->outputs[0]->tensor;
+    uint64_t named = 0;
+    for (int axis = 0; axis < base->ndim; axis++)
+        if (op->params[3 * axis] >= 0)
+            named |= (uint64_t)1 << op->params[3 * axis];
+    for (int axis = 0; axis < view->ndim; axis++)
+        if (view->dims[axis] != 1 && !(named >> axis & 1))
+            return false;
+    return view->size < base->size;
 }
 
 static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filter, int64_t *numbers)
@@ -95,7 +110,8 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
     tape->steps[tape->n_steps++] = (hg_step){
         op->rule,     op->payload,   op->task,     op->site ? hg_copy_text(op->site) : NULL,
         op->n_inputs, op->n_outputs, op->n_params, op->n_differentiable,
-        slots,        active,        params,
+        slots,        active,        params,       op->kind,
+        is_part(op),
     };
     return params + op->n_params;
 }
@@ -140,16 +156,22 @@ hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *so
     return tape;
 }
 
-void hg_tape_free(hg_tape *tape)
+void hg_tape_let_go(hg_tape *tape)
 {
     hg_lock();
-    for (size_t i = 0; i < tape->n_vars; i++)
-        if (tape->vars[i])
-            (tape->are_pins[i] ? hg_drop_pin : hg_drop_record)(hg_var_of(tape->vars[i]));
+    for (size_t i = 0; tape->holds_vars && i < tape->n_vars; i++)
+        (tape->are_pins[i] ? hg_drop_pin : hg_drop_record)(hg_var_of(tape->vars[i]));
+    tape->holds_vars = false;
     hg_settle();
     hg_unlock();
+}
+
+void hg_tape_free(hg_tape *tape)
+{
+    hg_tape_let_go(tape);
     for (size_t i = 0; i < tape->n_steps; i++)
-        hg_free(tape->steps[i].site);
+        if (tape->steps[i].site)
+            hg_free(tape->steps[i].site);
     hg_free(tape);
 }
 

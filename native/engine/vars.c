@@ -46,6 +46,14 @@ char *hg_get_name(hg_handle x)
     return copy;
 }
 
+bool hg_has_name(hg_handle x)
+{
+    hg_lock();
+    bool has_name = hg_var_of(x)->name != NULL;
+    hg_unlock();
+    return has_name;
+}
+
 /* The first site stays, since a request may be pointing at it. */
 bool hg_set_site(hg_handle x, const char *site)
 {

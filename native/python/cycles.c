@@ -120,7 +120,10 @@ GLUE_FUNCTION(glue_on_collection)
         end_census();
     PyObject *generation = PyDict_GetItemString(args[1], "generation");
     if (generation && PyLong_AsLong(generation) == OLDEST_GENERATION &&
-        PyUnicode_CompareWithASCIIString(args[0], "start") == 0)
+        PyUnicode_CompareWithASCIIString(args[0], "start") == 0) {
+        if (!glue_expose_tapes())
+            PyErr_Clear(); /* what they keep then looks alive */
         begin_census();
+    }
     Py_RETURN_NONE;
 }

@@ -37,6 +37,11 @@ typedef struct {
     PyObject *on_stale;  /* (missed) */
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
+    PyObject *conform;      /* (derivative, like) */
+    PyObject *add_parts;    /* (total, parts) */
+    PyObject *pull_at_site; /* (step, cotangents) */
+    PyObject *vjp_name;
+    const hg_rule *add, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -54,20 +59,45 @@ typedef struct glue_handle {
     struct glue_handle *previous, *next;
     glue_grip grip;
     bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
+    bool is_captured; /* a compiled function may be following it through assignments */
 } glue_handle;
+
+/* The flags of a new var that the runtime is told of. */
+enum { GLUE_ANNOUNCED = HG_RUN_NOW | HG_OVERDUE | HG_WATCHED };
+
+static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
+{
+    return (PyObject **)((char *)object + offset);
+}
+
+static inline bool glue_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
+
+static inline bool glue_same_type(const hg_tensor *a, const hg_tensor *b)
+{
+    bool same = a->dtype == b->dtype && a->ndim == b->ndim;
+    for (int axis = 0; same && axis < a->ndim; axis++)
+        same = a->dims[axis] == b->dims[axis];
+    return same;
+}
 
 /* module.c */
 PyObject *glue_raise(void);
 PyObject *glue_op_of(const hg_rule *rule, void *payload); /* borrowed */
 void glue_drain(void);
+bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset);
 
 /* handles.c */
 extern PyTypeObject glue_handle_type;
 extern glue_handle *glue_all_handles;
 /* These take over the references, even if they fail. */
+glue_handle *glue_new_handle(hg_handle var, glue_grip grip);
 PyObject *glue_new_var(hg_handle var, glue_grip grip);
 PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip grip);
+/* The announced Var of a new op; or for 0, NULL without an error. */
+PyObject *glue_result(hg_handle built);
 bool glue_announce(PyObject *var);
+/* NULL unless it is exactly a Var, and can be used without a warning. It sets no error. */
+glue_handle *glue_plain_handle(PyObject *object);
 hg_handle glue_handle_of(PyObject *var);
 /* Call these before a value is used. They may run Python code, to warn of missed writes. */
 bool glue_use(PyObject *var);
@@ -123,9 +153,60 @@ bool glue_as_tensor(PyObject *array, hg_tensor *t);
 GLUE_FUNCTION(glue_call_pooled);
 GLUE_FUNCTION(glue_copy_tiled);
 
-/* steps.c */
-GLUE_FUNCTION(glue_tape);
+/* tapes.c */
+typedef struct glue_tape {
+    PyObject_HEAD
+    hg_tape *tape;
+    size_t n_roots, n_sources;
+    PyObject *hosts; /* a list of the steps' payloads and tasks */
+    PyObject **vars; /* by slot: NULL, or the one Var that Python knows it by */
+    struct glue_tape *previous, *next;
+} glue_tape;
+
+extern PyTypeObject glue_tape_type;
+PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot);
+PyObject *glue_new_step(glue_tape *owner, const hg_step *step);
+/* Moves what every tape keeps into Handles, where the collector can see it. */
+bool glue_expose_tapes(void);
 GLUE_FUNCTION(glue_captures);
+
+/* walk.c */
+PyObject *glue_pull_back(glue_tape *owner, PyObject *args);
+
+/* shortcuts.c. A way declines by returning NULL without an error, and has then changed nothing. */
+typedef struct {
+    const char *name;
+    Py_ssize_t n_args;
+    PyObject *(*serve)(const hg_rule *rule, PyObject *const *args);
+} glue_way;
+
+#define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    const glue_way *way;
+    const hg_rule *rule;
+    PyObject *general;
+} glue_shortcut;
+
+extern PyTypeObject glue_shortcut_type;
+extern const glue_way glue_ways_of_vars[], glue_ways_of_tracked[], glue_ways_of_hooks[];
+
+/* var_ops.c. These decline with false or 0, and set no error. */
+/* Whether it is a real number that takes this floating dtype beside an array of it. */
+bool glue_as_number(PyObject *object, int32_t dtype, double *value);
+bool glue_as_integer(PyObject *object, int64_t *value);
+/* The map for a key that has one integer, within bounds, for each axis. */
+bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map);
+/* An operand is a Var or a number, and so is the value to store in a view of `base`. */
+hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);
+hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
+                     const int64_t *map);
+GLUE_FUNCTION(glue_elementwise);
+
+/* tracked_ops.c */
+GLUE_FUNCTION(glue_configure_tracked);
 
 /* scopes.c */
 bool glue_add_scope_type(PyObject *module);

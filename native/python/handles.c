@@ -105,15 +105,14 @@ PyTypeObject glue_handle_type = {
     .tp_members = (PyMemberDef[]){{"place", T_OBJECT, offsetof(glue_handle, place), 0, NULL},
                                   {"missed", T_OBJECT, offsetof(glue_handle, missed), 0, NULL},
                                   {"is_array", T_BOOL, offsetof(glue_handle, is_array), 0, NULL},
+                                  {"is_captured", T_BOOL, offsetof(glue_handle, is_captured), 0,
+                                   NULL},
                                   {0}},
 };
 
-static PyObject **handle_slot(PyObject *var)
-{
-    return (PyObject **)((char *)var + glue.handle_offset);
-}
+static PyObject **handle_slot(PyObject *var) { return glue_slot(var, glue.handle_offset); }
 
-PyObject *glue_new_var(hg_handle var, glue_grip grip)
+glue_handle *glue_new_handle(hg_handle var, glue_grip grip)
 {
     glue_handle *handle = PyObject_GC_New(glue_handle, &glue_handle_type);
     if (!handle) {
@@ -123,19 +122,23 @@ PyObject *glue_new_var(hg_handle var, glue_grip grip)
     glue_census_valid = false;
     handle->var = var;
     handle->grip = grip;
-    handle->is_array = false;
+    handle->is_array = handle->is_captured = false;
     handle->number = handle->keeper = handle->place = handle->missed = NULL;
     handle->previous = NULL;
     handle->next = glue_all_handles;
     if (handle->next)
         handle->next->previous = handle;
-    glue_all_handles = handle;
+    return glue_all_handles = handle;
+}
 
-    PyObject *wrapper = glue.var_type->tp_alloc(glue.var_type, 0);
+PyObject *glue_new_var(hg_handle var, glue_grip grip)
+{
+    glue_handle *handle = glue_new_handle(var, grip);
+    PyObject *wrapper = handle ? glue.var_type->tp_alloc(glue.var_type, 0) : NULL;
     if (wrapper)
         *handle_slot(wrapper) = (PyObject *)handle;
     else
-        Py_DECREF(handle);
+        Py_XDECREF(handle);
     return wrapper;
 }
 
@@ -147,6 +150,16 @@ hg_handle glue_handle_of(PyObject *var)
     PyErr_Format(PyExc_TypeError, "expected a Var, got %s; make one with jt.array",
                  Py_TYPE(var)->tp_name);
     return 0;
+}
+
+glue_handle *glue_plain_handle(PyObject *object)
+{
+    PyObject *slot = Py_IS_TYPE(object, glue.var_type) ? *handle_slot(object) : NULL;
+    if (!slot || !Py_IS_TYPE(slot, &glue_handle_type))
+        return NULL;
+    glue_handle *handle = (glue_handle *)slot;
+    bool is_stale = handle->missed && PyList_Check(handle->missed) && PyList_GET_SIZE(handle->missed);
+    return is_stale ? NULL : handle;
 }
 
 bool glue_use(PyObject *var)
@@ -185,22 +198,25 @@ hg_handle *glue_handles_of(PyObject *vars, size_t *count)
 /* Tells the runtime of a new var that wants running or watching. */
 bool glue_announce(PyObject *var)
 {
-    if (!(hg_flags(glue_handle_of(var)) & (HG_RUN_NOW | HG_OVERDUE | HG_WATCHED)))
+    if (!(hg_flags(glue_handle_of(var)) & GLUE_ANNOUNCED))
         return true;
     PyObject *result = PyObject_CallOneArg(glue.on_built, var);
     Py_XDECREF(result);
     return result != NULL;
 }
 
+PyObject *glue_result(hg_handle built)
+{
+    PyObject *var = built ? glue_new_var(built, GLUE_HELD) : NULL;
+    if (var && hg_flags(built) & GLUE_ANNOUNCED && !glue_announce(var))
+        Py_CLEAR(var);
+    return var;
+}
+
 GLUE_FUNCTION(glue_wrap)
 {
     hg_handle built = (hg_handle)PyLong_AsVoidPtr(args[0]);
-    if (!built)
-        return PyErr_Occurred() ? NULL : glue_raise();
-    PyObject *var = glue_new_var(built, GLUE_HELD);
-    if (var && !glue_announce(var))
-        Py_CLEAR(var);
-    return var;
+    return built ? glue_result(built) : PyErr_Occurred() ? NULL : glue_raise();
 }
 
 GLUE_FUNCTION(glue_pin)

@@ -45,39 +45,46 @@ static GLUE_FUNCTION(drain)
 
 static GLUE_FUNCTION(raise_error) { return glue_raise(); }
 
-static bool set_var_type(PyObject *type)
+bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset)
 {
-    PyObject *slot = PyObject_GetAttrString(type, "_handle");
-    if (!slot)
-        return false;
-    glue.handle_offset = ((PyMemberDescrObject *)slot)->d_member->offset;
-    glue.var_type = (PyTypeObject *)type;
-    Py_DECREF(slot);
-    return true;
+    PyObject *slot = PyObject_GetAttrString((PyObject *)type, name);
+    bool found = slot && Py_IS_TYPE(slot, &PyMemberDescr_Type);
+    if (found)
+        *offset = ((PyMemberDescrObject *)slot)->d_member->offset;
+    else if (slot)
+        PyErr_Format(PyExc_TypeError, "configure: %s.%s is not a slot", type->tp_name, name);
+    Py_XDECREF(slot);
+    return found;
 }
 
-/* configure(name, value) sets one field of `glue` for good. */
+/* configure(name, value) sets one field of `glue` for good. A rule is given by its address. */
 static GLUE_FUNCTION(configure)
 {
     PyObject *value = Py_NewRef(args[1]);
     const char *name = PyUnicode_AsUTF8(args[0]);
-    if (!name || (strcmp(name, "var_type") == 0 && !set_var_type(value)))
+    if (!name)
         return NULL;
-    if (strcmp(name, "step_type") == 0)
-        glue.step_type = (PyTypeObject *)value;
-    if (strcmp(name, "ops") == 0)
-        glue.ops = value;
-    if (strcmp(name, "make_spec") == 0)
-        glue.make_spec = value;
-    if (strcmp(name, "on_built") == 0)
-        glue.on_built = value;
-    if (strcmp(name, "on_stale") == 0)
-        glue.on_stale = value;
-    if (strcmp(name, "serve") == 0)
-        glue.serve = value;
-    if (strcmp(name, "observe") == 0)
-        glue.observe = value;
-    Py_RETURN_NONE;
+#define FIELD(field, converted)                                                                   \
+    if (strcmp(name, #field) == 0)                                                                \
+    glue.field = (converted)
+    FIELD(var_type, (PyTypeObject *)value);
+    FIELD(step_type, (PyTypeObject *)value);
+    FIELD(ops, value);
+    FIELD(make_spec, value);
+    FIELD(on_built, value);
+    FIELD(on_stale, value);
+    FIELD(serve, value);
+    FIELD(observe, value);
+    FIELD(conform, value);
+    FIELD(add_parts, value);
+    FIELD(pull_at_site, value);
+    FIELD(add, PyLong_AsVoidPtr(value));
+    FIELD(view, PyLong_AsVoidPtr(value));
+    FIELD(store_pieces, PyLong_AsVoidPtr(value));
+    FIELD(add_pieces, PyLong_AsVoidPtr(value));
+    if (strcmp(name, "var_type") == 0)
+        glue_find_slot(glue.var_type, "_handle", &glue.handle_offset);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 #define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
@@ -90,8 +97,10 @@ static PyMethodDef methods[] = {
     METHOD("call_pooled", glue_call_pooled),
     METHOD("captures", glue_captures),
     METHOD("configure", configure),
+    METHOD("configure_tracked", glue_configure_tracked),
     METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
+    METHOD("elementwise", glue_elementwise),
     METHOD("evaluate", glue_evaluate),
     METHOD("held_handles", glue_held_handles),
     METHOD("held_vars", glue_held_vars),
@@ -107,7 +116,6 @@ static PyMethodDef methods[] = {
     METHOD("plain_backward", glue_plain_backward),
     METHOD("plain_numpy_code", glue_plain_numpy_code),
     METHOD("raise_error", raise_error),
-    METHOD("tape", glue_tape),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
     METHOD("wrap", glue_wrap),
@@ -125,10 +133,12 @@ static bool install(void)
 {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_memory_type) < 0 ||
         PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
-        !glue_prepare_host_ops())
+        !glue_prepare_host_ops() || !(glue.vjp_name = PyUnicode_InternFromString("vjp")))
         return false;
     PyObject *module = PyModule_Create(&definition);
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
+                PyModule_AddType(module, &glue_tape_type) == 0 &&
+                PyModule_AddType(module, &glue_shortcut_type) == 0 &&
                 glue_add_scope_type(module) &&
                 PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
     Py_XDECREF(module);

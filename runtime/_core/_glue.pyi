@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from numpy import ufunc
 
 from .aliasing import Place, Write
-from .op import Op, Step
+from .op import Derivatives, Op, Step
 from .spec import Array, Spec
 from .var import Var
 
@@ -22,6 +22,27 @@ class Handle:
     """While it is not empty, each use of the value calls `on_stale` with it."""
     is_array: bool
     """Without axes: whether NumPy would hold an array, and not an immutable scalar."""
+    is_captured: bool
+    """Whether a compiled function may be following it through assignments."""
+
+class Tape:
+    """The ops from some sources to some roots. Its methods know each var by one Var."""
+
+    def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, /) -> None: ...
+    def steps(self) -> list[Step]: ...
+    def ends(self) -> tuple[Var | None, ...]:
+        """The roots, then the sources. None marks one that no path joins."""
+
+    def pull_back(self, seeds: Derivatives, so_far: Derivatives, /) -> list[Var | None]: ...
+
+class Shortcut:
+    """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
+
+    __wrapped__: Callable[..., Any]
+    def __init__(
+        self, way: str, general: Callable[..., Any], rule_address: int = 0, /
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Scope:
     """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C."""
@@ -39,6 +60,12 @@ class Scope:
 
 def configure(name: str, value: object, /) -> None:
     """Set one field of `glue_runtime`."""
+
+def configure_tracked(*classes_and_adopted: object) -> None:
+    """Show the shortcuts the classes of tracked values and of their memory."""
+
+def elementwise(rule_address: int, operands: tuple[Any, ...], /) -> Var | None:
+    """The op on one or two Vars and numbers, or None unless the engine has a kernel for them."""
 
 def wrap(handle: int, /) -> Var:
     """Own the result of an engine call, or raise its error if that is 0."""
@@ -88,11 +115,6 @@ def value(var: Var, /) -> Array:
 
 def held_vars() -> list[Var]:
     """Every pending Var that a handle holds."""
-
-def tape(
-    roots: Sequence[Var], sources: Sequence[Var], follow: int, /
-) -> tuple[list[Step], tuple[Var | None, ...]]:
-    """The steps from sources to roots, and the roots and sources as those steps know them."""
 
 def captures(roots: Sequence[Var], since: int, /) -> list[Var]:
     """Pins on the older Vars that gradients would reach through the ops built since a serial."""

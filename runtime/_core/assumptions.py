@@ -44,7 +44,7 @@ class Assumptions:
     def require_successes(self, roots: list[Var]) -> None:
         """A result that the roots do not need gets a condition that is always true, but makes a
         plan compute it, and so meet any error."""
-        _, ends = glue.tape(roots, self.succeed, lib.HG_FOLLOW_TRACES)
+        ends = glue.Tape(roots, self.succeed, lib.HG_FOLLOW_TRACES).ends()
         for result, reached in zip(self.succeed, ends[len(roots) :]):
             if reached is None:
                 corner = result[(slice(1),) * result.ndim]

@@ -145,7 +145,11 @@ def spread(values: Iterable[Any], present: Sequence[Any]) -> list[Any]:
 
 
 class NativeOp(Op):
-    """An op that the engine computes. One object serves all its nodes."""
+    """An op that the engine computes. One object serves all its nodes.
+
+    What `vjp` builds may depend only on the step's types, params and active inputs: the engine
+    keeps it as a template, and does not ask again (native/engine/templates.c).
+    """
 
     def __init__(self, name: str, reads: Sequence[int] = (0,)) -> None:
         self.name = name

@@ -194,7 +194,7 @@ def is_differentiated(var: Var) -> bool:
     if lib.hg_newest_source(var._handle) < min(list(_differentiated), default=0):
         return False
     sources = [source for group in list(_differentiated.values()) for source in group]
-    return glue.tape([var], sources, lib.HG_FOLLOW_GRADIENTS)[1][0] is not None
+    return glue.Tape([var], sources, lib.HG_FOLLOW_GRADIENTS).ends()[0] is not None
 
 
 def is_transformed(var: Var) -> bool:

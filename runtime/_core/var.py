@@ -42,28 +42,13 @@ _SPARSE_UFUNCS = {np.add, np.subtract, np.multiply, np.divide, np.matmul}
 _SPARSE_OPERATORS = {"__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"}
 
 
-def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
-    """Operators that go straight to the engine. It answers 0 if it lacks a kernel or finds a
-    fault, and the general operator then makes the kernel or raises."""
-    rule = rule_named(ufunc.__name__).native
-    general = getattr(ArrayMethods, f"__{name}__")
-    general_reflected = getattr(ArrayMethods, f"__r{name}__")
-    binary, binary_scalar, scalar_binary = lib.hg_binary, lib.hg_binary_scalar, lib.hg_scalar_binary
-
-    def plain(self: Var, other: Any) -> Var:
-        kind = type(other)
-        if kind is Var:
-            built = binary(rule, self._handle, other._handle)
-        else:
-            built = (kind is float or kind is int) and binary_scalar(rule, self._handle, other)
-        return wrap(built) if built else general(self, other)
-
-    def reflected(self: Var, other: Any) -> Var:
-        kind = type(other)
-        built = (kind is float or kind is int) and scalar_binary(rule, other, self._handle)
-        return wrap(built) if built else general_reflected(self, other)
-
-    return plain, reflected
+def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
+    """The plain and the reflected operator, which go straight to the engine where they can."""
+    rule = rule_named(ufunc.__name__).address
+    return (
+        glue.Shortcut("operator", getattr(ArrayMethods, f"__{name}__"), rule),
+        glue.Shortcut("reflected operator", getattr(ArrayMethods, f"__r{name}__"), rule),
+    )
 
 
 class Var(ArrayMethods):
@@ -93,10 +78,16 @@ class Var(ArrayMethods):
     def ndim(self) -> int:
         return len(self._dims)
 
-    __add__, __radd__ = _fast_operators(np.add, "add")
-    __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
-    __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
-    __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
+    if not TYPE_CHECKING:  # their types are those that they inherit
+        __add__, __radd__ = _fast_operators(np.add, "add")
+        __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
+        __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
+        __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
+        __neg__ = glue.Shortcut(
+            "unary operator", ArrayMethods.__neg__, rule_named("negative").address
+        )
+        __getitem__ = glue.Shortcut("getitem", ArrayMethods.__getitem__)
+        __setitem__ = glue.Shortcut("setitem", ArrayMethods.__setitem__)
 
     def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
         # For a scalar, Python then uses the plain operator and rebinds the name.
@@ -359,6 +350,7 @@ class Capture:
     def __init__(self, handle: Handle) -> None:
         self.var = Var.__new__(Var)
         self.var._handle = handle
+        handle.is_captured = True
 
 
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()

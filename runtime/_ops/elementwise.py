@@ -32,7 +32,7 @@ Scaler: TypeAlias = Callable[[Var, tuple[Var, ...], bool], Var | None]
 
 _OPERANDS = {"x": (0, FIRST), "y": (1, SECOND), "z": (2, REST), "out": (-1, OUTPUTS)}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_unary, _binary = lib.hg_unary, lib.hg_binary
+_quickly = glue.elementwise
 
 
 def _operands_of(partial: Partial) -> list[tuple[int, int]]:
@@ -85,8 +85,8 @@ class Elementwise(NativeOp):
 
     def binary(self, x: Var, y: Any) -> Var:
         """The op, by the shortest way when the engine knows the dtypes."""
-        built = type(y) is Var and _binary(self.native, x._handle, y._handle)
-        return wrap(built) if built else self(x, y)
+        built = _quickly(self.rule.address, (x, y))
+        return self(x, y) if built is None else built
 
     def _run_natively(self, kernel: Any, inputs: Sequence[Var]) -> Var:
         code = inputs[0]._handle.spec.code
@@ -95,19 +95,13 @@ class Elementwise(NativeOp):
         return wrap(lib.hg_elementwise(self.native, kernel, [x._handle for x in inputs]))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        scalers, active, g = self.scalers, step.active, cotangents[0]
-        operands = step.inputs + step.outputs
-        # Spelled out for the usual arities: this is the hottest line of a backward pass.
-        if len(scalers) == 1:
-            return (scalers[0](g, operands, True),)
-        if len(scalers) == 2:
-            return (
-                scalers[0](g, operands, True) if active[0] else None,
-                scalers[1](g, operands, True) if active[1] else None,
-            )
-        if not scalers:
+        if not self.scalers:
             raise self.no_rule()
-        return [scale(g, operands, True) if on else None for scale, on in zip(scalers, active)]
+        operands = step.inputs + step.outputs
+        return [
+            scale(cotangents[0], operands, True) if on else None
+            for scale, on in zip(self.scalers, step.active)
+        ]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         if not self.scalers:
@@ -151,15 +145,8 @@ class Ufunc(Elementwise):
                 f"{self.__name__}: takes {self.ufunc.nin} operands and the keyword dtype; leave "
                 f"out {', '.join(unsupported) or 'the others'}"
             )
-        if dtype is None and type(operands[0]) is Var:
-            if len(operands) == 1:
-                built = _unary(self.native, operands[0]._handle)
-            else:
-                same_kind = len(operands) == 2 and type(operands[1]) is Var
-                built = same_kind and _binary(self.native, operands[0]._handle, operands[1]._handle)
-            if built:
-                return wrap(built)
-        return self._promote_and_build(operands, dtype)
+        built = _quickly(self.rule.address, operands) if dtype is None else None
+        return self._promote_and_build(operands, dtype) if built is None else built
 
     def _promote_and_build(self, operands: Sequence[Any], dtype: Any) -> Var:
         name = self.__name__

@@ -43,7 +43,8 @@ def distance(start: Any, stop: Any) -> int | None:
     """`stop - start`, if the ops that made them show it to be the same for all values."""
     if not all(is_traced(x) and not x.ndim and x.dtype.kind in "iu" for x in (start, stop)):
         return None
-    steps, (root,) = glue.tape([as_var(stop) - start], [], lib.HG_FOLLOW_RECORDING)
+    tape = glue.Tape([as_var(stop) - start], [], lib.HG_FOLLOW_RECORDING)
+    steps, (root,) = tape.steps(), tape.ends()
     sums: dict[Any, _Sum] = {}
 
     def sum_for(var: Var) -> _Sum:

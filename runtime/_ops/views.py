@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.convert import scalar
-from .._core.engine import ffi, lib, wrap
+from .._core.engine import ffi, glue, lib, wrap
 from .._core.op import Batch, Derivatives, NativeOp, Step
 from .._core.regions import IndexMap
 from .._core.spec import Dims, DType
@@ -221,3 +221,6 @@ RESHAPE = _Reshape("reshape")
 VIEW = _View("view")
 STORE_PIECES = _Write("setitem", adds=False)
 ADD_PIECES = _Write("add_slices", adds=True)
+glue.configure("view", VIEW.rule.address)
+glue.configure("store_pieces", STORE_PIECES.rule.address)
+glue.configure("add_pieces", ADD_PIECES.rule.address)

@@ -8,40 +8,33 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from .._core import reads
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad, flags, no_grad
 from .._core.op import Batch, Derivatives, Step, spread
 from .._core.reads import TRACED, LeftGraphError
+from .._core.spec import DTYPE_CODES, DTYPES
 from .._core.var import Var, identity
 from .._core.watch import blaming
 from .._ops.gather import Picked, scatter_add
+from .._ops.kernels import numpy_kernel
 from .._ops.reductions import conform
+from .._ops.ufuncs import add
 from .._ops.views import Piece, write, zeros_for
 
 P = ParamSpec("P")
 
 
-class _Scattered:
-    """A cotangent of which some terms are parts, to be added in place at the end."""
-
-    def __init__(self, like: Var, dense: Var | None) -> None:
-        self.like = like
-        self.dense = dense
-        self.parts: list[Piece | Picked] = []
-
-    def __add__(self, term: Var) -> _Scattered:
-        self.dense = term if self.dense is None else self.dense + term
-        return self
-
-    def total(self) -> Var:
-        total = zeros_for(self.like) if self.dense is None else self.dense
-        if pieces := [part for part in self.parts if isinstance(part, Piece)]:
-            total = write(total, pieces, add=True)
-        for part in self.parts:
-            if isinstance(part, Picked):
-                total = scatter_add(total, *part)
-        return total
+def _add_parts(total: Var, parts: list[Piece | Picked]) -> Var:
+    """The terms of a cotangent that are zero outside a part are added last, and in place."""
+    if pieces := [part for part in parts if isinstance(part, Piece)]:
+        total = write(total, pieces, add=True)
+    for part in parts:
+        if not isinstance(part, Piece):
+            total = scatter_add(total, *part)
+    return total
 
 
 def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
@@ -65,58 +58,35 @@ def _apply_at_site(rule: Callable[[Step, Any], Any], step: Step, derivatives: De
         return rule(step, derivatives)
 
 
+# What the reverse walker, native/python/walk.c, builds its sums with.
+for _dtype in (dtype for dtype in DTYPES if dtype.kind in "fc"):
+    add.native.by_dtype[DTYPE_CODES[_dtype]] = numpy_kernel(np.add, (_dtype,) * 3)
+glue.configure("add", add.rule.address)
+glue.configure("add_parts", _add_parts)
+glue.configure("conform", conform)
+glue.configure("pull_at_site", lambda step, given: _apply_at_site(step.op.vjp, step, given))
+
+
 class Tape:
     """The ops on the paths from `sources` to `roots`. It keeps what their rules need."""
 
     def __init__(
         self, roots: Sequence[Var], sources: Sequence[Var], follow: int = lib.HG_FOLLOW_GRADIENTS
     ) -> None:
-        self.steps, ends = glue.tape(roots, sources, follow)
+        self._native = glue.Tape(roots, sources, follow)
+        ends = self._native.ends()
         # The steps know each var by a Var of their own. None marks an end that no path joins.
         self.roots = ends[: len(roots)]
         self.sources = ends[len(roots) :]
 
+    @functools.cached_property
+    def steps(self) -> list[Step]:
+        return self._native.steps()
+
     @_all_at_once
     def pull_back(self, seeds: Derivatives, so_far: Derivatives = ()) -> list[Var | None]:
         """The cotangent of each source, given those of the roots, and added to any `so_far`."""
-        cotangents: dict[Var | None, Any] = {}
-        for root, seed in (*zip(self.roots, seeds), *zip(self.sources, so_far)):
-            if root is not None and seed is not None:
-                cotangents[root] = cotangents[root] + seed if root in cotangents else seed
-        kept = set(self.sources)
-
-        def take(var: Var | None) -> Any:
-            total = cotangents.pop(var, None)
-            if type(total) is _Scattered:
-                total = total.total()
-            if var in kept:
-                cotangents[var] = total
-            return total
-
-        for step in reversed(self.steps):
-            op, inputs, outputs, active, _, _, site, _ = step
-            if len(outputs) == 1 and type(cotangents.get(y := outputs[0])) is Var and y not in kept:
-                arrived = [cotangents.pop(y)]  # the usual case of `take`, without the call
-            else:
-                arrived = list(map(take, outputs))
-                if all(cotangent is None for cotangent in arrived):
-                    continue
-            terms = op.vjp(step, arrived) if site is None else _apply_at_site(op.vjp, step, arrived)
-            index = -1
-            for term in terms:  # a counter costs less than zip or enumerate on such short lists
-                index += 1
-                if term is None or not active[index]:
-                    continue
-                total = cotangents.get(x := inputs[index])
-                if type(term) is Piece or type(term) is Picked:
-                    if type(total) is not _Scattered:
-                        total = cotangents[x] = _Scattered(x, total)
-                    total.parts.append(term)
-                    continue
-                if term._handle.spec is not x._handle.spec:
-                    term = conform(term, x)
-                cotangents[x] = term if total is None else total + term
-        return list(map(take, self.sources))
+        return self._native.pull_back(seeds, so_far)
 
     def _last_uses(self) -> dict[Var, Step]:
         """After these, what a walker made for a var can go, and its memory be used again."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _pickling
+from .._core.engine import glue
 from .._core.wrapper import Wrapper
 from . import calls, entry, labelled, operands, rewriting, tracked, ufunc_calls, unfollowed
 from .memory import adopted
@@ -265,6 +266,7 @@ _BY_TYPE: dict[type, Function] = {
     types.MethodWrapperType: _of_builtin,
     types.MethodDescriptorType: _of_descriptor,
     types.WrapperDescriptorType: _of_descriptor,
+    glue.Shortcut: lambda shortcut: callee(shortcut.__wrapped__),
     partial: _of_partial,
     staticmethod: lambda method: callee(method.__func__),
     np.ufunc: lambda ufunc: partial(ufunc_calls.call, ufunc, "__call__"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.engine import glue
 from .._core.spec import Array
 from .._core.var import Var
 from . import callees, elements, operands, unfollowed
@@ -21,7 +22,7 @@ _SELF_RELIANT = COLLECTIONS | {TrackedArray}
 # ---- Subscripts ----
 
 
-def container(subject: Any, key: Any) -> Any:
+def _container(subject: Any, key: Any) -> Any:
     kind = type(subject)
     if kind in _SELF_RELIANT:
         return subject
@@ -33,7 +34,7 @@ def container(subject: Any, key: Any) -> Any:
     return subject if is_constant else TrackedArray.over(subject)
 
 
-def target(subject: Any, key: Any, value: Any) -> Any:
+def _target(subject: Any, key: Any, value: Any) -> Any:
     kind = type(subject)
     if kind is np.ndarray and type(value) not in operands.NUMBERS:
         is_constant = not operands.any_active((callees.unpacked(value),))
@@ -41,6 +42,10 @@ def target(subject: Any, key: Any, value: Any) -> Any:
     if kind is list and type(key) is slice:
         return _Container(subject)
     return container(subject, key)
+
+
+container = glue.Shortcut("container", _container)
+target = glue.Shortcut("target", _target)
 
 
 class _Container:

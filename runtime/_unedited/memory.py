@@ -104,11 +104,13 @@ def before_recorded_write(holder: Any, contents: Var) -> None:
 class Memory:
     """`var` has the contents of the array that owns it, in its shape or a reshape of that."""
 
-    __slots__ = ("_address", "_geometry", "var")
+    __slots__ = ("_address", "_address_in_c_order", "_geometry", "var")
 
     def __init__(self, var: Var, root: Array) -> None:
         self.var = var
         self._address = glue.address_of(root)
+        # The glue serves the usual reads and writes of such memory by itself.
+        self._address_in_c_order = self._address if root.flags.c_contiguous else None
         self._geometry = root.shape, root.strides, root.itemsize
 
     def _place(self, layout: Array) -> Placement:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.engine import glue
 from .._core.var import Var
 from . import callees, calls, labelled, operands
 from .memory import adopted, is_adopted
@@ -28,7 +29,7 @@ def current(value: Any) -> Any:
     return lift(value) if adopted and type(value) is np.ndarray else value
 
 
-def left_operand(left: Any, right: Any) -> Any:
+def _left_operand(left: Any, right: Any) -> Any:
     kind, other = type(left), type(right)
     if kind in _NUMERIC and other in _NUMERIC:
         return left
@@ -38,6 +39,9 @@ def left_operand(left: Any, right: Any) -> Any:
         if other is not np.ndarray or not is_adopted(right):
             return lift(left)
     return left if kind in _NOT_OF_NUMPY and other in _NOT_OF_NUMPY else _Operand(left)
+
+
+left_operand = glue.Shortcut("left_operand", _left_operand)
 
 
 def left_of_percent(left: Any, right: Any) -> Any:

@@ -24,6 +24,7 @@ from .tracked import (
 )
 
 _ARITHMETIC = (np.add, np.subtract, np.multiply)  # in which Python takes a bool for an int
+_KEEP_DTYPE = (*_ARITHMETIC, np.divide, np.floor_divide, np.remainder)
 
 
 def _defers(own: Tracked, other: Any) -> bool:
@@ -98,6 +99,14 @@ def _number_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected:
     return operate
 
 
+def _unary_operators(ufunc: np.ufunc) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """That of NumPy's values, and that of Python's numbers."""
+    return (
+        lambda x: ufunc_calls.call(ufunc, "__call__", x),
+        lambda x: TrackedNumber(ufunc(x._var)),
+    )
+
+
 def _in_place_operator(ufunc: np.ufunc) -> Any:
     def operate(self: TrackedArray, other: Any) -> Any:
         return ufunc_calls.apply(ufunc, "__call__", (self, other), {"out": (self,)})
@@ -105,21 +114,30 @@ def _in_place_operator(ufunc: np.ufunc) -> Any:
     return operate
 
 
+def _with_shortcut(spelling: str, method: Callable[..., Any], ufunc: np.ufunc, way: str) -> Any:
+    """The shortcuts give tracked values, so they serve no operator whose result may be plain."""
+    if spelling == "__pow__":
+        return ufunc_calls.with_shortcut("tracked square", method, np.square)
+    return ufunc_calls.with_shortcut(way, method, ufunc) if ufunc in _KEEP_DTYPE else method
+
+
 def _add_operators() -> None:
     for name, ufunc in {**BINARY_OPERATORS, **COMPARISONS}.items():
         spellings = [f"__{name}__"] if name in COMPARISONS else [f"__{name}__", f"__r{name}__"]
         for spelling, on_vars, is_reflected in zip(spellings, _on_vars(name, ufunc), (False, True)):
-            method = _numpy_operator(ufunc, on_vars, is_reflected)
-            setattr(TrackedArray, spelling, method)
-            setattr(TrackedScalar, spelling, method)
-            setattr(TrackedNumber, spelling, _number_operator(ufunc, on_vars, is_reflected))
+            way = "tracked reflected operator" if is_reflected else "tracked operator"
+            for kind in (TrackedArray, TrackedScalar, TrackedNumber):
+                make = _number_operator if kind is TrackedNumber else _numpy_operator
+                method = make(ufunc, on_vars, is_reflected)
+                setattr(kind, spelling, _with_shortcut(spelling, method, ufunc, way))
         if name not in COMPARISONS and name != "divmod":
-            setattr(TrackedArray, f"__i{name}__", _in_place_operator(ufunc))
+            spelling, way = f"__i{name}__", "tracked in-place operator"
+            method = _with_shortcut(spelling, _in_place_operator(ufunc), ufunc, way)
+            setattr(TrackedArray, spelling, method)
     for name, ufunc in UNARY_OPERATORS.items():
-        setattr(
-            Tracked, f"__{name}__", lambda x, ufunc=ufunc: ufunc_calls.call(ufunc, "__call__", x)
-        )
-        setattr(TrackedNumber, f"__{name}__", lambda x, ufunc=ufunc: TrackedNumber(ufunc(x._var)))
+        for owner, method in zip((Tracked, TrackedNumber), _unary_operators(ufunc)):
+            method = ufunc_calls.with_shortcut("tracked unary operator", method, ufunc)
+            setattr(owner, f"__{name}__", method)
 
 
 _add_operators()

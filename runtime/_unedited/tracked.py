@@ -21,7 +21,7 @@ from .._core.spec import Array, Dims, DType, varargs
 from .._core.var import Var, twin
 from .._ops.kernels import cast
 from .errors import numbers_for
-from .memory import Memory, RealMemory, before_recorded_write
+from .memory import AdoptedMemory, Memory, RealMemory, adopted, before_recorded_write
 from .methods import NumpyMethods
 
 _INT64 = np.dtype(np.int64)
@@ -330,6 +330,13 @@ class TrackedArray(_OfNumpy):
 
 
 TRACKED = frozenset((TrackedArray, TrackedScalar, TrackedNumber))
+
+glue.configure_tracked(
+    TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory, adopted
+)
+for _name in ("_read", "_write", "__getitem__", "__setitem__"):
+    _shortcut = glue.Shortcut(f"tracked {_name.strip('_')}", getattr(TrackedArray, _name))
+    setattr(TrackedArray, _name, _shortcut)
 
 
 def has_other_order(layout: Array) -> bool:

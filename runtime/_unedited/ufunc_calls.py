@@ -11,6 +11,7 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
+from .._core.engine import glue
 from .._core.var import Var, identity
 from .._ops import ufunc_methods
 from .._ops.elementwise import Composed, Ufunc
@@ -33,6 +34,12 @@ def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(ufunc, method)(*args, **kwargs)
 
 
+def with_shortcut(way: str, general: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    """`general` behind one of the glue's shortcuts, if the ufunc is a single op on Vars."""
+    op = TABLE.get(ufunc)
+    return glue.Shortcut(way, general, op.rule.address) if isinstance(op, Ufunc) else general
+
+
 def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
     """`call`, with a shorter way for the usual cases."""
 
@@ -45,7 +52,7 @@ def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
                 return ufunc(x)
         return call(ufunc, "__call__", x, *args, **kwargs)
 
-    return quickly
+    return with_shortcut("tracked ufunc", quickly, ufunc)
 
 
 for _ufunc in TABLE:

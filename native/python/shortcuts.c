@@ -1,0 +1,83 @@
+/* Shortcut: a function in C that stands in front of one in Python, and serves its commonest calls.
+ * Whatever it declines, mistakes included, goes to the Python, which so stays the whole truth. */
+#include "glue.h"
+
+#include <structmember.h>
+
+static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                               PyObject *keywords)
+{
+    if (PyVectorcall_NARGS(flagged_count) == self->way->n_args && !keywords) {
+        PyObject *result = self->way->serve(self->rule, args);
+        if (result || PyErr_Occurred())
+            return result;
+    }
+    return PyObject_Vectorcall(self->general, args, flagged_count, keywords);
+}
+
+static const glue_way *way_named(const char *name)
+{
+    const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_tracked, glue_ways_of_hooks};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+        for (const glue_way *way = tables[i]; way->name; way++)
+            if (strcmp(way->name, name) == 0)
+                return way;
+    PyErr_Format(PyExc_ValueError, "Shortcut: there is none named %s", name);
+    return NULL;
+}
+
+/* Shortcut(name, general, [rule address]) */
+static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
+                              PyObject *keywords __attribute__((unused)))
+{
+    const char *name;
+    PyObject *general;
+    unsigned long long rule = 0;
+    const glue_way *way =
+        PyArg_ParseTuple(args, "sO|K", &name, &general, &rule) ? way_named(name) : NULL;
+    glue_shortcut *self = way ? PyObject_New(glue_shortcut, type) : NULL;
+    if (self) {
+        self->call = (vectorcallfunc)shortcut_call;
+        self->way = way;
+        self->general = Py_NewRef(general);
+        self->rule = (const hg_rule *)(uintptr_t)rule;
+    }
+    return (PyObject *)self;
+}
+
+static void shortcut_dealloc(glue_shortcut *self)
+{
+    Py_DECREF(self->general);
+    PyObject_Free(self);
+}
+
+/* In a class, it is a method as a function would be. */
+static PyObject *shortcut_bind(PyObject *self, PyObject *owner,
+                               PyObject *type __attribute__((unused)))
+{
+    return owner && owner != Py_None ? PyMethod_New(self, owner) : Py_NewRef(self);
+}
+
+static PyObject *attribute_of_general(glue_shortcut *self, void *name)
+{
+    return PyObject_GetAttrString(self->general, name);
+}
+
+#define FORWARDED(text) {.name = text, .get = (getter)attribute_of_general, .closure = text}
+
+PyTypeObject glue_shortcut_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._core._glue.Shortcut",
+    .tp_basicsize = sizeof(glue_shortcut),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_new = shortcut_new,
+    .tp_dealloc = (destructor)shortcut_dealloc,
+    .tp_vectorcall_offset = offsetof(glue_shortcut, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_descr_get = shortcut_bind,
+    .tp_getset =
+        (PyGetSetDef[]){FORWARDED("__name__"), FORWARDED("__qualname__"), FORWARDED("__doc__"), {0}},
+    .tp_members =
+        (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(glue_shortcut, general), READONLY, NULL},
+                        {0}},
+};

@@ -1,0 +1,205 @@
+/* Tape: a Python object that owns one of the engine's tapes. Its Step tuples, and the one Var for
+ * each var on it, are made only when Python asks for them. */
+#include "glue.h"
+
+static glue_tape *all_tapes;
+
+PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot)
+{
+    if (slot < 0)
+        Py_RETURN_NONE;
+    if (!owner->vars[slot]) {
+        hg_handle var = owner->tape->vars[slot];
+        bool collecting = PyGC_Disable(); /* a collection would fill this slot too */
+        owner->vars[slot] = owner->tape->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
+                                                        : glue_new_var(hg_remember(var), GLUE_RECORD);
+        if (collecting)
+            PyGC_Enable();
+    }
+    return Py_XNewRef(owner->vars[slot]);
+}
+
+/* Of the Vars in these slots; or without an owner, of the numbers themselves. */
+static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owner)
+{
+    PyObject *tuple = PyErr_Occurred() ? NULL : PyTuple_New(count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyObject *item = owner ? glue_var_on_tape(owner, numbers[i]) : PyLong_FromLongLong(numbers[i]);
+        if (item)
+            PyTuple_SET_ITEM(tuple, i, item);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
+{
+    PyObject *fields[] = {
+        Py_NewRef(glue_op_of(step->rule, step->payload)),
+        new_tuple(step->slots, step->n_inputs, owner),
+        new_tuple(step->slots + step->n_inputs, step->n_outputs, owner),
+        new_tuple(step->active, step->n_inputs, NULL),
+        new_tuple(step->params, step->n_params, NULL),
+        Py_NewRef(step->task ? step->task : Py_None),
+        step->site ? PyUnicode_FromString(step->site) : Py_NewRef(Py_None),
+        PyLong_FromSize_t(step->n_differentiable),
+    };
+    enum { N_FIELDS = sizeof fields / sizeof *fields };
+    PyObject *tuple = PyErr_Occurred() ? NULL : glue.step_type->tp_alloc(glue.step_type, N_FIELDS);
+    for (int i = 0; i < N_FIELDS; i++) {
+        if (tuple)
+            PyTuple_SET_ITEM(tuple, i, fields[i]);
+        else
+            Py_XDECREF(fields[i]);
+    }
+    return tuple;
+}
+
+static PyObject *tape_steps(glue_tape *self, PyObject *unused __attribute__((unused)))
+{
+    /* Nothing made here is garbage, so collections meanwhile would only cost time. */
+    bool collecting = PyGC_Disable();
+    PyObject *steps = PyList_New(self->tape->n_steps);
+    for (size_t i = 0; steps && i < self->tape->n_steps; i++) {
+        PyObject *step = glue_new_step(self, &self->tape->steps[i]);
+        if (step)
+            PyList_SET_ITEM(steps, i, step);
+        else
+            Py_CLEAR(steps);
+    }
+    if (collecting)
+        PyGC_Enable();
+    return steps;
+}
+
+static PyObject *tape_ends(glue_tape *self, PyObject *unused __attribute__((unused)))
+{
+    return new_tuple(self->tape->ends, self->n_roots + self->n_sources, self);
+}
+
+/* ---- Its life ---- */
+
+/* The payloads are safe only until Python code runs, so collections are off until they are kept. */
+static bool keep_hosts(glue_tape *self)
+{
+    bool done = (self->hosts = PyList_New(0)) != NULL;
+    for (size_t i = 0; done && i < self->tape->n_steps; i++) {
+        const hg_step *step = &self->tape->steps[i];
+        done = (!step->payload || PyList_Append(self->hosts, step->payload) == 0) &&
+               (!step->task || PyList_Append(self->hosts, step->task) == 0);
+    }
+    return done;
+}
+
+/* Takes over the tape, even if it fails. */
+static PyObject *own(hg_tape *tape, size_t n_roots, size_t n_sources)
+{
+    PyObject **vars = PyMem_Calloc(tape->n_vars, sizeof *vars);
+    glue_tape *self = vars ? (glue_tape *)PyType_GenericAlloc(&glue_tape_type, 0) : NULL;
+    if (!self) {
+        PyMem_Free(vars);
+        hg_tape_free(tape);
+        return PyErr_NoMemory();
+    }
+    self->tape = tape;
+    self->vars = vars;
+    self->n_roots = n_roots;
+    self->n_sources = n_sources;
+    if ((self->next = all_tapes))
+        all_tapes->previous = self;
+    all_tapes = self;
+    glue_census_valid = false;
+    if (!keep_hosts(self))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* Tape(roots, sources, follow) */
+static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *args,
+                          PyObject *keywords __attribute__((unused)))
+{
+    PyObject *root_vars, *source_vars;
+    int follow;
+    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow) || !glue_use_all(root_vars))
+        return NULL;
+    size_t n_roots, n_sources;
+    hg_handle *roots = glue_handles_of(root_vars, &n_roots);
+    hg_handle *sources = roots ? glue_handles_of(source_vars, &n_sources) : NULL;
+    hg_tape *tape = sources ? hg_tape_new(roots, n_roots, sources, n_sources, follow) : NULL;
+    PyMem_Free(roots);
+    PyMem_Free(sources);
+    if (!tape)
+        return PyErr_Occurred() ? NULL : glue_raise();
+    bool collecting = PyGC_Disable();
+    PyObject *self = own(tape, n_roots, n_sources);
+    if (collecting)
+        PyGC_Enable();
+    return self;
+}
+
+static int tape_traverse(glue_tape *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->hosts);
+    for (size_t i = 0; self->tape && i < self->tape->n_vars; i++)
+        Py_VISIT(self->vars[i]);
+    return 0;
+}
+
+static void tape_dealloc(glue_tape *self)
+{
+    PyObject_GC_UnTrack(self);
+    *(self->previous ? &self->previous->next : &all_tapes) = self->next;
+    if (self->next)
+        self->next->previous = self->previous;
+    for (size_t i = 0; i < self->tape->n_vars; i++)
+        Py_XDECREF(self->vars[i]);
+    PyMem_Free(self->vars);
+    hg_tape_free(self->tape);
+    Py_XDECREF(self->hosts);
+    PyObject_GC_Del(self);
+    glue_drain();
+}
+
+bool glue_expose_tapes(void)
+{
+    for (glue_tape *owner = hg_has_hosts() ? all_tapes : NULL; owner; owner = owner->next) {
+        for (size_t slot = 0; owner->tape->holds_vars && slot < owner->tape->n_vars; slot++) {
+            PyObject *var = glue_var_on_tape(owner, (int64_t)slot);
+            if (!var)
+                return false;
+            Py_DECREF(var);
+        }
+        hg_tape_let_go(owner->tape);
+    }
+    return true;
+}
+
+PyTypeObject glue_tape_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._core._glue.Tape",
+    .tp_basicsize = sizeof(glue_tape),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = tape_new,
+    .tp_traverse = (traverseproc)tape_traverse,
+    .tp_dealloc = (destructor)tape_dealloc,
+    .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)tape_steps, METH_NOARGS, NULL},
+                                  {"ends", (PyCFunction)tape_ends, METH_NOARGS, NULL},
+                                  {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
+                                  {0}},
+};
+
+/* captures(roots, since) -> pins */
+GLUE_FUNCTION(glue_captures)
+{
+    size_t n_roots, count;
+    uint64_t since = PyLong_AsUnsignedLongLong(args[1]);
+    hg_handle *roots = glue_handles_of(args[0], &n_roots);
+    if (!roots)
+        return NULL;
+    hg_handle *pins = hg_captures(roots, n_roots, since, &count);
+    PyMem_Free(roots);
+    PyObject *vars = pins ? glue_new_var_list(pins, count, GLUE_PINNED) : glue_raise();
+    hg_free(pins);
+    return vars;
+}

@@ -1,0 +1,326 @@
+/* The reverse walk of a tape. It owns the order and the sums; each step's terms come from its op's
+ * rule, or from the template that the engine has kept of that. See runtime/_program/tape.py. */
+#include "glue.h"
+
+enum { STEPS_BETWEEN_SIGNALS = 1024 };
+
+/* The cotangent of a part of a var. Those of many parts are added to it in one write. */
+typedef struct {
+    hg_handle value;
+    const int64_t *map;
+    size_t earlier; /* the piece of the same var before it, counted from 1 */
+} piece;
+
+/* The terms of one var's cotangent so far. */
+typedef struct {
+    hg_handle dense;
+    PyObject *parts;   /* NULL, or a list of the Piece and Picked that rules have returned */
+    size_t last_piece; /* counted from 1 */
+    bool is_source;
+} cotangent;
+
+typedef struct {
+    glue_tape *owner;
+    const hg_tape *tape;
+    cotangent *of; /* by slot */
+    piece *pieces; /* at most one for each step */
+    size_t n_pieces;
+} walk;
+
+/* Has a new var run or watched, if it asks for that. It is 0 if building it failed. */
+static bool announce(hg_handle built)
+{
+    if (!built)
+        return glue_raise();
+    if (!(hg_flags(built) & GLUE_ANNOUNCED))
+        return true;
+    PyObject *var = glue_new_var(hg_pin(built), GLUE_PINNED);
+    bool done = var && glue_announce(var);
+    Py_XDECREF(var);
+    return done;
+}
+
+static void release(hg_handle var)
+{
+    if (var)
+        hg_release(var);
+}
+
+/* The old sum is let go first, so that a run which the new one sets off can overwrite it. */
+static bool replace_sum(cotangent *sum, hg_handle built)
+{
+    release(sum->dense);
+    return announce(sum->dense = built);
+}
+
+/* Takes over `term`, which has the type of its var. */
+static bool add_term(cotangent *sum, hg_handle term)
+{
+    if (!sum->dense) {
+        sum->dense = term;
+        return true;
+    }
+    hg_handle total = hg_binary(glue.add, sum->dense, term);
+    hg_release(term);
+    return replace_sum(sum, total);
+}
+
+/* ---- Totals ---- */
+
+static bool start_from_zeros(cotangent *sum, const hg_tensor *type)
+{
+    hg_handle zero = hg_scalar(type->dtype, 0);
+    if (!zero)
+        return glue_raise();
+    sum->dense = zero;
+    return type->ndim == 0 ||
+           replace_sum(sum, hg_view(glue.view, zero, type->ndim, type->dims, NULL));
+}
+
+static bool add_pieces(walk *w, cotangent *sum, const hg_tensor *type)
+{
+    size_t count = 0, map_size = 3 * (size_t)type->ndim;
+    for (size_t i = sum->last_piece; i; i = w->pieces[i - 1].earlier)
+        count++;
+    hg_handle *inputs = PyMem_Malloc((count + 1 + count * map_size) * sizeof(int64_t));
+    if (!inputs)
+        return PyErr_NoMemory();
+    int64_t *maps = (int64_t *)(inputs + count + 1);
+    inputs[0] = sum->dense;
+    for (size_t place = count; place > 0; place--) {
+        piece *last = &w->pieces[sum->last_piece - 1];
+        inputs[place] = last->value;
+        memcpy(maps + (place - 1) * map_size, last->map, map_size * sizeof *maps);
+        last->value = 0;
+        sum->last_piece = last->earlier;
+    }
+    const hg_kernel *add = glue.add->by_dtype[type->dtype];
+    hg_handle total = hg_write(glue.add_pieces, add, inputs, count + 1, maps);
+    for (size_t i = 1; i <= count; i++)
+        hg_release(inputs[i]);
+    PyMem_Free(inputs);
+    return replace_sum(sum, total);
+}
+
+static bool add_parts(cotangent *sum)
+{
+    PyObject *before = glue_new_var(sum->dense, GLUE_HELD);
+    sum->dense = 0;
+    PyObject *total =
+        before ? PyObject_CallFunctionObjArgs(glue.add_parts, before, sum->parts, NULL) : NULL;
+    hg_handle var = total ? glue_handle_of(total) : 0;
+    sum->dense = var ? hg_retain(var) : 0;
+    Py_XDECREF(before);
+    Py_XDECREF(total);
+    Py_CLEAR(sum->parts);
+    return var != 0;
+}
+
+/* Gives the whole cotangent of a var, or 0 if nothing has reached it. That of a source also stays. */
+static bool take(walk *w, int64_t slot, hg_handle *total)
+{
+    cotangent *sum = &w->of[slot];
+    if (sum->last_piece || sum->parts) {
+        const hg_tensor *type = hg_type_of(w->tape->vars[slot]);
+        if ((!sum->dense && !start_from_zeros(sum, type)) ||
+            (sum->last_piece && !add_pieces(w, sum, type)) || (sum->parts && !add_parts(sum)))
+            return false;
+    }
+    *total = sum->dense;
+    sum->dense = sum->is_source && *total ? hg_retain(*total) : 0;
+    return true;
+}
+
+static PyObject *var_or_none(hg_handle var)
+{
+    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
+}
+
+/* A list with the cotangent in each slot, and None for none. */
+static PyObject *take_all(walk *w, const int64_t *slots, size_t count)
+{
+    PyObject *totals = PyList_New(0);
+    for (size_t i = 0; totals && i < count; i++) {
+        hg_handle total = 0;
+        PyObject *item = slots[i] < 0 || take(w, slots[i], &total) ? var_or_none(total) : NULL;
+        if (!item || PyList_Append(totals, item) < 0)
+            Py_CLEAR(totals);
+        Py_XDECREF(item);
+    }
+    return totals;
+}
+
+/* ---- Terms from Python ---- */
+
+/* A reference to `term` in the shape and dtype of the var in `slot`, or 0 after an error. */
+static hg_handle conformed(walk *w, PyObject *term, int64_t slot)
+{
+    hg_handle var = glue_use(term) ? glue_handle_of(term) : 0;
+    if (!var || glue_same_type(hg_type_of(var), hg_type_of(w->tape->vars[slot])))
+        return var ? hg_retain(var) : 0;
+    PyObject *like = glue_var_on_tape(w->owner, slot);
+    PyObject *fitting = like ? PyObject_CallFunctionObjArgs(glue.conform, term, like, NULL) : NULL;
+    var = fitting ? glue_handle_of(fitting) : 0;
+    if (var)
+        hg_retain(var);
+    Py_XDECREF(like);
+    Py_XDECREF(fitting);
+    return var;
+}
+
+static bool keep_part(cotangent *sum, PyObject *part)
+{
+    return (sum->parts || (sum->parts = PyList_New(0))) && PyList_Append(sum->parts, part) == 0;
+}
+
+/* A sequence with what the rule gives for each input. */
+static PyObject *call_rule(walk *w, const hg_step *step, PyObject *arrived)
+{
+    PyObject *args[] = {glue_op_of(step->rule, step->payload), glue_new_step(w->owner, step),
+                        arrived};
+    PyObject *terms = !args[1]     ? NULL
+                      : step->site ? PyObject_Vectorcall(glue.pull_at_site, args + 1, 2, NULL)
+                                   : PyObject_VectorcallMethod(glue.vjp_name, args, 3, NULL);
+    Py_XDECREF(args[1]);
+    if (terms)
+        Py_SETREF(terms, PySequence_Tuple(terms));
+    return terms;
+}
+
+/* Fills `terms`, which start as zeros. `arrived` has the cotangent of each output. */
+static bool apply_rule(walk *w, const hg_step *step, PyObject *arrived, hg_handle *terms)
+{
+    bool may_teach = !step->payload;
+    uint64_t since = may_teach ? hg_next_serial() : 0;
+    PyObject *given = call_rule(w, step, arrived);
+    bool done = given != NULL;
+    for (size_t i = 0; done && i < step->n_inputs && i < (size_t)PyTuple_GET_SIZE(given); i++) {
+        PyObject *term = PyTuple_GET_ITEM(given, i);
+        if (term == Py_None || !step->active[i])
+            continue;
+        bool is_part = PyTuple_Check(term);
+        may_teach &= !is_part;
+        done = is_part ? keep_part(&w->of[step->slots[i]], term)
+                       : (terms[i] = conformed(w, term, step->slots[i])) != 0;
+    }
+    Py_XDECREF(given);
+    if (!done || !may_teach)
+        return done;
+    hg_handle only = glue_handle_of(PyList_GET_ITEM(arrived, 0));
+    return only && (hg_learn_template(w->tape, step, only, terms, since) || glue_raise());
+}
+
+/* ---- Steps ---- */
+
+/* Takes over the terms, even if `done` is false already. */
+static bool add_terms(walk *w, const hg_step *step, const hg_handle *terms, bool done)
+{
+    for (size_t i = 0; i < step->n_inputs; i++) {
+        if (terms[i] && done)
+            done = add_term(&w->of[step->slots[i]], terms[i]);
+        else
+            release(terms[i]);
+    }
+    return done;
+}
+
+/* Takes over `arrived`, which may be NULL after an error. */
+static bool pull_in_python(walk *w, const hg_step *step, PyObject *arrived)
+{
+    hg_handle *terms = arrived ? PyMem_Calloc(step->n_inputs, sizeof *terms) : NULL;
+    if (arrived && !terms)
+        PyErr_NoMemory();
+    bool done = terms && apply_rule(w, step, arrived, terms);
+    Py_XDECREF(arrived);
+    done = terms && add_terms(w, step, terms, done);
+    PyMem_Free(terms);
+    return done;
+}
+
+static bool pull_one_output(walk *w, const hg_step *step)
+{
+    hg_handle arrived, terms[HG_MAX_TEMPLATE_INPUTS];
+    if (!take(w, step->slots[step->n_inputs], &arrived))
+        return false;
+    if (!arrived)
+        return true;
+    if (step->is_part && step->active[0]) {
+        cotangent *base = &w->of[step->slots[0]];
+        w->pieces[w->n_pieces] = (piece){arrived, step->params, base->last_piece};
+        base->last_piece = ++w->n_pieces;
+        return true;
+    }
+    hg_status status = hg_pull_by_template(w->tape, step, arrived, terms);
+    if (status == HG_CALL)
+        return pull_in_python(w, step, glue_new_var_list(&arrived, 1, GLUE_HELD));
+    hg_release(arrived);
+    if (status == HG_FAILED)
+        return glue_raise();
+    bool done = true;
+    for (size_t i = 0; done && i < step->n_inputs; i++)
+        if (terms[i] && terms[i] != arrived && !(hg_flags(terms[i]) & HG_COMPUTED))
+            done = announce(terms[i]);
+    return add_terms(w, step, terms, done);
+}
+
+static bool pull(walk *w, const hg_step *step)
+{
+    if (step->n_outputs == 1)
+        return pull_one_output(w, step);
+    const int64_t *outputs = step->slots + step->n_inputs;
+    for (size_t i = 0; i < step->n_outputs; i++) {
+        const cotangent *sum = &w->of[outputs[i]];
+        if (sum->dense || sum->parts || sum->last_piece)
+            return pull_in_python(w, step, take_all(w, outputs, step->n_outputs));
+    }
+    return true;
+}
+
+static bool sow(walk *w, PyObject *seeds, const int64_t *slots, size_t count)
+{
+    PyObject *given = PySequence_Tuple(seeds);
+    bool done = given != NULL;
+    for (size_t i = 0; done && i < count && i < (size_t)PyTuple_GET_SIZE(given); i++) {
+        if (slots[i] < 0 || PyTuple_GET_ITEM(given, i) == Py_None)
+            continue;
+        hg_handle seed = conformed(w, PyTuple_GET_ITEM(given, i), slots[i]);
+        done = seed && add_term(&w->of[slots[i]], seed);
+    }
+    Py_XDECREF(given);
+    return done;
+}
+
+static PyObject *walk_back(walk *w, PyObject *seeds, PyObject *so_far)
+{
+    size_t n_roots = w->owner->n_roots, n_sources = w->owner->n_sources;
+    const int64_t *sources = w->tape->ends + n_roots;
+    for (size_t i = 0; i < n_sources; i++)
+        if (sources[i] >= 0)
+            w->of[sources[i]].is_source = true;
+    bool done = sow(w, seeds, w->tape->ends, n_roots) && sow(w, so_far, sources, n_sources);
+    for (size_t left = w->tape->n_steps; done && left > 0; left--)
+        done = pull(w, &w->tape->steps[left - 1]) &&
+               (left % STEPS_BETWEEN_SIGNALS != 0 || PyErr_CheckSignals() == 0);
+    return done ? take_all(w, sources, n_sources) : NULL;
+}
+
+PyObject *glue_pull_back(glue_tape *owner, PyObject *args)
+{
+    PyObject *seeds, *so_far;
+    if (!PyArg_ParseTuple(args, "OO", &seeds, &so_far))
+        return NULL;
+    const hg_tape *tape = owner->tape;
+    walk w = {owner, tape, PyMem_Calloc(tape->n_vars, sizeof(cotangent)),
+              PyMem_New(piece, tape->n_steps), 0};
+    PyObject *results = w.of && w.pieces ? walk_back(&w, seeds, so_far) : PyErr_NoMemory();
+    for (size_t i = 0; i < w.n_pieces; i++)
+        release(w.pieces[i].value);
+    for (size_t i = 0; w.of && i < tape->n_vars; i++) {
+        release(w.of[i].dense);
+        Py_XDECREF(w.of[i].parts);
+    }
+    PyMem_Free(w.of);
+    PyMem_Free(w.pieces);
+    glue_drain();
+    return results;
+}

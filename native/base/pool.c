@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, PAGE = 4096, CLASSES_PER_DOUBLING = 4, N_CLASSES = 64 * 4 };
+/* The buffer of a single number is a record, with the number right behind it. */
+enum { NUMBER_BYTES = 16, NUMBER_CLASS = -1 };
 #ifdef __SANITIZE_ADDRESS__
 static const int64_t CACHE_LIMIT = 0; /* a cached buffer would hide a use after free */
 #else
@@ -41,6 +43,8 @@ static uintptr_t align_up(uintptr_t address, uintptr_t to) { return (address + t
 /* There is room for a pointer before the data, which scratch memory uses to find its buffer. */
 char *hg_buffer_data(hg_buffer *buffer)
 {
+    if (buffer->size_class == NUMBER_CLASS)
+        return (char *)(buffer + 1);
     return (char *)align_up((uintptr_t)(buffer + 1) + sizeof buffer, ALIGNMENT);
 }
 
@@ -71,21 +75,28 @@ static hg_buffer *allocate(int64_t capacity)
     return buffer;
 }
 
-hg_buffer *hg_buffer_new(int64_t bytes)
+static hg_buffer *take_from_pool(int size_class, int64_t capacity)
 {
-    hg_stats *stats = &hg_counters;
-    int64_t capacity;
-    int size_class = classify(bytes, &capacity);
     hg_buffer *cached = free_lists[size_class];
     hg_buffer *buffer = !hg_may_allocate() ? NULL : cached ? cached : allocate(capacity);
     if (!buffer) {
         hg_out_of_memory();
-        return NULL;
-    }
-    if (cached) {
+    } else if (cached) {
         free_lists[size_class] = cached->next_free;
-        stats->cached_bytes -= capacity;
+        hg_counters.cached_bytes -= capacity;
     }
+    return buffer;
+}
+
+hg_buffer *hg_buffer_new(int64_t bytes)
+{
+    hg_stats *stats = &hg_counters;
+    int64_t capacity = NUMBER_BYTES;
+    int size_class = bytes <= NUMBER_BYTES ? NUMBER_CLASS : classify(bytes, &capacity);
+    hg_buffer *buffer = size_class == NUMBER_CLASS ? hg_record_new(sizeof *buffer + NUMBER_BYTES)
+                                                   : take_from_pool(size_class, capacity);
+    if (!buffer)
+        return NULL;
     *buffer = (hg_buffer){.refs = 1, .capacity = capacity, .size_class = size_class};
     stats->active_bytes += capacity;
     if (stats->active_bytes > stats->peak_bytes)
@@ -101,6 +112,10 @@ void hg_buffer_release(hg_buffer *buffer)
     stats->active_bytes -= buffer->capacity;
     if (poisons)
         memset(hg_buffer_data(buffer), 0xFF, buffer->capacity);
+    if (buffer->size_class == NUMBER_CLASS) {
+        hg_record_free(buffer, sizeof *buffer + NUMBER_BYTES);
+        return;
+    }
     if (buffer->capacity > CACHE_LIMIT) {
         hg_free(buffer);
         return;
@@ -134,7 +149,7 @@ void *hg_scratch_new(size_t bytes)
     if (bytes > (size_t)INT64_MAX / 2)
         return NULL;
     hg_lock();
-    hg_buffer *buffer = hg_buffer_new((int64_t)bytes);
+    hg_buffer *buffer = hg_buffer_new(bytes < ALIGNMENT ? ALIGNMENT : (int64_t)bytes);
     hg_unlock();
     hg_buffer **data = buffer ? (hg_buffer **)hg_buffer_data(buffer) : NULL;
     if (data)

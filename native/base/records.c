@@ -1,62 +1,111 @@
-/* The memory of the graph's records. A loop over scalars makes and frees them by the million, and
- * malloc would hand their pages back to the system after every gradient. */
+/* The memory of the graph's records, and of single numbers. A loop over scalars makes them by the
+ * million, and each pass over its graph is as fast as they are close together. So they come from
+ * pages of one size each, and a page that has emptied is handed out in order again. */
 #include "base.h"
 
 #include <stdlib.h>
 
-enum { GRAIN = 16, N_CLASSES = 64 };
+enum { PAGE_BYTES = 1 << 16, GRAIN = 16, MAX_EMPTY_PAGES = 1024 };
 #ifdef __SANITIZE_ADDRESS__
-static const size_t CACHE_LIMIT = 0; /* a cached record would hide a use after free */
+enum { N_CLASSES = 1 }; /* pages would hide a use after free */
 #else
-static const size_t CACHE_LIMIT = (size_t)64 << 20;
+enum { N_CLASSES = 48 };
 #endif
 
-typedef struct free_record {
-    struct free_record *next;
-} free_record;
+typedef struct page {
+    struct page *previous, *next; /* among those with room, or among the empty ones */
+    void *freed;                  /* a list through the first word of each record */
+    char *unused;
+    size_t n_free, capacity;
+    _Alignas(64) char records[];
+} page;
 
-static free_record *free_lists[N_CLASSES];
-static size_t cached_bytes;
+static page *with_room[N_CLASSES], *empty_pages;
+static size_t n_empty_pages;
 
 static size_t class_of(size_t bytes) { return (bytes + GRAIN - 1) / GRAIN; }
+
+static void list_page(page *p, size_t size_class)
+{
+    p->previous = NULL;
+    if ((p->next = with_room[size_class]))
+        p->next->previous = p;
+    with_room[size_class] = p;
+}
+
+static void unlist_page(page *p, size_t size_class)
+{
+    *(p->previous ? &p->previous->next : &with_room[size_class]) = p->next;
+    if (p->next)
+        p->next->previous = p->previous;
+}
+
+static page *new_page(size_t size_class)
+{
+    page *p = empty_pages;
+    if (p) {
+        empty_pages = p->next;
+        n_empty_pages--;
+    } else if (!(p = aligned_alloc(PAGE_BYTES, PAGE_BYTES))) {
+        return NULL;
+    }
+    size_t capacity = (PAGE_BYTES - sizeof *p) / (size_class * GRAIN);
+    *p = (page){.unused = p->records, .n_free = capacity, .capacity = capacity};
+    list_page(p, size_class);
+    return p;
+}
 
 void *hg_record_new(size_t bytes)
 {
     size_t size_class = class_of(bytes);
-    free_record *record = size_class < N_CLASSES ? free_lists[size_class] : NULL;
-    if (!record)
-        return hg_malloc(size_class * GRAIN);
-    if (!hg_may_allocate()) {
+    if (size_class >= N_CLASSES)
+        return hg_malloc(bytes);
+    page *p = with_room[size_class];
+    if (!hg_may_allocate() || (!p && !(p = new_page(size_class)))) {
         hg_out_of_memory();
         return NULL;
     }
-    free_lists[size_class] = record->next;
-    __builtin_prefetch(record->next, 1);
-    cached_bytes -= size_class * GRAIN;
+    void *record = p->freed;
+    if (record) {
+        p->freed = *(void **)record;
+    } else {
+        record = p->unused;
+        p->unused += size_class * GRAIN;
+    }
+    if (--p->n_free == 0)
+        unlist_page(p, size_class);
     return record;
 }
 
-void hg_record_free(void *block, size_t bytes)
+void hg_record_free(void *record, size_t bytes)
 {
     size_t size_class = class_of(bytes);
-    if (size_class >= N_CLASSES || cached_bytes + bytes > CACHE_LIMIT) {
-        free(block);
+    if (size_class >= N_CLASSES) {
+        free(record);
         return;
     }
-    free_record *record = block;
-    record->next = free_lists[size_class];
-    free_lists[size_class] = record;
-    cached_bytes += size_class * GRAIN;
+    page *p = (page *)((uintptr_t)record & -(uintptr_t)PAGE_BYTES);
+    *(void **)record = p->freed;
+    p->freed = record;
+    if (p->n_free++ == 0)
+        list_page(p, size_class);
+    if (p->n_free < p->capacity)
+        return;
+    unlist_page(p, size_class);
+    if (n_empty_pages == MAX_EMPTY_PAGES) {
+        free(p);
+        return;
+    }
+    p->next = empty_pages;
+    empty_pages = p;
+    n_empty_pages++;
 }
 
 void hg_free_cached_records(void)
 {
-    for (size_t size_class = 0; size_class < N_CLASSES; size_class++) {
-        while (free_lists[size_class]) {
-            free_record *record = free_lists[size_class];
-            free_lists[size_class] = record->next;
-            free(record);
-        }
+    for (; empty_pages; n_empty_pages--) {
+        page *p = empty_pages;
+        empty_pages = p->next;
+        free(p);
     }
-    cached_bytes = 0;
 }

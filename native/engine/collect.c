@@ -16,10 +16,33 @@ static bool edge_passes(const hg_edge *edge, hg_edge_filter filter)
     return filter == HG_TRACKED_EDGES ? edge->tracked : var_passes(edge->var, filter);
 }
 
-static bool visit(hg_op *op, uint64_t oldest_serial, hg_op_list *found)
+typedef struct {
+    hg_edge_filter filter;
+    uint64_t oldest_serial;
+    hg_op_list *found;
+} search;
+
+/* Marks the op, if it is wanted and has not been met before. */
+static bool meets(const search *s, hg_op *op)
 {
-    if (!op || op->mark == hg_engine.last_mark || op->serial < oldest_serial)
-        return true;
+    if (!op || op->mark == hg_engine.last_mark || op->serial < s->oldest_serial)
+        return false;
+    op->mark = hg_engine.last_mark;
+    return true;
+}
+
+static bool meets_root(const search *s, const hg_var *root)
+{
+    return var_passes(root, s->filter) && meets(s, root->producer);
+}
+
+static bool meets_input(const search *s, const hg_edge *edge)
+{
+    return edge_passes(edge, s->filter) && meets(s, edge->var->producer);
+}
+
+static bool append(hg_op_list *found, hg_op *op)
+{
     if (found->count == found->capacity) {
         size_t capacity = found->capacity ? 2 * found->capacity : 32;
         hg_op **grown = hg_realloc(found->ops, capacity * sizeof *grown);
@@ -28,9 +51,44 @@ static bool visit(hg_op *op, uint64_t oldest_serial, hg_op_list *found)
         found->ops = grown;
         found->capacity = capacity;
     }
-    op->mark = hg_engine.last_mark;
     found->ops[found->count++] = op;
     return true;
+}
+
+typedef enum { COMPLETE, OUT_OF_MEMORY, TOO_SPARSE } outcome;
+
+/* The list of all vars is in order already, and mostly so in memory too. Going back along it beats
+ * following edges and sorting, unless much else was built in between. */
+static outcome sweep(const search *s, const hg_handle *roots, size_t n_roots)
+{
+    enum { VARS_AT_FIRST = 64, VARS_PER_OP = 16 };
+    hg_op_list *found = s->found;
+    const hg_var *var = NULL;
+    size_t n_met = 0;
+    for (size_t i = 0; i < n_roots; i++) {
+        const hg_var *root = hg_var_of(roots[i]);
+        if (meets_root(s, root)) {
+            n_met++;
+            var = !var || root->serial > var->serial ? root : var;
+        }
+    }
+    for (size_t passed = 0; found->count < n_met; var = var->older, passed++) {
+        hg_op *op = var->producer;
+        if (passed > VARS_AT_FIRST + VARS_PER_OP * found->count)
+            return TOO_SPARSE;
+        if (!op || op->mark != hg_engine.last_mark || op->outputs[0] != var)
+            continue;
+        if (!append(found, op))
+            return OUT_OF_MEMORY;
+        for (uint32_t i = 0; i < op->n_inputs; i++)
+            n_met += meets_input(s, &op->inputs[i]);
+    }
+    for (size_t i = 0; i < found->count / 2; i++) {
+        hg_op *newer = found->ops[i];
+        found->ops[i] = found->ops[found->count - 1 - i];
+        found->ops[found->count - 1 - i] = newer;
+    }
+    return COMPLETE;
 }
 
 static int by_serial(const void *left, const void *right)
@@ -39,49 +97,37 @@ static int by_serial(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* The list of all vars is in order already. Reading the marked ops off it beats sorting, unless
- * much else was built in between. */
-static void order(hg_op_list *found)
+static outcome follow_edges(const search *s, const hg_handle *roots, size_t n_roots)
 {
-    if (found->count < 2)
-        return;
-    hg_op *first = found->ops[0], *last = first;
-    for (size_t i = 1; i < found->count; i++) {
-        first = found->ops[i]->serial < first->serial ? found->ops[i] : first;
-        last = found->ops[i]->serial > last->serial ? found->ops[i] : last;
+    hg_op_list *found = s->found;
+    for (size_t i = 0; i < n_roots; i++)
+        if (meets_root(s, hg_var_of(roots[i])) && !append(found, hg_var_of(roots[i])->producer))
+            return OUT_OF_MEMORY;
+    for (size_t next = 0; next < found->count; next++) {
+        const hg_op *op = found->ops[next];
+        for (uint32_t i = 0; i < op->n_inputs; i++)
+            if (meets_input(s, &op->inputs[i]) && !append(found, op->inputs[i].var->producer))
+                return OUT_OF_MEMORY;
     }
-    if (last->serial - first->serial > 16 * found->count) {
-        qsort(found->ops, found->count, sizeof *found->ops, by_serial);
-        return;
-    }
-    size_t next = 0;
-    for (hg_var *var = first->outputs[0]; next < found->count; var = var->newer) {
-        hg_op *op = var->producer;
-        if (op && op->mark == hg_engine.last_mark && op->outputs[0] == var)
-            found->ops[next++] = op;
-    }
+    qsort(found->ops, found->count, sizeof *found->ops, by_serial);
+    return COMPLETE;
 }
 
 bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
                 uint64_t oldest_serial, hg_op_list *found)
 {
     *found = (hg_op_list){0};
+    const search s = {filter, oldest_serial, found};
     hg_engine.last_mark++;
-    bool complete = true;
-    for (size_t i = 0; i < n_roots && complete; i++)
-        if (var_passes(hg_var_of(roots[i]), filter))
-            complete = visit(hg_var_of(roots[i])->producer, oldest_serial, found);
-    for (size_t next = 0; next < found->count && complete; next++) {
-        const hg_op *op = found->ops[next];
-        for (uint32_t i = 0; i < op->n_inputs && complete; i++)
-            if (edge_passes(&op->inputs[i], filter))
-                complete = visit(op->inputs[i].var->producer, oldest_serial, found);
+    outcome result = sweep(&s, roots, n_roots);
+    if (result == TOO_SPARSE) {
+        found->count = 0;
+        hg_engine.last_mark++;
+        result = follow_edges(&s, roots, n_roots);
     }
-    if (complete) {
-        order(found);
-    } else {
+    if (result != COMPLETE) {
         hg_free(found->ops);
         *found = (hg_op_list){0};
     }
-    return complete;
+    return result == COMPLETE;
 }

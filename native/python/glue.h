@@ -41,7 +41,7 @@ typedef struct {
     PyObject *add_parts;    /* (total, parts) */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
-    const hg_rule *add, *view, *store_pieces, *add_pieces;
+    const hg_rule *add, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -201,6 +201,7 @@ bool glue_as_integer(PyObject *object, int64_t *value);
 bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map);
 /* An operand is a Var or a number, and so is the value to store in a view of `base`. */
 hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);
+hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right);
 hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
                      const int64_t *map);
 GLUE_FUNCTION(glue_elementwise);

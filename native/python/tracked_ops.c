@@ -72,12 +72,14 @@ static PyObject *lower(PyObject *operand)
 
 /* ---- Operators ---- */
 
-static hg_handle build_binary(const hg_rule *rule, PyObject *left, PyObject *right)
+typedef hg_handle (*builder)(const hg_rule *rule, PyObject *left, PyObject *right);
+
+static hg_handle build_with(builder build, const hg_rule *rule, PyObject *left, PyObject *right)
 {
     PyObject *x = lower(left), *y = x ? lower(right) : NULL;
     const glue_handle *own = y ? glue_plain_handle(is_tracked(left) ? x : y) : NULL;
     bool is_floating = own && glue_is_inexact(hg_type_of(own->var)->dtype);
-    hg_handle built = is_floating ? glue_binary(rule, x, y) : 0;
+    hg_handle built = is_floating ? build(rule, x, y) : 0;
     Py_XDECREF(x);
     Py_XDECREF(y);
     return built;
@@ -93,7 +95,8 @@ static PyObject *operate(const hg_rule *rule, PyObject *left, PyObject *right)
 {
     if (is_reordered(left) || is_reordered(right))
         return NULL;
-    return track(build_binary(rule, left, right), is_python_number(left) && is_python_number(right));
+    bool is_number = is_python_number(left) && is_python_number(right);
+    return track(build_with(glue_binary, rule, left, right), is_number);
 }
 
 static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
@@ -104,6 +107,11 @@ static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
 static PyObject *reflected_operator(const hg_rule *rule, PyObject *const *args)
 {
     return operate(rule, args[1], args[0]);
+}
+
+static PyObject *product(const hg_rule *rule, PyObject *const *args)
+{
+    return track(build_with(glue_product, rule, args[0], args[1]), false);
 }
 
 static PyObject *apply_unary(const hg_rule *rule, PyObject *operand, bool is_number)
@@ -173,7 +181,9 @@ static PyObject *write_array(GLUE_NO_RULE, PyObject *const *args)
 
 static PyObject *in_place_operator(const hg_rule *rule, PyObject *const *args)
 {
-    PyObject *result = hg_recording() ? NULL : glue_result(build_binary(rule, args[0], args[1]));
+    if (hg_recording())
+        return NULL;
+    PyObject *result = glue_result(build_with(glue_binary, rule, args[0], args[1]));
     PyObject *written = result ? write_array(NULL, (PyObject *[]){args[0], result}) : NULL;
     Py_XDECREF(result);
     Py_XDECREF(written);
@@ -256,6 +266,7 @@ const glue_way glue_ways_of_tracked[] = {
     {"tracked in-place operator", 2, in_place_operator},
     {"tracked unary operator", 1, unary_operator},
     {"tracked ufunc", 1, unary_ufunc},
+    {"tracked product", 2, product},
     {"tracked square", 2, square},
     {"tracked read", 1, read_array},
     {"tracked write", 2, write_array},

@@ -1,4 +1,4 @@
-/* Shortcuts for the smallest ops on Vars: arithmetic, and reading or writing one element. If the
+/* Shortcuts for the smallest ops on Vars: arithmetic, products, and reading or writing one element. If the
  * engine finds a fault, they decline, and the general way then raises it. */
 #include "glue.h"
 
@@ -105,6 +105,42 @@ GLUE_FUNCTION(glue_elementwise)
     return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
 }
 
+/* ---- Products of vectors and matrices ---- */
+
+/* A reference to `x`, as a matrix of this shape if it is a vector. */
+static hg_handle as_matrix(hg_handle x, int64_t rows, int64_t columns)
+{
+    return hg_type_of(x)->ndim == 2 ? hg_retain(x)
+                                    : hg_reshape(glue.reshape, x, 2, (int64_t[]){rows, columns});
+}
+
+hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right)
+{
+    const glue_handle *x = glue_plain_handle(left), *y = x ? glue_plain_handle(right) : NULL;
+    if (!y || hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED)) /* which see each op built */
+        return 0;
+    const hg_tensor *a = hg_type_of(x->var), *b = hg_type_of(y->var);
+    const hg_kernel *kernel = a->dtype == b->dtype ? matmul->by_dtype[a->dtype] : NULL;
+    if (!kernel || a->ndim < 1 || a->ndim > 2 || b->ndim < 1 || b->ndim > 2)
+        return 0;
+    hg_handle row = as_matrix(x->var, 1, a->size), column = row ? as_matrix(y->var, b->size, 1) : 0;
+    hg_handle product = column ? hg_matmul(matmul, kernel, row, column, 0) : 0, result = product;
+    if (product && a->ndim + b->ndim < 4) {
+        result = hg_reshape(glue.reshape, product, a->ndim + b->ndim - 2, &hg_type_of(product)->size);
+        hg_release(product);
+    }
+    if (row)
+        hg_release(row);
+    if (column)
+        hg_release(column);
+    return result;
+}
+
+static PyObject *product(const hg_rule *rule, PyObject *const *args)
+{
+    return glue_result(glue_product(rule, args[0], args[1]));
+}
+
 /* ---- Elements ---- */
 
 hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
@@ -167,6 +203,7 @@ const glue_way glue_ways_of_vars[] = {
     {"operator", 2, plain_operator},
     {"reflected operator", 2, reflected_operator},
     {"unary operator", 1, unary_operator},
+    {"product", 2, product},
     {"getitem", 2, get_element},
     {"setitem", 3, set_element},
     {0},

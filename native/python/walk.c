@@ -3,6 +3,8 @@
 #include "glue.h"
 
 enum { STEPS_BETWEEN_SIGNALS = 1024 };
+/* Pieces all exist until they are added, so they wait only while they are this many times their var. */
+enum { MOST_COVERAGE = 8 };
 
 /* The cotangent of a part of a var. Those of many parts are added to it in one write. */
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     hg_handle dense;
     PyObject *parts;   /* NULL, or a list of the Piece and Picked that rules have returned */
     size_t last_piece; /* counted from 1 */
+    int64_t in_pieces; /* elements */
     bool is_source;
 } cotangent;
 
@@ -79,6 +82,9 @@ static bool start_from_zeros(cotangent *sum, const hg_tensor *type)
 
 static bool add_pieces(walk *w, cotangent *sum, const hg_tensor *type)
 {
+    if (!sum->dense && !start_from_zeros(sum, type))
+        return false;
+    sum->in_pieces = 0;
     size_t count = 0, map_size = 3 * (size_t)type->ndim;
     for (size_t i = sum->last_piece; i; i = w->pieces[i - 1].earlier)
         count++;
@@ -102,8 +108,21 @@ static bool add_pieces(walk *w, cotangent *sum, const hg_tensor *type)
     return replace_sum(sum, total);
 }
 
-static bool add_parts(cotangent *sum)
+/* Takes over `value`, the cotangent of the view that `step` took. */
+static bool add_piece(walk *w, const hg_step *step, hg_handle value)
 {
+    cotangent *sum = &w->of[step->slots[0]];
+    const hg_tensor *type = hg_type_of(w->tape->vars[step->slots[0]]);
+    w->pieces[w->n_pieces] = (piece){value, step->params, sum->last_piece};
+    sum->last_piece = ++w->n_pieces;
+    sum->in_pieces += hg_type_of(value)->size;
+    return sum->in_pieces / MOST_COVERAGE < type->size || add_pieces(w, sum, type);
+}
+
+static bool add_parts(cotangent *sum, const hg_tensor *type)
+{
+    if (!sum->dense && !start_from_zeros(sum, type))
+        return false;
     PyObject *before = glue_new_var(sum->dense, GLUE_HELD);
     sum->dense = 0;
     PyObject *total =
@@ -122,8 +141,7 @@ static bool take(walk *w, int64_t slot, hg_handle *total)
     cotangent *sum = &w->of[slot];
     if (sum->last_piece || sum->parts) {
         const hg_tensor *type = hg_type_of(w->tape->vars[slot]);
-        if ((!sum->dense && !start_from_zeros(sum, type)) ||
-            (sum->last_piece && !add_pieces(w, sum, type)) || (sum->parts && !add_parts(sum)))
+        if ((sum->last_piece && !add_pieces(w, sum, type)) || (sum->parts && !add_parts(sum, type)))
             return false;
     }
     *total = sum->dense;
@@ -244,12 +262,8 @@ static bool pull_one_output(walk *w, const hg_step *step)
         return false;
     if (!arrived)
         return true;
-    if (step->is_part && step->active[0]) {
-        cotangent *base = &w->of[step->slots[0]];
-        w->pieces[w->n_pieces] = (piece){arrived, step->params, base->last_piece};
-        base->last_piece = ++w->n_pieces;
-        return true;
-    }
+    if (step->is_part && step->active[0])
+        return add_piece(w, step, arrived);
     hg_status status = hg_pull_by_template(w->tape, step, arrived, terms);
     if (status == HG_CALL)
         return pull_in_python(w, step, glue_new_var_list(&arrived, 1, GLUE_HELD));

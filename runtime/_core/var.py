@@ -86,6 +86,7 @@ class Var(ArrayMethods):
         __neg__ = glue.Shortcut(
             "unary operator", ArrayMethods.__neg__, rule_named("negative").address
         )
+        __matmul__ = glue.Shortcut("product", ArrayMethods.__matmul__, rule_named("matmul").address)
         __getitem__ = glue.Shortcut("getitem", ArrayMethods.__getitem__)
         __setitem__ = glue.Shortcut("setitem", ArrayMethods.__setitem__)
 

@@ -15,11 +15,12 @@ from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.spec import as_axes
 from .._core.var import Var, as_array
 from . import reductions
+from .elementwise import chain, chain_both
 from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze
 from .ufuncs import conj
-from .views import align_batch_axes, broadcast, move_axis, permute, reshape, zeros_for
+from .views import align_batch_axes, broadcast, in_shape, move_axis, permute, reshape, zeros_for
 
 _LEFT: int = lib.HG_LEFT
 _RIGHT: int = lib.HG_RIGHT
@@ -27,6 +28,12 @@ _RIGHT: int = lib.HG_RIGHT
 
 def _adjoint(x: Var) -> Var:
     return move_axis(conj(x), -1, -2)
+
+
+def _outer(column: Var, row: Var, zeros_win: int) -> Var:
+    if zeros_win == _LEFT | _RIGHT:
+        return chain_both(column, row)
+    return chain(column, row) if zeros_win == _LEFT else chain(row, column)
 
 
 class _Matmul(NativeOp):
@@ -38,6 +45,7 @@ class _Matmul(NativeOp):
 
     def __call__(self, a: Var, b: Var, zeros_win: int = 0) -> Var:
         kernel = numpy_kernel(np.matmul, (a.dtype,) * 3)
+        self.native.by_dtype[a._handle.spec.code] = kernel  # for the glue's shortcuts
         return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle, zeros_win))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
@@ -51,7 +59,8 @@ class _Matmul(NativeOp):
         """The product, summed over the stack axes that `like` lacks. They join the inner axis, so
         that the stack of products is never stored."""
         if left.ndim == right.ndim == 2:
-            return self(left, right, zeros_win)
+            is_outer = left._dims[1] == 1  # for which NumPy's loop is slow, and cannot be fused
+            return (_outer if is_outer else self)(left, right, zeros_win)
         stack = np.broadcast_shapes(left._dims[:-2], right._dims[:-2])
         own = (1,) * (len(stack) + 2 - like.ndim) + like._dims[:-2]
         summed = [axis for axis, size in enumerate(stack) if size != own[axis]]
@@ -142,6 +151,8 @@ def dot(a: Any, b: Any) -> Var:
     left, right = _operands("dot", a, b)
     if not left.ndim or not right.ndim:
         return left * right
+    if left.ndim <= 2 and right.ndim <= 2 and left._dims[-1] == right._dims[0]:
+        return matmul(left, right)
     return _contract("dot", left, right, -1, -min(right.ndim, 2))
 
 
@@ -169,7 +180,8 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Var:
 @implements(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any) -> Var:
     """Every product of an element of `a` and one of `b`, as a matrix."""
-    return ravel(a)[:, None] * ravel(b)
+    left, right = as_var(a, "outer"), as_var(b, "outer")
+    return reshape(left, (left._handle.spec.size, 1)) * in_shape(right, (right._handle.spec.size,))
 
 
 @implements(np.kron)

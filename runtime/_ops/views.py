@@ -38,6 +38,10 @@ def reshape(x: Var, dims: Sequence[int]) -> Var:
     return wrap(lib.hg_reshape(RESHAPE.native, x._handle, len(dims), dims))
 
 
+def in_shape(x: Var, dims: Dims) -> Var:
+    return x if x._dims == dims else reshape(x, dims)
+
+
 def permutation_map(axes: Sequence[int]) -> IndexMap:
     return [(axes.index(axis), 0, 1) for axis in range(len(axes))]
 
@@ -221,6 +225,7 @@ RESHAPE = _Reshape("reshape")
 VIEW = _View("view")
 STORE_PIECES = _Write("setitem", adds=False)
 ADD_PIECES = _Write("add_slices", adds=True)
+glue.configure("reshape", RESHAPE.rule.address)
 glue.configure("view", VIEW.rule.address)
 glue.configure("store_pieces", STORE_PIECES.rule.address)
 glue.configure("add_pieces", ADD_PIECES.rule.address)

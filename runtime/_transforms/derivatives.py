@@ -77,6 +77,14 @@ class Trace:
     def pull_back(self, seeds: Sequence[Var | None]) -> Any:
         return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
 
+    def release_sources(self) -> None:
+        """Before the only walk. With the sources goes all history that no outer level needs, so
+        the walk's own ops keep none, and each is freed as soon as it has run."""
+        pins = list(map(glue.pin, self.sources))
+        for pin, source in zip(pins, self.sources):
+            pin._handle.is_array = source._handle.is_array
+        self.sources = pins
+
     def with_aux(self, has_aux: bool, *results: Any) -> Any:
         return (*results, self.aux) if has_aux else results
 
@@ -164,6 +172,7 @@ def _value_and_grad(
                 "number; sum the result, or use has_aux=True or jt.jacobian"
             )
         _require_real(op, y)
+        trace.release_sources()
         return (y, trace.aux) if has_aux else y, trace.pull_back([constant(1, y._dims, y.dtype)])
 
     return value_and_gradient

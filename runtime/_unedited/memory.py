@@ -24,7 +24,8 @@ from .._core.sites import user_site
 from .._core.spec import DTYPE_CODES, Array, real_dtype
 from .._core.var import Var
 from .._ops.indexing import copy_of, store_at
-from .placement import WHOLE, Placement, in_shape, locate
+from .._ops.views import in_shape
+from .placement import WHOLE, Placement, locate
 
 adopted: dict[int, AdoptedMemory] = {}  # by the id of the array that owns it
 _running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread

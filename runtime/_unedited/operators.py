@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from .._core import dispatch
 from .._core.convert import as_var
 from .._core.var import Var
-from . import operands, ufunc_calls
+from . import calls, operands, ufunc_calls
 from .memory import adopted
+from .rules import instead_of
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from .tracked import (
     Tracked,
@@ -118,6 +120,8 @@ def _with_shortcut(spelling: str, method: Callable[..., Any], ufunc: np.ufunc, w
     """The shortcuts give tracked values, so they serve no operator whose result may be plain."""
     if spelling == "__pow__":
         return ufunc_calls.with_shortcut("tracked square", method, np.square)
+    if spelling == "__matmul__":
+        return ufunc_calls.with_product_shortcut(method)
     return ufunc_calls.with_shortcut(way, method, ufunc) if ufunc in _KEEP_DTYPE else method
 
 
@@ -141,3 +145,8 @@ def _add_operators() -> None:
 
 
 _add_operators()
+for _product, _general in (
+    (np.matmul, partial(ufunc_calls.call, np.matmul, "__call__")),
+    (np.dot, partial(calls.call_library, np.dot)),
+):
+    instead_of(_product)(ufunc_calls.with_product_shortcut(_general))

@@ -17,7 +17,7 @@ from .._ops.elementwise import imaginary_part, make_complex
 from .._ops.indexing import copy_of, store_at
 from .._ops.joining import stack
 from .._ops.kernels import cast
-from .._ops.views import Piece, constant, permute, reshape, view, write
+from .._ops.views import Piece, constant, in_shape, permute, reshape, view, write
 
 
 class Placement(Protocol):
@@ -57,10 +57,6 @@ class _Strided(NamedTuple):
 
     def write(self, whole: Var, value: Var) -> Var:
         return write(whole, [Piece(value, self.index_map)])
-
-
-def in_shape(var: Var, dims: Dims) -> Var:
-    return var if var._dims == dims else reshape(var, dims)
 
 
 class Framed(NamedTuple):

@@ -12,6 +12,7 @@ from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
 from .._core.engine import glue
+from .._core.op import rule_named
 from .._core.var import Var, identity
 from .._ops import ufunc_methods
 from .._ops.elementwise import Composed, Ufunc
@@ -38,6 +39,11 @@ def with_shortcut(way: str, general: Callable[..., Any], ufunc: np.ufunc) -> Cal
     """`general` behind one of the glue's shortcuts, if the ufunc is a single op on Vars."""
     op = TABLE.get(ufunc)
     return glue.Shortcut(way, general, op.rule.address) if isinstance(op, Ufunc) else general
+
+
+def with_product_shortcut(general: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that multiplies two vectors or matrices as `@` does."""
+    return glue.Shortcut("tracked product", general, rule_named("matmul").address)
 
 
 def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:

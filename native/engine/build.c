@@ -349,7 +349,7 @@ hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options)
 bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
 {
     size_t count = request->n_outputs;
-    hg_type *types = hg_malloc(count * sizeof *types);
+    hg_type only, *types = count == 1 ? &only : hg_malloc(count * sizeof *types);
     if (!types)
         return false;
     for (size_t i = 0; i < count; i++)
@@ -367,6 +367,7 @@ bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
         plan.n_params = request->n_params;
     }
     bool built = hg_add_op(&plan, outputs);
-    hg_free(types);
+    if (types != &only)
+        hg_free(types);
     return built;
 }

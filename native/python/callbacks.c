@@ -1,23 +1,39 @@
-/* Calls Python for an op. The two commonest calls, a plain forward and a plain backward[i], get
- * their `data` dict here, since for small arrays building it in Python costs more than the user's
- * own work. runtime/_callbacks/calling.py has the general form and the rare paths. */
+/* Calls Python for an op. A plain forward, backward[i] or vjp gets its `data` dict here,
+ * since for small arrays building it in Python costs more than the user's own work.
+ * runtime/_callbacks/calling.py has the general form and the rare paths. */
 #include "glue.h"
 
-/* A task that is a tuple asks for a direct call. A forward's has only the first two fields. */
-enum { CALLBACK, SAVED, N_INPUTS, OUT_INDEX };
+enum { FORWARD_FIELDS = 2, BACKWARD_FIELDS = 4, VJP_FIELDS = 5 }; /* of a task */
 
-enum { INPUTS, OUTPUTS, F_OUTPUTS, DOUT, OUT_INDEX_KEY, SAVED_KEY, RUN, ADOPT, ANNOTATE, N_NAMES };
+enum {
+    INPUTS, OUTPUTS, F_OUTPUTS, DOUT, DOUTS, OUT_INDEX_KEY, SAVED_KEY, RUN, ADOPT, ANNOTATE, N_NAMES
+};
 static PyObject *names[N_NAMES], *numpy;
+/* The keys of `data`, by the length of the task. Copying a dict is quicker than growing one. */
+static PyObject *blank_data[VJP_FIELDS + 1];
+
+static bool make_blank(int n_fields, const int *keys)
+{
+    bool done = (blank_data[n_fields] = PyDict_New()) != NULL;
+    for (; done && *keys != N_NAMES; keys++)
+        done = PyDict_SetItem(blank_data[n_fields], names[*keys], Py_None) == 0;
+    return done;
+}
 
 bool glue_prepare_callbacks(void)
 {
     static const char *const texts[N_NAMES] = {
-        "inputs", "outputs", "f_outputs", "dout", "out_index", "saved", "run", "adopt", "annotate",
+        "inputs", "outputs", "f_outputs", "dout", "douts", "out_index", "saved",
+        "run", "adopt", "annotate",
     };
     for (int i = 0; i < N_NAMES; i++)
         if (!(names[i] = PyUnicode_InternFromString(texts[i])))
             return false;
-    return (numpy = PyImport_ImportModule("numpy")) != NULL;
+    return make_blank(FORWARD_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, N_NAMES}) &&
+           make_blank(BACKWARD_FIELDS,
+                      (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUT, OUT_INDEX_KEY, N_NAMES}) &&
+           make_blank(VJP_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUTS, N_NAMES}) &&
+           (numpy = PyImport_ImportModule("numpy")) != NULL;
 }
 
 /* Takes over `value`, which may be NULL after an error. */
@@ -28,21 +44,37 @@ static bool set_item(PyObject *data, int name, PyObject *value)
     return done;
 }
 
+/* A list with the items from `first` on where `present` has True, and None elsewhere. */
+static PyObject *spread(PyObject *items, Py_ssize_t first, PyObject *present)
+{
+    PyObject *list = PyList_New(PyTuple_GET_SIZE(present));
+    for (Py_ssize_t i = 0; list && i < PyTuple_GET_SIZE(present); i++) {
+        bool is_present = PyTuple_GET_ITEM(present, i) == Py_True;
+        PyList_SET_ITEM(list, i, Py_NewRef(is_present ? PyList_GET_ITEM(items, first++) : Py_None));
+    }
+    return list;
+}
+
 static bool fill_data(PyObject *data, PyObject *task, PyObject *arrays)
 {
-    PyObject *saved = PyTuple_GET_ITEM(task, SAVED);
+    PyObject *saved = PyTuple_GET_ITEM(task, GLUE_SAVED);
     if (!set_item(data, SAVED_KEY, Py_NewRef(saved)))
         return false;
-    if (PyTuple_GET_SIZE(task) == N_INPUTS) {
-        PyDict_Clear(saved); /* of what a failed attempt left */
+    if (PyTuple_GET_SIZE(task) == FORWARD_FIELDS) {
+        if (PyDict_GET_SIZE(saved) > 0)
+            PyDict_Clear(saved); /* of what a failed attempt left */
         return set_item(data, INPUTS, Py_NewRef(arrays));
     }
-    Py_ssize_t n_inputs = PyLong_AsSsize_t(PyTuple_GET_ITEM(task, N_INPUTS));
-    Py_ssize_t last = PyList_GET_SIZE(arrays) - 1;
-    return set_item(data, INPUTS, PyList_GetSlice(arrays, 0, n_inputs)) &&
-           set_item(data, F_OUTPUTS, PyList_GetSlice(arrays, n_inputs, last)) &&
-           set_item(data, DOUT, Py_NewRef(PyList_GET_ITEM(arrays, last))) &&
-           set_item(data, OUT_INDEX_KEY, Py_NewRef(PyTuple_GET_ITEM(task, OUT_INDEX)));
+    Py_ssize_t n_inputs = PyLong_AsSsize_t(PyTuple_GET_ITEM(task, GLUE_N_INPUTS));
+    PyObject *given = PyTuple_GET_SIZE(task) == VJP_FIELDS ? PyTuple_GET_ITEM(task, GLUE_GIVEN) : NULL;
+    Py_ssize_t n_primals = given ? n_inputs + PyTuple_GET_SIZE(given) : PyList_GET_SIZE(arrays) - 1;
+    if (!set_item(data, INPUTS, PyList_GetSlice(arrays, 0, n_inputs)) ||
+        !set_item(data, F_OUTPUTS, PyList_GetSlice(arrays, n_inputs, n_primals)))
+        return false;
+    if (given)
+        return set_item(data, DOUTS, spread(arrays, n_primals, given));
+    return set_item(data, DOUT, Py_NewRef(PyList_GET_ITEM(arrays, n_primals))) &&
+           set_item(data, OUT_INDEX_KEY, Py_NewRef(PyTuple_GET_ITEM(task, GLUE_OUT_INDEX)));
 }
 
 static bool same_items(PyObject *list, PyObject *other)
@@ -73,11 +105,12 @@ static void annotate_error(PyObject *op)
 
 static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, PyObject *outputs)
 {
-    PyObject *data = PyDict_New(), *handed = PyList_GetSlice(outputs, 0, PY_SSIZE_T_MAX);
+    PyObject *data = PyDict_Copy(blank_data[PyTuple_GET_SIZE(task)]);
+    PyObject *handed = PyList_GetSlice(outputs, 0, PY_SSIZE_T_MAX);
     PyObject *result = NULL;
     if (data && handed && set_item(data, OUTPUTS, Py_NewRef(handed)) &&
         fill_data(data, task, arrays))
-        result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, CALLBACK), (PyObject *[]){numpy, data},
+        result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, GLUE_CALLBACK), (PyObject *[]){numpy, data},
                                      2, NULL);
     if (result) {
         PyObject *final = PyDict_GetItem(data, names[OUTPUTS]);
@@ -95,6 +128,12 @@ static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, P
 
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs)
 {
+    if (task && PyTuple_CheckExact(task) && PyTuple_GET_SIZE(task) == VJP_FIELDS) {
+        PyObject *by_input = spread(outputs, 0, PyTuple_GET_ITEM(task, GLUE_WANTED));
+        PyObject *result = by_input ? call_directly(op, task, inputs, by_input) : NULL;
+        Py_XDECREF(by_input);
+        return result;
+    }
     if (task && PyTuple_CheckExact(task))
         return call_directly(op, task, inputs, outputs);
     PyObject *args[] = {op, task ? task : Py_None, inputs, outputs};

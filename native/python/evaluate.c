@@ -57,7 +57,8 @@ static PyObject *call(hg_run *run, const hg_request *request, PyObject *hosts, P
 static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request,
                                    PyObject *hosts)
 {
-    hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
+    size_t count = request->n_inputs + request->n_outputs;
+    hg_loan few[GLUE_FEW], *loans = count <= GLUE_FEW ? few : PyMem_New(hg_loan, count);
     if (!loans)
         return PyErr_NoMemory();
     hg_run_borrow(run, loans);
@@ -65,7 +66,8 @@ static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_reque
     PyObject *inputs = new_array_list(loans, request->n_inputs, false);
     PyObject *outputs =
         new_array_list(loans + request->n_inputs, request->n_outputs, status == HG_CALL);
-    PyMem_Free(loans);
+    if (loans != few)
+        PyMem_Free(loans);
     if (outputs && status == HG_CALL)
         result = call(run, request, hosts, inputs, outputs);
     else if (outputs)

@@ -30,9 +30,10 @@
 typedef struct {
     PyTypeObject *var_type;
     Py_ssize_t handle_offset; /* of Var's `_handle` slot */
+    PyTypeObject *spec_type;
+    Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of its slots */
     PyTypeObject *step_type;
     PyObject *ops;       /* a list, indexed by a rule's host_id */
-    PyObject *make_spec; /* (packed) -> Spec */
     PyObject *on_built;  /* (var) */
     PyObject *on_stale;  /* (missed) */
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
@@ -104,16 +105,26 @@ bool glue_use(PyObject *var);
 bool glue_use_all(PyObject *vars);
 /* Free the result with PyMem_Free. It is valid until Python code next runs. */
 hg_handle *glue_handles_of(PyObject *vars, size_t *count);
+PyObject *glue_spec_of(glue_handle *handle);
 GLUE_FUNCTION(glue_wrap);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
 GLUE_FUNCTION(glue_held_handles);
 
 /* host_ops.c */
-bool glue_prepare_host_ops(void);
 GLUE_FUNCTION(glue_host_op);
-GLUE_FUNCTION(glue_plain_numpy_code);
-GLUE_FUNCTION(glue_plain_backward);
+
+/* plain_ops.c. It serves ops with at most a few inputs, and as many outputs. */
+enum { GLUE_FEW = 16 };
+typedef enum { GLUE_IN_PYTHON, GLUE_BACKWARD_LIST, GLUE_VJP } glue_reverse_rule;
+GLUE_FUNCTION(glue_configure_plain_ops);
+PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+glue_reverse_rule glue_reverse_rule_of(const hg_step *step);
+/* The caller announces the terms. A cotangent or a term that is 0 is a zero. */
+bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input, size_t output,
+                         hg_handle cotangent, hg_handle *term);
+bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *cotangents,
+                    hg_handle *terms);
 
 /* arrays.c */
 extern PyTypeObject glue_memory_type;
@@ -124,7 +135,10 @@ GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
 
-/* callbacks.c */
+/* callbacks.c. A task that is a tuple asks for a direct call, and its length tells of what. A
+ * forward has the first two fields, and a backward[i] four. A vjp ends in two tuples of bools: for
+ * each output whether its cotangent is given, and for each input whether its own is wanted. */
+enum { GLUE_CALLBACK, GLUE_SAVED, GLUE_N_INPUTS, GLUE_OUT_INDEX, GLUE_GIVEN = 3, GLUE_WANTED };
 bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
@@ -178,6 +192,8 @@ typedef struct {
     const char *name;
     Py_ssize_t n_args;
     PyObject *(*serve)(const hg_rule *rule, PyObject *const *args);
+    /* Instead of those two, for a function whose arguments vary. */
+    PyObject *(*serve_any)(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 } glue_way;
 
 #define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))

@@ -55,7 +55,7 @@ static PyObject *handle_int(glue_handle *self)
 }
 
 /* Equal types usually share one Spec, so that asking for a shape allocates nothing. */
-static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unused)))
+PyObject *glue_spec_of(glue_handle *self)
 {
     enum { CACHE_BITS = 9 };
     static struct {
@@ -76,7 +76,7 @@ static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unu
         return Py_NewRef(cache[index].spec);
 
     key = PyBytes_FromStringAndSize((const char *)packed, bytes);
-    PyObject *spec = key ? PyObject_CallOneArg(glue.make_spec, key) : NULL;
+    PyObject *spec = key ? PyObject_CallOneArg((PyObject *)glue.spec_type, key) : NULL;
     if (!spec) {
         Py_XDECREF(key);
         return NULL;
@@ -84,6 +84,11 @@ static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unu
     Py_XSETREF(cache[index].packed, key);
     Py_XSETREF(cache[index].spec, Py_NewRef(spec));
     return spec;
+}
+
+static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unused)))
+{
+    return glue_spec_of(self);
 }
 
 static PyObject *handle_flags(glue_handle *self, void *closure __attribute__((unused)))

@@ -84,8 +84,8 @@ static PyObject *target(GLUE_NO_RULE, PyObject *const *args)
 }
 
 const glue_way glue_ways_of_hooks[] = {
-    {"left_operand", 2, left_operand},
-    {"container", 2, container},
-    {"target", 3, target},
+    {"left_operand", 2, .serve = left_operand},
+    {"container", 2, .serve = container},
+    {"target", 3, .serve = target},
     {0},
 };

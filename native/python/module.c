@@ -70,7 +70,6 @@ static GLUE_FUNCTION(configure)
     FIELD(var_type, (PyTypeObject *)value);
     FIELD(step_type, (PyTypeObject *)value);
     FIELD(ops, value);
-    FIELD(make_spec, value);
     FIELD(on_built, value);
     FIELD(on_stale, value);
     FIELD(serve, value);
@@ -83,6 +82,11 @@ static GLUE_FUNCTION(configure)
     FIELD(view, PyLong_AsVoidPtr(value));
     FIELD(store_pieces, PyLong_AsVoidPtr(value));
     FIELD(add_pieces, PyLong_AsVoidPtr(value));
+    FIELD(spec_type, (PyTypeObject *)value);
+    if (strcmp(name, "spec_type") == 0 &&
+        glue_find_slot(glue.spec_type, "shape", &glue.shape_offset) &&
+        glue_find_slot(glue.spec_type, "dims", &glue.dims_offset))
+        glue_find_slot(glue.spec_type, "dtype", &glue.dtype_offset);
     if (strcmp(name, "var_type") == 0)
         glue_find_slot(glue.var_type, "_handle", &glue.handle_offset);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -98,6 +102,7 @@ static PyMethodDef methods[] = {
     METHOD("call_pooled", glue_call_pooled),
     METHOD("captures", glue_captures),
     METHOD("configure", configure),
+    METHOD("configure_plain_ops", glue_configure_plain_ops),
     METHOD("configure_tracked", glue_configure_tracked),
     METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
@@ -114,8 +119,6 @@ static PyMethodDef methods[] = {
     METHOD("program", glue_program),
     METHOD("run", glue_run_plan),
     METHOD("pin", glue_pin),
-    METHOD("plain_backward", glue_plain_backward),
-    METHOD("plain_numpy_code", glue_plain_numpy_code),
     METHOD("raise_error", raise_error),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
@@ -134,7 +137,7 @@ static bool install(void)
 {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_memory_type) < 0 ||
         PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
-        !glue_prepare_host_ops() || !(glue.vjp_name = PyUnicode_InternFromString("vjp")))
+        !(glue.vjp_name = PyUnicode_InternFromString("vjp")))
         return false;
     PyObject *module = PyModule_Create(&definition);
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&

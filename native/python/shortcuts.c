@@ -7,11 +7,13 @@
 static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                                PyObject *keywords)
 {
-    if (PyVectorcall_NARGS(flagged_count) == self->way->n_args && !keywords) {
-        PyObject *result = self->way->serve(self->rule, args);
-        if (result || PyErr_Occurred())
-            return result;
-    }
+    const glue_way *way = self->way;
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    PyObject *result = way->serve_any                      ? way->serve_any(args, count, keywords)
+                       : count == way->n_args && !keywords ? way->serve(self->rule, args)
+                                                           : NULL;
+    if (result || PyErr_Occurred())
+        return result;
     return PyObject_Vectorcall(self->general, args, flagged_count, keywords);
 }
 
@@ -63,6 +65,12 @@ static PyObject *attribute_of_general(glue_shortcut *self, void *name)
     return PyObject_GetAttrString(self->general, name);
 }
 
+/* It is pickled by name, as a function is. */
+static PyObject *shortcut_reduce(glue_shortcut *self, PyObject *unused __attribute__((unused)))
+{
+    return attribute_of_general(self, "__qualname__");
+}
+
 #define FORWARDED(text) {.name = text, .get = (getter)attribute_of_general, .closure = text}
 
 PyTypeObject glue_shortcut_type = {
@@ -75,8 +83,9 @@ PyTypeObject glue_shortcut_type = {
     .tp_vectorcall_offset = offsetof(glue_shortcut, call),
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = shortcut_bind,
-    .tp_getset =
-        (PyGetSetDef[]){FORWARDED("__name__"), FORWARDED("__qualname__"), FORWARDED("__doc__"), {0}},
+    .tp_methods = (PyMethodDef[]){{"__reduce__", (PyCFunction)shortcut_reduce, METH_NOARGS, NULL}, {0}},
+    .tp_getset = (PyGetSetDef[]){FORWARDED("__name__"), FORWARDED("__qualname__"),
+                                 FORWARDED("__module__"), FORWARDED("__doc__"), {0}},
     .tp_members =
         (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(glue_shortcut, general), READONLY, NULL},
                         {0}},

@@ -261,16 +261,16 @@ static PyObject *set_item(GLUE_NO_RULE, PyObject *const *args)
 }
 
 const glue_way glue_ways_of_tracked[] = {
-    {"tracked operator", 2, plain_operator},
-    {"tracked reflected operator", 2, reflected_operator},
-    {"tracked in-place operator", 2, in_place_operator},
-    {"tracked unary operator", 1, unary_operator},
-    {"tracked ufunc", 1, unary_ufunc},
-    {"tracked product", 2, product},
-    {"tracked square", 2, square},
-    {"tracked read", 1, read_array},
-    {"tracked write", 2, write_array},
-    {"tracked getitem", 2, get_item},
-    {"tracked setitem", 3, set_item},
+    {"tracked operator", 2, .serve = plain_operator},
+    {"tracked reflected operator", 2, .serve = reflected_operator},
+    {"tracked in-place operator", 2, .serve = in_place_operator},
+    {"tracked unary operator", 1, .serve = unary_operator},
+    {"tracked ufunc", 1, .serve = unary_ufunc},
+    {"tracked product", 2, .serve = product},
+    {"tracked square", 2, .serve = square},
+    {"tracked read", 1, .serve = read_array},
+    {"tracked write", 2, .serve = write_array},
+    {"tracked getitem", 2, .serve = get_item},
+    {"tracked setitem", 3, .serve = set_item},
     {0},
 };

@@ -62,6 +62,32 @@ bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map
     return true;
 }
 
+/* ---- Types ---- */
+
+static PyObject *field_of_spec(PyObject *var, Py_ssize_t offset)
+{
+    glue_handle *handle = glue_plain_handle(var);
+    PyObject *spec = handle ? glue_spec_of(handle) : NULL;
+    if (spec)
+        Py_SETREF(spec, Py_XNewRef(*glue_slot(spec, offset)));
+    return spec;
+}
+
+static PyObject *shape(GLUE_NO_RULE, PyObject *const *args)
+{
+    return field_of_spec(args[0], glue.shape_offset);
+}
+
+static PyObject *dims(GLUE_NO_RULE, PyObject *const *args)
+{
+    return field_of_spec(args[0], glue.dims_offset);
+}
+
+static PyObject *dtype(GLUE_NO_RULE, PyObject *const *args)
+{
+    return field_of_spec(args[0], glue.dtype_offset);
+}
+
 /* ---- Arithmetic ---- */
 
 hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right)
@@ -200,11 +226,15 @@ static PyObject *set_element(GLUE_NO_RULE, PyObject *const *args)
 }
 
 const glue_way glue_ways_of_vars[] = {
-    {"operator", 2, plain_operator},
-    {"reflected operator", 2, reflected_operator},
-    {"unary operator", 1, unary_operator},
-    {"product", 2, product},
-    {"getitem", 2, get_element},
-    {"setitem", 3, set_element},
+    {"shape", 1, .serve = shape},
+    {"dims", 1, .serve = dims},
+    {"dtype", 1, .serve = dtype},
+    {"numpy_code", .serve_any = glue_plain_numpy_code},
+    {"operator", 2, .serve = plain_operator},
+    {"reflected operator", 2, .serve = reflected_operator},
+    {"unary operator", 1, .serve = unary_operator},
+    {"product", 2, .serve = product},
+    {"getitem", 2, .serve = get_element},
+    {"setitem", 3, .serve = set_element},
     {0},
 };

@@ -260,8 +260,6 @@ static bool pull_one_output(walk *w, const hg_step *step)
     hg_handle arrived, terms[HG_MAX_TEMPLATE_INPUTS];
     if (!take(w, step->slots[step->n_inputs], &arrived))
         return false;
-    if (!arrived)
-        return true;
     if (step->is_part && step->active[0])
         return add_piece(w, step, arrived);
     hg_status status = hg_pull_by_template(w->tape, step, arrived, terms);
@@ -277,17 +275,73 @@ static bool pull_one_output(walk *w, const hg_step *step)
     return add_terms(w, step, terms, done);
 }
 
-static bool pull(walk *w, const hg_step *step)
+/* ---- Steps of plain numpy_code ops ---- */
+
+static bool pull_by_list(walk *w, const hg_step *step, const hg_handle *arrived)
 {
-    if (step->n_outputs == 1)
-        return pull_one_output(w, step);
-    const int64_t *outputs = step->slots + step->n_inputs;
-    for (size_t i = 0; i < step->n_outputs; i++) {
-        const cotangent *sum = &w->of[outputs[i]];
-        if (sum->dense || sum->parts || sum->last_piece)
-            return pull_in_python(w, step, take_all(w, outputs, step->n_outputs));
+    for (size_t input = 0; input < step->n_inputs; input++) {
+        for (size_t output = 0; step->active[input] && output < step->n_outputs; output++) {
+            hg_handle term = 0;
+            if (arrived[output] &&
+                !glue_build_backward(w->tape, step, input, output, arrived[output], &term))
+                return false;
+            if (term && !announce(term)) {
+                hg_release(term);
+                return false;
+            }
+            if (term && !add_term(&w->of[step->slots[input]], term))
+                return false;
+        }
     }
     return true;
+}
+
+static bool pull_by_vjp(walk *w, const hg_step *step, const hg_handle *arrived)
+{
+    hg_handle terms[GLUE_FEW];
+    size_t first = 0;
+    while (first < step->n_inputs && !step->active[first])
+        first++;
+    if (first == step->n_inputs)
+        return true;
+    return glue_build_vjp(w->tape, step, arrived, terms) &&
+           add_terms(w, step, terms, announce(terms[first]));
+}
+
+static bool pull_plain(walk *w, const hg_step *step, glue_reverse_rule rule)
+{
+    hg_handle arrived[GLUE_FEW] = {0};
+    bool done = true;
+    for (size_t i = 0; done && i < step->n_outputs; i++)
+        done = take(w, step->slots[step->n_inputs + i], &arrived[i]);
+    done = done && (rule == GLUE_VJP ? pull_by_vjp : pull_by_list)(w, step, arrived);
+    for (size_t i = 0; i < step->n_outputs; i++)
+        release(arrived[i]);
+    return done;
+}
+
+/* ---- The walk ---- */
+
+static bool is_reached(const walk *w, const hg_step *step)
+{
+    for (size_t i = 0; i < step->n_outputs; i++) {
+        const cotangent *sum = &w->of[step->slots[step->n_inputs + i]];
+        if (sum->dense || sum->parts || sum->last_piece)
+            return true;
+    }
+    return false;
+}
+
+static bool pull(walk *w, const hg_step *step)
+{
+    if (!is_reached(w, step))
+        return true;
+    glue_reverse_rule rule = step->payload ? glue_reverse_rule_of(step) : GLUE_IN_PYTHON;
+    if (rule != GLUE_IN_PYTHON)
+        return pull_plain(w, step, rule);
+    if (step->n_outputs == 1)
+        return pull_one_output(w, step);
+    return pull_in_python(w, step, take_all(w, step->slots + step->n_inputs, step->n_outputs));
 }
 
 static bool sow(walk *w, PyObject *seeds, const int64_t *slots, size_t count)

@@ -25,7 +25,6 @@ from .differences import numeric_jvp, numeric_vjp
 from .recording import record, recording_numpy, transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
-_plain_backward = glue.plain_backward
 _MAX_NAMED_RULES = 512  # rules are never freed, and names could be made up without end
 
 
@@ -36,34 +35,42 @@ def _new_rule(name: str, is_impure: bool) -> int:
 
 
 RULE = _new_rule("numpy_code", is_impure=True)
-_named_rules: dict[tuple[str | None, bool], int] = {(None, False): RULE}
+_users_rules: dict[str | None, int] = {None: RULE}  # by label
+_built_in_rules: dict[str | None, int] = {}
 
 
 def _rule_for(label: str | None, is_built_in: bool) -> int:
     """The rule that shows the op under its name in `dump_all_graphs`."""
-    key = label, is_built_in
-    if key not in _named_rules and (is_built_in or len(_named_rules) < _MAX_NAMED_RULES):
+    rules = _built_in_rules if is_built_in else _users_rules
+    if label not in rules and (is_built_in or len(rules) < _MAX_NAMED_RULES):
         name = f"linalg.{label}" if is_built_in else f"numpy_code({label})"
-        _named_rules[key] = _new_rule(name, is_impure=not is_built_in)
-    return _named_rules.get(key, RULE)
+        rules[label] = _new_rule(name, is_impure=not is_built_in)
+    return rules.get(label, RULE)
 
 
 class CallbackOp(CallingOp):
     """One `numpy_code` node. The engine holds its forward callback apart, as the node's task, to
-    drop it once it has run. Fields are set only where they differ from these defaults."""
+    drop it once it has run."""
 
-    label: str | None = None
-    forward_name = "forward"
-    backward: Sequence[Callback | None] | None = None
-    vjp_callback: Callback | None = None
-    jvp_callback: Callback | None = None
-    batched = False
-    is_built_in = False
-    batch_dims: Dims = ()  # the leading axes that vmap has added
-    batched_from: Any = None
+    # native/python/plain_ops.c fills these slots itself, and leaves the other fields as they are.
+    __slots__ = (
+        *("__dict__", "__weakref__", "backward", "batch_dims", "code", "forward_name"),
+        *("is_built_in", "label", "offset", "saved", "vjp_callback"),
+    )
     saved: dict[Any, Any]  # when looping over a batch, one dict per example
     code: CodeType  # with `offset`, where it was built
     offset: int
+    jvp_callback: Callback | None = None
+    batched = False
+    batched_from: Any = None
+
+    def __init__(self) -> None:
+        self.label: str | None = None
+        self.forward_name = "forward"
+        self.backward: Sequence[Callback | None] | None = None
+        self.vjp_callback: Callback | None = None
+        self.is_built_in = False
+        self.batch_dims: Dims = ()  # the leading axes that vmap has added
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -184,8 +191,6 @@ class CallbackOp(CallingOp):
             return transpose(functools.partial(rule, step, recorded=True), domain, values)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        if self.backward is not None and not self.batch_dims:
-            return _plain_backward(DERIVATIVE_RULE, BackwardCall, step, cotangents)
         if self._has_reverse_rule():
             return self._pull(step, cotangents)
         if self.jvp_callback is None:
@@ -224,6 +229,9 @@ class CallbackOp(CallingOp):
         if self.batched:
             return with_batch_axis(inputs, step, batch)
         return [x if on else reshape(x, (1, *x._dims)) for x, on in zip(inputs, step.active)]
+
+
+glue.configure_plain_ops(CallbackOp, BackwardCall, JointCall, _users_rules, DERIVATIVE_RULE)
 
 
 class DerivedRuleOp(CallbackOp):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._core.convert import as_var, numbers_of
 from .._core.engine import glue
 from .._core.sites import user_position
 from .._core.spec import as_dims, as_dtype, pack
-from .callback_op import RULE, AutoOp, CallbackOp, DerivedRuleOp, MultilinearOp, NumericOp
+from .callback_op import AutoOp, CallbackOp, DerivedRuleOp, MultilinearOp, NumericOp
 from .calling import Callback
 
 _SEQUENCES = (list, tuple)
@@ -20,7 +19,6 @@ _DERIVED: dict[str, type[CallbackOp]] = {
     "numeric": NumericOp,
     MULTILINEAR: MultilinearOp,
 }
-_plain = glue.plain_numpy_code
 
 
 def _packed(name: str, shape: Any, dtype: Any) -> bytes:
@@ -85,13 +83,6 @@ def numpy_code(
         batched: whether the callbacks take extra leading axes, so that `vmap` need not loop.
         name: what errors and hooks call the op.
     """
-    if vjp is None and jvp is None and name is None and not batched:
-        built = _plain(
-            RULE, CallbackOp(), sys._getframe(1), shape, dtype, inputs, forward, backward
-        )
-        if built is not None:
-            return built
-
     op = (_DERIVED.get(backward, CallbackOp) if isinstance(backward, str) else CallbackOp)()
     if name is not None and not isinstance(name, str):
         raise TypeError(f"numpy_code: name must be a string, not {name!r}")
@@ -114,3 +105,7 @@ def numpy_code(
     specs = _output_specs(name, shape, dtype) if is_many else [_packed(name, shape, dtype)]
     outputs = op.build(forward, [as_var(numbers_of(x), name) for x in inputs], specs)
     return outputs if is_many else outputs[0]
+
+
+if not TYPE_CHECKING:
+    numpy_code = glue.Shortcut("numpy_code", numpy_code)

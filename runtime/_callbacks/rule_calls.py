@@ -33,6 +33,7 @@ DERIVATIVE_RULE = (
 class RuleCall(CallingOp):
     """Its inputs are the forward's inputs and outputs, then the derivatives that were given."""
 
+    __slots__ = ("__dict__", "forward")  # native/python/plain_ops.c fills the slots itself
     forward: CallbackOp
     extra_axes: tuple[bool, ...] = ()  # per vmap since it was built: whether it batched the forward
 
@@ -139,6 +140,7 @@ class RuleCall(CallingOp):
 class BackwardCall(RuleCall):
     """`backward[input_index]`, for the cotangent of one output."""
 
+    __slots__ = ("input_index", "out_index")
     input_index: int
     out_index: int
 
@@ -163,9 +165,10 @@ class BackwardCall(RuleCall):
 class JointCall(RuleCall):
     """A `vjp` or a `jvp` callback: all derivatives at once, with None for those left out."""
 
-    key: str  # "douts" or "tangents"
-    given: list[bool]
-    wanted: list[bool]
+    __slots__ = ("given", "wanted")
+    key = "douts"  # or "tangents"
+    given: Sequence[bool]
+    wanted: Sequence[bool]
 
     def role(self) -> str:
         return "vjp" if self.key == "douts" else "jvp"

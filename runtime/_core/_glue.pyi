@@ -61,6 +61,9 @@ class Scope:
 def configure(name: str, value: object, /) -> None:
     """Set one field of `glue_runtime`."""
 
+def configure_plain_ops(*classes_and_rules: object) -> None:
+    """Show plain_ops.c the classes of the ops that it builds, and their rules."""
+
 def configure_tracked(*classes_and_adopted: object) -> None:
     """Show the shortcuts the classes of tracked values and of their memory."""
 
@@ -90,24 +93,6 @@ def host_op(
     /,
 ) -> list[Var]:
     """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
-
-def plain_numpy_code(
-    rule_address: int,
-    op: Op,
-    caller: FrameType,
-    shape: Any,
-    dtype: Any,
-    inputs: Any,
-    forward: Any,
-    backward: Any,
-    /,
-) -> Var | list[Var] | None:
-    """Fill in a blank `CallbackOp` and build it, or return None if an argument is not plain."""
-
-def plain_backward(
-    rule_address: int, call_type: type, step: Step, cotangents: Sequence[Var | None], /
-) -> list[Var | None]:
-    """What `CallbackOp._pull` builds for a `backward` list, when there is no batch."""
 
 def evaluate(roots: Sequence[Var], /) -> None: ...
 def value(var: Var, /) -> Array:

@@ -93,7 +93,7 @@ class Spec:
         self.is_inexact = self.dtype.kind in "fc"
 
 
-glue.configure("make_spec", Spec)
+glue.configure("spec_type", Spec)
 
 
 @functools.lru_cache(maxsize=512)
@@ -116,6 +116,8 @@ def as_dtype(op: str, dtype: Any) -> DType:
 
 def as_ints(op: str, what: str, values: Any) -> Dims:
     """One integer or a sequence of them, as a tuple of 64-bit ints."""
+    if type(values) is int and not abs(values) >> 63:
+        return (values,)
     try:
         is_sequence = hasattr(values, "__iter__") and getattr(values, "ndim", 1) != 0
         ints = tuple(map(operator.index, values if is_sequence else (values,)))

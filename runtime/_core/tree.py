@@ -9,12 +9,17 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 # Says of a dataclass that it is to be taken for a leaf.
 IsWhole: TypeAlias = Callable[[Any], bool] | None
+# A class is slow to say that it lacks an attribute, so these are not asked. var.py adds Var.
+USUAL_LEAVES: set[type] = {np.ndarray, float, int}
 
 
 def is_dataclass(tree: Any) -> bool:
-    return hasattr(type(tree), "__dataclass_fields__")
+    kind = type(tree)
+    return kind not in USUAL_LEAVES and hasattr(kind, "__dataclass_fields__")
 
 
 def _is_static(field: dataclasses.Field[Any]) -> bool:
@@ -73,6 +78,8 @@ def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWh
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, is_whole: IsWhole = None) -> Any:
     """The same containers around `function` of each leaf. None is an empty container."""
+    if type(tree) in USUAL_LEAVES:
+        return function(tree)
     if tree is None:
         return None
     if isinstance(tree, dict):
@@ -86,6 +93,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, is_whole: IsWhole = No
 
 
 def leaves(tree: Any, is_whole: IsWhole = None) -> list[Any]:
+    if type(tree) in USUAL_LEAVES:
+        return [tree]
     if isinstance(tree, (dict, list, tuple)):
         items = tree.values() if isinstance(tree, dict) else tree
         return [leaf for item in items for leaf in leaves(item, is_whole)]

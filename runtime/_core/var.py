@@ -51,6 +51,11 @@ def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
     )
 
 
+def _field_of_spec(name: str, doc: str) -> property:
+    """These are read for almost every op, so they run no bytecode."""
+    return property(glue.Shortcut(name, operator.attrgetter(f"_handle.spec.{name}")), doc=doc)
+
+
 class Var(ArrayMethods):
     """An array that is computed when it is read, and that gradients flow through.
 
@@ -69,10 +74,10 @@ class Var(ArrayMethods):
 
     if TYPE_CHECKING:
         _dims: Dims
-    else:  # attrgetter runs no bytecode, and these are read for almost every op
-        shape = property(operator.attrgetter("_handle.spec.shape"), doc="The size of each axis.")
-        dtype = property(operator.attrgetter("_handle.spec.dtype"), doc="The NumPy dtype.")
-        _dims = property(operator.attrgetter("_handle.spec.dims"))  # the shape as a plain tuple
+    else:
+        shape = _field_of_spec("shape", "The size of each axis.")
+        dtype = _field_of_spec("dtype", "The NumPy dtype.")
+        _dims = _field_of_spec("dims", "The shape as a plain tuple.")
 
     @property
     def ndim(self) -> int:
@@ -339,6 +344,7 @@ class Var(ArrayMethods):
 
 
 glue.configure("var_type", Var)
+tree.USUAL_LEAVES.add(Var)
 
 
 class Capture:

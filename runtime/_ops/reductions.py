@@ -117,6 +117,8 @@ def _operand_and_axes(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
 
 def _accumulate(op: _Reduction, x: Any, axis: Any, dtype: Any, keepdims: bool) -> Var:
     var, axes = _operand_and_axes(op.name, x, axis)
+    if dtype is None and var._handle.spec.is_inexact and var.dtype.itemsize > 2:
+        return op(var, axes, bool(keepdims))  # as usual, no cast is needed
     result_dtype = accumulator_dtype(op.name, var.dtype, dtype)
     var = as_var(as_var(var, op.name, result_dtype), op.name, _working_dtype(result_dtype))
     return as_var(op(var, axes, bool(keepdims)), op.name, result_dtype)

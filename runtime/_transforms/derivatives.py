@@ -10,7 +10,7 @@ from .._core import reads, tree
 from .._core.aliasing import quietly
 from .._core.convert import as_var
 from .._core.engine import checked, glue, lib
-from .._core.flags import enable_grad, flags
+from .._core.flags import enable_grad
 from .._core.sites import warn
 from .._core.spec import as_ints
 from .._core.var import Var, twin
@@ -56,7 +56,7 @@ class Trace:
                 "it was computed from lack its part of the gradient; make it a property",
                 reads.LostGradientWarning,
             )
-        with enable_grad() if flags.no_grad else contextlib.nullcontext():
+        with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
@@ -105,7 +105,7 @@ def trace_arguments(
             f"{op}: argnums={argnums} does not fit a call with {len(args)} positional arguments; "
             "name each once, and pass those by position"
         )
-    is_single = not isinstance(argnums, Sequence)
+    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
 
     def partial(chosen: Any) -> Any:
         merged = list(args)

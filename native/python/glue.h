@@ -173,7 +173,11 @@ typedef struct glue_tape {
     hg_tape *tape;
     size_t n_roots, n_sources;
     PyObject *hosts; /* a list of the steps' payloads and tasks */
-    PyObject **vars; /* by slot: NULL, or the one Var that Python knows it by */
+    /* By slot: NULL, or the one Var that Python knows it by; and that Var's first Handle, which
+     * keeps the engine's var even if the Var is assigned to. */
+    struct glue_known_var {
+        PyObject *var, *handle;
+    } *vars;
     struct glue_tape *previous, *next;
 } glue_tape;
 

@@ -8,15 +8,18 @@ PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot)
 {
     if (slot < 0)
         Py_RETURN_NONE;
-    if (!owner->vars[slot]) {
+    struct glue_known_var *known = &owner->vars[slot];
+    if (!known->var) {
         hg_handle var = owner->tape->vars[slot];
         bool collecting = PyGC_Disable(); /* a collection would fill this slot too */
-        owner->vars[slot] = owner->tape->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
-                                                        : glue_new_var(hg_remember(var), GLUE_RECORD);
+        known->var = owner->tape->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
+                                                 : glue_new_var(hg_remember(var), GLUE_RECORD);
         if (collecting)
             PyGC_Enable();
+        if (known->var)
+            known->handle = Py_NewRef(*glue_slot(known->var, glue.handle_offset));
     }
-    return Py_XNewRef(owner->vars[slot]);
+    return Py_XNewRef(known->var);
 }
 
 /* Of the Vars in these slots; or without an owner, of the numbers themselves. */
@@ -95,7 +98,7 @@ static bool keep_hosts(glue_tape *self)
 /* Takes over the tape, even if it fails. */
 static PyObject *own(hg_tape *tape, size_t n_roots, size_t n_sources)
 {
-    PyObject **vars = PyMem_Calloc(tape->n_vars, sizeof *vars);
+    struct glue_known_var *vars = PyMem_Calloc(tape->n_vars, sizeof *vars);
     glue_tape *self = vars ? (glue_tape *)PyType_GenericAlloc(&glue_tape_type, 0) : NULL;
     if (!self) {
         PyMem_Free(vars);
@@ -141,8 +144,10 @@ static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *
 static int tape_traverse(glue_tape *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->hosts);
-    for (size_t i = 0; self->tape && i < self->tape->n_vars; i++)
-        Py_VISIT(self->vars[i]);
+    for (size_t i = 0; self->tape && i < self->tape->n_vars; i++) {
+        Py_VISIT(self->vars[i].var);
+        Py_VISIT(self->vars[i].handle);
+    }
     return 0;
 }
 
@@ -152,8 +157,10 @@ static void tape_dealloc(glue_tape *self)
     *(self->previous ? &self->previous->next : &all_tapes) = self->next;
     if (self->next)
         self->next->previous = self->previous;
-    for (size_t i = 0; i < self->tape->n_vars; i++)
-        Py_XDECREF(self->vars[i]);
+    for (size_t i = 0; i < self->tape->n_vars; i++) {
+        Py_XDECREF(self->vars[i].var);
+        Py_XDECREF(self->vars[i].handle);
+    }
     PyMem_Free(self->vars);
     hg_tape_free(self->tape);
     Py_XDECREF(self->hosts);

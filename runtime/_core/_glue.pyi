@@ -39,9 +39,7 @@ class Shortcut:
     """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
 
     __wrapped__: Callable[..., Any]
-    def __init__(
-        self, way: str, general: Callable[..., Any], rule_address: int = 0, /
-    ) -> None: ...
+    def __init__(self, way: str, general: Callable[..., Any], rule_address: int = 0, /) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Scope:

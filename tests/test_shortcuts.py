@@ -15,17 +15,22 @@ import hatchgrad as jt
 OPERATORS = [
     *(lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: a / b),
     *(lambda a, b: a**b, lambda a, b: -a * abs(b), lambda a, b: np.sin(a) + b),
+    *(lambda a, b: np.maximum(a.real, b.real), lambda a, b: np.dot(a, b)),
     *(lambda a, b: a.real // b.real, lambda a, b: a.real % b.real),
 ]
 
 
 def operands_from(x):
     number = float(x[1].real)
-    return [x[0], x[1:], x[2, ...], number, 2, 0.75, np.float64(1.5), np.float32(1.25), np.int64(3)]
+    tracked = [x[0], x[1:], x[2, ...], number, complex(x[0]), x[1:].real.astype(np.float32)]
+    real = [np.array([0.5, 3]), np.array([2, 0.25], np.float32), np.array([1, 2]), np.array(1.5)]
+    return [*tracked, *real, 2, 0.75, 1.5 + 1j, np.float64(1.5), np.float32(1.25), np.int64(3)]
 
 
 def type_of(value):
-    return value.__class__, np.asarray(value).dtype, np.shape(value)
+    """Python's complex takes np.float64 for a float, which a tracked one does not copy."""
+    kind = complex if isinstance(value, complex) else value.__class__
+    return kind, np.asarray(value).dtype, np.shape(value)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64])
@@ -43,7 +48,13 @@ def test_operators_give_numpys_types_and_values(dtype):
         )
         assert types == expected_types
         for own, other in zip(got, expected):
-            np.testing.assert_allclose(jt.array(own).data, other, 4 * np.finfo(dtype).eps)
+            np.testing.assert_allclose(
+                jt.array(own).data,
+                other,
+                4 * np.finfo(np.result_type(other)).eps
+                if np.result_type(other).kind in "fc"
+                else 0,
+            )
 
 
 VIEWS = [
@@ -71,7 +82,10 @@ def test_reads_and_writes_through_views_reach_the_base(own, view):
         v[1] *= v[0, 1]
         v[:, 0] = v[::-1, 1] * a[0, 0]
         v[0, 1:] -= v[0, :-1]
-        a[1, 1] += np.dot(v[0], v[1]) + (v @ v[0])[1]
+        a[1, 1] += np.dot(v[0], v[1]) + (v @ v[0])[1] + (np.ones(len(v)) @ v)[0]
+        v[1, :2] = np.array([0.25, 0.75])
+        v[:2, 2] = a[3, 5]
+        a[2] = a[0] * x[0] + x[1] * a[1]
         return weighted(a)
 
     x = np.random.default_rng(0).uniform(0.5, 1, (4, 6))

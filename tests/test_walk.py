@@ -120,7 +120,7 @@ def test_what_is_learned_under_no_grad_does_not_cut_a_later_gradient():
 
 def test_a_known_rule_still_names_its_line_under_check_finite():
     assert jt.grad(np.sqrt)(4.0).item() == 0.25
-    with jt.flag_scope(check_finite=1), pytest.raises(FloatingPointError, match="of sqrt.*_walk"):
+    with jt.flag_scope(check_finite=1), pytest.raises(FloatingPointError, match=r"of sqrt.*_walk"):
         jt.grad(lambda x: np.sqrt(x))(0.0).sync()
 
 

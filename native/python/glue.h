@@ -42,7 +42,7 @@ typedef struct {
     PyObject *add_parts;    /* (total, parts) */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
-    const hg_rule *add, *reshape, *view, *store_pieces, *add_pieces;
+    const hg_rule *add, *cast, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -69,6 +69,19 @@ enum { GLUE_ANNOUNCED = HG_RUN_NOW | HG_OVERDUE | HG_WATCHED };
 static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
 {
     return (PyObject **)((char *)object + offset);
+}
+
+/* In these modes the runtime is told of each op, so a shortcut may build only one. */
+static inline bool glue_announces_all(void)
+{
+    return hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
+}
+
+/* For a reference that may be 0. */
+static inline void glue_release(hg_handle var)
+{
+    if (var)
+        hg_release(var);
 }
 
 static inline bool glue_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
@@ -213,13 +226,19 @@ typedef struct {
 extern PyTypeObject glue_shortcut_type;
 extern const glue_way glue_ways_of_vars[], glue_ways_of_tracked[], glue_ways_of_hooks[];
 
-/* var_ops.c. These decline with false or 0, and set no error. */
+/* operands.c and var_ops.c. These decline with false, 0 or -1, and set no error. */
 /* Whether it is a real number that takes this floating dtype beside an array of it. */
 bool glue_as_number(PyObject *object, int32_t dtype, double *value);
 bool glue_as_integer(PyObject *object, int64_t *value);
 /* The map for a key that has one integer, within bounds, for each axis. */
 bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map);
-/* An operand is a Var or a number, and so is the value to store in a view of `base`. */
+/* Of a Var, an ndarray or NumPy's floating scalar. Python's numbers have none. */
+int32_t glue_dtype_of(PyObject *operand);
+/* The floating dtype in which two operands meet. */
+int32_t glue_common_dtype(PyObject *left, PyObject *right);
+/* A reference to the operand in a dtype that holds its own. Any op that this takes is not announced. */
+hg_handle glue_operand(PyObject *operand, int32_t dtype);
+/* An operand is a Var, an ndarray or a number, and so is the value to store in a view of `base`. */
 hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);
 hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right);
 hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,

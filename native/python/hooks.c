@@ -37,15 +37,6 @@ static PyObject *left_operand(GLUE_NO_RULE, PyObject *const *args)
     return Py_NewRef(left);
 }
 
-/* The array that owns the memory, if that is this one or its base. */
-static PyObject *root_of(PyObject *array)
-{
-    PyObject *base = PyArray_BASE((PyArrayObject *)array);
-    if (!base)
-        return array;
-    return PyArray_CheckExact(base) && !PyArray_BASE((PyArrayObject *)base) ? base : NULL;
-}
-
 /* `TrackedArray.over`, for an array whose axes are in order. */
 static PyObject *tracked_over(PyObject *array, PyObject *root)
 {

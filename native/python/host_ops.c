@@ -9,7 +9,7 @@ static PyObject *build(hg_host_op *request, PyObject *inputs)
     PyObject *vars = NULL;
     request->inputs = handles;
     if (outputs && hg_build_host_op(request, outputs)) {
-        Py_INCREF((PyObject *)request->payload);
+        Py_XINCREF((PyObject *)request->payload);
         Py_XINCREF((PyObject *)request->task);
         vars = glue_new_var_list(outputs, request->n_outputs, GLUE_HELD);
     } else if (handles) {
@@ -29,7 +29,7 @@ GLUE_FUNCTION(glue_host_op)
     PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
     hg_host_op request = {
         .rule = PyLong_AsVoidPtr(args[0]),
-        .payload = args[1],
+        .payload = args[1] == Py_None ? NULL : args[1],
         .task = args[2] == Py_None ? NULL : args[2],
         .n_differentiable = PyLong_AsSize_t(args[4]),
         .n_outputs = specs ? (size_t)PyList_GET_SIZE(specs) : PyLong_AsSize_t(args[5]),

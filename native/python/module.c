@@ -78,6 +78,7 @@ static GLUE_FUNCTION(configure)
     FIELD(add_parts, value);
     FIELD(pull_at_site, value);
     FIELD(add, PyLong_AsVoidPtr(value));
+    FIELD(cast, PyLong_AsVoidPtr(value));
     FIELD(reshape, PyLong_AsVoidPtr(value));
     FIELD(view, PyLong_AsVoidPtr(value));
     FIELD(store_pieces, PyLong_AsVoidPtr(value));

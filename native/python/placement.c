@@ -26,6 +26,14 @@ bool is_basic_key(PyObject *key)
     return true;
 }
 
+PyObject *root_of(PyObject *array)
+{
+    PyObject *base = PyArray_BASE((PyArrayObject *)array);
+    if (!base)
+        return array;
+    return PyArray_CheckExact(base) && !PyArray_BASE((PyArrayObject *)base) ? base : NULL;
+}
+
 PyObject *adopted_memory_of(PyObject *root)
 {
     PyObject *id = PyDict_GET_SIZE(tracked.adopted) ? PyLong_FromVoidPtr(root) : NULL;

@@ -7,6 +7,7 @@
 typedef struct {
     PyTypeObject *array, *scalar, *number, *memory, *adopted_memory, *real_memory;
     PyObject *adopted; /* the dict of memory.py */
+    PyObject *rules;   /* by ufunc, for the operators of NumPy's arrays */
     /* The offsets of slots: of tracked values, of a Memory, and of a RealMemory. */
     Py_ssize_t var, layout, memory_of_array, is_reordered;
     Py_ssize_t contents, address_in_c_order;
@@ -34,6 +35,8 @@ typedef struct {
 
 /* placement.c. What returns false or NULL declines, unless an error is set. */
 bool is_basic_key(PyObject *key);
+/* Borrowed: the array that owns the memory, if that is this one or its base. */
+PyObject *root_of(PyObject *array);
 /* Borrowed: the AdoptedMemory of an array that owns its memory. */
 PyObject *adopted_memory_of(PyObject *root);
 PyObject *new_tracked_array(PyObject *var, PyObject *memory, PyObject *layout);

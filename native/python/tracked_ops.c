@@ -4,7 +4,7 @@
 tracked_classes tracked;
 
 /* configure_tracked(TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory,
- *                   adopted) */
+ *                   adopted, rules) */
 GLUE_FUNCTION(glue_configure_tracked)
 {
     PyTypeObject **types[] = {&tracked.array,  &tracked.scalar,         &tracked.number,
@@ -13,6 +13,7 @@ GLUE_FUNCTION(glue_configure_tracked)
     for (int i = 0; i < N_TYPES; i++)
         *types[i] = (PyTypeObject *)Py_NewRef(args[i]);
     tracked.adopted = Py_NewRef(args[N_TYPES]);
+    tracked.rules = Py_NewRef(args[N_TYPES + 1]);
     bool done = glue_find_slot(tracked.array, "_var", &tracked.var) &&
                 glue_find_slot(tracked.array, "_layout", &tracked.layout) &&
                 glue_find_slot(tracked.array, "_memory", &tracked.memory_of_array) &&
@@ -67,6 +68,11 @@ static PyObject *lower(PyObject *operand)
         return read_array(NULL, &operand);
     if (is_tracked(operand))
         return Py_XNewRef(*glue_slot(operand, tracked.var));
+    if (PyArray_CheckExact(operand) && PyDict_GET_SIZE(tracked.adopted) > 0) {
+        PyObject *root = root_of(operand);
+        if (!root || adopted_memory_of(root) || PyErr_Occurred()) /* its numbers may be stale */
+            return NULL;
+    }
     return Py_IS_TYPE(operand, glue.var_type) ? NULL : Py_NewRef(operand);
 }
 
@@ -74,12 +80,31 @@ static PyObject *lower(PyObject *operand)
 
 typedef hg_handle (*builder)(const hg_rule *rule, PyObject *left, PyObject *right);
 
+/* A tracked float takes the precision of an operand that is no Python number. This replaces its Var
+ * with one of that dtype, and returns false to decline. */
+static bool weaken(PyObject *operand, PyObject **own, PyObject *other, PyObject *others)
+{
+    if (!Py_IS_TYPE(operand, tracked.number))
+        return true;
+    int32_t dtype = glue_dtype_of(*own), wanted = glue_dtype_of(others);
+    if (wanted < 0 || wanted == dtype)
+        return true;
+    if (dtype != HG_FLOAT64 || !glue_is_inexact(wanted) || Py_IS_TYPE(other, tracked.number))
+        return false;
+    PyObject *cast = glue_result(hg_cast(glue.cast, glue_plain_handle(*own)->var, wanted));
+    if (cast)
+        Py_SETREF(*own, cast);
+    return cast != NULL;
+}
+
 static hg_handle build_with(builder build, const hg_rule *rule, PyObject *left, PyObject *right)
 {
+    if (!is_tracked(left) && !is_tracked(right))
+        return 0;
     PyObject *x = lower(left), *y = x ? lower(right) : NULL;
-    const glue_handle *own = y ? glue_plain_handle(is_tracked(left) ? x : y) : NULL;
-    bool is_floating = own && glue_is_inexact(hg_type_of(own->var)->dtype);
-    hg_handle built = is_floating ? build(rule, x, y) : 0;
+    bool is_plain = y && glue_is_inexact(glue_dtype_of(is_tracked(left) ? x : y)) &&
+                    weaken(left, &x, right, y) && weaken(right, &y, left, x);
+    hg_handle built = is_plain ? build(rule, x, y) : 0;
     Py_XDECREF(x);
     Py_XDECREF(y);
     return built;
@@ -88,30 +113,46 @@ static hg_handle build_with(builder build, const hg_rule *rule, PyObject *left, 
 static bool is_python_number(PyObject *object)
 {
     return Py_IS_TYPE(object, tracked.number) || PyFloat_CheckExact(object) ||
-           PyLong_CheckExact(object);
+           PyLong_CheckExact(object) || PyComplex_CheckExact(object);
 }
 
-static PyObject *operate(const hg_rule *rule, PyObject *left, PyObject *right)
+static PyObject *operate(const hg_rule *rule, PyObject *left, PyObject *right, bool is_ufunc)
 {
     if (is_reordered(left) || is_reordered(right))
         return NULL;
-    bool is_number = is_python_number(left) && is_python_number(right);
+    bool is_number = !is_ufunc && is_python_number(left) && is_python_number(right);
     return track(build_with(glue_binary, rule, left, right), is_number);
 }
 
 static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
 {
-    return operate(rule, args[0], args[1]);
+    return operate(rule, args[0], args[1], false);
 }
 
 static PyObject *reflected_operator(const hg_rule *rule, PyObject *const *args)
 {
-    return operate(rule, args[1], args[0]);
+    return operate(rule, args[1], args[0], false);
+}
+
+static PyObject *binary_ufunc(const hg_rule *rule, PyObject *const *args)
+{
+    return operate(rule, args[0], args[1], true);
 }
 
 static PyObject *product(const hg_rule *rule, PyObject *const *args)
 {
     return track(build_with(glue_product, rule, args[0], args[1]), false);
+}
+
+/* __array_ufunc__(self, ufunc, method, left, right) */
+static PyObject *array_ufunc(GLUE_NO_RULE, PyObject *const *args)
+{
+    bool is_call = PyUnicode_Check(args[2]) && PyUnicode_CompareWithASCIIString(args[2], "__call__") == 0;
+    PyObject *address = is_call ? PyDict_GetItemWithError(tracked.rules, args[1]) : NULL;
+    if (!address)
+        return NULL;
+    bool is_product = ((const PyUFuncObject *)args[1])->core_enabled;
+    return (is_product ? product : binary_ufunc)(PyLong_AsVoidPtr(address), args + 3);
 }
 
 static PyObject *apply_unary(const hg_rule *rule, PyObject *operand, bool is_number)
@@ -266,6 +307,8 @@ const glue_way glue_ways_of_tracked[] = {
     {"tracked in-place operator", 2, .serve = in_place_operator},
     {"tracked unary operator", 1, .serve = unary_operator},
     {"tracked ufunc", 1, .serve = unary_ufunc},
+    {"tracked binary ufunc", 2, .serve = binary_ufunc},
+    {"tracked array_ufunc", 5, .serve = array_ufunc},
     {"tracked product", 2, .serve = product},
     {"tracked square", 2, .serve = square},
     {"tracked read", 1, .serve = read_array},

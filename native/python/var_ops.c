@@ -2,66 +2,6 @@
  * engine finds a fault, they decline, and the general way then raises it. */
 #include "glue.h"
 
-#include <float.h>
-#include <math.h>
-#include <numpy/arrayscalars.h>
-
-/* ---- Operands ---- */
-
-bool glue_as_number(PyObject *object, int32_t dtype, double *value)
-{
-    if (PyFloat_CheckExact(object)) {
-        *value = PyFloat_AS_DOUBLE(object);
-    } else if (PyLong_CheckExact(object)) {
-        int overflow;
-        *value = (double)PyLong_AsLongLongAndOverflow(object, &overflow);
-        if (overflow)
-            return false;
-    } else if (Py_IS_TYPE(object, &PyDoubleArrType_Type) && dtype == HG_FLOAT64) {
-        *value = PyArrayScalar_VAL(object, Double);
-    } else if (Py_IS_TYPE(object, &PyFloatArrType_Type) && dtype == HG_FLOAT32) {
-        *value = PyArrayScalar_VAL(object, Float);
-    } else {
-        return false;
-    }
-    /* The general way warns of a number that overflows, as NumPy does. */
-    const double largest = dtype == HG_FLOAT16                            ? 65504
-                           : dtype == HG_FLOAT32 || dtype == HG_COMPLEX64 ? FLT_MAX
-                                                                          : DBL_MAX;
-    return glue_is_inexact(dtype) && !(isfinite(*value) && fabs(*value) > largest);
-}
-
-bool glue_as_integer(PyObject *object, int64_t *value)
-{
-    int overflow = 0;
-    if (PyLong_CheckExact(object))
-        *value = PyLong_AsLongLongAndOverflow(object, &overflow);
-    else if (Py_IS_TYPE(object, &PyLongArrType_Type))
-        *value = PyArrayScalar_VAL(object, Long);
-    else if (Py_IS_TYPE(object, &PyIntArrType_Type))
-        *value = PyArrayScalar_VAL(object, Int);
-    else
-        return false;
-    return !overflow;
-}
-
-bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map)
-{
-    bool is_tuple = PyTuple_CheckExact(key);
-    if ((is_tuple ? PyTuple_GET_SIZE(key) : 1) != ndim || ndim == 0 || ndim > HG_MAX_RANK)
-        return false;
-    for (int axis = 0; axis < ndim; axis++, map += 3) {
-        int64_t index;
-        if (!glue_as_integer(is_tuple ? PyTuple_GET_ITEM(key, axis) : key, &index) ||
-            index < -dims[axis] || index >= dims[axis])
-            return false;
-        map[0] = -1;
-        map[1] = index < 0 ? index + dims[axis] : index;
-        map[2] = 0;
-    }
-    return true;
-}
-
 /* ---- Types ---- */
 
 static PyObject *field_of_spec(PyObject *var, Py_ssize_t offset)
@@ -94,13 +34,20 @@ hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right)
 {
     const glue_handle *x = glue_plain_handle(left), *y = glue_plain_handle(right);
     double number;
-    if (x && y)
+    if (x && y && hg_type_of(x->var)->dtype == hg_type_of(y->var)->dtype)
         return hg_binary(rule, x->var, y->var);
     if (x && glue_as_number(right, hg_type_of(x->var)->dtype, &number))
         return hg_binary_scalar(rule, x->var, number);
     if (y && glue_as_number(left, hg_type_of(y->var)->dtype, &number))
         return hg_scalar_binary(rule, number, y->var);
-    return 0;
+    int32_t common = x || y ? glue_common_dtype(left, right) : -1;
+    if (common < 0 || !rule->by_dtype[common])
+        return 0;
+    hg_handle a = glue_operand(left, common), b = a ? glue_operand(right, common) : 0;
+    hg_handle built = b ? hg_binary(rule, a, b) : 0;
+    glue_release(a);
+    glue_release(b);
+    return built;
 }
 
 static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
@@ -140,26 +87,33 @@ static hg_handle as_matrix(hg_handle x, int64_t rows, int64_t columns)
                                     : hg_reshape(glue.reshape, x, 2, (int64_t[]){rows, columns});
 }
 
+static hg_handle multiply(const hg_rule *matmul, hg_handle x, hg_handle y)
+{
+    const hg_tensor *a = hg_type_of(x), *b = hg_type_of(y);
+    if (a->ndim < 1 || a->ndim > 2 || b->ndim < 1 || b->ndim > 2)
+        return 0;
+    hg_handle row = as_matrix(x, 1, a->size), column = row ? as_matrix(y, b->size, 1) : 0;
+    hg_handle product = column ? hg_matmul(matmul, matmul->by_dtype[a->dtype], row, column, 0) : 0;
+    glue_release(row);
+    glue_release(column);
+    if (!product || a->ndim + b->ndim == 4)
+        return product;
+    hg_handle result =
+        hg_reshape(glue.reshape, product, a->ndim + b->ndim - 2, &hg_type_of(product)->size);
+    hg_release(product);
+    return result;
+}
+
 hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right)
 {
-    const glue_handle *x = glue_plain_handle(left), *y = x ? glue_plain_handle(right) : NULL;
-    if (!y || hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED)) /* which see each op built */
+    int32_t common = glue_common_dtype(left, right);
+    if (common < 0 || !matmul->by_dtype[common] || glue_announces_all())
         return 0;
-    const hg_tensor *a = hg_type_of(x->var), *b = hg_type_of(y->var);
-    const hg_kernel *kernel = a->dtype == b->dtype ? matmul->by_dtype[a->dtype] : NULL;
-    if (!kernel || a->ndim < 1 || a->ndim > 2 || b->ndim < 1 || b->ndim > 2)
-        return 0;
-    hg_handle row = as_matrix(x->var, 1, a->size), column = row ? as_matrix(y->var, b->size, 1) : 0;
-    hg_handle product = column ? hg_matmul(matmul, kernel, row, column, 0) : 0, result = product;
-    if (product && a->ndim + b->ndim < 4) {
-        result = hg_reshape(glue.reshape, product, a->ndim + b->ndim - 2, &hg_type_of(product)->size);
-        hg_release(product);
-    }
-    if (row)
-        hg_release(row);
-    if (column)
-        hg_release(column);
-    return result;
+    hg_handle x = glue_operand(left, common), y = x ? glue_operand(right, common) : 0;
+    hg_handle product = y ? multiply(matmul, x, y) : 0;
+    glue_release(x);
+    glue_release(y);
+    return product;
 }
 
 static PyObject *product(const hg_rule *rule, PyObject *const *args)
@@ -169,23 +123,28 @@ static PyObject *product(const hg_rule *rule, PyObject *const *args)
 
 /* ---- Elements ---- */
 
+/* Takes over `value`, and gives it in this shape if it has that or none. */
+static hg_handle filling(hg_handle value, int ndim, const int64_t *dims)
+{
+    const hg_tensor *type = hg_type_of(value);
+    if (glue_same_type(type, &(hg_tensor){.dims = (int64_t *)dims, .ndim = ndim, .dtype = type->dtype}))
+        return value;
+    bool may_spread = type->ndim == 0 && !glue_announces_all();
+    hg_handle spread = may_spread ? hg_view(glue.view, value, ndim, dims, NULL) : 0;
+    hg_release(value);
+    return spread;
+}
+
 hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
                      const int64_t *map)
 {
-    const hg_tensor region = {.dims = (int64_t *)dims, .ndim = ndim, .dtype = hg_type_of(base)->dtype};
-    const glue_handle *given = glue_plain_handle(value);
-    if (given)
-        return glue_same_type(hg_type_of(given->var), &region)
-                   ? hg_write(glue.store_pieces, NULL, (hg_handle[]){base, given->var}, 2, map)
-                   : 0;
-    double number;
-    hg_handle constant = ndim == 0 && glue_as_number(value, region.dtype, &number)
-                             ? hg_scalar(region.dtype, number)
-                             : 0;
-    if (!constant)
-        return 0;
-    hg_handle stored = hg_write(glue.store_pieces, NULL, (hg_handle[]){base, constant}, 2, map);
-    hg_release(constant);
+    int32_t dtype = hg_type_of(base)->dtype, own = glue_dtype_of(value);
+    bool needs_no_cast = own == dtype || (own < 0 && !PyArray_Check(value));
+    hg_handle given = needs_no_cast ? glue_operand(value, dtype) : 0;
+    hg_handle piece = given ? filling(given, ndim, dims) : 0;
+    hg_handle stored =
+        piece ? hg_write(glue.store_pieces, NULL, (hg_handle[]){base, piece}, 2, map) : 0;
+    glue_release(piece);
     return stored;
 }
 

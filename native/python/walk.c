@@ -43,16 +43,10 @@ static bool announce(hg_handle built)
     return done;
 }
 
-static void release(hg_handle var)
-{
-    if (var)
-        hg_release(var);
-}
-
 /* The old sum is let go first, so that a run which the new one sets off can overwrite it. */
 static bool replace_sum(cotangent *sum, hg_handle built)
 {
-    release(sum->dense);
+    glue_release(sum->dense);
     return announce(sum->dense = built);
 }
 
@@ -237,7 +231,7 @@ static bool add_terms(walk *w, const hg_step *step, const hg_handle *terms, bool
         if (terms[i] && done)
             done = add_term(&w->of[step->slots[i]], terms[i]);
         else
-            release(terms[i]);
+            glue_release(terms[i]);
     }
     return done;
 }
@@ -316,7 +310,7 @@ static bool pull_plain(walk *w, const hg_step *step, glue_reverse_rule rule)
         done = take(w, step->slots[step->n_inputs + i], &arrived[i]);
     done = done && (rule == GLUE_VJP ? pull_by_vjp : pull_by_list)(w, step, arrived);
     for (size_t i = 0; i < step->n_outputs; i++)
-        release(arrived[i]);
+        glue_release(arrived[i]);
     return done;
 }
 
@@ -382,9 +376,9 @@ PyObject *glue_pull_back(glue_tape *owner, PyObject *args)
               PyMem_New(piece, tape->n_steps), 0};
     PyObject *results = w.of && w.pieces ? walk_back(&w, seeds, so_far) : PyErr_NoMemory();
     for (size_t i = 0; i < w.n_pieces; i++)
-        release(w.pieces[i].value);
+        glue_release(w.pieces[i].value);
     for (size_t i = 0; w.of && i < tape->n_vars; i++) {
-        release(w.of[i].dense);
+        glue_release(w.of[i].dense);
         Py_XDECREF(w.of[i].parts);
     }
     PyMem_Free(w.of);

@@ -1,5 +1,4 @@
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, NoReturn
 
 from numpy import ufunc
@@ -62,7 +61,7 @@ def configure(name: str, value: object, /) -> None:
 def configure_plain_ops(*classes_and_rules: object) -> None:
     """Show plain_ops.c the classes of the ops that it builds, and their rules."""
 
-def configure_tracked(*classes_and_adopted: object) -> None:
+def configure_tracked(*classes_and_tables: object) -> None:
     """Show the shortcuts the classes of tracked values and of their memory."""
 
 def elementwise(rule_address: int, operands: tuple[Any, ...], /) -> Var | None:
@@ -82,7 +81,7 @@ def leaf(packed_spec: bytes, /) -> tuple[Var, Array]:
 
 def host_op(
     rule_address: int,
-    op: Op,
+    op: Op | None,
     task: object,
     inputs: Sequence[Var],
     n_differentiable: int,
@@ -90,7 +89,8 @@ def host_op(
     params: bytes | None = None,
     /,
 ) -> list[Var]:
-    """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
+    """Build an op that `op.run` computes, or, given a count, that aliases its last inputs. An
+    alias needs no `op` if that is the `NativeOp` of its rule."""
 
 def evaluate(roots: Sequence[Var], /) -> None: ...
 def value(var: Var, /) -> Array:

@@ -130,10 +130,10 @@ def rule_named(name: str) -> Rule:
 
 
 def attach(
-    rule: int, op: Op, arguments: Sequence[Var], kept: Sequence[Var], results: Sequence[Var]
+    rule: int, op: Op | None, arguments: Sequence[Var], kept: Sequence[Var], results: Sequence[Var]
 ) -> list[Var]:
     """Aliases of `results`, whose derivatives by `arguments` are those of `op`. Its rules find the
-    three groups as the inputs of their step, in this order."""
+    three groups as the inputs of their step, in this order. None is the rule's `NativeOp`."""
     inputs = [*arguments, *kept, *results]
     return glue.host_op(rule, op, None, inputs, len(arguments), len(results)) if results else []
 

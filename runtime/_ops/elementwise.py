@@ -218,6 +218,7 @@ class Composed(Elementwise):
     """A function of one Var that is made of other ops, but has a better derivative than theirs.
 
     It may also reduce axes to size 1: its partial then has the input's shape.
+    There is one of each name, as for any native op.
     """
 
     def __init__(self, name: str, forward: Callable[..., Var], partial: Partial) -> None:
@@ -230,7 +231,7 @@ class Composed(Elementwise):
         return self.rebuild([operands[0], result])
 
     def rebuild(self, inputs: Sequence[Var]) -> Var:
-        return attach(self.rule.address, self, inputs[:1], (), inputs[1:])[0]
+        return attach(self.rule.address, None, inputs[:1], (), inputs[1:])[0]
 
 
 # chain(derivative, partial) is their product, but a zero derivative wins over inf and NaN. So a

@@ -18,6 +18,7 @@ import numpy as np
 
 from .._core.var import Var
 from .._ops.elementwise import where
+from .._ops.pointwise import astype
 from . import attribute_hooks, callees, item_hooks, operands, operator_hooks, rewriting
 from .callees import callee
 from .operands import is_tracked, lift
@@ -44,6 +45,8 @@ for _function in (
 
 # ---- Numbers ----
 
+_WITHOUT_AXES = (TrackedScalar, TrackedNumber)
+
 
 def only_element(op: str, value: Any) -> Var:
     """What NumPy does for an array that has axes depends on its version."""
@@ -57,6 +60,8 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1 or type(args[0]) in operands.NUMBERS:
             return kind(*args, **kwargs)
+        if type(args[0]) in _WITHOUT_AXES:
+            return from_var(args[0]._var)
         value = lift(args[0])
         if is_tracked(value):
             return from_var(only_element(kind.__name__, value))
@@ -70,7 +75,8 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
 
 
 def _as_number(dtype: type) -> Callable[[Var], Any]:
-    return lambda var: TrackedNumber(var.astype(dtype, copy=False))
+    wanted = np.dtype(dtype)
+    return lambda var: TrackedNumber(var if var.dtype == wanted else astype(var, wanted))
 
 
 as_float = instead_of(float)(_converter(float, _as_number(float)))

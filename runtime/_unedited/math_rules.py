@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core import reads
 from .._core.convert import as_var
+from .._core.dispatch import TABLE
 from .._core.engine import glue
 from .._core.var import Var
 from .._ops import lookups
@@ -23,7 +24,7 @@ from .builtin_rules import as_complex, as_float
 from .callees import callee
 from .errors import holds
 from .rules import instead_of
-from .tracked import TrackedNumber, track_number, whole_number
+from .tracked import TrackedNumber, TrackedScalar, track_number, whole_number
 
 Function = Callable[..., Any]
 
@@ -43,14 +44,19 @@ def _check_domain(function: Function, inputs: list[Var], result: Any) -> None:
 
 
 def _define(function: Function, on_vars: Function, convert: Function, may_raise: bool) -> None:
+    on_vars = TABLE.get(on_vars, on_vars)  # which saves NumPy's own dispatch
+
     @instead_of(function)
     def call(*args: Any, **options: Any) -> Any:
-        if operands.NUMBERS.issuperset(map(type, args)):
+        if len(args) == 1 and type(args[0]) in (TrackedScalar, TrackedNumber):  # the usual case
+            inputs = [convert(args[0])._var]
+        elif operands.NUMBERS.issuperset(map(type, args)):
             return function(*args, **options)
-        numbers = [x if isinstance(x, (str, bytes)) else convert(x) for x in args]
-        if not operands.any_active(numbers):
-            return function(*numbers, **options)
-        inputs = [x._var if type(x) is TrackedNumber else as_var(x) for x in numbers]
+        else:
+            numbers = [x if isinstance(x, (str, bytes)) else convert(x) for x in args]
+            if not operands.any_active(numbers):
+                return function(*numbers, **options)
+            inputs = [x._var if type(x) is TrackedNumber else as_var(x) for x in numbers]
         result = on_vars(*inputs, **options)
         if may_raise:
             _check_domain(function, inputs, result)

@@ -17,7 +17,7 @@ from .._ops.elementwise import imaginary_part, make_complex
 from .._ops.indexing import copy_of, store_at
 from .._ops.joining import stack
 from .._ops.kernels import cast
-from .._ops.views import Piece, constant, in_shape, permute, reshape, view, write
+from .._ops.views import Piece, constant, in_shape, permute, view, write
 
 
 class Placement(Protocol):

@@ -17,6 +17,7 @@ from .._core import reads
 from .._core.engine import glue
 from .._core.methods import HoldsVar
 from .._core.number import Number
+from .._core.op import rule_named
 from .._core.spec import Array, Dims, DType, varargs
 from .._core.var import Var, twin
 from .._ops.kernels import cast
@@ -331,12 +332,18 @@ class TrackedArray(_OfNumpy):
 
 TRACKED = frozenset((TrackedArray, TrackedScalar, TrackedNumber))
 
-glue.configure_tracked(
-    TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory, adopted
-)
-for _name in ("_read", "_write", "__getitem__", "__setitem__"):
-    _shortcut = glue.Shortcut(f"tracked {_name.strip('_')}", getattr(TrackedArray, _name))
-    setattr(TrackedArray, _name, _shortcut)
+# With a real array on the left, these operators arrive as ufuncs.
+_RULES_OF_OPERATORS = {
+    ufunc: rule_named(ufunc.__name__).address
+    for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.matmul)
+}
+_CLASSES = TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory
+glue.configure_tracked(*_CLASSES, adopted, _RULES_OF_OPERATORS)
+for _owner, _name in (
+    *((TrackedArray, name) for name in ("_read", "_write", "__getitem__", "__setitem__")),
+    (Tracked, "__array_ufunc__"),
+):
+    setattr(_owner, _name, glue.Shortcut(f"tracked {_name.strip('_')}", getattr(_owner, _name)))
 
 
 def has_other_order(layout: Array) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
 from .._core.engine import glue
-from .._core.op import rule_named
-from .._core.var import Var, identity
+from .._core.op import Batch, Op, Step, attach, rule_named
+from .._core.var import Var
 from .._ops import ufunc_methods
-from .._ops.elementwise import Composed, Ufunc
+from .._ops.elementwise import Ufunc
 from . import callees, calls, elements, labelled, operands, overrides
 from .errors import NoRuleError, name_of
 from .rules import instead_of
 from .tracked import TrackedArray, TrackedScalar, track, track_elementwise
 
+_REFUSAL = rule_named("no rule").declare([0]).address
 _IGNORED = ("casting", "order", "subok")
 _AXES_OF_IMATMUL = ([(-1,), (-2, -1), (-1,)], [(-2, -1)] * 3)  # which say nothing new
 
@@ -64,6 +66,9 @@ def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
 for _ufunc in TABLE:
     if isinstance(_ufunc, np.ufunc) and _ufunc.nin == _ufunc.nout == 1:
         instead_of(_ufunc)(_of_one_operand(_ufunc))
+    elif isinstance(_op := TABLE[_ufunc], Ufunc) and len(_op.scalers) == 2:
+        _general = partial(call, _ufunc, "__call__")
+        instead_of(_ufunc)(with_shortcut("tracked binary ufunc", _general, _ufunc))
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -98,6 +103,21 @@ def _on_vars(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) ->
     return result
 
 
+class _Refusal(Op):
+    """An alias that raises if a derivative reaches it."""
+
+    name = "no rule"
+
+    def __init__(self, message: tuple[Any, ...]) -> None:
+        self.message = message
+
+    def no_rule(self) -> Exception:
+        return reads.LostGradientError(*self.message)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return attach(_REFUSAL, self, inputs[:1], (), inputs[1:])
+
+
 def _refusing_gradients(name: str, result: Var) -> Var:
     """Of a traced value it is known only later whether a gradient is wanted."""
     if not result._handle.spec.is_inexact:
@@ -105,11 +125,7 @@ def _refusing_gradients(name: str, result: Var) -> Var:
     error = NoRuleError(name)
     if reads.is_differentiated(result):
         raise error
-
-    def refuse() -> None:
-        raise reads.LostGradientError(*error.args)
-
-    return Composed("no rule", identity, refuse)(result)
+    return attach(_REFUSAL, _Refusal(error.args), [result], (), [result])[0]
 
 
 def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, Any]) -> Any:

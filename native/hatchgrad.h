@@ -292,6 +292,9 @@ typedef struct {
 
 hg_run *hg_run_open(const hg_handle *roots, size_t n_roots);
 hg_status hg_run_resume(hg_run *run, hg_request *request);
+/* The same, but it pauses rather than wait or do more than a little work. So a host can call it
+ * without letting go of a lock of its own. */
+hg_status hg_run_resume_briefly(hg_run *run, hg_request *request);
 /* Lends every input, then every output, of the current request. */
 void hg_run_borrow(hg_run *run, hg_loan *loans);
 /* The loops that the current request is in, the outermost first. */

@@ -209,6 +209,11 @@ bool hg_check_history(const hg_handle *roots, size_t n_roots, const hg_handle *s
 void hg_leave_families(hg_var *var);
 
 /* stragglers.c: pending ops that no run has asked for, and that alone keep a large buffer. */
+static inline bool hg_lists_reader(const hg_edge *edge)
+{
+    return hg_bytes(&edge->var->tensor) >= HG_LARGE_BYTES && !edge->op->traced;
+}
+
 void hg_list_reader(hg_edge *edge);
 void hg_unlist_reader(hg_edge *edge);
 void hg_note_stragglers(hg_var *var);

@@ -55,9 +55,11 @@ static void untrack_edge(hg_edge *edge)
     edge->op->tracked_inputs[hg_input_class(edge - edge->op->inputs)]--;
 }
 
-static void count_backlog(hg_var *var)
+static inline void count_backlog(hg_var *var)
 {
     bool in_backlog = var->buffer && var->pending_readers > 0 && var->handles + var->pins == 0;
+    if (!in_backlog && !var->in_backlog)
+        return;
     if (in_backlog != var->in_backlog)
         hg_engine.backlog_bytes += in_backlog ? hg_bytes(&var->tensor) : -hg_bytes(&var->tensor);
     var->in_backlog = in_backlog;
@@ -175,7 +177,8 @@ void hg_op_connect(hg_op *op)
         add_ref(var);
         var->readers++;
         var->pending_readers++;
-        hg_list_reader(edge);
+        if (hg_lists_reader(edge))
+            hg_list_reader(edge);
         if (i < op->n_differentiable && var->tracked) {
             edge->tracked = true;
             edge->next = var->tracked_edges;
@@ -198,6 +201,8 @@ void hg_op_connect(hg_op *op)
 static void narrow_reads(hg_op *op, uint8_t reads)
 {
     uint8_t dropped = op->reads & ~reads;
+    if (!dropped)
+        return;
     op->reads = reads;
     for (uint32_t i = 0; (dropped & READS_INPUTS) && i < op->n_inputs; i++) {
         if (dropped >> hg_input_class(i) & 1) {
@@ -217,7 +222,8 @@ static void stop_pending(hg_op *op)
     hg_engine.pending_ops -= !op->traced;
     for (uint32_t i = 0; i < op->n_inputs; i++) {
         op->inputs[i].var->pending_readers--;
-        hg_unlist_reader(&op->inputs[i]);
+        if (hg_lists_reader(&op->inputs[i]))
+            hg_unlist_reader(&op->inputs[i]);
         count_backlog(op->inputs[i].var);
     }
 }
@@ -260,10 +266,12 @@ static void dismantle(hg_op *op)
     if (op->state != HG_DONE)
         stop_pending(op);
     untrack_inputs(op);
-    narrow_reads(op, 0);
-    for (uint32_t i = 0; i < op->n_inputs; i++)
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        op->inputs[i].var->readers -= op->reads >> hg_input_class(i) & 1;
         drop_ref(op->inputs[i].var);
+    }
     for (uint32_t i = 0; i < op->n_outputs; i++) {
+        op->outputs[i]->readers -= (op->reads & HG_READS_OUTPUTS) != 0;
         op->outputs[i]->producer = NULL;
         review_var(op->outputs[i]);
     }

@@ -48,8 +48,8 @@ static inline void clear(void *record, size_t bytes)
 
 static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
 {
-    int64_t size = 0;
-    if (!count_elements(name, type, needs_memory, &size))
+    int64_t size = 1;
+    if (type.ndim > 0 && !count_elements(name, type, needs_memory, &size))
         return NULL;
     hg_var *var = hg_record_new(hg_var_bytes(type.ndim));
     if (!var)

@@ -11,6 +11,7 @@
 
 /* A run pauses after about this many elements, and waits this long, so that Ctrl-C gets through. */
 static const int64_t WORK_BETWEEN_PAUSES = 1 << 22, WORK_PER_OP = 64;
+static const int64_t BRIEF_WORK = 1 << 12;
 static const long WAIT_NANOSECONDS = 20 * 1000 * 1000;
 
 struct hg_run {
@@ -280,10 +281,23 @@ static int64_t work_of(const hg_op *op)
            (op->n_inputs ? op->inputs[0].var->tensor.size : 0);
 }
 
-static hg_status advance(hg_run *run, hg_request *request)
+/* Whether the engine's own part in the op is sure to be short. */
+static bool is_brief(const hg_op *op)
+{
+    if (op->kind != HG_CALLBACK)
+        return hg_is_tiny(op) && work_of(op) <= BRIEF_WORK;
+    int64_t size = 0;
+    for (uint32_t i = 0; i < op->n_outputs; i++)
+        size += op->outputs[i]->tensor.size;
+    return op->n_params == 0 && size <= BRIEF_WORK;
+}
+
+static hg_status advance(hg_run *run, hg_request *request, bool briefly)
 {
     hg_status status = HG_FINISHED;
     int64_t work = 0;
+    if (briefly && run->claimed && !is_brief(run->claimed))
+        return HG_PAUSED;
     if (run->loop)
         status = resume_loop(run, request);
     else if (run->claimed && run->request == HG_CALL)
@@ -291,8 +305,10 @@ static hg_status advance(hg_run *run, hg_request *request)
     while (status == HG_FINISHED) {
         if (run->claimed)
             complete(run);
-        if ((run->straggler || hg_has_stragglers()) && !hg_engine.forks_waiting &&
-            help_straggler(run))
+        bool has_stragglers = run->straggler || hg_has_stragglers();
+        if (has_stragglers && briefly)
+            return HG_PAUSED;
+        if (has_stragglers && !hg_engine.forks_waiting && help_straggler(run))
             continue;
         if (run->next == run->schedule.count)
             break;
@@ -300,6 +316,8 @@ static hg_status advance(hg_run *run, hg_request *request)
         if (op->state == HG_DONE) {
             hg_op_unschedule(op);
             run->next++;
+        } else if (briefly && (op->state == HG_RUNNING || work > BRIEF_WORK || !is_brief(op))) {
+            status = HG_PAUSED;
         } else if (op->state == HG_RUNNING) {
             status = meet_running_op(op);
         } else if (work > WORK_BETWEEN_PAUSES || hg_engine.forks_waiting) {
@@ -336,14 +354,14 @@ static size_t find_levels(const hg_run *run, hg_level *levels)
 
 void hg_run_levels(const hg_run *run, hg_level *levels) { find_levels(run, levels); }
 
-hg_status hg_run_resume(hg_run *run, hg_request *request)
+static hg_status resume(hg_run *run, hg_request *request, bool briefly)
 {
     hg_status status;
     if (run->frame) {
         status = hg_frame_resume(run->frame, &run->executor);
     } else {
         hg_lock();
-        status = advance(run, request);
+        status = advance(run, request, briefly);
         hg_unlock();
     }
     if (run->executor.asking) {
@@ -355,6 +373,13 @@ hg_status hg_run_resume(hg_run *run, hg_request *request)
         blank_outputs(run->claimed);
     }
     return status;
+}
+
+hg_status hg_run_resume(hg_run *run, hg_request *request) { return resume(run, request, false); }
+
+hg_status hg_run_resume_briefly(hg_run *run, hg_request *request)
+{
+    return run->frame || run->loop ? HG_PAUSED : resume(run, request, true);
 }
 
 void hg_run_borrow(hg_run *run, hg_loan *loans)

@@ -7,15 +7,8 @@ enum { MOST_OPS_AHEAD = 32, MOST_OPS_BEHIND = 8 };
 
 static hg_op *stragglers;
 
-static bool is_listed(const hg_edge *edge)
-{
-    return hg_bytes(&edge->var->tensor) >= HG_LARGE_BYTES && !edge->op->traced;
-}
-
 void hg_list_reader(hg_edge *edge)
 {
-    if (!is_listed(edge))
-        return;
     edge->next_pending = edge->var->pending_edges;
     if (edge->next_pending)
         edge->next_pending->previous_pending = edge;
@@ -24,8 +17,6 @@ void hg_list_reader(hg_edge *edge)
 
 void hg_unlist_reader(hg_edge *edge)
 {
-    if (!is_listed(edge))
-        return;
     *(edge->previous_pending ? &edge->previous_pending->next_pending : &edge->var->pending_edges) =
         edge->next_pending;
     if (edge->next_pending)

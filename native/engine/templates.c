@@ -67,9 +67,9 @@ static bool leaves_out_starts(const hg_step *step)
     return step->kind == HG_WRITE && step->n_inputs == 2;
 }
 
-static bool is_eligible(const hg_step *step)
+static bool is_eligible(const hg_step *step, uint32_t mode)
 {
-    bool needs_sites = step->site || hg_mode() & (HG_CHECK_FINITE | HG_PROFILED);
+    bool needs_sites = step->site || mode & (HG_CHECK_FINITE | HG_PROFILED);
     return !needs_sites && !step->payload && step->n_outputs == 1 &&
            step->n_inputs <= HG_MAX_TEMPLATE_INPUTS && step->kind != HG_GATHER &&
            step->kind != HG_SCATTER;
@@ -77,13 +77,14 @@ static bool is_eligible(const hg_step *step)
 
 static bool describe(signature *s, const hg_tape *tape, const hg_step *step, hg_handle cotangent)
 {
-    if (!is_eligible(step))
+    uint32_t mode = hg_mode();
+    if (!is_eligible(step, mode))
         return false;
     int64_t active = 0, *word = s->key, *end = s->key + MAX_KEY;
     for (size_t i = 0; i < step->n_inputs; i++)
         active = 2 * active + (step->active[i] != 0);
     *word++ = (intptr_t)step->rule;
-    *word++ = active << 16 | (int64_t)step->n_inputs << 8 | (hg_mode() & HG_NO_GRAD);
+    *word++ = active << 16 | (int64_t)step->n_inputs << 8 | (mode & HG_NO_GRAD);
     s->step = step;
     s->n_operands = step->n_inputs + 2;
     for (size_t i = 0; i < s->n_operands; i++) {

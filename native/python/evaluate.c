@@ -1,4 +1,4 @@
-/* Drives a run: native work goes on without the GIL, and each request is served with it. */
+/* Drives a run: all but brief native work goes on without the GIL, and each request is served with it. */
 #include "glue.h"
 
 /* Takes over all the loans, even if it fails. */
@@ -107,9 +107,11 @@ bool glue_drive(hg_run *run, PyObject *hosts)
     hg_status status;
     hg_request request;
     do {
-        Py_BEGIN_ALLOW_THREADS
-        status = hg_run_resume(run, &request);
-        Py_END_ALLOW_THREADS
+        if ((status = hg_run_resume_briefly(run, &request)) == HG_PAUSED) {
+            Py_BEGIN_ALLOW_THREADS
+            status = hg_run_resume(run, &request);
+            Py_END_ALLOW_THREADS
+        }
     } while (status != HG_FINISHED && serve(run, status, &request, hosts));
     hg_set_thread_override(reader.mask, reader.bits);
     hg_set_recording(recording);

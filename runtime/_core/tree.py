@@ -106,6 +106,8 @@ def leaves(tree: Any, is_whole: IsWhole = None) -> list[Any]:
 def refill(tree: Any, new_leaves: Iterable[Any], is_whole: IsWhole = None) -> Any:
     """`tree` with its leaves replaced in order."""
     supply = iter(new_leaves)
+    if type(tree) in USUAL_LEAVES:
+        return next(supply)
     return map_leaves(lambda _: next(supply), tree, is_whole)
 
 
@@ -171,6 +173,8 @@ def first_difference(tree: Any, other: Any, root: str) -> tuple[str, Any, Any] |
 
 def derived_attributes(tree: Any) -> list[str]:
     """The attributes of dataclasses that their constructors compute, rather than take."""
+    if type(tree) in USUAL_LEAVES:
+        return []
     if isinstance(tree, (dict, list, tuple)):
         items = tree.values() if isinstance(tree, dict) else tree
         return [name for item in items for name in derived_attributes(item)]

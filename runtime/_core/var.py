@@ -290,6 +290,8 @@ class Var(ArrayMethods):
                     return arg._apply(function, args, kwargs)
                 if isinstance(function, np.ufunc):
                     return function(*args, **kwargs)
+        if len(args) == 1 and not kwargs:  # as in `x.sum()`, which has only one spelling
+            return dispatch.TABLE[function](*args)
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, dispatch.TABLE[function], *arguments)
 

@@ -37,7 +37,9 @@ class _Reduction(NativeOp):
 
     def __call__(self, x: Var, axes: Sequence[int], keepdims: bool) -> Var:
         kernel = numpy_kernel(self.ufunc, (x.dtype,) * 3)
-        mask = builtins.sum(1 << axis for axis in axes)
+        mask = 0
+        for axis in axes:
+            mask |= 1 << axis
         return wrap(lib.hg_reduce(self.native, kernel, x._handle, mask, keepdims, self.identity))
 
     def _axes(self, step: Step) -> Dims:
@@ -110,6 +112,8 @@ def conform(derivative: Var, like: Var) -> Var:
 
 def _operand_and_axes(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
     var = as_var(x, op)
+    if axis is None:
+        return var, tuple(range(len(var._dims)))
     if not var._dims and isinstance(axis, int) and axis in (0, -1):  # NumPy allows these
         return var, ()
     return var, as_axes(op, axis, var.ndim)

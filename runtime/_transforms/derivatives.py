@@ -113,8 +113,8 @@ def trace_arguments(
             merged[position] = value
         return function(*merged, **kwargs)
 
-    primals = tuple(args[position] for position in positions)
-    return Trace(op, partial, primals[0] if is_single else primals, has_aux)
+    primals = args[positions[0]] if is_single else tuple(args[position] for position in positions)
+    return Trace(op, partial, primals, has_aux)
 
 
 def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) -> list[Var | None]:

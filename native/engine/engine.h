@@ -231,7 +231,7 @@ hg_work hg_work_of(const hg_op *op, const hg_tensor **operands);
 bool hg_execute(const hg_op *op);
 /* Whether it touches so few elements that leaving the lock would cost more than its kernel. */
 bool hg_is_tiny(const hg_op *op);
-/* Does the work of such an op, under the lock. False if that has become too much. */
+/* Does the work of such an op under the lock. False if it is a write that has to copy its base. */
 bool hg_execute_tiny(const hg_op *op);
 
 /* fuse.c */

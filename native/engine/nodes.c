@@ -1,4 +1,4 @@
-/* Allocates vars and ops, and joins them to the graph. What is static here needs the lock. */
+/* Allocates vars and ops, and joins them to the graph. The static functions need the lock. */
 #include "engine.h"
 
 #include <inttypes.h>

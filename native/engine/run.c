@@ -212,8 +212,9 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
         return HG_FAILED;
     if (op->kind == HG_LOOP)
         return resume_loop(run, request);
-    bool done = hg_needs_kernel(op) ? (hg_is_tiny(op) && hg_execute_tiny(op)) || run_kernel(op, NULL)
-                                    : op->kind != HG_CALLBACK;
+    bool done = op->kind != HG_CALLBACK;
+    if (hg_needs_kernel(op))
+        done = (hg_is_tiny(op) && hg_execute_tiny(op)) || run_kernel(op, NULL);
     if (!done)
         return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
     return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;

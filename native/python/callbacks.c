@@ -12,6 +12,7 @@ static PyObject *names[N_NAMES], *numpy;
 /* The keys of `data`, by the length of the task. Copying a dict is quicker than growing one. */
 static PyObject *blank_data[VJP_FIELDS + 1];
 
+/* `keys` ends with N_NAMES. */
 static bool make_blank(int n_fields, const int *keys)
 {
     bool done = (blank_data[n_fields] = PyDict_New()) != NULL;
@@ -30,8 +31,8 @@ bool glue_prepare_callbacks(void)
         if (!(names[i] = PyUnicode_InternFromString(texts[i])))
             return false;
     return make_blank(FORWARD_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, N_NAMES}) &&
-           make_blank(BACKWARD_FIELDS,
-                      (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUT, OUT_INDEX_KEY, N_NAMES}) &&
+           make_blank(BACKWARD_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUT,
+                                               OUT_INDEX_KEY, N_NAMES}) &&
            make_blank(VJP_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUTS, N_NAMES}) &&
            (numpy = PyImport_ImportModule("numpy")) != NULL;
 }
@@ -66,7 +67,8 @@ static bool fill_data(PyObject *data, PyObject *task, PyObject *arrays)
         return set_item(data, INPUTS, Py_NewRef(arrays));
     }
     Py_ssize_t n_inputs = PyLong_AsSsize_t(PyTuple_GET_ITEM(task, GLUE_N_INPUTS));
-    PyObject *given = PyTuple_GET_SIZE(task) == VJP_FIELDS ? PyTuple_GET_ITEM(task, GLUE_GIVEN) : NULL;
+    PyObject *given =
+        PyTuple_GET_SIZE(task) == VJP_FIELDS ? PyTuple_GET_ITEM(task, GLUE_GIVEN) : NULL;
     Py_ssize_t n_primals = given ? n_inputs + PyTuple_GET_SIZE(given) : PyList_GET_SIZE(arrays) - 1;
     if (!set_item(data, INPUTS, PyList_GetSlice(arrays, 0, n_inputs)) ||
         !set_item(data, F_OUTPUTS, PyList_GetSlice(arrays, n_inputs, n_primals)))
@@ -110,8 +112,8 @@ static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, P
     PyObject *result = NULL;
     if (data && handed && set_item(data, OUTPUTS, Py_NewRef(handed)) &&
         fill_data(data, task, arrays))
-        result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, GLUE_CALLBACK), (PyObject *[]){numpy, data},
-                                     2, NULL);
+        result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, GLUE_CALLBACK),
+                                     (PyObject *[]){numpy, data}, 2, NULL);
     if (result) {
         PyObject *final = PyDict_GetItem(data, names[OUTPUTS]);
         final = Py_NewRef(final ? final : handed);

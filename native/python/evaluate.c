@@ -1,4 +1,4 @@
-/* Drives a run: all but brief native work goes on without the GIL, and each request is served with it. */
+/* Drives a run: requests and brief native work have the GIL, and the rest goes on without it. */
 #include "glue.h"
 
 /* Takes over all the loans, even if it fails. */

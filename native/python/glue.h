@@ -236,7 +236,7 @@ bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map
 int32_t glue_dtype_of(PyObject *operand);
 /* The floating dtype in which two operands meet. */
 int32_t glue_common_dtype(PyObject *left, PyObject *right);
-/* A reference to the operand in a dtype that holds its own. Any op that this takes is not announced. */
+/* A reference to the operand in a dtype that holds its own. A cast for that is not announced. */
 hg_handle glue_operand(PyObject *operand, int32_t dtype);
 /* An operand is a Var, an ndarray or a number, and so is the value to store in a view of `base`. */
 hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);

@@ -163,8 +163,8 @@ glue_handle *glue_plain_handle(PyObject *object)
     if (!slot || !Py_IS_TYPE(slot, &glue_handle_type))
         return NULL;
     glue_handle *handle = (glue_handle *)slot;
-    bool is_stale = handle->missed && PyList_Check(handle->missed) && PyList_GET_SIZE(handle->missed);
-    return is_stale ? NULL : handle;
+    PyObject *missed = handle->missed;
+    return missed && PyList_Check(missed) && PyList_GET_SIZE(missed) > 0 ? NULL : handle;
 }
 
 bool glue_use(PyObject *var)

@@ -30,7 +30,8 @@ static PyObject *left_operand(GLUE_NO_RULE, PyObject *const *args)
         return NULL;
     /* NumPy's scalar would reach the tracked value through a ufunc. Beside its own dtype, Python's
      * float means the same, and leaves the operator to the right operand at once. */
-    bool is_numpys = Py_IS_TYPE(left, &PyDoubleArrType_Type) || Py_IS_TYPE(left, &PyFloatArrType_Type);
+    bool is_numpys =
+        Py_IS_TYPE(left, &PyDoubleArrType_Type) || Py_IS_TYPE(left, &PyFloatArrType_Type);
     double value;
     if (is_numpys && glue_as_number(left, dtype_of(right), &value))
         return PyFloat_FromDouble(value);
@@ -60,7 +61,8 @@ static PyObject *subscripted(PyObject *subject, PyObject *key, PyObject *value)
     PyObject *root = PyArray_CheckExact(subject) ? root_of(subject) : NULL;
     if (root && adopted_memory_of(root))
         return tracked_over(subject, root);
-    bool is_constant = root && !PyErr_Occurred() && is_basic_key(key) && (!value || is_number(value));
+    bool is_constant =
+        root && !PyErr_Occurred() && is_basic_key(key) && (!value || is_number(value));
     return is_constant ? Py_NewRef(subject) : NULL;
 }
 

@@ -83,7 +83,8 @@ static int32_t least_dtype_of(PyObject *operand, int32_t other)
 
 int32_t glue_common_dtype(PyObject *left, PyObject *right)
 {
-    int32_t a = least_dtype_of(left, glue_dtype_of(right)), b = least_dtype_of(right, glue_dtype_of(left));
+    int32_t a = least_dtype_of(left, glue_dtype_of(right));
+    int32_t b = least_dtype_of(right, glue_dtype_of(left));
     if (!glue_is_inexact(a) || !glue_is_inexact(b))
         return -1;
     int32_t widest = a > b ? a : b;

@@ -21,7 +21,7 @@ static struct {
 static PyObject *rules_by_label;
 static const hg_rule *derivative_rule;
 
-/* configure_plain_ops(CallbackOp, BackwardCall, JointCall, rules by label, the derivatives' rule) */
+/* configure_plain_ops(CallbackOp, BackwardCall, JointCall, rules by label, derivatives' rule) */
 GLUE_FUNCTION(glue_configure_plain_ops)
 {
     PyTypeObject *type = forward_op.type = (PyTypeObject *)Py_NewRef(args[0]);

@@ -83,7 +83,8 @@ PyTypeObject glue_shortcut_type = {
     .tp_vectorcall_offset = offsetof(glue_shortcut, call),
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = shortcut_bind,
-    .tp_methods = (PyMethodDef[]){{"__reduce__", (PyCFunction)shortcut_reduce, METH_NOARGS, NULL}, {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"__reduce__", (PyCFunction)shortcut_reduce, METH_NOARGS, NULL}, {0}},
     .tp_getset = (PyGetSetDef[]){FORWARDED("__name__"), FORWARDED("__qualname__"),
                                  FORWARDED("__module__"), FORWARDED("__doc__"), {0}},
     .tp_members =

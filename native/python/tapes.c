@@ -27,7 +27,8 @@ static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owne
 {
     PyObject *tuple = PyErr_Occurred() ? NULL : PyTuple_New(count);
     for (size_t i = 0; tuple && i < count; i++) {
-        PyObject *item = owner ? glue_var_on_tape(owner, numbers[i]) : PyLong_FromLongLong(numbers[i]);
+        PyObject *item =
+            owner ? glue_var_on_tape(owner, numbers[i]) : PyLong_FromLongLong(numbers[i]);
         if (item)
             PyTuple_SET_ITEM(tuple, i, item);
         else
@@ -124,7 +125,8 @@ static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *
 {
     PyObject *root_vars, *source_vars;
     int follow;
-    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow) || !glue_use_all(root_vars))
+    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow) ||
+        !glue_use_all(root_vars))
         return NULL;
     size_t n_roots, n_sources;
     hg_handle *roots = glue_handles_of(root_vars, &n_roots);

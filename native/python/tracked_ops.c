@@ -19,7 +19,8 @@ GLUE_FUNCTION(glue_configure_tracked)
                 glue_find_slot(tracked.array, "_memory", &tracked.memory_of_array) &&
                 glue_find_slot(tracked.array, "_is_reordered", &tracked.is_reordered) &&
                 glue_find_slot(tracked.memory, "var", &tracked.contents) &&
-                glue_find_slot(tracked.memory, "_address_in_c_order", &tracked.address_in_c_order) &&
+                glue_find_slot(tracked.memory, "_address_in_c_order",
+                               &tracked.address_in_c_order) &&
                 glue_find_slot(tracked.real_memory, "root", &tracked.root);
     return done ? Py_NewRef(Py_None) : NULL;
 }
@@ -147,7 +148,8 @@ static PyObject *product(const hg_rule *rule, PyObject *const *args)
 /* __array_ufunc__(self, ufunc, method, left, right) */
 static PyObject *array_ufunc(GLUE_NO_RULE, PyObject *const *args)
 {
-    bool is_call = PyUnicode_Check(args[2]) && PyUnicode_CompareWithASCIIString(args[2], "__call__") == 0;
+    bool is_call =
+        PyUnicode_Check(args[2]) && PyUnicode_CompareWithASCIIString(args[2], "__call__") == 0;
     PyObject *address = is_call ? PyDict_GetItemWithError(tracked.rules, args[1]) : NULL;
     if (!address)
         return NULL;
@@ -258,7 +260,8 @@ static PyObject *get_item(GLUE_NO_RULE, PyObject *const *args)
         return NULL;
     if (place_element(array, args[1], &place))
         return track(view_at(&place), false);
-    PyObject *part = is_reordered(array) || PyErr_Occurred() ? NULL : layout_of_part(array, args[1]);
+    PyObject *part =
+        is_reordered(array) || PyErr_Occurred() ? NULL : layout_of_part(array, args[1]);
     if (part)
         Py_SETREF(part,
                   new_tracked_array(Py_None, *glue_slot(array, tracked.memory_of_array), part));
@@ -268,7 +271,8 @@ static PyObject *get_item(GLUE_NO_RULE, PyObject *const *args)
 /* As in the last step of `x[1:] += y`. */
 static bool is_same_view(PyArrayObject *part, PyObject *value)
 {
-    PyArrayObject *other = is_array(value) ? (PyArrayObject *)*glue_slot(value, tracked.layout) : NULL;
+    PyArrayObject *other =
+        is_array(value) ? (PyArrayObject *)*glue_slot(value, tracked.layout) : NULL;
     return other && PyArray_CheckExact(other) && PyArray_DATA(other) == PyArray_DATA(part) &&
            PyArray_DESCR(other) == PyArray_DESCR(part) && PyArray_SAMESHAPE(other, part) &&
            PyArray_CompareLists(PyArray_STRIDES(other), PyArray_STRIDES(part), PyArray_NDIM(part));

@@ -1,5 +1,5 @@
-/* Shortcuts for the smallest ops on Vars: arithmetic, products, and reading or writing one element. If the
- * engine finds a fault, they decline, and the general way then raises it. */
+/* Shortcuts for the smallest ops on Vars: arithmetic, products, and reading or writing one element.
+ * If the engine finds a fault, they decline, and the general way then raises it. */
 #include "glue.h"
 
 /* ---- Types ---- */
@@ -127,7 +127,8 @@ static PyObject *product(const hg_rule *rule, PyObject *const *args)
 static hg_handle filling(hg_handle value, int ndim, const int64_t *dims)
 {
     const hg_tensor *type = hg_type_of(value);
-    if (glue_same_type(type, &(hg_tensor){.dims = (int64_t *)dims, .ndim = ndim, .dtype = type->dtype}))
+    const hg_tensor wanted = {.dims = (int64_t *)dims, .ndim = ndim, .dtype = type->dtype};
+    if (glue_same_type(type, &wanted))
         return value;
     bool may_spread = type->ndim == 0 && !glue_announces_all();
     hg_handle spread = may_spread ? hg_view(glue.view, value, ndim, dims, NULL) : 0;

@@ -3,7 +3,7 @@
 #include "glue.h"
 
 enum { STEPS_BETWEEN_SIGNALS = 1024 };
-/* Pieces all exist until they are added, so they wait only while they are this many times their var. */
+/* Pieces take memory until they are added, so they wait only up to this many times their var. */
 enum { MOST_COVERAGE = 8 };
 
 /* The cotangent of a part of a var. Those of many parts are added to it in one write. */
@@ -129,7 +129,7 @@ static bool add_parts(cotangent *sum, const hg_tensor *type)
     return var != 0;
 }
 
-/* Gives the whole cotangent of a var, or 0 if nothing has reached it. That of a source also stays. */
+/* Gives the whole cotangent of a var, or 0 if nothing has reached it. A source's also stays. */
 static bool take(walk *w, int64_t slot, hg_handle *total)
 {
     cotangent *sum = &w->of[slot];

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _SELF_RELIANT = COLLECTIONS | {TrackedArray}
 # ---- Subscripts ----
 
 
-def _container(subject: Any, key: Any) -> Any:
+def container(subject: Any, key: Any) -> Any:
     kind = type(subject)
     if kind in _SELF_RELIANT:
         return subject
@@ -34,7 +34,7 @@ def _container(subject: Any, key: Any) -> Any:
     return subject if is_constant else TrackedArray.over(subject)
 
 
-def _target(subject: Any, key: Any, value: Any) -> Any:
+def target(subject: Any, key: Any, value: Any) -> Any:
     kind = type(subject)
     if kind is np.ndarray and type(value) not in operands.NUMBERS:
         is_constant = not operands.any_active((callees.unpacked(value),))
@@ -44,8 +44,9 @@ def _target(subject: Any, key: Any, value: Any) -> Any:
     return container(subject, key)
 
 
-container = glue.Shortcut("container", _container)
-target = glue.Shortcut("target", _target)
+if not TYPE_CHECKING:
+    container = glue.Shortcut("container", container)
+    target = glue.Shortcut("target", target)
 
 
 class _Container:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def current(value: Any) -> Any:
     return lift(value) if adopted and type(value) is np.ndarray else value
 
 
-def _left_operand(left: Any, right: Any) -> Any:
+def left_operand(left: Any, right: Any) -> Any:
     kind, other = type(left), type(right)
     if kind in _NUMERIC and other in _NUMERIC:
         return left
@@ -41,7 +41,8 @@ def _left_operand(left: Any, right: Any) -> Any:
     return left if kind in _NOT_OF_NUMPY and other in _NOT_OF_NUMPY else _Operand(left)
 
 
-left_operand = glue.Shortcut("left_operand", _left_operand)
+if not TYPE_CHECKING:
+    left_operand = glue.Shortcut("left_operand", left_operand)
 
 
 def left_of_percent(left: Any, right: Any) -> Any:

@@ -40,7 +40,7 @@ def test_operators_give_numpys_types_and_values(dtype):
         values = [operate(a, b) for operate in OPERATORS for a, b in pairs]
         return values, [str(type_of(value)) for value in values]
 
-    x = np.array([0.5, 1.25, 2], dtype)
+    x = np.array([0.625, 1.25, 2.5], dtype)  # NumPy 2.0 fails to promote for the powers 0.5 and 2
     for _ in range(2):  # the first call of an op finds its kernel for the shortcuts
         (got, types), (expected, expected_types) = (
             jt.differentiable(results)(x + jt.zeros((), dtype)),

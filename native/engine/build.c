@@ -234,7 +234,7 @@ static bool check_map(const hg_rule *rule, const hg_tensor *base, const int64_t 
     return true;
 }
 
-static bool reorders_axes(const hg_tensor *base, const int64_t *map)
+bool hg_reorders_axes(const hg_tensor *base, const int64_t *map)
 {
     for (int64_t axis = 0, previous = -1; axis < base->ndim; axis++, map += 3) {
         if (map[0] < 0 || base->dims[axis] == 1)
@@ -256,7 +256,7 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
     hg_blueprint plan = blueprint(HG_VIEW, rule, &x, 1, &type);
     plan.params = map;
     plan.n_params = 3 * (size_t)base->ndim;
-    plan.reorders = reorders_axes(base, map);
+    plan.reorders = hg_reorders_axes(base, map);
     return add(&plan);
 }
 
@@ -345,7 +345,7 @@ hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options)
 bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
 {
     size_t count = request->n_outputs;
-    hg_type *types = hg_malloc(count * sizeof *types);
+    hg_type only, *types = count == 1 ? &only : hg_malloc(count * sizeof *types);
     if (!types)
         return false;
     for (size_t i = 0; i < count; i++)
@@ -363,6 +363,7 @@ bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
         plan.n_params = request->n_params;
     }
     bool built = hg_add_op(&plan, outputs);
-    hg_free(types);
+    if (types != &only)
+        hg_free(types);
     return built;
 }

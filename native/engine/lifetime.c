@@ -2,6 +2,8 @@
  * hg_settle works through those: no recursion, and no allocation that could fail. */
 #include "engine.h"
 
+#include <stdatomic.h>
+
 static hg_op *dirty_ops;
 
 static void mark_dirty(hg_op *op)
@@ -36,10 +38,12 @@ static void free_var(hg_var *var)
     *(var->older ? &var->older->newer : &hg_engine.oldest) = var->newer;
     *(var->newer ? &var->newer->older : &hg_engine.newest) = var->older;
     hg_counters.vars--;
-    hg_leave_families(var);
+    if (var->fed_families)
+        hg_leave_families(var);
     hg_drop_buffer(var);
-    hg_free(var->name);
-    hg_free(var);
+    if (var->name)
+        hg_free(var->name);
+    hg_free_var_record(var);
 }
 
 static void untrack_edge(hg_edge *edge)
@@ -51,9 +55,11 @@ static void untrack_edge(hg_edge *edge)
     edge->op->tracked_inputs[hg_input_class(edge - edge->op->inputs)]--;
 }
 
-static void count_backlog(hg_var *var)
+static inline void count_backlog(hg_var *var)
 {
     bool in_backlog = var->buffer && var->pending_readers > 0 && var->handles + var->pins == 0;
+    if (!in_backlog && !var->in_backlog)
+        return;
     if (in_backlog != var->in_backlog)
         hg_engine.backlog_bytes += in_backlog ? hg_bytes(&var->tensor) : -hg_bytes(&var->tensor);
     var->in_backlog = in_backlog;
@@ -171,7 +177,8 @@ void hg_op_connect(hg_op *op)
         add_ref(var);
         var->readers++;
         var->pending_readers++;
-        hg_list_reader(edge);
+        if (hg_lists_reader(edge))
+            hg_list_reader(edge);
         if (i < op->n_differentiable && var->tracked) {
             edge->tracked = true;
             edge->next = var->tracked_edges;
@@ -194,6 +201,8 @@ void hg_op_connect(hg_op *op)
 static void narrow_reads(hg_op *op, uint8_t reads)
 {
     uint8_t dropped = op->reads & ~reads;
+    if (!dropped)
+        return;
     op->reads = reads;
     for (uint32_t i = 0; (dropped & READS_INPUTS) && i < op->n_inputs; i++) {
         if (dropped >> hg_input_class(i) & 1) {
@@ -213,7 +222,8 @@ static void stop_pending(hg_op *op)
     hg_engine.pending_ops -= !op->traced;
     for (uint32_t i = 0; i < op->n_inputs; i++) {
         op->inputs[i].var->pending_readers--;
-        hg_unlist_reader(&op->inputs[i]);
+        if (hg_lists_reader(&op->inputs[i]))
+            hg_unlist_reader(&op->inputs[i]);
         count_backlog(op->inputs[i].var);
     }
 }
@@ -221,10 +231,11 @@ static void stop_pending(hg_op *op)
 void hg_op_complete(hg_op *op)
 {
     stop_pending(op);
-    if (!op->traced)
+    if (op->task && !op->traced)
         hg_retire_payload(&op->task);
     for (uint32_t i = 0; i < op->n_outputs; i++) {
-        op->outputs[i]->flags |= HG_COMPUTED;
+        _Atomic uint32_t *flags = &op->outputs[i]->flags; /* the lock makes these two steps one */
+        atomic_store_explicit(flags, *flags | HG_COMPUTED, memory_order_release);
         review_var(op->outputs[i]);
     }
     mark_dirty(op);
@@ -246,7 +257,7 @@ void hg_op_untrack(hg_op *op)
 void hg_op_unschedule(hg_op *op)
 {
     if (--op->holds == 0 && op->dismantled)
-        hg_free(op);
+        hg_free_op_record(op);
 }
 
 /* Outputs that are still in use become leaves. */
@@ -255,20 +266,25 @@ static void dismantle(hg_op *op)
     if (op->state != HG_DONE)
         stop_pending(op);
     untrack_inputs(op);
-    narrow_reads(op, 0);
-    for (uint32_t i = 0; i < op->n_inputs; i++)
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        op->inputs[i].var->readers -= op->reads >> hg_input_class(i) & 1;
         drop_ref(op->inputs[i].var);
+    }
     for (uint32_t i = 0; i < op->n_outputs; i++) {
+        op->outputs[i]->readers -= (op->reads & HG_READS_OUTPUTS) != 0;
         op->outputs[i]->producer = NULL;
         review_var(op->outputs[i]);
     }
-    hg_retire_payload(&op->payload);
-    hg_retire_payload(&op->task);
-    hg_free(op->site);
+    if (op->payload) {
+        hg_retire_payload(&op->payload);
+        hg_retire_payload(&op->task);
+    }
+    if (op->site)
+        hg_free(op->site);
     hg_counters.ops--;
     op->dismantled = true;
     if (op->holds == 0)
-        hg_free(op);
+        hg_free_op_record(op);
 }
 
 /* An op stays marked dirty while it is dismantled, so that nothing queues it again. */
@@ -299,6 +315,15 @@ void hg_settle(void)
 
 /* ---- The host's references ---- */
 
+hg_handle hg_retain(hg_handle x)
+{
+    hg_lock();
+    hg_hold(hg_var_of(x));
+    count_backlog(hg_var_of(x));
+    hg_unlock();
+    return x;
+}
+
 void hg_release(hg_handle x)
 {
     hg_lock();
@@ -321,6 +346,14 @@ void hg_unpin(hg_handle x)
     hg_drop_pin(hg_var_of(x));
     hg_settle();
     hg_unlock();
+}
+
+hg_handle hg_remember(hg_handle x)
+{
+    hg_lock();
+    hg_hold_record(hg_var_of(x));
+    hg_unlock();
+    return x;
 }
 
 void hg_forget(hg_handle x)

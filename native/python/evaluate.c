@@ -1,4 +1,4 @@
-/* Drives a run: native work goes on without the GIL, and each request is served with it. */
+/* Drives a run: requests and brief native work have the GIL, and the rest goes on without it. */
 #include "glue.h"
 
 /* Takes over all the loans, even if it fails. */
@@ -57,7 +57,8 @@ static PyObject *call(hg_run *run, const hg_request *request, PyObject *hosts, P
 static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_request *request,
                                    PyObject *hosts)
 {
-    hg_loan *loans = PyMem_New(hg_loan, request->n_inputs + request->n_outputs);
+    size_t count = request->n_inputs + request->n_outputs;
+    hg_loan few[GLUE_FEW], *loans = count <= GLUE_FEW ? few : PyMem_New(hg_loan, count);
     if (!loans)
         return PyErr_NoMemory();
     hg_run_borrow(run, loans);
@@ -65,7 +66,8 @@ static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_reque
     PyObject *inputs = new_array_list(loans, request->n_inputs, false);
     PyObject *outputs =
         new_array_list(loans + request->n_inputs, request->n_outputs, status == HG_CALL);
-    PyMem_Free(loans);
+    if (loans != few)
+        PyMem_Free(loans);
     if (outputs && status == HG_CALL)
         result = call(run, request, hosts, inputs, outputs);
     else if (outputs)
@@ -105,9 +107,11 @@ bool glue_drive(hg_run *run, PyObject *hosts)
     hg_status status;
     hg_request request;
     do {
-        Py_BEGIN_ALLOW_THREADS
-        status = hg_run_resume(run, &request);
-        Py_END_ALLOW_THREADS
+        if ((status = hg_run_resume_briefly(run, &request)) == HG_PAUSED) {
+            Py_BEGIN_ALLOW_THREADS
+            status = hg_run_resume(run, &request);
+            Py_END_ALLOW_THREADS
+        }
     } while (status != HG_FINISHED && serve(run, status, &request, hosts));
     hg_set_thread_override(reader.mask, reader.bits);
     hg_set_recording(recording);

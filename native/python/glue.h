@@ -30,13 +30,19 @@
 typedef struct {
     PyTypeObject *var_type;
     Py_ssize_t handle_offset; /* of Var's `_handle` slot */
+    PyTypeObject *spec_type;
+    Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of its slots */
     PyTypeObject *step_type;
     PyObject *ops;       /* a list, indexed by a rule's host_id */
-    PyObject *make_spec; /* (packed) -> Spec */
     PyObject *on_built;  /* (var) */
     PyObject *on_stale;  /* (missed) */
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
+    PyObject *conform;      /* (derivative, like) */
+    PyObject *add_parts;    /* (total, parts) */
+    PyObject *pull_at_site; /* (step, cotangents) */
+    PyObject *vjp_name;
+    const hg_rule *add, *cast, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -54,36 +60,84 @@ typedef struct glue_handle {
     struct glue_handle *previous, *next;
     glue_grip grip;
     bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
+    bool is_captured; /* a compiled function may be following it through assignments */
 } glue_handle;
+
+/* The flags of a new var that the runtime is told of. */
+enum { GLUE_ANNOUNCED = HG_RUN_NOW | HG_OVERDUE | HG_WATCHED };
+
+static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
+{
+    return (PyObject **)((char *)object + offset);
+}
+
+/* In these modes the runtime is told of each op, so a shortcut may build only one. */
+static inline bool glue_announces_all(void)
+{
+    return hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
+}
+
+/* For a reference that may be 0. */
+static inline void glue_release(hg_handle var)
+{
+    if (var)
+        hg_release(var);
+}
+
+static inline bool glue_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
+
+static inline bool glue_same_type(const hg_tensor *a, const hg_tensor *b)
+{
+    bool same = a->dtype == b->dtype && a->ndim == b->ndim;
+    for (int axis = 0; same && axis < a->ndim; axis++)
+        same = a->dims[axis] == b->dims[axis];
+    return same;
+}
 
 /* module.c */
 PyObject *glue_raise(void);
 PyObject *glue_op_of(const hg_rule *rule, void *payload); /* borrowed */
 void glue_drain(void);
+bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset);
 
 /* handles.c */
 extern PyTypeObject glue_handle_type;
 extern glue_handle *glue_all_handles;
 /* These take over the references, even if they fail. */
+glue_handle *glue_new_handle(hg_handle var, glue_grip grip);
 PyObject *glue_new_var(hg_handle var, glue_grip grip);
 PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip grip);
+/* The announced Var of a new op; or for 0, NULL without an error. */
+PyObject *glue_result(hg_handle built);
 bool glue_announce(PyObject *var);
+/* NULL unless it is exactly a Var, and can be used without a warning. It sets no error. */
+glue_handle *glue_plain_handle(PyObject *object);
 hg_handle glue_handle_of(PyObject *var);
 /* Call these before a value is used. They may run Python code, to warn of missed writes. */
 bool glue_use(PyObject *var);
 bool glue_use_all(PyObject *vars);
 /* Free the result with PyMem_Free. It is valid until Python code next runs. */
 hg_handle *glue_handles_of(PyObject *vars, size_t *count);
+PyObject *glue_spec_of(glue_handle *handle);
 GLUE_FUNCTION(glue_wrap);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
 GLUE_FUNCTION(glue_held_handles);
 
 /* host_ops.c */
-bool glue_prepare_host_ops(void);
 GLUE_FUNCTION(glue_host_op);
-GLUE_FUNCTION(glue_plain_numpy_code);
-GLUE_FUNCTION(glue_plain_backward);
+
+/* plain_ops.c. It serves ops with at most a few inputs, and as many outputs. */
+enum { GLUE_FEW = 16 };
+typedef enum { GLUE_IN_PYTHON, GLUE_BACKWARD_LIST, GLUE_VJP } glue_reverse_rule;
+GLUE_FUNCTION(glue_configure_plain_ops);
+PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+glue_reverse_rule glue_reverse_rule_of(const hg_step *step);
+/* The caller announces the terms. A cotangent or a term that is 0 is a zero. */
+bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input, size_t output,
+                         hg_handle cotangent, hg_handle *term);
+bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *cotangents,
+                    hg_handle *terms);
 
 /* arrays.c */
 extern PyTypeObject glue_memory_type;
@@ -94,7 +148,10 @@ GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
 
-/* callbacks.c */
+/* callbacks.c. A task that is a tuple asks for a direct call, and its length tells of what. A
+ * forward has the first two fields, and a backward[i] four. A vjp ends in two tuples of bools: for
+ * each output whether its cotangent is given, and for each input whether its own is wanted. */
+enum { GLUE_CALLBACK, GLUE_SAVED, GLUE_N_INPUTS, GLUE_OUT_INDEX, GLUE_GIVEN = 3, GLUE_WANTED };
 bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
@@ -123,9 +180,73 @@ bool glue_as_tensor(PyObject *array, hg_tensor *t);
 GLUE_FUNCTION(glue_call_pooled);
 GLUE_FUNCTION(glue_copy_tiled);
 
-/* steps.c */
-GLUE_FUNCTION(glue_tape);
+/* tapes.c */
+typedef struct glue_tape {
+    PyObject_HEAD
+    hg_tape *tape;
+    size_t n_roots, n_sources;
+    PyObject *hosts; /* a list of the steps' payloads and tasks */
+    /* By slot: NULL, or the one Var that Python knows it by; and that Var's first Handle, which
+     * keeps the engine's var even if the Var is assigned to. */
+    struct glue_known_var {
+        PyObject *var, *handle;
+    } *vars;
+    struct glue_tape *previous, *next;
+} glue_tape;
+
+extern PyTypeObject glue_tape_type;
+PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot);
+PyObject *glue_new_step(glue_tape *owner, const hg_step *step);
+/* Moves what every tape keeps into Handles, where the collector can see it. */
+bool glue_expose_tapes(void);
 GLUE_FUNCTION(glue_captures);
+
+/* walk.c */
+PyObject *glue_pull_back(glue_tape *owner, PyObject *args);
+
+/* shortcuts.c. A way declines by returning NULL without an error, and has then changed nothing. */
+typedef struct {
+    const char *name;
+    Py_ssize_t n_args;
+    PyObject *(*serve)(const hg_rule *rule, PyObject *const *args);
+    /* Instead of those two, for a function whose arguments vary. */
+    PyObject *(*serve_any)(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+} glue_way;
+
+#define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    const glue_way *way;
+    const hg_rule *rule;
+    PyObject *general;
+} glue_shortcut;
+
+extern PyTypeObject glue_shortcut_type;
+extern const glue_way glue_ways_of_vars[], glue_ways_of_tracked[], glue_ways_of_hooks[];
+
+/* operands.c and var_ops.c. These decline with false, 0 or -1, and set no error. */
+/* Whether it is a real number that takes this floating dtype beside an array of it. */
+bool glue_as_number(PyObject *object, int32_t dtype, double *value);
+bool glue_as_integer(PyObject *object, int64_t *value);
+/* The map for a key that has one integer, within bounds, for each axis. */
+bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map);
+/* Of a Var, an ndarray or NumPy's floating scalar. Python's numbers have none. */
+int32_t glue_dtype_of(PyObject *operand);
+/* The floating dtype in which two operands meet. */
+int32_t glue_common_dtype(PyObject *left, PyObject *right);
+/* A reference to the operand in a dtype that holds its own. A cast for that is not announced. */
+hg_handle glue_operand(PyObject *operand, int32_t dtype);
+/* An operand is a Var, an ndarray or a number, and so is the value to store in a view of `base`. */
+hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);
+hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right);
+hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
+                     const int64_t *map);
+GLUE_FUNCTION(glue_elementwise);
+
+/* tracked_ops.c */
+GLUE_FUNCTION(glue_configure_tracked);
 
 /* scopes.c */
 bool glue_add_scope_type(PyObject *module);

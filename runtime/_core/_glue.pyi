@@ -1,11 +1,10 @@
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, NoReturn
 
 from numpy import ufunc
 
 from .aliasing import Place, Write
-from .op import Op, Step
+from .op import Derivatives, Op, Step
 from .spec import Array, Spec
 from .var import Var
 
@@ -22,6 +21,25 @@ class Handle:
     """While it is not empty, each use of the value calls `on_stale` with it."""
     is_array: bool
     """Without axes: whether NumPy would hold an array, and not an immutable scalar."""
+    is_captured: bool
+    """Whether a compiled function may be following it through assignments."""
+
+class Tape:
+    """The ops from some sources to some roots. Its methods know each var by one Var."""
+
+    def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, /) -> None: ...
+    def steps(self) -> list[Step]: ...
+    def ends(self) -> tuple[Var | None, ...]:
+        """The roots, then the sources. None marks one that no path joins."""
+
+    def pull_back(self, seeds: Derivatives, so_far: Derivatives, /) -> list[Var | None]: ...
+
+class Shortcut:
+    """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
+
+    __wrapped__: Callable[..., Any]
+    def __init__(self, way: str, general: Callable[..., Any], rule_address: int = 0, /) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Scope:
     """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C."""
@@ -40,6 +58,15 @@ class Scope:
 def configure(name: str, value: object, /) -> None:
     """Set one field of `glue_runtime`."""
 
+def configure_plain_ops(*classes_and_rules: object) -> None:
+    """Show plain_ops.c the classes of the ops that it builds, and their rules."""
+
+def configure_tracked(*classes_and_tables: object) -> None:
+    """Show the shortcuts the classes of tracked values and of their memory."""
+
+def elementwise(rule_address: int, operands: tuple[Any, ...], /) -> Var | None:
+    """The op on one or two Vars and numbers, or None unless the engine has a kernel for them."""
+
 def wrap(handle: int, /) -> Var:
     """Own the result of an engine call, or raise its error if that is 0."""
 
@@ -54,7 +81,7 @@ def leaf(packed_spec: bytes, /) -> tuple[Var, Array]:
 
 def host_op(
     rule_address: int,
-    op: Op,
+    op: Op | None,
     task: object,
     inputs: Sequence[Var],
     n_differentiable: int,
@@ -62,25 +89,8 @@ def host_op(
     params: bytes | None = None,
     /,
 ) -> list[Var]:
-    """Build an op that `op.run` computes, or, given a count, that aliases its last inputs."""
-
-def plain_numpy_code(
-    rule_address: int,
-    op: Op,
-    caller: FrameType,
-    shape: Any,
-    dtype: Any,
-    inputs: Any,
-    forward: Any,
-    backward: Any,
-    /,
-) -> Var | list[Var] | None:
-    """Fill in a blank `CallbackOp` and build it, or return None if an argument is not plain."""
-
-def plain_backward(
-    rule_address: int, call_type: type, step: Step, cotangents: Sequence[Var | None], /
-) -> list[Var | None]:
-    """What `CallbackOp._pull` builds for a `backward` list, when there is no batch."""
+    """Build an op that `op.run` computes, or, given a count, that aliases its last inputs. An
+    alias needs no `op` if that is the `NativeOp` of its rule."""
 
 def evaluate(roots: Sequence[Var], /) -> None: ...
 def value(var: Var, /) -> Array:
@@ -88,11 +98,6 @@ def value(var: Var, /) -> Array:
 
 def held_vars() -> list[Var]:
     """Every pending Var that a handle holds."""
-
-def tape(
-    roots: Sequence[Var], sources: Sequence[Var], follow: int, /
-) -> tuple[list[Step], tuple[Var | None, ...]]:
-    """The steps from sources to roots, and the roots and sources as those steps know them."""
 
 def captures(roots: Sequence[Var], since: int, /) -> list[Var]:
     """Pins on the older Vars that gradients would reach through the ops built since a serial."""

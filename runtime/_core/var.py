@@ -42,28 +42,18 @@ _SPARSE_UFUNCS = {np.add, np.subtract, np.multiply, np.divide, np.matmul}
 _SPARSE_OPERATORS = {"__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"}
 
 
-def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Callable[[Var, Any], Var], ...]:
-    """Operators that go straight to the engine. It answers 0 if it lacks a kernel or finds a
-    fault, and the general operator then makes the kernel or raises."""
-    rule = rule_named(ufunc.__name__).native
-    general = getattr(ArrayMethods, f"__{name}__")
-    general_reflected = getattr(ArrayMethods, f"__r{name}__")
-    binary, binary_scalar, scalar_binary = lib.hg_binary, lib.hg_binary_scalar, lib.hg_scalar_binary
+def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
+    """The plain and the reflected operator, which go straight to the engine where they can."""
+    rule = rule_named(ufunc.__name__).address
+    return (
+        glue.Shortcut("operator", getattr(ArrayMethods, f"__{name}__"), rule),
+        glue.Shortcut("reflected operator", getattr(ArrayMethods, f"__r{name}__"), rule),
+    )
 
-    def plain(self: Var, other: Any) -> Var:
-        kind = type(other)
-        if kind is Var:
-            built = binary(rule, self._handle, other._handle)
-        else:
-            built = (kind is float or kind is int) and binary_scalar(rule, self._handle, other)
-        return wrap(built) if built else general(self, other)
 
-    def reflected(self: Var, other: Any) -> Var:
-        kind = type(other)
-        built = (kind is float or kind is int) and scalar_binary(rule, other, self._handle)
-        return wrap(built) if built else general_reflected(self, other)
-
-    return plain, reflected
+def _field_of_spec(name: str, doc: str) -> property:
+    """These are read for almost every op, so they run no bytecode."""
+    return property(glue.Shortcut(name, operator.attrgetter(f"_handle.spec.{name}")), doc=doc)
 
 
 class Var(ArrayMethods):
@@ -84,19 +74,26 @@ class Var(ArrayMethods):
 
     if TYPE_CHECKING:
         _dims: Dims
-    else:  # attrgetter runs no bytecode, and these are read for almost every op
-        shape = property(operator.attrgetter("_handle.spec.shape"), doc="The size of each axis.")
-        dtype = property(operator.attrgetter("_handle.spec.dtype"), doc="The NumPy dtype.")
-        _dims = property(operator.attrgetter("_handle.spec.dims"))  # the shape as a plain tuple
+    else:
+        shape = _field_of_spec("shape", "The size of each axis.")
+        dtype = _field_of_spec("dtype", "The NumPy dtype.")
+        _dims = _field_of_spec("dims", "The shape as a plain tuple.")
 
     @property
     def ndim(self) -> int:
         return len(self._dims)
 
-    __add__, __radd__ = _fast_operators(np.add, "add")
-    __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
-    __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
-    __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
+    if not TYPE_CHECKING:  # their types are those that they inherit
+        __add__, __radd__ = _fast_operators(np.add, "add")
+        __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
+        __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
+        __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
+        __neg__ = glue.Shortcut(
+            "unary operator", ArrayMethods.__neg__, rule_named("negative").address
+        )
+        __matmul__ = glue.Shortcut("product", ArrayMethods.__matmul__, rule_named("matmul").address)
+        __getitem__ = glue.Shortcut("getitem", ArrayMethods.__getitem__)
+        __setitem__ = glue.Shortcut("setitem", ArrayMethods.__setitem__)
 
     def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
         # For a scalar, Python then uses the plain operator and rebinds the name.
@@ -293,6 +290,8 @@ class Var(ArrayMethods):
                     return arg._apply(function, args, kwargs)
                 if isinstance(function, np.ufunc):
                     return function(*args, **kwargs)
+        if len(args) == 1 and not kwargs:  # as in `x.sum()`, which has only one spelling
+            return dispatch.TABLE[function](*args)
         arguments = dispatch.usual_spelling(function, args, kwargs)
         return dispatch.call(function.__name__, dispatch.TABLE[function], *arguments)
 
@@ -347,6 +346,7 @@ class Var(ArrayMethods):
 
 
 glue.configure("var_type", Var)
+tree.USUAL_LEAVES.add(Var)
 
 
 class Capture:
@@ -359,6 +359,7 @@ class Capture:
     def __init__(self, handle: Handle) -> None:
         self.var = Var.__new__(Var)
         self.var._handle = handle
+        handle.is_captured = True
 
 
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()

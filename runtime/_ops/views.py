@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.convert import scalar
-from .._core.engine import ffi, lib, wrap
+from .._core.engine import ffi, glue, lib, wrap
 from .._core.op import Batch, Derivatives, NativeOp, Step
 from .._core.regions import IndexMap
 from .._core.spec import Dims, DType
@@ -36,6 +36,10 @@ def view(x: Var, dims: Sequence[int], index_map: IndexMap) -> Var:
 
 def reshape(x: Var, dims: Sequence[int]) -> Var:
     return wrap(lib.hg_reshape(RESHAPE.native, x._handle, len(dims), dims))
+
+
+def in_shape(x: Var, dims: Dims) -> Var:
+    return x if x._dims == dims else reshape(x, dims)
 
 
 def permutation_map(axes: Sequence[int]) -> IndexMap:
@@ -221,3 +225,8 @@ RESHAPE = _Reshape("reshape")
 VIEW = _View("view")
 STORE_PIECES = _Write("setitem", adds=False)
 ADD_PIECES = _Write("add_slices", adds=True)
+glue.configure("cast", CAST.rule.address)
+glue.configure("reshape", RESHAPE.rule.address)
+glue.configure("view", VIEW.rule.address)
+glue.configure("store_pieces", STORE_PIECES.rule.address)
+glue.configure("add_pieces", ADD_PIECES.rule.address)

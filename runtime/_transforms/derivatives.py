@@ -10,7 +10,7 @@ from .._core import reads, tree
 from .._core.aliasing import quietly
 from .._core.convert import as_var
 from .._core.engine import checked, glue, lib
-from .._core.flags import enable_grad, flags
+from .._core.flags import enable_grad
 from .._core.sites import warn
 from .._core.spec import as_ints
 from .._core.var import Var, twin
@@ -56,7 +56,7 @@ class Trace:
                 "it was computed from lack its part of the gradient; make it a property",
                 reads.LostGradientWarning,
             )
-        with enable_grad() if flags.no_grad else contextlib.nullcontext():
+        with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
@@ -76,6 +76,14 @@ class Trace:
 
     def pull_back(self, seeds: Sequence[Var | None]) -> Any:
         return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
+
+    def release_sources(self) -> None:
+        """Before the only walk. With the sources goes all history that no outer level needs, so
+        the walk's own ops keep none, and each is freed as soon as it has run."""
+        pins = list(map(glue.pin, self.sources))
+        for pin, source in zip(pins, self.sources):
+            pin._handle.is_array = source._handle.is_array
+        self.sources = pins
 
     def with_aux(self, has_aux: bool, *results: Any) -> Any:
         return (*results, self.aux) if has_aux else results
@@ -97,7 +105,7 @@ def trace_arguments(
             f"{op}: argnums={argnums} does not fit a call with {len(args)} positional arguments; "
             "name each once, and pass those by position"
         )
-    is_single = not isinstance(argnums, Sequence)
+    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
 
     def partial(chosen: Any) -> Any:
         merged = list(args)
@@ -105,8 +113,8 @@ def trace_arguments(
             merged[position] = value
         return function(*merged, **kwargs)
 
-    primals = tuple(args[position] for position in positions)
-    return Trace(op, partial, primals[0] if is_single else primals, has_aux)
+    primals = args[positions[0]] if is_single else tuple(args[position] for position in positions)
+    return Trace(op, partial, primals, has_aux)
 
 
 def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) -> list[Var | None]:
@@ -164,6 +172,7 @@ def _value_and_grad(
                 "number; sum the result, or use has_aux=True or jt.jacobian"
             )
         _require_real(op, y)
+        trace.release_sources()
         return (y, trace.aux) if has_aux else y, trace.pull_back([constant(1, y._dims, y.dtype)])
 
     return value_and_gradient

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._core.engine import glue
 from .._core.spec import Array
 from .._core.var import Var
 from . import callees, elements, operands, unfollowed
@@ -41,6 +42,11 @@ def target(subject: Any, key: Any, value: Any) -> Any:
     if kind is list and type(key) is slice:
         return _Container(subject)
     return container(subject, key)
+
+
+if not TYPE_CHECKING:
+    container = glue.Shortcut("container", container)
+    target = glue.Shortcut("target", target)
 
 
 class _Container:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._core.engine import glue
 from .._core.var import Var
 from . import callees, calls, labelled, operands
 from .memory import adopted, is_adopted
@@ -38,6 +39,10 @@ def left_operand(left: Any, right: Any) -> Any:
         if other is not np.ndarray or not is_adopted(right):
             return lift(left)
     return left if kind in _NOT_OF_NUMPY and other in _NOT_OF_NUMPY else _Operand(left)
+
+
+if not TYPE_CHECKING:
+    left_operand = glue.Shortcut("left_operand", left_operand)
 
 
 def left_of_percent(left: Any, right: Any) -> Any:

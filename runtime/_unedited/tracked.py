@@ -17,11 +17,12 @@ from .._core import reads
 from .._core.engine import glue
 from .._core.methods import HoldsVar
 from .._core.number import Number
+from .._core.op import rule_named
 from .._core.spec import Array, Dims, DType, varargs
 from .._core.var import Var, twin
 from .._ops.kernels import cast
 from .errors import numbers_for
-from .memory import Memory, RealMemory, before_recorded_write
+from .memory import AdoptedMemory, Memory, RealMemory, adopted, before_recorded_write
 from .methods import NumpyMethods
 
 _INT64 = np.dtype(np.int64)
@@ -330,6 +331,19 @@ class TrackedArray(_OfNumpy):
 
 
 TRACKED = frozenset((TrackedArray, TrackedScalar, TrackedNumber))
+
+# With a real array on the left, these operators arrive as ufuncs.
+_RULES_OF_OPERATORS = {
+    ufunc: rule_named(ufunc.__name__).address
+    for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.matmul)
+}
+_CLASSES = TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory
+glue.configure_tracked(*_CLASSES, adopted, _RULES_OF_OPERATORS)
+for _owner, _name in (
+    *((TrackedArray, name) for name in ("_read", "_write", "__getitem__", "__setitem__")),
+    (Tracked, "__array_ufunc__"),
+):
+    setattr(_owner, _name, glue.Shortcut(f"tracked {_name.strip('_')}", getattr(_owner, _name)))
 
 
 def has_other_order(layout: Array) -> bool:

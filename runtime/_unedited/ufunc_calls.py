@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
-from .._core.var import Var, identity
+from .._core.engine import glue
+from .._core.op import Batch, Op, Step, attach, rule_named
+from .._core.var import Var
 from .._ops import ufunc_methods
-from .._ops.elementwise import Composed, Ufunc
+from .._ops.elementwise import Ufunc
 from . import callees, calls, elements, labelled, operands, overrides
 from .errors import NoRuleError, name_of
 from .rules import instead_of
 from .tracked import TrackedArray, TrackedScalar, track, track_elementwise
 
+_REFUSAL = rule_named("no rule").declare([0]).address
 _IGNORED = ("casting", "order", "subok")
 _AXES_OF_IMATMUL = ([(-1,), (-2, -1), (-1,)], [(-2, -1)] * 3)  # which say nothing new
 
@@ -33,6 +37,17 @@ def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(ufunc, method)(*args, **kwargs)
 
 
+def with_shortcut(way: str, general: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    """`general` behind one of the glue's shortcuts, if the ufunc is a single op on Vars."""
+    op = TABLE.get(ufunc)
+    return glue.Shortcut(way, general, op.rule.address) if isinstance(op, Ufunc) else general
+
+
+def with_product_shortcut(general: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that multiplies two vectors or matrices as `@` does."""
+    return glue.Shortcut("tracked product", general, rule_named("matmul").address)
+
+
 def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
     """`call`, with a shorter way for the usual cases."""
 
@@ -45,12 +60,15 @@ def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
                 return ufunc(x)
         return call(ufunc, "__call__", x, *args, **kwargs)
 
-    return quickly
+    return with_shortcut("tracked ufunc", quickly, ufunc)
 
 
 for _ufunc in TABLE:
     if isinstance(_ufunc, np.ufunc) and _ufunc.nin == _ufunc.nout == 1:
         instead_of(_ufunc)(_of_one_operand(_ufunc))
+    elif isinstance(_op := TABLE[_ufunc], Ufunc) and len(_op.scalers) == 2:
+        _general = partial(call, _ufunc, "__call__")
+        instead_of(_ufunc)(with_shortcut("tracked binary ufunc", _general, _ufunc))
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -85,6 +103,21 @@ def _on_vars(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) ->
     return result
 
 
+class _Refusal(Op):
+    """An alias that raises if a derivative reaches it."""
+
+    name = "no rule"
+
+    def __init__(self, message: tuple[Any, ...]) -> None:
+        self.message = message
+
+    def no_rule(self) -> Exception:
+        return reads.LostGradientError(*self.message)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return attach(_REFUSAL, self, inputs[:1], (), inputs[1:])
+
+
 def _refusing_gradients(name: str, result: Var) -> Var:
     """Of a traced value it is known only later whether a gradient is wanted."""
     if not result._handle.spec.is_inexact:
@@ -92,11 +125,7 @@ def _refusing_gradients(name: str, result: Var) -> Var:
     error = NoRuleError(name)
     if reads.is_differentiated(result):
         raise error
-
-    def refuse() -> None:
-        raise reads.LostGradientError(*error.args)
-
-    return Composed("no rule", identity, refuse)(result)
+    return attach(_REFUSAL, _Refusal(error.args), [result], (), [result])[0]
 
 
 def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, Any]) -> Any:

@@ -5,8 +5,6 @@
 #include "unroll.h"
 
 #include <string.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
@@ -359,8 +357,7 @@ static bool make_loop_machine(grouping *g)
     hg_plan *plan = g->plan;
     const double cost = plan->role >= HG_FORWARD_BODY ? unroll_body(&g->unroller, plan) : -1;
     const double binding = 20 + 3 * (double)(plan->n_inputs + plan->n_outputs);
-    if (getenv("DUMP")) printf("cost %g by steps %g\n", cost, g->cost + binding);
-    if (g->unroller.formula.failed || cost < 0 || cost > g->cost + binding || getenv("NOLOOP"))
+    if (g->unroller.formula.failed || cost < 0 || cost > g->cost + binding)
         return !g->unroller.formula.failed;
     return (plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory)) != NULL;
 }

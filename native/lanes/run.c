@@ -6,7 +6,12 @@
 
 enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
 /* A task's totals are running ones, so it has few chunks. Short rows are taken several at once. */
-enum { WORK_PER_TASK = 1 << 15, WORK_TO_WAKE = 1 << 19, MOST_CHUNKS_PER_TASK = 128, SHORT_ROW = 48 };
+enum {
+    WORK_PER_TASK = 1 << 15,
+    WORK_TO_WAKE = 1 << 19,
+    MOST_CHUNKS_PER_TASK = 128,
+    SHORT_ROW = 48
+};
 
 typedef struct {
     hg_chunk_run start; /* whose cells have what is the same at every point */
@@ -27,10 +32,12 @@ static void cut_into_chunks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
     const int64_t lanes = machine->lanes;
-    const int64_t length = whole->start.pitch = machine->pitch ? machine->pitch : whole->dims[COLUMNS];
+    const int64_t length = whole->start.pitch =
+        machine->pitch ? machine->pitch : whole->dims[COLUMNS];
     whole->n_chunks = 1;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
-        const bool spans_rows = axis == ROWS && (length < SHORT_ROW || machine->pitch) && length < lanes;
+        const bool spans_rows =
+            axis == ROWS && (length < SHORT_ROW || machine->pitch) && length < lanes;
         const int64_t extent = axis == COLUMNS ? lanes : spans_rows ? lanes / length : 1;
         whole->extents[axis] = extent;
         whole->counts[axis] = whole->dims[axis] <= extent ? 1 : parts_of(whole->dims[axis], extent);
@@ -44,7 +51,8 @@ static int64_t cut_into_tasks(job *whole)
     const hg_machine *machine = whole->start.machine;
     const int64_t *dims = whole->dims, points = dims[0] * dims[1] * dims[2] * dims[3];
     const int64_t work = points * (int64_t)machine->n_instructions;
-    const int64_t wanted = work < WORK_TO_WAKE ? work / WORK_PER_TASK + 1 : 4 * work / WORK_TO_WAKE + 4;
+    const int64_t wanted =
+        work < WORK_TO_WAKE ? work / WORK_PER_TASK + 1 : 4 * work / WORK_TO_WAKE + 4;
     int64_t size = lesser(parts_of(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
     /* Of any two chunks in a row, one is at least of the mean size. */
     const int64_t spanning_reach = 2 * parts_of(machine->reach, points / whole->n_chunks);
@@ -72,7 +80,8 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
         run->position[axis] = first ? first % whole->counts[axis] * whole->extents[axis] : 0;
     for (run->is_first = true; count-- > 0; run->is_first = false) {
         run->rows = lesser(whole->extents[ROWS], whole->dims[ROWS] - run->position[ROWS]);
-        run->columns = lesser(whole->extents[COLUMNS], whole->dims[COLUMNS] - run->position[COLUMNS]);
+        run->columns =
+            lesser(whole->extents[COLUMNS], whole->dims[COLUMNS] - run->position[COLUMNS]);
         run->count = (run->rows - 1) * run->pitch + run->columns;
         if (!hg_run_chunk(run))
             return false;
@@ -85,10 +94,9 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
     return true;
 }
 
-#define EACH_REDUCTION(machine, it)                                                               \
-    for (const hg_lane_instruction *it = (machine)->instructions,                                 \
-                                   *end = it + ((machine)->n_totals ? (machine)->n_instructions : 0); \
-         it < end; it++)                                                                          \
+#define EACH_REDUCTION(machine, it)                                                                \
+    for (const hg_lane_instruction *it = (machine)->instructions;                                  \
+         (machine)->n_totals && it < (machine)->instructions + (machine)->n_instructions; it++)    \
         if (it->kind == HG_LANE_REDUCE)
 
 static void run_task(void *context, int64_t index)
@@ -98,7 +106,8 @@ static void run_task(void *context, int64_t index)
     const hg_machine *machine = whole->start.machine;
     char *workspace = whole->outcome == HG_RAN ? hg_scratch_new(machine->workspace_bytes) : NULL;
     if (!workspace) {
-        atomic_compare_exchange_strong(&whole->outcome, &(hg_outcome){HG_RAN}, HG_RAN_OUT_OF_MEMORY);
+        atomic_compare_exchange_strong(&whole->outcome, &(hg_outcome){HG_RAN},
+                                       HG_RAN_OUT_OF_MEMORY);
         return;
     }
     hg_chunk_run run = whole->start;
@@ -118,7 +127,8 @@ static void run_task(void *context, int64_t index)
 static hg_outcome run_tasks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
-    char *row = whole->totals = hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
+    char *row = whole->totals =
+        hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
     if (!row)
         return HG_RAN_OUT_OF_MEMORY;
     for (whole->round = 0; whole->round < whole->n_rounds; whole->round++)
@@ -165,8 +175,9 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
     cut_into_chunks(&whole);
     atomic_init(&whole.outcome, HG_RAN);
     if (!strides && whole.n_chunks > 1 && cut_into_tasks(&whole) > 1) {
-        if (run_tasks(&whole) != HG_RAN)
-            return whole.outcome;
+        const hg_outcome outcome = run_tasks(&whole);
+        if (outcome != HG_RAN)
+            return outcome;
     } else if (!run_chunks(&whole, &whole.start, 0, whole.n_chunks)) {
         return HG_DECLINED;
     }

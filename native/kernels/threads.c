@@ -65,7 +65,10 @@ int32_t hg_thread_count(void)
     return pool.n_threads;
 }
 
-void hg_set_thread_count(int32_t count) { pool.n_threads = count > MAX_THREADS ? MAX_THREADS : count; }
+void hg_set_thread_count(int32_t count)
+{
+    pool.n_threads = count > MAX_THREADS ? MAX_THREADS : count;
+}
 
 static int64_t nanoseconds(void)
 {
@@ -166,7 +169,8 @@ static void open_job(int n_parts, int64_t n_tasks, hg_task task, void *context)
 static void close_job(void)
 {
     pool.open_job = 0;
-    for (const int64_t start = nanoseconds(); pool.n_inside > 0 && nanoseconds() - start < PATIENCE;)
+    for (const int64_t start = nanoseconds();
+         pool.n_inside > 0 && nanoseconds() - start < PATIENCE;)
         continue;
     if (pool.n_inside == 0)
         return;

@@ -19,7 +19,7 @@ typedef struct {
 static int64_t aligned(int64_t bytes) { return (bytes + ALIGNMENT - 1) & -ALIGNMENT; }
 
 /* ---- Places ----
- * Until the registers have their size, a home is a cell's offset, or -1 less a register's number. */
+ * Until the registers have their size, a home is a cell's offset, or -1 less a register's index. */
 
 static int32_t new_place(assembly *a, hg_node node, int64_t home)
 {
@@ -141,7 +141,8 @@ static void assemble_term(assembly *a, hg_node node, int32_t *shared_places)
     for (int i = 0; i < term->n_args; i++) {
         it->places[i] = place_of(a, term->args[i]);
         it->steps[i] = step_of(a, term->args[i]);
-        may_overwrite &= it->steps[i] == 0 || hg_dtype_of(a->shared.f, term->args[i]) == term->dtype;
+        may_overwrite &=
+            it->steps[i] == 0 || hg_dtype_of(a->shared.f, term->args[i]) == term->dtype;
     }
     set_details(a, it, node);
     if (may_overwrite)
@@ -172,8 +173,8 @@ static bool assemble_ring(assembly *a, const hg_node *nodes, size_t count)
         if (k == 0)
             it->places[0] = result;
         else
-            links[k - 1] =
-                (hg_link){term->operation, is_second, place_of(a, other), result, step_of(a, other)};
+            links[k - 1] = (hg_link){term->operation, is_second, place_of(a, other), result,
+                                     step_of(a, other)};
     }
     return links != NULL;
 }
@@ -199,7 +200,8 @@ static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 {
     const hg_timing *first = &schedule->timings[schedule->order[start]];
     size_t end = start + 1;
-    while (end < schedule->count && hg_is_inner_use(&schedule->timings[schedule->order[end]], first))
+    while (end < schedule->count &&
+           hg_is_inner_use(&schedule->timings[schedule->order[end]], first))
         end++;
     return end - start;
 }
@@ -207,7 +209,8 @@ static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 static bool assemble_all(assembly *a)
 {
     const hg_schedule *schedule = &a->shared.schedule;
-    int32_t *shared_places = hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
+    int32_t *shared_places =
+        hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
     bool done = shared_places != NULL;
     for (size_t start = 0, count; done && start < schedule->count; start += count) {
         const hg_node *nodes = schedule->order + start;
@@ -247,9 +250,12 @@ static bool survey(hg_assembly *a)
         n_constants += f->terms[schedule->order[k]].operation == HG_OP_CONSTANT;
         n_on_lanes += schedule->timings[schedule->order[k]].phase > 0;
     }
-    a->machine->constants = hg_chunk_allocate(a->memory, n_constants * a->machine->width, HG_MAX_ITEMSIZE);
-    a->machine->instructions = hg_chunk_allocate(a->memory, n_on_lanes, sizeof(hg_lane_instruction));
-    a->machine->homes = hg_chunk_allocate(a->memory, n_on_lanes ? schedule->count : 0, sizeof(int64_t));
+    a->machine->constants =
+        hg_chunk_allocate(a->memory, n_constants * a->machine->width, HG_MAX_ITEMSIZE);
+    a->machine->instructions =
+        hg_chunk_allocate(a->memory, n_on_lanes, sizeof(hg_lane_instruction));
+    a->machine->homes =
+        hg_chunk_allocate(a->memory, n_on_lanes ? schedule->count : 0, sizeof(int64_t));
     if (!a->machine->constants || !a->machine->instructions || !a->machine->homes)
         return false;
     for (int i = 0; i < 2; i++) {
@@ -266,7 +272,8 @@ static bool survey(hg_assembly *a)
         const hg_term *term = &f->terms[node];
         const hg_stream *stream = &f->streams[term->stream];
         if (term->operation == HG_OP_CARRY)
-            a->allocations[node].cell = a->allocations[node].carry_cell = hg_new_cell(a, term->dtype);
+            a->allocations[node].cell = a->allocations[node].carry_cell =
+                hg_new_cell(a, term->dtype);
         if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
             (f->is_loop || stream->strides[COLUMNS] == hg_itemsize(term->dtype)))
             a->allocations[term->args[0]].store = node;
@@ -301,7 +308,8 @@ static int64_t common_pitch(const hg_machine *machine)
         if (it->kind != HG_LANE_LOAD)
             continue;
         pitch = pitch ? pitch : it->strides[COLUMNS - 1] / item;
-        if (!it->may_point || it->strides[COLUMNS] != item || it->strides[COLUMNS - 1] != pitch * item)
+        if (!it->may_point || it->strides[COLUMNS] != item ||
+            it->strides[COLUMNS - 1] != pitch * item)
             return 0;
     }
     const bool looks_at_all_lanes = machine->may_decline || machine->n_totals > 0;
@@ -314,7 +322,8 @@ static int64_t common_pitch(const hg_machine *machine)
 static void lay_out_workspace(const assembly *a)
 {
     hg_machine *machine = a->shared.machine;
-    int64_t lanes = REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest / FEWEST_LANES * FEWEST_LANES;
+    int64_t lanes =
+        REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest / FEWEST_LANES * FEWEST_LANES;
     lanes = lanes < FEWEST_LANES ? FEWEST_LANES : lanes;
     lanes = lanes * a->widest > MOST_REGISTER_BYTES ? MOST_REGISTER_BYTES / a->widest : lanes;
     machine->pitch = common_pitch(machine);
@@ -324,7 +333,8 @@ static void lay_out_workspace(const assembly *a)
     machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
     const int64_t stride = aligned(machine->lanes * a->widest) | ALIGNMENT;
-    const int64_t start = aligned(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *));
+    const int64_t start =
+        aligned(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *));
     for (int64_t place = 0; place < machine->n_places; place++)
         if (machine->homes[place] < 0)
             machine->homes[place] = start + (-1 - machine->homes[place]) * stride;

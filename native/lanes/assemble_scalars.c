@@ -86,7 +86,8 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
         [HG_OP_STORE_ADD] = HG_DO_STORE_ADD, [HG_OP_REDUCE] = HG_DO_REDUCE,
         [HG_OP_CHAIN_BOTH] = HG_DO_CHAIN_BOTH,
     };
-    set_operands(own, kinds[term->operation], x, term->n_args > 1 ? y : 0, term->n_args > 2 ? z : 0);
+    set_operands(own, kinds[term->operation], x, term->n_args > 1 ? y : 0,
+                 term->n_args > 2 ? z : 0);
     if (assembly->machine->width > 1 && own->run.kind > HG_DO_DIVIDE && own->run.kind < HG_DO_GUARD)
         return set_call(assembly->f, own, term);
     switch (term->operation) {
@@ -209,7 +210,7 @@ static hg_scalar_instruction with_cells(drafting *d, draft *own)
     uint32_t cells[3] = {0};
     for (int i = 0; i < 3 && own->operands[i]; i++)
         cells[i] = assembly->allocations[own->operands[i]].cell;
-    /* A kernel may have results of another size than its operands', and cannot then overwrite one. */
+    /* A kernel whose results have another size than its operands cannot overwrite one. */
     if (own->run.kind != HG_DO_CALL)
         release_operands(d, own);
     hg_allocation *result = &assembly->allocations[own->result];

@@ -14,7 +14,8 @@
 
 typedef enum {
     HG_DO_MULTIPLY_ADD, HG_DO_CHAIN_ADD, HG_DO_CHAIN_BOTH, HG_DO_DIVIDE,
-    HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL, HG_DO_WHERE, HG_DO_COPY, /* calls in a short space */
+    /* In a short space, these five are calls. */
+    HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL, HG_DO_WHERE, HG_DO_COPY,
     HG_DO_GUARD, HG_DO_CALL, HG_DO_SHIFT,
     HG_DO_TAKE, HG_DO_PUT, /* from and to this step's lane of the place `a` */
     HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE,

@@ -181,7 +181,7 @@ static void inv_gradient(expansion *e)
     multiply(e, slot(e, TO_A), half, adjoint, e->n);
 }
 
-/* ---- Systems. The inputs are the right-hand sides, a and, if it is general, lu and pivots. ---- */
+/* ---- Systems. The inputs are the right-hand sides, a and, unless triangular, its factors. ---- */
 
 static void solve_system(expansion *e, bool is_general, int options, matrix x, matrix rhs)
 {
@@ -213,7 +213,8 @@ static void pull_back_system(expansion *e, bool is_general)
                 less_product(e, AT(to_operator, i, j), AT(x, j, k), AT(to_rhs, i, k));
     }
     EACH_ENTRY(e->n, e->n) {
-        const bool is_read = i == j ? !(e->options & HG_UNIT) : (i > j) == !!(e->options & HG_LOWER);
+        const bool is_read =
+            i == j ? !(e->options & HG_UNIT) : (i > j) == !!(e->options & HG_LOWER);
         if (!is_general && !is_read)
             AT(to_a, i, j) = NOTHING;
     }
@@ -335,7 +336,9 @@ static void cholesky(expansion *e)
         if (i == j)
             require_above(e, rest,
                           times(e, ONE(ABSOLUTE, AT(a, i, i)), NUMBER(32 * e->n * epsilon(e))));
-        AT(factor, i, j) = j > i ? rest : i == j ? ONE(SQRT, rest) : over(e, rest, AT(factor, j, j));
+        AT(factor, i, j) = j > i    ? rest
+                           : i == j ? ONE(SQRT, rest)
+                                    : over(e, rest, AT(factor, j, j));
     }
 }
 

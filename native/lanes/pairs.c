@@ -48,7 +48,8 @@ hg_node hg_combine(hg_formula *f, hg_operation operation, hg_node x, hg_node y)
     const hg_node ac = hg_compute(f, operation, a, c, 0), ad = hg_compute(f, operation, a, d, 0);
     const hg_node bc = hg_compute(f, operation, b, c, 0);
     const hg_node less_bd = hg_compute(f, operation, b, negated(f, d), 0);
-    return hg_pair(f, hg_compute(f, HG_OP_ADD, ac, less_bd, 0), hg_compute(f, HG_OP_ADD, ad, bc, 0));
+    return hg_pair(f, hg_compute(f, HG_OP_ADD, ac, less_bd, 0),
+                   hg_compute(f, HG_OP_ADD, ad, bc, 0));
 }
 
 static hg_node cast_by_parts(hg_formula *f, hg_node x, int32_t to)
@@ -67,8 +68,11 @@ hg_node hg_call_by_parts(hg_formula *f, const char *name, const hg_kernel *kerne
     static const struct {
         const char *name;
         hg_operation operation;
-    } binary[] = {{"add", HG_OP_ADD},     {"subtract", HG_OP_SUBTRACT},    {"multiply", HG_OP_MULTIPLY},
-                  {"chain", HG_OP_CHAIN}, {"chain_both", HG_OP_CHAIN_BOTH}};
+    } binary[] = {{"add", HG_OP_ADD},
+                  {"subtract", HG_OP_SUBTRACT},
+                  {"multiply", HG_OP_MULTIPLY},
+                  {"chain", HG_OP_CHAIN},
+                  {"chain_both", HG_OP_CHAIN_BOTH}};
     const int32_t from = kernel->input_dtypes[kernel->n_inputs - 1], to = kernel->output_dtype;
     const hg_node x = args[0];
     if (f->failed || from == HG_FLOAT16 || !(hg_is_complex(from) || hg_is_complex(to)))

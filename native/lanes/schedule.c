@@ -27,7 +27,8 @@ static void merge_axes(hg_formula *f)
         memmove(f->dims + 1, f->dims, (inner - 1) * sizeof *f->dims);
         f->dims[0] = 1;
         for (size_t s = 1; s < f->n_streams; s++)
-            memmove(f->streams[s].strides + 1, f->streams[s].strides, (inner - 1) * sizeof(int64_t));
+            memmove(f->streams[s].strides + 1, f->streams[s].strides,
+                    (inner - 1) * sizeof(int64_t));
     }
 }
 
@@ -131,7 +132,8 @@ typedef struct {
 
 static int by_number(const void *a, const void *b)
 {
-    return (*(const hg_node *)a > *(const hg_node *)b) - (*(const hg_node *)a < *(const hg_node *)b);
+    return (*(const hg_node *)a > *(const hg_node *)b) -
+           (*(const hg_node *)a < *(const hg_node *)b);
 }
 
 /* Its terms are not placed yet, and all their other arguments are. */
@@ -155,7 +157,8 @@ static void place(search *s, hg_node *nodes, size_t count)
     const hg_term *first = &s->f->terms[nodes[0]];
     const bool recurs = first->operation == HG_OP_CARRY;
     const hg_node ring = recurs && is_ring(s, nodes, count) ? nodes[0] : 0;
-    uint32_t phase = recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
+    uint32_t phase =
+        recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
     for (size_t k = 0; k < count; k++) {
         const hg_term *term = &s->f->terms[nodes[k]];
         for (int i = 0; i < term->n_args; i++)
@@ -276,10 +279,11 @@ static void join_products_to_sums(hg_formula *f, hg_schedule *schedule)
                 other->ring)
                 continue;
             other->inner_uses = other->outer_uses = 0;
-            *sum = (hg_term){
-                .operation = product->operation == HG_OP_CHAIN ? HG_OP_CHAIN_ADD : HG_OP_MULTIPLY_ADD,
-                .dtype = sum->dtype, .n_args = 3,
-                .args = {product->args[0], product->args[1], sum->args[1 - i]}};
+            *sum = (hg_term){.operation = product->operation == HG_OP_CHAIN ? HG_OP_CHAIN_ADD
+                                                                            : HG_OP_MULTIPLY_ADD,
+                             .dtype = sum->dtype,
+                             .n_args = 3,
+                             .args = {product->args[0], product->args[1], sum->args[1 - i]}};
         }
     }
     size_t kept = 0;
@@ -299,8 +303,9 @@ bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedul
         return false;
     merge_axes(f);
     search s = {f, schedule, hg_chunk_allocate(scratch, f->n_terms, sizeof(visit)), 0, 0};
-    *schedule = (hg_schedule){hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
-                              hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0, width_for(f)};
+    *schedule =
+        (hg_schedule){hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
+                      hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0, width_for(f)};
     if (!s.visits || !schedule->timings || !schedule->order)
         return false;
     search_all(&s);

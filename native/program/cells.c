@@ -158,7 +158,8 @@ hg_node *hg_read_cells(hg_unroller *u, const hg_cells *cells)
     hg_usage *usage = hg_usage_of(u, cells->storage);
     const bool is_written = usage->content >= HG_IN_CELLS;
     hg_node *nodes = hg_take_nodes(u, cells->count);
-    if (!nodes || (is_written && (usage->content != HG_IN_CELLS || cells->stream != usage->written)))
+    if (!nodes ||
+        (is_written && (usage->content != HG_IN_CELLS || cells->stream != usage->written)))
         return NULL;
     usage->content = is_written ? usage->content : HG_READ;
     for (int64_t k = 0; k < cells->count; k++)

@@ -71,8 +71,9 @@ hg_frame *hg_frame_open(const hg_plan *plan)
 {
     static _Atomic uint64_t n_frames;
     size_t n_slots = plan->n_slots, n_operands = plan->most_operands;
-    hg_frame *frame = hg_malloc(sizeof *frame + (3 * n_slots + n_operands) * sizeof(int64_t) +
-                                n_operands * sizeof(hg_loan) + plan->n_histories * sizeof(hg_history));
+    hg_frame *frame =
+        hg_malloc(sizeof *frame + (3 * n_slots + n_operands) * sizeof(int64_t) +
+                  n_operands * sizeof(hg_loan) + plan->n_histories * sizeof(hg_history));
     if (!frame)
         return NULL;
     *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * 7919};
@@ -304,7 +305,8 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
             return status;
         executor->work += step->work;
         if (frame->is_timed) /* a group that declined has done none of its ops */
-            hg_tally_time(plan, step, step + step->n_fallbacks == &plan->steps[frame->next], executor);
+            hg_tally_time(plan, step, step + step->n_fallbacks == &plan->steps[frame->next],
+                          executor);
         if (step->has_own_buffers)
             close_buffers(frame, step);
     }

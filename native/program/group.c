@@ -145,7 +145,8 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
                                (any_waits && is_loose && bytes_made(&steps[s]) >= BEYOND_CACHE);
         if (!must_wait && hg_unroll(u, &steps[s])) {
             g->roles[s] = MEMBER;
-            found = (trial){longest, s + 1, found.n_members + 1, found.saving + hg_cost_alone(&steps[s])};
+            found = (trial){longest, s + 1, found.n_members + 1,
+                            found.saving + hg_cost_alone(&steps[s])};
         } else if (s == start) {
             return found;
         } else {
@@ -212,7 +213,8 @@ static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *ste
 {
     hg_unroller *u = &g->unroller;
     hg_machine *machine = hg_machine_new(&u->formula, &g->plan->memory);
-    hg_value **operands = hg_chunk_allocate(&g->plan->memory, u->formula.n_streams, sizeof *operands);
+    hg_value **operands =
+        hg_chunk_allocate(&g->plan->memory, u->formula.n_streams, sizeof *operands);
     if (!machine || !operands)
         return false;
     *step = (hg_plan_step){.operands = operands, .machine = machine};
@@ -263,7 +265,8 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
         if (hg_extent_of(&steps[start], &extent))
             chosen = best_group(g, start, end, depth);
         hg_plan_step group = {0};
-        const bool pays = chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
+        const bool pays =
+            chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
         if (g->unroller.formula.failed || (pays && !make_step(g, start, chosen, &group)))
             return false;
         g->cost -= pays ? chosen.saving : 0;
@@ -293,7 +296,8 @@ static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
 static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 {
     hg_formula *f = &u->formula;
-    const int32_t whole = old->tensor.dtype, dtype = hg_is_complex(whole) ? hg_part_dtype(whole) : whole;
+    const int32_t whole = old->tensor.dtype;
+    const int32_t dtype = hg_is_complex(whole) ? hg_part_dtype(whole) : whole;
     const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
     const hg_extent extent = {1, {count}, 1};
     hg_cells before, after;

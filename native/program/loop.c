@@ -42,7 +42,7 @@ struct hg_loop_run {
     int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
     int64_t goal;     /* with checkpoints: where to take the next */
     hg_history history, *shared;
-    size_t first_residual; /* among the forward body's outputs */
+    size_t first_residual; /* the first of the forward body's outputs that goes to the history */
     size_t n_scratch;
     void **scratch;
 };

@@ -212,11 +212,12 @@ static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_
 {
     const int32_t dtype = type_of(step, 0)->dtype, identity = (int32_t)step->action.params[2];
     const bool is_own_sum = identity == 0 && has_arithmetic(u, dtype);
-    const reduction how = {(uint64_t)step->action.params[0], is_own_sum ? NULL : step->action.kernel,
-                           identity,
-                           identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity)};
+    const reduction how = {
+        (uint64_t)step->action.params[0], is_own_sum ? NULL : step->action.kernel, identity,
+        identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity)};
     /* NumPy's loop keeps a float16 total in higher precision. */
-    const hg_node *terms = dtype == HG_FLOAT16 ? NULL : read_broadcast(u, extent, step->operands[0]);
+    const hg_node *terms =
+        dtype == HG_FLOAT16 ? NULL : read_broadcast(u, extent, step->operands[0]);
     return terms && reduce(u, extent, terms, how, step->operands[1]);
 }
 
@@ -239,7 +240,8 @@ static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_ex
     const int64_t zeros_win = step->action.params[0];
     hg_extent matrices = {3, {0}, 0};
     memcpy(matrices.dims, extent->dims + extent->ndim - 3, 3 * sizeof(int64_t));
-    if (hg_count_cells(u, &matrices) > u->most_products || !has_arithmetic(u, type_of(step, 2)->dtype))
+    if (hg_count_cells(u, &matrices) > u->most_products ||
+        !has_arithmetic(u, type_of(step, 2)->dtype))
         return false;
     hg_node *left = read_factor(u, extent, step->operands[0], true);
     hg_node *right = read_factor(u, extent, step->operands[1], false);

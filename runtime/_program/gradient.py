@@ -1,7 +1,8 @@
 """The gradient of a loop: one op that goes forward keeping a history, and then back through it.
 
-The history never leaves the op, so its length need not be known. The op's own derivatives need no
-access to it either: `<v, pull(g)>` is `<push(v), g>`, and `push` is a loop like any other.
+The history is no operand, so its length need not be known; a plan may take it from the loop itself
+(native/program/share.c). The op's own derivatives need no access to it either: `<v, pull(g)>` is
+`<push(v), g>`, and `push` is a loop like any other.
 """
 
 from __future__ import annotations

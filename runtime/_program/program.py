@@ -99,7 +99,7 @@ class Recording:
         Whoever gives `assumptions` must check them."""
         self.inputs = tree.map_leaves(traced, examples)
         self.start, outer = lib.hg_next_serial(), reads.current_recording()
-        self.is_nested = outer is not None
+        self.is_nested = outer is not None  # so what uses its program will be part of a plan
         traced_before = self.start if is_reused else outer.traced_before if outer else 0
         self._state = reads.RecordingState(op, [], traced_before)
         entries = (reads.recordings, self.start, self._state), reads.assumptions_entry(assumptions)

@@ -6,6 +6,8 @@
 
 /* With at most this many terms and columns, the right operand stays in the first-level cache. */
 enum { MAX_OWN_ORDER = 64, TERMS_PER_TASK = 1 << 21 };
+/* Up to this many terms, a running sum is about as accurate as the blocked sums of BLAS. */
+enum { LONGEST_OWN_SUM = 2048 };
 
 typedef struct {
     const hg_kernel *kernel;
@@ -178,6 +180,14 @@ static hg_matrix matrix_of(const hg_tensor *t)
     return (hg_matrix){t->data, t->strides[t->ndim - 2], t->strides[t->ndim - 1]};
 }
 
+/* BLAS would not share a stack of small results among threads, however long their sums are. */
+static bool suits_own_kernel(const hg_product *p, const hg_tensor *out)
+{
+    const bool is_stack_of_small = out->size > p->n * p->m && p->n > 1 && p->m > 1 &&
+                                   p->n <= MAX_OWN_ORDER && p->b.across == hg_itemsize(out->dtype);
+    return p->m <= MAX_OWN_ORDER && p->k <= (is_stack_of_small ? LONGEST_OWN_SUM : MAX_OWN_ORDER);
+}
+
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out)
 {
@@ -191,7 +201,7 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
                       matrix_of(a), matrix_of(b), matrix_of(out)};
     const hg_vector_kernels *kernels = hg_vector_kernels_for(out->dtype);
     j.kernel = kernel;
-    j.own = kernels && p->k <= MAX_OWN_ORDER && p->m <= MAX_OWN_ORDER ? kernels->multiply : NULL;
+    j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
     j.item = hg_itemsize(out->dtype);
     /* A vector times a transposed matrix needs no repacking if the product is turned over. */
     const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;

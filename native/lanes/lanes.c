@@ -200,6 +200,14 @@ void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, 
 static void fold_rows(const hg_chunk_run *run, const hg_lane_instruction *it)
 {
     tile from = tile_at(run, it->places[0], it->steps[0]), to = tile_of(run, it);
+    if (!it->as.total.how.loop && run->rows > 1 && from.across != 0) {
+        for (intptr_t row = 0; row < run->rows; row++)
+            hg_store_double(to.data + row * to.down, it->dtype, 0);
+        hg_vector_kernels_for(it->dtype)->add_row_sums((char *[]){to.data, from.data}, &run->rows,
+                                                       (intptr_t[]){to.down, from.down},
+                                                       &(intptr_t){run->columns});
+        return;
+    }
     for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down)
         hg_fold(&it->as.total.how, to.data, run->position[COLUMNS] == 0, from.data, from.across,
                 run->columns);

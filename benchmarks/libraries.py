@@ -128,7 +128,7 @@ class Torch(Library):
     def __init__(self) -> None:
         import torch
 
-        self.xp = torch
+        self.xp, self.expm = torch, torch.linalg.matrix_exp
 
     def constant(self, array: Any) -> Any:
         return self.xp.from_numpy(array)
@@ -153,7 +153,8 @@ class Torch(Library):
         def call(array: Any) -> Any:
             x = self.xp.from_numpy(array).requires_grad_()
             value = loss(x)
-            return value.detach().numpy(), self.xp.autograd.grad(value, x)[0].numpy()
+            gradient = self.xp.autograd.grad(value, x)[0].resolve_conj()
+            return value.detach().numpy(), gradient.numpy()
 
         return call
 
@@ -219,6 +220,13 @@ class JaxJit(Library):
 
     def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
         return self.transforms.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
+
+    def value_and_grad(self, loss: Function) -> Function:
+        def conjugated(x: Any) -> Any:  # to the convention of the others
+            value, gradient = self.transforms.value_and_grad(loss)(x)
+            return value, gradient.conj()
+
+        return self.on_arrays(conjugated)
 
     def on_arrays(self, function: Function) -> Function:
         compiled = self.transforms.jit(function)

@@ -41,7 +41,7 @@ def sweep_stacks() -> None:
     orders = [(256, order) for order in (1, 2, 3, 6, 8, 9, 12, 16, 17, 24, 32, 48, 64)]
     for length, order in lengths + orders:
         shape, rng = (length, order, order), np.random.default_rng(0)
-        problems = (decomposition(name, shape, library, rng) for name in DECOMPOSITIONS)
+        problems = (decomposition(name, shape, "float64", library, rng) for name in DECOMPOSITIONS)
         times = (seconds(library.value_and_grad(loss), a) for a, loss in problems)
         print(f"{length:>6} {order:>5}", *(f"{time * 1e6 / length:>9.2f}" for time in times))
 

@@ -26,6 +26,13 @@ class Target(NamedTuple):
     measure: str = "seconds"  # a field of the harness's Measurement
 
 
+class Stack(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    ops: tuple[str, ...]
+    limit: float  # for the geometric mean
+
+
 def custom_ops(spelling: str, library: Library, rng: np.random.Generator) -> Problem:
     sin = library.custom_sin(spelling)
 
@@ -49,34 +56,59 @@ def small_steps(library: Library, rng: np.random.Generator) -> Problem:
 
 
 def decomposition(
-    name: str, shape: tuple[int, ...], library: Library, rng: np.random.Generator
+    name: str, shape: tuple[int, ...], dtype: str, library: Library, rng: np.random.Generator
 ) -> Problem:
-    """The loss weighs every output at random, in a way that does not depend on signs."""
-    linalg, n = library.xp.linalg, shape[-1]
-    a = rng.standard_normal(shape)
+    """The loss weighs every output at random, in a way that does not depend on signs or phases."""
+    linalg, n, is_complex = library.xp.linalg, shape[-1], dtype.startswith("complex")
+
+    def normal() -> Any:
+        real = rng.standard_normal(shape)
+        return real + 1j * rng.standard_normal(shape) if is_complex else real
+
+    a = normal()
     if name in ("cholesky", "eigh"):
-        a = a @ np.swapaxes(a, -1, -2) / n + np.eye(n)
+        a = a @ np.swapaxes(a, -1, -2).conj() / n + np.eye(n)
+    elif name == "expm":
+        a /= np.sqrt(n)
     elif name != "svd":
         a += 3 * np.sqrt(n) * np.eye(n)
-    weights, values = (library.constant(rng.standard_normal(dims)) for dims in (shape, shape[:-1]))
+    weights = library.constant(normal().astype(dtype))
+    values = library.constant(rng.standard_normal(shape[:-1]).astype(np.finfo(dtype).dtype))
+
+    def weigh(x: Any) -> Any:
+        return (x * weights).sum().real if is_complex else (x * weights).sum()
+
+    def squares(x: Any) -> Any:
+        return x * x.conj() if is_complex else x * x
 
     def loss(a: Any) -> Any:
         if name == "solve":
-            return (linalg.solve(a, weights) * weights).sum()
+            return weigh(linalg.solve(a, weights))
         if name == "slogdet":
             return linalg.slogdet(a)[1].sum()
         if name == "qr":
             q, r = linalg.qr(a)
-            return (q * weights).sum() + (r * weights).sum()
+            return weigh(q) + weigh(r)
         if name == "eigh":
             w, v = linalg.eigh(a)
-            return (w * values).sum() + (v * v * weights).sum()
+            return (w * values).sum() + weigh(squares(v))
         if name == "svd":
             u, s, vh = linalg.svd(a, full_matrices=False)
-            return (s * values).sum() + (u * u * weights).sum() + (vh * vh * weights).sum()
-        return (getattr(linalg, name)(a) * weights).sum()
+            return (s * values).sum() + weigh(squares(u)) + weigh(squares(vh))
+        return weigh(library.expm(a) if name == "expm" else getattr(linalg, name)(a))
 
-    return a, loss
+    return a.astype(dtype), loss
+
+
+def element_hessians(volume: str, library: Library, rng: np.random.Generator) -> Problem:
+    """An energy of 30,000 deformation gradients, with the volume by `det` or by `slogdet`."""
+    xp = library.xp
+
+    def energy(f: Any) -> Any:
+        det = xp.linalg.det(f) if volume == "det" else xp.exp(xp.linalg.slogdet(f)[1])
+        return (f**2).sum() + ((det - 1) ** 2).sum()
+
+    return np.eye(3) + 0.1 * rng.standard_normal((30_000, 3, 3)), energy
 
 
 def gaussian_process(library: Library, rng: np.random.Generator) -> Problem:
@@ -133,8 +165,13 @@ def elementwise(dtype: str, size: int, library: Library, rng: np.random.Generato
 
 
 COMPILED = "hatchgrad compiled"
-STACKS = {"50,000 3x3": (50_000, 3, 3), "5,000 8x8": (5_000, 8, 8)}
 DECOMPOSITIONS = ("inv", "solve", "slogdet", "cholesky", "qr", "eigh", "svd")
+STACKS = {
+    "50,000 3x3": Stack((50_000, 3, 3), "float64", DECOMPOSITIONS, 0.1),
+    "5,000 8x8": Stack((5_000, 8, 8), "float64", DECOMPOSITIONS, 0.4),
+    "500 24x24": Stack((500, 24, 24), "float64", ("inv", "cholesky", "qr", "eigh", "svd"), 0.5),
+    "10,000 complex 4x4": Stack((10_000, 4, 4), "complex128", ("inv", "eigh", "expm"), 0.25),
+}
 DENSE_PEERS = ("torch", "jax.jit")
 SCALAR_LOOPS = ("RK4", "GARCH")
 
@@ -159,7 +196,7 @@ WORKLOADS = {
     ),
     **{
         f"512x512 {name}": Workload(
-            partial(decomposition, name, (512, 512)), ("hatchgrad", *DENSE_PEERS)
+            partial(decomposition, name, (512, 512), "float64"), ("hatchgrad", *DENSE_PEERS)
         )
         for name in DECOMPOSITIONS
     },
@@ -173,12 +210,19 @@ WORKLOADS = {
     },
     **{
         f"stack of {label} {name}": Workload(
-            partial(decomposition, name, shape), ("hatchgrad", *DENSE_PEERS)
+            partial(decomposition, name, stack.shape, stack.dtype),
+            ("hatchgrad", COMPILED, *DENSE_PEERS),
         )
-        for label, shape in STACKS.items()
-        for name in DECOMPOSITIONS
+        for label, stack in STACKS.items()
+        for name in stack.ops
     },
-    "500x500 Gaussian process": Workload(gaussian_process, ("hatchgrad", *DENSE_PEERS)),
+    **{
+        f"Hessians through {volume}": Workload(
+            partial(element_hessians, volume), ("hatchgrad", COMPILED), "hessians"
+        )
+        for volume in ("det", "slogdet")
+    },
+    "500x500 Gaussian process": Workload(gaussian_process, ("hatchgrad", COMPILED, *DENSE_PEERS)),
 }
 LARGE = (*(f"512x512 {name}" for name in DECOMPOSITIONS), "500x500 Gaussian process")
 
@@ -219,13 +263,18 @@ TARGETS = [
     *(
         Target(
             f"{label}, geometric mean",
-            tuple(f"stack of {label} {name}" for name in DECOMPOSITIONS),
-            "hatchgrad",
+            tuple(f"stack of {label} {name}" for name in stack.ops),
+            ours,
             DENSE_PEERS,
-            limit,
+            stack.limit,
         )
-        for label, limit in zip(STACKS, (0.2, 0.4))
+        for label, stack in STACKS.items()
+        for ours in ("hatchgrad", COMPILED)
+    ),
+    *(
+        Target("Gaussian process", ("500x500 Gaussian process",), ours, DENSE_PEERS, 0.8)
+        for ours in ("hatchgrad", COMPILED)
     ),
     Target("large linalg, geometric mean", LARGE, "hatchgrad", DENSE_PEERS, 1.1),
-    *(Target(name, (name,), "hatchgrad", DENSE_PEERS, None) for name in LARGE),
+    *(Target(name, (name,), "hatchgrad", DENSE_PEERS, None) for name in LARGE[:-1]),
 ]

@@ -189,7 +189,7 @@ def _solve(op: str, a: Any, uplo: str, b: Any, by_index: Any, by_value: Any) -> 
         solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices)
         values, vectors = pairs_by(op, solver, a, part)
     else:
-        values, vectors = eigh_any_phase(op, a, uplo)
+        values, vectors = eigh_any_phase(op, a, uplo, any_signs=op == "eigvalsh")
     vectors = with_real_anchors(vectors, lower)
     return EighResult(values, vectors if restore is None else restore(vectors))
 

@@ -216,7 +216,7 @@ def funmh(a: Any, f: Callable[[Any], Any]) -> Var:
     require_callable(op, f)
     a = square_matrices(op, a)
     (checked,) = _CHECK_HERMITIAN([a], [(a._dims[-2:], a.dtype)], caller=op)
-    w, v = (factor.stop_grad() for factor in eigh_any_phase(op, checked))
+    w, v = (factor.stop_grad() for factor in eigh_any_phase(op, checked, any_signs=True))
     w = w.astype(float).stop_grad()  # differences of float32 values would keep too few digits
     if not a._dims[-1]:
         return hermitian_part(a)  # type: ignore[no-any-return]

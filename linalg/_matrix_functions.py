@@ -17,6 +17,8 @@ from ._op import (
     adjoint,
     embed_diagonal,
     hermitian_part,
+    in_double,
+    is_single,
     matrices,
     require,
     require_finite,
@@ -31,7 +33,7 @@ from ._systems import SYLVESTER, constant_schur
 def _exponential(a: Array) -> Array:
     import scipy.linalg
 
-    return np.asarray(scipy.linalg.expm(a.astype(np.result_type(a.dtype, float))))
+    return np.asarray(scipy.linalg.expm(a))
 
 
 def _checked_exponential(a: Array) -> Array:
@@ -49,7 +51,10 @@ _EXPM = MatrixFunction("expm", _checked_exponential, _slope_of_exponential)
 
 def expm(a: Any) -> Var:
     """The matrix exponential."""
-    return _EXPM(square_matrices("expm", a))
+    a = square_matrices("expm", a)
+    if is_single(a.dtype):  # each squaring doubles the error
+        return _EXPM(a.astype(in_double(a.dtype))).astype(a.dtype)
+    return _EXPM(a)
 
 
 # ---- sqrtm ----
@@ -129,7 +134,7 @@ def polar(a: Any, side: str = "right") -> tuple[Var, Var]:
         raise ValueError(f"polar: there is no side {side!r}; use 'right' or 'left'")
     a = matrices("polar", a)
     tall = a if a._dims[-2] >= a._dims[-1] else adjoint(a)
-    factors = [factor.stop_grad() for factor in svd_any_phase("polar", tall.detach())]
+    factors = [x.stop_grad() for x in svd_any_phase("polar", tall.detach(), any_signs=True)]
     (u,) = _POLAR([tall, *factors], [(tall._dims[-2:], a.dtype)])
     u = u if tall is a else adjoint(u)
     return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))

@@ -63,7 +63,7 @@ def _matrix_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
             "the negative of one of those numbers"
         )
     # abs gives a zero singular value the gradient 0, instead of an arbitrary pair of vectors.
-    s = abs(svd_any_phase(op, moveaxis(x, axes, (-2, -1)))[1])
+    s = abs(svd_any_phase(op, moveaxis(x, axes, (-2, -1)), any_signs=True)[1])
     norms = s.sum(-1) if order == "nuc" else _extreme(s, (-1,), order > 0)
     return reshape(norms, [1 if axis in axes else size for axis, size in enumerate(x._dims)])
 

@@ -105,7 +105,7 @@ def _eigh(a: Any, UPLO: str = "L") -> Any:
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: Any, UPLO: str = "L") -> Var:
-    return eigh_any_phase("eigvalsh", a, UPLO, widen=True)[0]
+    return eigh_any_phase("eigvalsh", a, UPLO, widen=True, any_signs=True)[0]
 
 
 @implements(np.linalg.svd)
@@ -117,4 +117,4 @@ def _svd(
 
 @implements(np.linalg.svdvals)
 def _svdvals(a: Any) -> Var:
-    return svd_any_phase("svdvals", a, widen=True)[1]
+    return svd_any_phase("svdvals", a, widen=True, any_signs=True)[1]

@@ -1,10 +1,7 @@
-"""Picks the C kernels for stacks of small matrices, which are in native/small.
+"""Picks the C kernels for stacks of matrices, which are in native/small.
 
-They take real matrices of up to 16 rows and columns. When the op runs, they decline whatever they
-do not cover or that needs an error or a warning, and the op's NumPy callback does it instead.
-
-For fewer than 256 matrices, `eigh` and `svd` have NumPy's vectors. In longer stacks, each
-eigenvector and each row of `vh` has its first entry of largest magnitude positive.
+When the op runs, they decline whatever they do not cover or that needs an error or a warning, and
+the op's NumPy callback does it instead. native/small/routes.c says which kernel takes what.
 """
 
 from __future__ import annotations
@@ -23,8 +20,11 @@ from .._core.var import Var
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
 
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
-_MAX_ORDER = 16
-_OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4, "widened": 8}  # as in native/small/block.h
+# As in native/small/routes.c and block.h.
+_ALWAYS_IN_LANES = {"f": 16, "c": 8}
+_MOST_IN_LANES = {"f": 48, "c": 24}
+_OPTION_BITS = {"adjoint": 1, "lower": 2, "unit": 4, "widened": 8, "full": 16, "any_signs": 32}
+_LAPACKS_SIGNS = 64
 
 
 class _ThreadState(threading.local):
@@ -44,20 +44,29 @@ def _number_of(kernel: str) -> int:
     return int(lib.hg_small_op_named(kernel.encode()))
 
 
-def has_kernels(a: Array) -> bool:
-    return a.dtype.kind == "f" and max(a.shape[-2:]) <= _MAX_ORDER
+def fits_lanes(a: Array) -> bool:
+    return bool(max(a.shape[-2:]) <= _MOST_IN_LANES[a.dtype.kind])
 
 
 def shortcuts(
     kernel: str, inputs: Sequence[Var], options: dict[str, Any]
 ) -> tuple[Shortcut, Shortcut]:
     """The shortcuts for an op's forward and for its vjp."""
-    number = _number_of(kernel)
-    if number < 0 or inputs[0].dtype.kind != "f":
+    number, kind = _number_of(kernel), inputs[0].dtype.kind
+    if number < 0 or kind not in _ALWAYS_IN_LANES:
         return None, None
-    bits = 0
+    bits = _LAPACKS_SIGNS if _thread.needs_lapacks_signs else 0
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)
-    declines = _thread.needs_lapacks_signs and kernel in ("eigh", "svd")
-    return None if declines else (_FORWARD, number, bits), (_GRADIENT, number, bits)
+    is_spectral = kernel in ("eigh", "svd")
+    is_large = max(inputs[0]._dims[-2:]) > _ALWAYS_IN_LANES[kind]
+    if is_spectral or is_large:
+        from . import _libraries  # on first use, for the sake of `import hatchgrad`
+
+        if is_spectral:
+            _libraries.lend_numpys_spectra()
+        if is_large:
+            _libraries.lend_scipys_lapack()
+    forward = None if options.get("driver") else (_FORWARD, number, bits)  # that is SciPy's to do
+    return forward, (_GRADIENT, number, bits)

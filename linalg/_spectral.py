@@ -52,13 +52,15 @@ def _has_phases(vectors: Var) -> bool:
 # ---- Hermitian eigenproblem ----
 
 
-def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str, widened: bool) -> None:
+def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str, **_: Any) -> None:
     if not np.isfinite(a).all():
         require_finite(caller, np.tril(a) if lower else np.triu(a))
     outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
 
 
-def _eigh_rule(given: Cotangents, lower: bool, caller: str, widened: bool) -> Sequence[Any]:
+def _eigh_rule(
+    given: Cotangents, lower: bool, caller: str, widened: bool, **_: Any
+) -> Sequence[Any]:
     (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
     left = None if to_values is None else vectors * to_values[..., None, :]
     if to_vectors is not None:
@@ -78,10 +80,13 @@ def is_lower(op: str, uplo: str) -> bool:
     return uplo in "Ll"
 
 
-def eigh_any_phase(op: str, a: Any, uplo: str = "L", widen: bool = False) -> list[Var]:
+def eigh_any_phase(
+    op: str, a: Any, uplo: str = "L", widen: bool = False, any_signs: bool = False
+) -> list[Var]:
+    """`any_signs` is for callers that show no vectors, and lets a quicker kernel serve."""
     lower, a = is_lower(op, uplo), square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
-    return _EIGH.in_precision(widen, a, types, lower=lower, caller=op)
+    return _EIGH.in_precision(widen, a, types, lower=lower, caller=op, any_signs=any_signs)
 
 
 def with_real_anchors(vectors: Var, lower: bool) -> Var:
@@ -162,7 +167,7 @@ def checked_svd(op: str, a: Array, full: bool = False) -> Any:
 
 
 def _svd(
-    outputs: list[Array], a: Array, full: bool, driver: str | None, caller: str, widened: bool
+    outputs: list[Array], a: Array, full: bool, driver: str | None, caller: str, **_: Any
 ) -> None:
     if driver is None:
         outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
@@ -218,22 +223,28 @@ _SVD = MatrixOp("svd", _svd, _svd_rule)
 
 
 def svd_any_phase(
-    op: str, a: Any, full: bool = False, widen: bool = False, driver: str | None = None
+    op: str,
+    a: Any,
+    full: bool = False,
+    widen: bool = False,
+    driver: str | None = None,
+    any_signs: bool = False,
 ) -> list[Var]:
-    """With a `driver`, SciPy factorises instead of NumPy."""
+    """With a `driver`, SciPy factorises instead of NumPy. `any_signs` is as for `eigh`."""
     a = matrices(op, a)
     rows, columns = a._dims[-2:]
     k = min(rows, columns)
     u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
     types = [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)]
-    return _SVD.in_precision(widen, a, types, full=full, driver=driver, caller=op)
+    options = {"full": full, "driver": driver, "caller": op, "any_signs": any_signs}
+    return _SVD.in_precision(widen, a, types, **options)
 
 
 def svd_with_phases(
     a: Any, full: bool, compute_uv: bool, hermitian: bool, widen: bool, driver: str | None = None
 ) -> Any:
     a = as_hermitian("svd", a) if hermitian else a
-    u, s, vh = svd_any_phase("svd", a, bool(full), widen, driver)
+    u, s, vh = svd_any_phase("svd", a, bool(full), widen, driver, any_signs=not compute_uv)
     k = s._dims[-1]
     if compute_uv and k and u.dtype.kind == "c":
         # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.
@@ -253,4 +264,4 @@ def svd(
 
 def svdvals(a: Any) -> Var:
     """The descending singular values."""
-    return svd_any_phase("svdvals", a)[1]
+    return svd_any_phase("svdvals", a, any_signs=True)[1]

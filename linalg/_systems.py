@@ -15,13 +15,14 @@ import numpy as np
 
 from .._callbacks.recording import recordable
 from .._core.convert import as_var
+from .._core.engine import ffi, lib, wrap
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import permute, reshape
 from . import _lapack
 from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
-from ._small import has_kernels
+from ._small import fits_lanes
 
 _FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op does
 
@@ -147,7 +148,7 @@ def divide_by_upper_adjoint(x: Any, upper: Any) -> Any:
 def _factor_lu(outputs: list[Array], a: Array) -> None:
     transposed, pivots = outputs
     n_members = math.prod(a.shape[:-2])
-    if n_members <= _FEW_MEMBERS or not has_kernels(a):
+    if n_members <= _FEW_MEMBERS or not fits_lanes(a):
         _lapack.factor_lu(a, transposed.mT, pivots)
         return
     # The kernels declined, for a member that is singular to rounding. In parts, most go through.
@@ -169,12 +170,18 @@ _SCHUR = MatrixOp("schur", _factor_schur)
 
 
 def constant_lu(a: Var) -> tuple[Var, Var]:
-    """The packed LU factors, stored in LAPACK's order, and the pivots. No gradient reaches them."""
+    """The packed LU factors, stored in LAPACK's order, and the pivots. No gradient reaches them.
+    All ops on one matrix share them."""
+    found = ffi.new("hg_handle[2]")
+    if lib.hg_find_factors(a._handle, found):
+        return wrap(found[0]), wrap(found[1])
     rows, columns = a._dims[-2:]
     transposed, pivots = _LU(
         [a], [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype("i4"))]
     )
-    return transposed.mT.stop_grad(), pivots
+    lu = transposed.mT.stop_grad()
+    lib.hg_note_factors(a._handle, [int(lu._handle), int(pivots._handle)])
+    return lu, pivots
 
 
 def constant_schur(caller: str, a: Var) -> list[Var]:

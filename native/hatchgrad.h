@@ -254,6 +254,10 @@ char *hg_get_name(hg_handle x);
 bool hg_has_name(hg_handle x);
 bool hg_set_site(hg_handle x, const char *site);
 
+/* Notes two vars that were computed from x alone. They are found again while their values last. */
+void hg_note_factors(hg_handle x, const hg_handle *factors);
+bool hg_find_factors(hg_handle x, hg_handle *factors);
+
 /* False if x is not computed. The loan's dims and strides live as long as x. */
 bool hg_borrow(hg_handle x, hg_loan *loan);
 void hg_return_buffer(hg_buffer *buffer);
@@ -469,5 +473,17 @@ void hg_census_free(hg_census *census);
 uintptr_t hg_small_shortcut(bool is_gradient);
 /* An op's number, or -1 if it has no kernels. */
 int32_t hg_small_op_named(const char *name);
+
+/* The kernels decline what needs a routine that the host has not lent. Those up to HG_GEMM have
+ * Fortran's convention with 32-bit integers, and for each dtype that one must come last. The others
+ * are inner loops of NumPy's, in double precision. */
+typedef enum {
+    HG_GETRF, HG_POTRF, HG_GEQRF, HG_ORGQR, HG_TRSM, HG_GEMM,
+    HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_ROUTINE_COUNT
+} hg_routine;
+void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address);
+typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;
+/* The addresses of `int get(void)` and `void set(int)` for its number of threads. */
+void hg_lend_blas_threads(hg_blas blas, uintptr_t get, uintptr_t set);
 
 #endif

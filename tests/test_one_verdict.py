@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from helpers import assert_close, derivatives_in_both_modes, numeric_gradient, weighted
-from test_small_matrices import callbacks_seen
+from stacks import callbacks_seen
 
 import hatchgrad as jt
 

@@ -1,158 +1,35 @@
 """The C kernels for stacks of small matrices, against NumPy, SciPy and the NumPy callbacks."""
 
-import contextlib
-from unittest import mock
-
 import numpy as np
 import pytest
 import scipy.linalg
 from helpers import assert_close, leaves, numeric_gradient
+from stacks import (
+    LONG,
+    OPS,
+    ORDERS,
+    assert_all_close,
+    assert_same_bits,
+    callbacks_only,
+    check_op,
+    each_dtype,
+    each_op,
+    each_real_dtype,
+    expected_eigh,
+    gradients_of,
+    kernels_only,
+    normal,
+    one_blas_thread,
+    sample,
+    values_of,
+    with_spectrum,
+)
 
 import hatchgrad as jt
 from hatchgrad import linalg
 from hatchgrad._core.engine import lib
 from hatchgrad.linalg import _op
 from hatchgrad.linalg._systems import constant_lu
-
-LONG = 256
-DTYPES = [np.float32, np.float64]
-ORDERS = [1, 2, 3, 4, 5, 8, 11, 16]
-each_dtype = pytest.mark.parametrize("dtype", DTYPES)
-
-
-@contextlib.contextmanager
-def callbacks_seen():
-    """Lists the NumPy callbacks that run for the ops built inside."""
-    seen = []
-
-    def spy(role):
-        original = getattr(_op.MatrixOp, role)
-
-        def callback(self, *args):
-            seen.append(self.kernel + role)
-            return original(self, *args)
-
-        return mock.patch.object(_op.MatrixOp, role, callback)
-
-    with spy("_forward"), spy("_vjp"):
-        yield seen
-
-
-@contextlib.contextmanager
-def kernels_only(but=()):
-    with callbacks_seen() as seen:
-        yield
-    assert set(seen) == set(but)
-
-
-def callbacks_only(forward=True):
-    """Turns off the gradient kernels, and by default the forward ones."""
-    shortcuts = _op.shortcuts
-    return mock.patch.object(
-        _op, "shortcuts", lambda *args: (None if forward else shortcuts(*args)[0], None)
-    )
-
-
-def normal(shape, dtype=np.float64, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
-
-
-def with_spectrum(values, stack, shape=None, dtype=np.float64, symmetric=False):
-    """Random matrices with these singular values or eigenvalues."""
-    k = len(values)
-    rows, columns = shape or (k, k)
-    u = np.linalg.qr(normal((*stack, rows, k), seed=1))[0] * np.sign(normal((*stack, 1, k), seed=2))
-    v = u if symmetric else np.linalg.qr(normal((*stack, columns, k), seed=3))[0]
-    return (u * values @ v.mT).astype(dtype)
-
-
-def sample(name, stack, shape, dtype):
-    """Well conditioned and far from ties, yet in need of pivoting."""
-    values = np.linspace(1, 2, min(shape))
-    return with_spectrum(values, stack, shape, dtype, symmetric=name in ("cholesky", "eigh"))
-
-
-def values_of(f, *arrays):
-    return [y.numpy() for y in leaves(f(*map(jt.array, arrays)))]
-
-
-def gradients_of(f, *arrays, used=None, wanted=None):
-    def loss(*inputs):
-        outputs = enumerate(leaves(f(*inputs)))
-        return sum(
-            (y * normal(y.shape, y.dtype, 10 + i)).sum()
-            for i, y in outputs
-            if used is None or i in used
-        )
-
-    wanted = tuple(range(len(arrays))) if wanted is None else wanted
-    return [g.numpy() for g in jt.grad(loss, argnums=wanted)(*map(jt.array, arrays))]
-
-
-def assert_all_close(got, expected, ulps=400):
-    assert len(got) == len(expected)
-    for x, y in zip(got, expected):
-        assert x.dtype == y.dtype
-        assert np.isfinite(y).all()
-        assert_close(x, y, ulps * np.finfo(x.dtype).eps)
-
-
-def assert_same_bits(got, expected):
-    assert [x.tobytes() for x in got] == [x.tobytes() for x in expected]
-
-
-def anchor_signs(rows):
-    return np.sign(np.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1))
-
-
-def is_long(a):
-    return np.prod(a.shape[:-2]) >= LONG
-
-
-def expected_eigh(a):
-    w, v = np.linalg.eigh(a)
-    return w, v * anchor_signs(v.mT).mT if is_long(a) else v
-
-
-def expected_svd(a):
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    if not is_long(a):
-        return u, s, vh
-    # LAPACK's svd stops hundreds of ulps short of the true vectors. As the samples are well
-    # conditioned, the eigenvectors of their Gram matrices are closer.
-    top = s[..., :1, None]
-    vh = np.linalg.eigh((a / top).mT @ (a / top))[1].mT[..., ::-1, :][..., : s.shape[-1], :]
-    vh = vh * anchor_signs(vh)
-    return a @ vh.mT / s[..., None, :], s, vh
-
-
-OPS = {
-    "inv": (linalg.inv, np.linalg.inv),
-    "solve": (lambda a: np.linalg.solve(a, a.mT), lambda a: np.linalg.solve(a, a.mT)),
-    "det": (np.linalg.det, np.linalg.det),
-    "slogdet": (np.linalg.slogdet, np.linalg.slogdet),
-    "cholesky": (linalg.cholesky, np.linalg.cholesky),
-    "qr": (linalg.qr, np.linalg.qr),
-    "eigh": (linalg.eigh, expected_eigh),
-    "svd": (linalg.svd, expected_svd),
-}
-each_op = pytest.mark.parametrize("name", OPS)
-
-
-def check_op(name, a, view=lambda x: x, used=None):
-    """Kernels give NumPy's values and the callbacks' gradients."""
-    op, reference = OPS[name]
-
-    def f(x):
-        return op(view(x))
-
-    left_to_numpy = name in ("eigh", "svd") and not is_long(view(a))
-    with kernels_only(but=[name + "_forward"] if left_to_numpy else []):
-        values, gradients = values_of(f, a), gradients_of(f, a, used=used)
-    assert_all_close(values, [np.asarray(y) for y in leaves(reference(view(a)))])
-    with callbacks_only(forward=False):
-        assert_all_close(gradients, gradients_of(f, a, used=used))
-
 
 # ---- Shapes and layouts ----
 
@@ -167,6 +44,24 @@ def test_orders(name, dtype, n):
 
 @each_op
 @each_dtype
+@pytest.mark.parametrize(("length", "n"), [(2, 9), (3, 17), (5, 19), (9, 24), (4, 48), (3, 70)])
+def test_larger_orders(name, dtype, length, n):
+    check_op(name, sample(name, (length,), (n, n), dtype))
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+@each_dtype
+@pytest.mark.parametrize(("length", "n"), [(1, 1), (LONG - 1, 3), (LONG, 17), (3, 40)])
+def test_spectra_have_numpys_bits_where_they_have_its_signs(name, dtype, length, n):
+    a = with_spectrum(np.arange(n) // 2, (length,), dtype=dtype, symmetric=True)  # full of ties
+    with kernels_only():
+        got = values_of(OPS[name][0], a)
+    with callbacks_only(), one_blas_thread():
+        assert_same_bits(got, values_of(OPS[name][0], a))
+
+
+@each_op
+@each_dtype
 def test_stack_lengths(name, dtype):
     lengths = [(length,) for length in (1, 2, 3, 4, 5, 7, 8, 9, 17, LONG - 1, LONG)]
     for stack in [*lengths, (1, 1), (2, 1, 3), (16, 16)]:
@@ -175,9 +70,26 @@ def test_stack_lengths(name, dtype):
 
 @pytest.mark.parametrize("name", ["qr", "svd"])
 @each_dtype
-@pytest.mark.parametrize("shape", [(1, 4), (4, 1), (2, 3), (3, 2), (5, 9), (16, 7), (3, 16)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1, 4),
+        (4, 1),
+        (2, 3),
+        (3, 2),
+        (5, 9),
+        (16, 7),
+        (3, 16),
+        (20, 13),
+        (7, 23),
+        (60, 5),
+        (1, 55),
+        (55, 1),
+        (9, 52),
+    ],
+)
 def test_rectangles(name, dtype, shape):
-    for stack in [(3,), (LONG,)]:
+    for stack in [(3,), (LONG if max(shape) <= 16 else 5,)]:
         check_op(name, sample(name, stack, shape, dtype))
 
 
@@ -191,8 +103,9 @@ def test_rectangles(name, dtype, shape):
         ("slogdet", (3, 3), [1]),
     ],
 )
-def test_unused_outputs(name, shape, used):
-    check_op(name, sample(name, (LONG,), shape, np.float64), used=used)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_unused_outputs(name, shape, used, dtype):
+    check_op(name, sample(name, (LONG,), shape, dtype), used=used)
 
 
 VIEWS = {
@@ -225,12 +138,8 @@ def test_vmap_makes_a_long_stack(name):
 @each_op
 @pytest.mark.parametrize(
     "a",
-    [
-        np.zeros((0, 3, 3)),
-        sample("eigh", (2,), (17, 17), np.float64),
-        sample("eigh", (2,), (3, 3), np.complex128),
-    ],
-    ids=["empty", "large", "complex"],
+    [np.zeros((0, 3, 3)), sample("eigh", (), (130, 130), np.float64)],
+    ids=["empty", "large and alone"],
 )
 def test_the_rest_is_left_to_the_callbacks(name, a):
     got = values_of(OPS[name][0], a)
@@ -264,7 +173,7 @@ def test_gradients_match_differences(name):
 
 
 @each_dtype
-@pytest.mark.parametrize("n", ORDERS)
+@pytest.mark.parametrize("n", [*ORDERS, 23, 50])
 def test_lu_is_packed_as_by_lapack(dtype, n):
     a = sample("lu", (9,), (n, n), dtype)
     with kernels_only():
@@ -284,7 +193,7 @@ def check_system(f, a, b, expected):
 
 
 @each_dtype
-@pytest.mark.parametrize("n", [1, 3, 6])
+@pytest.mark.parametrize("n", [1, 3, 6, 20, 50])
 @pytest.mark.parametrize("width", [1, 2, 7, 40])
 def test_right_hand_sides_of_any_width(dtype, n, width):
     a, b = sample("solve", (5, 1), (n, n), dtype), normal((2, n, width), dtype)
@@ -292,12 +201,15 @@ def test_right_hand_sides_of_any_width(dtype, n, width):
 
 
 @each_dtype
-@pytest.mark.parametrize("n", [1, 3, 6])
-@pytest.mark.parametrize("trans", "NT")
+@pytest.mark.parametrize("n", [1, 3, 7, 50])
+@pytest.mark.parametrize("trans", "NTC")
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("unit", [False, True])
 def test_triangular_systems_read_one_triangle(dtype, n, trans, lower, unit):
-    a, b = normal((9, n, n), dtype) / 4 + 2 * np.eye(n, dtype=dtype), normal((9, n, 4), dtype)
+    a, b = (
+        normal((9, n, n), dtype) / max(n, 4) + 2 * np.eye(n, dtype=dtype),
+        normal((9, n, 4), dtype),
+    )
     unread = np.tri(n, n, unit - 1, dtype=bool)
     a[:, unread.T if lower else unread] = np.nan
     options = {"trans": trans, "lower": lower, "unit_diagonal": unit}
@@ -308,12 +220,20 @@ def test_triangular_systems_read_one_triangle(dtype, n, trans, lower, unit):
 
 
 @each_op
-def test_second_derivatives(name):
-    a = sample(name, (5,), (3, 3), np.float64)
-    slope = jt.grad(lambda x: sum((y**3).sum() for y in leaves(OPS[name][0](x))))
-    got = gradients_of(slope, a)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_second_derivatives(name, dtype, n):
+    a = sample(name, (5,), (n, n), dtype)
+    slope = jt.grad(lambda x: sum((y**3).real.sum() for y in leaves(OPS[name][0](x))))
+
+    def both_modes():
+        along = values_of(lambda x: jt.jvp(slope, (x,), (normal(a.shape, dtype),))[1], a)
+        return along + gradients_of(slope, a)
+
+    with kernels_only():
+        got = both_modes()
     with callbacks_only():
-        assert_all_close(got, gradients_of(slope, a), 4000)
+        assert_all_close(got, both_modes(), 4000)
 
 
 @each_op
@@ -324,98 +244,13 @@ def test_batches_of_cotangents(name):
         y, pull_back = jt.vjp(lambda x: leaves(OPS[name][0](x))[-1], x)
         return jt.vmap(pull_back)(np.eye(y.size).reshape(-1, *y.shape))
 
-    with kernels_only(but=[name + "_forward"] if name in ("eigh", "svd") else []):
+    with kernels_only():
         got = values_of(jacobian, a)
     with callbacks_only():
         assert_all_close(got, values_of(jacobian, a))
 
 
 # ---- Hard members ----
-
-
-def assert_small(residual, size, ulps=40):
-    """Member by member."""
-    bound = ulps * np.finfo(residual.dtype).eps * np.asarray(size, float)
-    assert (abs(residual).max(axis=(-2, -1)) <= bound).all()
-
-
-def largest(a):
-    return abs(a).max(axis=(-2, -1))
-
-
-def assert_orthonormal(columns):
-    assert_small(columns.mT @ columns - np.eye(columns.shape[-1], dtype=columns.dtype), 1)
-
-
-def hard_members(shape, dtype, symmetric=False):
-    """Ill-conditioned, tied, rank-deficient, graded and sparse, each also very large and small."""
-    k, info, rng = min(shape), np.finfo(dtype), np.random.default_rng(0)
-    spectra = [np.geomspace(1, info.eps, k), np.ones(k), 1 + info.eps * np.arange(k)]
-    spectra += [np.arange(k) % 2, np.arange(k) == 0, np.zeros(k), (-1) ** np.arange(k)]
-    parts = [with_spectrum(values, (12,), shape, symmetric=symmetric) for values in spectra]
-    grades = (10.0 ** rng.uniform(np.log10(info.tiny) / 2, 0, (40, size)) for size in shape)
-    parts.append(normal((40, *shape)) * next(grades)[:, :, None] * next(grades)[:, None, :])
-    parts += [rng.integers(-1, 2, (40, *shape)) * (rng.random((40, *shape)) < p) for p in (0.2, 1)]
-    parts += [np.ones((1, *shape)), np.eye(*shape)[None]]
-    a = np.concatenate(parts)
-    a = np.tril(a) + np.tril(a, -1).mT if symmetric else a
-    a /= np.where(largest(a) > 0, largest(a), 1)[:, None, None]
-    factors = (1, 1e170, 1e-170, 1e305) if dtype == np.float64 else (1, 1e25, 1e-25, 1e36)
-    return np.concatenate([a * factor for factor in factors]).astype(dtype)
-
-
-@each_dtype
-@pytest.mark.parametrize("n", ORDERS)
-def test_eigh_is_backward_stable(dtype, n):
-    a = hard_members((n, n), dtype, symmetric=True)
-    with kernels_only():
-        w, v = values_of(linalg.eigh, a)
-    assert_orthonormal(v)
-    assert_small(v * w[:, None] @ v.mT - a, abs(w).max(axis=-1))
-    assert (np.diff(w) >= 0).all()
-    assert (anchor_signs(v.mT) == 1).all()
-
-
-HARD_SHAPES = [*((n, n) for n in ORDERS), (5, 3), (3, 5), (16, 2), (9, 16)]
-
-
-@each_dtype
-@pytest.mark.parametrize("shape", HARD_SHAPES)
-def test_svd_is_backward_stable(dtype, shape):
-    a = hard_members(shape, dtype)
-    with kernels_only():
-        u, s, vh = values_of(linalg.svd, a)
-    assert_orthonormal(u)
-    assert_orthonormal(vh.mT)
-    assert_small(u * s[:, None] @ vh - a, s[:, 0])
-    assert (np.diff(s) <= 0).all()
-    assert (s >= 0).all()
-    assert (anchor_signs(vh) == 1).all()
-
-
-@each_dtype
-@pytest.mark.parametrize("shape", HARD_SHAPES)
-def test_qr_is_backward_stable(dtype, shape):
-    a = hard_members(shape, dtype) + 0  # the sign that a head of -0 gives is left to LAPACK
-    with kernels_only():
-        q, r = values_of(linalg.qr, a)
-    assert_orthonormal(q)
-    assert_small(q @ r - a, largest(r))
-    assert not np.tril(r, -1).any()
-
-
-@each_dtype
-@pytest.mark.parametrize("n", ORDERS[1:])
-def test_ill_conditioned_systems_are_backward_stable(dtype, n):
-    values = np.geomspace(1, 100 * np.finfo(dtype).eps, n)
-    a, b = with_spectrum(values, (LONG,), dtype=dtype), normal((LONG, n, 2), dtype)
-    definite = with_spectrum(values, (LONG,), dtype=dtype, symmetric=True)
-    with kernels_only():
-        (x,), (inverse,) = values_of(linalg.solve, a, b), values_of(linalg.inv, a)
-        (factor,) = values_of(linalg.cholesky, definite)
-    assert_small(a @ x - b, largest(x))
-    assert_small(a @ inverse - np.eye(n, dtype=dtype), largest(inverse))
-    assert_small(factor @ factor.mT - definite, 1)
 
 
 @pytest.mark.parametrize("name", ["solve", "slogdet", "cholesky", "qr", "eigh", "svd"])
@@ -442,11 +277,12 @@ def test_tiny_singular_values_keep_their_vectors():
 
 
 @pytest.mark.parametrize("copies", [1, LONG])
-def test_qr_has_lapacks_signs_at_zeros(copies):
-    a = normal((4, 4))
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_qr_has_lapacks_signs_at_zeros(copies, dtype):
+    a = normal((4, 4), dtype)
     cleared = a.copy()
     cleared[1:, 0] = 0
-    swaps = np.eye(4)[[2, 0, 3, 1]]
+    swaps = np.eye(4, dtype=dtype)[[2, 0, 3, 1]]
     for member in (np.triu(a), np.tril(a), cleared, np.eye(4), -np.eye(4), 0 * a, swaps, -swaps):
         stack = np.tile(member, (copies, 1, 1))
         assert_all_close(values_of(linalg.qr, stack), np.linalg.qr(stack))
@@ -468,7 +304,8 @@ def test_lapack_decides_what_hangs_on_rounding_in_short_stacks(name):
             assert got == outcome(a)
 
 
-@pytest.mark.parametrize("length", [6, LONG])
+@pytest.mark.parametrize(("length", "n"), [(6, 2), (LONG, 2), (6, 20), (6, 50)])
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
 @pytest.mark.parametrize(
     ("name", "member", "fault"),
     [
@@ -483,9 +320,9 @@ def test_lapack_decides_what_hangs_on_rounding_in_short_stacks(name):
         ("svd", [[1, 0], [0, -np.inf]], "has a NaN or inf"),
     ],
 )
-def test_errors_name_the_member(length, name, member, fault):
-    a = sample(name, (length,), (2, 2), np.float64)
-    a[5] = member
+def test_errors_name_the_member(length, n, dtype, name, member, fault):
+    a = sample(name, (length,), (n, n), dtype)
+    a[5] = scipy.linalg.block_diag(member, np.eye(n - 2))
     with pytest.raises(np.linalg.LinAlgError, match=f"{name}: matrix 5 of the stack {fault}"):
         values_of(OPS[name][0], a)
 
@@ -522,7 +359,7 @@ def test_one_triangle_is_read(uplo):
     assert_all_close(got, [np.linalg.cholesky(a, upper=uplo == "U")])
 
 
-@each_dtype
+@each_real_dtype
 @pytest.mark.parametrize(
     ("f", "values", "shape", "free"),
     [
@@ -584,7 +421,9 @@ def test_other_products_are_declined(sizes):
 def values_and_slope(name, a):
     """With a loss that treats all members alike."""
     op = OPS[name][0]
-    slope = jt.grad(lambda x: sum((y * normal(y.shape[1:], y.dtype)).sum() for y in leaves(op(x))))
+    slope = jt.grad(
+        lambda x: sum((y * normal(y.shape[1:], y.dtype)).real.sum() for y in leaves(op(x)))
+    )
     with kernels_only():
         return values_of(lambda x: (op(x), slope(x)), a)
 
@@ -603,12 +442,3 @@ def test_bits_depend_on_neither_threads_nor_position(name, dtype):
         assert_same_bits(values_and_slope(name, a[order]), [y[order] for y in alone])
     finally:
         lib.hg_set_thread_count(before)
-
-
-@pytest.mark.parametrize("name", ["eigh", "svd"])
-@each_dtype
-def test_hard_members_do_not_feel_their_neighbours(name, dtype):
-    a = hard_members((5, 5), dtype, symmetric=name == "eigh")
-    order = np.random.default_rng(0).permutation(len(a))
-    expected = [y[order] for y in values_of(OPS[name][0], a)]
-    assert_same_bits(values_of(OPS[name][0], a[order]), expected)

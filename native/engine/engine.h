@@ -49,6 +49,7 @@ struct hg_var {
     bool stalled;     /* pending behind a failure, so not worth running unasked */
     bool is_given;    /* a leaf from the start */
     bool is_loss;     /* its gradient has been taken */
+    bool is_noted;    /* factors.c may point to it */
     int64_t layout[]; /* the tensor's dims and strides */
 };
 
@@ -138,6 +139,7 @@ void hg_shrink_payloads(void);
 void hg_var_enlist(hg_var *var);
 void hg_op_connect(hg_op *op);
 hg_handle hg_hold(hg_var *var);
+hg_handle hg_hold_again(hg_var *var); /* for one that may have lost all its handles */
 hg_handle hg_hold_pin(hg_var *var);
 void hg_drop_pin(hg_var *var);
 hg_handle hg_hold_record(hg_var *var);
@@ -184,6 +186,9 @@ hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t 
 
 /* build.c: whether a view puts its base's axes in another order. It needs no lock. */
 bool hg_reorders_axes(const hg_tensor *base, const int64_t *map);
+
+/* factors.c */
+void hg_forget_factor(const hg_var *var);
 
 /* templates.c */
 void hg_forget_templates(void);

@@ -40,6 +40,8 @@ static void free_var(hg_var *var)
     hg_counters.vars--;
     if (var->fed_families)
         hg_leave_families(var);
+    if (var->is_noted)
+        hg_forget_factor(var);
     hg_drop_buffer(var);
     if (var->name)
         hg_free(var->name);
@@ -104,6 +106,13 @@ hg_handle hg_hold(hg_var *var)
     var->readers++;
     hg_counters.handles++;
     add_ref(var);
+    return (hg_handle)var;
+}
+
+hg_handle hg_hold_again(hg_var *var)
+{
+    hg_hold(var);
+    count_backlog(var);
     return (hg_handle)var;
 }
 
@@ -318,8 +327,7 @@ void hg_settle(void)
 hg_handle hg_retain(hg_handle x)
 {
     hg_lock();
-    hg_hold(hg_var_of(x));
-    count_backlog(hg_var_of(x));
+    hg_hold_again(hg_var_of(x));
     hg_unlock();
     return x;
 }

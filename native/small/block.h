@@ -5,23 +5,25 @@
 
 #include "../kernels/kernels.h"
 
-enum {
-    HG_MAX_LANES = 16,
-    HG_MAX_SLOTS = 8,
-    HG_MAX_ORDER = 16,
-    HG_MAX_PRODUCT_ORDER = 8,
-    /* In shorter stacks, LAPACK picks the signs that the mathematics leaves open. */
-    HG_LONG_STACK = 256
-};
+enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
 
 /* The bits of a kernel's options, as linalg/_small.py sets them. */
-enum { HG_ADJOINT = 1, HG_LOWER = 2, HG_UNIT = 4, HG_WIDENED = 8 };
+enum {
+    HG_ADJOINT = 1,
+    HG_LOWER = 2,
+    HG_UNIT = 4,
+    HG_WIDENED = 8,
+    HG_FULL = 16,
+    HG_ANY_SIGNS = 32,    /* nothing shows the signs of its vectors */
+    HG_LAPACKS_SIGNS = 64 /* it must have those at every length of the stack */
+};
 
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
 typedef struct {
     uintptr_t at[HG_MAX_LANES];
     int64_t rows, columns;
     int64_t down, across; /* in bytes */
+    int32_t dtype;
     bool present;
 } hg_members;
 
@@ -32,17 +34,18 @@ typedef struct {
     int rows, columns; /* of the op's matrix */
     int count;         /* the lanes from here on repeat the last member */
     int options;
-    bool in_long_stack;
+    bool picks_signs; /* where the mathematics leaves them open; otherwise LAPACK does */
 } hg_block;
 
 /* False declines the whole stack. A lane's results must not depend on the other lanes. */
-typedef bool (*hg_block_kernel)(const hg_block *block);
+typedef bool (*hg_block_kernel)(const hg_block *block, void *scratch);
 
 typedef enum {
     HG_SMALL_LU, HG_SMALL_INV, HG_SMALL_GENERAL, HG_SMALL_TRIANGULAR, HG_SMALL_DET,
-    HG_SMALL_SLOGDET, HG_SMALL_CHOLESKY, HG_SMALL_QR, HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_MATMUL,
-    HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, /* these two only have formulas, in native/lanes */
-    HG_SMALL_OP_COUNT
+    HG_SMALL_SLOGDET, HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, HG_SMALL_CHOLESKY, HG_SMALL_QR,
+    HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_POLAR, HG_SMALL_EXPM, HG_SMALL_EXPM_SLOPE,
+    HG_SMALL_MATMUL, HG_SMALL_HERMITIAN, HG_SMALL_IS_HERMITIAN, HG_SMALL_CHECK_HERMITIAN,
+    HG_SMALL_NOTE_TIES, HG_SMALL_OP_COUNT
 } hg_small_op;
 
 /* What the params of a callback op say, if its shortcut is one of these kernels. */
@@ -55,7 +58,7 @@ typedef struct {
 
 bool hg_describe_small_call(const int64_t *params, hg_small_call *call);
 
-/* All kernels for one dtype and one instruction set. */
+/* All kernels for one dtype and one instruction set. Those with one lane call BLAS and LAPACK. */
 typedef struct {
     int lanes;
     struct {
@@ -63,9 +66,14 @@ typedef struct {
     } ops[HG_SMALL_OP_COUNT];
 } hg_variant;
 
-extern const hg_variant hg_portable_float32, hg_portable_float64;
+#define HG_VARIANTS(set)                                                                           \
+    extern const hg_variant hg_##set##_float32, hg_##set##_float64, hg_##set##_complex64,          \
+        hg_##set##_complex128
+HG_VARIANTS(lapack);
+HG_VARIANTS(portable);
 #ifdef __x86_64__
-extern const hg_variant hg_avx2_float32, hg_avx2_float64, hg_avx512_float32, hg_avx512_float64;
+HG_VARIANTS(avx2);
+HG_VARIANTS(avx512);
 #endif
 
 /* One run of a kernel over a stack. */
@@ -73,6 +81,8 @@ typedef struct {
     hg_block_kernel kernel;
     int lanes;
     int effort; /* time per element, relative to a kernel that does little but read and write */
+    int64_t scratch_bytes;
+    hg_blas blas; /* the one that the kernel calls */
     int n_slots;
     const hg_tensor *tensors[HG_MAX_SLOTS]; /* NULL where absent */
     int ranks[HG_MAX_SLOTS];                /* without the stack axes */
@@ -82,5 +92,11 @@ typedef struct {
 
 /* stacks.c: false if the stacks do not fit together, are empty, or a block was declined. */
 bool hg_walk_stack(hg_stack_job *job);
+
+/* routes.c: sets the job's kernel and what goes with it, or declines. The kernel needs this many
+ * scratch matrices. */
+bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_scratch);
+/* The lane kernels for a dtype, or NULL. */
+const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide);
 
 #endif

@@ -4,55 +4,41 @@
 
 #include "triangle.h"
 
-INLINE bool cholesky(const hg_block *block, int n, int columns)
+KERNEL(cholesky, n)
 {
     enum { A, FACTOR };
-    const hg_members *a = &block->slots[A];
-    /* LAPACK judges the matrices that are definite only within rounding. */
-    const real margin = 8 * n * EPSILON;
-    MATRIX(factor, n);
-    mask is_definite = ~NOWHERE;
-    for (int j = 0; j < n; j++) {
-        vec diagonal = load_entry(a, j, j), square = diagonal - dot_rows(factor, j, j, j);
-        is_definite &= square > diagonal * margin;
-        AT(factor, j, j) = root(square);
-        for (int i = j + 1; i < n; i++) {
-            AT(factor, i, j) = (load_entry(a, i, j) - dot_rows(factor, i, j, j)) / AT(factor, j, j);
-            AT(factor, j, i) = ZERO;
-        }
-    }
-    return !any(~is_definite) && store(&block->slots[FACTOR], factor, n, columns);
+    MATRIX(a, n, n);
+    load(a, &block->slots[A], n, n);
+    if (!factor_cholesky(a, n))
+        return false;
+    clear_above_diagonal(a, n);
+    return store(&block->slots[FACTOR], a, n, n);
 }
 
-/* With s the symmetric matrix of the lower triangle of l^T g, it is l^-T s l^-1 / 2. */
-INLINE bool cholesky_gradient(const hg_block *block, int n, int columns)
+/* With s the Hermitian matrix of the lower triangle of l^H g, it is l^-H s l^-1 / 2. Going by panels
+ * of columns skips most of what is zero, or known by symmetry. */
+KERNEL(cholesky_gradient, n)
 {
     enum { A, FACTOR, TO_FACTOR, TO_A };
-    MATRIX(factor, n);
-    MATRIX(s, n);
-    load_lower(factor, &block->slots[FACTOR], n);
-    load_lower(s, &block->slots[TO_FACTOR], n);
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j <= i; j++) {
-            vec sum = ZERO;
-            for (int k = i; k < n; k++)
-                sum = add_product(sum, AT(factor, k, i), AT(s, k, j));
-            AT(s, i, j) = AT(s, j, i) = sum;
-        }
+    MATRIX_BY_COLUMNS(adjoint, n, n);
+    MATRIX(g, n, n);
+    MATRIX_BY_COLUMNS(s, n, n);
+    load_adjoint(adjoint, &block->slots[FACTOR], n);
+    load(g, &block->slots[TO_FACTOR], n, n);
+    clear_above_diagonal(g, n);
+    for (int i = 0; i < n; i += PANEL) {
+        const int end = lesser(i + PANEL, n);
+        multiply(corner(s, i, 0), SET, corner(adjoint, i, i), corner(g, i, 0), end - i, n - i, end);
     }
-    substitute(transposed(factor), UPPER, s, n, n);
-    /* The second solve gives a symmetric matrix, so one triangle of it is enough. */
-    for (int j = n - 1; j >= 0; j--) {
-        for (int i = 0; i <= j; i++) {
-            vec sum = AT(s, i, j) * 0.5f;
-            for (int k = j + 1; k < n; k++)
-                sum = subtract_product(sum, AT(s, i, k), AT(factor, k, j));
-            AT(s, i, j) = sum / AT(factor, j, j);
-        }
-    }
-    mirror_lower(transposed(s), n);
-    fold_unless_symmetric(s, block, true, factor, n);
-    return store(&block->slots[TO_A], s, n, columns);
+    mirror_lower(s, n);
+    substitute(adjoint, UPPER, s, n, n);
+    const matrix whole = transposed(conjugate(s, n, n));
+    for (int j = 0; j < n; j += PANEL)
+        substitute(corner(adjoint, j, j), UPPER, corner(whole, j, j), n - j, lesser(PANEL, n - j));
+    mirror_lower(whole, n);
+    scale(whole, splat(0.5f), n, n);
+    fold_unless_hermitian(whole, block, true, g, n);
+    return store(&block->slots[TO_A], whole, n, n);
 }
 
 #endif

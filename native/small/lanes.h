@@ -4,12 +4,8 @@
 
 #include "../vector/simd.h"
 
-INLINE void swap_where(mask where, vec *x, vec *y)
-{
-    vec old = *x;
-    *x = choose(where, *y, old);
-    *y = choose(where, old, *y);
-}
+/* With one lane, the heavy work goes to BLAS and LAPACK. */
+#define BY_LAPACK (LANES == 1)
 
 /* Powers of two, so that scaling is exact. `down` takes a given size near 1, and `up` undoes it. */
 typedef struct {
@@ -36,5 +32,22 @@ INLINE real input_epsilon(const hg_block *block)
 
 INLINE int lesser(int a, int b) { return a < b ? a : b; }
 INLINE int greater(int a, int b) { return a > b ? a : b; }
+
+/* Each of these headers gives the type `number`, of PARTS vecs, and the same functions on it. */
+#if IS_COMPLEX
+#include "complex_numbers.h"
+#else
+#include "real_numbers.h"
+#endif
+
+INLINE number from_real(vec x) { return from_parts(x, ZERO); }
+#define NOUGHT from_real(ZERO)
+
+INLINE void swap_where(mask where, number *x, number *y)
+{
+    const number old = *x;
+    *x = either(where, *y, old);
+    *y = either(where, old, *y);
+}
 
 #endif

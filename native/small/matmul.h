@@ -1,9 +1,33 @@
-/* Small products. They need no pivots or square roots, so here the lanes hold a row of one member:
- * that saves transposing, and wastes nothing on a single matrix. */
+/* Small products. They need no pivots or square roots, so for real ones the lanes hold a row of one
+ * member: that saves transposing, and wastes nothing on a single matrix. */
 #ifndef HG_SMALL_MATMUL_H
 #define HG_SMALL_MATMUL_H
 
-#include "lanes.h"
+#include "algebra.h"
+
+#if IS_COMPLEX
+
+static bool matmul_entry(const hg_block *block, void *scratch)
+{
+    const int n = block->rows, k = block->columns, m = (int)block->slots[1].columns;
+    number *room = scratch;
+    if (m > HG_MAX_PRODUCT_ORDER)
+        return false;
+    MATRIX(a, n, k);
+    MATRIX(b, k, m);
+    MATRIX(product, n, m);
+    load(a, &block->slots[0], n, k);
+    load(b, &block->slots[1], k, m);
+    multiply(product, SET, a, b, n, k, m);
+    store(&block->slots[2], product, n, m);
+    return true;
+}
+
+#elif VECTOR_BITS == 512 /* rows are too short to fill these lanes */
+
+#define matmul_entry NULL
+
+#else
 
 enum { VECS_PER_ROW = HG_MAX_PRODUCT_ORDER / LANES };
 
@@ -43,7 +67,7 @@ INLINE void multiply_members(const hg_block *block, int n, int k, int m)
     }
 }
 
-static bool matmul(const hg_block *block)
+static bool matmul_entry(const hg_block *block, void *scratch __attribute__((unused)))
 {
     const int n = block->rows, k = block->columns;
 #define FOR_WIDTH(m)                                                                               \
@@ -67,4 +91,5 @@ static bool matmul(const hg_block *block)
     return false;
 }
 
+#endif
 #endif

@@ -7,51 +7,52 @@
 
 typedef struct {
     const char *name;
-    /* The inputs, then the outputs: matrix, vector, scalar, or a vector of int32 pivots. */
+    /* The inputs, then the outputs. A matrix or a scalar has the first one's dtype. There are also
+     * a vector of real values, a real number, int32 pivots, a vector of bools, and a flag. */
     const char *operands;
     int n_inputs, n_outputs, n_differentiable;
-    int matrix; /* the input whose shape is limited */
-    int effort; /* of the forward kernel */
+    int matrix;    /* the input whose shape is the block's */
+    int effort;    /* as in hg_stack_job */
+    int n_scratch; /* matrices of that shape and one more row and column, in either kernel */
 } signature;
 
 static const signature signatures[HG_SMALL_OP_COUNT] = {
-    [HG_SMALL_LU] = {"lu_factor", "mmp", 1, 2, 0, 0, 1},
-    [HG_SMALL_INV] = {"inv", "mmpm", 3, 1, 1, 0, 1},
-    [HG_SMALL_GENERAL] = {"general", "mmmpm", 4, 1, 2, 1, 1},
-    [HG_SMALL_TRIANGULAR] = {"triangular", "mmm", 2, 1, 2, 1, 1},
-    [HG_SMALL_DET] = {"det", "mmps", 3, 1, 1, 0, 1},
-    [HG_SMALL_SLOGDET] = {"slogdet", "mmpss", 3, 2, 1, 0, 1},
-    [HG_SMALL_CHOLESKY] = {"cholesky", "mm", 1, 1, 1, 0, 1},
-    [HG_SMALL_QR] = {"qr", "mmm", 1, 2, 1, 0, 2},
-    [HG_SMALL_EIGH] = {"eigh", "mvm", 1, 2, 1, 0, 8},
-    [HG_SMALL_SVD] = {"svd", "mmvm", 1, 3, 1, 0, 8},
-    [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1},
-    [HG_SMALL_COFACTORS] = {"cofactors", "mmpm", 3, 1, 1, 0, 1},
-    [HG_SMALL_COFACTOR_SLOPE] = {"cofactor_slope", "mmm", 2, 1, 2, 0, 1},
+    [HG_SMALL_LU] = {"lu_factor", "mmp", 1, 2, 0, 0, 1, 2},
+    [HG_SMALL_INV] = {"inv", "mmpm", 3, 1, 1, 0, 1, 3},
+    [HG_SMALL_GENERAL] = {"general", "mmmpm", 4, 1, 2, 1, 1, 5},
+    [HG_SMALL_TRIANGULAR] = {"triangular", "mmm", 2, 1, 2, 1, 1, 5},
+    [HG_SMALL_DET] = {"det", "mmps", 3, 1, 1, 0, 1, 3},
+    [HG_SMALL_SLOGDET] = {"slogdet", "mmpsr", 3, 2, 1, 0, 1, 3},
+    [HG_SMALL_COFACTORS] = {"cofactors", "mmpm", 3, 1, 1, 0, 1, 3},
+    [HG_SMALL_COFACTOR_SLOPE] = {"cofactor_slope", "mmm", 2, 1, 2, 0, 1, 3},
+    [HG_SMALL_CHOLESKY] = {"cholesky", "mm", 1, 1, 1, 0, 1, 3},
+    [HG_SMALL_QR] = {"qr", "mmm", 1, 2, 1, 0, 2, 6},
+    [HG_SMALL_EIGH] = {"eigh", "mvm", 1, 2, 1, 0, 8, 5},
+    [HG_SMALL_SVD] = {"svd", "mmvm", 1, 3, 1, 0, 8, 8},
+    [HG_SMALL_POLAR] = {"polar", "mmvmm", 4, 1, 1, 0, 1, 6},
+    [HG_SMALL_EXPM] = {"expm", "mm", 1, 1, 1, 0, 8, 13},
+    [HG_SMALL_EXPM_SLOPE] = {"expm_frechet", "mmm", 2, 1, 2, 0, 16, 52},
+    [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1, 6},
+    [HG_SMALL_HERMITIAN] = {"hermitian", "mm", 1, 1, 1, 0, 1, 2},
+    [HG_SMALL_IS_HERMITIAN] = {"is_hermitian", "mf", 1, 1, 0, 0, 1, 1},
+    [HG_SMALL_CHECK_HERMITIAN] = {"check_hermitian", "mm", 1, 1, 0, 0, 1, 1},
+    [HG_SMALL_NOTE_TIES] = {"note_ties", "mbm", 2, 1, 1, 0, 1, 1},
 };
 
-static const hg_variant *variant_for(int32_t dtype, bool may_be_wide)
+static int32_t dtype_of(char kind, int32_t of_matrices)
 {
-    if (dtype != HG_FLOAT32 && dtype != HG_FLOAT64)
-        return NULL;
-#ifdef __x86_64__
-    if (hg_instruction_set() >= HG_AVX512 && may_be_wide)
-        return dtype == HG_FLOAT32 ? &hg_avx512_float32 : &hg_avx512_float64;
-    if (hg_instruction_set() >= HG_AVX2)
-        return dtype == HG_FLOAT32 ? &hg_avx2_float32 : &hg_avx2_float64;
-#else
-    (void)may_be_wide;
-#endif
-    return dtype == HG_FLOAT32 ? &hg_portable_float32 : &hg_portable_float64;
+    if (kind == 'v' || kind == 'r')
+        return of_matrices == HG_FLOAT32 || of_matrices == HG_COMPLEX64 ? HG_FLOAT32 : HG_FLOAT64;
+    return kind == 'p' ? HG_INT32 : kind == 'b' || kind == 'f' ? HG_BOOL : of_matrices;
 }
 
 /* Fills the next slot. The inputs come first, and the first of them sets the dtype. */
 static bool add_slot(hg_stack_job *job, const hg_tensor *t, char kind)
 {
-    int rank = kind == 'm' ? 2 : kind == 's' ? 0 : 1;
+    int rank = kind == 'm' ? 2 : kind == 's' || kind == 'r' || kind == 'f' ? 0 : 1;
     job->tensors[job->n_slots] = t;
     job->ranks[job->n_slots++] = rank;
-    return !t || (t->ndim >= rank && t->dtype == (kind == 'p' ? HG_INT32 : job->tensors[0]->dtype));
+    return !t || (t->ndim >= rank && t->dtype == dtype_of(kind, job->tensors[0]->dtype));
 }
 
 static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const char *kinds,
@@ -65,25 +66,21 @@ static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const 
 }
 
 enum { ALL_PRESENT = (1 << HG_MAX_SLOTS) - 1 };
+enum { MAX_SIDE = 1 << 14 }; /* the kernels count a member's entries in ints */
 
 static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t options)
 {
     const hg_tensor *matrix = job->tensors[signatures[op].matrix];
     const int64_t *shape = matrix->dims + matrix->ndim - 2;
-    /* A few members would leave most of AVX-512's lanes idle. The bits are the same with AVX2. */
-    const bool is_long = matrix->size >= HG_MAX_LANES * shape[0] * shape[1];
-    const hg_variant *variant = variant_for(matrix->dtype, is_long && op != HG_SMALL_MATMUL);
-    const int limit = op == HG_SMALL_MATMUL ? HG_MAX_PRODUCT_ORDER : HG_MAX_ORDER;
-    if (!variant || shape[0] > limit || shape[1] > limit)
+    const int limit = op == HG_SMALL_MATMUL ? HG_MAX_PRODUCT_ORDER : MAX_SIDE;
+    if (shape[0] > limit || shape[1] > limit)
         return false;
-    job->kernel = is_gradient ? variant->ops[op].gradient : variant->ops[op].forward;
-    job->lanes = variant->lanes;
-    job->effort = is_gradient ? 1 : signatures[op].effort;
+    job->effort = signatures[op].effort;
     job->leader = signatures[op].n_inputs;
     job->block.rows = (int)shape[0];
     job->block.columns = (int)shape[1];
     job->block.options = (int)options;
-    return job->kernel && hg_walk_stack(job);
+    return hg_choose_route(job, op, is_gradient, signatures[op].n_scratch) && hg_walk_stack(job);
 }
 
 /* params: the op, and its options. */
@@ -144,9 +141,10 @@ int32_t hg_small_op_named(const char *name)
 /* One product, which loops of small steps are made of, needs no walk over a stack. */
 static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
-    const hg_variant *variant = variant_for(a->dtype, false);
+    const hg_variant *variant = hg_lanes_for(a->dtype, false);
     const hg_tensor *operands[] = {a, b, out};
-    if (!variant || a->dims[0] > HG_MAX_PRODUCT_ORDER || a->dims[1] > HG_MAX_PRODUCT_ORDER)
+    if ((a->dtype != HG_FLOAT32 && a->dtype != HG_FLOAT64) || a->dims[0] > HG_MAX_PRODUCT_ORDER ||
+        a->dims[1] > HG_MAX_PRODUCT_ORDER)
         return false;
     hg_block block;
     block.rows = (int)a->dims[0];
@@ -158,7 +156,7 @@ static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tenso
         block.slots[i].down = operands[i]->strides[0];
         block.slots[i].across = operands[i]->strides[1];
     }
-    return variant->ops[HG_SMALL_MATMUL].forward(&block);
+    return variant->ops[HG_SMALL_MATMUL].forward(&block, NULL);
 }
 
 bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)

@@ -1,4 +1,4 @@
-/* Kernels for stacks of small float32 and float64 matrices. Those of the linalg ops are reached
+/* Kernels for stacks of real and complex matrices. Those of the linalg ops are reached
  * through hg_small_shortcut in hatchgrad.h. */
 #ifndef HG_SMALL_H
 #define HG_SMALL_H

@@ -1,9 +1,9 @@
 /* Cuts a stack with any strides into blocks, and shares them out among the threads. */
-#include "block.h"
+#include "libraries.h"
 
 #include <stdatomic.h>
 
-enum { ELEMENTS_PER_TASK = 1 << 17 };
+enum { ELEMENTS_PER_TASK = 1 << 17, SCRATCH_ON_THE_STACK = 1 << 15 };
 
 typedef struct {
     const hg_stack_job *job;
@@ -22,6 +22,7 @@ static int64_t describe_members(const hg_tensor *t, int rank, hg_members *member
     members->present = t != NULL;
     if (!t)
         return 0;
+    members->dtype = t->dtype;
     members->rows = rank > 1 ? t->dims[t->ndim - 2] : 1;
     members->down = rank > 1 ? t->strides[t->ndim - 2] : 0;
     members->columns = rank > 0 ? t->dims[t->ndim - 1] : 1;
@@ -96,6 +97,11 @@ static void run_task(void *context, int64_t task)
 {
     walk *w = context;
     const int lanes = w->job->lanes;
+    _Alignas(64) char at_hand[SCRATCH_ON_THE_STACK];
+    const int64_t bytes = w->job->scratch_bytes;
+    char *scratch = bytes <= SCRATCH_ON_THE_STACK ? at_hand : hg_scratch_new((size_t)bytes);
+    if (!scratch)
+        w->declined = true;
     hg_block block = w->job->block;
     int64_t first = task * w->members_per_task, end = first + w->members_per_task, run = 0;
     end = end < w->length ? end : w->length;
@@ -103,11 +109,28 @@ static void run_task(void *context, int64_t task)
         block.count = end - first < lanes ? (int)(end - first) : lanes;
         if (run >= lanes)
             advance(w, &block);
-        else
+        else if (w->n_axes > 0)
             run = seek(w, first, &block);
-        if (!w->job->kernel(&block))
+        if (!w->job->kernel(&block, scratch))
             w->declined = true;
     }
+    if (scratch != at_hand)
+        hg_scratch_free(scratch);
+}
+
+static void run_tasks(walk *w)
+{
+    const int64_t n_tasks = (w->length + w->members_per_task - 1) / w->members_per_task;
+    /* A single member leaves BLAS its threads, and so rounds just as it does for NumPy. */
+    const bool quietens = w->job->blas != HG_NO_BLAS && w->length > 1;
+    if (!quietens || hg_quieten_blas(w->job->blas)) {
+        hg_parallel(n_tasks, run_task, w);
+    } else { /* a BLAS that we do not know has the threads to itself */
+        w->members_per_task = w->length;
+        run_task(w, 0);
+    }
+    if (quietens)
+        hg_release_blas();
 }
 
 bool hg_walk_stack(hg_stack_job *job)
@@ -129,13 +152,9 @@ bool hg_walk_stack(hg_stack_job *job)
         if (!add_axis(&w, depth, leader->dims[n_stack_axes - depth]))
             return false;
     }
-    job->block.count = 1;
-    job->block.in_long_stack = w.length >= HG_LONG_STACK;
-    if (w.length == 1)
-        return job->kernel(&job->block);
     int64_t blocks_per_task = ELEMENTS_PER_TASK / (elements * job->effort * job->lanes) + 1;
     w.members_per_task = blocks_per_task * job->lanes;
     atomic_init(&w.declined, false);
-    hg_parallel((w.length + w.members_per_task - 1) / w.members_per_task, run_task, &w);
+    run_tasks(&w);
     return !w.declined;
 }

@@ -3,7 +3,9 @@
 #ifndef HG_SMALL_SVD_H
 #define HG_SMALL_SVD_H
 
-#include "spectra.h"
+#include "jacobi.h"
+#include "ties.h"
+#include "triangle.h"
 
 /* The matrix is scaled to 1 / EPSILON. Vectors whose squared norm is then below this lie far under
  * its rounding errors, and fourth powers of the others stay in range, in float32 too. */
@@ -13,22 +15,23 @@ INLINE bool sweep_one_sided(matrix pairs, int k, int length)
 {
     bool rotated = false;
     for (int round = 0; round < k; round++) {
-        rotation rotations[HG_MAX_ORDER / 2];
+        rotation rotations[HG_MAX_JACOBI_ORDER / 2];
         int count = 0;
         for (int p = 0; p < k; p++) {
             const int q = partner(p, round, k);
             if (q <= p)
                 continue;
-            vec pp = ZERO, qq = ZERO, pq = ZERO;
+            vec pp = ZERO, qq = ZERO;
+            number qp = NOUGHT;
             for (int j = 0; j < length; j++) {
-                pp = add_product(pp, AT(pairs, p, j), AT(pairs, p, j));
-                qq = add_product(qq, AT(pairs, q, j), AT(pairs, q, j));
-                pq = add_product(pq, AT(pairs, p, j), AT(pairs, q, j));
+                pp = plus_inner(pp, AT(pairs, p, j), AT(pairs, p, j));
+                qq = plus_inner(qq, AT(pairs, q, j), AT(pairs, q, j));
+                qp = plus_product(qp, AT(pairs, p, j), conjugate_of(AT(pairs, q, j)));
             }
-            const mask active = (pq * pq > pp * qq * (2 * length * EPSILON * EPSILON)) &
+            const mask active = (square_of(qp) > pp * qq * (2 * length * EPSILON * EPSILON)) &
                                 (smaller(pp, qq) > NEGLIGIBLE_SQUARE);
             if (any(active))
-                rotations[count++] = rotation_for(p, q, pp, qq, pq, active);
+                rotations[count++] = rotation_for(p, q, pp, qq, qp, active);
         }
         for (int i = 0; i < count; i++) {
             const rotation by = rotations[i];
@@ -45,18 +48,20 @@ INLINE vec make_unit(matrix m, int i, int length)
     const matrix row = corner(m, i, 0);
     const scaling by = scaling_for(largest_entry(row, 1, length));
     scale(row, by.down, 1, length);
-    const vec norm = root(dot_rows(m, i, i, length)), divisor = choose(norm == 0, splat(1), norm);
+    const vec norm = root(squares_in_row(m, i, length)), divisor = choose(norm == 0, splat(1), norm);
     for (int j = 0; j < length; j++)
-        AT(m, i, j) /= divisor;
+        AT(m, i, j) = over(AT(m, i, j), divisor);
     return norm * by.up;
 }
 
 OUTLINED void project_out_earlier(matrix m, int i, int length)
 {
     for (int earlier = 0; earlier < i; earlier++) {
-        const vec along = dot_rows(m, i, earlier, length);
+        number along = NOUGHT;
         for (int j = 0; j < length; j++)
-            AT(m, i, j) = subtract_product(AT(m, i, j), along, AT(m, earlier, j));
+            along = plus_product(along, AT(m, i, j), conjugate_of(AT(m, earlier, j)));
+        for (int j = 0; j < length; j++)
+            AT(m, i, j) = minus_product(AT(m, i, j), along, AT(m, earlier, j));
     }
 }
 
@@ -64,35 +69,34 @@ OUTLINED void project_out_earlier(matrix m, int i, int length)
  * the axis that they cover least takes its place. */
 OUTLINED void complete_basis_where(mask where, matrix m, int i, int length)
 {
-    vec kept[HG_MAX_ORDER], least = splat(INFINITY), axis = ZERO;
+    number kept[HG_MAX_JACOBI_ORDER];
+    vec least = splat(INFINITY), axis = ZERO;
     for (int j = 0; j < length; j++) {
-        const vec covered = dot_rows(transposed(m), j, j, i);
+        const vec covered = squares_in_row(transposed(m), j, i);
         axis = choose(covered < least, splat(j), axis);
         least = smaller(covered, least);
         kept[j] = AT(m, i, j);
     }
     project_out_earlier(m, i, length);
-    const mask is_lost = dot_rows(m, i, i, length) < 0.25f;
+    const mask is_lost = squares_in_row(m, i, length) < 0.25f;
     for (int j = 0; j < length; j++)
-        AT(m, i, j) = choose(is_lost, zeroed_where(axis != (real)j, splat(1)), AT(m, i, j));
+        AT(m, i, j) = either(is_lost, from_real(only_where(axis == (real)j, splat(1))), AT(m, i, j));
     project_out_earlier(m, i, length);
     project_out_earlier(m, i, length); /* once leaves errors as large as the cancellation */
     make_unit(m, i, length);
     for (int j = 0; j < length; j++)
-        AT(m, i, j) = choose(where, AT(m, i, j), kept[j]);
+        AT(m, i, j) = either(where, AT(m, i, j), kept[j]);
 }
 
-INLINE bool is_thin(const hg_members *u, const hg_members *vh) { return u->columns == vh->rows; }
-
-INLINE bool svd(const hg_block *block, int rows, int columns)
+KERNEL(svd, rows)
 {
     enum { A, U, S, VH };
-    if (!block->in_long_stack || !is_thin(&block->slots[U], &block->slots[VH]))
-        return false;
     const bool is_tall = rows >= columns;
     const int k = lesser(rows, columns), length = greater(rows, columns);
-    vec storage[2 * HG_MAX_ORDER * HG_MAX_ORDER], values[HG_MAX_ORDER], undo;
-    const matrix pairs = {storage, length + k, 1}, partners = corner(pairs, 0, length);
+    MATRIX(pairs, k, length + k);
+    REALS(values, k);
+    const matrix partners = corner(pairs, 0, length);
+    vec undo;
     load(transposed_if(is_tall, pairs), &block->slots[A], rows, columns);
     if (!normalise(pairs, k, length, &undo))
         return false;
@@ -111,79 +115,127 @@ INLINE bool svd(const hg_block *block, int rows, int columns)
             complete_basis_where(was_left_out, pairs, i, length);
         values[i] = values[i] * EPSILON * undo;
     }
+    conjugate(partners, k, k);
     const matrix u = transposed(is_tall ? pairs : partners), vh = is_tall ? partners : pairs;
     fix_signs(pairs, k, length + k, vh, columns);
-    store(&block->slots[S], as_row(values), 1, k); /* an overflow is inf, as from LAPACK */
+    store_reals(&block->slots[S], values, k); /* an overflow is inf, as from LAPACK */
     return store(&block->slots[U], u, rows, k) && store(&block->slots[VH], vh, k, columns);
 }
 
 /* Splits the cotangent of a basis of k columns. Its part within the basis goes to `within`, and
- * what is left, over the singular values, stays. False if the callback has to warn. */
-INLINE bool split_cotangent(matrix basis, matrix cotangent, matrix within, vec *values, vec width,
+ * what is left, over the singular values, stays. */
+INLINE void split_cotangent(matrix basis, matrix cotangent, matrix within, const vec *values,
                             vec floor, int length, int k)
 {
-    if (meets_tie(cotangent, length, values, k, width, length > k ? floor : NO_FLOOR))
-        return false;
-    multiply(within, SET, transposed(basis), cotangent, k, length, k);
+    multiply_adjoint_by(within, SET, basis, cotangent, k, length, k);
     if (length > k) {
         multiply(cotangent, SUBTRACT, basis, within, length, k, k);
-        for (int i = 0; i < length; i++) {
-            for (int j = 0; j < k; j++)
-                AT(cotangent, i, j) = over_gap(AT(cotangent, i, j), values[j], floor);
-        }
+        EACH_ENTRY(length, k)
+            AT(cotangent, i, j) = over_gap(AT(cotangent, i, j), values[j], floor);
     }
-    return true;
+}
+
+/* Turns the parts within the two bases into the gradient between them, in place of the left one. */
+INLINE void combine_turnings(matrix left, matrix right, const vec *values, const vec *to_values,
+                             vec width, vec floor, int k)
+{
+    for (int i = 0; i < k; i++) {
+        for (int j = 0; j < i + IS_COMPLEX; j++) {
+            const number skew_left = asymmetry(left, i, j), skew_right = asymmetry(right, i, j);
+            const vec sum = choose(values[j] <= floor, splat(INFINITY), values[j] + values[i]);
+            const number together = over_gap(plus(skew_left, skew_right), values[j] - values[i], width);
+            const number against = over(minus(skew_left, skew_right), sum);
+            AT(left, j, i) = conjugate_of(scaled(minus(together, against), splat(0.5f)));
+            AT(left, i, j) = scaled(plus(together, against), splat(0.5f));
+        }
+        AT(left, i, i) = from_parts(to_values[i], imaginary_part(AT(left, i, i)));
+    }
 }
 
 /* The rule of _svd_rule in linalg/_spectral.py, for a tall matrix: a wide one is transposed. */
-INLINE bool svd_gradient(const hg_block *block, int rows, int columns)
+KERNEL(svd_gradient, rows)
 {
     enum { A, U, S, VH, TO_U, TO_S, TO_VH, TO_A };
     const hg_members *slots = block->slots;
-    if (!is_thin(&slots[U], &slots[VH]))
+    if (slots[U].columns != slots[VH].rows)
         return false;
     const bool is_tall = rows >= columns;
     const int k = lesser(rows, columns), length = greater(rows, columns);
-    MATRIX(left, k);
-    MATRIX(right, k);
-    MATRIX(to_left, k);
-    MATRIX(to_right, k);
-    MATRIX(inner, k);
-    MATRIX(within_right, k);
-    vec values[HG_MAX_ORDER], to_values[HG_MAX_ORDER];
+    MATRIX(left, length, k);
+    MATRIX(right, k, k);
+    MATRIX(to_left, length, k);
+    MATRIX(to_right, k, k);
+    MATRIX(inner, k, k);
+    MATRIX(within_right, k, k);
+    REALS(values, k);
+    REALS(to_values, k);
     load(is_tall ? left : right, &slots[U], rows, k);
     load(transposed(is_tall ? right : left), &slots[VH], k, columns);
-    load(as_row(to_values), &slots[TO_S], 1, k);
+    load_reals(to_values, &slots[TO_S], k);
     if (slots[TO_U].present || slots[TO_VH].present) {
-        load(as_row(values), &slots[S], 1, k);
+        load_reals(values, &slots[S], k);
         load(is_tall ? to_left : to_right, &slots[TO_U], rows, k);
         load(transposed(is_tall ? to_right : to_left), &slots[TO_VH], k, columns);
         const vec width = tie_width(block, values, k);
         const vec floor = values[0] * (length * input_epsilon(block));
-        if (!split_cotangent(left, to_left, inner, values, width, floor, length, k) ||
-            !split_cotangent(right, to_right, within_right, values, width, floor, k, k))
+        /* A zero singular value ties with the complement, and leaves a complex phase open. */
+        if (meets_tie(to_left, length, values, k, width, IS_COMPLEX || length > k ? floor : NO_FLOOR) ||
+            meets_tie(to_right, k, values, k, width, IS_COMPLEX ? floor : NO_FLOOR))
             return false;
-        for (int i = 0; i < k; i++) {
-            for (int j = 0; j < i; j++) {
-                vec skew_left = AT(inner, i, j) - AT(inner, j, i);
-                vec skew_right = AT(within_right, i, j) - AT(within_right, j, i);
-                vec sum = choose(values[j] <= floor, splat(INFINITY), values[j] + values[i]);
-                vec together = over_gap(skew_left + skew_right, values[j] - values[i], width);
-                vec against = (skew_left - skew_right) / sum;
-                AT(inner, i, j) = (together + against) * 0.5f;
-                AT(inner, j, i) = (together - against) * 0.5f;
-            }
-            AT(inner, i, i) = to_values[i];
-        }
+        split_cotangent(left, to_left, inner, values, floor, length, k);
+        /* Both were loaded without conjugation. */
+        multiply(within_right, SET, transposed(right), conjugate(to_right, k, k), k, k, k);
+        combine_turnings(inner, within_right, values, to_values, width, floor, k);
         multiply(to_left, length > k ? ADD : SET, left, inner, length, k, k);
     } else {
-        for (int i = 0; i < length; i++) {
-            for (int j = 0; j < k; j++)
-                AT(to_left, i, j) = AT(left, i, j) * to_values[j];
-        }
+        EACH_ENTRY(length, k)
+            AT(to_left, i, j) = scaled(AT(left, i, j), to_values[j]);
     }
     multiply(left, SET, to_left, transposed(right), length, k, k);
     return store(&slots[TO_A], transposed_if(!is_tall, left), rows, columns);
+}
+
+/* ---- The unitary polar factor of a tall matrix, whose svd is a constant input ---- */
+
+KERNEL(polar, rows)
+{
+    enum { A, U, S, VH, POLAR };
+    MATRIX(u, rows, columns);
+    MATRIX(vh, columns, columns);
+    MATRIX(product, rows, columns);
+    load(u, &block->slots[U], rows, columns);
+    load(vh, &block->slots[VH], columns, columns);
+    multiply(product, SET, u, vh, rows, columns, columns);
+    return store(&block->slots[POLAR], product, rows, columns);
+}
+
+/* With w = u^H g v, it is (u (w - w^H) / (s_i + s_j) + (g v - u w) / s) v^H. */
+KERNEL(polar_gradient, rows)
+{
+    enum { A, U, S, VH, POLAR, TO_POLAR, TO_A };
+    const int k = columns;
+    MATRIX(u, rows, k);
+    MATRIX(vh, k, k);
+    MATRIX(g, rows, k);
+    MATRIX(to_u, rows, k);
+    MATRIX(inner, k, k);
+    REALS(values, k);
+    load_reals(values, &block->slots[S], k);
+    if (any(values[k - 1] <= values[0] * (rows * EPSILON)))
+        return false;
+    load(u, &block->slots[U], rows, k);
+    load(vh, &block->slots[VH], k, k);
+    load(g, &block->slots[TO_POLAR], rows, k);
+    multiply_by_adjoint(to_u, SET, g, vh, rows, k, k);
+    split_cotangent(u, to_u, inner, values, ZERO, rows, k);
+    EACH_ENTRY(k, i + 1) {
+        const number turning = over(asymmetry(inner, i, j), values[i] + values[j]);
+        AT(inner, j, i) = negative(conjugate_of(turning));
+        AT(inner, i, j) = turning;
+    }
+    multiply(to_u, rows > k ? ADD : SET, u, inner, rows, k, k);
+    multiply(g, SET, to_u, vh, rows, k, k);
+    return store(&block->slots[TO_A], g, rows, k);
 }
 
 #endif

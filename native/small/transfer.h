@@ -17,9 +17,23 @@ INLINE void scatter(const uintptr_t *at, int64_t offset, vec x)
         *(real *)(at[lane] + offset) = x[lane];
 }
 
-INLINE vec load_entry(const hg_members *from, int i, int j)
+INLINE number load_entry(const hg_members *from, int i, int j)
 {
-    return gather(from->at, i * from->down + j * from->across);
+    const int64_t offset = i * from->down + j * from->across;
+    return from_parts(gather(from->at, offset), IS_COMPLEX ? gather(from->at, offset + ITEM) : ZERO);
+}
+
+/* For an operand that is real whatever the matrices are. An absent one is zero. */
+INLINE void load_reals(vec *values, const hg_members *from, int count)
+{
+    for (int j = 0; j < count; j++)
+        values[j] = from->present ? gather(from->at, j * from->across) : ZERO;
+}
+
+INLINE void store_reals(const hg_members *to, const vec *values, int count)
+{
+    for (int j = 0; j < count; j++)
+        scatter(to->at, j * to->across, values[j]);
 }
 
 /* Where entries are adjacent, a run of 16 bytes moves at once. */
@@ -57,39 +71,56 @@ INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
         store_sixteens(at + i, RUN, offset, x[i]);
 }
 #else
-enum { RUN = 1 };
+enum { RUN = PARTS };
 
-INLINE void gather_run(const uintptr_t *at, int64_t offset, vec *x) { *x = gather(at, offset); }
-INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x) { scatter(at, offset, *x); }
+INLINE void gather_run(const uintptr_t *at, int64_t offset, vec *x)
+{
+    for (int i = 0; i < RUN; i++)
+        x[i] = gather(at, offset + i * ITEM);
+}
+
+INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
+{
+    for (int i = 0; i < RUN; i++)
+        scatter(at, offset + i * ITEM, x[i]);
+}
 #endif
+
+enum { ENTRIES_IN_A_RUN = RUN / PARTS, ENTRY_BYTES = PARTS * sizeof(real) };
 
 /* Moves `count` entries in a line. Returns bits that make a NaN if one that it stored is not
  * finite. */
-INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t stride, vec *line,
-                      ptrdiff_t step, int count)
+INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t stride,
+                      number *line, ptrdiff_t step, int count)
 {
+#define PART(j) ((vec *)(line + (j) / PARTS * step))[(j) % PARTS]
     mask poison = NOWHERE;
-    for (; stride == sizeof(real) && count >= RUN; count -= RUN) {
+    const bool has_runs = stride == ENTRY_BYTES || ENTRIES_IN_A_RUN == 1;
+    for (; has_runs && count >= ENTRIES_IN_A_RUN; count -= ENTRIES_IN_A_RUN) {
         vec run[RUN];
         if (!stores)
             gather_run(at, offset, run);
-        for (int j = 0; j < RUN; j++, line += step) {
+        for (int j = 0; j < RUN; j++) {
             if (stores)
-                run[j] = *line, poison |= (mask)(*line - *line);
+                run[j] = PART(j), poison |= (mask)(run[j] - run[j]);
             else
-                *line = run[j];
+                PART(j) = run[j];
         }
         if (stores)
             scatter_run(at, offset, run);
-        offset += RUN * sizeof(real);
+        line += ENTRIES_IN_A_RUN * step;
+        offset += ENTRIES_IN_A_RUN * stride;
     }
     for (; count > 0; count--, line += step, offset += stride) {
-        if (stores)
-            scatter(at, offset, *line), poison |= (mask)(*line - *line);
-        else
-            *line = gather(at, offset);
+        for (int j = 0; j < PARTS; j++) {
+            if (stores)
+                scatter(at, offset + j * ITEM, PART(j)), poison |= (mask)(PART(j) - PART(j));
+            else
+                PART(j) = gather(at, offset + j * ITEM);
+        }
     }
     return poison;
+#undef PART
 }
 
 /* Goes along the members' contiguous axis, in one line if the layouts agree. */
@@ -99,7 +130,7 @@ INLINE bool move(bool stores, const hg_members *members, matrix m, int rows, int
     uintptr_t at[LANES];
     for (int lane = 0; lane < LANES; lane++)
         at[lane] = members->at[lane] + first * members->across;
-    const bool flips = columns == 1 || (members->down == sizeof(real) && rows > 1);
+    const bool flips = columns == 1 || (members->down == ENTRY_BYTES && rows > 1);
     const int64_t down = flips ? members->across : members->down;
     const int64_t across = flips ? members->down : members->across;
     const int n_lines = flips ? columns : rows, count = flips ? rows : columns;
@@ -116,7 +147,7 @@ INLINE bool move(bool stores, const hg_members *members, matrix m, int rows, int
 
 /* These two are shared by all kernels, which keeps the code small. They take the scratch matrix in
  * pieces, which travel in registers. */
-OUTLINED void load_pieces(const hg_members *from, vec *data, int down, int across, int rows,
+OUTLINED void load_pieces(const hg_members *from, number *data, int down, int across, int rows,
                           int columns, int64_t first)
 {
     if (from->present)
@@ -125,7 +156,7 @@ OUTLINED void load_pieces(const hg_members *from, vec *data, int down, int acros
         set_diagonal_matrix((matrix){data, down, across}, 0, rows, columns);
 }
 
-OUTLINED bool store_pieces(const hg_members *to, vec *data, int down, int across, int rows,
+OUTLINED bool store_pieces(const hg_members *to, number *data, int down, int across, int rows,
                            int columns, int64_t first)
 {
     return !to->present || move(true, to, (matrix){data, down, across}, rows, columns, first);
@@ -146,6 +177,12 @@ INLINE bool store_from(const hg_members *to, matrix m, int rows, int columns, in
 INLINE void load(matrix m, const hg_members *from, int rows, int columns)
 {
     load_from(m, from, rows, columns, 0);
+}
+
+INLINE void load_adjoint(matrix m, const hg_members *from, int n)
+{
+    load(transposed(m), from, n, n);
+    conjugate(m, n, n);
 }
 
 INLINE bool store(const hg_members *to, matrix m, int rows, int columns)

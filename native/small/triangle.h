@@ -2,58 +2,98 @@
 #ifndef HG_SMALL_TRIANGLE_H
 #define HG_SMALL_TRIANGLE_H
 
-#include "transfer.h"
+#include "algebra.h"
 
-/* At least the lower triangle. For larger orders, moving whole rows is quicker. */
-INLINE void load_lower(matrix m, const hg_members *from, int n)
+INLINE number asymmetry(matrix a, int i, int j)
 {
-    if (n > 4) {
-        load(m, from, n, n);
-        return;
-    }
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j <= i; j++)
-            AT(m, i, j) = load_entry(from, i, j);
-    }
+    return minus(AT(a, i, j), conjugate_of(AT(a, j, i)));
 }
 
-OUTLINED void fold_asymmetric_members(matrix gradient, matrix a, real epsilon, int n)
+INLINE vec largest_modulus(matrix a, int n)
+{
+    vec largest = ZERO;
+    EACH_ENTRY(n, n)
+        largest = larger(largest, modulus(AT(a, i, j)));
+    return largest;
+}
+
+OUTLINED mask judge_symmetry(matrix a, real epsilon, int n)
 {
     const real relative = (real)cbrt((double)epsilon * epsilon);
-    const vec floor = largest_entry(a, n, n) * (32 * epsilon);
-    mask is_symmetric = ~is_not_finite(floor);
-    for (int i = 1; i < n; i++) {
-        for (int j = 0; j < i; j++) {
-            vec scale = root(magnitude(AT(a, i, i))) * root(magnitude(AT(a, j, j)));
-            is_symmetric &= magnitude(AT(a, i, j) - AT(a, j, i)) <= scale * relative + floor;
-        }
+    const vec floor = largest_modulus(a, n) * (32 * epsilon);
+    mask is_hermitian = ~is_not_finite(floor);
+    EACH_ENTRY(n, i + IS_COMPLEX) {
+        const vec scale = root(modulus(AT(a, i, i))) * root(modulus(AT(a, j, j)));
+        is_hermitian &= modulus(asymmetry(a, i, j)) <= scale * relative + floor;
     }
-    for (int i = 1; i < n; i++) {
+    return is_hermitian;
+}
+
+/* The lanes where it is Hermitian to rounding. Most matrices pass a cheaper and stricter test. */
+INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
+{
+    const real margin = 32 / PARTS * input_epsilon(block);
+    mask agrees = ~NOWHERE;
+    EACH_ENTRY(n, i + IS_COMPLEX) {
+        const vec size = smaller(size_of(AT(a, i, j)), splat(LIMIT(MAX)));
+        agrees &= size_of(asymmetry(a, i, j)) <= size * margin;
+    }
+    return all(agrees) ? agrees : agrees | judge_symmetry(a, input_epsilon(block), n);
+}
+
+/* Moves a Hermitian gradient into the triangle that was read, for the members of the op's first
+ * input that are not Hermitian. `a` is scratch. */
+INLINE void fold_unless_hermitian(matrix gradient, const hg_block *block, bool lower, matrix a, int n)
+{
+    load(a, &block->slots[0], n, n);
+    const mask stays = where_hermitian(a, block, n);
+    const matrix read_below = transposed_if(!lower, gradient);
+    for (int i = 1; !all(stays) && i < n; i++) {
         for (int j = 0; j < i; j++) {
-            AT(gradient, i, j) *= choose(is_symmetric, splat(1), splat(2));
-            AT(gradient, j, i) = zeroed_where(~is_symmetric, AT(gradient, j, i));
+            AT(read_below, i, j) = scaled(AT(read_below, i, j), choose(stays, splat(1), splat(2)));
+            AT(read_below, j, i) = either(stays, AT(read_below, j, i), NOUGHT);
         }
     }
 }
 
-/* Moves a symmetric gradient into the triangle that was read, for the members of the op's first
- * input that are not symmetric to rounding. `a` is scratch. */
-INLINE void fold_unless_symmetric(matrix gradient, const hg_block *block, bool lower, matrix a,
-                                  int n)
+KERNEL(hermitian, n)
 {
-    const hg_members *input = &block->slots[0];
-    const real margin = 32 * input_epsilon(block);
-    mask differs = NOWHERE;
-    for (int i = 1; i < n; i++) {
-        for (int j = 0; j < i; j++) {
-            vec entry = load_entry(input, i, j), gap = entry - load_entry(input, j, i);
-            differs |= ~(magnitude(gap) <= smaller(magnitude(entry), splat(LIMIT(MAX))) * margin);
-        }
-    }
-    if (any(differs)) {
-        load(a, input, n, n);
-        fold_asymmetric_members(transposed_if(!lower, gradient), a, input_epsilon(block), n);
-    }
+    MATRIX(a, n, n);
+    load(a, &block->slots[0], n, n);
+    mirror_lower(a, n);
+    return store(&block->slots[1], a, n, n);
+}
+
+KERNEL(hermitian_gradient, n)
+{
+    enum { A, HERMITIAN, TO_HERMITIAN, TO_A };
+    MATRIX(g, n, n);
+    MATRIX(a, n, n);
+    load(g, &block->slots[TO_HERMITIAN], n, n);
+    symmetrise(g, 0.5f, n);
+    fold_unless_hermitian(g, block, true, a, n);
+    return store(&block->slots[TO_A], g, n, n);
+}
+
+KERNEL(is_hermitian, n)
+{
+    MATRIX(a, n, n);
+    load(a, &block->slots[0], n, n);
+    const mask verdicts = where_hermitian(a, block, n);
+    for (int lane = 0; lane < LANES; lane++)
+        *(bool *)block->slots[1].at[lane] = verdicts[lane] != 0;
+    return true;
+}
+
+/* The callback of funmh allows more, and raises beyond that. */
+KERNEL(check_hermitian, n)
+{
+    MATRIX(a, n, n);
+    load(a, &block->slots[0], n, n);
+    if (!all(where_hermitian(a, block, n)))
+        return false;
+    symmetrise(a, 0.5f, n);
+    return store(&block->slots[1], a, n, n);
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* Compiles every kernel into the table VARIANT, for REAL_BITS and VECTOR_BITS. */
+/* Compiles every kernel into the table VARIANT, for REAL_BITS, IS_COMPLEX and VECTOR_BITS. */
 #include "block.h"
 
 #include "lanes.h"
@@ -15,57 +15,97 @@
 #include "qr.h"
 #include "svd.h"
 #include "systems.h"
-#if VECTOR_BITS < 512 /* its rows are too short to fill more */
-#include "matmul.h"
-#endif
 
-/* The commonest shapes get copies with constant sizes, whose loops unroll. Doing so for the
- * portable variants too would double the time of a build. */
-#if VECTOR_BITS > 128
-#define FOR_ORDER(kernel, n)                                                                       \
-    if (block->rows == n && block->columns == n)                                                   \
-        return kernel(block, n, n);
-#else
-#define FOR_ORDER(kernel, n)
+#define HAS_EXPM (REAL_BITS == 64) /* linalg widens single precision for it */
+#if HAS_EXPM
+#include "expm.h"
 #endif
 
 #define ENTRY(kernel)                                                                              \
-    static bool kernel##_entry(const hg_block *block)                                              \
+    static bool kernel##_entry(const hg_block *block, void *scratch)                               \
+    {                                                                                              \
+        return kernel(block, scratch, block->rows, block->columns);                                \
+    }
+
+/* The commonest shapes get copies with constant sizes, whose loops unroll. Doing so for the
+ * portable or the complex variants too would double the time of a build. */
+#if VECTOR_BITS > 128 && !IS_COMPLEX
+#define FOR_ORDER(kernel, n)                                                                       \
+    if (block->rows == n && block->columns == n)                                                   \
+        return kernel(block, scratch, n, n);
+#define UNROLLED_ENTRY(kernel)                                                                     \
+    static bool kernel##_entry(const hg_block *block, void *scratch)                               \
     {                                                                                              \
         FOR_ORDER(kernel, 2)                                                                       \
         FOR_ORDER(kernel, 3)                                                                       \
         FOR_ORDER(kernel, 4)                                                                       \
-        return kernel(block, block->rows, block->columns);                                         \
+        return kernel(block, scratch, block->rows, block->columns);                                \
     }
-#define ENTRIES(kernel) ENTRY(kernel) ENTRY(kernel##_gradient)
+#else
+#define UNROLLED_ENTRY ENTRY
+#endif
 
-ENTRY(lu_factor)
-ENTRIES(inv)
-ENTRIES(general)
-ENTRIES(triangular)
-ENTRIES(det)
-ENTRIES(slogdet)
-ENTRIES(cholesky)
-ENTRIES(qr)
-ENTRIES(eigh)
-ENTRIES(svd)
+#define ENTRIES(kernel) ENTRY(kernel) ENTRY(kernel##_gradient)
+#define UNROLLED_ENTRIES(kernel) UNROLLED_ENTRY(kernel) UNROLLED_ENTRY(kernel##_gradient)
+#define BOTH(kernel) {kernel##_entry, kernel##_gradient_entry}
+
+UNROLLED_ENTRY(lu_factor)
+UNROLLED_ENTRIES(inv)
+UNROLLED_ENTRIES(general)
+UNROLLED_ENTRIES(triangular)
+UNROLLED_ENTRIES(det)
+UNROLLED_ENTRIES(slogdet)
+UNROLLED_ENTRIES(cholesky)
+UNROLLED_ENTRIES(qr)
+UNROLLED_ENTRY(eigh_gradient)
+UNROLLED_ENTRY(svd_gradient)
+ENTRIES(cofactors)
+ENTRIES(cofactor_slope)
+ENTRIES(polar)
+ENTRIES(hermitian)
+ENTRY(is_hermitian)
+ENTRY(check_hermitian)
+ENTRIES(note_ties)
+#if HAS_EXPM
+ENTRIES(expm)
+ENTRIES(expm_slope)
+#endif
+
+#if BY_LAPACK /* numpy_spectra.c has the first two, and kernels/matmul.c the third */
+#define eigh_entry NULL
+#define svd_entry NULL
+#define matmul_entry NULL
+#else
+UNROLLED_ENTRY(eigh)
+UNROLLED_ENTRY(svd)
+#include "matmul.h"
+#endif
 
 const hg_variant VARIANT = {
     LANES,
     {
         [HG_SMALL_LU] = {lu_factor_entry, NULL},
-        [HG_SMALL_INV] = {inv_entry, inv_gradient_entry},
-        [HG_SMALL_GENERAL] = {general_entry, general_gradient_entry},
-        [HG_SMALL_TRIANGULAR] = {triangular_entry, triangular_gradient_entry},
-        [HG_SMALL_DET] = {det_entry, det_gradient_entry},
-        [HG_SMALL_SLOGDET] = {slogdet_entry, slogdet_gradient_entry},
-        [HG_SMALL_CHOLESKY] = {cholesky_entry, cholesky_gradient_entry},
-        [HG_SMALL_QR] = {qr_entry, qr_gradient_entry},
-        [HG_SMALL_EIGH] = {eigh_entry, eigh_gradient_entry},
-        [HG_SMALL_SVD] = {svd_entry, svd_gradient_entry},
-#if VECTOR_BITS < 512
-        [HG_SMALL_MATMUL] = {matmul, NULL},
+        [HG_SMALL_INV] = BOTH(inv),
+        [HG_SMALL_GENERAL] = BOTH(general),
+        [HG_SMALL_TRIANGULAR] = BOTH(triangular),
+        [HG_SMALL_DET] = BOTH(det),
+        [HG_SMALL_SLOGDET] = BOTH(slogdet),
+        [HG_SMALL_COFACTORS] = BOTH(cofactors),
+        [HG_SMALL_COFACTOR_SLOPE] = BOTH(cofactor_slope),
+        [HG_SMALL_CHOLESKY] = BOTH(cholesky),
+        [HG_SMALL_QR] = BOTH(qr),
+        [HG_SMALL_EIGH] = BOTH(eigh),
+        [HG_SMALL_SVD] = BOTH(svd),
+        [HG_SMALL_POLAR] = BOTH(polar),
+#if HAS_EXPM
+        [HG_SMALL_EXPM] = BOTH(expm),
+        [HG_SMALL_EXPM_SLOPE] = BOTH(expm_slope),
 #endif
+        [HG_SMALL_MATMUL] = {matmul_entry, NULL},
+        [HG_SMALL_HERMITIAN] = BOTH(hermitian),
+        [HG_SMALL_IS_HERMITIAN] = {is_hermitian_entry, NULL},
+        [HG_SMALL_CHECK_HERMITIAN] = {check_hermitian_entry, NULL},
+        [HG_SMALL_NOTE_TIES] = BOTH(note_ties),
     },
 };
 

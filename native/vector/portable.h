@@ -22,7 +22,7 @@ INLINE vec smaller(vec x, vec y) { return choose(x < y, x, y); }
 
 INLINE unsigned lane_bits(mask where)
 {
-#ifdef __SSE2__
+#if defined(__SSE2__) && VECTOR_BITS == 128
     return (unsigned)BY_PRECISION(__builtin_ia32_movmskps, __builtin_ia32_movmskpd)((vec)where);
 #else
     unsigned bits = 0;

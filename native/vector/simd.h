@@ -1,6 +1,6 @@
 /* The type `vec` and arithmetic on it. The includer defines REAL_BITS, 32 or 64, and VECTOR_BITS:
- * 128 for any processor, 256 for AVX2 or 512 for AVX-512. All functions from here on are compiled
- * for that instruction set, up to END_OF_INSTRUCTION_SET at the end of the file. */
+ * up to 128 for any processor, 256 for AVX2 or 512 for AVX-512. All functions from here on are
+ * compiled for that instruction set, up to END_OF_INSTRUCTION_SET at the end of the file. */
 #ifndef HG_VECTOR_SIMD_H
 #define HG_VECTOR_SIMD_H
 
@@ -58,7 +58,9 @@ typedef real_word words __attribute__((vector_size(sizeof(vec))));
 
 /* The list f(0), f(1), ... for all lanes. */
 #define FOUR_LANES(f, first) f((first)), f((first + 1)), f((first + 2)), f((first + 3))
-#if LANES == 2
+#if LANES == 1
+#define EACH_LANE(f) f(0)
+#elif LANES == 2
 #define EACH_LANE(f) f(0), f(1)
 #elif LANES == 4
 #define EACH_LANE(f) FOUR_LANES(f, 0)

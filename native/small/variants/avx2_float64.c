@@ -1,9 +1,10 @@
 /* The kernels for float64 with AVX2 and FMA. */
-#include "block.h"
+#include "../block.h"
 
 #ifdef __x86_64__
 #define VECTOR_BITS 256
 #define REAL_BITS 64
+#define IS_COMPLEX 0
 #define VARIANT hg_avx2_float64
-#include "variant.h"
+#include "../variant.h"
 #endif

@@ -1,0 +1,85 @@
+"""Lends the BLAS and LAPACK of NumPy and SciPy to the C kernels, which call them without Python.
+
+What is missing is not lent. The kernels then decline, and the NumPy callbacks do the work.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import itertools
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .._core.engine import glue, lib
+
+_DTYPES = {
+    "s": lib.HG_FLOAT32,
+    "d": lib.HG_FLOAT64,
+    "c": lib.HG_COMPLEX64,
+    "z": lib.HG_COMPLEX128,
+}
+_ROUTINES = {  # gemm comes last, as the sign that all have been lent
+    "getrf": lib.HG_GETRF,
+    "potrf": lib.HG_POTRF,
+    "geqrf": lib.HG_GEQRF,
+    "orgqr": lib.HG_ORGQR,
+    "trsm": lib.HG_TRSM,
+    "gemm": lib.HG_GEMM,
+}
+_LOOPS = {
+    ("eigh_lo", "(m,m)->(m),(m,m)"): lib.HG_EIGH_LOWER,
+    ("eigh_up", "(m,m)->(m),(m,m)"): lib.HG_EIGH_UPPER,
+    ("svd_s", "(m,n)->(m,p),(p),(p,n)"): lib.HG_SVD_THIN,
+    ("svd_f", "(m,n)->(m,m),(p),(n,n)"): lib.HG_SVD_FULL,
+}
+_USES_PTHREADS = 1  # from openblas_get_parallel
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _lend_threads(blas: int, module: ModuleType) -> None:
+    """Only OpenBLAS on pthreads is known to be safe and quick under threads of ours."""
+    library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
+    for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
+        names = ("get_parallel", "get_num_threads", "set_num_threads")
+        found: list[Any] = [getattr(library, f"{prefix}_{name}{suffix}", None) for name in names]
+        if None not in found and found[0]() == _USES_PTHREADS:
+            addresses = (ctypes.cast(function, ctypes.c_void_p).value for function in found[1:])
+            lib.hg_lend_blas_threads(blas, *addresses)
+            return
+
+
+@functools.cache
+def lend_numpys_spectra() -> None:
+    module = importlib.import_module("numpy.linalg._umath_linalg")
+    _lend_threads(lib.HG_NUMPYS_BLAS, module)
+    for (name, signature), routine in _LOOPS.items():
+        gufunc = getattr(module, name, None)
+        if not isinstance(gufunc, np.ufunc) or gufunc.signature != signature:
+            continue
+        for index, types in enumerate(gufunc.types):
+            if types[0] in "dD":
+                dtype = _DTYPES["d" if types[0] == "d" else "z"]
+                lib.hg_lend_routine(routine, dtype, glue.ufunc_loop(gufunc, index)[0])
+
+
+@functools.cache
+def lend_scipys_lapack() -> None:
+    """On first use, since the import takes 0.3 s."""
+    modules = [importlib.import_module(f"scipy.linalg.cython_{x}") for x in ("blas", "lapack")]
+    _lend_threads(lib.HG_SCIPYS_BLAS, modules[0])
+    capsules = {**modules[0].__pyx_capi__, **modules[1].__pyx_capi__}
+    if not _capsule_name(capsules["dgetrf"]).startswith(b"void (int *"):
+        return  # it was built for 64-bit integers
+    for (name, routine), (letter, dtype) in itertools.product(_ROUTINES.items(), _DTYPES.items()):
+        capsule = capsules[letter + ("ungqr" if name == "orgqr" and letter in "cz" else name)]
+        lib.hg_lend_routine(routine, dtype, _capsule_pointer(capsule, _capsule_name(capsule)))

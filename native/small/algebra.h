@@ -1,0 +1,38 @@
+/* What the kernels build on: products, substitution and factorisations, by either means. */
+#ifndef HG_SMALL_ALGEBRA_H
+#define HG_SMALL_ALGEBRA_H
+
+#include "pivots.h"
+
+#if BY_LAPACK
+#include "by_lapack.h"
+#else
+#include "factors.h"
+#endif
+
+/* As `multiply`, with the adjoint of a (k by n), or of b (m by k). The two must be apart. */
+INLINE void multiply_adjoint_by(matrix c, update how, matrix a, matrix b, int n, int k, int m)
+{
+    multiply(c, how, transposed(conjugate(a, k, n)), b, n, k, m);
+    conjugate(a, k, n);
+}
+
+INLINE void multiply_by_adjoint(matrix c, update how, matrix a, matrix b, int n, int k, int m)
+{
+    multiply(c, how, a, transposed(conjugate(b, m, k)), n, k, m);
+    conjugate(b, m, k);
+}
+
+INLINE void solve_with_lu(matrix lu, const vec *pivots, matrix x, int n, int m)
+{
+    apply_pivots(x, pivots, false, n, m);
+    substitute(lu, HG_LOWER | HG_UNIT, x, n, m);
+    substitute(lu, UPPER, x, n, m);
+}
+
+/* A kernel's arguments. Most are for square matrices, and do without `columns`. */
+#define KERNEL(name, rows)                                                                         \
+    INLINE bool name(const hg_block *block, number *room __attribute__((unused)), int rows,        \
+                     int columns __attribute__((unused)))
+
+#endif

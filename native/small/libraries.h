@@ -1,0 +1,20 @@
+/* The BLAS and LAPACK of SciPy and NumPy, which the host lends. See hg_lend_routine. */
+#ifndef HG_SMALL_LIBRARIES_H
+#define HG_SMALL_LIBRARIES_H
+
+#include "block.h"
+
+typedef void (*hg_function)(void);
+/* NULL until it has been lent. */
+hg_function hg_routine_for(hg_routine routine, int32_t dtype);
+
+/* Holds each library to one thread, and returns whether all of ours may then call that one. */
+bool hg_quieten_blas(hg_blas blas);
+void hg_release_blas(void);
+
+/* numpy_spectra.c: the forward kernels of eigh and svd with NumPy's very results. They take any
+ * number of lanes, and scratch for three matrices in double precision. */
+bool hg_eigh_by_numpy(const hg_block *block, void *scratch);
+bool hg_svd_by_numpy(const hg_block *block, void *scratch);
+
+#endif

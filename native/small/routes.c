@@ -1,0 +1,114 @@
+/* Picks the quickest way that gives the promised signs: one member in each lane, or one at a time
+ * through LAPACK. The choice does not depend on the number of threads. */
+#include "libraries.h"
+
+enum {
+    ALWAYS_IN_LANES = 16,   /* real orders; linalg/_small.py lends LAPACK beyond these */
+    MOST_IN_LANES = 48,     /* beyond, a block's matrices outgrow the cache */
+    FILLS_LANES = 4,        /* members */
+    LONG_STACK = 256,       /* docs/linalg.md has the signs of such stacks */
+    REPAYS_JACOBI = 16,     /* members */
+    MOST_FOR_IDLE_LANES = 1 << 14, /* products in a solve */
+    MOST_ALONE = 128, /* beyond this order, the threads of BLAS are better for a few members */
+};
+
+const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
+{
+#define ALL_DTYPES(set)                                                                            \
+    {&hg_##set##_float32, &hg_##set##_float64, &hg_##set##_complex64, &hg_##set##_complex128}
+    static const hg_variant *const by_set[][4] = {
+        [HG_PORTABLE] = ALL_DTYPES(portable),
+#ifdef __x86_64__
+        [HG_AVX2] = ALL_DTYPES(avx2),
+        [HG_AVX512] = ALL_DTYPES(avx512),
+#endif
+    };
+    const hg_instructions best = hg_instruction_set();
+    const hg_instructions set = best == HG_AVX512 && !may_be_wide ? HG_AVX2 : best;
+    return dtype >= HG_FLOAT32 ? by_set[set][dtype - HG_FLOAT32] : NULL;
+}
+
+static const hg_variant *const by_lapack[] = ALL_DTYPES(lapack);
+
+typedef struct {
+    hg_small_op op;
+    int32_t dtype;
+    int64_t length, order;
+    int64_t width; /* of the first input, which for a system has the right-hand sides */
+    bool is_complex, needs_lapack;
+} problem;
+
+static problem problem_of(const hg_stack_job *job, hg_small_op op)
+{
+    const hg_tensor *first = job->tensors[0], *leader = job->tensors[job->leader];
+    const hg_block *block = &job->block;
+    problem p = {op, first->dtype, 1, block->rows > block->columns ? block->rows : block->columns,
+                 first->dims[first->ndim - 1], first->dtype >= HG_COMPLEX64, false};
+    for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
+        p.length *= leader->dims[axis];
+    p.needs_lapack = p.order > ALWAYS_IN_LANES >> p.is_complex;
+    return p;
+}
+
+static bool suits_lanes(const problem *p)
+{
+    if (p->length >= FILLS_LANES)
+        return p->order <= MOST_IN_LANES >> p->is_complex;
+    return !p->needs_lapack && p->width * p->order * p->order <= MOST_FOR_IDLE_LANES;
+}
+
+static bool suits_our_threads(const problem *p)
+{
+    return p->order * p->order * p->width <= p->length * MOST_ALONE * MOST_ALONE * MOST_ALONE ||
+           p->length >= LONG_STACK;
+}
+
+static bool suits_jacobi(const problem *p, const hg_block *block)
+{
+    const bool is_thin = p->op == HG_SMALL_EIGH || block->rows == block->columns ||
+                         !(block->options & HG_FULL);
+    if (block->options & HG_LAPACKS_SIGNS || !is_thin || p->order > HG_MAX_JACOBI_ORDER)
+        return false;
+    return block->picks_signs || (block->options & HG_ANY_SIGNS && p->length >= REPAYS_JACOBI);
+}
+
+static bool choose_numpy(hg_stack_job *job, const problem *p)
+{
+    const int64_t rows = job->block.rows, columns = job->block.columns;
+    const int64_t elements = job->block.options & HG_FULL ? p->order * p->order : rows * columns;
+    job->kernel = p->op == HG_SMALL_EIGH ? hg_eigh_by_numpy : hg_svd_by_numpy;
+    /* Each call of a loop allocates, which a few tiny members should share. */
+    job->lanes = p->order <= 8 ? HG_MAX_LANES / 2 : 1;
+    job->effort *= 16;
+    job->scratch_bytes = job->lanes * (3 * elements + p->order) * HG_MAX_ITEMSIZE;
+    job->blas = HG_NUMPYS_BLAS;
+    return suits_our_threads(p);
+}
+
+bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_scratch)
+{
+    hg_block *block = &job->block;
+    const problem p = problem_of(job, op);
+    if (p.dtype < HG_FLOAT32)
+        return false;
+    block->picks_signs = p.length >= LONG_STACK && !p.is_complex && p.order <= HG_MAX_JACOBI_ORDER;
+    job->effort *= 1 + (int)(p.order < 64 ? p.order : 64) / 8;
+    const bool is_spectral = !is_gradient && (op == HG_SMALL_EIGH || op == HG_SMALL_SVD);
+    if (is_spectral && !suits_jacobi(&p, block))
+        return choose_numpy(job, &p);
+
+    const bool calls_blas = !is_spectral && !suits_lanes(&p);
+    if (calls_blas &&
+        !(p.needs_lapack && suits_our_threads(&p) && hg_routine_for(HG_GEMM, p.dtype)))
+        return false;
+    /* A few members would leave most of AVX-512's lanes idle. The bits are the same with AVX2. */
+    const bool is_wide = p.length >= HG_MAX_LANES && (p.is_complex || op != HG_SMALL_MATMUL);
+    const hg_variant *variant =
+        calls_blas ? by_lapack[p.dtype - HG_FLOAT32] : hg_lanes_for(p.dtype, is_wide);
+    job->kernel = is_gradient ? variant->ops[op].gradient : variant->ops[op].forward;
+    job->lanes = variant->lanes;
+    job->blas = calls_blas ? HG_SCIPYS_BLAS : HG_NO_BLAS;
+    job->scratch_bytes = n_scratch * (block->rows + 1L) * (block->columns + 1L) * variant->lanes *
+                         hg_itemsize(p.dtype);
+    return job->kernel != NULL;
+}

@@ -1,0 +1,10 @@
+/* The kernels for complex128 with AVX2 and FMA. */
+#include "../block.h"
+
+#ifdef __x86_64__
+#define VECTOR_BITS 256
+#define REAL_BITS 64
+#define IS_COMPLEX 1
+#define VARIANT hg_avx2_complex128
+#include "../variant.h"
+#endif

@@ -1,0 +1,10 @@
+/* The kernels for complex64 with AVX-512. */
+#include "../block.h"
+
+#ifdef __x86_64__
+#define VECTOR_BITS 512
+#define REAL_BITS 32
+#define IS_COMPLEX 1
+#define VARIANT hg_avx512_complex64
+#include "../variant.h"
+#endif

@@ -1,5 +1,26 @@
-"""cffi's hook has no pyproject.toml spelling; all other settings are there."""
+"""cffi's hook and the parallel build have no pyproject.toml spelling; all else is there."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from setuptools import setup
+from setuptools.command.build_ext import build_ext
 
-setup(cffi_modules=["native/build_extension.py:ffi"])
+
+class ParallelBuild(build_ext):
+    """setuptools shares whole extensions among the cores, and we have one, of many files."""
+
+    def build_extensions(self) -> None:
+        compile_in_turn = self.compiler.compile
+
+        def compile_at_once(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+                objects = pool.map(lambda source: compile_in_turn([source], **options), sources)
+                return [only for (only,) in objects]
+
+        self.compiler.compile = compile_at_once
+        super().build_extensions()
+
+
+setup(cffi_modules=["native/build_extension.py:ffi"], cmdclass={"build_ext": ParallelBuild})

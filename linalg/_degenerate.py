@@ -11,7 +11,6 @@ from .._callbacks.recording import recordable
 from .._core.sites import warn
 from .._core.spec import Array
 from .._core.var import Var
-from .._ops.indexing import take_along_axis
 from ._op import Cotangents, MatrixOp, adjoint, require
 
 
@@ -121,6 +120,33 @@ def fold_complement(op: str, basis: Any, cotangent: Any, k: int) -> tuple[Any, A
 # ---- Phases ----
 
 
+def _anchors(vectors: Any, prefer_first: bool) -> tuple[Any, Any]:
+    """Where each column has its anchor, and a row of those entries."""
+    sizes = abs(vectors)
+    row = sizes.argmax(-2, keepdims=True)
+    if prefer_first:
+        row = row * (sizes[..., :1, :] < _SMALLEST_ANCHOR)
+    is_anchor = np.arange(vectors.shape[-2])[:, None] == row
+    return is_anchor, np.where(is_anchor, vectors, 0).sum(-2, keepdims=True)
+
+
+def _fill_phases(outputs: list[Array], vectors: Array, prefer_first: bool) -> None:
+    _, entry = _anchors(vectors, prefer_first)
+    size = np.copysign(abs(entry), entry.real)
+    # Part by part, which gives exactly 1 for a real entry. A complex division may not.
+    outputs[0].real, outputs[0].imag = entry.real / size, -entry.imag / size
+
+
+def _phases_rule(given: Cotangents, prefer_first: bool) -> Sequence[Any]:
+    """A factor turns back by as much as its anchor turns."""
+    is_anchor, entry = _anchors(given.inputs[0], prefer_first)
+    turn = (given.outputs[0].conj() * given.douts[0]).imag
+    return [np.where(is_anchor, -1j * turn / entry.conj(), 0)]
+
+
+_PHASES = MatrixOp("phases", _fill_phases, _phases_rule)
+
+
 def phase_correction(vectors: Var, prefer_first: bool) -> Var:
     """For each column, the factor of size 1 that makes its anchor entry real.
 
@@ -128,10 +154,5 @@ def phase_correction(vectors: Var, prefer_first: bool) -> Var:
     of the factorisations ignore phases; multiplying by this fixes them, for values and derivatives
     alike. Of the two factors that do it, this is the one nearer 1, so LAPACK's signs stay.
     """
-    sizes = abs(vectors.detach())
-    anchor = sizes.argmax(-2, keepdims=True)
-    if prefer_first:
-        anchor = anchor * (sizes[..., :1, :] < _SMALLEST_ANCHOR)
-    entry = take_along_axis(vectors, anchor, -2)
-    correction: Var = entry.conj() / abs(entry) * np.copysign(1, entry.real.detach())
-    return correction
+    row = (1, vectors._dims[-1]), vectors.dtype
+    return _PHASES([vectors], [row], prefer_first=prefer_first)[0]

@@ -14,7 +14,6 @@ import numpy as np
 from .._callbacks.recording import recordable
 from .._core.spec import Array, real_dtype
 from .._core.var import Var
-from . import _lapack
 from ._op import Cotangents, MatrixOp, add_present, adjoint, chain, conj, diagonal, square_matrices
 from ._solvers import inverse_from_lu
 from ._systems import constant_lu
@@ -83,7 +82,7 @@ def _build_cofactors(a: Var, lu: Var, pivots: Var) -> Var:
 def _cofactors(a: Any, lu: Any, pivots: Any) -> Any:
     # det * inverse is accurate however ill-conditioned, as long as both are representable.
     det = _parity(pivots) * _product(diagonal(lu))
-    cofactors = det[..., None, None] * _lapack.invert_lu(lu, pivots).mT
+    cofactors = det[..., None, None] * inverse_from_lu(a, lu, pivots).mT
     failed = ~np.isfinite(cofactors).all(axis=(-2, -1)) | (abs(det) < np.finfo(a.dtype).tiny)
     if failed.any():
         u, s, vh, phase = _singular_basis(a[failed])

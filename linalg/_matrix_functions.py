@@ -53,7 +53,8 @@ def expm(a: Any) -> Var:
     """The matrix exponential."""
     a = square_matrices("expm", a)
     if is_single(a.dtype):  # each squaring doubles the error
-        return _EXPM(a.astype(in_double(a.dtype))).astype(a.dtype)
+        rounded: Var = _EXPM(a.astype(in_double(a.dtype))).astype(a.dtype)
+        return rounded
     return _EXPM(a)
 
 

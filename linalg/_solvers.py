@@ -12,7 +12,7 @@ from .._core.convert import as_var
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.indexing import take_along_axis
-from . import _lapack
+from . import _definite, _lapack
 from ._lapack import product
 from ._op import (
     Cotangents,
@@ -45,7 +45,7 @@ _SOLVE = General("solve")
 def _invert(outputs: list[Array], a: Array, lu: Array, pivots: Array, strict: bool) -> None:
     if strict:
         require("inv", diagonal(lu).all(axis=-1), "is singular", SINGULAR_FIX)
-    store(outputs[0], _lapack.invert_lu(lu, pivots))
+    store(outputs[0], inverse_from_lu(a, lu, pivots))
 
 
 def _inverse_rule(given: Cotangents, strict: bool) -> Sequence[Any]:
@@ -62,7 +62,8 @@ def inverse_or_nan(a: Var, lu: Var, pivots: Var, strict: bool = False) -> Var:
 
 @recordable(inverse_or_nan)
 def inverse_from_lu(a: Any, lu: Any, pivots: Any) -> Any:
-    return _lapack.invert_lu(lu, pivots)
+    inverse = _definite.invert_lu(a, lu, pivots)
+    return _lapack.invert_lu(lu, pivots) if inverse is None else inverse
 
 
 def inv(a: Any) -> Var:

@@ -19,7 +19,7 @@ from .._core.engine import ffi, lib, wrap
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import permute, reshape
-from . import _lapack
+from . import _definite, _lapack
 from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
 from ._small import fits_lanes
@@ -147,6 +147,8 @@ def divide_by_upper_adjoint(x: Any, upper: Any) -> Any:
 
 def _factor_lu(outputs: list[Array], a: Array) -> None:
     transposed, pivots = outputs
+    if _definite.factor_lu(a, transposed.mT, pivots):
+        return
     n_members = math.prod(a.shape[:-2])
     if n_members <= _FEW_MEMBERS or not fits_lanes(a):
         _lapack.factor_lu(a, transposed.mT, pivots)

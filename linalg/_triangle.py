@@ -35,11 +35,15 @@ def hermitian_from_lower(x: Any) -> Any:
     return np.where(np.eye(x.shape[-1], dtype=bool), x.real, mirrored)
 
 
+def is_exactly_hermitian(a: Array) -> bool:
+    strips = (slice(start, start + _STRIP) for start in range(0, a.shape[-1], _STRIP))
+    return all((a[..., s, : s.stop] == adjoint(a[..., : s.stop, s])).all() for s in strips)
+
+
 def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
     """An entry may differ from its mirror image by the rounding of the largest, or by what a
     computation leaves at the scale of its own row and column. native/small/triangle.h agrees."""
-    strips = (slice(start, start + _STRIP) for start in range(0, a.shape[-1], _STRIP))
-    if all((a[..., : s.stop, s] == adjoint(a[..., s, : s.stop])).all() for s in strips):
+    if is_exactly_hermitian(a):
         return np.ones(a.shape[:-2], bool)
     mirrored = stored_adjoint(a)
     eps, roots = input_epsilon(a.dtype, widened), np.sqrt(abs(diagonal(a)))

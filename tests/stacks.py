@@ -47,12 +47,14 @@ def kernels_only(but=()):
     assert set(but) <= set(seen) <= set(but) | MAY_CALL_BACK, seen
 
 
-def callbacks_only(forward=True):
+def callbacks_only(forward=True, but=None):
     """Turns off the gradient kernels, and by default the forward ones."""
     shortcuts = _op.shortcuts
-    return mock.patch.object(
-        _op, "shortcuts", lambda *args: (None if forward else shortcuts(*args)[0], None)
-    )
+
+    def fewer(kernel, *args):
+        return shortcuts(kernel, *args)[0] if kernel == but or not forward else None, None
+
+    return mock.patch.object(_op, "shortcuts", fewer)
 
 
 _BLAS = threadpoolctl.ThreadpoolController()

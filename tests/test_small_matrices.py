@@ -56,7 +56,7 @@ def test_spectra_have_numpys_bits_where_they_have_its_signs(name, dtype, length,
     a = with_spectrum(np.arange(n) // 2, (length,), dtype=dtype, symmetric=True)  # full of ties
     with kernels_only():
         got = values_of(OPS[name][0], a)
-    with callbacks_only(), one_blas_thread():
+    with callbacks_only(but="phases"), one_blas_thread():
         assert_same_bits(got, values_of(OPS[name][0], a))
 
 

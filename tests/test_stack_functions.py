@@ -14,6 +14,7 @@ from stacks import (
     assert_same_bits,
     callbacks_only,
     each_dtype,
+    expected_eigh,
     gradients_of,
     kernels_only,
     normal,
@@ -200,3 +201,46 @@ def test_bits_do_not_depend_on_threads(function, length, n):
     finally:
         lib.hg_set_thread_count(before)
     assert_same_bits(*outcomes)
+
+
+# ---- Large positive definite matrices ----
+
+
+def large_members(dtype):
+    """Hermitian ones that Cholesky serves, and their neighbours that it must not."""
+    definite = with_spectrum(np.geomspace(1, 1e-2, 150), (), dtype=dtype, symmetric=True)
+    definite = (definite + adjoint(definite)) / 2
+    indefinite, skewed = definite.copy(), definite.copy()
+    indefinite[-1, 0] = indefinite[0, -1] = 3
+    skewed[-1, -2] += 0.01
+    return definite, indefinite, skewed
+
+
+@each_dtype
+@pytest.mark.parametrize("index", range(3))
+def test_large_hermitian_systems(dtype, index):
+    a, b = large_members(dtype)[index], normal((150, 2), dtype)
+    wide, tolerance = a.astype(np.result_type(dtype, float)), 1000 * np.finfo(dtype).eps
+    inverse = np.linalg.inv(wide)
+    assert_close(linalg.inv(a), inverse, tolerance)
+    assert_close(linalg.solve(a, b), inverse @ b, tolerance)
+    assert_close(np.stack(linalg.slogdet(a))[:, 0], np.array(np.linalg.slogdet(wide)), tolerance)
+    assert_close(jt.grad(lambda a: linalg.slogdet(a)[1].sum())(a), adjoint(inverse), tolerance)
+    to_b = jt.grad(lambda b: linalg.solve(a, b).real.sum())(b)
+    assert_close(to_b, adjoint(inverse) @ np.ones(b.shape), tolerance)
+
+
+def test_a_large_kernel_matrix_with_a_repeated_point_is_singular():
+    points = np.append(np.arange(1.0, 150), 7)  # LU is exact on these, and Cholesky is not
+    with pytest.raises(np.linalg.LinAlgError, match="inv: the matrix is singular"):
+        linalg.inv(2 * np.minimum.outer(points, points)).sync()
+
+
+# ---- Phases ----
+
+
+def test_numpy_picks_between_equal_anchors():
+    a = np.tile([[5, 0, 0], [0, 1, 1j], [0, -1j, 1]], (6, 1, 1))
+    with kernels_only(but=["phases_forward"]):
+        got = values_of(linalg.eigh, a)
+    assert_all_close(got, expected_eigh(a))

@@ -14,8 +14,9 @@ enum {
     HG_UNIT = 4,
     HG_WIDENED = 8,
     HG_FULL = 16,
-    HG_ANY_SIGNS = 32,    /* nothing shows the signs of its vectors */
-    HG_LAPACKS_SIGNS = 64 /* it must have those at every length of the stack */
+    HG_PREFER_FIRST = 32,
+    HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
+    HG_LAPACKS_SIGNS = 128 /* it must have those at every length of the stack */
 };
 
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
@@ -45,7 +46,7 @@ typedef enum {
     HG_SMALL_SLOGDET, HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, HG_SMALL_CHOLESKY, HG_SMALL_QR,
     HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_POLAR, HG_SMALL_EXPM, HG_SMALL_EXPM_SLOPE,
     HG_SMALL_MATMUL, HG_SMALL_HERMITIAN, HG_SMALL_IS_HERMITIAN, HG_SMALL_CHECK_HERMITIAN,
-    HG_SMALL_NOTE_TIES, HG_SMALL_OP_COUNT
+    HG_SMALL_NOTE_TIES, HG_SMALL_PHASES, HG_SMALL_OP_COUNT
 } hg_small_op;
 
 /* What the params of a callback op say, if its shortcut is one of these kernels. */

@@ -85,7 +85,8 @@ static bool has_open_sign(matrix a, matrix taus, int rows, int columns)
     return false;
 }
 
-static bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, int rows, int columns)
+static bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, int rows,
+                      int columns)
 {
     (void)block;
     const int k = lesser(rows, columns);

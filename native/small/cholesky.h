@@ -15,8 +15,8 @@ KERNEL(cholesky, n)
     return store(&block->slots[FACTOR], a, n, n);
 }
 
-/* With s the Hermitian matrix of the lower triangle of l^H g, it is l^-H s l^-1 / 2. Going by panels
- * of columns skips most of what is zero, or known by symmetry. */
+/* With s the Hermitian matrix of the lower triangle of l^H g, it is l^-H s l^-1 / 2. Going by
+ * panels of columns skips most of what is zero, or known by symmetry. */
 KERNEL(cholesky_gradient, n)
 {
     enum { A, FACTOR, TO_FACTOR, TO_A };

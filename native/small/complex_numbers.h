@@ -22,7 +22,8 @@ INLINE number over(number x, vec divisor) { return (number){x.re / divisor, x.im
 
 INLINE number times(number x, number y)
 {
-    return (number){subtract_product(x.re * y.re, x.im, y.im), add_product(x.re * y.im, x.im, y.re)};
+    return (number){subtract_product(x.re * y.re, x.im, y.im),
+                    add_product(x.re * y.im, x.im, y.re)};
 }
 
 INLINE number plus_product(number sum, number x, number y)

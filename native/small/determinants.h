@@ -28,7 +28,8 @@ OUTLINED void keep_in_range(determinant *value, mask where, const hg_block *bloc
     number fraction = from_real(splat(1));
     mask exponent = NOWHERE;
     for (int k = 0; k < block->rows; k++)
-        fraction = near_one(times(fraction, near_one(signed_pivot(block, k), &exponent)), &exponent);
+        fraction =
+            near_one(times(fraction, near_one(signed_pivot(block, k), &exponent)), &exponent);
     *value = (determinant){either(where, fraction, value->fraction), exponent & where};
 }
 

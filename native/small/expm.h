@@ -1,5 +1,5 @@
-/* The matrix exponential and its derivatives, by scaling and squaring a Pade approximant of degree 9.
- * The bound on the norm is that of Al-Mohy and Higham (2009) for its derivative. */
+/* The matrix exponential and its derivatives, by scaling and squaring a Pade approximant of
+ * degree 9. The bound on the norm is that of Al-Mohy and Higham (2009) for its derivative. */
 #ifndef HG_SMALL_EXPM_H
 #define HG_SMALL_EXPM_H
 
@@ -157,7 +157,7 @@ KERNEL(expm_slope, n)
     return store_expm_slope(block->slots, DIRECTION, SLOPE, false, room, n);
 }
 
-/* The second derivative is the corner of the first at [[a, e], [0, a]], as in linalg/_frechet.py. */
+/* The second derivative is a corner of the first at [[a, e], [0, a]], as in linalg/_frechet.py. */
 KERNEL(expm_slope_gradient, n)
 {
     enum { A, DIRECTION, SLOPE, TO_SLOPE, TO_A, TO_DIRECTION };
@@ -178,7 +178,8 @@ KERNEL(expm_slope_gradient, n)
     if (!exponentiate(x, room, 2 * n))
         return false;
     scale(corner(slope, 0, n), by.up, n, n);
-    return store(&slots[TO_A], corner(slope, 0, n), n, n) && store(&slots[TO_DIRECTION], slope, n, n);
+    return store(&slots[TO_A], corner(slope, 0, n), n, n) &&
+           store(&slots[TO_DIRECTION], slope, n, n);
 }
 
 #endif

@@ -102,8 +102,9 @@ INLINE bool factor_cholesky(matrix a, int n)
 
 /* ---- QR, by Householder reflections ---- */
 
-/* Finds I - tau v v^H, with v[0] = 1, whose adjoint clears a column but for a real head, and returns
- * tau. The column becomes that head and the rest of v. If there is nothing to clear, tau is zero. */
+/* Finds I - tau v v^H, with v[0] = 1, whose adjoint clears a column but for a real head, and
+ * returns tau. The column becomes that head and the rest of v. If there is nothing to clear, tau is
+ * zero. */
 INLINE number make_reflector(matrix column, vec tail_size, int length)
 {
     const number head = AT(column, 0, 0);
@@ -168,7 +169,8 @@ INLINE bool sign_is_open(const hg_block *block, matrix a, int j, vec tail_size, 
 }
 
 /* Leaves r in the upper triangle of a. */
-INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, int rows, int columns)
+INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, int rows,
+                      int columns)
 {
     const int k = lesser(rows, columns), n_reflectors = lesser(rows - !IS_COMPLEX, columns);
     MATRIX(taus, k, 1);
@@ -181,7 +183,8 @@ INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
             return false;
         was_reflected |= tail_size != 0;
         AT(taus, j, 0) = make_reflector(column, tail_size, rows - j);
-        reflect(corner(a, j, j + 1), column, conjugate_of(AT(taus, j, 0)), rows - j, columns - j - 1);
+        reflect(corner(a, j, j + 1), column, conjugate_of(AT(taus, j, 0)), rows - j,
+                columns - j - 1);
     }
     set_diagonal_matrix(q, 1, rows, k);
     for (int j = n_reflectors - 1; j >= 0; j--)

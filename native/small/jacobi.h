@@ -71,7 +71,7 @@ INLINE void sort_rows(vec *values, bool descending, matrix m, int n, int columns
 }
 
 /* The sign rule: negates each real row of m unless, in that row of `judged`, the first of the
- * entries of largest magnitude is positive. Identity rotations can flip a zero, so zeros become +0. */
+ * largest entries is positive. Identity rotations can flip a zero, so zeros become +0. */
 INLINE void fix_signs(matrix m, int n, int columns, matrix judged, int judged_columns)
 {
     for (int i = 0; i < n; i++) {

@@ -6,14 +6,17 @@
 
 enum { MAX_OPERANDS = 4 };
 
-static int32_t in_double(int32_t dtype) { return dtype >= HG_COMPLEX64 ? HG_COMPLEX128 : HG_FLOAT64; }
+static int32_t in_double(int32_t dtype)
+{
+    return dtype >= HG_COMPLEX64 ? HG_COMPLEX128 : HG_FLOAT64;
+}
 
 /* Between the members and their contiguous copies. */
 static void convert(const hg_members *members, int count, char *copy, bool stores)
 {
     const int32_t wide = in_double(members->dtype);
-    const hg_loop cast =
-        (stores ? hg_cast_kernel(wide, members->dtype) : hg_cast_kernel(members->dtype, wide))->loop;
+    const int32_t from = stores ? wide : members->dtype, to = stores ? members->dtype : wide;
+    const hg_loop cast = hg_cast_kernel(from, to)->loop;
     const bool is_one_line = members->down == members->columns * members->across;
     const intptr_t length = members->columns * (is_one_line ? members->rows : 1);
     const intptr_t item = hg_itemsize(wide), steps[] = {item, members->across, item};
@@ -68,7 +71,8 @@ static bool call_loop(hg_routine routine, const hg_block *block, int n_operands,
 
 bool hg_eigh_by_numpy(const hg_block *block, void *scratch)
 {
-    return call_loop(block->options & HG_LOWER ? HG_EIGH_LOWER : HG_EIGH_UPPER, block, 3, 1, scratch);
+    return call_loop(block->options & HG_LOWER ? HG_EIGH_LOWER : HG_EIGH_UPPER, block, 3, 1,
+                     scratch);
 }
 
 bool hg_svd_by_numpy(const hg_block *block, void *scratch)

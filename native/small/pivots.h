@@ -28,7 +28,8 @@ INLINE void store_pivots(const hg_members *to, const vec *pivots, int n)
 OUTLINED void swap_lane_by_lane(matrix m, int k, vec pivot, int columns)
 {
     for (int lane = 0; lane < LANES; lane++) {
-        real *own = (real *)&AT(m, k, 0) + lane, *other = (real *)&AT(m, (int)pivot[lane], 0) + lane;
+        real *own = (real *)&AT(m, k, 0) + lane;
+        real *other = (real *)&AT(m, (int)pivot[lane], 0) + lane;
         const ptrdiff_t step = m.across * PARTS * LANES;
         for (int j = 0; j < columns; j++, own += step, other += step) {
             for (int part = 0; part < PARTS * LANES; part += LANES) {

@@ -1,4 +1,4 @@
-/* Products and substitution in the lanes. Nearly all the work of a larger matrix is in `multiply`. */
+/* Products and substitution in the lanes. Nearly all work on a larger matrix is in `multiply`. */
 #ifndef HG_SMALL_PRODUCTS_H
 #define HG_SMALL_PRODUCTS_H
 
@@ -16,7 +16,8 @@ INLINE number updated(update how, const number *old, number x)
 INLINE void multiply_in_tiles(matrix c, update how, matrix a, matrix b, int n, int k, int m,
                               const int height, const int width)
 {
-#define EACH_IN_TILE UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int s = 0; s < width; s++)
+#define EACH_IN_TILE                                                                               \
+    UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int s = 0; s < width; s++)
 #define ROW lesser(top + r, n - 1)
 #define COLUMN lesser(left + s, m - 1)
     for (int top = 0; top < n; top += height) {

@@ -59,8 +59,8 @@ static bool suits_lanes(const problem *p)
 
 static bool suits_our_threads(const problem *p)
 {
-    return p->order * p->order * p->width <= p->length * MOST_ALONE * MOST_ALONE * MOST_ALONE ||
-           p->length >= LONG_STACK;
+    const int64_t work = p->order * p->order * (p->width > p->order ? p->width : p->order);
+    return p->length >= LONG_STACK || work <= p->length * MOST_ALONE * MOST_ALONE * MOST_ALONE;
 }
 
 static bool suits_jacobi(const problem *p, const hg_block *block)

@@ -37,6 +37,7 @@ static const signature signatures[HG_SMALL_OP_COUNT] = {
     [HG_SMALL_IS_HERMITIAN] = {"is_hermitian", "mf", 1, 1, 0, 0, 1, 1},
     [HG_SMALL_CHECK_HERMITIAN] = {"check_hermitian", "mm", 1, 1, 0, 0, 1, 1},
     [HG_SMALL_NOTE_TIES] = {"note_ties", "mbm", 2, 1, 1, 0, 1, 1},
+    [HG_SMALL_PHASES] = {"phases", "mm", 1, 1, 1, 0, 1, 2},
 };
 
 static int32_t dtype_of(char kind, int32_t of_matrices)

@@ -6,7 +6,7 @@
 #include "../hatchgrad.h"
 
 /* out = a @ b, where the stack axes of a and b broadcast to those of out, which is contiguous.
- * Declines, by returning false, other dtypes, empty operands and matrix sizes above 8. */
+ * Declines, by returning false, integers, empty operands and matrix sizes above 8. */
 bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out);
 
 #endif

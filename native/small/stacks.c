@@ -84,12 +84,15 @@ static int64_t seek(const walk *w, int64_t first, hg_block *block)
 
 static void advance(const walk *w, hg_block *block)
 {
-    for (int slot = 0; slot < w->job->n_slots; slot++) {
-        uintptr_t step = (uintptr_t)(w->job->lanes * w->axes[0].steps[slot]);
-        /* By a constant count, which is a few vector additions. */
-        for (int first = 0; first < w->job->lanes; first += HG_MAX_LANES / 2)
-            for (int lane = first; lane < first + HG_MAX_LANES / 2; lane++)
-                block->slots[slot].at[lane] += step;
+    const int lanes = w->job->lanes, n_slots = w->job->n_slots;
+    for (int slot = 0; slot < n_slots; slot++) {
+        const uintptr_t step = (uintptr_t)(lanes * w->axes[0].steps[slot]);
+        uintptr_t *at = block->slots[slot].at;
+        /* By constant counts, which are a few vector additions. */
+        for (int lane = 0; lane < 4; lane++)
+            at[lane] += step;
+        for (int lane = 4; lanes > 4 && lane < HG_MAX_LANES; lane++)
+            at[lane] += step;
     }
 }
 

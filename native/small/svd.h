@@ -48,7 +48,8 @@ INLINE vec make_unit(matrix m, int i, int length)
     const matrix row = corner(m, i, 0);
     const scaling by = scaling_for(largest_entry(row, 1, length));
     scale(row, by.down, 1, length);
-    const vec norm = root(squares_in_row(m, i, length)), divisor = choose(norm == 0, splat(1), norm);
+    const vec norm = root(squares_in_row(m, i, length));
+    const vec divisor = choose(norm == 0, splat(1), norm);
     for (int j = 0; j < length; j++)
         AT(m, i, j) = over(AT(m, i, j), divisor);
     return norm * by.up;
@@ -80,7 +81,8 @@ OUTLINED void complete_basis_where(mask where, matrix m, int i, int length)
     project_out_earlier(m, i, length);
     const mask is_lost = squares_in_row(m, i, length) < 0.25f;
     for (int j = 0; j < length; j++)
-        AT(m, i, j) = either(is_lost, from_real(only_where(axis == (real)j, splat(1))), AT(m, i, j));
+        AT(m, i, j) =
+            either(is_lost, from_real(only_where(axis == (real)j, splat(1))), AT(m, i, j));
     project_out_earlier(m, i, length);
     project_out_earlier(m, i, length); /* once leaves errors as large as the cancellation */
     make_unit(m, i, length);
@@ -143,7 +145,8 @@ INLINE void combine_turnings(matrix left, matrix right, const vec *values, const
         for (int j = 0; j < i + IS_COMPLEX; j++) {
             const number skew_left = asymmetry(left, i, j), skew_right = asymmetry(right, i, j);
             const vec sum = choose(values[j] <= floor, splat(INFINITY), values[j] + values[i]);
-            const number together = over_gap(plus(skew_left, skew_right), values[j] - values[i], width);
+            const number together =
+                over_gap(plus(skew_left, skew_right), values[j] - values[i], width);
             const number against = over(minus(skew_left, skew_right), sum);
             AT(left, j, i) = conjugate_of(scaled(minus(together, against), splat(0.5f)));
             AT(left, i, j) = scaled(plus(together, against), splat(0.5f));
@@ -179,7 +182,8 @@ KERNEL(svd_gradient, rows)
         const vec width = tie_width(block, values, k);
         const vec floor = values[0] * (length * input_epsilon(block));
         /* A zero singular value ties with the complement, and leaves a complex phase open. */
-        if (meets_tie(to_left, length, values, k, width, IS_COMPLEX || length > k ? floor : NO_FLOOR) ||
+        const vec left_floor = IS_COMPLEX || length > k ? floor : NO_FLOOR;
+        if (meets_tie(to_left, length, values, k, width, left_floor) ||
             meets_tie(to_right, k, values, k, width, IS_COMPLEX ? floor : NO_FLOOR))
             return false;
         split_cotangent(left, to_left, inner, values, floor, length, k);

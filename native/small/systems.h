@@ -18,7 +18,8 @@ INLINE void solve_strip(const linear_system *system, matrix x, int n, int m)
     const matrix factors = system->factors;
     const bool flips = system->options & HG_ADJOINT;
     if (!system->is_general) {
-        substitute(transposed_if(flips, factors), system->options ^ (flips ? HG_LOWER : 0), x, n, m);
+        const int options = system->options ^ (flips ? HG_LOWER : 0);
+        substitute(transposed_if(flips, factors), options, x, n, m);
     } else if (flips) {
         substitute(transposed(factors), HG_LOWER, x, n, m);
         substitute(transposed(factors), UPPER | HG_UNIT, x, n, m);
@@ -55,7 +56,8 @@ INLINE bool solve(const hg_block *block, number *room, linear_system system, int
         load_pivots(system.pivots = pivots, &block->slots[3], n);
     bool succeeds = true;
     int64_t first = 0;
-    for (; succeeds && first < width && (first + n <= width || !__builtin_constant_p(n)); first += n) {
+    for (; succeeds && first < width && (first + n <= width || !__builtin_constant_p(n));
+         first += n) {
         const int m = __builtin_constant_p(n) || first + n <= width ? n : (int)(width - first);
         succeeds = solve_columns(&system, room, n, m, first);
     }
@@ -84,7 +86,8 @@ INLINE bool solve_gradient(const hg_block *block, number *room, bool is_general,
                                   .solution = slots[TO_A].present ? &slots[X] : NULL};
     if (!solve(block, room, system, n))
         return false;
-    const matrix to_a = options & HG_ADJOINT ? transposed(conjugate(to_operator, n, n)) : to_operator;
+    const matrix to_a =
+        options & HG_ADJOINT ? transposed(conjugate(to_operator, n, n)) : to_operator;
     const matrix unread_above = transposed_if(!(options & HG_LOWER), to_a);
     EACH_ENTRY(is_general ? 0 : n, i + !!(options & HG_UNIT))
         AT(unread_above, j, i) = NOUGHT;

@@ -20,7 +20,8 @@ INLINE void scatter(const uintptr_t *at, int64_t offset, vec x)
 INLINE number load_entry(const hg_members *from, int i, int j)
 {
     const int64_t offset = i * from->down + j * from->across;
-    return from_parts(gather(from->at, offset), IS_COMPLEX ? gather(from->at, offset + ITEM) : ZERO);
+    return from_parts(gather(from->at, offset),
+                      IS_COMPLEX ? gather(from->at, offset + ITEM) : ZERO);
 }
 
 /* For an operand that is real whatever the matrices are. An absent one is zero. */
@@ -96,7 +97,8 @@ INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t 
 #define PART(j) ((vec *)(line + (j) / PARTS * step))[(j) % PARTS]
     mask poison = NOWHERE;
     const bool has_runs = stride == ENTRY_BYTES || ENTRIES_IN_A_RUN == 1;
-    for (; has_runs && count >= ENTRIES_IN_A_RUN; count -= ENTRIES_IN_A_RUN) {
+    const int n_runs = has_runs ? count / ENTRIES_IN_A_RUN : 0;
+    for (int done = 0; done < n_runs; done++) {
         vec run[RUN];
         if (!stores)
             gather_run(at, offset, run);
@@ -111,13 +113,15 @@ INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t 
         line += ENTRIES_IN_A_RUN * step;
         offset += ENTRIES_IN_A_RUN * stride;
     }
-    for (; count > 0; count--, line += step, offset += stride) {
+    for (int done = n_runs * ENTRIES_IN_A_RUN; done < count; done++) {
         for (int j = 0; j < PARTS; j++) {
             if (stores)
                 scatter(at, offset + j * ITEM, PART(j)), poison |= (mask)(PART(j) - PART(j));
             else
                 PART(j) = gather(at, offset + j * ITEM);
         }
+        line += step;
+        offset += stride;
     }
     return poison;
 #undef PART
@@ -162,15 +166,45 @@ OUTLINED bool store_pieces(const hg_members *to, number *data, int down, int acr
     return !to->present || move(true, to, (matrix){data, down, across}, rows, columns, first);
 }
 
+/* The matrices of the kernels with constant sizes mostly lie in one piece, in the order of their
+ * scratch. Those move without a loop. */
+#define WHOLE_SQUARE(n)                                                                            \
+    OUTLINED void load_square_##n(const uintptr_t *at, number *data)                               \
+    {                                                                                              \
+        move_line(false, at, 0, ENTRY_BYTES, data, 1, n * n);                                      \
+    }                                                                                              \
+    OUTLINED bool store_square_##n(const uintptr_t *given, number *data)                           \
+    {                                                                                              \
+        uintptr_t at[LANES]; /* which the stores cannot change */                                  \
+        memcpy(at, given, sizeof at);                                                              \
+        return !any((vec)move_line(true, at, 0, ENTRY_BYTES, data, 1, n * n) != 0);                \
+    }
+WHOLE_SQUARE(2)
+WHOLE_SQUARE(3)
+WHOLE_SQUARE(4)
+
+INLINE bool is_whole_square(const hg_members *members, matrix m, int rows, int columns)
+{
+    return __builtin_constant_p(rows * columns) && rows == columns && rows >= 2 && rows <= 4 &&
+           m.down * m.across == rows && members->present &&
+           members->down == m.down * ENTRY_BYTES && members->across == m.across * ENTRY_BYTES;
+}
+
 /* Loads the columns from `first` on. An absent operand is zero. */
 INLINE void load_from(matrix m, const hg_members *from, int rows, int columns, int64_t first)
 {
-    load_pieces(from, m.data, (int)m.down, (int)m.across, rows, columns, first);
+    if (is_whole_square(from, m, rows, columns) && first == 0)
+        (rows == 2 ? load_square_2 : rows == 3 ? load_square_3 : load_square_4)(from->at, m.data);
+    else
+        load_pieces(from, m.data, (int)m.down, (int)m.across, rows, columns, first);
 }
 
 /* Stores to the columns from `first` on, and returns whether all is finite. */
 INLINE bool store_from(const hg_members *to, matrix m, int rows, int columns, int64_t first)
 {
+    if (is_whole_square(to, m, rows, columns) && first == 0)
+        return (rows == 2 ? store_square_2 : rows == 3 ? store_square_3 : store_square_4)(to->at,
+                                                                                          m.data);
     return store_pieces(to, m.data, (int)m.down, (int)m.across, rows, columns, first);
 }
 

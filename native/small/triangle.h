@@ -43,7 +43,8 @@ INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
 
 /* Moves a Hermitian gradient into the triangle that was read, for the members of the op's first
  * input that are not Hermitian. `a` is scratch. */
-INLINE void fold_unless_hermitian(matrix gradient, const hg_block *block, bool lower, matrix a, int n)
+INLINE void fold_unless_hermitian(matrix gradient, const hg_block *block, bool lower, matrix a,
+                                  int n)
 {
     load(a, &block->slots[0], n, n);
     const mask stays = where_hermitian(a, block, n);

@@ -21,6 +21,10 @@
 #include "expm.h"
 #endif
 
+#if IS_COMPLEX
+#include "phases.h"
+#endif
+
 #define ENTRY(kernel)                                                                              \
     static bool kernel##_entry(const hg_block *block, void *scratch)                               \
     {                                                                                              \
@@ -70,6 +74,9 @@ ENTRIES(note_ties)
 ENTRIES(expm)
 ENTRIES(expm_slope)
 #endif
+#if IS_COMPLEX
+ENTRIES(phases)
+#endif
 
 #if BY_LAPACK /* numpy_spectra.c has the first two, and kernels/matmul.c the third */
 #define eigh_entry NULL
@@ -106,6 +113,9 @@ const hg_variant VARIANT = {
         [HG_SMALL_IS_HERMITIAN] = {is_hermitian_entry, NULL},
         [HG_SMALL_CHECK_HERMITIAN] = {check_hermitian_entry, NULL},
         [HG_SMALL_NOTE_TIES] = BOTH(note_ties),
+#if IS_COMPLEX
+        [HG_SMALL_PHASES] = BOTH(phases),
+#endif
     },
 };
 

@@ -26,6 +26,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/kernel_cost.py
 	$(BIN)/python benchmarks/hard_cases.py
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/stack_sweep.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/unedited_cost.py

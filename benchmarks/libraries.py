@@ -174,7 +174,7 @@ class Casadi(Library):
         self.xp = types.SimpleNamespace(log=casadi.log, stack=casadi.vcat, sum=casadi.sum1)
 
     def value_and_grad(self, loss: Function) -> Function:
-        known = []
+        known: list[Function] = []
 
         def call(array: Any) -> Any:
             if not known:

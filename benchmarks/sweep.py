@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from libraries import Hatchgrad, HatchgradCompiled
-from workloads import DECOMPOSITIONS, decomposition, elementwise
+from workloads import elementwise
 
 
 def seconds(function: Callable[[Any], object], argument: Any) -> float:
@@ -33,19 +33,6 @@ def sweep_sizes() -> None:
         print(f"{size:>8}", *(f"{time * 1e6:>9.1f}" for time in times))
 
 
-def sweep_stacks() -> None:
-    print("\nstacks of float64 matrices, value and gradient: microseconds per matrix")
-    print("length order", *(f"{name:>9}" for name in DECOMPOSITIONS))
-    library = Hatchgrad()
-    lengths = [(length, 4) for length in (1, 16, 64, 255, 256, 4096)] + [(255, 16)]
-    orders = [(256, order) for order in (1, 2, 3, 6, 8, 9, 12, 16, 17, 24, 32, 48, 64)]
-    for length, order in lengths + orders:
-        shape, rng = (length, order, order), np.random.default_rng(0)
-        problems = (decomposition(name, shape, "float64", library, rng) for name in DECOMPOSITIONS)
-        times = (seconds(library.value_and_grad(loss), a) for a, loss in problems)
-        print(f"{length:>6} {order:>5}", *(f"{time * 1e6 / length:>9.2f}" for time in times))
-
-
 def import_time() -> None:
     program = "import numpy, time; t = time.time(); import hatchgrad; print(time.time() - t)"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
@@ -55,5 +42,4 @@ def import_time() -> None:
 
 if __name__ == "__main__":
     sweep_sizes()
-    sweep_stacks()
     import_time()

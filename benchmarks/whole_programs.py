@@ -91,7 +91,8 @@ def lstm(steps: int, width: int, library: Library, rng: np.random.Generator) -> 
     def sigmoid(x: Any) -> Any:
         return 1 / (1 + xp.exp(-x))
 
-    def layer(weights: Any, hidden: Any, cell: Any, x: Any) -> Any:
+    def layer(weights: Any, state: Any, x: Any) -> Any:
+        hidden, cell = state
         forget, keep = (
             sigmoid(x * weights[0] + weights[4]),
             sigmoid(hidden * weights[1] + weights[5]),
@@ -106,8 +107,8 @@ def lstm(steps: int, width: int, library: Library, rng: np.random.Generator) -> 
     def loss(weights: Any) -> Any:
         def step(carry: Any, pair: Any) -> Any:
             first, second, total = carry
-            first = layer(weights[:8], *first, pair[0] * weights[16])
-            second = layer(weights[8:16], *second, first[0])
+            first = layer(weights[:8], first, pair[0] * weights[16])
+            second = layer(weights[8:16], second, first[0])
             scores = second[0] * weights[17] + weights[18]
             logs = scores - xp.log(xp.exp(scores).sum() + 2)
             return first, second, total - (pair[1] * logs).sum()

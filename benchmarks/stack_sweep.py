@@ -14,6 +14,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +35,7 @@ SIZES = [
 ]
 # Around each change of route in native/small/routes.c, and between them.
 NEIGHBOURS = [
-    *(((32, n), (32, n + 1)) for n in (8, 16, 24, 36, 48, 63)),
+    *(((32, n), (32, n + 1)) for n in (8, 16, 32, 63, 64, 96)),
     *(((256, n), (256, n + 1)) for n in (1, 2, 3, 4, 8, 16)),
     *(((length, n), (length + 1, n)) for n in (4, 16, 24) for length in (3, 255)),
 ]
@@ -95,6 +96,7 @@ def print_ratios() -> None:
 
 
 def main(words: list[str]) -> None:
+    warnings.filterwarnings("ignore", message=".*values tie")  # some random members have ties
     if words[:1] == ["serve"]:
         serve(words[1], int(words[2]))
         return

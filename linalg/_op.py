@@ -7,6 +7,7 @@ mode and higher orders, so they must not branch on values or write in place.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,10 +21,11 @@ from .._core.spec import Array, Dims, DType, broadcast_dims
 from .._core.var import Var
 from .._ops import elementwise
 from .._ops.views import broadcast
-from ._small import shortcuts
+from ._small import fits_lanes, shortcuts
 
 Matrices = TypeVar("Matrices")
 _POOLED_FROM = 1 << 16  # bytes; malloc serves smaller temporaries well
+_FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op does
 
 
 class Cotangents(NamedTuple):
@@ -89,6 +91,21 @@ class MatrixOp:
         wide = [(dims, in_double(dtype)) for dims, dtype in outputs]
         results = self([a.astype(in_double(a.dtype))], wide, widened=True, **options)
         return [y.astype(dtype) for y, (_, dtype) in zip(results, outputs)]
+
+    def retry_in_parts(self, outputs: list[Array], a: Array) -> bool:
+        """For a forward that the kernels left to LAPACK because of a few doubtful members: in
+        parts of the stack, most go through. Returns False if the stack is not worth parting."""
+        n_members = math.prod(a.shape[:-2])
+        if n_members <= _FEW_MEMBERS or not fits_lanes(a):
+            return False
+        members = a.reshape(n_members, *a.shape[-2:])
+        wholes = [out.reshape(n_members, *out.shape[a.ndim - 2 :]) for out in outputs]
+        specs = [(whole.shape[1:], whole.dtype) for whole in wholes]
+        length = max(-(-n_members // 8), _FEW_MEMBERS)
+        for part in (slice(start, start + length) for start in range(0, n_members, length)):
+            for whole, result in zip(wholes, self([as_var(members[part])], specs)):
+                whole[part] = result.data
+        return True
 
     def _call(self, method: Any, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
         with np.errstate(all="ignore"):

@@ -22,7 +22,7 @@ Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its opt
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
 # As in native/small/routes.c and block.h.
 _ALWAYS_IN_LANES = {"f": 16, "c": 8}
-_MOST_IN_LANES = {"f": 48, "c": 24}
+_MOST_IN_LANES = {"f": 96, "c": 64}
 _OPTIONS = ("adjoint", "lower", "unit", "widened", "full", "prefer_first", "any_signs")
 _OPTION_BITS = {name: 1 << place for place, name in enumerate(_OPTIONS)}
 _LAPACKS_SIGNS = 1 << len(_OPTIONS)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from .._callbacks.recording import recordable
-from .._core.convert import as_var
 from .._core.engine import ffi, lib, wrap
 from .._core.spec import Array
 from .._core.var import Var
@@ -22,9 +21,6 @@ from .._ops.views import permute, reshape
 from . import _definite, _lapack
 from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
-from ._small import fits_lanes
-
-_FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op does
 
 
 class System:
@@ -147,19 +143,8 @@ def divide_by_upper_adjoint(x: Any, upper: Any) -> Any:
 
 def _factor_lu(outputs: list[Array], a: Array) -> None:
     transposed, pivots = outputs
-    if _definite.factor_lu(a, transposed.mT, pivots):
-        return
-    n_members = math.prod(a.shape[:-2])
-    if n_members <= _FEW_MEMBERS or not fits_lanes(a):
+    if not (_definite.factor_lu(a, transposed.mT, pivots) or _LU.retry_in_parts(outputs, a)):
         _lapack.factor_lu(a, transposed.mT, pivots)
-        return
-    # The kernels declined, for a member that is singular to rounding. In parts, most go through.
-    members = a.reshape(n_members, *a.shape[-2:])
-    wholes = transposed.reshape(n_members, *transposed.shape[-2:]), pivots.reshape(n_members, -1)
-    length = max(-(-n_members // 8), _FEW_MEMBERS)
-    for part in (slice(start, start + length) for start in range(0, n_members, length)):
-        lu, swaps = constant_lu(as_var(members[part]))
-        wholes[0][part], wholes[1][part] = lu.data.mT, swaps.data
 
 
 def _factor_schur(outputs: list[Array], a: Array, caller: str) -> None:

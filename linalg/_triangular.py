@@ -18,6 +18,7 @@ from ._op import (
     MatrixOp,
     add_present,
     adjoint,
+    is_single,
     matrices,
     require,
     square_matrices,
@@ -163,7 +164,10 @@ class QRResult(NamedTuple):
 
 
 def _qr(outputs: list[Array], a: Array) -> None:
-    _lapack.factor_qr(a, *outputs)
+    # In single precision, a long stack nearly always has a member whose signs hang on rounding.
+    is_reduced = outputs[0].shape[-1] == min(a.shape[-2:])
+    if not (is_single(a.dtype) and is_reduced and _QR.retry_in_parts(outputs, a)):
+        _lapack.factor_qr(a, *outputs)
 
 
 def _qr_rule(given: Cotangents) -> Sequence[Any]:

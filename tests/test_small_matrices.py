@@ -1,5 +1,7 @@
 """The C kernels for stacks of small matrices, against NumPy, SciPy and the NumPy callbacks."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -28,7 +30,7 @@ from stacks import (
 import hatchgrad as jt
 from hatchgrad import linalg
 from hatchgrad._core.engine import lib
-from hatchgrad.linalg import _op
+from hatchgrad.linalg import _lapack, _op
 from hatchgrad.linalg._systems import constant_lu
 
 # ---- Shapes and layouts ----
@@ -44,7 +46,7 @@ def test_orders(name, dtype, n):
 
 @each_op
 @each_dtype
-@pytest.mark.parametrize(("length", "n"), [(2, 9), (3, 17), (5, 19), (9, 24), (4, 48), (3, 70)])
+@pytest.mark.parametrize(("length", "n"), [(2, 9), (3, 17), (5, 19), (9, 24), (4, 64), (4, 97)])
 def test_larger_orders(name, dtype, length, n):
     check_op(name, sample(name, (length,), (n, n), dtype))
 
@@ -286,6 +288,16 @@ def test_qr_has_lapacks_signs_at_zeros(copies, dtype):
     for member in (np.triu(a), np.tril(a), cleared, np.eye(4), -np.eye(4), 0 * a, swaps, -swaps):
         stack = np.tile(member, (copies, 1, 1))
         assert_all_close(values_of(linalg.qr, stack), np.linalg.qr(stack))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_one_open_sign_leaves_the_rest_of_a_stack_to_the_kernels(dtype):
+    a = sample("qr", (3, 100), (17, 17), dtype)
+    a[1, 5] = np.eye(17)
+    a[1, 5, :3, :3] = [[3, 0.3, 1], [4, 0.4 + 1e-7, 2], [0, 1, 3]]  # the second head cancels
+    with mock.patch.object(_lapack, "factor_qr", wraps=_lapack.factor_qr) as factor_qr:
+        assert_all_close(values_of(linalg.qr, a), np.linalg.qr(a))
+    assert [len(call.args[0]) for call in factor_qr.call_args_list] == [128]
 
 
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky", "qr"])

@@ -27,7 +27,7 @@ from hatchgrad import linalg
 from hatchgrad.linalg._spectral import eigh_any_phase, svd_any_phase
 from hatchgrad.linalg._systems import constant_lu
 
-LARGER_ORDERS = [17, 24, 45, 50]
+LARGER_ORDERS = [17, 24, 45, 97]
 
 
 def assert_small(residual, size, ulps=40):

@@ -3,11 +3,12 @@
 #include "libraries.h"
 
 enum {
-    ALWAYS_IN_LANES = 16,   /* real orders; linalg/_small.py lends LAPACK beyond these */
-    MOST_IN_LANES = 48,     /* beyond, a block's matrices outgrow the cache */
-    FILLS_LANES = 4,        /* members */
-    LONG_STACK = 256,       /* docs/linalg.md has the signs of such stacks */
-    REPAYS_JACOBI = 16,     /* members */
+    ALWAYS_IN_LANES = 16, /* real orders; linalg/_small.py lends LAPACK beyond these */
+    MOST_IN_LANES = 96,   /* beyond, a block's matrices outgrow the cache */
+    MOST_COMPLEX_IN_LANES = 64,
+    FILLS_LANES = 4,               /* members */
+    LONG_STACK = 256,              /* docs/linalg.md has the signs of such stacks */
+    REPAYS_JACOBI = 16,            /* members */
     MOST_FOR_IDLE_LANES = 1 << 14, /* products in a solve */
     MOST_ALONE = 128, /* beyond this order, the threads of BLAS are better for a few members */
 };
@@ -53,7 +54,7 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
 static bool suits_lanes(const problem *p)
 {
     if (p->length >= FILLS_LANES)
-        return p->order <= MOST_IN_LANES >> p->is_complex;
+        return p->order <= (p->is_complex ? MOST_COMPLEX_IN_LANES : MOST_IN_LANES);
     return !p->needs_lapack && p->width * p->order * p->order <= MOST_FOR_IDLE_LANES;
 }
 

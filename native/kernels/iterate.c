@@ -98,19 +98,18 @@ void hg_iterate(hg_iterator *it, hg_loop loop, void *data)
         intptr_t count = inner->size - start < tile ? inner->size - start : tile;
         int64_t index[HG_MAX_RANK];
         memset(index, 0, it->ndim * sizeof *index);
-        char *position[HG_MAX_OPERANDS] = {0};
+        /* A loop may advance `args`. One wide copy of the positions would stall on their stores. */
+        char *position[HG_MAX_OPERANDS], *args[HG_MAX_OPERANDS] = {0};
         for (int i = 0; i < it->n_operands; i++)
-            position[i] = it->data[i] + start * inner->strides[i];
+            args[i] = position[i] = it->data[i] + start * inner->strides[i];
         int axis;
         do {
-            char *args[HG_MAX_OPERANDS]; /* a loop may advance these */
-            memcpy(args, position, sizeof args);
             loop(args, &count, inner->strides, data);
             for (axis = it->ndim - 2; axis >= 0; axis--) {
                 const struct hg_axis *outer = &it->axes[axis];
                 bool wraps = ++index[axis] == outer->size;
                 for (int i = 0; i < it->n_operands; i++)
-                    position[i] += outer->strides[i] * (wraps ? 1 - outer->size : 1);
+                    args[i] = position[i] += outer->strides[i] * (wraps ? 1 - outer->size : 1);
                 if (!wraps)
                     break;
                 index[axis] = 0;

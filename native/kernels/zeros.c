@@ -4,27 +4,46 @@
 
 #include <complex.h>
 #include <math.h>
+#include <stdatomic.h>
 
-enum { BLOCK = 64 };
+enum { BLOCK = 64, BYTES_PER_TASK = 1 << 19 };
 
-/* Of a contiguous tensor. It may also say so for a float16 that is infinite. */
+typedef struct {
+    const hg_tensor *tensor;
+    atomic_bool found;
+} search;
+
+/* A NaN shows in a sum, for which there is a quick loop. */
+static void search_part(void *context, int64_t part)
+{
+    search *job = context;
+    const hg_tensor *t = job->tensor;
+    const bool is_single = t->dtype == HG_FLOAT32 || t->dtype == HG_COMPLEX64;
+    const int64_t start = part * BYTES_PER_TASK, rest = hg_bytes(t) - start;
+    intptr_t length = (rest < BYTES_PER_TASK ? rest : BYTES_PER_TASK) / (is_single ? 4 : 8);
+    union {
+        double wide;
+        float single;
+    } sum = {0};
+    char *args[] = {(char *)&sum, t->data + start};
+    hg_vector_kernels_for(is_single ? HG_FLOAT32 : HG_FLOAT64)
+        ->add_row_sums(args, &(intptr_t){1}, (intptr_t[]){0, 0}, &length);
+    if (is_single ? isnan(sum.single) : isnan(sum.wide))
+        job->found = true;
+}
+
+/* Of a contiguous tensor. It may also say so if there are infinities. */
 static bool has_nan(const hg_tensor *t)
 {
-    int64_t bytes = hg_bytes(t);
-    int found = 0;
-    if (t->dtype == HG_FLOAT16)
+    if (t->dtype == HG_FLOAT16) {
+        bool found = false;
         for (int64_t i = 0; i < t->size; i++)
             found |= (((const uint16_t *)t->data)[i] & 0x7C00) == 0x7C00;
-    else if (t->dtype == HG_FLOAT32 || t->dtype == HG_COMPLEX64)
-        for (int64_t i = 0; i < bytes / 4; i++)
-            found |= isnan(((const float *)t->data)[i]);
-    else {
-        double any = 0; /* a select on doubles vectorises where a narrowing to int does not */
-        for (int64_t i = 0; i < bytes / 8; i++)
-            any = isnan(((const double *)t->data)[i]) ? 1 : any;
-        found = any != 0;
+        return found;
     }
-    return found;
+    search job = {t, false};
+    hg_parallel_briefly((hg_bytes(t) + BYTES_PER_TASK - 1) / BYTES_PER_TASK, search_part, &job);
+    return job.found;
 }
 
 static void convert(int32_t from_dtype, void *from, intptr_t from_step, int32_t to_dtype, void *to,

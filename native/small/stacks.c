@@ -124,8 +124,10 @@ static void run_task(void *context, int64_t task)
 static void run_tasks(walk *w)
 {
     const int64_t n_tasks = (w->length + w->members_per_task - 1) / w->members_per_task;
-    /* A single member leaves BLAS its threads, and so rounds just as it does for NumPy. */
-    const bool quietens = w->job->blas != HG_NO_BLAS && w->length > 1;
+    /* NumPy's loops keep their threads for a single member, and so round just as for NumPy. Those
+     * of SciPy's BLAS would only fight with them for the cores. */
+    const bool quietens =
+        w->job->blas == HG_SCIPYS_BLAS || (w->job->blas == HG_NUMPYS_BLAS && w->length > 1);
     if (!quietens || hg_quieten_blas(w->job->blas)) {
         hg_parallel(n_tasks, run_task, w);
     } else { /* a BLAS that we do not know has the threads to itself */

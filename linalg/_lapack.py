@@ -49,13 +49,24 @@ def _in_fortran_order(x: Array) -> tuple[Array, bool]:
     return (x, False) if x.flags.f_contiguous else (np.ascontiguousarray(x).T, True)
 
 
+def _product_of_matrices(a: Array, b: Array) -> Any:
+    (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
+    return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
+
+
 @recordable(products.matmul)
 def product(a: Any, b: Any) -> Any:
     """`a @ b` for operands of one dtype."""
-    if a.ndim > 2 or b.ndim > 2 or max(*a.shape, *b.shape) < _THREADED_FROM or not a.size * b.size:
+    if a.ndim == b.ndim == 2 and max(*a.shape, *b.shape) >= _THREADED_FROM and a.size * b.size:
+        return _product_of_matrices(a, b)
+    if a.shape[-2] * a.shape[-1] * b.shape[-1] < _THREADED_FROM**3:
         return a @ b
-    (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
-    return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    result = np.empty((*stack, a.shape[-2], b.shape[-1]), a.dtype)
+    factors = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    for out, left, right in members(result, *factors):
+        out[...] = _product_of_matrices(left, right)
+    return result
 
 
 @recordable(products.chain_matmul)

@@ -244,3 +244,15 @@ def test_numpy_picks_between_equal_anchors():
     with kernels_only(but=["phases_forward"]):
         got = values_of(linalg.eigh, a)
     assert_all_close(got, expected_eigh(a))
+
+
+# ---- Stacks of a few large matrices ----
+
+
+@each_dtype
+def test_a_few_large_systems_with_a_shared_side(dtype):
+    a, b = sample("solve", (2, 1), (170, 170), dtype), normal((170, 170), dtype)
+    inverse = np.linalg.inv(a.astype(np.result_type(dtype, float)))
+    to_a = jt.grad(lambda a: np.linalg.solve(a, b).real.sum())(a)
+    expected = -adjoint(inverse) @ np.ones(b.shape) @ adjoint(inverse @ b)
+    assert_close(to_a, expected, 1000 * np.finfo(dtype).eps)

@@ -86,7 +86,9 @@ PROGRAMS = [
 def test_first_and_second_derivatives(program, shape, wrap):
     x, direction = np.random.default_rng(1).uniform(0.1, 0.7, (2, *shape))
     step = 2e-3
-    far_below, below, at, above, far_above = (program(x + k * step * direction) for k in range(-2, 3))
+    far_below, below, at, above, far_above = (
+        program(x + k * step * direction) for k in range(-2, 3)
+    )
     slope = (8 * (above - below) - (far_above - far_below)) / (12 * step)
     curvature = (16 * (above + below) - (far_above + far_below) - 30 * at) / (12 * step**2)
 

@@ -10,9 +10,10 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _pickling
 from . import aliasing, dispatch, reads, tree
@@ -344,6 +345,8 @@ class Var(ArrayMethods):
         """Above a DataFrame's, where pandas would drop a transform's gradient."""
         return 5000 if reads.is_transformed(self) else -1
 
+
+VarLike: TypeAlias = ArrayLike | Var
 
 glue.configure("var_type", Var)
 tree.USUAL_LEAVES.add(Var)

@@ -5,9 +5,17 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
 
 from ._core import dispatch
+from ._core.spec import Array
+from ._core.var import Var
+
+Parameters = ParamSpec("Parameters")
+Numbers = TypeVar("Numbers", bound="complex | np.generic | Array | Var")
+Nest = TypeVar("Nest")
 
 
 @functools.cache
@@ -16,6 +24,12 @@ def _unedited() -> Any:
     return importlib.import_module("hatchgrad._unedited")
 
 
+@overload
+def differentiable(
+    function: Callable[Parameters, Numbers],
+) -> Callable[Parameters, Numbers | Var]: ...
+@overload
+def differentiable(function: Callable[Parameters, Nest]) -> Callable[Parameters, Nest]: ...
 def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that runs `function`, and all the Python that it calls, as NumPy would, while it
     keeps the gradients of its Var arguments. No code needs to be edited.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._core import reads, tree
 from .._core.convert import as_var
 from .._core.engine import glue
 from .._core.spec import Array
-from .._core.var import Var, twin
+from .._core.var import Var, VarLike, twin
 from .._transforms.derivatives import require_callable
 from .equation import Accuracy
 from .iterations import find_fixed_point, find_root, scale_of
@@ -20,8 +20,14 @@ from .packing import Packing, pack
 from .search import Functions, Outcome, Search
 from .solution import attach_rule, require_square
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 Function = Callable[[Any], Any]
 Solver = Callable[[Function, Any], Any]
+Leaf: TypeAlias = "complex | np.generic | Array | Var"  # a list is a nest here
+Key = TypeVar("Key")
+Nest = TypeVar("Nest", bound="Sequence[Any] | Mapping[Any, Any] | DataclassInstance")
 
 
 def _floating(op: str, leaf: Any) -> Var:
@@ -103,6 +109,18 @@ def _solve(op: str, f: Function, guess: Any, solver: Solver | None) -> Any:
     return attach_rule(search, outcome, residual, accuracy).x
 
 
+@overload
+def root(f: Callable[[Var], VarLike], guess: Leaf, solver: Solver | None = None) -> Var: ...
+@overload
+def root(f: Function, guess: Leaf, solver: Solver | None = None) -> Var: ...
+@overload
+def root(f: Function, guess: Sequence[Leaf], solver: Solver | None = None) -> Sequence[Var]: ...
+@overload
+def root(
+    f: Function, guess: Mapping[Key, Leaf], solver: Solver | None = None
+) -> dict[Key, Var]: ...
+@overload
+def root(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
 def root(f: Function, guess: Any, solver: Solver | None = None) -> Any:
     """The `x` near `guess` with `f(x) == 0`, differentiable in the Vars that `f` captures.
 
@@ -114,6 +132,20 @@ def root(f: Function, guess: Any, solver: Solver | None = None) -> Any:
     return _solve("root", f, guess, solver)
 
 
+@overload
+def fixed_point(f: Callable[[Var], VarLike], guess: Leaf, solver: Solver | None = None) -> Var: ...
+@overload
+def fixed_point(f: Function, guess: Leaf, solver: Solver | None = None) -> Var: ...
+@overload
+def fixed_point(
+    f: Function, guess: Sequence[Leaf], solver: Solver | None = None
+) -> Sequence[Var]: ...
+@overload
+def fixed_point(
+    f: Function, guess: Mapping[Key, Leaf], solver: Solver | None = None
+) -> dict[Key, Var]: ...
+@overload
+def fixed_point(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
 def fixed_point(f: Function, guess: Any, solver: Solver | None = None) -> Any:
     """The `x` with `f(x) == x`, differentiable in the Vars that `f` captures.
 

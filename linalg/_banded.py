@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops.elementwise import where
 from . import _lapack
 from ._banded_cholesky import lower_factor
@@ -88,7 +88,7 @@ _SUBSTITUTION = _LowerBanded("cho_solve_banded")
 _DEFINITE = _DefiniteBanded("solveh_banded")
 
 
-def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any) -> Var:
+def solve_banded(l_and_u: tuple[int, int], ab: VarLike, b: VarLike) -> Var:
     """`x` with `a @ x = b`, where `a` has `l` diagonals below and `u` above its main one, and
     `ab[..., u + i - j, j]` is `a[..., i, j]`."""
     op, is_vector = "solve_banded", np.ndim(b) == 1
@@ -106,14 +106,14 @@ def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any) -> Var:
     return x[..., 0] if is_vector else x
 
 
-def _lower_band(op: str, band: Any, lower: bool) -> Var:
+def _lower_band(op: str, band: VarLike, lower: bool) -> Var:
     var = matrices(op, band)
     if not var._dims[-2]:
         raise ValueError(f"{op}: a band of shape {var.shape} has no rows; give its main diagonal")
     return var if lower else adjoint_band(var, var._dims[-2] - 1)
 
 
-def cholesky_banded(ab: Any, *, lower: bool = False) -> Var:
+def cholesky_banded(ab: VarLike, *, lower: bool = False) -> Var:
     """The band of the upper Cholesky factor, from the upper band of a positive definite matrix,
     whose last row is the diagonal. With `lower`, both are lower bands, with the diagonal first."""
     op = "cholesky_banded"
@@ -125,7 +125,7 @@ def cholesky_banded(ab: Any, *, lower: bool = False) -> Var:
     return where(is_entry(0, reach, n), adjoint_band(factor, 0), ab)
 
 
-def cho_solve_banded(cb_and_lower: tuple[Any, bool], b: Any) -> Var:
+def cho_solve_banded(cb_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
     """Solve, given `(cb, lower)`: the result of `cholesky_banded`, and which band it is."""
     op, is_vector = "cho_solve_banded", np.ndim(b) == 1
     factor = _lower_band(op, *as_pair(op, cb_and_lower, "(cb, lower)"))
@@ -135,7 +135,7 @@ def cho_solve_banded(cb_and_lower: tuple[Any, bool], b: Any) -> Var:
     return x[..., 0] if is_vector else x
 
 
-def solveh_banded(ab: Any, b: Any, *, lower: bool = False) -> Var:
+def solveh_banded(ab: VarLike, b: VarLike, *, lower: bool = False) -> Var:
     """Solve with a positive definite band matrix, stored as for `cholesky_banded`."""
     op, is_vector = "solveh_banded", np.ndim(b) == 1
     band, columns = fitting_columns(op, _lower_band(op, ab, lower), b, is_vector)

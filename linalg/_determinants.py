@@ -13,7 +13,7 @@ import numpy as np
 
 from .._callbacks.recording import recordable
 from .._core.spec import Array, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from ._op import Cotangents, MatrixOp, add_present, adjoint, chain, conj, diagonal, square_matrices
 from ._solvers import inverse_from_lu
 from ._systems import constant_lu
@@ -138,12 +138,12 @@ _COFACTORS = MatrixOp("cofactors", _fill_cofactors, _cofactors_rule)
 _COFACTOR_SLOPE = MatrixOp("cofactor_slope", _fill_cofactor_slope, _cofactor_slope_rule)
 
 
-def numpy_det(a: Any) -> Var:
+def numpy_det(a: VarLike) -> Var:
     a = square_matrices("det", a)
     return _DET([a, *constant_lu(a)], [((), a.dtype)])[0]
 
 
-def numpy_slogdet(a: Any) -> SlogdetResult:
+def numpy_slogdet(a: VarLike) -> SlogdetResult:
     a = square_matrices("slogdet", a)
     return SlogdetResult(
         *_SLOGDET([a, *constant_lu(a)], [((), a.dtype), ((), real_dtype(a.dtype))])
@@ -154,11 +154,11 @@ def _as_in_jittor(value: Var) -> Var:
     return value if value.ndim else value[None]
 
 
-def det(a: Any) -> Var:
+def det(a: VarLike) -> Var:
     """The determinant of each matrix; of a single one, with shape `(1,)`."""
     return _as_in_jittor(numpy_det(a))
 
 
-def slogdet(a: Any) -> SlogdetResult:
+def slogdet(a: VarLike) -> SlogdetResult:
     """The sign of each determinant and the log of its size; of one matrix, with shape `(1,)`."""
     return SlogdetResult(*map(_as_in_jittor, numpy_slogdet(a)))

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._callbacks.recording import recordable
 from .._core.spec import Array, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from . import _lapack
 from ._degenerate import gaps_between, noting_ties
 from ._lapack import product
@@ -118,7 +118,7 @@ def pairs_by(op: str, solver: Solver, a: Var, part: slice) -> list[Var]:
     return _PAIRS([a], types, solver=solver, part=part, caller=op)
 
 
-def _count_up_to(op: str, values: Var, bound: Any) -> int:
+def _count_up_to(op: str, values: Var, bound: float) -> int:
     counts = (values <= bound).sum(-1).reshape(-1)
     count = int(counts.max()) if counts.size else 0
     if counts.size > 1 and int(counts.min()) != count:
@@ -129,7 +129,9 @@ def _count_up_to(op: str, values: Var, bound: Any) -> int:
     return count
 
 
-def selected(op: str, a: Var, by_index: Any, by_value: Any) -> slice:
+def selected(
+    op: str, a: Var, by_index: Sequence[int] | None, by_value: Sequence[float] | None
+) -> slice:
     """Which of the ascending eigenvalues are wanted. To select by value, they are read."""
     n = a._dims[-1]
     if by_index is not None and by_value is not None:
@@ -172,12 +174,19 @@ def standard_form(op: str, a: Var, b: Var, kind: int = 1) -> tuple[Var, Callable
     return hermitian_part(reduced), restore
 
 
-def _from_triangle(op: str, a: Any, lower: bool) -> Var:
+def _from_triangle(op: str, a: VarLike, lower: bool) -> Var:
     return as_hermitian(op, a if lower else adjoint(square_matrices(op, a)))
 
 
-def _solve(op: str, a: Any, uplo: str, b: Any, by_index: Any, by_value: Any) -> EighResult:
-    lower, restore = is_lower(op, uplo), None
+def _solve(
+    op: str,
+    a: VarLike,
+    uplo: str,
+    b: VarLike | None,
+    by_index: tuple[int, int] | None,
+    by_value: tuple[float, float] | None,
+) -> EighResult:
+    lower, a, restore = is_lower(op, uplo), square_matrices(op, a), None
     is_subset = by_index is not None or by_value is not None
     if b is not None or is_subset:
         a = _from_triangle(op, a, lower)
@@ -195,10 +204,10 @@ def _solve(op: str, a: Any, uplo: str, b: Any, by_index: Any, by_value: Any) -> 
 
 
 def eigh(
-    a: Any,
+    a: VarLike,
     UPLO: str = "L",
     *,
-    b: Any = None,
+    b: VarLike | None = None,
     subset_by_index: tuple[int, int] | None = None,
     subset_by_value: tuple[float, float] | None = None,
 ) -> EighResult:
@@ -213,10 +222,10 @@ def eigh(
 
 
 def eigvalsh(
-    a: Any,
+    a: VarLike,
     UPLO: str = "L",
     *,
-    b: Any = None,
+    b: VarLike | None = None,
     subset_by_index: tuple[int, int] | None = None,
     subset_by_value: tuple[float, float] | None = None,
 ) -> Var:

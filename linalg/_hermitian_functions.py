@@ -18,7 +18,7 @@ from .._core.convert import as_var
 from .._core.flags import no_grad
 from .._core.op import Derivatives, Step
 from .._core.spec import Array
-from .._core.var import Var, twin
+from .._core.var import Var, VarLike, twin
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
 from .._ops.products import matmul
@@ -43,7 +43,7 @@ from ._spectral import eigh_any_phase
 ScalarFunction = Callable[..., Var]
 
 
-def _traced(function: Callable[[Any], Any]) -> tuple[ScalarFunction, list[Var]]:
+def _traced(function: Callable[[Var], VarLike]) -> tuple[ScalarFunction, list[Var]]:
     """The user's function, traced once so that later changes to its closure cannot matter, and
     the Vars that it captured."""
 
@@ -206,7 +206,7 @@ def _check_hermitian(outputs: list[Array], a: Array, caller: str) -> None:
 _CHECK_HERMITIAN = MatrixOp("check_hermitian", _check_hermitian)
 
 
-def funmh(a: Any, f: Callable[[Any], Any]) -> Var:
+def funmh(a: VarLike, f: Callable[[Var], VarLike]) -> Var:
     """`v @ diag(f(w)) @ v.conj().mT` for Hermitian `a` with eigenvalues `w` and vectors `v`.
 
     `f` is an elementwise function written with NumPy functions. It may use other small Vars, which

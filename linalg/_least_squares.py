@@ -15,7 +15,7 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var
 from .._core.spec import Array, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops.reductions import squared_magnitude
 from .._ops.views import broadcast, constant
 from ._op import Cotangents, MatrixOp, add_present, adjoint, common_stack, floating, matrices
@@ -106,7 +106,7 @@ def truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
     ]
 
 
-def above_cutoff(op: str, s: Var, relative: Any) -> Var:
+def above_cutoff(op: str, s: Var, relative: VarLike) -> Var:
     """Which singular values are more than `relative` times the largest."""
     return broadcast(s > as_var(relative, op)[..., None] * s[..., :1], s._dims, op)
 
@@ -115,7 +115,13 @@ def default_cutoff(a: Var) -> float:
     return max(a._dims[-2:]) * float(np.finfo(a.dtype).eps)
 
 
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Var:
+def pinv(
+    a: VarLike,
+    rcond: VarLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: VarLike | None = _UNSET,
+) -> Var:
     """The pseudo-inverse. Singular values up to `rtol` or `rcond` times the largest are dropped.
 
     As in NumPy, that is 1e-15 by default, and `max(M, N) * eps` for `rtol=None`.
@@ -129,7 +135,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
     return truncated_inverse(a, factors, above_cutoff("pinv", factors[1], rcond))
 
 
-def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
+def lstsq(a: VarLike, b: VarLike, rcond: float | None = None) -> LstsqResult:
     """`(x, residuals, rank, s)` for the smallest `x` that minimises `|a @ x - b|`.
 
     As in NumPy, `residuals` is empty unless `a` is tall and has full rank; to know that, a single

@@ -6,12 +6,11 @@ SciPy's `logm` has no derivative, and draws from NumPy's global generator to est
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from . import _lapack
 from ._frechet import MatrixFunction
 from ._lapack import product
@@ -117,6 +116,6 @@ def _slope(a: Array, direction: Array) -> Array:
 _LOGM = MatrixFunction("logm", _logarithm, _slope)
 
 
-def logm(a: Any) -> Var:
+def logm(a: VarLike) -> Var:
     """The principal logarithm. It raises if a real matrix has no real one."""
     return _LOGM(square_matrices("logm", a))

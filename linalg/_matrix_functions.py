@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from . import _lapack
 from ._frechet import MatrixFunction, upper_block
 from ._op import (
@@ -49,7 +49,7 @@ def _slope_of_exponential(a: Array, direction: Array) -> Array:
 _EXPM = MatrixFunction("expm", _checked_exponential, _slope_of_exponential)
 
 
-def expm(a: Any) -> Var:
+def expm(a: VarLike) -> Var:
     """The matrix exponential."""
     a = square_matrices("expm", a)
     if is_single(a.dtype):  # each squaring doubles the error
@@ -95,7 +95,7 @@ def _sqrtm_rule(given: Cotangents) -> Sequence[Any]:
 _SQRTM = MatrixOp("sqrtm", _sqrtm, _sqrtm_rule)
 
 
-def sqrtm(a: Any) -> Var:
+def sqrtm(a: VarLike) -> Var:
     """The principal square root. It raises if a real matrix has no real one."""
     a = square_matrices("sqrtm", a)
     root, form = _SQRTM([a, *constant_schur("sqrtm", a)], [(a._dims[-2:], a.dtype)] * 2)
@@ -128,7 +128,7 @@ def _polar_rule(given: Cotangents) -> Sequence[Any]:
 _POLAR = MatrixOp("polar", _polar, _polar_rule)
 
 
-def polar(a: Any, side: str = "right") -> tuple[Var, Var]:
+def polar(a: VarLike, side: str = "right") -> tuple[Var, Var]:
     """`(u, p)`: `u` has orthonormal rows or columns, `p` is semidefinite, and `a = u @ p`, or
     `a = p @ u` with `side="left"`."""
     if side not in ("right", "left"):

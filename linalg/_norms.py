@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from .._core.convert import as_var
 from .._core.spec import Dims, as_axes
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops import reductions
 from .._ops.elementwise import where
 from .._ops.reductions import drop_axes, euclidean_norm
@@ -22,6 +23,9 @@ from ._spectral import svd_any_phase
 from ._systems import constant_lu
 from ._triangle import as_hermitian
 
+Axes: TypeAlias = int | Sequence[int] | None
+Order: TypeAlias = float | str | None  # a number, or for matrices "fro" or "nuc"
+
 
 def _extreme(sizes: Var, axes: Dims, largest: bool) -> Var:
     if largest and not sizes.size:
@@ -29,7 +33,7 @@ def _extreme(sizes: Var, axes: Dims, largest: bool) -> Var:
     return (reductions.max if largest else reductions.min)(sizes, axes, keepdims=True)
 
 
-def _vector_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
+def _vector_norm(op: str, x: Var, order: Order, axes: Dims) -> Var:
     """Keeps the axes."""
     if isinstance(order, str):
         raise ValueError(f"{op}: order {order!r} is for matrices; use a number, or name two axes")
@@ -50,13 +54,14 @@ def _vector_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
     return where(is_ordinary, scale * powers ** (1 / order), extreme)
 
 
-def _matrix_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
+def _matrix_norm(op: str, x: Var, order: Order, axes: Dims) -> Var:
     """Keeps the axes."""
     if order in (None, "fro", "f"):
         return euclidean_norm(x, axes)
     if order in (1, -1, math.inf, -math.inf):
-        summed, compared = axes if abs(order) == 1 else axes[::-1]
-        return _extreme(reductions.sum(abs(x), summed, keepdims=True), (compared,), order > 0)
+        summed, compared = axes if order in (1, -1) else axes[::-1]
+        sums = reductions.sum(abs(x), summed, keepdims=True)
+        return _extreme(sums, (compared,), largest=order in (1, math.inf))
     if order not in (2, -2, "nuc"):
         raise ValueError(
             f"{op}: matrices have no norm of order {order!r}; use 'fro', 'nuc', 1, 2 or inf, or "
@@ -64,16 +69,16 @@ def _matrix_norm(op: str, x: Var, order: Any, axes: Dims) -> Var:
         )
     # abs gives a zero singular value the gradient 0, instead of an arbitrary pair of vectors.
     s = abs(svd_any_phase(op, moveaxis(x, axes, (-2, -1)), any_signs=True)[1])
-    norms = s.sum(-1) if order == "nuc" else _extreme(s, (-1,), order > 0)
+    norms = s.sum(-1) if order == "nuc" else _extreme(s, (-1,), largest=order == 2)
     return reshape(norms, [1 if axis in axes else size for axis, size in enumerate(x._dims)])
 
 
-def _operand(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
+def _operand(op: str, x: VarLike, axis: Axes) -> tuple[Var, Dims]:
     var = as_var(x, op)
     return var if var.dtype.kind in "fc" else var.astype(float), as_axes(op, axis, var.ndim)
 
 
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Var:
+def norm(x: VarLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Var:
     """A vector norm over one axis, or a matrix norm over two, as `np.linalg.norm` defines them."""
     var, axes = _operand("norm", x, axis)
     if len(axes) not in (1, 2) and (axis is not None or ord is not None):
@@ -84,25 +89,25 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
     return drop_axes(kept, axes, keepdims)
 
 
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Var:
+def vector_norm(x: VarLike, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2) -> Var:
     """A vector norm over any axes."""
     var, axes = _operand("vector_norm", x, axis)
     return drop_axes(_vector_norm("vector_norm", var, ord, axes), axes, keepdims)
 
 
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Var:
+def matrix_norm(x: VarLike, *, keepdims: bool = False, ord: Order = "fro") -> Var:
     """A matrix norm over the last two axes."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
 def jittor_norm(
-    x: Any, p: Any = 2, dim: Any = -1, keepdims: bool = False, *, keepdim: bool = False
+    x: VarLike, p: Order = 2, dim: Axes = -1, keepdims: bool = False, *, keepdim: bool = False
 ) -> Var:
     """A vector norm, by default over the last axis. `linalg.norm` is NumPy's."""
     return vector_norm(x, axis=dim, keepdims=keepdims or keepdim, ord=p)
 
 
-def cond(x: Any, p: Any = None) -> Var:
+def cond(x: VarLike, p: Order = None) -> Var:
     """The condition number in a matrix norm, by default the 2-norm. It is inf if singular."""
     a = matrices("cond", x)
     if 0 in a._dims[-2:]:
@@ -116,7 +121,9 @@ def cond(x: Any, p: Any = None) -> Var:
     return where((ratio != ratio) & (a == a).all((-2, -1)), math.inf, ratio)
 
 
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Var:
+def matrix_rank(
+    A: VarLike, tol: VarLike | None = None, hermitian: bool = False, *, rtol: VarLike | None = None
+) -> Var:
     """How many singular values exceed `tol`, or `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: tol and rtol are both given; give one of them")

@@ -15,7 +15,7 @@ from .._core import tree
 from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.spec import real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from ._determinants import numpy_det, numpy_slogdet
 from ._least_squares import default_cutoff, lstsq, pinv
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
@@ -23,6 +23,8 @@ from ._op import floating, in_double, is_single
 from ._products import matrix_power, multi_dot, trace
 from ._solvers import inv, solve_general
 from ._spectral import (
+    EighResult,
+    SVDResult,
     eig,
     eigh_any_phase,
     eigh_with_phases,
@@ -69,13 +71,13 @@ implements(np.linalg.solve)(
 
 
 @implements(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: Any) -> Var:
+def _matrix_power(a: VarLike, n: int) -> Var:
     is_negative = isinstance(n, (int, np.integer)) and n < 0
     return matrix_power(_inv(a), -n) if is_negative else matrix_power(a, n)
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> Any:
+def _pinv(a: VarLike, rcond: VarLike | None = None, hermitian: bool = False, **options: Any) -> Any:
     (a,) = floating("pinv", a)
     if a.ndim > 1 and options.get("rtol", 0) is None:
         options["rtol"] = default_cutoff(a)
@@ -83,7 +85,9 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) ->
 
 
 @implements(np.linalg.matrix_rank)
-def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+def _matrix_rank(
+    A: VarLike, tol: VarLike | None = None, hermitian: bool = False, *, rtol: VarLike | None = None
+) -> Any:
     (a,) = floating("matrix_rank", A)
     if a.ndim > 1 and tol is None and rtol is None:
         rtol = default_cutoff(a)
@@ -94,27 +98,27 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
 
 
 @implements(np.linalg.cholesky)
-def _cholesky(a: Any, *, upper: bool = False) -> Var:
+def _cholesky(a: VarLike, *, upper: bool = False) -> Var:
     return cholesky_factor(a, upper, widen=True)
 
 
 @implements(np.linalg.eigh)
-def _eigh(a: Any, UPLO: str = "L") -> Any:
+def _eigh(a: VarLike, UPLO: str = "L") -> EighResult:
     return eigh_with_phases(a, UPLO, widen=True)
 
 
 @implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: str = "L") -> Var:
+def _eigvalsh(a: VarLike, UPLO: str = "L") -> Var:
     return eigh_any_phase("eigvalsh", a, UPLO, widen=True, any_signs=True)[0]
 
 
 @implements(np.linalg.svd)
 def _svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: VarLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | Var:
     return svd_with_phases(a, full_matrices and compute_uv, compute_uv, hermitian, widen=True)
 
 
 @implements(np.linalg.svdvals)
-def _svdvals(a: Any) -> Var:
+def _svdvals(a: VarLike) -> Var:
     return svd_any_phase("svdvals", a, widen=True, any_signs=True)[1]

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var
-from .._core.var import Var, identity
+from .._core.var import Var, VarLike, identity
 from .._ops import aliases, products
 from .._ops.shapes import broadcast_to
 from ._op import identity_like, square_matrices
 from ._solvers import inv
 
 
-def matrix_power(a: Any, n: int) -> Var:
+def matrix_power(a: VarLike, n: int) -> Var:
     """`a` to a whole power, by repeated squaring. Integers stay integers unless `n` is negative."""
     base = as_var(a, "matrix_power")
     square_matrices("matrix_power", base)
@@ -33,7 +34,7 @@ def matrix_power(a: Any, n: int) -> Var:
     return result
 
 
-def multi_dot(arrays: Sequence[Any]) -> Var:
+def multi_dot(arrays: Sequence[VarLike]) -> Var:
     """The product of a chain of matrices, in the cheapest order. The ends may be vectors."""
     chain = [as_var(x, "multi_dot") for x in arrays]
     if len(chain) == 2:
@@ -71,6 +72,6 @@ def _multiply(
     return _multiply(chain, best, i, k) @ _multiply(chain, best, k, j)
 
 
-def trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Var:
+def trace(x: VarLike, *, offset: int = 0, dtype: DTypeLike | None = None) -> Var:
     """The sum along a diagonal of each matrix."""
     return products.trace(x, offset, -2, -1, dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from .._callbacks.recording import recordable
 from .._core.convert import as_var
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from . import _lapack
 from ._op import (
     Cotangents,
@@ -101,7 +101,15 @@ def _rule(given: Cotangents, discrete: bool, balanced: bool) -> Sequence[Any]:
 _RICCATI = MatrixOp("riccati", _solve, _rule)
 
 
-def _riccati(a: Any, b: Any, q: Any, r: Any, e: Any, s: Any, **options: bool) -> Var:
+def _riccati(
+    a: VarLike,
+    b: VarLike,
+    q: VarLike,
+    r: VarLike,
+    e: VarLike | None,
+    s: VarLike | None,
+    **options: bool,
+) -> Var:
     op = _name(options["discrete"])
     a, b = square_matrices(op, a), matrices(op, b)
     n, m = a._dims[-1], b._dims[-1]
@@ -120,7 +128,13 @@ def _riccati(a: Any, b: Any, q: Any, r: Any, e: Any, s: Any, **options: bool) ->
 
 
 def solve_continuous_are(
-    a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    a: VarLike,
+    b: VarLike,
+    q: VarLike,
+    r: VarLike,
+    e: VarLike | None = None,
+    s: VarLike | None = None,
+    balanced: bool = True,
 ) -> Var:
     """The stabilising `x` with `e^H x a + a^H x e - k^H r k + q = 0`, where `r k = b^H x e + s^H`.
 
@@ -130,7 +144,13 @@ def solve_continuous_are(
 
 
 def solve_discrete_are(
-    a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    a: VarLike,
+    b: VarLike,
+    q: VarLike,
+    r: VarLike,
+    e: VarLike | None = None,
+    s: VarLike | None = None,
+    balanced: bool = True,
 ) -> Var:
     """The stabilising `x` with `a^H x a - e^H x e - (a^H x b + s) k + q = 0`, where
     `(r + b^H x b) k = b^H x a + s^H`.

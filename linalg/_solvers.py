@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._callbacks.recording import recordable
 from .._core.convert import as_var
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops.indexing import take_along_axis
 from . import _definite, _lapack
 from ._lapack import product
@@ -39,6 +39,8 @@ from ._systems import (
 )
 from ._triangular import row_order
 
+Pair = TypeVar("Pair", bound=tuple[object, object])
+
 _SOLVE = General("solve")
 
 
@@ -66,17 +68,17 @@ def inverse_from_lu(a: Any, lu: Any, pivots: Any) -> Any:
     return _lapack.invert_lu(lu, pivots) if inverse is None else inverse
 
 
-def inv(a: Any) -> Var:
+def inv(a: VarLike) -> Var:
     """The inverse of each matrix."""
     a = square_matrices("inv", a)
     return inverse_or_nan(a, *constant_lu(a), strict=True)
 
 
-def _operands(op: str, a: Any, b: Any, is_vector: bool) -> tuple[Var, Var]:
+def _operands(op: str, a: VarLike, b: VarLike, is_vector: bool) -> tuple[Var, Var]:
     return fitting_columns(op, square_matrices(op, a), b, is_vector)
 
 
-def fitting_columns(op: str, a: Var, b: Any, is_vector: bool) -> tuple[Var, Var]:
+def fitting_columns(op: str, a: Var, b: VarLike, is_vector: bool) -> tuple[Var, Var]:
     """The matrices or their bands, and the right-hand sides as columns."""
     a, b = floating(op, a, b)
     if not b.ndim or b._dims[-1 if is_vector else -2] != a._dims[-1]:
@@ -99,19 +101,19 @@ def solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> V
     return system.build(to_stack(b, stack), *stacked, adjoint=adjoint)
 
 
-def solve_general(a: Any, b: Any, is_vector: bool) -> Var:
+def solve_general(a: VarLike, b: VarLike, is_vector: bool) -> Var:
     a, columns = _operands("solve", a, b, is_vector)
     x = solve_stack(_SOLVE, columns, a, *constant_lu(a))
     return x[..., 0] if is_vector else x
 
 
-def solve(a: Any, b: Any) -> Var:
+def solve(a: VarLike, b: VarLike) -> Var:
     """`x` with `a @ x = b`. `b` holds vectors if it is 1-D or has the shape `a.shape[:-1]`."""
     a, b = as_var(a, "solve"), as_var(b, "solve")
     return solve_general(a, b, b.ndim == 1 or b._dims == a._dims[:-1])
 
 
-def _transposition(op: str, trans: Any) -> str:
+def _transposition(op: str, trans: int | str) -> str:
     letters = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
     if trans not in letters:
         raise ValueError(f"{op}: there is no trans={trans!r}; use 0 or 'N', 1 or 'T', 2 or 'C'")
@@ -124,7 +126,7 @@ def _substitute(op: str, a: Var, b: Var, trans: str, lower: bool, unit: bool = F
 
 
 def solve_triangular(
-    a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
+    a: VarLike, b: VarLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Var:
     """Solve with one triangle of `a`, or with its transpose ('T') or adjoint ('C')."""
     op, is_vector = "solve_triangular", np.ndim(b) == 1
@@ -134,13 +136,13 @@ def solve_triangular(
     return x[..., 0] if is_vector else x
 
 
-def as_pair(op: str, factors: Any, spelling: str) -> Any:
+def as_pair(op: str, factors: Pair, spelling: str) -> Pair:
     if not isinstance(factors, (tuple, list)) or len(factors) != 2:
         raise TypeError(f"{op}: the first argument must be a pair; write {op}({spelling}, b)")
     return factors
 
 
-def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Var:
+def cho_solve(c_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
     """Solve, given `(c, lower)`: a Cholesky factor and which triangle holds it."""
     (factor, lower), is_vector = as_pair("cho_solve", c_and_lower, "(c, lower)"), np.ndim(b) == 1
     factor, x = _operands("cho_solve", factor, b, is_vector)
@@ -149,7 +151,7 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Var:
     return x[..., 0] if is_vector else x
 
 
-def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int | str = 0) -> Var:
+def lu_solve(lu_and_piv: tuple[VarLike, VarLike], b: VarLike, trans: int | str = 0) -> Var:
     """Solve, given the result of `lu_factor`."""
     op, is_vector = "lu_solve", np.ndim(b) == 1
     (lu, pivots), trans = as_pair(op, lu_and_piv, "(lu, piv)"), _transposition(op, trans)
@@ -176,7 +178,7 @@ def _sylvester(op: str, a: Var, b: Var, q: Var, factors: Sequence[Var]) -> Var:
     return Sylvester(op).build(*(to_stack(x, stack) for x in (q, a, b, *factors)))
 
 
-def _equation(op: str, a: Any, b: Any, q: Any) -> list[Var]:
+def _equation(op: str, a: VarLike, b: VarLike, q: VarLike) -> list[Var]:
     a, b, q = floating(op, square_matrices(op, a), square_matrices(op, b), q)
     if q._dims[-2:] != (a._dims[-1], b._dims[-1]):
         raise ValueError(
@@ -186,7 +188,7 @@ def _equation(op: str, a: Any, b: Any, q: Any) -> list[Var]:
     return [a, b, q]
 
 
-def solve_sylvester(a: Any, b: Any, q: Any) -> Var:
+def solve_sylvester(a: VarLike, b: VarLike, q: VarLike) -> Var:
     """`x` with `a @ x + x @ b = q`."""
     op = "solve_sylvester"
     a, b, q = _equation(op, a, b, q)
@@ -201,13 +203,13 @@ def _lyapunov(op: str, a: Var, q: Var) -> Var:
     )
 
 
-def solve_continuous_lyapunov(a: Any, q: Any) -> Var:
+def solve_continuous_lyapunov(a: VarLike, q: VarLike) -> Var:
     """`x` with `a @ x + x @ a.conj().mT = q`."""
     a, _, q = _equation("solve_continuous_lyapunov", a, a, q)
     return _lyapunov("solve_continuous_lyapunov", a, q)
 
 
-def solve_discrete_lyapunov(a: Any, q: Any) -> Var:
+def solve_discrete_lyapunov(a: VarLike, q: VarLike) -> Var:
     """`x` with `a @ x @ a.conj().mT - x + q = 0`, by a Cayley transform."""
     op = "solve_discrete_lyapunov"
     a, _, q = _equation(op, a, a, q)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
 from .._core.spec import Array, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
 from ._lapack import members
 from ._op import (
@@ -81,7 +81,7 @@ def is_lower(op: str, uplo: str) -> bool:
 
 
 def eigh_any_phase(
-    op: str, a: Any, uplo: str = "L", widen: bool = False, any_signs: bool = False
+    op: str, a: VarLike, uplo: str = "L", widen: bool = False, any_signs: bool = False
 ) -> list[Var]:
     """`any_signs` is for callers that show no vectors, and lets a quicker kernel serve."""
     lower, a = is_lower(op, uplo), square_matrices(op, a)
@@ -96,7 +96,7 @@ def with_real_anchors(vectors: Var, lower: bool) -> Var:
     return vectors * phase_correction(vectors if lower else vectors[..., ::-1, :], True)
 
 
-def eigh_with_phases(a: Any, uplo: str, widen: bool) -> EighResult:
+def eigh_with_phases(a: VarLike, uplo: str, widen: bool) -> EighResult:
     values, vectors = eigh_any_phase("eigh", a, uplo, widen)
     return EighResult(values, with_real_anchors(vectors, is_lower("eigh", uplo)))
 
@@ -134,13 +134,13 @@ def _eig_rule(given: Cotangents, caller: str, by_scipy: bool) -> Sequence[Any]:
 _EIG = MatrixOp("eig", _eig, _eig_rule)
 
 
-def _eig_any_phase(op: str, a: Any, by_scipy: bool = False) -> list[Var]:
+def _eig_any_phase(op: str, a: VarLike, by_scipy: bool = False) -> list[Var]:
     a = square_matrices(op, a)
     dtype = np.result_type(a.dtype, np.complex64)
     return _EIG([a], [(a._dims[-1:], dtype), (a._dims[-2:], dtype)], caller=op, by_scipy=by_scipy)
 
 
-def eig_with_phases(a: Any, by_scipy: bool) -> EigResult:
+def eig_with_phases(a: VarLike, by_scipy: bool) -> EigResult:
     """The signs depend on rounding, and so on whose LAPACK is called."""
     values, vectors = _eig_any_phase("eig", a, by_scipy)
     return EigResult(
@@ -148,12 +148,12 @@ def eig_with_phases(a: Any, by_scipy: bool) -> EigResult:
     )
 
 
-def eig(a: Any) -> EigResult:
+def eig(a: VarLike) -> EigResult:
     """Eigenvalues and unit eigenvectors, always complex. A vector's largest entry is real."""
     return eig_with_phases(a, by_scipy=False)
 
 
-def eigvals(a: Any) -> Var:
+def eigvals(a: VarLike) -> Var:
     """The eigenvalues, always complex."""
     return _eig_any_phase("eigvals", a)[0]
 
@@ -224,7 +224,7 @@ _SVD = MatrixOp("svd", _svd, _svd_rule)
 
 def svd_any_phase(
     op: str,
-    a: Any,
+    a: VarLike,
     full: bool = False,
     widen: bool = False,
     driver: str | None = None,
@@ -241,8 +241,13 @@ def svd_any_phase(
 
 
 def svd_with_phases(
-    a: Any, full: bool, compute_uv: bool, hermitian: bool, widen: bool, driver: str | None = None
-) -> Any:
+    a: VarLike,
+    full: bool,
+    compute_uv: bool,
+    hermitian: bool,
+    widen: bool,
+    driver: str | None = None,
+) -> SVDResult | Var:
     a = as_hermitian("svd", a) if hermitian else a
     u, s, vh = svd_any_phase("svd", a, bool(full), widen, driver, any_signs=not compute_uv)
     k = s._dims[-1]
@@ -255,13 +260,32 @@ def svd_with_phases(
     return SVDResult(u, s, vh) if compute_uv else s
 
 
+@overload
 def svd(
-    a: Any, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: VarLike,
+    full_matrices: bool = False,
+    compute_uv: Literal[True] = True,
+    hermitian: bool = False,
+) -> SVDResult: ...
+@overload
+def svd(
+    a: VarLike, full_matrices: bool, compute_uv: Literal[False], hermitian: bool = False
+) -> Var: ...
+@overload
+def svd(
+    a: VarLike, full_matrices: bool = False, *, compute_uv: Literal[False], hermitian: bool = False
+) -> Var: ...
+@overload
+def svd(
+    a: VarLike, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | Var: ...
+def svd(
+    a: VarLike, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | Var:
     """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
     return svd_with_phases(a, full_matrices, compute_uv, hermitian, widen=False)
 
 
-def svdvals(a: Any) -> Var:
+def svdvals(a: VarLike) -> Var:
     """The descending singular values."""
     return svd_any_phase("svdvals", a, any_signs=True)[1]

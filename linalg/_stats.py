@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .._core.convert import as_var
 from .._core.number import Number
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from ._op import diagonal, floating, square_matrices
 from ._solvers import solve_triangular
 from ._triangular import cholesky
@@ -21,7 +20,7 @@ class _MultivariateNormal:
     """The normal distribution of vectors along the last axis. `x`, `mean` and `cov` broadcast."""
 
     @staticmethod
-    def logpdf(x: Any, mean: Any = None, cov: Any = 1) -> Var:
+    def logpdf(x: VarLike, mean: VarLike | None = None, cov: VarLike = 1) -> Var:
         """The log of the density. `cov` is read from its lower triangle, as by `cholesky`;
         a vector or a number stands for a diagonal matrix."""
         op = "multivariate_normal"
@@ -50,7 +49,7 @@ class _MultivariateNormal:
         density: Var = -0.5 * (whitened**2).sum((-2, -1)) - log_scale
         return density
 
-    def pdf(self, x: Any, mean: Any = None, cov: Any = 1) -> Var:
+    def pdf(self, x: VarLike, mean: VarLike | None = None, cov: VarLike = 1) -> Var:
         """The density."""
         density: Var = self.logpdf(x, mean, cov).exp()
         return density

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .._core.convert import as_var
 from .._core.spec import broadcast_dims
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops.views import constant
 from ._op import common_stack, conj, to_stack
 
 
-def block_diag(*arrays: Any) -> Var:
+def block_diag(*arrays: VarLike) -> Var:
     """The matrices along a diagonal, with zeros elsewhere. A vector counts as one row."""
     op = "block_diag"
     if not arrays:
@@ -34,7 +32,7 @@ def block_diag(*arrays: Any) -> Var:
     return as_var(np.concatenate(strips, -2))
 
 
-def toeplitz(c: Any, r: Any = None) -> Var:
+def toeplitz(c: VarLike, r: VarLike | None = None) -> Var:
     """The matrix with constant diagonals, first column `c` and first row `r`, whose first entry
     is not used. By default `r` is the conjugate of `c`."""
     op = "toeplitz"

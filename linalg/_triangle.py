@@ -13,7 +13,7 @@ import numpy as np
 
 from .._callbacks.recording import recordable
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from ._op import (
     Cotangents,
     MatrixOp,
@@ -89,14 +89,14 @@ def _hermitian_rule(given: Cotangents) -> Sequence[Any]:
 _HERMITIAN = MatrixOp("hermitian", _fill_hermitian, _hermitian_rule)
 
 
-def as_read(op: str, a: Any, lower: bool = True) -> Var:
+def as_read(op: str, a: VarLike, lower: bool = True) -> Var:
     """The Hermitian matrix that one triangle stands for. The other one never gets a gradient."""
     a = square_matrices(op, a)
     mirrored: Var = hermitian_from_lower(a if lower else adjoint(a))
     return mirrored
 
 
-def as_hermitian(op: str, a: Any) -> Var:
+def as_hermitian(op: str, a: VarLike) -> Var:
     """The Hermitian matrix that the lower triangle stands for."""
     a = square_matrices(op, a)
     return _HERMITIAN([a], [(a._dims[-2:], a.dtype)])[0]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from .._core.convert import as_var
 from .._core.spec import Array, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops.indexing import take_along_axis
 from . import _lapack
 from ._degenerate import fold_complement
@@ -49,14 +50,14 @@ def _cholesky_rule(given: Cotangents, caller: str, widened: bool) -> Sequence[An
 _CHOLESKY = MatrixOp("cholesky", _cholesky, _cholesky_rule)
 
 
-def cholesky_factor(a: Any, upper: bool, widen: bool, caller: str = "cholesky") -> Var:
+def cholesky_factor(a: VarLike, upper: bool, widen: bool, caller: str = "cholesky") -> Var:
     a = square_matrices(caller, a)
     types = [(a._dims[-2:], a.dtype)]
     (lower,) = _CHOLESKY.in_precision(widen, adjoint(a) if upper else a, types, caller=caller)
     return adjoint(lower) if upper else lower
 
 
-def cholesky(a: Any, *, upper: bool = False) -> Var:
+def cholesky(a: VarLike, *, upper: bool = False) -> Var:
     """The lower factor `l` with `l @ l.conj().mT = a`, from the lower triangle of `a`.
 
     With `upper`, the upper factor from the upper triangle. The gradient is Hermitian if `a` is, and
@@ -65,7 +66,7 @@ def cholesky(a: Any, *, upper: bool = False) -> Var:
     return cholesky_factor(a, upper, widen=False)
 
 
-def cho_factor(a: Any, lower: bool = False) -> tuple[Var, bool]:
+def cho_factor(a: VarLike, lower: bool = False) -> tuple[Var, bool]:
     """The pair that `cho_solve` takes."""
     return cholesky(a, upper=not lower), lower
 
@@ -136,19 +137,27 @@ def _packed_lu(a: Var) -> list[Var]:
     return _LU([a], [((rows, columns), a.dtype), ((min(rows, columns),), index), ((rows,), index)])
 
 
-def lu_factor(a: Any) -> tuple[Var, Var]:
+def lu_factor(a: VarLike) -> tuple[Var, Var]:
     """Both LU factors in one matrix, and the row swaps, as `lu_solve` takes them."""
     packed, pivots, _ = _packed_lu(matrices("lu_factor", a))
     return packed, pivots
 
 
-def lu(a: Any, permute_l: bool = False, *, p_indices: bool = False) -> tuple[Var, ...]:
+@overload
+def lu(
+    a: VarLike, permute_l: Literal[False] = False, *, p_indices: bool = False
+) -> tuple[Var, Var, Var]: ...
+@overload
+def lu(a: VarLike, permute_l: Literal[True], *, p_indices: bool = False) -> tuple[Var, Var]: ...
+@overload
+def lu(a: VarLike, permute_l: bool, *, p_indices: bool = False) -> tuple[Var, ...]: ...
+def lu(a: VarLike, permute_l: bool = False, *, p_indices: bool = False) -> tuple[Var, ...]:
     """`(p, l, u)` with `a = p @ l @ u`, or `(p @ l, u)`. With `p_indices`, `a = l[p] @ u`."""
     a = matrices("lu", a)
     packed, _, places = _packed_lu(a)
     rows, k = a._dims[-2], min(a._dims[-2:])
-    lower: Any = np.tril(packed[..., :k], -1) + np.eye(rows, k, dtype=a.dtype)
-    upper: Any = np.triu(packed[..., :k, :])
+    lower = as_var(np.tril(packed[..., :k], -1)) + np.eye(rows, k, dtype=a.dtype)
+    upper = as_var(np.triu(packed[..., :k, :]))
     if permute_l:
         return take_along_axis(lower, places[..., None], -2), upper
     permutation = (places[..., None] == np.arange(rows)).astype(real_dtype(a.dtype))
@@ -193,7 +202,13 @@ def _qr_rule(given: Cotangents) -> Sequence[Any]:
 _QR = MatrixOp("qr", _qr, _qr_rule)
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+@overload
+def qr(a: VarLike, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
+@overload
+def qr(a: VarLike, mode: Literal["r"]) -> Var: ...
+@overload
+def qr(a: VarLike, mode: str) -> QRResult | Var: ...
+def qr(a: VarLike, mode: str = "reduced") -> QRResult | Var:
     """`(q, r)` with orthonormal columns in `q`. The mode is 'reduced', 'complete' or 'r'."""
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode {mode!r} is not supported; use 'reduced', 'complete' or 'r'")

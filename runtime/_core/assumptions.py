@@ -7,10 +7,11 @@ it fails, and `vmap` and the loops raise.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .dispatch import TABLE
 from .engine import glue, lib
 from .sites import user_site
 from .spec import Array
@@ -36,7 +37,7 @@ class Assumptions:
         if value.dtype == bool and not value.ndim:
             condition = var if value else ~var
         elif value.dtype.kind in "fc" and np.isnan(value).any():
-            condition = np.where(np.isnan(value), var != var, var == value).all()
+            condition = TABLE[np.where](np.isnan(value), var != var, var == value).all()
         else:
             condition = (var == value).all()
         self.add(condition, user_site())
@@ -50,9 +51,9 @@ class Assumptions:
                 corner = result[(slice(1),) * result.ndim]
                 self.add(((corner == corner) | (corner != corner)).all())
 
-    def verdict(self) -> list[Any]:
+    def verdict(self) -> list[Var]:
         """Whether they all hold, as a list with one Var. It is empty if nothing was assumed."""
-        return [np.stack(self.conditions).all()] if self.conditions else []
+        return [TABLE[np.stack](self.conditions).all()] if self.conditions else []
 
     def failure(self, op: str, cases: str) -> TypeError:
         *others, last = list(self.sites)[:4]

@@ -1,4 +1,6 @@
-"""The one table from NumPy's functions to their versions on Vars."""
+"""The one table from NumPy's functions to their versions on Vars, and the hooks of this layer."""
+
+# mypy: disable-error-code="empty-body"
 
 from __future__ import annotations
 
@@ -6,20 +8,19 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import NoneType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from .var import Var, VarLike
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
-# Keys are NumPy functions, ufuncs, (ufunc, method name) pairs, and the operators for indexing.
+# Keys are NumPy functions, ufuncs, (ufunc, method name) pairs, the operators for indexing, and
+# hooks.
 TABLE: dict[Any, Implementation] = {}
-
-# The entry that makes an implementation for any ufunc that is not in the table yet.
-ANY_UFUNC = "any ufunc"
-# The entry that runs the rest of NumPy on Vars, or answers NotImplemented.
-ANY_FUNCTION = "any function"
 
 # Keywords of many NumPy functions, with the values that ask for what Vars do anyway.
 _SAYS_NOTHING = {"device": (None, "cpu"), "subok": (True, False)}
@@ -35,13 +36,47 @@ def implements(*keys: Any) -> Callable[[F], F]:
     return enter
 
 
-def find_ufunc(ufunc: Any, method: str) -> Implementation | None:
+def hook(declaration: F) -> F:
+    """Declare a function whose body lies in a higher layer, which enters it with `implements`."""
+
+    @functools.wraps(declaration)
+    def declared(*args: Any, **kwargs: Any) -> Any:
+        return TABLE[declared](*args, **kwargs)
+
+    return cast(F, declared)
+
+
+@hook
+def any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
+    """Make a version on Vars of a ufunc's method that is not in the table, if there can be one."""
+
+
+@hook
+def any_function(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the rest of NumPy on Vars, or answer NotImplemented. `method` is that of a ufunc."""
+
+
+ANY_FUNCTION = any_function
+
+
+@hook
+def assigned_value(op: str, target: Var, value: VarLike) -> Var:
+    """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""
+
+
+@hook
+def call_with_out(
+    op: str, implementation: Implementation, args: Any, kwargs: dict[str, Any], out: Any
+) -> Any:
+    """Call an implementation, and store its results in the Vars of `out`."""
+
+
+def find_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     """The version on Vars of `ufunc.method`, if there is one."""
     found = TABLE.get(ufunc if method == "__call__" else (ufunc, method))
     if found is not None or ufunc.signature is not None:
         return found
-    made: Implementation | None = TABLE[ANY_UFUNC](ufunc, method)
-    return made
+    return any_ufunc(ufunc, method)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -85,4 +120,4 @@ def call(name: str, implementation: Implementation, args: Any, kwargs: dict[str,
     out = kwargs.pop("out")
     if out is None:
         return implementation(*args, **kwargs)
-    return TABLE["out="](name, implementation, args, kwargs, out)
+    return call_with_out(name, implementation, args, kwargs, out)

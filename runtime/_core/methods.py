@@ -3,20 +3,30 @@
 `Var` and the stand-in that records callbacks both inherit them, and so offer the same surface.
 """
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from .spec import Dims, DType, as_axes, varargs
+from .dispatch import F
+from .spec import Dims, DType, Ints, as_axes, varargs
 
-T = TypeVar("T", bound="ArrayMethods")
+A = TypeVar("A", bound="ArrayMethods")
 
 _JITTOR_KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+
+
+class JittorKeywords(TypedDict, total=False):
+    dim: Ints | None
+    dims: Ints | None
+    keepdim: bool
 
 
 def with_numpy_keywords(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -27,39 +37,53 @@ def with_numpy_keywords(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def method_for(function: Any, name: str | None = None) -> Callable[..., Any]:
-    """The method that calls `function` with the array as its first argument."""
+def calls(function: Callable[..., Any], name: str | None = None) -> Callable[[F], F]:
+    """Give a declared method its body, which calls `function` with the array as first argument.
+
+    The arguments go on as they were given, so `function` alone checks them and has defaults.
+    """
     label = name or function.__name__
 
-    def method(self: ArrayMethods, *args: Any, **kwargs: Any) -> Any:
-        return self._apply(function, (self, *args), kwargs and with_numpy_keywords(label, kwargs))
+    def with_body(declaration: F) -> F:
+        def method(self: ArrayMethods, *args: Any, **kwargs: Any) -> Any:
+            kwargs = kwargs and with_numpy_keywords(label, kwargs)
+            return self._apply(function, (self, *args), kwargs)
 
-    method.__name__ = method.__qualname__ = label
-    method.__doc__ = f"`{function.__name__}` of this array. Jittor's keywords are accepted too."
-    return method
+        method.__name__ = method.__qualname__ = label
+        method.__doc__ = f"`{function.__name__}` of this array. Jittor's keywords are accepted too."
+        vars(method)["__wrapped__"] = declaration  # where `inspect` finds the parameters
+        return cast(F, method)
+
+    return with_body
 
 
-def _defers(other: Any) -> bool:
+def _defers(other: object) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Callable[[T, Any], T], ...]:
-    """The plain, reflected and in-place operators for a ufunc."""
-
-    def plain(self: T, other: Any) -> T:
+def _plain(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
+    def plain(self: ArrayMethods, other: ArrayLike) -> Any:
         return NotImplemented if _defers(other) else self._apply(ufunc, (self, other), {})
 
-    def reflected(self: T, other: Any) -> T:
+    return plain
+
+
+def _reflected(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
+    def reflected(self: ArrayMethods, other: ArrayLike) -> Any:
         return NotImplemented if _defers(other) else self._apply(ufunc, (other, self), {})
 
-    def in_place(self: T, other: Any) -> T:
+    return reflected
+
+
+def _augmented(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
+    def augmented(self: A, other: ArrayLike) -> A:
         return self._in_place(ufunc, other)
 
-    return plain, reflected, in_place
+    return augmented
 
 
-def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    def compare(self: ArrayMethods, other: Any) -> Any:
+def _equality(ufunc: np.ufunc) -> Callable[[A, object], A]:
+    def compare(self: ArrayMethods, other: object) -> Any:
         # Unrelated objects are simply unequal, which `x in [None, ...]` and mocks rely on.
         is_numeric = isinstance(other, (int, float, complex, list, tuple)) or hasattr(
             other, "dtype"
@@ -74,7 +98,11 @@ class Size(int):
 
     shape: Dims
 
-    def __call__(self, dim: int | None = None) -> Any:
+    @overload
+    def __call__(self, dim: None = None) -> Dims: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Dims | int:
         return self.shape if dim is None else self.shape[dim]
 
 
@@ -97,11 +125,11 @@ class ArrayMethods(HoldsVar):
         @property
         def dtype(self) -> DType: ...
 
-    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Call a function of the dispatch table."""
+    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+        """Call a function of the dispatch table. The type is that of all but a few results."""
         raise NotImplementedError
 
-    def _in_place(self, ufunc: np.ufunc, other: Any) -> Self:
+    def _in_place(self, ufunc: np.ufunc, other: ArrayLike) -> Self:
         self._apply(ufunc, (self, other), {"out": (self,)})
         return self
 
@@ -135,73 +163,259 @@ class ArrayMethods(HoldsVar):
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(cast(ArrayLike, self == value)))
 
     def __getitem__(self, key: Any) -> Self:
-        item: Self = self._apply(operator.getitem, (self, key), {})
-        return item
+        return self._apply(operator.getitem, (self, key), {})
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
         self._apply(operator.setitem, (self, key, value), {})
 
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __lt__, __gt__ = _operators(np.less)[:2]
-    __le__, __ge__ = _operators(np.less_equal)[:2]
-    __eq__ = _equality(np.equal)
-    __ne__ = _equality(np.not_equal)
+    __add__ = _plain(np.add)
+    __radd__ = _reflected(np.add)
+    __iadd__ = _augmented(np.add)
+    __sub__ = _plain(np.subtract)
+    __rsub__ = _reflected(np.subtract)
+    __isub__ = _augmented(np.subtract)
+    __mul__ = _plain(np.multiply)
+    __rmul__ = _reflected(np.multiply)
+    __imul__ = _augmented(np.multiply)
+    __truediv__ = _plain(np.divide)
+    __rtruediv__ = _reflected(np.divide)
+    __itruediv__ = _augmented(np.divide)
+    __floordiv__ = _plain(np.floor_divide)
+    __rfloordiv__ = _reflected(np.floor_divide)
+    __ifloordiv__ = _augmented(np.floor_divide)
+    __mod__ = _plain(np.remainder)
+    __rmod__ = _reflected(np.remainder)
+    __imod__ = _augmented(np.remainder)
+    __pow__ = _plain(np.power)
+    __rpow__ = _reflected(np.power)
+    __ipow__ = _augmented(np.power)
+    __matmul__ = _plain(np.matmul)
+    __rmatmul__ = _reflected(np.matmul)
+    __imatmul__ = _augmented(np.matmul)
+    __xor__ = _plain(np.bitwise_xor)
+    __rxor__ = _reflected(np.bitwise_xor)
+    __ixor__ = _augmented(np.bitwise_xor)
+    __lshift__ = _plain(np.left_shift)
+    __rlshift__ = _reflected(np.left_shift)
+    __ilshift__ = _augmented(np.left_shift)
+    __rshift__ = _plain(np.right_shift)
+    __rrshift__ = _reflected(np.right_shift)
+    __irshift__ = _augmented(np.right_shift)
+    __and__ = _plain(np.bitwise_and)
+    __rand__ = _reflected(np.bitwise_and)
+    __iand__ = _augmented(np.bitwise_and)
+    __or__ = _plain(np.bitwise_or)
+    __ror__ = _reflected(np.bitwise_or)
+    __ior__ = _augmented(np.bitwise_or)
+    __lt__, __gt__ = _plain(np.less), _reflected(np.less)
+    __le__, __ge__ = _plain(np.less_equal), _reflected(np.less_equal)
+    __eq__ = _equality(np.equal)  # type: ignore[assignment]
+    __ne__ = _equality(np.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__
-    __neg__ = method_for(np.negative)
-    __pos__ = method_for(np.positive)
-    __abs__ = method_for(np.absolute)
-    __invert__ = method_for(np.invert)
 
-    T = property(method_for(np.transpose))
-    mT = property(method_for(np.matrix_transpose))
-    real = property(method_for(np.real))
-    imag = property(method_for(np.imag))
+    if TYPE_CHECKING:
 
-    all = method_for(np.all)
-    any = method_for(np.any)
-    argmax = method_for(np.argmax)
-    argmin = method_for(np.argmin)
-    argsort = method_for(np.argsort)
-    astype = method_for(np.astype)
-    clip = method_for(np.clip)
-    copy = method_for(np.copy)
-    cumprod = method_for(np.cumprod)
-    cumsum = method_for(np.cumsum)
-    diagonal = method_for(np.diagonal)
-    dot = method_for(np.dot)
-    max = method_for(np.max)
-    mean = method_for(np.mean)
-    min = method_for(np.min)
-    nonzero = method_for(np.nonzero)
-    prod = method_for(np.prod)
-    ravel = method_for(np.ravel)
-    round = method_for(np.round)
-    squeeze = method_for(np.squeeze)
-    std = method_for(np.std)
-    sum = method_for(np.sum)
-    swapaxes = method_for(np.swapaxes)
-    take = method_for(np.take)
-    trace = method_for(np.trace)
-    var = method_for(np.var)
+        def __divmod__(self, other: ArrayLike) -> tuple[Self, Self]: ...
+        def __rdivmod__(self, other: ArrayLike) -> tuple[Self, Self]: ...
+    else:
+        __divmod__, __rdivmod__ = _plain(np.divmod), _reflected(np.divmod)
 
-    def conjugate(self, *args: Any, **kwargs: Any) -> Any:
+    @calls(np.negative)
+    def __neg__(self) -> Self: ...
+    @calls(np.positive)
+    def __pos__(self) -> Self: ...
+    @calls(np.absolute)
+    def __abs__(self) -> Self: ...
+    @calls(np.invert)
+    def __invert__(self) -> Self: ...
+
+    @property
+    @calls(np.transpose)
+    def T(self) -> Self: ...
+    @property
+    @calls(np.matrix_transpose)
+    def mT(self) -> Self: ...
+    @property
+    @calls(np.real)
+    def real(self) -> Self: ...
+    @property
+    @calls(np.imag)
+    def imag(self) -> Self: ...
+
+    @calls(np.all)
+    def all(
+        self,
+        axis: Ints | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.any)
+    def any(
+        self,
+        axis: Ints | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.argmax)
+    def argmax(
+        self,
+        axis: int | None = None,
+        out: Self | None = None,
+        *,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.argmin)
+    def argmin(
+        self,
+        axis: int | None = None,
+        out: Self | None = None,
+        *,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.argsort)
+    def argsort(
+        self,
+        axis: int | None = -1,
+        kind: str | None = None,
+        *,
+        stable: bool | None = None,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.astype)
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+    ) -> Self: ...
+    @calls(np.clip)
+    def clip(
+        self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Self | None = None
+    ) -> Self: ...
+    @calls(np.copy)
+    def copy(self, order: str = "K") -> Self: ...
+    @calls(np.cumprod)
+    def cumprod(
+        self,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.cumsum)
+    def cumsum(
+        self,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.diagonal)
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self: ...
+    @calls(np.dot)
+    def dot(self, b: ArrayLike, out: Self | None = None) -> Self: ...
+    @calls(np.max)
+    def max(
+        self,
+        axis: Ints | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.mean)
+    def mean(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.min)
+    def min(
+        self,
+        axis: Ints | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.nonzero)
+    def nonzero(self) -> tuple[Self, ...]: ...
+    @calls(np.prod)
+    def prod(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.ravel)
+    def ravel(self, order: str = "C") -> Self: ...
+    @calls(np.round)
+    def round(self, decimals: int = 0, out: Self | None = None) -> Self: ...
+    @calls(np.squeeze)
+    def squeeze(self, axis: Ints | None = None, **jittor: Unpack[JittorKeywords]) -> Self: ...
+    @calls(np.std)
+    def std(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float | None = None,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.sum)
+    def sum(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        keepdims: bool = False,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.swapaxes)
+    def swapaxes(self, axis1: int, axis2: int) -> Self: ...
+    @calls(np.take)
+    def take(
+        self,
+        indices: ArrayLike,
+        axis: int | None = None,
+        out: Self | None = None,
+        mode: str = "raise",
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+    @calls(np.trace)
+    def trace(
+        self,
+        offset: int = 0,
+        axis1: int = 0,
+        axis2: int = 1,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+    ) -> Self: ...
+    @calls(np.var)
+    def var(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Self | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float | None = None,
+        **jittor: Unpack[JittorKeywords],
+    ) -> Self: ...
+
+    def conjugate(self, *args: Any, **kwargs: Any) -> Self:
         """The complex conjugate. Of a real array it is that array, as in NumPy."""
         if self.dtype.kind == "c" or args or kwargs:
             return self._apply(np.conjugate, (self, *args), kwargs)
@@ -209,15 +423,15 @@ class ArrayMethods(HoldsVar):
 
     conj = conjugate
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+    def reshape(self, *shape: Ints, **kwargs: Any) -> Self:
         """The same elements in a new shape, given as a tuple or as separate sizes."""
         return self._apply(np.reshape, (self, varargs(shape)), kwargs)
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C") -> Self:
         """A copy with one axis."""
         return self.ravel(order).copy()
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: Any) -> Self:
         """Permute the axes. Two axes of an array with more than two are swapped, as in Jittor."""
         if len(axes) == 2 and self.ndim > 2:
             return self.swapaxes(*axes)
@@ -229,7 +443,7 @@ class ArrayMethods(HoldsVar):
             )
         return self._apply(np.transpose, (self, varargs(axes) if axes else None), {})
 
-    def repeat(self, repeats: Any, *axis: Any, **kwargs: Any) -> Any:
+    def repeat(self, repeats: ArrayLike, *axis: int | None, **kwargs: Any) -> Self:
         """Repeat each element, as `np.repeat` does."""
         if axis == (1,) and self.ndim == 2 and isinstance(repeats, int):
             raise ValueError(
@@ -240,8 +454,9 @@ class ArrayMethods(HoldsVar):
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         """Sort in place."""
-        self[...] = self._apply(np.sort, (self, *args), with_numpy_keywords("sort", kwargs))
+        ordered = self._apply(np.sort, (self, *args), with_numpy_keywords("sort", kwargs))
+        self[...] = cast(ArrayLike, ordered)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: ArrayLike) -> None:
         """Set every element to `value`."""
         self[...] = value

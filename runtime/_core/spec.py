@@ -6,7 +6,8 @@ import functools
 import math
 import operator
 import struct
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .engine import glue, lib
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
 Dims: TypeAlias = tuple[int, ...]
+Ints: TypeAlias = SupportsIndex | Iterable[SupportsIndex]  # a shape or axes, as users give them
 
 MAX_RANK: int = lib.HG_MAX_RANK
 DTYPES: tuple[DType, ...] = tuple(  # in the order of hg_dtype

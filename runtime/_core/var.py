@@ -8,17 +8,17 @@ import importlib
 import operator
 import sys
 import weakref
-from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _pickling
 from . import aliasing, dispatch, reads, tree
 from .engine import checked, glue, lib, take_text, wrap
 from .foreign import overrides_numpy
+from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
 from .methods import ArrayMethods
 from .op import rule_named
 from .sites import is_called_by
@@ -57,7 +57,7 @@ def _field_of_spec(name: str, doc: str) -> property:
     return property(glue.Shortcut(name, operator.attrgetter(f"_handle.spec.{name}")), doc=doc)
 
 
-class Var(ArrayMethods):
+class Var(FunctionMethods, UfuncMethods, CastMethods):
     """An array that is computed when it is read, and that gradients flow through.
 
     `Var(data, dtype)` is `jt.array(data, dtype)`.
@@ -66,11 +66,7 @@ class Var(ArrayMethods):
     __slots__ = ("__weakref__", "_handle")
     _handle: Handle
 
-    if TYPE_CHECKING:  # Jittor's methods are added in _ops/jittor.py
-
-        def __getattr__(self, name: str) -> Callable[..., Any]: ...
-
-    def __init__(self, data: Any, dtype: Any = None) -> None:
+    def __init__(self, data: VarLike, dtype: DTypeLike | None = None) -> None:
         self._handle = dispatch.TABLE[np.array](data, dtype)._handle
 
     if TYPE_CHECKING:
@@ -96,7 +92,7 @@ class Var(ArrayMethods):
         __getitem__ = glue.Shortcut("getitem", ArrayMethods.__getitem__)
         __setitem__ = glue.Shortcut("setitem", ArrayMethods.__setitem__)
 
-    def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
+    def _in_place(self, ufunc: np.ufunc, other: ArrayLike) -> Any:
         # For a scalar, Python then uses the plain operator and rebinds the name.
         return super()._in_place(ufunc, other) if aliasing.is_array(self) else NotImplemented
 
@@ -143,7 +139,11 @@ class Var(ArrayMethods):
             raise TypeError(f"index: a Var of {self.dtype}{self.shape} is not a 0-d integer")
         return operator.index(reads.peek(self, _TO_INDEX))
 
-    def __round__(self, ndigits: int | None = None) -> Any:
+    @overload
+    def __round__(self, ndigits: None = None) -> Var | int: ...
+    @overload
+    def __round__(self, ndigits: int) -> Var: ...
+    def __round__(self, ndigits: int | None = None) -> Var | int:
         rounded = self.round(ndigits or 0)
         if ndigits is not None or self._dims:
             return rounded
@@ -155,7 +155,10 @@ class Var(ArrayMethods):
     def __complex__(self) -> complex:
         return complex(self._only_element("complex", reads.convert(self, "complex")))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    # With `Array` here, NumPy's stubs would claim `array @ var` for themselves, as an ndarray.
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[np.generic]:
         if _is_in_sparse_operator(sys._getframe().f_back):
             return np.empty((), object)  # for which SciPy leaves the operator to the Var
         if self.dtype.kind in "iu":
@@ -204,13 +207,13 @@ class Var(ArrayMethods):
         """Whether `stop_grad` is in force."""
         return bool(self._handle.flags & lib.HG_STOPPED)
 
-    def assign(self, value: Any) -> Var:
+    def assign(self, value: VarLike) -> Var:
         """Point this Var at `value`. Gradients flow through to it. Returns the Var."""
-        return self._move(dispatch.TABLE["assign"]("assign", self, value))
+        return self._move(dispatch.assigned_value("assign", self, value))
 
-    def update(self, value: Any) -> Var:
+    def update(self, value: VarLike) -> Var:
         """Point this Var at `value` and drop the history, as a training step does."""
-        new = dispatch.TABLE["assign"]("update", self, value).detach()
+        new = dispatch.assigned_value("update", self, value).detach()
         return self._move(new.stop_grad() if self.is_stop_grad() else new)
 
     def _move(self, fresh: Var) -> Var:
@@ -252,7 +255,7 @@ class Var(ArrayMethods):
         checked(lib.hg_set_name(handle, name.encode()))
         return self
 
-    def copy(self, *args: Any, **kwargs: Any) -> Any:
+    def copy(self, *args: Any, **kwargs: Any) -> Self:
         """A new Var with this value, that gradients flow through and that shares no memory."""
         copy = super().copy(*args, **kwargs)
         copy._handle.is_array = self._handle.is_array
@@ -417,7 +420,7 @@ def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict
     """`method` is that of a ufunc."""
     # What fails there gets NumPy's own error below, or the one for a lost gradient.
     with contextlib.suppress(TypeError, AttributeError):
-        result = dispatch.TABLE[dispatch.ANY_FUNCTION](function, method, args, kwargs)
+        result = dispatch.any_function(function, method, args, kwargs)
         if result is not NotImplemented:
             return result
     return _compute_on_values(getattr(function, method) if method else function, args, kwargs)

@@ -8,22 +8,22 @@ import numpy as np
 
 from .._core.aliasing import note_write, quietly
 from .._core.convert import as_var, number_or_var, result_dtype
-from .._core.dispatch import Implementation, implements
+from .._core.dispatch import Implementation, assigned_value, call_with_out, implements
 from .._core.number import Number
 from .._core.spec import DType
-from .._core.var import Var, identity
+from .._core.var import Var, VarLike, identity
 from .elementwise import where
 from .views import broadcast, permutation_map
 
 
-def _beside(op: str, value: Any, dtype: DType) -> Var:
+def _beside(op: str, value: VarLike, dtype: DType) -> Var:
     """A Var of `value`. A Python number gets the dtype that it would have beside `dtype`."""
     value = number_or_var(value, op)
     is_strong = isinstance(value, Var) and type(value) is not Number
     return as_var(value, op, None if is_strong else result_dtype(dtype, value))
 
 
-def storable(op: str, value: Any, dtype: DType) -> Var:
+def storable(op: str, value: VarLike, dtype: DType) -> Var:
     """`value` in `dtype`, if that changes at most its precision."""
     var = _beside(op, value, dtype)
     if not np.can_cast(var.dtype, dtype, "same_kind"):
@@ -34,15 +34,14 @@ def storable(op: str, value: Any, dtype: DType) -> Var:
     return as_var(var, op, dtype)
 
 
-@implements("assign")
-def _assigned_value(op: str, target: Var, value: Any) -> Var:
-    """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""
+@implements(assigned_value)
+def _assigned_value(op: str, target: Var, value: VarLike) -> Var:
     new = _beside(op, value, target.dtype)
     is_number = np.isscalar(value) or type(value) is Number
     return identity(broadcast(new, target._dims) if is_number else new)
 
 
-def masked_store(op: str, target: Var, value: Var, mask: Any) -> None:
+def masked_store(op: str, target: Var, value: Var, mask: VarLike) -> None:
     """Store `value` where `mask` holds. Both are broadcast to the shape of `target`."""
     dims = target._dims
     chosen = as_var(mask, op, np.dtype(bool))
@@ -50,7 +49,7 @@ def masked_store(op: str, target: Var, value: Var, mask: Any) -> None:
     note_write(target, dims, permutation_map(range(len(dims))), [chosen])
 
 
-@implements("out=")
+@implements(call_with_out)
 def _call_with_out(
     op: str, implementation: Implementation, args: Any, kwargs: dict[str, Any], out: Any
 ) -> Any:

@@ -9,11 +9,13 @@ For a complex op it is the complex derivative; for a real result of complex `x`,
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var, number_or_var, promote
 from .._core.engine import glue, lib, wrap
@@ -21,7 +23,7 @@ from .._core.flags import no_grad
 from .._core.number import promotion_type
 from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
 from .._core.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .kernels import numpy_kernel, own_kernel
 from .views import align_batch_axes
 
@@ -126,6 +128,34 @@ class Elementwise(NativeOp):
         return self.linear == "jointly" or (self.linear == "in x" and not any(step.active[1:]))
 
 
+class Unary(Protocol):
+    """A `Ufunc` of one operand, as its callers see it."""
+
+    __name__: str
+
+    def __call__(self, x: VarLike, /, *, dtype: DTypeLike | None = None) -> Var: ...
+
+
+class Binary(Protocol):
+    """A `Ufunc` of two operands, as its callers see it."""
+
+    __name__: str
+
+    def __call__(self, x: VarLike, y: VarLike, /, *, dtype: DTypeLike | None = None) -> Var: ...
+
+
+def _without_self(method: Callable[..., Any]) -> tuple[inspect.Signature, str]:
+    """The signature, and its text without types."""
+    signature = inspect.signature(method)
+    _, *parameters = signature.parameters.values()
+    untyped = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    return signature.replace(parameters=parameters), str(untyped)
+
+
+# `Ufunc.__call__` takes anything, so as to say what is wrong. These are what it accepts.
+_SIGNATURES = {1: _without_self(Unary.__call__), 2: _without_self(Binary.__call__)}
+
+
 class Ufunc(Elementwise):
     """A ufunc with NumPy's promotion and values. The engine runs its loop where that is safe."""
 
@@ -138,6 +168,9 @@ class Ufunc(Elementwise):
         self.ufunc = ufunc
         self.__name__ = ufunc.__name__
         self.__doc__ = f"`{ufunc.__name__}` of each element, as the ufunc computes it."
+        if ufunc.nin in _SIGNATURES:
+            self.__signature__, shown = _SIGNATURES[ufunc.nin]
+            self.__doc__ += f"\n\nCalled as `{ufunc.__name__}{shown}`."  # `help` shows no other
 
     def __call__(self, *operands: Any, dtype: Any = None, **unsupported: Any) -> Var:
         if len(operands) != self.ufunc.nin or unsupported:

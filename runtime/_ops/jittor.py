@@ -9,34 +9,63 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _pickling
 from .._core.convert import as_var
-from .._core.dispatch import TABLE
-from .._core.methods import method_for, with_numpy_keywords
-from .._core.spec import DTYPES, DType, as_axis, as_ints, varargs
-from .._core.var import Var
+from .._core.dispatch import implements
+from .._core.methods import with_numpy_keywords
+from .._core.spec import DTYPES, DType, Ints, as_axis, as_ints, varargs
+from .._core.var import Var, VarLike
 from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
 
-Function = Callable[..., Any]
-_NOT_IN_EVERY_NUMPY = ("matvec", "vecmat")
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+NumpyP = ParamSpec("NumpyP")
+NumpyR = TypeVar("NumpyR", covariant=True)
 
 
-def with_jittor_keywords(function: Function) -> Function:
+class WithJittorKeywords(Protocol[P]):
+    __name__: str
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Var: ...
+    @overload
+    def __call__(self, *args: object, dim: Ints | None, **kwargs: object) -> Var: ...
+    @overload
+    def __call__(self, *args: object, dims: Ints | None, **kwargs: object) -> Var: ...
+    @overload
+    def __call__(self, *args: object, keepdim: bool, **kwargs: object) -> Var: ...
+
+
+def with_jittor_keywords(function: Callable[P, Var]) -> WithJittorKeywords[P]:
     """Also accept `dim`, `dims` and `keepdim`."""
 
     @functools.wraps(function)
-    def either(*args: Any, **kwargs: Any) -> Any:
+    def either(*args: Any, **kwargs: Any) -> Var:
         return function(*args, **with_numpy_keywords(function.__name__, kwargs))
 
-    return either
+    return cast("WithJittorKeywords[P]", either)
 
 
-def _or_numpy(numpy_version: Function, *keywords: str) -> Callable[[Function], Function]:
-    def decorate(jittor_version: Function) -> Function:
+class JittorOrNumpy(Protocol[P, R, NumpyP, NumpyR]):
+    __name__: str
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, *args: NumpyP.args, **kwargs: NumpyP.kwargs) -> NumpyR: ...
+    @overload
+    def __call__(self, x: VarLike, dim: Ints | None = None, *, keepdim: bool) -> R: ...
+
+
+def _or_numpy(
+    numpy_version: Callable[NumpyP, NumpyR], *keywords: str
+) -> Callable[[Callable[P, R]], JittorOrNumpy[P, R, NumpyP, NumpyR]]:
+    def decorate(jittor_version: Callable[..., Any]) -> Any:
         @functools.wraps(jittor_version)
         def either(*args: Any, **kwargs: Any) -> Any:
             uses_numpy = any(keyword in kwargs for keyword in keywords)
@@ -60,10 +89,10 @@ class DTypeCast:
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickling.dtype_v1, (self.dtype.name,)
 
-    def __call__(self, x: Any) -> Var:
+    def __call__(self, x: VarLike) -> Var:
         return pointwise.astype(x, self.dtype)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return other is not None and bool(self.dtype == other)
 
     def __hash__(self) -> int:
@@ -81,36 +110,37 @@ CASTS = {dtype.name: DTypeCast(dtype) for dtype in DTYPES}
 # ---- Names that only Jittor has ----
 
 
-def concat(arrays: Any, dim: int = 0, *, axis: int | None = None) -> Var:
+def concat(arrays: Sequence[VarLike] | VarLike, dim: int = 0, *, axis: int | None = None) -> Var:
     """Join arrays along an axis that they have."""
     return joining.concatenate(arrays, dim if axis is None else axis)
 
 
-def unsqueeze(x: Any, dim: int) -> Var:
+def unsqueeze(x: VarLike, dim: int) -> Var:
     """Insert an axis of size 1."""
     return shapes.expand_dims(x, dim)
 
 
-def view(x: Any, *shape: Any) -> Any:
+def view(x: VarLike, *shape: Ints) -> Var:
     """`reshape`. Unlike `ndarray.view`, it cannot reinterpret bytes."""
-    if len(shape) == 1 and shape[0] is np.ndarray:  # how libraries such as SciPy spell `asarray`
-        return np.asarray(x)
-    return shapes.reshape(x, varargs(shape))
+    sizes = varargs(shape)
+    if sizes is np.ndarray:  # how libraries such as SciPy spell `asarray`
+        return cast(Var, np.asarray(x))
+    return shapes.reshape(x, sizes)
 
 
-def permute(x: Any, *dims: Any) -> Var:
+def permute(x: VarLike, *dims: Ints) -> Var:
     """Put the axes in the given order; by default, reverse them."""
     return shapes.transpose(x, varargs(dims) if dims else None)
 
 
-def expand(x: Any, *shape: Any) -> Var:
+def expand(x: VarLike, *shape: Ints) -> Var:
     """Broadcast to a shape, in which -1 keeps a size."""
     var, sizes = as_var(x, "expand"), as_ints("expand", "a shape", varargs(shape))
     own = (-1,) * (len(sizes) - var.ndim) + var._dims
     return shapes.broadcast_to(var, [old if new == -1 else new for new, old in zip(sizes, own)])
 
 
-def flatten(x: Any, start_dim: int = 0, end_dim: int = -1) -> Var:
+def flatten(x: VarLike, start_dim: int = 0, end_dim: int = -1) -> Var:
     """Merge a range of axes."""
     var = shapes.atleast_1d(x)
     start, end = (as_axis("flatten", dim, var.ndim) for dim in (start_dim, end_dim))
@@ -118,17 +148,17 @@ def flatten(x: Any, start_dim: int = 0, end_dim: int = -1) -> Var:
     return shapes.reshape(var, (*dims[:start], math.prod(dims[start : end + 1]), *dims[end + 1 :]))
 
 
-def numel(x: Any) -> int:
+def numel(x: VarLike) -> int:
     """The number of elements."""
     return math.prod(np.shape(x))
 
 
-def clamp(x: Any, min_v: Any = None, max_v: Any = None) -> Var:
+def clamp(x: VarLike, min_v: VarLike | None = None, max_v: VarLike | None = None) -> Var:
     """`clip`."""
     return pointwise.clip(x, min_v, max_v)
 
 
-def _key_along(op: str, x: Var, dim: int, index: Any) -> tuple[Any, ...]:
+def _key_along(op: str, x: Var, dim: int, index: VarLike) -> tuple[Any, ...]:
     picks = index if isinstance(index, Var) else np.asarray(index)
     if picks.ndim != x.ndim:
         raise ValueError(f"{op}: index shape {picks.shape} does not fit {x.shape}; match the ranks")
@@ -137,19 +167,19 @@ def _key_along(op: str, x: Var, dim: int, index: Any) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def gather(x: Any, dim: int, index: Any) -> Var:
+def gather(x: VarLike, dim: int, index: VarLike) -> Var:
     """`out[i, j] = x[index[i, j], j]` for `dim=0`, and likewise along any other axis."""
     var = as_var(x, "gather")
     return var[_key_along("gather", var, dim, index)]
 
 
-def scatter_add(x: Any, dim: int, index: Any, src: Any) -> Var:
+def scatter_add(x: VarLike, dim: int, index: VarLike, src: VarLike) -> Var:
     """A copy of `x` with `src` added where `gather(x, dim, index)` reads. Repeats accumulate."""
     var = as_var(x, "scatter_add")
     return indexing.add_at(var, _key_along("scatter_add", var, dim, index), src)
 
 
-def bmm(a: Any, b: Any) -> Var:
+def bmm(a: VarLike, b: VarLike) -> Var:
     """The matrix products of two stacks."""
     if np.ndim(a) < 3 or np.ndim(b) < 3:
         raise ValueError(
@@ -158,7 +188,7 @@ def bmm(a: Any, b: Any) -> Var:
     return products.matmul(a, b)
 
 
-def sqr(x: Any) -> Var:
+def sqr(x: VarLike) -> Var:
     """The square of each element."""
     return ufuncs.square(x)
 
@@ -166,44 +196,43 @@ def sqr(x: Any) -> Var:
 # ---- Names that NumPy has with another meaning ----
 
 
-def reshape(x: Any, *sizes: Any, **kwargs: Any) -> Var:
+def reshape(x: VarLike, *sizes: Ints, **kwargs: Any) -> Var:
     """The same elements in a new shape, given as a tuple or as separate sizes."""
     return shapes.reshape(x, *([varargs(sizes)] if sizes else []), **kwargs)
 
 
 @_or_numpy(shapes.transpose, "axes")
-def transpose(x: Any, *dims: Any) -> Var:
+def transpose(x: VarLike, *dims: Any) -> Var:
     """Swap two axes that are given apart, or else `permute`."""
     return shapes.swapaxes(x, *dims) if len(dims) == 2 else permute(x, *dims)
 
 
-def _with_values(find: Function, x: Any, dim: int | None, keepdims: bool) -> tuple[Var, Var]:
+def _with_values(
+    find: Callable[..., Var], x: VarLike, dim: int | None, keepdims: bool
+) -> tuple[Var, Var]:
     var = as_var(x, find.__name__)
     index = find(var, dim, keepdims=keepdims)
-    kept = (
-        shapes.ravel(index)
-        if dim is None
-        else index
-        if keepdims
-        else shapes.expand_dims(index, dim)
-    )
+    if dim is None:
+        kept = shapes.ravel(index)
+    else:
+        kept = index if keepdims else shapes.expand_dims(index, dim)
     return index, shapes.reshape(indexing.take_along_axis(var, kept, dim), index._dims)
 
 
 @_or_numpy(sorting.argmax, "axis")
-def argmax(x: Any, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
+def argmax(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
     """`(index, value)` of the first largest element."""
     return _with_values(sorting.argmax, x, dim, keepdims)
 
 
 @_or_numpy(sorting.argmin, "axis")
-def argmin(x: Any, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
+def argmin(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[Var, Var]:
     """`(index, value)` of the first smallest element."""
     return _with_values(sorting.argmin, x, dim, keepdims)
 
 
 @_or_numpy(sorting.argsort, "axis", "kind")
-def argsort(x: Any, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
+def argsort(x: VarLike, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
     """`(index, values)` in sorted order. Equal elements keep their order."""
     var = as_var(x, "argsort")
     if descending:
@@ -214,26 +243,28 @@ def argsort(x: Any, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
 
 
 @_or_numpy(sorting.sort, "axis", "kind")
-def sort(x: Any, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Var, Var]:
+def sort(
+    x: VarLike, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Var, Var]:
     """`(values, index)` in sorted order. The sort is always stable."""
     index, values = argsort(x, dim, descending)
     return values, index
 
 
 @_or_numpy(scans.cumsum, "axis")
-def cumsum(x: Any, dim: int | None = None, dtype: Any = None) -> Var:
+def cumsum(x: VarLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Var:
     """The running sum along an axis, by default the last."""
     return scans.cumsum(x, -1 if dim is None else dim, dtype)
 
 
 @_or_numpy(scans.cumprod, "axis")
-def cumprod(x: Any, dim: int | None = None, dtype: Any = None) -> Var:
+def cumprod(x: VarLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Var:
     """The running product along an axis, by default the last."""
     return scans.cumprod(x, -1 if dim is None else dim, dtype)
 
 
 @_or_numpy(joining.split, "axis", "indices_or_sections")
-def split(x: Any, split_size: Any, dim: int = 0) -> tuple[Var, ...]:
+def split(x: VarLike, split_size: Ints, dim: int = 0) -> tuple[Var, ...]:
     """Cut into parts of one length, the last maybe shorter, or into parts of the listed lengths."""
     var, sizes = as_var(x, "split"), as_ints("split", "split_size", split_size)
     length = var._dims[as_axis("split", dim, var.ndim)]
@@ -248,19 +279,19 @@ def split(x: Any, split_size: Any, dim: int = 0) -> tuple[Var, ...]:
 
 
 @_or_numpy(joining.repeat, "axis", "repeats")
-def repeat(x: Any, *counts: Any) -> Var:
+def repeat(x: VarLike, *counts: Ints) -> Var:
     """Repeat the whole array along each axis, as `tile` does."""
     return shapes.tile(x, varargs(counts))
 
 
 @_or_numpy(shapes.flip, "axis")
-def flip(x: Any, dim: Any = 0) -> Var:
+def flip(x: VarLike, dim: Ints | None = 0) -> Var:
     """Reverse the order along some axes, by default the first."""
     return shapes.flip(x, dim)
 
 
 @_or_numpy(joining.roll, "axis", "shift")
-def roll(x: Any, shifts: Any, dims: Any = None) -> Var:
+def roll(x: VarLike, shifts: ArrayLike, dims: Ints | None = None) -> Var:
     """Shift elements along axes, by default the leading ones, wrapping around."""
     return joining.roll(x, shifts, range(np.size(shifts)) if dims is None else dims)
 
@@ -272,69 +303,64 @@ def meshgrid(*axes: Any) -> tuple[Var, ...]:
     return shapes.meshgrid(*(axes[0] if is_list else axes), indexing="ij")
 
 
-def nonzero(x: Any) -> Var:
+def nonzero(x: VarLike) -> Var:
     """The index of each nonzero element, one per row. It computes `x` at once."""
     return joining.stack(indexing.nonzero(x), 1)
 
 
 @_or_numpy(reductions.var, "axis", "ddof", "correction")
 def var(
-    x: Any, dim: Any = None, dims: Any = None, unbiased: bool = False, keepdims: bool = False
+    x: VarLike,
+    dim: Ints | None = None,
+    dims: Ints | None = None,
+    unbiased: bool = False,
+    keepdims: bool = False,
 ) -> Var:
     """The variance."""
     return reductions.var(x, dims if dim is None else dim, ddof=int(unbiased), keepdims=keepdims)
 
 
 @_or_numpy(reductions.std, "axis", "ddof", "correction")
-def std(x: Any, dim: Any = None, keepdims: bool = False) -> Var:
+def std(x: VarLike, dim: Ints | None = None, keepdims: bool = False) -> Var:
     """The standard deviation, dividing by n - 1."""
     return reductions.std(x, dim, ddof=1, keepdims=keepdims)
 
 
-def _with_diagonal_keyword(function: Function) -> Function:
-    @functools.wraps(function)
-    def either(x: Any, k: int = 0, *, diagonal: int = 0) -> Any:
-        return function(x, k + diagonal)
-
-    return either
+def diag(x: VarLike, k: int = 0, *, diagonal: int = 0) -> Var:
+    """A diagonal of a matrix, or the matrix with a vector on a diagonal."""
+    return shapes.diag(x, k + diagonal)
 
 
-diag, tril, triu = map(_with_diagonal_keyword, (shapes.diag, shapes.tril, shapes.triu))
+def tril(x: VarLike, k: int = 0, *, diagonal: int = 0) -> Var:
+    """A copy with zeros above a diagonal."""
+    return shapes.tril(x, k + diagonal)
 
 
-def _cast_method(dtype: str) -> Function:
-    def cast(x: Var) -> Var:
-        return pointwise.astype(x, dtype)
-
-    cast.__doc__ = f"A cast to {dtype}."
-    return cast
+def triu(x: VarLike, k: int = 0, *, diagonal: int = 0) -> Var:
+    """A copy with zeros below a diagonal."""
+    return shapes.triu(x, k + diagonal)
 
 
-def _add_methods() -> None:
-    functions: dict[str, Function] = {
-        "sigmoid": pointwise.sigmoid,
-        "relu": pointwise.relu,
-        "softmax": with_jittor_keywords(reductions.softmax),
-        "logsumexp": with_jittor_keywords(reductions.logsumexp),
-        "cast": pointwise.astype,
-        **{f.__name__: f for f in (unsqueeze, view, permute, expand, numel, clamp, gather, bmm)},
-        **{f.__name__: f for f in (scatter_add, sqr, split, flip, roll, diag, tril, triu)},
-    }
-    aliases = {
-        "half": "float16",
-        "float": "float32",
-        "double": "float64",
-        "int": "int32",
-        "long": "int64",
-    }
-    for name in (*CASTS, *aliases):
-        functions[name] = _cast_method(aliases.get(name, name))
-    for name, value in vars(np).items():
-        if isinstance(value, np.ufunc) and value in TABLE and name not in _NOT_IN_EVERY_NUMPY:
-            functions[name] = method_for(value, name)
-    for name, function in functions.items():
-        if not hasattr(Var, name):
-            setattr(Var, name, function)
+# ---- The bodies of the methods that _core/jittor_methods.py declares ----
 
-
-_add_methods()
+implements(Var.bmm)(bmm)
+implements(Var.cast)(pointwise.astype)
+implements(Var.clamp)(clamp)
+implements(Var.diag)(diag)
+implements(Var.expand)(expand)
+implements(Var.flip)(flip)
+implements(Var.gather)(gather)
+implements(Var.logsumexp)(with_jittor_keywords(reductions.logsumexp))
+implements(Var.numel)(numel)
+implements(Var.permute)(permute)
+implements(Var.relu)(pointwise.relu)
+implements(Var.roll)(roll)
+implements(Var.scatter_add)(scatter_add)
+implements(Var.sigmoid)(pointwise.sigmoid)
+implements(Var.softmax)(with_jittor_keywords(reductions.softmax))
+implements(Var.split)(split)
+implements(Var.sqr)(sqr)
+implements(Var.tril)(tril)
+implements(Var.triu)(triu)
+implements(Var.unsqueeze)(unsqueeze)
+implements(Var.view)(view)

@@ -1,109 +1,125 @@
 """Public names for what is made from tables: ufuncs, dtypes, and functions with both keywords."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from .._core.dispatch import TABLE
-from .._core.var import Var
+from .._core.dispatch import TABLE, F
+from .._core.var import Var, VarLike
 from . import joining, products, reductions, shapes, special
+from .elementwise import Binary, Unary
 from .jittor import CASTS, with_jittor_keywords
 
 
-def _ufunc(ufunc: np.ufunc) -> Callable[..., Var]:
-    return TABLE[ufunc]
+def _unary(ufunc: np.ufunc) -> Unary:
+    return cast(Unary, TABLE[ufunc])
 
 
-def _special(name: str) -> Callable[..., Var]:
-    def function(*operands: Any) -> Var:
-        return special.special(name, *operands)
+def _binary(ufunc: np.ufunc) -> Binary:
+    return cast(Binary, TABLE[ufunc])
 
+
+def _named(name: str, function: F) -> F:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`scipy.special.{name}` of each element."
     return function
 
 
-absolute = _ufunc(np.absolute)
-add = _ufunc(np.add)
-arccos = _ufunc(np.arccos)
-arccosh = _ufunc(np.arccosh)
-arcsin = _ufunc(np.arcsin)
-arcsinh = _ufunc(np.arcsinh)
-arctan = _ufunc(np.arctan)
-arctan2 = _ufunc(np.arctan2)
-arctanh = _ufunc(np.arctanh)
-bitwise_and = _ufunc(np.bitwise_and)
-bitwise_count = _ufunc(np.bitwise_count)
-bitwise_or = _ufunc(np.bitwise_or)
-bitwise_xor = _ufunc(np.bitwise_xor)
-cbrt = _ufunc(np.cbrt)
-ceil = _ufunc(np.ceil)
-conjugate = _ufunc(np.conjugate)
-copysign = _ufunc(np.copysign)
-cos = _ufunc(np.cos)
-cosh = _ufunc(np.cosh)
-deg2rad = _ufunc(np.deg2rad)
-degrees = _ufunc(np.degrees)
-divide = _ufunc(np.divide)
-equal = _ufunc(np.equal)
-exp = _ufunc(np.exp)
-exp2 = _ufunc(np.exp2)
-expm1 = _ufunc(np.expm1)
-fabs = _ufunc(np.fabs)
-float_power = _ufunc(np.float_power)
-floor = _ufunc(np.floor)
-floor_divide = _ufunc(np.floor_divide)
-fmax = _ufunc(np.fmax)
-fmin = _ufunc(np.fmin)
-fmod = _ufunc(np.fmod)
-gcd = _ufunc(np.gcd)
-greater = _ufunc(np.greater)
-greater_equal = _ufunc(np.greater_equal)
-heaviside = _ufunc(np.heaviside)
-hypot = _ufunc(np.hypot)
-invert = _ufunc(np.invert)
-isfinite = _ufunc(np.isfinite)
-isinf = _ufunc(np.isinf)
-isnan = _ufunc(np.isnan)
-lcm = _ufunc(np.lcm)
-ldexp = _ufunc(np.ldexp)
-left_shift = _ufunc(np.left_shift)
-less = _ufunc(np.less)
-less_equal = _ufunc(np.less_equal)
-log = _ufunc(np.log)
-log10 = _ufunc(np.log10)
-log1p = _ufunc(np.log1p)
-log2 = _ufunc(np.log2)
-logaddexp = _ufunc(np.logaddexp)
-logaddexp2 = _ufunc(np.logaddexp2)
-logical_and = _ufunc(np.logical_and)
-logical_not = _ufunc(np.logical_not)
-logical_or = _ufunc(np.logical_or)
-logical_xor = _ufunc(np.logical_xor)
-maximum = _ufunc(np.maximum)
-minimum = _ufunc(np.minimum)
-multiply = _ufunc(np.multiply)
-negative = _ufunc(np.negative)
-nextafter = _ufunc(np.nextafter)
-not_equal = _ufunc(np.not_equal)
-positive = _ufunc(np.positive)
-rad2deg = _ufunc(np.rad2deg)
-radians = _ufunc(np.radians)
-reciprocal = _ufunc(np.reciprocal)
-remainder = _ufunc(np.remainder)
-right_shift = _ufunc(np.right_shift)
-rint = _ufunc(np.rint)
-signbit = _ufunc(np.signbit)
-sin = _ufunc(np.sin)
-sinh = _ufunc(np.sinh)
-spacing = _ufunc(np.spacing)
-sqrt = _ufunc(np.sqrt)
-square = _ufunc(np.square)
-subtract = _ufunc(np.subtract)
-tan = _ufunc(np.tan)
-tanh = _ufunc(np.tanh)
-trunc = _ufunc(np.trunc)
+def _unary_special(name: str) -> Callable[[VarLike], Var]:
+    def function(x: VarLike, /) -> Var:
+        return special.special(name, x)
+
+    return _named(name, function)
+
+
+def _binary_special(name: str) -> Callable[[VarLike, VarLike], Var]:
+    def function(x: VarLike, y: VarLike, /) -> Var:
+        return special.special(name, x, y)
+
+    return _named(name, function)
+
+
+absolute = _unary(np.absolute)
+add = _binary(np.add)
+arccos = _unary(np.arccos)
+arccosh = _unary(np.arccosh)
+arcsin = _unary(np.arcsin)
+arcsinh = _unary(np.arcsinh)
+arctan = _unary(np.arctan)
+arctan2 = _binary(np.arctan2)
+arctanh = _unary(np.arctanh)
+bitwise_and = _binary(np.bitwise_and)
+bitwise_count = _unary(np.bitwise_count)
+bitwise_or = _binary(np.bitwise_or)
+bitwise_xor = _binary(np.bitwise_xor)
+cbrt = _unary(np.cbrt)
+ceil = _unary(np.ceil)
+conjugate = _unary(np.conjugate)
+copysign = _binary(np.copysign)
+cos = _unary(np.cos)
+cosh = _unary(np.cosh)
+deg2rad = _unary(np.deg2rad)
+degrees = _unary(np.degrees)
+divide = _binary(np.divide)
+equal = _binary(np.equal)
+exp = _unary(np.exp)
+exp2 = _unary(np.exp2)
+expm1 = _unary(np.expm1)
+fabs = _unary(np.fabs)
+float_power = _binary(np.float_power)
+floor = _unary(np.floor)
+floor_divide = _binary(np.floor_divide)
+fmax = _binary(np.fmax)
+fmin = _binary(np.fmin)
+fmod = _binary(np.fmod)
+gcd = _binary(np.gcd)
+greater = _binary(np.greater)
+greater_equal = _binary(np.greater_equal)
+heaviside = _binary(np.heaviside)
+hypot = _binary(np.hypot)
+invert = _unary(np.invert)
+isfinite = _unary(np.isfinite)
+isinf = _unary(np.isinf)
+isnan = _unary(np.isnan)
+lcm = _binary(np.lcm)
+ldexp = _binary(np.ldexp)
+left_shift = _binary(np.left_shift)
+less = _binary(np.less)
+less_equal = _binary(np.less_equal)
+log = _unary(np.log)
+log10 = _unary(np.log10)
+log1p = _unary(np.log1p)
+log2 = _unary(np.log2)
+logaddexp = _binary(np.logaddexp)
+logaddexp2 = _binary(np.logaddexp2)
+logical_and = _binary(np.logical_and)
+logical_not = _unary(np.logical_not)
+logical_or = _binary(np.logical_or)
+logical_xor = _binary(np.logical_xor)
+maximum = _binary(np.maximum)
+minimum = _binary(np.minimum)
+multiply = _binary(np.multiply)
+negative = _unary(np.negative)
+nextafter = _binary(np.nextafter)
+not_equal = _binary(np.not_equal)
+positive = _unary(np.positive)
+rad2deg = _unary(np.rad2deg)
+radians = _unary(np.radians)
+reciprocal = _unary(np.reciprocal)
+remainder = _binary(np.remainder)
+right_shift = _binary(np.right_shift)
+rint = _unary(np.rint)
+signbit = _unary(np.signbit)
+sin = _unary(np.sin)
+sinh = _unary(np.sinh)
+spacing = _unary(np.spacing)
+sqrt = _unary(np.sqrt)
+square = _unary(np.square)
+subtract = _binary(np.subtract)
+tan = _unary(np.tan)
+tanh = _unary(np.tanh)
+trunc = _unary(np.trunc)
 
 abs = absolute
 acos = arccos
@@ -118,24 +134,24 @@ conj = conjugate
 mod = remainder
 true_divide = divide
 
-betaln = _special("betaln")
-digamma = _special("digamma")
-entr = _special("entr")
-erf = _special("erf")
-erfc = _special("erfc")
-erfcinv = _special("erfcinv")
-erfinv = _special("erfinv")
-expit = _special("expit")
-gamma = _special("gamma")
-gammaln = _special("gammaln")
-log_expit = _special("log_expit")
-log_ndtr = _special("log_ndtr")
-loggamma = _special("loggamma")
-logit = _special("logit")
-ndtr = _special("ndtr")
-ndtri = _special("ndtri")
-xlog1py = _special("xlog1py")
-xlogy = _special("xlogy")
+betaln = _binary_special("betaln")
+digamma = _unary_special("digamma")
+entr = _unary_special("entr")
+erf = _unary_special("erf")
+erfc = _unary_special("erfc")
+erfcinv = _unary_special("erfcinv")
+erfinv = _unary_special("erfinv")
+expit = _unary_special("expit")
+gamma = _unary_special("gamma")
+gammaln = _unary_special("gammaln")
+log_expit = _unary_special("log_expit")
+log_ndtr = _unary_special("log_ndtr")
+loggamma = _unary_special("loggamma")
+logit = _unary_special("logit")
+ndtr = _unary_special("ndtr")
+ndtri = _unary_special("ndtri")
+xlog1py = _binary_special("xlog1py")
+xlogy = _binary_special("xlogy")
 
 all = with_jittor_keywords(reductions.all)
 any = with_jittor_keywords(reductions.any)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import as_var
-from .._core.dispatch import ANY_UFUNC, TABLE, Implementation, find_ufunc, implements
+from .._core.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, implements
 from .._core.op import FIRST, Batch, Derivatives, HostOp, Step
 from .._core.spec import Array
 from .._core.var import Var
@@ -118,7 +118,7 @@ def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     return Ufunc(ufunc) if ufunc.nout == 1 else None
 
 
-@implements(ANY_UFUNC)
+@implements(any_ufunc)
 def _any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     if ufunc.nout > 1 and method != "__call__":
         return None

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var
 from .._core.dispatch import TABLE, implements
 from .._core.op import Derivatives, Step
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, where
 from .kernels import cast
 
@@ -71,30 +72,30 @@ _costly_power = Ufunc(
 
 
 @implements(np.power)
-def power(x: Any, y: Any, **options: Any) -> Var:
+def power(x: VarLike, y: VarLike, *, dtype: DTypeLike | None = None) -> Var:
     """`x` to the power `y`, elementwise."""
     if type(y) in (int, float) and isinstance(x, Var):
         if y == 2 and x.dtype.kind in "fc":
-            return square(x, **options)
-        if type(y) is float and y % 0.5 > 0 and x.dtype.char in "fd" and not options:
+            return square(x, dtype=dtype)
+        if type(y) is float and y % 0.5 > 0 and x.dtype.char in "fd" and dtype is None:
             return _costly_power(x, y)
-    return _power(x, y, **options)
+    return _power(x, y, dtype=dtype)
 
 
 @implements(np.divmod)
-def divmod(x: Any, y: Any) -> tuple[Var, Var]:
+def divmod(x: VarLike, y: VarLike) -> tuple[Var, Var]:
     """The floored quotient and the remainder."""
     return floor_divide(x, y), remainder(x, y)
 
 
 @implements(np.modf)
-def modf(x: Any) -> tuple[Var, Var]:
+def modf(x: VarLike) -> tuple[Var, Var]:
     """The fractional and the integral part."""
     x = as_inexact("modf", x)
     return copysign(where(isinf(x), 0, x - trunc(x)), x), trunc(x)
 
 
-def as_inexact(op: str, x: Any) -> Var:
+def as_inexact(op: str, x: VarLike) -> Var:
     """A Var of the floating dtype that NumPy's math functions give for `x`."""
     var = as_var(x, op)
     return as_var(var, op, np.result_type(var.dtype, np.float16))
@@ -226,10 +227,10 @@ TABLE[np.conjugate] = _conjugate
 
 
 @implements(np.sign)
-def sign(x: Any, **options: Any) -> Var:
+def sign(x: VarLike, *, dtype: DTypeLike | None = None) -> Var:
     """-1, 0 or 1; for complex `x`, `x / abs(x)`."""
     x = as_var(x, "sign")
-    return (_complex_sign if x.dtype.kind == "c" else _real_sign)(x, **options)
+    return (_complex_sign if x.dtype.kind == "c" else _real_sign)(x, dtype=dtype)
 
 
 def _share(x: Var, other: Var, out: Var) -> Var:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import as_var
-from .._core.dispatch import TABLE
+from .._core.dispatch import call_with_out
 from .._core.engine import glue
 from .._core.spec import DTYPE_CODES, Array
 from .._core.var import Var
@@ -171,7 +171,7 @@ def store(op: str, target: Any, value: Var, mask: Any = True, casting: str = "sa
     """What `out=` does."""
     array = _as_target(op, target)
     if type(array) is Var:
-        TABLE["out="](op, lambda: value, (), {"where": mask}, array)
+        call_with_out(op, lambda: value, (), {"where": mask}, array)
         return
     dtype = array.dtype
     if value.dtype != dtype and dtype.kind != "O":

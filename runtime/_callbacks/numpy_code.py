@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias, overload
+
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var, numbers_of
 from .._core.engine import glue
 from .._core.sites import user_position
-from .._core.spec import as_dims, as_dtype, pack
+from .._core.spec import DType, as_dims, as_dtype, pack
+from .._core.var import Var, VarLike
 from .callback_op import AutoOp, CallbackOp, DerivedRuleOp, MultilinearOp, NumericOp
 from .calling import Callback
+
+
+class _HasDType(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+# NumPy's `DTypeLike` takes lists and tuples too, which here ask for several outputs.
+OneDType: TypeAlias = "DType | type | str | _HasDType"
+Backward: TypeAlias = Sequence[Callback | None] | str | None
 
 _SEQUENCES = (list, tuple)
 MULTILINEAR = "_multilinear"  # for def_linear; not public
@@ -57,18 +71,44 @@ def _checked_backward(name: str, backward: Any, n_inputs: int) -> tuple[Callback
     return tuple(backward)
 
 
+@overload
 def numpy_code(
-    shape: Any,
-    dtype: Any,
-    inputs: Sequence[Any],
+    shape: Sequence[ShapeLike],
+    dtype: list[Any] | tuple[DTypeLike, ...],
+    inputs: Sequence[VarLike],
     forward: Callback,
-    backward: Sequence[Callback | None] | str | None = None,
+    backward: Backward = None,
     *,
     vjp: Callback | None = None,
     jvp: Callback | None = None,
     batched: bool = False,
     name: str | None = None,
-) -> Any:
+) -> list[Var]: ...
+@overload
+def numpy_code(
+    shape: ShapeLike,
+    dtype: OneDType,
+    inputs: Sequence[VarLike],
+    forward: Callback,
+    backward: Backward = None,
+    *,
+    vjp: Callback | None = None,
+    jvp: Callback | None = None,
+    batched: bool = False,
+    name: str | None = None,
+) -> Var: ...
+def numpy_code(
+    shape: Any,
+    dtype: Any,
+    inputs: Sequence[VarLike],
+    forward: Callback,
+    backward: Backward = None,
+    *,
+    vjp: Callback | None = None,
+    jvp: Callback | None = None,
+    batched: bool = False,
+    name: str | None = None,
+) -> Var | list[Var]:
     """An op that NumPy code computes. Each callback is called as `callback(np, data)`, and writes
     its results into `data["outputs"]`.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, overload
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from .._core import reads, tree
 from .._core.assumptions import Assumptions
 from .._core.convert import as_var, result_dtype
 from .._core.number import Number
-from .._core.var import Var, twin
+from .._core.var import Var, VarLike, twin
 from .._core.wrapper import Transformed
 from .._ops.views import constant, zeros_for
 from .._program.call import Call
 from .._program.loop import Loop
 from .._program.operands import Operands
 from .._program.program import Program, Recording, Template
+from .annotations import AnyArray, Leaf, OfLeaf, P, Plain, Vars
 from .carries import as_leaf, is_number, leaves_like, typed_like
 from .derivatives import require_callable
 from .loops import as_predicate
@@ -41,7 +42,9 @@ class _Branch(NamedTuple):
         return results
 
 
-def _trace(op: str, function: Callable[..., Any], args: Any, kwargs: Any) -> _Branch:
+def _trace(
+    op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Branch:
     require_callable(op, function)
     # Arrays become Vars first, or all that is computed from them would be folded.
     variables = tree.map_leaves(
@@ -75,8 +78,20 @@ def _run_if(test: Var, recording: Recording, program: Program, otherwise: list[V
     return Loop("cond", program, None).like(step, operands)[1:]
 
 
+@overload
 def cond(
-    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+    pred: VarLike, if_true: Callable[..., Leaf], if_false: Callable[..., Leaf], *operands: Any
+) -> Var: ...
+@overload
+def cond(
+    pred: VarLike, if_true: Callable[..., Vars], if_false: Callable[..., Vars], *operands: Any
+) -> Vars: ...
+@overload
+def cond(
+    pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+) -> Any: ...
+def cond(
+    pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
     """`if_true(*operands)` if `pred` holds, and otherwise `if_false(*operands)`.
 
@@ -101,6 +116,14 @@ def cond(
     return tree.refill(nest, results)
 
 
+@overload
+def checkpoint(function: Callable[Concatenate[AnyArray, P], Vars]) -> OfLeaf[P, Vars]: ...
+@overload
+def checkpoint(function: Callable[P, Vars]) -> Callable[P, Vars]: ...
+@overload
+def checkpoint(function: Callable[P, Plain]) -> Callable[P, Var]: ...
+@overload
+def checkpoint(function: Callable[..., Any]) -> Any: ...
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that keeps only its inputs for a gradient, which computes the rest again.
 
@@ -108,7 +131,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     require_callable("checkpoint", function)
 
-    def call(args: Any, kwargs: Any) -> Any:
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         branch = _trace("checkpoint", function, args, kwargs)
         with branch.recording.scope:
             template = Template("checkpoint", branch.result)

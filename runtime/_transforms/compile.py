@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, overload
 
 from .._core import reads
 from .._core.engine import glue, lib
 from .._core.profile import current_profiles, is_only_profiled
 from .._core.spec import as_ints
+from .._core.var import Var
 from .._core.wrapper import Transformed
 from .._program.program import Template
+from .annotations import AnyArray, OfLeaf, P, Plain, Vars
 from .derivatives import require_callable
 from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart, with_vars
 from .versions import FAILED, Version
@@ -106,6 +108,20 @@ class _Compiled:
         return version.run(call) if paths is None else paths.run(call, may_record=was_known)
 
 
+@overload
+def compile(
+    function: Callable[Concatenate[AnyArray, P], Vars], static_argnums: int | Sequence[int] = ()
+) -> OfLeaf[P, Vars]: ...
+@overload
+def compile(
+    function: Callable[P, Vars], static_argnums: int | Sequence[int] = ()
+) -> Callable[P, Vars]: ...
+@overload
+def compile(
+    function: Callable[P, Plain], static_argnums: int | Sequence[int] = ()
+) -> Callable[P, Var]: ...
+@overload
+def compile(function: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Any: ...
 def compile(
     function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
 ) -> Callable[..., Any]:

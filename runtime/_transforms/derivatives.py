@@ -2,119 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, Concatenate, Literal, overload
 
 from .._core import reads, tree
 from .._core.aliasing import quietly
-from .._core.convert import as_var
 from .._core.engine import checked, glue, lib
-from .._core.flags import enable_grad
 from .._core.sites import warn
-from .._core.spec import as_ints
-from .._core.var import Var, twin
+from .._core.var import Var, VarLike, twin
 from .._core.wrapper import Transformed
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.tape import Tape, or_zeros
+from .annotations import AnyLeaf, Aux, Leaf, OfLeaf, P, Vars
+from .trace import Argnums, Trace, require_floating, trace_arguments
 
-Argnums = int | Sequence[int]
 
-
-def require_callable(op: str, function: Any) -> None:
+def require_callable(op: str, function: object) -> None:
     if not callable(function):
         raise TypeError(f"{op}: {type(function).__name__} is not callable; pass a function")
 
 
-def _require_floating(op: str, what: str, var: Var) -> Var:
-    if not var._handle.spec.is_inexact:
-        raise TypeError(
-            f"{op}: {what} is {var.dtype}, which has no derivative; use a floating dtype "
-            "(1.0 rather than 1, or .astype(float)), or for a field of a dataclass "
-            'metadata={"static": True}'
-        )
-    return var
-
-
 def _require_real(op: str, y: Var) -> None:
-    if _require_floating(op, "the result to differentiate", y)._handle.spec.is_complex:
+    if require_floating(op, "the result to differentiate", y)._handle.spec.is_complex:
         raise TypeError(f"{op}: the result is complex; take its .real or abs, or use jt.vjp")
-
-
-class Trace:
-    """One call of a function, kept so that derivatives can be taken of it."""
-
-    def __init__(
-        self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
-    ) -> None:
-        self.primals = primals
-        self.aux: Any = None
-        if derived := tree.derived_attributes(primals):
-            warn(
-                f"{op}: {derived[0]} is differentiated as a value of its own, so the fields that "
-                "it was computed from lack its part of the gradient; make it a property",
-                reads.LostGradientWarning,
-            )
-        with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
-            # Fresh Vars keep this level apart from any other that uses the same arguments.
-            self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
-            with reads.differentiating(self.sources):
-                arguments = tree.refill(primals, map(twin, self.sources))
-                result = reads.call_transformed(function, arguments)
-            for notify in reads.after_differentiating:
-                notify()
-            if has_aux:
-                if not isinstance(result, (tuple, list)) or len(result) != 2:
-                    raise TypeError(
-                        f"{op}: with has_aux=True, the function must return (value, aux)"
-                    )
-                result, self.aux = result
-            self.result = tree.map_leaves(lambda leaf: as_var(leaf, op), result)
-        self.roots: list[Var] = tree.leaves(self.result)
-        self.tape = Tape(self.roots, self.sources)
-
-    def pull_back(self, seeds: Sequence[Var | None]) -> Any:
-        return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
-
-    def release_sources(self) -> None:
-        """Before the only walk. With the sources goes all history that no outer level needs, so
-        the walk's own ops keep none, and each is freed as soon as it has run."""
-        pins = list(map(glue.pin, self.sources))
-        for pin, source in zip(pins, self.sources):
-            pin._handle.is_array = source._handle.is_array
-        self.sources = pins
-
-    def with_aux(self, has_aux: bool, *results: Any) -> Any:
-        return (*results, self.aux) if has_aux else results
-
-
-def _fresh_source(op: str, leaf: Any) -> Var:
-    var = _require_floating(op, "an argument to differentiate by", as_var(leaf, op))
-    return twin(var) if isinstance(leaf, Var) else var
-
-
-def trace_arguments(
-    op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
-) -> Trace:
-    """Trace a call with respect to the positional arguments that `argnums` names."""
-    positions = as_ints(op, "argnums", argnums)
-    valid = {position % len(args) for position in positions if -len(args) <= position < len(args)}
-    if len(valid) < len(positions):
-        raise TypeError(
-            f"{op}: argnums={argnums} does not fit a call with {len(args)} positional arguments; "
-            "name each once, and pass those by position"
-        )
-    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
-
-    def partial(chosen: Any) -> Any:
-        merged = list(args)
-        for position, value in zip(positions, (chosen,) if is_single else chosen):
-            merged[position] = value
-        return function(*merged, **kwargs)
-
-    primals = args[positions[0]] if is_single else tuple(args[position] for position in positions)
-    return Trace(op, partial, primals, has_aux)
 
 
 def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) -> list[Var | None]:
@@ -133,6 +44,12 @@ def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) ->
     return derivatives
 
 
+@overload
+def vjp(
+    function: Callable[..., Leaf], *primals: Leaf, has_aux: Literal[False] = False
+) -> tuple[Var, Callable[[VarLike], tuple[Var, ...]]]: ...
+@overload
+def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any: ...
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
     require_callable("vjp", function)
@@ -145,7 +62,26 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
     return trace.with_aux(has_aux, tree.map_leaves(twin, trace.result), pullback)
 
 
-def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+@overload
+def jvp(
+    function: Callable[..., Leaf],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: Literal[False] = False,
+) -> tuple[Var, Var]: ...
+@overload
+def jvp(
+    function: Callable[..., Any],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+) -> Any: ...
+def jvp(
+    function: Callable[..., Any],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+) -> Any:
     """Return `(y, dy)`: the value at `primals`, and its derivative along `tangents`."""
     require_callable("jvp", function)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
@@ -162,7 +98,7 @@ def _value_and_grad(
 ) -> Callable[..., Any]:
     require_callable(op, function)
 
-    def value_and_gradient(args: Any, kwargs: Any) -> Any:
+    def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         y = trace.result
         if not isinstance(y, Var) or y._handle.spec.size != 1:
@@ -178,6 +114,36 @@ def _value_and_grad(
     return value_and_gradient
 
 
+@overload
+def value_and_grad(  # type: ignore[overload-overlap]
+    function: Callable[Concatenate[AnyLeaf, P], Leaf],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> OfLeaf[P, tuple[Var, Var]]: ...
+@overload
+def value_and_grad(  # type: ignore[overload-overlap]
+    function: Callable[Concatenate[AnyLeaf, P], tuple[Leaf, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> OfLeaf[P, tuple[tuple[Var, Aux], Var]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[Vars, P], Leaf],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Callable[Concatenate[Vars, P], tuple[Var, Vars]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[Vars, P], tuple[Leaf, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> Callable[Concatenate[Vars, P], tuple[tuple[Var, Aux], Vars]]: ...
+@overload
+def value_and_grad(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Any: ...
 def value_and_grad(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -191,7 +157,7 @@ def _gradient_function(
 ) -> Callable[..., Any]:
     both = _value_and_grad("grad", function, argnums, has_aux)
 
-    def gradient(args: Any, kwargs: Any) -> Any:
+    def gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         value, result = both(args, kwargs)
         return (result, value[1]) if has_aux else result
 
@@ -229,7 +195,7 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
                 f"grad: target {index} is {type(source).__name__}, not a Var; make it with "
                 "jt.array before computing the loss from it"
             )
-        _require_floating("grad", f"target {index}", source)
+        require_floating("grad", f"target {index}", source)
         source._handle.is_array = True  # a parameter, which `p -= step` must change in place
     tape = Tape([loss], sources)
     lib.hg_declare_loss(loss._handle)
@@ -245,11 +211,39 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
 
 
 @overload
-def grad(loss: Var, /, targets: Any, retain_graph: bool = True) -> Any: ...
+def grad(loss: Var, /, targets: Vars, retain_graph: bool = True) -> Vars: ...
+@overload
+def grad(  # type: ignore[overload-overlap]
+    function: Callable[Concatenate[AnyLeaf, P], Leaf],
+    /,
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> OfLeaf[P, Var]: ...
+@overload
+def grad(  # type: ignore[overload-overlap]
+    function: Callable[Concatenate[AnyLeaf, P], tuple[Leaf, Aux]],
+    /,
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> OfLeaf[P, tuple[Var, Aux]]: ...
 @overload
 def grad(
-    function: Callable[..., Any], /, argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]: ...
+    function: Callable[Concatenate[Vars, P], Leaf],
+    /,
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Callable[Concatenate[Vars, P], Vars]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[Vars, P], tuple[Leaf, Aux]],
+    /,
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> Callable[Concatenate[Vars, P], tuple[Vars, Aux]]: ...
+@overload
+def grad(function: Callable[..., Any], /, argnums: Argnums = 0, has_aux: bool = False) -> Any: ...
 def grad(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The gradient of a Var, or the gradient function of a function.
 

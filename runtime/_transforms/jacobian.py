@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, Literal, overload
 
 from .._core import tree
 from .._core.op import Derivatives
@@ -12,8 +12,10 @@ from .._core.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .._program.tape import or_zeros
-from .derivatives import Argnums, Trace, require_callable, trace_arguments
+from .annotations import AnyLeaf, Leaf, OfLeaf, P
+from .derivatives import require_callable
 from .sparse_jacobian import SparseJacobians
+from .trace import Argnums, Trace, trace_arguments
 from .vmap import vmap
 
 
@@ -57,7 +59,7 @@ def _jacobian(
 ) -> Callable[..., Any]:
     require_callable(op, function)
 
-    def derivative(args: Any, kwargs: Any) -> Any:
+    def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         inputs, outputs = trace.sources, trace.roots
         if _uses_forward_mode(op, trace):
@@ -83,13 +85,24 @@ def _sparse_jacobian(
     require_callable(op, function)
     jacobians = SparseJacobians(op)
 
-    def derivative(args: Any, kwargs: Any) -> Any:
+    def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
         return (jacobians(trace), trace.aux) if has_aux else jacobians(trace)
 
     return derivative
 
 
+@overload
+def jacobian(
+    function: Callable[Concatenate[AnyLeaf, P], Leaf],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+    sparse: Literal[False] = False,
+) -> OfLeaf[P, Var]: ...
+@overload
+def jacobian(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
+) -> Any: ...
 def jacobian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[..., Any]:
@@ -102,6 +115,17 @@ def jacobian(
     return Transformed(call, "jacobian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)
 
 
+@overload
+def hessian(
+    function: Callable[Concatenate[AnyLeaf, P], Leaf],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+    sparse: Literal[False] = False,
+) -> OfLeaf[P, Var]: ...
+@overload
+def hessian(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
+) -> Any: ...
 def hessian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[..., Any]:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
 from .._core import tree
 from .._core.convert import as_var, scalar
 from .._core.number import Number
-from .._core.spec import as_dims, as_ints
-from .._core.var import Var, twin
+from .._core.spec import Array, as_dims, as_ints
+from .._core.var import Var, VarLike, twin
 from .._ops.sampling import SEED
 from .._program.loop import Loop
 from .._program.mapping import first_of
 from .._program.operands import Operands
+from .annotations import Leaf, OtherVars, Vars
 from .carries import Body, Counted, as_leaf
 from .derivatives import require_callable
+
+Bound: TypeAlias = "int | np.integer[Any] | Array | Var"
 
 
 def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Var]:
@@ -47,7 +50,7 @@ def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Va
     return results[:n_carries] + results[n_carries + 1 :]
 
 
-def _stacks(xs: Any, length: Any) -> tuple[list[Var], int]:
+def _stacks(xs: Any, length: int | None) -> tuple[list[Var], int]:
     paths = tree.paths(xs, "xs")
     stacks = [as_leaf("scan", path, leaf) for path, leaf in zip(paths, tree.leaves(xs))]
     lengths = {} if length is None else {"length": as_dims("scan", [length])[0]}
@@ -70,7 +73,13 @@ def _stacks(xs: Any, length: Any) -> tuple[list[Var], int]:
 
 
 def _scan(
-    op: str, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, checkpoints: Any
+    op: str,
+    f: Callable[..., Any],
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool,
+    checkpoints: int | None,
 ) -> tuple[Any, Any]:
     stacks, count = _stacks(xs, length)
     nests: list[Any] = []
@@ -91,6 +100,33 @@ def _scan(
     return body.last(results), tree.refill(nests[-1], results[len(body.carries) :])
 
 
+@overload
+def scan(
+    f: Callable[[Vars, Any], tuple[Vars, OtherVars]],
+    init: object,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoints: int | None = None,
+) -> tuple[Vars, OtherVars]: ...
+@overload
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Leaf,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoints: int | None = None,
+) -> tuple[Var, Any]: ...
+@overload
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: object,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoints: int | None = None,
+) -> tuple[Any, Any]: ...
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -116,7 +152,7 @@ def scan(
     return _scan("scan", f, init, xs, length, bool(reverse), checkpoints)
 
 
-def as_predicate(op: str, what: str, value: Any) -> Var:
+def as_predicate(op: str, what: str, value: VarLike) -> Var:
     var = as_leaf(op, what, value)
     if var.size != 1:
         raise TypeError(
@@ -147,7 +183,15 @@ def _while(op: str, cond: Callable[[Any], Any], step: Callable[[Any], Any], init
     return body.last(body.checked(results[1:]))
 
 
-def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+@overload
+def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: Leaf) -> Var: ...
+@overload
+def while_loop(
+    cond: Callable[[Any], VarLike], body: Callable[[Vars], Vars], init: object
+) -> Vars: ...
+@overload
+def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: object) -> Any: ...
+def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: Any) -> Any:
     """Loop `carry = body(carry)` while `cond(carry)` holds, in the engine. Returns the carry.
 
     It is differentiable in both modes, with no bound on the number of steps.
@@ -157,7 +201,15 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     return _while("while_loop", cond, body, init)
 
 
-def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+@overload
+def fori_loop(lower: Bound, upper: Bound, body: Callable[[Var, Any], Any], init: Leaf) -> Var: ...
+@overload
+def fori_loop(
+    lower: Bound, upper: Bound, body: Callable[[Var, Vars], Vars], init: object
+) -> Vars: ...
+@overload
+def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: object) -> Any: ...
+def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """Loop `carry = body(i, carry)` for `i` in `range(lower, upper)`. The bounds may be traced."""
     require_callable("fori_loop", body)
     op, bounds = "fori_loop", [as_leaf("fori_loop", "a bound", x) for x in (lower, upper)]

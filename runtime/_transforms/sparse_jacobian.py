@@ -18,7 +18,7 @@ from .._ops.views import reshape
 from .._program.mapping import map_over
 from .._program.tape import or_zeros
 from . import sparsity
-from .derivatives import Trace
+from .trace import Trace
 
 _MAX_SIGNATURES = 8
 _ROUNDING = 100  # epsilons, by which a product may differ from what a right pattern gives

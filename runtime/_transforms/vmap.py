@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, SupportsIndex, TypeAlias, overload
 
+from .._core.var import Var
 from .._core.wrapper import Transformed
 from .._program.mapping import map_over
+from .annotations import AnyArray, Dataclass, OfLeaf, P, Plain, Vars
 from .derivatives import require_callable
 
+Axes: TypeAlias = "SupportsIndex | Sequence[Axes] | Mapping[Any, Axes] | Dataclass | None"
 
-def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+
+@overload
+def vmap(
+    function: Callable[Concatenate[AnyArray, P], Vars], in_axes: Axes = 0, out_axes: Axes = 0
+) -> OfLeaf[P, Vars]: ...
+@overload
+def vmap(
+    function: Callable[P, Vars], in_axes: Axes = 0, out_axes: Axes = 0
+) -> Callable[P, Vars]: ...
+@overload
+def vmap(
+    function: Callable[..., Plain], in_axes: Axes = 0, out_axes: Axes = 0
+) -> Callable[..., Var]: ...
+@overload
+def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Any: ...
+def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
     """A function that applies `function` to each slice along an axis, without a Python loop.
 
     `in_axes` is an axis or None, or a tuple with one entry per positional argument; an entry may
@@ -18,7 +36,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     """
     require_callable("vmap", function)
 
-    def mapped(args: Any, kwargs: Any) -> Any:
+    def mapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return map_over(lambda a, k: function(*a, **k), (args, kwargs), (in_axes, 0), out_axes)
 
     return Transformed(mapped, "vmap", function, in_axes=in_axes, out_axes=out_axes)

@@ -1,0 +1,108 @@
+"""One call of a function, kept so that derivatives can be taken of it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import reads, tree
+from .._core.convert import as_var
+from .._core.engine import glue, lib
+from .._core.flags import enable_grad
+from .._core.sites import warn
+from .._core.spec import as_ints
+from .._core.var import Var, twin
+from .._program.tape import Tape, or_zeros
+
+Argnums = int | Sequence[int]
+
+
+def require_floating(op: str, what: str, var: Var) -> Var:
+    if not var._handle.spec.is_inexact:
+        raise TypeError(
+            f"{op}: {what} is {var.dtype}, which has no derivative; use a floating dtype "
+            "(1.0 rather than 1, or .astype(float)), or for a field of a dataclass "
+            'metadata={"static": True}'
+        )
+    return var
+
+
+class Trace:
+    """`primals` and `result` are nests. `sources` and `roots` are their leaves, as Vars."""
+
+    def __init__(
+        self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
+    ) -> None:
+        self.primals = primals
+        self.aux: Any = None
+        if derived := tree.derived_attributes(primals):
+            warn(
+                f"{op}: {derived[0]} is differentiated as a value of its own, so the fields that "
+                "it was computed from lack its part of the gradient; make it a property",
+                reads.LostGradientWarning,
+            )
+        with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
+            # Fresh Vars keep this level apart from any other that uses the same arguments.
+            self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
+            with reads.differentiating(self.sources):
+                arguments = tree.refill(primals, map(twin, self.sources))
+                result = reads.call_transformed(function, arguments)
+            for notify in reads.after_differentiating:
+                notify()
+            if has_aux:
+                if not isinstance(result, (tuple, list)) or len(result) != 2:
+                    raise TypeError(
+                        f"{op}: with has_aux=True, the function must return (value, aux)"
+                    )
+                result, self.aux = result
+            self.result = tree.map_leaves(lambda leaf: as_var(leaf, op), result)
+        self.roots: list[Var] = tree.leaves(self.result)
+        self.tape = Tape(self.roots, self.sources)
+
+    def pull_back(self, seeds: Sequence[Var | None]) -> Any:
+        return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
+
+    def release_sources(self) -> None:
+        """Before the only walk. With the sources goes all history that no outer level needs, so
+        the walk's own ops keep none, and each is freed as soon as it has run."""
+        pins = list(map(glue.pin, self.sources))
+        for pin, source in zip(pins, self.sources):
+            pin._handle.is_array = source._handle.is_array
+        self.sources = pins
+
+    def with_aux(self, has_aux: bool, *results: Any) -> Any:
+        return (*results, self.aux) if has_aux else results
+
+
+def _fresh_source(op: str, leaf: Any) -> Var:
+    var = require_floating(op, "an argument to differentiate by", as_var(leaf, op))
+    return twin(var) if isinstance(leaf, Var) else var
+
+
+def trace_arguments(
+    op: str,
+    function: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Trace:
+    """Trace a call with respect to the positional arguments that `argnums` names."""
+    positions = as_ints(op, "argnums", argnums)
+    valid = {position % len(args) for position in positions if -len(args) <= position < len(args)}
+    if len(valid) < len(positions):
+        raise TypeError(
+            f"{op}: argnums={argnums} does not fit a call with {len(args)} positional arguments; "
+            "name each once, and pass those by position"
+        )
+    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
+
+    def partial(chosen: Any) -> Any:
+        merged = list(args)
+        for position, value in zip(positions, (chosen,) if is_single else chosen):
+            merged[position] = value
+        return function(*merged, **kwargs)
+
+    primals = args[positions[0]] if is_single else tuple(args[position] for position in positions)
+    return Trace(op, partial, primals, has_aux)

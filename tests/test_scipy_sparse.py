@@ -115,6 +115,24 @@ def dense_matrices(x):
     return [np.asarray(y) for y in results], np.linalg.solve(dense, x), np.ravel(sums * x)
 
 
+def dense_masks(x):
+    dense = (sp.diags(x) + SECOND_DIFFERENCE).todense()
+    masks = dense == -1, dense != 0, np.greater(dense, 3.3), (dense < 0) | ~(dense < 3.3)
+    assert np.isfinite(dense).all() and np.any(masks[0])
+    products = [np.asarray(mask * np.outer(x, X)) for mask in masks]
+    return products, np.where(masks[2], x, 0), np.asarray(+dense * dense.max(1))
+
+
+def dense_in_place(x):
+    dense = (sp.diags(x) + SECOND_DIFFERENCE).todense()
+    same, array, column = dense, dense.A, dense[:, 1]
+    dense += x
+    dense *= np.diag(x)
+    array[0, 1] = x[2]
+    column /= x[3]
+    return np.asarray(same), array, column.A1
+
+
 def saddle_point(x):
     constraint = sp.csr_array(x[None, :])
     system = sp.bmat([[SECOND_DIFFERENCE**2, constraint.T], [constraint, None]], format="csc")
@@ -168,6 +186,8 @@ def with_our_own_arrays(x):
         shared_memory,
         listed_in_place,
         dense_matrices,
+        dense_masks,
+        dense_in_place,
         saddle_point,
         helmholtz,
         preconditioned,
@@ -177,6 +197,17 @@ def with_our_own_arrays(x):
 )
 def test_programs_give_scipys_values_and_their_differences(program):
     check(program, X)
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_traced_dense_matrix_of_integers_multiplies_as_a_matrix():
+    def program(x):
+        counts = sp.diags(7.3 * x).astype(int).todense()
+        return np.asarray(counts * np.outer(x, X))
+
+    followed, expected = jt.differentiable(program), program(X)
+    assert_close(jt.compile(followed)(X), expected, 1e-14, 0)
+    assert_close(jt.vmap(followed)(X[None])[0], expected, 1e-14, 0)
 
 
 def test_our_own_arrays_follow_numpys_memory_too():
@@ -253,6 +284,7 @@ def writes_into_a_global(x):
         (lambda x: spla.lsqr(SECOND_DIFFERENCE, x), NotImplementedError, "lsqr: its iteration"),
         (lambda x: spla.splu(sp.diags(x)).U, AttributeError, "use jt.sparse.logdet"),
         (lambda x: X * sp.diags(x).todense(), TypeError, "multiply: this use of an np.matrix"),
+        (lambda x: sp.diags(x).astype("f", casting="safe"), TypeError, "astype: casting='safe'"),
         (writes_into_a_global, TypeError, "made outside the call"),
     ],
 )

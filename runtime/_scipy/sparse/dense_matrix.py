@@ -7,19 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.spec import Array, Dims, DType
 from ..._core.var import Var
 from ..._unedited import operands
+from ..._unedited.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from ..._unedited.tracked import Tracked, TrackedArray
 
 # What these give for an `np.matrix` as their first argument.
 _GIVING_MATRICES = {
-    *(np.dot, np.linalg.cholesky, np.linalg.inv, np.linalg.pinv, np.reshape, np.squeeze),
+    np.dot,
+    np.linalg.cholesky,
+    np.linalg.inv,
+    np.linalg.pinv,
+    np.reshape,
+    np.squeeze,
     np.transpose,
 }
 _GIVING_ARRAYS = {
-    *(np.allclose, np.diag, np.linalg.det, np.linalg.eigvalsh, np.linalg.norm, np.linalg.slogdet),
-    *(np.linalg.solve, np.ndim, np.ravel, np.shape, np.size, np.trace),
+    *(np.allclose, np.array_equal, np.count_nonzero, np.diag, np.ndim, np.nonzero, np.ravel),
+    *(np.shape, np.size, np.trace, np.where),
+    *(np.linalg.det, np.linalg.eigvalsh, np.linalg.norm, np.linalg.slogdet, np.linalg.solve),
 }
+# Along an axis, these give a row or a column.
+_REDUCTIONS = (np.all, np.any, np.argmax, np.argmin, np.max, np.mean, np.min, np.prod, np.sum)
+_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose")
 
 
 def _unsupported(name: str) -> TypeError:
@@ -36,54 +47,73 @@ def _as_array(value: Any) -> Any:
 
 
 def as_matrix(value: Any) -> Any:
-    """An array becomes a matrix, and a vector a row."""
-    var = operands.lower(value)
-    if not isinstance(var, Var) or var.ndim not in (1, 2) or var.dtype.kind not in "fc":
-        return operands.lift(value)
-    return DenseMatrix(var if var.ndim == 2 else var[None, :])
-
-
-def _keeping_class(name: str) -> Callable[..., Any]:
-    def method(self: DenseMatrix, *args: Any, **kwargs: Any) -> Any:
-        return as_matrix(getattr(self.A, name)(*map(_as_array, args), **kwargs))
-
-    return method
+    """An array becomes a matrix on the same memory, and a vector a row."""
+    array = operands.lift(value)
+    if type(array) not in (TrackedArray, np.ndarray) or array.ndim not in (1, 2):
+        return array
+    rows = array if array.ndim == 2 else array[None, :]
+    return DenseMatrix(rows) if type(rows) is TrackedArray else rows.view(np.matrix)
 
 
 class DenseMatrix(Tracked):
     """It has what programs use to get to a plain array, and the arithmetic on the way there."""
 
-    __slots__ = ()
+    __slots__ = ("A",)
+    __hash__ = None  # type: ignore[assignment]
     _serves_numpy = True
     ndim = 2
+
+    def __init__(self, array: TrackedArray) -> None:
+        self.A: Any = array
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return np.matrix
 
-    shape = property(lambda self: self._var.shape)
-    dtype = property(lambda self: self._var.dtype)
-    size = property(lambda self: int(self._var.size))
-    A = property(lambda self: TrackedArray(self._var))
-    A1 = property(lambda self: self.A.ravel())
-    T = property(lambda self: DenseMatrix(self._var.T))
+    @property
+    def shape(self) -> Dims:
+        return tuple(self.A.shape)
 
-    def _blank(self) -> Any:
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.A.dtype
+        return dtype
+
+    @property
+    def size(self) -> int:
+        return int(self.A.size)
+
+    @property
+    def A1(self) -> Any:
+        return self.A.ravel()
+
+    @property
+    def T(self) -> DenseMatrix:
+        return DenseMatrix(self.A.T)
+
+    def _read(self) -> Var:
+        return TrackedArray._read(self.A)
+
+    def _blank(self) -> Array:
         return np.empty(self.shape, self.dtype)
 
-    def _like_model(self, value: Any) -> Any:
+    def _like_model(self, value: Array) -> Array:
         return value.copy().view(np.matrix)
+
+    def detach(self) -> DenseMatrix:
+        return DenseMatrix(self.A.detach())
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         # `array * matrix` comes here too, and means the matrix product.
         is_ambiguous = ufunc is np.multiply and type(args[0]) is np.ndarray and args[0].ndim
         if is_ambiguous or method != "__call__" or kwargs:
             raise _unsupported(ufunc.__name__)
-        return as_matrix(ufunc(*map(_as_array, args)))
+        results = ufunc(*map(_as_array, args))
+        return as_matrix(results) if ufunc.nout == 1 else tuple(map(as_matrix, results))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function is np.sum:
-            return self.sum(*args[1:], **kwargs)
+        if function in _REDUCTIONS:
+            return getattr(self, function.__name__)(*args[1:], **kwargs)
         if function not in _GIVING_MATRICES | _GIVING_ARRAYS:
             raise _unsupported(function.__name__)
         result = function(*map(_as_array, args), **kwargs)
@@ -91,7 +121,7 @@ class DenseMatrix(Tracked):
         return as_matrix(result) if function in _GIVING_MATRICES or follows_rhs else result
 
     def __len__(self) -> int:
-        return len(self._var)
+        return len(self.A)
 
     def __getitem__(self, key: Any) -> Any:
         item = self.A[key]
@@ -106,15 +136,38 @@ class DenseMatrix(Tracked):
         other = _as_array(other)
         return as_matrix(other @ self.A if np.ndim(other) else other * self.A)
 
-    def sum(self, axis: int | None = None) -> Any:
-        return as_matrix(self.A.sum(axis, keepdims=axis is not None))
+    def __imul__(self, other: Any) -> DenseMatrix:
+        self.A[...] = _as_array(self * other)
+        return self
 
     def tolist(self) -> Any:
         return self.A.tolist()
 
 
-for _name in ("add", "sub", "truediv", "matmul"):
-    for _spelling in (f"__{_name}__", f"__r{_name}__"):
-        setattr(DenseMatrix, _spelling, _keeping_class(_spelling))
-for _name in ("__neg__", "__abs__", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose"):
-    setattr(DenseMatrix, _name, _keeping_class(_name))
+def _keeping_class(name: str) -> Callable[..., Any]:
+    def method(self: DenseMatrix, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self.A, name)(*map(_as_array, args), **kwargs)
+        return self if result is self.A else as_matrix(result)
+
+    return method
+
+
+def _keeping_axis(reduction: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: DenseMatrix, axis: int | None = None) -> Any:
+        return as_matrix(reduction(self.A, axis, keepdims=axis is not None))
+
+    return method
+
+
+def _add_methods() -> None:
+    # For a matrix, `*` and `**` are not the array's.
+    binary = BINARY_OPERATORS.keys() - {"mul", "pow", "divmod"}
+    operators = [side + name for name in binary for side in ("", "r", "i")]
+    operators += [*COMPARISONS, *UNARY_OPERATORS]
+    for name in (*_METHODS, *(f"__{operator}__" for operator in operators)):
+        setattr(DenseMatrix, name, _keeping_class(name))
+    for reduction in _REDUCTIONS:
+        setattr(DenseMatrix, reduction.__name__, _keeping_axis(reduction))
+
+
+_add_methods()

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from ..._core.var import Var
@@ -51,7 +52,12 @@ def _as_format(matrix: Any, format: str | None, copy: bool = False) -> Any:
     return _converting(f"to{format or matrix.format}", matrix, copy)
 
 
-def _as_type(matrix: Any, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
+def _as_type(matrix: Any, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
+    if not np.can_cast(matrix.dtype, dtype, casting):
+        raise TypeError(
+            f"astype: casting={casting!r} does not allow {matrix.dtype} to {np.dtype(dtype)}; "
+            "use a wider dtype, or casting='unsafe'"
+        )
     return _shared("astype", matrix, dtype) if copy or matrix.dtype != dtype else matrix
 
 

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core.convert import as_var
+import numpy as np
+
+from .._core.convert import as_var, promote
 from .._core.var import Var
 from .._unedited import operands
+
+Rule = Callable[..., Any]
 
 signature_of = functools.cache(inspect.signature)
 
 
-def arguments_of(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def arguments_of(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """By name, with the defaults."""
     bound = signature_of(function).bind(*args, **kwargs)
     bound.apply_defaults()
@@ -21,5 +28,19 @@ def arguments_of(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, 
 
 
 def real(op: str, value: Any) -> Var:
-    var: Var = as_var(operands.lower(value), op).astype(float, copy=False)
-    return var
+    """In float64."""
+    return as_var(as_var(operands.lower(value), op), op, np.dtype(np.float64))
+
+
+def double(op: str, value: Any) -> Var:
+    """In float64, or complex128."""
+    var = as_var(operands.lower(value), op)
+    return as_var(var, op, np.result_type(var.dtype, np.float64))
+
+
+def floating(op: str, *values: Any) -> list[Var]:
+    """In their common dtype. Half precision becomes single, and whole numbers double."""
+    promoted = promote(op, *(as_var(operands.lower(x), op) for x in values))
+    common = promoted[0].dtype
+    dtype = np.result_type(common, np.float32 if common.kind in "fc" else np.float64)
+    return [as_var(x, op, dtype) for x in promoted]

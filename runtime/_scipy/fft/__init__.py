@@ -5,25 +5,17 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
 import scipy.fft
 
-from ..._core.convert import as_var
 from ..._core.spec import as_axes, as_ints
 from ..._core.var import Var
 from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
-from ..arguments import arguments_of
+from ..arguments import arguments_of, floating
 from .transforms import OTHER_NORM, OTHER_TYPE, Plan, Trigonometric, fourier
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
-
-
-def _floating(op: str, x: Any) -> Var:
-    var = as_var(operands.lower(x), op)
-    is_floating = var.dtype.kind in "fc"
-    return as_var(var, op, np.result_type(var.dtype, np.float32 if is_floating else np.float64))
 
 
 def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
@@ -65,14 +57,14 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
             f"{op}: SciPy ignores orthogonalize={asked} for complex input; leave it out, or "
             "transform .real and .imag apart"
         )
-    if kind.startswith("i"):
+    if kind in ("idct", "idst"):
         number, plan = OTHER_TYPE[number], plan._replace(norm=OTHER_NORM[plan.norm])
     return Trigonometric(kind.removeprefix("i"), plan, number, orthogonalize)(x)
 
 
 def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
     """`given` has the arguments by their names in `scipy.fft`."""
-    x = _floating(op, given["x"])
+    (x,) = floating(op, given["x"])
     plan = _plan(op, kind, x, given)
     if not plan.axes:
         if kind in (*TRIGONOMETRIC, "fft", "ifft"):

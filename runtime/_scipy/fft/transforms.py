@@ -31,11 +31,12 @@ class Plan(NamedTuple):
 
 def resized(x: Var, axes: Sequence[int], lengths: Sequence[int]) -> Var:
     """Cut the end of each axis off, or pad it with zeros."""
+    if all(x._dims[axis] == length for axis, length in zip(axes, lengths)):
+        return x
     kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
     for axis, length in zip(axes, lengths):
         kept[axis], widths[axis] = slice(length), (0, max(length - x._dims[axis], 0))
-    is_right = all(x._dims[axis] == length for axis, length in zip(axes, lengths))
-    return x if is_right else pad(x[tuple(kept)], widths)
+    return pad(x[tuple(kept)], widths)
 
 
 def _along(axis: int, weights: Array) -> Array:

@@ -10,10 +10,13 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+from numpy.typing import ArrayLike, DTypeLike
+
 from ..._callbacks.numpy_code import numpy_code
 from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.op import Derivatives, spread
+from ..._core.spec import Array, Dims
 from ..._core.var import Var
 from ..._program.custom import CustomRule, Given
 from ..._program.tape import Linearised, or_zeros
@@ -60,22 +63,28 @@ class Deferred(CustomRule):
             linearised = Linearised(lambda xs: builder(xs, moving, order + 1), own, active)
             return walk(linearised, own, inputs[count:])
 
-        def forward(_: Any, data: dict[str, Any]) -> None:
-            inputs = list(map(snapshot, data["inputs"]))
-            results = derived(inputs, [False] * len(inputs), 0)
+        def compute(values: Sequence[Array]) -> list[Array]:
+            results = derived(list(map(snapshot, values)), [False] * len(values), 0)
             glue.evaluate(results)
-            for output, result in zip(data["outputs"], results):
-                output[...] = glue.value(result)
+            return list(map(glue.value, results))
 
         inputs = [*given.arguments, *seeds]
-        results = computed(self.label, forward, inputs, [(y.shape, y.dtype) for y in like])
+        results = computed(self.label, compute, inputs, [(y.shape, y.dtype) for y in like])
         return Deferred(self.label, derived)(inputs, (), results)
 
 
 def computed(
-    name: str, forward: Callable[..., None], inputs: Sequence[Var], outputs: Sequence[Any]
+    name: str,
+    compute: Callable[[Sequence[Array]], Sequence[ArrayLike]],
+    inputs: Sequence[Var],
+    outputs: Sequence[tuple[Dims, DTypeLike]],
 ) -> list[Var]:
-    """A callback op without a derivative. Each output is a shape and a dtype."""
+    """A callback op without a derivative. `compute` gives the outputs from the inputs' values."""
+
+    def forward(_: Any, data: dict[str, Any]) -> None:
+        for output, value in zip(data["outputs"], compute(data["inputs"])):
+            output[...] = value
+
     shapes, dtypes = map(list, zip(*outputs))
     results: list[Var] = numpy_code(
         shapes, dtypes, [x.detach() for x in inputs], forward, name=name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,11 +23,35 @@ from .schemes import Explicit, Implicit, Slope, Variational, explicit_step
 
 Function = Callable[[float, Array], Array]
 Scheme = Explicit | Implicit
+T = TypeVar("T")
+
+
+class Inputs(NamedTuple, Generic[T]):
+    """Those of a flow: as Vars, as their values, or as whether each is differentiated."""
+
+    y0: T
+    span: T
+    times: T  # at which the state is reported
+    captures: Sequence[T]  # of the right-hand side
+
+    def flat(self) -> list[T]:
+        return [self.y0, self.span, self.times, *self.captures]
+
+
+def _named(flat: Sequence[T]) -> Inputs[T]:
+    y0, span, times, *captures = flat
+    return Inputs(y0, span, times, captures)
+
+
+class Counts(NamedTuple):
+    evaluations: int = 0
+    jacobians: int = 0
+    factorisations: int = 0
 
 
 class Solution(NamedTuple):
     states: Array  # a row for each time
-    counts: tuple[int, int, int]  # of evaluations, Jacobians and factorisations
+    counts: Counts
     report: Any  # what SciPy has returned
 
 
@@ -53,13 +77,15 @@ def solve(solver: Solver, function: Function, y0: Array, span: Array, times: Arr
         held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
 
 
-def key_of(values: Sequence[Array]) -> list[bytes]:
-    return [x.tobytes() for x in values]
+def _key_of(values: Inputs[Array]) -> list[bytes]:
+    return [x.tobytes() for x in values.flat()]
+
+
+def _values_of(inputs: Inputs[Var]) -> Inputs[Array]:
+    return _named(list(map(glue.value, inputs.flat())))
 
 
 class Flow:
-    """Its inputs are the initial state, the span, the times and the captures of the function."""
-
     def __init__(self, function: Piecewise, solver: Solver, rtol: Any, atol: Any) -> None:
         self.function, self.solver = function, solver
         self.rtol = max(float(np.min(rtol)), 1e-14)
@@ -68,34 +94,33 @@ class Flow:
         self._latest: tuple[list[bytes], Solved] | None = None
         self._schemes: dict[Any, Scheme] = {}
 
-    def remember(self, values: Sequence[Array], solved: Solved) -> None:
-        self._latest = key_of(values), solved
-
-    def _solved(self, values: Sequence[Array]) -> Solved:
-        latest = self._latest
-        if latest is not None and latest[0] == key_of(values):
-            return latest[1]
-        function = functools.partial(self.function.value, captures=values[3:])
-        solved = solve(self.solver, function, *values[:3])
-        self.remember(values, solved)
+    def _solved(self, values: Inputs[Array]) -> Solved:
+        key = _key_of(values)
+        if self._latest is not None:
+            latest_key, solved = self._latest
+            if latest_key == key:
+                return solved
+        function = functools.partial(self.function.value, captures=values.captures)
+        solved = solve(self.solver, function, values.y0, values.span, values.times)
+        self._latest = key, solved
         return solved
 
-    def __call__(self, inputs: Sequence[Var]) -> tuple[Var, Var]:
-        """The states, and SciPy's counts."""
+    def __call__(self, inputs: Inputs[Var], solved: Solved) -> tuple[Var, Var]:
+        """The states, and SciPy's counts. `solved` is the solution for the inputs' values now."""
+        self._latest = _key_of(_values_of(inputs)), solved
 
-        def forward(_: Any, data: dict[str, Any]) -> None:
-            solution = self._solved(data["inputs"]).solution
-            data["outputs"][0][...], data["outputs"][1][...] = solution.states, solution.counts
+        def compute(values: Sequence[Array]) -> tuple[Array, Counts]:
+            solution = self._solved(_named(values)).solution
+            return solution.states, solution.counts
 
-        y0, name = inputs[0], self.function.name
-        outputs = [((len(inputs[2]), len(y0)), y0.dtype), ((3,), np.int64)]
-        states, counts = computed(name, forward, inputs, outputs)
-        return Deferred(name, self._build)(inputs, (), [states])[0], counts
+        name, y0 = self.function.name, inputs.y0
+        of_states = (len(inputs.times), len(y0)), y0.dtype
+        of_counts = (len(Counts._fields),), np.int64
+        states, counts = computed(name, compute, inputs.flat(), [of_states, of_counts])
+        return Deferred(name, self._build)(inputs.flat(), (), [states])[0], counts
 
-    def _grid(
-        self, values: Sequence[Array], moving: Sequence[bool], order: int
-    ) -> tuple[Scheme, Grid]:
-        (y0, span, times, *captures), solved = values, self._solved(values)
+    def _grid(self, values: Inputs[Array], moving: Inputs[bool], order: int) -> tuple[Scheme, Grid]:
+        (y0, span, times, captures), solved = values, self._solved(values)
         floor, rng = np.broadcast_to(self.floor, y0.shape), np.random.default_rng(0)
 
         def direction(x: Array, size: Array) -> Array:
@@ -103,53 +128,56 @@ class Flow:
 
         jet = np.zeros((order + 1, len(y0)), y0.dtype)
         jet[0] = y0
-        if moving[0] or moving[1]:  # another start is as good as another initial state
+        if moving.y0 or moving.span:  # another start is as good as another initial state
             jet[1] = direction(y0, abs(y0) + floor)
-        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving[3:])]
+        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving.captures)]
         constants = [*captures, *directions]
         stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
 
         def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
-            key = kind, order, *moving[3:]
+            key = kind, order, *moving.captures
             if key not in self._schemes:
-                self._schemes[key] = kind(Variational(self.function, moving[3:]), jet, constants)
+                equation = Variational(self.function, moving.captures)
+                self._schemes[key] = kind(equation, jet, constants)
             scheme = self._schemes[key]
             stepper = Stepper(self.function.name, scheme, constants, stops, solved.samples)
             return scheme, stepper.grid(jet, self.rtol, floor, budget)
 
         if y0.dtype.kind == "c":
             return attempt(Explicit, np.inf)
-        if not solved.solution.counts[1]:
+        if not solved.solution.counts.jacobians:
             # SciPy has needed no Jacobian, but the derivatives may be stiff where the state rests.
             scheme, grid = attempt(Explicit, 2000 + len(stops) + 10 * len(solved.samples))
             if grid is not None:
                 return scheme, grid
         return attempt(Implicit, np.inf)
 
-    def _build(self, inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
-        (y0, span, times, *captures), values = inputs, list(map(glue.value, inputs))
+    def _build(self, arguments: list[Var], active: list[bool], order: int) -> list[Var]:
+        inputs, moving = _named(arguments), _named(active)
+        (y0, span, times, captures), values = inputs, _values_of(inputs)
         scheme, grid = self._grid(values, moving, order)
         curve = [(t, jet[0]) for t, jet in zip(grid.times, grid.jets)]
-        refuse_moving_jumps(self.function, curve, values[3:], moving[3:], order)
+        refuse_moving_jumps(self.function, curve, values.captures, moving.captures, order)
 
         def slope(t: Var, y: Var) -> Var:
             return self.function.build(t, y, captures)
 
-        if moving[1]:
+        if moving.span:
             y0 = _shifted(slope, span[0], span.detach()[0], y0)
         nodes, states = np.array(grid.times), y0[None]
         if grid.kept:
             stacks, repeat = scheme.repeater(slope, grid.kept, order)
 
             def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
-                new = repeat(row[0], row[1], y, *row[2:])
+                t, length, *kept = row
+                new = repeat(t, length, y, *kept)
                 return new, new
 
             rows = list(map(snapshot, [nodes[:-1], np.diff(nodes), *stacks]))
             states = concatenate([states, scan(step, y0, rows)[1]])
         rising = np.argsort(nodes)
-        states = states[rising[np.searchsorted(nodes[rising], values[2])]]
-        if moving[2]:
+        states = states[rising[np.searchsorted(nodes[rising], values.times)]]
+        if moving.times:
             ends = times.detach(), times, states
             states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
         return [states]

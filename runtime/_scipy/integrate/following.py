@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._core import reads
 from ..._core.convert import as_var
 from ..._core.engine import lib
 from ..._core.var import Var
@@ -60,18 +59,3 @@ def plain_result(call: Callable[[Callable[..., Any]], Any], arguments: Iterable[
 
 def to_var(name: str, value: Any) -> Var:
     return as_var(operands.lower(callees.unpacked(value)), name)
-
-
-def require_values(name: str, variables: Iterable[Var], what: str, fix: str) -> None:
-    """For what a trace cannot do. A compiled function then runs lazily."""
-    if any(map(reads.is_traced, variables)) and not run_lazily():
-        raise TypeError(f"{name}: {what} does not work under vmap or in a loop; {fix}")
-
-
-def run_lazily() -> bool:
-    """Tell `compile`, if that is tracing, that its plan must not be used."""
-    assumptions = reads.current_assumptions()
-    if assumptions is None or not assumptions.can_record_again:
-        return False
-    assumptions.always_fails = True
-    return True

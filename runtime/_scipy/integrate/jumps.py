@@ -20,6 +20,8 @@ from ..._program.tape import Linearised, or_zeros
 from .piecewise import Piecewise, path_of
 
 _HALVINGS = 45
+_UNCONDITIONAL_HALVINGS = 4  # as the ends of a pulse have equal values
+_NUDGES = 12  # each has an even chance of crossing a jump that moves
 _NUDGE = 1e-7  # relative; far more than is left of a step after those halvings
 _NEGLIGIBLE = 1e-6  # a change, over the function's size nearby
 
@@ -44,13 +46,14 @@ def _point(function: Piecewise, t: float, y: Array, captures: Sequence[Array]) -
 def _moves(
     function: Piecewise, point: _Point, captures: Sequence[Array], moving: Sequence[bool]
 ) -> bool:
+    """Whether the jump beside this point moves with the state or the `moving` captures."""
     rng = np.random.default_rng(0)
 
     def nudged(x: Array) -> Array:
         change = _NUDGE * rng.standard_normal(x.shape) * (abs(x) + 1e-3)
         return np.asarray(x + change, x.dtype)
 
-    for _ in range(12):
+    for _ in range(_NUDGES):
         others = [nudged(x) if on else x for x, on in zip(captures, moving)]
         if _point(function, point.t, nudged(point.y), others).side != point.side:
             return True
@@ -100,8 +103,8 @@ def refuse_moving_jumps(
     def search(low: _Point, high: _Point, size: Array, halvings: int) -> None:
         if low.side == high.side:
             return
-        # The ends of a pulse have equal values, so the first halvings are always made.
-        if halvings > 3 and np.all(abs(high.value - low.value) <= _NEGLIGIBLE * size):
+        may_stop = halvings >= _UNCONDITIONAL_HALVINGS
+        if may_stop and np.all(abs(high.value - low.value) <= _NEGLIGIBLE * size):
             return
         if halvings < _HALVINGS:
             middle = _point(function, (low.t + high.t) / 2, (low.y + high.y) / 2, captures)

@@ -26,8 +26,9 @@ class _Inverse:
         if zero_pivot:
             raise np.linalg.LinAlgError
 
-    def solve(self, columns: Array) -> Any:
-        return self.matrix @ columns
+    def solve(self, columns: Array) -> Array:
+        solution: Array = self.matrix @ columns
+        return solution
 
 
 def factored(weights: Array, jacobians: Array) -> Any:
@@ -62,11 +63,11 @@ class _SparseSolve(CustomRule):
     def of(self, step: Var, vector: Any) -> Var:
         factors, transposition = self.factors, "T" if self.is_transposed else "N"
 
-        def forward(_: Any, data: dict[str, Any]) -> None:
-            index, given = data["inputs"]
-            data["outputs"][0][...] = factors[int(index)].solve(given, transposition)
+        def compute(values: Sequence[Array]) -> list[Array]:
+            index, given = values
+            return [factors[int(index)].solve(given, transposition)]
 
-        results = computed(self.label, forward, [step, vector], [(vector.shape, vector.dtype)])
+        results = computed(self.label, compute, [step, vector], [(vector.shape, vector.dtype)])
         return self([vector], [step], results)[0]
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +18,10 @@ from ..._core.var import Var
 from ..._ops.joining import concatenate
 from ..._unedited import callees, operands, tracked
 from ..._unedited.rules import instead_of
-from .flow import Flow, Function, Solution, Solved, Solver, solve
-from .following import plain_result, require_values, run_lazily, to_var
+from ..arguments import signature_of
+from ..traces import require_values
+from .flow import Counts, Flow, Function, Inputs, Solution, Solved, Solver, solve
+from .following import plain_result, to_var
 from .recorder import Recorder
 
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -31,7 +32,7 @@ class _Problem:
     right-hand side are known and errors come from the call."""
 
     def __init__(
-        self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, tolerances: Any
+        self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, rtol: Any, atol: Any
     ) -> None:
         def on_vars(t: Var, y: Var) -> Var:
             state = tracked.track(y)
@@ -48,34 +49,27 @@ class _Problem:
                 )
             return np.broadcast_to(value.reshape(-1), y.shape)  # type: ignore[return-value]
 
-        self.name, self.span, self.tolerances = name, span, tolerances
+        self.name, self.span, self.rtol, self.atol = name, span, rtol, atol
         self.y0 = y0.astype(complex if y0.dtype.kind == "c" else float)
         self.recorder = Recorder(name, on_vars)
 
     def solve(self, solver: Solver, times: Var) -> Solved:
         y0, span, wanted = map(glue.value, (self.y0, self.span, times))
-        try:
+        with self.recorder.solving([self.y0, self.span, times]):
             if y0.ndim == 1:  # or else SciPy has the error
                 self.recorder(span[0], y0)
-            solved = solve(solver, self.recorder, y0, span, wanted)
-            self.recorder.require_no_state()
-        except Exception:
-            run_lazily()  # the program may catch it
-            raise
-        if self.recorder.piecewise.branches and any(map(reads.is_traced, self._inputs(times))):
-            run_lazily()  # other values may take paths that these did not
-        return solved
+            return solve(solver, self.recorder, y0, span, wanted)
 
-    def _inputs(self, times: Var) -> list[Var]:
-        return [self.y0, self.span, times, *self.recorder.captures]
+    def _inputs(self, times: Var) -> Inputs[Var]:
+        return Inputs(self.y0, self.span, times, self.recorder.captures)
 
     def require_values(self, times: Var, what: str, fix: str) -> None:
-        require_values(self.name, self._inputs(times), what, fix)
+        require_values(self.name, self._inputs(times).flat(), what, fix)
 
     def states(self, solver: Solver, solved: Solved, times: Var) -> tuple[Var, Var]:
-        flow, inputs = Flow(self.recorder.piecewise, solver, *self.tolerances), self._inputs(times)
-        flow.remember(list(map(glue.value, inputs)), solved)
-        return flow(inputs)
+        """At those times, and SciPy's counts."""
+        flow = Flow(self.recorder.piecewise, solver, self.rtol, self.atol)
+        return flow(self._inputs(times), solved)
 
 
 def _failure(name: str, message: str) -> RuntimeError:
@@ -110,7 +104,7 @@ def _ivp_solver(has_times: bool, options: dict[str, Any]) -> Solver:
         if not result.success:
             raise _failure("solve_ivp", result.message)
         states = np.reshape(result.y, (len(y0), len(result.t))).T
-        return Solution(states, (result.nfev, result.njev, result.nlu), result)
+        return Solution(states, Counts(result.nfev, result.njev, result.nlu), result)
 
     return solver
 
@@ -126,8 +120,7 @@ class _DenseOutput:
     def __call__(self, t: Any) -> Any:
         given = to_var("solve_ivp", t).astype(float)
         times = given.reshape(-1)
-        with reads.assuming(True):  # as in the followed code that has called this
-            self._problem.require_values(times, "dense_output", "use t_eval")
+        self._problem.require_values(times, "dense_output", "use t_eval")
         wanted = glue.value(times)
         if not ((self.t_min <= wanted) & (wanted <= self.t_max)).all():
             raise ValueError(
@@ -135,7 +128,7 @@ class _DenseOutput:
             )
         solution = self._solved.solution._replace(states=self._dense(wanted).T)
         solved = self._solved._replace(solution=solution)
-        states = self._problem.states(self._solver, solved, times)[0]
+        states, _ = self._problem.states(self._solver, solved, times)
         return tracked.track(states.T if given.ndim else states[0])
 
 
@@ -192,8 +185,8 @@ def solve_ivp(
     if callable(jacobian):
         options["jac"] = _jacobian_on_numbers(jacobian, *extra)
     span = to_var(name, t_span).astype(float)
-    tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
-    problem = _Problem(name, slope, to_var(name, y0), span, tolerances)
+    rtol, atol = options.get("rtol", 1e-3), options.get("atol", 1e-6)
+    problem = _Problem(name, slope, to_var(name, y0), span, rtol, atol)
     options.update(method=method, dense_output=dense_output)
     solver = _ivp_solver(t_eval is not None, options)
     times = span if t_eval is None else to_var(name, t_eval).astype(float)
@@ -232,18 +225,16 @@ def _odeint_solver(options: dict[str, Any]) -> Solver:
                 raise _failure("odeint", str(warning).partition(" Run with")[0]) from None
         # SciPy leaves the entries for a repeated first time unset.
         has_moved = times[-1] != times[0]
-        counts = (report["nfe"][-1], report["nje"][-1], 0) if has_moved else (0, 0, 0)
+        counts = Counts(report["nfe"][-1], report["nje"][-1]) if has_moved else Counts()
         return Solution(states, counts, report)
 
     return solver
 
 
-_ODEINT_SIGNATURE = inspect.signature(scipy.integrate.odeint)
-
-
 @instead_of(scipy.integrate.odeint)
 def odeint(*positional: Any, **named: Any) -> Any:
-    name, options = "odeint", dict(_ODEINT_SIGNATURE.bind(*positional, **named).arguments)
+    name = "odeint"
+    options = dict(signature_of(scipy.integrate.odeint).bind(*positional, **named).arguments)
     func, jacobian = options.pop("func"), options.pop("Dfun", None)
 
     def as_given(watched: Callable[[Any], Any]) -> Any:
@@ -269,14 +260,15 @@ def odeint(*positional: Any, **named: Any) -> Any:
     if jacobian is not None:
         matrix = time_first(jacobian)
         options["Dfun"] = lambda t, y: operands.shown(matrix(t, y))
-    tolerances = [
+    rtol, atol = [
         _ODEINT_TOLERANCE if options.get(key) is None else options[key] for key in ("rtol", "atol")
     ]
     span = times[np.array([0, -1])]
-    problem = _Problem(name, time_first(func), y0 if y0.ndim else y0[None], span, tolerances)
+    problem = _Problem(name, time_first(func), y0 if y0.ndim else y0[None], span, rtol, atol)
     solver = _odeint_solver(options)
     solved = problem.solve(solver, times)
     if is_full or jacobian is not None:
         problem.require_values(times, "full_output" if is_full else "Dfun", "leave it out")
-    states = tracked.track(problem.states(solver, solved, times)[0])
-    return (states, solved.solution.report) if is_full else states
+    states, _ = problem.states(solver, solved, times)
+    result = tracked.track(states)
+    return (result, solved.solution.report) if is_full else result

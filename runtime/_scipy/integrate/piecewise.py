@@ -105,11 +105,17 @@ def path_of(recording: Recording, roots: list[Var], first_capture: int) -> Path:
     the state. Call this within its scope."""
     tape = recording.close_over(roots)
     inputs, sources = [*recording.extra_inputs, *recording.inputs], list(tape.sources)
-    del sources[len(recording.inputs) - 2]
+    time_index = len(recording.inputs) - 2
+    del sources[time_index]  # a jump at a fixed time does no harm
     switches = list(map(twin, _switches(tape, {*sources, *recording.captures})))
     captures = slice(first_capture, first_capture + len(inputs) - 2)
-    guard, found = (Program(group, inputs) if group else None for group in (roots[1:], switches))
-    return Path(Program(roots[:1], inputs), guard, found, captures)
+    value, *verdict = roots
+    return Path(
+        guard=Program(verdict, inputs) if verdict else None,
+        switches=Program(switches, inputs) if switches else None,
+        program=Program([value], inputs),
+        captures=captures,
+    )
 
 
 def _switches(tape: Tape, varying: set[Var | None]) -> list[Var]:

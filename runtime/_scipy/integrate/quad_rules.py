@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +14,13 @@ from ..._core.engine import glue
 from ..._core.var import Var
 from ..._unedited import callees, calls, operands, tracked
 from ..._unedited.rules import instead_of
-from .following import plain_result, require_values, run_lazily, to_var
+from ..arguments import signature_of
+from ..traces import require_values
+from .following import plain_result, to_var
 from .quadrature import NO_STATE, Source, integral, integrate
 from .recorder import Recorder
 
-_SIGNATURE = inspect.signature(scipy.integrate.quad)
+_INTEGRATORS = ("quad", "solve_ivp", "odeint")  # as their recordings are named
 
 
 def _refuse_active_options(options: dict[str, Any], limits: Any) -> None:
@@ -37,7 +38,7 @@ def _refuse_active_options(options: dict[str, Any], limits: Any) -> None:
 
 @instead_of(scipy.integrate.quad)
 def quad(*positional: Any, **named: Any) -> Any:
-    options = dict(_SIGNATURE.bind(*positional, **named).arguments)
+    options = dict(signature_of(scipy.integrate.quad).bind(*positional, **named).arguments)
     func = options.pop("func")
 
     def as_given(watched: Callable[[Any], Any]) -> Any:
@@ -64,23 +65,17 @@ def quad(*positional: Any, **named: Any) -> Any:
 
     limits = [to_var("quad", x).reshape(()).astype(float) for x in given]
     recorder, (a, b) = Recorder("quad", on_vars), map(glue.value, limits)
-    try:
+    with recorder.solving(limits):
         # This finds the paths of the integrand, and lets errors come from the call.
         _, error, report = integrate(lambda x: recorder(x, NO_STATE), a, b, options)
         for limit, value in zip(given, (a, b)):
             if not recorder.piecewise.paths or (operands.is_tracked(limit) and np.isfinite(value)):
                 recorder(float(value), NO_STATE)
-        recorder.require_no_state()
-    except Exception:
-        run_lazily()  # the program may catch it
-        raise
     inputs = [*limits, *recorder.captures]
-    if recorder.piecewise.branches and any(map(reads.is_traced, inputs)):
-        run_lazily()  # other values may take paths that these did not
     if is_full:
         require_values("quad", inputs, "full_output", "leave it out")
     recording, sample = reads.current_recording(), []
-    is_inner = recording is not None and recording.op in ("quad", "solve_ivp", "odeint")
+    is_inner = recording is not None and recording.op in _INTEGRATORS
     if is_inner and recorder.piecewise.has_switches:
         # The outer solver must see the comparisons too, as they may switch with its own variable.
         ends = [x for x, value in zip(limits, (a, b)) if np.isfinite(value)] or [as_var(0.0)]
@@ -90,4 +85,5 @@ def quad(*positional: Any, **named: Any) -> Any:
     # `nquad` keeps the estimates of inner integrals, which must not outlive their recording.
     if reads.is_traced(estimate) and not is_inner:
         error = tracked.track_number(estimate)
-    return (tracked.track_number(total), error, report)[: 3 if is_full else 2]
+    area = tracked.track_number(total)
+    return (area, error, report) if is_full else (area, error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -45,20 +46,23 @@ class Source(NamedTuple):
     n_captures: int
 
     def integrate(self, values: Sequence[Array], nodes: list[float]) -> Any:
-        captures = values[2 : 2 + self.n_captures]
+        """`values` start with the limits and the captures. `nodes` gets each point looked at."""
+        lower, upper, *parameters = values
+        captures = parameters[: self.n_captures]
 
         def at(x: float) -> Array:
             nodes.append(x)
             return self.function.value(x, NO_STATE, captures)
 
-        return integrate(at, values[0], values[1], self.options)
+        return integrate(at, lower, upper, self.options)
 
     def check(self, values: Sequence[Array], moving: Sequence[bool], order: int) -> None:
         """Refuse a derivative of that order, by those captures, if it would lack a term."""
-        if (self.function.has_switches or order > 1) and values[0] != values[1]:
+        lower, upper, *parameters = values
+        if (self.function.has_switches or order > 1) and lower != upper:
             nodes: list[float] = []
             self.integrate(values, nodes)
-            curve, captures = [(x, NO_STATE) for x in sorted(nodes)], values[2:][: self.n_captures]
+            curve, captures = [(x, NO_STATE) for x in sorted(nodes)], parameters[: self.n_captures]
             refuse_moving_jumps(self.function, curve, captures, moving, order)
 
 
@@ -81,24 +85,31 @@ class Integral(CustomRule):
         )
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
-        parameters, moves, integrand = given.arguments[2:], active[2:], self.integrand
-        seeds, count = or_zeros(cotangents, given.results), len(parameters)
+        lower, upper, *parameters = given.arguments
+        lower_moves, upper_moves, *moves = active
+        seeds = or_zeros(cotangents, given.results)
+        integrand, count = self.integrand, len(parameters)
 
         def pulled(x: Var, inputs: Sequence[Var]) -> list[Var]:
             linearised = Linearised(functools.partial(integrand, x), inputs[:count], moves)
             return list(compress(or_zeros(linearised.pull(inputs[count:]), inputs), moves))
 
-        def by_limit(index: int) -> Any:
-            values = self._at_limit(given.arguments[index], parameters, given.results)
+        def by_limit(limit: Var) -> Any:
+            values = self._at_limit(limit, parameters, given.results)
             return sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, values))
 
         inner = self._derived(pulled, given, moves, seeds) if any(moves) else []
-        limits = [-by_limit(0) if active[0] else None, by_limit(1) if active[1] else None]
+        limits = [
+            -by_limit(lower) if lower_moves else None,
+            by_limit(upper) if upper_moves else None,
+        ]
         return limits + spread(inner, moves)
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        parameters, integrand = given.arguments[2:], self.integrand
-        moves, count = [tangent is not None for tangent in tangents[2:]], len(parameters)
+        lower, upper, *parameters = given.arguments
+        of_lower, of_upper, *of_parameters = tangents
+        moves = [tangent is not None for tangent in of_parameters]
+        integrand, count = self.integrand, len(parameters)
 
         def pushed(x: Var, inputs: Sequence[Var]) -> list[Var]:
             linearised = Linearised(functools.partial(integrand, x), inputs[:count], moves)
@@ -106,9 +117,9 @@ class Integral(CustomRule):
             return or_zeros(linearised.push(spread(inputs[count:], moves)), results)
 
         totals = or_zeros([None] * len(given.results), given.results)
-        if seeds := [tangent for tangent in tangents[2:] if tangent is not None]:
+        if seeds := [tangent for tangent in of_parameters if tangent is not None]:
             totals = self._derived(pushed, given, moves, seeds)
-        for sign, limit, tangent in zip((-1, 1), given.arguments, tangents):
+        for sign, limit, tangent in ((-1, lower, of_lower), (1, upper, of_upper)):
             if tangent is not None:
                 values = self._at_limit(limit, parameters, given.results)
                 totals = [total + sign * tangent * y for total, y in zip(totals, values)]
@@ -122,13 +133,13 @@ class Integral(CustomRule):
         moving = [bool(old or new) for old, new in zip(self.moving, moves)]
         program, _ = record("quad", integrand, snapshot(np.zeros(())), inputs[2:])
 
-        def forward(_: Any, data: dict[str, Any]) -> None:
-            values = data["inputs"]
+        def compute(values: Sequence[Array]) -> list[Array]:
             source.check(values, moving, order)
+            lower, upper, *parameters = values
 
             @functools.cache  # the elements are integrated one by one, on much the same nodes
             def at(x: float) -> Array:
-                parts = program.run([np.array(x), *values[2:]])
+                parts = program.run([np.array(x), *parameters])
                 return np.concatenate([_as_reals(part) for part in parts])
 
             # The seeds scale the integrand, so they must scale its absolute tolerance.
@@ -140,17 +151,18 @@ class Integral(CustomRule):
             }
 
             def element(index: int) -> Any:
-                return integrate(lambda x: at(x)[index], values[0], values[1], options)[0]
+                return integrate(lambda x: at(x)[index], lower, upper, options)[0]
 
-            first = 0
-            for output in data["outputs"]:
+            areas, first = [], 0
+            for output in program.outputs:
                 is_complex = output.dtype.kind == "c"
-                count = output.size * (1 + is_complex)
+                count = math.prod(output.dims) * (2 if is_complex else 1)
                 flat = np.array(list(map(element, range(first, first + count))), float)
-                output[...] = (flat.view(complex) if is_complex else flat).reshape(output.shape)
+                areas.append((flat.view(complex) if is_complex else flat).reshape(output.dims))
                 first += count
+            return areas
 
-        results = computed("quad", forward, inputs, [(y.dims, y.dtype) for y in program.outputs])
+        results = computed("quad", compute, inputs, [(y.dims, y.dtype) for y in program.outputs])
         return Integral(source, integrand, moving, order)(inputs, (), results)
 
 
@@ -161,12 +173,13 @@ def _as_reals(part: Array) -> Array:
 def integral(source: Source, inputs: Sequence[Var], kept: Sequence[Var]) -> tuple[Var, Var]:
     """The value and the estimate of its error, from the limits and the captures."""
 
-    def forward(_: Any, data: dict[str, Any]) -> None:
-        data["outputs"][0][...], data["outputs"][1][...] = source.integrate(data["inputs"], [])[:2]
+    def compute(values: Sequence[Array]) -> tuple[float, float]:
+        value, error, _ = source.integrate(values, nodes=[])
+        return value, error
 
     def integrand(x: Var, captures: Sequence[Var]) -> list[Var]:
         return [source.function.build(x, snapshot(NO_STATE), captures)]
 
-    value, error = computed("quad", forward, inputs, [((), float)] * 2)
-    rule = Integral(source, integrand, [False] * source.n_captures, 0)
+    value, error = computed("quad", compute, inputs, [((), float)] * 2)
+    rule = Integral(source, integrand, [False] * source.n_captures, order=0)
     return rule(inputs, kept, [value])[0], error

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..._core.spec import Array
 from ..._core.var import Var, twin
 from ..._program.program import Recording
 from ..._unedited import memory
+from ..traces import run_lazily
 from .piecewise import Path, Piecewise, path_of
 
 _MOST_PATHS = 256
@@ -40,11 +42,24 @@ class Recorder:
         self._first = self._first or (t, y.copy(), value)
         return value
 
-    def require_no_state(self) -> None:
+    @contextlib.contextmanager
+    def solving(self, inputs: Sequence[Var]) -> Iterator[None]:
+        """Around SciPy's solve. `inputs` are what it depends on, beside the captures."""
+        try:
+            yield
+            self._require_no_state()
+        except Exception:
+            run_lazily()  # the program may catch it
+            raise
+        if self.piecewise.branches and any(map(reads.is_traced, [*inputs, *self.captures])):
+            run_lazily()  # other values may take paths that these did not
+
+    def _require_no_state(self) -> None:
         """After a solve. A recording stands for later calls only if those would give the same."""
         if self._first is not None:
             t, y, value = self._first
-            if not np.array_equal(self._record(t, y)[2], value, equal_nan=True):
+            _, _, again = self._record(t, y)
+            if not np.array_equal(again, value, equal_nan=True):
                 raise self._impure()
 
     def _impure(self) -> TypeError:
@@ -54,6 +69,7 @@ class Recorder:
         )
 
     def _record(self, t: float, y: Array) -> tuple[Path, list[Var], Array]:
+        """The path that is taken here, what it captured, and the value."""
         point, assumptions = [np.array(t, float), y], Assumptions()
         recording = Recording(self.name, list(map(snapshot, point)), assumptions=assumptions)
         with recording.scope, reads.assuming(True), memory.undoing_writes():

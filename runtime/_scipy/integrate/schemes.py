@@ -165,8 +165,9 @@ class Implicit:
                 return None
             changes = factors.solve(residuals.T).T.reshape(rises.shape)
             rises = rises + changes
-            unsettled -= bool((abs(changes[0]) <= 1e-3 * scale[0]).all())
-        slopes, jacobian = self.at_point.run([start[0], jet, *constants])
+            if (abs(changes[0]) <= 1e-3 * scale[0]).all():
+                unsettled -= 1
+        slopes, jacobian = self.at_point.run([np.array(t), jet, *constants])
         # Stiff components decay, and so do their errors.
         decay = factored(np.array([[_DAMPING * h]]), jacobian[:, None])
         if decay is None:

@@ -13,9 +13,9 @@ from ..._unedited import operands
 from ..._unedited.callees import callee
 from ..._unedited.rules import when_active
 from ..._unedited.tracked import track
-from ..arguments import real
+from ..arguments import double, real
 from . import bsplines, collocation, piecewise
-from .objects import double, field, method_rule, shaped_as_query
+from .objects import field, guard, guard_increasing, method_rule, shaped_as_query
 
 _ZERO_DERIVATIVE = {"clamped": 1, "natural": 2}
 
@@ -57,9 +57,10 @@ def _call_nd(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> 
     if query.shape[-1:] != (len(knots),):
         raise ValueError(f"{op}: xi has shape {query.shape}; give it {len(knots)} columns")
     points = query.reshape((query.size // len(knots), len(knots))).T
-    axes = list(zip(knots, map(int, self.k), points, derivative_orders(op, nu, len(knots))))
-    values = bsplines.combine(double(op, field(self, "c")), [bsplines.stencil(*a) for a in axes])
-    for t, k, x, _ in axes:
+    degrees, orders = list(map(int, self.k)), derivative_orders(op, nu, len(knots))
+    stencils = list(map(bsplines.stencil, knots, degrees, points, orders))
+    values = bsplines.combine(double(op, field(self, "c")), stencils)
+    for t, k, x in zip(knots, degrees, points):
         values = piecewise.nan_outside(values, x, *bsplines.base_interval(t, k), extrapolate)
     return shaped_as_query(values, query.shape[:-1])
 
@@ -71,14 +72,6 @@ def _conditions(given: Any, y: Var) -> collocation.Conditions:
         (int(order), double("make_interp_spline", value).reshape(y.shape[1:]))
         for order, value in (() if given is None else given)
     ]
-
-
-def guard_data(x: Var, y: Var, check_finite: bool) -> None:
-    """SciPy has checked only the values at hand. Reading the same verdicts makes them guards,
-    so that a plan's later calls and vmap's other examples are checked too."""
-    bool((x[1:] > x[:-1]).all())
-    if check_finite:
-        bool(np.isfinite(y).all())
 
 
 @when_active(make_interp_spline)
@@ -95,11 +88,13 @@ def _make_interp_spline(
     # For SciPy's errors, and the attributes that it gives the result.
     model = make_interp_spline(*operands.shown((x, y, k, t, bc_type)), axis, check_finite)
     x, y, k = real(op, x), move_axis(double(op, y), model.axis, 0), model.k
-    guard_data(x, y, check_finite)
+    guard_increasing(x)
+    if check_finite:
+        guard(np.isfinite(y))
     if k <= 1 and t is None:
         t, c = collocation.not_a_knot(x, k), y
     elif bc_type == "periodic":
-        bool(np.isclose(y[0], y[-1], atol=1e-15).all())  # a guard, as above
+        guard(np.isclose(y[0], y[-1], atol=1e-15))
         t = collocation.periodic_knots(x, k)
         c = collocation.periodic_coefficients(x, y, t, k)
     else:
@@ -108,7 +103,7 @@ def _make_interp_spline(
         left, right = (_conditions(end, y) for end in ends)
         if t is not None:
             t = real(op, t)
-            bool((t[1:] >= t[:-1]).all() & (t[k] <= x[0]) & (x[-1] <= t[-k - 1]))  # a guard
+            guard((t[1:] >= t[:-1]).all() & (t[k] <= x[0]) & (x[-1] <= t[-k - 1]))
         elif left or right:
             t = collocation.clamped_knots(x, x[1:-1], k)
         else:

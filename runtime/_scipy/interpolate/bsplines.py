@@ -13,7 +13,7 @@ from ..._ops.indexing import take
 from ..._ops.joining import stack
 from ..._ops.lookups import searchsorted
 from ..._ops.views import constant
-from .piecewise import nan_outside, per_row, wrapped
+from .piecewise import Extrapolation, nan_outside, per_row, wrapped
 
 
 class Stencil(NamedTuple):
@@ -64,20 +64,22 @@ def clamped(x: Var, start: Var, end: Var) -> Var:
     return where(x < start, start, where(x > end, end, x))
 
 
-def evaluate(t: Var, c: Var, k: int, x: Var, nu: int, extrapolate: Any) -> Var:
+def evaluate(t: Var, c: Var, k: int, x: Var, nu: int, extrapolate: Extrapolation) -> Var:
     start, end = base_interval(t, k)
     if extrapolate == "periodic":
         x, extrapolate = wrapped(x, start, end), True
     return nan_outside(combine(c, [stencil(t, k, x, nu)]), x, start, end, extrapolate)
 
 
-def integrate(t: Var, c: Var, k: int, a: Var, b: Var, extrapolate: Any) -> Var:
+def integrate(t: Var, c: Var, k: int, a: Var, b: Var, extrapolate: Extrapolation) -> Var:
     """`t`, `c` and `k` are the antiderivative's. If not extrapolated, a spline is 0 outside."""
     (start, end), limits = base_interval(t, k), stack([a, b])
     if extrapolate != "periodic":
-        values = evaluate(t, c, k, limits if extrapolate else clamped(limits, start, end), 0, True)
+        limits = limits if extrapolate else clamped(limits, start, end)
+        values = evaluate(t, c, k, limits, nu=0, extrapolate=True)
         return values[1] - values[0]
     turns = (limits - start) // (end - start)
-    values = evaluate(t, c, k, stack([*wrapped(limits, start, end), start, end]), 0, True)
-    total: Var = values[1] - values[0] + (turns[1] - turns[0]) * (values[3] - values[2])
+    points = stack([*wrapped(limits, start, end), start, end])
+    at_a, at_b, at_start, at_end = evaluate(t, c, k, points, nu=0, extrapolate=True)
+    total: Var = at_b - at_a + (turns[1] - turns[0]) * (at_end - at_start)
     return total

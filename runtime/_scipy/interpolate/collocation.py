@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from ..._core.convert import as_var
+from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.indexing import add_at, take
 from ..._ops.joining import concatenate
@@ -39,7 +39,7 @@ def periodic_knots(x: Var, k: int) -> Var:
     return knots
 
 
-def _solve(rows: Any, columns: Var, entries: Var, width: int, right_side: Var) -> Var:
+def _solve(rows: Array, columns: Var, entries: Var, width: int, right_side: Var) -> Var:
     """The matrix has `entries` at those places, at most `width` from its diagonal."""
     size = len(right_side)
     bands = constant(0, (2 * width + 1, size), entries.dtype)

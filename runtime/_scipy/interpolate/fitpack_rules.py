@@ -19,10 +19,10 @@ from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
 from ..arguments import arguments_of, real
 from . import bsplines, collocation
-from .bspline_rules import guard_data
-from .objects import method_rule, shaped_as_query
+from .objects import guard_increasing, method_rule, shaped_as_query
 
 _OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
+_PLACES_IN_DATA = {"x": 0, "y": 1, "t": 8, "c": 9}  # of a UnivariateSpline's `_data`
 
 
 # ---- Evaluating ----
@@ -53,8 +53,12 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
 
 @instead_of(interpolate.splint)
 def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
-    is_usual = not (isinstance(tck, interpolate.BSpline) or full_output)
-    if not (is_usual and operands.any_active((a, b, tck)) and np.ndim(operands.blank(tck[1])) == 1):
+    if (
+        full_output
+        or isinstance(tck, interpolate.BSpline)
+        or not operands.any_active((a, b, tck))
+        or np.ndim(operands.blank(tck[1])) != 1  # a curve, with a spline for each coordinate
+    ):
         return calls.run_through(interpolate.splint, (a, b, tck, full_output), {})
     t, c, k = calls.call_library(interpolate.splantider, tck)
     lower, upper = (real("splint", limit).reshape(()) for limit in (a, b))
@@ -99,9 +103,9 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
 
 
 def _refuse(op: str, **is_used: Any) -> None:
-    for option in filter(is_used.get, is_used):
+    if used := [option for option, value in is_used.items() if value]:
         raise NotImplementedError(
-            f"{op}: with this {option}=, the fit has no derivative by its data; interpolate with "
+            f"{op}: with this {used[0]}=, the fit has no derivative by its data; interpolate with "
             "s=0 and the other defaults, or .detach() the data"
         )
 
@@ -113,7 +117,7 @@ def _has_bounds(given: Any) -> bool:
 def _interpolant(op: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
     """Its knots and coefficients, which FITPACK pads to one length."""
     x, y = real(op, x), real(op, y)
-    guard_data(x, y, check_finite=False)
+    guard_increasing(x)
     (t,), c = collocation.through_grid([x], y, [k])
     return track(t), track(concatenate([c, constant(0, (k + 1,), c.dtype)]))
 
@@ -142,8 +146,10 @@ def _enter_curve(kind: Any) -> None:
         x, y, k = given["x"], given["y"], given["k"]
         t, c = _interpolant(op, x, y, k)
         # SciPy's other methods read these, and must not find constants there.
-        self._data = (x, y, *self._data[2:8], t, c, *self._data[10:])
-        self._eval_args = t, c, k
+        data = list(self._data)
+        for name, value in {"x": x, "y": y, "t": t, "c": c}.items():
+            data[_PLACES_IN_DATA[name]] = value
+        self._data, self._eval_args = tuple(data), (t, c, k)
 
 
 _enter_curve(interpolate.UnivariateSpline)
@@ -161,6 +167,6 @@ def _init_surface(self: Any, /, *args: Any, **kwargs: Any) -> None:
     init(**operands.shown(given))
     grid, z = [real(op, given[name]).ravel() for name in "xy"], real(op, given["z"])
     for axis in grid:
-        guard_data(axis, z, check_finite=False)
+        guard_increasing(axis)
     knots, c = collocation.through_grid(grid, z, self.degrees)
     self.tck = (*map(track, knots), track(c.ravel()))

@@ -27,10 +27,10 @@ from ..._unedited.callees import callee, followed
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
-from ..arguments import real
+from ..arguments import double, real
 from . import bsplines, collocation, piecewise
 from .bspline_rules import derivative_orders
-from .objects import double, field, method_rule, shaped_as_query
+from .objects import field, method_rule, shaped_as_query
 
 _OP = "RegularGridInterpolator"
 _SPLINES = {"slinear": 1, "cubic": 3, "quintic": 5}
@@ -40,8 +40,8 @@ _DEGREES = {**_SPLINES, **{f"{name}_legacy": k for name, k in _SPLINES.items()},
 class _TensorSpline(NamedTuple):
     """What is read of the `NdBSpline` that SciPy would have made."""
 
-    t: Any
-    c: Any
+    t: list[Var]
+    c: Var
 
 
 def _data(interpolator: Any) -> tuple[list[Var], Var]:
@@ -95,7 +95,7 @@ def _coordinates(xi: Any, ndim: int) -> tuple[list[Var], Dims]:
     return list(points.reshape((math.prod(shape), ndim)).T), shape
 
 
-def _cell(axis: Var, x: Var) -> tuple[Var, Any]:
+def _cell(axis: Var, x: Var) -> tuple[Var, Var]:
     """Which interval each point is in, and what fraction of the way through it."""
     cell = searchsorted(axis[1:-1], x, "right")
     if len(axis) == 1:
@@ -108,12 +108,13 @@ def _linear(grid: list[Var], values: Var, points: list[Var]) -> Var:
     stencils = []
     for axis, x in zip(grid, points):
         cell, fraction = _cell(axis, x)
-        corners = cell + np.array([[0], [len(axis) > 1]])
+        to_next = 1 if len(axis) > 1 else 0  # an axis of one point has it at both ends
+        corners = cell + np.array([[0], [to_next]])
         stencils.append(bsplines.Stencil(corners, stack([1 - fraction, fraction])))
     return bsplines.combine(values, stencils)
 
 
-def _nearest(grid: list[Var], values: Var, points: list[Var]) -> Any:
+def _nearest(grid: list[Var], values: Var, points: list[Var]) -> Var:
     cells = map(_cell, grid, points)
     return values[tuple(cell + (fraction > 0.5) for cell, fraction in cells)]
 

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.convert import as_var
 from ..._core.spec import Dims
 from ..._core.var import Var
 from ..._unedited import attribute_hooks, callees, operands
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
-
-Rule = Callable[..., Any]
+from ..arguments import Rule
 
 
 def field(subject: Any, name: str) -> Any:
@@ -23,10 +21,14 @@ def field(subject: Any, name: str) -> Any:
     return getattr(attribute_hooks.owner(subject, name), name)
 
 
-def double(op: str, value: Any) -> Var:
-    var = as_var(operands.lower(value), op)
-    wide: Var = var.astype(complex if var.dtype.kind == "c" else float, copy=False)
-    return wide
+def guard(verdict: Any) -> None:
+    """For what SciPy has checked, but only on the values at hand. Reading a traced verdict makes
+    it a guard, so that a plan's later calls and vmap's other examples are checked too."""
+    bool(verdict.all())
+
+
+def guard_increasing(x: Var) -> None:
+    guard(x[1:] > x[:-1])
 
 
 def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ..._ops.indexing import take
 from ..._ops.joining import concatenate, stack
 from ..._ops.lookups import searchsorted
 from ..._ops.views import zeros_for
+
+Extrapolation = bool | Literal["periodic"]
 
 
 def per_row(vector: Any, ndim: int) -> Any:
@@ -55,14 +57,14 @@ def _in_piece(c: Var, breaks: Var, x: Var, piece: Var, nu: int = 0) -> Var:
     return horner([take(row, piece, 0) for row in c], x - take(breaks, piece), nu)
 
 
-def evaluate(c: Var, breaks: Var, x: Var, nu: int, extrapolate: Any) -> Var:
+def evaluate(c: Var, breaks: Var, x: Var, nu: int, extrapolate: Extrapolation) -> Var:
     if extrapolate == "periodic":
         x, extrapolate = wrapped(x, breaks[0], breaks[-1]), True
     values = _in_piece(c, breaks, x, piece_of(breaks, x), nu)
     return nan_outside(values, x, breaks[0], breaks[-1], extrapolate)
 
 
-def _pchip_end(width: Any, next_width: Any, secant: Any, next_secant: Any) -> Var:
+def _pchip_end(width: Var, next_width: Var, secant: Var, next_secant: Var) -> Var:
     slope = ((2 * width + next_width) * secant - width * next_secant) / (width + next_width)
     overshoots = (np.sign(secant) != np.sign(next_secant)) & (abs(slope) > 3 * abs(secant))
     return where(np.sign(slope) != np.sign(secant), 0, where(overshoots, 3 * secant, slope))
@@ -96,15 +98,16 @@ def antiderivative(c: Var, breaks: Var) -> Var:
     return concatenate([raised[:-1], starts[None]])
 
 
-def integrate(c: Var, breaks: Var, a: Var, b: Var, extrapolate: Any) -> Var:
+def integrate(c: Var, breaks: Var, a: Var, b: Var, extrapolate: Extrapolation) -> Var:
     """Only the pieces between the limits are added, so the others cause no rounding."""
     (raised, areas), limits = _integrals(c, breaks), stack([a, b])
-    times_each: Any = 0
+    times_each: Any = 0  # how often the whole area of each piece counts
     if extrapolate == "periodic":
         turns = (limits - breaks[0]) // (breaks[-1] - breaks[0])
         limits, times_each = wrapped(limits, breaks[0], breaks[-1]), turns[1] - turns[0]
     piece, index = piece_of(breaks, limits), np.arange(len(areas))
-    times_each = times_each + where(index < piece[1], 1.0, 0.0) - where(index < piece[0], 1.0, 0.0)
+    before_a, before_b = (where(index < own, 1.0, 0.0) for own in piece)
+    times_each = times_each + before_b - before_a
     times_each = per_row(times_each, areas.ndim)
     parts = _in_piece(raised, breaks, limits, piece)
     parts = nan_outside(parts, limits, breaks[0], breaks[-1], bool(extrapolate))

@@ -13,9 +13,9 @@ from ..._unedited import operands
 from ..._unedited.callees import callee
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
-from ..arguments import real
+from ..arguments import double, real
 from . import piecewise
-from .objects import double, field, method_rule, shaped_as_query
+from .objects import field, method_rule, shaped_as_query
 
 
 def _parts(op: str, polynomial: Any) -> tuple[Var, Var]:

@@ -1,3 +1,5 @@
 """`scipy.linalg`: SciPy's arguments and conventions, on the ops of `hatchgrad.linalg`."""
 
-from . import eigenproblems, factorisations, functions, special_matrices, systems  # noqa: F401
+from . import eigenproblems, factorisations, functions, special_matrices, systems
+
+__all__ = ["eigenproblems", "factorisations", "functions", "special_matrices", "systems"]

@@ -36,19 +36,20 @@ def _require_finite(op: str, name: str, x: Var) -> None:
         raise ValueError(f"{op}: array must not contain infs or NaNs, but {name} does; remove them")
 
 
-def rule_for(function: Any, *arrays: str) -> Callable[[F], F]:
+def rule_for(function: Any, *arrays: str, pair: str | None = None) -> Callable[[F], F]:
     """Enter a function of Vars as the rule of one of SciPy's.
 
     It gets the arguments by name, as the installed SciPy names them. Those in `arrays` are Vars,
-    or pairs that start with one if their name has "_and_", and `check_finite` has been seen to.
+    as is the first item of the one named by `pair`, and `check_finite` has been seen to.
     Errors come from the call, so that a program can catch them.
     """
     op, signature = function.__name__, inspect.signature(function)
+    checks_by_default = "check_finite" in signature.parameters
 
     def converted(name: str, value: Any, check_finite: bool) -> Any:
-        if name not in arrays or value is None:
+        if value is None or (name not in arrays and name != pair):
             return operands.lower(value)
-        if "_and_" in name:
+        if name == pair:
             first, second = value
             return checked(name, first, check_finite), operands.lower(second)
         return checked(name, value, check_finite)
@@ -65,7 +66,7 @@ def rule_for(function: Any, *arrays: str) -> Callable[[F], F]:
         @when_active(function)
         def rule(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs).arguments
-            check_finite = given.pop("check_finite", "check_finite" in signature.parameters)
+            check_finite = given.pop("check_finite", checks_by_default)
             options = {}
             for name, value in given.items():
                 if name in known:

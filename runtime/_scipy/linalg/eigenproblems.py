@@ -35,11 +35,14 @@ from .adapter import require_choice, rule_for, unsupported
 
 def _standard_driver(driver: str | None, is_generalised: bool, is_subset: bool) -> str:
     """The driver that LAPACK ends up in, which decides the signs."""
-    choices = ["gvx"] if is_generalised else ["evr", "evx"]
-    if not is_subset:
-        choices = ["gvd", "gv", *choices] if is_generalised else [*choices, "ev", "evd"]
+    if is_generalised:
+        choices = ["gvx"] if is_subset else ["gvd", "gv", "gvx"]
+    else:
+        choices = ["evr", "evx"] if is_subset else ["evr", "evx", "ev", "evd"]
     require_choice("eigh", "driver", driver, [None, *choices])
-    return (driver or choices[0]).replace("gv", "ev")
+    default = choices[0]
+    # A generalised driver reduces the problem, and calls its standard namesake.
+    return (driver or default).replace("gv", "ev")
 
 
 @rule_for(scipy.linalg.eigh, "a", "b")
@@ -99,10 +102,11 @@ def _eigh_tridiagonal(
         )
     below = np.pad(embed_diagonal(e), [(0, 0)] * (d.ndim - 1) + [(1, 0), (0, 1)])
     a = embed_diagonal(d) + below + below.mT
-    ranges = {select[0]: select_range}
-    part = selected(op, a, ranges.get("i"), ranges.get("v"))
+    by_index = select_range if select in ("i", "index") else None
+    by_value = select_range if select in ("v", "value") else None
+    part = selected(op, a, by_index, by_value)
     options: dict[str, Any] = {"tol": tol, "lapack_driver": lapack_driver}
-    if select[0] != "a":
+    if select not in ("a", "all"):
         options.update(select="i", select_range=(part.start, part.stop - 1))
     values, vectors = pairs_by(op, functools.partial(_tridiagonal_pairs, **options), a, part)
     return values if eigvals_only else (values, vectors)
@@ -161,11 +165,13 @@ def _eig(
         raise unsupported("eig", "homogeneous_eigvals=True", "leave it out")
     a = square_matrices("eig", a)
     if b is None and not left:
-        values, *vectors = eig_with_phases(a, by_scipy=True)
+        values, right_vectors = eig_with_phases(a, by_scipy=True)
+        vectors = []
     else:
-        values, *vectors = _with_both_sides(a, b)
-        vectors = vectors if left else vectors[1:]
-    vectors = vectors if right else vectors[:-1]
+        values, left_vectors, right_vectors = _with_both_sides(a, b)
+        vectors = [left_vectors] if left else []
+    if right:
+        vectors.append(right_vectors)
     if not vectors:
         return values
     is_real = a.dtype.kind == "f" and (b is None or b.dtype.kind != "c")

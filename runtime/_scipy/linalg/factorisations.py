@@ -21,6 +21,7 @@ from ...linalg._spectral import svd_with_phases
 from ...linalg._triangle import as_read
 from .adapter import as_typed_by, at_least, require_choice, rule_for, unsupported
 
+# Whether this release's `cho_factor` leaves the input's entries there, or zeros.
 _KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 
 
@@ -68,7 +69,7 @@ def _qr(a: Var, mode: str = "full", pivoting: bool = False) -> tuple[Var, ...]:
         a = take_along_axis(a, order[0][..., None, :], -1)
     if mode != "r":
         return (*linalg.qr(a, "reduced" if mode == "economic" else "complete"), *order)
-    r = linalg.qr(a, "r")
+    r = linalg.qr(a, "r")  # which SciPy pads to the shape of `a`
     zeros = np.zeros((*a._dims[:-2], a._dims[-2] - r._dims[-2], a._dims[-1]), a.dtype)
     padded: Any = np.concatenate([r, zeros], -2)
     return (padded, *order)

@@ -25,7 +25,9 @@ def _real_or_complex(function: Callable[[Var], Var], a: Var, in_complex: Callabl
     return result
 
 
-def _with_error(result: Var, restored: Var, a: Var, order: Any, power: int) -> tuple[Var, Var]:
+def _with_error(
+    result: Var, restored: Var, a: Var, order: int | str, power: int
+) -> tuple[Var, Var]:
     """What `disp=False` returns, until SciPy 1.18."""
     error = linalg.norm(restored - a, order) ** power / linalg.norm(a, order)
     return result, error.detach()
@@ -40,7 +42,7 @@ def _expm(A: Var) -> Var:
 def _logm(A: Var, disp: bool = True) -> Any:
     a = square_matrices("logm", at_least(2, A))
     result = _real_or_complex(linalg.logm, a.astype(in_double(a.dtype)), linalg.logm)
-    return result if disp else _with_error(result, linalg.expm(result), a, 1, 1)
+    return result if disp else _with_error(result, linalg.expm(result), a, order=1, power=1)
 
 
 @rule_for(scipy.linalg.sqrtm, "A")
@@ -48,7 +50,7 @@ def _sqrtm(A: Var, disp: bool = True, blocksize: int = 64) -> Any:
     a = square_matrices("sqrtm", A)
     # The logarithm puts every negative eigenvalue on SciPy's side of the branch cut.
     root = _real_or_complex(linalg.sqrtm, a, lambda x: linalg.expm(linalg.logm(x) / 2))
-    return root if disp else _with_error(root, root @ root, a, "fro", 2)
+    return root if disp else _with_error(root, root @ root, a, order="fro", power=2)
 
 
 @rule_for(scipy.linalg.fractional_matrix_power, "A")

@@ -30,19 +30,20 @@ def _block_diag(arrs: tuple[Any, ...]) -> Var:
 
 @rule_for(scipy.linalg.toeplitz, "c", "r")
 def _toeplitz(c: Var, r: Var | None = None) -> Var:
-    return linalg.toeplitz(_vectors(c, (1, 17)), None if r is None else _vectors(r, (1, 17)))
+    row = None if r is None else _vectors(r, stacks_since=(1, 17))
+    return linalg.toeplitz(_vectors(c, stacks_since=(1, 17)), row)
 
 
 @rule_for(scipy.linalg.circulant, "c")
 def _circulant(c: Var) -> Var:
-    c = _vectors(c, (1, 15))
+    c = _vectors(c, stacks_since=(1, 15))
     return linalg.toeplitz(c, np.roll(c[..., ::-1], 1, -1))
 
 
 @rule_for(scipy.linalg.hankel, "c", "r")
 def _hankel(c: Var, r: Var | None = None) -> Var:
-    c = _vectors(c, (1, 19))
-    last_row = np.zeros_like(c) if r is None else _vectors(r, (1, 19))
+    c = _vectors(c, stacks_since=(1, 19))
+    last_row = np.zeros_like(c) if r is None else _vectors(r, stacks_since=(1, 19))
     return linalg.toeplitz(c[..., ::-1], last_row)[..., ::-1, :]
 
 

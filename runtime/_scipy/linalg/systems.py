@@ -79,7 +79,7 @@ def _inv(a: Var, assume_a: str | None = None, lower: bool = False) -> Var:
 
 
 rule_for(scipy.linalg.solve_triangular, "a", "b")(linalg.solve_triangular)
-rule_for(scipy.linalg.lu_solve, "lu_and_piv", "b")(linalg.lu_solve)
+rule_for(scipy.linalg.lu_solve, "b", pair="lu_and_piv")(linalg.lu_solve)
 
 
 def _with_one_flag(op: str, factor_and_lower: tuple[Var, Any]) -> tuple[Var, bool]:
@@ -90,7 +90,7 @@ def _with_one_flag(op: str, factor_and_lower: tuple[Var, Any]) -> tuple[Var, boo
     return factor, bool(np.all(lower))
 
 
-@rule_for(scipy.linalg.cho_solve, "c_and_lower", "b")
+@rule_for(scipy.linalg.cho_solve, "b", pair="c_and_lower")
 def _cho_solve(c_and_lower: tuple[Var, Any], b: Var) -> Var:
     return linalg.cho_solve(_with_one_flag("cho_solve", c_and_lower), b)
 
@@ -100,7 +100,7 @@ def _cho_solve(c_and_lower: tuple[Var, Any], b: Var) -> Var:
 rule_for(scipy.linalg.solve_banded, "ab", "b")(linalg.solve_banded)
 rule_for(scipy.linalg.solveh_banded, "ab", "b")(linalg.solveh_banded)
 rule_for(scipy.linalg.cholesky_banded, "ab")(linalg.cholesky_banded)
-rule_for(scipy.linalg.cho_solve_banded, "cb_and_lower", "b")(linalg.cho_solve_banded)
+rule_for(scipy.linalg.cho_solve_banded, "b", pair="cb_and_lower")(linalg.cho_solve_banded)
 
 
 # ---- Least squares ----
@@ -127,9 +127,10 @@ def _lstsq(a: Var, b: Var, cond: float | None = None, lapack_driver: str | None 
 def _pseudo_inverse(op: str, a: Var, atol: Any, rtol: Any, return_rank: bool) -> Any:
     atol, rtol = 0.0 if atol is None else atol, default_cutoff(a) if rtol is None else rtol
     if atol < 0 or rtol < 0:
-        raise ValueError(f"{op}: atol={atol} and rtol={rtol} are not both positive; make them so")
+        raise ValueError(f"{op}: atol is {atol} and rtol is {rtol}; neither may be negative")
     factors = svd_any_phase(op, a.detach())
-    kept = factors[1] > atol + rtol * factors[1][..., :1]
+    _, singular_values, _ = factors
+    kept = singular_values > atol + rtol * singular_values[..., :1]
     inverse = truncated_inverse(a, factors, kept)
     return (inverse, kept.sum(-1)) if return_rank else inverse
 
@@ -165,9 +166,15 @@ def _solve_discrete_lyapunov(a: Var, q: Var, method: str | None = None) -> Var:
 
 
 def _enter_riccati(function: Any, solver: Any) -> None:
-    @rule_for(function, *"abqres")
+    @rule_for(function, "a", "b", "q", "r", "e", "s")
     def in_double_precision(
-        a: Var, b: Var, q: Var, r: Var, e: Any = None, s: Any = None, balanced: bool = True
+        a: Var,
+        b: Var,
+        q: Var,
+        r: Var,
+        e: Var | None = None,
+        s: Var | None = None,
+        balanced: bool = True,
     ) -> Any:
         given = (None if x is None else at_least(2, x) for x in (b, q, r, e, s))
         return solver(at_least(2, a.astype(in_double(a.dtype))), *given, balanced)

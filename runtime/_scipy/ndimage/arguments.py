@@ -14,13 +14,12 @@ from ..._core.var import Var
 from ..._unedited import elements, operands
 from ..._unedited.errors import NoRuleError
 from ..._unedited.rules import when_active
-from ..arguments import arguments_of
+from ..arguments import Rule, arguments_of, double
 
 MODES = (
     *("reflect", "grid-mirror", "constant", "grid-constant"),
     *("nearest", "mirror", "wrap", "grid-wrap"),
 )
-Rule = Callable[..., Any]
 
 
 def checked_mode(op: str, mode: Any) -> str:
@@ -36,14 +35,8 @@ def for_each_axis(op: str, what: str, value: Any, count: int) -> list[Any]:
     return values
 
 
-def in_double(op: str, value: Any) -> Var:
-    """SciPy computes in double precision, whatever it is given."""
-    var = as_var(value, op)
-    return as_var(var, op, np.result_type(var.dtype, np.float64))
-
-
 def fill_value(op: str, cval: Any, x: Var) -> Var:
-    value = in_double(op, cval)
+    value = double(op, cval)
     if value.ndim or (value.dtype.kind == "c" and x.dtype.kind != "c"):
         raise ValueError(
             f"{op}: a cval of shape {value.shape} and dtype {value.dtype} does not fit an input of "
@@ -85,8 +78,8 @@ def _stored(op: str, result: Var, output: Any) -> Any:
 
 
 def rule_for(function: Any) -> Callable[[Rule], Rule]:
-    """Enter `rule(op, x, **others)`, which gets the input in double precision and the function's
-    other arguments by name, with Vars in them. `output=` is dealt with here."""
+    """Enter `rule(op, x, **others)`, which gets the input in double precision, as SciPy computes,
+    and the function's other arguments by name, with Vars in them. `output=` is dealt with here."""
     op = f"scipy.ndimage.{function.__name__}"
 
     def call(rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +89,7 @@ def rule_for(function: Any) -> Callable[[Rule], Rule]:
         x = as_var(others.pop("input"), op)
         if "output_shape" in others and others["output_shape"] is None:
             others["output_shape"] = output.shape if isinstance(output, np.ndarray) else x.shape
-        result = rule(op, in_double(op, x), **others)
+        result = rule(op, double(op, x), **others)
         if result is NotImplemented:
             return result
         dtype = _output_dtype(op, output, x, result.dtype.kind == "c")

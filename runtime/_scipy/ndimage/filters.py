@@ -14,7 +14,8 @@ from ..._ops.joining import pad
 from ..._ops.shapes import expand_dims, flip
 from ..._ops.sliding import Slide, by_sums
 from ..._ops.ufuncs import conj
-from .arguments import checked_mode, fill_value, for_each_axis, in_double, rule_for
+from ..arguments import double
+from .arguments import checked_mode, fill_value, for_each_axis, rule_for
 
 _PAD_MODES = {
     "reflect": "symmetric",
@@ -58,7 +59,14 @@ def _by_correlate1d(out: Array, signal: Array, kernel: Array) -> None:
 
 
 def _filtered(
-    op: str, slide: Slide, x: Var, weights: Var, axes: Any, origins: list[int], mode: Any, cval: Any
+    op: str,
+    slide: Slide,
+    x: Var,
+    weights: Var,
+    axes: list[int],
+    origins: list[int],
+    mode: Any,
+    cval: Any,
 ) -> Var:
     """`weights` has one axis for each of `axes`."""
     if weights.ndim != len(axes) or not weights.size:
@@ -87,7 +95,7 @@ def _correlate1d(
     op: str, x: Var, weights: Any, axis: int, mode: Any, cval: Any, origin: int
 ) -> Var:
     slide, axes = Slide(method=_by_correlate1d), [as_axis(op, axis, x.ndim)]
-    return _filtered(op, slide, x, conj(in_double(op, weights)), axes, [origin], mode, cval)
+    return _filtered(op, slide, x, conj(double(op, weights)), axes, [origin], mode, cval)
 
 
 @rule_for(scipy.ndimage.uniform_filter1d)
@@ -104,20 +112,19 @@ def _correlate(
 ) -> Var:
     axes = _filtered_axes(op, x, axes)
     slide, origins = Slide(method=_by_correlate), for_each_axis(op, "origin", origin, len(axes))
-    return _filtered(op, slide, x, conj(in_double(op, weights)), axes, origins, mode, cval)
+    return _filtered(op, slide, x, conj(double(op, weights)), axes, origins, mode, cval)
 
 
 @rule_for(scipy.ndimage.convolve)
 def _convolve(
     op: str, x: Var, weights: Any, mode: Any, cval: Any, origin: Any, axes: Any = None
 ) -> Var:
-    axes, kernel = _filtered_axes(op, x, axes), flip(in_double(op, weights))
-    sizes, origins = (
-        dict(zip(sorted(axes), kernel._dims)),
-        for_each_axis(op, "origin", origin, len(axes)),
-    )
+    axes, kernel = _filtered_axes(op, x, axes), flip(double(op, weights))
+    sizes = dict(zip(sorted(axes), kernel._dims))
+    origins = for_each_axis(op, "origin", origin, len(axes))
     # Flipping a kernel of even size moves its centre by one.
-    origins = [sizes.get(axis, 1) % 2 - 1 - origin for axis, origin in zip(axes, origins)]
+    shifts = [0 if sizes.get(axis, 1) % 2 else 1 for axis in axes]
+    origins = [-origin - shift for origin, shift in zip(origins, shifts)]
     return _filtered(op, Slide(method=_by_correlate), x, kernel, axes, origins, mode, cval)
 
 

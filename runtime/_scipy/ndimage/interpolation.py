@@ -13,7 +13,8 @@ from ..._core.var import Var
 from ..._ops.views import broadcast
 from ..._unedited import operands
 from ..._unedited.errors import holds
-from .arguments import checked_mode, fill_value, for_each_axis, in_double, rule_for
+from ..arguments import double
+from .arguments import checked_mode, fill_value, for_each_axis, rule_for
 from .splines import Prefilter, Spline
 
 
@@ -30,7 +31,7 @@ def _spline(op: str, x: Var, order: int, mode: Any, cval: Any, prefilter: bool) 
 
 
 def _real(op: str, what: str, value: Any) -> Var:
-    var = in_double(op, value)
+    var = double(op, value)
     if var.dtype.kind == "c":
         raise TypeError(f"{op}: {what} is complex; take .real")
     return var
@@ -96,7 +97,7 @@ def _affine_transform(
         linear, offset = linear[:ndim, :ndim], linear[:ndim, ndim]
     offsets = _one_for_each_axis(op, "offset", offset, ndim)
     # Rounding decides whether a point on the edge is inside, so this has current SciPy's order.
-    if linear.shape == (ndim,) == (len(shape),):
+    if linear.shape == (ndim,) and len(shape) == ndim:  # a diagonal
         axes = zip(shape, linear, offsets / linear)
         return spline.on_grid([(np.arange(n) + start) * scale for n, scale, start in axes])
     if linear.shape != (ndim, len(shape)) or not shape:

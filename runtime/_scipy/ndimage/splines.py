@@ -12,7 +12,7 @@ import scipy.ndimage
 
 from ..._core.convert import as_var
 from ..._core.op import Derivatives, LinearHostOp, Step
-from ..._core.spec import Array
+from ..._core.spec import Array, Dims
 from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import copy_of, take
@@ -105,7 +105,7 @@ def _folded_knots(knots: Any, size: int, mode: str) -> Any:
 
 class Spline(NamedTuple):
     coefficients: Var
-    shape: tuple[int, ...]  # of the grid of knots
+    shape: Dims  # of the grid of knots
     margin: int  # of the image within that
     order: int
     mode: str
@@ -131,7 +131,7 @@ class Spline(NamedTuple):
         x = x if order % 2 else x + 0.5
         cell = np.floor(x.detach())
         if order == 1 and self.mode in ("constant", "wrap") and size > 1:
-            # The value jumps beyond the last point, which so takes its slope from the inside.
+            # The value jumps beyond the last point, so that takes its slope from the inside.
             cell = np.minimum(cell, size - 2)
         column = (-1,) + (1,) * coordinate.ndim
         t, pieces = x - cell, _pieces(order)
@@ -167,8 +167,7 @@ class Spline(NamedTuple):
         for axis, x in enumerate(coordinates):
             knots, weights = self._taps(x, axis)
             trailing = (1,) * (values.ndim - axis - 1)
-            values = (take(values, knots, axis) * reshape(weights, weights._dims + trailing)).sum(
-                axis
-            )
+            weights = reshape(weights, weights._dims + trailing)
+            values = (take(values, knots, axis) * weights).sum(axis)
             columns.append(reshape(x, x._dims + trailing))
         return self._filled(values, columns)

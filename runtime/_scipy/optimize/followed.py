@@ -33,7 +33,7 @@ def _undoing_effects(*roots: Any) -> Iterator[None]:
                 slot.write(value)
 
 
-def _numbers(args: Any) -> bytes:
+def _point_key(args: Sequence[Any]) -> bytes:
     return b"".join(np.asarray(arg).tobytes() for arg in args)
 
 
@@ -51,8 +51,8 @@ class Followed:
 
     def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs or {}
-        self.latest: Any = ()  # the arguments of SciPy's last call
-        self.previous: Any = ()  # and of the last one at another point
+        self.latest: Sequence[Any] = ()  # the arguments of SciPy's last call
+        self.previous: Sequence[Any] = ()  # and of the last one at another point
         self.is_being_recorded = False
         self.gives_operators = False  # or sparse matrices, which a recording cannot return
 
@@ -62,7 +62,7 @@ class Followed:
 
     def __call__(self, *given: Any) -> Any:
         if not isinstance(given[0], Var):
-            if _numbers(given) != _numbers(self.latest):
+            if _point_key(given) != _point_key(self.latest):
                 self.previous, self.latest = self.latest, tuple(map(copy.copy, given))
             result = self._call(given)
             self.gives_operators |= sparse.issparse(result) or isinstance(result, LinearOperator)
@@ -81,5 +81,5 @@ class Followed:
 
     def move_away_from(self, x: Any) -> None:
         """A function that caches its work for the last point would not be recorded doing it."""
-        if self.previous and _numbers(self.latest) == _numbers([x]):
+        if self.previous and _point_key(self.latest) == _point_key([x]):
             self(*self.previous)

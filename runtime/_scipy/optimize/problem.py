@@ -15,13 +15,13 @@ from ..._core import tree
 from ..._core.convert import as_var, numbers_of
 from ..._core.sites import user_site
 from ..._core.var import Var
-from ..._solvers.closures import compile_in_progress
 from ..._solvers.equation import Accuracy
 from ..._solvers.search import UNBOUNDED, Functions, Outcome, Search
 from ..._solvers.solution import attach_rule
 from ..._unedited import callees, operands
 from ..._unedited.rules import instead_of
 from ..arguments import signature_of
+from ..traces import run_lazily
 from .followed import Followed
 from .results import tracked_result
 
@@ -46,6 +46,7 @@ def _run(run: Run, functions: Functions, settings: Options) -> Outcome:
 
 
 def room_between(x: Any, lower: Any, upper: Any) -> Any:
+    """How far each element of x is from the nearer of its bounds."""
     room = np.minimum(np.abs(x - lower), np.abs(upper - x)).astype(float)
     return np.minimum(room, UNBOUNDED)
 
@@ -104,14 +105,11 @@ class Problem:
         ]
         if self.options.get("callback") is not None:
             obstacles.append("`callback`")
-        if not obstacles:
-            return
-        if (assumptions := compile_in_progress()) is None:
+        if obstacles and not run_lazily():
             raise NotImplementedError(
                 f"{self.op}: at {user_site()} {obstacles[0]} cannot run under vmap or in the body "
                 "of a loop; leave it out, or use a Python loop"
             )
-        assumptions.always_fails = True
 
     def solve(
         self,

@@ -13,10 +13,15 @@ from ..._core.var import Var
 from ..._solvers.equation import Accuracy
 from ..._solvers.search import Outcome
 from .followed import Followed
-from .problem import Options, Problem, flat_var, rule_for
+from .problem import Options, Problem, Run, flat_var, rule_for
 
 # SciPy's own verdict comes first. This catches a jump or a pole that it has taken for a root.
 _ACCURACY = Accuracy(absolute=1e-4, relative=1e-3)
+# Where the results of the several solvers have them.
+_PLACES_OF_X = ("result['x']", "result['root']", "result[0]", "result[1]['root']")
+_PLACES_OF_RESIDUAL = ("result['fun']", "result[1]['fvec']")
+_MINPACK_SUCCESS = 1
+_MINPACK_STALLS = (2, 3, 4, 5)  # any other status means bad input
 
 
 def _value(problem: Problem, function: Followed, x: Var) -> Var:
@@ -26,20 +31,18 @@ def _value(problem: Problem, function: Followed, x: Var) -> Var:
     return flat_var(problem.op, result[0] if any(flags) else result)
 
 
-def _solve(problem: Problem, run: Any, function: Followed, start: str | None = None) -> Any:
+def _solve(problem: Problem, run: Run, function: Followed, start: str | None = None) -> Any:
     residual = functools.partial(_value, problem, function)
 
     def fields(x: Var) -> dict[str, Var]:
-        of_x = ("['x']", "['root']", "[0]", "[1]['root']")
-        paths = dict.fromkeys(of_x, x) | dict.fromkeys(("['fun']", "[1]['fvec']"), residual(x))
-        return {f"result{path}": value for path, value in paths.items()}
+        return dict.fromkeys(_PLACES_OF_X, x) | dict.fromkeys(_PLACES_OF_RESIDUAL, residual(x))
 
     return problem.solve(run, residual, fields, _ACCURACY, start=start)
 
 
 def _run_scalar(solver: Any, options: Options) -> Outcome:
     result = solver(**{**options, "full_output": True})
-    is_of_arrays = hasattr(result, "converged")
+    is_of_arrays = hasattr(result, "converged")  # from `newton`; the others give (x, report)
     converged = np.all(result.converged if is_of_arrays else result[1].converged)
     x = float(result[0]) if isinstance(result[0], int) else result[0]  # an end of the bracket
     return Outcome(x, converged, report=result if options.get("full_output") else None)
@@ -70,14 +73,15 @@ def _root_scalar(problem: Problem) -> Any:
 
 def _run_fsolve(options: Options) -> Outcome:
     result = x, _, status, message = optimize.fsolve(**{**options, "full_output": True})
+    converged = status == _MINPACK_SUCCESS
     if options.get("full_output"):
-        return Outcome(x, status == 1, report=result)
+        return Outcome(x, converged, report=result)
     # Only the full output has the status. Without it, SciPy reports a failure like this.
-    if status in (2, 3, 4, 5):
+    if status in _MINPACK_STALLS:
         warn(message, RuntimeWarning)
-    elif status != 1:
+    elif not converged:
         raise TypeError(message)
-    return Outcome(x, status == 1)
+    return Outcome(x, converged)
 
 
 @rule_for(optimize.fsolve)

@@ -23,7 +23,7 @@ _PAD_MODES = {
 }
 
 
-def _operands(op: str, in1: Any, in2: Any, mode: Any) -> list[Var]:
+def _operands(op: str, in1: Any, in2: Any, mode: str) -> list[Var]:
     a, b = promote(op, *(as_var(operands.lower(x), op) for x in (in1, in2)))
     if a.ndim != b.ndim or not (a.size and b.size):
         raise ValueError(
@@ -52,8 +52,10 @@ def _convolved(
         return Slide()(a, flip(b)) if _covers(a, b) else Slide()(b, flip(a))
     if mode == "full":
         widths = [(k - 1, k - 1) for k in b._dims]
+    elif leans_left:
+        widths = [(k // 2, (k - 1) // 2) for k in b._dims]
     else:
-        widths = [(k // 2, (k - 1) // 2) if leans_left else ((k - 1) // 2, k // 2) for k in b._dims]
+        widths = [((k - 1) // 2, k // 2) for k in b._dims]
     return Slide()(pad(a, widths, pad_mode, constant_values=fill), flip(b))
 
 
@@ -108,7 +110,10 @@ def _in_two_dimensions(
         a, b = conj(a), conj(b)  # SciPy conjugates the smaller one, whichever that is
     kernel = flip(conj(b)) if is_correlation else b
     padding = fill.reshape(()) if pad_mode == "constant" else 0
-    return operands.track_all(_convolved(a, kernel, mode, not is_correlation, pad_mode, padding))
+    result = _convolved(
+        a, kernel, mode, leans_left=not is_correlation, pad_mode=pad_mode, fill=padding
+    )
+    return operands.track_all(result)
 
 
 @when_active(scipy.signal.convolve2d)

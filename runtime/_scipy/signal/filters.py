@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import scipy.signal
 
-from ..._core.convert import as_var, promote
 from ..._core.spec import as_axis
 from ..._core.var import Var
 from ..._ops.indexing import take
@@ -18,18 +18,11 @@ from ..._ops.views import broadcast, constant, move_axis
 from ..._unedited import operands
 from ..._unedited.errors import holds
 from ..._unedited.rules import when_active
+from ..arguments import floating
 from ..fft.transforms import resized
 from .recursion import FILTER, final_state
 
 _EXTENSIONS = ("constant", "edge", "reflect", "symmetric", "wrap")  # which np.pad has too
-
-
-def _in_common_dtype(op: str, *arrays: Any) -> list[Var]:
-    """Those that are not None."""
-    given = promote(op, *(as_var(operands.lower(x), op) for x in arrays if x is not None))
-    is_floating = given[0].dtype.kind in "fc"
-    dtype = np.result_type(given[0].dtype, np.float32 if is_floating else np.float64)
-    return [as_var(x, op, dtype) for x in given]
 
 
 def _normalised(op: str, b: Var, a: Var) -> tuple[Var, Var]:
@@ -46,18 +39,21 @@ def _normalised(op: str, b: Var, a: Var) -> tuple[Var, Var]:
 @when_active(scipy.signal.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     op = "scipy.signal.lfilter"
-    b, a, x, *given_state = _in_common_dtype(op, b, a, x, zi)
+    if zi is None:
+        b, a, x = floating(op, b, a, x)
+    else:
+        b, a, x, zi = floating(op, b, a, x, zi)
     b, a = _normalised(op, b, a)
     axis = as_axis(op, axis, x.ndim)
     signal = move_axis(x, axis, -1)
     if zi is None:
         return operands.track_all(move_axis(FILTER(a, b, signal), -1, axis))
-    (state,), length = given_state, max(a.size, b.size) - 1
+    length = max(a.size, b.size) - 1
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    fits = all(own in (1, size) for own, size in zip(state.shape, shape))
-    if state.ndim != x.ndim or state.shape[axis] != length or not fits:
-        raise ValueError(f"{op}: zi has shape {state.shape}; give one of shape {shape}")
-    state = move_axis(broadcast(state, shape), axis, -1)
+    fits = all(own in (1, size) for own, size in zip(zi.shape, shape))
+    if zi.ndim != x.ndim or zi.shape[axis] != length or not fits:
+        raise ValueError(f"{op}: zi has shape {zi.shape}; give one of shape {shape}")
+    state = move_axis(broadcast(zi, shape), axis, -1)
     y = FILTER(a, b, signal, state)
     results = y, final_state(a, b, signal, state, y)
     return operands.track_all(tuple(move_axis(result, -1, axis) for result in results))
@@ -66,31 +62,37 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 @when_active(scipy.signal.sosfilt)
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     op = "scipy.signal.sosfilt"
-    sos, x, *states = _in_common_dtype(op, sos, x, zi)
+    if zi is None:
+        sos, x = floating(op, sos, x)
+    else:
+        sos, x, zi = floating(op, sos, x, zi)
     sos, axis = atleast_2d(sos), as_axis(op, axis, x.ndim)
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError(f"{op}: sos has shape {sos.shape}; give six numbers for each section")
     if not holds((sos[:, 3] == 1).all()):
         raise ValueError(f"{op}: sos[:, 3] is not all ones; divide each section by that entry")
     shape = (len(sos), *x.shape[:axis], 2, *x.shape[axis + 1 :])
-    if states and states[0].shape != shape:
-        raise ValueError(f"{op}: zi has shape {states[0].shape}; give one of shape {shape}")
+    if zi is not None and zi.shape != shape:
+        raise ValueError(f"{op}: zi has shape {zi.shape}; give one of shape {shape}")
     signal, finals = move_axis(x, axis, -1), []
     for index, section in enumerate(sos):
         b, a = section[:3], concatenate([constant(1, (1,), sos.dtype), section[4:]])
-        state = [move_axis(given[index], axis, -1) for given in states]
-        y = FILTER(a, b, signal, *state)
-        finals += [move_axis(final_state(a, b, signal, first, y), -1, axis) for first in state]
+        if zi is None:
+            y = FILTER(a, b, signal)
+        else:
+            state = move_axis(zi[index], axis, -1)
+            y = FILTER(a, b, signal, state)
+            finals.append(move_axis(final_state(a, b, signal, state, y), -1, axis))
         signal = y
     result = move_axis(signal, -1, axis)
-    return operands.track_all((result, stack(finals)) if states else result)
+    return operands.track_all(result if zi is None else (result, stack(finals)))
 
 
 @when_active(scipy.signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
     """SciPy's own skips the division if `a[0]` is 1, which would lose the gradient by it."""
     op = "scipy.signal.lfilter_zi"
-    b, a = _normalised(op, *_in_common_dtype(op, b, a))
+    b, a = _normalised(op, *floating(op, b, a))
     if not holds(a.sum() != 0):
         raise np.linalg.LinAlgError(
             f"{op}: sum(a) is 0, so the filter has no steady state; move its pole away from z = 1"
@@ -112,7 +114,7 @@ def upfirdn(
 ) -> Any:
     """Each output meets only every `up`-th tap, so the zeros between samples are never made."""
     op = "scipy.signal.upfirdn"
-    taps, signal = _in_common_dtype(op, h, x)
+    taps, signal = floating(op, h, x)
     if taps.ndim != 1 or not taps.size or min(up, down) < 1:
         raise ValueError(
             f"{op}: h has shape {taps.shape}, up is {up} and down {down}; give a vector that is "
@@ -123,7 +125,7 @@ def upfirdn(
             f"{op}: mode {mode!r} has no derivative rule; use one of {', '.join(_EXTENSIONS)}"
         )
     up, down, axis = int(up), int(down), as_axis(op, axis, signal.ndim)
-    signal, depth = move_axis(signal, axis, -1), -(-taps.size // up)
+    signal, depth = move_axis(signal, axis, -1), math.ceil(taps.size / up)
     newest, phase = np.divmod(np.arange(0, (signal.shape[-1] - 1) * up + taps.size, down), up)
     widths = [(0, 0)] * (signal.ndim - 1) + [(depth, depth)]
     fill = operands.lower(cval) if mode == "constant" else 0

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.convert import as_var
+from ..._core.spec import Array, DType
 from ..._core.var import Var, identity
 from ..._unedited import memory
 from ..._unedited.operands import plain
@@ -35,47 +37,53 @@ def become(matrix: Any, entries: Entries) -> None:
     vars(matrix).update(vars(new))
 
 
-def change(name: str, matrix: Any, *operands: Any, call: Any) -> None:
-    """`call(method, *operands)` changes a SciPy matrix by its method of this name."""
+def _change(matrix: Any, edit: Callable[..., None], *operands: Any) -> None:
+    """Do to a tracked matrix what `edit(matrix, *operands)` does to a plain one."""
 
     def changed(numbered: Any, *given: Any) -> Any:
-        call(getattr(numbered, name), *given)
+        edit(numbered, *given)
         return numbered
 
     given = [as_operand(opened(x)) for x in operands]
     become(matrix, rearranged(changed, opened(matrix), *given))
 
 
-def _few_places(matrix: Any, key: Any) -> tuple[Any, Any] | None:
+class _Places(NamedTuple):
+    """Both have the shape of what a key selects."""
+
+    rows: Array | np.intp
+    columns: Array | np.intp
+
+    def pairs(self) -> Iterator[tuple[int, int]]:
+        return zip(self.rows.ravel().tolist(), self.columns.ravel().tolist())
+
+
+def _few_places(matrix: Any, key: Any) -> _Places | None:
     """The rows and columns that the key selects in a LIL or DOK matrix, if going through them is
     cheaper than going through the whole matrix."""
     if matrix.format not in LISTED or matrix.ndim != 2:
         return None
     height, width = matrix.shape
     if type(key) is tuple and len(key) == 2 and all(type(index) is int for index in key):
-        return np.intp(range(height)[key[0]]), np.intp(range(width)[key[1]])
+        # A range counts negative indices from the end, and raises for those beyond it.
+        return _Places(np.intp(range(height)[key[0]]), np.intp(range(width)[key[1]]))
     rows = np.broadcast_to(np.arange(height)[:, None], matrix.shape)[key]
     columns = np.broadcast_to(np.arange(width), matrix.shape)[key]
-    return (rows, columns) if rows.size <= _SMALL_BLOCK + height + width else None
-
-
-def _items_at(matrix: Any, rows: Any, columns: Any) -> list[Any]:
-    places = zip(rows.ravel().tolist(), columns.ravel().tolist())
-    return [listed.get(matrix, row, column) for row, column in places]
+    return _Places(rows, columns) if rows.size <= _SMALL_BLOCK + height + width else None
 
 
 def get_item(matrix: Any, key: Any) -> Any:
     key = plain("index", key)
     places = _few_places(matrix, key)
-    if places is None or places[0].ndim == 1:  # whose shape differs among SciPy's classes
+    if places is None or places.rows.ndim == 1:  # whose shape differs among SciPy's classes
         return presented(opened(matrix))[key]
-    items = _items_at(matrix, *places)
-    if places[0].ndim == 0:
+    items = [listed.get(matrix, row, column) for row, column in places.pairs()]
+    if places.rows.ndim == 0:
         (item,) = items
         if isinstance(item, listed.Element):
             return item.source.reshape(-1)[item.position]
         return matrix.dtype.type(item)
-    block = type(matrix)(places[0].shape, dtype=matrix.dtype)
+    block = type(matrix)(places.rows.shape, dtype=matrix.dtype)
     for (row, column), item in zip(np.ndindex(block.shape), items):
         listed.put(block, row, column, item)
     return block
@@ -85,23 +93,22 @@ def set_item(matrix: Any, key: Any, x: Any) -> None:
     key = plain("index", key)
     places = _few_places(matrix, key)
     if places is None:
-        change("__setitem__", matrix, x, call=lambda method, value: method(key, value))
+        _change(matrix, lambda target, value: target.__setitem__(key, value), x)
         return
     _require_own(matrix)
-    rows, columns = places
+    rows = places.rows
     items = _items_of(as_operand(opened(x)), matrix.dtype)
     fits = items.squeeze().shape == rows.squeeze().shape
     items = items.reshape(rows.shape) if fits else np.broadcast_to(items, rows.shape)
-    for row, column, item in zip(rows.ravel().tolist(), columns.ravel().tolist(), items.flat):
+    for (row, column), item in zip(places.pairs(), items.flat):
         listed.put(matrix, row, column, item)
 
 
-def _items_of(value: Any, dtype: Any) -> Any:
+def _items_of(value: Any, dtype: DType) -> Any:
     """An array of what a LIL or DOK matrix would store."""
     if isinstance(value, Var):
-        return np.array(listed.elements_of(identity(as_var(value, dtype=dtype)))).reshape(
-            value.shape
-        )
+        elements = listed.elements_of(identity(as_var(value, dtype=dtype)))
+        return np.array(elements).reshape(value.shape)
     if not isinstance(value, Entries):
         return value.astype(dtype)
     if len(value.shape) == 1:
@@ -113,11 +120,11 @@ def _items_of(value: Any, dtype: Any) -> Any:
 
 
 def set_diagonal(matrix: Any, values: Any, k: int = 0) -> None:
-    change("setdiag", matrix, values, call=lambda method, diagonal: method(diagonal, k))
+    _change(matrix, lambda target, diagonal: target.setdiag(diagonal, k), values)
 
 
 def resize(matrix: Any, *shape: Any) -> None:
-    change("resize", matrix, call=lambda method: method(*shape))
+    _change(matrix, lambda target: target.resize(*shape))
 
 
 def sum_duplicates(matrix: Any) -> None:

@@ -24,7 +24,7 @@ _SHARED = (
     *("__truediv__", "conj", "conjugate", "copy", "diagonal", "dot", "multiply", "power"),
     *("reshape", "toarray", "trace"),
 )
-# So it does these, whose dense results are `np.matrix` for the `_matrix` classes.
+# It has these too, whose dense results are `np.matrix` for the `_matrix` classes.
 _GIVING_MATRICES = ("__add__", "__radd__", "__rsub__", "__sub__", "mean", "sum", "todense")
 
 
@@ -42,14 +42,14 @@ def _rearranging(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
     return rearranged(lambda x: getattr(x, name)(*args, **kwargs), opened(matrix))
 
 
-def _converting(name: str, matrix: Any, copy: bool = False) -> Any:
-    if name == f"to{matrix.format}":
+def _converting(format: str, matrix: Any, copy: bool = False) -> Any:
+    if format == matrix.format:
         return _shared("copy", matrix) if copy else matrix
-    return opened(matrix).in_format(name.removeprefix("to"))
+    return opened(matrix).in_format(format)
 
 
 def _as_format(matrix: Any, format: str | None, copy: bool = False) -> Any:
-    return _converting(f"to{format or matrix.format}", matrix, copy)
+    return _converting(format or matrix.format, matrix, copy)
 
 
 def _as_type(matrix: Any, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
@@ -99,8 +99,8 @@ for _name in _GIVING_MATRICES:
     _enter(_name, functools.partial(_giving_matrix, functools.partial(_shared, _name)))
 for _name in ("getcol", "getrow", "tobsr"):
     _enter(_name, functools.partial(_rearranging, _name))
-for _name in ("tocoo", "tocsc", "tocsr", "todia", "todok", "tolil"):
-    _enter(_name, functools.partial(_converting, _name))
+for _format in ("coo", "csc", "csr", "dia", "dok", "lil"):
+    _enter(f"to{_format}", functools.partial(_converting, _format))
 _enter("asformat", _as_format)
 _enter("astype", _as_type)
 _enter("__getitem__", functools.partial(_giving_matrix, assignment.get_item))

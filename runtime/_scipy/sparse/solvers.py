@@ -29,7 +29,8 @@ def _spsolve(*args: Any, **kwargs: Any) -> Var:
 
 
 def _iterate(name: str, *args: Any, **kwargs: Any) -> tuple[Var, int]:
-    return _computed(solvers.iterate(name, *args, **kwargs)), 0
+    info = 0  # SciPy's code for success: a solve that has not converged raises
+    return _computed(solvers.iterate(name, *args, **kwargs)), info
 
 
 def _solve_constant(lu: Any, rhs: Any, trans: str = "N") -> Var:

@@ -20,6 +20,7 @@ from ..._unedited import calls, elements, operands
 from ..._unedited.callees import callee
 from ..._unedited.rules import instead_of, when_active
 from ..._unedited.tracked import track
+from ..arguments import double
 from . import metrics
 
 _NAMES: dict[Callable[..., Any], str] = {
@@ -40,11 +41,10 @@ _METRICS = {name: metric for metric, names in _NAMES.items() for name in names.s
 
 
 def _real(op: str, value: Any) -> Var:
-    var = as_var(operands.lower(value), op)
+    var = double(op, value)
     if var.dtype.kind == "c":
         raise TypeError(f"{op}: the input is complex; give real and imaginary parts as columns")
-    wide: Var = var.astype(float, copy=False)
-    return wide
+    return var
 
 
 def _point_sets(op: str, *given: Any) -> list[Var]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take_along_axis
@@ -22,9 +23,11 @@ _SMALL_SQUARE = 1e-3  # below it the series are exact to rounding, with two deri
 _SHIFT = 2.0  # makes the top eigenvalue the largest in size, even for a reflection
 _SQUARINGS = 28  # enough for singular values that differ by a factor of 1e6
 _GIMBAL_LOCK = 1e-7
+# Weights for signs. In the order w, x, y, z, each outweighs all that follow it together.
+_PRECEDENCE = np.array([4.0, 2.0, 1.0, 8.0])
 
 
-def _product_table() -> Any:
+def _product_table() -> Array:
     """`(p * q)[k]` is the sum of `p[i] * q[j] * table[i, j, k]`."""
     table = np.zeros((4, 4, 4))
     table[3] = table[:, 3] = np.eye(4)
@@ -71,7 +74,7 @@ def inverse(q: Var) -> Any:
 
 def canonical(q: Var) -> Var:
     """Of q and -q, that whose first nonzero of w, x, y and z is positive."""
-    leading = (np.sign(q.detach()) * np.array([4.0, 2.0, 1.0, 8.0])).sum(-1, keepdims=True)
+    leading = (np.sign(q.detach()) * _PRECEDENCE).sum(-1, keepdims=True)
     return where(leading < 0, -q, q)
 
 

@@ -92,10 +92,11 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         return self.__copy__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return Rotation, (operands.plain("pickle", self._quaternion), False)
+        normalize = False
+        return Rotation, (operands.plain("pickle", self._quaternion), normalize)
 
     def __repr__(self) -> str:
-        return repr(Rotation(glue.value(self._quaternion).copy(), False))
+        return repr(Rotation(glue.value(self._quaternion).copy(), normalize=False))
 
     def detach(self) -> TrackedRotation:
         """The same rotation, through which no gradient passes."""
@@ -170,8 +171,11 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         return TrackedRotation(quaternions.from_rotvec(exponent * self.as_rotvec()))
 
     def approx_equal(self, other: Any, atol: float | None = None, degrees: bool = False) -> Any:
-        tolerance = 1e-8 if atol is None else np.deg2rad(atol) if degrees else atol
-        return (other * self.inv()).magnitude() < tolerance
+        if atol is None:
+            atol = 1e-8
+        elif degrees:
+            atol = np.deg2rad(atol)
+        return (other * self.inv()).magnitude() < atol
 
     def mean(self, weights: Any = None, axis: Any = None) -> TrackedRotation:
         """The chordal mean, which is the top eigenvector of the sum of q q'."""

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
+from ..._core.convert import as_var
+from ..._core.spec import Dims
+from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take
 from ..._ops.joining import concatenate
@@ -18,12 +21,10 @@ from ..._unedited import operands, unfollowed
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
-from ..arguments import real
+from ..arguments import Rule, real
 from . import quaternions
 from .metrics import root
 from .rotation import TrackedRotation, quaternion_of
-
-Rule = Callable[..., Any]
 
 
 def _is_active(*values: Any) -> bool:
@@ -58,7 +59,7 @@ def _constructor(name: str) -> Callable[[Rule], Rule]:
     return enter
 
 
-def _checked(name: str, value: Any, *element: int) -> Any:
+def _checked(name: str, value: Any, element: Dims) -> Var:
     var = real(f"Rotation.{name}", value)
     if var.shape[-len(element) :] != element:
         raise ValueError(
@@ -68,15 +69,19 @@ def _checked(name: str, value: Any, *element: int) -> Any:
     return var
 
 
+def _scalar_last(q: Var) -> Var:
+    return as_var(np.roll(q, -1, -1))
+
+
 # ---- Constructors ----
 
 
 @_constructor("from_quat")
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
-    q = _checked("from_quat", quat, 4)
+    q = _checked("from_quat", quat, (4,))
     if not holds((q != 0).any(-1).all()):
         raise ValueError("Rotation.from_quat: a quaternion has zero norm; the identity has w = 1")
-    return TrackedRotation(quaternions.normalised(np.roll(q, -1, -1) if scalar_first else q))
+    return TrackedRotation(quaternions.normalised(_scalar_last(q) if scalar_first else q))
 
 
 @instead_of(Rotation)
@@ -85,8 +90,8 @@ def _rotation(quat: Any, normalize: bool = True, copy: bool = True, **order: boo
         return Rotation(quat, normalize, copy, **order)
     if normalize:
         return _from_quat(quat, **order)
-    q = _checked("from_quat", quat, 4)
-    return TrackedRotation(np.roll(q, -1, -1) if order.get("scalar_first") else q)
+    q = _checked("from_quat", quat, (4,))
+    return TrackedRotation(_scalar_last(q) if order.get("scalar_first") else q)
 
 
 @functools.cache
@@ -98,7 +103,7 @@ def _scipy_orthogonalises() -> bool:
 
 @_constructor("from_matrix")
 def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
-    matrix = _checked("from_matrix", matrix, 3, 3)
+    matrix = _checked("from_matrix", matrix, (3, 3))
     orthogonalises = _scipy_orthogonalises() and not assume_valid
     if orthogonalises and (np.linalg.det(matrix) <= 0).any():
         raise ValueError(
@@ -110,13 +115,13 @@ def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
 
 @_constructor("from_rotvec")
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
-    vectors = _checked("from_rotvec", rotvec, 3)
+    vectors = _checked("from_rotvec", rotvec, (3,))
     return TrackedRotation(quaternions.from_rotvec(np.deg2rad(vectors) if degrees else vectors))
 
 
 @_constructor("from_mrp")
 def _from_mrp(mrp: Any) -> Any:
-    return TrackedRotation(quaternions.from_mrp(_checked("from_mrp", mrp, 3)))
+    return TrackedRotation(quaternions.from_mrp(_checked("from_mrp", mrp, (3,))))
 
 
 @_constructor("from_euler")
@@ -142,7 +147,7 @@ def _from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -
 @_constructor("align_vectors")
 def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool = False) -> Any:
     op = "Rotation.align_vectors"
-    a, b = (np.atleast_2d(_checked("align_vectors", vectors, 3)) for vectors in (a, b))
+    a, b = (np.atleast_2d(_checked("align_vectors", vectors, (3,))) for vectors in (a, b))
     weights = real(op, np.ones(len(a)) if weights is None else weights)
     if a.ndim != 2 or a.shape != b.shape or weights.shape != (len(a),) or (weights < 0).any():
         raise ValueError(

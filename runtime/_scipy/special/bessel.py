@@ -59,12 +59,12 @@ rule("k0e", "x", x=lambda x, out: out - sp.k1e(x))
 rule("k1e", "x", x=lambda x, out: out - sp.k0e(x) - out / x)
 
 
-def _spherical(below: int, above: int) -> Formula:
+def _spherical(lower_sign: int, higher_sign: int) -> Formula:
     """The form of the recurrence that does not divide by z. It holds for the derivatives too."""
 
     def partial(f: Formula, n: Any, z: Any) -> Any:
         lower, higher = f(np.maximum(n - 1, 0), z), f(n + 1, z)
-        return (below * n * lower + above * (n + 1) * higher) / (2 * n + 1)
+        return (lower_sign * n * lower + higher_sign * (n + 1) * higher) / (2 * n + 1)
 
     return partial
 

@@ -9,12 +9,11 @@ import numpy as np
 import scipy.special
 
 from .pointwise import slope
-from .rule import no_rule, rule, sp
+from .rule import Formula, no_rule, rule, sp
 
 _TERMS_SUMMED = 12
-_CORRECTIONS = [
-    float(scipy.special.bernoulli(k)[-1]) / math.factorial(k) for k in range(2, 18, 2)
-]  # of Euler and Maclaurin
+# Those of Euler and Maclaurin.
+_CORRECTIONS = [float(scipy.special.bernoulli(k)[-1]) / math.factorial(k) for k in range(2, 18, 2)]
 
 
 def _hurwitz(s: Any, q: Any) -> Any:
@@ -65,16 +64,29 @@ def _gamma_ratio(top: Any, *bottom: Any) -> Any:
     return sp.gamma(top) * math.prod(map(sp.rgamma, bottom))
 
 
-def _binom_slope(index: int, x: Any, y: Any, out: Any) -> Any:
-    of_rest = sp.psi(x - y + 1)
-    usual = out * (of_rest - sp.psi(y + 1) if index else sp.psi(x + 1) - of_rest)
-    at_zero = slope(lambda x, y: _gamma_ratio(x + 1, y + 1, x - y + 1), [x, y], index)
-    return np.where(out == 0, at_zero, usual)
+def _ratio_slope(ratio: Formula, x: Any, out: Any, of_logarithm: Any) -> Any:
+    """Of `out = ratio(x)`. Where that is zero, the slope of its logarithm is infinite."""
+    return np.where(out == 0, slope(ratio, [x], 0), out * of_logarithm)
 
 
-def _poch_slope(index: int, z: Any, m: Any, out: Any) -> Any:
-    usual = out * (sp.psi(z + m) if index else sp.psi(z + m) - sp.psi(z))
-    return np.where(out == 0, slope(lambda z, m: _gamma_ratio(z + m, z), [z, m], index), usual)
+def _binom(x: Any, y: Any) -> Any:
+    return _gamma_ratio(x + 1, y + 1, x - y + 1)
+
+
+def _binom_by_x(x: Any, y: Any, out: Any) -> Any:
+    return _ratio_slope(lambda x: _binom(x, y), x, out, sp.psi(x + 1) - sp.psi(x - y + 1))
+
+
+def _binom_by_y(x: Any, y: Any, out: Any) -> Any:
+    return _ratio_slope(lambda y: _binom(x, y), y, out, sp.psi(x - y + 1) - sp.psi(y + 1))
+
+
+def _poch_by_z(z: Any, m: Any, out: Any) -> Any:
+    return _ratio_slope(lambda z: _gamma_ratio(z + m, z), z, out, sp.psi(z + m) - sp.psi(z))
+
+
+def _poch_by_m(z: Any, m: Any, out: Any) -> Any:
+    return _ratio_slope(lambda m: _gamma_ratio(z + m, z), m, out, sp.psi(z + m))
 
 
 rule("rgamma", "z", z=_rgamma_slope)
@@ -85,17 +97,7 @@ rule(
     a=lambda a, b, out: out * (sp.psi(a) - sp.psi(a + b)),
     b=lambda a, b, out: out * (sp.psi(b) - sp.psi(a + b)),
 )
-rule(
-    "binom",
-    "x y",
-    x=lambda x, y, out: _binom_slope(0, x, y, out),
-    y=lambda x, y, out: _binom_slope(1, x, y, out),
-)
-rule(
-    "poch",
-    "z m",
-    z=lambda z, m, out: _poch_slope(0, z, m, out),
-    m=lambda z, m, out: _poch_slope(1, z, m, out),
-)
+rule("binom", "x y", x=_binom_by_x, y=_binom_by_y)
+rule("poch", "z m", z=_poch_by_z, m=_poch_by_m)
 rule("_zeta", "x q", x=lambda x, q: slope(_hurwitz, [x, q], 0), q=lambda f, x, q: -x * f(x + 1, q))
 rule("_riemann_zeta zetac", "x", like=_riemann)

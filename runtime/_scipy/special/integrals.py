@@ -84,19 +84,21 @@ RULES_OF_SEVERAL["fresnel"] = (
 
 
 def _near_zero_or(elsewhere: Any, m: Any, factor: float, a: float, b: float) -> Any:
-    """Legendre's forms of the derivatives divide by m. The hypergeometric ones do not."""
+    """Legendre's forms of the derivatives divide by m, and `factor * 2F1(a, b; 2; m)` does not."""
     is_small = abs(m) < 0.25
     return np.where(is_small, factor * sp.hyp2f1(a, b, 2.0, np.where(is_small, m, 0)), elsewhere)
 
 
 def _ellipk_slope(m: Any, complement: Any, out: Any) -> Any:
-    return _near_zero_or((sp.ellipe(m) / complement - out) / (2 * m), m, math.pi / 8, 1.5, 1.5)
+    legendre = (sp.ellipe(m) / complement - out) / (2 * m)
+    return _near_zero_or(legendre, m, factor=math.pi / 8, a=1.5, b=1.5)
+
+
+def _ellipe_slope(m: Any, out: Any) -> Any:
+    legendre = (out - sp.ellipk(m)) / (2 * m)
+    return _near_zero_or(legendre, m, factor=-math.pi / 8, a=0.5, b=1.5)
 
 
 rule("ellipk", "m", m=lambda m, out: _ellipk_slope(m, 1 - m, out))
 rule("ellipkm1", "p", p=lambda p, out: -_ellipk_slope(1 - p, p, out))
-rule(
-    "ellipe",
-    "m",
-    m=lambda m, out: _near_zero_or((out - sp.ellipk(m)) / (2 * m), m, -math.pi / 8, 0.5, 1.5),
-)
+rule("ellipe", "m", m=_ellipe_slope)

@@ -92,9 +92,8 @@ def _over_density(family: Family, orders: Orders, shapes: Any, statistics: Any) 
     for on_log in itertools.product((False, True), repeat=len(others)):
         taken = tuple(itertools.compress(others, on_log))
         left = tuple(order for order, is_taken in zip(others, on_log) if not is_taken)
-        of_log = (0 if taken else statistics[first]) - family.log_normaliser(
-            (first, *taken), *shapes
-        )
+        linear_part = 0 if taken else statistics[first]  # which a second derivative removes
+        of_log = linear_part - family.log_normaliser((first, *taken), *shapes)
         total = total + of_log * _over_density(family, left, shapes, statistics)
     return total
 

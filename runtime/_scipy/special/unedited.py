@@ -25,7 +25,8 @@ def _logsumexp(
     dtype = np.result_type(*(x.dtype for x in given), 1.0)
     parts = np.broadcast_arrays(*(np.atleast_1d(as_var(x, "logsumexp", dtype)) for x in given))
     exponents: Any = parts[0]
-    counted: Any = exponents.real if b is None else np.where(parts[1] == 0, -np.inf, exponents.real)
+    weights: Any = None if b is None else parts[1]
+    counted: Any = exponents.real if b is None else np.where(weights == 0, -np.inf, exponents.real)
     shift: Any = ufunc_methods.reduce(
         np.maximum, counted.detach(), axis, keepdims=True, initial=-np.inf
     )
@@ -41,7 +42,7 @@ def _logsumexp(
         results = [np.log1p(others + ties) + shift]
     else:
         if b is not None:
-            terms = np.where((parts[1] == 0) & ~np.isfinite(terms), 0, parts[1] * terms)
+            terms = np.where((weights == 0) & ~np.isfinite(terms), 0, weights * terms)
         total = np.sum(terms, axis, keepdims=True)
         results = [np.log(abs(total) if return_sign else total) + shift]
         results += [np.sign(total)] if return_sign else []

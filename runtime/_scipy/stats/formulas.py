@@ -29,9 +29,9 @@ def _genpareto_logsf(_: Any, x: Any, c: Any) -> Any:
 
 
 @replaces(_genpareto._logpdf)
-def _genpareto_logpdf(_: Any, x: Any, c: Any) -> Any:
+def _genpareto_logpdf(distribution: Any, x: Any, c: Any) -> Any:
     is_end_of_uniform = (c == -1) & (x == 1)
-    return np.where(is_end_of_uniform, 0, (c + 1) * _genpareto_logsf(_, x, c))
+    return np.where(is_end_of_uniform, 0, (c + 1) * _genpareto_logsf(distribution, x, c))
 
 
 @replaces(_genextreme._logcdf)
@@ -65,6 +65,7 @@ def _student_logpdf(_: Any, x: Any, df: Any) -> Any:
 
 
 def _skewing(x: Any, a: Any) -> Any:
+    """`a * x`. At an infinite x the density is 0 whatever this is, but 0 * inf would be NaN."""
     return np.where(np.isinf(x), 0, a * x)
 
 
@@ -114,8 +115,8 @@ def _vonmises_logpdf(_: Any, x: Any, kappa: Any) -> Any:
 
 
 @replaces(_vonmises._pdf)
-def _vonmises_pdf(_: Any, x: Any, kappa: Any) -> Any:
-    return np.exp(_vonmises_logpdf(_, x, kappa))
+def _vonmises_pdf(distribution: Any, x: Any, kappa: Any) -> Any:
+    return np.exp(_vonmises_logpdf(distribution, x, kappa))
 
 
 @replaces(_nbinom._logcdf)

@@ -63,21 +63,23 @@ def _outside(method: str, is_above: Any) -> Any:
 
 def _continuous(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
     z = (_as_double(x) - loc) / scale
-    is_density = method.endswith("pdf")
-    mask = "_support_mask" if is_density else "_open_support_mask"
     inside = evaluate(distribution, f"_{method}", z, *shapes)
-    if is_density:
+    if method in ("pdf", "logpdf"):
         inside = inside / scale if method == "pdf" else inside - np.log(scale)
-    is_above = not is_density and z >= evaluate(distribution, "_get_support", *shapes)[1]
-    result = np.where(evaluate(distribution, mask, z, *shapes), inside, _outside(method, is_above))
-    return _select(z == z, result, distribution.badvalue)
+        is_inside = evaluate(distribution, "_support_mask", z, *shapes)
+        outside, _ = _BELOW_AND_ABOVE_SUPPORT[method]  # the same on both sides
+    else:
+        _, highest = evaluate(distribution, "_get_support", *shapes)
+        is_inside = evaluate(distribution, "_open_support_mask", z, *shapes)
+        outside = _outside(method, z >= highest)
+    return _select(z == z, np.where(is_inside, inside, outside), distribution.badvalue)
 
 
 def _discrete(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
     k = x - loc
     k = k.detach() if isinstance(k, Var) else k  # all methods are steps in it
     lowest, highest = evaluate(distribution, "_get_support", *shapes)
-    if method.endswith("pmf"):
+    if method in ("pmf", "logpmf"):
         is_inside = (k >= lowest) & (k <= highest) & (np.floor(k) == k)
     else:
         is_inside = (k >= lowest) & (k < highest) & np.isfinite(k)

@@ -37,6 +37,6 @@ def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
     log_determinant = np.where(is_definite, 2 * np.log(factor.diagonal()).sum(), np.nan)
     psd._M, psd._pinv = callees.callee(np.asarray)(matrix), None
     psd.rank, psd.V = len(given), np.zeros((len(given), 0))
-    psd.U, psd.log_pdet, psd.eps = operands.track_all(
-        (np.linalg.inv(factor).T, log_determinant, 1e3 * threshold)
-    )
+    psd.U = operands.track_all(np.linalg.inv(factor).T)
+    psd.log_pdet = operands.track_all(log_determinant)
+    psd.eps = operands.track_all(1e3 * threshold)  # SciPy's tolerance for lying in the support

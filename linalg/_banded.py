@@ -22,20 +22,22 @@ from ._systems import System
 class _Banded(System):
     """`a x`. Parts: the band, then the transposed band of its LU factors, and the pivots."""
 
+    kernel = "banded"
     solves_by_column = True
 
     def __init__(self, name: str, lower: int, upper: int) -> None:
         super().__init__(name)
         self.widths = lower, upper
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         _, lu, pivots = parts
         diagonal = lu[..., sum(self.widths)]
         self._require_regular(diagonal.all(axis=-1), "add a small number to its diagonal")
         x, gbtrs = np.empty_like(rhs), _lapack.routine("gbtrs", rhs.dtype)
+        trans = _lapack.CONJUGATE_TRANSPOSE if adjoint else _lapack.NO_TRANSPOSE
         for b, factors, swaps, out in _lapack.members(rhs, lu, pivots, x) if rhs.size else ():
             # SciPy's wrapper shifts the pivots in place for the length of the call.
-            out[...] = gbtrs(factors.T, *self.widths, b, swaps.copy(), trans=2 * adjoint)[0]
+            out[...] = gbtrs(factors.T, *self.widths, b, swaps.copy(), trans=trans)[0]
         return x
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
@@ -45,9 +47,10 @@ class _Banded(System):
 class _LowerBanded(System):
     """`a x` for a lower triangular band, which is its only part."""
 
+    kernel = "lower_banded"
     solves_by_column = True
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         self._require_regular(parts[0][..., 0, :].all(axis=-1), "remove the zero on its diagonal")
         x, tbtrs = np.empty_like(rhs), _lapack.routine("tbtrs", rhs.dtype)
         for b, band, out in _lapack.members(rhs, parts[0], x) if rhs.size else ():
@@ -61,9 +64,10 @@ class _LowerBanded(System):
 class _DefiniteBanded(System):
     """`a x` for a positive definite matrix. Parts: its lower band, then that of its factor."""
 
+    kernel = "definite_banded"
     solves_by_column = True
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         x, pbtrs = np.empty_like(rhs), _lapack.routine("pbtrs", rhs.dtype)
         for b, factor, out in _lapack.members(rhs, parts[1], x) if rhs.size else ():
             out[...] = pbtrs(factor, b, lower=True)[0]
@@ -80,6 +84,7 @@ def _factor_lu(outputs: list[Array], band: Array, lower: int, upper: int) -> Non
         factors = transposed.T  # with `lower` more rows on top, for what the swaps fill in
         factors[:lower], factors[lower:] = 0, matrix
         gbtrf = _lapack.routine("gbtrf", band.dtype)
+        # A zero pivot stays on the diagonal, where each solve looks for it.
         factors[...], pivots[...], _ = gbtrf(factors, lower, upper, overwrite_ab=True)
 
 

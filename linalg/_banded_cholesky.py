@@ -6,6 +6,7 @@ From `a = l l^H`, a change `x` of the factor solves `x l^H + l x^H = da` within 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._core.spec import Array
 from .._core.var import Var
 from . import _lapack
 from ._bands import adjoint_band, is_entry, shifted
-from ._lapack import product
+from ._lapack import CONJUGATE_TRANSPOSE, product
 from ._op import Cotangents, MatrixOp, add_present, adjoint, require
 from ._systems import System
 
@@ -54,27 +55,29 @@ class _Panels:
 def _sweep_panels(factor: Array, rhs: Array, backwards: bool) -> Array:
     factors, changes, reach = _Panels(factor), _Panels(rhs), len(factor) - 1
     factors.band[0, factors.n :] = 1  # the last panel is filled up with an identity
-    trsm = _lapack.routine("trsm", rhs.dtype)
+    # inv(l) x, inv(l^H) x, x inv(l) and x inv(l^H), for arguments l and x.
+    left = functools.partial(_lapack.routine("trsm", rhs.dtype), 1, lower=True)
+    left_adjoint = functools.partial(left, trans_a=CONJUGATE_TRANSPOSE)
+    right, right_adjoint = functools.partial(left, side=1), functools.partial(left_adjoint, side=1)
     # Takes the lower triangle and half the diagonal: `halved(h) + halved(h)^H = h`.
     halving = (np.tri(factors.width) - np.eye(factors.width) / 2).astype(rhs.real.dtype)
     carried = np.zeros((reach, reach), rhs.dtype)  # couples a panel with the top of the next one
     for start in reversed(factors.starts) if backwards else factors.starts:
         (square, below), (x_square, x_below) = factors.read(start), changes.read(start)
         if backwards:
-            x_below = trsm(1, square, x_below - product(carried, below), side=1, lower=1)
+            x_below = right(square, x_below - product(carried, below))
             x_square -= product(adjoint(x_below), below)
             inner = product(adjoint(square), x_square) * halving
-            half = trsm(1, square, inner + adjoint(inner), lower=1, trans_a=2)
-            whole = trsm(1, square, half, side=1, lower=1)
+            whole = right(square, left_adjoint(square, inner + adjoint(inner)))
             x_square, carried = whole * halving, whole[:reach, :reach]
         else:
             x_square *= halving
             whole = x_square + adjoint(x_square)
             whole[:reach, :reach] -= carried + adjoint(carried)
-            inner = trsm(1, square, trsm(1, square, whole, lower=1), side=1, lower=1, trans_a=2)
+            inner = right_adjoint(square, left(square, whole))
             x_square = product(square, inner * halving)
             x_below -= product(below, adjoint(x_square))
-            x_below = trsm(1, square, x_below, side=1, lower=1, trans_a=2)
+            x_below = right_adjoint(square, x_below)
             carried = product(x_below, adjoint(below))
         changes.write(start, x_square, x_below)
     return changes.result()
@@ -100,7 +103,9 @@ def _substitute(factor: Array, rhs: Array, backwards: bool) -> Array:
 class _FactorChange(System):
     """The lower band of `x l^H + l x^H`. Its only part is `l`, and diagonals are real."""
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    kernel = "factor_change"
+
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         is_narrow = rhs.dtype.kind == "f" and rhs.shape[-2] - 1 <= _NARROW
         x, sweep = np.empty_like(rhs), _substitute if is_narrow else _sweep_panels
         for factor, given, out in _lapack.members(parts[0], rhs, x):

@@ -25,7 +25,7 @@ _SMALLEST_ANCHOR = 1e-3
 
 def _inspector(
     name: str, inspect: Callable[..., None], inspect_derived: Callable[..., None]
-) -> Any:
+) -> Callable[..., Any]:
     """A function `(derivative, context, op)` that rules call to have a derivative looked at. It
     returns the derivative. Recorded, it becomes an op, so that the check happens on the values.
     What that op's own derivatives pass through it goes to `inspect_derived`."""
@@ -34,12 +34,11 @@ def _inspector(
         outputs[0][...] = either(x, context, op, derived)
 
     def rule(given: Cotangents, op: str, derived: bool) -> Sequence[Any]:
-        return [either(given.douts[0], given.inputs[1], op, True)]
+        return [either(given.douts[0], given.inputs[1], op, derived=True)]
 
     def build(x: Var, context: Var, op: str, derived: bool = False) -> Var:
-        return matrix_op([x, context.detach()], [(x._dims[-2:], x.dtype)], op=op, derived=derived)[
-            0
-        ]
+        types = [(x._dims[-2:], x.dtype)]
+        return matrix_op([x, context.detach()], types, op=op, derived=derived)[0]
 
     @recordable(build)
     def either(x: Any, context: Any, op: str, derived: bool = False) -> Any:
@@ -124,7 +123,7 @@ def _anchors(vectors: Any, prefer_first: bool) -> tuple[Any, Any]:
     """Where each column has its anchor, and a row of those entries."""
     sizes = abs(vectors)
     row = sizes.argmax(-2, keepdims=True)
-    if prefer_first:
+    if prefer_first:  # row 0, unless that entry is too small
         row = row * (sizes[..., :1, :] < _SMALLEST_ANCHOR)
     is_anchor = np.arange(vectors.shape[-2])[:, None] == row
     return is_anchor, np.where(is_anchor, vectors, 0).sum(-2, keepdims=True)

@@ -79,7 +79,7 @@ def _build_cofactors(a: Var, lu: Var, pivots: Var) -> Var:
 
 
 @recordable(_build_cofactors)
-def _cofactors(a: Any, lu: Any, pivots: Any) -> Any:
+def _cofactors(a: Array, lu: Array, pivots: Array) -> Any:
     # det * inverse is accurate however ill-conditioned, as long as both are representable.
     det = _parity(pivots) * _product(diagonal(lu))
     cofactors = det[..., None, None] * inverse_from_lu(a, lu, pivots).mT
@@ -103,7 +103,7 @@ def _build_cofactor_slope(a: Var, direction: Var) -> Var:
 
 
 @recordable(_build_cofactor_slope)
-def _cofactor_slope(a: Any, direction: Any) -> Any:
+def _cofactor_slope(a: Array, direction: Array) -> Any:
     """The derivative of the cofactors along a direction, found where `a` is diagonal."""
     u, s, vh, phase = _singular_basis(a)
     rotated, is_diagonal = adjoint(u) @ direction @ adjoint(vh), np.eye(s.shape[-1], dtype=bool)

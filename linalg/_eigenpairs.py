@@ -49,7 +49,7 @@ def _fill_pairs(outputs: list[Array], a: Array, solver: Solver, part: slice, cal
 
 
 @recordable(lambda a: [x.stop_grad() for x in eigh_any_phase("eigh", a.detach())])
-def _constant_spectrum(a: Any) -> Any:
+def _constant_spectrum(a: Array) -> tuple[Array, Array]:
     values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty_like(a)
     for matrix, w, v in _lapack.members(a, values, vectors):
         w[...], v[...] = scipy_pairs(matrix, driver="evd")
@@ -112,7 +112,7 @@ def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
 def pairs_by(op: str, solver: Solver, a: Var, part: slice) -> list[Var]:
     """The pairs in `part` of matrices that are Hermitian in full, with the solver's signs."""
     n, count = a._dims[-1], part.stop - part.start
-    if not count:
+    if not count:  # empty, of shapes (..., 0) and (..., n, 0)
         return [a.real[..., :0].sum(-2), a[..., :0]]
     types = [((count,), real_dtype(a.dtype)), ((n, count), a.dtype)]
     return _PAIRS([a], types, solver=solver, part=part, caller=op)
@@ -185,11 +185,14 @@ def _solve(
     b: VarLike | None,
     by_index: tuple[int, int] | None,
     by_value: tuple[float, float] | None,
+    any_signs: bool,
 ) -> EighResult:
-    lower, a, restore = is_lower(op, uplo), square_matrices(op, a), None
+    lower, restore = is_lower(op, uplo), None
     is_subset = by_index is not None or by_value is not None
-    if b is not None or is_subset:
-        a = _from_triangle(op, a, lower)
+    if b is None and not is_subset:
+        values, vectors = eigh_any_phase(op, a, uplo, any_signs=any_signs)
+        return EighResult(values, with_real_anchors(vectors, lower))
+    a = _from_triangle(op, a, lower)
     if b is not None:
         a, restore = standard_form(op, a, _from_triangle(op, b, lower))
     if is_subset:
@@ -198,7 +201,7 @@ def _solve(
         solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices)
         values, vectors = pairs_by(op, solver, a, part)
     else:
-        values, vectors = eigh_any_phase(op, a, uplo, any_signs=op == "eigvalsh")
+        values, vectors = eigh_any_phase(op, a, uplo, any_signs=any_signs)
     vectors = with_real_anchors(vectors, lower)
     return EighResult(values, vectors if restore is None else restore(vectors))
 
@@ -218,7 +221,7 @@ def eigh(
 
     The gradient is Hermitian if `a` is, and otherwise that of the triangle.
     """
-    return _solve("eigh", a, UPLO, b, subset_by_index, subset_by_value)
+    return _solve("eigh", a, UPLO, b, subset_by_index, subset_by_value, any_signs=False)
 
 
 def eigvalsh(
@@ -230,4 +233,5 @@ def eigvalsh(
     subset_by_value: tuple[float, float] | None = None,
 ) -> Var:
     """The ascending eigenvalues of Hermitian matrices, from one triangle. See `eigh`."""
-    return _solve("eigvalsh", a, UPLO, b, subset_by_index, subset_by_value).eigenvalues
+    values, _ = _solve("eigvalsh", a, UPLO, b, subset_by_index, subset_by_value, any_signs=True)
+    return values

@@ -24,7 +24,7 @@ def _unit(x: Any) -> Any:
 
 
 @recordable(lambda x: _unit(x.detach()))
-def _scale_of(x: Any) -> Any:
+def _scale_of(x: Array) -> Any:
     return _unit(x)
 
 

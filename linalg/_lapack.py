@@ -2,6 +2,9 @@
 
 NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and alternating between the two is
 slow. So the rules of the ops that use this module also multiply through it.
+
+LAPACK's `info` is ignored only where it can report nothing but a malformed call, or a zero pivot,
+which stays on the diagonal for whoever uses the factors.
 """
 
 from __future__ import annotations
@@ -17,8 +20,9 @@ from .._callbacks.recording import recordable
 from .._core.convert import as_var
 from .._core.spec import Array, DType
 from .._ops import products
-from ._op import store
+from ._op import conj, store
 
+NO_TRANSPOSE, CONJUGATE_TRANSPOSE = 0, 2  # the codes of SciPy's wrappers
 _QR_BLOCK = 64
 _THREADED_FROM = 48  # smaller products use one thread, so either library will do
 
@@ -50,6 +54,7 @@ def _in_fortran_order(x: Array) -> tuple[Array, bool]:
 
 
 def _product_of_matrices(a: Array, b: Array) -> Any:
+    """As the transpose of `b.T @ a.T`, which leaves it in C order."""
     (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
     return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
 
@@ -87,9 +92,10 @@ def factor_lu(a: Array, lu: Array, pivots: Array) -> None:
 def solve_lu(lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
     x = np.empty_like(b.mT, order="C").mT
     store(x, b)
+    trans = CONJUGATE_TRANSPOSE if adjoint else NO_TRANSPOSE
     for matrix, swaps, out in members(lu, pivots, x) if b.size else ():
         # SciPy's wrapper shifts the pivots in place for the length of the call.
-        routine("getrs", b.dtype)(matrix, swaps.copy(), out, trans=2 * adjoint, overwrite_b=True)
+        routine("getrs", b.dtype)(matrix, swaps.copy(), out, trans=trans, overwrite_b=True)
     return x
 
 
@@ -97,8 +103,8 @@ def invert_lu(lu: Array, pivots: Array) -> Array:
     """The inverses. A singular member's is NaN."""
     inverse = np.array(lu.mT, order="C").mT
     for matrix, swaps in members(inverse, pivots) if lu.size else ():
-        block_rows = 64 * len(swaps)
-        if routine("getri", lu.dtype)(matrix, swaps.copy(), block_rows, overwrite_lu=True)[1]:
+        workspace = 64 * len(swaps)  # for blocks of 64 columns
+        if routine("getri", lu.dtype)(matrix, swaps.copy(), workspace, overwrite_lu=True)[1]:
             matrix[...] = np.nan
     return inverse
 
@@ -106,7 +112,7 @@ def invert_lu(lu: Array, pivots: Array) -> Array:
 def solve_triangular(a: Array, b: Array, lower: bool, unit: bool, adjoint: bool) -> Array:
     """A zero on the diagonal gives inf or NaN, not an error."""
     if adjoint:
-        a, lower = a.mT.conj() if a.dtype.kind == "c" else a.mT, not lower
+        a, lower = conj(a).mT, not lower
     by_rows = b.strides[-1] == b.itemsize  # solve in the order that `b` has, to save transposing
     x = np.array(b, order="C") if by_rows else np.array(b.mT, order="C").mT
     for matrix, out in members(a, x) if b.size else ():
@@ -150,36 +156,3 @@ def factor_qr(a: Array, q: Array, r: Array) -> None:
             overwrite_c=True,
         )[0]
     store(q, basis)
-
-
-def factor_schur(a: Array, t: Array, z: Array) -> None:
-    """Fill the Schur form and its basis. The form of a Hermitian matrix is exactly diagonal."""
-    import scipy.linalg
-
-    for matrix, form, basis in members(a, t, z):
-        if np.array_equal(matrix, matrix.conj().T):
-            values, basis[...], _ = routine("heevd" if a.dtype.kind == "c" else "syevd", a.dtype)(
-                matrix
-            )
-            form[...] = np.diag(values)
-        else:
-            form[...], basis[...] = scipy.linalg.schur(matrix, check_finite=False)
-
-
-def solve_schur_sylvester(
-    left: Array, right: Array, c: Array, adjoint: bool
-) -> tuple[Array, Array]:
-    """Solve `left x + x right = c` for Schur forms. Also return which members had one solution."""
-    values = [form.diagonal(0, -2, -1) for form in (left, right)]
-    if all(np.count_nonzero(t) == np.count_nonzero(d) for t, d in zip((left, right), values)):
-        sums = values[0][..., None] + values[1][..., None, :]
-        scale = (abs(values[0])[..., None] + abs(values[1])[..., None, :]).max(
-            (-2, -1), keepdims=True
-        )
-        regular = (abs(sums) > np.finfo(c.dtype).eps * scale).all(axis=(-2, -1))
-        return np.where(c == 0, 0, c / (sums.conj() if adjoint else sums)), regular
-    x, regular, operation = np.empty_like(c), np.ones(c.shape[:-2], bool), "C" if adjoint else "N"
-    for a, b, rhs, out, flag in members(left, right, c, x, regular):
-        solution, scale, perturbed = routine("trsyl", c.dtype)(a, b, rhs, operation, operation)
-        out[...], flag[...] = solution / scale, not perturbed
-    return x, regular

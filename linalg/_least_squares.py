@@ -39,15 +39,16 @@ class _Coupling(System):
     Parts: n and x, then the svd and which of its values are kept.
     """
 
+    kernel = "coupling"
     n_operators = 2
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         _, _, u, s, vh, kept = parts
         if kept.all():
             return rhs
         ratios = np.where(~kept[..., None] & kept[..., None, :], s[..., None] / s[..., None, :], 0)
         gain = ratios**2 / ((1 - ratios) * (1 + ratios))
-        return rhs + u @ (u.conj().mT @ rhs @ vh.conj().mT * gain) @ vh
+        return np.asarray(rhs + u @ (u.conj().mT @ rhs @ vh.conj().mT * gain) @ vh)
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
         dropped, inverse = operators
@@ -72,22 +73,22 @@ def _truncate(outputs: list[Array], a: Array, u: Array, s: Array, vh: Array, kep
 
 def _truncate_rule(given: Cotangents) -> Sequence[Any]:
     """For a tall matrix. The products are grouped so that none is larger than it."""
-    (a, *factors), (x, dropped), (g, to_dropped) = given.inputs, given.outputs, given.douts
+    (a, u, s, vh, kept), (x, dropped), (g, to_dropped) = given.inputs, given.outputs, given.douts
     row_projector, direct = x @ a, None
 
     def off_columns(m: Any) -> Any:
         return m - a @ (x @ m)
 
     if to_dropped is not None:  # dropped = a - a x a
-        to_dropped = np.where(factors[-1].all(axis=-1)[..., None, None], 0, to_dropped)
+        to_dropped = np.where(kept.all(axis=-1)[..., None, None], 0, to_dropped)
         direct = off_columns(to_dropped) - to_dropped @ row_projector
         g = add_present(g, -(adjoint(a) @ to_dropped) @ adjoint(a))
     g_x = g @ adjoint(x)
-    weight = _COUPLING.solve(adjoint(g) + dropped @ g_x, dropped, x, *factors)
+    weight = _COUPLING.solve(adjoint(g) + dropped @ g_x, dropped, x, u, s, vh, kept)
     off_rows = adjoint(g_x) - adjoint(g_x) @ row_projector
     small = off_rows - g_x + x @ (adjoint(x) @ (adjoint(weight) @ dropped))
     in_range = off_columns(weight)
-    size = abs(factors[1][..., :1, None])  # scaling by it keeps x x^H from overflowing
+    size = abs(s[..., :1, None])  # scaling by it keeps x x^H from overflowing
     size = np.where(size > 0, size, 1)
     outside = in_range / size @ ((x * size) @ adjoint(x))
     return [add_present(direct, adjoint(x) @ small + outside)]
@@ -101,9 +102,9 @@ def truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
     rows, columns = a._dims[-2:]
     if rows < columns:
         return adjoint(truncated_inverse(adjoint(a), [adjoint(vh), s, adjoint(u)], kept))
-    return _TRUNCATE([a, u, s, vh, kept], [((columns, rows), a.dtype), ((rows, columns), a.dtype)])[
-        0
-    ]
+    types = [((columns, rows), a.dtype), ((rows, columns), a.dtype)]
+    inverse, _dropped = _TRUNCATE([a, u, s, vh, kept], types)
+    return inverse
 
 
 def above_cutoff(op: str, s: Var, relative: VarLike) -> Var:
@@ -129,8 +130,10 @@ def pinv(
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("pinv: rcond and rtol mean the same; give one of them")
     a = as_hermitian("pinv", a) if hermitian else matrices("pinv", a)
-    if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else default_cutoff(a) if rtol is None else rtol
+    if rtol is not _UNSET:
+        rcond = default_cutoff(a) if rtol is None else rtol
+    elif rcond is None:
+        rcond = 1e-15
     factors = svd_any_phase("pinv", a.detach())
     return truncated_inverse(a, factors, above_cutoff("pinv", factors[1], rcond))
 
@@ -160,11 +163,9 @@ def lstsq(a: VarLike, b: VarLike, rcond: float | None = None) -> LstsqResult:
     weights: Any = np.where(kept, 1 / s, 0)
     x = x + (adjoint(vh) @ (weights[..., None] * (adjoint(u) @ rhs)) - x).detach()
 
-    rank, is_single = (
-        kept.sum(-1).astype(np.int32),
-        not stack and not s._handle.flags & reads.TRACED,
-    )
-    if rows > columns and (not is_single or reads.peek(rank) == columns):
+    rank = kept.sum(-1).astype(np.int32)
+    can_read_rank = not stack and not s._handle.flags & reads.TRACED
+    if rows > columns and (not can_read_rank or reads.peek(rank) == columns):
         residuals = squared_magnitude(rhs - a @ x).sum(-2)
     else:
         residuals = constant(0, (*stack, 0), real_dtype(a.dtype))

@@ -10,13 +10,13 @@ import functools
 import importlib
 import itertools
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from .._core.engine import glue, lib
 
-_DTYPES = {
+_DOUBLE_DTYPES = {"d": lib.HG_FLOAT64, "D": lib.HG_COMPLEX128}  # by NumPy's type codes
+_DTYPES = {  # by LAPACK's prefixes
     "s": lib.HG_FLOAT32,
     "d": lib.HG_FLOAT64,
     "c": lib.HG_COMPLEX64,
@@ -50,10 +50,12 @@ def _lend_threads(blas: int, module: ModuleType) -> None:
     """Only OpenBLAS on pthreads is known to be safe and quick under threads of ours."""
     library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
     for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
-        names = ("get_parallel", "get_num_threads", "set_num_threads")
-        found: list[Any] = [getattr(library, f"{prefix}_{name}{suffix}", None) for name in names]
-        if None not in found and found[0]() == _USES_PTHREADS:
-            addresses = (ctypes.cast(function, ctypes.c_void_p).value for function in found[1:])
+        get_parallel, get_threads, set_threads = (
+            getattr(library, f"{prefix}_{name}{suffix}", None)
+            for name in ("get_parallel", "get_num_threads", "set_num_threads")
+        )
+        if get_parallel and get_threads and set_threads and get_parallel() == _USES_PTHREADS:
+            addresses = (ctypes.cast(f, ctypes.c_void_p).value for f in (get_threads, set_threads))
             lib.hg_lend_blas_threads(blas, *addresses)
             return
 
@@ -67,17 +69,17 @@ def lend_numpys_spectra() -> None:
         if not isinstance(gufunc, np.ufunc) or gufunc.signature != signature:
             continue
         for index, types in enumerate(gufunc.types):
-            if types[0] in "dD":
-                dtype = _DTYPES["d" if types[0] == "d" else "z"]
+            if (dtype := _DOUBLE_DTYPES.get(types[0])) is not None:
                 lib.hg_lend_routine(routine, dtype, glue.ufunc_loop(gufunc, index)[0])
 
 
 @functools.cache
 def lend_scipys_lapack() -> None:
     """On first use, since the import takes 0.3 s."""
-    modules = [importlib.import_module(f"scipy.linalg.cython_{x}") for x in ("blas", "lapack")]
-    _lend_threads(lib.HG_SCIPYS_BLAS, modules[0])
-    capsules = {**modules[0].__pyx_capi__, **modules[1].__pyx_capi__}
+    from scipy.linalg import cython_blas, cython_lapack
+
+    _lend_threads(lib.HG_SCIPYS_BLAS, cython_blas)
+    capsules = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}
     if not _capsule_name(capsules["dgetrf"]).startswith(b"void (int *"):
         return  # it was built for 64-bit integers
     for (name, routine), (letter, dtype) in itertools.product(_ROUTINES.items(), _DTYPES.items()):

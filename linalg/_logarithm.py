@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.spec import Array
 from .._core.var import Var, VarLike
-from . import _lapack
+from . import _lapack, _schur
 from ._frechet import MatrixFunction
 from ._lapack import product
 from ._op import (
@@ -47,7 +47,7 @@ def _definite_spectrum(a: Array) -> tuple[Array, Array] | None:
 def _triangular_form(a: Array) -> tuple[Array, Array]:
     """The complex Schur form and its basis. It raises if there is no logarithm of this dtype."""
     form, basis = np.empty(a.shape, complex), np.empty(a.shape, complex)
-    _lapack.factor_schur(a.astype(complex), form, basis)
+    _schur.factor("logm", a.astype(complex), form, basis)
     values, n = diagonal(form), a.shape[-1]
     require("logm", values.all(axis=-1), "is singular", "add a multiple of the identity")
     # Rounding must not choose the side of the branch cut.
@@ -65,12 +65,13 @@ def _of_triangle(form: Array, direction: Array | None) -> Array:
     import scipy.linalg
 
     root, identity, n_roots = form, np.eye(len(form), dtype=complex), 0
-    while _NEAR < np.linalg.norm(root - identity, 1) < np.inf:
+    while np.isfinite(root).all() and np.linalg.norm(root - identity, 1) > _NEAR:
         root, n_roots = np.triu(scipy.linalg.sqrtm(root)).astype(complex), n_roots + 1
         if direction is not None:
-            direction = _lapack.solve_schur_sylvester(root, root, direction, False)[0]
+            direction = _schur.solve_sylvester(root, root, direction, of_adjoints=False)[0]
     total, excess = np.zeros_like(form), root - identity
     for node, weight in _gauss_rule():
+        # So near the identity, it cannot be singular.
         inverse = _lapack.routine("trtri", form.dtype)(identity + (node + 1) / 2 * excess)[0]
         right = excess if direction is None else product(direction, inverse)
         total += weight / 2 * product(inverse, right)

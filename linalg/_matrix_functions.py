@@ -71,8 +71,11 @@ def _root_of_schur_form(form: Array) -> Array:
         rounding = len(values) * np.finfo(form.dtype).eps * abs(values).max()
         return np.diag(np.sqrt(np.where((values.real < 0) & (abs(values) <= rounding), 0, values)))
     root = scipy.linalg.sqrtm(form)
-    is_complex = form.dtype.kind == "f" and abs(root.imag).max() > 1e-6 * abs(root).max()
-    root = root if form.dtype.kind == "c" else root.real * np.nan**is_complex
+    if form.dtype.kind == "f":
+        if abs(root.imag).max() > 1e-6 * abs(root).max():
+            return np.full_like(form, np.nan)
+        root = root.real
+    # Below the diagonal, the root has entries only in the form's own 2 by 2 blocks.
     return np.where((form != 0) | ~np.tri(len(form), k=-1, dtype=bool), root, 0)
 
 

@@ -29,7 +29,7 @@ def matrix_power(a: VarLike, n: int) -> Var:
         return identity(broadcast_to(identity_like(base), base._dims))
     base = inv(base) if n < 0 else base
     result = aliases.whole(base)
-    for bit in f"{abs(n):b}"[1:]:
+    for bit in f"{abs(n):b}"[1:]:  # the binary digits after the leading 1
         result = result @ result @ base if bit == "1" else result @ result
     return result
 
@@ -40,9 +40,9 @@ def multi_dot(arrays: Sequence[VarLike]) -> Var:
     if len(chain) == 2:
         return products.dot(*chain)
     if (
-        not chain[1:]
+        len(chain) < 2
         or any(x.ndim != 2 for x in chain[1:-1])
-        or {chain[0].ndim, chain[-1].ndim} - {1, 2}
+        or any(end.ndim not in (1, 2) for end in (chain[0], chain[-1]))
     ):
         raise ValueError(
             f"multi_dot: shapes {[x.shape for x in chain]} are no chain; pass two or more "

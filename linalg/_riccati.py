@@ -55,9 +55,10 @@ def _solve_one(inputs: Sequence[Array], discrete: bool, balanced: bool) -> Array
     import scipy.linalg
 
     a, b, q, r, e, s = inputs
-    optional = None if np.array_equal(e, np.eye(len(e))) else e, s if s.any() else None
+    given_e = None if np.array_equal(e, np.eye(len(e))) else e
+    given_s = s if s.any() else None
     solver = getattr(scipy.linalg, _name(discrete))
-    x: Array = solver(a, b, hermitian_part(q), hermitian_part(r), *optional, balanced)
+    x: Array = solver(a, b, hermitian_part(q), hermitian_part(r), given_e, given_s, balanced)
     # Where there is no solution, SciPy may return huge numbers instead of raising.
     poles = np.linalg.eigvals(np.linalg.solve(e, a - b @ _gain(inputs, x, discrete)))
     growth, scale = (abs(poles) - 1, 1) if discrete else (poles.real, abs(poles).max())
@@ -70,7 +71,8 @@ def _solve(outputs: list[Array], *inputs: Array, discrete: bool, balanced: bool)
     op = _name(discrete)
     for x in inputs:
         require_finite(op, x)
-    for name, weights in zip("qr", inputs[2:4]):
+    _, _, q, r, _, _ = inputs
+    for name, weights in (("q", q), ("r", r)):
         is_hermitian = is_hermitian_to_rounding(weights, widened=False)
         require(op, is_hermitian, f"has a {name} that is not Hermitian", "symmetrise it")
     solved = np.ones(inputs[0].shape[:-2], bool)
@@ -116,7 +118,8 @@ def _riccati(
     e = np.eye(n, dtype=a.dtype) if e is None else e
     s = np.zeros((n, m), a.dtype) if s is None else s
     operands = floating(op, a, b, q, r, e, s)
-    for name, x, core in zip("bqres", operands[1:], [(n, m), (n, n), (m, m), (n, n), (n, m)]):
+    cores = {"a": (n, n), "b": (n, m), "q": (n, n), "r": (m, m), "e": (n, n), "s": (n, m)}
+    for x, (name, core) in zip(operands, cores.items()):
         if x._dims[-2:] != core:
             raise ValueError(
                 f"{op}: {name} has shape {x.shape}; for {n} states and {m} controls it must be "

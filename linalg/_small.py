@@ -20,12 +20,19 @@ from .._core.var import Var
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
 
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
-# As in native/small/routes.c and block.h.
+# Orders by the kind of dtype, as in native/small/routes.c.
 _ALWAYS_IN_LANES = {"f": 16, "c": 8}
 _MOST_IN_LANES = {"f": 96, "c": 64}
-_OPTIONS = ("adjoint", "lower", "unit", "widened", "full", "prefer_first", "any_signs")
-_OPTION_BITS = {name: 1 << place for place, name in enumerate(_OPTIONS)}
-_LAPACKS_SIGNS = 1 << len(_OPTIONS)
+_OPTION_BITS = {  # HG_ADJOINT and the others of native/small/block.h
+    "adjoint": 1,
+    "lower": 2,
+    "unit": 4,
+    "widened": 8,
+    "full": 16,
+    "prefer_first": 32,
+    "any_signs": 64,
+}
+_LAPACKS_SIGNS = 128
 
 
 class _ThreadState(threading.local):

@@ -63,7 +63,7 @@ def inverse_or_nan(a: Var, lu: Var, pivots: Var, strict: bool = False) -> Var:
 
 
 @recordable(inverse_or_nan)
-def inverse_from_lu(a: Any, lu: Any, pivots: Any) -> Any:
+def inverse_from_lu(a: Array, lu: Array, pivots: Array) -> Array:
     inverse = _definite.invert_lu(a, lu, pivots)
     return _lapack.invert_lu(lu, pivots) if inverse is None else inverse
 
@@ -146,7 +146,7 @@ def cho_solve(c_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
     """Solve, given `(c, lower)`: a Cholesky factor and which triangle holds it."""
     (factor, lower), is_vector = as_pair("cho_solve", c_and_lower, "(c, lower)"), np.ndim(b) == 1
     factor, x = _operands("cho_solve", factor, b, is_vector)
-    for trans in "NC" if lower else "CN":
+    for trans in ("N", "C") if lower else ("C", "N"):
         x = _substitute("cho_solve", factor, x, trans, lower)
     return x[..., 0] if is_vector else x
 

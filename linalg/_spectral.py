@@ -93,7 +93,8 @@ def with_real_anchors(vectors: Var, lower: bool) -> Var:
     """LAPACK leaves the first entries real, or the last if it read the upper triangle."""
     if not _has_phases(vectors):
         return vectors
-    return vectors * phase_correction(vectors if lower else vectors[..., ::-1, :], True)
+    anchors_first = vectors if lower else vectors[..., ::-1, :]
+    return vectors * phase_correction(anchors_first, prefer_first=True)
 
 
 def eigh_with_phases(a: VarLike, uplo: str, widen: bool) -> EighResult:
@@ -143,9 +144,9 @@ def _eig_any_phase(op: str, a: VarLike, by_scipy: bool = False) -> list[Var]:
 def eig_with_phases(a: VarLike, by_scipy: bool) -> EigResult:
     """The signs depend on rounding, and so on whose LAPACK is called."""
     values, vectors = _eig_any_phase("eig", a, by_scipy)
-    return EigResult(
-        values, vectors * phase_correction(vectors, False) if _has_phases(vectors) else vectors
-    )
+    if _has_phases(vectors):
+        vectors = vectors * phase_correction(vectors, prefer_first=False)
+    return EigResult(values, vectors)
 
 
 def eig(a: VarLike) -> EigResult:
@@ -161,20 +162,15 @@ def eigvals(a: VarLike) -> Var:
 # ---- Singular values ----
 
 
-def checked_svd(op: str, a: Array, full: bool = False) -> Any:
-    require_finite(op, a)
-    return np.linalg.svd(a, full_matrices=full)
-
-
 def _svd(
     outputs: list[Array], a: Array, full: bool, driver: str | None, caller: str, **_: Any
 ) -> None:
+    require_finite(caller, a)
     if driver is None:
-        outputs[0][...], outputs[1][...], outputs[2][...] = checked_svd(caller, a, full)
+        outputs[0][...], outputs[1][...], outputs[2][...] = np.linalg.svd(a, full_matrices=full)
         return
     import scipy.linalg
 
-    require_finite(caller, a)
     for matrix, u, s, vh in members(a, *outputs):
         u[...], s[...], vh[...] = scipy.linalg.svd(matrix, full, lapack_driver=driver)
 
@@ -254,7 +250,7 @@ def svd_with_phases(
     if compute_uv and k and u.dtype.kind == "c":
         # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.
         is_wide = u._dims[-2] < vh._dims[-1]
-        factor = phase_correction(u if is_wide else adjoint(vh), True)
+        factor = phase_correction(u if is_wide else adjoint(vh), prefer_first=True)
         u[..., :k] *= factor
         vh[..., :k, :] *= adjoint(factor)
     return SVDResult(u, s, vh) if compute_uv else s

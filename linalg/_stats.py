@@ -25,9 +25,9 @@ class _MultivariateNormal:
         a vector or a number stands for a diagonal matrix."""
         op = "multivariate_normal"
         points = as_var(x, op)
-        weak = np.result_type(points.dtype, 1.0)
+        dtype_of_numbers = np.result_type(points.dtype, 1.0)  # Python's must not widen the points
         others = (
-            as_var(p, op, weak if type(p) in (int, float, Number) else None)
+            as_var(p, op, dtype_of_numbers if type(p) in (int, float, Number) else None)
             for p in (0 if mean is None else mean, cov)
         )
         points, mean, cov = floating(op, points, *others)

@@ -18,7 +18,7 @@ from .._core.engine import ffi, lib, wrap
 from .._core.spec import Array
 from .._core.var import Var
 from .._ops.views import permute, reshape
-from . import _definite, _lapack
+from . import _definite, _lapack, _schur
 from ._lapack import chain_product, product
 from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finite, store
 
@@ -26,20 +26,20 @@ from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finit
 class System:
     """With a `name`, a singular system raises under that name. Without, it gives inf or NaN."""
 
+    kernel: str  # native/small/shortcuts.c may have one of this name; it also names a nameless op
     n_operators = 1
-    solves_by_column = False
+    solves_by_column = False  # each right-hand side by itself, so that more can be put beside them
 
-    def __init__(self, name: str | None = None, **fixed: Any) -> None:
+    def __init__(self, name: str | None = None, **fixed: bool) -> None:
         self.name = name
-        kind = type(self).__name__.lower()
-        self._op = MatrixOp(name or kind, self._forward, self._rule, kind, **fixed)
+        self._op = MatrixOp(name or self.kernel, self._forward, self._rule, self.kernel, **fixed)
         self.solve = recordable(self.build)(self._solve_arrays)
         if self.solves_by_column:
             self._op.for_first_input = lambda *inputs, **options: [
                 self.build_wide(*inputs, **options)
             ]
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         """`parts` are the operators, then the factors."""
         raise NotImplementedError
 
@@ -71,7 +71,7 @@ class System:
         pair = (-to_rhs, x) if adjoint else (x, -to_rhs)
         return [to_rhs, *self.operator_gradients(*pair, *parts[: self.n_operators])]
 
-    def _require_regular(self, regular: Any, fix: str) -> None:
+    def _require_regular(self, regular: Array | np.bool_, fix: str) -> None:
         if self.name:
             require(self.name, regular, "is singular", fix)
 
@@ -82,9 +82,10 @@ SINGULAR_FIX = "add a small multiple of the identity, or use pinv or lstsq"
 class General(System):
     """`a x`. Parts: a, then its LU factors and pivots."""
 
+    kernel = "general"
     solves_by_column = True
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         _, lu, pivots = parts
         self._require_regular(diagonal(lu).all(axis=-1), SINGULAR_FIX)
         return _lapack.solve_lu(lu, pivots, rhs, adjoint)
@@ -96,6 +97,7 @@ class General(System):
 class Triangular(System):
     """`a x`, reading one triangle of `a`, which is its only part."""
 
+    kernel = "triangular"
     solves_by_column = True
 
     def __init__(self, name: str | None, lower: bool, unit: bool = False) -> None:
@@ -103,7 +105,7 @@ class Triangular(System):
         self.lower = lower
         self.unit = unit
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         if self.name and not self.unit:
             self._require_regular(
                 diagonal(parts[0]).all(axis=-1), "remove the zero on its diagonal"
@@ -112,20 +114,22 @@ class Triangular(System):
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
         full = chain_product(weight, adjoint(x))
-        return [np.tril(full, -int(self.unit)) if self.lower else np.triu(full, int(self.unit))]
+        first_read = 1 if self.unit else 0  # counted from the main diagonal
+        return [np.tril(full, -first_read) if self.lower else np.triu(full, first_read)]
 
 
 class Sylvester(System):
     """`a x + x b`. Parts: a and b, then the Schur form and basis of each."""
 
+    kernel = "sylvester"
     n_operators = 2
 
-    def _solve_arrays(self, rhs: Any, *parts: Any, adjoint: bool = False) -> Any:
+    def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
         _, _, left_form, left, right_form, right = parts
         rotated = product(product(left.conj().mT, rhs), right)
-        x, regular = _lapack.solve_schur_sylvester(left_form, right_form, rotated, adjoint)
+        x, regular = _schur.solve_sylvester(left_form, right_form, rotated, adjoint)
         self._require_regular(regular, "shift the eigenvalues so that the solution is unique")
-        return product(product(left, x), right.conj().mT)
+        return np.asarray(product(product(left, x), right.conj().mT))
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
         return [product(weight, adjoint(x)), product(adjoint(x), weight)]
@@ -149,7 +153,7 @@ def _factor_lu(outputs: list[Array], a: Array) -> None:
 
 def _factor_schur(outputs: list[Array], a: Array, caller: str) -> None:
     require_finite(caller, a)
-    _lapack.factor_schur(a, *outputs)
+    _schur.factor(caller, a, *outputs)
 
 
 _LU = MatrixOp("lu_factor", _factor_lu)
@@ -163,9 +167,8 @@ def constant_lu(a: Var) -> tuple[Var, Var]:
     if lib.hg_find_factors(a._handle, found):
         return wrap(found[0]), wrap(found[1])
     rows, columns = a._dims[-2:]
-    transposed, pivots = _LU(
-        [a], [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype("i4"))]
-    )
+    types = [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype(np.int32))]
+    transposed, pivots = _LU([a], types)
     lu = transposed.mT.stop_grad()
     lib.hg_note_factors(a._handle, [int(lu._handle), int(pivots._handle)])
     return lu, pivots

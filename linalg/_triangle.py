@@ -60,8 +60,9 @@ _IS_HERMITIAN = MatrixOp("is_hermitian", _fill_verdicts)
 
 
 def _fold(gradient: Any, is_hermitian: Any, lower: bool) -> Any:
+    """Unless a member is Hermitian, the triangle that was read takes its mirror image's share."""
     below = np.tri(gradient.shape[-1], k=-1, dtype=np.int8)
-    weights = 1 + (below - below.T if lower else below.T - below)
+    weights = 1 + (below - below.T if lower else below.T - below)  # 2 where read, 0 where not
     folded = np.where(weights > 0, gradient * weights, 0)
     return np.where(is_hermitian[..., None, None], gradient, folded)
 
@@ -83,7 +84,7 @@ def _fill_hermitian(outputs: list[Array], a: Array) -> None:
 
 
 def _hermitian_rule(given: Cotangents) -> Sequence[Any]:
-    return [triangle_gradient(hermitian_part(given.douts[0]), given.inputs[0], True)]
+    return [triangle_gradient(hermitian_part(given.douts[0]), given.inputs[0], lower=True)]
 
 
 _HERMITIAN = MatrixOp("hermitian", _fill_hermitian, _hermitian_rule)

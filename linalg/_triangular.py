@@ -44,7 +44,7 @@ def _cholesky_rule(given: Cotangents, caller: str, widened: bool) -> Sequence[An
     whole = LOWER.solve(adjoint(half), lower, adjoint=True)
     hermitian = whole + stored_adjoint(whole)
     hermitian *= 0.25
-    return [triangle_gradient(hermitian, given.inputs[0], True, widened)]
+    return [triangle_gradient(hermitian, given.inputs[0], lower=True, widened=widened)]
 
 
 _CHOLESKY = MatrixOp("cholesky", _cholesky, _cholesky_rule)

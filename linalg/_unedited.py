@@ -20,7 +20,7 @@ def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Errors come from the call, so that a program can catch them."""
     with with_lapacks_signs():
         result = calls.from_table(function, args, kwargs)
-    first = result[0] if type(result) is not TrackedArray else result
+    first = result if type(result) is TrackedArray else result[0]
     if operands.is_tracked(first):
         raise_now(first._read())
     return result
@@ -32,7 +32,11 @@ def _as_read(op: str, a: Any, is_upper: bool = False) -> TrackedArray:
 
 
 for _function in (
-    *(np.linalg.inv, np.linalg.lstsq, np.linalg.matrix_power, np.linalg.solve, np.linalg.svdvals),
+    np.linalg.inv,
+    np.linalg.lstsq,
+    np.linalg.matrix_power,
+    np.linalg.solve,
+    np.linalg.svdvals,
 ):
     when_active(_function)(functools.partial(_computed, _function))
 

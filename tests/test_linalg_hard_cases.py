@@ -1,6 +1,7 @@
 """Linear algebra at singular matrices, ties and extreme scales: rotated, stacked and complex."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import scipy.linalg
 from helpers import assert_close, derivatives_in_both_modes, numeric_gradient, weighted
 
 import hatchgrad as jt
-from hatchgrad.linalg import DegenerateSpectrumWarning
+from hatchgrad.linalg import DegenerateSpectrumWarning, _schur
 
 linalg = jt.linalg
 ignoring_ties = pytest.mark.filterwarnings("ignore::hatchgrad.linalg.DegenerateSpectrumWarning")
@@ -344,3 +345,79 @@ def test_non_finite_input_raises_and_names_the_member(function, bad):
     a[1, 0, 0] = bad
     with pytest.raises(np.linalg.LinAlgError, match="matrix 1 of the stack"):
         jt.sync(function(a))
+
+
+BY_SCHUR_FORM = {
+    "sqrtm": linalg.sqrtm,
+    "logm": linalg.logm,
+    "solve_sylvester": lambda a: linalg.solve_sylvester(a, a, a),
+}
+
+
+@pytest.mark.parametrize("name", BY_SCHUR_FORM)
+def test_a_hermitian_schur_form_that_did_not_converge_raises(name):
+    def unconverged(matrix):
+        return np.ones(2), np.eye(2), 1
+
+    a = np.array([[[1, 1], [0, 2]], [[1, 2], [2, 1]]], complex)  # the second is Hermitian
+    with (
+        mock.patch.object(_schur, "routine", lambda *_: unconverged),
+        pytest.raises(np.linalg.LinAlgError, match=f"{name}: matrix 1 .* LAPACK did not find"),
+    ):
+        BY_SCHUR_FORM[name](a).sync()
+
+
+@pytest.mark.parametrize("name", BY_SCHUR_FORM)
+def test_a_general_schur_form_that_did_not_converge_raises(name):
+    with (
+        mock.patch.object(scipy.linalg, "schur", side_effect=np.linalg.LinAlgError),
+        pytest.raises(np.linalg.LinAlgError, match=f"{name}: the matrix .* LAPACK did not find"),
+    ):
+        BY_SCHUR_FORM[name](np.array([[1.0, 1], [0, 2]])).sync()
+
+
+@kinds
+@pytest.mark.parametrize(
+    ("function", "entries", "index", "expected"),
+    [
+        (linalg.sqrtm, [[1e-40, 1], [0, 1]], (0, 0), 0.5e20),
+        (linalg.logm, [[1e-40, 1], [0, 1]], (0, 0), 1e40),
+        (linalg.sqrtm, [[1, 1e17], [0, 1]], (0, 1), 0.5),
+        (linalg.logm, [[1, 1e17], [0, 1]], (0, 1), 1),
+    ],
+)
+def test_an_eigenvalue_far_below_the_largest_entry(function, entries, index, expected, dtype):
+    """LAPACK's Sylvester solver perturbs these."""
+    a, direction = np.array(entries, dtype), np.zeros((2, 2), dtype)
+    direction[index] = 1
+    gradient = jt.grad(lambda a: function(a)[index].real)(a)
+    slope = jt.jvp(function, (a,), (direction,))[1]
+    np.testing.assert_allclose([gradient[index].item(), slope[index].item()], expected, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("of_adjoints", [False, True])
+def test_a_sylvester_equation_that_lapack_perturbs_is_still_solved(of_adjoints, dtype):
+    """The real forms have blocks of both sizes that are tiny beside the rest."""
+    form = np.triu(random((5, 5), complex if dtype is np.complex128 else float)) + 4 * np.eye(5)
+    tiny, block = np.finfo(dtype).eps / 100, np.array([[1, 2], [-1, 1]])
+    form[:2, :2], form[2, 2], form[3:, 3:] = tiny * block, tiny, block
+    form = (np.triu(form) if dtype is np.complex128 else form).astype(dtype)
+    c = random((5, 5), seed=1).astype(dtype)
+    x, regular = _schur.solve_sylvester(form, form, c, of_adjoints)
+    a = form.conj().T if of_adjoints else form
+    rounding = 20 * np.finfo(dtype).eps * (abs(a) @ abs(x) + abs(x) @ abs(a))
+    assert not regular
+    assert (abs(a @ x + x @ a - c) <= rounding).all()
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_the_root_of_a_singular_matrix_has_no_finite_gradient_where_that_matters():
+    a = np.array([[0.0, 0, 0], [0, 4, 1], [0, 0, 1]])
+    assert not np.isfinite(jt.grad(lambda a: linalg.sqrtm(a)[0, 0])(a)[0, 0].item())
+    assert_close(jt.grad(lambda a: linalg.sqrtm(a)[1, 1])(a)[1, 1], 0.25, 1e-14)
+
+
+def test_the_logarithm_of_a_matrix_whose_norm_overflows():
+    expected = [[np.log(1e308), 1], [0, np.log(1e308)]]
+    assert_close(linalg.logm(np.array([[1e308, 1e308], [0, 1e308]])), expected, 1e-12)

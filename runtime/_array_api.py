@@ -6,7 +6,6 @@ serves. Only the results that NumPy would give as arrays have to be made Vars.
 
 from __future__ import annotations
 
-import builtins
 import functools
 import importlib.util
 import types
@@ -17,13 +16,14 @@ import numpy as np
 
 from ._core import tree
 from ._core.convert import as_var
-from ._core.spec import DTYPES
-from ._core.var import Var, as_array
+from ._core.spec import DTYPES, DType, Ints
+from ._core.var import Var, VarLike, as_array
 from ._ops import creation, reductions, sorting
 from ._ops import special as _special
 from ._ops.indexing import take_along_axis
+from ._ops.jittor import descending_order
 from ._ops.joining import concatenate
-from ._ops.shapes import flip, moveaxis
+from ._ops.shapes import moveaxis
 
 __array_api_version__ = "2024.12"
 
@@ -100,7 +100,8 @@ special = _namespace(
     {
         **{name: functools.partial(_special.special, name) for name in _special.PARTIALS},
         "digamma": functools.partial(_special.special, "psi"),
-        **{"logsumexp": reductions.logsumexp, "softmax": reductions.softmax},
+        "logsumexp": reductions.logsumexp,
+        "softmax": reductions.softmax,
     },
 )
 
@@ -119,19 +120,22 @@ vars(special)["__getattr__"] = _other_special
 # ---- Where NumPy's arguments or results differ, or some NumPy 2 lacks the function ----
 
 
-def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Var:
+def asarray(
+    obj: VarLike, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+) -> Var:
     _check_device("asarray", device)
-    fits = isinstance(obj, Var) and (dtype is None or obj.dtype == dtype)
-    if copy is False and not fits:
+    if isinstance(obj, Var) and (dtype is None or obj.dtype == dtype) and not copy:
+        return obj
+    if copy is False:
         raise ValueError("asarray: a Var cannot share this object's memory; use copy=None")
-    return obj if fits and not copy else creation.array(obj, dtype)
+    return creation.array(obj, dtype)
 
 
 def _dtype_of(x: Any) -> Any:
     return x.dtype if isinstance(x, Var) else x
 
 
-def can_cast(from_: Any, to: Any, /) -> builtins.bool:
+def can_cast(from_: Var | DType, to: DType, /) -> bool:
     return np.can_cast(_dtype_of(from_), to)
 
 
@@ -143,35 +147,33 @@ def iinfo(type: Any, /) -> Any:
     return np.iinfo(_dtype_of(type))
 
 
-def clip(x: Var, /, min: Any = None, max: Any = None) -> Any:
+def clip(x: Var, /, min: VarLike | None = None, max: VarLike | None = None) -> Var:
     return x.clip(min, max).astype(x.dtype, copy=False)
 
 
-def expand_dims(x: Var, /, axis: Any = 0) -> Any:
+def expand_dims(x: Var, /, axis: int | tuple[int, ...] = 0) -> Any:
     return np.expand_dims(x, axis)
 
 
-def reshape(x: Var, /, shape: Any, *, copy: Any = None) -> Any:
+def reshape(x: Var, /, shape: Ints, *, copy: bool | None = None) -> Var:
     return x.reshape(shape).copy() if copy else x.reshape(shape)
 
 
-def unstack(x: Var, /, *, axis: int = 0) -> tuple[Any, ...]:
+def unstack(x: Var, /, *, axis: int = 0) -> tuple[Var, ...]:
     return tuple(moveaxis(x, axis, 0))
 
 
-def argsort(x: Var, /, *, axis: int = -1, descending: Any = False, stable: Any = True) -> Var:
-    if not descending:
-        return sorting.argsort(x, axis)
-    return x.shape[axis] - 1 - flip(sorting.argsort(flip(x, axis), axis), axis)
+def argsort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
+    return descending_order(x, axis) if descending else sorting.argsort(x, axis)
 
 
-def sort(x: Var, /, *, axis: int = -1, descending: Any = False, stable: Any = True) -> Any:
+def sort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis)
 
 
 def _cumulative(accumulate: Callable[..., Any], neutral: int) -> Callable[..., Var]:
     def call(
-        x: Var, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+        x: Var, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
     ) -> Any:
         if axis is None and x.ndim > 1:
             raise ValueError(f"{accumulate.__name__}: shape {x.shape} has several axes; name one")

@@ -43,6 +43,7 @@ MEMORY = """
 - b = np.arange(4.0); np.multiply(x, 2, b); np.add(b, s, out=b, where=x > 1); return b
 - b = np.zeros(3); np.dot(a, x, out=b); c = np.empty(4); a.sum(0, out=c); return b, c
 - b = np.zeros((3, 3)); np.einsum("ii->i", b)[:] = x[:3]; b.flat[1::4] = s; return b
+- b = x * (x.flat == x[1]); return b, x * (x.flat != b.flat), a.ravel() * (a.flat > 0), x.flat <= 1
 - b = np.zeros(4, complex); b.real = x; b.imag[1:] = a[0, :3]; z = b * b; z.real *= 2; return b, z
 - b = np.zeros(4)
   b.fill(s)

@@ -48,6 +48,7 @@ SPELLINGS = [
         lambda x: (jt.split(x, 2, 1), jt.split(x, [1, 2], dim=1)),
         [A[:, :2], A[:, 2:], A[:, :1], A[:, 1:]],
     ),
+    (lambda x: jt.split(x, np.array([1, 2]), 1), [A[:, :1], A[:, 1:]]),
     (lambda x: (jt.repeat(x, 2, 1), jt.repeat(x, 2, axis=1)), [np.tile(A, (2, 1)), A.repeat(2, 1)]),
     (
         lambda x: (jt.flip(x), jt.roll(x, 1), jt.triu(x, diagonal=1)),

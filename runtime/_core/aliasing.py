@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .var import Var
 
 _MOST_MISSED = 64  # past this many writes, all of a Var counts as out of date
+_TOO_FEW_TO_INDEX = 4
 _numbers = itertools.count()
 
 
@@ -48,7 +49,7 @@ class _Memory:
         self.is_in_c_order = not root._handle.flags & lib.HG_REORDERED
         # Most views die before any write, so they are indexed only when there is one.
         self.newcomers: list[weakref.ref[Place]] = []
-        self.room = 16
+        self.room = 16  # for newcomers, before the dead ones are dropped
         self.index: RegionIndex[Place] | None = None
 
     def admit(self, place: Place) -> None:
@@ -59,7 +60,7 @@ class _Memory:
 
     def places_near(self, region: Region) -> list[Place]:
         alive = [place for reference in self.newcomers if (place := reference()) is not None]
-        if len(alive) <= 4:
+        if len(alive) <= _TOO_FEW_TO_INDEX:
             self.newcomers = list(map(weakref.ref, alive))
             return alive if self.index is None else [*alive, *self.index.near(region)]
         self.index, self.newcomers = self.index or RegionIndex(self.whole.dims), []
@@ -72,7 +73,13 @@ class Place:
     """Where a Var would be. Unless it `is_exact`, that is somewhere within the region."""
 
     __slots__ = (
-        *("__weakref__", "is_exact", "is_writable", "memory", "missed", "number", "origin"),
+        "__weakref__",
+        "is_exact",
+        "is_writable",
+        "memory",
+        "missed",
+        "number",
+        "origin",
         "region",
     )
 
@@ -87,7 +94,7 @@ class Place:
     def part(self, dims: Sequence[int], index_map: IndexMap) -> Region:
         return self.region.mapped(dims, index_map) if self.is_exact else self.region
 
-    def is_lost(self) -> bool:
+    def has_lost_count(self) -> bool:
         """Whether it has missed too many writes to tell them apart."""
         return bool(self.missed) and self.missed[0].holder is None
 
@@ -203,7 +210,7 @@ def _spread(writer: Place, region: Region, indices: Sequence[Var] = ()) -> None:
     write = None
     picks = _known_values(indices, region.dims) if indices and writer.is_exact else ()
     for place in writer.memory.places_near(region):
-        if place is writer or place.is_lost():
+        if place is writer or place.has_lost_count():
             continue
         if place.region is writer.memory.whole or region.overlaps(place.region, picks):
             write = write or Write(region, user_site(), writer.number)

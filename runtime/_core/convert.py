@@ -57,8 +57,7 @@ def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
     """`data` itself if it is a Var of that dtype, or else a Var of it."""
     if isinstance(data, Var):
         if dtype is not None and data.dtype != dtype:
-            cast: Var = data.astype(dtype)
-            return cast
+            return data.astype(dtype)
         return identity(data) if type(data) is Number else data
     if isinstance(data, HoldsVar):
         return as_var(data._as_var(), op, dtype)

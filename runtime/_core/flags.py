@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack
 
 from .engine import glue, lib
 
@@ -14,12 +14,24 @@ R = TypeVar("R")
 
 has_cuda = False
 
-# name: (the engine's mode bit, whether the bit is set when the flag is off)
+
+class _Mode(NamedTuple):
+    bit: int  # of the engine's mode
+    is_inverted: bool = False  # the bit is set when the flag is off
+
+
 _MODE_FLAGS = {
-    "lazy_execution": (lib.HG_EAGER, True),
-    "no_grad": (lib.HG_NO_GRAD, False),
-    "check_finite": (lib.HG_CHECK_FINITE, False),
+    "lazy_execution": _Mode(lib.HG_EAGER, is_inverted=True),
+    "no_grad": _Mode(lib.HG_NO_GRAD),
+    "check_finite": _Mode(lib.HG_CHECK_FINITE),
 }
+
+
+class Settings(TypedDict, total=False):
+    lazy_execution: int
+    no_grad: int
+    check_finite: int
+    use_cuda: int
 
 
 def _unknown_flag(name: str) -> AttributeError:
@@ -28,7 +40,7 @@ def _unknown_flag(name: str) -> AttributeError:
     )
 
 
-def _mode_change(settings: dict[str, Any]) -> tuple[int, int]:
+def _mode_change(settings: Mapping[str, object]) -> tuple[int, int]:
     """The (mask, bits) that put the settings in force."""
     mask = bits = 0
     for name, value in settings.items():
@@ -57,7 +69,7 @@ class Flags:
     check_finite: int
     use_cuda: int
 
-    def __getattr__(self, name: str) -> int:
+    def _get(self, name: str) -> int:
         if name == "use_cuda":
             return 0
         if name not in _MODE_FLAGS:
@@ -65,13 +77,16 @@ class Flags:
         bit, inverted = _MODE_FLAGS[name]
         return int(bool(lib.hg_mode() & bit) != inverted)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         mask, bits = _mode_change({name: value})
         override = lib.hg_thread_override()
         if override.mask & mask:
             lib.hg_set_thread_override(override.mask, override.bits & ~mask | bits)
         else:
             lib.hg_set_default_mode(mask, bits)
+
+    if not TYPE_CHECKING:  # which would take any name for a flag
+        __getattr__, __setattr__ = _get, _set
 
     def __repr__(self) -> str:
         values = (f"{name}={getattr(self, name)}" for name in (*_MODE_FLAGS, "use_cuda"))
@@ -104,7 +119,7 @@ def setting(owner: dict[Any, Any] | threading.local, key: object, value: object)
     return glue.Scope(entries=((owner, key, value),))
 
 
-def flag_scope(**settings: Any) -> Scope:
+def flag_scope(**settings: Unpack[Settings]) -> Scope:
     """Set flags for this thread within a `with` block or a decorated function."""
     return Scope(*_mode_change(settings))
 

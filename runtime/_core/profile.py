@@ -56,7 +56,7 @@ class Profile:
         self._lazy: dict[tuple[str, str], _Record] = {}
         # The plans that were made meanwhile keep their own totals.
         self._plans: list[Any] = []
-        self._compiled: dict[Any, Any] = {}
+        self._compiled: dict[Any, Any] = {}  # where each compiled function keeps those plans
 
     def __call__(
         self, name: str, site: str | None, seconds: float, inputs: list[Array], outputs: list[Array]

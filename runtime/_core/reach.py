@@ -167,12 +167,13 @@ class _Walk:
     def follow_attributes(self, path: str, owner: Any) -> None:
         is_class = issubclass(type(owner), type)
         own = {} if is_class else _own_attributes(owner)
-        is_opaque = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
+        # The private attributes of a library's object are its own affair.
+        of_library = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
         if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse._")):
             for name in filter(own.__contains__, _SPARSE_STATE):
                 self.add_entry(f"{path}.{name}", own, own, name)
         for name in self.named(own):
-            if name in self.names or not (is_opaque and str(name).startswith("_")):
+            if name in self.names or not (of_library and str(name).startswith("_")):
                 self.add_entry(f"{path}.{name}", own, own, name)
         if self.reflects and own:
             self.add_size(path, own)

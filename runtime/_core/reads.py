@@ -57,11 +57,11 @@ class AllowedReads:
 
 
 class _ThreadState(threading.local):
-    allowed: AllowedReads | None = None
-    recording = False
-    shows_examples = False
+    allowed: AllowedReads | None = None  # see `allowing`
+    recording = False  # see `recording`
+    shows_examples = False  # see `showing_examples`
     assumptions: Assumptions | None = None  # of the innermost trace, if it can check them
-    may_assume = False
+    may_assume = False  # see `assuming`
 
 
 _thread = _ThreadState()

@@ -116,18 +116,22 @@ def as_dtype(op: str, dtype: Any) -> DType:
         ) from None
 
 
+def is_sequence(values: object) -> bool:
+    """Whether it holds several values. An array with no axes is one value."""
+    return hasattr(values, "__iter__") and getattr(values, "ndim", 1) != 0
+
+
 def as_ints(op: str, what: str, values: Any) -> Dims:
     """One integer or a sequence of them, as a tuple of 64-bit ints."""
-    if type(values) is int and not abs(values) >> 63:
+    if type(values) is int and abs(values) < 2**63:
         return (values,)
     try:
-        is_sequence = hasattr(values, "__iter__") and getattr(values, "ndim", 1) != 0
-        ints = tuple(map(operator.index, values if is_sequence else (values,)))
+        ints = tuple(map(operator.index, values if is_sequence(values) else (values,)))
     except TypeError:
         raise TypeError(
             f"{op}: {what} must be an integer or a sequence of integers, not {values!r}"
         ) from None
-    if any(abs(value) >> 63 for value in ints):
+    if any(abs(value) >= 2**63 for value in ints):
         raise ValueError(f"{op}: {what} {ints} overflows 64 bits; use smaller numbers")
     return ints
 

@@ -12,7 +12,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,13 +32,25 @@ Linearity: TypeAlias = Literal["no", "jointly", "separately", "in x"]
 # Applies a partial to a cotangent or a tangent: (derivative, inputs and output, is a cotangent).
 Scaler: TypeAlias = Callable[[Var, tuple[Var, ...], bool], Var | None]
 
-_OPERANDS = {"x": (0, FIRST), "y": (1, SECOND), "z": (2, REST), "out": (-1, OUTPUTS)}
+
+class _Operand(NamedTuple):
+    position: int  # among the inputs and the output
+    bit: int  # which tells the engine to keep it
+
+
+_OPERANDS = {
+    "x": _Operand(0, FIRST),
+    "y": _Operand(1, SECOND),
+    "z": _Operand(2, REST),
+    "out": _Operand(-1, OUTPUTS),
+}
+_BOOL_CODE = DTYPE_CODES[np.dtype(bool)]
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _quickly = glue.elementwise
 
 
-def _operands_of(partial: Partial) -> list[tuple[int, int]]:
-    """The position and the engine's bit of each operand that a partial reads."""
+def _operands_of(partial: Partial) -> list[_Operand]:
+    """Those that it reads."""
     if not callable(partial):
         return []
     code = partial.__code__
@@ -50,7 +62,7 @@ def _scaler(partial: Partial, selects: bool) -> Scaler:
         if partial == 1:
             return lambda derivative, operands, backward: derivative
         return lambda derivative, operands, backward: -derivative if partial else None
-    positions = [position for position, _ in _operands_of(partial)]
+    positions = [operand.position for operand in _operands_of(partial)]
     only = positions[0] if len(positions) == 1 else None
 
     def scale(derivative: Var, operands: tuple[Var, ...], backward: bool) -> Var:
@@ -60,7 +72,7 @@ def _scaler(partial: Partial, selects: bool) -> Scaler:
             factor = partial(operands[only])
         if type(factor) is Var:
             spec = factor._handle.spec
-            if spec.code == 0:
+            if spec.code == _BOOL_CODE:
                 return where(factor, derivative, 0)
             if spec.is_complex and backward:
                 factor = factor.conj()
@@ -77,7 +89,7 @@ class Elementwise(NativeOp):
     def __init__(
         self, name: str, *partials: Partial, linear: Linearity = "no", selects: bool = False
     ) -> None:
-        reads = [sum(bit for _, bit in _operands_of(partial)) for partial in partials]
+        reads = [sum(operand.bit for operand in _operands_of(partial)) for partial in partials]
         super().__init__(name, reads or [0])
         self.scalers = [_scaler(partial, selects) for partial in partials]
         self.linear = linear
@@ -126,6 +138,10 @@ class Elementwise(NativeOp):
         if self.linear == "separately":
             return sum(step.active) == 1
         return self.linear == "jointly" or (self.linear == "in x" and not any(step.active[1:]))
+
+
+def _is_integer(operand: Var | complex) -> bool:
+    return operand.dtype.kind in "iu" if isinstance(operand, Var) else type(operand) is int
 
 
 class Unary(Protocol):
@@ -181,13 +197,15 @@ class Ufunc(Elementwise):
         built = _quickly(self.rule.address, operands) if dtype is None else None
         return self._promote_and_build(operands, dtype) if built is None else built
 
-    def _promote_and_build(self, operands: Sequence[Any], dtype: Any) -> Var:
+    def apply(self, operands: tuple[VarLike, ...], dtype: DTypeLike | None) -> Var:
+        """The call, for a function that has checked its own arguments."""
+        built = _quickly(self.rule.address, operands) if dtype is None else None
+        return self._promote_and_build(operands, dtype) if built is None else built
+
+    def _promote_and_build(self, operands: Sequence[Any], dtype: DTypeLike | None) -> Var:
         name = self.__name__
         operands = [number_or_var(x, name) for x in operands]
-        is_integer = [
-            type(x) is int or np.dtype(getattr(x, "dtype", "f")).kind in "iu" for x in operands
-        ]
-        if self.ufunc in _COMPARISONS and all(is_integer):
+        if self.ufunc in _COMPARISONS and all(map(_is_integer, operands)):
             # The answer is exact even for a Python int that the other dtype cannot hold.
             operands = [
                 float(x) if type(x) is int and not -(2**63) <= x < 2**64 else as_var(x)

@@ -18,7 +18,7 @@ from .. import _pickling
 from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.methods import with_numpy_keywords
-from .._core.spec import DTYPES, DType, Ints, as_axis, as_ints, varargs
+from .._core.spec import DTYPES, DType, Ints, as_axis, as_ints, is_sequence, varargs
 from .._core.var import Var, VarLike
 from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
 
@@ -29,6 +29,8 @@ NumpyR = TypeVar("NumpyR", covariant=True)
 
 
 class WithJittorKeywords(Protocol[P]):
+    """Types cannot add keywords to `P`, so a call with one of Jittor's is checked no further."""
+
     __name__: str
 
     @overload
@@ -52,6 +54,8 @@ def with_jittor_keywords(function: Callable[P, Var]) -> WithJittorKeywords[P]:
 
 
 class JittorOrNumpy(Protocol[P, R, NumpyP, NumpyR]):
+    """Jittor's function, or NumPy's where only that takes the keywords."""
+
     __name__: str
 
     @overload
@@ -231,14 +235,17 @@ def argmin(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[
     return _with_values(sorting.argmin, x, dim, keepdims)
 
 
+def descending_order(x: Var, axis: int) -> Var:
+    """The indices from largest to smallest. Reversing twice leaves equal elements in order."""
+    from_the_end = sorting.argsort(shapes.flip(x, axis), axis)
+    return x.shape[axis] - 1 - shapes.flip(from_the_end, axis)
+
+
 @_or_numpy(sorting.argsort, "axis", "kind")
 def argsort(x: VarLike, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
     """`(index, values)` in sorted order. Equal elements keep their order."""
     var = as_var(x, "argsort")
-    if descending:
-        index = var._dims[dim] - 1 - shapes.flip(sorting.argsort(shapes.flip(var, dim), dim), dim)
-    else:
-        index = sorting.argsort(var, dim)
+    index = descending_order(var, dim) if descending else sorting.argsort(var, dim)
     return index, indexing.take_along_axis(var, index, dim)
 
 
@@ -268,8 +275,9 @@ def split(x: VarLike, split_size: Ints, dim: int = 0) -> tuple[Var, ...]:
     """Cut into parts of one length, the last maybe shorter, or into parts of the listed lengths."""
     var, sizes = as_var(x, "split"), as_ints("split", "split_size", split_size)
     length = var._dims[as_axis("split", dim, var.ndim)]
-    is_list = isinstance(split_size, Sequence)
-    if (sum(sizes) != length or min(sizes, default=0) < 0) if is_list else sizes[0] < 1:
+    is_list = is_sequence(split_size)
+    fits = (sum(sizes) == length and min(sizes, default=0) >= 0) if is_list else sizes[0] > 0
+    if not fits:
         raise ValueError(
             f"split: cannot cut a length of {length} into lengths {split_size}; give lengths that "
             "add up to it, or use np.split to cut at indices"

@@ -29,7 +29,7 @@ def ufunc_named(module: ModuleType | None, name: str) -> Any:
     return inspect.unwrap(function)
 
 
-def _stand_in(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
+def _own_special_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     """The engine's own kernel for a function of `scipy.special`, or None."""
     name = ufunc.__name__
     if ufunc_named(sys.modules.get("scipy.special"), name) is not ufunc or len(set(dtypes)) > 1:
@@ -45,7 +45,7 @@ def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     Loops that may raise need the interpreter: those of other libraries, and integer powers.
     """
     if getattr(np, ufunc.__name__, None) is not ufunc:
-        return _stand_in(ufunc, dtypes)
+        return _own_special_kernel(ufunc, dtypes)
     if ufunc is np.power and dtypes[0].kind == "i":
         return None
     for index, signature in enumerate(ufunc.types):

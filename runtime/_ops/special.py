@@ -19,7 +19,7 @@ from .._core.convert import as_var
 from .._core.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, implements
 from .._core.op import FIRST, Batch, Derivatives, HostOp, Step
 from .._core.spec import Array
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .elementwise import Composed, Partial, Ufunc, chain
 from .kernels import ufunc_named
 from .ufuncs import exp, log, log1p, square
@@ -34,7 +34,7 @@ def scipy_rules() -> Any:
     return importlib.import_module("hatchgrad._scipy.special")
 
 
-def special(name: str, *operands: Any) -> Var:
+def special(name: str, *operands: VarLike) -> Var:
     """`scipy.special.<name>` as an op."""
     import scipy.special
 
@@ -126,7 +126,7 @@ def _any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     if call is None or method not in ("__call__", "outer"):
         return None
 
-    def outer(x: Any, y: Any, **options: Any) -> Any:
+    def outer(x: VarLike, y: VarLike, **options: Any) -> Any:
         x, y = as_var(x, "outer"), as_var(y, "outer")
         return call(reshape(x, x._dims + (1,) * y.ndim), y, **options)
 

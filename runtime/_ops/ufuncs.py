@@ -76,10 +76,10 @@ def power(x: VarLike, y: VarLike, *, dtype: DTypeLike | None = None) -> Var:
     """`x` to the power `y`, elementwise."""
     if type(y) in (int, float) and isinstance(x, Var):
         if y == 2 and x.dtype.kind in "fc":
-            return square(x, dtype=dtype)
+            return square.apply((x,), dtype)
         if type(y) is float and y % 0.5 > 0 and x.dtype.char in "fd" and dtype is None:
             return _costly_power(x, y)
-    return _power(x, y, dtype=dtype)
+    return _power.apply((x, y), dtype)
 
 
 @implements(np.divmod)
@@ -181,11 +181,10 @@ tanh: Ufunc = _define(np.tanh, _tanh_slope)
 _define(np.arcsinh, lambda x: 1 / _root_of_one_plus_square(x))
 _define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 _define(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
-_ufunc: np.ufunc
-for _ufunc in (np.deg2rad, np.radians):
-    _define(_ufunc, lambda: math.pi / 180, linear="jointly")
-for _ufunc in (np.rad2deg, np.degrees):
-    _define(_ufunc, lambda: 180 / math.pi, linear="jointly")
+_define(np.deg2rad, lambda: math.pi / 180, linear="jointly")
+_define(np.radians, lambda: math.pi / 180, linear="jointly")
+_define(np.rad2deg, lambda: 180 / math.pi, linear="jointly")
+_define(np.degrees, lambda: 180 / math.pi, linear="jointly")
 
 # ---- Signs, steps and choices ----
 
@@ -213,6 +212,7 @@ class _ComplexSign(Ufunc):
         return self.vjp(step, tangents)
 
 
+# Its partial is never called, and only declares what the rules read.
 _complex_sign = _ComplexSign(np.sign, lambda x, out: None, name="complex sign")
 _conjugate = _Conjugate(np.conjugate, 1, linear="jointly")
 _real_sign = Ufunc(np.sign, None)
@@ -230,7 +230,7 @@ TABLE[np.conjugate] = _conjugate
 def sign(x: VarLike, *, dtype: DTypeLike | None = None) -> Var:
     """-1, 0 or 1; for complex `x`, `x / abs(x)`."""
     x = as_var(x, "sign")
-    return (_complex_sign if x.dtype.kind == "c" else _real_sign)(x, dtype=dtype)
+    return (_complex_sign if x.dtype.kind == "c" else _real_sign).apply((x,), dtype)
 
 
 def _share(x: Var, other: Var, out: Var) -> Var:
@@ -244,16 +244,15 @@ copysign: Ufunc = _define(np.copysign, lambda x, y: copysign(1, x) * copysign(1,
 _define(np.heaviside, None, lambda x: x == 0)
 _define(np.nextafter, 1, None)
 rint: Ufunc = _define(np.rint, None)
-trunc, *_ = (_define(f, None) for f in (np.trunc, np.floor, np.ceil, np.spacing))
-maximum, minimum, *_ = (
-    _define(
-        ufunc,
-        lambda x, y, out: _share(x, y, out),
-        lambda x, y, out: _share(y, x, out),
-        selects=True,
-    )
-    for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)
-)
+trunc = _define(np.trunc, None)
+_define(np.floor, None)
+_define(np.ceil, None)
+_define(np.spacing, None)
+_SHARES = (lambda x, y, out: _share(x, y, out), lambda x, y, out: _share(y, x, out))
+maximum = _define(np.maximum, *_SHARES, selects=True)
+minimum = _define(np.minimum, *_SHARES, selects=True)
+_define(np.fmax, *_SHARES, selects=True)
+_define(np.fmin, *_SHARES, selects=True)
 
 # ---- Results that are bools or integers, and so have no derivative ----
 

@@ -46,7 +46,7 @@ def _is_element(key: Any, ndim: int) -> bool:
     return ndim == 1 and type(key) in _INTEGERS
 
 
-def _is_constant(array: Any) -> bool:
+def _is_constant(array: tracked.TrackedArray) -> bool:
     return type(array._memory) is RealMemory and array._memory.is_constant()
 
 
@@ -80,7 +80,7 @@ def _simplified(key: Any) -> Any:
     return operator.index(key) if is_integer else key
 
 
-def get(array: Any, key: Any) -> Any:
+def get(array: tracked.TrackedArray, key: Any) -> Any:
     is_plain = is_basic(key) or is_basic(key := _simplified(key))
     if _is_constant(array):
         if array.dtype not in DTYPE_CODES or not operands.any_traced([key], "iu"):
@@ -106,7 +106,7 @@ def _is_same_view(layout: Array, value: Any) -> bool:
     return all(getattr(other, name) == getattr(layout, name) for name in _GEOMETRY)
 
 
-def _stays_real(array: Any, key: Any, value: Any) -> bool:
+def _stays_real(array: tracked.TrackedArray, key: Any, value: Any) -> bool:
     """Integers and bools have no gradient, so only a trace needs them in a Var."""
     if array.dtype.kind in "fc" and operands.any_active([value]):
         return False
@@ -124,7 +124,7 @@ def _put_real(target: Array, key: Any, value: Any) -> None:
     target[operands.plain("index", key)] = value
 
 
-def _part_of_memory(array: Any, key: Any) -> Array | None:
+def _part_of_memory(array: tracked.TrackedArray, key: Any) -> Array | None:
     """The layout of `array[key]`, where writing there costs less than writing all of `array`."""
     if array._memory is None or not is_basic(key):
         return None
@@ -137,7 +137,7 @@ def _part_of_memory(array: Any, key: Any) -> Array | None:
     return part
 
 
-def put(array: Any, key: Any, value: Any) -> None:
+def put(array: tracked.TrackedArray, key: Any, value: Any) -> None:
     if not operands.are_usual((value,)):
         value = callees.unpacked(value)
     key = key if is_basic(key) else _simplified(key)
@@ -206,6 +206,13 @@ def repeated(values: Var, count: int) -> Var:
     return flat if len(flat) in (1, count) else copy_of(flat, np.arange(count) % len(flat))
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Flat, object], Any]:
+    def method(self: Flat, other: object) -> Any:
+        return compare(self.copy(), other.copy() if isinstance(other, Flat) else other)
+
+    return method
+
+
 class Flat:
     """`x.flat`."""
 
@@ -233,7 +240,7 @@ class Flat:
         self.index += 1
         return self[self.index - 1]
 
-    def _is_quick(self, key: Any) -> bool:
+    def _is_quick(self, key: object) -> bool:
         """Whether a view of the base can serve, which costs only the element."""
         is_array = type(self.base) is tracked.TrackedArray
         return is_array and type(key) is int and self.base.flags.c_contiguous
@@ -255,6 +262,10 @@ class Flat:
         if values.size:
             values = reshape(values, ()) if values.size == 1 else values
             self.base._write(reshape(store_at(vector, key, values), self.base.shape))
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.copy(), dtype, copy=copy)

@@ -93,6 +93,50 @@ def _equality(ufunc: np.ufunc) -> Callable[[A, object], A]:
     return compare
 
 
+# The declarations that several methods share.
+def _reduction(
+    self: A,
+    axis: Ints | None = None,
+    out: A | None = None,
+    keepdims: bool = False,
+    **jittor: Unpack[JittorKeywords],
+) -> A: ...
+def _reduction_with_dtype(
+    self: A,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: A | None = None,
+    keepdims: bool = False,
+    **jittor: Unpack[JittorKeywords],
+) -> A: ...
+def _spread(
+    self: A,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: A | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+    **jittor: Unpack[JittorKeywords],
+) -> A: ...
+def _search(
+    self: A,
+    axis: int | None = None,
+    out: A | None = None,
+    *,
+    keepdims: bool = False,
+    **jittor: Unpack[JittorKeywords],
+) -> A: ...
+def _scan(
+    self: A,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: A | None = None,
+    **jittor: Unpack[JittorKeywords],
+) -> A: ...
+
+
 class Size(int):
     """`x.size` is NumPy's element count, and `x.size()` Jittor's shape."""
 
@@ -246,40 +290,20 @@ class ArrayMethods(HoldsVar):
     @calls(np.imag)
     def imag(self) -> Self: ...
 
-    @calls(np.all)
-    def all(
-        self,
-        axis: Ints | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.any)
-    def any(
-        self,
-        axis: Ints | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.argmax)
-    def argmax(
-        self,
-        axis: int | None = None,
-        out: Self | None = None,
-        *,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.argmin)
-    def argmin(
-        self,
-        axis: int | None = None,
-        out: Self | None = None,
-        *,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
+    all = calls(np.all)(_reduction)
+    any = calls(np.any)(_reduction)
+    max = calls(np.max)(_reduction)
+    min = calls(np.min)(_reduction)
+    mean = calls(np.mean)(_reduction_with_dtype)
+    prod = calls(np.prod)(_reduction_with_dtype)
+    sum = calls(np.sum)(_reduction_with_dtype)
+    std = calls(np.std)(_spread)
+    var = calls(np.var)(_spread)
+    argmax = calls(np.argmax)(_search)
+    argmin = calls(np.argmin)(_search)
+    cumprod = calls(np.cumprod)(_scan)
+    cumsum = calls(np.cumsum)(_scan)
+
     @calls(np.argsort)
     def argsort(
         self,
@@ -299,89 +323,18 @@ class ArrayMethods(HoldsVar):
     ) -> Self: ...
     @calls(np.copy)
     def copy(self, order: str = "K") -> Self: ...
-    @calls(np.cumprod)
-    def cumprod(
-        self,
-        axis: int | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.cumsum)
-    def cumsum(
-        self,
-        axis: int | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
     @calls(np.diagonal)
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self: ...
     @calls(np.dot)
     def dot(self, b: ArrayLike, out: Self | None = None) -> Self: ...
-    @calls(np.max)
-    def max(
-        self,
-        axis: Ints | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.mean)
-    def mean(
-        self,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.min)
-    def min(
-        self,
-        axis: Ints | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
     @calls(np.nonzero)
     def nonzero(self) -> tuple[Self, ...]: ...
-    @calls(np.prod)
-    def prod(
-        self,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
     @calls(np.ravel)
     def ravel(self, order: str = "C") -> Self: ...
     @calls(np.round)
     def round(self, decimals: int = 0, out: Self | None = None) -> Self: ...
     @calls(np.squeeze)
     def squeeze(self, axis: Ints | None = None, **jittor: Unpack[JittorKeywords]) -> Self: ...
-    @calls(np.std)
-    def std(
-        self,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-        *,
-        correction: float | None = None,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
-    @calls(np.sum)
-    def sum(
-        self,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        keepdims: bool = False,
-        **jittor: Unpack[JittorKeywords],
-    ) -> Self: ...
     @calls(np.swapaxes)
     def swapaxes(self, axis1: int, axis2: int) -> Self: ...
     @calls(np.take)
@@ -401,18 +354,6 @@ class ArrayMethods(HoldsVar):
         axis2: int = 1,
         dtype: DTypeLike | None = None,
         out: Self | None = None,
-    ) -> Self: ...
-    @calls(np.var)
-    def var(
-        self,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: Self | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-        *,
-        correction: float | None = None,
-        **jittor: Unpack[JittorKeywords],
     ) -> Self: ...
 
     def conjugate(self, *args: Any, **kwargs: Any) -> Self:

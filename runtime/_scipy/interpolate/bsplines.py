@@ -46,7 +46,7 @@ def combine(c: Var, stencils: Sequence[Stencil]) -> Var:
     """A row for each point, of `c` weighted by one stencil along each of its leading axes."""
     count = len(stencils)
 
-    def on_own_axis(part: Var, axis: int) -> Any:
+    def on_own_axis(part: Var, axis: int) -> Var:
         return part.reshape((len(part), *(1,) * (count - 1 - axis), part.shape[1]))
 
     values: Var = c[tuple(on_own_axis(s.positions, axis) for axis, s in enumerate(stencils))]
@@ -81,5 +81,4 @@ def integrate(t: Var, c: Var, k: int, a: Var, b: Var, extrapolate: Extrapolation
     turns = (limits - start) // (end - start)
     points = stack([*wrapped(limits, start, end), start, end])
     at_a, at_b, at_start, at_end = evaluate(t, c, k, points, nu=0, extrapolate=True)
-    total: Var = at_b - at_a + (turns[1] - turns[0]) * (at_end - at_start)
-    return total
+    return at_b - at_a + (turns[1] - turns[0]) * (at_end - at_start)

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..._core.spec import Dims
 from ..._core.var import Var
+from ..._ops.shapes import moveaxis
 from ..._unedited import attribute_hooks, callees, operands
 from ..._unedited.rules import instead_of
 from ..._unedited.tracked import track
@@ -53,5 +52,5 @@ def shaped_as_query(values: Var, query: Dims, axis: int = 0) -> Any:
     """`values` has a row for each point. The query's axes take the place of the data's `axis`."""
     values = values.reshape((*query, *values.shape[1:]))
     if axis:
-        values = np.moveaxis(values, range(len(query)), range(axis, axis + len(query)))
+        values = moveaxis(values, range(len(query)), range(axis, axis + len(query)))
     return track(values, is_array=True)

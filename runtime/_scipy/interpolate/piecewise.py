@@ -22,7 +22,7 @@ def per_row(vector: Any, ndim: int) -> Any:
     return vector.reshape((*vector.shape, *(1,) * (ndim - vector.ndim)))
 
 
-def wrapped(x: Var, start: Var, end: Var) -> Any:
+def wrapped(x: Var, start: Var, end: Var) -> Var:
     return start + (x - start) % (end - start)
 
 
@@ -111,5 +111,4 @@ def integrate(c: Var, breaks: Var, a: Var, b: Var, extrapolate: Extrapolation) -
     times_each = per_row(times_each, areas.ndim)
     parts = _in_piece(raised, breaks, limits, piece)
     parts = nan_outside(parts, limits, breaks[0], breaks[-1], bool(extrapolate))
-    total: Var = where(times_each == 0, 0, times_each * areas).sum(0) + (parts[1] - parts[0])
-    return total
+    return where(times_each == 0, 0, times_each * areas).sum(0) + (parts[1] - parts[0])

@@ -102,8 +102,8 @@ def _correlate1d(
 def _uniform_filter1d(op: str, x: Var, size: int, **options: Any) -> Var:
     if size < 1:
         raise RuntimeError(f"{op}: size is {size}; give at least 1")
-    mean: Var = _correlate1d(op, x, as_var(np.ones(size)), **options) / size
-    return mean
+    sums: Var = _correlate1d(op, x, as_var(np.ones(size)), **options)
+    return sums / size
 
 
 @rule_for(scipy.ndimage.correlate)

@@ -145,8 +145,7 @@ class Spline(NamedTuple):
         if self.mode != "constant":
             return values
         tests = [(x >= 0) & (x <= size - 1) for x, size in zip(coordinates, self.shape)]
-        filled: Var = where(functools.reduce(np.logical_and, tests), values, self.cval)
-        return filled
+        return where(functools.reduce(np.logical_and, tests), values, self.cval)
 
     def at_points(self, coordinates: Sequence[Var]) -> Var:
         """There is a coordinate for each axis, and all have the same shape."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from ... import linalg
 from ..._core.convert import as_var, numbers_of
 from ..._core.var import Var
 from ..._solvers.search import Outcome
@@ -42,8 +43,7 @@ def _cost_function(problem: Problem) -> Callable[[Var], Var]:
         scale = 1.0 if loss == "linear" else _lowered(problem, f_scale)
         z = np.square(residuals / scale)
         terms = as_var(Followed(loss)(z))[0] if callable(loss) else _LOSSES[loss](z)
-        total: Var = 0.5 * scale**2 * terms.sum()
-        return total
+        return 0.5 * scale**2 * terms.sum()
 
     return cost
 
@@ -116,7 +116,7 @@ def _whitened(problem: Problem, misfit: Var) -> Var:
     if sigma.ndim < 2 or sigma.size == 1:
         return misfit / flat_var(problem.op, sigma)
     lower = np.tril(sigma) + np.tril(sigma, -1).T  # the triangle that SciPy reads
-    return as_var(np.linalg.solve(np.linalg.cholesky(lower), misfit))
+    return linalg.solve(np.linalg.cholesky(lower), misfit)
 
 
 @rule_for(optimize.curve_fit)

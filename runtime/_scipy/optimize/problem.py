@@ -52,8 +52,7 @@ def room_between(x: Any, lower: Any, upper: Any) -> Any:
 
 
 def flat_var(op: str, value: Any) -> Var:
-    flat: Var = as_var(numbers_of(value), op).reshape(-1)
-    return flat
+    return as_var(numbers_of(value), op).reshape(-1)
 
 
 class Problem:

@@ -104,5 +104,4 @@ def final_state(a: Var, b: Var, x: Var, state: Var, y: Var) -> Var:
     """What is left of `b x + state - a y` once the signal has ended."""
     length = state._dims[-1]
     unused = resized(state[..., x._dims[-1] :], [-1], [length])
-    left: Var = _overhang(b, x, length) - _overhang(a, y, length) + unused
-    return left
+    return _overhang(b, x, length) - _overhang(a, y, length) + unused

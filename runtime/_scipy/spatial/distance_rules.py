@@ -15,6 +15,8 @@ from ..._core.convert import as_var
 from ..._core.var import Var
 from ..._ops.indexing import take
 from ..._ops.joining import concatenate
+from ..._ops.products import cov
+from ..._ops.shapes import atleast_2d
 from ..._ops.views import constant
 from ..._unedited import calls, elements, operands
 from ..._unedited.callees import callee
@@ -58,14 +60,14 @@ def _point_sets(op: str, *given: Any) -> list[Var]:
     return sets
 
 
-def _inverse_covariance(op: str, points: Var) -> Any:
+def _inverse_covariance(op: str, points: Var) -> Var:
     count, columns = points.shape
     if count <= columns:
         raise ValueError(
             f"{op}: the covariance of {count} points in {columns} dimensions is singular; give "
             "more points, or VI="
         )
-    return np.linalg.inv(np.atleast_2d(np.cov(points.T)))
+    return as_var(np.linalg.inv(atleast_2d(cov(points.T))))
 
 
 def _options(op: str, metric: Any, sets: list[Var], given: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take_along_axis
 from ..._ops.joining import concatenate, stack
+from ..._ops.ufuncs import arctan2, cos, sign, sin, sqrt
 from .metrics import root
 
 # Series in the square of the angle, which is smooth at the identity as the angle itself is not.
@@ -40,86 +41,86 @@ def _product_table() -> Array:
 _CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
 _PRODUCT = _product_table()
 # Entry (r, c) of the matrix is part r of q * e_c * conj(q), a quadratic form in q.
-_MATRIX = np.einsum("icm,mjr,j->ijrc", _PRODUCT[:, :3], _PRODUCT[..., :3], _CONJUGATE)
+_MATRIX: Array = np.einsum("icm,mjr,j->ijrc", _PRODUCT[:, :3], _PRODUCT[..., :3], _CONJUGATE)
 _MATRIX = ((_MATRIX + _MATRIX.swapaxes(0, 1)) / 2).reshape(16, 9)
 
 
-def _outer(p: Var, q: Var) -> Any:
+def _outer(p: Var, q: Var) -> Var:
     products = p[..., :, None] * q[..., None, :]
     return products.reshape((*products.shape[:-2], 16))
 
 
-def _squared_length(v: Var) -> Any:
+def _squared_length(v: Var) -> Var:
     return (v * v).sum(-1, keepdims=True)
 
 
-def _polynomial(coefficients: list[float], x: Var) -> Any:
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
+def _polynomial(coefficients: list[float], x: Var) -> Var:
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
         total = total * x + coefficient
     return total
 
 
-def normalised(q: Any) -> Any:
-    return q / np.sqrt(_squared_length(q))
+def normalised(q: Var) -> Var:
+    return q / sqrt(_squared_length(q))
 
 
-def compose(p: Var, q: Var) -> Any:
+def compose(p: Var, q: Var) -> Var:
     return _outer(p, q) @ _PRODUCT.reshape(16, 4)
 
 
-def inverse(q: Var) -> Any:
+def inverse(q: Var) -> Var:
     return q * _CONJUGATE
 
 
 def canonical(q: Var) -> Var:
     """Of q and -q, that whose first nonzero of w, x, y and z is positive."""
-    leading = (np.sign(q.detach()) * _PRECEDENCE).sum(-1, keepdims=True)
+    leading = (sign(q.detach()) * _PRECEDENCE).sum(-1, keepdims=True)
     return where(leading < 0, -q, q)
 
 
-def magnitude(q: Var) -> Any:
-    return 2 * np.arctan2(root(_squared_length(q[..., :3]))[..., 0], abs(q[..., 3]))
+def magnitude(q: Var) -> Var:
+    return 2 * arctan2(root(_squared_length(q[..., :3]))[..., 0], abs(q[..., 3]))
 
 
-def from_rotvec(v: Any) -> Var:
+def from_rotvec(v: Var) -> Var:
     square = _squared_length(v)
     is_small = square < _SMALL_SQUARE
-    angle = np.sqrt(where(is_small, 1, square))
-    ratio = where(is_small, _polynomial(_SINE_RATIO, square), np.sin(angle / 2) / angle)
-    cosine = where(is_small, _polynomial(_COSINE, square), np.cos(angle / 2))
+    angle = sqrt(where(is_small, 1, square))
+    ratio = where(is_small, _polynomial(_SINE_RATIO, square), sin(angle / 2) / angle)
+    cosine = where(is_small, _polynomial(_COSINE, square), cos(angle / 2))
     return concatenate([v * ratio, cosine], -1)
 
 
-def as_rotvec(q: Var) -> Any:
+def as_rotvec(q: Var) -> Var:
     q = canonical(q)
     v, w = q[..., :3], q[..., 3:]
     square = _squared_length(v)
     is_small = square < _SMALL_SQUARE
-    near_w, sine = where(is_small, w, 1), np.sqrt(where(is_small, 1, square))
+    near_w, sine = where(is_small, w, 1), sqrt(where(is_small, 1, square))
     near = _polynomial(_ARCTANGENT_RATIO, square / near_w**2) / near_w
-    return 2 * v * where(is_small, near, np.arctan2(sine, w) / sine)
+    return 2 * v * where(is_small, near, arctan2(sine, w) / sine)
 
 
-def from_mrp(p: Var) -> Any:
+def from_mrp(p: Var) -> Var:
     square = _squared_length(p)
     return concatenate([2 * p, 1 - square], -1) / (1 + square)
 
 
-def as_mrp(q: Var) -> Any:
+def as_mrp(q: Var) -> Var:
     q = where(q[..., 3:] < 0, -q, q)
     return q[..., :3] / (1 + q[..., 3:])
 
 
-def as_matrix(q: Var) -> Any:
+def as_matrix(q: Var) -> Var:
     return (_outer(q, q) @ _MATRIX).reshape((*q.shape[:-1], 3, 3))
 
 
-def _diagonal(matrices: Var) -> Any:
+def _diagonal(matrices: Var) -> Var:
     return matrices.diagonal(0, -2, -1)
 
 
-def _agreement(matrix: Var) -> Any:
+def _agreement(matrix: Var) -> Var:
     """The quadratic form in q that sums `as_matrix(q) * matrix`.
 
     For a rotation it is 4 q q' - I.
@@ -128,10 +129,10 @@ def _agreement(matrix: Var) -> Any:
     return (matrix.reshape((*stacked, 9)) @ _MATRIX.T).reshape((*stacked, 4, 4))
 
 
-def _nearest_projector(matrix: Var) -> Any:
+def _nearest_projector(matrix: Var) -> Var:
     """A multiple of q q' for the nearest rotation: squaring leaves only the top eigenvector of the
     form. An SVD would have no derivative at a rotation, whose singular values are all equal."""
-    size = np.sqrt((matrix.detach() ** 2).sum((-2, -1), keepdims=True) / 3)
+    size = sqrt((matrix.detach() ** 2).sum((-2, -1), keepdims=True) / 3)
     form = _agreement(matrix) / size + _SHIFT * np.eye(4)
     for _ in range(_SQUARINGS):
         form = form @ form
@@ -139,17 +140,17 @@ def _nearest_projector(matrix: Var) -> Any:
     return form
 
 
-def _from_projector(projector: Var, column: Any) -> Any:
+def _from_projector(projector: Var, column: Var) -> Var:
     return normalised(take_along_axis(projector, column[..., None, None], -1)[..., 0])
 
 
-def best_aligned(correlation: Var) -> Any:
+def best_aligned(correlation: Var) -> Var:
     """The rotation that agrees best with any matrix, which solves Wahba's problem."""
     projector = _nearest_projector(correlation)
     return _from_projector(projector, np.argmax(_diagonal(projector), -1))
 
 
-def from_matrix(matrix: Var, orthogonalises: bool) -> Any:
+def from_matrix(matrix: Var, orthogonalises: bool) -> Var:
     diagonal = _diagonal(matrix)
     trace = diagonal[..., :1] + diagonal[..., 1:2] + diagonal[..., 2:]
     column = np.argmax(concatenate([diagonal, trace], -1), -1)  # that of q's largest part
@@ -162,18 +163,18 @@ def from_matrix(matrix: Var, orthogonalises: bool) -> Any:
     return _from_projector(projector, column)
 
 
-def about_axes(axes: Any, angles: Var, is_intrinsic: bool) -> Any:
+def about_axes(axes: Any, angles: Var, is_intrinsic: bool) -> Var:
     """One turn after another, by `angles[..., i]` about the unit vector `axes[..., i, :]`."""
     halves = angles[..., None] / 2
-    vectors = np.sin(halves) * axes
-    turns = concatenate([vectors, np.broadcast_to(np.cos(halves), (*vectors.shape[:-1], 1))], -1)
+    vectors = sin(halves) * axes
+    turns = concatenate([vectors, np.broadcast_to(cos(halves), (*vectors.shape[:-1], 1))], -1)
     q = turns[..., 0, :]
     for i in range(1, turns.shape[-2]):
         q = compose(q, turns[..., i, :]) if is_intrinsic else compose(turns[..., i, :], q)
     return q
 
 
-def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Any]:
+def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Var]:
     """The angles, and where they are in gimbal lock, by Bernardes and Viollet's direct method."""
     i, j, k = axes[::-1] if is_intrinsic else axes
     is_proper, k = i == k, 3 - i - j
@@ -181,10 +182,10 @@ def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Any]:
     a, b, c, d = q[..., 3], q[..., i], q[..., j], q[..., k] * parity
     if not is_proper:
         a, b, c, d = a - c, b + d, c + a, d - b
-    middle = 2 * np.arctan2(root(c * c + d * d), root(a * a + b * b))
+    middle = 2 * arctan2(root(c * c + d * d), root(a * a + b * b))
     is_flat, is_flipped = middle <= _GIMBAL_LOCK, middle >= np.pi - _GIMBAL_LOCK
-    half_sum = np.arctan2(b, where(is_flipped, 1, a))
-    half_difference = np.arctan2(d, where(is_flat, 1, c))
+    half_sum = arctan2(b, where(is_flipped, 1, a))
+    half_difference = arctan2(d, where(is_flat, 1, c))
     # In a lock only one of the two is defined, and the last angle of the sequence is set to 0.
     side = 1 if is_intrinsic else -1
     half_sum = where(is_flipped, side * half_difference, half_sum)
@@ -193,5 +194,5 @@ def as_euler(q: Var, axes: list[int], is_intrinsic: bool) -> tuple[Var, Any]:
     if not is_proper:
         middle, last = middle - np.pi / 2, last * parity
     angles = stack([last, middle, first] if is_intrinsic else [first, middle, last], -1)
-    angles = where(abs(angles) > np.pi, angles - 2 * np.pi * np.sign(angles), angles)
+    angles = where(abs(angles) > np.pi, angles - 2 * np.pi * sign(angles), angles)
     return angles, is_flat | is_flipped

@@ -15,6 +15,8 @@ from ..._core.engine import glue
 from ..._core.spec import Dims
 from ..._core.var import Var
 from ..._ops.indexing import store_at
+from ..._ops.joining import roll
+from ..._ops.names import rad2deg
 from ..._ops.views import broadcast
 from ..._unedited import operands
 from ..._unedited.callees import callee
@@ -104,21 +106,21 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
 
     # ---- In other forms ----
 
-    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Any:
+    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Var:
         q = quaternions.canonical(self._quaternion) if canonical else self._quaternion
-        return np.roll(q, 1, -1) if scalar_first else q.copy()
+        return roll(q, 1, -1) if scalar_first else q.copy()
 
-    def as_matrix(self) -> Any:
+    def as_matrix(self) -> Var:
         return quaternions.as_matrix(self._quaternion)
 
-    def as_rotvec(self, degrees: bool = False) -> Any:
+    def as_rotvec(self, degrees: bool = False) -> Var:
         vectors = quaternions.as_rotvec(self._quaternion)
-        return np.rad2deg(vectors) if degrees else vectors
+        return rad2deg(vectors) if degrees else vectors
 
-    def as_mrp(self) -> Any:
+    def as_mrp(self) -> Var:
         return quaternions.as_mrp(self._quaternion)
 
-    def as_euler(self, seq: str, degrees: bool = False, *, suppress_warnings: bool = False) -> Any:
+    def as_euler(self, seq: str, degrees: bool = False, *, suppress_warnings: bool = False) -> Var:
         Rotation.from_quat([1, 2, 3, 5]).as_euler(seq)  # for SciPy's errors about `seq`
         axes = ["xyz".index(name) for name in seq.lower()]
         angles, is_locked = quaternions.as_euler(self._quaternion, axes, seq.isupper())
@@ -128,23 +130,23 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
                 "derivative here; use as_rotvec or as_matrix",
                 stacklevel=2,
             )
-        return np.rad2deg(angles) if degrees else angles
+        return rad2deg(angles) if degrees else angles
 
-    def magnitude(self) -> Any:
+    def magnitude(self) -> Var:
         return quaternions.magnitude(self._quaternion)
 
     # ---- Operations ----
 
-    def apply(self, vectors: Any, inverse: bool = False) -> Any:
+    def apply(self, vectors: Any, inverse: bool = False) -> Var:
         op, matrix = "Rotation.apply", self.as_matrix()
-        vectors = real(op, vectors)
-        if vectors.shape[-1:] != (3,):
-            raise ValueError(f"{op}: the vectors have shape {vectors.shape}; give them 3 columns")
-        _broadcast_stacks(op, self.shape, vectors.shape[:-1])
+        rows = real(op, vectors)
+        if rows.shape[-1:] != (3,):
+            raise ValueError(f"{op}: the vectors have shape {rows.shape}; give them 3 columns")
+        _broadcast_stacks(op, self.shape, rows.shape[:-1])
         transposed = matrix if inverse else matrix.mT
         if self.single:
-            return vectors @ transposed
-        return (vectors[..., None] * transposed).sum(-2)
+            return rows @ transposed
+        return (rows[..., None] * transposed).sum(-2)
 
     def inv(self) -> TrackedRotation:
         return TrackedRotation(quaternions.inverse(self._quaternion))

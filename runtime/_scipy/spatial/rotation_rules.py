@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
-from ..._core.convert import as_var
 from ..._core.spec import Dims
 from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take
-from ..._ops.joining import concatenate
+from ..._ops.joining import concatenate, roll
 from ..._ops.lookups import searchsorted
+from ..._ops.names import deg2rad
+from ..._ops.shapes import atleast_2d
 from ..._unedited import operands, unfollowed
 from ..._unedited.errors import holds
 from ..._unedited.rules import instead_of
@@ -69,10 +70,6 @@ def _checked(name: str, value: Any, element: Dims) -> Var:
     return var
 
 
-def _scalar_last(q: Var) -> Var:
-    return as_var(np.roll(q, -1, -1))
-
-
 # ---- Constructors ----
 
 
@@ -81,7 +78,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     q = _checked("from_quat", quat, (4,))
     if not holds((q != 0).any(-1).all()):
         raise ValueError("Rotation.from_quat: a quaternion has zero norm; the identity has w = 1")
-    return TrackedRotation(quaternions.normalised(_scalar_last(q) if scalar_first else q))
+    return TrackedRotation(quaternions.normalised(roll(q, -1, -1) if scalar_first else q))
 
 
 @instead_of(Rotation)
@@ -91,7 +88,7 @@ def _rotation(quat: Any, normalize: bool = True, copy: bool = True, **order: boo
     if normalize:
         return _from_quat(quat, **order)
     q = _checked("from_quat", quat, (4,))
-    return TrackedRotation(_scalar_last(q) if order.get("scalar_first") else q)
+    return TrackedRotation(roll(q, -1, -1) if order.get("scalar_first") else q)
 
 
 @functools.cache
@@ -116,7 +113,7 @@ def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
 @_constructor("from_rotvec")
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
     vectors = _checked("from_rotvec", rotvec, (3,))
-    return TrackedRotation(quaternions.from_rotvec(np.deg2rad(vectors) if degrees else vectors))
+    return TrackedRotation(quaternions.from_rotvec(deg2rad(vectors) if degrees else vectors))
 
 
 @_constructor("from_mrp")
@@ -129,7 +126,7 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
     angles = real("Rotation.from_euler", angles)
     # Which shapes it takes, and which of them are stacks, depends on SciPy's version.
     stack = Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
-    angles = (np.deg2rad(angles) if degrees else angles).reshape((*stack, len(seq)))
+    angles = (deg2rad(angles) if degrees else angles).reshape((*stack, len(seq)))
     axes = np.eye(3)[["xyz".index(name) for name in seq.lower()]]
     return TrackedRotation(quaternions.about_axes(axes, angles, seq.isupper()))
 
@@ -138,8 +135,8 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
 def _from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -> Any:
     axes, angles = real("Rotation.from_davenport", axes), real("Rotation.from_davenport", angles)
     model = Rotation.from_davenport(operands.shown(axes), order, np.zeros(angles.shape))
-    axes = quaternions.normalised(np.atleast_2d(axes))
-    angles = np.deg2rad(angles) if degrees else angles
+    axes = quaternions.normalised(atleast_2d(axes))
+    angles = deg2rad(angles) if degrees else angles
     angles = angles.reshape((*model.as_quat().shape[:-1], axes.shape[-2]))
     return TrackedRotation(quaternions.about_axes(axes, angles, order.startswith("i")))
 
@@ -147,7 +144,7 @@ def _from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -
 @_constructor("align_vectors")
 def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool = False) -> Any:
     op = "Rotation.align_vectors"
-    a, b = (np.atleast_2d(_checked("align_vectors", vectors, (3,))) for vectors in (a, b))
+    a, b = (atleast_2d(_checked("align_vectors", vectors, (3,))) for vectors in (a, b))
     weights = real(op, np.ones(len(a)) if weights is None else weights)
     if a.ndim != 2 or a.shape != b.shape or weights.shape != (len(a),) or (weights < 0).any():
         raise ValueError(
@@ -171,7 +168,7 @@ def _concatenate(rotations: Any) -> Any:
         return TrackedRotation(quaternion_of(rotations))
     if not all(isinstance(each, Rotation) for each in rotations):
         raise TypeError("Rotation.concatenate: an item is no Rotation; give a list of Rotations")
-    return TrackedRotation(concatenate([np.atleast_2d(quaternion_of(r)) for r in rotations]))
+    return TrackedRotation(concatenate([atleast_2d(quaternion_of(r)) for r in rotations]))
 
 
 # ---- A constant rotation that meets tracked values ----

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Accuracy(NamedTuple):
 
     absolute: float
     relative: float
+
+
+class Evaluation(NamedTuple):
+    residual: Array
+    product: Array  # of the Jacobian, or its transpose, with a vector
 
 
 class Equation:
@@ -68,15 +73,16 @@ class Equation:
             examples = list(point), zeros_for(point[-1])
             self._products[transposed], _ = record_closure(self.op, with_residual, *examples)
 
-    def on_arrays(self, point: Sequence[Array], vector: Array, transposed: bool) -> Any:
-        """The residual, and the product."""
-        return self._products[transposed].run([*point, vector])
+    def on_arrays(self, point: Sequence[Array], vector: Array, transposed: bool) -> Evaluation:
+        outputs = self._products[transposed].run([*point, vector])
+        assert outputs is not None  # a program that was built from a closure has no branches
+        return Evaluation(*outputs)
 
     def solve_by_krylov(
         self, point: Sequence[Array], rhs: Array, transposed: bool, rtol: float
     ) -> Array:
         solution, error = krylov.solve(
-            lambda vector: self.on_arrays(point, vector, transposed)[1], rhs, rtol
+            lambda vector: self.on_arrays(point, vector, transposed).product, rhs, rtol
         )
         if not error <= max(rtol, np.finfo(rhs.dtype).eps ** 0.45):
             raise np.linalg.LinAlgError(

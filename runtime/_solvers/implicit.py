@@ -35,16 +35,17 @@ class _Implicit(CustomRule):
         """With the Jacobian of the residual by the solution."""
         raise NotImplementedError
 
-    def _by_arguments(self, given: Given, active: Sequence[Any]) -> Linearised:
+    def _by_arguments(self, given: Given, active: Sequence[int]) -> Linearised:
         return Linearised(lambda x: [self.residual(x, given.results[0])], given.arguments, active)
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         weights = self.solve(given, or_zeros(cotangents, given.results)[0], transposed=True)
         gradients = self._by_arguments(given, active).pull([-weights])
-        # That a guess or a bound has no effect is true only if the checks in the solve pass.
+        # That a guess or a bound has no effect is true only if the checks in the solve pass, so
+        # its zeros are made to depend on the solve.
         return [
-            zeros_for(x) + (0 * weights[0]) if on and gradient is None else gradient
-            for x, on, gradient in zip(given.arguments, active, gradients)
+            zeros_for(x) + (0 * weights[0]) if is_wanted and gradient is None else gradient
+            for x, is_wanted, gradient in zip(given.arguments, active, gradients)
         ]
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:

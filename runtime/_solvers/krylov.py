@@ -24,7 +24,7 @@ def _diagonal(product: Product, like: Array) -> Array | None:
     """That of a matrix with nothing else, as many independent equations have."""
     diagonal, vector = product(np.ones_like(like)), probe(like)
     rounding = 100 * np.finfo(like.dtype).eps
-    return diagonal if np.allclose(product(vector), diagonal * vector, rounding, 0) else None
+    return diagonal if np.allclose(product(vector), diagonal * vector, rounding, atol=0) else None
 
 
 def solve(product: Product, rhs: Array, rtol: float) -> tuple[Array, float]:
@@ -33,7 +33,7 @@ def solve(product: Product, rhs: Array, rtol: float) -> tuple[Array, float]:
 
     scale = np.abs(rhs).max()
     if scale == 0 or not np.isfinite(scale):
-        return rhs * scale, 0.0
+        return rhs * scale, 0.0  # all zero, or none finite
     rhs = rhs / scale
     if (diagonal := _diagonal(product, rhs)) is not None:
         return (scale * rhs / diagonal, 0.0) if diagonal.all() else (rhs, np.inf)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core import tree
 from .._core.convert import as_var
@@ -14,7 +15,7 @@ from .._core.var import Var
 from .closures import var_like
 
 
-def pack(nest: Any, dtype: Any) -> Any:
+def pack(nest: Any, dtype: DTypeLike) -> Any:
     """The leaves end to end, a complex one as its two parts. They are all Vars or all plain."""
     parts = []
     for leaf in tree.leaves(nest):
@@ -32,7 +33,8 @@ class Packing:
         self.nest = tree.outline(model)
         self.shapes = [np.shape(leaf) for leaf in leaves]
         self.dtypes = [np.result_type(leaf, 1.0) for leaf in leaves]
-        self.kinds = [np.empty(0) if isinstance(x, np.ndarray) else x for x in leaves]
+        # Only their types count, so no array's memory is kept.
+        self.models = [np.empty(0) if isinstance(x, np.ndarray) else x for x in leaves]
         self.dtype = np.result_type(*map(real_dtype, self.dtypes))
 
     def _leaves(self, vector: Any) -> list[Any]:
@@ -48,5 +50,5 @@ class Packing:
     def unpack(self, vector: Any) -> Any:
         leaves = self._leaves(vector)
         if isinstance(vector, Var):
-            leaves = [var_like(kind, as_var(leaf)) for kind, leaf in zip(self.kinds, leaves)]
+            leaves = [var_like(model, as_var(leaf)) for model, leaf in zip(self.models, leaves)]
         return tree.refill(self.nest, leaves)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -57,8 +58,17 @@ def _snapshot(leaf: Any) -> Any:
     return leaf.copy() if type(leaf) is np.ndarray else _plain(leaf)
 
 
-def _call_first(functions: list[Callable[..., Any]], *args: Any) -> Any:
-    return functions[0](*args)
+class _Revocable:
+    """Calls `function`, and can let go of it while others still hold this."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+    def revoke(self) -> None:
+        del self.function
 
 
 class _Path(NamedTuple):
@@ -104,7 +114,7 @@ class _Replay:
         supply = (x.copy()[()] for x in inputs)
         leaves = zip(tree.leaves(self.settings), self.is_input)
         settings = tree.refill(
-            self.settings, (next(supply) if on else _snapshot(x) for x, on in leaves)
+            self.settings, (next(supply) if is_input else _snapshot(x) for x, is_input in leaves)
         )
         functions: Functions = {
             name: functools.partial(self._evaluate, name, inputs) for name in self.paths
@@ -115,7 +125,7 @@ class _Replay:
                 f"{self.op}: the solver's result has other fields than when it was traced; leave "
                 "out options that list the iterations, or call it outside vmap, compile and loops"
             )
-        for out, value in zip(data["outputs"], (x for x, on in zip(found, self.is_output) if on)):
+        for out, value in zip(data["outputs"], itertools.compress(found, self.is_output)):
             out[...] = value
 
 
@@ -152,16 +162,14 @@ class Search:
         return tree.map_leaves(_plain, self.settings)
 
     def _run(self, evaluate: Callable[..., Any]) -> Outcome:
-        evaluators = [evaluate]
-        functions: Functions = {
-            name: functools.partial(_call_first, evaluators, name) for name in self.functions
-        }
+        lent = _Revocable(evaluate)
+        functions: Functions = {name: functools.partial(lent, name) for name in self.functions}
         try:
             with reads.assuming(False):
                 return self.method(functions, self.plain_settings())
         finally:
             if self.has_met_vars:  # SciPy leaves its callables in cycles, which would keep them
-                evaluators.clear()
+                lent.revoke()
 
     def run_now(self, placeholder: Outcome | None) -> Outcome:
         """The example of a loop or `cond` may have no solution, and never be asked for one. Then a

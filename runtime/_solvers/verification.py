@@ -8,8 +8,8 @@ computed Jacobian is small but never quite singular, it changes by half or more.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,7 +19,11 @@ from .._core.var import Var
 from . import krylov
 from .equation import Equation
 
-Solve = Callable[[Array, bool], Array]  # with the Jacobian, or its transpose
+
+class Solve(Protocol):
+    def __call__(self, rhs: Array, transposed: bool) -> Array:
+        """With the Jacobian, or its transpose."""
+
 
 _MOST_CHANGE = 0.1
 _NEAR_A_BOUND = 1e-4  # only chooses between two messages
@@ -68,9 +72,9 @@ def _check(
 ) -> None:
     *captures, x = point
     direction = krylov.probe(x)
-    weights = solve(direction, True)  # a singular Jacobian has no solution for such a direction
-    residual, product = equation.on_arrays(point, weights, True)
-    step = solve(residual, False)
+    weights = solve(direction, transposed=True)  # which has no solution if the Jacobian is singular
+    residual, product = equation.on_arrays(point, weights, transposed=True)
+    step = solve(residual, transposed=False)
     distance, (absolute, relative) = np.abs(step).max(), equation.accuracy
     # A solver may also report a failure because it can improve no further on an exact solution.
     if not converged and not distance <= np.finfo(x.dtype).eps ** 0.8 * np.abs(x).max():
@@ -79,10 +83,10 @@ def _check(
         raise _active_bound(equation)
     if not distance <= absolute + relative * np.abs(x).max():
         raise _not_converged(equation, f"a Newton step would still move x by {distance:.1e}")
-    change = equation.on_arrays([*captures, x - step], weights, True)[1] - product
+    change = equation.on_arrays([*captures, x - step], weights, transposed=True).product - product
     if np.abs(change).max() <= 1e-8:  # of a direction whose entries are about 1
         return
-    if not np.abs(solve(change, True)).max() <= _MOST_CHANGE * np.abs(weights).max():
+    if not np.abs(solve(change, transposed=True)).max() <= _MOST_CHANGE * np.abs(weights).max():
         raise _singular(equation)
 
 

@@ -22,6 +22,8 @@ import pytest
 from numpy import asarray as aliased_asarray
 from unedited import check
 
+import hatchgrad as jt
+
 RNG = np.random.default_rng(8)
 X, A, S = RNG.uniform(0.5, 1.5, 4), RNG.uniform(-1, 1, (3, 4)), 0.7
 DATA = np.arange(12.0).reshape(3, 4) / 7
@@ -128,6 +130,10 @@ PYTHON = """
 - return math.fsum([1e100, s, -1e100]), operator.getitem(DATA, np.argmax(a[:, 0])) * s
 - return (aliased_exp(s), math.log(s, 3), math.pow(s, x[0]), math.hypot(*x), math.gamma(s),
       math.ldexp(s, 3))
+- try: return math.ldexp(s, 1100)
+  except OverflowError: return math.ldexp(s, int(3 * s))
+- return round(s, 1), round(number=3 * s), round(x[0], ndigits=2), a.item(1, 2), a.item((2, 1))
+- return np.sum(Tagged(s)), np.mean(Tagged(x[0]))
 - return math.floor(5 * s) * s, math.ceil(s), math.modf(3 * s), math.frexp(9 * s), math.fmod(s, 0.3)
 - return math.remainder(s, 0.3), math.copysign(s, -1), math.isclose(s, s + 1e-12), math.isnan(s)
 - return [getattr(math, f)(s) for f in "tan asin sinh atanh expm1 lgamma erfc cbrt radians".split()]
@@ -193,6 +199,14 @@ PANDAS = """
   return np.std(t), np.mean(t), t.diff().fillna(0), t.values, t.abs().clip(0, 0.2), list(t)
 - t = FRAME[["u", "v"]] * x[:2]
   return t.sum(), t.mean(axis=1), t.v, t["u"], t - t.mean(), t.T, np.sum(t.values)
+- t = FRAME.u * s
+  return (np.clip(t, a_max=0.25, a_min=0.15), np.var(t, 0, None, None, 1), t.clip(np.nan, 0.25),
+      t.clip(upper=0.3 * s), t.clip([0.05, np.nan, 0.3, 0.0]))
+- t = FRAME.u * s; bound = FRAME.v.sort_index() / 4
+  return t.clip(bound), t.clip(upper=bound * x[0]), t.clip(bound.shift(1)), FRAME.u.clip(bound * s)
+- t = FRAME.u.shift(2) * s; f = FRAME[["u", "v"]].shift(1) * s
+  return t.fillna(FRAME.v.sort_index()), t.fillna(FRAME.w.iloc[1::-1] * s), f.fillna(f.mean()[::-1])
+- t = FRAME.u * x; u = t; t.sort_index(inplace=True); t.drop(2, inplace=True); return u
 - b = np.zeros(4); b[0] = s; t = FRAME.u.copy(); t += b; return t, FRAME.u * b, FRAME.mul(x, axis=0)
 - b = np.zeros(4)
   b[:] = FRAME.u * s
@@ -210,6 +224,18 @@ class Samples:
 
     def __getitem__(self, i):
         return math.sqrt(self.values[i])
+
+
+class Tagged:
+    _labels = ("not", "pandas")
+
+    def __init__(self, value):
+        self.value = value
+
+    def sum(self, **options):
+        return math.sin(self.value)
+
+    mean = sum
 
 
 class Lookalike(Samples):
@@ -383,6 +409,7 @@ GROUPS = MEMORY, CONVERTERS, TYPES, PYTHON, PANDAS
 BODIES = [body for group in GROUPS for body in group.split("\n- ")[1:]]
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # pandas 3.1
 @pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")  # NumPy 2.5
 @pytest.mark.parametrize("body", BODIES, ids=lambda body: body[:60].split("\n")[0])
 def test_it_means_what_it_means_on_arrays(body):
@@ -390,3 +417,9 @@ def test_it_means_what_it_means_on_arrays(body):
     scope = dict(globals())
     exec(source, scope)
     check(scope["function"], X, A, np.float64(S))
+
+
+@pytest.mark.parametrize(("x", "exponent"), [(1e300, -1100), (1e-300, 1100)])
+def test_ldexp_takes_exponents_whose_power_is_no_float(x, exponent):
+    result = jt.differentiable(lambda x: math.ldexp(x, exponent))(jt.array(np.float64(x)))
+    assert result.item() == math.ldexp(x, exponent)

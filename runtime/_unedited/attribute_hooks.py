@@ -21,7 +21,8 @@ _SELF_RELIANT = TRACKED | COLLECTIONS | operands.NUMBERS | {types.ModuleType, ty
 
 def parent(call: tuple[Any, ...]) -> Any:
     """`super()`, which newer Pythons do not make for a plain `super().name`."""
-    return call[0](*call[1:])
+    function, *arguments = call
+    return function(*arguments)
 
 
 def _accessor(attribute: Any, name: str) -> Any:
@@ -50,9 +51,8 @@ def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
     instance = subject.__self__ if is_parent else subject
     if accessor := _accessor(attribute, "__get__"):
         is_hidden = not hasattr(attribute, "__set__") and name in getattr(subject, "__dict__", ())
-        given = (
-            (instance,) if type(accessor) is not types.MethodType else (instance, type(instance))
-        )
+        is_fget = type(accessor) is not types.MethodType  # or else a descriptor's bound `__get__`
+        given = (instance,) if is_fget else (instance, type(instance))
         return None if is_hidden else lambda: callees.callee(accessor)(*given)
     if attribute is MISSING and has_followed(kind, "__getattr__"):
         return lambda: object.__getattribute__(subject, name)

@@ -23,16 +23,11 @@ from . import attribute_hooks, callees, item_hooks, operands, operator_hooks, re
 from .callees import callee
 from .operands import is_tracked, lift
 from .rules import instead_of
+from .scope import MISSING
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
-from .tracked import (
-    TrackedArray,
-    TrackedNumber,
-    TrackedScalar,
-    whole_number,
-)
+from .tracked import TRACKED, Tracked, TrackedNumber, TrackedScalar, whole_number
 
 Function = Callable[..., Any]
-_NOTHING: Any = object()
 
 # These look at the caller's frame, or are too common to be wrapped.
 _function: Any
@@ -48,12 +43,12 @@ for _function in (
 _WITHOUT_AXES = (TrackedScalar, TrackedNumber)
 
 
-def only_element(op: str, value: Any) -> Var:
-    """What NumPy does for an array that has axes depends on its version."""
-    var: Var = value._read()
-    if var._dims:
-        float(np.zeros(var._dims))
-    return var.reshape(()) if var._dims else var
+def _only_element(value: Tracked) -> Var:
+    var = value._read()
+    if not var._dims:
+        return var
+    float(np.zeros(var._dims))  # which raises or warns, as this version of NumPy does
+    return var.reshape(())
 
 
 def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
@@ -64,7 +59,7 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
             return from_var(args[0]._var)
         value = lift(args[0])
         if is_tracked(value):
-            return from_var(only_element(kind.__name__, value))
+            return from_var(_only_element(value))
         method = callees.special_method(value, f"__{kind.__name__}__")
         if method is None:
             return kind(value)
@@ -85,23 +80,32 @@ _as_complex = _converter(complex, _as_number(complex))
 
 
 @instead_of(complex)
-def as_complex(real: Any = 0, imag: Any = _NOTHING) -> Any:
-    if imag is _NOTHING:
+def as_complex(real: Any = 0, imag: Any = MISSING) -> Any:
+    if imag is MISSING:
         return _as_complex(real)
     if not operands.any_active((real, imag)):
         return complex(real, imag)
     return _as_complex(real) + 1j * _as_complex(imag)
 
 
-def _by_special_method(function: Function, name: str) -> Function:
-    def call(value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        method = callees.special_method(value, name)
-        return method(*args, *kwargs.values()) if method else function(lift(value), *args, **kwargs)
-
-    return call
+def _from_number(convert: Function, kind: Any, value: Any, /) -> Any:
+    is_active = kind in (float, complex) and operands.any_active([value])
+    return convert(value) if is_active else kind.from_number(value)
 
 
-instead_of(round)(_by_special_method(round, "__round__"))
+if sys.version_info >= (3, 14):
+    instead_of(vars(float)["from_number"])(functools.partial(_from_number, as_float))
+    instead_of(vars(complex)["from_number"])(functools.partial(_from_number, as_complex))
+
+
+@instead_of(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    method = callees.special_method(number, "__round__")
+    if method is None:
+        return round(lift(number), ndigits)
+    return method() if ndigits is None else method(ndigits)
+
+
 instead_of(bool)(lambda value=False: bool(operator_hooks.truth(value)))
 
 
@@ -152,9 +156,9 @@ def _getattr(subject: Any, name: str, *default: Any) -> Any:
 
 @instead_of(hasattr)
 def _hasattr(subject: Any, name: str) -> bool:
-    if type(subject) in (TrackedArray, TrackedScalar, TrackedNumber):
+    if type(subject) in TRACKED:
         return hasattr(subject.__class__, name)
-    return _getattr(subject, name, _NOTHING) is not _NOTHING
+    return _getattr(subject, name, MISSING) is not MISSING
 
 
 @instead_of(setattr)
@@ -199,13 +203,16 @@ def _print(*values: Any, **options: Any) -> None:
 # ---- Iteration ----
 
 
-def _iterating(function: Function, iterables: slice, functions: slice = slice(0)) -> Function:
-    """The slices say which of the positional arguments are iterated over, and which are called."""
+# Which of the positional arguments.
+_NONE, _FIRST, _SECOND = slice(0), slice(1), slice(1, 2)
+_ALL, _ALL_BUT_FIRST = slice(None), slice(1, None)
 
+
+def _iterating(function: Function, iterates: slice, calls: slice) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = list(args)
-        given[iterables] = map(item_hooks.iterable, args[iterables])
-        given[functions] = map(callee, args[functions])
+        given[iterates] = map(item_hooks.iterable, args[iterates])
+        given[calls] = map(callee, args[calls])
         for name in kwargs.keys() & {"key", "func"}:
             kwargs[name] = callee(kwargs[name])
         return function(*given, **kwargs)
@@ -213,19 +220,20 @@ def _iterating(function: Function, iterables: slice, functions: slice = slice(0)
     return call
 
 
-_FIRST, _SECOND, _ALL = slice(1), slice(1, 2), slice(None)
-for _functions, _iterables, _called in (
-    ((all, any, enumerate, frozenset, list, set, tuple), _FIRST, slice(0)),
-    ((collections.deque, itertools.cycle, itertools.islice, itertools.pairwise), _FIRST, slice(0)),
-    ((itertools.combinations, itertools.permutations, itertools.tee), _FIRST, slice(0)),
-    ((zip, itertools.chain, itertools.product, itertools.zip_longest), _ALL, slice(0)),
-    ((map, filter, itertools.starmap, itertools.filterfalse), slice(1, None), _FIRST),
-    ((itertools.takewhile, itertools.dropwhile, functools.reduce), _SECOND, _FIRST),
-    ((itertools.groupby,), _FIRST, _SECOND),
-    ((heapq.nlargest, heapq.nsmallest), _SECOND, slice(0)),
-):
-    for _function in _functions:
-        instead_of(_function)(_iterating(_function, _iterables, _called))
+def _follow(*functions: Function, iterates: slice, calls: slice = _NONE) -> None:
+    for function in functions:
+        instead_of(function)(_iterating(function, iterates, calls))
+
+
+_follow(all, any, enumerate, frozenset, list, set, tuple, collections.deque, iterates=_FIRST)
+_follow(itertools.cycle, itertools.islice, itertools.pairwise, itertools.tee, iterates=_FIRST)
+_follow(itertools.combinations, itertools.permutations, iterates=_FIRST)
+_follow(zip, itertools.chain, itertools.product, itertools.zip_longest, iterates=_ALL)
+_follow(map, itertools.starmap, iterates=_ALL_BUT_FIRST, calls=_FIRST)
+_follow(filter, itertools.filterfalse, iterates=_SECOND, calls=_FIRST)
+_follow(itertools.takewhile, itertools.dropwhile, functools.reduce, iterates=_SECOND, calls=_FIRST)
+_follow(itertools.groupby, iterates=_FIRST, calls=_SECOND)
+_follow(heapq.nlargest, heapq.nsmallest, iterates=_SECOND)
 
 
 @instead_of(itertools.accumulate)

@@ -36,7 +36,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # a class statement sets only the 
 def callee(function: Any) -> Any:
     rule = ALWAYS.get(id(function))
     if rule is not None:
-        return rule[0]
+        return rule
     return _BY_TYPE.get(type(function), _of_object)(function)
 
 
@@ -118,7 +118,7 @@ def _of_method(method: types.MethodType) -> Any:
     if operands.is_pandas(subject):
         return partial(labelled.call_pandas, method)
     if type(function) is not types.FunctionType:
-        is_python = isinstance(function, Wrapper) or hasattr(function, "__wrapped__")
+        is_python = isinstance(function, (Wrapper, partial)) or hasattr(function, "__wrapped__")
         return partial(callee(function), subject) if is_python else _of_kind(method, "closed")
     return _of_kind(method, kind_of_function(function))
 
@@ -148,12 +148,12 @@ def _of_builtin(function: Any) -> Any:
     if issubclass(kind, type) and name == "__call__":
         return partial(construct, subject)
     # A class of the user's may have inherited the method.
-    bases = (issubclass(kind, type) and subject.__mro__) or kind.__mro__
+    bases = (subject if issubclass(kind, type) else kind).__mro__
     owner = next((base for base in bases if name in vars(base)), object)
     if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
         load_for(sys.modules["scipy.sparse.linalg"].splu)
     if rule := ALWAYS.get(id(vars(owner).get(name))):
-        return partial(rule[0], subject)
+        return partial(rule, subject)
     return _of_kind(function, kind_of_compiled(owner.__module__))
 
 

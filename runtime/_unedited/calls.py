@@ -16,10 +16,8 @@ from .rules import WHEN_ACTIVE
 from .scope import is_followed
 
 NO_VALUE = np._NoValue
-_OF_NO_EFFECT = (
-    "casting",
-    "order",
-)  # on the values, in a function whose version on Vars lacks them
+# Where the version on Vars lacks these, they have no effect on the values.
+_OF_NO_EFFECT = ("casting", "order")
 # With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
 _CAN_BE_RUN_THROUGH = {
     *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),

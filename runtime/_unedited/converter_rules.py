@@ -111,8 +111,9 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> An
 
 @when_active(np.arange)
 def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, **_: Any) -> Any:
-    given = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = operands.lower((*given[:2], 1 if step is None else step))
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = operands.lower((start, stop, 1 if step is None else step))
     dtype = np.result_type(np.int64, as_var(start + stop + step).dtype) if dtype is None else dtype
     count = max(math.ceil(track(as_var((stop - start) / step))), 0)
     return track(as_var(start + step * arange(int(count)), "arange", as_dtype("arange", dtype)))

@@ -7,6 +7,8 @@ element's position. The tracked values are then picked by the positions that com
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 
 from .._core import reads
 from .._core.convert import as_var
+from .._core.number import Number
 from .._core.spec import Array, Dims, DType
 from .._core.var import Var
 from .._ops.elementwise import where
@@ -21,11 +24,9 @@ from .._ops.indexing import copy_of
 from .._ops.views import broadcast
 from . import calls, operands, ufunc_calls, unfollowed
 from .spellings import BINARY_OPERATORS, COMPARISONS
-from .tracked import (
-    Tracked,
-    TrackedArray,
-    track,
-)
+from .tracked import Tracked, TrackedArray, track
+
+Reduction = Callable[[Var, Var, int | None, int], Var]  # of values, which are present, axis, ddof
 
 # NumPy leaves these to the method of the same name.
 AS_METHODS = {
@@ -84,6 +85,7 @@ class _Indexer:
 
 class Labelled(Tracked):
     __slots__ = ("_labels",)
+    _has_labels = True
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, var: Var, labels: Any) -> None:
@@ -105,16 +107,14 @@ class Labelled(Tracked):
 
     @property
     def shape(self) -> Dims:
-        dims: Dims = self._var._dims
-        return dims
+        return self._var._dims
 
     @property
     def dtype(self) -> DType:
-        dtype: DType = self._var.dtype
-        return dtype
+        return self._var.dtype
 
     @property
-    def values(self) -> Any:
+    def values(self) -> TrackedArray:
         return TrackedArray(self._var)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
@@ -136,8 +136,7 @@ class Labelled(Tracked):
         return _relabelled(self._labels, value.copy())
 
     def _as_var(self) -> Var:
-        var: Var = self.values._as_var()
-        return var
+        return self.values._as_var()
 
     # ---- Selecting ----
 
@@ -152,13 +151,28 @@ class Labelled(Tracked):
             picked = where(np.isnan(places), np.nan, picked)
         return Labelled(picked, positions) if places.ndim else track(picked)
 
-    def _rearranged(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        fill = kwargs.pop("fill_value", None)
+    def _rearranged(
+        self, name: str, /, *args: Any, fill_value: Any = None, inplace: bool = False, **kwargs: Any
+    ) -> Any:
         positions = getattr(self._positions(), name)(*operands.plain(name, args), **kwargs)
         result = self._at(positions)
-        if fill is None:
-            return result
-        return Labelled(where(positions.isna().to_numpy(), fill, result._var), positions)
+        if fill_value is not None:
+            filled = where(positions.isna().to_numpy(), fill_value, result._var)
+            result = Labelled(filled, positions)
+        if inplace:
+            self._var, self._labels = result._var, result._labels
+            return None
+        return result
+
+    def _in_own_order(self, other: Any) -> Any:
+        """The values of `other` at the labels of this. A Series goes with a DataFrame's columns."""
+        if not has_labels(other):
+            return operands.lower(other)
+        other = Labelled.of(other)
+        positions = other._positions()
+        for axis, labels in enumerate(self._labels.axes[-other.ndim :]):
+            positions = positions.reindex(labels, axis=axis)
+        return other._at(positions)._var
 
     def __getitem__(self, key: Any) -> Any:
         return self._at(self._positions()[operands.plain("index", key)])
@@ -216,8 +230,21 @@ class Labelled(Tracked):
     def abs(self) -> Any:
         return apply_ufunc(np.absolute, (self,))
 
+    def _bound(self, bound: Any, unbounded: float) -> Any:
+        """For pandas, a bound of NaN is none."""
+        if has_labels(bound):
+            return self._in_own_order(bound.fillna(unbounded))
+        bound = operands.lower(bound)
+        if type(bound) is float and math.isnan(bound):
+            return None
+        if bound is None or type(bound) in (int, float, Number):  # these take the values' precision
+            return bound
+        var = as_var(bound, "clip")
+        return where(var == var, var, unbounded)
+
     def clip(self, lower: Any = None, upper: Any = None, out: None = None) -> Any:
-        return _with_labels(self._labels, self._var.clip(*operands.lower((lower, upper))))
+        clipped = self._var.clip(self._bound(lower, -np.inf), self._bound(upper, np.inf))
+        return _with_labels(self._labels, clipped)
 
     def diff(self, periods: int = 1) -> Any:
         return self - self.shift(periods)
@@ -229,15 +256,14 @@ class Labelled(Tracked):
         return _with_labels(self._labels, self._var != self._var)
 
     def fillna(self, value: Any) -> Any:
-        return _with_labels(
-            self._labels, where(self._var == self._var, self._var, operands.lower(value))
-        )
+        filled = where(self._var == self._var, self._var, self._in_own_order(value))
+        return _with_labels(self._labels, filled)
 
     def dropna(self) -> Any:
         return self._at(self._positions().mask(self.isna()).dropna())
 
 
-def _variance(x: Var, present: Var, axis: Any, ddof: int) -> Var:
+def _variance(x: Var, present: Var, axis: int | None, ddof: int) -> Var:
     count = present.sum(axis, keepdims=True).astype(x.dtype)
     deviations = x - where(present, x, 0).sum(axis, keepdims=True) / count
     squares = where(present, deviations, 0) ** 2
@@ -245,18 +271,32 @@ def _variance(x: Var, present: Var, axis: Any, ddof: int) -> Var:
     return variance
 
 
-def _running(accumulate: Any, neutral: int) -> Callable[..., Var]:
-    return lambda x, on, axis, _: where(on, accumulate(where(on, x, neutral), axis or 0), x)
+def _mean(x: Var, present: Var, axis: int | None, ddof: int) -> Var:
+    return where(present, x, 0).sum(axis) / present.sum(axis).astype(x.dtype)
 
 
-_REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "sum": lambda x, on, axis, _: where(on, x, 0).sum(axis),
-    "prod": lambda x, on, axis, _: where(on, x, 1).prod(axis),
-    "mean": lambda x, on, axis, _: where(on, x, 0).sum(axis) / on.sum(axis).astype(x.dtype),
+def _extreme(find: Callable[..., Any], neutral: float) -> Reduction:
+    def reduce(x: Var, present: Var, axis: int | None, ddof: int) -> Var:
+        return where(present.any(axis), find(where(present, x, neutral), axis), np.nan)
+
+    return reduce
+
+
+def _running(accumulate: Callable[..., Any], neutral: int) -> Reduction:
+    def reduce(x: Var, present: Var, axis: int | None, ddof: int) -> Var:
+        return where(present, accumulate(where(present, x, neutral), axis or 0), x)
+
+    return reduce
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "sum": lambda x, present, axis, ddof: where(present, x, 0).sum(axis),
+    "prod": lambda x, present, axis, ddof: where(present, x, 1).prod(axis),
+    "mean": _mean,
     "var": _variance,
-    "std": lambda *given: np.sqrt(_variance(*given)),
-    "max": lambda x, on, axis, _: where(on.any(axis), where(on, x, -np.inf).max(axis), np.nan),
-    "min": lambda x, on, axis, _: where(on.any(axis), where(on, x, np.inf).min(axis), np.nan),
+    "std": lambda *given: as_var(np.sqrt(_variance(*given))),
+    "max": _extreme(np.max, -np.inf),
+    "min": _extreme(np.min, np.inf),
     "cumsum": _running(np.cumsum, 0),
     "cumprod": _running(np.cumprod, 1),
 }
@@ -305,12 +345,12 @@ def apply_ufunc(ufunc: np.ufunc, args: Any) -> Any:
 
 def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """One of `AS_METHODS`."""
-    subject, *others = args
+    options = inspect.signature(function).bind(*args, **kwargs).arguments
+    subject = options.pop("a")
     if function is np.clip:
-        return subject.clip(*others, *kwargs.values())
-    return subject._reduced(
-        function.__name__, **{"axis": next(iter(others), None), "ddof": 0, **kwargs}
-    )
+        lower = options.get("a_min", options.get("min"))
+        return subject.clip(lower, options.get("a_max", options.get("max")))
+    return subject._reduced(function.__name__, **{"axis": None, "ddof": 0, **options})
 
 
 def operate(name: str, table: Any, other: Any) -> Any:

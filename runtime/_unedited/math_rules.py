@@ -43,7 +43,9 @@ def _check_domain(function: Function, inputs: list[Var], result: Any) -> None:
         function(*(glue.value(x).item() for x in inputs))
 
 
-def _define(function: Function, on_vars: Function, convert: Function, may_raise: bool) -> None:
+def _define(
+    function: Function, on_vars: Function, convert: Function = as_float, *, may_raise: bool = False
+) -> None:
     on_vars = TABLE.get(on_vars, on_vars)  # which saves NumPy's own dispatch
 
     @instead_of(function)
@@ -68,7 +70,7 @@ def _log(x: Var, base: Var | None = None) -> Any:
 
 
 def _hypot(*coordinates: Var) -> Any:
-    return functools.reduce(np.hypot, coordinates[1:], abs(coordinates[0]))
+    return functools.reduce(TABLE[np.hypot], coordinates[1:], abs(coordinates[0]))
 
 
 def _isclose(a: Var, b: Var, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -91,21 +93,22 @@ for _module, _convert in ((math, as_float), (cmath, as_complex)):
     for _name in f"{_TOTAL} {_MAY_RAISE} {_PERIODIC} phase".split():
         if hasattr(_module, _name):
             _on_vars = getattr(np, _RENAMED.get(_name, _name))
-            _define(getattr(_module, _name), _on_vars, _convert, _name in _MAY_RAISE.split())
-    _define(_module.log, _log, _convert, True)
-    _define(_module.isclose, _isclose, _convert, False)
+            _may_raise = _name in _MAY_RAISE.split()
+            _define(getattr(_module, _name), _on_vars, _convert, may_raise=_may_raise)
+    _define(_module.log, _log, _convert, may_raise=True)
+    _define(_module.isclose, _isclose, _convert)
 for _name in ("erf", "erfc", "gamma", "lgamma"):
     _on_vars = functools.partial(special, _RENAMED.get(_name, _name))
-    _define(getattr(math, _name), _on_vars, as_float, "gamma" in _name)
-_define(math.hypot, _hypot, as_float, False)
-_define(math.remainder, _remainder, as_float, True)
-_define(math.modf, np.modf, as_float, False)
-_define(math.frexp, _frexp, as_float, False)
-_define(math.ulp, lambda x: np.spacing(abs(x)), as_float, False)
-_define(cmath.polar, lambda z: (abs(z), np.angle(z)), as_complex, False)
-_define(cmath.rect, lambda r, phi: make_complex(r * np.cos(phi), r * np.sin(phi)), as_float, False)
+    _define(getattr(math, _name), _on_vars, may_raise=_name in ("gamma", "lgamma"))
+_define(math.hypot, _hypot)
+_define(math.remainder, _remainder, may_raise=True)
+_define(math.modf, np.modf)
+_define(math.frexp, _frexp)
+_define(math.ulp, lambda x: np.spacing(abs(x)))
+_define(cmath.polar, lambda z: (abs(z), np.angle(z)), as_complex)
+_define(cmath.rect, lambda r, phi: make_complex(r * np.cos(phi), r * np.sin(phi)))
 if hasattr(math, "fma"):  # Python 3.13
-    _define(math.fma, lambda x, y, z: x * y + z, as_float, False)
+    _define(math.fma, lambda x, y, z: x * y + z)
 
 
 def _rounding(function: Function, name: str) -> None:
@@ -123,7 +126,12 @@ for _function in (math.ceil, math.floor, math.trunc):
 
 @instead_of(math.ldexp)
 def _ldexp(x: Any, i: Any, /) -> Any:
-    return as_float(x) * 2.0**i if operands.any_active((x, i)) else math.ldexp(x, i)
+    if not operands.any_active((x, i)):
+        return math.ldexp(x, i)
+    inputs = [as_var(operands.lower(value)) for value in (as_float(x), i)]
+    result = TABLE[np.ldexp](*inputs)
+    _check_domain(math.ldexp, inputs, result)
+    return TrackedNumber(result)
 
 
 def _exact_total(terms: Var) -> Var:

@@ -116,8 +116,10 @@ class Memory:
 
     def _place(self, layout: Array) -> Placement:
         offset = glue.address_of(layout) - self._address
-        own = layout.shape, layout.strides, layout.itemsize
-        return locate(self._geometry, offset, own, 0 in own[1] and layout.flags.writeable)
+        strides = layout.strides
+        may_write_twice = 0 in strides and layout.flags.writeable
+        own = layout.shape, strides, layout.itemsize
+        return locate(self._geometry, offset, own, may_write_twice)
 
     def is_whole(self, layout: Array) -> bool:
         return getattr(self._place(layout), "inner", None) is WHOLE
@@ -149,8 +151,8 @@ class SelectedMemory(Memory):
     def write(self, layout: Array, value: Var) -> None:
         whole = self._base._read()
         part = self._place(layout).write(copy_of(whole, self._key), value)
-        part = in_shape(part, self._geometry[0])
-        self._base._write(store_at(whole, self._key, part))
+        shape, _, _ = self._geometry
+        self._base._write(store_at(whole, self._key, in_shape(part, shape)))
 
 
 class AdoptedMemory(Memory):
@@ -167,13 +169,15 @@ class AdoptedMemory(Memory):
 
     def _real_memory(self, root: Array) -> Array:
         """The root may have been given another shape since."""
-        return np.lib.stride_tricks.as_strided(root, *self._geometry[:2])
+        shape, strides, _ = self._geometry
+        return np.lib.stride_tricks.as_strided(root, shape, strides)
 
     def give_back(self) -> None:
         root = self._root()
         if root is not None:
             values = reads.convert(self.var, "an array that outlives a call")
-            self._real_memory(root)[...] = values.reshape(self._geometry[0])
+            real = self._real_memory(root)
+            real[...] = values.reshape(real.shape)
             adopted.pop(id(root), None)
 
 

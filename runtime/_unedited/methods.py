@@ -24,7 +24,8 @@ _ONLY_FOR_VARS = ("assign", "name", "update")
 
 def _calling(function: Any) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._apply(function, (self, *args), kwargs and with_numpy_keywords(name, kwargs))
+        options = with_numpy_keywords(name, kwargs) if kwargs else kwargs
+        return self._apply(function, (self, *args), options)
 
     name = method.__name__ = function.__name__
     return method
@@ -61,12 +62,12 @@ class NumpyMethods:
         return math.prod(self.shape)
 
     @property
-    def itemsize(self: Any) -> Any:
-        return self.dtype.itemsize
+    def itemsize(self: Any) -> int:
+        return int(self.dtype.itemsize)
 
     @property
-    def nbytes(self: Any) -> Any:
-        return self.size * self.dtype.itemsize
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
 
     @property
     def base(self: Any) -> Any:

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,15 @@ _ON_VALUES = {
 }
 
 
+class _Argument(NamedTuple):
+    given: Var
+    first: Var  # what `array` holds until it is written to
+    array: TrackedArray
+
+
 class _Call:
     def __init__(self) -> None:
-        self.arrays: list[tuple[Var, Var, TrackedArray]] = []  # as given, as first read, tracked
+        self.arrays: list[_Argument] = []
 
     def _track(self, leaf: Any) -> Any:
         if not isinstance(leaf, Var):
@@ -32,7 +38,7 @@ class _Call:
         first = twin(leaf)
         value = TrackedArray(first) if aliasing.is_array(leaf) else operands.lift(first)
         if type(value) is TrackedArray:
-            self.arrays.append((leaf, first, value))
+            self.arrays.append(_Argument(leaf, first, value))
         return value
 
     def _result(self, value: Any) -> Any:
@@ -68,4 +74,5 @@ def call(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -
         return NotImplemented
     if function in _ON_VALUES and not operands.any_traced((args, kwargs)):
         return NotImplemented
-    return memory.call_owning_new_arrays(_Call().run, function, method, args, kwargs)[0]
+    result, _ = memory.call_owning_new_arrays(_Call().run, function, method, args, kwargs)
+    return result

@@ -30,6 +30,8 @@ COLLECTIONS = frozenset((list, tuple, dict, set, frozenset, str, bytes, range))
 _SEQUENCES = (list, tuple, collections.deque)
 _DEEPEST = 40  # beyond any array's rank, and short of a list that holds itself
 
+_Done = dict[int, tuple[Any, Any]]  # by id: an object, which keeps its id so, and what it became
+
 
 def lift(value: Any) -> Any:
     """A Var or an adopted array as a tracked value. Anything else stays as it is."""
@@ -62,7 +64,7 @@ def is_tracked(value: Any) -> bool:
 
 
 def is_labelled(value: Any) -> bool:
-    return hasattr(type(value), "_labels")
+    return issubclass(type(value), tracked.Tracked) and bool(value._has_labels)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -190,7 +192,7 @@ def shown(value: Any) -> Any:
     return map_active(lambda x: x._shown(), value)
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any, done: Any = None) -> Any:
+def map_leaves(function: Callable[[Any], Any], value: Any, done: _Done | None = None) -> Any:
     """`tree.map_leaves` for a call's arguments and results. A container in which nothing changes
     stays itself, so that a list of messages still fills up, and what is there twice stays one."""
     kind = type(value)
@@ -198,7 +200,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any, done: Any = None) -> 
         return value
     done = {} if done is None else done
     if id(value) in done:
-        return done[id(value)][1]
+        _, mapped = done[id(value)]
+        return mapped
     done[id(value)] = value, value  # for a container that holds itself
     old = None if kind is Var or kind in tracked.TRACKED else tree.branches(value)
     if old is None:
@@ -212,7 +215,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any, done: Any = None) -> 
 
 
 def map_arguments(function: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    done: dict[int, Any] = {}
+    done: _Done = {}
     positional = [map_leaves(function, arg, done) for arg in args]
     return positional, map_leaves(function, kwargs, done) if kwargs else kwargs
 
@@ -230,4 +233,5 @@ def track_all(result: Any) -> Any:
     kind = type(result)
     if kind is Var or kind is Number:
         return lift(result)
-    return map_active(lambda x: x, result) if issubclass(kind, (tuple, list, dict)) else result
+    is_container = issubclass(kind, (tuple, list, dict))
+    return map_active(lambda lifted: lifted, result) if is_container else result

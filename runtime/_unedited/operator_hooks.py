@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 import types
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from .tracked import TRACKED, TrackedArray
 _NUMERIC = TRACKED | operands.NUMBERS
 _NUMERIC_OR_ARRAY = _NUMERIC | {np.ndarray}
 _NOT_OF_NUMPY = COLLECTIONS | {bool, int, float, complex, types.NoneType}
+_NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 
 
@@ -46,7 +48,7 @@ if not TYPE_CHECKING:
 
 
 def left_of_percent(left: Any, right: Any) -> Any:
-    return _Template(left) if type(left) is str else left_operand(left, right)
+    return _FormatString(left) if type(left) is str else left_operand(left, right)
 
 
 def only_operand(value: Any) -> Any:
@@ -66,10 +68,16 @@ def right_of_in(value: Any) -> Any:
 
 
 def context(manager: Any) -> Any:
-    is_followed = has_followed(type(manager), "__enter__") and has_followed(
-        type(manager), "__exit__"
-    )
+    kind = type(manager)
+    is_followed = has_followed(kind, "__enter__") and has_followed(kind, "__exit__")
     return _Context(manager) if is_followed else manager
+
+
+def interpolation(parts: tuple[Any, ...], conversion: str | None = None) -> Any:
+    """A field of a template string, from its value, its source and any format."""
+    value, source, *format_spec = parts
+    make = importlib.import_module("string.templatelib").Interpolation  # Python 3.14
+    return make(current(value), source, conversion, *format_spec)
 
 
 def left_of_is(left: Any, right: Any) -> Any:
@@ -101,7 +109,7 @@ class _Context:
         return callees.special_method(self.manager, "__exit__")(*exception)
 
 
-class _Template:
+class _FormatString:
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -110,7 +118,7 @@ class _Template:
 
 
 class _Operand:
-    """Its operators are added below."""
+    """A left operand whose special methods are followed. Its operators are added below."""
 
     __slots__ = ("subject",)
 
@@ -135,7 +143,7 @@ def _as_numpy_sees(operand: Any, other: Any) -> Any:
     """Beside a real array, a sequence of tracked values must become a tracked array first."""
     kind = type(operand)
     has_own_say = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
-    is_real = type(other) is np.ndarray or type(other) in operands.NUMBERS - _NOT_OF_NUMPY
+    is_real = type(other) is np.ndarray or type(other) in _NUMPY_SCALARS
     if not is_real or has_own_say or isinstance(other, np.integer):  # which repeats a list
         return operand
     contents = callees.unpacked(operand)
@@ -146,7 +154,8 @@ def _as_numpy_sees(operand: Any, other: Any) -> Any:
 
 
 def _operate(name: str, left: Any, right: Any, in_place: bool) -> Any:
-    native = divmod if name == "divmod" else getattr(operator, f"__{'i' * in_place}{name}__")
+    spelling = f"__i{name}__" if in_place else f"__{name}__"
+    native = divmod if name == "divmod" else getattr(operator, spelling)
     if in_place and type(left) is Var:  # somebody's parameter, which stays a Var
         return native(left, operands.lower(right))
     left, right = lift(left), lift(right)

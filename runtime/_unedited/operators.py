@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dispatch
 from .._core.convert import as_var
 from .._core.var import Var
-from . import calls, operands, ufunc_calls
+from . import calls, ufunc_calls
 from .memory import adopted
 from .rules import instead_of
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -35,7 +35,7 @@ def _defers(own: Tracked, other: Any) -> bool:
     if kind in (list, tuple, str):  # which an integer repeats
         return type(own) is TrackedNumber or (not own._read()._dims and own._read().dtype == int)
     if isinstance(other, (Tracked, np.ndarray, np.generic, int, float, complex)):
-        return operands.is_labelled(other) or getattr(kind, "_serves_numpy", False)
+        return issubclass(kind, Tracked) and bool(kind._has_labels or kind._serves_numpy)
     if type(own) is TrackedNumber and not hasattr(kind, "__pandas_priority__"):
         return not isinstance(other, Var)
     if hasattr(kind, "__array_ufunc__"):
@@ -86,11 +86,8 @@ def _number_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected:
     def operate(self: TrackedNumber, other: Any) -> Any:
         kind, own = type(other), self._var
         if kind in (float, int, complex, bool, TrackedNumber):
-            own = (
-                as_var(own, dtype=np.dtype(int))
-                if own.dtype == bool and ufunc in _ARITHMETIC
-                else own
-            )
+            if own.dtype == bool and ufunc in _ARITHMETIC:
+                own = as_var(own, dtype=np.dtype(int))
             result = on_vars(own, other._var if kind is TrackedNumber else other)
             return tuple(map(track_number, result)) if ufunc.nout > 1 else track_number(result)
         if kind is TrackedScalar or kind is TrackedArray or _defers(self, other):

@@ -14,8 +14,10 @@ _MOST_LOOKED_AT = 64  # items of a list
 
 @functools.lru_cache(maxsize=1024)
 def outranks_tracked(kind: Any) -> bool:
-    if issubclass(kind, (tracked.Tracked, Var)):
-        return getattr(kind, "_serves_numpy", False)
+    if issubclass(kind, tracked.Tracked):
+        return bool(kind._serves_numpy)
+    if issubclass(kind, Var):
+        return False
     return overrides_numpy(kind) or getattr(kind, "__array_ufunc__", True) is None
 
 

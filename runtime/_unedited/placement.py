@@ -19,6 +19,9 @@ from .._ops.joining import stack
 from .._ops.kernels import cast
 from .._ops.views import Piece, constant, in_shape, permute, view, write
 
+Geometry = tuple[Dims, Dims, int]  # an array's shape, strides and item size
+_NO_AXIS = -1  # in an index map, for an axis that stays at its start
+
 
 class Placement(Protocol):
     def read(self, whole: Var) -> Var: ...
@@ -163,12 +166,13 @@ def _within(dims: Dims, region: Region) -> Placement | None:
     if region.dims == dims and region == Region.whole(dims):
         return WHOLE
     first = _unravel(region.offset, dims)
-    index_map = [(-1, start, 0) for start in first]
+    index_map = [(_NO_AXIS, start, 0) for start in first]
     for axis, (size, stride) in enumerate(zip(region.dims, region.strides)):
         second = _unravel(region.offset + stride, dims) if size > 1 else first
         for own, (start, following) in enumerate(zip(first, second)):
             if step := following - start:
-                if index_map[own][0] >= 0 or not 0 <= start + step * (size - 1) < dims[own]:
+                moves_with, _, _ = index_map[own]
+                if moves_with != _NO_AXIS or not 0 <= start + step * (size - 1) < dims[own]:
                     return None
                 index_map[own] = (axis, start, step)
     return _Strided(region.dims, index_map)
@@ -202,8 +206,10 @@ def _in_c_order(dims: Dims, region: Region, has_repeats: bool) -> Framed:
 
 
 def _is_same(whole: Region, region: Region) -> bool:
+    if whole.offset != region.offset or whole.dims != region.dims:
+        return False
     axes = zip(whole.dims, whole.strides, region.strides)
-    return whole[:2] == region[:2] and all(n == 1 or own == other for n, own, other in axes)
+    return all(n == 1 or own == other for n, own, other in axes)
 
 
 def _locate(whole: Region, region: Region, is_writable: bool) -> Placement:
@@ -232,10 +238,8 @@ def _in_elements(strides: Sequence[int], itemsize: int) -> Dims:
 
 
 @functools.lru_cache(maxsize=4096)
-def locate(
-    whole: tuple[Dims, Dims, int], offset: int, own: tuple[Dims, Dims, int], is_writable: bool
-) -> Placement:
-    """Each array is given by its shape, strides and item size. Just one may be complex."""
+def locate(whole: Geometry, offset: int, own: Geometry, is_writable: bool) -> Placement:
+    """The place of a view that begins `offset` bytes into the whole. Just one may be complex."""
     (whole_dims, whole_strides, itemsize), (dims, strides, own_itemsize) = whole, own
     if own_itemsize > itemsize:
         halves = dims, strides, itemsize

@@ -16,7 +16,9 @@ def _as_array(value: Any) -> Any:
 
 def _size(size: Any, *parameters: Any) -> Any:
     shape = np.broadcast_shapes(*(parameter.shape for parameter in parameters))
-    return shape or None if size is None else operands.plain("size", size)
+    if size is not None:
+        return operands.plain("size", size)
+    return shape or None  # which draws a number, where () would draw an array
 
 
 def _stretched(draws: Any, scale: Any, shift: Any) -> Any:

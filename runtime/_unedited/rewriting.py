@@ -9,6 +9,7 @@ Bytecode, unlike source, is always there and always what really runs.
 
 from __future__ import annotations
 
+import dis
 import sys
 import weakref
 from collections.abc import Callable
@@ -27,6 +28,17 @@ _UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
 _HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "RETURN_VALUE", "YIELD_VALUE"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
 
+# Bits and values of instructions' arguments.
+_CALL_HAS_KEYWORDS = 1
+_FORMAT_HAS_SPEC = 4
+_INTERPOLATION_HAS_SPEC = 1
+_INTERPOLATION_CONVERSION = 0b1100
+_CONVERSIONS = {0b0000: None, 0b0100: "s", 0b1000: "r", 0b1100: "a"}
+_IS_INTERPOLATION = 0b10000  # our own, see `_disguising_interpolations`
+_SUBSCRIPT = 26  # as an operation of BINARY_OP
+
+# By the id of a code object: what watches its life, and its rewritten form. That is None for one
+# that has the hooks already, which would otherwise keep itself alive.
 _known: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
 
 
@@ -56,7 +68,7 @@ def _tests_truth(name: str) -> bool:
 def _before_call(instruction: Any, previous: Any) -> Steps:
     name, argument = instruction.name, instruction.arg
     if name == "CALL_FUNCTION_EX":
-        at_args = 2 if _PYTHON >= (3, 14) else 1 + (argument & 1)
+        at_args = 2 if _PYTHON >= (3, 14) else 1 + (argument & _CALL_HAS_KEYWORDS)
         at_function = at_args + (2 if _PYTHON >= (3, 13) else 1)
         return _exchange(item_hooks.iterable, at_args) + _exchange(callees.callee, at_function)
     if _PYTHON >= (3, 13):
@@ -99,12 +111,15 @@ def _before(instruction: Any, previous: Any) -> Steps:
         return _exchange(item_hooks.iterable, 1)
     if name in _UNARY or getattr(argument, "name", None) == "INTRINSIC_UNARY_POSITIVE":
         return _exchange(operator_hooks.only_operand, 1)
-    if name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & 4):
+    if name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & _FORMAT_HAS_SPEC):
         return _exchange(operator_hooks.current, 2)
     if name == "CONTAINS_OP":
         return _exchange(operator_hooks.right_of_in, 1)
-    if name == "BEFORE_WITH":  # from Python 3.14 on, its methods are called as any others are
+    if name == "BEFORE_WITH":
         return _exchange(operator_hooks.context, 1)
+    # Python 3.14 has no BEFORE_WITH, and calls the methods by CALL, but for `__exit__` on an error.
+    if name == "WITH_EXCEPT_START" and _PYTHON >= (3, 14):
+        return _exchange(callees.callee, 5)
     if name in _HANDING_OVER:
         is_delegating = getattr(previous, "name", None) == "SEND"  # Python finds the pair by place
         return [] if is_delegating else _exchange(operator_hooks.current, 1)
@@ -132,22 +147,42 @@ def _in_place_of(instruction: Any) -> Steps:
         is_method, attribute = (False, argument) if _PYTHON == (3, 11) else argument
         return _loading_attribute(attribute, is_method)
     if name == "LOAD_SUPER_ATTR":
+        is_method, _, attribute = argument
         parent = [("BUILD_TUPLE", 3), *_exchange(attribute_hooks.parent, 1)]
-        return parent + _loading_attribute(argument[2], argument[0])
+        return parent + _loading_attribute(attribute, is_method)
     if name == "BINARY_SLICE":
-        read = ("BINARY_OP", 26) if _PYTHON >= (3, 14) else ("BINARY_SUBSCR",)  # NB_SUBSCR
+        read = ("BINARY_OP", _SUBSCRIPT) if _PYTHON >= (3, 14) else ("BINARY_SUBSCR",)
         return [("BUILD_SLICE", 2), *_before_binary("SUBSCR"), read]
     if name == "STORE_SLICE":
         return [("BUILD_SLICE", 2), *_exchange(item_hooks.target, 2, 1, 3), ("STORE_SUBSCR",)]
+    if name == "BUILD_SLICE" and argument & _IS_INTERPOLATION:
+        n_parts = 3 if argument & _INTERPOLATION_HAS_SPEC else 2
+        conversion = _CONVERSIONS[argument & _INTERPOLATION_CONVERSION]
+        parts = ("BUILD_TUPLE", n_parts)
+        return [parts, *_exchange(operator_hooks.interpolation, 1, name=conversion)]
     if name == "LOAD_CONST" and isinstance(argument, CodeType):
         return [("LOAD_CONST", rewritten(argument))]
     return []
 
 
+def _disguising_interpolations(code: CodeType) -> CodeType:
+    """`bytecode` 0.19 can neither read nor write BUILD_INTERPOLATION, the field of a template
+    string. So it is shown a BUILD_SLICE with an argument that no real one has."""
+    if _PYTHON < (3, 14):
+        return code
+    raw = bytearray(code.co_code)
+    for place in range(0, len(raw), 2):
+        if raw[place] == dis.opmap["BUILD_INTERPOLATION"]:
+            raw[place] = dis.opmap["BUILD_SLICE"]
+            raw[place + 1] |= _IS_INTERPOLATION
+    return code.replace(co_code=bytes(raw))
+
+
 def _rewrite(code: CodeType) -> CodeType:
     import bytecode  # it takes 20 ms, which other users of the library need not pay
 
-    listing = bytecode.Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    readable = _disguising_interpolations(code)
+    listing = bytecode.Bytecode.from_code(readable, conserve_exception_block_stackdepth=True)
     entries: list[Any] = []
     previous: Any = None  # instruction, or label if the next one can be jumped to
     for entry in listing:
@@ -159,7 +194,7 @@ def _rewrite(code: CodeType) -> CodeType:
         steps = replacement or _before(entry, previous)
         added = [bytecode.Instr(*step, location=entry.location) for step in steps]
         # The next call takes the names that KW_NAMES has set, so a hook must come before it.
-        place = len(entries) - (getattr(previous, "name", None) == "KW_NAMES")
+        place = len(entries) - 1 if getattr(previous, "name", None) == "KW_NAMES" else len(entries)
         entries[place:place] = added
         if not replacement:
             entries.append(entry)
@@ -179,7 +214,8 @@ def rewritten(code: CodeType) -> CodeType:
     """`code` with the hooks in it, and in the functions that it defines."""
     entry = _known.get(id(code))
     if entry is not None:
-        return entry[1] or code
+        _, known = entry
+        return known or code
     result = _rewrite(code)
     _remember(code, result)
     _remember(result, None)

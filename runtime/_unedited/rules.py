@@ -12,13 +12,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Called with tracked values, if an argument is active. NotImplemented asks for the usual way.
 WHEN_ACTIVE: dict[Any, Callable[..., Any]] = {}
 # Called in the function's place whatever the arguments. The key is the function's id, as not every
-# callable hashes, and the entry keeps it alive.
-ALWAYS: dict[int, tuple[Callable[..., Any], Any]] = {}
+# callable hashes.
+ALWAYS: dict[int, Callable[..., Any]] = {}
 # For code that is not followed and is slow to import: by subpackage and name. Such a rule is called
 # if an argument is active, with the function itself first.
 BY_NAME: dict[tuple[str, str], Callable[..., Any]] = {}
 
-
+_replaced: list[Any] = []  # kept alive, so that no other object gets one of the ids in ALWAYS
 _loaded: set[str | None] = set()
 
 
@@ -45,7 +45,8 @@ def when_active(*functions: Any) -> Callable[[F], F]:
 
 def instead_of(*functions: Any) -> Callable[[F], F]:
     def enter(rule: F) -> F:
-        ALWAYS.update({id(function): (rule, function) for function in functions})
+        _replaced.extend(functions)
+        ALWAYS.update(dict.fromkeys(map(id, functions), rule))
         return rule
 
     return enter

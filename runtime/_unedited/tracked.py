@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._core import reads
+from .._core.convert import as_var
 from .._core.engine import glue
 from .._core.methods import HoldsVar
 from .._core.number import Number
@@ -30,8 +31,10 @@ _INT64 = np.dtype(np.int64)
 
 class Tracked(HoldsVar):
     __slots__ = ("__weakref__", "_var")
-    _var: Any
+    _var: Var
     _is_reordered = False  # whether its axes lie in memory in another order than C's
+    _has_labels = False  # whether it stands for an object of pandas
+    _serves_numpy = False  # whether it has its own say in NumPy's functions and operators
     __pandas_priority__ = 5000  # above a DataFrame's
 
     def __init__(self, var: Var) -> None:
@@ -39,8 +42,7 @@ class Tracked(HoldsVar):
 
     def _read(self) -> Var:
         """The current value. It is shared, so nobody may assign to it."""
-        var: Var = self._var
-        return var
+        return self._var
 
     def _as_var(self) -> Var:
         var = twin(self._read())
@@ -128,17 +130,17 @@ class _Immutable(Tracked):
         return hash(self._plain("hash"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        rounded = np.round(self._var, ndigits or 0)
+        rounded = self._var.round(ndigits or 0)
         return whole_number(rounded) if ndigits is None else type(self)(rounded)
 
     def __trunc__(self) -> Any:
         return whole_number(self._var)
 
     def __floor__(self) -> Any:
-        return whole_number(np.floor(self._var))
+        return whole_number(as_var(np.floor(self._var)))
 
     def __ceil__(self) -> Any:
-        return whole_number(np.ceil(self._var))
+        return whole_number(as_var(np.ceil(self._var)))
 
     def is_integer(self) -> bool:
         return bool(self._var % 1 == 0)
@@ -197,8 +199,11 @@ class _OfNumpy(NumpyMethods, Tracked):
     def item(self: Any, *index: Any) -> Any:
         if not index and self.size != 1:
             raise ValueError(f"item: shape {self.shape} is not one number; give an index")
-        where = varargs(index) if index else 0
-        element = self[where] if type(where) is tuple and where else self.flat[where or 0]
+        where = varargs(index)
+        if type(where) is tuple:
+            element = self[where] if where else self.flat[0]
+        else:
+            element = self.flat[where]
         if type(element) is not TrackedScalar:
             return element.item()
         return TrackedNumber(element._var.astype(type(element._blank().item()), copy=False))
@@ -210,13 +215,11 @@ class TrackedScalar(_OfNumpy, _Immutable):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        kind: type = self._var.dtype.type
-        return kind
+        return self._var.dtype.type
 
     @property
     def dtype(self) -> DType:
-        dtype: DType = self._var.dtype
-        return dtype
+        return self._var.dtype
 
     def _blank(self) -> Any:
         return self.dtype.type(0)
@@ -229,6 +232,8 @@ class TrackedArray(_OfNumpy):
     """Until it has a view, it is just `_var`. From then on it is `_layout` within `_memory`."""
 
     __slots__ = ("_is_reordered", "_layout", "_memory")
+    # Either the first or the other two are None, which the types would make every use check.
+    _var: Any
     _layout: Any
     _memory: Any
     __hash__ = None  # type: ignore[assignment]
@@ -368,7 +373,7 @@ def track_number(var: Var) -> Any:
     return glue.value(var).item()
 
 
-def whole_number(var: Any) -> Any:
+def whole_number(var: Var) -> Any:
     """`int` of a Var with no axes."""
     return TrackedNumber(cast(var, _INT64)) if reads.is_traced(var) else int(glue.value(var))
 

@@ -131,13 +131,14 @@ def _refusing_gradients(name: str, result: Var) -> Var:
 def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, Any]) -> Any:
     is_call = method in ("__call__", "outer")
     casting = options.get("casting", "same_kind") if is_call else "unsafe"
-    out, mask = options.pop("out", None), options.pop("where", True) if is_call else True
+    out = options.pop("out", None)
+    mask = options.pop("where", True) if is_call else True
     options = {
         name: operands.lower(value)
         for name, value in options.items()
         if name not in _IGNORED and value is not calls.NO_VALUE
     }
-    if options.get("dtype", 0) is None:
+    if "dtype" in options and options["dtype"] is None:
         del options["dtype"]
     if ufunc is np.matmul and options.get("axes") in _AXES_OF_IMATMUL:
         del options["axes"]

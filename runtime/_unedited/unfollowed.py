@@ -1,4 +1,4 @@
-"""Calls of code that gets no hooks. See `scope.Kind` for the four sorts."""
+"""Calls of code that gets no hooks. `scope.Kind` lists its sorts."""
 
 from __future__ import annotations
 

@@ -186,11 +186,8 @@ class _Iterator:
         return self._current() if name == "value" else getattr(self._walk, name)
 
     def _current(self) -> Any:
-        return (
-            self[0]
-            if len(self._arrays) == 1
-            else tuple(map(self.__getitem__, range(len(self._arrays))))
-        )
+        parts = tuple(self[position] for position in range(len(self._arrays)))
+        return parts[0] if len(parts) == 1 else parts
 
     def __getitem__(self, position: int) -> Any:
         return self._tracked(self._arrays[position], self._walk[position])

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._callbacks.numpy_code import numpy_code
 from .._core.convert import as_var
+from .._core.dispatch import TABLE
 from .._core.op import Derivatives
 from .._core.var import Var
 from .._ops.views import zeros_for
@@ -78,7 +79,7 @@ class Root(_Implicit):
         jacobian = jacobian * verified(self.equation, point, converged, room, jacobian)
         if rhs.size == 1:
             return rhs / jacobian[0]
-        return as_var(np.linalg.solve(jacobian.T if transposed else jacobian, rhs))
+        return as_var(TABLE[np.linalg.solve](jacobian.T if transposed else jacobian, rhs))
 
 
 class _KrylovSolve(_Implicit):

@@ -123,7 +123,6 @@ def verified(
         equation.prepare_products(point, transposed=False)
     inputs = [converged, room, *point, *([] if jacobian is None else [jacobian])]
     forward = functools.partial(_forward, equation, jacobian is not None)
-    one: Var = numpy_code(
+    return numpy_code(
         (), point[-1].dtype, [x.detach() for x in inputs], forward, name=f"check of {equation.op}"
     )
-    return one

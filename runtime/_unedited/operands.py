@@ -165,9 +165,8 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
     return tuple(items) if issubclass(kind, tuple) else items
 
 
-def _var_of(value: Any) -> Var:
-    var: Var = value._as_var() if type(value) is tracked.TrackedNumber else value._read()
-    return var
+def _var_of(value: tracked.Tracked) -> Var:
+    return value._as_var() if type(value) is tracked.TrackedNumber else value._read()
 
 
 def lower(value: Any) -> Any:

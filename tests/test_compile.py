@@ -275,3 +275,9 @@ def test_a_profile_checks_nothing_and_leaves_a_hook_its_ops():
         with jt.op_hook(lambda name, *_: names.append(name)):
             jt.compile(lambda x: np.cos(np.sin(x)))(x).sync()
     assert np.isnan(jt.grad(y, x).data).any() and names[-2:] == ["sin", "cos"]
+
+
+@pytest.mark.parametrize("kind", [float, np.float64, np.float32])
+def test_the_sign_of_a_static_zero_is_part_of_the_signature(kind):
+    signed = jt.compile(lambda x, sign: np.copysign(x, sign), static_argnums=1)
+    assert [signed(np.ones(()), kind(zero)).item() for zero in (0.0, -0.0)] == [1, -1]

@@ -42,9 +42,9 @@ class Arguments:
 def _kind_of(leaf: Any) -> Kind:
     if isinstance(leaf, Var):
         return "array" if aliasing.is_array(leaf) else "scalar"
-    return (
-        "array" if isinstance(leaf, np.ndarray) else "number" if type(leaf) is float else "scalar"
-    )
+    if isinstance(leaf, np.ndarray):
+        return "array"
+    return "number" if type(leaf) is float else "scalar"
 
 
 def _is_array(leaf: Any) -> bool:
@@ -94,7 +94,7 @@ def _structure(arguments: Any) -> Any:
         return type(arguments), tuple(arguments), tuple(map(_structure, arguments.values()))
     if isinstance(arguments, (list, tuple)):
         return type(arguments), tuple(map(_structure, arguments))
-    return arguments is None
+    return arguments is None  # which is an empty container, unlike any leaf
 
 
 def _static_key(value: Any) -> Any:
@@ -104,7 +104,7 @@ def _static_key(value: Any) -> Any:
             "hashable; pass an array, or capture it in the function instead"
         )
     # The text tells -0.0 from 0.0, and makes NaN equal to itself.
-    return type(value), repr(value) if isinstance(value, (float, complex)) else value
+    return type(value), repr(value) if isinstance(value, (float, complex, np.inexact)) else value
 
 
 def key_of_arrays(args: tuple[Any, ...]) -> Any:
@@ -152,5 +152,12 @@ def call_on_arrays(args: tuple[Any, ...], key: Any) -> Arguments:
     """What `take_apart` would find, for arguments that have a `key_of_arrays`."""
     count = len(args)
     return Arguments(
-        key, (args, {}), [True] * count, args, (), list(args), ["array"] * count, False
+        key,
+        arguments=(args, {}),
+        is_input=[True] * count,
+        given=args,
+        statics=(),
+        inputs=list(args),
+        kinds=["array"] * count,
+        has_vars=False,
     )

@@ -28,8 +28,6 @@ class ProgramOp(Op):
     """Its rules are ops of this kind again. They share its identity and its ledger, so that they
     find what its callbacks did, if it `remembers`."""
 
-    FIELDS = ("name", "remembers", "origin", "identity", "ledger")
-
     def __init__(self, name: str, program: Program, remembers: bool) -> None:
         self.name = name
         self.program = program
@@ -107,7 +105,8 @@ class Call(ProgramOp):
             if not extras:
                 self.program.derived[key] = known
         derivatives = [d for d in given if d is not None]
-        return spread(self.but(program=known[0])([*extras, *inputs, *derivatives]), known[1])
+        program, present = known
+        return spread(self.but(program=program)([*extras, *inputs, *derivatives]), present)
 
     def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
         count = len(self.program.inputs)

@@ -119,4 +119,5 @@ def _pull_batch(
             return terms[0]
         return sum(terms[1:], terms[0]) if axis is None else concatenate(terms)
 
-    return list(map(joined, zip(*map(pull_part, range(0, max(size, 1), length))), axes.arguments))
+    parts = [pull_part(start) for start in range(0, max(size, 1), length)]
+    return [joined(terms, axis) for terms, axis in zip(zip(*parts), axes.arguments)]

@@ -50,7 +50,8 @@ class Gradient(ProgramOp):
     def __init__(
         self, loop: Loop, moves: Operands[bool], has_row: Sequence[bool], batch_dims: Dims
     ) -> None:
-        vars(self).update({key: vars(loop)[key] for key in ProgramOp.FIELDS})
+        self.name, self.origin = loop.name, loop.origin
+        self.remembers, self.identity, self.ledger = loop.remembers, loop.identity, loop.ledger
         self.loop = loop
         self.moves = moves  # which of the loop's inputs get a cotangent
         self.has_row = has_row  # which of its stacks of new rows come with one
@@ -78,7 +79,9 @@ class Gradient(ProgramOp):
         }
         if self.remembering and not (extras or self.remembering.calls_user_code):
             self.plans["original"] = loop.plan
-            self.plans["remembering"] = self.remembering.plan_for_loop(*loop.counts[:2])
+            self.plans["remembering"] = self.remembering.plan_for_loop(
+                loop.counts.constants, loop.counts.carries
+            )
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
         specs = loop.output_specs(self.program, n_cotangents)
@@ -106,9 +109,10 @@ class Gradient(ProgramOp):
         whole = recording.close_over([*roots, *map(identity, results)])
         _, carries, _ = self.loop.split(whole.sources)
         seeds = whole.sources[len(given.flat()) :][: len(tree.leaves(cotangents))]
-        residuals = choose_residuals(whole.steps, whole.roots[: len(roots)], carries, seeds)
+        backward_roots, forward_roots = whole.roots[: len(roots)], whole.roots[len(roots) :]
+        residuals = choose_residuals(whole.steps, backward_roots, carries, seeds)
         is_needed = self._needed_carries(
-            whole.steps, residuals, carries, whole.roots[len(roots) :][: len(carries)]
+            whole.steps, residuals, carries, forward_roots[: len(carries)]
         )
         advanced = [
             new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
@@ -128,9 +132,14 @@ class Gradient(ProgramOp):
         )
 
     def _needed_carries(
-        self, steps: Sequence[Step], residuals: list[Var], old: Sequence[Any], new: Sequence[Any]
+        self,
+        steps: Sequence[Step],
+        residuals: list[Var],
+        old: Sequence[Var | None],
+        new: Sequence[Var | None],
     ) -> list[bool]:
         """The forward body need not advance the others, such as a running total."""
+        # A loop without a length always needs its first carry, which tells when to stop.
         is_needed = [self.loop.length is None and index == 0 for index in range(len(old))]
         while True:
             used = ancestors(steps, [*residuals, *compress(new, is_needed)])

@@ -45,7 +45,8 @@ class Visit:
         identities: tuple[object, ...] = ()
         steps: tuple[int, ...] = ()
         for op, step in levels:
-            identities, steps = (*identities, op.identity), (*steps, step) if op.remembers else ()
+            identities = (*identities, op.identity)
+            steps = (*steps, step) if op.remembers else ()
             self.places.append((identities, steps))
 
     def call_once(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -19,11 +19,12 @@ from .._ops.views import broadcast, move_axis, reshape
 from .call import ProgramOp
 from .gradient import pull_back
 from .mapping import axes_of, map_over
-from .operands import Operands, of_one_step
+from .operands import Counts, Operands, of_one_step
 from .program import Program, record
 from .tape import Linearised, or_zeros
 
 T = TypeVar("T")
+_Body = Callable[[Operands[Var]], list[Var]]
 
 
 class Loop(ProgramOp):
@@ -42,13 +43,13 @@ class Loop(ProgramOp):
         self.length = length
         self.reverse = reverse
         self.checkpoints = checkpoints
-        self.counts = (0, 0, 0)
+        self.counts = Counts(0, 0, 0)
 
     def __call__(self, operands: Operands[Var]) -> list[Var]:
         """The last carries, then the stacks of new rows. An op serves one node."""
-        self.counts = n_constants, n_carries, _ = tuple(map(len, operands))  # type: ignore[assignment]
-        self.plan = self.program.plan_for_loop(n_constants, n_carries)
-        specs = self.output_specs(self.program, n_carries)
+        self.counts = Counts(*map(len, operands))
+        self.plan = self.program.plan_for_loop(self.counts.constants, self.counts.carries)
+        specs = self.output_specs(self.program, self.counts.carries)
         return self.node(operands.flat(), specs, forward=self.plan, **self.form())
 
     def output_specs(self, body: Program, n_carries: int) -> list[bytes]:
@@ -56,9 +57,10 @@ class Loop(ProgramOp):
         return [carry.packed for carry in body.outputs[:n_carries]] + stacks
 
     def form(self) -> dict[str, Any]:
-        fields = dict(zip(("n_constants", "n_carries", "n_rows"), self.counts))
         return {
-            **fields,
+            "n_constants": self.counts.constants,
+            "n_carries": self.counts.carries,
+            "n_rows": self.counts.rows,
             "length": -1 if self.length is None else self.length,
             "reverse": self.reverse,
         }
@@ -68,13 +70,13 @@ class Loop(ProgramOp):
         return f"in {where}" if self.name == "cond" else f"in step {step} of {where}"
 
     def split(self, items: Sequence[T]) -> Operands[T]:
-        first, second = self.counts[0], self.counts[0] + self.counts[1]
+        first, second = self.counts.constants, self.counts.constants + self.counts.carries
         return Operands(
             list(items[:first]), list(items[first:second]), list(items[second : sum(self.counts)])
         )
 
     def spread_through_carries(
-        self, chosen: Sequence[Any], follow: int
+        self, chosen: Sequence[int], follow: int
     ) -> tuple[Operands[bool], list[bool]]:
         """Which inputs of the body, and which new rows, come to depend on the chosen inputs."""
         reached = self.split(list(map(bool, chosen)))
@@ -95,7 +97,7 @@ class Loop(ProgramOp):
         """One loop carries the values and their tangents together."""
         given = [tangent is not None for tangent in tangents]
         moves, row_moves = self.spread_through_carries(given, lib.HG_FOLLOW_GRADIENTS)
-        values, n_carries = self.split(inputs), self.counts[1]
+        values, n_carries = self.split(inputs), self.counts.carries
         seeds = self.split(or_zeros(tangents, inputs)).where(moves)
         both = Operands(*(own + more for own, more in zip(values, seeds)))
         output_moves = moves.carries + row_moves
@@ -110,7 +112,7 @@ class Loop(ProgramOp):
 
         return spread(self.like(step, both)[n_carries:], output_moves)
 
-    def like(self, step: Any, operands: Operands[Var]) -> list[Var]:
+    def like(self, step: _Body, operands: Operands[Var]) -> list[Var]:
         """The same loop around another body."""
         program, extras = record(self.name, step, of_one_step(operands))
         return self.but(program=program)(operands._replace(constants=extras + operands.constants))
@@ -130,10 +132,10 @@ class Loop(ProgramOp):
         constants, carries, rows = self.split(widened)
         rows = [move_axis(x, 0, 1) if on else x for x, on in zip(rows, varies.rows)]
         n_new_rows = len(self.program.outputs) - len(carries)
-        axes = axes_of(varies.flat()), axes_of(varies.carries) + [0] * n_new_rows
+        in_axes, out_axes = axes_of(varies.flat()), axes_of(varies.carries) + [0] * n_new_rows
 
         def step(operands: Operands[Var]) -> Any:
-            return map_over(self.program.build, (operands.flat(),), axes[:1], axes[1], batch)
+            return map_over(self.program.build, (operands.flat(),), (in_axes,), out_axes, batch)
 
         if is_ragged:
             return self._while_any(step, Operands(constants, carries, rows), varies)
@@ -144,7 +146,7 @@ class Loop(ProgramOp):
         ]
         return last + [move_axis(y, 1, 0) for y in results[len(last) :]]
 
-    def _while_any(self, step: Any, operands: Operands[Var], varies: Operands[bool]) -> list[Var]:
+    def _while_any(self, step: _Body, operands: Operands[Var], varies: Operands[bool]) -> list[Var]:
         """Examples that have finished keep their carries. The body never sees those, where it might
         raise or make a NaN: they repeat the work of one that goes on, which is then thrown away."""
         size = len(operands.carries[0])

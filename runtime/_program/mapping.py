@@ -62,9 +62,8 @@ def map_over(
         verdicts = replayed.pop()
         reads.require(assumptions, verdict[0] if verdicts is None else verdicts, "vmap", "examples")
     outputs = []
-    for root, batch, axis in zip(
-        roots, replayed, tree.match("vmap", "out_axes", result, out_axes, spread=True)
-    ):
+    result_axes = tree.match("vmap", "out_axes", result, out_axes, spread=True)
+    for root, batch, axis in zip(roots, replayed, result_axes):
         if axis is None and batch is not None:
             raise ValueError("vmap: out_axes is None for a result that varies; give it an axis")
         if batch is None and axis is not None:
@@ -79,5 +78,5 @@ def mapped(function: Callable[..., Any], in_axes: Any, out_axes: Any = 0) -> Cal
     return lambda *args: map_over(function, args, in_axes, out_axes)
 
 
-def axes_of(is_mapped: Sequence[Any], axis: int = 0) -> list[int | None]:
-    return [axis if on else None for on in is_mapped]
+def axes_of(is_mapped: Sequence[int]) -> list[int | None]:
+    return [0 if on else None for on in is_mapped]

@@ -25,6 +25,14 @@ class Operands(NamedTuple, Generic[T]):
         return Operands(*(list(compress(group, on)) for group, on in zip(self, chosen)))
 
 
+class Counts(NamedTuple):
+    """How many inputs each group has."""
+
+    constants: int
+    carries: int
+    rows: int
+
+
 def of_one_step(operands: Operands[Var]) -> Operands[Var]:
     """Examples of what the body takes."""
     return operands._replace(rows=list(map(first_of, operands.rows)))

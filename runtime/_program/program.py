@@ -76,7 +76,7 @@ class Program:
         role = lib.HG_BACKWARD_BODY if is_backward else lib.HG_FORWARD_BODY
         return _new_plan(self.native, role, first_carry, n_carries)
 
-    def reach(self, chosen: Sequence[Any], follow: int) -> list[bool]:
+    def reach(self, chosen: Sequence[bool], follow: int) -> list[bool]:
         """Which outputs depend on the chosen inputs."""
         with enable_grad():
             inputs = [traced(constant(0, spec.dims, spec.dtype)) for spec in self.inputs]
@@ -139,13 +139,14 @@ def record(op: str, function: Callable[..., Any], *groups: Any) -> tuple[Program
 
 
 class Template:
-    """A function's result, apart from its arrays and numbers."""
+    """A function's result, apart from its arrays and numbers. The class `Var` marks those."""
 
     def __init__(self, op: str, result: Any) -> None:
         leaves = tree.leaves(result)
         is_value = [hasattr(x, "dtype") or type(x) in (int, float, complex) for x in leaves]
         self.nest = tree.refill(result, (Var if on else x for x, on in zip(leaves, is_value)))
         self.roots = [twin(as_var(x, op)) for x in compress(leaves, is_value)]
+        # Of the results without axes, those that are arrays rather than scalars.
         self.arrays = [i for i, y in enumerate(self.roots) if y._handle.is_array and not y._dims]
 
     def take_roots(self) -> list[Var]:

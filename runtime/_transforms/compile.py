@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, overload
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Concatenate, TypeAlias, overload
 
 from .._core import reads
 from .._core.engine import glue, lib
@@ -57,14 +57,16 @@ class _Paths:
         return template.fill(roots)
 
 
+_Entry: TypeAlias = tuple[Version, _Paths | None]  # a signature's first version, and any others
+
+
 class _Compiled:
     def __init__(self, function: Callable[..., Any], static_argnums: Sequence[int]) -> None:
         self.function = function
         self.static_argnums = static_argnums
-        # The first version for each signature, and any others. The oldest signature comes first.
-        self.known: dict[Any, tuple[Version, _Paths | None]] = {}
+        self.known: dict[Hashable, _Entry] = {}  # the oldest signature comes first
 
-    def _record(self, call: Arguments) -> tuple[Version, _Paths | None]:
+    def _record(self, call: Arguments) -> _Entry:
         self.known.pop(call.key, None)
         version = Version(self.function, call)
         entry = version, _Paths(version) if version.is_guarded else None

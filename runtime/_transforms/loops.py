@@ -78,8 +78,8 @@ def _scan(
     init: Any,
     xs: Any,
     length: int | None,
-    reverse: bool,
-    checkpoints: int | None,
+    reverse: bool = False,
+    checkpoints: int | None = None,
 ) -> tuple[Any, Any]:
     stacks, count = _stacks(xs, length)
     nests: list[Any] = []
@@ -148,7 +148,7 @@ def scan(
                 f"scan: checkpoints={checkpoints} leaves nothing to start from; use at least 1, or "
                 "None to keep every step"
             )
-        checkpoints = min(checkpoints, 2**40)
+        checkpoints = min(checkpoints, 2**40)  # twice as many must still fit the engine's integer
     return _scan("scan", f, init, xs, length, bool(reverse), checkpoints)
 
 
@@ -220,10 +220,11 @@ def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init:
         )
     state = Counted(Number.of(bounds[0].astype(np.int64)), init)
 
-    def step(state: Counted, _: Any = None) -> Counted:
+    def step(state: Counted) -> Counted:
         return Counted(state.i + 1, body(*state))
 
     if isinstance(lower, Var) or isinstance(upper, Var):
         return _while(op, lambda state: state.i < bounds[1], step, state).carry
     length = max(int(upper) - int(lower), 0)
-    return _scan(op, lambda *given: (step(*given), None), state, None, length, False, None)[0].carry
+    last, _ = _scan(op, lambda state, _: (step(state), None), state, xs=None, length=length)
+    return last.carry

@@ -7,6 +7,7 @@ derivative, so it also sees through callbacks, loops and the zeros of a constant
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -91,7 +92,8 @@ def _too_full(rows: Array, n_rows: int) -> Array:
     counts = np.bincount(rows, minlength=n_rows)
     n_fuller = n_rows - np.cumsum(np.bincount(counts, minlength=1))  # than each count
     costs = np.arange(len(n_fuller)) + n_fuller
-    return np.flatnonzero(counts > costs.argmin()) if 2 * costs.min() < costs[-1] else rows[:0]
+    halves_the_cost = 2 * costs.min() < costs[-1]
+    return np.flatnonzero(counts > costs.argmin()) if halves_the_cost else np.arange(0)
 
 
 def random_weights(count: int, seed: int) -> Array:
@@ -103,13 +105,14 @@ def find_pattern(matrix: Operator, known: Pattern | None = None) -> Pattern:
     """With the entries that are `known`, which may be zero just now."""
     n_rows, n_columns = matrix.shape
     positions, weights = np.arange(n_columns), random_weights(n_columns, 0)
-    rows, blocks = np.arange(n_rows if n_columns else 0), np.zeros(n_rows * (n_columns > 0), int)
+    rows = np.arange(n_rows if n_columns else 0)
+    blocks = np.zeros_like(rows)  # at first, one block holds all the columns
     full_rows = np.arange(0) if known is None else known.full_rows
     width = _SPLIT
     while width < n_columns:
         width *= _SPLIT
     while width > 1:
-        colours = colour(rows, blocks, (n_rows, -(-n_columns // width)))
+        colours = colour(rows, blocks, (n_rows, math.ceil(n_columns / width)))
         width //= _SPLIT
         groups = colours[positions // (width * _SPLIT)] * _SPLIT + positions // width % _SPLIT
         parts = np.tile(np.arange(_SPLIT), len(rows))

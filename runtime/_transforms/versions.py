@@ -75,12 +75,17 @@ class Version:
         changes = self.state.changes_since(before)
         self._check_for_stored_results(changes)
         self.state.accept(changes)
-        self.stand_ins = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
+        # A later call with the same signature may bring an equal object in the place of these.
+        self.replaceable = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
         needs_care = self.written or self.captures or self.draws or self.program.calls_user_code
         self.is_plain = not (needs_care or self.has_verdict or self.always_fails)
         self.plan = self.program.plan.native
         # Without callbacks of the user's it has no state, and so serves every call.
-        self.op = None if self.program.calls_user_code else Call("compiled", self.program, False)
+        self.op = (
+            None
+            if self.program.calls_user_code
+            else Call("compiled", self.program, remembers=False)
+        )
         self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
         ops = (op for op, _ in self.program.hosts)
         self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
@@ -126,7 +131,7 @@ class Version:
     def fits(self, call: Arguments) -> bool:
         if self.captures and [_type_of(c.var) for c in self.captures] != self.captured_types:
             return False
-        if self.stand_ins and any(call.statics[i] is not x for i, x in self.stand_ins):
+        if self.replaceable and any(call.statics[i] is not x for i, x in self.replaceable):
             return self.state.is_like(self._state_of(call))
         return self.state.is_untouched() or not self.state.changes()
 

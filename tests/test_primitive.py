@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.signal
+import scipy.sparse
 import scipy.special
 from helpers import assert_close, run_script
 
@@ -109,3 +110,76 @@ def test_a_wrong_gradient_shape_names_the_argument():
     shifted.defvjp(None, lambda ans, x, bias: lambda g: g)
     with pytest.raises(ValueError, match=r"shape \(3,\) for .* shape \(\), argument 1 \(`bias`\)"):
         jt.grad(lambda bias: shifted(np.ones(3), bias).sum())(1.0).sync()
+
+
+def counted_linear(function):
+    calls = []
+
+    @jt.primitive
+    def linear(*args):
+        calls.append(args)
+        return function(*args)
+
+    jt.def_linear(linear)
+    return linear, calls
+
+
+@pytest.mark.parametrize(
+    ("function", "most_calls"),
+    [(np.cumsum, 2), (lambda x: scipy.signal.lfilter([1.0], [1.0, -1.0], x), 203)],
+    ids=["recorded", "compiled code"],
+)
+def test_a_linear_primitive_is_transposed(function, most_calls):
+    running_sum, calls = counted_linear(function)
+    x, weights = np.random.default_rng(0).normal(size=(2, 200))
+    gradient = jt.grad(lambda x: running_sum(x) @ weights)(x)
+    assert_close(gradient, np.cumsum(weights[::-1])[::-1], atol=1e-13)
+    assert len(calls) <= most_calls
+
+
+@pytest.mark.parametrize("function", [np.outer, scipy.signal.convolve])
+@pytest.mark.parametrize("unit", [1, 1 + 2j])
+def test_a_bilinear_primitive_has_every_derivative(function, unit):
+    product, _ = counted_linear(function)
+    jt.testing.check_grads(product, (X * unit, X[:2] + unit))
+    jt.testing.check_grads(jt.vmap(product, (0, None)), (np.stack([X, X**2]) * unit, X[:2]), 1)
+
+
+def test_the_compiled_transpose_of_a_linear_primitive_sees_what_its_forward_sees():
+    matrix = np.eye(3)
+    product, _ = counted_linear(lambda x: matrix @ x)
+    both = jt.compile(jt.value_and_grad(lambda x: product(x).sum()))
+    for _ in range(3):
+        matrix[0] += X
+        value, gradient = both(X)
+        assert_close(value, (matrix @ X).sum())
+        assert_close(gradient, matrix.sum(0))
+
+
+def by_elements(x):
+    sums = np.zeros(3)
+    for i in range(3):
+        sums[i] = x[: i + 1].sum()
+    return sums
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        by_elements,
+        lambda x: [x[0], x[0] + x[1], x.sum()],
+        lambda x: jt.array(np.tri(3)) @ x,
+        lambda x: jt.cumsum(jt.array(x), 0).numpy(),
+        lambda x: jt.cumsum(jt.array(x), 0).data,
+        lambda x: scipy.sparse.csr_array(np.tri(3)) @ x,
+    ],
+)
+def test_no_way_out_of_the_recording_loses_a_linear_primitives_gradient(function):
+    running_sum, _ = counted_linear(function)
+    assert_close(jt.grad(lambda x: running_sum(x) @ X)(X), X @ np.tri(3))
+
+
+def test_a_linear_primitive_is_transposed_in_a_loop():
+    running_sum, _ = counted_linear(np.cumsum)
+    gradient = jt.grad(lambda x: jt.fori_loop(0, 3, lambda _, c: running_sum(c), x).sum())(X)
+    assert_close(gradient, np.linalg.matrix_power(np.tri(3), 3).sum(0))

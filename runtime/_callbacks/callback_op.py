@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from .._core.spec import Array, Dims, pack
 from .._core.var import Var
 from .._ops.views import reshape, with_batch_axis
 from .._program.ledger import Visit
-from .._program.tape import Linearised, or_zeros, transpose
+from .._program.tape import transpose
 from .calling import Callback, CallingOp, example_of, is_built_in, shortcut_of
-from .differences import numeric_jvp, numeric_vjp
-from .recording import record, recording_numpy, transposing
+from .recording import transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
 _MAX_NAMED_RULES = 512  # rules are never freed, and names could be made up without end
@@ -48,6 +47,21 @@ def _rule_for(label: str | None, is_built_in: bool) -> int:
     return rules.get(label, RULE)
 
 
+@dataclass(frozen=True, slots=True)
+class _ForEachExample:
+    """The task of an op that loops over a batch. That of any other is `(forward, saved)`, a tuple
+    from which native/python/callbacks.c makes the one call itself."""
+
+    forward: Callback
+
+
+_Task: TypeAlias = _ForEachExample | tuple[Callback, dict[Any, Any]]
+
+
+def _forward_in(task: _Task) -> Callback:
+    return task.forward if isinstance(task, _ForEachExample) else task[0]
+
+
 class CallbackOp(CallingOp):
     """One `numpy_code` node. The engine holds its forward callback apart, as the node's task, to
     drop it once it has run."""
@@ -62,7 +76,7 @@ class CallbackOp(CallingOp):
     offset: int
     jvp_callback: Callback | None = None
     batched = False
-    batched_from: Any = None
+    batched_from: object = None  # the identities of the op and the vmap that it was made from
 
     def __init__(self) -> None:
         self.label: str | None = None
@@ -81,29 +95,26 @@ class CallbackOp(CallingOp):
         return f"built at {describe_position(self.code, self.offset)}"
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """The same for the copies that separate replays of one vmap make."""
         return self.batched_from or self
 
     @property
     def loops_over_batch(self) -> bool:
-        """Otherwise its task is `(forward, saved)`, and the glue makes the single call itself."""
         return bool(self.batch_dims) and not self.batched
 
-    def _task(self, forward: Callback) -> Any:
-        return forward if self.loops_over_batch else (forward, self.saved)
-
-    def _forward_in(self, task: Any) -> Callback:
-        forward: Callback = task if self.loops_over_batch else task[0]
-        return forward
+    def _task(self, forward: Callback) -> _Task:
+        return _ForEachExample(forward) if self.loops_over_batch else (forward, self.saved)
 
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
         self.saved, self.is_built_in = {}, is_built_in(forward)
         rule, shortcut = _rule_for(self.label, self.is_built_in), shortcut_of(forward)
         return glue.host_op(rule, self, self._task(forward), inputs, len(inputs), specs, shortcut)
 
-    def _call(self, task: Any, inputs: list[Array], outputs: list[Array], saved: Any) -> None:
-        forward = self._forward_in(task)
+    def _call(
+        self, task: _Task, inputs: list[Array], outputs: list[Array], saved: dict[Any, Any]
+    ) -> None:
+        forward = _forward_in(task)
         if not self.loops_over_batch:
             self.invoke(forward, np, {"inputs": inputs, "saved": saved}, outputs)
             return
@@ -112,11 +123,11 @@ class CallbackOp(CallingOp):
             data = {"inputs": example_of(inputs, index), "saved": saved[index]}
             self.invoke(forward, np, data, example_of(outputs, index))
 
-    def run(self, task: Any, inputs: list[Array], outputs: list[Array]) -> None:
+    def run(self, task: _Task, inputs: list[Array], outputs: list[Array]) -> None:
         self._call(task, inputs, outputs, self.saved)
 
     def run_at(
-        self, visit: Visit | None, task: Any, inputs: list[Array], outputs: list[Array]
+        self, visit: Visit | None, task: _Task, inputs: list[Array], outputs: list[Array]
     ) -> None:
         if visit is None:
             self._call(task, inputs, outputs, {})
@@ -125,10 +136,10 @@ class CallbackOp(CallingOp):
                 self.identity, functools.partial(self._call, task, inputs, outputs), outputs
             )
 
-    def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
+    def for_another_run(self, task: _Task, twins: dict[Any, Any]) -> tuple[Op, Any]:
         twins[self] = twin = copy.copy(self)
         twin.saved = {}
-        return twin, twin._task(self._forward_in(task))
+        return twin, twin._task(_forward_in(task))
 
     def calls_user_code(self) -> bool:
         return not self.is_built_in
@@ -149,22 +160,28 @@ class CallbackOp(CallingOp):
         return self.backward is not None or self.vjp_callback is not None
 
     def _joint(
-        self, key: str, step: Step, derivatives: Derivatives, wanted: list[bool], recorded: bool
+        self,
+        step: Step,
+        derivatives: Derivatives,
+        wanted: list[bool],
+        *,
+        is_vjp: bool,
+        recorded: bool,
     ) -> Derivatives:
-        is_vjp = key == "douts"
         like = [x for x, on in zip(step.inputs if is_vjp else step.outputs, wanted) if on]
         if not like:
             return [None] * len(wanted)
         call = JointCall()
-        call.forward, call.key, call.wanted = self, key, wanted
+        call.forward, call.is_vjp, call.wanted = self, is_vjp, wanted
         call.given = [derivative is not None for derivative in derivatives]
         inputs = [*step.inputs, *step.outputs, *(d for d in derivatives if d is not None)]
         return spread((call.record if recorded else call.build)(inputs, like), wanted)
 
     def _pull(self, step: Step, cotangents: Derivatives, recorded: bool = False) -> Derivatives:
-        _, inputs, outputs, active, _, _, _, _ = step
+        inputs, outputs, active = step.inputs, step.outputs, step.active
         if self.backward is None:
-            return self._joint("douts", step, cotangents, list(map(bool, active)), recorded)
+            wanted = list(map(bool, active))
+            return self._joint(step, cotangents, wanted, is_vjp=True, recorded=recorded)
         gradients: list[Var | None] = [None] * len(inputs)
         for out_index, cotangent in enumerate(cotangents):
             for index, callback in enumerate(self.backward):
@@ -172,17 +189,18 @@ class CallbackOp(CallingOp):
                     continue
                 call = BackwardCall()
                 call.forward, call.input_index, call.out_index = self, index, out_index
-                make, total = call.record if recorded else call.build, gradients[index]
+                make = call.record if recorded else call.build
                 (term,) = make((*inputs, *outputs, cotangent), [inputs[index]])
+                total = gradients[index]
                 gradients[index] = term if total is None else total + term
         return gradients
 
     def _push(self, step: Step, tangents: Derivatives, recorded: bool = False) -> Derivatives:
         wanted = [y._handle.spec.is_inexact for y in step.outputs]
-        return self._joint("tangents", step, tangents, wanted, recorded)
+        return self._joint(step, tangents, wanted, is_vjp=False, recorded=recorded)
 
     def _transposed(
-        self, rule: Any, step: Step, domain: Derivatives, values: Derivatives
+        self, rule: Callable[..., Derivatives], step: Step, domain: Derivatives, values: Derivatives
     ) -> Derivatives:
         # A rule may use what the forward leaves in a closure, which is sound at first order.
         if not step.outputs[0]._handle.flags & reads.TRACED and not self.is_built_in:
@@ -217,7 +235,7 @@ class CallbackOp(CallingOp):
         batch.batched_ops[self] = batched = copy.copy(self)
         batched.batch_dims = (batch.size, *self.batch_dims)
         batched.batched_from = self.identity, batch.identity
-        forward: Any = self._forward_in(step.task)
+        forward: Any = _forward_in(step.task)
         if self.is_built_in and forward._for_first_input and not any(step.active[1:]):
             results: list[Var] = forward._for_first_input(*inputs)
             return results
@@ -232,79 +250,3 @@ class CallbackOp(CallingOp):
 
 
 glue.configure_plain_ops(CallbackOp, BackwardCall, JointCall, _users_rules, DERIVATIVE_RULE)
-
-
-class DerivedRuleOp(CallbackOp):
-    """An op whose derivatives come from its forward callback, which it therefore keeps."""
-
-    forward: Callback
-
-    def _batched_inputs(self, step: Step, inputs: Sequence[Var], batch: Batch) -> list[Var]:
-        return with_batch_axis(inputs, step, batch)  # its derivatives are ops of this kind again
-
-    def is_linear(self, step: Step) -> bool:
-        return True
-
-    def prefers_reverse(self) -> bool:
-        return False
-
-
-class AutoOp(DerivedRuleOp):
-    """`backward="auto"`: the forward callback is recorded."""
-
-    def _rules(self, step: Step) -> Linearised:
-        def call(inputs: list[Any], outputs: list[Any]) -> None:
-            self.invoke(self.forward, recording_numpy, {"inputs": inputs, "saved": {}}, outputs)
-
-        def recorded(inputs: list[Var]) -> list[Var]:
-            return record(
-                call, inputs, len(inputs), step.outputs, [True] * len(self.batch_dims), np.nan
-            )
-
-        return Linearised(recorded, step.inputs, step.active)
-
-    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        return self._rules(step).pull(cotangents)
-
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return (
-            super().jvp(step, tangents) if self.jvp_callback else self._rules(step).push(tangents)
-        )
-
-
-class NumericOp(DerivedRuleOp):
-    """`backward="numeric"`: each derivative is another such op, of one more order."""
-
-    order: float = 0
-
-    def _evaluate(self, inputs: list[Array], like: Sequence[Array]) -> list[Array]:
-        outputs = [np.zeros_like(array) for array in like]
-        self.invoke(self.forward, np, {"inputs": inputs, "saved": {}}, outputs)
-        return outputs
-
-    def _derivative(self, forward: Callback, inputs: list[Var], like: Sequence[Var]) -> list[Var]:
-        op = copy.copy(self)
-        op.label, op.forward, op.order = f"differences of {self.name}", forward, self.order + 1
-        op.batched, op.jvp_callback, op.batched_from = False, None, None
-        return op.build(forward, inputs, [y._handle.spec.packed for y in like])
-
-    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        wanted = [index for index, on in enumerate(step.active) if on]
-        forward = numeric_vjp(self._evaluate, wanted, len(step.inputs), self.order)
-        inputs = [*step.inputs, *or_zeros(cotangents, step.outputs)]
-        return spread(
-            self._derivative(forward, inputs, [step.inputs[i] for i in wanted]), step.active
-        )
-
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        if self.jvp_callback:
-            return super().jvp(step, tangents)
-        moving = {index: tangent for index, tangent in enumerate(tangents) if tangent is not None}
-        forward = numeric_jvp(self._evaluate, list(moving), len(step.inputs), self.order)
-        return self._derivative(forward, [*step.inputs, *moving.values()], step.outputs)
-
-
-class MultilinearOp(NumericOp):
-    """Linear in each input, so that differences over a whole step are exact."""
-
-    order = math.inf

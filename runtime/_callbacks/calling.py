@@ -12,6 +12,7 @@ import numpy as np
 from .._core.convert import as_var
 from .._core.methods import ArrayMethods
 from .._core.op import Op
+from .._core.spec import Array, Dims
 
 Callback: TypeAlias = Callable[[Any, dict[str, Any]], object]
 
@@ -44,9 +45,8 @@ class CallingOp(Op):
 
     def adopt(self, outputs: list[Any], finals: Any) -> None:
         """Serve `data["outputs"][i] = value`."""
-        for output, value in zip(
-            outputs, finals if isinstance(finals, (list, tuple)) else [finals]
-        ):
+        values = finals if isinstance(finals, (list, tuple)) else [finals]
+        for output, value in zip(outputs, values):
             if value is output or output is None or value is None:
                 continue
             if not isinstance(output, ArrayMethods):
@@ -71,7 +71,7 @@ def describe_argument(function: Callable[..., Any], position: int) -> str:
     return f"argument {position}" + (f" (`{names[position]}`)" if position < len(names) else "")
 
 
-def wrong_gradient_shape(rule: str, argument: str, got: Any, needed: Any) -> ValueError:
+def wrong_gradient_shape(rule: str, argument: str, got: Dims, needed: Dims) -> ValueError:
     return ValueError(
         f"{rule} returned shape {got} for an argument of shape {needed}, {argument}; sum over the "
         "axes that were broadcast"
@@ -88,23 +88,22 @@ def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
 
     Its params are the options, after one bit mask for each list in `presence`.
     """
-    address, *options = getattr(callback, "_shortcut", None) or (0,)
+    shortcut = getattr(callback, "_shortcut", None)
+    if not shortcut:
+        return None
+    address, *options = shortcut
     if not address:
         return None
     masks = [sum(1 << index for index, on in enumerate(flags) if on) for flags in presence]
     return struct.pack(f"{1 + len(masks) + len(options)}q", address, *masks, *options)
 
 
-def example_of(arrays: Sequence[Any], index: tuple[Any, ...]) -> list[Any]:
+def example_of(arrays: Sequence[Array], index: tuple[int | slice, ...]) -> list[Array]:
     """Views of one example of a batch. An axis of size 1 is shared by all."""
     if not any(1 in array.shape[: len(index)] for array in arrays):
         return [array[(*index, ...)] for array in arrays]
-    return [
-        array[
-            (
-                *(0 if size == 1 and type(i) is int else i for i, size in zip(index, array.shape)),
-                ...,
-            )
-        ]
-        for array in arrays
-    ]
+    views = []
+    for array in arrays:
+        own = (0 if size == 1 and type(i) is int else i for i, size in zip(index, array.shape))
+        views.append(array[(*own, ...)])
+    return views

@@ -1,23 +1,37 @@
-"""`backward="numeric"`: forward callbacks that differentiate another one by central differences."""
+"""Finite differences of functions of arrays, for `backward="numeric"` and for the checkers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.spec import Array
-from .calling import Callback
+from .._core.var import Var
 
-# Runs the op's forward on other inputs: (inputs, arrays typed like its outputs) -> outputs.
-Evaluate = Callable[[list[Array], Sequence[Array]], list[Array]]
+Function = Callable[[Array], Sequence[Array]]
+
+NOISE_ULPS = 8
+# A right derivative agrees at one of these multiples of the usual step, and a wrong one at none.
+_STEP_FACTORS = (1, 1 / 32, 32, 1 / 1024)
+# For a change that is small beside the value. These steps use a formula of fourth order.
+_WIDE_STEPS = (0.001, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128, 0.256)
 
 
-def _relative_step(arrays: Sequence[Array], order: float) -> float:
-    """The cube root of the noise, which each level of differences raises to the power 2/3."""
-    rounding = max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
-    return float(rounding ** ((2 / 3) ** order / 3))
+def rounding(arrays: Iterable[Array | Var]) -> float:
+    """The epsilon of the least precise."""
+    return max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
+
+
+def magnitude(x: Array | complex) -> float:
+    sizes = np.abs(np.asarray(x))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def in_double(x: Array) -> Array:
+    return x.astype(np.result_type(x, float))
 
 
 def _scales(x: Array) -> Array:
@@ -26,58 +40,95 @@ def _scales(x: Array) -> Array:
     return np.maximum(np.abs(x), typical)
 
 
-def _slopes(
-    evaluate: Evaluate,
-    inputs: list[Array],
-    like: Sequence[Array],
-    index: int,
-    shift: Array,
-    step: float,
-) -> list[Array | None]:
-    def moved(sign: int) -> list[Array]:
-        point = np.asarray(inputs[index] + sign * step * shift, inputs[index].dtype)
-        return evaluate([*inputs[:index], point, *inputs[index + 1 :]], like)
-
-    pairs = zip(moved(1), moved(-1))
-    return [(up - down) / (2 * step) if up.dtype.kind in "fc" else None for up, down in pairs]
+def _quotients(up: Sequence[Array], down: Sequence[Array], distance: float) -> list[Array | None]:
+    return [(a - b) / distance if a.dtype.kind in "fc" else None for a, b in zip(up, down)]
 
 
-def numeric_vjp(evaluate: Evaluate, wanted: Sequence[int], n_inputs: int, order: float) -> Callback:
-    """Takes the inputs and one cotangent per output. It costs two runs per input element."""
-
-    def vjp_by_differences(_: Any, data: dict[str, Any]) -> None:
-        inputs, cotangents = data["inputs"][:n_inputs], data["inputs"][n_inputs:]
-        relative = _relative_step(data["inputs"], order)
-        for index, gradient in zip(wanted, data["outputs"]):
-            x = inputs[index]
-            gradient[...] = 0
-            for position, scale in np.ndenumerate(_scales(x)):
-                for direction in (1, 1j) if x.dtype.kind == "c" else (1,):
-                    shift = np.zeros_like(x)
-                    shift[position] = direction
-                    slopes = _slopes(evaluate, inputs, cotangents, index, shift, relative * scale)
-                    gradient[position] += direction * sum(
-                        np.vdot(g[g != 0], slope[g != 0]).real
-                        for g, slope in zip(cotangents, slopes)
-                        if slope is not None
-                    )
-
-    return vjp_by_differences
+class Slope(NamedTuple):
+    value: Array
+    noise: float
+    step: float
+    variation: float  # the steepest that the function is between any two of its points
 
 
-def numeric_jvp(evaluate: Evaluate, moving: Sequence[int], n_inputs: int, order: float) -> Callback:
-    """Takes the inputs and the tangents of those that move. It costs two runs for each."""
+def _slope_with_noise(values: Sequence[Array], step: float, eps: float) -> Slope:
+    """From the values at `step` and `-step`, and maybe at half of those."""
+    noise = NOISE_ULPS * max(eps, rounding(values)) / step * max(map(magnitude, values))
+    points = list(map(in_double, values))
+    up, down, *nearer = points
+    value = (up - down) / (2 * step)
+    if nearer:
+        value, noise = (4 * (nearer[0] - nearer[1]) / step - value) / 3, 3 * noise
+    return Slope(value, noise, step, max(magnitude(point - up) for point in points) / step)
 
-    def jvp_by_differences(_: Any, data: dict[str, Any]) -> None:
-        inputs, outputs = data["inputs"][:n_inputs], data["outputs"]
-        relative = _relative_step([*data["inputs"], *outputs], order)
-        for out in outputs:
-            out[...] = 0
-        for index, tangent in zip(moving, data["inputs"][n_inputs:]):
-            speed = (np.abs(tangent) / _scales(inputs[index])).max(initial=0) or 1
-            slopes = _slopes(evaluate, inputs, outputs, index, tangent, relative / speed)
-            for out, slope in zip(outputs, slopes):
-                if slope is not None:
-                    out += slope
 
-    return jvp_by_differences
+class Differences:
+    """Central differences of `function` at `x`. A result that is not floating has no slope."""
+
+    def __init__(self, function: Function, x: Array) -> None:
+        self.function = function
+        self.x = x
+
+    def _at(self, shift: Array) -> Sequence[Array]:
+        return self.function(np.asarray(self.x + shift, self.x.dtype))
+
+    def _along(self, direction: Array, step: float) -> list[Array | None]:
+        return _quotients(self._at(step * direction), self._at(-step * direction), 2 * step)
+
+    def tangents(self, direction: Array, relative_step: float) -> list[Array | None]:
+        speed = (np.abs(direction) / _scales(self.x)).max(initial=0) or 1
+        return self._along(direction, relative_step / speed)
+
+    def gradient_element(
+        self, cotangents: Sequence[Array], position: tuple[int, ...], step: float
+    ) -> complex:
+        def projected(unit: complex) -> float:
+            direction = np.zeros_like(self.x)
+            direction[position] = unit
+            # Where a cotangent is zero, a slope that is not finite does no harm.
+            return sum(
+                np.vdot(g[g != 0], slope[g != 0]).real
+                for g, slope in zip(cotangents, self._along(direction, step))
+                if slope is not None
+            )
+
+        return complex(projected(1), projected(1j)) if self.x.dtype.kind == "c" else projected(1)
+
+    def gradient(self, cotangents: Sequence[Array], relative_step: float) -> Array:
+        gradient = np.zeros_like(self.x)
+        for position, scale in np.ndenumerate(_scales(self.x)):
+            gradient[position] = self.gradient_element(cotangents, position, relative_step * scale)
+        return gradient
+
+    def estimates(self, direction: Array, usual_step: float, eps: float) -> Iterator[list[Slope]]:
+        """The slope of each result with its rounding noise, for one step after another."""
+
+        def at(step: float, reaches: Sequence[float]) -> list[Slope]:
+            results = [self._at(reach * step * direction) for reach in reaches]
+            with np.errstate(all="ignore"):
+                return [_slope_with_noise(values, step, eps) for values in zip(*results)]
+
+        is_double = eps < 1e-10
+        steps = [usual_step * factor for factor in _STEP_FACTORS[: 4 if is_double else 2]]
+        for step in steps:
+            yield at(step, (1, -1))
+        for step in (step for step in _WIDE_STEPS if step > max(steps)):
+            try:
+                with np.errstate(all="ignore"):
+                    found = at(step, (1, -1, 0.5, -0.5))
+            except Exception:  # so far out, it has left the function's domain
+                return
+            yield found
+
+
+class AffineDifferences(Differences):
+    """An affine function has one slope everywhere. So any step is exact, and all start from zero,
+    where one call serves them all."""
+
+    @functools.cached_property
+    def _at_zero(self) -> Sequence[Array]:
+        return self.function(np.zeros_like(self.x))
+
+    def _along(self, direction: Array, step: float) -> list[Array | None]:
+        end = self.function(np.asarray(step * direction, self.x.dtype))
+        return _quotients(end, self._at_zero, step)

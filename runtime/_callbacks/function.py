@@ -79,11 +79,11 @@ class _Call(CustomRule):
 
     def execute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         state = vars(self.instance)
-        others = [arg for arg in args if not isinstance(arg, Var)]
-        known = tree.leaves((others, kwargs, state))
-        passed_otherwise = [identity(var) for var in _vars_in(known)]
+        non_var_args = [arg for arg in args if not isinstance(arg, Var)]
+        other_leaves = tree.leaves((non_var_args, kwargs, state))
+        passed_otherwise = [identity(var) for var in _vars_in(other_leaves)]
         fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
-        passed = {int(var._handle) for var in _vars_in((fresh, known))}
+        passed = {int(var._handle) for var in _vars_in((fresh, other_leaves))}
         start, allowed = lib.hg_next_serial(), reads.AllowedReads()
         with reads.allowing(allowed):
             returned = self.instance.execute(*fresh, **kwargs)
@@ -97,12 +97,12 @@ class _Call(CustomRule):
         if not inner:
             return returned
         # What execute derived from plain values has no history, which a second derivative needs.
-        accounted_for = {id(value) for value in (*known, *fresh, *inner)}
+        accounted_for = {id(value) for value in (*other_leaves, *fresh, *inner)}
         keeps_derived_values = any(
             id(x) not in accounted_for and not isinstance(x, _PLAIN_STATE)
             for x in tree.leaves(state)
         )
-        self.escape = allowed.first_site if keeps_derived_values else None
+        self.plain_read_site = allowed.first_site if keeps_derived_values else None
         self._keep_state(inner)
 
         older = glue.captures(inner + allowed.converted, start)
@@ -201,11 +201,11 @@ class _Call(CustomRule):
                 raise wrong_gradient_shape(
                     f"{self.name}, {self.origin}: grad", argument, gradient.shape, x.shape
                 )
-            if site := allowed.first_site or self.escape:
-                read = [g for g in cotangents if allowed.first_site and g is not None]
-                (gradients[index],) = _Barrier(self.name, site)(
-                    [*arguments, *read, gradient], (), [gradient]
-                )
+            if site := allowed.first_site or self.plain_read_site:
+                lost = list(arguments)
+                if allowed.first_site:  # grad itself read plain values, maybe the cotangents'
+                    lost += [g for g in cotangents if g is not None]
+                (gradients[index],) = _Barrier(self.name, site)([*lost, gradient], (), [gradient])
         return gradients + [None] * (len(active) - len(gradients))
 
     def prefers_reverse(self) -> bool:

@@ -12,8 +12,9 @@ from .._core.engine import glue
 from .._core.sites import user_position
 from .._core.spec import DType, as_dims, as_dtype, pack
 from .._core.var import Var, VarLike
-from .callback_op import AutoOp, CallbackOp, DerivedRuleOp, MultilinearOp, NumericOp
+from .callback_op import CallbackOp
 from .calling import Callback
+from .derived_rules import AutoOp, DerivedRuleOp, MultilinearOp, NumericOp
 
 
 class _HasDType(Protocol):
@@ -41,7 +42,7 @@ def _packed(name: str, shape: Any, dtype: Any) -> bytes:
     return pack(as_dims(name, shape), as_dtype(name, dtype))
 
 
-def _output_specs(name: str, shapes: Any, dtypes: Sequence[Any]) -> list[bytes]:
+def _output_specs(name: str, shapes: Any, dtypes: Any) -> list[bytes]:
     if not isinstance(shapes, _SEQUENCES) or not dtypes or len(shapes) != len(dtypes):
         raise ValueError(
             f"{name}: shapes {shapes} do not match {len(dtypes)} dtypes; give one shape and one "
@@ -98,8 +99,8 @@ def numpy_code(
     name: str | None = None,
 ) -> Var: ...
 def numpy_code(
-    shape: Any,
-    dtype: Any,
+    shape: ShapeLike | Sequence[ShapeLike],
+    dtype: DTypeLike | Sequence[DTypeLike],
     inputs: Sequence[VarLike],
     forward: Callback,
     backward: Backward = None,
@@ -123,7 +124,8 @@ def numpy_code(
         batched: whether the callbacks take extra leading axes, so that `vmap` need not loop.
         name: what errors and hooks call the op.
     """
-    op = (_DERIVED.get(backward, CallbackOp) if isinstance(backward, str) else CallbackOp)()
+    op_type = _DERIVED.get(backward, CallbackOp) if isinstance(backward, str) else CallbackOp
+    op = op_type()
     if name is not None and not isinstance(name, str):
         raise TypeError(f"numpy_code: name must be a string, not {name!r}")
     op.label, op.forward_name = name, getattr(forward, "__name__", type(forward).__name__)

@@ -12,7 +12,7 @@ from .._core import dispatch, reads, tree
 from .._core.convert import as_var, number_or_var
 from .._core.engine import glue
 from .._core.number import promotion_type
-from .._core.spec import DTYPE_CODES, broadcast_dims
+from .._core.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims
 from .._core.var import Var
 from .._core.wrapper import Wrapper
 from .._ops.views import broadcast
@@ -22,7 +22,8 @@ from .numpy_code import MULTILINEAR, numpy_code
 from .standin import StandIn, on_vars
 
 Rule = Callable[..., Any]
-_SAME = "same"
+_SAME = "same"  # as a forward rule: the function itself, on the tangent
+_HOLE = object()  # where an argument had an array
 
 
 class Primitive(Wrapper):
@@ -72,7 +73,8 @@ class Primitive(Wrapper):
         if len(positions) != len(rules):
             raise ValueError(f"{op}: {len(rules)} rules for argnums {argnums}; give one for each")
         for rule in rules:
-            if rule is not None and (op, rule) != ("defjvp", _SAME):
+            is_same = op == "defjvp" and rule == _SAME
+            if rule is not None and not is_same:
                 require_callable(op, rule)
         return dict(zip(positions, rules))
 
@@ -84,6 +86,10 @@ def _is_input(leaf: Any) -> bool:
 def _holds_no_var(instance: Any) -> bool:
     """Such a dataclass is a setting, and reaches the function and its rules as it is."""
     return not any(isinstance(leaf, Var) for leaf in tree.leaves(instance))
+
+
+def _as_output(result: Any) -> Array | StandIn:
+    return result if isinstance(result, StandIn) else np.asarray(result)
 
 
 class _Application:
@@ -100,7 +106,7 @@ class _Application:
         ]
         self.kwargs = {key: self._hollowed(value, None) for key, value in kwargs.items()}
         self.known_result: list[Any] = []
-        self.container: Any = None  # the result's structure
+        self.container: Any = None  # the result's structure, with 0 for each array
 
     def _hollowed(self, argument: Any, position: int | None) -> Any:
         def take(leaf: Any) -> Any:
@@ -108,7 +114,7 @@ class _Application:
                 return leaf
             self.pending_inputs.append(as_var(leaf, self.name))
             self.positions.append(position)
-            return _Application  # marks the hole
+            return _HOLE
 
         holds_input = any(map(_is_input, tree.leaves(argument, _holds_no_var)))
         return tree.map_leaves(take, argument, _holds_no_var) if holds_input else argument
@@ -117,9 +123,9 @@ class _Application:
         supply = iter(inputs)
 
         def fill(argument: Any) -> Any:
-            if not any(leaf is _Application for leaf in tree.leaves(argument)):
+            if not any(leaf is _HOLE for leaf in tree.leaves(argument)):
                 return argument
-            return tree.map_leaves(lambda x: next(supply) if x is _Application else x, argument)
+            return tree.map_leaves(lambda x: next(supply) if x is _HOLE else x, argument)
 
         return list(map(fill, self.args)), {key: fill(value) for key, value in self.kwargs.items()}
 
@@ -127,11 +133,9 @@ class _Application:
         args, kwargs = self._filled(inputs)
         result = self.primitive._function(*args, **kwargs)
         # A tuple holds several outputs; a list is one array, as it is to NumPy.
-        return (
-            tree.map_leaves(np.asarray, result)
-            if isinstance(result, (tuple, dict))
-            else np.asarray(result)
-        )
+        if isinstance(result, (tuple, dict)):
+            return tree.map_leaves(_as_output, result)
+        return _as_output(result)
 
     def _output_types(self, inputs: list[Var]) -> list[tuple[Any, Any]]:
         if self.primitive._output is not None:
@@ -150,14 +154,16 @@ class _Application:
         inputs, self.pending_inputs = self.pending_inputs, []
         types = self._output_types(inputs)
         is_linear = self.primitive._is_linear or _SAME in self.jvps.values()
-        differences = MULTILINEAR if self.primitive._is_linear else "numeric"
+        backward = None
+        # A linear argument's forward rule is this op again, so it gives no reverse rule.
+        if is_linear and not self.vjps:
+            backward = MULTILINEAR if self.primitive._is_linear else "numeric"
         outputs = numpy_code(
             [shape for shape, _ in types],
             [dtype for _, dtype in types],
             inputs,
             self.forward,
-            # A linear function's jvp is the function itself, so recording cannot transpose it.
-            differences if is_linear and not self.vjps else None,
+            backward,
             vjp=self.vjp if self.vjps else None,
             jvp=self.jvp if self.jvps or is_linear else None,
             batched=self.primitive._batched,
@@ -173,8 +179,6 @@ class _Application:
 
     def _rule(self, rules: dict[int, Any], index: int, definer: str) -> Any:
         position = self.positions[index]
-        if position is not None and definer == "defjvp" and self.primitive._is_linear:
-            return rules.get(position, _SAME)
         if position not in rules:
             which = (
                 "an array in a keyword or container" if position is None else f"argument {position}"
@@ -185,7 +189,13 @@ class _Application:
             )
         return rules[position]
 
-    def _wrong_shape(self, index: int, got: Any, needed: Any) -> ValueError:
+    def _forward_rule(self, index: int) -> Any:
+        position = self.positions[index]
+        if position is not None and self.primitive._is_linear:
+            return self.jvps.get(position, _SAME)
+        return self._rule(self.jvps, index, "defjvp")
+
+    def _wrong_shape(self, index: int, got: Dims, needed: Dims) -> ValueError:
         argument = describe_argument(self.primitive._function, self.positions[index] or 0)
         return wrong_gradient_shape(f"{self.name}: its defvjp rule", argument, got, needed)
 
@@ -208,12 +218,13 @@ class _Application:
         args, kwargs = self._filled(data["inputs"])
         answer = tree.refill(self.container, data["f_outputs"])
         for index, tangent in enumerate(data["tangents"]):
-            rule = None if tangent is None else self._rule(self.jvps, index, "defjvp")
+            rule = None if tangent is None else self._forward_rule(index)
             if rule is None:
                 continue
             if rule == _SAME:
                 moved = [tangent if i == index else x for i, x in enumerate(data["inputs"])]
-                term = self.primitive(*self._filled(moved)[0], **kwargs)
+                moved_args, _ = self._filled(moved)
+                term = self.primitive(*moved_args, **kwargs)
             else:
                 term = rule(tangent, answer, *args, **kwargs)
             for out, part in zip(
@@ -260,7 +271,7 @@ def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
             "wrap it with jt.primitive instead"
         )
 
-    def output(*operands: Any) -> tuple[Any, Any]:
+    def output(*operands: Any) -> tuple[Dims, DType]:
         given = map(promotion_type, operands)
         dims = next(x._dims for x in operands if isinstance(x, Var))
         return dims, ufunc.resolve_dtypes((*given, None))[-1]
@@ -287,16 +298,20 @@ def _as_primitive(op: str, function: Any) -> Primitive:
     return _ufunc_primitives[function]
 
 
-def defvjp(function: Any, *makers: Rule | None, argnums: Iterable[int] | None = None) -> None:
+def defvjp(
+    function: Primitive | np.ufunc, *makers: Rule | None, argnums: Iterable[int] | None = None
+) -> None:
     """Give a primitive or a ufunc reverse rules: `lambda ans, *args: lambda g: gradient`."""
     _as_primitive("defvjp", function).defvjp(*makers, argnums=argnums)
 
 
-def defjvp(function: Any, *rules: Rule | str | None, argnums: Iterable[int] | None = None) -> None:
+def defjvp(
+    function: Primitive | np.ufunc, *rules: Rule | str | None, argnums: Iterable[int] | None = None
+) -> None:
     """Give a primitive or a ufunc forward rules: `lambda g, ans, *args: tangent`, or "same"."""
     _as_primitive("defjvp", function).defjvp(*rules, argnums=argnums)
 
 
-def def_linear(function: Any) -> None:
+def def_linear(function: Primitive | np.ufunc) -> None:
     """Declare a primitive linear in each argument."""
     _as_primitive("def_linear", function).def_linear()

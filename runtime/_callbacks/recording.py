@@ -64,7 +64,8 @@ def record(
     """What `call(inputs, outputs)` writes into arrays that are typed like `outputs`.
 
     Inputs after the first `n_primals` are derivatives. All have leading batch axes that `call`
-    knows nothing of; `batch_axes` says along which of them the primals vary.
+    knows nothing of; `batch_axes` says along which of them the primals vary. Floating outputs
+    start as `blank`.
     """
     n_batch_axes = len(batch_axes)
 

@@ -81,6 +81,7 @@ class RuleCall(CallingOp):
         # What was saved fits only the batch that the forward saw, so other axes are looped over.
         is_looped = [not (forward.batched and on) for on in in_forward]
         sizes = np.broadcast_shapes(*(x.shape[: len(is_looped)] for x in inputs))
+        # The gradient of an input that the examples share is the sum of theirs.
         is_summed = [y.shape[: len(sizes)] != sizes for y in outputs]
         for index in np.ndindex(*(size if on else 1 for size, on in zip(sizes, is_looped))):
             saved = all_saved
@@ -108,7 +109,8 @@ class RuleCall(CallingOp):
         def call(arrays: list[Any], outputs: list[Any]) -> None:
             self.call_back(recording_numpy, arrays, outputs, NothingSaved())
 
-        return record(call, inputs, len(inputs) - self.count_given(), like, self.batch_axes, 0)
+        n_primals = len(inputs) - self.count_given()
+        return record(call, inputs, n_primals, like, self.batch_axes, blank=0)
 
     def _recorded(self, step: Step) -> Linearised:
         return Linearised(
@@ -124,7 +126,10 @@ class RuleCall(CallingOp):
     def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
         twin = copy.copy(self)
         twin.forward = twins.get(self.forward, self.forward)
-        return twin, task and (task[0], twin.forward.saved, *task[2:])
+        if task is None:
+            return twin, None
+        callback, _saved, *details = task  # only a call that was built in C has one
+        return twin, (callback, twin.forward.saved, *details)
 
     def is_linear(self, step: Step) -> bool:
         return not any(step.active[: -self.count_given()])
@@ -166,27 +171,28 @@ class JointCall(RuleCall):
     """A `vjp` or a `jvp` callback: all derivatives at once, with None for those left out."""
 
     __slots__ = ("given", "wanted")
-    key = "douts"  # or "tangents"
+    is_vjp = True
     given: Sequence[bool]
     wanted: Sequence[bool]
 
     def role(self) -> str:
-        return "vjp" if self.key == "douts" else "jvp"
+        return "vjp" if self.is_vjp else "jvp"
 
     def count_given(self) -> int:
         return sum(self.given)
 
     def shortcut(self) -> bytes | None:
-        is_vjp = self.key == "douts"
-        return shortcut_of(self.forward.vjp_callback, self.given, self.wanted) if is_vjp else None
+        if not self.is_vjp:
+            return None
+        return shortcut_of(self.forward.vjp_callback, self.given, self.wanted)
 
     def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
-        is_vjp, n_primals = self.key == "douts", len(self.given) + len(self.wanted)
+        is_vjp, n_primals = self.is_vjp, len(self.given) + len(self.wanted)
         n_inputs = len(self.wanted if is_vjp else self.given)
         data = {
             "inputs": arrays[:n_inputs],
             "f_outputs": arrays[n_inputs:n_primals],
-            self.key: spread(arrays[n_primals:], self.given),
+            "douts" if is_vjp else "tangents": spread(arrays[n_primals:], self.given),
             "saved": saved,
         }
         callback: Any = self.forward.vjp_callback if is_vjp else self.forward.jvp_callback

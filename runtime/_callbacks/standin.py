@@ -193,6 +193,18 @@ def _comes_from_dout(operands: list[Any]) -> bool:
     return any(isinstance(x, Var) or x._storage.from_dout for x in operands)
 
 
+def _may_give_views(function: Any, args: Any, kwargs: dict[str, Any], operands: list[Any]) -> bool:
+    """Views of the first operand, that is. Those of what is never written need no tracking."""
+    base, *others = operands
+    if not isinstance(base, StandIn) or not base._storage.writable or "out" in kwargs:
+        return False
+    if any(map(_is_recorded, others)):
+        return False
+    if function is np.einsum:
+        return len(args) == 2 and any(arg is base for arg in args)
+    return bool(args) and args[0] is base
+
+
 def _as_views(function: Any, args: Any, kwargs: dict[str, Any], base: StandIn) -> Any:
     """The result as views of `base`, if that is what NumPy would return. Otherwise None."""
     # Ordinary stand-ins among the other arguments may change later, so they are copied now.
@@ -201,9 +213,8 @@ def _as_views(function: Any, args: Any, kwargs: dict[str, Any], base: StandIn) -
     def call(whole: Any) -> Any:
         own = whole if base._view is None else base._view(whole)
         own_args, own_kwargs = _replace((args, kwargs), lambda _: own)
-        return (dispatch.TABLE[function] if isinstance(own, Var) else function)(
-            *own_args, **own_kwargs
-        )
+        implementation = dispatch.TABLE[function] if isinstance(own, Var) else function
+        return implementation(*own_args, **own_kwargs)
 
     memory = base._memory()
     memory_args, memory_kwargs = _replace((args, kwargs), lambda _: memory)
@@ -215,8 +226,12 @@ def _as_views(function: Any, args: Any, kwargs: dict[str, Any], base: StandIn) -
         return None
     if not isinstance(result, list):
         return StandIn(base._storage, call, result)
+
+    def take_part(index: int, whole: Any) -> Any:
+        return call(whole)[index]
+
     return [
-        StandIn(base._storage, lambda whole, i=index: call(whole)[i], part)  # type: ignore[misc]
+        StandIn(base._storage, functools.partial(take_part, index), part)
         for index, part in enumerate(parts)
     ]
 
@@ -271,16 +286,10 @@ def record_call(function: Any, args: Any, kwargs: dict[str, Any], method: str = 
         args, kwargs = dispatch.usual_spelling(function, args, kwargs)
     name, operands = function.__name__, _operands(args, kwargs)
     recorded = [x for x in operands if _is_recorded(x)]
-    if function in _VIEW_MAKERS and operands:
-        base, others = operands[0], operands[1:]
-        # Views of what is never written need no tracking.
-        tracked = isinstance(base, StandIn) and base._storage.writable and "out" not in kwargs
-        alone = not any(map(_is_recorded, others)) and (function is not np.einsum or len(args) == 2)
-        direct = any(arg is base for arg in args[:2]) and (base is args[0] or function is np.einsum)
-        if tracked and alone and direct:
-            views = _as_views(function, args, kwargs, base)
-            if views is not None:
-                return views
+    if function in _VIEW_MAKERS and operands and _may_give_views(function, args, kwargs, operands):
+        views = _as_views(function, args, kwargs, operands[0])
+        if views is not None:
+            return views
     if not recorded or function in _TYPE_READERS:
         return _on_arrays(
             function if method == "__call__" else getattr(function, method), args, kwargs

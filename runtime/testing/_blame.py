@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from .._callbacks.callback_op import CallbackOp
+from .._callbacks.differences import Differences
+from .._callbacks.rule_calls import RuleCall
 from .._core import reads
 from .._core.convert import as_var
 from .._core.engine import lib
-from .._core.op import Batch, Step
+from .._core.op import Batch, Op, Step
 from .._core.spec import Array
 from .._core.var import Var
 from .._program.mapping import traced
 from .._program.tape import Tape, or_zeros
-from ._differences import Precision, judge, project, random_direction, random_like, slopes
+from ._verdicts import Precision, judge, project, random_direction, random_like, slopes
 
 _MOST_ELEMENTS = 1000  # that are differenced one at a time
 
@@ -24,19 +27,14 @@ def worst_gradient_element(
 ) -> str:
     """Where a gradient is furthest from differences of the loss."""
     step = relative_step * (float(abs(x).max()) or 1.0)
+    differences = Differences(lambda point: [np.asarray(loss(point))], x)
     found = []
     for flat in np.unique(np.linspace(0, x.size - 1, _MOST_ELEMENTS).astype(int)):
-        index, expected = tuple(map(int, np.unravel_index(flat, x.shape))), 0j
-        for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
-            shift = np.zeros_like(x)
-            shift[index] = unit * step
-            expected += (
-                unit * (loss(np.asarray(x + shift)) - loss(np.asarray(x - shift))) / (2 * step)
-            )
-        shown = expected if x.dtype.kind == "c" else expected.real
-        found.append((np.nan_to_num(abs(gradient[index] - expected), nan=np.inf), index, shown))
-    _, index, shown = max(found, key=lambda entry: entry[0])
-    return f"worst element {index}: got {gradient[index]:.6g}, differences give {shown:.6g}"
+        index = tuple(map(int, np.unravel_index(flat, x.shape)))
+        expected = differences.gradient_element([np.ones(())], index, step)
+        found.append((np.nan_to_num(abs(gradient[index] - expected), nan=np.inf), index, expected))
+    _, index, expected = max(found, key=lambda entry: entry[0])
+    return f"worst element {index}: got {gradient[index]:.6g}, differences give {expected:.6g}"
 
 
 def worst_element(got: Array, expected: Array, source: str = "differences give") -> str:
@@ -69,16 +67,14 @@ def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Gener
 
 
 def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[tuple[Step, str]]:
-    rng, born = (
-        np.random.default_rng(0),
-        {y: n for n, step in enumerate(steps) for y in step.outputs},
-    )
+    rng = np.random.default_rng(0)
+    made_in = {y: number for number, step in enumerate(steps) for y in step.outputs}
     for step in steps:
-        if not hasattr(step.op, "origin"):
+        if not hasattr(step.op, "origin"):  # it is one of the elementary ops
             continue
         # A later input is tried first, because it may itself depend on an earlier one.
         moving = dict.fromkeys(x for x, on in zip(step.inputs, step.active) if on and x.size)
-        for x in sorted(moving, key=lambda x: -born.get(x, -1)):
+        for x in sorted(moving, key=lambda x: -made_in.get(x, -1)):
             for out_index, y in enumerate(step.outputs):
                 # An op with no forward rule of its own has its fault in the reverse one.
                 own_mode = "rev" if step.op.prefers_reverse() else mode
@@ -95,6 +91,12 @@ def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[
                     )
 
 
+def _is_linalg(op: Op) -> bool:
+    """Its rules are right, though differences may disagree, as where an input must be symmetric."""
+    owner = op.forward if isinstance(op, RuleCall) else op
+    return isinstance(owner, CallbackOp) and owner.is_built_in
+
+
 def blame(
     function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision
 ) -> str:
@@ -103,7 +105,7 @@ def blame(
     with reads.showing_examples():
         steps = Tape(function(*examples), examples).steps
         for step, fault in _faults(steps, mode, precision):
-            if not getattr(getattr(step.op, "forward", step.op), "is_built_in", False):
+            if not _is_linalg(step.op):
                 return f"The op at fault is {fault}."
     return (
         "Every custom op passes on its own. Look for detach, stop_grad or a plain value in the "

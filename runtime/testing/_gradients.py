@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._callbacks.differences import Slope, in_double, magnitude
 from .._core import tree
 from .._core.aliasing import is_array
 from .._core.convert import as_var
@@ -17,14 +18,11 @@ from .._core.spec import Array
 from .._core.var import Var, identity
 from .._transforms.derivatives import jvp, require_callable, vjp
 from ._blame import blame, worst_element, worst_gradient_element
-from ._differences import (
+from ._verdicts import (
     Precision,
-    Slope,
     Verdict,
     for_each_result,
-    in_double,
     judge,
-    magnitude,
     project,
     random_direction,
     random_like,
@@ -38,10 +36,10 @@ _AGAINST_ROUNDING = (
 )
 
 
-def is_floating(x: Any) -> bool:
-    return (
-        np.dtype(getattr(x, "dtype", type(x) if type(x) in (float, complex) else int)).kind in "fc"
-    )
+def is_floating(x: object) -> bool:
+    if hasattr(x, "dtype"):
+        return np.dtype(x.dtype).kind in "fc"
+    return type(x) in (float, complex)
 
 
 def values_of(variables: Sequence[Var]) -> list[Array]:
@@ -95,7 +93,7 @@ class _Checker:
         yield from slopes(of(arrays), arrays[index], direction, self.precision)
         wide = list(map(in_double, arrays))
         if any(x.dtype != own.dtype for x, own in zip(wide, arrays)):
-            finer = Precision.of(wide, None, self.precision.rtol, self.precision.atol)
+            finer = Precision.of(wide, rtol=self.precision.rtol, atol=self.precision.atol)
             with contextlib.suppress(Exception):  # it need not take double precision
                 yield from slopes(of(wide), wide[index], direction, finer)
 
@@ -105,7 +103,7 @@ class _Checker:
         """The first verdict that is not an agreement, and where it applies."""
         x, precision = arrays[index], self.precision
 
-        def moved(value: Any) -> list[Var]:
+        def moved(value: Array | Var) -> list[Var]:
             return f(*(as_var(value if i == index else other) for i, other in enumerate(arrays)))
 
         direction = random_direction(self.rng, x)
@@ -121,11 +119,10 @@ class _Checker:
 
         estimates = for_each_result(self._estimates(f, arrays, index, direction), len(claims))
         verdicts = map(judge, claims, estimates, itertools.repeat(precision), weights)
-        i, verdict = next(
-            ((i, v) for i, v in enumerate(verdicts) if v.outcome != "agrees"), (0, None)
-        )
-        if verdict is None:
+        failures = ((i, each) for i, each in enumerate(verdicts) if each.outcome != "agrees")
+        if (failure := next(failures, None)) is None:
             return None
+        i, verdict = failure
         if verdict.outcome != "differs":
             return verdict, f"result {i}"
         if mode == "fwd":
@@ -144,7 +141,7 @@ def _plain_copy(leaf: Any) -> Any:
 
 
 def _compare_with_plain_run(
-    f: Callable[..., Any], args: Any, results: list[Var], precision: Precision
+    f: Callable[..., Any], args: Sequence[Any], results: list[Var], precision: Precision
 ) -> None:
     """Differences of the run on Vars cannot show that it computes something else than NumPy."""
     leaves = list(map(_plain_copy, tree.leaves(args)))
@@ -160,10 +157,10 @@ def _compare_with_plain_run(
         allowed = precision.rtol * magnitude(theirs) + precision.atol + 100 * precision.eps * size
         if ours.size != theirs.size:
             problem = f"its shape is {ours.shape}, and NumPy's {theirs.shape}"
-        elif np.allclose(ours, theirs := theirs.reshape(ours.shape), 0, allowed, equal_nan=True):
+        elif np.allclose(ours.ravel(), theirs.ravel(), rtol=0, atol=allowed, equal_nan=True):
             continue
         else:
-            problem = worst_element(ours, theirs, "NumPy gives")
+            problem = worst_element(ours, theirs.reshape(ours.shape), "NumPy gives")
         raise AssertionError(
             f"check_grads: result {index} is not the value that the function gives on plain "
             f"arrays; {problem}.\nLook for a write through a view, or a branch on the type."

@@ -7,27 +7,31 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from .._callbacks.differences import in_double, magnitude, rounding
 from .._core.convert import as_var
 from .._core.spec import Array, as_dims, as_dtype
 from .._core.var import Var
 from .._transforms.derivatives import vjp
 from ._blame import worst_element, worst_gradient_element
-from ._differences import (
+from ._gradients import check_grads, is_floating, values_of
+from ._verdicts import (
     Precision,
-    in_double,
     judge,
-    magnitude,
     project,
     random_direction,
     random_like,
     slopes,
 )
-from ._gradients import check_grads, is_floating, values_of
 
 
 def _random_inputs(
-    forward: Any, shape: Any, in_range: Any, dtype: Any, rng: np.random.Generator
+    forward: Callable[..., Any],
+    shape: Any,
+    in_range: ArrayLike,
+    dtype: DTypeLike,
+    rng: np.random.Generator,
 ) -> list[Array]:
     if isinstance(shape, list) and all(isinstance(entry, (tuple, list)) for entry in shape):
         shapes = shape
@@ -42,12 +46,10 @@ def _random_inputs(
     ranges = np.broadcast_to(in_range, (len(shapes), 2))
     dtypes = dtype if isinstance(dtype, list) else [dtype] * len(shapes)
     arrays = []
-    for dims, bounds, kind in zip(shapes, ranges, dtypes, strict=True):
-        parts, kind = (
-            rng.uniform(bounds[0], bounds[1], (2, *as_dims("check_function", dims))),
-            as_dtype("check_function", kind),
-        )
-        arrays.append(np.asarray(parts[0] + 1j * parts[1] if kind.kind == "c" else parts[0], kind))
+    for dims, (low, high), given_dtype in zip(shapes, ranges, dtypes, strict=True):
+        real, imag = rng.uniform(low, high, (2, *as_dims("check_function", dims)))
+        own_dtype = as_dtype("check_function", given_dtype)
+        arrays.append(np.asarray(real + 1j * imag if own_dtype.kind == "c" else real, own_dtype))
     return arrays
 
 
@@ -71,7 +73,7 @@ def _assert_close(
 
 
 def _check_reference(
-    forward: Any,
+    forward: Callable[..., Any],
     arrays: list[Array],
     douts: list[Array],
     gradients: list[Any],
@@ -79,7 +81,7 @@ def _check_reference(
 ) -> None:
     """The reference's own gradient against differences of its forward, in double precision."""
     wide = [in_double(x) if is_floating(x) else x for x in arrays]
-    precision = Precision.of(wide, None, Precision.of(arrays, None, None, 0).rtol, 0)
+    precision = Precision.of(wide, rtol=Precision.of(arrays).rtol)
     for index, (x, gradient) in enumerate(zip(wide, gradients)):
 
         def loss(moved: Array, index: int = index) -> float:
@@ -112,9 +114,9 @@ def check_function(
     f: Callable[..., Any],
     forward: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
-    shape: Any = (3, 4),
-    in_range: Any = (-1.0, 1.0),
-    dtype: Any = "float64",
+    shape: int | Sequence[int] | Sequence[Sequence[int]] = (3, 4),
+    in_range: ArrayLike = (-1.0, 1.0),
+    dtype: DTypeLike = "float64",
     *,
     rtol: float | None = None,
     atol: float = 0.0,
@@ -133,13 +135,11 @@ def check_function(
 
     def of_moving(*variables: Var) -> list[Var]:
         given = dict(zip(moving, variables))
-        return _as_list(
-            f(*(given.get(i, x) if i in given else as_var(x) for i, x in enumerate(arrays)))
-        )
+        return _as_list(f(*(given[i] if i in given else as_var(x) for i, x in enumerate(arrays))))
 
     primals = [arrays[index] for index in moving]
     results, pullback = vjp(of_moving, *primals)
-    rtol = Precision.of([*arrays, *results], None, None, 0).eps ** 0.6 if rtol is None else rtol
+    rtol = rounding([*arrays, *results]) ** 0.6 if rtol is None else rtol
     _assert_close("result", values_of(results), _as_list(forward(*arrays)), rtol, atol)
     if backward is None:
         check_grads(of_moving, primals, order=1, modes=["rev"], seed=seed)

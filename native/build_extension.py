@@ -7,7 +7,7 @@ import numpy
 from cffi import FFI
 
 NATIVE = Path("native")  # setuptools wants paths relative to the project's root
-GLUE_ENTRY = "bool hg_install_glue(void);"
+GLUE_ENTRY = "bool hg_install_glue(void);"  # of python/binding.h, which cdef cannot read
 
 header = (NATIVE / "hatchgrad.h").read_text()
 
@@ -15,13 +15,13 @@ ffi = FFI()
 ffi.cdef(re.sub(r"^#.*$", "", header, flags=re.MULTILINE) + GLUE_ENTRY)
 ffi.set_source(
     "hatchgrad._core._native",
-    f'#include "hatchgrad.h"\n{GLUE_ENTRY}',
+    '#include "python/binding.h"',
     sources=sorted(str(path) for path in NATIVE.rglob("*.c")),
     depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
     include_dirs=[str(NATIVE)],
     libraries=["m"],
     py_limited_api=False,
-    define_macros=[("_CFFI_NO_LIMITED_API", None)],
+    define_macros=[("_CFFI_NO_LIMITED_API", "")],  # empty, as cffi itself may define it
     extra_compile_args=[
         "-std=c11",
         "-O3",

@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_close, counters, numeric_gradient, unary_op
 
 import hatchgrad as jt
-from hatchgrad._core.engine import lib
+from hatchgrad._core.engine import glue, lib
 from hatchgrad._ops import ufuncs
 from hatchgrad._ops.gather import Picked, scatter_add
 from hatchgrad._ops.reductions import conform
@@ -279,3 +279,9 @@ def test_threads_walk_one_tape_while_templates_are_forgotten():
     for thread in threads:
         thread.join()
     assert_close(results, [numeric_gradient(lambda x: scalar_loop(x.copy()), X)] * 90, 1e-9)
+
+
+def test_a_step_hashes_as_the_tuple_that_it_is():
+    x = jt.ones(2)
+    (step,) = glue.Tape([x * x], [x], lib.HG_FOLLOW_GRADIENTS).steps()
+    assert hash(step) == hash(tuple(step))

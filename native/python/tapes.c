@@ -57,6 +57,10 @@ PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
         else
             Py_XDECREF(fields[i]);
     }
+#if PY_VERSION_HEX >= 0x030E0000
+    if (tuple) /* it caches its hash, and would take the 0 that tp_alloc left for that */
+        ((PyTupleObject *)tuple)->ob_hash = -1;
+#endif
     return tuple;
 }
 

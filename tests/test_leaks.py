@@ -1,9 +1,10 @@
 import gc
+import os
 import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_close, counters, unary_op
+from helpers import assert_close, counters, run_script, unary_op
 from leak_workload import assert_flat, build_and_check, forward_code
 
 import hatchgrad as jt
@@ -147,3 +148,76 @@ def test_the_collector_frees_a_closure_that_captures_its_own_output(is_read):
     build(x)
     gc.collect()
     assert counters() == before
+
+
+def test_cycles_through_callbacks_are_freed_without_asking():
+    script = """
+        import weakref
+
+        class Owner:
+            def __init__(self, x):
+                self.result = jt.numpy_code(x.shape, x.dtype, [x], self.triple, [self.pull])
+
+            def triple(self, np, data):
+                data["outputs"][0][...] = 3 * data["inputs"][0]
+
+            def pull(self, np, data):
+                data["outputs"][0][...] = 3 * data["dout"]
+
+        x = jt.ones(2)
+        owners, most_alive, kept = weakref.WeakSet(), 0, []
+        for step in range(100_000):
+            owner = Owner(x)
+            owners.add(owner)
+            most_alive = max(most_alive, len(owners))
+            if step % 1000 == 0:
+                kept.append(owner.result + 1)  # only the engine leads from this to its owner
+        assert most_alive < 50_000, most_alive
+        for y in kept:
+            assert y.tolist() == [4, 4] and jt.grad(y, x).tolist() == [3, 3]
+    """
+    run_script(script)
+
+
+def test_a_disabled_collector_stays_idle():
+    script = """
+        import gc
+
+        def forward_code(np, data):
+            data["outputs"][0][...] = 1
+
+        def build():
+            return jt.numpy_code((), np.dtype(float), [], forward_code)
+
+        kept = build(), [[] for _ in range(500_000)]  # enough growth for a full collection
+        gc.disable()
+        before = gc.get_stats()
+        build()
+        assert gc.get_stats() == before
+    """
+    run_script(script)
+
+
+def test_a_leak_hunter_may_keep_what_a_collection_saw():
+    script = """
+        import gc
+
+        class Owner:
+            def __init__(self):
+                self.result = jt.numpy_code((), np.dtype(float), [], self.callback)
+
+            def callback(self, np, data):
+                data["outputs"][0][...] = 1
+
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        Owner()
+        gc.collect()
+        gc.set_debug(0)
+        gc.collect()
+        assert {"Owner", "Keeper"} <= {type(item).__name__ for item in gc.garbage}
+        gc.garbage.clear()
+        gc.collect()
+        assert jt.liveness_info()["lived_ops"] == 0
+    """
+    run_script(script, env={**os.environ, "PYTHONMALLOC": "debug"})

@@ -2,14 +2,14 @@
  *
  * An op owns its callbacks, and a callback may own a Var that keeps the op alive. For the length of
  * a full collection each such op gets a Keeper, which reports the op's references as its own, and
- * each Handle reports its Keeper. Keepers own nothing: their counts are set by hand to match what
- * is reported. Whatever could make that picture wrong (a new Handle, a payload given back) clears
- * glue_census_valid; nothing is reported from then on, so everything looks alive. */
+ * each Handle reports its Keeper. Whatever could make that picture wrong (a new Handle, a payload
+ * given back) clears glue_census_valid; nothing is reported from then on, so everything looks
+ * alive. */
 #include "glue.h"
 
 typedef struct {
     PyObject_HEAD
-    const hg_owner *owner;
+    const hg_owner *owner; /* NULL after its census, which it may outlive, say in gc.garbage */
 } glue_keeper;
 
 bool glue_census_valid;
@@ -17,18 +17,24 @@ static hg_census *census;
 static PyObject **keepers;
 static size_t n_keepers;
 
+/* A Keeper has a reference to each of its parents, which come before it in `keepers`. */
+static PyObject *parent_of(const hg_owner *owner, size_t index)
+{
+    return keepers[census->parents[owner->first_parent + index]];
+}
+
 static int keeper_traverse(glue_keeper *self, visitproc visit, void *arg)
 {
-    if (!glue_census_valid)
-        return 0;
     const hg_owner *owner = self->owner;
+    if (!glue_census_valid || !owner)
+        return 0;
     /* The reference in `keepers` makes this a root, unless it is reported here. */
     if (owner->unlisted == 0)
         Py_VISIT(self);
     Py_VISIT(owner->payload);
     Py_VISIT(owner->task);
     for (size_t i = 0; i < owner->n_parents; i++)
-        Py_VISIT(keepers[census->parents[owner->first_parent + i]]);
+        Py_VISIT(parent_of(owner, i));
     return 0;
 }
 
@@ -51,16 +57,15 @@ static void end_census(void)
 {
     glue_census_valid = false;
     for (glue_handle *handle = n_keepers ? glue_all_handles : NULL; handle; handle = handle->next) {
-        if (handle->keeper) {
-            Py_DECREF(handle->keeper);
+        if (handle->keeper)
             PyObject_GC_UnTrack(handle);
-        }
-        handle->keeper = NULL;
+        Py_CLEAR(handle->keeper);
     }
-    /* What is left of each count: `keepers`, the children, and handles that have died since. */
     while (n_keepers > 0) {
-        PyObject *keeper = keepers[--n_keepers];
-        Py_SET_REFCNT(keeper, 1);
+        glue_keeper *keeper = (glue_keeper *)keepers[--n_keepers];
+        for (size_t i = 0; i < keeper->owner->n_parents; i++)
+            Py_DECREF(parent_of(keeper->owner, i));
+        keeper->owner = NULL;
         Py_DECREF(keeper);
     }
     PyMem_Free(keepers);
@@ -80,7 +85,7 @@ static bool make_keepers(void)
         keeper->owner = &census->owners[n_keepers];
         keepers[n_keepers++] = (PyObject *)keeper;
         for (size_t i = 0; i < keeper->owner->n_parents; i++)
-            Py_INCREF(keepers[census->parents[keeper->owner->first_parent + i]]);
+            Py_INCREF(parent_of(keeper->owner, i));
         PyObject_GC_Track(keeper);
     }
     return true;
@@ -115,12 +120,13 @@ static void begin_census(void)
 /* An entry of gc.callbacks: (phase, info). */
 GLUE_FUNCTION(glue_on_collection)
 {
-    enum { OLDEST_GENERATION = 2 };
     if (census)
         end_census();
-    PyObject *generation = PyDict_GetItemString(args[1], "generation");
-    if (generation && PyLong_AsLong(generation) == OLDEST_GENERATION &&
-        PyUnicode_CompareWithASCIIString(args[0], "start") == 0) {
+    PyObject *item = PyDict_GetItemString(args[1], "generation");
+    long generation = item ? PyLong_AsLong(item) : 0;
+    if (PyUnicode_CompareWithASCIIString(args[0], "stop") == 0) {
+        glue_note_collection(generation);
+    } else if (generation == GLUE_OLDEST_GENERATION) {
         if (!glue_expose_tapes())
             PyErr_Clear(); /* what they keep then looks alive */
         begin_census();

@@ -54,7 +54,7 @@ typedef struct glue_handle {
     PyObject_HEAD
     hg_handle var;
     PyObject *number; /* `var` as an int, which is what cffi passes on */
-    PyObject *keeper; /* borrowed, and set only during a full collection */
+    PyObject *keeper; /* set only during a full collection; see cycles.c */
     PyObject *place;  /* NULL, or the runtime's record of the memory that NumPy would share */
     PyObject *missed; /* NULL, or a list: the writes that NumPy would have shown in this value */
     struct glue_handle *previous, *next;
@@ -255,5 +255,17 @@ bool glue_add_scope_type(PyObject *module);
 extern PyTypeObject glue_keeper_type;
 extern bool glue_census_valid;
 GLUE_FUNCTION(glue_on_collection);
+
+/* full_collections.c */
+enum { GLUE_MIDDLE_GENERATION = 1, GLUE_OLDEST_GENERATION = 2 };
+extern bool glue_collection_is_due;
+void glue_note_collection(long generation); /* that has just ended */
+
+/* It may run any code. Python 3.14's PyGC_Collect would not heed gc.disable. */
+static inline void glue_collect_if_due(void)
+{
+    if (glue_collection_is_due && PyGC_IsEnabled())
+        PyGC_Collect();
+}
 
 #endif

@@ -20,6 +20,7 @@ static void handle_dealloc(glue_handle *self)
     hg_handle var = self->var;
     glue_grip grip = self->grip;
     Py_XDECREF(self->number);
+    Py_XDECREF(self->keeper);
     Py_XDECREF(self->place);
     Py_XDECREF(self->missed);
     PyObject_GC_Del(self);

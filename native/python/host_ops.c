@@ -26,6 +26,7 @@ static PyObject *build(hg_host_op *request, PyObject *inputs)
  *         [packed params]) */
 GLUE_FUNCTION(glue_host_op)
 {
+    glue_collect_if_due();
     PyObject *specs = PyList_Check(args[5]) ? args[5] : NULL;
     hg_host_op request = {
         .rule = PyLong_AsVoidPtr(args[0]),

@@ -202,6 +202,7 @@ static PyObject *wrap_outputs(const hg_handle *outputs, size_t count, bool is_ma
 
 PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
+    glue_collect_if_due();
     arguments given;
     packed_spec specs[GLUE_FEW];
     const int64_t *packed[GLUE_FEW];

@@ -40,7 +40,8 @@ const hg_kernel *hg_kernel_new(const char *name, uintptr_t loop, uintptr_t data,
     hg_kernel *kernel = hg_malloc(sizeof *kernel);
     if (!kernel)
         return NULL;
-    *kernel = (hg_kernel){(hg_loop)loop, (void *)data, n_inputs, .output_dtype = dtypes[n_inputs]};
+    *kernel = (hg_kernel){.loop = (hg_loop)loop, .data = (void *)data, .n_inputs = n_inputs,
+                          .output_dtype = dtypes[n_inputs]};
     memcpy(kernel->input_dtypes, dtypes, n_inputs * sizeof *dtypes);
     hg_choose_loops(kernel, name);
     return kernel;
@@ -207,23 +208,16 @@ hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, h
 
 /* ---- Views ---- */
 
-static bool check_rank(const hg_rule *rule, int32_t ndim)
-{
-    return ndim <= HG_MAX_RANK ||
-           hg_fail(HG_BAD_VALUE, "%s: %d axes are more than the limit of %d; merge some",
-                   rule->name, ndim, HG_MAX_RANK);
-}
-
 static bool check_map(const hg_rule *rule, const hg_tensor *base, const int64_t *map, hg_type view)
 {
     for (int axis = 0; axis < view.ndim; axis++)
         if (view.dims[axis] <= 0)
             return true; /* nothing is read, or the size is refused later */
     for (int axis = 0; axis < base->ndim; axis++, map += 3) {
-        int64_t first = map[1], last = first, span;
-        bool valid = map[0] >= -1 && map[0] < view.ndim;
-        if (valid && map[0] >= 0)
-            valid = !__builtin_mul_overflow(view.dims[map[0]] - 1, map[2], &span) &&
+        int64_t view_axis = map[0], first = map[1], step = map[2], last = first, span;
+        bool valid = view_axis >= -1 && view_axis < view.ndim;
+        if (valid && view_axis >= 0)
+            valid = !__builtin_mul_overflow(view.dims[view_axis] - 1, step, &span) &&
                     !__builtin_add_overflow(first, span, &last);
         if (!valid || first < 0 || last < 0 || first >= base->dims[axis] ||
             last >= base->dims[axis])
@@ -251,7 +245,7 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
 {
     const hg_tensor *base = tensor_of(x);
     hg_type type = {base->dtype, ndim, dims};
-    if (!check_rank(rule, ndim) || !check_map(rule, base, map, type))
+    if (!hg_check_rank(rule->name, ndim) || !check_map(rule, base, map, type))
         return 0;
     hg_blueprint plan = blueprint(HG_VIEW, rule, &x, 1, &type);
     plan.params = map;
@@ -265,7 +259,7 @@ hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64
     const hg_tensor *base = tensor_of(x);
     int64_t resolved[HG_MAX_RANK], known = 1, *unknown = NULL;
     bool valid = true;
-    if (!check_rank(rule, ndim))
+    if (!hg_check_rank(rule->name, ndim))
         return 0;
     for (int axis = 0; axis < ndim; axis++) {
         resolved[axis] = dims[axis];
@@ -306,7 +300,8 @@ hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle
     return add(&plan);
 }
 
-static hg_handle add_picks(hg_blueprint *plan, size_t n_indices, const int64_t *pattern)
+/* For a gather or a scatter, whose last inputs are its indices. */
+static hg_handle add_with_pattern(hg_blueprint *plan, size_t n_indices, const int64_t *pattern)
 {
     plan->n_differentiable -= n_indices;
     plan->params = pattern;
@@ -319,7 +314,7 @@ hg_handle hg_gather(const hg_rule *rule, const hg_handle *base_and_indices, size
 {
     hg_type type = {tensor_of(base_and_indices[0])->dtype, ndim, dims};
     hg_blueprint plan = blueprint(HG_GATHER, rule, base_and_indices, n_inputs, &type);
-    return add_picks(&plan, n_inputs - 1, pattern);
+    return add_with_pattern(&plan, n_inputs - 1, pattern);
 }
 
 hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle *inputs,
@@ -328,7 +323,7 @@ hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle 
     hg_type type = type_of(tensor_of(inputs[0]));
     hg_blueprint plan = blueprint(HG_SCATTER, rule, inputs, n_inputs, &type);
     plan.kernel = add;
-    return add_picks(&plan, n_inputs - 2, pattern);
+    return add_with_pattern(&plan, n_inputs - 2, pattern);
 }
 
 hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options)

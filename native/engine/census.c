@@ -52,7 +52,8 @@ static void describe_owners(hg_census *census)
         const hg_op *op = var->producer;
         hg_owner *owner = &census->owners[owner_behind(var)];
         if (is_first_output(var)) {
-            *owner = (hg_owner){op->payload, op->task, next_parent, count_parents(op), 0};
+            *owner = (hg_owner){.payload = op->payload, .task = op->task,
+                                .first_parent = next_parent, .n_parents = count_parents(op)};
             for (uint32_t i = 0; i < op->n_inputs; i++)
                 if (owner_behind(op->inputs[i].var) >= 0)
                     census->parents[next_parent++] = (size_t)owner_behind(op->inputs[i].var);

@@ -61,6 +61,12 @@ static void draw(FILE *text, const hg_handle *roots, size_t n_roots)
     fputs("}\n", text);
 }
 
+static void describe_all(FILE *text)
+{
+    for (const hg_var *var = hg_engine.oldest; var; var = var->newer)
+        describe_var(text, var);
+}
+
 static char *as_text(bool is_drawing, const hg_handle *roots, size_t n_roots)
 {
     char *description = NULL;
@@ -70,8 +76,8 @@ static char *as_text(bool is_drawing, const hg_handle *roots, size_t n_roots)
         hg_lock();
         if (is_drawing)
             draw(text, roots, n_roots);
-        for (const hg_var *var = hg_engine.oldest; var && !is_drawing; var = var->newer)
-            describe_var(text, var);
+        else
+            describe_all(text);
         hg_unlock();
         fclose(text);
     }

@@ -35,7 +35,7 @@ struct hg_var {
     uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
     uint64_t severed_families, fed_families; /* see sever.c */
     uint64_t newest_source; /* the serial of the newest argument of a transform upstream, or 0 */
-    hg_escape escapes[2];
+    hg_escape first_escape, second_escape;
     uint64_t mark; /* scratch for traversals, with `slot` */
     int64_t slot;
     uint32_t handles, pins, records; /* a record keeps the history, but not the value */
@@ -79,7 +79,7 @@ struct hg_op {
     uint32_t tracked_inputs[3]; /* among the first, the second and the rest */
     uint32_t live_outputs;
     uint32_t holds; /* runs that have it in their schedule, and so need this record */
-    uint8_t kind, state;
+    uint8_t kind, state; /* an hg_kind and an hg_state */
     uint8_t reads; /* the HG_READS bits that are counted in the vars' readers */
     bool tracked, traced, watched, reorders, dirty, dismantled;
 };
@@ -100,6 +100,12 @@ extern hg_engine_state hg_engine;
 
 static inline hg_var *hg_var_of(hg_handle handle) { return (hg_var *)handle; }
 static inline int hg_input_class(size_t index) { return index < 2 ? (int)index : 2; }
+
+/* Whether an op of this kind can do without memory of its own. */
+static inline bool hg_may_share_memory(hg_kind kind)
+{
+    return kind == HG_VIEW || kind == HG_RESHAPE || kind == HG_ALIAS;
+}
 
 /* Flags change under the lock, and are atomic only so that hg_flags can do without it. */
 static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags & flag; }
@@ -174,6 +180,7 @@ typedef struct {
     bool reorders; /* a view that puts axes in another order */
 } hg_blueprint;
 
+bool hg_check_rank(const char *name, int32_t ndim); /* it needs no lock */
 bool hg_join_op(const hg_blueprint *plan, hg_handle *outputs);
 /* A leaf of one element, which no gradient is taken by. */
 hg_handle hg_join_constant(hg_type type, const void *item);

@@ -30,17 +30,20 @@ static void walk_upstream(hg_var *start, visitor visit, const hg_escape *escape)
 
 static bool note(hg_var *var, const hg_escape *escape)
 {
-    if (var->escapes[1].serial)
+    if (var->second_escape.serial)
         return false;
-    var->escapes[var->escapes[0].serial != 0] = *escape;
+    if (var->first_escape.serial)
+        var->second_escape = *escape;
+    else
+        var->first_escape = *escape;
     return true;
 }
 
 static bool forgive(hg_var *var, const hg_escape *escape)
 {
-    if (var->escapes[0].serial != escape->serial)
+    if (var->first_escape.serial != escape->serial)
         return false;
-    var->escapes[0] = (hg_escape){0};
+    var->first_escape = (hg_escape){0};
     return true;
 }
 
@@ -48,11 +51,11 @@ void hg_note_escape(hg_handle x, int32_t site, bool may_be_logging)
 {
     hg_var *var = hg_var_of(x);
     hg_lock();
-    if (var->tracked && !(may_be_logging && (var->is_loss || var->escapes[0].is_of_this_loss))) {
+    if (var->tracked && !(may_be_logging && (var->is_loss || var->first_escape.is_of_this_loss))) {
         hg_escape escape = {.serial = ++hg_engine.last_serial, .site = site};
         walk_upstream(var, note, &escape);
-        if (var->escapes[0].serial == escape.serial)
-            var->escapes[0].is_of_this_loss = may_be_logging;
+        if (var->first_escape.serial == escape.serial)
+            var->first_escape.is_of_this_loss = may_be_logging;
     }
     hg_unlock();
 }
@@ -61,7 +64,7 @@ void hg_declare_loss(hg_handle x)
 {
     hg_var *loss = hg_var_of(x);
     hg_lock();
-    hg_escape logging = loss->escapes[0];
+    hg_escape logging = loss->first_escape;
     loss->is_loss = true;
     if (logging.is_of_this_loss)
         walk_upstream(loss, forgive, &logging);
@@ -71,8 +74,8 @@ void hg_declare_loss(hg_handle x)
 int32_t hg_escape_before(hg_handle source, hg_handle root)
 {
     hg_lock();
-    const hg_escape *escapes = hg_var_of(source)->escapes;
-    hg_escape first = escapes[escapes[0].serial == 0];
+    const hg_var *var = hg_var_of(source);
+    hg_escape earliest = var->first_escape.serial ? var->first_escape : var->second_escape;
     hg_unlock();
-    return first.serial && first.serial < hg_var_of(root)->serial ? first.site : -1;
+    return earliest.serial && earliest.serial < hg_var_of(root)->serial ? earliest.site : -1;
 }

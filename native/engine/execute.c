@@ -25,10 +25,17 @@ static bool is_dying(const hg_op *op, size_t index)
            2 * hg_bytes(to) + 64 >= input->buffer->capacity;
 }
 
+/* How many of its leading inputs an op could overwrite. */
+static size_t count_overwritable(const hg_op *op)
+{
+    if (op->kind == HG_ELEMENTWISE)
+        return op->n_inputs;
+    return op->kind == HG_WRITE || op->kind == HG_SCATTER ? 1 : 0;
+}
+
 static bool reuse_dying_input(hg_op *op)
 {
-    size_t candidates = op->kind == HG_ELEMENTWISE ? op->n_inputs
-                                                   : op->kind == HG_WRITE || op->kind == HG_SCATTER;
+    size_t candidates = count_overwritable(op);
     for (size_t i = 0; i < candidates; i++) {
         if (is_dying(op, i)) {
             share_buffer(op->outputs[0], op->inputs[i].var);
@@ -53,9 +60,7 @@ static bool is_copied_out(const hg_op *op)
 static bool make_view(hg_op *op)
 {
     hg_tensor *view = &op->outputs[0]->tensor;
-    if (op->kind == HG_VIEW && is_copied_out(op))
-        return false;
-    if (op->kind == HG_VIEW)
+    if (op->kind == HG_VIEW && !is_copied_out(op))
         hg_apply_map(input_tensor(op, 0), op->params, view);
     else if (op->kind != HG_RESHAPE || !hg_try_reshape(input_tensor(op, 0), view))
         return false;
@@ -100,7 +105,9 @@ bool hg_needs_kernel(const hg_op *op)
 {
     if (op->kind == HG_RESHAPE || op->kind == HG_VIEW)
         return op->outputs[0]->buffer != op->inputs[0].var->buffer;
-    return op->kind == HG_CALLBACK ? op->n_params > 0 : op->kind != HG_ALIAS;
+    if (op->kind == HG_CALLBACK)
+        return op->n_params > 0; /* it has a shortcut */
+    return op->kind != HG_ALIAS;
 }
 
 hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)
@@ -109,8 +116,9 @@ hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)
         operands[i] = input_tensor(op, i);
     for (uint32_t i = 0; i < op->n_outputs; i++)
         operands[op->n_inputs + i] = &op->outputs[i]->tensor;
-    return (hg_work){op->kind, op->kernel,   op->params,
-                     operands, op->n_inputs, operands + op->n_inputs};
+    return (hg_work){.kind = op->kind, .kernel = op->kernel, .params = op->params,
+                     .inputs = operands, .n_inputs = op->n_inputs,
+                     .outputs = operands + op->n_inputs};
 }
 
 bool hg_execute(const hg_op *op)
@@ -135,8 +143,10 @@ enum { TINY = 64 /* elements */ };
 bool hg_is_tiny(const hg_op *op)
 {
     int64_t size = op->outputs[0]->tensor.size;
+    if (op->kind == HG_ELEMENTWISE)
+        return size <= TINY;
     if (op->kind != HG_WRITE)
-        return op->kind == HG_ELEMENTWISE ? size <= TINY : op->kind == HG_VIEW && size == 1;
+        return op->kind == HG_VIEW && size == 1;
     for (uint32_t i = 1; i < op->n_inputs; i++)
         if (input_tensor(op, i)->size != 1)
             return false;

@@ -31,13 +31,12 @@ static bool try_to_add(hg_group *group, hg_op *op, readiness inputs)
     hg_work work = hg_work_of(op, operands);
     /* Within a group, an alias is a copy between registers. That must not store a value twice. */
     if (op->kind == HG_ALIAS && inputs == IN_GROUP &&
-        !(outlives_run(op->outputs[0]) && outlives_run(op->inputs[op->n_inputs - 1].var)))
-        work = (hg_work){HG_ELEMENTWISE,
-                         hg_cast_kernel(work.outputs[0]->dtype, work.outputs[0]->dtype),
-                         NULL,
-                         work.outputs - 1,
-                         1,
-                         work.outputs};
+        !(outlives_run(op->outputs[0]) && outlives_run(op->inputs[op->n_inputs - 1].var))) {
+        int32_t dtype = work.outputs[0]->dtype;
+        work = (hg_work){.kind = HG_ELEMENTWISE, .kernel = hg_cast_kernel(dtype, dtype),
+                         .inputs = &operands[op->n_inputs - 1], .n_inputs = 1,
+                         .outputs = work.outputs};
+    }
     if (!hg_fusion_add(&group->fusion, &work))
         return false;
     group->ops[group->fusion.n_steps - 1] = op;

@@ -11,11 +11,17 @@ static const int64_t MAX_BACKLOG_BYTES = (int64_t)64 << 20;
 /* Leaves room for rounding up and for stride arithmetic. */
 static const int64_t MAX_BYTES = (int64_t)1 << 60;
 
+bool hg_check_rank(const char *name, int32_t ndim)
+{
+    return ndim <= HG_MAX_RANK ||
+           hg_fail(HG_BAD_VALUE, "%s: %d axes are more than the limit of %d; merge some", name,
+                   ndim, HG_MAX_RANK);
+}
+
 static bool count_elements(const char *name, hg_type type, bool needs_memory, int64_t *size)
 {
-    if (type.ndim > HG_MAX_RANK)
-        return hg_fail(HG_BAD_VALUE, "%s: %d axes are more than the limit of %d; merge some", name,
-                       type.ndim, HG_MAX_RANK);
+    if (!hg_check_rank(name, type.ndim))
+        return false;
     int64_t bytes = hg_itemsize(type.dtype);
     *size = 1;
     for (int axis = 0; axis < type.ndim; axis++) {
@@ -55,8 +61,8 @@ static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
     if (!var)
         return NULL;
     clear(var, sizeof *var);
-    var->tensor = (hg_tensor){NULL, var->layout, var->layout + type.ndim, size, type.ndim,
-                              type.dtype};
+    var->tensor = (hg_tensor){.dims = var->layout, .strides = var->layout + type.ndim,
+                              .size = size, .ndim = type.ndim, .dtype = type.dtype};
     for (int axis = 0; axis < type.ndim; axis++)
         var->layout[axis] = type.dims[axis];
     var->tracked = hg_is_inexact(type.dtype);
@@ -151,9 +157,9 @@ static hg_op *new_op(const hg_blueprint *plan)
     for (size_t i = 0; i < plan->n_inputs; i++)
         op->inputs[i] = (hg_edge){.var = hg_var_of(plan->inputs[i]), .op = op};
 
-    bool shares_memory = op->kind == HG_VIEW || op->kind == HG_RESHAPE || op->kind == HG_ALIAS;
+    bool needs_memory = !hg_may_share_memory(op->kind);
     for (uint32_t i = 0; i < op->n_outputs; i++) {
-        hg_var *output = new_var(op->rule->name, plan->outputs[i], !shares_memory);
+        hg_var *output = new_var(op->rule->name, plan->outputs[i], needs_memory);
         if (!output) {
             discard_op(op, i);
             return NULL;
@@ -201,7 +207,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     if (!readable)
         hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
                               "that it reads it", op->rule->name);
-    if (!readable || (op->payload && !hg_reserve_payloads(1 + !!op->task))) {
+    if (!readable || (op->payload && !hg_reserve_payloads(op->task ? 2 : 1))) {
         discard_op(op, op->n_outputs);
         return false;
     }

@@ -18,7 +18,8 @@ static bool is_wanted(const hg_var *var)
     return var->mark == hg_engine.last_mark && var->slot == UNBOUND;
 }
 
-/* Drops the ops that the roots need only through an input, and counts what is left. */
+/* Drops the ops that the roots need only through an input. Returns a bound on the number of the
+ * variables that the rest need. */
 static size_t prune(hg_op_list *ops, const hg_handle *roots, size_t n_roots)
 {
     size_t kept = ops->count, n_variables = n_roots;
@@ -51,7 +52,7 @@ static hg_variable *add_variable(hg_program *program, const hg_var *var)
     if (!layout)
         return NULL;
     hg_variable *variable = &program->variables[program->n_variables++];
-    *variable = (hg_variable){var->tensor, NULL, hg_has(var, HG_STOPPED)};
+    *variable = (hg_variable){.tensor = var->tensor, .is_stopped = hg_has(var, HG_STOPPED)};
     variable->tensor.dims = memcpy(layout, var->tensor.dims, ndim * sizeof *layout);
     variable->tensor.strides = layout + ndim;
     return variable;
@@ -84,12 +85,15 @@ static bool copy_op(hg_program *program, const hg_op *op)
     if (!params || !operands || !site)
         return false;
     memcpy(params, op->params, op->n_params * sizeof *params);
-    program->instructions[program->n_instructions++] = (hg_instruction){
-        {op->kind, op->rule, op->kernel, op->payload, op->task, program->n_hosts, params,
-         op->n_params, op->n_inputs, op->n_outputs, op->n_differentiable,
-         site_bytes ? memcpy(site, op->site, site_bytes) : NULL},
-        operands,
+    const hg_action action = {
+        .kind = op->kind, .rule = op->rule, .kernel = op->kernel,
+        .payload = op->payload, .task = op->task, .host = program->n_hosts,
+        .params = params, .n_params = op->n_params,
+        .n_inputs = op->n_inputs, .n_outputs = op->n_outputs,
+        .n_differentiable = op->n_differentiable,
+        .site = site_bytes ? memcpy(site, op->site, site_bytes) : NULL,
     };
+    program->instructions[program->n_instructions++] = (hg_instruction){action, operands};
     program->n_hosts += op->payload != NULL;
     for (uint32_t i = 0; i < op->n_inputs; i++)
         if (!find_operand(program, op->inputs[i].var, operands++))
@@ -167,10 +171,15 @@ static bool build_instruction(const building *state, const hg_instruction *instr
         const hg_tensor *t = &state->program->variables[outputs[i]].tensor;
         state->types[i] = (hg_type){t->dtype, t->ndim, t->dims};
     }
-    hg_blueprint plan = {action->kind, action->rule, action->kernel, action->payload, action->task,
-                         state->operands, action->n_inputs, action->n_differentiable, state->types,
-                         action->n_outputs, action->params, action->n_params,
-                         .traced = hg_recording() != 0}; /* so none is folded, and run unasked */
+    hg_blueprint plan = {
+        .kind = action->kind, .rule = action->rule, .kernel = action->kernel,
+        .payload = action->payload, .task = action->task,
+        .inputs = state->operands, .n_inputs = action->n_inputs,
+        .n_differentiable = action->n_differentiable,
+        .outputs = state->types, .n_outputs = action->n_outputs,
+        .params = action->params, .n_params = action->n_params,
+        .traced = hg_recording() != 0, /* so none is folded, and run unasked */
+    };
     /* An instruction's outputs are neighbours among the variables. */
     if (!hg_add_op(&plan, &state->vars[outputs[0]]))
         return false;
@@ -210,15 +219,21 @@ static bool check_inputs(const hg_program *program, const hg_handle *inputs, siz
     return fits || hg_fail(HG_BAD_VALUE, "program: the inputs are not those it was recorded for");
 }
 
-bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
-                      hg_handle *outputs, size_t *n_built)
+static size_t most_operands(const hg_program *program)
 {
     size_t most = 0;
     for (size_t i = 0; i < program->n_instructions; i++) {
         const hg_action *action = &program->instructions[i].action;
-        most = action->n_inputs + action->n_outputs > most ? action->n_inputs + action->n_outputs
-                                                           : most;
+        if (action->n_inputs + action->n_outputs > most)
+            most = action->n_inputs + action->n_outputs;
     }
+    return most;
+}
+
+bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
+                      hg_handle *outputs, size_t *n_built)
+{
+    size_t most = most_operands(program);
     hg_chunk *scratch = NULL;
     building state = {.program = program};
     *n_built = 0;

@@ -82,9 +82,11 @@ static bool is_observed(const hg_op *op)
 static hg_status ask_host(hg_run *run, hg_status what, hg_request *request)
 {
     const hg_op *op = run->claimed;
-    *request = (hg_request){op->rule, op->payload, op->task, op->site, op->n_inputs, op->n_outputs,
-                            .watched = op->watched,
-                            .seconds = what == HG_OBSERVE ? hg_now() - run->executor.mark : 0};
+    *request = (hg_request){
+        .rule = op->rule, .payload = op->payload, .task = op->task, .site = op->site,
+        .n_inputs = op->n_inputs, .n_outputs = op->n_outputs, .watched = op->watched,
+        .seconds = what == HG_OBSERVE ? hg_now() - run->executor.mark : 0,
+    };
     return run->request = what;
 }
 
@@ -228,7 +230,9 @@ static hg_status start_fused(hg_run *run, hg_request *request)
         (done ? hg_op_complete : reset)(group->ops[i]);
     hg_settle();
     hg_free(group);
-    return single ? start(run, single, request) : done ? HG_FINISHED : HG_FAILED;
+    if (single)
+        return start(run, single, request);
+    return done ? HG_FINISHED : HG_FAILED;
 }
 
 static hg_status meet_running_op(hg_op *op)

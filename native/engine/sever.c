@@ -11,8 +11,10 @@ static int64_t feeders[N_FAMILIES]; /* the live vars above each family's cuts */
 
 static void join_family(hg_var *var, int family)
 {
-    feeders[family] += !(var->fed_families >> family & 1);
-    var->fed_families |= (uint64_t)1 << family;
+    uint64_t bit = (uint64_t)1 << family;
+    if (!(var->fed_families & bit))
+        feeders[family]++;
+    var->fed_families |= bit;
 }
 
 void hg_leave_families(hg_var *var)

@@ -33,8 +33,8 @@ static bool leads_to_less(const hg_op *op, int64_t bytes, int *budget)
     const hg_var *output = op->outputs[0];
     if (--*budget < 0 || !is_native(op))
         return false;
-    bool is_view = op->kind == HG_VIEW || op->kind == HG_RESHAPE || op->kind == HG_ALIAS;
-    if (hg_bytes(&output->tensor) <= bytes / (is_view ? 8 : 2))
+    /* A view frees its base only if it is a sliver, which is copied out. */
+    if (hg_bytes(&output->tensor) <= bytes / (hg_may_share_memory(op->kind) ? 8 : 2))
         return true;
     if (output->readers > output->pending_readers || !output->pending_edges)
         return false;

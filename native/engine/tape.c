@@ -9,6 +9,8 @@ enum { NO_SLOT = -1 };
  * input carries the mark before it. */
 static bool is_active(const hg_var *var) { return var->mark == hg_engine.last_mark; }
 
+static bool is_side_input(const hg_var *var) { return var->mark == hg_engine.last_mark - 1; }
+
 static void activate(hg_var *var)
 {
     var->mark = hg_engine.last_mark;
@@ -23,7 +25,7 @@ static bool is_active_edge(const hg_edge *edge, hg_edge_filter filter)
 void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
                     hg_edge_filter filter, bool keeps_all)
 {
-    hg_engine.last_mark += 2;
+    hg_engine.last_mark += 2; /* a new mark for side inputs too */
     for (size_t i = 0; i < n_sources; i++)
         activate(hg_var_of(sources[i]));
     size_t kept = 0;
@@ -42,7 +44,7 @@ void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources
 
 static int64_t slot_of(hg_tape *tape, hg_var *var, bool is_read)
 {
-    if (!is_active(var) && var->mark != hg_engine.last_mark - 1) {
+    if (!is_active(var) && !is_side_input(var)) {
         var->mark = hg_engine.last_mark - 1;
         var->slot = NO_SLOT;
     }
@@ -69,7 +71,8 @@ static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **n
         n_numbers += 2 * (size_t)op->n_inputs + op->n_outputs + op->n_params;
     }
     hg_tape *tape = hg_malloc(sizeof *tape + path->count * sizeof(hg_step) +
-                              n_vars * (sizeof(hg_handle) + 1) + n_numbers * sizeof(int64_t));
+                              n_numbers * sizeof(int64_t) +
+                              n_vars * (sizeof(hg_handle) + sizeof(bool)));
     if (tape) {
         *tape = (hg_tape){.steps = (hg_step *)(tape + 1), .holds_vars = true};
         tape->ends = (int64_t *)(tape->steps + path->count);
@@ -108,10 +111,12 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
         slots[op->n_inputs + i] = slot_of(tape, op->outputs[i], reads & HG_READS_OUTPUTS);
     memcpy(params, op->params, op->n_params * sizeof *params);
     tape->steps[tape->n_steps++] = (hg_step){
-        op->rule,     op->payload,   op->task,     op->site ? hg_copy_text(op->site) : NULL,
-        op->n_inputs, op->n_outputs, op->n_params, op->n_differentiable,
-        slots,        active,        params,       op->kind,
-        is_part(op),
+        .rule = op->rule, .payload = op->payload, .task = op->task,
+        .site = op->site ? hg_copy_text(op->site) : NULL,
+        .n_inputs = op->n_inputs, .n_outputs = op->n_outputs, .n_params = op->n_params,
+        .n_differentiable = op->n_differentiable,
+        .slots = slots, .active = active, .params = params,
+        .kind = op->kind, .is_part = is_part(op),
     };
     return params + op->n_params;
 }

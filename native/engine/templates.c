@@ -67,6 +67,8 @@ static bool leaves_out_starts(const hg_step *step)
     return step->kind == HG_WRITE && step->n_inputs == 2;
 }
 
+static bool is_start_in_map(size_t index) { return index % 3 == 1; }
+
 static bool is_eligible(const hg_step *step, uint32_t mode)
 {
     bool needs_sites = step->site || mode & (HG_CHECK_FINITE | HG_PROFILED);
@@ -100,7 +102,7 @@ static bool describe(signature *s, const hg_tape *tape, const hg_step *step, hg_
             *word++ = t->dims[axis];
     }
     for (size_t i = 0; i < step->n_params; i++)
-        if (i % 3 != 1 || !leaves_out_starts(step))
+        if (!is_start_in_map(i) || !leaves_out_starts(step))
             *word++ = step->params[i];
     s->key_length = (size_t)(word - s->key);
     return true;

@@ -29,11 +29,12 @@ static const int type_numbers[HG_DTYPE_COUNT] = {
 int32_t glue_dtype_code(PyObject *dtype)
 {
     const PyArray_Descr *descr = (const PyArray_Descr *)dtype;
-    int32_t code =
-        PyArray_DescrCheck(dtype) && PyArray_ISNBO(descr->byteorder) ? HG_DTYPE_COUNT : 0;
-    while (--code >= 0 && type_numbers[code] != descr->type_num)
-        continue;
-    return code;
+    if (!PyArray_DescrCheck(dtype) || !PyArray_ISNBO(descr->byteorder))
+        return -1;
+    for (int32_t code = HG_DTYPE_COUNT - 1; code >= 0; code--) /* the floating ones first */
+        if (type_numbers[code] == descr->type_num)
+            return code;
+    return -1;
 }
 
 PyObject *glue_new_array(const hg_loan *loan, bool writable)

@@ -3,38 +3,44 @@
  * runtime/_callbacks/calling.py has the general form and the rare paths. */
 #include "glue.h"
 
-enum { FORWARD_FIELDS = 2, BACKWARD_FIELDS = 4, VJP_FIELDS = 5 }; /* of a task */
-
 enum {
     INPUTS, OUTPUTS, F_OUTPUTS, DOUT, DOUTS, OUT_INDEX_KEY, SAVED_KEY, RUN, ADOPT, ANNOTATE, N_NAMES
 };
 static PyObject *names[N_NAMES], *numpy;
-/* The keys of `data`, by the length of the task. Copying a dict is quicker than growing one. */
-static PyObject *blank_data[VJP_FIELDS + 1];
+/* The keys of `data`, by the kind of task. Copying a dict is quicker than growing one. */
+static PyObject *blank_data[GLUE_VJP_TASK + 1];
+
+static glue_task_kind kind_of(PyObject *task)
+{
+    return task && PyTuple_CheckExact(task) ? (glue_task_kind)PyTuple_GET_SIZE(task)
+                                            : GLUE_OTHER_TASK;
+}
 
 /* `keys` ends with N_NAMES. */
-static bool make_blank(int n_fields, const int *keys)
+static bool make_blank(glue_task_kind kind, const int *keys)
 {
-    bool done = (blank_data[n_fields] = PyDict_New()) != NULL;
+    bool done = (blank_data[kind] = PyDict_New()) != NULL;
     for (; done && *keys != N_NAMES; keys++)
-        done = PyDict_SetItem(blank_data[n_fields], names[*keys], Py_None) == 0;
+        done = PyDict_SetItem(blank_data[kind], names[*keys], Py_None) == 0;
     return done;
 }
 
 bool glue_prepare_callbacks(void)
 {
     static const char *const texts[N_NAMES] = {
-        "inputs", "outputs", "f_outputs", "dout", "douts", "out_index", "saved",
-        "run", "adopt", "annotate",
+        [INPUTS] = "inputs",   [OUTPUTS] = "outputs", [F_OUTPUTS] = "f_outputs",
+        [DOUT] = "dout",       [DOUTS] = "douts",     [OUT_INDEX_KEY] = "out_index",
+        [SAVED_KEY] = "saved", [RUN] = "run",         [ADOPT] = "adopt",
+        [ANNOTATE] = "annotate",
     };
     for (int i = 0; i < N_NAMES; i++)
         if (!(names[i] = PyUnicode_InternFromString(texts[i])))
             return false;
-    return make_blank(FORWARD_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, N_NAMES}) &&
-           make_blank(BACKWARD_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUT,
-                                               OUT_INDEX_KEY, N_NAMES}) &&
-           make_blank(VJP_FIELDS, (int[]){OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUTS, N_NAMES}) &&
-           (numpy = PyImport_ImportModule("numpy")) != NULL;
+    const int forward[] = {OUTPUTS, SAVED_KEY, INPUTS, N_NAMES};
+    const int backward[] = {OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUT, OUT_INDEX_KEY, N_NAMES};
+    const int vjp[] = {OUTPUTS, SAVED_KEY, INPUTS, F_OUTPUTS, DOUTS, N_NAMES};
+    return make_blank(GLUE_FORWARD_TASK, forward) && make_blank(GLUE_BACKWARD_TASK, backward) &&
+           make_blank(GLUE_VJP_TASK, vjp) && (numpy = PyImport_ImportModule("numpy")) != NULL;
 }
 
 /* Takes over `value`, which may be NULL after an error. */
@@ -61,14 +67,13 @@ static bool fill_data(PyObject *data, PyObject *task, PyObject *arrays)
     PyObject *saved = PyTuple_GET_ITEM(task, GLUE_SAVED);
     if (!set_item(data, SAVED_KEY, Py_NewRef(saved)))
         return false;
-    if (PyTuple_GET_SIZE(task) == FORWARD_FIELDS) {
+    if (kind_of(task) == GLUE_FORWARD_TASK) {
         if (PyDict_GET_SIZE(saved) > 0)
             PyDict_Clear(saved); /* of what a failed attempt left */
         return set_item(data, INPUTS, Py_NewRef(arrays));
     }
     Py_ssize_t n_inputs = PyLong_AsSsize_t(PyTuple_GET_ITEM(task, GLUE_N_INPUTS));
-    PyObject *given =
-        PyTuple_GET_SIZE(task) == VJP_FIELDS ? PyTuple_GET_ITEM(task, GLUE_GIVEN) : NULL;
+    PyObject *given = kind_of(task) == GLUE_VJP_TASK ? PyTuple_GET_ITEM(task, GLUE_GIVEN) : NULL;
     Py_ssize_t n_primals = given ? n_inputs + PyTuple_GET_SIZE(given) : PyList_GET_SIZE(arrays) - 1;
     if (!set_item(data, INPUTS, PyList_GetSlice(arrays, 0, n_inputs)) ||
         !set_item(data, F_OUTPUTS, PyList_GetSlice(arrays, n_inputs, n_primals)))
@@ -107,7 +112,7 @@ static void annotate_error(PyObject *op)
 
 static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, PyObject *outputs)
 {
-    PyObject *data = PyDict_Copy(blank_data[PyTuple_GET_SIZE(task)]);
+    PyObject *data = PyDict_Copy(blank_data[kind_of(task)]);
     PyObject *handed = PyList_GetSlice(outputs, 0, PY_SSIZE_T_MAX);
     PyObject *result = NULL;
     if (data && handed && set_item(data, OUTPUTS, Py_NewRef(handed)) &&
@@ -130,13 +135,14 @@ static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, P
 
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs)
 {
-    if (task && PyTuple_CheckExact(task) && PyTuple_GET_SIZE(task) == VJP_FIELDS) {
+    glue_task_kind kind = kind_of(task);
+    if (kind == GLUE_VJP_TASK) {
         PyObject *by_input = spread(outputs, 0, PyTuple_GET_ITEM(task, GLUE_WANTED));
         PyObject *result = by_input ? call_directly(op, task, inputs, by_input) : NULL;
         Py_XDECREF(by_input);
         return result;
     }
-    if (task && PyTuple_CheckExact(task))
+    if (kind != GLUE_OTHER_TASK)
         return call_directly(op, task, inputs, outputs);
     PyObject *args[] = {op, task ? task : Py_None, inputs, outputs};
     return PyObject_VectorcallMethod(names[RUN], args, 4, NULL);

@@ -17,13 +17,14 @@ static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writabl
     return arrays;
 }
 
-/* A list of (op, step). The first op is `outermost`, or a twin that stands for it. */
-static PyObject *levels_of(const hg_run *run, size_t depth, PyObject *outermost, PyObject *twin)
+/* The loops that a request is in, as a list of (op, step). Unless they are NULL, `wrapper` comes
+ * first, as a loop of one step, and `twin` stands for the op of the outermost real loop. */
+static PyObject *levels_of(const hg_run *run, size_t depth, PyObject *wrapper, PyObject *twin)
 {
     hg_level *levels = PyMem_New(hg_level, depth);
-    PyObject *list = !levels    ? PyErr_NoMemory()
-                     : outermost ? Py_BuildValue("[(Oi)]", outermost, 0)
-                                 : PyList_New(0);
+    if (!levels)
+        return PyErr_NoMemory();
+    PyObject *list = wrapper ? Py_BuildValue("[(Oi)]", wrapper, 0) : PyList_New(0);
     if (list)
         hg_run_levels(run, levels);
     for (size_t i = 0; list && i < depth; i++) {
@@ -40,16 +41,18 @@ static PyObject *levels_of(const hg_run *run, size_t depth, PyObject *outermost,
 static PyObject *call(hg_run *run, const hg_request *request, PyObject *hosts, PyObject *inputs,
                       PyObject *outputs)
 {
-    PyObject *op = request->payload, *task = request->task, *twin = NULL;
+    PyObject *op = request->payload, *task = request->task, *twin = NULL, *wrapper = NULL;
     if (hosts && PyList_Check(hosts)) {
         PyObject *host = PyList_GET_ITEM(hosts, request->host);
         twin = PyTuple_GET_ITEM(host, 0);
         if (request->depth == 0)
             return glue_call_back(twin, PyTuple_GET_ITEM(host, 1), inputs, outputs);
-    } else if (!hosts && request->depth == 0) {
+    } else if (hosts) {
+        wrapper = hosts;
+    } else if (request->depth == 0) {
         return glue_call_back(op, task, inputs, outputs);
     }
-    PyObject *levels = levels_of(run, request->depth, twin ? NULL : hosts, twin);
+    PyObject *levels = levels_of(run, request->depth, wrapper, twin);
     return PyObject_CallFunction(glue.serve, "NOOOO", levels, op, task ? task : Py_None, inputs,
                                  outputs);
 }

@@ -86,12 +86,17 @@ static inline void glue_release(hg_handle var)
 
 static inline bool glue_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
 
+static inline bool glue_has_shape(const hg_tensor *t, int ndim, const int64_t *dims)
+{
+    bool same = t->ndim == ndim;
+    for (int axis = 0; same && axis < ndim; axis++)
+        same = t->dims[axis] == dims[axis];
+    return same;
+}
+
 static inline bool glue_same_type(const hg_tensor *a, const hg_tensor *b)
 {
-    bool same = a->dtype == b->dtype && a->ndim == b->ndim;
-    for (int axis = 0; same && axis < a->ndim; axis++)
-        same = a->dims[axis] == b->dims[axis];
-    return same;
+    return a->dtype == b->dtype && glue_has_shape(a, b->ndim, b->dims);
 }
 
 /* module.c */
@@ -125,9 +130,13 @@ GLUE_FUNCTION(glue_held_vars);
 GLUE_FUNCTION(glue_held_handles);
 
 /* host_ops.c */
+/* Builds the op, and gives the engine its references to the payload and the task. */
+bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs);
+/* The announced list of a new op's outputs. It takes over the references, even if it fails. */
+PyObject *glue_results(const hg_handle *outputs, size_t count);
 GLUE_FUNCTION(glue_host_op);
 
-/* plain_ops.c. It serves ops with at most a few inputs, and as many outputs. */
+/* plain_ops.c and plain_rules.c serve ops with at most a few inputs, and as many outputs. */
 enum { GLUE_FEW = 16 };
 typedef enum { GLUE_IN_PYTHON, GLUE_BACKWARD_LIST, GLUE_VJP } glue_reverse_rule;
 GLUE_FUNCTION(glue_configure_plain_ops);
@@ -148,9 +157,14 @@ GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
 
-/* callbacks.c. A task that is a tuple asks for a direct call, and its length tells of what. A
- * forward has the first two fields, and a backward[i] four. A vjp ends in two tuples of bools: for
- * each output whether its cotangent is given, and for each input whether its own is wanted. */
+/* callbacks.c. A task that is a plain tuple asks for a direct call, and its length is its kind. */
+typedef enum {
+    GLUE_OTHER_TASK = 0,    /* for the op's `run` */
+    GLUE_FORWARD_TASK = 2,  /* (callback, saved) */
+    GLUE_BACKWARD_TASK = 4, /* (callback, saved, n_inputs, out_index) */
+    GLUE_VJP_TASK = 5       /* (callback, saved, n_inputs, given, wanted) */
+} glue_task_kind;
+/* `given` has a bool for each output's cotangent, and `wanted` one for each input's. */
 enum { GLUE_CALLBACK, GLUE_SAVED, GLUE_N_INPUTS, GLUE_OUT_INDEX, GLUE_GIVEN = 3, GLUE_WANTED };
 bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
@@ -168,6 +182,7 @@ GLUE_FUNCTION(glue_plan);
 GLUE_FUNCTION(glue_run_plan);
 
 /* marks.c */
+#define GLUE_HANDLER_NAME "mem_handler" /* what NumPy requires of a memory handler's capsule */
 /* Calls `call[0]` with the rest, while NumPy allocates through `handler`. */
 PyObject *glue_call_with_handler(PyObject *handler, PyObject *const *call, Py_ssize_t length);
 GLUE_FUNCTION(glue_new_mark);

@@ -7,7 +7,12 @@ glue_handle *glue_all_handles;
 
 static void give_back(hg_handle var, glue_grip grip)
 {
-    (grip == GLUE_HELD ? hg_release : grip == GLUE_PINNED ? hg_unpin : hg_forget)(var);
+    if (grip == GLUE_HELD)
+        hg_release(var);
+    else if (grip == GLUE_PINNED)
+        hg_unpin(var);
+    else
+        hg_forget(var);
     glue_drain();
 }
 
@@ -222,7 +227,9 @@ PyObject *glue_result(hg_handle built)
 GLUE_FUNCTION(glue_wrap)
 {
     hg_handle built = (hg_handle)PyLong_AsVoidPtr(args[0]);
-    return built ? glue_result(built) : PyErr_Occurred() ? NULL : glue_raise();
+    if (built)
+        return glue_result(built);
+    return PyErr_Occurred() ? NULL : glue_raise();
 }
 
 GLUE_FUNCTION(glue_pin)

@@ -48,8 +48,9 @@ static PyObject *tracked_over(PyObject *array, PyObject *root)
     if (!memory)
         return NULL;
     *glue_slot(memory, tracked.root) = Py_NewRef(root);
-    Py_SETREF(memory, new_tracked_array(Py_None, memory, array));
-    return memory;
+    PyObject *result = new_tracked_array(Py_None, memory, array);
+    Py_DECREF(memory);
+    return result;
 }
 
 /* `value` is what is being stored, or NULL for a read. */

@@ -1,24 +1,38 @@
 /* Builds the ops whose payloads are Python objects. */
 #include "glue.h"
 
+bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs)
+{
+    if (!hg_build_host_op(request, outputs))
+        return glue_raise();
+    Py_XINCREF((PyObject *)request->payload);
+    Py_XINCREF((PyObject *)request->task);
+    return true;
+}
+
+PyObject *glue_results(const hg_handle *outputs, size_t count)
+{
+    PyObject *vars = glue_new_var_list(outputs, count, GLUE_HELD);
+    if (vars && !glue_announce(PyList_GET_ITEM(vars, 0)))
+        Py_CLEAR(vars);
+    return vars;
+}
+
 /* Returns the list of outputs. No Python code may run between reading `inputs` and building. */
 static PyObject *build(hg_host_op *request, PyObject *inputs)
 {
     hg_handle *handles = glue_use_all(inputs) ? glue_handles_of(inputs, &request->n_inputs) : NULL;
-    hg_handle *outputs = handles ? PyMem_New(hg_handle, request->n_outputs) : NULL;
-    PyObject *vars = NULL;
+    if (!handles)
+        return NULL;
     request->inputs = handles;
-    if (outputs && hg_build_host_op(request, outputs)) {
-        Py_XINCREF((PyObject *)request->payload);
-        Py_XINCREF((PyObject *)request->task);
-        vars = glue_new_var_list(outputs, request->n_outputs, GLUE_HELD);
-    } else if (handles) {
-        outputs ? glue_raise() : PyErr_NoMemory();
-    }
+    hg_handle *outputs = PyMem_New(hg_handle, request->n_outputs);
+    PyObject *vars = NULL;
+    if (!outputs)
+        PyErr_NoMemory();
+    else if (glue_build_host_op(request, outputs))
+        vars = glue_results(outputs, request->n_outputs);
     PyMem_Free(handles);
     PyMem_Free(outputs);
-    if (vars && !glue_announce(PyList_GET_ITEM(vars, 0)))
-        Py_CLEAR(vars);
     return vars;
 }
 

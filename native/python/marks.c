@@ -3,8 +3,6 @@
  * handler marks arrays without changing how they are allocated. */
 #include "glue.h"
 
-#define HANDLER "mem_handler" /* the name that NumPy requires of such a capsule */
-
 static void forget_outer(PyObject *mark)
 {
     Py_XDECREF(PyCapsule_GetContext(mark));
@@ -14,8 +12,8 @@ static void forget_outer(PyObject *mark)
 GLUE_FUNCTION(glue_new_mark)
 {
     PyObject *outer = PyDataMem_GetHandler();
-    void *handler = outer ? PyCapsule_GetPointer(outer, HANDLER) : NULL;
-    PyObject *mark = handler ? PyCapsule_New(handler, HANDLER, forget_outer) : NULL;
+    void *handler = outer ? PyCapsule_GetPointer(outer, GLUE_HANDLER_NAME) : NULL;
+    PyObject *mark = handler ? PyCapsule_New(handler, GLUE_HANDLER_NAME, forget_outer) : NULL;
     if (mark)
         PyCapsule_SetContext(mark, outer); /* which may own the handler */
     else

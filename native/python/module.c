@@ -57,39 +57,62 @@ bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset)
     return found;
 }
 
-/* configure(name, value) sets one field of `glue` for good. A rule is given by its address. */
+/* What `configure` can set. Each is a class, another object, or a rule given by its address. */
+typedef struct {
+    const char *name;
+    PyTypeObject **type;
+    PyObject **object;
+    const hg_rule **rule;
+} setting;
+
+static const setting settings[] = {
+    {"var_type", .type = &glue.var_type},
+    {"spec_type", .type = &glue.spec_type},
+    {"step_type", .type = &glue.step_type},
+    {"ops", .object = &glue.ops},
+    {"on_built", .object = &glue.on_built},
+    {"on_stale", .object = &glue.on_stale},
+    {"serve", .object = &glue.serve},
+    {"observe", .object = &glue.observe},
+    {"conform", .object = &glue.conform},
+    {"add_parts", .object = &glue.add_parts},
+    {"pull_at_site", .object = &glue.pull_at_site},
+    {"add", .rule = &glue.add},
+    {"cast", .rule = &glue.cast},
+    {"reshape", .rule = &glue.reshape},
+    {"view", .rule = &glue.view},
+    {"store_pieces", .rule = &glue.store_pieces},
+    {"add_pieces", .rule = &glue.add_pieces},
+    {0},
+};
+
+static bool find_slots_of(PyTypeObject *type)
+{
+    if (type == glue.var_type)
+        return glue_find_slot(type, "_handle", &glue.handle_offset);
+    if (type == glue.spec_type)
+        return glue_find_slot(type, "shape", &glue.shape_offset) &&
+               glue_find_slot(type, "dims", &glue.dims_offset) &&
+               glue_find_slot(type, "dtype", &glue.dtype_offset);
+    return true;
+}
+
+/* configure(name, value) sets one field of `glue` for good. */
 static GLUE_FUNCTION(configure)
 {
-    PyObject *value = Py_NewRef(args[1]);
-    const char *name = PyUnicode_AsUTF8(args[0]);
-    if (!name)
-        return NULL;
-#define FIELD(field, converted)                                                                   \
-    if (strcmp(name, #field) == 0)                                                                \
-    glue.field = (converted)
-    FIELD(var_type, (PyTypeObject *)value);
-    FIELD(step_type, (PyTypeObject *)value);
-    FIELD(ops, value);
-    FIELD(on_built, value);
-    FIELD(on_stale, value);
-    FIELD(serve, value);
-    FIELD(observe, value);
-    FIELD(conform, value);
-    FIELD(add_parts, value);
-    FIELD(pull_at_site, value);
-    FIELD(add, PyLong_AsVoidPtr(value));
-    FIELD(cast, PyLong_AsVoidPtr(value));
-    FIELD(reshape, PyLong_AsVoidPtr(value));
-    FIELD(view, PyLong_AsVoidPtr(value));
-    FIELD(store_pieces, PyLong_AsVoidPtr(value));
-    FIELD(add_pieces, PyLong_AsVoidPtr(value));
-    FIELD(spec_type, (PyTypeObject *)value);
-    if (strcmp(name, "spec_type") == 0 &&
-        glue_find_slot(glue.spec_type, "shape", &glue.shape_offset) &&
-        glue_find_slot(glue.spec_type, "dims", &glue.dims_offset))
-        glue_find_slot(glue.spec_type, "dtype", &glue.dtype_offset);
-    if (strcmp(name, "var_type") == 0)
-        glue_find_slot(glue.var_type, "_handle", &glue.handle_offset);
+    const setting *field = settings;
+    while (field->name && PyUnicode_CompareWithASCIIString(args[0], field->name) != 0)
+        field++;
+    if (field->type) {
+        *field->type = (PyTypeObject *)Py_NewRef(args[1]);
+        find_slots_of(*field->type);
+    } else if (field->object) {
+        *field->object = Py_NewRef(args[1]);
+    } else if (field->rule) {
+        *field->rule = PyLong_AsVoidPtr(args[1]);
+    } else {
+        PyErr_Format(PyExc_ValueError, "configure: there is no setting named %R", args[0]);
+    }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -116,11 +139,11 @@ static PyMethodDef methods[] = {
     METHOD("mark_of", glue_mark_of),
     METHOD("new_mark", glue_new_mark),
     METHOD("on_collection", glue_on_collection),
+    METHOD("pin", glue_pin),
     METHOD("plan", glue_plan),
     METHOD("program", glue_program),
-    METHOD("run", glue_run_plan),
-    METHOD("pin", glue_pin),
     METHOD("raise_error", raise_error),
+    METHOD("run", glue_run_plan),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
     METHOD("wrap", glue_wrap),

@@ -150,10 +150,8 @@ bool place_view(PyObject *array, PyObject *view, placement *place)
             return false;
         place->is_writable &= stride != 0; /* the order of repeated writes is left to Python */
     }
-    const hg_tensor *base = hg_type_of(place->base);
     place->is_whole = offset == 0 && PyArray_IS_C_CONTIGUOUS(layout) &&
-                      glue_same_type(base, &(hg_tensor){.dims = (int64_t *)place->dims,
-                                                        .ndim = place->ndim, .dtype = base->dtype});
+                      glue_has_shape(hg_type_of(place->base), place->ndim, place->dims);
     return true;
 }
 
@@ -167,7 +165,8 @@ bool place_array(PyObject *array, placement *place)
         return false;
     place->ndim = hg_type_of(place->base)->ndim;
     place->dims = hg_type_of(place->base)->dims;
-    return place->is_whole = place->is_writable = true;
+    place->is_whole = place->is_writable = true;
+    return true;
 }
 
 bool place_element(PyObject *array, PyObject *key, placement *place)

@@ -1,34 +1,15 @@
-/* numpy_code as it is mostly called, and the backward calls of such an op that no vmap has batched.
- * For small arrays, building these in Python costs several times the user's own work. Anything
- * else, mistakes included, is left to runtime/_callbacks/. */
-#include "glue.h"
+/* numpy_code as it is mostly called. For small arrays, building its op in Python costs several
+ * times the user's own work. Anything else, mistakes included, is left to runtime/_callbacks/. */
+#include "plain_ops.h"
 
-typedef int64_t packed_spec[2 + HG_MAX_RANK];
-
-/* The classes of the ops, and the offsets of their slots. */
-static struct {
-    PyTypeObject *type;
-    Py_ssize_t backward, batch_dims, code, forward_name, is_built_in, label, offset, saved, vjp;
-} forward_op;
-static struct {
-    PyTypeObject *type;
-    Py_ssize_t forward, input_index, out_index;
-} backward_op;
-static struct {
-    PyTypeObject *type;
-    Py_ssize_t forward, given, wanted;
-} vjp_op;
+forward_class forward_op;
 static PyObject *rules_by_label;
-static const hg_rule *derivative_rule;
 
 /* configure_plain_ops(CallbackOp, BackwardCall, JointCall, rules by label, derivatives' rule) */
 GLUE_FUNCTION(glue_configure_plain_ops)
 {
     PyTypeObject *type = forward_op.type = (PyTypeObject *)Py_NewRef(args[0]);
-    backward_op.type = (PyTypeObject *)Py_NewRef(args[1]);
-    vjp_op.type = (PyTypeObject *)Py_NewRef(args[2]);
     rules_by_label = Py_NewRef(args[3]);
-    derivative_rule = PyLong_AsVoidPtr(args[4]);
     bool done = glue_find_slot(type, "backward", &forward_op.backward) &&
                 glue_find_slot(type, "batch_dims", &forward_op.batch_dims) &&
                 glue_find_slot(type, "code", &forward_op.code) &&
@@ -38,34 +19,9 @@ GLUE_FUNCTION(glue_configure_plain_ops)
                 glue_find_slot(type, "offset", &forward_op.offset) &&
                 glue_find_slot(type, "saved", &forward_op.saved) &&
                 glue_find_slot(type, "vjp_callback", &forward_op.vjp) &&
-                glue_find_slot(backward_op.type, "forward", &backward_op.forward) &&
-                glue_find_slot(backward_op.type, "input_index", &backward_op.input_index) &&
-                glue_find_slot(backward_op.type, "out_index", &backward_op.out_index) &&
-                glue_find_slot(vjp_op.type, "forward", &vjp_op.forward) &&
-                glue_find_slot(vjp_op.type, "given", &vjp_op.given) &&
-                glue_find_slot(vjp_op.type, "wanted", &vjp_op.wanted);
+                configure_plain_rules(args[1], args[2], PyLong_AsVoidPtr(args[4]));
     return done ? Py_NewRef(Py_None) : NULL;
 }
-
-/* Fills an empty slot with a new reference, which may be NULL after an error. */
-static bool fill(PyObject *op, Py_ssize_t offset, PyObject *value)
-{
-    return (*glue_slot(op, offset) = value) != NULL;
-}
-
-static PyObject *field(PyObject *op, Py_ssize_t offset) { return *glue_slot(op, offset); }
-
-/* Builds the op, and gives the engine its references to the payload and the task. */
-static bool build(const hg_host_op *request, hg_handle *outputs)
-{
-    if (!hg_build_host_op(request, outputs))
-        return glue_raise();
-    Py_INCREF((PyObject *)request->payload);
-    Py_INCREF((PyObject *)request->task);
-    return true;
-}
-
-/* ---- The forward ---- */
 
 typedef struct {
     PyObject *shape, *dtype, *inputs, *forward, *backward, *vjp, *label;
@@ -89,8 +45,9 @@ static bool parse(arguments *given, PyObject *const *args, Py_ssize_t count, PyO
 {
     if (count < 4 || count > 5 || is_called_by_library())
         return false;
-    *given = (arguments){args[0], args[1], args[2], args[3], count == 5 ? args[4] : Py_None,
-                         Py_None, Py_None};
+    *given = (arguments){.shape = args[0], .dtype = args[1], .inputs = args[2], .forward = args[3],
+                         .backward = count == 5 ? args[4] : Py_None,
+                         .vjp = Py_None, .label = Py_None};
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *keyword = PyTuple_GET_ITEM(keywords, i);
         if (PyUnicode_CompareWithASCIIString(keyword, "name") == 0)
@@ -190,16 +147,6 @@ static bool find_inputs(PyObject *vars, hg_handle *handles, size_t *count)
     return true;
 }
 
-static PyObject *wrap_outputs(const hg_handle *outputs, size_t count, bool is_many)
-{
-    if (!is_many)
-        return glue_result(outputs[0]);
-    PyObject *vars = glue_new_var_list(outputs, count, GLUE_HELD);
-    if (vars && !glue_announce(PyList_GET_ITEM(vars, 0)))
-        Py_CLEAR(vars);
-    return vars;
-}
-
 PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
     glue_collect_if_due();
@@ -218,130 +165,17 @@ PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObjec
         packed[i] = specs[i];
 
     PyObject *op = request.payload = new_forward_op(&given);
-    PyObject *task = op ? PyTuple_Pack(2, given.forward, field(op, forward_op.saved)) : NULL;
+    PyObject *task =
+        op ? PyTuple_Pack(GLUE_FORWARD_TASK, given.forward, field(op, forward_op.saved)) : NULL;
     request.task = task;
     /* Allocating may run any code, so the handles are read last. */
     bool done = task && find_inputs(given.inputs, inputs, &request.n_inputs);
     request.n_differentiable = request.n_inputs;
-    done = done && build(&request, outputs);
+    done = done && glue_build_host_op(&request, outputs);
     Py_XDECREF(op);
     Py_XDECREF(task);
-    return done ? wrap_outputs(outputs, request.n_outputs, is_sequence(given.dtype)) : NULL;
-}
-
-/* ---- Its backward calls ---- */
-
-glue_reverse_rule glue_reverse_rule_of(const hg_step *step)
-{
-    PyObject *op = step->payload;
-    if (!op || !Py_IS_TYPE(op, forward_op.type) || step->site || step->n_inputs > GLUE_FEW ||
-        step->n_outputs > GLUE_FEW || PyTuple_GET_SIZE(field(op, forward_op.batch_dims)) > 0 ||
-        field(op, forward_op.is_built_in) != Py_False)
-        return GLUE_IN_PYTHON;
-    PyObject *backward = field(op, forward_op.backward);
-    if (PyTuple_CheckExact(backward) && (size_t)PyTuple_GET_SIZE(backward) == step->n_inputs)
-        return GLUE_BACKWARD_LIST;
-    return field(op, forward_op.vjp) != Py_None ? GLUE_VJP : GLUE_IN_PYTHON;
-}
-
-/* A call takes the op's inputs and outputs, then cotangents, and gives some inputs' cotangents. */
-typedef struct {
-    hg_host_op request;
-    hg_handle operands[3 * GLUE_FEW];
-    packed_spec specs[GLUE_FEW];
-    const int64_t *packed[GLUE_FEW];
-} rule_call;
-
-static void begin_call(rule_call *call, const hg_tape *tape, const hg_step *step)
-{
-    size_t count = step->n_inputs + step->n_outputs;
-    for (size_t i = 0; i < count; i++)
-        call->operands[i] = tape->vars[step->slots[i]];
-    call->request = (hg_host_op){derivative_rule, .inputs = call->operands, .n_inputs = count,
-                                 .specs = call->packed};
-}
-
-static void want_cotangent(rule_call *call, size_t input)
-{
-    const hg_tensor *type = hg_type_of(call->operands[input]);
-    int64_t *spec = call->specs[call->request.n_outputs];
-    spec[0] = type->dtype;
-    spec[1] = type->ndim;
-    memcpy(spec + 2, type->dims, type->ndim * sizeof *spec);
-    call->packed[call->request.n_outputs++] = spec;
-}
-
-/* Takes over `op` and `task`; the latter is NULL after an error. */
-static bool finish_call(rule_call *call, PyObject *op, PyObject *task, hg_handle *outputs)
-{
-    call->request.payload = op;
-    call->request.task = task;
-    call->request.n_differentiable = call->request.n_inputs;
-    bool done = task && build(&call->request, outputs);
-    Py_XDECREF(op);
-    Py_XDECREF(task);
-    return done;
-}
-
-/* `wanted` is NULL but for a vjp. */
-static PyObject *new_task(const hg_step *step, PyObject *callback, PyObject *index_or_given,
-                          PyObject *wanted)
-{
-    PyObject *n_inputs = PyLong_FromSize_t(step->n_inputs);
-    PyObject *saved = field(step->payload, forward_op.saved);
-    PyObject *task =
-        n_inputs ? PyTuple_Pack(wanted ? 5 : 4, callback, saved, n_inputs, index_or_given, wanted)
-                 : NULL;
-    Py_XDECREF(n_inputs);
-    return task;
-}
-
-bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input, size_t output,
-                         hg_handle cotangent, hg_handle *term)
-{
-    PyObject *callback = PyTuple_GET_ITEM(field(step->payload, forward_op.backward), input);
-    *term = 0;
-    if (callback == Py_None)
-        return true;
-    rule_call call;
-    begin_call(&call, tape, step);
-    call.operands[call.request.n_inputs++] = cotangent;
-    want_cotangent(&call, input);
-    PyObject *op = backward_op.type->tp_alloc(backward_op.type, 0), *task = NULL;
-    if (op && fill(op, backward_op.forward, Py_NewRef((PyObject *)step->payload)) &&
-        fill(op, backward_op.input_index, PyLong_FromSize_t(input)) &&
-        fill(op, backward_op.out_index, PyLong_FromSize_t(output)))
-        task = new_task(step, callback, field(op, backward_op.out_index), NULL);
-    return finish_call(&call, op, task, term);
-}
-
-bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *cotangents,
-                    hg_handle *terms)
-{
-    PyObject *op = vjp_op.type->tp_alloc(vjp_op.type, 0);
-    if (!op || !fill(op, vjp_op.forward, Py_NewRef((PyObject *)step->payload)) ||
-        !fill(op, vjp_op.given, PyTuple_New(step->n_outputs)) ||
-        !fill(op, vjp_op.wanted, PyTuple_New(step->n_inputs))) {
-        Py_XDECREF(op);
-        return false;
-    }
-    PyObject *given = field(op, vjp_op.given), *wanted = field(op, vjp_op.wanted);
-    rule_call call;
-    begin_call(&call, tape, step);
-    for (size_t i = 0; i < step->n_outputs; i++) {
-        PyTuple_SET_ITEM(given, i, PyBool_FromLong(cotangents[i] != 0));
-        if (cotangents[i])
-            call.operands[call.request.n_inputs++] = cotangents[i];
-    }
-    for (size_t i = 0; i < step->n_inputs; i++) {
-        PyTuple_SET_ITEM(wanted, i, PyBool_FromLong(step->active[i] != 0));
-        if (step->active[i])
-            want_cotangent(&call, i);
-    }
-    hg_handle results[GLUE_FEW], *next = results;
-    PyObject *task = new_task(step, field(step->payload, forward_op.vjp), given, wanted);
-    bool done = finish_call(&call, op, task, results);
-    for (size_t i = 0; i < step->n_inputs; i++)
-        terms[i] = done && step->active[i] ? *next++ : 0;
-    return done;
+    if (!done)
+        return NULL;
+    return is_sequence(given.dtype) ? glue_results(outputs, request.n_outputs)
+                                    : glue_result(outputs[0]);
 }

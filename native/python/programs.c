@@ -67,8 +67,10 @@ GLUE_FUNCTION(glue_build)
     hg_handle *inputs = hosts ? glue_handles_of(args[1], &n_inputs) : NULL;
     hg_handle *outputs = inputs ? PyMem_New(hg_handle, hg_program_outputs(program)) : NULL;
     bool done = outputs && hg_program_build(program, inputs, n_inputs, outputs, &n_built);
-    if (inputs && !done)
-        outputs ? glue_raise() : PyErr_NoMemory();
+    if (inputs && !outputs)
+        PyErr_NoMemory();
+    else if (outputs && !done)
+        glue_raise();
     for (size_t i = 0; i < n_built; i++) {
         Py_INCREF((PyObject *)hosts[i].payload);
         Py_XINCREF((PyObject *)hosts[i].task);
@@ -108,7 +110,12 @@ static bool borrow_input(PyObject *input, hg_loan *loan)
     if (glue_as_tensor(input, &loan->tensor))
         return true;
     hg_handle var = glue_handle_of(input);
-    return var && (hg_borrow(var, loan) || PyErr_Format(PyExc_RuntimeError, "an input is pending"));
+    if (!var)
+        return false;
+    bool is_computed = hg_borrow(var, loan);
+    if (!is_computed)
+        PyErr_SetString(PyExc_RuntimeError, "run: an input is pending; evaluate it first");
+    return is_computed;
 }
 
 static hg_run *open_run(const hg_plan *plan, PyObject *inputs)
@@ -124,7 +131,9 @@ static hg_run *open_run(const hg_plan *plan, PyObject *inputs)
         if (loans[i].buffer)
             hg_return_buffer(loans[i].buffer);
     PyMem_Free(loans);
-    return run || PyErr_Occurred() ? run : (void *)glue_raise();
+    if (!run && !PyErr_Occurred())
+        glue_raise();
+    return run;
 }
 
 /* run(plan, arrays and computed Vars, hosts) -> Vars */

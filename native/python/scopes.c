@@ -11,6 +11,8 @@ typedef struct {
     PyObject *undo; /* a list with (mask, bits, recording, entries) for each time it is entered */
 } scope;
 
+enum { TARGET, KEY, VALUE }; /* of an entry */
+
 static PyObject *absent; /* in an undo record: the key was not there */
 
 static int scope_init(scope *self, PyObject *args, PyObject *kwargs)
@@ -52,10 +54,11 @@ static PyObject *reversal_of(PyObject *entries)
     PyObject *reversal = PyTuple_New(PyTuple_GET_SIZE(entries));
     for (Py_ssize_t i = 0; reversal && i < PyTuple_GET_SIZE(entries); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(entries, i));
-        PyObject *dict = PyDict_Check(entry[0]) ? Py_NewRef(entry[0])
-                                                : PyObject_GetAttrString(entry[0], "__dict__");
-        PyObject *old = dict ? PyDict_GetItem(dict, entry[1]) : NULL;
-        PyObject *reversed = dict ? PyTuple_Pack(3, dict, entry[1], old ? old : absent) : NULL;
+        PyObject *target = entry[TARGET];
+        PyObject *dict =
+            PyDict_Check(target) ? Py_NewRef(target) : PyObject_GetAttrString(target, "__dict__");
+        PyObject *old = dict ? PyDict_GetItem(dict, entry[KEY]) : NULL;
+        PyObject *reversed = dict ? PyTuple_Pack(3, dict, entry[KEY], old ? old : absent) : NULL;
         Py_XDECREF(dict);
         if (reversed)
             PyTuple_SET_ITEM(reversal, i, reversed);
@@ -82,8 +85,8 @@ static void leave(scope *self)
         hg_set_recording(recording);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reversal); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(reversal, i));
-        if ((entry[2] == absent ? PyDict_DelItem(entry[0], entry[1])
-                                : PyDict_SetItem(entry[0], entry[1], entry[2])) < 0)
+        if ((entry[VALUE] == absent ? PyDict_DelItem(entry[TARGET], entry[KEY])
+                                    : PyDict_SetItem(entry[TARGET], entry[KEY], entry[VALUE])) < 0)
             PyErr_Clear();
     }
     Py_DECREF(record);
@@ -106,8 +109,8 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
         hg_set_recording(self->recording);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reversal); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(self->entries, i));
-        PyObject *dict = PyTuple_GET_ITEM(PyTuple_GET_ITEM(reversal, i), 0);
-        if (PyDict_SetItem(dict, entry[1], entry[2]) < 0) {
+        PyObject *dict = PyTuple_GET_ITEM(PyTuple_GET_ITEM(reversal, i), TARGET);
+        if (PyDict_SetItem(dict, entry[KEY], entry[VALUE]) < 0) {
             leave(self);
             return NULL;
         }

@@ -37,9 +37,13 @@ static void pooled_free(void *context __attribute__((unused)), void *block,
 GLUE_FUNCTION(glue_call_pooled)
 {
     static PyDataMem_Handler handler = {
-        "hatchgrad", 1, {NULL, pooled_malloc, pooled_calloc, pooled_realloc, pooled_free}};
+        .name = "hatchgrad",
+        .version = 1,
+        .allocator = {.malloc = pooled_malloc, .calloc = pooled_calloc, .realloc = pooled_realloc,
+                      .free = pooled_free},
+    };
     static PyObject *capsule;
-    if (!capsule && !(capsule = PyCapsule_New(&handler, "mem_handler", NULL)))
+    if (!capsule && !(capsule = PyCapsule_New(&handler, GLUE_HANDLER_NAME, NULL)))
         return NULL;
     return glue_call_with_handler(capsule, args, n_args);
 }
@@ -49,9 +53,14 @@ bool glue_as_tensor(PyObject *object, hg_tensor *t)
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_Check(object) || PyArray_NDIM(array) > HG_MAX_RANK)
         return false;
-    *t = (hg_tensor){PyArray_BYTES(array), (int64_t *)PyArray_DIMS(array),
-                     (int64_t *)PyArray_STRIDES(array), PyArray_SIZE(array), PyArray_NDIM(array),
-                     glue_dtype_code((PyObject *)PyArray_DESCR(array))};
+    *t = (hg_tensor){
+        .data = PyArray_BYTES(array),
+        .dims = (int64_t *)PyArray_DIMS(array),
+        .strides = (int64_t *)PyArray_STRIDES(array),
+        .size = PyArray_SIZE(array),
+        .ndim = PyArray_NDIM(array),
+        .dtype = glue_dtype_code((PyObject *)PyArray_DESCR(array)),
+    };
     return t->dtype >= 0;
 }
 

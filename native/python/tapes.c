@@ -39,7 +39,7 @@ static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owne
 
 PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
 {
-    PyObject *fields[] = {
+    PyObject *fields[] = { /* of Step, in runtime/_core/op.py */
         Py_NewRef(glue_op_of(step->rule, step->payload)),
         new_tuple(step->slots, step->n_inputs, owner),
         new_tuple(step->slots + step->n_inputs, step->n_outputs, owner),

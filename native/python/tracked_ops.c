@@ -83,18 +83,18 @@ typedef hg_handle (*builder)(const hg_rule *rule, PyObject *left, PyObject *righ
 
 /* A tracked float takes the precision of an operand that is no Python number. This replaces its Var
  * with one of that dtype, and returns false to decline. */
-static bool weaken(PyObject *operand, PyObject **own, PyObject *other, PyObject *others)
+static bool match_precision(PyObject *operand, PyObject **var, PyObject *other, PyObject *other_var)
 {
     if (!Py_IS_TYPE(operand, tracked.number))
         return true;
-    int32_t dtype = glue_dtype_of(*own), wanted = glue_dtype_of(others);
+    int32_t dtype = glue_dtype_of(*var), wanted = glue_dtype_of(other_var);
     if (wanted < 0 || wanted == dtype)
         return true;
     if (dtype != HG_FLOAT64 || !glue_is_inexact(wanted) || Py_IS_TYPE(other, tracked.number))
         return false;
-    PyObject *cast = glue_result(hg_cast(glue.cast, glue_plain_handle(*own)->var, wanted));
+    PyObject *cast = glue_result(hg_cast(glue.cast, glue_plain_handle(*var)->var, wanted));
     if (cast)
-        Py_SETREF(*own, cast);
+        Py_SETREF(*var, cast);
     return cast != NULL;
 }
 
@@ -104,7 +104,7 @@ static hg_handle build_with(builder build, const hg_rule *rule, PyObject *left, 
         return 0;
     PyObject *x = lower(left), *y = x ? lower(right) : NULL;
     bool is_plain = y && glue_is_inexact(glue_dtype_of(is_tracked(left) ? x : y)) &&
-                    weaken(left, &x, right, y) && weaken(right, &y, left, x);
+                    match_precision(left, &x, right, y) && match_precision(right, &y, left, x);
     hg_handle built = is_plain ? build(rule, x, y) : 0;
     Py_XDECREF(x);
     Py_XDECREF(y);
@@ -291,17 +291,19 @@ static PyObject *set_part(PyObject *array, PyObject *part, PyObject *value)
 
 static PyObject *set_item(GLUE_NO_RULE, PyObject *const *args)
 {
-    PyObject *array = args[0], *value = args[2], *written = NULL, *held;
+    PyObject *array = args[0], *key = args[1], *value = args[2];
     placement place;
     if (!is_array(array))
         return NULL;
-    if (!is_array(value) && place_element(array, args[1], &place)) {
-        if ((held = lower(value))) /* of a scalar, which runs no code */
-            written = write_at(&place, held);
-    } else if ((held = PyErr_Occurred() ? NULL : layout_of_part(array, args[1]))) {
-        written = set_part(array, held, value);
+    if (!is_array(value) && place_element(array, key, &place)) {
+        PyObject *element = lower(value); /* of a scalar, which runs no code */
+        PyObject *written = element ? write_at(&place, element) : NULL;
+        Py_XDECREF(element);
+        return written;
     }
-    Py_XDECREF(held);
+    PyObject *part = PyErr_Occurred() ? NULL : layout_of_part(array, key);
+    PyObject *written = part ? set_part(array, part, value) : NULL;
+    Py_XDECREF(part);
     return written;
 }
 

@@ -96,10 +96,10 @@ static hg_handle multiply(const hg_rule *matmul, hg_handle x, hg_handle y)
     hg_handle product = column ? hg_matmul(matmul, matmul->by_dtype[a->dtype], row, column, 0) : 0;
     glue_release(row);
     glue_release(column);
-    if (!product || a->ndim + b->ndim == 4)
+    if (!product || (a->ndim == 2 && b->ndim == 2))
         return product;
-    hg_handle result =
-        hg_reshape(glue.reshape, product, a->ndim + b->ndim - 2, &hg_type_of(product)->size);
+    int ndim = a->ndim == 1 && b->ndim == 1 ? 0 : 1;
+    hg_handle result = hg_reshape(glue.reshape, product, ndim, &hg_type_of(product)->size);
     hg_release(product);
     return result;
 }
@@ -124,11 +124,10 @@ static PyObject *product(const hg_rule *rule, PyObject *const *args)
 /* ---- Elements ---- */
 
 /* Takes over `value`, and gives it in this shape if it has that or none. */
-static hg_handle filling(hg_handle value, int ndim, const int64_t *dims)
+static hg_handle spread_to(hg_handle value, int ndim, const int64_t *dims)
 {
     const hg_tensor *type = hg_type_of(value);
-    const hg_tensor wanted = {.dims = (int64_t *)dims, .ndim = ndim, .dtype = type->dtype};
-    if (glue_same_type(type, &wanted))
+    if (glue_has_shape(type, ndim, dims))
         return value;
     bool may_spread = type->ndim == 0 && !glue_announces_all();
     hg_handle spread = may_spread ? hg_view(glue.view, value, ndim, dims, NULL) : 0;
@@ -142,7 +141,7 @@ hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *d
     int32_t dtype = hg_type_of(base)->dtype, own = glue_dtype_of(value);
     bool needs_no_cast = own == dtype || (own < 0 && !PyArray_Check(value));
     hg_handle given = needs_no_cast ? glue_operand(value, dtype) : 0;
-    hg_handle piece = given ? filling(given, ndim, dims) : 0;
+    hg_handle piece = given ? spread_to(given, ndim, dims) : 0;
     hg_handle stored =
         piece ? hg_write(glue.store_pieces, NULL, (hg_handle[]){base, piece}, 2, map) : 0;
     glue_release(piece);

@@ -202,21 +202,21 @@ static PyObject *call_rule(walk *w, const hg_step *step, PyObject *arrived)
 /* Fills `terms`, which start as zeros. `arrived` has the cotangent of each output. */
 static bool apply_rule(walk *w, const hg_step *step, PyObject *arrived, hg_handle *terms)
 {
-    bool may_teach = !step->payload;
-    uint64_t since = may_teach ? hg_next_serial() : 0;
+    bool may_be_template = !step->payload;
+    uint64_t since = may_be_template ? hg_next_serial() : 0;
     PyObject *given = call_rule(w, step, arrived);
     bool done = given != NULL;
     for (size_t i = 0; done && i < step->n_inputs && i < (size_t)PyTuple_GET_SIZE(given); i++) {
         PyObject *term = PyTuple_GET_ITEM(given, i);
         if (term == Py_None || !step->active[i])
             continue;
-        bool is_part = PyTuple_Check(term);
-        may_teach &= !is_part;
+        bool is_part = PyTuple_Check(term); /* a Piece or a Picked, and not a Var */
+        may_be_template &= !is_part;
         done = is_part ? keep_part(&w->of[step->slots[i]], term)
                        : (terms[i] = conformed(w, term, step->slots[i])) != 0;
     }
     Py_XDECREF(given);
-    if (!done || !may_teach)
+    if (!done || !may_be_template)
         return done;
     hg_handle only = glue_handle_of(PyList_GET_ITEM(arrived, 0));
     return only && (hg_learn_template(w->tape, step, only, terms, since) || glue_raise());
@@ -338,7 +338,7 @@ static bool pull(walk *w, const hg_step *step)
     return pull_in_python(w, step, take_all(w, step->slots + step->n_inputs, step->n_outputs));
 }
 
-static bool sow(walk *w, PyObject *seeds, const int64_t *slots, size_t count)
+static bool add_seeds(walk *w, PyObject *seeds, const int64_t *slots, size_t count)
 {
     PyObject *given = PySequence_Tuple(seeds);
     bool done = given != NULL;
@@ -359,7 +359,8 @@ static PyObject *walk_back(walk *w, PyObject *seeds, PyObject *so_far)
     for (size_t i = 0; i < n_sources; i++)
         if (sources[i] >= 0)
             w->of[sources[i]].is_source = true;
-    bool done = sow(w, seeds, w->tape->ends, n_roots) && sow(w, so_far, sources, n_sources);
+    bool done =
+        add_seeds(w, seeds, w->tape->ends, n_roots) && add_seeds(w, so_far, sources, n_sources);
     for (size_t left = w->tape->n_steps; done && left > 0; left--)
         done = pull(w, &w->tape->steps[left - 1]) &&
                (left % STEPS_BETWEEN_SIGNALS != 0 || PyErr_CheckSignals() == 0);
@@ -372,8 +373,8 @@ PyObject *glue_pull_back(glue_tape *owner, PyObject *args)
     if (!PyArg_ParseTuple(args, "OO", &seeds, &so_far))
         return NULL;
     const hg_tape *tape = owner->tape;
-    walk w = {owner, tape, PyMem_Calloc(tape->n_vars, sizeof(cotangent)),
-              PyMem_New(piece, tape->n_steps), 0};
+    walk w = {.owner = owner, .tape = tape, .of = PyMem_Calloc(tape->n_vars, sizeof(cotangent)),
+              .pieces = PyMem_New(piece, tape->n_steps)};
     PyObject *results = w.of && w.pieces ? walk_back(&w, seeds, so_far) : PyErr_NoMemory();
     for (size_t i = 0; i < w.n_pieces; i++)
         glue_release(w.pieces[i].value);

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from numpy import ufunc
 
@@ -7,6 +7,9 @@ from .aliasing import Place, Write
 from .op import Derivatives, Op, Step
 from .spec import Array, Spec
 from .var import Var
+
+_Result = TypeVar("_Result")
+_Args = TypeVarTuple("_Args")
 
 class Handle:
     """Owns one reference to an engine var. cffi takes it wherever `hg_handle` is declared."""
@@ -59,12 +62,12 @@ def configure(name: str, value: object, /) -> None:
     """Set one field of `glue_runtime`."""
 
 def configure_plain_ops(*classes_and_rules: object) -> None:
-    """Show plain_ops.c the classes of the ops that it builds, and their rules."""
+    """Show the glue the classes of the `numpy_code` ops that it builds, and their rules."""
 
 def configure_tracked(*classes_and_tables: object) -> None:
     """Show the shortcuts the classes of tracked values and of their memory."""
 
-def elementwise(rule_address: int, operands: tuple[Any, ...], /) -> Var | None:
+def elementwise(rule_address: int, operands: tuple[object, ...], /) -> Var | None:
     """The op on one or two Vars and numbers, or None unless the engine has a kernel for them."""
 
 def wrap(handle: int, /) -> Var:
@@ -118,18 +121,18 @@ def run(plan: object, inputs: list[Any], hosts: list[tuple[Op, Any]] | Op, /) ->
 def held_handles() -> dict[int, Handle]:
     """For each var that a Var holds, by its number, the handle."""
 
-def call_pooled(function: Callable[..., None], /, *args: Any) -> None:
+def call_pooled(function: Callable[[*_Args], _Result], /, *args: *_Args) -> _Result:
     """Call a function whose NumPy temporaries come from the engine's pool."""
 
 def new_mark() -> object: ...
-def call_marked(mark: object, function: Callable[..., Any], /, *args: Any) -> Any:
+def call_marked(mark: object, function: Callable[[*_Args], _Result], /, *args: *_Args) -> _Result:
     """Call a function, and put the mark on the arrays that this thread allocates meanwhile."""
 
 def mark_of(array: Array, /) -> object: ...
 def address_of(array: Array, /) -> int:
     """Where its first element is."""
 
-def copy_tiled(target: Any, source: Any, /) -> bool:
+def copy_tiled(target: object, source: object, /) -> bool:
     """Copy between arrays of one shape that do not overlap. False if they are anything else."""
 
 def drain() -> None:
@@ -138,5 +141,5 @@ def drain() -> None:
 def ufunc_loop(function: ufunc, index: int, /) -> tuple[int, int]:
     """The addresses of the inner loop for `function.types[index]`, and of its data."""
 
-def on_collection(phase: str, info: dict[str, Any], /) -> None:
+def on_collection(phase: str, info: dict[str, int], /) -> None:
     """For `gc.callbacks`: shows the collector the references that run through the engine."""

@@ -38,15 +38,23 @@ static hg_handle filled(int64_t size, double value)
     return leaf;
 }
 
-/* A host op that adds 1 to a single value. */
-static hg_handle incremented(hg_handle x)
+/* Its output has the type of the vector `x`. `form` is NULL but for a loop. */
+static hg_handle host_op(const hg_rule *rule, hg_handle x, const hg_loop_form *form)
 {
+    const int64_t spec[] = {HG_FLOAT64, 1, hg_type_of(x)->size};
+    hg_host_op request = {
+        .rule = rule, .payload = malloc(1),
+        .inputs = &x, .n_inputs = 1, .n_differentiable = 1,
+        .specs = (const int64_t *[]){spec}, .n_outputs = 1,
+        .params = (const int64_t *)form, .n_params = form ? sizeof *form / sizeof(int64_t) : 0,
+    };
     hg_handle output;
-    hg_host_op request = {callback, malloc(1), NULL, &x, 1, 1, 1,
-                          .specs = (const int64_t *[]){(int64_t[]){HG_FLOAT64, 1, 1}}};
     CHECK(hg_build_host_op(&request, &output));
     return output;
 }
+
+/* Adds 1 to a single value, when first_value serves the request. */
+static hg_handle incremented(hg_handle x) { return host_op(callback, x, NULL); }
 
 static double first_value(hg_handle x)
 {
@@ -111,13 +119,8 @@ static void one_replay(double value)
 
 static void one_loop(double value)
 {
-    hg_handle x = filled(LARGE, value), power;
-    const hg_loop_form form = {body, .n_carries = 1, .length = 2};
-    hg_host_op request = {looping, malloc(1), NULL, &x, 1, 1, 1,
-                          .specs = (const int64_t *[]){(int64_t[]){HG_FLOAT64, 1, LARGE}},
-                          .params = (const int64_t *)&form,
-                          .n_params = sizeof form / sizeof(int64_t)};
-    CHECK(hg_build_host_op(&request, &power));
+    const hg_loop_form form = {.forward = body, .n_carries = 1, .length = 2};
+    hg_handle x = filled(LARGE, value), power = host_op(looping, x, &form);
     CHECK(first_value(power) == value * value * value * value);
     release_all((hg_handle[]){x, power}, 2);
 }

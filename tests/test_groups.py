@@ -243,6 +243,37 @@ def test_a_running_total_adds_in_the_order_of_the_steps():
     assert total.item() == np.cumsum(terms * terms)[-1]
 
 
+@pytest.mark.parametrize("count", [1, 10, 300])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_group_takes_maxima(count, dtype):
+    """The portable instruction set has no loop for them. Cholesky's gradient takes some too."""
+    x, y = random_inputs(0, [(count, 2, 2)] * 2, [dtype])
+    x[0, 0, 0] = y[0, 1, 1] = np.nan
+
+    def function(x, y):
+        return np.maximum(x * 2, y) * y + x
+
+    np.testing.assert_array_equal(jt.compile(function)(x, y).data, function(x, y))
+    a = np.nan_to_num(x) + 4 * np.eye(2, dtype=dtype)
+    gradient = jt.grad(lambda a: (np.linalg.cholesky(a * 2) ** 3).sum())
+    for matrices in a, a + a.swapaxes(1, 2):
+        assert_all_close(*both_ways(gradient, matrices))
+
+
+@pytest.mark.parametrize("shape", [(10_000,), (1_000_000,), (500_000, 2)])
+def test_a_product_stays_in_order(shape):
+    """In parts, one would be 0 and the others infinite."""
+    x = np.full(shape, 1e10)
+    x.flat[0] = 0
+
+    def function(x):
+        return (x * 1.5 + x).prod()
+
+    assert function(x) == 0
+    assert function(jt.array(x)).item() == 0
+    assert jt.compile(function)(x).item() == 0
+
+
 def test_a_loop_and_its_gradient_share_one_history():
     """Also within the gradient of an outer loop, and where the length is not known."""
 

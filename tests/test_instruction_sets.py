@@ -15,6 +15,7 @@ TESTS = [
     "test_kernels.py",
     "test_small_matrices.py",
     "test_stack_accuracy.py",
+    "test_groups.py::test_a_group_takes_maxima",
     "test_fusion.py::test_random_graphs_op_by_op_fused_and_compiled",
     "test_fusion.py::test_steps_that_share_a_loop_keep_their_bits",
     "test_fusion.py::test_any_number_of_threads_gives_the_same_bits",

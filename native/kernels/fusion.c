@@ -33,11 +33,21 @@ static int add_value(hg_fusion *fusion, const hg_tensor *tensor, hg_value_role r
     return fusion->n_values++;
 }
 
+/* A product is left in order: one block's may overflow where an earlier block has a zero. */
+static bool reduces_by_blocks(const hg_work *work)
+{
+    if (work->kind != HG_REDUCE || work->outputs[0]->size != 1)
+        return false;
+    const int64_t identity = work->params[2];
+    return identity != 1 || !hg_is_inexact(work->outputs[0]->dtype);
+}
+
 static bool accepts(const hg_fusion *fusion, const hg_work *work, int64_t size)
 {
-    bool reduces_all = work->kind == HG_REDUCE && work->outputs[0]->size == 1;
-    if ((work->kind != HG_ELEMENTWISE && !reduces_all) || size < HG_FUSED_FROM ||
-        fusion->n_steps == HG_MAX_FUSED || (fusion->n_steps > 0 && size != fusion->size))
+    if (work->kind != HG_ELEMENTWISE && !reduces_by_blocks(work))
+        return false;
+    const bool has_other_size = fusion->n_steps > 0 && size != fusion->size;
+    if (size < HG_FUSED_FROM || has_other_size || fusion->n_steps == HG_MAX_FUSED)
         return false;
     for (size_t i = 0; i < work->n_inputs; i++) {
         int index = hg_fusion_find(fusion, work->inputs[i]);

@@ -118,25 +118,27 @@ void hg_formula_free(hg_formula *f)
 
 /* ---- Loops ---- */
 
-static void plain_log(char **args, const intptr_t *count, const intptr_t *steps, bool is_double)
-{
-    for (intptr_t i = 0; i < *count; i++) {
-        char *x = args[0] + i * steps[0], *out = args[1] + i * steps[1];
-        if (is_double)
-            *(double *)out = log(*(double *)x);
-        else
-            *(float *)out = logf(*(float *)x);
-    }
-}
-
-#define PLAIN_LOG(name, is_double)                                                                \
+/* The matrix formulas need two loops that the portable instruction set lacks. */
+#define PLAIN_LOOP(name, Real, n_args, result)                                                    \
     static void name(char **args, const intptr_t *count, const intptr_t *steps,                   \
                      void *data __attribute__((unused)))                                          \
     {                                                                                             \
-        plain_log(args, count, steps, is_double);                                                 \
+        for (intptr_t i = 0; i < *count; i++) {                                                   \
+            Real x[n_args];                                                                       \
+            for (int k = 0; k < n_args; k++)                                                      \
+                x[k] = *(const Real *)(args[k] + i * steps[k]);                                   \
+            *(Real *)(args[n_args] + i * steps[n_args]) = result;                                 \
+        }                                                                                         \
     }
-PLAIN_LOG(plain_log_single, false)
-PLAIN_LOG(plain_log_double, true)
+PLAIN_LOOP(log_of_floats, float, 1, logf(x[0]))
+PLAIN_LOOP(log_of_doubles, double, 1, log(x[0]))
+PLAIN_LOOP(maximum_of_floats, float, 2, x[0] > x[1] || isnan(x[0]) ? x[0] : x[1])
+PLAIN_LOOP(maximum_of_doubles, double, 2, x[0] > x[1] || isnan(x[0]) ? x[0] : x[1])
+
+static const hg_loop plain_loops[HG_OP_COUNT][2] = {
+    [HG_OP_LOG] = {log_of_floats, log_of_doubles},
+    [HG_OP_MAXIMUM] = {maximum_of_floats, maximum_of_doubles},
+};
 
 hg_loop hg_loop_of(hg_formula *f, const hg_term *term)
 {
@@ -148,8 +150,9 @@ hg_loop hg_loop_of(hg_formula *f, const hg_term *term)
     hg_loop *known = &f->loops[dtype == HG_FLOAT64][term->operation];
     if (!*known)
         *known = hg_vector_loop(arithmetic[term->operation].name, dtype);
-    /* Only the logarithm is missing on some instruction sets. */
-    return *known ? *known : dtype == HG_FLOAT64 ? plain_log_double : plain_log_single;
+    if (!*known)
+        *known = plain_loops[term->operation][dtype == HG_FLOAT64];
+    return *known;
 }
 
 /* ---- Leaves ---- */
@@ -288,14 +291,13 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
     memcpy(term.args, args, count * sizeof *args);
     if (kernel == hg_cast_kernel(dtype, dtype))
         return args[0];
-    if (!name || !hg_is_real(dtype))
+    /* Only a loop with NumPy's bits may stand in for the kernel. */
+    if (!name || !hg_is_real(dtype) || !kernel->strided_loop)
         return folded_or_new(f, &term);
     if (strcmp(name, "square") == 0)
         return hg_compute(f, HG_OP_MULTIPLY, args[0], args[0], 0);
-    /* The logarithm keeps its kernel, which is NumPy's where we have none. */
     for (int operation = 0; operation < HG_OP_COUNT; operation++)
-        if (arithmetic[operation].n_args == count && operation != HG_OP_LOG &&
-            strcmp(arithmetic[operation].name, name) == 0)
+        if (arithmetic[operation].n_args == count && strcmp(arithmetic[operation].name, name) == 0)
             return hg_compute(f, operation, term.args[0], term.args[1], term.args[2]);
     return folded_or_new(f, &term);
 }

@@ -1,4 +1,5 @@
-/* What each kind of step does to single numbers. */
+/* What each kind of step does to single numbers. Each reads the cells of its inputs as nodes, adds
+ * terms to the formula, and writes nodes to the cells of its outputs; or it returns false. */
 #include "unroll.h"
 
 #include "../lanes/matrices.h"
@@ -177,6 +178,11 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         totals_of_terms.strides[axis] = how.axes >> axis & 1 ? 0 : n_totals;
         n_totals *= is_long ? 1 : kept.dims[axis];
     }
+    /* As in reduce.c, a product is left in order, in which it may avoid an overflow. */
+    const bool keeps_order =
+        n_long_reduced == 0 || (n_long_reduced < n_long && n_totals == hg_count_cells(u, extent));
+    if (how.identity == 1 && hg_is_inexact(out->tensor.dtype) && !keeps_order)
+        return false;
     hg_node *totals = hg_take_nodes(u, n_totals);
     const bool reduces_rows = n_long_reduced == 1 && row_length > 0 && row_length <= LONGEST_ROW;
     if (!totals || (n_long_reduced > 0 && n_long_reduced < n_long && !reduces_rows))

@@ -15,7 +15,8 @@ typedef struct {
 
 INLINE turn split_turn(vec x)
 {
-    const vec rounded = add_product(ROUNDER, x, splat(0.6366197723675814)), k = rounded - ROUNDER;
+    const vec two_over_pi = splat(0.6366197723675814);
+    const vec rounded = add_product(ROUNDER, x, two_over_pi), k = rounded - ROUNDER;
     vec r = x;
     UNROLLED for (int part = 0; part < 3; part++)
         r = subtract_product(r, k, splat(HALF_PI[part]));
@@ -29,7 +30,8 @@ INLINE mask is_odd(words count) { return -(mask)(count & 1); }
 INLINE vec turned_sine(turn t, words quarters)
 {
     const vec chosen = choose(is_odd(quarters), t.cosine, t.sine);
-    return negated_where((mask)(quarters << (REAL_BITS - 2)), chosen);
+    const mask in_second_half = (mask)(quarters << (REAL_BITS - 2)); /* bit 1, as the sign bit */
+    return negated_where(in_second_half, chosen);
 }
 
 /* Working on the magnitude keeps the sign of a zero. */

@@ -16,7 +16,8 @@ typedef struct {
 
 INLINE intptr_t item_of(cheap_op op, int operand)
 {
-    return (operand == op.n_inputs ? op.gives_bools : operand == 0 && op.takes_bools) ? 1 : ITEM;
+    const bool is_bool = operand == op.n_inputs ? op.gives_bools : operand == 0 && op.takes_bools;
+    return is_bool ? 1 : ITEM;
 }
 
 INLINE vec load_bools(const char *from, int lanes)
@@ -45,15 +46,17 @@ typedef struct {
     vec same_x, same_y, same_z;
 } cheap_call;
 
+/* An input that the op lacks repeats another, and is not read. */
 INLINE cheap_call begin_call(cheap_op op, char **args, unsigned repeats)
 {
     const char *x = args[0], *y = args[op.n_inputs > 1], *z = args[op.n_inputs - 1];
     const vec same_x = !(repeats & 1) ? ZERO
                        : op.takes_bools ? (vec)(NOWHERE - (real_bits)(*x != 0))
                                         : splat(*(const real *)x);
-    return (cheap_call){x, y, z, args[op.n_inputs], repeats, same_x,
-                        repeats & 2 ? splat(*(const real *)y) : ZERO,
-                        repeats & 4 ? splat(*(const real *)z) : ZERO};
+    return (cheap_call){.x = x, .y = y, .z = z, .out = args[op.n_inputs], .repeats = repeats,
+                        .same_x = same_x,
+                        .same_y = repeats & 2 ? splat(*(const real *)y) : ZERO,
+                        .same_z = repeats & 4 ? splat(*(const real *)z) : ZERO};
 }
 
 INLINE void apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
@@ -98,6 +101,7 @@ INLINE void apply_with_steps(cheap_op op, char **args, intptr_t n, const intptr_
         apply_to_piece(op, call, 0, 1);
 }
 
+/* Whether the inputs in `repeats` have step 0, and all other operands are contiguous. */
 INLINE bool is_flat(cheap_op op, const intptr_t *steps, unsigned repeats)
 {
     intptr_t mismatch = steps[op.n_inputs] ^ item_of(op, op.n_inputs);
@@ -106,6 +110,7 @@ INLINE bool is_flat(cheap_op op, const intptr_t *steps, unsigned repeats)
     return repeats < 1u << op.n_inputs && mismatch == 0;
 }
 
+/* Each set of repeating inputs gets code of its own, in which `repeats` is a constant. */
 INLINE void apply_cheap(cheap_op op, char **args, intptr_t n, const intptr_t *steps)
 {
 #define FOR_REPEATS(repeats)                                                                       \
@@ -149,7 +154,7 @@ CHEAP(less_equal, x <= y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater, x > y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater_equal, x >= y, .n_inputs = 2, .gives_bools = true)
 CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
-#ifdef __x86_64__ /* elsewhere NumPy breaks a tie of 0 and -0 in other ways */
+#if VECTOR_BITS > 128 /* on other processors than x86, NumPy breaks a tie of 0 and -0 otherwise */
 CHEAP(maximum, choose(x != x, x, larger(x, y)), .n_inputs = 2)
 CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
 #endif
@@ -157,7 +162,8 @@ CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
 /* Dividing by a power of two gives the bits of a product, which takes a quarter of the time. */
 OUTLINED void divide_many_by_one(char **args, const intptr_t *count, const intptr_t *steps)
 {
-    const vec y = splat(*(const real *)args[1]), power = only_where((mask)splat(-INFINITY), y);
+    const mask sign_and_exponent = (mask)splat(-INFINITY);
+    const vec y = splat(*(const real *)args[1]), power = only_where(sign_and_exponent, y);
     real inverse = 1 / y[0];
     if (y[0] == power[0] && isnormal(inverse))
         multiply_loop((char *[]){args[0], (char *)&inverse, args[2]}, count, steps, NULL);
@@ -179,7 +185,7 @@ static const hg_named_loop exact_loops[] = {
     NAMED(multiply_add), NAMED(chain_add), NAMED(negative), NAMED(square), NAMED(sqrt),
     NAMED(reciprocal), NAMED(absolute), NAMED(sign), NAMED(equal), NAMED(not_equal), NAMED(less),
     NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(where),
-#ifdef __x86_64__
+#if VECTOR_BITS > 128
     NAMED(maximum), NAMED(minimum),
 #endif
     {NULL, NULL},

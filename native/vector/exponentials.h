@@ -119,6 +119,7 @@ typedef struct {
 
 INLINE logarithm_parts split_for_log(vec x)
 {
+    /* Adding to the bits carries into the exponent just where the fraction passes the root of 2. */
     const words lowest = (words)splat(0.7071067811865476);
     const words shifted = (words)x + ((words)splat(1) - lowest);
     const vec e = (vec)((shifted >> FRACTION_BITS) + (words)ROUNDER) - (ROUNDER + EXPONENT_BIAS);

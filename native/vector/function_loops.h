@@ -81,6 +81,7 @@ INLINE void apply_function(vector_function inlined, vector_function called, int 
     char *out = args[n_inputs];
     const intptr_t x_step = steps[0], y_step = steps[n_inputs - 1];
     intptr_t i = 0;
+    /* One input is contiguous, and the other is too, or repeats. */
     if ((x_step | y_step) == ITEM && steps[n_inputs] == ITEM)
         for (; i + LANES <= n; i += LANES) {
             const vec x = n_inputs == 1 ? load_vec(xs + i * ITEM) : load_or_repeat(xs, x_step, i);

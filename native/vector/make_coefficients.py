@@ -10,10 +10,14 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from mpmath import mp
+
+Number: TypeAlias = Any  # one of mpmath's, which has no types; or a float
+Curve: TypeAlias = Callable[[Number], Number]
+Precision: TypeAlias = type[np.float32] | type[np.float64]
 
 mp.dps = 80
 LN2, HALF, TINY = mp.log(2), mp.mpf(0.5), mp.mpf(10) ** -14
@@ -24,28 +28,28 @@ QUARTER_TURN = (mp.pi / 4 * 1.001) ** 2
 
 class Fit(NamedTuple):
     meaning: str
-    function: Callable[[Any], Any]
-    low: Any
-    high: Any
-    weight: Callable[[Any], Any] = lambda x: 1
+    function: Curve
+    low: Number
+    high: Number
+    weight: Curve = lambda x: 1
 
 
-def odd_tail(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def odd_tail(function: Curve) -> Curve:
     """The P with function(x) = x + x^3 P(x^2)."""
     return lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
 
-def scaled_erfc(t: Any) -> Any:
+def scaled_erfc(t: Number) -> Number:
     x = 4 * (1 + t) / (1 - t)
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1
 
 
-def stirling_tail(z: Any) -> Any:
+def stirling_tail(z: Number) -> Number:
     x = 1 / mp.sqrt(z)
     return (mp.loggamma(x) - (x - HALF) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
 
-def digamma_tail(z: Any) -> Any:
+def digamma_tail(z: Number) -> Number:
     x = 1 / mp.sqrt(z)
     return (mp.log(x) - 1 / (2 * x) - mp.digamma(x)) / z
 
@@ -118,7 +122,7 @@ CONSTANTS = {
 }
 
 
-def coefficients(fit: Fit, tolerance: Any) -> list[Any]:
+def coefficients(fit: Fit, tolerance: Number) -> list[Number]:
     """The constant term comes first."""
     samples = [(x, fit.function(x)) for x in mp.linspace(mp.mpf(fit.low), fit.high, 200)]
     for count in range(1, 40):
@@ -128,21 +132,21 @@ def coefficients(fit: Fit, tolerance: Any) -> list[Any]:
     raise ValueError(f"no polynomial fits {fit.meaning}")
 
 
-def parts(value: Any, count: int, real: Any) -> list[Any]:
-    found: list[Any] = []
+def parts(value: Number, count: int, real: Precision) -> list[Number]:
+    found: list[Number] = []
     for _ in range(count):
         found.append(mp.mpf(float(real(value - sum(found)))))
     return found
 
 
-def declare(name: str, values: list[Any], real: Any) -> str:
+def declare(name: str, values: list[Number], real: Precision) -> str:
     suffix = "f" if real is np.float32 else ""
     numbers = ", ".join(str(real(value)) + suffix for value in values)
     line = f"static const real {name}[] = {{{numbers}}};"
     return textwrap.fill(line, 100, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def section(real: Any) -> list[str]:
+def section(real: Precision) -> list[str]:
     info = np.finfo(real)
     # The first part of ln 2 is short, so that its product with any exponent is exact.
     scale = 2 ** (info.nmant - info.nexp)

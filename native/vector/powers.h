@@ -22,7 +22,8 @@ INLINE vec simple_power(vec x, real y)
 {
     const unsigned halves = (unsigned)(2 * (y < 0 ? -y : y)), whole = halves / 2;
     pair power = {whole ? x : splat(1), ZERO};
-    for (int bit = 30 - __builtin_clz(whole | 1); bit >= 0; bit--) {
+    const int top_bit = 31 - __builtin_clz(whole | 1);
+    for (int bit = top_bit - 1; bit >= 0; bit--) {
         power = pair_product(power, power);
         if (whole >> bit & 1)
             power = pair_times(power, x);

@@ -35,6 +35,7 @@ INLINE void multiply_tile(const hg_product *p, intptr_t i, intptr_t j, int rows,
 #undef OFFSET
 }
 
+/* Some whole rows of the result. Rows shorter than a vec are done in narrower pieces. */
 INLINE void multiply_band(const hg_product *p, intptr_t i, int rows)
 {
     const intptr_t m = p->m;
@@ -45,13 +46,18 @@ INLINE void multiply_band(const hg_product *p, intptr_t i, int rows)
             multiply_tile(p, i, 0, rows, 2, lanes);
     }
     for (intptr_t j = 0; m >= LANES && j < m;) {
+        /* Four pieces go as two and two, since a tile of one would leave the multipliers idle. */
         const intptr_t left = (m - j + LANES - 1) / LANES, pieces = left == 4 ? 2 : left;
-        if (pieces >= 3)
-            multiply_tile(p, i, j, rows, 3, LANES), j += 3 * LANES;
-        else if (pieces == 2)
-            multiply_tile(p, i, j, rows, 2, LANES), j += 2 * LANES;
-        else
-            multiply_tile(p, i, j, rows, 1, LANES), j += LANES;
+        if (pieces >= 3) {
+            multiply_tile(p, i, j, rows, 3, LANES);
+            j += 3 * LANES;
+        } else if (pieces == 2) {
+            multiply_tile(p, i, j, rows, 2, LANES);
+            j += 2 * LANES;
+        } else {
+            multiply_tile(p, i, j, rows, 1, LANES);
+            j += LANES;
+        }
     }
 }
 

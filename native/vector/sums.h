@@ -99,8 +99,10 @@ INLINE void add_few_rows(real *totals, const char *row, intptr_t rows, intptr_t 
 
 static void add_rows(char **args, const intptr_t *count, const intptr_t *steps, void *length)
 {
-    /* The prefetcher can follow only a few long rows at once. */
-    const intptr_t n = *(const intptr_t *)length, group = steps[0] ? 1 : n * ITEM > 256 ? 4 : 32;
+    const intptr_t n = *(const intptr_t *)length;
+    /* Rows that share their totals go in groups. The prefetcher can follow only a few long ones. */
+    const bool share_totals = steps[0] == 0, are_long = n * ITEM > 256;
+    const intptr_t group = !share_totals ? 1 : are_long ? 4 : 32;
     for (intptr_t i = 0; i < *count; i += group)
         add_few_rows((real *)(args[0] + i * steps[0]), args[1] + i * steps[1],
                      *count - i < group ? *count - i : group, steps[1], n);

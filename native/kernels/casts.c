@@ -7,25 +7,30 @@
 
 float hg_half_to_float(uint16_t bits)
 {
-    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
-    float magnitude = exponent == 0    ? fraction * 0x1p-24f
-                      : exponent == 31 ? (fraction ? NAN : INFINITY)
-                                       : (fraction + 1024) * 0x1p-25f * (float)(1u << exponent);
+    const int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    float magnitude;
+    if (exponent == 0)
+        magnitude = fraction * 0x1p-24f;
+    else if (exponent == 31)
+        magnitude = fraction ? NAN : INFINITY;
+    else
+        magnitude = (fraction + 1024) * 0x1p-25f * (float)(1u << exponent);
     return bits >> 15 ? -magnitude : magnitude;
 }
 
 uint16_t hg_half_from_double(double value)
 {
+    enum { HALF_NAN = 0x7E00, HALF_INFINITY = 0x7C00, OVERFLOWS_FROM = 65520 };
     uint16_t sign = signbit(value) ? 0x8000 : 0;
     double magnitude = fabs(value);
     if (isnan(value))
-        return sign | 0x7E00;
-    if (magnitude >= 65520)
-        return sign | 0x7C00;
+        return sign | HALF_NAN;
+    if (magnitude >= OVERFLOWS_FROM)
+        return sign | HALF_INFINITY;
     /* Rounding to a multiple of the last place carries into the exponent by itself. */
     int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
-    return (uint16_t)(sign |
-                      (((exponent + 14) << 10) + (int)rint(ldexp(magnitude, 10 - exponent))));
+    int significand = (int)rint(ldexp(magnitude, 10 - exponent));
+    return (uint16_t)(sign | (((exponent + 14) << 10) + significand));
 }
 
 #define AS_IS(x) (x)
@@ -83,7 +88,8 @@ uint16_t hg_half_from_double(double value)
 EACH_SOURCE(DEFINE_CASTS_FROM)
 
 #define ENTRY(TO, Target, store, FROM, Source, load)                                              \
-    [FROM][TO] = {cast_##FROM##_##TO, NULL, 1, {FROM}, TO, .strided_loop = cast_##FROM##_##TO},
+    [FROM][TO] = {.loop = cast_##FROM##_##TO, .strided_loop = cast_##FROM##_##TO, .n_inputs = 1,  \
+                  .input_dtypes = {FROM}, .output_dtype = TO},
 #define ENTRIES_FROM(...) EACH_TARGET(ENTRY, __VA_ARGS__)
 static const hg_kernel casts[HG_DTYPE_COUNT][HG_DTYPE_COUNT] = {EACH_SOURCE(ENTRIES_FROM)};
 

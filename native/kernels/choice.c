@@ -27,8 +27,10 @@ hg_loop hg_vector_loop(const char *name, int32_t dtype)
     const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
     if (!kernels)
         return NULL;
-    const hg_loop exact = find(kernels->exact, name), rounded = find(kernels->rounded, name);
-    return exact ? exact : rounded ? rounded : find(kernels->special, name);
+    hg_loop loop = find(kernels->exact, name);
+    if (!loop)
+        loop = find(kernels->rounded, name);
+    return loop ? loop : find(kernels->special, name);
 }
 
 hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum)
@@ -46,7 +48,9 @@ hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum)
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
 {
     const hg_vector_kernels *kernels = hg_vector_kernels_for(first->output_dtype);
-    for (const hg_twin_loop *twin = kernels ? kernels->twins : NULL; twin && twin->both; twin++)
+    if (!kernels)
+        return NULL;
+    for (const hg_twin_loop *twin = kernels->twins; twin->both; twin++)
         if (twin->first == first->vector_loop && twin->second == second->vector_loop)
             return twin->both;
     return NULL;

@@ -1,4 +1,5 @@
-/* Elementwise work on whole tensors. */
+/* Elementwise work on whole tensors. Large work is shared among the threads by rows, which are
+ * slices of the outermost axis. */
 #include "kernels.h"
 
 enum { ELEMENTS_PER_TASK = 1 << 16 };

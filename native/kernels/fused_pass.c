@@ -9,7 +9,7 @@ enum { WORK_PER_TASK = 1 << 18, CACHE_LINE = 64 };
 typedef struct {
     const hg_fusion *fusion;
     char *const *data;
-    char *partials;
+    char *partials; /* for each reduction, a row with the total of each block */
     int64_t n_blocks, blocks_per_task;
     _Atomic bool failed;
 } job;
@@ -36,7 +36,8 @@ static void reduce_range(const hg_fused_step *step, char *from, intptr_t stride,
                            step->kernel->data);
 }
 
-/* What a task does for one step, or two, of each block. */
+/* What a task does for one step, or two, of each block. Operand i of block b lies at
+ * first[i] + b * per_block[i]. */
 typedef struct {
     const hg_fused_step *step;
     hg_loop loop; /* NULL for a reduction */
@@ -69,15 +70,19 @@ static int list_calls(const job *run, char *registers, call *calls)
             continue;
         const int out = hg_fused_output(step);
         const hg_loop loop = step->joint_loop ? step->joint_loop : hg_fast_loop(step->kernel);
-        *c = (call){step, .loop = fusion->values[out].role == HG_REDUCED ? NULL : loop,
+        /* Unused operands point somewhere too, so that a block can advance all of them. */
+        *c = (call){.step = step, .loop = fusion->values[out].role == HG_REDUCED ? NULL : loop,
                     .first = {registers, registers, registers, registers}};
         const hg_fused_step *partner = &fusion->steps[step->partner];
-        const bool adds = step->joint_loop && step->n_inputs == 2;
         for (int i = 0; i < step->n_inputs; i++)
             bind(c, i, run, step->operands[i], registers);
-        /* In place of the product comes what is added to it. */
-        bind(c, step->n_inputs, run, adds ? partner->operands[partner->operands[0] == out] : out,
-             registers);
+        if (step->joint_loop && step->n_inputs == 2) {
+            /* In place of the product comes what is added to it. */
+            const int addend = partner->operands[partner->operands[0] == out ? 1 : 0];
+            bind(c, step->n_inputs, run, addend, registers);
+        } else {
+            bind(c, step->n_inputs, run, out, registers);
+        }
         if (step->joint_loop)
             bind(c, step->n_inputs + 1, run, hg_fused_output(partner), registers);
         c++;
@@ -103,9 +108,11 @@ static streams list_streams(const job *run, int n_calls)
     for (int index = 0; index < fusion->n_values && found.count < MOST_STREAMS; index++) {
         const hg_fused_value *value = &fusion->values[index];
         const intptr_t bytes = value->step * fusion->block;
-        if ((value->role == HG_LOADED || value->role == HG_STORED) && bytes > 0)
-            found.each[found.count++] = (struct stream){
-                run->data[index], bytes, (bytes / CACHE_LINE + n_calls - 1) / n_calls * CACHE_LINE};
+        if ((value->role != HG_LOADED && value->role != HG_STORED) || bytes == 0)
+            continue;
+        const intptr_t lines_per_call = (bytes / CACHE_LINE + n_calls - 1) / n_calls;
+        found.each[found.count++] = (struct stream){
+            .data = run->data[index], .block_bytes = bytes, .share = lines_per_call * CACHE_LINE};
     }
     if (fusion->size < PREFETCH_FROM || n_calls < 2 * found.count)
         found.count = 0;
@@ -160,7 +167,9 @@ static void run_task(void *context, int64_t task)
 
 bool hg_fusion_run(const hg_fusion *fusion, char *const *data)
 {
-    job run = {fusion, data, .n_blocks = (fusion->size + fusion->block - 1) / fusion->block,
+    job run = {.fusion = fusion,
+               .data = data,
+               .n_blocks = (fusion->size + fusion->block - 1) / fusion->block,
                .blocks_per_task = WORK_PER_TASK / (fusion->block * fusion->n_steps) + 1};
     if (!(run.partials = hg_scratch_new(fusion->n_reductions * run.n_blocks * HG_MAX_ITEMSIZE)))
         return false;
@@ -173,5 +182,6 @@ bool hg_fusion_run(const hg_fusion *fusion, char *const *data)
                          data[index]);
     }
     hg_scratch_free(run.partials);
-    return !run.failed || hg_out_of_memory();
+    /* An error belongs to the thread that met it, so this one has to be told. */
+    return run.failed ? hg_out_of_memory() : true;
 }

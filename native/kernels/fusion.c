@@ -22,14 +22,15 @@ static bool is_one_value(const hg_tensor *t)
 
 intptr_t hg_flat_step(const hg_tensor *t, int64_t size)
 {
-    return t->size == size && hg_is_contiguous(t) ? hg_itemsize(t->dtype)
-           : is_one_value(t)                      ? 0
-                                                  : -1;
+    if (t->size == size && hg_is_contiguous(t))
+        return hg_itemsize(t->dtype);
+    return is_one_value(t) ? 0 : -1;
 }
 
 static int add_value(hg_fusion *fusion, const hg_tensor *tensor, hg_value_role role, intptr_t step)
 {
-    fusion->values[fusion->n_values] = (hg_fused_value){tensor, step, role, 0, fusion->n_steps};
+    fusion->values[fusion->n_values] = (hg_fused_value){
+        .tensor = tensor, .step = step, .role = role, .last_step = fusion->n_steps};
     return fusion->n_values++;
 }
 
@@ -51,8 +52,10 @@ static bool accepts(const hg_fusion *fusion, const hg_work *work, int64_t size)
         return false;
     for (size_t i = 0; i < work->n_inputs; i++) {
         int index = hg_fusion_find(fusion, work->inputs[i]);
-        if (index >= 0 ? fusion->values[index].role == HG_REDUCED
-                       : hg_flat_step(work->inputs[i], size) < 0)
+        /* A total is known only after the pass. */
+        if (index >= 0 && fusion->values[index].role == HG_REDUCED)
+            return false;
+        if (index < 0 && hg_flat_step(work->inputs[i], size) < 0)
             return false;
     }
     return true;
@@ -66,7 +69,7 @@ bool hg_fusion_add(hg_fusion *fusion, const hg_work *work)
     if (!accepts(fusion, work, size))
         return false;
     hg_fused_step *step = &fusion->steps[fusion->n_steps];
-    *step = (hg_fused_step){work->kernel, (int)work->n_inputs,
+    *step = (hg_fused_step){.kernel = work->kernel, .n_inputs = (int)work->n_inputs,
                             .identity = reduces ? work->params[2] : 0};
     for (size_t i = 0; i < work->n_inputs; i++) {
         const hg_tensor *input = work->inputs[i];
@@ -107,7 +110,8 @@ static void find_partner(hg_fusion *fusion, int s)
 {
     hg_fused_step *step = &fusion->steps[s];
     for (int later = s + 1; later < fusion->n_steps && !step->joint_loop; later++) {
-        step->joint_loop = (step->n_inputs == 1 ? loop_with_twin : loop_with_sum)(fusion, s, later);
+        step->joint_loop = step->n_inputs == 1 ? loop_with_twin(fusion, s, later)
+                                               : loop_with_sum(fusion, s, later);
         step->partner = later;
     }
     if (step->joint_loop)
@@ -115,18 +119,20 @@ static void find_partner(hg_fusion *fusion, int s)
 }
 
 /* Places a temporary that step `s` writes. A register that an input leaves is best, as it is in the
- * cache already. */
+ * cache already. `free_after` has the last step that reads each register. */
 static void give_register(hg_fusion *fusion, hg_fused_value *out, int s, int *free_after)
 {
     const hg_fused_step *step = &fusion->steps[s];
-    for (out->place = 0; out->place < fusion->n_registers && free_after[out->place] >= s;)
+    out->place = 0;
+    while (out->place < fusion->n_registers && free_after[out->place] >= s)
         out->place++;
     for (int i = 0; i < step->n_inputs; i++) {
         const hg_fused_value *input = &fusion->values[step->operands[i]];
         if (input->role == HG_TEMPORARY && input->last_step == s && input->step == out->step)
             out->place = input->place;
     }
-    fusion->n_registers += out->place == fusion->n_registers;
+    if (out->place == fusion->n_registers)
+        fusion->n_registers++;
     free_after[out->place] = out->last_step;
 }
 
@@ -144,11 +150,13 @@ void hg_fusion_finish(hg_fusion *fusion)
             find_partner(fusion, s);
         if (out->role == HG_REDUCED)
             out->place = fusion->n_reductions++;
+        /* The second of two twins is computed by the first, and gets its register then. */
         if (out->role == HG_TEMPORARY && !(is_unary && step->is_partner))
             give_register(fusion, out, s, free_after);
-        if (is_unary && step->joint_loop)
-            give_register(fusion, &fusion->values[hg_fused_output(&fusion->steps[step->partner])],
-                          s, free_after);
+        if (is_unary && step->joint_loop) {
+            const int twin = hg_fused_output(&fusion->steps[step->partner]);
+            give_register(fusion, &fusion->values[twin], s, free_after);
+        }
     }
     fusion->block = HG_REGISTER_BYTES / widest;
 }

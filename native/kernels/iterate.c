@@ -30,9 +30,9 @@ void hg_iterator_sort(hg_iterator *it, int operand)
 {
     for (int next = 1; next < it->ndim; next++) {
         struct hg_axis moved = it->axes[next];
+        const intptr_t stride = labs(moved.strides[operand]);
         int axis = next;
-        for (; axis > 0 && labs(it->axes[axis - 1].strides[operand]) < labs(moved.strides[operand]);
-             axis--)
+        for (; axis > 0 && labs(it->axes[axis - 1].strides[operand]) < stride; axis--)
             it->axes[axis] = it->axes[axis - 1];
         it->axes[axis] = moved;
     }

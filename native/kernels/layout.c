@@ -50,9 +50,10 @@ void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view)
     if (view->size == 0)
         return;
     for (int axis = 0; axis < base->ndim; axis++, map += 3) {
-        view->data += map[1] * base->strides[axis];
-        if (map[0] >= 0 && view->dims[map[0]] > 1)
-            view->strides[map[0]] += map[2] * base->strides[axis];
+        const int64_t view_axis = map[0], start = map[1], step = map[2];
+        view->data += start * base->strides[axis];
+        if (view_axis >= 0 && view->dims[view_axis] > 1)
+            view->strides[view_axis] += step * base->strides[axis];
     }
 }
 

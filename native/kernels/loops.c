@@ -115,7 +115,9 @@ COMPLEX_PART_LOOPS(double, double, MAKE_COMPLEX128)
 LOWER_POWER_LOOP(lower_power_single, float)
 LOWER_POWER_LOOP(lower_power_double, double)
 
-#define INEXACT(name) {[HG_FLOAT16] = name##_f16, name##_f32, name##_f64, name##_c64, name##_c128}
+#define INEXACT(name)                                                                             \
+    {[HG_FLOAT16] = name##_f16,   [HG_FLOAT32] = name##_f32, [HG_FLOAT64] = name##_f64,           \
+     [HG_COMPLEX64] = name##_c64, [HG_COMPLEX128] = name##_c128}
 
 static const struct {
     const char *name;
@@ -123,15 +125,19 @@ static const struct {
 } own_loops[] = {
     {"chain", INEXACT(chain)},
     {"chain_both", INEXACT(chain_both)},
-    {"complex", {[HG_FLOAT32] = complex_single, complex_double}},
-    {"imag", {[HG_COMPLEX64] = imag_single, imag_double}},
-    {"lower_power", {[HG_FLOAT32] = lower_power_single, lower_power_double}},
-    {"where", {where_1, where_1, where_2, where_4, where_8, where_1, where_2, where_4, where_8,
-               where_2, where_4, where_8, where_8, where_16}},
+    {"complex", {[HG_FLOAT32] = complex_single, [HG_FLOAT64] = complex_double}},
+    {"imag", {[HG_COMPLEX64] = imag_single, [HG_COMPLEX128] = imag_double}},
+    {"lower_power", {[HG_FLOAT32] = lower_power_single, [HG_FLOAT64] = lower_power_double}},
+};
+
+static const hg_loop where_by_itemsize[HG_MAX_ITEMSIZE + 1] = {
+    [1] = where_1, [2] = where_2, [4] = where_4, [8] = where_8, [16] = where_16,
 };
 
 uintptr_t hg_own_loop(const char *name, int32_t dtype)
 {
+    if (strcmp(name, "where") == 0)
+        return (uintptr_t)where_by_itemsize[hg_itemsize(dtype)];
     for (size_t i = 0; i < sizeof own_loops / sizeof *own_loops; i++)
         if (strcmp(own_loops[i].name, name) == 0)
             return (uintptr_t)own_loops[i].by_dtype[dtype];

@@ -18,12 +18,16 @@ typedef struct {
     int64_t per_task; /* along the outermost axis of the stack, or of the rows if there is none */
 } job;
 
-static hg_matrix transposed(hg_matrix m) { return (hg_matrix){m.data, m.across, m.down}; }
+static hg_matrix transposed(hg_matrix m)
+{
+    return (hg_matrix){.data = m.data, .down = m.across, .across = m.down};
+}
 
 /* (a b)' = b' a' */
 static void transpose_product(hg_product *p)
 {
-    *p = (hg_product){p->m, p->k, p->n, transposed(p->b), transposed(p->a), transposed(p->out)};
+    *p = (hg_product){.n = p->m, .k = p->k, .m = p->n,
+                      .a = transposed(p->b), .b = transposed(p->a), .out = transposed(p->out)};
 }
 
 /* A column of results is also a row, and the own kernel's lanes lie along rows. */
@@ -32,7 +36,8 @@ static bool is_better_transposed(const hg_product *p, intptr_t item)
     return p->m == 1 && p->n > 1 && p->a.down == item && p->out.down == item;
 }
 
-/* The own kernel needs contiguous rows on the right. */
+/* The own kernel needs contiguous rows on the right. They fit the buffer, since suits_own_kernel
+ * takes longer sums only if their rows are contiguous already. */
 static __attribute__((noinline)) void multiply_repacked(const job *j, hg_product p)
 {
     _Alignas(64) char rows[MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double)];
@@ -149,7 +154,7 @@ static void multiply_part(void *context, int64_t task)
     job part = *(const job *)context;
     struct hg_axis *outer = &part.stack.axes[0];
     const hg_product *p = &part.product;
-    const struct hg_axis rows = {p->n, {p->a.down, 0, p->out.down}};
+    const struct hg_axis rows = {.size = p->n, .strides = {p->a.down, 0, p->out.down}};
     const struct hg_axis cut = outer->size > 1 ? *outer : rows;
     const int64_t first = task * part.per_task;
     const int64_t size = cut.size - first < part.per_task ? cut.size - first : part.per_task;
@@ -197,8 +202,9 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     }
     job j;
     hg_product *p = &j.product;
-    *p = (hg_product){a->dims[a->ndim - 2], a->dims[a->ndim - 1], b->dims[b->ndim - 1],
-                      matrix_of(a), matrix_of(b), matrix_of(out)};
+    *p = (hg_product){.n = a->dims[a->ndim - 2], .k = a->dims[a->ndim - 1],
+                      .m = b->dims[b->ndim - 1],
+                      .a = matrix_of(a), .b = matrix_of(b), .out = matrix_of(out)};
     const hg_vector_kernels *kernels = hg_vector_kernels_for(out->dtype);
     j.kernel = kernel;
     j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
@@ -221,7 +227,8 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
         hg_local_tensor local;
         hg_tensor *t = hg_local_like(&local, operands[i]);
         if (!j.own && !suits_blas(t)) {
-            ready = (copies[i] = copy_for_blas(t)) != NULL;
+            copies[i] = copy_for_blas(t); /* never of the output, which is contiguous */
+            ready = copies[i] != NULL;
             *matrices[i] = matrix_of(t);
         }
         t->ndim -= 2;

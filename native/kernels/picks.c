@@ -15,7 +15,7 @@ static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndi
 {
     int64_t index[HG_MAX_RANK], offset = 0;
     for (int axis = ndim - 1; axis >= 0; axis--) {
-        index[axis] = first ? first % dims[axis] : 0;
+        index[axis] = first ? first % dims[axis] : 0; /* mostly 0, which saves the divisions */
         first = first ? first / dims[axis] : 0;
         offset += index[axis] * strides[axis];
     }
@@ -56,11 +56,13 @@ typedef struct {
     size_t n_indices;
     const int64_t *shifted; /* each index's axis and window */
     int lead;
-    int64_t n_shifts, n_runs, start, run_bytes;
-    bool is_packed;           /* a block is one run, and the row is contiguous */
-    bool wraps;               /* some index counts from the end */
-    int64_t *runs, *row_runs; /* byte offsets */
-    int64_t few[2 * FEW_RUNS];
+    int64_t n_shifts;          /* one for each block in the row */
+    int64_t n_runs, run_bytes; /* in one block */
+    int64_t start;             /* the offset in the base of a block that is not shifted */
+    bool is_packed;            /* a block is one run, and the row is contiguous */
+    bool wraps;                /* some index counts from the end */
+    int64_t *runs, *row_runs;  /* each run's offset within a block, in the base and in the row */
+    int64_t few[2 * FEW_RUNS]; /* room for both, if they are few */
 } traffic;
 
 /* The axis that an index shifts along. */
@@ -71,8 +73,10 @@ typedef struct {
 static shifted_axis axis_of(const traffic *t, size_t which)
 {
     const int64_t axis = t->shifted[2 * which];
-    return (shifted_axis){axis, axis < 0 ? 1 : t->base->dims[axis],
-                          axis < 0 ? 0 : t->base->strides[axis], t->shifted[2 * which + 1]};
+    return (shifted_axis){.number = axis,
+                          .size = axis < 0 ? 1 : t->base->dims[axis],
+                          .stride = axis < 0 ? 0 : t->base->strides[axis],
+                          .window = t->shifted[2 * which + 1]};
 }
 
 static int64_t chunk_from(int64_t first, int64_t end)
@@ -125,9 +129,11 @@ static bool check_indices(traffic *t)
             uint64_t signs = last;
             for (int64_t i = 0; i < count; i++)
                 signs |= (uint64_t)values[i] | (last - (uint64_t)values[i]);
-            if (signs >> 63 && !check_each(t, axis, values, count))
+            if (signs >> 63 == 0)
+                continue;
+            if (!check_each(t, axis, values, count))
                 return false;
-            t->wraps |= signs >> 63;
+            t->wraps = true;
         }
     }
     return true;
@@ -139,13 +145,15 @@ static void close_traffic(traffic *t)
         hg_free(t->runs);
 }
 
+/* Close it even if this fails. */
 static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row,
                          const hg_tensor *const *indices, size_t n_indices, const int64_t *pattern)
 {
     const int n_block_axes = (int)pattern[0], lead = row->ndim - n_block_axes;
     const int64_t *map = pattern + 1;
     int64_t strides[HG_MAX_RANK];
-    hg_tensor block = {NULL, row->dims + lead, strides, row->size, n_block_axes, row->dtype};
+    hg_tensor block = {.dims = row->dims + lead, .strides = strides, .size = row->size,
+                       .ndim = n_block_axes, .dtype = row->dtype};
     hg_apply_map(base, map, &block);
     t->base = base;
     t->row = row;
@@ -155,7 +163,9 @@ static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row
     t->lead = lead;
     t->start = block.data - base->data;
     t->run_bytes = hg_itemsize(base->dtype);
-    for (int last; (last = block.ndim - 1) >= 0 && row->size > 0; block.ndim--) {
+    /* The last axes join the run, as long as they are contiguous on both sides. */
+    for (; block.ndim > 0 && row->size > 0; block.ndim--) {
+        const int last = block.ndim - 1;
         if (block.dims[last] > 1 &&
             (strides[last] != t->run_bytes || row->strides[lead + last] != t->run_bytes))
             break;
@@ -200,7 +210,7 @@ static shifts shifts_of(const traffic *t, int64_t first, int64_t count, int64_t 
 /* What is done with each run. */
 typedef struct {
     char *base, *row;
-    double *shadow;
+    double *shadow; /* see add_in_double */
     const hg_kernel *add;
 } places;
 typedef void (*run_action)(places at, int64_t in_base, int64_t in_row, int64_t bytes);
@@ -248,14 +258,15 @@ INLINE void each_run(run_action action, int64_t item, const traffic *t, places a
 }
 
 #define ACTION(name)                                                                               \
-    static inline void name(places at, int64_t in_base, int64_t in_row, int64_t bytes)
+    static inline void name(places at, int64_t in_base, int64_t in_row __attribute__((unused)),    \
+                            int64_t bytes)
 
 ACTION(take) { memcpy(at.row + in_row, at.base + in_base, bytes); }
 ACTION(put) { memcpy(at.base + in_base, at.row + in_row, bytes); }
 
 static void gather_range(const traffic *t, int64_t first, int64_t end)
 {
-    const places at = {t->base->data, t->row->data, NULL, NULL};
+    const places at = {.base = t->base->data, .row = t->row->data};
     if (t->run_bytes % 8 == 0)
         each_run(take, 8, t, at, first, end);
     else
@@ -287,15 +298,16 @@ bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int
     return done;
 }
 
+#define AS_IS(x) (x)
 #define ADD_TERMS(Sum, first_sum, Term, value)                                                     \
     Sum *restrict sums = first_sum;                                                                \
     const Term *restrict terms = (const Term *)(at.row + in_row);                                  \
     for (size_t i = 0; i < bytes / sizeof(Term); i++)                                              \
         sums[i] += value(terms[i]);
 
-ACTION(add_doubles) { ADD_TERMS(double, (double *)(at.base + in_base), double, +) }
-ACTION(add_floats) { ADD_TERMS(float, (float *)(at.base + in_base), float, +) }
-ACTION(shadow_floats) { ADD_TERMS(double, at.shadow + in_base / sizeof(float), float, +) }
+ACTION(add_doubles) { ADD_TERMS(double, (double *)(at.base + in_base), double, AS_IS) }
+ACTION(add_floats) { ADD_TERMS(float, (float *)(at.base + in_base), float, AS_IS) }
+ACTION(shadow_floats) { ADD_TERMS(double, at.shadow + in_base / sizeof(float), float, AS_IS) }
 ACTION(shadow_halves) { ADD_TERMS(double, at.shadow + in_base / 2, uint16_t, hg_half_to_float) }
 
 static void add_by_kernel(places at, int64_t in_base, int64_t in_row, int64_t bytes)
@@ -320,8 +332,8 @@ static void convert(places at, int64_t in_base, int64_t bytes, bool widens)
             ->loop((char *[]){shadow, narrow}, &count, (intptr_t[]){wide, item}, NULL);
 }
 
-ACTION(widen) { (void)in_row, convert(at, in_base, bytes, true); }
-ACTION(narrow) { (void)in_row, convert(at, in_base, bytes, false); }
+ACTION(widen) { convert(at, in_base, bytes, true); }
+ACTION(narrow) { convert(at, in_base, bytes, false); }
 
 /* For actions that gain nothing from being inlined. */
 static void call_on_runs(run_action action, const traffic *t, places at)
@@ -359,7 +371,7 @@ static bool add_in_double(const traffic *t, places at)
 static bool scatter_runs(const traffic *t, const hg_kernel *add)
 {
     const int32_t dtype = t->base->dtype;
-    const places at = {t->base->data, t->row->data, NULL, add};
+    const places at = {.base = t->base->data, .row = t->row->data, .add = add};
     if (!add && t->run_bytes % 8 == 0)
         each_run(put, 8, t, at, 0, t->n_shifts);
     else if (!add)

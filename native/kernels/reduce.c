@@ -11,6 +11,9 @@ enum { LONGEST_RUNNING_SUM = 128 }; /* as in NumPy's pairwise sum */
 enum { SHORT_ROW = 32, ROWS_AT_ONCE = 128, FEW_BYTES = 256 };
 enum { ELEMENTS_PER_TASK = 1 << 18, MOST_PARTIAL_TOTALS = 4096 };
 
+static bool has_axis(uint32_t axes, int axis) { return axes >> axis & 1; }
+
+/* Without the unused axes, which are most of its size. */
 static void copy_iterator(hg_iterator *to, const hg_iterator *from)
 {
     memcpy(to, from, offsetof(hg_iterator, axes) + from->ndim * sizeof *from->axes);
@@ -43,11 +46,12 @@ static void accumulate(const hg_kernel *kernel, bool is_sum, const hg_iterator *
     const intptr_t item = hg_itemsize(kernel->output_dtype);
     const hg_vector_kernels *own = is_sum ? hg_vector_kernels_for(kernel->output_dtype) : NULL;
     const bool is_reduced = row.strides[TOTAL] == 0;
+    const bool has_many_short_rows = row.size >= HG_SHORT_AXIS && row.size < SHORT_ROW &&
+                                     it.ndim > 1 && it.axes[it.ndim - 2].size >= SHORT_ROW;
     if (own && row.strides[INPUT] == item && (is_reduced || row.strides[TOTAL] == item)) {
         it.ndim--;
         hg_iterate(&it, is_reduced ? own->add_row_sums : own->add_rows, &(intptr_t){row.size});
-    } else if (!is_sum && is_reduced && row.size >= HG_SHORT_AXIS && row.size < SHORT_ROW &&
-               it.ndim > 1 && it.axes[it.ndim - 2].size >= SHORT_ROW && kernel->strided_loop) {
+    } else if (!is_sum && is_reduced && has_many_short_rows && kernel->strided_loop) {
         it.ndim--;
         hg_iterate(&it, fold_short_rows, &(short_rows){kernel, row});
     } else {
@@ -111,8 +115,10 @@ static hg_tensor *totals_of(hg_local_tensor *local, const hg_tensor *x, uint32_t
 {
     hg_tensor *total = hg_local_like(local, x);
     total->size = 1;
-    for (int axis = 0; axis < x->ndim; axis++)
-        total->size *= total->dims[axis] = axes >> axis & 1 ? 1 : x->dims[axis];
+    for (int axis = 0; axis < x->ndim; axis++) {
+        total->dims[axis] = has_axis(axes, axis) ? 1 : x->dims[axis];
+        total->size *= total->dims[axis];
+    }
     hg_make_contiguous(total, data);
     return total;
 }
@@ -180,9 +186,10 @@ static void reduce_slice(void *context, int64_t task)
     hg_tensor *total = totals_of(&locals[1], x, j->axes, NULL);
     const hg_tensor *place = j->partials ? NULL : slice_of(&locals[2], j->total, j, task);
     const bool is_staged = place && !hg_is_contiguous(place);
-    total->data = is_staged ? hg_scratch_new(hg_bytes(total))
-                  : place   ? place->data
-                            : j->partials + task * hg_bytes(total);
+    if (is_staged)
+        total->data = hg_scratch_new(hg_bytes(total));
+    else
+        total->data = place ? place->data : j->partials + task * hg_bytes(total);
     if (!total->data || !reduce_in_one_thread(j->kernel, x, j->identity, total))
         j->failed = true;
     else if (is_staged)
@@ -199,7 +206,7 @@ static int axis_to_share(const job *j)
     const bool may_be_reduced = j->total->size <= MOST_PARTIAL_TOTALS && j->identity != 1;
     int best = -1;
     for (int axis = 0; axis < x->ndim; axis++)
-        if (x->dims[axis] > 1 && (may_be_reduced || !(j->axes >> axis & 1)) &&
+        if (x->dims[axis] > 1 && (may_be_reduced || !has_axis(j->axes, axis)) &&
             (best < 0 || llabs(x->strides[axis]) > llabs(x->strides[best])))
             best = axis;
     return best;
@@ -222,14 +229,17 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
     while (j.per_task < x->dims[j.axis] && j.per_task * llabs(x->strides[j.axis]) < HG_LARGE_BYTES)
         j.per_task *= 2;
     n_tasks = (x->dims[j.axis] + j.per_task - 1) / j.per_task;
-    if (axes >> j.axis & 1 && !(j.partials = hg_scratch_new(n_tasks * hg_bytes(out))))
+    if (has_axis(axes, j.axis) && !(j.partials = hg_scratch_new(n_tasks * hg_bytes(out))))
         return false;
     hg_parallel(n_tasks, reduce_slice, &j);
-    bool done = !j.failed || hg_out_of_memory();
+    bool done = j.failed ? hg_out_of_memory() : true; /* the error may be another thread's */
     if (done && j.partials) {
-        const hg_tensor partials = {j.partials, (int64_t[]){n_tasks, out->size},
-                                    (int64_t[]){hg_bytes(out), hg_itemsize(out->dtype)},
-                                    n_tasks * out->size, 2, out->dtype};
+        const hg_tensor partials = {.data = j.partials,
+                                    .dims = (int64_t[]){n_tasks, out->size},
+                                    .strides = (int64_t[]){hg_bytes(out), hg_itemsize(out->dtype)},
+                                    .size = n_tasks * out->size,
+                                    .ndim = 2,
+                                    .dtype = out->dtype};
         done = reduce_in_one_thread(kernel, &partials, identity,
                                     totals_of(&local, &partials, 1, out->data));
     }

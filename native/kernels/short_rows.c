@@ -38,7 +38,7 @@ static void spread(char *stage, const char *from, intptr_t step, intptr_t rows, 
         SPREAD(uint8_t)
 }
 
-/* By doubling. */
+/* Fills the stage with copies of one row, by doubling. */
 static void repeat(char *stage, const char *row, intptr_t rows, intptr_t row_bytes)
 {
     memcpy(stage, row, row_bytes);

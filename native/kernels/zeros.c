@@ -33,7 +33,7 @@ static void search_part(void *context, int64_t part)
 }
 
 /* Of a contiguous tensor. It may also say so if there are infinities. */
-static bool has_nan(const hg_tensor *t)
+static bool may_have_nan(const hg_tensor *t)
 {
     if (t->dtype == HG_FLOAT16) {
         bool found = false;
@@ -41,7 +41,7 @@ static bool has_nan(const hg_tensor *t)
             found |= (((const uint16_t *)t->data)[i] & 0x7C00) == 0x7C00;
         return found;
     }
-    search job = {t, false};
+    search job = {.tensor = t};
     hg_parallel_briefly((hg_bytes(t) + BYTES_PER_TASK - 1) / BYTES_PER_TASK, search_part, &job);
     return job.found;
 }
@@ -94,10 +94,10 @@ static void mend_entries(char **args, const intptr_t *count, const intptr_t *ste
 void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
                       const hg_tensor *out)
 {
-    if (!hg_is_inexact(out->dtype) || !has_nan(out))
+    if (!hg_is_inexact(out->dtype) || !may_have_nan(out))
         return;
-    sums job = {operands, a->dims[a->ndim - 1], out->dtype, a->strides[a->ndim - 1],
-                b->strides[b->ndim - 2]};
+    sums job = {.zeros_win = operands, .length = a->dims[a->ndim - 1], .dtype = out->dtype,
+                .left_step = a->strides[a->ndim - 1], .right_step = b->strides[b->ndim - 2]};
     /* The first element of each row, and of each column, broadcast against the product. */
     hg_local_tensor rows, columns;
     hg_local_like(&rows, a)->dims[a->ndim - 1] = 1;

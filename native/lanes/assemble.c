@@ -3,23 +3,27 @@
 
 #include <string.h>
 
-enum { COLUMNS = HG_SPACE_RANK - 1, ALIGNMENT = 64 };
+enum { ALIGNMENT = 64 };
 /* Registers should stay in the nearest caches, and calls be long enough to be worth making. */
 enum { REGISTER_FILE_BYTES = 1 << 15, FEWEST_LANES = 64, MOST_REGISTER_BYTES = 4096 };
 
 typedef struct {
     hg_assembly shared;
     const int64_t **strides; /* for each stream */
+    int32_t *shared_places;  /* for each register */
     int32_t *free_registers;
     size_t n_free_registers;
     int32_t n_registers;
-    int64_t widest;
+    int64_t widest; /* item that a register holds */
 } assembly;
 
 static int64_t aligned(int64_t bytes) { return (bytes + ALIGNMENT - 1) & -ALIGNMENT; }
 
 /* ---- Places ----
  * Until the registers have their size, a home is a cell's offset, or -1 less a register's index. */
+
+static int64_t register_home(int32_t index) { return -1 - index; }
+static int64_t register_at(int64_t home) { return -1 - home; }
 
 static int32_t new_place(assembly *a, hg_node node, int64_t home)
 {
@@ -31,21 +35,21 @@ static int32_t new_place(assembly *a, hg_node node, int64_t home)
 }
 
 /* Each register has a place, which its values share unless they may point elsewhere. */
-static int32_t give_register(assembly *a, hg_node node, bool may_point, int32_t *shared_places)
+static int32_t give_register(assembly *a, hg_node node, bool may_point)
 {
     hg_allocation *own = &a->shared.allocations[node];
     const int64_t item = hg_itemsize(hg_dtype_of(a->shared.f, node));
     a->widest = item > a->widest ? item : a->widest;
     if (a->n_free_registers == 0) {
-        shared_places[a->n_registers] = HG_NO_PLACE;
+        a->shared_places[a->n_registers] = HG_NO_PLACE;
         a->free_registers[a->n_free_registers++] = a->n_registers++;
     }
     own->lane_register = a->free_registers[--a->n_free_registers];
-    int32_t *shared = &shared_places[own->lane_register];
+    int32_t *shared = &a->shared_places[own->lane_register];
     if (may_point)
-        return new_place(a, node, -1 - own->lane_register);
+        return new_place(a, node, register_home(own->lane_register));
     if (*shared == HG_NO_PLACE)
-        *shared = new_place(a, node, -1 - own->lane_register);
+        *shared = new_place(a, node, register_home(own->lane_register));
     own->has_place = true;
     return own->place = *shared;
 }
@@ -106,7 +110,8 @@ static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
     it->data = term->kernel ? term->kernel->data : NULL;
     if (it->kind == HG_LANE_CALL) {
         it->loop = hg_loop_of(f, term);
-        if ((it->may_point = store != 0))
+        it->may_point = store != 0;
+        if (store)
             set_stream(a, it, &f->terms[store]);
     } else if (it->kind == HG_LANE_LOAD) {
         it->may_point = !f->streams[term->stream].is_overwritten;
@@ -126,8 +131,9 @@ static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
     }
 }
 
-static void assemble_term(assembly *a, hg_node node, int32_t *shared_places)
+static void assemble_term(assembly *a, hg_node node)
 {
+    /* All other operations are calls. */
     static const hg_lane_kind kinds[HG_OP_COUNT] = {
         [HG_OP_LOAD] = HG_LANE_LOAD,     [HG_OP_SHIFT] = HG_LANE_SHIFT,
         [HG_OP_GATHER] = HG_LANE_GATHER, [HG_OP_STORE] = HG_LANE_STORE,
@@ -136,6 +142,7 @@ static void assemble_term(assembly *a, hg_node node, int32_t *shared_places)
     };
     const hg_term *term = &a->shared.f->terms[node];
     hg_lane_instruction *it = add(a, kinds[term->operation], term->dtype);
+    /* A loop may write over an argument, if their items line up. */
     bool may_overwrite = it->kind == HG_LANE_CALL;
     it->n_args = term->n_args;
     for (int i = 0; i < term->n_args; i++) {
@@ -147,46 +154,52 @@ static void assemble_term(assembly *a, hg_node node, int32_t *shared_places)
     set_details(a, it, node);
     if (may_overwrite)
         release_arguments(a, node);
-    if (term->operation < HG_OP_STORE) {
-        it->places[term->n_args] = give_register(a, node, it->may_point, shared_places);
+    if (!hg_is_sink(term)) {
+        it->places[term->n_args] = give_register(a, node, it->may_point);
         it->steps[term->n_args] = step_of(a, node);
     }
     if (!may_overwrite)
         release_arguments(a, node);
 }
 
+static int32_t place_or_none(const assembly *a, hg_node node)
+{
+    const hg_allocation *own = &a->shared.allocations[node];
+    return own->has_place ? own->place : HG_NO_PLACE;
+}
+
+/* The first node is the carry, and each later one reads the one before. */
 static bool assemble_ring(assembly *a, const hg_node *nodes, size_t count)
 {
     const hg_term *terms = a->shared.f->terms;
-    const hg_allocation *allocations = a->shared.allocations;
     hg_lane_instruction *it = add(a, HG_LANE_RING, terms[nodes[0]].dtype);
     hg_link *links = hg_chunk_allocate(a->shared.memory, count - 1, sizeof *links);
-    it->as.ring.cell = allocations[nodes[0]].carry_cell;
+    if (!links)
+        return false;
+    it->places[0] = place_or_none(a, nodes[0]);
+    it->as.ring.cell = a->shared.allocations[nodes[0]].carry_cell;
     it->as.ring.n_links = (uint32_t)count - 1;
     it->as.ring.links = links;
-    for (size_t k = 0; links && k < count; k++) {
+    for (size_t k = 1; k < count; k++) {
         const hg_term *term = &terms[nodes[k]];
-        const int32_t result =
-            allocations[nodes[k]].has_place ? allocations[nodes[k]].place : HG_NO_PLACE;
-        const bool is_second = k > 0 && term->args[1] == nodes[k - 1];
-        const hg_node other = term->args[!is_second];
-        if (k == 0)
-            it->places[0] = result;
-        else
-            links[k - 1] = (hg_link){term->operation, is_second, place_of(a, other), result,
-                                     step_of(a, other)};
+        const bool is_second = term->args[1] == nodes[k - 1];
+        const hg_node other = term->args[is_second ? 0 : 1];
+        links[k - 1] = (hg_link){.operation = term->operation,
+                                 .is_second = is_second,
+                                 .operand = place_of(a, other),
+                                 .result = place_or_none(a, nodes[k]),
+                                 .step = step_of(a, other)};
     }
-    return links != NULL;
+    return true;
 }
 
 /* A ring, or a phase that goes step by step. */
-static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count,
-                                int32_t *shared_places)
+static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count)
 {
     const hg_timing *timings = a->shared.schedule.timings;
     for (size_t k = 0; k < count; k++)
         if (timings[nodes[k]].outer_uses)
-            give_register(a, nodes[k], false, shared_places);
+            give_register(a, nodes[k], false);
     const bool done =
         timings[nodes[0]].ring
             ? assemble_ring(a, nodes, count)
@@ -196,6 +209,7 @@ static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count,
     return done;
 }
 
+/* A unit is assembled as a whole: a phase of scalars, a ring, or else one term. */
 static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 {
     const hg_timing *first = &schedule->timings[schedule->order[start]];
@@ -209,9 +223,8 @@ static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 static bool assemble_all(assembly *a)
 {
     const hg_schedule *schedule = &a->shared.schedule;
-    int32_t *shared_places =
-        hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
-    bool done = shared_places != NULL;
+    a->shared_places = hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
+    bool done = a->shared_places != NULL;
     for (size_t start = 0, count; done && start < schedule->count; start += count) {
         const hg_node *nodes = schedule->order + start;
         const hg_timing *timing = &schedule->timings[nodes[0]];
@@ -219,9 +232,9 @@ static bool assemble_all(assembly *a)
         if (timing->phase == 0)
             done = hg_assemble_scalars(&a->shared, nodes, count, &a->shared.machine->first);
         else if (timing->ring || !hg_is_on_lanes(timing->phase))
-            done = assemble_recurrence(a, nodes, count, shared_places);
+            done = assemble_recurrence(a, nodes, count);
         else
-            assemble_term(a, nodes[0], shared_places);
+            assemble_term(a, nodes[0]);
     }
     return done &&
            hg_assemble_carries(&a->shared, HG_DO_LOAD, &a->shared.machine->load_carries) &&
@@ -245,7 +258,8 @@ static bool survey(hg_assembly *a)
 {
     const hg_formula *f = a->f;
     const hg_schedule *schedule = &a->schedule;
-    size_t n_constants = sizeof a->units / (sizeof(hg_node)), n_on_lanes = 0;
+    size_t n_constants = sizeof a->units / (sizeof(hg_node)); /* the units come first */
+    size_t n_on_lanes = 0;
     for (size_t k = 0; k < schedule->count; k++) {
         n_constants += f->terms[schedule->order[k]].operation == HG_OP_CONSTANT;
         n_on_lanes += schedule->timings[schedule->order[k]].phase > 0;
@@ -275,7 +289,7 @@ static bool survey(hg_assembly *a)
             a->allocations[node].cell = a->allocations[node].carry_cell =
                 hg_new_cell(a, term->dtype);
         if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
-            (f->is_loop || stream->strides[COLUMNS] == hg_itemsize(term->dtype)))
+            (f->is_loop || stream->strides[HG_COLUMNS] == hg_itemsize(term->dtype)))
             a->allocations[term->args[0]].store = node;
         a->machine->may_decline |= term->operation == HG_OP_GUARD || term->operation == HG_OP_SHIFT;
     }
@@ -285,7 +299,7 @@ static bool survey(hg_assembly *a)
 static bool copy_streams(assembly *a)
 {
     const hg_formula *f = a->shared.f;
-    const bool has_lanes = f->is_loop || f->dims[COLUMNS] > 1;
+    const bool has_lanes = f->is_loop || f->dims[HG_COLUMNS] > 1;
     int64_t (*strides)[HG_SPACE_RANK] =
         hg_chunk_allocate(a->shared.memory, has_lanes ? f->n_streams : 0, sizeof *strides);
     void **owners = hg_chunk_allocate(a->shared.memory, f->n_streams, sizeof *owners);
@@ -294,41 +308,42 @@ static bool copy_streams(assembly *a)
         if (has_lanes)
             a->strides[s] = memcpy(strides[s], f->streams[s].strides, sizeof *strides);
     }
-    return (a->shared.machine->owners = owners) && strides;
+    a->shared.machine->owners = owners;
+    return owners && strides;
 }
 
 /* The slices of a stencil are read where they lie, several rows at a time. */
 static int64_t common_pitch(const hg_machine *machine)
 {
-    const int64_t columns = machine->dims[COLUMNS];
+    const int64_t columns = machine->dims[HG_COLUMNS];
     int64_t pitch = 0;
     for (size_t k = 0; k < machine->n_instructions; k++) {
         const hg_lane_instruction *it = &machine->instructions[k];
         const int64_t item = hg_itemsize(it->dtype);
         if (it->kind != HG_LANE_LOAD)
             continue;
-        pitch = pitch ? pitch : it->strides[COLUMNS - 1] / item;
-        if (!it->may_point || it->strides[COLUMNS] != item ||
-            it->strides[COLUMNS - 1] != pitch * item)
+        const int64_t down = it->strides[HG_ROWS], across = it->strides[HG_COLUMNS];
+        pitch = pitch ? pitch : down / item;
+        if (!it->may_point || across != item || down != pitch * item)
             return 0;
     }
     const bool looks_at_all_lanes = machine->may_decline || machine->n_totals > 0;
-    return !looks_at_all_lanes && machine->dims[COLUMNS - 1] > 1 && pitch >= columns &&
-                   pitch <= columns * 3 / 2
-               ? pitch
-               : 0;
+    const bool gaps_are_small = pitch >= columns && pitch <= columns * 3 / 2;
+    return !looks_at_all_lanes && machine->dims[HG_ROWS] > 1 && gaps_are_small ? pitch : 0;
 }
 
 static void lay_out_workspace(const assembly *a)
 {
     hg_machine *machine = a->shared.machine;
-    int64_t lanes =
-        REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest / FEWEST_LANES * FEWEST_LANES;
-    lanes = lanes < FEWEST_LANES ? FEWEST_LANES : lanes;
-    lanes = lanes * a->widest > MOST_REGISTER_BYTES ? MOST_REGISTER_BYTES / a->widest : lanes;
+    const int64_t lanes_that_fit = REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest;
+    int64_t lanes = lanes_that_fit - lanes_that_fit % FEWEST_LANES;
+    if (lanes < FEWEST_LANES)
+        lanes = FEWEST_LANES;
+    if (lanes * a->widest > MOST_REGISTER_BYTES)
+        lanes = MOST_REGISTER_BYTES / a->widest;
     machine->pitch = common_pitch(machine);
-    int64_t points = machine->pitch ? machine->pitch : machine->dims[COLUMNS];
-    for (int axis = 0; axis < COLUMNS; axis++)
+    int64_t points = machine->pitch ? machine->pitch : machine->dims[HG_COLUMNS];
+    for (int axis = 0; axis < HG_COLUMNS; axis++)
         points *= machine->dims[axis];
     machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
@@ -337,7 +352,7 @@ static void lay_out_workspace(const assembly *a)
         aligned(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *));
     for (int64_t place = 0; place < machine->n_places; place++)
         if (machine->homes[place] < 0)
-            machine->homes[place] = start + (-1 - machine->homes[place]) * stride;
+            machine->homes[place] = start + register_at(machine->homes[place]) * stride;
     machine->workspace_bytes = start + a->n_registers * stride;
 }
 
@@ -370,7 +385,7 @@ static bool assemble(assembly *a)
 
 hg_machine *hg_machine_new(hg_formula *f, hg_chunk **memory)
 {
-    assembly a = {{.f = f, .memory = memory}, .widest = sizeof(float)};
+    assembly a = {.shared = {.f = f, .memory = memory}, .widest = sizeof(float)};
     const bool done = assemble(&a);
     hg_chunk_free(a.shared.scratch);
     return done ? a.shared.machine : NULL;
@@ -380,12 +395,14 @@ static void locate_scalars(const hg_machine *machine, const hg_scalar_code *code
                            hg_address (*address_of)(const void *owner))
 {
     hg_scalar_instruction *it = code->instructions;
-    for (size_t r = 0; r < code->n_runs; it += code->runs[r++].count) {
-        for (uint32_t k = 0; code->runs[r].kind >= HG_DO_LOAD && k < code->runs[r].count; k++) {
+    for (size_t r = 0; r < code->n_runs; r++) {
+        const hg_scalar_run *run = &code->runs[r];
+        for (uint32_t k = 0; run->kind >= HG_DO_LOAD && k < run->count; k++) {
             const hg_address address = address_of(machine->owners[it[k].a]);
             it[k].a = (uint32_t)address.base;
             it[k].offset += address.offset;
         }
+        it += run->count;
     }
 }
 

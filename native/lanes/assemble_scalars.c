@@ -4,7 +4,9 @@
 
 #include <stdlib.h>
 
-enum { CELL_BYTES = 8, LAST_LEVEL = 1 << 30 };
+enum { CELL_BYTES = 8 };
+/* After all arithmetic come the puts, and then what overwrites a carry or memory. */
+enum { PUT_LEVEL = 1 << 30, WRITE_LEVEL };
 
 /* An instruction on nodes, before they have cells. */
 typedef struct {
@@ -33,7 +35,9 @@ static draft *add(drafting *d, hg_scalar_kind kind, hg_node node, uint32_t level
 {
     const uint32_t item = (uint32_t)hg_itemsize(hg_dtype_of(d->assembly->f, node));
     draft *added = &d->drafts[d->count++];
-    *added = (draft){{kind, item, 1, .memory = {0}}, level, .node = node};
+    *added = (draft){.run = {.kind = kind, .item = item, .count = 1, .memory = {0}},
+                     .level = level,
+                     .node = node};
     return added;
 }
 
@@ -88,21 +92,30 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
     };
     set_operands(own, kinds[term->operation], x, term->n_args > 1 ? y : 0,
                  term->n_args > 2 ? z : 0);
-    if (assembly->machine->width > 1 && own->run.kind > HG_DO_DIVIDE && own->run.kind < HG_DO_GUARD)
-        return set_call(assembly->f, own, term);
+    const bool is_short = assembly->machine->width > 1;
+    if (is_short && own->run.kind >= HG_DO_ABSOLUTE && own->run.kind <= HG_DO_COPY) {
+        set_call(assembly->f, own, term);
+        return;
+    }
     switch (term->operation) {
     case HG_OP_ADD:
-        return set_operands(own, HG_DO_MULTIPLY_ADD, one, x, y);
+        set_operands(own, HG_DO_MULTIPLY_ADD, one, x, y);
+        return;
     case HG_OP_SUBTRACT:
-        return set_operands(own, HG_DO_MULTIPLY_ADD, minus_one, y, x);
+        set_operands(own, HG_DO_MULTIPLY_ADD, minus_one, y, x);
+        return;
     case HG_OP_MULTIPLY:
-        return set_operands(own, HG_DO_MULTIPLY_ADD, x, y, minus_zero);
+        set_operands(own, HG_DO_MULTIPLY_ADD, x, y, minus_zero);
+        return;
     case HG_OP_CHAIN:
-        return set_operands(own, HG_DO_CHAIN_ADD, x, y, minus_zero);
+        set_operands(own, HG_DO_CHAIN_ADD, x, y, minus_zero);
+        return;
     case HG_OP_MULTIPLY_ADD:
-        return set_operands(own, HG_DO_MULTIPLY_ADD, x, y, z);
+        set_operands(own, HG_DO_MULTIPLY_ADD, x, y, z);
+        return;
     case HG_OP_NEGATIVE:
-        return set_operands(own, HG_DO_MULTIPLY_ADD, minus_one, x, minus_zero);
+        set_operands(own, HG_DO_MULTIPLY_ADD, minus_one, x, minus_zero);
+        return;
     case HG_OP_GREATER:
     case HG_OP_EQUAL:
         own->run.item = (uint32_t)hg_itemsize(hg_dtype_of(assembly->f, x));
@@ -114,13 +127,13 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
     case HG_OP_STORE:
     case HG_OP_STORE_ADD:
     case HG_OP_REDUCE:
-        own->run.memory.stride = assembly->f->streams[term->stream].strides[HG_SPACE_RANK - 1];
+        own->run.memory.stride = assembly->f->streams[term->stream].strides[HG_COLUMNS];
         own->run.memory.reduction = hg_reduction_of(term);
         if (term->operation == HG_OP_STORE_ADD)
             own->run.memory.reduction.loop = hg_vector_loop("add", term->dtype);
         return;
     default:
-        if (!kinds[term->operation])
+        if (!kinds[term->operation]) /* it is not in the table */
             set_call(assembly->f, own, term);
     }
 }
@@ -142,15 +155,15 @@ static void draft_term(drafting *d, hg_node node)
         const uint32_t level = own->operands[i] ? use(d, own->operands[i]) + 1 : 0;
         own->level = level > own->level ? level : own->level;
     }
-    own->result = term->operation < HG_OP_STORE ? node : 0;
+    own->result = hg_is_sink(term) ? 0 : node;
     allocation->level = is_carry ? 0 : own->level;
     if (is_carry || own->run.kind >= HG_DO_STORE)
-        own->level = LAST_LEVEL + 1;
+        own->level = WRITE_LEVEL;
     if (!is_carry && (d->phase > 0 || !timing->outer_uses))
         allocation->cell_phase = d->phase + 1;
     if (d->phase > 0 && timing->outer_uses) {
         allocation->uses_left++;
-        add(d, HG_DO_PUT, node, LAST_LEVEL)->operands[0] = node;
+        add(d, HG_DO_PUT, node, PUT_LEVEL)->operands[0] = node;
     }
 }
 
@@ -163,7 +176,8 @@ static int in_running_order(const void *first, const void *second)
     const draft *a = first, *b = second;
     COMPARE(a->level, b->level);
     /* In turn forwards and backwards, so that the runs at a level's ends go on in the next. */
-    COMPARE((a->level & 1 ? a : b)->run.kind, (a->level & 1 ? b : a)->run.kind);
+    const int direction = a->level & 1 ? 1 : -1;
+    COMPARE(direction * (int)a->run.kind, direction * (int)b->run.kind);
     COMPARE(a->run.item, b->run.item);
     if (a->run.kind == HG_DO_CALL)
         COMPARE((uintptr_t)a->run.call.loop, (uintptr_t)b->run.call.loop);
@@ -203,6 +217,12 @@ static void release_operands(drafting *d, const draft *own)
     }
 }
 
+static hg_scalar_instruction on_memory(uint32_t cell, const hg_term *term)
+{
+    return (hg_scalar_instruction){.cell = cell, .a = term->stream, .offset = term->cell.offset};
+}
+
+/* Gives its result a cell, and makes the instruction. */
 static hg_scalar_instruction with_cells(drafting *d, draft *own)
 {
     hg_assembly *assembly = d->assembly;
@@ -224,21 +244,22 @@ static hg_scalar_instruction with_cells(drafting *d, draft *own)
     if (own->run.kind == HG_DO_GATHER)
         own->run.shift = cells[0];
     if (own->run.kind >= HG_DO_LOAD)
-        return (hg_scalar_instruction){cell, term->stream, .offset = term->cell.offset};
-    if (own->run.kind >= HG_DO_TAKE)
-        return (hg_scalar_instruction){cell, assembly->allocations[own->node].place, .offset = 0};
-    return (hg_scalar_instruction){cell, cells[0], .b = cells[1], .c = cells[2]};
+        return on_memory(cell, term);
+    if (own->run.kind == HG_DO_TAKE || own->run.kind == HG_DO_PUT)
+        return (hg_scalar_instruction){.cell = cell, .a = assembly->allocations[own->node].place};
+    return (hg_scalar_instruction){.cell = cell, .a = cells[0], .b = cells[1], .c = cells[2]};
 }
 
-static bool make_room(drafting *d, hg_scalar_code *code)
+static bool sort_and_make_room(drafting *d, hg_scalar_code *code)
 {
     size_t n_runs = 0;
     qsort(d->drafts, d->count, sizeof *d->drafts, in_running_order);
     for (size_t k = 0; k < d->count; k++)
         n_runs += k == 0 || !continues(&d->drafts[k - 1], &d->drafts[k]);
     hg_chunk **memory = d->assembly->memory;
-    *code = (hg_scalar_code){hg_chunk_allocate(memory, n_runs, sizeof *code->runs),
-                             hg_chunk_allocate(memory, d->count, sizeof *code->instructions), 0};
+    code->runs = hg_chunk_allocate(memory, n_runs, sizeof *code->runs);
+    code->instructions = hg_chunk_allocate(memory, d->count, sizeof *code->instructions);
+    code->n_runs = 0;
     return code->runs && code->instructions;
 }
 
@@ -255,11 +276,14 @@ bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t cou
                          hg_scalar_code *code)
 {
     /* A term may need three takes and a put. */
-    drafting d = {assembly, count ? assembly->schedule.timings[nodes[0]].phase : 0,
-                  hg_malloc((5 * count + 1) * sizeof(draft)), 0};
-    for (size_t k = 0; d.drafts && k < count; k++)
+    drafting d = {.assembly = assembly,
+                  .phase = assembly->schedule.timings[nodes[0]].phase,
+                  .drafts = hg_malloc(5 * count * sizeof(draft))};
+    if (!d.drafts)
+        return false;
+    for (size_t k = 0; k < count; k++)
         draft_term(&d, nodes[k]);
-    const bool done = d.drafts && make_room(&d, code);
+    const bool done = sort_and_make_room(&d, code);
     for (size_t k = 0; done && k < d.count; k++)
         append(&d, k, with_cells(&d, &d.drafts[k]), code);
     hg_free(d.drafts);
@@ -269,16 +293,17 @@ bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t cou
 bool hg_assemble_carries(hg_assembly *assembly, hg_scalar_kind kind, hg_scalar_code *code)
 {
     const hg_schedule *schedule = &assembly->schedule;
-    drafting d = {assembly, 0, hg_malloc((schedule->count + 1) * sizeof(draft)), 0};
-    for (size_t k = 0; d.drafts && k < schedule->count; k++)
+    drafting d = {.assembly = assembly, .drafts = hg_malloc(schedule->count * sizeof(draft))};
+    if (!d.drafts)
+        return false;
+    for (size_t k = 0; k < schedule->count; k++)
         if (assembly->f->terms[schedule->order[k]].operation == HG_OP_CARRY)
             add(&d, kind, schedule->order[k], 0);
-    const bool done = d.drafts && make_room(&d, code);
+    const bool done = sort_and_make_room(&d, code);
     for (size_t k = 0; done && k < d.count; k++) {
         const hg_term *carry = &assembly->f->terms[d.drafts[k].node];
         const uint32_t cell = assembly->allocations[d.drafts[k].node].carry_cell;
-        append(&d, k, (hg_scalar_instruction){cell, carry->stream, .offset = carry->cell.offset},
-               code);
+        append(&d, k, on_memory(cell, carry), code);
     }
     hg_free(d.drafts);
     return done;

@@ -12,13 +12,14 @@
  * Instructions are sorted into runs of one kind, so that there is one dispatch for each run. Sums,
  * differences and products are all of the kind `a * b + c`, which makes the runs long. */
 
+/* Ranges of these are tested, so their order counts. */
 typedef enum {
     HG_DO_MULTIPLY_ADD, HG_DO_CHAIN_ADD, HG_DO_CHAIN_BOTH, HG_DO_DIVIDE,
     /* In a short space, these five are calls. */
     HG_DO_ABSOLUTE, HG_DO_GREATER, HG_DO_EQUAL, HG_DO_WHERE, HG_DO_COPY,
     HG_DO_GUARD, HG_DO_CALL, HG_DO_SHIFT,
     HG_DO_TAKE, HG_DO_PUT, /* from and to this step's lane of the place `a` */
-    HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE,
+    HG_DO_LOAD, HG_DO_GATHER, HG_DO_STORE, /* from here on, `a` is memory */
     HG_DO_STORE_ADD, HG_DO_REDUCE /* only in a short space */
 } hg_scalar_kind;
 
@@ -73,6 +74,7 @@ typedef enum {
 
 enum { HG_NO_PLACE = -1 };
 
+/* One term of a ring, which combines the ring's value with an operand. */
 typedef struct {
     hg_operation operation;
     bool is_second; /* whether the ring's value is the second operand */
@@ -112,9 +114,11 @@ struct hg_machine {
      * lies between the rows is then computed too, and not stored. */
     int64_t pitch;
     int64_t width; /* the numbers in a cell: more than one only in a short space */
-    hg_scalar_code first, load_carries, store_carries; /* around all chunks */
-    hg_lane_instruction *instructions;
-    size_t n_instructions, n_totals;
+    hg_scalar_code first;                       /* what is the same at every point */
+    hg_scalar_code load_carries, store_carries; /* before and after all chunks */
+    hg_lane_instruction *instructions;          /* for each chunk */
+    size_t n_instructions;
+    size_t n_totals; /* the instructions of the kind HG_LANE_REDUCE */
     char *constants; /* the first cells */
     int64_t *homes;  /* for each place: the offset of its register or cell */
     void **owners;   /* for each stream */
@@ -139,16 +143,20 @@ bool hg_run_short(const hg_machine *machine, char *const *bases, char *cells);
 bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
 bool hg_run_chunk(const hg_chunk_run *run);
 bool hg_are_positive(const char *reals, intptr_t item, intptr_t count);
+/* Reduces some values into a total, which it first starts if `is_first`. */
 void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,
              intptr_t count);
 
 static inline hg_reduction hg_reduction_of(const hg_term *term)
 {
     const hg_kernel *kernel = term->kernel;
-    return (hg_reduction){kernel ? kernel->loop : NULL, kernel ? kernel->data : NULL, term->dtype,
-                          (int32_t)term->cell.identity};
+    return (hg_reduction){.loop = kernel ? kernel->loop : NULL,
+                          .data = kernel ? kernel->data : NULL,
+                          .dtype = term->dtype,
+                          .identity = (int32_t)term->cell.identity};
 }
 
+/* Adds the bytes that an index moves by. False if it is out of range. */
 static inline bool hg_shift_by(const struct hg_axis_of_index *axis, int64_t given, int64_t *shift)
 {
     const int64_t place = given < 0 ? given + axis->size : given;
@@ -160,8 +168,10 @@ static inline bool hg_shift_by(const struct hg_axis_of_index *axis, int64_t give
 
 /* ---- Assembly ---- */
 
+/* Where a term's value is kept. */
 typedef struct {
-    uint32_t cell, level;
+    uint32_t cell;
+    uint32_t level;      /* the length of the longest chain of instructions behind it */
     uint32_t carry_cell; /* a later phase may take a carry into a cell of its own */
     uint32_t cell_phase; /* one more than the phase in which `cell` holds it, if that is not all */
     uint32_t uses_left;  /* of the cell */
@@ -180,7 +190,7 @@ typedef struct {
     size_t n_free_cells;
     struct {
         hg_node one, minus_one, minus_zero;
-    } units[2];
+    } units[2]; /* for float32 and float64: these turn sums and products into `a * b + c` */
 } hg_assembly;
 
 /* assemble_scalars.c */

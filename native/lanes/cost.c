@@ -7,15 +7,17 @@
 
 static const double PER_RUN = 25, PER_SCALAR = 0.8, PER_SCALAR_CALL = 4, PER_CALL = 5;
 static const double PER_LANE = 0.12, PER_ADJACENT_ITEM = 0.25, PER_STRIDED_ITEM = 0.7;
-enum { TYPICAL_LANES = 128, COLUMNS = HG_SPACE_RANK - 1 };
+enum { TYPICAL_LANES = 128 };
 
 /* The items that a stream has side by side, within the last axes of the space. */
 static int64_t adjacent_items(const hg_formula *f, const hg_term *term)
 {
     int64_t count = 1;
-    for (int axis = COLUMNS; axis >= 0 && !f->is_loop; count *= f->dims[axis--])
+    for (int axis = HG_COLUMNS; axis >= 0 && !f->is_loop; axis--) {
         if (f->streams[term->stream].strides[axis] != count * hg_itemsize(term->dtype))
             break;
+        count *= f->dims[axis];
+    }
     return count;
 }
 
@@ -26,7 +28,7 @@ static double per_point(const hg_formula *f, const hg_term *term)
     const double adjacent = (double)adjacent_items(f, term);
     if (adjacent > 1)
         return PER_ADJACENT_ITEM + PER_CALL / adjacent;
-    return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[COLUMNS]);
+    return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[HG_COLUMNS]);
 }
 
 static double in_short_space(const hg_term *term, double points)

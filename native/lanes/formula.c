@@ -1,3 +1,5 @@
+/* Builds formulas. A new term is first simplified, then folded if its arguments are constants, and
+ * last looked up among the terms that there are. */
 #include "formula.h"
 
 #include <math.h>
@@ -30,6 +32,7 @@ static const struct {
 
 enum { FIRST_TABLE_SIZE = 64, KEY_BYTES = offsetof(hg_term, now) };
 
+/* The entry of an equal term, or the empty one where it belongs. The table is at most half full. */
 static hg_node *entry_for(const hg_formula *f, const hg_term *term)
 {
     uint64_t words[sizeof *term / 8] = {0}, hash = 0;
@@ -73,7 +76,9 @@ hg_node hg_intern(hg_formula *f, const hg_term *term)
     if (f->failed)
         return 0;
     hg_node *entry = entry_for(f, term);
-    return *entry ? *entry : (*entry = append(f, term));
+    if (!*entry)
+        *entry = append(f, term);
+    return *entry;
 }
 
 void hg_add_sink(hg_formula *f, const hg_term *term)
@@ -103,6 +108,7 @@ bool hg_formula_begin(hg_formula *f)
     for (int axis = 0; axis < HG_SPACE_RANK; axis++)
         f->dims[axis] = 1;
     f->failed = !resize_table(f, FIRST_TABLE_SIZE);
+    /* Node 0 and stream 0 stand for none, and can be read like any other. */
     append(f, &(hg_term){.operation = HG_OP_CONSTANT, .dtype = HG_FLOAT64});
     hg_new_stream(f, (hg_stream){0});
     return !f->failed;
@@ -241,13 +247,21 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
     const int32_t dtype = hg_dtype_of(f, x);
     switch (operation) {
     case HG_OP_ADD:
-        return is_absent(f, x) ? y : is_absent(f, y) ? x : 0;
+        if (is_absent(f, x))
+            return y;
+        return is_absent(f, y) ? x : 0;
     case HG_OP_SUBTRACT:
-        return is_absent(f, y) ? x : is_absent(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
+        if (is_absent(f, y))
+            return x;
+        return is_absent(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
     case HG_OP_NEGATIVE:
-        return is_absent(f, x) ? x : f->terms[x].operation == operation ? f->terms[x].args[0] : 0;
+        if (is_absent(f, x))
+            return x;
+        return f->terms[x].operation == HG_OP_NEGATIVE ? f->terms[x].args[0] : 0;
     case HG_OP_MULTIPLY:
-        return hg_is_number(f, x, 1) ? y : hg_is_number(f, y, 1) ? x : 0;
+        if (hg_is_number(f, x, 1))
+            return y;
+        return hg_is_number(f, y, 1) ? x : 0;
     case HG_OP_DIVIDE:
         return hg_is_number(f, y, 1) ? x : 0;
     case HG_OP_CHAIN:
@@ -259,11 +273,13 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
     case HG_OP_CHAIN_BOTH:
         if (hg_is_number(f, x, 0) || hg_is_number(f, y, 0))
             return hg_absent(f, dtype);
-        return is_constant(f, x)   ? hg_compute(f, HG_OP_CHAIN, y, x, 0)
-               : is_constant(f, y) ? hg_compute(f, HG_OP_CHAIN, x, y, 0)
-                                   : 0;
+        if (is_constant(f, x))
+            return hg_compute(f, HG_OP_CHAIN, y, x, 0);
+        return is_constant(f, y) ? hg_compute(f, HG_OP_CHAIN, x, y, 0) : 0;
     case HG_OP_WHERE:
-        return y == z ? y : !is_constant(f, x) ? 0 : f->terms[x].constant.bits[0] ? y : z;
+        if (is_constant(f, x))
+            return f->terms[x].constant.bits[0] ? y : z;
+        return y == z ? y : 0;
     default:
         return 0;
     }
@@ -274,6 +290,7 @@ hg_node hg_compute(hg_formula *f, hg_operation operation, hg_node x, hg_node y, 
     hg_node simpler = f->failed ? 0 : simplified(f, operation, x, y, z);
     if (simpler)
         return simpler;
+    /* So that x + y and y + x are one term. */
     const bool swaps = (operation == HG_OP_ADD || operation == HG_OP_MULTIPLY) && x > y;
     const bool compares = operation == HG_OP_GREATER || operation == HG_OP_EQUAL;
     hg_term term = {.operation = operation, .n_args = arithmetic[operation].n_args,
@@ -286,7 +303,7 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
 {
     const int count = kernel->n_inputs;
     const int32_t dtype = kernel->input_dtypes[count - 1];
-    hg_term term = {kernel, .operation = HG_OP_CALL, .dtype = kernel->output_dtype,
+    hg_term term = {.kernel = kernel, .operation = HG_OP_CALL, .dtype = kernel->output_dtype,
                     .n_args = count};
     memcpy(term.args, args, count * sizeof *args);
     if (kernel == hg_cast_kernel(dtype, dtype))
@@ -307,9 +324,9 @@ hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype)
     const hg_term *given = &f->terms[x];
     if (given->is_exact_cast && hg_dtype_of(f, given->args[0]) == dtype)
         return given->args[0];
-    return folded_or_new(f, &(hg_term){hg_cast_kernel(given->dtype, dtype), .dtype = dtype,
-                                       .operation = HG_OP_CALL, .n_args = 1, .args = {x},
-                                       .is_exact_cast = true});
+    return folded_or_new(f, &(hg_term){.kernel = hg_cast_kernel(given->dtype, dtype),
+                                       .dtype = dtype, .operation = HG_OP_CALL, .n_args = 1,
+                                       .args = {x}, .is_exact_cast = true});
 }
 
 hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, struct hg_axis_of_index axis)

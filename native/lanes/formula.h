@@ -7,6 +7,7 @@
 #include "../kernels/kernels.h"
 
 enum { HG_SPACE_RANK = 4 };
+enum { HG_ROWS = HG_SPACE_RANK - 2, HG_COLUMNS = HG_SPACE_RANK - 1 }; /* the last two axes */
 
 /* The index of a term. Building never fails: without memory it gives node 0, and sets `failed`. */
 typedef uint32_t hg_node;
@@ -50,7 +51,8 @@ typedef struct {
     hg_node args[3];
     uint32_t stream;
     uint8_t operation, dtype, n_args, is_exact_cast;
-    /* Of a load, or 0: what has since been written to its cell, and what the next point finds. */
+    /* The fields above are what makes two terms equal, and have no padding between them.
+     * Of a load, or 0: what has since been written to its cell, and what the next point finds. */
     hg_node now, next;
 } hg_term;
 
@@ -71,21 +73,30 @@ typedef struct {
     int64_t reach;     /* points this far apart in C order may add to the same memory */
     bool failed;
     hg_term *terms;
-    hg_node *sinks, *table;
+    hg_node *sinks;
+    hg_node *table;     /* a hash table of the terms, in which 0 is an empty entry */
     hg_stream *streams; /* stream 0 is none */
     size_t n_terms, n_sinks, n_streams;
     size_t term_room, sink_room, stream_room, table_size;
-    hg_loop loops[2][HG_OP_COUNT];
+    hg_loop loops[2][HG_OP_COUNT]; /* those that have been looked up, for float32 and float64 */
 } hg_formula;
 
 static inline bool hg_is_real(int32_t dtype) { return dtype == HG_FLOAT32 || dtype == HG_FLOAT64; }
 
 static inline int32_t hg_dtype_of(const hg_formula *f, hg_node x) { return f->terms[x].dtype; }
 
+static inline bool hg_is_sink(const hg_term *term) { return term->operation >= HG_OP_STORE; }
+
+static inline int64_t hg_count_points(const int64_t *dims)
+{
+    return dims[0] * dims[1] * dims[2] * dims[3];
+}
+
 /* A zeroed formula may be begun, and so may a used one. */
 bool hg_formula_begin(hg_formula *f);
 void hg_formula_free(hg_formula *f);
 uint32_t hg_new_stream(hg_formula *f, hg_stream stream);
+/* The node of an equal term, or else a new one. */
 hg_node hg_intern(hg_formula *f, const hg_term *term);
 void hg_add_sink(hg_formula *f, const hg_term *term);
 /* The inner loop that computes a term. */
@@ -93,7 +104,7 @@ hg_loop hg_loop_of(hg_formula *f, const hg_term *term);
 
 hg_node hg_constant(hg_formula *f, int32_t dtype, const void *item);
 hg_node hg_number(hg_formula *f, int32_t dtype, double value);
-hg_node hg_absent(hg_formula *f, int32_t dtype);
+hg_node hg_absent(hg_formula *f, int32_t dtype); /* a zero that sums may drop */
 bool hg_is_number(const hg_formula *f, hg_node x, double value);
 hg_node hg_load(hg_formula *f, uint32_t stream, int64_t offset, int32_t dtype);
 /* Makes a carry of each load that has a `next`. Nothing can be loaded afterwards. */

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
-
 /* ---- Memory ---- */
 
 /* The part of a stream that a chunk covers, or a register seen in the same shape. */
@@ -15,17 +13,17 @@ typedef struct {
 
 static inline tile tile_of(const hg_chunk_run *run, const hg_lane_instruction *it)
 {
-    tile t = {run->bases[it->base] + it->offset, it->strides[ROWS],
-              run->step_strides ? run->step_strides[it->base] : it->strides[COLUMNS]};
-    for (int axis = 0; axis < COLUMNS; axis++)
+    tile t = {.data = run->bases[it->base] + it->offset, .down = it->strides[HG_ROWS]};
+    t.across = run->step_strides ? run->step_strides[it->base] : it->strides[HG_COLUMNS];
+    for (int axis = 0; axis < HG_COLUMNS; axis++)
         t.data += run->position[axis] * it->strides[axis];
-    t.data += run->position[COLUMNS] * t.across;
+    t.data += run->position[HG_COLUMNS] * t.across;
     return t;
 }
 
 static inline tile tile_at(const hg_chunk_run *run, int32_t place, intptr_t step)
 {
-    return (tile){run->places[place], run->pitch * step, step};
+    return (tile){.data = run->places[place], .down = run->pitch * step, .across = step};
 }
 
 /* Points the place into the stream if it may and can, and otherwise at its register. */
@@ -33,6 +31,7 @@ static inline bool point(const hg_chunk_run *run, const hg_lane_instruction *it,
 {
     const int32_t place = it->places[it->n_args];
     const intptr_t item = it->steps[it->n_args];
+    /* A load may read what lies between the rows, but a call must not write there. */
     const intptr_t pitch = it->kind == HG_LANE_LOAD ? run->pitch : run->columns;
     const bool points = it->may_point && memory.across == item &&
                         (run->rows == 1 || (memory.down == pitch * item && pitch == run->pitch));
@@ -209,12 +208,13 @@ static void fold_rows(const hg_chunk_run *run, const hg_lane_instruction *it)
         return;
     }
     for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down)
-        hg_fold(&it->as.total.how, to.data, run->position[COLUMNS] == 0, from.data, from.across,
+        hg_fold(&it->as.total.how, to.data, run->position[HG_COLUMNS] == 0, from.data, from.across,
                 run->columns);
 }
 
 /* ---- The chunk ---- */
 
+/* All but the commonest kinds, which hg_run_chunk does without a switch. */
 static bool run_other(const hg_chunk_run *run, const hg_lane_instruction *it)
 {
     char *first = it->places[0] == HG_NO_PLACE ? NULL : run->places[it->places[0]];
@@ -237,9 +237,12 @@ static bool run_other(const hg_chunk_run *run, const hg_lane_instruction *it)
         gather(run, it);
         return true;
     case HG_LANE_RING:
-        (it->dtype == HG_FLOAT64 ? run_ring_of_doubles : run_ring_of_floats)(run, it);
+        if (it->dtype == HG_FLOAT64)
+            run_ring_of_doubles(run, it);
+        else
+            run_ring_of_floats(run, it);
         return true;
-    default:
+    default: /* HG_LANE_STEPS */
         return hg_run_scalars(&it->as.steps, run, run->count);
     }
 }

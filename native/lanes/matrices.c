@@ -1,3 +1,5 @@
+/* Each algorithm here runs once, while a plan is made, on nodes in place of numbers: what it leaves
+ * is straight-line arithmetic. So a choice on values is a WHERE, and an error is a guard. */
 #include "matrices.h"
 
 #include "../small/block.h"
@@ -21,6 +23,7 @@ typedef struct {
 } matrix;
 
 #define AT(m, i, j) ((m).nodes[(i) * (m).down + (j) * (m).across])
+/* These build terms of the expansion `e`. */
 #define SCRATCH(name) const matrix name = {(hg_node[MAX_ORDER * MAX_ORDER]){0}, MAX_ORDER, 1}
 #define ONE(operation, x) hg_compute(e->f, HG_OP_##operation, x, 0, 0)
 #define TWO(operation, x, y) hg_compute(e->f, HG_OP_##operation, x, y, 0)
@@ -108,6 +111,7 @@ static void swap_with_pivot(expansion *e, matrix m, int k, hg_node pivot, int co
     }
 }
 
+/* As a real, since a formula compares only those. */
 static hg_node pivot_of(expansion *e, int pivots, int k)
 {
     return hg_cast_exactly(e->f, e->slots[pivots].nodes[k], e->dtype);
@@ -183,26 +187,38 @@ static void inv_gradient(expansion *e)
 
 /* ---- Systems. The inputs are the right-hand sides, a and, unless triangular, its factors. ---- */
 
+enum { RHS_INPUT, OPERATOR_INPUT, FACTORS_INPUT };
+
+static int solution_slot(bool is_general) { return is_general ? FACTORS_INPUT + 2 : FACTORS_INPUT; }
+
 static void solve_system(expansion *e, bool is_general, int options, matrix x, matrix rhs)
 {
-    const int columns = e->slots[0].columns;
+    const matrix a = slot(e, OPERATOR_INPUT);
+    const int columns = e->slots[RHS_INPUT].columns;
     const bool flips = options & HG_ADJOINT;
     EACH_ENTRY(e->n, columns)
         AT(x, i, j) = AT(rhs, i, j);
     if (is_general)
-        solve_by_lu(e, 2, flips, x, columns);
+        solve_by_lu(e, FACTORS_INPUT, flips, x, columns);
+    else if (flips)
+        substitute(e, transposed(a), options ^ HG_LOWER, x, columns);
     else
-        substitute(e, flips ? transposed(slot(e, 1)) : slot(e, 1),
-                   options ^ (flips ? HG_LOWER : 0), x, columns);
+        substitute(e, a, options, x, columns);
+}
+
+static void solve(expansion *e, bool is_general)
+{
+    solve_system(e, is_general, e->options, slot(e, solution_slot(is_general)), slot(e, RHS_INPUT));
 }
 
 static void pull_back_system(expansion *e, bool is_general)
 {
-    const int solution = is_general ? 4 : 2, columns = e->slots[0].columns;
+    const int solution = solution_slot(is_general), columns = e->slots[RHS_INPUT].columns;
+    const matrix x = slot(e, solution), to_x = slot(e, solution + 1);
+    const matrix wanted_rhs = slot(e, solution + 2), to_a = slot(e, solution + 3);
     /* If it is not wanted, the gradient of the right-hand sides replaces the cotangent. */
-    const matrix to_rhs = slot(e, solution + (e->slots[solution + 2].nodes ? 2 : 1));
-    const matrix to_a = slot(e, solution + 3), x = slot(e, solution);
-    solve_system(e, is_general, e->options ^ HG_ADJOINT, to_rhs, slot(e, solution + 1));
+    const matrix to_rhs = wanted_rhs.nodes ? wanted_rhs : to_x;
+    solve_system(e, is_general, e->options ^ HG_ADJOINT, to_rhs, to_x);
     if (!to_a.nodes)
         return;
     const matrix to_operator = e->options & HG_ADJOINT ? transposed(to_a) : to_a;
@@ -212,17 +228,17 @@ static void pull_back_system(expansion *e, bool is_general)
             AT(to_operator, i, j) =
                 less_product(e, AT(to_operator, i, j), AT(x, j, k), AT(to_rhs, i, k));
     }
+    const bool is_lower = e->options & HG_LOWER, is_unit = e->options & HG_UNIT;
     EACH_ENTRY(e->n, e->n) {
-        const bool is_read =
-            i == j ? !(e->options & HG_UNIT) : (i > j) == !!(e->options & HG_LOWER);
+        const bool is_read = i == j ? !is_unit : (i > j) == is_lower;
         if (!is_general && !is_read)
             AT(to_a, i, j) = NOTHING;
     }
 }
 
-static void general(expansion *e) { solve_system(e, true, e->options, slot(e, 4), slot(e, 0)); }
+static void general(expansion *e) { solve(e, true); }
 static void general_gradient(expansion *e) { pull_back_system(e, true); }
-static void triangular(expansion *e) { solve_system(e, false, e->options, slot(e, 2), slot(e, 0)); }
+static void triangular(expansion *e) { solve(e, false); }
 static void triangular_gradient(expansion *e) { pull_back_system(e, false); }
 
 /* ---- Determinants ---- */
@@ -301,19 +317,24 @@ static void det_gradient(expansion *e)
         AT(to_a, i, j) = times(e, e->slots[TO_DET].nodes[0], AT(to_a, i, j));
 }
 
+/* crossed(b, a), but it negates entries of `a`, as crossed(a, b) does, so that those are shared. */
+static hg_node crossed_back(expansion *e, matrix a, matrix b, int i, int j)
+{
+    const int i1 = (i + 1) % 3, i2 = (i + 2) % 3, j1 = (j + 1) % 3, j2 = (j + 2) % 3;
+    return less_product(e, times(e, AT(a, i2, j2), AT(b, i1, j1)), AT(a, i2, j1), AT(b, i1, j2));
+}
+
+/* The derivative of the cofactors in one direction. */
 static void find_slope(expansion *e, matrix slope, matrix direction)
 {
     const matrix a = slot(e, 0);
-    EACH_ENTRY(e->n, e->n)
-        AT(slope, i, j) =
-            e->n == 3   ? TWO(ADD, crossed(e, a, direction, i, j),
-                              /* the same form with its arguments swapped, and `a` negated */
-                              less_product(e, times(e, AT(a, (i + 2) % 3, (j + 2) % 3),
-                                                    AT(direction, (i + 1) % 3, (j + 1) % 3)),
-                                           AT(a, (i + 2) % 3, (j + 1) % 3),
-                                           AT(direction, (i + 1) % 3, (j + 2) % 3)))
-            : e->n == 2 ? cofactor_of_two(e, direction, i, j)
-                        : NOTHING;
+    EACH_ENTRY(e->n, e->n) {
+        if (e->n == 3)
+            AT(slope, i, j) =
+                TWO(ADD, crossed(e, a, direction, i, j), crossed_back(e, a, direction, i, j));
+        else
+            AT(slope, i, j) = e->n == 2 ? cofactor_of_two(e, direction, i, j) : NOTHING;
+    }
 }
 
 static void cofactors_gradient(expansion *e)
@@ -322,7 +343,11 @@ static void cofactors_gradient(expansion *e)
     find_slope(e, slot(e, TO_A), slot(e, TO_COFACTORS));
 }
 
-static void cofactor_slope(expansion *e) { find_slope(e, slot(e, 2), slot(e, 1)); }
+static void cofactor_slope(expansion *e)
+{
+    enum { A, DIRECTION, SLOPE };
+    find_slope(e, slot(e, SLOPE), slot(e, DIRECTION));
+}
 
 /* ---- Cholesky factors ---- */
 
@@ -330,15 +355,17 @@ static void cholesky(expansion *e)
 {
     const matrix a = slot(e, 0), factor = slot(e, 1);
     EACH_ENTRY(e->n, e->n) {
-        hg_node rest = j > i ? NUMBER(0) : AT(a, i, j);
-        for (int k = 0; k < j && j <= i; k++)
+        if (j > i) {
+            AT(factor, i, j) = NUMBER(0);
+            continue;
+        }
+        hg_node rest = AT(a, i, j);
+        for (int k = 0; k < j; k++)
             rest = less_product(e, rest, AT(factor, j, k), AT(factor, i, k));
         if (i == j)
             require_above(e, rest,
                           times(e, ONE(ABSOLUTE, AT(a, i, i)), NUMBER(32 * e->n * epsilon(e))));
-        AT(factor, i, j) = j > i    ? rest
-                           : i == j ? ONE(SQRT, rest)
-                                    : over(e, rest, AT(factor, j, j));
+        AT(factor, i, j) = i == j ? ONE(SQRT, rest) : over(e, rest, AT(factor, j, j));
     }
 }
 
@@ -390,6 +417,7 @@ typedef struct {
     int max_order;
 } recipe;
 
+/* For each op, that of its forward and that of its gradient. */
 static const recipe recipes[HG_SMALL_OP_COUNT][2] = {
     [HG_SMALL_LU] = {{lu_factor, MAX_ORDER}},
     [HG_SMALL_INV] = {{inv, MAX_ORDER}, {inv_gradient, MAX_ORDER}},
@@ -409,6 +437,9 @@ bool hg_has_matrix_formula(const int64_t *params, size_t n_params)
            recipes[call.op][call.is_gradient].expand;
 }
 
+enum { ALL_PRESENT = -1 };
+
+/* Takes the next of the given grids for each slot whose bit is set. */
 static void place(hg_grid *slots, int count, const hg_grid **given, int64_t present)
 {
     for (int i = 0; i < count; i++)
@@ -433,13 +464,14 @@ bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_grid *in
     hg_describe_small_call(params, &call);
     const recipe *chosen = &recipes[call.op][call.is_gradient];
     const hg_grid *a = &inputs[call.matrix], *next_input = inputs, *next_output = outputs;
-    expansion e = {f, hg_dtype_of(f, inputs[0].nodes[0]), a->rows, call.options, {{0}}};
+    expansion e = {
+        .f = f, .dtype = hg_dtype_of(f, inputs[0].nodes[0]), .n = a->rows, .options = call.options};
     if (!hg_is_real(e.dtype) || a->rows != a->columns || a->rows > chosen->max_order ||
         call.wanted >> call.n_differentiable)
         return false;
     hg_grid *results = e.slots + call.n_inputs, *cotangents = results + call.n_outputs;
-    place(e.slots, call.n_inputs, &next_input, -1);
-    place(results, call.n_outputs, call.is_gradient ? &next_input : &next_output, -1);
+    place(e.slots, call.n_inputs, &next_input, ALL_PRESENT);
+    place(results, call.n_outputs, call.is_gradient ? &next_input : &next_output, ALL_PRESENT);
     if (call.is_gradient) {
         place(cotangents, call.n_outputs, &next_input, call.given);
         place(cotangents + call.n_outputs, call.n_differentiable, &next_output, call.wanted);

@@ -1,3 +1,5 @@
+/* A complex node is a call that pairs two real nodes. Taking a part of it gives that node back, so
+ * arithmetic goes from parts to parts, and the pairings in between are never scheduled. */
 #include "pairs.h"
 
 #include <string.h>
@@ -9,10 +11,10 @@ __attribute__((constructor)) static void make_kernels(void)
 {
     for (int i = 0; i < 2; i++) {
         const int32_t whole = HG_COMPLEX64 + i, part = hg_part_dtype(whole);
-        pairings[i] = (hg_kernel){(hg_loop)hg_own_loop("complex", part), NULL, 2, {part, part},
-                                  .output_dtype = whole};
-        imaginary_parts[i] = (hg_kernel){(hg_loop)hg_own_loop("imag", whole), NULL, 1, {whole},
-                                         .output_dtype = part};
+        pairings[i] = (hg_kernel){.loop = (hg_loop)hg_own_loop("complex", part), .n_inputs = 2,
+                                  .input_dtypes = {part, part}, .output_dtype = whole};
+        imaginary_parts[i] = (hg_kernel){.loop = (hg_loop)hg_own_loop("imag", whole), .n_inputs = 1,
+                                         .input_dtypes = {whole}, .output_dtype = part};
     }
 }
 
@@ -20,8 +22,9 @@ __attribute__((constructor)) static void make_kernels(void)
 hg_node hg_pair(hg_formula *f, hg_node real, hg_node imaginary)
 {
     const hg_kernel *kernel = &pairings[hg_dtype_of(f, real) == HG_FLOAT64];
-    return hg_intern(f, &(hg_term){kernel, .operation = HG_OP_CALL, .dtype = kernel->output_dtype,
-                                   .n_args = 2, .args = {real, imaginary}});
+    return hg_intern(f, &(hg_term){.kernel = kernel, .operation = HG_OP_CALL,
+                                   .dtype = kernel->output_dtype, .n_args = 2,
+                                   .args = {real, imaginary}});
 }
 
 hg_node hg_part(hg_formula *f, hg_node z, bool is_imaginary)
@@ -30,9 +33,8 @@ hg_node hg_part(hg_formula *f, hg_node z, bool is_imaginary)
     const int i = dtype == HG_COMPLEX128;
     if (f->terms[z].kernel == &pairings[i])
         return f->terms[z].args[is_imaginary];
-    return hg_call(f, NULL,
-                   is_imaginary ? &imaginary_parts[i] : hg_cast_kernel(dtype, hg_part_dtype(dtype)),
-                   &z);
+    const hg_kernel *real_part = hg_cast_kernel(dtype, hg_part_dtype(dtype));
+    return hg_call(f, NULL, is_imaginary ? &imaginary_parts[i] : real_part, &z);
 }
 
 static hg_node negated(hg_formula *f, hg_node x) { return hg_compute(f, HG_OP_NEGATIVE, x, 0, 0); }

@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { ROWS = HG_SPACE_RANK - 2, COLUMNS = HG_SPACE_RANK - 1 };
 /* A task's totals are running ones, so it has few chunks. Short rows are taken several at once. */
 enum {
     WORK_PER_TASK = 1 << 15,
@@ -16,7 +15,8 @@ enum {
 typedef struct {
     hg_chunk_run start; /* whose cells have what is the same at every point */
     int64_t dims[HG_SPACE_RANK], extents[HG_SPACE_RANK]; /* of the space, and of a chunk */
-    int64_t counts[HG_SPACE_RANK], n_chunks, chunks_per_task, n_tasks;
+    int64_t counts[HG_SPACE_RANK];                       /* of the chunks along each axis */
+    int64_t n_chunks, chunks_per_task, n_tasks;
     /* Neighbouring tasks that add to the same memory run in two rounds, the even and the odd. */
     int64_t n_rounds, round;
     bool is_brief;
@@ -32,13 +32,16 @@ static void cut_into_chunks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
     const int64_t lanes = machine->lanes;
-    const int64_t length = whole->start.pitch =
-        machine->pitch ? machine->pitch : whole->dims[COLUMNS];
+    const int64_t pitch = machine->pitch ? machine->pitch : whole->dims[HG_COLUMNS];
+    const bool spans_rows = (pitch < SHORT_ROW || machine->pitch) && pitch < lanes;
+    whole->start.pitch = pitch;
     whole->n_chunks = 1;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
-        const bool spans_rows =
-            axis == ROWS && (length < SHORT_ROW || machine->pitch) && length < lanes;
-        const int64_t extent = axis == COLUMNS ? lanes : spans_rows ? lanes / length : 1;
+        int64_t extent = 1;
+        if (axis == HG_COLUMNS)
+            extent = lanes;
+        else if (axis == HG_ROWS && spans_rows)
+            extent = lanes / pitch;
         whole->extents[axis] = extent;
         whole->counts[axis] = whole->dims[axis] <= extent ? 1 : parts_of(whole->dims[axis], extent);
         whole->n_chunks *= whole->counts[axis];
@@ -49,7 +52,7 @@ static void cut_into_chunks(job *whole)
 static int64_t cut_into_tasks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
-    const int64_t *dims = whole->dims, points = dims[0] * dims[1] * dims[2] * dims[3];
+    const int64_t points = hg_count_points(whole->dims);
     const int64_t work = points * (int64_t)machine->n_instructions;
     const int64_t wanted =
         work < WORK_TO_WAKE ? work / WORK_PER_TASK + 1 : 4 * work / WORK_TO_WAKE + 4;
@@ -58,7 +61,7 @@ static int64_t cut_into_tasks(job *whole)
     const int64_t spanning_reach = 2 * parts_of(machine->reach, points / whole->n_chunks);
     size = size > spanning_reach ? size : spanning_reach;
     if (machine->reduces_rows) /* so that one task has all of a row */
-        size = parts_of(size, whole->counts[COLUMNS]) * whole->counts[COLUMNS];
+        size = parts_of(size, whole->counts[HG_COLUMNS]) * whole->counts[HG_COLUMNS];
     whole->chunks_per_task = size;
     whole->n_rounds = machine->reach > 0 ? 2 : 1;
     whole->is_brief = work < WORK_TO_WAKE;
@@ -76,16 +79,20 @@ static void open_places(hg_chunk_run *run, char *workspace)
 
 static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64_t count)
 {
-    for (int axis = COLUMNS; axis >= 0; first = first ? first / whole->counts[axis] : 0, axis--)
-        run->position[axis] = first ? first % whole->counts[axis] * whole->extents[axis] : 0;
+    /* Most runs start at 0, which saves the divisions. */
+    memset(run->position, 0, sizeof run->position);
+    for (int axis = HG_COLUMNS; first > 0; axis--) {
+        run->position[axis] = first % whole->counts[axis] * whole->extents[axis];
+        first /= whole->counts[axis];
+    }
     for (run->is_first = true; count-- > 0; run->is_first = false) {
-        run->rows = lesser(whole->extents[ROWS], whole->dims[ROWS] - run->position[ROWS]);
+        run->rows = lesser(whole->extents[HG_ROWS], whole->dims[HG_ROWS] - run->position[HG_ROWS]);
         run->columns =
-            lesser(whole->extents[COLUMNS], whole->dims[COLUMNS] - run->position[COLUMNS]);
+            lesser(whole->extents[HG_COLUMNS], whole->dims[HG_COLUMNS] - run->position[HG_COLUMNS]);
         run->count = (run->rows - 1) * run->pitch + run->columns;
         if (!hg_run_chunk(run))
             return false;
-        for (int axis = COLUMNS; axis >= 0; axis--) {
+        for (int axis = HG_COLUMNS; axis >= 0; axis--) {
             if ((run->position[axis] += whole->extents[axis]) < whole->dims[axis])
                 break;
             run->position[axis] = 0;
@@ -104,7 +111,9 @@ static void run_task(void *context, int64_t index)
     job *whole = context;
     const int64_t task = index * whole->n_rounds + whole->round;
     const hg_machine *machine = whole->start.machine;
-    char *workspace = whole->outcome == HG_RAN ? hg_scratch_new(machine->workspace_bytes) : NULL;
+    if (whole->outcome != HG_RAN)
+        return;
+    char *workspace = hg_scratch_new(machine->workspace_bytes);
     if (!workspace) {
         atomic_compare_exchange_strong(&whole->outcome, &(hg_outcome){HG_RAN},
                                        HG_RAN_OUT_OF_MEMORY);
@@ -131,9 +140,13 @@ static hg_outcome run_tasks(job *whole)
         hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
     if (!row)
         return HG_RAN_OUT_OF_MEMORY;
-    for (whole->round = 0; whole->round < whole->n_rounds; whole->round++)
-        (whole->is_brief ? hg_parallel_briefly : hg_parallel)(
-            parts_of(whole->n_tasks - whole->round, whole->n_rounds), run_task, whole);
+    for (whole->round = 0; whole->round < whole->n_rounds; whole->round++) {
+        const int64_t n_tasks = parts_of(whole->n_tasks - whole->round, whole->n_rounds);
+        if (whole->is_brief)
+            hg_parallel_briefly(n_tasks, run_task, whole);
+        else
+            hg_parallel(n_tasks, run_task, whole);
+    }
     EACH_REDUCTION(machine, it) {
         if (whole->outcome == HG_RAN)
             hg_fold(&it->as.total.how, whole->start.cells + it->as.total.cell, true, row,
@@ -161,7 +174,7 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
                                 const int64_t *strides, int64_t n_steps, char *workspace)
 {
     job whole;
-    whole.start = (hg_chunk_run){machine, bases, strides, .cells = NULL};
+    whole.start = (hg_chunk_run){.machine = machine, .bases = bases, .step_strides = strides};
     open_places(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
     if (!hg_run_scalars(&machine->first, &whole.start, 1))
         return HG_DECLINED;
@@ -169,7 +182,7 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
         return HG_RAN;
     memcpy(whole.dims, machine->dims, sizeof whole.dims);
     if (strides) {
-        whole.dims[COLUMNS] = n_steps;
+        whole.dims[HG_COLUMNS] = n_steps;
         hg_run_scalars(&machine->load_carries, &whole.start, 1);
     }
     cut_into_chunks(&whole);

@@ -1,4 +1,4 @@
-/* Runs scalar instructions. */
+/* Runs scalar instructions: what is the same at every point, and a loop's recurrences. */
 #include "code.h"
 
 #include <math.h>
@@ -37,6 +37,7 @@ static inline void copy_item(char *to, const char *from, int item)
         memcpy(to, from, item);
 }
 
+/* A run's instructions share one call of their loop, on operands that are laid side by side. */
 static void call(const hg_scalar_run *run, const hg_scalar_instruction *it, char *cells)
 {
     _Alignas(64) char staged[HG_MAX_OPERANDS][BATCH * HG_MAX_ITEMSIZE];
@@ -48,8 +49,10 @@ static void call(const hg_scalar_run *run, const hg_scalar_instruction *it, char
         count = left < BATCH ? left : BATCH;
         for (intptr_t k = 0; count > 1 && k < count; k++) {
             const uint32_t operands[] = {it[k].a, it[k].b, it[k].c};
-            for (int i = 0; i < n_args; i++)
-                copy_item((args[i] = staged[i]) + k * items[i], cells + operands[i], items[i]);
+            for (int i = 0; i < n_args; i++) {
+                args[i] = staged[i];
+                copy_item(staged[i] + k * items[i], cells + operands[i], items[i]);
+            }
         }
         args[n_args] = staged[n_args];
         run->call.loop(args, &count, steps, run->call.data);
@@ -72,6 +75,12 @@ static void call(const hg_scalar_run *run, const hg_scalar_instruction *it, char
         typedef uint8_t Bytes __attribute__((vector_size(16)));                                   \
         ((Pair)((Bytes)((Pair){a} != 0) & (Bytes)(Pair){value}))[0];                              \
     })
+
+/* Without a branch, which pivots would mispredict. */
+static inline uint32_t either(bool condition, uint32_t yes, uint32_t no)
+{
+    return no ^ ((yes ^ no) & -(uint32_t)condition);
+}
 
 static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *state, intptr_t step)
 {
@@ -106,8 +115,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
             FOR_REALS(CELL(uint8_t, cell) = CELL(Real, a) == CELL(Real, b))
             break;
         case HG_DO_WHERE:
-            FOR_REALS(CELL(Real, cell) =
-                          *(Real *)(cells + (it->c ^ ((it->b ^ it->c) & -!!CELL(uint8_t, a)))))
+            FOR_REALS(CELL(Real, cell) = *(Real *)(cells + either(CELL(uint8_t, a), it->b, it->c)))
             break;
         case HG_DO_GUARD:
             FOR_REALS(holds &= CELL(Real, a) > 0)
@@ -144,7 +152,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
             copy_item(cells + it->cell, bases[it->a] + it->offset + shift, (int)run->item);
             break;
         }
-        default:
+        default: /* HG_DO_STORE */
             COPY_EACH(bases[it->a] + it->offset, cells + it->cell);
             break;
         }

@@ -1,9 +1,9 @@
+/* Orders the terms that the sinks need, finds the recurrences among them, and gives each term the
+ * earliest phase that suits it. */
 #include "schedule.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { COLUMNS = HG_SPACE_RANK - 1 };
 
 /* ---- The space ---- */
 
@@ -18,7 +18,7 @@ static bool continues(const hg_formula *f, int outer, int inner)
 /* Joins the neighbouring axes that every stream steps through evenly. */
 static void merge_axes(hg_formula *f)
 {
-    for (int inner = COLUMNS; inner > 0 && f->dims[inner - 1] > 1;) {
+    for (int inner = HG_COLUMNS; inner > 0 && f->dims[inner - 1] > 1;) {
         if (!continues(f, inner - 1, inner)) {
             inner--;
             continue;
@@ -32,25 +32,32 @@ static void merge_axes(hg_formula *f)
     }
 }
 
+/* The points of a short space, padded to whole vectors; or 1 if the space is not short. */
 static int64_t width_for(const hg_formula *f)
 {
-    const int64_t points = f->dims[COLUMNS];
+    const int64_t points = f->dims[HG_COLUMNS];
     int64_t per_vector = HG_VECTOR_BYTES / sizeof(double);
-    if (points == 1 || points > HG_LONGEST_SHORT_SPACE || f->dims[COLUMNS - 1] > 1)
+    if (points == 1 || points > HG_LONGEST_SHORT_SPACE || f->dims[HG_ROWS] > 1)
         return 1;
     for (const hg_term *term = f->terms; term < f->terms + f->n_terms; term++) {
         if (term->operation == HG_OP_SHIFT)
             return 1;
-        per_vector = term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT
-                         ? (int64_t)(HG_VECTOR_BYTES / sizeof(float))
-                         : per_vector;
+        if (term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT)
+            per_vector = HG_VECTOR_BYTES / sizeof(float);
     }
     return (points + per_vector - 1) / per_vector * per_vector;
 }
 
 /* ---- Carries that need not be carried ---- */
 
-static bool is_sink(const hg_term *term) { return term->operation >= HG_OP_STORE; }
+static void note_uses_by(const hg_formula *f, hg_node user, uint32_t *uses, hg_node *users)
+{
+    const hg_term *term = &f->terms[user];
+    for (int i = 0; i < term->n_args; i++) {
+        uses[term->args[i]]++;
+        users[term->args[i]] = user;
+    }
+}
 
 /* Counts the uses of each term, and notes one of its users. Arguments are older than their terms,
  * but for a carry's. */
@@ -58,20 +65,16 @@ static void find_users(const hg_formula *f, uint32_t *uses, hg_node *users)
 {
     for (size_t i = 0; i < f->n_sinks; i++)
         uses[f->sinks[i]]++;
-    for (int pass = 0; pass < 2; pass++) {
-        for (hg_node node = (hg_node)f->n_terms; --node > 0;) {
-            const hg_term *term = &f->terms[node];
-            const bool is_carry = term->operation == HG_OP_CARRY;
-            if (pass == 0 ? !is_carry : is_carry || !uses[node])
-                continue;
-            for (int i = 0; i < term->n_args; i++) {
-                uses[term->args[i]]++;
-                users[term->args[i]] = node;
-            }
-        }
-    }
+    const hg_node newest = (hg_node)f->n_terms - 1;
+    for (hg_node node = newest; node > 0; node--)
+        if (f->terms[node].operation == HG_OP_CARRY)
+            note_uses_by(f, node, uses, users);
+    for (hg_node node = newest; node > 0; node--)
+        if (f->terms[node].operation != HG_OP_CARRY && uses[node])
+            note_uses_by(f, node, uses, users);
 }
 
+/* Whether the carry only ever has terms added to it, and nothing reads it on the way. */
 static bool is_running_sum(const hg_formula *f, hg_node carry, const uint32_t *uses,
                            const hg_node *users)
 {
@@ -86,6 +89,7 @@ static bool is_running_sum(const hg_formula *f, hg_node carry, const uint32_t *u
     return false;
 }
 
+/* A carry that never changes becomes a load. A running sum becomes a reduction of its terms. */
 static bool simplify_carries(hg_formula *f, hg_chunk **scratch)
 {
     const size_t count = f->n_terms;
@@ -105,7 +109,7 @@ static bool simplify_carries(hg_formula *f, hg_chunk **scratch)
             f->terms[node] = (hg_term){.operation = HG_OP_CONSTANT, .dtype = carry.dtype};
             hg_add_sink(f, &(hg_term){.operation = HG_OP_REDUCE, .dtype = carry.dtype, .n_args = 1,
                                       .args = {carry.args[0]}, .stream = carry.stream,
-                                      .cell = {carry.cell.offset, .adds = true}});
+                                      .cell = {.offset = carry.cell.offset, .adds = true}});
         }
     }
     return !f->failed;
@@ -127,7 +131,7 @@ typedef struct {
     hg_schedule *schedule;
     visit *visits;
     uint32_t n_visited;
-    hg_node top;
+    hg_node top; /* of the stack */
 } search;
 
 static int by_number(const void *a, const void *b)
@@ -151,24 +155,29 @@ static bool is_ring(const search *s, const hg_node *nodes, size_t count)
     return count > 1;
 }
 
+/* Times one term, or all those of one recurrence, whose oldest is then a carry. */
 static void place(search *s, hg_node *nodes, size_t count)
 {
     qsort(nodes, count, sizeof *nodes, by_number);
     const hg_term *first = &s->f->terms[nodes[0]];
     const bool recurs = first->operation == HG_OP_CARRY;
     const hg_node ring = recurs && is_ring(s, nodes, count) ? nodes[0] : 0;
-    uint32_t phase =
+    const bool needs_the_space =
         recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
+    uint32_t phase = needs_the_space ? 1 : 0;
     for (size_t k = 0; k < count; k++) {
         const hg_term *term = &s->f->terms[nodes[k]];
         for (int i = 0; i < term->n_args; i++)
             if (s->schedule->timings[term->args[i]].phase > phase)
                 phase = s->schedule->timings[term->args[i]].phase;
     }
-    phase += phase > 0 && hg_is_on_lanes(phase) == (recurs && !ring);
-    phase = s->schedule->width > 1 ? 0 : phase;
+    const bool suits_lanes = !recurs || ring;
+    if (phase > 0 && hg_is_on_lanes(phase) != suits_lanes)
+        phase++;
+    if (s->schedule->width > 1)
+        phase = 0;
     for (size_t k = 0; k < count; k++) {
-        s->schedule->timings[nodes[k]] = (hg_timing){phase, ring, 0, 0};
+        s->schedule->timings[nodes[k]] = (hg_timing){.phase = phase, .ring = ring};
         s->visits[nodes[k]].is_placed = true;
     }
 }
@@ -176,7 +185,8 @@ static void place(search *s, hg_node *nodes, size_t count)
 static void enter(search *s, hg_node node, hg_node parent)
 {
     s->n_visited++;
-    s->visits[node] = (visit){s->n_visited, s->n_visited, parent, s->top, 0, false};
+    s->visits[node] =
+        (visit){.number = s->n_visited, .lowest = s->n_visited, .parent = parent, .below = s->top};
     s->top = node;
 }
 
@@ -196,7 +206,8 @@ static void search_from(search *s, hg_node node)
 {
     if (s->visits[node].number)
         return;
-    for (enter(s, node, 0); node;) {
+    enter(s, node, 0);
+    while (node) {
         visit *own = &s->visits[node];
         const hg_term *term = &s->f->terms[node];
         if (own->next_arg == term->n_args) {
@@ -235,13 +246,15 @@ static void search_all(search *s)
 
 static bool sort_by_phase(hg_schedule *schedule, hg_chunk **scratch)
 {
-    size_t *starts = hg_chunk_allocate(scratch, schedule->count + 4, sizeof *starts);
+    /* A counting sort. The first term is in phase 2 at most, and each other one adds at most 1. */
+    const size_t n_starts = schedule->count + 4;
+    size_t *starts = hg_chunk_allocate(scratch, n_starts, sizeof *starts);
     hg_node *sorted = hg_chunk_allocate(scratch, schedule->count, sizeof *sorted);
     if (!starts || !sorted)
         return false;
     for (size_t k = 0; k < schedule->count; k++)
         starts[schedule->timings[schedule->order[k]].phase + 1]++;
-    for (size_t phase = 1; phase < schedule->count + 4; phase++)
+    for (size_t phase = 1; phase < n_starts; phase++)
         starts[phase] += starts[phase - 1];
     for (size_t k = 0; k < schedule->count; k++)
         sorted[starts[schedule->timings[schedule->order[k]].phase]++] = schedule->order[k];
@@ -271,7 +284,7 @@ static void join_products_to_sums(hg_formula *f, hg_schedule *schedule)
     for (size_t k = 0; k < schedule->count; k++) {
         hg_term *sum = &f->terms[schedule->order[k]];
         const hg_timing *own = &schedule->timings[schedule->order[k]];
-        for (int i = 2; i-- > 0 && sum->operation == HG_OP_ADD && !own->ring;) {
+        for (int i = 1; i >= 0 && sum->operation == HG_OP_ADD && !own->ring; i--) {
             const hg_term *product = &f->terms[sum->args[i]];
             hg_timing *other = &schedule->timings[sum->args[i]];
             if ((product->operation != HG_OP_MULTIPLY && product->operation != HG_OP_CHAIN) ||
@@ -286,12 +299,16 @@ static void join_products_to_sums(hg_formula *f, hg_schedule *schedule)
                              .args = {product->args[0], product->args[1], sum->args[1 - i]}};
         }
     }
+}
+
+static void drop_unused(const hg_formula *f, hg_schedule *schedule)
+{
     size_t kept = 0;
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_node node = schedule->order[k];
         const hg_term *term = &f->terms[node];
         if (schedule->timings[node].inner_uses || schedule->timings[node].outer_uses ||
-            is_sink(term) || term->operation == HG_OP_CARRY || term->operation == HG_OP_SHIFT)
+            hg_is_sink(term) || term->operation == HG_OP_CARRY || term->operation == HG_OP_SHIFT)
             schedule->order[kept++] = node;
     }
     schedule->count = kept;
@@ -302,14 +319,16 @@ bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedul
     if (f->failed || (f->is_loop && !simplify_carries(f, scratch)))
         return false;
     merge_axes(f);
-    search s = {f, schedule, hg_chunk_allocate(scratch, f->n_terms, sizeof(visit)), 0, 0};
-    *schedule =
-        (hg_schedule){hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
-                      hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)), 0, width_for(f)};
+    search s = {.f = f, .schedule = schedule};
+    s.visits = hg_chunk_allocate(scratch, f->n_terms, sizeof(visit));
+    *schedule = (hg_schedule){.timings = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
+                              .order = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)),
+                              .width = width_for(f)};
     if (!s.visits || !schedule->timings || !schedule->order)
         return false;
     search_all(&s);
     count_uses(f, schedule);
     join_products_to_sums(f, schedule);
+    drop_unused(f, schedule);
     return sort_by_phase(schedule, scratch);
 }

@@ -41,7 +41,7 @@ INLINE void compute(const hg_scalar_run *run, const hg_scalar_instruction *it, c
         FOR_REALS(WHERE(a != 0, product) + c);
     case HG_DO_CHAIN_BOTH:
         FOR_REALS(WHERE((a != 0) & (b != 0), product));
-    default:
+    default: /* HG_DO_DIVIDE */
         FOR_REALS(a / b);
     }
 }
@@ -81,7 +81,7 @@ INLINE void move(const hg_scalar_run *run, char *restrict cell, char *restrict m
 INLINE bool run_at_width(const hg_machine *machine, char *const *bases, char *cells,
                          const intptr_t width)
 {
-    const intptr_t count = machine->dims[HG_SPACE_RANK - 1];
+    const intptr_t count = machine->dims[HG_COLUMNS];
     const hg_scalar_run *run = machine->first.runs, *const last = run + machine->first.n_runs;
     for (const hg_scalar_instruction *it = machine->first.instructions; run < last; run++) {
         const hg_scalar_instruction *const end = it + run->count;

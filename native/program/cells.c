@@ -8,7 +8,7 @@ hg_usage *hg_usage_of(hg_unroller *u, const hg_storage *storage)
 {
     hg_usage *usage = &u->usages[storage->number];
     if (usage->epoch != u->epoch)
-        *usage = (hg_usage){.epoch = u->epoch};
+        *usage = (hg_usage){.epoch = u->epoch, .reads_left = usage->reads_left};
     return usage;
 }
 
@@ -18,10 +18,11 @@ static bool pack_long_axes(const hg_unroller *u, const hg_extent *extent, const 
 {
     int next = HG_SPACE_RANK;
     for (int axis = extent->ndim - 1; axis >= 0; axis--) {
-        if (hg_is_long(u, extent, axis) && next == 0)
+        if (!hg_is_long(u, extent, axis))
+            continue;
+        if (next == 0)
             return false;
-        if (hg_is_long(u, extent, axis))
-            packed[--next] = numbers[axis];
+        packed[--next] = numbers[axis];
     }
     while (next > 0)
         packed[--next] = padding;
@@ -67,9 +68,11 @@ static uint32_t find_stream(hg_unroller *u, hg_storage *storage, const int64_t *
     for (uint32_t s = usage->streams; s; s = f->streams[s].next)
         if (memcmp(f->streams[s].strides, strides, sizeof f->streams[s].strides) == 0)
             return s;
-    hg_stream stream = {storage, .next = usage->streams};
-    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
-        stream.varies |= (stream.strides[axis] = strides[axis]) != 0;
+    hg_stream stream = {.owner = storage, .next = usage->streams};
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
+        stream.strides[axis] = strides[axis];
+        stream.varies |= strides[axis] != 0;
+    }
     if (f->is_loop)
         set_role_in_loop(u, storage, &stream);
     return usage->streams = hg_new_stream(f, stream);
@@ -88,7 +91,8 @@ void hg_find_cells(hg_unroller *u, const hg_extent *extent, const hg_value *valu
     cells->ndim = 0;
     for (int axis = 0; axis < extent->ndim; axis++) {
         if (!hg_is_long(u, extent, axis) && extent->dims[axis] > 1) {
-            cells->count *= cells->dims[cells->ndim] = extent->dims[axis];
+            cells->count *= extent->dims[axis];
+            cells->dims[cells->ndim] = extent->dims[axis];
             cells->strides[cells->ndim++] = strides[axis];
         }
     }
@@ -97,8 +101,10 @@ void hg_find_cells(hg_unroller *u, const hg_extent *extent, const hg_value *valu
 int64_t hg_offset_of(const hg_cells *cells, int64_t index)
 {
     int64_t offset = cells->offset;
-    for (int axis = cells->ndim - 1; axis >= 0; index /= cells->dims[axis--])
+    for (int axis = cells->ndim - 1; axis >= 0; axis--) {
         offset += index % cells->dims[axis] * cells->strides[axis];
+        index /= cells->dims[axis];
+    }
     return offset;
 }
 
@@ -136,7 +142,8 @@ static hg_node read_cell(hg_unroller *u, const hg_cells *cells, int64_t offset, 
     const bool is_own = now || is_own_part(f, cells->stream, offset);
     if (usage->content == HG_IN_CELLS && !now && (usage->is_fresh || !is_own))
         return 0;
-    usage->is_read_across |= !is_own || f->streams[usage->streams].next;
+    const bool has_other_streams = f->streams[usage->streams].next != 0;
+    usage->is_read_across |= !is_own || has_other_streams;
     return now ? now : cell;
 }
 
@@ -150,7 +157,8 @@ static void write_cell(hg_unroller *u, uint32_t stream, int64_t offset, hg_node 
         return;
     }
     const hg_node cell = hg_load(f, stream, offset, dtype);
-    f->terms[cell].now = cell ? value : 0;
+    if (cell)
+        f->terms[cell].now = value;
 }
 
 hg_node *hg_read_cells(hg_unroller *u, const hg_cells *cells)
@@ -161,7 +169,8 @@ hg_node *hg_read_cells(hg_unroller *u, const hg_cells *cells)
     if (!nodes ||
         (is_written && (usage->content != HG_IN_CELLS || cells->stream != usage->written)))
         return NULL;
-    usage->content = is_written ? usage->content : HG_READ;
+    if (!is_written)
+        usage->content = HG_READ;
     for (int64_t k = 0; k < cells->count; k++)
         if (!(nodes[k] = read_cell(u, cells, hg_offset_of(cells, k), cells->dtype)))
             return NULL;

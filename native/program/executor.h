@@ -22,7 +22,10 @@ enum { HG_WORK_BETWEEN_PAUSES = 1 << 24 };
 
 static inline bool hg_should_pause(hg_executor *executor)
 {
-    return ++executor->work > HG_WORK_BETWEEN_PAUSES && !(executor->work = 0);
+    if (++executor->work <= HG_WORK_BETWEEN_PAUSES)
+        return false;
+    executor->work = 0;
+    return true;
 }
 
 /* Where a body's input or output is, and how far on it is at each further step. */

@@ -7,10 +7,10 @@
 
 struct hg_frame {
     const hg_plan *plan;
-    size_t next;
+    size_t next;       /* step */
     hg_loop_run *loop; /* if the next step is a loop that has begun */
     size_t n_lent;     /* the next step's operands, if it is a callback that has been handed out */
-    uint64_t nonce;
+    uint64_t nonce;    /* of that callback, for unwritten.c */
     bool is_timed;
     char **slots;
     int64_t *strides;    /* per slot: how far it moves at each step of a loop's machine */
@@ -71,12 +71,15 @@ hg_frame *hg_frame_open(const hg_plan *plan)
 {
     static _Atomic uint64_t n_frames;
     size_t n_slots = plan->n_slots, n_operands = plan->most_operands;
-    hg_frame *frame =
-        hg_malloc(sizeof *frame + (3 * n_slots + n_operands) * sizeof(int64_t) +
-                  n_operands * sizeof(hg_loan) + plan->n_histories * sizeof(hg_history));
+    /* The arrays follow the frame, in one allocation. */
+    const size_t per_slot = sizeof(char *) + sizeof(hg_buffer *) + sizeof(int64_t);
+    const size_t per_operand = sizeof(hg_tensor *) + sizeof(hg_loan);
+    hg_frame *frame = hg_malloc(sizeof *frame + n_slots * per_slot + n_operands * per_operand +
+                                plan->n_histories * sizeof(hg_history));
     if (!frame)
         return NULL;
-    *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * 7919};
+    enum { NONCE_SPACING = 7919 }; /* a prime, so that two frames seldom count to the same one */
+    *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * NONCE_SPACING};
     frame->is_timed = plan->tallies && hg_mode() & HG_PROFILED;
     frame->slots = memcpy(frame + 1, plan->constant_slots, n_slots * sizeof(char *));
     frame->buffers = memset(frame->slots + n_slots, 0, n_slots * sizeof(hg_buffer *));
@@ -115,8 +118,11 @@ bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given)
     if (t->dtype != value->tensor.dtype || !hg_same_dims(t, &value->tensor))
         return hg_fail(HG_BAD_VALUE, "compile: an input of %s%s does not fit the plan",
                        hg_dtype_name(t->dtype), HG_SHAPE(t));
-    bool usable = hg_is_contiguous(t) && (uintptr_t)t->data % hg_itemsize(t->dtype) == 0;
-    return (usable && (given->buffer || !value->storage->is_shared)) || copy_in(frame, value, t);
+    const bool is_aligned = (uintptr_t)t->data % hg_itemsize(t->dtype) == 0;
+    const bool lacks_buffer = value->storage->is_shared && !given->buffer;
+    if (!hg_is_contiguous(t) || !is_aligned || lacks_buffer)
+        return copy_in(frame, value, t);
+    return true;
 }
 
 hg_loan hg_frame_result(const hg_frame *frame, size_t index)
@@ -185,7 +191,8 @@ static void drop_copies(hg_frame *frame)
 static hg_status ask_host(hg_frame *frame, const hg_plan_step *step, hg_executor *executor)
 {
     const hg_action *action = &step->action;
-    for (frame->nonce++; frame->n_lent < hg_operand_count(step); frame->n_lent++) {
+    frame->nonce++;
+    for (; frame->n_lent < hg_operand_count(step); frame->n_lent++) {
         hg_loan *loan = &frame->loans[frame->n_lent];
         bool is_input = frame->n_lent < action->n_inputs;
         if (!loan->buffer && !lend_copy(loan, is_input))
@@ -194,8 +201,9 @@ static hg_status ask_host(hg_frame *frame, const hg_plan_step *step, hg_executor
             hg_blank_output(action->rule, &loan->tensor, frame->nonce);
     }
     executor->asking = frame;
-    executor->request = (hg_request){action->rule, action->payload, action->task,
-                                     .n_inputs = action->n_inputs, .n_outputs = action->n_outputs};
+    executor->request = (hg_request){.rule = action->rule, .payload = action->payload,
+                                     .task = action->task, .n_inputs = action->n_inputs,
+                                     .n_outputs = action->n_outputs};
     return HG_CALL;
 }
 
@@ -274,10 +282,13 @@ static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_execut
     hg_work work = hg_work_on(action, frame->operands);
     if (has_kernel && hg_do_work(&work))
         return HG_FINISHED;
+    /* A callback's shortcut may decline, but any other kernel has failed. */
+    if (action->kind != HG_CALLBACK && action->kind != HG_LOOP)
+        return HG_FAILED;
     for (size_t i = 0; i < count; i++)
         frame->loans[i] = lendable(frame, step->operands[i]);
-    if (action->kind != HG_LOOP)
-        return action->kind == HG_CALLBACK ? ask_host(frame, step, executor) : HG_FAILED;
+    if (action->kind == HG_CALLBACK)
+        return ask_host(frame, step, executor);
     const hg_loop_form *form = (const hg_loop_form *)action->params;
     hg_history *shared = step->history ? &frame->histories[step->history - 1] : NULL;
     frame->loop = hg_loop_open(form, frame->loans, action->n_inputs, shared);
@@ -304,9 +315,11 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
         if (status != HG_FINISHED)
             return status;
         executor->work += step->work;
-        if (frame->is_timed) /* a group that declined has done none of its ops */
-            hg_tally_time(plan, step, step + step->n_fallbacks == &plan->steps[frame->next],
-                          executor);
+        if (frame->is_timed) {
+            /* A group that declined has done none of its ops, and has not skipped its fallbacks. */
+            const bool declined = step + step->n_fallbacks != &plan->steps[frame->next];
+            hg_tally_time(plan, step, declined ? 0 : 1, executor);
+        }
         if (step->has_own_buffers)
             close_buffers(frame, step);
     }

@@ -6,17 +6,18 @@
 
 #include <string.h>
 
+/* These bound the time that planning takes. Steps that go before a group are grouped in turn, and
+ * that nests no deeper than DEEPEST. */
 enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
-enum { BEYOND_CACHE = 1 << 16 /* bytes */ };
+enum { BEYOND_CACHE = 1 << 16, SPARE_BYTES = 1 << 20 };
 
-typedef enum { MEMBER, BEFORE, AFTER } role;
+typedef enum { MEMBER, BEFORE, AFTER, N_ROLES } role;
 
-/* Who uses a storage, among the members and the steps that go after them. */
+/* Whether steps of each role use a storage. */
 typedef struct {
-    uint32_t epoch;
-    bool is_read[AFTER + 1], is_written[AFTER + 1];
-    uint32_t reads_left; /* by steps that have not been emitted, and by the caller */
+    uint32_t epoch; /* as in hg_usage */
+    bool is_read[N_ROLES], is_written[N_ROLES];
 } claims;
 
 typedef struct {
@@ -25,8 +26,7 @@ typedef struct {
     claims *claims;        /* by the storage's number, and then for the order of the host's calls */
     hg_plan_step *spare;   /* for sorting */
     uint8_t *roles;        /* for each step */
-    hg_plan_step *emitted;
-    size_t n_emitted, room;
+    hg_step_list emitted;
     double cost; /* of all that has been emitted */
 } grouping;
 
@@ -36,7 +36,7 @@ static claims *claims_on(grouping *g, size_t number)
 {
     claims *own = &g->claims[number];
     if (own->epoch != g->unroller.epoch)
-        *own = (claims){g->unroller.epoch, .reads_left = own->reads_left};
+        *own = (claims){.epoch = g->unroller.epoch};
     return own;
 }
 
@@ -71,7 +71,10 @@ static void claim(grouping *g, const hg_plan_step *step, role as)
     bool writes;
     for (size_t i = 0, count = count_claims(step); i < count; i++) {
         claims *own = claim_of(g, step, i, &writes);
-        (writes ? own->is_written : own->is_read)[as] = true;
+        if (writes)
+            own->is_written[as] = true;
+        else
+            own->is_read[as] = true;
     }
 }
 
@@ -89,6 +92,7 @@ double hg_cost_alone(const hg_plan_step *step)
             elements += (double)t->size;
         is_flat = is_flat && hg_flat_step(t, size) >= 0;
     }
+    /* So much for the call, and so much for each element. */
     if (kind == HG_CALLBACK)
         return 150 + 2 * elements;
     return is_flat ? 12 + 0.25 * elements : 50 + 0.5 * elements;
@@ -102,11 +106,11 @@ static int64_t bytes_made(const hg_plan_step *step)
     return bytes;
 }
 
+/* What only the members read need not be stored. */
 static bool is_dropped(hg_unroller *u, const hg_storage *storage)
 {
     const hg_usage *usage = hg_usage_of(u, storage);
-    return usage->content == HG_IN_CELLS &&
-           usage->n_reads == ((grouping *)u)->claims[storage->number].reads_left;
+    return usage->content == HG_IN_CELLS && usage->n_reads == usage->reads_left;
 }
 
 /* A step that no member needs is better left for a later group, where its own users are. */
@@ -122,7 +126,7 @@ static void postpone_unneeded(grouping *g, size_t start, size_t end)
 }
 
 typedef struct {
-    int64_t longest;
+    int64_t longest; /* axis that is unrolled */
     size_t end, n_members; /* it looked at the steps up to `end`, of which the last is a member */
     double saving;
 } trial;
@@ -131,22 +135,24 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
 {
     hg_unroller *u = &g->unroller;
     const hg_plan_step *steps = g->plan->steps;
-    trial found = {longest, start, 0, 0};
+    trial found = {.longest = longest, .end = start};
     if (!hg_unroll_begin(u, &steps[start], longest))
         return found;
     /* What is made before a group for its sake is all alive at once. */
-    int64_t bytes_left = (1 << 20) + 4 * bytes_made(&steps[start]);
+    int64_t bytes_left = SPARE_BYTES + 4 * bytes_made(&steps[start]);
     bool any_waits = false;
-    for (size_t s = start; s < end && s - found.end <= MOST_PASSED_OVER && bytes_left >= 0 &&
-                           u->formula.n_terms < MOST_TERMS; s++) {
+    for (size_t s = start; s < end; s++) {
+        if (s - found.end > MOST_PASSED_OVER || bytes_left < 0 || u->formula.n_terms >= MOST_TERMS)
+            break;
         const bool is_loose = !depends_on(g, &steps[s], MEMBER);
         /* Large work that the group does not feed is better done beside its own users. */
         const bool must_wait = depends_on(g, &steps[s], AFTER) ||
                                (any_waits && is_loose && bytes_made(&steps[s]) >= BEYOND_CACHE);
         if (!must_wait && hg_unroll(u, &steps[s])) {
             g->roles[s] = MEMBER;
-            found = (trial){longest, s + 1, found.n_members + 1,
-                            found.saving + hg_cost_alone(&steps[s])};
+            found.end = s + 1;
+            found.n_members++;
+            found.saving += hg_cost_alone(&steps[s]);
         } else if (s == start) {
             return found;
         } else {
@@ -169,7 +175,9 @@ static int64_t longest_axis_within(const hg_plan_step *step, int64_t longest)
 {
     hg_extent extent;
     int64_t found = 1;
-    for (int axis = 0; hg_extent_of(step, &extent) && axis < extent.ndim - extent.n_core; axis++)
+    if (!hg_extent_of(step, &extent))
+        return found;
+    for (int axis = 0; axis < extent.ndim - extent.n_core; axis++)
         if (extent.dims[axis] > found && extent.dims[axis] <= longest)
             found = extent.dims[axis];
     return found;
@@ -193,18 +201,10 @@ static trial best_group(grouping *g, size_t start, size_t end, int depth)
 
 /* ---- Emitting ---- */
 
-static bool emit(grouping *g, const hg_plan_step *step)
-{
-    if (!hg_make_room(&g->emitted, &g->room, g->n_emitted + 1, sizeof *step))
-        return false;
-    g->emitted[g->n_emitted++] = *step;
-    return true;
-}
-
 static void retire(grouping *g, const hg_plan_step *step)
 {
     for (uint32_t i = 0; i < step->action.n_inputs; i++)
-        g->claims[step->operands[i]->storage->number].reads_left--;
+        hg_usage_of(&g->unroller, step->operands[i]->storage)->reads_left--;
 }
 
 /* Its operands are one value of each storage that it has in memory. If it may decline, its members
@@ -224,9 +224,11 @@ static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *ste
         return false;
     for (size_t s = start; s < chosen.end; s++) {
         const hg_plan_step *member = &g->plan->steps[s];
-        if (g->roles[s] == MEMBER && step->tallies)
+        if (g->roles[s] != MEMBER)
+            continue;
+        if (step->tallies)
             step->tallies[step->n_tallies++] = member->tallies[0];
-        for (size_t i = 0; g->roles[s] == MEMBER && i < hg_operand_count(member); i++) {
+        for (size_t i = 0; i < hg_operand_count(member); i++) {
             hg_storage *storage = member->operands[i]->storage;
             hg_usage *usage = hg_usage_of(u, storage);
             if (usage->is_listed)
@@ -250,7 +252,8 @@ static size_t sort_by_role(grouping *g, size_t start, size_t end)
         for (size_t s = start; s < end; s++)
             if (g->roles[s] == order[i])
                 g->spare[count++] = g->plan->steps[s];
-        n_before = order[i] == BEFORE ? count : n_before;
+        if (order[i] == BEFORE)
+            n_before = count;
     }
     memcpy(g->plan->steps + start, g->spare, count * sizeof *g->spare);
     return n_before;
@@ -269,14 +272,20 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
             chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
         if (g->unroller.formula.failed || (pays && !make_step(g, start, chosen, &group)))
             return false;
-        g->cost -= pays ? chosen.saving : 0;
+        if (pays)
+            g->cost -= chosen.saving;
         const size_t first = start + (chosen.n_members ? sort_by_role(g, start, chosen.end) : 0);
-        if (!group_steps(g, start, first, depth + 1) || (pays && !emit(g, &group)))
+        if (!group_steps(g, start, first, depth + 1))
             return false;
-        for (start = first; start < first + (chosen.n_members ? chosen.n_members : 1); start++) {
+        if (pays && !hg_append_step(&g->emitted, &group))
+            return false;
+        /* The members stay if they run by themselves, or as the group's fallbacks. */
+        const bool keeps_members = !pays || group.n_fallbacks > 0;
+        const size_t n_taken = chosen.n_members ? chosen.n_members : 1;
+        for (start = first; start < first + n_taken; start++) {
             retire(g, &steps[start]);
             g->cost += hg_cost_alone(&steps[start]);
-            if ((!pays || group.n_fallbacks) && !emit(g, &steps[start]))
+            if (keeps_members && !hg_append_step(&g->emitted, &steps[start]))
                 return false;
         }
     }
@@ -293,13 +302,14 @@ static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
     return !is_new_row;
 }
 
+/* Tells each cell of a carry what the next step finds there. */
 static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 {
     hg_formula *f = &u->formula;
     const int32_t whole = old->tensor.dtype;
     const int32_t dtype = hg_is_complex(whole) ? hg_part_dtype(whole) : whole;
     const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
-    const hg_extent extent = {1, {count}, 1};
+    const hg_extent extent = {.ndim = 1, .dims = {count}, .n_core = 1};
     hg_cells before, after;
     hg_find_cells(u, &extent, old, &item, 0, &before);
     hg_find_cells(u, &extent, new, &item, 0, &after);
@@ -313,7 +323,8 @@ static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
         if (next != cell && f->streams[f->terms[next].stream].is_carry)
             next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = dtype,
                                            .n_args = 1, .args = {next}});
-        f->terms[cell].next = cell ? next : 0;
+        if (cell)
+            f->terms[cell].next = next;
     }
     return nodes != NULL;
 }
@@ -350,33 +361,35 @@ static bool open_grouping(grouping *g, hg_chunk **scratch)
         return false;
     for (size_t s = 0; s < plan->n_steps; s++)
         for (uint32_t i = 0; i < plan->steps[s].action.n_inputs; i++)
-            g->claims[plan->steps[s].operands[i]->storage->number].reads_left++;
+            hg_usage_of(&g->unroller, plan->steps[s].operands[i]->storage)->reads_left++;
     for (size_t i = 0; i < plan->n_outputs; i++)
-        g->claims[plan->outputs[i]->storage->number].reads_left++;
+        hg_usage_of(&g->unroller, plan->outputs[i]->storage)->reads_left++;
     return true;
 }
 
+/* Only if it beats running the frame once for each step. False if memory ran out. */
 static bool make_loop_machine(grouping *g)
 {
     hg_plan *plan = g->plan;
-    const double cost = plan->role >= HG_FORWARD_BODY ? unroll_body(&g->unroller, plan) : -1;
-    const double binding = 20 + 3 * (double)(plan->n_inputs + plan->n_outputs);
-    if (g->unroller.formula.failed || cost < 0 || cost > g->cost + binding)
-        return !g->unroller.formula.failed;
-    return (plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory)) != NULL;
+    if (plan->role != HG_FORWARD_BODY && plan->role != HG_BACKWARD_BODY)
+        return true;
+    const double cost = unroll_body(&g->unroller, plan);
+    const double cost_of_binding = 20 + 3 * (double)(plan->n_inputs + plan->n_outputs);
+    if (g->unroller.formula.failed)
+        return false;
+    if (cost < 0 || cost > g->cost + cost_of_binding)
+        return true;
+    plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory);
+    return plan->loop_machine != NULL;
 }
 
 bool hg_plan_groups(hg_plan *plan)
 {
-    grouping g = {{.plan = plan}, .plan = plan};
+    grouping g = {.unroller = {.plan = plan}, .plan = plan};
     hg_chunk *scratch = NULL;
-    bool done = open_grouping(&g, &scratch) && group_steps(&g, 0, plan->n_steps, 0) &&
-                make_loop_machine(&g) &&
-                (plan->steps = hg_chunk_allocate(&plan->memory, g.n_emitted, sizeof *plan->steps));
-    if (done && g.n_emitted > 0)
-        memcpy(plan->steps, g.emitted, g.n_emitted * sizeof *plan->steps);
-    plan->n_steps = g.n_emitted;
-    hg_free(g.emitted);
+    const bool done = open_grouping(&g, &scratch) && group_steps(&g, 0, plan->n_steps, 0) &&
+                      make_loop_machine(&g) && hg_replace_steps(plan, &g.emitted);
+    hg_free(g.emitted.steps);
     hg_formula_free(&g.unroller.formula);
     hg_chunk_free(scratch);
     return done;

@@ -1,3 +1,5 @@
+/* A history is a stack of pages from the pool. The page that was emptied last is kept as a spare,
+ * since checkpoints push and pop around one place. */
 #define _DEFAULT_SOURCE
 #include "history.h"
 
@@ -24,9 +26,10 @@ static bool refuse(const hg_history *history, int64_t count)
 bool hg_history_fits(const hg_history *history, int64_t count)
 {
     double bytes = (double)count * (double)history->record_bytes;
-    return bytes < (double)CHECKED_FROM ||
-           bytes < 0.75 * (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) ||
-           refuse(history, count);
+    if (bytes < (double)CHECKED_FROM)
+        return true;
+    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    return bytes < 0.75 * memory ? true : refuse(history, count);
 }
 
 static hg_page *new_page(const hg_history *history)
@@ -55,7 +58,7 @@ char *hg_history_push(hg_history *history, int64_t *count)
         hg_page *page = history->spare ? history->spare : new_page(history);
         if (!page)
             return NULL;
-        *page = (hg_page){history->top, 0, page->capacity};
+        *page = (hg_page){.below = history->top, .capacity = page->capacity};
         history->top = page;
         history->spare = NULL;
     }

@@ -3,27 +3,10 @@
  * the caller wants them. */
 #include "plan.h"
 
-#include <string.h>
-
 typedef struct {
     hg_plan *plan;
-    hg_plan_step *steps;
-    size_t count, capacity;
+    hg_step_list rewritten;
 } rewriting;
-
-static bool append(rewriting *state, const hg_plan_step *step)
-{
-    if (state->count == state->capacity) {
-        size_t capacity = 2 * state->capacity + state->plan->n_steps + 4;
-        hg_plan_step *grown = hg_realloc(state->steps, capacity * sizeof *grown);
-        if (!grown)
-            return false;
-        state->steps = grown;
-        state->capacity = capacity;
-    }
-    state->steps[state->count++] = *step;
-    return true;
-}
 
 static bool append_copy(rewriting *state, hg_value *from, hg_value *to)
 {
@@ -33,8 +16,9 @@ static bool append_copy(rewriting *state, hg_value *from, hg_value *to)
     operands[0] = from;
     operands[1] = to;
     const hg_kernel *cast = hg_cast_kernel(from->tensor.dtype, from->tensor.dtype);
-    hg_action action = {HG_ELEMENTWISE, .kernel = cast, .n_inputs = 1, .n_outputs = 1};
-    return append(state, &(hg_plan_step){.action = action, .operands = operands});
+    hg_action action = {.kind = HG_ELEMENTWISE, .kernel = cast, .n_inputs = 1, .n_outputs = 1};
+    const hg_plan_step step = {.action = action, .operands = operands};
+    return hg_append_step(&state->rewritten, &step);
 }
 
 static hg_value *copy_of(rewriting *state, hg_value *value)
@@ -80,6 +64,7 @@ static bool may_overwrite(const hg_plan_step *step, int64_t position, uint32_t i
     return to_copy <= base->storage->bytes / 2;
 }
 
+/* False only if memory ran out. */
 static bool try_in_place(rewriting *state, hg_plan_step *step, int64_t position, uint32_t input,
                          uint32_t output)
 {
@@ -111,14 +96,15 @@ static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
         return false;
     memory_of(out)->is_mutated = true;
     for (uint32_t i = 0; i < n_pieces; i++) {
-        hg_plan_step step = {write->action, .is_in_place = true};
+        hg_plan_step step = {.action = write->action, .is_in_place = true};
         step.is_first_write = i == 0 && replaces_all && !write->is_in_place;
         step.action.n_inputs = 2;
         step.action.params += i * 3 * out->tensor.ndim;
         if (!(step.operands = hg_chunk_allocate(&state->plan->memory, 3, sizeof(hg_value *))))
             return false;
-        memcpy(step.operands, (hg_value *[]){out, write->operands[1 + i], out}, 3 * sizeof out);
-        if (!append(state, &step))
+        step.operands[0] = step.operands[2] = out;
+        step.operands[1] = write->operands[1 + i];
+        if (!hg_append_step(&state->rewritten, &step))
             return false;
     }
     return true;
@@ -128,8 +114,11 @@ static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
 {
     for (uint32_t i = 0; i < step->action.n_inputs; i++)
         step->operands[i] = current(step->operands[i]);
-    int64_t first = 0, count = step->action.kind == HG_WRITE || step->action.kind == HG_SCATTER;
-    if (step->action.kind == HG_LOOP) {
+    /* The first `count` outputs may replace the inputs from `first` on. */
+    int64_t first = 0, count = 0;
+    if (step->action.kind == HG_WRITE || step->action.kind == HG_SCATTER) {
+        count = 1;
+    } else if (step->action.kind == HG_LOOP) {
         const hg_loop_form *form = (const hg_loop_form *)step->action.params;
         first = form->n_constants + (form->backward ? form->n_carries + form->n_rows : 0);
         count = form->backward ? form->n_cotangents : form->n_carries;
@@ -137,7 +126,9 @@ static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
     for (int64_t i = 0; i < count; i++)
         if (!try_in_place(state, step, position, (uint32_t)(first + i), (uint32_t)i))
             return false;
-    return step->action.kind == HG_WRITE ? append_by_pieces(state, step) : append(state, step);
+    if (step->action.kind == HG_WRITE)
+        return append_by_pieces(state, step);
+    return hg_append_step(&state->rewritten, step);
 }
 
 /* A body's output is a whole storage of its own, or the carry that it replaces. A result for the
@@ -180,11 +171,7 @@ static bool rewrite(rewriting *state)
 bool hg_plan_in_place(hg_plan *plan)
 {
     rewriting state = {.plan = plan};
-    bool done = rewrite(&state) &&
-                (plan->steps = hg_chunk_allocate(&plan->memory, state.count, sizeof *plan->steps));
-    if (done && state.count > 0)
-        memcpy(plan->steps, state.steps, state.count * sizeof *plan->steps);
-    plan->n_steps = state.count;
-    hg_free(state.steps);
+    const bool done = rewrite(&state) && hg_replace_steps(plan, &state.rewritten);
+    hg_free(state.rewritten.steps);
     return done;
 }

@@ -9,6 +9,8 @@
 #include <string.h>
 
 enum { FEWEST_IN_A_BATCH = 4, MOST_IN_A_BATCH = 4096, MOST_STAGED_BYTES = 1 << 20 };
+/* What a step counts towards a pause. Eight full batches make one. */
+enum { WORK_OF_A_STEP = 8, WORK_OF_A_BATCHED_STEP = HG_WORK_BETWEEN_PAUSES / MOST_IN_A_BATCH / 8 };
 
 /* A value that a body reads at each step: all of an operand, or one row of it. */
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     char *copy; /* scratch, where that is not contiguous */
 } source;
 
+/* A step reads `current` and writes `spare`, and then the two change places. */
 typedef struct {
     char *current;
     char *spare; /* NULL if the body works in place */
@@ -41,10 +44,11 @@ struct hg_loop_run {
     int64_t position; /* the steps that the forward carries have been through */
     int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
     int64_t goal;     /* with checkpoints: where to take the next */
-    hg_history history, *shared;
+    hg_history history;
+    hg_history *shared; /* see hg_loop_open; only loops whose records are not empty have one */
     size_t first_residual; /* the first of the forward body's outputs that goes to the history */
     size_t n_scratch;
-    void **scratch;
+    void **scratch; /* to be freed: at most two for each input */
 };
 
 static int64_t bytes_of(const hg_value *value) { return hg_bytes(&value->tensor); }
@@ -66,8 +70,12 @@ static void copy_to(char *data, const hg_tensor *from)
 
 static hg_tensor row_of(const hg_tensor *t, int64_t index)
 {
-    return (hg_tensor){t->data + index * t->strides[0], t->dims + 1, t->strides + 1,
-                       t->dims[0] ? t->size / t->dims[0] : 0, t->ndim - 1, t->dtype};
+    return (hg_tensor){.data = t->data + index * t->strides[0],
+                       .dims = t->dims + 1,
+                       .strides = t->strides + 1,
+                       .size = t->dims[0] ? t->size / t->dims[0] : 0,
+                       .ndim = t->ndim - 1,
+                       .dtype = t->dtype};
 }
 
 /* ---- Opening and closing ---- */
@@ -131,7 +139,7 @@ static bool open_history(hg_loop_run *loop)
     const hg_loop_form *form = &loop->form;
     int64_t n_records = form->checkpoints ? form->checkpoints + 1 : form->length;
     n_records = n_records > form->length ? form->length : n_records;
-    loop->history = (hg_history){record_bytes(loop), .expected = n_records};
+    loop->history = (hg_history){.record_bytes = record_bytes(loop), .expected = n_records};
     return hg_history_fits(&loop->history, n_records);
 }
 
@@ -147,16 +155,35 @@ static bool open_gradient(hg_loop_run *loop, const hg_loan *initial, const hg_lo
     } else if (form->checkpoints || (form->length >= 0 && loop->history.record_bytes == 0)) {
         loop->end = form->length; /* the forward loop need not run through first */
     }
-    return open_sources(loop, loop->cotangent_rows, cotangents + form->n_cotangents,
-                        loop->n_cotangent_rows, true) &&
-           ((loop->end >= 0 && !form->checkpoints) ||
-            open_body(loop, &loop->forward, initial, NULL)) &&
-           open_body(loop, &loop->backward, cotangents, loop->outputs);
+    const hg_loan *cotangent_rows = cotangents + form->n_cotangents;
+    if (!open_sources(loop, loop->cotangent_rows, cotangent_rows, loop->n_cotangent_rows, true))
+        return false;
+    const bool goes_forward = loop->end < 0 || form->checkpoints;
+    if (goes_forward && !open_body(loop, &loop->forward, initial, NULL))
+        return false;
+    return open_body(loop, &loop->backward, cotangents, loop->outputs);
+}
+
+static size_t first_residual_of(const hg_loop_form *form, bool leaves_history)
+{
+    if (form->backward)
+        return form->forward->n_carries;
+    return leaves_history ? form->original->n_outputs : form->forward->n_outputs;
+}
+
+static int64_t longest_batch_of(const hg_loop_form *form)
+{
+    const bool has_machine =
+        form->forward->loop_machine || (form->backward && form->backward->loop_machine);
+    if (!has_machine || form->checkpoints || form->length < FEWEST_IN_A_BATCH)
+        return 1;
+    return form->length < MOST_IN_A_BATCH ? form->length : MOST_IN_A_BATCH;
 }
 
 hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs,
                           hg_history *shared)
 {
+    /* The sources, the carries and the list of scratch follow the loop, in one allocation. */
     size_t each = sizeof(source) + sizeof(carry) + 2 * sizeof(void *);
     hg_loop_run *loop = hg_malloc(sizeof *loop + n_inputs * each);
     if (!loop)
@@ -170,24 +197,21 @@ hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, siz
     loop->constants = (source *)(loop + 1);
     loop->rows = loop->constants + form->n_constants;
     loop->cotangent_rows = loop->rows + form->n_rows;
-    loop->forward = (body){form->forward, NULL, (carry *)(loop->constants + n_inputs)};
-    loop->backward = (body){form->backward, NULL, loop->forward.carries + form->n_carries};
-    loop->scratch = (void **)(loop->forward.carries + n_inputs);
+    carry *carries = (carry *)(loop->constants + n_inputs);
+    loop->forward = (body){.plan = form->forward, .carries = carries};
+    loop->backward = (body){.plan = form->backward, .carries = carries + form->n_carries};
+    loop->scratch = (void **)(carries + n_inputs);
     loop->end = -1;
     loop->shared = shared;
-    loop->first_residual = form->backward ? form->forward->n_carries
-                           : shared       ? form->original->n_outputs
-                                          : form->forward->n_outputs;
-    const bool has_machine =
-        form->forward->loop_machine || (form->backward && form->backward->loop_machine);
-    loop->longest_batch = !has_machine || form->checkpoints || form->length < FEWEST_IN_A_BATCH ? 1
-                          : form->length < MOST_IN_A_BATCH ? form->length
-                                                           : MOST_IN_A_BATCH;
-    if (open_sources(loop, loop->constants, operands, form->n_constants, false) &&
-        open_sources(loop, loop->rows, rows, form->n_rows, true) &&
-        (form->backward ? open_gradient(loop, initial, cotangents)
-                        : open_history(loop) &&
-                              open_body(loop, &loop->forward, initial, loop->outputs)))
+    loop->first_residual = first_residual_of(form, shared != NULL);
+    loop->longest_batch = longest_batch_of(form);
+    bool done = open_sources(loop, loop->constants, operands, form->n_constants, false) &&
+                open_sources(loop, loop->rows, rows, form->n_rows, true);
+    if (done && form->backward)
+        done = open_gradient(loop, initial, cotangents);
+    else if (done)
+        done = open_history(loop) && open_body(loop, &loop->forward, initial, loop->outputs);
+    if (done)
         return loop;
     hg_loop_close(loop);
     return NULL;
@@ -215,9 +239,11 @@ static int64_t row_index(const hg_loop_run *loop)
 /* How the index of the rows moves within a batch. */
 static int64_t row_direction(const hg_loop_run *loop)
 {
-    return (loop->running == &loop->backward) == !loop->form.reverse ? -1 : 1;
+    const int64_t forward = loop->form.reverse ? -1 : 1;
+    return loop->running == &loop->forward ? forward : -forward;
 }
 
+/* Copies the rows of this batch to the source's scratch; just one, if all are the same. */
 static hg_binding stage_rows(const hg_loop_run *loop, const source *s)
 {
     hg_local_tensor local;
@@ -285,11 +311,15 @@ static bool keeps_records(const hg_loop_run *loop)
     return !loop->form.checkpoints && loop->history.record_bytes > 0;
 }
 
+/* Residuals of no size need an address all the same. */
+static char *empty_record(hg_loop_run *loop) { return (char *)loop; }
+
 static bool begin_forward(hg_loop_run *loop)
 {
     const hg_plan *plan = loop->forward.plan;
     int64_t count = batch_for(loop, &loop->forward, loop->form.length - loop->position);
-    char *record = keeps_records(loop) ? hg_history_push(&loop->history, &count) : (char *)loop;
+    char *record =
+        keeps_records(loop) ? hg_history_push(&loop->history, &count) : empty_record(loop);
     if (!record)
         return false;
     begin_steps(loop, &loop->forward, loop->position, count);
@@ -311,10 +341,12 @@ static void begin_backward(hg_loop_run *loop)
         begin_steps(loop, &loop->backward, loop->end - 1, batch_for(loop, &loop->backward, n_left));
     input = bind_rows(loop, input, loop->cotangent_rows, loop->n_cotangent_rows);
     bind_output_rows(loop);
-    char *record = history->top ? hg_history_top(history) : (char *)loop;
-    for (; input < plan->n_inputs; record += aligned(bytes_of(plan->inputs[input++])))
+    char *record = history->top ? hg_history_top(history) : empty_record(loop);
+    for (; input < plan->n_inputs; input++) {
         hg_frame_bind_input(loop->backward.frame, input,
                             (hg_binding){record, -history->record_bytes}, NULL);
+        record += aligned(bytes_of(plan->inputs[input]));
+    }
 }
 
 static void end_steps(hg_loop_run *loop)
@@ -337,10 +369,11 @@ static hg_status resume_step(hg_loop_run *loop, hg_executor *executor)
         return status;
     for (carry *c = b->carries; c < b->carries + b->plan->n_carries; c++)
         if (c->spare)
-            *c = (carry){c->spare, c->current};
+            *c = (carry){.current = c->spare, .spare = c->current};
     end_steps(loop);
-    loop->n_declined -= loop->n_declined > 0;
-    executor->work += 8;
+    if (loop->n_declined > 0)
+        loop->n_declined--;
+    executor->work += WORK_OF_A_STEP;
     return HG_FINISHED;
 }
 
@@ -355,7 +388,7 @@ static hg_status run_batch(hg_loop_run *loop, hg_executor *executor)
         loop->n_declined = loop->n_running;
         loop->running = NULL;
     }
-    executor->work += loop->n_running * (HG_WORK_BETWEEN_PAUSES / MOST_IN_A_BATCH / 8);
+    executor->work += loop->n_running * WORK_OF_A_BATCHED_STEP;
     return hg_should_pause(executor) ? HG_PAUSED : HG_FINISHED;
 }
 
@@ -366,6 +399,7 @@ static int64_t *step_of_checkpoint(const hg_history *history)
     return (int64_t *)(hg_history_top(history) + history->record_bytes) - 1;
 }
 
+/* To the newest checkpoint, or from it. */
 static void move_carries(hg_loop_run *loop, bool saves)
 {
     char *record = hg_history_top(&loop->history);
@@ -377,6 +411,8 @@ static void move_carries(hg_loop_run *loop, bool saves)
     }
 }
 
+/* Goes forward to the goal, and takes a checkpoint there. If the newest checkpoint is of the last
+ * step left, that is reversed; otherwise it goes on from there to a new goal. */
 static bool begin_with_checkpoints(hg_loop_run *loop)
 {
     hg_history *history = &loop->history;
@@ -433,7 +469,8 @@ hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor)
             return HG_FAILED;
         if (!loop->running)
             break;
-        hg_status status = (loop->n_running > 1 ? run_batch : resume_step)(loop, executor);
+        hg_status status =
+            loop->n_running > 1 ? run_batch(loop, executor) : resume_step(loop, executor);
         if (status == HG_FAILED && loop->form.length > 1)
             name_the_step(loop);
         if (status != HG_FINISHED)

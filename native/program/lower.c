@@ -13,7 +13,7 @@ typedef struct {
     const hg_program *program;
     hg_plan *plan;
     hg_value **values; /* for each variable */
-    known *table;
+    known *table;      /* a hash table that is at most half full */
     size_t table_mask;
 } lowering;
 
@@ -45,14 +45,37 @@ static hg_value *with_storage(hg_plan *plan, hg_value *value)
     hg_storage *storage = value ? hg_chunk_allocate(&plan->memory, 1, sizeof *storage) : NULL;
     if (!storage)
         return NULL;
-    *storage = (hg_storage){plan->storages, .bytes = hg_bytes(&value->tensor), .last_step = -1};
-    return stored_in(value, plan->storages = storage);
+    *storage =
+        (hg_storage){.next = plan->storages, .bytes = hg_bytes(&value->tensor), .last_step = -1};
+    plan->storages = storage;
+    return stored_in(value, storage);
 }
 
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type)
 {
     return with_storage(plan, new_value(plan, type));
 }
+
+bool hg_append_step(hg_step_list *list, const hg_plan_step *step)
+{
+    if (!hg_make_room(&list->steps, &list->room, list->count + 1, sizeof *step))
+        return false;
+    list->steps[list->count++] = *step;
+    return true;
+}
+
+bool hg_replace_steps(hg_plan *plan, const hg_step_list *list)
+{
+    plan->steps = hg_chunk_allocate(&plan->memory, list->count, sizeof *plan->steps);
+    if (!plan->steps)
+        return false;
+    for (size_t s = 0; s < list->count; s++)
+        plan->steps[s] = list->steps[s];
+    plan->n_steps = list->count;
+    return true;
+}
+
+/* ---- What has been lowered already ---- */
 
 static uint64_t mix(uint64_t hash, uint64_t word)
 {
@@ -94,14 +117,16 @@ static hg_value *lower_constant(const lowering *state, const hg_variable *variab
         value->tensor.strides = t->strides;
         value->storage->constant = variable;
     }
-    return number ? (number->value = value) : value;
+    if (number)
+        number->value = value;
+    return value;
 }
 
 static const hg_tensor *output_type(const lowering *state, const hg_instruction *instruction,
                                     uint32_t index)
 {
-    return &state->program->variables[instruction->operands[instruction->action.n_inputs + index]]
-                .tensor;
+    const uint32_t variable = instruction->operands[instruction->action.n_inputs + index];
+    return &state->program->variables[variable].tensor;
 }
 
 static bool computes_the_same(const lowering *state, const hg_instruction *a,
@@ -133,11 +158,14 @@ static known *find_instruction(const lowering *state, const hg_instruction *inst
     return slot;
 }
 
+/* ---- Instructions ---- */
+
+/* False if the action has to be a step. */
 static bool as_view(const hg_action *action, hg_value *base, hg_value *view)
 {
-    if (action->kind == HG_VIEW)
+    if (action->kind == HG_VIEW) {
         hg_apply_map(&base->tensor, action->params, &view->tensor);
-    else if (action->kind != HG_RESHAPE || !hg_try_reshape(&base->tensor, &view->tensor)) {
+    } else if (action->kind != HG_RESHAPE || !hg_try_reshape(&base->tensor, &view->tensor)) {
         hg_make_contiguous(&view->tensor, ORIGIN);
         return false;
     }
@@ -165,8 +193,9 @@ static bool lower_instruction(const lowering *state, const hg_instruction *instr
     const hg_action *action = &instruction->action;
     const uint32_t *inputs = instruction->operands, *outputs = inputs + action->n_inputs;
     if (action->kind == HG_ALIAS) {
+        const uint32_t *last_inputs = inputs + action->n_inputs - action->n_outputs;
         for (uint32_t i = 0; i < action->n_outputs; i++)
-            state->values[outputs[i]] = state->values[(outputs - action->n_outputs)[i]];
+            state->values[outputs[i]] = state->values[last_inputs[i]];
         return true;
     }
     known *same = action->payload ? NULL : find_instruction(state, instruction);
@@ -179,10 +208,12 @@ static bool lower_instruction(const lowering *state, const hg_instruction *instr
         if (!state->values[outputs[i]])
             return false;
     }
-    if (same)
+    if (same) {
         *same = (known){instruction, state->values[outputs[0]]};
-    return (same && as_view(action, state->values[inputs[0]], same->value)) ||
-           add_step(state, instruction);
+        if (as_view(action, state->values[inputs[0]], same->value))
+            return true;
+    }
+    return add_step(state, instruction);
 }
 
 static bool make_room(lowering *state, hg_chunk **scratch)
@@ -210,7 +241,8 @@ static bool lower(const lowering *state)
         if (!(state->values[i] = plan->inputs[i] = input))
             return false;
         input->storage->is_input = true;
-        input->storage->is_carry = i - plan->first_carry < plan->n_carries;
+        input->storage->is_carry =
+            i >= plan->first_carry && i < plan->first_carry + plan->n_carries;
     }
     for (size_t i = 0; i < program->n_variables; i++)
         if (program->variables[i].constant &&
@@ -235,12 +267,17 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
                       .n_carries = n_carries};
     lowering state = {.program = program, .plan = plan};
     hg_chunk *scratch = NULL;
-    const bool optimises = !(hg_mode() & HG_UNOPTIMISED);
-    bool done = make_room(&state, &scratch) && lower(&state) &&
-                (!optimises || hg_plan_shared_histories(plan)) && hg_plan_in_place(plan);
-    hg_chunk_free(scratch);
-    done = done && (!(hg_mode() & HG_PROFILED) || hg_open_tallies(plan));
-    if (done && (!optimises || hg_plan_groups(plan)) && hg_plan_memory(plan))
+    const bool optimises = !(hg_mode() & HG_UNOPTIMISED), is_profiled = hg_mode() & HG_PROFILED;
+    bool done = make_room(&state, &scratch) && lower(&state);
+    if (done && optimises)
+        done = hg_plan_shared_histories(plan);
+    done = done && hg_plan_in_place(plan);
+    hg_chunk_free(scratch); /* the steps were there until that pass replaced them */
+    if (done && is_profiled)
+        done = hg_open_tallies(plan);
+    if (done && optimises)
+        done = hg_plan_groups(plan);
+    if (done && hg_plan_memory(plan))
         return plan;
     hg_plan_free(plan);
     return NULL;

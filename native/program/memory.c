@@ -1,7 +1,10 @@
-/* Gives each storage of a plan its place, and each step what it needs to run. */
+/* Gives each storage of a plan its place, and each step what it needs to run. What the caller or
+ * the host sees has a slot of its own. All else lies in the arena, and leaves a gap there after its
+ * last step, which a later storage may take. */
 #include "plan.h"
 
-enum { ALIGNMENT = 64, MAX_GAPS = 256, UNPLACED = -1, THREADED_FROM = 1 << 17 };
+enum { ALIGNMENT = 64, MAX_GAPS = 256, UNPLACED = -1 };
+enum { THREADED_FROM = 1 << 17 }; /* elements, from which hg_map shares the work */
 
 typedef struct {
     struct {
@@ -67,7 +70,10 @@ static void prepare_step(hg_plan *plan, hg_plan_step *step)
         bool is_left_alone = step->is_in_place && value->storage->is_mutated;
         step->work += (is_left_alone ? 0 : value->tensor.size) + 1;
         step->has_own_buffers |= hg_needs_buffer(value->storage);
-        is_flat = is_flat && (step->strides[i] = hg_flat_step(&value->tensor, step->count)) >= 0;
+        if (is_flat) {
+            step->strides[i] = hg_flat_step(&value->tensor, step->count);
+            is_flat = step->strides[i] >= 0;
+        }
     }
     step->loop = is_flat ? hg_fast_loop(step->action.kernel) : NULL;
 }

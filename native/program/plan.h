@@ -14,14 +14,14 @@ typedef struct hg_value hg_value;
 typedef struct hg_tally hg_tally;
 
 struct hg_storage {
-    hg_storage *next;
-    hg_value *values;
+    hg_storage *next; /* in the plan */
+    hg_value *values; /* that lie in it */
     hg_storage *overwrites; /* the storage whose memory it takes over, or NULL */
     int64_t bytes;
     int64_t offset; /* in its slot */
     int64_t slot;
     int64_t last_step; /* that reads it, or -1 */
-    size_t number;
+    size_t number;     /* its index in the tables of group.c */
     const hg_variable *constant;
     bool is_input;
     bool is_carry;   /* an input that the plan may overwrite */
@@ -37,7 +37,7 @@ struct hg_value {
     hg_value *moved_to; /* its copy, once the storage has been overwritten */
     int64_t offset;
     int64_t slot; /* the storage's, once memory is planned; `offset` is then within the slot */
-    int64_t last_step;
+    int64_t last_step; /* that reads it, or -1 */
 };
 
 typedef struct hg_plan_step {
@@ -50,12 +50,13 @@ typedef struct hg_plan_step {
     /* Unless 0, the step is a loop that leaves its history, or the gradient that takes it, and this
      * is one more than that history's place in the frame. */
     size_t history;
-    /* With a loop, the step is one call of it. */
+    /* With an inner loop, the step is one call of it. */
     hg_loop loop;
     intptr_t count, strides[HG_MAX_OPERANDS];
-    bool is_in_place, has_own_buffers;
-    bool is_first_write; /* into a storage that holds nothing yet */
-    int64_t work;
+    bool is_in_place;     /* an output takes over an input's memory */
+    bool has_own_buffers; /* hg_needs_buffer holds for some operand */
+    bool is_first_write;  /* into a storage that holds nothing yet */
+    int64_t work;         /* roughly the elements that it touches, which count towards a pause */
     size_t *tallies, n_tallies; /* in a profiled plan: those of the ops that it does */
 } hg_plan_step;
 
@@ -72,7 +73,7 @@ struct hg_plan {
     size_t n_slots, most_operands;
     hg_tally *tallies; /* NULL unless it is profiled */
     size_t n_tallies;
-    char **constant_slots;
+    char **constant_slots; /* what a frame's slots start as */
     int64_t arena_bytes, workspace; /* the latter is an offset in the arena, for the machines */
 };
 
@@ -83,8 +84,9 @@ static inline size_t hg_operand_count(const hg_plan_step *step)
 
 static inline hg_work hg_work_on(const hg_action *action, const hg_tensor *const *operands)
 {
-    return (hg_work){action->kind, action->kernel,   action->params,
-                     operands,     action->n_inputs, operands + action->n_inputs};
+    return (hg_work){.kind = action->kind, .kernel = action->kernel, .params = action->params,
+                     .inputs = operands, .n_inputs = action->n_inputs,
+                     .outputs = operands + action->n_inputs};
 }
 
 /* Whether a run takes a buffer for it at its first write, and gives that up at its last use. */
@@ -95,6 +97,15 @@ static inline bool hg_needs_buffer(const hg_storage *storage)
 
 /* lower.c: a contiguous value of that type, in a storage of its own. */
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
+
+/* A pass builds the new steps in a list, and then gives them to the plan. Free `steps` after. */
+typedef struct {
+    hg_plan_step *steps;
+    size_t count, room;
+} hg_step_list;
+
+bool hg_append_step(hg_step_list *list, const hg_plan_step *step);
+bool hg_replace_steps(hg_plan *plan, const hg_step_list *list);
 
 /* group.c: in the rough nanoseconds of hg_formula_cost. */
 double hg_cost_alone(const hg_plan_step *step);

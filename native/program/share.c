@@ -40,7 +40,9 @@ bool hg_plan_shared_histories(hg_plan *plan)
             continue;
         if (!form_of(step)->backward)
             waiting[n_loops++ % MOST_WAITING] = step;
-        for (size_t i = 0; form_of(step)->remembering && !step->history && i < MOST_WAITING; i++)
+        if (!form_of(step)->remembering)
+            continue;
+        for (size_t i = 0; i < MOST_WAITING && !step->history; i++)
             if (waiting[i] && belongs_to(step, waiting[i]) && !share(plan, waiting[i], step))
                 return false;
     }

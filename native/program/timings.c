@@ -41,6 +41,14 @@ bool hg_open_tallies(hg_plan *plan)
     return true;
 }
 
+/* Threads share a plan, and one must not lower the peak that another has just set. */
+static void raise_to(_Atomic int64_t *peak, int64_t value)
+{
+    int64_t seen = *peak;
+    while (value > seen && !atomic_compare_exchange_weak(peak, &seen, value))
+        continue;
+}
+
 void hg_tally_time(const hg_plan *plan, const hg_plan_step *step, int64_t calls,
                    hg_executor *executor)
 {
@@ -56,8 +64,7 @@ void hg_tally_time(const hg_plan *plan, const hg_plan_step *step, int64_t calls,
         hg_tally *tally = &plan->tallies[step ? step->tallies[i] : i];
         tally->nanoseconds += (int64_t)(1e9 * seconds * tally->weight / total_weight + 0.5);
         tally->calls += calls;
-        if (active_bytes > tally->peak_bytes)
-            tally->peak_bytes = active_bytes;
+        raise_to(&tally->peak_bytes, active_bytes);
     }
     executor->mark = hg_now();
 }
@@ -67,7 +74,11 @@ bool hg_plan_timing(const hg_plan *plan, size_t index, hg_timing_of_op *timing)
     if (index >= plan->n_tallies)
         return false;
     const hg_tally *tally = &plan->tallies[index];
-    *timing = (hg_timing_of_op){tally->name,  tally->site, 1e-9 * (double)tally->nanoseconds,
-                                tally->calls, tally->calls * tally->bytes, tally->peak_bytes};
+    *timing = (hg_timing_of_op){.name = tally->name,
+                                .site = tally->site,
+                                .seconds = 1e-9 * (double)tally->nanoseconds,
+                                .calls = tally->calls,
+                                .bytes = tally->calls * tally->bytes,
+                                .peak_bytes = tally->peak_bytes};
     return true;
 }

@@ -80,8 +80,9 @@ static hg_node *read_broadcast(hg_unroller *u, const hg_extent *extent, const hg
 
 static void contiguous_strides(const hg_extent *extent, int32_t dtype, int64_t *strides)
 {
-    hg_make_contiguous(&(hg_tensor){NULL, (int64_t *)extent->dims, strides, 0, extent->ndim, dtype},
-                       NULL);
+    hg_tensor layout = {
+        .dims = (int64_t *)extent->dims, .strides = strides, .ndim = extent->ndim, .dtype = dtype};
+    hg_make_contiguous(&layout, NULL);
 }
 
 /* The output gets the nodes in C order, in the shape of `extent`. */
@@ -96,14 +97,26 @@ static bool write_result(hg_unroller *u, const hg_extent *extent, const hg_value
     return true;
 }
 
-static bool has_space(const hg_formula *f) { return f->dims[HG_SPACE_RANK - 1] > 1; }
+static bool has_space(const hg_formula *f) { return f->dims[HG_COLUMNS] > 1; }
 
-/* A run that declines is done again by the steps themselves, which need their inputs intact. */
-static bool may_decline(hg_unroller *u) { return !u->mutates && (u->may_decline = true); }
-
-static bool may_mutate(hg_unroller *u)
+/* A run that declines is done again by the steps themselves, which need their inputs intact. So of
+ * these two, the one that is granted first rules out the other. */
+static bool allow_declining(hg_unroller *u)
 {
-    return !has_space(&u->formula) || (!u->may_decline && (u->mutates = true));
+    if (u->mutates)
+        return false;
+    u->may_decline = true;
+    return true;
+}
+
+static bool allow_mutating(hg_unroller *u)
+{
+    if (!has_space(&u->formula)) /* at a single point, the stores come after all guards */
+        return true;
+    if (u->may_decline)
+        return false;
+    u->mutates = true;
+    return true;
 }
 
 /* Whether the formula has its own sums and products for this dtype. */
@@ -118,7 +131,10 @@ static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const h
 {
     const hg_action *action = &step->action;
     const int64_t count = hg_count_cells(u, extent);
+    const char *name = action->rule ? action->rule->name : NULL;
     hg_node *inputs[HG_MAX_KERNEL_INPUTS], *results = hg_take_nodes(u, count);
+    if (!results)
+        return false;
     for (uint32_t i = 0; i < action->n_inputs; i++)
         if (!(inputs[i] = read_broadcast(u, extent, step->operands[i])))
             return false;
@@ -126,11 +142,12 @@ static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const h
         hg_node args[HG_MAX_KERNEL_INPUTS];
         for (uint32_t i = 0; i < action->n_inputs; i++)
             args[i] = inputs[i][k];
-        results[k] = action->kind == HG_RESHAPE
-                         ? args[0]
-                         : (u->splits_complex ? hg_call_by_parts : hg_call)(
-                               &u->formula, action->rule ? action->rule->name : NULL,
-                               action->kernel, args);
+        if (action->kind == HG_RESHAPE)
+            results[k] = args[0];
+        else if (u->splits_complex)
+            results[k] = hg_call_by_parts(&u->formula, name, action->kernel, args);
+        else
+            results[k] = hg_call(&u->formula, name, action->kernel, args);
     }
     return write_result(u, extent, step->operands[action->n_inputs], results);
 }
@@ -138,11 +155,12 @@ static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const h
 static void add_sink(hg_formula *f, hg_term sink, hg_node value, bool by_parts)
 {
     const bool splits = by_parts && hg_is_complex(hg_dtype_of(f, value));
-    for (int i = 0; i <= splits; i++, sink.cell.offset += hg_itemsize(sink.dtype)) {
-        sink.args[0] = splits ? hg_part(f, value, i) : value;
+    for (int part = 0; part < (splits ? 2 : 1); part++) {
+        sink.args[0] = splits ? hg_part(f, value, part == 1) : value;
         sink.n_args = 1;
         sink.dtype = (uint8_t)hg_dtype_of(f, sink.args[0]);
         hg_add_sink(f, &sink);
+        sink.cell.offset += hg_itemsize(sink.dtype);
     }
 }
 
@@ -153,7 +171,17 @@ typedef struct {
     hg_node start; /* or 0, for the first term */
 } reduction;
 
-/* Sinks reduce all the long axes, or the last of them. */
+static hg_node add_term(hg_formula *f, const reduction *how, hg_node total, hg_node term)
+{
+    if (!total)
+        return term;
+    if (how->kernel)
+        return hg_call(f, NULL, how->kernel, (hg_node[]){total, term});
+    return hg_combine(f, HG_OP_ADD, total, term);
+}
+
+/* Terms reduce the short axes, to a total for each cell of the result. Sinks then reduce
+ * those over all the long axes, or the last of them. */
 static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms, reduction how,
                    const hg_value *out)
 {
@@ -191,9 +219,7 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         totals[k] = n_long_reduced ? 0 : how.start;
     for (int64_t k = 0, count = hg_count_cells(u, extent); k < count; k++) {
         hg_node *total = &totals[hg_offset_of(&totals_of_terms, k)];
-        *total = !*total     ? terms[k]
-                 : how.kernel ? hg_call(f, NULL, how.kernel, (hg_node[]){*total, terms[k]})
-                              : hg_combine(f, HG_OP_ADD, *total, terms[k]);
+        *total = add_term(f, &how, *total, terms[k]);
     }
     if (n_long_reduced == 0)
         return write_result(u, &kept, out, totals);
@@ -205,13 +231,16 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         kept.dims[axis] = hg_is_long(u, extent, axis) ? extent->dims[axis] : kept.dims[axis];
     }
     hg_find_cells(u, &kept, out, strides, 0, &cells);
-    for (int64_t k = 0; k < n_totals; k++)
-        add_sink(f, (hg_term){how.kernel, .operation = HG_OP_REDUCE, .stream = cells.stream,
-                              .cell = {hg_offset_of(&cells, k), how.identity, false}},
-                 totals[k], !how.kernel);
+    hg_term sink = {.kernel = how.kernel, .operation = HG_OP_REDUCE, .stream = cells.stream,
+                    .cell.identity = how.identity};
+    for (int64_t k = 0; k < n_totals; k++) {
+        sink.cell.offset = hg_offset_of(&cells, k);
+        add_sink(f, sink, totals[k], !how.kernel);
+    }
     hg_usage *usage = hg_usage_of(u, out->storage);
     usage->content = HG_IN_MEMORY;
-    return usage->is_fresh = true;
+    usage->is_fresh = true;
+    return true;
 }
 
 static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
@@ -219,14 +248,18 @@ static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_
     const int32_t dtype = type_of(step, 0)->dtype, identity = (int32_t)step->action.params[2];
     const bool is_own_sum = identity == 0 && has_arithmetic(u, dtype);
     const reduction how = {
-        (uint64_t)step->action.params[0], is_own_sum ? NULL : step->action.kernel, identity,
-        identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity)};
+        .axes = (uint64_t)step->action.params[0],
+        .kernel = is_own_sum ? NULL : step->action.kernel,
+        .identity = identity,
+        .start = identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity),
+    };
     /* NumPy's loop keeps a float16 total in higher precision. */
     const hg_node *terms =
         dtype == HG_FLOAT16 ? NULL : read_broadcast(u, extent, step->operands[0]);
     return terms && reduce(u, extent, terms, how, step->operands[1]);
 }
 
+/* One factor of each term of a product. Its axis that is summed over becomes the extent's last. */
 static hg_node *read_factor(hg_unroller *u, const hg_extent *extent, const hg_value *value,
                             bool is_left)
 {
@@ -244,7 +277,7 @@ static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_ex
 {
     hg_formula *f = &u->formula;
     const int64_t zeros_win = step->action.params[0];
-    hg_extent matrices = {3, {0}, 0};
+    hg_extent matrices = {.ndim = 3};
     memcpy(matrices.dims, extent->dims + extent->ndim - 3, 3 * sizeof(int64_t));
     if (hg_count_cells(u, &matrices) > u->most_products ||
         !has_arithmetic(u, type_of(step, 2)->dtype))
@@ -253,14 +286,16 @@ static bool unroll_product(hg_unroller *u, const hg_plan_step *step, const hg_ex
     hg_node *right = read_factor(u, extent, step->operands[1], false);
     if (!left || !right)
         return false;
-    const hg_operation product = !zeros_win                        ? HG_OP_MULTIPLY
-                                 : zeros_win == (HG_LEFT | HG_RIGHT) ? HG_OP_CHAIN_BOTH
-                                                                     : HG_OP_CHAIN;
+    static const hg_operation products[] = {[0] = HG_OP_MULTIPLY,
+                                            [HG_LEFT] = HG_OP_CHAIN,
+                                            [HG_RIGHT] = HG_OP_CHAIN,
+                                            [HG_LEFT | HG_RIGHT] = HG_OP_CHAIN_BOTH};
+    const hg_operation product = products[zeros_win];
     for (int64_t k = 0, count = hg_count_cells(u, extent); k < count; k++)
         left[k] = zeros_win == HG_RIGHT ? hg_combine(f, product, right[k], left[k])
                                         : hg_combine(f, product, left[k], right[k]);
-    const reduction sum = {(uint64_t)1 << (extent->ndim - 1), NULL, 0,
-                           zeros_win ? 0 : hg_number(f, type_of(step, 2)->dtype, 0)};
+    const reduction sum = {.axes = (uint64_t)1 << (extent->ndim - 1),
+                           .start = zeros_win ? 0 : hg_number(f, type_of(step, 2)->dtype, 0)};
     return reduce(u, extent, left, sum, step->operands[2]);
 }
 
@@ -279,6 +314,7 @@ static bool spans_base(hg_unroller *u, const hg_value *base, const hg_cells *reg
     return cells.stream == region->stream;
 }
 
+/* For a write in which each point has its own part of the base, which later steps can then read. */
 static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, bool adds,
                         bool is_first)
 {
@@ -289,7 +325,7 @@ static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, 
         f->streams[usage->streams].next)
         return false;
     const hg_node *old = adds ? hg_read_cells(u, region) : piece;
-    if (!old || (!usage->is_fresh && !is_first && !may_mutate(u)))
+    if (!old || (!usage->is_fresh && !is_first && !allow_mutating(u)))
         return false;
     /* What is added to is a derivative, in which the sign of a zero means nothing. */
     for (int64_t k = 0; adds && k < region->count; k++)
@@ -299,21 +335,17 @@ static bool write_cells(hg_unroller *u, const hg_cells *region, hg_node *piece, 
     return true;
 }
 
-static int64_t count_points(const hg_formula *f)
-{
-    return f->dims[0] * f->dims[1] * f->dims[2] * f->dims[3];
-}
-
 /* How many points apart two additions to one address can be, if their offsets differ so much. */
 static int64_t reach_of(const hg_formula *f, uint32_t stream, int64_t bytes)
 {
-    const int64_t *strides = f->streams[stream].strides, last = HG_SPACE_RANK - 1;
+    const int64_t *strides = f->streams[stream].strides, last = HG_COLUMNS;
     bool rises = strides[last] > 0;
     for (int axis = 0; axis < last; axis++)
         rises &= f->dims[axis] == 1 || strides[axis] >= strides[axis + 1] * f->dims[axis + 1];
-    return rises ? bytes / strides[last] : count_points(f);
+    return rises ? bytes / strides[last] : hg_count_points(f->dims);
 }
 
+/* For any other write, such as that of a stencil's gradient. It goes straight to memory. */
 static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *piece, bool adds)
 {
     hg_formula *f = &u->formula;
@@ -326,8 +358,9 @@ static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *
         highest = offset > highest ? offset : highest;
     }
     const int64_t reach = overlaps ? reach_of(f, region->stream, highest - lowest) : 0;
-    if ((usage->content != HG_UNTOUCHED && !overlaps) ||
-        (count_points(f) > MOST_SERIAL_POINTS && 8 * reach > count_points(f)) || !may_mutate(u))
+    const int64_t points = hg_count_points(f->dims);
+    const bool loses_threads = points > MOST_SERIAL_POINTS && 8 * reach > points;
+    if ((usage->content != HG_UNTOUCHED && !overlaps) || loses_threads || !allow_mutating(u))
         return false;
     f->reach = reach > f->reach ? reach : f->reach;
     usage->lowest = lowest;
@@ -368,35 +401,40 @@ static bool unroll_gather(hg_unroller *u, const hg_plan_step *step, const hg_ext
     const int64_t *pattern = step->action.params, *shifted = pattern + 1 + 3 * base->tensor.ndim;
     const int n_block_axes = (int)pattern[0], lead = extent->ndim - n_block_axes;
     hg_strides strides = {0};
-    hg_tensor block = {NULL, (int64_t *)extent->dims + lead, strides + lead, 1, n_block_axes, 0};
+    hg_tensor block = {.dims = (int64_t *)extent->dims + lead, .strides = strides + lead,
+                       .size = 1, .ndim = n_block_axes};
     hg_apply_map(&base->tensor, pattern + 1, &block);
     hg_cells cells;
     hg_find_cells(u, extent, base, strides, block.data - base->tensor.data, &cells);
     hg_usage *usage = hg_usage_of(u, base->storage);
     const hg_stream *stream = &f->streams[cells.stream];
     hg_node *nodes = hg_take_nodes(u, cells.count);
-    if (stream->varies || stream->is_carry || usage->content > HG_READ || !may_decline(u))
+    const uint32_t n_indices = step->action.n_inputs - 1;
+    if (!nodes || n_indices > HG_MAX_RANK + 1)
+        return false;
+    if (stream->varies || stream->is_carry || usage->content > HG_READ || !allow_declining(u))
         return false;
     usage->content = HG_READ;
     usage->is_read_across |= has_space(f);
     hg_node *indices[HG_MAX_RANK + 1];
-    const uint32_t n_indices = step->action.n_inputs - 1;
     for (uint32_t i = 0; i < n_indices; i++) {
         hg_cells of_index;
         memset(strides, 0, sizeof strides);
         broadcast_strides(type_of(step, 1 + i), lead, strides);
         hg_find_cells(u, extent, step->operands[1 + i], strides, 0, &of_index);
-        if (i > HG_MAX_RANK || !(indices[i] = hg_read_cells(u, &of_index)))
+        if (!(indices[i] = hg_read_cells(u, &of_index)))
             return false;
     }
     for (int64_t k = 0; k < cells.count; k++) {
         hg_node shift = hg_number(f, HG_INT64, 0);
         for (uint32_t i = 0; i < n_indices; i++) {
             const int64_t axis = shifted[2 * i];
-            shift = hg_shift(f, shift, indices[i][k],
-                             (struct hg_axis_of_index){axis < 0 ? 1 : base->tensor.dims[axis],
-                                                       shifted[2 * i + 1],
-                                                       axis < 0 ? 0 : base->tensor.strides[axis]});
+            const struct hg_axis_of_index along = {
+                .size = axis < 0 ? 1 : base->tensor.dims[axis],
+                .window = shifted[2 * i + 1],
+                .stride = axis < 0 ? 0 : base->tensor.strides[axis],
+            };
+            shift = hg_shift(f, shift, indices[i][k], along);
         }
         nodes[k] = hg_intern(f, &(hg_term){.operation = HG_OP_GATHER, .dtype = cells.dtype,
                                            .n_args = 1, .args = {shift}, .stream = cells.stream,
@@ -418,9 +456,9 @@ static bool open_grid(hg_unroller *u, const hg_extent *stack, const hg_value *va
     const int64_t count = hg_count_cells(u, extent);
     if (count > u->most_cells)
         return false;
-    *grid = (hg_grid){is_input ? read_broadcast(u, extent, value) : hg_take_nodes(u, count),
-                      rank > 1 ? (int)t->dims[t->ndim - 2] : 1,
-                      rank > 0 ? (int)t->dims[t->ndim - 1] : 1};
+    grid->nodes = is_input ? read_broadcast(u, extent, value) : hg_take_nodes(u, count);
+    grid->rows = rank > 1 ? (int)t->dims[t->ndim - 2] : 1;
+    grid->columns = rank > 0 ? (int)t->dims[t->ndim - 1] : 1;
     return grid->nodes != NULL;
 }
 
@@ -435,7 +473,7 @@ static bool unroll_matrix_op(hg_unroller *u, const hg_plan_step *step, const hg_
         if (!open_grid(u, &stack, step->operands[i], i < n_inputs, &extents[i], &grids[i]) ||
             (int64_t)grids[i].rows * grids[i].rows * grids[i].columns > u->most_products)
             return false;
-    if (!may_decline(u))
+    if (!allow_declining(u))
         return false;
     for (int64_t k = 0, n_members = hg_count_cells(u, &stack); k < n_members; k++) {
         for (size_t i = 0; i < count; i++) {
@@ -471,6 +509,24 @@ bool hg_unroll_begin(hg_unroller *u, const hg_plan_step *first, int64_t longest)
     return true;
 }
 
+static bool unroll_by_kind(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    switch (step->action.kind) {
+    case HG_REDUCE:
+        return unroll_reduction(u, step, extent);
+    case HG_MATMUL:
+        return unroll_product(u, step, extent);
+    case HG_WRITE:
+        return unroll_write(u, step, extent);
+    case HG_GATHER:
+        return unroll_gather(u, step, extent);
+    case HG_CALLBACK:
+        return unroll_matrix_op(u, step, extent);
+    default: /* or a reshape */
+        return unroll_elementwise(u, step, extent);
+    }
+}
+
 bool hg_unroll(hg_unroller *u, const hg_plan_step *step)
 {
     hg_extent extent;
@@ -478,16 +534,10 @@ bool hg_unroll(hg_unroller *u, const hg_plan_step *step)
     if (!hg_extent_of(step, &extent) || !hg_space_of(u, &extent, space) ||
         memcmp(space, u->formula.dims, sizeof space) != 0)
         return false;
-    const hg_kind kind = step->action.kind;
-    if (hg_count_cells(u, &extent) > u->most_cells * (kind == HG_MATMUL ? 4 : 1))
+    if (hg_count_cells(u, &extent) > u->most_cells * (step->action.kind == HG_MATMUL ? 4 : 1))
         return false;
     u->n_nodes = 0;
-    const bool done = kind == HG_REDUCE     ? unroll_reduction(u, step, &extent)
-                      : kind == HG_MATMUL   ? unroll_product(u, step, &extent)
-                      : kind == HG_WRITE    ? unroll_write(u, step, &extent)
-                      : kind == HG_GATHER   ? unroll_gather(u, step, &extent)
-                      : kind == HG_CALLBACK ? unroll_matrix_op(u, step, &extent)
-                                            : unroll_elementwise(u, step, &extent);
+    const bool done = unroll_by_kind(u, step, &extent);
     for (uint32_t i = 0; done && i < step->action.n_inputs; i++)
         hg_usage_of(u, step->operands[i]->storage)->n_reads++;
     return done && !u->formula.failed;

@@ -25,7 +25,8 @@ typedef struct {
     uint32_t streams, written; /* the first of its streams, and the one that has its cells */
     uint32_t n_reads;          /* by the steps taken */
     int64_t lowest, highest;   /* of the offsets that are added to */
-    bool is_fresh;             /* one of them made it */
+    uint32_t reads_left;       /* by steps not yet emitted, and by the caller; it outlasts epochs */
+    bool is_fresh;             /* one of the steps taken made it */
     bool is_read_across;       /* a point may have read another's part */
     bool is_listed;            /* among the operands of the group */
 } hg_usage;
@@ -34,10 +35,10 @@ typedef struct {
     const hg_plan *plan;
     hg_formula formula;
     hg_usage *usages; /* by the storage's number */
-    uint32_t epoch;
+    uint32_t epoch;   /* counts the formulas, so that beginning one need not clear the usages */
     int64_t longest; /* axis that is unrolled */
     int64_t most_cells, most_products; /* in one step */
-    bool mutates, may_decline;
+    bool mutates, may_decline; /* within a space, a formula does only one of these */
     bool splits_complex; /* into two real cells each */
     hg_node *nodes; /* scratch */
     size_t n_nodes;
@@ -60,6 +61,7 @@ static inline bool hg_is_long(const hg_unroller *u, const hg_extent *extent, int
 }
 /* False if it has too many long axes. */
 bool hg_space_of(const hg_unroller *u, const hg_extent *extent, int64_t *dims);
+/* The product of the short axes. A count above HG_MOST_CELLS only says that they are too many. */
 int64_t hg_count_cells(const hg_unroller *u, const hg_extent *extent);
 hg_node *hg_take_nodes(hg_unroller *u, int64_t count); /* NULL if they are too many */
 

@@ -11,6 +11,18 @@ static void write_pieces(const hg_work *work)
         hg_write_piece(work->kernel, work->inputs[i], work->params + (i - 1) * 3 * out->ndim, out);
 }
 
+static bool multiply(const hg_work *work)
+{
+    const hg_tensor *a = work->inputs[0], *b = work->inputs[1], *out = work->outputs[0];
+    const int64_t zeros_win = work->params[0];
+    const bool is_done = out->size > 0 && a->size > 0 && hg_small_matmul(a, b, out);
+    if (!is_done && !hg_multiply_matrices(work->kernel, a, b, out))
+        return false;
+    if (zeros_win)
+        hg_let_zeros_win(zeros_win, a, b, out);
+    return true;
+}
+
 bool hg_do_work(const hg_work *work)
 {
     const hg_tensor *const *in = work->inputs, *out = work->outputs[0];
@@ -22,12 +34,7 @@ bool hg_do_work(const hg_work *work)
     case HG_REDUCE:
         return hg_reduce_axes(work->kernel, in[0], (uint32_t)params[0], (int32_t)params[2], out);
     case HG_MATMUL:
-        if (!(out->size && in[0]->size && hg_small_matmul(in[0], in[1], out)) &&
-            !hg_multiply_matrices(work->kernel, in[0], in[1], out))
-            return false;
-        if (params[0])
-            hg_let_zeros_win(params[0], in[0], in[1], out);
-        return true;
+        return multiply(work);
     case HG_WRITE:
         write_pieces(work);
         return true;

@@ -130,7 +130,9 @@ def dense_in_place(x):
     dense *= np.diag(x)
     array[0, 1] = x[2]
     column /= x[3]
-    return np.asarray(same), array, column.A1
+    dense *= sp.diags(x)
+    dense -= sp.diags(x)  # which gives a new matrix
+    return np.asarray(same), array, column.A1, np.asarray(dense * SECOND_DIFFERENCE)
 
 
 def saddle_point(x):

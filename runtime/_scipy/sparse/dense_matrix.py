@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ..._core.spec import Array, Dims, DType
 from ..._core.var import Var
 from ..._unedited import operands
+from ..._unedited.callees import callee
 from ..._unedited.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from ..._unedited.tracked import Tracked, TrackedArray
 
@@ -129,6 +131,8 @@ class DenseMatrix(Tracked):
         return as_matrix(item[:, None] if is_column and item.ndim == 1 else item)
 
     def __mul__(self, other: Any) -> Any:
+        if issparse(other):
+            return NotImplemented
         other = _as_array(other)
         return as_matrix(self.A @ np.atleast_2d(other) if np.ndim(other) else self.A * other)
 
@@ -137,7 +141,7 @@ class DenseMatrix(Tracked):
         return as_matrix(other @ self.A if np.ndim(other) else other * self.A)
 
     def __imul__(self, other: Any) -> DenseMatrix:
-        self.A[...] = _as_array(self * other)
+        self.A[...] = _as_array(self * (callee(other.toarray)() if issparse(other) else other))
         return self
 
     def tolist(self) -> Any:
@@ -146,6 +150,8 @@ class DenseMatrix(Tracked):
 
 def _keeping_class(name: str) -> Callable[..., Any]:
     def method(self: DenseMatrix, *args: Any, **kwargs: Any) -> Any:
+        if any(map(issparse, args)):
+            return NotImplemented  # as from NumPy, even for an operator in place
         result = getattr(self.A, name)(*map(_as_array, args), **kwargs)
         return self if result is self.A else as_matrix(result)
 

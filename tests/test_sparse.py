@@ -283,3 +283,12 @@ def test_the_gradient_of_logdet_with_fronts_large_enough_for_threads():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(sparse.csr_array(DENSE)).sync()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
+def test_narrow_integers_are_subtracted_without_wrapping_around(dtype):
+    narrow = np.array([[1, 0, 128], [0, 3, 0], [2, 0, 1]]).astype(dtype)
+    ours, expected = sparse.csr_array(DENSE), DENSE - narrow
+    assert_close(ours - narrow, expected)
+    assert_close((ours - sp.csr_array(narrow)).toarray(), expected)
+    assert_close(jt.array(DENSE) - sp.csr_array(narrow), expected)

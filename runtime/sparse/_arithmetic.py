@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
+from .._core.convert import as_var, result_dtype
 from .._core.spec import Dims, broadcast_dims
 from .._core.var import Var
 from .._ops.indexing import add_at
 from .._ops.joining import concatenate
+from .._ops.scans import accumulator_dtype
+from .._ops.shapes import expand_dims
 from .._ops.views import broadcast, constant
 from ._entries import Entries, numbers_at, rearranged, scipy_sparse
 from ._products import times_dense
@@ -55,10 +57,17 @@ def add(left: Any, right: Any) -> Any:
 
 
 def subtract(left: Any, right: Any) -> Any:
+    # In the common dtype, since the negative of an unsigned integer would wrap around in its own.
+    dtype = result_dtype(*(x.values if isinstance(x, Entries) else x for x in (left, right)))
+    if isinstance(right, Entries):
+        right = right.with_values(as_var(right.values, "subtract", dtype))
+    elif isinstance(right, Var):
+        right = as_var(right, "subtract", dtype)
     return add(left, negative(right))
 
 
 def _stretched(matrix: Entries, shape: Dims) -> Entries:
+    """`matrix` broadcast to a shape."""
     if matrix.shape == shape:
         return matrix
     rows, columns = (np.arange(new) % old for new, old in zip(shape, matrix.shape))
@@ -142,6 +151,7 @@ def power(matrix: Entries, exponent: Any) -> Entries:
 
 
 def double_star(matrix: Entries, exponent: Any) -> Entries:
+    """`matrix ** exponent`, which for SciPy's older kind is a power of the matrix."""
     if not matrix.is_matrix:
         return power(matrix, exponent)
     if operator.index(exponent) < 0 or matrix.shape[0] != matrix.shape[1]:
@@ -174,6 +184,6 @@ def total(matrix: Entries, axis: int | None) -> Var:
         raise ValueError(f"sum: a sparse matrix has no axis {axis}; pass 0, 1 or None")
     rows, columns, values = matrix.coordinates()
     kept = 1 - axis % 2
-    zeros = constant(0, (matrix.shape[kept],), np.zeros(0, values.dtype).sum().dtype)
-    sums = add_at(zeros, (rows, columns)[kept], values)
-    return as_var(np.expand_dims(sums, axis)) if matrix.is_matrix else sums
+    zeros = constant(0, (matrix.shape[kept],), accumulator_dtype("sum", values.dtype, None))
+    sums = add_at(zeros, rows if kept == 0 else columns, values)
+    return expand_dims(sums, axis) if matrix.is_matrix else sums

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _pickling
 from .._core import reads
 from .._core.convert import as_var, number_or_var
 from .._core.spec import Array, Dims, DType
-from .._core.var import Var, identity
+from .._core.var import Var, VarLike, identity
+from .._ops.hints import Ints, Key
 from .._unedited.operands import lift, lower, plain
 from . import _arithmetic as arithmetic
 from ._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
 from ._entries import LISTED, Entries, holding, rearranged, scipy_sparse
+from ._hints import MatrixLike, SparseLike
 from ._listed import entries_of_listed
 
 
@@ -45,50 +48,26 @@ def operand(value: Any) -> Any:
     return number_or_var(np.asarray(value) if isinstance(value, np.matrix) else value, "sparse")
 
 
+def _sparse(entries: Entries) -> SparseArray:
+    array = object.__new__(_BY_FORMAT.get(entries.pattern.format, SparseArray))
+    array._entries = entries
+    return array
+
+
+def _dense(result: Var) -> Var:
+    """The hooks of `differentiable` track what a call returns, but not what an operator does."""
+    return cast(Var, lift(result)) if reads.may_assume() else result
+
+
 def presented(result: Any) -> Any:
-    if isinstance(result, Entries):
-        array = object.__new__(_BY_FORMAT.get(result.pattern.format, SparseArray))
-        array._entries = result
-        return array
-    # The hooks of `differentiable` track what a call returns, but not what an operator does.
-    return lift(result) if reads.may_assume() else result
+    """What the user gets for Entries, or for a dense result."""
+    return _sparse(result) if isinstance(result, Entries) else _dense(result)
 
 
-def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
-    def direct(self: SparseArray, other: Any) -> Any:
-        return presented(function(self._entries, operand(other)))
-
-    def reflected(self: SparseArray, other: Any) -> Any:
-        return presented(function(operand(other), self._entries))
-
-    return direct, reflected
-
-
-def _rearranging(name: str) -> Callable[..., Any]:
-    def method(self: SparseArray, *args: Any, **kwargs: Any) -> Any:
-        return presented(rearranged(lambda x: getattr(x, name)(*args, **kwargs), self._entries))
-
-    method.__name__, method.__doc__ = name, f"As SciPy's `{name}`."
-    return method
-
-
-def _conversion(format: str) -> Callable[..., Any]:
-    def convert(self: SparseArray, copy: bool = False) -> Any:
-        return self.asformat(format)
-
-    convert.__name__, convert.__doc__ = f"to{format}", f"A copy in the {format.upper()} format."
-    return convert
-
-
-def _of_pattern(name: str) -> Any:
-    def read(self: SparseArray) -> Any:
-        value = getattr(self._pattern, name)
-        if isinstance(value, np.ndarray):
-            value = value.view()
-            value.flags.writeable = False
-        return value
-
-    return property(read, doc=f"As SciPy's `{name}`, but read-only.")
+def _read_only(indices: Array) -> Array:
+    view = indices.view()
+    view.flags.writeable = False
+    return view
 
 
 class SparseArray:
@@ -99,7 +78,13 @@ class SparseArray:
     _pattern: Any
     _data: Any  # a Var; or a tracked array, while followed code may write into it
 
-    def __init__(self, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> None:
+    def __init__(
+        self,
+        arg1: MatrixLike | tuple[object, ...],
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike | None = None,
+        copy: bool = False,
+    ) -> None:
         name = next(name for name, kind in _BY_FORMAT.items() if isinstance(self, kind))
         kind = getattr(scipy_sparse(), f"{name}_array")
         self._entries = constructed(kind, opened(arg1), shape, dtype)
@@ -113,13 +98,13 @@ class SparseArray:
         self._pattern, self._data = entries.pattern, identity(entries.values)
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Var:
         """The stored entries, as a Var. It can be assigned to."""
         self._data = lift(self._data) if reads.may_assume() else as_var(self._data)
-        return self._data
+        return cast(Var, self._data)
 
     @data.setter
-    def data(self, values: Any) -> None:
+    def data(self, values: VarLike) -> None:
         new = as_var(lower(values), "data")
         if new.shape != self._data.shape:
             raise ValueError(
@@ -134,8 +119,45 @@ class SparseArray:
         dtype: DType = self._data.dtype
         return dtype
 
-    shape, ndim, nnz, format = map(_of_pattern, ("shape", "ndim", "nnz", "format"))
-    indices, indptr, row, col = map(_of_pattern, ("indices", "indptr", "row", "col"))
+    @property
+    def shape(self) -> Dims:
+        """The size of each axis."""
+        return tuple(self._pattern.shape)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return int(self._pattern.ndim)
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries."""
+        return int(self._pattern.nnz)
+
+    @property
+    def format(self) -> str:
+        """SciPy's name for the format, such as "csr"."""
+        return str(self._pattern.format)
+
+    @property
+    def indices(self) -> Array:
+        """The column of each entry in CSR, or its row in CSC. Read-only."""
+        return _read_only(self._pattern.indices)
+
+    @property
+    def indptr(self) -> Array:
+        """Where the entries of each row start in CSR, or of each column in CSC. Read-only."""
+        return _read_only(self._pattern.indptr)
+
+    @property
+    def row(self) -> Array:
+        """The row of each entry in COO. Read-only."""
+        return _read_only(self._pattern.row)
+
+    @property
+    def col(self) -> Array:
+        """The column of each entry in COO. Read-only."""
+        return _read_only(self._pattern.col)
 
     def __repr__(self) -> str:
         return f"<{self.format} sparse array of {self.dtype}{self.shape} with {self.nnz} entries>"
@@ -143,26 +165,30 @@ class SparseArray:
     def __reduce__(self) -> tuple[Any, ...]:
         entries = self._entries
         rows, columns, values = entries.coordinates()
-        return _pickling.sparse_v1, (
-            self.format,
-            entries.is_matrix,
-            self.shape,
-            rows,
-            columns,
-            values,
-        )
+        fields = self.format, entries.is_matrix, self.shape, rows, columns, values
+        return _pickling.sparse_v1, fields
 
     # ---- Conversions ----
 
-    def asformat(self, format: str | None, copy: bool = False) -> Any:
+    def asformat(self, format: str | None, copy: bool = False) -> SparseArray:
         """A copy in another of SciPy's formats."""
-        return presented(self._entries.in_format(format))
+        return _sparse(self._entries.in_format(format))
 
-    tocoo, tocsr, tocsc = map(_conversion, ("coo", "csr", "csc"))
+    def tocoo(self, copy: bool = False) -> SparseArray:
+        """A copy in the COO format."""
+        return self.asformat("coo")
 
-    def toarray(self, order: str | None = None) -> Any:
+    def tocsr(self, copy: bool = False) -> SparseArray:
+        """A copy in the CSR format."""
+        return self.asformat("csr")
+
+    def tocsc(self, copy: bool = False) -> SparseArray:
+        """A copy in the CSC format."""
+        return self.asformat("csc")
+
+    def toarray(self, order: str | None = None) -> Var:
         """The dense matrix, as a Var."""
-        return presented(self._entries.dense())
+        return _dense(self._entries.dense())
 
     todense = toarray
 
@@ -170,44 +196,72 @@ class SparseArray:
         """The numbers as a SciPy matrix, through which no gradient passes."""
         return holding(self._pattern, self._entries.values.numpy())
 
-    def astype(self, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, casting: str = "unsafe", copy: bool = True) -> SparseArray:
         """A copy with entries of another dtype."""
-        return presented(in_dtype(self._entries.without_duplicates(), dtype))
+        return _sparse(in_dtype(self._entries.without_duplicates(), dtype))
 
-    def _mapped(self, function: Callable[[Var], Var]) -> Any:
+    def _mapped(self, function: Callable[[Var], Var]) -> SparseArray:
         entries = self._entries
-        return presented(entries.with_values(function(entries.values)))
+        return _sparse(entries.with_values(function(entries.values)))
 
-    def copy(self) -> Any:
+    def copy(self) -> SparseArray:
         """A copy that gradients flow through."""
-        return presented(self._entries)
+        return _sparse(self._entries)
 
     __copy__ = copy
 
-    def detach(self) -> Any:
+    def detach(self) -> SparseArray:
         """A copy with no history."""
         return self._mapped(Var.detach)
 
-    def conjugate(self, copy: bool = True) -> Any:
+    def conjugate(self, copy: bool = True) -> SparseArray:
         """The complex conjugate."""
         return self._mapped(Var.conjugate)
 
     conj = conjugate
-    real = property(lambda self: self._mapped(lambda x: x.real), doc="The real part.")
-    imag = property(lambda self: self._mapped(lambda x: x.imag), doc="The imaginary part.")
+
+    @property
+    def real(self) -> SparseArray:
+        """The real part."""
+        return self._mapped(lambda x: x.real)
+
+    @property
+    def imag(self) -> SparseArray:
+        """The imaginary part."""
+        return self._mapped(lambda x: x.imag)
 
     # ---- Moving entries ----
 
-    transpose, reshape, diagonal = map(_rearranging, ("transpose", "reshape", "diagonal"))
-    T = property(transpose, doc="The transpose.")
+    def transpose(self, axes: Sequence[int] | None = None, copy: bool = False) -> SparseArray:
+        """The transpose."""
+        return _sparse(rearranged(lambda x: x.transpose(axes, copy), self._entries))
 
+    @property
+    def T(self) -> SparseArray:
+        """The transpose."""
+        return self.transpose()
+
+    def reshape(self, *shape: Ints, order: str = "C", copy: bool = False) -> SparseArray:
+        """The same elements in a new shape, given as a tuple or as separate sizes."""
+        return _sparse(
+            rearranged(lambda x: x.reshape(*shape, order=order, copy=copy), self._entries)
+        )
+
+    def diagonal(self, k: int = 0) -> Var:
+        """The k-th diagonal, as a dense vector."""
+        return _dense(rearranged(lambda x: x.diagonal(k), self._entries))
+
+    @overload
+    def __getitem__(self, key: tuple[VarLike, VarLike]) -> Var: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: Key) -> SparseArray: ...
     def __getitem__(self, key: Any) -> Any:
         key, entries = plain("index", key), self._entries
         if self.format not in ("csr", "csc", *LISTED):
             entries = entries.in_format("csr")
         return presented(rearranged(lambda x: x[key], entries))
 
-    def setdiag(self, values: Any, k: int = 0) -> None:
+    def setdiag(self, values: VarLike, k: int = 0) -> None:
         """Set a diagonal in place, which may add to the pattern."""
 
         def with_diagonal(matrix: Any, diagonal: Array) -> Any:
@@ -218,43 +272,100 @@ class SparseArray:
 
     # ---- Arithmetic ----
 
-    __add__, __radd__ = _operators(arithmetic.add)
-    __sub__, __rsub__ = _operators(arithmetic.subtract)
-    __mul__, __rmul__ = _operators(arithmetic.star)
-    __truediv__, __rtruediv__ = _operators(arithmetic.divide)
-    __matmul__, __rmatmul__ = _operators(arithmetic.matmul)
-    __pow__ = _operators(arithmetic.double_star)[0]
+    @overload
+    def __add__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __add__(self, other: VarLike) -> Var: ...
+    def __add__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.add(self._entries, operand(other)))
 
-    def __neg__(self) -> Any:
-        return presented(arithmetic.negative(self._entries))
+    @overload
+    def __radd__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __radd__(self, other: VarLike) -> Var: ...
+    def __radd__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.add(operand(other), self._entries))
 
-    def __abs__(self) -> Any:
-        return presented(self._entries.without_duplicates())._mapped(abs)
+    @overload
+    def __sub__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __sub__(self, other: VarLike) -> Var: ...
+    def __sub__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.subtract(self._entries, operand(other)))
 
-    def multiply(self, other: Any) -> Any:
+    @overload
+    def __rsub__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __rsub__(self, other: VarLike) -> Var: ...
+    def __rsub__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.subtract(operand(other), self._entries))
+
+    @overload
+    def __matmul__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __matmul__(self, other: VarLike) -> Var: ...
+    def __matmul__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.matmul(self._entries, operand(other)))
+
+    @overload
+    def __rmatmul__(self, other: SparseLike) -> SparseArray: ...
+    @overload
+    def __rmatmul__(self, other: VarLike) -> Var: ...
+    def __rmatmul__(self, other: MatrixLike) -> Any:
+        return presented(arithmetic.matmul(operand(other), self._entries))
+
+    def __mul__(self, other: MatrixLike) -> SparseArray:
+        # Only SciPy's older kind, for which this is the matrix product, may give a dense result.
+        return cast(SparseArray, presented(arithmetic.star(self._entries, operand(other))))
+
+    def __rmul__(self, other: MatrixLike) -> SparseArray:
+        return cast(SparseArray, presented(arithmetic.star(operand(other), self._entries)))
+
+    def __truediv__(self, other: VarLike) -> SparseArray:
+        return _sparse(arithmetic.divide(self._entries, operand(other)))
+
+    def __rtruediv__(self, other: VarLike) -> SparseArray:
+        return _sparse(arithmetic.divide(operand(other), self._entries))
+
+    def __pow__(self, exponent: float | Var) -> SparseArray:
+        return _sparse(arithmetic.double_star(self._entries, operand(exponent)))
+
+    def __neg__(self) -> SparseArray:
+        return _sparse(arithmetic.negative(self._entries))
+
+    def __abs__(self) -> SparseArray:
+        return _sparse(self._entries.without_duplicates())._mapped(abs)
+
+    def multiply(self, other: MatrixLike) -> SparseArray:
         """The product element by element."""
-        return presented(arithmetic.multiply(self._entries, operand(other)))
+        return _sparse(arithmetic.multiply(self._entries, operand(other)))
 
+    @overload
+    def dot(self, other: SparseLike | complex) -> SparseArray: ...  # type: ignore[overload-overlap]
+    @overload
+    def dot(self, other: VarLike) -> Var: ...
     def dot(self, other: Any) -> Any:
         """The matrix product."""
         return self * other if getattr(operand(other), "shape", ()) == () else self @ other
 
-    def power(self, n: Any, dtype: Any = None) -> Any:
+    def power(self, n: float | Var, dtype: DTypeLike | None = None) -> SparseArray:
         """Each stored entry to the power `n`."""
-        return presented(arithmetic.power(in_dtype(self._entries, dtype), operand(n)))
+        return _sparse(arithmetic.power(in_dtype(self._entries, dtype), operand(n)))
 
-    def sum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Var:
         """The sum of all entries, or along an axis."""
         if out is not None:
             raise NotImplementedError("sum: out= is not supported for a sparse matrix; assign it")
-        return presented(arithmetic.total(in_dtype(self._entries, dtype), axis))
+        return _dense(arithmetic.total(in_dtype(self._entries, dtype), axis))
 
-    def mean(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+    def mean(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+    ) -> Var:
         """The mean of all elements, zeros included, or along an axis."""
         sums = self.sum(axis, dtype, out)
         return sums / (math.prod(self.shape) if axis is None else self.shape[axis])
 
-    def trace(self, offset: int = 0) -> Any:
+    def trace(self, offset: int = 0) -> Var:
         """The sum along a diagonal."""
         return self.diagonal(offset).sum()
 
@@ -276,17 +387,23 @@ _BY_FORMAT: dict[str, type[SparseArray]] = {"coo": coo_array, "csr": csr_array, 
 
 
 def diags_array(
-    diagonals: Any, /, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
-) -> Any:
+    diagonals: VarLike | Sequence[VarLike],
+    /,
+    *,
+    offsets: VarLike = 0,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    dtype: DTypeLike | None = None,
+) -> SparseArray:
     """A sparse array with these diagonals, each of them a Var, an array or a number."""
 
     def build(given: Any) -> Any:
         return scipy_sparse().diags_array(given, offsets=offsets, shape=shape, format=format)
 
-    return presented(from_diagonals(build, diagonals, dtype))
+    return _sparse(from_diagonals(build, diagonals, dtype))
 
 
-def square_matrix(op: str, matrix: Any, format: str = "csc") -> Entries:
+def square_matrix(op: str, matrix: MatrixLike, format: str = "csc") -> Entries:
     entries = as_entries(opened(matrix))
     if len(entries.shape) != 2 or entries.shape[0] != entries.shape[1]:
         raise ValueError(f"{op}: shape {entries.shape} is not square; pass a square matrix")
@@ -295,9 +412,9 @@ def square_matrix(op: str, matrix: Any, format: str = "csc") -> Entries:
 
 def from_coordinates(
     format: str, is_matrix: bool, shape: Dims, rows: Array, columns: Array, values: Var
-) -> Any:
+) -> SparseArray:
     kind = scipy_sparse().coo_matrix if is_matrix else scipy_sparse().coo_array
-    return presented(constructed(kind, (values, (rows, columns)), shape).in_format(format))
+    return _sparse(constructed(kind, (values, (rows, columns)), shape).in_format(format))
 
 
 def operate_with_scipy(ufunc: np.ufunc, left: Any, right: Any) -> Any:

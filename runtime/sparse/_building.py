@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var, holds_var
 from .._core.var import Var
@@ -29,7 +30,9 @@ def as_entries(value: Any) -> Entries:
     return entries
 
 
-def constructed(kind: Any, source: Any, shape: Any = None, dtype: Any = None) -> Entries:
+def constructed(
+    kind: Any, source: Any, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None
+) -> Entries:
     """`kind(source, shape, dtype)` for one of SciPy's classes."""
     if not isinstance(source, tuple):
         entries = rearranged(lambda x: kind(x, shape=shape), as_operand(source))
@@ -40,7 +43,9 @@ def constructed(kind: Any, source: Any, shape: Any = None, dtype: Any = None) ->
     return in_dtype(entries, dtype)
 
 
-def _from_parts(kind: Any, values: Var, indices: tuple[Any, ...], shape: Any) -> Entries:
+def _from_parts(
+    kind: Any, values: Var, indices: tuple[Any, ...], shape: Sequence[int] | None
+) -> Entries:
     """From `(data, (rows, columns))`, `(data, indices, indptr)` or `(data, offsets)`."""
     format, _, flavour = kind.__name__.partition("_")
     is_by_coordinates = len(indices) == 1 and format in ("csr", "csc", "bsr")
@@ -51,11 +56,11 @@ def _from_parts(kind: Any, values: Var, indices: tuple[Any, ...], shape: Any) ->
     return Entries(pattern, numbered_in(values.reshape(-1), stored(pattern))).in_format(format)
 
 
-def in_dtype(entries: Entries, dtype: Any) -> Entries:
+def in_dtype(entries: Entries, dtype: DTypeLike | None) -> Entries:
     return entries if dtype is None else entries.with_values(entries.values.astype(dtype))
 
 
-def from_diagonals(build: Callable[[Any], Any], diagonals: Any, dtype: Any) -> Entries:
+def from_diagonals(build: Callable[[Any], Any], diagonals: Any, dtype: DTypeLike | None) -> Entries:
     """`build` is SciPy's function, which takes one diagonal or a list of them."""
     diagonals = lower(diagonals)
     if isinstance(diagonals, (list, tuple)):

@@ -27,12 +27,13 @@ def scipy_sparse() -> Any:
 
 
 def stored(matrix: Any) -> Array:
+    """The array of a SciPy matrix's entries."""
     data: Array = (matrix.tocsr() if matrix.format in LISTED else matrix).data
     return data
 
 
 def holding(pattern: Any, data: Array) -> Any:
-    """A new SciPy matrix. It has indices of its own, since SciPy sorts them in place."""
+    """A SciPy matrix of these entries, with indices of its own, as SciPy sorts them in place."""
     if pattern.format in LISTED:
         return holding(pattern.tocsr(), data).asformat(pattern.format)
     matrix = pattern.copy()
@@ -41,7 +42,7 @@ def holding(pattern: Any, data: Array) -> Any:
 
 
 def numbers(shape: Dims, first: int = 1) -> Array:
-    """They start from 1, which leaves 0 for a place that holds no entry."""
+    """Labels for entries, in order. They start from 1, which leaves 0 for a place without one."""
     return np.arange(first, first + np.prod(shape, dtype=int), dtype=float).reshape(shape)
 
 

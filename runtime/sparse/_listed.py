@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core.convert import as_var
+from .._core.spec import DType
 from .._core.var import Var
 from .._ops.joining import concatenate
 from .._unedited.errors import NoRuleError
@@ -63,7 +64,7 @@ def put(matrix: Any, row: int, column: int, item: Any) -> None:
     matrix.data[row][start:stop] = [item] if is_kept else []
 
 
-def gathered(items: list[Any], dtype: Any) -> Var:
+def gathered(items: list[Any], dtype: DType) -> Var:
     """A vector of Elements and numbers."""
     constants = [0 if isinstance(item, Element) else item for item in items]
     pool, size = [as_var(np.array(constants, dtype))], len(items)

@@ -18,6 +18,7 @@ from .._core.var import Var
 from ._array import square_matrix
 from ._entries import holding
 from ._factors import Factoriser
+from ._hints import MatrixLike
 from ._selected_inverse import selected_inverse
 from ._solvers import solver_dtype
 
@@ -99,7 +100,7 @@ class _LogDeterminant:
                 out[...] = self.chain(values, *rotation[1:])
 
 
-def logdet(A: Any) -> Var:
+def logdet(A: MatrixLike) -> Var:
     """The logarithm of the determinant of a real, symmetric, positive definite matrix.
 
     Its gradient is the inverse at the stored entries, which costs about as much as factorising.

@@ -9,7 +9,7 @@ import numpy as np
 from .._callbacks.numpy_code import numpy_code
 from .._callbacks.recording import recordable
 from .._core.convert import promote
-from .._core.spec import Array
+from .._core.spec import Array, Dims
 from .._core.var import Var
 from ._entries import Entries, scipy_sparse
 
@@ -26,7 +26,7 @@ def sampled_product(left: Any, right: Any, rows: Array, columns: Array) -> Any:
 class _Product:
     """For one pattern. Its derivative is the product with the adjoint, which is this op again."""
 
-    def __init__(self, shape: tuple[int, ...], rows: Array, columns: Array) -> None:
+    def __init__(self, shape: Dims, rows: Array, columns: Array) -> None:
         self.shape, self.rows, self.columns = shape, rows, columns
 
     def on_arrays(self, values: Array, dense: Array) -> Any:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from .._core.convert import as_var
-from .._core.spec import Dims, DType
-from .._core.var import Var
+from .._core.spec import Array, Dims, DType
+from .._core.var import Var, VarLike
 from ._array import opened, square_matrix
 from ._building import as_entries
 from ._entries import Entries
 from ._factors import scipy_linalg
+from ._hints import MatrixLike
 from ._systems import Direct, Iterative, System
 
 
@@ -52,18 +54,20 @@ def solve_with(system: System, rhs: Var, others: list[Var], trans: str = "N") ->
 class LU:
     """What `splu` gives. The matrix is factorised when the first solution is computed."""
 
-    def __init__(self, op: str, matrix: Any, **options: Any) -> None:
+    def __init__(self, op: str, matrix: MatrixLike, **options: Any) -> None:
         entries = square_matrix(op, matrix)
         self.shape: Dims = entries.shape
         self._values, self._system = entries.values, Direct(op, entries.pattern, **options)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
-            f"splu: a differentiable factorisation has solve and shape, but no {name}; for a "
-            "determinant, use jt.sparse.logdet"
-        )
+    if not TYPE_CHECKING:  # which would take every misspelt name for an attribute
 
-    def solve(self, rhs: Any, trans: str = "N") -> Var:
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"splu: a differentiable factorisation has solve and shape, but no {name}; for a "
+                "determinant, use jt.sparse.logdet"
+            )
+
+    def solve(self, rhs: MatrixLike, trans: str = "N") -> Var:
         """Solve for a vector or for columns. "T" takes the transpose, and "H" the adjoint."""
         op = self._system.op
         var = right_hand_side(op, self.shape[0], rhs)
@@ -73,7 +77,7 @@ class LU:
 
 
 def splu(
-    A: Any,
+    A: MatrixLike,
     permc_spec: str | None = None,
     diag_pivot_thresh: float | None = None,
     relax: int | None = None,
@@ -93,7 +97,9 @@ def splu(
     )
 
 
-def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Var:
+def spsolve(
+    A: MatrixLike, b: MatrixLike, permc_spec: str | None = None, use_umfpack: bool = True
+) -> Var:
     """The solution of `A @ x = b` by SuperLU. As in SciPy, a single column gives a vector.
     A singular matrix raises `LinAlgError`."""
     x = LU("spsolve", A, permc_spec=permc_spec).solve(b)
@@ -126,15 +132,15 @@ def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options
 
 
 def cg(
-    A: Any,
-    b: Any,
-    x0: Any = None,
+    A: MatrixLike,
+    b: VarLike,
+    x0: VarLike | None = None,
     *,
     rtol: float = 1e-5,
     atol: float = 0.0,
     maxiter: int | None = None,
-    M: Any = None,
-    callback: Any = None,
+    M: object = None,
+    callback: Callable[[Array], object] | None = None,
 ) -> tuple[Var, int]:
     """Conjugate gradients for a positive definite `A`, giving `(x, 0)` as SciPy does. A derivative
     is another solve to the same `rtol`. One that does not converge raises `LinAlgError`."""

@@ -26,7 +26,10 @@ class System:
     def __init__(self, op: str, pattern: Any) -> None:
         self.op, self.pattern = op, pattern
 
-    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+    def compute(
+        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
+    ) -> Any:
+        """The solutions as columns. What goes into `saved` lives as long as the op."""
         raise NotImplementedError
 
     def solve(self, *inputs: Var, adjoint: bool = False, is_derivative: bool = False) -> Var:
@@ -41,7 +44,7 @@ class System:
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         def on_arrays(*inputs: Array) -> Any:
-            return self.compute(list(inputs), not adjoint, True, {})
+            return self.compute(list(inputs), not adjoint, is_derivative=True, saved={})
 
         on_vars = functools.partial(self.solve, adjoint=not adjoint, is_derivative=True)
         (x,), (dout,), outputs = data["f_outputs"], data["douts"], data["outputs"]
@@ -63,7 +66,9 @@ class Factorised(System):
         super().__init__("splu", None)
         self.lu = lu
 
-    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+    def compute(
+        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
+    ) -> Any:
         return self.lu.solve(inputs[0], "H" if adjoint else "N")
 
 
@@ -72,7 +77,9 @@ class Direct(System):
         super().__init__(op, pattern)
         self.factorise = Factoriser(op, pattern, **options)
 
-    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+    def compute(
+        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
+    ) -> Any:
         rhs, values = inputs
         saved["factors"] = self.factorise(values)
         x = saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
@@ -98,7 +105,9 @@ class Iterative(System):
         super().__init__(op, pattern)
         self.preconditioner, self.options = preconditioner, options
 
-    def compute(self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: Any) -> Any:
+    def compute(
+        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
+    ) -> Any:
         rhs, values, guess, *entries = inputs
         matrix, preconditioner = holding(self.pattern, values), self.preconditioner
         if entries:
@@ -116,8 +125,9 @@ class Iterative(System):
         with np.errstate(all="ignore"):
             x, status = method(matrix, rhs[:, 0] / scale, M=preconditioner, **options)
         if status != 0:
+            solve = "the solve for the derivative" if is_derivative else "the solve"
             raise np.linalg.LinAlgError(
-                f"{self.op}: the solve{' for the derivative' * is_derivative} did not converge "
-                f"(info={status}); raise maxiter or rtol, pass a preconditioner M, or use spsolve"
+                f"{self.op}: {solve} did not converge (info={status}); raise maxiter or rtol, "
+                "pass a preconditioner M, or use spsolve"
             )
         return x[:, None] * scale

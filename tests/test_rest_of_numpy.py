@@ -313,3 +313,39 @@ def test_every_ufunc_of_floats_has_a_rule():
     public = (ufunc for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc))
     of_floats = {u for u in public if any("d" in loop.partition("->")[2] for loop in u.types)}
     assert of_floats - set(TABLE) == {np.frexp}  # which is checked above
+
+
+@pytest.mark.parametrize("ufunc", [np.subtract, np.divide, np.power, np.fmax, np.hypot])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reduce_leaves_out_what_is_masked(ufunc, axis):
+    def reduced(a):
+        return ufunc.reduce(a, axis, where=[True, False, True], initial=1.25)
+
+    a = np.array([[0.5, 2.0, 1.5], [1.75, 0.25, 0.75]])
+    np.testing.assert_allclose(plain(jt.differentiable(reduced)(jt.array(a))), reduced(a), 1e-14)
+    jt.testing.check_grads(jt.differentiable(reduced), (a,))
+
+
+def test_hypot_of_one_element_drops_its_sign_in_reduce_but_not_in_reduceat():
+    def reduced(x):
+        return np.append(np.hypot.reduce(x[:1]), np.hypot.reduceat(x, [0, 1]))
+
+    x = np.array([-2.0, -3.0, 4.0])
+    np.testing.assert_allclose(plain(jt.differentiable(reduced)(jt.array(x))), reduced(x), 1e-14)
+
+
+def test_interp_beside_knots_that_are_not_finite():
+    def interpolated(x):
+        return np.interp(x, np.arange(7.0), [-np.inf, -np.inf, 1, 3, np.inf, 2, np.nan])
+
+    x = np.append(np.arange(-0.5, 7, 0.5), np.nan)
+    function = jt.differentiable(interpolated)
+    np.testing.assert_array_equal(plain(function(jt.array(x))), interpolated(x))
+    assert jt.grad(lambda x: function(x)[6])(x).tolist() == (2 * (x == 2.5)).tolist()
+
+
+def test_arguments_that_numpy_refuses_are_not_taken_for_others():
+    with pytest.raises(np.exceptions.AxisError, match="linspace"):
+        jt.linspace(0.0, 1.0, 3, axis=1)
+    with pytest.raises(ValueError, match="choose: there is no mode"):
+        jt.differentiable(lambda x: np.choose([0, 1], [x, -x], mode="warp"))(jt.ones(2))

@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._core.convert import as_var, promote
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .joining import pad
 from .shapes import atleast_1d
 from .sliding import Slide
 from .ufuncs import conj
 
-_MODES = {"valid": 0, "same": 1, "full": 2}
+_MODES = {"valid": 0, "same": 1, "full": 2}  # NumPy also takes these numbers
 
 
-def _convolved(a: Var, v: Var, mode: Any, leans_right: bool = False) -> Var:
+def _convolved(a: Var, v: Var, mode: str | int, leans_right: bool = False) -> Var:
     signal, kernel = (v, a) if v._dims[-1] > a._dims[-1] else (a, v)
     reach = kernel._dims[-1] - 1
-    margins = [(0, 0), (reach - reach // 2, reach // 2), (reach, reach)][_MODES.get(mode, mode)]
+    if mode in ("full", _MODES["full"]):
+        margins = reach, reach
+    elif mode in ("same", _MODES["same"]):
+        margins = reach - reach // 2, reach // 2
+    else:
+        margins = 0, 0
     return Slide()(pad(signal, margins[::-1] if leans_right else margins), kernel[::-1])
 
 
-def _vectors(op: str, a: Any, v: Any, mode: Any) -> list[Var]:
+def _vectors(op: str, a: VarLike, v: VarLike, mode: str | int) -> list[Var]:
     vectors = [atleast_1d(x) for x in promote(op, as_var(a, op), as_var(v, op))]
     if any(x.ndim != 1 or not x.size for x in vectors):
         shapes = " and ".join(str(x.shape) for x in vectors)
         raise ValueError(f"{op}: the shapes are {shapes}; give two vectors that are not empty")
-    if _MODES.get(mode, mode) not in _MODES.values():
+    if mode not in (*_MODES, *_MODES.values()):
         raise ValueError(f"{op}: there is no mode {mode!r}; use 'full', 'same' or 'valid'")
     return vectors
 
 
-def convolve(a: Any, v: Any, mode: Any = "full") -> Var:
+def convolve(a: VarLike, v: VarLike, mode: str | int = "full") -> Var:
     a, v = _vectors("convolve", a, v, mode)
     return _convolved(a, v, mode)
 
 
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Var:
+def correlate(a: VarLike, v: VarLike, mode: str | int = "valid") -> Var:
     a, v = _vectors("correlate", a, v, mode)
     return _convolved(a, conj(v)[::-1], mode, leans_right=len(v) > len(a))

@@ -7,14 +7,16 @@ import math
 import string
 from collections import Counter
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var, promote
 from .._core.dispatch import implements
 from .._core.spec import Dims, as_dtype
-from .._core.var import Var, identity
+from .._core.var import Var, VarLike, identity
 from . import aliases, reductions
 from .assignment import storable
 from .products import matmul
@@ -32,12 +34,14 @@ def _error(subscripts: str, shapes: Sequence[Dims], cause: str) -> ValueError:
     return ValueError(f"einsum: {subscripts!r} with shapes {', '.join(map(str, shapes))}: {cause}")
 
 
-def _from_sublists(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Rewrite `einsum(a, [0, 1], b, [1, 2], [0, 2])` with a string."""
-    lists = args[1::2] + args[-1:] * (len(args) % 2)
-    texts = ["".join("..." if n is Ellipsis else _LETTERS[n] for n in labels) for labels in lists]
-    result = "->" + texts.pop() if len(args) % 2 else ""
-    return (",".join(texts) + result, *args[: 2 * len(texts) : 2])
+def _from_sublists(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+
+    def spelled(labels: Sequence[int | EllipsisType]) -> str:
+        return "".join("..." if n is Ellipsis else _LETTERS[n] for n in labels)
+
+    pairs, result = (args[:-1], "->" + spelled(args[-1])) if len(args) % 2 else (args, "")
+    return ",".join(map(spelled, pairs[1::2])) + result, pairs[0::2]
 
 
 @functools.lru_cache(maxsize=256)
@@ -49,6 +53,7 @@ def _parse(subscripts: str, shapes: tuple[Dims, ...]) -> tuple[list[str], str, d
     if len(terms) != len(shapes) or not set("".join(named)) <= set(_LETTERS):
         raise _error(subscripts, shapes, "give one group of letters and `...` per operand")
     counts = Counter("".join(named[:-1]))
+    # How many axes each operand's `...` stands for. They get letters that are not in use.
     spare = [len(shape) - len(labels) for shape, labels in zip(shapes, named)]
     if any(n < 0 or (n > 0 and "..." not in term) for n, term in zip(spare, terms)):
         raise _error(subscripts, shapes, "give each operand one letter per axis, or use `...`")
@@ -125,9 +130,16 @@ def _order(equation: str, shapes: tuple[Dims, ...]) -> list[tuple[int, ...]]:
 
 
 @implements(np.einsum)
-def einsum(*args: Any, dtype: Any = None, optimize: Any = None) -> Var:
+def einsum(
+    *args: str | VarLike | Sequence[object],
+    dtype: DTypeLike | None = None,
+    optimize: object = None,
+) -> Var:
     """Einstein summation. The order of contraction is always optimised, whatever `optimize` is."""
-    subscripts, *operands = args if args and isinstance(args[0], str) else _from_sublists(args)
+    if args and isinstance(args[0], str):
+        subscripts, operands = args[0], args[1:]
+    else:
+        subscripts, operands = _from_sublists(args)
     values = [as_var(x, "einsum") for x in operands]
     labels, result, sizes = _parse(subscripts, tuple(x._dims for x in values))
     if dtype is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,16 @@ from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.op import Derivatives, LinearHostOp, Step
 from .._core.spec import Array, as_axes, as_axis, as_ints, real_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
+from .hints import Ints
 from .joining import pad, roll
 from .views import move_axis
 
 # The adjoint of a transform is the opposite one with the scaling on the other side.
+_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "ifft", "irfft": "rfft"}
 _ADJOINT_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+# What an n-D transform does along all its axes but the last.
+_FOR_OTHER_AXES = {"fft": "fft", "ifft": "ifft", "rfft": "fft", "irfft": "ifft"}
 
 
 def _resized(x: Var, length: int) -> Var:
@@ -45,8 +49,7 @@ class _Transform(LinearHostOp):
         out[...] = getattr(np.fft, self.name)(inputs[0], self.n, norm=self.norm)
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        opposite = {"fft": "ifft", "ifft": "fft", "rfft": "ifft", "irfft": "rfft"}[self.name]
-        adjoint = _Transform(opposite, self.n, _ADJOINT_NORM[self.norm])(cotangents[0])
+        adjoint = _Transform(_ADJOINT[self.name], self.n, _ADJOINT_NORM[self.norm])(cotangents[0])
         if self.name != "irfft":
             return [adjoint]
         # Every frequency but zero and Nyquist's also stands for its mirror image.
@@ -55,7 +58,7 @@ class _Transform(LinearHostOp):
         return [adjoint * weights]
 
 
-def _along_axis(name: str, x: Any, n: int | None, axis: int, norm: str | None) -> Var:
+def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | None) -> Var:
     var = as_var(x, name)
     axis = as_axis(name, axis, var.ndim)
     if n is None:
@@ -71,7 +74,9 @@ def _along_axis(name: str, x: Any, n: int | None, axis: int, norm: str | None) -
     return move_axis(transform(move_axis(var, axis, -1)), -1, axis)
 
 
-def _along_axes(name: str, x: Any, s: Any, axes: Any, norm: str | None) -> Var:
+def _along_axes(
+    name: str, x: VarLike, s: Sequence[int] | None, axes: Ints | None, norm: str | None
+) -> Var:
     result = as_var(x, f"{name}n")
     if axes is None:
         axes = range(-(result.ndim if s is None else len(s)), 0)
@@ -79,57 +84,127 @@ def _along_axes(name: str, x: Any, s: Any, axes: Any, norm: str | None) -> Var:
     if s is not None and len(s) != len(axes):
         raise ValueError(f"{name}n: s={s} and axes={axes} differ in length; give one size per axis")
     lengths = [None] * len(axes) if s is None else s
-    # The real transform is on the last axis: first on the way there, and last on the way back.
-    plan = [(name.replace("r", ""), n, axis) for n, axis in zip(lengths[:-1], axes)]
+    plan = [(_FOR_OTHER_AXES[name], n, axis) for n, axis in zip(lengths[:-1], axes)]
     plan += [(name, lengths[-1], axes[-1])] if axes else []
+    # A real transform is on the last axis: first on the way there, and last on the way back.
     for kind, n, axis in plan if name == "irfft" else reversed(plan):
         result = _along_axis(kind, result, result._dims[axis] if n == -1 else n, axis, norm)
     return result
 
 
-def _family(name: str) -> tuple[Callable[..., Var], ...]:
-    """The 1-D, 2-D and n-D forms of a transform."""
-
-    def one(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
-        return _along_axis(name, x, n, axis, norm)
-
-    def two(x: Any, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Var:
-        return _along_axes(name, x, s, axes, norm)
-
-    def many(x: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Var:
-        return _along_axes(name, x, s, axes, norm)
-
-    for function, suffix in ((one, ""), (two, "2"), (many, "n")):
-        function.__name__ = function.__qualname__ = name + suffix
-        function.__doc__ = f"`np.fft.{name}{suffix}` of a Var."
-    return one, two, many
+@implements(np.fft.fft)
+def fft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    """The discrete Fourier transform along an axis."""
+    return _along_axis("fft", x, n, axis, norm)
 
 
-fft, fft2, fftn = _family("fft")
-ifft, ifft2, ifftn = _family("ifft")
-rfft, rfft2, rfftn = _family("rfft")
-irfft, irfft2, irfftn = _family("irfft")
+@implements(np.fft.fft2)
+def fft2(
+    x: VarLike,
+    s: Sequence[int] | None = None,
+    axes: Ints | None = (-2, -1),
+    norm: str | None = None,
+) -> Var:
+    """The discrete Fourier transform over two axes."""
+    return _along_axes("fft", x, s, axes, norm)
 
 
-def _shift(op: str, x: Any, axes: Any, direction: int) -> Var:
+@implements(np.fft.fftn)
+def fftn(
+    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
+) -> Var:
+    """The discrete Fourier transform over some axes, by default all."""
+    return _along_axes("fft", x, s, axes, norm)
+
+
+@implements(np.fft.ifft)
+def ifft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    """The inverse of `fft`."""
+    return _along_axis("ifft", x, n, axis, norm)
+
+
+@implements(np.fft.ifft2)
+def ifft2(
+    x: VarLike,
+    s: Sequence[int] | None = None,
+    axes: Ints | None = (-2, -1),
+    norm: str | None = None,
+) -> Var:
+    """The inverse of `fft2`."""
+    return _along_axes("ifft", x, s, axes, norm)
+
+
+@implements(np.fft.ifftn)
+def ifftn(
+    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
+) -> Var:
+    """The inverse of `fftn`."""
+    return _along_axes("ifft", x, s, axes, norm)
+
+
+@implements(np.fft.rfft)
+def rfft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    """`fft` of real values, without the negative frequencies."""
+    return _along_axis("rfft", x, n, axis, norm)
+
+
+@implements(np.fft.rfft2)
+def rfft2(
+    x: VarLike,
+    s: Sequence[int] | None = None,
+    axes: Ints | None = (-2, -1),
+    norm: str | None = None,
+) -> Var:
+    """`fft2` of real values, without the negative frequencies of the last axis."""
+    return _along_axes("rfft", x, s, axes, norm)
+
+
+@implements(np.fft.rfftn)
+def rfftn(
+    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
+) -> Var:
+    """`fftn` of real values, without the negative frequencies of the last axis."""
+    return _along_axes("rfft", x, s, axes, norm)
+
+
+@implements(np.fft.irfft)
+def irfft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    """The inverse of `rfft`."""
+    return _along_axis("irfft", x, n, axis, norm)
+
+
+@implements(np.fft.irfft2)
+def irfft2(
+    x: VarLike,
+    s: Sequence[int] | None = None,
+    axes: Ints | None = (-2, -1),
+    norm: str | None = None,
+) -> Var:
+    """The inverse of `rfft2`."""
+    return _along_axes("irfft", x, s, axes, norm)
+
+
+@implements(np.fft.irfftn)
+def irfftn(
+    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
+) -> Var:
+    """The inverse of `rfftn`."""
+    return _along_axes("irfft", x, s, axes, norm)
+
+
+def _shift(op: str, x: VarLike, axes: Ints | None, direction: int) -> Var:
     var = as_var(x, op)
     along = as_axes(op, axes, var.ndim)
     return roll(var, [direction * (var._dims[axis] // 2) for axis in along], along)
 
 
-def fftshift(x: Any, axes: Any = None) -> Var:
+@implements(np.fft.fftshift)
+def fftshift(x: VarLike, axes: Ints | None = None) -> Var:
     """Move the zero frequency to the middle."""
     return _shift("fftshift", x, axes, 1)
 
 
-def ifftshift(x: Any, axes: Any = None) -> Var:
+@implements(np.fft.ifftshift)
+def ifftshift(x: VarLike, axes: Ints | None = None) -> Var:
     """Undo `fftshift`."""
     return _shift("ifftshift", x, axes, -1)
-
-
-FUNCTIONS = (
-    *(fft, fft2, fftn, ifft, ifft2, ifftn, rfft, rfft2, rfftn, irfft, irfft2, irfftn),
-    *(fftshift, ifftshift),
-)
-for _function in FUNCTIONS:
-    implements(getattr(np.fft, _function.__name__))(_function)

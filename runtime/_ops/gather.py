@@ -20,7 +20,15 @@ from .._core.spec import Dims, broadcast_dims
 from .._core.var import Var
 from .elementwise import where
 from .kernels import numpy_kernel
-from .views import align_batch_axes, broadcast, constant, reshape, with_batch_axis, zeros_for
+from .views import (
+    align_batch_axes,
+    broadcast,
+    constant,
+    map_of_params,
+    reshape,
+    with_batch_axis,
+    zeros_for,
+)
 
 _FEW_PICKS = 64  # which can be compared pair by pair
 
@@ -47,17 +55,20 @@ class Picks(NamedTuple):
         return index_dims(self.indices) + self.block
 
     def pattern(self) -> list[int]:
+        """The params of a gather or scatter."""
         return [len(self.block), *chain(*self.index_map), *chain(*self.shifts)]
 
     @classmethod
     def of(cls, step: Step, blocks: Var, n_values: int) -> Picks:
+        """Undo `pattern`. The step's indices come after `n_values` other inputs."""
         rank, *numbers = step.params
         cut = 3 * step.inputs[0].ndim
+        block, shifts = blocks._dims[blocks.ndim - rank :], numbers[cut:]
         return cls(
-            blocks._dims[blocks.ndim - rank :],
-            list(zip(numbers[0:cut:3], numbers[1:cut:3], numbers[2:cut:3])),
+            block,
+            map_of_params(numbers[:cut]),
             step.inputs[n_values:],
-            list(zip(numbers[cut::2], numbers[cut + 1 :: 2])),
+            list(zip(shifts[0::2], shifts[1::2])),
         )
 
     def batched(self, indices: Sequence[Var], mapped: Sequence[int]) -> Picks:
@@ -68,7 +79,7 @@ class Picks(NamedTuple):
     def per_example(self, ndim: int, size: int) -> Picks:
         """Into a batch of bases. One example's indices have `ndim` axes."""
         example = snapshot(np.arange(size).reshape((-1,) + (1,) * ndim))
-        shifts = [(axis + (axis >= 0), window) for axis, window in self.shifts]
+        shifts = [(axis + 1 if axis >= 0 else -1, window) for axis, window in self.shifts]
         index_map = [(-1, 0, 0), *self.index_map]
         return Picks(self.block, index_map, [example, *self.indices], [(0, 0), *shifts])
 
@@ -88,13 +99,13 @@ class _Gather(NativeOp):
         )
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Picked]:
-        return [Picked(cotangents[0], Picks.of(step, step.outputs[0], 1))]
+        return [Picked(cotangents[0], Picks.of(step, step.outputs[0], n_values=1))]
 
     def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0], Picks.of(step, step.outputs[0], 1))]
+        return [self(tangents[0], Picks.of(step, step.outputs[0], n_values=1))]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        own = Picks.of(step, step.outputs[0], 1)
+        own = Picks.of(step, step.outputs[0], n_values=1)
         picks = own.batched(inputs[1:], step.active[1:])
         if step.active[0]:
             picks = picks.per_example(len(index_dims(own.indices)), batch.size)
@@ -110,13 +121,11 @@ def _is_last_store(base: Dims, picks: Picks) -> Var:
     count = math.prod(dims)
     sizes = tuple(base[axis] if axis >= 0 else 1 for axis, _ in picks.shifts)
     order = snapshot(np.arange(count).reshape(dims))
-    if count > _FEW_PICKS:
+    if count > _FEW_PICKS:  # store each pick's number, and see which ones stay
         shifts = [(axis, 0) for axis in range(len(sizes))]
         places = Picks((), [(-1, 0, 0)] * len(sizes), picks.indices, shifts)
-        is_last: Var = (
-            gather(scatter(constant(0, sizes, order.dtype), order, places), places) == order
-        )
-        return is_last
+        stored = scatter(constant(0, sizes, order.dtype), order, places)
+        return gather(stored, places) == order
     rows = [reshape(broadcast(i % n, dims), (count,)) for i, n in zip(picks.indices, sizes)]
     is_same = functools.reduce(operator.and_, (row[:, None] == row for row in rows))
     return reshape(~(is_same & ~np.tri(count, dtype=bool)).any(1), dims)
@@ -137,7 +146,7 @@ class _Scatter(NativeOp):
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         g, (base, values) = cotangents[0], step.inputs[:2]
-        picks = Picks.of(step, values, 2)
+        picks = Picks.of(step, values, n_values=2)
         to_values = gather(g, picks) if step.active[1] else None
         if self.adds:
             return [g, to_values]
@@ -148,11 +157,11 @@ class _Scatter(NativeOp):
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         base, values = (zeros_for(x) if t is None else t for x, t in zip(step.inputs[:2], tangents))
-        return [self(base, values, Picks.of(step, values, 2))]
+        return [self(base, values, Picks.of(step, values, n_values=2))]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         base, values = with_batch_axis(inputs[:2], step, batch)
-        own = Picks.of(step, step.inputs[1], 2)
+        own = Picks.of(step, step.inputs[1], n_values=2)
         picks = own.batched(inputs[2:], step.active[2:])
         return [self(base, values, picks.per_example(len(index_dims(own.indices)), batch.size))]
 

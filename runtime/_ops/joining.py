@@ -1,26 +1,34 @@
-"""Functions that put arrays together or cut them up."""
+"""Functions that put arrays together from pieces, or cut them up."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core import reads
 from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
-from .._core.spec import as_axis, as_dims, as_dtype, as_ints
-from .._core.var import Var, identity
+from .._core.regions import IndexMap
+from .._core.spec import Array, as_axis, as_dims, as_dtype, as_ints
+from .._core.var import Var, VarLike, identity
 from . import aliases
 from .elementwise import where
+from .hints import Casting, Ints
 from .indexing import slice_along, take
 from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 from .views import Piece, broadcast, constant, reshape, write
 
 
-def _operands(op: str, arrays: Any, dtype: Any = None, casting: Any = "same_kind") -> list[Var]:
+def _operands(
+    op: str,
+    arrays: Iterable[VarLike],
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> list[Var]:
     parts = [as_var(x, op) for x in arrays]
     if not parts:
         raise ValueError(f"{op}: there is nothing to join; pass at least one array")
@@ -33,13 +41,18 @@ def _operands(op: str, arrays: Any, dtype: Any = None, casting: Any = "same_kind
     return [as_var(part, op, dtype) for part in parts]
 
 
-def _shifted(ndim: int, offsets: dict[int, int]) -> list[tuple[int, int, int]]:
+def _shifted(ndim: int, offsets: dict[int, int]) -> IndexMap:
+    """The place of a block that starts at these offsets, by axis."""
     return [(axis, offsets.get(axis, 0), 1) for axis in range(ndim)]
 
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Iterable[VarLike],
+    axis: int | None = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Var:
     """Join arrays along an axis that they have."""
     parts = _operands("concatenate", arrays, dtype, casting)
@@ -62,7 +75,13 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Var:
+def stack(
+    arrays: Iterable[VarLike],
+    axis: int = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Var:
     """Join arrays of one shape along a new axis."""
     parts = _operands("stack", arrays, dtype, casting)
     dims = parts[0]._dims
@@ -75,39 +94,43 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same
 
 
 @implements(np.hstack)
-def hstack(arrays: Any, *, dtype: Any = None, casting: str = "same_kind") -> Var:
+def hstack(
+    arrays: Iterable[VarLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Var:
     """Join along the second axis, or along the only one."""
     parts = [atleast_1d(x) for x in _operands("hstack", arrays)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(arrays: Any, *, dtype: Any = None, casting: str = "same_kind") -> Var:
+def vstack(
+    arrays: Iterable[VarLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Var:
     """Join along the first axis, with vectors as rows."""
     return concatenate([atleast_2d(x) for x in arrays], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
-def dstack(arrays: Any) -> Var:
+def dstack(arrays: Iterable[VarLike]) -> Var:
     """Join along the third axis."""
     return concatenate([atleast_3d(x) for x in arrays], 2)
 
 
 @implements(np.column_stack)
-def column_stack(arrays: Any) -> Var:
+def column_stack(arrays: Iterable[VarLike]) -> Var:
     """Join along the second axis, with vectors as columns."""
     parts = _operands("column_stack", arrays)
     return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in parts], 1)
 
 
 @implements(np.append)
-def append(x: Any, values: Any, axis: int | None = None) -> Var:
+def append(x: VarLike, values: VarLike, axis: int | None = None) -> Var:
     """`x` followed by `values`."""
     return concatenate([x, values], axis)
 
 
 @implements(np.block)
-def block(arrays: Any) -> Var:
+def block(arrays: VarLike | list[Any]) -> Var:
     """Assemble an array from nested lists of blocks."""
 
     def depth(item: Any) -> int:
@@ -129,7 +152,7 @@ def block(arrays: Any) -> Var:
 
 
 @implements(np.array_split)
-def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+def array_split(x: VarLike, indices_or_sections: VarLike, axis: int = 0) -> list[Var]:
     """Cut into a number of nearly equal parts, or at given indices."""
     var = as_var(x, "split")
     axis = as_axis("split", axis, var.ndim)
@@ -144,27 +167,26 @@ def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Var]:
 
 
 @implements(np.split)
-def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+def split(x: VarLike, indices_or_sections: VarLike, axis: int = 0) -> list[Var]:
     """Cut into a number of equal parts, or at given indices."""
     parts = array_split(x, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
         raise ValueError(
             f"split: axis {axis} of shape {np.shape(x)} does not divide into "
-            f"{indices_or_sections} equal parts; use array_split"
+            f"{len(parts)} equal parts; use array_split"
         )
     return parts
 
 
 @implements(np.roll)
-def roll(x: Any, shift: Any, axis: Any = None) -> Var:
+def roll(x: VarLike, shift: Ints, axis: Ints | None = None) -> Var:
     """Shift elements along axes, wrapping around."""
     var = as_var(x, "roll")
     if axis is None:
         return reshape(roll(ravel(var), shift, 0), var._dims)
     result = identity(var)
-    for steps, given in np.broadcast(
-        as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)
-    ):
+    shifts, axes = as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)
+    for steps, given in np.broadcast(shifts, axes):
         along = as_axis("roll", given, var.ndim)
         cut = -int(steps) % max(var._dims[along], 1)
         result = concatenate(array_split(result, [cut], along)[::-1], along)
@@ -172,7 +194,7 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Var:
 
 
 @implements(np.repeat)
-def repeat(x: Any, repeats: Any, axis: int | None = None) -> Var:
+def repeat(x: VarLike, repeats: VarLike, axis: int | None = None) -> Var:
     """Repeat each element a number of times, which may differ along the axis."""
     var = ravel(x) if axis is None else as_var(x, "repeat")
     axis = as_axis("repeat", axis or 0, var.ndim)
@@ -197,9 +219,12 @@ def _pad_from_within(x: Var, axis: int, width: list[int], mode: Any, is_odd: boo
     probes[0, 0] = probes[1, -1] = probes[2, 1:-1] = 1
     weights = np.pad(probes, [(0, 0), width], mode, reflect_type="odd")
     first, last, own = weights.astype(x.dtype).reshape(3, -1, *(1,) * (x.ndim - axis - 1))
-    terms = ((take(x, [0], axis), first), (take(x, [-1], axis), last), (padded, own))
-    total: Var = sum(where(weight != 0, part * weight, 0) for part, weight in terms)  # type: ignore[assignment]
-    return total
+
+    def weighted(part: Var, weight: Array) -> Var:
+        return where(weight != 0, part * weight, 0)  # so that an infinite edge stays in its place
+
+    edges = weighted(take(x, [0], axis), first) + weighted(take(x, [-1], axis), last)
+    return edges + weighted(padded, own)
 
 
 def _pad_with_constants(x: Var, widths: list[list[int]], fills: Var) -> Var:
@@ -218,11 +243,11 @@ def _pad_with_constants(x: Var, widths: list[list[int]], fills: Var) -> Var:
 
 @implements(np.pad)
 def pad(
-    x: Any,
-    pad_width: Any,
+    x: VarLike,
+    pad_width: VarLike,
     mode: str = "constant",
     *,
-    constant_values: Any = 0,
+    constant_values: VarLike = 0,
     reflect_type: str = "even",
 ) -> Var:
     """Extend each axis with constants, or by 'edge', 'reflect', 'symmetric' or 'wrap'."""
@@ -253,7 +278,13 @@ def pad(
 
 
 @implements(np.diff)
-def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Var:
+def diff(
+    x: VarLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: VarLike | None = None,
+    append: VarLike | None = None,
+) -> Var:
     """The n-th difference of neighbours along an axis."""
     result = aliases.whole(as_var(x, "diff"))
     (order,), axis = as_dims("diff", n), as_axis("diff", axis, result.ndim)

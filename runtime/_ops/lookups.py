@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from .._core import reads
 from .._core.convert import as_var, promote
 from .._core.op import Batch, HostOp, Step
 from .._core.spec import Array, Dims, DType, as_axes, as_axis, as_ints
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .elementwise import where
+from .hints import Ints
 from .indexing import add_at, copy_of, take, take_along_axis
 from .joining import concatenate, stack
 from .reductions import drop_axes
@@ -53,7 +54,9 @@ class Lookup(HostOp):
         return [each(with_batch_axis(inputs, step, batch), dims, dtype)]
 
 
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Var:
+def searchsorted(
+    a: VarLike, v: VarLike, side: Literal["left", "right"] = "left", sorter: VarLike | None = None
+) -> Var:
     table, values = as_var(a, "searchsorted"), as_var(v, "searchsorted")
     np.searchsorted(np.empty((0,) * table.ndim), 0, side)  # NumPy's checks of the arguments
     table = table if sorter is None else take(table, sorter)
@@ -67,7 +70,10 @@ def _as_partition_moves(x: Array, kth: Dims, axis: int) -> Array:
     return np.take_along_axis(x.argsort(axis, kind="stable"), ranks, axis)
 
 
-def _partitioning(op: str, find: Any, a: Any, kth: Any, axis: int | None) -> tuple[Var, Var, int]:
+def _partitioning(
+    op: str, find: Callable[[Array, Dims, int], Array], a: VarLike, kth: Ints, axis: int | None
+) -> tuple[Var, Var, int]:
+    """The operand, the positions that `find` gives, and the axis that they are along."""
     var = ravel(a) if axis is None else as_var(a, op)
     axis, places = as_axis(op, axis or 0, var.ndim), as_ints(op, "kth", kth)
     if var.size and not all(-var._dims[axis] <= k < var._dims[axis] for k in places):
@@ -78,16 +84,19 @@ def _partitioning(op: str, find: Any, a: Any, kth: Any, axis: int | None) -> tup
 
 
 def argpartition(
-    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, order: None = None
+    a: VarLike, kth: Ints, axis: int | None = -1, kind: str | None = None, order: None = None
 ) -> Var:
-    return _partitioning("argpartition", np.argpartition, a, kth, axis)[1]
+    _, positions, _ = _partitioning("argpartition", np.argpartition, a, kth, axis)
+    return positions
 
 
-def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None, order: None = None) -> Var:
+def partition(
+    a: VarLike, kth: Ints, axis: int | None = -1, kind: str | None = None, order: None = None
+) -> Var:
     return take_along_axis(*_partitioning("partition", _as_partition_moves, a, kth, axis))
 
 
-def nanmedian(a: Any, axis: Any = None, keepdims: bool = False) -> Var:
+def nanmedian(a: VarLike, axis: Ints | None = None, keepdims: bool = False) -> Var:
     var = as_inexact("nanmedian", a)
     axes = as_axes("nanmedian", axis, var.ndim)
     kept = [1 if i in axes else n for i, n in enumerate(var._dims)]
@@ -100,37 +109,39 @@ def nanmedian(a: Any, axis: Any = None, keepdims: bool = False) -> Var:
     return drop_axes(reshape(where(count % 2 == 1, low, (low + high) / 2), kept), axes, keepdims)
 
 
-def lexsort(keys: Any, axis: int = -1) -> Var:
+def lexsort(keys: VarLike, axis: int = -1) -> Var:
     stacked = as_var(keys, "lexsort")
     return Lookup("lexsort", lambda x: np.lexsort(x, axis))([stacked], stacked._dims[1:])
 
 
-def frexp(x: Any) -> tuple[Any, Var]:
+def frexp(x: VarLike) -> tuple[Var, Var]:
     var = as_inexact("frexp", x)
     lookup = Lookup("frexp", lambda x: np.frexp(x)[1], is_elementwise=True)
     exponent = lookup([var], var._dims, np.dtype(np.intc))
-    return np.ldexp(var, -exponent), exponent
+    return as_var(np.ldexp(var, -exponent)), exponent
 
 
-def choose(a: Any, choices: Any, mode: str = "raise") -> Var:
+def choose(a: VarLike, choices: Iterable[VarLike], mode: str | None = "raise") -> Var:
     picks, *options = broadcast_arrays(as_var(a, "choose", _INDEX), *choices)
     if mode == "wrap":
         picks = picks % len(options)
     elif mode == "clip":
         picks = picks.clip(0, len(options) - 1)
-    else:  # which a gather refuses, as it does an index that is too large
+    elif mode in ("raise", None):  # a gather would count a negative index from the end
         picks = where(picks < 0, len(options), picks)
+    else:
+        raise ValueError(f"choose: there is no mode {mode!r}; use 'raise', 'wrap' or 'clip'")
     return take_along_axis(stack(options), picks[None], 0)[0]
 
 
-def compress(condition: Any, a: Any, axis: int | None = None) -> Var:
+def compress(condition: VarLike, a: VarLike, axis: int | None = None) -> Var:
     chosen = as_var(condition, "compress", np.dtype(bool))
     if chosen.ndim != 1:
         raise ValueError(f"compress: the condition has shape {chosen.shape}; give it one axis")
     return take(a, reads.peek(chosen).nonzero()[0], axis)
 
 
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Var:
+def bincount(x: VarLike, /, weights: VarLike | None = None, minlength: int = 0) -> Var:
     bins = as_var(x, "bincount")
     if bins.ndim != 1 or bins.dtype.kind not in "biu" or (bins < 0).any():
         raise ValueError("bincount: the bins must be a vector of integers that are not negative")
@@ -144,7 +155,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Var:
     return add_at(constant(0, (length,), dtype), bins, counted)
 
 
-def _one_period(xp: Var, fp: Var, period: Any) -> tuple[Var, Var]:
+def _one_period(xp: Var, fp: Var, period: Var | float) -> tuple[Var, Var]:
     """The knots within it in order, and one more on either side."""
     order = argsort(xp % period)
     xp, fp = take(xp % period, order), take(fp, order)
@@ -152,7 +163,12 @@ def _one_period(xp: Var, fp: Var, period: Any) -> tuple[Var, Var]:
 
 
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: VarLike,
+    xp: VarLike,
+    fp: VarLike,
+    left: VarLike | None = None,
+    right: VarLike | None = None,
+    period: Var | float | None = None,
 ) -> Var:
     """On a knot, the derivative by `x` is that of the piece to its right, or of the last piece."""
     x, xp = (as_var(each, "interp", np.dtype(float)) for each in (x, xp))
@@ -165,7 +181,8 @@ def interp(
     if period is not None:
         if as_var(period, "interp") == 0:
             raise ValueError("interp: the period is 0; leave it out, or give another")
-        x, (xp, fp), left, right = x % abs(period), _one_period(xp, fp, abs(period)), None, None
+        x, left, right = x % abs(period), None, None
+        xp, fp = _one_period(xp, fp, abs(period))
     inside = broadcast(fp[0], x._dims)
     if len(xp) > 1:
         piece = searchsorted(xp[1:-1], x, "right")
@@ -174,5 +191,8 @@ def interp(
         # From the nearer end, so that the last knot's value is exact too.
         is_last = x >= x1
         inside = where(is_last, f1, f0) + slope * (x - where(is_last, x1, x0))
+        # A piece with an end that is not finite has that value all along, but on its other knot.
+        is_line = (np.isfinite(f0) & np.isfinite(f1)) | (x != x)
+        inside = where(is_line, inside, where(is_last, f1, where(x == x0, f0, f0 + f1)))
     result = where(x < xp[0], fp[0] if left is None else left, inside)
     return where(x > xp[-1], fp[-1] if right is None else right, result)

@@ -12,9 +12,11 @@ from .._core.var import Var
 
 # A sum of whole multiples of traced integers. The constant term is under None.
 _Sum: TypeAlias = Counter[Var | None]
+# The ops that add up their operands, and the sign of each.
+_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "identity": (1,), "cast": (1,)}
 
 
-def is_traced(bound: Any) -> bool:
+def is_traced(bound: object) -> bool:
     return isinstance(bound, Var) and reads.is_traced(bound)
 
 
@@ -30,12 +32,13 @@ def _as_constant(term: _Sum) -> int | None:
 
 
 def _result_of(name: str, operands: list[_Sum]) -> _Sum | None:
-    signs = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "identity": (1,), "cast": (1,)}
-    if name in signs:
-        return _combined(*zip(signs[name], operands))
-    for first, second in (operands, operands[::-1]) if name == "multiply" else ():
-        if (factor := _as_constant(first)) is not None:
-            return _combined((factor, second))
+    """None unless the op of this name is linear in the operands that are traced."""
+    if name in _SIGNS:
+        return _combined(*zip(_SIGNS[name], operands))
+    if name == "multiply":
+        for first, second in (operands, operands[::-1]):
+            if (factor := _as_constant(first)) is not None:
+                return _combined((factor, second))
     return None
 
 
@@ -45,11 +48,12 @@ def distance(start: Any, stop: Any) -> int | None:
         return None
     tape = glue.Tape([as_var(stop) - start], [], lib.HG_FOLLOW_RECORDING)
     steps, (root,) = tape.steps(), tape.ends()
-    sums: dict[Any, _Sum] = {}
+    sums: dict[Var, _Sum] = {}
 
     def sum_for(var: Var) -> _Sum:
-        is_known = var not in sums and not is_traced(var)
-        return Counter({None: int(glue.value(var))}) if is_known else sums.get(var, Counter([var]))
+        if var in sums:
+            return sums[var]
+        return Counter({var: 1} if is_traced(var) else {None: int(glue.value(var))})
 
     for step in steps:
         if all(not x.ndim and x.dtype.kind in "iu" for x in (*step.inputs, *step.outputs)):

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.aliasing import is_array, quietly
 from .._core.convert import as_var, number_or_var, result_dtype
-from .._core.dispatch import TABLE, implements
+from .._core.dispatch import implements
 from .._core.sites import warn
-from .._core.spec import as_dtype, real_dtype
-from .._core.var import Var, as_array, identity, twin
+from .._core.spec import Array, DType, as_dtype, real_dtype
+from .._core.var import Var, VarLike, as_array, identity, twin
 from . import aliases, elementwise
 from .creation import in_order
+from .hints import Casting
+from .indexing import nonzero
 from .kernels import cast
 from .ufuncs import arctan2, as_inexact, logistic, maximum, minimum, rint, sin, square
 from .views import zeros_for
@@ -22,7 +25,12 @@ from .views import zeros_for
 
 @implements(np.astype)
 def astype(
-    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+    x: VarLike,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: Casting = "unsafe",
+    *,
+    copy: bool = True,
 ) -> Var:
     """`x` in another dtype. Gradients flow between floating dtypes."""
     var, dtype = as_var(x, "astype"), as_dtype("astype", dtype)
@@ -43,18 +51,34 @@ def astype(
     return in_order("astype", result, order)
 
 
+@overload
+def where(condition: VarLike) -> tuple[Var, ...]: ...
+@overload
+def where(condition: VarLike, x: VarLike, y: VarLike, /) -> Var: ...
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: VarLike, *choices: VarLike) -> Var | tuple[Var, ...]:
     """`x` where `condition` holds and `y` elsewhere. With the condition alone, its `nonzero`."""
     if not choices:
-        return TABLE[np.nonzero](condition)
+        return nonzero(condition)
     if len(choices) != 2:
         raise ValueError("where: give both values to choose from, or neither")
     return as_array(elementwise.where(condition, *choices))
 
 
+def _nearest_in(dtype: DType, number: int) -> int:
+    info = np.iinfo(dtype)
+    return min(max(number, info.min), info.max)
+
+
 @implements(np.clip)
-def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Var:
+def clip(
+    x: VarLike,
+    a_min: VarLike | None = None,
+    a_max: VarLike | None = None,
+    *,
+    min: VarLike | None = None,
+    max: VarLike | None = None,
+) -> Var:
     """`x` limited to a range. On a bound, the gradient is shared with the bound."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip: a bound is given twice; use a_min and a_max, or min and max")
@@ -63,16 +87,15 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         (maximum, min if a_min is None else a_min),
         (minimum, max if a_max is None else a_max),
     ):
-        if type(bound) is int and result.dtype.kind in "iu":  # it may lie outside the dtype
-            info = np.iinfo(result.dtype)
-            bound = sorted((info.min, bound, info.max))[1]
+        if type(bound) is int and result.dtype.kind in "iu":
+            bound = _nearest_in(result.dtype, bound)
         if bound is not None:
             result = limit(result, bound)
     return result
 
 
 @implements(np.real)
-def real(x: Any) -> Var:
+def real(x: VarLike) -> Var:
     """The real part."""
     var = as_var(x, "real")
     if var.dtype.kind != "c":
@@ -81,7 +104,7 @@ def real(x: Any) -> Var:
 
 
 @implements(np.imag)
-def imag(x: Any) -> Var:
+def imag(x: VarLike) -> Var:
     """The imaginary part."""
     var = as_var(x, "imag")
     if var.dtype.kind != "c":
@@ -91,7 +114,7 @@ def imag(x: Any) -> Var:
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Var:
+def angle(z: VarLike, deg: bool = False) -> Var:
     """The argument of a complex number."""
     var = as_var(z, "angle")
     radians = arctan2(imag(var), real(var)) if var.dtype.kind == "c" else arctan2(0, var)
@@ -99,7 +122,7 @@ def angle(z: Any, deg: bool = False) -> Var:
 
 
 @implements(np.round, np.around)
-def round(x: Any, decimals: int = 0) -> Var:
+def round(x: VarLike, decimals: int = 0) -> Var:
     """Round to a number of decimals, halves to even."""
     var = as_var(x, "round")
     if var.dtype.kind in "iu" and decimals >= 0:
@@ -112,7 +135,7 @@ def round(x: Any, decimals: int = 0) -> Var:
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Var:
+def sinc(x: VarLike) -> Var:
     """`sin(pi x) / (pi x)`, smooth at 0 to every order."""
     angle = as_var(x, "sinc") * math.pi
     # The quotient's derivatives cancel near 0. There, ten terms of the series reach full precision.
@@ -126,7 +149,11 @@ def sinc(x: Any) -> Var:
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: VarLike,
+    copy: bool = True,
+    nan: VarLike = 0.0,
+    posinf: VarLike | None = None,
+    neginf: VarLike | None = None,
 ) -> Var:
     """Replace NaN and infinities by finite numbers, whose gradient is zero."""
     var = as_var(x, "nan_to_num")
@@ -147,24 +174,31 @@ def nan_to_num(
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Var:
+def isclose(
+    a: VarLike,
+    b: VarLike,
+    rtol: float | Array | Var = 1e-5,
+    atol: float | Array | Var = 1e-8,
+    equal_nan: bool = False,
+) -> Var:
     """Whether each pair of elements is equal within a tolerance."""
-    a, b = number_or_var(a, "isclose"), number_or_var(b, "isclose")
-    if type(b) is int:
-        b = float(b)
-    elif isinstance(b, Var) and not b._handle.spec.is_inexact:
-        b = b.astype(result_dtype(b, 1.0))
-    close = as_var((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b), "isclose")
-    return close | (a != a) & (b != b) if equal_nan else close
+    x, y = number_or_var(a, "isclose"), number_or_var(b, "isclose")
+    if type(y) is int:
+        y = float(y)
+    elif isinstance(y, Var) and not y._handle.spec.is_inexact:
+        y = y.astype(result_dtype(y, 1.0))
+    is_near = (abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)
+    close = as_var(is_near | (x == y), "isclose")
+    return close | ((x != x) & (y != y)) if equal_nan else close
 
 
-def sigmoid(x: Any) -> Var:
+def sigmoid(x: VarLike) -> Var:
     """`1 / (1 + exp(-x))`, accurate in both tails."""
     var = as_inexact("sigmoid", x)
     return 1 / (1 + (-var).exp()) if var.dtype.kind == "c" else logistic(var)
 
 
-def relu(x: Any) -> Var:
+def relu(x: VarLike) -> Var:
     """`max(x, 0)`, with gradient 0 at 0."""
     var = as_var(x, "relu")
     return elementwise.where(var <= 0, 0, var)

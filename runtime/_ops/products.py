@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var, promote
 from .._core.dispatch import implements
 from .._core.engine import lib, wrap
 from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.spec import as_axes
-from .._core.var import Var, as_array
+from .._core.var import Var, VarLike, as_array
 from . import reductions
 from .elementwise import chain, chain_both
+from .hints import Ints
 from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze
@@ -49,10 +51,10 @@ class _Matmul(NativeOp):
         return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle, zeros_win))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        g, (a, b), (own,) = cotangents[0], step.inputs, step.params
+        g, (a, b), (zeros_win,) = cotangents[0], step.inputs, step.params
         return [
-            self._summed(g, _adjoint(b), own | _LEFT, a) if step.active[0] else None,
-            self._summed(_adjoint(a), g, own | _RIGHT, b) if step.active[1] else None,
+            self._summed(g, _adjoint(b), zeros_win | _LEFT, a) if step.active[0] else None,
+            self._summed(_adjoint(a), g, zeros_win | _RIGHT, b) if step.active[1] else None,
         ]
 
     def _summed(self, left: Var, right: Var, zeros_win: int, like: Var) -> Var:
@@ -77,10 +79,12 @@ class _Matmul(NativeOp):
         return self(left, reshape(right, (*own, inner, right._dims[-1])), zeros_win)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        (a, b), (da, db), (own,) = step.inputs, tangents, step.params
-        from_a = None if da is None else self(da, b, own | _LEFT)
-        from_b = None if db is None else self(a, db, own | _RIGHT)
-        return [from_a if from_b is None else from_b if from_a is None else from_a + from_b]
+        (a, b), (da, db), (zeros_win,) = step.inputs, tangents, step.params
+        from_a = None if da is None else self(da, b, zeros_win | _LEFT)
+        from_b = None if db is None else self(a, db, zeros_win | _RIGHT)
+        if from_a is None or from_b is None:
+            return [from_b if from_a is None else from_a]
+        return [from_a + from_b]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         a, b = align_batch_axes(inputs, step.active, step.outputs[0].ndim)
@@ -93,13 +97,13 @@ class _Matmul(NativeOp):
 _MATMUL = _Matmul("matmul", [SECOND, FIRST])
 
 
-def _operands(op: str, a: Any, b: Any) -> list[Var]:
+def _operands(op: str, a: VarLike, b: VarLike) -> list[Var]:
     a, b = as_var(a, op), as_var(b, op)
     return [a, b] if a.dtype == b.dtype else promote(op, a, b)
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(a: Any, b: Any) -> Var:
+def matmul(a: VarLike, b: VarLike) -> Var:
     """The matrix product, over stacks. A vector is a row on the left and a column on the right."""
     left, right = _operands("matmul", a, b)
     if left.ndim > 1 and right.ndim > 1:
@@ -112,7 +116,9 @@ def matmul(a: Any, b: Any) -> Var:
     row = left if left.ndim > 1 else reshape(left, (1, len(left)))
     column = right if right.ndim > 1 else reshape(right, (len(right), 1))
     product = _MATMUL(row, column)
-    return reshape(product, product._dims[:-2] + left._dims[-2:-1] + right._dims[1:][-1:])
+    rows = left._dims[-2:-1] if left.ndim > 1 else ()
+    columns = right._dims[-1:] if right.ndim > 1 else ()
+    return reshape(product, product._dims[:-2] + rows + columns)
 
 
 def chain_matmul(derivative: Var, partial: Var) -> Var:
@@ -121,7 +127,7 @@ def chain_matmul(derivative: Var, partial: Var) -> Var:
     return _MATMUL(left, right, _LEFT)
 
 
-def _contract(op: str, a: Var, b: Var, a_axes: Any, b_axes: Any) -> Var:
+def _contract(op: str, a: Var, b: Var, a_axes: Ints, b_axes: Ints) -> Var:
     summed_a, summed_b = as_axes(op, a_axes, a.ndim), as_axes(op, b_axes, b.ndim)
     sizes = [a._dims[axis] for axis in summed_a]
     if sizes != [b._dims[axis] for axis in summed_b]:
@@ -138,7 +144,7 @@ def _contract(op: str, a: Var, b: Var, a_axes: Any, b_axes: Any) -> Var:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Var:
+def tensordot(a: VarLike, b: VarLike, axes: int | Sequence[Ints] = 2) -> Var:
     """Sum the product over `a`'s last and `b`'s first `axes` axes, or over two lists of axes."""
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     left, right = _operands("tensordot", a, b)
@@ -146,7 +152,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Var:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Var:
+def dot(a: VarLike, b: VarLike) -> Var:
     """Sum the product over `a`'s last axis and `b`'s second to last, or only, axis."""
     left, right = _operands("dot", a, b)
     if not left.ndim or not right.ndim:
@@ -157,20 +163,20 @@ def dot(a: Any, b: Any) -> Var:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Var:
+def inner(a: VarLike, b: VarLike) -> Var:
     """Sum the product over the last axes."""
     left, right = _operands("inner", a, b)
     return _contract("inner", left, right, -1, -1) if left.ndim and right.ndim else left * right
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any) -> Var:
+def vdot(a: VarLike, b: VarLike) -> Var:
     """The dot product of the flattened arrays, the first conjugated."""
     return dot(conj(ravel(a)), ravel(b))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(a: Any, b: Any, *, axis: int = -1) -> Var:
+def vecdot(a: VarLike, b: VarLike, *, axis: int = -1) -> Var:
     """The dot products of two stacks of vectors, the first conjugated."""
     left, right = (moveaxis(x, axis, -1) for x in _operands("vecdot", a, b))
     product = _MATMUL(conj(left)[..., None, :], right[..., None])
@@ -178,14 +184,14 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Var:
 
 
 @implements(np.outer, np.linalg.outer)
-def outer(a: Any, b: Any) -> Var:
+def outer(a: VarLike, b: VarLike) -> Var:
     """Every product of an element of `a` and one of `b`, as a matrix."""
     left, right = as_var(a, "outer"), as_var(b, "outer")
     return reshape(left, (left._handle.spec.size, 1)) * in_shape(right, (right._handle.spec.size,))
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Var:
+def kron(a: VarLike, b: VarLike) -> Var:
     """The Kronecker product."""
     left, right = _operands("kron", a, b)
     ndim = max(left.ndim, right.ndim)
@@ -197,14 +203,18 @@ def kron(a: Any, b: Any) -> Var:
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: VarLike,
+    b: VarLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> Var:
     """The cross product of vectors of length 3. Of two of length 2, only its third component."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (
-        list(moveaxis(x, along, 0)) for x, along in zip(_operands("cross", a, b), (axisa, axisb))
-    )
+    left, right = _operands("cross", a, b)
+    u, v = list(moveaxis(left, axisa, 0)), list(moveaxis(right, axisb, 0))
     if not {len(u), len(v)} <= {2, 3}:
         raise ValueError(f"cross: the vectors have lengths {len(u)} and {len(v)}; use 3 or 2")
     third = u[0] * v[1] - u[1] * v[0]
@@ -215,14 +225,20 @@ def cross(
 
 
 @implements(np.trace)
-def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Var:
+def trace(
+    x: VarLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Var:
     """The sum along a diagonal."""
     return reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
 
 
 @implements(np.cov)
 def cov(
-    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+    m: VarLike,
+    y: VarLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
 ) -> Var:
     """The covariance matrix of the variables in the rows, or in the columns."""
     groups = [as_var(x, "cov") for x in (m, y) if x is not None]

@@ -8,14 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.engine import lib, wrap
 from .._core.op import FIRST, OUTPUTS, Batch, Derivatives, NativeOp, Step
 from .._core.spec import Dims, DType, as_axes, as_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .elementwise import Composed, chain, chain_both, where
+from .hints import Ints
 from .kernels import cast, numpy_kernel
 from .scans import accumulator_dtype, products_before
 from .ufuncs import absolute, as_inexact, conj, exp, log, over_norm, sqrt, square
@@ -26,6 +28,8 @@ Weights = Callable[[Var, Var, Dims], Var]
 
 
 class _Reduction(NativeOp):
+    """Its params are the axes as bits, `keepdims`, and the identity."""
+
     def __init__(
         self, name: str, ufunc: np.ufunc, identity: int, weights: Weights | None = None
     ) -> None:
@@ -33,6 +37,7 @@ class _Reduction(NativeOp):
         self.ufunc = ufunc
         self.identity = identity
         self.weights = weights
+        # An extreme has no identity. It selects, so a zero weight also wins over inf and NaN.
         self.scale = chain_both if identity == lib.HG_NO_IDENTITY else chain
 
     def __call__(self, x: Var, axes: Sequence[int], keepdims: bool) -> Var:
@@ -43,11 +48,12 @@ class _Reduction(NativeOp):
         return wrap(lib.hg_reduce(self.native, kernel, x._handle, mask, keepdims, self.identity))
 
     def _axes(self, step: Step) -> Dims:
-        return tuple(axis for axis in range(step.inputs[0].ndim) if step.params[0] >> axis & 1)
+        mask, _, _ = step.params
+        return tuple(axis for axis in range(step.inputs[0].ndim) if mask >> axis & 1)
 
     def _keep_axes(self, step: Step, reduced: Var) -> Var:
-        mask, dims = step.params[0], step.inputs[0]._dims
-        if step.params[1] or not reduced._dims:
+        (mask, keepdims, _), dims = step.params, step.inputs[0]._dims
+        if keepdims or not reduced._dims:
             return reduced
         return reshape(reduced, [1 if mask >> axis & 1 else n for axis, n in enumerate(dims)])
 
@@ -59,13 +65,16 @@ class _Reduction(NativeOp):
         return self.scale(derivative, conj(weights) if backward else weights)
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        return [self._weigh(step, self._keep_axes(step, cotangents[0]), True)]
+        return [self._weigh(step, self._keep_axes(step, cotangents[0]), backward=True)]
 
     def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [_SUM(self._weigh(step, tangents[0], False), self._axes(step), bool(step.params[1]))]
+        _, keepdims, _ = step.params
+        terms = self._weigh(step, tangents[0], backward=False)
+        return [_SUM(terms, self._axes(step), bool(keepdims))]
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(inputs[0], [axis + 1 for axis in self._axes(step)], bool(step.params[1]))]
+        _, keepdims, _ = step.params
+        return [self(inputs[0], [axis + 1 for axis in self._axes(step)], bool(keepdims))]
 
     def is_linear(self, step: Step) -> bool:
         return self.weights is None
@@ -73,7 +82,7 @@ class _Reduction(NativeOp):
 
 def _share_of_ties(x: Var, result: Var, axes: Dims) -> Var:
     chosen = cast(x == result, np.result_type(np.finfo(x.dtype).dtype, np.float32))
-    return chosen / _SUM(chosen, axes, True)
+    return chosen / _SUM(chosen, axes, keepdims=True)
 
 
 def _product_of_others(x: Var, result: Var, axes: Dims) -> Var:
@@ -110,7 +119,7 @@ def conform(derivative: Var, like: Var) -> Var:
     return broadcast(derivative, want)
 
 
-def _operand_and_axes(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
+def _operand_and_axes(op: str, x: VarLike, axis: Ints | None) -> tuple[Var, Dims]:
     var = as_var(x, op)
     if axis is None:
         return var, tuple(range(len(var._dims)))
@@ -119,7 +128,9 @@ def _operand_and_axes(op: str, x: Any, axis: Any) -> tuple[Var, Dims]:
     return var, as_axes(op, axis, var.ndim)
 
 
-def _accumulate(op: _Reduction, x: Any, axis: Any, dtype: Any, keepdims: bool) -> Var:
+def _accumulate(
+    op: _Reduction, x: VarLike, axis: Ints | None, dtype: DTypeLike | None, keepdims: bool
+) -> Var:
     var, axes = _operand_and_axes(op.name, x, axis)
     if dtype is None and var._handle.spec.is_inexact and var.dtype.itemsize > 2:
         return op(var, axes, bool(keepdims))  # as usual, no cast is needed
@@ -134,48 +145,54 @@ def _working_dtype(dtype: DType) -> DType:
 
 
 @implements(np.sum)
-def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Var:
+def sum(
+    x: VarLike, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Var:
     """The sum over some axes, added pairwise along all of them."""
     return _accumulate(_SUM, x, axis, dtype, keepdims)
 
 
 @implements(np.prod)
-def prod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Var:
+def prod(
+    x: VarLike, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Var:
     """The product over some axes."""
     return _accumulate(_PROD, x, axis, dtype, keepdims)
 
 
 @implements(np.max, np.amax)
-def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Var:
+def max(x: VarLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """The largest element over some axes. Ties share the gradient equally."""
     return _MAX(*_operand_and_axes("max", x, axis), bool(keepdims))
 
 
 @implements(np.min, np.amin)
-def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Var:
+def min(x: VarLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """The smallest element over some axes. Ties share the gradient equally."""
     return _MIN(*_operand_and_axes("min", x, axis), bool(keepdims))
 
 
 @implements(np.any)
-def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Var:
+def any(x: VarLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """Whether any element is nonzero."""
     return _accumulate(_ANY, x, axis, bool, keepdims)
 
 
 @implements(np.all)
-def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Var:
+def all(x: VarLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """Whether all elements are nonzero."""
     return _accumulate(_ALL, x, axis, bool, keepdims)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Var:
+def count_nonzero(x: VarLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """How many elements are nonzero."""
     return sum(as_var(x, "count_nonzero") != 0, axis, keepdims=keepdims)
 
 
-def _for_moments(op: str, x: Any, axis: Any, dtype: Any) -> tuple[Var, Dims, int, DType]:
+def _for_moments(
+    op: str, x: VarLike, axis: Ints | None, dtype: DTypeLike | None
+) -> tuple[Var, Dims, int, DType]:
     """The operand in a dtype fit for averaging, the axes, their size, and the result's dtype."""
     var, axes = _operand_and_axes(op, x, axis)
     default = var.dtype if var.dtype.kind in "fc" else np.dtype(float)
@@ -185,14 +202,18 @@ def _for_moments(op: str, x: Any, axis: Any, dtype: Any) -> tuple[Var, Dims, int
 
 
 @implements(np.mean)
-def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Var:
+def mean(
+    x: VarLike, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Var:
     """The mean over some axes."""
     var, axes, count, result_dtype = _for_moments("mean", x, axis, dtype)
     return as_var(_SUM(var, axes, bool(keepdims)) / count, "mean", result_dtype)
 
 
 @implements(np.average)
-def average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Var:
+def average(
+    x: VarLike, axis: Ints | None = None, weights: VarLike | None = None, *, keepdims: bool = False
+) -> Var:
     """The weighted mean. `weights` has the shape of `x`, or of the axes averaged over."""
     var, axes = _operand_and_axes("average", x, axis)
     if weights is None:
@@ -218,16 +239,16 @@ def squared_magnitude(x: Var) -> Var:
 
 def drop_axes(kept: Var, axes: Dims, keepdims: bool) -> Var:
     """The result of a reduction that kept its axes, as the caller asked for it."""
-    return (
-        kept if keepdims else reshape(kept, [n for a, n in enumerate(kept._dims) if a not in axes])
-    )
+    if keepdims:
+        return kept
+    return reshape(kept, [n for a, n in enumerate(kept._dims) if a not in axes])
 
 
 def _scaled_norm(x: Var, axes: Dims) -> Var:
     magnitude = absolute(x)
     if not x.size:
-        return _SUM(magnitude, axes, True)
-    largest = _MAX(magnitude, axes, True)
+        return _SUM(magnitude, axes, keepdims=True)
+    largest = _MAX(magnitude, axes, keepdims=True)
     scale = where((largest > 0) & (largest < math.inf), largest, 1)
     return scale * sqrt(sum(square(magnitude / scale), axes, keepdims=True))
 
@@ -237,15 +258,21 @@ euclidean_norm = Composed("norm", _scaled_norm, lambda x, out: over_norm(conj(x)
 
 
 def _spread(
-    op: str, x: Any, axis: Any, dtype: Any, ddof: Any, correction: Any, keepdims: bool
+    op: str,
+    x: VarLike,
+    axis: Ints | None,
+    dtype: DTypeLike | None,
+    ddof: float,
+    correction: float | None,
+    keepdims: bool,
 ) -> Var:
     if correction is not None and ddof:
         raise ValueError(f"{op}: ddof and correction mean the same; give one of them")
     values, axes, count, result_dtype = _for_moments(op, x, axis, dtype)
     freedom = builtins.max(count - float(ddof if correction is None else correction), 0)
-    deviations = values - _SUM(values, axes, True) / count
+    deviations = values - _SUM(values, axes, keepdims=True) / count
     if op == "var":
-        spread = _SUM(squared_magnitude(deviations), axes, True) / freedom
+        spread = _SUM(squared_magnitude(deviations), axes, keepdims=True) / freedom
     else:
         spread = euclidean_norm(deviations, axes) / math.sqrt(freedom)
     keeps_own_dtype = dtype is None and result_dtype.kind == "c"
@@ -254,9 +281,9 @@ def _spread(
 
 @implements(np.var)
 def var(
-    x: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    x: VarLike,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
@@ -268,9 +295,9 @@ def var(
 
 @implements(np.std)
 def std(
-    x: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    x: VarLike,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
@@ -280,21 +307,21 @@ def std(
     return _spread("std", x, axis, dtype, ddof, correction, keepdims)
 
 
-def _shifted(op: str, x: Any, axis: Any) -> tuple[Var, Var, Dims]:
+def _shifted(op: str, x: VarLike, axis: Ints | None) -> tuple[Var, Var, Dims]:
     """`x` less its maximum, that maximum, and the axes. The shift cancels, so it is a constant."""
     values, axes = _operand_and_axes(op, as_inexact(op, x), axis)
-    largest = (_MAX if values.size else _SUM)(values.real.detach(), axes, True)
+    largest = (_MAX if values.size else _SUM)(values.real.detach(), axes, keepdims=True)
     shift = where(absolute(largest) < math.inf, largest, 0)
     return values - shift, shift, axes
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Var:
+def logsumexp(x: VarLike, axis: Ints | None = None, keepdims: bool = False) -> Var:
     """`log(sum(exp(x)))` without overflow."""
     shifted, shift, axes = _shifted("logsumexp", x, axis)
     return drop_axes(log(sum(exp(shifted), axes, keepdims=True)) + shift, axes, keepdims)
 
 
-def softmax(x: Any, axis: Any = None) -> Var:
+def softmax(x: VarLike, axis: Ints | None = None) -> Var:
     """`exp(x) / sum(exp(x))` without overflow, over all axes unless some are named."""
     shifted, _, axes = _shifted("softmax", x, axis)
     weights = exp(shifted)
@@ -302,21 +329,24 @@ def softmax(x: Any, axis: Any = None) -> Var:
 
 
 def _as_ufunc_method(reduction: Callable[..., Var]) -> Callable[..., Var]:
-    def reduce(x: Any, axis: Any = 0, **options: Any) -> Var:
-        if options.get("dtype", 0) is None:
-            del options["dtype"]
+    def reduce(
+        x: VarLike, axis: Ints | None = 0, dtype: DTypeLike | None = None, **options: Any
+    ) -> Var:
+        if dtype is not None:  # which not every reduction takes
+            options["dtype"] = dtype
         return reduction(x, axis, **options)
 
     return reduce
 
 
-for _op, _reduction in (
-    (_SUM, sum),
-    (_PROD, prod),
-    (_MAX, max),
-    (_MIN, min),
-    (_ANY, any),
-    (_ALL, all),
-):
-    implements((_op.ufunc, "reduce"))(_as_ufunc_method(_reduction))
-implements((np.logaddexp, "reduce"))(_as_ufunc_method(logsumexp))
+_REDUCES_WITH: dict[np.ufunc, Callable[..., Var]] = {
+    np.add: sum,
+    np.multiply: prod,
+    np.maximum: max,
+    np.minimum: min,
+    np.logical_or: any,
+    np.logical_and: all,
+    np.logaddexp: logsumexp,
+}
+for _ufunc, _reduction in _REDUCES_WITH.items():
+    implements((_ufunc, "reduce"))(_as_ufunc_method(_reduction))

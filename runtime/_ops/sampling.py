@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core import reads
 from .._core.engine import glue, lib
@@ -14,6 +15,7 @@ from .._core.op import Batch, HostOp, Step
 from .._core.spec import Array, Dims, DType, as_dims, as_dtype, pack, real_dtype
 from .._core.var import Var
 from .creation import shape_and_dtype
+from .hints import Ints
 
 
 @functools.cache
@@ -83,24 +85,24 @@ class _SeededDraw(HostOp):
         return [self.draw.for_step(*inputs)]
 
 
-def _draw(op: str, dims: Dims, dtype: DType, normal: bool) -> Var:
+def _draw(op: str, dims: Dims, dtype: DType, is_normal: bool) -> Var:
     if dtype.kind not in "fc":
         raise TypeError(f"{op}: cannot draw {dtype} values; use a floating dtype and cast")
-    return Draw(dims, dtype, normal).now()
+    return Draw(dims, dtype, is_normal).now()
 
 
-def random(shape: Any, dtype: Any = "float32", type: str = "uniform") -> Var:
+def random(shape: Ints, dtype: DTypeLike = "float32", type: str = "uniform") -> Var:
     """Uniform values in `[0, 1)`, or standard normal ones with `type="normal"`."""
     if type not in ("uniform", "normal"):
         raise ValueError(f"random: there is no type {type!r}; use 'uniform' or 'normal'")
     return _draw("random", as_dims("random", shape), as_dtype("random", dtype), type == "normal")
 
 
-def rand(*sizes: Any, dtype: Any = None) -> Var:
+def rand(*sizes: Ints | DTypeLike, dtype: DTypeLike | None = None) -> Var:
     """Uniform values in `[0, 1)`, float32 by default."""
-    return _draw("rand", *shape_and_dtype("rand", sizes, dtype, "float32"), normal=False)
+    return _draw("rand", *shape_and_dtype("rand", sizes, dtype, "float32"), is_normal=False)
 
 
-def randn(*sizes: Any, dtype: Any = None) -> Var:
+def randn(*sizes: Ints | DTypeLike, dtype: DTypeLike | None = None) -> Var:
     """Standard normal values, float32 by default."""
-    return _draw("randn", *shape_and_dtype("randn", sizes, dtype, "float32"), normal=True)
+    return _draw("randn", *shape_and_dtype("randn", sizes, dtype, "float32"), is_normal=True)

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, Step
 from .._core.spec import Array, DType, as_axis, as_dtype
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .elementwise import chain
 from .ufuncs import conj
 from .views import Piece, constant, move_axis, reshape, write
 
 
-def accumulator_dtype(op: str, own: DType, asked: Any) -> DType:
+def accumulator_dtype(op: str, own: DType, asked: DTypeLike | None) -> DType:
     """NumPy adds and multiplies bools and small integers in 64 bits."""
     if asked is not None:
         return as_dtype(op, asked)
@@ -94,7 +95,7 @@ def products_before(x: Var) -> Var:
     return _CUMPROD(_delay(x, 1, 1))
 
 
-def _scan(op: _Scan, x: Any, axis: int | None, dtype: Any) -> Var:
+def _scan(op: _Scan, x: VarLike, axis: int | None, dtype: DTypeLike | None) -> Var:
     var = as_var(x, op.name)
     var = as_var(var, op.name, accumulator_dtype(op.name, var.dtype, dtype))
     if axis is None or not var.ndim:
@@ -104,13 +105,13 @@ def _scan(op: _Scan, x: Any, axis: int | None, dtype: Any) -> Var:
 
 
 @implements(np.cumsum)
-def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Var:
+def cumsum(x: VarLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Var:
     """The running sum along an axis, or of the flattened array."""
     return _scan(_CUMSUM, x, axis, dtype)
 
 
 @implements(np.cumprod)
-def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Var:
+def cumprod(x: VarLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Var:
     """The running product along an axis, or of the flattened array."""
     return _scan(_CUMPROD, x, axis, dtype)
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import overload
 
 import numpy as np
 
 from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
-from .._core.spec import as_axes, as_axis, as_dims, as_ints, broadcast_dims
-from .._core.var import Var, as_array, identity
+from .._core.spec import Array, as_axes, as_axis, as_dims, as_ints, broadcast_dims
+from .._core.var import Var, VarLike, as_array, identity
 from . import aliases, views
 from .aliases import permute, view
 from .elementwise import where
+from .hints import Ints
 from .views import Piece, broadcast, constant, write
 
 
-def _with_axes(op: str, x: Any, least: int) -> Var:
+def _with_axes(op: str, x: VarLike, least: int) -> Var:
     var = as_var(x, op)
     if var.ndim < least:
         raise ValueError(f"{op}: shape {var.shape} has too few axes; it needs at least {least}")
@@ -33,7 +34,9 @@ def _is_fortran(op: str, order: str) -> bool:
 
 
 @implements(np.reshape)
-def reshape(x: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Var:
+def reshape(
+    x: VarLike, shape: Ints | None = None, order: str = "C", *, newshape: Ints | None = None
+) -> Var:
     """The same elements in a new shape. One size may be -1."""
     var = as_var(x, "reshape")
     dims = as_ints("reshape", "a shape", newshape if shape is None else shape)
@@ -43,7 +46,7 @@ def reshape(x: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
 
 
 @implements(np.ravel)
-def ravel(x: Any, order: str = "C") -> Var:
+def ravel(x: VarLike, order: str = "C") -> Var:
     """All elements along one axis."""
     var = as_var(x, "ravel")
     ordered = transpose(var) if _is_fortran("ravel", order) else var
@@ -51,7 +54,7 @@ def ravel(x: Any, order: str = "C") -> Var:
 
 
 @implements(np.transpose)
-def transpose(x: Any, axes: Any = None) -> Var:
+def transpose(x: VarLike, axes: Ints | None = None) -> Var:
     """Permute the axes; by default, reverse them."""
     var = as_var(x, "transpose")
     order = as_axes("transpose", axes, var.ndim)
@@ -63,7 +66,7 @@ def transpose(x: Any, axes: Any = None) -> Var:
 
 
 @implements(np.swapaxes)
-def swapaxes(x: Any, axis1: int, axis2: int) -> Var:
+def swapaxes(x: VarLike, axis1: int, axis2: int) -> Var:
     """Exchange two axes."""
     var = as_var(x, "swapaxes")
     order = list(range(var.ndim))
@@ -73,13 +76,13 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Var:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any) -> Var:
+def matrix_transpose(x: VarLike) -> Var:
     """Exchange the last two axes."""
     return swapaxes(_with_axes("matrix_transpose", x, 2), -1, -2)
 
 
 @implements(np.moveaxis)
-def moveaxis(x: Any, source: Any, destination: Any) -> Var:
+def moveaxis(x: VarLike, source: Ints, destination: Ints) -> Var:
     """Move axes to new positions; the others keep their order."""
     var = as_var(x, "moveaxis")
     sources, places = (as_axes("moveaxis", axes, var.ndim) for axes in (source, destination))
@@ -90,7 +93,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Var:
 
 
 @implements(np.rollaxis)
-def rollaxis(x: Any, axis: int, start: int = 0) -> Var:
+def rollaxis(x: VarLike, axis: int, start: int = 0) -> Var:
     """Move an axis to just before position `start`."""
     var = as_var(x, "rollaxis")
     axis = as_axis("rollaxis", axis, var.ndim)
@@ -99,7 +102,7 @@ def rollaxis(x: Any, axis: int, start: int = 0) -> Var:
 
 
 @implements(np.squeeze)
-def squeeze(x: Any, axis: Any = None) -> Var:
+def squeeze(x: VarLike, axis: Ints | None = None) -> Var:
     """Remove axes of size 1."""
     var = as_var(x, "squeeze")
     is_ignored = not var.ndim and isinstance(axis, int) and axis in (0, -1)  # as in NumPy
@@ -112,7 +115,7 @@ def squeeze(x: Any, axis: Any = None) -> Var:
 
 
 @implements(np.expand_dims)
-def expand_dims(x: Any, axis: Any) -> Var:
+def expand_dims(x: VarLike, axis: Ints) -> Var:
     """Insert axes of size 1."""
     var = as_var(x, "expand_dims")
     ndim = var.ndim + len(as_ints("expand_dims", "axis", axis))
@@ -120,42 +123,55 @@ def expand_dims(x: Any, axis: Any) -> Var:
     return aliases.reshape(var, [1 if a in new else next(sizes) for a in range(ndim)])
 
 
-def _at_least(ndim: int, arrays: tuple[Any, ...]) -> Any:
+def _at_least(ndim: int, arrays: tuple[VarLike, ...]) -> Var | tuple[Var, ...]:
     results = []
     for x in arrays:
         var = as_var(x, f"atleast_{ndim}d")
-        dims = var._dims + (1,) * (ndim == 3 and var.ndim < 3)
+        # New axes go in front, except that a third one goes last.
+        dims = (*var._dims, 1) if ndim == 3 and var.ndim < 3 else var._dims
         results.append(aliases.reshape(var, (1,) * (ndim - len(dims)) + dims))
     return results[0] if len(results) == 1 else tuple(results)
 
 
+@overload
+def atleast_1d(x: VarLike, /) -> Var: ...
+@overload
+def atleast_1d(x: VarLike, y: VarLike, /, *others: VarLike) -> tuple[Var, ...]: ...
 @implements(np.atleast_1d)
-def atleast_1d(*arrays: Any) -> Any:
+def atleast_1d(*arrays: VarLike) -> Var | tuple[Var, ...]:
     """Each array with at least one axis."""
     return _at_least(1, arrays)
 
 
+@overload
+def atleast_2d(x: VarLike, /) -> Var: ...
+@overload
+def atleast_2d(x: VarLike, y: VarLike, /, *others: VarLike) -> tuple[Var, ...]: ...
 @implements(np.atleast_2d)
-def atleast_2d(*arrays: Any) -> Any:
+def atleast_2d(*arrays: VarLike) -> Var | tuple[Var, ...]:
     """Each array with at least two axes."""
     return _at_least(2, arrays)
 
 
+@overload
+def atleast_3d(x: VarLike, /) -> Var: ...
+@overload
+def atleast_3d(x: VarLike, y: VarLike, /, *others: VarLike) -> tuple[Var, ...]: ...
 @implements(np.atleast_3d)
-def atleast_3d(*arrays: Any) -> Any:
+def atleast_3d(*arrays: VarLike) -> Var | tuple[Var, ...]:
     """Each array with at least three axes."""
     return _at_least(3, arrays)
 
 
 @implements(np.broadcast_to)
-def broadcast_to(x: Any, shape: Any) -> Var:
+def broadcast_to(x: VarLike, shape: Ints) -> Var:
     """Repeat `x` to a shape, without copying."""
     op = "broadcast_to"
     return as_array(aliases.broadcast(as_var(x, op), as_dims(op, shape), op))
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*arrays: Any) -> tuple[Var, ...]:
+def broadcast_arrays(*arrays: VarLike) -> tuple[Var, ...]:
     """The arrays, broadcast against each other."""
     variables = [as_var(x, "broadcast_arrays") for x in arrays]
     dims = broadcast_dims("broadcast_arrays", *(var._dims for var in variables))
@@ -164,14 +180,14 @@ def broadcast_arrays(*arrays: Any) -> tuple[Var, ...]:
 
 @implements(np.meshgrid)
 def meshgrid(
-    *axes: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    *axes: VarLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Var, ...]:
     """Coordinate arrays from coordinate vectors."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: there is no indexing {indexing!r}; use 'xy' or 'ij'")
     places = list(range(len(axes)))
-    if indexing == "xy":
-        places[:2] = places[1::-1]
+    if indexing == "xy" and len(axes) > 1:
+        places[:2] = 1, 0
     lines = [
         aliases.reshape(line, [line.size if a == place else 1 for a in range(len(axes))])
         for line, place in zip(map(ravel, axes), places)
@@ -181,7 +197,7 @@ def meshgrid(
 
 
 @implements(np.flip)
-def flip(x: Any, axis: Any = None) -> Var:
+def flip(x: VarLike, axis: Ints | None = None) -> Var:
     """Reverse the order along some axes; by default, along all."""
     var = as_var(x, "flip")
     axes = as_axes("flip", axis, var.ndim)
@@ -190,30 +206,32 @@ def flip(x: Any, axis: Any = None) -> Var:
 
 
 @implements(np.flipud)
-def flipud(x: Any) -> Var:
+def flipud(x: VarLike) -> Var:
     """Reverse the first axis."""
     return flip(x, 0)
 
 
 @implements(np.fliplr)
-def fliplr(x: Any) -> Var:
+def fliplr(x: VarLike) -> Var:
     """Reverse the second axis."""
     return flip(x, 1)
 
 
 @implements(np.rot90)
-def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Var:
+def rot90(x: VarLike, k: int = 1, axes: Ints = (0, 1)) -> Var:
     """Rotate by quarter turns, from the first of two axes towards the second."""
     var = as_var(x, "rot90")
     plane = as_axes("rot90", axes, var.ndim)
     if len(plane) != 2:
         raise ValueError(f"rot90: axes {axes} are not a plane; give two")
-    flipped = flip(var, [(), plane[1], plane, plane[0]][k % 4])
-    return swapaxes(flipped, *plane) if k % 2 else flipped
+    first, second = plane
+    reversed_axes = {0: (), 1: (second,), 2: (first, second), 3: (first,)}  # by quarter turns
+    flipped = flip(var, reversed_axes[k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 @implements(np.tile)
-def tile(x: Any, reps: Any) -> Var:
+def tile(x: VarLike, reps: Ints) -> Var:
     """Repeat the whole array along each axis."""
     var, counts = as_var(x, "tile"), as_dims("tile", reps)
     ndim = max(var.ndim, len(counts))
@@ -224,7 +242,7 @@ def tile(x: Any, reps: Any) -> Var:
 
 
 @implements(np.diagonal)
-def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+def diagonal(x: VarLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     """A diagonal of two axes, as a new last axis."""
     var = _with_axes("diagonal", x, 2)
     row, column = as_axes("diagonal", (axis1, axis2), var.ndim)
@@ -239,7 +257,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
 
 
 @implements(np.diag)
-def diag(x: Any, k: int = 0) -> Var:
+def diag(x: VarLike, k: int = 0) -> Var:
     """A matrix's diagonal, or the matrix with a vector on its diagonal."""
     var = as_var(x, "diag")
     if var.ndim == 2:
@@ -250,19 +268,20 @@ def diag(x: Any, k: int = 0) -> Var:
     return write(base, [Piece(var, [(0, max(-k, 0), 1), (0, max(k, 0), 1)])])
 
 
-def _on_or_below(x: Var, k: int) -> Any:
-    return np.tri(x._dims[-2:][0], x._dims[-1], k, dtype=bool)
+def _on_or_below(x: Var, k: int) -> Array:
+    rows = x._dims[-2] if x.ndim > 1 else len(x)  # a vector is repeated to a square
+    return np.tri(rows, x._dims[-1], k, dtype=bool)
 
 
 @implements(np.tril)
-def tril(x: Any, k: int = 0) -> Var:
+def tril(x: VarLike, k: int = 0) -> Var:
     """Zero all above the k-th diagonal of the last two axes."""
     var = _with_axes("tril", x, 1)
     return where(_on_or_below(var, k), var, var.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(x: Any, k: int = 0) -> Var:
+def triu(x: VarLike, k: int = 0) -> Var:
     """Zero all below the k-th diagonal of the last two axes."""
     var = _with_axes("triu", x, 1)
     return where(_on_or_below(var, k - 1), var.dtype.type(0), var)
@@ -277,8 +296,6 @@ implements(np.size)(
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 implements(np.result_type)(result_dtype)
-for _indices in (np.tril_indices, np.triu_indices):
-    implements(getattr(np, f"{_indices.__name__}_from"))(
-        lambda x, k=0, indices=_indices: indices(x.shape[0], k, x.shape[1])
-    )
+implements(np.tril_indices_from)(lambda x, k=0: np.tril_indices(x.shape[0], k, x.shape[1]))
+implements(np.triu_indices_from)(lambda x, k=0: np.triu_indices(x.shape[0], k, x.shape[1]))
 implements(np.diag_indices_from)(lambda x: np.diag_indices(len(x), x.ndim))

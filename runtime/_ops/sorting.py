@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._core.convert import as_var, snapshot
 from .._core.dispatch import implements
 from .._core.op import Batch, HostOp, Step
 from .._core.spec import Array, as_axis
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .indexing import take, take_along_axis
 from .shapes import ravel
 from .views import move_axis, reshape
@@ -21,7 +21,7 @@ from .views import move_axis, reshape
 class _Positions(HostOp):
     """Indices that a NumPy function finds along the last axis: one per element, or one in all."""
 
-    def __init__(self, name: str, find: Callable[[Array], Any], one_per_line: bool) -> None:
+    def __init__(self, name: str, find: Callable[[Array], Array], one_per_line: bool) -> None:
         super().__init__(name)
         self.find = find
         self.one_per_line = one_per_line
@@ -38,12 +38,12 @@ class _Positions(HostOp):
         return [self(inputs[0], -1)]
 
 
-_ARGMAX = _Positions("argmax", lambda x: x.argmax(-1, keepdims=True), True)
-_ARGMIN = _Positions("argmin", lambda x: x.argmin(-1, keepdims=True), True)
-_ARGSORT = _Positions("argsort", lambda x: x.argsort(-1, kind="stable"), False)
+_ARGMAX = _Positions("argmax", lambda x: x.argmax(-1, keepdims=True), one_per_line=True)
+_ARGMIN = _Positions("argmin", lambda x: x.argmin(-1, keepdims=True), one_per_line=True)
+_ARGSORT = _Positions("argsort", lambda x: x.argsort(-1, kind="stable"), one_per_line=False)
 
 
-def _extreme_position(op: _Positions, x: Any, axis: int | None, keepdims: bool) -> Var:
+def _extreme_position(op: _Positions, x: VarLike, axis: int | None, keepdims: bool) -> Var:
     var = as_var(x, op.name)
     lines = ravel(var) if axis is None or not var.ndim else var
     along = as_axis(op.name, axis or 0, lines.ndim)
@@ -57,20 +57,20 @@ def _extreme_position(op: _Positions, x: Any, axis: int | None, keepdims: bool) 
 
 
 @implements(np.argmax)
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
+def argmax(x: VarLike, axis: int | None = None, *, keepdims: bool = False) -> Var:
     """The index of the first largest element."""
     return _extreme_position(_ARGMAX, x, axis, keepdims)
 
 
 @implements(np.argmin)
-def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
+def argmin(x: VarLike, axis: int | None = None, *, keepdims: bool = False) -> Var:
     """The index of the first smallest element."""
     return _extreme_position(_ARGMIN, x, axis, keepdims)
 
 
 @implements(np.argsort)
 def argsort(
-    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: VarLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Var:
     """The indices that sort `x`. The sort is always stable, which satisfies every `kind`."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
@@ -82,7 +82,7 @@ def argsort(
 
 @implements(np.sort)
 def sort(
-    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: VarLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Var:
     """`x` in ascending order along an axis."""
     var = as_var(x, "sort")
@@ -91,9 +91,48 @@ def sort(
     return take_along_axis(var, argsort(var, axis, kind), axis)
 
 
+class _UniqueOptions(TypedDict, total=False):
+    axis: int | None
+    equal_nan: bool
+    sorted: bool
+
+
+@overload
+def unique(x: VarLike, **options: Unpack[_UniqueOptions]) -> Var: ...
+@overload
+def unique(
+    x: VarLike,
+    return_index: Literal[True],
+    return_inverse: bool = ...,
+    return_counts: bool = ...,
+    **options: Unpack[_UniqueOptions],
+) -> tuple[Var, ...]: ...
+@overload
+def unique(
+    x: VarLike,
+    *,
+    return_inverse: Literal[True],
+    return_counts: bool = ...,
+    **options: Unpack[_UniqueOptions],
+) -> tuple[Var, ...]: ...
+@overload
+def unique(
+    x: VarLike, *, return_counts: Literal[True], **options: Unpack[_UniqueOptions]
+) -> tuple[Var, ...]: ...
+@overload
+def unique(
+    x: VarLike,
+    return_index: bool = ...,
+    return_inverse: bool = ...,
+    return_counts: bool = ...,
+    axis: int | None = ...,
+    *,
+    equal_nan: bool = ...,
+    sorted: bool = ...,
+) -> Var | tuple[Var, ...]: ...
 @implements(np.unique)
 def unique(
-    x: Any,
+    x: VarLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -101,11 +140,17 @@ def unique(
     *,
     equal_nan: bool = True,
     sorted: bool = True,
-) -> Any:
+) -> Var | tuple[Var, ...]:
     """The sorted distinct elements. It computes `x` at once; first occurrences get the gradient."""
     var = as_var(x, "unique")
-    found = np.unique(reads.peek(var), True, True, True, axis, equal_nan=equal_nan)
-    _, first, inverse, counts = found
+    _, first, inverse, counts = np.unique(
+        reads.peek(var),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+        axis=axis,
+        equal_nan=equal_nan,
+    )
     asked = zip((first, inverse, counts), (return_index, return_inverse, return_counts))
     extras = [snapshot(extra) for extra, wanted in asked if wanted]
     return (take(var, first, axis), *extras) if extras else take(var, first, axis)

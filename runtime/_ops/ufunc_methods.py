@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE, Implementation, find_ufunc
 from .._core.spec import Array, as_axes, as_axis
-from .._core.var import Var
-from . import elementwise, lookups
+from .._core.var import Var, VarLike
+from . import elementwise, lookups, pointwise
+from .hints import Ints, Key
 from .indexing import add_at, copy_of, store_at
 from .joining import concatenate, stack
 from .reductions import drop_axes
@@ -31,6 +33,8 @@ _ASSOCIATIVE = {
     *(np.hypot, np.logical_and, np.logical_or, np.logical_xor),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 }
+# `reduce` starts from the identity, which for these changes even a single element.
+_DROP_SIGNS = {np.hypot, np.gcd}
 
 
 def _elementwise(ufunc: np.ufunc) -> Callable[..., Var]:
@@ -39,7 +43,8 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Var]:
     return function
 
 
-def _typed(ufunc: np.ufunc, x: Any, dtype: Any) -> Var:
+def _typed(ufunc: np.ufunc, x: VarLike, dtype: DTypeLike | None) -> Var:
+    """`x` in the dtype that NumPy would reduce it in."""
     var = as_var(x, ufunc.__name__)
     return as_var(var, ufunc.__name__, ufunc.reduce(np.ones(1, var.dtype), dtype=dtype).dtype)
 
@@ -54,38 +59,64 @@ def _fold(ufunc: np.ufunc, lines: Var) -> Var:
     return lines[0]
 
 
+def _fold_where(ufunc: np.ufunc, start: Var, lines: Var, masks: Var) -> Var:
+    """For a ufunc such as `subtract`, with no value that could stand in for what is left out."""
+    combine, result = _elementwise(ufunc), start
+    for line, mask in zip(lines, masks):
+        result = elementwise.where(mask, combine(result, line), result)
+    return result
+
+
 def reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    array: VarLike,
+    axis: Ints | None = 0,
+    dtype: DTypeLike | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: VarLike | None = None,
+    where: VarLike = True,
 ) -> Var:
     op, var = ufunc.__name__, _typed(ufunc, array, dtype)
     axes = as_axes(op, axis if var.ndim else None, var.ndim)
     kept = tuple(1 if a in axes else n for a, n in enumerate(var._dims))
-    count, neutral = math.prod(var._dims[a] for a in axes), ufunc.identity
-    if (where is not True or not count) and neutral is None and initial is None:
-        raise ValueError(f"{op}: it has no identity for `where` or an empty axis; give `initial`")
+    count, is_masked = math.prod(var._dims[a] for a in axes), where is not True
     start = None if initial is None else broadcast(as_var(initial, op, var.dtype), kept)
-    if where is not True or not count:
-        fill = start if neutral is None else as_var(np.asarray(neutral).astype(var.dtype))
-        if not count:
-            return drop_axes(start if start is not None else broadcast(fill, kept), axes, keepdims)  # type: ignore[arg-type]
-        var = broadcast(elementwise.where(where, var, fill), var._dims, op)
+
+    def neutral() -> Var:
+        """The identity, or else `initial`, which an extreme may meet any number of times."""
+        if ufunc.identity is not None:
+            return broadcast(as_var(np.asarray(ufunc.identity).astype(var.dtype)), kept)
+        if start is None:
+            raise ValueError(
+                f"{op}: it has no identity for `where` or an empty axis; give `initial`"
+            )
+        return start
+
+    def as_lines(x: Var) -> Var:
+        others = [a for a in range(x.ndim) if a not in axes]
+        return reshape(permute(x, [*axes, *others]), (count, *kept))
+
+    if not count:
+        return drop_axes(neutral() if start is None else start, axes, keepdims)
+    if is_masked and ufunc.identity is None and ufunc not in _ASSOCIATIVE:
+        masks = as_lines(broadcast(as_var(where, op), var._dims, op))
+        return drop_axes(_fold_where(ufunc, neutral(), as_lines(var), masks), axes, keepdims)
+    if is_masked:
+        var = broadcast(elementwise.where(where, var, neutral()), var._dims, op)
     if quick := TABLE.get((ufunc, "reduce")):
         result = as_var(quick(var, axes, keepdims=True), op, var.dtype)
         result = result if start is None else _elementwise(ufunc)(start, result)
     else:
-        others = [a for a in range(var.ndim) if a not in axes]
-        lines = reshape(permute(var, [*axes, *others]), (count, *kept))
+        if start is None and count == 1 and ufunc in _DROP_SIGNS:
+            start = neutral()
+        lines = as_lines(var)
         result = _fold(ufunc, lines if start is None else concatenate([start[None], lines]))
     return drop_axes(result, axes, keepdims)
 
 
-def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Var:
+def accumulate(
+    ufunc: np.ufunc, array: VarLike, axis: int = 0, dtype: DTypeLike | None = None
+) -> Var:
     var, combine = _typed(ufunc, array, dtype), _elementwise(ufunc)
     if quick := TABLE.get((ufunc, "accumulate")):
         return as_var(quick(var, axis, var.dtype))
@@ -102,7 +133,9 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     return move_axis(lines, 0, axis)
 
 
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Var:
+def reduceat(
+    ufunc: np.ufunc, array: VarLike, indices: VarLike, axis: int = 0, dtype: DTypeLike | None = None
+) -> Var:
     var = _typed(ufunc, array, dtype)
     axis = as_axis("reduceat", axis, var.ndim)
     lines, starts = move_axis(var, axis, 0), reads.peek(as_var(indices, "reduceat", np.dtype(int)))
@@ -114,7 +147,8 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     for length in np.unique(lengths):
         (segments,) = np.nonzero(lengths == length)
         members = copy_of(lines, np.arange(length)[:, None] + starts[segments])
-        result = store_at(result, segments, reduce(ufunc, members, 0, var.dtype))
+        reduced = members[0] if length == 1 else reduce(ufunc, members, 0, var.dtype)
+        result = store_at(result, segments, reduced)
     return move_axis(result, 0, axis)
 
 
@@ -126,7 +160,7 @@ def _repetitions(positions: Array) -> Array:
     return counts
 
 
-def at(x: Var, ufunc: np.ufunc, key: Any, *values: Any) -> Var:
+def at(x: Var, ufunc: np.ufunc, key: Key, *values: VarLike) -> Var:
     """The value that `ufunc.at` leaves in `x`."""
     if ufunc in (np.add, np.subtract):
         (term,) = (as_var(value, "at", x.dtype) for value in values)
@@ -142,18 +176,18 @@ def at(x: Var, ufunc: np.ufunc, key: Any, *values: Any) -> Var:
     return reshape(flat, x._dims)
 
 
-def _clip(x: Any, low: Any, high: Any) -> Any:
-    return TABLE[np.clip](x, low, high)
-
-
 def find(ufunc: np.ufunc, method: str) -> Implementation | None:
     """Like `find_ufunc`, for more of them."""
     if method in ("__call__", "outer"):
         known = TABLE.get(ufunc) if method == "__call__" else None
         if known is None and ufunc.__name__ in ("frexp", "clip"):
-            return lookups.frexp if ufunc is np.frexp else _clip
+            return lookups.frexp if ufunc is np.frexp else pointwise.clip
         return known or find_ufunc(ufunc, method)
-    methods: dict[str, Any] = {"reduce": reduce, "accumulate": accumulate, "reduceat": reduceat}
+    methods: dict[str, Implementation] = {
+        "reduce": reduce,
+        "accumulate": accumulate,
+        "reduceat": reduceat,
+    }
     return functools.partial(methods[method], ufunc) if find_ufunc(ufunc, "__call__") else None
 
 

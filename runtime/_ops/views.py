@@ -17,21 +17,21 @@ from .._core.var import Var, identity
 from .kernels import cast, numpy_kernel
 
 
-def _flatten(index_map: Iterable[tuple[int, int, int]]) -> list[int]:
+def _as_params(index_map: Iterable[tuple[int, int, int]]) -> list[int]:
     return list(chain.from_iterable(index_map))
 
 
-def _unflatten(params: Sequence[int]) -> IndexMap:
+def map_of_params(params: Sequence[int]) -> IndexMap:
     return list(zip(params[0::3], params[1::3], params[2::3]))
 
 
 def _batched_map(index_map: IndexMap) -> IndexMap:
-    shifted = ((axis + (axis >= 0), start, step) for axis, start, step in index_map)
+    shifted = ((axis + 1 if axis >= 0 else -1, start, step) for axis, start, step in index_map)
     return [(0, 0, 1), *shifted]
 
 
 def view(x: Var, dims: Sequence[int], index_map: IndexMap) -> Var:
-    return wrap(lib.hg_view(VIEW.native, x._handle, len(dims), dims, _flatten(index_map)))
+    return wrap(lib.hg_view(VIEW.native, x._handle, len(dims), dims, _as_params(index_map)))
 
 
 def reshape(x: Var, dims: Sequence[int]) -> Var:
@@ -114,7 +114,7 @@ def write(base: Var, pieces: Sequence[Piece], add: bool = False) -> Var:
     op = ADD_PIECES if add else STORE_PIECES
     kernel = numpy_kernel(np.add, (base.dtype,) * 3) if add else ffi.NULL
     handles = [base._handle, *(piece.value._handle for piece in pieces)]
-    maps = _flatten(chain.from_iterable(piece.index_map for piece in pieces))
+    maps = _as_params(chain.from_iterable(piece.index_map for piece in pieces))
     return wrap(lib.hg_write(op.native, kernel, handles, len(handles), maps))
 
 
@@ -156,14 +156,13 @@ class _Reshape(Linear):
 
 class _View(Linear):
     def rebuild(self, step: Step, inputs: Sequence[Var]) -> Var:
-        return view(inputs[0], step.outputs[0]._dims, _unflatten(step.params))
+        return view(inputs[0], step.outputs[0]._dims, map_of_params(step.params))
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Var | Piece]:
-        g, dims, index_map = cotangents[0], step.inputs[0]._dims, _unflatten(step.params)
+        g, dims, index_map = cotangents[0], step.inputs[0]._dims, map_of_params(step.params)
         used = {axis for axis, _, _ in index_map}
-        if repeated := [
-            axis for axis, size in enumerate(g._dims) if axis not in used and size != 1
-        ]:
+        repeated = [axis for axis, size in enumerate(g._dims) if axis not in used and size != 1]
+        if repeated:
             g = g.sum(repeated, keepdims=True)
         if g.size != step.inputs[0].size or not g.size:
             return [Piece(g, index_map)]
@@ -176,7 +175,7 @@ class _View(Linear):
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         dims = (batch.size, *step.outputs[0]._dims)
-        return [view(inputs[0], dims, _batched_map(_unflatten(step.params)))]
+        return [view(inputs[0], dims, _batched_map(map_of_params(step.params)))]
 
 
 class _Write(Linear):
@@ -185,7 +184,7 @@ class _Write(Linear):
         self.adds = adds
 
     def _maps(self, step: Step) -> list[IndexMap]:
-        ndim, entries = step.outputs[0].ndim, _unflatten(step.params)
+        ndim, entries = step.outputs[0].ndim, map_of_params(step.params)
         return [entries[i * ndim : (i + 1) * ndim] for i in range(len(step.inputs) - 1)]
 
     def rebuild(self, step: Step, inputs: Sequence[Var]) -> Var:
@@ -203,9 +202,8 @@ class _Write(Linear):
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         base, *values = with_batch_axis(inputs, step, batch)
-        return [
-            write(base, list(map(Piece, values, map(_batched_map, self._maps(step)))), self.adds)
-        ]
+        pieces = [Piece(x, _batched_map(own)) for x, own in zip(values, self._maps(step))]
+        return [write(base, pieces, self.adds)]
 
 
 class _Cast(Linear):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
@@ -11,9 +12,8 @@ from .._core.aliasing import is_array
 from .._core.convert import as_var, numbers_of, promote, snapshot
 from .._core.dispatch import implements
 from .._core.engine import lib
-from .._core.spec import Dims, DType, as_axis, as_dims, as_dtype, varargs
+from .._core.spec import Dims, DType, Ints, as_axis, as_dims, as_dtype, varargs
 from .._core.var import Var, VarLike, as_array, identity
-from .hints import Ints
 from .kernels import cast
 from .views import Piece, broadcast, constant, move_axis, reshape, write
 
@@ -33,7 +33,7 @@ def in_order(op: str, fresh: Var, order: str | None) -> Var:
     return fresh
 
 
-def array(data: VarLike, dtype: DTypeLike | None = None) -> Var:
+def array(data: VarLike | Sequence[object], dtype: DTypeLike | None = None) -> Var:
     """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
     var = as_var(numbers_of(data), "array", _optional_dtype("array", dtype))
     return as_array(identity(var) if var is data else var)

@@ -10,9 +10,8 @@ import numpy as np
 from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.op import Derivatives, LinearHostOp, Step
-from .._core.spec import Array, as_axes, as_axis, as_ints, real_dtype
+from .._core.spec import Array, Ints, as_axes, as_axis, as_ints, real_dtype
 from .._core.var import Var, VarLike
-from .hints import Ints
 from .joining import pad, roll
 from .views import move_axis
 

@@ -13,11 +13,11 @@ from .._core import reads
 from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
 from .._core.regions import IndexMap
-from .._core.spec import Array, as_axis, as_dims, as_dtype, as_ints
+from .._core.spec import Array, Ints, as_axis, as_dims, as_dtype, as_ints
 from .._core.var import Var, VarLike, identity
 from . import aliases
 from .elementwise import where
-from .hints import Casting, Ints
+from .hints import Casting
 from .indexing import slice_along, take
 from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 from .views import Piece, broadcast, constant, reshape, write
@@ -179,7 +179,7 @@ def split(x: VarLike, indices_or_sections: VarLike, axis: int = 0) -> list[Var]:
 
 
 @implements(np.roll)
-def roll(x: VarLike, shift: Ints, axis: Ints | None = None) -> Var:
+def roll(x: VarLike, shift: Ints | VarLike, axis: Ints | None = None) -> Var:
     """Shift elements along axes, wrapping around."""
     var = as_var(x, "roll")
     if axis is None:

@@ -10,12 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from .._core import reads
-from .._core.convert import as_var, promote
+from .._core.convert import as_var, number_or_var, promote
 from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, Dims, DType, as_axes, as_axis, as_ints
+from .._core.spec import Array, Dims, DType, Ints, as_axes, as_axis, as_ints
 from .._core.var import Var, VarLike
 from .elementwise import where
-from .hints import Ints
 from .indexing import add_at, copy_of, take, take_along_axis
 from .joining import concatenate, stack
 from .reductions import drop_axes
@@ -181,8 +180,9 @@ def interp(
     if period is not None:
         if as_var(period, "interp") == 0:
             raise ValueError("interp: the period is 0; leave it out, or give another")
-        x, left, right = x % abs(period), None, None
-        xp, fp = _one_period(xp, fp, abs(period))
+        length = abs(number_or_var(period, "interp"))
+        x, left, right = x % length, None, None
+        xp, fp = _one_period(xp, fp, length)
     inside = broadcast(fp[0], x._dims)
     if len(xp) > 1:
         piece = searchsorted(xp[1:-1], x, "right")

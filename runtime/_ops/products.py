@@ -13,11 +13,10 @@ from .._core.convert import as_var, promote
 from .._core.dispatch import implements
 from .._core.engine import lib, wrap
 from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
-from .._core.spec import as_axes
+from .._core.spec import Ints, as_axes
 from .._core.var import Var, VarLike, as_array
 from . import reductions
 from .elementwise import chain, chain_both
-from .hints import Ints
 from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze

@@ -14,10 +14,9 @@ from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.engine import lib, wrap
 from .._core.op import FIRST, OUTPUTS, Batch, Derivatives, NativeOp, Step
-from .._core.spec import Dims, DType, as_axes, as_dtype
+from .._core.spec import Dims, DType, Ints, as_axes, as_dtype
 from .._core.var import Var, VarLike
 from .elementwise import Composed, chain, chain_both, where
-from .hints import Ints
 from .kernels import cast, numpy_kernel
 from .scans import accumulator_dtype, products_before
 from .ufuncs import absolute, as_inexact, conj, exp, log, over_norm, sqrt, square

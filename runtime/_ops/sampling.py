@@ -12,10 +12,9 @@ from numpy.typing import DTypeLike
 from .._core import reads
 from .._core.engine import glue, lib
 from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, Dims, DType, as_dims, as_dtype, pack, real_dtype
+from .._core.spec import Array, Dims, DType, Ints, as_dims, as_dtype, pack, real_dtype
 from .._core.var import Var
 from .creation import shape_and_dtype
-from .hints import Ints
 
 
 @functools.cache

@@ -9,12 +9,11 @@ import numpy as np
 
 from .._core.convert import as_var, result_dtype
 from .._core.dispatch import implements
-from .._core.spec import Array, as_axes, as_axis, as_dims, as_ints, broadcast_dims
+from .._core.spec import Array, Ints, as_axes, as_axis, as_dims, as_ints, broadcast_dims
 from .._core.var import Var, VarLike, as_array, identity
 from . import aliases, views
 from .aliases import permute, view
 from .elementwise import where
-from .hints import Ints
 from .views import Piece, broadcast, constant, write
 
 

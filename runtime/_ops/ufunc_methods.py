@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE, Implementation, find_ufunc
-from .._core.spec import Array, as_axes, as_axis
+from .._core.spec import Array, Ints, as_axes, as_axis
 from .._core.var import Var, VarLike
 from . import elementwise, lookups, pointwise
-from .hints import Ints, Key
+from .hints import Key
 from .indexing import add_at, copy_of, store_at
 from .joining import concatenate, stack
 from .reductions import drop_axes

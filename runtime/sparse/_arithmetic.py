@@ -179,7 +179,7 @@ def kron(left: Entries, right: Entries) -> Entries:
 def total(matrix: Entries, axis: int | None) -> Var:
     if axis is None or len(matrix.shape) == 1:
         values = matrix.values if len(matrix.shape) == 1 else matrix.coordinates()[2]
-        return as_var(values.sum(axis))
+        return values.sum(axis)
     if axis not in (-2, -1, 0, 1):
         raise ValueError(f"sum: a sparse matrix has no axis {axis}; pass 0, 1 or None")
     rows, columns, values = matrix.coordinates()

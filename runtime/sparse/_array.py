@@ -13,9 +13,9 @@ from numpy.typing import DTypeLike
 from .. import _pickling
 from .._core import reads
 from .._core.convert import as_var, number_or_var
-from .._core.spec import Array, Dims, DType
+from .._core.spec import Array, Dims, DType, Ints
 from .._core.var import Var, VarLike, identity
-from .._ops.hints import Ints, Key
+from .._ops.hints import Key
 from .._unedited.operands import lift, lower, plain
 from . import _arithmetic as arithmetic
 from ._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
@@ -387,7 +387,7 @@ _BY_FORMAT: dict[str, type[SparseArray]] = {"coo": coo_array, "csr": csr_array, 
 
 
 def diags_array(
-    diagonals: VarLike | Sequence[VarLike],
+    diagonals: VarLike | Sequence[object],
     /,
     *,
     offsets: VarLike = 0,

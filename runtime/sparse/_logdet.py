@@ -82,10 +82,9 @@ class _LogDeterminant:
             data["outputs"][0][...] = self._chain_of_arrays(*data["inputs"])
 
         like = inputs[0]
-        result: Var = numpy_code(
+        return numpy_code(
             like.shape, like.dtype, inputs, forward, vjp=self._chain_vjp, name="logdet derivative"
         )
-        return result
 
     def _chain_vjp(self, _: Any, data: dict[str, Any]) -> None:
         """With the cotangent as D0, this differentiates `trace(D0 Z D1 Z ... Dk Z)`, a cycle."""
@@ -111,5 +110,4 @@ def logdet(A: MatrixLike) -> Var:
         raise TypeError("logdet: the matrix is complex; pass a real one, or use jt.linalg.slogdet")
     values = as_var(matrix.values, "logdet", solver_dtype(matrix.values))
     op = _LogDeterminant(matrix.pattern)
-    result: Var = numpy_code((), values.dtype, [values], op.forward, vjp=op.vjp, name="logdet")
-    return result
+    return numpy_code((), values.dtype, [values], op.forward, vjp=op.vjp, name="logdet")

@@ -34,10 +34,9 @@ class _Product:
 
     def on_vars(self, values: Var, dense: Var) -> Var:
         shape, inputs = (self.shape[0], dense._dims[1]), [values, dense]
-        result: Var = numpy_code(
+        return numpy_code(
             shape, dense.dtype, inputs, self._forward, vjp=self._vjp, name="sparse.matmul"
         )
-        return result
 
     def _forward(self, _: Any, data: dict[str, Any]) -> None:
         (out,) = data["outputs"]

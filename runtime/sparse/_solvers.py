@@ -45,7 +45,7 @@ def solve_with(system: System, rhs: Var, others: list[Var], trans: str = "N") ->
     if trans not in ("N", "T", "H"):
         raise ValueError(f"{system.op}: trans is {trans!r}; pass 'N', 'T' or 'H'")
     if trans == "T":
-        return as_var(solve_with(system, rhs.conj(), others, "H").conj())
+        return solve_with(system, rhs.conj(), others, "H").conj()
     if rhs.ndim == 1:
         return solve_with(system, rhs[:, None], others, trans)[:, 0]
     return system.solve(rhs, *others, adjoint=trans == "H")

@@ -39,8 +39,7 @@ class System:
                 data["outputs"][0][...] = x
 
         rhs, vjp = inputs[0], functools.partial(self._vjp, adjoint)
-        result: Var = numpy_code(rhs.shape, rhs.dtype, inputs, forward, vjp=vjp, name=self.op)
-        return result
+        return numpy_code(rhs.shape, rhs.dtype, inputs, forward, vjp=vjp, name=self.op)
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         def on_arrays(*inputs: Array) -> Any:

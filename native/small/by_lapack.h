@@ -49,12 +49,14 @@ static void substitute(matrix t, int shape, matrix x, int n, int m)
             AT(x, 0, 0) = from_real(splat(NAN));
 }
 
+/* `info` could only tell of a zero pivot, which stays on the diagonal for `substitute` to find. */
 static bool factor_lu(matrix a, vec *pivots, int rows, int columns)
 {
     int info, *const from_one = (int *)pivots;
     CALL(HG_GETRF, size, size, number *, size, int *, int *)
     (&rows, &columns, a.data, LEADING(a, rows), from_one, &info);
-    for (int k = lesser(rows, columns); k-- > 0;) {
+    /* The ints become reals in place: backwards, since those may be wider. */
+    for (int k = lesser(rows, columns) - 1; k >= 0; k--) {
         int row;
         memcpy(&row, from_one + k, sizeof row);
         const vec pivot = splat((real)(row - 1));
@@ -76,7 +78,7 @@ static bool factor_cholesky(matrix a, int n)
 static bool has_open_sign(matrix a, matrix taus, int rows, int columns)
 {
     const real margin = 8 * rows * EPSILON;
-    for (int j = 1; j < lesser(rows - !IS_COMPLEX, columns); j++) {
+    for (int j = 1; j < count_reflectors(rows, columns); j++) {
         const real tau = real_part(AT(taus, j, 0))[0];
         const vec noise = largest_entry(corner(a, 0, j), j, 1) * margin;
         if (fabs(tau - round(tau)) <= margin || any(size_of(AT(a, j, j)) <= noise))
@@ -92,7 +94,7 @@ static bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
     const int k = lesser(rows, columns);
     const int n_spare = rows * columns;
     MATRIX(taus, k, 1);
-    int info;
+    int info; /* these two cannot fail */
     CALL(HG_GEQRF, size, size, number *, size, number *, number *, size, int *)
     (&rows, &columns, a.data, LEADING(a, rows), taus.data, room, &n_spare, &info);
     copy(transposed(q), transposed(a), k, rows);

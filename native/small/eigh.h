@@ -74,7 +74,7 @@ KERNEL(eigh, n)
             return false;
     }
     for (int i = 0; i < n; i++)
-        values[i] = real_part(AT(a, i, i)) * undo + 0;
+        values[i] = real_part(AT(a, i, i)) * undo + 0; /* the sum turns -0 into +0 */
     sort_rows(values, false, vectors, n, n);
     fix_signs(vectors, n, n, vectors, n);
     store_reals(&block->slots[VALUES], values, n); /* an overflow is inf, as from LAPACK */

@@ -51,7 +51,7 @@ INLINE vec one_norm(matrix a, int n)
 OUTLINED mask suits_scipy_better(matrix a, matrix eighth_power, int n)
 {
     vec below = ZERO, above = ZERO;
-    EACH_ENTRY(n, i) {
+    EACH_BELOW_DIAGONAL(n) {
         below = larger(below, size_of(AT(a, i, j)));
         above = larger(above, size_of(AT(a, j, i)));
     }
@@ -74,7 +74,7 @@ INLINE bool evaluate_polynomials(dual x, dual denominator, vec growth, number *r
         OF(even) = from_real(splat(i == j && d == 0 ? terms[0] : 0));
         OF(odd) = from_real(splat(i == j && d == 0 ? terms[1] : 0));
     }
-    dual power = x;
+    dual power = x; /* the higher ones alternate between `first` and `second` */
     for (int k = 2; k <= 8; k += 2) {
         const dual next = k == 2 ? square : k == 6 ? second : first;
         multiply_duals(next, power, k == 2 ? x : square, n);
@@ -127,9 +127,10 @@ OUTLINED bool exponentiate(dual x, number *room, int n)
 
 KERNEL(expm, n)
 {
+    enum { A, EXPONENTIAL };
     DUAL(x, 1, n);
-    load(x.parts[0], &block->slots[0], n, n);
-    return exponentiate(x, room, n) && store(&block->slots[1], x.parts[0], n, n);
+    load(x.parts[0], &block->slots[A], n, n);
+    return exponentiate(x, room, n) && store(&block->slots[EXPONENTIAL], x.parts[0], n, n);
 }
 
 /* The adjoint of the derivative at a is the derivative at the adjoint of a. */

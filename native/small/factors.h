@@ -24,7 +24,7 @@ OUTLINED bool has_doubtful_pivot(matrix lu, int rows, int columns)
         const vec pivot = size_of(AT(lu, k, k)), above = largest_entry(corner(lu, 0, k), k, 1);
         const mask is_certain = (above == 0) | (is_exact & (pivot == 0));
         is_doubtful |= is_tiny_pivot(pivot, lu, k, rows) & ~is_certain;
-        is_exact &= (vec)((mask)pivot & (mask)splat(INFINITY)) == pivot;
+        is_exact &= (vec)((mask)pivot & (mask)splat(INFINITY)) == pivot; /* its exponent alone */
     }
     return any(is_doubtful);
 }
@@ -37,7 +37,8 @@ INLINE vec eliminate(matrix a, vec *pivots, int k, int end, int rows, int column
         pivot = choose(size_of(AT(a, i, k)) > size, splat(i), pivot);
         size = larger(size_of(AT(a, i, k)), size);
     }
-    swap_with_pivot(a, k, pivots[k] = pivot, rows, columns);
+    pivots[k] = pivot;
+    swap_with_pivot(a, k, pivot, rows, columns);
     const number divisor = as_divisor(either(size == 0, from_real(splat(1)), AT(a, k, k)));
     for (int i = k + 1; i < rows; i++)
         AT(a, i, k) = divided(AT(a, i, k), divisor);
@@ -172,7 +173,7 @@ INLINE bool sign_is_open(const hg_block *block, matrix a, int j, vec tail_size, 
 INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, int rows,
                       int columns)
 {
-    const int k = lesser(rows, columns), n_reflectors = lesser(rows - !IS_COMPLEX, columns);
+    const int k = lesser(rows, columns), n_reflectors = count_reflectors(rows, columns);
     MATRIX(taus, k, 1);
     mask was_reflected = NOWHERE;
     for (int j = 0; j < n_reflectors; j++) {

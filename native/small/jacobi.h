@@ -50,8 +50,10 @@ INLINE bool normalise(matrix m, int rows, int columns, vec *undo)
 {
     const scaling by = scaling_for(largest_entry(m, rows, columns));
     mask is_bad = NOWHERE;
-    EACH_ENTRY(rows, columns)
-        is_bad |= is_not_finite(size_of(AT(m, i, j) = scaled(AT(m, i, j), by.down)));
+    EACH_ENTRY(rows, columns) {
+        AT(m, i, j) = scaled(AT(m, i, j), by.down);
+        is_bad |= is_not_finite(size_of(AT(m, i, j)));
+    }
     *undo = by.up;
     return !any(is_bad);
 }

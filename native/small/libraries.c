@@ -54,10 +54,12 @@ bool hg_quieten_blas(hg_blas blas)
 void hg_release_blas(void)
 {
     hg_lock();
-    for (int number = --n_holders == 0 ? HG_NO_BLAS : 0; number-- > 0;) {
-        if (libraries[number].threads_before > 1)
-            libraries[number].set_threads(libraries[number].threads_before);
-        libraries[number].threads_before = 0;
+    if (--n_holders == 0) {
+        for (int number = HG_NO_BLAS - 1; number >= 0; number--) {
+            if (libraries[number].threads_before > 1)
+                libraries[number].set_threads(libraries[number].threads_before);
+            libraries[number].threads_before = 0;
+        }
     }
     hg_unlock();
 }

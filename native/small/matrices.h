@@ -13,6 +13,10 @@ typedef struct {
 #define EACH_ENTRY(rows, columns)                                                                  \
     for (int i = 0; i < (rows); i++)                                                               \
         for (int j = 0; j < (columns); j++)
+#define EACH_BELOW_DIAGONAL(n) EACH_ENTRY(n, i)
+#define EACH_IN_LOWER_TRIANGLE(n) EACH_ENTRY(n, i + 1)
+/* The entries that a conjugate transpose can change, one of each pair: a real diagonal is not. */
+#define EACH_TO_MIRROR(n) EACH_ENTRY(n, IS_COMPLEX ? i + 1 : i)
 
 INLINE matrix transposed(matrix m) { return (matrix){m.data, m.across, m.down}; }
 INLINE matrix transposed_if(bool flips, matrix m) { return flips ? transposed(m) : m; }
@@ -54,28 +58,30 @@ INLINE void scale(matrix m, vec factor, int rows, int columns)
 
 INLINE matrix conjugate(matrix m, int rows, int columns)
 {
-    EACH_ENTRY(IS_COMPLEX ? rows : 0, columns)
+    if (!IS_COMPLEX)
+        return m;
+    EACH_ENTRY(rows, columns)
         AT(m, i, j) = conjugate_of(AT(m, i, j));
     return m;
 }
 
 INLINE void clear_above_diagonal(matrix m, int n)
 {
-    EACH_ENTRY(n, i)
+    EACH_BELOW_DIAGONAL(n)
         AT(m, j, i) = NOUGHT;
 }
 
 /* Makes it the Hermitian matrix that its lower triangle stands for. */
 INLINE void mirror_lower(matrix m, int n)
 {
-    EACH_ENTRY(n, i + IS_COMPLEX)
+    EACH_TO_MIRROR(n)
         AT(m, j, i) = i == j ? from_real(real_part(AT(m, i, j))) : conjugate_of(AT(m, i, j));
 }
 
 /* m = (m + m^H) * factor */
 INLINE void symmetrise(matrix m, real factor, int n)
 {
-    EACH_ENTRY(n, i + 1) {
+    EACH_IN_LOWER_TRIANGLE(n) {
         const number sum = scaled(plus(AT(m, i, j), conjugate_of(AT(m, j, i))), splat(factor));
         AT(m, j, i) = conjugate_of(sum);
         AT(m, i, j) = sum;
@@ -102,6 +108,12 @@ INLINE vec squares_in_row(matrix m, int i, int columns)
     for (int j = 0; j < columns; j++)
         sum = plus_inner(sum, AT(m, i, j), AT(m, i, j));
     return sum;
+}
+
+/* How many columns QR reflects. In the last row, there is only an imaginary part to clear. */
+INLINE int count_reflectors(int rows, int columns)
+{
+    return lesser(IS_COMPLEX ? rows : rows - 1, columns);
 }
 
 /* How `multiply` changes its result. */

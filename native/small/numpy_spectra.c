@@ -19,11 +19,13 @@ static void convert(const hg_members *members, int count, char *copy, bool store
     const hg_loop cast = hg_cast_kernel(from, to)->loop;
     const bool is_one_line = members->down == members->columns * members->across;
     const intptr_t length = members->columns * (is_one_line ? members->rows : 1);
-    const intptr_t item = hg_itemsize(wide), steps[] = {item, members->across, item};
+    const intptr_t item = hg_itemsize(wide);
+    const intptr_t steps[] = {stores ? item : members->across, stores ? members->across : item};
     for (int member = 0; member < count; member++) {
         for (int64_t row = 0; row < (is_one_line ? 1 : members->rows); row++) {
-            char *ends[] = {copy, (char *)members->at[member] + row * members->down, copy};
-            cast(ends + !stores, &length, steps + !stores, NULL);
+            char *line = (char *)members->at[member] + row * members->down;
+            char *source_and_target[] = {stores ? copy : line, stores ? line : copy};
+            cast(source_and_target, &length, steps, NULL);
             copy += length * item;
         }
     }
@@ -47,7 +49,7 @@ static bool call_loop(hg_routine routine, const hg_block *block, int n_operands,
                              block->slots[values].columns};
     char *data[MAX_OPERANDS], *args[MAX_OPERANDS];
     intptr_t steps[3 * MAX_OPERANDS], *inner = steps + n_operands;
-    for (int i = 0; i < n_operands; scratch += block->count * steps[i++]) {
+    for (int i = 0; i < n_operands; i++) {
         const hg_members *members = &block->slots[i];
         const intptr_t item = hg_itemsize(in_double(members->dtype));
         args[i] = data[i] = scratch;
@@ -55,6 +57,7 @@ static bool call_loop(hg_routine routine, const hg_block *block, int n_operands,
         if (i != values)
             *inner++ = members->columns * item;
         *inner++ = item;
+        scratch += block->count * steps[i];
     }
     convert(&block->slots[0], block->count, data[0], false);
     if (!loop || !are_finite(data[0], data[1]))
@@ -71,11 +74,14 @@ static bool call_loop(hg_routine routine, const hg_block *block, int n_operands,
 
 bool hg_eigh_by_numpy(const hg_block *block, void *scratch)
 {
-    return call_loop(block->options & HG_LOWER ? HG_EIGH_LOWER : HG_EIGH_UPPER, block, 3, 1,
-                     scratch);
+    enum { A, VALUES, VECTORS, N_OPERANDS };
+    const hg_routine routine = block->options & HG_LOWER ? HG_EIGH_LOWER : HG_EIGH_UPPER;
+    return call_loop(routine, block, N_OPERANDS, VALUES, scratch);
 }
 
 bool hg_svd_by_numpy(const hg_block *block, void *scratch)
 {
-    return call_loop(block->options & HG_FULL ? HG_SVD_FULL : HG_SVD_THIN, block, 4, 2, scratch);
+    enum { A, U, S, VH, N_OPERANDS };
+    const hg_routine routine = block->options & HG_FULL ? HG_SVD_FULL : HG_SVD_THIN;
+    return call_loop(routine, block, N_OPERANDS, S, scratch);
 }

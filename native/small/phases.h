@@ -34,9 +34,10 @@ INLINE anchor find_anchor(const hg_block *block, matrix column, int rows)
 
 KERNEL(phases, rows)
 {
+    enum { VECTORS, FACTORS };
     MATRIX(vectors, rows, columns);
     MATRIX(factors, 1, columns);
-    load(vectors, &block->slots[0], rows, columns);
+    load(vectors, &block->slots[VECTORS], rows, columns);
     for (int j = 0; j < columns; j++) {
         const anchor found = find_anchor(block, corner(vectors, 0, j), rows);
         if (any(found.is_doubtful))
@@ -44,7 +45,7 @@ KERNEL(phases, rows)
         const vec size = (vec)((mask)modulus(found.entry) | sign_bit(real_part(found.entry)));
         AT(factors, 0, j) = over(conjugate_of(found.entry), size);
     }
-    return store(&block->slots[1], factors, 1, columns);
+    return store(&block->slots[FACTORS], factors, 1, columns);
 }
 
 KERNEL(phases_gradient, rows)

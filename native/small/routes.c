@@ -3,8 +3,9 @@
 #include "libraries.h"
 
 enum {
-    ALWAYS_IN_LANES = 16, /* real orders; linalg/_small.py lends LAPACK beyond these */
-    MOST_IN_LANES = 96,   /* beyond, a block's matrices outgrow the cache */
+    ALWAYS_IN_LANES = 16, /* orders; linalg/_small.py lends LAPACK beyond these */
+    ALWAYS_COMPLEX_IN_LANES = 8,
+    MOST_IN_LANES = 96, /* beyond, a block's matrices outgrow the cache */
     MOST_COMPLEX_IN_LANES = 64,
     FILLS_LANES = 4,               /* members */
     LONG_STACK = 256,              /* docs/linalg.md has the signs of such stacks */
@@ -43,11 +44,17 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
 {
     const hg_tensor *first = job->tensors[0], *leader = job->tensors[job->leader];
     const hg_block *block = &job->block;
-    problem p = {op, first->dtype, 1, block->rows > block->columns ? block->rows : block->columns,
-                 first->dims[first->ndim - 1], first->dtype >= HG_COMPLEX64, false};
+    problem p = {
+        .op = op,
+        .dtype = first->dtype,
+        .length = 1,
+        .order = block->rows > block->columns ? block->rows : block->columns,
+        .width = first->dims[first->ndim - 1],
+        .is_complex = first->dtype >= HG_COMPLEX64,
+    };
     for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
         p.length *= leader->dims[axis];
-    p.needs_lapack = p.order > ALWAYS_IN_LANES >> p.is_complex;
+    p.needs_lapack = p.order > (p.is_complex ? ALWAYS_COMPLEX_IN_LANES : ALWAYS_IN_LANES);
     return p;
 }
 

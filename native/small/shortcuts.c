@@ -5,58 +5,127 @@
 
 #include <string.h>
 
+/* What an operand is for one member of the stack. */
+typedef enum {
+    MATRIX, SCALAR,           /* in the dtype of the first input */
+    REAL_VECTOR, REAL_SCALAR, /* in its precision */
+    PIVOTS,                   /* a vector of int32 */
+    FLAGS, FLAG,              /* a vector of bools, and a single one */
+} operand_kind;
+
+typedef struct {
+    int count;
+    operand_kind kinds[HG_MAX_SLOTS];
+} operands;
+
+#define KINDS(...) {sizeof((operand_kind[]){__VA_ARGS__}) / sizeof(operand_kind), {__VA_ARGS__}}
+
 typedef struct {
     const char *name;
-    /* The inputs, then the outputs. A matrix or a scalar has the first one's dtype. There are also
-     * a vector of real values, a real number, int32 pivots, a vector of bools, and a flag. */
-    const char *operands;
-    int n_inputs, n_outputs, n_differentiable;
-    int matrix;    /* the input whose shape is the block's */
-    int effort;    /* as in hg_stack_job */
-    int n_scratch; /* matrices of that shape and one more row and column, in either kernel */
+    operands inputs, outputs;
+    int n_differentiable; /* the leading inputs that may get a gradient */
+    int matrix;           /* the input whose shape is the block's */
+    int effort;           /* as in hg_stack_job */
+    int n_scratch;        /* matrices of that shape and one more row and column, in either kernel */
 } signature;
 
 static const signature signatures[HG_SMALL_OP_COUNT] = {
-    [HG_SMALL_LU] = {"lu_factor", "mmp", 1, 2, 0, 0, 1, 2},
-    [HG_SMALL_INV] = {"inv", "mmpm", 3, 1, 1, 0, 1, 3},
-    [HG_SMALL_GENERAL] = {"general", "mmmpm", 4, 1, 2, 1, 1, 5},
-    [HG_SMALL_TRIANGULAR] = {"triangular", "mmm", 2, 1, 2, 1, 1, 5},
-    [HG_SMALL_DET] = {"det", "mmps", 3, 1, 1, 0, 1, 3},
-    [HG_SMALL_SLOGDET] = {"slogdet", "mmpsr", 3, 2, 1, 0, 1, 3},
-    [HG_SMALL_COFACTORS] = {"cofactors", "mmpm", 3, 1, 1, 0, 1, 3},
-    [HG_SMALL_COFACTOR_SLOPE] = {"cofactor_slope", "mmm", 2, 1, 2, 0, 1, 3},
-    [HG_SMALL_CHOLESKY] = {"cholesky", "mm", 1, 1, 1, 0, 1, 3},
-    [HG_SMALL_QR] = {"qr", "mmm", 1, 2, 1, 0, 2, 6},
-    [HG_SMALL_EIGH] = {"eigh", "mvm", 1, 2, 1, 0, 8, 5},
-    [HG_SMALL_SVD] = {"svd", "mmvm", 1, 3, 1, 0, 8, 8},
-    [HG_SMALL_POLAR] = {"polar", "mmvmm", 4, 1, 1, 0, 1, 6},
-    [HG_SMALL_EXPM] = {"expm", "mm", 1, 1, 1, 0, 8, 13},
-    [HG_SMALL_EXPM_SLOPE] = {"expm_frechet", "mmm", 2, 1, 2, 0, 16, 52},
-    [HG_SMALL_MATMUL] = {"matmul", "mmm", 2, 1, 0, 0, 1, 6},
-    [HG_SMALL_HERMITIAN] = {"hermitian", "mm", 1, 1, 1, 0, 1, 2},
-    [HG_SMALL_IS_HERMITIAN] = {"is_hermitian", "mf", 1, 1, 0, 0, 1, 1},
-    [HG_SMALL_CHECK_HERMITIAN] = {"check_hermitian", "mm", 1, 1, 0, 0, 1, 1},
-    [HG_SMALL_NOTE_TIES] = {"note_ties", "mbm", 2, 1, 1, 0, 1, 1},
-    [HG_SMALL_PHASES] = {"phases", "mm", 1, 1, 1, 0, 1, 2},
+    [HG_SMALL_LU] = {
+        .name = "lu_factor", .n_differentiable = 0, .effort = 1, .n_scratch = 2,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX, PIVOTS)},
+    [HG_SMALL_INV] = {
+        .name = "inv", .n_differentiable = 1, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX, MATRIX, PIVOTS), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_GENERAL] = {
+        .name = "general", .n_differentiable = 2, .matrix = 1, .effort = 1, .n_scratch = 5,
+        .inputs = KINDS(MATRIX, MATRIX, MATRIX, PIVOTS), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_TRIANGULAR] = {
+        .name = "triangular", .n_differentiable = 2, .matrix = 1, .effort = 1, .n_scratch = 5,
+        .inputs = KINDS(MATRIX, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_DET] = {
+        .name = "det", .n_differentiable = 1, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX, MATRIX, PIVOTS), .outputs = KINDS(SCALAR)},
+    [HG_SMALL_SLOGDET] = {
+        .name = "slogdet", .n_differentiable = 1, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX, MATRIX, PIVOTS), .outputs = KINDS(SCALAR, REAL_SCALAR)},
+    [HG_SMALL_COFACTORS] = {
+        .name = "cofactors", .n_differentiable = 1, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX, MATRIX, PIVOTS), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_COFACTOR_SLOPE] = {
+        .name = "cofactor_slope", .n_differentiable = 2, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_CHOLESKY] = {
+        .name = "cholesky", .n_differentiable = 1, .effort = 1, .n_scratch = 3,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_QR] = {
+        .name = "qr", .n_differentiable = 1, .effort = 2, .n_scratch = 6,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX, MATRIX)},
+    [HG_SMALL_EIGH] = {
+        .name = "eigh", .n_differentiable = 1, .effort = 8, .n_scratch = 5,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(REAL_VECTOR, MATRIX)},
+    [HG_SMALL_SVD] = {
+        .name = "svd", .n_differentiable = 1, .effort = 8, .n_scratch = 8,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX, REAL_VECTOR, MATRIX)},
+    [HG_SMALL_POLAR] = {
+        .name = "polar", .n_differentiable = 1, .effort = 1, .n_scratch = 6,
+        .inputs = KINDS(MATRIX, MATRIX, REAL_VECTOR, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_EXPM] = {
+        .name = "expm", .n_differentiable = 1, .effort = 8, .n_scratch = 13,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_EXPM_SLOPE] = {
+        .name = "expm_frechet", .n_differentiable = 2, .effort = 16, .n_scratch = 52,
+        .inputs = KINDS(MATRIX, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_MATMUL] = {
+        .name = "matmul", .n_differentiable = 0, .effort = 1, .n_scratch = 6,
+        .inputs = KINDS(MATRIX, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_HERMITIAN] = {
+        .name = "hermitian", .n_differentiable = 1, .effort = 1, .n_scratch = 2,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_IS_HERMITIAN] = {
+        .name = "is_hermitian", .n_differentiable = 0, .effort = 1, .n_scratch = 1,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(FLAG)},
+    [HG_SMALL_CHECK_HERMITIAN] = {
+        .name = "check_hermitian", .n_differentiable = 0, .effort = 1, .n_scratch = 1,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_NOTE_TIES] = {
+        .name = "note_ties", .n_differentiable = 1, .effort = 1, .n_scratch = 1,
+        .inputs = KINDS(MATRIX, FLAGS), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_PHASES] = {
+        .name = "phases", .n_differentiable = 1, .effort = 1, .n_scratch = 2,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},
 };
 
-static int32_t dtype_of(char kind, int32_t of_matrices)
+static int32_t dtype_of(operand_kind kind, int32_t of_matrices)
 {
-    if (kind == 'v' || kind == 'r')
+    switch (kind) {
+    case REAL_VECTOR:
+    case REAL_SCALAR:
         return of_matrices == HG_FLOAT32 || of_matrices == HG_COMPLEX64 ? HG_FLOAT32 : HG_FLOAT64;
-    return kind == 'p' ? HG_INT32 : kind == 'b' || kind == 'f' ? HG_BOOL : of_matrices;
+    case PIVOTS:
+        return HG_INT32;
+    case FLAGS:
+    case FLAG:
+        return HG_BOOL;
+    default:
+        return of_matrices;
+    }
 }
+
+static const int rank_of[] = {
+    [MATRIX] = 2, [REAL_VECTOR] = 1, [PIVOTS] = 1, [FLAGS] = 1,
+    [SCALAR] = 0, [REAL_SCALAR] = 0, [FLAG] = 0,
+};
 
 /* Fills the next slot. The inputs come first, and the first of them sets the dtype. */
-static bool add_slot(hg_stack_job *job, const hg_tensor *t, char kind)
+static bool add_slot(hg_stack_job *job, const hg_tensor *t, operand_kind kind)
 {
-    int rank = kind == 'm' ? 2 : kind == 's' || kind == 'r' || kind == 'f' ? 0 : 1;
     job->tensors[job->n_slots] = t;
-    job->ranks[job->n_slots++] = rank;
-    return !t || (t->ndim >= rank && t->dtype == dtype_of(kind, job->tensors[0]->dtype));
+    job->ranks[job->n_slots++] = rank_of[kind];
+    return !t || (t->ndim >= rank_of[kind] && t->dtype == dtype_of(kind, job->tensors[0]->dtype));
 }
 
-static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const char *kinds,
+/* `present` has a bit for each slot, and `tensors` lists only those that are. */
+static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const operand_kind *kinds,
                       int count, int64_t present)
 {
     for (int i = 0; i < count; i++) {
@@ -77,39 +146,44 @@ static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t opt
     if (shape[0] > limit || shape[1] > limit)
         return false;
     job->effort = signatures[op].effort;
-    job->leader = signatures[op].n_inputs;
+    job->leader = signatures[op].inputs.count; /* the first output */
     job->block.rows = (int)shape[0];
     job->block.columns = (int)shape[1];
     job->block.options = (int)options;
     return hg_choose_route(job, op, is_gradient, signatures[op].n_scratch) && hg_walk_stack(job);
 }
 
-/* params: the op, and its options. */
+/* The params of the two shortcuts. A gradient's start with a bit for each cotangent that is given,
+ * and one for each result that is wanted. */
+enum { OP, OPTIONS };
+enum { GIVEN, WANTED, GRADIENT_OP, GRADIENT_OPTIONS };
+
 static bool forward(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
                     const int64_t *params)
 {
-    const signature *op = &signatures[params[0]];
+    const signature *op = &signatures[params[OP]];
     hg_stack_job job;
     job.n_slots = 0;
-    return add_slots(&job, inputs, op->operands, op->n_inputs, ALL_PRESENT) &&
-           add_slots(&job, outputs, op->operands + op->n_inputs, op->n_outputs, ALL_PRESENT) &&
-           run(&job, (hg_small_op)params[0], false, params[1]);
+    return add_slots(&job, inputs, op->inputs.kinds, op->inputs.count, ALL_PRESENT) &&
+           add_slots(&job, outputs, op->outputs.kinds, op->outputs.count, ALL_PRESENT) &&
+           run(&job, (hg_small_op)params[OP], false, params[OPTIONS]);
 }
 
-/* params: which cotangents are present, which gradients are wanted, the op, and its options. */
+/* Its inputs are those of the op, then the op's results, and then their cotangents. */
 static bool gradient(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
                      const int64_t *params)
 {
-    const signature *op = &signatures[params[2]];
-    const int64_t given = params[0], wanted = params[1];
-    const int n_primals = op->n_inputs + op->n_outputs;
+    const signature *op = &signatures[params[GRADIENT_OP]];
+    const hg_tensor *const *results = inputs + op->inputs.count;
+    const hg_tensor *const *cotangents = results + op->outputs.count;
     hg_stack_job job;
     job.n_slots = 0;
-    return wanted >> op->n_differentiable == 0 &&
-           add_slots(&job, inputs, op->operands, n_primals, ALL_PRESENT) &&
-           add_slots(&job, inputs + n_primals, op->operands + op->n_inputs, op->n_outputs, given) &&
-           add_slots(&job, outputs, op->operands, op->n_differentiable, wanted) &&
-           run(&job, (hg_small_op)params[2], true, params[3]);
+    return params[WANTED] >> op->n_differentiable == 0 &&
+           add_slots(&job, inputs, op->inputs.kinds, op->inputs.count, ALL_PRESENT) &&
+           add_slots(&job, results, op->outputs.kinds, op->outputs.count, ALL_PRESENT) &&
+           add_slots(&job, cotangents, op->outputs.kinds, op->outputs.count, params[GIVEN]) &&
+           add_slots(&job, outputs, op->inputs.kinds, op->n_differentiable, params[WANTED]) &&
+           run(&job, (hg_small_op)params[GRADIENT_OP], true, params[GRADIENT_OPTIONS]);
 }
 
 uintptr_t hg_small_shortcut(bool is_gradient)
@@ -119,14 +193,22 @@ uintptr_t hg_small_shortcut(bool is_gradient)
 
 bool hg_describe_small_call(const int64_t *params, hg_small_call *call)
 {
-    const bool is_gradient = (hg_shortcut)params[0] == gradient;
-    if (!is_gradient && (hg_shortcut)params[0] != forward)
+    const hg_shortcut shortcut = (hg_shortcut)*params++; /* its own params follow */
+    if (shortcut != forward && shortcut != gradient)
         return false;
-    const int64_t *rest = params + (is_gradient ? 3 : 1);
-    const signature *op = &signatures[rest[0]];
-    *call = (hg_small_call){(hg_small_op)rest[0], is_gradient, (int)rest[1], op->matrix,
-                            op->n_inputs, op->n_outputs, op->n_differentiable,
-                            is_gradient ? params[1] : 0, is_gradient ? params[2] : 0};
+    const bool is_gradient = shortcut == gradient;
+    const hg_small_op op = (hg_small_op)(is_gradient ? params[GRADIENT_OP] : params[OP]);
+    *call = (hg_small_call){
+        .op = op,
+        .is_gradient = is_gradient,
+        .options = (int)(is_gradient ? params[GRADIENT_OPTIONS] : params[OPTIONS]),
+        .matrix = signatures[op].matrix,
+        .n_inputs = signatures[op].inputs.count,
+        .n_outputs = signatures[op].outputs.count,
+        .n_differentiable = signatures[op].n_differentiable,
+        .given = is_gradient ? params[GIVEN] : 0,
+        .wanted = is_gradient ? params[WANTED] : 0,
+    };
     return true;
 }
 
@@ -143,7 +225,7 @@ int32_t hg_small_op_named(const char *name)
 static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
     const hg_variant *variant = hg_lanes_for(a->dtype, false);
-    const hg_tensor *operands[] = {a, b, out};
+    const hg_tensor *tensors[] = {a, b, out};
     if ((a->dtype != HG_FLOAT32 && a->dtype != HG_FLOAT64) || a->dims[0] > HG_MAX_PRODUCT_ORDER ||
         a->dims[1] > HG_MAX_PRODUCT_ORDER)
         return false;
@@ -152,10 +234,10 @@ static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tenso
     block.columns = (int)a->dims[1];
     block.count = 1;
     for (int i = 0; i < 3; i++) {
-        block.slots[i].at[0] = (uintptr_t)operands[i]->data;
-        block.slots[i].columns = operands[i]->dims[1];
-        block.slots[i].down = operands[i]->strides[0];
-        block.slots[i].across = operands[i]->strides[1];
+        block.slots[i].at[0] = (uintptr_t)tensors[i]->data;
+        block.slots[i].columns = tensors[i]->dims[1];
+        block.slots[i].down = tensors[i]->strides[0];
+        block.slots[i].across = tensors[i]->strides[1];
     }
     return variant->ops[HG_SMALL_MATMUL].forward(&block, NULL);
 }
@@ -166,5 +248,6 @@ bool hg_small_matmul(const hg_tensor *a, const hg_tensor *b, const hg_tensor *ou
         return false;
     if (out->ndim == 2)
         return multiply_once(a, b, out);
-    return forward((const hg_tensor *[]){a, b}, &out, (const int64_t[]){HG_SMALL_MATMUL, 0});
+    const int64_t params[] = {[OP] = HG_SMALL_MATMUL, [OPTIONS] = 0};
+    return forward((const hg_tensor *[]){a, b}, &out, params);
 }

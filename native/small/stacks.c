@@ -47,7 +47,8 @@ static bool add_axis(walk *w, int depth, int64_t size)
         axis->steps[slot] = repeats ? 0 : t->strides[own];
         merges = merges && axis->steps[slot] == axis[-1].steps[slot] * axis[-1].size;
     }
-    w->length *= axis->size = size;
+    axis->size = size;
+    w->length *= size;
     if (merges)
         axis[-1].size *= size;
     else if (size > 1)
@@ -66,20 +67,21 @@ static int64_t seek(const walk *w, int64_t first, hg_block *block)
         for (int slot = 0; slot < job->n_slots; slot++)
             offsets[slot] += index[axis] * w->axes[axis].steps[slot];
     }
-    int64_t run = w->axes[0].size - index[0];
+    const int64_t left_in_row = w->axes[0].size - index[0];
     for (int lane = 0; lane < job->lanes; lane++) {
         for (int slot = 0; slot < job->n_slots; slot++)
             block->slots[slot].at[lane] = job->block.slots[slot].at[0] + offsets[slot];
+        /* Counts on as an odometer does, except that spare lanes repeat the last member. */
         bool carries = lane + 1 < block->count;
         for (int axis = 0; carries; axis++) {
-            carries = ++index[axis] == w->axes[axis].size;
-            int64_t move = carries ? 1 - index[axis] : 1;
-            index[axis] += move - 1;
+            carries = index[axis] + 1 == w->axes[axis].size;
+            const int64_t move = carries ? -index[axis] : 1;
+            index[axis] += move;
             for (int slot = 0; slot < job->n_slots; slot++)
                 offsets[slot] += move * w->axes[axis].steps[slot];
         }
     }
-    return run;
+    return left_in_row;
 }
 
 static void advance(const walk *w, hg_block *block)
@@ -106,14 +108,14 @@ static void run_task(void *context, int64_t task)
     if (!scratch)
         w->declined = true;
     hg_block block = w->job->block;
-    int64_t first = task * w->members_per_task, end = first + w->members_per_task, run = 0;
+    int64_t first = task * w->members_per_task, end = first + w->members_per_task, left_in_row = 0;
     end = end < w->length ? end : w->length;
-    for (; first < end && !w->declined; first += lanes, run -= lanes) {
+    for (; first < end && !w->declined; first += lanes, left_in_row -= lanes) {
         block.count = end - first < lanes ? (int)(end - first) : lanes;
-        if (run >= lanes)
+        if (left_in_row >= lanes)
             advance(w, &block);
         else if (w->n_axes > 0)
-            run = seek(w, first, &block);
+            left_in_row = seek(w, first, &block);
         if (!w->job->kernel(&block, scratch))
             w->declined = true;
     }

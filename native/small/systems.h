@@ -4,6 +4,14 @@
 
 #include "algebra.h"
 
+/* The inputs. A triangular system has only the first two. */
+enum { SYSTEM_RHS, SYSTEM_MATRIX, SYSTEM_LU, SYSTEM_PIVOTS };
+
+INLINE const hg_members *slots_after_inputs(const hg_block *block, bool is_general)
+{
+    return block->slots + (is_general ? SYSTEM_PIVOTS : SYSTEM_MATRIX) + 1;
+}
+
 typedef struct {
     bool is_general;
     int options; /* of the solves that the kernel makes */
@@ -42,18 +50,20 @@ INLINE bool solve_columns(const linear_system *system, number *room, int n, int 
     return store_from(system->x, x, n, m, first);
 }
 
-/* The inputs are the right-hand sides, a and, for a general system, lu and the pivots. Strips are n
- * columns wide. With a constant order the rest goes singly, so that every size is constant. */
+/* Strips are n columns wide. With a constant order, the columns that are left over go singly, so
+ * that every size is constant. */
 INLINE bool solve(const hg_block *block, number *room, linear_system system, int n)
 {
-    const int64_t width = block->slots[0].columns;
+    const int64_t width = block->slots[SYSTEM_RHS].columns;
     MATRIX_BY_COLUMNS(factors, n, n);
     REALS(pivots, n);
-    load(system.factors = factors, &block->slots[1 + system.is_general], n, n);
+    system.factors = factors;
+    system.pivots = pivots;
+    load(factors, &block->slots[system.is_general ? SYSTEM_LU : SYSTEM_MATRIX], n, n);
     if (system.options & HG_ADJOINT)
         conjugate(factors, n, n);
     if (system.is_general)
-        load_pivots(system.pivots = pivots, &block->slots[3], n);
+        load_pivots(pivots, &block->slots[SYSTEM_PIVOTS], n);
     bool succeeds = true;
     int64_t first = 0;
     for (; succeeds && first < width && (first + n <= width || !__builtin_constant_p(n));
@@ -68,8 +78,9 @@ INLINE bool solve(const hg_block *block, number *room, linear_system system, int
 
 INLINE bool solve_forward(const hg_block *block, number *room, bool is_general, int n)
 {
-    const linear_system system = {is_general, block->options, .rhs = block->slots,
-                                  .x = block->slots + (is_general ? 4 : 2)};
+    const linear_system system = {.is_general = is_general, .options = block->options,
+                                  .rhs = &block->slots[SYSTEM_RHS],
+                                  .x = slots_after_inputs(block, is_general)};
     return solve(block, room, system, n);
 }
 
@@ -77,20 +88,23 @@ INLINE bool solve_forward(const hg_block *block, number *room, bool is_general, 
 INLINE bool solve_gradient(const hg_block *block, number *room, bool is_general, int n)
 {
     enum { X, TO_X, TO_RHS, TO_A };
-    const hg_members *slots = block->slots + (is_general ? 4 : 2);
+    const hg_members *slots = slots_after_inputs(block, is_general);
     const int options = block->options;
     MATRIX(to_operator, n, n);
     set_diagonal_matrix(to_operator, 0, n, n);
-    const linear_system system = {is_general, options ^ HG_ADJOINT, .to_operator = to_operator,
+    const linear_system system = {.is_general = is_general, .options = options ^ HG_ADJOINT,
+                                  .to_operator = to_operator,
                                   .rhs = &slots[TO_X], .x = &slots[TO_RHS],
                                   .solution = slots[TO_A].present ? &slots[X] : NULL};
     if (!solve(block, room, system, n))
         return false;
     const matrix to_a =
         options & HG_ADJOINT ? transposed(conjugate(to_operator, n, n)) : to_operator;
-    const matrix unread_above = transposed_if(!(options & HG_LOWER), to_a);
-    EACH_ENTRY(is_general ? 0 : n, i + !!(options & HG_UNIT))
-        AT(unread_above, j, i) = NOUGHT;
+    if (!is_general) { /* what was not read gets no gradient */
+        const matrix unread_above = transposed_if(!(options & HG_LOWER), to_a);
+        EACH_ENTRY(n, options & HG_UNIT ? i + 1 : i)
+            AT(unread_above, j, i) = NOUGHT;
+    }
     return store(&slots[TO_A], to_a, n, n);
 }
 

@@ -37,10 +37,12 @@ INLINE number over_gap(number x, vec gap, vec width)
 }
 
 /* A recorded rule passes its derivatives through this op, whose callback warns of ties. */
+enum { NOTED_INPUT, TIE_FLAGS, NOTED_OUTPUT, TO_NOTED_OUTPUT, TO_NOTED_INPUT };
+
 INLINE bool copy_unless_tied(const hg_block *block, int from, int to, number *room, int rows,
                              int columns)
 {
-    const hg_members *ties = &block->slots[1];
+    const hg_members *ties = &block->slots[TIE_FLAGS];
     for (int lane = 0; lane < LANES; lane++) {
         for (int j = 0; j < ties->columns; j++)
             if (*(const bool *)(ties->at[lane] + j * ties->across))
@@ -51,7 +53,14 @@ INLINE bool copy_unless_tied(const hg_block *block, int from, int to, number *ro
     return store(&block->slots[to], m, rows, columns);
 }
 
-KERNEL(note_ties, rows) { return copy_unless_tied(block, 0, 2, room, rows, columns); }
-KERNEL(note_ties_gradient, rows) { return copy_unless_tied(block, 3, 4, room, rows, columns); }
+KERNEL(note_ties, rows)
+{
+    return copy_unless_tied(block, NOTED_INPUT, NOTED_OUTPUT, room, rows, columns);
+}
+
+KERNEL(note_ties_gradient, rows)
+{
+    return copy_unless_tied(block, TO_NOTED_OUTPUT, TO_NOTED_INPUT, room, rows, columns);
+}
 
 #endif

@@ -89,8 +89,10 @@ INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
 
 enum { ENTRIES_IN_A_RUN = RUN / PARTS, ENTRY_BYTES = PARTS * sizeof(real) };
 
-/* Moves `count` entries in a line. Returns bits that make a NaN if one that it stored is not
- * finite. */
+/* No bits where x is finite, and elsewhere those of a NaN, which survive an `or` with more. */
+INLINE mask poison_of(vec x) { return (mask)(x - x); }
+
+/* Moves `count` entries in a line. Returns the poison of all that it stored. */
 INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t stride,
                       number *line, ptrdiff_t step, int count)
 {
@@ -103,10 +105,12 @@ INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t 
         if (!stores)
             gather_run(at, offset, run);
         for (int j = 0; j < RUN; j++) {
-            if (stores)
-                run[j] = PART(j), poison |= (mask)(run[j] - run[j]);
-            else
+            if (stores) {
+                run[j] = PART(j);
+                poison |= poison_of(run[j]);
+            } else {
                 PART(j) = run[j];
+            }
         }
         if (stores)
             scatter_run(at, offset, run);
@@ -115,10 +119,12 @@ INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t 
     }
     for (int done = n_runs * ENTRIES_IN_A_RUN; done < count; done++) {
         for (int j = 0; j < PARTS; j++) {
-            if (stores)
-                scatter(at, offset + j * ITEM, PART(j)), poison |= (mask)(PART(j) - PART(j));
-            else
+            if (stores) {
+                scatter(at, offset + j * ITEM, PART(j));
+                poison |= poison_of(PART(j));
+            } else {
                 PART(j) = gather(at, offset + j * ITEM);
+            }
         }
         line += step;
         offset += stride;

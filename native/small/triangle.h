@@ -22,7 +22,7 @@ OUTLINED mask judge_symmetry(matrix a, real epsilon, int n)
     const real relative = (real)cbrt((double)epsilon * epsilon);
     const vec floor = largest_modulus(a, n) * (32 * epsilon);
     mask is_hermitian = ~is_not_finite(floor);
-    EACH_ENTRY(n, i + IS_COMPLEX) {
+    EACH_TO_MIRROR(n) {
         const vec scale = root(modulus(AT(a, i, i))) * root(modulus(AT(a, j, j)));
         is_hermitian &= modulus(asymmetry(a, i, j)) <= scale * relative + floor;
     }
@@ -34,7 +34,7 @@ INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
 {
     const real margin = 32 / PARTS * input_epsilon(block);
     mask agrees = ~NOWHERE;
-    EACH_ENTRY(n, i + IS_COMPLEX) {
+    EACH_TO_MIRROR(n) {
         const vec size = smaller(size_of(AT(a, i, j)), splat(LIMIT(MAX)));
         agrees &= size_of(asymmetry(a, i, j)) <= size * margin;
     }
@@ -59,10 +59,11 @@ INLINE void fold_unless_hermitian(matrix gradient, const hg_block *block, bool l
 
 KERNEL(hermitian, n)
 {
+    enum { A, HERMITIAN };
     MATRIX(a, n, n);
-    load(a, &block->slots[0], n, n);
+    load(a, &block->slots[A], n, n);
     mirror_lower(a, n);
-    return store(&block->slots[1], a, n, n);
+    return store(&block->slots[HERMITIAN], a, n, n);
 }
 
 KERNEL(hermitian_gradient, n)
@@ -78,23 +79,25 @@ KERNEL(hermitian_gradient, n)
 
 KERNEL(is_hermitian, n)
 {
+    enum { A, VERDICT };
     MATRIX(a, n, n);
-    load(a, &block->slots[0], n, n);
+    load(a, &block->slots[A], n, n);
     const mask verdicts = where_hermitian(a, block, n);
     for (int lane = 0; lane < LANES; lane++)
-        *(bool *)block->slots[1].at[lane] = verdicts[lane] != 0;
+        *(bool *)block->slots[VERDICT].at[lane] = verdicts[lane] != 0;
     return true;
 }
 
 /* The callback of funmh allows more, and raises beyond that. */
 KERNEL(check_hermitian, n)
 {
+    enum { A, HERMITIAN };
     MATRIX(a, n, n);
-    load(a, &block->slots[0], n, n);
+    load(a, &block->slots[A], n, n);
     if (!all(where_hermitian(a, block, n)))
         return false;
     symmetrise(a, 0.5f, n);
-    return store(&block->slots[1], a, n, n);
+    return store(&block->slots[HERMITIAN], a, n, n);
 }
 
 #endif

@@ -12,6 +12,7 @@
 #include "determinants.h"
 #include "eigh.h"
 #include "lu.h"
+#include "polar.h"
 #include "qr.h"
 #include "svd.h"
 #include "systems.h"
@@ -89,8 +90,8 @@ UNROLLED_ENTRY(svd)
 #endif
 
 const hg_variant VARIANT = {
-    LANES,
-    {
+    .lanes = LANES,
+    .ops = {
         [HG_SMALL_LU] = {lu_factor_entry, NULL},
         [HG_SMALL_INV] = BOTH(inv),
         [HG_SMALL_GENERAL] = BOTH(general),

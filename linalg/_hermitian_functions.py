@@ -219,6 +219,6 @@ def funmh(a: VarLike, f: Callable[[Var], VarLike]) -> Var:
     w, v = (factor.stop_grad() for factor in eigh_any_phase(op, checked, any_signs=True))
     w = w.astype(float).stop_grad()  # differences of float32 values would keep too few digits
     if not a._dims[-1]:
-        return hermitian_part(a)  # type: ignore[no-any-return]
+        return as_var(hermitian_part(a))
     traced, captured = _traced(f)
     return _Derivative.build(traced, [hermitian_part(a), w, v], [], captured)

@@ -16,6 +16,7 @@ from .._core import reads
 from .._core.convert import as_var
 from .._core.spec import Array, real_dtype
 from .._core.var import Var, VarLike
+from .._ops.elementwise import where
 from .._ops.reductions import squared_magnitude
 from .._ops.views import broadcast, constant
 from ._op import Cotangents, MatrixOp, add_present, adjoint, common_stack, floating, matrices
@@ -160,7 +161,7 @@ def lstsq(a: VarLike, b: VarLike, rcond: float | None = None) -> LstsqResult:
     kept = above_cutoff("lstsq", s, rcond)
     x = truncated_inverse(a, factors, kept) @ rhs
     # An explicit inverse is not backward stable, so the value comes from the factors.
-    weights: Any = np.where(kept, 1 / s, 0)
+    weights = where(kept, 1 / s, 0)
     x = x + (adjoint(vh) @ (weights[..., None] * (adjoint(u) @ rhs)) - x).detach()
 
     rank = kept.sum(-1).astype(np.int32)

@@ -53,8 +53,7 @@ def expm(a: VarLike) -> Var:
     """The matrix exponential."""
     a = square_matrices("expm", a)
     if is_single(a.dtype):  # each squaring doubles the error
-        rounded: Var = _EXPM(a.astype(in_double(a.dtype))).astype(a.dtype)
-        return rounded
+        return _EXPM(a.astype(in_double(a.dtype))).astype(a.dtype)
     return _EXPM(a)
 
 

@@ -129,7 +129,7 @@ def matrix_rank(
         raise ValueError("matrix_rank: tol and rtol are both given; give one of them")
     a = as_var(A, "matrix_rank").detach()
     if a.ndim < 2:
-        return reductions.any(a).astype(np.intp)  # type: ignore[no-any-return]
+        return reductions.any(a).astype(np.intp)
     a = as_hermitian("matrix_rank", a) if hermitian else matrices("matrix_rank", a)
     s = svd_any_phase("matrix_rank", a)[1]
     if tol is not None:

@@ -45,14 +45,12 @@ class _MultivariateNormal:
             square_matrices(op, cov * np.eye(size, dtype=cov.dtype) if cov.ndim < 2 else cov)
         )
         whitened = solve_triangular(factor, (points - mean)[..., None], lower=True)
-        log_scale = diagonal(factor).log().sum(-1) + size / 2 * math.log(2 * math.pi)
-        density: Var = -0.5 * (whitened**2).sum((-2, -1)) - log_scale
-        return density
+        log_scale: Var = diagonal(factor).log().sum(-1) + size / 2 * math.log(2 * math.pi)
+        return -0.5 * (whitened**2).sum((-2, -1)) - log_scale
 
     def pdf(self, x: VarLike, mean: VarLike | None = None, cov: VarLike = 1) -> Var:
         """The density."""
-        density: Var = self.logpdf(x, mean, cov).exp()
-        return density
+        return self.logpdf(x, mean, cov).exp()
 
 
 multivariate_normal = _MultivariateNormal()

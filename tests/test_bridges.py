@@ -1,11 +1,13 @@
 """Each bridge against the real library. JAX and Dask start threads, so they get processes."""
 
 import importlib.util
+import pickle
 import sys
 
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 from helpers import assert_close, run_script
 
 import hatchgrad as jt
@@ -30,6 +32,127 @@ def test_scipy_with_newton_steps():
         objective, x, (100,), "trust-ncg", jac=True, hessp=objective.hessp
     )
     assert_close(fit.x, np.ones(3), 1e-4)
+
+
+def chain(x, k=1.0):
+    return [x[0] - 1, *(k * (x[1:] ** 3 - x[:-1] - 1))]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_scipy_with_residuals(sparse):
+    f, x = jt.interop.to_scipy(chain, sparse), np.linspace(1, 2, 5)
+    matrix = f.jac(x, k=2.0)
+    expected = np.diag([1, *6 * x[1:] ** 2]) - 2 * np.eye(5, k=-1)
+    assert scipy.sparse.issparse(matrix) == sparse
+    assert_close(matrix.toarray() if sparse else matrix, expected)
+    fit = scipy.optimize.least_squares(f.fun, x, f.jac, kwargs={"k": 2.0}, gtol=1e-14)
+    assert_close(fit.x, scipy.optimize.fsolve(chain, x), 1e-6)
+    if not sparse:
+        assert_close(scipy.optimize.root(f.fun, x, (2.0,), jac=f.jac).x, fit.x, 1e-6)
+
+
+def test_scipy_with_a_curve():
+    def decay(t, size, rate):
+        return size * np.exp(-rate * t)
+
+    f, t = jt.interop.to_scipy(decay), np.linspace(0, 3, 20)
+    y = decay(t, 2, 0.7) + 0.01 * np.sin(9 * t)
+    assert_close(f.model_jac(t, 2, 0.7), np.stack([decay(t, 1, 0.7), -t * decay(t, 2, 0.7)], 1))
+    got = scipy.optimize.curve_fit(f.model, t, y, jac=f.model_jac)
+    for ours, theirs in zip(got, scipy.optimize.curve_fit(decay, t, y)):
+        assert_close(ours, theirs, 1e-6)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_scipy_with_constraints(sparse):
+    target, x = np.array([3.0, 4.0]), np.array([0.5, 0.1])
+    distance = jt.interop.to_scipy(lambda x: ((x - target) ** 2).sum(), sparse)
+    radius = jt.interop.to_scipy(lambda x, unit: (x**2).sum() / unit, sparse)
+    circle = radius.constraint(1, 1, (4.0,))
+    curvature = circle.hess(x, np.array([3.0]))
+    assert_close(curvature.toarray() if sparse else curvature, 1.5 * np.eye(2))
+    options = {"jac": True, "hess": distance.hess, "constraints": circle}
+    fit = scipy.optimize.minimize(distance, x, method="trust-constr", **options)
+    assert_close(fit.x, [1.2, 1.6], 1e-6)
+    if not sparse:
+        old_style = {"type": "eq", "jac": radius.jac, "args": (4.0,)}
+        old_style["fun"] = lambda x, unit: radius.fun(x, unit) - 1
+        fit = scipy.optimize.minimize(distance.fun, x, jac=distance.jac, constraints=old_style)
+        assert_close(fit.x, [1.2, 1.6], 1e-4)
+
+
+def test_an_objective_pickles_as_it_did():
+    x, used = np.array([1.0, 2.0]), jt.interop.to_scipy(np.linalg.norm)
+    used.jac(x)
+    released = type(used).__new__(type(used))
+    released.__setstate__({"_both": jt.value_and_grad(np.linalg.norm)})
+    for objective in (pickle.loads(pickle.dumps(used)), released):
+        assert_close(objective.jac(x), x / np.sqrt(5))
+
+
+# What the scripts below share. `opaque` has no rule, and `counted` notes each call.
+OPS = """
+        def opaque(c):
+            return jt.numpy_code(c.shape, c.dtype, [c], lambda np, data: np.copyto(
+                data["outputs"][0], np.cosh(data["inputs"][0])))
+        def with_a_constant(x, c):
+            return (x * opaque(c)).sum(), opaque(x)
+        calls = []
+        def counted(x):
+            calls.append(x.shape)
+            return np.sin(x) * x.sum()
+        def reading(x):
+            return x**2 if x.sum().item() > 0 else -x
+        @jt.differentiable
+        def branching(x):
+            return x**2 if x.sum() > 0 else -x
+        rows = np.array([[1.0, 2.0], [-3.0, 1.0], [0.5, 0.5]])
+        slopes = np.where(rows.sum(1, keepdims=True) > 0, 2 * rows, -1)
+"""
+
+
+@needs("torch")
+def test_torch_func():
+    script = """
+        import torch
+        from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+        from torch.testing import assert_close
+        import warnings; warnings.filterwarnings("ignore", ".*torch.jit.script")
+        to_torch = jt.interop.to_torch
+        torch.manual_seed(0)
+        a = torch.randn(4, 3, 3, dtype=torch.float64) + 3 * torch.eye(3)
+        b = torch.randn(3, 4, dtype=torch.float64)
+        ours = to_torch(lambda a, b: (np.sin(jt.linalg.solve(a, b)), b.real.argmax()))
+        theirs = lambda a, b: (torch.sin(torch.linalg.inv(a) @ b), b.real.argmax())
+        def results(f):
+            g = lambda a, b: f(a, b)[0]
+            loss = lambda a, b: g(a, b).sum()
+            one = a[0], b[:, 0]
+            return (
+                grad(loss, (0, 1))(*one), jacrev(g, 1)(*one), jacfwd(g, (0, 1))(*one),
+                hessian(loss)(*one), jacrev(jacrev(g))(*one), jacrev(jacfwd(g))(*one),
+                jacfwd(jacfwd(g))(*one), vmap(f, (0, 1))(a, b), vmap(grad(loss), (None, 1))(a[0], b),
+                grad(lambda a: vmap(loss, (0, 1))(a, b).sum())(a),
+                vmap(vmap(g, (0, None)), (None, 1))(a, b),
+                jvp(lambda a: g(a * (1 + 2j), b[:, 0] + 0j), (a[0],), (a[1],)),
+            )
+        assert_close(results(ours), results(theirs))
+
+        x, c = torch.tensor(rows[0], requires_grad=True), torch.tensor(rows[1])
+        loss = lambda x: to_torch(with_a_constant)(x, c)[0]
+        loss(x).backward()
+        assert_close((x.grad, grad(loss)(x)), (torch.cosh(c),) * 2)
+        assert_close(jacfwd(to_torch(lambda x, c: x @ opaque(c)))(x, c), torch.cosh(c))
+
+        to_torch(counted)(x).sum().backward()
+        vmap(to_torch(counted))(torch.ones(50, 2))
+        assert calls == [(2,), (2,)]
+        for f in (reading, branching):
+            got = vmap(grad(lambda x: to_torch(f)(x).sum()))(torch.tensor(rows))
+            assert_close(got, torch.tensor(slopes))
+        print("checked")
+    """
+    assert run_script(OPS + script) == "checked\n"
 
 
 @needs("torch")
@@ -70,6 +193,99 @@ def test_jax():
         print(single, single.dtype)
     """
     assert run_script(script) == "[0. 1.] float32\n"
+
+
+@needs("jax")
+def test_jax_in_both_modes():
+    script = """
+        import jax, jax.numpy as jnp
+        from jax import grad, hessian, jacfwd, jacrev, jit, jvp, vmap
+        to_jax, assert_close = jt.interop.to_jax, np.testing.assert_allclose
+        beyond_single = to_jax(lambda x, stamp: x * (stamp - 1e9))
+        for f in (beyond_single, lambda x, stamp: jit(lambda x: beyond_single(x, stamp))(x)):
+            assert f(jnp.ones(1), np.array([1e9 + 1])).tolist() == [1]
+        assert jacfwd(lambda x: beyond_single(x, np.array(1e9 + 1)))(2.0).dtype == jnp.float32
+
+        jax.config.update("jax_enable_x64", True)
+        rng = np.random.default_rng(0)
+        a, b = rng.standard_normal((4, 3, 3)) + 3 * np.eye(3), rng.standard_normal((3, 4))
+        ours = to_jax(lambda a, b: (np.sin(jt.linalg.solve(a, b)), b.real.argmax()))
+        theirs = lambda a, b: (jnp.sin(jnp.linalg.inv(a) @ b), b.real.argmax())
+        def results(f, a, b):
+            g = lambda a, b: f(a, b)[0]
+            loss = lambda a, b: g(a, b).sum()
+            one = a[0], b[:, 0]
+            spread = lambda t: vmap(lambda a: jvp(lambda b: g(a, b), one[1:], (t,))[1])(a).sum()
+            return jax.tree.leaves((
+                jacfwd(g, (0, 1))(*one), hessian(loss)(*one), jacrev(jacfwd(g))(*one),
+                vmap(f, (0, 1))(a, b), grad(lambda b: vmap(loss, (0, None))(a, b).sum())(one[1]),
+                jax.linear_transpose(spread, one[1])(1.0),
+                jvp(lambda a: g(a * (1 + 2j), one[1]), (a[0],), (a[1],)),
+                grad(lambda b: jax.lax.scan(lambda b, a: (g(a, b), 0), b, a)[0].sum())(one[1]),
+            ))
+        expected = jit(results, static_argnums=0)(theirs, a, b)
+        for run in (results, jit(results, static_argnums=0)):
+            for got, wanted in zip(run(ours, a, b), expected, strict=True):
+                assert_close(got, wanted, 1e-9, 1e-12)
+
+        fit = lambda t, y: np.linalg.lstsq(t[:, None] ** np.arange(2), y)[1]
+        assert_close(jit(to_jax(fit))(b[0], b[1]), fit(b[0], b[1]))
+        loss = lambda x, c: to_jax(with_a_constant)(x, c)[0]
+        assert_close(jit(grad(loss))(*rows[:2]), np.cosh(rows[1]))
+        vmap(to_jax(counted))(jnp.ones((50, 2)))
+        assert calls == [(2,)]
+        for f in (reading, branching):
+            assert_close(jit(vmap(grad(lambda x: to_jax(f)(x).sum())))(rows), slopes)
+        print("checked")
+    """
+    assert run_script(OPS + script) == "checked\n"
+
+
+@needs("distributed")
+def test_dask_with_workers_that_come_and_go(tmp_path):
+    script = f"""
+        import logging, os, time
+        from concurrent.futures import ThreadPoolExecutor
+        import pytest
+        from distributed import Client, LocalCluster
+        logging.disable()
+        def loss(w, shard):
+            open("{tmp_path}/started", "w").close()
+            while os.path.exists("{tmp_path}/hold"):
+                time.sleep(0.01)
+            if shard < 0:
+                raise TimeoutError("its own")
+            return np.sin(shard * w)
+        def call_during(event):
+            open("{tmp_path}/hold", "w").close()
+            os.remove("{tmp_path}/started")
+            with ThreadPoolExecutor() as threads:
+                call = threads.submit(total, 0.3)
+                while not os.path.exists("{tmp_path}/started"):
+                    time.sleep(0.01)
+                event()
+                os.remove("{tmp_path}/hold")
+                return [x.item() for x in call.result()]
+        options = dict(host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL)
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+        with cluster, Client(cluster) as client:
+            shards = np.arange(6.0)
+            total = jt.distributed.value_and_grad(loss, shards, client)
+            first = [x.item() for x in total(0.3)]
+            np.testing.assert_allclose(first, [np.sin(0.3 * shards).sum(), shards @ np.cos(0.3 * shards)])
+            with pytest.raises(TimeoutError, match="its own"):
+                jt.distributed.value_and_grad(loss, [-1.0], client)(0.3)
+            assert call_during(lambda: (cluster.scale(3), client.wait_for_workers(3))) == first
+            assert call_during(lambda: client.retire_workers(list(client.has_what())[:2])) == first
+            jt.distributed._WAIT_FOR_A_WORKER = 1
+            def close_the_rest():
+                for nanny in list(cluster.workers.values()):
+                    cluster.sync(nanny.close, timeout=1)
+            with pytest.raises(TimeoutError, match="has had no worker"):
+                call_during(close_the_rest)
+        print("checked")
+    """
+    assert run_script(script, quiet=False) == "checked\n"
 
 
 @needs("distributed")

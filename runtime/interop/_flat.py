@@ -1,57 +1,110 @@
-"""One call of a function, as other frameworks need it: from a list of arrays to a list."""
+"""Functions as other frameworks need them, from a list of arrays to a list.
+
+Their derivatives and batched versions are such functions again, which gives every order.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
-from .._core import tree
+from .._core import reads, tree
+from .._core.control import sync
 from .._core.convert import as_var
 from .._core.var import Var
-from .._transforms.derivatives import vjp
+from .._ops.joining import concatenate
+from .._transforms.derivatives import jvp, vjp
+from .._transforms.vmap import vmap
 
 Flat = Callable[..., list[Var]]
+Mask = Sequence[bool]
+
+_SLOT = object()  # where an array goes
 
 
 def is_floating(array: Any) -> bool:
     return array.dtype.kind in "fc"
 
 
+def fill(mask: Mask, chosen: Sequence[Any], others: Sequence[Any] | None = None) -> list[Any]:
+    """`chosen` in the places that the mask marks. The rest are from `others`, or None."""
+    supply = iter(chosen)
+    return [next(supply) if on else other for on, other in zip(mask, others or [None] * len(mask))]
+
+
 class FlatCall:
-    """`tensors` are the framework's leaves of the arguments. All other leaves pass through."""
+    """A call as a function of the leaves that `is_operand` picks. All others pass through."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Any, is_tensor: Callable[[Any], bool]
+        self, function: Callable[..., Any], arguments: Any, is_operand: Callable[[Any], bool]
     ) -> None:
         self.function = function
-        self.tensors = list(filter(is_tensor, tree.leaves(arguments)))
-        self.arguments = tree.map_leaves(lambda leaf: Var if is_tensor(leaf) else leaf, arguments)
+        self.arguments = tree.map_leaves(lambda x: _SLOT if is_operand(x) else x, arguments)
         self.result: Any = None  # its containers, once it has been called
 
     def __call__(self, *arrays: Any) -> list[Var]:
         supply = map(as_var, arrays)
-        args, kwargs = tree.map_leaves(lambda x: next(supply) if x is Var else x, self.arguments)
+        args, kwargs = tree.map_leaves(lambda x: next(supply) if x is _SLOT else x, self.arguments)
         result = self.function(*args, **kwargs)
-        self.result = tree.map_leaves(lambda _: Var, result)
+        self.result = tree.map_leaves(lambda _: _SLOT, result)
         return list(map(as_var, tree.leaves(result)))
 
 
-def trace(function: Flat, arrays: Sequence[Any]) -> tuple[list[Var], Flat]:
-    """The results, and a function from the floating ones' cotangents to the floating arrays'."""
+def _of_some(function: Flat, arrays: Sequence[Any], moving: Mask) -> Flat:
+    return lambda *chosen: function(*fill(moving, chosen, arrays))
 
-    def of_floating(*moving: Var) -> list[Var]:
-        supply = iter(moving)
-        return function(*(next(supply) if is_floating(x) else x for x in arrays))
 
-    results, pullback = vjp(of_floating, *filter(is_floating, arrays))
-
-    def pull_back(*cotangents: Any) -> list[Var]:
-        supply = iter(cotangents)
-        return list(pullback([next(supply) if is_floating(y) else None for y in results]))
-
+def linearise(
+    function: Flat, arrays: Sequence[Any], moving: Mask
+) -> tuple[list[Var], Callable[[list[Any]], Sequence[Var]]]:
+    """The results, and a function from their cotangents, or None, to the moving arrays'."""
+    results, pull_back = vjp(_of_some(function, arrays, moving), *compress(arrays, moving))
     return results, pull_back
 
 
-def pullback_of(function: Flat, n_arrays: int) -> Flat:
-    """The same pullback as a function of the arrays too, which can be differentiated in turn."""
-    return lambda *given: trace(function, given[:n_arrays])[1](*given[n_arrays:])
+def pullback_of(function: Flat, moving: Mask, reached: Mask) -> Flat:
+    """From the arrays, and the cotangents of the reached results, to the moving arrays'."""
+
+    def pull_back(*given: Any) -> list[Var]:
+        arrays, cotangents = given[: len(moving)], given[len(moving) :]
+        return list(linearise(function, arrays, moving)[1](fill(reached, cotangents)))
+
+    return pull_back
+
+
+def pushforward_of(function: Flat, moving: Mask) -> Flat:
+    """From the arrays, and the tangents of the moving ones, to those of the floating results."""
+
+    def push_forward(*given: Any) -> list[Var]:
+        arrays, tangents = given[: len(moving)], given[len(moving) :]
+        primals = tuple(compress(arrays, moving))
+        _, pushed = jvp(_of_some(function, arrays, moving), primals, tangents)
+        return list(filter(is_floating, pushed))
+
+    return push_forward
+
+
+def batched(function: Flat, is_mapped: Mask) -> Flat:
+    """Over the first axis of the mapped arrays, and of all results."""
+
+    def at_once(arrays: Sequence[Any]) -> list[Var]:
+        results = vmap(function, tuple(0 if on else None for on in is_mapped))(*arrays)
+        sync([y for y in results if not reads.is_traced(y)])  # branches are checked as they run
+        return list(results)
+
+    def in_turn(arrays: Sequence[Any]) -> list[Var]:
+        examples = zip(*map(as_var, compress(arrays, is_mapped)))
+        results = [function(*fill(is_mapped, example, arrays)) for example in examples]
+        return [concatenate([y[None] for y in group]) for group in zip(*results)]
+
+    def over_batch(*arrays: Any) -> list[Var]:
+        try:
+            return at_once(arrays)
+        except Exception:
+            # It reads values, or the examples branch apart. Any other error comes again.
+            if not len(next(compress(arrays, is_mapped))):
+                raise
+        return in_turn(arrays)
+
+    return over_batch

@@ -1,13 +1,48 @@
+"""A `torch.autograd.Function` whose rules are that same Function, on other flat functions.
+
+The complex conventions agree, so derivatives cross as they are.
+"""
+
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import tree
 from .._core.optional import require
+from .._core.var import Var
 from .._transforms.derivatives import require_callable
-from ._flat import Flat, FlatCall, pullback_of, trace
+from ._flat import Flat, FlatCall, Mask, batched, fill, linearise, pullback_of, pushforward_of
+
+
+class _Crossing:
+    """One application of a flat function."""
+
+    def __init__(self, function: Flat, moving: Mask = ()) -> None:
+        self.function = function
+        self.moving = list(moving)  # the tensors that will probably need a gradient
+        self.pull_back: Callable[[list[Any]], Sequence[Var]] | None = None
+
+    def run(self, arrays: list[Any]) -> Sequence[Var]:
+        if not any(self.moving):
+            return self.function(*arrays)
+        results, self.pull_back = linearise(self.function, arrays, self.moving)
+        return results
+
+
+class _BackwardCrossing(_Crossing):
+    """It goes back through what the forward kept. Its own rules compute the function again."""
+
+    def __init__(self, forward: _Crossing, wanted: Mask, reached: Mask) -> None:
+        super().__init__(pullback_of(forward.function, wanted, reached))
+        self.kept = forward.pull_back if list(wanted) == forward.moving else None
+        self.n_arrays, self.reached = len(wanted), reached
+
+    def run(self, arrays: list[Any]) -> Sequence[Var]:
+        if self.kept is None:
+            return super().run(arrays)
+        return self.kept(fill(self.reached, arrays[self.n_arrays :]))
 
 
 def _to_numpy(tensor: Any) -> Any:
@@ -20,44 +55,66 @@ def _is_floating(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
+def _present(derivatives: Sequence[Any], are_floating: Mask) -> tuple[Mask, list[Any]]:
+    mask = [x is not None and is_floating for x, is_floating in zip(derivatives, are_floating)]
+    return mask, [x for x, on in zip(derivatives, mask) if on]
+
+
 @functools.cache
-def _bridge(torch: Any) -> Any:
-    """The complex conventions agree, so gradients cross as they are."""
+def _bridge(torch: Any) -> Callable[..., tuple[Any, ...]]:
+    class Hatchgrad(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(crossing: _Crossing, *tensors: Any) -> tuple[Any, ...]:
+            results = crossing.run(list(map(_to_numpy, tensors)))
+            return tuple(torch.from_numpy(y.numpy()) for y in results)
 
-    def forward(context: Any, function: Flat, *tensors: Any) -> Any:
-        results, context.pull_back = trace(function, list(map(_to_numpy, tensors)))
-        outputs = tuple(torch.from_numpy(y.numpy()) for y in results)
-        context.function, context.is_floating = function, list(map(_is_floating, outputs))
-        context.save_for_backward(*tensors)
-        return outputs
+        @staticmethod
+        def setup_context(context: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
+            context.crossing, *tensors = inputs
+            context.are_floating = list(map(_is_floating, outputs))
+            context.save_for_backward(*tensors)
+            context.save_for_forward(*tensors)
+            context.set_materialize_grads(False)
 
-    def backward(context: Any, *cotangents: Any) -> Any:
-        tensors = context.saved_tensors
-        given = [g for g, on in zip(cotangents, context.is_floating) if on]
-        if torch.is_grad_enabled():  # create_graph=True: the gradient is an op of its own
-            gradients = apply(pullback_of(context.function, len(tensors)), *tensors, *given)
-        else:
-            gradients = [
-                torch.from_numpy(g.numpy()) for g in context.pull_back(*map(_to_numpy, given))
-            ]
-        supply = iter(gradients)
-        return None, *(next(supply) if _is_floating(x) else None for x in tensors)
+        @staticmethod
+        def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
+            wanted = context.needs_input_grad[1:]
+            reached, given = _present(cotangents, context.are_floating)
+            if not given:
+                return (None,) * (1 + len(wanted))
+            crossing = _BackwardCrossing(context.crossing, wanted, reached)
+            return None, *fill(wanted, apply(crossing, *context.saved_tensors, *given))
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    bridge: Any = type("Hatchgrad", (torch.autograd.Function,), methods)
-    apply = bridge.apply
+        @staticmethod
+        def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+            tensors = context.saved_tensors
+            moving, given = _present(tangents, list(map(_is_floating, tensors)))
+            crossing = _Crossing(pushforward_of(context.crossing.function, moving))
+            return tuple(fill(context.are_floating, apply(crossing, *tensors, *given)))
+
+        @staticmethod
+        def vmap(_: Any, axes: Sequence[Any], crossing: _Crossing, *tensors: Any) -> Any:
+            is_mapped = [axis is not None for axis in axes[1:]]
+            moved = (
+                x if axis is None else x.movedim(axis, 0) for x, axis in zip(tensors, axes[1:])
+            )
+            return apply(_Crossing(batched(crossing.function, is_mapped)), *moved), 0
+
+    apply: Callable[..., tuple[Any, ...]] = Hatchgrad.apply
     return apply
 
 
 def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` as a function of CPU tensors, with reverse-mode derivatives of any order."""
+    """`function` as a function of CPU tensors, for autograd and `torch.func`, at any order."""
     require_callable("to_torch", function)
     torch = require("to_torch", "torch", "torch")
 
     @functools.wraps(function, updated=())
     def of_tensors(*args: Any, **kwargs: Any) -> Any:
+        tensors = list(filter(torch.is_tensor, tree.leaves((args, kwargs))))
         call = FlatCall(function, (args, kwargs), torch.is_tensor)
-        outputs = _bridge(torch)(call, *call.tensors)
+        moving = [x.requires_grad and torch.is_grad_enabled() for x in tensors]
+        outputs = _bridge(torch)(_Crossing(call, moving), *tensors)
         return tree.refill(call.result, outputs)
 
     return of_tensors

@@ -6,6 +6,7 @@ mode and higher orders, so they must not branch on values or write in place.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from .._callbacks.numpy_code import numpy_code
 from .._callbacks.recording import recordable
 from .._core.convert import as_var
 from .._core.engine import glue
+from .._core.forking import delaying_fork
 from .._core.spec import Array, Dims, DType, broadcast_dims
 from .._core.var import Var
 from .._ops import elementwise
@@ -108,8 +110,10 @@ class MatrixOp:
         return True
 
     def _call(self, method: Any, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
-        with np.errstate(all="ignore"):
-            if data["inputs"][0].nbytes < _POOLED_FROM:
+        first = data["inputs"][0]
+        computes = isinstance(first, np.ndarray)  # rather than records, on stand-ins
+        with np.errstate(all="ignore"), delaying_fork() if computes else contextlib.nullcontext():
+            if first.nbytes < _POOLED_FROM:
                 method(options, data)
             else:
                 glue.call_pooled(method, options, data)

@@ -16,10 +16,8 @@ from ._core.aliasing import AliasWarning
 from ._core.control import (
     clean,
     dump_all_graphs,
-    get_num_threads,
     liveness_info,
     memory_info,
-    set_num_threads,
     sync,
     sync_all,
     to_dot,
@@ -27,6 +25,7 @@ from ._core.control import (
 from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
 from ._core.profile import profile
 from ._core.reads import LostGradientWarning
+from ._core.threads import get_num_threads, set_num_threads
 from ._core.var import Var
 from ._core.watch import op_hook
 from ._existing import differentiable

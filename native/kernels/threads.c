@@ -11,6 +11,9 @@
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 enum { MAX_THREADS = 256 };
 /* A worker looks out for the next job for this long before it sleeps, which keeps it at hand for
@@ -24,13 +27,23 @@ typedef struct {
     int64_t end;
 } part;
 
+typedef struct {
+    pthread_t thread;
+    long id; /* the kernel's, on Linux */
+} worker;
+
+/* threadpoolctl knows the library by this symbol. */
+__attribute__((visibility("default"))) const char hatchgrad_thread_pool = 0;
+
 static struct {
     pthread_mutex_t lock; /* only for sleeping */
     pthread_cond_t work, done;
     _Atomic int n_threads; /* the caller included; 0 until first asked */
+    _Atomic int default_limit; /* 0 if there is none */
     int n_workers;
+    worker workers[MAX_THREADS];
     _Atomic int n_asleep;
-    _Atomic bool is_taken, caller_sleeps;
+    _Atomic bool is_taken, caller_sleeps, is_stopping;
     _Atomic int64_t last_brief_job; /* when it ended */
     _Alignas(64) _Atomic uint64_t open_job; /* a number, while workers may join; otherwise 0 */
     _Atomic int n_inside;
@@ -55,6 +68,7 @@ static int default_threads(void)
     const char *setting = getenv("OMP_NUM_THREADS");
     long asked = setting ? strtol(setting, NULL, 10) : 0;
     count = asked > 0 && asked < count ? asked : count;
+    count = pool.default_limit > 0 && pool.default_limit < count ? pool.default_limit : count;
     return count < 1 ? 1 : count > MAX_THREADS ? MAX_THREADS : (int)count;
 }
 
@@ -64,6 +78,8 @@ int32_t hg_thread_count(void)
         atomic_compare_exchange_strong(&pool.n_threads, &(int){0}, default_threads());
     return pool.n_threads;
 }
+
+void hg_limit_default_threads(int32_t count) { pool.default_limit = count; }
 
 void hg_set_thread_count(int32_t count)
 {
@@ -102,7 +118,7 @@ static uint64_t wait_for_job(uint64_t last, bool is_patient)
     }
     pthread_mutex_lock(&pool.lock);
     pool.n_asleep++;
-    if (!(job = job_after(last)))
+    if (!(job = job_after(last)) && !pool.is_stopping)
         pthread_cond_wait(&pool.work, &pool.lock);
     pool.n_asleep--;
     pthread_mutex_unlock(&pool.lock);
@@ -112,7 +128,10 @@ static uint64_t wait_for_job(uint64_t last, bool is_patient)
 static void *serve(void *argument)
 {
     const int own = (int)(intptr_t)argument;
-    for (uint64_t last = 0;;) {
+#ifdef __linux__
+    pool.workers[own].id = syscall(SYS_gettid);
+#endif
+    for (uint64_t last = 0; !pool.is_stopping;) {
         const uint64_t job = wait_for_job(last, own < pool.n_threads);
         if (!job)
             continue;
@@ -138,10 +157,10 @@ static void start_workers(int wanted)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (pthread_t thread; pool.n_workers < wanted; pool.n_workers++) {
-        if (pthread_create(&thread, NULL, serve, (void *)(intptr_t)(pool.n_workers + 1)) != 0)
+    for (; pool.n_workers < wanted; pool.n_workers++) {
+        const intptr_t own = pool.n_workers + 1; /* the caller is 0 */
+        if (pthread_create(&pool.workers[own].thread, NULL, serve, (void *)own) != 0)
             break;
-        pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
@@ -208,6 +227,30 @@ void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
     pool.last_brief_job = nanoseconds();
 }
 
+static void wait_until_gone(const worker *w)
+{
+    pthread_join(w->thread, NULL);
+#ifdef __linux__ /* which counts a thread for a moment longer */
+    while (syscall(SYS_tgkill, getpid(), w->id, 0) == 0)
+        sched_yield();
+#endif
+}
+
+/* Python warns of a fork in a process that has threads. The next job starts them again. */
+static void stop_idle_workers(void)
+{
+    if (atomic_exchange(&pool.is_taken, true))
+        return;
+    pthread_mutex_lock(&pool.lock);
+    pool.is_stopping = true;
+    pthread_cond_broadcast(&pool.work);
+    pthread_mutex_unlock(&pool.lock);
+    for (; pool.n_workers > 0; pool.n_workers--)
+        wait_until_gone(&pool.workers[pool.n_workers]);
+    pool.is_stopping = false;
+    pool.is_taken = false;
+}
+
 /* The child of a fork has no workers, and nobody in it holds the lock. */
 static void forget_workers(void)
 {
@@ -216,10 +259,10 @@ static void forget_workers(void)
     pthread_cond_init(&pool.done, NULL);
     pool.n_workers = pool.n_asleep = pool.n_inside = 0;
     pool.open_job = 0;
-    pool.is_taken = pool.caller_sleeps = false;
+    pool.is_taken = pool.caller_sleeps = pool.is_stopping = false;
 }
 
 __attribute__((constructor)) static void install_fork_handler(void)
 {
-    pthread_atfork(NULL, NULL, forget_workers);
+    pthread_atfork(stop_idle_workers, NULL, forget_workers);
 }

@@ -7,7 +7,6 @@ from typing import Any
 
 from . import reads, tree
 from .engine import checked, glue, lib, take_text
-from .spec import as_ints
 from .var import Var
 
 
@@ -63,16 +62,3 @@ def to_dot(variables: Any) -> str:
     """Graphviz text for some Vars and the ops behind them. Pending ones are dashed."""
     handles = [root._handle for root in _vars_in("to_dot", variables)]
     return take_text(checked(lib.hg_draw_graph(handles, len(handles))))
-
-
-def set_num_threads(count: int) -> None:
-    """How many threads the engine's own kernels may use. BLAS has a setting of its own."""
-    (threads,) = as_ints("set_num_threads", "the count", [count])
-    if threads < 1:
-        raise ValueError(f"set_num_threads: {threads} threads cannot do any work; use at least 1")
-    lib.hg_set_thread_count(min(threads, 2**30))
-
-
-def get_num_threads() -> int:
-    """By default, the CPUs that the process may use, or `OMP_NUM_THREADS` if that is fewer."""
-    return int(lib.hg_thread_count())

@@ -40,6 +40,16 @@ def test_code_in_the_manual_runs(page):
     assert run_script(code_of(page) + "\nprint('ran')").endswith("ran\n")
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        assert anchor in {"", *anchors(page.parent / name if name else page)}, (name, anchor)
+
+
 def test_quickstart_finds_the_true_parameters(capsys):
     runpy.run_path(str(ROOT / "examples/quickstart.py"), run_name="__main__")
     fitted = re.search(r"fitted \[(.*?)\]", capsys.readouterr().out)[1]

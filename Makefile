@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
 
-.PHONY: demo test lint bench soak sanitize versions clean
+.PHONY: demo test lint bench soak sanitize versions wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
@@ -43,6 +43,12 @@ sanitize: $(VENV)/installed
 
 versions:
 	bash .ci/check-versions
+
+# From the sdist, which shows that it is complete. auditwheel finds the oldest glibc that will do.
+wheel: $(VENV)/with-wheel
+	rm -rf build/wheel dist && mkdir -p build
+	$(BIN)/python -m build --outdir build/wheel >build/wheel.log 2>&1 || { cat build/wheel.log; exit 1; }
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info runtime/_core/*.so

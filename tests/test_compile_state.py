@@ -225,3 +225,15 @@ def test_a_float_argument_takes_the_precision_beside_it(function):
 @pytest.mark.parametrize("dtype", [np.longlong, np.ulonglong, ">f8"])
 def test_arguments_of_another_c_type(dtype):
     assert_close(jt.compile(lambda x: x + x)(np.arange(3, dtype=dtype)), [0, 2, 4])
+
+
+def test_a_wrapper_may_hold_a_ufunc_or_nothing():
+    class Model:
+        def __init__(self, func):
+            self.func = func
+
+        def __call__(self, x):
+            return np.cos(x) if self.func is None else self.func(x)
+
+    for function in (jt.grad(np.sin), Model(np.cos), Model(None)):
+        assert jt.compile(function)(0.5).item() == pytest.approx(np.cos(0.5))

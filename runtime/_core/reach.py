@@ -111,10 +111,13 @@ class _Walk:
     def add_size(self, path: str, entries: Any) -> None:
         self.add(Slot(path, (id(entries), ABSENT), entries.__len__, "size"))
 
+    def is_new(self, value: Any) -> bool:
+        return not (issubclass(type(value), _ATOMS) or value is ABSENT or id(value) in self.seen)
+
     def visit(self, path: str, value: Any) -> None:
-        kind = type(value)
-        if issubclass(kind, _ATOMS) or value is ABSENT or id(value) in self.seen:
+        if not self.is_new(value):
             return
+        kind = type(value)
         self.seen[id(value)] = value
         if kind is types.FunctionType:
             self.visit_function(value)
@@ -178,7 +181,7 @@ class _Walk:
         if self.reflects and own:
             self.add_size(path, own)
         for name in ("__wrapped__", "func"):  # of decorators
-            if name in own and id(own[name]) not in self.seen:
+            if name in own and self.is_new(own[name]):
                 self.waiting.append((path, own[name]))
         for kind in (owner if is_class else type(owner)).__mro__:
             if not _is_library(kind.__module__):

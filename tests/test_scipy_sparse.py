@@ -202,6 +202,18 @@ def test_programs_give_scipys_values_and_their_differences(program):
 
 
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_converters_share_and_keep_a_dense_matrix_as_numpy_does():
+    def program(x):
+        m = sp.diags(x).todense()
+        np.asarray(m)[0, 1] = x[2]
+        np.array(m)[1, 0] = x[3]
+        return np.asarray(np.asanyarray(m) * np.array(m, subok=True)) + np.asarray(m) ** 2
+
+    assert_close(jt.differentiable(program)(jt.array(X)), program(X), 1e-14, 0)
+    jt.testing.check_grads(jt.differentiable(program), (X,), order=1)
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_traced_dense_matrix_of_integers_multiplies_as_a_matrix():
     def program(x):
         counts = sp.diags(7.3 * x).astype(int).todense()

@@ -53,6 +53,9 @@ def _array(
         return np.array(source, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)  # type: ignore[call-overload]
     if operands.is_labelled(source):
         source = source.values
+    if isinstance(source, np.matrix):  # a tracked one, around the tracked array `A`
+        plain = _array(source.A, dtype, copy=copy, order=order, ndmin=ndmin)
+        return type(source)(plain) if subok and plain.ndim == 2 else plain
     is_of_objects = type(source) is np.ndarray  # the only real arrays that are active here
     if is_of_objects and (dtype is None or np.dtype(dtype).kind == "O"):
         return np.array(source, copy=copy, order=order, ndmin=ndmin)  # type: ignore[call-overload]
@@ -68,11 +71,18 @@ def _array(
     return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
 
 
-@when_active(np.asarray, np.asanyarray)
+@when_active(np.asarray)
 def _asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **_: Any
 ) -> Any:
     return _array(a, dtype, copy=copy, order=order)
+
+
+@when_active(np.asanyarray)
+def _asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **_: Any
+) -> Any:
+    return _array(a, dtype, copy=copy, order=order, subok=True)
 
 
 def _in_order(order: str, a: Any, dtype: Any = None, *, like: Any = None) -> Any:
@@ -81,7 +91,7 @@ def _in_order(order: str, a: Any, dtype: Any = None, *, like: Any = None) -> Any
 
 when_active(np.ascontiguousarray)(functools.partial(_in_order, "C"))
 when_active(np.asfortranarray)(functools.partial(_in_order, "F"))
-when_active(np.copy)(lambda a, order="K", subok=False: _array(a, order=order))
+when_active(np.copy)(lambda a, order="K", subok=False: _array(a, order=order, subok=subok))
 
 
 @when_active(np.astype)

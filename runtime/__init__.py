@@ -1,4 +1,4 @@
-"""Gradients through any NumPy or SciPy code, on a lazy graph engine in C.
+"""Gradients through unedited NumPy and SciPy programs, on a lazy graph engine in C.
 
 `import hatchgrad as jt`. The names in `__all__`, here and in the modules that it names, are the
 public API; whatever starts with an underscore is not.

@@ -40,6 +40,6 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     return followed
 
 
-@dispatch.implements(dispatch.ANY_FUNCTION)
+@dispatch.implements(dispatch.any_function)
 def _rest_of_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
     return _unedited().on_vars.call(function, method, args, kwargs)

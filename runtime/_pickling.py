@@ -4,13 +4,15 @@ names and parameters, so none of them may change: a new format gets a new functi
 from __future__ import annotations
 
 import importlib
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
 def _public(name: str) -> Any:
-    return getattr(importlib.import_module("hatchgrad"), name)
+    return operator.attrgetter(name)(importlib.import_module("hatchgrad"))
 
 
 def var_v1(dtype: str, shape: tuple[int, ...], data: bytes, name: str, stop_grad: bool) -> Any:
@@ -21,6 +23,18 @@ def var_v1(dtype: str, shape: tuple[int, ...], data: bytes, name: str, stop_grad
 def wrapped_v1(wrapper: str, function: Any, options: dict[str, Any]) -> Any:
     """`jt.<wrapper>(function, **options)`: a transform or a primitive."""
     return _public(wrapper)(function, **options)
+
+
+def moved(module: str, *public_names: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that these functions have left. Pickles look for them there."""
+    by_name = {path.rpartition(".")[2]: path for path in public_names}
+
+    def find(name: str) -> Any:
+        if name not in by_name:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return _public(by_name[name])
+
+    return find
 
 
 def dtype_v1(name: str) -> Any:

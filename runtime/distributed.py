@@ -117,7 +117,7 @@ class _ShardedLoss:
             if fruitless_rounds == _MAX_FRUITLESS_ROUNDS:
                 raise self._cancelled(
                     f"distributed.value_and_grad: shard {missing[0]} lost its worker "
-                    f"{fruitless_rounds} times; see whether the function crashes or fills the memory"
+                    f"{fruitless_rounds} times; see whether the function crashes or fills memory"
                 )
             fruitless_rounds += 1
             for index, (future, place) in self._submit(task, missing).items():

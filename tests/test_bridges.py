@@ -131,7 +131,8 @@ def test_torch_func():
             return (
                 grad(loss, (0, 1))(*one), jacrev(g, 1)(*one), jacfwd(g, (0, 1))(*one),
                 hessian(loss)(*one), jacrev(jacrev(g))(*one), jacrev(jacfwd(g))(*one),
-                jacfwd(jacfwd(g))(*one), vmap(f, (0, 1))(a, b), vmap(grad(loss), (None, 1))(a[0], b),
+                jacfwd(jacfwd(g))(*one), vmap(f, (0, 1))(a, b),
+                vmap(grad(loss), (None, 1))(a[0], b),
                 grad(lambda a: vmap(loss, (0, 1))(a, b).sum())(a),
                 vmap(vmap(g, (0, None)), (None, 1))(a, b),
                 jvp(lambda a: g(a * (1 + 2j), b[:, 0] + 0j), (a[0],), (a[1],)),
@@ -272,7 +273,8 @@ def test_dask_with_workers_that_come_and_go(tmp_path):
             shards = np.arange(6.0)
             total = jt.distributed.value_and_grad(loss, shards, client)
             first = [x.item() for x in total(0.3)]
-            np.testing.assert_allclose(first, [np.sin(0.3 * shards).sum(), shards @ np.cos(0.3 * shards)])
+            expected = np.sin(0.3 * shards).sum(), shards @ np.cos(0.3 * shards)
+            np.testing.assert_allclose(first, expected)
             with pytest.raises(TimeoutError, match="its own"):
                 jt.distributed.value_and_grad(loss, [-1.0], client)(0.3)
             assert call_during(lambda: (cluster.scale(3), client.wait_for_workers(3))) == first

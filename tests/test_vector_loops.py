@@ -95,8 +95,9 @@ def test_cheap_ops_have_numpys_bits(name, dtype, at_the_edge):
     inputs, loop = mixed_values(dtype, n_inputs), vector_loop(name, dtype)
     if name == "where":
         inputs[0] = inputs[0] > 0
-    if loop is None and name in ("maximum", "minimum"):
-        pytest.skip("NumPy's loop serves on this processor")
+    if lib.hg_instruction_set() == lib.HG_PORTABLE and name in ("maximum", "minimum"):
+        assert loop is None  # NumPy's own serves
+        return
     with np.errstate(all="ignore"):
         check_every_layout(loop, inputs, reference, at_the_edge)
 

@@ -257,9 +257,13 @@ static void forget_workers(void)
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.work, NULL);
     pthread_cond_init(&pool.done, NULL);
-    pool.n_workers = pool.n_asleep = pool.n_inside = 0;
+    pool.n_workers = 0;
+    pool.n_asleep = 0;
+    pool.n_inside = 0;
     pool.open_job = 0;
-    pool.is_taken = pool.caller_sleeps = pool.is_stopping = false;
+    pool.is_taken = false;
+    pool.caller_sleeps = false;
+    pool.is_stopping = false;
 }
 
 __attribute__((constructor)) static void install_fork_handler(void)

@@ -33,7 +33,7 @@ DERIVATIVE_RULE = (
 class RuleCall(CallingOp):
     """Its inputs are the forward's inputs and outputs, then the derivatives that were given."""
 
-    __slots__ = ("__dict__", "forward")  # native/python/plain_ops.c fills the slots itself
+    __slots__ = ("__dict__", "forward")  # native/python/plain_rules.c fills the slots itself
     forward: CallbackOp
     extra_axes: tuple[bool, ...] = ()  # per vmap since it was built: whether it batched the forward
 

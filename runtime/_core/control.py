@@ -5,9 +5,12 @@ from __future__ import annotations
 import gc
 from typing import Any
 
+from .. import _pickling
 from . import reads, tree
 from .engine import checked, glue, lib, take_text
 from .var import Var
+
+__getattr__ = _pickling.moved(__name__, "get_num_threads", "set_num_threads")
 
 
 def _vars_in(op: str, variables: Any) -> list[Var]:

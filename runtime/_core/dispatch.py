@@ -56,9 +56,6 @@ def any_function(function: Any, method: str | None, args: Any, kwargs: dict[str,
     """Run the rest of NumPy on Vars, or answer NotImplemented. `method` is that of a ufunc."""
 
 
-ANY_FUNCTION = any_function
-
-
 @hook
 def assigned_value(op: str, target: Var, value: VarLike) -> Var:
     """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""

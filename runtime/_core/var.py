@@ -8,6 +8,7 @@ import importlib
 import operator
 import sys
 import weakref
+from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
@@ -349,7 +350,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
         return 5000 if reads.is_transformed(self) else -1
 
 
-VarLike: TypeAlias = ArrayLike | Var
+VarLike: TypeAlias = ArrayLike | Var | Sequence["VarLike"]  # a list may mix Vars and numbers
 
 glue.configure("var_type", Var)
 tree.USUAL_LEAVES.add(Var)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
@@ -114,7 +114,7 @@ CASTS = {dtype.name: DTypeCast(dtype) for dtype in DTYPES}
 # ---- Names that only Jittor has ----
 
 
-def concat(arrays: Sequence[VarLike] | VarLike, dim: int = 0, *, axis: int | None = None) -> Var:
+def concat(arrays: Iterable[VarLike], dim: int = 0, *, axis: int | None = None) -> Var:
     """Join arrays along an axis that they have."""
     return joining.concatenate(arrays, dim if axis is None else axis)
 

@@ -67,7 +67,8 @@ def _inverse_covariance(op: str, points: Var) -> Var:
             f"{op}: the covariance of {count} points in {columns} dimensions is singular; give "
             "more points, or VI="
         )
-    return as_var(np.linalg.inv(atleast_2d(cov(points.T))))
+    covariance: Any = atleast_2d(cov(points.T))
+    return as_var(np.linalg.inv(covariance))
 
 
 def _options(op: str, metric: Any, sets: list[Var], given: dict[str, Any]) -> dict[str, Any]:

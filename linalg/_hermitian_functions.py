@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _pickling
 from .._core.convert import as_var
 from .._core.flags import no_grad
 from .._core.op import Derivatives, Step
@@ -38,6 +39,8 @@ from ._op import (
     square_matrices,
 )
 from ._spectral import eigh_any_phase
+
+__getattr__ = _pickling.moved(__name__, "linalg.logm")
 
 # An elementwise function of some points, and of the Vars that it captured.
 ScalarFunction = Callable[..., Var]

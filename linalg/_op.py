@@ -20,7 +20,7 @@ from .._core.convert import as_var
 from .._core.engine import glue
 from .._core.forking import delaying_fork
 from .._core.spec import Array, Dims, DType, broadcast_dims
-from .._core.var import Var
+from .._core.var import Var, VarLike
 from .._ops import elementwise
 from .._ops.views import broadcast
 from ._small import fits_lanes, shortcuts
@@ -165,7 +165,7 @@ def input_epsilon(dtype: DType, widened: bool) -> float:
 # ---- Arguments ----
 
 
-def floating(op: str, *operands: Any) -> list[Var]:
+def floating(op: str, *operands: VarLike) -> list[Var]:
     """Vars of one dtype that LAPACK has. Integers become float64, as in NumPy."""
     variables = [as_var(x, op) for x in operands]
     dtypes = (x.dtype if x._handle.spec.is_inexact else np.float64 for x in variables)
@@ -173,14 +173,14 @@ def floating(op: str, *operands: Any) -> list[Var]:
     return [as_var(x, op, dtype) for x in variables]
 
 
-def matrices(op: str, a: Any) -> Var:
+def matrices(op: str, a: VarLike) -> Var:
     (var,) = floating(op, a)
     if var.ndim < 2:
         raise ShapeError(f"{op}: shape {var.shape} is not a matrix; it needs at least two axes")
     return var
 
 
-def square_matrices(op: str, a: Any) -> Var:
+def square_matrices(op: str, a: VarLike) -> Var:
     var = matrices(op, a)
     if var._dims[-1] != var._dims[-2]:
         raise ShapeError(f"{op}: shape {var.shape} is not square; the last two sizes must be equal")

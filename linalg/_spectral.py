@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from .. import _pickling
 from .._core.spec import Array, real_dtype
 from .._core.var import Var, VarLike
 from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
@@ -27,6 +28,8 @@ from ._op import (
     stored_adjoint,
 )
 from ._triangle import as_hermitian, triangle_gradient
+
+__getattr__ = _pickling.moved(__name__, "linalg.eigh", "linalg.eigvalsh")
 
 
 class EighResult(NamedTuple):

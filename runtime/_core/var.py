@@ -8,7 +8,6 @@ import importlib
 import operator
 import sys
 import weakref
-from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
@@ -350,7 +349,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
         return 5000 if reads.is_transformed(self) else -1
 
 
-VarLike: TypeAlias = ArrayLike | Var | Sequence["VarLike"]  # a list may mix Vars and numbers
+VarLike: TypeAlias = ArrayLike | Var
 
 glue.configure("var_type", Var)
 tree.USUAL_LEAVES.add(Var)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
@@ -32,7 +33,7 @@ def in_order(op: str, fresh: Var, order: str | None) -> Var:
     return fresh
 
 
-def array(data: VarLike, dtype: DTypeLike | None = None) -> Var:
+def array(data: VarLike | Sequence[object], dtype: DTypeLike | None = None) -> Var:
     """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
     var = as_var(numbers_of(data), "array", _optional_dtype("array", dtype))
     return as_array(identity(var) if var is data else var)

@@ -387,7 +387,7 @@ _BY_FORMAT: dict[str, type[SparseArray]] = {"coo": coo_array, "csr": csr_array, 
 
 
 def diags_array(
-    diagonals: VarLike,
+    diagonals: VarLike | Sequence[object],
     /,
     *,
     offsets: VarLike = 0,

@@ -21,7 +21,7 @@ ffi.set_source(
     include_dirs=[str(NATIVE)],
     libraries=["m"],
     py_limited_api=False,
-    define_macros=[("_CFFI_NO_LIMITED_API", "")],  # empty, as cffi itself may define it
+    define_macros=[("_CFFI_NO_LIMITED_API", None)],
     extra_compile_args=[
         "-std=c11",
         "-O3",

@@ -349,3 +349,68 @@ def test_a_missing_library_gives_the_install_command(module, call, monkeypatch):
 def test_importing_loads_no_optional_library():
     script = "import sys; print({'scipy', 'torch', 'jax', 'dask'} & set(sys.modules))"
     assert run_script(script) == "set()\n"
+
+
+# ---- Programs as their authors would write them ----
+
+PENDULUM = """
+        import scipy.integrate, scipy.special
+        times = np.linspace(0, 2, 6)
+        def swing(p):
+            def rhs(t, y):
+                return [y[1], -p[0] * np.sin(y[0]) - p[1] * y[1]]
+            solution = scipy.integrate.solve_ivp(rhs, (0, 2), [1.0, 0.0], t_eval=times, rtol=1e-10,
+                                                 atol=1e-12)
+            return scipy.special.j0(solution.y[0])
+        p, h = np.array([4.0, 0.3]), 1e-5
+        expected = np.stack([(swing(p + h * e) - swing(p - h * e)) / (2 * h) for e in np.eye(2)], 1)
+"""
+
+
+@needs("torch")
+def test_a_network_trains_through_an_unedited_solver():
+    script = """
+        import torch, warnings
+        warnings.filterwarnings("ignore", ".*torch.jit.script")
+        layer = jt.interop.to_torch(jt.differentiable(swing))
+        for jacobian in (torch.func.jacrev, torch.func.jacfwd):
+            np.testing.assert_allclose(jacobian(layer)(torch.tensor(p)), expected, atol=1e-5)
+        torch.manual_seed(0)
+        network, target = torch.nn.Linear(1, 2), torch.tensor(swing(p), dtype=torch.float32)
+        optimiser, losses = torch.optim.Adam(network.parameters(), 0.1), []
+        for _ in range(8):
+            optimiser.zero_grad()
+            batch = torch.vmap(layer)(network(torch.tensor([[0.0], [0.1]])).exp())
+            losses.append(((batch - target) ** 2).sum())
+            losses[-1].backward()
+            optimiser.step()
+        print(bool(losses[-1] < losses[0]))
+    """
+    assert run_script(PENDULUM + script) == "True\n"
+
+
+@needs("jax")
+def test_jax_takes_sensitivities_of_an_unedited_solver():
+    script = """
+        import jax
+        jax.config.update("jax_enable_x64", True)
+        model = jt.interop.to_jax(jt.differentiable(swing))
+        for jacobian in (jax.jacrev, jax.jacfwd):
+            mapped = jax.jit(jax.vmap(jacobian(model)))
+            np.testing.assert_allclose(mapped(np.stack([p + 1, p]))[1], expected, atol=1e-5)
+        print("checked")
+    """
+    assert run_script(PENDULUM + script) == "checked\n"
+
+
+def test_a_boundary_value_problem_by_sparse_least_squares():
+    def bratu(u, source):
+        padded = np.zeros(len(u) + 2)
+        padded[1:-1] = u
+        return np.diff(padded, 2) * (len(u) + 1) ** 2 + source * np.exp(u)
+
+    f = jt.interop.to_scipy(jt.compile(jt.differentiable(bratu)), sparse=True)
+    options = {"args": (1.0,), "tr_options": {"atol": 1e-12, "btol": 1e-12, "maxiter": 1000}}
+    fit = scipy.optimize.least_squares(f.fun, np.zeros(49), f.jac, **options)
+    assert fit.jac.nnz == 3 * 49 - 2
+    assert_close(fit.x, scipy.optimize.fsolve(bratu, np.zeros(49), (1.0,)), 1e-6)

@@ -34,7 +34,7 @@ SHAPES: dict[str, Callable[[jt.Var, int], jt.Var]] = {
 
 def gradient_of(shape: str, nodes: int) -> jt.Var:
     x = jt.ones(4)
-    return jt.grad(SHAPES[shape](x, nodes), x)  # type: ignore[no-any-return]
+    return jt.grad(SHAPES[shape](x, nodes), x)
 
 
 def cost_of(job: Callable[[int], object], size: int) -> Cost:

@@ -1,34 +1,48 @@
 import gc
 import os
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import assert_close, counters, run_script, unary_op
-from leak_workload import assert_flat, build_and_check, forward_code
+from leak_workload import assert_flat
 
 import hatchgrad as jt
 
 
+def run_afresh(script):
+    """In this process, memory that earlier tests have freed could absorb a leak."""
+    return run_script(script, 500, cwd=Path(__file__).parent)
+
+
 @pytest.mark.resident
 def test_a_million_graphs():
-    assert_flat(build_and_check, 1_000_000)
+    script = """
+        from leak_workload import assert_flat, build_and_check
+        assert_flat(build_and_check, 1_000_000)
+        print("flat")
+    """
+    assert run_afresh(script) == "flat\n"
 
 
 @pytest.mark.parametrize(
-    ("keep", "message"),
-    [(lambda data: data["inputs"][0], "counters"), (lambda data: bytearray(b"x" * 4000), "RSS")],
+    ("kept", "message"), [("data['inputs'][0]", "counters"), ("bytearray(b'x' * 4000)", "RSS")]
 )
 @pytest.mark.resident
-def test_a_planted_leak_is_caught(keep, message):
-    hoard = []
-
-    def leaky(np, data):
-        forward_code(np, data)
-        hoard.append(keep(data))
-
-    with pytest.raises(AssertionError, match=message):
-        assert_flat(lambda: build_and_check(forward=leaky), 50_000, warmup=10)
+def test_a_planted_leak_is_caught(kept, message):
+    script = f"""
+        from leak_workload import assert_flat, build_and_check, forward_code
+        hoard = []
+        def leaky(np, data):
+            forward_code(np, data)
+            hoard.append({kept})
+        try:
+            assert_flat(lambda: build_and_check(forward=leaky), 50_000, warmup=10)
+        except AssertionError as error:
+            print(error)
+    """
+    assert message in run_afresh(script)
 
 
 @pytest.mark.resident

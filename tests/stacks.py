@@ -181,9 +181,11 @@ def check_op(name, a, view=lambda x: x, used=None):
     def f(x):
         return op(view(x))
 
-    with kernels_only():
-        values, gradients = values_of(f, a), gradients_of(f, a, used=used)
-    with one_blas_thread():
-        assert_all_close(values, [np.asarray(y) for y in leaves(reference(view(a)))])
-    with callbacks_only(forward=False):
-        assert_all_close(gradients, gradients_of(f, a, used=used))
+    # A forward that runs in its callback would have the threads of BLAS, and round otherwise.
+    with one_blas_thread() if MAY_CALL_BACK else contextlib.nullcontext():
+        with kernels_only():
+            values, gradients = values_of(f, a), gradients_of(f, a, used=used)
+        with one_blas_thread():
+            assert_all_close(values, [np.asarray(y) for y in leaves(reference(view(a)))])
+        with callbacks_only(forward=False):
+            assert_all_close(gradients, gradients_of(f, a, used=used))

@@ -68,7 +68,7 @@ def test_inside_a_transform_a_deep_copy_keeps_its_gradient_and_a_pickle_is_refus
 
 
 @copiers
-@pytest.mark.filterwarnings("ignore:.*private module")  # NumPy 2.0 asks each module for a ufunc
+@pytest.mark.filterwarnings("ignore:.*module is deprecated")  # NumPy 2.0 asks each for a ufunc
 def test_ops_and_transformed_functions(duplicate):
     exp = jt.primitive(np.exp)
     exp.defjvp(exp_rule)

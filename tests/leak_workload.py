@@ -32,8 +32,8 @@ def build_and_check(shape=(5, 1), forward=forward_code):
     )
     results = [total, difference, *jt.grad(total, [a, b]), *jt.grad(difference, [a, b])]
     jt.sync(results)
-    one = np.ones(shape, np.float32)
-    expected = a.data + b.data, a.data - b.data, one, one, one, -one
+    left, right, one = a.data, b.data, np.ones(shape, np.float32)
+    expected = left + right, left - right, one, one, one, -one
     assert [y.data.tobytes() for y in results] == [y.tobytes() for y in expected]
 
 

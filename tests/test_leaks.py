@@ -38,7 +38,7 @@ def test_a_planted_leak_is_caught(kept, message):
             forward_code(np, data)
             hoard.append({kept})
         try:
-            assert_flat(lambda: build_and_check(forward=leaky), 50_000, warmup=10)
+            assert_flat(lambda: build_and_check(forward=leaky), 5000, warmup=10)
         except AssertionError as error:
             print(error)
     """

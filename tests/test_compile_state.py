@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import types
 
 import numpy as np
@@ -237,3 +238,57 @@ def test_a_wrapper_may_hold_a_ufunc_or_nothing():
 
     for function in (jt.grad(np.sin), Model(np.cos), Model(None)):
         assert jt.compile(function)(0.5).item() == pytest.approx(np.cos(0.5))
+
+
+def _optional(owner, x):
+    return x * getattr(owner.inner, "gain", 1.0) + hasattr(owner, "is_shifted")
+
+
+@pytest.mark.parametrize("place", [lambda x: x, type], ids=["instance", "class"])
+def test_attributes_that_come_and_go(place):
+    owner = type("Outer", (), {})()
+    owner.inner = type("Inner", (), {})()
+    compiled = jt.compile(lambda x: _optional(owner, x))
+    for change, expected in [
+        (lambda: None, X),
+        (lambda: setattr(place(owner.inner), "gain", 2.0), 2 * X),
+        (lambda: setattr(place(owner.inner), "gain", 3.0), 3 * X),
+        (lambda: setattr(place(owner), "is_shifted", None), 3 * X + 1),
+        (lambda: delattr(place(owner.inner), "gain"), X + 1),
+    ]:
+        change()
+        assert_close(compiled(X), expected)
+
+
+PACKAGE = """
+GAIN = 2.0
+class Model:
+    rate = 1.0
+    def __call__(self, x):
+        return getattr(self, self.kind)(x) + getattr(self, "spelled")(x)
+    def linear(self, x):
+        return self.rate * x
+    def spelled(self, x):
+        return GAIN * x
+"""
+
+
+def test_state_in_an_installed_package(monkeypatch):
+    package = types.ModuleType("installed")
+    package.__file__ = "site-packages/installed.py"
+    monkeypatch.setitem(sys.modules, "installed", package)
+    exec(PACKAGE, vars(package))
+    model = package.Model()
+    model.kind = "linear"
+    compiled = jt.compile(model)
+    for owner, name, value in [
+        (package.Model, "rate", 3.0),
+        (package, "GAIN", 5.0),
+        (model, "rate", 4.0),
+        (package.Model, "linear", lambda self, x: -x),
+        (model, "kind", "spelled"),
+    ]:
+        before = compiled(X).numpy()
+        setattr(owner, name, value)
+        assert_close(compiled(X), model(X))
+        assert not np.allclose(before, model(X))

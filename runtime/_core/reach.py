@@ -16,6 +16,7 @@ import numpy as np
 from .methods import HoldsVar
 
 ABSENT: Any = object()
+_NO_ATTRIBUTES: dict[str, Any] = {}
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("hatchgrad", "jax", "matplotlib", "numpy", "pandas", "scipy", "torch"),
@@ -57,6 +58,8 @@ def _names_read(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
             global_names.append(instruction.argval)
         elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             attributes.add(instruction.argval)
+    if not _REFLECTION.isdisjoint((*global_names, *attributes)):  # as in `getattr(self, "name")`
+        attributes.update(constant for constant in code.co_consts if isinstance(constant, str))
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner_globals, inner_attributes = _names_read(constant)
@@ -72,11 +75,30 @@ def _contents(cell: types.CellType) -> Any:
         return ABSENT
 
 
+def _entry(path: str, owner: object, entries: Any, key: Any) -> Slot:
+    is_dict = isinstance(entries, dict)
+    get = dict.get if is_dict else types.MappingProxyType.get
+    read = functools.partial(get, entries, key, ABSENT)
+    write = functools.partial(dict.__setitem__, entries, key) if is_dict else None
+    return Slot(path, (id(owner), key), read, write=write)
+
+
 def _own_attributes(owner: Any) -> Any:
     try:
         return object.__getattribute__(owner, "__dict__")
     except (AttributeError, TypeError):
-        return {}
+        return _NO_ATTRIBUTES
+
+
+def _is_installed_code(value: Any) -> bool:
+    """Whether it is a module, class, function or method of a package in site-packages."""
+    kind = type(value)
+    if issubclass(kind, (staticmethod, classmethod, property)):
+        return _is_installed_code(value.fget if issubclass(kind, property) else value.__func__)
+    if issubclass(kind, (type, types.FunctionType)):
+        return _is_installed_code(sys.modules.get(value.__module__))
+    file = _own_attributes(value).get("__file__") if issubclass(kind, types.ModuleType) else None
+    return "-packages" in str(file)
 
 
 class _Walk:
@@ -88,11 +110,21 @@ class _Walk:
         self.owners: list[tuple[str, Any]] = []  # of attributes
         self.waiting = collections.deque(roots)
         # Code that is found late may name attributes of objects that were found early.
+        while self.search():
+            pass
+
+    def search(self) -> bool:
+        """Follow the attributes of each owner once. Returns whether more were named meanwhile."""
+        self.visit_waiting()
+        named_before = len(self.names), self.reflects
+        for path, owner in self.owners:  # which grows as it is read
+            self.follow_attributes(path, owner)
+            self.visit_waiting()
+        return (len(self.names), self.reflects) != named_before
+
+    def visit_waiting(self) -> None:
         while self.waiting:
-            while self.waiting:
-                self.visit(*self.waiting.popleft())
-            for path, owner in self.owners:
-                self.follow_attributes(path, owner)
+            self.visit(*self.waiting.popleft())
 
     def add(self, slot: Slot) -> None:
         if slot.key not in self.slots:
@@ -102,14 +134,20 @@ class _Walk:
 
     def add_entry(self, path: str, owner: object, entries: Any, key: Any) -> None:
         if (id(owner), key) not in self.slots:
-            is_dict = isinstance(entries, dict)
-            get = dict.get if is_dict else types.MappingProxyType.get
-            read = functools.partial(get, entries, key, ABSENT)
-            write = functools.partial(dict.__setitem__, entries, key) if is_dict else None
-            self.add(Slot(path, (id(owner), key), read, write=write))
+            self.add(_entry(path, owner, entries, key))
 
-    def add_size(self, path: str, entries: Any) -> None:
-        self.add(Slot(path, (id(entries), ABSENT), entries.__len__, "size"))
+    def add_member(self, path: str, owner: object, entries: Any, name: str) -> None:
+        """An entry of a class or module. One computed name must not put a whole package in reach,
+        to be checked at every call, so the package's code is entered only where it is named."""
+        if name not in self.names and _is_installed_code(entries[name]):
+            self.slots.setdefault((id(owner), name), _entry(path, owner, entries, name))
+            return
+        self.add_entry(path, owner, entries, name)
+        if self.is_new(entries[name]):  # it may have been passed over before it was named
+            self.waiting.append((path, entries[name]))
+
+    def add_size(self, path: str, owner: object, entries: Any) -> None:
+        self.add(Slot(path, (id(owner), ABSENT), entries.__len__, "size"))
 
     def is_new(self, value: Any) -> bool:
         return not (issubclass(type(value), _ATOMS) or value is ABSENT or id(value) in self.seen)
@@ -130,7 +168,7 @@ class _Walk:
         elif issubclass(kind, (staticmethod, classmethod)):
             self.waiting.append((path, value.__func__))
         elif issubclass(kind, dict):
-            self.add_size(path, value)
+            self.add_size(path, value, value)
             for key in list(dict.keys(value)):
                 self.add_entry(f"{path}[{key!r}]", value, value, key)
         elif issubclass(kind, (list, tuple, set, collections.deque)):
@@ -169,17 +207,18 @@ class _Walk:
 
     def follow_attributes(self, path: str, owner: Any) -> None:
         is_class = issubclass(type(owner), type)
-        own = {} if is_class else _own_attributes(owner)
+        own = _NO_ATTRIBUTES if is_class else _own_attributes(owner)
         # The private attributes of a library's object are its own affair.
         of_library = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
         if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse._")):
             for name in filter(own.__contains__, _SPARSE_STATE):
                 self.add_entry(f"{path}.{name}", own, own, name)
+        add = self.add_member if type(owner) is types.ModuleType else self.add_entry
         for name in self.named(own):
             if name in self.names or not (of_library and str(name).startswith("_")):
-                self.add_entry(f"{path}.{name}", own, own, name)
-        if self.reflects and own:
-            self.add_size(path, own)
+                add(f"{path}.{name}", own, own, name)
+        if self.reflects and own is not _NO_ATTRIBUTES:  # an attribute may come to exist
+            self.add_size(path, own, own)
         for name in ("__wrapped__", "func"):  # of decorators
             if name in own and self.is_new(own[name]):
                 self.waiting.append((path, own[name]))
@@ -189,13 +228,15 @@ class _Walk:
 
     def follow_class(self, path: str, kind: type, instance: Any) -> None:
         entries = vars(kind)
+        if self.reflects:
+            self.add_size(path, kind, entries)
         for name in self.named(entries):
             if instance is not None and isinstance(entries[name], types.MemberDescriptorType):
                 read = functools.partial(getattr, instance, name, ABSENT)
                 write = functools.partial(entries[name].__set__, instance)
                 self.add(Slot(f"{path}.{name}", (id(instance), name), read, write=write))
                 continue
-            self.add_entry(f"{path}.{name}", kind, entries, name)
+            self.add_member(f"{path}.{name}", kind, entries, name)
             if instance is not None and kind.__dictoffset__:  # the instance could come to hide it
                 own = _own_attributes(instance)
                 self.add_entry(f"{path}.{name}", own, own, name)

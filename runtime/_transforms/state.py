@@ -25,6 +25,9 @@ def _same(a: Any, b: Any) -> bool:
     return isinstance(a, (int, float, complex, str, bytes, np.generic)) and repr(a) == repr(b)
 
 
+_QUICK_COMPARISONS = {"binding": operator.is_, "size": operator.eq, "items": _same}
+
+
 class Change(NamedTuple):
     slot: Slot
     old: Any
@@ -49,19 +52,19 @@ class State:
 
     def _prepare_check(self) -> None:
         watched = [slot for key, slot in self.slots.items() if key not in self.logs]
-        bindings = [slot for slot in watched if slot.kind == "binding"]
-        self._check = (
-            [slot.read for slot in bindings],
-            [self.values[slot.key] for slot in bindings],
-            [(slot.read, self.values[slot.key]) for slot in watched if slot.kind != "binding"],
-        )
+        checks = []
+        for kind, is_same in _QUICK_COMPARISONS.items():
+            if slots := [slot for slot in watched if slot.kind == kind]:
+                reads = [slot.read for slot in slots]
+                checks.append((is_same, reads, [self.values[slot.key] for slot in slots]))
+        self._checks = checks  # at once, since other threads read it
 
     def is_untouched(self) -> bool:
         """This runs at every call."""
-        reads, values, containers = self._check
-        if not all(map(operator.is_, map(operator.call, reads), values)):
-            return False
-        return not containers or all(_same(read(), value) for read, value in containers)
+        for is_same, reads, values in self._checks:
+            if not all(map(is_same, map(operator.call, reads), values)):
+                return False
+        return True
 
     def changes(self) -> list[Change]:
         found = (Change(slot, self.values[key], slot.read()) for key, slot in self.slots.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -138,17 +139,18 @@ def attach(
     return glue.host_op(rule, op, None, inputs, len(arguments), len(results)) if results else []
 
 
-def spread(values: Iterable[Any], present: Sequence[Any]) -> list[Any]:
-    """`values` in the places that are present, and None in the others."""
+def spread(values: Iterable[Any], present: Sequence[Any], others: Sequence[Any] = ()) -> list[Any]:
+    """`values` in the places that are present. The rest are from `others`, or None."""
     supply = iter(values)
-    return [next(supply) if is_present else None for is_present in present]
+    fallbacks = others or itertools.repeat(None)
+    return [next(supply) if is_present else other for is_present, other in zip(present, fallbacks)]
 
 
 class NativeOp(Op):
     """An op that the engine computes. One object serves all its nodes.
 
-    What `vjp` builds may depend only on the step's types, params and active inputs: the engine
-    keeps it as a template, and does not ask again (native/engine/templates.c).
+    What `vjp` builds may depend only on the step's types, params and active inputs, and on whether
+    it is recorded: the engine keeps it as a template (native/engine/templates.c).
     """
 
     def __init__(self, name: str, reads: Sequence[int] = (0,)) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from .._core import reads, tree
 from .._core.control import sync
 from .._core.convert import as_var
+from .._core.op import spread
 from .._core.var import Var
 from .._ops.joining import concatenate
 from .._transforms.derivatives import jvp, vjp
@@ -25,12 +26,6 @@ _SLOT = object()  # where an array goes
 
 def is_floating(array: Any) -> bool:
     return array.dtype.kind in "fc"
-
-
-def fill(mask: Mask, chosen: Sequence[Any], others: Sequence[Any] | None = None) -> list[Any]:
-    """`chosen` in the places that the mask marks. The rest are from `others`, or None."""
-    supply = iter(chosen)
-    return [next(supply) if on else other for on, other in zip(mask, others or [None] * len(mask))]
 
 
 class FlatCall:
@@ -52,7 +47,7 @@ class FlatCall:
 
 
 def _of_some(function: Flat, arrays: Sequence[Any], moving: Mask) -> Flat:
-    return lambda *chosen: function(*fill(moving, chosen, arrays))
+    return lambda *chosen: function(*spread(chosen, moving, arrays))
 
 
 def linearise(
@@ -68,7 +63,7 @@ def pullback_of(function: Flat, moving: Mask, reached: Mask) -> Flat:
 
     def pull_back(*given: Any) -> list[Var]:
         arrays, cotangents = given[: len(moving)], given[len(moving) :]
-        return list(linearise(function, arrays, moving)[1](fill(reached, cotangents)))
+        return list(linearise(function, arrays, moving)[1](spread(cotangents, reached)))
 
     return pull_back
 
@@ -95,7 +90,7 @@ def batched(function: Flat, is_mapped: Mask) -> Flat:
 
     def in_turn(arrays: Sequence[Any]) -> list[Var]:
         examples = zip(*map(as_var, compress(arrays, is_mapped)))
-        results = [function(*fill(is_mapped, example, arrays)) for example in examples]
+        results = [function(*spread(example, is_mapped, arrays)) for example in examples]
         return [concatenate([y[None] for y in group]) for group in zip(*results)]
 
     def over_batch(*arrays: Any) -> list[Var]:

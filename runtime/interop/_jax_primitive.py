@@ -17,10 +17,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .._core.flags import flag_scope
+from .._core.op import spread
 from .._core.spec import Array
 from .._core.var import Var
 from .._transforms.vmap import vmap
-from ._flat import Flat, Mask, batched, fill, is_floating, pullback_of, pushforward_of
+from ._flat import Flat, Mask, batched, is_floating, pullback_of, pushforward_of
 
 Types = Sequence[Any]  # each has a shape and a dtype
 
@@ -97,13 +98,13 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], call: _Call) -> tuple[A
         return results, zeros
 
     def transposed(reached: Mask) -> Flat:
-        return pullback_of(call.function, moving, fill(floating, reached))
+        return pullback_of(call.function, moving, spread(reached, floating))
 
     types = _types_of(list(compress(results, floating)))
     pushforward = _giving(types, pushforward_of(call.function, moving))
     pushforward.n_linear, pushforward.transposed = sum(moving), transposed
     pushed = _primitive.bind(*arrays, *compress(tangents, moving), call=pushforward)
-    return results, fill(floating, pushed, zeros)
+    return results, spread(pushed, floating, zeros)
 
 
 def _transpose(cotangents: Sequence[Any], *arrays: Any, call: _Call) -> list[Any]:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import tree
+from .._core.op import spread
 from .._core.optional import require
 from .._core.var import Var
 from .._transforms.derivatives import require_callable
-from ._flat import Flat, FlatCall, Mask, batched, fill, linearise, pullback_of, pushforward_of
+from ._flat import Flat, FlatCall, Mask, batched, linearise, pullback_of, pushforward_of
 
 
 class _Crossing:
@@ -42,7 +43,7 @@ class _BackwardCrossing(_Crossing):
     def run(self, arrays: list[Any]) -> Sequence[Var]:
         if self.kept is None:
             return super().run(arrays)
-        return self.kept(fill(self.reached, arrays[self.n_arrays :]))
+        return self.kept(spread(arrays[self.n_arrays :], self.reached))
 
 
 def _to_numpy(tensor: Any) -> Any:
@@ -83,14 +84,14 @@ def _bridge(torch: Any) -> Callable[..., tuple[Any, ...]]:
             if not given:
                 return (None,) * (1 + len(wanted))
             crossing = _BackwardCrossing(context.crossing, wanted, reached)
-            return None, *fill(wanted, apply(crossing, *context.saved_tensors, *given))
+            return None, *spread(apply(crossing, *context.saved_tensors, *given), wanted)
 
         @staticmethod
         def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
             tensors = context.saved_tensors
             moving, given = _present(tangents, list(map(_is_floating, tensors)))
             crossing = _Crossing(pushforward_of(context.crossing.function, moving))
-            return tuple(fill(context.are_floating, apply(crossing, *tensors, *given)))
+            return tuple(spread(apply(crossing, *tensors, *given), context.are_floating))
 
         @staticmethod
         def vmap(_: Any, axes: Sequence[Any], crossing: _Crossing, *tensors: Any) -> Any:

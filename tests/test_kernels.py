@@ -92,6 +92,27 @@ def test_products_of_every_width(dtype):
         check_product(whole_numbers((n, k), dtype), whole_numbers((k, m), dtype, 1))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("n", "m"), [(1, 2), (1, 64), (30, 1), (3, 3), (7, 33), (8, 13), (64, 64)])
+def test_small_products_with_long_sums(n, m, dtype):
+    for k in (65, 256, 257, 300_007 // (n + m)):
+        check_product(whole_numbers((n, k), dtype), whole_numbers((k, m), dtype, 1))
+
+
+def test_a_long_sum_of_products_is_accurate_and_the_same_on_any_number_of_threads():
+    a, b = np.random.default_rng(0).random((2, 1_000_000, 3), np.float32)
+    default, results = jt.get_num_threads(), []
+    try:
+        for count in (1, 2, 5):
+            jt.set_num_threads(count)
+            results.append((jt.array(a).T @ b).sync())
+    finally:
+        jt.set_num_threads(default)
+    np.testing.assert_allclose(results[0].data, a.T.astype(float) @ b, 1e-6)
+    assert_equal(results[1], results[0].data)
+    assert_equal(results[2], results[0].data)
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, "complex64", "int64"])
 @pytest.mark.parametrize(
     "shapes",

@@ -1,11 +1,13 @@
-/* Stacked matrix products. Short sums go to the engine's own kernel, and the others through NumPy's
- * matmul loop, which calls BLAS. */
+/* Stacked matrix products. Short sums and small results go to the engine's own kernel, and the
+ * others through NumPy's matmul loop, which calls BLAS. */
 #include "kernels.h"
 
 #include <string.h>
 
 /* With at most this many terms and columns, the right operand stays in the first-level cache. */
 enum { MAX_OWN_ORDER = 64, TERMS_PER_TASK = 1 << 21 };
+_Static_assert(MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double) <= HG_MOST_REPACKED, "it must fit");
+enum { LEAST_ROWS_TO_REPACK = 8 };
 /* Up to this many terms, a running sum is about as accurate as the blocked sums of BLAS. */
 enum { LONGEST_OWN_SUM = 2048 };
 
@@ -36,17 +38,16 @@ static bool is_better_transposed(const hg_product *p, intptr_t item)
     return p->m == 1 && p->n > 1 && p->a.down == item && p->out.down == item;
 }
 
-/* The own kernel needs contiguous rows on the right. They fit the buffer, since suits_own_kernel
- * takes longer sums only if their rows are contiguous already. */
-static __attribute__((noinline)) void multiply_repacked(const job *j, hg_product p)
+__attribute__((noinline)) void hg_multiply_repacked(int32_t dtype, hg_product p)
 {
-    _Alignas(64) char rows[MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double)];
-    const hg_loop copy = hg_cast_kernel(j->kernel->output_dtype, j->kernel->output_dtype)->loop;
+    _Alignas(64) char rows[HG_MOST_REPACKED];
+    const hg_loop copy = hg_cast_kernel(dtype, dtype)->loop;
+    const intptr_t item = hg_itemsize(dtype);
     for (intptr_t row = 0; row < p.k; row++)
-        copy((char *[]){p.b.data + row * p.b.down, rows + row * p.m * j->item}, &p.m,
-             (intptr_t[]){p.b.across, j->item}, NULL);
-    p.b = (hg_matrix){rows, p.m * j->item, j->item};
-    j->own(&p);
+        copy((char *[]){p.b.data + row * p.b.down, rows + row * p.m * item}, &p.m,
+             (intptr_t[]){p.b.across, item}, NULL);
+    p.b = (hg_matrix){rows, p.m * item, item};
+    hg_vector_kernels_for(dtype)->multiply(&p);
 }
 
 static void multiply_one(const job *j, hg_product p)
@@ -55,8 +56,8 @@ static void multiply_one(const job *j, hg_product p)
         transpose_product(&p);
     if (p.m == 1 || p.b.across == j->item)
         j->own(&p);
-    else
-        multiply_repacked(j, p);
+    else /* it fits, since suits_own_kernel takes longer sums only with contiguous rows */
+        hg_multiply_repacked(j->kernel->output_dtype, p);
 }
 
 static void multiply_stack(char **args, const intptr_t *count, const intptr_t *steps, void *data)
@@ -193,6 +194,16 @@ static bool suits_own_kernel(const hg_product *p, const hg_tensor *out)
     return p->m <= MAX_OWN_ORDER && p->k <= (is_stack_of_small ? LONGEST_OWN_SUM : MAX_OWN_ORDER);
 }
 
+/* Turns the product over if that makes it suit hg_multiply_long. BLAS is as good at single sums. */
+static bool make_long(hg_product *p, intptr_t item)
+{
+    if (p->k <= MAX_OWN_ORDER || p->n > MAX_OWN_ORDER || p->m > MAX_OWN_ORDER)
+        return false;
+    if (is_better_transposed(p, item))
+        transpose_product(p);
+    return p->m > 1 && (p->b.across == item || p->n >= LEAST_ROWS_TO_REPACK);
+}
+
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out)
 {
@@ -209,6 +220,9 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     j.kernel = kernel;
     j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
     j.item = hg_itemsize(out->dtype);
+    hg_product turned = *p;
+    if (kernels && out->size == p->n * p->m && make_long(&turned, j.item))
+        return hg_multiply_long(out->dtype, &turned);
     /* A vector times a transposed matrix needs no repacking if the product is turned over. */
     const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;
     const int64_t n_terms = out->size * p->k;

@@ -54,8 +54,8 @@ static int64_t cut_into_tasks(job *whole)
     const hg_machine *machine = whole->start.machine;
     const int64_t points = hg_count_points(whole->dims);
     const int64_t work = points * (int64_t)machine->n_instructions;
-    const int64_t wanted =
-        work < WORK_TO_WAKE ? work / WORK_PER_TASK + 1 : 4 * work / WORK_TO_WAKE + 4;
+    const int64_t whole_tasks = work < WORK_PER_TASK ? 1 : work / WORK_PER_TASK;
+    const int64_t wanted = work < WORK_TO_WAKE ? whole_tasks : 4 * work / WORK_TO_WAKE + 4;
     int64_t size = lesser(parts_of(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
     /* Of any two chunks in a row, one is at least of the mean size. */
     const int64_t spanning_reach = 2 * parts_of(machine->reach, points / whole->n_chunks);

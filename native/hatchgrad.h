@@ -326,6 +326,7 @@ typedef struct {
     const int64_t *params;
     int32_t kind; /* for the engine */
     bool is_part; /* a view of some of its base's elements, each of them once */
+    bool is_transpose; /* of a whole matrix */
 } hg_step;
 
 typedef struct {

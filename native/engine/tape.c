@@ -98,6 +98,15 @@ static bool is_part(const hg_op *op)
     return view->size < base->size;
 }
 
+static bool is_transpose(const hg_op *op)
+{
+    static const int64_t map[] = {1, 0, 1, 0, 0, 1};
+    if (op->kind != HG_VIEW || op->n_params != 6 || memcmp(op->params, map, sizeof map) != 0)
+        return false;
+    const hg_tensor *base = &op->inputs[0].var->tensor, *view = &op->outputs[0]->tensor;
+    return view->ndim == 2 && view->size == base->size;
+}
+
 static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filter, int64_t *numbers)
 {
     int64_t *slots = numbers, *active = slots + op->n_inputs + op->n_outputs;
@@ -116,7 +125,7 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
         .n_inputs = op->n_inputs, .n_outputs = op->n_outputs, .n_params = op->n_params,
         .n_differentiable = op->n_differentiable,
         .slots = slots, .active = active, .params = params,
-        .kind = op->kind, .is_part = is_part(op),
+        .kind = op->kind, .is_part = is_part(op), .is_transpose = is_transpose(op),
     };
     return params + op->n_params;
 }

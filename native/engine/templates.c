@@ -86,7 +86,8 @@ static bool describe(signature *s, const hg_tape *tape, const hg_step *step, hg_
     for (size_t i = 0; i < step->n_inputs; i++)
         active = 2 * active + (step->active[i] != 0);
     *word++ = (intptr_t)step->rule;
-    *word++ = active << 16 | (int64_t)step->n_inputs << 8 | (mode & HG_NO_GRAD);
+    const bool is_recorded = hg_recording() != 0, is_without_gradient = mode & HG_NO_GRAD;
+    *word++ = active << 16 | (int64_t)step->n_inputs << 8 | is_recorded << 1 | is_without_gradient;
     s->step = step;
     s->n_operands = step->n_inputs + 2;
     for (size_t i = 0; i < s->n_operands; i++) {

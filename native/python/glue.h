@@ -39,7 +39,8 @@ typedef struct {
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
     PyObject *conform;      /* (derivative, like) */
-    PyObject *add_parts;    /* (total, parts) */
+    PyObject *add_parts;    /* (total or None, parts, their var) */
+    PyObject *transpose_parts; /* (parts): takes out those that it can transpose, and gives them */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
     const hg_rule *add, *cast, *reshape, *view, *store_pieces, *add_pieces;

@@ -76,6 +76,7 @@ static const setting settings[] = {
     {"observe", .object = &glue.observe},
     {"conform", .object = &glue.conform},
     {"add_parts", .object = &glue.add_parts},
+    {"transpose_parts", .object = &glue.transpose_parts},
     {"pull_at_site", .object = &glue.pull_at_site},
     {"add", .rule = &glue.add},
     {"cast", .rule = &glue.cast},

@@ -16,7 +16,7 @@ typedef struct {
 /* The terms of one var's cotangent so far. */
 typedef struct {
     hg_handle dense;
-    PyObject *parts;   /* NULL, or a list of the Piece and Picked that rules have returned */
+    PyObject *parts;   /* NULL, or a list of the terms that rules have returned unfinished */
     size_t last_piece; /* counted from 1 */
     int64_t in_pieces; /* elements */
     bool is_source;
@@ -113,17 +113,23 @@ static bool add_piece(walk *w, const hg_step *step, hg_handle value)
     return sum->in_pieces / MOST_COVERAGE < type->size || add_pieces(w, sum, type);
 }
 
-static bool add_parts(cotangent *sum, const hg_tensor *type)
+static PyObject *var_or_none(hg_handle var)
 {
-    if (!sum->dense && !start_from_zeros(sum, type))
-        return false;
-    PyObject *before = glue_new_var(sum->dense, GLUE_HELD);
+    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
+}
+
+static bool add_parts(walk *w, int64_t slot)
+{
+    cotangent *sum = &w->of[slot];
+    PyObject *before = var_or_none(sum->dense);
     sum->dense = 0;
+    PyObject *like = before ? glue_var_on_tape(w->owner, slot) : NULL;
     PyObject *total =
-        before ? PyObject_CallFunctionObjArgs(glue.add_parts, before, sum->parts, NULL) : NULL;
+        like ? PyObject_CallFunctionObjArgs(glue.add_parts, before, sum->parts, like, NULL) : NULL;
     hg_handle var = total ? glue_handle_of(total) : 0;
     sum->dense = var ? hg_retain(var) : 0;
     Py_XDECREF(before);
+    Py_XDECREF(like);
     Py_XDECREF(total);
     Py_CLEAR(sum->parts);
     return var != 0;
@@ -133,19 +139,13 @@ static bool add_parts(cotangent *sum, const hg_tensor *type)
 static bool take(walk *w, int64_t slot, hg_handle *total)
 {
     cotangent *sum = &w->of[slot];
-    if (sum->last_piece || sum->parts) {
-        const hg_tensor *type = hg_type_of(w->tape->vars[slot]);
-        if ((sum->last_piece && !add_pieces(w, sum, type)) || (sum->parts && !add_parts(sum, type)))
-            return false;
-    }
+    if (sum->last_piece && !add_pieces(w, sum, hg_type_of(w->tape->vars[slot])))
+        return false;
+    if (sum->parts && !add_parts(w, slot))
+        return false;
     *total = sum->dense;
     sum->dense = sum->is_source && *total ? hg_retain(*total) : 0;
     return true;
-}
-
-static PyObject *var_or_none(hg_handle var)
-{
-    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
 }
 
 /* A list with the cotangent in each slot, and None for none. */
@@ -210,7 +210,7 @@ static bool apply_rule(walk *w, const hg_step *step, PyObject *arrived, hg_handl
         PyObject *term = PyTuple_GET_ITEM(given, i);
         if (term == Py_None || !step->active[i])
             continue;
-        bool is_part = PyTuple_Check(term); /* a Piece or a Picked, and not a Var */
+        bool is_part = PyTuple_Check(term); /* a Part of runtime/_program/parts.py, not a Var */
         may_be_template &= !is_part;
         done = is_part ? keep_part(&w->of[step->slots[i]], term)
                        : (terms[i] = conformed(w, term, step->slots[i])) != 0;
@@ -246,6 +246,22 @@ static bool pull_in_python(walk *w, const hg_step *step, PyObject *arrived)
     Py_XDECREF(arrived);
     done = terms && add_terms(w, step, terms, done);
     PyMem_Free(terms);
+    return done;
+}
+
+/* Some parts go on through a transpose unfinished, and so meet the others of its base. */
+static bool transpose_parts(walk *w, const hg_step *step)
+{
+    cotangent *sum = &w->of[step->slots[1]];
+    if (!sum->parts || sum->is_source || !step->active[0])
+        return true;
+    PyObject *passed = PyObject_CallOneArg(glue.transpose_parts, sum->parts);
+    bool done = passed != NULL;
+    for (Py_ssize_t i = 0; done && i < PyList_GET_SIZE(passed); i++)
+        done = keep_part(&w->of[step->slots[0]], PyList_GET_ITEM(passed, i));
+    if (PyList_GET_SIZE(sum->parts) == 0)
+        Py_CLEAR(sum->parts);
+    Py_XDECREF(passed);
     return done;
 }
 
@@ -328,6 +344,8 @@ static bool is_reached(const walk *w, const hg_step *step)
 
 static bool pull(walk *w, const hg_step *step)
 {
+    if (step->is_transpose && !transpose_parts(w, step))
+        return false;
     if (!is_reached(w, step))
         return true;
     glue_reverse_rule rule = step->payload ? glue_reverse_rule_of(step) : GLUE_IN_PYTHON;

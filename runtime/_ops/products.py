@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from .._core.convert import as_var, promote
 from .._core.dispatch import implements
 from .._core.engine import lib, wrap
+from .._core.flags import flags
 from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.spec import Ints, as_axes
 from .._core.var import Var, VarLike, as_array
@@ -21,20 +22,52 @@ from .joining import stack, vstack
 from .kernels import numpy_kernel
 from .shapes import atleast_2d, diagonal, moveaxis, ravel, squeeze
 from .ufuncs import conj
-from .views import align_batch_axes, broadcast, in_shape, move_axis, permute, reshape, zeros_for
+from .views import align_batch_axes, broadcast, in_shape, permute, reshape, zeros_for
 
 _LEFT: int = lib.HG_LEFT
 _RIGHT: int = lib.HG_RIGHT
+# A smaller term is added in less time than the Python takes that would put it off. A recording
+# pays for that Python only once.
+_LEAST_SIZE_TO_WAIT, _LEAST_RECORDED_SIZE_TO_WAIT = 1 << 16, 1 << 10
+_LEAST_SIDE_PER_TERM = 16
 
 
 def _adjoint(x: Var) -> Var:
-    return move_axis(conj(x), -1, -2)
+    last = x.ndim - 1
+    return permute(conj(x) if x._handle.spec.is_complex else x, (*range(last - 1), last, last - 1))
 
 
 def _outer(column: Var, row: Var, zeros_win: int) -> Var:
     if zeros_win == _LEFT | _RIGHT:
         return chain_both(column, row)
     return chain(column, row) if zeros_win == _LEFT else chain(row, column)
+
+
+class Factors(NamedTuple):
+    """As a cotangent: `left @ right`, which waits as its thin factors. A matrix that has multiplied
+    many vectors then gets one product, and not a pass over all of it for each."""
+
+    left: Var
+    right: Var
+    zeros_win: int
+
+    def is_worth_waiting(self) -> bool:
+        (rows, terms), columns = self.left._dims, self.right._dims[1]
+        least = _LEAST_RECORDED_SIZE_TO_WAIT if lib.hg_recording() else _LEAST_SIZE_TO_WAIT
+        return (
+            rows * columns >= least
+            and terms * _LEAST_SIDE_PER_TERM <= min(rows, columns)
+            and self.zeros_win in (_LEFT, _RIGHT)  # so that the joined product is linear in one
+            and not flags.check_finite  # which names the op whose derivative is at fault
+        )
+
+    def transposed(self) -> Factors:
+        left, right = permute(self.right, (1, 0)), permute(self.left, (1, 0))
+        return Factors(left, right, _LEFT if self.zeros_win == _RIGHT else _RIGHT)
+
+    def product(self) -> Var:
+        is_outer = self.left._dims[1] == 1  # for which NumPy's loop is slow, and cannot be fused
+        return (_outer if is_outer else _MATMUL)(*self)
 
 
 class _Matmul(NativeOp):
@@ -49,19 +82,19 @@ class _Matmul(NativeOp):
         self.native.by_dtype[a._handle.spec.code] = kernel  # for the glue's shortcuts
         return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle, zeros_win))
 
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Var | Factors | None]:
         g, (a, b), (zeros_win,) = cotangents[0], step.inputs, step.params
         return [
             self._summed(g, _adjoint(b), zeros_win | _LEFT, a) if step.active[0] else None,
             self._summed(_adjoint(a), g, zeros_win | _RIGHT, b) if step.active[1] else None,
         ]
 
-    def _summed(self, left: Var, right: Var, zeros_win: int, like: Var) -> Var:
+    def _summed(self, left: Var, right: Var, zeros_win: int, like: Var) -> Var | Factors:
         """The product, summed over the stack axes that `like` lacks. They join the inner axis, so
         that the stack of products is never stored."""
         if left.ndim == right.ndim == 2:
-            is_outer = left._dims[1] == 1  # for which NumPy's loop is slow, and cannot be fused
-            return (_outer if is_outer else self)(left, right, zeros_win)
+            factors = Factors(left, right, zeros_win)
+            return factors if factors.is_worth_waiting() else factors.product()
         stack = np.broadcast_shapes(left._dims[:-2], right._dims[:-2])
         own = (1,) * (len(stack) + 2 - like.ndim) + like._dims[:-2]
         summed = [axis for axis, size in enumerate(stack) if size != own[axis]]

@@ -18,23 +18,13 @@ from .._core.reads import TRACED, LeftGraphError
 from .._core.spec import DTYPE_CODES, DTYPES
 from .._core.var import Var, identity
 from .._core.watch import blaming
-from .._ops.gather import Picked, scatter_add
 from .._ops.kernels import numpy_kernel
 from .._ops.reductions import conform
 from .._ops.ufuncs import add
-from .._ops.views import Piece, write, zeros_for
+from .._ops.views import zeros_for
+from .parts import add_parts, transpose_parts
 
 P = ParamSpec("P")
-
-
-def _add_parts(total: Var, parts: list[Piece | Picked]) -> Var:
-    """The terms of a cotangent that are zero outside a part are added last, and in place."""
-    if pieces := [part for part in parts if isinstance(part, Piece)]:
-        total = write(total, pieces, add=True)
-    for part in parts:
-        if not isinstance(part, Piece):
-            total = scatter_add(total, *part)
-    return total
 
 
 def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
@@ -62,7 +52,8 @@ def _apply_at_site(rule: Callable[[Step, Any], Any], step: Step, derivatives: De
 for _dtype in (dtype for dtype in DTYPES if dtype.kind in "fc"):
     add.native.by_dtype[DTYPE_CODES[_dtype]] = numpy_kernel(np.add, (_dtype,) * 3)
 glue.configure("add", add.rule.address)
-glue.configure("add_parts", _add_parts)
+glue.configure("add_parts", add_parts)
+glue.configure("transpose_parts", transpose_parts)
 glue.configure("conform", conform)
 glue.configure("pull_at_site", lambda step, given: _apply_at_site(step.op.vjp, step, given))
 

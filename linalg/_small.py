@@ -20,19 +20,18 @@ from .._core.var import Var
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
 
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
-# Orders by the kind of dtype, as in native/small/routes.c.
-_ALWAYS_IN_LANES = {"f": 16, "c": 8}
-_MOST_IN_LANES = {"f": 96, "c": 64}
-_OPTION_BITS = {  # HG_ADJOINT and the others of native/small/block.h
-    "adjoint": 1,
-    "lower": 2,
-    "unit": 4,
-    "widened": 8,
-    "full": 16,
-    "prefer_first": 32,
-    "any_signs": 64,
+# Orders, by the kind of dtype.
+_ALWAYS_IN_LANES = {"f": lib.HG_ALWAYS_IN_LANES, "c": lib.HG_ALWAYS_COMPLEX_IN_LANES}
+_MOST_IN_LANES = {"f": lib.HG_MOST_IN_LANES, "c": lib.HG_MOST_COMPLEX_IN_LANES}
+_OPTION_BITS = {
+    "adjoint": lib.HG_ADJOINT,
+    "lower": lib.HG_LOWER,
+    "unit": lib.HG_UNIT,
+    "widened": lib.HG_WIDENED,
+    "full": lib.HG_FULL,
+    "prefer_first": lib.HG_PREFER_FIRST,
+    "any_signs": lib.HG_ANY_SIGNS,
 }
-_LAPACKS_SIGNS = 128
 
 
 class _ThreadState(threading.local):
@@ -63,7 +62,7 @@ def shortcuts(
     number, kind = _number_of(kernel), inputs[0].dtype.kind
     if number < 0 or kind not in _ALWAYS_IN_LANES:
         return None, None
-    bits = _LAPACKS_SIGNS if _thread.needs_lapacks_signs else 0
+    bits = lib.HG_LAPACKS_SIGNS if _thread.needs_lapacks_signs else 0
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)

@@ -470,8 +470,28 @@ void hg_census_free(hg_census *census);
 
 /* ---- Stacks of small matrices ---- */
 
+/* The bits of a kernel's options. */
+enum {
+    HG_ADJOINT = 1,
+    HG_LOWER = 2,
+    HG_UNIT = 4,
+    HG_WIDENED = 8,
+    HG_FULL = 16,
+    HG_PREFER_FIRST = 32,
+    HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
+    HG_LAPACKS_SIGNS = 128 /* it must have those at every length of the stack */
+};
+/* Orders. Beyond the first two, the kernels may want LAPACK. Beyond the others, a block with one
+ * matrix in each SIMD lane would outgrow the cache. */
+enum {
+    HG_ALWAYS_IN_LANES = 16,
+    HG_ALWAYS_COMPLEX_IN_LANES = 8,
+    HG_MOST_IN_LANES = 96,
+    HG_MOST_COMPLEX_IN_LANES = 64
+};
+
 /* The address of the hg_shortcut for the forward or the vjp of every op that has such kernels.
- * Its options are the op's number, then the option bits of small/block.h. */
+ * Its options are the op's number, then those bits. */
 uintptr_t hg_small_shortcut(bool is_gradient);
 /* An op's number, or -1 if it has no kernels. */
 int32_t hg_small_op_named(const char *name);

@@ -7,18 +7,6 @@
 
 enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
 
-/* The bits of a kernel's options, as linalg/_small.py sets them. */
-enum {
-    HG_ADJOINT = 1,
-    HG_LOWER = 2,
-    HG_UNIT = 4,
-    HG_WIDENED = 8,
-    HG_FULL = 16,
-    HG_PREFER_FIRST = 32,
-    HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
-    HG_LAPACKS_SIGNS = 128 /* it must have those at every length of the stack */
-};
-
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
 typedef struct {
     uintptr_t at[HG_MAX_LANES];

@@ -3,10 +3,6 @@
 #include "libraries.h"
 
 enum {
-    ALWAYS_IN_LANES = 16, /* orders; linalg/_small.py lends LAPACK beyond these */
-    ALWAYS_COMPLEX_IN_LANES = 8,
-    MOST_IN_LANES = 96, /* beyond, a block's matrices outgrow the cache */
-    MOST_COMPLEX_IN_LANES = 64,
     FILLS_LANES = 4,               /* members */
     LONG_STACK = 256,              /* docs/linalg.md has the signs of such stacks */
     REPAYS_JACOBI = 16,            /* members */
@@ -54,14 +50,14 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
     };
     for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
         p.length *= leader->dims[axis];
-    p.needs_lapack = p.order > (p.is_complex ? ALWAYS_COMPLEX_IN_LANES : ALWAYS_IN_LANES);
+    p.needs_lapack = p.order > (p.is_complex ? HG_ALWAYS_COMPLEX_IN_LANES : HG_ALWAYS_IN_LANES);
     return p;
 }
 
 static bool suits_lanes(const problem *p)
 {
     if (p->length >= FILLS_LANES)
-        return p->order <= (p->is_complex ? MOST_COMPLEX_IN_LANES : MOST_IN_LANES);
+        return p->order <= (p->is_complex ? HG_MOST_COMPLEX_IN_LANES : HG_MOST_IN_LANES);
     return !p->needs_lapack && p->width * p->order * p->order <= MOST_FOR_IDLE_LANES;
 }
 

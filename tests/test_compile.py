@@ -281,3 +281,20 @@ def test_a_profile_checks_nothing_and_leaves_a_hook_its_ops():
 def test_the_sign_of_a_static_zero_is_part_of_the_signature(kind):
     signed = jt.compile(lambda x, sign: np.copysign(x, sign), static_argnums=1)
     assert [signed(np.ones(()), kind(zero)).item() for zero in (0.0, -0.0)] == [1, -1]
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_stores_at_captured_indices_that_come_to_repeat(in_loop):
+    def stored(x):
+        y = jt.zeros(4, "float64")
+        y[indices] = x
+        return y.sum()
+
+    def looped(x):
+        return jt.scan(lambda total, row: (total + stored(row), None), 0.0, x[None])[0]
+
+    indices, gradient = jt.array([0, 1, 3]), jt.grad(looped if in_loop else stored)
+    compiled = jt.compile(gradient)
+    for places, expected in [([0, 1, 3], [1, 1, 1]), ([3, 1, -1], [0, 1, 1])]:
+        indices.update(np.array(places))
+        assert_close([compiled(np.ones(3)), gradient(np.ones(3))], [expected] * 2)

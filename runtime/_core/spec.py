@@ -170,6 +170,7 @@ def as_axes(op: str, axes: Any, ndim: int) -> Dims:
     return normalised
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcast_dims(op: str, *shapes: Dims) -> Dims:
     """The shape that all of `shapes` broadcast to."""
     try:

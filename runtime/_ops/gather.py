@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core import reads
 from .._core.convert import snapshot
-from .._core.engine import ffi, lib, wrap
+from .._core.engine import ffi, glue, lib, wrap
 from .._core.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._core.regions import IndexMap
 from .._core.spec import Dims, broadcast_dims
@@ -31,6 +32,7 @@ from .views import (
 )
 
 _FEW_PICKS = 64  # which can be compared pair by pair
+_MOST_PICKS_TO_LOOK_AT = 4096
 
 
 def index_dims(indices: Sequence[Var]) -> Dims:
@@ -115,11 +117,29 @@ class _Gather(NativeOp):
         return True
 
 
+def _indexed_sizes(base: Dims, picks: Picks) -> Dims:
+    return tuple(base[axis] if axis >= 0 else 1 for axis, _ in picks.shifts)
+
+
+def _may_repeat(base: Dims, picks: Picks) -> bool:
+    """Whether two picks could go to one place. Constant indices usually show that none do."""
+    count, sizes = math.prod(index_dims(picks.indices)), _indexed_sizes(base, picks)
+    if count <= 1:
+        return False
+    are_known = all(
+        index._handle.flags & lib.HG_COMPUTED and not reads.is_traced(index)
+        for index in picks.indices
+    )
+    if not are_known or count > _MOST_PICKS_TO_LOOK_AT or count > math.prod(sizes):
+        return True
+    places = np.ravel_multi_index(list(map(glue.value, picks.indices)), sizes, mode="wrap")
+    return len(set(places.ravel().tolist())) < count
+
+
 def _is_last_store(base: Dims, picks: Picks) -> Var:
     """For each pick, whether no later one goes to the same place."""
     dims = index_dims(picks.indices)
-    count = math.prod(dims)
-    sizes = tuple(base[axis] if axis >= 0 else 1 for axis, _ in picks.shifts)
+    count, sizes = math.prod(dims), _indexed_sizes(base, picks)
     order = snapshot(np.arange(count).reshape(dims))
     if count > _FEW_PICKS:  # store each pick's number, and see which ones stay
         shifts = [(axis, 0) for axis in range(len(sizes))]
@@ -150,7 +170,7 @@ class _Scatter(NativeOp):
         to_values = gather(g, picks) if step.active[1] else None
         if self.adds:
             return [g, to_values]
-        if to_values is not None and math.prod(index_dims(picks.indices)) > 1:
+        if to_values is not None and _may_repeat(base._dims, picks):
             stays = _is_last_store(base._dims, picks)
             to_values = where(reshape(stays, stays._dims + (1,) * len(picks.block)), to_values, 0)
         return [self(g, zeros_for(values), picks) if step.active[0] else None, to_values]

@@ -22,6 +22,7 @@ from .gather import Picks
 from .hints import Key
 
 _BASIC = frozenset((int, slice))
+_FEW_INDICES = 64  # which Python searches sooner than NumPy can start to
 
 
 class _Window(NamedTuple):
@@ -108,7 +109,9 @@ def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
         return list(map(snapshot, np.atleast_1d(mask).nonzero()))
     if isinstance(item, Var):
         return [item]
-    for extreme in (int(item.min()), int(item.max())) if item.size else ():
+    few = item.size <= _FEW_INDICES
+    candidates = item.ravel().tolist() if few else [int(item.min()), int(item.max())]
+    for extreme in (min(candidates), max(candidates)) if candidates else ():
         if not -dims[axis] <= extreme < dims[axis]:
             raise _out_of_range(extreme, axis, dims)
     return [as_array(snapshot(item.astype(np.intp, copy=False)))]
@@ -142,11 +145,24 @@ def _select_leading(dims: Dims, items: tuple[Any, ...]) -> Selection | None:
     return Selection(kept, index_map, [], 0, is_view=bool(kept))
 
 
+def _is_integer_array(item: Any) -> bool:
+    return type(item) is np.ndarray and item.dtype.kind in "iu"
+
+
+def _select_by_arrays(dims: Dims, items: tuple[Any, ...]) -> Selection:
+    """For arrays of integers alone, which loops over elements or neighbours are made of."""
+    indices = [_checked_indices(item, axis, dims)[0] for axis, item in enumerate(items)]
+    index_map = [(axis, 0, 1) for axis in range(len(dims))]
+    return Selection(list(dims), index_map, indices, 0, is_view=False)
+
+
 def select(dims: Dims, key: Key) -> Selection:
     given = key if isinstance(key, tuple) else (key,)
     is_basic = len(given) <= len(dims) and _BASIC.issuperset(map(type, given))
     if is_basic and (selection := _select_leading(dims, given)):
         return selection
+    if 0 < len(given) <= len(dims) and all(map(_is_integer_array, given)):
+        return _select_by_arrays(dims, given)
     items = list(map(classify, given))
     spare = len(dims) - sum(map(_axes_taken, items))
     ellipses = sum(item is Ellipsis for item in items)

@@ -221,7 +221,7 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
     j.item = hg_itemsize(out->dtype);
     hg_product turned = *p;
-    if (kernels && out->size == p->n * p->m && make_long(&turned, j.item))
+    if (kernels && kernels->multiply && out->size == p->n * p->m && make_long(&turned, j.item))
         return hg_multiply_long(out->dtype, &turned);
     /* A vector times a transposed matrix needs no repacking if the product is turned over. */
     const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;

@@ -37,7 +37,7 @@ typedef struct {
     /* Loops over totals and contiguous rows, whose length is the intptr_t that `data` points to.
      * The first adds the sum of each row to a number, and the second adds each row to a row. */
     hg_loop add_row_sums, add_rows;
-    void (*multiply)(const hg_product *product);
+    void (*multiply)(const hg_product *product); /* NULL where BLAS is faster */
 } hg_vector_kernels;
 
 /* For the instruction set in use; NULL for any other dtype. */

@@ -99,8 +99,11 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
                     const hg_tensor *out);
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out);
+/* NumPy's loop on `count` products like `p`, which start at `args` and lie `steps` apart. */
+void hg_multiply_borrowed(const hg_kernel *kernel, const hg_product *p, char **args,
+                          intptr_t count, const intptr_t *steps);
 /* long_products.c: one product, whose result is small and contiguous. False as above. */
-bool hg_multiply_long(int32_t dtype, const hg_product *product);
+bool hg_multiply_long(const hg_kernel *kernel, const hg_product *product);
 /* matmul.c: copies the right factor, of at most these bytes, to make its rows contiguous. */
 enum { HG_MOST_REPACKED = 32 << 10 };
 void hg_multiply_repacked(int32_t dtype, hg_product product);

@@ -9,7 +9,7 @@ enum { BLOCK_BYTES = HG_MOST_REPACKED * 3 / 4, LONGEST_BLOCK = 256 };
 enum { WORK_PER_TASK = 1 << 19, WORK_PER_LOAD = 4, MOST_TASKS = 64 };
 
 typedef struct {
-    int32_t dtype;
+    const hg_kernel *borrowed;
     const hg_vector_kernels *kernels;
     hg_product whole;
     intptr_t block, terms_per_task;
@@ -28,6 +28,18 @@ static void add_to(const job *j, char *total, char *terms, intptr_t count, intpt
                          &(intptr_t){j->whole.n * j->whole.m});
 }
 
+static void multiply_block(const job *j, hg_product p)
+{
+    const int32_t dtype = j->borrowed->output_dtype;
+    if (!j->kernels->multiply)
+        hg_multiply_borrowed(j->borrowed, &p, (char *[]){p.a.data, p.b.data, p.out.data}, 1,
+                             (intptr_t[]){0, 0, 0});
+    else if (p.b.across == hg_itemsize(dtype))
+        j->kernels->multiply(&p);
+    else
+        hg_multiply_repacked(dtype, p);
+}
+
 static void sum_part(void *context, int64_t task)
 {
     const job *j = context;
@@ -41,28 +53,30 @@ static void sum_part(void *context, int64_t task)
         p.a.data += start * p.a.across;
         p.b.data += start * p.b.down;
         p.out.data = start == first ? total : total + j->sum_size;
-        if (p.b.across == hg_itemsize(j->dtype))
-            j->kernels->multiply(&p);
-        else
-            hg_multiply_repacked(j->dtype, p);
+        multiply_block(j, p);
         if (start > first)
             add_to(j, total, p.out.data, 1, 0);
     }
 }
 
-bool hg_multiply_long(int32_t dtype, const hg_product *p)
+bool hg_multiply_long(const hg_kernel *kernel, const hg_product *p)
 {
+    const int32_t dtype = kernel->output_dtype;
     const intptr_t item = hg_itemsize(dtype);
     const intptr_t work = p->k * (p->n * p->m + WORK_PER_LOAD * (p->n + p->m));
     const intptr_t wanted = within(1, work / WORK_PER_TASK, MOST_TASKS);
-    job j = {.dtype = dtype, .kernels = hg_vector_kernels_for(dtype), .whole = *p,
+    job j = {.borrowed = kernel, .kernels = hg_vector_kernels_for(dtype), .whole = *p,
              .block = within(1, BLOCK_BYTES / (p->m * item), LONGEST_BLOCK),
              .terms_per_task = (p->k + wanted - 1) / wanted,
              .sum_size = (p->n * p->m * item + 63) / 64 * 64};
     const intptr_t n_tasks = (p->k + j.terms_per_task - 1) / j.terms_per_task;
     if (!(j.sums = hg_scratch_new(2 * n_tasks * j.sum_size)))
         return hg_out_of_memory();
-    hg_parallel(n_tasks, sum_part, &j);
+    if (j.kernels->multiply)
+        hg_parallel(n_tasks, sum_part, &j);
+    else /* the blocks go to BLAS, whose threads must not meet ours */
+        for (intptr_t task = 0; task < n_tasks; task++)
+            sum_part(&j, task);
     memcpy(p->out.data, j.sums, p->n * p->m * item);
     add_to(&j, p->out.data, j.sums + 2 * j.sum_size, n_tasks - 1, 2 * j.sum_size);
     hg_scratch_free(j.sums);

@@ -60,15 +60,21 @@ static void multiply_one(const job *j, hg_product p)
         hg_multiply_repacked(j->kernel->output_dtype, p);
 }
 
+void hg_multiply_borrowed(const hg_kernel *kernel, const hg_product *p, char **args,
+                          intptr_t count, const intptr_t *steps)
+{
+    kernel->loop(args, (intptr_t[]){count, p->n, p->k, p->m},
+                 (intptr_t[]){steps[0], steps[1], steps[2], p->a.down, p->a.across, p->b.down,
+                              p->b.across, p->out.down, p->out.across},
+                 kernel->data);
+}
+
 static void multiply_stack(char **args, const intptr_t *count, const intptr_t *steps, void *data)
 {
     const job *j = data;
     hg_product p = j->product;
     if (!j->own) {
-        j->kernel->loop(args, (intptr_t[]){*count, p.n, p.k, p.m},
-                        (intptr_t[]){steps[0], steps[1], steps[2], p.a.down, p.a.across, p.b.down,
-                                     p.b.across, p.out.down, p.out.across},
-                        j->kernel->data);
+        hg_multiply_borrowed(j->kernel, &p, args, *count, steps);
         return;
     }
     for (intptr_t i = 0; i < *count; i++) {
@@ -221,8 +227,9 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
     j.item = hg_itemsize(out->dtype);
     hg_product turned = *p;
-    if (kernels && kernels->multiply && out->size == p->n * p->m && make_long(&turned, j.item))
-        return hg_multiply_long(out->dtype, &turned);
+    if (kernels && out->size == p->n * p->m && make_long(&turned, j.item) &&
+        (kernels->multiply || (suits_blas(a) && suits_blas(b))))
+        return hg_multiply_long(kernel, &turned);
     /* A vector times a transposed matrix needs no repacking if the product is turned over. */
     const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;
     const int64_t n_terms = out->size * p->k;

@@ -55,13 +55,22 @@ uint16_t hg_half_from_double(double value)
     X(HG_COMPLEX64, float complex, AS_IS, __VA_ARGS__)                                            \
     X(HG_COMPLEX128, double complex, AS_IS, __VA_ARGS__)
 
+/* A complex number that was put together from its parts is stored by parts: one wide load of them
+ * would stall until both had reached the cache. */
+static inline void store_item(char *to, const void *item, size_t size, bool by_parts)
+{
+    const size_t first = by_parts ? size / 2 : size;
+    memcpy(to, item, first);
+    memcpy(to + first, (const char *)item + first, size - first);
+}
+
 /* Elements move through memcpy, since a cast may run in place on memory of another type. */
 #define CAST_RANGE(Target, store, Source, load, same, from_step, to_step)                         \
     for (intptr_t i = 0; i < n; i++) {                                                            \
         Source source;                                                                            \
         memcpy(&source, from + i * (from_step), sizeof source);                                   \
         Target target = (same) ? (Target)source : (Target)store(load(source));                    \
-        memcpy(to + i * (to_step), &target, sizeof target);                                       \
+        store_item(to + i * (to_step), &target, sizeof target, by_parts);                         \
     }
 
 #define DEFINE_CAST(TO, Target, store, FROM, Source, load)                                        \
@@ -72,7 +81,7 @@ uint16_t hg_half_from_double(double value)
         char *to = args[1];                                                                       \
         const intptr_t n = *count, from_step = steps[0], to_step = steps[1];                      \
         const intptr_t source_size = sizeof(Source), target_size = sizeof(Target);                \
-        const bool same = (int)FROM - (int)TO == 0;                                               \
+        const bool same = (int)FROM - (int)TO == 0, by_parts = !same && TO >= HG_COMPLEX64;       \
         (void)data;                                                                               \
         if (from_step == source_size && to_step == target_size)                                   \
             CAST_RANGE(Target, store, Source, load, same, source_size, target_size)               \

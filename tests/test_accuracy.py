@@ -18,6 +18,7 @@ from test_vector_loops import (
 )
 
 import hatchgrad as jt
+from hatchgrad._ops import elementwise
 
 TABLE = (Path(__file__).parent.parent / "docs" / "accuracy.md").read_text()
 MAX_ULPS = {
@@ -142,6 +143,54 @@ def test_a_result_does_not_depend_on_its_place(name, dtype, at_the_edge):  # noq
         return loop(*spread, np.empty_like(spread[0]))[::2].copy()
 
     check_every_layout(loop, inputs, in_other_company, at_the_edge)
+
+
+def from_parts(real, imaginary):
+    return np.stack([real, imaginary], -1).view(np.result_type(real, np.complex64))[..., 0]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("function", [np.exp, np.sign])
+def test_complex_functions(function, dtype, at_the_edge):  # noqa: F811
+    z, info = from_parts(*arguments("hypot", dtype)), np.finfo(dtype)
+    loop = own_loop(function.__name__, z.dtype)
+    got = loop(z, np.empty_like(z)).view(dtype)
+    exact = function(z.astype(np.clongdouble)).view(LONG)
+    rounded = exact.astype(dtype)
+    finite, ulp = np.isfinite(rounded), np.spacing(np.minimum(abs(rounded), info.max / 2))
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (abs(got - exact) / ulp)[finite].max() <= 4
+
+    def one_by_one(z):
+        return np.concatenate([loop(each, np.empty_like(each)) for each in z.reshape(-1, 1)])
+
+    check_every_layout(loop, [from_parts(*mixed_values(dtype, 2))], one_by_one, at_the_edge)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("name", ["chain", "chain_both"])
+def test_complex_products_of_the_chain_rule(name, dtype, at_the_edge):  # noqa: F811
+    def by_parts(x, y):
+        real, imaginary = x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real
+        vanishes = (x == 0) | (y == 0) & (name == "chain_both")
+        return np.where(vanishes, 0, from_parts(real, imaginary))
+
+    parts = np.random.default_rng(0).standard_normal((4, 200)).astype(dtype)
+    parts[abs(parts) < 0.7] = 0
+    x, y = from_parts(*parts[:2]), from_parts(*parts[2:])
+    y[::7] = np.nan
+    loop = vector_loop(name, x.dtype)
+    if loop is not None:  # the portable path has only the plain loop
+        check_every_layout(loop, [x, y], by_parts, at_the_edge)
+    x, y = np.resize(x, 5000), np.resize(y, 5000)
+    y[::9] = complex(np.inf, np.nan)  # of which C's product makes infinities
+    op = getattr(elementwise, name)
+    few_at_once = [
+        op(jt.array(a), jt.array(b)).data for a, b in zip(*np.reshape([x, y], (2, 5, -1)))
+    ]
+    assert_same_bits(op(jt.array(x), jt.array(y)).data, np.concatenate(few_at_once))
+    is_plain = ~np.isinf(y)
+    assert_same_bits(np.concatenate(few_at_once)[is_plain], by_parts(x, y)[is_plain])
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -3,7 +3,9 @@
 #define _REENTRANT 1    /* the same on macOS */
 #include "scalar.h"
 
+#include <complex.h>
 #include <math.h>
+#include <string.h>
 
 #define REAL_BITS 64
 typedef double real;
@@ -69,4 +71,28 @@ double hg_psi(double x)
     const double past_one = x < 1 ? x : x - 1;
     const double past_root = (past_one - (DIGAMMA_ROOT[0] - 1)) - DIGAMMA_ROOT[1];
     return steps + past_root * HORNER(past_one - 1, DIGAMMA_NEAR);
+}
+
+void hg_complex_exp(double *parts)
+{
+    double complex z;
+    memcpy(&z, parts, sizeof z);
+    z = cexp(z);
+    memcpy(parts, &z, sizeof z);
+}
+
+void hg_complex_sign(double *parts)
+{
+    const double larger = fmax(fabs(parts[0]), fabs(parts[1]));
+    const double scale = larger > 0x1p1000 ? 0.25 : larger < 0x1p-900 ? 0x1p200 : 1;
+    const double re = scale * parts[0], im = scale * parts[1], size = hypot(re, im);
+    if (isinf(re) && isinf(im)) {
+        parts[0] = parts[1] = NAN;
+    } else if (isinf(size)) {
+        parts[0] = isinf(re) ? copysign(1, re) : 0;
+        parts[1] = isinf(im) ? copysign(1, im) : 0;
+    } else {
+        parts[0] = size == 0 ? 0 : re / size;
+        parts[1] = size == 0 ? 0 : im / size;
+    }
 }

@@ -1,4 +1,4 @@
-/* Functions that NumPy lacks, for one number, with SciPy's values at poles and infinities. */
+/* Functions of one number, with SciPy's or NumPy's values at poles and infinities. */
 #ifndef HG_VECTOR_SCALAR_H
 #define HG_VECTOR_SCALAR_H
 
@@ -14,5 +14,8 @@ double hg_gammaln(double x);
 double hg_psi(double x);
 double hg_xlogy(double x, double y);
 double hg_xlog1py(double x, double y);
+/* These replace a real and an imaginary part. */
+void hg_complex_exp(double *parts);
+void hg_complex_sign(double *parts);
 
 #endif

@@ -2,6 +2,7 @@
 #include "vector.h"
 
 #include "arithmetic.h"
+#include "complex_loops.h"
 #include "function_loops.h"
 #include "sums.h"
 #if VECTOR_BITS > 128
@@ -12,6 +13,7 @@ const hg_vector_kernels VARIANT = {
     .exact = exact_loops,
     .rounded = rounded_loops,
     .special = special_loops,
+    .on_complex = complex_loops,
     .twins = twin_loops,
     .add_row_sums = add_row_sums,
     .add_rows = add_rows,

@@ -33,6 +33,7 @@ typedef struct {
     const hg_named_loop *exact;   /* these give NumPy's bits */
     const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
     const hg_named_loop *special; /* so do these, which NumPy has no loops for */
+    const hg_named_loop *on_complex; /* and these, on pairs of the dtype's numbers */
     const hg_twin_loop *twins;
     /* Loops over totals and contiguous rows, whose length is the intptr_t that `data` points to.
      * The first adds the sum of each row to a number, and the second adds each row to a row. */

@@ -1,0 +1,135 @@
+/* The complex functions that the gradients of waves and quantum states spend their time in:
+ * exp(1j * phase), the sign, which is the slope of abs, and the products of the chain rule. Their
+ * numbers are pairs of the variant's reals. */
+#ifndef HG_VECTOR_COMPLEX_LOOPS_H
+#define HG_VECTOR_COMPLEX_LOOPS_H
+
+#include "function_loops.h"
+
+#include <complex.h>
+
+#if VECTOR_BITS == 128
+static const hg_named_loop complex_loops[] = {{NULL, NULL}};
+#else
+/* The lanes that are not ordinary are left to a scalar function. */
+typedef struct {
+    vec re, im;
+    mask ordinary;
+} complex_vec;
+
+INLINE complex_vec complex_exp_of(vec re, vec im)
+{
+    const vec size = exp_of(re);
+    const mask ordinary = (magnitude(re) <= EXP_NORMAL) & (magnitude(im) <= LIMIT(MAX));
+    return (complex_vec){size * cos_of(im), size * sin_of(im), ordinary};
+}
+
+INLINE complex_vec complex_sign_of(vec re, vec im)
+{
+    const vec size = hypot_of(re, im);
+    return (complex_vec){re / size, im / size, is_between(size, 1 / MODERATE, MODERATE)};
+}
+
+INLINE void apply_to_complex(complex_vec (*function)(vec, vec), void (*rare)(double *parts),
+                             char **args, intptr_t n, const intptr_t *steps)
+{
+    const intptr_t in_step = steps[0], out_step = steps[1];
+    for (intptr_t i = 0; i < n; i += LANES) {
+        const char *from = args[0] + i * in_step;
+        const vec re = load_some(from, in_step, n - i), im = load_some(from + ITEM, in_step, n - i);
+        const complex_vec result = function(re, im);
+        for (int lane = 0; lane < LANES && lane < n - i; lane++) {
+            real *to = (real *)(args[1] + (i + lane) * out_step);
+            if (LIKELY(result.ordinary[lane])) {
+                to[0] = result.re[lane];
+                to[1] = result.im[lane];
+            } else {
+                double parts[] = {re[lane], im[lane]};
+                rare(parts);
+                to[0] = (real)parts[0];
+                to[1] = (real)parts[1];
+            }
+        }
+    }
+}
+
+LOOP(complex_exp) { apply_to_complex(complex_exp_of, hg_complex_exp, args, *count, steps); }
+LOOP(complex_sign) { apply_to_complex(complex_sign_of, hg_complex_sign, args, *count, steps); }
+
+/* ---- Products, on vecs whose even lanes are real parts and whose odd ones are imaginary ---- */
+
+#if REAL_BITS == 32
+typedef float complex complex_number;
+#else
+typedef double complex complex_number;
+#endif
+
+INLINE vec load_pairs(const char *from, intptr_t step, intptr_t i)
+{
+#define REPEATED(lane) ((const real *)from)[(lane) & 1]
+    return LIKELY(step) ? load_vec(from + i * step) : FROM_LANES(REPEATED);
+#undef REPEATED
+}
+
+INLINE vec swapped(vec z)
+{
+#define OTHER_PART(lane) z[(lane) ^ 1]
+    return FROM_LANES(OTHER_PART);
+#undef OTHER_PART
+}
+
+INLINE mask is_complex_zero(vec z) { return (z == 0) & (swapped(z) == 0); }
+
+/* It rounds as C's product does. */
+INLINE vec complex_product(vec x, vec y)
+{
+#define REAL_PART(lane) x[(lane) & ~1]
+#define IMAGINARY_PART(lane) x[(lane) | 1]
+#define SIGN(lane) ((lane) & 1 ? 1 : -1)
+    const vec crossed = FROM_LANES(IMAGINARY_PART) * swapped(y);
+    return FROM_LANES(REAL_PART) * y + FROM_LANES(SIGN) * crossed;
+#undef REAL_PART
+#undef IMAGINARY_PART
+#undef SIGN
+}
+
+OUTLINED void chain_one_by_one(bool both, char **args, intptr_t i, intptr_t end,
+                               const intptr_t *steps)
+{
+    for (; i < end; i++) {
+        const complex_number x = *(complex_number *)(args[0] + i * steps[0]);
+        const complex_number y = *(complex_number *)(args[1] + i * steps[1]);
+        *(complex_number *)(args[2] + i * steps[2]) = x == 0 || (both && y == 0) ? 0 : x * y;
+    }
+}
+
+/* C's product may yet find an infinity where the plain formula gives NaN. */
+INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *steps)
+{
+    const char *xs = args[0], *ys = args[1];
+    char *out = args[2];
+    const intptr_t x_step = steps[0], y_step = steps[1], item = 2 * ITEM, count = LANES / 2;
+    intptr_t i = 0;
+    for (; (x_step | y_step) == item && steps[2] == item && i + count <= n; i += count) {
+        const vec x = load_pairs(xs, x_step, i), y = load_pairs(ys, y_step, i);
+        const mask vanishes = both ? is_complex_zero(x) | is_complex_zero(y) : is_complex_zero(x);
+        const vec product = zeroed_where(vanishes, complex_product(x, y));
+        if (LIKELY(all(product == product)))
+            store_vec(out + i * item, product);
+        else
+            chain_one_by_one(both, args, i, i + count, steps);
+    }
+    chain_one_by_one(both, args, i, n, steps);
+}
+
+LOOP(complex_chain) { chain_complex(false, args, *count, steps); }
+LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
+
+static const hg_named_loop complex_loops[] = {
+    {"exp", complex_exp_loop},     {"sign", complex_sign_loop},
+    {"chain", complex_chain_loop}, {"chain_both", complex_chain_both_loop},
+    {NULL, NULL},
+};
+#endif
+
+#endif

@@ -146,6 +146,13 @@ changed(np.negative.at, x * 1, [0, 2, 0])
 IN_LATER_VERSIONS = """
 np.cumulative_prod(a, axis=1, include_initial=True)
 np.cumulative_sum(x, include_initial=True)
+np.minmax(x)
+np.minmax(a, 1, keepdims=True)
+np.minmax(a, 0, initial=(y[0], x[0] / 3), where=HOLES == 0)
+np.minmax(a, 1, (x[:4] * 1, y[:4] * 1))
+np.top_k(x, 3)
+np.top_k(a, 2, axis=0, mode="smallest")
+np.top_k(a + HOLES, 2, axis=None)
 np.unstack(a)
 P.polynomial.polygrid2d(x[:2], y[:3], np.ones((2, 2)))
 P.polynomial.polyval2d(x, y, np.ones((3, 2)))
@@ -275,6 +282,23 @@ def test_they_map_and_have_second_derivatives(expression):
 def test_numpys_shortcuts_at_special_values_lose_no_gradient(loss):
     start = np.zeros(4)
     assert_close(jt.grad(jt.differentiable(loss))(start), numeric_gradient(loss, start), 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("values", "order"),
+    [
+        ([2, np.nan, -np.inf, 2, 5], [4, 0, 3, 2, 1]),
+        (np.uint8([0, 255, 7, 0]), [1, 2, 0, 3]),
+        (np.int8([-128, 127, 0]), [1, 2, 0]),
+        ([False, True, False], [1, 0, 2]),
+        ([1 + 1j, complex(2, np.nan), 1 + 2j, 3], [3, 2, 0, 1]),
+    ],
+)
+def test_a_descending_sort_is_stable_and_leaves_nans_last(values, order):
+    x = jt.array(np.asarray(values))
+    assert x.argsort(descending=True).tolist() == order
+    x.sort(descending=True)
+    np.testing.assert_array_equal(x.data, np.asarray(values)[order])
 
 
 def test_whole_numbers_from_plain_vars_are_still_arrays():

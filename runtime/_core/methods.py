@@ -311,6 +311,7 @@ class ArrayMethods(HoldsVar):
         kind: str | None = None,
         *,
         stable: bool | None = None,
+        descending: bool | None = None,
         **jittor: Unpack[JittorKeywords],
     ) -> Self: ...
     @calls(np.astype)

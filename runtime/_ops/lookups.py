@@ -63,14 +63,14 @@ def searchsorted(
     return Lookup("searchsorted", find, is_elementwise=True)([table, values], values._dims)
 
 
-def _as_partition_moves(x: Array, kth: Dims, axis: int) -> Array:
+def _as_partition_moves(x: Array, kth: Dims, axis: int, **direction: Any) -> Array:
     """`argpartition` may leave each side in another order than `partition` does."""
-    ranks = np.partition(x, kth, axis).argsort(axis, kind="stable").argsort(axis)
+    ranks = np.partition(x, kth, axis, **direction).argsort(axis, kind="stable").argsort(axis)
     return np.take_along_axis(x.argsort(axis, kind="stable"), ranks, axis)
 
 
 def _partitioning(
-    op: str, find: Callable[[Array, Dims, int], Array], a: VarLike, kth: Ints, axis: int | None
+    op: str, find: Callable[..., Array], a: VarLike, kth: Ints, axis: int | None, descending: bool
 ) -> tuple[Var, Var, int]:
     """The operand, the positions that `find` gives, and the axis that they are along."""
     var = ravel(a) if axis is None else as_var(a, op)
@@ -79,20 +79,35 @@ def _partitioning(
         raise ValueError(
             f"{op}: kth={kth} is out of bounds for shape {var.shape}; use a smaller one"
         )
+    if descending:
+        find = functools.partial(find, descending=True)
+        find(np.zeros(1), (0,), 0)  # before 2.6, NumPy refuses it
     return var, Lookup(op, lambda x: find(x, places, axis))([var], var._dims), axis
 
 
 def argpartition(
-    a: VarLike, kth: Ints, axis: int | None = -1, kind: str | None = None, order: None = None
+    a: VarLike,
+    kth: Ints,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    descending: bool = False,
 ) -> Var:
-    _, positions, _ = _partitioning("argpartition", np.argpartition, a, kth, axis)
+    _, positions, _ = _partitioning("argpartition", np.argpartition, a, kth, axis, descending)
     return positions
 
 
 def partition(
-    a: VarLike, kth: Ints, axis: int | None = -1, kind: str | None = None, order: None = None
+    a: VarLike,
+    kth: Ints,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    descending: bool = False,
 ) -> Var:
-    return take_along_axis(*_partitioning("partition", _as_partition_moves, a, kth, axis))
+    return take_along_axis(
+        *_partitioning("partition", _as_partition_moves, a, kth, axis, descending)
+    )
 
 
 def nanmedian(a: VarLike, axis: Ints | None = None, keepdims: bool = False) -> Var:

@@ -70,25 +70,37 @@ def argmin(x: VarLike, axis: int | None = None, *, keepdims: bool = False) -> Va
 
 @implements(np.argsort)
 def argsort(
-    x: VarLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: VarLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Var:
     """The indices that sort `x`. The sort is always stable, which satisfies every `kind`."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise ValueError(f"argsort: there is no kind {kind!r}; leave it out")
     var = as_var(x, "argsort")
     var = ravel(var) if axis is None or not var.ndim else var
+    if descending:  # NaNs still come last, as in NumPy
+        var = -var if var.dtype.kind in "fc" else ~var
     return _ARGSORT(var, as_axis("argsort", axis or 0, var.ndim))
 
 
 @implements(np.sort)
 def sort(
-    x: VarLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: VarLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Var:
-    """`x` in ascending order along an axis."""
+    """`x` in order along an axis, with NaNs last."""
     var = as_var(x, "sort")
     if axis is not None:
         as_axis("sort", axis, var.ndim)  # unlike argsort, it refuses a 0-d array
-    return take_along_axis(var, argsort(var, axis, kind), axis)
+    return take_along_axis(var, argsort(var, axis, kind, descending=descending), axis)
 
 
 class _UniqueOptions(TypedDict, total=False):

@@ -58,6 +58,31 @@ def _nanmedian(
     )
 
 
+def _minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = calls.NO_VALUE,
+    initial: Any = calls.NO_VALUE,
+    where: Any = calls.NO_VALUE,
+) -> tuple[Any, ...]:
+    """NumPy's own reduces by a private ufunc with two results."""
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    ends = [
+        calls.apply(end, (a, axis), {"keepdims": keepdims, "initial": start, "where": where})
+        for end, start in zip((np.min, np.max), starts, strict=True)
+    ]
+    for i, target in enumerate(out or ()):
+        if target is not None:
+            calls.apply(np.copyto, (target, ends[i]), {"casting": "unsafe"})
+            ends[i] = target
+    return tuple(ends)
+
+
+if hasattr(np, "minmax"):  # NumPy 2.6
+    when_active(np.minmax)(_minmax)
+
+
 @when_active(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     is_on_vars = mode in ("constant", "edge", "reflect", "symmetric", "wrap")

@@ -56,7 +56,7 @@ def test_larger_orders(name, dtype, length, n):
 @pytest.mark.parametrize(("length", "n"), [(1, 1), (LONG - 1, 3), (LONG, 17), (3, 40)])
 def test_spectra_have_numpys_bits_where_they_have_its_signs(name, dtype, length, n):
     a = with_spectrum(np.arange(n) // 2, (length,), dtype=dtype, symmetric=True)  # full of ties
-    with kernels_only():
+    with kernels_only(), one_blas_thread():
         got = values_of(OPS[name][0], a)
     with callbacks_only(but="phases"), one_blas_thread():
         assert_same_bits(got, values_of(OPS[name][0], a))

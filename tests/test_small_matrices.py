@@ -1,5 +1,6 @@
 """The C kernels for stacks of small matrices, against NumPy, SciPy and the NumPy callbacks."""
 
+import contextlib
 from unittest import mock
 
 import numpy as np
@@ -56,7 +57,8 @@ def test_larger_orders(name, dtype, length, n):
 @pytest.mark.parametrize(("length", "n"), [(1, 1), (LONG - 1, 3), (LONG, 17), (3, 40)])
 def test_spectra_have_numpys_bits_where_they_have_its_signs(name, dtype, length, n):
     a = with_spectrum(np.arange(n) // 2, (length,), dtype=dtype, symmetric=True)  # full of ties
-    with kernels_only(), one_blas_thread():
+    # Three matrices do not go to the pool, so nothing else would hold BLAS to one thread.
+    with kernels_only(), one_blas_thread() if length == 3 else contextlib.nullcontext():
         got = values_of(OPS[name][0], a)
     with callbacks_only(but="phases"), one_blas_thread():
         assert_same_bits(got, values_of(OPS[name][0], a))

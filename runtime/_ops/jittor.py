@@ -236,7 +236,8 @@ def argmin(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[
 
 
 def descending_order(x: Var, axis: int) -> Var:
-    """The indices from largest to smallest. Reversing twice leaves equal elements in order."""
+    """The indices from largest to smallest, with NaNs first, where NumPy's `descending` has them
+    last. Reversing twice leaves equal elements in order."""
     from_the_end = sorting.argsort(shapes.flip(x, axis), axis)
     return x.shape[axis] - 1 - shapes.flip(from_the_end, axis)
 

@@ -52,5 +52,11 @@ class _MultivariateNormal:
         """The density."""
         return self.logpdf(x, mean, cov).exp()
 
+    def __reduce__(self) -> str:
+        return "multivariate_normal"
+
 
 multivariate_normal = _MultivariateNormal()
+# Pickles name these by their public paths.
+multivariate_normal.__module__ = multivariate_normal.logpdf.__module__ = "hatchgrad.stats"
+multivariate_normal.logpdf.__qualname__ = "multivariate_normal.logpdf"

@@ -8,7 +8,7 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from . import distributed, fft, interop, linalg, testing
+from . import _pickling, distributed, fft, interop, linalg, testing
 from ._callbacks.function import Function
 from ._callbacks.numpy_code import numpy_code
 from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
@@ -632,3 +632,7 @@ __all__ = [
     "zeros_like",
 ]
 # fmt: on
+
+# A function with several public names is pickled by that in the last of these modules.
+for _module in (distributed, fft, interop, linalg, testing, _sys.modules[__name__]):
+    _pickling.publish(_module.__name__)

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 import importlib
 import operator
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +37,20 @@ def moved(module: str, *public_names: str) -> Callable[[str], Any]:
         return _public(by_name[name])
 
     return find
+
+
+def publish(module: str) -> None:
+    """Make the functions and classes in a public module's `__all__` say that they are from there.
+    Pickles then name them by their public paths, which stay when private modules move."""
+    members = vars(sys.modules[module])
+    public = {name: members[name] for name in members["__all__"] if name in members}
+    for name, value in public.items():
+        named = value.__wrapped__ if type(value).__name__ == "Shortcut" else value
+        if isinstance(named, types.ModuleType) or not hasattr(named, "__name__"):
+            continue
+        is_alias = named.__name__ != name and public.get(named.__name__) is value
+        if not is_alias:
+            named.__module__, named.__name__, named.__qualname__ = module, name, name
 
 
 def dtype_v1(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms, as in `numpy.fft`. The module is also the function `jt.fft(x)`."""
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
@@ -43,6 +44,9 @@ __all__ = [
 class _CallableModule(ModuleType):
     def __call__(self, *args: Any, **kwargs: Any) -> Var:
         return fft(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.__name__,)
 
 
 sys.modules[__name__].__class__ = _CallableModule

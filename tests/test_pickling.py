@@ -1,5 +1,6 @@
 import copy
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import assert_close
+from public_api import public_objects
 
 import hatchgrad as jt
 
@@ -114,3 +116,25 @@ def test_other_processes_can_use_what_a_script_defines(pool, tmp_path):
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
     output = subprocess.check_output([sys.executable, tmp_path / "script.py", pool], timeout=120)
     assert output == b"[Var(2.), Var(6.)]\n"
+
+
+def test_every_public_function_and_class_is_pickled_by_a_public_name():
+    found = {name: value for name, value in public_objects().items() if callable(value)}
+    assert len(found) > 300
+    for name, value in found.items():
+        if not name.startswith(("jt.Var.", "jt.Function.")):
+            stored = pickle.dumps(value)
+            assert pickle.loads(stored) == value, name
+            assert not re.search(rb"hatchgrad[.\w]*\._(?!pickling)", stored), name
+
+
+def test_the_private_names_in_the_pickles_of_a_release_still_open():
+    """The file has that release's pickle of each public function and class, by name."""
+    stored = pickle.loads(Path(__file__).with_name("public_names_90af221.pickle").read_bytes())
+    found = public_objects()
+    for name, data in stored.items():
+        opened = pickle.loads(data)
+        if name in found:
+            assert getattr(opened, "__func__", opened) is getattr(
+                found[name], "__func__", found[name]
+            ), name

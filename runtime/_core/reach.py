@@ -210,7 +210,7 @@ class _Walk:
         own = _NO_ATTRIBUTES if is_class else _own_attributes(owner)
         # The private attributes of a library's object are its own affair.
         of_library = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
-        if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse._")):
+        if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse")):
             for name in filter(own.__contains__, _SPARSE_STATE):
                 self.add_entry(f"{path}.{name}", own, own, name)
         add = self.add_member if type(owner) is types.ModuleType else self.add_entry

@@ -57,7 +57,7 @@ def _operands_of(partial: Partial) -> list[_Operand]:
     return [_OPERANDS[name] for name in code.co_varnames[: code.co_argcount]]
 
 
-def _scaler(partial: Partial, selects: bool) -> Scaler:
+def scaler(partial: Partial, selects: bool) -> Scaler:
     if not callable(partial):
         if partial == 1:
             return lambda derivative, operands, backward: derivative
@@ -91,7 +91,7 @@ class Elementwise(NativeOp):
     ) -> None:
         reads = [sum(operand.bit for operand in _operands_of(partial)) for partial in partials]
         super().__init__(name, reads or [0])
-        self.scalers = [_scaler(partial, selects) for partial in partials]
+        self.scalers = [scaler(partial, selects) for partial in partials]
         self.linear = linear
 
     def __call__(self, *operands: Any) -> Var:
@@ -196,6 +196,10 @@ class Ufunc(Elementwise):
             )
         built = _quickly(self.rule.address, operands) if dtype is None else None
         return self._promote_and_build(operands, dtype) if built is None else built
+
+    def __reduce__(self) -> str:
+        """Pickled and copied by name, as a function is."""
+        return self.__name__
 
     def apply(self, operands: tuple[VarLike, ...], dtype: DTypeLike | None) -> Var:
         """The call, for a function that has checked its own arguments."""

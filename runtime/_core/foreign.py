@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from .class_cache import cached_by_class
 from .methods import HoldsVar
 
 _BEHAVIOUR = frozenset(
@@ -25,7 +25,7 @@ def overrides_numpy(kind: type) -> bool:
     return any(getattr(kind, hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def is_foreign(kind: Any) -> bool:
     """Whether NumPy's functions or operators treat this type in a way of its own."""
     if issubclass(kind, np.ndarray):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
+from .._core.class_cache import cached_by_class
 from .._core.foreign import overrides_numpy
 from .._core.var import Var
 from . import callees, operands, tracked
@@ -12,7 +12,7 @@ from . import callees, operands, tracked
 _MOST_LOOKED_AT = 64  # items of a list
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def outranks_tracked(kind: Any) -> bool:
     if issubclass(kind, tracked.Tracked):
         return bool(kind._serves_numpy)

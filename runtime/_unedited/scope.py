@@ -7,6 +7,7 @@ import sys
 from types import FunctionType
 from typing import Any, Literal, TypeAlias
 
+from .._core.class_cache import cached_by_class
 from .._core.wrapper import Wrapper
 
 # ours: takes and gives Vars. user: always followed, as it may reach tracked values by any name.
@@ -43,7 +44,7 @@ def kind_of_function(function: FunctionType) -> Kind:
     return kind
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def kind_of_class(kind: Any) -> Kind:
     """The same holds here, and a class that `exec` has made may claim to be from `builtins`."""
     of_module = kind_of_module(kind.__module__)

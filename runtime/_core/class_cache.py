@@ -1,0 +1,28 @@
+"""A cache for facts about classes."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Fact = TypeVar("Fact")
+
+
+def cached_by_class(find: Callable[[Any], Fact]) -> Callable[[Any], Fact]:
+    """As `functools.cache`, but it lets a class die. One that a function defines on each call
+    holds whatever its methods close over. The fact must not refer to the class."""
+    facts: dict[int, Fact] = {}
+
+    @functools.wraps(find)
+    def cached(kind: Any) -> Fact:
+        try:
+            return facts[id(kind)]
+        except KeyError:
+            pass
+        fact = facts[id(kind)] = find(kind)
+        weakref.finalize(kind, facts.pop, id(kind), None).atexit = False
+        return fact
+
+    return cached

@@ -61,6 +61,7 @@ typedef struct glue_handle {
     struct glue_handle *previous, *next;
     glue_grip grip;
     bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
+    bool is_python_number; /* a transform made it from an argument such as 1.0 */
     bool is_captured; /* a compiled function may be following it through assignments */
 } glue_handle;
 

@@ -116,6 +116,8 @@ PyTypeObject glue_handle_type = {
     .tp_members = (PyMemberDef[]){{"place", T_OBJECT, offsetof(glue_handle, place), 0, NULL},
                                   {"missed", T_OBJECT, offsetof(glue_handle, missed), 0, NULL},
                                   {"is_array", T_BOOL, offsetof(glue_handle, is_array), 0, NULL},
+                                  {"is_python_number", T_BOOL,
+                                   offsetof(glue_handle, is_python_number), 0, NULL},
                                   {"is_captured", T_BOOL, offsetof(glue_handle, is_captured), 0,
                                    NULL},
                                   {0}},
@@ -133,7 +135,7 @@ glue_handle *glue_new_handle(hg_handle var, glue_grip grip)
     glue_census_valid = false;
     handle->var = var;
     handle->grip = grip;
-    handle->is_array = handle->is_captured = false;
+    handle->is_array = handle->is_python_number = handle->is_captured = false;
     handle->number = handle->keeper = handle->place = handle->missed = NULL;
     handle->previous = NULL;
     handle->next = glue_all_handles;

@@ -1,6 +1,8 @@
 /* Shortcuts for the hooks that run before every operator and subscript under `differentiable`. */
 #include "tracked.h"
 
+#include <pthread.h>
+
 static bool is_number(PyObject *object)
 {
     const PyTypeObject *type = Py_TYPE(object);
@@ -77,7 +79,46 @@ static PyObject *target(GLUE_NO_RULE, PyObject *const *args)
     return subscripted(args[0], args[1], args[2]);
 }
 
+/* What the engine, LAPACK or a traceback may need of the C stack after the last check of it. */
+enum { STACK_RESERVE = 1 << 20 };
+
+/* The lowest address of this thread's stack, and how much above it is kept in reserve. */
+static void find_stack(uintptr_t *bottom, size_t *reserve)
+{
+    void *lowest = NULL;
+    size_t size = 0;
+#ifdef __APPLE__
+    size = pthread_get_stacksize_np(pthread_self());
+    lowest = (char *)pthread_get_stackaddr_np(pthread_self()) - size;
+#else
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &lowest, &size);
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+    *bottom = (uintptr_t)lowest;
+    *reserve = size / 4 < STACK_RESERVE ? size / 4 : STACK_RESERVE;
+}
+
+/* require_stack(): declines once the C stack is nearly used up, and then the Python raises. */
+static PyObject *require_stack(GLUE_NO_RULE, PyObject *const *args __attribute__((unused)))
+{
+    static _Thread_local struct {
+        bool is_known;
+        uintptr_t bottom;
+        size_t reserve;
+    } stack;
+    if (!stack.is_known) {
+        find_stack(&stack.bottom, &stack.reserve);
+        stack.is_known = true;
+    }
+    uintptr_t left = (uintptr_t)__builtin_frame_address(0) - stack.bottom;
+    return left < stack.reserve ? NULL : Py_NewRef(Py_None);
+}
+
 const glue_way glue_ways_of_hooks[] = {
+    {"require_stack", 0, .serve = require_stack},
     {"left_operand", 2, .serve = left_operand},
     {"container", 2, .serve = container},
     {"target", 3, .serve = target},

@@ -8,6 +8,8 @@ typedef struct {
     PyTypeObject *array, *scalar, *number, *memory, *adopted_memory, *real_memory;
     PyObject *adopted; /* the dict of memory.py */
     PyObject *rules;   /* by ufunc, for the operators of NumPy's arrays */
+    PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
+    PyObject *raised_errors; /* the function of runtime/_core/errstate.py */
     /* The offsets of slots: of tracked values, of a Memory, and of a RealMemory. */
     Py_ssize_t var, layout, memory_of_array, is_reordered;
     Py_ssize_t contents, address_in_c_order;

@@ -1,10 +1,12 @@
 /* Shortcuts for the operators and subscripts of tracked values with floating dtypes. */
 #include "tracked.h"
 
+#include <math.h>
+
 tracked_classes tracked;
 
 /* configure_tracked(TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory,
- *                   adopted, rules) */
+ *                   adopted, rules, errstate, raised_errors) */
 GLUE_FUNCTION(glue_configure_tracked)
 {
     PyTypeObject **types[] = {&tracked.array,  &tracked.scalar,         &tracked.number,
@@ -14,6 +16,8 @@ GLUE_FUNCTION(glue_configure_tracked)
         *types[i] = (PyTypeObject *)Py_NewRef(args[i]);
     tracked.adopted = Py_NewRef(args[N_TYPES]);
     tracked.rules = Py_NewRef(args[N_TYPES + 1]);
+    tracked.errstate = Py_NewRef(args[N_TYPES + 2]);
+    tracked.raised_errors = Py_NewRef(args[N_TYPES + 3]);
     bool done = glue_find_slot(tracked.array, "_var", &tracked.var) &&
                 glue_find_slot(tracked.array, "_layout", &tracked.layout) &&
                 glue_find_slot(tracked.array, "_memory", &tracked.memory_of_array) &&
@@ -77,6 +81,57 @@ static PyObject *lower(PyObject *operand)
     return Py_IS_TYPE(operand, glue.var_type) ? NULL : Py_NewRef(operand);
 }
 
+/* ---- Floating-point errors, which runtime/_unedited/float_errors.py raises ---- */
+
+/* Whether np.errstate asks for no exception. NumPy makes a new object for each state, so Python is
+ * asked only when that object has changed. */
+static bool is_numpy_lenient(void)
+{
+    static PyObject *last_lenient;
+    PyObject *state;
+    if (PyContextVar_Get(tracked.errstate, Py_None, &state) < 0)
+        return false;
+    if (state != last_lenient) {
+        PyObject *raised = PyObject_CallNoArgs(tracked.raised_errors);
+        if (raised && PyObject_Not(raised) == 1)
+            Py_XSETREF(last_lenient, Py_NewRef(state));
+        Py_XDECREF(raised);
+    }
+    bool is_lenient = state == last_lenient;
+    Py_DECREF(state);
+    return is_lenient;
+}
+
+/* Computes a Var that is a single float64. It declines in a trace, which has to record a guard. */
+static bool compute_float(PyObject *var, double *value)
+{
+    const glue_handle *handle = var && !hg_recording() ? glue_plain_handle(var) : NULL;
+    if (!handle || hg_flags(handle->var) & HG_TRACED)
+        return false;
+    const hg_tensor *type = hg_type_of(handle->var);
+    PyObject *array = type->dtype == HG_FLOAT64 && !type->ndim ? glue_value(NULL, &var, 1) : NULL;
+    if (!array)
+        return false;
+    *value = *(const double *)PyArray_DATA((PyArrayObject *)array);
+    Py_DECREF(array);
+    return true;
+}
+
+/* The value of a Python float or int, tracked or plain. */
+static bool value_of_number(PyObject *number, double *value)
+{
+    return Py_IS_TYPE(number, tracked.number)
+               ? compute_float(*glue_slot(number, tracked.var), value)
+               : glue_as_number(number, HG_FLOAT64, value);
+}
+
+/* is_surely_finite(var) */
+static PyObject *surely_finite(GLUE_NO_RULE, PyObject *const *args)
+{
+    double value;
+    return compute_float(args[0], &value) && isfinite(value) ? Py_NewRef(Py_True) : NULL;
+}
+
 /* ---- Operators ---- */
 
 typedef hg_handle (*builder)(const hg_rule *rule, PyObject *left, PyObject *right);
@@ -122,7 +177,28 @@ static PyObject *operate(const hg_rule *rule, PyObject *left, PyObject *right, b
     if (is_reordered(left) || is_reordered(right))
         return NULL;
     bool is_number = !is_ufunc && is_python_number(left) && is_python_number(right);
+    if (!is_number && !is_numpy_lenient())
+        return NULL;
     return track(build_with(glue_binary, rule, left, right), is_number);
+}
+
+/* `/`, `//` and `%`, for which Python's numbers raise if the divisor is zero. */
+static PyObject *divide(const hg_rule *rule, PyObject *left, PyObject *right)
+{
+    double divisor;
+    bool may_raise = is_python_number(left) && is_python_number(right) &&
+                     !(value_of_number(right, &divisor) && divisor != 0);
+    return may_raise ? NULL : operate(rule, left, right, false);
+}
+
+static PyObject *plain_division(const hg_rule *rule, PyObject *const *args)
+{
+    return divide(rule, args[0], args[1]);
+}
+
+static PyObject *reflected_division(const hg_rule *rule, PyObject *const *args)
+{
+    return divide(rule, args[1], args[0]);
 }
 
 static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
@@ -142,7 +218,8 @@ static PyObject *binary_ufunc(const hg_rule *rule, PyObject *const *args)
 
 static PyObject *product(const hg_rule *rule, PyObject *const *args)
 {
-    return track(build_with(glue_product, rule, args[0], args[1]), false);
+    return is_numpy_lenient() ? track(build_with(glue_product, rule, args[0], args[1]), false)
+                              : NULL;
 }
 
 /* __array_ufunc__(self, ufunc, method, left, right) */
@@ -159,6 +236,8 @@ static PyObject *array_ufunc(GLUE_NO_RULE, PyObject *const *args)
 
 static PyObject *apply_unary(const hg_rule *rule, PyObject *operand, bool is_number)
 {
+    if (!is_number && !is_numpy_lenient())
+        return NULL;
     PyObject *var = is_tracked(operand) && !is_reordered(operand) ? lower(operand) : NULL;
     const glue_handle *x = var ? glue_plain_handle(var) : NULL;
     const hg_kernel *kernel = x ? rule->by_dtype[hg_type_of(x->var)->dtype] : NULL;
@@ -179,10 +258,14 @@ static PyObject *unary_ufunc(const hg_rule *rule, PyObject *const *args)
 
 static PyObject *square(const hg_rule *rule, PyObject *const *args)
 {
-    double exponent;
+    double base, exponent;
     bool is_two = is_python_number(args[1]) && glue_as_number(args[1], HG_FLOAT64, &exponent) &&
                   exponent == 2;
-    return is_two ? unary_operator(rule, args) : NULL;
+    if (!is_two)
+        return NULL;
+    bool may_overflow =
+        is_python_number(args[0]) && !(value_of_number(args[0], &base) && isfinite(base * base));
+    return may_overflow ? NULL : unary_operator(rule, args);
 }
 
 /* ---- Writes ---- */
@@ -224,7 +307,7 @@ static PyObject *write_array(GLUE_NO_RULE, PyObject *const *args)
 
 static PyObject *in_place_operator(const hg_rule *rule, PyObject *const *args)
 {
-    if (hg_recording())
+    if (hg_recording() || !is_numpy_lenient())
         return NULL;
     PyObject *result = glue_result(build_with(glue_binary, rule, args[0], args[1]));
     PyObject *written = result ? write_array(NULL, (PyObject *[]){args[0], result}) : NULL;
@@ -310,6 +393,9 @@ static PyObject *set_item(GLUE_NO_RULE, PyObject *const *args)
 const glue_way glue_ways_of_tracked[] = {
     {"tracked operator", 2, .serve = plain_operator},
     {"tracked reflected operator", 2, .serve = reflected_operator},
+    {"tracked division", 2, .serve = plain_division},
+    {"tracked reflected division", 2, .serve = reflected_division},
+    {"is_surely_finite", 1, .serve = surely_finite},
     {"tracked in-place operator", 2, .serve = in_place_operator},
     {"tracked unary operator", 1, .serve = unary_operator},
     {"tracked ufunc", 1, .serve = unary_ufunc},

@@ -24,6 +24,8 @@ class Handle:
     """While it is not empty, each use of the value calls `on_stale` with it."""
     is_array: bool
     """Without axes: whether NumPy would hold an array, and not an immutable scalar."""
+    is_python_number: bool
+    """Whether a transform made it from an argument such as 1.0. Followed code sees a float."""
     is_captured: bool
     """Whether a compiled function may be following it through assignments."""
 

@@ -7,6 +7,7 @@ it fails, and `vmap` and the loops raise.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,9 +21,33 @@ if TYPE_CHECKING:
     from .var import Var
 
 
+class Check(str):
+    """The site of the assumption that some arithmetic does not raise one of `errors`."""
+
+    errors: frozenset[type[Exception]]
+
+    @classmethod
+    def of(cls, site: str, errors: Iterable[type[Exception]]) -> Check:
+        check = cls(site)
+        check.errors = frozenset(errors)
+        return check
+
+
+class FailedCheckError(ValueError, ZeroDivisionError, OverflowError, FloatingPointError, TypeError):
+    """One of several checks or branches has failed. A verdict does not tell which."""
+
+
+def _one_of(sites: list[str]) -> str:
+    *others, last = sites[:4]
+    return f"one of {', '.join(others)} and {last}" if others else last
+
+
 class Assumptions:
-    def __init__(self, can_record_again: bool = False) -> None:
+    def __init__(self, can_record_again: bool = False, checks_errors: bool = False) -> None:
         self.can_record_again = can_record_again
+        # Whether arithmetic that may raise leaves a `Check`. A solver needs none, as it has
+        # run the real Python.
+        self.checks_errors = checks_errors
         self.conditions: list[Var] = []
         self.succeed: list[Var] = []  # results that were computed without an error
         self.sites: dict[str, None] = {}
@@ -51,15 +76,29 @@ class Assumptions:
                 corner = result[(slice(1),) * result.ndim]
                 self.add(((corner == corner) | (corner != corner)).all())
 
+    def has_only_checks(self) -> bool:
+        return all(isinstance(site, Check) for site in self.sites)
+
     def verdict(self) -> list[Var]:
         """Whether they all hold, as a list with one Var. It is empty if nothing was assumed."""
         return [TABLE[np.stack](self.conditions).all()] if self.conditions else []
 
-    def failure(self, op: str, cases: str) -> TypeError:
-        *others, last = list(self.sites)[:4]
-        where = f"one of {', '.join(others)} and {last}" if others else last
-        return TypeError(
-            f"{op}: at {where}, Python code branches on a value or takes a size from it, and "
-            f"the {cases} do not all agree; choose with jt.cond or np.where, and loop with "
-            "jt.while_loop"
-        )
+    def failure(self, op: str, cases: str) -> Exception:
+        checks = [site for site in self.sites if isinstance(site, Check)]
+        branches = [site for site in self.sites if not isinstance(site, Check)]
+        errors = {error for check in checks for error in check.errors}
+        causes = []
+        if branches:
+            errors.add(TypeError)
+            causes.append(
+                f"at {_one_of(branches)}, Python code branches on a value or takes a size from it, "
+                f"and the {cases} do not all agree; choose with jt.cond or np.where, and loop with "
+                "jt.while_loop"
+            )
+        if checks:
+            causes.append(
+                f"in one of the {cases}, {_one_of([*checks])} is out of its domain or range; keep "
+                "its operands within that, or guard it with jt.cond"
+            )
+        kind = errors.pop() if len(errors) == 1 else FailedCheckError
+        return kind(f"{op}: {'. Or '.join(causes)}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import operator
 import sys
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _pickling
 from . import aliasing, dispatch, reads, tree
+from .class_cache import cached_by_class
 from .engine import checked, glue, lib, take_text, wrap
 from .foreign import overrides_numpy
 from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
@@ -386,7 +386,8 @@ def identity(x: Var) -> Var:
 def twin(x: Var, options: int = 0) -> Var:
     """An `identity` that is also a scalar if `x` is one, and an array if not."""
     copy = wrap(lib.hg_identity(_IDENTITY, x._handle, options))
-    copy._handle.is_array = x._handle.is_array
+    new, old = copy._handle, x._handle
+    new.is_array, new.is_python_number = old.is_array, old.is_python_number
     return copy
 
 
@@ -396,13 +397,13 @@ def as_array(fresh: Var) -> Var:
     return fresh
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _outranks_var(kind: type) -> bool:
     """A recording stand-in must see every op that it is part of, and so must another override."""
     return not issubclass(kind, Var) and overrides_numpy(kind)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _is_scipy_sparse(kind: type) -> bool:
     names = {(base.__module__.partition("._")[0], base.__name__) for base in kind.__mro__}
     return bool(names & {("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix")})

@@ -24,6 +24,7 @@ from .ufuncs import as_inexact
 from .views import broadcast, constant, permute, reshape, with_batch_axis
 
 _INDEX = np.dtype(np.intp)
+_MOST_DIGITS = 308  # the largest power of ten that a float can hold
 
 
 class Lookup(HostOp):
@@ -133,6 +134,16 @@ def frexp(x: VarLike) -> tuple[Var, Var]:
     lookup = Lookup("frexp", lambda x: np.frexp(x)[1], is_elementwise=True)
     exponent = lookup([var], var._dims, np.dtype(np.intc))
     return as_var(np.ldexp(var, -exponent)), exponent
+
+
+def round_as_python(x: Var, ndigits: int) -> Var:
+    """`round` of a Python number, which goes by its exact value. NumPy scales it first, which makes
+    a tie of the float 0.15, though that is a little less."""
+    each = np.frompyfunc(lambda number: round(number, ndigits), 1, 1)
+    exact = Lookup("round", each, is_elementwise=True)([x.detach()], x._dims, x.dtype)
+    # NumPy's rounding stays in the graph, where solvers look for jumps.
+    scaled = x.round(max(min(ndigits, _MOST_DIGITS), -_MOST_DIGITS))
+    return where(scaled == exact, scaled, exact)
 
 
 def choose(a: VarLike, choices: Iterable[VarLike], mode: str | None = "raise") -> Var:

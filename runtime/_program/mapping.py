@@ -51,7 +51,7 @@ def map_over(
     examples = {index: traced(first_of(batch)) for index, batch in batches.items()}
     for index, example in examples.items():
         leaves[index] = identity(example)
-    assumptions = Assumptions()
+    assumptions = Assumptions(checks_errors=True)
     with glue.Scope(entries=(reads.assumptions_entry(assumptions),)):
         result = reads.call_transformed(function, *tree.refill(args, leaves))
 

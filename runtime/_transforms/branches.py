@@ -50,7 +50,7 @@ def _trace(
     variables = tree.map_leaves(
         lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, (args, kwargs)
     )
-    assumptions = Assumptions()
+    assumptions = Assumptions(checks_errors=True)
     recording = Recording(op, (), assumptions=assumptions)
     with recording.scope:
         args, kwargs = tree.map_leaves(_private_copy, variables)

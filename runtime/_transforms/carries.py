@@ -96,7 +96,7 @@ class Body:
 
     def _record(self, step: Callable[..., Any], rows: Sequence[Var]) -> bool:
         """False if a number in `init` has taken another dtype, for which it must be done again."""
-        self.assumptions = Assumptions()
+        self.assumptions = Assumptions(checks_errors=True)
         assumptions = self.assumptions if self.may_assume else None
         self.recording = Recording(self.op, (self.carries, list(rows)), assumptions=assumptions)
         with self.recording.scope:

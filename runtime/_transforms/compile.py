@@ -7,6 +7,7 @@ from typing import Any, Concatenate, TypeAlias, overload
 
 from .._core import reads
 from .._core.engine import glue, lib
+from .._core.errstate import raised_errors
 from .._core.profile import current_profiles, is_only_profiled
 from .._core.spec import as_ints
 from .._core.var import Var
@@ -65,6 +66,8 @@ class _Compiled:
         self.function = function
         self.static_argnums = static_argnums
         self.known: dict[Hashable, _Entry] = {}  # the oldest signature comes first
+        # Under an np.errstate of "raise" the plans have guards, so each such state has its own.
+        self.by_errstate: dict[frozenset[str], _Compiled] = {}
 
     def _record(self, call: Arguments) -> _Entry:
         self.known.pop(call.key, None)
@@ -79,6 +82,9 @@ class _Compiled:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_nested = reads.recordings and lib.hg_recording()
         if not (is_nested or lib.hg_mode() & _WATCHING):
+            if raised := raised_errors():
+                fresh = _Compiled(self.function, self.static_argnums)
+                return self.by_errstate.setdefault(raised, fresh)._replay(args, kwargs)
             return self._replay(args, kwargs)
         if not is_nested and is_only_profiled():
             # A profile records the function afresh, so that its ops know their lines.

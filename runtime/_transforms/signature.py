@@ -14,7 +14,8 @@ from .._core.spec import DTYPES
 from .._core.var import Var
 
 # What a plain call would hold: an array, an immutable NumPy scalar, or a Python float.
-Kind: TypeAlias = Literal["array", "scalar", "number"]
+# A "float argument" is the Var that an outer transform has made of a Python number.
+Kind: TypeAlias = Literal["array", "scalar", "number", "float argument"]
 
 # An equal dtype may be another C type, as `longlong` is beside `int64`.
 _ENGINE_DTYPES = set(map(id, DTYPES))
@@ -41,6 +42,8 @@ class Arguments:
 
 def _kind_of(leaf: Any) -> Kind:
     if isinstance(leaf, Var):
+        if leaf._handle.is_python_number:
+            return "float argument"
         return "array" if aliasing.is_array(leaf) else "scalar"
     if isinstance(leaf, np.ndarray):
         return "array"

@@ -96,6 +96,7 @@ class Version:
     def _trace(self, call: Arguments, inputs: list[Var]) -> list[Var]:
         for index, kind in enumerate(call.kinds):
             inputs[index]._handle.is_array = kind == "array"
+            inputs[index]._handle.is_python_number = kind == "float argument"
             if kind == "number":
                 inputs[index] = Number.of(inputs[index])
         handles, start = [x._handle for x in inputs], lib.hg_next_serial()

@@ -17,7 +17,7 @@ from .._ops import correlation, lookups
 from .._ops.elementwise import where
 from .._ops.indexing import fitted, store_at
 from .._ops.views import reshape
-from . import calls, elements, operands, unfollowed
+from . import calls, elements, operands, result_order, unfollowed
 from .rules import WHEN_ACTIVE, when_active
 
 
@@ -25,7 +25,8 @@ def _on_vars(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     out = kwargs.pop("out", None)
     result = implementation(*operands.lower(args), **operands.lower(kwargs))
     if out is None:
-        return operands.track_all(result)
+        function = getattr(np, implementation.__name__)
+        return result_order.track_as_numpy_would(result, function, args, kwargs)
     elements.store(implementation.__name__, out, result)
     return out
 
@@ -53,9 +54,8 @@ def _nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
 ) -> Any:
     """NumPy's own goes through masked arrays."""
-    return _on_vars(
-        lookups.nanmedian, a, axis, keepdims is not calls.NO_VALUE and keepdims, out=out
-    )
+    keepdims = keepdims is not calls.NO_VALUE and keepdims
+    return _on_vars(lookups.nanmedian, a, axis, keepdims=keepdims, out=out)
 
 
 def _minmax(
@@ -101,7 +101,7 @@ for _function in (
 # Their results are whole numbers or truth values, through which no gradient passes.
 WHOLE_VALUED = {
     *(np.allclose, np.argpartition, np.argwhere, np.array_equal, np.array_equiv, np.digitize),
-    *(np.flatnonzero, np.iscomplex, np.isin, np.isneginf, np.isposinf, np.isreal, np.ix_),
+    *(np.flatnonzero, np.iscomplex, np.isin, np.isneginf, np.isposinf, np.isreal),
     *(np.lexsort, np.min_scalar_type, np.nanargmax, np.nanargmin, np.packbits),
     *(np.ravel_multi_index, np.searchsorted, np.unpackbits, np.unravel_index),
 }

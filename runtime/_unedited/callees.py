@@ -7,12 +7,13 @@ import sys
 import types
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _pickling
 from .._core.engine import glue
+from .._core.sites import user_site
 from .._core.wrapper import Wrapper
 from . import calls, entry, labelled, operands, rewriting, tracked, ufunc_calls, unfollowed
 from .memory import adopted
@@ -40,8 +41,22 @@ def callee(function: Any) -> Any:
     return _BY_TYPE.get(type(function), _of_object)(function)
 
 
+def _require_stack() -> None:
+    """A call through a hook takes more of the C stack than Python's recursion limit allows for.
+    The glue returns by itself while there is enough left."""
+    raise RecursionError(
+        f"differentiable: at {user_site()} the calls are nested too deeply for this thread's "
+        "stack; use a loop, or a thread with a larger threading.stack_size"
+    )
+
+
+if not TYPE_CHECKING:
+    _require_stack = glue.Shortcut("require_stack", _require_stack)
+
+
 def followed(function: types.FunctionType) -> Function:
     """The same function, with the hooks in its code."""
+    _require_stack()
     code = rewriting.rewritten(function.__code__)
     if code is function.__code__:
         return function
@@ -197,7 +212,7 @@ def _cast(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not operands.any_active(args):
         return kind(*args, **kwargs)
     value = callee(complex)(*args) if len(args) > 1 else args[0]
-    converted = calls.apply(np.array, (value, kind), {})
+    converted = calls.apply(np.asarray, (value, kind), {})
     return converted if converted.shape else converted[()]
 
 

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from .._core import dispatch
-from . import callees, elements, labelled, operands, overrides, unfollowed
+from .._core.errstate import raised_errors
+from . import (
+    callees,
+    elements,
+    float_errors,
+    labelled,
+    operands,
+    overrides,
+    result_order,
+    unfollowed,
+)
 from .errors import NoRuleError, name_of
 from .rules import WHEN_ACTIVE
 from .scope import is_followed
@@ -74,6 +84,7 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call the version on Vars."""
     implementation, given = dispatch.TABLE[function], (args, kwargs)
     args, kwargs = dispatch.usual_spelling(function, args, kwargs)
+    spelled = args, {name: x for name, x in kwargs.items() if name != "out"}
     args = tuple(map(operands.lower, args))
     options = {name: operands.lower(x) for name, x in kwargs.items() if x is not NO_VALUE}
     out = kwargs.get("out")
@@ -88,8 +99,10 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function in _CAN_BE_RUN_THROUGH and not _fits(implementation, args, options):
             return run_through(function, *given)
         result = implementation(*args, **options)
+    if raised_errors() and (function.__module__ == "numpy" or function is np.linalg.norm):
+        float_errors.check_numpy(function, *spelled, result)
     if out is None:
-        return operands.track_all(result)
+        return result_order.track_as_numpy_would(result, function, *spelled)
     (target,) = out if type(out) is tuple else (out,)
     elements.store(function.__name__, target, result, casting="unsafe")
     return target

@@ -62,9 +62,8 @@ def _array(
     if dtype is not None and np.dtype(dtype).kind == "O":
         return np.array(elements.as_objects(as_var(operands.lower(source))), copy=None, ndmin=ndmin)
     dtype = None if dtype is None else as_dtype("array", dtype)
-    fits = (
-        type(source) is TrackedArray and dtype in (None, source.dtype) and _has_order(source, order)
-    )
+    fits = type(source) is TrackedArray and _has_order(source, order)
+    fits = fits and (dtype is None or dtype == source.dtype)
     if copy is False and not fits:
         raise ValueError("array: a copy cannot be avoided here; use np.asarray, or copy=None")
     array = source if fits and not copy else _copy(source, dtype, order)

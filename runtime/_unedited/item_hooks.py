@@ -12,7 +12,7 @@ from .._core.engine import glue
 from .._core.spec import Array
 from .._core.var import Var
 from . import callees, elements, operands, unfollowed
-from .memory import adopted, is_adoptable, is_adopted
+from .memory import adopted, can_borrow, is_adoptable, is_adopted
 from .operands import COLLECTIONS, lift
 from .tracked import TrackedArray, TrackedScalar
 
@@ -109,7 +109,8 @@ def iterable(subject: Any) -> Any:
     if kind in _SELF_RELIANT or kind is types.GeneratorType:
         return subject
     if kind is np.ndarray and subject.ndim == 1 and subject.dtype.kind in "fc":
-        return _live_elements(subject) if is_adoptable(subject) else lift(subject)
+        may_change = is_adoptable(subject) or can_borrow(subject)
+        return _live_elements(subject) if may_change else lift(subject)
     if kind is np.ndarray or kind is Var:
         return lift(subject)
     start = callees.special_method(subject, "__iter__")

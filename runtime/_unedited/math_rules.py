@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
-from .._core.engine import glue
 from .._core.var import Var
 from .._ops import lookups
 from .._ops.elementwise import Composed, make_complex
@@ -22,29 +20,28 @@ from .._ops.special import special
 from . import callees, item_hooks, operands
 from .builtin_rules import as_complex, as_float
 from .callees import callee
-from .errors import holds
+from .float_errors import check_function, is_surely_finite
 from .rules import instead_of
 from .tracked import TrackedNumber, TrackedScalar, track_number, whole_number
 
 Function = Callable[..., Any]
+Errors = tuple[type[Exception], ...]
 
 _RENAMED = {"pow": "power", "lgamma": "gammaln", "phase": "angle"}
 _TOTAL = "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
-_MAY_RAISE = "acos acosh asin atanh cosh exp exp2 expm1 fmod log10 log1p log2 pow sinh sqrt"
-_PERIODIC = "cos sin tan"  # which raise only for an infinity, as no program expects
-
-
-def _check_domain(function: Function, inputs: list[Var], result: Any) -> None:
-    """Where the result is not finite, the function itself knows whether that is an error."""
-    if reads.is_traced(result):
-        if not holds(np.isfinite(result)):
-            function(*(reads.peek(x).item() for x in inputs))
-    elif not cmath.isfinite(glue.value(result).item()):
-        function(*(glue.value(x).item() for x in inputs))
+_HAS_DOMAIN = "acos acosh asin atanh cos fmod log10 log1p log2 sin sqrt tan"
+_MAY_OVERFLOW = "cosh exp exp2 expm1 sinh"
+_EITHER = (ValueError, OverflowError)
+_ERRORS: dict[str, Errors] = {
+    **dict.fromkeys(_TOTAL.split(), ()),
+    **dict.fromkeys(_HAS_DOMAIN.split(), (ValueError,)),
+    **dict.fromkeys(_MAY_OVERFLOW.split(), (OverflowError,)),
+    **{"phase": (), "pow": _EITHER},
+}
 
 
 def _define(
-    function: Function, on_vars: Function, convert: Function = as_float, *, may_raise: bool = False
+    function: Function, on_vars: Function, convert: Function = as_float, *, errors: Errors = ()
 ) -> None:
     on_vars = TABLE.get(on_vars, on_vars)  # which saves NumPy's own dispatch
 
@@ -60,8 +57,8 @@ def _define(
                 return function(*numbers, **options)
             inputs = [x._var if type(x) is TrackedNumber else as_var(x) for x in numbers]
         result = on_vars(*inputs, **options)
-        if may_raise:
-            _check_domain(function, inputs, result)
+        if errors and not is_surely_finite(result):
+            check_function(function, errors, inputs, result)
         return tuple(map(track_number, result)) if type(result) is tuple else track_number(result)
 
 
@@ -90,18 +87,17 @@ def _frexp(x: Var) -> tuple[Var, Var]:
 
 
 for _module, _convert in ((math, as_float), (cmath, as_complex)):
-    for _name in f"{_TOTAL} {_MAY_RAISE} {_PERIODIC} phase".split():
+    for _name, _errors in _ERRORS.items():
         if hasattr(_module, _name):
             _on_vars = getattr(np, _RENAMED.get(_name, _name))
-            _may_raise = _name in _MAY_RAISE.split()
-            _define(getattr(_module, _name), _on_vars, _convert, may_raise=_may_raise)
-    _define(_module.log, _log, _convert, may_raise=True)
+            _define(getattr(_module, _name), _on_vars, _convert, errors=_errors)
+    _define(_module.log, _log, _convert, errors=(ValueError,))
     _define(_module.isclose, _isclose, _convert)
 for _name in ("erf", "erfc", "gamma", "lgamma"):
     _on_vars = functools.partial(special, _RENAMED.get(_name, _name))
-    _define(getattr(math, _name), _on_vars, may_raise=_name in ("gamma", "lgamma"))
+    _define(getattr(math, _name), _on_vars, errors=_EITHER if "gamma" in _name else ())
 _define(math.hypot, _hypot)
-_define(math.remainder, _remainder, may_raise=True)
+_define(math.remainder, _remainder, errors=(ValueError,))
 _define(math.modf, np.modf)
 _define(math.frexp, _frexp)
 _define(math.ulp, lambda x: np.spacing(abs(x)))
@@ -130,7 +126,7 @@ def _ldexp(x: Any, i: Any, /) -> Any:
         return math.ldexp(x, i)
     inputs = [as_var(operands.lower(value)) for value in (as_float(x), i)]
     result = TABLE[np.ldexp](*inputs)
-    _check_domain(math.ldexp, inputs, result)
+    check_function(math.ldexp, (OverflowError,), inputs, result)
     return TrackedNumber(result)
 
 

@@ -25,10 +25,12 @@ from .._core.spec import DTYPE_CODES, Array, real_dtype
 from .._core.var import Var
 from .._ops.indexing import copy_of, store_at
 from .._ops.views import in_shape
+from .borrowed import Loan, is_private
 from .placement import WHOLE, Placement, locate
 
 adopted: dict[int, AdoptedMemory] = {}  # by the id of the array that owns it
 _running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread
+_loans: dict[int, Loan] = {}  # by the id of the object that owns the memory
 
 
 class _ThreadState(threading.local):
@@ -45,23 +47,55 @@ def call_owning_new_arrays(function: Callable[..., Any], *args: Any) -> tuple[An
     them still is."""
     mark = glue.new_mark()
     with glue.Scope(entries=((_thread, "mark", mark), (_running, mark, True))):
-        result = glue.call_marked(mark, function, *args)
+        try:
+            result = glue.call_marked(mark, function, *args)
+        finally:
+            ended = _end_loans(mark) if _loans else []
+    for loan in ended:
+        if loan.outlives_call():
+            kind = "that was made outside the call, or by compiled code and outlives the call"
+            raise _refusal(loan.site, kind, "make the array inside the function with np.array")
     if not adopted:
         return result, False
     give_back_survivors()
     return result, any(memory.mark is mark for memory in list(adopted.values()))
 
 
-def root_of(array: Array) -> Array:
-    """The array that owns the memory. `as_strided` puts another object in between."""
-    root = array
+def _end_loans(mark: object) -> list[Loan]:
+    ended = [_loans.pop(key) for key, loan in list(_loans.items()) if loan.mark is mark]
+    for loan in ended:
+        for key in loan.restore():
+            adopted.pop(key, None)
+    return ended
+
+
+def _refusal(site: str, kind: str, fix: str) -> Exception:
+    return reads.LostGradientError(
+        f"differentiable: at {site} a value that depends on an input is written into an "
+        f"array {kind}, which cannot keep its gradient; {fix}, pass it as an argument, or "
+        "wrap the code that writes it in jt.primitive or jt.numpy_code"
+    )
+
+
+def _last_bases(array: Array) -> tuple[Array, Any]:
+    """The last array among its bases, and the last object of all. `as_strided` and Cython put
+    other objects between arrays."""
+    root = owner = array
     base: Any = array.base
     while base is not None:
+        owner = base
         if isinstance(base, np.ndarray):
             root = base
         below = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
         base = None if below is base else below  # a Cython array is its own base
-    return root
+    return root, owner
+
+
+def root_of(array: Array) -> Array:
+    """The array that stands for all of its memory."""
+    root, owner = _last_bases(array)
+    loan = _loans.get(id(owner)) if _loans else None
+    return root if loan is None else loan.root_for(root)
 
 
 def is_adopted(array: Array) -> bool:
@@ -75,6 +109,17 @@ def is_new(array: Array) -> bool:
 
 def is_adoptable(array: Array) -> bool:
     return is_new(array) and root_of(array).dtype in DTYPE_CODES
+
+
+def can_borrow(array: Array) -> bool:
+    """Whether it can be adopted without a mark. See borrowed.py."""
+    root, owner = _last_bases(array)
+    return _thread.mark is not None and root.dtype in DTYPE_CODES and is_private(root, owner)
+
+
+def _borrow(root: Array) -> None:
+    _, owner = _last_bases(root)
+    _loans.setdefault(id(owner), Loan(owner, _thread.mark)).add(root)
 
 
 @contextlib.contextmanager
@@ -225,8 +270,10 @@ class RealMemory:
     def write(self, layout: Array, value: Var) -> None:
         memory = adopted.get(id(self.root))
         if memory is None and not is_adoptable(self.root):
-            layout[...] = self._as_constant(value)
-            return
+            if not (can_borrow(self.root) and reads.is_transformed(value)):
+                layout[...] = self._as_constant(value)
+                return
+            _borrow(self.root)
         if layout is not self.root:
             self._check_dtype(layout)
         (memory or AdoptedMemory(self.root)).write(layout, value)
@@ -238,8 +285,4 @@ class RealMemory:
             kind, fix = "that was made outside the call", "make the array inside the function"
         else:
             kind, fix = f"of dtype {self.root.dtype}", "use a plain array of floats"
-        raise reads.LostGradientError(
-            f"differentiable: at {user_site()} a value that depends on an input is written into an "
-            f"array {kind}, which cannot keep its gradient; {fix}, pass it as an argument, or "
-            "wrap the code that writes it in jt.primitive or jt.numpy_code"
-        )
+        raise _refusal(user_site(), kind, fix)

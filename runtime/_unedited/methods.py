@@ -91,7 +91,7 @@ class NumpyMethods:
         return self._apply(np.astype, (self, dtype, *args), kwargs)
 
     def copy(self: Any, order: str = "C") -> Any:
-        return self if np.isscalar(self) else self._apply(np.copy, (self, order), {})
+        return self if np.isscalar(self) else self._apply(np.copy, (self, order or "C"), {})
 
     def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
         """Floats may be seen as the parts of complex numbers, and the other way round."""
@@ -118,7 +118,8 @@ class NumpyMethods:
         return self._apply(np.compress, (condition, self, *args), kwargs)
 
     def conjugate(self: Any, *out: Any) -> Any:
-        return np.conjugate(self, *out) if self.dtype.kind == "c" or out else self
+        is_same = self.dtype.kind != "c" and all(target is None for target in out)
+        return self if is_same else np.conjugate(self, *out)
 
     conj = conjugate
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import aliasing, reads, tree
-from .._core.var import Var, twin
+from .._core.var import Var, identity
 from . import calls, memory, operands, ufunc_calls
 from .array_rules import WHOLE_VALUED
 from .scope import kind_of_module
@@ -35,7 +35,7 @@ class _Call:
     def _track(self, leaf: Any) -> Any:
         if not isinstance(leaf, Var):
             return leaf
-        first = twin(leaf)
+        first = identity(leaf)
         value = TrackedArray(first) if aliasing.is_array(leaf) else operands.lift(first)
         if type(value) is TrackedArray:
             self.arrays.append(_Argument(leaf, first, value))

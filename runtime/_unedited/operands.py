@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from .._core import reads, tree
+from .._core.class_cache import cached_by_class
 from .._core.convert import as_var
 from .._core.number import Number
-from .._core.var import Var
+from .._core.var import Var, identity
 from . import tracked
 from .errors import NoRuleError, name_of
 from .memory import adopted, is_adopted
@@ -39,6 +40,8 @@ def lift(value: Any) -> Any:
     if kind is np.ndarray:
         return tracked.TrackedArray.over(value) if adopted and is_adopted(value) else value
     if kind is Var:
+        if value._handle.is_python_number:
+            return tracked.TrackedNumber(identity(value))
         return tracked.track(value, value._handle.is_array)
     if adopted and issubclass(kind, np.ndarray) and is_adopted(value):
         raise NoRuleError(name_of(kind))  # a subclass, whose own code would see stale numbers
@@ -67,7 +70,7 @@ def is_labelled(value: Any) -> bool:
     return issubclass(type(value), tracked.Tracked) and bool(value._has_labels)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _is_of_pandas(kind: Any) -> bool:
     return any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__)
 

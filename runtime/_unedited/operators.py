@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 from .._core import dispatch
 from .._core.convert import as_var
+from .._core.errstate import raised_errors
 from .._core.var import Var
-from . import calls, ufunc_calls
+from . import calls, float_errors, ufunc_calls
 from .memory import adopted
 from .rules import instead_of
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -27,6 +29,12 @@ from .tracked import (
 
 _ARITHMETIC = (np.add, np.subtract, np.multiply)  # in which Python takes a bool for an int
 _KEEP_DTYPE = (*_ARITHMETIC, np.divide, np.floor_divide, np.remainder)
+_DIVISIONS: dict[np.ufunc, Callable[..., Any]] = {
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.divmod: divmod,
+}
 
 
 def _defers(own: Tracked, other: Any) -> bool:
@@ -59,7 +67,8 @@ def _numpy_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected: 
 
     def operate(self: Any, other: Any) -> Any:
         kind = type(other)
-        if has_one_result and (is_product or not self._is_reordered):  # the usual cases
+        is_usual = has_one_result and (is_product or not self._is_reordered)
+        if is_usual and not raised_errors():
             if kind is float or kind is int:
                 return track(on_vars(self._read(), other))
             if kind is TrackedScalar or (
@@ -88,7 +97,13 @@ def _number_operator(ufunc: np.ufunc, on_vars: Callable[..., Any], is_reflected:
         if kind in (float, int, complex, bool, TrackedNumber):
             if own.dtype == bool and ufunc in _ARITHMETIC:
                 own = as_var(own, dtype=np.dtype(int))
-            result = on_vars(own, other._var if kind is TrackedNumber else other)
+            other = other._var if kind is TrackedNumber else other
+            left, right = (other, own) if is_reflected else (own, other)
+            if ufunc is np.power:
+                return track_number(float_errors.power(left, right))
+            if ufunc in _DIVISIONS:
+                float_errors.check_divisor(_DIVISIONS[ufunc], right)
+            result = on_vars(own, other)
             return tuple(map(track_number, result)) if ufunc.nout > 1 else track_number(result)
         if kind is TrackedScalar or kind is TrackedArray or _defers(self, other):
             return NotImplemented
@@ -126,7 +141,8 @@ def _add_operators() -> None:
     for name, ufunc in {**BINARY_OPERATORS, **COMPARISONS}.items():
         spellings = [f"__{name}__"] if name in COMPARISONS else [f"__{name}__", f"__r{name}__"]
         for spelling, on_vars, is_reflected in zip(spellings, _on_vars(name, ufunc), (False, True)):
-            way = "tracked reflected operator" if is_reflected else "tracked operator"
+            family = "division" if ufunc in _DIVISIONS else "operator"
+            way = f"tracked reflected {family}" if is_reflected else f"tracked {family}"
             for kind in (TrackedArray, TrackedScalar, TrackedNumber):
                 make = _number_operator if kind is TrackedNumber else _numpy_operator
                 method = make(ufunc, on_vars, is_reflected)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import reads
+from .._core import errstate, reads
 from .._core.convert import as_var
 from .._core.engine import glue
 from .._core.methods import HoldsVar
@@ -21,6 +21,7 @@ from .._core.number import Number
 from .._core.op import rule_named
 from .._core.spec import Array, Dims, DType, varargs
 from .._core.var import Var, twin
+from .._ops import lookups
 from .._ops.kernels import cast
 from .errors import numbers_for
 from .memory import AdoptedMemory, Memory, RealMemory, adopted, before_recorded_write
@@ -164,6 +165,12 @@ class TrackedNumber(_Immutable):
     def _as_var(self) -> Var:
         var = super()._as_var()
         return var if var.dtype == bool else Number.of(var)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        round(self._blank(), ndigits)  # which raises for a complex number, or a fractional count
+        if ndigits is None:
+            return whole_number(self._var.round())
+        return TrackedNumber(lookups.round_as_python(self._var, operator.index(ndigits)))
 
     @property
     def real(self) -> Any:
@@ -343,7 +350,9 @@ _RULES_OF_OPERATORS = {
     for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.matmul)
 }
 _CLASSES = TrackedArray, TrackedScalar, TrackedNumber, Memory, AdoptedMemory, RealMemory
-glue.configure_tracked(*_CLASSES, adopted, _RULES_OF_OPERATORS)
+glue.configure_tracked(
+    *_CLASSES, adopted, _RULES_OF_OPERATORS, errstate.STATE, errstate.raised_errors
+)
 for _owner, _name in (
     *((TrackedArray, name) for name in ("_read", "_write", "__getitem__", "__setitem__")),
     (Tracked, "__array_ufunc__"),
@@ -387,7 +396,7 @@ def track_laid_out(var: Var, layout: Array) -> Any:
     return layout
 
 
-def _has_other_order(operand: Any) -> bool:
+def is_reordered(operand: Any) -> bool:
     if type(operand) is TrackedArray:
         return operand._is_reordered
     return type(operand) is np.ndarray and has_other_order(operand)
@@ -395,7 +404,7 @@ def _has_other_order(operand: Any) -> bool:
 
 def track_elementwise(var: Var, inputs: Sequence[Any]) -> Any:
     """The result keeps its inputs' order in memory, which decides whether a reshape is a view."""
-    if len(var._dims) < 2 or not any(map(_has_other_order, inputs)):
+    if len(var._dims) < 2 or not any(map(is_reordered, inputs)):
         return track(var)
     layouts = [operands.blank(x) for x in inputs if isinstance(x, np.ndarray) and x.ndim]
     dtypes = [None] * len(layouts) + [var.dtype]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,11 +14,12 @@ from .._core import reads
 from .._core.convert import as_var
 from .._core.dispatch import TABLE
 from .._core.engine import glue
+from .._core.errstate import raised_errors
 from .._core.op import Batch, Op, Step, attach, rule_named
 from .._core.var import Var
 from .._ops import ufunc_methods
 from .._ops.elementwise import Ufunc
-from . import callees, calls, elements, labelled, operands, overrides
+from . import callees, calls, elements, float_errors, labelled, operands, overrides, result_order
 from .errors import NoRuleError, name_of
 from .rules import instead_of
 from .tracked import TrackedArray, TrackedScalar, track, track_elementwise
@@ -54,7 +56,8 @@ def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
     def quickly(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(x)
         if not (args or kwargs):
-            if kind is TrackedScalar or (kind is TrackedArray and not x._is_reordered):
+            is_usual = kind is TrackedScalar or (kind is TrackedArray and not x._is_reordered)
+            if is_usual and not raised_errors():
                 return track(TABLE[ufunc](x._read()))
             if kind in operands.NUMBERS:
                 return ufunc(x)
@@ -89,18 +92,26 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
         return _with_options(ufunc, method, *ufunc_methods.by_name(ufunc, method, args, kwargs))
     result = _on_vars(ufunc, method, args, kwargs)
     if ufunc.nout > 1 or ufunc.signature:
-        return operands.track_all(result)
+        return result_order.track_as_numpy_would(result, ufunc, args, kwargs)
     return track_elementwise(result, args)
 
 
-def _on_vars(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_vars(
+    ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any], mask: Any = True
+) -> Any:
     implementation = ufunc_methods.find(ufunc, method)
     if implementation is None:
         raise NoRuleError(name_of(ufunc))
     result = implementation(*map(operands.lower, args), **kwargs)
+    if raised_errors() and getattr(np, ufunc.__name__, None) is ufunc:  # SciPy's do not heed it
+        float_errors.check_numpy(_bound(ufunc, method), args, kwargs, result, mask)
     if type(implementation) is Ufunc and not implementation.scalers:
         return _refusing_gradients(name_of(ufunc), result)
     return result
+
+
+def _bound(ufunc: np.ufunc, method: str) -> Any:
+    return ufunc if method == "__call__" else getattr(ufunc, method)
 
 
 class _Refusal(Op):
@@ -131,7 +142,7 @@ def _refusing_gradients(name: str, result: Var) -> Var:
 def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, Any]) -> Any:
     is_call = method in ("__call__", "outer")
     casting = options.get("casting", "same_kind") if is_call else "unsafe"
-    out = options.pop("out", None)
+    out, order = options.pop("out", None), options.get("order")
     mask = options.pop("where", True) if is_call else True
     options = {
         name: operands.lower(value)
@@ -144,10 +155,14 @@ def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, An
         del options["axes"]
     if isinstance(options.get("dtype"), type(np.dtype)):  # the class of a dtype
         options["dtype"] = options["dtype"].type
-    result = _on_vars(ufunc, method, args, options)
+    result = _on_vars(ufunc, method, args, options, mask)
+    if out is None or (type(out) is tuple and all(target is None for target in out)):
+        options = options if order is None else {**options, "order": order}
+        return result_order.track_as_numpy_would(result, _bound(ufunc, method), args, options)
     values = result if type(result) is tuple else (result,)
     results = []
-    for target, value in zip(out if type(out) is tuple else (out,) * len(values), values):
+    targets = out if type(out) is tuple else (out,) * len(values)
+    for target, value in itertools.zip_longest(targets, values):
         if target is None or target is ...:
             results.append(track(value, is_array=target is ...))
         else:

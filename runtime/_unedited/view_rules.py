@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._core.spec import Array
 from .._ops.views import permute, reshape
 from . import calls, operands
 from .memory import root_of
-from .rules import when_active
+from .rules import instead_of, when_active
 from .tracked import TrackedArray, TrackedNumber, TrackedScalar, track
 
 _ALWAYS_VIEWS = """
@@ -125,13 +125,44 @@ def _diag(v: Any, k: int = 0) -> Any:
 @when_active(np.einsum)
 def _einsum(*args: Any, **options: Any) -> Any:
     """With one operand and no sum, it is a view, which people write through."""
-    if len(args) != 2 or type(args[0]) is not str or options:
+    place = 1 if type(args[0]) is str else 0  # or else lists of axes follow the operand
+    array = operands.lift(args[place]) if len(args) <= 3 - place else None
+    if type(array) is not TrackedArray or not array.shape or options.keys() - {"optimize"}:
         return NotImplemented
-    array, (inputs, arrow, output) = operands.lift(args[1]), args[0].partition("->")
-    sums = set(filter(str.isalpha, inputs)) != set(filter(str.isalpha, output))
-    if type(array) is not TrackedArray or not array.shape or not arrow or sums:
-        return NotImplemented
-    return _around(array, np.einsum(args[0], array._blank()))
+
+    def of(operand: Array) -> Any:
+        return np.einsum(*args[:place], operand, *args[place + 1 :], **options)
+
+    trial = np.zeros((1,) * array.ndim)
+    is_view = np.may_share_memory(of(trial), trial)
+    return _around(array, of(array._blank())) if is_view else NotImplemented
+
+
+# ---- Functions that return their argument, or a view of it, only for some options ----
+
+
+def _in_numpys_python_if(function: Any, returns_argument: Callable[..., Any]) -> None:
+    """Their versions on Vars always make a new array."""
+
+    @instead_of(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if returns_argument(*args, **kwargs) and operands.any_active((args, kwargs)):
+            return calls.run_through(function, args, kwargs)
+        return calls.call_library(function, *args, **kwargs)
+
+
+def _has_no_axes(a: Any = None, s: Any = None, axes: Any = None, *_: Any, **__: Any) -> bool:
+    return any(type(given) in (list, tuple) and not given for given in (s, axes))
+
+
+_in_numpys_python_if(np.diff, lambda a=None, n=1, *_, **__: n == 0)
+_in_numpys_python_if(np.linalg.matrix_power, lambda a=None, n=None, *_, **__: n == 1)
+_in_numpys_python_if(np.meshgrid, lambda *_, copy=True, **__: not copy)
+for _function in (np.fft.fft2, np.fft.fftn, np.fft.ifft2, np.fft.ifftn):
+    _in_numpys_python_if(_function, _has_no_axes)
+
+
+# ---- Functions of several arrays ----
 
 
 def _each(function: Any, *arrays: Any) -> Any:

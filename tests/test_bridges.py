@@ -157,6 +157,37 @@ def test_torch_func():
 
 
 @needs("torch")
+def test_a_graph_that_torch_records_calls_the_function_again():
+    script = """
+        import pytest, torch, warnings
+        from torch.func import grad, linearize, vmap
+        from torch.fx.experimental.proxy_tensor import make_fx
+        from torch.testing import assert_close
+        warnings.filterwarnings("ignore", ".*(torch.jit.script|get_attr Node)")
+        sin = jt.interop.to_torch(np.sin)
+        x = torch.tensor([0.1, 0.2], dtype=torch.float64)
+        y = x + 1
+        assert_close(linearize(sin, x)[1](y), x.cos() * y)
+        assert_close(linearize(grad(lambda x: sin(2 * x).sum()), x)[1](y), -4 * (2 * x).sin() * y)
+        for f, expected in [
+            (lambda x: sin(x * 2) + 1, (y * 2).sin() + 1),
+            (lambda x: vmap(sin)(x), y.sin()),
+            (grad(lambda x: sin(x).sum()), y.cos()),
+        ]:
+            assert_close(make_fx(f)(x)(y), expected)
+
+        branches = jt.interop.to_torch(lambda a, b: (a * b if a.sum() > 1 else -a, a.argmax()))
+        graph = make_fx(lambda a: branches(a, x))(x / 2)
+        assert_close(graph(y.flip(0)), (y.flip(0) * x, torch.tensor(0)))
+        assert_close(grad(lambda a: graph(a)[0].sum())(y), x)
+        with pytest.raises(ValueError, match="to_torch: a fake tensor has no values"):
+            make_fx(lambda x: sin(x), tracing_mode="fake")(x)
+        print("done")
+    """
+    assert run_script(script).split() == ["done"]
+
+
+@needs("torch")
 def test_torch():
     script = """
         import torch

@@ -6,6 +6,7 @@ The complex conventions agree, so derivatives cross as they are.
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,6 +50,11 @@ class _BackwardCrossing(_Crossing):
 def _to_numpy(tensor: Any) -> Any:
     if tensor.device.type != "cpu":
         raise ValueError(f"to_torch: a tensor is on {tensor.device}; move it with .cpu()")
+    if hasattr(tensor, "fake_mode"):
+        raise ValueError(
+            "to_torch: a fake tensor has no values to compute with, as under torch.export; "
+            'trace with make_fx(..., tracing_mode="real")'
+        )
     return tensor.numpy(force=True)
 
 
@@ -61,11 +67,37 @@ def _present(derivatives: Sequence[Any], are_floating: Mask) -> tuple[Mask, list
     return mask, [x for x, on in zip(derivatives, mask) if on]
 
 
+def _graph_recorder() -> Any:
+    """The mode in which `make_fx` is recording a graph, as for `torch.func.linearize`, or None."""
+    module = sys.modules.get("torch.fx.experimental.proxy_tensor")  # which is slow to import
+    return module and module.get_proxy_mode()
+
+
+def _as_one_node(recorder: Any, function: Callable[..., Any], tensors: Sequence[Any]) -> Any:
+    """Call `function`, and enter that call in the graph. The recorder sees only PyTorch's own ops,
+    and would otherwise take the results for constants."""
+    from torch.fx.experimental import proxy_tensor
+
+    with proxy_tensor.disable_proxy_modes_tracing():
+        results = function(*tensors)
+    tracer = recorder.tracer
+    node = tracer.create_proxy(
+        "call_function", function, tuple(map(tracer.unwrap_proxy, tensors)), {}
+    )
+    return proxy_tensor.track_tensor_tree(results, node, constant=None, tracer=tracer)
+
+
 @functools.cache
 def _bridge(torch: Any) -> Callable[..., tuple[Any, ...]]:
     class Hatchgrad(torch.autograd.Function):  # type: ignore[misc]
         @staticmethod
         def forward(crossing: _Crossing, *tensors: Any) -> tuple[Any, ...]:
+            if recorder := _graph_recorder():
+
+                def hatchgrad_call(*tensors: Any) -> tuple[Any, ...]:
+                    return apply(_Crossing(crossing.function), *tensors)
+
+                return tuple(_as_one_node(recorder, hatchgrad_call, tensors))
             results = crossing.run(list(map(_to_numpy, tensors)))
             return tuple(torch.from_numpy(y.numpy()) for y in results)
 

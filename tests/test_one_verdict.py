@@ -66,7 +66,8 @@ def test_a_small_entry_beside_a_huge_one_is_not_rounding():
 
 # ---- Singular members ----
 
-SINGULAR = np.array([[8.0, 3, 7], [1, 9, 4], [9, 12, 11]])
+# Its pivots are powers of two, so elimination is exact, and ends in a zero on any processor.
+SINGULAR = np.array([[4.0, 6, 5], [8, 4, 2], [2, 3, 2.5]])
 
 
 def outcome(function, a):
@@ -80,6 +81,13 @@ def test_a_singular_matrix_raises_in_a_stack_of_any_length():
     for length in (1, 255, 256, 3000):
         with pytest.raises(np.linalg.LinAlgError, match="singular"):
             jt.linalg.inv(np.tile(SINGULAR, (length, 1, 1))).sync()
+
+
+def test_lapack_decides_whether_a_pivot_of_mere_rounding_is_zero():
+    a = np.array([[8.0, 3, 7], [1, 9, 4], [9, 12, 11]])  # singular, but elimination rounds
+    has_zero_pivot = scipy.linalg.lapack.dgetrf(a)[2] > 0
+    for length in (1, 255, 256, 3000):
+        assert (outcome(jt.linalg.inv, np.tile(a, (length, 1, 1))) == "raises") == has_zero_pivot
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

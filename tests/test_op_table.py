@@ -19,7 +19,7 @@ def cases(rows, dtypes=None):
     return pytest.mark.parametrize(("row", "dtype"), pairs, ids=[f"{r.name}-{d}" for r, d in pairs])
 
 
-DIFFERENTIABLE = [row for row in ROWS if row.differentiable]
+DIFFERENTIABLE = [row.for_derivatives() for row in ROWS if row.differentiable]
 DOUBLE = ("float64", "complex128")
 
 

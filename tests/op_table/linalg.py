@@ -7,7 +7,19 @@ from helpers import leaves
 
 import hatchgrad as jt
 
-from .row import INEXACT, REAL, hermitian, row, symmetrised, uniform, with_singular_values
+from .row import (
+    INEXACT,
+    REAL,
+    hermitian,
+    row,
+    steady_eig,
+    steady_eigh,
+    steady_eigvals,
+    steady_svd,
+    symmetrised,
+    uniform,
+    with_singular_values,
+)
 
 SQUARE = [(3, 3), (2, 1, 4, 4), (1, 1), (0, 3, 3)]
 RECTANGULAR = [*SQUARE, (5, 3), (2, 2, 4)]
@@ -68,9 +80,14 @@ for shape in SQUARE:
             definite,
         )
     for uplo in "LU":
-        row("eigh", lambda a, uplo=uplo: np.linalg.eigh(symmetrised(a), uplo), definite)
+        row(
+            "eigh",
+            lambda a, uplo=uplo: np.linalg.eigh(symmetrised(a), uplo),
+            definite,
+            steady=steady_eigh,
+        )
     row("eigvalsh", lambda a: np.linalg.eigvalsh(symmetrised(a)), definite)
-    row("eig", complex_eig, regular)
+    row("eig", complex_eig, regular, steady=lambda y: (steady_eig(y[:2]), steady_eigvals(y[2])))
     row("matrix_power", lambda a: [np.linalg.matrix_power(a, k) for k in (0, 1, 5, -2)], regular)
     for b in ((n,), (n, 2), (3, *(1,) * (len(shape) - 2), n, 1)):
         row("solve", np.linalg.solve, regular, b)
@@ -168,7 +185,7 @@ for shape in RECTANGULAR:
     regular = with_singular_values(shape)
     row("qr", lambda a: (np.linalg.qr(a), np.linalg.qr(a, "r")), regular)
     row("qr", invariant_complete_qr, regular)
-    row("svd", partial(np.linalg.svd, full_matrices=False), regular)
+    row("svd", partial(np.linalg.svd, full_matrices=False), regular, steady=steady_svd)
     row("svd", invariant_svd, regular)
     row("svdvals", np.linalg.svdvals, regular)
     row("pinv", np.linalg.pinv, regular)

@@ -4,7 +4,7 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,31 +28,92 @@ class Row:
     differentiable: bool
     is_linalg: bool
     maps: bool  # False if a size depends on values, which vmap refuses
+    steady: Callable | None  # undoes what LAPACK's rounding chooses in the results, such as signs
 
     def inputs(self, dtype, seed=0):
         rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
         return [np.asarray(make(rng, np.dtype(dtype))) for make in self.makers]
+
+    def for_derivatives(self):
+        """The row with results that are smooth in the inputs, so that differences make sense."""
+        if self.steady is None:
+            return self
+        return replace(
+            self,
+            function=lambda *args: self.steady(self.function(*args)),
+            reference=lambda *args: self.steady(self.reference(*args)),
+        )
 
 
 ROWS = []
 _seen = Counter()
 
 
-def row(name, function, *inputs, dtypes=INEXACT, reference=None, differentiable=True, maps=True):
+def row(
+    name,
+    function,
+    *inputs,
+    dtypes=INEXACT,
+    reference=None,
+    differentiable=True,
+    maps=True,
+    steady=None,
+):
     """An input is a shape, or a maker `(rng, dtype) -> array`."""
     _seen[name] += 1
     makers = tuple(x if callable(x) else uniform(x) for x in inputs)
     label = f"{name}.{_seen[name]}"
     is_linalg = sys._getframe(1).f_globals["__name__"].endswith("linalg")
     ROWS.append(
-        Row(label, function, makers, dtypes, reference or function, differentiable, is_linalg, maps)
+        Row(
+            label,
+            function,
+            makers,
+            dtypes,
+            reference or function,
+            differentiable,
+            is_linalg,
+            maps,
+            steady,
+        )
     )
 
 
-def unedited_row(name, function, *inputs, dtypes=("float64",), maps=True):
+def unedited_row(name, function, *inputs, dtypes=("float64",), **options):
     """A function of SciPy's, which is its own reference. `name` is as in "special.jv"."""
     followed = jt.differentiable(function)
-    row(f"scipy.{name}", followed, *inputs, dtypes=dtypes, reference=function, maps=maps)
+    row(f"scipy.{name}", followed, *inputs, dtypes=dtypes, reference=function, **options)
+
+
+def _signs(columns):
+    """Constant near the input, so that multiplying by them leaves each derivative to be checked."""
+    probe = np.cos(np.arange(1, columns.shape[-2] + 1), dtype=columns.real.dtype)
+    return np.sign((probe[:, None] * columns.real).sum(-2, keepdims=True))
+
+
+def steady_columns(columns):
+    return columns * _signs(columns)
+
+
+def steady_eigh(results):
+    return results[0], steady_columns(results[1])
+
+
+def steady_eig(results):
+    """The order of the eigenvalues hangs on rounding too."""
+    values, *sides = results
+    order = np.argsort(values.real + 0.37 * values.imag)
+    in_order = (np.take_along_axis(x, order[..., None, :], -1) for x in sides)
+    return np.take_along_axis(values, order, -1), *map(steady_columns, in_order)
+
+
+def steady_eigvals(values):
+    return steady_eig([values])
+
+
+def steady_svd(results):
+    u, s, vh = results
+    return steady_columns(u), s, vh * _signs(u).mT
 
 
 def uniform(shape, low=-2.0, high=2.0):

@@ -3,7 +3,18 @@
 import numpy as np
 import scipy.linalg as sl
 
-from .row import hermitian, symmetrised, unedited_row, uniform, with_singular_values
+from .row import (
+    hermitian,
+    steady_columns,
+    steady_eig,
+    steady_eigh,
+    steady_eigvals,
+    steady_svd,
+    symmetrised,
+    unedited_row,
+    uniform,
+    with_singular_values,
+)
 
 REAL, BOTH = ("float64",), ("float64", "complex128")
 REGULAR, TALL, WIDE = (with_singular_values(shape) for shape in ((3, 3), (4, 2), (2, 3)))
@@ -44,22 +55,41 @@ row("lu_solve", lambda a, b: sl.lu_solve(sl.lu_factor(a), b, trans=1), REGULAR, 
 row("lu_solve", lambda b: sl.lu_solve(sl.lu_factor(CONSTANT[::-1]), b), (3,))
 row("qr", lambda a: (*sl.qr(a, mode="economic"), *sl.qr(a, mode="r")), TALL)
 row("qr", lambda a: with_integer_in_use(sl.qr(a, pivoting=True), 2), WIDE)
-row("svd", lambda a: sl.svd(a, full_matrices=False), TALL, dtypes=BOTH)
-row("svd", lambda a: sl.svd(a, lapack_driver="gesvd"), REGULAR)
+row("svd", lambda a: sl.svd(a, full_matrices=False), TALL, dtypes=BOTH, steady=steady_svd)
+row("svd", lambda a: sl.svd(a, lapack_driver="gesvd"), REGULAR, steady=steady_svd)
 row("svdvals", sl.svdvals, WIDE)
 row("lstsq", lambda a, b: with_integer_in_use(sl.lstsq(a, b), 2), TALL, (4,))
 row("pinv", lambda a: with_integer_in_use(sl.pinv(a, atol=1.2, return_rank=True), 1), REGULAR)
 row("pinvh", sl.pinvh, DEFINITE)
 row("polar", sl.polar, TALL)
-row("orth", sl.orth, TALL, maps=False)
+row("orth", sl.orth, TALL, maps=False, steady=steady_columns)
 row("null_space", lambda a: sl.null_space(a) ** 2, WIDE, maps=False)
 
-row("eigh", sl.eigh, DEFINITE, dtypes=BOTH)
-row("eigh", lambda a, b: sl.eigh(a, b, lower=False), DEFINITE, METRIC, dtypes=BOTH)
-row("eigh", lambda a, b: sl.eigh(a, b, subset_by_index=[0, 1], type=3), DEFINITE, METRIC)
-row("eigh", lambda a: sl.eigh(a, subset_by_value=[1.5, 4]), hermitian((3, 3)), maps=False)
+row("eigh", sl.eigh, DEFINITE, dtypes=BOTH, steady=steady_eigh)
+row(
+    "eigh",
+    lambda a, b: sl.eigh(a, b, lower=False),
+    DEFINITE,
+    METRIC,
+    dtypes=BOTH,
+    steady=steady_eigh,
+)
+row(
+    "eigh",
+    lambda a, b: sl.eigh(a, b, subset_by_index=[0, 1], type=3),
+    DEFINITE,
+    METRIC,
+    steady=steady_eigh,
+)
+row(
+    "eigh",
+    lambda a: sl.eigh(a, subset_by_value=[1.5, 4]),
+    hermitian((3, 3)),
+    maps=False,
+    steady=steady_eigh,
+)
 row("eigvalsh", lambda a, b: sl.eigvalsh(a, b, type=2), DEFINITE, METRIC)
-row("eigh_tridiagonal", sl.eigh_tridiagonal, near([1, 3, 6]), near([1, 1]))
+row("eigh_tridiagonal", sl.eigh_tridiagonal, near([1, 3, 6]), near([1, 1]), steady=steady_eigh)
 row(
     "eigvalsh_tridiagonal",
     lambda d, e: sl.eigvalsh_tridiagonal(d, e, "i", (0, 1)),
@@ -67,10 +97,10 @@ row(
     near([1, 1]),
 )
 # Whether the vectors of a real matrix are real depends on its values.
-row("eig", sl.eig, DEFINITE, maps=False)
-row("eig", lambda a: sl.eig(a + 0.1j, left=True), DEFINITE)
-row("eig", sl.eig, DEFINITE, METRIC, maps=False)
-row("eigvals", sl.eigvals, REGULAR)
+row("eig", sl.eig, DEFINITE, maps=False, steady=steady_eig)
+row("eig", lambda a: sl.eig(a + 0.1j, left=True), DEFINITE, steady=steady_eig)
+row("eig", sl.eig, DEFINITE, METRIC, maps=False, steady=steady_eig)
+row("eigvals", sl.eigvals, REGULAR, steady=steady_eigvals)
 
 row("expm", sl.expm, (2, 2))
 row("logm", sl.logm, near([[2, 1], [-1, 2]]))

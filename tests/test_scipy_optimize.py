@@ -484,3 +484,63 @@ def test_curve_fit_that_omits_nan_is_named():
     assert jt.differentiable(fit)(2.0) == fit(2.0)
     with pytest.raises(NotImplementedError, match=r"curve_fit: .*nan_policy"):
         gradient(fit, 2.0)
+
+
+def lasso(penalty):
+    def second(a):
+        def objective(p):
+            return (p[0] - 50) ** 2 + (p[1] - a) ** 2 + 0.5 * penalty(p[1])
+
+        return optimize.minimize(objective, [0.0, 0.0], method="Powell").x[1]
+
+    return second
+
+
+def stepped(solver, jump):
+    return lambda a: solver(lambda x: x - 100 - a + jump(x - 100), 0.0, 300.0)
+
+
+@pytest.mark.parametrize(
+    ("solution", "a"),
+    [
+        (lasso(abs), 0.1),
+        (lasso(abs), 0.0),  # where the subgradient that `abs` picks is a root
+        (lasso(lambda p: np.maximum(p, 0)), 0.1),
+        (lasso(lambda p: p if p > 0 else -p), 0.1),
+        (lambda a: optimize.minimize_scalar(lambda x: (x - a) ** 2 + abs(x - 100)).x, 100.1),
+        (stepped(optimize.brentq, lambda x: 0.01 * np.sign(x)), 0.003),
+        (stepped(optimize.brentq, lambda x: 1e-4 if x > 0 else 0), 5e-5),
+        (stepped(optimize.bisect, lambda x: 0.01 * np.floor(x)), -0.005),
+    ],
+)
+@pytest.mark.parametrize("transform", [lambda f: f, jt.compile])
+def test_a_solution_on_a_kink_or_jump_has_no_gradient(solution, a, transform):
+    assert_close(jt.differentiable(solution)(jt.array(a)), solution(a), 1e-9, 1e-9)
+    with pytest.raises(RuntimeError, match=r"stopped on a (kink or )?jump"):
+        transform(jt.grad(jt.differentiable(solution)))(a).item()
+
+
+@pytest.mark.parametrize("penalty", [abs, lambda p: p if p > 0 else -p])
+def test_a_solution_beside_a_kink_has_its_gradient(penalty):
+    plan = jt.compile(jt.grad(jt.differentiable(lasso(penalty))))
+    assert_close(plan(0.251), 1.0, 1e-9)
+    with pytest.raises(RuntimeError, match="stopped on a kink"):
+        plan(0.249).item()
+
+
+def test_a_branch_at_the_solution_is_harmless_where_the_function_is_smooth():
+    def minimum(a):
+        def objective(p):
+            return (p[0] - a) ** 2 + (p[0] ** 4 if p[0] > 0 else -(p[0] ** 3))
+
+        return optimize.minimize(objective, [1.0], method="Nelder-Mead").x[0]
+
+    for a in (-3e-5, -1e-5, 1e-5, 3e-5):
+        assert_close(gradient(minimum, a), 1.0, 1e-3)
+
+
+def test_rounding_errors_are_not_taken_for_a_jump():
+    def root(a):
+        return optimize.brentq(lambda x: (x + 1e10) - 1e10 - a, 0.0, 3.0)
+
+    assert_close(gradient(root, 1.2345678), 1.0)

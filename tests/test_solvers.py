@@ -278,3 +278,16 @@ def test_bad_input():
 def test_nothing_leaks():
     a = jt.array(4.0)
     jt.testing.assert_no_leaks(lambda: jt.grad(square_root(a), a).sync(), iterations=20)
+
+
+@pytest.mark.parametrize("size", [2, 600])
+def test_a_solver_that_stops_on_a_jump_is_found_out(size):
+    def total(a):
+        soft_threshold = np.sign(a.numpy()) * np.maximum(abs(a.numpy()) - 1e-5, 0)
+        return jt.root(lambda x: x - a + 1e-5 * np.sign(x), a, lambda *_: soft_threshold).sum()
+
+    a = np.linspace(1, 2, size)
+    assert_close(jt.grad(total)(a), np.ones(size))
+    a[0] = 5e-6
+    with pytest.raises(RuntimeError, match="stopped on a jump"):
+        jt.grad(total)(a).numpy()

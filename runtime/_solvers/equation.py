@@ -39,10 +39,17 @@ class Equation:
         self.accuracy = accuracy
         self.matrix = matrix  # what the user calls the Jacobian of F
         self.site = user_site()
+        # None unless it had to be found out with the user's function, across one of its branches.
+        self.is_on_jump: bool | None = None
         self._products: dict[bool, Closure] = {}
 
     def residual(self, point: Sequence[Var]) -> Var:
         return self.closure.build(point)[0]
+
+    def residual_on_arrays(self, captures: Sequence[Array], x: Array) -> Array | None:
+        """None if x takes another path through the function's branches."""
+        outputs = self.closure.run([*captures, x])
+        return None if outputs is None else outputs[0]
 
     def _by_x(self, point: Sequence[Var]) -> Linearised:
         return Linearised(lambda x: [self.residual([*point[:-1], *x])], point[-1:], [True])

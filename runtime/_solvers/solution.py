@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from .equation import Accuracy, Equation
 from .implicit import Root
 from .packing import Packing, pack
 from .search import Outcome, Search
+from .verification import is_near_a_branch, is_on_jump_across_branches
 
 
 class Solution(NamedTuple):
@@ -58,7 +61,13 @@ def attach_rule(
     room = np.broadcast_to(as_var(outcome.room).reshape(-1), x.shape)
     sources, kept = [*captures, *search.given], [as_var(outcome.converged), as_var(room)]
     if x.size:
-        (x,) = Root(Equation(op, closure, accuracy, matrix))(sources, kept, [x])
+        equation, point = Equation(op, closure, accuracy, matrix), [*captures, x]
+        # Away from the solution the function may fail. The derivative's own check then decides.
+        with contextlib.suppress(Exception):
+            if not is_traced and is_near_a_branch(equation, point):
+                record = functools.partial(record_closure, op, of_vector, may_hold_only_here=True)
+                equation.is_on_jump = is_on_jump_across_branches(equation, point, record)
+        (x,) = Root(equation)(sources, kept, [x])
     return Solution(packing.unpack(x), outcome.report, sources)
 
 

@@ -2,21 +2,24 @@
 
 A Newton step estimates the distance to the true solution. It must be short, and stay within the
 bounds. The inverse Jacobian must also hardly change along it: near a multiple root, where the
-computed Jacobian is small but never quite singular, it changes by half or more.
+computed Jacobian is small but never quite singular, it changes by half or more. Last, the
+residual must pass through zero there, and not jump across it.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._callbacks.numpy_code import numpy_code
+from .._core.engine import glue
 from .._core.spec import Array
 from .._core.var import Var
-from . import krylov
+from . import jumps, krylov
+from .closures import Closure
 from .equation import Equation
 
 
@@ -56,6 +59,16 @@ def _singular(equation: Equation) -> Exception:
     )
 
 
+def _on_jump(equation: Equation) -> Exception:
+    feature = "kink or jump" if equation.matrix == "Hessian" else "jump"
+    return RuntimeError(
+        equation.refusal(
+            f"the solver has stopped on a {feature} of the function",
+            "smooth the function there, or fix that unknown at its value and solve for the others",
+        )
+    )
+
+
 def _dense_solver(equation: Equation, jacobian: Array) -> Solve:
     """Rows and columns are scaled first, so that units do not make a matrix look singular."""
     rows = np.abs(jacobian).max(axis=1)
@@ -84,10 +97,61 @@ def _check(
     if not distance <= absolute + relative * np.abs(x).max():
         raise _not_converged(equation, f"a Newton step would still move x by {distance:.1e}")
     change = equation.on_arrays([*captures, x - step], weights, transposed=True).product - product
-    if np.abs(change).max() <= 1e-8:  # of a direction whose entries are about 1
-        return
-    if not np.abs(solve(change, transposed=True)).max() <= _MOST_CHANGE * np.abs(weights).max():
+    if not (
+        np.abs(change).max() <= 1e-8  # of a direction whose entries are about 1
+        or np.abs(solve(change, transposed=True)).max() <= _MOST_CHANGE * np.abs(weights).max()
+    ):
         raise _singular(equation)
+    is_on_jump = equation.is_on_jump
+    if is_on_jump is None:
+        at = functools.partial(equation.residual_on_arrays, captures)
+        is_on_jump = jumps.is_on_jump(at, lambda rhs: solve(rhs, False), x, step, weights)
+    if is_on_jump:
+        raise _on_jump(equation)
+
+
+def _solver(equation: Equation, point: Sequence[Array], jacobian: Array | None) -> Solve:
+    if jacobian is not None:
+        return _dense_solver(equation, jacobian)
+    rtol = np.finfo(point[-1].dtype).eps ** 0.35
+    return lambda rhs, transposed: equation.solve_by_krylov(point, rhs, transposed, rtol)
+
+
+def is_near_a_branch(equation: Equation, point: Sequence[Var]) -> bool:
+    """Whether the function may take another path within the accuracy of the solution."""
+    if not equation.closure.has_verdict:
+        return False
+    *captures, x = map(glue.value, point)
+    absolute, relative = equation.accuracy
+    reach = (absolute + relative * float(np.abs(x).max())) * np.sign(krylov.probe(x))
+    return any(equation.residual_on_arrays(captures, y) is None for y in (x + reach, x - reach))
+
+
+def is_on_jump_across_branches(
+    equation: Equation, point: Sequence[Var], record: Callable[[Array], tuple[Closure, list[Var]]]
+) -> bool:
+    """The check for a jump, made while the user's function can still be called. `record(x)` gives
+    the residual's path at x, and its captures."""
+    *captures, x = values = list(map(glue.value, point))
+    paths = [(equation.closure, captures)]
+
+    def residual(x: Array) -> Array:
+        for closure, inputs in paths:
+            if outputs := closure.run([*inputs, x]):
+                return outputs[0]
+        closure, variables = record(x)
+        paths.append((closure, list(map(glue.value, variables))))
+        return closure.program.run([*paths[-1][1], x])[0]
+
+    is_dense = x.size <= krylov.MOST_DENSE
+    for transposed in () if is_dense else (False, True):
+        equation.prepare_products(point, transposed)
+    with np.errstate(all="ignore"):
+        solve = _solver(
+            equation, values, glue.value(equation.jacobian(point)) if is_dense else None
+        )
+        step, weights = solve(residual(x), False), solve(krylov.probe(x), True)
+        return jumps.is_on_jump(residual, lambda rhs: solve(rhs, False), x, step, weights)
 
 
 def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -> None:
@@ -96,12 +160,8 @@ def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -
         raise _active_bound(equation)
     try:
         with np.errstate(all="ignore"):
-            if is_dense:
-                solve = _dense_solver(equation, point.pop())
-            else:
-                rtol = np.finfo(point[-1].dtype).eps ** 0.35
-                solve = functools.partial(equation.solve_by_krylov, point, rtol=rtol)
-            _check(equation, point, room, converged, solve)
+            jacobian = point.pop() if is_dense else None
+            _check(equation, point, room, converged, _solver(equation, point, jacobian))
     except np.linalg.LinAlgError:
         if not converged:
             raise _not_converged(equation, "it says so itself") from None

@@ -283,3 +283,76 @@ def test_the_hierarchical_example(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     logs, errors = runpy.run_path(str(examples / "hierarchical.py"))["main"]()
     assert np.all(abs(logs - np.log([1.8, 5.0, 0.5])) < 3 * errors) and np.all(errors < 0.25)
+
+
+def one_sided(function, x, side):
+    """The first two derivatives, from a polynomial through SciPy's values on one side."""
+    steps = side * 2e-3 * np.arange(7)
+    with np.errstate(divide="ignore"):
+        coefficients = np.polynomial.polynomial.polyfit(steps, function(x + steps), 6)
+    return coefficients[1], 2 * coefficients[2]
+
+
+ENDS = [
+    *(("gamma", (a,), 0) for a in (1, 2, 3)),
+    *(("beta", shapes, side) for shapes in ((1, 2), (2, 3), (3, 1)) for side in (0, 1)),
+    *((name, (), 0) for name in ("expon", "halfnorm", "maxwell", "rayleigh")),
+    *((name, (2,), 0) for name in ("chi", "fisk", "loglaplace", "powerlaw", "weibull_min")),
+    *((name, (2, 1), 0) for name in ("betaprime", "burr", "burr12", "exponweib")),
+    *(("chi", (1,), 0), ("chi2", (4,), 0), ("f", (4, 5), 0), ("nakagami", (1,), 0)),
+    *(("genpareto", (-0.5,), 1), ("genextreme", (0.5,), 1), ("weibull_max", (2,), 1)),
+    *(("uniform", (), 1), ("pareto", (2,), 0), ("truncnorm", (-1, 1), 1), ("triang", (1,), 1)),
+]
+
+
+@pytest.mark.parametrize(("name", "shapes", "side"), ENDS)
+def test_derivatives_at_the_end_of_a_support_are_those_from_inside(name, shapes, side):
+    frozen = getattr(stats, name)(*shapes, loc=1, scale=2)
+    end = frozen.support()[side]
+    cases = [(method, end) for method in ("pdf", "cdf", "sf", ("logsf", "logcdf")[side])]
+    for method, x in cases + [("ppf", side)] * bool(frozen.pdf(end)):
+        function = getattr(frozen, method)
+        first = jt.grad(jt.differentiable(function))
+        got = [first(float(x)).item(), jt.grad(first)(float(x)).item()]
+        assert_close(np.array(got), np.array(one_sided(function, x, 1 - 2 * side)), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "side"),
+    [
+        *((lambda mu, k=k: stats.poisson.pmf(k, mu), 0.0, 1) for k in range(3)),
+        (lambda mu: stats.poisson.sf(1, mu), 0.0, 1),
+        (lambda p: stats.binom.sf(1, 3, p), 0.0, 1),
+        (lambda p: stats.nbinom.cdf(1, 2, p), 1.0, -1),
+        (lambda p: stats.geom.cdf(1, p), 1.0, -1),
+        (lambda p: stats.geom.sf(2.5, p), 1.0, -1),
+        (lambda c: stats.triang.cdf(0.3, c), 1.0, -1),
+        (lambda x: stats.gamma.pdf(x, 2), 0.0, 1),
+        (lambda x: stats.expon.cdf(x), 0.0, 1),
+        (lambda q: stats.expon.isf(q), 1.0, -1),
+        (lambda b: stats.truncexpon.cdf(1, b), 1.0, 1),
+        (lambda x: stats.dirichlet.pdf(np.array([x, 0.4 - x, 0.6 + 0 * x]), [2, 3, 2]), 0.0, 1),
+        (lambda x: special.gammainc(2, x), 0.0, 1),
+    ],
+)
+def test_derivatives_at_the_end_of_a_range_in_every_mode(function, x, side):
+    followed, (slope, curvature) = jt.differentiable(function), one_sided(function, x, side)
+    plan = jt.compile(jt.grad(followed))
+    plan(x + side * 0.1)
+    slopes = plan(x), jt.jvp(followed, (x,), (1.0,))[1], jt.vmap(jt.grad(followed))(np.r_[x, x])[1]
+    for got in slopes:
+        assert_close(got, slope, 1e-6, 1e-7)
+    assert_close(jt.hessian(followed)(x), curvature, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("method", ["pdf", "cdf"])
+@pytest.mark.parametrize("name", ["gamma", "weibull_min"])
+@pytest.mark.parametrize("shape", [0.5, 1.5, 2.0, 2.5])
+def test_a_sample_at_the_end_of_a_support_spoils_no_gradient(method, name, shape):
+    def total(p, times):
+        function = getattr(getattr(stats, name), method)
+        values = function(times, p[0], scale=p[1]) + function(times * p[1], p[0])
+        return np.where(np.isfinite(values), values, 0).sum()
+
+    p, times = np.array([shape, 1.3]), np.arange(4.0)
+    assert_close(gradient(total, p, times), gradient(total, p, times[1:]), 1e-12)

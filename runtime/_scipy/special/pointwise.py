@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.convert import as_var
-from ..._core.op import EVERYTHING, Batch, Derivatives, HostOp, Step
+from ..._core.convert import as_var, promote
+from ..._core.flags import no_grad
+from ..._core.op import EVERYTHING, Batch, Derivatives, HostOp, Step, attach
 from ..._core.spec import Array, DType, broadcast_dims
 from ..._core.var import Var
-from ..._ops.elementwise import chain
+from ..._ops.elementwise import Elementwise, chain
 from ..._ops.views import align_batch_axes, constant
 from ..._transforms.derivatives import jvp
 
@@ -38,6 +39,35 @@ def scaled(derivative: Var, partial: Any, backward: bool) -> Var:
 def fixed_if_infinite(x: Var) -> Any:
     """An infinite limit stays where it is, whatever it was computed from."""
     return np.where(np.isinf(x), x.detach(), x)
+
+
+class _PowerAtZero(Elementwise):
+    """`t ** exponent` where t is 0, and 1 elsewhere: the factor of a density that vanishes at the
+    end of its support, where the logarithm of the density has no derivative.
+
+    Each derivative of a fractional power there is either zero or infinite. They all count as zero,
+    as they are from outside, so that a sample at the end cannot turn a gradient into NaN.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("power at zero", lambda x, y: self._slope(x, y), None)
+
+    def _slope(self, t: Var, exponent: Var) -> Any:
+        is_whole = (exponent > 0) & (exponent == np.floor(exponent))
+        return np.where((t == 0) & is_whole, exponent * self(t, exponent - 1), 0)
+
+    def __call__(self, *operands: Any) -> Var:
+        t, exponent = promote(self.name, *operands)
+        with no_grad():  # by choices alone, which is several times faster than `power`
+            at_zero = np.where(exponent > 0, 0, np.where(exponent == 0, 1, np.inf))
+            result = as_var(np.where(t == 0, at_zero, 1), self.name, t.dtype)
+        return self.rebuild([t, exponent, result])
+
+    def rebuild(self, inputs: Sequence[Var]) -> Var:
+        return attach(self.rule.address, None, inputs[:2], (), inputs[2:])[0]
+
+
+power_at_zero = _PowerAtZero()
 
 
 def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..._core.spec import Array
 from .gamma import polygamma
-from .pointwise import Pointwise
+from .pointwise import Pointwise, power_at_zero
 from .rule import sp
 
 Orders = tuple[int, ...]  # the position of a shape, once for each derivative by it
@@ -39,6 +39,17 @@ class Family(NamedTuple):
     to_u: Callable[[Array], Array]
     in_u: Callable[..., tuple[Array, Sequence[Array]]]  # (*shapes, u): log weight and statistics
     tail: Callable[..., tuple[Array, Array]]  # (*shapes, x): whether it is the upper one, its mass
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    logarithm = sp.xlogy(a - 1, np.where(x == 0, 1, x)) - x - sp.gammaln(a)
+    return np.where(x == np.inf, 0, np.exp(logarithm) * power_at_zero(x, a - 1))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    powers = sp.xlogy(a - 1, np.where(x == 0, 1, x)) + sp.xlog1py(b - 1, np.where(x == 1, 0, -x))
+    at_ends = power_at_zero(x, a - 1) * power_at_zero(1 - x, b - 1)
+    return np.exp(powers - sp.betaln(a, b)) * at_ends
 
 
 def _gamma_tail(a: Array, x: Array) -> tuple[Array, Array]:
@@ -65,7 +76,7 @@ def _beta_log_normaliser(orders: Orders, *shapes: Any) -> Any:
 
 GAMMA = Family(
     "gammainc",
-    density=lambda a, x: np.where(x == np.inf, 0, np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))),
+    density=_gamma_density,
     statistics=lambda x: [np.log(x)],
     log_normaliser=lambda orders, a: polygamma(len(orders) - 1, a),
     to_u=np.log,
@@ -74,7 +85,7 @@ GAMMA = Family(
 )
 BETA = Family(
     "betainc",
-    density=lambda a, b, x: np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b)),
+    density=_beta_density,
     statistics=lambda x: [np.log(x), np.log1p(-x)],
     log_normaliser=_beta_log_normaliser,
     to_u=sp.logit,

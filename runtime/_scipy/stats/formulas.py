@@ -10,13 +10,14 @@ import numpy as np
 import scipy.stats
 
 from ..special.elementary import expm1_over, log1p_over
-from ..special.pointwise import fixed_if_infinite
+from ..special.pointwise import fixed_if_infinite, power_at_zero
 from ..special.rule import sp
 from .standard import evaluate, replaces
 
 _genextreme, _genpareto = type(scipy.stats.genextreme), type(scipy.stats.genpareto)
 _skewnorm, _truncnorm = type(scipy.stats.skewnorm), type(scipy.stats.truncnorm)
 _nbinom, _vonmises = type(scipy.stats.nbinom), type(scipy.stats.vonmises)
+_geom, _triang = type(scipy.stats.geom), type(scipy.stats.triang)
 
 
 def _normal_logpdf(x: Any) -> Any:
@@ -42,7 +43,7 @@ def _genextreme_logcdf(_: Any, x: Any, c: Any) -> Any:
 @replaces(_genextreme._logpdf)
 def _genextreme_logpdf(_: Any, x: Any, c: Any) -> Any:
     exponent = log1p_over(c, -x)
-    at_end = np.where((c == 1) & (x == 1), 0, -np.inf)
+    at_end = np.where((c == 1) & (x == 1), x - 1, -np.inf)
     return np.where((c * x == 1) | np.isinf(x), at_end, (1 - c) * exponent - np.exp(exponent))
 
 
@@ -117,6 +118,39 @@ def _vonmises_logpdf(_: Any, x: Any, kappa: Any) -> Any:
 @replaces(_vonmises._pdf)
 def _vonmises_pdf(distribution: Any, x: Any, kappa: Any) -> Any:
     return np.exp(_vonmises_logpdf(distribution, x, kappa))
+
+
+def _is_rising(x: Any, c: Any) -> Any:
+    return (x < c) | (c == 1)
+
+
+@replaces(_triang._pdf)
+def _triang_pdf(_: Any, x: Any, c: Any) -> Any:
+    return np.where(_is_rising(x, c), 2 * x / c, 2 * (1 - x) / (1 - c))
+
+
+@replaces(_triang._cdf)
+def _triang_cdf(_: Any, x: Any, c: Any) -> Any:
+    return np.where(_is_rising(x, c), x * x / c, (x * x - 2 * x + c) / (c - 1))
+
+
+@replaces(type(scipy.stats.poisson)._pmf)
+def _poisson_pmf(_: Any, k: Any, mu: Any) -> Any:
+    logarithm = sp.xlogy(k, np.where(mu == 0, 1, mu)) - sp.gammaln(k + 1) - mu
+    return np.exp(logarithm) * power_at_zero(mu, k)
+
+
+@replaces(_geom._sf)
+def _geom_sf(distribution: Any, k: Any, p: Any) -> Any:
+    usual = np.exp(evaluate(distribution, "_logsf", k, p))
+    return np.where(p == 1, power_at_zero(1 - p, np.floor(k)), usual)
+
+
+@replaces(_geom._cdf)
+def _geom_cdf(_: Any, k: Any, p: Any) -> Any:
+    k = np.floor(k)
+    usual = -np.expm1(np.log1p(-p) * k)
+    return np.where(p == 1, 1 - power_at_zero(1 - p, k), usual)
 
 
 @replaces(_nbinom._logcdf)

@@ -17,6 +17,7 @@ from ..._core.convert import as_var
 from ..._core.var import Var
 from ..._unedited import callees, calls, operands
 from ..._unedited.rules import instead_of
+from . import edges
 from .numerical import discrete_quantile
 from .standard import as_operand, evaluate
 
@@ -62,7 +63,8 @@ def _outside(method: str, is_above: Any) -> Any:
 
 
 def _continuous(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
-    z = (_as_double(x) - loc) / scale
+    offset = _as_double(x) - loc
+    z = offset / scale
     inside = evaluate(distribution, f"_{method}", z, *shapes)
     if method in ("pdf", "logpdf"):
         inside = inside / scale if method == "pdf" else inside - np.log(scale)
@@ -72,7 +74,12 @@ def _continuous(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, s
         _, highest = evaluate(distribution, "_get_support", *shapes)
         is_inside = evaluate(distribution, "_open_support_mask", z, *shapes)
         outside = _outside(method, z >= highest)
-    return _select(z == z, np.where(is_inside, inside, outside), distribution.badvalue)
+    result = np.where(is_inside, inside, outside)
+    if method == "pdf":
+        result = edges.density_at_ends(distribution, result, z, offset, shapes, scale)
+    elif method != "logpdf":
+        result = edges.tail_at_ends(distribution, method, result, z, offset, shapes)
+    return _select(z == z, result, distribution.badvalue)
 
 
 def _discrete(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
@@ -101,7 +108,8 @@ def _quantile(distribution: Any, method: str, q: Any, shapes: Any, loc: Any, sca
     is_inside = (q > 0) & (q < 1)
     inside = evaluate(distribution, f"_{method}", np.where(is_inside, q, 0.5), *shapes)
     outside = np.where(q == 0, at_zero, np.where(q == 1, at_one, distribution.badvalue))
-    return np.where(is_inside, inside, outside) * scale + loc
+    result = np.where(is_inside, inside, outside)
+    return edges.quantile_at_ends(distribution, method, result, q, shapes) * scale + loc
 
 
 def _replace(base: Any, method: str, compute: Callable[..., Any]) -> None:

@@ -1,15 +1,16 @@
-"""The covariance of `multivariate_normal`. The rest of it, and `dirichlet`, are SciPy's Python."""
+"""The parts of `multivariate_normal` and `dirichlet` for which SciPy's Python has no derivative."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from scipy.stats._multivariate import _PSD
+from scipy.stats._multivariate import _PSD, _dirichlet_check_input, dirichlet_gen
 
-from ..._unedited import callees, errors, operands
+from ..._unedited import callees, calls, errors, operands
 from ..._unedited.rules import instead_of
-from .standard import as_operand
+from ..special.pointwise import power_at_zero
+from .standard import as_operand, evaluate, may_hold
 
 # SciPy counts eigenvalues below this share of the largest as zero.
 _NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps
@@ -40,3 +41,17 @@ def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
     psd.U = operands.track_all(np.linalg.inv(factor).T)
     psd.log_pdet = operands.track_all(log_determinant)
     psd.eps = operands.track_all(1e3 * threshold)  # SciPy's tolerance for lying in the support
+
+
+@instead_of(dirichlet_gen.pdf)
+def _dirichlet_pdf(distribution: Any, x: Any, alpha: Any) -> Any:
+    """Where a share is 0, SciPy takes `exp(-inf)`, which has no slope."""
+    density = calls.call_library(dirichlet_gen.pdf, distribution, x, alpha)
+    if not operands.any_active([x]):
+        return density
+    alpha = callees.callee(np.asarray)(alpha)
+    x, alpha = as_operand(callees.callee(_dirichlet_check_input)(alpha, x)), as_operand(alpha)
+    if not may_hold(x == 0):
+        return density
+    others = np.exp(evaluate(distribution, "_logpdf", np.where(x == 0, 1, x), alpha))
+    return operands.track_all(np.squeeze(others * power_at_zero(x.T, alpha - 1).prod(-1)))

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..._core import reads
 from ..._core.convert import as_var
+from ..._core.engine import glue
 from ..._core.var import Var
 from ..._unedited import callees, calls, entry, operands
 from ..._unedited.rules import instead_of
@@ -19,6 +21,14 @@ def as_operand(value: Any) -> Any:
     """A Var if it is active, or else an array. Floats are in double precision."""
     operand = operands.lower(callees.callee(np.asarray)(value))
     return operand.astype(np.float64, copy=False) if operand.dtype.kind == "f" else operand
+
+
+def may_hold(condition: Any) -> bool:
+    """False if it is known to hold for no element, so that a special case can be left out. It
+    leaves no guard: a condition that is being traced may always hold."""
+    if not isinstance(condition, Var):
+        return bool(np.any(condition))
+    return reads.is_traced(condition) or bool(glue.value(condition).any())
 
 
 def evaluate(distribution: Any, method: str, *arguments: Any) -> Any:

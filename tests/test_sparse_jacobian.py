@@ -129,3 +129,20 @@ def test_bad_input():
     for transform in (jt.grad, jt.compile):
         with pytest.raises(TypeError, match="outermost"):
             transform(lambda x: jt.jacobian(broyden, sparse=True)(x).sum())(X)
+
+
+@pytest.mark.parametrize(
+    ("diagonal", "gain"),
+    [
+        (np.r_[1e15, np.ones(N - 1)], 1.0),
+        (np.full(N, 1e15), 1.0),
+        (np.r_[1e6, np.ones(N - 1)], 1e-10),
+    ],
+)
+def test_a_small_entry_that_appears_beside_a_large_one(diagonal, gain):
+    first = np.eye(N)[0]
+    jacobian = jt.jacobian(lambda x: diagonal * x + gain * first * np.maximum(x[7], 0), sparse=True)
+    expected = np.diag(diagonal)
+    assert np.array_equal(jacobian(-X).toarray(), expected)
+    expected[0, 7] = gain
+    assert np.array_equal(jacobian(X).toarray(), expected)

@@ -22,6 +22,7 @@ from .trace import Trace
 
 _MAX_SIGNATURES = 8
 _ROUNDING = 100  # epsilons, by which a product may differ from what a right pattern gives
+_LARGEST_UNSEEN = 0.1  # of a new entry that rounding may hide from the check
 
 
 def _on_flat_vectors(
@@ -76,6 +77,14 @@ class SparseJacobians:
                 "trace or differentiate; make this the outermost transform"
             )
 
+    def _is_complete(self, matrix: sparsity.Operator, entries: Any, allowed: float) -> bool:
+        """Whether the check shows that no entry lies outside the pattern. It cannot tell if the
+        entries are so large that one of ordinary size is within their rounding."""
+        largest = np.abs(entries.data).max(initial=0, where=np.isfinite(entries.data))
+        if allowed * largest > _LARGEST_UNSEEN:
+            return False
+        return sparsity.misfit(matrix, entries, self.n_calls) <= allowed
+
     def __call__(self, trace: Trace) -> Any:
         self._check(trace)
         matrix, is_transposed = _as_operator(trace)
@@ -84,7 +93,7 @@ class SparseJacobians:
         pattern, allowed = self.known.get(key, (None, 0.0))
         self.n_calls += 1
         entries = None if pattern is None else sparsity.evaluate(matrix, pattern)
-        if entries is None or sparsity.misfit(matrix, entries, self.n_calls) > allowed:
+        if entries is None or not self._is_complete(matrix, entries, allowed):
             pattern = sparsity.find_pattern(matrix, pattern)
             entries = sparsity.evaluate(matrix, pattern)
             # What is left now is the function's own rounding.

@@ -17,6 +17,8 @@ from .._core.spec import Array
 
 _SPLIT = 4  # parts of a block, in each round
 _BATCH = 1 << 20  # elements of the vectors that are multiplied at once
+_ALIKE = 1e4  # the largest ratio between the sizes of columns that one check serves
+_LEAST_WEIGHT = 1e-25  # of a column in a check, which is still far from underflow in float32
 
 
 class Operator(NamedTuple):
@@ -147,12 +149,28 @@ def evaluate(matrix: Operator, pattern: Pattern) -> Any:
     return scipy.sparse.csr_array((values, (rows, columns)), matrix.shape)
 
 
-def misfit(matrix: Operator, entries: Any, seed: int) -> float:
-    """How far one more product is from what the entries give, relative to each row's size."""
-    weights = random_weights(matrix.shape[1], seed)
+def _misfit_under(matrix: Operator, entries: Any, weights: Array) -> float:
     with np.errstate(all="ignore"):
         product, expected = matrix.times(weights[None])[0], entries @ weights
         errors = abs(product - expected) / (abs(entries) @ weights)
     if (np.isfinite(product) != np.isfinite(expected)).any():
         return np.inf
     return float(errors[~np.isnan(errors)].max(initial=0))
+
+
+def misfit(matrix: Operator, entries: Any, seed: int) -> float:
+    """How far one more product is from what the entries give, relative to each row's size.
+
+    A large entry hides a small one in its row. So if the columns differ much in size, a second
+    product is taken with the large columns scaled down to the size of the smallest.
+    """
+    weights = random_weights(matrix.shape[1], seed)
+    worst = _misfit_under(matrix, entries, weights)
+    sizes = abs(entries).sum(axis=0)
+    is_sized = (sizes > 0) & np.isfinite(sizes)
+    largest = sizes.max(initial=0, where=is_sized)
+    smallest = max(sizes.min(initial=np.inf, where=is_sized), largest * _LEAST_WEIGHT)
+    if largest > _ALIKE * smallest:
+        scales = smallest / np.where(is_sized, np.maximum(sizes, smallest), smallest)
+        worst = max(worst, _misfit_under(matrix, entries, weights * scales))
+    return worst

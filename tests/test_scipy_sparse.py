@@ -294,7 +294,7 @@ def writes_into_a_global(x):
             NotImplementedError,
             "cg: a LinearOperator",
         ),
-        (lambda x: spla.spilu(sp.diags(x).tocsc()), LostGradientError, "no derivative rule"),
+        (lambda x: spla.eigsh(sp.diags(x).tocsc(), 1), LostGradientError, "no derivative rule"),
         (lambda x: spla.lsqr(SECOND_DIFFERENCE, x), NotImplementedError, "lsqr: its iteration"),
         (lambda x: spla.splu(sp.diags(x)).U, AttributeError, "use jt.sparse.logdet"),
         (lambda x: X * sp.diags(x).todense(), TypeError, "multiply: this use of an np.matrix"),
@@ -305,3 +305,140 @@ def writes_into_a_global(x):
 def test_what_has_no_right_gradient_raises(program, error, message):
     with pytest.raises(error, match=message):
         jt.differentiable(program)(jt.array(X))
+
+
+def jacobi(a):
+    diagonal = a.diagonal()
+    return spla.LinearOperator(a.shape, lambda v: v / diagonal)
+
+
+class Jacobi(spla.LinearOperator):
+    def __init__(self, a):
+        super().__init__(a.dtype, a.shape)
+        self.inverse = 1 / a.diagonal()
+
+    def _matvec(self, v):
+        return self.inverse * v.ravel()
+
+
+KRYLOV_OPTIONS = {
+    "atol": lambda a: {"rtol": 0, "atol": 1e-10},
+    "Mb": lambda a: {"x0": "Mb", "M": sp.diags(1 / a.diagonal())},
+    "closure": lambda a: {"M": jacobi(a), "x0": "Mb"},
+    "subclass": lambda a: {"M": Jacobi(a)},
+    "matrix operator": lambda a: {"M": spla.aslinearoperator(sp.diags(1 / a.diagonal()))},
+    "splu": lambda a: {"M": spla.LinearOperator(a.shape, spla.splu(a).solve)},
+    "spilu": lambda a: {"M": spla.LinearOperator(a.shape, spla.spilu(a, drop_tol=0).solve)},
+    "constant": lambda a: {"M": spla.LinearOperator(a.shape, FACTORS.solve)},
+}
+
+
+@pytest.mark.parametrize(
+    ("method", "case"),
+    [
+        (method, case)
+        for method in ("cg", "gmres", "bicgstab", "minres")
+        for case in KRYLOV_OPTIONS
+        if (method, case) != ("minres", "atol")  # which it does not take
+    ],
+)
+def test_krylov_options_leave_the_derivatives_of_a_direct_solve(method, case):
+    def iterated(x):
+        a = (SECOND_DIFFERENCE + sp.diags(x)).tocsc()
+        u, info = getattr(spla, method)(a, x**2, **{"rtol": 1e-12, **KRYLOV_OPTIONS[case](a)})
+        return u @ u + info
+
+    def direct(x):
+        u = np.linalg.solve(SECOND_DIFFERENCE.toarray() + np.diag(x), x**2)
+        return u @ u
+
+    ours, theirs = jt.differentiable(iterated), jt.differentiable(direct)
+    assert_close(jt.hessian(ours)(X), jt.hessian(theirs)(X).data, 1e-7, 1e-8)
+    plan, batch = jt.compile(jt.grad(ours)), np.stack([X, X[::-1]])
+    expected = jt.vmap(jt.grad(theirs))(batch).data
+    assert_close(np.stack([plan(x).data for x in batch]), expected, 1e-7)
+    assert_close(jt.vmap(jt.grad(ours))(batch), expected, 1e-7)
+
+
+@pytest.mark.parametrize("size", [0, 1e-20, 1, 1e4])
+def test_an_absolute_tolerance_serves_a_right_hand_side_of_any_size(size):
+    def total(b):
+        return spla.gmres(SECOND_DIFFERENCE, b, rtol=0, atol=1e-10)[0] @ X
+
+    expected = np.linalg.solve(SECOND_DIFFERENCE.toarray(), X)
+    assert_close(jt.grad(jt.differentiable(total))(size * X), expected, 1e-8)
+
+
+def test_an_input_that_only_the_preconditioner_reads_has_no_effect():
+    def total(x):
+        m = spla.LinearOperator((N, N), lambda v: v / x)
+        return spla.cg(SECOND_DIFFERENCE, X, M=m, rtol=1e-12)[0].sum() + x.sum()
+
+    assert_close(jt.grad(jt.differentiable(total))(X), np.ones(N))
+
+
+def test_incomplete_factors_have_no_derivative_by_the_matrix():
+    with pytest.raises(LostGradientError, match="no derivative rule by the matrix"):
+        jt.grad(jt.differentiable(lambda x: spla.spilu(sp.diags(x).tocsc()).solve(X).sum()))(
+            X
+        ).numpy()
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: sp.csr_array((x, ([0, 0, 1, 2, 2], [0, 1, 1, 0, 2]))),
+        lambda x: sp.csc_matrix((x, ([0, 0, 1, 2, 2], [0, 1, 1, 0, 2]))),
+        lambda x: sp.csr_array((x[:4] * 1, [1, 0, 1, 2], [0, 2, 3, 4])),  # unsorted
+        lambda x: sp.csr_array(np.triu(np.ones((3, 3)))),  # a constant, until it is written to
+    ],
+)
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a, v: a.__setitem__((0, 1), v),
+        lambda a, v: a.__setitem__((2, 1), v),  # a new entry, which gives `a` new memory
+        lambda a, v: a.__setitem__(([0, 1], [1, 0]), v),  # one of each
+        lambda a, v: a.setdiag(v),
+    ],
+)
+def test_a_write_shows_in_the_matrices_that_share_memory(make, write):
+    def program(x):
+        a = make(x)
+        others = a.T, a.tocoo(copy=False), a.tocoo(), type(a)(a), a.copy()
+        write(a, x[0] * x[1])
+        a[1, 1] = x[2] ** 2
+        return [m.toarray() * x[0] for m in (a, *others)]
+
+    check(program, X)
+
+
+def writes_beside_a_transpose(x):
+    a = sp.csr_array(np.diag(x))
+    t = a.T
+    a[0, 1] = x[0]
+    return t.sum()
+
+
+SHOWING_STORED_ZEROS = [
+    writes_beside_a_transpose,
+    lambda x: sp.csr_array(np.diag(x)).power(-1).sum(),
+]
+
+
+@pytest.mark.parametrize("program", SHOWING_STORED_ZEROS)
+def test_what_would_show_a_zero_that_scipy_drops_raises(program):
+    with pytest.raises(LostGradientError, match="depends on which entries are stored"):
+        jt.grad(jt.differentiable(lambda x: x[0] * program(x)))(X)
+
+
+def test_storage_shows_where_it_is_scipys():
+    def program(x):
+        explicit = sp.coo_array((x * [1, 0, 1, 1, 1], (range(N), range(N)))).tocsr()
+        total = sp.csr_array(sp.diags(x) + SECOND_DIFFERENCE)
+        total.data[0] = 0
+        counts = explicit.nnz + (2 * explicit.T).nnz + total.nnz + len(total.indices)
+        return explicit.data.mean() * counts, total.data.mean(), sp.diags(x - x[0]).data
+
+    check(program, X)

@@ -126,9 +126,9 @@ class Entries:
         return result
 
 
-def rearranged(function: Callable[..., Any], *operands: Entries | Var | Array) -> Any:
-    """`function` of SciPy matrices and arrays, which may move, copy or drop their entries but not
-    compute with them. The result is Entries or a Var. A constant array's zeros stay zeros."""
+def numbered_operands(*operands: Entries | Var | Array) -> tuple[list[Any], Var]:
+    """SciPy matrices and arrays that hold the entries' numbers, and the vector of all the entries
+    that these refer to. A constant array's zeros stay zeros."""
     given, pool, first = [], [], 1
     for operand in operands:
         if isinstance(operand, Entries):
@@ -141,8 +141,14 @@ def rearranged(function: Callable[..., Any], *operands: Entries | Var | Array) -
             given.append(numbers(values._dims, first) * is_entry)
         pool.append(values.reshape(-1))
         first += len(pool[-1])
+    return given, pool[0] if len(pool) == 1 else concatenate(pool)
+
+
+def rearranged(function: Callable[..., Any], *operands: Entries | Var | Array) -> Any:
+    """`function` of SciPy matrices and arrays, which may move, copy or drop their entries but not
+    compute with them. The result is Entries or a Var."""
+    given, everything = numbered_operands(*operands)
     result = function(*given)
-    everything = pool[0] if len(pool) == 1 else concatenate(pool)
     if scipy_sparse().issparse(result):
         return Entries(result, numbered_in(everything, stored(result)))
     return numbered_in(everything, result)

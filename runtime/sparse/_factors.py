@@ -42,11 +42,11 @@ class Factors:
 
 class Factoriser:
     """For one canonical CSC pattern. The latest factors live as long as this does, and earlier
-    ones as long as an op has them in its `saved`."""
+    ones as long as an op has them in its `saved`. `method` names SciPy's function."""
 
-    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
-        self.op, self.pattern, self.options = op, pattern, options
-        self._key = pattern.indptr.tobytes(), pattern.indices.tobytes(), repr(options)
+    def __init__(self, op: str, pattern: Any, method: str = "splu", **options: Any) -> None:
+        self.op, self.pattern, self.method, self.options = op, pattern, method, options
+        self._key = pattern.indptr.tobytes(), pattern.indices.tobytes(), method, repr(options)
         self._latest: Factors | None = None
 
     def __call__(self, values: Array) -> Factors:
@@ -54,7 +54,8 @@ class Factoriser:
         factors = _alive.get(key)
         if factors is None:
             try:
-                lu = scipy_linalg().splu(holding(self.pattern, values.copy()), **self.options)
+                factorise = getattr(scipy_linalg(), self.method)
+                lu = factorise(holding(self.pattern, values.copy()), **self.options)
             except RuntimeError as error:
                 if "singular" not in str(error):
                     raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from .._core.convert import as_var
 from .._core.spec import Array, Dims, DType
 from .._core.var import Var, VarLike
 from ._array import opened, square_matrix
-from ._building import as_entries
 from ._entries import Entries
 from ._factors import scipy_linalg
 from ._hints import MatrixLike
-from ._systems import Direct, Iterative, System
+from ._preconditioners import split_preconditioner
+from ._systems import Direct, Incomplete, Iterative, System
 
 
 def solver_dtype(*operands: Var) -> DType:
@@ -52,12 +52,13 @@ def solve_with(system: System, rhs: Var, others: list[Var], trans: str = "N") ->
 
 
 class LU:
-    """What `splu` gives. The matrix is factorised when the first solution is computed."""
+    """What `splu` and `spilu` give. The matrix is factorised at the first solve."""
 
     def __init__(self, op: str, matrix: MatrixLike, **options: Any) -> None:
         entries = square_matrix(op, matrix)
         self.shape: Dims = entries.shape
-        self._values, self._system = entries.values, Direct(op, entries.pattern, **options)
+        system = Incomplete if op == "spilu" else Direct
+        self._values, self._system = entries.values, system(op, entries.pattern, **options)
 
     if not TYPE_CHECKING:  # which would take every misspelt name for an attribute
 
@@ -108,8 +109,7 @@ def spsolve(
 
 def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> Var:
     """`op` names one of SciPy's Krylov methods."""
-    operator_class = scipy_linalg().LinearOperator
-    if isinstance(A, operator_class):
+    if isinstance(A, scipy_linalg().LinearOperator):
         raise NotImplementedError(
             f"{op}: a LinearOperator has no entries to differentiate by; pass a sparse matrix, or "
             "solve with jt.root"
@@ -121,20 +121,21 @@ def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options
     if rhs._dims[1:] not in ((), (1,)):
         raise ValueError(f"{op}: b has shape {rhs.shape}; pass one vector, or use spsolve")
     dtype = solver_dtype(matrix.values, rhs)
+    rhs = as_var(rhs.reshape(-1), op, dtype)
+    if isinstance(x0, str):  # "Mb", which SciPy works out
+        options["x0"], x0 = x0, None
     guess = np.zeros(len(rhs)) if x0 is None else right_hand_side(op, len(rhs), x0).reshape(-1)
-    aids = [as_var(guess, op, dtype).detach()]
-    if M is not None and not isinstance(M, operator_class):
-        preconditioner = as_entries(opened(M)).canonical()
-        M = preconditioner.pattern
-        aids.append(preconditioner.values.detach())
-    system, values = Iterative(op, matrix.pattern, M, options), as_var(matrix.values, op, dtype)
-    return solve_with(system, as_var(rhs.reshape(-1), op, dtype), [values, *aids])
+    preconditioner = split_preconditioner(op, M, rhs)
+    norm = np.sqrt(np.square(abs(rhs.detach())).sum())
+    aids = [as_var(guess, op, dtype), as_var(norm), *preconditioner.inputs]
+    system = Iterative(op, matrix.pattern, preconditioner.build, options)
+    return solve_with(system, rhs, [as_var(matrix.values, op, dtype), *(x.detach() for x in aids)])
 
 
 def cg(
     A: MatrixLike,
     b: VarLike,
-    x0: VarLike | None = None,
+    x0: VarLike | Literal["Mb"] | None = None,
     *,
     rtol: float = 1e-5,
     atol: float = 0.0,
@@ -143,5 +144,5 @@ def cg(
     callback: Callable[[Array], object] | None = None,
 ) -> tuple[Var, int]:
     """Conjugate gradients for a positive definite `A`, giving `(x, 0)` as SciPy does. A derivative
-    is another solve to the same `rtol`. One that does not converge raises `LinAlgError`."""
+    is another solve, as accurate as this one. One that does not converge raises `LinAlgError`."""
     return iterate("cg", A, b, x0, M=M, rtol=rtol, atol=atol, maxiter=maxiter, callback=callback), 0

@@ -12,11 +12,15 @@ import numpy as np
 
 from .._callbacks.numpy_code import numpy_code
 from .._callbacks.recording import recordable
+from .._core.reads import LostGradientError
 from .._core.spec import Array
 from .._core.var import Var
 from ._entries import holding
 from ._factors import Factoriser, scipy_linalg, singular
+from ._preconditioners import Build
 from ._products import sampled_product, store_gradient
+
+_DEFAULT_RTOL = 1e-5  # SciPy's
 
 
 class System:
@@ -96,30 +100,59 @@ class Direct(System):
                 raise singular(self.op)
 
 
-class Iterative(System):
-    """One of SciPy's Krylov methods. The aids are the first guess, and then the entries of the
-    preconditioner if `preconditioner` is its pattern."""
+class Incomplete(System):
+    """The factors of `spilu`. They are not a smooth function of the matrix, so they have no
+    derivative by it, which a preconditioner does not need."""
 
-    def __init__(self, op: str, pattern: Any, preconditioner: Any, options: dict[str, Any]) -> None:
+    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
         super().__init__(op, pattern)
-        self.preconditioner, self.options = preconditioner, options
+        self.factorise = Factoriser(op, pattern, "spilu", **options)
 
     def compute(
         self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
     ) -> Any:
-        rhs, values, guess, *entries = inputs
-        matrix, preconditioner = holding(self.pattern, values), self.preconditioner
-        if entries:
-            preconditioner = holding(preconditioner, entries[0])
-        if adjoint:
-            matrix = matrix.T.conj()
-            preconditioner = preconditioner.T.conj() if entries else preconditioner
-        options, scale = {**self.options, "x0": guess.copy()}, 1.0
+        rhs, values = inputs
+        saved["factors"] = self.factorise(values)
+        return saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
+
+    def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
+        if data["outputs"][1] is not None:
+            raise LostGradientError(
+                "spilu: incomplete factors have no derivative rule by the matrix; use them only "
+                "in the M of cg, gmres, bicgstab or minres, or use splu"
+            )
+        super()._vjp(adjoint, _, data)
+
+
+class Iterative(System):
+    """One of SciPy's Krylov methods. The aids are the first guess, the norm of the original
+    right-hand side, and the inputs of the preconditioner. An `x0` among the options comes first."""
+
+    def __init__(self, op: str, pattern: Any, build: Build, options: dict[str, Any]) -> None:
+        super().__init__(op, pattern)
+        self.build_preconditioner, self.options = build, options
+
+    def _options_for_derivative(self, norm: Array) -> dict[str, Any]:
+        """The guess and `atol` are in the units of the original problem, and are left out. If
+        `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
+        left_out = ("x0", "atol", "callback", "callback_type")
+        options = {name: value for name, value in self.options.items() if name not in left_out}
+        eps, atol = float(np.finfo(norm.dtype).eps), self.options.get("atol")
+        if atol and options.get("rtol", _DEFAULT_RTOL) < eps**0.8:
+            relative = min(atol / norm, _DEFAULT_RTOL) if atol < norm else eps**0.5
+            options["rtol"] = max(float(relative), eps**0.8)
+        return options
+
+    def compute(
+        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
+    ) -> Any:
+        rhs, values, guess, norm, *others = inputs
+        matrix = holding(self.pattern, values)
+        matrix = matrix.T.conj() if adjoint else matrix
+        preconditioner = self.build_preconditioner(others, adjoint)
+        options, scale = {"x0": guess.copy(), **self.options}, 1.0
         if is_derivative:
-            # The guess and the absolute tolerance are in the units of the original problem.
-            for name in ("x0", "atol", "callback", "callback_type"):
-                options.pop(name, None)
-            scale = abs(rhs).max() or 1.0
+            options, scale = self._options_for_derivative(norm), abs(rhs).max() or 1.0
         method = getattr(scipy_linalg(), self.op)
         with np.errstate(all="ignore"):
             x, status = method(matrix, rhs[:, 0] / scale, M=preconditioner, **options)

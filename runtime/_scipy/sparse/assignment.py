@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,11 +12,22 @@ from ..._core.convert import as_var
 from ..._core.spec import Array, DType
 from ..._core.var import Var, identity
 from ..._unedited import memory
-from ..._unedited.operands import plain
+from ..._unedited.callees import callee
+from ..._unedited.operands import lift, plain
 from ...sparse import _listed as listed
 from ...sparse._array import opened, presented
 from ...sparse._building import as_operand, in_dtype
-from ...sparse._entries import LISTED, Entries, rearranged
+from ...sparse._entries import (
+    LISTED,
+    Entries,
+    numbered_in,
+    numbered_operands,
+    numbers,
+    numbers_at,
+    rearranged,
+    stored,
+)
+from . import storage
 from .matrices import for_program, is_active
 
 _SMALL_BLOCK = 4096  # places
@@ -33,19 +45,47 @@ def _require_own(matrix: Any) -> None:
 def become(matrix: Any, entries: Entries) -> None:
     _require_own(matrix)
     new = for_program(in_dtype(entries, matrix.dtype).in_format(matrix.format))
+    keeps_zeros = storage.keeps_zeros(matrix) or matrix.format in LISTED
+    storage.unmark(matrix)
     vars(matrix).clear()
     vars(matrix).update(vars(new))
+    if keeps_zeros:
+        storage.mark(matrix)
+
+
+def _laid_out_like(own: Entries, changed: Entries) -> Var:
+    """The values of `changed`, which is `own` without duplicates, in the order of `own`."""
+    if changed.pattern is own.pattern:
+        return changed.values
+    rows, columns, _ = own.coordinates()
+    canonical = changed.canonical()
+    _, firsts = np.unique(np.c_[rows, columns], axis=0, return_index=True)
+    wanted = np.zeros(len(rows))  # of several entries in one place, the first takes the value
+    wanted[firsts] = numbers_at(canonical.pattern, rows[firsts], columns[firsts])
+    return numbered_in(canonical.values, wanted)
 
 
 def _change(matrix: Any, edit: Callable[..., None], *operands: Any) -> None:
-    """Do to a tracked matrix what `edit(matrix, *operands)` does to a plain one."""
+    """Do to a tracked matrix what `edit(matrix, *operands)` does to a plain one.
 
-    def changed(numbered: Any, *given: Any) -> Any:
-        edit(numbered, *given)
-        return numbered
-
-    given = [as_operand(opened(x)) for x in operands]
-    become(matrix, rearranged(changed, opened(matrix), *given))
+    SciPy writes the entries that are already stored into the old `.data`, where a transpose sees
+    them. If that is not all, the matrix then gets a new `.data`.
+    """
+    _require_own(matrix)
+    if storage.is_marked_and_shared(matrix):
+        storage.require_scipys_entries(matrix, "what a write does to its transposes")
+    own, given = opened(matrix), [as_operand(opened(x)) for x in operands]
+    entries = own.without_duplicates()
+    (numbered, *others), pool = numbered_operands(entries, *given)
+    old = numbered.data if matrix.format not in LISTED else None
+    edit(numbered, *others)
+    if old is not None and not np.array_equal(old, numbers(old.shape)):
+        written = _laid_out_like(own, entries.with_values(numbered_in(pool, old)))
+        callee(operator.setitem)(matrix.data, ..., lift(as_var(written, dtype=matrix.dtype)))
+    if old is None or numbered.data is not old:
+        become(matrix, Entries(numbered, numbered_in(pool, stored(numbered))))
+    if storage.keeps_zeros(operands):
+        storage.mark(matrix)
 
 
 class _Places(NamedTuple):
@@ -86,6 +126,7 @@ def get_item(matrix: Any, key: Any) -> Any:
     block = type(matrix)(places.rows.shape, dtype=matrix.dtype)
     for (row, column), item in zip(np.ndindex(block.shape), items):
         listed.put(block, row, column, item)
+    storage.mark(block)
     return block
 
 
@@ -96,6 +137,7 @@ def set_item(matrix: Any, key: Any, x: Any) -> None:
         _change(matrix, lambda target, value: target.__setitem__(key, value), x)
         return
     _require_own(matrix)
+    storage.mark(matrix)
     rows = places.rows
     items = _items_of(as_operand(opened(x)), matrix.dtype)
     fits = items.squeeze().shape == rows.squeeze().shape
@@ -124,7 +166,11 @@ def set_diagonal(matrix: Any, values: Any, k: int = 0) -> None:
 
 
 def resize(matrix: Any, *shape: Any) -> None:
-    _change(matrix, lambda target: target.resize(*shape))
+    def resized(numbered: Any) -> Any:
+        numbered.resize(*shape)
+        return numbered
+
+    become(matrix, rearranged(resized, opened(matrix)))
 
 
 def sum_duplicates(matrix: Any) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..._unedited.operands import lift, plain
+from ..._core.sites import is_called_by
+from ..._unedited.operands import plain
 from ...sparse import _arithmetic as arithmetic
 from ...sparse._array import opened
 from ...sparse._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
 from ...sparse._entries import LISTED, Entries, rearranged
-from .matrices import CLASSES, enter_rule
+from . import storage
+from .matrices import CLASSES, converted_without_copy, enter_rule, sharing
 
 
 def _construct(
@@ -29,12 +31,24 @@ def _construct(
         entries = rearranged(lambda x: x.tobsr(blocksize), entries)
     if copy or entries.pattern.format in LISTED:
         return entries
-    if scipy.sparse.issparse(arg1) and arg1.format == entries.pattern.format:
-        if entries.values.dtype == arg1.dtype and blocksize is None:
-            return _sharing(kind(opened(arg1).pattern), arg1.data)
+    if scipy.sparse.issparse(arg1):
+        may_share = entries.pattern.format in (arg1.format, "coo") and blocksize is None
+        if may_share and entries.values.dtype == arg1.dtype:
+            shared = converted_without_copy(arg1, kind)
+            return entries if shared is None else shared
     elif _is_taken_as_it_is(arg1, entries):
-        return _sharing(entries.pattern.copy(), arg1[0])
+        matrix = sharing(entries.pattern.copy(), arg1[0])
+        if _construction_drops_zeros(arg1):
+            storage.mark(matrix)
+        return matrix
     return entries
+
+
+def _construction_drops_zeros(arg1: Any, *args: Any, **kwargs: Any) -> bool:
+    if isinstance(arg1, tuple):
+        # SciPy's own methods pass the parts of another matrix, whose mark is not known here.
+        return is_called_by(("scipy",))
+    return getattr(arg1, "format", None) not in ("coo", "csc", "csr")
 
 
 def _is_taken_as_it_is(parts: Any, entries: Entries) -> bool:
@@ -44,12 +58,6 @@ def _is_taken_as_it_is(parts: Any, entries: Entries) -> bool:
     data, values = parts[0], entries.values
     is_converted = len(parts) == 2 and entries.pattern.format not in ("coo", "dia")
     return not is_converted and (data.shape, data.dtype) == (values.shape, values.dtype)
-
-
-def _sharing(matrix: Any, data: Any) -> Any:
-    """A later write into `data` shows in the matrix. SciPy's transposes are made this way too."""
-    matrix.data = lift(data)[...]
-    return matrix
 
 
 def _diags(
@@ -93,7 +101,7 @@ def _kron(A: Any, B: Any, format: Any = None) -> Entries:
 
 
 for _kind in CLASSES:
-    enter_rule(_kind, functools.partial(_construct, _kind))
+    enter_rule(_kind, functools.partial(_construct, _kind), drops_zeros=_construction_drops_zeros)
 for _rule, _functions in (
     (_of_one_operand, (scipy.sparse.spdiags, scipy.sparse.tril, scipy.sparse.triu)),
     (_of_blocks, (scipy.sparse.hstack, scipy.sparse.vstack, scipy.sparse.block_diag)),

@@ -11,9 +11,10 @@ import scipy.sparse
 from ..._core import reads
 from ..._unedited import operands
 from ..._unedited.rules import instead_of
-from ...sparse._array import SparseArray
+from ...sparse._array import SparseArray, opened
 from ...sparse._entries import LISTED, Entries
 from ...sparse._listed import holds_elements, listed_of_entries
+from . import storage
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 CLASSES = [
@@ -50,13 +51,51 @@ def for_program(result: Any) -> Any:
     return matrix
 
 
-def enter_rule(function: Any, rule: Callable[..., Any]) -> None:
-    """`when_active` would not see that a matrix is active, as that does not look into objects."""
+def sharing(matrix: Any, data: Any, source: Any = None) -> Any:
+    """`matrix` on the memory of `data`, so that later writes show in both. `source` is the matrix
+    that `data` belongs to."""
+    matrix.data = operands.lift(data)[...]
+    if storage.keeps_zeros(source):
+        storage.mark(matrix, sharing_with=source)
+    return matrix
+
+
+def converted_without_copy(matrix: Any, convert: Callable[[Any], Any]) -> Any:
+    """`convert(matrix)` if SciPy's result would be on the same memory, or else None."""
+    if matrix.format in LISTED or not is_active(matrix):
+        return None
+    pattern = opened(matrix).pattern
+    result = convert(pattern)
+    is_shared = result.format not in LISTED and np.may_share_memory(result.data, pattern.data)
+    if not is_shared or result.data.shape != pattern.data.shape:
+        return None
+    return sharing(result, matrix.data, matrix)
+
+
+def _has_active_argument(*args: Any, **kwargs: Any) -> bool:
+    return is_active(operands.all_of(args, kwargs))
+
+
+def enter_rule(
+    function: Any,
+    rule: Callable[..., Any],
+    applies: Callable[..., bool] = _has_active_argument,
+    drops_zeros: Callable[..., bool] = lambda *args, **kwargs: True,
+) -> None:
+    """`when_active` would not see that a matrix is active, as that does not look into objects.
+
+    `drops_zeros` tells from the arguments whether SciPy may leave zeros out of a sparse result.
+    """
 
     @instead_of(function)
     def either(*args: Any, **kwargs: Any) -> Any:
-        if not is_active(operands.all_of(args, kwargs)):
+        if not applies(*args, **kwargs):
             return function(*args, **kwargs)
         with reads.assuming(False):
             result = rule(*args, **kwargs)
-        return for_program(result)
+        given = for_program(result)
+        if isinstance(result, (Entries, SparseArray)) and (
+            storage.keeps_zeros(operands.all_of(args, kwargs)) or drops_zeros(*args, **kwargs)
+        ):
+            storage.mark(given)
+        return given

@@ -9,23 +9,35 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..._core.sites import is_called_by
 from ..._core.var import Var
 from ..._unedited.callees import callee
 from ..._unedited.rules import instead_of
 from ...sparse._array import opened, operand, presented
 from ...sparse._entries import rearranged
-from . import assignment
+from . import assignment, storage
 from .dense_matrix import as_matrix
-from .matrices import CLASSES, FORMATS, enter_rule
+from .matrices import CLASSES, FORMATS, converted_without_copy, enter_rule
 
 # `jt.sparse` has these.
 _SHARED = (
-    *("__abs__", "__matmul__", "__mul__", "__neg__", "__pow__", "__rmatmul__", "__rmul__"),
-    *("__truediv__", "conj", "conjugate", "copy", "diagonal", "dot", "multiply", "power"),
+    *("__abs__", "__matmul__", "__mul__", "__neg__", "__rmatmul__", "__rmul__"),
+    *("__truediv__", "conj", "conjugate", "copy", "diagonal", "dot", "multiply"),
     *("reshape", "toarray", "trace"),
 )
 # It has these too, whose dense results are `np.matrix` for the `_matrix` classes.
 _GIVING_MATRICES = ("__add__", "__radd__", "__rsub__", "__sub__", "mean", "sum", "todense")
+# For a matrix of these formats, SciPy keeps the stored zeros through these methods.
+_INDEXED = ("coo", "csc", "csr")
+_KEEPING_ZEROS = {
+    *("__abs__", "__getitem__", "__neg__", "conj", "conjugate", "copy", "power", "reshape"),
+    *("asformat", "astype", "tocoo", "tocsc", "tocsr", "transpose"),
+}
+_SCALING = ("__mul__", "__rmul__", "__truediv__")  # and through these, with a scalar
+_SHOWING_STORAGE = {
+    *("col", "coords", "data", "getnnz", "indices", "indptr", "nnz", "row", "rows", "size"),
+    *("items", "keys", "values"),
+}
 
 
 def _shared(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +57,27 @@ def _rearranging(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
 def _converting(format: str, matrix: Any, copy: bool = False) -> Any:
     if format == matrix.format:
         return _shared("copy", matrix) if copy else matrix
-    return opened(matrix).in_format(format)
+    return _to_coo(matrix, copy) if format == "coo" else opened(matrix).in_format(format)
+
+
+def _to_coo(matrix: Any, *args: Any, **kwargs: Any) -> Any:
+    """The default of `copy` differs among SciPy's formats and versions."""
+    if matrix.format == "coo":
+        return _converting("coo", matrix, *args, **kwargs)
+    shared = converted_without_copy(matrix, lambda pattern: pattern.tocoo(*args, **kwargs))
+    return opened(matrix).in_format("coo") if shared is None else shared
+
+
+def _transpose(matrix: Any, axes: Any = None, copy: bool = False) -> Any:
+    shared = None if copy else converted_without_copy(matrix, lambda x: x.transpose(axes))
+    return _shared("transpose", matrix, axes) if shared is None else shared
+
+
+def _power(matrix: Any, n: Any, dtype: Any = None) -> Any:
+    exponent = operand(n)
+    if isinstance(exponent, Var) or np.real(exponent) < 0:  # a stored zero would become infinite
+        storage.require_scipys_entries(matrix, "a power that may be negative")
+    return _shared("power", matrix, n, dtype)
 
 
 def _as_format(matrix: Any, format: str | None, copy: bool = False) -> Any:
@@ -69,11 +101,25 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
         assignment.set_item(matrix, (slice(None), slice(None)), result)
     else:
         assignment.become(matrix, opened(result))
+        storage.mark(matrix)
     return matrix
+
+
+def _double_star(matrix: Any, exponent: Any) -> Any:
+    if isinstance(matrix, scipy.sparse.spmatrix):
+        return _shared("__pow__", matrix, exponent)
+    return _power(matrix, exponent)
 
 
 def _keep_zeros(matrix: Any) -> None:
     """An entry that is zero now still has a gradient."""
+    storage.mark(matrix)
+
+
+def check_attribute(matrix: Any, name: str) -> None:
+    """SciPy's own methods read these too, but give the same results with more zeros stored."""
+    if name in _SHOWING_STORAGE and storage.keeps_zeros(matrix) and not is_called_by(("scipy",)):
+        storage.require_scipys_entries(matrix, f"`.{name}`")
 
 
 @instead_of(scipy.sparse.dok_array.T.fget)
@@ -87,10 +133,15 @@ def _methods(name: str, formats: tuple[str, ...]) -> set[Any]:
     return {getattr(kind, name) for kind in classes if hasattr(kind, name)}
 
 
+def _drops_zeros(name: str, matrix: Any, *args: Any, **kwargs: Any) -> bool:
+    is_scaling = name in _SCALING and getattr(operand(args[0]), "shape", ()) == ()
+    return matrix.format not in _INDEXED or not (name in _KEEPING_ZEROS or is_scaling)
+
+
 def _enter(name: str, rule: Callable[..., Any], but: tuple[str, ...] = ()) -> None:
     """For this method in every format, but for those that are to run through SciPy's Python."""
     for method in _methods(name, FORMATS) - _methods(name, but):
-        enter_rule(method, rule)
+        enter_rule(method, rule, drops_zeros=functools.partial(_drops_zeros, name))
 
 
 for _name in _SHARED:
@@ -99,8 +150,12 @@ for _name in _GIVING_MATRICES:
     _enter(_name, functools.partial(_giving_matrix, functools.partial(_shared, _name)))
 for _name in ("getcol", "getrow", "tobsr"):
     _enter(_name, functools.partial(_rearranging, _name))
-for _format in ("coo", "csc", "csr", "dia", "dok", "lil"):
+for _format in ("csc", "csr", "dia", "dok", "lil"):
     _enter(f"to{_format}", functools.partial(_converting, _format))
+_enter("tocoo", _to_coo)
+_enter("transpose", _transpose)
+_enter("power", _power)
+_enter("__pow__", _double_star)
 _enter("asformat", _as_format)
 _enter("astype", _as_type)
 _enter("__getitem__", functools.partial(_giving_matrix, assignment.get_item))
@@ -110,7 +165,6 @@ _enter("resize", assignment.resize)
 _enter("setdiag", assignment.set_diagonal)
 _enter("sort_indices", assignment.sum_duplicates)
 _enter("sum_duplicates", assignment.sum_duplicates)
-# For the formats that are left out, SciPy's own Python shares `.data` or writes into it.
-_enter("transpose", functools.partial(_shared, "transpose"), but=("coo", "csc", "csr"))
+# For the formats that are left out, SciPy's own Python writes into `.data`.
 for _name in ("add", "sub", "mul", "truediv"):
     _enter(f"__i{_name}__", functools.partial(_in_place, f"__{_name}__"), but=("csr",))

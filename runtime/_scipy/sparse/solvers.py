@@ -13,8 +13,10 @@ from ..._core.convert import as_var
 from ..._core.var import Var
 from ..._unedited.errors import raise_now
 from ...sparse import _solvers as solvers
+from ...sparse._preconditioners import depends_on_inputs
 from ...sparse._systems import Factorised
-from .matrices import enter_rule
+from ..arguments import signature_of
+from .matrices import enter_rule, is_active
 
 
 def _computed(x: Var) -> Var:
@@ -31,6 +33,27 @@ def _spsolve(*args: Any, **kwargs: Any) -> Var:
 def _iterate(name: str, *args: Any, **kwargs: Any) -> tuple[Var, int]:
     info = 0  # SciPy's code for success: a solve that has not converged raises
     return _computed(solvers.iterate(name, *args, **kwargs)), info
+
+
+def _holds_input(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> bool:
+    """A preconditioner may close over an input even if the system itself is constant."""
+    if is_active([A, b, x0, M, *options.values()]):
+        return True
+    return hasattr(M, "matvec") and depends_on_inputs(M, np.ones(M.shape[1], np.asarray(b).dtype))
+
+
+class _Factors(solvers.LU):
+    """Its `solve` is a partial. That tells the hooks to follow SciPy's code which is given it, as
+    in `LinearOperator(shape, lu.solve)`, which a method of one of our classes does not."""
+
+    @property
+    def solve(self) -> Any:
+        return functools.partial(solvers.LU.solve, self)
+
+
+def _factorise(name: str, *args: Any, **kwargs: Any) -> _Factors:
+    options = signature_of(getattr(scipy.sparse.linalg, name)).bind(*args, **kwargs).arguments
+    return _Factors(name, options.pop("A"), **options)
 
 
 def _solve_constant(lu: Any, rhs: Any, trans: str = "N") -> Var:
@@ -53,11 +76,14 @@ def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 enter_rule(scipy.sparse.linalg.spsolve, _spsolve)
-enter_rule(scipy.sparse.linalg.splu, solvers.splu)
-enter_rule(scipy.sparse.linalg.factorized, lambda A: solvers.splu(A).solve)
+enter_rule(scipy.sparse.linalg.splu, functools.partial(_factorise, "splu"))
+enter_rule(scipy.sparse.linalg.spilu, functools.partial(_factorise, "spilu"))
+enter_rule(scipy.sparse.linalg.factorized, lambda A: _Factors("splu", A).solve)
 enter_rule(scipy.sparse.linalg.SuperLU.solve, _solve_constant)
 for _name in ("bicgstab", "cg", "gmres", "minres"):
-    enter_rule(getattr(scipy.sparse.linalg, _name), functools.partial(_iterate, _name))
+    enter_rule(
+        getattr(scipy.sparse.linalg, _name), functools.partial(_iterate, _name), _holds_input
+    )
 for _name in (
     *("bicg", "cgs", "expm_multiply", "gcrotmk", "lgmres"),
     *("lobpcg", "lsmr", "lsqr", "qmr", "tfqmr"),

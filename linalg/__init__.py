@@ -3,7 +3,6 @@
 from .._ops.einsum import einsum
 from . import _numpy_names  # noqa: F401  (enters np.linalg in the dispatch table)
 from ._banded import cho_solve_banded, cholesky_banded, solve_banded, solveh_banded
-from ._degenerate import DegenerateSpectrumWarning
 from ._determinants import det, slogdet
 from ._eigenpairs import eigh, eigvalsh
 from ._hermitian_functions import funmh
@@ -25,6 +24,7 @@ from ._solvers import (
 )
 from ._spectral import eig, eigvals, svd, svdvals
 from ._structured import block_diag, toeplitz
+from ._ties import DegenerateSpectrumWarning
 from ._triangular import cho_factor, cholesky, lu, lu_factor, qr
 
 __all__ = [

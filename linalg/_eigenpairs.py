@@ -17,7 +17,6 @@ from .._callbacks.recording import recordable
 from .._core.spec import Array, real_dtype
 from .._core.var import Var, VarLike
 from . import _lapack
-from ._degenerate import gaps_between, noting_ties
 from ._lapack import product
 from ._op import (
     Cotangents,
@@ -31,24 +30,29 @@ from ._op import (
     require_finite,
     square_matrices,
     stored_adjoint,
+    to_stack,
 )
+from ._signs import sign_correction
 from ._solvers import solve_triangular
 from ._spectral import EighResult, eigh_any_phase, is_lower, with_real_anchors
 from ._systems import SYLVESTER
+from ._ties import gaps_between, noting_ties, over_gaps, scales_of
 from ._triangle import as_hermitian
 from ._triangular import cholesky_factor
 
-# The wanted eigenvalues and vectors of one matrix.
-Solver = Callable[[Array], tuple[Array, Array]]
+# The wanted eigenvalues and vectors of one matrix. It also gets the op's further inputs.
+Solver = Callable[..., tuple[Array, Array]]
 
 
-def _fill_pairs(outputs: list[Array], a: Array, solver: Solver, part: slice, caller: str) -> None:
+def _fill_pairs(
+    outputs: list[Array], a: Array, *extras: Array, solver: Solver, part: slice, caller: str
+) -> None:
     require_finite(caller, a)
-    for matrix, values, vectors in _lapack.members(a, *outputs):
-        values[...], vectors[...] = solver(matrix)
+    for matrix, values, vectors, *others in _lapack.members(a, *outputs, *extras):
+        values[...], vectors[...] = solver(matrix, *others)
 
 
-@recordable(lambda a: [x.stop_grad() for x in eigh_any_phase("eigh", a.detach())])
+@recordable(lambda a: [x.stop_grad() for x in eigh_any_phase("eigh", a.detach(), any_signs=True)])
 def _constant_spectrum(a: Array) -> tuple[Array, Array]:
     values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty_like(a)
     for matrix, w, v in _lapack.members(a, values, vectors):
@@ -56,13 +60,17 @@ def _constant_spectrum(a: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def _motion_outside(given: Cotangents, cotangent: Any, spectrum: Any, part: slice) -> Any:
+def _motion_outside(
+    given: Cotangents, cotangent: Any, spectrum: Any, scales: Any, part: slice
+) -> Any:
     """`(w_j - a)^-1` times the part of each cotangent that is orthogonal to the subset.
 
     With the subset's eigenvalues moved out of the way, that is one regular Sylvester equation.
     """
-    (a,), (values, vectors), (all_values, all_vectors) = given.inputs, given.outputs, spectrum
-    far = 3 * abs(all_values).max(axis=-1, keepdims=True)
+    (a, *_), (values, vectors), (all_values, all_vectors) = given.inputs, given.outputs, spectrum
+    # Moving them much further than their scale would round their digits away.
+    reach = scales[..., part].max(axis=-1, keepdims=True)
+    far = 3 * np.where(reach > 0, reach, scales.max(axis=-1, keepdims=True))
     deflated = a + product(vectors * (far - values)[..., None, :], adjoint(vectors))
     is_wanted = np.zeros(a.shape[-1], bool)
     is_wanted[part] = True
@@ -81,20 +89,23 @@ def _motion_outside(given: Cotangents, cotangent: Any, spectrum: Any, part: slic
 
 
 def _pairs_rule(given: Cotangents, solver: Solver, part: slice, caller: str) -> Sequence[Any]:
-    (a,), (values, vectors), (to_values, to_vectors) = given.inputs, given.outputs, given.douts
+    (a, *_), (values, vectors), (to_values, to_vectors) = given.inputs, given.outputs, given.douts
     left = None if to_values is None else vectors * to_values[..., None, :]
     if to_vectors is not None:
         is_whole = values.shape == a.shape[:-1]
         spectrum = (values, vectors) if is_whole else _constant_spectrum(a)
-        all_gaps, tied = gaps_between(spectrum[0])
+        all_values, all_vectors = spectrum
+        scales = scales_of(a, all_values, all_vectors, all_vectors, "lower", False)
+        all_gaps, tied = gaps_between(all_values, scales)
         differences = values[..., None, :] - values[..., None]
         gaps = np.where(np.isinf(all_gaps[..., part, part]), np.inf, differences)
         to_vectors = noting_ties(to_vectors, tied[..., part], caller)
         turning = product(adjoint(vectors), to_vectors)
+        skew = (turning - stored_adjoint(turning)) * 0.5
         left = add_present(
             left,
-            product(vectors, (turning - stored_adjoint(turning)) / (2 * gaps)),
-            None if is_whole else _motion_outside(given, to_vectors, spectrum, part),
+            product(vectors, over_gaps(skew, gaps, scales[..., part], [to_vectors], caller)),
+            None if is_whole else _motion_outside(given, to_vectors, spectrum, scales, part),
         )
     return [hermitian_part(product(left, adjoint(vectors)))]
 
@@ -109,13 +120,28 @@ def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
     return values, vectors
 
 
-def pairs_by(op: str, solver: Solver, a: Var, part: slice) -> list[Var]:
-    """The pairs in `part` of matrices that are Hermitian in full, with the solver's signs."""
+def _our_subset(matrix: Array, lower: bool, part: slice) -> tuple[Array, Array]:
+    """The pairs in `part`, with the signs of `jt.linalg`."""
+    rows = abs(matrix).max(axis=-1)
+    if ((rows > 0) & (rows < 100 * np.finfo(rows.dtype).eps * rows.max())).any():
+        # LAPACK finds a subset to the rounding of the largest value, and would mix up small ones.
+        values, vectors = scipy_pairs(matrix, lower=lower, driver="evd")
+        values, vectors = values[part], vectors[:, part]
+    else:
+        indices = (part.start, part.stop - 1)
+        values, vectors = scipy_pairs(matrix, lower=lower, subset_by_index=indices)
+    return values, vectors * sign_correction(vectors) if vectors.dtype.kind == "f" else vectors
+
+
+def pairs_by(op: str, solver: Solver, a: Var, part: slice, *extras: Var) -> list[Var]:
+    """The pairs in `part` of matrices that are Hermitian in full, with the solver's signs.
+    `extras` are further matrices for the solver, which get no gradient."""
     n, count = a._dims[-1], part.stop - part.start
     if not count:  # empty, of shapes (..., 0) and (..., n, 0)
         return [a.real[..., :0].sum(-2), a[..., :0]]
     types = [((count,), real_dtype(a.dtype)), ((n, count), a.dtype)]
-    return _PAIRS([a], types, solver=solver, part=part, caller=op)
+    constants = [to_stack(x.detach(), a._dims[:-2]) for x in extras]
+    return _PAIRS([a, *constants], types, solver=solver, part=part, caller=op)
 
 
 def _count_up_to(op: str, values: Var, bound: float) -> int:
@@ -149,7 +175,7 @@ def selected(
     low, high = by_value
     if not low < high:
         raise ValueError(f"{op}: subset_by_value=({low}, {high}) is empty; give the low end first")
-    values = eigh_any_phase(op, a.detach())[0]
+    values = eigh_any_phase(op, a.detach(), any_signs=True)[0]
     return slice(_count_up_to(op, values, low), _count_up_to(op, values, high))
 
 
@@ -197,8 +223,7 @@ def _solve(
         a, restore = standard_form(op, a, _from_triangle(op, b, lower))
     if is_subset:
         part = selected(op, a, by_index, by_value)
-        indices = (part.start, part.stop - 1)
-        solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices)
+        solver = functools.partial(_our_subset, lower=lower, part=part)
         values, vectors = pairs_by(op, solver, a, part)
     else:
         values, vectors = eigh_any_phase(op, a, uplo, any_signs=any_signs)

@@ -92,8 +92,9 @@ def _divided_differences(f: ScalarFunction, w: Var, order: int) -> Var:
     """`f[w_i0, .., w_ik]` for all index tuples, of ascending `w`.
 
     Each entry is the usual quotient, or a quadrature of the k-th derivative that is exact for
-    cubics. The quadrature is taken where the two agree within the quotient's rounding error. That
-    needs no scale for "close", which only `f` could tell.
+    cubics. The quadrature is taken where the two agree within the quotient's rounding error, unless
+    its own truncation error explains their difference. That needs no scale for "close", which only
+    `f` could tell.
     """
     table, eps = f(w), float(np.finfo(w.dtype).eps)
     if order == 0:
@@ -113,9 +114,13 @@ def _divided_differences(f: ScalarFunction, w: Var, order: int) -> Var:
         curvature = sum(at_values[..., index] for index in indices) / (k + 1) - centre
         quadrature = centre + curvature / (k + 2)
 
-        is_close = (gap == 0) | (abs(quadrature - quotient) < 4 * rounding) & (rounding < np.inf)
+        # Beside a far larger value, `rounding` is too pessimistic to tell which of the two errs.
+        difference, bend = abs(quadrature - quotient), abs(curvature)
+        truncation = bend * np.fmin(10 * bend / abs(centre), 1)
+        is_rounding = (truncation <= difference) & (difference < 4 * rounding) & (rounding < np.inf)
+        is_close = (gap == 0) | is_rounding
         table = where(is_close, quadrature, quotient)
-        error = where(is_close, np.fmin(abs(curvature), rounding) + eps * abs(centre), rounding)
+        error = where(is_close, np.fmin(bend, rounding) + eps * abs(centre), rounding)
     return table
 
 

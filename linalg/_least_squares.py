@@ -135,7 +135,7 @@ def pinv(
         rcond = default_cutoff(a) if rtol is None else rtol
     elif rcond is None:
         rcond = 1e-15
-    factors = svd_any_phase("pinv", a.detach())
+    factors = svd_any_phase("pinv", a.detach(), any_signs=True)
     return truncated_inverse(a, factors, above_cutoff("pinv", factors[1], rcond))
 
 
@@ -157,7 +157,7 @@ def lstsq(a: VarLike, b: VarLike, rcond: float | None = None) -> LstsqResult:
         rcond = default_cutoff(a)
     elif not 0 < rcond < 1:  # LAPACK then takes the unit roundoff
         rcond = float(np.finfo(a.dtype).eps) / 2
-    u, s, vh = factors = svd_any_phase("lstsq", a)
+    u, s, vh = factors = svd_any_phase("lstsq", a, any_signs=True)
     kept = above_cutoff("lstsq", s, rcond)
     x = truncated_inverse(a, factors, kept) @ rhs
     # An explicit inverse is not backward stable, so the value comes from the factors.

@@ -36,6 +36,10 @@ _LOOPS = {
     ("svd_s", "(m,n)->(m,p),(p),(p,n)"): lib.HG_SVD_THIN,
     ("svd_f", "(m,n)->(m,m),(p),(n,n)"): lib.HG_SVD_FULL,
 }
+_QR_LOOPS = {
+    ("qr_r_raw", "(m,n)->(p)"): lib.HG_QR_REFLECTORS,
+    ("qr_reduced", "(m,n),(k)->(m,k)"): lib.HG_QR_BASIS,
+}
 _USES_PTHREADS = 1  # from openblas_get_parallel
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -46,7 +50,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _lend_threads(blas: int, module: ModuleType) -> None:
+def _lend_threads(blas: int, module: ModuleType) -> bool:
     """Only OpenBLAS on pthreads is known to be safe and quick under threads of ours."""
     library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
     for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
@@ -57,14 +61,16 @@ def _lend_threads(blas: int, module: ModuleType) -> None:
         if get_parallel and get_threads and set_threads and get_parallel() == _USES_PTHREADS:
             addresses = (ctypes.cast(f, ctypes.c_void_p).value for f in (get_threads, set_threads))
             lib.hg_lend_blas_threads(blas, *addresses)
-            return
+            return True
+    return False
 
 
 @functools.cache
-def lend_numpys_spectra() -> None:
+def lend_numpys_loops() -> None:
     module = importlib.import_module("numpy.linalg._umath_linalg")
-    _lend_threads(lib.HG_NUMPYS_BLAS, module)
-    for (name, signature), routine in _LOOPS.items():
+    is_thread_safe = _lend_threads(lib.HG_NUMPYS_BLAS, module)
+    # The loops for qr are called from the lanes' threads, whatever the library is.
+    for (name, signature), routine in (_LOOPS | _QR_LOOPS if is_thread_safe else _LOOPS).items():
         gufunc = getattr(module, name, None)
         if not isinstance(gufunc, np.ufunc) or gufunc.signature != signature:
             continue

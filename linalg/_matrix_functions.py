@@ -26,6 +26,7 @@ from ._op import (
 )
 from ._spectral import svd_any_phase
 from ._systems import SYLVESTER, constant_schur
+from ._ties import scales_of
 
 # ---- expm ----
 
@@ -115,10 +116,12 @@ def _polar(outputs: list[Array], a: Array, u: Array, s: Array, vh: Array) -> Non
 def _polar_rule(given: Cotangents) -> Sequence[Any]:
     """For a tall `a = u p`: `u` turns by the skew `w` with `p w + w p = u^H da - da^H u`, and
     leaves its span by `(1 - u u^H) da p^-1`."""
-    (a, _, s, vh), (u,), (g,) = given.inputs, given.outputs, given.douts
+    (a, left, s, vh), (u,), (g,) = given.inputs, given.outputs, given.douts
     stretch, within = hermitian_part(adjoint(u) @ a), adjoint(u) @ g
     # A real matrix may have one zero singular value: what is divided by it is symmetric, and drops.
-    form = embed_diagonal(np.maximum(s, s[..., :1] * np.finfo(s.dtype).eps)).astype(a.dtype)
+    scales = scales_of(a, s, left, adjoint(vh), "svd", False)
+    scales = np.where(scales > 0, scales, s[..., :1])
+    form = embed_diagonal(np.maximum(s, scales * np.finfo(s.dtype).eps)).astype(a.dtype)
     factors = (form, adjoint(vh)) * 2
     turning = SYLVESTER.solve((within - adjoint(within)) * 0.5, stretch, stretch, *factors)
     gradient = u @ (turning - adjoint(turning))

@@ -113,7 +113,7 @@ def cond(x: VarLike, p: Order = None) -> Var:
     if 0 in a._dims[-2:]:
         raise ShapeError(f"cond: shape {a.shape} has empty matrices; pass at least 1 by 1")
     if p in (None, 2, -2):
-        s = svd_any_phase("cond", a)[1]
+        s = svd_any_phase("cond", a, any_signs=True)[1]
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         inverse = inverse_or_nan(square_matrices("cond", a), *constant_lu(a))
@@ -131,7 +131,7 @@ def matrix_rank(
     if a.ndim < 2:
         return reductions.any(a).astype(np.intp)
     a = as_hermitian("matrix_rank", a) if hermitian else matrices("matrix_rank", a)
-    s = svd_any_phase("matrix_rank", a)[1]
+    s = svd_any_phase("matrix_rank", a, any_signs=True)[1]
     if tol is not None:
         return reductions.sum(s > as_var(tol, "matrix_rank")[..., None], -1)
     return reductions.sum(

@@ -16,11 +16,14 @@ from .._core.convert import as_var
 from .._core.dispatch import implements
 from .._core.spec import real_dtype
 from .._core.var import Var, VarLike
+from .._ops.elementwise import where
+from .._ops.indexing import take_along_axis
 from ._determinants import numpy_det, numpy_slogdet
 from ._least_squares import default_cutoff, lstsq, pinv
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
-from ._op import floating, in_double, is_single
+from ._op import adjoint, floating, in_double, is_single
 from ._products import matrix_power, multi_dot, trace
+from ._small import with_lapacks_signs
 from ._solvers import inv, solve_general
 from ._spectral import (
     EighResult,
@@ -104,7 +107,8 @@ def _cholesky(a: VarLike, *, upper: bool = False) -> Var:
 
 @implements(np.linalg.eigh)
 def _eigh(a: VarLike, UPLO: str = "L") -> EighResult:
-    return eigh_with_phases(a, UPLO, widen=True)
+    with with_lapacks_signs():
+        return eigh_with_phases(a, UPLO, widen=True)
 
 
 @implements(np.linalg.eigvalsh)
@@ -112,11 +116,25 @@ def _eigvalsh(a: VarLike, UPLO: str = "L") -> Var:
     return eigh_any_phase("eigvalsh", a, UPLO, widen=True, any_signs=True)[0]
 
 
+def _hermitian_svd(a: VarLike) -> SVDResult:
+    """NumPy makes this one of `eigh`, which decides its signs."""
+    values, vectors = _eigh(a)
+    order = as_var(np.argsort(abs(values)))[..., ::-1]
+    values = take_along_axis(values, order, -1)
+    u = take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), adjoint(where(values[..., None, :] < 0, -u, u)))
+
+
 @implements(np.linalg.svd)
 def _svd(
     a: VarLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | Var:
-    return svd_with_phases(a, full_matrices and compute_uv, compute_uv, hermitian, widen=True)
+    if not compute_uv:
+        return svd_with_phases(a, False, False, hermitian, widen=True)
+    if hermitian:
+        return _hermitian_svd(a)
+    with with_lapacks_signs():
+        return svd_with_phases(a, full_matrices, True, False, widen=True)
 
 
 @implements(np.linalg.svdvals)

@@ -42,8 +42,13 @@ _thread = _ThreadState()
 
 
 def with_lapacks_signs() -> AbstractContextManager[None]:
-    """Meanwhile, `eigh` and `svd` are built to have NumPy's vectors in stacks of any length."""
+    """Meanwhile, `eigh` and `svd` are built with LAPACK's signs, for NumPy's and SciPy's
+    names. Otherwise real vectors get the signs of `jt.linalg`."""
     return setting(_thread, "needs_lapacks_signs", True)
+
+
+def needs_lapacks_signs() -> bool:
+    return _thread.needs_lapacks_signs
 
 
 @functools.cache
@@ -66,13 +71,13 @@ def shortcuts(
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)
-    is_spectral = kernel in ("eigh", "svd")
+    calls_numpy = kernel in ("eigh", "svd", "qr")
     is_large = max(inputs[0]._dims[-2:]) > _ALWAYS_IN_LANES[kind]
-    if is_spectral or is_large:
+    if calls_numpy or is_large:
         from . import _libraries  # on first use, for the sake of `import hatchgrad`
 
-        if is_spectral:
-            _libraries.lend_numpys_spectra()
+        if calls_numpy:
+            _libraries.lend_numpys_loops()
         if is_large:
             _libraries.lend_scipys_lapack()
     forward = None if options.get("driver") else (_FORWARD, number, bits)  # that is SciPy's to do

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _pickling
 from .._core.spec import Array, real_dtype
 from .._core.var import Var, VarLike
-from ._degenerate import fold_complement, gaps_between, noting_ties, phase_correction
+from ._complements import fold_complement, with_open_complement
 from ._lapack import members
 from ._op import (
     Cotangents,
@@ -27,6 +27,9 @@ from ._op import (
     square_matrices,
     stored_adjoint,
 )
+from ._signs import phase_correction, sign_correction
+from ._small import needs_lapacks_signs
+from ._ties import gaps_between, noting_ties, over_gaps, scales_of
 from ._triangle import as_hermitian, triangle_gradient
 
 __getattr__ = _pickling.moved(__name__, "linalg.eigh", "linalg.eigvalsh")
@@ -52,13 +55,23 @@ def _has_phases(vectors: Var) -> bool:
     return vectors.dtype.kind == "c" and 0 not in vectors._dims[-2:]
 
 
+def _sign_options(a: Var, any_signs: bool) -> dict[str, bool]:
+    """For the kernels and the callbacks, which must agree on whether to apply our sign rule."""
+    picks_signs = a.dtype.kind == "f" and not any_signs and not needs_lapacks_signs()
+    return {"any_signs": any_signs, "picks_signs": picks_signs}
+
+
 # ---- Hermitian eigenproblem ----
 
 
-def _eigh(outputs: list[Array], a: Array, lower: bool, caller: str, **_: Any) -> None:
+def _eigh(
+    outputs: list[Array], a: Array, lower: bool, caller: str, picks_signs: bool, **_: Any
+) -> None:
     if not np.isfinite(a).all():
         require_finite(caller, np.tril(a) if lower else np.triu(a))
     outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
+    if picks_signs:
+        outputs[1] *= sign_correction(outputs[1])
 
 
 def _eigh_rule(
@@ -67,9 +80,12 @@ def _eigh_rule(
     (values, vectors), (to_values, to_vectors) = given.outputs, given.douts
     left = None if to_values is None else vectors * to_values[..., None, :]
     if to_vectors is not None:
-        gaps, tied = gaps_between(values, widened)
+        triangle = "lower" if lower else "upper"
+        scales = scales_of(given.inputs[0], values, vectors, vectors, triangle, widened)
+        gaps, tied = gaps_between(values, scales, widened)
         turning = adjoint(vectors) @ noting_ties(to_vectors, tied, caller)
-        left = add_present(left, vectors @ ((turning - stored_adjoint(turning)) / (2 * gaps)))
+        skew = (turning - stored_adjoint(turning)) * 0.5
+        left = add_present(left, vectors @ over_gaps(skew, gaps, scales, [to_vectors], caller))
     hermitian = hermitian_part(left @ adjoint(vectors))
     return [triangle_gradient(hermitian, given.inputs[0], lower, widened)]
 
@@ -89,7 +105,9 @@ def eigh_any_phase(
     """`any_signs` is for callers that show no vectors, and lets a quicker kernel serve."""
     lower, a = is_lower(op, uplo), square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
-    return _EIGH.in_precision(widen, a, types, lower=lower, caller=op, any_signs=any_signs)
+    return _EIGH.in_precision(
+        widen, a, types, lower=lower, caller=op, **_sign_options(a, any_signs)
+    )
 
 
 def with_real_anchors(vectors: Var, lower: bool) -> Var:
@@ -128,10 +146,12 @@ def _eig_rule(given: Cotangents, caller: str, by_scipy: bool) -> Sequence[Any]:
     if to_values is not None:
         inner = noting_ties(embed_diagonal(to_values), is_defective, caller)
     if to_vectors is not None:
-        gaps, tied = gaps_between(values)
+        scales = scales_of(given.inputs[0], values, vectors, vectors, "eig", False)
+        gaps, tied = gaps_between(values, scales)
         turning = adjoint(vectors) @ noting_ties(to_vectors, tied | is_defective, caller)
         keeping_length = turning - overlaps * diagonal(turning).real[..., None, :]
-        inner = add_present(inner, keeping_length / conj(gaps))
+        quotient = over_gaps(keeping_length, conj(gaps), scales, [to_vectors], caller)
+        inner = add_present(inner, quotient)
     return [np.linalg.solve(adjoint(vectors), inner @ adjoint(vectors))]
 
 
@@ -166,11 +186,22 @@ def eigvals(a: VarLike) -> Var:
 
 
 def _svd(
-    outputs: list[Array], a: Array, full: bool, driver: str | None, caller: str, **_: Any
+    outputs: list[Array],
+    a: Array,
+    full: bool,
+    driver: str | None,
+    caller: str,
+    picks_signs: bool,
+    **_: Any,
 ) -> None:
     require_finite(caller, a)
     if driver is None:
         outputs[0][...], outputs[1][...], outputs[2][...] = np.linalg.svd(a, full_matrices=full)
+        k = min(a.shape[-2:])
+        if picks_signs and k:
+            signs = sign_correction(outputs[2][..., :k, :].mT)
+            outputs[0][..., :k] *= signs
+            outputs[2][..., :k, :] *= signs.mT
         return
     import scipy.linalg
 
@@ -186,8 +217,9 @@ def _svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequen
     if to_u is None and to_vh is None:
         return [(u[..., :k] * to_s[..., None, :]) @ vh[..., :k, :]]
 
-    gaps, tied = gaps_between(s, widened)
-    vanishes = s <= s[..., :1] * (max(a.shape[-2:]) * input_epsilon(s.dtype, widened))
+    scales = scales_of(a, s, u[..., :k], adjoint(vh[..., :k, :]), "svd", widened)
+    gaps, tied = gaps_between(s, scales, widened)
+    vanishes = s <= scales * (max(a.shape[-2:]) * input_epsilon(s.dtype, widened))
     sides = []
     for basis, cotangent in ((u, to_u), (adjoint(vh), None if to_vh is None else adjoint(to_vh))):
         if cotangent is not None:
@@ -212,7 +244,8 @@ def _svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequen
     (skew_u, outside_u), (skew_v, outside_v) = turning(u, to_u), turning(v, to_v)
     both_vanish = vanishes[..., None] & vanishes[..., None, :]
     sums = np.where(both_vanish, np.inf, s[..., None] + s[..., None, :])
-    inner = ((skew_u + skew_v) / gaps + (skew_u - skew_v) / sums) * 0.5
+    together = over_gaps(skew_u + skew_v, gaps, scales, [to_u, to_v], caller)
+    inner = (together + (skew_u - skew_v) / sums) * 0.5
     inner = inner if to_s is None else inner + embed_diagonal(to_s)
     gradient = add_present(u @ inner, outside_u) @ adjoint(v)
     return [gradient if outside_v is None else gradient + u @ adjoint(outside_v)]
@@ -235,7 +268,7 @@ def svd_any_phase(
     k = min(rows, columns)
     u, vh = ((rows, rows), (columns, columns)) if full else ((rows, k), (k, columns))
     types = [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)]
-    options = {"full": full, "driver": driver, "caller": op, "any_signs": any_signs}
+    options = {"full": full, "driver": driver, "caller": op, **_sign_options(a, any_signs)}
     return _SVD.in_precision(widen, a, types, **options)
 
 
@@ -250,6 +283,7 @@ def svd_with_phases(
     a = as_hermitian("svd", a) if hermitian else a
     u, s, vh = svd_any_phase("svd", a, bool(full), widen, driver, any_signs=not compute_uv)
     k = s._dims[-1]
+    u, vh = with_open_complement("svd", u, k), with_open_complement("svd", vh, k, in_rows=True)
     if compute_uv and k and u.dtype.kind == "c":
         # The phase is fixed on the short side, where LAPACK mostly leaves the first entries real.
         is_wide = u._dims[-2] < vh._dims[-1]

@@ -12,7 +12,7 @@ from .._core.spec import Array, real_dtype
 from .._core.var import Var, VarLike
 from .._ops.indexing import take_along_axis
 from . import _lapack
-from ._degenerate import fold_complement
+from ._complements import fold_complement, with_open_complement
 from ._lapack import product
 from ._op import (
     Cotangents,
@@ -216,4 +216,4 @@ def qr(a: VarLike, mode: str = "reduced") -> QRResult | Var:
     rows, columns = a._dims[-2:]
     k = rows if mode == "complete" else min(rows, columns)
     q, r = _QR([a], [((rows, k), a.dtype), ((k, columns), a.dtype)])
-    return r if mode == "r" else QRResult(q, r)
+    return r if mode == "r" else QRResult(with_open_complement("qr", q, min(rows, columns)), r)

@@ -479,7 +479,7 @@ enum {
     HG_FULL = 16,
     HG_PREFER_FIRST = 32,
     HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
-    HG_LAPACKS_SIGNS = 128 /* it must have those at every length of the stack */
+    HG_LAPACKS_SIGNS = 128 /* its vectors must have LAPACK's signs, and not those of jt.linalg */
 };
 /* Orders. Beyond the first two, the kernels may want LAPACK. Beyond the others, a block with one
  * matrix in each SIMD lane would outgrow the cache. */
@@ -501,7 +501,8 @@ int32_t hg_small_op_named(const char *name);
  * are inner loops of NumPy's, in double precision. */
 typedef enum {
     HG_GETRF, HG_POTRF, HG_GEQRF, HG_ORGQR, HG_TRSM, HG_GEMM,
-    HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_ROUTINE_COUNT
+    HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_QR_REFLECTORS, HG_QR_BASIS,
+    HG_ROUTINE_COUNT
 } hg_routine;
 void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address);
 typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;

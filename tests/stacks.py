@@ -17,8 +17,10 @@ DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 ORDERS = [1, 2, 3, 4, 5, 8, 11, 16]
 each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 each_real_dtype = pytest.mark.parametrize("dtype", DTYPES[:2])
-# NumPy 2.0 has other loops for the svd, which the kernels do not borrow.
-MAY_CALL_BACK = set() if hasattr(np.linalg._umath_linalg, "svd_s") else {"svd_forward"}
+# NumPy 2.0 has other loops for svd and qr, which the kernels do not borrow.
+MAY_CALL_BACK = (
+    set() if hasattr(np.linalg._umath_linalg, "svd_s") else {"svd_forward", "qr_forward"}
+)
 
 
 @contextlib.contextmanager
@@ -128,12 +130,10 @@ def assert_same_bits(got, expected):
 
 
 def anchor_signs(rows):
-    return np.sign(np.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1))
-
-
-def is_long(a):
-    """Whether its vectors follow our rule for signs, and not NumPy's."""
-    return np.prod(a.shape[:-2]) >= LONG and a.dtype.kind == "f" and max(a.shape[-2:]) <= 16
+    """The sign of the first entry that is within 1e-4 of the largest in size."""
+    sizes = abs(rows)
+    first = (sizes >= 0.9999 * sizes.max(-1, keepdims=True)).argmax(-1, keepdims=True)
+    return np.sign(np.take_along_axis(rows, first, -1))
 
 
 def phases_for(columns):
@@ -145,14 +145,16 @@ def phases_for(columns):
 
 def expected_eigh(a):
     w, v = np.linalg.eigh(a)
-    return w, v * (anchor_signs(v.mT).mT if is_long(a) else phases_for(v))
+    return w, v * (anchor_signs(v.mT).mT if a.dtype.kind == "f" else phases_for(v))
 
 
 def expected_svd(a):
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    if not is_long(a):
+    if a.dtype.kind == "c":
         phases = phases_for(u if a.shape[-2] < a.shape[-1] else adjoint(vh))
         return u * phases, s, vh * adjoint(phases)
+    if max(a.shape[-2:]) > 16:
+        return u * anchor_signs(vh).mT, s, vh * anchor_signs(vh)
     # LAPACK's svd stops hundreds of ulps short of the true vectors. As the samples are well
     # conditioned, the eigenvectors of their Gram matrices are closer.
     top = s[..., :1, None]

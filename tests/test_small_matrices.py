@@ -54,14 +54,17 @@ def test_larger_orders(name, dtype, length, n):
 
 @pytest.mark.parametrize("name", ["eigh", "svd"])
 @each_dtype
-@pytest.mark.parametrize(("length", "n"), [(1, 1), (LONG - 1, 3), (LONG, 17), (3, 40)])
-def test_spectra_have_numpys_bits_where_they_have_its_signs(name, dtype, length, n):
+@pytest.mark.parametrize(("length", "n"), [(1, 1), (LONG - 1, 3), (LONG, 3), (LONG, 17), (3, 40)])
+def test_numpys_spectra_have_numpys_bits(name, dtype, length, n):
     a = with_spectrum(np.arange(n) // 2, (length,), dtype=dtype, symmetric=True)  # full of ties
+    function = getattr(np.linalg, name)
     # Three matrices do not go to the pool, so nothing else would hold BLAS to one thread.
     with kernels_only(), one_blas_thread() if length == 3 else contextlib.nullcontext():
-        got = values_of(OPS[name][0], a)
+        got = values_of(function, a)
     with callbacks_only(but="phases"), one_blas_thread():
-        assert_same_bits(got, values_of(OPS[name][0], a))
+        assert_same_bits(got, values_of(function, a))
+        if a.dtype.kind == "f":
+            assert_same_bits(got, function(a))
 
 
 @each_op
@@ -157,7 +160,8 @@ def test_complete_forms():
     got = values_of(lambda a: linalg.qr(a, "complete"), tall)
     assert_all_close(got, np.linalg.qr(tall, "complete"))
     with kernels_only():
-        assert_same_bits(values_of(np.linalg.svd, square), values_of(linalg.svd, square))
+        full = values_of(lambda a: linalg.svd(a, full_matrices=True), square)
+        assert_same_bits(full, values_of(linalg.svd, square))
 
 
 @each_op

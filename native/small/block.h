@@ -7,6 +7,10 @@
 
 enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
 
+/* The sign rule of jt.linalg: in a real vector, the first entry that reaches this fraction of the
+ * largest size is positive. linalg/_signs.py has the same rule. */
+#define HG_NEARLY_LARGEST 0.9999
+
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
 typedef struct {
     uintptr_t at[HG_MAX_LANES];
@@ -23,7 +27,7 @@ typedef struct {
     int rows, columns; /* of the op's matrix */
     int count;         /* the lanes from here on repeat the last member */
     int options;
-    bool picks_signs; /* where the mathematics leaves them open; otherwise LAPACK does */
+    bool picks_signs; /* eigh and svd apply the sign rule of HG_NEARLY_LARGEST */
 } hg_block;
 
 /* False declines the whole stack. A lane's results must not depend on the other lanes. */
@@ -34,7 +38,7 @@ typedef enum {
     HG_SMALL_SLOGDET, HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, HG_SMALL_CHOLESKY, HG_SMALL_QR,
     HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_POLAR, HG_SMALL_EXPM, HG_SMALL_EXPM_SLOPE,
     HG_SMALL_MATMUL, HG_SMALL_HERMITIAN, HG_SMALL_IS_HERMITIAN, HG_SMALL_CHECK_HERMITIAN,
-    HG_SMALL_NOTE_TIES, HG_SMALL_PHASES, HG_SMALL_OP_COUNT
+    HG_SMALL_NOTE_TIES, HG_SMALL_TIE_SCALES, HG_SMALL_PHASES, HG_SMALL_OP_COUNT
 } hg_small_op;
 
 /* What the params of a callback op say, if its shortcut is one of these kernels. */
@@ -68,6 +72,7 @@ HG_VARIANTS(avx512);
 /* One run of a kernel over a stack. */
 typedef struct {
     hg_block_kernel kernel;
+    hg_block_kernel fallback; /* gets the blocks that `kernel` declines, or is NULL */
     int lanes;
     int effort; /* time per element, relative to a kernel that does little but read and write */
     int64_t scratch_bytes;

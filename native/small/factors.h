@@ -152,7 +152,7 @@ INLINE void reflect(matrix m, matrix reflector, number tau, int length, int colu
 }
 
 /* Whether the sign of column j hangs on details of the arithmetic: on whether a head of -0 stays so
- * or, unless the kernel may pick signs, on a head or tail that has cancelled. */
+ * or on a head or tail that has cancelled. */
 INLINE bool sign_is_open(const hg_block *block, matrix a, int j, vec tail_size, mask was_reflected,
                          int rows)
 {
@@ -163,8 +163,6 @@ INLINE bool sign_is_open(const hg_block *block, matrix a, int j, vec tail_size, 
         if (any(is_headless & (given == 0) & sign_bit(given)))
             return true;
     }
-    if (block->picks_signs)
-        return false;
     const vec noise = largest_entry(corner(a, 0, j), rows, 1) * (8 * rows * EPSILON);
     return any(was_reflected & (smaller(head, tail_size) <= noise));
 }

@@ -72,15 +72,16 @@ INLINE void sort_rows(vec *values, bool descending, matrix m, int n, int columns
     }
 }
 
-/* The sign rule: negates each real row of m unless, in that row of `judged`, the first of the
- * largest entries is positive. Identity rotations can flip a zero, so zeros become +0. */
+/* Negates each real row of m where that row of `judged` breaks the sign rule of HG_NEARLY_LARGEST.
+ * Identity rotations can flip a zero, so zeros become +0. */
 INLINE void fix_signs(matrix m, int n, int columns, matrix judged, int judged_columns)
 {
     for (int i = 0; i < n; i++) {
-        vec anchor = real_part(AT(judged, i, 0));
-        for (int j = 1; j < judged_columns; j++) {
+        const vec largest = largest_entry(corner(judged, i, 0), 1, judged_columns);
+        vec anchor = ZERO;
+        for (int j = judged_columns - 1; j >= 0; j--) {
             const vec entry = real_part(AT(judged, i, j));
-            anchor = choose(magnitude(entry) > magnitude(anchor), entry, anchor);
+            anchor = choose(magnitude(entry) >= largest * (real)HG_NEARLY_LARGEST, entry, anchor);
         }
         for (int j = 0; j < columns; j++)
             AT(m, i, j) = plus(scaled(AT(m, i, j), negated_where(anchor < 0, splat(1))), NOUGHT);

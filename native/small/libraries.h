@@ -12,9 +12,10 @@ hg_function hg_routine_for(hg_routine routine, int32_t dtype);
 bool hg_quieten_blas(hg_blas blas);
 void hg_release_blas(void);
 
-/* numpy_spectra.c: the forward kernels of eigh and svd with NumPy's very results. They take any
- * number of lanes, and scratch for three matrices in double precision. */
+/* numpy_spectra.c: the forward kernels of eigh, svd and qr with NumPy's very results. They take
+ * any number of lanes, and scratch for three matrices in double precision. */
 bool hg_eigh_by_numpy(const hg_block *block, void *scratch);
 bool hg_svd_by_numpy(const hg_block *block, void *scratch);
+bool hg_qr_by_numpy(const hg_block *block, void *scratch);
 
 #endif

@@ -3,6 +3,7 @@
 #include "libraries.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MAX_OPERANDS = 4 };
 
@@ -40,6 +41,42 @@ static bool are_finite(const char *start, const char *end)
     return finite;
 }
 
+static bool breaks_sign_rule(const double *vector, int64_t length, int64_t step)
+{
+    double largest = 0;
+    for (int64_t i = 0; i < length; i++)
+        largest = fabs(vector[i * step]) > largest ? fabs(vector[i * step]) : largest;
+    while (fabs(*vector) < largest * HG_NEARLY_LARGEST)
+        vector += step;
+    return *vector < 0;
+}
+
+static void negate(double *vector, int64_t length, int64_t step)
+{
+    for (int64_t i = 0; i < length; i++)
+        vector[i * step] = 0 - vector[i * step]; /* which makes no -0 */
+}
+
+/* Gives the real vectors of jt.linalg their signs. `data` has the slots' contiguous copies. */
+static void fix_signs(const hg_block *block, char *const *data, bool is_svd)
+{
+    enum { U = 1, VECTORS = 2, VH = 3 };
+    const hg_members *left = &block->slots[is_svd ? U : VECTORS];
+    const int64_t rows = block->rows, columns = block->columns;
+    for (int member = 0; member < block->count; member++) {
+        double *u = (double *)data[is_svd ? U : VECTORS] + member * rows * left->columns;
+        double *vh = is_svd ? (double *)data[VH] + member * block->slots[VH].rows * columns : NULL;
+        for (int64_t j = 0; j < rows && j < columns; j++) {
+            const bool flips = is_svd ? breaks_sign_rule(vh + j * columns, columns, 1)
+                                      : breaks_sign_rule(u + j, rows, left->columns);
+            if (flips)
+                negate(u + j, rows, left->columns);
+            if (flips && is_svd)
+                negate(vh + j * columns, columns, 1);
+        }
+    }
+}
+
 /* The operands are the matrix and the results, of which one holds the real values. */
 static bool call_loop(hg_routine routine, const hg_block *block, int n_operands, int values,
                       char *scratch)
@@ -67,6 +104,8 @@ static bool call_loop(hg_routine routine, const hg_block *block, int n_operands,
     loop(args, dims, steps, NULL);
     if (!are_finite(data[values], data[values] + block->count * steps[values]))
         return false;
+    if (block->picks_signs)
+        fix_signs(block, data, routine == HG_SVD_FULL || routine == HG_SVD_THIN);
     for (int i = 1; i < n_operands; i++)
         convert(&block->slots[i], block->count, data[i], true);
     return true;
@@ -84,4 +123,38 @@ bool hg_svd_by_numpy(const hg_block *block, void *scratch)
     enum { A, U, S, VH, N_OPERANDS };
     const hg_routine routine = block->options & HG_FULL ? HG_SVD_FULL : HG_SVD_THIN;
     return call_loop(routine, block, N_OPERANDS, S, scratch);
+}
+
+/* The first loop leaves r and the reflectors in place of the matrix, and the second forms q. */
+bool hg_qr_by_numpy(const hg_block *block, void *scratch)
+{
+    enum { A, Q, R };
+    const int32_t dtype = in_double(block->slots[A].dtype);
+    const hg_loop reflect = (hg_loop)hg_routine_for(HG_QR_REFLECTORS, dtype);
+    const hg_loop form_basis = (hg_loop)hg_routine_for(HG_QR_BASIS, dtype);
+    const intptr_t count = block->count, rows = block->rows, columns = block->columns;
+    const intptr_t k = rows < columns ? rows : columns, item = hg_itemsize(dtype);
+    if (!reflect || !form_basis || block->slots[Q].columns != k)
+        return false;
+    const intptr_t dims[] = {count, rows, columns, k};
+    const intptr_t a_row = columns * item, a_size = rows * a_row, q_row = k * item;
+    char *a = scratch, *taus = a + count * a_size, *q = taus + count * q_row;
+    char *end = q + count * rows * q_row;
+    convert(&block->slots[A], block->count, a, false);
+    if (!are_finite(a, taus))
+        return false;
+    *(double *)taus = *(double *)q = NAN; /* as in call_loop */
+    reflect((char *[]){a, taus}, dims, (intptr_t[]){a_size, q_row, a_row, item, item}, NULL);
+    form_basis((char *[]){a, taus, q}, dims,
+               (intptr_t[]){a_size, q_row, rows * q_row, a_row, item, item, q_row, item}, NULL);
+    if (!are_finite(a, end))
+        return false;
+    for (intptr_t member = 0; member < count; member++) {
+        char *r = memmove(a + member * k * a_row, a + member * a_size, (size_t)(k * a_row));
+        for (intptr_t i = 1; i < k; i++)
+            memset(r + i * a_row, 0, (size_t)(i * item));
+    }
+    convert(&block->slots[Q], block->count, q, true);
+    convert(&block->slots[R], block->count, a, true);
+    return true;
 }

@@ -1,4 +1,4 @@
-/* The factors of phase_correction in linalg/_degenerate.py, for columns of unit length. */
+/* The factors of phase_correction in linalg/_signs.py, for columns of unit length. */
 #ifndef HG_SMALL_PHASES_H
 #define HG_SMALL_PHASES_H
 

@@ -1,10 +1,11 @@
 /* Picks the quickest way that gives the promised signs: one member in each lane, or one at a time
- * through LAPACK. The choice does not depend on the number of threads. */
+ * through LAPACK. The choice does not depend on the number of threads, nor, where signs show, on
+ * the length of the stack. */
 #include "libraries.h"
 
 enum {
     FILLS_LANES = 4,               /* members */
-    LONG_STACK = 256,              /* docs/linalg.md has the signs of such stacks */
+    LONG_STACK = 256,              /* members, which keep all our threads busy */
     REPAYS_JACOBI = 16,            /* members */
     MOST_FOR_IDLE_LANES = 1 << 14, /* products in a solve */
     MOST_ALONE = 128, /* beyond this order, the threads of BLAS are better for a few members */
@@ -95,7 +96,9 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
     const problem p = problem_of(job, op);
     if (p.dtype < HG_FLOAT32)
         return false;
-    block->picks_signs = p.length >= LONG_STACK && !p.is_complex && p.order <= HG_MAX_JACOBI_ORDER;
+    block->picks_signs = !p.is_complex && !(block->options & (HG_LAPACKS_SIGNS | HG_ANY_SIGNS));
+    /* The lanes decline a member whose signs hang on rounding, and most long stacks have one. */
+    job->fallback = op == HG_SMALL_QR && !is_gradient && !p.needs_lapack ? hg_qr_by_numpy : NULL;
     job->effort *= 1 + (int)(p.order < 64 ? p.order : 64) / 8;
     const bool is_spectral = !is_gradient && (op == HG_SMALL_EIGH || op == HG_SMALL_SVD);
     if (is_spectral && !suits_jacobi(&p, block))

@@ -90,6 +90,9 @@ static const signature signatures[HG_SMALL_OP_COUNT] = {
     [HG_SMALL_NOTE_TIES] = {
         .name = "note_ties", .n_differentiable = 1, .effort = 1, .n_scratch = 1,
         .inputs = KINDS(MATRIX, FLAGS), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_TIE_SCALES] = {
+        .name = "tie_scales", .n_differentiable = 0, .effort = 1, .n_scratch = 1,
+        .inputs = KINDS(MATRIX, REAL_VECTOR, MATRIX, MATRIX), .outputs = KINDS(REAL_VECTOR)},
     [HG_SMALL_PHASES] = {
         .name = "phases", .n_differentiable = 1, .effort = 1, .n_scratch = 2,
         .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},

@@ -116,7 +116,8 @@ static void run_task(void *context, int64_t task)
             advance(w, &block);
         else if (w->n_axes > 0)
             left_in_row = seek(w, first, &block);
-        if (!w->job->kernel(&block, scratch))
+        const hg_block_kernel fallback = w->job->fallback;
+        if (!w->job->kernel(&block, scratch) && !(fallback && fallback(&block, scratch)))
             w->declined = true;
     }
     if (scratch != at_hand)

@@ -1,18 +1,25 @@
-/* Values that tie, for the gradients of eigh and svd. See linalg/_degenerate.py. */
+/* Values that may tie, for the gradients of eigh and svd. The kernels decline where such values
+ * matter, and linalg/_ties.py then judges whether they do tie. */
 #ifndef HG_SMALL_TIES_H
 #define HG_SMALL_TIES_H
 
 #include "algebra.h"
 
-/* Sorted values this close tie. */
-INLINE vec tie_width(const hg_block *block, const vec *values, int n)
+INLINE vec largest_value(const vec *sorted, int n)
 {
-    const vec largest = larger(magnitude(values[0]), magnitude(values[n - 1]));
-    return largest * (real)(is_single(block) ? 1e-5 : 1e-8);
+    return larger(magnitude(sorted[0]), magnitude(sorted[n - 1]));
 }
 
-/* Whether a cotangent reaches a vector whose value ties or is at most `floor`, which the callback
- * must warn of. The vectors are the columns here. */
+/* Sorted values that are further apart than this neither tie, nor both count as zero. */
+INLINE vec tie_width(const hg_block *block, const vec *values, int n)
+{
+    const real close = is_single(block) ? 1e-5 : 1e-8;
+    const real zero = greater(block->rows, block->columns) * input_epsilon(block);
+    return largest_value(values, n) * (close > zero ? close : zero);
+}
+
+/* Whether a cotangent reaches a vector whose value may tie or is at most `floor`, which the
+ * callback must look at. The vectors are the columns here. */
 INLINE bool meets_tie(matrix cotangent, int length, const vec *values, int n, vec width, vec floor)
 {
     for (int j = 0; j < n; j++) {
@@ -34,6 +41,23 @@ INLINE bool meets_tie(matrix cotangent, int length, const vec *values, int n, ve
 INLINE number over_gap(number x, vec gap, vec width)
 {
     return over(x, choose(magnitude(gap) <= width, splat(INFINITY), gap));
+}
+
+/* Unless two values are close, or the last is close to zero, all get the largest as their scale. */
+KERNEL(tie_scales, rows)
+{
+    enum { A, VALUES, LEFT, RIGHT, SCALES };
+    const int k = lesser(rows, columns);
+    REALS(values, k);
+    load_reals(values, &block->slots[VALUES], k);
+    const vec largest = largest_value(values, k), width = tie_width(block, values, k);
+    mask is_close = magnitude(values[k - 1]) <= width;
+    for (int j = 1; j < k; j++)
+        is_close |= magnitude(values[j] - values[j - 1]) <= width;
+    for (int j = 0; j < k; j++)
+        values[j] = largest;
+    store_reals(&block->slots[SCALES], values, k);
+    return !any(is_close);
 }
 
 /* A recorded rule passes its derivatives through this op, whose callback warns of ties. */

@@ -71,6 +71,7 @@ ENTRIES(hermitian)
 ENTRY(is_hermitian)
 ENTRY(check_hermitian)
 ENTRIES(note_ties)
+ENTRY(tie_scales)
 #if HAS_EXPM
 ENTRIES(expm)
 ENTRIES(expm_slope)
@@ -114,6 +115,7 @@ const hg_variant VARIANT = {
         [HG_SMALL_IS_HERMITIAN] = {is_hermitian_entry, NULL},
         [HG_SMALL_CHECK_HERMITIAN] = {check_hermitian_entry, NULL},
         [HG_SMALL_NOTE_TIES] = BOTH(note_ties),
+        [HG_SMALL_TIE_SCALES] = {tie_scales_entry, NULL},
 #if IS_COMPLEX
         [HG_SMALL_PHASES] = BOTH(phases),
 #endif

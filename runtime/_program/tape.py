@@ -11,13 +11,15 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from .._core import reads
+from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad, flags, no_grad
-from .._core.op import Batch, Derivatives, Step, spread
+from .._core.op import Batch, Derivatives, Op, Step, spread
 from .._core.reads import TRACED, LeftGraphError
 from .._core.spec import DTYPE_CODES, DTYPES
 from .._core.var import Var, identity
 from .._core.watch import blaming
+from .._ops.elementwise import where
 from .._ops.kernels import numpy_kernel
 from .._ops.reductions import conform
 from .._ops.ufuncs import add
@@ -56,6 +58,20 @@ glue.configure("add_parts", add_parts)
 glue.configure("transpose_parts", transpose_parts)
 glue.configure("conform", conform)
 glue.configure("pull_at_site", lambda step, given: _apply_at_site(step.op.vjp, step, given))
+
+
+class ChecksCotangent(Op):
+    """An op whose first input has a derivative only for some uses, which its cotangent tells apart.
+    Forward mode has no cotangents, so it pulls a random one back to that input."""
+
+    def check(self, x: Var, cotangent: Var) -> Var:
+        """A true scalar. Computing it raises if `x` is used in a way that has no derivative."""
+        raise NotImplementedError
+
+
+def _random_like(x: Var, rng: np.random.Generator) -> Var:
+    real, imaginary = rng.standard_normal((2, *x._dims))
+    return as_var(np.asarray(real + 1j * imaginary if x.dtype.kind == "c" else real, x.dtype))
 
 
 class Tape:
@@ -102,7 +118,21 @@ class Tape:
             for y, tangent in zip(step.outputs, results):
                 if tangent is not None and y._handle.spec.is_inexact:
                     tangents[y] = conform(tangent, y)
-        return [None if root is None else tangents.get(root) for root in self.roots]
+        return self._checked([None if root is None else tangents.get(root) for root in self.roots])
+
+    def _checked(self, tangents: list[Var | None]) -> list[Var | None]:
+        """The roots' tangents, made to wait for the checks of each `ChecksCotangent` op."""
+        checks = [(s.op, s.inputs[0]) for s in self.steps if isinstance(s.op, ChecksCotangent)]
+        if not checks:
+            return tangents
+        roots = [y for y, dy in zip(self.roots, tangents) if y is not None and dy is not None]
+        tape, rng = Tape(roots, [x for _, x in checks]), np.random.default_rng(0)
+        with no_grad():
+            cotangents = tape.pull_back([_random_like(y, rng) for y in roots])
+            verdicts = [op.check(x, g) for (op, x), g in zip(checks, cotangents) if g is not None]
+        for verdict in verdicts:
+            tangents = [None if dy is None else where(verdict, dy, 0) for dy in tangents]
+        return tangents
 
     def side_inputs(self) -> list[Var]:
         """What the steps use that does not depend on the sources."""

@@ -13,9 +13,8 @@ from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take_along_axis
-from ...linalg._degenerate import phase_correction
 from ...linalg._eigenpairs import pairs_by, scipy_pairs, selected, standard_form
-from ...linalg._lapack import members
+from ...linalg._lapack import members, product
 from ...linalg._op import (
     MatrixOp,
     adjoint,
@@ -25,6 +24,7 @@ from ...linalg._op import (
     square_matrices,
     to_stack,
 )
+from ...linalg._signs import phase_correction
 from ...linalg._spectral import eig_with_phases, with_real_anchors
 from ...linalg._systems import General, constant_lu
 from ...linalg._triangle import as_read
@@ -33,16 +33,33 @@ from .adapter import require_choice, rule_for, unsupported
 # ---- Hermitian ----
 
 
-def _standard_driver(driver: str | None, is_generalised: bool, is_subset: bool) -> str:
-    """The driver that LAPACK ends up in, which decides the signs."""
+def _check_driver(driver: str | None, is_generalised: bool, is_subset: bool) -> None:
     if is_generalised:
         choices = ["gvx"] if is_subset else ["gvd", "gv", "gvx"]
     else:
         choices = ["evr", "evx"] if is_subset else ["evr", "evx", "ev", "evd"]
     require_choice("eigh", "driver", driver, [None, *choices])
-    default = choices[0]
-    # A generalised driver reduces the problem, and calls its standard namesake.
-    return (driver or default).replace("gv", "ev")
+
+
+def _pairs_as_called(
+    standard: Array, *pair: Array, part: slice, by_value: Any, **options: Any
+) -> tuple[Array, Array]:
+    """The pairs of the standard form, from the very call that the program made: the signs hang on
+    rounding, so any other way to them could flip a vector. `pair` is `(a, b)`, or empty."""
+    a, b = pair or (standard, None)
+    solve = functools.partial(scipy_pairs, a, b=b, **options)
+    if by_value is None:
+        values, vectors = solve()
+    else:
+        values, vectors = solve(subset_by_value=by_value)
+        if len(values) != part.stop - part.start:  # one lies on a bound, to rounding
+            values, vectors = solve(subset_by_index=(part.start, part.stop - 1))
+    if b is None:
+        return values, vectors
+    factor = scipy.linalg.cholesky(b, lower=True, check_finite=False)
+    if options["type"] == 3:
+        return values, scipy.linalg.solve_triangular(factor, vectors, lower=True)
+    return values, product(adjoint(factor), vectors)
 
 
 @rule_for(scipy.linalg.eigh, "a", "b")
@@ -56,18 +73,27 @@ def _eigh(
     subset_by_value: Any = None,
     driver: str | None = None,
 ) -> Any:
-    op, restore = "eigh", None
+    op, restore, pair = "eigh", None, []
     is_subset = subset_by_index is not None or subset_by_value is not None
-    driver = _standard_driver(driver, b is not None, is_subset)
+    _check_driver(driver, b is not None, is_subset)
     a = as_read(op, a, lower)
     if b is not None:
         require_choice(op, "type", type, (1, 2, 3))
-        a, restore = standard_form(op, a, as_read(op, b, lower), type)
+        pair = floating(op, a, as_read(op, b, lower))
+        a, restore = standard_form(op, pair[0], pair[1], type)
+        if eigvals_only:  # no sign shows, so the standard form alone will do
+            pair, driver = [], "evx" if is_subset else "evd"
     by_index = None if subset_by_index is None else [int(x) for x in subset_by_index]
     part = selected(op, a, by_index, subset_by_value)
-    indices = (part.start, part.stop - 1) if is_subset else None
-    solver = functools.partial(scipy_pairs, lower=lower, subset_by_index=indices, driver=driver)
-    values, vectors = pairs_by(op, solver, a, part)
+    options: dict[str, Any] = {
+        "lower": lower,
+        "subset_by_index": by_index,
+        "driver": driver,
+        "type": type,
+    }
+    by_value = None if subset_by_value is None else tuple(map(float, subset_by_value))
+    solver = functools.partial(_pairs_as_called, part=part, by_value=by_value, **options)
+    values, vectors = pairs_by(op, solver, a, part, *pair)
     if eigvals_only:
         return values
     vectors = with_real_anchors(vectors, lower)

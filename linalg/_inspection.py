@@ -1,0 +1,37 @@
+"""Lets a rule look at the values of a derivative, to warn or raise, even when it is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._callbacks.recording import recordable
+from .._core.spec import Array
+from .._core.var import Var
+from ._op import Cotangents, MatrixOp
+
+
+def inspector(
+    name: str, inspect: Callable[..., None], inspect_derived: Callable[..., None]
+) -> Callable[..., Any]:
+    """A function `(derivative, context, op)` that rules call to have a derivative looked at. It
+    returns the derivative. Recorded, it becomes an op, so that the check happens on the values.
+    What that op's own derivatives pass through it goes to `inspect_derived`."""
+
+    def forward(outputs: list[Array], x: Array, context: Array, op: str, derived: bool) -> None:
+        outputs[0][...] = either(x, context, op, derived)
+
+    def rule(given: Cotangents, op: str, derived: bool) -> Sequence[Any]:
+        return [either(given.douts[0], given.inputs[1], op, derived=True)]
+
+    def build(x: Var, context: Var, op: str, derived: bool = False) -> Var:
+        types = [(x._dims[-2:], x.dtype)]
+        return matrix_op([x, context.detach()], types, op=op, derived=derived)[0]
+
+    @recordable(build)
+    def either(x: Any, context: Any, op: str, derived: bool = False) -> Any:
+        (inspect_derived if derived else inspect)(x, context, op)
+        return x
+
+    matrix_op = MatrixOp(name, forward, rule)
+    return either

@@ -423,6 +423,14 @@ def writes_beside_a_transpose(x):
 
 SHOWING_STORED_ZEROS = [
     writes_beside_a_transpose,
+    lambda x: sp.csr_array(np.diag(x)).data.mean(),
+    lambda x: sp.csr_array(np.diag(x)).nnz,
+    lambda x: sp.coo_matrix(np.diag(x)).T.getnnz(),
+    lambda x: sp.csc_array(np.diag(x)).sqrt().size,
+    lambda x: len(sp.diags(x - 1).tocsr().indices),
+    lambda x: (sp.diags(x).tocsr() - sp.eye(N)).tocoo().row.sum(),
+    lambda x: len(sp.dok_array(np.diag(x)).keys()),
+    lambda x: getattr(sp.lil_array(np.diag(x)), "nnz", 0),
     lambda x: sp.csr_array(np.diag(x)).power(-1).sum(),
 ]
 

@@ -13,6 +13,7 @@ from .._core.var import Var
 from . import callees, operands, unfollowed
 from .memory import adopted
 from .operands import COLLECTIONS, lift
+from .rules import ATTRIBUTE_CHECKS
 from .scope import MISSING, bind, class_attribute, has_followed, is_followed
 from .tracked import TRACKED, TrackedArray
 
@@ -67,6 +68,8 @@ def owner(subject: Any, name: str) -> Any:
         return lift(subject) if adopted else subject
     if kind is Var or kind is Number:
         return lift(subject) if hasattr(np.ndarray, name) and name != "data" else subject
+    if kind in ATTRIBUTE_CHECKS:
+        ATTRIBUTE_CHECKS[kind](subject, name)
     getter = None if issubclass(kind, type) else _getter(subject, name)
     return subject if getter is None else _Owner(subject, getter)
 

@@ -17,6 +17,8 @@ ALWAYS: dict[int, Callable[..., Any]] = {}
 # For code that is not followed and is slow to import: by subpackage and name. Such a rule is called
 # if an argument is active, with the function itself first.
 BY_NAME: dict[tuple[str, str], Callable[..., Any]] = {}
+# By exact class: called with an object and a name before followed code reads that attribute.
+ATTRIBUTE_CHECKS: dict[type, Callable[[Any, str], None]] = {}
 
 _replaced: list[Any] = []  # kept alive, so that no other object gets one of the ids in ALWAYS
 _loaded: set[str | None] = set()

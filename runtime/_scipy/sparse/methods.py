@@ -12,7 +12,7 @@ import scipy.sparse
 from ..._core.sites import is_called_by
 from ..._core.var import Var
 from ..._unedited.callees import callee
-from ..._unedited.rules import instead_of
+from ..._unedited.rules import ATTRIBUTE_CHECKS, instead_of
 from ...sparse._array import opened, operand, presented
 from ...sparse._entries import rearranged
 from . import assignment, storage
@@ -116,7 +116,7 @@ def _keep_zeros(matrix: Any) -> None:
     storage.mark(matrix)
 
 
-def check_attribute(matrix: Any, name: str) -> None:
+def _check_attribute(matrix: Any, name: str) -> None:
     """SciPy's own methods read these too, but give the same results with more zeros stored."""
     if name in _SHOWING_STORAGE and storage.keeps_zeros(matrix) and not is_called_by(("scipy",)):
         storage.require_scipys_entries(matrix, f"`.{name}`")
@@ -168,3 +168,4 @@ _enter("sum_duplicates", assignment.sum_duplicates)
 # For the formats that are left out, SciPy's own Python writes into `.data`.
 for _name in ("add", "sub", "mul", "truediv"):
     _enter(f"__i{_name}__", functools.partial(_in_place, f"__{_name}__"), but=("csr",))
+ATTRIBUTE_CHECKS.update(dict.fromkeys(CLASSES, _check_attribute))

@@ -145,10 +145,8 @@ def test_the_worst_element_is_the_wrong_one():
 
 
 def test_an_error_of_second_order_only_is_caught():
-    kept = {}  # right for a gradient, but recording takes it for a constant
-    op = unary_op(
-        lambda x: kept.update(slope=np.cos(x)) or np.sin(x), lambda np, g, x, y: g * kept["slope"]
-    )
+    # Right for a gradient, but the value that it rounds is a constant to the next one.
+    op = unary_op(np.sin, lambda np, g, x, y: g * np.round(np.cos(x), 14))
     check_grads(op, (V,), order=1)
     with pytest.raises(AssertionError, match="over"):
         check_grads(op, (V,), order=2)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._callbacks.differences import Slope, in_double, magnitude
+from .._callbacks.recording import UNRECORDABLE
 from .._core import tree
 from .._core.aliasing import is_array
 from .._core.convert import as_var
+from .._core.refusals import NoHigherDerivativeError
 from .._core.spec import Array
 from .._core.var import Var, identity
 from .._transforms.derivatives import jvp, require_callable, vjp
 from ._blame import blame, worst_element, worst_gradient_element
+from ._habits import check_habits
 from ._verdicts import (
     Precision,
     Verdict,
@@ -46,34 +49,85 @@ def values_of(variables: Sequence[Var]) -> list[Array]:
     return [var.data for var in variables]
 
 
+def _is_not_offered(error: Exception) -> bool:
+    """Whether it says that a custom op lacks this derivative, as one around compiled code may."""
+    return isinstance(error, NoHigherDerivativeError) or UNRECORDABLE in getattr(
+        error, "__notes__", ()
+    )
+
+
 class _Checker:
+    """A derivative is named by its modes, the outermost first: ("fwd", "rev") is fwd-over-rev."""
+
     def __init__(self, modes: Sequence[str], precision: Precision, seed: int) -> None:
         self.modes = modes
         self.precision = precision
         self.rng = np.random.default_rng(seed)
+        self.checked: list[tuple[str, ...]] = []
+        self.left_out: dict[tuple[str, ...], Exception] = {}
 
     def check(
-        self, f: Flat, arrays: list[Array], names: list[str], order: int, outer: str = ""
+        self,
+        f: Flat,
+        arrays: list[Array],
+        names: list[str],
+        order: int,
+        inner: tuple[str, ...] = (),
     ) -> None:
         for mode in self.modes:
-            for index, name in enumerate(names):
-                if (fault := self._first_order(f, arrays, index, mode)) is None:
-                    continue
-                derivative, (verdict, where) = f"the {mode}{outer} derivative by {name}", fault
-                if verdict.outcome != "differs":
-                    raise AssertionError(
-                        f"check_grads: cannot tell whether {derivative} is right for {where}, as "
-                        f"its differences are lost in rounding at every step; {_AGAINST_ROUNDING}"
-                    )
-                raise AssertionError(
-                    f"check_grads: {derivative} does not match differences for {where}.\n"
-                    + blame(f, arrays, mode, self.precision)
-                )
+            try:
+                self._check_one(f, arrays, names, (mode, *inner))
+                self.checked.append((mode, *inner))
+            except Exception as error:
+                if not _is_not_offered(error):
+                    raise
+                self.left_out[mode, *inner] = error
         for mode in self.modes if order > 1 else ():
-            derived, extra = self._derivative(f, arrays, mode)
-            kind = "tangent" if mode == "fwd" else "cotangent"
-            more = [f"{kind} {i}" for i in range(len(extra))]
-            self.check(derived, arrays + extra, names + more, order - 1, f"-over-{mode}{outer}")
+            if (mode, *inner) in self.checked:
+                derived, extra = self._derivative(f, arrays, mode)
+                kind = "tangent" if mode == "fwd" else "cotangent"
+                more = [f"{kind} {i}" for i in range(len(extra))]
+                self.check(derived, arrays + extra, names + more, order - 1, (mode, *inner))
+
+    def _check_one(
+        self, f: Flat, arrays: list[Array], names: list[str], modes: tuple[str, ...]
+    ) -> None:
+        mode = modes[0]
+        for index, name in enumerate(names):
+            if (fault := self._first_order(f, arrays, index, mode)) is None:
+                continue
+            derivative, (verdict, where) = f"the {'-over-'.join(modes)} derivative by {name}", fault
+            if verdict.outcome != "differs":
+                raise AssertionError(
+                    f"check_grads: cannot tell whether {derivative} is right for {where}, as "
+                    f"its differences are lost in rounding at every step; {_AGAINST_ROUNDING}"
+                )
+            raise AssertionError(
+                f"check_grads: {derivative} does not match differences for {where}.\n"
+                + blame(f, arrays, mode, self.precision)
+            )
+
+    def require(self, order: int, in_every_mode: bool) -> None:
+        """Raise the op's own error, if a derivative that was asked for is left out."""
+        is_reached = any(len(modes) == order for modes in self.checked)
+        for modes, error in self.left_out.items():
+            if len(modes) <= order and (in_every_mode or not is_reached):
+                raise error
+
+    def report(self) -> str:
+        def listed(derivatives: Iterable[tuple[str, ...]]) -> str:
+            return ", ".join(
+                f"{'-over-'.join(modes)} (order {len(modes)})" for modes in derivatives
+            )
+
+        text = f"check_grads: checked {listed(self.checked)}"
+        if not self.left_out:
+            return text
+        reason = next(iter(self.left_out.values()))
+        return (
+            f"{text}; left out {listed(self.left_out)}, since the function has no such "
+            f"forward-mode or higher derivative: {reason}"
+        )
 
     def _derivative(self, f: Flat, arrays: list[Array], mode: str) -> tuple[Flat, list[Array]]:
         """The derivative as a function of the point and of a random vector, and that vector."""
@@ -170,23 +224,30 @@ def _compare_with_plain_run(
 def check_grads(
     f: Callable[..., Any],
     args: Sequence[Any],
-    order: int = 2,
-    modes: Sequence[str] = ("fwd", "rev"),
+    order: int | None = None,
+    modes: Sequence[str] | None = None,
     *,
     step: float | None = None,
     rtol: float | None = None,
     atol: float = 0.0,
     seed: int = 0,
-) -> None:
+) -> str:
     """Check the derivatives of `f(*args)` against central differences, along random directions.
 
-    Every floating array or number in `args` is checked, in every mix of `modes` up to `order`.
+    Every floating array or number in `args` is checked, in every mix of `modes` ("fwd" and
+    "rev") up to `order`. By default these are both modes up to order 2, as far as the function's
+    custom ops offer them; what is left out is printed. Returns a line on what was checked.
+
     `step` is relative to an argument's size, and `rtol` to the derivative's. Their defaults fit
     the least precise dtype: `rtol` is 1e-5 for float64 and 1e-2 for float32. A derivative that
     no step can tell from rounding fails. If `f` also runs on plain arrays, the values must agree.
+    Gradients must also stay the same when `f` runs again before its backward pass, and when its
+    arguments and cotangents are strided.
     """
     require_callable("check_grads", f)
-    modes = [modes] if isinstance(modes, str) else modes
+    has_order, has_modes = order is not None, modes is not None
+    order = 2 if order is None else order
+    modes = ("fwd", "rev") if modes is None else [modes] if isinstance(modes, str) else modes
     if not isinstance(args, (tuple, list)):
         raise TypeError("check_grads: args must be a tuple; write check_grads(f, (x,))")
     if order < 1 or not modes or not set(modes) <= {"fwd", "rev"}:
@@ -213,5 +274,15 @@ def check_grads(
         )
     precision = Precision.of([*arrays, *results], step, rtol, atol)
     _compare_with_plain_run(f, args, results, precision)
+    for mode in modes:
+        try:
+            check_habits(flat, arrays, mode, precision, seed)
+        except Exception as error:
+            if not _is_not_offered(error):
+                raise
     checker = _Checker(modes, precision, seed)
     checker.check(flat, arrays, [f"argument {owners[index]}" for index in chosen], order)
+    checker.require(order if has_order else 1, in_every_mode=has_modes)
+    if checker.left_out:
+        print(checker.report())
+    return checker.report()

@@ -79,6 +79,7 @@ class MatrixOp:
             forward,
             vjp=vjp if self.rule else None,
             batched=True,
+            contiguous=False,
             name=self.name,
         )
         return results if self.rule else [result.stop_grad() for result in results]

@@ -24,7 +24,7 @@ from ._core.control import (
 )
 from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
 from ._core.profile import profile
-from ._core.reads import LostGradientWarning
+from ._core.refusals import LostGradientError
 from ._core.threads import get_num_threads, set_num_threads
 from ._core.var import Var
 from ._core.watch import op_hook
@@ -319,7 +319,7 @@ else:
 __all__ = [
     "AliasWarning",
     "Function",
-    "LostGradientWarning",
+    "LostGradientError",
     "Var",
     "abs",
     "absolute",

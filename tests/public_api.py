@@ -14,7 +14,7 @@ PINNED, REFERENCE = Path(__file__).with_suffix(".txt"), Path(__file__).parent.pa
 
 # The names of `jt` that get a row, by task. A name with a dot at its end stands for all within it.
 TASKS = {
-    "[Existing code](existing_code.md)": "differentiable root fixed_point LostGradientWarning",
+    "[Existing code](existing_code.md)": "differentiable root fixed_point LostGradientError",
     "[An op of your own](own_op.md)": """numpy_code primitive defvjp defjvp def_linear Function
         Function. testing.""",
     "[Linear algebra](linalg.md)": "linalg. stats.multivariate_normal.",

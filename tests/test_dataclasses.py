@@ -92,7 +92,7 @@ def test_derived_attributes_never_go_stale_in_silence():
             return self.side**2
 
     assert_close(jt.vmap(lambda disc: disc.area + disc.radius)(Disc(X)), 3 * X**2 + X)
-    with pytest.warns(jt.LostGradientWarning, match=r"Disc\.area"):
+    with pytest.raises(jt.LostGradientError, match=r"Disc\.area"):
         jt.grad(lambda disc: disc.area)(Disc(1.0))
     square = Square(3.0)
     assert square.area == 9 and jt.grad(lambda s: s.area)(square).side.item() == 6

@@ -181,7 +181,7 @@ def test_outside_it_the_errors_name_it(escape, transform):
 def test_and_so_do_the_warnings():
     x = jt.array(X)
     loss = x.sum() * math.exp(x[0])
-    with pytest.warns(jt.LostGradientWarning, match=r"jt\.differentiable"):
+    with pytest.raises(jt.LostGradientError, match=r"jt\.differentiable"):
         jt.grad(loss, x)
     x[1:][0] = 0
     with pytest.warns(jt.AliasWarning, match=r"jt\.differentiable"):

@@ -196,3 +196,28 @@ def test_round_of_a_python_float_goes_by_its_exact_value(digits):
     for run in (both, jt.compile(both)):
         assert [run(x)[0].item() for x in points] == expected
     assert [y.tolist() for y in jt.vmap(both)(points)] == [expected, [0] * len(points)]
+
+
+def test_a_float_argument_is_a_python_float():
+    def function(x):
+        try:
+            return 1 / (x - 1)
+        except ZeroDivisionError:
+            return 5 * x
+
+    followed = jt.differentiable(function)
+    for run in (jt.grad(followed), jt.compile(jt.grad(followed)), jt.grad(jt.compile(followed))):
+        assert_close([run(3.0), run(1.0)], [-0.25, 5])
+    assert jt.grad(followed)(np.float64(1)).item() == -np.inf
+    assert jt.value_and_grad(jt.differentiable(lambda x: round(x, 1)))(0.15)[0].item() == 0.1
+
+
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_raise():
+    def guarded(x):
+        return jt.cond(x != -1, lambda: jt.fori_loop(0, 2, lambda i, y: math.sqrt(y), x), lambda: x)
+
+    followed = jt.differentiable(guarded)
+    assert_close([followed(jt.array(x)) for x in (-1.0, 16.0)], [-1, 2])
+    assert_close(jt.vmap(followed)(np.array([-1.0, 16.0])), [-1, 2])
+    with pytest.raises(ValueError, match="sqrt"):
+        jt.vmap(followed)(np.array([-1.0, -2.0]))

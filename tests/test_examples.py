@@ -33,3 +33,7 @@ def test_ode_fit(load):
 
 def test_convolution(load):
     assert load("convolution")() < 1e-11
+
+
+def test_c_routine(load):
+    assert load("c_routine")() < 1e-15

@@ -47,8 +47,8 @@ def test_grad_names_the_line_of_a_conversion(loss):
     x, other = jt.array(X), jt.array(X)
     y = loss(x) + other.sum()
     assert_close(jt.grad(y, other), np.full(3, y.size))
-    with pytest.warns(
-        jt.LostGradientWarning, match=rf"gradients\.py:{loss.__code__.co_firstlineno} "
+    with pytest.raises(
+        jt.LostGradientError, match=rf"gradients\.py:{loss.__code__.co_firstlineno} "
     ):
         jt.grad(y, x)
 
@@ -57,9 +57,9 @@ def test_a_conversion_of_what_is_long_gone_still_counts():
     w = jt.array(X).name("w")
     scale = buffered(np.sin(w * 2)).sum().item()
     jt.clean()
-    with pytest.warns(jt.LostGradientWarning, match="target 'w'"):
+    with pytest.raises(jt.LostGradientError, match="target 'w'"):
         jt.grad(w * scale, w)
-    with pytest.warns(jt.LostGradientWarning, match="does not depend on target 'w'"):
+    with pytest.raises(jt.LostGradientError, match="depends on target 'w'"):
         jt.grad(jt.array(scale), w)
 
 
@@ -105,7 +105,7 @@ def test_a_logged_loss_does_not_hide_a_real_conversion():
     float(loss)
     scale = math.exp(x[0])
     assert_close(jt.grad(loss, x), 2 * X)
-    with pytest.warns(jt.LostGradientWarning):
+    with pytest.raises(jt.LostGradientError):
         jt.grad(x * scale, x)
 
 
@@ -127,7 +127,7 @@ def test_a_function_that_captures_what_is_differentiated_names_it(scale):
         lambda: jt.grad(loss)(3.0),
         lambda: jt.jvp(loss, (3.0,), (1.0,)),
     ):
-        with pytest.warns(jt.LostGradientWarning, match="Scaled.*`k`"):
+        with pytest.raises(jt.LostGradientError, match=r"Scaled.*`k`"):
             differentiate()
 
 

@@ -4,7 +4,9 @@
 #include "glue.h"
 
 enum {
-    INPUTS, OUTPUTS, F_OUTPUTS, DOUT, DOUTS, OUT_INDEX_KEY, SAVED_KEY, RUN, ADOPT, ANNOTATE, N_NAMES
+    INPUTS, OUTPUTS, F_OUTPUTS, DOUT, DOUTS, OUT_INDEX_KEY, SAVED_KEY, /* keys of `data` */
+    RUN, ADOPT, ANNOTATE, CONTIGUOUS,                                  /* attributes of an op */
+    N_NAMES
 };
 static PyObject *names[N_NAMES], *numpy;
 /* The keys of `data`, by the kind of task. Copying a dict is quicker than growing one. */
@@ -31,7 +33,7 @@ bool glue_prepare_callbacks(void)
         [INPUTS] = "inputs",   [OUTPUTS] = "outputs", [F_OUTPUTS] = "f_outputs",
         [DOUT] = "dout",       [DOUTS] = "douts",     [OUT_INDEX_KEY] = "out_index",
         [SAVED_KEY] = "saved", [RUN] = "run",         [ADOPT] = "adopt",
-        [ANNOTATE] = "annotate",
+        [ANNOTATE] = "annotate", [CONTIGUOUS] = "contiguous",
     };
     for (int i = 0; i < N_NAMES; i++)
         if (!(names[i] = PyUnicode_InternFromString(texts[i])))
@@ -110,13 +112,34 @@ static void annotate_error(PyObject *op)
     Py_XDECREF(result);
 }
 
+/* Puts read-only copies in the place of the arrays that compiled code could not walk by pointer,
+ * unless the op has opted out. The engine's outputs are always contiguous. */
+static bool make_contiguous(PyObject *op, PyObject *arrays)
+{
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(arrays); i++) {
+        PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(arrays, i);
+        if (PyArray_ISCARRAY_RO(array))
+            continue;
+        PyObject *is_wanted = PyObject_GetAttr(op, names[CONTIGUOUS]);
+        Py_XDECREF(is_wanted);
+        if (is_wanted != Py_True)
+            return is_wanted != NULL;
+        PyObject *copy = PyArray_NewCopy(array, NPY_CORDER);
+        if (!copy)
+            return false;
+        PyArray_CLEARFLAGS((PyArrayObject *)copy, NPY_ARRAY_WRITEABLE);
+        PyList_SetItem(arrays, i, copy);
+    }
+    return true;
+}
+
 static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, PyObject *outputs)
 {
     PyObject *data = PyDict_Copy(blank_data[kind_of(task)]);
     PyObject *handed = PyList_GetSlice(outputs, 0, PY_SSIZE_T_MAX);
     PyObject *result = NULL;
     if (data && handed && set_item(data, OUTPUTS, Py_NewRef(handed)) &&
-        fill_data(data, task, arrays))
+        make_contiguous(op, arrays) && fill_data(data, task, arrays))
         result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, GLUE_CALLBACK),
                                      (PyObject *[]){numpy, data}, 2, NULL);
     if (result) {

@@ -43,6 +43,10 @@ typedef struct {
     PyObject *transpose_parts; /* (parts): takes out those that it can transpose, and gives them */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
+    /* For outside.c */
+    PyTypeObject *partial_type, *var_holder_type;
+    PyObject *known_names, *names_in;  /* a dict by the id of a code; (function), which fills it */
+    PyObject *on_rebound, *on_written; /* (a Watched callback) */
     const hg_rule *add, *cast, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
@@ -170,6 +174,13 @@ typedef enum {
 enum { GLUE_CALLBACK, GLUE_SAVED, GLUE_N_INPUTS, GLUE_OUT_INDEX, GLUE_GIVEN = 3, GLUE_WANTED };
 bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
+
+/* outside.c */
+extern PyTypeObject glue_watched_type;
+/* These are references to the callbacks of one op, or to None. Some become Watched. */
+bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count);
+bool glue_reaches_var(PyObject *callback);
+GLUE_FUNCTION(glue_watch);
 
 /* evaluate.c */
 /* Serves requests until the run ends. `hosts` is NULL but for a plan; see `run` in _glue.pyi. */

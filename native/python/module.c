@@ -78,6 +78,12 @@ static const setting settings[] = {
     {"add_parts", .object = &glue.add_parts},
     {"transpose_parts", .object = &glue.transpose_parts},
     {"pull_at_site", .object = &glue.pull_at_site},
+    {"partial_type", .type = &glue.partial_type},
+    {"var_holder_type", .type = &glue.var_holder_type},
+    {"known_names", .object = &glue.known_names},
+    {"names_in", .object = &glue.names_in},
+    {"on_rebound", .object = &glue.on_rebound},
+    {"on_written", .object = &glue.on_written},
     {"add", .rule = &glue.add},
     {"cast", .rule = &glue.cast},
     {"reshape", .rule = &glue.reshape},
@@ -147,6 +153,7 @@ static PyMethodDef methods[] = {
     METHOD("run", glue_run_plan),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
+    METHOD("watch", glue_watch),
     METHOD("wrap", glue_wrap),
     {0},
 };
@@ -168,6 +175,7 @@ static bool install(void)
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
                 PyModule_AddType(module, &glue_tape_type) == 0 &&
                 PyModule_AddType(module, &glue_shortcut_type) == 0 &&
+                PyModule_AddType(module, &glue_watched_type) == 0 &&
                 glue_add_scope_type(module) &&
                 PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
     Py_XDECREF(module);

@@ -13,6 +13,7 @@ GLUE_FUNCTION(glue_configure_plain_ops)
     bool done = glue_find_slot(type, "backward", &forward_op.backward) &&
                 glue_find_slot(type, "batch_dims", &forward_op.batch_dims) &&
                 glue_find_slot(type, "code", &forward_op.code) &&
+                glue_find_slot(type, "contiguous", &forward_op.contiguous) &&
                 glue_find_slot(type, "forward_name", &forward_op.forward_name) &&
                 glue_find_slot(type, "is_built_in", &forward_op.is_built_in) &&
                 glue_find_slot(type, "label", &forward_op.label) &&
@@ -24,7 +25,7 @@ GLUE_FUNCTION(glue_configure_plain_ops)
 }
 
 typedef struct {
-    PyObject *shape, *dtype, *inputs, *forward, *backward, *vjp, *label;
+    PyObject *shape, *dtype, *inputs, *forward, *backward, *vjp, *label, *contiguous;
 } arguments;
 
 static bool is_sequence(PyObject *object) { return PyList_Check(object) || PyTuple_Check(object); }
@@ -47,13 +48,15 @@ static bool parse(arguments *given, PyObject *const *args, Py_ssize_t count, PyO
         return false;
     *given = (arguments){.shape = args[0], .dtype = args[1], .inputs = args[2], .forward = args[3],
                          .backward = count == 5 ? args[4] : Py_None,
-                         .vjp = Py_None, .label = Py_None};
+                         .vjp = Py_None, .label = Py_None, .contiguous = Py_True};
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *keyword = PyTuple_GET_ITEM(keywords, i);
         if (PyUnicode_CompareWithASCIIString(keyword, "name") == 0)
             given->label = args[count + i];
         else if (PyUnicode_CompareWithASCIIString(keyword, "vjp") == 0)
             given->vjp = args[count + i];
+        else if (PyUnicode_CompareWithASCIIString(keyword, "contiguous") == 0)
+            given->contiguous = args[count + i];
         else if (count == 4 && PyUnicode_CompareWithASCIIString(keyword, "backward") == 0)
             given->backward = args[count + i];
         else
@@ -70,12 +73,13 @@ static PyObject *function_of(PyObject *callback)
 static bool are_plain(const arguments *given)
 {
     if (!is_sequence(given->inputs) || !PyFunction_Check(function_of(given->forward)) ||
-        (given->label != Py_None && !PyUnicode_CheckExact(given->label)))
+        (given->label != Py_None && !PyUnicode_CheckExact(given->label)) ||
+        !PyBool_Check(given->contiguous))
         return false;
     if (given->backward == Py_None)
         return given->vjp == Py_None || PyCallable_Check(given->vjp);
     Py_ssize_t count = PySequence_Fast_GET_SIZE(given->inputs);
-    if (given->vjp != Py_None || !is_sequence(given->backward) ||
+    if (given->vjp != Py_None || !is_sequence(given->backward) || count > GLUE_FEW ||
         PySequence_Fast_GET_SIZE(given->backward) != count)
         return false;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -115,22 +119,53 @@ static size_t pack_outputs(const arguments *given, packed_spec *specs)
     return is_plain ? (size_t)count : 0;
 }
 
-static PyObject *new_forward_op(const arguments *given)
+/* References to the op's callbacks, as outside.c wraps them. */
+enum { FORWARD, VJP, FIRST_BACKWARD };
+typedef struct {
+    PyObject *all[FIRST_BACKWARD + GLUE_FEW];
+    Py_ssize_t count;
+} callbacks;
+
+/* Declines for a callback that reaches a Var, which needs a guard. */
+static bool watch(const arguments *given, callbacks *own)
+{
+    own->all[FORWARD] = Py_NewRef(given->forward);
+    own->all[VJP] = Py_NewRef(given->vjp);
+    own->count = FIRST_BACKWARD;
+    Py_ssize_t n_rules = given->backward == Py_None ? 0 : PySequence_Fast_GET_SIZE(given->backward);
+    for (Py_ssize_t i = 0; i < n_rules; i++)
+        own->all[own->count++] = Py_NewRef(PySequence_Fast_GET_ITEM(given->backward, i));
+    bool done = glue_watch_callbacks(own->all, own->count);
+    for (Py_ssize_t i = 0; done && i < own->count; i++)
+        done = !glue_reaches_var(own->all[i]);
+    return done;
+}
+
+static PyObject *backward_of(const arguments *given, const callbacks *own)
+{
+    if (given->backward == Py_None)
+        return Py_NewRef(Py_None);
+    PyObject *rules = PyTuple_New(own->count - FIRST_BACKWARD);
+    for (Py_ssize_t i = FIRST_BACKWARD; rules && i < own->count; i++)
+        PyTuple_SET_ITEM(rules, i - FIRST_BACKWARD, Py_NewRef(own->all[i]));
+    return rules;
+}
+
+static PyObject *new_forward_op(const arguments *given, const callbacks *own)
 {
     PyObject *name = ((PyFunctionObject *)function_of(given->forward))->func_name;
     PyFrameObject *caller = PyEval_GetFrame();
     PyObject *op = caller ? forward_op.type->tp_alloc(forward_op.type, 0) : NULL;
-    bool has_backward = given->backward != Py_None;
-    if (op && !(fill(op, forward_op.backward,
-                     has_backward ? PySequence_Tuple(given->backward) : Py_NewRef(Py_None)) &&
+    if (op && !(fill(op, forward_op.backward, backward_of(given, own)) &&
                 fill(op, forward_op.batch_dims, PyTuple_New(0)) &&
                 fill(op, forward_op.code, (PyObject *)PyFrame_GetCode(caller)) &&
+                fill(op, forward_op.contiguous, Py_NewRef(given->contiguous)) &&
                 fill(op, forward_op.forward_name, Py_NewRef(name)) &&
                 fill(op, forward_op.is_built_in, Py_NewRef(Py_False)) &&
                 fill(op, forward_op.label, Py_NewRef(given->label)) &&
                 fill(op, forward_op.offset, PyLong_FromLong(PyFrame_GetLasti(caller))) &&
                 fill(op, forward_op.saved, PyDict_New()) &&
-                fill(op, forward_op.vjp, Py_NewRef(given->vjp))))
+                fill(op, forward_op.vjp, Py_NewRef(own->all[VJP]))))
         Py_CLEAR(op);
     return op;
 }
@@ -164,9 +199,12 @@ PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObjec
     for (size_t i = 0; i < request.n_outputs; i++)
         packed[i] = specs[i];
 
-    PyObject *op = request.payload = new_forward_op(&given);
+    callbacks own;
+    PyObject *op = request.payload = watch(&given, &own) ? new_forward_op(&given, &own) : NULL;
     PyObject *task =
-        op ? PyTuple_Pack(GLUE_FORWARD_TASK, given.forward, field(op, forward_op.saved)) : NULL;
+        op ? PyTuple_Pack(GLUE_FORWARD_TASK, own.all[FORWARD], field(op, forward_op.saved)) : NULL;
+    for (Py_ssize_t i = 0; i < own.count; i++)
+        Py_DECREF(own.all[i]);
     request.task = task;
     /* Allocating may run any code, so the handles are read last. */
     bool done = task && find_inputs(given.inputs, inputs, &request.n_inputs);

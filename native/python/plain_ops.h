@@ -10,7 +10,8 @@ typedef int64_t packed_spec[2 + HG_MAX_RANK];
 /* CallbackOp, and the offsets of its slots. */
 typedef struct {
     PyTypeObject *type;
-    Py_ssize_t backward, batch_dims, code, forward_name, is_built_in, label, offset, saved, vjp;
+    Py_ssize_t backward, batch_dims, code, contiguous, forward_name, is_built_in, label, offset;
+    Py_ssize_t saved, vjp;
 } forward_class;
 
 extern forward_class forward_op;

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core import reads
 from .._core.engine import glue
 from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, rule_named, spread
 from .._core.sites import describe_position
@@ -68,12 +67,13 @@ class CallbackOp(CallingOp):
 
     # native/python/plain_ops.c fills these slots itself, and leaves the other fields as they are.
     __slots__ = (
-        *("__dict__", "__weakref__", "backward", "batch_dims", "code", "forward_name"),
-        *("is_built_in", "label", "offset", "saved", "vjp_callback"),
+        *("__dict__", "__weakref__", "backward", "batch_dims", "code", "contiguous"),
+        *("forward_name", "is_built_in", "label", "offset", "saved", "vjp_callback"),
     )
     saved: dict[Any, Any]  # when looping over a batch, one dict per example
     code: CodeType  # with `offset`, where it was built
     offset: int
+    contiguous: bool
     jvp_callback: Callback | None = None
     batched = False
     batched_from: object = None  # the identities of the op and the vmap that it was made from
@@ -135,6 +135,7 @@ class CallbackOp(CallingOp):
             visit.call_once(
                 self.identity, functools.partial(self._call, task, inputs, outputs), outputs
             )
+            visit.require_repeatable(self, inputs, outputs)
 
     def for_another_run(self, task: _Task, twins: dict[Any, Any]) -> tuple[Op, Any]:
         twins[self] = twin = copy.copy(self)
@@ -202,9 +203,6 @@ class CallbackOp(CallingOp):
     def _transposed(
         self, rule: Callable[..., Derivatives], step: Step, domain: Derivatives, values: Derivatives
     ) -> Derivatives:
-        # A rule may use what the forward leaves in a closure, which is sound at first order.
-        if not step.outputs[0]._handle.flags & reads.TRACED and not self.is_built_in:
-            glue.evaluate(step.outputs)
         with transposing():
             return transpose(functools.partial(rule, step, recorded=True), domain, values)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .._core.convert import as_var
 from .._core.methods import ArrayMethods
 from .._core.op import Op
-from .._core.spec import Array, Dims
+from .._core.spec import Array, Dims, in_c_order
 
 Callback: TypeAlias = Callable[[Any, dict[str, Any]], object]
 
@@ -22,6 +22,13 @@ class CallingOp(Op):
 
     __slots__ = ()
 
+    if TYPE_CHECKING:
+
+        @property
+        def contiguous(self) -> bool:
+            """Whether its callbacks get C-contiguous, aligned arrays."""
+            return True
+
     @property
     def origin(self) -> str:
         """Where the user built it."""
@@ -30,7 +37,11 @@ class CallingOp(Op):
     def invoke(
         self, callback: Callback, numpy: Any, data: dict[str, Any], outputs: list[Any]
     ) -> None:
-        data["outputs"] = handed = outputs.copy()
+        """`numpy` is NumPy itself unless the callback is being recorded."""
+        data["outputs"] = outputs.copy()
+        if self.contiguous and numpy is np:
+            _make_contiguous(data)
+        handed = data["outputs"]
         try:
             callback(numpy, data)
             self.adopt(outputs, data.get("outputs", handed))
@@ -60,6 +71,15 @@ class CallingOp(Op):
                     "`out[...] = value` to broadcast"
                 )
             np.copyto(output, value)
+
+
+def _make_contiguous(data: dict[str, Any]) -> None:
+    """`CallingOp.adopt` takes the results back from the outputs that are copied here."""
+    for key in data.keys() & {"inputs", "f_outputs", "douts", "tangents"}:
+        data[key] = [x if x is None else in_c_order(x) for x in data[key]]
+    if "dout" in data:
+        data["dout"] = in_c_order(data["dout"])
+    data["outputs"] = [y if y is None or y.flags.carray else y.copy() for y in data["outputs"]]
 
 
 def describe_argument(function: Callable[..., Any], position: int) -> str:

@@ -7,6 +7,7 @@ further inputs of the node, so the engine, not Python, keeps them alive, and `vm
 from __future__ import annotations
 
 import copy
+import functools
 import threading
 from collections.abc import Sequence
 from itertools import compress
@@ -18,10 +19,13 @@ from .._core import reads, tree
 from .._core.aliasing import quietly
 from .._core.convert import as_var, numbers_of
 from .._core.engine import glue, lib
+from .._core.methods import HoldsVar
 from .._core.op import Derivatives
 from .._core.reach import slots_within_reach
-from .._core.sites import user_site, warn
+from .._core.refusals import LateRefusalError, NoHigherDerivativeError
+from .._core.sites import user_site
 from .._core.var import Var, identity, twin
+from .._program.barrier import barrier
 from .._program.custom import CustomRule, Given
 from .calling import describe_argument, wrong_gradient_shape
 from .standin import StandIn, on_vars
@@ -61,6 +65,15 @@ def _vars_in(value: Any) -> list[Var]:
     return [leaf for leaf in tree.leaves(value) if isinstance(leaf, Var)]
 
 
+def _with_vars(value: Any) -> Any:
+    def is_tracked(leaf: Any) -> bool:
+        return issubclass(type(leaf), HoldsVar) and not isinstance(leaf, Var)
+
+    if not any(map(is_tracked, tree.leaves(value))):
+        return value
+    return tree.map_leaves(lambda leaf: leaf._as_var() if is_tracked(leaf) else leaf, value)
+
+
 class _Call(CustomRule):
     """Its arguments are the Vars passed by position, those passed in another way, and those that
     `execute` captured."""
@@ -88,6 +101,9 @@ class _Call(CustomRule):
         with reads.allowing(allowed):
             returned = self.instance.execute(*fresh, **kwargs)
 
+        # A class that followed code defines has the hooks, and so makes tracked values.
+        returned = _with_vars(returned)
+        state.update({key: _with_vars(value) for key, value in state.items()})
         is_sequence = isinstance(returned, (list, tuple))
         results = list(returned) if is_sequence else [returned]
         self.is_var_result = [isinstance(result, Var) for result in results]
@@ -104,8 +120,9 @@ class _Call(CustomRule):
         )
         self.plain_read_site = allowed.first_site if keeps_derived_values else None
         self._keep_state(inner)
+        (self.rule,) = glue.watch([self.instance.grad])
 
-        older = glue.captures(inner + allowed.converted, start)
+        older = glue.captures(inner + allowed.variables, start)
         captured = [var for var in older if int(var._handle) not in passed]
         self.n_passed = self.n_positional + len(passed_otherwise)
         positional = [arg for arg in args if isinstance(arg, Var)]
@@ -143,7 +160,7 @@ class _Call(CustomRule):
             try:
                 for var, current in zip(self.kept, kept):
                     var._handle = current._handle
-                returned = self.instance.grad(*douts)
+                returned = self.rule(*douts)
                 gradients = list(returned) if isinstance(returned, (list, tuple)) else [returned]
                 gradients = [
                     None if g is None else identity(as_var(numbers_of(g), self.name))
@@ -162,7 +179,7 @@ class _Call(CustomRule):
             )
         return [g for g, is_var in zip(gradients, expected) if is_var]
 
-    def _warn_of_capture(self, captured: Var) -> None:
+    def _lost_capture(self, captured: Var) -> Exception:
         paths = (
             slot.path
             for slot in slots_within_reach([("self", self.instance)])
@@ -170,11 +187,10 @@ class _Call(CustomRule):
             and int(quietly(var)._handle) == int(captured._handle)
         )
         name = next(paths, captured.name())
-        warn(
+        return LateRefusalError(
             f"{self.name}, {self.origin}: execute uses {f'`{name}`' if name else 'a Var'} without "
-            "getting it as an argument, so its part of the gradient is missing; pass it by "
-            "position and return its gradient from grad, or .detach() it",
-            reads.LostGradientWarning,
+            "getting it as an argument, so its part of the gradient would be lost; pass it by "
+            "position and return its gradient from grad, or .detach() it"
         )
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
@@ -184,7 +200,7 @@ class _Call(CustomRule):
                 "self needs a gradient, which grad cannot give; pass it by position or detach it"
             )
         for captured in compress(given.arguments[self.n_passed :], active[self.n_passed :]):
-            self._warn_of_capture(captured)
+            raise self._lost_capture(captured)
         # A kept result becomes the outer one, so that higher derivatives use this rule too.
         kept = [
             var if index is None else given.results[index]
@@ -205,35 +221,17 @@ class _Call(CustomRule):
                 lost = list(arguments)
                 if allowed.first_site:  # grad itself read plain values, maybe the cotangents'
                     lost += [g for g in cotangents if g is not None]
-                (gradients[index],) = _Barrier(self.name, site)([*lost, gradient], (), [gradient])
+                make_error = functools.partial(_rests_on_plain_values, self.name, site)
+                (gradients[index],) = barrier(make_error, lost, [gradient])
         return gradients + [None] * (len(active) - len(gradients))
 
     def prefers_reverse(self) -> bool:
         return True
 
 
-class _Barrier(CustomRule):
-    """Passes on a gradient, its last argument, and raises if a derivative asks for its dependence
-    on the others, which it has lost."""
-
-    label = "first_order_only"
-
-    def __init__(self, name: str, site: str) -> None:
-        self.name = name
-        self.site = site
-
-    def _check(self, active: Sequence[Any]) -> None:
-        if any(active[:-1]):
-            raise TypeError(
-                f"{self.name}: its gradient rests on plain values, read at {self.site}, so it has "
-                "no higher or forward-mode derivative; keep Vars on self, and compute grad from "
-                "them with Var ops or jt.numpy_code"
-            )
-
-    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
-        self._check(active)
-        return [None] * (len(active) - 1) + [cotangents[0]]
-
-    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        self._check([tangent is not None for tangent in tangents])
-        return tangents[-1:]
+def _rests_on_plain_values(name: str, site: str, _: int) -> Exception:
+    return NoHigherDerivativeError(
+        f"{name}: its gradient rests on plain values, read at {site}, so it has no higher or "
+        "forward-mode derivative; keep Vars on self, and compute grad from them with Var ops or "
+        "jt.numpy_code"
+    )

@@ -13,8 +13,9 @@ from .._core.sites import user_position
 from .._core.spec import DType, as_dims, as_dtype, pack
 from .._core.var import Var, VarLike
 from .callback_op import CallbackOp
-from .calling import Callback
+from .calling import Callback, is_built_in
 from .derived_rules import AutoOp, DerivedRuleOp, MultilinearOp, NumericOp
+from .outside import guard_closures
 
 
 class _HasDType(Protocol):
@@ -83,6 +84,7 @@ def numpy_code(
     vjp: Callback | None = None,
     jvp: Callback | None = None,
     batched: bool = False,
+    contiguous: bool = True,
     name: str | None = None,
 ) -> list[Var]: ...
 @overload
@@ -96,6 +98,7 @@ def numpy_code(
     vjp: Callback | None = None,
     jvp: Callback | None = None,
     batched: bool = False,
+    contiguous: bool = True,
     name: str | None = None,
 ) -> Var: ...
 def numpy_code(
@@ -108,6 +111,7 @@ def numpy_code(
     vjp: Callback | None = None,
     jvp: Callback | None = None,
     batched: bool = False,
+    contiguous: bool = True,
     name: str | None = None,
 ) -> Var | list[Var]:
     """An op that NumPy code computes. Each callback is called as `callback(np, data)`, and writes
@@ -122,6 +126,8 @@ def numpy_code(
         vjp: instead of `backward`, one callback for all inputs. It gets `douts`.
         jvp: the forward-mode rule. It gets `tangents`. Without it, the reverse rule is transposed.
         batched: whether the callbacks take extra leading axes, so that `vmap` need not loop.
+        contiguous: whether the callbacks need C-contiguous, aligned arrays, as compiled code
+            does. False saves the copies, for callbacks that take any strides.
         name: what errors and hooks call the op.
     """
     op_type = _DERIVED.get(backward, CallbackOp) if isinstance(backward, str) else CallbackOp
@@ -130,7 +136,7 @@ def numpy_code(
         raise TypeError(f"numpy_code: name must be a string, not {name!r}")
     op.label, op.forward_name = name, getattr(forward, "__name__", type(forward).__name__)
     op.code, op.offset = user_position()
-    op.vjp_callback, op.jvp_callback, op.batched = vjp, jvp, bool(batched)
+    op.batched, op.contiguous = bool(batched), bool(contiguous)
     name = op.name
     for role, callback in (("forward", forward), ("vjp", vjp), ("jvp", jvp)):
         if not callable(callback) and (callback is not None or role == "forward"):
@@ -139,13 +145,20 @@ def numpy_code(
         raise TypeError(f"{name}: inputs is {type(inputs).__name__}; pass a list, such as [x]")
     if vjp is not None and backward is not None:
         raise ValueError(f"{name}: backward and vjp are two forms of one rule; give one")
+    has_list = backward is not None and not isinstance(op, DerivedRuleOp)
+    callbacks: list[Any] = [forward, vjp, jvp]
+    callbacks += _checked_backward(name, backward, len(inputs)) if has_list else ()
+    if not is_built_in(forward):
+        callbacks = glue.watch(callbacks)
+    forward, op.vjp_callback, op.jvp_callback, *rules = callbacks
+    op.backward = tuple(rules) if has_list else None
     if isinstance(op, DerivedRuleOp):
         op.forward = forward
-    elif backward is not None:
-        op.backward = _checked_backward(name, backward, len(inputs))
     is_many = isinstance(dtype, _SEQUENCES)
     specs = _output_specs(name, shape, dtype) if is_many else [_packed(name, shape, dtype)]
     outputs = op.build(forward, [as_var(numbers_of(x), name) for x in inputs], specs)
+    if not op.is_built_in:
+        outputs = guard_closures(op, callbacks, outputs)
     return outputs if is_many else outputs[0]
 
 

@@ -12,13 +12,14 @@ from .._core import dispatch, reads, tree
 from .._core.convert import as_var, number_or_var
 from .._core.engine import glue
 from .._core.number import promotion_type
-from .._core.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims
+from .._core.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims, in_c_order
 from .._core.var import Var
 from .._core.wrapper import Wrapper
 from .._ops.views import broadcast
 from .._transforms.derivatives import require_callable
 from .calling import describe_argument, wrong_gradient_shape
 from .numpy_code import MULTILINEAR, numpy_code
+from .outside import Adapter
 from .standin import StandIn, on_vars
 
 Rule = Callable[..., Any]
@@ -29,13 +30,18 @@ _HOLE = object()  # where an argument had an array
 class Primitive(Wrapper):
     """A function of arrays that is one op when it gets a Var. Made by `jt.primitive`."""
 
-    def __init__(self, function: Callable[..., Any], output: Rule | None, batched: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], output: Rule | None, batched: bool, contiguous: bool
+    ) -> None:
         require_callable("primitive", function)
-        super().__init__("primitive", function, output=output, batched=batched)
+        super().__init__(
+            "primitive", function, output=output, batched=batched, contiguous=contiguous
+        )
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._output = output
         self._batched = batched
+        self._contiguous = contiguous
         self._vjps: dict[int, Any] = {}
         self._jvps: dict[int, Any] = {}
         self._is_linear = False
@@ -52,6 +58,10 @@ class Primitive(Wrapper):
             return on_vars(self._name, self, args, kwargs)
         if any(isinstance(leaf, Var) for leaf in leaves):
             return _Application(self, args, kwargs).build()
+        if self._contiguous and any(_is_input(x) and in_c_order(x) is not x for x in leaves):
+            args, kwargs = tree.map_leaves(
+                lambda x: in_c_order(x) if _is_input(x) else x, (args, kwargs)
+            )
         return self._function(*args, **kwargs)
 
     def defvjp(self, *makers: Rule | None, argnums: Iterable[int] | None = None) -> None:
@@ -80,7 +90,8 @@ class Primitive(Wrapper):
 
 
 def _is_input(leaf: Any) -> bool:
-    return isinstance(leaf, Var) or (type(leaf) is np.ndarray and leaf.dtype in DTYPE_CODES)
+    is_array = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+    return isinstance(leaf, Var) or (is_array and leaf.dtype.newbyteorder("=") in DTYPE_CODES)
 
 
 def _holds_no_var(instance: Any) -> bool:
@@ -97,7 +108,9 @@ class _Application:
 
     def __init__(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.primitive = primitive
-        self.vjps, self.jvps = primitive._vjps, primitive._jvps
+        vjps, jvps = primitive._vjps, primitive._jvps
+        self.function, *rules = glue.watch([primitive._function, *vjps.values(), *jvps.values()])
+        self.vjps, self.jvps = dict(zip(vjps, rules)), dict(zip(jvps, rules[len(vjps) :]))
         self.name = primitive._name
         self.pending_inputs: list[Var] = []
         self.positions: list[int | None] = []  # of each input that is a positional argument
@@ -131,7 +144,7 @@ class _Application:
 
     def _compute(self, inputs: Sequence[Any]) -> Any:
         args, kwargs = self._filled(inputs)
-        result = self.primitive._function(*args, **kwargs)
+        result = self.function(*args, **kwargs)
         # A tuple holds several outputs; a list is one array, as it is to NumPy.
         if isinstance(result, (tuple, dict)):
             return tree.map_leaves(_as_output, result)
@@ -143,8 +156,11 @@ class _Application:
             declared = self.primitive._output(*args, **kwargs)
             self.container = (0,) * len(declared) if isinstance(declared, list) else 0
             return declared if isinstance(declared, list) else [declared]
+        arrays = list(map(glue.value, inputs))
         with reads.recording(False):
-            result = self._compute([glue.value(x) for x in inputs])
+            result = self._compute(
+                list(map(in_c_order, arrays)) if self.primitive._contiguous else arrays
+            )
         self.container = tree.map_leaves(lambda _: 0, result)
         if not any(x._handle.flags & reads.TRACED for x in inputs):
             self.known_result.append(result)
@@ -162,11 +178,12 @@ class _Application:
             [shape for shape, _ in types],
             [dtype for _, dtype in types],
             inputs,
-            self.forward,
+            Adapter(self.forward, [self.function]),
             backward,
-            vjp=self.vjp if self.vjps else None,
-            jvp=self.jvp if self.jvps or is_linear else None,
+            vjp=Adapter(self.vjp, self.vjps.values()) if self.vjps else None,
+            jvp=Adapter(self.jvp, self.jvps.values()) if self.jvps or is_linear else None,
             batched=self.primitive._batched,
+            contiguous=self.primitive._contiguous,
             name=self.name,
         )
         if self.known_result:
@@ -236,11 +253,16 @@ class _Application:
 
 @overload
 def primitive(
-    function: Callable[..., Any], /, *, output: Rule | None = None, batched: bool = False
+    function: Callable[..., Any],
+    /,
+    *,
+    output: Rule | None = None,
+    batched: bool = False,
+    contiguous: bool = True,
 ) -> Primitive: ...
 @overload
 def primitive(
-    *, output: Rule | None = None, batched: bool = False
+    *, output: Rule | None = None, batched: bool = False, contiguous: bool = True
 ) -> Callable[[Callable[..., Any]], Primitive]: ...
 def primitive(
     function: Callable[..., Any] | None = None,
@@ -248,6 +270,7 @@ def primitive(
     *,
     output: Rule | None = None,
     batched: bool = False,
+    contiguous: bool = True,
 ) -> Any:
     """Make a function of arrays one op. Use it as a decorator, then give it rules with `defvjp`.
 
@@ -255,10 +278,11 @@ def primitive(
         output: takes the function's arguments and returns the result's `(shape, dtype)`, or a
             list of those. Without it the function runs at once, and sizes may depend on values.
         batched: whether the function and its rules take extra leading axes.
+        contiguous: whether they need C-contiguous, aligned arrays, as compiled code does.
     """
     if function is None:
-        return functools.partial(primitive, output=output, batched=batched)
-    return Primitive(function, output, batched)
+        return functools.partial(primitive, output=output, batched=batched, contiguous=contiguous)
+    return Primitive(function, output, batched, contiguous)
 
 
 _ufunc_primitives: dict[np.ufunc, Primitive] = {}
@@ -281,7 +305,7 @@ def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
         dims = broadcast_dims(ufunc.__name__, *map(np.shape, values))
         return wrapped(*(broadcast(x, dims) if isinstance(x, Var) else x for x in values))
 
-    wrapped = Primitive(ufunc, output, batched=True)
+    wrapped = Primitive(ufunc, output, batched=True, contiguous=False)
     dispatch.TABLE[ufunc] = call
     return wrapped
 

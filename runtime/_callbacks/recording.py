@@ -13,12 +13,18 @@ import numpy as np
 from .._core import reads, tree
 from .._core.flags import setting
 from .._core.reads import LeftGraphError
+from .._core.refusals import NoHigherDerivativeError
 from .._core.var import Var
 from .._ops.reductions import conform
 from .._ops.views import broadcast
 from .._program.mapping import map_over
 from . import standin
 from .standin import StandIn
+
+UNRECORDABLE = (
+    "This callback was being recorded, for a higher or forward-mode derivative, and so had no real "
+    "arrays. If it calls compiled code, give the op jvp=, or a Function or primitive rule."
+)
 
 
 class _RecordingModule:
@@ -77,8 +83,13 @@ def record(
             )
             for y in outputs
         ]
-        with reads.recording(True):
-            call(given, written)
+        try:
+            with reads.recording(True):
+                call(given, written)
+        except Exception as error:  # compiled code may raise anything at a stand-in
+            if not isinstance(error, NoHigherDerivativeError):
+                error.add_note(UNRECORDABLE)
+            raise
         return [array._as_var() for array in written]
 
     def over_axes(varies: Sequence[bool], *variables: Var) -> list[Var]:

@@ -19,6 +19,7 @@ from .._core.var import Var
 from .._ops.views import constant, with_batch_axis
 from .._program.ledger import Visit
 from .._program.tape import Linearised
+from . import outside
 from .calling import CallingOp, example_of, shortcut_of
 from .recording import NothingSaved, record, recording_numpy
 
@@ -44,6 +45,14 @@ class RuleCall(CallingOp):
     @property
     def origin(self) -> str:
         return self.forward.origin
+
+    @property
+    def contiguous(self) -> bool:
+        return self.forward.contiguous
+
+    @property
+    def callback(self) -> Any:
+        raise NotImplementedError
 
     @property
     def batch_axes(self) -> tuple[bool, ...]:
@@ -110,7 +119,10 @@ class RuleCall(CallingOp):
             self.call_back(recording_numpy, arrays, outputs, NothingSaved())
 
         n_primals = len(inputs) - self.count_given()
-        return record(call, inputs, n_primals, like, self.batch_axes, blank=0)
+        primals = inputs[:n_primals]
+        outside.compute_forward_first(self.callback, primals)
+        results = record(call, inputs, n_primals, like, self.batch_axes, blank=0)
+        return outside.guard_recording(self.forward, self.callback, primals, results)
 
     def _recorded(self, step: Step) -> Linearised:
         return Linearised(
@@ -149,6 +161,10 @@ class BackwardCall(RuleCall):
     input_index: int
     out_index: int
 
+    @property
+    def callback(self) -> Any:
+        return (self.forward.backward or ())[self.input_index]
+
     def role(self) -> str:
         return f"backward[{self.input_index}] (out_index {self.out_index})"
 
@@ -156,15 +172,15 @@ class BackwardCall(RuleCall):
         return 1
 
     def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
-        callbacks: Any = self.forward.backward
+        n_inputs = len(self.forward.backward or ())
         data = {
-            "inputs": arrays[: len(callbacks)],
-            "f_outputs": arrays[len(callbacks) : -1],
+            "inputs": arrays[:n_inputs],
+            "f_outputs": arrays[n_inputs:-1],
             "dout": arrays[-1],
             "out_index": self.out_index,
             "saved": saved,
         }
-        self.invoke(callbacks[self.input_index], numpy, data, outputs)
+        self.invoke(self.callback, numpy, data, outputs)
 
 
 class JointCall(RuleCall):
@@ -174,6 +190,10 @@ class JointCall(RuleCall):
     is_vjp = True
     given: Sequence[bool]
     wanted: Sequence[bool]
+
+    @property
+    def callback(self) -> Any:
+        return self.forward.vjp_callback if self.is_vjp else self.forward.jvp_callback
 
     def role(self) -> str:
         return "vjp" if self.is_vjp else "jvp"
@@ -195,5 +215,4 @@ class JointCall(RuleCall):
             "douts" if is_vjp else "tangents": spread(arrays[n_primals:], self.given),
             "saved": saved,
         }
-        callback: Any = self.forward.vjp_callback if is_vjp else self.forward.jvp_callback
-        self.invoke(callback, numpy, data, spread(outputs, self.wanted))
+        self.invoke(self.callback, numpy, data, spread(outputs, self.wanted))

@@ -46,6 +46,21 @@ class Shortcut:
     def __init__(self, way: str, general: Callable[..., Any], rule_address: int = 0, /) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+class Watched:
+    """A callback that first checks the variables that it names. See native/python/outside.c."""
+
+    __wrapped__: Callable[..., Any]
+    bindings: list[tuple[Any, str, Any]] | None
+    """For each variable: its cell or its module's dict, its name, and what it was bound to."""
+    values: list[Any] | None
+    """The floats, arrays and Vars that were within the callback's reach."""
+    reaches_state: bool
+    """Whether it names something that can change while no variable is rebound."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+def watch(callbacks: Sequence[Any], /) -> list[Any]:
+    """The callbacks of one op, with those that reach anything outside them as `Watched`."""
+
 class Scope:
     """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C."""
 

@@ -68,6 +68,14 @@ def call_with_out(
     """Call an implementation, and store its results in the Vars of `out`."""
 
 
+@hook
+def var_in(array: Any) -> Var | None:
+    """The Var that has taken over a real array's memory, if followed code has written one there."""
+
+
+implements(var_in)(lambda array: None)  # until any code is followed
+
+
 def find_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     """The version on Vars of `ufunc.method`, if there is one."""
     found = TABLE.get(ufunc if method == "__call__" else (ufunc, method))

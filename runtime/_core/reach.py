@@ -6,6 +6,7 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -45,8 +46,18 @@ class Slot(NamedTuple):
     write: Callable[[Any], None] | None = None
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether code that reads them could not tell them apart."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(is_same, a, b)))
+    # The text tells -0.0 from 0.0, and makes NaN equal to itself.
+    return isinstance(a, (int, float, complex, str, bytes, np.generic)) and repr(a) == repr(b)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -68,7 +79,7 @@ def _names_read(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     return tuple(dict.fromkeys(global_names)), frozenset(attributes)
 
 
-def _contents(cell: types.CellType) -> Any:
+def contents_of(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
@@ -179,12 +190,12 @@ class _Walk:
                 self.add(Slot(path, (id(value), ABSENT), read, "items", write))
             if not all(issubclass(item, _ATOMS) for item in set(map(type, value))):
                 self.waiting += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
-        if not (issubclass(kind, types.ModuleType) and _is_library(value.__name__)):
+        if not (issubclass(kind, types.ModuleType) and is_library(value.__name__)):
             self.owners.append((path, value))
 
     def visit_function(self, function: types.FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
-        if _is_library(scope.get("__name__")):
+        if is_library(scope.get("__name__")):
             return
         global_names, attributes = _names_read(code)
         self.names |= attributes
@@ -194,7 +205,9 @@ class _Walk:
                 self.add_entry(name, scope, scope, name)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             write = functools.partial(setattr, cell, "cell_contents")
-            self.add(Slot(name, (id(cell), name), functools.partial(_contents, cell), write=write))
+            self.add(
+                Slot(name, (id(cell), name), functools.partial(contents_of, cell), write=write)
+            )
         defaults = function.__defaults__, function.__kwdefaults__
         self.waiting += [(f"a default of {code.co_name}", values) for values in defaults]
 
@@ -209,7 +222,7 @@ class _Walk:
         is_class = issubclass(type(owner), type)
         own = _NO_ATTRIBUTES if is_class else _own_attributes(owner)
         # The private attributes of a library's object are its own affair.
-        of_library = type(owner) is not types.ModuleType and _is_library(type(owner).__module__)
+        of_library = type(owner) is not types.ModuleType and is_library(type(owner).__module__)
         if str(type(owner).__module__).startswith(("scipy.sparse._", "hatchgrad.sparse")):
             for name in filter(own.__contains__, _SPARSE_STATE):
                 self.add_entry(f"{path}.{name}", own, own, name)
@@ -223,7 +236,7 @@ class _Walk:
             if name in own and self.is_new(own[name]):
                 self.waiting.append((path, own[name]))
         for kind in (owner if is_class else type(owner)).__mro__:
-            if not _is_library(kind.__module__):
+            if not is_library(kind.__module__):
                 self.follow_class(path, kind, None if is_class else owner)
 
     def follow_class(self, path: str, kind: type, instance: Any) -> None:

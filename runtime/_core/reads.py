@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .assumptions import Assumptions
 from .engine import glue, lib
 from .flags import setting
+from .refusals import LostGradientError as LostGradientError
+from .refusals import NoHigherDerivativeError
+from .refusals import call_transformed as call_transformed
 from .sites import is_called_by, user_site
-from .spec import Array
+from .spec import Array, in_c_order
 
 if TYPE_CHECKING:
     from .var import Var
@@ -31,13 +34,6 @@ _ONLOOKERS = ("numpy.testing", "matplotlib")
 after_differentiating: list[Callable[[], None]] = []
 
 
-class LostGradientWarning(UserWarning):
-    """A gradient may lack a part, because a value that it depends on left the graph."""
-
-
-LostGradientWarning.__module__ = "hatchgrad"
-
-
 class RecordingState(NamedTuple):
     op: str
     draws: list[Any]  # each random Var made so far, and how to draw another
@@ -53,7 +49,7 @@ class AllowedReads:
 
     def __init__(self) -> None:
         self.first_site: str | None = None
-        self.converted: list[Var] = []  # implicitly
+        self.variables: list[Var] = []
 
 
 class _ThreadState(threading.local):
@@ -112,34 +108,16 @@ def current_assumptions() -> Assumptions | None:
 def require(assumptions: Assumptions, verdicts: Var, op: str, cases: str) -> None:
     """`verdicts` says of each example or step whether the assumptions held in it."""
     verdict, outer = verdicts.all(), _thread.assumptions
+    if outer is not None and outer.checks_errors and assumptions.has_only_checks():
+        outer.add(verdict, *assumptions.sites)  # this may be in a branch that is not taken
+        return
     if not glue.value(verdict) or (is_traced(verdict) and outer is None):
         raise assumptions.failure(op, cases)
     if outer is not None and is_traced(verdict):
         outer.add(verdict, *assumptions.sites)
 
 
-class LostGradientError(TypeError):
-    """A value that is being differentiated was about to become a plain one."""
-
-
-class _ElementError(LostGradientError, ValueError):
-    """NumPy had made a ValueError of it."""
-
-
-def call_transformed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
-    This tells the real one."""
-    try:
-        return function(*args, **kwargs)
-    except ValueError as error:
-        cause = error.__cause__
-        if not (isinstance(cause, LostGradientError) and "with a sequence" in str(error)):
-            raise
-        text = f"setitem: a NumPy array cannot hold a Var; {str(cause).partition(': ')[2]}"
-        raise _ElementError(text).with_traceback(error.__traceback__) from None
-
-
-class LeftGraphError(TypeError):
+class LeftGraphError(NoHigherDerivativeError):
     """A callback did something with its stand-ins that cannot be recorded."""
 
     def __init__(self, deed: str) -> None:
@@ -179,9 +157,12 @@ def peek(var: Var, fix: str = "use np.where or jt.cond") -> Array:
 def read(var: Var) -> Array:
     """The value, on the user's explicit request."""
     allowed = _thread.allowed
-    if allowed is not None and allowed.first_site is None and var._handle.spec.is_inexact:
-        allowed.first_site = user_site()
-    return peek(var)
+    if allowed is None:
+        return peek(var)
+    if var._handle.spec.is_inexact:
+        allowed.first_site = allowed.first_site or user_site()
+        allowed.variables.append(var)
+    return in_c_order(peek(var))  # as callbacks get it, since it may go to compiled code
 
 
 def is_anything_differentiated() -> bool:
@@ -228,9 +209,8 @@ def convert(var: Var, conversion: str) -> Array:
         assumptions.converts = True
     with assuming(_thread.may_assume and is_convertible(var)):
         value = read(var)
-    if _thread.allowed is not None:
-        _thread.allowed.converted.append(var)
-    elif not (is_assumed or lib.hg_mode() & lib.HG_NO_GRAD or is_called_by(_ONLOOKERS)):
+    is_harmless = _thread.allowed is not None or is_assumed or lib.hg_mode() & lib.HG_NO_GRAD
+    if not (is_harmless or is_called_by(_ONLOOKERS)):
         text = f"{user_site()} ({conversion})"
         number = _escape_numbers.setdefault(text, len(_escape_numbers))
         _escape_texts[number] = text

@@ -190,3 +190,12 @@ def real_dtype(dtype: DType) -> DType:
 def varargs(args: tuple[Any, ...]) -> Any:
     """Let `f(2, 3)` mean `f((2, 3))`."""
     return args[0] if len(args) == 1 else args
+
+
+def in_c_order(array: Array) -> Array:
+    """`array` if compiled code can walk it by pointer, or else a read-only copy that it can."""
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    copy = array.astype(array.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy

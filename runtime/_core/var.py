@@ -163,7 +163,10 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
             return np.empty((), object)  # for which SciPy leaves the operator to the Var
         if self.dtype.kind in "iu":
             reads.peek(self, _TO_INDEX)
-        return np.array(reads.convert(self, "asarray"), dtype, copy=copy)
+        value = reads.convert(self, "asarray")
+        # A gradient may be one broadcast number, and SLSQP, for one, walks it by pointer.
+        is_broadcast = copy is None and 0 in value.strides and not value.flags.c_contiguous
+        return np.array(value, dtype, copy=is_broadcast or copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         value = reads.convert(self, "__dlpack__")

@@ -32,6 +32,7 @@ class ProgramOp(Op):
         self.name = name
         self.program = program
         self.remembers = remembers and not lib.hg_mode() & lib.HG_NO_GRAD
+        self.recomputes = not remembers and not lib.hg_mode() & lib.HG_NO_GRAD
         self.origin = f"built at {user_site()}"
         self.identity = object()
         self.ledger = Ledger()

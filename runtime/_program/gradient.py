@@ -52,6 +52,7 @@ class Gradient(ProgramOp):
     ) -> None:
         self.name, self.origin = loop.name, loop.origin
         self.remembers, self.identity, self.ledger = loop.remembers, loop.identity, loop.ledger
+        self.recomputes = loop.recomputes
         self.loop = loop
         self.moves = moves  # which of the loop's inputs get a cotangent
         self.has_row = has_row  # which of its stacks of new rows come with one

@@ -2,6 +2,7 @@
 
 So what a call saves is kept here, by the op and the steps of the loops around it. Its outputs are
 too, and the derivative gets those instead of a second call, which might draw other random numbers.
+Under `checkpoint` the call is made again, and a sample of its first outputs shows whether it did.
 """
 
 from __future__ import annotations
@@ -18,10 +19,26 @@ from .._core.spec import Array
 if TYPE_CHECKING:
     from .call import ProgramOp
 
+_SAMPLE_SIZE = 16  # elements of each array
+
 
 class _Entry(NamedTuple):
     saved: dict[Any, Any]
     outputs: Sequence[Array] | None
+
+
+def _sample(arrays: Sequence[Array], with_sums: bool) -> Array:
+    parts = [x.flat[:: x.size // _SAMPLE_SIZE + 1] for x in arrays]
+    with np.errstate(all="ignore"):
+        parts += [[x.sum() / max(x.size, 1)] for x in arrays if with_sums]
+    return np.concatenate([[0.0], *parts])
+
+
+def _agree(first: Array, second: Array, tolerance: float) -> bool:
+    if first.tobytes() == second.tobytes():
+        return True
+    size = np.abs(first[np.isfinite(first)]).max()
+    return np.allclose(first, second, rtol=0, atol=tolerance * size, equal_nan=True)
 
 
 class Ledger:
@@ -29,6 +46,8 @@ class Ledger:
 
     def __init__(self, twins: dict[Any, Any] | None = None) -> None:
         self.entries: dict[Any, _Entry] = {}
+        # Of the calls that are made again: a sample of their inputs, and one of their outputs.
+        self.samples: dict[Any, tuple[Array, Array]] = {}
         self.twins = {} if twins is None else twins  # of the ops around that node, in this run
 
 
@@ -40,6 +59,8 @@ class Visit:
         self.ledger = outermost.ledger
         self.remembers = all(op.remembers for op, _ in levels)
         self.keeps_saved = self.remembers or outermost.reads_saved()
+        self.is_repeated = any(op.recomputes for op, _ in levels)
+        self.steps = tuple(step for _, step in levels)
         # Where the call is, as seen from each level. One that recomputes needs only its latest.
         self.places: list[tuple[Any, ...]] = []
         identities: tuple[object, ...] = ()
@@ -66,6 +87,23 @@ class Visit:
         if self.keeps_saved:
             self.ledger.entries[key] = _Entry(
                 saved, [y.copy() for y in outputs] if is_final else None
+            )
+
+    def require_repeatable(self, op: Any, inputs: list[Array], outputs: list[Array]) -> None:
+        """A gradient must be that of the value which the first call gave."""
+        if not self.is_repeated:
+            return
+        now = _sample(inputs, with_sums=False), _sample(outputs, with_sums=True)
+        first = self.ledger.samples.setdefault((self.places[-1][0], self.steps, op.identity), now)
+        if first is now:
+            return
+        floats = [x.dtype for x in (*inputs, *outputs) if x.dtype.kind in "fc"]
+        eps = max((float(np.finfo(dtype).eps) for dtype in floats), default=0)
+        if _agree(first[0], now[0], 100 * eps) and not _agree(first[1], now[1], eps**0.4):
+            raise RuntimeError(
+                f"{op.name}, {op.origin}: a checkpoint ran this callback again for the gradient, "
+                "and it gave another result; draw its random numbers with jt.rand and pass them "
+                "as an input, or keep it outside the checkpoint"
             )
 
     def saved_by(self, forward: Any) -> dict[Any, Any]:

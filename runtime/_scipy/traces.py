@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._core import reads
+from .._core.refusals import LostGradientError
 from .._core.var import Var
 from .._solvers.closures import compile_in_progress
 
@@ -21,4 +22,4 @@ def run_lazily() -> bool:
 def require_values(name: str, variables: Iterable[Var], what: str, fix: str) -> None:
     """`what` needs their numbers. So `compile` runs lazily, and the other traces raise."""
     if any(map(reads.is_traced, variables)) and not run_lazily():
-        raise TypeError(f"{name}: {what} does not work under vmap or in a loop; {fix}")
+        raise LostGradientError(f"{name}: {what} does not work under vmap or in a loop; {fix}")

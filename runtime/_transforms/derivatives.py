@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Literal, overload
 from .._core import reads, tree
 from .._core.aliasing import quietly
 from .._core.engine import checked, glue, lib
+from .._core.refusals import LateRefusalError
 from .._core.sites import warn
 from .._core.var import Var, VarLike, twin
 from .._core.wrapper import Transformed
@@ -164,25 +165,21 @@ def _gradient_function(
     return Transformed(gradient, "grad", function, argnums=argnums, has_aux=has_aux)
 
 
-def _warn_of_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:
+def _check_for_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:
     escape = reads.escape_before(quietly(target), loss)
     if is_reached and escape is None:
         return
     name = repr(target.name()) if target.name() else index
-    unreached = f"the loss does not depend on target {name}, so its gradient is zero"
-    if escape is None:
-        warn(
-            f"grad: {unreached}; look for stop_grad, detach, update, no_grad or a plain array in "
-            "between"
+    if escape is not None:
+        raise LateRefusalError(
+            f"grad: at {escape}, something that depends on target {name} became a plain value "
+            "before the loss was built, so any gradient through it would be lost; keep it a Var, "
+            "with jt.differentiable, jt.array([...]) or jt.primitive, or say .item(), .numpy() or "
+            ".detach() if the loss does not need it"
         )
-        return
     warn(
-        f"grad: {'' if is_reached else unreached + '. '}at {escape}, something that depends on "
-        f"target {name} became a plain value before the loss was built, so any part of the "
-        "gradient that goes through it is missing; keep it a Var, with jt.differentiable, "
-        "jt.array([...]) or jt.primitive, or say .item(), .numpy() or .detach() if the loss does "
-        "not need it",
-        reads.LostGradientWarning,
+        f"grad: the loss does not depend on target {name}, so its gradient is zero; look for "
+        "stop_grad, detach, update, no_grad or a plain array in between"
     )
 
 
@@ -200,7 +197,7 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
     tape = Tape([loss], sources)
     lib.hg_declare_loss(loss._handle)
     for index, (source, reached) in enumerate(zip(sources, tape.sources)):
-        _warn_of_gaps(loss, source, index, is_reached=reached is not None)
+        _check_for_gaps(loss, source, index, is_reached=reached is not None)
     gradients = or_zeros(tape.pull_back([constant(1, loss._dims, loss.dtype)]), sources)
     if not retain_graph:
         roots = [var._handle for var in (loss, *gradients)]

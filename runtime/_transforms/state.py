@@ -7,25 +7,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .._core.reach import ABSENT, Slot, slots_within_reach
+from .._core.reach import ABSENT, Slot, is_same, slots_within_reach
 
 # The states with a slot that their function changes itself.
 _self_changing: weakref.WeakSet[State] = weakref.WeakSet()
 
 
-def _same(a: Any, b: Any) -> bool:
-    """Whether a recording could not tell them apart."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if type(a) is tuple:
-        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(_same, a, b)))
-    # The text tells -0.0 from 0.0, and makes NaN equal to itself.
-    return isinstance(a, (int, float, complex, str, bytes, np.generic)) and repr(a) == repr(b)
-
-
-_QUICK_COMPARISONS = {"binding": operator.is_, "size": operator.eq, "items": _same}
+_QUICK_COMPARISONS = {"binding": operator.is_, "size": operator.eq, "items": is_same}
 
 
 class Change(NamedTuple):
@@ -53,34 +41,36 @@ class State:
     def _prepare_check(self) -> None:
         watched = [slot for key, slot in self.slots.items() if key not in self.logs]
         checks = []
-        for kind, is_same in _QUICK_COMPARISONS.items():
+        for kind, compare in _QUICK_COMPARISONS.items():
             if slots := [slot for slot in watched if slot.kind == kind]:
                 reads = [slot.read for slot in slots]
-                checks.append((is_same, reads, [self.values[slot.key] for slot in slots]))
+                checks.append((compare, reads, [self.values[slot.key] for slot in slots]))
         self._checks = checks  # at once, since other threads read it
 
     def is_untouched(self) -> bool:
         """This runs at every call."""
-        for is_same, reads, values in self._checks:
-            if not all(map(is_same, map(operator.call, reads), values)):
+        for compare, reads, values in self._checks:
+            if not all(map(compare, map(operator.call, reads), values)):
                 return False
         return True
 
     def changes(self) -> list[Change]:
         found = (Change(slot, self.values[key], slot.read()) for key, slot in self.slots.items())
-        return [c for c in found if c.slot.key not in self.logs and not _same(c.old, c.new)]
+        return [c for c in found if c.slot.key not in self.logs and not is_same(c.old, c.new)]
 
     def changes_since(self, earlier: State) -> list[Change]:
         found = (
             Change(slot, earlier.values.get(key, ABSENT), self.values[key])
             for key, slot in self.slots.items()
         )
-        return [change for change in found if not _same(change.old, change.new)]
+        return [change for change in found if not is_same(change.old, change.new)]
 
     def is_like(self, other: State) -> bool:
         """Whether the same places hold the same values, though they may be in other objects."""
         paths, other_paths = ([slot.path for slot in s.slots.values()] for s in (self, other))
-        return paths == other_paths and all(map(_same, self.values.values(), other.values.values()))
+        return paths == other_paths and all(
+            map(is_same, self.values.values(), other.values.values())
+        )
 
     def accept(self, changes: Sequence[Change]) -> None:
         """The function made these itself, so they are no reason to record it again. Nor are they
@@ -93,7 +83,7 @@ class State:
         for state in list(_self_changing):
             shared = [change for change in changes if change.slot.key in state.own]
             for slot, old, new in shared:
-                if state is self or _same(state.values[slot.key], old):
+                if state is self or is_same(state.values[slot.key], old):
                     state.values[slot.key] = new
             if shared:
                 state._prepare_check()

@@ -10,7 +10,9 @@ from .._core import reads, tree
 from .._core.convert import as_var
 from .._core.engine import glue, lib
 from .._core.flags import enable_grad
-from .._core.sites import warn
+from .._core.number import Number
+from .._core.refusals import LateRefusalError
+from .._core.sites import user_site
 from .._core.spec import as_ints
 from .._core.var import Var, twin
 from .._program.tape import Tape, or_zeros
@@ -37,10 +39,10 @@ class Trace:
         self.primals = primals
         self.aux: Any = None
         if derived := tree.derived_attributes(primals):
-            warn(
-                f"{op}: {derived[0]} is differentiated as a value of its own, so the fields that "
-                "it was computed from lack its part of the gradient; make it a property",
-                reads.LostGradientWarning,
+            raise LateRefusalError(
+                f"{op}: at {user_site()}, {derived[0]} was computed before the call, so the fields "
+                "that it comes from would lack its part of the gradient; make it a property, or "
+                "build the dataclass inside the function"
             )
         with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
             # Fresh Vars keep this level apart from any other that uses the same arguments.
@@ -77,7 +79,10 @@ class Trace:
 
 def _fresh_source(op: str, leaf: Any) -> Var:
     var = require_floating(op, "an argument to differentiate by", as_var(leaf, op))
-    return twin(var) if isinstance(leaf, Var) else var
+    fresh = twin(var) if isinstance(leaf, Var) else var
+    if type(leaf) in (float, complex, Number):
+        fresh._handle.is_python_number = True
+    return fresh
 
 
 def trace_arguments(

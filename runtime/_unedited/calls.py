@@ -11,6 +11,8 @@ import numpy as np
 
 from .._core import dispatch
 from .._core.errstate import raised_errors
+from .._core.refusals import NoDerivativeError
+from .._core.sites import user_site
 from . import (
     callees,
     elements,
@@ -96,8 +98,14 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             raise
         args, options = _without_defaults(function, args, options)
         options = {name: value for name, value in options.items() if name not in _OF_NO_EFFECT}
-        if function in _CAN_BE_RUN_THROUGH and not _fits(implementation, args, options):
-            return run_through(function, *given)
+        if not _fits(implementation, args, options):
+            if function in _CAN_BE_RUN_THROUGH:
+                return run_through(function, *given)
+            if _fits(function, *given):  # so that NumPy would have taken them
+                raise NoDerivativeError(
+                    f"{name_of(function)}: at {user_site()}, one of {', '.join(options)} has no "
+                    "derivative rule; leave it out"
+                ) from None
         result = implementation(*args, **options)
     if raised_errors() and (function.__module__ == "numpy" or function is np.linalg.norm):
         float_errors.check_numpy(function, *spelled, result)

@@ -12,6 +12,7 @@ import numpy as np
 from .._core.convert import as_var
 from .._core.dispatch import call_with_out
 from .._core.engine import glue
+from .._core.refusals import LostGradientError
 from .._core.spec import DTYPE_CODES, Array
 from .._core.var import Var
 from .._ops import offsets
@@ -160,7 +161,7 @@ def _as_target(op: str, target: Any) -> Any:
     if type(target) is np.ndarray:
         return tracked.TrackedArray.over(target)
     if type(target) is not tracked.TrackedArray and type(target) is not Var:
-        raise TypeError(
+        raise LostGradientError(
             f"{op}: a {target.__class__.__name__} cannot hold a value that depends on an input; "
             "write into a plain array"
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import reads
+from .._core import dispatch, reads
 from .._core.number import Number
 from .._core.var import Var, twin
 from .._core.wrapper import Transformed
@@ -59,8 +59,14 @@ class _Call:
     def run(self, args: Any, kwargs: Any) -> Any:
         args, kwargs = operands.map_arguments(self._private, args, kwargs)
         with reads.assuming(True), self._protecting_sources():
-            result = callees.callee(self.function)(*args, **kwargs)
+            result = reads.call_transformed(callees.callee(self.function), *args, **kwargs)
             return operands.map_leaves(operands.as_result, result)
+
+
+@dispatch.implements(dispatch.var_in)
+def _var_in(array: Any) -> Var | None:
+    is_adopted = type(array) is np.ndarray and memory.is_adopted(array)
+    return memory.RealMemory(array).read(array) if is_adopted else None
 
 
 def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:

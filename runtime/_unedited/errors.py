@@ -26,6 +26,7 @@ def name_of(function: Any) -> str:
 
 class NoRuleError(reads.LostGradientError):
     def __init__(self, function: str) -> None:
+        super().__init__()
         self.function, self.site = function, user_site()
         self.blame(function)
 

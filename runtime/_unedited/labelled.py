@@ -17,6 +17,7 @@ import numpy as np
 from .._core import reads
 from .._core.convert import as_var
 from .._core.number import Number
+from .._core.refusals import LostGradientError
 from .._core.spec import Array, Dims, DType
 from .._core.var import Var
 from .._ops.elementwise import where
@@ -208,7 +209,9 @@ class Labelled(Tracked):
         self, name: str, axis: Any = 0, skipna: bool = True, ddof: int = 1, **unused: None
     ) -> Any:
         if any(value is not None for value in unused.values()):
-            raise TypeError(f"{name}: {', '.join(unused)} is not supported; use .to_numpy() first")
+            raise LostGradientError(
+                f"{name}: {', '.join(unused)} is not supported; use .to_numpy() first"
+            )
         var, axis = self._var, {"index": 0, "columns": 1}.get(axis, axis)
         present = var == var if skipna else broadcast(as_var(True), var._dims)
         result = _REDUCTIONS[name](var, present, axis, ddof)

@@ -20,6 +20,7 @@ import numpy as np
 from .._core import reads
 from .._core.convert import snapshot
 from .._core.engine import glue, lib
+from .._core.refusals import LostGradientError
 from .._core.sites import user_site
 from .._core.spec import DTYPE_CODES, Array, real_dtype
 from .._core.var import Var
@@ -70,7 +71,7 @@ def _end_loans(mark: object) -> list[Loan]:
 
 
 def _refusal(site: str, kind: str, fix: str) -> Exception:
-    return reads.LostGradientError(
+    return LostGradientError(
         f"differentiable: at {site} a value that depends on an input is written into an "
         f"array {kind}, which cannot keep its gradient; {fix}, pass it as an argument, or "
         "wrap the code that writes it in jt.primitive or jt.numpy_code"
@@ -141,7 +142,7 @@ def before_recorded_write(holder: Any, contents: Var) -> None:
     if recording and _thread.undone_recording == lib.hg_recording():
         _thread.overwritten.setdefault(id(holder), (holder, contents))
     elif recording and lib.hg_serial_of(contents._handle) < lib.hg_recording():
-        raise TypeError(
+        raise LostGradientError(
             f"{recording.op}: at {user_site()} the function writes into an array that it captured, "
             "which a recording cannot do; write into a copy, and return that"
         )
@@ -254,7 +255,7 @@ class RealMemory:
 
     def _check_dtype(self, layout: Array) -> None:
         if real_dtype(layout.dtype) != real_dtype(self.root.dtype):
-            raise TypeError(
+            raise LostGradientError(
                 f"view: at {user_site()} an array of {self.root.dtype} that holds tracked values "
                 f"is used as {layout.dtype}; keep those in an array of their own"
             )

@@ -184,6 +184,8 @@ class TrackedNumber(_Immutable):
         return TrackedNumber(self._var.conjugate())
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "ndim", "shape", "size"):  # which the builder of an op asks for
+            return getattr(self._var, name)
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         return getattr(self._plain(f"{self.__class__.__name__}.{name}"), name)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.refusals import LostGradientError
 from .._core.spec import Array
 from .._ops.views import permute, reshape
 from . import calls, operands
@@ -208,7 +209,9 @@ class _Iterator:
         if type(array) is not TrackedArray:
             return layout
         if not np.may_share_memory(layout, array._layout):
-            raise TypeError("nditer: buffers cannot hold tracked values; leave that flag out")
+            raise LostGradientError(
+                "nditer: buffers cannot hold tracked values; leave that flag out"
+            )
         return array.within(array._memory, layout)
 
     def __getattr__(self, name: str) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import as_var, result_dtype
+from .._core.refusals import NoDerivativeError
 from .._core.spec import Dims, broadcast_dims
 from .._core.var import Var
 from .._ops.indexing import add_at
@@ -39,7 +40,7 @@ def add(left: Any, right: Any) -> Any:
         left, right = right, left
     if _is_scalar(right):
         if isinstance(right, Var) or right != 0:  # Python's `sum` starts from 0
-            raise NotImplementedError(
+            raise NoDerivativeError(
                 "add: a scalar would fill the sparse matrix; add it to .data or to .toarray(), or "
                 "add a multiple of the identity"
             )
@@ -95,7 +96,7 @@ def multiply(left: Any, right: Any) -> Entries:
 
 def divide(left: Any, right: Any) -> Entries:
     if isinstance(right, Entries):
-        raise NotImplementedError(
+        raise NoDerivativeError(
             "divide: a sparse divisor is zero wherever it has no entry; divide by its .toarray(), "
             "or multiply by its .power(-1)"
         )
@@ -143,7 +144,7 @@ def star(left: Any, right: Any) -> Any:
 def power(matrix: Entries, exponent: Any) -> Entries:
     """Of each stored entry."""
     if not _is_scalar(exponent) or (not isinstance(exponent, Var) and exponent == 0):
-        raise NotImplementedError(
+        raise NoDerivativeError(
             "power: the exponent of a sparse matrix must be one number, and not 0; use .toarray()"
         )
     matrix = matrix.without_duplicates()

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from .. import _pickling
 from .._core import reads
 from .._core.convert import as_var, number_or_var
+from .._core.refusals import NoDerivativeError
 from .._core.spec import Array, Dims, DType, Ints
 from .._core.var import Var, VarLike, identity
 from .._ops.hints import Key
@@ -355,7 +356,7 @@ class SparseArray:
     def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Var:
         """The sum of all entries, or along an axis."""
         if out is not None:
-            raise NotImplementedError("sum: out= is not supported for a sparse matrix; assign it")
+            raise NoDerivativeError("sum: out= is not supported for a sparse matrix; assign it")
         return _dense(arithmetic.total(in_dtype(self._entries, dtype), axis))
 
     def mean(

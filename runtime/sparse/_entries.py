@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core.convert import as_var
 from .._core.optional import require
+from .._core.refusals import NoDerivativeError
 from .._core.spec import Array, Dims
 from .._core.var import Var
 from .._ops.indexing import add_at
@@ -85,7 +86,7 @@ class Entries:
     def coordinates(self) -> tuple[Array, Array, Var]:
         """Rows, columns and values. A place may come more than once."""
         if len(self.shape) != 2:
-            raise NotImplementedError(
+            raise NoDerivativeError(
                 f"sparse: shape {self.shape} is not that of a matrix; call .toarray(), or index "
                 "with a list, as in a[[i], :], to keep both axes"
             )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import numpy as np
 
 from .._core.convert import as_var
+from .._core.refusals import NoDerivativeError
 from .._core.spec import Array, Dims, DType
 from .._core.var import Var, VarLike
 from ._array import opened, square_matrix
@@ -27,7 +28,7 @@ def right_hand_side(op: str, size: int, rhs: Any) -> Var:
     rhs = opened(rhs)
     if isinstance(rhs, Entries):
         if rhs.shape[1:] not in ((), (1,)):
-            raise NotImplementedError(
+            raise NoDerivativeError(
                 f"{op}: a sparse right-hand side of shape {rhs.shape} has a dense solution; pass "
                 "its .toarray()"
             )
@@ -110,12 +111,12 @@ def spsolve(
 def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> Var:
     """`op` names one of SciPy's Krylov methods."""
     if isinstance(A, scipy_linalg().LinearOperator):
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{op}: a LinearOperator has no entries to differentiate by; pass a sparse matrix, or "
             "solve with jt.root"
         )
     if options.get("shift"):
-        raise NotImplementedError(f"{op}: shift= is not supported; subtract it from the diagonal")
+        raise NoDerivativeError(f"{op}: shift= is not supported; subtract it from the diagonal")
     matrix = square_matrix(op, A)
     rhs = right_hand_side(op, matrix.shape[0], b)
     if rhs._dims[1:] not in ((), (1,)):

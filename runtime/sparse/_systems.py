@@ -43,7 +43,9 @@ class System:
                 data["outputs"][0][...] = x
 
         rhs, vjp = inputs[0], functools.partial(self._vjp, adjoint)
-        return numpy_code(rhs.shape, rhs.dtype, inputs, forward, vjp=vjp, name=self.op)
+        return numpy_code(
+            rhs.shape, rhs.dtype, inputs, forward, vjp=vjp, name=self.op, contiguous=False
+        )
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         def on_arrays(*inputs: Array) -> Any:

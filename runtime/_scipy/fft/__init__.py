@@ -7,6 +7,7 @@ from typing import Any
 
 import scipy.fft
 
+from ..._core.refusals import NoDerivativeError
 from ..._core.spec import as_axes, as_ints
 from ..._core.var import Var
 from ..._unedited import callees, operands
@@ -53,7 +54,7 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
         raise ValueError(f"{op}: there is no type {number!r}; use 1, 2, 3 or 4")
     orthogonalize = is_ortho if asked is None else bool(asked)
     if x.dtype.kind == "c" and orthogonalize != is_ortho:
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{op}: SciPy ignores orthogonalize={asked} for complex input; leave it out, or "
             "transform .real and .imag apart"
         )

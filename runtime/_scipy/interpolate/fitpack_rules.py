@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from ..._core.refusals import NoDerivativeError
 from ..._core.var import Var
 from ..._ops.elementwise import where
 from ..._ops.joining import concatenate
@@ -104,7 +105,7 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
 
 def _refuse(op: str, **is_used: Any) -> None:
     if used := [option for option, value in is_used.items() if value]:
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{op}: with this {used[0]}=, the fit has no derivative by its data; interpolate with "
             "s=0 and the other defaults, or .detach() the data"
         )

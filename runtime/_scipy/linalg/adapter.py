@@ -12,6 +12,7 @@ import scipy
 
 from ..._core import tree
 from ..._core.convert import as_var
+from ..._core.refusals import NoDerivativeError
 from ..._core.spec import DType
 from ..._core.var import Var
 from ..._unedited import calls, operands
@@ -84,7 +85,7 @@ def rule_for(function: Any, *arrays: str, pair: str | None = None) -> Callable[[
 
 
 def unsupported(op: str, option: str, fix: str) -> NotImplementedError:
-    return NotImplementedError(f"scipy.linalg.{op}: {option} has no derivative rule; {fix}")
+    return NoDerivativeError(f"scipy.linalg.{op}: {option} has no derivative rule; {fix}")
 
 
 def require_choice(op: str, name: str, value: Any, choices: Iterable[Any]) -> None:

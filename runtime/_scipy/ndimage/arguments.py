@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.convert import as_var
+from ..._core.refusals import LostGradientError
 from ..._core.spec import DType
 from ..._core.var import Var
 from ..._unedited import elements, operands
@@ -59,7 +60,7 @@ def _in_whole_numbers(op: str, function: Any, given: dict[str, Any], dtype: DTyp
     try:
         numbers = operands.plain(op, given)
     except NoRuleError:
-        raise TypeError(
+        raise LostGradientError(
             f"{op}: the result is rounded to {dtype}, so it has no gradient; convert the input "
             "with .astype(float), or pass output=float"
         ) from None

@@ -13,6 +13,7 @@ from scipy import optimize
 
 from ..._core import tree
 from ..._core.convert import as_var, numbers_of
+from ..._core.refusals import NoDerivativeError
 from ..._core.sites import user_site
 from ..._core.var import Var
 from ..._solvers.equation import Accuracy
@@ -80,7 +81,7 @@ class Problem:
         return main
 
     def refusal(self, option: str) -> Exception:
-        return NotImplementedError(
+        return NoDerivativeError(
             f"{self.op}: at {user_site()} the problem depends on an input, and its derivative with "
             f"`{option}` is not supported; leave that out, or write the conditions that the "
             "solution meets as equations for jt.root"
@@ -105,7 +106,7 @@ class Problem:
         if self.options.get("callback") is not None:
             obstacles.append("`callback`")
         if obstacles and not run_lazily():
-            raise NotImplementedError(
+            raise NoDerivativeError(
                 f"{self.op}: at {user_site()} {obstacles[0]} cannot run under vmap or in the body "
                 "of a loop; leave it out, or use a Python loop"
             )

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from ..._core import tree
 from ..._core.convert import as_var
+from ..._core.refusals import NoDerivativeError
 from ..._core.sites import user_site
 from ..._core.var import Var
 from ..._solvers.closures import var_like
@@ -26,7 +27,7 @@ class _Withheld:
         self._message = message
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(self._message)
+        raise NoDerivativeError(self._message)
 
     __array__ = __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __getitem__ = _refuse
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
+from ..._core.refusals import NoDerivativeError
 from ..._core.spec import as_axis
 from ..._core.var import Var
 from ..._ops.indexing import take
@@ -121,7 +122,7 @@ def upfirdn(
             "not empty, and factors of at least 1"
         )
     if mode not in _EXTENSIONS:
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{op}: mode {mode!r} has no derivative rule; use one of {', '.join(_EXTENSIONS)}"
         )
     up, down, axis = int(up), int(down), as_axis(op, axis, signal.ndim)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.convert import as_var
+from ..._core.refusals import LostGradientError
 from ..._core.spec import Array, DType
 from ..._core.var import Var, identity
 from ..._unedited import memory
@@ -36,7 +37,7 @@ _SMALL_BLOCK = 4096  # places
 def _require_own(matrix: Any) -> None:
     """One that was made outside would keep tracked entries, which plain SciPy cannot use."""
     if matrix.format != "dok" and not is_active(matrix) and not memory.is_new(matrix.data):
-        raise TypeError(
+        raise LostGradientError(
             f"{type(matrix).__name__}: a value that depends on an input is written into a matrix "
             "that was made outside the call; write into its .copy(), or make it inside"
         )

@@ -56,7 +56,9 @@ def sqeuclidean(a: Var, b: Var, w: Var | None = None) -> Var:
         return _total(_differences(a, b) ** 2, w)
     # Neither pass holds the differences, which are as many times larger as there are columns.
     shape = len(a), len(b)
-    return numpy_code(shape, a.dtype, [a, b], _squares_forward, vjp=_squares_vjp, name="cdist")
+    return numpy_code(
+        shape, a.dtype, [a, b], _squares_forward, vjp=_squares_vjp, name="cdist", contiguous=False
+    )
 
 
 def _condensed_forward(_: Any, data: dict[str, Any]) -> None:
@@ -73,7 +75,15 @@ def _condensed_backward(numpy: Any, data: dict[str, Any]) -> None:
 def condensed_sqeuclidean(x: Var) -> Var:
     """Between the rows of one matrix, each pair once."""
     shape = (len(x) * (len(x) - 1) // 2,)
-    return numpy_code(shape, x.dtype, [x], _condensed_forward, [_condensed_backward], name="pdist")
+    return numpy_code(
+        shape,
+        x.dtype,
+        [x],
+        _condensed_forward,
+        [_condensed_backward],
+        name="pdist",
+        contiguous=False,
+    )
 
 
 def euclidean(a: Var, b: Var, w: Var | None = None) -> Var:

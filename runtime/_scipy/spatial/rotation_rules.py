@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
+from ..._core.refusals import NoDerivativeError
 from ..._core.spec import Dims
 from ..._core.var import Var
 from ..._ops.elementwise import where
@@ -152,7 +153,7 @@ def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool
             "(N, 3) twice, and N weights that are not negative"
         )
     if return_sensitivity or len(a) == 1 or np.isinf(weights).any():
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{op}: return_sensitivity, a single vector and an infinite weight have no derivative "
             "rule; align two or more vectors with finite weights, or .detach() them"
         )

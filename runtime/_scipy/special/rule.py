@@ -17,6 +17,7 @@ import scipy.special._ufuncs
 from ..._core.convert import as_var, number_or_var
 from ..._core.number import promotion_type
 from ..._core.op import EVERYTHING
+from ..._core.refusals import LostGradientError, NoDerivativeError
 from ..._core.var import Var
 from ..._ops.elementwise import Ufunc
 from .pointwise import Pointwise, scaled, slope
@@ -75,7 +76,7 @@ def inverse_rule(names: str, arguments: str, forward: Formula) -> None:
 
 
 def no_rule(function: str, argument: str) -> NotImplementedError:
-    return NotImplementedError(
+    return NoDerivativeError(
         f"scipy.special.{function.lstrip('_')}: there is no derivative rule for {argument}; give "
         "the call one with jt.primitive or jt.numpy_code, or say .detach() on that argument"
     )
@@ -109,7 +110,9 @@ def _with_several_results(ufunc: np.ufunc, partials: Sequence[Formula]) -> Formu
 
     def call(x: Any, **unsupported: Any) -> tuple[Any, ...]:
         if unsupported:
-            raise TypeError(f"{name}: takes no keywords; leave out {', '.join(unsupported)}")
+            raise LostGradientError(
+                f"{name}: takes no keywords; leave out {', '.join(unsupported)}"
+            )
         given = promotion_type(number_or_var(x, name))
         wanted, *dtypes = ufunc.resolve_dtypes((given, *[None] * ufunc.nout))
         var = as_var(x, name, wanted)

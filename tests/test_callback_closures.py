@@ -1,0 +1,280 @@
+"""What a callback takes from outside is as it was when its op was built, or it raises."""
+
+import functools
+import types
+
+import numpy as np
+import pytest
+from helpers import assert_close, unary_op
+
+import hatchgrad as jt
+
+X = np.array([0.5, 1.0, 2.0])
+FACTOR = 1.0
+
+
+def scaled(x):
+    return FACTOR * x
+
+
+def in_a_closure(x):
+    for k in (1.0, 2.0, 3.0):
+        x = unary_op(lambda x: k * x, lambda np, g, x, y: k * g)(x)  # noqa: B023
+    return x.sum()
+
+
+def in_the_rule_alone(x):
+    for k in (1.0, 2.0, 3.0):
+        x = unary_op(lambda x, k=k: k * x, lambda np, g, x, y: k * g)(x)  # noqa: B023
+    return x.sum()
+
+
+def in_a_global_of_a_helper(x):
+    global FACTOR
+    for FACTOR in (1.0, 2.0, 3.0):  # noqa: B007
+        x = unary_op(lambda x: scaled(x), lambda np, g, x, y: scaled(g))(x)
+    return x.sum()
+
+
+def in_a_primitive(x):
+    for k in (1.0, 2.0, 3.0):
+        op = jt.primitive(lambda x: k * x)  # noqa: B023
+        op.defvjp(lambda ans, x: lambda g: k * g)  # noqa: B023
+        x = op(x)
+    return x.sum()
+
+
+def in_a_function(x):
+    class Scale(jt.Function):
+        def execute(self, x):
+            return k * x
+
+        def grad(self, dout):
+            return k * dout
+
+    for k in (1.0, 2.0, 3.0):  # noqa: B007
+        x = Scale.apply(x)
+    return x.sum()
+
+
+TRANSFORMS = {
+    "plain": jt.grad,
+    "followed": lambda f: jt.grad(jt.differentiable(f)),
+    "compiled": lambda f: jt.compile(jt.grad(f)),
+    "mapped": lambda f: jt.vmap(jt.grad(f)),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(
+    "f", [in_a_closure, in_the_rule_alone, in_a_global_of_a_helper, in_a_primitive, in_a_function]
+)
+def test_a_rebound_variable_raises(f, transform):
+    with pytest.raises(RuntimeError, match=r"`(k|FACTOR)` was rebound"):
+        TRANSFORMS[transform](f)(X).sync()
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_what_the_error_advises_works(transform):
+    def f(x):
+        for k in (1.0, 2.0, 3.0):
+            x = unary_op(lambda x, k=k: k * x, lambda np, g, x, y, k=k: k * g)(x)
+        return x.sum()
+
+    assert_close(TRANSFORMS[transform](f)(X), [6, 6, 6.0])
+
+
+def test_rebinding_that_no_callback_could_notice_is_harmless():
+    x = start = jt.array(X)
+    for _ in range(3):
+        two, weights = float("2"), np.ones(3)
+
+        def double(values):
+            return two * weights * values  # noqa: B023
+
+        def forward(np, data):
+            data["outputs"][0][...] = double(data["inputs"][0]).reshape(x.shape)  # noqa: B023
+
+        def backward(np, data):
+            data["outputs"][0][: len(x)] = double(data["dout"])  # noqa: B023
+
+        x = jt.numpy_code(x.shape, x.dtype, [x], forward, [backward])
+    assert_close([x, jt.grad(x, start)], [8 * X, [8, 8, 8]])
+
+
+def test_callbacks_may_count_their_calls():
+    calls = 0
+
+    def count(value):
+        nonlocal calls
+        calls += 1
+        return value
+
+    op = unary_op(lambda x: count(x * x), lambda np, g, x, y: count(2 * x * g) + 0 * calls)
+    value, gradient = jt.value_and_grad(lambda x: op(op(x)).sum())(X)
+    calls = 10
+    assert_close(gradient, 4 * X**3)
+    assert value.item() == (X**4).sum() and calls == 14
+    assert_close(jt.hessian(lambda x: op(x).sum())(X), 2 * np.eye(3))
+
+
+def test_a_compiled_function_follows_a_variable_between_its_calls():
+    k = 2.0
+    step = jt.compile(jt.grad(unary_op(lambda x: k * x, lambda np, g, x, y: k * g)))
+    assert step(1.0).item() == 2
+    k = 5.0
+    assert step(1.0).item() == 5
+
+
+# ---- Vars that come from outside ----
+
+
+def times(value):
+    return unary_op(lambda x: value() * x, lambda np, g, x, y: value() * g)
+
+
+def through_a_primitive(k):
+    op = jt.primitive(lambda x: k.numpy() * x)
+    op.defvjp(lambda ans, x: lambda g: g)
+    return op
+
+
+def through_a_function(k):
+    class Scale(jt.Function):
+        def execute(self, x):
+            return jt.array(k.numpy() * x.numpy())
+
+        def grad(self, dout):
+            return dout * k.numpy()
+
+    return Scale.apply
+
+
+def through_an_object(k):
+    model = types.SimpleNamespace(rates={"k": [k]})
+    return times(lambda: model.rates["k"][0].numpy())
+
+
+CAPTURES = {
+    "closure": lambda k: times(lambda: k.numpy()),
+    "default": lambda k: times(lambda k=k: k.numpy()),
+    "partial": lambda k: times(functools.partial(lambda var: var.numpy(), k)),
+    "object": through_an_object,
+    "primitive": through_a_primitive,
+    "Function": through_a_function,
+}
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_differentiated_var_in_a_closure_raises(capture):
+    make = CAPTURES[capture]
+    for f in (lambda k: make(k)(k), lambda k: make(2 * k)(jt.array(1.0))):
+        k = jt.array(6.0)
+        for derivative in (
+            functools.partial(jt.grad(f), 6.0),
+            functools.partial(jt.grad(jt.differentiable(f)), 6.0),
+            functools.partial(jt.grad, f(k), k),
+        ):
+            with pytest.raises(jt.LostGradientError, match=r"closures\.py:\d+|helpers\.py:\d+"):
+                derivative()
+        with pytest.raises(TypeError, match=r"be lost|cannot be recorded"):
+            jt.jvp(f, (6.0,), (1.0,))
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_constant_var_in_a_closure_is_read(capture):
+    op = CAPTURES[capture](jt.array(1.0))
+    assert_close(jt.value_and_grad(op)(3.0), [3.0, 1.0])
+
+
+def test_an_array_that_followed_code_has_filled_counts_as_a_var():
+    def f(x):
+        buffer = np.zeros(3)
+        buffer[:] = x
+        return times(lambda: buffer)(x).sum()
+
+    with pytest.raises(jt.LostGradientError, match="closure"):
+        jt.grad(jt.differentiable(f))(X)
+
+
+# ---- Values that the forward callback leaves outside ----
+
+
+def leaving_exp_in(holder):
+    shared, stack, buffer, last = {}, [], np.zeros(3), None
+    model = types.SimpleNamespace()
+
+    def exp(x):
+        nonlocal last
+        last = model.y = shared["y"] = np.exp(x)
+        stack.append(last)
+        return np.exp(x, out=buffer)
+
+    rules = {
+        "dict": lambda np, g, x, y: g * shared["y"],
+        "list": lambda np, g, x, y: g * stack[len(stack) - 1],
+        "object": lambda np, g, x, y: g * model.y,
+        "nonlocal": lambda np, g, x, y: g * last,
+        "buffer": lambda np, g, x, y: g * buffer,
+    }
+    return unary_op(exp, rules[holder])
+
+
+@pytest.mark.parametrize("holder", ["dict", "list", "object", "nonlocal", "buffer"])
+def test_a_rule_that_reads_what_the_forward_left_has_only_first_derivatives(holder):
+    op = leaving_exp_in(holder)
+
+    def slope(x):
+        return jt.jvp(op, (x,), (np.ones(3),))[1]
+
+    def total(x):
+        return op(x).sum()
+
+    for higher in (jt.hessian(total), jt.compile(jt.hessian(total)), jt.jacobian(slope)) * 2:
+        with pytest.raises(TypeError, match="forward callback left"):
+            higher(X)
+        assert_close(slope(X), np.exp(X))
+
+
+def test_a_rule_may_read_constants_that_the_forward_reads():
+    settings = {"matrix": np.arange(9.0).reshape(3, 3), "calls": 0}
+
+    def forward(x):
+        settings["calls"] += 1
+        return (settings["matrix"] @ x) ** 2
+
+    op = unary_op(
+        forward, lambda np, g, x, y: 2 * (g * (settings["matrix"] @ x)) @ settings["matrix"]
+    )
+    hessian = jt.hessian(lambda x: op(x).sum())
+    for f in (hessian, jt.compile(hessian)):
+        assert_close(f(X), 2 * settings["matrix"].T @ settings["matrix"])
+
+
+# ---- Callbacks that a checkpoint runs again ----
+
+
+def noisy(rng):
+    def forward(np, data):
+        data["saved"]["noise"] = rng.uniform(1, 2, data["inputs"][0].shape)
+        data["outputs"][0][...] = data["inputs"][0] * data["saved"]["noise"]
+
+    def backward(np, data):
+        data["outputs"][0][...] = data["dout"] * data["saved"]["noise"]
+
+    return lambda x: jt.numpy_code(x.shape, x.dtype, [x], forward, [backward])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("how", ["checkpoint", "scan"])
+def test_a_random_callback_under_a_checkpoint_raises(how, compiled):
+    op = noisy(np.random.default_rng(0))
+
+    def f(x):
+        if how == "checkpoint":
+            return jt.checkpoint(op)(x).sum()
+        return jt.scan(lambda x, _: (op(x), None), x, length=6, checkpoints=2)[0].sum()
+
+    both = jt.compile(jt.value_and_grad(f)) if compiled else jt.value_and_grad(f)
+    with pytest.raises(RuntimeError, match="gave another result"):
+        jt.sync(both(X))

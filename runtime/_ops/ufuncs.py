@@ -17,7 +17,7 @@ from .._core.convert import as_var
 from .._core.dispatch import TABLE, implements
 from .._core.op import Derivatives, Step
 from .._core.var import Var, VarLike
-from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, where
+from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, scaler, where
 from .kernels import cast
 
 
@@ -34,12 +34,38 @@ def over_norm(x: Var, norm: Var) -> Var:
 
 # ---- Arithmetic ----
 
+
+class _FlatAtZero(Ufunc):
+    """Where `x` is 0, the result does not depend on `y` at all: `0 / y` and `0 ** y`. So a zero
+    partial by `y` wins over an infinite derivative, as in `sqrt(t / y)` at `t = 0`."""
+
+    def __init__(self, ufunc: np.ufunc, *partials: Partial, **options: Any) -> None:
+        super().__init__(ufunc, *partials, **options)
+        self.scalers[1] = scaler(partials[1], selects=True)
+
+
+class _Product(Ufunc):
+    """A constant factor of 0 wins over an infinite derivative, as in `sqrt(t * y)` at `t = 0`. One
+    that varies does not: the slope of `cbrt(x * x * x)` at 0 is not 0."""
+
+    by_y = staticmethod(scaler(lambda y: y, selects=True))
+    by_x = staticmethod(scaler(lambda x: x, selects=True))
+
+    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
+        if all(step.active):
+            return super().vjp(step, cotangents)
+        return [
+            scale(cotangents[0], step.inputs, True) if on else None
+            for scale, on in zip((self.by_y, self.by_x), step.active)
+        ]
+
+
 add = _define(np.add, 1, 1, linear="jointly")
 _define(np.subtract, 1, -1, linear="jointly")
 _define(np.negative, -1, linear="jointly")
 _define(np.positive, 1, linear="jointly")
-_define(np.multiply, lambda y: y, lambda x: x, linear="separately")
-_define(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
+TABLE[np.multiply] = _Product(np.multiply, lambda y: y, lambda x: x, linear="separately")
+TABLE[np.divide] = _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
 _define(np.reciprocal, lambda out: -square(out))
 square: Ufunc = _define(np.square, lambda x: 2 * x)
 sqrt = _define(np.sqrt, lambda out: 0.5 / out)
@@ -54,8 +80,8 @@ _POWER_PARTIALS: tuple[Callable[..., Var], ...] = (
     lambda x, y: chain(y, x ** (y - 1)),  # x ** 0 is constant, even at 0
     lambda x, out: out * log(where(x == 0, 1, x)),  # and so is 0 ** y
 )
-_power = Ufunc(np.power, *_POWER_PARTIALS)
-_define(np.float_power, *_POWER_PARTIALS)
+_power = _FlatAtZero(np.power, *_POWER_PARTIALS)
+TABLE[np.float_power] = _FlatAtZero(np.float_power, *_POWER_PARTIALS)
 
 # x ** (y - 1), from x, y and x ** y.
 _lower_power = OwnKernel(

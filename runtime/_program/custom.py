@@ -38,6 +38,7 @@ class CustomRule(Op):
         self, arguments: Sequence[Var], kept: Sequence[Var], results: Sequence[Var]
     ) -> list[Var]:
         self.n_arguments = len(arguments)
+        self.name = getattr(self, "name", self.label)  # for the messages of `check_finite`
         return attach(_rule_for(self.label), self, arguments, kept, results)
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..._callbacks.numpy_code import numpy_code
 from ..._core.convert import snapshot
-from ..._core.engine import glue
+from ..._core.engine import glue, lib
 from ..._core.op import Derivatives, spread
 from ..._core.spec import Array, Dims
 from ..._core.var import Var
@@ -64,13 +64,20 @@ class Deferred(CustomRule):
             return walk(linearised, own, inputs[count:])
 
         def compute(values: Sequence[Array]) -> list[Array]:
-            results = derived(list(map(snapshot, values)), [False] * len(values), 0)
-            glue.evaluate(results)
+            with unchecked():
+                results = derived(list(map(snapshot, values)), [False] * len(values), 0)
+                glue.evaluate(results)
             return list(map(glue.value, results))
 
         inputs = [*given.arguments, *seeds]
         results = computed(self.label, compute, inputs, [(y.shape, y.dtype) for y in like])
         return Deferred(self.label, derived)(inputs, (), results)
+
+
+def unchecked() -> glue.Scope:
+    """Turns `check_finite` off for trial steps and searches, which expect to meet NaN and inf. The
+    results of the op around them are still checked."""
+    return glue.Scope(lib.HG_CHECK_FINITE, 0)
 
 
 def computed(

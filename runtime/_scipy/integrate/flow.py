@@ -13,6 +13,7 @@ from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var
+from ..._ops.elementwise import where
 from ..._ops.joining import concatenate
 from ..._transforms.loops import scan
 from .deferred import Deferred, computed
@@ -20,6 +21,7 @@ from .grid import Grid, Stepper
 from .jumps import refuse_moving_jumps
 from .piecewise import Piecewise
 from .schemes import Explicit, Implicit, Slope, Variational, explicit_step
+from .switches import Look, Switch, switches_along, with_even_times
 
 Function = Callable[[float, Array], Array]
 Scheme = Explicit | Implicit
@@ -62,19 +64,43 @@ Solver = Callable[[Function, Array, Array, Array], Solution]
 class Solved(NamedTuple):
     solution: Solution
     samples: Array  # the times at which the right-hand side was evaluated
+    states: dict[float, Array]  # the last state at each of them, if the right-hand side branches
 
 
-def solve(solver: Solver, function: Function, y0: Array, span: Array, times: Array) -> Solved:
-    samples, held = [], [function]
+def solve(
+    solver: Solver, function: Function, y0: Array, span: Array, times: Array, branches: bool
+) -> Solved:
+    samples, states, held = [], {}, [function]
 
     def noting(t: float, y: Array) -> Array:
         samples.append(t)
+        if branches:
+            states[t] = y.copy()
         return held[0](t, y).copy()  # solvers write into it
 
     try:
-        return Solved(solver(noting, y0.copy(), span, times), np.array(samples))
+        return Solved(solver(noting, y0.copy(), span, times), np.array(samples), states)
     finally:
         held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
+
+
+def switches_in_time(name: str, look: Look, solved: Solved, y0: Array, span: Array) -> list[Switch]:
+    """Along SciPy's solution, in rising time. The state only matters for the choice of a branch, as
+    the grid finds the switches that depend on it."""
+    low, high = sorted(span.tolist())
+    known = np.unique(solved.samples)
+    times = with_even_times(np.unique([low, high, *known[(low < known) & (known < high)]]))
+
+    def state_at(t: float) -> Array:
+        if not solved.states:
+            return y0
+        index = min(int(np.searchsorted(known, t)), len(known) - 1)
+        before, after = known[max(index - 1, 0)], known[index]
+        fraction = min((t - before) / (after - before), 1) if after > before else 0
+        state: Array = (1 - fraction) * solved.states[before] + fraction * solved.states[after]
+        return state
+
+    return list(switches_along(name, look, ((t, state_at(t)) for t in times.tolist()), 1e-10))
 
 
 def _key_of(values: Inputs[Array]) -> list[bytes]:
@@ -101,7 +127,8 @@ class Flow:
             if latest_key == key:
                 return solved
         function = functools.partial(self.function.value, captures=values.captures)
-        solved = solve(self.solver, function, values.y0, values.span, values.times)
+        branches = self.function.branches
+        solved = solve(self.solver, function, values.y0, values.span, values.times, branches)
         self._latest = key, solved
         return solved
 
@@ -133,6 +160,11 @@ class Flow:
         directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving.captures)]
         constants = [*captures, *directions]
         stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
+        name, look = self.function.name, functools.partial(self.function.side, captures=captures)
+        switches = []
+        if self.function.has_switches:
+            switches = switches_in_time(name, look, solved, y0, stops[[0, -1]])
+        watch = look if self.function.switches_with_state else None
 
         def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
             key = kind, order, *moving.captures
@@ -140,14 +172,15 @@ class Flow:
                 equation = Variational(self.function, moving.captures)
                 self._schemes[key] = kind(equation, jet, constants)
             scheme = self._schemes[key]
-            stepper = Stepper(self.function.name, scheme, constants, stops, solved.samples)
+            stepper = Stepper(name, scheme, constants, stops, solved.samples, switches, watch)
             return scheme, stepper.grid(jet, self.rtol, floor, budget)
 
         if y0.dtype.kind == "c":
             return attempt(Explicit, np.inf)
         if not solved.solution.counts.jacobians:
             # SciPy has needed no Jacobian, but the derivatives may be stiff where the state rests.
-            scheme, grid = attempt(Explicit, 2000 + len(stops) + 10 * len(solved.samples))
+            budget = 2000 + len(stops) + 10 * (len(solved.samples) + len(switches))
+            scheme, grid = attempt(Explicit, budget)
             if grid is not None:
                 return scheme, grid
         return attempt(Implicit, np.inf)
@@ -156,15 +189,22 @@ class Flow:
         inputs, moving = _named(arguments), _named(active)
         (y0, span, times, captures), values = inputs, _values_of(inputs)
         scheme, grid = self._grid(values, moving, order)
-        curve = [(t, jet[0]) for t, jet in zip(grid.times, grid.jets)]
-        refuse_moving_jumps(self.function, curve, values.captures, moving.captures, order)
+        nodes, curve = np.array(grid.times), np.array([jet[0] for jet in grid.jets])
+        typical = (abs(curve).max(0) + self.floor) / (np.ptp(nodes) or 1.0)
+        refuse_moving_jumps(
+            self.function, nodes, curve, values.captures, moving.captures, order, typical
+        )
+
+        is_singular = _singular_at_zero(scheme, grid)
 
         def slope(t: Var, y: Var) -> Var:
+            if is_singular.any():  # reverse mode would multiply the infinite slope by zero
+                y = where((y == 0) & is_singular, y.detach(), y)
             return self.function.build(t, y, captures)
 
         if moving.span:
             y0 = _shifted(slope, span[0], span.detach()[0], y0)
-        nodes, states = np.array(grid.times), y0[None]
+        states = y0[None]
         if grid.kept:
             stacks, repeat = scheme.repeater(slope, grid.kept, order)
 
@@ -181,6 +221,29 @@ class Flow:
             ends = times.detach(), times, states
             states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
         return [states]
+
+
+def _singular_at_zero(scheme: Scheme, grid: Grid) -> Array:
+    """Which states only are zero together with their derivatives, and give the right-hand side an
+    infinite slope there, as the `y` of a Hill term `y ** 0.7` does."""
+    jets = np.array(grid.jets)
+    is_zero = jets[:, 0] == 0
+    candidates = is_zero.any(0) & ~(is_zero & jets[:, 1:].any(1)).any(0)
+    is_singular = np.zeros_like(candidates)
+
+    def has_infinite_slope(node: int, chosen: Array) -> bool:
+        jet = jets[node].copy()
+        jet[1, chosen] = 1
+        slopes = scheme.at_point.run([np.array(grid.times[node]), jet, *grid.constants])[0]
+        return not np.isfinite(slopes[1]).all()
+
+    # Each state is tried at the last node where it is zero.
+    last = len(jets) - 1 - is_zero[::-1].argmax(0)
+    for node in np.unique(last[candidates]):
+        (states,) = np.nonzero(candidates & (last == node))
+        if has_infinite_slope(node, states):
+            is_singular[states] = [has_infinite_slope(node, state) for state in states]
+    return is_singular
 
 
 def _shifted(slope: Slope, start: Var, end: Var, y: Var) -> Any:

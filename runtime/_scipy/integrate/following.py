@@ -1,4 +1,4 @@
-"""Between a program's callable and a solver: whether it is active, and its value as a Var."""
+"""Between a program's callable and a solver: whether it uses a tracked value."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._core.convert import as_var
 from ..._core.engine import lib
-from ..._core.var import Var
 from ..._unedited import callees, operands
+from .hidden_branches import Calls
 
 _times_asked = itertools.count()
 
@@ -23,12 +22,20 @@ def _ops_so_far() -> int:
     return int(lib.hg_next_serial()) - next(_times_asked)
 
 
-def plain_result(call: Callable[[Callable[..., Any]], Any], arguments: Iterable[Any]) -> Any:
+def plain_result(
+    call: Callable[[Callable[..., Any]], Any],
+    arguments: Iterable[Any],
+    name: str,
+    integrand: Any,
+    places: tuple[int, ...],
+) -> Any:
     """SciPy's own result, or NotImplemented if anything is active. `call` gets a wrapper for each
-    callable, since only running one shows what it closes over, and on which branch."""
+    callable, since only running one shows what it closes over, and on which branch. `places` are
+    the positions of the time and of any state among the arguments of the `integrand`."""
     if operands.any_active(arguments):
         return NotImplemented
     is_active = is_started = False
+    calls = Calls(name, integrand, places)
 
     def watched(function: Any, stand_in: Any = None) -> Any:
         """If the first call is active, `stand_in` lets the solve end without an exception."""
@@ -37,6 +44,8 @@ def plain_result(call: Callable[[Callable[..., Any]], Any], arguments: Iterable[
         def wrapper(*args: Any) -> Any:
             nonlocal is_active, is_started
             if not is_active:
+                if function is integrand:
+                    calls.note(args)
                 # A tracked value that is only compared is not in the result, but builds an op.
                 before = _ops_so_far()
                 result = followed(*args)
@@ -54,8 +63,5 @@ def plain_result(call: Callable[[Callable[..., Any]], Any], arguments: Iterable[
         result = call(watched)
     except _ActiveError:
         return NotImplemented
+    is_active = is_active or calls.skipped_an_input(callees.callee(integrand))
     return NotImplemented if is_active else result
-
-
-def to_var(name: str, value: Any) -> Var:
-    return as_var(operands.lower(callees.unpacked(value)), name)

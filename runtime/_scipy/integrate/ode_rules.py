@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate
+import scipy.sparse
 
 from ..._core import reads
 from ..._core.convert import snapshot
@@ -19,10 +20,11 @@ from ..._ops.joining import concatenate
 from ..._unedited import callees, operands, tracked
 from ..._unedited.rules import instead_of
 from ..arguments import signature_of
+from ..sparse.matrices import is_active
 from ..traces import require_values
-from .flow import Counts, Flow, Function, Inputs, Solution, Solved, Solver, solve
-from .following import plain_result, to_var
-from .recorder import Recorder
+from .flow import Counts, Flow, Function, Inputs, Solution, Solved, Solver, solve, switches_in_time
+from .following import plain_result
+from .recorder import Recorder, to_var
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -58,7 +60,11 @@ class _Problem:
         with self.recorder.solving([self.y0, self.span, times]):
             if y0.ndim == 1:  # or else SciPy has the error
                 self.recorder(span[0], y0)
-            return solve(solver, self.recorder, y0, span, wanted)
+            branches = y0.ndim == 1 and self.recorder.piecewise.branches
+            solved = solve(solver, self.recorder, y0, span, wanted, branches)
+            if branches:
+                switches_in_time(self.name, self.recorder.side, solved, y0, span)
+            return solved
 
     def _inputs(self, times: Var) -> Inputs[Var]:
         return Inputs(self.y0, self.span, times, self.recorder.captures)
@@ -79,19 +85,35 @@ def _failure(name: str, message: str) -> RuntimeError:
     )
 
 
+def _is_tracked_matrix(value: Any) -> bool:
+    return scipy.sparse.issparse(value) and is_active(value)
+
+
+def _entries(matrix: Any) -> Any:
+    return callees.callee(matrix.tocsc)().data
+
+
+def _on_numbers(value: Any) -> Any:
+    """An option without its history. It may be a sparse matrix with tracked entries."""
+    if not _is_tracked_matrix(value):
+        return operands.shown(value)
+    csc = callees.callee(value.tocsc)()
+    return type(csc)((operands.shown(csc.data), csc.indices, csc.indptr), csc.shape, copy=True)
+
+
 def _jacobian_on_numbers(jacobian: Any, *extra: Any) -> Any:
     """A Jacobian only steers the solver, so no gradient is lost with its history."""
     if not callable(jacobian):
-        return operands.shown(jacobian)
-    return lambda *point: operands.shown(callees.callee(jacobian)(*point, *extra))
+        return _on_numbers(jacobian)
+    return lambda *point: _on_numbers(callees.callee(jacobian)(*point, *extra))
 
 
 def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Tolerances and limits on steps, on which the true solution does not depend."""
-    active = [x for x in options.values() if operands.any_active((x,))]
-    variables = [to_var(name, x) for x in active]
+    given = [_entries(x) if _is_tracked_matrix(x) else x for x in options.values()]
+    variables = [to_var(name, x) for x in given if operands.any_active((x,))]
     require_values(name, variables, "an option that depends on an input", "make it a constant")
-    return {key: operands.shown(value) for key, value in options.items()}
+    return {key: _on_numbers(value) for key, value in options.items()}
 
 
 # ---- solve_ivp ----
@@ -160,13 +182,16 @@ def solve_ivp(
     name, jacobian = "solve_ivp", options.get("jac")
 
     def as_given(watched: Callable[..., Any]) -> Any:
-        own = {**options, "jac": _jacobian_on_numbers(jacobian)} if callable(jacobian) else options
+        own = _settings(name, options)
+        if callable(jacobian):
+            own["jac"] = _jacobian_on_numbers(jacobian)
         given = method, t_eval, dense_output, _with_events_watched(events, watched), vectorized
         # In older SciPy, an exception that passes through LSODA prints a complaint.
         at_rest = (lambda t, y, *_: np.zeros_like(y)) if method == "LSODA" else None
         return scipy.integrate.solve_ivp(watched(fun, at_rest), t_span, y0, *given, args, **own)
 
-    result = plain_result(as_given, callees.unpacked([t_span, y0, t_eval, args, options]))
+    arguments = callees.unpacked([t_span, y0, t_eval, args, options])
+    result = plain_result(as_given, arguments, name, fun, (0, 1))
     if result is not NotImplemented:
         return result
     if events is not None and (callable(events) or len(events)):
@@ -240,7 +265,8 @@ def odeint(*positional: Any, **named: Any) -> Any:
     def as_given(watched: Callable[[Any], Any]) -> Any:
         return scipy.integrate.odeint(watched(func), Dfun=_jacobian_on_numbers(jacobian), **options)
 
-    result = plain_result(as_given, callees.unpacked(list(options.values())))
+    places = (0, 1) if options.get("tfirst") else (1, 0)
+    result = plain_result(as_given, callees.unpacked(list(options.values())), name, func, places)
     if result is not NotImplemented:
         return result
     extra, is_time_first = options.pop("args", ()), options.pop("tfirst", False)

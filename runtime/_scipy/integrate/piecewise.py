@@ -14,11 +14,10 @@ from ..._core.var import Var, twin
 from ..._ops.views import constant
 from ..._program.call import Call
 from ..._program.program import Program, Recording, record
-from ..._program.tape import Tape
 from ..._transforms.branches import cond
+from .indicators import Indicators, indicators_of
 
-_STEPPED = {"ceil", "floor", "floor_divide", "heaviside", "rint", "round", "sign", "trunc"}
-_SAWTOOTH = {"fmod", "remainder"}
+_NO_MARGINS = np.zeros(0)
 
 
 def _built(name: str, program: Program, inputs: list[Var]) -> Var:
@@ -40,7 +39,6 @@ class Path(NamedTuple):
 
     program: Program
     guard: Program | None  # whether this path is taken, if the function branches
-    switches: Program | None  # the discrete values that depend on more than the time
     captures: slice
 
     def is_taken(self, inputs: Sequence[Array]) -> bool:
@@ -50,13 +48,27 @@ class Path(NamedTuple):
             return False
 
 
+class Side(NamedTuple):
+    """Which smooth piece of a function a point lies on. See indicators.py."""
+
+    path: Path | None  # None if the point takes a path that has not been recorded
+    key: tuple[object, ...] = ()  # equal for points on one piece
+    crossers: Array = _NO_MARGINS  # the margins and then the centres
+    margins: Array = _NO_MARGINS
+
+
 class Piecewise:
     """It holds no Var: what the function captured is an argument."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.paths: list[Path] = []
-        self._latest = 0  # the path that the next point most likely takes
+        self._by_recency: list[Path] = []  # the next point most likely takes the first
+        self._indicators: dict[int, Indicators] = {}  # by the id of the path
+
+    def add(self, path: Path) -> None:
+        self.paths.append(path)
+        self._by_recency = [path, *self._by_recency]
 
     @property
     def branches(self) -> bool:
@@ -64,19 +76,52 @@ class Piecewise:
 
     @property
     def has_switches(self) -> bool:
-        return any(path.switches for path in self.paths)
+        return self.branches or any(self._indicators_of(path).program for path in self.paths)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether its ops alone show that it has no jump or kink."""
+        return not self.branches and self._indicators_of(self.paths[0]).is_smooth
+
+    @property
+    def switches_with_state(self) -> bool:
+        return any(self._indicators_of(path).depend_on_state for path in self.paths)
+
+    def _indicators_of(self, path: Path) -> Indicators:
+        if id(path) not in self._indicators:
+            programs = [path.program, path.guard] if path.guard else [path.program]
+            self._indicators[id(path)] = indicators_of(self.name, programs)
+        return self._indicators[id(path)]
+
+    def _path_at(
+        self, t: float, y: Array, captures: Sequence[Array]
+    ) -> tuple[Path, list[Array]] | None:
+        """The path that is taken here, and the inputs of its programs."""
+        time, paths = np.array(t, float), self._by_recency
+        for index, path in enumerate(paths):
+            inputs = [*captures[path.captures], time, y]
+            if path.is_taken(inputs):
+                if index:
+                    self._by_recency = [path, *paths[:index], *paths[index + 1 :]]
+                return path, inputs
+        return None
 
     def find(self, t: float, y: Array, captures: Sequence[Array]) -> tuple[Path, Array] | None:
         """The path that is taken here, and the value."""
-        point, count = (np.array(t, float), y), len(self.paths)
-        for offset in range(count):
-            index = (self._latest + offset) % count
-            path = self.paths[index]
-            inputs = [*captures[path.captures], *point]
-            if path.is_taken(inputs):
-                self._latest = index
-                return path, path.program.run(inputs)[0]
-        return None
+        found = self._path_at(t, y, captures)
+        return found and (found[0], found[0].program.run(found[1])[0])
+
+    def side(self, t: float, y: Array, captures: Sequence[Array]) -> Side:
+        found = self._path_at(t, y, captures)
+        if found is None:
+            return Side(None)
+        path, inputs = found
+        indicators = self._indicators_of(path)
+        if indicators.program is None:
+            return Side(path, (id(path),))
+        labels, crossers = indicators.program.run(inputs)
+        key = id(path), labels.tobytes(), (crossers > 0).tobytes()
+        return Side(path, key, crossers, crossers[: indicators.n_margins])
 
     def value(self, t: float, y: Array, captures: Sequence[Array]) -> Array:
         found = self.find(t, y, captures)
@@ -103,33 +148,12 @@ class Piecewise:
 def path_of(recording: Recording, roots: list[Var], first_capture: int) -> Path:
     """The roots are the value and any guard, and the recording's last two inputs are the time and
     the state. Call this within its scope."""
-    tape = recording.close_over(roots)
-    inputs, sources = [*recording.extra_inputs, *recording.inputs], list(tape.sources)
-    time_index = len(recording.inputs) - 2
-    del sources[time_index]  # a jump at a fixed time does no harm
-    switches = list(map(twin, _switches(tape, {*sources, *recording.captures})))
+    recording.close_over(roots)
+    inputs = [*recording.extra_inputs, *recording.inputs]
     captures = slice(first_capture, first_capture + len(inputs) - 2)
     value, *verdict = roots
     return Path(
         guard=Program(verdict, inputs) if verdict else None,
-        switches=Program(switches, inputs) if switches else None,
         program=Program([value], inputs),
         captures=captures,
     )
-
-
-def _switches(tape: Tape, varying: set[Var | None]) -> list[Var]:
-    """The results, such as comparisons, that jump as the given Vars vary."""
-    found = []
-    for step in tape.steps:
-        causes = [x for x in step.inputs if x in varying]
-        if causes:
-            varying.update(step.outputs)
-        if not any(x.dtype.kind in "fc" for x in causes):
-            continue
-        name = getattr(step.op, "name", None)
-        if name in _SAWTOOTH:
-            found.append(step.inputs[0] // step.inputs[1])
-        else:
-            found += [y for y in step.outputs if name in _STEPPED or y.dtype.kind not in "fc"]
-    return found

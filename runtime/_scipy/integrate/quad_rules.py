@@ -16,9 +16,10 @@ from ..._unedited import callees, calls, operands, tracked
 from ..._unedited.rules import instead_of
 from ..arguments import signature_of
 from ..traces import require_values
-from .following import plain_result, to_var
-from .quadrature import NO_STATE, Source, integral, integrate
-from .recorder import Recorder
+from .following import plain_result
+from .panels import NO_STATE, switch_places
+from .quadrature import Source, integral, integrate
+from .recorder import Recorder, to_var
 
 _INTEGRATORS = ("quad", "solve_ivp", "odeint")  # as their recordings are named
 
@@ -45,7 +46,7 @@ def quad(*positional: Any, **named: Any) -> Any:
         is_compiled = isinstance(func, scipy.LowLevelCallable)
         return scipy.integrate.quad(func if is_compiled else watched(func), **options)
 
-    result = plain_result(as_given, options.values())
+    result = plain_result(as_given, options.values(), "quad", func, (0,))
     if result is not NotImplemented:
         return result
     if options.pop("complex_func", False):  # which calls quad for each part
@@ -67,17 +68,19 @@ def quad(*positional: Any, **named: Any) -> Any:
     recorder, (a, b) = Recorder("quad", on_vars), map(glue.value, limits)
     with recorder.solving(limits):
         # This finds the paths of the integrand, and lets errors come from the call.
-        _, error, report = integrate(lambda x: recorder(x, NO_STATE), a, b, options)
+        (_, error, report), nodes = integrate(lambda x: recorder(x, NO_STATE), a, b, options)
         for limit, value in zip(given, (a, b)):
             if not recorder.piecewise.paths or (operands.is_tracked(limit) and np.isfinite(value)):
                 recorder(float(value), NO_STATE)
+        if nodes.size and recorder.piecewise.branches:
+            switch_places(recorder.side, float(min(a, b)), float(max(a, b)), nodes)
     inputs = [*limits, *recorder.captures]
     if is_full:
         require_values("quad", inputs, "full_output", "leave it out")
     recording, sample = reads.current_recording(), []
     is_inner = recording is not None and recording.op in _INTEGRATORS
-    if is_inner and recorder.piecewise.has_switches:
-        # The outer solver must see the comparisons too, as they may switch with its own variable.
+    if is_inner:
+        # The outer solver must see the integrand's ops too, as they may switch with its variable.
         ends = [x for x, value in zip(limits, (a, b)) if np.isfinite(value)] or [as_var(0.0)]
         sample.append(on_vars(0.5 * (ends[0] + ends[-1]), ends[0]))
     source = Source(recorder.piecewise, options, len(recorder.captures))

@@ -19,23 +19,29 @@ from ..._program.custom import CustomRule, Given
 from ..._program.program import record
 from ..._program.tape import Linearised, or_zeros
 from ..._transforms.branches import cond
-from .deferred import computed
+from .deferred import computed, unchecked
 from .jumps import refuse_moving_jumps
+from .panels import NO_STATE, graded, panel_edges, switch_places
 from .piecewise import Piecewise
+from .vector_quadrature import DEFAULT_TOLERANCE, integrate_elements, not_converged
 
-NO_STATE = np.zeros(0)
-_DEFAULT_EPSABS = 1.49e-8
-_FEWEST_INTERVALS = 200  # a derivative is rougher than its function, and may need more
 Integrand = Callable[[Var, Sequence[Var]], list[Var]]
 
 
-def integrate(function: Callable[[float], Any], a: Any, b: Any, options: dict[str, Any]) -> Any:
-    """The value, the estimate of its error, and SciPy's report."""
-    result = scipy.integrate.quad(function, float(a), float(b), full_output=True, **options)
+def integrate(
+    function: Callable[[float], Any], a: Any, b: Any, options: dict[str, Any]
+) -> tuple[Any, Array]:
+    """SciPy's value, estimate of its error and report; and the points that it took, in order."""
+    nodes = []
+
+    def noting(x: float) -> Any:
+        nodes.append(x)
+        return function(x)
+
+    result = scipy.integrate.quad(noting, float(a), float(b), full_output=True, **options)
     if len(result) > 3:
-        reason = " ".join(result[3].split())
-        raise RuntimeError(f"quad: the integral or its derivative has not converged ({reason})")
-    return result
+        raise not_converged(result[3])
+    return result, np.unique(nodes)
 
 
 class Source(NamedTuple):
@@ -45,25 +51,40 @@ class Source(NamedTuple):
     options: dict[str, Any]
     n_captures: int
 
-    def integrate(self, values: Sequence[Array], nodes: list[float]) -> Any:
-        """`values` start with the limits and the captures. `nodes` gets each point looked at."""
+    def integrate(self, values: Sequence[Array]) -> tuple[Any, Array]:
+        """`values` start with the limits and the captures."""
         lower, upper, *parameters = values
         captures = parameters[: self.n_captures]
-
-        def at(x: float) -> Array:
-            nodes.append(x)
-            return self.function.value(x, NO_STATE, captures)
-
+        at = functools.partial(self.function.value, y=NO_STATE, captures=captures)
         return integrate(at, lower, upper, self.options)
 
-    def check(self, values: Sequence[Array], moving: Sequence[bool], order: int) -> None:
-        """Refuse a derivative of that order, by those captures, if it would lack a term."""
+    def panels(
+        self, values: Sequence[Array], moving: Sequence[bool], order: int
+    ) -> tuple[Array, list[float]]:
+        """The edges of the panels for a derivative of that order by those captures, and the
+        switches among them. This raises if the derivative would lack the term of a jump."""
         lower, upper, *parameters = values
-        if (self.function.has_switches or order > 1) and lower != upper:
-            nodes: list[float] = []
-            self.integrate(values, nodes)
-            curve, captures = [(x, NO_STATE) for x in sorted(nodes)], parameters[: self.n_captures]
-            refuse_moving_jumps(self.function, curve, captures, moving, order)
+        (low, high), captures = sorted((float(lower), float(upper))), parameters[: self.n_captures]
+        (area, _, _), nodes = self.integrate(values)
+        switches = []
+        if self.function.has_switches:
+            look = functools.partial(self.function.side, captures=captures)
+            switches = switch_places(look, low, high, nodes)
+        points = self.options.get("points")
+        edges = panel_edges(low, high, nodes, switches, [] if points is None else points)
+        if self.options.get("weight") == "cauchy":  # a principal value needs both sides of its pole
+            is_far = abs(edges[1:-1] - self.options["wvar"]) > 1e-9 * (high - low)
+            edges = edges[np.r_[True, is_far, True]]
+
+        # Each switch gets a short bracket of its own, and is off its centre.
+        times, extent = np.union1d(nodes[::8], nodes[-1:]), np.ptp(nodes) or 1.0
+        radii = [1e-12 * (abs(x) or min(extent, 1.0)) for x in switches]
+        brackets = [(max(x - r, low), min(x + 1.37 * r, high)) for x, r in zip(switches, radii)]
+        states, typical = np.zeros((len(times), 0)), abs(area) / extent
+        refuse_moving_jumps(
+            self.function, times, states, captures, moving, order, typical, brackets
+        )
+        return edges, switches
 
 
 class Integral(CustomRule):
@@ -134,33 +155,27 @@ class Integral(CustomRule):
         program, _ = record("quad", integrand, snapshot(np.zeros(())), inputs[2:])
 
         def compute(values: Sequence[Array]) -> list[Array]:
-            source.check(values, moving, order)
             lower, upper, *parameters = values
+            if lower == upper:
+                return [np.zeros(y.dims) for y in program.outputs]
 
-            @functools.cache  # the elements are integrated one by one, on much the same nodes
             def at(x: float) -> Array:
                 parts = program.run([np.array(x), *parameters])
                 return np.concatenate([_as_reals(part) for part in parts])
 
             # The seeds scale the integrand, so they must scale its absolute tolerance.
             scale = max(abs(seed).max(initial=0) for seed in values[first_seed:]) or 1.0
-            options = {
-                **source.options,
-                "epsabs": scale * (source.options.get("epsabs") or _DEFAULT_EPSABS),
-                "limit": max(source.options.get("limit", 0), _FEWEST_INTERVALS),
-            }
-
-            def element(index: int) -> Any:
-                return integrate(lambda x: at(x)[index], lower, upper, options)[0]
-
-            areas, first = [], 0
-            for output in program.outputs:
-                is_complex = output.dtype.kind == "c"
-                count = math.prod(output.dims) * (2 if is_complex else 1)
-                flat = np.array(list(map(element, range(first, first + count))), float)
-                areas.append((flat.view(complex) if is_complex else flat).reshape(output.dims))
-                first += count
-            return areas
+            epsabs = scale * (source.options.get("epsabs") or DEFAULT_TOLERANCE)
+            sizes = [math.prod(y.dims) * (1 + (y.dtype.kind == "c")) for y in program.outputs]
+            with unchecked():
+                edges, switches = source.panels(values, moving, order)
+                edges = graded(edges, switches, at)
+                flat = integrate_elements(at, sum(sizes), edges, source.options, epsabs)
+            parts = np.split(flat if lower < upper else -flat, np.cumsum(sizes)[:-1])
+            return [
+                (part.view(complex) if y.dtype.kind == "c" else part).reshape(y.dims)
+                for part, y in zip(parts, program.outputs)
+            ]
 
         results = computed("quad", compute, inputs, [(y.dims, y.dtype) for y in program.outputs])
         return Integral(source, integrand, moving, order)(inputs, (), results)
@@ -174,7 +189,7 @@ def integral(source: Source, inputs: Sequence[Var], kept: Sequence[Var]) -> tupl
     """The value and the estimate of its error, from the limits and the captures."""
 
     def compute(values: Sequence[Array]) -> tuple[float, float]:
-        value, error, _ = source.integrate(values, nodes=[])
+        (value, error, _), _ = source.integrate(values)
         return value, error
 
     def integrand(x: Var, captures: Sequence[Var]) -> list[Var]:

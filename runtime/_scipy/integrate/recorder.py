@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._core import reads
 from ..._core.assumptions import Assumptions
-from ..._core.convert import snapshot
+from ..._core.convert import as_var, snapshot
 from ..._core.engine import glue
+from ..._core.flags import flags
 from ..._core.spec import Array
 from ..._core.var import Var, twin
 from ..._program.program import Recording
-from ..._unedited import memory
+from ..._unedited import callees, memory, operands
 from ..traces import run_lazily
-from .piecewise import Path, Piecewise, path_of
+from .deferred import unchecked
+from .piecewise import Path, Piecewise, Side, path_of
 
 _MOST_PATHS = 256
+
+
+def to_var(name: str, value: Any) -> Var:
+    return as_var(operands.lower(callees.unpacked(value)), name)
 
 
 class Recorder:
@@ -36,11 +43,27 @@ class Recorder:
         if found is not None:
             return found[1]
         path, captures, value = self._record(t, y)
-        self.piecewise.paths.append(path)
+        self.piecewise.add(path)
         self.captures += captures
         self._values += map(glue.value, captures)
+        if self._first is None and flags.check_finite and not np.isfinite(value).all():
+            # A program runs unchecked. As single ops, the one that is to blame raises.
+            glue.evaluate(
+                path.program.build(list(map(snapshot, [*self._values, np.array(t, float), y])))
+            )
         self._first = self._first or (t, y.copy(), value)
         return value
+
+    def side(self, t: float, y: Array) -> Side:
+        """For a search of the switches, which so records the paths that SciPy has stepped over."""
+        with unchecked():
+            side = self.piecewise.side(t, y, self._values)
+            if side.path is not None:
+                return side
+            # The search may leave the function's domain. If the integral does so too, that raises.
+            with contextlib.suppress(ArithmeticError, IndexError, ValueError):
+                self(t, y)
+            return self.piecewise.side(t, y, self._values)
 
     @contextlib.contextmanager
     def solving(self, inputs: Sequence[Var]) -> Iterator[None]:

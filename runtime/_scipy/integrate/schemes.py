@@ -16,6 +16,7 @@ from scipy.integrate import RK45
 from ..._core.op import spread
 from ..._core.spec import Array
 from ..._core.var import Var
+from ..._ops.elementwise import where
 from ..._ops.joining import concatenate
 from ..._program.mapping import map_over
 from ..._program.program import Program
@@ -62,7 +63,9 @@ class Variational:
         matrix: Var = map_over(
             lambda column: or_zeros(linearised.push([column]), [y])[0], (np.eye(len(y)),), 0, 1
         )
-        return matrix
+        # A fractional power of a state that rests at zero has an infinite slope. That must not
+        # reach the derivatives of the other states through Newton's method.
+        return where(np.isfinite(matrix), matrix, 0)
 
 
 def _weighted(weights: Array, terms: Sequence[Any]) -> Any:
@@ -83,7 +86,7 @@ class Explicit:
 
     def __init__(self, equation: Variational, jet: Array, constants: Sequence[Array]) -> None:
         name, time = equation.function.name, np.zeros(())
-        slopes = program_of(
+        self.at_point = slopes = program_of(
             name, lambda t, jet, *rest: equation.slopes(t, jet, rest), [time, jet, *constants]
         )
 
@@ -164,7 +167,8 @@ class Implicit:
             if factors is None or rounds > _MOST_NEWTON_STEPS + len(jet):
                 return None
             changes = factors.solve(residuals.T).T.reshape(rises.shape)
-            rises = rises + changes
+            # These stages are known to lie in the domain. The next may not, by rounding.
+            stages, rises = jet[0] + rises[0], rises + changes
             if (abs(changes[0]) <= 1e-3 * scale[0]).all():
                 unsettled -= 1
         slopes, jacobian = self.at_point.run([np.array(t), jet, *constants])
@@ -173,7 +177,7 @@ class Implicit:
         if decay is None:
             return None
         error = decay.solve(_DAMPING * (h * slopes - _TO_START @ rises).T).T
-        return Attempt(jet + rises[:, -1], error, (jet[0] + rises[0], factors))
+        return Attempt(jet + rises[:, -1], error, (stages, factors))
 
     @staticmethod
     def repeater(slope: Slope, kept: Sequence[Any], order: int) -> Repeater:

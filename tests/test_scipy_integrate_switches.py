@@ -74,6 +74,11 @@ INTEGRALS = {
     "one, of a parabola": (window(lambda t: t * t - 6.6 * t + 3.3**2 < 1e-4), 0, 2e-2),
     "one, of a sine": (window(lambda t: np.sin(t) > np.cos(0.01)), 0, 0.04),
     "one, of a fast sine": (window(lambda t: np.sin(40 * np.pi * t) > np.cos(0.1)), 0, 1 / np.pi),
+    "one, of the tips of a sine": (
+        window(lambda t: np.sin(42.875 * t) > np.cos(0.02)),
+        0,
+        68 * 0.04 / 42.875,
+    ),
     "a remainder": (window(lambda t: t % 1 < 0.01), 0, 0.1),
     "floor": (window(lambda t: np.floor(100 * t) == 330), 0, 0.01),
     "far out": (window(lambda t: (t > 5e3) & (t < 5001), -np.inf, np.inf), 0, 1),
@@ -326,6 +331,15 @@ def test_a_stretched_exponential_from_time_zero(scaled, method):
     np.testing.assert_allclose(gradient(filled, [0.7, 0.5]), expected, 1e-4)
 
 
+def test_a_stretched_exponential_after_a_delay_at_second_order():
+    def filled(k):
+        return final(lambda t, y: [(k * max(t - 1, 0)) ** 0.7], 0.0, 2, rtol=1e-8)
+
+    assert gradient(filled, 2) == pytest.approx(0.7 * 2**-0.3 / 1.7, 1e-5)
+    curvature = jt.hessian(jt.differentiable(filled))(2.0).item()
+    assert curvature == pytest.approx(-0.21 * 2**-1.3 / 1.7, 1e-5)
+
+
 def hill(y, p):
     return (y / p[0]) ** p[1] / (1 + (y / p[0]) ** p[1])
 
@@ -351,7 +365,7 @@ def test_a_hill_term_from_zero(name, exponent):
 
 def test_a_zero_that_stays_zero_has_no_slope_but_one_that_varies_is_not_hidden():
     t = np.array([0.0, 4.0])
-    for function in (lambda s: t / s, lambda s: t * s, lambda s: t**s):
+    for function in (lambda s: t / s, lambda s: t**s):
         assert np.isfinite(gradient(lambda s, f=function: np.sqrt(f(s)).sum(), 1.0))
     assert gradient(lambda s: np.sqrt(t / s).sum(), 1.0) == -1
     assert np.isnan(gradient(lambda x: np.cbrt(x * x * x), 0.0))

@@ -44,27 +44,11 @@ class _FlatAtZero(Ufunc):
         self.scalers[1] = scaler(partials[1], selects=True)
 
 
-class _Product(Ufunc):
-    """A constant factor of 0 wins over an infinite derivative, as in `sqrt(t * y)` at `t = 0`. One
-    that varies does not: the slope of `cbrt(x * x * x)` at 0 is not 0."""
-
-    by_y = staticmethod(scaler(lambda y: y, selects=True))
-    by_x = staticmethod(scaler(lambda x: x, selects=True))
-
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        if all(step.active):
-            return super().vjp(step, cotangents)
-        return [
-            scale(cotangents[0], step.inputs, True) if on else None
-            for scale, on in zip((self.by_y, self.by_x), step.active)
-        ]
-
-
 add = _define(np.add, 1, 1, linear="jointly")
 _define(np.subtract, 1, -1, linear="jointly")
 _define(np.negative, -1, linear="jointly")
 _define(np.positive, 1, linear="jointly")
-TABLE[np.multiply] = _Product(np.multiply, lambda y: y, lambda x: x, linear="separately")
+_define(np.multiply, lambda y: y, lambda x: x, linear="separately")
 TABLE[np.divide] = _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
 _define(np.reciprocal, lambda out: -square(out))
 square: Ufunc = _define(np.square, lambda x: 2 * x)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..._callbacks.numpy_code import numpy_code
@@ -18,6 +19,7 @@ from ..._core.engine import glue, lib
 from ..._core.op import Derivatives, spread
 from ..._core.spec import Array, Dims
 from ..._core.var import Var
+from ..._ops.elementwise import where
 from ..._program.custom import CustomRule, Given
 from ..._program.tape import Linearised, or_zeros
 
@@ -33,7 +35,8 @@ class Deferred(CustomRule):
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         def pull(linearised: Linearised, inputs: list[Var], seeds: list[Var]) -> list[Var]:
-            return list(compress(or_zeros(linearised.pull(seeds), inputs), active))
+            gradients = or_zeros(linearised.pull(seeds), inputs)
+            return [_finite(linearised, seeds, i, g) for i, g in enumerate(gradients) if active[i]]
 
         seeds, like = or_zeros(cotangents, given.results), list(compress(given.arguments, active))
         return spread(self._derivative(pull, given, active, seeds, like), active)
@@ -72,6 +75,28 @@ class Deferred(CustomRule):
         inputs = [*given.arguments, *seeds]
         results = computed(self.label, compute, inputs, [(y.shape, y.dtype) for y in like])
         return Deferred(self.label, derived)(inputs, (), results)
+
+
+def _finite(linearised: Linearised, seeds: list[Var], position: int, gradient: Var) -> Var:
+    """The gradient by one input, with each entry that is not finite taken in forward mode instead.
+
+    In `(k * y) ** 0.7` at a `y` that rests at zero, reverse mode meets the infinite slope first,
+    and multiplies it by zero. Forward mode meets the zero first, which wins.
+    """
+    is_lost = ~np.isfinite(glue.value(gradient))
+    if gradient.dtype.kind == "c" or not is_lost.any():
+        return gradient
+    results: Any = linearised.results
+    for index in np.flatnonzero(is_lost):
+        is_entry = np.arange(gradient.size).reshape(gradient.shape) == index
+        tangents: list[Var | None] = [None] * len(linearised.active)
+        tangents[position] = snapshot(np.asarray(is_entry, gradient.dtype))
+        pushed = or_zeros(linearised.push(tangents), results)
+        entry: Any = sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, pushed))
+        if not np.isfinite(glue.value(entry)):
+            break  # it is not the mode's fault, so the other entries would cost time in vain
+        gradient = where(is_entry, entry, gradient).astype(gradient.dtype)
+    return gradient
 
 
 def unchecked() -> glue.Scope:

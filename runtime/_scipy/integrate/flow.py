@@ -13,7 +13,6 @@ from ..._core.convert import snapshot
 from ..._core.engine import glue
 from ..._core.spec import Array
 from ..._core.var import Var
-from ..._ops.elementwise import where
 from ..._ops.joining import concatenate
 from ..._transforms.loops import scan
 from .deferred import Deferred, computed
@@ -195,11 +194,7 @@ class Flow:
             self.function, nodes, curve, values.captures, moving.captures, order, typical
         )
 
-        is_singular = _singular_at_zero(scheme, grid)
-
         def slope(t: Var, y: Var) -> Var:
-            if is_singular.any():  # reverse mode would multiply the infinite slope by zero
-                y = where((y == 0) & is_singular, y.detach(), y)
             return self.function.build(t, y, captures)
 
         if moving.span:
@@ -221,29 +216,6 @@ class Flow:
             ends = times.detach(), times, states
             states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
         return [states]
-
-
-def _singular_at_zero(scheme: Scheme, grid: Grid) -> Array:
-    """Which states only are zero together with their derivatives, and give the right-hand side an
-    infinite slope there, as the `y` of a Hill term `y ** 0.7` does."""
-    jets = np.array(grid.jets)
-    is_zero = jets[:, 0] == 0
-    candidates = is_zero.any(0) & ~(is_zero & jets[:, 1:].any(1)).any(0)
-    is_singular = np.zeros_like(candidates)
-
-    def has_infinite_slope(node: int, chosen: Array) -> bool:
-        jet = jets[node].copy()
-        jet[1, chosen] = 1
-        slopes = scheme.at_point.run([np.array(grid.times[node]), jet, *grid.constants])[0]
-        return not np.isfinite(slopes[1]).all()
-
-    # Each state is tried at the last node where it is zero.
-    last = len(jets) - 1 - is_zero[::-1].argmax(0)
-    for node in np.unique(last[candidates]):
-        (states,) = np.nonzero(candidates & (last == node))
-        if has_infinite_slope(node, states):
-            is_singular[states] = [has_infinite_slope(node, state) for state in states]
-    return is_singular
 
 
 def _shifted(slope: Slope, start: Var, end: Var, y: Var) -> Any:

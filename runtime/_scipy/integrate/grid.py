@@ -29,7 +29,6 @@ class Grid(NamedTuple):
     times: list[float]
     jets: list[Array]
     kept: list[Any]  # for each step
-    constants: Sequence[Array]  # of the equation of the jets
 
 
 class Stepper:
@@ -83,7 +82,7 @@ class Stepper:
 
     def _march(self, jet: Array, rtol: float, floors: Array, budget: float) -> Grid | None:
         t, sign, exponent = self.stops[0], self.sign, -1 / self.scheme.error_order
-        grid, length, rejections = Grid([sign * t], [jet], [], self.constants), np.inf, 0
+        grid, length, rejections = Grid([sign * t], [jet], []), np.inf, 0
         scale = rtol * (floors + abs(jet))
         for stop in self.stops:
             while t < stop:

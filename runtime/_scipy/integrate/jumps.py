@@ -144,7 +144,7 @@ class _Search:
         def nudged(seed: int, sign: int, floor: float) -> Any:
             rng = np.random.default_rng(seed)
 
-            def change(size: Array) -> Array:
+            def change(size: Array) -> Any:
                 size = size + floor + 1e-3 * (size == 0)
                 return sign * _NUDGE * rng.standard_normal(size.shape) * size
 

@@ -19,7 +19,7 @@ from .piecewise import Side
 _MOST_SWITCHES = 100_000
 _FEWEST_CELLS = 16
 _SHORTEST_STRIDE = 1 / 32  # of a segment of the curve
-_MOST_BLIND_SPLITS = 6  # of a cell whose ends are on one piece
+_MOST_BLIND_SPLITS = 48  # in one stride, of parts whose ends are on one piece
 _MOST_SECANT_STEPS = 12  # then bisection, which cannot stall
 _SPLIT = 0.4871  # off centre, so as not to land on a round number, where 0 / 0 may lurk
 
@@ -92,8 +92,8 @@ def switches_between(look: Look, start: Point, end: Point, resolution: float) ->
     rounding = 2 * math.ulp(max(abs(start.t), abs(end.t)))
     narrow = max(resolution * abs(end.t - start.t), rounding)
 
-    # Each entry also counts the splits that led to it, and says if one piece may hide another.
-    pending = [(start, end, 0, True)]
+    # Each entry also counts the steps toward its switch, and says if one piece may hide another.
+    pending, blind_splits = [(start, end, 0, True)], 0
     while pending:
         low, high, depth, is_doubtful = pending.pop()
         width = abs(high.t - low.t)
@@ -102,8 +102,9 @@ def switches_between(look: Look, start: Point, end: Point, resolution: float) ->
                 middle = _between(look, low, high, _SPLIT)
                 if middle.side.key != low.side.key:
                     pending += [(middle, high, 0, True), (low, middle, 0, True)]
-                elif depth < _MOST_BLIND_SPLITS and _may_touch_zero(low, middle, high):
-                    pending += [(middle, high, depth + 1, True), (low, middle, depth + 1, True)]
+                elif blind_splits < _MOST_BLIND_SPLITS and _may_touch_zero(low, middle, high):
+                    blind_splits += 1
+                    pending += [(middle, high, 0, True), (low, middle, 0, True)]
         elif width <= narrow:
             yield Switch(low, high)
         else:
@@ -139,5 +140,6 @@ def _may_touch_zero(low: Point, middle: Point, high: Point) -> bool:
     with np.errstate(all="ignore"):
         bend = abs(a + _SPLIT * (b - a) - m)
         nearest = np.minimum(np.minimum(abs(a), abs(b)), abs(m))
-        # A margin that runs steadily one way has no dip, however near to zero it ends.
-        return bool(((4 * bend > nearest) & (8 * bend > abs(b - a))).any())
+        # Across an inflection it hardly seems to bend. Only a straight one has no dip near its end.
+        change = abs(b - a)
+        return bool(((4 * bend + 0.05 * change > nearest) & (200 * bend > change)).any())

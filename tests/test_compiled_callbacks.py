@@ -120,7 +120,7 @@ def test_a_callback_that_knows_only_pointers_gets_numpys_result(kind, mode):
         x = rng.uniform(-1, 1, (12, 6))[::2].T
 
         def through(op, first=first, second=second, loss=loss):
-            return lambda x: loss(op(first(x), second(x)))
+            return lambda y: loss(op(first(y), second(y)))
 
         reference = through(lambda a, b: np.exp(a) * b)
         got, expected = MODES[mode](through(OPS[kind]))(x), MODES[mode](reference)(x)

@@ -15,7 +15,7 @@ enum {
 };
 
 /* The fields of names.py's `Names` and `Use`, and of a binding. */
-enum { USES, ASSIGNED, IS_INSTALLED };
+enum { USES, USES_OF_VARIABLES, ASSIGNED, IS_INSTALLED };
 enum { ROOT, STEPS };
 enum { OWNER, NAME, VALUE }; /* the owner is a cell, or a module's dict */
 
@@ -226,6 +226,9 @@ static void search_function(search *s, const bound_function *bound, PyObject *na
         PyObject *owner = owner_of(bound->function, place_of(root));
         add(s, s->assigned, PyTuple_Pack(2, owner, PyTuple_GET_ITEM(root, 1)));
     }
+    const PyFunctionObject *function = (PyFunctionObject *)bound->function;
+    if (!(bound->self || bound->args || function->func_defaults || function->func_kwdefaults))
+        uses = PyTuple_GET_ITEM(names, USES_OF_VARIABLES);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(uses) && !s->failed; i++) {
         PyObject *use = PyTuple_GET_ITEM(uses, i), *root = PyTuple_GET_ITEM(use, ROOT);
         PyObject *name = PyTuple_GET_ITEM(root, 1), *value;

@@ -44,6 +44,7 @@ class Use(NamedTuple):
 
 class Names(NamedTuple):
     uses: tuple[Use, ...]
+    uses_of_variables: tuple[Use, ...]  # without those of parameters
     assigned: tuple[Root, ...]  # by `global` or `nonlocal`
     is_installed: bool  # whether the code is that of a package in site-packages
     code: weakref.ref[CodeType]  # its callback removes this record
@@ -126,7 +127,9 @@ def _names_in(function: FunctionType) -> Names:
                 assigned[root] = None
     key, known = id(code), _known
     reference = weakref.ref(code, lambda _: known.pop(key, None))
-    known[key] = Names(tuple(uses), tuple(assigned), "-packages" in code.co_filename, reference)
+    of_variables = tuple(use for use in uses if (use.root.place or 0) >= 0)
+    is_installed = "-packages" in code.co_filename
+    known[key] = Names(tuple(uses), of_variables, tuple(assigned), is_installed, reference)
     return known[key]
 
 

@@ -113,8 +113,8 @@ def _on_written(callback: glue.Watched) -> None:
 
 def _reads_changed_values(rule: glue.Watched) -> bool:
     (now,) = glue.watch([rule.__wrapped__])
-    as_built = set(map(id, rule.values or ()))
-    return any(id(x) not in as_built or id(x) in _written for x in getattr(now, "values", 0) or ())
+    as_built, values = set(map(id, rule.values or ())), getattr(now, "values", None) or ()
+    return any(id(x) not in as_built or id(x) in _written for x in values)
 
 
 def _unknown_dependence(name: str, origin: str, _: int) -> Exception:

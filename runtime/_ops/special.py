@@ -106,8 +106,6 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
 @functools.lru_cache(maxsize=1024)
 def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     """Without a rule the op still computes, and raises if a gradient reaches it."""
-    if all("O" in signature for signature in ufunc.types):
-        return None  # made by np.frompyfunc
     name = ufunc.__name__
     if any(ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS):
         if name in PARTIALS:
@@ -122,6 +120,8 @@ def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
 def _any_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     if ufunc.nout > 1 and method != "__call__":
         return None
+    if all("O" in signature for signature in ufunc.types):
+        return None  # made by np.frompyfunc, whose function the cache would keep alive
     call = TABLE.get(ufunc) or _foreign_ufunc(ufunc)
     if call is None or method not in ("__call__", "outer"):
         return None

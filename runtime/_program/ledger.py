@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 
 
 def _sample(arrays: Sequence[Array], with_sums: bool) -> Array:
-    parts = [x.flat[:: x.size // _SAMPLE_SIZE + 1] for x in arrays]
+    parts: list[Any] = [x.flat[:: x.size // _SAMPLE_SIZE + 1] for x in arrays]
     with np.errstate(all="ignore"):
         parts += [[x.sum() / max(x.size, 1)] for x in arrays if with_sums]
     return np.concatenate([[0.0], *parts])

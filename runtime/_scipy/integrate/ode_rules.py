@@ -14,6 +14,7 @@ import scipy.sparse
 from ..._core import reads
 from ..._core.convert import snapshot
 from ..._core.engine import glue, lib
+from ..._core.refusals import NoDerivativeError
 from ..._core.spec import Array
 from ..._core.var import Var
 from ..._ops.joining import concatenate
@@ -195,7 +196,7 @@ def solve_ivp(
     if result is not NotImplemented:
         return result
     if events is not None and (callable(events) or len(events)):
-        raise NotImplementedError(
+        raise NoDerivativeError(
             f"{name}: events have no derivative here; integrate to a fixed time without events=, "
             "and find the event as a root"
         )

@@ -11,6 +11,7 @@ import scipy.integrate
 from ..._core import reads
 from ..._core.convert import as_var
 from ..._core.engine import glue
+from ..._core.refusals import NoDerivativeError
 from ..._core.var import Var
 from ..._unedited import callees, calls, operands, tracked
 from ..._unedited.rules import instead_of
@@ -27,12 +28,12 @@ _INTEGRATORS = ("quad", "solve_ivp", "odeint")  # as their recordings are named
 def _refuse_active_options(options: dict[str, Any], limits: Any) -> None:
     for key, value in options.items():
         if operands.any_active((value,)):
-            raise NotImplementedError(
+            raise NoDerivativeError(
                 f"quad: {key} depends on an input, and has no derivative; split the integral at "
                 "such points, and write such a weight into the integrand"
             )
     if options.get("weight") is not None and operands.any_active(limits):
-        raise NotImplementedError(
+        raise NoDerivativeError(
             "quad: with weight=, the limits have no derivative; write it into the integrand"
         )
 

@@ -218,7 +218,7 @@ typedef struct {
 
 /* On success the engine owns payload and task until hg_take_dead returns them. */
 bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs);
-void *hg_take_dead(void);
+size_t hg_take_dead(void **payloads, size_t most);
 bool hg_has_hosts(void); /* whether it owns any */
 
 /* ---- Handles ---- */
@@ -262,6 +262,7 @@ bool hg_find_factors(hg_handle x, hg_handle *factors);
 /* False if x is not computed. The loan's dims and strides live as long as x. */
 bool hg_borrow(hg_handle x, hg_loan *loan);
 void hg_return_buffer(hg_buffer *buffer);
+void hg_return_buffers(hg_buffer *const *buffers, size_t count);
 
 /* ---- Running ---- */
 

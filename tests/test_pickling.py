@@ -132,6 +132,7 @@ def test_the_private_names_in_the_pickles_of_a_release_still_open():
     """The file has that release's pickle of each public function and class, by name."""
     stored = pickle.loads(Path(__file__).with_name("public_names_90af221.pickle").read_bytes())
     found = public_objects()
+    del stored["jt.LostGradientWarning"]  # a category of warnings, which holds nothing of a user's
     for name, data in stored.items():
         opened = pickle.loads(data)
         if name in found:

@@ -430,6 +430,7 @@ SHOWING_STORED_ZEROS = [
     lambda x: len(sp.diags(x - 1).tocsr().indices),
     lambda x: (sp.diags(x).tocsr() - sp.eye(N)).tocoo().row.sum(),
     lambda x: len(sp.dok_array(np.diag(x)).keys()),
+    lambda x: len(sp.dok_array(np.diag(x))),
     lambda x: getattr(sp.lil_array(np.diag(x)), "nnz", 0),
     lambda x: sp.csr_array(np.diag(x)).power(-1).sum(),
 ]

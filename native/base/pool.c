@@ -137,12 +137,15 @@ bool hg_could_allocate(int64_t bytes)
     return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
 
-void hg_return_buffer(hg_buffer *buffer)
+void hg_return_buffers(hg_buffer *const *buffers, size_t count)
 {
     hg_lock();
-    hg_buffer_release(buffer);
+    for (size_t i = 0; i < count; i++)
+        hg_buffer_release(buffers[i]);
     hg_unlock();
 }
+
+void hg_return_buffer(hg_buffer *buffer) { hg_return_buffers(&buffer, 1); }
 
 void *hg_scratch_new(size_t bytes)
 {

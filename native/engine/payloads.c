@@ -46,16 +46,14 @@ void hg_shrink_payloads(void)
     }
 }
 
-void *hg_take_dead(void)
+size_t hg_take_dead(void **payloads, size_t most)
 {
     if (n_dead == 0)
-        return NULL;
-    void *payload = NULL;
+        return 0;
+    size_t count = 0;
     hg_lock();
-    if (n_dead > 0) {
-        payload = dead[--n_dead];
-        n_owned--;
-    }
+    for (; count < most && n_dead > 0; n_owned--)
+        payloads[count++] = dead[--n_dead];
     hg_unlock();
-    return payload;
+    return count;
 }

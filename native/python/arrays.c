@@ -9,7 +9,8 @@ typedef struct {
 
 static void memory_dealloc(glue_memory *self)
 {
-    hg_return_buffer(self->buffer);
+    if (self->buffer)
+        hg_return_buffer(self->buffer);
     PyObject_Free(self);
 }
 
@@ -37,9 +38,75 @@ int32_t glue_dtype_code(PyObject *dtype)
     return -1;
 }
 
+/* Array objects that a callback has finished with, and that view no buffer any more. For small
+ * arrays, making new ones for the next callback would cost a quarter of its time. */
+enum { MOST_SPARES = 8 };
+static PyArrayObject *spares[MOST_SPARES];
+static size_t n_spares;
+
+/* Whether nothing but the caller can reach this array or its base. */
+static bool is_unshared_view(PyObject *object)
+{
+    PyArrayObject_fields *array = (PyArrayObject_fields *)object;
+    return Py_REFCNT(object) == 1 && PyArray_CheckExact(object) && !array->weakreflist &&
+           !(array->flags & NPY_ARRAY_OWNDATA) && array->base &&
+           Py_IS_TYPE(array->base, &glue_memory_type) && Py_REFCNT(array->base) == 1;
+}
+
+void glue_recycle_arrays(PyObject *inputs, PyObject *outputs)
+{
+    hg_buffer *buffers[MOST_SPARES];
+    size_t count = 0;
+    PyObject *lists[] = {inputs, outputs};
+    for (size_t k = 0; k < Py_ARRAY_LENGTH(lists); k++) {
+        for (Py_ssize_t i = 0; Py_REFCNT(lists[k]) == 1 && i < PyList_GET_SIZE(lists[k]); i++) {
+            PyObject *array = PyList_GET_ITEM(lists[k], i);
+            if (count == MOST_SPARES || !is_unshared_view(array))
+                continue;
+            if (n_spares == MOST_SPARES) { /* the oldest goes */
+                Py_DECREF(spares[0]);
+                memmove(spares, spares + 1, --n_spares * sizeof *spares);
+            }
+            spares[n_spares++] = (PyArrayObject *)Py_NewRef(array);
+            glue_memory *memory = (glue_memory *)PyArray_BASE((PyArrayObject *)array);
+            buffers[count++] = memory->buffer;
+            memory->buffer = NULL;
+        }
+    }
+    hg_return_buffers(buffers, count);
+}
+
+static bool has_layout_of(PyArrayObject *array, const hg_tensor *t)
+{
+    bool same = PyArray_TYPE(array) == type_numbers[t->dtype] && PyArray_ISBEHAVED_RO(array) &&
+                glue_has_shape(t, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array));
+    for (int axis = 0; same && axis < t->ndim; axis++)
+        same = PyArray_STRIDE(array, axis) == t->strides[axis];
+    return same;
+}
+
+/* A spare array that now views the loan, or NULL. */
+static PyObject *reuse_spare(const hg_loan *loan, bool writable)
+{
+    for (size_t i = n_spares; i-- > 0;) {
+        PyArrayObject *array = spares[i];
+        if (Py_REFCNT(array) > 1 || !has_layout_of(array, &loan->tensor))
+            continue;
+        memmove(spares + i, spares + i + 1, (--n_spares - i) * sizeof *spares);
+        ((PyArrayObject_fields *)array)->data = loan->tensor.data;
+        ((glue_memory *)PyArray_BASE(array))->buffer = loan->buffer;
+        (writable ? PyArray_ENABLEFLAGS : PyArray_CLEARFLAGS)(array, NPY_ARRAY_WRITEABLE);
+        return (PyObject *)array;
+    }
+    return NULL;
+}
+
 PyObject *glue_new_array(const hg_loan *loan, bool writable)
 {
     _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "hatchgrad needs a 64-bit platform");
+    PyObject *spare = loan->tensor.data ? reuse_spare(loan, writable) : NULL;
+    if (spare)
+        return spare;
     glue_memory *memory = PyObject_New(glue_memory, &glue_memory_type);
     if (!memory) {
         hg_return_buffer(loan->buffer);

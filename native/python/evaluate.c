@@ -76,6 +76,8 @@ static PyObject *serve_with_arrays(hg_run *run, hg_status status, const hg_reque
     else if (outputs)
         result = PyObject_CallFunction(glue.observe, "OzidOO", op, request->site,
                                        (int)request->watched, request->seconds, inputs, outputs);
+    if (result)
+        glue_recycle_arrays(inputs, outputs);
     Py_XDECREF(inputs);
     Py_XDECREF(outputs);
     return result;

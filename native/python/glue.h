@@ -159,6 +159,8 @@ extern PyTypeObject glue_memory_type;
 int32_t glue_dtype_code(PyObject *dtype); /* -1 unless it is a supported, native np.dtype */
 /* Takes over the loan, even if it fails. */
 PyObject *glue_new_array(const hg_loan *loan, bool writable);
+/* Takes back the loans of the arrays in two lists that are about to be dropped. */
+void glue_recycle_arrays(PyObject *inputs, PyObject *outputs);
 GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);

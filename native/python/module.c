@@ -30,9 +30,12 @@ void glue_drain(void)
     if (draining)
         return;
     draining = true;
-    for (PyObject *dead; (dead = hg_take_dead());) {
-        glue_census_valid = false;
-        Py_DECREF(dead);
+    void *dead[64];
+    for (size_t count; (count = hg_take_dead(dead, Py_ARRAY_LENGTH(dead)));) {
+        for (size_t i = 0; i < count; i++) {
+            glue_census_valid = false;
+            Py_DECREF((PyObject *)dead[i]);
+        }
     }
     draining = false;
 }

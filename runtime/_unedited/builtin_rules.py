@@ -22,7 +22,7 @@ from .._ops.pointwise import astype
 from . import attribute_hooks, callees, item_hooks, operands, operator_hooks, rewriting
 from .callees import callee
 from .operands import is_tracked, lift
-from .rules import instead_of
+from .rules import ATTRIBUTE_CHECKS, instead_of
 from .scope import MISSING
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from .tracked import TRACKED, Tracked, TrackedNumber, TrackedScalar, whole_number
@@ -33,7 +33,7 @@ Function = Callable[..., Any]
 _function: Any
 for _function in (
     *(breakpoint, dir, globals, locals, super, vars, sys._getframe, warnings.warn),
-    *(callable, id, isinstance, issubclass, len, range, slice),
+    *(callable, id, isinstance, issubclass, range, slice),
 ):
     instead_of(_function)(_function)
 
@@ -241,6 +241,13 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return itertools.accumulate(
         item_hooks.iterable(iterable), callee(func or operator.add), initial=initial
     )
+
+
+@instead_of(len)
+def _len(subject: Any, /) -> int:
+    if check := ATTRIBUTE_CHECKS.get(type(subject)):
+        check(subject, "__len__")
+    return len(subject)
 
 
 @instead_of(iter)

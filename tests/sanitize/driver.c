@@ -82,7 +82,7 @@ static void release_all(const hg_handle *handles, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         hg_release(handles[i]);
-    for (void *payload; (payload = hg_take_dead());)
+    for (void *payload; hg_take_dead(&payload, 1);)
         free(payload);
 }
 

@@ -118,7 +118,8 @@ def _keep_zeros(matrix: Any) -> None:
 
 def _check_attribute(matrix: Any, name: str) -> None:
     """SciPy's own methods read these too, but give the same results with more zeros stored."""
-    if name in _SHOWING_STORAGE and storage.keeps_zeros(matrix) and not is_called_by(("scipy",)):
+    shows = name in _SHOWING_STORAGE or (name == "__len__" and matrix.format == "dok")
+    if shows and storage.keeps_zeros(matrix) and not is_called_by(("scipy",)):
         storage.require_scipys_entries(matrix, f"`.{name}`")
 
 

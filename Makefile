@@ -51,7 +51,7 @@ wheel: $(VENV)/with-wheel
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info runtime/_core/*.so
+	rm -rf $(VENV) build dist *.egg-info runtime/_graph/*.so
 
 $(VENV)/installed: $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

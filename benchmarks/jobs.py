@@ -1,6 +1,6 @@
 """Programs whose cost could easily grow faster than the work in them.
 
-`scaling.py` times them, and `tests/test_costs.py` counts their bytes.
+`scaling.py` times them, and `tests/graph/test_costs.py` counts their bytes.
 """
 
 from __future__ import annotations

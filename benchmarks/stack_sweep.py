@@ -33,7 +33,7 @@ SIZES = [
     *((256, order) for order in (1, 2, 8, 16, 17, 32)),
     (100_000, 3),
 ]
-# Around each change of route in native/small/routes.c, and between them.
+# Around each change of route in native/batched_linalg/routes.c, and between them.
 NEIGHBOURS = [
     *(((32, n), (32, n + 1)) for n in (8, 16, 32, 63, 64, 96)),
     *(((256, n), (256, n + 1)) for n in (1, 2, 3, 4, 8, 16)),

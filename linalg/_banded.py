@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from .._ops.elementwise import where
 from . import _lapack
 from ._banded_cholesky import lower_factor

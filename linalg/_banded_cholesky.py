@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.spec import Array
+from .._graph.var import Var
 from . import _lapack
 from ._bands import adjoint_band, is_entry, shifted
 from ._lapack import CONJUGATE_TRANSPOSE, product

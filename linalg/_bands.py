@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 from ._op import conj
 
 

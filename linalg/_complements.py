@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.op import Derivatives
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.op import Derivatives
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._program.custom import CustomRule, Given
 from .._program.tape import ChecksCotangent
 from ._inspection import inspector

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 from ._lapack import routine
 from ._op import adjoint, conj
 from ._triangle import is_exactly_hermitian

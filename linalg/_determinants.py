@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.spec import Array, real_dtype
-from .._core.var import Var, VarLike
+from .._custom.recording import recordable
+from .._graph.spec import Array, real_dtype
+from .._graph.var import Var, VarLike
 from ._op import Cotangents, MatrixOp, add_present, adjoint, chain, conj, diagonal, square_matrices
 from ._solvers import inverse_from_lu
 from ._systems import constant_lu

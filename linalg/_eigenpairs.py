@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.spec import Array, real_dtype
-from .._core.var import Var, VarLike
+from .._custom.recording import recordable
+from .._graph.spec import Array, real_dtype
+from .._graph.var import Var, VarLike
 from . import _lapack
 from ._lapack import product
 from ._op import (

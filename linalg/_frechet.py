@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.recording import recordable
+from .._graph.spec import Array
+from .._graph.var import Var
 from ._op import Cotangents, MatrixOp, adjoint
 
 

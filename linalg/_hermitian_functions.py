@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from .. import _pickling
-from .._core.convert import as_var
-from .._core.flags import no_grad
-from .._core.op import Derivatives, Step
-from .._core.spec import Array
-from .._core.var import Var, VarLike, twin
+from .._graph.convert import as_var
+from .._graph.flags import no_grad
+from .._graph.op import Derivatives, Step
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike, twin
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
 from .._ops.products import matmul

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._callbacks.recording import recordable
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.recording import recordable
+from .._graph.spec import Array
+from .._graph.var import Var
 from ._op import Cotangents, MatrixOp
 
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.convert import as_var
-from .._core.spec import Array, DType
+from .._custom.recording import recordable
+from .._graph.convert import as_var
+from .._graph.spec import Array, DType
 from .._ops import products
 from ._op import conj, store
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import as_var
-from .._core.spec import Array, real_dtype
-from .._core.var import Var, VarLike
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.spec import Array, real_dtype
+from .._graph.var import Var, VarLike
 from .._ops.elementwise import where
 from .._ops.reductions import squared_magnitude
 from .._ops.views import broadcast, constant

@@ -13,7 +13,7 @@ from types import ModuleType
 
 import numpy as np
 
-from .._core.engine import glue, lib
+from .._graph.engine import glue, lib
 
 _DOUBLE_DTYPES = {"d": lib.HG_FLOAT64, "D": lib.HG_COMPLEX128}  # by NumPy's type codes
 _DTYPES = {  # by LAPACK's prefixes

@@ -9,8 +9,8 @@ import functools
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from . import _lapack, _schur
 from ._frechet import MatrixFunction
 from ._lapack import product

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from . import _lapack
 from ._frechet import MatrixFunction, upper_block
 from ._op import (

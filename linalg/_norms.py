@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.spec import Dims, as_axes
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.spec import Dims, as_axes
+from .._graph.var import Var, VarLike
 from .._ops import reductions
 from .._ops.elementwise import where
 from .._ops.reductions import drop_axes, euclidean_norm

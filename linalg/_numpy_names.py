@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core import tree
-from .._core.convert import as_var
-from .._core.dispatch import implements
-from .._core.spec import real_dtype
-from .._core.var import Var, VarLike
+from .._graph import tree
+from .._graph.convert import as_var
+from .._graph.dispatch import implements
+from .._graph.spec import real_dtype
+from .._graph.var import Var, VarLike
 from .._ops.elementwise import where
 from .._ops.indexing import take_along_axis
 from ._determinants import numpy_det, numpy_slogdet

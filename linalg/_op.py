@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._callbacks.recording import recordable
-from .._core.convert import as_var
-from .._core.engine import glue
-from .._core.forking import delaying_fork
-from .._core.spec import Array, Dims, DType, broadcast_dims
-from .._core.var import Var, VarLike
+from .._custom.numpy_code import numpy_code
+from .._custom.recording import recordable
+from .._graph.convert import as_var
+from .._graph.engine import glue
+from .._graph.forking import delaying_fork
+from .._graph.spec import Array, Dims, DType, broadcast_dims
+from .._graph.var import Var, VarLike
 from .._ops import elementwise
 from .._ops.views import broadcast
 from ._small import fits_lanes, shortcuts

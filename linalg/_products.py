@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var
-from .._core.var import Var, VarLike, identity
+from .._graph.convert import as_var
+from .._graph.var import Var, VarLike, identity
 from .._ops import aliases, products
 from .._ops.shapes import broadcast_to
 from ._op import identity_like, square_matrices

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.convert import as_var
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._custom.recording import recordable
+from .._graph.convert import as_var
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from . import _lapack
 from ._op import (
     Cotangents,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 from ._lapack import members, routine
 from ._op import adjoint, diagonal, require
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.spec import Array
+from .._graph.var import Var
 from ._op import Cotangents, MatrixOp
 
 # Symmetric problems have vectors whose largest entries are equal in size and opposite in sign. This
-# margin keeps rounding from choosing between them. It is HG_NEARLY_LARGEST in native/small/block.h.
+# margin keeps rounding from choosing between them. It is HG_NEARLY_LARGEST in
+# native/batched_linalg/block.h.
 _NEARLY_LARGEST = 0.9999
 _SMALLEST_ANCHOR = 1e-3
 

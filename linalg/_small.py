@@ -1,7 +1,8 @@
 """Picks the C kernels for stacks of matrices, which are in native/small.
 
 When the op runs, they decline whatever they do not cover or that needs an error or a warning, and
-the op's NumPy callback does it instead. native/small/routes.c says which kernel takes what.
+the op's NumPy callback does it instead. native/batched_linalg/routes.c says which kernel takes
+what.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .._core.engine import lib
-from .._core.flags import setting
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.engine import lib
+from .._graph.flags import setting
+from .._graph.spec import Array
+from .._graph.var import Var
 
 Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.convert import as_var
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._custom.recording import recordable
+from .._graph.convert import as_var
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from .._ops.indexing import take_along_axis
 from . import _definite, _lapack
 from ._lapack import product

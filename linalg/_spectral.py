@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from .. import _pickling
-from .._core.spec import Array, real_dtype
-from .._core.var import Var, VarLike
+from .._graph.spec import Array, real_dtype
+from .._graph.var import Var, VarLike
 from ._complements import fold_complement, with_open_complement
 from ._lapack import members
 from ._op import (

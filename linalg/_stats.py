@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.number import Number
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.number import Number
+from .._graph.var import Var, VarLike
 from ._op import diagonal, floating, square_matrices
 from ._solvers import solve_triangular
 from ._triangular import cholesky

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.spec import broadcast_dims
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.spec import broadcast_dims
+from .._graph.var import Var, VarLike
 from .._ops.views import constant
 from ._op import common_stack, conj, to_stack
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.engine import ffi, lib, wrap
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.recording import recordable
+from .._graph.engine import ffi, lib, wrap
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._ops.views import permute, reshape
 from . import _definite, _lapack, _schur
 from ._lapack import chain_product, product
@@ -26,7 +26,8 @@ from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finit
 class System:
     """With a `name`, a singular system raises under that name. Without, it gives inf or NaN."""
 
-    kernel: str  # native/small/shortcuts.c may have one of this name; it also names a nameless op
+    # native/batched_linalg/shortcuts.c may have a kernel of this name. It names a nameless op too.
+    kernel: str
     n_operators = 1
     solves_by_column = False  # each right-hand side by itself, so that more can be put beside them
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.sites import warn
-from .._core.spec import Array, DType, real_dtype
-from .._core.var import Var
+from .._custom.recording import recordable
+from .._graph.sites import warn
+from .._graph.spec import Array, DType, real_dtype
+from .._graph.var import Var
 from ._inspection import inspector
 from ._op import MatrixOp, adjoint, input_epsilon, is_single
 from ._triangle import hermitian_from_lower
@@ -24,7 +24,7 @@ def _tolerances(dtype: DType, widened: bool) -> tuple[float, float]:
     """The gaps, relative to the scale, up to which values tie and up to which they are close.
 
     A quotient by a relative gap `d` has an error of `eps / d`, which matters if they are close.
-    native/small/ties.h has the second tolerance too.
+    native/batched_linalg/ties.h has the second tolerance too.
     """
     return (1e-5, 1e-5) if widened or is_single(dtype) else (1e-13, 1e-8)
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.recording import recordable
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._custom.recording import recordable
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from ._op import (
     Cotangents,
     MatrixOp,
@@ -42,7 +42,8 @@ def is_exactly_hermitian(a: Array) -> bool:
 
 def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
     """An entry may differ from its mirror image by the rounding of the largest, or by what a
-    computation leaves at the scale of its own row and column. native/small/triangle.h agrees."""
+    computation leaves at the scale of its own row and column.
+    native/batched_linalg/triangle.h agrees."""
     if is_exactly_hermitian(a):
         return np.ones(a.shape[:-2], bool)
     mirrored = stored_adjoint(a)

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.spec import Array, real_dtype
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.spec import Array, real_dtype
+from .._graph.var import Var, VarLike
 from .._ops.indexing import take_along_axis
 from . import _lapack
 from ._complements import fold_complement, with_open_complement

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core import tree
-from .._unedited import calls, operands
-from .._unedited.errors import raise_now
-from .._unedited.rules import when_active
-from .._unedited.tracked import TrackedArray
+from .._graph import tree
+from .._tracer import calls, operands
+from .._tracer.errors import raise_now
+from .._tracer.rules import when_active
+from .._tracer.tracked import TrackedArray
 from ._small import with_lapacks_signs
 from ._triangle import as_read
 

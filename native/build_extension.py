@@ -14,7 +14,7 @@ header = (NATIVE / "hatchgrad.h").read_text()
 ffi = FFI()
 ffi.cdef(re.sub(r"^#.*$", "", header, flags=re.MULTILINE) + GLUE_ENTRY)
 ffi.set_source(
-    "hatchgrad._core._native",
+    "hatchgrad._graph._native",
     '#include "python/binding.h"',
     sources=sorted(str(path) for path in NATIVE.rglob("*.c")),
     depends=sorted(str(path) for path in NATIVE.rglob("*.h")),

@@ -9,11 +9,12 @@ import sys as _sys
 import typing as _typing
 
 from . import _pickling, distributed, fft, interop, linalg, testing
-from ._callbacks.function import Function
-from ._callbacks.numpy_code import numpy_code
-from ._callbacks.primitive import def_linear, defjvp, defvjp, primitive
-from ._core.aliasing import AliasWarning
-from ._core.control import (
+from ._custom.function import Function
+from ._custom.numpy_code import numpy_code
+from ._custom.primitive import def_linear, defjvp, defvjp, primitive
+from ._existing import differentiable
+from ._graph.aliasing import AliasWarning
+from ._graph.control import (
     clean,
     dump_all_graphs,
     liveness_info,
@@ -22,13 +23,12 @@ from ._core.control import (
     sync_all,
     to_dot,
 )
-from ._core.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
-from ._core.profile import profile
-from ._core.refusals import LostGradientError
-from ._core.threads import get_num_threads, set_num_threads
-from ._core.var import Var
-from ._core.watch import op_hook
-from ._existing import differentiable
+from ._graph.flags import enable_grad, flag_scope, flags, has_cuda, no_grad
+from ._graph.profile import profile
+from ._graph.refusals import LostGradientError
+from ._graph.threads import get_num_threads, set_num_threads
+from ._graph.var import Var
+from ._graph.watch import op_hook
 from ._ops.creation import (
     arange,
     array,

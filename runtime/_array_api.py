@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ._core import tree
-from ._core.convert import as_var
-from ._core.spec import DTYPES, DType, Ints
-from ._core.var import Var, VarLike, as_array
+from ._graph import tree
+from ._graph.convert import as_var
+from ._graph.spec import DTYPES, DType, Ints
+from ._graph.var import Var, VarLike, as_array
 from ._ops import creation, reductions, sorting
 from ._ops import special as _special
 from ._ops.indexing import take_along_axis

@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from ._core import dispatch
-from ._core.spec import Array
-from ._core.var import Var
+from ._graph import dispatch
+from ._graph.spec import Array
+from ._graph.var import Var
 
 Parameters = ParamSpec("Parameters")
 Numbers = TypeVar("Numbers", bound="complex | np.generic | Array | Var")
@@ -21,7 +21,7 @@ Nest = TypeVar("Nest")
 @functools.cache
 def _unedited() -> Any:
     importlib.import_module("hatchgrad.linalg._unedited")  # which enters the rules for np.linalg
-    return importlib.import_module("hatchgrad._unedited")
+    return importlib.import_module("hatchgrad._tracer")
 
 
 @overload

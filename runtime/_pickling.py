@@ -1,9 +1,15 @@
-"""The constructors that pickles name. Stored pickles depend on this module's path, and on these
-names and parameters, so none of them may change: a new format gets a new function."""
+"""Keeps stored pickles readable.
+
+Pickles name this module's path, and the `*_v1` constructors with their parameters, so none of those
+may change: a new format gets a new function. Older pickles also name private modules, which
+`_OLD_PATHS` leads to their places of today.
+"""
 
 from __future__ import annotations
 
 import importlib
+import importlib.abc
+import importlib.machinery
 import operator
 import sys
 import types
@@ -11,6 +17,38 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+# A module or package of a release, and where its contents are now.
+_OLD_PATHS = {
+    "hatchgrad._callbacks": "hatchgrad._custom",
+    "hatchgrad._core": "hatchgrad._graph",
+    "hatchgrad._existing": "hatchgrad",
+    "hatchgrad._scipy": "hatchgrad._rules.scipy",
+    "hatchgrad._unedited": "hatchgrad._tracer",
+}
+
+
+class _OldPaths(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """`pickle` imports each module that it reads the name of. This answers for the old ones."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        is_old = ".".join(name.split(".")[:2]) in _OLD_PATHS
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_old else None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        package, folder, *rest = module.__name__.split(".")
+        path = ".".join([_OLD_PATHS[f"{package}.{folder}"], *rest])
+
+        def find(name: str) -> Any:
+            if name.startswith("__"):  # which tools ask of every module
+                raise AttributeError(name)
+            is_public = name in sys.modules[package].__all__
+            return getattr(importlib.import_module(package if is_public else path), name)
+
+        vars(module)["__getattr__"] = find
+
+
+sys.meta_path.append(_OldPaths())
 
 
 def _public(name: str) -> Any:

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._core import tree
-from ._core.convert import as_var
-from ._core.optional import require
-from ._core.spec import Array
-from ._core.var import Var
+from ._graph import tree
+from ._graph.convert import as_var
+from ._graph.optional import require
+from ._graph.spec import Array
+from ._graph.var import Var
 from ._transforms import derivatives
 
 __all__ = ["value_and_grad"]

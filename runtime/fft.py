@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ._core.var import Var
+from ._graph.var import Var
 from ._ops.fft import (
     fft,
     fft2,

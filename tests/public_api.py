@@ -1,4 +1,4 @@
-"""Lists the public API. Run this to rewrite public_api.txt and docs/api.md after adding to it."""
+"""Lists the public API. Run this to rewrite docs/api.md after adding to it."""
 
 import inspect
 import textwrap
@@ -10,7 +10,7 @@ import scipy.special
 
 import hatchgrad as jt
 
-PINNED, REFERENCE = Path(__file__).with_suffix(".txt"), Path(__file__).parent.parent / "docs/api.md"
+REFERENCE = Path(__file__).parent.parent / "docs/api.md"
 
 # The names of `jt` that get a row, by task. A name with a dot at its end stands for all within it.
 TASKS = {
@@ -65,10 +65,6 @@ def parameters(value):
     return str(inspect.Signature(shown))
 
 
-def signatures():
-    return [name + parameters(value) for name, value in public_objects().items()]
-
-
 def _row(name, value):
     summary = " ".join(inspect.getdoc(value).split("\n\n")[0].split()).replace("|", "\\|")
     return f"| `{name}{parameters(value)}` | {summary} |"
@@ -108,5 +104,4 @@ def reference():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(signatures()) + "\n")
     REFERENCE.write_text(reference())

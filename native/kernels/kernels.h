@@ -3,7 +3,7 @@
 #define HG_KERNELS_H
 
 #include "../base/base.h"
-#include "../vector/vector.h"
+#include "../simd/vector.h"
 
 enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1, HG_MAX_ITEMSIZE = 16 };
 

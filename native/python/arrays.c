@@ -16,7 +16,7 @@ static void memory_dealloc(glue_memory *self)
 
 PyTypeObject glue_memory_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Memory",
+    .tp_name = "hatchgrad._graph._glue.Memory",
     .tp_basicsize = sizeof(glue_memory),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = (destructor)memory_dealloc,

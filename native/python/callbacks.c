@@ -1,6 +1,6 @@
 /* Calls Python for an op. A plain forward, backward[i] or vjp gets its `data` dict here,
  * since for small arrays building it in Python costs more than the user's own work.
- * runtime/_callbacks/calling.py has the general form and the rare paths. */
+ * runtime/_custom/calling.py has the general form and the rare paths. */
 #include "glue.h"
 
 enum {

@@ -46,7 +46,7 @@ static void keeper_dealloc(PyObject *self)
 
 PyTypeObject glue_keeper_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Keeper",
+    .tp_name = "hatchgrad._graph._glue.Keeper",
     .tp_basicsize = sizeof(glue_keeper),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = keeper_dealloc,

@@ -104,7 +104,7 @@ static PyObject *handle_flags(glue_handle *self, void *closure __attribute__((un
 
 PyTypeObject glue_handle_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Handle",
+    .tp_name = "hatchgrad._graph._glue.Handle",
     .tp_basicsize = sizeof(glue_handle),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = (destructor)handle_dealloc,

@@ -128,7 +128,7 @@ static GLUE_FUNCTION(configure)
 
 #define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
 
-/* runtime/_core/_glue.pyi documents these. */
+/* runtime/_graph/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
     METHOD("address_of", glue_address_of),
     METHOD("build", glue_build),
@@ -163,7 +163,7 @@ static PyMethodDef methods[] = {
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
-    .m_name = "hatchgrad._core._glue",
+    .m_name = "hatchgrad._graph._glue",
     .m_size = -1,
     .m_methods = methods,
 };

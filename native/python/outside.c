@@ -1,7 +1,7 @@
 /* Notes what an op's callbacks can reach outside their arguments, at the time that the op is built.
  *
  * Callbacks run later than the line that builds their op. A `Watched` callback checks first that
- * the variables which it names are still bound as they were. In runtime/_callbacks/, names.py
+ * the variables which it names are still bound as they were. In runtime/_custom/, names.py
  * reads the bytecode and outside.py raises the errors; the work that each op repeats is here. */
 #include "glue.h"
 
@@ -334,7 +334,7 @@ static PyMemberDef watched_members[] = {
 
 PyTypeObject glue_watched_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Watched",
+    .tp_name = "hatchgrad._graph._glue.Watched",
     .tp_basicsize = sizeof(watched),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                 Py_TPFLAGS_DISALLOW_INSTANTIATION,

@@ -1,5 +1,5 @@
 /* Finds a tracked array's elements in the Var that has its memory's contents. This covers regions
- * that are a view of that Var as it is; runtime/_unedited/placement.py covers all. */
+ * that are a view of that Var as it is; runtime/_tracer/placement.py covers all. */
 #include "tracked.h"
 
 static bool is_bound(PyObject *object)

@@ -1,5 +1,5 @@
 /* numpy_code as it is mostly called. For small arrays, building its op in Python costs several
- * times the user's own work. Anything else, mistakes included, is left to runtime/_callbacks/. */
+ * times the user's own work. Anything else, mistakes included, is left to runtime/_custom/. */
 #include "plain_ops.h"
 
 forward_class forward_op;

@@ -1,4 +1,4 @@
-/* What plain_ops.c and plain_rules.c share. They make the ops of runtime/_callbacks/ by filling
+/* What plain_ops.c and plain_rules.c share. They make the ops of runtime/_custom/ by filling
  * their slots. */
 #ifndef HG_PLAIN_OPS_H
 #define HG_PLAIN_OPS_H

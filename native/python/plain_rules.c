@@ -1,5 +1,5 @@
 /* The backward calls of a numpy_code op that no vmap has batched, built without Python. The rest
- * are left to runtime/_callbacks/. */
+ * are left to runtime/_custom/. */
 #include "plain_ops.h"
 
 /* BackwardCall and JointCall, and the offsets of their slots. */

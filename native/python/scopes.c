@@ -120,7 +120,7 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
 
 static PyTypeObject scope_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Scope",
+    .tp_name = "hatchgrad._graph._glue.Scope",
     .tp_basicsize = sizeof(scope),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
     .tp_new = PyType_GenericNew,
@@ -175,7 +175,7 @@ static void exit_dealloc(exit_method *self)
 
 static PyTypeObject exit_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Exit",
+    .tp_name = "hatchgrad._graph._glue.Exit",
     .tp_basicsize = sizeof(exit_method),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_descr_get = exit_bind,

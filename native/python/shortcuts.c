@@ -75,7 +75,7 @@ static PyObject *shortcut_reduce(glue_shortcut *self, PyObject *unused __attribu
 
 PyTypeObject glue_shortcut_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Shortcut",
+    .tp_name = "hatchgrad._graph._glue.Shortcut",
     .tp_basicsize = sizeof(glue_shortcut),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_new = shortcut_new,

@@ -39,7 +39,7 @@ static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owne
 
 PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
 {
-    PyObject *fields[] = { /* of Step, in runtime/_core/op.py */
+    PyObject *fields[] = { /* of Step, in runtime/_graph/op.py */
         Py_NewRef(glue_op_of(step->rule, step->payload)),
         new_tuple(step->slots, step->n_inputs, owner),
         new_tuple(step->slots + step->n_inputs, step->n_outputs, owner),
@@ -190,7 +190,7 @@ bool glue_expose_tapes(void)
 
 PyTypeObject glue_tape_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._core._glue.Tape",
+    .tp_name = "hatchgrad._graph._glue.Tape",
     .tp_basicsize = sizeof(glue_tape),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = tape_new,

@@ -1,4 +1,4 @@
-/* The objects of runtime/_unedited/tracked.py and memory.py, as the shortcuts see them. */
+/* The objects of runtime/_tracer/tracked.py and memory.py, as the shortcuts see them. */
 #ifndef HG_TRACKED_H
 #define HG_TRACKED_H
 
@@ -9,7 +9,7 @@ typedef struct {
     PyObject *adopted; /* the dict of memory.py */
     PyObject *rules;   /* by ufunc, for the operators of NumPy's arrays */
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
-    PyObject *raised_errors; /* the function of runtime/_core/errstate.py */
+    PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
     /* The offsets of slots: of tracked values, of a Memory, and of a RealMemory. */
     Py_ssize_t var, layout, memory_of_array, is_reordered;
     Py_ssize_t contents, address_in_c_order;

@@ -81,7 +81,7 @@ static PyObject *lower(PyObject *operand)
     return Py_IS_TYPE(operand, glue.var_type) ? NULL : Py_NewRef(operand);
 }
 
-/* ---- Floating-point errors, which runtime/_unedited/float_errors.py raises ---- */
+/* ---- Floating-point errors, which runtime/_tracer/float_errors.py raises ---- */
 
 /* Whether np.errstate asks for no exception. NumPy makes a new object for each state, so Python is
  * asked only when that object has changed. */

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core.aliasing import note_reshape, note_view, quietly
-from .._core.regions import IndexMap
-from .._core.spec import Dims
-from .._core.var import Var
+from .._graph.aliasing import note_reshape, note_view, quietly
+from .._graph.regions import IndexMap
+from .._graph.spec import Dims
+from .._graph.var import Var
 from . import views
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.aliasing import note_write, quietly
-from .._core.convert import as_var, number_or_var, result_dtype
-from .._core.dispatch import Implementation, assigned_value, call_with_out, implements
-from .._core.number import Number
-from .._core.spec import DType
-from .._core.var import Var, VarLike, identity
+from .._graph.aliasing import note_write, quietly
+from .._graph.convert import as_var, number_or_var, result_dtype
+from .._graph.dispatch import Implementation, assigned_value, call_with_out, implements
+from .._graph.number import Number
+from .._graph.spec import DType
+from .._graph.var import Var, VarLike, identity
 from .elementwise import where
 from .views import broadcast, permutation_map
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._core.convert import as_var, promote
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var, promote
+from .._graph.var import Var, VarLike
 from .joining import pad
 from .shapes import atleast_1d
 from .sliding import Slide

@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.aliasing import is_array
-from .._core.convert import as_var, numbers_of, promote, snapshot
-from .._core.dispatch import implements
-from .._core.engine import lib
-from .._core.spec import Dims, DType, Ints, as_axis, as_dims, as_dtype, varargs
-from .._core.var import Var, VarLike, as_array, identity
+from .._graph.aliasing import is_array
+from .._graph.convert import as_var, numbers_of, promote, snapshot
+from .._graph.dispatch import implements
+from .._graph.engine import lib
+from .._graph.spec import Dims, DType, Ints, as_axis, as_dims, as_dtype, varargs
+from .._graph.var import Var, VarLike, as_array, identity
 from .kernels import cast
 from .views import Piece, broadcast, constant, move_axis, reshape, write
 

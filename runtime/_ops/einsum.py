@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var, promote
-from .._core.dispatch import implements
-from .._core.spec import Dims, as_dtype
-from .._core.var import Var, VarLike, identity
+from .._graph.convert import as_var, promote
+from .._graph.dispatch import implements
+from .._graph.spec import Dims, as_dtype
+from .._graph.var import Var, VarLike, identity
 from . import aliases, reductions
 from .assignment import storable
 from .products import matmul

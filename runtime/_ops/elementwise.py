@@ -17,13 +17,13 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var, number_or_var, promote
-from .._core.engine import glue, lib, wrap
-from .._core.flags import no_grad
-from .._core.number import promotion_type
-from .._core.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
-from .._core.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var, number_or_var, promote
+from .._graph.engine import glue, lib, wrap
+from .._graph.flags import no_grad
+from .._graph.number import promotion_type
+from .._graph.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
+from .._graph.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
+from .._graph.var import Var, VarLike
 from .kernels import numpy_kernel, own_kernel
 from .views import align_batch_axes
 

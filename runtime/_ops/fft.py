@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.dispatch import implements
-from .._core.op import Derivatives, LinearHostOp, Step
-from .._core.spec import Array, Ints, as_axes, as_axis, as_ints, real_dtype
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import implements
+from .._graph.op import Derivatives, LinearHostOp, Step
+from .._graph.spec import Array, Ints, as_axes, as_axis, as_ints, real_dtype
+from .._graph.var import Var, VarLike
 from .joining import pad, roll
 from .views import move_axis
 

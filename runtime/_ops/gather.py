@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import snapshot
-from .._core.engine import ffi, glue, lib, wrap
-from .._core.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
-from .._core.regions import IndexMap
-from .._core.spec import Dims, broadcast_dims
-from .._core.var import Var
+from .._graph import reads
+from .._graph.convert import snapshot
+from .._graph.engine import ffi, glue, lib, wrap
+from .._graph.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._graph.regions import IndexMap
+from .._graph.spec import Dims, broadcast_dims
+from .._graph.var import Var
 from .elementwise import where
 from .kernels import numpy_kernel
 from .views import (

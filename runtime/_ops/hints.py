@@ -3,7 +3,7 @@
 from types import EllipsisType
 from typing import Literal, TypeAlias
 
-from .._core.var import VarLike
+from .._graph.var import VarLike
 
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 KeyItem: TypeAlias = VarLike | slice | EllipsisType | None

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import aliasing, reads
-from .._core.convert import as_var, snapshot
-from .._core.dispatch import implements
-from .._core.engine import glue, lib
-from .._core.spec import Array, Dims, as_axis
-from .._core.var import Var, VarLike, identity
+from .._graph import aliasing, reads
+from .._graph.convert import as_var, snapshot
+from .._graph.dispatch import implements
+from .._graph.engine import glue, lib
+from .._graph.spec import Array, Dims, as_axis
+from .._graph.var import Var, VarLike, identity
 from .assignment import masked_store, storable
 from .elementwise import where
 from .gather import gather, index_dims, scatter, scatter_add

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _pickling
-from .._core.convert import as_var
-from .._core.dispatch import implements
-from .._core.methods import with_numpy_keywords
-from .._core.spec import DTYPES, DType, Ints, as_axis, as_ints, is_sequence, varargs
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import implements
+from .._graph.methods import with_numpy_keywords
+from .._graph.spec import DTYPES, DType, Ints, as_axis, as_ints, is_sequence, varargs
+from .._graph.var import Var, VarLike
 from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
 
 P = ParamSpec("P")
@@ -350,7 +350,7 @@ def triu(x: VarLike, k: int = 0, *, diagonal: int = 0) -> Var:
     return shapes.triu(x, k + diagonal)
 
 
-# ---- The bodies of the methods that _core/jittor_methods.py declares ----
+# ---- The bodies of the methods that _graph/jittor_methods.py declares ----
 
 implements(Var.bmm)(bmm)
 implements(Var.cast)(pointwise.astype)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core import reads
-from .._core.convert import as_var, result_dtype
-from .._core.dispatch import implements
-from .._core.regions import IndexMap
-from .._core.spec import Array, Ints, as_axis, as_dims, as_dtype, as_ints
-from .._core.var import Var, VarLike, identity
+from .._graph import reads
+from .._graph.convert import as_var, result_dtype
+from .._graph.dispatch import implements
+from .._graph.regions import IndexMap
+from .._graph.spec import Array, Ints, as_axis, as_dims, as_dtype, as_ints
+from .._graph.var import Var, VarLike, identity
 from . import aliases
 from .elementwise import where
 from .hints import Casting

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.engine import checked, glue, lib, wrap
-from .._core.op import rule_named
-from .._core.spec import DTYPE_CODES, DType
-from .._core.var import Var
+from .._graph.engine import checked, glue, lib, wrap
+from .._graph.op import rule_named
+from .._graph.spec import DTYPE_CODES, DType
+from .._graph.var import Var
 
 _CAST = rule_named("cast").native
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import aliasing, reads
-from .._core.convert import as_var, holds_var, snapshot
-from .._core.regions import IndexMap
-from .._core.spec import Array, Dims
-from .._core.var import Var, as_array
+from .._graph import aliasing, reads
+from .._graph.convert import as_var, holds_var, snapshot
+from .._graph.regions import IndexMap
+from .._graph.spec import Array, Dims
+from .._graph.var import Var, as_array
 from . import offsets
 from .gather import Picks
 from .hints import Key

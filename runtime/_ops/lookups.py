@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import as_var, number_or_var, promote
-from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, Dims, DType, Ints, as_axes, as_axis, as_ints
-from .._core.var import Var, VarLike
+from .._graph import reads
+from .._graph.convert import as_var, number_or_var, promote
+from .._graph.op import Batch, HostOp, Step
+from .._graph.spec import Array, Dims, DType, Ints, as_axes, as_axis, as_ints
+from .._graph.var import Var, VarLike
 from .elementwise import where
 from .indexing import add_at, copy_of, take, take_along_axis
 from .joining import concatenate, stack

@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from .._core.dispatch import TABLE, F
-from .._core.var import Var, VarLike
+from .._graph.dispatch import TABLE, F
+from .._graph.var import Var, VarLike
 from . import joining, products, reductions, shapes, special
 from .elementwise import Binary, Unary
 from .jittor import CASTS, with_jittor_keywords

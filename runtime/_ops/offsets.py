@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, TypeAlias
 
-from .._core import reads
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.var import Var
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.var import Var
 
 # A sum of whole multiples of traced integers. The constant term is under None.
 _Sum: TypeAlias = Counter[Var | None]

@@ -8,12 +8,12 @@ from typing import overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.aliasing import is_array, quietly
-from .._core.convert import as_var, number_or_var, result_dtype
-from .._core.dispatch import implements
-from .._core.sites import warn
-from .._core.spec import Array, DType, as_dtype, real_dtype
-from .._core.var import Var, VarLike, as_array, identity, twin
+from .._graph.aliasing import is_array, quietly
+from .._graph.convert import as_var, number_or_var, result_dtype
+from .._graph.dispatch import implements
+from .._graph.sites import warn
+from .._graph.spec import Array, DType, as_dtype, real_dtype
+from .._graph.var import Var, VarLike, as_array, identity, twin
 from . import aliases, elementwise
 from .creation import in_order
 from .hints import Casting

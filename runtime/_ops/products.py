@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var, promote
-from .._core.dispatch import implements
-from .._core.engine import lib, wrap
-from .._core.flags import flags
-from .._core.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
-from .._core.spec import Ints, as_axes
-from .._core.var import Var, VarLike, as_array
+from .._graph.convert import as_var, promote
+from .._graph.dispatch import implements
+from .._graph.engine import lib, wrap
+from .._graph.flags import flags
+from .._graph.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
+from .._graph.spec import Ints, as_axes
+from .._graph.var import Var, VarLike, as_array
 from . import reductions
 from .elementwise import chain, chain_both
 from .joining import stack, vstack

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var
-from .._core.dispatch import implements
-from .._core.engine import lib, wrap
-from .._core.op import FIRST, OUTPUTS, Batch, Derivatives, NativeOp, Step
-from .._core.spec import Dims, DType, Ints, as_axes, as_dtype
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import implements
+from .._graph.engine import lib, wrap
+from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, NativeOp, Step
+from .._graph.spec import Dims, DType, Ints, as_axes, as_dtype
+from .._graph.var import Var, VarLike
 from .elementwise import Composed, chain, chain_both, where
 from .kernels import cast, numpy_kernel
 from .scans import accumulator_dtype, products_before

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core import reads
-from .._core.engine import glue, lib
-from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, Dims, DType, Ints, as_dims, as_dtype, pack, real_dtype
-from .._core.var import Var
+from .._graph import reads
+from .._graph.engine import glue, lib
+from .._graph.op import Batch, HostOp, Step
+from .._graph.spec import Array, Dims, DType, Ints, as_dims, as_dtype, pack, real_dtype
+from .._graph.var import Var
 from .creation import shape_and_dtype
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var
-from .._core.dispatch import implements
-from .._core.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, Step
-from .._core.spec import Array, DType, as_axis, as_dtype
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import implements
+from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, Step
+from .._graph.spec import Array, DType, as_axis, as_dtype
+from .._graph.var import Var, VarLike
 from .elementwise import chain
 from .ufuncs import conj
 from .views import Piece, constant, move_axis, reshape, write

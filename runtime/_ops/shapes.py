@@ -7,10 +7,10 @@ from typing import overload
 
 import numpy as np
 
-from .._core.convert import as_var, result_dtype
-from .._core.dispatch import implements
-from .._core.spec import Array, Ints, as_axes, as_axis, as_dims, as_ints, broadcast_dims
-from .._core.var import Var, VarLike, as_array, identity
+from .._graph.convert import as_var, result_dtype
+from .._graph.dispatch import implements
+from .._graph.spec import Array, Ints, as_axes, as_axis, as_dims, as_ints, broadcast_dims
+from .._graph.var import Var, VarLike, as_array, identity
 from . import aliases, views
 from .aliases import permute, view
 from .elementwise import where

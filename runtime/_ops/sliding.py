@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.op import FIRST, SECOND, Batch, Derivatives, HostOp, Step
-from .._core.spec import Array, Dims
-from .._core.var import Var
+from .._graph.op import FIRST, SECOND, Batch, Derivatives, HostOp, Step
+from .._graph.spec import Array, Dims
+from .._graph.var import Var
 from .joining import pad
 from .shapes import flip
 from .ufuncs import conj

@@ -7,12 +7,12 @@ from typing import Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import as_var, snapshot
-from .._core.dispatch import implements
-from .._core.op import Batch, HostOp, Step
-from .._core.spec import Array, as_axis
-from .._core.var import Var, VarLike
+from .._graph import reads
+from .._graph.convert import as_var, snapshot
+from .._graph.dispatch import implements
+from .._graph.op import Batch, HostOp, Step
+from .._graph.spec import Array, as_axis
+from .._graph.var import Var, VarLike
 from .indexing import take, take_along_axis
 from .shapes import ravel
 from .views import move_axis, reshape

@@ -1,7 +1,7 @@
 """Ufuncs from outside NumPy: rules for `scipy.special`, and a lazy op for any other.
 
 SciPy is not imported for this: a rule is made when its ufunc is first called on a Var. Here are the
-rules of the functions that `jt` names too. The others are in _scipy/special.
+rules of the functions that `jt` names too. The others are in _rules/scipy/special.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, implements
-from .._core.op import FIRST, Batch, Derivatives, HostOp, Step
-from .._core.spec import Array
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, implements
+from .._graph.op import FIRST, Batch, Derivatives, HostOp, Step
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike
 from .elementwise import Composed, Partial, Ufunc, chain
 from .kernels import ufunc_named
 from .ufuncs import exp, log, log1p, square
@@ -31,7 +31,7 @@ _HOMES_OF_UFUNCS = ("scipy.special", "scipy.special._ufuncs", "scipy.stats._boos
 
 
 def scipy_rules() -> Any:
-    return importlib.import_module("hatchgrad._scipy.special")
+    return importlib.import_module("hatchgrad._rules.scipy.special")
 
 
 def special(name: str, *operands: VarLike) -> Var:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core import reads
-from .._core.convert import as_var
-from .._core.dispatch import TABLE, Implementation, find_ufunc
-from .._core.spec import Array, Ints, as_axes, as_axis
-from .._core.var import Var, VarLike
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.dispatch import TABLE, Implementation, find_ufunc
+from .._graph.spec import Array, Ints, as_axes, as_axis
+from .._graph.var import Var, VarLike
 from . import elementwise, lookups, pointwise
 from .hints import Key
 from .indexing import add_at, copy_of, store_at

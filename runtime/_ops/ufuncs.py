@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var
-from .._core.dispatch import TABLE, implements
-from .._core.op import Derivatives, Step
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.dispatch import TABLE, implements
+from .._graph.op import Derivatives, Step
+from .._graph.var import Var, VarLike
 from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, scaler, where
 from .kernels import cast
 

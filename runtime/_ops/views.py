@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.convert import scalar
-from .._core.engine import ffi, glue, lib, wrap
-from .._core.op import Batch, Derivatives, NativeOp, Step
-from .._core.regions import IndexMap
-from .._core.spec import Dims, DType
-from .._core.var import Var, identity
+from .._graph.convert import scalar
+from .._graph.engine import ffi, glue, lib, wrap
+from .._graph.op import Batch, Derivatives, NativeOp, Step
+from .._graph.regions import IndexMap
+from .._graph.spec import Dims, DType
+from .._graph.var import Var, identity
 from .kernels import cast, numpy_kernel
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core.op import Derivatives, spread
-from .._core.var import Var
+from .._graph.op import Derivatives, spread
+from .._graph.var import Var
 from .custom import CustomRule, Given
 
 # Gets the position of the source that a derivative was asked by.

@@ -7,10 +7,21 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from .._core.engine import ffi, glue, lib
-from .._core.op import FIRST, REST, SECOND, Batch, Derivatives, Op, Step, attach, rule_named, spread
-from .._core.sites import user_site
-from .._core.var import Var
+from .._graph.engine import ffi, glue, lib
+from .._graph.op import (
+    FIRST,
+    REST,
+    SECOND,
+    Batch,
+    Derivatives,
+    Op,
+    Step,
+    attach,
+    rule_named,
+    spread,
+)
+from .._graph.sites import user_site
+from .._graph.var import Var
 from .ledger import Ledger
 from .mapping import axes_of, map_over
 from .program import Program, record

@@ -7,8 +7,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._core.op import EVERYTHING, Batch, Derivatives, Op, Step, attach, rule_named
-from .._core.var import Var
+from .._graph.op import EVERYTHING, Batch, Derivatives, Op, Step, attach, rule_named
+from .._graph.var import Var
 from .._ops.joining import concatenate
 from .._ops.reductions import conform
 from .._ops.views import with_batch_axis

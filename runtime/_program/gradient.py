@@ -1,7 +1,7 @@
 """The gradient of a loop: one op that goes forward keeping a history, and then back through it.
 
 The history is no operand, so its length need not be known; a plan may take it from the loop itself
-(native/program/share.c). The op's own derivatives need no access to it either: `<v, pull(g)>` is
+(native/plan/share.c). The op's own derivatives need no access to it either: `<v, pull(g)>` is
 `<push(v), g>`, and `push` is a loop like any other.
 """
 
@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._core import tree
-from .._core.engine import lib
-from .._core.op import Batch, Derivatives, Step, spread
-from .._core.spec import Dims
-from .._core.var import Var, identity
+from .._graph import tree
+from .._graph.engine import lib
+from .._graph.op import Batch, Derivatives, Step, spread
+from .._graph.spec import Dims
+from .._graph.var import Var, identity
 from .._ops.reductions import conform
 from .._ops.views import constant, move_axis, with_batch_axis
 from .call import ProgramOp

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._core.engine import glue
-from .._core.op import Op
-from .._core.spec import Array
+from .._graph.engine import glue
+from .._graph.op import Op
+from .._graph.spec import Array
 
 if TYPE_CHECKING:
     from .call import ProgramOp

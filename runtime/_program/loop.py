@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.convert import snapshot
-from .._core.engine import lib
-from .._core.op import Batch, Derivatives, Step, spread
-from .._core.spec import pack
-from .._core.var import Var
+from .._graph.convert import snapshot
+from .._graph.engine import lib
+from .._graph.op import Batch, Derivatives, Step, spread
+from .._graph.spec import pack
+from .._graph.var import Var
 from .._ops.elementwise import where
 from .._ops.indexing import copy_of
 from .._ops.views import broadcast, move_axis, reshape

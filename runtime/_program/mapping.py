@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.op import Batch
-from .._core.spec import as_axis
-from .._core.var import Var, identity, twin
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.op import Batch
+from .._graph.spec import as_axis
+from .._graph.var import Var, identity, twin
 from .._ops.indexing import copy_of
 from .._ops.views import broadcast, constant, move_axis
 from .tape import Tape

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import compress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .._core.var import Var
+from .._graph.var import Var
 from .mapping import first_of
 
 T = TypeVar("T")

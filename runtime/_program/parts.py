@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from .._core.var import Var
+from .._graph.var import Var
 from .._ops.gather import Picked, scatter_add
 from .._ops.products import Factors
 from .._ops.views import Piece, constant, permute, write, zeros_for

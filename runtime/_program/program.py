@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.flags import enable_grad
-from .._core.profile import current_profiles
-from .._core.spec import Array, Spec
-from .._core.var import Var, twin
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.flags import enable_grad
+from .._graph.profile import current_profiles
+from .._graph.spec import Array, Spec
+from .._graph.var import Var, twin
 from .._ops.sampling import Draw
 from .._ops.views import constant
 from .mapping import traced

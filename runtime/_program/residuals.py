@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from .._core.op import Step
-from .._core.var import Var
+from .._graph.op import Step
+from .._graph.var import Var
 
 
 def _descendants(steps: Sequence[Step], start: Iterable[Var | None]) -> set[Var | None]:

@@ -10,15 +10,15 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.flags import enable_grad, flags, no_grad
-from .._core.op import Batch, Derivatives, Op, Step, spread
-from .._core.reads import TRACED, LeftGraphError
-from .._core.spec import DTYPE_CODES, DTYPES
-from .._core.var import Var, identity
-from .._core.watch import blaming
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.flags import enable_grad, flags, no_grad
+from .._graph.op import Batch, Derivatives, Op, Step, spread
+from .._graph.reads import TRACED, LeftGraphError
+from .._graph.spec import DTYPE_CODES, DTYPES
+from .._graph.var import Var, identity
+from .._graph.watch import blaming
 from .._ops.elementwise import where
 from .._ops.kernels import numpy_kernel
 from .._ops.reductions import conform

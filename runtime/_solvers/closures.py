@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var
-from .._core.number import Number
-from .._core.spec import Array
-from .._core.var import Var, twin
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var
+from .._graph.number import Number
+from .._graph.spec import Array
+from .._graph.var import Var, twin
 from .._program.program import Program, Recording
 
 

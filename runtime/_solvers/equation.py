@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.sites import user_site
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.sites import user_site
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._ops.creation import eye
 from .._ops.views import constant, reshape, zeros_for
 from .._program.mapping import map_over

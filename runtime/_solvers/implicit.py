@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._core.convert import as_var
-from .._core.dispatch import TABLE
-from .._core.op import Derivatives
-from .._core.var import Var
+from .._custom.numpy_code import numpy_code
+from .._graph.convert import as_var
+from .._graph.dispatch import TABLE
+from .._graph.op import Derivatives
+from .._graph.var import Var
 from .._ops.views import zeros_for
 from .._program.custom import CustomRule, Given
 from .._program.tape import Linearised, or_zeros

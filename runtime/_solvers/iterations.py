@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 from . import krylov
 
 Function = Callable[[Array], Array]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 from . import krylov
 
 # Gives None for a point on a path through the function's branches that has not been recorded.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 
 Product = Callable[[Array], Array]
 

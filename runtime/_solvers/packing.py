@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core import tree
-from .._core.convert import as_var
-from .._core.spec import real_dtype
-from .._core.var import Var
+from .._graph import tree
+from .._graph.convert import as_var
+from .._graph.spec import real_dtype
+from .._graph.var import Var
 from .closures import var_like
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
-from .._core import reads, tree
-from .._core.convert import as_var
-from .._core.engine import glue
-from .._core.spec import Array
-from .._core.var import Var, VarLike, twin
+from .._graph import reads, tree
+from .._graph.convert import as_var
+from .._graph.engine import glue
+from .._graph.spec import Array
+from .._graph.var import Var, VarLike, twin
 from .._transforms.derivatives import require_callable
 from .equation import Accuracy
 from .iterations import find_fixed_point, find_root, scale_of

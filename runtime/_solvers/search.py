@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.engine import glue
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.numpy_code import numpy_code
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.engine import glue
+from .._graph.spec import Array
+from .._graph.var import Var
 from .closures import Closure, compile_in_progress, plain_like, record_closure
 
 Functions = dict[str, Callable[..., Any]]

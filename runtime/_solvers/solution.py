@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import reads, tree
-from .._core.convert import as_var
-from .._core.var import Var
+from .._graph import reads, tree
+from .._graph.convert import as_var
+from .._graph.var import Var
 from .closures import compile_in_progress, record_closure
 from .equation import Accuracy, Equation
 from .implicit import Root

@@ -14,10 +14,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._core.engine import glue
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.numpy_code import numpy_code
+from .._graph.engine import glue
+from .._graph.spec import Array
+from .._graph.var import Var
 from . import jumps, krylov
 from .closures import Closure
 from .equation import Equation

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeAlias, T
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.spec import Array
+from .._graph.var import Var
 
 
 class Dataclass(Protocol):

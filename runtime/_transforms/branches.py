@@ -7,12 +7,12 @@ from typing import Any, Concatenate, NamedTuple, overload
 
 import numpy as np
 
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var, result_dtype
-from .._core.number import Number
-from .._core.var import Var, VarLike, twin
-from .._core.wrapper import Transformed
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var, result_dtype
+from .._graph.number import Number
+from .._graph.var import Var, VarLike, twin
+from .._graph.wrapper import Transformed
 from .._ops.views import constant, zeros_for
 from .._program.call import Call
 from .._program.loop import Loop

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._core import reads, tree
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var, result_dtype
-from .._core.number import Number
-from .._core.var import Var, twin
+from .._graph import reads, tree
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var, result_dtype
+from .._graph.number import Number
+from .._graph.var import Var, twin
 from .._program.program import Program, Recording
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, TypeAlias, overload
 
-from .._core import reads
-from .._core.engine import glue, lib
-from .._core.errstate import raised_errors
-from .._core.profile import current_profiles, is_only_profiled
-from .._core.spec import as_ints
-from .._core.var import Var
-from .._core.wrapper import Transformed
+from .._graph import reads
+from .._graph.engine import glue, lib
+from .._graph.errstate import raised_errors
+from .._graph.profile import current_profiles, is_only_profiled
+from .._graph.spec import as_ints
+from .._graph.var import Var
+from .._graph.wrapper import Transformed
 from .._program.program import Template
 from .annotations import AnyArray, OfLeaf, P, Plain, Vars
 from .derivatives import require_callable

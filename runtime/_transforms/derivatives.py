@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
-from .._core import reads, tree
-from .._core.aliasing import quietly
-from .._core.engine import checked, glue, lib
-from .._core.refusals import LateRefusalError
-from .._core.sites import warn
-from .._core.var import Var, VarLike, twin
-from .._core.wrapper import Transformed
+from .._graph import reads, tree
+from .._graph.aliasing import quietly
+from .._graph.engine import checked, glue, lib
+from .._graph.refusals import LateRefusalError
+from .._graph.sites import warn
+from .._graph.var import Var, VarLike, twin
+from .._graph.wrapper import Transformed
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.tape import Tape, or_zeros

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
-from .._core import tree
-from .._core.op import Derivatives
-from .._core.var import Var
-from .._core.wrapper import Transformed
+from .._graph import tree
+from .._graph.op import Derivatives
+from .._graph.var import Var
+from .._graph.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .._program.tape import or_zeros

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from .._core import tree
-from .._core.convert import as_var, scalar
-from .._core.number import Number
-from .._core.spec import Array, as_dims, as_ints
-from .._core.var import Var, VarLike, twin
+from .._graph import tree
+from .._graph.convert import as_var, scalar
+from .._graph.number import Number
+from .._graph.spec import Array, as_dims, as_ints
+from .._graph.var import Var, VarLike, twin
 from .._ops.sampling import SEED
 from .._program.loop import Loop
 from .._program.mapping import first_of

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._core import aliasing, tree
-from .._core.convert import as_var
-from .._core.spec import DTYPES
-from .._core.var import Var
+from .._graph import aliasing, tree
+from .._graph.convert import as_var
+from .._graph.spec import DTYPES
+from .._graph.var import Var
 
 # What a plain call would hold: an array, an immutable NumPy scalar, or a Python float.
 # A "float argument" is the Var that an outer transform has made of a Python number.

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import reads
-from .._core.convert import as_var
-from .._core.flags import no_grad
-from .._core.op import Derivatives
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.flags import no_grad
+from .._graph.op import Derivatives
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._ops.joining import concatenate
 from .._ops.views import reshape
 from .._program.mapping import map_over

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 
 _SPLIT = 4  # parts of a block, in each round
 _BATCH = 1 << 20  # elements of the vectors that are multiplied at once

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._core.reach import ABSENT, Slot, is_same, slots_within_reach
+from .._graph.reach import ABSENT, Slot, is_same, slots_within_reach
 
 # The states with a slot that their function changes itself.
 _self_changing: weakref.WeakSet[State] = weakref.WeakSet()

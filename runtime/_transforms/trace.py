@@ -6,15 +6,15 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import reads, tree
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.flags import enable_grad
-from .._core.number import Number
-from .._core.refusals import LateRefusalError
-from .._core.sites import user_site
-from .._core.spec import as_ints
-from .._core.var import Var, twin
+from .._graph import reads, tree
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.flags import enable_grad
+from .._graph.number import Number
+from .._graph.refusals import LateRefusalError
+from .._graph.sites import user_site
+from .._graph.spec import as_ints
+from .._graph.var import Var, twin
 from .._program.tape import Tape, or_zeros
 
 Argnums = int | Sequence[int]

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import aliasing, reads
-from .._core.assumptions import Assumptions
-from .._core.convert import as_var
-from .._core.engine import glue, lib
-from .._core.methods import HoldsVar
-from .._core.number import Number
-from .._core.reach import ABSENT
-from .._core.sites import warn
-from .._core.var import Capture, Var, assignment_to_capture, captures, identity
+from .._graph import aliasing, reads
+from .._graph.assumptions import Assumptions
+from .._graph.convert import as_var
+from .._graph.engine import glue, lib
+from .._graph.methods import HoldsVar
+from .._graph.number import Number
+from .._graph.reach import ABSENT
+from .._graph.sites import warn
+from .._graph.var import Capture, Var, assignment_to_capture, captures, identity
 from .._program.call import Call, ProgramOp
 from .._program.program import Recording, Template
 from .signature import Arguments

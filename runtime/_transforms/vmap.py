@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, SupportsIndex, TypeAlias, overload
 
-from .._core.var import Var
-from .._core.wrapper import Transformed
+from .._graph.var import Var
+from .._graph.wrapper import Transformed
 from .._program.mapping import map_over
 from .annotations import AnyArray, Dataclass, OfLeaf, P, Plain, Vars
 from .derivatives import require_callable

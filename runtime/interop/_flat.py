@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from .._core import reads, tree
-from .._core.control import sync
-from .._core.convert import as_var
-from .._core.op import spread
-from .._core.var import Var
+from .._graph import reads, tree
+from .._graph.control import sync
+from .._graph.convert import as_var
+from .._graph.op import spread
+from .._graph.var import Var
 from .._ops.joining import concatenate
 from .._transforms.derivatives import jvp, vjp
 from .._transforms.vmap import vmap

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core import tree
-from .._core.convert import as_var
-from .._core.optional import require
+from .._graph import tree
+from .._graph.convert import as_var
+from .._graph.optional import require
 from .._transforms.derivatives import require_callable
 from ._flat import FlatCall
 

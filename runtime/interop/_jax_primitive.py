@@ -16,10 +16,10 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .._core.flags import flag_scope
-from .._core.op import spread
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.flags import flag_scope
+from .._graph.op import spread
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._transforms.vmap import vmap
 from ._flat import Flat, Mask, batched, is_floating, pullback_of, pushforward_of
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.convert import as_var
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.convert import as_var
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._transforms.derivatives import grad, require_callable, value_and_grad, vjp
 from .._transforms.jacobian import jacobian
 

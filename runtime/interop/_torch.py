@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import tree
-from .._core.op import spread
-from .._core.optional import require
-from .._core.var import Var
+from .._graph import tree
+from .._graph.op import spread
+from .._graph.optional import require
+from .._graph.var import Var
 from .._transforms.derivatives import require_callable
 from ._flat import Flat, FlatCall, Mask, batched, linearise, pullback_of, pushforward_of
 

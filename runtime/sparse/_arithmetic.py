@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var, result_dtype
-from .._core.refusals import NoDerivativeError
-from .._core.spec import Dims, broadcast_dims
-from .._core.var import Var
+from .._graph.convert import as_var, result_dtype
+from .._graph.refusals import NoDerivativeError
+from .._graph.spec import Dims, broadcast_dims
+from .._graph.var import Var
 from .._ops.indexing import add_at
 from .._ops.joining import concatenate
 from .._ops.scans import accumulator_dtype

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _pickling
-from .._core import reads
-from .._core.convert import as_var, number_or_var
-from .._core.refusals import NoDerivativeError
-from .._core.spec import Array, Dims, DType, Ints
-from .._core.var import Var, VarLike, identity
+from .._graph import reads
+from .._graph.convert import as_var, number_or_var
+from .._graph.refusals import NoDerivativeError
+from .._graph.spec import Array, Dims, DType, Ints
+from .._graph.var import Var, VarLike, identity
 from .._ops.hints import Key
-from .._unedited.operands import lift, lower, plain
+from .._tracer.operands import lift, lower, plain
 from . import _arithmetic as arithmetic
 from ._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
 from ._entries import LISTED, Entries, holding, rearranged, scipy_sparse

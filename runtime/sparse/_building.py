@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.convert import as_var, holds_var
-from .._core.var import Var
-from .._unedited.operands import lower, plain
+from .._graph.convert import as_var, holds_var
+from .._graph.var import Var
+from .._tracer.operands import lower, plain
 from ._entries import Entries, numbered_in, numbers, rearranged, scipy_sparse, stored
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.optional import require
-from .._core.refusals import NoDerivativeError
-from .._core.spec import Array, Dims
-from .._core.var import Var
+from .._graph.convert import as_var
+from .._graph.optional import require
+from .._graph.refusals import NoDerivativeError
+from .._graph.spec import Array, Dims
+from .._graph.var import Var
 from .._ops.indexing import add_at
 from .._ops.joining import concatenate
 from .._ops.views import constant

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.optional import require
-from .._core.spec import Array
+from .._graph.optional import require
+from .._graph.spec import Array
 from ._entries import holding
 
 _alive: weakref.WeakValueDictionary[Any, Factors] = weakref.WeakValueDictionary()

@@ -2,7 +2,7 @@
 
 from typing import Protocol, TypeAlias
 
-from .._core.var import VarLike
+from .._graph.var import VarLike
 
 
 class SparseLike(Protocol):

@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.spec import DType
-from .._core.var import Var
+from .._graph.convert import as_var
+from .._graph.spec import DType
+from .._graph.var import Var
 from .._ops.joining import concatenate
-from .._unedited.errors import NoRuleError
+from .._tracer.errors import NoRuleError
 from ._entries import Entries, scipy_sparse
 
 _MARK = "_holds_elements"  # on the matrix, to save looking through it at each assignment

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.spec import Array
-from .._core.var import Var
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._ops.views import zeros_for
 from .._program.tape import Linearised, or_zeros
 from .._solvers.closures import Closure, record_closure
-from .._unedited import entry
+from .._tracer import entry
 from ._array import opened
 from ._building import as_entries
 from ._entries import holding

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._callbacks.recording import recordable
-from .._core.convert import promote
-from .._core.spec import Array, Dims
-from .._core.var import Var
+from .._custom.numpy_code import numpy_code
+from .._custom.recording import recordable
+from .._graph.convert import promote
+from .._graph.spec import Array, Dims
+from .._graph.var import Var
 from ._entries import Entries, scipy_sparse
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.spec import Array
+from .._graph.spec import Array
 
 _MOST_COLUMNS = 48  # in a block: smaller ones cost more Python, and larger ones multiply more zeros
 _UNTHREADED, _WORTH_THREADS = 1 << 18, 1 << 25  # multiplications in a product

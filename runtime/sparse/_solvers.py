@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
-from .._core.convert import as_var
-from .._core.refusals import NoDerivativeError
-from .._core.spec import Array, Dims, DType
-from .._core.var import Var, VarLike
+from .._graph.convert import as_var
+from .._graph.refusals import NoDerivativeError
+from .._graph.spec import Array, Dims, DType
+from .._graph.var import Var, VarLike
 from ._array import opened, square_matrix
 from ._entries import Entries
 from ._factors import scipy_linalg

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.numpy_code import numpy_code
-from .._callbacks.recording import recordable
-from .._core.reads import LostGradientError
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.numpy_code import numpy_code
+from .._custom.recording import recordable
+from .._graph.reads import LostGradientError
+from .._graph.spec import Array
+from .._graph.var import Var
 from ._entries import holding
 from ._factors import Factoriser, scipy_linalg, singular
 from ._preconditioners import Build

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._callbacks.callback_op import CallbackOp
-from .._callbacks.differences import Differences
-from .._callbacks.rule_calls import RuleCall
-from .._core import reads
-from .._core.convert import as_var
-from .._core.engine import lib
-from .._core.op import Batch, Op, Step
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.callback_op import CallbackOp
+from .._custom.differences import Differences
+from .._custom.rule_calls import RuleCall
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.engine import lib
+from .._graph.op import Batch, Op, Step
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._program.mapping import traced
 from .._program.tape import Tape, or_zeros
 from ._verdicts import Precision, judge, project, random_direction, random_like, slopes

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .._callbacks.differences import Slope, in_double, magnitude
-from .._callbacks.recording import UNRECORDABLE
-from .._core import tree
-from .._core.aliasing import is_array
-from .._core.convert import as_var
-from .._core.refusals import NoHigherDerivativeError
-from .._core.spec import Array
-from .._core.var import Var, identity
+from .._custom.differences import Slope, in_double, magnitude
+from .._custom.recording import UNRECORDABLE
+from .._graph import tree
+from .._graph.aliasing import is_array
+from .._graph.convert import as_var
+from .._graph.refusals import NoHigherDerivativeError
+from .._graph.spec import Array
+from .._graph.var import Var, identity
 from .._transforms.derivatives import jvp, require_callable, vjp
 from ._blame import blame, worst_element, worst_gradient_element
 from ._habits import check_habits

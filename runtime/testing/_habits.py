@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._callbacks.differences import magnitude
-from .._core.control import sync
-from .._core.convert import as_var
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.differences import magnitude
+from .._graph.control import sync
+from .._graph.convert import as_var
+from .._graph.spec import Array
+from .._graph.var import Var
 from .._transforms.derivatives import jvp, vjp
 from ._blame import worst_element
 from ._verdicts import Precision, random_direction, random_like

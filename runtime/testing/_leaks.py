@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core.control import clean, liveness_info, memory_info
+from .._graph.control import clean, liveness_info, memory_info
 from .._transforms.derivatives import require_callable
 
 _ROUNDS = 4  # a leak is steady if it shows in each

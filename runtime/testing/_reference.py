@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._callbacks.differences import in_double, magnitude, rounding
-from .._core.convert import as_var
-from .._core.spec import Array, as_dims, as_dtype
-from .._core.var import Var
+from .._custom.differences import in_double, magnitude, rounding
+from .._graph.convert import as_var
+from .._graph.spec import Array, as_dims, as_dtype
+from .._graph.var import Var
 from .._transforms.derivatives import vjp
 from ._blame import worst_element, worst_gradient_element
 from ._gradients import check_grads, is_floating, values_of

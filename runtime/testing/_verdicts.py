@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._callbacks.differences import NOISE_ULPS, Differences, Function, Slope, magnitude, rounding
-from .._core.spec import Array
-from .._core.var import Var
+from .._custom.differences import NOISE_ULPS, Differences, Function, Slope, magnitude, rounding
+from .._graph.spec import Array
+from .._graph.var import Var
 
 _ZERO_ULPS = 1000  # a derivative this small beside the value may be the rounding error of a zero
 

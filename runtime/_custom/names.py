@@ -1,0 +1,144 @@
+"""Reads from a function's bytecode which outside variables it uses, and how.
+
+native/python/outside.c looks these names up each time that an op is built.
+"""
+
+from __future__ import annotations
+
+import dis
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from .._graph.engine import glue
+from .._graph.reach import is_library
+
+# Uses that do not take a value's numbers: `x.shape`, `len(x)`, `log.append(...)`.
+_BLIND_ATTRIBUTES = {
+    *("detach", "dtype", "ndim", "numel", "shape", "size"),
+    *("add", "append", "clear", "extend", "insert", "update"),
+}
+_BLIND_FUNCTIONS = {
+    *("empty_like", "isinstance", "len", "ndim", "ones_like", "shape", "size", "type"),
+    "zeros_like",
+}
+_LOADS_OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
+class Root(NamedTuple):
+    """A variable. Its place is None for a global, the index of a closure's cell, or `~position`
+    for a parameter, which counts if a default, a partial or a method binds it."""
+
+    place: int | None
+    name: str
+
+
+class Use(NamedTuple):
+    """`self.rates["k"]` has the steps `("rates", ("k",))`. A use that takes no numbers has None."""
+
+    root: Root
+    steps: tuple[Any, ...] | None
+
+
+class Names(NamedTuple):
+    uses: tuple[Use, ...]
+    uses_of_variables: tuple[Use, ...]  # without those of parameters
+    assigned: tuple[Root, ...]  # by `global` or `nonlocal`
+    is_installed: bool  # whether the code is that of a package in site-packages
+    code: weakref.ref[CodeType]  # its callback removes this record
+
+
+_known: dict[int, Names] = {}  # by the id of the code
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Without the calls of hooks that followed code has, each from its constant to a POP_TOP."""
+    is_in_hook = False
+    for instruction in dis.get_instructions(code):
+        is_in_hook |= instruction.opname == "LOAD_CONST" and callable(instruction.argval)
+        if not is_in_hook and instruction.opname not in ("EXTENDED_ARG", "PUSH_NULL", "SWAP"):
+            yield instruction
+        is_in_hook &= instruction.opname != "POP_TOP"
+
+
+def _steps(rest: list[dis.Instruction], at: int) -> tuple[Any, ...] | None:
+    """The attributes and constant keys that are taken of a value, from instruction `at` on."""
+    steps: list[Any] = []
+    while at + 1 < len(rest):
+        this, following = rest[at], rest[at + 1]
+        has_key = this.opname in _LOADS_OF_CONSTANTS and type(this.argval) in (int, str)
+        if this.opname == "STORE_ATTR" or (has_key and following.opname == "STORE_SUBSCR"):
+            return None
+        if this.opname in _LOADS_OF_ATTRIBUTES:
+            if this.argval in _BLIND_ATTRIBUTES:
+                return None
+            steps.append(this.argval)
+            at += 1
+        elif has_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
+            steps.append((this.argval,))
+            at += 2
+        else:
+            break
+    return tuple(steps)
+
+
+class _Mention(NamedTuple):
+    name: str
+    is_global: bool
+    is_assignment: bool
+    steps: tuple[Any, ...] | None = None
+
+
+def _mentions(code: CodeType) -> Iterator[_Mention]:
+    """Of the variables of `code`, in it and in the functions that it defines."""
+    listing = list(_instructions(code))
+    for at, instruction in enumerate(listing):
+        opname, name = instruction.opname, instruction.argval
+        if opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
+            yield _Mention(name, opname.endswith("GLOBAL"), True)
+        elif opname in ("LOAD_GLOBAL", "LOAD_DEREF") or "LOAD_FAST" in opname:
+            *whole, name = name if isinstance(name, tuple) else (name,)  # two loads may be fused
+            yield from (_Mention(first, False, False, ()) for first in whole)
+            if "LOAD_FAST" in opname and name in (*code.co_cellvars, *code.co_freevars):
+                continue  # it is the cell, for an inner function
+            before = listing[at - 1].argval
+            is_blind = isinstance(before, str) and before in _BLIND_FUNCTIONS
+            steps = None if is_blind else _steps(listing, at + 1)
+            yield _Mention(name, opname == "LOAD_GLOBAL", False, steps)
+        elif isinstance(inner := instruction.argval, CodeType):
+            yield from (m for m in _mentions(inner) if m.is_global or m.name in inner.co_freevars)
+
+
+def _names_in(function: FunctionType) -> Names:
+    code = function.__code__
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    places = {name: ~position for position, name in enumerate(parameters)}
+    places.update((name, index) for index, name in enumerate(code.co_freevars))
+    uses: dict[Use, None] = {}
+    assigned: dict[Root, None] = {}
+    for mention in () if is_library(function.__globals__.get("__name__")) else _mentions(code):
+        if mention.is_global or mention.name in places:
+            root = Root(None if mention.is_global else places[mention.name], mention.name)
+            if not mention.is_assignment:
+                uses[Use(root, mention.steps)] = None
+            elif mention.is_global or mention.name in code.co_freevars:
+                assigned[root] = None
+    key, known = id(code), _known
+    reference = weakref.ref(code, lambda _: known.pop(key, None))
+    of_variables = tuple(use for use in uses if (use.root.place or 0) >= 0)
+    is_installed = "-packages" in code.co_filename
+    known[key] = Names(tuple(uses), of_variables, tuple(assigned), is_installed, reference)
+    return known[key]
+
+
+def takes_numbers(function: Any, name: str) -> bool:
+    """False if all that a plain function does with this variable is to ask for its type or size."""
+    names = _known.get(id(getattr(function, "__code__", None)))
+    uses = [use for use in names.uses if use.root.name == name] if names else []
+    return not uses or any(use.steps is not None for use in uses)
+
+
+glue.configure("known_names", _known)
+glue.configure("names_in", _names_in)

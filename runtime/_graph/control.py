@@ -1,0 +1,64 @@
+"""Running the engine by hand, and looking at what it holds."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+from . import reads, tree
+from .engine import checked, glue, lib, take_text
+from .var import Var
+
+
+def _vars_in(op: str, variables: Any) -> list[Var]:
+    roots = tree.leaves(variables)
+    for root in roots:
+        if not isinstance(root, Var):
+            raise TypeError(f"{op}: {type(root).__name__} is not a Var; pass Vars only")
+    return roots
+
+
+def sync(variables: Any) -> None:
+    """Compute a Var, or all those in a list or any other nest of containers."""
+    roots = _vars_in("sync", variables)
+    for root in roots:
+        if root._handle.flags & reads.TRACED:
+            reads.peek(root)
+    glue.evaluate(roots)
+
+
+def sync_all(device_sync: bool = False) -> None:
+    """Compute every Var that is held. `device_sync` is Jittor's; the CPU is always in sync."""
+    glue.evaluate(glue.held_vars())
+
+
+def liveness_info() -> dict[str, int]:
+    """How many Vars Python holds (`hold_vars`), and how many vars and ops the engine keeps."""
+    stats = lib.hg_get_stats()
+    return {"hold_vars": stats.handles, "lived_vars": stats.vars, "lived_ops": stats.ops}
+
+
+def memory_info() -> dict[str, int]:
+    """Bytes in use, bytes kept for reuse, and the most in use since the last `clean`."""
+    stats = lib.hg_get_stats()
+    return {name: getattr(stats, name) for name in ("active_bytes", "cached_bytes", "peak_bytes")}
+
+
+def clean() -> None:
+    """Collect garbage, cycles through callbacks included, and return cached memory."""
+    # A finaliser that touches a Var makes the collector spare such cycles once.
+    for _ in range(2):
+        if not gc.collect():
+            break
+    lib.hg_empty_cache()
+
+
+def dump_all_graphs() -> str:
+    """One line for each live var: its name, type, op, inputs and state."""
+    return take_text(checked(lib.hg_describe_graph()))
+
+
+def to_dot(variables: Any) -> str:
+    """Graphviz text for some Vars and the ops behind them. Pending ones are dashed."""
+    handles = [root._handle for root in _vars_in("to_dot", variables)]
+    return take_text(checked(lib.hg_draw_graph(handles, len(handles))))

@@ -1,0 +1,1 @@
+"""The rules that the tracer applies in place of other libraries' functions, by library."""

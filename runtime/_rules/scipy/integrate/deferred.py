@@ -1,0 +1,124 @@
+"""Derivatives of a computation whose graph depends on values, as with a number of steps.
+
+Each derivative is a callback op, which builds and differentiates that graph when it runs. So it has
+fixed shapes, and `compile`, `vmap` and the loops take it like any other op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ...._custom.numpy_code import numpy_code
+from ...._graph.convert import snapshot
+from ...._graph.engine import glue, lib
+from ...._graph.op import Derivatives, spread
+from ...._graph.spec import Array, Dims
+from ...._graph.var import Var
+from ...._ops.elementwise import where
+from ...._program.custom import CustomRule, Given
+from ...._program.tape import Linearised, or_zeros
+
+# It gets Vars that have values, which of them are differentiated, and how many times.
+Builder = Callable[[list[Var], list[bool], int], list[Var]]
+
+
+class Deferred(CustomRule):
+    """Gives results the derivatives of what `builder` makes of the arguments."""
+
+    def __init__(self, label: str, builder: Builder) -> None:
+        self.label, self.builder = label, builder
+
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        def pull(linearised: Linearised, inputs: list[Var], seeds: list[Var]) -> list[Var]:
+            gradients = or_zeros(linearised.pull(seeds), inputs)
+            return [_finite(linearised, seeds, i, g) for i, g in enumerate(gradients) if active[i]]
+
+        seeds, like = or_zeros(cotangents, given.results), list(compress(given.arguments, active))
+        return spread(self._derivative(pull, given, active, seeds, like), active)
+
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        active = [tangent is not None for tangent in tangents]
+
+        def push(linearised: Linearised, _: list[Var], seeds: list[Var]) -> list[Var]:
+            results: Any = linearised.results
+            return or_zeros(linearised.push(spread(seeds, active)), results)
+
+        seeds = [tangent for tangent in tangents if tangent is not None]
+        return self._derivative(push, given, active, seeds, given.results)
+
+    def _derivative(
+        self,
+        walk: Callable[[Linearised, list[Var], list[Var]], list[Var]],
+        given: Given,
+        active: Sequence[int],
+        seeds: list[Var],
+        like: Sequence[Var],
+    ) -> list[Var]:
+        builder, count = self.builder, len(given.arguments)
+
+        def derived(inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
+            own, moving = inputs[:count], [bool(a or b) for a, b in zip(active, moving)]
+            linearised = Linearised(lambda xs: builder(xs, moving, order + 1), own, active)
+            return walk(linearised, own, inputs[count:])
+
+        def compute(values: Sequence[Array]) -> list[Array]:
+            with unchecked():
+                results = derived(list(map(snapshot, values)), [False] * len(values), 0)
+                glue.evaluate(results)
+            return list(map(glue.value, results))
+
+        inputs = [*given.arguments, *seeds]
+        results = computed(self.label, compute, inputs, [(y.shape, y.dtype) for y in like])
+        return Deferred(self.label, derived)(inputs, (), results)
+
+
+def _finite(linearised: Linearised, seeds: list[Var], position: int, gradient: Var) -> Var:
+    """The gradient by one input, with each entry that is not finite taken in forward mode instead.
+
+    In `(k * y) ** 0.7` at a `y` that rests at zero, reverse mode meets the infinite slope first,
+    and multiplies it by zero. Forward mode meets the zero first, which wins.
+    """
+    is_lost = ~np.isfinite(glue.value(gradient))
+    if gradient.dtype.kind == "c" or not is_lost.any():
+        return gradient
+    results: Any = linearised.results
+    for index in np.flatnonzero(is_lost):
+        is_entry = np.arange(gradient.size).reshape(gradient.shape) == index
+        tangents: list[Var | None] = [None] * len(linearised.active)
+        tangents[position] = snapshot(np.asarray(is_entry, gradient.dtype))
+        pushed = or_zeros(linearised.push(tangents), results)
+        entry: Any = sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, pushed))
+        if not np.isfinite(glue.value(entry)):
+            break  # it is not the mode's fault, so the other entries would cost time in vain
+        gradient = where(is_entry, entry, gradient).astype(gradient.dtype)
+    return gradient
+
+
+def unchecked() -> glue.Scope:
+    """Turns `check_finite` off for trial steps and searches, which expect to meet NaN and inf. The
+    results of the op around them are still checked."""
+    return glue.Scope(lib.HG_CHECK_FINITE, 0)
+
+
+def computed(
+    name: str,
+    compute: Callable[[Sequence[Array]], Sequence[ArrayLike]],
+    inputs: Sequence[Var],
+    outputs: Sequence[tuple[Dims, DTypeLike]],
+) -> list[Var]:
+    """A callback op without a derivative. `compute` gives the outputs from the inputs' values."""
+
+    def forward(_: Any, data: dict[str, Any]) -> None:
+        for output, value in zip(data["outputs"], compute(data["inputs"])):
+            output[...] = value
+
+    shapes, dtypes = map(list, zip(*outputs))
+    results: list[Var] = numpy_code(
+        shapes, dtypes, [x.detach() for x in inputs], forward, name=name
+    )
+    return [y.detach() for y in results]

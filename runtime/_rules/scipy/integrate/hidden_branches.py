@@ -1,0 +1,64 @@
+"""Finds an input that a function only uses on a branch which SciPy has stepped over.
+
+`p if 30 < t < 33 else 0` may never touch `p` during a solve. The solve then looks like a constant,
+though it has a derivative by `p`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...._graph.reach import slots_within_reach
+from ...._graph.spec import Array
+from ...._graph.var import Var
+from ...._tracer import operands, tracked
+from .panels import NO_STATE
+from .recorder import Recorder, to_var
+from .switches import switches_along, with_even_times
+
+
+class Calls:
+    """Notes the points at which SciPy calls a function, if that can name a tracked value.
+
+    `places` are the positions of the time and of any state among the function's arguments.
+    """
+
+    def __init__(self, name: str, function: Any, places: tuple[int, ...]) -> None:
+        self.name, self.places = name, places
+        slots = slots_within_reach([(name, function)])
+        self.is_noting = operands.any_active(slot.read() for slot in slots)
+        self.states: dict[float, Array] = {}
+        self.latest: tuple[Any, ...] = ()
+
+    def note(self, args: tuple[Any, ...]) -> None:
+        if self.is_noting:
+            t, *y = (args[place] for place in self.places)
+            self.states[float(t)], self.latest = np.array(y[0]) if y else NO_STATE, args
+
+    def skipped_an_input(self, followed: Callable[..., Any]) -> bool:
+        """Whether the function uses a tracked value somewhere between those points."""
+        if not self.states:
+            return False
+
+        def on_vars(t: Var, y: Var) -> Var:
+            args = list(self.latest)
+            for place, value in zip(self.places, (tracked.track_number(t), tracked.track(y))):
+                args[place] = value
+            return to_var(self.name, followed(*args))
+
+        recorder, known = Recorder(self.name, on_vars), np.array(sorted(self.states))
+        times = with_even_times(known)
+        nearest = known[np.searchsorted(known, times).clip(max=len(known) - 1)]
+        curve = [(t, self.states[near]) for t, near in zip(times.tolist(), nearest)]
+        try:
+            recorder(*curve[0])
+            if recorder.piecewise.branches:
+                for _ in switches_along(self.name, recorder.side, curve, 1e-10):
+                    if recorder.captures:
+                        break
+        except Exception:  # it worked on plain numbers, and need not be one that can be recorded
+            pass
+        return bool(recorder.captures)

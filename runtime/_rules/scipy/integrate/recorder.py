@@ -1,0 +1,109 @@
+"""Records a user's function while SciPy calls it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._graph import reads
+from ...._graph.assumptions import Assumptions
+from ...._graph.convert import as_var, snapshot
+from ...._graph.engine import glue
+from ...._graph.flags import flags
+from ...._graph.spec import Array
+from ...._graph.var import Var, twin
+from ...._program.program import Recording
+from ...._tracer import callees, memory, operands
+from ..traces import run_lazily
+from .deferred import unchecked
+from .piecewise import Path, Piecewise, Side, path_of
+
+_MOST_PATHS = 256
+
+
+def to_var(name: str, value: Any) -> Var:
+    return as_var(operands.lower(callees.unpacked(value)), name)
+
+
+class Recorder:
+    """Evaluates a function of Vars on numbers, and records each new path that it takes."""
+
+    def __init__(self, name: str, function: Callable[[Var, Var], Var]) -> None:
+        self.name, self.function = name, function
+        self.piecewise = Piecewise(name)
+        self.captures: list[Var] = []
+        self._values: list[Array] = []  # of the captures
+        self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
+
+    def __call__(self, t: float, y: Array) -> Array:
+        found = self.piecewise.find(t, y, self._values)
+        if found is not None:
+            return found[1]
+        path, captures, value = self._record(t, y)
+        self.piecewise.add(path)
+        self.captures += captures
+        self._values += map(glue.value, captures)
+        if self._first is None and flags.check_finite and not np.isfinite(value).all():
+            # A program runs unchecked. As single ops, the one that is to blame raises.
+            glue.evaluate(
+                path.program.build(list(map(snapshot, [*self._values, np.array(t, float), y])))
+            )
+        self._first = self._first or (t, y.copy(), value)
+        return value
+
+    def side(self, t: float, y: Array) -> Side:
+        """For a search of the switches, which so records the paths that SciPy has stepped over."""
+        with unchecked():
+            side = self.piecewise.side(t, y, self._values)
+            if side.path is not None:
+                return side
+            # The search may leave the function's domain. If the integral does so too, that raises.
+            with contextlib.suppress(ArithmeticError, IndexError, ValueError):
+                self(t, y)
+            return self.piecewise.side(t, y, self._values)
+
+    @contextlib.contextmanager
+    def solving(self, inputs: Sequence[Var]) -> Iterator[None]:
+        """Around SciPy's solve. `inputs` are what it depends on, beside the captures."""
+        try:
+            yield
+            self._require_no_state()
+        except Exception:
+            run_lazily()  # the program may catch it
+            raise
+        if self.piecewise.branches and any(map(reads.is_traced, [*inputs, *self.captures])):
+            run_lazily()  # other values may take paths that these did not
+
+    def _require_no_state(self) -> None:
+        """After a solve. A recording stands for later calls only if those would give the same."""
+        if self._first is not None:
+            t, y, value = self._first
+            _, _, again = self._record(t, y)
+            if not np.array_equal(again, value, equal_nan=True):
+                raise self._impure()
+
+    def _impure(self) -> TypeError:
+        return TypeError(
+            f"{self.name}: the function keeps a state between calls or draws random numbers, so it "
+            "has no derivative; compute its result from its arguments, and draw beforehand"
+        )
+
+    def _record(self, t: float, y: Array) -> tuple[Path, list[Var], Array]:
+        """The path that is taken here, what it captured, and the value."""
+        point, assumptions = [np.array(t, float), y], Assumptions()
+        recording = Recording(self.name, list(map(snapshot, point)), assumptions=assumptions)
+        with recording.scope, reads.assuming(True), memory.undoing_writes():
+            roots = [twin(self.function(*recording.inputs)), *assumptions.verdict()]
+            path = path_of(recording, roots, len(self.captures))
+        if recording.draws:
+            raise self._impure()
+        if len(self.piecewise.paths) > _MOST_PATHS:
+            raise TypeError(
+                f"{self.name}: at {', '.join(list(assumptions.sites)[:4])} the function takes more "
+                f"than {_MOST_PATHS} paths through its branches; use np.where or np.interp"
+            )
+        (value,) = path.program.run([*map(glue.value, recording.captures), *point])
+        return path, recording.captures, value

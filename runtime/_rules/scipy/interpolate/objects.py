@@ -1,0 +1,56 @@
+"""Between SciPy's interpolating objects and Vars."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...._graph.spec import Dims
+from ...._graph.var import Var
+from ...._ops.shapes import moveaxis
+from ...._tracer import attribute_hooks, callees, operands
+from ...._tracer.rules import instead_of
+from ...._tracer.tracked import track
+from ..arguments import Rule
+
+
+def field(subject: Any, name: str) -> Any:
+    """Read as followed code does: newer SciPy has properties that convert to arrays."""
+    return getattr(attribute_hooks.owner(subject, name), name)
+
+
+def guard(verdict: Any) -> None:
+    """For what SciPy has checked, but only on the values at hand. Reading a traced verdict makes
+    it a guard, so that a plan's later calls and vmap's other examples are checked too."""
+    bool(verdict.all())
+
+
+def guard_increasing(x: Var) -> None:
+    guard(x[1:] > x[:-1])
+
+
+def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:
+    """Enter a rule that is called if an argument is active, or one of the object's `fields`."""
+    method = getattr(owner, name)
+
+    def enter(rule: Rule) -> Rule:
+        @instead_of(method)
+        @functools.wraps(rule)
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not isinstance(self, owner):  # a sibling class that has inherited the same method
+                return callees.followed(method)(self, *args, **kwargs)
+            is_active = operands.any_active([args, kwargs, *(field(self, f) for f in fields)])
+            return (rule if is_active else method)(self, *args, **kwargs)
+
+        return rule
+
+    return enter
+
+
+def shaped_as_query(values: Var, query: Dims, axis: int = 0) -> Any:
+    """`values` has a row for each point. The query's axes take the place of the data's `axis`."""
+    values = values.reshape((*query, *values.shape[1:]))
+    if axis:
+        values = moveaxis(values, range(len(query)), range(axis, axis + len(query)))
+    return track(values, is_array=True)

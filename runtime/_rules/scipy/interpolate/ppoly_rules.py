@@ -1,0 +1,69 @@
+"""`PPoly`, and with it `CubicSpline`, `CubicHermiteSpline`, Pchip and Akima."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import CubicHermiteSpline, PchipInterpolator, PPoly
+
+from ...._graph.var import Var
+from ...._ops.views import move_axis
+from ...._tracer import operands
+from ...._tracer.callees import callee
+from ...._tracer.rules import instead_of
+from ...._tracer.tracked import track
+from ..arguments import double, real
+from . import piecewise
+from .objects import field, method_rule, shaped_as_query
+
+
+def _parts(op: str, polynomial: Any) -> tuple[Var, Var]:
+    return double(op, field(polynomial, "c")), real(op, field(polynomial, "x"))
+
+
+@method_rule(PPoly, "__call__", "c", "x")
+def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    op = type(self).__name__
+    if nu < 0:
+        raise ValueError(f"{op}: the order nu={nu} is negative; use antiderivative() instead")
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    query = real(op, x)
+    values = piecewise.evaluate(*_parts(op, self), query.ravel(), nu, extrapolate)
+    return shaped_as_query(values, query.shape, self.axis)
+
+
+@instead_of(PchipInterpolator.__init__)
+def _init_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
+    """SciPy's own picks by masks, on which the examples of a vmap would have to agree."""
+    if not operands.any_active((x, y)):
+        PchipInterpolator.__init__(self, x, y, axis, extrapolate)
+        return
+    op = "PchipInterpolator"
+    sites, values = real(op, x), double(op, y)
+    if values.dtype.kind == "c":
+        raise ValueError(f"{op}: y is complex; interpolate its real and imaginary parts")
+    # For SciPy's errors about shapes. The values are checked below.
+    PchipInterpolator(np.arange(sites.size).reshape(sites.shape), np.zeros(values.shape), axis)
+    axis %= values.ndim
+    slopes = move_axis(piecewise.pchip_slopes(sites, move_axis(values, axis, 0)), 0, axis)
+    callee(CubicHermiteSpline.__init__)(self, x, y, track(slopes), axis, extrapolate)
+
+
+@method_rule(PPoly, "antiderivative", "c", "x")
+def _antiderivative(self: Any, nu: int = 1) -> Any:
+    if nu <= 0:
+        return callee(self.derivative)(-nu)
+    c, breaks = _parts("antiderivative", self)
+    for _ in range(nu):
+        c = piecewise.antiderivative(c, breaks)
+    extrapolate = False if self.extrapolate == "periodic" else self.extrapolate
+    return callee(self.construct_fast)(track(c), field(self, "x"), extrapolate, self.axis)
+
+
+@method_rule(PPoly, "integrate", "c", "x")
+def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    lower, upper = (real("integrate", limit).reshape(()) for limit in (a, b))
+    area = piecewise.integrate(*_parts("integrate", self), lower, upper, extrapolate)
+    return track(area, is_array=True)

@@ -1,0 +1,85 @@
+"""A callable that the user gives to a solver."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
+
+from ...._graph import reads
+from ...._graph.reach import ABSENT, slots_within_reach
+from ...._graph.var import Var
+from ...._solvers.closures import var_like
+from ...._tracer import callees, memory, operands
+from ..sparse import matrices
+
+
+@contextlib.contextmanager
+def _undoing_effects(*roots: Any) -> Iterator[None]:
+    """A traced value must not stay in a work array, an attribute or a list for the next call."""
+    slots = slots_within_reach(("", root) for root in roots)
+    before = [slot.read() for slot in slots]
+    try:
+        with memory.undoing_writes():
+            yield
+    finally:
+        for slot, value in zip(slots, before):
+            if slot.write is not None and value is not ABSENT and slot.read() is not value:
+                slot.write(value)
+
+
+def _point_key(args: Sequence[Any]) -> bytes:
+    return b"".join(np.asarray(arg).tobytes() for arg in args)
+
+
+def _on_numbers(matrix: Any) -> Any:
+    """A sparse Jacobian or Hessian only steers the solver, so it loses no gradient by this."""
+    if not matrices.is_active(matrix):
+        return matrix
+    plain = copy.copy(callees.callee(matrix.tocsr)())
+    plain.data = operands.shown(plain.data)
+    return plain
+
+
+class Followed:
+    """With its `args=`. It takes Vars or plain values, and gives Vars for what is active."""
+
+    def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs or {}
+        self.latest: Sequence[Any] = ()  # the arguments of SciPy's last call
+        self.previous: Sequence[Any] = ()  # and of the last one at another point
+        self.is_being_recorded = False
+        self.gives_operators = False  # or sparse matrices, which a recording cannot return
+
+    def _call(self, given: Any) -> Any:
+        result = callees.callee(self.function)(*given, *self.args, **self.kwargs)
+        return operands.map_leaves(operands.as_result, result)
+
+    def __call__(self, *given: Any) -> Any:
+        if not isinstance(given[0], Var):
+            if _point_key(given) != _point_key(self.latest):
+                self.previous, self.latest = self.latest, tuple(map(copy.copy, given))
+            result = self._call(given)
+            self.gives_operators |= sparse.issparse(result) or isinstance(result, LinearOperator)
+            return _on_numbers(result) if sparse.issparse(result) else result
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(reads.assuming(True))
+            if self.is_being_recorded:
+                stack.enter_context(_undoing_effects(self.function, self.args, self.kwargs))
+            return self._call(map(operands.lift, given))
+
+    def at(self, x: Var) -> Any:
+        """The result for a solution, in the form in which SciPy passed the iterates."""
+        if not self.latest:
+            return self(x)
+        return self(var_like(self.latest[0], x.reshape(np.shape(self.latest[0]))))
+
+    def move_away_from(self, x: Any) -> None:
+        """A function that caches its work for the last point would not be recorded doing it."""
+        if self.previous and _point_key(self.latest) == _point_key([x]):
+            self(*self.previous)

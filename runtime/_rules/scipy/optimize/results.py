@@ -1,0 +1,63 @@
+"""A solver's result, in which no field that depends on the inputs passes for a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
+
+from ...._graph import tree
+from ...._graph.convert import as_var
+from ...._graph.refusals import NoDerivativeError
+from ...._graph.sites import user_site
+from ...._graph.var import Var
+from ...._solvers.closures import var_like
+from ...._solvers.implicit import WithoutDerivative
+from ...._solvers.search import is_numeric
+from ...._tracer import operands
+
+
+class _Withheld:
+    """In the place of an operator or a sparse matrix, whose uses could not be followed."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NoDerivativeError(self._message)
+
+    __array__ = __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __getitem__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "dtype":  # by which arrays are recognised
+            raise AttributeError(name)
+        self._refuse()
+
+    def __repr__(self) -> str:
+        return "<withheld, as it has no derivative>"
+
+
+def tracked_result(
+    op: str, example: Any, leaves: Sequence[Any], exact: dict[str, Var], sources: Sequence[Var]
+) -> Any:
+    """`example` is SciPy's own result, and `leaves` are its leaves or traced Vars for them."""
+
+    def field(path: str, model: Any, leaf: Any) -> Any:
+        refusal = (
+            f"{op}: {path} of the call at {user_site()} is a by-product of the iteration, and has "
+            "no derivative; compute it from the solution, with jt.jacobian or jt.hessian"
+        )
+        if path in exact:
+            leaf = exact[path].reshape(np.shape(model)).astype(np.result_type(model, 1.0))
+        elif isinstance(model, LinearOperator) or sparse.issparse(model):
+            return _Withheld(refusal)
+        elif is_numeric(model) and np.result_type(model).kind in "fc":
+            rule = WithoutDerivative(op, f"{refusal}, or .detach() it")
+            (leaf,) = rule(sources, (), [as_var(leaf)])
+        return operands.lift(var_like(model, leaf)) if isinstance(leaf, Var) else leaf
+
+    paths = tree.paths(example, "result")
+    return tree.refill(example, map(field, paths, tree.leaves(example), leaves))

@@ -1,0 +1,101 @@
+"""Between SciPy's matrices with tracked entries and the values of `jt.sparse`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ...._graph import reads
+from ...._tracer import operands
+from ...._tracer.rules import instead_of
+from ....sparse._array import SparseArray, opened
+from ....sparse._entries import LISTED, Entries
+from ....sparse._listed import holds_elements, listed_of_entries
+from . import storage
+
+FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+CLASSES = [
+    getattr(scipy.sparse, f"{format}_{flavour}")
+    for format in FORMATS
+    for flavour in ("array", "matrix")
+]
+
+
+def is_active(value: Any) -> bool:
+    kind = type(value)
+    if kind in operands.INERT:
+        return False
+    if scipy.sparse.issparse(value):
+        is_listed = value.format in LISTED
+        return holds_elements(value) if is_listed else operands.any_active([value.data])
+    if kind in (list, tuple):
+        return not operands.INERT.issuperset(map(type, value)) and any(map(is_active, value))
+    if kind is np.ndarray and value.dtype == object:
+        return is_active(value.tolist())
+    return issubclass(kind, SparseArray) or operands.any_active([value])
+
+
+def for_program(result: Any) -> Any:
+    """What SciPy would have given."""
+    if isinstance(result, SparseArray):
+        result = result._entries
+    if not isinstance(result, Entries):
+        return operands.track_all(result)
+    if result.pattern.format in LISTED:
+        return listed_of_entries(result)
+    matrix = result.pattern.copy()
+    matrix.data = operands.lift(result.values)
+    return matrix
+
+
+def sharing(matrix: Any, data: Any, source: Any = None) -> Any:
+    """`matrix` on the memory of `data`, so that later writes show in both. `source` is the matrix
+    that `data` belongs to."""
+    matrix.data = operands.lift(data)[...]
+    if storage.keeps_zeros(source):
+        storage.mark(matrix, sharing_with=source)
+    return matrix
+
+
+def converted_without_copy(matrix: Any, convert: Callable[[Any], Any]) -> Any:
+    """`convert(matrix)` if SciPy's result would be on the same memory, or else None."""
+    if matrix.format in LISTED or not is_active(matrix):
+        return None
+    pattern = opened(matrix).pattern
+    result = convert(pattern)
+    is_shared = result.format not in LISTED and np.may_share_memory(result.data, pattern.data)
+    if not is_shared or result.data.shape != pattern.data.shape:
+        return None
+    return sharing(result, matrix.data, matrix)
+
+
+def _has_active_argument(*args: Any, **kwargs: Any) -> bool:
+    return is_active(operands.all_of(args, kwargs))
+
+
+def enter_rule(
+    function: Any,
+    rule: Callable[..., Any],
+    applies: Callable[..., bool] = _has_active_argument,
+    drops_zeros: Callable[..., bool] = lambda *args, **kwargs: True,
+) -> None:
+    """`when_active` would not see that a matrix is active, as that does not look into objects.
+
+    `drops_zeros` tells from the arguments whether SciPy may leave zeros out of a sparse result.
+    """
+
+    @instead_of(function)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        if not applies(*args, **kwargs):
+            return function(*args, **kwargs)
+        with reads.assuming(False):
+            result = rule(*args, **kwargs)
+        given = for_program(result)
+        if isinstance(result, (Entries, SparseArray)) and (
+            storage.keeps_zeros(operands.all_of(args, kwargs)) or drops_zeros(*args, **kwargs)
+        ):
+            storage.mark(given)
+        return given

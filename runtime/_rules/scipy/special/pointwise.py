@@ -1,0 +1,117 @@
+"""An elementwise op for any NumPy code, and the slopes of elementwise formulas."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...._graph.convert import as_var, promote
+from ...._graph.flags import no_grad
+from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step, attach
+from ...._graph.spec import Array, DType, broadcast_dims
+from ...._graph.var import Var
+from ...._ops.elementwise import Elementwise, chain
+from ...._ops.views import align_batch_axes, constant
+from ...._transforms.derivatives import jvp
+
+DOUBLE = np.dtype(np.float64)
+
+
+class Wirtinger(NamedTuple):
+    """The partial of a function that is not holomorphic: `by_z * dz + by_conjugate * conj(dz)`."""
+
+    by_z: Any
+    by_conjugate: Any
+
+
+def scaled(derivative: Var, partial: Any, backward: bool) -> Var:
+    """A tangent, or with `backward` a cotangent, taken through a partial."""
+    if isinstance(partial, Wirtinger):
+        through_conjugate = chain(derivative.conj(), partial.by_conjugate)
+        return scaled(derivative, partial.by_z, backward) + through_conjugate
+    return chain(derivative, partial.conj() if backward and np.iscomplexobj(partial) else partial)
+
+
+def fixed_if_infinite(x: Var) -> Any:
+    """An infinite limit stays where it is, whatever it was computed from."""
+    return np.where(np.isinf(x), x.detach(), x)
+
+
+class _PowerAtZero(Elementwise):
+    """`t ** exponent` where t is 0, and 1 elsewhere: the factor of a density that vanishes at the
+    end of its support, where the logarithm of the density has no derivative.
+
+    Each derivative of a fractional power there is either zero or infinite. They all count as zero,
+    as they are from outside, so that a sample at the end cannot turn a gradient into NaN.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("power at zero", lambda x, y: self._slope(x, y), None)
+
+    def _slope(self, t: Var, exponent: Var) -> Any:
+        is_whole = (exponent > 0) & (exponent == np.floor(exponent))
+        return np.where((t == 0) & is_whole, exponent * self(t, exponent - 1), 0)
+
+    def __call__(self, *operands: Any) -> Var:
+        t, exponent = promote(self.name, *operands)
+        with no_grad():  # by choices alone, which is several times faster than `power`
+            at_zero = np.where(exponent > 0, 0, np.where(exponent == 0, 1, np.inf))
+            result = as_var(np.where(t == 0, at_zero, 1), self.name, t.dtype)
+        return self.rebuild([t, exponent, result])
+
+    def rebuild(self, inputs: Sequence[Var]) -> Var:
+        return attach(self.rule.address, None, inputs[:2], (), inputs[2:])[0]
+
+
+power_at_zero = _PowerAtZero()
+
+
+def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> Any:
+    """The derivative of an elementwise formula by one of its operands."""
+
+    def along(moved: Var) -> Var:
+        return as_var(formula(*operands[:index], moved, *operands[index + 1 :]))
+
+    x = operands[index]
+    return jvp(along, [x], [constant(1, x._dims, x.dtype)])[1]
+
+
+class Pointwise(HostOp):
+    """`function` takes arrays that broadcast. `partial(index, *inputs, out)` takes Vars."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        partial: Callable[..., Any],
+        dtype: DType = DOUBLE,
+    ) -> None:
+        super().__init__(name, [EVERYTHING])
+        self.function, self.partial, self.dtype = function, partial, dtype
+
+    def __call__(self, *operands: Any) -> Any:
+        inputs = [as_var(x, self.name) for x in operands]
+        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), self.dtype)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = self.function(*inputs)
+
+    def _through(self, step: Step, index: int, derivative: Any, backward: bool) -> Var:
+        return scaled(derivative, self.partial(index, *step.inputs, *step.outputs), backward)
+
+    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
+        return [
+            self._through(step, index, cotangents[0], True) if is_active else None
+            for index, is_active in enumerate(step.active)
+        ]
+
+    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        terms = [self._through(step, i, t, False) for i, t in enumerate(tangents) if t is not None]
+        return [functools.reduce(operator.add, terms) if terms else None]
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(*align_batch_axes(inputs, step.active, step.outputs[0].ndim))]

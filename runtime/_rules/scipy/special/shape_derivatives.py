@@ -1,0 +1,156 @@
+"""Derivatives of any order of the gamma and beta distribution functions by their shapes.
+
+Such a derivative is the integral over a tail of that derivative of the density. In the variable
+u = log(t), or logit(t), both densities are log-concave. So the tail that leads away from the mode
+has a falling integrand, which one Gauss rule serves for all shapes. It gives the ratio to the
+tail's mass, and SciPy gives the mass, so the result is as accurate far out as in the middle.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...._graph.spec import Array
+from .gamma import polygamma
+from .pointwise import Pointwise, power_at_zero
+from .rule import sp
+
+Orders = tuple[int, ...]  # the position of a shape, once for each derivative by it
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
+_NEGLIGIBLE_DROP = 46  # of the logarithm of the integrand
+_LOG_LENGTHS = (-25.0, 45.0)  # between which the tail ends
+_BISECTIONS = 10
+_ELEMENTS_AT_ONCE = 512  # so that the values at all nodes stay in the cache
+
+
+class Family(NamedTuple):
+    """The density is `exp(sum(shapes * statistics) - log_normaliser)` times a function of t."""
+
+    name: str
+    density: Callable[..., Any]  # (*shapes, x)
+    statistics: Callable[[Any], Sequence[Any]]  # of x
+    log_normaliser: Callable[..., Any]  # (orders, *shapes): that derivative of it
+    to_u: Callable[[Array], Array]
+    in_u: Callable[..., tuple[Array, Sequence[Array]]]  # (*shapes, u): log weight and statistics
+    tail: Callable[..., tuple[Array, Array]]  # (*shapes, x): whether it is the upper one, its mass
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    logarithm = sp.xlogy(a - 1, np.where(x == 0, 1, x)) - x - sp.gammaln(a)
+    return np.where(x == np.inf, 0, np.exp(logarithm) * power_at_zero(x, a - 1))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    powers = sp.xlogy(a - 1, np.where(x == 0, 1, x)) + sp.xlog1py(b - 1, np.where(x == 1, 0, -x))
+    at_ends = power_at_zero(x, a - 1) * power_at_zero(1 - x, b - 1)
+    return np.exp(powers - sp.betaln(a, b)) * at_ends
+
+
+def _gamma_tail(a: Array, x: Array) -> tuple[Array, Array]:
+    is_upper = x > a
+    return is_upper, np.where(is_upper, sp.gammaincc(a, x), sp.gammainc(a, x))
+
+
+def _beta_tail(a: Array, b: Array, x: Array) -> tuple[Array, Array]:
+    is_upper = x > a / (a + b)
+    return is_upper, np.where(is_upper, sp.betaincc(a, b, x), sp.betainc(a, b, x))
+
+
+def _beta_in_u(a: Array, b: Array, u: Array) -> tuple[Array, Sequence[Array]]:
+    shared = np.log1p(np.exp(-abs(u)))
+    log_t, log_rest = np.minimum(u, 0) - shared, np.minimum(-u, 0) - shared
+    return a * log_t + b * log_rest, (log_t, log_rest)
+
+
+def _beta_log_normaliser(orders: Orders, *shapes: Any) -> Any:
+    order = len(orders) - 1
+    own = polygamma(order, shapes[orders[0]]) if len(set(orders)) == 1 else 0
+    return own - polygamma(order, shapes[0] + shapes[1])
+
+
+GAMMA = Family(
+    "gammainc",
+    density=_gamma_density,
+    statistics=lambda x: [np.log(x)],
+    log_normaliser=lambda orders, a: polygamma(len(orders) - 1, a),
+    to_u=np.log,
+    in_u=lambda a, u: (a * u - np.exp(u), [u]),
+    tail=_gamma_tail,
+)
+BETA = Family(
+    "betainc",
+    density=_beta_density,
+    statistics=lambda x: [np.log(x), np.log1p(-x)],
+    log_normaliser=_beta_log_normaliser,
+    to_u=sp.logit,
+    in_u=_beta_in_u,
+    tail=_beta_tail,
+)
+
+
+def _over_density(family: Family, orders: Orders, shapes: Any, statistics: Any) -> Any:
+    """That derivative of the density, over the density: Leibniz's rule for `f' = f * log(f)'`."""
+    if not orders:
+        return 1
+    first, others = orders[0], orders[1:]
+    total = 0
+    for on_log in itertools.product((False, True), repeat=len(others)):
+        taken = tuple(itertools.compress(others, on_log))
+        left = tuple(order for order, is_taken in zip(others, on_log) if not is_taken)
+        linear_part = 0 if taken else statistics[first]  # which a second derivative removes
+        of_log = linear_part - family.log_normaliser((first, *taken), *shapes)
+        total = total + of_log * _over_density(family, left, shapes, statistics)
+    return total
+
+
+def _integrate(family: Family, orders: Orders, *columns: Array) -> Array:
+    *shapes, x = columns
+    is_upper, mass = family.tail(*columns)
+    start, direction = family.to_u(x), np.where(is_upper, 1, -1)
+    top, _ = family.in_u(*shapes, start)
+
+    short, long = (np.full_like(x, bound) for bound in _LOG_LENGTHS)
+    for _ in range(_BISECTIONS):
+        middle = (short + long) / 2
+        drop = top - family.in_u(*shapes, start + direction * np.exp(middle))[0]
+        is_short = drop < _NEGLIGIBLE_DROP
+        short, long = np.where(is_short, middle, short), np.where(is_short, long, middle)
+
+    # Nodes in log(1 + distance), as small shapes have detail near the start of a very long tail.
+    stretched = np.log1p(np.exp(long)) * (_NODES + 1) / 2
+    log_weights, statistics = family.in_u(*shapes, start + direction * np.expm1(stretched))
+    weights = _WEIGHTS * np.exp(log_weights - top + stretched)
+    ratios = _over_density(family, orders, shapes, statistics)
+    mean = (weights * ratios).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    return np.where(mass == 0, 0, -direction * mass * mean)
+
+
+def _compute(family: Family, orders: Orders, *arrays: Array) -> Array:
+    arrays = tuple(np.broadcast_arrays(*arrays))
+    result = np.empty(arrays[0].shape)
+    for first in range(0, result.size, _ELEMENTS_AT_ONCE):
+        part = slice(first, first + _ELEMENTS_AT_ONCE)
+        columns = [array.flat[part].astype(float)[:, None] for array in arrays]
+        result.flat[part] = _integrate(family, orders, *columns)
+    return result
+
+
+def by_shapes(family: Family, orders: Orders, *operands: Any) -> Any:
+    """That derivative of the lower tail, at `(*shapes, x)`."""
+
+    def partial(index: int, *inputs_and_out: Any) -> Any:
+        *shapes, x, _ = inputs_and_out
+        if index < len(shapes):
+            return by_shapes(family, (*orders, index), *shapes, x)
+        density = family.density(*shapes, x)
+        ratio = _over_density(family, orders, shapes, family.statistics(x))
+        return np.where(density == 0, 0, density * ratio)
+
+    compute = functools.partial(_compute, family, orders)
+    return Pointwise(f"{family.name} by shape", compute, partial)(*operands)

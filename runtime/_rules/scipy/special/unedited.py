@@ -1,0 +1,107 @@
+"""The Python of `scipy.special`, and its helpers, where running through it does not do."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ...._graph.convert import as_var
+from ...._ops import ufunc_methods
+from ...._tracer import callees, calls, errors, operands
+from ...._tracer.rules import instead_of, when_active
+from .rule import sp
+
+
+@when_active(scipy.special.logsumexp)
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """SciPy takes the largest terms out of the sum, which spoils the derivatives where they tie."""
+    given = [operands.lower(callees.callee(np.asarray)(x)) for x in (a, b) if x is not None]
+    dtype = np.result_type(*(x.dtype for x in given), 1.0)
+    parts = np.broadcast_arrays(*(np.atleast_1d(as_var(x, "logsumexp", dtype)) for x in given))
+    exponents: Any = parts[0]
+    weights: Any = None if b is None else parts[1]
+    counted: Any = exponents.real if b is None else np.where(weights == 0, -np.inf, exponents.real)
+    shift: Any = ufunc_methods.reduce(
+        np.maximum, counted.detach(), axis, keepdims=True, initial=-np.inf
+    )
+    shift = np.where(np.isfinite(shift), shift, 0)
+    shifted = exponents - shift
+    terms = np.exp(shifted)
+
+    if b is None and dtype.kind == "f" and not return_sign:
+        # The largest term is 1, beside which the others would be rounded away.
+        is_largest = shifted == 0
+        others = np.sum(np.where(is_largest, np.expm1(shifted), terms), axis, keepdims=True)
+        ties = np.sum(is_largest, axis, keepdims=True, dtype=dtype) - 1
+        results = [np.log1p(others + ties) + shift]
+    else:
+        if b is not None:
+            terms = np.where((weights == 0) & ~np.isfinite(terms), 0, weights * terms)
+        total = np.sum(terms, axis, keepdims=True)
+        results = [np.log(abs(total) if return_sign else total) + shift]
+        results += [np.sign(total)] if return_sign else []
+    results = [x if keepdims else np.squeeze(x, axis) for x in results]
+    return operands.track_all(tuple(results) if return_sign else results[0])
+
+
+@when_active(scipy.special.multigammaln)
+def _multigammaln(a: Any, d: Any) -> Any:
+    """SciPy's check of the domain is a branch on `a`."""
+    d, a = operands.plain("scipy.special.multigammaln", d), as_var(operands.lower(a))
+    constant = d * (d - 1) / 4 * np.log(np.pi)
+    is_outside = a <= (d - 1) / 2
+    if not errors.holds(~is_outside.any()):
+        raise ValueError(f"multigammaln: an `a` is outside the domain; keep it above {(d - 1) / 2}")
+    total = constant + sum(sp.gammaln(a - j / 2) for j in range(d))
+    return operands.track_all(np.where(is_outside, np.nan, total))
+
+
+def _on_both_sides(condition: Any, arrays: Any, chosen: Any, other: Any, fill: Any) -> Any:
+    """SciPy's helpers pick out the elements of each side, whose number vmap cannot know. `where`
+    gives the same, and lets no NaN of the side not taken into a derivative."""
+    condition, *arrays = callees.callee(np.broadcast_arrays)(condition, *arrays)
+    with np.errstate(all="ignore"):
+        fill = fill if other is None else callees.callee(other)(*arrays)
+        return callees.callee(np.where)(condition, callees.callee(chosen)(*arrays), fill)
+
+
+def _apply_where(
+    cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
+) -> Any:
+    return _on_both_sides(cond, args if isinstance(args, tuple) else [args], f1, f2, fill_value)
+
+
+def _lazywhere(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Any:
+    return _on_both_sides(cond, arrays, f, f2, fillvalue)
+
+
+def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, choice in zip(condlist, choicelist):
+        result = _on_both_sides(condition, arrays, choice, None, result)
+    return result
+
+
+def _replace_helper(module: str, name: str, rule: Callable[..., Any]) -> None:
+    """Each release of SciPy has some of them."""
+    helper = getattr(sys.modules.get(module), name, None)
+    if helper is None:
+        return
+
+    @instead_of(helper)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if operands.any_active(args) and "kwargs" not in kwargs:
+            return rule(*args, **kwargs)
+        return calls.call_library(helper, *args, **kwargs)
+
+
+_replace_helper("scipy._lib.array_api_extra", "apply_where", _apply_where)
+_replace_helper("scipy._external.array_api_extra", "apply_where", _apply_where)
+_replace_helper("scipy._lib._util", "_lazywhere", _lazywhere)
+_replace_helper("scipy._lib._util", "_lazyselect", _lazyselect)

@@ -1,0 +1,57 @@
+"""The parts of `multivariate_normal` and `dirichlet` for which SciPy's Python has no derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.stats._multivariate import _PSD, _dirichlet_check_input, dirichlet_gen
+
+from ...._tracer import callees, calls, errors, operands
+from ...._tracer.rules import instead_of
+from ..special.pointwise import power_at_zero
+from .standard import as_operand, evaluate, may_hold
+
+# SciPy counts eigenvalues below this share of the largest as zero.
+_NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps
+
+
+@instead_of(_PSD.__init__)
+def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
+    """SciPy whitens with eigenvectors, which have no derivative where eigenvalues repeat, as those
+    of the identity do. Any square root of the inverse gives the same density."""
+    if not operands.any_active([matrix]):
+        psd.__init__(matrix, **options)
+        return
+    given = as_operand(matrix)
+    triangle = given if options.get("lower", True) else given.T
+    spectrum = np.linalg.eigvalsh(triangle.detach())
+    threshold = _NEGLIGIBLE * abs(spectrum).max()
+    is_definite = spectrum[0] > threshold
+    if not errors.holds(is_definite):
+        raise np.linalg.LinAlgError(
+            "scipy.stats: a covariance that is being differentiated must be positive definite, "
+            "also with allow_singular=True; add a multiple of the identity, or say .detach()"
+        )
+    symmetric = np.tril(triangle) + np.tril(triangle, -1).T
+    factor = np.linalg.cholesky(np.where(is_definite, symmetric, np.eye(len(given))))
+    log_determinant = np.where(is_definite, 2 * np.log(factor.diagonal()).sum(), np.nan)
+    psd._M, psd._pinv = callees.callee(np.asarray)(matrix), None
+    psd.rank, psd.V = len(given), np.zeros((len(given), 0))
+    psd.U = operands.track_all(np.linalg.inv(factor).T)
+    psd.log_pdet = operands.track_all(log_determinant)
+    psd.eps = operands.track_all(1e3 * threshold)  # SciPy's tolerance for lying in the support
+
+
+@instead_of(dirichlet_gen.pdf)
+def _dirichlet_pdf(distribution: Any, x: Any, alpha: Any) -> Any:
+    """Where a share is 0, SciPy takes `exp(-inf)`, which has no slope."""
+    density = calls.call_library(dirichlet_gen.pdf, distribution, x, alpha)
+    if not operands.any_active([x]):
+        return density
+    alpha = callees.callee(np.asarray)(alpha)
+    x, alpha = as_operand(callees.callee(_dirichlet_check_input)(alpha, x)), as_operand(alpha)
+    if not may_hold(x == 0):
+        return density
+    others = np.exp(evaluate(distribution, "_logpdf", np.where(x == 0, 1, x), alpha))
+    return operands.track_all(np.squeeze(others * power_at_zero(x.T, alpha - 1).prod(-1)))

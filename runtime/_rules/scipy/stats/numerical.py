@@ -1,0 +1,115 @@
+"""Methods whose values SciPy finds by iterating, integrating or summing."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from scipy.stats import rv_continuous, rv_discrete
+
+from ...._graph import reads
+from ...._graph.var import Var
+from ..special.pointwise import Pointwise, fixed_if_infinite, slope
+from ..special.rule import sp
+from .standard import evaluate, replaces
+
+
+def _by_scipy(distribution: Any, method: str, partial: Callable[..., Any]) -> Pointwise:
+    """The public method checks its arguments, and so bears any values."""
+    return Pointwise(f"scipy.stats {method}", getattr(distribution, method), partial)
+
+
+def discrete_quantile(distribution: Any, method: str, *operands: Any) -> Any:
+    """It is a step function of all its operands."""
+    return _by_scipy(distribution, method, lambda *_: 0.0)(*operands)
+
+
+def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
+    """The derivatives follow from `cdf(x) = q`, or `sf(x) = q`."""
+    if type(distribution).__module__.partition(".")[0] != "scipy":
+        return NotImplemented  # the user's own may hold values that are being differentiated
+    sign = 1 if method == "ppf" else -1
+
+    def partial(index: int, q: Any, *shapes_and_out: Any) -> Any:
+        *shapes, x = shapes_and_out
+        density = evaluate(distribution, "_pdf", x, *shapes)
+        if index == 0:
+            return sign / density
+        of_cdf, of_sf = (
+            slope(functools.partial(evaluate, distribution, tail), [x, *shapes], index)
+            for tail in ("_cdf", "_sf")
+        )
+        is_in_lower_tail = sign * (q - 0.5) < 0
+        return np.where(is_in_lower_tail, -of_cdf, of_sf) / density
+
+    return _by_scipy(distribution, method, partial)(*map(fixed_if_infinite, operands))
+
+
+# These call compiled code, or mend its results element by element.
+_WITHOUT_PLAIN_QUANTILES = ("betaprime", "cauchy", "invgauss", "skewnorm", "truncnorm")
+_KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
+replaces(rv_continuous._ppf, *(kind._ppf for kind in _KINDS))(
+    functools.partial(_implicit_quantile, "ppf")
+)
+replaces(*(vars(kind)["_isf"] for kind in _KINDS if "_isf" in vars(kind)))(
+    functools.partial(_implicit_quantile, "isf")
+)
+
+
+_SUMMED = {type(scipy.stats.betabinom), type(scipy.stats.logser), type(scipy.stats.zipf)}
+
+
+@replaces(rv_discrete._cdf)
+def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
+    if type(distribution) not in _SUMMED:
+        return NotImplemented
+    largest = int(reads.peek(np.max(k).astype(int))) if k.size else 1
+    counts = np.arange(distribution.a, largest + 1)
+    masses = evaluate(distribution, "_pmf", counts, *(shape[..., None] for shape in shapes))
+    sums = np.cumsum(masses, -1).reshape(-1)
+    row_starts = np.arange(0, sums.size, len(counts)).reshape(masses.shape[:-1])
+    return sums[row_starts + (k - distribution.a).astype(int)]
+
+
+@replaces(type(scipy.stats.skewnorm)._cdf)
+def _skewnorm_cdf(distribution: Any, x: Any, a: Any) -> Any:
+    def partial(index: int, x: Any, a: Any, out: Any) -> Any:
+        if index == 0:
+            return evaluate(distribution, "_pdf", x, a)
+        return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
+
+    return _by_scipy(distribution, "cdf", partial)(x, a)
+
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
+_WIDEST_DROP = 46  # of the log density, beyond which nothing is left to integrate
+
+
+def _vonmises_cdf_by_kappa(distribution: Any, x: Any, kappa: Any) -> Any:
+    """The integral of the density's derivative, from x outwards. It is odd and periodic."""
+    x = x - 2 * math.pi * np.round(x / (2 * math.pi))
+    side, x, kappa = np.where(x < 0, -1, 1), x[..., None], kappa[..., None]
+    start = x * side[..., None]
+    end = np.arccos(np.maximum(np.cos(start) - _WIDEST_DROP / abs(kappa), -1)).detach()
+    half = (end - start) / 2
+    t = start + half * (_NODES + 1)
+    by_kappa = evaluate(distribution, "_pdf", t, kappa) * (np.cos(t) - _mean_cosine(kappa))
+    return -side * (half * _WEIGHTS * by_kappa).sum(-1)
+
+
+def _mean_cosine(kappa: Any) -> Any:
+    return np.where(kappa < 1, sp.i1(kappa) / sp.i0(kappa), sp.i1e(kappa) / sp.i0e(kappa))
+
+
+@replaces(type(scipy.stats.vonmises)._cdf)
+def _vonmises_cdf(distribution: Any, x: Any, kappa: Any) -> Any:
+    def partial(index: int, x: Any, kappa: Any, out: Any) -> Any:
+        if index == 0:
+            return evaluate(distribution, "_pdf", x, kappa)
+        return _vonmises_cdf_by_kappa(distribution, x, kappa)
+
+    return _by_scipy(distribution, "cdf", partial)(x, kappa)

@@ -1,0 +1,25 @@
+"""What a rule does when a trace cannot hold its call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..._graph import reads
+from ..._graph.refusals import LostGradientError
+from ..._graph.var import Var
+from ..._solvers.closures import compile_in_progress
+
+
+def run_lazily() -> bool:
+    """Tell `compile` that its plan must not be used. False if it is not `compile` that traces."""
+    assumptions = compile_in_progress()
+    if assumptions is None:
+        return False
+    assumptions.always_fails = True
+    return True
+
+
+def require_values(name: str, variables: Iterable[Var], what: str, fix: str) -> None:
+    """`what` needs their numbers. So `compile` runs lazily, and the other traces raise."""
+    if any(map(reads.is_traced, variables)) and not run_lazily():
+        raise LostGradientError(f"{name}: {what} does not work under vmap or in a loop; {fix}")

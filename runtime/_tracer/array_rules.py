@@ -1,0 +1,188 @@
+"""NumPy's compiled functions that have no version on Vars, and those that write in place."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from .._graph import reads
+from .._graph.convert import as_var
+from .._graph.dispatch import TABLE
+from .._graph.var import Var, identity
+from .._ops import correlation, lookups
+from .._ops.elementwise import where
+from .._ops.indexing import fitted, store_at
+from .._ops.views import reshape
+from . import calls, elements, operands, result_order, unfollowed
+from .rules import WHEN_ACTIVE, when_active
+
+
+def _on_vars(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    out = kwargs.pop("out", None)
+    result = implementation(*operands.lower(args), **operands.lower(kwargs))
+    if out is None:
+        function = getattr(np, implementation.__name__)
+        return result_order.track_as_numpy_would(result, function, args, kwargs)
+    elements.store(implementation.__name__, out, result)
+    return out
+
+
+for _implementation in (
+    *(lookups.argpartition, lookups.bincount, lookups.interp, lookups.lexsort, lookups.partition),
+    *(lookups.searchsorted, correlation.convolve, correlation.correlate),
+):
+    _rule = functools.partial(_on_vars, _implementation)
+    when_active(getattr(np, _implementation.__name__))(_rule)
+
+
+@when_active(np.choose)
+def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    return _on_vars(lookups.choose, a, choices, mode, out=out)
+
+
+@when_active(np.compress)
+def _compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
+    return _on_vars(lookups.compress, condition, a, axis, out=out)
+
+
+@when_active(np.nanmedian)
+def _nanmedian(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
+) -> Any:
+    """NumPy's own goes through masked arrays."""
+    keepdims = keepdims is not calls.NO_VALUE and keepdims
+    return _on_vars(lookups.nanmedian, a, axis, keepdims=keepdims, out=out)
+
+
+def _minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = calls.NO_VALUE,
+    initial: Any = calls.NO_VALUE,
+    where: Any = calls.NO_VALUE,
+) -> tuple[Any, ...]:
+    """NumPy's own reduces by a private ufunc with two results."""
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    ends = [
+        calls.apply(end, (a, axis), {"keepdims": keepdims, "initial": start, "where": where})
+        for end, start in zip((np.min, np.max), starts, strict=True)
+    ]
+    for i, target in enumerate(out or ()):
+        if target is not None:
+            calls.apply(np.copyto, (target, ends[i]), {"casting": "unsafe"})
+            ends[i] = target
+    return tuple(ends)
+
+
+if hasattr(np, "minmax"):  # NumPy 2.6
+    when_active(np.minmax)(_minmax)
+
+
+@when_active(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    is_on_vars = mode in ("constant", "edge", "reflect", "symmetric", "wrap")
+    if is_on_vars and not isinstance(pad_width, dict):
+        return NotImplemented
+    return calls.run_through(np.pad, (array, pad_width, mode), options)
+
+
+_function: Any
+for _function in (
+    *(np.array2string, np.array_repr, np.array_str),
+    *(np.format_float_positional, np.format_float_scientific),
+):
+    when_active(_function)(functools.partial(unfollowed.call_onlooker, _function))
+
+# Their results are whole numbers or truth values, through which no gradient passes.
+WHOLE_VALUED = {
+    *(np.allclose, np.argpartition, np.argwhere, np.array_equal, np.array_equiv, np.digitize),
+    *(np.flatnonzero, np.iscomplex, np.isin, np.isneginf, np.isposinf, np.isreal),
+    *(np.lexsort, np.min_scalar_type, np.nanargmax, np.nanargmin, np.packbits),
+    *(np.ravel_multi_index, np.searchsorted, np.unpackbits, np.unravel_index),
+}
+
+
+def _on_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Of traced values, running through assumes only the answer, if that much."""
+    has_python = isinstance(getattr(function, "_implementation", None), FunctionType)
+    if has_python and function is not np.digitize and operands.any_traced((args, kwargs)):
+        return NotImplemented
+    args, kwargs = operands.map_active(
+        lambda x: x._like_model(reads.peek(x._read())), (args, kwargs)
+    )
+    return function(*args, **kwargs)
+
+
+for _function in WHOLE_VALUED - WHEN_ACTIVE.keys():
+    when_active(_function)(functools.partial(_on_values, _function))
+
+
+@when_active(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    """NumPy's own needs the edges' values, but only to see in which direction they run."""
+    has_real_edges = not operands.any_active([bins])
+    return NotImplemented if has_real_edges else _on_values(np.digitize, x, bins, right)
+
+
+# ---- Writes ----
+
+
+@when_active(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source = operands.lower(src)
+    is_weak = type(src) in (int, float, complex)
+    value = as_var(source, "copyto", np.result_type(dst.dtype, src) if is_weak else None)
+    elements.store("copyto", dst, fitted("copyto", value, dst.shape), where, casting)
+
+
+@when_active(np.fill_diagonal)
+def _fill_diagonal(*args: Any, **kwargs: Any) -> None:
+    calls.run_through(np.fill_diagonal, args, kwargs)
+
+
+@when_active(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(x, np.ndarray) or copy:
+        return calls.from_table(np.nan_to_num, (x, True, *args), kwargs)
+    elements.update(x, TABLE[np.nan_to_num], True, *args, **kwargs)
+    return x
+
+
+def _stored_flat(op: str, x: Var, positions: Any, values: Any) -> Var:
+    """The values are used again and again, if there are too few."""
+    places, given = as_var(positions, op, np.dtype(np.intp)), as_var(values, op, x.dtype)
+    if not given.size or not places.size:
+        return identity(x)
+    new = elements.repeated(given, places.size)
+    return reshape(store_at(reshape(x, (x.size,)), reshape(places, (places.size,)), new), x._dims)
+
+
+@when_active(np.put)
+def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    def change(x: Var, positions: Any, values: Any) -> Var:
+        if mode != "raise":
+            positions = TABLE[np.take](np.arange(x.size), positions, mode=mode)
+        return _stored_flat("put", x, positions, values)
+
+    elements.update(a, change, ind, v)
+
+
+@when_active(np.place)
+def _place(arr: Any, mask: Any, vals: Any) -> None:
+    positions = calls.apply(np.flatnonzero, (mask,), {})
+    elements.update(arr, functools.partial(_stored_flat, "place"), positions, vals)
+
+
+@when_active(np.putmask)
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    def change(x: Var, mask: Any, values: Any) -> Var:
+        new = elements.repeated(as_var(values, "putmask", x.dtype), x.size)
+        chosen = reshape(as_var(mask, "putmask"), (x.size,))
+        return reshape(where(chosen, new, reshape(x, (x.size,))), x._dims)
+
+    elements.update(a, change, mask, values)

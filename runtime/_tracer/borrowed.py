@@ -1,0 +1,71 @@
+"""Arrays on memory that NumPy did not allocate, such as those from `np.frombuffer`, `pickle.loads`
+or Cython.
+
+Only an array that was made during a call may be adopted, but these carry no mark that tells their
+age. So they are adopted on trust. When the call ends they get their old contents back, and if
+anything still holds their memory, it may have been there before: then the write is refused.
+"""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import gc
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._graph.engine import glue
+from .._graph.sites import user_site
+from .._graph.spec import Array
+
+_PLAIN_BUFFERS = (bytes, bytearray, array.array)
+_COMPILED_BUFFERS = ("PyCapsule", "array")  # of pybind11 and f2py, and of Cython
+
+
+def is_private(root: Array, owner: Any) -> bool:
+    """Whether the memory can be reached only through `owner`, the last of the array's bases. That
+    of a mapped file, or behind a pointer, lives on without it."""
+    if not ((root.flags.c_contiguous or root.flags.f_contiguous) and root.flags.writeable):
+        return False
+    if owner is root:
+        return root.flags.owndata and glue.mark_of(root) is None
+    if isinstance(owner, ctypes.Array):
+        return bool(owner._b_needsfree_)
+    return isinstance(owner, _PLAIN_BUFFERS) or type(owner).__name__ in _COMPILED_BUFFERS
+
+
+class Loan:
+    """The adopted arrays on the memory of one owner."""
+
+    def __init__(self, owner: Any, mark: object) -> None:
+        self.mark = mark  # of the call that has written to it
+        self.site = user_site()
+        self.arrays: list[tuple[Array, Array]] = []  # each root, and its old contents
+        self._owner = owner
+        self._unshared = object()  # it has the reference count of an object that only this holds
+
+    def add(self, root: Array) -> None:
+        self.arrays.append((root, root.copy()))
+
+    def root_for(self, root: Array) -> Array:
+        """Two calls of `np.frombuffer` give two roots, which must share their contents."""
+        return next((own for own, _ in self.arrays if np.may_share_memory(own, root)), root)
+
+    def restore(self) -> list[int]:
+        """Write back the old contents, and let go of the arrays. It returns their ids."""
+        arrays, self.arrays = self.arrays, []
+        for root, contents in arrays:
+            root[...] = contents
+        return [id(root) for root, _ in arrays]
+
+    def _is_held(self) -> bool:
+        """Each array on the memory holds its owner."""
+        return sys.getrefcount(self._owner) > sys.getrefcount(self._unshared)
+
+    def outlives_call(self) -> bool:
+        """After `restore`."""
+        if self._is_held():
+            gc.collect()  # it may be part of a dead cycle
+        return self._is_held()

@@ -1,0 +1,150 @@
+"""Calls of a library's functions: by a rule, by the version on Vars, or through its own Python."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from .._graph import dispatch
+from .._graph.errstate import raised_errors
+from .._graph.refusals import NoDerivativeError
+from .._graph.sites import user_site
+from . import (
+    callees,
+    elements,
+    float_errors,
+    labelled,
+    operands,
+    overrides,
+    result_order,
+    unfollowed,
+)
+from .errors import NoRuleError, name_of
+from .rules import WHEN_ACTIVE
+from .scope import is_followed
+
+NO_VALUE = np._NoValue
+# Where the version on Vars lacks these, they have no effect on the values.
+_OF_NO_EFFECT = ("casting", "order")
+# With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
+_CAN_BE_RUN_THROUGH = {
+    *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),
+    *(np.prod, np.std, np.sum, np.var),
+}
+
+
+def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = operands.all_of(args, kwargs)
+    if not operands.any_may_reach_active(given):
+        return function(*args, **kwargs)
+    may_be_overridden = not operands.are_usual(given) and hasattr(function, "_implementation")
+    if may_be_overridden and (others := overrides.among(given)):
+        return overrides.call_function(function, others, args, kwargs)
+    try:
+        return apply(function, args, kwargs)
+    except NoRuleError as error:
+        if not getattr(function, "__name__", "_").startswith("_"):
+            error.blame(name_of(function))
+        raise
+
+
+def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call it on arguments that may be active."""
+    rule, are_usual = WHEN_ACTIVE.get(function), operands.are_usual(args)
+    if not are_usual and function in labelled.AS_METHODS and operands.is_labelled(args[0]):
+        return labelled.apply(function, args, kwargs)
+    if rule is None and function not in dispatch.TABLE:
+        return run_through(function, args, kwargs)
+    contents = args if are_usual else callees.unpacked(args)
+    if not operands.any_active(operands.all_of(contents, kwargs)):
+        # Such as `np.sum`, which leaves the work to the method of a sparse matrix.
+        delegates = function in _CAN_BE_RUN_THROUGH and operands.any_may_reach_active(args[:1])
+        return run_through(function, args, kwargs) if delegates else function(*args, **kwargs)
+    result = NotImplemented if rule is None else rule(*contents, **kwargs)
+    if result is not NotImplemented:
+        return result
+    if function in dispatch.TABLE:
+        return from_table(function, contents, kwargs)
+    return run_through(function, args, kwargs)
+
+
+def run_through(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Follow the library's own Python, if it has any."""
+    python = getattr(function, "_implementation", function)
+    if isinstance(python, type):
+        return callees.construct(python, *args, **kwargs)
+    if type(python) is not FunctionType or not is_followed(python):
+        return unfollowed.call_compiled(function, *args, **kwargs)
+    return callees.followed(python)(*args, **kwargs)
+
+
+def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call the version on Vars."""
+    implementation, given = dispatch.TABLE[function], (args, kwargs)
+    args, kwargs = dispatch.usual_spelling(function, args, kwargs)
+    spelled = args, {name: x for name, x in kwargs.items() if name != "out"}
+    args = tuple(map(operands.lower, args))
+    options = {name: operands.lower(x) for name, x in kwargs.items() if x is not NO_VALUE}
+    out = kwargs.get("out")
+    options.pop("out", None)
+    try:
+        result = implementation(*args, **options)
+    except TypeError:
+        if _fits(implementation, args, options):
+            raise
+        args, options = _without_defaults(function, args, options)
+        options = {name: value for name, value in options.items() if name not in _OF_NO_EFFECT}
+        if not _fits(implementation, args, options):
+            if function in _CAN_BE_RUN_THROUGH:
+                return run_through(function, *given)
+            if _fits(function, *given):  # so that NumPy would have taken them
+                raise NoDerivativeError(
+                    f"{name_of(function)}: at {user_site()}, one of {', '.join(options)} has no "
+                    "derivative rule; leave it out"
+                ) from None
+        result = implementation(*args, **options)
+    if raised_errors() and (function.__module__ == "numpy" or function is np.linalg.norm):
+        float_errors.check_numpy(function, *spelled, result)
+    if out is None:
+        return result_order.track_as_numpy_would(result, function, *spelled)
+    (target,) = out if type(out) is tuple else (out,)
+    elements.store(function.__name__, target, result, casting="unsafe")
+    return target
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # older NumPy has none for some functions in C
+        return inspect.Signature()
+
+
+def _fits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        _signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The optional arguments by name, but for those that say what is the default anyway."""
+    if not _fits(function, args, kwargs):
+        return args, kwargs
+    signature = _signature(function)
+    required: list[Any] = []
+    optional = {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            optional.update(value)
+        elif parameter.default is parameter.empty:
+            required += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+        elif value is not parameter.default:
+            optional[name] = value
+    return required, optional

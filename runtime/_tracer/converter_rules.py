@@ -1,0 +1,197 @@
+"""NumPy's functions that make arrays: of tracked values, or in their likeness."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .._graph.convert import as_var
+from .._graph.spec import as_dtype
+from .._ops.creation import arange
+from .._ops.pointwise import astype
+from . import callees, elements, item_hooks, operands, unfollowed
+from .rules import instead_of, named, when_active
+from .tracked import TrackedArray, TrackedScalar, track, track_laid_out
+
+_COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
+_ARRAY_CONVERTER = np._core._multiarray_umath._array_converter  # type: ignore[attr-defined]
+
+
+def _has_order(array: Any, order: str) -> bool:
+    if order not in ("C", "F") or (order == "C" and array._layout is None):
+        return True
+    return bool(array._blank().flags[f"{order}_CONTIGUOUS"])
+
+
+def _copy(source: Any, dtype: Any, order: Any) -> Any:
+    var = as_var(operands.lower(source), "array")
+    var = var if dtype is None else astype(var, dtype, copy=False)
+    if type(source) is TrackedArray and source._is_reordered:
+        return track_laid_out(var, np.empty_like(source._layout, var.dtype, order))
+    if order == "F" and var.ndim > 1:
+        return track_laid_out(var, np.empty(var._dims, var.dtype, "F"))
+    return track(var, is_array=True)
+
+
+@when_active(np.array)
+def _array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    source, order = operands.lift(object), (order or "K").upper()
+    copy = _COPY_MODES.get(getattr(copy, "name", ""), copy)
+    if not operands.any_active([source]):
+        return np.array(source, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)  # type: ignore[call-overload]
+    if operands.is_labelled(source):
+        source = source.values
+    if isinstance(source, np.matrix):  # a tracked one, around the tracked array `A`
+        plain = _array(source.A, dtype, copy=copy, order=order, ndmin=ndmin)
+        return type(source)(plain) if subok and plain.ndim == 2 else plain
+    is_of_objects = type(source) is np.ndarray  # the only real arrays that are active here
+    if is_of_objects and (dtype is None or np.dtype(dtype).kind == "O"):
+        return np.array(source, copy=copy, order=order, ndmin=ndmin)  # type: ignore[call-overload]
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        return np.array(elements.as_objects(as_var(operands.lower(source))), copy=None, ndmin=ndmin)
+    dtype = None if dtype is None else as_dtype("array", dtype)
+    fits = type(source) is TrackedArray and _has_order(source, order)
+    fits = fits and (dtype is None or dtype == source.dtype)
+    if copy is False and not fits:
+        raise ValueError("array: a copy cannot be avoided here; use np.asarray, or copy=None")
+    array = source if fits and not copy else _copy(source, dtype, order)
+    return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
+
+
+@when_active(np.asarray)
+def _asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **_: Any
+) -> Any:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@when_active(np.asanyarray)
+def _asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **_: Any
+) -> Any:
+    return _array(a, dtype, copy=copy, order=order, subok=True)
+
+
+def _in_order(order: str, a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order=order, ndmin=1)
+
+
+when_active(np.ascontiguousarray)(functools.partial(_in_order, "C"))
+when_active(np.asfortranarray)(functools.partial(_in_order, "F"))
+when_active(np.copy)(lambda a, order="K", subok=False: _array(a, order=order, subok=subok))
+
+
+@when_active(np.astype)
+def _astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    device: Any = None,
+) -> Any:
+    if casting != "unsafe":
+        np.empty(0, x.dtype).astype(dtype, casting=casting)
+    array = _array(x, dtype, copy=copy or None, order=order)
+    return array[()] if type(x) is TrackedScalar else array
+
+
+@instead_of(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+    supply = item_hooks.iterable(iter)
+    items = list(supply) if count < 0 else [item for _, item in zip(range(count), supply)]
+    if len(items) < count or not operands.any_active(items):
+        return np.fromiter(operands.blank(items), dtype, count)
+    return _array(items, np.dtype(dtype).base)
+
+
+@when_active(np.arange)
+def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, **_: Any) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = operands.lower((start, stop, 1 if step is None else step))
+    dtype = np.result_type(np.int64, as_var(start + stop + step).dtype) if dtype is None else dtype
+    count = max(math.ceil(track(as_var((stop - start) / step))), 0)
+    return track(as_var(start + step * arange(int(count)), "arange", as_dtype("arange", dtype)))
+
+
+def _on_blanks(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a function that looks only at shapes, dtypes and addresses."""
+    kwargs.pop("like", None)
+    if operands.any_traced([kwargs.get("shape")]):
+        kwargs["shape"] = operands.plain(function.__name__, kwargs["shape"])
+    return function(*operands.blank(args), **operands.blank(kwargs))
+
+
+_function: Any
+for _function in (
+    *(np.empty_like, np.ones_like, np.zeros_like, np.shape, np.ndim, np.size, np.result_type),
+    *(np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.finfo, np.iinfo),
+    *(np.may_share_memory, np.shares_memory, np.einsum_path),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+):
+    when_active(_function)(functools.partial(_on_blanks, _function))
+
+
+named("numpy.ma", "getmask", "getmaskarray", "is_masked", "isMaskedArray")(_on_blanks)
+
+
+@when_active(np.full_like)
+def _full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    filled = _on_blanks(np.empty_like, a, *args, **kwargs)
+    TrackedArray.over(filled)[...] = fill_value
+    return filled
+
+
+def _like(function: Any, /, *args: Any, like: Any = None, **kwargs: Any) -> Any:
+    return unfollowed.call_compiled(function, *args, **kwargs)
+
+
+for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
+    when_active(_function)(functools.partial(_like, _function))
+
+
+@instead_of(_ARRAY_CONVERTER)
+class _Converter:
+    """With this, NumPy's own Python turns arguments into arrays, and results back."""
+
+    def __init__(self, *values: Any) -> None:
+        self._values = callees.unpacked(values)
+        self._of_blanks = _ARRAY_CONVERTER(*operands.blank(self._values))
+        self.scalar_input = self._of_blanks.scalar_input
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def _like(self, value: Any, model: Any) -> Any:
+        if not operands.any_active([value]):
+            return model
+        return _asarray(value) if isinstance(model, np.ndarray) else value
+
+    def __getitem__(self, position: int) -> Any:
+        return self._like(self._values[position], self._of_blanks[position])
+
+    def as_arrays(self, **options: Any) -> Any:
+        return tuple(map(self._like, self._values, self._of_blanks.as_arrays(**options)))
+
+    def result_type(self, *args: Any, **options: Any) -> Any:
+        return self._of_blanks.result_type(*args, **options)
+
+    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
+        model = self._of_blanks.wrap(operands.blank(array), to_scalar=to_scalar)
+        if not operands.any_active([array]):
+            return model
+        return array[()] if isinstance(array, np.ndarray) and np.isscalar(model) else array

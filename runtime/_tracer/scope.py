@@ -1,0 +1,86 @@
+"""Whose Python code is followed, and how a special method is found."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import FunctionType
+from typing import Any, Literal, TypeAlias
+
+from .._graph.class_cache import cached_by_class
+from .._graph.wrapper import Wrapper
+
+# ours: takes and gives Vars. user: always followed, as it may reach tracked values by any name.
+# library: followed if an argument may hold one. standard: takes any object as it is.
+# onlooker: only shows its arguments. closed: needs real numbers.
+Kind: TypeAlias = Literal["ours", "user", "library", "standard", "onlooker", "closed"]
+
+MISSING: Any = object()
+_STANDARD = functools.__file__.removesuffix("functools.py"), "<frozen"
+
+_KINDS: dict[str, Kind] = {
+    "hatchgrad": "ours",
+    **dict.fromkeys(["numpy", "scipy"], "library"),
+    **dict.fromkeys(["logging", "matplotlib", "numpy.testing", "pprint", "tqdm"], "onlooker"),
+    **dict.fromkeys(["jax", "jaxlib", "numpy.ma", "numpy.random", "pandas", "torch"], "closed"),
+    # These call the program back, or do arithmetic for it.
+    **dict.fromkeys(["collections", "_collections_abc", "contextlib", "copy"], "user"),
+    **dict.fromkeys(["dataclasses", "functools", "reprlib", "statistics"], "user"),
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def kind_of_module(name: str | None) -> Kind:
+    parts = str(name).split(".")
+    default: Kind = "standard" if parts[0] in sys.stdlib_module_names else "user"
+    return _KINDS.get(".".join(parts[:2])) or _KINDS.get(parts[0], default)
+
+
+def kind_of_function(function: FunctionType) -> Kind:
+    """A user's script may have the name of a standard module, such as `code` or `wave`."""
+    kind = kind_of_module(function.__globals__.get("__name__"))
+    if kind == "standard" and not function.__code__.co_filename.startswith(_STANDARD):
+        return "user"
+    return kind
+
+
+@cached_by_class
+def kind_of_class(kind: Any) -> Kind:
+    """The same holds here, and a class that `exec` has made may claim to be from `builtins`."""
+    of_module = kind_of_module(kind.__module__)
+    is_users = of_module == "standard" and any(map(is_followed, list(vars(kind).values())))
+    return "user" if is_users else of_module
+
+
+@functools.lru_cache(maxsize=4096)
+def kind_of_compiled(module: str | None) -> Kind:
+    kind = kind_of_module(module)
+    if kind != "user":
+        return kind
+    return "standard" if str(module).partition(".")[0] in sys.stdlib_module_names else "closed"
+
+
+def is_followed(function: Any) -> bool:
+    """Also for what wraps a method in a class."""
+    if type(function) in (staticmethod, classmethod):
+        function = function.__func__
+    if type(function) is FunctionType:
+        return kind_of_function(function) in ("user", "library")
+    return issubclass(type(function), (functools.partialmethod, Wrapper))
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """As Python finds it for an operator: without running any code."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def has_followed(kind: type, name: str) -> bool:
+    return is_followed(class_attribute(kind, name))
+
+
+def bind(attribute: Any, subject: Any, kind: type | None = None) -> Any:
+    get = getattr(type(attribute), "__get__", None)
+    return attribute if get is None else get(attribute, subject, kind or type(subject))

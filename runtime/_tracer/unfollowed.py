@@ -1,0 +1,49 @@
+"""Calls of code that gets no hooks. `scope.Kind` lists its sorts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._graph import reads
+from . import elements, operands, tracked
+from .errors import module_of, name_of
+from .rules import BY_NAME
+
+
+def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It gets real arrays, if no gradient is lost by that. What it writes into them is kept."""
+    if not operands.any_active(operands.all_of(args, kwargs)):
+        return function(*args, **kwargs)
+    subpackage = ".".join(module_of(function).split(".")[:2])
+    if rule := BY_NAME.get((subpackage, getattr(function, "__name__", ""))):
+        return rule(function, *args, **kwargs)
+    name, lent = name_of(function), []
+
+    def real(value: Any) -> Any:
+        numbers = value._plain(name)
+        if type(value) is tracked.TrackedArray:
+            lent.append((value, numbers, numbers.copy()))
+        return numbers
+
+    result = function(*operands.map_active(real, args), **operands.map_active(real, kwargs))
+    for array, numbers, before in lent:
+        if not np.array_equal(numbers, before, equal_nan=numbers.dtype.kind in "fc"):
+            elements.assign(array, numbers)
+    return result
+
+
+def call_onlooker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*operands.shown(args), **operands.shown(kwargs))
+
+
+def call_standard(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    lifted = {name: operands.lift(value) for name, value in kwargs.items()}
+    return function(*map(operands.lift, args), **lifted)
+
+
+def call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = operands.map_arguments(operands.as_result, args, kwargs)
+    with reads.assuming(False):
+        return operands.map_leaves(operands.lift, function(*args, **kwargs))

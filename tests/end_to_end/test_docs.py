@@ -1,0 +1,119 @@
+"""The manual stays true: its code runs, and its list of functions is the dispatch table's."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import leaves, run_script
+from op_table import ROWS
+
+import hatchgrad as jt
+from hatchgrad._graph.dispatch import TABLE
+from hatchgrad._ops.special import PARTIALS
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = {"np": np, "np.fft": np.fft, "np.linalg": np.linalg}
+# These ask about a type, or make or change a Var, and are tested apart from the op table.
+NOT_OPS = """shape ndim size iscomplexobj isrealobj result_type tril_indices_from triu_indices_from
+diag_indices_from array asarray asanyarray ascontiguousarray full empty_like"""
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def listed(module):
+    section = (ROOT / "docs/numpy.md").read_text().split(f"### `{module}`\n")[1].split("\n#")[0]
+    return set(re.findall(r"`(\w+)`", section))
+
+
+def in_table(module):
+    found = {name: getattr(MODULES[module], name) for name in dir(MODULES[module])}
+    return {n: f for n, f in found.items() if callable(f) and f in TABLE and f.__name__ == n}
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_code_in_the_manual_runs(page):
+    assert run_script(code_of(page) + "\nprint('ran')").endswith("ran\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        assert anchor in {"", *anchors(page.parent / name if name else page)}, (name, anchor)
+
+
+def test_quickstart_finds_the_true_parameters(capsys):
+    runpy.run_path(str(ROOT / "examples/quickstart.py"), run_name="__main__")
+    fitted = re.search(r"fitted \[(.*?)\]", capsys.readouterr().out)[1]
+    assert [float(value) for value in fitted.split()] == pytest.approx([0.15, 2.0], abs=2e-3)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_list_of_functions_is_the_dispatch_table(module):
+    assert {name for name in listed(module) if hasattr(MODULES[module], name)} == set(
+        in_table(module)
+    )
+
+
+def test_the_list_of_special_functions_is_the_table_of_rules():
+    assert listed("scipy.special") == set(PARTIALS) - {"psi"} | {"digamma"}
+
+
+def test_the_list_of_scipys_functions_is_that_of_the_rows():
+    sections = (ROOT / "docs/scipy.md").read_text().split("\n### ")[1:]
+    groups = [re.findall(r"`([\w.]+)`", section) for section in sections]
+    documented = {f"{module}.{name}" for module, *names in groups for name in names}
+    rows = {row.name.rpartition(".")[0] for row in ROWS if row.name.startswith("scipy.")}
+    assert documented == rows
+
+
+def test_each_function_is_offered_by_jt():
+    only_in_numpy = {
+        *NOT_OPS.split(),
+        "copyto",
+        "fill_diagonal",
+        "matvec",
+        "vecmat",
+    }
+    names = {*in_table("np"), *in_table("np.fft"), *listed("scipy.special")} - only_in_numpy
+    assert names <= set(jt.__all__)
+
+
+def test_each_function_is_called_by_a_row_of_the_op_table(monkeypatch):
+    uncalled = {
+        f for module in MODULES for n, f in in_table(module).items() if n not in NOT_OPS.split()
+    }
+    for function in uncalled:
+
+        def noting(*args, function=function, original=TABLE[function], **kwargs):
+            uncalled.discard(function)
+            return original(*args, **kwargs)
+
+        monkeypatch.setitem(TABLE, function, noting)
+    for row in (row for row in ROWS if not row.name.startswith("scipy.")):
+        assert leaves(row.function(*map(jt.array, row.inputs(row.dtypes[0]))))
+    assert not uncalled
+
+
+def test_questions_about_a_type_compute_nothing():
+    x = jt.numpy_code((2, 2), "complex64", [], lambda np, data: 1 / 0)
+    answers = (
+        np.shape(x),
+        np.ndim(x),
+        np.size(x),
+        np.size(x, 0),
+        np.iscomplexobj(x),
+        np.isrealobj(x),
+    )
+    assert answers == ((2, 2), 2, 4, 2, True, False)
+    assert np.result_type(x, 1.0) == np.empty_like(x).dtype == np.complex64
+    indices = np.tril_indices_from(x, -1), np.triu_indices_from(x, 1), np.diag_indices_from(x)
+    assert [np.ravel(pair).tolist() for pair in indices] == [[1, 0], [0, 1], [0, 1, 0, 1]]

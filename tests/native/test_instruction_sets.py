@@ -1,0 +1,38 @@
+"""The suite runs on the best instruction set that the CPU has. This runs the lesser ones."""
+
+import os
+from pathlib import Path
+
+import pytest
+from helpers import run_script
+
+from hatchgrad._graph.engine import lib
+
+SETS = ["portable", "avx2", "avx512"]
+TESTS = [
+    "native/test_vector_loops.py",
+    "native/test_accuracy.py",
+    "native/test_kernels.py",
+    "linalg/test_small_matrices.py",
+    "linalg/test_stack_accuracy.py",
+    "native/test_groups.py::test_a_group_takes_maxima",
+    "ops/test_fusion.py::test_random_graphs_op_by_op_fused_and_compiled",
+    "ops/test_fusion.py::test_steps_that_share_a_loop_keep_their_bits",
+    "ops/test_fusion.py::test_any_number_of_threads_gives_the_same_bits",
+]
+
+
+@pytest.mark.parametrize("name", SETS[: lib.hg_instruction_set()])
+def test_a_lesser_set_passes_too(name):
+    script = f"""
+        import sys, pytest
+        assert jt._graph.engine.lib.hg_instruction_set() == {SETS.index(name)}
+        sys.exit(pytest.main({[*TESTS, "-q", "-p", "no:cacheprovider"]!r}))
+    """
+    environment = {**os.environ, "HATCHGRAD_INSTRUCTIONS": name}
+    assert " passed" in run_script(script, 600, env=environment, cwd=Path(__file__).parents[1])
+
+
+def test_the_older_variable_selects_the_portable_set():
+    script = "print(jt._graph.engine.lib.hg_instruction_set())"
+    assert run_script(script, env={**os.environ, "HATCHGRAD_PORTABLE": "1"}) == "0\n"

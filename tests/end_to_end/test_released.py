@@ -65,4 +65,4 @@ def test_the_objects_that_are_new_in_90af221_open():
     assert_close(jt.sparse.csr_array(stored["marked_sparse"]).toarray(), np.diag(X))
     assert_close(stored["decomposition"].eigenvalues, X)
     assert_close(stored["signed_log"][1], [np.log(12)])
-    assert stored["distribution"] is jt.stats.multivariate_normal
+    assert_close(stored["distribution"].logpdf(X, X, np.eye(2)), -np.log(2 * np.pi))

@@ -20,6 +20,7 @@ from .._graph.assumptions import Assumptions
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var
+from .._program.guarded import GuardedFunction
 from .closures import Closure, compile_in_progress, plain_like, record_closure
 
 Functions = dict[str, Callable[..., Any]]
@@ -75,6 +76,15 @@ class _Path(NamedTuple):
     closure: Closure
     captures: slice  # of the op's inputs
 
+    def attempt(self, call: tuple[Sequence[Array], Any]) -> Any:
+        """The result for the op's inputs and the solver's arguments, or None if the guard fails."""
+        inputs, args = call
+        given = [*inputs[self.captures], *map(np.asarray, tree.leaves(args))]
+        types = [(spec.dims, spec.dtype) for spec in self.closure.program.inputs]
+        if types == [(x.shape, x.dtype) for x in given] and (results := self.closure.run(given)):
+            return tree.refill(self.closure.nest, (y.copy()[()] for y in results))
+        return None
+
 
 class _Replay:
     """The forward callback of the op. It holds no Var."""
@@ -84,29 +94,20 @@ class _Replay:
         self.method = method
         self.settings = tree.map_leaves(_snapshot, settings)
         self.is_input = [isinstance(leaf, Var) for leaf in tree.leaves(settings)]
-        self.paths: dict[str, list[_Path]] = {name: [] for name in names}
+        self.functions = {name: GuardedFunction[_Path]() for name in names}
         self.is_output: list[bool] = []  # for each leaf of the outcome
 
-    def lookup(self, name: str, inputs: Sequence[Array], args: Any) -> Any:
-        """The result of a function, or None if no known path holds."""
-        arrays = [np.asarray(leaf) for leaf in tree.leaves(args)]
-        for closure, captures in self.paths[name]:
-            given = [*inputs[captures], *arrays]
-            types = [(spec.dims, spec.dtype) for spec in closure.program.inputs]
-            if types == [(x.shape, x.dtype) for x in given] and (results := closure.run(given)):
-                return tree.refill(closure.nest, (y.copy()[()] for y in results))
-        return None
-
     def _evaluate(self, name: str, inputs: Sequence[Array], *args: Any) -> Any:
-        if (result := self.lookup(name, inputs, args)) is not None:
+        function = self.functions[name]
+        if (result := function.run(_Path.attempt, (inputs, args))) is not None:
             return result
-        if not self.paths[name]:
+        if not function.paths:
             raise RuntimeError(
                 f"{self.op}: the solver calls `{name}`, which it did not for the first example or "
                 "step, so that was not recorded; start with one that needs it"
             )
         assumptions = Assumptions()
-        assumptions.sites = {site: None for p in self.paths[name] for site in p.closure.sites}
+        assumptions.sites = {site: None for p in function.paths for site in p.closure.sites}
         raise assumptions.failure(self.op, "examples or steps")
 
     def __call__(self, _: Any, data: dict[str, Any]) -> None:
@@ -117,7 +118,7 @@ class _Replay:
             self.settings, (next(supply) if is_input else _snapshot(x) for x, is_input in leaves)
         )
         functions: Functions = {
-            name: functools.partial(self._evaluate, name, inputs) for name in self.paths
+            name: functools.partial(self._evaluate, name, inputs) for name in self.functions
         }
         found = tree.leaves(self.method(functions, settings))
         if len(found) != len(self.is_output):
@@ -191,19 +192,19 @@ class Search:
         faults: list[Exception] = []
 
         def evaluate(name: str, *args: Any) -> Any:
-            if (result := replay.lookup(name, values, args)) is not None:
+            function, call = replay.functions[name], (values, args)
+            if (result := function.run(_Path.attempt, call)) is not None:
                 return result
             try:
                 closure, captures = record_closure(self.op, self.functions[name], *args)
             except Exception as error:
                 faults.append(error)
                 raise
-            replay.paths[name].append(
-                _Path(closure, slice(len(inputs), len(inputs) + len(captures)))
-            )
+            # The path is kept even if it raises on this example, since it may serve others.
+            function.add(_Path(closure, slice(len(inputs), len(inputs) + len(captures))))
             inputs.extend(captures)
             values.extend(map(glue.value, captures))
-            return replay.lookup(name, values, args)
+            return function.run(_Path.attempt, call)
 
         with contextlib.suppress(Exception):  # the solver's own errors come again from the op
             self._run(evaluate)

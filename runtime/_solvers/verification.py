@@ -18,6 +18,7 @@ from .._custom.numpy_code import numpy_code
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var
+from .._program.guarded import GuardedFunction
 from . import jumps, krylov
 from .closures import Closure
 from .equation import Equation
@@ -133,15 +134,16 @@ def is_on_jump_across_branches(
     """The check for a jump, made while the user's function can still be called. `record(x)` gives
     the residual's path at x, and its captures."""
     *captures, x = values = list(map(glue.value, point))
-    paths = [(equation.closure, captures)]
+    paths = GuardedFunction((equation.closure, captures))
 
-    def residual(x: Array) -> Array:
-        for closure, inputs in paths:
-            if outputs := closure.run([*inputs, x]):
-                return outputs[0]
+    def record_path(x: Array) -> tuple[tuple[Closure, list[Array]], list[Array]]:
         closure, variables = record(x)
-        paths.append((closure, list(map(glue.value, variables))))
-        return closure.program.run([*paths[-1][1], x])[0]
+        captures = list(map(glue.value, variables))
+        return (closure, captures), closure.program.run([*captures, x])
+
+    def residual(x: Array) -> Any:
+        outputs = paths.run(lambda path, x: path[0].run([*path[1], x]), x, record_path)
+        return outputs and outputs[0]
 
     is_dense = x.size <= krylov.MOST_DENSE
     for transposed in () if is_dense else (False, True):

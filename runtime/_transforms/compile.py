@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, TypeAlias, overload
+from typing import Any, Concatenate, overload
 
 from .._graph import reads
 from .._graph.engine import glue, lib
@@ -12,72 +12,51 @@ from .._graph.profile import current_profiles, is_only_profiled
 from .._graph.spec import as_ints
 from .._graph.var import Var
 from .._graph.wrapper import Transformed
+from .._program.guarded import GuardedFunction
 from .._program.program import Template
 from .annotations import AnyArray, OfLeaf, P, Plain, Vars
 from .derivatives import require_callable
 from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart, with_vars
-from .versions import FAILED, Version
+from .versions import Version
 
 _MAX_SIGNATURES = 64
 _MAX_PATHS = 8  # through the branches of a function, for one signature
 _WATCHING: int = lib.HG_CHECK_FINITE | lib.HG_HOOKED
 
 
-class _Paths:
-    """The versions, for one signature, of a function that branches on values."""
-
-    def __init__(self, first: Version) -> None:
-        self.function = first.function
-        self.versions = [first]  # the one that served last comes first
-        self.n_recorded = 1
-
-    def _attempt(self, call: Arguments, may_record: bool) -> Any:
-        for version in self.versions:
-            if version.fits(call) and (result := version.attempt(call)) is not FAILED:
-                break
-        else:
-            if not may_record or self.n_recorded >= _MAX_PATHS:
-                return FAILED
-            version = Version(self.function, call)
-            self.n_recorded += 1
-            if (result := version.attempt(call)) is FAILED:
-                return FAILED
-        if version is not self.versions[0]:
-            self.versions = [version, *(other for other in self.versions if other is not version)]
-        return result
-
-    def run(self, call: Arguments, may_record: bool) -> Any:
-        result = self._attempt(call, may_record and self.versions[0].can_serve(call))
-        if result is not FAILED:
-            return result
-        args, kwargs = with_vars(*call.arguments)
-        template = Template("compile", self.function(*args, **kwargs))
-        self.versions[0].state.accept(self.versions[0].state.changes())
-        roots = template.take_roots()
-        glue.evaluate([root for root in roots if not reads.is_traced(root)])
-        return template.fill(roots)
-
-
-_Entry: TypeAlias = tuple[Version, _Paths | None]  # a signature's first version, and any others
+def _attempt(version: Version, call: Arguments) -> tuple[Any] | None:
+    return version.attempt(call) if version.fits(call) else None
 
 
 class _Compiled:
     def __init__(self, function: Callable[..., Any], static_argnums: Sequence[int]) -> None:
         self.function = function
         self.static_argnums = static_argnums
-        self.known: dict[Hashable, _Entry] = {}  # the oldest signature comes first
+        self.known: dict[Hashable, GuardedFunction[Version]] = {}  # by signature, oldest first
         # Under an np.errstate of "raise" the plans have guards, so each such state has its own.
         self.by_errstate: dict[frozenset[str], _Compiled] = {}
 
-    def _record(self, call: Arguments) -> _Entry:
+    def _record(self, call: Arguments) -> GuardedFunction[Version]:
         self.known.pop(call.key, None)
         version = Version(self.function, call)
-        entry = version, _Paths(version) if version.is_guarded else None
+        versions = GuardedFunction(version)
         if not any(c.var._handle.flags & reads.TRACED for c in version.captures):
             for oldest in list(self.known)[: 1 - _MAX_SIGNATURES]:
                 self.known.pop(oldest, None)
-            self.known[call.key] = entry
-        return entry
+            self.known[call.key] = versions
+        return versions
+
+    def _record_path(self, call: Arguments) -> tuple[Version, tuple[Any] | None]:
+        version = Version(self.function, call)
+        return version, version.attempt(call)
+
+    def _run_python(self, call: Arguments, latest: Version) -> Any:
+        args, kwargs = with_vars(*call.arguments)
+        template = Template("compile", self.function(*args, **kwargs))
+        latest.state.accept(latest.state.changes())
+        roots = template.take_roots()
+        glue.evaluate([root for root in roots if not reads.is_traced(root)])
+        return template.fill(roots)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_nested = reads.recordings and lib.hg_recording()
@@ -97,7 +76,7 @@ class _Compiled:
 
     def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
-        version, _ = self.known.get(key, (None, None))
+        version = versions.paths[0] if (versions := self.known.get(key)) else None
         if version is not None and version.is_plain and version.state.is_untouched():
             try:
                 results = glue.run(version.plan, list(args), version.program.hosts)
@@ -109,11 +88,16 @@ class _Compiled:
             call = take_apart(args, kwargs, self.static_argnums)
         else:
             call = call_on_arrays(args, key)
-        version, paths = self.known.get(call.key, (None, None))
-        was_known = version is not None and version.fits(call)
-        if version is None or not was_known:
-            version, paths = self._record(call)
-        return version.run(call) if paths is None else paths.run(call, may_record=was_known)
+        versions = self.known.get(call.key)
+        was_known = versions is not None and versions.paths[0].fits(call)
+        if versions is None or not was_known:
+            versions = self._record(call)
+        if not versions.paths[0].is_guarded:
+            return versions.paths[0].run(call)
+        may_record = was_known and versions.n_recorded < _MAX_PATHS
+        may_record = may_record and versions.by_recency[0].can_serve(call)
+        served = versions.run(_attempt, call, self._record_path if may_record else None)
+        return served[0] if served else self._run_python(call, versions.by_recency[0])
 
 
 @overload

@@ -19,8 +19,6 @@ from .._program.program import Recording, Template
 from .signature import Arguments
 from .state import Change, State
 
-FAILED: Any = object()
-
 
 def _is_equal_by_value(value: Any) -> bool:
     """Whether another object can take its place in a signature, and later come to differ."""
@@ -176,18 +174,18 @@ class Version:
         is_aliased = self.written and self._has_aliased_inputs(call)
         return not (self.converts or is_aliased or any(map(_is_traced, variables)))
 
-    def attempt(self, call: Arguments) -> Any:
-        """`run`, or FAILED if the function would take another path with these values."""
+    def attempt(self, call: Arguments) -> tuple[Any] | None:
+        """The result in a tuple, or None if the function would take another path for this call."""
         if not self.is_guarded:
-            return self.run(call)
+            return (self.run(call),)
         if self.always_fails or not self.can_serve(call):
-            return FAILED
+            return None
         try:
             results = self._results(call)
         except Exception:  # on the wrong path, or else the function will meet it again
-            return FAILED
+            return None
         holds = not self.has_verdict or glue.value(results.pop())
-        return self._deliver(call, results) if holds else FAILED
+        return (self._deliver(call, results),) if holds else None
 
     def _deliver(self, call: Arguments, results: list[Var]) -> Any:
         if self.program.calls_user_code and not self.state.is_untouched():

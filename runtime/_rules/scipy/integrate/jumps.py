@@ -20,7 +20,7 @@ from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.program import Recording
 from ...._program.tape import Linearised, or_zeros
-from .piecewise import Piecewise, path_of
+from .piecewise import Path, Piecewise, path_of
 
 _NEGLIGIBLE = 1e-5  # a change, over the function's size nearby
 _NARROW = 1e-11  # relative; a change over a shorter time than this is a jump
@@ -80,8 +80,8 @@ class _Search:
         self.limits = times.min(), times.max()  # the function may not be defined beyond them
 
     def _value(self, t: float, y: Array, captures: Sequence[Array]) -> Array:
-        found = self.function.find(t, y, captures)
-        return np.full(self.size, np.nan) if found is None else found[1].reshape(-1)
+        value = self.function.run(Path.value_if_taken, (t, y, captures))
+        return np.full(self.size, np.nan) if value is None else value.reshape(-1)
 
     def _points(self, segments: Array, fractions: Array) -> tuple[Array, Array]:
         """The times and states, for a row of fractions in each segment."""

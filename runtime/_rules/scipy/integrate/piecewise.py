@@ -13,11 +13,13 @@ from ...._graph.spec import Array
 from ...._graph.var import Var, twin
 from ...._ops.views import constant
 from ...._program.call import Call
+from ...._program.guarded import GuardedFunction
 from ...._program.program import Program, Recording, record
 from ...._transforms.branches import cond
 from .indicators import Indicators, indicators_of
 
 _NO_MARGINS = np.zeros(0)
+CallAt = tuple[float, Array, Sequence[Array]]  # a time, a state, and the captures of all paths
 
 
 def _built(name: str, program: Program, inputs: list[Var]) -> Var:
@@ -41,11 +43,17 @@ class Path(NamedTuple):
     guard: Program | None  # whether this path is taken, if the function branches
     captures: slice
 
-    def is_taken(self, inputs: Sequence[Array]) -> bool:
+    def inputs_if_taken(self, call: CallAt) -> tuple[Path, list[Array]] | None:
+        t, y, captures = call
+        inputs = [*captures[self.captures], np.array(t, float), y]
         try:
-            return self.guard is None or bool(self.guard.run(inputs)[0])
+            return (self, inputs) if self.guard is None or self.guard.run(inputs)[0] else None
         except IndexError:  # an earlier branch would have kept the index in range
-            return False
+            return None
+
+    def value_if_taken(self, call: CallAt) -> Array | None:
+        taken = self.inputs_if_taken(call)
+        return None if taken is None else self.program.run(taken[1])[0]
 
 
 class Side(NamedTuple):
@@ -57,18 +65,13 @@ class Side(NamedTuple):
     margins: Array = _NO_MARGINS
 
 
-class Piecewise:
+class Piecewise(GuardedFunction[Path]):
     """It holds no Var: what the function captured is an argument."""
 
     def __init__(self, name: str) -> None:
+        super().__init__()
         self.name = name
-        self.paths: list[Path] = []
-        self._by_recency: list[Path] = []  # the next point most likely takes the first
         self._indicators: dict[int, Indicators] = {}  # by the id of the path
-
-    def add(self, path: Path) -> None:
-        self.paths.append(path)
-        self._by_recency = [path, *self._by_recency]
 
     @property
     def branches(self) -> bool:
@@ -93,26 +96,8 @@ class Piecewise:
             self._indicators[id(path)] = indicators_of(self.name, programs)
         return self._indicators[id(path)]
 
-    def _path_at(
-        self, t: float, y: Array, captures: Sequence[Array]
-    ) -> tuple[Path, list[Array]] | None:
-        """The path that is taken here, and the inputs of its programs."""
-        time, paths = np.array(t, float), self._by_recency
-        for index, path in enumerate(paths):
-            inputs = [*captures[path.captures], time, y]
-            if path.is_taken(inputs):
-                if index:
-                    self._by_recency = [path, *paths[:index], *paths[index + 1 :]]
-                return path, inputs
-        return None
-
-    def find(self, t: float, y: Array, captures: Sequence[Array]) -> tuple[Path, Array] | None:
-        """The path that is taken here, and the value."""
-        found = self._path_at(t, y, captures)
-        return found and (found[0], found[0].program.run(found[1])[0])
-
     def side(self, t: float, y: Array, captures: Sequence[Array]) -> Side:
-        found = self._path_at(t, y, captures)
+        found = self.run(Path.inputs_if_taken, (t, y, captures))
         if found is None:
             return Side(None)
         path, inputs = found
@@ -124,13 +109,13 @@ class Piecewise:
         return Side(path, key, crossers, crossers[: indicators.n_margins])
 
     def value(self, t: float, y: Array, captures: Sequence[Array]) -> Array:
-        found = self.find(t, y, captures)
-        if found is None:
+        value = self.run(Path.value_if_taken, (t, y, captures))
+        if value is None:
             raise TypeError(
                 f"{self.name}: the function branches on a value, and at {t} takes a path that it "
                 "did not take for the first example or step; choose with np.where or jt.cond"
             )
-        return found[1]
+        return value
 
     def build(self, t: Var, y: Var, captures: Sequence[Var]) -> Var:
         """Its ops on Vars. They give NaN on a path that is not known."""

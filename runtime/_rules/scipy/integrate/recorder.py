@@ -19,7 +19,7 @@ from ...._program.program import Recording
 from ...._tracer import callees, memory, operands
 from ..traces import run_lazily
 from .deferred import unchecked
-from .piecewise import Path, Piecewise, Side, path_of
+from .piecewise import CallAt, Path, Piecewise, Side, path_of
 
 _MOST_PATHS = 256
 
@@ -38,12 +38,12 @@ class Recorder:
         self._values: list[Array] = []  # of the captures
         self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
 
-    def __call__(self, t: float, y: Array) -> Array:
-        found = self.piecewise.find(t, y, self._values)
-        if found is not None:
-            return found[1]
+    def __call__(self, t: float, y: Array) -> Any:
+        return self.piecewise.run(Path.value_if_taken, (t, y, self._values), self._new_path)
+
+    def _new_path(self, call: CallAt) -> tuple[Path, Array]:
+        t, y, _ = call
         path, captures, value = self._record(t, y)
-        self.piecewise.add(path)
         self.captures += captures
         self._values += map(glue.value, captures)
         if self._first is None and flags.check_finite and not np.isfinite(value).all():
@@ -52,7 +52,7 @@ class Recorder:
                 path.program.build(list(map(snapshot, [*self._values, np.array(t, float), y])))
             )
         self._first = self._first or (t, y.copy(), value)
-        return value
+        return path, value
 
     def side(self, t: float, y: Array) -> Side:
         """For a search of the switches, which so records the paths that SciPy has stepped over."""

@@ -106,9 +106,8 @@ class Loop(ProgramOp):
             own = [x for group, count in zip(both, self.counts) for x in group[:count]]
             more = [x for group, count in zip(both, self.counts) for x in group[count:]]
             body = Linearised(self.program.build, own, moves.flat())
-            results: Any = body.results
-            pushed = or_zeros(body.push(spread(more, moves.flat())), results)
-            return [*results[:n_carries], *compress(pushed, output_moves)]
+            pushed = or_zeros(body.push(spread(more, moves.flat())), body.results)
+            return [*body.results[:n_carries], *compress(pushed, output_moves)]
 
         return spread(self.like(step, both)[n_carries:], output_moves)
 

@@ -174,7 +174,7 @@ class Linearised:
             fresh = [identity(x) if on else x for x, on in zip(inputs, active)]
             self.sources = list(compress(fresh, active))
             with reads.differentiating(self.sources):
-                self.results = function(fresh)
+                self.results: Sequence[Any] = function(fresh)
         self.present = [y is not None for y in self.results]
         self.tape = Tape([y for y in self.results if y is not None], self.sources)
 

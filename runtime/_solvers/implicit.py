@@ -111,19 +111,3 @@ class _KrylovSolve(_Implicit):
     def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
         inverse = _KrylovSolve(self.equation, self.transposed != transposed)
         return inverse.of(given.arguments[:-1], rhs)
-
-
-class WithoutDerivative(CustomRule):
-    """Passes on a by-product of a solver, and raises if a derivative is asked of it."""
-
-    label = "without_derivative"
-
-    def __init__(self, name: str, message: str) -> None:
-        self.name = name
-        self.message = message
-
-    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
-        raise NotImplementedError(self.message)
-
-    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        raise NotImplementedError(self.message)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._graph.spec import Array
 from . import krylov
+from .krylov import max_norm
 
 Function = Callable[[Array], Array]
 
@@ -17,18 +18,14 @@ _MOST_HALVINGS = 30
 _MOST_PASSES = 1000
 
 
-def _size(vector: Array) -> float:
-    return float(np.abs(vector).max())
-
-
 def scale_of(guess: Array) -> float:
     """A root of zero has no size for errors to be relative to, so the guess lends it one."""
-    return min(_size(guess), 1.0) or 1.0
+    return min(max_norm(guess), 1.0) or 1.0
 
 
 def _is_negligible(step: Array, x: Array, scale: float) -> bool:
     eps = float(np.finfo(x.dtype).eps)
-    return bool(_size(step) <= eps**0.55 * _size(x) + eps**0.75 * scale)
+    return bool(max_norm(step) <= eps**0.55 * max_norm(x) + eps**0.75 * scale)
 
 
 def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
@@ -57,7 +54,9 @@ def _difference(f: Function, x: Array, scale: float, direction: Array) -> Array:
     """A central one, as the errors of a one-sided one would stall the Krylov iteration."""
     if not direction.any():
         return direction
-    step: float = float(np.finfo(x.dtype).eps) ** (1 / 3) * (_size(x) + scale) / _size(direction)
+    step: float = (
+        float(np.finfo(x.dtype).eps) ** (1 / 3) * (max_norm(x) + scale) / max_norm(direction)
+    )
     slope: Array = (f(x + step * direction) - f(x - step * direction)) / (2 * step)
     return slope
 
@@ -98,11 +97,11 @@ def find_fixed_point(change: Function, guess: Array, scale: float) -> tuple[Arra
     x, best, least = guess, guess, np.inf
     for _ in range(_MOST_PASSES):
         step = change(x)
-        if _size(step) <= 4 * np.finfo(x.dtype).eps * _size(x) < np.inf:
+        if max_norm(step) <= 4 * np.finfo(x.dtype).eps * max_norm(x) < np.inf:
             return x + step, True
-        if _size(step) < least:
-            best, least = x, _size(step)
-        elif _is_negligible(step, x, 0.0) or not _size(step) < 1e6 * least:
+        if max_norm(step) < least:
+            best, least = x, max_norm(step)
+        elif _is_negligible(step, x, 0.0) or not max_norm(step) < 1e6 * least:
             break  # it has reached the rounding errors of f, or diverges
         x = x + step
     return find_root(change, best, scale)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._graph.spec import Array
 from . import krylov
+from .krylov import max_norm
 
 # Gives None for a point on a path through the function's branches that has not been recorded.
 Residual = Callable[[Array], "Array | None"]
@@ -21,16 +22,12 @@ Solve = Callable[[Array], Array]  # with the Jacobian at the solution
 _N_STEPS = 6
 
 
-def _size(vector: Array) -> float:
-    return float(np.abs(vector).max())
-
-
 def _is_smooth_along(residual: Residual, solve: Solve, x: Array, step: Array) -> bool:
     """Whether the residual follows its Jacobian for a small part of the Newton step from x.
     Rounding errors also keep Newton's steps from shrinking, but they fail this."""
     for part in (step / 16, -step / 16):  # one of them may cross the jump
         moved = residual(x + part)
-        if moved is not None and _size(solve(moved) - step - part) <= _size(part) / 4:
+        if moved is not None and max_norm(solve(moved) - step - part) <= max_norm(part) / 4:
             return True
     return False
 
@@ -39,7 +36,7 @@ def is_on_jump(residual: Residual, solve: Solve, x: Array, step: Array, weights:
     """`step` is the Newton step at x. `weights @ r` is `krylov.probe(x) @ solve(r)`, which saves
     a solve. A step that leaves the recorded paths counts as a jump."""
     eps, direction = float(np.finfo(x.dtype).eps), krylov.probe(x)
-    scale = _size(x) + _size(step) or 1.0
+    scale = max_norm(x) + max_norm(step) or 1.0
     negligible = eps**0.5 * np.abs(x) + eps**0.7 * scale
     # Exactly on a jump, `sign` gives a value between the two sides, which may even be a root.
     aside = eps**0.8 * scale * direction
@@ -54,7 +51,7 @@ def is_on_jump(residual: Residual, solve: Solve, x: Array, step: Array, weights:
         if not sizes and abs(weights @ value - direction @ aside) <= eps**0.7 * scale:
             return False
         step = solve(value)
-        sizes.append(_size(np.where(np.abs(step) > negligible, step, 0)))
+        sizes.append(max_norm(np.where(np.abs(step) > negligible, step, 0)))
         if not sizes[-1]:
             return False
         x = x - step

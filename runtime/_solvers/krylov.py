@@ -15,6 +15,10 @@ _MOST_RESTARTS = 200
 _MOST_REFINEMENTS = 4
 
 
+def max_norm(vector: Array) -> float:
+    return float(np.abs(vector).max())
+
+
 def probe(like: Array) -> Array:
     """A vector in no special direction, and the same one each time."""
     return np.asarray(np.random.default_rng(0).standard_normal(like.shape), like.dtype)

@@ -59,19 +59,6 @@ def _snapshot(leaf: Any) -> Any:
     return leaf.copy() if type(leaf) is np.ndarray else _plain(leaf)
 
 
-class _Revocable:
-    """Calls `function`, and can let go of it while others still hold this."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
-
-    def revoke(self) -> None:
-        del self.function
-
-
 class _Path(NamedTuple):
     closure: Closure
     captures: slice  # of the op's inputs
@@ -163,14 +150,16 @@ class Search:
         return tree.map_leaves(_plain, self.settings)
 
     def _run(self, evaluate: Callable[..., Any]) -> Outcome:
-        lent = _Revocable(evaluate)
-        functions: Functions = {name: functools.partial(lent, name) for name in self.functions}
+        held = [evaluate]
+        functions: Functions = {
+            name: functools.partial(lambda *args: held[0](*args), name) for name in self.functions
+        }
         try:
             with reads.assuming(False):
                 return self.method(functions, self.plain_settings())
         finally:
             if self.has_met_vars:  # SciPy leaves its callables in cycles, which would keep them
-                lent.revoke()
+                held.clear()
 
     def run_now(self, placeholder: Outcome | None) -> Outcome:
         """The example of a loop or `cond` may have no solution, and never be asked for one. Then a

@@ -45,8 +45,7 @@ class Deferred(CustomRule):
         active = [tangent is not None for tangent in tangents]
 
         def push(linearised: Linearised, _: list[Var], seeds: list[Var]) -> list[Var]:
-            results: Any = linearised.results
-            return or_zeros(linearised.push(spread(seeds, active)), results)
+            return or_zeros(linearised.push(spread(seeds, active)), linearised.results)
 
         seeds = [tangent for tangent in tangents if tangent is not None]
         return self._derivative(push, given, active, seeds, given.results)
@@ -86,12 +85,11 @@ def _finite(linearised: Linearised, seeds: list[Var], position: int, gradient: V
     is_lost = ~np.isfinite(glue.value(gradient))
     if gradient.dtype.kind == "c" or not is_lost.any():
         return gradient
-    results: Any = linearised.results
     for index in np.flatnonzero(is_lost):
         is_entry = np.arange(gradient.size).reshape(gradient.shape) == index
         tangents: list[Var | None] = [None] * len(linearised.active)
         tangents[position] = snapshot(np.asarray(is_entry, gradient.dtype))
-        pushed = or_zeros(linearised.push(tangents), results)
+        pushed = or_zeros(linearised.push(tangents), linearised.results)
         entry: Any = sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, pushed))
         if not np.isfinite(glue.value(entry)):
             break  # it is not the mode's fault, so the other entries would cost time in vain

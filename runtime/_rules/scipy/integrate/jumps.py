@@ -46,9 +46,8 @@ def _with_slope(
         recording = Recording(function.name, list(map(snapshot, point)))
         with recording.scope:
             linearised = Linearised(path.program.build, recording.inputs, active)
-            results: Any = linearised.results
             slopes = linearised.push([direction(x) if on else None for x, on in zip(point, active)])
-            both: Any = np.stack([results[0], or_zeros(slopes, results)[0]])
+            both: Any = np.stack([*linearised.results, *or_zeros(slopes, linearised.results)])
             guard = path.guard.build(recording.inputs) if path.guard else []
             derived.add(path_of(recording, [both, *guard], path.captures.start))
     return derived

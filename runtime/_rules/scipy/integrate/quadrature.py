@@ -134,8 +134,7 @@ class Integral(CustomRule):
 
         def pushed(x: Var, inputs: Sequence[Var]) -> list[Var]:
             linearised = Linearised(functools.partial(integrand, x), inputs[:count], moves)
-            results: Any = linearised.results
-            return or_zeros(linearised.push(spread(inputs[count:], moves)), results)
+            return or_zeros(linearised.push(spread(inputs[count:], moves)), linearised.results)
 
         totals = or_zeros([None] * len(given.results), given.results)
         if seeds := [tangent for tangent in of_parameters if tangent is not None]:

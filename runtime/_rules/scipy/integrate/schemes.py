@@ -53,7 +53,7 @@ class Variational:
             [jet[:-1], *captures],
             [True, *self.moving],
         )
-        lower: Any = linearised.results
+        lower = linearised.results
         higher = or_zeros(linearised.push([jet[1:], *spread(directions, self.moving)]), lower)
         return concatenate([lower[0][:1], higher[0]])
 

@@ -14,8 +14,8 @@ from ...._graph.convert import as_var
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.var import Var
+from ...._program.barrier import barrier
 from ...._solvers.closures import var_like
-from ...._solvers.implicit import WithoutDerivative
 from ...._solvers.search import is_numeric
 from ...._tracer import operands
 
@@ -55,8 +55,8 @@ def tracked_result(
         elif isinstance(model, LinearOperator) or sparse.issparse(model):
             return _Withheld(refusal)
         elif is_numeric(model) and np.result_type(model).kind in "fc":
-            rule = WithoutDerivative(op, f"{refusal}, or .detach() it")
-            (leaf,) = rule(sources, (), [as_var(leaf)])
+            message = f"{refusal}, or .detach() it"
+            (leaf,) = barrier(lambda _: NotImplementedError(message), sources, [as_var(leaf)])
         return operands.lift(var_like(model, leaf)) if isinstance(leaf, Var) else leaf
 
     paths = tree.paths(example, "result")

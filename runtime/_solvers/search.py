@@ -182,8 +182,11 @@ class Search:
 
         def evaluate(name: str, *args: Any) -> Any:
             function, call = replay.functions[name], (values, args)
-            if (result := function.run(_Path.attempt, call)) is not None:
-                return result
+            try:
+                if (result := function.run(_Path.attempt, call)) is not None:
+                    return result
+            except Exception:  # that of another path, unless the user's function raises too
+                self.evaluate(self.functions[name], *args)
             try:
                 closure, captures = record_closure(self.op, self.functions[name], *args)
             except Exception as error:

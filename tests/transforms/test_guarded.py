@@ -36,15 +36,17 @@ def test_an_error_stands_only_if_no_other_path_holds():
     assert function.run(dict.__getitem__, "a") == 1
 
 
-def test_a_replayed_solver_with_a_path_that_raises_on_the_inputs_of_another():
+@pytest.mark.parametrize("bracket", [(-9.0, 9.0), (9.0, -9.0)])
+def test_a_replayed_solver_with_a_path_that_raises_on_the_inputs_of_another(bracket):
     def root(p):
         def f(x):
             if x > 0:
                 return np.linalg.cholesky(np.reshape(x, (1, 1)))[0, 0] - p
             return x - p
 
-        return optimize.brentq(f, -9.0, 9.0)
+        return optimize.brentq(f, *bracket)
 
-    # Below zero, the root is p.
+    # The root is p below zero, and p ** 2 above it.
     slopes = jt.vmap(jt.grad(jt.differentiable(root)))
     np.testing.assert_allclose(slopes(np.array([-1.0, -2.0])), [1, 1])
+    np.testing.assert_allclose(slopes(np.array([1.5, 2.0])), [3, 4])

@@ -18,12 +18,12 @@ def barrier(make_error: MakeError, sources: Sequence[Var], values: Derivatives) 
     them by a source raises, and all other derivatives pass."""
     chosen = [y is not None and y._handle.spec.is_inexact for y in values]
     results = [y for y, on in zip(values, chosen) if on and y is not None]
-    guarded = _Barrier(make_error, len(sources))([*sources, *results], (), results)
-    return spread(guarded, chosen, values)
+    blocked = _Barrier(make_error, len(sources))([*sources, *results], (), results)
+    return spread(blocked, chosen, values)
 
 
 class _Barrier(CustomRule):
-    """Its arguments are the sources, then the values."""
+    """The op of `barrier`. Its arguments are the sources, then the values."""
 
     label = name = "barrier"
 
@@ -32,7 +32,7 @@ class _Barrier(CustomRule):
         self.n_sources = n_sources
 
     def _pass_on(self, given: Given, active: Sequence[Any], derivatives: Derivatives) -> list[Any]:
-        """The derivatives that pass lack the same dependence, so they get a barrier too."""
+        """Raise for an active source. Other derivatives pass, behind a barrier of their own."""
         for position in range(self.n_sources):
             if active[position]:
                 raise self.make_error(position)

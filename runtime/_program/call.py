@@ -1,4 +1,4 @@
-"""Ops that run a program in the engine, and the plainest of them, which runs it once."""
+"""`ProgramOp`, the base of ops that run a program, and `Call`, which runs it once."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def _rule_for(name: str) -> int:
 
 
 class ProgramOp(Op):
-    """Its rules are ops of this kind again. They share its identity and its ledger, so that they
-    find what its callbacks did, if it `remembers`."""
+    """An op that runs a program. Its derivatives are such ops too, and share its identity and its
+    ledger. If it `remembers`, they reuse its callbacks' outputs rather than call them again."""
 
     def __init__(self, name: str, program: Program, remembers: bool) -> None:
         self.name = name
@@ -54,7 +54,8 @@ class ProgramOp(Op):
         return other
 
     def node(self, inputs: Sequence[Var], specs: list[bytes], **form: Any) -> list[Var]:
-        """`form` has the fields of an hg_loop_form. The op must keep its plans alive."""
+        """Build the node. `form` has the fields of an hg_loop_form, whose plans the op must
+        keep."""
         for body in ("forward", "backward", "original", "remembering"):
             form[body] = ffi.cast("hg_plan *", form[body].address if body in form else 0)
         params = bytes(ffi.buffer(ffi.new("hg_loop_form *", form)))
@@ -81,7 +82,7 @@ class ProgramOp(Op):
 
 
 class Call(ProgramOp):
-    """It keeps only its inputs, so its derivatives compute the program again."""
+    """One run of a program. It saves only its inputs, so its derivatives run the program again."""
 
     def __call__(self, inputs: Sequence[Var]) -> list[Var]:
         specs = [spec.packed for spec in self.program.outputs]
@@ -89,7 +90,7 @@ class Call(ProgramOp):
         return self.node(inputs, specs, forward=plan, n_constants=len(inputs), length=1)
 
     def run_now(self, inputs: list[Var]) -> list[Var]:
-        """The same, computed at once and without a copy of any result."""
+        """Call the program at once rather than lazily, which saves a copy of each result."""
         glue.evaluate(inputs)
         results = glue.run(self.program.plan.native, inputs, self)
         return attach(_rule_for(self.name), self, inputs, (), results)

@@ -19,16 +19,16 @@ _MOST_STACKED_BYTES = 1 << 23
 
 
 class Given(NamedTuple):
-    """What a rule gets, for one example."""
+    """The primal values that a custom rule gets, for one example of a batch."""
 
     arguments: Sequence[Any]  # gradients flow to these
-    kept: Sequence[Any]  # the engine keeps these for the rule, without their history
+    kept: Sequence[Any]  # residuals, which the engine keeps without their history
     results: Sequence[Any]
 
 
 class CustomRule(Op):
-    """A subclass gives `pull`, and may give `push`. They see one example at a time, so `vmap` needs
-    nothing more."""
+    """An op with its own derivatives: a subclass defines `pull` (the VJP), and may define `push`
+    (the JVP). They see one example at a time, so `vmap` needs no further rule."""
 
     label = "custom rule"  # in `dump_all_graphs`
     n_arguments: int
@@ -93,8 +93,8 @@ def _pull_batch(
     given: Given,
     cotangents: Derivatives,
 ) -> Derivatives:
-    """The rule gives each example its own gradient of a shared argument. Those are summed a part of
-    the batch at a time, so that the stack of them all is never stored."""
+    """Apply a reverse rule to a batch. The cotangents of an argument that all examples share are
+    summed a part of the batch at a time, so that the stack of them all is never stored."""
     size = len(given.results[0])
     shared = [
         x for x, axis, on in zip(given.arguments, axes.arguments, active) if on and axis is None

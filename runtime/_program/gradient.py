@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Cotangents(NamedTuple):
-    """What goes into a gradient, or comes out. Rows have any batch axes after their first."""
+    """The cotangents of a loop's operands. Rows have any batch axes after their first axis."""
 
     carries: list[Any]
     constants: list[Any]
@@ -44,31 +44,31 @@ def _over_axes(function: Callable[..., Any], count: int, in_axes: Any, out_axes:
 
 
 class Gradient(ProgramOp):
-    """Its inputs are what its rules captured, the loop's inputs, and the cotangents. Those may have
-    `batch_dims` of their own, which then share one forward pass."""
+    """The reverse pass of a loop. Its inputs are what its rules captured, the loop's inputs, and
+    the cotangents. Those may have `batch_dims` of their own, which share one forward pass."""
 
     def __init__(
-        self, loop: Loop, moves: Operands[bool], has_row: Sequence[bool], batch_dims: Dims
+        self, loop: Loop, needs_cotangent: Operands[bool], seeded_rows: list[bool], batch_dims: Dims
     ) -> None:
         self.name, self.origin = loop.name, loop.origin
         self.remembers, self.identity, self.ledger = loop.remembers, loop.identity, loop.ledger
         self.recomputes = loop.recomputes
         self.loop = loop
-        self.moves = moves  # which of the loop's inputs get a cotangent
-        self.has_row = has_row  # which of its stacks of new rows come with one
+        self.needs_cotangent = needs_cotangent  # for each input of the loop
+        self.seeded_rows = seeded_rows  # for each stacked output, whether it has a cotangent
         self.batch_dims = batch_dims
 
     def __call__(
         self, inputs: Sequence[Var], carries: Sequence[Var], rows: Sequence[Var]
     ) -> list[Var]:
-        """The cotangents of the carries, the constants and the rows that move."""
+        """The cotangents of those carries, constants and rows that need one."""
         loop, operands = self.loop, self.loop.split(inputs)
-        moving = operands.where(self.moves)
-        sums = [constant(0, self.batch_dims + x._dims, x.dtype) for x in moving.constants]
+        active = operands.where(self.needs_cotangent)
+        sums = [constant(0, self.batch_dims + x._dims, x.dtype) for x in active.constants]
         examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
         recording = Recording(self.name, (of_one_step(operands), examples))
         with recording.scope:
-            self.forward, self.program, self.remembering = self._bodies(recording)
+            self.forward, self.program, saving_residuals = self._bodies(recording)
         extras, form = recording.extras(), loop.form()
         self.n_extras, n_cotangents = len(extras), len(carries) + len(sums)
         form["n_constants"] += len(extras)
@@ -78,11 +78,9 @@ class Gradient(ProgramOp):
                 form["n_constants"], n_cotangents, is_backward=True
             ),
         }
-        if self.remembering and not (extras or self.remembering.calls_user_code):
+        if saving_residuals and not (extras or saving_residuals.calls_user_code):
             self.plans["original"] = loop.plan
-            self.plans["remembering"] = self.remembering.plan_for_loop(
-                loop.counts.constants, loop.counts.carries
-            )
+            self.plans["remembering"] = saving_residuals.plan_for_loop(*loop.counts[:2])
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
         specs = loop.output_specs(self.program, n_cotangents)
@@ -90,13 +88,14 @@ class Gradient(ProgramOp):
         return self.node(inputs, specs, n_cotangents=n_cotangents, **self.plans, **form)
 
     def _bodies(self, recording: Recording) -> tuple[Program, Program, Program | None]:
-        """The forward and backward bodies, and one that can serve the loop itself as well. All are
-        cut from one recording of a step and its derivative."""
+        """The forward body, the backward body, and the loop's own body with the residuals as
+        further outputs. All are cut from one recording of a step and its derivative."""
         given, cotangents = recording.inputs
         results = self.loop.program.build(*given)
         new_carries = results[: len(given.carries)]
-        sources = given.where(self.moves)
-        tape = Tape(list(compress(results, [*self.moves.carries, *self.has_row])), sources.flat())
+        sources = given.where(self.needs_cotangent)
+        is_seeded = [*self.needs_cotangent.carries, *self.seeded_rows]
+        tape = Tape(list(compress(results, is_seeded)), sources.flat())
 
         def pull(seeds: Cotangents) -> Cotangents:
             gradients = tape.pull_back(seeds.carries + seeds.rows, seeds.constants)
@@ -139,7 +138,7 @@ class Gradient(ProgramOp):
         old: Sequence[Var | None],
         new: Sequence[Var | None],
     ) -> list[bool]:
-        """The forward body need not advance the others, such as a running total."""
+        """Which carries the forward body must advance for the residuals: not a running total."""
         # A loop without a length always needs its first carry, which tells when to stop.
         is_needed = [self.loop.length is None and index == 0 for index in range(len(old))]
         while True:
@@ -161,30 +160,30 @@ class Gradient(ProgramOp):
     # ---- Between a node's flat lists and the loop's ----
 
     def _groups(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-        """Of a node's inputs: the loop's, and the cotangents of its carries and of its new rows."""
+        """Split this node's inputs into the loop's, and the cotangents of its carries and rows."""
         first = self.n_extras + sum(self.loop.counts)
-        carries = items[first : first + sum(self.moves.carries)]
-        rows = items[len(items) - sum(self.has_row) :]
+        carries = items[first : first + sum(self.needs_cotangent.carries)]
+        rows = items[len(items) - sum(self.seeded_rows) :]
         return list(items[self.n_extras : first]), list(carries), list(rows)
 
     def _by_output(self, carries: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
-        return spread(carries, self.moves.carries) + spread(rows, self.has_row)
+        return spread(carries, self.needs_cotangent.carries) + spread(rows, self.seeded_rows)
 
     def by_input(self, outputs: Sequence[Any]) -> list[Any]:
-        """Something for each of a node's outputs, in the places of the loop's inputs."""
-        supply, moves = iter(outputs), self.moves
-        carries, constants = spread(supply, moves.carries), spread(supply, moves.constants)
-        return constants + carries + spread(supply, moves.rows)
+        """Reorder one item for each output of this node to match the inputs of the loop."""
+        supply, needs = iter(outputs), self.needs_cotangent
+        carries, constants = spread(supply, needs.carries), spread(supply, needs.constants)
+        return constants + carries + spread(supply, needs.rows)
 
     def _as_outputs(self, items: Sequence[Any]) -> list[Any]:
-        constants, carries, rows = self.loop.split(items).where(self.moves)
+        constants, carries, rows = self.loop.split(items).where(self.needs_cotangent)
         return carries + constants + rows
 
     def _axes(self, offset: int) -> tuple[list[int], list[int]]:
         """Where the next of `batch_dims` is, for each of the loop's inputs and outputs."""
         n_constants, n_carries, n_rows = self.loop.counts
         inputs = [offset] * (n_constants + n_carries) + [offset + 1] * n_rows
-        return inputs, [offset] * n_carries + [offset + 1] * len(self.has_row)
+        return inputs, [offset] * n_carries + [offset + 1] * len(self.seeded_rows)
 
     # ---- Rules ----
 
@@ -207,20 +206,20 @@ class Gradient(ProgramOp):
         input_axes, output_axes = self._axes(0)
         rule = _over_axes(of_one, len(self.batch_dims), (input_axes, output_axes), (0, output_axes))
         to_inputs, to_seeds = rule(self.by_input(cotangents), self._by_output(*seeds))
-        n_carries = len(self.moves.carries)
+        n_carries = len(self.needs_cotangent.carries)
         return [
             *[None] * self.n_extras,
             *to_inputs,
-            *compress(to_seeds[:n_carries], self.moves.carries),
-            *[None] * sum(self.moves.constants),
-            *compress(to_seeds[n_carries:], self.has_row),
+            *compress(to_seeds[:n_carries], self.needs_cotangent.carries),
+            *[None] * sum(self.needs_cotangent.constants),
+            *compress(to_seeds[n_carries:], self.seeded_rows),
         ]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        moving = step._replace(active=tuple(tangent is not None for tangent in tangents))
+        with_tangents = step._replace(active=tuple(tangent is not None for tangent in tangents))
 
         def pull(probes: Derivatives) -> Derivatives:
-            terms = zip(self.vjp(moving, probes), step.inputs)
+            terms = zip(self.vjp(with_tangents, probes), step.inputs)
             return [None if term is None else conform(term, x) for term, x in terms]
 
         return transpose(pull, step.outputs, tangents)
@@ -229,16 +228,17 @@ class Gradient(ProgramOp):
         own, is_mapped = self._groups(inputs)[0], self._groups(step.active)[0]
         full, carries, rows = self._groups(with_batch_axis(inputs, step, batch))
         if not any(is_mapped):
-            wider = Gradient(self.loop, self.moves, self.has_row, (batch.size, *self.batch_dims))
+            batch_dims = batch.size, *self.batch_dims
+            wider = Gradient(self.loop, self.needs_cotangent, self.seeded_rows, batch_dims)
             results = wider(own, carries, [move_axis(x, 0, 1) for x in rows])
-            cut = len(results) - sum(self.moves.rows)
+            cut = len(results) - sum(self.needs_cotangent.rows)
             return results[:cut] + [move_axis(y, 1, 0) for y in results[cut:]]
 
         # Each example needs a gradient of its own, even by what they all share.
-        moves = self.moves.flat()
-        is_mapped = [on or moving for on, moving in zip(is_mapped, moves)]
+        active = self.needs_cotangent.flat()
+        is_mapped = [on or is_active for on, is_active in zip(is_mapped, active)]
         own = [wide if on else x for x, wide, on in zip(own, full, is_mapped)]
-        batched = Linearised(lambda xs: self.loop.on_batch(xs, is_mapped, batch), own, moves)
+        batched = Linearised(lambda xs: self.loop.on_batch(xs, is_mapped, batch), own, active)
         input_axes, output_axes = self._axes(1)
         pull = _over_axes(batched.pull, len(self.batch_dims), (output_axes,), input_axes)
         gradients = self._as_outputs(pull(self._by_output(carries, rows)))
@@ -251,10 +251,10 @@ class Gradient(ProgramOp):
 def pull_back(
     loop: Loop, inputs: Sequence[Var], active: Sequence[int], cotangents: Derivatives
 ) -> Derivatives:
-    moves, row_moves = loop.spread_through_carries(active, lib.HG_FOLLOW_GRADIENTS)
-    n_carries = len(moves.carries)
+    needs, active_rows = loop.spread_through_carries(active, lib.HG_FOLLOW_GRADIENTS)
+    n_carries = len(needs.carries)
     carries = or_zeros(cotangents[:n_carries], loop.split(inputs).carries)
-    has_row = [on and g is not None for on, g in zip(row_moves, cotangents[n_carries:])]
-    rows: Any = list(compress(cotangents[n_carries:], has_row))
-    gradient = Gradient(loop, moves, has_row, ())
-    return gradient.by_input(gradient(inputs, list(compress(carries, moves.carries)), rows))
+    seeded_rows = [on and g is not None for on, g in zip(active_rows, cotangents[n_carries:])]
+    rows: Any = list(compress(cotangents[n_carries:], seeded_rows))
+    gradient = Gradient(loop, needs, seeded_rows, ())
+    return gradient.by_input(gradient(inputs, list(compress(carries, needs.carries)), rows))

@@ -1,7 +1,7 @@
-"""Callbacks inside programs. One op there runs many times, and a derivative runs it again.
+"""Keeps the residuals and outputs of callbacks that run inside programs, for their derivatives.
 
-So what a call saves is kept here, by the op and the steps of the loops around it. Its outputs are
-too, and the derivative gets those instead of a second call, which might draw other random numbers.
+One op there runs many times, so each call is filed by the op and the steps of the loops around it.
+A derivative reuses the outputs, since a second call might draw other random numbers.
 Under `checkpoint` the call is made again, and a sample of its first outputs shows whether it did.
 """
 
@@ -42,17 +42,17 @@ def _agree(first: Array, second: Array, tolerance: float) -> bool:
 
 
 class Ledger:
-    """Shared by a node that runs a program and by all its derivatives."""
+    """What the callbacks in a program have saved. Its node and all derivatives of that share it."""
 
     def __init__(self, twins: dict[Any, Any] | None = None) -> None:
         self.entries: dict[Any, _Entry] = {}
         # Of the calls that are made again: a sample of their inputs, and one of their outputs.
         self.samples: dict[Any, tuple[Array, Array]] = {}
-        self.twins = {} if twins is None else twins  # of the ops around that node, in this run
+        self.twins = {} if twins is None else twins  # this run's copy of each op or ledger
 
 
 class Visit:
-    """One time that the engine comes to a callback."""
+    """One call of a callback, located by the enclosing program ops and their current steps."""
 
     def __init__(self, levels: Sequence[tuple[ProgramOp, int]]) -> None:
         outermost = levels[0][0]
@@ -90,7 +90,7 @@ class Visit:
             )
 
     def require_repeatable(self, op: Any, inputs: list[Array], outputs: list[Array]) -> None:
-        """A gradient must be that of the value which the first call gave."""
+        """Raise if a checkpoint's second call of a callback gives other outputs than the first."""
         if not self.is_repeated:
             return
         now = _sample(inputs, with_sums=False), _sample(outputs, with_sums=True)

@@ -28,8 +28,8 @@ _Body = Callable[[Operands[Var]], list[Var]]
 
 
 class Loop(ProgramOp):
-    """Its program takes constants, carries and one row of each stack, and gives the next carries
-    and new rows. Without a `length`, it goes on while its first carry is true."""
+    """A loop whose body is a program, from constants, carries and one row of each stack to the next
+    carries and new rows. Without a `length`, it goes on while its first carry is true."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Loop(ProgramOp):
         self.counts = Counts(0, 0, 0)
 
     def __call__(self, operands: Operands[Var]) -> list[Var]:
-        """The last carries, then the stacks of new rows. An op serves one node."""
+        """Build this op's only node. Returns the last carries, then the stacks of new rows."""
         self.counts = Counts(*map(len, operands))
         self.plan = self.program.plan_for_loop(self.counts.constants, self.counts.carries)
         specs = self.output_specs(self.program, self.counts.carries)
@@ -94,22 +94,22 @@ class Loop(ProgramOp):
         return self.push(step.inputs, tangents)
 
     def push(self, inputs: Sequence[Var], tangents: Derivatives) -> Derivatives:
-        """One loop carries the values and their tangents together."""
+        """The output tangents, from one loop that carries primals and tangents together."""
         given = [tangent is not None for tangent in tangents]
-        moves, row_moves = self.spread_through_carries(given, lib.HG_FOLLOW_GRADIENTS)
+        active, active_rows = self.spread_through_carries(given, lib.HG_FOLLOW_GRADIENTS)
         values, n_carries = self.split(inputs), self.counts.carries
-        seeds = self.split(or_zeros(tangents, inputs)).where(moves)
-        both = Operands(*(own + more for own, more in zip(values, seeds)))
-        output_moves = moves.carries + row_moves
+        seeds = self.split(or_zeros(tangents, inputs)).where(active)
+        both = Operands(*(primals + derivatives for primals, derivatives in zip(values, seeds)))
+        active_outputs = active.carries + active_rows
 
         def step(both: Operands[Var]) -> list[Var]:
-            own = [x for group, count in zip(both, self.counts) for x in group[:count]]
-            more = [x for group, count in zip(both, self.counts) for x in group[count:]]
-            body = Linearised(self.program.build, own, moves.flat())
-            pushed = or_zeros(body.push(spread(more, moves.flat())), body.results)
-            return [*body.results[:n_carries], *compress(pushed, output_moves)]
+            primals = [x for group, count in zip(both, self.counts) for x in group[:count]]
+            derivatives = [x for group, count in zip(both, self.counts) for x in group[count:]]
+            body = Linearised(self.program.build, primals, active.flat())
+            pushed = or_zeros(body.push(spread(derivatives, active.flat())), body.results)
+            return [*body.results[:n_carries], *compress(pushed, active_outputs)]
 
-        return spread(self.like(step, both)[n_carries:], output_moves)
+        return spread(self.like(step, both)[n_carries:], active_outputs)
 
     def like(self, step: _Body, operands: Operands[Var]) -> list[Var]:
         """The same loop around another body."""
@@ -146,21 +146,21 @@ class Loop(ProgramOp):
         return last + [move_axis(y, 1, 0) for y in results[len(last) :]]
 
     def _while_any(self, step: _Body, operands: Operands[Var], varies: Operands[bool]) -> list[Var]:
-        """Examples that have finished keep their carries. The body never sees those, where it might
-        raise or make a NaN: they repeat the work of one that goes on, which is then thrown away."""
+        """Run a batched while loop until all examples have finished. Finished ones keep their
+        carries. The body might raise on those, so it gets copies of a running example instead."""
         size = len(operands.carries[0])
         if not size:
             return operands.carries
 
         def masked_step(given: Operands[Var]) -> list[Var]:
             old, examples = given.carries[1:], snapshot(np.arange(size))
-            goes_on = old[0]
-            donors = where(goes_on, examples, where(goes_on, examples, 0).max())
+            is_running = old[0]
+            donors = where(is_running, examples, where(is_running, examples, 0).max())
             constants = [
                 copy_of(x, donors) if on else x for x, on in zip(given.constants, varies.constants)
             ]
             new = step(Operands(constants, [copy_of(x, donors) for x in old], []))
-            masks = (reshape(goes_on, (size,) + (1,) * (x.ndim - 1)) for x in old)
+            masks = (reshape(is_running, (size,) + (1,) * (x.ndim - 1)) for x in old)
             carries = list(map(where, masks, new, old))
             return [carries[0].any(), *carries]
 

@@ -18,8 +18,8 @@ from .tape import Tape
 
 
 def traced(example: Var) -> Var:
-    """A Var that stands for values to come. The example's serves ops that must run to know a
-    shape."""
+    """A placeholder for values that come later. Ops that must run to know a shape get the value of
+    `example`."""
     return twin(example, lib.HG_DETACH | lib.HG_TRACE)
 
 
@@ -34,7 +34,7 @@ def map_over(
     out_axes: Any = 0,
     outer: Batch | None = None,
 ) -> Any:
-    """`in_axes` and `out_axes` are nested like the arguments and the result, or stop earlier."""
+    """Call `function` on a batch. The axes are nested like arguments and result, or less deeply."""
     leaves = tree.leaves(args)
     axes: Sequence[Any] = tree.match("vmap", "in_axes", args, in_axes, spread=True)
     batches = {}

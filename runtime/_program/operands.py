@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Operands(NamedTuple, Generic[T]):
-    """The inputs, or something for each of them."""
+    """A loop's inputs by group, or one item for each of them, such as a flag."""
 
     constants: list[T]
     carries: list[T]
@@ -34,5 +34,5 @@ class Counts(NamedTuple):
 
 
 def of_one_step(operands: Operands[Var]) -> Operands[Var]:
-    """Examples of what the body takes."""
+    """Example inputs for a loop's body: each stack is replaced by its first row."""
     return operands._replace(rows=list(map(first_of, operands.rows)))

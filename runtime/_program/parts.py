@@ -26,7 +26,7 @@ def _joined(terms: list[Factors]) -> Factors:
 
 
 def add_parts(total: Var | None, parts: list[Part], like: Var) -> Var:
-    """Those that are zero outside a region are added last, and in place."""
+    """Add unfinished terms to a cotangent. Slices and gathers come last, and add in place."""
     products: dict[int, list[Factors]] = {}
     for part in parts:
         if isinstance(part, Factors):

@@ -50,7 +50,7 @@ class Program:
         self.derived: dict[Any, tuple[Program, list[bool]]] = {}
 
     def build(self, *groups: Sequence[Var]) -> list[Var]:
-        """Its ops on these inputs."""
+        """Build the program's ops in the graph, on these inputs."""
         return glue.build(self.native, [x for group in groups for x in group])
 
     def hosts_for_another_run(self) -> list[Any]:
@@ -58,14 +58,14 @@ class Program:
         return [op.for_another_run(task, twins) for op, task in self.hosts]
 
     def run(self, inputs: Sequence[Any]) -> list[Array]:
-        """Its results for these arrays, read-only."""
+        """Run the program on arrays. The results are read-only."""
         # The last run has left the results of the user's code in ledgers.
         hosts = self.hosts_for_another_run() if self.calls_user_code else self.hosts
         return list(map(glue.value, glue.run(self.plan.native, list(inputs), hosts)))
 
     @functools.cached_property
     def plan(self) -> Plan:
-        """For a run whose results become Vars."""
+        """The plan for running the program by itself, with results that become Vars."""
         return _new_plan(self.native, lib.HG_WHOLE_RUN)
 
     @functools.cached_property
@@ -86,7 +86,7 @@ class Program:
 
 
 class Recording:
-    """Within `scope`, ops on the inputs or on older Vars are traced."""
+    """A program being recorded. Within `scope`, ops on its inputs or on older Vars are traced."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class Recording:
         return tape
 
     def program(self, roots: Sequence[Var]) -> Program:
-        """It takes the captures, the draws and the inputs. Call this within `scope`."""
+        """The program from the captures, draws and inputs to `roots`. Call this within `scope`."""
         self.close_over(roots)
         return Program(roots, [*self.extra_inputs, *tree.leaves(self.inputs)])
 
@@ -139,7 +139,7 @@ def record(op: str, function: Callable[..., Any], *groups: Any) -> tuple[Program
 
 
 class Template:
-    """A function's result, apart from its arrays and numbers. The class `Var` marks those."""
+    """The structure of a function's result, with the class `Var` for each array or number."""
 
     def __init__(self, op: str, result: Any) -> None:
         leaves = tree.leaves(result)

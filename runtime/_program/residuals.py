@@ -35,7 +35,7 @@ def choose_residuals(
     carries: Sequence[Var | None],
     cotangents: Sequence[Var | None],
 ) -> list[Var]:
-    """Values of the forward body that spare the backward one, which gives `roots`, the carries."""
+    """The smallest set found of forward values from which the backward body can compute `roots`."""
     forward = _descendants(steps, carries) - _descendants(steps, cotangents)
 
     def cut_below(limit: float) -> list[Var]:

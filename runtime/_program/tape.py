@@ -30,7 +30,7 @@ P = ParamSpec("P")
 
 
 def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
-    """In eager mode, the walker would still hold each derivative as the next one overwrote it."""
+    """Make a walk lazy even in eager mode, where derivatives could not be overwritten in place."""
 
     @functools.wraps(walk)
     def lazily(*args: P.args, **kwargs: P.kwargs) -> list[Var | None]:

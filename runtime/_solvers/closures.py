@@ -38,32 +38,32 @@ class Closure:
     """One path through a function. It holds no Var, so an op or a rule may keep it.
 
     Its inputs are the captures, then the leaves of the arguments. If the function branched on a
-    value, the results are right only where the verdict is true, which the caller must check.
+    value, the results are right only where the guard, its last output, is true.
     """
 
     def __init__(self, program: Program, result: Any, assumptions: Assumptions) -> None:
         self.program = program
         self.nest = tree.outline(result)
-        self.has_verdict = bool(assumptions.conditions)
+        self.has_guard = bool(assumptions.conditions)
         self.sites = list(assumptions.sites)  # of the branches
         self.holds_only_here = assumptions.always_fails  # at the values that it was recorded on
 
     def build(self, inputs: Sequence[Var]) -> list[Var]:
-        """The leaves of the result."""
+        """Build the ops of this path, without its guard. Returns the leaves of the result."""
         outputs = self.program.build(inputs)
-        return outputs[:-1] if self.has_verdict else outputs
+        return outputs[:-1] if self.has_guard else outputs
 
     def require_path(self, op: str, inputs: Sequence[Var]) -> None:
         """Leave it to the enclosing trace to check that these inputs take this path."""
-        if self.has_verdict:
+        if self.has_guard:
             assumptions = Assumptions()
             assumptions.sites = dict.fromkeys(self.sites)
             reads.require(assumptions, self.program.build(inputs)[-1], op, "solutions")
 
     def run(self, inputs: Sequence[Array]) -> list[Array] | None:
-        """The leaves of the result, read-only. None if these inputs take another path."""
+        """Run this path on arrays. Returns read-only leaves, or None if the guard fails."""
         outputs = self.program.run(inputs)
-        return None if self.has_verdict and not outputs.pop() else outputs
+        return None if self.has_guard and not outputs.pop() else outputs
 
 
 def record_closure(

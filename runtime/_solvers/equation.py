@@ -31,7 +31,7 @@ class Evaluation(NamedTuple):
 
 
 class Equation:
-    """A *point* is the captures followed by x."""
+    """An equation with its recorded residual F. A *point* is the captures followed by x."""
 
     def __init__(self, op: str, closure: Closure, accuracy: Accuracy, matrix: str) -> None:
         self.op = op
@@ -47,7 +47,7 @@ class Equation:
         return self.closure.build(point)[0]
 
     def residual_on_arrays(self, captures: Sequence[Array], x: Array) -> Array | None:
-        """None if x takes another path through the function's branches."""
+        """The residual at x, or None if x takes another path through the function's branches."""
         outputs = self.closure.run([*captures, x])
         return None if outputs is None else outputs[0]
 
@@ -59,7 +59,7 @@ class Equation:
         return or_zeros((linear.pull if transposed else linear.push)([vector]), [vector])[0]
 
     def jacobian(self, point: Sequence[Var]) -> Var:
-        """By reverse mode, which every op has."""
+        """The dense Jacobian of the residual by x. It uses reverse mode, which every op has."""
         linear, x = self._by_x(point), point[-1]
 
         def row(unit: Var) -> Var:

@@ -33,7 +33,7 @@ class _Implicit(CustomRule):
         raise NotImplementedError
 
     def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
-        """With the Jacobian of the residual by the solution."""
+        """Solve a linear system with the Jacobian of the residual by the solution."""
         raise NotImplementedError
 
     def _by_arguments(self, given: Given, active: Sequence[int]) -> Linearised:
@@ -50,16 +50,16 @@ class _Implicit(CustomRule):
         ]
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        moved = self._by_arguments(given, [t is not None for t in tangents]).push(tangents)
-        return [-self.solve(given, or_zeros(moved, given.results)[0], transposed=False)]
+        change = self._by_arguments(given, [t is not None for t in tangents]).push(tangents)
+        return [-self.solve(given, or_zeros(change, given.results)[0], transposed=False)]
 
     def prefers_reverse(self) -> bool:
         return any(op.prefers_reverse() for op, _ in self.equation.closure.program.hosts)
 
 
 class Root(_Implicit):
-    """Its arguments are the equation's captures, then whatever else the solver was given. It keeps
-    whether the solver converged, and the room to the bounds."""
+    """The derivative rule of a root. Its arguments are the equation's captures, then the solver's
+    other Vars. It keeps whether the solver converged, and the distances to the bounds."""
 
     label = "root"
 

@@ -19,7 +19,7 @@ _MOST_PASSES = 1000
 
 
 def scale_of(guess: Array) -> float:
-    """A root of zero has no size for errors to be relative to, so the guess lends it one."""
+    """The scale for absolute errors, taken from the guess, since a root may be zero."""
     return min(max_norm(guess), 1.0) or 1.0
 
 
@@ -29,8 +29,8 @@ def _is_negligible(step: Array, x: Array, scale: float) -> bool:
 
 
 def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """MINPACK's own verdict fails both ways, at a root of zero and at a minimum of `abs(f)`. So a
-    Newton step decides."""
+    """Powell's hybrid method. A Newton step decides whether it has converged, since MINPACK's
+    status is wrong both at a root of zero and at a minimum of `abs(f)`."""
     import scipy.optimize
 
     def in_double(x: Array) -> Array:
@@ -51,7 +51,7 @@ def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
 
 
 def _difference(f: Function, x: Array, scale: float, direction: Array) -> Array:
-    """A central one, as the errors of a one-sided one would stall the Krylov iteration."""
+    """A directional derivative by central differences. One-sided ones would stall Krylov solves."""
     if not direction.any():
         return direction
     step: float = (
@@ -81,7 +81,7 @@ def _newton_krylov(f: Function, x: Array, scale: float) -> tuple[Array, bool]:
 
 
 def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """A root, and whether it is one."""
+    """The solver's last iterate, and whether it has converged to a root."""
     if guess.size <= krylov.MOST_DENSE:
         x, converged = _powell(f, guess, scale)
     else:
@@ -92,8 +92,8 @@ def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
 
 
 def find_fixed_point(change: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """`change(x)` is `f(x) - x`. Plain iteration comes first, as it finds the fixed point that
-    attracts the guess. If that is slow or diverges, a root finder goes on from its best iterate."""
+    """Solve `change(x) = f(x) - x = 0`. Plain iteration comes first, to find the fixed point that
+    attracts the guess. If it is slow or diverges, a root finder goes on from its best iterate."""
     x, best, least = guess, guess, np.inf
     for _ in range(_MOST_PASSES):
         step = change(x)

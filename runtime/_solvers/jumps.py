@@ -33,8 +33,8 @@ def _is_smooth_along(residual: Residual, solve: Solve, x: Array, step: Array) ->
 
 
 def is_on_jump(residual: Residual, solve: Solve, x: Array, step: Array, weights: Array) -> bool:
-    """`step` is the Newton step at x. `weights @ r` is `krylov.probe(x) @ solve(r)`, which saves
-    a solve. A step that leaves the recorded paths counts as a jump."""
+    """Whether Newton's method, whose step at x is `step`, keeps crossing a jump or leaves the
+    recorded paths. `weights @ r` equals `krylov.probe(x) @ solve(r)`, which saves a solve."""
     eps, direction = float(np.finfo(x.dtype).eps), krylov.probe(x)
     scale = max_norm(x) + max_norm(step) or 1.0
     negligible = eps**0.5 * np.abs(x) + eps**0.7 * scale

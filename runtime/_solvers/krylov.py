@@ -25,7 +25,7 @@ def probe(like: Array) -> Array:
 
 
 def _diagonal(product: Product, like: Array) -> Array | None:
-    """That of a matrix with nothing else, as many independent equations have."""
+    """The matrix's diagonal if it has no other entries, as with independent equations, or None."""
     diagonal, vector = product(np.ones_like(like)), probe(like)
     rounding = 100 * np.finfo(like.dtype).eps
     return diagonal if np.allclose(product(vector), diagonal * vector, rounding, atol=0) else None

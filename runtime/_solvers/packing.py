@@ -16,7 +16,7 @@ from .closures import var_like
 
 
 def pack(nest: Any, dtype: DTypeLike) -> Any:
-    """The leaves end to end, a complex one as its two parts. They are all Vars or all plain."""
+    """Join the leaves, all Vars or all plain, into one vector. A complex leaf gives two parts."""
     parts = []
     for leaf in tree.leaves(nest):
         flat = np.reshape(leaf, -1)
@@ -26,7 +26,7 @@ def pack(nest: Any, dtype: DTypeLike) -> Any:
 
 
 class Packing:
-    """The way back from a vector to a nest that is like a model of plain values."""
+    """Unpacks a vector into a nest with the shapes and dtypes of a model of plain values."""
 
     def __init__(self, model: Any) -> None:
         leaves = tree.leaves(model)

@@ -55,13 +55,13 @@ def _plain(leaf: Any) -> Any:
 
 
 def _snapshot(leaf: Any) -> Any:
-    """The caller may write into its arrays before the op runs."""
+    """A private plain copy of a setting, since the caller may write into it before the op runs."""
     return leaf.copy() if type(leaf) is np.ndarray else _plain(leaf)
 
 
 class _Path(NamedTuple):
     closure: Closure
-    captures: slice  # of the op's inputs
+    captures: slice  # where they are among the op's inputs
 
     def attempt(self, call: tuple[Sequence[Array], Any]) -> Any:
         """The result for the op's inputs and the solver's arguments, or None if the guard fails."""
@@ -74,7 +74,7 @@ class _Path(NamedTuple):
 
 
 class _Replay:
-    """The forward callback of the op. It holds no Var."""
+    """The forward callback that runs the solver again, on the recorded paths. It holds no Var."""
 
     def __init__(self, op: str, method: Method, settings: Any, names: Sequence[str]) -> None:
         self.op = op
@@ -118,7 +118,7 @@ class _Replay:
 
 
 class Search:
-    """The functions take Vars or plain values, and return nests of either."""
+    """One call of a solver. Its functions take Vars or plain values, and return nests of either."""
 
     def __init__(self, op: str, method: Method, functions: Functions, settings: Any) -> None:
         self.op = op
@@ -130,7 +130,7 @@ class Search:
         self.is_traced = any(map(reads.is_traced, self.given))
 
     def evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Its result as plain values."""
+        """Call a function for plain values, and note whether it used Vars or traced values."""
         # The branches that iterates take are of no concern to an enclosing trace.
         outer = compile_in_progress()
         assumptions = Assumptions(can_record_again=outer is not None)
@@ -162,8 +162,8 @@ class Search:
                 held.clear()
 
     def run_now(self, placeholder: Outcome | None) -> Outcome:
-        """The example of a loop or `cond` may have no solution, and never be asked for one. Then a
-        `placeholder` gives the shapes."""
+        """Run the solver on the user's Python. If it fails on the example of a loop or `cond`,
+        which may never really run, `placeholder` gives the shapes."""
         try:
             return self._run(lambda name, *args: self.evaluate(self.functions[name], *args))
         except Exception:
@@ -174,11 +174,11 @@ class Search:
             raise
 
     def as_op(self, example: Outcome) -> Outcome:
-        """`example` with the outputs of an op in place of its numbers."""
+        """Record the solver's paths, and replace the numbers in `example` by an op's outputs."""
         replay = _Replay(self.op, self.method, self.settings, list(self.functions))
         inputs = list(self.given)
         values = list(map(glue.value, inputs))
-        faults: list[Exception] = []
+        recording_errors: list[Exception] = []
 
         def evaluate(name: str, *args: Any) -> Any:
             function, call = replay.functions[name], (values, args)
@@ -190,7 +190,7 @@ class Search:
             try:
                 closure, captures = record_closure(self.op, self.functions[name], *args)
             except Exception as error:
-                faults.append(error)
+                recording_errors.append(error)
                 raise
             # The path is kept even if it raises on this example, since it may serve others.
             function.add(_Path(closure, slice(len(inputs), len(inputs) + len(captures))))
@@ -200,8 +200,8 @@ class Search:
 
         with contextlib.suppress(Exception):  # the solver's own errors come again from the op
             self._run(evaluate)
-        if faults:
-            raise faults.pop()
+        if recording_errors:
+            raise recording_errors.pop()
 
         leaves = tree.leaves(example)
         replay.is_output = list(map(is_numeric, leaves))

@@ -33,9 +33,9 @@ def attach_rule(
     accuracy: Accuracy,
     matrix: str = "Jacobian",
 ) -> Solution:
-    """`outcome` is from `search.run_now`, and `residual` is zero at its x.
+    """Give the x that `search.run_now` found the derivatives of a zero of `residual`.
 
-    The residual is recorded there, so its branches are those of the solution.
+    The residual is recorded at x, so its branches are those of the solution.
     """
     op, packing = search.op, Packing(outcome.x)
     example = pack(outcome.x, packing.dtype)

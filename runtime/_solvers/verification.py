@@ -26,7 +26,7 @@ from .equation import Equation
 
 class Solve(Protocol):
     def __call__(self, rhs: Array, transposed: bool) -> Array:
-        """With the Jacobian, or its transpose."""
+        """Solve a linear system with the Jacobian, or with its transpose."""
 
 
 _MOST_CHANGE = 0.1
@@ -71,7 +71,7 @@ def _on_jump(equation: Equation) -> Exception:
 
 
 def _dense_solver(equation: Equation, jacobian: Array) -> Solve:
-    """Rows and columns are scaled first, so that units do not make a matrix look singular."""
+    """Invert the Jacobian, with scaled rows and columns so that units cannot make it singular."""
     rows = np.abs(jacobian).max(axis=1)
     columns = np.abs(jacobian / rows[:, None]).max(axis=0)
     scaled = jacobian / rows[:, None] / columns
@@ -120,7 +120,7 @@ def _solver(equation: Equation, point: Sequence[Array], jacobian: Array | None) 
 
 def is_near_a_branch(equation: Equation, point: Sequence[Var]) -> bool:
     """Whether the function may take another path within the accuracy of the solution."""
-    if not equation.closure.has_verdict:
+    if not equation.closure.has_guard:
         return False
     *captures, x = map(glue.value, point)
     absolute, relative = equation.accuracy

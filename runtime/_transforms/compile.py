@@ -82,7 +82,7 @@ class _Compiled:
                 results = glue.run(version.plan, list(args), version.program.hosts)
                 return version.template.fill(results)
             except Exception:
-                if not version.is_guarded:  # or else the function may catch it, below
+                if not version.may_fail:  # or else the function may catch it, below
                     raise
         if key is None:
             call = take_apart(args, kwargs, self.static_argnums)
@@ -92,7 +92,7 @@ class _Compiled:
         was_known = versions is not None and versions.paths[0].fits(call)
         if versions is None or not was_known:
             versions = self._record(call)
-        if not versions.paths[0].is_guarded:
+        if not versions.paths[0].may_fail:
             return versions.paths[0].run(call)
         may_record = was_known and versions.n_recorded < _MAX_PATHS
         may_record = may_record and versions.by_recency[0].can_serve(call)

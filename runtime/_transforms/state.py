@@ -22,14 +22,14 @@ class Change(NamedTuple):
     new: Any
 
     def is_logging(self) -> bool:
-        """A container grew or shrank, as a log or a cache does."""
+        """Whether a container grew or shrank, as a log or a cache does."""
         if self.slot.kind == "items":
             return self.old is not ABSENT and len(self.old) != len(self.new)
         return self.slot.kind == "size"
 
 
 class State:
-    """The value of each slot within reach of some roots."""
+    """A snapshot of the variables, attributes and items (*slots*) that some objects can reach."""
 
     def __init__(self, roots: Sequence[tuple[str, Any]]) -> None:
         self.slots = {slot.key: slot for slot in slots_within_reach(roots)}
@@ -48,7 +48,7 @@ class State:
         self._checks = checks  # at once, since other threads read it
 
     def is_untouched(self) -> bool:
-        """This runs at every call."""
+        """Whether no watched slot has changed. It is the quick check that every call makes."""
         for compare, reads, values in self._checks:
             if not all(map(compare, map(operator.call, reads), values)):
                 return False
@@ -73,8 +73,8 @@ class State:
         )
 
     def accept(self, changes: Sequence[Change]) -> None:
-        """The function made these itself, so they are no reason to record it again. Nor are they
-        for its other signatures, or for another function that bumps the same counter."""
+        """Adopt changes that the function made itself, so that they cause no new recording: of this
+        signature, of its others, or of another function that bumps the same counter."""
         if not changes:
             return
         self.own.update(change.slot.key for change in changes)

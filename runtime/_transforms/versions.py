@@ -21,7 +21,7 @@ from .state import Change, State
 
 
 def _is_equal_by_value(value: Any) -> bool:
-    """Whether another object can take its place in a signature, and later come to differ."""
+    """Whether a static argument is mutable and compared by value, so equal ones may diverge."""
     kind: Any = type(value)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
     has_attributes = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
@@ -62,11 +62,11 @@ class Version:
                 assumptions.require_successes(roots)
             self.program = recording.program(roots + assumptions.verdict())
         self.draws = recording.draws
-        self.has_verdict = bool(assumptions.conditions)  # as its last result
-        self.is_guarded = self.has_verdict or bool(assumptions.succeed) or assumptions.always_fails
+        self.has_guard = bool(assumptions.conditions)  # the program's last result
+        self.may_fail = self.has_guard or bool(assumptions.succeed) or assumptions.always_fails
         self.converts = assumptions.converts
         # Drawing again until the guards hold would favour some draws.
-        self.always_fails = assumptions.always_fails or (self.has_verdict and bool(self.draws))
+        self.always_fails = assumptions.always_fails or (self.has_guard and bool(self.draws))
         self.captures = _captures_of(recording.captures)
         self.captured_types = list(map(_type_of, recording.captures))
         self.state = self._state_of(call)
@@ -76,15 +76,15 @@ class Version:
         # A later call with the same signature may bring an equal object in the place of these.
         self.replaceable = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
         needs_care = self.written or self.captures or self.draws or self.program.calls_user_code
-        self.is_plain = not (needs_care or self.has_verdict or self.always_fails)
+        self.is_plain = not (needs_care or self.has_guard or self.always_fails)
         self.plan = self.program.plan.native
-        # Without callbacks of the user's it has no state, and so serves every call.
+        # Without callbacks of the user's, the op has no state, and all calls can share it.
         self.op = (
             None
             if self.program.calls_user_code
             else Call("compiled", self.program, remembers=False)
         )
-        self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
+        self.idle_hosts: list[list[Any]] = []  # copies of the callback ops, one for each run
         ops = (op for op, _ in self.program.hosts)
         self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
 
@@ -112,7 +112,7 @@ class Version:
         return self.template.take_roots() + [x for _, x in finals]
 
     def _check_for_stored_results(self, changes: Sequence[Change]) -> None:
-        """A replay runs no Python, so it cannot carry a value from one call to the next."""
+        """Raise or warn if the function stored a traced value, which a replay would not repeat."""
         for slot, old, new in changes:
             if not _is_traced(new) or old is ABSENT or old is None:
                 continue
@@ -176,7 +176,7 @@ class Version:
 
     def attempt(self, call: Arguments) -> tuple[Any] | None:
         """The result in a tuple, or None if the function would take another path for this call."""
-        if not self.is_guarded:
+        if not self.may_fail:
             return (self.run(call),)
         if self.always_fails or not self.can_serve(call):
             return None
@@ -184,7 +184,7 @@ class Version:
             results = self._results(call)
         except Exception:  # on the wrong path, or else the function will meet it again
             return None
-        holds = not self.has_verdict or glue.value(results.pop())
+        holds = not self.has_guard or glue.value(results.pop())
         return (self._deliver(call, results),) if holds else None
 
     def _deliver(self, call: Arguments, results: list[Var]) -> Any:
@@ -199,6 +199,6 @@ class Version:
         return self.template.fill(results)
 
     def _has_aliased_inputs(self, call: Arguments) -> bool:
-        """A program takes its inputs for separate arrays, so a write to one would miss others."""
+        """Whether some inputs share memory. A program would take them for separate arrays."""
         variables = [x for x in call.given if isinstance(x, Var)]
         return aliasing.may_share_memory(variables + [c.var for c in self.captures])

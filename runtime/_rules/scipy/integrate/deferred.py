@@ -23,7 +23,7 @@ from ...._ops.elementwise import where
 from ...._program.custom import CustomRule, Given
 from ...._program.tape import Linearised, or_zeros
 
-# It gets Vars that have values, which of them are differentiated, and how many times.
+# Builds the graph from Vars that have values, which of them are active, and the derivative order.
 Builder = Callable[[list[Var], list[bool], int], list[Var]]
 
 
@@ -60,9 +60,9 @@ class Deferred(CustomRule):
     ) -> list[Var]:
         builder, count = self.builder, len(given.arguments)
 
-        def derived(inputs: list[Var], moving: list[bool], order: int) -> list[Var]:
-            own, moving = inputs[:count], [bool(a or b) for a, b in zip(active, moving)]
-            linearised = Linearised(lambda xs: builder(xs, moving, order + 1), own, active)
+        def derived(inputs: list[Var], outer_active: list[bool], order: int) -> list[Var]:
+            own, either = inputs[:count], [bool(a or b) for a, b in zip(active, outer_active)]
+            linearised = Linearised(lambda xs: builder(xs, either, order + 1), own, active)
             return walk(linearised, own, inputs[count:])
 
         def compute(values: Sequence[Array]) -> list[Array]:

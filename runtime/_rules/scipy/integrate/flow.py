@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Inputs(NamedTuple, Generic[T]):
-    """Those of a flow: as Vars, as their values, or as whether each is differentiated."""
+    """The inputs of an ODE solve: as Vars, as their values, or as whether each is active."""
 
     y0: T
     span: T
@@ -56,7 +56,7 @@ class Solution(NamedTuple):
     report: Any  # what SciPy has returned
 
 
-# It gets the right-hand side, the initial state, the start and the end, and the times to report.
+# A solver gets the right-hand side, the initial state, the span, and the times to report.
 Solver = Callable[[Function, Array, Array, Array], Solution]
 
 
@@ -84,8 +84,8 @@ def solve(
 
 
 def switches_in_time(name: str, look: Look, solved: Solved, y0: Array, span: Array) -> list[Switch]:
-    """Along SciPy's solution, in rising time. The state only matters for the choice of a branch, as
-    the grid finds the switches that depend on it."""
+    """The switches along SciPy's solution, in rising time. The state only serves to choose a
+    branch, as the grid finds the switches that depend on it."""
     low, high = sorted(span.tolist())
     known = np.unique(solved.samples)
     times = with_even_times(np.unique([low, high, *known[(low < known) & (known < high)]]))
@@ -145,7 +145,7 @@ class Flow:
         states, counts = computed(name, compute, inputs.flat(), [of_states, of_counts])
         return Deferred(name, self._build)(inputs.flat(), (), [states])[0], counts
 
-    def _grid(self, values: Inputs[Array], moving: Inputs[bool], order: int) -> tuple[Scheme, Grid]:
+    def _grid(self, values: Inputs[Array], active: Inputs[bool], order: int) -> tuple[Scheme, Grid]:
         (y0, span, times, captures), solved = values, self._solved(values)
         floor, rng = np.broadcast_to(self.floor, y0.shape), np.random.default_rng(0)
 
@@ -154,9 +154,9 @@ class Flow:
 
         jet = np.zeros((order + 1, len(y0)), y0.dtype)
         jet[0] = y0
-        if moving.y0 or moving.span:  # another start is as good as another initial state
+        if active.y0 or active.span:  # another start is as good as another initial state
             jet[1] = direction(y0, abs(y0) + floor)
-        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, moving.captures)]
+        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, active.captures)]
         constants = [*captures, *directions]
         stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
         name, look = self.function.name, functools.partial(self.function.side, captures=captures)
@@ -166,9 +166,9 @@ class Flow:
         watch = look if self.function.switches_with_state else None
 
         def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
-            key = kind, order, *moving.captures
+            key = kind, order, *active.captures
             if key not in self._schemes:
-                equation = Variational(self.function, moving.captures)
+                equation = Variational(self.function, active.captures)
                 self._schemes[key] = kind(equation, jet, constants)
             scheme = self._schemes[key]
             stepper = Stepper(name, scheme, constants, stops, solved.samples, switches, watch)
@@ -184,40 +184,40 @@ class Flow:
                 return scheme, grid
         return attempt(Implicit, np.inf)
 
-    def _build(self, arguments: list[Var], active: list[bool], order: int) -> list[Var]:
-        inputs, moving = _named(arguments), _named(active)
+    def _build(self, arguments: list[Var], is_active: list[bool], order: int) -> list[Var]:
+        inputs, active = _named(arguments), _named(is_active)
         (y0, span, times, captures), values = inputs, _values_of(inputs)
-        scheme, grid = self._grid(values, moving, order)
+        scheme, grid = self._grid(values, active, order)
         nodes, curve = np.array(grid.times), np.array([jet[0] for jet in grid.jets])
         typical = (abs(curve).max(0) + self.floor) / (np.ptp(nodes) or 1.0)
         refuse_moving_jumps(
-            self.function, nodes, curve, values.captures, moving.captures, order, typical
+            self.function, nodes, curve, values.captures, active.captures, order, typical
         )
 
         def slope(t: Var, y: Var) -> Var:
             return self.function.build(t, y, captures)
 
-        if moving.span:
+        if active.span:
             y0 = _shifted(slope, span[0], span.detach()[0], y0)
         states = y0[None]
-        if grid.kept:
-            stacks, repeat = scheme.repeater(slope, grid.kept, order)
+        if grid.saved:
+            stacks, repeat = scheme.repeater(slope, grid.saved, order)
 
             def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
-                t, length, *kept = row
-                new = repeat(t, length, y, *kept)
+                t, length, *saved = row
+                new = repeat(t, length, y, *saved)
                 return new, new
 
             rows = list(map(snapshot, [nodes[:-1], np.diff(nodes), *stacks]))
             states = concatenate([states, scan(step, y0, rows)[1]])
         rising = np.argsort(nodes)
         states = states[rising[np.searchsorted(nodes[rising], values.times)]]
-        if moving.times:
+        if active.times:
             ends = times.detach(), times, states
             states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
         return [states]
 
 
 def _shifted(slope: Slope, start: Var, end: Var, y: Var) -> Any:
-    """A step of no length, which has the derivatives by its ends. The grid itself stays fixed."""
+    """A step of length zero, which adds the derivatives by its end times to a fixed grid."""
     return explicit_step(slope, start, end - start, y)[0]

@@ -1,4 +1,4 @@
-"""Between a program's callable and a solver: whether it uses a tracked value."""
+"""Runs an integrator as it is, until the user's function turns out to use a tracked value."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class _ActiveError(Exception):
 
 
 def _ops_so_far() -> int:
-    """Asking takes a serial number too."""
+    """The number of ops built so far. It discounts the serial numbers that it takes itself."""
     return int(lib.hg_next_serial()) - next(_times_asked)
 
 
@@ -37,8 +37,8 @@ def plain_result(
     is_active = is_started = False
     calls = Calls(name, integrand, places)
 
-    def watched(function: Any, stand_in: Any = None) -> Any:
-        """If the first call is active, `stand_in` lets the solve end without an exception."""
+    def watched(function: Any, dummy: Any = None) -> Any:
+        """If the first call is active, `dummy` lets the solve end without an exception."""
         followed = callees.callee(function)
 
         def wrapper(*args: Any) -> Any:
@@ -53,9 +53,9 @@ def plain_result(
                 if not is_active:
                     is_started = True
                     return result
-            if stand_in is None or is_started:
+            if dummy is None or is_started:
                 raise _ActiveError
-            return stand_in(*args)
+            return dummy(*args)
 
         return wrapper
 

@@ -1,6 +1,6 @@
 """Chooses the steps on which a solution is differentiated.
 
-SciPy's own will not do. They only suit the state, which may rest while its derivatives change. So
+SciPy's own steps only suit the state, which may rest while its derivatives change. So
 these also keep down the errors of the derivatives in a random direction. They end at each switch of
 the right-hand side, since an estimate of the error says nothing of a piece that no stage falls on.
 """
@@ -28,11 +28,11 @@ _PROBE = 1e-3  # of a step, for differences on each side of a switch
 class Grid(NamedTuple):
     times: list[float]
     jets: list[Array]
-    kept: list[Any]  # for each step
+    saved: list[Any]  # for each step, what the scheme needs to repeat it
 
 
 class Stepper:
-    """`stops` run from the start to the end. `samples` are the times at which SciPy has looked.
+    """Adaptive steps through `stops`, from start to end. SciPy evaluated the function at `samples`.
     `switches` are those that are known beforehand. `look` is given if some depend on the state."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Stepper:
         self.samples: list[float] = np.unique(self.sign * samples).tolist()
 
     def grid(self, jet: Array, rtol: float, floor: Array, budget: float = np.inf) -> Grid | None:
-        """Errors are relative to a value's size plus `floor`. None after `budget` steps."""
+        """The accepted steps, or None past `budget`. Errors are relative to size plus `floor`."""
         rtol = self.scheme.tolerance(min(max(rtol, _TIGHTEST), _LOOSEST))
         floors = np.tile(floor, (len(jet), 1))
         while True:
@@ -117,8 +117,8 @@ class Stepper:
                 t, jet, scale, rejections = end, attempt.jet, new_scale, 0
                 grid.times.append(sign * t)
                 grid.jets.append(jet)
-                grid.kept.append(attempt.kept)
-                if len(grid.kept) > budget:
+                grid.saved.append(attempt.saved)
+                if len(grid.saved) > budget:
                     return None
         return grid
 

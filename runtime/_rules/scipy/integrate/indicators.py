@@ -39,8 +39,8 @@ def _is_extreme(step: Step) -> list[Any]:
 
 
 def _to_nearest_knot(knots: Var, x: Var, piece: Var) -> Any:
-    """The distance, with a sign that alternates from piece to piece. The position alone shows a
-    knot, but this lets the secant method find it in a few steps."""
+    """The distance to the nearest knot, with a sign that alternates from piece to piece. The
+    piece's index shows a knot too, but this lets the secant method find it in a few steps."""
     left, right = (knots[np.clip(i, 0, len(knots) - 1)] for i in (piece - 1, piece))
     return np.minimum(abs(x - left), abs(x - right)) * (1 - 2 * (piece % 2))
 
@@ -68,16 +68,16 @@ _SMOOTH = {"cos", "exp", "matmul", "multiply", "sigmoid", "sin", "square", "tanh
 
 
 class Indicators(NamedTuple):
-    """Of one path through a function."""
+    """The labels, margins and centres of one path through a function."""
 
     program: Program | None  # gives the labels, and the margins followed by the centres
     n_margins: int
     depend_on_state: bool
-    is_smooth: bool  # every op on the time or the state is known to be
+    is_smooth: bool  # whether every op on the time or the state is known to be smooth
 
 
 def _visible_steps(tape: Tape) -> list[Step]:
-    """Without the ops inside a `Composed`, whose choices only guard against overflow."""
+    """A tape's steps, without those inside a `Composed`, whose choices only prevent overflow."""
     needed, steps = set(tape.roots), []
     for step in reversed(tape.steps):
         if needed.intersection(step.outputs):
@@ -157,7 +157,7 @@ class _Collector:
             ]
 
     def _add_loop(self, loop: Loop, inputs: Sequence[Var], causes: list[int], cause: int) -> None:
-        """The loop runs again with one more carry: a checksum of the labels of all its steps."""
+        """Label a loop by a checksum of the labels of all its steps, kept in one more carry."""
         operands, given = loop.split(inputs), loop.split(causes)
         count, inner = len(operands.carries), _Collector()
         body_causes = given._replace(carries=[cause] * count).flat()
@@ -178,7 +178,7 @@ class _Collector:
 
 
 def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
-    """The programs all take the same captures, and then the time and the state."""
+    """Record the indicators of programs that take the same captures, the time and the state."""
     specs = programs[0].inputs
     causes = [0] * (len(specs) - 2) + [_TIME, _STATE]
     recording = Recording(name, [constant(0, spec.dims, spec.dtype) for spec in specs])

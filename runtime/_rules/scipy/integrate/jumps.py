@@ -30,7 +30,7 @@ _FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 
 
 def _with_slope(
-    function: Piecewise, y: Array, captures: Sequence[Array], moving: Sequence[bool]
+    function: Piecewise, y: Array, captures: Sequence[Array], active: Sequence[bool]
 ) -> Piecewise:
     """A function that also gives its derivative in some direction, and so jumps at each kink."""
 
@@ -42,27 +42,28 @@ def _with_slope(
     derived = Piecewise(function.name)
     for path in function.paths:
         point = [*captures[path.captures], np.zeros(()), y]
-        active = [*moving[path.captures], False, True]
+        is_active = [*active[path.captures], False, True]
         recording = Recording(function.name, list(map(snapshot, point)))
         with recording.scope:
-            linearised = Linearised(path.program.build, recording.inputs, active)
-            slopes = linearised.push([direction(x) if on else None for x, on in zip(point, active)])
-            both: Any = np.stack([*linearised.results, *or_zeros(slopes, linearised.results)])
+            linearised = Linearised(path.program.build, recording.inputs, is_active)
+            tangents = [direction(x) if on else None for x, on in zip(point, is_active)]
+            slopes = or_zeros(linearised.push(tangents), linearised.results)
+            both: Any = np.stack([*linearised.results, *slopes])
             guard = path.guard.build(recording.inputs) if path.guard else []
             derived.add(path_of(recording, [both, *guard], path.captures.start))
     return derived
 
 
 def _roughness(values: Array, sizes: Array) -> Array:
-    """For each segment, from its values at five even points. Halving a segment divides this by 16
-    where the function is smooth and by 2 at a kink, but not at a jump."""
+    """The relative fourth difference of each segment, from five even points. Halving a segment
+    divides it by 16 where the function is smooth and by 2 at a kink, but not at a jump."""
     relative = abs(_FOURTH_DIFFERENCE @ values) / sizes
     roughness: Array = np.where(np.isfinite(relative), relative, 0).max(1, initial=0)
     return roughness
 
 
 class _Search:
-    """Along the straight segments between the `states` at some `times`."""
+    """A search for jumps along the straight segments between the `states` at some `times`."""
 
     def __init__(
         self,
@@ -70,10 +71,10 @@ class _Search:
         times: Array,
         states: Array,
         captures: Sequence[Array],
-        moving: Sequence[bool],
+        active: Sequence[bool],
     ) -> None:
         self.function, self.times, self.states = function, times, states
-        self.captures, self.moving = captures, moving
+        self.captures, self.active = captures, active
         self.size = int(np.prod(function.paths[0].program.outputs[0].dims))
         self.state_sizes = abs(states).max(0)
         self.limits = times.min(), times.max()  # the function may not be defined beyond them
@@ -95,8 +96,8 @@ class _Search:
         return values.reshape(*fractions.shape, self.size)
 
     def moving_jump(self, segments: Array, floor: Array, may_halve: bool) -> float | None:
-        """The time of one in these segments. Each is halved, and its rougher half kept, until that
-        is smooth or narrow."""
+        """The time of a jump that depends on an active input, or None. Each segment is halved, and
+        its rougher half kept, until that is smooth or narrow."""
         ends = self.times[segments], self.times[segments + 1]
         lengths, reach = abs(ends[1] - ends[0]), np.maximum(abs(ends[0]), abs(ends[1]))
         scale = np.maximum(np.minimum(reach, np.ptp(self.times)), lengths)
@@ -123,7 +124,7 @@ class _Search:
 
     def _is_moving_jump(self, segment: int, start: float, width: float, size: Array) -> bool:
         """Whether the function jumps in this narrow bracket, and no longer does so after a nudge of
-        the state and the moving captures."""
+        the state and the active captures."""
         offsets = np.array([[0, 1, -30, 31, -1000, 1001]])
         t, y = self._points(np.array([segment]), start + width * offsets)
         t = t.clip(*self.limits)
@@ -149,7 +150,7 @@ class _Search:
 
             captures = [
                 np.asarray(x + change(abs(x)), x.dtype) if on else x
-                for x, on in zip(self.captures, self.moving)
+                for x, on in zip(self.captures, self.active)
             ]
             return gap(captures, change(self.state_sizes))
 
@@ -168,26 +169,26 @@ def refuse_moving_jumps(
     times: Array,
     states: Array,
     captures: Sequence[Array],
-    moving: Sequence[bool],
+    active: Sequence[bool],
     order: int,
     floor: Any,
     brackets: Sequence[tuple[float, float]] = (),
 ) -> None:
-    """Look between each two neighbours on a curve, which must be fine near the jumps, as an
+    """Raise if a jump on a curve moves with an active input. The curve must be fine near it, as an
     adaptive integrator leaves it. A derivative of that `order` also needs the function's lower ones
     to be continuous. A jump counts against the function's size plus `floor`, its typical size.
     `brackets` are further intervals, already narrow, for a function without a state."""
     if function.is_smooth:
         return
     for _ in range(order - 1):
-        function = _with_slope(function, states[0], captures, moving)
+        function = _with_slope(function, states[0], captures, active)
     floor = np.tile(floor, 2 ** (order - 1))
-    along = _Search(function, times, states, captures, moving)
+    along = _Search(function, times, states, captures, active)
     count, segments = max(_MOST_ELEMENTS // max(along.size, 1), 1), np.arange(len(times) - 1)
     searches = [(along, segments[i : i + count], True) for i in segments[::count]]
     if brackets:
         ends = np.ravel(brackets)
-        within = _Search(function, ends, np.zeros((len(ends), 0)), captures, moving)
+        within = _Search(function, ends, np.zeros((len(ends), 0)), captures, active)
         within.limits = min(ends.min(), times[0]), max(ends.max(), times[-1])
         searches.append((within, np.arange(0, len(ends), 2), False))
     for search, chosen, may_halve in searches:

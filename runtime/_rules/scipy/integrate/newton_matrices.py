@@ -32,8 +32,8 @@ class _Inverse:
 
 
 def factored(weights: Array, jacobians: Array) -> Any:
-    """Of the identity less a matrix whose block (i, j) is `weights[i, j] * jacobians[:, j]`. It can
-    `solve`. None if it is singular."""
+    """Factor `I - M`, where block (i, j) of M is `weights[i, j] * jacobians[:, j]`. The result has
+    a `solve` method, or is None if the matrix is singular."""
     size, count = len(jacobians), len(weights)
     total = size * count
     try:

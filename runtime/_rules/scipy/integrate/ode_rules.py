@@ -74,7 +74,7 @@ class _Problem:
         require_values(self.name, self._inputs(times).flat(), what, fix)
 
     def states(self, solver: Solver, solved: Solved, times: Var) -> tuple[Var, Var]:
-        """At those times, and SciPy's counts."""
+        """The differentiable states at those times, and SciPy's counts of evaluations."""
         flow = Flow(self.recorder.piecewise, solver, self.rtol, self.atol)
         return flow(self._inputs(times), solved)
 
@@ -103,14 +103,14 @@ def _on_numbers(value: Any) -> Any:
 
 
 def _jacobian_on_numbers(jacobian: Any, *extra: Any) -> Any:
-    """A Jacobian only steers the solver, so no gradient is lost with its history."""
+    """The user's Jacobian on plain numbers. It only steers the solver, so no gradient is lost."""
     if not callable(jacobian):
         return _on_numbers(jacobian)
     return lambda *point: _on_numbers(callees.callee(jacobian)(*point, *extra))
 
 
 def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Tolerances and limits on steps, on which the true solution does not depend."""
+    """Tolerances and step limits as plain values. The true solution does not depend on them."""
     given = [_entries(x) if _is_tracked_matrix(x) else x for x in options.values()]
     variables = [to_var(name, x) for x in given if operands.any_active((x,))]
     require_values(name, variables, "an option that depends on an input", "make it a constant")
@@ -133,7 +133,7 @@ def _ivp_solver(has_times: bool, options: dict[str, Any]) -> Solver:
 
 
 class _DenseOutput:
-    """`sol.sol`. Each call is differentiated by itself."""
+    """The `sol` of a result with `dense_output`. Each call of it is differentiated by itself."""
 
     def __init__(self, problem: _Problem, solver: Solver, solved: Solved) -> None:
         self._problem, self._solver, self._solved = problem, solver, solved
@@ -156,7 +156,7 @@ class _DenseOutput:
 
 
 def _with_events_watched(events: Any, watched: Callable[[Any], Any]) -> Any:
-    """Their attributes, such as `terminal`, go with them."""
+    """Wrap each event function with `watched`, and keep its `terminal` and `direction`."""
     if events is None:
         return None
     listed = [events] if callable(events) else events

@@ -58,7 +58,7 @@ _initialise = integrate.OdeSolver.__init__
 
 @instead_of(_initialise)
 def _initialise_stepper(stepper: Any, /, *args: Any, **kwargs: Any) -> None:
-    """`RK45` and its kin all start here, and so do the user's own subclasses."""
+    """Check the arguments of `RK45` and every other subclass of `OdeSolver`."""
     name = type(stepper).__name__
     fix = f"use solve_ivp(..., method={name!r}), with t_eval or dense_output"
     _call(name, fix, functools.partial(_initialise, stepper), *args, **kwargs)

@@ -15,7 +15,7 @@ from ...._graph.spec import Array
 from .switches import Look, switches_along, with_even_times
 
 NO_STATE = np.zeros(0)
-_NODES_PER_PANEL = 32  # of the value's; its last bisections leave 21 and their parents' in each
+_NODES_PER_PANEL = 32  # QUADPACK leaves 21 nodes in an interval, and some of its parents'
 _MOST_SWITCHES_IN_A_TAIL = 200  # abs(sin(x)) has no last one
 _FAR = 4.0 ** np.arange(21)  # distances at which an infinite interval is searched
 _DECADES = 10.0 ** -np.arange(1, 9)
@@ -29,7 +29,7 @@ def _inner_limits(low: float, high: float, nodes: Array) -> tuple[float, float]:
 
 
 def switch_places(look: Look, low: float, high: float, nodes: Array) -> list[float]:
-    """Between two limits. `nodes` rise, and are the points that the value has looked at."""
+    """The switches between two limits. `nodes` rise, and are where `quad` took the integrand."""
 
     def along(times: Array, most: int | None) -> list[float]:
         found = switches_along("quad", look, ((x, NO_STATE) for x in times.tolist()), 1e-16)
@@ -57,7 +57,7 @@ def _roundest(a: float, b: float) -> float:
 def panel_edges(
     low: float, high: float, nodes: Array, switches: Sequence[float], points: Sequence[float]
 ) -> Array:
-    """They rise from `low` to `high`. `points` are those that the user has named."""
+    """The edges of the panels, rising from `low` to `high`. They include the user's `points`."""
     edges = np.unique([low, high, *(x for x in points if low < x < high)])
     # Points that nearly coincide would leave a singularity just outside a panel.
     edges = _with_distinct(edges, np.unique(switches), 1e-13)

@@ -23,8 +23,8 @@ CallAt = tuple[float, Array, Sequence[Array]]  # a time, a state, and the captur
 
 
 def _built(name: str, program: Program, inputs: list[Var]) -> Var:
-    """A loop calls each callback once per step. So in a step that has several copies of a program,
-    each must be a call of its own."""
+    """Build a program's ops. One with callbacks becomes a call of its own, since a loop calls each
+    callback only once per step, and a step may hold several copies of the program."""
     if program.calls_user_code:
         # Ops of one name share their rule in the engine, so this cannot be called `name`.
         return Call(f"the function in {name}", program, remembers=False)(inputs)[0]
@@ -32,12 +32,12 @@ def _built(name: str, program: Program, inputs: list[Var]) -> Var:
 
 
 def program_of(name: str, function: Callable[..., Any], examples: Sequence[Array]) -> Program:
-    """For a function of Vars that captures none."""
+    """Record a function of Vars that captures none."""
     return record(name, function, *map(snapshot, examples))[0]
 
 
 class Path(NamedTuple):
-    """Its programs take its captures, the time and the state."""
+    """One path through the branches. Its programs take its captures, the time and the state."""
 
     program: Program
     guard: Program | None  # whether this path is taken, if the function branches
@@ -61,12 +61,12 @@ class Side(NamedTuple):
 
     path: Path | None  # None if the point takes a path that has not been recorded
     key: tuple[object, ...] = ()  # equal for points on one piece
-    crossers: Array = _NO_MARGINS  # the margins and then the centres
+    crossers: Array = _NO_MARGINS  # the margins, then the centres
     margins: Array = _NO_MARGINS
 
 
 class Piecewise(GuardedFunction[Path]):
-    """It holds no Var: what the function captured is an argument."""
+    """An integrand or right-hand side. It holds no Var: its captures are passed as arguments."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class Piecewise(GuardedFunction[Path]):
         return value
 
     def build(self, t: Var, y: Var, captures: Sequence[Var]) -> Var:
-        """Its ops on Vars. They give NaN on a path that is not known."""
+        """Build the function's ops on Vars. They give NaN on a path that was not recorded."""
         spec = self.paths[0].program.outputs[0]
         value = constant(np.nan, spec.dims, spec.dtype)
         for path in self.paths:
@@ -131,8 +131,8 @@ class Piecewise(GuardedFunction[Path]):
 
 
 def path_of(recording: Recording, roots: list[Var], first_capture: int) -> Path:
-    """The roots are the value and any guard, and the recording's last two inputs are the time and
-    the state. Call this within its scope."""
+    """Make a path of a recording whose last two inputs are the time and the state. The roots are
+    the value and any guard. Call this within the recording's scope."""
     recording.close_over(roots)
     inputs = [*recording.extra_inputs, *recording.inputs]
     captures = slice(first_capture, first_capture + len(inputs) - 2)

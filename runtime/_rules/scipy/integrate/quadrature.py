@@ -52,14 +52,14 @@ class Source(NamedTuple):
     n_captures: int
 
     def integrate(self, values: Sequence[Array]) -> tuple[Any, Array]:
-        """`values` start with the limits and the captures."""
+        """Run SciPy's `quad`. `values` start with the limits and the captures."""
         lower, upper, *parameters = values
         captures = parameters[: self.n_captures]
         at = functools.partial(self.function.value, y=NO_STATE, captures=captures)
         return integrate(at, lower, upper, self.options)
 
     def panels(
-        self, values: Sequence[Array], moving: Sequence[bool], order: int
+        self, values: Sequence[Array], differentiated: Sequence[bool], order: int
     ) -> tuple[Array, list[float]]:
         """The edges of the panels for a derivative of that order by those captures, and the
         switches among them. This raises if the derivative would lack the term of a jump."""
@@ -82,21 +82,21 @@ class Source(NamedTuple):
         brackets = [(max(x - r, low), min(x + 1.37 * r, high)) for x, r in zip(switches, radii)]
         states, typical = np.zeros((len(times), 0)), abs(area) / extent
         refuse_moving_jumps(
-            self.function, times, states, captures, moving, order, typical, brackets
+            self.function, times, states, captures, differentiated, order, typical, brackets
         )
         return edges, switches
 
 
 class Integral(CustomRule):
-    """Its arguments are the limits, the captures, and the seeds of the derivatives so far."""
+    """An integral's rule. Its arguments are the limits, the captures, and the seeds so far."""
 
     label = "quad"
 
     def __init__(
-        self, source: Source, integrand: Integrand, moving: Sequence[bool], order: int
+        self, source: Source, integrand: Integrand, differentiated: Sequence[bool], order: int
     ) -> None:
         self.source, self.integrand = source, integrand
-        self.moving, self.order = moving, order  # by which captures, and how often so far
+        self.differentiated, self.order = differentiated, order  # by which captures; how often
 
     def _at_limit(self, limit: Var, parameters: Sequence[Var], like: Sequence[Var]) -> Any:
         return cond(
@@ -107,38 +107,36 @@ class Integral(CustomRule):
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         lower, upper, *parameters = given.arguments
-        lower_moves, upper_moves, *moves = active
+        is_lower_active, is_upper_active, *active = active
         seeds = or_zeros(cotangents, given.results)
         integrand, count = self.integrand, len(parameters)
 
         def pulled(x: Var, inputs: Sequence[Var]) -> list[Var]:
-            linearised = Linearised(functools.partial(integrand, x), inputs[:count], moves)
-            return list(compress(or_zeros(linearised.pull(inputs[count:]), inputs), moves))
+            linearised = Linearised(functools.partial(integrand, x), inputs[:count], active)
+            return list(compress(or_zeros(linearised.pull(inputs[count:]), inputs), active))
 
         def by_limit(limit: Var) -> Any:
             values = self._at_limit(limit, parameters, given.results)
             return sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, values))
 
-        inner = self._derived(pulled, given, moves, seeds) if any(moves) else []
-        limits = [
-            -by_limit(lower) if lower_moves else None,
-            by_limit(upper) if upper_moves else None,
-        ]
-        return limits + spread(inner, moves)
+        inner = self._derived(pulled, given, active, seeds) if any(active) else []
+        by_lower = -by_limit(lower) if is_lower_active else None
+        by_upper = by_limit(upper) if is_upper_active else None
+        return [by_lower, by_upper, *spread(inner, active)]
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:
         lower, upper, *parameters = given.arguments
         of_lower, of_upper, *of_parameters = tangents
-        moves = [tangent is not None for tangent in of_parameters]
+        active = [tangent is not None for tangent in of_parameters]
         integrand, count = self.integrand, len(parameters)
 
         def pushed(x: Var, inputs: Sequence[Var]) -> list[Var]:
-            linearised = Linearised(functools.partial(integrand, x), inputs[:count], moves)
-            return or_zeros(linearised.push(spread(inputs[count:], moves)), linearised.results)
+            linearised = Linearised(functools.partial(integrand, x), inputs[:count], active)
+            return or_zeros(linearised.push(spread(inputs[count:], active)), linearised.results)
 
         totals = or_zeros([None] * len(given.results), given.results)
         if seeds := [tangent for tangent in of_parameters if tangent is not None]:
-            totals = self._derived(pushed, given, moves, seeds)
+            totals = self._derived(pushed, given, active, seeds)
         for sign, limit, tangent in ((-1, lower, of_lower), (1, upper, of_upper)):
             if tangent is not None:
                 values = self._at_limit(limit, parameters, given.results)
@@ -146,11 +144,11 @@ class Integral(CustomRule):
         return totals
 
     def _derived(
-        self, integrand: Integrand, given: Given, moves: Sequence[int], seeds: list[Var]
+        self, integrand: Integrand, given: Given, active: Sequence[int], seeds: list[Var]
     ) -> list[Var]:
         source, order, first_seed = self.source, self.order + 1, len(given.arguments)
         inputs = [*given.arguments, *seeds]
-        moving = [bool(old or new) for old, new in zip(self.moving, moves)]
+        differentiated = [bool(old or new) for old, new in zip(self.differentiated, active)]
         program, _ = record("quad", integrand, snapshot(np.zeros(())), inputs[2:])
 
         def compute(values: Sequence[Array]) -> list[Array]:
@@ -167,7 +165,7 @@ class Integral(CustomRule):
             epsabs = scale * (source.options.get("epsabs") or DEFAULT_TOLERANCE)
             sizes = [math.prod(y.dims) * (1 + (y.dtype.kind == "c")) for y in program.outputs]
             with unchecked():
-                edges, switches = source.panels(values, moving, order)
+                edges, switches = source.panels(values, differentiated, order)
                 edges = graded(edges, switches, at)
                 flat = integrate_elements(at, sum(sizes), edges, source.options, epsabs)
             parts = np.split(flat if lower < upper else -flat, np.cumsum(sizes)[:-1])
@@ -177,7 +175,7 @@ class Integral(CustomRule):
             ]
 
         results = computed("quad", compute, inputs, [(y.dims, y.dtype) for y in program.outputs])
-        return Integral(source, integrand, moving, order)(inputs, (), results)
+        return Integral(source, integrand, differentiated, order)(inputs, (), results)
 
 
 def _as_reals(part: Array) -> Array:

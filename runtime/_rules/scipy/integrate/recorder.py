@@ -55,7 +55,7 @@ class Recorder:
         return path, value
 
     def side(self, t: float, y: Array) -> Side:
-        """For a search of the switches, which so records the paths that SciPy has stepped over."""
+        """The smooth piece that a point lies on. This records paths that SciPy has stepped over."""
         with unchecked():
             side = self.piecewise.side(t, y, self._values)
             if side.path is not None:
@@ -67,7 +67,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def solving(self, inputs: Sequence[Var]) -> Iterator[None]:
-        """Around SciPy's solve. `inputs` are what it depends on, beside the captures."""
+        """A context for SciPy's solve. `inputs` are what it depends on, beside the captures."""
         try:
             yield
             self._require_no_state()
@@ -78,7 +78,7 @@ class Recorder:
             run_lazily()  # other values may take paths that these did not
 
     def _require_no_state(self) -> None:
-        """After a solve. A recording stands for later calls only if those would give the same."""
+        """Raise if the function now gives another value at the first point than it did before."""
         if self._first is not None:
             t, y, value = self._first
             _, _, again = self._record(t, y)

@@ -32,18 +32,18 @@ Repeater = tuple[list[Array], Callable[..., Any]]
 class Attempt(NamedTuple):
     jet: Array
     error: Array
-    kept: Any = None  # for repeating it
+    saved: Any = None  # for repeating it
 
 
 class Variational:
-    """The equation of a jet."""
+    """The variational equation: the ODE for a jet of the state and its derivatives."""
 
-    def __init__(self, function: Piecewise, moving: Sequence[bool]) -> None:
-        self.function, self.moving = function, moving
+    def __init__(self, function: Piecewise, active: Sequence[bool]) -> None:
+        self.function, self.active = function, active
 
     def slopes(self, t: Var, jet: Var, constants: Sequence[Var]) -> Var:
-        """`constants` are the captures, and then the directions of those that move."""
-        count = len(self.moving)
+        """The jet's time derivative. `constants` are the captures, then their tangents."""
+        count = len(self.active)
         captures, directions = constants[:count], constants[count:]
         if len(jet) == 1:
             return self.function.build(t, jet[0], captures)[None]
@@ -51,14 +51,14 @@ class Variational:
         linearised = Linearised(
             lambda xs: [self.slopes(t, xs[0], [*xs[1:], *directions])],
             [jet[:-1], *captures],
-            [True, *self.moving],
+            [True, *self.active],
         )
         lower = linearised.results
-        higher = or_zeros(linearised.push([jet[1:], *spread(directions, self.moving)]), lower)
+        higher = or_zeros(linearised.push([jet[1:], *spread(directions, self.active)]), lower)
         return concatenate([lower[0][:1], higher[0]])
 
     def jacobian(self, t: Var, y: Var, constants: Sequence[Var]) -> Var:
-        captures = constants[: len(self.moving)]
+        captures = constants[: len(self.active)]
         linearised = Linearised(lambda xs: [self.function.build(t, xs[0], captures)], [y], [True])
         matrix: Var = map_over(
             lambda column: or_zeros(linearised.push([column]), [y])[0], (np.eye(len(y)),), 0, 1
@@ -110,7 +110,7 @@ class Explicit:
         return Attempt(new, error)
 
     @staticmethod
-    def repeater(slope: Slope, kept: Sequence[Any], order: int) -> Repeater:
+    def repeater(slope: Slope, saved: Sequence[Any], order: int) -> Repeater:
         return [], lambda t, h, y: explicit_step(slope, t, h, y)[0]
 
 
@@ -151,13 +151,13 @@ class Implicit:
 
     @staticmethod
     def tolerance(rtol: float) -> float:
-        """The estimate is of a lower order than the step, so it overstates small errors."""
+        """The error estimate has a lower order than the step, so its tolerance can be looser."""
         return float(max(rtol, 0.01 * rtol ** (2 / 3)))
 
     def attempt(
         self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
     ) -> Attempt | None:
-        """None if Newton's method does not bring the state well within `scale`."""
+        """Try one step. None if Newton's method does not bring the state well within `scale`."""
         start, rises = [np.array(t), np.array(h), jet], np.zeros((len(jet), 3, jet.shape[1]))
         # Once the state has converged, each round settles one more row.
         unsettled, rounds = len(jet) - 1, 0
@@ -180,8 +180,8 @@ class Implicit:
         return Attempt(jet + rises[:, -1], error, (stages, factors))
 
     @staticmethod
-    def repeater(slope: Slope, kept: Sequence[Any], order: int) -> Repeater:
-        solutions, factors = zip(*kept)
+    def repeater(slope: Slope, saved: Sequence[Any], order: int) -> Repeater:
+        solutions, factors = zip(*saved)
         matrices, solve = for_scan(factors)
 
         def step(t: Var, h: Var, y: Var, stages: Any, matrix: Var) -> Any:

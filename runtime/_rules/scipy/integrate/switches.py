@@ -47,7 +47,7 @@ def with_even_times(times: Array) -> Array:
 
 
 def switches_along(name: str, look: Look, curve: Curve, resolution: float) -> Iterator[Switch]:
-    """In order. Each is narrowed to `resolution` times its segment of the curve, or less."""
+    """The switches on a curve, in order, each narrowed to `resolution` times its segment."""
     looks = count = 0
 
     def counting(t: float, y: Array) -> Side:
@@ -88,7 +88,7 @@ def _between(look: Look, low: Point, high: Point, fraction: float) -> Point:
 
 
 def switches_between(look: Look, start: Point, end: Point, resolution: float) -> Iterator[Switch]:
-    """Those on the straight line between two points."""
+    """The switches on the straight line between two points."""
     rounding = 2 * math.ulp(max(abs(start.t), abs(end.t)))
     narrow = max(resolution * abs(end.t - start.t), rounding)
 

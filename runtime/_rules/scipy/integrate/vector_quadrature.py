@@ -66,7 +66,7 @@ def _on_panel(
 def integrate_elements(
     function: Vector, size: int, edges: Array, options: dict[str, Any], epsabs: float
 ) -> Array:
-    """From the first edge to the last. `options` are those of `quad`."""
+    """Integrate `function` from the first edge to the last. `options` are those of `quad`."""
     epsrel = max(options.get("epsrel", DEFAULT_TOLERANCE), 1e-13)
     options = {key: value for key, value in options.items() if key not in ("points", "wopts")}
     options.update(limit=max(options.get("limit", 0), _FEWEST_INTERVALS), epsrel=epsrel)

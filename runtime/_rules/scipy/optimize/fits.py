@@ -34,7 +34,7 @@ def _lowered(problem: Problem, value: Any) -> Var:
 
 
 def _cost_function(problem: Problem) -> Callable[[Var], Var]:
-    """Of the residuals, by the options `loss` and `f_scale`."""
+    """The cost as a function of the residuals, by the options `loss` and `f_scale`."""
     loss, f_scale = problem.options.get("loss", "linear"), problem.options.get("f_scale", 1.0)
     if callable(loss):
         problem.follow(["loss"], ())

@@ -21,7 +21,7 @@ from ..sparse import matrices
 
 @contextlib.contextmanager
 def _undoing_effects(*roots: Any) -> Iterator[None]:
-    """A traced value must not stay in a work array, an attribute or a list for the next call."""
+    """Undo a call's writes to work arrays and attributes, so that no traced value stays in them."""
     slots = slots_within_reach(("", root) for root in roots)
     before = [slot.read() for slot in slots]
     try:
@@ -38,7 +38,7 @@ def _point_key(args: Sequence[Any]) -> bytes:
 
 
 def _on_numbers(matrix: Any) -> Any:
-    """A sparse Jacobian or Hessian only steers the solver, so it loses no gradient by this."""
+    """A sparse Jacobian or Hessian with plain entries. It only steers, so no gradient is lost."""
     if not matrices.is_active(matrix):
         return matrix
     plain = copy.copy(callees.callee(matrix.tocsr)())
@@ -47,7 +47,7 @@ def _on_numbers(matrix: Any) -> Any:
 
 
 class Followed:
-    """With its `args=`. It takes Vars or plain values, and gives Vars for what is active."""
+    """A solver's callback, bound to its extra arguments. It takes Vars or plain values."""
 
     def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs or {}
@@ -80,6 +80,6 @@ class Followed:
         return self(var_like(self.latest[0], x.reshape(np.shape(self.latest[0]))))
 
     def move_away_from(self, x: Any) -> None:
-        """A function that caches its work for the last point would not be recorded doing it."""
+        """Call the function at another point than x, so that a cache of x cannot hide its work."""
         if self.previous and _point_key(self.latest) == _point_key([x]):
             self(*self.previous)

@@ -68,7 +68,7 @@ def _call_constant(problem: Problem, function: Any, *args: Any) -> Any:
 
 
 def _constant_constraint(problem: Problem, constraint: Any) -> Any:
-    """A copy that raises as soon as it is seen to depend on an input."""
+    """A copy of a constraint that raises as soon as it is seen to depend on an input."""
     checked = copy.copy(constraint)
     parts = checked if isinstance(checked, dict) else getattr(checked, "__dict__", {})
     if operands.any_active([parts]):

@@ -68,12 +68,12 @@ class Problem:
         self.unsupported: str | None = None  # an option with which nothing may be active
 
     def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
-        """Most solvers take `args=x` for `args=(x,)`, and the others unpack x."""
+        """Remove `args` from the options. Most solvers wrap a lone value; others unpack it."""
         args = self.options.pop("args", ())
         return (args,) if wraps_one and not isinstance(args, tuple) else tuple(args)
 
     def follow(self, names: Sequence[str], args: Sequence[Any], kwargs: Any = None) -> Followed:
-        """Those of these options that are callables. The first is the function to solve."""
+        """Wrap the named options that are callables. Returns the first, the function to solve."""
         main = self.functions[names[0]] = Followed(self.options.pop(names[0]), args, kwargs)
         for name in names[1:]:
             if callable(self.options.get(name)):
@@ -97,7 +97,7 @@ class Problem:
         return dict(operands.map_leaves(operands.as_result, settings))
 
     def _require_replayable(self) -> None:
-        """`compile` can run lazily instead."""
+        """Raise if a trace cannot replay this call, unless `compile` can run lazily instead."""
         obstacles = [
             f"a `{name}` that returns a sparse matrix or an operator"
             for name, function in self.functions.items()

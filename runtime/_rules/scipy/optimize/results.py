@@ -21,7 +21,7 @@ from ...._tracer import operands
 
 
 class _Withheld:
-    """In the place of an operator or a sparse matrix, whose uses could not be followed."""
+    """Replaces an operator or sparse matrix in a result, and raises when it is used."""
 
     def __init__(self, message: str) -> None:
         self._message = message
@@ -43,7 +43,7 @@ class _Withheld:
 def tracked_result(
     op: str, example: Any, leaves: Sequence[Any], exact: dict[str, Var], sources: Sequence[Var]
 ) -> Any:
-    """`example` is SciPy's own result, and `leaves` are its leaves or traced Vars for them."""
+    """SciPy's result `example`, with `exact` fields by path. `leaves` hold its other values."""
 
     def field(path: str, model: Any, leaf: Any) -> Any:
         refusal = (

@@ -15,9 +15,9 @@ from ...._solvers.search import Outcome
 from .followed import Followed
 from .problem import Options, Problem, Run, flat_var, rule_for
 
-# SciPy's own verdict comes first. This catches a jump or a pole that it has taken for a root.
+# SciPy's own status comes first. This catches a jump or a pole that it has taken for a root.
 _ACCURACY = Accuracy(absolute=1e-4, relative=1e-3)
-# Where the results of the several solvers have them.
+# The paths of x and of the residual in the results of the several solvers.
 _PLACES_OF_X = ("result['x']", "result['root']", "result[0]", "result[1]['root']")
 _PLACES_OF_RESIDUAL = ("result['fun']", "result[1]['fvec']")
 _MINPACK_SUCCESS = 1
@@ -25,7 +25,7 @@ _MINPACK_STALLS = (2, 3, 4, 5)  # any other status means bad input
 
 
 def _value(problem: Problem, function: Followed, x: Var) -> Var:
-    """With `jac=True` and its kin, the function returns its derivatives too."""
+    """The function's value at x, without the derivatives that `jac=True` and its kin add."""
     flags = (problem.options.get(name) for name in ("jac", "fprime", "fprime2"))
     result = function.at(x)
     return flat_var(problem.op, result[0] if any(flags) else result)

@@ -54,9 +54,8 @@ def _difference(f: Function, x: Array, scale: float, direction: Array) -> Array:
     """A directional derivative by central differences. One-sided ones would stall Krylov solves."""
     if not direction.any():
         return direction
-    step: float = (
-        float(np.finfo(x.dtype).eps) ** (1 / 3) * (max_norm(x) + scale) / max_norm(direction)
-    )
+    relative_step: float = float(np.finfo(x.dtype).eps) ** (1 / 3)
+    step = relative_step * (max_norm(x) + scale) / max_norm(direction)
     slope: Array = (f(x + step * direction) - f(x - step * direction)) / (2 * step)
     return slope
 

@@ -95,26 +95,25 @@ fft = _namespace(
         **{f.__name__: _frequencies(f) for f in (np.fft.fftfreq, np.fft.rfftfreq)},
     },
 )
-special = _namespace(
-    "special",
-    {
-        **{name: functools.partial(_special.special, name) for name in _special.PARTIALS},
-        "digamma": functools.partial(_special.special, "psi"),
-        "logsumexp": reductions.logsumexp,
-        "softmax": reductions.softmax,
-    },
-)
 
 
-def _other_special(name: str) -> Any:
-    """The ufuncs whose rules need SciPy, which is not imported until one is asked for."""
+def _special_ufunc(name: str) -> Any:
+    """A ufunc of `scipy.special` that has partials. SciPy is imported when one is asked for."""
+    own_name = "psi" if name == "digamma" else name
     has_scipy = not name.startswith("_") and importlib.util.find_spec("scipy")
-    if not (has_scipy and _special.scipy_rules().is_public_with_rule(name)):
+    if not (has_scipy and _special.has_partials(own_name)):
         raise AttributeError(f"xp.special: there is no {name!r} for Vars; use scipy.special")
     return functools.partial(_special.special, name)
 
 
-vars(special)["__getattr__"] = _other_special
+special = _namespace(
+    "special",
+    {
+        "logsumexp": reductions.logsumexp,
+        "softmax": reductions.softmax,
+        "__getattr__": _special_ufunc,
+    },
+)
 
 
 # ---- Where NumPy's arguments or results differ, or some NumPy 2 lacks the function ----

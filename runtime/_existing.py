@@ -12,6 +12,7 @@ import numpy as np
 from ._graph import dispatch
 from ._graph.spec import Array
 from ._graph.var import Var
+from ._ops.special import define_other_partials
 
 Parameters = ParamSpec("Parameters")
 Numbers = TypeVar("Numbers", bound="complex | np.generic | Array | Var")
@@ -43,3 +44,8 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
 @dispatch.implements(dispatch.any_function)
 def _rest_of_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
     return _unedited().on_vars.call(function, method, args, kwargs)
+
+
+@dispatch.implements(define_other_partials)
+def _define_other_partials() -> None:
+    importlib.import_module("hatchgrad._rules.scipy.special")

@@ -1,9 +1,9 @@
 """Elementwise ops: each states its partial derivatives once, and both modes follow.
 
 A partial is None for zero, 1 or -1, or a function. The function's parameters say what it reads:
-`x`, `y` and `z` are the inputs and `out` is the output. A bool result selects instead of scaling.
-For a complex op it is the complex derivative; for a real result of complex `x`, it is the `p` with
-`d out = real(p * dx)`.
+`out` is the output, and `x`, `y` and `z` are the inputs, unless the op names its own `arguments`.
+A bool result selects instead of scaling. For a complex op it is the complex derivative; for a real
+result of complex `x`, it is the `p` with `d out = real(p * dx)`.
 """
 
 from __future__ import annotations
@@ -33,36 +33,55 @@ Linearity: TypeAlias = Literal["no", "jointly", "separately", "in x"]
 Scaler: TypeAlias = Callable[[Var, tuple[Var, ...], bool], Var | None]
 
 
-class _Operand(NamedTuple):
-    position: int  # among the inputs and the output
-    bit: int  # which tells the engine to keep it
+class Wirtinger(NamedTuple):
+    """The partial of a function that is not holomorphic: `by_z * dz + by_conjugate * conj(dz)`."""
+
+    by_z: Any
+    by_conjugate: Any
 
 
-_OPERANDS = {
-    "x": _Operand(0, FIRST),
-    "y": _Operand(1, SECOND),
-    "z": _Operand(2, REST),
-    "out": _Operand(-1, OUTPUTS),
-}
+_XYZ = ("x", "y", "z")
+# By an operand's position, the bit that tells the engine to keep it. The output is at -1.
+_KEEP = {0: FIRST, 1: SECOND, -1: OUTPUTS}
 _BOOL_CODE = DTYPE_CODES[np.dtype(bool)]
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _quickly = glue.elementwise
 
 
-def _operands_of(partial: Partial) -> list[_Operand]:
-    """Those that it reads."""
-    if not callable(partial):
-        return []
+def parameters_of(partial: Any) -> Sequence[str]:
+    """The names of a partial's parameters. One that takes `*operands` lists them in `reads`."""
     code = partial.__code__
-    return [_OPERANDS[name] for name in code.co_varnames[: code.co_argcount]]
+    return getattr(partial, "reads", code.co_varnames[: code.co_argcount])
 
 
-def scaler(partial: Partial, selects: bool) -> Scaler:
+def _positions_read(partial: Partial, arguments: Sequence[str]) -> list[int]:
+    """The operands that a partial reads, found from its parameter names."""
+    names = parameters_of(partial) if callable(partial) else ()
+    return [-1 if name == "out" else arguments.index(name) for name in names]
+
+
+def scaled(derivative: Var, factor: Any, backward: bool, selects: bool = False) -> Var:
+    """A tangent, or with `backward` a cotangent, times the value of a partial."""
+    if type(factor) is Var:
+        spec = factor._handle.spec
+        if spec.code == _BOOL_CODE:
+            return where(factor, derivative, 0)
+        if spec.is_complex and backward:
+            factor = factor.conj()
+    elif type(factor) is Wirtinger:
+        through_conjugate = chain(derivative.conj(), factor.by_conjugate)
+        return scaled(derivative, factor.by_z, backward) + through_conjugate
+    elif backward:
+        factor = factor.conjugate()
+    return (chain_both if selects else chain).binary(derivative, factor)
+
+
+def scaler(partial: Partial, selects: bool, arguments: Sequence[str] = _XYZ) -> Scaler:
     if not callable(partial):
         if partial == 1:
             return lambda derivative, operands, backward: derivative
         return lambda derivative, operands, backward: -derivative if partial else None
-    positions = [operand.position for operand in _operands_of(partial)]
+    positions = _positions_read(partial, arguments)
     only = positions[0] if len(positions) == 1 else None
 
     def scale(derivative: Var, operands: tuple[Var, ...], backward: bool) -> Var:
@@ -70,15 +89,7 @@ def scaler(partial: Partial, selects: bool) -> Scaler:
             factor = partial(*[operands[position] for position in positions])
         else:
             factor = partial(operands[only])
-        if type(factor) is Var:
-            spec = factor._handle.spec
-            if spec.code == _BOOL_CODE:
-                return where(factor, derivative, 0)
-            if spec.is_complex and backward:
-                factor = factor.conj()
-        elif backward:
-            factor = factor.conjugate()
-        return (chain_both if selects else chain).binary(derivative, factor)
+        return scaled(derivative, factor, backward, selects)
 
     return scale
 
@@ -87,11 +98,19 @@ class Elementwise(NativeOp):
     """With `selects`, a zero partial means "not chosen", and wins over an infinite derivative."""
 
     def __init__(
-        self, name: str, *partials: Partial, linear: Linearity = "no", selects: bool = False
+        self,
+        name: str,
+        *partials: Partial,
+        linear: Linearity = "no",
+        selects: bool = False,
+        arguments: Sequence[str] = _XYZ,
     ) -> None:
-        reads = [sum(operand.bit for operand in _operands_of(partial)) for partial in partials]
-        super().__init__(name, reads or [0])
-        self.scalers = [scaler(partial, selects) for partial in partials]
+        reads = [0, 0, 0]  # by the partials of the first, the second and all later inputs
+        for index, partial in enumerate(partials):
+            for position in _positions_read(partial, arguments):
+                reads[min(index, 2)] |= _KEEP.get(position, REST)
+        super().__init__(name, reads[: len(partials) or 1])
+        self.scalers = [scaler(partial, selects, arguments) for partial in partials]
         self.linear = linear
 
     def __call__(self, *operands: Any) -> Var:
@@ -232,10 +251,10 @@ class Ufunc(Elementwise):
 
 @functools.lru_cache(maxsize=None, typed=True)
 def _resolve(ufunc: np.ufunc, result: DType | None, *given: Any) -> tuple[DType, ...]:
-    """The dtypes of the loop that NumPy would pick: its inputs, then its output."""
+    """The dtypes of the loop that NumPy would pick: its inputs, then its outputs."""
     options: Any = {} if result is None else {"signature": (None,) * ufunc.nin + (result,)}
     try:
-        dtypes = ufunc.resolve_dtypes((*given, None), **options)
+        dtypes = ufunc.resolve_dtypes(given + (None,) * ufunc.nout, **options)
     except TypeError:
         dtypes = None
     if dtypes is None or not all(dtype in DTYPE_CODES for dtype in dtypes):

@@ -1,37 +1,116 @@
-"""Ufuncs from outside NumPy: rules for `scipy.special`, and a lazy op for any other.
+"""Ufuncs from outside NumPy: the table of partials for SciPy's, and a lazy op for any other.
 
-SciPy is not imported for this: a rule is made when its ufunc is first called on a Var. Here are the
-rules of the functions that `jt` names too. The others are in _rules/scipy/special.
+An entry has a partial for each argument, as in `ufuncs.py`, under the names of SciPy's manual. A
+partial's parameters say what it reads: arguments, the result `out`, and first `f`, the function
+itself. Here are the entries of the functions that `jt` names too; _rules/scipy/special adds the
+others. An entry becomes an op when its ufunc first meets a Var, so SciPy is not imported for it.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, implements
+from .._graph.dispatch import TABLE, Implementation, any_ufunc, find_ufunc, hook, implements
 from .._graph.op import FIRST, Batch, Derivatives, HostOp, Step
+from .._graph.refusals import LostGradientError, NoDerivativeError
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike
-from .elementwise import Composed, Partial, Ufunc, chain
+from .elementwise import Composed, Ufunc, chain, parameters_of, where
 from .kernels import ufunc_named
 from .ufuncs import exp, log, log1p, square
 from .views import reshape
+
+Formula = Callable[..., Any]
+# By the name of a ufunc, and then by argument in its order: the partial, or None if it is not
+# known. A ufunc with several results has a tuple with a partial for each.
+PARTIALS: dict[str, dict[str, Any]] = {}
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _HOMES_OF_UFUNCS = ("scipy.special", "scipy.special._ufuncs", "scipy.stats._boost")
 
 
-def scipy_rules() -> Any:
-    return importlib.import_module("hatchgrad._rules.scipy.special")
+def define(names: str, arguments: str, /, **partials: Formula | tuple[Formula, ...]) -> None:
+    """Enter the partials that these ufuncs share. Spaces separate the names in both strings."""
+    PARTIALS.update(dict.fromkeys(names.split(), dict.fromkeys(arguments.split()) | partials))
+
+
+@hook
+def define_other_partials() -> None:
+    """Add the entries of _rules/scipy/special to the table, which imports SciPy."""
+
+
+def reading(names: Sequence[str], partial: Formula) -> Formula:
+    """Declare the operands that a partial with the parameter `*operands` reads."""
+    vars(partial)["reads"] = names
+    return partial
+
+
+def no_rule(function: str, argument: str) -> NoDerivativeError:
+    return NoDerivativeError(
+        f"scipy.special.{function.lstrip('_')}: there is no derivative rule for {argument}; give "
+        "the call one with jt.primitive or jt.numpy_code, or say .detach() on that argument"
+    )
+
+
+class _Result(Ufunc):
+    """The op for one result of a ufunc in the table. It is computed only if it is used."""
+
+    def __init__(self, ufunc: np.ufunc, position: int) -> None:
+        partials, name = PARTIALS[ufunc.__name__], None
+        if ufunc.nout > 1:
+            partials = {argument: each[position] for argument, each in partials.items()}
+            name = f"ufunc {ufunc.__name__}[{position}]"
+        bound = [self._bind(argument, partial) for argument, partial in partials.items()]
+        super().__init__(ufunc, *bound, name=name, arguments=list(partials))
+        self.position = position
+
+    def _bind(self, argument: str, partial: Formula | None) -> Formula:
+        """The partial with this op as its `f`. One that is not known raises when it is needed."""
+
+        def refuse() -> None:
+            raise no_rule(self.__name__, f"its argument `{argument}`")
+
+        if partial is None:
+            return refuse
+        names = parameters_of(partial)
+        if names[0] != "f":
+            return partial
+        return reading(names[1:], lambda *operands: partial(self, *operands))
+
+    def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
+        out: list[Any] = [None] * self.ufunc.nout
+        out[self.position] = outputs[0]
+        with np.errstate(all="ignore"):
+            self.ufunc(*inputs, out=tuple(out))
+
+
+def _from_entry(ufunc: np.ufunc) -> Implementation:
+    """The version on Vars of a ufunc in the table."""
+    results = [_Result(ufunc, position) for position in range(ufunc.nout)]
+
+    def all_results(x: VarLike, **unsupported: Any) -> tuple[Var, ...]:
+        if unsupported:
+            raise LostGradientError(
+                f"{ufunc.__name__}: takes no keywords; leave out {', '.join(unsupported)}"
+            )
+        return tuple(result(x) for result in results)
+
+    return results[0] if ufunc.nout == 1 else all_results
+
+
+def has_partials(name: str) -> bool:
+    """Whether the table has an entry for the ufunc of this name."""
+    if name not in PARTIALS:
+        define_other_partials()
+    return name in PARTIALS
 
 
 def special(name: str, *operands: VarLike) -> Var:
@@ -67,8 +146,30 @@ class _Polygamma(HostOp):
         return [self(inputs[0])]
 
 
+_TERMS_SUMMED = 12  # before the formula of Euler and Maclaurin gives the rest
+_EVEN_BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
+
+def hurwitz_zeta(s: Any, q: Any) -> Any:
+    """Zeta as a formula, for s > -1 and q in the right half plane (DLMF 25.11.5 and 2.10.1)."""
+    total = sum((q + k) ** -s for k in range(_TERMS_SUMMED))
+    end = q + _TERMS_SUMMED
+    rest, factor = end / (s - 1) + 0.5, s / end
+    for k, bernoulli in enumerate(_EVEN_BERNOULLI_NUMBERS):
+        rest = rest + bernoulli / math.factorial(2 * k + 2) * factor
+        factor = factor * (s + 2 * k + 1) * (s + 2 * k + 2) / (end * end)
+    return total + rest * end**-s
+
+
 def _trigamma(x: Var) -> Any:
-    return scipy_rules().gamma.complex_trigamma(x) if x.dtype.kind == "c" else _Polygamma(1)(x)
+    if x.dtype.kind != "c":  # SciPy has it for real arguments only
+        return _Polygamma(1)(x)
+    is_left = x.real < 0
+    right = hurwitz_zeta(2, where(is_left, 1 - x, x))
+    # (pi / sin(pi x))**2, by the exponential that cannot overflow
+    phase = 2j * math.pi * where(x.imag < 0, -x, x)
+    poles = -4 * math.pi**2 * exp(phase) / np.expm1(phase) ** 2
+    return where(is_left, poles - right, right)
 
 
 # The normal density over the distribution function, which both underflow far to the left.
@@ -78,41 +179,37 @@ _inverse_mills_ratio = Composed(
     lambda x, out: -out * (x + out),
 )
 
-PARTIALS: dict[str, tuple[Partial, ...]] = {
-    "erf": (lambda x: _TWO_OVER_ROOT_PI * exp(-square(x)),),
-    "erfc": (lambda x: -_TWO_OVER_ROOT_PI * exp(-square(x)),),
-    "erfinv": (lambda out: exp(square(out)) / _TWO_OVER_ROOT_PI,),
-    "erfcinv": (lambda out: exp(square(out)) / -_TWO_OVER_ROOT_PI,),
-    "ndtr": (lambda x: exp(-0.5 * square(x)) / _ROOT_TWO_PI,),
-    "ndtri": (lambda out: _ROOT_TWO_PI * exp(0.5 * square(out)),),
-    "log_ndtr": (lambda x: _inverse_mills_ratio(x),),
-    "gamma": (lambda x, out: out * special("psi", x),),
-    "gammaln": (lambda x: special("psi", x),),
-    "loggamma": (lambda x: special("psi", x),),
-    "psi": (_trigamma,),
-    "betaln": (
-        lambda x, y: special("psi", x) - special("psi", x + y),
-        lambda x, y: special("psi", y) - special("psi", x + y),
-    ),
-    "expit": (lambda x, out: out * special("expit", -x),),
-    "log_expit": (lambda x: special("expit", -x),),
-    "logit": (lambda x: 1 / (x * (1 - x)),),
-    "xlogy": (lambda y: log(y), lambda x, y: chain(x, 1 / y)),
-    "xlog1py": (lambda y: log1p(y), lambda x, y: chain(x, 1 / (1 + y))),
-    "entr": (lambda x: -1 - log(x),),
-}
+define("erf", "x", x=lambda x: _TWO_OVER_ROOT_PI * exp(-square(x)))
+define("erfc", "x", x=lambda x: -_TWO_OVER_ROOT_PI * exp(-square(x)))
+define("erfinv", "x", x=lambda out: exp(square(out)) / _TWO_OVER_ROOT_PI)
+define("erfcinv", "x", x=lambda out: exp(square(out)) / -_TWO_OVER_ROOT_PI)
+define("ndtr", "x", x=lambda x: exp(-0.5 * square(x)) / _ROOT_TWO_PI)
+define("ndtri", "x", x=lambda out: _ROOT_TWO_PI * exp(0.5 * square(out)))
+define("log_ndtr", "x", x=lambda x: _inverse_mills_ratio(x))
+define("gamma", "x", x=lambda x, out: out * special("psi", x))
+define("gammaln loggamma", "x", x=lambda x: special("psi", x))
+define("psi", "x", x=_trigamma)
+define(
+    "betaln",
+    "a b",
+    a=lambda a, b: special("psi", a) - special("psi", a + b),
+    b=lambda a, b: special("psi", b) - special("psi", a + b),
+)
+define("expit", "x", x=lambda x, out: out * special("expit", -x))
+define("log_expit", "x", x=lambda x: special("expit", -x))
+define("logit", "x", x=lambda x: 1 / (x * (1 - x)))
+define("xlogy", "x y", x=lambda y: log(y), y=lambda x, y: chain(x, 1 / y))
+define("xlog1py", "x y", x=lambda y: log1p(y), y=lambda x, y: chain(x, 1 / (1 + y)))
+define("entr", "x", x=lambda x: -1 - log(x))
 
 
 @functools.lru_cache(maxsize=1024)
 def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     """Without a rule the op still computes, and raises if a gradient reaches it."""
     name = ufunc.__name__
-    if any(ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS):
-        if name in PARTIALS:
-            return Ufunc(ufunc, *PARTIALS[name])
-        ruled: Implementation | None = scipy_rules().find(ufunc)
-        if ruled is not None:
-            return ruled
+    is_scipys = any(ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS)
+    if is_scipys and has_partials(name):
+        return _from_entry(ufunc)
     return Ufunc(ufunc) if ufunc.nout == 1 else None
 
 

@@ -11,7 +11,6 @@ from op_table import ROWS
 
 import hatchgrad as jt
 from hatchgrad._graph.dispatch import TABLE
-from hatchgrad._ops.special import PARTIALS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,7 +63,8 @@ def test_the_list_of_functions_is_the_dispatch_table(module):
 
 
 def test_the_list_of_special_functions_is_the_table_of_rules():
-    assert listed("scipy.special") == set(PARTIALS) - {"psi"} | {"digamma"}
+    built_in = run_script("print(*jt._ops.special.PARTIALS)").split()  # before SciPy's are added
+    assert listed("scipy.special") == set(built_in) - {"psi"} | {"digamma"}
 
 
 def test_the_list_of_scipys_functions_is_that_of_the_rows():

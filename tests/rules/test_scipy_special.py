@@ -1,5 +1,6 @@
 """`scipy.special`: tails, special points and errors. The op table has each function."""
 
+import inspect
 import math
 
 import numpy as np
@@ -11,7 +12,7 @@ from op_table.row import ROWS
 from unedited import check
 
 import hatchgrad as jt
-from hatchgrad._rules.scipy.special.rule import RULES, RULES_OF_SEVERAL
+from hatchgrad._ops.special import PARTIALS, define_other_partials
 
 
 def slope(function, x):
@@ -30,7 +31,16 @@ def differences(function, x, step):
 
 def test_every_public_rule_is_a_row():
     rows = {row.name.split(".")[2] for row in ROWS if row.name.startswith("scipy.special.")}
-    assert {name for name in [*RULES, *RULES_OF_SEVERAL] if not name.startswith("_")} <= rows
+    define_other_partials()
+    in_elementwise_rows = {*jt.__all__, "psi"}
+    assert {name for name in PARTIALS if not name.startswith("_")} <= rows | in_elementwise_rows
+
+
+def test_each_entry_fits_its_ufunc():
+    define_other_partials()
+    for name, partials in PARTIALS.items():
+        if isinstance(ufunc := inspect.unwrap(getattr(sp, name, None)), np.ufunc):
+            assert len(partials) == ufunc.nin, name
 
 
 def assert_logarithmic_slopes(tail, shape, step):

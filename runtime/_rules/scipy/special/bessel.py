@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .pointwise import Wirtinger
-from .rule import RULES_OF_SEVERAL, Formula, rule, sp
+from ...._ops.elementwise import Wirtinger
+from ...._ops.special import Formula, define
+from .derived import sp
 
 
 def _difference(f: Formula, v: Any, z: Any) -> Any:
@@ -29,34 +30,34 @@ def _rate_of_imaginary_size(z: Any) -> Any:
     return -1j * np.sign(z.imag) if np.iscomplexobj(z) else 0
 
 
-rule("jv yv hankel1 hankel2", "v z", z=_difference)
-rule("iv", "v z", z=_mean)
-rule("kv", "v z", z=lambda f, v, z: -_mean(f, v, z))
-rule("yn", "n x", x=lambda n, x: _difference(sp.yv, n, x))
-rule("kn", "n x", x=lambda n, x: -_mean(sp.kv, n, x))
+define("jv yv hankel1 hankel2", "v z", z=_difference)
+define("iv", "v z", z=_mean)
+define("kv", "v z", z=lambda f, v, z: -_mean(f, v, z))
+define("yn", "n x", x=lambda n, x: _difference(sp.yv, n, x))
+define("kn", "n x", x=lambda n, x: -_mean(sp.kv, n, x))
 
-rule(
+define(
     "jve yve",
     "v z",
     z=lambda f, v, z, out: _damped(_difference(f, v, z), out, _rate_of_imaginary_size(z)),
 )
-rule("ive", "v z", z=lambda f, v, z, out: _damped(_mean(f, v, z), out, np.sign(z.real)))
-rule("kve", "v z", z=lambda f, v, z, out: out - _mean(f, v, z))
-rule("hankel1e", "v z", z=lambda f, v, z, out: _difference(f, v, z) - 1j * out)
-rule("hankel2e", "v z", z=lambda f, v, z, out: _difference(f, v, z) + 1j * out)
+define("ive", "v z", z=lambda f, v, z, out: _damped(_mean(f, v, z), out, np.sign(z.real)))
+define("kve", "v z", z=lambda f, v, z, out: out - _mean(f, v, z))
+define("hankel1e", "v z", z=lambda f, v, z, out: _difference(f, v, z) - 1j * out)
+define("hankel2e", "v z", z=lambda f, v, z, out: _difference(f, v, z) + 1j * out)
 
-rule("j0", "x", x=lambda x: -sp.j1(x))
-rule("y0", "x", x=lambda x: -sp.y1(x))
-rule("i0", "x", x=lambda x: sp.i1(x))
-rule("k0", "x", x=lambda x: -sp.k1(x))
-rule("j1", "x", x=lambda x: _difference(sp.jv, 1.0, x))
-rule("y1", "x", x=lambda x, out: sp.y0(x) - out / x)
-rule("i1", "x", x=lambda x: _mean(sp.iv, 1.0, x))
-rule("k1", "x", x=lambda x, out: -sp.k0(x) - out / x)
-rule("i0e", "x", x=lambda x, out: sp.i1e(x) - np.sign(x) * out)
-rule("i1e", "x", x=lambda x, out: _mean(sp.ive, 1.0, x) - np.sign(x) * out)
-rule("k0e", "x", x=lambda x, out: out - sp.k1e(x))
-rule("k1e", "x", x=lambda x, out: out - sp.k0e(x) - out / x)
+define("j0", "x", x=lambda x: -sp.j1(x))
+define("y0", "x", x=lambda x: -sp.y1(x))
+define("i0", "x", x=lambda x: sp.i1(x))
+define("k0", "x", x=lambda x: -sp.k1(x))
+define("j1", "x", x=lambda x: _difference(sp.jv, 1.0, x))
+define("y1", "x", x=lambda x, out: sp.y0(x) - out / x)
+define("i1", "x", x=lambda x: _mean(sp.iv, 1.0, x))
+define("k1", "x", x=lambda x, out: -sp.k0(x) - out / x)
+define("i0e", "x", x=lambda x, out: sp.i1e(x) - np.sign(x) * out)
+define("i1e", "x", x=lambda x, out: _mean(sp.ive, 1.0, x) - np.sign(x) * out)
+define("k0e", "x", x=lambda x, out: out - sp.k1e(x))
+define("k1e", "x", x=lambda x, out: out - sp.k0e(x) - out / x)
 
 
 def _spherical(lower_sign: int, higher_sign: int) -> Formula:
@@ -69,9 +70,9 @@ def _spherical(lower_sign: int, higher_sign: int) -> Formula:
     return partial
 
 
-rule("_spherical_jn _spherical_jn_d _spherical_yn _spherical_yn_d", "n z", z=_spherical(1, -1))
-rule("_spherical_in _spherical_in_d", "n z", z=_spherical(1, 1))
-rule("_spherical_kn _spherical_kn_d", "n z", z=_spherical(-1, -1))
+define("_spherical_jn _spherical_jn_d _spherical_yn _spherical_yn_d", "n z", z=_spherical(1, -1))
+define("_spherical_in _spherical_in_d", "n z", z=_spherical(1, 1))
+define("_spherical_kn _spherical_kn_d", "n z", z=_spherical(-1, -1))
 
 
 def _rate_of_bi(z: Any) -> Any:
@@ -80,15 +81,18 @@ def _rate_of_bi(z: Any) -> Any:
     return np.sign((z * root).real) * root if np.iscomplexobj(z) else np.where(z > 0, root, 0)
 
 
-RULES_OF_SEVERAL["airy"] = (
-    lambda z, ai, aip, bi, bip: aip,
-    lambda z, ai, aip, bi, bip: z * ai,
-    lambda z, ai, aip, bi, bip: bip,
-    lambda z, ai, aip, bi, bip: z * bi,
+_AI, _AI_SLOPE, _BI, _BI_SLOPE = range(4)  # the results of `airy` and `airye`
+_AIRY_PARTIALS = (
+    lambda z: sp.airy(z)[_AI_SLOPE],
+    lambda z: z * sp.airy(z)[_AI],
+    lambda z: sp.airy(z)[_BI_SLOPE],
+    lambda z: z * sp.airy(z)[_BI],
 )
-RULES_OF_SEVERAL["airye"] = (
-    lambda z, ai, aip, bi, bip: aip + np.sqrt(z) * ai,
-    lambda z, ai, aip, bi, bip: z * ai + np.sqrt(z) * aip,
-    lambda z, ai, aip, bi, bip: _damped(bip, bi, _rate_of_bi(z)),
-    lambda z, ai, aip, bi, bip: _damped(z * bi, bip, _rate_of_bi(z)),
+_AIRYE_PARTIALS = (
+    lambda z, out: sp.airye(z)[_AI_SLOPE] + np.sqrt(z) * out,
+    lambda z, out: z * sp.airye(z)[_AI] + np.sqrt(z) * out,
+    lambda z, out: _damped(sp.airye(z)[_BI_SLOPE], out, _rate_of_bi(z)),
+    lambda z, out: _damped(z * sp.airye(z)[_BI], out, _rate_of_bi(z)),
 )
+define("airy", "z", z=_AIRY_PARTIALS)
+define("airye", "z", z=_AIRYE_PARTIALS)

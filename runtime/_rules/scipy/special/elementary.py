@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...._ops.elementwise import chain
+from ...._ops.special import define
+from .derived import like, sp
 from .pointwise import fixed_if_infinite
-from .rule import rule, sp
 
 _DEGREE = math.pi / 180
 
@@ -29,45 +30,47 @@ def expm1_over(c: Any, x: Any) -> Any:
     return np.where(is_small, x * sp.exprel(np.where(is_small, u, 0)), np.expm1(u) / c)
 
 
-rule("log1p", "x", x=lambda x: 1 / (1 + x))
-rule("expm1", "x", x=lambda x: np.exp(x))
-rule("cosm1", "x", x=lambda x: -np.sin(x))
-rule("sindg", "x", x=lambda x: _DEGREE * sp.cosdg(x))
-rule("cosdg", "x", x=lambda x: -_DEGREE * sp.sindg(x))
-rule("tandg", "x", x=lambda out: _DEGREE * (1 + out * out))
-rule("exp2", "x", x=lambda out: math.log(2) * out)
-rule("exp10", "x", x=lambda out: math.log(10) * out)
-rule("cbrt", "x", x=lambda out: 1 / (3 * out * out))
-rule("exprel", "x", x=lambda x: sp.hyp1f1(2.0, 3.0, x) / 2)
-rule("powm1", "x y", like=lambda x, y: x**y)
-rule("_lambertw", "z k tol", z=lambda out: np.exp(-out) / (1 + out))
+define("log1p", "x", x=lambda x: 1 / (1 + x))
+define("expm1", "x", x=lambda x: np.exp(x))
+define("cosm1", "x", x=lambda x: -np.sin(x))
+define("sindg", "x", x=lambda x: _DEGREE * sp.cosdg(x))
+define("cosdg", "x", x=lambda x: -_DEGREE * sp.sindg(x))
+define("tandg", "x", x=lambda out: _DEGREE * (1 + out * out))
+define("exp2", "x", x=lambda out: math.log(2) * out)
+define("exp10", "x", x=lambda out: math.log(10) * out)
+define("cbrt", "x", x=lambda out: 1 / (3 * out * out))
+define("exprel", "x", x=lambda x: sp.hyp1f1(2.0, 3.0, x) / 2)
+define("powm1", "x y", **like(lambda x, y: x**y))
+define("_lambertw", "z k tol", z=lambda out: np.exp(-out) / (1 + out))
 
-rule(
+define(
     "boxcox",
     "x lmbda",
-    like=lambda x, lmbda: expm1_over(lmbda, np.log(x)),
-    x=lambda x, lmbda: x ** (lmbda - 1),
+    **like(lambda x, lmbda: expm1_over(lmbda, np.log(x)), x=lambda x, lmbda: x ** (lmbda - 1)),
 )
-rule(
+define(
     "boxcox1p",
     "x lmbda",
-    like=lambda x, lmbda: expm1_over(lmbda, np.log1p(x)),
-    x=lambda x, lmbda: (1 + x) ** (lmbda - 1),
+    **like(
+        lambda x, lmbda: expm1_over(lmbda, np.log1p(x)), x=lambda x, lmbda: (1 + x) ** (lmbda - 1)
+    ),
 )
-rule("inv_boxcox inv_boxcox1p", "y lmbda", like=lambda y, lmbda: np.exp(log1p_over(lmbda, y)))
+define("inv_boxcox inv_boxcox1p", "y lmbda", **like(lambda y, lmbda: np.exp(log1p_over(lmbda, y))))
 
 # With x = 0, the term x log(x / y) is zero for every y, and for y = 0 too.
-rule("rel_entr", "x y", x=lambda x, y: np.log(x / y) + 1, y=lambda x, y: -chain(x, 1 / y))
-rule("kl_div", "x y", x=lambda x, y: np.log(x / y), y=lambda x, y: 1 - chain(x, 1 / y))
-rule(
+define("rel_entr", "x y", x=lambda x, y: np.log(x / y) + 1, y=lambda x, y: -chain(x, 1 / y))
+define("kl_div", "x y", x=lambda x, y: np.log(x / y), y=lambda x, y: 1 - chain(x, 1 / y))
+define(
     "huber",
     "delta r",
     delta=lambda delta, r: np.where(abs(r) <= delta, 0, abs(r) - delta),
     r=lambda delta, r: np.where(abs(r) <= delta, r, delta * np.sign(r)),
 )
-rule(
+define(
     "pseudo_huber",
     "delta r",
-    like=lambda delta, r: r * r / (1 + np.hypot(1, r / delta)),
-    r=lambda delta, r: r / np.hypot(1, r / delta),
+    **like(
+        lambda delta, r: r * r / (1 + np.hypot(1, r / delta)),
+        r=lambda delta, r: r / np.hypot(1, r / delta),
+    ),
 )

@@ -6,51 +6,27 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy.special._ufuncs
 
+from ...._ops.special import Formula, define, hurwitz_zeta, no_rule
+from .derived import like, sp
 from .pointwise import slope
-from .rule import Formula, no_rule, rule, sp
-
-_TERMS_SUMMED = 12
-# Those of Euler and Maclaurin.
-_CORRECTIONS = [float(scipy.special.bernoulli(k)[-1]) / math.factorial(k) for k in range(2, 18, 2)]
-
-
-def _hurwitz(s: Any, q: Any) -> Any:
-    """Zeta as a formula, for s > -1 and q in the right half plane (DLMF 25.11.5 and 2.10.1)."""
-    total = sum((q + k) ** -s for k in range(_TERMS_SUMMED))
-    end = q + _TERMS_SUMMED
-    rest, factor = end / (s - 1) + 0.5, s / end
-    for k, correction in enumerate(_CORRECTIONS):
-        rest = rest + correction * factor
-        factor = factor * (s + 2 * k + 1) * (s + 2 * k + 2) / (end * end)
-    return total + rest * end**-s
 
 
 def _riemann(x: Any) -> Any:
     if np.iscomplexobj(x):
         raise no_rule("zeta", "a complex `x`")
     is_left = x < -0.5
-    right = _hurwitz(np.where(is_left, 1 - x, x), 1.0)
+    right = hurwitz_zeta(np.where(is_left, 1 - x, x), 1.0)
     reflection = (2 * math.pi) ** x / math.pi * np.sin(math.pi / 2 * x) * sp.gamma(1 - x)
     return np.where(is_left, reflection * right, right)
-
-
-def complex_trigamma(z: Any) -> Any:
-    """SciPy has it for real arguments only."""
-    is_left = z.real < 0
-    right = _hurwitz(2, np.where(is_left, 1 - z, z))
-    # (pi / sin(pi z))**2, by the exponential that cannot overflow
-    phase = 2j * math.pi * np.where(z.imag < 0, -z, z)
-    poles = -4 * math.pi**2 * np.exp(phase) / np.expm1(phase) ** 2
-    return np.where(is_left, poles - right, right)
 
 
 def polygamma(order: int, x: Any) -> Any:
     """Of a real Var or array."""
     if order == 0:
         return sp.psi(x)
-    return (-1) ** (order + 1) * math.factorial(order) * sp._zeta(order + 1.0, x)
+    return (-1) ** (order + 1) * math.factorial(order) * scipy.special._ufuncs._zeta(order + 1.0, x)
 
 
 def _rgamma_slope(z: Any, out: Any) -> Any:
@@ -89,15 +65,20 @@ def _poch_by_m(z: Any, m: Any, out: Any) -> Any:
     return _ratio_slope(lambda m: _gamma_ratio(z + m, z), m, out, sp.psi(z + m))
 
 
-rule("rgamma", "z", z=_rgamma_slope)
-rule("_factorial", "n", n=lambda n, out: out * sp.psi(n + 1))
-rule(
+define("rgamma", "z", z=_rgamma_slope)
+define("_factorial", "n", n=lambda n, out: out * sp.psi(n + 1))
+define(
     "beta",
     "a b",
     a=lambda a, b, out: out * (sp.psi(a) - sp.psi(a + b)),
     b=lambda a, b, out: out * (sp.psi(b) - sp.psi(a + b)),
 )
-rule("binom", "x y", x=_binom_by_x, y=_binom_by_y)
-rule("poch", "z m", z=_poch_by_z, m=_poch_by_m)
-rule("_zeta", "x q", x=lambda x, q: slope(_hurwitz, [x, q], 0), q=lambda f, x, q: -x * f(x + 1, q))
-rule("_riemann_zeta zetac", "x", like=_riemann)
+define("binom", "x y", x=_binom_by_x, y=_binom_by_y)
+define("poch", "z m", z=_poch_by_z, m=_poch_by_m)
+define(
+    "_zeta",
+    "x q",
+    x=lambda x, q: slope(hurwitz_zeta, [x, q], 0),
+    q=lambda f, x, q: -x * f(x + 1, q),
+)
+define("_riemann_zeta zetac", "x", **like(_riemann))

@@ -10,37 +10,38 @@ from typing import Any
 
 import numpy as np
 
+from ...._ops.special import Formula, define
+from .derived import inverse_of, like, sp
 from .pointwise import fixed_if_infinite
-from .rule import Formula, inverse_rule, rule, sp
 from .shape_derivatives import BETA, GAMMA, by_shapes
 
-rule("gammainc", "a x", a=lambda a, x: by_shapes(GAMMA, (0,), a, x), x=GAMMA.density)
-rule(
+define("gammainc", "a x", a=lambda a, x: by_shapes(GAMMA, (0,), a, x), x=GAMMA.density)
+define(
     "gammaincc",
     "a x",
     a=lambda a, x: -by_shapes(GAMMA, (0,), a, x),
     x=lambda a, x: -GAMMA.density(a, x),
 )
-rule(
+define(
     "betainc",
     "a b x",
     a=lambda a, b, x: by_shapes(BETA, (0,), a, b, x),
     b=lambda a, b, x: by_shapes(BETA, (1,), a, b, x),
     x=BETA.density,
 )
-rule("betaincc", "a b x", like=lambda a, b, x: -sp.betainc(a, b, x))
-inverse_rule("gammaincinv", "a p", lambda a, out: sp.gammainc(a, out))
-inverse_rule("gammainccinv", "a p", lambda a, out: sp.gammaincc(a, out))
-inverse_rule("betaincinv", "a b p", lambda a, b, out: sp.betainc(a, b, out))
-inverse_rule("betainccinv", "a b p", lambda a, b, out: -sp.betainc(a, b, out))
+define("betaincc", "a b x", **like(lambda a, b, x: -sp.betainc(a, b, x)))
+define("gammaincinv", "a p", **inverse_of(lambda a, out: sp.gammainc(a, out)))
+define("gammainccinv", "a p", **inverse_of(lambda a, out: sp.gammaincc(a, out)))
+define("betaincinv", "a b p", **inverse_of(lambda a, b, out: sp.betainc(a, b, out)))
+define("betainccinv", "a b p", **inverse_of(lambda a, b, out: -sp.betainc(a, b, out)))
 
-rule("chdtr", "v x", like=lambda v, x: sp.gammainc(v / 2, x / 2))
-rule("chdtrc", "v x", like=lambda v, x: sp.gammaincc(v / 2, x / 2))
-inverse_rule("chdtri", "v p", lambda v, out: sp.gammaincc(v / 2, out / 2))
-rule("gdtr", "a b x", like=lambda a, b, x: sp.gammainc(b, a * x))
-rule("gdtrc", "a b x", like=lambda a, b, x: sp.gammaincc(b, a * x))
-rule("pdtr", "k m", m=lambda k, m: -GAMMA.density(np.floor(k) + 1, m))
-rule("pdtrc", "k m", m=lambda k, m: GAMMA.density(np.floor(k) + 1, m))
+define("chdtr", "v x", **like(lambda v, x: sp.gammainc(v / 2, x / 2)))
+define("chdtrc", "v x", **like(lambda v, x: sp.gammaincc(v / 2, x / 2)))
+define("chdtri", "v p", **inverse_of(lambda v, out: sp.gammaincc(v / 2, out / 2)))
+define("gdtr", "a b x", **like(lambda a, b, x: sp.gammainc(b, a * x)))
+define("gdtrc", "a b x", **like(lambda a, b, x: sp.gammaincc(b, a * x)))
+define("pdtr", "k m", m=lambda k, m: -GAMMA.density(np.floor(k) + 1, m))
+define("pdtrc", "k m", m=lambda k, m: GAMMA.density(np.floor(k) + 1, m))
 
 
 def _beta_of_odds(a: Any, b: Any, odds: Any) -> Any:
@@ -66,17 +67,17 @@ def _student(df: Any, t: Any) -> Any:
     return np.where(t == 0, t * _student_density(df, t), usual)
 
 
-rule("fdtr", "dfn dfd x", like=_fisher)
-rule("fdtrc", "dfn dfd x", like=lambda dfn, dfd, x: -_fisher(dfn, dfd, x))
-inverse_rule("fdtri", "dfn dfd p", lambda dfn, dfd, out: _fisher(dfn, dfd, out))
-rule("stdtr", "df t", like=_student, t=_student_density)
-inverse_rule("stdtrit", "df p", lambda df, out: sp.stdtr(df, out))
+define("fdtr", "dfn dfd x", **like(_fisher))
+define("fdtrc", "dfn dfd x", **like(lambda dfn, dfd, x: -_fisher(dfn, dfd, x)))
+define("fdtri", "dfn dfd p", **inverse_of(lambda dfn, dfd, out: _fisher(dfn, dfd, out)))
+define("stdtr", "df t", **like(_student, t=_student_density))
+define("stdtrit", "df p", **inverse_of(lambda df, out: sp.stdtr(df, out)))
 
-rule("_beta_pdf", "x a b", like=BETA.density)
-rule("_beta_cdf", "x a b", like=lambda x, a, b: sp.betainc(a, b, x))
-rule("_beta_sf", "x a b", like=lambda x, a, b: -sp.betainc(a, b, x))
-inverse_rule("_beta_ppf", "p a b", lambda a, b, out: sp.betainc(a, b, out))
-inverse_rule("_beta_isf", "p a b", lambda a, b, out: -sp.betainc(a, b, out))
+define("_beta_pdf", "x a b", **like(BETA.density))
+define("_beta_cdf", "x a b", **like(lambda x, a, b: sp.betainc(a, b, x)))
+define("_beta_sf", "x a b", **like(lambda x, a, b: -sp.betainc(a, b, x)))
+define("_beta_ppf", "p a b", **inverse_of(lambda a, b, out: sp.betainc(a, b, out)))
+define("_beta_isf", "p a b", **inverse_of(lambda a, b, out: -sp.betainc(a, b, out)))
 
 
 def _binomial_slope(f: Formula, k: Any, n: Any, p: Any) -> Any:
@@ -96,12 +97,12 @@ def _negative_binomial(k: Any, n: Any, p: Any) -> Any:
     return np.exp(n * np.log(p) - sp.betaln(n, k + 1)) / (n + k) * (1 - p) ** k
 
 
-rule("_binom_pmf _binom_pdf", "k n p", p=_binomial_slope)
-rule("_binom_cdf", "k n p", p=lambda k, n, p: -_binomial_sf_slope(k, n, p))
-rule("_binom_sf", "k n p", p=_binomial_sf_slope)
-rule("_nbinom_pmf _nbinom_pdf", "k n p", like=_negative_binomial)
-rule("_nbinom_cdf", "k n p", like=lambda k, n, p: sp.betainc(n, k + 1, p))
-rule("_nbinom_sf", "k n p", like=lambda k, n, p: -sp.betainc(n, k + 1, p))
+define("_binom_pmf _binom_pdf", "k n p", p=_binomial_slope)
+define("_binom_cdf", "k n p", p=lambda k, n, p: -_binomial_sf_slope(k, n, p))
+define("_binom_sf", "k n p", p=_binomial_sf_slope)
+define("_nbinom_pmf _nbinom_pdf", "k n p", **like(_negative_binomial))
+define("_nbinom_cdf", "k n p", **like(lambda k, n, p: sp.betainc(n, k + 1, p)))
+define("_nbinom_sf", "k n p", **like(lambda k, n, p: -sp.betainc(n, k + 1, p)))
 
 
 def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
@@ -113,19 +114,19 @@ def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
     return np.where(is_large, large, GAMMA.density(df / 2, x / 2) * np.exp(-nc / 2) * series) / 2
 
 
-rule(
+define(
     "chndtr _ncx2_cdf",
     "x df nc",
     x=_noncentral_density,
     nc=lambda x, df, nc: -_noncentral_density(x, df + 2, nc),
 )
-rule(
+define(
     "_ncx2_sf",
     "x df nc",
     x=lambda x, df, nc: -_noncentral_density(x, df, nc),
     nc=lambda x, df, nc: _noncentral_density(x, df + 2, nc),
 )
-rule(
+define(
     "_ncx2_pdf",
     "x df nc",
     x=lambda f, x, df, nc, out: ((df - 2 - x) * out + nc * f(x, df + 2, nc)) / (2 * x),

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .rule import RULES_OF_SEVERAL, inverse_rule, rule, sp
+from ...._ops.special import define
+from .derived import inverse_of, like, sp
 
 _ROOT_PI = math.sqrt(math.pi)
 # The usual derivatives of Faddeeva's function and its kin lose a factor z**2 to cancellation.
@@ -44,22 +45,22 @@ def _voigt(x: Any, sigma: Any, gamma: Any) -> Any:
     return np.where(sigma == 0, lorentzian, sp.wofz(z / width) / (width * _ROOT_PI)).real
 
 
-rule("erfcx", "x", x=_erfcx_slope)
-rule("wofz", "z", z=_wofz_slope)
-rule("dawsn", "x", x=_dawsn_slope)
-rule("erfi", "z", z=lambda z: 2 / _ROOT_PI * np.exp(z * z))
-rule("voigt_profile", "x sigma gamma", like=_voigt)
-rule(
+define("erfcx", "x", x=_erfcx_slope)
+define("wofz", "z", z=_wofz_slope)
+define("dawsn", "x", x=_dawsn_slope)
+define("erfi", "z", z=lambda z: 2 / _ROOT_PI * np.exp(z * z))
+define("voigt_profile", "x sigma gamma", **like(_voigt))
+define(
     "owens_t",
     "h a",
     h=lambda h, a: np.exp(-h * h / 2) * sp.erf(a * h / math.sqrt(2)) / -math.sqrt(8 * math.pi),
     a=lambda h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a)),
 )
-inverse_rule("ndtri_exp", "p", lambda out: sp.log_ndtr(out))
+define("ndtri_exp", "p", **inverse_of(lambda out: sp.log_ndtr(out)))
 
-rule("expi", "x", x=lambda x: np.exp(x) / x)
-rule("exp1", "z", z=lambda z: -np.exp(-z) / z)
-rule(
+define("expi", "x", x=lambda x: np.exp(x) / x)
+define("exp1", "z", z=lambda z: -np.exp(-z) / z)
+define(
     "expn",
     "n x",
     x=lambda f, n, x, out: np.where(n == 0, -out * (1 + 1 / x), -f(np.maximum(n - 1, 0), x)),
@@ -72,14 +73,10 @@ def _sinc(x: Any) -> Any:
     return np.where(is_small, sp.hyp0f1(1.5, np.where(is_small, -x * x / 4, 0)), np.sin(x) / x)
 
 
-RULES_OF_SEVERAL["sici"] = (lambda x, si, ci: _sinc(x), lambda x, si, ci: np.cos(x) / x)
-RULES_OF_SEVERAL["shichi"] = (
-    lambda x, shi, chi: sp.hyp0f1(1.5, x * x / 4),
-    lambda x, shi, chi: np.cosh(x) / x,
-)
-RULES_OF_SEVERAL["fresnel"] = (
-    lambda z, s, c: np.sin(math.pi / 2 * z * z),
-    lambda z, s, c: np.cos(math.pi / 2 * z * z),
+define("sici", "x", x=(_sinc, lambda x: np.cos(x) / x))
+define("shichi", "x", x=(lambda x: sp.hyp0f1(1.5, x * x / 4), lambda x: np.cosh(x) / x))
+define(
+    "fresnel", "z", z=(lambda z: np.sin(math.pi / 2 * z * z), lambda z: np.cos(math.pi / 2 * z * z))
 )
 
 
@@ -99,6 +96,6 @@ def _ellipe_slope(m: Any, out: Any) -> Any:
     return _near_zero_or(legendre, m, factor=-math.pi / 8, a=0.5, b=1.5)
 
 
-rule("ellipk", "m", m=lambda m, out: _ellipk_slope(m, 1 - m, out))
-rule("ellipkm1", "p", p=lambda p, out: -_ellipk_slope(1 - p, p, out))
-rule("ellipe", "m", m=_ellipe_slope)
+define("ellipk", "m", m=lambda m, out: _ellipk_slope(m, 1 - m, out))
+define("ellipkm1", "p", p=lambda p, out: -_ellipk_slope(1 - p, p, out))
+define("ellipe", "m", m=_ellipe_slope)

@@ -5,35 +5,20 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...._graph.convert import as_var, promote
 from ...._graph.flags import no_grad
 from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step, attach
-from ...._graph.spec import Array, DType, broadcast_dims
+from ...._graph.spec import Array, broadcast_dims
 from ...._graph.var import Var
-from ...._ops.elementwise import Elementwise, chain
+from ...._ops.elementwise import Elementwise, scaled
 from ...._ops.views import align_batch_axes, constant
 from ...._transforms.derivatives import jvp
 
 DOUBLE = np.dtype(np.float64)
-
-
-class Wirtinger(NamedTuple):
-    """The partial of a function that is not holomorphic: `by_z * dz + by_conjugate * conj(dz)`."""
-
-    by_z: Any
-    by_conjugate: Any
-
-
-def scaled(derivative: Var, partial: Any, backward: bool) -> Var:
-    """A tangent, or with `backward` a cotangent, taken through a partial."""
-    if isinstance(partial, Wirtinger):
-        through_conjugate = chain(derivative.conj(), partial.by_conjugate)
-        return scaled(derivative, partial.by_z, backward) + through_conjugate
-    return chain(derivative, partial.conj() if backward and np.iscomplexobj(partial) else partial)
 
 
 def fixed_if_infinite(x: Var) -> Any:
@@ -81,21 +66,20 @@ def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> A
 
 
 class Pointwise(HostOp):
-    """`function` takes arrays that broadcast. `partial(index, *inputs, out)` takes Vars."""
+    """An elementwise op in float64, whose `function` takes arrays that broadcast.
+
+    `partial(index, *inputs, out)` takes Vars, and gives the derivative by one input.
+    """
 
     def __init__(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        partial: Callable[..., Any],
-        dtype: DType = DOUBLE,
+        self, name: str, function: Callable[..., Any], partial: Callable[..., Any]
     ) -> None:
         super().__init__(name, [EVERYTHING])
-        self.function, self.partial, self.dtype = function, partial, dtype
+        self.function, self.partial = function, partial
 
     def __call__(self, *operands: Any) -> Any:
         inputs = [as_var(x, self.name) for x in operands]
-        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), self.dtype)
+        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), DOUBLE)
 
     def compute(self, out: Array, *inputs: Array) -> None:
         out[...] = self.function(*inputs)

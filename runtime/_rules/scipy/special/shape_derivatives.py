@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._graph.spec import Array
+from .derived import sp
 from .gamma import polygamma
 from .pointwise import Pointwise, power_at_zero
-from .rule import sp
 
 Orders = tuple[int, ...]  # the position of a shape, once for each derivative by it
 

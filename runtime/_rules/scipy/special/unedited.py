@@ -13,7 +13,7 @@ from ...._graph.convert import as_var
 from ...._ops import ufunc_methods
 from ...._tracer import callees, calls, errors, operands
 from ...._tracer.rules import instead_of, when_active
-from .rule import sp
+from .derived import sp
 
 
 @when_active(scipy.special.logsumexp)

@@ -21,8 +21,8 @@ from ...._graph.var import Var
 from ...._ops.elementwise import chain, chain_both
 from ...._ops.reductions import conform
 from ...._program.custom import CustomRule, Given
+from ..special.derived import sp
 from ..special.pointwise import power_at_zero, slope
-from ..special.rule import sp
 from .standard import evaluate, may_hold
 
 Density = Callable[..., Any]  # of t and the shapes. Only its derivatives at t = 0 are used.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from ..special.derived import sp
 from ..special.elementary import expm1_over, log1p_over
 from ..special.pointwise import fixed_if_infinite, power_at_zero
-from ..special.rule import sp
 from .standard import evaluate, replaces
 
 _genextreme, _genpareto = type(scipy.stats.genextreme), type(scipy.stats.genpareto)

@@ -13,8 +13,8 @@ from scipy.stats import rv_continuous, rv_discrete
 
 from ...._graph import reads
 from ...._graph.var import Var
+from ..special.derived import sp
 from ..special.pointwise import Pointwise, fixed_if_infinite, slope
-from ..special.rule import sp
 from .standard import evaluate, replaces
 
 

@@ -20,8 +20,6 @@ from ._graph.spec import DTYPES, DType, Ints
 from ._graph.var import Var, VarLike, as_array
 from ._ops import creation, reductions, sorting
 from ._ops import special as _special
-from ._ops.indexing import take_along_axis
-from ._ops.jittor import descending_order
 from ._ops.joining import concatenate
 from ._ops.shapes import moveaxis
 
@@ -163,11 +161,11 @@ def unstack(x: Var, /, *, axis: int = 0) -> tuple[Var, ...]:
 
 
 def argsort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
-    return descending_order(x, axis) if descending else sorting.argsort(x, axis)
+    return sorting.argsort(x, axis, descending=descending)
 
 
 def sort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
-    return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis)
+    return sorting.sort(x, axis, descending=descending)
 
 
 def _cumulative(accumulate: Callable[..., Any], neutral: int) -> Callable[..., Var]:

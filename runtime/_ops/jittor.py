@@ -235,18 +235,11 @@ def argmin(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[
     return _with_values(sorting.argmin, x, dim, keepdims)
 
 
-def descending_order(x: Var, axis: int) -> Var:
-    """The indices from largest to smallest, with NaNs first, where NumPy's `descending` has them
-    last. Reversing twice leaves equal elements in order."""
-    from_the_end = sorting.argsort(shapes.flip(x, axis), axis)
-    return x.shape[axis] - 1 - shapes.flip(from_the_end, axis)
-
-
 @_or_numpy(sorting.argsort, "axis", "kind")
 def argsort(x: VarLike, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
-    """`(index, values)` in sorted order. Equal elements keep their order."""
+    """`(index, values)` in sorted order. Equal elements keep their order, and NaNs come last."""
     var = as_var(x, "argsort")
-    index = descending_order(var, dim) if descending else sorting.argsort(var, dim)
+    index = sorting.argsort(var, dim, descending=descending)
     return index, indexing.take_along_axis(var, index, dim)
 
 

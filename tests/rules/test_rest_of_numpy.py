@@ -299,6 +299,8 @@ def test_numpys_shortcuts_at_special_values_lose_no_gradient(loss):
 def test_a_descending_sort_is_stable_and_leaves_nans_last(values, order):
     x = jt.array(np.asarray(values))
     assert x.argsort(descending=True).tolist() == order
+    assert jt.argsort(x, descending=True)[0].tolist() == order
+    assert x.__array_namespace__().argsort(x, descending=True).tolist() == order
     x.sort(descending=True)
     np.testing.assert_array_equal(x.data, np.asarray(values)[order])
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import itertools
+import sys
 from types import ModuleType
 
 import numpy as np
@@ -67,7 +67,9 @@ def _lend_threads(blas: int, module: ModuleType) -> bool:
 
 @functools.cache
 def lend_numpys_loops() -> None:
-    module = importlib.import_module("numpy.linalg._umath_linalg")
+    module = sys.modules.get("numpy.linalg._umath_linalg")
+    if module is None:
+        return
     is_thread_safe = _lend_threads(lib.HG_NUMPYS_BLAS, module)
     # The loops for qr are called from the lanes' threads, whatever the library is.
     for (name, signature), routine in (_LOOPS | _QR_LOOPS if is_thread_safe else _LOOPS).items():
@@ -85,7 +87,10 @@ def lend_scipys_lapack() -> None:
     from scipy.linalg import cython_blas, cython_lapack
 
     _lend_threads(lib.HG_SCIPYS_BLAS, cython_blas)
-    capsules = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}
+    blas, lapack = (vars(module).get("__pyx_capi__") for module in (cython_blas, cython_lapack))
+    if not (blas and lapack):
+        return
+    capsules = blas | lapack
     if not _capsule_name(capsules["dgetrf"]).startswith(b"void (int *"):
         return  # it was built for 64-bit integers
     for (name, routine), (letter, dtype) in itertools.product(_ROUTINES.items(), _DTYPES.items()):

@@ -7,8 +7,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from .numpy_private import ERROR_STATE
+
 # NumPy puts a new object here for each state. Reading it is far quicker than `np.geterr`.
-STATE: ContextVar[object] = np._core._multiarray_umath._extobj_contextvar  # type: ignore[attr-defined]
+STATE: ContextVar[object] = ERROR_STATE
 
 
 @functools.lru_cache(maxsize=16)

@@ -51,7 +51,7 @@ _quickly = glue.elementwise
 def parameters_of(partial: Any) -> Sequence[str]:
     """The names of a partial's parameters. One that takes `*operands` lists them in `reads`."""
     code = partial.__code__
-    return getattr(partial, "reads", code.co_varnames[: code.co_argcount])
+    return tuple(getattr(partial, "reads", code.co_varnames[: code.co_argcount]))
 
 
 def _positions_read(partial: Partial, arguments: Sequence[str]) -> list[int]:

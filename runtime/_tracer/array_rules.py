@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import reads
+from .._graph import numpy_private, reads
 from .._graph.convert import as_var
 from .._graph.dispatch import TABLE
 from .._graph.var import Var, identity
@@ -109,7 +109,7 @@ WHOLE_VALUED = {
 
 def _on_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Of traced values, running through assumes only the answer, if that much."""
-    has_python = isinstance(getattr(function, "_implementation", None), FunctionType)
+    has_python = isinstance(numpy_private.implementation_of(function), FunctionType)
     if has_python and function is not np.digitize and operands.any_traced((args, kwargs)):
         return NotImplemented
     args, kwargs = operands.map_active(

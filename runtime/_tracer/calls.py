@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import dispatch
+from .._graph import dispatch, numpy_private
 from .._graph.errstate import raised_errors
 from .._graph.refusals import NoDerivativeError
 from .._graph.sites import user_site
@@ -27,7 +27,7 @@ from .errors import NoRuleError, name_of
 from .rules import WHEN_ACTIVE
 from .scope import is_followed
 
-NO_VALUE = np._NoValue
+NO_VALUE = numpy_private.NO_VALUE
 # Where the version on Vars lacks these, they have no effect on the values.
 _OF_NO_EFFECT = ("casting", "order")
 # With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
@@ -41,7 +41,7 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = operands.all_of(args, kwargs)
     if not operands.any_may_reach_active(given):
         return function(*args, **kwargs)
-    may_be_overridden = not operands.are_usual(given) and hasattr(function, "_implementation")
+    may_be_overridden = not operands.are_usual(given) and type(function) is numpy_private.Dispatcher
     if may_be_overridden and (others := overrides.among(given)):
         return overrides.call_function(function, others, args, kwargs)
     try:
@@ -74,7 +74,7 @@ def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def run_through(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Follow the library's own Python, if it has any."""
-    python = getattr(function, "_implementation", function)
+    python = numpy_private.implementation_of(function)
     if isinstance(python, type):
         return callees.construct(python, *args, **kwargs)
     if type(python) is not FunctionType or not is_followed(python):

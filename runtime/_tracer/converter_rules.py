@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._graph.convert import as_var
+from .._graph.numpy_private import ARRAY_CONVERTER
 from .._graph.spec import as_dtype
 from .._ops.creation import arange
 from .._ops.pointwise import astype
@@ -17,7 +18,6 @@ from .rules import instead_of, named, when_active
 from .tracked import TrackedArray, TrackedScalar, track, track_laid_out
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
-_ARRAY_CONVERTER = np._core._multiarray_umath._array_converter  # type: ignore[attr-defined]
 
 
 def _has_order(array: Any, order: str) -> bool:
@@ -164,13 +164,13 @@ for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
     when_active(_function)(functools.partial(_like, _function))
 
 
-@instead_of(_ARRAY_CONVERTER)
+@instead_of(*filter(None, [ARRAY_CONVERTER]))
 class _Converter:
     """With this, NumPy's own Python turns arguments into arrays, and results back."""
 
     def __init__(self, *values: Any) -> None:
         self._values = callees.unpacked(values)
-        self._of_blanks = _ARRAY_CONVERTER(*operands.blank(self._values))
+        self._of_blanks = ARRAY_CONVERTER(*operands.blank(self._values))
         self.scalar_input = self._of_blanks.scalar_input
 
     def __len__(self) -> int:

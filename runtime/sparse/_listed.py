@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._graph.convert import as_var
+from .._graph.optional import missing_private_name
 from .._graph.spec import DType
 from .._graph.var import Var
 from .._ops.joining import concatenate
@@ -41,9 +42,17 @@ def elements_of(values: Var) -> list[Element]:
     return [Element(values, position) for position in range(values.size)]
 
 
+def _dict_of(matrix: Any) -> Any:
+    """The storage of a DOK matrix. Its public methods would convert an `Element` to a number."""
+    try:
+        return matrix._dict
+    except AttributeError:
+        raise missing_private_name("SciPy", "_dict") from None
+
+
 def get(matrix: Any, row: int, column: int) -> Any:
     if matrix.format == "dok":
-        return matrix._dict.get((row, column), 0)
+        return _dict_of(matrix).get((row, column), 0)
     columns = matrix.rows[row]
     at = bisect.bisect_left(columns, column)
     return matrix.data[row][at] if columns[at : at + 1] == [column] else 0
@@ -54,9 +63,9 @@ def put(matrix: Any, row: int, column: int, item: Any) -> None:
     setattr(matrix, _MARK, True)
     is_kept = isinstance(item, Element) or item != 0
     if matrix.format == "dok":
-        matrix._dict[row, column] = item
+        _dict_of(matrix)[row, column] = item
         if not is_kept:
-            del matrix._dict[row, column]
+            del _dict_of(matrix)[row, column]
         return
     columns = matrix.rows[row]
     start, stop = bisect.bisect_left(columns, column), bisect.bisect_right(columns, column)

@@ -18,6 +18,7 @@ from ...._tracer import calls, operands
 from ...._tracer.errors import holds
 from ...._tracer.rules import instead_of, when_active
 from ...._tracer.tracked import track
+from .. import private
 from ..arguments import arguments_of, real
 from . import bsplines, collocation
 from .objects import guard_increasing, method_rule, shaped_as_query
@@ -69,12 +70,17 @@ def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
 
 @method_rule(interpolate.UnivariateSpline, "__call__", "_eval_args")
 def _call_curve(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
-    return _splev(x, self._eval_args, nu, self.ext if ext is None else _OUTSIDE.get(ext, ext))
+    return _splev(
+        x,
+        private.require("_eval_args", self),
+        nu,
+        self.ext if ext is None else _OUTSIDE.get(ext, ext),
+    )
 
 
 @method_rule(interpolate.UnivariateSpline, "integral", "_eval_args")
 def _integral(self: Any, a: Any, b: Any) -> Any:
-    return _splint(a, b, self._eval_args)
+    return _splint(a, b, private.require("_eval_args", self))
 
 
 @method_rule(interpolate.BivariateSpline, "__call__", "tck")
@@ -147,7 +153,8 @@ def _enter_curve(kind: Any) -> None:
         x, y, k = given["x"], given["y"], given["k"]
         t, c = _interpolant(op, x, y, k)
         # SciPy's other methods read these, and must not find constants there.
-        data = list(self._data)
+        private.require("_eval_args", self)
+        data = list(private.require("_data", self))
         for name, value in {"x": x, "y": y, "t": t, "c": c}.items():
             data[_PLACES_IN_DATA[name]] = value
         self._data, self._eval_args = tuple(data), (t, c, k)

@@ -27,6 +27,7 @@ from ...._tracer.callees import callee, followed
 from ...._tracer.errors import holds
 from ...._tracer.rules import instead_of, when_active
 from ...._tracer.tracked import track
+from .. import private
 from ..arguments import double, real
 from . import bsplines, collocation, piecewise
 from .bspline_rules import derivative_orders
@@ -169,7 +170,8 @@ def _call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> A
     elif method == "nearest":
         result = _nearest(grid, values, points)
     elif method in _SPLINES:
-        spline = self._spline if method == self.method else _fitted(grid, values, method)
+        is_own = method == self.method
+        spline = private.require("_spline", self) if is_own else _fitted(grid, values, method)
         result = _spline(spline, _SPLINES[method], points, nu)
     elif method == "pchip":
         result = _pchip(grid, values, points).astype(values.dtype, copy=False)

@@ -12,12 +12,14 @@ from ...._ops.shapes import moveaxis
 from ...._tracer import attribute_hooks, callees, operands
 from ...._tracer.rules import instead_of
 from ...._tracer.tracked import track
+from .. import private
 from ..arguments import Rule
 
 
 def field(subject: Any, name: str) -> Any:
     """Read as followed code does: newer SciPy has properties that convert to arrays."""
-    return getattr(attribute_hooks.owner(subject, name), name)
+    owner = attribute_hooks.owner(subject, name)
+    return private.require(name, owner) if name.startswith("_") else getattr(owner, name)
 
 
 def guard(verdict: Any) -> None:

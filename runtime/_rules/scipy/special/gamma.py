@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special._ufuncs
 
 from ...._ops.special import Formula, define, hurwitz_zeta, no_rule
 from .derived import like, sp
@@ -26,7 +25,7 @@ def polygamma(order: int, x: Any) -> Any:
     """Of a real Var or array."""
     if order == 0:
         return sp.psi(x)
-    return (-1) ** (order + 1) * math.factorial(order) * scipy.special._ufuncs._zeta(order + 1.0, x)
+    return (-1) ** (order + 1) * math.factorial(order) * sp.zeta(order + 1.0, x)
 
 
 def _rgamma_slope(z: Any, out: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from ...._graph.convert import as_var
 from ...._ops import ufunc_methods
 from ...._tracer import callees, calls, errors, operands
 from ...._tracer.rules import instead_of, when_active
+from .. import private
 from .derived import sp
 
 
@@ -88,9 +88,9 @@ def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -
     return result
 
 
-def _replace_helper(module: str, name: str, rule: Callable[..., Any]) -> None:
-    """Each release of SciPy has some of them."""
-    helper = getattr(sys.modules.get(module), name, None)
+def _replace_helper(name: str, rule: Callable[..., Any]) -> None:
+    """Enter the rule for a private helper, if this release of SciPy has it."""
+    helper = private.find(name)
     if helper is None:
         return
 
@@ -101,7 +101,6 @@ def _replace_helper(module: str, name: str, rule: Callable[..., Any]) -> None:
         return calls.call_library(helper, *args, **kwargs)
 
 
-_replace_helper("scipy._lib.array_api_extra", "apply_where", _apply_where)
-_replace_helper("scipy._external.array_api_extra", "apply_where", _apply_where)
-_replace_helper("scipy._lib._util", "_lazywhere", _lazywhere)
-_replace_helper("scipy._lib._util", "_lazyselect", _lazyselect)
+_replace_helper("apply_where", _apply_where)
+_replace_helper("_lazywhere", _lazywhere)
+_replace_helper("_lazyselect", _lazyselect)

@@ -17,6 +17,7 @@ from ...._graph.convert import as_var
 from ...._graph.var import Var
 from ...._tracer import callees, calls, operands
 from ...._tracer.rules import instead_of
+from .. import private
 from . import edges
 from .numerical import discrete_quantile
 from .standard import as_operand, evaluate
@@ -120,7 +121,7 @@ def _replace(base: Any, method: str, compute: Callable[..., Any]) -> None:
         is_ours = args and type(distribution) in _KINDS
         if not (is_ours and operands.any_active(operands.all_of(args, kwargs))):
             return calls.call_library(original, distribution, *args, **kwargs)
-        given, loc, scale = distribution._parse_args(*args[1:], **kwargs)
+        given, loc, scale = private.require("_parse_args", distribution)(*args[1:], **kwargs)
         x, loc, scale, *shapes = map(as_operand, (args[0], loc, scale, *given))
         with np.errstate(all="ignore"):
             result = compute(distribution, method, x, shapes, loc, scale)
@@ -143,6 +144,6 @@ def _freeze(distribution: Any, *args: Any, **kwargs: Any) -> Any:
         return calls.call_library(rv_continuous.freeze, distribution, *args, **kwargs)
     frozen = distribution.freeze(*[1.0] * len(args), **dict.fromkeys(kwargs, 1.0))
     frozen.args, frozen.kwds = args, kwargs
-    shapes, _, _ = distribution._parse_args(*args, **kwargs)
-    frozen.a, frozen.b = callees.callee(distribution._get_support)(*shapes)
+    shapes, _, _ = private.require("_parse_args", distribution)(*args, **kwargs)
+    frozen.a, frozen.b = callees.callee(private.require("_get_support", distribution))(*shapes)
     return frozen

@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.stats._multivariate import _PSD, _dirichlet_check_input, dirichlet_gen
+import scipy.stats
 
 from ...._tracer import callees, calls, errors, operands
-from ...._tracer.rules import instead_of
+from ...._tracer.rules import ATTRIBUTE_CHECKS, instead_of
+from .. import private
 from ..special.pointwise import power_at_zero
 from .standard import as_operand, evaluate, may_hold
 
 # SciPy counts eigenvalues below this share of the largest as zero.
 _NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps
+_DIRICHLET_PDF = type(scipy.stats.dirichlet).pdf
 
 
-@instead_of(_PSD.__init__)
 def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
     """SciPy whitens with eigenvectors, which have no derivative where eigenvalues repeat, as those
     of the identity do. Any square root of the inverse gives the same density."""
@@ -43,14 +44,22 @@ def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
     psd.eps = operands.track_all(1e3 * threshold)  # SciPy's tolerance for lying in the support
 
 
-@instead_of(dirichlet_gen.pdf)
+if (_psd := private.find("_PSD")) is not None:
+    instead_of(_psd.__init__)(_factorise)
+else:  # refuse the distributions that would whiten with eigenvectors
+    for _name in ("matrix_normal", "multivariate_normal", "multivariate_t"):
+        ATTRIBUTE_CHECKS[type(getattr(scipy.stats, _name))] = lambda *_: private.require("_PSD")
+
+
+@instead_of(_DIRICHLET_PDF)
 def _dirichlet_pdf(distribution: Any, x: Any, alpha: Any) -> Any:
     """Where a share is 0, SciPy takes `exp(-inf)`, which has no slope."""
-    density = calls.call_library(dirichlet_gen.pdf, distribution, x, alpha)
+    density = calls.call_library(_DIRICHLET_PDF, distribution, x, alpha)
     if not operands.any_active([x]):
         return density
     alpha = callees.callee(np.asarray)(alpha)
-    x, alpha = as_operand(callees.callee(_dirichlet_check_input)(alpha, x)), as_operand(alpha)
+    check_input = callees.callee(private.require("_dirichlet_check_input"))
+    x, alpha = as_operand(check_input(alpha, x)), as_operand(alpha)
     if not may_hold(x == 0):
         return density
     others = np.exp(evaluate(distribution, "_logpdf", np.where(x == 0, 1, x), alpha))

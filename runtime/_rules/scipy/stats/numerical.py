@@ -52,18 +52,16 @@ def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
 # These call compiled code, or mend its results element by element.
 _WITHOUT_PLAIN_QUANTILES = ("betaprime", "cauchy", "invgauss", "skewnorm", "truncnorm")
 _KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
-replaces(rv_continuous._ppf, *(kind._ppf for kind in _KINDS))(
-    functools.partial(_implicit_quantile, "ppf")
-)
-replaces(*(vars(kind)["_isf"] for kind in _KINDS if "_isf" in vars(kind)))(
-    functools.partial(_implicit_quantile, "isf")
-)
+for _kind in (rv_continuous, *_KINDS):
+    replaces(_kind, "_ppf", is_optional=True)(functools.partial(_implicit_quantile, "ppf"))
+for _kind in _KINDS:
+    replaces(_kind, "_isf", is_optional=True)(functools.partial(_implicit_quantile, "isf"))
 
 
 _SUMMED = {type(scipy.stats.betabinom), type(scipy.stats.logser), type(scipy.stats.zipf)}
 
 
-@replaces(rv_discrete._cdf)
+@replaces(rv_discrete, "_cdf", is_optional=True)
 def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
     if type(distribution) not in _SUMMED:
         return NotImplemented
@@ -75,7 +73,7 @@ def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
     return sums[row_starts + (k - distribution.a).astype(int)]
 
 
-@replaces(type(scipy.stats.skewnorm)._cdf)
+@replaces(type(scipy.stats.skewnorm), "_cdf")
 def _skewnorm_cdf(distribution: Any, x: Any, a: Any) -> Any:
     def partial(index: int, x: Any, a: Any, out: Any) -> Any:
         if index == 0:
@@ -105,7 +103,7 @@ def _mean_cosine(kappa: Any) -> Any:
     return np.where(kappa < 1, sp.i1(kappa) / sp.i0(kappa), sp.i1e(kappa) / sp.i0e(kappa))
 
 
-@replaces(type(scipy.stats.vonmises)._cdf)
+@replaces(type(scipy.stats.vonmises), "_cdf")
 def _vonmises_cdf(distribution: Any, x: Any, kappa: Any) -> Any:
     def partial(index: int, x: Any, kappa: Any, out: Any) -> Any:
         if index == 0:

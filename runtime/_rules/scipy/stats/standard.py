@@ -10,11 +10,16 @@ import numpy as np
 from ...._graph import reads
 from ...._graph.convert import as_var
 from ...._graph.engine import glue
+from ...._graph.optional import missing_private_name
 from ...._graph.var import Var
 from ...._tracer import callees, calls, entry, operands
-from ...._tracer.rules import instead_of
+from ...._tracer.rules import ATTRIBUTE_CHECKS, instead_of
+from .. import private
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# By the class of a distribution: a method that we have a formula for, but that SciPy lacks.
+_NOT_REPLACED: dict[type, str] = {}
 
 
 def as_operand(value: Any) -> Any:
@@ -32,30 +37,43 @@ def may_hold(condition: Any) -> bool:
 
 
 def evaluate(distribution: Any, method: str, *arguments: Any) -> Any:
-    """Follow one of its methods, on Vars and arrays."""
-    function = getattr(distribution, method)
+    """Call a private method of a distribution on Vars and arrays, following its Python."""
+    _check_formulas(distribution, method)
+    function = private.require(method, distribution)
     with np.errstate(all="ignore"):
         if any(isinstance(x, Var) for x in arguments):
             return entry.differentiable(function)(*arguments)
         return function(*arguments)
 
 
-def replaces(*methods: Any) -> Callable[[F], F]:
-    """The decorated function of the distribution and Vars runs for active arguments."""
+def _check_formulas(distribution: Any, attribute: str) -> None:
+    """Refuse any use of a distribution for which one of our formulas could not be entered."""
+    if type(distribution) in _NOT_REPLACED:
+        raise missing_private_name("SciPy", _NOT_REPLACED[type(distribution)])
+
+
+def replaces(kind: type, name: str, is_optional: bool = False) -> Callable[[F], F]:
+    """Enter a formula, of the distribution and Vars, for a private method of the class `kind`.
+
+    It runs if an argument is active. If SciPy lacks the method, the distribution is refused,
+    unless `is_optional` says that following SciPy's own Python cannot give a wrong one.
+    """
+    method = private.find(name, kind)
 
     def enter(formula: F) -> F:
-        def replace(method: Any) -> None:
-            @instead_of(method)
-            def call(distribution: Any, *arguments: Any) -> Any:
-                result = NotImplemented
-                if operands.any_active(arguments):
-                    result = formula(distribution, *(as_var(as_operand(x)) for x in arguments))
-                if result is NotImplemented:
-                    return calls.call_library(method, distribution, *arguments)
-                return operands.track_all(result)
+        def call(distribution: Any, *arguments: Any) -> Any:
+            result = NotImplemented
+            if operands.any_active(arguments):
+                result = formula(distribution, *(as_var(as_operand(x)) for x in arguments))
+            if result is NotImplemented:
+                return calls.call_library(method, distribution, *arguments)
+            return operands.track_all(result)
 
-        for method in methods:
-            replace(method)
+        if method is not None:
+            instead_of(method)(call)
+        elif not is_optional:
+            _NOT_REPLACED[kind] = f"{kind.__name__}.{name}"
+            ATTRIBUTE_CHECKS[kind] = _check_formulas
         return formula
 
     return enter

@@ -1,0 +1,32 @@
+"""What we need of NumPy's internals. No name here fails if a release of NumPy renames it."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import sys
+from typing import Any
+
+import numpy as np
+
+# The default of `keepdims` and its like, which stands for an argument that was not given.
+NO_VALUE: Any = inspect.signature(np.sum).parameters["keepdims"].default
+
+# The context variable in which NumPy keeps its error state: the only one that `seterr` sets.
+_context = contextvars.Context()
+_context.run(np.seterr, all="raise")
+(ERROR_STATE,) = _context
+
+# The class with which NumPy's Python converts its arguments, or None. Without a rule for it, it is
+# compiled code like any other, and a value that depends on an input raises there.
+ARRAY_CONVERTER: Any = getattr(
+    sys.modules.get("numpy._core._multiarray_umath"), "_array_converter", None
+)
+
+# The class of the functions that `__array_function__` can override.
+Dispatcher: type = type(np.sum)
+
+
+def implementation_of(function: Any) -> Any:
+    """The function behind a `Dispatcher`. Any other function stands for itself."""
+    return getattr(function, "_implementation", function)

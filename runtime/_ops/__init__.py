@@ -1,6 +1,6 @@
 """The built-in ops with their rules. Importing a module enters its functions in the table."""
 
-from . import (
+from . import (  # noqa: F401
     assignment,
     creation,
     einsum,
@@ -16,20 +16,3 @@ from . import (
     special,
     ufuncs,
 )
-
-__all__ = [
-    "assignment",
-    "creation",
-    "einsum",
-    "fft",
-    "indexing",
-    "joining",
-    "pointwise",
-    "products",
-    "reductions",
-    "scans",
-    "shapes",
-    "sorting",
-    "special",
-    "ufuncs",
-]

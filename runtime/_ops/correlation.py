@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .._graph.convert import as_var, promote
 from .._graph.var import Var, VarLike
 from .joining import pad
-from .shapes import atleast_1d
+from .shapes import atleast_1d, flip
 from .sliding import Slide
 from .ufuncs import conj
 
-_MODES = {"valid": 0, "same": 1, "full": 2}  # NumPy also takes these numbers
+# NumPy takes a number in place of each name.
+_MODES = {0: "valid", 1: "same", 2: "full", "valid": "valid", "same": "same", "full": "full"}
 
 
-def _convolved(a: Var, v: Var, mode: str | int, leans_right: bool = False) -> Var:
-    signal, kernel = (v, a) if v._dims[-1] > a._dims[-1] else (a, v)
-    reach = kernel._dims[-1] - 1
-    if mode in ("full", _MODES["full"]):
-        margins = reach, reach
-    elif mode in ("same", _MODES["same"]):
-        margins = reach - reach // 2, reach // 2
+def covers(a: Var, b: Var) -> bool:
+    """Whether `a` is at least as long as `b` along every axis."""
+    return all(n >= k for n, k in zip(a._dims, b._dims))
+
+
+def convolved(
+    a: Var, b: Var, mode: str, leans_left: bool = True, pad_mode: str = "constant", fill: Any = 0
+) -> Var:
+    """The convolution. In mode 'same', an even kernel reaches further left if `leans_left`."""
+    if mode == "valid":
+        return Slide()(a, flip(b)) if covers(a, b) else Slide()(b, flip(a))
+    if mode == "full":
+        widths = [(k - 1, k - 1) for k in b._dims]
+    elif leans_left:
+        widths = [(k // 2, (k - 1) // 2) for k in b._dims]
     else:
-        margins = 0, 0
-    return Slide()(pad(signal, margins[::-1] if leans_right else margins), kernel[::-1])
+        widths = [((k - 1) // 2, k // 2) for k in b._dims]
+    return Slide()(pad(a, widths, pad_mode, constant_values=fill), flip(b))
+
+
+def _by_shorter(a: Var, v: Var, mode: str | int, leans_left: bool = True) -> Var:
+    """NumPy takes the shorter vector as the kernel."""
+    signal, kernel = (a, v) if covers(a, v) else (v, a)
+    return convolved(signal, kernel, _MODES[mode], leans_left)
 
 
 def _vectors(op: str, a: VarLike, v: VarLike, mode: str | int) -> list[Var]:
@@ -29,16 +46,16 @@ def _vectors(op: str, a: VarLike, v: VarLike, mode: str | int) -> list[Var]:
     if any(x.ndim != 1 or not x.size for x in vectors):
         shapes = " and ".join(str(x.shape) for x in vectors)
         raise ValueError(f"{op}: the shapes are {shapes}; give two vectors that are not empty")
-    if mode not in (*_MODES, *_MODES.values()):
+    if mode not in tuple(_MODES):
         raise ValueError(f"{op}: there is no mode {mode!r}; use 'full', 'same' or 'valid'")
     return vectors
 
 
 def convolve(a: VarLike, v: VarLike, mode: str | int = "full") -> Var:
     a, v = _vectors("convolve", a, v, mode)
-    return _convolved(a, v, mode)
+    return _by_shorter(a, v, mode)
 
 
 def correlate(a: VarLike, v: VarLike, mode: str | int = "valid") -> Var:
     a, v = _vectors("correlate", a, v, mode)
-    return _convolved(a, conj(v)[::-1], mode, leans_right=len(v) > len(a))
+    return _by_shorter(a, conj(v)[::-1], mode, leans_left=len(v) <= len(a))

@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._graph.convert import as_var
-from .._graph.dispatch import implements
+from .._graph.dispatch import F, implements
 from .._graph.op import Derivatives, LinearHostOp, Step
-from .._graph.spec import Array, Ints, as_axes, as_axis, as_ints, real_dtype
+from .._graph.spec import Array, DType, Ints, as_axes, as_axis, as_ints, real_dtype
 from .._graph.var import Var, VarLike
 from .joining import pad, roll
 from .views import move_axis
 
+Sizes = Sequence[int] | None
+
 # The adjoint of a transform is the opposite one with the scaling on the other side.
 _ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "ifft", "irfft": "rfft"}
-_ADJOINT_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+OTHER_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 # What an n-D transform does along all its axes but the last.
 _FOR_OTHER_AXES = {"fft": "fft", "ifft": "ifft", "rfft": "fft", "irfft": "ifft"}
 
 
-def _resized(x: Var, length: int) -> Var:
-    """Cut the last axis, or pad it with zeros."""
-    missing = length - x._dims[-1]
-    if missing > 0:
-        return pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
-    return x[..., :length] if missing else x
+def resized(x: Var, axes: Sequence[int], lengths: Sequence[int]) -> Var:
+    """`x` with these lengths along `axes`, whose ends are cut off or padded with zeros."""
+    if all(x._dims[axis] == length for axis, length in zip(axes, lengths)):
+        return x
+    kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
+    for axis, length in zip(axes, lengths):
+        kept[axis], widths[axis] = slice(length), (0, max(length - x._dims[axis], 0))
+    return pad(x[tuple(kept)], widths) if any(map(any, widths)) else x[tuple(kept)]
+
+
+def checked_norm(op: str, norm: str | None) -> str:
+    if norm not in (None, *OTHER_NORM):
+        raise ValueError(f"{op}: there is no norm {norm!r}; use 'backward', 'ortho' or 'forward'")
+    return norm or "backward"
+
+
+def multiplicities(n: int, dtype: DType) -> Array:
+    """How often each frequency of `rfft` counts: all but zero and Nyquist's have a mirror image."""
+    counts = np.ones(n // 2 + 1, real_dtype(dtype))
+    counts[1 : (n + 1) // 2] = 2
+    return counts
 
 
 class _Transform(LinearHostOp):
@@ -40,7 +57,7 @@ class _Transform(LinearHostOp):
 
     def __call__(self, x: Var) -> Var:
         half, dtype = self.n // 2 + 1, np.result_type(x.dtype, 1j)
-        x = _resized(x, half if self.name == "irfft" else self.n)
+        x = resized(x, [-1], [half if self.name == "irfft" else self.n])
         dims = (*x._dims[:-1], half if self.name == "rfft" else self.n)
         return self.build([x], dims, real_dtype(dtype) if self.name == "irfft" else dtype)
 
@@ -48,13 +65,10 @@ class _Transform(LinearHostOp):
         out[...] = getattr(np.fft, self.name)(inputs[0], self.n, norm=self.norm)
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        adjoint = _Transform(_ADJOINT[self.name], self.n, _ADJOINT_NORM[self.norm])(cotangents[0])
-        if self.name != "irfft":
-            return [adjoint]
-        # Every frequency but zero and Nyquist's also stands for its mirror image.
-        weights = np.ones(self.n // 2 + 1, real_dtype(adjoint.dtype))
-        weights[1 : (self.n + 1) // 2] = 2
-        return [adjoint * weights]
+        adjoint = _Transform(_ADJOINT[self.name], self.n, OTHER_NORM[self.norm])(cotangents[0])
+        return [
+            adjoint * multiplicities(self.n, adjoint.dtype) if self.name == "irfft" else adjoint
+        ]
 
 
 def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | None) -> Var:
@@ -65,17 +79,13 @@ def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | Non
     (length,) = as_ints(name, "n", n)
     if length < 1:
         raise ValueError(f"{name}: cannot transform {length} points; n must be at least 1")
-    if norm not in (None, *_ADJOINT_NORM):
-        raise ValueError(f"{name}: there is no norm {norm!r}; use 'backward', 'ortho' or 'forward'")
     if name == "rfft" and var.dtype.kind == "c":
         raise TypeError("rfft: the input is complex; use fft, or take .real")
-    transform = _Transform(name, length, norm or "backward")
+    transform = _Transform(name, length, checked_norm(name, norm))
     return move_axis(transform(move_axis(var, axis, -1)), -1, axis)
 
 
-def _along_axes(
-    name: str, x: VarLike, s: Sequence[int] | None, axes: Ints | None, norm: str | None
-) -> Var:
+def _along_axes(name: str, x: VarLike, s: Sizes, axes: Ints | None, norm: str | None) -> Var:
     result = as_var(x, f"{name}n")
     if axes is None:
         axes = range(-(result.ndim if s is None else len(s)), 0)
@@ -91,104 +101,54 @@ def _along_axes(
     return result
 
 
-@implements(np.fft.fft)
-def fft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
-    """The discrete Fourier transform along an axis."""
-    return _along_axis("fft", x, n, axis, norm)
+class _OneAxis(Protocol):
+    def __call__(
+        self, x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None
+    ) -> Var: ...
 
 
-@implements(np.fft.fft2)
-def fft2(
-    x: VarLike,
-    s: Sequence[int] | None = None,
-    axes: Ints | None = (-2, -1),
-    norm: str | None = None,
-) -> Var:
-    """The discrete Fourier transform over two axes."""
-    return _along_axes("fft", x, s, axes, norm)
+class _SeveralAxes(Protocol):
+    def __call__(
+        self, x: VarLike, s: Sizes = None, axes: Ints | None = ..., norm: str | None = None
+    ) -> Var: ...
 
 
-@implements(np.fft.fftn)
-def fftn(
-    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
-) -> Var:
-    """The discrete Fourier transform over some axes, by default all."""
-    return _along_axes("fft", x, s, axes, norm)
+def _entered(name: str, doc: str, function: F) -> F:
+    """The function as `np.fft.<name>` on Vars, under that name."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return implements(getattr(np.fft, name))(function)
 
 
-@implements(np.fft.ifft)
-def ifft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
-    """The inverse of `fft`."""
-    return _along_axis("ifft", x, n, axis, norm)
+def _for_one_axis(name: str, doc: str) -> _OneAxis:
+    def transform(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
+        return _along_axis(name, x, n, axis, norm)
+
+    return _entered(name, doc, transform)
 
 
-@implements(np.fft.ifft2)
-def ifft2(
-    x: VarLike,
-    s: Sequence[int] | None = None,
-    axes: Ints | None = (-2, -1),
-    norm: str | None = None,
-) -> Var:
-    """The inverse of `fft2`."""
-    return _along_axes("ifft", x, s, axes, norm)
+def _for_axes(name: str, default: Ints | None, doc: str) -> _SeveralAxes:
+    def transform(
+        x: VarLike, s: Sizes = None, axes: Ints | None = default, norm: str | None = None
+    ) -> Var:
+        return _along_axes(name[:-1], x, s, axes, norm)
+
+    return _entered(name, doc, transform)
 
 
-@implements(np.fft.ifftn)
-def ifftn(
-    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
-) -> Var:
-    """The inverse of `fftn`."""
-    return _along_axes("ifft", x, s, axes, norm)
-
-
-@implements(np.fft.rfft)
-def rfft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
-    """`fft` of real values, without the negative frequencies."""
-    return _along_axis("rfft", x, n, axis, norm)
-
-
-@implements(np.fft.rfft2)
-def rfft2(
-    x: VarLike,
-    s: Sequence[int] | None = None,
-    axes: Ints | None = (-2, -1),
-    norm: str | None = None,
-) -> Var:
-    """`fft2` of real values, without the negative frequencies of the last axis."""
-    return _along_axes("rfft", x, s, axes, norm)
-
-
-@implements(np.fft.rfftn)
-def rfftn(
-    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
-) -> Var:
-    """`fftn` of real values, without the negative frequencies of the last axis."""
-    return _along_axes("rfft", x, s, axes, norm)
-
-
-@implements(np.fft.irfft)
-def irfft(x: VarLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Var:
-    """The inverse of `rfft`."""
-    return _along_axis("irfft", x, n, axis, norm)
-
-
-@implements(np.fft.irfft2)
-def irfft2(
-    x: VarLike,
-    s: Sequence[int] | None = None,
-    axes: Ints | None = (-2, -1),
-    norm: str | None = None,
-) -> Var:
-    """The inverse of `rfft2`."""
-    return _along_axes("irfft", x, s, axes, norm)
-
-
-@implements(np.fft.irfftn)
-def irfftn(
-    x: VarLike, s: Sequence[int] | None = None, axes: Ints | None = None, norm: str | None = None
-) -> Var:
-    """The inverse of `rfftn`."""
-    return _along_axes("irfft", x, s, axes, norm)
+fft = _for_one_axis("fft", "The discrete Fourier transform along an axis.")
+fft2 = _for_axes("fft2", (-2, -1), "The discrete Fourier transform over two axes.")
+fftn = _for_axes("fftn", None, "The discrete Fourier transform over some axes, by default all.")
+ifft = _for_one_axis("ifft", "The inverse of `fft`.")
+ifft2 = _for_axes("ifft2", (-2, -1), "The inverse of `fft2`.")
+ifftn = _for_axes("ifftn", None, "The inverse of `fftn`.")
+rfft = _for_one_axis("rfft", "`fft` of real values, without the negative frequencies.")
+_HALF = "of real values, without the negative frequencies of the last axis."
+rfft2 = _for_axes("rfft2", (-2, -1), f"`fft2` {_HALF}")
+rfftn = _for_axes("rfftn", None, f"`fftn` {_HALF}")
+irfft = _for_one_axis("irfft", "The inverse of `rfft`.")
+irfft2 = _for_axes("irfft2", (-2, -1), "The inverse of `rfft2`.")
+irfftn = _for_axes("irfftn", None, "The inverse of `rfftn`.")
 
 
 def _shift(op: str, x: VarLike, axes: Ints | None, direction: int) -> Var:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
-from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, Step
+from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, LinearHostOp, Step
 from .._graph.spec import Array, DType, as_axis, as_dtype
 from .._graph.var import Var, VarLike
 from .elementwise import chain
@@ -57,19 +57,13 @@ class _Scan(HostOp):
         return [self(inputs[0])]
 
 
-class _RunningSum(_Scan):
+class _RunningSum(_Scan, LinearHostOp):
     ufunc = np.add
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         # A running sum in single precision drifts. The walker casts the result back.
         g = as_var(cotangents[0], self.name, np.result_type(cotangents[0].dtype, float))
         return [self(g[..., ::-1])[..., ::-1]]
-
-    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0])]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
 
 
 class _RunningProduct(_Scan):

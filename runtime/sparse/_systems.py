@@ -78,9 +78,13 @@ class Factorised(System):
 
 
 class Direct(System):
+    """A solve by SuperLU's factors."""
+
+    method = "splu"
+
     def __init__(self, op: str, pattern: Any, **options: Any) -> None:
         super().__init__(op, pattern)
-        self.factorise = Factoriser(op, pattern, **options)
+        self.factorise = Factoriser(op, pattern, self.method, **options)
 
     def compute(
         self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
@@ -88,13 +92,14 @@ class Direct(System):
         rhs, values = inputs
         saved["factors"] = self.factorise(values)
         x = saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
-        matrix = holding(self.pattern, values)
-        self._require_solved(matrix.T.conj(copy=False) if adjoint else matrix, x, rhs)
+        self._require_solved(values, adjoint, x, rhs)
         return x
 
-    def _require_solved(self, matrix: Any, x: Array, rhs: Array) -> None:
-        """Rounding hides most singular matrices from SuperLU, but not from the residual. Rows are
-        scaled first, so that units and penalty terms do not count."""
+    def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
+        """Raise if the matrix is singular. Rounding hides that from SuperLU, but not from the
+        residual. Rows are scaled first, so that units and penalty terms do not count."""
+        matrix = holding(self.pattern, values)
+        matrix = matrix.T.conj(copy=False) if adjoint else matrix
         with np.errstate(all="ignore"):
             scales = abs(matrix) @ np.ones((len(x), 1))
             residual, size = ((abs(y) / scales).max(axis=0) for y in (matrix @ x - rhs, rhs))
@@ -102,20 +107,14 @@ class Direct(System):
                 raise singular(self.op)
 
 
-class Incomplete(System):
+class Incomplete(Direct):
     """The factors of `spilu`. They are not a smooth function of the matrix, so they have no
     derivative by it, which a preconditioner does not need."""
 
-    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
-        super().__init__(op, pattern)
-        self.factorise = Factoriser(op, pattern, "spilu", **options)
+    method = "spilu"
 
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
-        rhs, values = inputs
-        saved["factors"] = self.factorise(values)
-        return saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
+    def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
+        """Incomplete factors are not meant to solve the system."""
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         if data["outputs"][1] is not None:

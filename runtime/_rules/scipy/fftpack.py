@@ -10,13 +10,13 @@ import scipy.fftpack
 
 from ..._graph.convert import as_var
 from ..._graph.spec import as_axis
+from ..._ops.fft import OTHER_NORM, resized
 from ..._ops.joining import concatenate, stack
 from ..._ops.views import move_axis
 from ..._tracer import operands
 from ..._tracer.rules import when_active
 from .arguments import arguments_of
 from .fft import TRIGONOMETRIC, transform
-from .fft.transforms import OTHER_NORM, resized
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,10 +10,11 @@ import scipy.fft
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import as_axes, as_ints
 from ...._graph.var import Var
+from ...._ops.fft import OTHER_NORM, checked_norm
 from ...._tracer import callees, operands
 from ...._tracer.rules import instead_of
 from ..arguments import arguments_of, floating
-from .transforms import OTHER_NORM, OTHER_TYPE, Plan, Trigonometric, fourier
+from .transforms import OTHER_TYPE, Plan, Trigonometric, fourier
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
@@ -39,9 +40,7 @@ def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
     least = 2 if kind in ("dct", "idct") and given["type"] == 1 else 1
     if min(lengths, default=least) < least:
         raise ValueError(f"{op}: cannot transform {min(lengths)} points; give at least {least}")
-    norm = given.get("norm") or "backward"
-    if norm not in OTHER_NORM:
-        raise ValueError(f"{op}: there is no norm {norm!r}; use 'backward', 'ortho' or 'forward'")
+    norm = checked_norm(op, given.get("norm") or None)
     if given.get("plan") is not None:
         raise NotImplementedError(f"{op}: SciPy does not support plan=; leave it out")
     # The op runs later, perhaps outside of the caller's `set_workers`.

@@ -11,11 +11,9 @@ import scipy.fft
 from ...._graph.op import Derivatives, LinearHostOp, Step
 from ...._graph.spec import Array, Dims, real_dtype
 from ...._graph.var import Var
-from ...._ops.joining import pad
+from ...._ops.fft import OTHER_NORM, multiplicities, resized
 from ...._ops.ufuncs import conj
 
-# An inverse transform is the opposite one with the scaling on the other side.
-OTHER_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 OTHER_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 _OPPOSITE = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 # The points of its input that a cosine or sine transform counts half, unless it is orthogonalised.
@@ -27,16 +25,6 @@ class Plan(NamedTuple):
     lengths: Dims  # of the signal, along each of those
     norm: str
     workers: int | None
-
-
-def resized(x: Var, axes: Sequence[int], lengths: Sequence[int]) -> Var:
-    """Cut the end of each axis off, or pad it with zeros."""
-    if all(x._dims[axis] == length for axis, length in zip(axes, lengths)):
-        return x
-    kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
-    for axis, length in zip(axes, lengths):
-        kept[axis], widths[axis] = slice(length), (0, max(length - x._dims[axis], 0))
-    return pad(x[tuple(kept)], widths)
 
 
 def _along(axis: int, weights: Array) -> Array:
@@ -70,10 +58,7 @@ class _Fourier(_Transform):
         adjoint = _Fourier(_OPPOSITE[self.kind], plan._replace(norm=OTHER_NORM[plan.norm]))
         if self.kind in ("fft", "ifft"):
             return [adjoint(g)]
-        # Every frequency but zero and Nyquist's also stands for its mirror image.
-        counts = np.ones(plan.lengths[-1] // 2 + 1, real_dtype(g.dtype))
-        counts[1 : (plan.lengths[-1] + 1) // 2] = 2
-        counts = _along(plan.axes[-1], counts)
+        counts = _along(plan.axes[-1], multiplicities(plan.lengths[-1], g.dtype))
         return [adjoint(g * (1 / counts)) if self.kind == "rfft" else adjoint(g) * counts]
 
 

@@ -1,6 +1,4 @@
 """`scipy.interpolate`. SciPy's own objects hold the tracked values, and its Python builds most of
 them. The rules are for what is compiled: evaluating, integrating, and solving for B-splines."""
 
-from . import bspline_rules, fitpack_rules, grid_rules, ppoly_rules
-
-__all__ = ["bspline_rules", "fitpack_rules", "grid_rules", "ppoly_rules"]
+from . import bspline_rules, fitpack_rules, grid_rules, ppoly_rules  # noqa: F401

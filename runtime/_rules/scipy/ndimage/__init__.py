@@ -1,5 +1,3 @@
 """`scipy.ndimage`: the linear filters and spline interpolation."""
 
-from . import filters, interpolation
-
-__all__ = ["filters", "interpolation"]
+from . import filters, interpolation  # noqa: F401

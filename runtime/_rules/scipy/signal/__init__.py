@@ -1,5 +1,3 @@
 """`scipy.signal`: convolutions and recursive filters. Much else is SciPy's Python around them."""
 
-from . import convolutions, filters
-
-__all__ = ["convolutions", "filters"]
+from . import convolutions, filters  # noqa: F401

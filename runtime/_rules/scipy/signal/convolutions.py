@@ -9,9 +9,8 @@ import scipy.signal
 
 from ...._graph.convert import as_var, promote
 from ...._graph.var import Var
-from ...._ops.joining import pad
+from ...._ops.correlation import convolved, covers
 from ...._ops.shapes import flip
-from ...._ops.sliding import Slide
 from ...._ops.ufuncs import conj
 from ...._tracer import calls, operands
 from ...._tracer.rules import when_active
@@ -32,31 +31,12 @@ def _operands(op: str, in1: Any, in2: Any, mode: str) -> list[Var]:
         )
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"{op}: there is no mode {mode!r}; use 'full', 'same' or 'valid'")
-    if mode == "valid" and not (_covers(a, b) or _covers(b, a)):
+    if mode == "valid" and not (covers(a, b) or covers(b, a)):
         raise ValueError(
             f"{op}: of the shapes {a.shape} and {b.shape}, neither fits into the other, as mode "
             "'valid' needs; use 'full' or 'same'"
         )
     return [a, b]
-
-
-def _covers(a: Var, b: Var) -> bool:
-    return all(n >= k for n, k in zip(a._dims, b._dims))
-
-
-def _convolved(
-    a: Var, b: Var, mode: str, leans_left: bool = True, pad_mode: str = "constant", fill: Any = 0
-) -> Var:
-    """`leans_left`: in mode 'same', the side on which a kernel of even size reaches further."""
-    if mode == "valid":
-        return Slide()(a, flip(b)) if _covers(a, b) else Slide()(b, flip(a))
-    if mode == "full":
-        widths = [(k - 1, k - 1) for k in b._dims]
-    elif leans_left:
-        widths = [(k // 2, (k - 1) // 2) for k in b._dims]
-    else:
-        widths = [((k - 1) // 2, k // 2) for k in b._dims]
-    return Slide()(pad(a, widths, pad_mode, constant_values=fill), flip(b))
 
 
 def _convolve(op: str, a: Var, b: Var, mode: str, method: str) -> Any:
@@ -74,7 +54,7 @@ def _convolve(op: str, a: Var, b: Var, mode: str, method: str) -> Any:
         return result.astype(a.dtype, copy=False)
     if mode == "full" and b.size > a.size:
         a, b = b, a
-    return operands.track_all(_convolved(a, b, mode))
+    return operands.track_all(convolved(a, b, mode))
 
 
 @when_active(scipy.signal.convolve)
@@ -106,11 +86,11 @@ def _in_two_dimensions(
             f"{op}: a fillvalue of shape {fill.shape} and dtype {fill.dtype} does not fit inputs "
             f"of {a.dtype}; give one number, which is real if they are"
         )
-    if is_correlation and mode == "valid" and not _covers(a, b):
+    if is_correlation and mode == "valid" and not covers(a, b):
         a, b = conj(a), conj(b)  # SciPy conjugates the smaller one, whichever that is
     kernel = flip(conj(b)) if is_correlation else b
     padding = fill.reshape(()) if pad_mode == "constant" else 0
-    result = _convolved(
+    result = convolved(
         a, kernel, mode, leans_left=not is_correlation, pad_mode=pad_mode, fill=padding
     )
     return operands.track_all(result)

@@ -11,6 +11,7 @@ import scipy.signal
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import as_axis
 from ...._graph.var import Var
+from ...._ops.fft import resized
 from ...._ops.indexing import take
 from ...._ops.joining import concatenate, pad, stack
 from ...._ops.scans import cumsum
@@ -20,7 +21,6 @@ from ...._tracer import operands
 from ...._tracer.errors import holds
 from ...._tracer.rules import when_active
 from ..arguments import floating
-from ..fft.transforms import resized
 from .recursion import FILTER, final_state
 
 _EXTENSIONS = ("constant", "edge", "reflect", "symmetric", "wrap")  # which np.pad has too

@@ -16,11 +16,11 @@ import scipy.signal
 from ...._graph.op import EVERYTHING, FIRST, REST, SECOND, Batch, Derivatives, HostOp, Step
 from ...._graph.spec import Array
 from ...._graph.var import Var
+from ...._ops.fft import resized
 from ...._ops.joining import pad
 from ...._ops.sliding import Slide
 from ...._ops.ufuncs import conj
 from ...._ops.views import constant, reshape, with_batch_axis
-from ..fft.transforms import resized
 
 
 def _padded(x: Var, before: int, after: int) -> Var:

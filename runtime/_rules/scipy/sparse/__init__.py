@@ -5,6 +5,4 @@ depends on an input has a tracked array as its `.data`. A rule takes it apart, c
 `jt.sparse`, and puts the result into such an object again.
 """
 
-from . import constructors, methods, solvers
-
-__all__ = ["constructors", "methods", "solvers"]
+from . import constructors, methods, solvers  # noqa: F401

@@ -1,5 +1,3 @@
 """`scipy.spatial`: distances and rotations."""
 
-from . import distance_rules, rotation_rules
-
-__all__ = ["distance_rules", "rotation_rules"]
+from . import distance_rules, rotation_rules  # noqa: F401

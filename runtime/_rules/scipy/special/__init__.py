@@ -1,5 +1,3 @@
 """`scipy.special`: the partials of its ufuncs, and rules for its Python functions."""
 
-from . import bessel, elementary, gamma, incomplete, integrals, polynomials, unedited
-
-__all__ = ["bessel", "elementary", "gamma", "incomplete", "integrals", "polynomials", "unedited"]
+from . import bessel, elementary, gamma, incomplete, integrals, polynomials, unedited  # noqa: F401

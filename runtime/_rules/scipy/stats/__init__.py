@@ -1,5 +1,3 @@
 """`scipy.stats`. Distributions keep SciPy's own formulas wherever those can be differentiated."""
 
-from . import formulas, methods, multivariate, numerical
-
-__all__ = ["formulas", "methods", "multivariate", "numerical"]
+from . import formulas, methods, multivariate, numerical  # noqa: F401

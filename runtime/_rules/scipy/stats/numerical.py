@@ -73,14 +73,17 @@ def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
     return sums[row_starts + (k - distribution.a).astype(int)]
 
 
-@replaces(type(scipy.stats.skewnorm), "_cdf")
-def _skewnorm_cdf(distribution: Any, x: Any, a: Any) -> Any:
-    def partial(index: int, x: Any, a: Any, out: Any) -> Any:
-        if index == 0:
-            return evaluate(distribution, "_pdf", x, a)
-        return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
+def _cdf_with_one_shape(by_shape: Callable[..., Any], distribution: Any, *operands: Any) -> Any:
+    """SciPy's `cdf`, whose derivative by its shape is `by_shape(distribution, x, shape)`."""
 
-    return _by_scipy(distribution, "cdf", partial)(x, a)
+    def partial(index: int, x: Any, s: Any, out: Any) -> Any:
+        return by_shape(distribution, x, s) if index else evaluate(distribution, "_pdf", x, s)
+
+    return _by_scipy(distribution, "cdf", partial)(*operands)
+
+
+def _skewnorm_cdf_by_a(distribution: Any, x: Any, a: Any) -> Any:
+    return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
@@ -103,11 +106,6 @@ def _mean_cosine(kappa: Any) -> Any:
     return np.where(kappa < 1, sp.i1(kappa) / sp.i0(kappa), sp.i1e(kappa) / sp.i0e(kappa))
 
 
-@replaces(type(scipy.stats.vonmises), "_cdf")
-def _vonmises_cdf(distribution: Any, x: Any, kappa: Any) -> Any:
-    def partial(index: int, x: Any, kappa: Any, out: Any) -> Any:
-        if index == 0:
-            return evaluate(distribution, "_pdf", x, kappa)
-        return _vonmises_cdf_by_kappa(distribution, x, kappa)
-
-    return _by_scipy(distribution, "cdf", partial)(x, kappa)
+for _name, _by_shape in (("skewnorm", _skewnorm_cdf_by_a), ("vonmises", _vonmises_cdf_by_kappa)):
+    _kind = type(getattr(scipy.stats, _name))
+    replaces(_kind, "_cdf")(functools.partial(_cdf_with_one_shape, _by_shape))

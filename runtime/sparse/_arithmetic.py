@@ -19,7 +19,7 @@ from .._ops.joining import concatenate
 from .._ops.scans import accumulator_dtype
 from .._ops.shapes import expand_dims
 from .._ops.views import broadcast, constant
-from ._entries import Entries, numbers_at, rearranged, scipy_sparse
+from ._entries import Entries, ids_at, rearranged, scipy_sparse
 from ._products import times_dense
 
 
@@ -77,7 +77,7 @@ def _stretched(matrix: Entries, shape: Dims) -> Entries:
 
 
 def multiply(left: Any, right: Any) -> Entries:
-    """Element by element."""
+    """The elementwise product, with broadcasting."""
     matrix, other = (left, right) if isinstance(left, Entries) else (right, left)
     if _is_scalar(other):
         scaled: Entries = matrix.with_values(matrix.values * other)
@@ -88,7 +88,7 @@ def multiply(left: Any, right: Any) -> Entries:
     if not isinstance(other, Entries):
         return own.with_values(values * broadcast(other, shape)[rows, columns]).in_format("coo")
     other = _stretched(other, shape).canonical()
-    found = numbers_at(other.pattern, rows, columns)
+    found = ids_at(other.pattern, rows, columns)
     (shared,) = np.nonzero(found)
     products = values[shared] * other.values[found[shared] - 1]
     return _compressed_like(own.assembled(shape, rows[shared], columns[shared], products), matrix)
@@ -104,7 +104,7 @@ def divide(left: Any, right: Any) -> Entries:
 
 
 def _times_sparse(left: Entries, right: Entries) -> Entries:
-    """Each entry of `left` meets every entry in the matching row of `right`."""
+    """The product of two sparse matrices: each entry of `left` times a row of `right`."""
     rows, inner, values = left.canonical().coordinates()
     right = right.canonical()
     starts, counts = right.pattern.indptr[inner], np.diff(right.pattern.indptr)[inner]
@@ -135,14 +135,14 @@ def matmul(left: Any, right: Any) -> Any:
 
 
 def star(left: Any, right: Any) -> Any:
-    """`left * right`, whose meaning the first sparse operand decides."""
+    """`left * right`: a matrix product if the first sparse operand is an `spmatrix`."""
     is_matrix = (left if isinstance(left, Entries) else right).is_matrix
     is_product = is_matrix and not _is_scalar(left) and not _is_scalar(right)
     return matmul(left, right) if is_product else multiply(left, right)
 
 
 def power(matrix: Entries, exponent: Any) -> Entries:
-    """Of each stored entry."""
+    """Each stored entry to the power `exponent`."""
     if not _is_scalar(exponent) or (not isinstance(exponent, Var) and exponent == 0):
         raise NoDerivativeError(
             "power: the exponent of a sparse matrix must be one number, and not 0; use .toarray()"
@@ -152,7 +152,7 @@ def power(matrix: Entries, exponent: Any) -> Entries:
 
 
 def double_star(matrix: Entries, exponent: Any) -> Entries:
-    """`matrix ** exponent`, which for SciPy's older kind is a power of the matrix."""
+    """`matrix ** exponent`: a matrix power for an `spmatrix`, and elementwise for an array."""
     if not matrix.is_matrix:
         return power(matrix, exponent)
     if operator.index(exponent) < 0 or matrix.shape[0] != matrix.shape[1]:

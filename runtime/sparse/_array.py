@@ -26,7 +26,7 @@ from ._listed import entries_of_listed
 
 
 def opened(value: Any) -> Any:
-    """Entries for a sparse matrix, ours or SciPy's. Anything else has Vars for what is tracked."""
+    """Convert a sparse matrix, ours or SciPy's, to Entries, and tracked values to Vars."""
     if isinstance(value, SparseArray):
         return value._entries
     if not scipy_sparse().issparse(value):
@@ -42,7 +42,7 @@ def opened(value: Any) -> Any:
 
 
 def operand(value: Any) -> Any:
-    """Entries, a Var or a Python number."""
+    """Convert an operand of arithmetic to Entries, a Var or a Python number."""
     value = opened(value)
     if isinstance(value, Entries):
         return value
@@ -56,12 +56,12 @@ def _sparse(entries: Entries) -> SparseArray:
 
 
 def _dense(result: Var) -> Var:
-    """The hooks of `differentiable` track what a call returns, but not what an operator does."""
+    """Track a dense result in followed code, as the hooks do for calls but not for operators."""
     return cast(Var, lift(result)) if reads.may_assume() else result
 
 
 def presented(result: Any) -> Any:
-    """What the user gets for Entries, or for a dense result."""
+    """Wrap a result for the user: Entries become a SparseArray, and a Var stays dense."""
     return _sparse(result) if isinstance(result, Entries) else _dense(result)
 
 
@@ -316,7 +316,7 @@ class SparseArray:
         return presented(arithmetic.matmul(operand(other), self._entries))
 
     def __mul__(self, other: MatrixLike) -> SparseArray:
-        # Only SciPy's older kind, for which this is the matrix product, may give a dense result.
+        # Only an `spmatrix`, for which this is the matrix product, may give a dense result.
         return cast(SparseArray, presented(arithmetic.star(self._entries, operand(other))))
 
     def __rmul__(self, other: MatrixLike) -> SparseArray:

@@ -11,18 +11,18 @@ from numpy.typing import DTypeLike
 from .._graph.convert import as_var, holds_var
 from .._graph.var import Var
 from .._tracer.operands import lower, plain
-from ._entries import Entries, numbered_in, numbers, rearranged, scipy_sparse, stored
+from ._entries import Entries, entry_ids, rearranged, scipy_sparse, stored, take_by_id
 
 
 def as_operand(value: Any) -> Any:
-    """Entries, a Var, or a constant array."""
+    """Convert a value to Entries, a Var, or a constant array."""
     if isinstance(value, Entries):
         return value
     return as_var(value, "sparse") if holds_var(value) else np.asarray(value)
 
 
 def as_entries(value: Any) -> Entries:
-    """Every element of a dense Var is stored, since one that is zero now still has a gradient."""
+    """Convert to Entries. A dense Var is stored whole, as its zeros have gradients too."""
     operand = as_operand(value)
     if isinstance(operand, Entries):
         return operand
@@ -46,14 +46,14 @@ def constructed(
 def _from_parts(
     kind: Any, values: Var, indices: tuple[Any, ...], shape: Sequence[int] | None
 ) -> Entries:
-    """From `(data, (rows, columns))`, `(data, indices, indptr)` or `(data, offsets)`."""
+    """Build from `(data, (rows, columns))`, `(data, indices, indptr)` or `(data, offsets)`."""
     format, _, flavour = kind.__name__.partition("_")
     is_by_coordinates = len(indices) == 1 and format in ("csr", "csc", "bsr")
-    if is_by_coordinates:  # SciPy would add up the numbers of duplicates
+    if is_by_coordinates:  # SciPy would add up the ids of duplicates
         kind = getattr(scipy_sparse(), f"coo_{flavour}")
-    source = (numbers(values._dims), *plain(kind.__name__, indices))
+    source = (entry_ids(values._dims), *plain(kind.__name__, indices))
     pattern = kind(source, shape=shape, copy=True)
-    return Entries(pattern, numbered_in(values.reshape(-1), stored(pattern))).in_format(format)
+    return Entries(pattern, take_by_id(values.reshape(-1), stored(pattern))).in_format(format)
 
 
 def in_dtype(entries: Entries, dtype: DTypeLike | None) -> Entries:
@@ -61,7 +61,7 @@ def in_dtype(entries: Entries, dtype: DTypeLike | None) -> Entries:
 
 
 def from_diagonals(build: Callable[[Any], Any], diagonals: Any, dtype: DTypeLike | None) -> Entries:
-    """`build` is SciPy's function, which takes one diagonal or a list of them."""
+    """Build from diagonals with SciPy's function `build`, which takes one or a list of them."""
     diagonals = lower(diagonals)
     if isinstance(diagonals, (list, tuple)):
         entries = rearranged(lambda *given: build(list(given)), *map(as_operand, diagonals))

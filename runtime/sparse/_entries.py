@@ -1,7 +1,7 @@
 """A sparse matrix as a value: a pattern, which SciPy keeps, and a Var of the stored entries.
 
 SciPy does all the work on patterns. To learn where a function moves entries, it is called on
-matrices that hold the entries' numbers, so formats, shapes and errors are its own.
+matrices that hold an id for each entry, so formats, shapes and errors are its own.
 """
 
 from __future__ import annotations
@@ -42,13 +42,13 @@ def holding(pattern: Any, data: Array) -> Any:
     return matrix
 
 
-def numbers(shape: Dims, first: int = 1) -> Array:
-    """Labels for entries, in order. They start from 1, which leaves 0 for a place without one."""
+def entry_ids(shape: Dims, first: int = 1) -> Array:
+    """An array of consecutive ids for entries. They start from 1, as 0 means no entry."""
     return np.arange(first, first + np.prod(shape, dtype=int), dtype=float).reshape(shape)
 
 
-def numbered_in(values: Var, wanted: Any) -> Var:
-    """The elements of a vector that have these numbers."""
+def take_by_id(values: Var, wanted: Any) -> Var:
+    """The elements of a vector that have these ids. The id 0 gives a zero."""
     positions = np.asarray(wanted).astype(np.intp)
     if not positions.all():
         return concatenate([constant(0, (1,), values.dtype), values])[positions]
@@ -56,16 +56,16 @@ def numbered_in(values: Var, wanted: Any) -> Var:
     return values if is_all_in_order else values[positions - 1]
 
 
-def numbers_at(pattern: Any, rows: Array, columns: Array) -> Array:
-    """The numbers of these places in a CSR pattern without duplicates."""
+def ids_at(pattern: Any, rows: Array, columns: Array) -> Array:
+    """The ids of the entries at these places in a CSR pattern without duplicates."""
     if not rows.size:
         return np.zeros(0, np.intp)
-    found = holding(pattern, numbers((pattern.nnz,)))[rows, columns]
+    found = holding(pattern, entry_ids((pattern.nnz,)))[rows, columns]
     return np.asarray(found).ravel().astype(np.intp)
 
 
 class Entries:
-    """Neither part ever changes, and the numbers that the pattern holds mean nothing."""
+    """An immutable sparse matrix: a SciPy matrix for the pattern alone, and a Var of entries."""
 
     def __init__(self, pattern: Any, values: Var) -> None:
         self.pattern, self.values = pattern, values
@@ -77,28 +77,28 @@ class Entries:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it is of SciPy's older kind, for which `*` is the matrix product."""
+        """Whether this is an `spmatrix`, for which `*` is the matrix product."""
         return isinstance(self.pattern, scipy_sparse().spmatrix)
 
     def with_values(self, values: Var) -> Entries:
         return Entries(self.pattern, values)
 
     def coordinates(self) -> tuple[Array, Array, Var]:
-        """Rows, columns and values. A place may come more than once."""
+        """The rows, columns and values of the entries. A place may come more than once."""
         if len(self.shape) != 2:
             raise NoDerivativeError(
                 f"sparse: shape {self.shape} is not that of a matrix; call .toarray(), or index "
                 "with a list, as in a[[i], :], to keep both axes"
             )
-        coo = holding(self.pattern, numbers(self.values._dims)).tocoo(copy=False)
-        return coo.row, coo.col, numbered_in(self.values.reshape(-1), coo.data)
+        coo = holding(self.pattern, entry_ids(self.values._dims)).tocoo(copy=False)
+        return coo.row, coo.col, take_by_id(self.values.reshape(-1), coo.data)
 
     def assembled(self, shape: Dims, rows: Array, columns: Array, values: Var) -> Entries:
         """A CSR matrix of the same kind as this one, with the values at each place summed."""
         kind = scipy_sparse().csr_matrix if self.is_matrix else scipy_sparse().csr_array
         pattern = kind((np.ones(len(rows), bool), (rows, columns)), shape=shape)
         pattern.sum_duplicates()  # which the constructor leaves out in SciPy 1.13
-        positions = numbers_at(pattern, rows, columns) - 1
+        positions = ids_at(pattern, rows, columns) - 1
         return Entries(
             pattern, add_at(constant(0, (pattern.nnz,), values.dtype), positions, values)
         )
@@ -119,7 +119,7 @@ class Entries:
         return result
 
     def canonical(self, format: str = "csr") -> Entries:
-        """With sorted indices and no duplicates."""
+        """The same matrix with sorted indices and no duplicates."""
         return self.in_format(format).without_duplicates()
 
     def dense(self) -> Var:
@@ -127,29 +127,29 @@ class Entries:
         return result
 
 
-def numbered_operands(*operands: Entries | Var | Array) -> tuple[list[Any], Var]:
-    """SciPy matrices and arrays that hold the entries' numbers, and the vector of all the entries
-    that these refer to. A constant array's zeros stay zeros."""
+def operands_as_ids(*operands: Entries | Var | Array) -> tuple[list[Any], Var]:
+    """The operands as SciPy matrices and arrays of ids, and the vector of all the entries that the
+    ids refer to. A constant array's zeros stay zeros."""
     given, pool, first = [], [], 1
     for operand in operands:
         if isinstance(operand, Entries):
             entries = operand.without_duplicates()
             values = entries.values
-            given.append(holding(entries.pattern, numbers(values._dims, first)))
+            given.append(holding(entries.pattern, entry_ids(values._dims, first)))
         else:
             values = as_var(operand, "sparse")
             is_entry = True if isinstance(operand, Var) else operand != 0
-            given.append(numbers(values._dims, first) * is_entry)
+            given.append(entry_ids(values._dims, first) * is_entry)
         pool.append(values.reshape(-1))
         first += len(pool[-1])
     return given, pool[0] if len(pool) == 1 else concatenate(pool)
 
 
 def rearranged(function: Callable[..., Any], *operands: Entries | Var | Array) -> Any:
-    """`function` of SciPy matrices and arrays, which may move, copy or drop their entries but not
-    compute with them. The result is Entries or a Var."""
-    given, everything = numbered_operands(*operands)
+    """Apply a function of SciPy matrices and arrays that moves, copies or drops entries, but does
+    not compute with them. The result is Entries or a Var."""
+    given, everything = operands_as_ids(*operands)
     result = function(*given)
     if scipy_sparse().issparse(result):
-        return Entries(result, numbered_in(everything, stored(result)))
-    return numbered_in(everything, result)
+        return Entries(result, take_by_id(everything, stored(result)))
+    return take_by_id(everything, result)

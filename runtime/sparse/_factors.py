@@ -23,7 +23,7 @@ def scipy_linalg() -> Any:
 
 
 class SingularError(np.linalg.LinAlgError, RuntimeError):
-    """SciPy's `splu` raises the second of these, and dense solvers the first."""
+    """A singular matrix: `splu` raises RuntimeError for one, and dense solvers LinAlgError."""
 
 
 def singular(op: str) -> SingularError:
@@ -34,15 +34,15 @@ def singular(op: str) -> SingularError:
 
 
 class Factors:
-    """SuperLU's own object cannot be referred to weakly."""
+    """A holder for SuperLU's object, which cannot itself be referred to weakly."""
 
     def __init__(self, lu: Any) -> None:
         self.lu = lu
 
 
 class Factoriser:
-    """For one canonical CSC pattern. The latest factors live as long as this does, and earlier
-    ones as long as an op has them in its `saved`. `method` names SciPy's function."""
+    """Factorises matrices of one canonical CSC pattern with SciPy's function `method`. The latest
+    factors live as long as this does, and earlier ones as long as an op's `saved` has them."""
 
     def __init__(self, op: str, pattern: Any, method: str = "splu", **options: Any) -> None:
         self.op, self.pattern, self.method, self.options = op, pattern, method, options

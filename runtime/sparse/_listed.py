@@ -23,7 +23,7 @@ _MARK = "_holds_elements"  # on the matrix, to save looking through it at each a
 
 
 class Element:
-    """`source.ravel()[position]`, without the cost of an op."""
+    """A reference to `source.ravel()[position]`, which costs no op."""
 
     __slots__ = ("position", "source")
 
@@ -59,7 +59,7 @@ def get(matrix: Any, row: int, column: int) -> Any:
 
 
 def put(matrix: Any, row: int, column: int, item: Any) -> None:
-    """As in SciPy, a constant zero removes the entry."""
+    """Store an Element or a number. As in SciPy, a constant zero removes the entry."""
     setattr(matrix, _MARK, True)
     is_kept = isinstance(item, Element) or item != 0
     if matrix.format == "dok":
@@ -74,7 +74,7 @@ def put(matrix: Any, row: int, column: int, item: Any) -> None:
 
 
 def gathered(items: list[Any], dtype: DType) -> Var:
-    """A vector of Elements and numbers."""
+    """Join Elements and numbers into one vector."""
     constants = [0 if isinstance(item, Element) else item for item in items]
     pool, size = [as_var(np.array(constants, dtype))], len(items)
     positions, starts = np.arange(size), {}

@@ -87,7 +87,7 @@ class _LogDeterminant:
         )
 
     def _chain_vjp(self, _: Any, data: dict[str, Any]) -> None:
-        """With the cotangent as D0, this differentiates `trace(D0 Z D1 Z ... Dk Z)`, a cycle."""
+        """The pullback of a chain. With the cotangent as D0, that of `trace(D0 Z D1 ... Dk Z)`."""
         values, *directions = data["inputs"]
         cycle = [data["douts"][0], *directions]
         rotations = [cycle[start:] + cycle[:start] for start in range(len(cycle))]

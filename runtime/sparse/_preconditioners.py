@@ -53,9 +53,7 @@ def depends_on_inputs(operator: Any, example: Array) -> bool:
 
 def _of_operator(op: str, operator: Any, rhs: Var) -> Preconditioner:
     example = np.ones(rhs.shape, rhs.dtype)
-    if not depends_on_inputs(
-        operator, example
-    ):  # then it may be compiled code, which cannot be recorded
+    if not depends_on_inputs(operator, example):  # it may be compiled code, so do not record it
         return Preconditioner([], lambda inputs, adjoint: operator)
     forward, captures = record_closure(op, entry.differentiable(operator.matvec), example)
 
@@ -70,7 +68,7 @@ def _of_operator(op: str, operator: Any, rhs: Var) -> Preconditioner:
 
 
 def split_preconditioner(op: str, M: Any, rhs: Var) -> Preconditioner:
-    """`rhs` has the shape and dtype of the vectors that `M` will be applied to."""
+    """Split `M`, which will be applied to vectors with the shape and dtype of `rhs`."""
     if M is None:
         return Preconditioner([], lambda inputs, adjoint: None)
     if hasattr(M, "matvec"):  # SciPy takes any object with this and a shape

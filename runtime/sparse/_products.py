@@ -19,12 +19,12 @@ def store_gradient(out: Any, gradient: Any) -> None:
 
 
 def sampled_product(left: Any, right: Any, rows: Array, columns: Array) -> Any:
-    """`(left @ adjoint(right))[rows, columns]`, for arrays or stand-ins."""
+    """`(left @ adjoint(right))[rows, columns]`, without forming the whole product."""
     return (left[rows] * right.conj()[columns]).sum(axis=1)
 
 
 class _Product:
-    """For one pattern. Its derivative is the product with the adjoint, which is this op again."""
+    """The product of matrices of one pattern with dense ones. Its pullback is another such op."""
 
     def __init__(self, shape: Dims, rows: Array, columns: Array) -> None:
         self.shape, self.rows, self.columns = shape, rows, columns

@@ -71,13 +71,13 @@ def _rows_below(columns: list[Array], own_rows: list[Array], parents: Array) -> 
 
 
 def _linalg() -> Any:
-    """SciPy's BLAS is SuperLU's too. NumPy's has threads of its own, which would compete."""
+    """`scipy.linalg`, whose BLAS is SuperLU's too. The threads of NumPy's would compete with it."""
     return importlib.import_module("scipy.linalg")
 
 
 def _product(left: Array, right: Array) -> Array:
-    """Waiting for BLAS's threads can cost many times a small product if the cores are busy. So such
-    a one is taken a few rows at a time, which BLAS does on the calling thread."""
+    """`left @ right`. A small product goes a few rows at a time, which BLAS does on the calling
+    thread: on busy cores, waiting for its threads can cost many times the product."""
     if len(left) * right.size >= _WORTH_THREADS:
         whole: Array = _linalg().blas.dgemm(1.0, right.T, left.T).T
         return whole

@@ -1,4 +1,4 @@
-"""The solvers' arguments, as SciPy has them."""
+"""The public sparse solvers, which take SciPy's arguments and build the op of `_systems.py`."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ def spsolve(
 
 
 def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> Var:
-    """`op` names one of SciPy's Krylov methods."""
+    """Solve by the Krylov method of SciPy's that `op` names."""
     if isinstance(A, scipy_linalg().LinearOperator):
         raise NoDerivativeError(
             f"{op}: a LinearOperator has no entries to differentiate by; pass a sparse matrix, or "

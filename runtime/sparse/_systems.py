@@ -24,8 +24,8 @@ _DEFAULT_RTOL = 1e-5  # SciPy's
 
 
 class System:
-    """The inputs are the right-hand sides as columns, the entries of a canonical CSC pattern, and
-    any *aids*, which speed up the solver and do not change its solution."""
+    """A linear system as an op. Its inputs are the right-hand sides as columns, the entries of a
+    canonical CSC pattern, and any *aids*, which speed up the solver but keep its solution."""
 
     def __init__(self, op: str, pattern: Any) -> None:
         self.op, self.pattern = op, pattern
@@ -134,8 +134,8 @@ class Iterative(System):
         self.build_preconditioner, self.options = build, options
 
     def _options_for_derivative(self, norm: Array) -> dict[str, Any]:
-        """The guess and `atol` are in the units of the original problem, and are left out. If
-        `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
+        """The options for a derivative's solve, without the guess and `atol` of the original one.
+        If `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
         left_out = ("x0", "atol", "callback", "callback_type")
         options = {name: value for name, value in self.options.items() if name not in left_out}
         eps, atol = float(np.finfo(norm.dtype).eps), self.options.get("atol")

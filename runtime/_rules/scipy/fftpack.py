@@ -34,7 +34,7 @@ def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @when_active(scipy.fftpack.rfft)
 def _rfft(x: Any, n: int | None = None, axis: int = -1, overwrite_x: bool = False) -> Any:
-    """The real and imaginary parts take turns, without those that are always zero."""
+    """The packed spectrum: real and imaginary parts alternate, without those that are always 0."""
     spectrum = operands.lower(
         transform("scipy.fftpack.rfft", "rfft", {"x": x, "n": n, "axis": axis})
     )

@@ -20,6 +20,6 @@ def run_lazily() -> bool:
 
 
 def require_values(name: str, variables: Iterable[Var], what: str, fix: str) -> None:
-    """`what` needs their numbers. So `compile` runs lazily, and the other traces raise."""
+    """Handle a feature that needs these Vars' values: `compile` runs lazily, other traces raise."""
     if any(map(reads.is_traced, variables)) and not run_lazily():
         raise LostGradientError(f"{name}: {what} does not work under vmap or in a loop; {fix}")

@@ -21,7 +21,7 @@ TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
 
 
 def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
-    """From the arguments of a 1-D, 2-D or n-D form."""
+    """The axes, lengths and options of a transform, from the arguments of any of its forms."""
     if "axis" in given:
         sizes, axes = given["n"], given["axis"]
     else:
@@ -63,7 +63,7 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
 
 
 def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
-    """`given` has the arguments by their names in `scipy.fft`."""
+    """Build a transform from its arguments, which `given` has by their names in `scipy.fft`."""
     (x,) = floating(op, given["x"])
     plan = _plan(op, kind, x, given)
     if not plan.axes:

@@ -17,7 +17,7 @@ from .piecewise import Extrapolation, nan_outside, per_row, wrapped
 
 
 class Stencil(NamedTuple):
-    """For each point, the coefficients that count there. Both have shape (count, points)."""
+    """The coefficients that count at each point, and their weights, in shape (count, points)."""
 
     positions: Var
     weights: Var
@@ -60,7 +60,7 @@ def base_interval(t: Var, k: int) -> tuple[Var, Var]:
 
 
 def clamped(x: Var, start: Var, end: Var) -> Var:
-    """Unlike with `clip`, a point on an end keeps all of its gradient."""
+    """`x` limited to a range. Unlike with `clip`, a point on an end keeps all of its gradient."""
     return where(x < start, start, where(x > end, end, x))
 
 
@@ -72,7 +72,7 @@ def evaluate(t: Var, c: Var, k: int, x: Var, nu: int, extrapolate: Extrapolation
 
 
 def integrate(t: Var, c: Var, k: int, a: Var, b: Var, extrapolate: Extrapolation) -> Var:
-    """`t`, `c` and `k` are the antiderivative's. If not extrapolated, a spline is 0 outside."""
+    """The integral from a to b, given the antiderivative. Unless extrapolated, outside counts 0."""
     (start, end), limits = base_interval(t, k), stack([a, b])
     if extrapolate != "periodic":
         limits = limits if extrapolate else clamped(limits, start, end)

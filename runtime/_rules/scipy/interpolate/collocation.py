@@ -40,7 +40,7 @@ def periodic_knots(x: Var, k: int) -> Var:
 
 
 def _solve(rows: Array, columns: Var, entries: Var, width: int, right_side: Var) -> Var:
-    """The matrix has `entries` at those places, at most `width` from its diagonal."""
+    """Solve a banded system that has `entries` at these places, within `width` of the diagonal."""
     size = len(right_side)
     bands = constant(0, (2 * width + 1, size), entries.dtype)
     bands = add_at(bands, (width + rows - columns, columns), entries)
@@ -65,7 +65,7 @@ def coefficients(
 
 
 def periodic_coefficients(x: Var, y: Var, t: Var, k: int) -> Var:
-    """The system is cyclic. Numbered from both ends in turn, it is banded, and twice as wide."""
+    """Solve the cyclic system, which is banded if it is numbered from both ends in turn."""
     size = len(x) - 1
     index = np.arange(size)
     folded = np.minimum(2 * index, 2 * (size - index) - 1)

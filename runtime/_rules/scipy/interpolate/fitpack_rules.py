@@ -122,7 +122,7 @@ def _has_bounds(given: Any) -> bool:
 
 
 def _interpolant(op: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
-    """Its knots and coefficients, which FITPACK pads to one length."""
+    """The knots and coefficients of an interpolating spline, padded to one length as in FITPACK."""
     x, y = real(op, x), real(op, y)
     guard_increasing(x)
     (t,), c = collocation.through_grid([x], y, [k])

@@ -39,7 +39,7 @@ _DEGREES = {**_SPLINES, **{f"{name}_legacy": k for name, k in _SPLINES.items()},
 
 
 class _TensorSpline(NamedTuple):
-    """What is read of the `NdBSpline` that SciPy would have made."""
+    """The knots and coefficients, in place of the `NdBSpline` that SciPy would have made."""
 
     t: list[Var]
     c: Var
@@ -81,7 +81,7 @@ def _init(
 
 
 def _coordinates(xi: Any, ndim: int) -> tuple[list[Var], Dims]:
-    """One vector for each axis, and the shape that the points were given in."""
+    """The query points as one vector for each axis, and the shape that they were given in."""
     if isinstance(xi, tuple) and len(xi) > 1:
         points = stack(broadcast_arrays(*(real(_OP, x) for x in xi)), -1)
     else:
@@ -121,7 +121,7 @@ def _nearest(grid: list[Var], values: Var, points: list[Var]) -> Var:
 
 
 def _pchip(grid: list[Var], values: Var, points: list[Var]) -> Var:
-    """From the last axis to the first. After the last, each point has data of its own."""
+    """Interpolate along each axis in turn, from the last. After it, each point has its own data."""
     _require_points(grid, "pchip")
     values, rows = values[None], np.zeros(len(points[0]), np.intp)
     for axis in reversed(range(len(grid))):

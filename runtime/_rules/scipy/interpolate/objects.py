@@ -1,4 +1,4 @@
-"""Between SciPy's interpolating objects and Vars."""
+"""Helpers for rules whose first argument is one of SciPy's interpolating objects."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ..arguments import Rule
 
 
 def field(subject: Any, name: str) -> Any:
-    """Read as followed code does: newer SciPy has properties that convert to arrays."""
+    """Read an attribute as followed code does: newer SciPy has properties that make arrays."""
     owner = attribute_hooks.owner(subject, name)
     return private.require(name, owner) if name.startswith("_") else getattr(owner, name)
 
 
 def guard(verdict: Any) -> None:
-    """For what SciPy has checked, but only on the values at hand. Reading a traced verdict makes
-    it a guard, so that a plan's later calls and vmap's other examples are checked too."""
+    """Read a condition that SciPy has checked on the values at hand. If it is traced, that makes it
+    a guard, so that a plan's later calls and vmap's other examples are checked too."""
     bool(verdict.all())
 
 
@@ -51,7 +51,7 @@ def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:
 
 
 def shaped_as_query(values: Var, query: Dims, axis: int = 0) -> Any:
-    """`values` has a row for each point. The query's axes take the place of the data's `axis`."""
+    """Reshape a row for each point into the result, with the query's axes in place of `axis`."""
     values = values.reshape((*query, *values.shape[1:]))
     if axis:
         values = moveaxis(values, range(len(query)), range(axis, axis + len(query)))

@@ -18,7 +18,7 @@ Extrapolation = bool | Literal["periodic"]
 
 
 def per_row(vector: Any, ndim: int) -> Any:
-    """With axes added at its end, so that it broadcasts against the rows of an array."""
+    """A vector with axes added at its end, so that it broadcasts against the rows of an array."""
     return vector.reshape((*vector.shape, *(1,) * (ndim - vector.ndim)))
 
 
@@ -27,7 +27,7 @@ def wrapped(x: Var, start: Var, end: Var) -> Var:
 
 
 def nan_outside(values: Var, x: Var, start: Var, end: Var, extrapolates: bool) -> Var:
-    """A query that is NaN gives NaN too, even where the piece is a constant."""
+    """The values, with NaN where the query is NaN, or lies outside and is not extrapolated."""
     if extrapolates:
         is_defined = x == x
     else:
@@ -36,13 +36,13 @@ def nan_outside(values: Var, x: Var, start: Var, end: Var, extrapolates: bool) -
 
 
 def piece_of(breaks: Var, x: Var) -> Var:
-    """A break belongs to the piece that starts there. The breaks may rise or fall."""
+    """The piece that each `x` is in. A break starts its piece, and breaks may rise or fall."""
     direction = np.sign(breaks[-1] - breaks[0])
     return searchsorted(breaks[1:-1] * direction, x * direction, "right")
 
 
 def horner(c: list[Var], offset: Var, nu: int = 0) -> Var:
-    """The derivative of order `nu`. Each coefficient has a row for each offset."""
+    """Evaluate the derivative of order `nu`. Each coefficient has a row for each offset."""
     degree, offset = len(c) - 1, per_row(offset, c[0].ndim)
     if nu > degree:
         return zeros_for(c[0])
@@ -86,7 +86,7 @@ def pchip_slopes(x: Var, y: Var) -> Var:
 
 
 def _integrals(c: Var, breaks: Var) -> tuple[Var, Var]:
-    """Of each piece from its start: the coefficients, and the value at its end."""
+    """The antiderivative of each piece from its start: coefficients, and the value at its end."""
     raised = c / per_row(np.arange(len(c), 0.0, -1), c.ndim)
     raised = concatenate([raised, zeros_for(c[:1])])
     return raised, horner(list(raised), breaks[1:] - breaks[:-1])
@@ -99,7 +99,7 @@ def antiderivative(c: Var, breaks: Var) -> Var:
 
 
 def integrate(c: Var, breaks: Var, a: Var, b: Var, extrapolate: Extrapolation) -> Var:
-    """Only the pieces between the limits are added, so the others cause no rounding."""
+    """The integral from a to b. Only the pieces between them are added, which limits rounding."""
     (raised, areas), limits = _integrals(c, breaks), stack([a, b])
     times_each: Any = 0  # how often the whole area of each piece counts
     if extrapolate == "periodic":

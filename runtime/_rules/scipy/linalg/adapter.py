@@ -28,7 +28,7 @@ _OF_NO_EFFECT = ("overwrite_a", "overwrite_ab", "overwrite_a_band", "overwrite_b
 
 
 def to_var(x: Any) -> Var:
-    """With the dtype that `np.asarray` gives."""
+    """An argument as a Var, with the dtype that `np.asarray` gives it."""
     return as_var(operands.lower(calls.apply(np.asarray, (x,), {})))
 
 

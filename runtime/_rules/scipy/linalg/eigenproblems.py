@@ -44,8 +44,8 @@ def _check_driver(driver: str | None, is_generalised: bool, is_subset: bool) -> 
 def _pairs_as_called(
     standard: Array, *pair: Array, part: slice, by_value: Any, **options: Any
 ) -> tuple[Array, Array]:
-    """The pairs of the standard form, from the very call that the program made: the signs hang on
-    rounding, so any other way to them could flip a vector. `pair` is `(a, b)`, or empty."""
+    """The eigenpairs of the standard form, by the very call that the program made, as signs depend
+    on rounding and another route could flip a vector. `pair` is `(a, b)`, or empty."""
     a, b = pair or (standard, None)
     solve = functools.partial(scipy_pairs, a, b=b, **options)
     if by_value is None:
@@ -146,7 +146,7 @@ rule_for(scipy.linalg.eigvalsh_tridiagonal, "d", "e")(
 
 
 def _fill_like_scipy(outputs: list[Array], a: Array, values: Array, *b: Array) -> None:
-    """Where each of SciPy's eigenvalues is among ours, and SciPy's left and right vectors."""
+    """Store the position of each of SciPy's eigenvalues among ours, and SciPy's eigenvectors."""
     from scipy.optimize import linear_sum_assignment
 
     for matrix, ours, order, left, right, *metric in members(a, values, *outputs, *b):
@@ -158,7 +158,7 @@ _LIKE_SCIPY = MatrixOp("eig_order", _fill_like_scipy)
 
 
 def _scaled_like(model: Var, vectors: Var) -> Var:
-    """Of length one, with the largest entry real, and with the model's signs."""
+    """The vectors scaled to length one, with a real largest entry and the signs of `model`."""
     vectors = vectors * phase_correction(vectors, False)
     vectors = vectors / linalg.vector_norm(vectors, axis=-2, keepdims=True)
     agreement = (model.conj() * vectors.detach()).real.sum(-2, keepdims=True)

@@ -28,7 +28,7 @@ def _real_or_complex(function: Callable[[Var], Var], a: Var, in_complex: Callabl
 def _with_error(
     result: Var, restored: Var, a: Var, order: int | str, power: int
 ) -> tuple[Var, Var]:
-    """What `disp=False` returns, until SciPy 1.18."""
+    """The result and its error estimate, as `disp=False` returns them until SciPy 1.18."""
     error = linalg.norm(restored - a, order) ** power / linalg.norm(a, order)
     return result, error.detach()
 

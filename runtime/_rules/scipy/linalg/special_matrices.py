@@ -19,7 +19,7 @@ from .adapter import VERSION, at_least, rule_for, to_var
 
 
 def _vectors(x: Var, stacks_since: tuple[int, int]) -> Var:
-    """Earlier releases of SciPy flatten what later ones take for a stack."""
+    """An argument as a stack of vectors, or flattened in releases before `stacks_since`."""
     return at_least(1, x) if stacks_since <= VERSION else x.reshape(-1)
 
 

@@ -35,7 +35,7 @@ _STRUCTURES = (None, "gen", "general", "banded", *_HERMITIAN, *_SYMMETRIC, *_BAN
 
 
 def _as_assumed(op: str, a: Var, assume_a: str | None, lower: bool) -> Var:
-    """The matrix that the entries which SciPy reads stand for."""
+    """The full matrix that `assume_a` implies, built from the entries that SciPy reads."""
     require_choice(op, "assume_a", assume_a, _STRUCTURES)
     a = square_matrices(op, a)
     if assume_a in _HERMITIAN:
@@ -83,7 +83,7 @@ rule_for(scipy.linalg.lu_solve, "b", pair="lu_and_piv")(linalg.lu_solve)
 
 
 def _with_one_flag(op: str, factor_and_lower: tuple[Var, Any]) -> tuple[Var, bool]:
-    """For a stack, SciPy's `cho_factor` repeats `lower` for each matrix."""
+    """A factor with one `lower`, which SciPy's `cho_factor` repeats for each matrix of a stack."""
     factor, lower = factor_and_lower
     if np.any(lower) != np.all(lower):
         raise ValueError(f"{op}: lower differs within the stack; use the same triangle for all")

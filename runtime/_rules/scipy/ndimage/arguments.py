@@ -56,7 +56,7 @@ def _output_dtype(op: str, output: Any, x: Var, is_complex: bool) -> DType:
 
 
 def _in_whole_numbers(op: str, function: Any, given: dict[str, Any], dtype: DType) -> Any:
-    """Rounding would make every gradient zero, which is never what is meant."""
+    """Call SciPy for an integer output. Rounding has no gradient, so active floats raise."""
     try:
         numbers = operands.plain(op, given)
     except NoRuleError:

@@ -28,8 +28,8 @@ _MOST_TAPS = 1024  # `correlate` makes a table whose size is the square of the k
 
 
 def _scaled_to_one(kernel: Array) -> tuple[Array, float]:
-    """SciPy takes weights, and differences between them, below 2e-16 for zero. A tangent may be
-    that small throughout. Scaling by a power of two changes no digit."""
+    """The kernel scaled to about 1, and the scale, a power of two. SciPy takes weights, and their
+    differences, below 2e-16 for zero, and a tangent may be that small throughout."""
     exponent = int(np.clip(np.frexp(np.abs(kernel).max())[1], -1000, 1000))
     return kernel * 2.0**-exponent, 2.0**exponent
 
@@ -39,7 +39,7 @@ def _where_it_fits(filtered: Array, out: Array, kernel: Array) -> Array:
 
 
 def _by_correlate(out: Array, signal: Array, kernel: Array) -> None:
-    """It skips the weights that are zero, so a NaN under one of them does not spread."""
+    """Slide by `ndimage.correlate`, which skips zero weights, so a NaN under one cannot spread."""
     if kernel.size > _MOST_TAPS:
         by_sums(out, signal, kernel)
         return
@@ -68,7 +68,7 @@ def _filtered(
     mode: Any,
     cval: Any,
 ) -> Var:
-    """`weights` has one axis for each of `axes`."""
+    """Pad `x` and correlate it with `weights`, which has one axis for each of `axes`."""
     if weights.ndim != len(axes) or not weights.size:
         raise RuntimeError(
             f"{op}: weights has shape {weights.shape}; give {len(axes)} axes, none of them empty"
@@ -129,6 +129,6 @@ def _convolve(
 
 
 def _filtered_axes(op: str, x: Var, axes: Any) -> list[int]:
-    """SciPy minds their order only for the origins, and only if some axis is left out."""
+    """The axes to filter. SciPy minds their order only for origins, and if one is left out."""
     given = list(as_axes(op, axes, x.ndim))
     return sorted(given) if len(given) == x.ndim else given

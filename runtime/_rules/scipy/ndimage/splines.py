@@ -25,7 +25,7 @@ _SHORT_AXIS = 64  # beyond this, the two ends of an axis do not feel each other 
 
 
 class Prefilter(LinearHostOp):
-    """From samples along an axis to the coefficients of the spline through them."""
+    """The op that turns samples along an axis into the coefficients of the spline through them."""
 
     def __init__(self, order: int, axis: int, mode: str) -> None:
         super().__init__("scipy.ndimage.spline_filter1d")
@@ -89,7 +89,7 @@ def _folded(x: Any, size: int, mode: str) -> Any:
 
 
 def _folded_knots(knots: Any, size: int, mode: str) -> Any:
-    """Where the coefficients of these knots are. In 'grid-constant', cval is at both ends."""
+    """The positions of these knots' coefficients. In 'grid-constant', cval is at both ends."""
     if mode == "grid-constant":
         return np.clip(knots, -1, size) + 1
     if mode == "nearest" or size == 1:
@@ -148,7 +148,7 @@ class Spline(NamedTuple):
         return where(functools.reduce(np.logical_and, tests), values, self.cval)
 
     def at_points(self, coordinates: Sequence[Var]) -> Var:
-        """There is a coordinate for each axis, and all have the same shape."""
+        """Evaluate the spline at points, given as one array of coordinates for each axis."""
         ndim = len(coordinates)
         taps = [self._taps(x, axis) for axis, x in enumerate(coordinates)]
         key = tuple(
@@ -161,7 +161,7 @@ class Spline(NamedTuple):
         return self._filled(values, coordinates)
 
     def on_grid(self, coordinates: Sequence[Any]) -> Var:
-        """At all combinations of a vector of coordinates for each axis, one axis at a time."""
+        """Evaluate the spline on the grid of a vector for each axis, one axis at a time."""
         values, columns = self.coefficients, []
         for axis, x in enumerate(coordinates):
             knots, weights = self._taps(x, axis)

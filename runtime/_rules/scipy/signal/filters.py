@@ -91,7 +91,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @when_active(scipy.signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
-    """SciPy's own skips the division if `a[0]` is 1, which would lose the gradient by it."""
+    """The steady state. SciPy skips the division if `a[0]` is 1, which loses the gradient by it."""
     op = "scipy.signal.lfilter_zi"
     b, a = _normalised(op, *floating(op, b, a))
     if not holds(a.sum() != 0):
@@ -113,7 +113,7 @@ def upfirdn(
     mode: str = "constant",
     cval: Any = 0,
 ) -> Any:
-    """Each output meets only every `up`-th tap, so the zeros between samples are never made."""
+    """Resample by a polyphase filter, which never makes the zeros between the samples."""
     op = "scipy.signal.upfirdn"
     taps, signal = floating(op, h, x)
     if taps.ndim != 1 or not taps.size or min(up, down) < 1:

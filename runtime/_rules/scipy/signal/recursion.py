@@ -28,8 +28,8 @@ def _padded(x: Var, before: int, after: int) -> Var:
 
 
 class Filter(HostOp):
-    """Its inputs are `a`, `b`, `x` and perhaps a state, all of one dtype. If the coefficients have
-    leading axes, those are the first axes of `x`."""
+    """`lfilter` of the inputs `a`, `b`, `x` and perhaps a state, all of one dtype. If the
+    coefficients have leading axes, those are the first axes of `x`."""
 
     def __init__(self) -> None:
         super().__init__("scipy.signal.lfilter", [EVERYTHING, FIRST | REST, FIRST | SECOND])
@@ -50,7 +50,7 @@ class Filter(HostOp):
                 out[index] = scipy.signal.lfilter(b[index], a[index], x[index])
 
     def _backwards(self, a: Var, b: Var, g: Var) -> Var:
-        """The adjoint of a filter runs against time."""
+        """The adjoint of a filter, which is the conjugate filter run against time."""
         return self(conj(a), conj(b), g[..., ::-1])[..., ::-1]
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:

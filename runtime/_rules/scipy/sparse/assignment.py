@@ -21,12 +21,12 @@ from ....sparse._building import as_operand, in_dtype
 from ....sparse._entries import (
     LISTED,
     Entries,
-    numbered_in,
-    numbered_operands,
-    numbers,
-    numbers_at,
+    entry_ids,
+    ids_at,
+    operands_as_ids,
     rearranged,
     stored,
+    take_by_id,
 )
 from . import storage
 from .matrices import for_program, is_active
@@ -35,7 +35,7 @@ _SMALL_BLOCK = 4096  # places
 
 
 def _require_own(matrix: Any) -> None:
-    """One that was made outside would keep tracked entries, which plain SciPy cannot use."""
+    """Refuse a write into a matrix from outside the call, as SciPy could not use it afterwards."""
     if matrix.format != "dok" and not is_active(matrix) and not memory.is_new(matrix.data):
         raise LostGradientError(
             f"{type(matrix).__name__}: a value that depends on an input is written into a matrix "
@@ -44,6 +44,7 @@ def _require_own(matrix: Any) -> None:
 
 
 def become(matrix: Any, entries: Entries) -> None:
+    """Replace the contents of a SciPy matrix in place."""
     _require_own(matrix)
     new = for_program(in_dtype(entries, matrix.dtype).in_format(matrix.format))
     keeps_zeros = storage.keeps_zeros(matrix) or matrix.format in LISTED
@@ -62,8 +63,8 @@ def _laid_out_like(own: Entries, changed: Entries) -> Var:
     canonical = changed.canonical()
     _, firsts = np.unique(np.c_[rows, columns], axis=0, return_index=True)
     wanted = np.zeros(len(rows))  # of several entries in one place, the first takes the value
-    wanted[firsts] = numbers_at(canonical.pattern, rows[firsts], columns[firsts])
-    return numbered_in(canonical.values, wanted)
+    wanted[firsts] = ids_at(canonical.pattern, rows[firsts], columns[firsts])
+    return take_by_id(canonical.values, wanted)
 
 
 def _change(matrix: Any, edit: Callable[..., None], *operands: Any) -> None:
@@ -77,20 +78,20 @@ def _change(matrix: Any, edit: Callable[..., None], *operands: Any) -> None:
         storage.require_scipys_entries(matrix, "what a write does to its transposes")
     own, given = opened(matrix), [as_operand(opened(x)) for x in operands]
     entries = own.without_duplicates()
-    (numbered, *others), pool = numbered_operands(entries, *given)
-    old = numbered.data if matrix.format not in LISTED else None
-    edit(numbered, *others)
-    if old is not None and not np.array_equal(old, numbers(old.shape)):
-        written = _laid_out_like(own, entries.with_values(numbered_in(pool, old)))
+    (with_ids, *others), pool = operands_as_ids(entries, *given)
+    old = with_ids.data if matrix.format not in LISTED else None
+    edit(with_ids, *others)
+    if old is not None and not np.array_equal(old, entry_ids(old.shape)):
+        written = _laid_out_like(own, entries.with_values(take_by_id(pool, old)))
         callee(operator.setitem)(matrix.data, ..., lift(as_var(written, dtype=matrix.dtype)))
-    if old is None or numbered.data is not old:
-        become(matrix, Entries(numbered, numbered_in(pool, stored(numbered))))
+    if old is None or with_ids.data is not old:
+        become(matrix, Entries(with_ids, take_by_id(pool, stored(with_ids))))
     if storage.keeps_zeros(operands):
         storage.mark(matrix)
 
 
 class _Places(NamedTuple):
-    """Both have the shape of what a key selects."""
+    """The row and the column of each element that a key selects, in the selection's shape."""
 
     rows: Array | np.intp
     columns: Array | np.intp
@@ -167,14 +168,14 @@ def set_diagonal(matrix: Any, values: Any, k: int = 0) -> None:
 
 
 def resize(matrix: Any, *shape: Any) -> None:
-    def resized(numbered: Any) -> Any:
-        numbered.resize(*shape)
-        return numbered
+    def resized(with_ids: Any) -> Any:
+        with_ids.resize(*shape)
+        return with_ids
 
     become(matrix, rearranged(resized, opened(matrix)))
 
 
 def sum_duplicates(matrix: Any) -> None:
-    """It serves for `sort_indices` too."""
+    """The rule of `sum_duplicates` and `sort_indices`, which both make the matrix canonical."""
     if not matrix.has_canonical_format:
         become(matrix, opened(matrix).without_duplicates())

@@ -58,7 +58,7 @@ def as_matrix(value: Any) -> Any:
 
 
 class DenseMatrix(Tracked):
-    """It has what programs use to get to a plain array, and the arithmetic on the way there."""
+    """A tracked `np.matrix`, with arithmetic and the conversions to a plain array."""
 
     __slots__ = ("A",)
     __hash__ = None  # type: ignore[assignment]

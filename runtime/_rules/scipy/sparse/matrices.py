@@ -1,4 +1,4 @@
-"""Between SciPy's matrices with tracked entries and the values of `jt.sparse`."""
+"""Conversions between SciPy's matrices with tracked entries and the values of `jt.sparse`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def is_active(value: Any) -> bool:
 
 
 def for_program(result: Any) -> Any:
-    """What SciPy would have given."""
+    """Convert a rule's result to what SciPy would have returned."""
     if isinstance(result, SparseArray):
         result = result._entries
     if not isinstance(result, Entries):
@@ -82,7 +82,7 @@ def enter_rule(
     applies: Callable[..., bool] = _has_active_argument,
     drops_zeros: Callable[..., bool] = lambda *args, **kwargs: True,
 ) -> None:
-    """`when_active` would not see that a matrix is active, as that does not look into objects.
+    """Enter a rule for calls with an active matrix, which `when_active` would not look into.
 
     `drops_zeros` tells from the arguments whether SciPy may leave zeros out of a sparse result.
     """

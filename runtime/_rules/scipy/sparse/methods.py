@@ -19,13 +19,13 @@ from . import assignment, storage
 from .dense_matrix import as_matrix
 from .matrices import CLASSES, FORMATS, converted_without_copy, enter_rule
 
-# `jt.sparse` has these.
-_SHARED = (
+# The methods that are delegated to `SparseArray`.
+_DELEGATED = (
     *("__abs__", "__matmul__", "__mul__", "__neg__", "__rmatmul__", "__rmul__"),
     *("__truediv__", "conj", "conjugate", "copy", "diagonal", "dot", "multiply"),
     *("reshape", "toarray", "trace"),
 )
-# It has these too, whose dense results are `np.matrix` for the `_matrix` classes.
+# More of them, whose dense results are `np.matrix` for the `_matrix` classes.
 _GIVING_MATRICES = ("__add__", "__radd__", "__rsub__", "__sub__", "mean", "sum", "todense")
 # For a matrix of these formats, SciPy keeps the stored zeros through these methods.
 _INDEXED = ("coo", "csc", "csr")
@@ -40,7 +40,7 @@ _SHOWING_STORAGE = {
 }
 
 
-def _shared(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
+def _delegated(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(presented(opened(matrix)), name)(*args, **kwargs)
 
 
@@ -56,12 +56,12 @@ def _rearranging(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _converting(format: str, matrix: Any, copy: bool = False) -> Any:
     if format == matrix.format:
-        return _shared("copy", matrix) if copy else matrix
+        return _delegated("copy", matrix) if copy else matrix
     return _to_coo(matrix, copy) if format == "coo" else opened(matrix).in_format(format)
 
 
 def _to_coo(matrix: Any, *args: Any, **kwargs: Any) -> Any:
-    """The default of `copy` differs among SciPy's formats and versions."""
+    """The rule of `tocoo`, whose default of `copy` differs among formats and releases."""
     if matrix.format == "coo":
         return _converting("coo", matrix, *args, **kwargs)
     shared = converted_without_copy(matrix, lambda pattern: pattern.tocoo(*args, **kwargs))
@@ -70,14 +70,14 @@ def _to_coo(matrix: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _transpose(matrix: Any, axes: Any = None, copy: bool = False) -> Any:
     shared = None if copy else converted_without_copy(matrix, lambda x: x.transpose(axes))
-    return _shared("transpose", matrix, axes) if shared is None else shared
+    return _delegated("transpose", matrix, axes) if shared is None else shared
 
 
 def _power(matrix: Any, n: Any, dtype: Any = None) -> Any:
     exponent = operand(n)
     if isinstance(exponent, Var) or np.real(exponent) < 0:  # a stored zero would become infinite
         storage.require_scipys_entries(matrix, "a power that may be negative")
-    return _shared("power", matrix, n, dtype)
+    return _delegated("power", matrix, n, dtype)
 
 
 def _as_format(matrix: Any, format: str | None, copy: bool = False) -> Any:
@@ -90,13 +90,13 @@ def _as_type(matrix: Any, dtype: Any, casting: Any = "unsafe", copy: bool = True
             f"astype: casting={casting!r} does not allow {matrix.dtype} to {np.dtype(dtype)}; "
             "use a wider dtype, or casting='unsafe'"
         )
-    return _shared("astype", matrix, dtype) if copy or matrix.dtype != dtype else matrix
+    return _delegated("astype", matrix, dtype) if copy or matrix.dtype != dtype else matrix
 
 
 def _in_place(name: str, matrix: Any, other: Any) -> Any:
     if name in ("__mul__", "__truediv__") and getattr(operand(other), "shape", ()) != ():
         return NotImplemented  # as from SciPy, after which Python uses the plain operator
-    result = _shared(name, matrix, other)
+    result = _delegated(name, matrix, other)
     if isinstance(result, Var):
         assignment.set_item(matrix, (slice(None), slice(None)), result)
     else:
@@ -107,17 +107,17 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
 
 def _double_star(matrix: Any, exponent: Any) -> Any:
     if isinstance(matrix, scipy.sparse.spmatrix):
-        return _shared("__pow__", matrix, exponent)
+        return _delegated("__pow__", matrix, exponent)
     return _power(matrix, exponent)
 
 
 def _keep_zeros(matrix: Any) -> None:
-    """An entry that is zero now still has a gradient."""
+    """The rule of `eliminate_zeros`, which keeps them, as a zero entry still has a gradient."""
     storage.mark(matrix)
 
 
 def _check_attribute(matrix: Any, name: str) -> None:
-    """SciPy's own methods read these too, but give the same results with more zeros stored."""
+    """Refuse to show the user's code extra stored zeros. They do not change SciPy's results."""
     shows = name in _SHOWING_STORAGE or (name == "__len__" and matrix.format == "dok")
     if shows and storage.keeps_zeros(matrix) and not is_called_by(("scipy",)):
         storage.require_scipys_entries(matrix, f"`.{name}`")
@@ -125,7 +125,7 @@ def _check_attribute(matrix: Any, name: str) -> None:
 
 @instead_of(scipy.sparse.dok_array.T.fget)
 def _transposed(matrix: Any) -> Any:
-    """The hooks take a DOK matrix for an empty dict, and would not follow this property."""
+    """The rule of `dok.T`. The hooks take a DOK matrix for an empty dict, and would skip it."""
     return callee(matrix.transpose)()
 
 
@@ -140,15 +140,15 @@ def _drops_zeros(name: str, matrix: Any, *args: Any, **kwargs: Any) -> bool:
 
 
 def _enter(name: str, rule: Callable[..., Any], but: tuple[str, ...] = ()) -> None:
-    """For this method in every format, but for those that are to run through SciPy's Python."""
+    """Enter the rule of a method in all formats. Those in `but` run through SciPy's Python."""
     for method in _methods(name, FORMATS) - _methods(name, but):
         enter_rule(method, rule, drops_zeros=functools.partial(_drops_zeros, name))
 
 
-for _name in _SHARED:
-    _enter(_name, functools.partial(_shared, _name))
+for _name in _DELEGATED:
+    _enter(_name, functools.partial(_delegated, _name))
 for _name in _GIVING_MATRICES:
-    _enter(_name, functools.partial(_giving_matrix, functools.partial(_shared, _name)))
+    _enter(_name, functools.partial(_giving_matrix, functools.partial(_delegated, _name)))
 for _name in ("getcol", "getrow", "tobsr"):
     _enter(_name, functools.partial(_rearranging, _name))
 for _format in ("csc", "csr", "dia", "dok", "lil"):

@@ -20,7 +20,7 @@ from .matrices import enter_rule, is_active
 
 
 def _computed(x: Var) -> Var:
-    """A program may expect the error of a solve from the call."""
+    """Compute a solution now, since a program may expect its error from the call."""
     with reads.assuming(True):
         raise_now(x)
     return x
@@ -36,15 +36,15 @@ def _iterate(name: str, *args: Any, **kwargs: Any) -> tuple[Var, int]:
 
 
 def _holds_input(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> bool:
-    """A preconditioner may close over an input even if the system itself is constant."""
+    """Whether a solve is active, counting a preconditioner that closes over an input."""
     if is_active([A, b, x0, M, *options.values()]):
         return True
     return hasattr(M, "matvec") and depends_on_inputs(M, np.ones(M.shape[1], np.asarray(b).dtype))
 
 
 class _Factors(solvers.LU):
-    """Its `solve` is a partial. That tells the hooks to follow SciPy's code which is given it, as
-    in `LinearOperator(shape, lu.solve)`, which a method of one of our classes does not."""
+    """The result of `splu`. Its `solve` is a `functools.partial`, as the hooks then follow
+    `LinearOperator(shape, lu.solve)`, which they would not for a method of one of our classes."""
 
     @property
     def solve(self) -> Any:

@@ -19,7 +19,7 @@ _MARK = "_keeps_zeros"
 
 
 class _Sharers:
-    """The mark. It lists the matrices that have it and share one `.data`, such as `a` and `a.T`."""
+    """The mark on a matrix. It lists the marked ones that share a `.data`, as `a` and `a.T` do."""
 
     def __init__(self) -> None:
         self.by_id: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -29,7 +29,7 @@ class _Sharers:
 
 
 def keeps_zeros(value: Any) -> bool:
-    """Whether it is, or is a list with, a matrix that may store zeros which SciPy's would not."""
+    """Whether a matrix, or one in a list, may store zeros that SciPy would have dropped."""
     if type(value) in (list, tuple):
         return any(map(keeps_zeros, value))
     return isinstance(value, SparseArray) or _MARK in getattr(value, "__dict__", ())
@@ -51,7 +51,7 @@ def is_marked_and_shared(matrix: Any) -> bool:
 
 
 def require_scipys_entries(matrix: Any, use: str) -> None:
-    """Raise unless it stores just what SciPy would. In a trace, this is a branch."""
+    """Raise unless the matrix stores just what SciPy would. In a trace, this leaves a guard."""
     if not keeps_zeros(matrix) or matrix.format == "dia":  # whose diagonals are stored whole
         return
     with reads.assuming(True):

@@ -72,7 +72,7 @@ def _inverse_covariance(op: str, points: Var) -> Var:
 
 
 def _options(op: str, metric: Any, sets: list[Var], given: dict[str, Any]) -> dict[str, Any]:
-    """Checked, as Vars, and with the defaults that depend on the points."""
+    """A metric's options as checked Vars, with the defaults that depend on the points."""
     columns = sets[0].shape[1]
     shapes = {"w": (columns,), "V": (columns,), "VI": (columns, columns), "p": ()}
     taken = list(inspect.signature(metric).parameters)[2:]
@@ -116,7 +116,7 @@ def _delivered(op: str, distances: Var, out: Any) -> Any:
 
 
 def _scipys_name(metric: Any) -> Any:
-    """One of SciPy's own functions is the same as its name, which does all pairs at once."""
+    """The name of a metric that is a function of SciPy's, as a name does all pairs at once."""
     name = getattr(metric, "__name__", None)
     return name if name in _METRICS and getattr(distance, name, None) is metric else metric
 

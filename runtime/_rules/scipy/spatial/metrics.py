@@ -22,7 +22,7 @@ def root(power: Var, p: float | Var = 2) -> Var:
 
 
 def _ratio(top: Var, bottom: Var) -> Var:
-    """0 / 0 counts as 0."""
+    """`top / bottom`, where 0 / 0 counts as 0."""
     return top / where(bottom == 0, 1, bottom)
 
 
@@ -73,7 +73,7 @@ def _condensed_backward(numpy: Any, data: dict[str, Any]) -> None:
 
 
 def condensed_sqeuclidean(x: Var) -> Var:
-    """Between the rows of one matrix, each pair once."""
+    """The squared distances between the rows of one matrix, each pair once."""
     shape = (len(x) * (len(x) - 1) // 2,)
     return numpy_code(
         shape,
@@ -136,7 +136,7 @@ def braycurtis(a: Var, b: Var, w: Var | None = None) -> Var:
 
 
 def divergence(p: Var, q: Var, axis: int = -1, keepdims: bool = False) -> Var:
-    """Jensen and Shannon's, of weights along `axis` that need not add up to 1."""
+    """The Jensen-Shannon divergence of weights along `axis`, which need not add up to 1."""
     p, q = p / p.sum(axis, keepdims=True), q / q.sum(axis, keepdims=True)
     mean = (p + q) / 2
     left, right = (x * np.log(where(x == 0, 1, _ratio(x, mean))) for x in (p, q))

@@ -43,8 +43,8 @@ def _broadcast_stacks(op: str, first: Dims, second: Dims) -> None:
 
 
 class TrackedRotation(Rotation):  # type: ignore[misc]
-    """It is a subclass so that Python asks it first in `constant * tracked`, even where `Rotation`
-    is compiled. SciPy's own state stays unset, so whatever reads that fails. Methods give Vars."""
+    """A rotation whose quaternion is a Var, and whose methods give Vars. As a subclass, it is asked
+    first in `constant * tracked`. SciPy's own state stays unset, so reading that fails."""
 
     def __init__(self, quaternion: Var) -> None:
         self._quaternion = quaternion

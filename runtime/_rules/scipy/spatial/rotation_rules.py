@@ -38,7 +38,7 @@ def _is_active(*values: Any) -> bool:
 
 
 def _constructor(name: str) -> Callable[[Rule], Rule]:
-    """These are class methods in older SciPy, and static ones in newer."""
+    """Enter the rule of a constructor: a class method in older SciPy, and a static one in newer."""
     original = getattr(Rotation, name)
 
     def enter(rule: Rule) -> Rule:
@@ -94,7 +94,7 @@ def _rotation(quat: Any, normalize: bool = True, copy: bool = True, **order: boo
 
 @functools.cache
 def _scipy_orthogonalises() -> bool:
-    """Newer SciPy takes the nearest rotation, which is the same for a multiple of the matrix."""
+    """Whether `from_matrix` takes the nearest rotation, which a multiple of the matrix shares."""
     matrix = Rotation.from_rotvec([0, 0, 1]).as_matrix()
     return bool(np.allclose(Rotation.from_matrix(2 * matrix).as_matrix(), matrix))
 
@@ -216,7 +216,7 @@ def _slerp_init(self: Any, times: Any, rotations: Any) -> None:
 
 @instead_of(Slerp)
 def _slerp(times: Any, rotations: Any) -> Any:
-    """In older SciPy `__init__` is compiled, so constructing would not come to its rule."""
+    """Construct a Slerp. In older SciPy `__init__` is compiled, so its rule would be skipped."""
     slerp = Slerp.__new__(Slerp)
     _slerp_init(slerp, times, rotations)
     return slerp

@@ -20,7 +20,7 @@ def _mean(f: Formula, v: Any, z: Any) -> Any:
 
 
 def _damped(partial: Any, out: Any, rate: Any) -> Any:
-    """For a function with a real factor, whose logarithm falls by `real(rate * dz)`."""
+    """The partial of a function times a real factor whose logarithm falls by `real(rate * dz)`."""
     if not np.iscomplexobj(out):
         return partial - out * rate
     return Wirtinger(partial - out * rate / 2, -out * np.conj(rate) / 2)
@@ -61,7 +61,7 @@ define("k1e", "x", x=lambda x, out: out - sp.k0e(x) - out / x)
 
 
 def _spherical(lower_sign: int, higher_sign: int) -> Formula:
-    """The form of the recurrence that does not divide by z. It holds for the derivatives too."""
+    """A spherical function's partial, by the recurrence that holds at z = 0 and for its slope."""
 
     def partial(f: Formula, n: Any, z: Any) -> Any:
         lower, higher = f(np.maximum(n - 1, 0), z), f(n + 1, z)

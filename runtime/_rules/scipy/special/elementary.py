@@ -24,7 +24,7 @@ def log1p_over(c: Any, x: Any) -> Any:
 
 
 def expm1_over(c: Any, x: Any) -> Any:
-    """`expm1(c * x) / c`, likewise."""
+    """`expm1(c * x) / c`, with its derivatives at and near c = 0."""
     u = fixed_if_infinite(c * x)
     is_small = abs(u) < 1
     return np.where(is_small, x * sp.exprel(np.where(is_small, u, 0)), np.expm1(u) / c)

@@ -22,25 +22,25 @@ def _riemann(x: Any) -> Any:
 
 
 def polygamma(order: int, x: Any) -> Any:
-    """Of a real Var or array."""
+    """The polygamma function of a real Var or array."""
     if order == 0:
         return sp.psi(x)
     return (-1) ** (order + 1) * math.factorial(order) * sp.zeta(order + 1.0, x)
 
 
 def _rgamma_slope(z: Any, out: Any) -> Any:
-    """At the poles of gamma, the usual form is zero times infinity."""
+    """The slope of `1 / gamma`, by reflection where the usual form is zero times infinity."""
     reflected = slope(lambda z: sp.gamma(1 - z) * np.sin(math.pi * z) / math.pi, [z], 0)
     return np.where(z.real < 0.5, reflected, -out * sp.psi(z))
 
 
 def _gamma_ratio(top: Any, *bottom: Any) -> Any:
-    """A formula whose derivatives hold where a pole below makes it zero."""
+    """`gamma(top)` over the gammas of `bottom`, with derivatives at the poles of those."""
     return sp.gamma(top) * math.prod(map(sp.rgamma, bottom))
 
 
 def _ratio_slope(ratio: Formula, x: Any, out: Any, of_logarithm: Any) -> Any:
-    """Of `out = ratio(x)`. Where that is zero, the slope of its logarithm is infinite."""
+    """The slope of `out = ratio(x)`, from that of its logarithm except where `out` is zero."""
     return np.where(out == 0, slope(ratio, [x], 0), out * of_logarithm)
 
 

@@ -62,7 +62,7 @@ def _student_density(df: Any, t: Any) -> Any:
 
 
 def _student(df: Any, t: Any) -> Any:
-    """The usual form has a square root of `t * t`, and so no mixed derivative at 0."""
+    """Student's distribution function, up to a constant, with its mixed derivative at t = 0."""
     usual = np.sign(t) / 2 * _beta_of_odds(0.5, df / 2, t * t / df)
     return np.where(t == 0, t * _student_density(df, t), usual)
 
@@ -81,7 +81,7 @@ define("_beta_isf", "p a b", **inverse_of(lambda a, b, out: -sp.betainc(a, b, ou
 
 
 def _binomial_slope(f: Formula, k: Any, n: Any, p: Any) -> Any:
-    """As a difference of masses, which holds at p = 0 and p = 1 too."""
+    """The slope of a binomial mass by p, as a difference of masses, which holds at 0 and 1 too."""
 
     def with_one_trial_less(k: Any) -> Any:
         return np.where((k >= 0) & (k < n), f(k, n - 1, p), 0)
@@ -106,7 +106,7 @@ define("_nbinom_sf", "k n p", **like(lambda k, n, p: -sp.betainc(n, k + 1, p)))
 
 
 def _noncentral_density(x: Any, df: Any, nc: Any) -> Any:
-    """Of chi-squared. One form cannot overflow, and the other has its derivatives at nc = 0."""
+    """The noncentral chi-squared density: one form cannot overflow, the other holds at nc = 0."""
     is_large = nc * x > 1
     bessel = sp.ive(df / 2 - 1, np.sqrt(nc * x))
     large = np.exp((df / 4 - 0.5) * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2) * bessel

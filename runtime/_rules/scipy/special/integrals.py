@@ -81,7 +81,7 @@ define(
 
 
 def _near_zero_or(elsewhere: Any, m: Any, factor: float, a: float, b: float) -> Any:
-    """Legendre's forms of the derivatives divide by m, and `factor * 2F1(a, b; 2; m)` does not."""
+    """`factor * 2F1(a, b; 2; m)` near m = 0, where Legendre's form `elsewhere` divides by m."""
     is_small = abs(m) < 0.25
     return np.where(is_small, factor * sp.hyp2f1(a, b, 2.0, np.where(is_small, m, 0)), elsewhere)
 

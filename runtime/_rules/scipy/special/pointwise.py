@@ -22,7 +22,7 @@ DOUBLE = np.dtype(np.float64)
 
 
 def fixed_if_infinite(x: Var) -> Any:
-    """An infinite limit stays where it is, whatever it was computed from."""
+    """`x` with its infinite elements detached, since an infinite limit does not move."""
     return np.where(np.isinf(x), x.detach(), x)
 
 

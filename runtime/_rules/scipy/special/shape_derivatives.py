@@ -30,7 +30,7 @@ _ELEMENTS_AT_ONCE = 512  # so that the values at all nodes stay in the cache
 
 
 class Family(NamedTuple):
-    """The density is `exp(sum(shapes * statistics) - log_normaliser)` times a function of t."""
+    """An exponential family: `exp(sum(shapes * statistics) - log_normaliser)` times some h(t)."""
 
     name: str
     density: Callable[..., Any]  # (*shapes, x)
@@ -95,7 +95,7 @@ BETA = Family(
 
 
 def _over_density(family: Family, orders: Orders, shapes: Any, statistics: Any) -> Any:
-    """That derivative of the density, over the density: Leibniz's rule for `f' = f * log(f)'`."""
+    """A derivative of the density f by shapes, over f: Leibniz's rule for `f' = f * log(f)'`."""
     if not orders:
         return 1
     first, others = orders[0], orders[1:]
@@ -142,7 +142,7 @@ def _compute(family: Family, orders: Orders, *arrays: Array) -> Array:
 
 
 def by_shapes(family: Family, orders: Orders, *operands: Any) -> Any:
-    """That derivative of the lower tail, at `(*shapes, x)`."""
+    """The derivative of the lower tail by the shapes in `orders`, at `(*shapes, x)`."""
 
     def partial(index: int, *inputs_and_out: Any) -> Any:
         *shapes, x, _ = inputs_and_out

@@ -1,4 +1,4 @@
-"""The Python of `scipy.special`, and its helpers, where running through it does not do."""
+"""Rules for the Python functions of `scipy.special`, and helpers, that cannot just be followed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .derived import sp
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    """SciPy takes the largest terms out of the sum, which spoils the derivatives where they tie."""
+    """`logsumexp`, with the largest terms left in the sum, so that derivatives hold at ties."""
     given = [operands.lower(callees.callee(np.asarray)(x)) for x in (a, b) if x is not None]
     dtype = np.result_type(*(x.dtype for x in given), 1.0)
     parts = np.broadcast_arrays(*(np.atleast_1d(as_var(x, "logsumexp", dtype)) for x in given))
@@ -52,7 +52,7 @@ def _logsumexp(
 
 @when_active(scipy.special.multigammaln)
 def _multigammaln(a: Any, d: Any) -> Any:
-    """SciPy's check of the domain is a branch on `a`."""
+    """`multigammaln`, without SciPy's branch on `a` for the check of the domain."""
     d, a = operands.plain("scipy.special.multigammaln", d), as_var(operands.lower(a))
     constant = d * (d - 1) / 4 * np.log(np.pi)
     is_outside = a <= (d - 1) / 2
@@ -63,8 +63,8 @@ def _multigammaln(a: Any, d: Any) -> Any:
 
 
 def _on_both_sides(condition: Any, arrays: Any, chosen: Any, other: Any, fill: Any) -> Any:
-    """SciPy's helpers pick out the elements of each side, whose number vmap cannot know. `where`
-    gives the same, and lets no NaN of the side not taken into a derivative."""
+    """Compute both branches and select, where SciPy's helpers pick out elements, whose number vmap
+    cannot know. `where` lets no NaN of the branch not taken into a derivative."""
     condition, *arrays = callees.callee(np.broadcast_arrays)(condition, *arrays)
     with np.errstate(all="ignore"):
         fill = fill if other is None else callees.callee(other)(*arrays)

@@ -100,7 +100,7 @@ _DENSITIES_BY_CLASS = {
 
 
 def _own_density(distribution: Any, side: int, t: Any, *shapes: Any) -> Any:
-    """An end that SciPy leaves out of the support is one where all derivatives vanish."""
+    """SciPy's density at the distance t from an end, and zero if the support leaves that out."""
     end = evaluate(distribution, "_get_support", *shapes)[side]
     z = end - t if side == UPPER else end + t
     is_inside = evaluate(distribution, "_support_mask", z, *shapes)
@@ -183,7 +183,7 @@ def _inward(side: int, end: Any, z: Any, offset: Any) -> Any:
 def density_at_ends(
     distribution: Any, density: Any, z: Any, offset: Any, shapes: Any, scale: Any
 ) -> Any:
-    """`density`, the result of `pdf`, with the same values."""
+    """Give the result of `pdf` its derivatives at the ends of the support."""
     for side, end in _finite_ends(distribution, shapes):
         formula = _DENSITIES_BY_CLASS.get((type(distribution), side))
         if formula is None:
@@ -203,7 +203,7 @@ def density_at_ends(
 def tail_at_ends(
     distribution: Any, method: str, tail: Any, z: Any, offset: Any, shapes: Any
 ) -> Any:
-    """`tail`, the result of `cdf`, `sf` or a logarithm of theirs, with the same values."""
+    """Give the result of `cdf`, `sf` or their logarithms its derivatives at the ends."""
     for side, end in _finite_ends(distribution, shapes):
         t = _inward(side, end, z, offset)
         is_empty = method.endswith("cdf") == (side == LOWER)  # or else the tail is all of the mass
@@ -217,7 +217,7 @@ def tail_at_ends(
 
 
 def quantile_at_ends(distribution: Any, method: str, quantile: Any, q: Any, shapes: Any) -> Any:
-    """`quantile`, the result of `ppf` or `isf`, with the same values."""
+    """Give the result of `ppf` or `isf` its derivatives at the ends of the support."""
     for side, end in _finite_ends(distribution, shapes) if isinstance(q, Var) else ():
         mass = q if (method == "ppf") == (side == LOWER) else 1 - q
         is_at_end = (mass == 0) & np.isfinite(end)

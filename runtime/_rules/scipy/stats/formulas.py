@@ -59,7 +59,7 @@ def _genextreme_isf(_: Any, q: Any, c: Any) -> Any:
 
 @replaces(type(scipy.stats.t), "_logpdf")
 def _student_logpdf(_: Any, x: Any, df: Any) -> Any:
-    """SciPy would compute the constant once for each x."""
+    """Student's log density, whose constant SciPy would compute once for each x."""
     constant = np.log(sp.poch(df / 2, 0.5) / np.sqrt(math.pi * df))
     finite = constant - (df + 1) / 2 * np.log1p(x * x / df)
     return np.where(df == np.inf, _normal_logpdf(x), finite)
@@ -81,7 +81,7 @@ def _skewnorm_pdf(_: Any, x: Any, a: Any) -> Any:
 
 
 def _log_normal_mass(a: Any, b: Any) -> Any:
-    """Between a and b, mirrored into the left half, where `log_ndtr` tells the ends apart."""
+    """The log of the normal mass between a and b, taken in the left half for accuracy."""
     a, b = fixed_if_infinite(a), fixed_if_infinite(b)
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     to_high = sp.log_ndtr(high)
@@ -110,7 +110,7 @@ def _truncnorm_logsf(_: Any, x: Any, a: Any, b: Any) -> Any:
 
 @replaces(_vonmises, "_logpdf")
 def _vonmises_logpdf(_: Any, x: Any, kappa: Any) -> Any:
-    """`i0e` has a kink at 0, which the density has not."""
+    """The von Mises log density, without the kink that `i0e` has at kappa = 0."""
     scaled_i0 = np.where(kappa == 0, sp.i0(kappa) * np.exp(-kappa), sp.i0e(kappa))
     return kappa * sp.cosm1(x) - np.log(2 * math.pi * scaled_i0)
 

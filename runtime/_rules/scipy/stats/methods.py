@@ -22,7 +22,7 @@ from . import edges
 from .numerical import discrete_quantile
 from .standard import as_operand, evaluate
 
-# Their formulas are known to bear values outside the support. Any other distribution is followed
+# Their formulas are known to accept values outside the support. Any other distribution is followed
 # through SciPy's own methods.
 _CONTINUOUS = """
     beta betaprime burr burr12 cauchy chi chi2 expon exponnorm exponweib f fatiguelife fisk gamma
@@ -139,7 +139,7 @@ for _method in ("ppf", "isf"):
 
 @instead_of(rv_continuous.freeze)
 def _freeze(distribution: Any, *args: Any, **kwargs: Any) -> Any:
-    """SciPy builds a whole new distribution here, which is slow to follow."""
+    """Freeze a distribution without following SciPy, which slowly builds a whole new one."""
     if type(distribution) not in _KINDS or not operands.any_active(operands.all_of(args, kwargs)):
         return calls.call_library(rv_continuous.freeze, distribution, *args, **kwargs)
     frozen = distribution.freeze(*[1.0] * len(args), **dict.fromkeys(kwargs, 1.0))

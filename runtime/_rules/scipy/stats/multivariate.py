@@ -19,8 +19,8 @@ _DIRICHLET_PDF = type(scipy.stats.dirichlet).pdf
 
 
 def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
-    """SciPy whitens with eigenvectors, which have no derivative where eigenvalues repeat, as those
-    of the identity do. Any square root of the inverse gives the same density."""
+    """Whiten a covariance by Cholesky, which gives the same density. SciPy uses eigenvectors, which
+    have no derivative where eigenvalues repeat, as those of the identity do."""
     if not operands.any_active([matrix]):
         psd.__init__(matrix, **options)
         return
@@ -53,7 +53,7 @@ else:  # refuse the distributions that would whiten with eigenvectors
 
 @instead_of(_DIRICHLET_PDF)
 def _dirichlet_pdf(distribution: Any, x: Any, alpha: Any) -> Any:
-    """Where a share is 0, SciPy takes `exp(-inf)`, which has no slope."""
+    """The Dirichlet density, with a slope where a share is 0 and SciPy takes `exp(-inf)`."""
     density = calls.call_library(_DIRICHLET_PDF, distribution, x, alpha)
     if not operands.any_active([x]):
         return density

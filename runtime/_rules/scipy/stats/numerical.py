@@ -19,17 +19,17 @@ from .standard import evaluate, replaces
 
 
 def _by_scipy(distribution: Any, method: str, partial: Callable[..., Any]) -> Pointwise:
-    """The public method checks its arguments, and so bears any values."""
+    """An op that calls a public method, which checks its arguments and so takes any values."""
     return Pointwise(f"scipy.stats {method}", getattr(distribution, method), partial)
 
 
 def discrete_quantile(distribution: Any, method: str, *operands: Any) -> Any:
-    """It is a step function of all its operands."""
+    """`ppf` or `isf` of a discrete distribution, which is a step function of all its operands."""
     return _by_scipy(distribution, method, lambda *_: 0.0)(*operands)
 
 
 def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
-    """The derivatives follow from `cdf(x) = q`, or `sf(x) = q`."""
+    """`ppf` or `isf`, differentiated implicitly through `cdf(x) = q` or `sf(x) = q`."""
     if type(distribution).__module__.partition(".")[0] != "scipy":
         return NotImplemented  # the user's own may hold values that are being differentiated
     sign = 1 if method == "ppf" else -1

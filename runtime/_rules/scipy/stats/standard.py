@@ -23,14 +23,14 @@ _NOT_REPLACED: dict[type, str] = {}
 
 
 def as_operand(value: Any) -> Any:
-    """A Var if it is active, or else an array. Floats are in double precision."""
+    """An argument as a Var if it is active, or else as an array. Floats become float64."""
     operand = operands.lower(callees.callee(np.asarray)(value))
     return operand.astype(np.float64, copy=False) if operand.dtype.kind == "f" else operand
 
 
 def may_hold(condition: Any) -> bool:
-    """False if it is known to hold for no element, so that a special case can be left out. It
-    leaves no guard: a condition that is being traced may always hold."""
+    """Whether a condition may hold for any element, so that its special case is needed. It leaves
+    no guard: a condition that is being traced may always hold."""
     if not isinstance(condition, Var):
         return bool(np.any(condition))
     return reads.is_traced(condition) or bool(glue.value(condition).any())

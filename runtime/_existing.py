@@ -1,4 +1,4 @@
-"""The ways into `_unedited`, which is imported on first use: it takes as long as all the rest."""
+"""The ways into the tracer and SciPy's rules, which are imported on first use, as that is slow."""
 
 from __future__ import annotations
 

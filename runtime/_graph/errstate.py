@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from contextvars import ContextVar
+from contextvars import Context
 
 import numpy as np
 
-from .numpy_private import ERROR_STATE
-
-# NumPy puts a new object here for each state. Reading it is far quicker than `np.geterr`.
-STATE: ContextVar[object] = ERROR_STATE
+# NumPy keeps its error state in the only context variable that `seterr` sets, and puts a new object
+# there for each state. Reading it is far quicker than `np.geterr`.
+_context = Context()
+_context.run(np.seterr, all="raise")
+(STATE,) = _context
 
 
 @functools.lru_cache(maxsize=16)

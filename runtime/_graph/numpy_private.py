@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 import sys
 from typing import Any
@@ -11,11 +10,6 @@ import numpy as np
 
 # The default of `keepdims` and its like, which stands for an argument that was not given.
 NO_VALUE: Any = inspect.signature(np.sum).parameters["keepdims"].default
-
-# The context variable in which NumPy keeps its error state: the only one that `seterr` sets.
-_context = contextvars.Context()
-_context.run(np.seterr, all="raise")
-(ERROR_STATE,) = _context
 
 # The class with which NumPy's Python converts its arguments, or None. Without a rule for it, it is
 # compiled code like any other, and a value that depends on an input raises there.

@@ -289,23 +289,23 @@ class OwnKernel(Elementwise):
 
 
 class Composed(Elementwise):
-    """A function of one Var that is made of other ops, but has a better derivative than theirs.
+    """A function of Vars that is made of other ops, but has a better derivative than theirs.
 
     It may also reduce axes to size 1: its partial then has the input's shape.
     There is one of each name, as for any native op.
     """
 
-    def __init__(self, name: str, forward: Callable[..., Var], partial: Partial) -> None:
-        super().__init__(name, partial)
+    def __init__(self, name: str, forward: Callable[..., Var], *partials: Partial) -> None:
+        super().__init__(name, *partials)
         self.forward = forward
 
     def __call__(self, *operands: Any) -> Var:
         with no_grad():
             result = self.forward(*operands)
-        return self.rebuild([operands[0], result])
+        return self.rebuild([*operands[: len(self.scalers)], result])
 
     def rebuild(self, inputs: Sequence[Var]) -> Var:
-        return attach(self.rule.address, None, inputs[:1], (), inputs[1:])[0]
+        return attach(self.rule.address, None, inputs[:-1], (), inputs[-1:])[0]
 
 
 # chain(derivative, partial) is their product, but a zero derivative wins over inf and NaN. So a

@@ -66,9 +66,8 @@ class _Transform(LinearHostOp):
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         adjoint = _Transform(_ADJOINT[self.name], self.n, OTHER_NORM[self.norm])(cotangents[0])
-        return [
-            adjoint * multiplicities(self.n, adjoint.dtype) if self.name == "irfft" else adjoint
-        ]
+        is_halved = self.name == "irfft"
+        return [adjoint * multiplicities(self.n, adjoint.dtype) if is_halved else adjoint]
 
 
 def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | None) -> Var:

@@ -31,9 +31,10 @@ class Preconditioner(NamedTuple):
     build: Build
 
 
-def _matrix(pattern: Any, inputs: Sequence[Array], adjoint: bool) -> Any:
+def matrix_or_adjoint(pattern: Any, inputs: Sequence[Array], adjoint: bool) -> Any:
+    """The SciPy matrix with the first input as its entries, or its adjoint."""
     matrix = holding(pattern, inputs[0])
-    return matrix.T.conj() if adjoint else matrix
+    return matrix.T.conj(copy=False) if adjoint else matrix
 
 
 def _recorded_operator(
@@ -74,4 +75,4 @@ def split_preconditioner(op: str, M: Any, rhs: Var) -> Preconditioner:
     if hasattr(M, "matvec"):  # SciPy takes any object with this and a shape
         return _of_operator(op, M, rhs)
     entries = as_entries(opened(M)).canonical()
-    return Preconditioner([entries.values], functools.partial(_matrix, entries.pattern))
+    return Preconditioner([entries.values], functools.partial(matrix_or_adjoint, entries.pattern))

@@ -15,9 +15,8 @@ from .._custom.recording import recordable
 from .._graph.reads import LostGradientError
 from .._graph.spec import Array
 from .._graph.var import Var
-from ._entries import holding
 from ._factors import Factoriser, scipy_linalg, singular
-from ._preconditioners import Build
+from ._preconditioners import Build, matrix_or_adjoint
 from ._products import sampled_product, store_gradient
 
 _DEFAULT_RTOL = 1e-5  # SciPy's
@@ -98,8 +97,7 @@ class Direct(System):
     def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
         """Raise if the matrix is singular. Rounding hides that from SuperLU, but not from the
         residual. Rows are scaled first, so that units and penalty terms do not count."""
-        matrix = holding(self.pattern, values)
-        matrix = matrix.T.conj(copy=False) if adjoint else matrix
+        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
         with np.errstate(all="ignore"):
             scales = abs(matrix) @ np.ones((len(x), 1))
             residual, size = ((abs(y) / scales).max(axis=0) for y in (matrix @ x - rhs, rhs))
@@ -148,8 +146,7 @@ class Iterative(System):
         self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
     ) -> Any:
         rhs, values, guess, norm, *others = inputs
-        matrix = holding(self.pattern, values)
-        matrix = matrix.T.conj() if adjoint else matrix
+        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
         preconditioner = self.build_preconditioner(others, adjoint)
         options, scale = {"x0": guess.copy(), **self.options}, 1.0
         if is_derivative:

@@ -35,8 +35,7 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
 
 @instead_of(PchipInterpolator.__init__)
 def _init_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
-    """Find the slopes without SciPy's masks, on which the examples of a vmap would have to
-    agree."""
+    """Find the slopes without SciPy's masks, on which a vmap's examples would have to agree."""
     if not operands.any_active((x, y)):
         PchipInterpolator.__init__(self, x, y, axis, extrapolate)
         return

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from ...._graph import reads
 from ...._graph.convert import as_var
 from ...._graph.engine import glue
-from ...._graph.spec import Dims
+from ...._graph.spec import Dims, broadcast_dims
 from ...._graph.var import Var
 from ...._ops.indexing import store_at
 from ...._ops.joining import roll
@@ -30,16 +30,6 @@ def quaternion_of(rotation: Any) -> Var:
     if isinstance(rotation, TrackedRotation):
         return rotation._quaternion
     return as_var(rotation.as_quat(), "Rotation")
-
-
-def _broadcast_stacks(op: str, first: Dims, second: Dims) -> None:
-    try:
-        np.broadcast_shapes(first, second)
-    except ValueError:
-        raise ValueError(
-            f"{op}: stacks of shapes {first} and {second} do not broadcast; give equal numbers, "
-            "or a single one"
-        ) from None
 
 
 class TrackedRotation(Rotation):  # type: ignore[misc]
@@ -142,7 +132,7 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         rows = real(op, vectors)
         if rows.shape[-1:] != (3,):
             raise ValueError(f"{op}: the vectors have shape {rows.shape}; give them 3 columns")
-        _broadcast_stacks(op, self.shape, rows.shape[:-1])
+        broadcast_dims(op, self.shape, rows.shape[:-1])
         transposed = matrix if inverse else matrix.mT
         if self.single:
             return rows @ transposed
@@ -155,7 +145,7 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         if not isinstance(other, Rotation):
             return NotImplemented
         second = quaternion_of(other)
-        _broadcast_stacks("Rotation.__mul__", self.shape, second.shape[:-1])
+        broadcast_dims("Rotation.__mul__", self.shape, second.shape[:-1])
         product = quaternions.compose(self._quaternion, second)
         return TrackedRotation(quaternions.normalised(product))
 
@@ -185,7 +175,7 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         outer = q[..., :, None] * q[..., None, :]
         if weights is not None:
             weights = real(op, weights)
-            _broadcast_stacks(op, self.shape, weights.shape)
+            broadcast_dims(op, self.shape, weights.shape)
             if not holds((weights >= 0).all()):
                 raise ValueError(f"{op}: a weight is negative; weights must be non-negative")
             outer = outer * weights[..., None, None]

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...._graph.convert import as_var, promote
-from ...._graph.flags import no_grad
-from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step, attach
+from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step
 from ...._graph.spec import Array, broadcast_dims
 from ...._graph.var import Var
-from ...._ops.elementwise import Elementwise, scaled
+from ...._ops.elementwise import Composed, scaled
 from ...._ops.views import align_batch_axes, constant
 from ...._transforms.derivatives import jvp
 
@@ -26,33 +25,26 @@ def fixed_if_infinite(x: Var) -> Any:
     return np.where(np.isinf(x), x.detach(), x)
 
 
-class _PowerAtZero(Elementwise):
+def power_at_zero(t: Any, exponent: Any) -> Var:
     """`t ** exponent` where t is 0, and 1 elsewhere: the factor of a density that vanishes at the
     end of its support, where the logarithm of the density has no derivative.
 
     Each derivative of a fractional power there is either zero or infinite. They all count as zero,
     as they are from outside, so that a sample at the end cannot turn a gradient into NaN.
     """
-
-    def __init__(self) -> None:
-        super().__init__("power at zero", lambda x, y: self._slope(x, y), None)
-
-    def _slope(self, t: Var, exponent: Var) -> Any:
-        is_whole = (exponent > 0) & (exponent == np.floor(exponent))
-        return np.where((t == 0) & is_whole, exponent * self(t, exponent - 1), 0)
-
-    def __call__(self, *operands: Any) -> Var:
-        t, exponent = promote(self.name, *operands)
-        with no_grad():  # by choices alone, which is several times faster than `power`
-            at_zero = np.where(exponent > 0, 0, np.where(exponent == 0, 1, np.inf))
-            result = as_var(np.where(t == 0, at_zero, 1), self.name, t.dtype)
-        return self.rebuild([t, exponent, result])
-
-    def rebuild(self, inputs: Sequence[Var]) -> Var:
-        return attach(self.rule.address, None, inputs[:2], (), inputs[2:])[0]
+    return _POWER_AT_ZERO(*promote("power at zero", t, exponent))
 
 
-power_at_zero = _PowerAtZero()
+def _chosen_power(x: Var, y: Var) -> Var:
+    at_zero = np.where(y > 0, 0, np.where(y == 0, 1, np.inf))  # several times faster than `power`
+    return as_var(np.where(x == 0, at_zero, 1), "power at zero", x.dtype)
+
+
+def _power_slope(x: Var, y: Var) -> Any:
+    return np.where((x == 0) & (y > 0) & (y == np.floor(y)), y * power_at_zero(x, y - 1), 0)
+
+
+_POWER_AT_ZERO = Composed("power at zero", _chosen_power, _power_slope, None)
 
 
 def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> Any:

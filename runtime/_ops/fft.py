@@ -26,12 +26,12 @@ _FOR_OTHER_AXES = {"fft": "fft", "ifft": "ifft", "rfft": "fft", "irfft": "ifft"}
 
 def resized(x: Var, axes: Sequence[int], lengths: Sequence[int]) -> Var:
     """`x` with these lengths along `axes`, whose ends are cut off or padded with zeros."""
-    if all(x._dims[axis] == length for axis, length in zip(axes, lengths)):
-        return x
-    kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
+    widths = [(0, 0)] * x.ndim
     for axis, length in zip(axes, lengths):
-        kept[axis], widths[axis] = slice(length), (0, max(length - x._dims[axis], 0))
-    return pad(x[tuple(kept)], widths) if any(map(any, widths)) else x[tuple(kept)]
+        if length < x._dims[axis]:
+            x = x[(*[slice(None)] * (axis % x.ndim), slice(length))]
+        widths[axis] = (0, length - x._dims[axis])
+    return pad(x, widths) if any(map(any, widths)) else x
 
 
 def checked_norm(op: str, norm: str | None) -> str:

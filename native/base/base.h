@@ -1,6 +1,5 @@
 /* What every layer stands on: errors, the one lock, and pooled memory. */
-#ifndef HG_BASE_H
-#define HG_BASE_H
+#pragma once
 
 #include "../hatchgrad.h"
 
@@ -55,5 +54,3 @@ static inline bool hg_is_sliver(int64_t bytes, int64_t base_bytes)
 {
     return base_bytes >= HG_LARGE_BYTES && bytes <= base_bytes / 8;
 }
-
-#endif

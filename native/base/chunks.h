@@ -1,6 +1,5 @@
 /* Memory for what is built piece by piece. */
-#ifndef HG_CHUNKS_H
-#define HG_CHUNKS_H
+#pragma once
 
 #include "base.h"
 
@@ -11,5 +10,3 @@ void hg_chunk_free(hg_chunk *chunks);
 
 /* Grows `*array`, which comes from hg_realloc, until it holds `count` items. */
 bool hg_make_room(void *array, size_t *capacity, size_t count, size_t size);
-
-#endif

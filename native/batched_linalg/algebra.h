@@ -1,6 +1,5 @@
 /* What the kernels build on: products, substitution and factorisations, by either means. */
-#ifndef HG_SMALL_ALGEBRA_H
-#define HG_SMALL_ALGEBRA_H
+#pragma once
 
 #include "pivots.h"
 
@@ -34,5 +33,3 @@ INLINE void solve_with_lu(matrix lu, const vec *pivots, matrix x, int n, int m)
 #define KERNEL(name, rows)                                                                         \
     INLINE bool name(const hg_block *block, number *room __attribute__((unused)), int rows,        \
                      int columns __attribute__((unused)))
-
-#endif

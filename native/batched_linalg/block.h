@@ -1,7 +1,6 @@
 /* What passes between the walk over a stack and the kernels, which see one block of it at a time.
  * A block has one member of the stack for each SIMD lane. */
-#ifndef HG_SMALL_BLOCK_H
-#define HG_SMALL_BLOCK_H
+#pragma once
 
 #include "../kernels/kernels.h"
 
@@ -92,5 +91,3 @@ bool hg_walk_stack(hg_stack_job *job);
 bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_scratch);
 /* The lane kernels for a dtype, or NULL. */
 const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide);
-
-#endif

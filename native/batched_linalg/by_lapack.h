@@ -1,6 +1,5 @@
 /* What products.h and factors.h give, for one member at a time. */
-#ifndef HG_SMALL_BY_LAPACK_H
-#define HG_SMALL_BY_LAPACK_H
+#pragma once
 
 #include "libraries.h"
 #include "matrices.h"
@@ -102,5 +101,3 @@ static bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
     (&rows, &k, &k, q.data, LEADING(q, rows), taus.data, room, &n_spare, &info);
     return !has_open_sign(a, taus, rows, columns);
 }
-
-#endif

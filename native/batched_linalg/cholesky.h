@@ -1,6 +1,5 @@
 /* The lower Cholesky factor, from the lower triangle. */
-#ifndef HG_SMALL_CHOLESKY_H
-#define HG_SMALL_CHOLESKY_H
+#pragma once
 
 #include "triangle.h"
 
@@ -40,5 +39,3 @@ KERNEL(cholesky_gradient, n)
     fold_unless_hermitian(whole, block, true, g, n);
     return store(&block->slots[TO_A], whole, n, n);
 }
-
-#endif

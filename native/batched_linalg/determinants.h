@@ -1,6 +1,5 @@
 /* det and slogdet from the LU factors, and the first two derivatives of det. */
-#ifndef HG_SMALL_DETERMINANTS_H
-#define HG_SMALL_DETERMINANTS_H
+#pragma once
 
 #include "lu.h"
 
@@ -196,5 +195,3 @@ KERNEL(cofactor_slope_gradient, n)
     return !slots[TO_A].present &&
            store_cofactor_slope(&slots[TO_DIRECTION], &slots[A], &slots[TO_SLOPE], true, room, n);
 }
-
-#endif

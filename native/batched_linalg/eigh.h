@@ -1,6 +1,5 @@
 /* Hermitian eigenproblems by two-sided Jacobi rotations. */
-#ifndef HG_SMALL_EIGH_H
-#define HG_SMALL_EIGH_H
+#pragma once
 
 #include "jacobi.h"
 #include "ties.h"
@@ -117,5 +116,3 @@ KERNEL(eigh_gradient, n)
     fold_unless_hermitian(inner, block, block->options & HG_LOWER, work, n);
     return store(&block->slots[TO_A], inner, n, n);
 }
-
-#endif

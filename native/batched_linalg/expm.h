@@ -1,7 +1,6 @@
 /* The matrix exponential and its derivatives, by scaling and squaring a Pade approximant of
  * degree 9. The bound on the norm is that of Al-Mohy and Higham (2009) for its derivative. */
-#ifndef HG_SMALL_EXPM_H
-#define HG_SMALL_EXPM_H
+#pragma once
 
 #include "algebra.h"
 
@@ -182,5 +181,3 @@ KERNEL(expm_slope_gradient, n)
     return store(&slots[TO_A], corner(slope, 0, n), n, n) &&
            store(&slots[TO_DIRECTION], slope, n, n);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* LU, Cholesky and QR in the lanes, with LAPACK's pivots, packing and signs. Each declines what
  * hangs on the details of rounding, which LAPACK must decide. */
-#ifndef HG_SMALL_FACTORS_H
-#define HG_SMALL_FACTORS_H
+#pragma once
 
 #include "pivots.h"
 #include "products.h"
@@ -190,5 +189,3 @@ INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
         reflect(corner(q, j, j), corner(a, j, j), AT(taus, j, 0), rows - j, k - j);
     return true;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What the forward kernels of eigh and svd share: Jacobi rotations, and the order and signs of
  * vectors. Those are the rows of their matrices here. */
-#ifndef HG_SMALL_JACOBI_H
-#define HG_SMALL_JACOBI_H
+#pragma once
 
 #include "algebra.h"
 
@@ -87,5 +86,3 @@ INLINE void fix_signs(matrix m, int n, int columns, matrix judged, int judged_co
             AT(m, i, j) = plus(scaled(AT(m, i, j), negated_where(anchor < 0, splat(1))), NOUGHT);
     }
 }
-
-#endif

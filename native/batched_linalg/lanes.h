@@ -1,6 +1,5 @@
 /* Arithmetic on `vec`, which holds one number from each member of a block. */
-#ifndef HG_SMALL_LANES_H
-#define HG_SMALL_LANES_H
+#pragma once
 
 #include "../simd/simd.h"
 
@@ -49,5 +48,3 @@ INLINE void swap_where(mask where, number *x, number *y)
     *x = either(where, *y, old);
     *y = either(where, old, *y);
 }
-
-#endif

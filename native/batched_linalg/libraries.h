@@ -1,6 +1,5 @@
 /* The BLAS and LAPACK of SciPy and NumPy, which the host lends. See hg_lend_routine. */
-#ifndef HG_SMALL_LIBRARIES_H
-#define HG_SMALL_LIBRARIES_H
+#pragma once
 
 #include "block.h"
 
@@ -17,5 +16,3 @@ void hg_release_blas(void);
 bool hg_eigh_by_numpy(const hg_block *block, void *scratch);
 bool hg_svd_by_numpy(const hg_block *block, void *scratch);
 bool hg_qr_by_numpy(const hg_block *block, void *scratch);
-
-#endif

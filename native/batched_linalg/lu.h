@@ -1,6 +1,5 @@
 /* LU factors with partial pivoting, as LAPACK's getrf packs them, and the inverse from them. */
-#ifndef HG_SMALL_LU_H
-#define HG_SMALL_LU_H
+#pragma once
 
 #include "algebra.h"
 
@@ -54,5 +53,3 @@ KERNEL(inv_gradient, n)
     multiply(g, SET, half, adjoint, n, n, n);
     return store(&block->slots[TO_A], g, n, n);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Small products. They need no pivots or square roots, so for real ones the lanes hold a row of one
  * member: that saves transposing, and wastes nothing on a single matrix. */
-#ifndef HG_SMALL_MATMUL_H
-#define HG_SMALL_MATMUL_H
+#pragma once
 
 #include "algebra.h"
 
@@ -91,5 +90,4 @@ static bool matmul_entry(const hg_block *block, void *scratch __attribute__((unu
     return false;
 }
 
-#endif
 #endif

@@ -1,6 +1,5 @@
 /* Scratch matrices of numbers: their views, and the work that is linear in their size. */
-#ifndef HG_SMALL_MATRICES_H
-#define HG_SMALL_MATRICES_H
+#pragma once
 
 #include "lanes.h"
 
@@ -120,5 +119,3 @@ INLINE int count_reflectors(int rows, int columns)
 typedef enum { SET, ADD, SUBTRACT } update;
 /* The shape that `substitute` takes has HG_LOWER or this, and may have HG_UNIT. */
 enum { UPPER = 0 };
-
-#endif

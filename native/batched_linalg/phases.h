@@ -1,6 +1,5 @@
 /* The factors of phase_correction in linalg/_signs.py, for columns of unit length. */
-#ifndef HG_SMALL_PHASES_H
-#define HG_SMALL_PHASES_H
+#pragma once
 
 #include "algebra.h"
 
@@ -66,5 +65,3 @@ KERNEL(phases_gradient, rows)
     }
     return store(&slots[TO_VECTORS], m, rows, columns);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Row swaps. A pivot is the number of a row, as a real in each lane. */
-#ifndef HG_SMALL_PIVOTS_H
-#define HG_SMALL_PIVOTS_H
+#pragma once
 
 #include "transfer.h"
 
@@ -61,5 +60,3 @@ INLINE void apply_pivots(matrix x, const vec *pivots, bool backwards, int n, int
         swap_with_pivot(x, k, pivots[k], n, m);
     }
 }
-
-#endif

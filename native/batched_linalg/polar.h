@@ -1,6 +1,5 @@
 /* The unitary polar factor of a tall matrix, whose svd is a constant input. */
-#ifndef HG_SMALL_POLAR_H
-#define HG_SMALL_POLAR_H
+#pragma once
 
 #include "svd.h"
 
@@ -44,5 +43,3 @@ KERNEL(polar_gradient, rows)
     multiply(g, SET, to_u, vh, rows, k, k);
     return store(&block->slots[TO_A], g, rows, k);
 }
-
-#endif

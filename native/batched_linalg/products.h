@@ -1,6 +1,5 @@
 /* Products and substitution in the lanes. Nearly all work on a larger matrix is in `multiply`. */
-#ifndef HG_SMALL_PRODUCTS_H
-#define HG_SMALL_PRODUCTS_H
+#pragma once
 
 #include "matrices.h"
 
@@ -90,5 +89,3 @@ INLINE void substitute(matrix t, int shape, matrix x, int n, int m)
     else
         substitute_any(lower, shape & HG_UNIT, y, n, m);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The reduced QR factorisation, with the signs of LAPACK's geqrf. */
-#ifndef HG_SMALL_QR_H
-#define HG_SMALL_QR_H
+#pragma once
 
 #include "algebra.h"
 
@@ -56,5 +55,3 @@ KERNEL(qr_gradient, rows)
     substitute(conjugate(r, k, k), UPPER, transposed(to_a), k, rows);
     return store(&block->slots[TO_A], to_a, rows, columns);
 }
-
-#endif

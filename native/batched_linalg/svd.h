@@ -1,7 +1,6 @@
 /* The thin svd by one-sided Jacobi rotations, which make the k vectors along the matrix's longer
  * side orthogonal. Each shares a row of scratch with its partner from the shorter side. */
-#ifndef HG_SMALL_SVD_H
-#define HG_SMALL_SVD_H
+#pragma once
 
 #include "jacobi.h"
 #include "ties.h"
@@ -198,5 +197,3 @@ KERNEL(svd_gradient, rows)
     multiply(left, SET, to_left, transposed(right), length, k, k);
     return store(&slots[TO_A], transposed_if(!is_tall, left), rows, columns);
 }
-
-#endif

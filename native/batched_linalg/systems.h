@@ -1,6 +1,5 @@
 /* General and triangular systems. Right-hand sides pass through in strips, so any width will do. */
-#ifndef HG_SMALL_SYSTEMS_H
-#define HG_SMALL_SYSTEMS_H
+#pragma once
 
 #include "algebra.h"
 
@@ -112,5 +111,3 @@ KERNEL(general, n) { return solve_forward(block, room, true, n); }
 KERNEL(general_gradient, n) { return solve_gradient(block, room, true, n); }
 KERNEL(triangular, n) { return solve_forward(block, room, false, n); }
 KERNEL(triangular_gradient, n) { return solve_gradient(block, room, false, n); }
-
-#endif

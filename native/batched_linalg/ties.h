@@ -1,7 +1,6 @@
 /* Values that may tie, for the gradients of eigh and svd. The kernels decline where such values
  * matter, and linalg/_ties.py then judges whether they do tie. */
-#ifndef HG_SMALL_TIES_H
-#define HG_SMALL_TIES_H
+#pragma once
 
 #include "algebra.h"
 
@@ -86,5 +85,3 @@ KERNEL(note_ties_gradient, rows)
 {
     return copy_unless_tied(block, TO_NOTED_OUTPUT, TO_NOTED_INPUT, room, rows, columns);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Moves matrices between a block's members, which have any strides, and scratch. */
-#ifndef HG_SMALL_TRANSFER_H
-#define HG_SMALL_TRANSFER_H
+#pragma once
 
 #include "matrices.h"
 
@@ -229,5 +228,3 @@ INLINE bool store(const hg_members *to, matrix m, int rows, int columns)
 {
     return store_from(to, m, rows, columns, 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What ops that read one triangle share. Their gradients are as in linalg/_triangle.py. */
-#ifndef HG_SMALL_TRIANGLE_H
-#define HG_SMALL_TRIANGLE_H
+#pragma once
 
 #include "algebra.h"
 
@@ -99,5 +98,3 @@ KERNEL(check_hermitian, n)
     symmetrise(a, 0.5f, n);
     return store(&block->slots[HERMITIAN], a, n, n);
 }
-
-#endif

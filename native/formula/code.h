@@ -2,8 +2,7 @@
  *
  * A workspace has cells, which hold one number each; then a table of places; then the registers. A
  * place points at a chunk's values: to a register, to a cell, or straight into a stream. */
-#ifndef HG_LANES_CODE_H
-#define HG_LANES_CODE_H
+#pragma once
 
 #include "machine.h"
 #include "schedule.h"
@@ -201,5 +200,3 @@ bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t cou
                          hg_scalar_code *code);
 /* Loads all carries into their cells, or stores them from there. */
 bool hg_assemble_carries(hg_assembly *assembly, hg_scalar_kind kind, hg_scalar_code *code);
-
-#endif

@@ -1,7 +1,6 @@
 /* A formula is arithmetic on single numbers, to be done at every point of a space of up to four
  * axes. Equal terms are shared, and constants are folded, as it is built. */
-#ifndef HG_FORMULA_H
-#define HG_FORMULA_H
+#pragma once
 
 #include "../base/chunks.h"
 #include "../kernels/kernels.h"
@@ -118,5 +117,3 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
 /* A cast that loses nothing, so that casting back undoes it. */
 hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype);
 hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, struct hg_axis_of_index axis);
-
-#endif

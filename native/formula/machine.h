@@ -1,8 +1,7 @@
 /* A machine runs a formula. What is the same at every point is computed first, one number at a
  * time. The rest goes a chunk of points at a time, one point per lane of each register, but for a
  * loop's recurrences, which go through the chunk step by step. */
-#ifndef HG_MACHINE_H
-#define HG_MACHINE_H
+#pragma once
 
 #include "formula.h"
 
@@ -29,5 +28,3 @@ hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *w
 /* `strides` has the bytes by which each base moves from one step to the next. */
 hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
                                 const int64_t *strides, int64_t n_steps, char *workspace);
-
-#endif

@@ -1,6 +1,5 @@
 /* The matrix ops of native/small as formulas, for the smallest orders. */
-#ifndef HG_LANES_MATRICES_H
-#define HG_LANES_MATRICES_H
+#pragma once
 
 #include "formula.h"
 
@@ -16,5 +15,3 @@ bool hg_has_matrix_formula(const int64_t *params, size_t n_params);
  * high. */
 bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_grid *inputs,
                          const hg_grid *outputs);
-
-#endif

@@ -1,6 +1,5 @@
 /* Complex numbers as pairs of reals, so that their arithmetic needs no calls. */
-#ifndef HG_PAIRS_H
-#define HG_PAIRS_H
+#pragma once
 
 #include "formula.h"
 
@@ -19,5 +18,3 @@ hg_node hg_combine(hg_formula *f, hg_operation operation, hg_node x, hg_node y);
 /* As hg_call, but by parts where the op allows that. */
 hg_node hg_call_by_parts(hg_formula *f, const char *name, const hg_kernel *kernel,
                          const hg_node *args);
-
-#endif

@@ -1,6 +1,5 @@
 /* Decides when each term of a formula is computed. */
-#ifndef HG_SCHEDULE_H
-#define HG_SCHEDULE_H
+#pragma once
 
 #include "formula.h"
 
@@ -36,5 +35,3 @@ static inline bool hg_is_inner_use(const hg_timing *value, const hg_timing *user
     return value->phase == user->phase &&
            (!hg_is_on_lanes(user->phase) || (user->ring && value->ring == user->ring));
 }
-
-#endif

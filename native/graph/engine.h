@@ -1,7 +1,6 @@
 /* The graph's records, and what the engine's files share. Unless a comment says otherwise, the
  * functions declared here need the engine's lock. */
-#ifndef HG_ENGINE_H
-#define HG_ENGINE_H
+#pragma once
 
 #include "../plan/executor.h"
 #include "../plan/program.h"
@@ -257,5 +256,3 @@ bool hg_is_large(const hg_op *op);
 /* Fills `group`, starting from schedule[0], and returns NULL; or returns one op to run instead. */
 hg_op *hg_gather_group(hg_op *const *schedule, size_t count, hg_group *group);
 bool hg_prepare_group(hg_group *group);
-
-#endif

@@ -1,6 +1,5 @@
 /* Computation on tensors. Nothing here knows about the graph. */
-#ifndef HG_KERNELS_H
-#define HG_KERNELS_H
+#pragma once
 
 #include "../base/base.h"
 #include "../simd/vector.h"
@@ -191,5 +190,3 @@ bool hg_fusion_run(const hg_fusion *fusion, char *const *data);
 /* unwritten.c: tells whether the host wrote to a contiguous output. */
 void hg_blank_output(const hg_rule *rule, const hg_tensor *t, uint64_t nonce);
 bool hg_is_unwritten(const hg_rule *rule, const hg_tensor *t, uint64_t nonce);
-
-#endif

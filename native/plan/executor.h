@@ -1,7 +1,6 @@
 /* Runs plans and loops. A frame is one run of a plan, and a loop keeps one for each of its bodies,
  * so nested loops make a stack of frames. Nothing here is called with the lock. */
-#ifndef HG_EXECUTOR_H
-#define HG_EXECUTOR_H
+#pragma once
 
 #include "../kernels/kernels.h"
 #include "history.h"
@@ -71,5 +70,3 @@ hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor);
 /* The frame that it is in, and the step, by the index of its rows. */
 hg_frame *hg_loop_frame(const hg_loop_run *loop, int64_t *step);
 void hg_loop_close(hg_loop_run *loop);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a gradient keeps of a loop's steps: a stack of equal records, and which steps to keep. */
-#ifndef HG_HISTORY_H
-#define HG_HISTORY_H
+#pragma once
 
 #include "../base/base.h"
 
@@ -25,5 +24,3 @@ void hg_history_clear(hg_history *history);
 /* To reverse `steps` steps from a checkpoint with the fewest repeats, with room for `checkpoints`
  * of them in all: how far to go before taking the next. */
 int64_t hg_steps_to_next_checkpoint(int64_t steps, int64_t checkpoints);
-
-#endif

@@ -1,8 +1,7 @@
 /* A plan is a program made ready to run: a flat list of steps over values whose layouts are fixed.
  * Views cost nothing at run time: a value is an offset and strides into a storage, and a storage's
  * address is in a slot. It borrows the params and the constants of its program. */
-#ifndef HG_PLAN_H
-#define HG_PLAN_H
+#pragma once
 
 #include "../formula/machine.h"
 #include "program.h"
@@ -117,5 +116,3 @@ bool hg_plan_shared_histories(hg_plan *plan);
 bool hg_plan_in_place(hg_plan *plan);
 bool hg_plan_groups(hg_plan *plan);
 bool hg_plan_memory(hg_plan *plan);
-
-#endif

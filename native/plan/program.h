@@ -1,7 +1,6 @@
 /* A program is a recording that has been copied out of the graph. It never changes, and holds no
  * var: its constants are buffers, and the host keeps its ops' payloads alive. */
-#ifndef HG_PROGRAM_H
-#define HG_PROGRAM_H
+#pragma once
 
 #include "../base/chunks.h"
 #include "../kernels/kernels.h"
@@ -36,5 +35,3 @@ struct hg_program {
     uint32_t *outputs;
     size_t n_variables, n_instructions, n_inputs, n_outputs, n_hosts;
 };
-
-#endif

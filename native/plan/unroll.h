@@ -1,7 +1,6 @@
 /* Turns steps of a plan into one formula. Their short axes are unrolled into single numbers, and
  * their long axes, which must be the same for all, are the formula's space. */
-#ifndef HG_UNROLL_H
-#define HG_UNROLL_H
+#pragma once
 
 #include "../formula/machine.h"
 #include "../formula/pairs.h"
@@ -91,5 +90,3 @@ bool hg_extent_of(const hg_plan_step *step, hg_extent *extent);
 bool hg_unroll_begin(hg_unroller *u, const hg_plan_step *first, int64_t longest);
 /* If it returns false, the formula does what it did before. */
 bool hg_unroll(hg_unroller *u, const hg_plan_step *step);
-
-#endif

@@ -1,6 +1,5 @@
 /* The trigonometric functions and their inverses. */
-#ifndef HG_VECTOR_ANGLES_H
-#define HG_VECTOR_ANGLES_H
+#pragma once
 
 #include "functions.h"
 
@@ -100,5 +99,3 @@ INLINE vec arccos_of(vec x)
     const vec angle = negated_where((mask)x ^ ~is_large, nearer_angle(magnitude(x), is_large));
     return add_quarters(choose(is_large, only_where(x < 0, splat(2)), splat(1)), angle);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The cheap ops, with NumPy's bits. Compiled plans call these on very few elements, so a loop does
  * little before its first vec, and finishes with pieces of half a vec, a quarter and so on. */
-#ifndef HG_VECTOR_ARITHMETIC_H
-#define HG_VECTOR_ARITHMETIC_H
+#pragma once
 
 #include "simd.h"
 
@@ -190,5 +189,3 @@ static const hg_named_loop exact_loops[] = {
 #endif
     {NULL, NULL},
 };
-
-#endif

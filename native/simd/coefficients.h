@@ -1,6 +1,5 @@
 /* Written by make_coefficients.py. The includer defines REAL_BITS and `real`. */
-#ifndef HG_VECTOR_COEFFICIENTS_H
-#define HG_VECTOR_COEFFICIENTS_H
+#pragma once
 
 #if REAL_BITS == 32
 static const real LN2[] = {0.69314575f, 1.4286068e-06f};
@@ -117,6 +116,4 @@ static const real DIGAMMA_NEAR[] = {0.7853075386041053, -0.2607389546830014, 0.1
 /* digamma(x) = log(x) - 1 / (2 x) - P(1 / x^2) / x^2 */
 static const real DIGAMMA_FAR[] = {0.08333333333333287, -0.008333333331168558, 0.003968252342841619,
     -0.004166217650696841, 0.007519088230747011, -0.01771116041584459};
-#endif
-
 #endif

@@ -1,8 +1,7 @@
 /* The complex functions that the gradients of waves and quantum states spend their time in:
  * exp(1j * phase), the sign, which is the slope of abs, and the products of the chain rule. Their
  * numbers are pairs of the variant's reals. */
-#ifndef HG_VECTOR_COMPLEX_LOOPS_H
-#define HG_VECTOR_COMPLEX_LOOPS_H
+#pragma once
 
 #include "function_loops.h"
 
@@ -130,6 +129,4 @@ static const hg_named_loop complex_loops[] = {
     {"chain", complex_chain_loop}, {"chain_both", complex_chain_both_loop},
     {NULL, NULL},
 };
-#endif
-
 #endif

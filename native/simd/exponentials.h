@@ -1,6 +1,5 @@
 /* exp and log, and what is made of them. */
-#ifndef HG_VECTOR_EXPONENTIALS_H
-#define HG_VECTOR_EXPONENTIALS_H
+#pragma once
 
 #include "functions.h"
 
@@ -208,5 +207,3 @@ INLINE vec logaddexp_of(vec x, vec y)
     const vec decay = exp_of(zeroed_where(x == y, difference)); /* equal infinities are a tie */
     return large + log1p_of(add_product(decay, decay, only_where(magnitude(lost) < 1, lost)));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The loops of the mathematical functions. */
-#ifndef HG_VECTOR_FUNCTION_LOOPS_H
-#define HG_VECTOR_FUNCTION_LOOPS_H
+#pragma once
 
 #include "arithmetic.h"
 #include "scalar.h"
@@ -176,5 +175,3 @@ static const hg_named_loop special_loops[] = {
     NAMED(ndtr), NAMED(gammaln), NAMED(psi), NAMED(xlogy), NAMED(xlog1py),
     {"sigmoid", expit_loop}, {NULL, NULL},
 };
-
-#endif

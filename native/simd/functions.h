@@ -1,7 +1,6 @@
 /* What the mathematical functions share. Each covers its ordinary arguments in all lanes at once,
  * and leaves the rare rest to libm. They all count on FMA. */
-#ifndef HG_VECTOR_FUNCTIONS_H
-#define HG_VECTOR_FUNCTIONS_H
+#pragma once
 
 #include "simd.h"
 
@@ -101,5 +100,3 @@ INLINE vec patched_two(vec result, mask ordinary, double (*function)(double, dou
 {
     return LIKELY(all(ordinary)) ? result : patch_two(result, ordinary, function, x, y);
 }
-
-#endif

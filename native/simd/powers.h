@@ -1,6 +1,5 @@
 /* Powers and roots. A result that the dtype can hold exactly comes out exactly. */
-#ifndef HG_VECTOR_POWERS_H
-#define HG_VECTOR_POWERS_H
+#pragma once
 
 #include "exponentials.h"
 
@@ -80,5 +79,3 @@ INLINE vec cbrt_of(vec x)
     const vec result = with_sign_of(x, guess - miss / (3 * square.high));
     return patched(result, is_between(size, 1 / MODERATE, MODERATE), cbrt, x);
 }
-
-#endif

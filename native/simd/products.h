@@ -1,6 +1,5 @@
 /* Products of matrices that are too small to repay a call of BLAS, and its packing. */
-#ifndef HG_VECTOR_PRODUCTS_H
-#define HG_VECTOR_PRODUCTS_H
+#pragma once
 
 #include "simd.h"
 
@@ -115,5 +114,3 @@ static void multiply(const hg_product *given)
     for (; i < p.n; i++)
         multiply_band(&p, i, 1);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Functions of one number, with SciPy's or NumPy's values at poles and infinities. */
-#ifndef HG_VECTOR_SCALAR_H
-#define HG_VECTOR_SCALAR_H
+#pragma once
 
 /* From here on, gammaln and digamma take their asymptotic series. */
 enum { GAMMA_FAR = 8 };
@@ -17,5 +16,3 @@ double hg_xlog1py(double x, double y);
 /* These replace a real and an imaginary part. */
 void hg_complex_exp(double *parts);
 void hg_complex_sign(double *parts);
-
-#endif

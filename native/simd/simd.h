@@ -1,8 +1,7 @@
 /* The type `vec` and arithmetic on it. The includer defines REAL_BITS, 32 or 64, and VECTOR_BITS:
  * up to 128 for any processor, 256 for AVX2 or 512 for AVX-512. All functions from here on are
  * compiled for that instruction set, up to END_OF_INSTRUCTION_SET at the end of the file. */
-#ifndef HG_VECTOR_SIMD_H
-#define HG_VECTOR_SIMD_H
+#pragma once
 
 #include <float.h>
 #include <math.h>
@@ -108,5 +107,3 @@ INLINE vec negated_where(mask where, vec x) { return (vec)((mask)x ^ sign_bit((v
 INLINE vec zeroed_where(mask where, vec x) { return (vec)((mask)x & ~where); }
 INLINE vec only_where(mask where, vec x) { return (vec)((mask)x & where); }
 INLINE mask is_not_finite(vec x) { return ~(magnitude(x) <= LIMIT(MAX)); }
-
-#endif

@@ -1,6 +1,5 @@
 /* The functions that NumPy lacks. scalar.c has each for a single number. */
-#ifndef HG_VECTOR_SPECIAL_H
-#define HG_VECTOR_SPECIAL_H
+#pragma once
 
 #include "exponentials.h"
 #include "scalar.h"
@@ -129,5 +128,3 @@ INLINE vec psi_of(vec x)
     }
     return patched(result, is_positive_normal(x), hg_psi, x);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Sums over one axis of a matrix. Terms are added in NumPy's order, on every instruction set. */
-#ifndef HG_VECTOR_SUMS_H
-#define HG_VECTOR_SUMS_H
+#pragma once
 
 #include "simd.h"
 
@@ -107,5 +106,3 @@ static void add_rows(char **args, const intptr_t *count, const intptr_t *steps, 
         add_few_rows((real *)(args[0] + i * steps[0]), args[1] + i * steps[1],
                      *count - i < group ? *count - i : group, steps[1], n);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Inner loops for float32 and float64, compiled once for each instruction set. */
-#ifndef HG_VECTOR_H
-#define HG_VECTOR_H
+#pragma once
 
 #include "../hatchgrad.h"
 
@@ -48,6 +47,4 @@ extern const hg_vector_kernels hg_vector_portable_float32, hg_vector_portable_fl
 #ifdef __x86_64__
 extern const hg_vector_kernels hg_vector_avx2_float32, hg_vector_avx2_float64;
 extern const hg_vector_kernels hg_vector_avx512_float32, hg_vector_avx512_float64;
-#endif
-
 #endif

@@ -5,6 +5,11 @@
 
 #include <pthread.h>
 
+static inline int64_t hg_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t hg_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t hg_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t hg_round_up(int64_t a, int64_t unit) { return hg_ceil_div(a, unit) * unit; }
+
 /* errors.c. hg_fail returns 0, so that `return hg_fail(...)` reports failure. */
 int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool hg_out_of_memory(void); /* records the error for this thread, and returns false */

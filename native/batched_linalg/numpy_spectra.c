@@ -9,7 +9,7 @@ enum { MAX_OPERANDS = 4 };
 
 static int32_t in_double(int32_t dtype)
 {
-    return dtype >= HG_COMPLEX64 ? HG_COMPLEX128 : HG_FLOAT64;
+    return hg_is_complex(dtype) ? HG_COMPLEX128 : HG_FLOAT64;
 }
 
 /* Between the members and their contiguous copies. */

@@ -47,7 +47,7 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
         .length = 1,
         .order = block->rows > block->columns ? block->rows : block->columns,
         .width = first->dims[first->ndim - 1],
-        .is_complex = first->dtype >= HG_COMPLEX64,
+        .is_complex = hg_is_complex(first->dtype),
     };
     for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
         p.length *= leader->dims[axis];

@@ -229,7 +229,7 @@ static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tenso
 {
     const hg_variant *variant = hg_lanes_for(a->dtype, false);
     const hg_tensor *tensors[] = {a, b, out};
-    if ((a->dtype != HG_FLOAT32 && a->dtype != HG_FLOAT64) || a->dims[0] > HG_MAX_PRODUCT_ORDER ||
+    if (!hg_is_real(a->dtype) || a->dims[0] > HG_MAX_PRODUCT_ORDER ||
         a->dims[1] > HG_MAX_PRODUCT_ORDER)
         return false;
     hg_block block;

@@ -109,7 +109,7 @@ static void run_task(void *context, int64_t task)
         w->declined = true;
     hg_block block = w->job->block;
     int64_t first = task * w->members_per_task, end = first + w->members_per_task, left_in_row = 0;
-    end = end < w->length ? end : w->length;
+    end = hg_min(end, w->length);
     for (; first < end && !w->declined; first += lanes, left_in_row -= lanes) {
         block.count = end - first < lanes ? (int)(end - first) : lanes;
         if (left_in_row >= lanes)
@@ -126,7 +126,7 @@ static void run_task(void *context, int64_t task)
 
 static void run_tasks(walk *w)
 {
-    const int64_t n_tasks = (w->length + w->members_per_task - 1) / w->members_per_task;
+    const int64_t n_tasks = hg_ceil_div(w->length, w->members_per_task);
     /* NumPy's loops keep their threads for a single member, and so round just as for NumPy. Those
      * of SciPy's BLAS would only fight with them for the cores. */
     const bool quietens =

@@ -17,8 +17,6 @@ typedef struct {
     int64_t widest; /* item that a register holds */
 } assembly;
 
-static int64_t aligned(int64_t bytes) { return (bytes + ALIGNMENT - 1) & -ALIGNMENT; }
-
 /* ---- Places ----
  * Until the registers have their size, a home is a cell's offset, or -1 less a register's index. */
 
@@ -39,7 +37,7 @@ static int32_t give_register(assembly *a, hg_node node, bool may_point)
 {
     hg_allocation *own = &a->shared.allocations[node];
     const int64_t item = hg_itemsize(hg_dtype_of(a->shared.f, node));
-    a->widest = item > a->widest ? item : a->widest;
+    a->widest = hg_max(item, a->widest);
     if (a->n_free_registers == 0) {
         a->shared_places[a->n_registers] = HG_NO_PLACE;
         a->free_registers[a->n_free_registers++] = a->n_registers++;
@@ -336,20 +334,17 @@ static void lay_out_workspace(const assembly *a)
 {
     hg_machine *machine = a->shared.machine;
     const int64_t lanes_that_fit = REGISTER_FILE_BYTES / (a->n_registers + 1) / a->widest;
-    int64_t lanes = lanes_that_fit - lanes_that_fit % FEWEST_LANES;
-    if (lanes < FEWEST_LANES)
-        lanes = FEWEST_LANES;
-    if (lanes * a->widest > MOST_REGISTER_BYTES)
-        lanes = MOST_REGISTER_BYTES / a->widest;
+    const int64_t lanes = hg_min(hg_max(lanes_that_fit / FEWEST_LANES, 1) * FEWEST_LANES,
+                                 MOST_REGISTER_BYTES / a->widest);
     machine->pitch = common_pitch(machine);
     int64_t points = machine->pitch ? machine->pitch : machine->dims[HG_COLUMNS];
     for (int axis = 0; axis < HG_COLUMNS; axis++)
         points *= machine->dims[axis];
     machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
-    const int64_t stride = aligned(machine->lanes * a->widest) | ALIGNMENT;
+    const int64_t stride = hg_round_up(machine->lanes * a->widest, ALIGNMENT) | ALIGNMENT;
     const int64_t start =
-        aligned(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *));
+        hg_round_up(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *), ALIGNMENT);
     for (int64_t place = 0; place < machine->n_places; place++)
         if (machine->homes[place] < 0)
             machine->homes[place] = start + register_at(machine->homes[place]) * stride;

@@ -49,7 +49,7 @@ typedef struct {
             void *data;
             uint8_t n_args, items[HG_MAX_OPERANDS];
         } call;
-        struct hg_axis_of_index axis;
+        hg_indexed_axis axis;
         uint32_t shift; /* of a gather: its cell */
         struct {
             intptr_t stride;
@@ -97,7 +97,7 @@ typedef struct {
             uint32_t cell;
             bool adds;
         } total;
-        struct hg_axis_of_index axis;
+        hg_indexed_axis axis;
         struct {
             uint32_t cell, n_links;
             hg_link *links;
@@ -156,13 +156,10 @@ static inline hg_reduction hg_reduction_of(const hg_term *term)
 }
 
 /* Adds the bytes that an index moves by. False if it is out of range. */
-static inline bool hg_shift_by(const struct hg_axis_of_index *axis, int64_t given, int64_t *shift)
+static inline bool hg_shift_by(const hg_indexed_axis *axis, int64_t given, int64_t *shift)
 {
-    const int64_t place = given < 0 ? given + axis->size : given;
-    *shift += (int64_t)((uint64_t)place * (uint64_t)axis->stride);
-    /* A slice from a negative start that stops at 0 would be empty. */
-    return place >= 0 && place <= axis->size - (axis->window ? axis->window : 1) &&
-           !(axis->window && given == -axis->window);
+    *shift += (int64_t)((uint64_t)(given < 0 ? given + axis->size : given) * axis->stride);
+    return hg_is_in_bounds(axis, given);
 }
 
 /* ---- Assembly ---- */

@@ -329,7 +329,7 @@ hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype)
                                        .args = {x}, .is_exact_cast = true});
 }
 
-hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, struct hg_axis_of_index axis)
+hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, hg_indexed_axis axis)
 {
     return hg_intern(f, &(hg_term){.operation = HG_OP_SHIFT, .dtype = HG_INT64, .n_args = 2,
                                    .args = {shift, index}, .axis = axis});

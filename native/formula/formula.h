@@ -43,9 +43,7 @@ typedef struct {
             int64_t identity; /* of a reduction */
             int64_t adds;     /* whether that is added to what is in memory */
         } cell;
-        struct hg_axis_of_index {
-            int64_t size, window, stride; /* as in a gather's pattern */
-        } axis;
+        hg_indexed_axis axis; /* of an HG_OP_SHIFT */
     };
     hg_node args[3];
     uint32_t stream;
@@ -79,8 +77,6 @@ typedef struct {
     size_t term_room, sink_room, stream_room, table_size;
     hg_loop loops[2][HG_OP_COUNT]; /* those that have been looked up, for float32 and float64 */
 } hg_formula;
-
-static inline bool hg_is_real(int32_t dtype) { return dtype == HG_FLOAT32 || dtype == HG_FLOAT64; }
 
 static inline int32_t hg_dtype_of(const hg_formula *f, hg_node x) { return f->terms[x].dtype; }
 
@@ -116,4 +112,4 @@ hg_node hg_compute(hg_formula *f, hg_operation operation, hg_node x, hg_node y, 
 hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const hg_node *args);
 /* A cast that loses nothing, so that casting back undoes it. */
 hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype);
-hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, struct hg_axis_of_index axis);
+hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, hg_indexed_axis axis);

@@ -54,8 +54,7 @@ static void copy_tile(const hg_chunk_run *run, tile from, tile to, int32_t dtype
         else if (item == 4 && from.across != 0)
             COPY_ROW(4);
         else
-            hg_cast_kernel(dtype, dtype)->loop((char *[]){from.data, to.data}, &columns,
-                                               (intptr_t[]){from.across, to.across}, NULL);
+            hg_convert(dtype, from.data, from.across, dtype, to.data, to.across, columns);
     }
 }
 
@@ -70,7 +69,7 @@ static bool shift(const hg_chunk_run *run, const hg_lane_instruction *it)
 {
     const char *shifts = run->places[it->places[0]], *indices = run->places[it->places[1]];
     int64_t *out = (int64_t *)run->places[it->places[2]];
-    const struct hg_axis_of_index axis = it->as.axis;
+    const hg_indexed_axis axis = it->as.axis;
     const intptr_t shift_step = it->steps[0], index_step = it->steps[1], count = run->count;
     /* The usual case, a plain index of its own that does not count from the end, has no branch. */
     if (shift_step == 0 && index_step != 0 && !axis.window) {

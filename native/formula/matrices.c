@@ -278,10 +278,13 @@ static void slogdet_gradient(expansion *e)
         AT(slot(e, TO_A), i, j) = times(e, weight, AT(inverse, j, i));
 }
 
-/* For order 3, the cofactors are this bilinear form of a matrix with itself. */
-static hg_node crossed(expansion *e, matrix a, matrix b, int i, int j)
+/* At order 3, cofactor (i, j) is this bilinear form of a matrix with itself. A `turn` of 2 in place
+ * of 1 gives the form of (b, a), but still negates entries of `a`, so that the negations are
+ * shared. */
+static hg_node crossed(expansion *e, matrix a, matrix b, int i, int j, int turn)
 {
-    const int i1 = (i + 1) % 3, i2 = (i + 2) % 3, j1 = (j + 1) % 3, j2 = (j + 2) % 3;
+    const int i1 = (i + turn) % 3, i2 = (i + 2 * turn) % 3;
+    const int j1 = (j + turn) % 3, j2 = (j + 2 * turn) % 3;
     return less_product(e, times(e, AT(a, i1, j1), AT(b, i2, j2)), AT(a, i1, j2), AT(b, i2, j1));
 }
 
@@ -301,7 +304,7 @@ static void find_cofactors(expansion *e, matrix cofactors)
         return;
     }
     EACH_ENTRY(e->n, e->n)
-        AT(cofactors, i, j) = e->n == 3   ? crossed(e, a, a, i, j)
+        AT(cofactors, i, j) = e->n == 3   ? crossed(e, a, a, i, j, 1)
                               : e->n == 2 ? cofactor_of_two(e, a, i, j)
                                           : NUMBER(1);
 }
@@ -317,13 +320,6 @@ static void det_gradient(expansion *e)
         AT(to_a, i, j) = times(e, e->slots[TO_DET].nodes[0], AT(to_a, i, j));
 }
 
-/* crossed(b, a), but it negates entries of `a`, as crossed(a, b) does, so that those are shared. */
-static hg_node crossed_back(expansion *e, matrix a, matrix b, int i, int j)
-{
-    const int i1 = (i + 1) % 3, i2 = (i + 2) % 3, j1 = (j + 1) % 3, j2 = (j + 2) % 3;
-    return less_product(e, times(e, AT(a, i2, j2), AT(b, i1, j1)), AT(a, i2, j1), AT(b, i1, j2));
-}
-
 /* The derivative of the cofactors in one direction. */
 static void find_slope(expansion *e, matrix slope, matrix direction)
 {
@@ -331,7 +327,7 @@ static void find_slope(expansion *e, matrix slope, matrix direction)
     EACH_ENTRY(e->n, e->n) {
         if (e->n == 3)
             AT(slope, i, j) =
-                TWO(ADD, crossed(e, a, direction, i, j), crossed_back(e, a, direction, i, j));
+                TWO(ADD, crossed(e, a, direction, i, j, 1), crossed(e, a, direction, i, j, 2));
         else
             AT(slope, i, j) = e->n == 2 ? cofactor_of_two(e, direction, i, j) : NOTHING;
     }

@@ -56,7 +56,7 @@ hg_node hg_combine(hg_formula *f, hg_operation operation, hg_node x, hg_node y)
 
 static hg_node cast_by_parts(hg_formula *f, hg_node x, int32_t to)
 {
-    const int32_t from = hg_dtype_of(f, x), part = hg_is_complex(to) ? hg_part_dtype(to) : to;
+    const int32_t from = hg_dtype_of(f, x), part = hg_part_dtype(to);
     hg_node parts[] = {hg_is_complex(from) ? hg_part(f, x, false) : x,
                        hg_is_complex(from) ? hg_part(f, x, true) : hg_number(f, part, 0)};
     for (int i = 0; i < 2; i++)

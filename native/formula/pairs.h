@@ -3,13 +3,6 @@
 
 #include "formula.h"
 
-static inline bool hg_is_complex(int32_t dtype) { return dtype >= HG_COMPLEX64; }
-
-static inline int32_t hg_part_dtype(int32_t dtype)
-{
-    return dtype == HG_COMPLEX64 ? HG_FLOAT32 : HG_FLOAT64;
-}
-
 /* The pair is only computed if something other than arithmetic needs it. */
 hg_node hg_pair(hg_formula *f, hg_node real, hg_node imaginary);
 hg_node hg_part(hg_formula *f, hg_node z, bool is_imaginary);

@@ -24,10 +24,6 @@ typedef struct {
     _Atomic hg_outcome outcome;
 } job;
 
-static int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
-
-static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
-
 static void cut_into_chunks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
@@ -43,7 +39,8 @@ static void cut_into_chunks(job *whole)
         else if (axis == HG_ROWS && spans_rows)
             extent = lanes / pitch;
         whole->extents[axis] = extent;
-        whole->counts[axis] = whole->dims[axis] <= extent ? 1 : parts_of(whole->dims[axis], extent);
+        whole->counts[axis] =
+            whole->dims[axis] <= extent ? 1 : hg_ceil_div(whole->dims[axis], extent);
         whole->n_chunks *= whole->counts[axis];
     }
 }
@@ -56,16 +53,16 @@ static int64_t cut_into_tasks(job *whole)
     const int64_t work = points * (int64_t)machine->n_instructions;
     const int64_t whole_tasks = work < WORK_PER_TASK ? 1 : work / WORK_PER_TASK;
     const int64_t wanted = work < WORK_TO_WAKE ? whole_tasks : 4 * work / WORK_TO_WAKE + 4;
-    int64_t size = lesser(parts_of(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
+    int64_t size = hg_min(hg_ceil_div(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
     /* Of any two chunks in a row, one is at least of the mean size. */
-    const int64_t spanning_reach = 2 * parts_of(machine->reach, points / whole->n_chunks);
-    size = size > spanning_reach ? size : spanning_reach;
+    const int64_t spanning_reach = 2 * hg_ceil_div(machine->reach, points / whole->n_chunks);
+    size = hg_max(size, spanning_reach);
     if (machine->reduces_rows) /* so that one task has all of a row */
-        size = parts_of(size, whole->counts[HG_COLUMNS]) * whole->counts[HG_COLUMNS];
+        size = hg_round_up(size, whole->counts[HG_COLUMNS]);
     whole->chunks_per_task = size;
     whole->n_rounds = machine->reach > 0 ? 2 : 1;
     whole->is_brief = work < WORK_TO_WAKE;
-    return whole->n_tasks = parts_of(whole->n_chunks, size);
+    return whole->n_tasks = hg_ceil_div(whole->n_chunks, size);
 }
 
 static void open_places(hg_chunk_run *run, char *workspace)
@@ -86,9 +83,9 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
         first /= whole->counts[axis];
     }
     for (run->is_first = true; count-- > 0; run->is_first = false) {
-        run->rows = lesser(whole->extents[HG_ROWS], whole->dims[HG_ROWS] - run->position[HG_ROWS]);
+        run->rows = hg_min(whole->extents[HG_ROWS], whole->dims[HG_ROWS] - run->position[HG_ROWS]);
         run->columns =
-            lesser(whole->extents[HG_COLUMNS], whole->dims[HG_COLUMNS] - run->position[HG_COLUMNS]);
+            hg_min(whole->extents[HG_COLUMNS], whole->dims[HG_COLUMNS] - run->position[HG_COLUMNS]);
         run->count = (run->rows - 1) * run->pitch + run->columns;
         if (!hg_run_chunk(run))
             return false;
@@ -122,7 +119,7 @@ static void run_task(void *context, int64_t index)
     hg_chunk_run run = whole->start;
     open_places(&run, memcpy(workspace, whole->start.cells, machine->cell_bytes));
     const int64_t first = task * whole->chunks_per_task;
-    if (!run_chunks(whole, &run, first, lesser(whole->chunks_per_task, whole->n_chunks - first)))
+    if (!run_chunks(whole, &run, first, hg_min(whole->chunks_per_task, whole->n_chunks - first)))
         whole->outcome = HG_DECLINED;
     char *row = whole->totals;
     EACH_REDUCTION(machine, it) {
@@ -141,7 +138,7 @@ static hg_outcome run_tasks(job *whole)
     if (!row)
         return HG_RAN_OUT_OF_MEMORY;
     for (whole->round = 0; whole->round < whole->n_rounds; whole->round++) {
-        const int64_t n_tasks = parts_of(whole->n_tasks - whole->round, whole->n_rounds);
+        const int64_t n_tasks = hg_ceil_div(whole->n_tasks - whole->round, whole->n_rounds);
         if (whole->is_brief)
             hg_parallel_briefly(n_tasks, run_task, whole);
         else

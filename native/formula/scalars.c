@@ -27,16 +27,6 @@ enum { BATCH = 32 };
         EACH statement;                                                                           \
     }
 
-static inline void copy_item(char *to, const char *from, int item)
-{
-    if (item == 8)
-        memcpy(to, from, 8);
-    else if (item == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, item);
-}
-
 /* A run's instructions share one call of their loop, on operands that are laid side by side. */
 static void call(const hg_scalar_run *run, const hg_scalar_instruction *it, char *cells)
 {
@@ -46,18 +36,18 @@ static void call(const hg_scalar_run *run, const hg_scalar_instruction *it, char
     const intptr_t steps[] = {items[0], items[1], items[2], items[3]};
     for (intptr_t left = run->count, count; left > 0; left -= count, it += count) {
         char *args[HG_MAX_OPERANDS] = {cells + it->a, cells + it->b, cells + it->c};
-        count = left < BATCH ? left : BATCH;
+        count = hg_min(left, BATCH);
         for (intptr_t k = 0; count > 1 && k < count; k++) {
             const uint32_t operands[] = {it[k].a, it[k].b, it[k].c};
             for (int i = 0; i < n_args; i++) {
                 args[i] = staged[i];
-                copy_item(staged[i] + k * items[i], cells + operands[i], items[i]);
+                hg_copy_item(staged[i] + k * items[i], cells + operands[i], items[i]);
             }
         }
         args[n_args] = staged[n_args];
         run->call.loop(args, &count, steps, run->call.data);
         for (intptr_t k = 0; k < count; k++)
-            copy_item(cells + it[k].cell, staged[n_args] + k * items[n_args], items[n_args]);
+            hg_copy_item(cells + it[k].cell, staged[n_args] + k * items[n_args], items[n_args]);
     }
 }
 
@@ -149,7 +139,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
         case HG_DO_GATHER: {
             int64_t shift;
             memcpy(&shift, cells + run->shift, sizeof shift);
-            copy_item(cells + it->cell, bases[it->a] + it->offset + shift, (int)run->item);
+            hg_copy_item(cells + it->cell, bases[it->a] + it->offset + shift, (int)run->item);
             break;
         }
         default: /* HG_DO_STORE */

@@ -45,7 +45,7 @@ static int64_t width_for(const hg_formula *f)
         if (term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT)
             per_vector = HG_VECTOR_BYTES / sizeof(float);
     }
-    return (points + per_vector - 1) / per_vector * per_vector;
+    return hg_round_up(points, per_vector);
 }
 
 /* ---- Carries that need not be carried ---- */

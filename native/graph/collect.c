@@ -43,14 +43,9 @@ static bool meets_input(const search *s, const hg_edge *edge)
 
 static bool append(hg_op_list *found, hg_op *op)
 {
-    if (found->count == found->capacity) {
-        size_t capacity = found->capacity ? 2 * found->capacity : 32;
-        hg_op **grown = hg_realloc(found->ops, capacity * sizeof *grown);
-        if (!grown)
-            return false;
-        found->ops = grown;
-        found->capacity = capacity;
-    }
+    if (found->count == found->capacity &&
+        !hg_make_room(&found->ops, &found->capacity, hg_max(found->count + 1, 16), sizeof op))
+        return false;
     found->ops[found->count++] = op;
     return true;
 }

@@ -161,14 +161,6 @@ static char *element_at(const hg_tensor *base, const int64_t *map)
     return element;
 }
 
-static void copy_element(char *to, const char *from, int32_t dtype)
-{
-    if (dtype == HG_FLOAT64) /* a constant size needs no call */
-        memcpy(to, from, sizeof(double));
-    else
-        memcpy(to, from, (size_t)hg_itemsize(dtype));
-}
-
 /* Calls the loop as hg_map would, so that it takes the same path and gives the same bits. */
 static void map_element(const hg_kernel *kernel, char **operands)
 {
@@ -189,7 +181,7 @@ static bool write_elements(const hg_op *op)
         if (op->kernel)
             map_element(op->kernel, (char *[]){element, input_tensor(op, i)->data, element});
         else
-            copy_element(element, input_tensor(op, i)->data, out->dtype);
+            hg_copy_item(element, input_tensor(op, i)->data, hg_itemsize(out->dtype));
     }
     return true;
 }
@@ -200,7 +192,8 @@ bool hg_execute_tiny(const hg_op *op)
     if (op->kind == HG_WRITE)
         return write_elements(op);
     if (op->kind == HG_VIEW) {
-        copy_element(out->data, element_at(input_tensor(op, 0), op->params), out->dtype);
+        hg_copy_item(out->data, element_at(input_tensor(op, 0), op->params),
+                     hg_itemsize(out->dtype));
         return true;
     }
     if (out->size != 1)

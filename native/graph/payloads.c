@@ -8,14 +8,8 @@ static size_t n_owned, capacity;
 
 bool hg_reserve_payloads(size_t count)
 {
-    if (n_owned + count > capacity) {
-        size_t wanted = 2 * (n_owned + count);
-        void **grown = hg_realloc(dead, wanted * sizeof *dead);
-        if (!grown)
-            return false;
-        dead = grown;
-        capacity = wanted;
-    }
+    if (!hg_make_room(&dead, &capacity, n_owned + count, sizeof *dead))
+        return false;
     n_owned += count;
     return true;
 }

@@ -8,11 +8,10 @@ enum { STAGE_BYTES = 4096 };
 static void call_staged(const hg_kernel *kernel, char **args, intptr_t total, const intptr_t *steps)
 {
     _Alignas(64) char stage[STAGE_BYTES];
-    const int out = kernel->n_inputs;
-    const intptr_t item = hg_itemsize(kernel->output_dtype), block = STAGE_BYTES / item;
-    const hg_loop copy = hg_cast_kernel(kernel->output_dtype, kernel->output_dtype)->loop;
+    const int out = kernel->n_inputs, dtype = kernel->output_dtype;
+    const intptr_t item = hg_itemsize(dtype), block = STAGE_BYTES / item;
     for (intptr_t start = 0; start < total; start += block) {
-        intptr_t count = total - start < block ? total - start : block;
+        intptr_t count = hg_min(total - start, block);
         char *staged[HG_MAX_OPERANDS];
         intptr_t staged_steps[HG_MAX_OPERANDS];
         for (int i = 0; i <= out; i++) {
@@ -20,8 +19,7 @@ static void call_staged(const hg_kernel *kernel, char **args, intptr_t total, co
             staged_steps[i] = i < out ? steps[i] : item;
         }
         kernel->loop(staged, &count, staged_steps, kernel->data);
-        copy((char *[]){stage, args[out] + start * steps[out]}, &count,
-             (intptr_t[]){item, steps[out]}, NULL);
+        hg_convert(dtype, stage, item, dtype, args[out] + start * steps[out], steps[out], count);
     }
 }
 

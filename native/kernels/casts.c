@@ -106,6 +106,5 @@ const hg_kernel *hg_cast_kernel(int32_t from, int32_t to) { return &casts[from][
 
 void hg_store_double(char *target, int32_t dtype, double value)
 {
-    char *args[] = {(char *)&value, target};
-    casts[HG_FLOAT64][dtype].loop(args, (intptr_t[]){1}, (intptr_t[]){0, 0}, NULL);
+    hg_convert(HG_FLOAT64, &value, 0, dtype, target, 0, 1);
 }

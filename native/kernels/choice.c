@@ -24,10 +24,8 @@ hg_loop hg_special_loop(const char *name, int32_t dtype)
 
 hg_loop hg_vector_loop(const char *name, int32_t dtype)
 {
-    if (dtype >= HG_COMPLEX64) {
-        const int32_t part = dtype == HG_COMPLEX64 ? HG_FLOAT32 : HG_FLOAT64;
-        return find(hg_vector_kernels_for(part)->on_complex, name);
-    }
+    if (hg_is_complex(dtype))
+        return find(hg_vector_kernels_for(hg_part_dtype(dtype))->on_complex, name);
     const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);
     if (!kernels)
         return NULL;

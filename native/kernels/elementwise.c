@@ -26,8 +26,7 @@ static void map_rows(void *context, int64_t task)
     int64_t first = task * whole->rows_per_task;
     for (int i = 0; i < part.n_operands; i++)
         part.data[i] += first * rows->strides[i];
-    rows->size =
-        rows->size - first < whole->rows_per_task ? rows->size - first : whole->rows_per_task;
+    rows->size = hg_min(rows->size - first, whole->rows_per_task);
     map_strided(whole->kernel, whole->loop, &part);
 }
 
@@ -68,8 +67,8 @@ void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_te
     whole.kernel = kernel;
     whole.loop = loop;
     int64_t n_rows = whole.it.axes[0].size;
-    whole.rows_per_task = (n_rows + n_tasks - 1) / n_tasks;
-    hg_parallel((n_rows + whole.rows_per_task - 1) / whole.rows_per_task, map_rows, &whole);
+    whole.rows_per_task = hg_ceil_div(n_rows, n_tasks);
+    hg_parallel(hg_ceil_div(n_rows, whole.rows_per_task), map_rows, &whole);
 }
 
 void hg_copy(const hg_tensor *from, const hg_tensor *to)

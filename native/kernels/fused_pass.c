@@ -137,7 +137,7 @@ static void run_blocks(const job *run, int64_t first, int64_t end, char *registe
     const streams memory = list_streams(run, n_calls);
     for (int64_t block = first; block < end; block++) {
         const int64_t left = fusion->size - block * fusion->block;
-        const intptr_t count = left < fusion->block ? left : fusion->block;
+        const intptr_t count = hg_min(left, fusion->block);
         for (int position = 0; position < n_calls; position++) {
             const call *c = &calls[position];
             char *args[HG_MAX_OPERANDS];
@@ -169,11 +169,11 @@ bool hg_fusion_run(const hg_fusion *fusion, char *const *data)
 {
     job run = {.fusion = fusion,
                .data = data,
-               .n_blocks = (fusion->size + fusion->block - 1) / fusion->block,
+               .n_blocks = hg_ceil_div(fusion->size, fusion->block),
                .blocks_per_task = WORK_PER_TASK / (fusion->block * fusion->n_steps) + 1};
     if (!(run.partials = hg_scratch_new(fusion->n_reductions * run.n_blocks * HG_MAX_ITEMSIZE)))
         return false;
-    hg_parallel((run.n_blocks + run.blocks_per_task - 1) / run.blocks_per_task, run_task, &run);
+    hg_parallel(hg_ceil_div(run.n_blocks, run.blocks_per_task), run_task, &run);
     for (int s = 0; s < fusion->n_steps && !run.failed; s++) {
         int index = hg_fused_output(&fusion->steps[s]);
         const hg_fused_value *out = &fusion->values[index];

@@ -95,7 +95,7 @@ void hg_iterate(hg_iterator *it, hg_loop loop, void *data)
     int64_t tile = choose_inner_axis(it);
     const struct hg_axis *inner = &it->axes[it->ndim - 1];
     for (int64_t start = 0; start < inner->size; start += tile) {
-        intptr_t count = inner->size - start < tile ? inner->size - start : tile;
+        intptr_t count = hg_min(inner->size - start, tile);
         int64_t index[HG_MAX_RANK];
         memset(index, 0, it->ndim * sizeof *index);
         /* A loop may advance `args`. One wide copy of the positions would stall on their stores. */

@@ -4,6 +4,8 @@
 #include "../base/base.h"
 #include "../simd/vector.h"
 
+#include <string.h>
+
 enum { HG_MAX_OPERANDS = HG_MAX_KERNEL_INPUTS + 1, HG_MAX_ITEMSIZE = 16 };
 
 static inline int64_t hg_itemsize(int32_t dtype)
@@ -13,8 +15,27 @@ static inline int64_t hg_itemsize(int32_t dtype)
 }
 
 static inline bool hg_is_inexact(int32_t dtype) { return dtype >= HG_FLOAT16; }
+static inline bool hg_is_real(int32_t dtype) { return dtype == HG_FLOAT32 || dtype == HG_FLOAT64; }
+static inline bool hg_is_complex(int32_t dtype) { return dtype >= HG_COMPLEX64; }
+
+/* The dtype of a complex number's real part. Any other dtype is its own. */
+static inline int32_t hg_part_dtype(int32_t dtype)
+{
+    return dtype == HG_COMPLEX64 ? HG_FLOAT32 : dtype == HG_COMPLEX128 ? HG_FLOAT64 : dtype;
+}
 
 static inline int64_t hg_bytes(const hg_tensor *t) { return t->size * hg_itemsize(t->dtype); }
+
+/* Copies one element. With a constant size, memcpy is one load and one store. */
+static inline void hg_copy_item(char *to, const char *from, int itemsize)
+{
+    if (itemsize == 8)
+        memcpy(to, from, 8);
+    else if (itemsize == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, itemsize);
+}
 
 /* A tensor with room for its own dims and strides. */
 typedef struct {
@@ -29,12 +50,15 @@ typedef void (*hg_task)(void *context, int64_t index);
 void hg_parallel(int64_t n_tasks, hg_task task, void *context);
 /* For tasks of a few microseconds. They get threads only while such jobs follow each other. */
 void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context);
+double hg_now(void); /* in seconds, on a monotonic clock */
 
 /* layout.c */
 hg_tensor *hg_local_like(hg_local_tensor *local, const hg_tensor *model);
 void hg_make_contiguous(hg_tensor *t, char *data);
 bool hg_is_contiguous(const hg_tensor *t);
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b);
+/* The strides with which `t` is read as `ndim` axes: 0 along those that it is broadcast over. */
+void hg_broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides);
 /* These two set the data and strides of `view`, whose dims are given. */
 void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view);
 bool hg_try_reshape(const hg_tensor *base, hg_tensor *view);
@@ -66,6 +90,14 @@ const hg_kernel *hg_cast_kernel(int32_t from, int32_t to);
 float hg_half_to_float(uint16_t bits);
 uint16_t hg_half_from_double(double value);
 void hg_store_double(char *target, int32_t dtype, double value);
+
+/* Casts `count` elements, or copies them if the dtypes are equal. Steps are in bytes. */
+static inline void hg_convert(int32_t from_dtype, void *from, intptr_t from_step, int32_t to_dtype,
+                              void *to, intptr_t to_step, intptr_t count)
+{
+    hg_cast_kernel(from_dtype, to_dtype)
+        ->loop((char *[]){from, to}, &count, (intptr_t[]){from_step, to_step}, NULL);
+}
 
 /* choice.c. Besides the ops' names there are "multiply_add", x * y + z in two roundings, and
  * "chain_add", chain(x, y) + z. */
@@ -117,6 +149,28 @@ bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int
                       const hg_tensor *out);
 bool hg_scatter_blocks(const hg_kernel *add, const hg_tensor *const *inputs, size_t n_inputs,
                        const int64_t *params, const hg_tensor *out);
+
+/* The axis of a base along which one index of a gather or a scatter moves. */
+typedef struct {
+    int64_t size, stride;
+    int64_t window; /* the reach of the slice that starts at the index, or 0 for a plain index */
+} hg_indexed_axis;
+
+/* `entry` is the index's part of a pattern: the axis, or -1 for none, and the window. */
+static inline hg_indexed_axis hg_indexed_axis_of(const hg_tensor *base, const int64_t *entry)
+{
+    const int64_t axis = entry[0], window = entry[1];
+    return axis < 0 ? (hg_indexed_axis){1, 0, window}
+                    : (hg_indexed_axis){base->dims[axis], base->strides[axis], window};
+}
+
+static inline bool hg_is_in_bounds(const hg_indexed_axis *axis, int64_t index)
+{
+    const int64_t position = index < 0 ? index + axis->size : index;
+    /* A slice from a negative start that stops at 0 would be empty. */
+    return position >= 0 && position <= axis->size - (axis->window ? axis->window : 1) &&
+           !(axis->window && index == -axis->window);
+}
 
 /* The work of one op of the graph, or of one step of a plan. */
 typedef enum {

@@ -43,6 +43,12 @@ bool hg_same_dims(const hg_tensor *a, const hg_tensor *b)
     return true;
 }
 
+void hg_broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides)
+{
+    for (int axis = 0, own = t->ndim - ndim; axis < ndim; axis++, own++)
+        strides[axis] = own < 0 || t->dims[own] == 1 ? 0 : t->strides[own];
+}
+
 void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view)
 {
     view->data = base->data;

@@ -67,9 +67,9 @@ bool hg_multiply_long(const hg_kernel *kernel, const hg_product *p)
     const intptr_t wanted = within(1, work / WORK_PER_TASK, MOST_TASKS);
     job j = {.borrowed = kernel, .kernels = hg_vector_kernels_for(dtype), .whole = *p,
              .block = within(1, BLOCK_BYTES / (p->m * item), LONGEST_BLOCK),
-             .terms_per_task = (p->k + wanted - 1) / wanted,
-             .sum_size = (p->n * p->m * item + 63) / 64 * 64};
-    const intptr_t n_tasks = (p->k + j.terms_per_task - 1) / j.terms_per_task;
+             .terms_per_task = hg_ceil_div(p->k, wanted),
+             .sum_size = hg_round_up(p->n * p->m * item, 64)};
+    const intptr_t n_tasks = hg_ceil_div(p->k, j.terms_per_task);
     if (!(j.sums = hg_scratch_new(2 * n_tasks * j.sum_size)))
         return hg_out_of_memory();
     if (j.kernels->multiply)

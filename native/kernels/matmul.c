@@ -164,7 +164,7 @@ static void multiply_part(void *context, int64_t task)
     const struct hg_axis rows = {.size = p->n, .strides = {p->a.down, 0, p->out.down}};
     const struct hg_axis cut = outer->size > 1 ? *outer : rows;
     const int64_t first = task * part.per_task;
-    const int64_t size = cut.size - first < part.per_task ? cut.size - first : part.per_task;
+    const int64_t size = hg_min(cut.size - first, part.per_task);
     for (int i = 0; i < 3; i++)
         part.stack.data[i] += first * cut.strides[i];
     if (outer->size > 1)
@@ -183,8 +183,8 @@ static void multiply_all(job *j, int64_t n_terms)
         return;
     }
     const int64_t length = j->stack.axes[0].size > 1 ? j->stack.axes[0].size : j->product.n;
-    j->per_task = (length + n_tasks - 1) / n_tasks;
-    hg_parallel((length + j->per_task - 1) / j->per_task, multiply_part, j);
+    j->per_task = hg_ceil_div(length, n_tasks);
+    hg_parallel(hg_ceil_div(length, j->per_task), multiply_part, j);
 }
 
 static hg_matrix matrix_of(const hg_tensor *t)

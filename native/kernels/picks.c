@@ -65,23 +65,9 @@ typedef struct {
     int64_t few[2 * FEW_RUNS]; /* room for both, if they are few */
 } traffic;
 
-/* The axis that an index shifts along. */
-typedef struct {
-    int64_t number, size, stride, window;
-} shifted_axis;
-
-static shifted_axis axis_of(const traffic *t, size_t which)
+static hg_indexed_axis axis_of(const traffic *t, size_t which)
 {
-    const int64_t axis = t->shifted[2 * which];
-    return (shifted_axis){.number = axis,
-                          .size = axis < 0 ? 1 : t->base->dims[axis],
-                          .stride = axis < 0 ? 0 : t->base->strides[axis],
-                          .window = t->shifted[2 * which + 1]};
-}
-
-static int64_t chunk_from(int64_t first, int64_t end)
-{
-    return end - first < CHUNK ? end - first : CHUNK;
+    return hg_indexed_axis_of(t->base, t->shifted + 2 * which);
 }
 
 /* A chunk of one index's values: where they are, or else copied to `buffer`. */
@@ -92,25 +78,24 @@ static const int64_t *values_of(const traffic *t, size_t which, int64_t first, i
     if (index->size == t->n_shifts && hg_is_contiguous(index))
         return (const int64_t *)index->data + first;
     int64_t strides[HG_MAX_RANK];
-    for (int i = 0, own = index->ndim - t->lead; i < t->lead; i++, own++)
-        strides[i] = own < 0 || index->dims[own] == 1 ? 0 : index->strides[own];
+    hg_broadcast_strides(index, t->lead, strides);
     list_offsets(buffer, first, count, t->lead, t->row->dims, strides);
     for (int64_t i = 0; i < count; i++)
         buffer[i] = *(const int64_t *)(index->data + buffer[i]);
     return buffer;
 }
 
-static bool check_each(const traffic *t, shifted_axis axis, const int64_t *values, int64_t count)
+static bool check_each(const traffic *t, size_t which, const int64_t *values, int64_t count)
 {
+    const hg_indexed_axis axis = axis_of(t, which);
     const int64_t window = axis.window, last = axis.size - (window ? window : 1);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t given = values[i], place = given < 0 ? given + axis.size : given;
-        /* A slice from a negative start that stops at 0 would be empty. */
-        if (place < 0 || place > last || (window && given == -window))
+    for (const int64_t *given = values; given < values + count; given++) {
+        if (!hg_is_in_bounds(&axis, *given))
             return hg_fail(HG_BAD_INDEX, "index: %s%" PRId64 " is out of bounds for axis %" PRId64
                            " of shape %s; use %s from %" PRId64 " to %" PRId64,
-                           window ? "a slice from " : "", given, axis.number, HG_SHAPE(t->base),
-                           window ? "a start" : "an index", window ? 0 : -axis.size, last);
+                           window ? "a slice from " : "", *given, t->shifted[2 * which],
+                           HG_SHAPE(t->base), window ? "a start" : "an index",
+                           window ? 0 : -axis.size, last);
     }
     return true;
 }
@@ -121,17 +106,17 @@ static bool check_indices(traffic *t)
 {
     int64_t buffer[CHUNK];
     for (size_t which = 0; which < t->n_indices; which++) {
-        const shifted_axis axis = axis_of(t, which);
+        const hg_indexed_axis axis = axis_of(t, which);
         const uint64_t last = axis.size - (axis.window ? axis.window : 1);
         for (int64_t first = 0; first < t->n_shifts; first += CHUNK) {
-            const int64_t count = chunk_from(first, t->n_shifts);
+            const int64_t count = hg_min(t->n_shifts - first, CHUNK);
             const int64_t *values = values_of(t, which, first, count, buffer);
             uint64_t signs = last;
             for (int64_t i = 0; i < count; i++)
                 signs |= (uint64_t)values[i] | (last - (uint64_t)values[i]);
             if (signs >> 63 == 0)
                 continue;
-            if (!check_each(t, axis, values, count))
+            if (!check_each(t, which, values, count))
                 return false;
             t->wraps = true;
         }
@@ -199,7 +184,7 @@ static shifts shifts_of(const traffic *t, int64_t first, int64_t count, int64_t 
     int64_t spare[CHUNK];
     memset(buffer, 0, count * sizeof *buffer);
     for (size_t which = 0; which < t->n_indices; which++) {
-        const shifted_axis axis = axis_of(t, which);
+        const hg_indexed_axis axis = axis_of(t, which);
         const int64_t *values = values_of(t, which, first, count, spare);
         for (int64_t i = 0; i < count; i++)
             buffer[i] += (values[i] + (values[i] < 0 ? axis.size : 0)) * axis.stride;
@@ -231,7 +216,7 @@ INLINE void each_run(run_action action, int64_t item, const traffic *t, places a
     const int64_t *runs = t->runs, *row_runs = t->row_runs;
     int64_t buffer[CHUNK], row_shifts[CHUNK];
     for (; first < end && n_runs > 0; first += CHUNK) {
-        const int64_t count = chunk_from(first, end);
+        const int64_t count = hg_min(end - first, CHUNK);
         const shifts s = shifts_of(t, first, count, buffer);
         if (!t->is_packed) {
             list_offsets(row_shifts, first, count, t->lead, t->row->dims, t->row->strides);
@@ -325,11 +310,9 @@ static void convert(places at, int64_t in_base, int64_t bytes, bool widens)
     const intptr_t item = hg_itemsize(part), count = bytes / item, wide = sizeof(double);
     char *narrow = at.base + in_base, *shadow = (char *)(at.shadow + in_base / item);
     if (widens)
-        hg_cast_kernel(part, HG_FLOAT64)
-            ->loop((char *[]){narrow, shadow}, &count, (intptr_t[]){item, wide}, NULL);
+        hg_convert(part, narrow, item, HG_FLOAT64, shadow, wide, count);
     else
-        hg_cast_kernel(HG_FLOAT64, part)
-            ->loop((char *[]){shadow, narrow}, &count, (intptr_t[]){wide, item}, NULL);
+        hg_convert(HG_FLOAT64, shadow, wide, part, narrow, item, count);
 }
 
 ACTION(widen) { convert(at, in_base, bytes, true); }

@@ -172,7 +172,7 @@ static hg_tensor *slice_of(hg_local_tensor *local, const hg_tensor *t, const job
 {
     hg_tensor *slice = hg_local_like(local, t);
     const int64_t first = task * j->per_task, left = t->dims[j->axis] - first;
-    slice->dims[j->axis] = left < j->per_task ? left : j->per_task;
+    slice->dims[j->axis] = hg_min(left, j->per_task);
     slice->size = t->size / t->dims[j->axis] * slice->dims[j->axis];
     slice->data += first * t->strides[j->axis];
     return slice;
@@ -224,11 +224,11 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
     /* NumPy's loop sums float16 in float32, which partial results would undo. */
     if (n_tasks < 2 || x->dtype == HG_FLOAT16 || (j.axis = axis_to_share(&j)) < 0)
         return reduce_in_one_thread(kernel, x, identity, j.total);
-    j.per_task = (x->dims[j.axis] + n_tasks - 1) / n_tasks;
+    j.per_task = hg_ceil_div(x->dims[j.axis], n_tasks);
     /* Slices thinner than a few cache lines would each read all of the input. */
     while (j.per_task < x->dims[j.axis] && j.per_task * llabs(x->strides[j.axis]) < HG_LARGE_BYTES)
         j.per_task *= 2;
-    n_tasks = (x->dims[j.axis] + j.per_task - 1) / j.per_task;
+    n_tasks = hg_ceil_div(x->dims[j.axis], j.per_task);
     if (has_axis(axes, j.axis) && !(j.partials = hg_scratch_new(n_tasks * hg_bytes(out))))
         return false;
     hg_parallel(n_tasks, reduce_slice, &j);

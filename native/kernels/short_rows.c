@@ -92,7 +92,7 @@ bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it)
         if (!runs_on && !(is_input && (repeats || spreads)))
             return false;
         j.items[i] = item;
-        widest = item > widest ? item : widest;
+        widest = hg_max(item, widest);
     }
     j.rows_at_once = STAGE_BYTES / (widest * row->size);
     /* The last axis that is left is not short, and so stays the innermost. */

@@ -18,7 +18,7 @@
 enum { MAX_THREADS = 256 };
 /* A worker looks out for the next job for this long before it sleeps, which keeps it at hand for
  * the steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
-static const int64_t PATIENCE = 100 * 1000; /* nanoseconds */
+static const double PATIENCE = 100e-6; /* seconds */
 
 /* Each thread starts on a part of the tasks of its own, which its cache may hold from the last job,
  * and then helps with the others. */
@@ -44,7 +44,7 @@ static struct {
     worker workers[MAX_THREADS];
     _Atomic int n_asleep;
     _Atomic bool is_taken, caller_sleeps, is_stopping;
-    _Atomic int64_t last_brief_job; /* when it ended */
+    _Atomic double last_brief_job; /* when it ended */
     _Alignas(64) _Atomic uint64_t open_job; /* a number, while workers may join; otherwise 0 */
     _Atomic int n_inside;
     uint64_t n_jobs;
@@ -86,11 +86,11 @@ void hg_set_thread_count(int32_t count)
     pool.n_threads = count > MAX_THREADS ? MAX_THREADS : count;
 }
 
-static int64_t nanoseconds(void)
+double hg_now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 static void take_tasks(int own)
@@ -111,7 +111,7 @@ static uint64_t job_after(uint64_t last)
 static uint64_t wait_for_job(uint64_t last, bool is_patient)
 {
     uint64_t job;
-    for (const int64_t start = nanoseconds(); is_patient && nanoseconds() - start < PATIENCE;) {
+    for (const double start = hg_now(); is_patient && hg_now() - start < PATIENCE;) {
         if ((job = job_after(last)))
             return job;
         sched_yield();
@@ -188,8 +188,7 @@ static void open_job(int n_parts, int64_t n_tasks, hg_task task, void *context)
 static void close_job(void)
 {
     pool.open_job = 0;
-    for (const int64_t start = nanoseconds();
-         pool.n_inside > 0 && nanoseconds() - start < PATIENCE;)
+    for (const double start = hg_now(); pool.n_inside > 0 && hg_now() - start < PATIENCE;)
         continue;
     if (pool.n_inside == 0)
         return;
@@ -222,9 +221,9 @@ void hg_parallel(int64_t n_tasks, hg_task task, void *context)
 
 void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
 {
-    const bool is_one_of_many = nanoseconds() - pool.last_brief_job < PATIENCE;
+    const bool is_one_of_many = hg_now() - pool.last_brief_job < PATIENCE;
     (is_one_of_many ? hg_parallel : run_alone)(n_tasks, task, context);
-    pool.last_brief_job = nanoseconds();
+    pool.last_brief_job = hg_now();
 }
 
 static void wait_until_gone(const worker *w)

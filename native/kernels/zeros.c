@@ -18,7 +18,7 @@ static void search_part(void *context, int64_t part)
 {
     search *job = context;
     const hg_tensor *t = job->tensor;
-    const bool is_single = t->dtype == HG_FLOAT32 || t->dtype == HG_COMPLEX64;
+    const bool is_single = hg_part_dtype(t->dtype) == HG_FLOAT32;
     const int64_t start = part * BYTES_PER_TASK, rest = hg_bytes(t) - start;
     intptr_t length = (rest < BYTES_PER_TASK ? rest : BYTES_PER_TASK) / (is_single ? 4 : 8);
     union {
@@ -26,7 +26,7 @@ static void search_part(void *context, int64_t part)
         float single;
     } sum = {0};
     char *args[] = {(char *)&sum, t->data + start};
-    hg_vector_kernels_for(is_single ? HG_FLOAT32 : HG_FLOAT64)
+    hg_vector_kernels_for(hg_part_dtype(t->dtype))
         ->add_row_sums(args, &(intptr_t){1}, (intptr_t[]){0, 0}, &length);
     if (is_single ? isnan(sum.single) : isnan(sum.wide))
         job->found = true;
@@ -42,15 +42,8 @@ static bool may_have_nan(const hg_tensor *t)
         return found;
     }
     search job = {.tensor = t};
-    hg_parallel_briefly((hg_bytes(t) + BYTES_PER_TASK - 1) / BYTES_PER_TASK, search_part, &job);
+    hg_parallel_briefly(hg_ceil_div(hg_bytes(t), BYTES_PER_TASK), search_part, &job);
     return job.found;
-}
-
-static void convert(int32_t from_dtype, void *from, intptr_t from_step, int32_t to_dtype, void *to,
-                    intptr_t count)
-{
-    hg_cast_kernel(from_dtype, to_dtype)
-        ->loop((char *[]){from, to}, &count, (intptr_t[]){from_step, hg_itemsize(to_dtype)}, NULL);
 }
 
 static bool is_nan(double complex z) { return isnan(creal(z)) || isnan(cimag(z)); }
@@ -64,25 +57,25 @@ typedef struct {
 static void mend_entry(const sums *job, char *row, char *column, char *entry)
 {
     double complex total, left[BLOCK], right[BLOCK];
-    convert(job->dtype, entry, 0, HG_COMPLEX128, &total, 1);
+    hg_convert(job->dtype, entry, 0, HG_COMPLEX128, &total, sizeof total, 1);
     if (!is_nan(total))
         return;
     total = 0;
     for (int64_t start = 0; start < job->length && !is_nan(total); start += BLOCK) {
-        intptr_t count = job->length - start < BLOCK ? job->length - start : BLOCK;
-        convert(job->dtype, row + start * job->left_step, job->left_step, HG_COMPLEX128, left,
-                count);
-        convert(job->dtype, column + start * job->right_step, job->right_step, HG_COMPLEX128,
-                right, count);
+        intptr_t count = hg_min(job->length - start, BLOCK);
+        hg_convert(job->dtype, row + start * job->left_step, job->left_step, HG_COMPLEX128, left,
+                   sizeof total, count);
+        hg_convert(job->dtype, column + start * job->right_step, job->right_step, HG_COMPLEX128,
+                   right, sizeof total, count);
         for (intptr_t i = 0; i < count; i++) {
             bool vanishes = (job->zeros_win & HG_LEFT && left[i] == 0) ||
                             (job->zeros_win & HG_RIGHT && right[i] == 0);
             if (!vanishes)
-                total += job->dtype >= HG_COMPLEX64 ? left[i] * right[i]
-                                                    : creal(left[i]) * creal(right[i]);
+                total += hg_is_complex(job->dtype) ? left[i] * right[i]
+                                                   : creal(left[i]) * creal(right[i]);
         }
     }
-    convert(HG_COMPLEX128, &total, 0, job->dtype, entry, 1);
+    hg_convert(HG_COMPLEX128, &total, 0, job->dtype, entry, 0, 1);
 }
 
 static void mend_entries(char **args, const intptr_t *count, const intptr_t *steps, void *job)

@@ -38,7 +38,6 @@ bool hg_do_work(const hg_work *work);
 
 /* timings.c: charges the time since the mark to a step, or without one to all the plan's ops. */
 struct hg_plan_step;
-double hg_now(void);
 void hg_tally_time(const hg_plan *plan, const struct hg_plan_step *step, int64_t calls,
                    hg_executor *executor);
 

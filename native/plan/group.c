@@ -306,8 +306,7 @@ static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
 static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 {
     hg_formula *f = &u->formula;
-    const int32_t whole = old->tensor.dtype;
-    const int32_t dtype = hg_is_complex(whole) ? hg_part_dtype(whole) : whole;
+    const int32_t dtype = hg_part_dtype(old->tensor.dtype);
     const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
     const hg_extent extent = {.ndim = 1, .dims = {count}, .n_core = 1};
     hg_cells before, after;

@@ -36,8 +36,7 @@ static hg_page *new_page(const hg_history *history)
 {
     int64_t bytes =
         history->expected < 0 ? history->record_bytes * history->count : LARGEST_PAGE_BYTES;
-    bytes = bytes < FIRST_PAGE_BYTES ? FIRST_PAGE_BYTES : bytes;
-    bytes = bytes > LARGEST_PAGE_BYTES ? LARGEST_PAGE_BYTES : bytes;
+    bytes = hg_min(hg_max(bytes, FIRST_PAGE_BYTES), LARGEST_PAGE_BYTES);
     int64_t capacity = (bytes - HEADER_BYTES) / history->record_bytes;
     if (history->expected >= 0 && capacity > history->expected - history->count)
         capacity = history->expected - history->count;

@@ -1,11 +1,9 @@
 /* Where a plan's time goes. A plan that is made under HG_PROFILED has a tally for each op, and a
  * group's time is shared among its members by what each would cost alone. */
-#define _DEFAULT_SOURCE
 #include "executor.h"
 #include "plan.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 struct hg_tally {
     const char *name, *site;
@@ -13,13 +11,6 @@ struct hg_tally {
     int64_t bytes; /* of one call's outputs */
     _Atomic int64_t nanoseconds, calls, peak_bytes;
 };
-
-double hg_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 bool hg_open_tallies(hg_plan *plan)
 {

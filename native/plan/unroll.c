@@ -57,17 +57,11 @@ bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
 
 /* ---- Operands ---- */
 
-static void broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides)
-{
-    for (int axis = 0, own = t->ndim - ndim; axis < ndim; axis++, own++)
-        strides[axis] = own < 0 || t->dims[own] == 1 ? 0 : t->strides[own];
-}
-
 static void find_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value,
                            hg_cells *cells)
 {
     hg_strides strides;
-    broadcast_strides(&value->tensor, extent->ndim, strides);
+    hg_broadcast_strides(&value->tensor, extent->ndim, strides);
     hg_find_cells(u, extent, value, strides, 0, cells);
 }
 
@@ -266,7 +260,7 @@ static hg_node *read_factor(hg_unroller *u, const hg_extent *extent, const hg_va
     const int inner = extent->ndim - 1, summed = is_left ? inner - 1 : inner - 2;
     hg_strides strides;
     hg_cells cells;
-    broadcast_strides(&value->tensor, inner, strides);
+    hg_broadcast_strides(&value->tensor, inner, strides);
     strides[inner] = strides[summed];
     strides[summed] = 0;
     hg_find_cells(u, extent, value, strides, 0, &cells);
@@ -354,15 +348,15 @@ static bool write_memory(hg_unroller *u, const hg_cells *region, const hg_node *
     int64_t lowest = overlaps ? usage->lowest : INT64_MAX, highest = overlaps ? usage->highest : 0;
     for (int64_t k = 0; k < region->count; k++) {
         const int64_t offset = hg_offset_of(region, k);
-        lowest = offset < lowest ? offset : lowest;
-        highest = offset > highest ? offset : highest;
+        lowest = hg_min(offset, lowest);
+        highest = hg_max(offset, highest);
     }
     const int64_t reach = overlaps ? reach_of(f, region->stream, highest - lowest) : 0;
     const int64_t points = hg_count_points(f->dims);
     const bool loses_threads = points > MOST_SERIAL_POINTS && 8 * reach > points;
     if ((usage->content != HG_UNTOUCHED && !overlaps) || loses_threads || !allow_mutating(u))
         return false;
-    f->reach = reach > f->reach ? reach : f->reach;
+    f->reach = hg_max(reach, f->reach);
     usage->lowest = lowest;
     usage->highest = highest;
     usage->written = region->stream;
@@ -420,7 +414,7 @@ static bool unroll_gather(hg_unroller *u, const hg_plan_step *step, const hg_ext
     for (uint32_t i = 0; i < n_indices; i++) {
         hg_cells of_index;
         memset(strides, 0, sizeof strides);
-        broadcast_strides(type_of(step, 1 + i), lead, strides);
+        hg_broadcast_strides(type_of(step, 1 + i), lead, strides);
         hg_find_cells(u, extent, step->operands[1 + i], strides, 0, &of_index);
         if (!(indices[i] = hg_read_cells(u, &of_index)))
             return false;
@@ -428,12 +422,7 @@ static bool unroll_gather(hg_unroller *u, const hg_plan_step *step, const hg_ext
     for (int64_t k = 0; k < cells.count; k++) {
         hg_node shift = hg_number(f, HG_INT64, 0);
         for (uint32_t i = 0; i < n_indices; i++) {
-            const int64_t axis = shifted[2 * i];
-            const struct hg_axis_of_index along = {
-                .size = axis < 0 ? 1 : base->tensor.dims[axis],
-                .window = shifted[2 * i + 1],
-                .stride = axis < 0 ? 0 : base->tensor.strides[axis],
-            };
+            const hg_indexed_axis along = hg_indexed_axis_of(&base->tensor, shifted + 2 * i);
             shift = hg_shift(f, shift, indices[i][k], along);
         }
         nodes[k] = hg_intern(f, &(hg_term){.operation = HG_OP_GATHER, .dtype = cells.dtype,

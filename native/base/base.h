@@ -1,4 +1,4 @@
-/* What every layer stands on: errors, the one lock, and pooled memory. */
+/* What all of the C code uses: errors, the engine's one lock, and pooled memory. */
 #pragma once
 
 #include "../hatchgrad.h"
@@ -14,7 +14,7 @@ static inline int64_t hg_round_up(int64_t a, int64_t unit) { return hg_ceil_div(
 int hg_fail(hg_error code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool hg_out_of_memory(void); /* records the error for this thread, and returns false */
 bool hg_may_allocate(void);  /* false when a test wants this allocation to fail */
-/* These record the error. */
+/* These return NULL and record the error when memory runs out. */
 void *hg_malloc(size_t bytes);
 void *hg_realloc(void *block, size_t bytes);
 char *hg_copy_text(const char *text);
@@ -32,6 +32,7 @@ extern hg_stats hg_counters;
 static inline void hg_lock(void) { pthread_mutex_lock(&hg_mutex); }
 static inline void hg_unlock(void) { pthread_mutex_unlock(&hg_mutex); }
 
+/* The header of a reference-counted block of array data. */
 struct hg_buffer {
     hg_buffer *next_free;
     int64_t refs;
@@ -39,14 +40,15 @@ struct hg_buffer {
     int size_class;
 };
 
-/* The first three need the lock. */
+/* hg_buffer_new, hg_buffer_release and hg_free_cached_buffers need the lock. */
 hg_buffer *hg_buffer_new(int64_t bytes);
 void hg_buffer_release(hg_buffer *buffer);
 void hg_free_cached_buffers(void);
 char *hg_buffer_data(hg_buffer *buffer);
 bool hg_could_allocate(int64_t bytes);
 
-/* records.c: small blocks, for which the caller holds the lock and remembers the size. */
+/* records.c: a slab allocator for small blocks. The caller holds the lock and remembers the
+ * size. */
 void *hg_record_new(size_t bytes);
 void hg_record_free(void *record, size_t bytes);
 void hg_free_cached_records(void);

@@ -1,4 +1,4 @@
-/* Buffers: aligned blocks in size classes, kept on free lists under a cap. */
+/* The pool of array buffers: aligned blocks in size classes, cached on free lists up to a limit. */
 #define _DEFAULT_SOURCE
 #include "base.h"
 

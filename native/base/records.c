@@ -1,6 +1,6 @@
-/* The memory of the graph's records, and of single numbers. A loop over scalars makes them by the
- * million, and each pass over its graph is as fast as they are close together. So they come from
- * pages of one size each, and a page that has emptied is handed out in order again. */
+/* A slab allocator for the graph's nodes and for the buffers of single numbers. A loop over scalars
+ * makes these by the million, and a pass over its graph is faster the closer together they lie. So
+ * each page holds records of one size, and a page that has emptied is handed out in order again. */
 #include "base.h"
 
 #include <stdlib.h>

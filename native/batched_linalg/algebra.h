@@ -1,4 +1,5 @@
-/* What the kernels build on: products, substitution and factorisations, by either means. */
+/* The building blocks of the batched kernels: products, substitution and factorisations. They come
+ * from our SIMD code or, in the variants with one lane, from BLAS and LAPACK. */
 #pragma once
 
 #include "pivots.h"
@@ -9,7 +10,7 @@
 #include "factors.h"
 #endif
 
-/* As `multiply`, with the adjoint of a (k by n), or of b (m by k). The two must be apart. */
+/* Like `multiply`, with the adjoint of a (k by n), or of b (m by k). a and b must not overlap. */
 INLINE void multiply_adjoint_by(matrix c, update how, matrix a, matrix b, int n, int k, int m)
 {
     multiply(c, how, transposed(conjugate(a, k, n)), b, n, k, m);
@@ -29,7 +30,7 @@ INLINE void solve_with_lu(matrix lu, const vec *pivots, matrix x, int n, int m)
     substitute(lu, UPPER, x, n, m);
 }
 
-/* A kernel's arguments. Most are for square matrices, and do without `columns`. */
+/* Defines a kernel. `room` is its scratch. Most take square matrices, and ignore `columns`. */
 #define KERNEL(name, rows)                                                                         \
     INLINE bool name(const hg_block *block, number *room __attribute__((unused)), int rows,        \
                      int columns __attribute__((unused)))

@@ -1,5 +1,9 @@
-/* What passes between the walk over a stack and the kernels, which see one block of it at a time.
- * A block has one member of the stack for each SIMD lane. */
+/* The interface between the walk over a stack of matrices (stacks.c) and the kernels.
+ *
+ * A member is one matrix of a stack. A kernel sees one block at a time, which has one member for
+ * each SIMD lane, so scalar algorithms run on several matrices at once. The kernels are written
+ * once, in the headers of this folder, and variant.h compiles them for each dtype and instruction
+ * set. A kernel may decline, and the op's NumPy callback then does the work. */
 #pragma once
 
 #include "../kernels/kernels.h"
@@ -12,24 +16,24 @@ enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRO
 
 /* One operand's members in a block. A vector is one row, and a scalar is a row of one. */
 typedef struct {
-    uintptr_t at[HG_MAX_LANES];
+    uintptr_t at[HG_MAX_LANES]; /* the address of each lane's member */
     int64_t rows, columns;
-    int64_t down, across; /* in bytes */
+    int64_t down, across; /* the strides of rows and of columns, in bytes */
     int32_t dtype;
     bool present;
 } hg_members;
 
 typedef struct {
-    /* The op's inputs, then its outputs. A gradient kernel has the outputs' cotangents next, and
-     * then the gradients of the differentiable inputs; some of those two groups may be absent. */
+    /* The op's inputs, then its outputs. A gradient kernel also has the outputs' cotangents, and
+     * then the gradients of the differentiable inputs. Any of those two kinds may be absent. */
     hg_members slots[HG_MAX_SLOTS];
     int rows, columns; /* of the op's matrix */
-    int count;         /* the lanes from here on repeat the last member */
-    int options;
-    bool picks_signs; /* eigh and svd apply the sign rule of HG_NEARLY_LARGEST */
+    int count;         /* the number of members; any further lanes repeat the last */
+    int options;       /* HG_ADJOINT, HG_LOWER and the other bits of hatchgrad.h */
+    bool picks_signs;  /* eigh and svd apply the sign rule of HG_NEARLY_LARGEST */
 } hg_block;
 
-/* False declines the whole stack. A lane's results must not depend on the other lanes. */
+/* A kernel returns false to decline the whole stack. Lanes must not affect each other's results. */
 typedef bool (*hg_block_kernel)(const hg_block *block, void *scratch);
 
 typedef enum {
@@ -40,12 +44,12 @@ typedef enum {
     HG_SMALL_NOTE_TIES, HG_SMALL_TIE_SCALES, HG_SMALL_PHASES, HG_SMALL_OP_COUNT
 } hg_small_op;
 
-/* What the params of a callback op say, if its shortcut is one of these kernels. */
+/* The decoded params of a callback op that has one of these kernels. */
 typedef struct {
     hg_small_op op;
     bool is_gradient;
     int options, matrix, n_inputs, n_outputs, n_differentiable;
-    int64_t given, wanted; /* of a gradient: a bit for each cotangent, and for each result */
+    int64_t given, wanted; /* of a gradient: bit masks of its cotangents and of its results */
 } hg_small_call;
 
 bool hg_describe_small_call(const int64_t *params, hg_small_call *call);
@@ -75,10 +79,10 @@ typedef struct {
     int lanes;
     int effort; /* time per element, relative to a kernel that does little but read and write */
     int64_t scratch_bytes;
-    hg_blas blas; /* the one that the kernel calls */
+    hg_blas blas; /* the library that the kernel calls */
     int n_slots;
     const hg_tensor *tensors[HG_MAX_SLOTS]; /* NULL where absent */
-    int ranks[HG_MAX_SLOTS];                /* without the stack axes */
+    int ranks[HG_MAX_SLOTS];                /* each operand's rank without the stack axes */
     int leader;                             /* the slot whose stack axes the others broadcast to */
     hg_block block;                         /* the caller sets rows, columns and options */
 } hg_stack_job;
@@ -89,5 +93,5 @@ bool hg_walk_stack(hg_stack_job *job);
 /* routes.c: sets the job's kernel and what goes with it, or declines. The kernel needs this many
  * scratch matrices. */
 bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_scratch);
-/* The lane kernels for a dtype, or NULL. */
+/* The SIMD kernels for a dtype, or NULL. They use AVX-512 only if they `may_be_wide`. */
 const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide);

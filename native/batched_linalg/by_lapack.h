@@ -1,4 +1,5 @@
-/* What products.h and factors.h give, for one member at a time. */
+/* The functions of products.h and factors.h as calls of BLAS and LAPACK, on one matrix at a
+ * time. */
 #pragma once
 
 #include "libraries.h"
@@ -72,8 +73,9 @@ static bool factor_cholesky(matrix a, int n)
     return info == 0;
 }
 
-/* A reflector's sign hangs on rounding if its column, its head or its tail has cancelled. NumPy's
- * LAPACK must choose then. The last two leave a whole number in tau. */
+/* Whether rounding decided a reflector's sign, so that NumPy's own LAPACK must choose it. That is
+ * so if its column, its head or its tail has cancelled. The last two leave a whole number in
+ * tau. */
 static bool has_open_sign(matrix a, matrix taus, int rows, int columns)
 {
     const real margin = 8 * rows * EPSILON;

@@ -1,4 +1,5 @@
-/* The lower Cholesky factor, from the lower triangle. */
+/* The batched kernels of `cholesky` and its gradient. They read the lower triangle, and give the
+ * lower factor. */
 #pragma once
 
 #include "triangle.h"
@@ -14,8 +15,8 @@ KERNEL(cholesky, n)
     return store(&block->slots[FACTOR], a, n, n);
 }
 
-/* With s the Hermitian matrix of the lower triangle of l^H g, it is l^-H s l^-1 / 2. Going by
- * panels of columns skips most of what is zero, or known by symmetry. */
+/* The gradient is l^-H s l^-1 / 2, where s mirrors the lower triangle of l^H g. Going by panels of
+ * columns skips most of what is zero, or known by symmetry. */
 KERNEL(cholesky_gradient, n)
 {
     enum { A, FACTOR, TO_FACTOR, TO_A };

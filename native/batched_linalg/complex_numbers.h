@@ -1,4 +1,5 @@
-/* A complex `number`. With one lane, it has the layout that LAPACK takes. */
+/* The complex `number` of the batched kernels: one vec of real parts and one of imaginary parts.
+ * With one lane, that is the layout that LAPACK takes. */
 typedef struct {
     vec re, im;
 } number;

@@ -1,4 +1,5 @@
-/* det and slogdet from the LU factors, and the first two derivatives of det. */
+/* The batched kernels of `det` and `slogdet`, from LU factors, and of det's first two
+ * derivatives. */
 #pragma once
 
 #include "lu.h"
@@ -127,13 +128,13 @@ KERNEL(cofactors, n)
            store(&block->slots[AFTER_LU_INPUTS], m, n, n);
 }
 
-/* ---- The slope of the cofactors ----
- * It is a sum of the minors without two rows and columns, and so right at singular matrices. Above
- * order 4, those would be less accurate than the callback's svd. */
+/* ---- The directional derivative ("slope") of the cofactors ----
+ * It is a sum of minors that lack two rows and two columns, and so is right at singular matrices
+ * too. Above order 4, those would be less accurate than the callback's svd. */
 
 enum { MAX_ORDER_BY_MINORS = 4 };
 
-/* The index that is left in place `place` once i and k, which is greater, are gone. */
+/* The index at position `place` once the indices i and k > i have been removed. */
 INLINE int skipping(int place, int i, int k) { return place + (place >= i) + (place + 1 >= k); }
 
 INLINE number second_minor(matrix a, int n, int i, int k, int j, int l)
@@ -187,7 +188,7 @@ KERNEL(cofactor_slope, n)
     return store_cofactor_slope(&slots[SLOPE], &slots[A], &slots[DIRECTION], false, room, n);
 }
 
-/* By the direction alone: the rest is a third derivative. */
+/* Only the gradient of the direction. That of the matrix is a third derivative, and is declined. */
 KERNEL(cofactor_slope_gradient, n)
 {
     enum { A, DIRECTION, SLOPE, TO_SLOPE, TO_A, TO_DIRECTION };

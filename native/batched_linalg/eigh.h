@@ -1,4 +1,4 @@
-/* Hermitian eigenproblems by two-sided Jacobi rotations. */
+/* The batched kernels of `eigh`, by two-sided Jacobi rotations, and of its gradient. */
 #pragma once
 
 #include "jacobi.h"

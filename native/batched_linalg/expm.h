@@ -45,8 +45,8 @@ INLINE vec one_norm(matrix a, int n)
     return norm;
 }
 
-/* SciPy mends the diagonal of a triangular matrix, and squares less if the powers are far smaller
- * than the norm suggests. */
+/* The lanes where SciPy would be more accurate. It recomputes the diagonal of a triangular matrix,
+ * and squares less often if the powers are far smaller than the norm suggests. */
 OUTLINED mask suits_scipy_better(matrix a, matrix eighth_power, int n)
 {
     vec below = ZERO, above = ZERO;
@@ -173,7 +173,7 @@ KERNEL(expm_slope_gradient, n)
     load(slope, &slots[TO_SLOPE], n, n);
     for (int d = 0; d < 2; d++)
         copy(corner(x.parts[d], n, n), x.parts[d], n, n);
-    const scaling by = scaling_for(one_norm(direction, n)); /* so that it does not steer */
+    const scaling by = scaling_for(one_norm(direction, n)); /* so that its norm adds no squarings */
     scale(direction, by.down, n, n);
     if (!exponentiate(x, room, 2 * n))
         return false;

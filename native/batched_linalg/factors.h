@@ -1,5 +1,6 @@
-/* LU, Cholesky and QR in the lanes, with LAPACK's pivots, packing and signs. Each declines what
- * hangs on the details of rounding, which LAPACK must decide. */
+/* LU, Cholesky and QR with one matrix in each SIMD lane, and with LAPACK's pivots, packing and
+ * signs. Each declines a matrix whose result depends on the details of rounding, and leaves it to
+ * LAPACK. */
 #pragma once
 
 #include "pivots.h"
@@ -150,8 +151,8 @@ INLINE void reflect(matrix m, matrix reflector, number tau, int length, int colu
         reflect_columns(corner(m, 0, j), reflector, tau, length, 1);
 }
 
-/* Whether the sign of column j hangs on details of the arithmetic: on whether a head of -0 stays so
- * or on a head or tail that has cancelled. */
+/* Whether the sign of column j depends on details of the arithmetic: its diagonal entry is -0, or
+ * that entry or those below it have cancelled. */
 INLINE bool sign_is_open(const hg_block *block, matrix a, int j, vec tail_size, mask was_reflected,
                          int rows)
 {

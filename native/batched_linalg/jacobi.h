@@ -1,5 +1,5 @@
-/* What the forward kernels of eigh and svd share: Jacobi rotations, and the order and signs of
- * vectors. Those are the rows of their matrices here. */
+/* What the forward kernels of eigh and svd share: Jacobi rotations, and the sorting and signs of
+ * the vectors. The vectors are stored as rows here. */
 #pragma once
 
 #include "algebra.h"

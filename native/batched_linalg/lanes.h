@@ -1,4 +1,5 @@
-/* Arithmetic on `vec`, which holds one number from each member of a block. */
+/* The scalars of the batched kernels. A `vec` holds one real from each matrix of a block, and a
+ * `number` holds one entry, real or complex, from each. */
 #pragma once
 
 #include "../simd/simd.h"

@@ -1,3 +1,5 @@
+/* Keeps the addresses of the BLAS and LAPACK routines that the host lends, and limits those
+ * libraries to one thread while our threads call them. */
 #include "libraries.h"
 
 #include <stdatomic.h>
@@ -16,12 +18,12 @@ hg_function hg_routine_for(hg_routine routine, int32_t dtype)
     return (hg_function)routines[routine][dtype - HG_FLOAT32];
 }
 
-/* ---- Their threads. The engine's lock guards all of this. ---- */
+/* ---- The libraries' threads. The engine's lock guards all of this. ---- */
 
 typedef struct {
     int (*get_threads)(void);
     void (*set_threads)(int count);
-    int threads_before; /* 0 unless it is being held to one */
+    int threads_before; /* the count to restore, or 0 if it is not being limited */
 } library;
 
 static library libraries[HG_NO_BLAS];
@@ -35,7 +37,7 @@ void hg_lend_blas_threads(hg_blas blas, uintptr_t get, uintptr_t set)
     hg_unlock();
 }
 
-bool hg_quieten_blas(hg_blas blas)
+bool hg_limit_blas(hg_blas blas)
 {
     hg_lock();
     n_holders++;

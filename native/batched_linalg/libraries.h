@@ -7,8 +7,9 @@ typedef void (*hg_function)(void);
 /* NULL until it has been lent. */
 hg_function hg_routine_for(hg_routine routine, int32_t dtype);
 
-/* Holds each library to one thread, and returns whether all of ours may then call that one. */
-bool hg_quieten_blas(hg_blas blas);
+/* Limits each library to one thread until hg_release_blas. Returns whether `blas` could be limited,
+ * so that all of our threads may call it. */
+bool hg_limit_blas(hg_blas blas);
 void hg_release_blas(void);
 
 /* numpy_spectra.c: the forward kernels of eigh, svd and qr with NumPy's very results. They take

@@ -1,4 +1,5 @@
-/* LU factors with partial pivoting, as LAPACK's getrf packs them, and the inverse from them. */
+/* The batched kernels of LU factors, pivoted and packed as by LAPACK's getrf, and of the
+ * inverse. */
 #pragma once
 
 #include "algebra.h"

@@ -1,5 +1,5 @@
-/* Small products. They need no pivots or square roots, so for real ones the lanes hold a row of one
- * member: that saves transposing, and wastes nothing on a single matrix. */
+/* The batched kernel of products up to order 8. Unlike the other kernels, the real one puts a row
+ * of one matrix in the lanes. That saves transposing, and wastes no lanes on a single product. */
 #pragma once
 
 #include "algebra.h"

@@ -1,4 +1,5 @@
-/* Scratch matrices of numbers: their views, and the work that is linear in their size. */
+/* The scratch matrices of the batched kernels: their allocation, their views, and the operations on
+ * them that take linear time. */
 #pragma once
 
 #include "lanes.h"
@@ -14,7 +15,7 @@ typedef struct {
         for (int j = 0; j < (columns); j++)
 #define EACH_BELOW_DIAGONAL(n) EACH_ENTRY(n, i)
 #define EACH_IN_LOWER_TRIANGLE(n) EACH_ENTRY(n, i + 1)
-/* The entries that a conjugate transpose can change, one of each pair: a real diagonal is not. */
+/* One of each pair of entries that a conjugate transpose exchanges, and the diagonal if complex. */
 #define EACH_TO_MIRROR(n) EACH_ENTRY(n, IS_COMPLEX ? i + 1 : i)
 
 INLINE matrix transposed(matrix m) { return (matrix){m.data, m.across, m.down}; }
@@ -30,8 +31,9 @@ INLINE matrix take_matrix(number **room, int rows, int columns)
     return m;
 }
 
-/* These take from a function's own `room`, the scratch that its callers do not use. The signatures
- * in shortcuts.c say how much there is. Transfers are quickest in the operand's own order. */
+/* These allocate from the local variable `room`, the scratch that the function's callers do not
+ * use. The signatures in dispatch.c say how much there is. Loads and stores are quickest if a
+ * matrix has its operand's memory order. */
 #define MATRIX(name, rows, columns) const matrix name = take_matrix(&room, rows, columns)
 #define MATRIX_BY_COLUMNS(name, rows, columns)                                                     \
     const matrix name = transposed(take_matrix(&room, columns, rows))

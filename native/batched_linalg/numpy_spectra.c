@@ -1,5 +1,6 @@
-/* The signs of LAPACK's vectors hang on its rounding, so only NumPy's own loops are sure to give
- * NumPy's. Like np.linalg, these kernels call them in double precision. */
+/* Kernels of eigh, svd and qr that call NumPy's own inner loops. The signs of LAPACK's vectors
+ * depend on its rounding, so nothing else is sure to give NumPy's. Like np.linalg, they compute in
+ * double precision. */
 #include "libraries.h"
 
 #include <math.h>
@@ -12,7 +13,7 @@ static int32_t in_double(int32_t dtype)
     return hg_is_complex(dtype) ? HG_COMPLEX128 : HG_FLOAT64;
 }
 
-/* Between the members and their contiguous copies. */
+/* Casts the members to a contiguous copy in double precision or, if it `stores`, back from that. */
 static void convert(const hg_members *members, int count, char *copy, bool stores)
 {
     const int32_t wide = in_double(members->dtype);
@@ -32,7 +33,7 @@ static void convert(const hg_members *members, int count, char *copy, bool store
     }
 }
 
-/* LAPACK's iterations may never end on anything else. */
+/* LAPACK's iterations may never end on inf or NaN. */
 static bool are_finite(const char *start, const char *end)
 {
     bool finite = true;

@@ -1,4 +1,5 @@
-/* The factors of phase_correction in linalg/_signs.py, for columns of unit length. */
+/* The batched kernels of phase_correction in linalg/_signs.py. For each complex unit vector they
+ * give the phase factor that makes one chosen entry, the anchor, real. */
 #pragma once
 
 #include "algebra.h"

@@ -1,4 +1,5 @@
-/* Row swaps. A pivot is the number of a row, as a real in each lane. */
+/* Row swaps for the batched LU kernels. A pivot is the index of a row, held as a real in each
+ * lane. */
 #pragma once
 
 #include "transfer.h"

@@ -1,4 +1,5 @@
-/* The unitary polar factor of a tall matrix, whose svd is a constant input. */
+/* The batched kernels of the unitary polar factor of a tall matrix, and of its gradient. The
+ * matrix's svd is a constant input. */
 #pragma once
 
 #include "svd.h"

@@ -1,4 +1,5 @@
-/* Products and substitution in the lanes. Nearly all work on a larger matrix is in `multiply`. */
+/* Matrix products and triangular substitution, with one matrix in each SIMD lane. Nearly all the
+ * work of a larger factorisation is in `multiply`. */
 #pragma once
 
 #include "matrices.h"

@@ -1,4 +1,4 @@
-/* The reduced QR factorisation, with the signs of LAPACK's geqrf. */
+/* The batched kernels of the reduced QR, with the signs of LAPACK's geqrf, and of its gradient. */
 #pragma once
 
 #include "algebra.h"

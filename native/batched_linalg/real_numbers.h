@@ -1,4 +1,4 @@
-/* A real `number`. complex_numbers.h says what each function means. */
+/* The real `number` of the batched kernels. complex_numbers.h says what each function means. */
 typedef vec number;
 enum { PARTS = 1 };
 

@@ -1,6 +1,6 @@
-/* Picks the quickest way that gives the promised signs: one member in each lane, or one at a time
- * through LAPACK. The choice does not depend on the number of threads, nor, where signs show, on
- * the length of the stack. */
+/* Picks the quickest kernel for a stack of matrices that gives the documented signs: ours with one
+ * matrix in each SIMD lane, or LAPACK on one at a time. The choice does not depend on the number of
+ * threads, nor, where signs are visible, on the length of the stack. */
 #include "libraries.h"
 
 enum {

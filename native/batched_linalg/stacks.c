@@ -1,4 +1,5 @@
-/* Cuts a stack with any strides into blocks, and shares them out among the threads. */
+/* Runs a kernel over a stack of matrices with any strides: cuts it into blocks (see block.h), and
+ * shares those among the threads. */
 #include "libraries.h"
 
 #include <stdatomic.h>
@@ -129,15 +130,15 @@ static void run_tasks(walk *w)
     const int64_t n_tasks = hg_ceil_div(w->length, w->members_per_task);
     /* NumPy's loops keep their threads for a single member, and so round just as for NumPy. Those
      * of SciPy's BLAS would only fight with them for the cores. */
-    const bool quietens =
+    const bool limits_blas =
         w->job->blas == HG_SCIPYS_BLAS || (w->job->blas == HG_NUMPYS_BLAS && w->length > 1);
-    if (!quietens || hg_quieten_blas(w->job->blas)) {
+    if (!limits_blas || hg_limit_blas(w->job->blas)) {
         hg_parallel(n_tasks, run_task, w);
     } else { /* a BLAS that we do not know has the threads to itself */
         w->members_per_task = w->length;
         run_task(w, 0);
     }
-    if (quietens)
+    if (limits_blas)
         hg_release_blas();
 }
 

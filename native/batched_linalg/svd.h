@@ -1,5 +1,6 @@
-/* The thin svd by one-sided Jacobi rotations, which make the k vectors along the matrix's longer
- * side orthogonal. Each shares a row of scratch with its partner from the shorter side. */
+/* The batched kernels of the thin svd and of its gradient. One-sided Jacobi rotations make the k
+ * vectors along the matrix's longer side orthogonal. Each shares a row of scratch with its singular
+ * vector of the shorter side, so that one rotation turns both. */
 #pragma once
 
 #include "jacobi.h"

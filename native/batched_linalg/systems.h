@@ -1,4 +1,5 @@
-/* General and triangular systems. Right-hand sides pass through in strips, so any width will do. */
+/* The batched kernels of general and triangular solves, and of their gradients. Right-hand sides
+ * are solved a strip of columns at a time, so any number of them fits the scratch. */
 #pragma once
 
 #include "algebra.h"

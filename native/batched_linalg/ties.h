@@ -1,5 +1,5 @@
-/* Values that may tie, for the gradients of eigh and svd. The kernels decline where such values
- * matter, and linalg/_ties.py then judges whether they do tie. */
+/* Detects eigenvalues and singular values that may be tied, for the gradients of eigh and svd. The
+ * kernels decline where such values matter, and linalg/_ties.py then judges whether they do tie. */
 #pragma once
 
 #include "algebra.h"

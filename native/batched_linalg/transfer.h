@@ -1,4 +1,5 @@
-/* Moves matrices between a block's members, which have any strides, and scratch. */
+/* Loads a block's matrices, which have any strides, into scratch with one matrix in each SIMD lane,
+ * and stores them back. */
 #pragma once
 
 #include "matrices.h"

@@ -1,4 +1,5 @@
-/* What ops that read one triangle share. Their gradients are as in linalg/_triangle.py. */
+/* Batched kernels and helpers for ops that read only one triangle of a Hermitian matrix.
+ * linalg/_triangle.py explains their gradients. */
 #pragma once
 
 #include "algebra.h"
@@ -87,7 +88,7 @@ KERNEL(is_hermitian, n)
     return true;
 }
 
-/* The callback of funmh allows more, and raises beyond that. */
+/* Declines a matrix that is not Hermitian to rounding. The callback of funmh then decides. */
 KERNEL(check_hermitian, n)
 {
     enum { A, HERMITIAN };

@@ -1,4 +1,5 @@
-/* Compiles every kernel into the table VARIANT, for REAL_BITS, IS_COMPLEX and VECTOR_BITS. */
+/* Compiles every batched kernel into one table. Each file of variants/ defines the table's name
+ * VARIANT, and REAL_BITS, IS_COMPLEX and VECTOR_BITS, and then includes this. */
 #include "block.h"
 
 #include "lanes.h"

@@ -1,5 +1,6 @@
-/* Turns a formula into a machine: lane instructions, their registers, and the workspace. */
-#include "code.h"
+/* Compiles a scheduled formula into a machine: emits the vector instructions, allocates their
+ * registers, and lays out the workspace. instructions.h describes the result. */
+#include "instructions.h"
 
 #include <string.h>
 
@@ -9,58 +10,59 @@ enum { REGISTER_FILE_BYTES = 1 << 15, FEWEST_LANES = 64, MOST_REGISTER_BYTES = 4
 
 typedef struct {
     hg_assembly shared;
-    const int64_t **strides; /* for each stream */
-    int32_t *shared_places;  /* for each register */
-    int32_t *free_registers;
+    const int64_t **strides;    /* the machine's copy of each stream's strides */
+    int32_t *shared_operands;   /* for each vector register: the operand that its values share */
+    int32_t *operand_registers; /* for each operand: its vector register, or NO_REGISTER */
+    int32_t *free_registers;    /* a stack of the vector registers that hold no live value */
     size_t n_free_registers;
     int32_t n_registers;
-    int64_t widest; /* item that a register holds */
+    int64_t widest; /* the largest itemsize that a vector register holds */
 } assembly;
 
-/* ---- Places ----
- * Until the registers have their size, a home is a cell's offset, or -1 less a register's index. */
+/* ---- Operands and vector registers ---- */
 
-static int64_t register_home(int32_t index) { return -1 - index; }
-static int64_t register_at(int64_t home) { return -1 - home; }
+enum { NO_REGISTER = -1 };
 
-static int32_t new_place(assembly *a, hg_node node, int64_t home)
+static int32_t new_operand(assembly *a, hg_node node, int32_t vector_reg)
 {
     hg_machine *machine = a->shared.machine;
     hg_allocation *own = &a->shared.allocations[node];
-    machine->homes[machine->n_places] = home;
-    own->has_place = true;
-    return own->place = (int32_t)machine->n_places++;
+    machine->operand_offsets[machine->n_operands] = own->reg;
+    a->operand_registers[machine->n_operands] = vector_reg;
+    own->has_operand = true;
+    return own->operand = (int32_t)machine->n_operands++;
 }
 
-/* Each register has a place, which its values share unless they may point elsewhere. */
+/* Gives a term a vector register, and returns its operand. The terms that take turns in a register
+ * share one operand, except for those that may point theirs into a stream. */
 static int32_t give_register(assembly *a, hg_node node, bool may_point)
 {
     hg_allocation *own = &a->shared.allocations[node];
     const int64_t item = hg_itemsize(hg_dtype_of(a->shared.f, node));
     a->widest = hg_max(item, a->widest);
     if (a->n_free_registers == 0) {
-        a->shared_places[a->n_registers] = HG_NO_PLACE;
+        a->shared_operands[a->n_registers] = HG_NO_OPERAND;
         a->free_registers[a->n_free_registers++] = a->n_registers++;
     }
-    own->lane_register = a->free_registers[--a->n_free_registers];
-    int32_t *shared = &a->shared_places[own->lane_register];
+    own->vector_reg = a->free_registers[--a->n_free_registers];
+    int32_t *shared = &a->shared_operands[own->vector_reg];
     if (may_point)
-        return new_place(a, node, register_home(own->lane_register));
-    if (*shared == HG_NO_PLACE)
-        *shared = new_place(a, node, register_home(own->lane_register));
-    own->has_place = true;
-    return own->place = *shared;
+        return new_operand(a, node, own->vector_reg);
+    if (*shared == HG_NO_OPERAND)
+        *shared = new_operand(a, node, own->vector_reg);
+    own->has_operand = true;
+    return own->operand = *shared;
 }
 
 static bool is_uniform(const assembly *a, hg_node node)
 {
-    return a->shared.schedule.timings[node].phase == 0;
+    return a->shared.schedule.placements[node].phase == 0;
 }
 
-static int32_t place_of(assembly *a, hg_node node)
+static int32_t operand_of(assembly *a, hg_node node)
 {
     const hg_allocation *own = &a->shared.allocations[node];
-    return own->has_place ? own->place : new_place(a, node, own->cell);
+    return own->has_operand ? own->operand : new_operand(a, node, NO_REGISTER);
 }
 
 static intptr_t step_of(const assembly *a, hg_node node)
@@ -71,34 +73,34 @@ static intptr_t step_of(const assembly *a, hg_node node)
 static void release_arguments(assembly *a, hg_node user)
 {
     const hg_term *term = &a->shared.f->terms[user];
-    hg_timing *timings = a->shared.schedule.timings;
+    hg_placement *placements = a->shared.schedule.placements;
     for (int i = 0; i < term->n_args; i++) {
         const hg_node arg = term->args[i];
-        if (!is_uniform(a, arg) && !hg_is_inner_use(&timings[arg], &timings[user]) &&
-            --timings[arg].outer_uses == 0)
-            a->free_registers[a->n_free_registers++] = a->shared.allocations[arg].lane_register;
+        if (!is_uniform(a, arg) && !hg_is_inner_use(&placements[arg], &placements[user]) &&
+            --placements[arg].outer_uses == 0)
+            a->free_registers[a->n_free_registers++] = a->shared.allocations[arg].vector_reg;
     }
 }
 
 /* ---- Instructions ---- */
 
-static hg_lane_instruction *add(assembly *a, hg_lane_kind kind, int32_t dtype)
+static hg_vector_instruction *add(assembly *a, hg_vector_kind kind, int32_t dtype)
 {
     hg_machine *machine = a->shared.machine;
-    hg_lane_instruction *it = &machine->instructions[machine->n_instructions++];
+    hg_vector_instruction *it = &machine->instructions[machine->n_instructions++];
     it->kind = kind;
     it->dtype = dtype;
     return it;
 }
 
-static void set_stream(assembly *a, hg_lane_instruction *it, const hg_term *term)
+static void set_stream(assembly *a, hg_vector_instruction *it, const hg_term *term)
 {
     it->base = term->stream;
-    it->offset = term->cell.offset;
+    it->offset = term->access.offset;
     it->strides = a->strides[term->stream];
 }
 
-static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
+static void set_details(assembly *a, hg_vector_instruction *it, hg_node node)
 {
     hg_formula *f = a->shared.f;
     const hg_term *term = &f->terms[node];
@@ -106,25 +108,25 @@ static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
     if (term->stream)
         set_stream(a, it, term);
     it->data = term->kernel ? term->kernel->data : NULL;
-    if (it->kind == HG_LANE_CALL) {
+    if (it->kind == HG_VECTOR_CALL) {
         it->loop = hg_loop_of(f, term);
         it->may_point = store != 0;
         if (store)
             set_stream(a, it, &f->terms[store]);
-    } else if (it->kind == HG_LANE_LOAD) {
+    } else if (it->kind == HG_VECTOR_LOAD) {
         it->may_point = !f->streams[term->stream].is_overwritten;
-    } else if (it->kind == HG_LANE_STORE_ADD) {
+    } else if (it->kind == HG_VECTOR_STORE_ADD) {
         it->loop = hg_vector_loop("add", term->dtype);
-    } else if (it->kind == HG_LANE_SHIFT) {
+    } else if (it->kind == HG_VECTOR_INDEX) {
         it->as.axis = term->axis;
-    } else if (it->kind == HG_LANE_REDUCE && f->streams[term->stream].varies) {
-        it->kind = HG_LANE_REDUCE_ROWS;
+    } else if (it->kind == HG_VECTOR_REDUCE && f->streams[term->stream].varies) {
+        it->kind = HG_VECTOR_REDUCE_ROWS;
         it->as.total.how = hg_reduction_of(term);
         a->shared.machine->reduces_rows = true;
-    } else if (it->kind == HG_LANE_REDUCE) {
+    } else if (it->kind == HG_VECTOR_REDUCE) {
         it->as.total.how = hg_reduction_of(term);
-        it->as.total.cell = hg_new_cell(&a->shared, term->dtype);
-        it->as.total.adds = term->cell.adds;
+        it->as.total.reg = hg_new_scalar_register(&a->shared, term->dtype);
+        it->as.total.adds = term->access.adds;
         a->shared.machine->n_totals++;
     }
 }
@@ -132,19 +134,19 @@ static void set_details(assembly *a, hg_lane_instruction *it, hg_node node)
 static void assemble_term(assembly *a, hg_node node)
 {
     /* All other operations are calls. */
-    static const hg_lane_kind kinds[HG_OP_COUNT] = {
-        [HG_OP_LOAD] = HG_LANE_LOAD,     [HG_OP_SHIFT] = HG_LANE_SHIFT,
-        [HG_OP_GATHER] = HG_LANE_GATHER, [HG_OP_STORE] = HG_LANE_STORE,
-        [HG_OP_REDUCE] = HG_LANE_REDUCE, [HG_OP_STORE_ADD] = HG_LANE_STORE_ADD,
-        [HG_OP_GUARD] = HG_LANE_GUARD,
+    static const hg_vector_kind kinds[HG_OP_COUNT] = {
+        [HG_OP_LOAD] = HG_VECTOR_LOAD,     [HG_OP_INDEX] = HG_VECTOR_INDEX,
+        [HG_OP_GATHER] = HG_VECTOR_GATHER, [HG_OP_STORE] = HG_VECTOR_STORE,
+        [HG_OP_REDUCE] = HG_VECTOR_REDUCE, [HG_OP_STORE_ADD] = HG_VECTOR_STORE_ADD,
+        [HG_OP_GUARD] = HG_VECTOR_GUARD,
     };
     const hg_term *term = &a->shared.f->terms[node];
-    hg_lane_instruction *it = add(a, kinds[term->operation], term->dtype);
-    /* A loop may write over an argument, if their items line up. */
-    bool may_overwrite = it->kind == HG_LANE_CALL;
+    hg_vector_instruction *it = add(a, kinds[term->operation], term->dtype);
+    /* A call may write its result over an argument, if their itemsizes agree. */
+    bool may_overwrite = it->kind == HG_VECTOR_CALL;
     it->n_args = term->n_args;
     for (int i = 0; i < term->n_args; i++) {
-        it->places[i] = place_of(a, term->args[i]);
+        it->operands[i] = operand_of(a, term->args[i]);
         it->steps[i] = step_of(a, term->args[i]);
         may_overwrite &=
             it->steps[i] == 0 || hg_dtype_of(a->shared.f, term->args[i]) == term->dtype;
@@ -153,67 +155,68 @@ static void assemble_term(assembly *a, hg_node node)
     if (may_overwrite)
         release_arguments(a, node);
     if (!hg_is_sink(term)) {
-        it->places[term->n_args] = give_register(a, node, it->may_point);
+        it->operands[term->n_args] = give_register(a, node, it->may_point);
         it->steps[term->n_args] = step_of(a, node);
     }
     if (!may_overwrite)
         release_arguments(a, node);
 }
 
-static int32_t place_or_none(const assembly *a, hg_node node)
+static int32_t operand_or_none(const assembly *a, hg_node node)
 {
     const hg_allocation *own = &a->shared.allocations[node];
-    return own->has_place ? own->place : HG_NO_PLACE;
+    return own->has_operand ? own->operand : HG_NO_OPERAND;
 }
 
-/* The first node is the carry, and each later one reads the one before. */
-static bool assemble_ring(assembly *a, const hg_node *nodes, size_t count)
+/* The first node is the recurrence's carry, and each later one reads the one before. */
+static bool assemble_simple_recurrence(assembly *a, const hg_node *nodes, size_t count)
 {
     const hg_term *terms = a->shared.f->terms;
-    hg_lane_instruction *it = add(a, HG_LANE_RING, terms[nodes[0]].dtype);
-    hg_link *links = hg_chunk_allocate(a->shared.memory, count - 1, sizeof *links);
-    if (!links)
+    hg_vector_instruction *it = add(a, HG_VECTOR_RECURRENCE, terms[nodes[0]].dtype);
+    hg_recurrence_op *ops = hg_region_alloc(a->shared.memory, count - 1, sizeof *ops);
+    if (!ops)
         return false;
-    it->places[0] = place_or_none(a, nodes[0]);
-    it->as.ring.cell = a->shared.allocations[nodes[0]].carry_cell;
-    it->as.ring.n_links = (uint32_t)count - 1;
-    it->as.ring.links = links;
+    it->operands[0] = operand_or_none(a, nodes[0]);
+    it->as.recurrence.reg = a->shared.allocations[nodes[0]].carry_reg;
+    it->as.recurrence.n_ops = (uint32_t)count - 1;
+    it->as.recurrence.ops = ops;
     for (size_t k = 1; k < count; k++) {
         const hg_term *term = &terms[nodes[k]];
         const bool is_second = term->args[1] == nodes[k - 1];
         const hg_node other = term->args[is_second ? 0 : 1];
-        links[k - 1] = (hg_link){.operation = term->operation,
-                                 .is_second = is_second,
-                                 .operand = place_of(a, other),
-                                 .result = place_or_none(a, nodes[k]),
-                                 .step = step_of(a, other)};
+        ops[k - 1] = (hg_recurrence_op){.operation = term->operation,
+                                        .is_second = is_second,
+                                        .operand = operand_of(a, other),
+                                        .result = operand_or_none(a, nodes[k]),
+                                        .step = step_of(a, other)};
     }
     return true;
 }
 
-/* A ring, or a phase that goes step by step. */
+/* Assembles a simple recurrence, or a whole phase that goes step by step. */
 static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count)
 {
-    const hg_timing *timings = a->shared.schedule.timings;
+    const hg_placement *placements = a->shared.schedule.placements;
     for (size_t k = 0; k < count; k++)
-        if (timings[nodes[k]].outer_uses)
+        if (placements[nodes[k]].outer_uses)
             give_register(a, nodes[k], false);
     const bool done =
-        timings[nodes[0]].ring
-            ? assemble_ring(a, nodes, count)
-            : hg_assemble_scalars(&a->shared, nodes, count, &add(a, HG_LANE_STEPS, 0)->as.steps);
+        placements[nodes[0]].recurrence
+            ? assemble_simple_recurrence(a, nodes, count)
+            : hg_assemble_scalars(&a->shared, nodes, count, &add(a, HG_VECTOR_STEPS, 0)->as.steps);
     for (size_t k = 0; k < count; k++)
         release_arguments(a, nodes[k]);
     return done;
 }
 
-/* A unit is assembled as a whole: a phase of scalars, a ring, or else one term. */
+/* The number of terms from `start` on that are assembled together: a scalar phase, a simple
+ * recurrence, or else one term. */
 static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 {
-    const hg_timing *first = &schedule->timings[schedule->order[start]];
+    const hg_placement *first = &schedule->placements[schedule->order[start]];
     size_t end = start + 1;
     while (end < schedule->count &&
-           hg_is_inner_use(&schedule->timings[schedule->order[end]], first))
+           hg_is_inner_use(&schedule->placements[schedule->order[end]], first))
         end++;
     return end - start;
 }
@@ -221,75 +224,76 @@ static size_t length_of_unit(const hg_schedule *schedule, size_t start)
 static bool assemble_all(assembly *a)
 {
     const hg_schedule *schedule = &a->shared.schedule;
-    a->shared_places = hg_chunk_allocate(&a->shared.scratch, schedule->count, sizeof(int32_t));
-    bool done = a->shared_places != NULL;
+    a->shared_operands = hg_region_alloc(&a->shared.scratch, schedule->count, sizeof(int32_t));
+    a->operand_registers = hg_region_alloc(&a->shared.scratch, schedule->count, sizeof(int32_t));
+    bool done = a->shared_operands && a->operand_registers;
     for (size_t start = 0, count; done && start < schedule->count; start += count) {
         const hg_node *nodes = schedule->order + start;
-        const hg_timing *timing = &schedule->timings[nodes[0]];
+        const hg_placement *placement = &schedule->placements[nodes[0]];
         count = length_of_unit(schedule, start);
-        if (timing->phase == 0)
-            done = hg_assemble_scalars(&a->shared, nodes, count, &a->shared.machine->first);
-        else if (timing->ring || !hg_is_on_lanes(timing->phase))
+        if (placement->phase == 0)
+            done = hg_assemble_scalars(&a->shared, nodes, count, &a->shared.machine->prologue);
+        else if (placement->recurrence || !hg_is_vector_phase(placement->phase))
             done = assemble_recurrence(a, nodes, count);
         else
             assemble_term(a, nodes[0]);
     }
     return done &&
-           hg_assemble_carries(&a->shared, HG_DO_LOAD, &a->shared.machine->load_carries) &&
-           hg_assemble_carries(&a->shared, HG_DO_STORE, &a->shared.machine->store_carries);
+           hg_assemble_carries(&a->shared, HG_SCALAR_LOAD, &a->shared.machine->load_carries) &&
+           hg_assemble_carries(&a->shared, HG_SCALAR_STORE, &a->shared.machine->store_carries);
 }
 
-/* ---- Before and after ---- */
+/* ---- Constants, streams and the workspace ---- */
 
 static void add_constant(hg_assembly *a, hg_node node)
 {
     const hg_term *term = &a->f->terms[node];
     const int64_t item = hg_itemsize(term->dtype);
-    a->allocations[node].cell = hg_new_cell(a, term->dtype);
+    a->allocations[node].reg = hg_new_scalar_register(a, term->dtype);
     for (int64_t k = 0; k < a->machine->width; k++)
-        memcpy(a->machine->constants + a->allocations[node].cell + k * item, term->constant.bits,
+        memcpy(a->machine->constants + a->allocations[node].reg + k * item, term->constant.bits,
                item);
 }
 
-/* Gives cells to what keeps one for good, and finds the results that can be made in place. */
-static bool survey(hg_assembly *a)
+/* Gives constants and carries their scalar registers, which they keep for the whole run. Also finds
+ * the results that can be computed straight into the memory that they are stored to. */
+static bool allocate_fixed_registers(hg_assembly *a)
 {
     const hg_formula *f = a->f;
     const hg_schedule *schedule = &a->schedule;
-    size_t n_constants = sizeof a->units / (sizeof(hg_node)); /* the units come first */
-    size_t n_on_lanes = 0;
+    size_t n_constants = sizeof a->identities / (sizeof(hg_node)); /* these come first */
+    size_t n_varying = 0;
     for (size_t k = 0; k < schedule->count; k++) {
         n_constants += f->terms[schedule->order[k]].operation == HG_OP_CONSTANT;
-        n_on_lanes += schedule->timings[schedule->order[k]].phase > 0;
+        n_varying += schedule->placements[schedule->order[k]].phase > 0;
     }
     a->machine->constants =
-        hg_chunk_allocate(a->memory, n_constants * a->machine->width, HG_MAX_ITEMSIZE);
-    a->machine->instructions =
-        hg_chunk_allocate(a->memory, n_on_lanes, sizeof(hg_lane_instruction));
-    a->machine->homes =
-        hg_chunk_allocate(a->memory, n_on_lanes ? schedule->count : 0, sizeof(int64_t));
-    if (!a->machine->constants || !a->machine->instructions || !a->machine->homes)
+        hg_region_alloc(a->memory, n_constants * a->machine->width, HG_MAX_ITEMSIZE);
+    a->machine->instructions = hg_region_alloc(a->memory, n_varying, sizeof(hg_vector_instruction));
+    a->machine->operand_offsets =
+        hg_region_alloc(a->memory, n_varying ? schedule->count : 0, sizeof(int64_t));
+    if (!a->machine->constants || !a->machine->instructions || !a->machine->operand_offsets)
         return false;
     for (int i = 0; i < 2; i++) {
-        add_constant(a, a->units[i].one);
-        add_constant(a, a->units[i].minus_one);
-        add_constant(a, a->units[i].minus_zero);
+        add_constant(a, a->identities[i].one);
+        add_constant(a, a->identities[i].minus_one);
+        add_constant(a, a->identities[i].minus_zero);
     }
     for (size_t k = 0; k < schedule->count; k++)
         if (f->terms[schedule->order[k]].operation == HG_OP_CONSTANT)
             add_constant(a, schedule->order[k]);
-    a->machine->constant_bytes = a->machine->cell_bytes;
+    a->machine->constant_bytes = a->machine->scalar_bytes;
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_node node = schedule->order[k];
         const hg_term *term = &f->terms[node];
         const hg_stream *stream = &f->streams[term->stream];
         if (term->operation == HG_OP_CARRY)
-            a->allocations[node].cell = a->allocations[node].carry_cell =
-                hg_new_cell(a, term->dtype);
+            a->allocations[node].reg = a->allocations[node].carry_reg =
+                hg_new_scalar_register(a, term->dtype);
         if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
             (f->is_loop || stream->strides[HG_COLUMNS] == hg_itemsize(term->dtype)))
             a->allocations[term->args[0]].store = node;
-        a->machine->may_decline |= term->operation == HG_OP_GUARD || term->operation == HG_OP_SHIFT;
+        a->machine->may_decline |= term->operation == HG_OP_GUARD || term->operation == HG_OP_INDEX;
     }
     return true;
 }
@@ -299,8 +303,8 @@ static bool copy_streams(assembly *a)
     const hg_formula *f = a->shared.f;
     const bool has_lanes = f->is_loop || f->dims[HG_COLUMNS] > 1;
     int64_t (*strides)[HG_SPACE_RANK] =
-        hg_chunk_allocate(a->shared.memory, has_lanes ? f->n_streams : 0, sizeof *strides);
-    void **owners = hg_chunk_allocate(a->shared.memory, f->n_streams, sizeof *owners);
+        hg_region_alloc(a->shared.memory, has_lanes ? f->n_streams : 0, sizeof *strides);
+    void **owners = hg_region_alloc(a->shared.memory, f->n_streams, sizeof *owners);
     for (size_t s = 0; strides && owners && s < f->n_streams; s++) {
         owners[s] = f->streams[s].owner;
         if (has_lanes)
@@ -310,15 +314,16 @@ static bool copy_streams(assembly *a)
     return owners && strides;
 }
 
-/* The slices of a stencil are read where they lie, several rows at a time. */
+/* Finds the machine's `pitch`, with which a stencil's slices are read in place, many rows at
+ * once. */
 static int64_t common_pitch(const hg_machine *machine)
 {
     const int64_t columns = machine->dims[HG_COLUMNS];
     int64_t pitch = 0;
     for (size_t k = 0; k < machine->n_instructions; k++) {
-        const hg_lane_instruction *it = &machine->instructions[k];
+        const hg_vector_instruction *it = &machine->instructions[k];
         const int64_t item = hg_itemsize(it->dtype);
-        if (it->kind != HG_LANE_LOAD)
+        if (it->kind != HG_VECTOR_LOAD)
             continue;
         const int64_t down = it->strides[HG_ROWS], across = it->strides[HG_COLUMNS];
         pitch = pitch ? pitch : down / item;
@@ -343,11 +348,11 @@ static void lay_out_workspace(const assembly *a)
     machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
     const int64_t stride = hg_round_up(machine->lanes * a->widest, ALIGNMENT) | ALIGNMENT;
-    const int64_t start =
-        hg_round_up(machine->cell_bytes + machine->n_places * (int64_t)sizeof(char *), ALIGNMENT);
-    for (int64_t place = 0; place < machine->n_places; place++)
-        if (machine->homes[place] < 0)
-            machine->homes[place] = start + register_at(machine->homes[place]) * stride;
+    const int64_t start = hg_round_up(
+        machine->scalar_bytes + machine->n_operands * (int64_t)sizeof(char *), ALIGNMENT);
+    for (int64_t operand = 0; operand < machine->n_operands; operand++)
+        if (a->operand_registers[operand] != NO_REGISTER)
+            machine->operand_offsets[operand] = start + a->operand_registers[operand] * stride;
     machine->workspace_bytes = start + a->n_registers * stride;
 }
 
@@ -357,59 +362,61 @@ static bool assemble(assembly *a)
     hg_formula *f = shared->f;
     for (int i = 0; i < 2; i++) {
         const int32_t dtype = i ? HG_FLOAT64 : HG_FLOAT32;
-        shared->units[i].one = hg_number(f, dtype, 1);
-        shared->units[i].minus_one = hg_number(f, dtype, -1);
-        shared->units[i].minus_zero = hg_number(f, dtype, -0.0);
+        shared->identities[i].one = hg_number(f, dtype, 1);
+        shared->identities[i].minus_one = hg_number(f, dtype, -1);
+        shared->identities[i].minus_zero = hg_number(f, dtype, -0.0);
     }
-    hg_chunk **scratch = &shared->scratch;
+    hg_region **scratch = &shared->scratch;
     if (!hg_schedule_formula(f, scratch, &shared->schedule) ||
-        !(shared->machine = hg_chunk_allocate(shared->memory, 1, sizeof(hg_machine))) ||
-        !(shared->allocations = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_allocation))) ||
-        !(shared->free_cells = hg_chunk_allocate(scratch, f->n_terms, sizeof(uint32_t))) ||
-        !(a->free_registers = hg_chunk_allocate(scratch, f->n_terms, sizeof(int32_t))) ||
-        !(a->strides = hg_chunk_allocate(scratch, f->n_streams, sizeof *a->strides)))
+        !(shared->machine = hg_region_alloc(shared->memory, 1, sizeof(hg_machine))) ||
+        !(shared->allocations = hg_region_alloc(scratch, f->n_terms, sizeof(hg_allocation))) ||
+        !(shared->free_scalars = hg_region_alloc(scratch, f->n_terms, sizeof(uint32_t))) ||
+        !(a->free_registers = hg_region_alloc(scratch, f->n_terms, sizeof(int32_t))) ||
+        !(a->strides = hg_region_alloc(scratch, f->n_streams, sizeof *a->strides)))
         return false;
+    for (size_t node = 0; node < f->n_terms; node++)
+        shared->allocations[node].local_phase = HG_NO_PHASE;
     memcpy(shared->machine->dims, f->dims, sizeof f->dims);
     shared->machine->width = shared->schedule.width;
     shared->machine->reach = f->reach;
-    if (!copy_streams(a) || !survey(shared) || !assemble_all(a))
+    if (!copy_streams(a) || !allocate_fixed_registers(shared) || !assemble_all(a))
         return false;
     lay_out_workspace(a);
     return true;
 }
 
-hg_machine *hg_machine_new(hg_formula *f, hg_chunk **memory)
+hg_machine *hg_machine_new(hg_formula *f, hg_region **memory)
 {
     assembly a = {.shared = {.f = f, .memory = memory}, .widest = sizeof(float)};
     const bool done = assemble(&a);
-    hg_chunk_free(a.shared.scratch);
+    hg_region_free(a.shared.scratch);
     return done ? a.shared.machine : NULL;
 }
 
-static void locate_scalars(const hg_machine *machine, const hg_scalar_code *code,
-                           hg_address (*address_of)(const void *owner))
+static void link_scalars(const hg_machine *machine, const hg_scalar_code *code,
+                         hg_address (*address_of)(const void *owner))
 {
     hg_scalar_instruction *it = code->instructions;
-    for (size_t r = 0; r < code->n_runs; r++) {
-        const hg_scalar_run *run = &code->runs[r];
-        for (uint32_t k = 0; run->kind >= HG_DO_LOAD && k < run->count; k++) {
+    for (size_t r = 0; r < code->n_bundles; r++) {
+        const hg_bundle *bundle = &code->bundles[r];
+        for (uint32_t k = 0; bundle->kind >= HG_SCALAR_LOAD && k < bundle->count; k++) {
             const hg_address address = address_of(machine->owners[it[k].a]);
             it[k].a = (uint32_t)address.base;
             it[k].offset += address.offset;
         }
-        it += run->count;
+        it += bundle->count;
     }
 }
 
-void hg_machine_locate(hg_machine *machine, hg_address (*address_of)(const void *owner))
+void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *owner))
 {
-    locate_scalars(machine, &machine->first, address_of);
-    locate_scalars(machine, &machine->load_carries, address_of);
-    locate_scalars(machine, &machine->store_carries, address_of);
+    link_scalars(machine, &machine->prologue, address_of);
+    link_scalars(machine, &machine->load_carries, address_of);
+    link_scalars(machine, &machine->store_carries, address_of);
     for (size_t k = 0; k < machine->n_instructions; k++) {
-        hg_lane_instruction *it = &machine->instructions[k];
-        if (it->kind == HG_LANE_STEPS)
-            locate_scalars(machine, &it->as.steps, address_of);
+        hg_vector_instruction *it = &machine->instructions[k];
+        if (it->kind == HG_VECTOR_STEPS)
+            link_scalars(machine, &it->as.steps, address_of);
         if (it->strides) {
             const hg_address address = address_of(machine->owners[it->base]);
             it->base = address.base;

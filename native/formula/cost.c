@@ -1,5 +1,6 @@
-/* What a formula would take to run, in rough nanoseconds. The work inside a costly function such as
- * exp is left out, as it is the same however the function is called. */
+/* The cost model: estimates a formula's run time in nanoseconds, so that a plan can tell whether a
+ * group pays. The work inside a costly function such as exp is left out, as it is the same however
+ * the function is called. */
 #include "machine.h"
 #include "schedule.h"
 
@@ -41,7 +42,7 @@ static double in_short_space(const hg_term *term, double points)
 
 double hg_formula_cost(hg_formula *f)
 {
-    hg_chunk *scratch = NULL;
+    hg_region *scratch = NULL;
     hg_schedule schedule;
     double points = 1, cost = f->is_loop ? 0 : PER_RUN;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++)
@@ -50,16 +51,16 @@ double hg_formula_cost(hg_formula *f)
     f->failed = !hg_schedule_formula(f, &scratch, &schedule);
     for (size_t k = 0; !f->failed && k < schedule.count; k++) {
         const hg_term *term = &f->terms[schedule.order[k]];
-        const hg_timing *timing = &schedule.timings[schedule.order[k]];
-        if (term->operation == HG_OP_CONSTANT || (f->is_loop && timing->phase == 0))
+        const hg_placement *placement = &schedule.placements[schedule.order[k]];
+        if (term->operation == HG_OP_CONSTANT || (f->is_loop && placement->phase == 0))
             continue;
         if (schedule.width > 1)
             cost += in_short_space(term, points);
-        else if (hg_is_on_lanes(timing->phase) && !timing->ring)
+        else if (hg_is_vector_phase(placement->phase) && !placement->recurrence)
             cost += chunks * PER_CALL + points * per_point(f, term);
         else
             cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;
     }
-    hg_chunk_free(scratch);
+    hg_region_free(scratch);
     return cost;
 }

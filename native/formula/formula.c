@@ -1,5 +1,5 @@
-/* Builds formulas. A new term is first simplified, then folded if its arguments are constants, and
- * last looked up among the terms that there are. */
+/* Builds the terms of a formula. A new term is simplified algebraically, then folded if its
+ * arguments are constants, and last looked up in a hash table, so that equal terms are shared. */
 #include "formula.h"
 
 #include <math.h>
@@ -177,10 +177,10 @@ hg_node hg_number(hg_formula *f, int32_t dtype, double value)
     return hg_constant(f, dtype, item);
 }
 
-hg_node hg_absent(hg_formula *f, int32_t dtype)
+hg_node hg_symbolic_zero(hg_formula *f, int32_t dtype)
 {
-    return hg_intern(
-        f, &(hg_term){.operation = HG_OP_CONSTANT, .dtype = dtype, .constant.is_absent = true});
+    return hg_intern(f, &(hg_term){.operation = HG_OP_CONSTANT, .dtype = dtype,
+                                   .constant.is_symbolic_zero = true});
 }
 
 static bool is_constant(const hg_formula *f, hg_node x)
@@ -188,12 +188,12 @@ static bool is_constant(const hg_formula *f, hg_node x)
     return f->terms[x].operation == HG_OP_CONSTANT;
 }
 
-static bool is_absent(const hg_formula *f, hg_node x)
+static bool is_symbolic_zero(const hg_formula *f, hg_node x)
 {
-    return is_constant(f, x) && f->terms[x].constant.is_absent;
+    return is_constant(f, x) && f->terms[x].constant.is_symbolic_zero;
 }
 
-/* NaN unless it is a real constant. */
+/* The value of a real constant, or NaN for any other term. */
 static double value_of(const hg_formula *f, hg_node x)
 {
     union {
@@ -211,7 +211,7 @@ bool hg_is_number(const hg_formula *f, hg_node x, double value) { return value_o
 hg_node hg_load(hg_formula *f, uint32_t stream, int64_t offset, int32_t dtype)
 {
     return hg_intern(f, &(hg_term){.operation = HG_OP_LOAD, .dtype = dtype, .stream = stream,
-                                   .cell.offset = offset});
+                                   .access.offset = offset});
 }
 
 void hg_guard(hg_formula *f, hg_node x)
@@ -241,21 +241,21 @@ static hg_node folded_or_new(hg_formula *f, const hg_term *term)
     return hg_constant(f, term->dtype, items[term->n_args]);
 }
 
-/* A cheaper node with the same bits, but for the sign of a derivative that is zero; or 0. */
+/* A cheaper node that gives the same bits, or 0. Only the sign of a zero derivative may differ. */
 static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
 {
     const int32_t dtype = hg_dtype_of(f, x);
     switch (operation) {
     case HG_OP_ADD:
-        if (is_absent(f, x))
+        if (is_symbolic_zero(f, x))
             return y;
-        return is_absent(f, y) ? x : 0;
+        return is_symbolic_zero(f, y) ? x : 0;
     case HG_OP_SUBTRACT:
-        if (is_absent(f, y))
+        if (is_symbolic_zero(f, y))
             return x;
-        return is_absent(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
+        return is_symbolic_zero(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
     case HG_OP_NEGATIVE:
-        if (is_absent(f, x))
+        if (is_symbolic_zero(f, x))
             return x;
         return f->terms[x].operation == HG_OP_NEGATIVE ? f->terms[x].args[0] : 0;
     case HG_OP_MULTIPLY:
@@ -266,13 +266,13 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
         return hg_is_number(f, y, 1) ? x : 0;
     case HG_OP_CHAIN:
         if (hg_is_number(f, x, 0))
-            return hg_absent(f, dtype);
+            return hg_symbolic_zero(f, dtype);
         if (is_constant(f, x))
             return hg_compute(f, HG_OP_MULTIPLY, x, y, 0);
         return hg_is_number(f, y, 1) ? x : 0;
     case HG_OP_CHAIN_BOTH:
         if (hg_is_number(f, x, 0) || hg_is_number(f, y, 0))
-            return hg_absent(f, dtype);
+            return hg_symbolic_zero(f, dtype);
         if (is_constant(f, x))
             return hg_compute(f, HG_OP_CHAIN, y, x, 0);
         return is_constant(f, y) ? hg_compute(f, HG_OP_CHAIN, x, y, 0) : 0;
@@ -308,7 +308,7 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
     memcpy(term.args, args, count * sizeof *args);
     if (kernel == hg_cast_kernel(dtype, dtype))
         return args[0];
-    /* Only a loop with NumPy's bits may stand in for the kernel. */
+    /* An operation of ours may replace the kernel only if it gives NumPy's bits. */
     if (!name || !hg_is_real(dtype) || !kernel->strided_loop)
         return folded_or_new(f, &term);
     if (strcmp(name, "square") == 0)
@@ -329,10 +329,10 @@ hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype)
                                        .args = {x}, .is_exact_cast = true});
 }
 
-hg_node hg_shift(hg_formula *f, hg_node shift, hg_node index, hg_indexed_axis axis)
+hg_node hg_index_offset(hg_formula *f, hg_node index_offset, hg_node index, hg_indexed_axis axis)
 {
-    return hg_intern(f, &(hg_term){.operation = HG_OP_SHIFT, .dtype = HG_INT64, .n_args = 2,
-                                   .args = {shift, index}, .axis = axis});
+    return hg_intern(f, &(hg_term){.operation = HG_OP_INDEX, .dtype = HG_INT64, .n_args = 2,
+                                   .args = {index_offset, index}, .axis = axis});
 }
 
 void hg_close_carries(hg_formula *f)
@@ -340,5 +340,5 @@ void hg_close_carries(hg_formula *f)
     for (hg_term *term = f->terms; term < f->terms + f->n_terms; term++)
         if (term->next)
             *term = (hg_term){.operation = HG_OP_CARRY, .dtype = term->dtype, .n_args = 1,
-                              .args = {term->next}, .stream = term->stream, .cell = term->cell};
+                              .args = {term->next}, .stream = term->stream, .access = term->access};
 }

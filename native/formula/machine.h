@@ -1,27 +1,33 @@
-/* A machine runs a formula. What is the same at every point is computed first, one number at a
- * time. The rest goes a chunk of points at a time, one point per lane of each register, but for a
- * loop's recurrences, which go through the chunk step by step. */
+/* A machine is a formula compiled to register code, which a small interpreter runs.
+ *
+ * Terms that are the same at every point run first, as scalar instructions. The others run as
+ * vector instructions, on a chunk of points at a time with one point in each lane. A loop's
+ * recurrences cannot, and go through each chunk step by step.
+ *
+ * A run declines if a guard fails or an index is out of bounds. The caller then does the same work
+ * by other means, which can report an error. */
 #pragma once
 
 #include "formula.h"
 
 typedef struct hg_machine hg_machine;
 
-/* Where a stream's owner lies: at `bases[base] + offset`, for the bases that a run is given. */
+/* The address of a stream's owner: `bases[base] + offset`, where `bases` is given to each run. */
 typedef struct {
     int64_t base, offset;
 } hg_address;
 
-/* It changes the formula. The machine lives in `memory`. NULL if that ran out. */
-hg_machine *hg_machine_new(hg_formula *f, hg_chunk **memory);
-/* Call this once, before any run. */
-void hg_machine_locate(hg_machine *machine, hg_address (*address_of)(const void *owner));
+/* Compiles a formula, and rewrites it. The machine lives in `memory`. NULL if memory ran out. */
+hg_machine *hg_machine_new(hg_formula *f, hg_region **memory);
+/* Links the machine: replaces each stream by its owner's address. Call it once, before any run. */
+void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *owner));
 int64_t hg_machine_workspace(const hg_machine *machine); /* in bytes */
 bool hg_machine_may_decline(const hg_machine *machine);
-/* Roughly the nanoseconds of a run, or of one step of a loop. It changes the formula. */
+/* Estimates the nanoseconds of a run, or of one step of a loop. It rewrites the formula. */
 double hg_formula_cost(hg_formula *f);
 
-/* A run that declines has changed no carry, and no overwritten stream if its space is one point. */
+/* A run that declines has changed no carry. If its space is one point, it has changed no
+ * overwritten stream either. */
 typedef enum { HG_RAN, HG_DECLINED, HG_RAN_OUT_OF_MEMORY } hg_outcome;
 
 hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace);

@@ -1,5 +1,6 @@
-/* Each algorithm here runs once, while a plan is made, on nodes in place of numbers: what it leaves
- * is straight-line arithmetic. So a choice on values is a WHERE, and an error is a guard. */
+/* LU, solves, determinants and Cholesky as formulas. Each algorithm runs once, while a plan is
+ * made, on nodes in place of numbers, and leaves straight-line arithmetic. So a choice that depends
+ * on values becomes a WHERE, and an error becomes a guard. */
 #include "matrices.h"
 
 #include "../batched_linalg/block.h"
@@ -13,8 +14,8 @@ typedef struct {
     hg_formula *f;
     int32_t dtype;
     int n, options;
-    /* As in hg_block: the inputs, the outputs, their cotangents, and the gradients. */
-    hg_grid slots[HG_MAX_SLOTS];
+    /* The inputs, the outputs, their cotangents and the gradients, in the order of hg_block. */
+    hg_node_matrix slots[HG_MAX_SLOTS];
 } expansion;
 
 typedef struct {
@@ -29,7 +30,7 @@ typedef struct {
 #define TWO(operation, x, y) hg_compute(e->f, HG_OP_##operation, x, y, 0)
 #define WHERE(condition, x, y) hg_compute(e->f, HG_OP_WHERE, condition, x, y)
 #define NUMBER(value) hg_number(e->f, e->dtype, value)
-#define NOTHING hg_absent(e->f, e->dtype)
+#define SYMBOLIC_ZERO hg_symbolic_zero(e->f, e->dtype)
 #define EACH_ENTRY(rows, columns)                                                                 \
     for (int i = 0; i < (rows); i++)                                                              \
         for (int j = 0; j < (columns); j++)
@@ -51,11 +52,11 @@ static void require_above(expansion *e, hg_node x, hg_node bound)
     hg_guard(e->f, TWO(SUBTRACT, x, bound));
 }
 
-/* Where results are finite, a product can drop a constant zero. Guards see to that. */
+/* x y, where a constant zero wins. That is exact, as guards require all results to be finite. */
 static hg_node times(expansion *e, hg_node x, hg_node y)
 {
     bool vanishes = hg_is_number(e->f, x, 0) || hg_is_number(e->f, y, 0);
-    return vanishes ? NOTHING : TWO(MULTIPLY, x, y);
+    return vanishes ? SYMBOLIC_ZERO : TWO(MULTIPLY, x, y);
 }
 
 static hg_node over(expansion *e, hg_node x, hg_node divisor)
@@ -72,7 +73,7 @@ static hg_node less_product(expansion *e, hg_node sum, hg_node x, hg_node y)
 static void multiply(expansion *e, matrix c, matrix a, matrix b, int inner)
 {
     EACH_ENTRY(e->n, e->n) {
-        AT(c, i, j) = NOTHING;
+        AT(c, i, j) = SYMBOLIC_ZERO;
         for (int k = 0; k < inner; k++)
             AT(c, i, j) = TWO(ADD, AT(c, i, j), times(e, AT(a, i, k), AT(b, k, j)));
     }
@@ -111,7 +112,7 @@ static void swap_with_pivot(expansion *e, matrix m, int k, hg_node pivot, int co
     }
 }
 
-/* As a real, since a formula compares only those. */
+/* Pivot k as a real number, since formulas compare only reals. */
 static hg_node pivot_of(expansion *e, int pivots, int k)
 {
     return hg_cast_exactly(e->f, e->slots[pivots].nodes[k], e->dtype);
@@ -145,7 +146,7 @@ static void lu_factor(expansion *e)
     }
 }
 
-/* The pivots are in the slot after the factors. */
+/* Solves in place in x, with the LU factors in the slot `factors` and the pivots in the next. */
 static void solve_by_lu(expansion *e, int factors, bool is_adjoint, matrix x, int columns)
 {
     const matrix lu = slot(e, factors);
@@ -223,7 +224,7 @@ static void pull_back_system(expansion *e, bool is_general)
         return;
     const matrix to_operator = e->options & HG_ADJOINT ? transposed(to_a) : to_a;
     EACH_ENTRY(e->n, e->n) {
-        AT(to_operator, i, j) = NOTHING;
+        AT(to_operator, i, j) = SYMBOLIC_ZERO;
         for (int k = 0; k < columns; k++)
             AT(to_operator, i, j) =
                 less_product(e, AT(to_operator, i, j), AT(x, j, k), AT(to_rhs, i, k));
@@ -232,7 +233,7 @@ static void pull_back_system(expansion *e, bool is_general)
     EACH_ENTRY(e->n, e->n) {
         const bool is_read = i == j ? !is_unit : (i > j) == is_lower;
         if (!is_general && !is_read)
-            AT(to_a, i, j) = NOTHING;
+            AT(to_a, i, j) = SYMBOLIC_ZERO;
     }
 }
 
@@ -271,7 +272,8 @@ static void slogdet(expansion *e)
 static void slogdet_gradient(expansion *e)
 {
     enum { SIGN = AFTER_LU_INPUTS, LOGARITHM, TO_SIGN, TO_LOGARITHM, TO_A };
-    const hg_node weight = e->slots[TO_LOGARITHM].nodes ? e->slots[TO_LOGARITHM].nodes[0] : NOTHING;
+    const hg_node weight =
+        e->slots[TO_LOGARITHM].nodes ? e->slots[TO_LOGARITHM].nodes[0] : SYMBOLIC_ZERO;
     SCRATCH(inverse);
     invert(e, inverse);
     EACH_ENTRY(e->n, e->n)
@@ -329,7 +331,7 @@ static void find_slope(expansion *e, matrix slope, matrix direction)
             AT(slope, i, j) =
                 TWO(ADD, crossed(e, a, direction, i, j, 1), crossed(e, a, direction, i, j, 2));
         else
-            AT(slope, i, j) = e->n == 2 ? cofactor_of_two(e, direction, i, j) : NOTHING;
+            AT(slope, i, j) = e->n == 2 ? cofactor_of_two(e, direction, i, j) : SYMBOLIC_ZERO;
     }
 }
 
@@ -365,7 +367,7 @@ static void cholesky(expansion *e)
     }
 }
 
-/* By the measure of linalg/_triangle.py. */
+/* Whether a is not symmetric, by the tolerance of linalg/_triangle.py. */
 static hg_node is_asymmetric(expansion *e, matrix a)
 {
     const double unit = e->options & HG_WIDENED ? FLT_EPSILON : epsilon(e);
@@ -384,7 +386,7 @@ static hg_node is_asymmetric(expansion *e, matrix a)
     return TWO(GREATER, excess, NUMBER(0));
 }
 
-/* With s the symmetric matrix of the lower triangle of l^T g, it is l^-T s l^-1 / 2. */
+/* The gradient is l^-T s l^-1 / 2, where s mirrors the lower triangle of l^T g. */
 static void cholesky_gradient(expansion *e)
 {
     enum { A, FACTOR, TO_FACTOR, TO_A };
@@ -392,7 +394,7 @@ static void cholesky_gradient(expansion *e)
     const hg_node folds = is_asymmetric(e, slot(e, A));
     SCRATCH(s);
     EACH_ENTRY(e->n, i + 1) {
-        hg_node sum = NOTHING;
+        hg_node sum = SYMBOLIC_ZERO;
         for (int k = i; k < e->n; k++)
             sum = TWO(ADD, sum, times(e, AT(factor, k, i), AT(slot(e, TO_FACTOR), k, j)));
         AT(s, i, j) = AT(s, j, i) = sum;
@@ -413,7 +415,7 @@ typedef struct {
     int max_order;
 } recipe;
 
-/* For each op, that of its forward and that of its gradient. */
+/* For each op: the recipe of its forward, then that of its gradient. */
 static const recipe recipes[HG_SMALL_OP_COUNT][2] = {
     [HG_SMALL_LU] = {{lu_factor, MAX_ORDER}},
     [HG_SMALL_INV] = {{inv, MAX_ORDER}, {inv_gradient, MAX_ORDER}},
@@ -435,42 +437,43 @@ bool hg_has_matrix_formula(const int64_t *params, size_t n_params)
 
 enum { ALL_PRESENT = -1 };
 
-/* Takes the next of the given grids for each slot whose bit is set. */
-static void place(hg_grid *slots, int count, const hg_grid **given, int64_t present)
+/* Takes the next of the given matrices for each slot whose bit is set. */
+static void fill_slots(hg_node_matrix *slots, int count, const hg_node_matrix **given,
+                       int64_t present)
 {
     for (int i = 0; i < count; i++)
-        slots[i] = present >> i & 1 ? *(*given)++ : (hg_grid){0};
+        slots[i] = present >> i & 1 ? *(*given)++ : (hg_node_matrix){0};
 }
 
-/* Zero times a number is NaN unless the number is finite. */
-static void require_finite(expansion *e, const hg_grid *grids, const hg_grid *end)
+/* Guards that all entries are finite, since 0 * x is NaN for any other x. */
+static void require_finite(expansion *e, const hg_node_matrix *matrices, const hg_node_matrix *end)
 {
     hg_node check = NUMBER(1);
-    for (const hg_grid *grid = grids; grid < end; grid++)
-        for (int i = 0; i < grid->rows * grid->columns; i++)
-            if (hg_dtype_of(e->f, grid->nodes[i]) == e->dtype)
-                check = TWO(ADD, check, TWO(MULTIPLY, grid->nodes[i], NUMBER(0)));
+    for (const hg_node_matrix *m = matrices; m < end; m++)
+        for (int i = 0; i < m->rows * m->columns; i++)
+            if (hg_dtype_of(e->f, m->nodes[i]) == e->dtype)
+                check = TWO(ADD, check, TWO(MULTIPLY, m->nodes[i], NUMBER(0)));
     hg_guard(e->f, check);
 }
 
-bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_grid *inputs,
-                         const hg_grid *outputs)
+bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_node_matrix *inputs,
+                         const hg_node_matrix *outputs)
 {
     hg_small_call call;
     hg_describe_small_call(params, &call);
     const recipe *chosen = &recipes[call.op][call.is_gradient];
-    const hg_grid *a = &inputs[call.matrix], *next_input = inputs, *next_output = outputs;
+    const hg_node_matrix *a = &inputs[call.matrix], *next_input = inputs, *next_output = outputs;
     expansion e = {
         .f = f, .dtype = hg_dtype_of(f, inputs[0].nodes[0]), .n = a->rows, .options = call.options};
     if (!hg_is_real(e.dtype) || a->rows != a->columns || a->rows > chosen->max_order ||
         call.wanted >> call.n_differentiable)
         return false;
-    hg_grid *results = e.slots + call.n_inputs, *cotangents = results + call.n_outputs;
-    place(e.slots, call.n_inputs, &next_input, ALL_PRESENT);
-    place(results, call.n_outputs, call.is_gradient ? &next_input : &next_output, ALL_PRESENT);
+    hg_node_matrix *results = e.slots + call.n_inputs, *cotangents = results + call.n_outputs;
+    fill_slots(e.slots, call.n_inputs, &next_input, ALL_PRESENT);
+    fill_slots(results, call.n_outputs, call.is_gradient ? &next_input : &next_output, ALL_PRESENT);
     if (call.is_gradient) {
-        place(cotangents, call.n_outputs, &next_input, call.given);
-        place(cotangents + call.n_outputs, call.n_differentiable, &next_output, call.wanted);
+        fill_slots(cotangents, call.n_outputs, &next_input, call.given);
+        fill_slots(cotangents + call.n_outputs, call.n_differentiable, &next_output, call.wanted);
     }
     chosen->expand(&e);
     require_finite(&e, outputs, next_output);

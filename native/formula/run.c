@@ -1,10 +1,11 @@
-/* Cuts a machine's space into chunks, and shares those out among the threads. */
-#include "code.h"
+/* Runs a machine: cuts its space into chunks, and shares the chunks among the threads as tasks. */
+#include "instructions.h"
 
 #include <stdatomic.h>
 #include <string.h>
 
-/* A task's totals are running ones, so it has few chunks. Short rows are taken several at once. */
+/* A task adds up its chunks' totals in turn, so accuracy limits it to few chunks. A chunk takes
+ * several rows if they are shorter than SHORT_ROW. */
 enum {
     WORK_PER_TASK = 1 << 15,
     WORK_TO_WAKE = 1 << 19,
@@ -13,14 +14,14 @@ enum {
 };
 
 typedef struct {
-    hg_chunk_run start; /* whose cells have what is the same at every point */
+    hg_chunk_run start; /* the state after phase 0, which each task copies */
     int64_t dims[HG_SPACE_RANK], extents[HG_SPACE_RANK]; /* of the space, and of a chunk */
     int64_t counts[HG_SPACE_RANK];                       /* of the chunks along each axis */
     int64_t n_chunks, chunks_per_task, n_tasks;
-    /* Neighbouring tasks that add to the same memory run in two rounds, the even and the odd. */
+    /* If neighbouring tasks add to the same memory, the even ones run first and then the odd. */
     int64_t n_rounds, round;
-    bool is_brief;
-    char *totals; /* for each reduction, a row with one for each task */
+    bool is_brief; /* the work is too little to wake sleeping threads for */
+    char *totals;  /* for each reduction, a row with the total of each task */
     _Atomic hg_outcome outcome;
 } job;
 
@@ -45,7 +46,7 @@ static void cut_into_chunks(job *whole)
     }
 }
 
-/* Returns their number, which does not depend on that of the threads. */
+/* Returns the number of tasks, which does not depend on the number of threads. */
 static int64_t cut_into_tasks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
@@ -54,7 +55,7 @@ static int64_t cut_into_tasks(job *whole)
     const int64_t whole_tasks = work < WORK_PER_TASK ? 1 : work / WORK_PER_TASK;
     const int64_t wanted = work < WORK_TO_WAKE ? whole_tasks : 4 * work / WORK_TO_WAKE + 4;
     int64_t size = hg_min(hg_ceil_div(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
-    /* Of any two chunks in a row, one is at least of the mean size. */
+    /* A task must span the reach. Of two chunks in a row, one has at least the mean size. */
     const int64_t spanning_reach = 2 * hg_ceil_div(machine->reach, points / whole->n_chunks);
     size = hg_max(size, spanning_reach);
     if (machine->reduces_rows) /* so that one task has all of a row */
@@ -65,13 +66,13 @@ static int64_t cut_into_tasks(job *whole)
     return whole->n_tasks = hg_ceil_div(whole->n_chunks, size);
 }
 
-static void open_places(hg_chunk_run *run, char *workspace)
+static void open_workspace(hg_chunk_run *run, char *workspace)
 {
     const hg_machine *machine = run->machine;
-    run->cells = workspace;
-    run->places = (char **)(workspace + machine->cell_bytes);
-    for (int64_t place = 0; place < machine->n_places; place++)
-        run->places[place] = workspace + machine->homes[place];
+    run->registers = workspace;
+    run->operands = (char **)(workspace + machine->scalar_bytes);
+    for (int64_t operand = 0; operand < machine->n_operands; operand++)
+        run->operands[operand] = workspace + machine->operand_offsets[operand];
 }
 
 static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64_t count)
@@ -99,9 +100,9 @@ static bool run_chunks(const job *whole, hg_chunk_run *run, int64_t first, int64
 }
 
 #define EACH_REDUCTION(machine, it)                                                                \
-    for (const hg_lane_instruction *it = (machine)->instructions;                                  \
+    for (const hg_vector_instruction *it = (machine)->instructions;                                \
          (machine)->n_totals && it < (machine)->instructions + (machine)->n_instructions; it++)    \
-        if (it->kind == HG_LANE_REDUCE)
+        if (it->kind == HG_VECTOR_REDUCE)
 
 static void run_task(void *context, int64_t index)
 {
@@ -117,14 +118,14 @@ static void run_task(void *context, int64_t index)
         return;
     }
     hg_chunk_run run = whole->start;
-    open_places(&run, memcpy(workspace, whole->start.cells, machine->cell_bytes));
+    open_workspace(&run, memcpy(workspace, whole->start.registers, machine->scalar_bytes));
     const int64_t first = task * whole->chunks_per_task;
     if (!run_chunks(whole, &run, first, hg_min(whole->chunks_per_task, whole->n_chunks - first)))
         whole->outcome = HG_DECLINED;
     char *row = whole->totals;
     EACH_REDUCTION(machine, it) {
         const int64_t item = hg_itemsize(it->dtype);
-        memcpy(row + task * item, run.cells + it->as.total.cell, item);
+        memcpy(row + task * item, run.registers + it->as.total.reg, item);
         row += whole->n_tasks * HG_MAX_ITEMSIZE;
     }
     hg_scratch_free(workspace);
@@ -146,7 +147,7 @@ static hg_outcome run_tasks(job *whole)
     }
     EACH_REDUCTION(machine, it) {
         if (whole->outcome == HG_RAN)
-            hg_fold(&it->as.total.how, whole->start.cells + it->as.total.cell, true, row,
+            hg_fold(&it->as.total.how, whole->start.registers + it->as.total.reg, true, row,
                     hg_itemsize(it->dtype), whole->n_tasks);
         row += whole->n_tasks * HG_MAX_ITEMSIZE;
     }
@@ -159,7 +160,8 @@ static hg_outcome run_tasks(job *whole)
 static void store_totals(const hg_chunk_run *run)
 {
     EACH_REDUCTION(run->machine, it) {
-        char *total = run->cells + it->as.total.cell, *memory = run->bases[it->base] + it->offset;
+        char *total = run->registers + it->as.total.reg;
+        char *memory = run->bases[it->base] + it->offset;
         if (it->as.total.adds)
             hg_fold(&it->as.total.how, memory, false, total, 0, 1);
         else
@@ -172,8 +174,8 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
 {
     job whole;
     whole.start = (hg_chunk_run){.machine = machine, .bases = bases, .step_strides = strides};
-    open_places(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
-    if (!hg_run_scalars(&machine->first, &whole.start, 1))
+    open_workspace(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
+    if (!hg_run_scalars(&machine->prologue, &whole.start, 1))
         return HG_DECLINED;
     if (machine->n_instructions == 0)
         return HG_RAN;

@@ -1,5 +1,5 @@
-/* Orders the terms that the sinks need, finds the recurrences among them, and gives each term the
- * earliest phase that suits it. */
+/* The scheduler of formulas. It orders the terms that the sinks need, finds the recurrences among
+ * them, and gives each term the earliest phase that suits it. schedule.h defines those words. */
 #include "schedule.h"
 
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static int64_t width_for(const hg_formula *f)
     if (points == 1 || points > HG_LONGEST_SHORT_SPACE || f->dims[HG_ROWS] > 1)
         return 1;
     for (const hg_term *term = f->terms; term < f->terms + f->n_terms; term++) {
-        if (term->operation == HG_OP_SHIFT)
+        if (term->operation == HG_OP_INDEX)
             return 1;
         if (term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT)
             per_vector = HG_VECTOR_BYTES / sizeof(float);
@@ -59,8 +59,8 @@ static void note_uses_by(const hg_formula *f, hg_node user, uint32_t *uses, hg_n
     }
 }
 
-/* Counts the uses of each term, and notes one of its users. Arguments are older than their terms,
- * but for a carry's. */
+/* Counts the uses of each term, and notes one of its users. Going from the newest term to the
+ * oldest meets users first, except for carries, whose arguments are newer. */
 static void find_users(const hg_formula *f, uint32_t *uses, hg_node *users)
 {
     for (size_t i = 0; i < f->n_sinks; i++)
@@ -90,11 +90,11 @@ static bool is_running_sum(const hg_formula *f, hg_node carry, const uint32_t *u
 }
 
 /* A carry that never changes becomes a load. A running sum becomes a reduction of its terms. */
-static bool simplify_carries(hg_formula *f, hg_chunk **scratch)
+static bool simplify_carries(hg_formula *f, hg_region **scratch)
 {
     const size_t count = f->n_terms;
-    uint32_t *uses = hg_chunk_allocate(scratch, count, sizeof *uses);
-    hg_node *users = hg_chunk_allocate(scratch, count, sizeof *users);
+    uint32_t *uses = hg_region_alloc(scratch, count, sizeof *uses);
+    hg_node *users = hg_region_alloc(scratch, count, sizeof *users);
     if (!uses || !users)
         return false;
     find_users(f, uses, users);
@@ -109,19 +109,19 @@ static bool simplify_carries(hg_formula *f, hg_chunk **scratch)
             f->terms[node] = (hg_term){.operation = HG_OP_CONSTANT, .dtype = carry.dtype};
             hg_add_sink(f, &(hg_term){.operation = HG_OP_REDUCE, .dtype = carry.dtype, .n_args = 1,
                                       .args = {carry.args[0]}, .stream = carry.stream,
-                                      .cell = {.offset = carry.cell.offset, .adds = true}});
+                                      .access = {.offset = carry.access.offset, .adds = true}});
         }
     }
     return !f->failed;
 }
 
 /* ---- The order ----
- * Tarjan's search gives the recurrences, each after all that it reads. Without any, it gives each
- * term just before its first user, which keeps few values alive. */
+ * Tarjan's algorithm for strongly connected components finds the recurrences, each after all that
+ * it reads. Any other term comes just before its first user, which keeps few values alive. */
 
 typedef struct {
-    uint32_t number, lowest; /* in the order of visits, from 1 */
-    hg_node parent, below;   /* on the path, and on the stack of unfinished terms */
+    uint32_t number, lowest; /* Tarjan's index and lowlink, counted from 1 */
+    hg_node parent, below;   /* the term before it on the search's path, and on the stack */
     uint8_t next_arg;
     bool is_placed;
 } visit;
@@ -131,7 +131,7 @@ typedef struct {
     hg_schedule *schedule;
     visit *visits;
     uint32_t n_visited;
-    hg_node top; /* of the stack */
+    hg_node top; /* the top of the stack of terms that are not placed yet */
 } search;
 
 static int by_number(const void *a, const void *b)
@@ -140,8 +140,8 @@ static int by_number(const void *a, const void *b)
            (*(const hg_node *)a < *(const hg_node *)b);
 }
 
-/* Its terms are not placed yet, and all their other arguments are. */
-static bool is_ring(const search *s, const hg_node *nodes, size_t count)
+/* Whether a recurrence is simple. Its own terms are the only arguments that are not placed yet. */
+static bool is_simple_recurrence(const search *s, const hg_node *nodes, size_t count)
 {
     for (size_t k = 1; k < count; k++) {
         const hg_term *term = &s->f->terms[nodes[k]];
@@ -155,29 +155,30 @@ static bool is_ring(const search *s, const hg_node *nodes, size_t count)
     return count > 1;
 }
 
-/* Times one term, or all those of one recurrence, whose oldest is then a carry. */
+/* Gives a phase to one term, or to all terms of one recurrence, whose oldest is a carry. */
 static void place(search *s, hg_node *nodes, size_t count)
 {
     qsort(nodes, count, sizeof *nodes, by_number);
     const hg_term *first = &s->f->terms[nodes[0]];
     const bool recurs = first->operation == HG_OP_CARRY;
-    const hg_node ring = recurs && is_ring(s, nodes, count) ? nodes[0] : 0;
+    const hg_node recurrence = recurs && is_simple_recurrence(s, nodes, count) ? nodes[0] : 0;
     const bool needs_the_space =
         recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
     uint32_t phase = needs_the_space ? 1 : 0;
     for (size_t k = 0; k < count; k++) {
         const hg_term *term = &s->f->terms[nodes[k]];
         for (int i = 0; i < term->n_args; i++)
-            if (s->schedule->timings[term->args[i]].phase > phase)
-                phase = s->schedule->timings[term->args[i]].phase;
+            if (s->schedule->placements[term->args[i]].phase > phase)
+                phase = s->schedule->placements[term->args[i]].phase;
     }
-    const bool suits_lanes = !recurs || ring;
-    if (phase > 0 && hg_is_on_lanes(phase) != suits_lanes)
+    const bool suits_vectors = !recurs || recurrence;
+    if (phase > 0 && hg_is_vector_phase(phase) != suits_vectors)
         phase++;
     if (s->schedule->width > 1)
         phase = 0;
     for (size_t k = 0; k < count; k++) {
-        s->schedule->timings[nodes[k]] = (hg_timing){.phase = phase, .ring = ring};
+        s->schedule->placements[nodes[k]] =
+            (hg_placement){.phase = phase, .recurrence = recurrence};
         s->visits[nodes[k]].is_placed = true;
     }
 }
@@ -238,26 +239,26 @@ static void search_all(search *s)
     }
     /* An index that is out of range is an error even if nothing reads what it picks. */
     for (hg_node node = 1; node < f->n_terms; node++)
-        if (f->terms[node].operation == HG_OP_CARRY || f->terms[node].operation == HG_OP_SHIFT)
+        if (f->terms[node].operation == HG_OP_CARRY || f->terms[node].operation == HG_OP_INDEX)
             search_from(s, node);
     for (size_t i = 0; i < f->n_sinks; i++)
         search_from(s, f->sinks[i]);
 }
 
-static bool sort_by_phase(hg_schedule *schedule, hg_chunk **scratch)
+static bool sort_by_phase(hg_schedule *schedule, hg_region **scratch)
 {
     /* A counting sort. The first term is in phase 2 at most, and each other one adds at most 1. */
     const size_t n_starts = schedule->count + 4;
-    size_t *starts = hg_chunk_allocate(scratch, n_starts, sizeof *starts);
-    hg_node *sorted = hg_chunk_allocate(scratch, schedule->count, sizeof *sorted);
+    size_t *starts = hg_region_alloc(scratch, n_starts, sizeof *starts);
+    hg_node *sorted = hg_region_alloc(scratch, schedule->count, sizeof *sorted);
     if (!starts || !sorted)
         return false;
     for (size_t k = 0; k < schedule->count; k++)
-        starts[schedule->timings[schedule->order[k]].phase + 1]++;
+        starts[schedule->placements[schedule->order[k]].phase + 1]++;
     for (size_t phase = 1; phase < n_starts; phase++)
         starts[phase] += starts[phase - 1];
     for (size_t k = 0; k < schedule->count; k++)
-        sorted[starts[schedule->timings[schedule->order[k]].phase]++] = schedule->order[k];
+        sorted[starts[schedule->placements[schedule->order[k]].phase]++] = schedule->order[k];
     schedule->order = sorted;
     return true;
 }
@@ -269,8 +270,8 @@ static void count_uses(const hg_formula *f, hg_schedule *schedule)
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_term *term = &f->terms[schedule->order[k]];
         for (int i = 0; i < term->n_args; i++) {
-            hg_timing *value = &schedule->timings[term->args[i]];
-            if (hg_is_inner_use(value, &schedule->timings[schedule->order[k]]))
+            hg_placement *value = &schedule->placements[term->args[i]];
+            if (hg_is_inner_use(value, &schedule->placements[schedule->order[k]]))
                 value->inner_uses++;
             else
                 value->outer_uses++;
@@ -278,18 +279,18 @@ static void count_uses(const hg_formula *f, hg_schedule *schedule)
     }
 }
 
-/* The product and the sum are still rounded apart. */
+/* Turns x * y + z into one term if nothing else reads the product. It still rounds twice. */
 static void join_products_to_sums(hg_formula *f, hg_schedule *schedule)
 {
     for (size_t k = 0; k < schedule->count; k++) {
         hg_term *sum = &f->terms[schedule->order[k]];
-        const hg_timing *own = &schedule->timings[schedule->order[k]];
-        for (int i = 1; i >= 0 && sum->operation == HG_OP_ADD && !own->ring; i--) {
+        const hg_placement *own = &schedule->placements[schedule->order[k]];
+        for (int i = 1; i >= 0 && sum->operation == HG_OP_ADD && !own->recurrence; i--) {
             const hg_term *product = &f->terms[sum->args[i]];
-            hg_timing *other = &schedule->timings[sum->args[i]];
+            hg_placement *other = &schedule->placements[sum->args[i]];
             if ((product->operation != HG_OP_MULTIPLY && product->operation != HG_OP_CHAIN) ||
                 other->inner_uses + other->outer_uses > 1 || other->phase != own->phase ||
-                other->ring)
+                other->recurrence)
                 continue;
             other->inner_uses = other->outer_uses = 0;
             *sum = (hg_term){.operation = product->operation == HG_OP_CHAIN ? HG_OP_CHAIN_ADD
@@ -307,24 +308,24 @@ static void drop_unused(const hg_formula *f, hg_schedule *schedule)
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_node node = schedule->order[k];
         const hg_term *term = &f->terms[node];
-        if (schedule->timings[node].inner_uses || schedule->timings[node].outer_uses ||
-            hg_is_sink(term) || term->operation == HG_OP_CARRY || term->operation == HG_OP_SHIFT)
+        if (schedule->placements[node].inner_uses || schedule->placements[node].outer_uses ||
+            hg_is_sink(term) || term->operation == HG_OP_CARRY || term->operation == HG_OP_INDEX)
             schedule->order[kept++] = node;
     }
     schedule->count = kept;
 }
 
-bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedule)
+bool hg_schedule_formula(hg_formula *f, hg_region **scratch, hg_schedule *schedule)
 {
     if (f->failed || (f->is_loop && !simplify_carries(f, scratch)))
         return false;
     merge_axes(f);
     search s = {.f = f, .schedule = schedule};
-    s.visits = hg_chunk_allocate(scratch, f->n_terms, sizeof(visit));
-    *schedule = (hg_schedule){.timings = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_timing)),
-                              .order = hg_chunk_allocate(scratch, f->n_terms, sizeof(hg_node)),
-                              .width = width_for(f)};
-    if (!s.visits || !schedule->timings || !schedule->order)
+    s.visits = hg_region_alloc(scratch, f->n_terms, sizeof(visit));
+    *schedule = (hg_schedule){.width = width_for(f)};
+    schedule->placements = hg_region_alloc(scratch, f->n_terms, sizeof(hg_placement));
+    schedule->order = hg_region_alloc(scratch, f->n_terms, sizeof(hg_node));
+    if (!s.visits || !schedule->placements || !schedule->order)
         return false;
     search_all(&s);
     count_uses(f, schedule);

@@ -1,37 +1,44 @@
-/* Decides when each term of a formula is computed. */
+/* Schedules a formula: orders the terms that its sinks need, and divides them into phases.
+ *
+ * A recurrence is a cycle of terms through a loop's carry. It is simple if each term is a sum, a
+ * difference or a product in which only one argument depends on the carry. The running value can
+ * then stay in a CPU register, and one vector instruction does the whole recurrence.
+ *
+ * Phase 0 has the terms that are the same at every point. Odd phases have vector instructions, and
+ * the later even ones have the other recurrences, as scalar instructions for each step. */
 #pragma once
 
 #include "formula.h"
 
-/* Phase 0 has what is the same at every point. Odd phases work on lanes, and even ones step by
- * step. */
-static inline bool hg_is_on_lanes(uint32_t phase) { return phase & 1; }
+static inline bool hg_is_vector_phase(uint32_t phase) { return phase & 1; }
 
+/* When one term is computed, and who reads it. */
 typedef struct {
     uint32_t phase;
-    /* If it is on a ring, the ring's carry. A ring is a recurrence in which each term has only one
-     * argument that depends on the carry, so that its value can stay in a processor's register. */
-    hg_node ring;
-    uint32_t inner_uses; /* in its own ring, or in its own phase unless that works on lanes */
-    uint32_t outer_uses;
-} hg_timing;
+    hg_node recurrence;  /* the carry of the simple recurrence that it is part of, or 0 */
+    uint32_t inner_uses; /* the reads from its own simple recurrence, or its own scalar phase */
+    uint32_t outer_uses; /* all other reads */
+} hg_placement;
 
 typedef struct {
-    hg_timing *timings; /* for each term */
-    hg_node *order;     /* the terms that are needed, by phase; the terms of a ring are together */
+    hg_placement *placements; /* for each term */
+    hg_node *order; /* the needed terms, by phase, with those of a recurrence side by side */
     size_t count;
-    /* Above 1, the space is so short that all is done in phase 0, on cells of so many numbers. */
+    /* The numbers in a scalar register. It is 1 unless the space is short: a single axis of so few
+     * points that one register holds them all, and every term is in phase 0. */
     int64_t width;
 } hg_schedule;
 
 enum { HG_VECTOR_BYTES = 32, HG_LONGEST_SHORT_SPACE = 32 };
 
-/* Also rewrites the formula: it merges axes, joins products to sums, and takes running sums out of
- * loops. */
-bool hg_schedule_formula(hg_formula *f, hg_chunk **scratch, hg_schedule *schedule);
+/* Also rewrites the formula: it merges axes, fuses products into sums, and turns a loop's running
+ * sums into reductions. The schedule lives in `scratch`. */
+bool hg_schedule_formula(hg_formula *f, hg_region **scratch, hg_schedule *schedule);
 
-static inline bool hg_is_inner_use(const hg_timing *value, const hg_timing *user)
+/* Whether `user` can read `value` without a vector register between them. */
+static inline bool hg_is_inner_use(const hg_placement *value, const hg_placement *user)
 {
     return value->phase == user->phase &&
-           (!hg_is_on_lanes(user->phase) || (user->ring && value->ring == user->ring));
+           (!hg_is_vector_phase(user->phase) ||
+            (user->recurrence && value->recurrence == user->recurrence));
 }

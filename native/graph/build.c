@@ -1,5 +1,5 @@
 /* One constructor per kind of op: each checks its operands and infers the result's shape. */
-#include "engine.h"
+#include "graph.h"
 
 #include <string.h>
 

@@ -1,5 +1,7 @@
-/* Lists which ops keep the host's payloads alive, and what keeps those ops alive. */
-#include "engine.h"
+/* Describes the graph to Python's cycle collector. An op owns its payload, which may in turn own
+ * the op's output. The census lists the ops that keep a payload alive, and what keeps those
+ * alive. */
+#include "graph.h"
 
 static bool is_first_output(const hg_var *var)
 {
@@ -58,7 +60,7 @@ static void describe_owners(hg_census *census)
                 if (owner_behind(op->inputs[i].var) >= 0)
                     census->parents[next_parent++] = (size_t)owner_behind(op->inputs[i].var);
         }
-        owner->unlisted += var->handles + var->pins + var->records;
+        owner->unlisted += var->handles + var->pins + var->history_refs;
     }
 }
 

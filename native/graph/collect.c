@@ -1,6 +1,6 @@
 /* Finds the ops behind some roots. They come out in the order they were built: that is a valid
  * order to run them in, and it needs no more memory than the same program run eagerly. */
-#include "engine.h"
+#include "graph.h"
 
 #include <stdlib.h>
 

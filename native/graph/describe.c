@@ -1,6 +1,6 @@
-/* The live graph as text. */
+/* Prints the live graph, as text or in Graphviz's language, for debugging. */
 #define _DEFAULT_SOURCE
-#include "engine.h"
+#include "graph.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -61,12 +61,6 @@ static void draw(FILE *text, const hg_handle *roots, size_t n_roots)
     fputs("}\n", text);
 }
 
-static void describe_all(FILE *text)
-{
-    for (const hg_var *var = hg_engine.oldest; var; var = var->newer)
-        describe_var(text, var);
-}
-
 static char *as_text(bool is_drawing, const hg_handle *roots, size_t n_roots)
 {
     char *description = NULL;
@@ -77,7 +71,8 @@ static char *as_text(bool is_drawing, const hg_handle *roots, size_t n_roots)
         if (is_drawing)
             draw(text, roots, n_roots);
         else
-            describe_all(text);
+            for (const hg_var *var = hg_engine.oldest; var; var = var->newer)
+                describe_var(text, var);
         hg_unlock();
         fclose(text);
     }

@@ -1,9 +1,10 @@
-/* Remembers which vars have had a descendant turned into a plain value, and when.
+/* Notes escapes: conversions of a var to a plain value, through which no gradient can flow. A
+ * gradient asks for them, so that it can tell the user of a path that it misses.
  *
  * An escape is noted on everything upstream at once, since the var that escaped may be gone by the
- * time that a gradient asks. A var keeps its first two: the first is forgiven if it turns out to
- * have been the logging of a loss, and the second never is. So each var is marked twice at most. */
-#include "engine.h"
+ * time that a gradient asks. A var keeps its first two. The first is forgiven if it turns out to
+ * have only logged a loss, and the second never is. So each var is marked twice at most. */
+#include "graph.h"
 
 /* Returns whether to go on to the var's inputs. */
 typedef bool (*visitor)(hg_var *var, const hg_escape *escape);
@@ -51,11 +52,12 @@ void hg_note_escape(hg_handle x, int32_t site, bool may_be_logging)
 {
     hg_var *var = hg_var_of(x);
     hg_lock();
-    if (var->tracked && !(may_be_logging && (var->is_loss || var->first_escape.is_of_this_loss))) {
+    if (var->tracked &&
+        !(may_be_logging && (var->is_loss || var->first_escape.may_log_this_loss))) {
         hg_escape escape = {.serial = ++hg_engine.last_serial, .site = site};
         walk_upstream(var, note, &escape);
         if (var->first_escape.serial == escape.serial)
-            var->first_escape.is_of_this_loss = may_be_logging;
+            var->first_escape.may_log_this_loss = may_be_logging;
     }
     hg_unlock();
 }
@@ -66,7 +68,7 @@ void hg_declare_loss(hg_handle x)
     hg_lock();
     hg_escape logging = loss->first_escape;
     loss->is_loss = true;
-    if (logging.is_of_this_loss)
+    if (logging.may_log_this_loss)
         walk_upstream(loss, forgive, &logging);
     hg_unlock();
 }

@@ -1,5 +1,6 @@
-/* Gives an op's outputs their memory, and calls the kernel for its kind. */
-#include "engine.h"
+/* Executes one op of the graph: gives its outputs memory, reusing an input's where it can, and
+ * calls its kernel. */
+#include "graph.h"
 
 #include <string.h>
 
@@ -14,7 +15,7 @@ static void share_buffer(hg_var *output, const hg_var *input)
     output->buffer->refs++;
 }
 
-/* Whether nothing will look at this input again, and the output fits its memory well. */
+/* Whether nothing will read this input again, and its buffer suits the output. */
 static bool is_dying(const hg_op *op, size_t index)
 {
     const hg_var *input = op->inputs[index].var;
@@ -46,8 +47,8 @@ static bool reuse_dying_input(hg_op *op)
     return false;
 }
 
-/* A sliver would keep all of a buffer alive, and make the next write to it copy. The user's own
- * arrays are there anyway. */
+/* Whether a view is computed as a copy. A small view would keep a whole buffer alive, and force the
+ * next write to that to copy. A leaf that the user holds stays alive anyway. */
 static bool is_copied_out(const hg_op *op)
 {
     const hg_var *base = op->inputs[0].var;
@@ -106,7 +107,7 @@ bool hg_needs_kernel(const hg_op *op)
     if (op->kind == HG_RESHAPE || op->kind == HG_VIEW)
         return op->outputs[0]->buffer != op->inputs[0].var->buffer;
     if (op->kind == HG_CALLBACK)
-        return op->n_params > 0; /* it has a shortcut */
+        return op->n_params > 0; /* it has a native kernel to try first */
     return op->kind != HG_ALIAS;
 }
 

@@ -1,5 +1,7 @@
-/* Finds the factors of a matrix again, while some op still needs them. It keeps nothing alive. */
-#include "engine.h"
+/* A small cache from a matrix to its LU factors and pivots, so that its solves, inverses and
+ * determinants share one factorisation. Its references are weak: an entry lasts only while some op
+ * needs the factors. */
+#include "graph.h"
 
 enum { N_NOTES = 16 };
 
@@ -14,8 +16,8 @@ static struct {
 } notes[N_NOTES];
 static unsigned n_made;
 
-/* Each of NumPy's functions widens a matrix for itself, so a cast counts as what it was cast from.
- * What one recording has traced means nothing in another. */
+/* Each np.linalg function casts a matrix for itself, so a cast has the key of its input. The key
+ * includes the recording, since vars that one has traced mean nothing in another. */
 static key key_of(const hg_var *x)
 {
     const hg_op *op = x->producer;

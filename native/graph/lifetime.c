@@ -1,6 +1,7 @@
-/* When records, buffers and history die. A change to a var marks the ops beside it dirty, and
- * hg_settle works through those: no recursion, and no allocation that could fail. */
-#include "engine.h"
+/* Reference counting for the graph: decides when nodes, buffers and history are freed (see hg_var
+ * in graph.h). A change to a var marks the ops beside it dirty, and hg_settle works through those.
+ * So freeing needs no recursion, and no allocation that could fail. */
+#include "graph.h"
 
 #include <stdatomic.h>
 
@@ -69,7 +70,7 @@ static inline void count_backlog(hg_var *var)
         hg_note_stragglers(var);
 }
 
-/* Draws the consequences of a change in the var's counts. It may free the var. */
+/* Untracks the var, frees its buffer or frees the var itself, as its counts now require. */
 static void review_var(hg_var *var)
 {
     bool fed = var->handles > 0 || (var->producer && var->producer->tracked);
@@ -132,16 +133,16 @@ void hg_drop_pin(hg_var *var)
     drop_ref(var);
 }
 
-hg_handle hg_hold_record(hg_var *var)
+hg_handle hg_hold_history(hg_var *var)
 {
-    var->records++;
+    var->history_refs++;
     add_ref(var);
     return (hg_handle)var;
 }
 
-void hg_drop_record(hg_var *var)
+void hg_drop_history(hg_var *var)
 {
-    var->records--;
+    var->history_refs--;
     drop_ref(var);
 }
 
@@ -206,7 +207,7 @@ void hg_op_connect(hg_op *op)
     hg_engine.pending_ops += !op->traced;
 }
 
-/* What an op reads only ever shrinks. */
+/* Releases the operands that an op no longer reads. That set only ever shrinks. */
 static void narrow_reads(hg_op *op, uint8_t reads)
 {
     uint8_t dropped = op->reads & ~reads;
@@ -269,7 +270,7 @@ void hg_op_unschedule(hg_op *op)
         hg_free_op_record(op);
 }
 
-/* Outputs that are still in use become leaves. */
+/* Takes an op out of the graph. Its outputs that are still in use become leaves. */
 static void dismantle(hg_op *op)
 {
     if (op->state != HG_DONE)
@@ -324,53 +325,30 @@ void hg_settle(void)
 
 /* ---- The host's references ---- */
 
-hg_handle hg_retain(hg_handle x)
+static inline hg_handle hold_with_lock(hg_handle (*hold)(hg_var *), hg_handle x)
 {
     hg_lock();
-    hg_hold_again(hg_var_of(x));
+    hold(hg_var_of(x));
     hg_unlock();
     return x;
 }
 
-void hg_release(hg_handle x)
+static inline void drop_with_lock(void (*drop)(hg_var *), hg_handle x)
 {
     hg_lock();
-    hg_drop_handle(hg_var_of(x));
+    drop(hg_var_of(x));
     hg_settle();
     hg_unlock();
 }
 
-hg_handle hg_pin(hg_handle x)
-{
-    hg_lock();
-    hg_hold_pin(hg_var_of(x));
-    hg_unlock();
-    return x;
-}
+hg_handle hg_retain(hg_handle x) { return hold_with_lock(hg_hold_again, x); }
+void hg_release(hg_handle x) { drop_with_lock(hg_drop_handle, x); }
 
-void hg_unpin(hg_handle x)
-{
-    hg_lock();
-    hg_drop_pin(hg_var_of(x));
-    hg_settle();
-    hg_unlock();
-}
+hg_handle hg_pin(hg_handle x) { return hold_with_lock(hg_hold_pin, x); }
+void hg_unpin(hg_handle x) { drop_with_lock(hg_drop_pin, x); }
 
-hg_handle hg_remember(hg_handle x)
-{
-    hg_lock();
-    hg_hold_record(hg_var_of(x));
-    hg_unlock();
-    return x;
-}
-
-void hg_forget(hg_handle x)
-{
-    hg_lock();
-    hg_drop_record(hg_var_of(x));
-    hg_settle();
-    hg_unlock();
-}
+hg_handle hg_remember(hg_handle x) { return hold_with_lock(hg_hold_history, x); }
+void hg_forget(hg_handle x) { drop_with_lock(hg_drop_history, x); }
 
 void hg_stop_grad(hg_handle x)
 {

@@ -1,5 +1,5 @@
 /* Allocates vars and ops, and joins them to the graph. The static functions need the lock. */
-#include "engine.h"
+#include "graph.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

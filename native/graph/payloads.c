@@ -1,6 +1,7 @@
-/* The host's objects that ops no longer need, waiting for the host to take them back. Room is
- * reserved when an op is built, so that freeing an op cannot fail. */
-#include "engine.h"
+/* Hands payloads, the Python objects that ops own, back to the host. The engine never calls Python,
+ * so those of freed ops wait in a list for hg_take_dead. Room in it is reserved when an op is
+ * built, so that freeing an op cannot fail. */
+#include "graph.h"
 
 static void **dead;
 static _Atomic size_t n_dead;

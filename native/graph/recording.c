@@ -1,9 +1,11 @@
-/* Copies a recording out of the graph as a program, and builds a program's ops in it again. */
-#include "engine.h"
+/* Converts between the graph and programs (see plan/program.h): copies the ops of a recording out
+ * as a program, and builds a program's ops in the graph again. */
+#include "graph.h"
 
 #include <string.h>
 
-/* A var that is needed carries the current mark, and then the index of its variable. */
+/* A var that the program needs has the current mark. Its `slot` is its variable's index, or
+ * this. */
 enum { UNBOUND = -1 };
 
 static void need(hg_var *var)
@@ -48,7 +50,7 @@ static size_t prune(hg_op_list *ops, const hg_handle *roots, size_t n_roots)
 static hg_variable *add_variable(hg_program *program, const hg_var *var)
 {
     size_t ndim = (size_t)var->tensor.ndim;
-    int64_t *layout = hg_chunk_allocate(&program->memory, 2 * ndim, sizeof *layout);
+    int64_t *layout = hg_region_alloc(&program->memory, 2 * ndim, sizeof *layout);
     if (!layout)
         return NULL;
     hg_variable *variable = &program->variables[program->n_variables++];
@@ -77,11 +79,11 @@ static bool find_operand(hg_program *program, hg_var *var, uint32_t *index)
 
 static bool copy_op(hg_program *program, const hg_op *op)
 {
-    int64_t *params = hg_chunk_allocate(&program->memory, op->n_params, sizeof *params);
+    int64_t *params = hg_region_alloc(&program->memory, op->n_params, sizeof *params);
     uint32_t *operands =
-        hg_chunk_allocate(&program->memory, op->n_inputs + op->n_outputs, sizeof *operands);
+        hg_region_alloc(&program->memory, op->n_inputs + op->n_outputs, sizeof *operands);
     const size_t site_bytes = op->site && hg_mode() & HG_PROFILED ? strlen(op->site) + 1 : 0;
-    char *site = hg_chunk_allocate(&program->memory, site_bytes, 1);
+    char *site = hg_region_alloc(&program->memory, site_bytes, 1);
     if (!params || !operands || !site)
         return false;
     memcpy(params, op->params, op->n_params * sizeof *params);
@@ -117,10 +119,10 @@ static bool copy(hg_program *program, hg_op_list *ops, const hg_handle *roots,
         hg_var_of(inputs[i])->slot = (int64_t)i;
     }
     size_t n_variables = program->n_inputs + prune(ops, roots, program->n_outputs);
-    hg_chunk **memory = &program->memory;
-    if (!(program->variables = hg_chunk_allocate(memory, n_variables, sizeof(hg_variable))) ||
-        !(program->instructions = hg_chunk_allocate(memory, ops->count, sizeof(hg_instruction))) ||
-        !(program->outputs = hg_chunk_allocate(memory, program->n_outputs, sizeof(uint32_t))))
+    hg_region **memory = &program->memory;
+    if (!(program->variables = hg_region_alloc(memory, n_variables, sizeof(hg_variable))) ||
+        !(program->instructions = hg_region_alloc(memory, ops->count, sizeof(hg_instruction))) ||
+        !(program->outputs = hg_region_alloc(memory, program->n_outputs, sizeof(uint32_t))))
         return false;
     for (size_t i = 0; i < program->n_inputs; i++)
         if (!add_variable(program, hg_var_of(inputs[i])))
@@ -171,17 +173,17 @@ static bool build_instruction(const building *state, const hg_instruction *instr
         const hg_tensor *t = &state->program->variables[outputs[i]].tensor;
         state->types[i] = (hg_type){t->dtype, t->ndim, t->dims};
     }
-    hg_blueprint plan = {
+    hg_blueprint blueprint = {
         .kind = action->kind, .rule = action->rule, .kernel = action->kernel,
         .payload = action->payload, .task = action->task,
         .inputs = state->operands, .n_inputs = action->n_inputs,
         .n_differentiable = action->n_differentiable,
         .outputs = state->types, .n_outputs = action->n_outputs,
         .params = action->params, .n_params = action->n_params,
-        .traced = hg_recording() != 0, /* so none is folded, and run unasked */
+        .traced = hg_recording() != 0, /* so that no op on constants alone runs by itself */
     };
     /* An instruction's outputs are neighbours among the variables. */
-    if (!hg_add_op(&plan, &state->vars[outputs[0]]))
+    if (!hg_add_op(&blueprint, &state->vars[outputs[0]]))
         return false;
     if (action->site) /* without memory for it, the op only lacks its line in a profile */
         hg_set_site(state->vars[outputs[0]], action->site);
@@ -234,13 +236,13 @@ bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t
                       hg_handle *outputs, size_t *n_built)
 {
     size_t most = most_operands(program);
-    hg_chunk *scratch = NULL;
+    hg_region *scratch = NULL;
     building state = {.program = program};
     *n_built = 0;
     bool done = check_inputs(program, inputs, n_inputs) &&
-                (state.operands = hg_chunk_allocate(&scratch, most, sizeof(hg_handle))) &&
-                (state.types = hg_chunk_allocate(&scratch, most, sizeof(hg_type))) &&
-                (state.vars = hg_chunk_allocate(&scratch, program->n_variables, sizeof(hg_handle)));
+                (state.operands = hg_region_alloc(&scratch, most, sizeof(hg_handle))) &&
+                (state.types = hg_region_alloc(&scratch, most, sizeof(hg_type))) &&
+                (state.vars = hg_region_alloc(&scratch, program->n_variables, sizeof(hg_handle)));
     for (size_t i = 0; done && i < n_inputs; i++)
         state.vars[i] = inputs[i];
     done = done && build(&state, n_built);
@@ -252,6 +254,6 @@ bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t
             hg_drop_handle(hg_var_of(state.vars[i]));
     hg_settle();
     hg_unlock();
-    hg_chunk_free(scratch);
+    hg_region_free(scratch);
     return done;
 }

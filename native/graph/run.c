@@ -1,10 +1,11 @@
-/* Runs pending ops in order, and returns to the host whenever it is needed. Several runs may
- * share ops, from one thread (a callback that reads) or from many: the first to reach an op claims
- * it, and the others wait. The lock is let go while the host or any but a tiny kernel works.
+/* Runs pending ops in order, and returns to the host to pause or to have a callback called. Several
+ * runs may share ops, from many threads or from a callback that reads a var. The first run to reach
+ * an op claims it, and the others wait. The lock is released while the host works, and for all but
+ * tiny kernels.
  *
- * A loop hands over to the executor's frames until it is done. The run of a plan is one frame. */
+ * Loop ops, and runs of a whole plan, are handed to the executor in plan/. */
 #define _DEFAULT_SOURCE
-#include "engine.h"
+#include "graph.h"
 
 #include <string.h>
 #include <time.h>
@@ -16,14 +17,14 @@ static const long WAIT_NANOSECONDS = 20 * 1000 * 1000;
 
 struct hg_run {
     hg_op_list schedule;
-    size_t next;
-    hg_op *claimed;
+    size_t next;       /* the index in `schedule` of the op to run */
+    hg_op *claimed;    /* the op that this run has begun and not completed, or NULL */
     hg_status request; /* what the host was last asked to do with `claimed` */
-    hg_var *straggler;  /* pinned, while it is computed beside the schedule */
+    hg_var *straggler; /* the pinned output that is being computed beside the schedule, or NULL */
     hg_executor executor;
-    hg_loop_run *loop; /* if `claimed` is one, with its operands */
+    hg_loop_run *loop; /* if `claimed` is a loop: its state, and below, its operands */
     hg_loan *operands;
-    const hg_plan *plan;
+    const hg_plan *plan; /* for the run of a plan, with its frame; otherwise NULL */
     hg_frame *frame;
     size_t n_roots;
     hg_handle roots[];
@@ -112,10 +113,10 @@ static void return_from_kernel(void)
     announce_progress();
 }
 
-static bool run_kernel(const hg_op *op, const hg_group *group)
+static bool run_kernel(const hg_op *op, const hg_fused_ops *fused)
 {
     leave_for_kernel();
-    bool done = group ? hg_fusion_run(&group->fusion, group->data) : hg_execute(op);
+    bool done = fused ? hg_fusion_run(&fused->fusion, fused->data) : hg_execute(op);
     return_from_kernel();
     return done;
 }
@@ -217,19 +218,19 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
 /* Runs the next op together with those after it that can share its pass over memory. */
 static hg_status start_fused(hg_run *run, hg_request *request)
 {
-    hg_group *group = hg_malloc(sizeof *group); /* too large for a small thread's stack */
-    if (!group)
+    hg_fused_ops *fused = hg_malloc(sizeof *fused); /* too large for a small thread's stack */
+    if (!fused)
         return HG_FAILED;
     hg_op *single =
-        hg_gather_group(run->schedule.ops + run->next, run->schedule.count - run->next, group);
-    int count = single ? 0 : group->fusion.n_steps;
+        hg_choose_fused(run->schedule.ops + run->next, run->schedule.count - run->next, fused);
+    int count = single ? 0 : fused->fusion.n_steps;
     for (int i = 0; i < count; i++)
-        claim(group->ops[i]);
-    bool done = count > 0 && hg_prepare_group(group) && run_kernel(NULL, group);
+        claim(fused->ops[i]);
+    bool done = count > 0 && hg_prepare_fused(fused) && run_kernel(NULL, fused);
     for (int i = 0; i < count; i++)
-        (done ? hg_op_complete : reset)(group->ops[i]);
+        (done ? hg_op_complete : reset)(fused->ops[i]);
     hg_settle();
-    hg_free(group);
+    hg_free(fused);
     if (single)
         return start(run, single, request);
     return done ? HG_FINISHED : HG_FAILED;

@@ -1,13 +1,17 @@
-/* Frees history on request, and remembers enough that a gradient which needed it can refuse.
+/* Frees history for `retain_graph=False`, and remembers enough of each cut that a later gradient
+ * which needed that history raises.
  *
- * The vars above a cut and those below it join one of 64 families. A path may have been cut if its
- * ends share a family, and its source is older than the newest cut above its root. With more than
- * 64 unrelated cuts alive, families are shared, which can only refuse too much. */
-#include "engine.h"
+ * Each cut is given one of 64 families, which are the bits of two masks in a var. The vars upstream
+ * of it get that bit in `fed_families`, and those downstream in `severed_families`. A path may have
+ * been cut if its two ends share a family, and its source is older than the newest cut upstream of
+ * its root. With more than 64 unrelated cuts alive, families are shared, which can only raise too
+ * often. */
+#include "graph.h"
 
 enum { N_FAMILIES = 64 };
 
-static int64_t feeders[N_FAMILIES]; /* the live vars above each family's cuts */
+/* for each family: the number of live vars upstream of its cuts */
+static int64_t feeders[N_FAMILIES];
 
 static void join_family(hg_var *var, int family)
 {
@@ -23,7 +27,7 @@ void hg_leave_families(hg_var *var)
         feeders[__builtin_ctzll(var->fed_families)]--;
 }
 
-/* Cutting below the same sources again and again takes no more families. */
+/* Picks the family that all sources are in already, or else the one with the fewest vars. */
 static int choose_family(const hg_handle *sources, size_t n_sources)
 {
     uint64_t shared = n_sources ? UINT64_MAX : 0;

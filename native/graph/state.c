@@ -1,5 +1,5 @@
 /* The one engine: its modes, its counters, and how it lives through fork. */
-#include "engine.h"
+#include "graph.h"
 
 #include <stdatomic.h>
 

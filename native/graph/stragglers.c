@@ -1,7 +1,9 @@
-/* A run computes what its roots need. Beside that there may be a pending `u.sum()` or `u[0]` for
- * every `u` of a long loop, each of which would keep its input alive. So when such ops alone keep
- * a large buffer, the run takes them on too, if they are native and soon lead to less memory. */
-#include "engine.h"
+/* Finds stragglers: pending ops that no run has asked for, and that alone keep a large buffer.
+ *
+ * A run computes only what its roots need. A long loop may also leave a pending `u.sum()` or `u[0]`
+ * for each of its `u`, and each would keep its input alive. So a run computes such ops too, if they
+ * need no callback and soon lead to less memory. */
+#include "graph.h"
 
 enum { MOST_OPS_AHEAD = 32, MOST_OPS_BEHIND = 8 };
 

@@ -1,5 +1,6 @@
-/* Tapes: a snapshot of the ops on the paths from some sources to some roots. */
-#include "engine.h"
+/* Builds tapes. A tape is a snapshot of the ops on the paths from some sources to some roots, in
+ * order, which the host walks to differentiate or to batch them. */
+#include "graph.h"
 
 #include <string.h>
 
@@ -51,12 +52,12 @@ static int64_t slot_of(hg_tape *tape, hg_var *var, bool is_read)
     if (var->slot == NO_SLOT) {
         var->slot = (int64_t)tape->n_vars;
         tape->are_pins[tape->n_vars] = false;
-        tape->vars[tape->n_vars++] = hg_hold_record(var);
+        tape->vars[tape->n_vars++] = hg_hold_history(var);
     }
     if (is_read && !tape->are_pins[var->slot]) {
         tape->are_pins[var->slot] = true;
         hg_hold_pin(var);
-        hg_drop_record(var);
+        hg_drop_history(var);
     }
     return var->slot;
 }
@@ -174,7 +175,7 @@ void hg_tape_let_go(hg_tape *tape)
 {
     hg_lock();
     for (size_t i = 0; tape->holds_vars && i < tape->n_vars; i++)
-        (tape->are_pins[i] ? hg_drop_pin : hg_drop_record)(hg_var_of(tape->vars[i]));
+        (tape->are_pins[i] ? hg_drop_pin : hg_drop_history)(hg_var_of(tape->vars[i]));
     tape->holds_vars = false;
     hg_settle();
     hg_unlock();

@@ -3,7 +3,7 @@
  *
  * That is sound because the rule of a native op looks at nothing but its step's signature: it must
  * work on traced operands, which have no values. A template holds no var and no buffer. */
-#include "engine.h"
+#include "graph.h"
 
 #include <string.h>
 
@@ -135,14 +135,14 @@ static hg_handle build_node(const node *n, const hg_step *step, const hg_handle 
     hg_handle inputs[MAX_OPERANDS], output;
     for (int i = 0; i < n->n_inputs; i++)
         inputs[i] = values[n->inputs[i]];
-    hg_blueprint plan = {
+    hg_blueprint blueprint = {
         .kind = n->kind, .rule = n->rule, .kernel = n->kernel,
         .inputs = inputs, .n_inputs = n->n_inputs, .n_differentiable = n->n_differentiable,
         .outputs = &n->type, .n_outputs = 1,
         .params = n->params ? n->params : step->params, .n_params = n->n_params,
         .reorders = n->reorders,
     };
-    return hg_join_op(&plan, &output) ? output : 0;
+    return hg_join_op(&blueprint, &output) ? output : 0;
 }
 
 static bool build(const template *t, const signature *s, hg_handle *terms)
@@ -175,21 +175,21 @@ hg_status hg_pull_by_template(const hg_tape *tape, const hg_step *step, hg_handl
 
 /* ---- Learning a template ---- */
 
-/* The vars that the rule made and that its terms depend on, oldest first. */
+/* A template in the making: the vars that the rule built and its terms depend on, oldest first. */
 typedef struct {
     const signature *signature;
     size_t count;
     const hg_var *vars[MAX_NODES];
-} lesson;
+} draft;
 
-static int number_of(const lesson *l, const hg_var *var)
+static int number_of(const draft *d, const hg_var *var)
 {
-    for (size_t i = 0; i < l->signature->n_operands; i++)
-        if (hg_var_of(l->signature->operands[i]) == var)
+    for (size_t i = 0; i < d->signature->n_operands; i++)
+        if (hg_var_of(d->signature->operands[i]) == var)
             return (int)i;
-    for (size_t i = 0; i < l->count; i++)
-        if (l->vars[i] == var)
-            return (int)(l->signature->n_operands + i);
+    for (size_t i = 0; i < d->count; i++)
+        if (d->vars[i] == var)
+            return (int)(d->signature->n_operands + i);
     return NO_TERM;
 }
 
@@ -212,29 +212,29 @@ static bool can_be_node(const hg_var *var, const hg_step *step, uint64_t since)
            (!leaves_out_starts(step) || op->n_params == 0 || has_params_of(op, step));
 }
 
-static bool include(lesson *l, const hg_var *var, uint64_t since)
+static bool include(draft *d, const hg_var *var, uint64_t since)
 {
-    if (number_of(l, var) != NO_TERM)
+    if (number_of(d, var) != NO_TERM)
         return true;
-    if (l->count == MAX_NODES || !can_be_node(var, l->signature->step, since))
+    if (d->count == MAX_NODES || !can_be_node(var, d->signature->step, since))
         return false;
-    size_t place = l->count++;
-    for (; place > 0 && l->vars[place - 1]->serial > var->serial; place--)
-        l->vars[place] = l->vars[place - 1];
-    l->vars[place] = var;
+    size_t place = d->count++;
+    for (; place > 0 && d->vars[place - 1]->serial > var->serial; place--)
+        d->vars[place] = d->vars[place - 1];
+    d->vars[place] = var;
     return true;
 }
 
 /* Inputs are older than their op, so they are inserted before the var that is being looked at. */
-static bool gather(lesson *l, const hg_handle *terms, uint64_t since)
+static bool gather(draft *d, const hg_handle *terms, uint64_t since)
 {
-    for (size_t i = 0; i < l->signature->step->n_inputs; i++)
-        if (terms[i] && !include(l, hg_var_of(terms[i]), since))
+    for (size_t i = 0; i < d->signature->step->n_inputs; i++)
+        if (terms[i] && !include(d, hg_var_of(terms[i]), since))
             return false;
-    for (size_t seen = 0; seen < l->count; seen++) {
-        const hg_op *op = l->vars[l->count - 1 - seen]->producer;
+    for (size_t seen = 0; seen < d->count; seen++) {
+        const hg_op *op = d->vars[d->count - 1 - seen]->producer;
         for (uint32_t i = 0; op && i < op->n_inputs; i++)
-            if (!include(l, op->inputs[i].var, since))
+            if (!include(d, op->inputs[i].var, since))
                 return false;
     }
     return true;
@@ -246,7 +246,7 @@ static const int64_t *copy_words(int64_t **room, const int64_t *words, size_t co
     return memcpy(*room - count, words, count * sizeof *words);
 }
 
-static void copy_node(node *n, const lesson *l, const hg_var *var, int64_t **room)
+static void copy_node(node *n, const draft *d, const hg_var *var, int64_t **room)
 {
     const hg_tensor *t = &var->tensor;
     const hg_op *op = var->producer;
@@ -261,32 +261,32 @@ static void copy_node(node *n, const lesson *l, const hg_var *var, int64_t **roo
     n->n_inputs = (uint8_t)op->n_inputs;
     n->n_differentiable = (uint8_t)op->n_differentiable;
     n->n_params = op->n_params;
-    if (!leaves_out_starts(l->signature->step))
+    if (!leaves_out_starts(d->signature->step))
         n->params = copy_words(room, op->params, op->n_params);
     n->reorders = op->kind == HG_VIEW && hg_reorders_axes(&op->inputs[0].var->tensor, op->params);
     for (uint32_t i = 0; i < op->n_inputs; i++)
-        n->inputs[i] = (uint8_t)number_of(l, op->inputs[i].var);
+        n->inputs[i] = (uint8_t)number_of(d, op->inputs[i].var);
 }
 
-static bool remember(const lesson *l, const hg_handle *terms)
+static bool remember(const draft *d, const hg_handle *terms)
 {
-    const signature *s = l->signature;
+    const signature *s = d->signature;
     size_t n_words = s->key_length;
-    for (size_t i = 0; i < l->count; i++) {
-        const hg_op *op = l->vars[i]->producer;
-        n_words += (size_t)l->vars[i]->tensor.ndim + (op ? op->n_params : 0);
+    for (size_t i = 0; i < d->count; i++) {
+        const hg_op *op = d->vars[i]->producer;
+        n_words += (size_t)d->vars[i]->tensor.ndim + (op ? op->n_params : 0);
     }
-    template *t = hg_malloc(sizeof *t + l->count * sizeof(node) + n_words * sizeof(int64_t));
+    template *t = hg_malloc(sizeof *t + d->count * sizeof(node) + n_words * sizeof(int64_t));
     if (!t)
         return false;
-    int64_t *room = (int64_t *)(t->nodes + l->count);
+    int64_t *room = (int64_t *)(t->nodes + d->count);
     t->key = copy_words(&room, s->key, s->key_length);
     t->key_length = s->key_length;
-    t->n_nodes = l->count;
-    for (size_t i = 0; i < l->count; i++)
-        copy_node(&t->nodes[i], l, l->vars[i], &room);
+    t->n_nodes = d->count;
+    for (size_t i = 0; i < d->count; i++)
+        copy_node(&t->nodes[i], d, d->vars[i], &room);
     for (size_t i = 0; i < s->step->n_inputs; i++)
-        t->terms[i] = terms[i] ? number_of(l, hg_var_of(terms[i])) : NO_TERM;
+        t->terms[i] = terms[i] ? number_of(d, hg_var_of(terms[i])) : NO_TERM;
     if (n_templates == MAX_TEMPLATES)
         hg_forget_templates();
     t->next = *bucket_of(s);
@@ -301,9 +301,9 @@ bool hg_learn_template(const hg_tape *tape, const hg_step *step, hg_handle cotan
     signature s;
     if (!describe(&s, tape, step, cotangent))
         return true;
-    lesson l = {.signature = &s};
+    draft d = {.signature = &s};
     hg_lock();
-    bool done = find(&s) || !gather(&l, terms, since) || remember(&l, terms);
+    bool done = find(&s) || !gather(&d, terms, since) || remember(&d, terms);
     hg_unlock();
     return done;
 }

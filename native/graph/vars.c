@@ -1,5 +1,5 @@
-/* What the host may ask of one var. */
-#include "engine.h"
+/* The public functions that read or label one var. */
+#include "graph.h"
 
 const hg_tensor *hg_type_of(hg_handle x) { return &hg_var_of(x)->tensor; }
 

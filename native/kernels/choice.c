@@ -1,4 +1,5 @@
-/* Which of the engine's own loops may stand in for a kernel's. */
+/* Looks up our own inner loops by name and dtype, and decides which may replace NumPy's in a
+ * kernel. */
 #include "kernels.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Runs a fusion a block at a time, so that its registers stay in the first-level cache. */
+/* Runs a fusion (see fusion.c) one block of elements at a time, so that its registers stay in the
+ * first-level cache. */
 #include "kernels.h"
 
 #include <stdatomic.h>
@@ -16,7 +17,7 @@ typedef struct {
 
 static char *partials_of(const job *run, const hg_fused_value *value)
 {
-    return run->partials + value->place * run->n_blocks * HG_MAX_ITEMSIZE;
+    return run->partials + value->slot * run->n_blocks * HG_MAX_ITEMSIZE;
 }
 
 static void reduce_range(const hg_fused_step *step, char *from, intptr_t stride, intptr_t count,
@@ -50,7 +51,7 @@ static void bind(call *c, int position, const job *run, int index, char *registe
     const hg_fused_value *value = &run->fusion->values[index];
     c->strides[position] = value->step;
     if (value->role == HG_TEMPORARY) {
-        c->first[position] = registers + value->place * HG_REGISTER_BYTES;
+        c->first[position] = registers + value->slot * HG_REGISTER_BYTES;
     } else if (value->role == HG_REDUCED) {
         c->first[position] = partials_of(run, value);
         c->per_block[position] = value->step;
@@ -90,8 +91,8 @@ static int list_calls(const job *run, char *registers, call *calls)
     return (int)(c - calls);
 }
 
-/* The arrays in memory. Each is touched by few of the steps, which would wait for it while the
- * others leave the bus idle. So every step asks for a share of the next block. */
+/* Prefetching. Only a few steps touch each array in memory, and they would stall on it while the
+ * others leave the bus idle. So every step prefetches a share of the next block. */
 enum { MOST_STREAMS = 4, PREFETCH_FROM = 1 << 16 /* elements */ };
 typedef struct {
     int count;

@@ -1,5 +1,5 @@
-/* Groups several elementwise ops of one size, and reductions of all their elements, into one pass,
- * and gives their intermediate values registers of one block. */
+/* Compiles several elementwise ops of one size, and reductions of all their elements, into one pass
+ * over memory. Each intermediate value gets a register, which holds one block of elements. */
 #include "kernels.h"
 
 void hg_fusion_begin(hg_fusion *fusion) { fusion->n_values = fusion->n_steps = 0; }
@@ -118,22 +118,22 @@ static void find_partner(hg_fusion *fusion, int s)
         fusion->steps[step->partner].is_partner = true;
 }
 
-/* Places a temporary that step `s` writes. A register that an input leaves is best, as it is in the
- * cache already. `free_after` has the last step that reads each register. */
+/* Allocates the register of a temporary that step `s` writes. One that an input frees is best, as
+ * it is in the cache already. `free_after` has the last step that reads each register. */
 static void give_register(hg_fusion *fusion, hg_fused_value *out, int s, int *free_after)
 {
     const hg_fused_step *step = &fusion->steps[s];
-    out->place = 0;
-    while (out->place < fusion->n_registers && free_after[out->place] >= s)
-        out->place++;
+    out->slot = 0;
+    while (out->slot < fusion->n_registers && free_after[out->slot] >= s)
+        out->slot++;
     for (int i = 0; i < step->n_inputs; i++) {
         const hg_fused_value *input = &fusion->values[step->operands[i]];
         if (input->role == HG_TEMPORARY && input->last_step == s && input->step == out->step)
-            out->place = input->place;
+            out->slot = input->slot;
     }
-    if (out->place == fusion->n_registers)
+    if (out->slot == fusion->n_registers)
         fusion->n_registers++;
-    free_after[out->place] = out->last_step;
+    free_after[out->slot] = out->last_step;
 }
 
 /* Gives each temporary a register and each reduction a row of partial results. */
@@ -149,7 +149,7 @@ void hg_fusion_finish(hg_fusion *fusion)
         if (!step->is_partner)
             find_partner(fusion, s);
         if (out->role == HG_REDUCED)
-            out->place = fusion->n_reductions++;
+            out->slot = fusion->n_reductions++;
         /* The second of two twins is computed by the first, and gets its register then. */
         if (out->role == HG_TEMPORARY && !(is_unary && step->is_partner))
             give_register(fusion, out, s, free_after);

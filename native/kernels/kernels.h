@@ -1,4 +1,5 @@
-/* Computation on tensors. Nothing here knows about the graph. */
+/* Kernels: computation on strided tensors, which knows nothing of the graph. Most of it calls inner
+ * loops with NumPy's signature, which are either borrowed from NumPy or our own from simd/. */
 #pragma once
 
 #include "../base/base.h"
@@ -48,13 +49,16 @@ typedef struct {
  * Waking a thread takes tens of microseconds, so a task should be worth at least that. */
 typedef void (*hg_task)(void *context, int64_t index);
 void hg_parallel(int64_t n_tasks, hg_task task, void *context);
-/* For tasks of a few microseconds. They get threads only while such jobs follow each other. */
+/* Like hg_parallel, for tasks of a few microseconds. It uses the threads only while such calls
+ * follow each other closely, so that they are still awake. */
 void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context);
 double hg_now(void); /* in seconds, on a monotonic clock */
 
 /* layout.c */
 hg_tensor *hg_local_like(hg_local_tensor *local, const hg_tensor *model);
 void hg_make_contiguous(hg_tensor *t, char *data);
+/* Whether the elements of a strided shape lie `step` bytes apart, in C order. */
+bool hg_has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides);
 bool hg_is_contiguous(const hg_tensor *t);
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b);
 /* The strides with which `t` is read as `ndim` axes: 0 along those that it is broadcast over. */
@@ -82,7 +86,7 @@ void hg_iterate(hg_iterator *it, hg_loop loop, void *data);
 /* An innermost axis shorter than this is not worth a call of the loop. */
 enum { HG_SHORT_AXIS = 8 };
 
-/* borrowed.c: the loop of the kernel that is passed as `data`, made safe for any steps. */
+/* borrowed.c: an inner loop that calls the hg_kernel in `data`, and is safe for any steps. */
 void hg_loop_with_any_steps(char **args, const intptr_t *count, const intptr_t *steps, void *data);
 
 /* casts.c and loops.c */
@@ -99,16 +103,16 @@ static inline void hg_convert(int32_t from_dtype, void *from, intptr_t from_step
         ->loop((char *[]){from, to}, &count, (intptr_t[]){from_step, to_step}, NULL);
 }
 
-/* choice.c. Besides the ops' names there are "multiply_add", x * y + z in two roundings, and
- * "chain_add", chain(x, y) + z. */
+/* choice.c: our own loop for the op with this name, or NULL. Two more names are "multiply_add", x *
+ * y + z in two roundings, and "chain_add", chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
-/* One of those two if the kernels are such a product and an addition, or else NULL. */
+/* The loop that does `product` and then `sum` in one pass, or NULL. */
 hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum);
 /* The loop that does both kernels on one input, as vector.h describes it, or NULL. */
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second);
 /* The loop of a function that NumPy lacks, or NULL. */
 hg_loop hg_special_loop(const char *name, int32_t dtype);
-/* Sets the vector loop and the strided loop of a kernel that has all else. */
+/* Sets a kernel's `vector_loop` and `strided_loop`, once its other fields are filled. */
 void hg_choose_loops(hg_kernel *kernel, const char *name);
 
 static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
@@ -116,7 +120,7 @@ static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
     return kernel->vector_loop ? kernel->vector_loop : kernel->loop;
 }
 
-/* short_rows.c: does the work of a merged iterator, or declines and leaves it as it is. */
+/* short_rows.c: does the elementwise work of a merged iterator, or declines and changes nothing. */
 bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it);
 
 /* elementwise.c */
@@ -133,18 +137,20 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
 /* NumPy's loop on `count` products like `p`, which start at `args` and lie `steps` apart. */
 void hg_multiply_borrowed(const hg_kernel *kernel, const hg_product *p, char **args,
                           intptr_t count, const intptr_t *steps);
-/* long_products.c: one product, whose result is small and contiguous. False as above. */
+/* long_products.c: one product with long sums, whose result is small and contiguous. False if
+ * scratch memory ran out. */
 bool hg_multiply_long(const hg_kernel *kernel, const hg_product *product);
-/* matmul.c: copies the right factor, of at most these bytes, to make its rows contiguous. */
+/* matmul.c: multiplies after copying the right factor, of at most HG_MOST_REPACKED bytes, to make
+ * its rows contiguous. */
 enum { HG_MOST_REPACKED = 32 << 10 };
 void hg_multiply_repacked(int32_t dtype, hg_product product);
 
-/* zeros.c: mends a finished product, as hg_matmul's `zeros_win` asks. */
+/* zeros.c: recomputes the NaN entries of a product, as hg_matmul's `zeros_win` asks. */
 void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
                       const hg_tensor *out);
 
-/* picks.c: gathers and scatters, as hg_gather and hg_scatter describe them. They fail on an index
- * that is out of range, before anything is written. */
+/* gather_scatter.c: the work of hg_gather and hg_scatter. They fail on an index that is out of
+ * range, before anything is written. */
 bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int64_t *params,
                       const hg_tensor *out);
 bool hg_scatter_blocks(const hg_kernel *add, const hg_tensor *const *inputs, size_t n_inputs,
@@ -172,21 +178,22 @@ static inline bool hg_is_in_bounds(const hg_indexed_axis *axis, int64_t index)
            !(axis->window && index == -axis->window);
 }
 
-/* The work of one op of the graph, or of one step of a plan. */
+/* The kinds of op. hatchgrad.h defines maps and patterns. */
 typedef enum {
     HG_ELEMENTWISE,
-    HG_REDUCE,   /* params: axes, keepdims, identity */
-    HG_MATMUL,   /* params: whose zeros win */
-    HG_VIEW,     /* params: a map */
+    HG_REDUCE, /* params: axes, keepdims, identity */
+    HG_MATMUL, /* params: `zeros_win` */
+    HG_VIEW,   /* params: a map */
     HG_RESHAPE,
     HG_WRITE,    /* params: one map per piece */
     HG_GATHER,   /* params: a pattern */
     HG_SCATTER,  /* params: a pattern */
     HG_ALIAS,    /* the outputs are the last inputs */
-    HG_CALLBACK, /* params: none, or a shortcut */
+    HG_CALLBACK, /* params: none, or the address of a native kernel and then its params */
     HG_LOOP      /* params: an hg_loop_form */
 } hg_kind;
 
+/* The arguments of one op of the graph, or of one step of a plan. */
 typedef struct {
     hg_kind kind;
     const hg_kernel *kernel;
@@ -196,25 +203,26 @@ typedef struct {
     const hg_tensor *const *outputs;
 } hg_work;
 
-/* fusion.c: begin, add work, mark which results are needed as HG_STORED, finish, and run. */
+/* fusion.c: a fusion is several ops that run as one pass over memory. Begin one, add work to it,
+ * mark the results that are needed as HG_STORED, finish it, and run it. */
 enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64, HG_REGISTER_BYTES = 4096 };
 typedef enum { HG_LOADED, HG_TEMPORARY, HG_STORED, HG_REDUCED } hg_value_role;
 
 typedef struct {
-    const hg_tensor *tensor; /* only to tell values apart */
-    intptr_t step;
+    const hg_tensor *tensor; /* identifies the value; the pass does not read it */
+    intptr_t step;           /* the bytes between its elements, or 0 if it is one repeated value */
     hg_value_role role;
-    int place;
-    int last_step;
+    int slot;      /* the register of a temporary, or the row of partial totals of a reduction */
+    int last_step; /* the last step that reads it */
 } hg_fused_value;
 
 typedef struct {
     const hg_kernel *kernel;
     int n_inputs;
     int64_t identity;
-    int operands[HG_MAX_OPERANDS];
-    /* Unless it is NULL, this loop also does a later step, the partner: an addition that follows
-     * this product, or a twin function of the same input. */
+    int operands[HG_MAX_OPERANDS]; /* the inputs, then the output, as indices of values */
+    /* A loop that also does the later step `partner`, or NULL. The partner is an addition that
+     * follows this product, or a twin function of the same input. */
     hg_loop joint_loop;
     int partner;
     bool is_partner;
@@ -226,13 +234,14 @@ static inline int hg_fused_output(const hg_fused_step *step)
 }
 
 typedef struct {
-    int64_t size, block;
+    int64_t size, block; /* the elements of each value, and of a register */
     int n_values, n_steps, n_registers, n_reductions;
     hg_fused_value values[HG_MAX_FUSED * HG_MAX_OPERANDS];
     hg_fused_step steps[HG_MAX_FUSED];
 } hg_fusion;
 
-/* The step that reads `t` as `size` elements in a row, or -1 if there is none. */
+/* The stride that reads `t` as `size` consecutive elements: its itemsize, or 0 if it is one
+ * repeated value. Otherwise -1. */
 intptr_t hg_flat_step(const hg_tensor *t, int64_t size);
 void hg_fusion_begin(hg_fusion *fusion);
 int hg_fusion_find(const hg_fusion *fusion, const hg_tensor *tensor);

@@ -1,4 +1,4 @@
-/* Strides: contiguity, views and reshapes. */
+/* The arithmetic of strides: contiguity, broadcasting, views and reshapes. */
 #include "kernels.h"
 
 #include <string.h>
@@ -22,15 +22,17 @@ void hg_make_contiguous(hg_tensor *t, char *data)
     t->data = data;
 }
 
+bool hg_has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides)
+{
+    for (int axis = ndim - 1; axis >= 0; step *= dims[axis--])
+        if (dims[axis] != 1 && strides[axis] != step)
+            return false;
+    return true;
+}
+
 bool hg_is_contiguous(const hg_tensor *t)
 {
-    int64_t stride = hg_itemsize(t->dtype);
-    for (int axis = t->ndim - 1; axis >= 0; axis--) {
-        if (t->dims[axis] != 1 && t->strides[axis] != stride)
-            return false;
-        stride *= t->dims[axis];
-    }
-    return true;
+    return hg_has_step(hg_itemsize(t->dtype), t->ndim, t->dims, t->strides);
 }
 
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b)

@@ -17,11 +17,6 @@ typedef struct {
     intptr_t sum_size; /* in bytes, rounded up to keep the tasks' cache lines apart */
 } job;
 
-static intptr_t within(intptr_t least, intptr_t value, intptr_t most)
-{
-    return value < least ? least : value > most ? most : value;
-}
-
 static void add_to(const job *j, char *total, char *terms, intptr_t count, intptr_t step)
 {
     j->kernels->add_rows((char *[]){total, terms}, &count, (intptr_t[]){0, step},
@@ -45,11 +40,11 @@ static void sum_part(void *context, int64_t task)
     const job *j = context;
     const hg_product *whole = &j->whole;
     const intptr_t first = task * j->terms_per_task;
-    const intptr_t end = within(first, first + j->terms_per_task, whole->k);
+    const intptr_t end = hg_min(first + j->terms_per_task, whole->k);
     char *total = j->sums + 2 * task * j->sum_size;
     for (intptr_t start = first; start < end; start += j->block) {
         hg_product p = *whole;
-        p.k = within(1, end - start, j->block);
+        p.k = hg_min(end - start, j->block);
         p.a.data += start * p.a.across;
         p.b.data += start * p.b.down;
         p.out.data = start == first ? total : total + j->sum_size;
@@ -64,9 +59,9 @@ bool hg_multiply_long(const hg_kernel *kernel, const hg_product *p)
     const int32_t dtype = kernel->output_dtype;
     const intptr_t item = hg_itemsize(dtype);
     const intptr_t work = p->k * (p->n * p->m + WORK_PER_LOAD * (p->n + p->m));
-    const intptr_t wanted = within(1, work / WORK_PER_TASK, MOST_TASKS);
+    const intptr_t wanted = hg_min(hg_max(work / WORK_PER_TASK, 1), MOST_TASKS);
     job j = {.borrowed = kernel, .kernels = hg_vector_kernels_for(dtype), .whole = *p,
-             .block = within(1, BLOCK_BYTES / (p->m * item), LONGEST_BLOCK),
+             .block = hg_min(hg_max(BLOCK_BYTES / (p->m * item), 1), LONGEST_BLOCK),
              .terms_per_task = hg_ceil_div(p->k, wanted),
              .sum_size = hg_round_up(p->n * p->m * item, 64)};
     const intptr_t n_tasks = hg_ceil_div(p->k, j.terms_per_task);

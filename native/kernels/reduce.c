@@ -184,16 +184,16 @@ static void reduce_slice(void *context, int64_t task)
     hg_local_tensor locals[3];
     const hg_tensor *x = slice_of(&locals[0], j->x, j, task);
     hg_tensor *total = totals_of(&locals[1], x, j->axes, NULL);
-    const hg_tensor *place = j->partials ? NULL : slice_of(&locals[2], j->total, j, task);
-    const bool is_staged = place && !hg_is_contiguous(place);
+    const hg_tensor *target = j->partials ? NULL : slice_of(&locals[2], j->total, j, task);
+    const bool is_staged = target && !hg_is_contiguous(target);
     if (is_staged)
         total->data = hg_scratch_new(hg_bytes(total));
     else
-        total->data = place ? place->data : j->partials + task * hg_bytes(total);
+        total->data = target ? target->data : j->partials + task * hg_bytes(total);
     if (!total->data || !reduce_in_one_thread(j->kernel, x, j->identity, total))
         j->failed = true;
     else if (is_staged)
-        hg_copy(total, place);
+        hg_copy(total, target);
     if (is_staged)
         hg_scratch_free(total->data);
 }

@@ -1,5 +1,5 @@
-/* Elementwise work whose last axis is short. The inputs that do not run on from row to row are laid
- * out in a stage, so that one call of the loop covers many rows. */
+/* Elementwise work whose last axis is short. Inputs that are broadcast along or across the rows are
+ * expanded into a staging buffer, so that one call of the inner loop covers many rows. */
 #include "kernels.h"
 
 #include <string.h>

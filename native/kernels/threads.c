@@ -16,12 +16,12 @@
 #endif
 
 enum { MAX_THREADS = 256 };
-/* A worker looks out for the next job for this long before it sleeps, which keeps it at hand for
- * the steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
+/* A worker spins for the next job this long before it sleeps, which keeps it awake between the
+ * steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
 static const double PATIENCE = 100e-6; /* seconds */
 
-/* Each thread starts on a part of the tasks of its own, which its cache may hold from the last job,
- * and then helps with the others. */
+/* A range of tasks. Each thread starts on its own, whose data its cache may hold from the last job,
+ * and then steals from the others. */
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
     int64_t end;
@@ -44,8 +44,9 @@ static struct {
     worker workers[MAX_THREADS];
     _Atomic int n_asleep;
     _Atomic bool is_taken, caller_sleeps, is_stopping;
-    _Atomic double last_brief_job; /* when it ended */
-    _Alignas(64) _Atomic uint64_t open_job; /* a number, while workers may join; otherwise 0 */
+    _Atomic double last_brief_job; /* the time when the last hg_parallel_briefly ended */
+    /* the current job's number while workers may join, or 0 */
+    _Alignas(64) _Atomic uint64_t open_job;
     _Atomic int n_inside;
     uint64_t n_jobs;
     int n_parts;

@@ -1,5 +1,6 @@
-/* A callback's floating outputs start as a NaN that arithmetic does not produce. Its payload varies
- * with the nonce, so copying the unwritten part of another op's output counts as writing. */
+/* Detects a callback that left an output unwritten. Floating outputs start as a NaN that arithmetic
+ * does not produce. Its bits vary with a nonce, so that copying the unwritten part of another op's
+ * output counts as writing. */
 #include "kernels.h"
 
 #include <string.h>

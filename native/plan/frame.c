@@ -1,4 +1,4 @@
-/* One run of a plan. All that changes is here, so threads may share the plan. */
+/* Runs the steps of a plan. A frame holds all the state of one run, so threads may share a plan. */
 #include "executor.h"
 #include "plan.h"
 
@@ -7,17 +7,17 @@
 
 struct hg_frame {
     const hg_plan *plan;
-    size_t next;       /* step */
-    hg_loop_run *loop; /* if the next step is a loop that has begun */
-    size_t n_lent;     /* the next step's operands, if it is a callback that has been handed out */
-    uint64_t nonce;    /* of that callback, for unwritten.c */
+    size_t next;       /* the index of the step to run */
+    hg_loop_run *loop; /* that step's loop once it has begun, or NULL */
+    size_t n_lent;     /* how many of that step's operands are lent to a callback */
+    uint64_t nonce;    /* marks that callback's outputs as unwritten; see kernels/unwritten.c */
     bool is_timed;
     char **slots;
-    int64_t *strides;    /* per slot: how far it moves at each step of a loop's machine */
-    hg_buffer **buffers; /* per slot. It holds a reference to each, but for a body's inputs. */
+    int64_t *strides;    /* for each slot: the bytes that it moves at each step of a loop machine */
+    hg_buffer **buffers; /* for each slot: its buffer or NULL; owned, except for a body's inputs */
     hg_loan *loans;      /* the current step's operands */
     const hg_tensor **operands;
-    hg_history *histories; /* that loops have left for their gradients */
+    hg_history *histories; /* by `history_slot`: what loops have left for their gradients */
 };
 
 static char *data_of(const hg_frame *frame, const hg_value *value)
@@ -33,7 +33,7 @@ static hg_loan loan_of(const hg_frame *frame, const hg_value *value)
     return loan;
 }
 
-/* Without a buffer if the memory will be used again. */
+/* A loan for a callback. It has no buffer if the memory will be reused, and is then copied. */
 static hg_loan lendable(const hg_frame *frame, const hg_value *value)
 {
     hg_loan loan = loan_of(frame, value);
@@ -42,7 +42,7 @@ static hg_loan lendable(const hg_frame *frame, const hg_value *value)
     return loan;
 }
 
-/* Needs the lock. */
+/* Gives a slot a new buffer. The caller holds the lock. */
 static bool fill_slot(hg_frame *frame, int64_t slot, int64_t bytes)
 {
     hg_buffer *buffer = frame->buffers[slot] = hg_buffer_new(bytes);
@@ -159,7 +159,7 @@ static void close_buffers(hg_frame *frame, const hg_plan_step *step)
 
 /* ---- Callbacks ---- */
 
-static bool is_stand_in(const hg_frame *frame, const hg_plan_step *step, size_t operand)
+static bool is_lent_copy(const hg_frame *frame, const hg_plan_step *step, size_t operand)
 {
     return frame->loans[operand].tensor.data != data_of(frame, step->operands[operand]);
 }
@@ -184,7 +184,7 @@ static bool lend_copy(hg_loan *loan, bool is_input)
 static void drop_copies(hg_frame *frame)
 {
     for (; frame->n_lent > 0; frame->n_lent--)
-        if (is_stand_in(frame, &frame->plan->steps[frame->next], frame->n_lent - 1))
+        if (is_lent_copy(frame, &frame->plan->steps[frame->next], frame->n_lent - 1))
             hg_return_buffer(frame->loans[frame->n_lent - 1].buffer);
 }
 
@@ -214,7 +214,7 @@ static hg_status accept_outputs(hg_frame *frame, const hg_plan_step *step, hg_ex
         executor->request.unwritten = i - step->action.n_inputs;
         if (hg_is_unwritten(step->action.rule, &loan->tensor, frame->nonce))
             return HG_UNWRITTEN;
-        if (is_stand_in(frame, step, i)) {
+        if (is_lent_copy(frame, step, i)) {
             memcpy(data_of(frame, step->operands[i]), loan->tensor.data, hg_bytes(&loan->tensor));
             continue;
         }
@@ -282,7 +282,7 @@ static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_execut
     hg_work work = hg_work_on(action, frame->operands);
     if (has_kernel && hg_do_work(&work))
         return HG_FINISHED;
-    /* A callback's shortcut may decline, but any other kernel has failed. */
+    /* A callback op's native kernel may decline, but any other kernel has failed. */
     if (action->kind != HG_CALLBACK && action->kind != HG_LOOP)
         return HG_FAILED;
     for (size_t i = 0; i < count; i++)
@@ -290,7 +290,7 @@ static hg_status start_step(hg_frame *frame, const hg_plan_step *step, hg_execut
     if (action->kind == HG_CALLBACK)
         return ask_host(frame, step, executor);
     const hg_loop_form *form = (const hg_loop_form *)action->params;
-    hg_history *shared = step->history ? &frame->histories[step->history - 1] : NULL;
+    hg_history *shared = step->history_slot < 0 ? NULL : &frame->histories[step->history_slot];
     frame->loop = hg_loop_open(form, frame->loans, action->n_inputs, shared);
     return frame->loop ? resume_loop(frame, executor) : HG_FAILED;
 }

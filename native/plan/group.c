@@ -1,7 +1,9 @@
-/* Joins steps of a plan into groups, each of which one machine runs.
+/* The fusion pass. It joins steps of a plan into groups, each of which runs as one compiled
+ * formula, where the cost model says that this pays. It also compiles a loop's whole body.
  *
- * A group starts at a step and takes the later ones that fit its space. A step that does not fit
- * goes before the group if it can, and otherwise after it, with all that depends on it. */
+ * A group starts at one step, and takes the later steps that have the same iteration space. A step
+ * that does not fit moves before the group if it can, and otherwise after it, together with all
+ * that depends on it. */
 #include "unroll.h"
 
 #include <string.h>
@@ -14,20 +16,20 @@ enum { BEYOND_CACHE = 1 << 16, SPARE_BYTES = 1 << 20 };
 
 typedef enum { MEMBER, BEFORE, AFTER, N_ROLES } role;
 
-/* Whether steps of each role use a storage. */
+/* Whether any step of each role reads or writes one storage. */
 typedef struct {
-    uint32_t epoch; /* as in hg_usage */
+    uint32_t epoch; /* the flags are valid only if this equals the unroller's epoch */
     bool is_read[N_ROLES], is_written[N_ROLES];
 } claims;
 
 typedef struct {
     hg_unroller unroller;
     hg_plan *plan;
-    claims *claims;        /* by the storage's number, and then for the order of the host's calls */
-    hg_plan_step *spare;   /* for sorting */
-    uint8_t *roles;        /* for each step */
+    claims *claims;      /* by the storage's number, with one more that orders the callbacks */
+    hg_plan_step *spare; /* scratch for sort_by_role */
+    uint8_t *roles;      /* the role of each step in the current trial */
     hg_step_list emitted;
-    double cost; /* of all that has been emitted */
+    double cost; /* the estimated nanoseconds of the steps that have been emitted */
 } grouping;
 
 /* ---- Which steps may pass each other ---- */
@@ -40,7 +42,7 @@ static claims *claims_on(grouping *g, size_t number)
     return own;
 }
 
-/* Calls of the host keep their order, as if each wrote to one more storage. */
+/* Counts a step's storages. Callbacks keep their order, as if each wrote to one more. */
 static size_t count_claims(const hg_plan_step *step)
 {
     hg_extent extent;
@@ -92,7 +94,7 @@ double hg_cost_alone(const hg_plan_step *step)
             elements += (double)t->size;
         is_flat = is_flat && hg_flat_step(t, size) >= 0;
     }
-    /* So much for the call, and so much for each element. */
+    /* Each estimate is a cost for the call, plus a cost for each element. */
     if (kind == HG_CALLBACK)
         return 150 + 2 * elements;
     return is_flat ? 12 + 0.25 * elements : 50 + 0.5 * elements;
@@ -110,7 +112,7 @@ static int64_t bytes_made(const hg_plan_step *step)
 static bool is_dropped(hg_unroller *u, const hg_storage *storage)
 {
     const hg_usage *usage = hg_usage_of(u, storage);
-    return usage->content == HG_IN_CELLS && usage->n_reads == usage->reads_left;
+    return usage->content == HG_IN_TERMS && usage->n_reads == usage->reads_left;
 }
 
 /* A step that no member needs is better left for a later group, where its own users are. */
@@ -126,8 +128,8 @@ static void postpone_unneeded(grouping *g, size_t start, size_t end)
 }
 
 typedef struct {
-    int64_t longest; /* axis that is unrolled */
-    size_t end, n_members; /* it looked at the steps up to `end`, of which the last is a member */
+    int64_t longest;       /* the length of the longest axis that is unrolled */
+    size_t end, n_members; /* `end` is the index after the group's last member */
     double saving;
 } trial;
 
@@ -165,12 +167,12 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
             claim(g, &steps[s], g->roles[s]);
     }
     postpone_unneeded(g, start, found.end);
-    hg_store_cells(u, is_dropped);
+    hg_store_elements(u, is_dropped);
     found.saving -= hg_formula_cost(&u->formula);
     return found;
 }
 
-/* The size of the step's longest axis that is no longer than that, or 1. */
+/* The length of the step's longest axis that does not exceed `longest`, or 1. */
 static int64_t longest_axis_within(const hg_plan_step *step, int64_t longest)
 {
     hg_extent extent;
@@ -183,7 +185,8 @@ static int64_t longest_axis_within(const hg_plan_step *step, int64_t longest)
     return found;
 }
 
-/* Short axes may be unrolled or be part of the space. The formula is left as the best trial's. */
+/* Tries unrolling fewer and fewer axes, and returns the best trial. The formula is left as that
+ * trial built it. */
 static trial best_group(grouping *g, size_t start, size_t end, int depth)
 {
     trial best = try_group(g, start, end, HG_LONGEST_UNROLLED, depth), latest = best;
@@ -207,20 +210,19 @@ static void retire(grouping *g, const hg_plan_step *step)
         hg_usage_of(&g->unroller, step->operands[i]->storage)->reads_left--;
 }
 
-/* Its operands are one value of each storage that it has in memory. If it may decline, its members
- * follow it, and get memory of any size only if they run. */
+/* Makes the group's step, whose operands are one value for each storage that it touches in memory.
+ * Large temporaries of its fallbacks get their own buffers, allocated only if those run. */
 static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *step)
 {
     hg_unroller *u = &g->unroller;
     hg_machine *machine = hg_machine_new(&u->formula, &g->plan->memory);
-    hg_value **operands =
-        hg_chunk_allocate(&g->plan->memory, u->formula.n_streams, sizeof *operands);
+    hg_value **operands = hg_region_alloc(&g->plan->memory, u->formula.n_streams, sizeof *operands);
     if (!machine || !operands)
         return false;
     *step = (hg_plan_step){.operands = operands, .machine = machine};
     step->n_fallbacks = hg_machine_may_decline(machine) ? chosen.n_members : 0;
     if (g->plan->tallies &&
-        !(step->tallies = hg_chunk_allocate(&g->plan->memory, chosen.n_members, sizeof(size_t))))
+        !(step->tallies = hg_region_alloc(&g->plan->memory, chosen.n_members, sizeof(size_t))))
         return false;
     for (size_t s = start; s < chosen.end; s++) {
         const hg_plan_step *member = &g->plan->steps[s];
@@ -292,7 +294,7 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
     return true;
 }
 
-/* ---- A whole body, for many steps at once ---- */
+/* ---- A loop's whole body as one formula, which runs many steps at once ---- */
 
 static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
 {
@@ -302,33 +304,33 @@ static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
     return !is_new_row;
 }
 
-/* Tells each cell of a carry what the next step finds there. */
+/* Sets the `next` of each element of a carry to the body's output that replaces it. */
 static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 {
     hg_formula *f = &u->formula;
     const int32_t dtype = hg_part_dtype(old->tensor.dtype);
     const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
     const hg_extent extent = {.ndim = 1, .dims = {count}, .n_core = 1};
-    hg_cells before, after;
-    hg_find_cells(u, &extent, old, &item, 0, &before);
-    hg_find_cells(u, &extent, new, &item, 0, &after);
+    hg_elements before, after;
+    hg_find_elements(u, &extent, old, &item, 0, &before);
+    hg_find_elements(u, &extent, new, &item, 0, &after);
     after.dtype = dtype;
     u->n_nodes = 0;
-    const hg_node *nodes = count <= u->most_cells ? hg_read_cells(u, &after) : NULL;
+    const hg_node *nodes = count <= u->most_elements ? hg_read_elements(u, &after) : NULL;
     for (int64_t k = 0; nodes && k < count; k++) {
-        const hg_node cell = hg_load(f, before.stream, k * item, dtype);
+        const hg_node load = hg_load(f, before.stream, k * item, dtype);
         hg_node next = nodes[k];
         /* All carries change at once, so one that takes another's value takes a copy. */
-        if (next != cell && f->streams[f->terms[next].stream].is_carry)
+        if (next != load && f->streams[f->terms[next].stream].is_carry)
             next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = dtype,
                                            .n_args = 1, .args = {next}});
-        if (cell)
-            f->terms[cell].next = next;
+        if (load)
+            f->terms[load].next = next;
     }
     return nodes != NULL;
 }
 
-/* Returns the cost of a step, or -1 if there is no such machine. */
+/* Builds the body's formula. Returns the cost of one step, or -1 if there is no such formula. */
 static double unroll_body(hg_unroller *u, const hg_plan *plan)
 {
     hg_formula *f = &u->formula;
@@ -340,23 +342,23 @@ static double unroll_body(hg_unroller *u, const hg_plan *plan)
         done = link_carry(u, plan->inputs[plan->first_carry + i], plan->outputs[i]);
     if (!done)
         return -1;
-    hg_store_cells(u, is_not_a_new_row);
+    hg_store_elements(u, is_not_a_new_row);
     hg_close_carries(f);
     return hg_formula_cost(f);
 }
 
 /* ---- The pass ---- */
 
-static bool open_grouping(grouping *g, hg_chunk **scratch)
+static bool open_grouping(grouping *g, hg_region **scratch)
 {
     hg_plan *plan = g->plan;
     for (hg_storage *storage = plan->storages; storage; storage = storage->next)
         storage->number = plan->n_storages++;
-    if (!(g->claims = hg_chunk_allocate(scratch, plan->n_storages + 1, sizeof(claims))) ||
-        !(g->unroller.usages = hg_chunk_allocate(scratch, plan->n_storages, sizeof(hg_usage))) ||
-        !(g->unroller.nodes = hg_chunk_allocate(scratch, HG_SCRATCH_NODES, sizeof(hg_node))) ||
-        !(g->spare = hg_chunk_allocate(scratch, plan->n_steps, sizeof *g->spare)) ||
-        !(g->roles = hg_chunk_allocate(scratch, plan->n_steps, 1)))
+    if (!(g->claims = hg_region_alloc(scratch, plan->n_storages + 1, sizeof(claims))) ||
+        !(g->unroller.usages = hg_region_alloc(scratch, plan->n_storages, sizeof(hg_usage))) ||
+        !(g->unroller.nodes = hg_region_alloc(scratch, HG_SCRATCH_NODES, sizeof(hg_node))) ||
+        !(g->spare = hg_region_alloc(scratch, plan->n_steps, sizeof *g->spare)) ||
+        !(g->roles = hg_region_alloc(scratch, plan->n_steps, 1)))
         return false;
     for (size_t s = 0; s < plan->n_steps; s++)
         for (uint32_t i = 0; i < plan->steps[s].action.n_inputs; i++)
@@ -366,7 +368,8 @@ static bool open_grouping(grouping *g, hg_chunk **scratch)
     return true;
 }
 
-/* Only if it beats running the frame once for each step. False if memory ran out. */
+/* Gives a body a loop machine, if that beats a run of its frame per step. False if out of
+ * memory. */
 static bool make_loop_machine(grouping *g)
 {
     hg_plan *plan = g->plan;
@@ -385,11 +388,11 @@ static bool make_loop_machine(grouping *g)
 bool hg_plan_groups(hg_plan *plan)
 {
     grouping g = {.unroller = {.plan = plan}, .plan = plan};
-    hg_chunk *scratch = NULL;
+    hg_region *scratch = NULL;
     const bool done = open_grouping(&g, &scratch) && group_steps(&g, 0, plan->n_steps, 0) &&
                       make_loop_machine(&g) && hg_replace_steps(plan, &g.emitted);
     hg_free(g.emitted.steps);
     hg_formula_free(&g.unroller.formula);
-    hg_chunk_free(scratch);
+    hg_region_free(scratch);
     return done;
 }

@@ -1,5 +1,5 @@
-/* A history is a stack of pages from the pool. The page that was emptied last is kept as a spare,
- * since checkpoints push and pop around one place. */
+/* A loop's history (see history.h), as a stack of pages from the pool. The page that was emptied
+ * last is kept as a spare, since checkpointing pushes and pops around one depth. */
 #define _DEFAULT_SOURCE
 #include "history.h"
 
@@ -73,7 +73,7 @@ char *hg_history_top(const hg_history *history)
     return (char *)history->top + HEADER_BYTES + (history->top->used - 1) * history->record_bytes;
 }
 
-int64_t hg_history_run(const hg_history *history) { return history->top->used; }
+int64_t hg_history_adjacent(const hg_history *history) { return history->top->used; }
 
 void hg_history_pop(hg_history *history, int64_t count)
 {

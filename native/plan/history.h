@@ -1,4 +1,5 @@
-/* What a gradient keeps of a loop's steps: a stack of equal records, and which steps to keep. */
+/* A history is what a loop's gradient saves on the way forward, to read on the way back: a stack of
+ * records of one size, each with the residuals of a step or with a checkpoint. */
 #pragma once
 
 #include "../base/base.h"
@@ -13,14 +14,15 @@ typedef struct {
 
 /* False, with the error, if that many records would not fit in memory. */
 bool hg_history_fits(const hg_history *history, int64_t count);
-/* Room for up to `*count` new records in a row, or NULL. It sets `*count`, to at least one. */
+/* Pushes up to `*count` adjacent records, and sets `*count` to their number, which is at least 1.
+ * Returns the first, or NULL if memory ran out. */
 char *hg_history_push(hg_history *history, int64_t *count);
 char *hg_history_top(const hg_history *history);
-/* How many records lie in a row below the top, with it. So many can be popped at once. */
-int64_t hg_history_run(const hg_history *history);
+/* The number of adjacent records that end at the top. That many can be popped at once. */
+int64_t hg_history_adjacent(const hg_history *history);
 void hg_history_pop(hg_history *history, int64_t count);
 void hg_history_clear(hg_history *history);
 
-/* To reverse `steps` steps from a checkpoint with the fewest repeats, with room for `checkpoints`
- * of them in all: how far to go before taking the next. */
+/* How many steps to go before the next checkpoint, so that `steps` steps are reversed with the
+ * least recomputation. `checkpoints` is how many there is room for, the current one included. */
 int64_t hg_steps_to_next_checkpoint(int64_t steps, int64_t checkpoints);

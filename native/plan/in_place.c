@@ -1,6 +1,7 @@
-/* Lets a write take over its base's memory, so that it costs the size of what is written. Small
- * views of the old contents that are still needed are copied out first. Outputs are then put where
- * the caller wants them. */
+/* The in-place pass. It lets a write, a scatter or a loop take over the memory of its input, so
+ * that a write costs only the size of what is written. Small views of the old contents that are
+ * still needed are copied out first. Last, it copies outputs that the caller cannot use in
+ * place. */
 #include "plan.h"
 
 typedef struct {
@@ -10,7 +11,7 @@ typedef struct {
 
 static bool append_copy(rewriting *state, hg_value *from, hg_value *to)
 {
-    hg_value **operands = hg_chunk_allocate(&state->plan->memory, 2, sizeof *operands);
+    hg_value **operands = hg_region_alloc(&state->plan->memory, 2, sizeof *operands);
     if (!operands)
         return false;
     operands[0] = from;
@@ -64,7 +65,7 @@ static bool may_overwrite(const hg_plan_step *step, int64_t position, uint32_t i
     return to_copy <= base->storage->bytes / 2;
 }
 
-/* False only if memory ran out. */
+/* Lets an output take over an input's memory, if that is safe. False only if memory ran out. */
 static bool try_in_place(rewriting *state, hg_plan_step *step, int64_t position, uint32_t input,
                          uint32_t output)
 {
@@ -82,7 +83,7 @@ static bool try_in_place(rewriting *state, hg_plan_step *step, int64_t position,
     return true;
 }
 
-/* A copy of the base unless that is overwritten, and then one write for each piece, in place. */
+/* Splits a write into one in-place step for each piece, after a copy of the base if needed. */
 static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
 {
     const uint32_t n_pieces = write->action.n_inputs - 1;
@@ -100,7 +101,7 @@ static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
         step.is_first_write = i == 0 && replaces_all && !write->is_in_place;
         step.action.n_inputs = 2;
         step.action.params += i * 3 * out->tensor.ndim;
-        if (!(step.operands = hg_chunk_allocate(&state->plan->memory, 3, sizeof(hg_value *))))
+        if (!(step.operands = hg_region_alloc(&state->plan->memory, 3, sizeof(hg_value *))))
             return false;
         step.operands[0] = step.operands[2] = out;
         step.operands[1] = write->operands[1 + i];
@@ -131,8 +132,8 @@ static bool rewrite_step(rewriting *state, hg_plan_step *step, int64_t position)
     return hg_append_step(&state->rewritten, step);
 }
 
-/* A body's output is a whole storage of its own, or the carry that it replaces. A result for the
- * caller may be any view, unless it would keep much more than itself. */
+/* A loop body's output must fill a storage of its own, or be the carry that it replaces. Any other
+ * plan's output may be a view, unless that would keep much more memory alive than it shows. */
 static bool needs_copy(const hg_plan *plan, size_t index)
 {
     const hg_value *value = plan->outputs[index];

@@ -1,6 +1,6 @@
-/* Runs a loop, or its gradient, as hg_loop_form describes them. Each step binds the addresses of a
- * body's inputs and outputs, and runs its frame. A body with a loop machine takes a batch of steps
- * at a time. Nothing is allocated for a step but history. */
+/* Runs a loop or its gradient, as hg_loop_form in hatchgrad.h describes them. Each step binds the
+ * addresses of a body's inputs and outputs, and runs its frame. A body with a loop machine runs a
+ * batch of steps at once. A step allocates nothing but its record in the history. */
 #include "executor.h"
 #include "history.h"
 #include "plan.h"
@@ -9,13 +9,13 @@
 #include <string.h>
 
 enum { FEWEST_IN_A_BATCH = 4, MOST_IN_A_BATCH = 4096, MOST_STAGED_BYTES = 1 << 20 };
-/* What a step counts towards a pause. Eight full batches make one. */
+/* The work that a step counts towards a pause. Eight full batches lead to one pause. */
 enum { WORK_OF_A_STEP = 8, WORK_OF_A_BATCHED_STEP = HG_WORK_BETWEEN_PAUSES / MOST_IN_A_BATCH / 8 };
 
 /* A value that a body reads at each step: all of an operand, or one row of it. */
 typedef struct {
     hg_loan whole;
-    char *copy; /* scratch, where that is not contiguous */
+    char *copy; /* a contiguous copy of what the body reads, or NULL if none is needed */
 } source;
 
 /* A step reads `current` and writes `spare`, and then the two change places. */
@@ -36,19 +36,19 @@ struct hg_loop_run {
     source *constants, *rows, *cotangent_rows;
     size_t n_cotangent_rows;
     body forward, backward;
-    body *running; /* or NULL, between steps */
-    int64_t step;  /* that is running, or the first of those */
+    body *running; /* the body that is running, or NULL between steps */
+    int64_t step;  /* the step that is running, or the first of the batch */
     int64_t n_running;
     int64_t longest_batch;
-    int64_t n_declined; /* the steps left of a batch that the machine declined */
-    int64_t position; /* the steps that the forward carries have been through */
-    int64_t end;      /* the steps that are still to be reversed; -1 until that is known */
-    int64_t goal;     /* with checkpoints: where to take the next */
+    int64_t n_declined; /* the steps of a declined batch that are still to run singly */
+    int64_t position;   /* the steps that the forward carries have been through */
+    int64_t end;        /* the steps that are still to be reversed; -1 until that is known */
+    int64_t goal;       /* with checkpoints: where to take the next */
     hg_history history;
-    hg_history *shared; /* see hg_loop_open; only loops whose records are not empty have one */
+    hg_history *shared;    /* see hg_loop_open; NULL if the records are empty */
     size_t first_residual; /* the first of the forward body's outputs that goes to the history */
     size_t n_scratch;
-    void **scratch; /* to be freed: at most two for each input */
+    void **scratch; /* the blocks to free on closing, at most two for each input */
 };
 
 static int64_t bytes_of(const hg_value *value) { return hg_bytes(&value->tensor); }
@@ -100,8 +100,8 @@ static bool open_sources(hg_loop_run *loop, source *sources, const hg_loan *give
     return true;
 }
 
-/* The carries work in `homes` if there are any. */
-static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const hg_loan *homes)
+/* Opens a body's frame. Its carries live in `outputs`, or in scratch if that is NULL. */
+static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const hg_loan *outputs)
 {
     const hg_plan *plan = b->plan;
     if (!(b->frame = hg_frame_open(plan)))
@@ -116,7 +116,7 @@ static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const 
         int64_t bytes = hg_bytes(&initial[i].tensor);
         carry *c = &b->carries[i];
         bool is_in_place = plan->outputs[i]->storage->is_input;
-        if (!(c->current = homes ? homes[i].tensor.data : new_scratch(loop, bytes)) ||
+        if (!(c->current = outputs ? outputs[i].tensor.data : new_scratch(loop, bytes)) ||
             (!is_in_place && !(c->spare = new_scratch(loop, bytes))))
             return false;
         copy_to(c->current, &initial[i].tensor);
@@ -124,7 +124,8 @@ static bool open_body(hg_loop_run *loop, body *b, const hg_loan *initial, const 
     return true;
 }
 
-/* A record has the forward body's residuals; or with checkpoints its carries, and then its step. */
+/* A record holds the forward body's residuals. With checkpoints, it holds the carries and then the
+ * index of their step. */
 static int64_t record_bytes(const hg_loop_run *loop)
 {
     const hg_plan *plan = loop->forward.plan;
@@ -270,7 +271,7 @@ static size_t bind_rows(const hg_loop_run *loop, size_t input, const source *row
     return input;
 }
 
-/* How many of the steps that are left the body takes at once. */
+/* How many of the remaining steps the body runs at once. */
 static int64_t batch_for(const hg_loop_run *loop, const body *b, int64_t n_left)
 {
     if (!b->plan->loop_machine || loop->n_declined > 0 || loop->longest_batch == 1)
@@ -336,7 +337,7 @@ static void begin_backward(hg_loop_run *loop)
 {
     const hg_plan *plan = loop->backward.plan;
     const hg_history *history = &loop->history;
-    const int64_t n_left = history->top ? hg_history_run(history) : loop->end;
+    const int64_t n_left = history->top ? hg_history_adjacent(history) : loop->end;
     size_t input =
         begin_steps(loop, &loop->backward, loop->end - 1, batch_for(loop, &loop->backward, n_left));
     input = bind_rows(loop, input, loop->cotangent_rows, loop->n_cotangent_rows);
@@ -399,7 +400,7 @@ static int64_t *step_of_checkpoint(const hg_history *history)
     return (int64_t *)(hg_history_top(history) + history->record_bytes) - 1;
 }
 
-/* To the newest checkpoint, or from it. */
+/* Saves the carries in the newest checkpoint, or restores them from it. */
 static void move_carries(hg_loop_run *loop, bool saves)
 {
     char *record = hg_history_top(&loop->history);
@@ -411,8 +412,9 @@ static void move_carries(hg_loop_run *loop, bool saves)
     }
 }
 
-/* Goes forward to the goal, and takes a checkpoint there. If the newest checkpoint is of the last
- * step left, that is reversed; otherwise it goes on from there to a new goal. */
+/* Begins the next step under checkpointing. The loop goes forward to `goal`, and saves a checkpoint
+ * there. If the newest checkpoint is at the last step left, that step is reversed. Otherwise the
+ * loop restarts from that checkpoint with a new goal. */
 static bool begin_with_checkpoints(hg_loop_run *loop)
 {
     hg_history *history = &loop->history;
@@ -438,7 +440,7 @@ static bool begin_with_checkpoints(hg_loop_run *loop)
     return begin_forward(loop);
 }
 
-/* Leaves nothing running once the loop is over. */
+/* Begins the next step or batch. Once the loop is over, `running` stays NULL. */
 static bool begin_next(hg_loop_run *loop)
 {
     if (loop->end < 0) {

@@ -1,19 +1,21 @@
-/* Turns a program into a plan. Views become layouts, and repeated native work is done once. */
+/* Compiles a program into a plan, and runs the passes on it. Lowering turns views into strides, and
+ * eliminates common subexpressions among the ops that need no callback. */
 #include "plan.h"
 
 #include <string.h>
 
-/* An instruction or a number that has been lowered, found again by what it computes. */
+/* An entry of the table of common subexpressions. Without an instruction, it is a scalar
+ * constant. */
 typedef struct {
     const hg_instruction *instruction;
     hg_value *value;
-} known;
+} table_entry;
 
 typedef struct {
     const hg_program *program;
     hg_plan *plan;
-    hg_value **values; /* for each variable */
-    known *table;      /* a hash table that is at most half full */
+    hg_value **values;  /* for each variable */
+    table_entry *table; /* a hash table that is at most half full */
     size_t table_mask;
 } lowering;
 
@@ -23,7 +25,7 @@ static char *const ORIGIN = (char *)((uintptr_t)1 << 61);
 static hg_value *new_value(hg_plan *plan, const hg_tensor *type)
 {
     hg_value *value =
-        hg_chunk_allocate(&plan->memory, 1, sizeof *value + type->ndim * sizeof(int64_t));
+        hg_region_alloc(&plan->memory, 1, sizeof *value + type->ndim * sizeof(int64_t));
     if (value) {
         value->tensor = *type;
         value->tensor.strides = (int64_t *)(value + 1);
@@ -42,7 +44,7 @@ static hg_value *stored_in(hg_value *value, hg_storage *storage)
 
 static hg_value *with_storage(hg_plan *plan, hg_value *value)
 {
-    hg_storage *storage = value ? hg_chunk_allocate(&plan->memory, 1, sizeof *storage) : NULL;
+    hg_storage *storage = value ? hg_region_alloc(&plan->memory, 1, sizeof *storage) : NULL;
     if (!storage)
         return NULL;
     *storage =
@@ -66,7 +68,7 @@ bool hg_append_step(hg_step_list *list, const hg_plan_step *step)
 
 bool hg_replace_steps(hg_plan *plan, const hg_step_list *list)
 {
-    plan->steps = hg_chunk_allocate(&plan->memory, list->count, sizeof *plan->steps);
+    plan->steps = hg_region_alloc(&plan->memory, list->count, sizeof *plan->steps);
     if (!plan->steps)
         return false;
     for (size_t s = 0; s < list->count; s++)
@@ -82,34 +84,35 @@ static uint64_t mix(uint64_t hash, uint64_t word)
     return (hash ^ word) * 0x9E3779B97F4A7C15u + 1;
 }
 
-static known *first_slot(const lowering *state, uint64_t hash)
+static table_entry *first_entry(const lowering *state, uint64_t hash)
 {
     return &state->table[(hash >> 24) & state->table_mask];
 }
 
-static known *next_slot(const lowering *state, const known *slot)
+static table_entry *next_entry(const lowering *state, const table_entry *entry)
 {
-    return &state->table[(size_t)(slot - state->table + 1) & state->table_mask];
+    return &state->table[(size_t)(entry - state->table + 1) & state->table_mask];
 }
 
 /* Equal numbers share one value, so that the ops on them can be seen to be equal. */
-static known *find_number(const lowering *state, const hg_tensor *number)
+static table_entry *find_number(const lowering *state, const hg_tensor *number)
 {
     uint64_t words[2] = {0};
     memcpy(words, number->data, hg_bytes(number));
     /* The top bits of a float are the ones that differ, and a product moves bits only upwards. */
-    known *slot = first_slot(state, mix(mix(number->dtype, words[0] ^ words[0] >> 32), words[1]));
-    for (; slot->value; slot = next_slot(state, slot))
-        if (!slot->instruction && slot->value->tensor.dtype == number->dtype &&
-            memcmp(slot->value->storage->constant->tensor.data, words, hg_bytes(number)) == 0)
+    table_entry *entry =
+        first_entry(state, mix(mix(number->dtype, words[0] ^ words[0] >> 32), words[1]));
+    for (; entry->value; entry = next_entry(state, entry))
+        if (!entry->instruction && entry->value->tensor.dtype == number->dtype &&
+            memcmp(entry->value->storage->constant->tensor.data, words, hg_bytes(number)) == 0)
             break;
-    return slot;
+    return entry;
 }
 
 static hg_value *lower_constant(const lowering *state, const hg_variable *variable)
 {
     const hg_tensor *t = &variable->tensor;
-    known *number = t->ndim == 0 ? find_number(state, t) : NULL;
+    table_entry *number = t->ndim == 0 ? find_number(state, t) : NULL;
     if (number && number->value)
         return number->value;
     hg_value *value = hg_plan_value(state->plan, t);
@@ -143,7 +146,7 @@ static bool computes_the_same(const lowering *state, const hg_instruction *a,
     return memcmp(x->params, y->params, x->n_params * sizeof *x->params) == 0;
 }
 
-static known *find_instruction(const lowering *state, const hg_instruction *instruction)
+static table_entry *find_instruction(const lowering *state, const hg_instruction *instruction)
 {
     const hg_action *action = &instruction->action;
     uint64_t hash =
@@ -152,15 +155,15 @@ static known *find_instruction(const lowering *state, const hg_instruction *inst
         hash = mix(hash, (uintptr_t)state->values[instruction->operands[i]]);
     for (uint32_t i = 0; i < action->n_params; i++)
         hash = mix(hash, action->params[i]);
-    known *slot = first_slot(state, hash);
-    while (slot->value && !computes_the_same(state, slot->instruction, instruction))
-        slot = next_slot(state, slot);
-    return slot;
+    table_entry *entry = first_entry(state, hash);
+    while (entry->value && !computes_the_same(state, entry->instruction, instruction))
+        entry = next_entry(state, entry);
+    return entry;
 }
 
 /* ---- Instructions ---- */
 
-/* False if the action has to be a step. */
+/* Makes `view` a view of `base`, if the action needs no copy. Otherwise it has to be a step. */
 static bool as_view(const hg_action *action, hg_value *base, hg_value *view)
 {
     if (action->kind == HG_VIEW) {
@@ -178,8 +181,8 @@ static bool add_step(const lowering *state, const hg_instruction *instruction)
 {
     hg_plan *plan = state->plan;
     hg_plan_step *step = &plan->steps[plan->n_steps++];
-    step->action = instruction->action;
-    step->operands = hg_chunk_allocate(&plan->memory, hg_operand_count(step), sizeof(hg_value *));
+    *step = (hg_plan_step){.action = instruction->action, .history_slot = -1};
+    step->operands = hg_region_alloc(&plan->memory, hg_operand_count(step), sizeof(hg_value *));
     for (uint32_t i = 0; step->operands && i < hg_operand_count(step); i++) {
         hg_value *value = step->operands[i] = state->values[instruction->operands[i]];
         if (i >= step->action.n_inputs && !with_storage(plan, value))
@@ -198,7 +201,7 @@ static bool lower_instruction(const lowering *state, const hg_instruction *instr
             state->values[outputs[i]] = state->values[last_inputs[i]];
         return true;
     }
-    known *same = action->payload ? NULL : find_instruction(state, instruction);
+    table_entry *same = action->payload ? NULL : find_instruction(state, instruction);
     if (same && same->value) {
         state->values[outputs[0]] = same->value;
         return true;
@@ -209,14 +212,14 @@ static bool lower_instruction(const lowering *state, const hg_instruction *instr
             return false;
     }
     if (same) {
-        *same = (known){instruction, state->values[outputs[0]]};
+        *same = (table_entry){instruction, state->values[outputs[0]]};
         if (as_view(action, state->values[inputs[0]], same->value))
             return true;
     }
     return add_step(state, instruction);
 }
 
-static bool make_room(lowering *state, hg_chunk **scratch)
+static bool make_room(lowering *state, hg_region **scratch)
 {
     const hg_program *program = state->program;
     hg_plan *plan = state->plan;
@@ -224,12 +227,11 @@ static bool make_room(lowering *state, hg_chunk **scratch)
     while (table_size < 2 * program->n_variables)
         table_size *= 2;
     state->table_mask = table_size - 1;
-    return (state->table = hg_chunk_allocate(scratch, table_size, sizeof(known))) &&
-           (state->values = hg_chunk_allocate(scratch, program->n_variables, sizeof(hg_value *))) &&
-           (plan->steps =
-                hg_chunk_allocate(scratch, program->n_instructions, sizeof *plan->steps)) &&
-           (plan->inputs = hg_chunk_allocate(&plan->memory, plan->n_inputs, sizeof(hg_value *))) &&
-           (plan->outputs = hg_chunk_allocate(&plan->memory, plan->n_outputs, sizeof(hg_value *)));
+    return (state->table = hg_region_alloc(scratch, table_size, sizeof(table_entry))) &&
+           (state->values = hg_region_alloc(scratch, program->n_variables, sizeof(hg_value *))) &&
+           (plan->steps = hg_region_alloc(scratch, program->n_instructions, sizeof *plan->steps)) &&
+           (plan->inputs = hg_region_alloc(&plan->memory, plan->n_inputs, sizeof(hg_value *))) &&
+           (plan->outputs = hg_region_alloc(&plan->memory, plan->n_outputs, sizeof(hg_value *)));
 }
 
 static bool lower(const lowering *state)
@@ -266,13 +268,13 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
                       .role = role, .is_body = role != HG_WHOLE_RUN, .first_carry = first_carry,
                       .n_carries = n_carries};
     lowering state = {.program = program, .plan = plan};
-    hg_chunk *scratch = NULL;
+    hg_region *scratch = NULL;
     const bool optimises = !(hg_mode() & HG_UNOPTIMISED), is_profiled = hg_mode() & HG_PROFILED;
     bool done = make_room(&state, &scratch) && lower(&state);
     if (done && optimises)
         done = hg_plan_shared_histories(plan);
     done = done && hg_plan_in_place(plan);
-    hg_chunk_free(scratch); /* the steps were there until that pass replaced them */
+    hg_region_free(scratch); /* the steps were there until that pass replaced them */
     if (done && is_profiled)
         done = hg_open_tallies(plan);
     if (done && optimises)
@@ -287,6 +289,6 @@ size_t hg_plan_outputs(const hg_plan *plan) { return plan->n_outputs; }
 
 void hg_plan_free(hg_plan *plan)
 {
-    hg_chunk_free(plan->memory);
+    hg_region_free(plan->memory);
     hg_free(plan);
 }

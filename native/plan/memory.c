@@ -1,6 +1,6 @@
-/* Gives each storage of a plan its place, and each step what it needs to run. What the caller or
- * the host sees has a slot of its own. All else lies in the arena, and leaves a gap there after its
- * last step, which a later storage may take. */
+/* The last pass, which gives each storage of a plan an address. What the caller or the host sees
+ * gets a slot of its own. All else lies in the arena, and after its last use leaves a gap there for
+ * a later storage. */
 #include "plan.h"
 
 enum { ALIGNMENT = 64, MAX_GAPS = 256, UNPLACED = -1 };
@@ -37,10 +37,10 @@ static void place(hg_plan *plan, arena *space, hg_storage *storage)
 static bool is_worth_lending(const hg_plan *plan, const hg_plan_step *step, size_t operand)
 {
     const hg_storage *storage = step->operands[operand]->storage;
-    bool has_shortcut = step->action.n_params > 0;
+    bool has_kernel = step->action.n_params > 0;
     return step->action.kind == HG_CALLBACK && !storage->is_mutated && !storage->is_output &&
            !(plan->is_body && storage->is_input) &&
-           !(has_shortcut && storage->bytes < HG_LARGE_BYTES);
+           !(has_kernel && storage->bytes < HG_LARGE_BYTES);
 }
 
 static void find_lifetimes(hg_plan *plan)
@@ -114,7 +114,7 @@ static void place_machine(hg_plan *plan, hg_machine *machine)
 {
     if (!machine)
         return;
-    hg_machine_locate(machine, address_of);
+    hg_machine_link(machine, address_of);
     if (plan->workspace + hg_machine_workspace(machine) > plan->arena_bytes)
         plan->arena_bytes = plan->workspace + hg_machine_workspace(machine);
 }
@@ -136,7 +136,7 @@ bool hg_plan_memory(hg_plan *plan)
         prepare_step(plan, &plan->steps[s]);
         place_machine(plan, plan->steps[s].machine);
     }
-    if (!(plan->constant_slots = hg_chunk_allocate(&plan->memory, plan->n_slots, sizeof(char *))))
+    if (!(plan->constant_slots = hg_region_alloc(&plan->memory, plan->n_slots, sizeof(char *))))
         return false;
     for (const hg_storage *storage = plan->storages; storage; storage = storage->next)
         if (storage->constant)

@@ -1,6 +1,10 @@
-/* A plan is a program made ready to run: a flat list of steps over values whose layouts are fixed.
- * Views cost nothing at run time: a value is an offset and strides into a storage, and a storage's
- * address is in a slot. It borrows the params and the constants of its program. */
+/* A plan is a program compiled to run: a flat list of steps on values whose layouts are fixed.
+ *
+ * A storage is a block of memory, and a value is a view of one: an offset and strides. So views
+ * cost nothing at run time. Each run has a table of addresses, called slots. Inputs, constants and
+ * whatever the host sees have a slot each, and all other storages share one, the arena.
+ *
+ * A plan borrows the params and the constants of its program. executor.h runs it. */
 #pragma once
 
 #include "../formula/machine.h"
@@ -13,67 +17,68 @@ typedef struct hg_value hg_value;
 typedef struct hg_tally hg_tally;
 
 struct hg_storage {
-    hg_storage *next; /* in the plan */
-    hg_value *values; /* that lie in it */
+    hg_storage *next;       /* in the plan's list of storages */
+    hg_value *values;       /* the list of the values that view it */
     hg_storage *overwrites; /* the storage whose memory it takes over, or NULL */
     int64_t bytes;
-    int64_t offset; /* in its slot */
+    int64_t offset; /* from its slot's address */
     int64_t slot;
-    int64_t last_step; /* that reads it, or -1 */
-    size_t number;     /* its index in the tables of group.c */
-    const hg_variable *constant;
+    int64_t last_step;           /* the last step that uses it, or -1 */
+    size_t number;               /* its index in the tables of the grouping pass */
+    const hg_variable *constant; /* the program's constant that it is, or NULL */
     bool is_input;
     bool is_carry;   /* an input that the plan may overwrite */
-    bool is_output;  /* of a loop's body, which says where it goes */
-    bool is_mutated; /* so the host, which may keep what it sees, gets copies */
+    bool is_output;  /* an output of a loop's body, whose address the loop supplies */
+    bool is_mutated; /* a step writes over it, so callbacks, which may keep it, get copies */
     bool is_shared;  /* the host or the caller refers to it, so it has a counted buffer */
 };
 
 struct hg_value {
-    hg_tensor tensor; /* without data */
+    hg_tensor tensor; /* its shape, dtype and strides; `data` is not used */
     hg_storage *storage;
-    hg_value *next;     /* in that storage */
+    hg_value *next;     /* in that storage's list of values */
     hg_value *moved_to; /* its copy, once the storage has been overwritten */
     int64_t offset;
-    int64_t slot; /* the storage's, once memory is planned; `offset` is then within the slot */
-    int64_t last_step; /* that reads it, or -1 */
+    int64_t slot;      /* the storage's slot. Once that is set, `offset` counts from its address. */
+    int64_t last_step; /* the last step that uses it, or -1 */
 };
 
 typedef struct hg_plan_step {
     hg_action action;
     hg_value **operands;
-    /* With a machine, the step is a group, and has only inputs: whatever that reads or writes. The
-     * fallbacks follow it. They do the same work, and run only if the machine declines. */
+    /* A group is a step that runs several steps as one compiled formula. Only a group has a
+     * machine, and it lists all that it reads or writes as inputs. If it may decline, the steps
+     * that it replaces follow it as fallbacks, which are skipped when it succeeds. */
     hg_machine *machine;
     size_t n_fallbacks;
-    /* Unless 0, the step is a loop that leaves its history, or the gradient that takes it, and this
-     * is one more than that history's place in the frame. */
-    size_t history;
-    /* With an inner loop, the step is one call of it. */
+    int history_slot; /* for a loop: the history that it shares with its gradient, or -1 */
+    /* For an elementwise step that is a single call of an inner loop: that loop, or else NULL, and
+     * the call's arguments. */
     hg_loop loop;
     intptr_t count, strides[HG_MAX_OPERANDS];
     bool is_in_place;     /* an output takes over an input's memory */
     bool has_own_buffers; /* hg_needs_buffer holds for some operand */
-    bool is_first_write;  /* into a storage that holds nothing yet */
+    bool is_first_write;  /* it writes into a storage that holds nothing yet */
     int64_t work;         /* roughly the elements that it touches, which count towards a pause */
-    size_t *tallies, n_tallies; /* in a profiled plan: those of the ops that it does */
+    size_t *tallies, n_tallies; /* in a profiled plan: the indices of its ops' tallies */
 } hg_plan_step;
 
 struct hg_plan {
-    hg_chunk *memory; /* everything below lives in these */
+    hg_region *memory; /* holds everything below */
     hg_plan_step *steps;
     hg_value **inputs, **outputs;
     hg_storage *storages;
     size_t n_steps, n_inputs, n_outputs, n_storages, n_histories;
     hg_plan_role role;
     bool is_body;
-    hg_machine *loop_machine; /* NULL, or one that runs many steps of this body at once */
-    size_t first_carry, n_carries; /* among the inputs; they are also the first outputs */
+    hg_machine *loop_machine;      /* runs many steps of this loop body at once, or is NULL */
+    size_t first_carry, n_carries; /* the carries among the inputs; they are the first outputs */
     size_t n_slots, most_operands;
-    hg_tally *tallies; /* NULL unless it is profiled */
+    hg_tally *tallies; /* the measurements of each op if the plan is profiled, or NULL */
     size_t n_tallies;
-    char **constant_slots; /* what a frame's slots start as */
-    int64_t arena_bytes, workspace; /* the latter is an offset in the arena, for the machines */
+    char **constant_slots; /* the initial slots of a run, with the constants' addresses */
+    int64_t arena_bytes;
+    int64_t workspace; /* the offset in the arena of the workspace that all machines share */
 };
 
 static inline size_t hg_operand_count(const hg_plan_step *step)
@@ -88,7 +93,8 @@ static inline hg_work hg_work_on(const hg_action *action, const hg_tensor *const
                      .outputs = operands + action->n_inputs};
 }
 
-/* Whether a run takes a buffer for it at its first write, and gives that up at its last use. */
+/* Whether a run allocates the storage's buffer at its first write, and frees it after its last
+ * use. */
 static inline bool hg_needs_buffer(const hg_storage *storage)
 {
     return storage->is_shared && !storage->constant && !storage->is_input;
@@ -97,7 +103,8 @@ static inline bool hg_needs_buffer(const hg_storage *storage)
 /* lower.c: a contiguous value of that type, in a storage of its own. */
 hg_value *hg_plan_value(hg_plan *plan, const hg_tensor *type);
 
-/* A pass builds the new steps in a list, and then gives them to the plan. Free `steps` after. */
+/* A pass builds its new steps in a list, and hg_replace_steps copies them into the plan. The pass
+ * then frees `steps`. */
 typedef struct {
     hg_plan_step *steps;
     size_t count, room;
@@ -106,12 +113,12 @@ typedef struct {
 bool hg_append_step(hg_step_list *list, const hg_plan_step *step);
 bool hg_replace_steps(hg_plan *plan, const hg_step_list *list);
 
-/* group.c: in the rough nanoseconds of hg_formula_cost. */
+/* group.c: the estimated nanoseconds of a step by itself, to compare with hg_formula_cost. */
 double hg_cost_alone(const hg_plan_step *step);
-/* timings.c: for steps that are not grouped yet. */
+/* timings.c: gives each step a tally. Call it before the steps are grouped. */
 bool hg_open_tallies(hg_plan *plan);
 
-/* The passes, in their order: share.c, in_place.c, group.c and memory.c. */
+/* The passes, in their order: share_history.c, in_place.c, group.c and memory.c. */
 bool hg_plan_shared_histories(hg_plan *plan);
 bool hg_plan_in_place(hg_plan *plan);
 bool hg_plan_groups(hg_plan *plan);

@@ -1,4 +1,4 @@
-/* What the host may ask of a program. */
+/* The public functions that inspect and free a program, which program.h describes. */
 #include "program.h"
 
 size_t hg_program_hosts(const hg_program *program, hg_host *hosts)
@@ -18,6 +18,6 @@ void hg_program_free(hg_program *program)
     for (size_t i = 0; i < program->n_variables; i++)
         if (program->variables[i].constant)
             hg_return_buffer(program->variables[i].constant);
-    hg_chunk_free(program->memory);
+    hg_region_free(program->memory);
     hg_free(program);
 }

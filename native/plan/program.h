@@ -1,26 +1,27 @@
-/* A program is a recording that has been copied out of the graph. It never changes, and holds no
- * var: its constants are buffers, and the host keeps its ops' payloads alive. */
+/* A program is a recorded function: a list of instructions on numbered variables, copied out of the
+ * graph by graph/recording.c. It never changes, and refers to no var of the graph. Its constants
+ * are buffers, and the host (the Python side) keeps its ops' payloads alive. */
 #pragma once
 
-#include "../base/chunks.h"
+#include "../base/region.h"
 #include "../kernels/kernels.h"
 
 typedef struct {
-    hg_tensor tensor;    /* only a constant has data and strides */
-    hg_buffer *constant; /* or NULL */
+    hg_tensor tensor;    /* its shape and dtype; only a constant has data and strides */
+    hg_buffer *constant; /* the buffer of a constant, or NULL */
     bool is_stopped;
 } hg_variable;
 
-/* What an op does, apart from what it does it to. */
+/* An op without its operands. The fields mean what those of graph/'s hg_op do. */
 typedef struct {
     hg_kind kind;
     const hg_rule *rule;
     const hg_kernel *kernel;
     void *payload, *task;
-    size_t host; /* its number among those with a payload */
+    size_t host; /* the op's index among the program's ops that have a payload */
     int64_t *params;
     uint32_t n_params, n_inputs, n_outputs, n_differentiable;
-    const char *site; /* NULL unless it was recorded under HG_PROFILED */
+    const char *site; /* the user's line, if it was recorded under HG_PROFILED; else NULL */
 } hg_action;
 
 typedef struct {
@@ -29,7 +30,7 @@ typedef struct {
 } hg_instruction;
 
 struct hg_program {
-    hg_chunk *memory;
+    hg_region *memory;
     hg_variable *variables; /* the inputs come first */
     hg_instruction *instructions;
     uint32_t *outputs;

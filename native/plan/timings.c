@@ -1,5 +1,5 @@
-/* Where a plan's time goes. A plan that is made under HG_PROFILED has a tally for each op, and a
- * group's time is shared among its members by what each would cost alone. */
+/* Profiles plans. A plan that is made under HG_PROFILED has a tally of time and memory for each op.
+ * A group's time is divided among its members in proportion to what each would cost alone. */
 #include "executor.h"
 #include "plan.h"
 
@@ -14,7 +14,7 @@ struct hg_tally {
 
 bool hg_open_tallies(hg_plan *plan)
 {
-    if (!(plan->tallies = hg_chunk_allocate(&plan->memory, plan->n_steps, sizeof(hg_tally))))
+    if (!(plan->tallies = hg_region_alloc(&plan->memory, plan->n_steps, sizeof(hg_tally))))
         return false;
     plan->n_tallies = plan->n_steps;
     for (size_t s = 0; s < plan->n_steps; s++) {
@@ -25,7 +25,7 @@ bool hg_open_tallies(hg_plan *plan)
         tally->weight = hg_cost_alone(step);
         for (size_t i = step->action.n_inputs; i < hg_operand_count(step); i++)
             tally->bytes += hg_bytes(&step->operands[i]->tensor);
-        if (!(step->tallies = hg_chunk_allocate(&plan->memory, 1, sizeof *step->tallies)))
+        if (!(step->tallies = hg_region_alloc(&plan->memory, 1, sizeof *step->tallies)))
             return false;
         step->tallies[step->n_tallies++] = s;
     }

@@ -1,5 +1,5 @@
-/* Calls the kernel for each kind of work. Graph ops and plan steps both come through here. */
-#include "../batched_linalg/small.h"
+/* Calls the kernel for each kind of op, for both the graph and plans. */
+#include "../batched_linalg/batched_linalg.h"
 #include "executor.h"
 
 static void write_pieces(const hg_work *work)

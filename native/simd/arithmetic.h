@@ -1,5 +1,6 @@
-/* The cheap ops, with NumPy's bits. Compiled plans call these on very few elements, so a loop does
- * little before its first vec, and finishes with pieces of half a vec, a quarter and so on. */
+/* Inner loops for arithmetic and comparisons, which give NumPy's results to the bit. Plans call
+ * them on very few elements, so a loop does little before its first vec, and finishes with pieces
+ * of half a vec, a quarter and so on. */
 #pragma once
 
 #include "simd.h"

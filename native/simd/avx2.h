@@ -1,4 +1,4 @@
-/* What simd.h needs, with AVX2 and FMA. */
+/* The primitives that simd.h lists, in AVX2 and FMA intrinsics. */
 #include <immintrin.h>
 
 USE_INSTRUCTIONS("avx2,fma")

@@ -1,4 +1,4 @@
-/* What simd.h needs, with AVX-512. */
+/* The primitives that simd.h lists, in AVX-512 intrinsics. */
 #include <immintrin.h>
 
 USE_INSTRUCTIONS("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw")

@@ -1,4 +1,4 @@
-/* exp and log, and what is made of them. */
+/* Vector forms of exp and log, and of the functions that are built from them. */
 #pragma once
 
 #include "functions.h"

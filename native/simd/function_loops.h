@@ -1,4 +1,4 @@
-/* The loops of the mathematical functions. */
+/* Wraps the vector forms of the mathematical functions as inner loops, and lists those by name. */
 #pragma once
 
 #include "arithmetic.h"

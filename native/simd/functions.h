@@ -1,5 +1,5 @@
-/* What the mathematical functions share. Each covers its ordinary arguments in all lanes at once,
- * and leaves the rare rest to libm. They all count on FMA. */
+/* Helpers for the vector forms of the mathematical functions. Each function computes its ordinary
+ * arguments in all lanes at once, and leaves the rare others to libm. All of them rely on FMA. */
 #pragma once
 
 #include "simd.h"

@@ -162,11 +162,11 @@ def section(real: Precision) -> list[str]:
 if __name__ == "__main__":
     header = [
         "/* Written by make_coefficients.py. The includer defines REAL_BITS and `real`. */",
-        "#ifndef HG_VECTOR_COEFFICIENTS_H\n#define HG_VECTOR_COEFFICIENTS_H\n",
+        "#pragma once\n",
         "#if REAL_BITS == 32",
         *section(np.float32),
         "#else",
         *section(np.float64),
-        "#endif\n\n#endif\n",
+        "#endif\n",
     ]
     Path(__file__).with_name("coefficients.h").write_text("\n".join(header))

@@ -1,4 +1,4 @@
-/* What simd.h needs, for any processor. */
+/* The primitives that simd.h lists, for any processor. */
 
 INLINE vec add_product(vec sum, vec x, vec y) { return sum + x * y; }
 INLINE vec subtract_product(vec sum, vec x, vec y) { return sum - x * y; }

@@ -1,4 +1,5 @@
-/* These serve where there is no FMA, and for the rare arguments that vector code leaves out. */
+/* The special functions on one number. The loops use them where the CPU has no FMA, and for the
+ * rare arguments that the vector code does not cover. */
 #define _DEFAULT_SOURCE /* for lgamma_r: lgamma writes to a global, which threads would share */
 #define _REENTRANT 1    /* the same on macOS */
 #include "scalar.h"

@@ -1,4 +1,5 @@
-/* The functions that NumPy lacks. scalar.c has each for a single number. */
+/* Vector forms of the special functions that NumPy lacks, such as erf and gammaln. scalar.c has
+ * each for a single number. */
 #pragma once
 
 #include "exponentials.h"

@@ -1,4 +1,5 @@
-/* Compiles every kernel into the table VARIANT, for REAL_BITS and VECTOR_BITS. */
+/* Compiles every inner loop of this folder into one table. Each file such as avx2_float32.c defines
+ * the table's name VARIANT, and REAL_BITS and VECTOR_BITS, and then includes this. */
 #include "vector.h"
 
 #include "arithmetic.h"

@@ -10,8 +10,9 @@ typedef struct {
     hg_loop loop;
 } hg_named_loop;
 
-/* A function and its slope may share most of their work. `both` takes one contiguous input and two
- * such outputs, the second apart from the input, and gives the bits of the two loops. */
+/* Twins are a function and its derivative that share most of their work, such as sin and cos.
+ * `both` takes one contiguous input and two contiguous outputs, of which the second must not
+ * overlap the input. It gives the same bits as the two loops. */
 typedef struct {
     hg_loop first, second, both;
 } hg_twin_loop;
@@ -29,10 +30,10 @@ typedef struct {
 
 /* All kernels for one dtype and one instruction set. Each list ends with NULLs. */
 typedef struct {
-    const hg_named_loop *exact;   /* these give NumPy's bits */
-    const hg_named_loop *rounded; /* these keep to the ulps of docs/accuracy.md */
-    const hg_named_loop *special; /* so do these, which NumPy has no loops for */
-    const hg_named_loop *on_complex; /* and these, on pairs of the dtype's numbers */
+    const hg_named_loop *exact;      /* these give NumPy's bits */
+    const hg_named_loop *rounded;    /* these keep to the ulps of docs/accuracy.md */
+    const hg_named_loop *special;    /* the same, for functions that NumPy lacks */
+    const hg_named_loop *on_complex; /* the same, on complex numbers with parts of this dtype */
     const hg_twin_loop *twins;
     /* Loops over totals and contiguous rows, whose length is the intptr_t that `data` points to.
      * The first adds the sum of each row to a number, and the second adds each row to a row. */

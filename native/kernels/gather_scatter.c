@@ -1,5 +1,6 @@
-/* Gathers and scatters. Indices shift one block of the base about, so both are a loop over the
- * shifts, a chunk at a time, and within it over a table of the block's contiguous runs. */
+/* Gathers and scatters. Each tuple of indices shifts one block of the base to another position. So
+ * both are a loop over the shifts, a chunk at a time, and within it over a table of the block's
+ * contiguous runs. */
 #include "kernels.h"
 
 #include <inttypes.h>
@@ -39,39 +40,30 @@ static int64_t count_of(int ndim, const int64_t *dims)
     return count;
 }
 
-/* Whether the elements of a strided shape are `step` apart. */
-static bool has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides)
-{
-    for (int axis = ndim - 1; axis >= 0; step *= dims[axis--])
-        if (dims[axis] != 1 && strides[axis] != step)
-            return false;
-    return true;
-}
-
-/* The base on one side; on the other, the blocks in a row, whose `lead` first axes are those of
- * the indices. */
+/* One gather or scatter. It moves blocks between the base and `packed`, the array that has one
+ * block for each tuple of indices. */
 typedef struct {
-    const hg_tensor *base, *row;
+    const hg_tensor *base, *packed;
     const hg_tensor *const *indices;
     size_t n_indices;
-    const int64_t *shifted; /* each index's axis and window */
-    int lead;
-    int64_t n_shifts;          /* one for each block in the row */
-    int64_t n_runs, run_bytes; /* in one block */
-    int64_t start;             /* the offset in the base of a block that is not shifted */
-    bool is_packed;            /* a block is one run, and the row is contiguous */
-    bool wraps;                /* some index counts from the end */
-    int64_t *runs, *row_runs;  /* each run's offset within a block, in the base and in the row */
-    int64_t few[2 * FEW_RUNS]; /* room for both, if they are few */
-} traffic;
+    const int64_t *shifted;      /* each index's axis and window */
+    int lead;                    /* the leading axes of `packed`, which are those of the indices */
+    int64_t n_shifts;            /* the number of blocks */
+    int64_t n_runs, run_bytes;   /* in one block */
+    int64_t start;               /* the offset in the base of a block that is not shifted */
+    bool is_flat;                /* a block is one run, and `packed` is contiguous */
+    bool wraps;                  /* some index counts from the end */
+    int64_t *runs, *packed_runs; /* each run's offset within a block, on either side */
+    int64_t few[2 * FEW_RUNS];   /* room for both, if they are few */
+} transfer;
 
-static hg_indexed_axis axis_of(const traffic *t, size_t which)
+static hg_indexed_axis axis_of(const transfer *t, size_t which)
 {
     return hg_indexed_axis_of(t->base, t->shifted + 2 * which);
 }
 
 /* A chunk of one index's values: where they are, or else copied to `buffer`. */
-static const int64_t *values_of(const traffic *t, size_t which, int64_t first, int64_t count,
+static const int64_t *values_of(const transfer *t, size_t which, int64_t first, int64_t count,
                                 int64_t *buffer)
 {
     const hg_tensor *index = t->indices[which];
@@ -79,13 +71,13 @@ static const int64_t *values_of(const traffic *t, size_t which, int64_t first, i
         return (const int64_t *)index->data + first;
     int64_t strides[HG_MAX_RANK];
     hg_broadcast_strides(index, t->lead, strides);
-    list_offsets(buffer, first, count, t->lead, t->row->dims, strides);
+    list_offsets(buffer, first, count, t->lead, t->packed->dims, strides);
     for (int64_t i = 0; i < count; i++)
         buffer[i] = *(const int64_t *)(index->data + buffer[i]);
     return buffer;
 }
 
-static bool check_each(const traffic *t, size_t which, const int64_t *values, int64_t count)
+static bool check_each(const transfer *t, size_t which, const int64_t *values, int64_t count)
 {
     const hg_indexed_axis axis = axis_of(t, which);
     const int64_t window = axis.window, last = axis.size - (window ? window : 1);
@@ -102,7 +94,7 @@ static bool check_each(const traffic *t, size_t which, const int64_t *values, in
 
 /* Most chunks pass a test that needs no branch: no value, nor its distance to the last place, has a
  * sign bit. */
-static bool check_indices(traffic *t)
+static bool check_indices(transfer *t)
 {
     int64_t buffer[CHUNK];
     for (size_t which = 0; which < t->n_indices; which++) {
@@ -124,24 +116,24 @@ static bool check_indices(traffic *t)
     return true;
 }
 
-static void close_traffic(traffic *t)
+static void close_transfer(transfer *t)
 {
     if (t->runs != t->few)
         hg_free(t->runs);
 }
 
 /* Close it even if this fails. */
-static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row,
-                         const hg_tensor *const *indices, size_t n_indices, const int64_t *pattern)
+static bool open_transfer(transfer *t, const hg_tensor *base, const hg_tensor *packed,
+                          const hg_tensor *const *indices, size_t n_indices, const int64_t *pattern)
 {
-    const int n_block_axes = (int)pattern[0], lead = row->ndim - n_block_axes;
+    const int n_block_axes = (int)pattern[0], lead = packed->ndim - n_block_axes;
     const int64_t *map = pattern + 1;
     int64_t strides[HG_MAX_RANK];
-    hg_tensor block = {.dims = row->dims + lead, .strides = strides, .size = row->size,
-                       .ndim = n_block_axes, .dtype = row->dtype};
+    hg_tensor block = {.dims = packed->dims + lead, .strides = strides, .size = packed->size,
+                       .ndim = n_block_axes, .dtype = packed->dtype};
     hg_apply_map(base, map, &block);
     t->base = base;
-    t->row = row;
+    t->packed = packed;
     t->indices = indices;
     t->n_indices = n_indices;
     t->shifted = map + 3 * base->ndim;
@@ -149,24 +141,24 @@ static bool open_traffic(traffic *t, const hg_tensor *base, const hg_tensor *row
     t->start = block.data - base->data;
     t->run_bytes = hg_itemsize(base->dtype);
     /* The last axes join the run, as long as they are contiguous on both sides. */
-    for (; block.ndim > 0 && row->size > 0; block.ndim--) {
+    for (; block.ndim > 0 && packed->size > 0; block.ndim--) {
         const int last = block.ndim - 1;
         if (block.dims[last] > 1 &&
-            (strides[last] != t->run_bytes || row->strides[lead + last] != t->run_bytes))
+            (strides[last] != t->run_bytes || packed->strides[lead + last] != t->run_bytes))
             break;
         t->run_bytes *= block.dims[last];
     }
-    t->n_shifts = count_of(lead, row->dims);
-    t->n_runs = row->size ? count_of(block.ndim, block.dims) : 0;
-    t->is_packed = t->n_runs == 1 && has_step(t->run_bytes, lead, row->dims, row->strides);
+    t->n_shifts = count_of(lead, packed->dims);
+    t->n_runs = packed->size ? count_of(block.ndim, block.dims) : 0;
+    t->is_flat = t->n_runs == 1 && hg_has_step(t->run_bytes, lead, packed->dims, packed->strides);
     t->runs = t->n_runs <= FEW_RUNS ? t->few : hg_malloc(2 * t->n_runs * sizeof *t->runs);
     t->wraps = false;
     if (!t->runs || !check_indices(t))
         return false;
-    t->row_runs = t->runs + t->n_runs;
-    if (t->n_runs > 0 && !t->is_packed) {
+    t->packed_runs = t->runs + t->n_runs;
+    if (t->n_runs > 0 && !t->is_flat) {
         list_offsets(t->runs, 0, t->n_runs, block.ndim, block.dims, strides);
-        list_offsets(t->row_runs, 0, t->n_runs, block.ndim, block.dims, row->strides + lead);
+        list_offsets(t->packed_runs, 0, t->n_runs, block.ndim, block.dims, packed->strides + lead);
     }
     return true;
 }
@@ -177,7 +169,7 @@ typedef struct {
     int64_t scale;
 } shifts;
 
-static shifts shifts_of(const traffic *t, int64_t first, int64_t count, int64_t *buffer)
+static shifts shifts_of(const transfer *t, int64_t first, int64_t count, int64_t *buffer)
 {
     if (t->n_indices == 1 && !t->wraps)
         return (shifts){values_of(t, 0, first, count, buffer), axis_of(t, 0).stride};
@@ -192,16 +184,16 @@ static shifts shifts_of(const traffic *t, int64_t first, int64_t count, int64_t 
     return (shifts){buffer, 1};
 }
 
-/* What is done with each run. */
+/* The memory that an action works on. An action is what is done with each run. */
 typedef struct {
-    char *base, *row;
+    char *base, *packed;
     double *shadow; /* see add_in_double */
     const hg_kernel *add;
-} places;
-typedef void (*run_action)(places at, int64_t in_base, int64_t in_row, int64_t bytes);
+} buffers;
+typedef void (*run_action)(buffers at, int64_t in_base, int64_t in_packed, int64_t bytes);
 
-INLINE void each_packed_run(run_action action, places at, shifts s, int64_t start, int64_t first,
-                            int64_t count, int64_t bytes)
+INLINE void each_flat_run(run_action action, buffers at, shifts s, int64_t start, int64_t first,
+                          int64_t count, int64_t bytes)
 {
     _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++)
         action(at, start + s.values[i] * s.scale, (first + i) * bytes, bytes);
@@ -209,63 +201,63 @@ INLINE void each_packed_run(run_action action, places at, shifts s, int64_t star
 
 /* Visits the shifts from `first` to `end` in order. Runs of up to four items get loops of their
  * own, in which an action is a few plain loads and stores. */
-INLINE void each_run(run_action action, int64_t item, const traffic *t, places at, int64_t first,
+INLINE void each_run(run_action action, int64_t item, const transfer *t, buffers at, int64_t first,
                      int64_t end)
 {
     const int64_t bytes = t->run_bytes, start = t->start, n_runs = t->n_runs;
-    const int64_t *runs = t->runs, *row_runs = t->row_runs;
-    int64_t buffer[CHUNK], row_shifts[CHUNK];
+    const int64_t *runs = t->runs, *packed_runs = t->packed_runs;
+    int64_t buffer[CHUNK], starts[CHUNK];
     for (; first < end && n_runs > 0; first += CHUNK) {
         const int64_t count = hg_min(end - first, CHUNK);
         const shifts s = shifts_of(t, first, count, buffer);
-        if (!t->is_packed) {
-            list_offsets(row_shifts, first, count, t->lead, t->row->dims, t->row->strides);
+        if (!t->is_flat) {
+            list_offsets(starts, first, count, t->lead, t->packed->dims, t->packed->strides);
             for (int64_t i = 0; i < count; i++) {
                 const int64_t shift = start + s.values[i] * s.scale;
                 if (bytes == item)
                     for (int64_t j = 0; j < n_runs; j++)
-                        action(at, shift + runs[j], row_shifts[i] + row_runs[j], item);
+                        action(at, shift + runs[j], starts[i] + packed_runs[j], item);
                 else
                     for (int64_t j = 0; j < n_runs; j++)
-                        action(at, shift + runs[j], row_shifts[i] + row_runs[j], bytes);
+                        action(at, shift + runs[j], starts[i] + packed_runs[j], bytes);
             }
         } else if (bytes == item)
-            each_packed_run(action, at, s, start, first, count, item);
+            each_flat_run(action, at, s, start, first, count, item);
         else if (bytes == 2 * item)
-            each_packed_run(action, at, s, start, first, count, 2 * item);
+            each_flat_run(action, at, s, start, first, count, 2 * item);
         else if (bytes == 3 * item)
-            each_packed_run(action, at, s, start, first, count, 3 * item);
+            each_flat_run(action, at, s, start, first, count, 3 * item);
         else if (bytes == 4 * item)
-            each_packed_run(action, at, s, start, first, count, 4 * item);
+            each_flat_run(action, at, s, start, first, count, 4 * item);
         else
-            each_packed_run(action, at, s, start, first, count, bytes);
+            each_flat_run(action, at, s, start, first, count, bytes);
     }
 }
 
 #define ACTION(name)                                                                               \
-    static inline void name(places at, int64_t in_base, int64_t in_row __attribute__((unused)),    \
-                            int64_t bytes)
+    static inline void name(buffers at, int64_t in_base,                                           \
+                            int64_t in_packed __attribute__((unused)), int64_t bytes)
 
-ACTION(take) { memcpy(at.row + in_row, at.base + in_base, bytes); }
-ACTION(put) { memcpy(at.base + in_base, at.row + in_row, bytes); }
+ACTION(take) { memcpy(at.packed + in_packed, at.base + in_base, bytes); }
+ACTION(put) { memcpy(at.base + in_base, at.packed + in_packed, bytes); }
 
-static void gather_range(const traffic *t, int64_t first, int64_t end)
+static void gather_range(const transfer *t, int64_t first, int64_t end)
 {
-    const places at = {.base = t->base->data, .row = t->row->data};
+    const buffers at = {.base = t->base->data, .packed = t->packed->data};
     if (t->run_bytes % 8 == 0)
         each_run(take, 8, t, at, first, end);
     else
         each_run(take, 4, t, at, first, end);
 }
 
-static int64_t shifts_per_task(const traffic *t)
+static int64_t shifts_per_task(const transfer *t)
 {
-    return ELEMENTS_PER_TASK / (t->row->size / t->n_shifts) + 1;
+    return ELEMENTS_PER_TASK / (t->packed->size / t->n_shifts) + 1;
 }
 
 static void gather_part(void *context, int64_t task)
 {
-    const traffic *t = context;
+    const transfer *t = context;
     const int64_t first = task * shifts_per_task(t), end = first + shifts_per_task(t);
     gather_range(t, first, end < t->n_shifts ? end : t->n_shifts);
 }
@@ -273,20 +265,20 @@ static void gather_part(void *context, int64_t task)
 bool hg_gather_blocks(const hg_tensor *const *inputs, size_t n_inputs, const int64_t *params,
                       const hg_tensor *out)
 {
-    traffic t;
-    const bool done = open_traffic(&t, inputs[0], out, inputs + 1, n_inputs - 1, params);
+    transfer t;
+    const bool done = open_transfer(&t, inputs[0], out, inputs + 1, n_inputs - 1, params);
     if (done && out->size < 2 * ELEMENTS_PER_TASK)
         gather_range(&t, 0, t.n_shifts);
     else if (done)
         hg_parallel((t.n_shifts - 1) / shifts_per_task(&t) + 1, gather_part, &t);
-    close_traffic(&t);
+    close_transfer(&t);
     return done;
 }
 
 #define AS_IS(x) (x)
 #define ADD_TERMS(Sum, first_sum, Term, value)                                                     \
     Sum *restrict sums = first_sum;                                                                \
-    const Term *restrict terms = (const Term *)(at.row + in_row);                                  \
+    const Term *restrict terms = (const Term *)(at.packed + in_packed);                            \
     for (size_t i = 0; i < bytes / sizeof(Term); i++)                                              \
         sums[i] += value(terms[i]);
 
@@ -295,16 +287,16 @@ ACTION(add_floats) { ADD_TERMS(float, (float *)(at.base + in_base), float, AS_IS
 ACTION(shadow_floats) { ADD_TERMS(double, at.shadow + in_base / sizeof(float), float, AS_IS) }
 ACTION(shadow_halves) { ADD_TERMS(double, at.shadow + in_base / 2, uint16_t, hg_half_to_float) }
 
-static void add_by_kernel(places at, int64_t in_base, int64_t in_row, int64_t bytes)
+static void add_by_kernel(buffers at, int64_t in_base, int64_t in_packed, int64_t bytes)
 {
     const intptr_t item = hg_itemsize(at.add->output_dtype), count = bytes / item;
     char *sums = at.base + in_base;
-    at.add->loop((char *[]){sums, at.row + in_row, sums}, &count, (intptr_t[]){item, item, item},
-                 at.add->data);
+    at.add->loop((char *[]){sums, at.packed + in_packed, sums}, &count,
+                 (intptr_t[]){item, item, item}, at.add->data);
 }
 
-/* Between the base and its shadow. */
-static void convert(places at, int64_t in_base, int64_t bytes, bool widens)
+/* Casts part of the base to its shadow in double precision, or back. */
+static void convert(buffers at, int64_t in_base, int64_t bytes, bool widens)
 {
     const int32_t part = at.add->output_dtype == HG_FLOAT16 ? HG_FLOAT16 : HG_FLOAT32;
     const intptr_t item = hg_itemsize(part), count = bytes / item, wide = sizeof(double);
@@ -319,14 +311,14 @@ ACTION(widen) { convert(at, in_base, bytes, true); }
 ACTION(narrow) { convert(at, in_base, bytes, false); }
 
 /* For actions that gain nothing from being inlined. */
-static void call_on_runs(run_action action, const traffic *t, places at)
+static void call_on_runs(run_action action, const transfer *t, buffers at)
 {
     each_run(action, 0, t, at, 0, t->n_shifts);
 }
 
 /* A running sum in low precision drifts when an index repeats many times, so these are kept in a
  * double-precision shadow of the base. Of a large base, only the picked elements are touched. */
-static bool add_in_double(const traffic *t, places at)
+static bool add_in_double(const transfer *t, buffers at)
 {
     const bool is_half = t->base->dtype == HG_FLOAT16;
     const int64_t bytes = hg_bytes(t->base), n_sums = bytes / (is_half ? 2 : 4);
@@ -351,10 +343,10 @@ static bool add_in_double(const traffic *t, places at)
     return true;
 }
 
-static bool scatter_runs(const traffic *t, const hg_kernel *add)
+static bool scatter_runs(const transfer *t, const hg_kernel *add)
 {
     const int32_t dtype = t->base->dtype;
-    const places at = {.base = t->base->data, .row = t->row->data, .add = add};
+    const buffers at = {.base = t->base->data, .packed = t->packed->data, .add = add};
     if (!add && t->run_bytes % 8 == 0)
         each_run(put, 8, t, at, 0, t->n_shifts);
     else if (!add)
@@ -371,11 +363,11 @@ static bool scatter_runs(const traffic *t, const hg_kernel *add)
 bool hg_scatter_blocks(const hg_kernel *add, const hg_tensor *const *inputs, size_t n_inputs,
                        const int64_t *params, const hg_tensor *out)
 {
-    traffic t;
-    bool done = open_traffic(&t, out, inputs[1], inputs + 2, n_inputs - 2, params);
+    transfer t;
+    bool done = open_transfer(&t, out, inputs[1], inputs + 2, n_inputs - 2, params);
     if (done && out->data != inputs[0]->data)
         hg_copy(inputs[0], out);
     done = done && scatter_runs(&t, add);
-    close_traffic(&t);
+    close_transfer(&t);
     return done;
 }

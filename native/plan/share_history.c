@@ -1,9 +1,10 @@
-/* Lets a loop keep the history for its gradient, so that a plan with both goes forward once. */
+/* A pass that pairs each loop with its gradient, if the plan has both. The loop then saves the
+ * history that the gradient needs, and the forward steps run once rather than twice. */
 #include "plan.h"
 
 #include <string.h>
 
-/* The loop whose gradient comes is most often one of the last few. */
+/* A gradient looks for its loop among this many of the latest. */
 enum { MOST_WAITING = 64 };
 
 static const hg_loop_form *form_of(const hg_plan_step *step)
@@ -14,20 +15,20 @@ static const hg_loop_form *form_of(const hg_plan_step *step)
 static bool belongs_to(const hg_plan_step *gradient, const hg_plan_step *loop)
 {
     const size_t bytes = loop->action.n_inputs * sizeof *loop->operands;
-    return !loop->history && form_of(gradient)->original == form_of(loop)->forward &&
+    return loop->history_slot < 0 && form_of(gradient)->original == form_of(loop)->forward &&
            memcmp(gradient->operands, loop->operands, bytes) == 0;
 }
 
 static bool share(hg_plan *plan, hg_plan_step *loop, hg_plan_step *gradient)
 {
-    hg_loop_form *form = hg_chunk_allocate(&plan->memory, 1, sizeof *form);
+    hg_loop_form *form = hg_region_alloc(&plan->memory, 1, sizeof *form);
     if (!form)
         return false;
     *form = *form_of(loop);
     form->original = form->forward;
     form->forward = form_of(gradient)->remembering;
     loop->action.params = (int64_t *)form;
-    loop->history = gradient->history = ++plan->n_histories;
+    loop->history_slot = gradient->history_slot = (int)plan->n_histories++;
     return true;
 }
 
@@ -42,7 +43,7 @@ bool hg_plan_shared_histories(hg_plan *plan)
             waiting[n_loops++ % MOST_WAITING] = step;
         if (!form_of(step)->remembering)
             continue;
-        for (size_t i = 0; i < MOST_WAITING && !step->history; i++)
+        for (size_t i = 0; i < MOST_WAITING && step->history_slot < 0; i++)
             if (waiting[i] && belongs_to(step, waiting[i]) && !share(plan, waiting[i], step))
                 return false;
     }

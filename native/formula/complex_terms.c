@@ -1,6 +1,7 @@
-/* A complex node is a call that pairs two real nodes. Taking a part of it gives that node back, so
- * arithmetic goes from parts to parts, and the pairings in between are never scheduled. */
-#include "pairs.h"
+/* Complex arithmetic on real terms. A complex term is a call that pairs two real terms, and taking
+ * a part of it gives that term back. So arithmetic goes from parts to parts, and the pairings in
+ * between are dead code that is never scheduled. */
+#include "complex_terms.h"
 
 #include <string.h>
 
@@ -18,7 +19,7 @@ __attribute__((constructor)) static void make_kernels(void)
     }
 }
 
-/* It is never folded, so that a part keeps its mark as an absent derivative. */
+/* A pair is never constant-folded, so that a part that is a symbolic zero stays one. */
 hg_node hg_pair(hg_formula *f, hg_node real, hg_node imaginary)
 {
     const hg_kernel *kernel = &pairings[hg_dtype_of(f, real) == HG_FLOAT64];

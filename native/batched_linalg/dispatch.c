@@ -1,5 +1,6 @@
-/* The entry points: they check an op's operands against its signature, and pick its kernel. */
-#include "small.h"
+/* The entry points of the batched kernels. They check an op's operands against its signature, and
+ * run the kernel that routes.c picks. */
+#include "batched_linalg.h"
 
 #include "block.h"
 
@@ -26,7 +27,7 @@ typedef struct {
     int n_differentiable; /* the leading inputs that may get a gradient */
     int matrix;           /* the input whose shape is the block's */
     int effort;           /* as in hg_stack_job */
-    int n_scratch;        /* matrices of that shape and one more row and column, in either kernel */
+    int n_scratch;        /* scratch matrices needed, each with an extra row and column */
 } signature;
 
 static const signature signatures[HG_SMALL_OP_COUNT] = {
@@ -156,8 +157,8 @@ static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t opt
     return hg_choose_route(job, op, is_gradient, signatures[op].n_scratch) && hg_walk_stack(job);
 }
 
-/* The params of the two shortcuts. A gradient's start with a bit for each cotangent that is given,
- * and one for each result that is wanted. */
+/* The params of `forward` and of `gradient`. The latter's start with two bit masks: the cotangents
+ * that are given, and the gradients that are wanted. */
 enum { OP, OPTIONS };
 enum { GIVEN, WANTED, GRADIENT_OP, GRADIENT_OPTIONS };
 
@@ -196,10 +197,10 @@ uintptr_t hg_small_shortcut(bool is_gradient)
 
 bool hg_describe_small_call(const int64_t *params, hg_small_call *call)
 {
-    const hg_shortcut shortcut = (hg_shortcut)*params++; /* its own params follow */
-    if (shortcut != forward && shortcut != gradient)
+    const hg_shortcut kernel = (hg_shortcut)*params++; /* its own params follow */
+    if (kernel != forward && kernel != gradient)
         return false;
-    const bool is_gradient = shortcut == gradient;
+    const bool is_gradient = kernel == gradient;
     const hg_small_op op = (hg_small_op)(is_gradient ? params[GRADIENT_OP] : params[OP]);
     *call = (hg_small_call){
         .op = op,

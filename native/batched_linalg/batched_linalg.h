@@ -1,5 +1,6 @@
-/* Kernels for stacks of real and complex matrices. Those of the linalg ops are reached
- * through hg_small_shortcut in hatchgrad.h. */
+/* Kernels for stacks of real and complex matrices; block.h says how they work. This header has the
+ * product, which plans call directly. The linalg ops reach theirs through hg_small_shortcut in
+ * hatchgrad.h. */
 #pragma once
 
 #include "../hatchgrad.h"

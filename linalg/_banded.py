@@ -20,7 +20,7 @@ from ._systems import System
 
 
 class _Banded(System):
-    """`a x`. Parts: the band, then the transposed band of its LU factors, and the pivots."""
+    """`L(x) = a x`. Parts: the band, the transposed band of its LU factors, and the pivots."""
 
     kernel = "banded"
     solves_by_column = True
@@ -45,7 +45,7 @@ class _Banded(System):
 
 
 class _LowerBanded(System):
-    """`a x` for a lower triangular band, which is its only part."""
+    """`L(x) = a x` for a lower triangular band, which is its only part."""
 
     kernel = "lower_banded"
     solves_by_column = True
@@ -62,7 +62,7 @@ class _LowerBanded(System):
 
 
 class _DefiniteBanded(System):
-    """`a x` for a positive definite matrix. Parts: its lower band, then that of its factor."""
+    """`L(x) = a x` for a positive definite `a`. Parts: the lower bands of `a` and its factor."""
 
     kernel = "definite_banded"
     solves_by_column = True

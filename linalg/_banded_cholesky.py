@@ -84,8 +84,8 @@ def _sweep_panels(factor: Array, rhs: Array, backwards: bool) -> Array:
 
 
 def _substitute(factor: Array, rhs: Array, backwards: bool) -> Array:
-    """For real numbers, the system is itself a triangular band in the entries of `x`, taken column
-    by column. LAPACK sweeps that several times faster, in `reach ** 2` times the memory."""
+    """Does what `_sweep_panels` does for real numbers, as one triangular band system in the entries
+    of `x`. LAPACK solves that several times faster, in `reach ** 2` times the memory."""
     reach, n = len(factor) - 1, factor.shape[1]
     factor, rhs = (np.where(is_entry(reach, 0, n), x, 0) for x in (factor, rhs))
     # The last axis says how many equations after its own an entry of x appears.
@@ -101,7 +101,7 @@ def _substitute(factor: Array, rhs: Array, backwards: bool) -> Array:
 
 
 class _FactorChange(System):
-    """The lower band of `x l^H + l x^H`. Its only part is `l`, and diagonals are real."""
+    """`L(x)` is the lower band of `x l^H + l x^H`. Its only part is `l`. Diagonals are real."""
 
     kernel = "factor_change"
 
@@ -143,5 +143,5 @@ _FACTOR = MatrixOp("cholesky_banded", _factor, _factor_rule)
 
 
 def lower_factor(op: str, band: Var) -> Var:
-    """From a lower band. The corners of the result are not to be used."""
+    """The lower band of the Cholesky factor of a lower band. Its corners are undefined."""
     return _FACTOR([band], [(band._dims[-2:], band.dtype)], caller=op)[0]

@@ -24,13 +24,13 @@ def shifted(x: Any, by: int) -> Any:
 
 
 def is_entry(lower: int, upper: int, n: int) -> Array:
-    """False in the corners of the storage, which stand for no entry."""
+    """A mask of band storage that is False in the corners, which stand for no entry."""
     offsets, columns = np.arange(-upper, lower + 1)[:, None], np.arange(n)
     return np.asarray((columns >= -offsets) & (columns < n - offsets))
 
 
 def adjoint_band(band: Any, upper: int) -> Any:
-    """The adjoint matrix, which has `upper` diagonals below its main one."""
+    """The band of the adjoint of a matrix that has `upper` diagonals above its main one."""
     rows = reversed(range(band.shape[-2]))
     return conj(np.stack([shifted(band[..., row, :], upper - row) for row in rows], -2))
 

@@ -56,7 +56,7 @@ _IS_INVARIANT = MatrixOp("is_invariant", _fill_verdicts)
 
 
 class _OpenBasis(CustomRule, ChecksCotangent):
-    """The identity on a basis. It has forward mode make the check of `fold_complement`."""
+    """The identity on a basis, which makes forward mode run the check of `fold_complement`."""
 
     name = label = "extra vectors"
 

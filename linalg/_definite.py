@@ -35,13 +35,13 @@ def _may_be_definite(a: Array) -> bool:
 
 
 def _are_beyond_doubt(pivots: Array, a: Array) -> bool:
-    """Near a singular matrix, the verdict must be that of LAPACK's own LU."""
+    """Whether no pivot is tiny. Only LAPACK's own LU may judge a nearly singular matrix."""
     info = np.finfo(a.dtype)
     return bool((pivots.real > info.eps**0.5 * a.diagonal().real + info.tiny).all())
 
 
 def factor_lu(a: Array, lu: Array, pivots: Array) -> bool:
-    """As `_lapack.factor_lu`, or False if `a` is not of this kind."""
+    """Fill `lu` and `pivots`, or return False if `a` is not large and positive definite."""
     if not _may_be_definite(a):
         return False
     lu.T[...] = conj(a)

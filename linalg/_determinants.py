@@ -30,7 +30,7 @@ def _parity(pivots: Array) -> Array:
 
 
 def _product(factors: Array) -> Array:
-    """Along the last axis; by logarithms where a partial product could leave the range."""
+    """The product along the last axis, by logarithms if a partial one could leave the range."""
     logs = np.log(abs(factors))
     in_range = abs(logs).sum(axis=-1) < -np.log(np.finfo(factors.dtype).tiny)
     if in_range.all():
@@ -104,7 +104,7 @@ def _build_cofactor_slope(a: Var, direction: Var) -> Var:
 
 @recordable(_build_cofactor_slope)
 def _cofactor_slope(a: Array, direction: Array) -> Any:
-    """The derivative of the cofactors along a direction, found where `a` is diagonal."""
+    """The derivative of the cofactors along a direction, computed in the singular basis."""
     u, s, vh, phase = _singular_basis(a)
     rotated, is_diagonal = adjoint(u) @ direction @ adjoint(vh), np.eye(s.shape[-1], dtype=bool)
     without_pair = np.stack([_products_without(np.where(row, 1, s)) for row in is_diagonal], -2)

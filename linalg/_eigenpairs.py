@@ -1,4 +1,4 @@
-"""`eigh` and `eigvalsh` in full: with a second matrix, and for a part of the spectrum.
+"""The public `eigh` and `eigvalsh`, which add generalised problems and subsets to _spectral.py.
 
 A generalised problem is reduced to a standard one by a Cholesky factor, as LAPACK reduces it. The
 derivative of a subset uses no derivative of the other vectors, so ties among those do no harm.
@@ -40,7 +40,7 @@ from ._ties import gaps_between, noting_ties, over_gaps, scales_of
 from ._triangle import as_hermitian
 from ._triangular import cholesky_factor
 
-# The wanted eigenvalues and vectors of one matrix. It also gets the op's further inputs.
+# Takes one matrix and the op's further inputs, and returns the wanted eigenvalues and vectors.
 Solver = Callable[..., tuple[Array, Array]]
 
 
@@ -158,7 +158,7 @@ def _count_up_to(op: str, values: Var, bound: float) -> int:
 def selected(
     op: str, a: Var, by_index: Sequence[int] | None, by_value: Sequence[float] | None
 ) -> slice:
-    """Which of the ascending eigenvalues are wanted. To select by value, they are read."""
+    """The slice of the ascending eigenvalues that is wanted. `by_value` computes them now."""
     n = a._dims[-1]
     if by_index is not None and by_value is not None:
         raise ValueError(f"{op}: subset_by_index and subset_by_value are both given; give one")

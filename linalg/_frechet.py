@@ -18,7 +18,7 @@ from ._op import Cotangents, MatrixOp, adjoint
 
 
 def _unit(x: Any) -> Any:
-    """The size of each matrix. Dividing by it keeps a direction from steering the algorithm."""
+    """The largest entry of each matrix. A direction is divided by it, to add no squarings."""
     size = abs(x).max(axis=(-2, -1), keepdims=True)
     return np.where(size > 0, size, 1)
 
@@ -33,8 +33,8 @@ def upper_block(diagonal: Any, corner: Any) -> Any:
 
 
 class MatrixFunction:
-    """`value(a)` and `slope(a, direction)` work on stacks of arrays. Directions are finite, and of
-    size one at most."""
+    """A differentiable matrix function, made from its `value(a)` and its Frechet derivative
+    `slope(a, direction)` on stacks of arrays. Directions are finite, with entries of at most 1."""
 
     def __init__(
         self, name: str, value: Callable[[Array], Array], slope: Callable[[Array, Array], Array]
@@ -57,7 +57,7 @@ class MatrixFunction:
         return np.asarray(slope * np.where(finite, scale, np.nan), a.dtype)
 
     def _pull_back(self, a: Any, cotangent: Any) -> Any:
-        """It is not taken at the adjoint of `a`, which may lie across a branch cut."""
+        """The vjp. It avoids the slope at the adjoint of `a`, which may lie across a cut."""
         return adjoint(self._along(a, adjoint(cotangent)))
 
     def _fill_value(self, outputs: list[Array], a: Array) -> None:

@@ -82,7 +82,7 @@ def _along(f: ScalarFunction, index: int) -> ScalarFunction:
 
 
 def _derivative(f: ScalarFunction, points: Var, order: int) -> Var:
-    """Of a function of the points alone."""
+    """The derivative of that order of `f`, which takes only the points, at each point."""
     for _ in range(order):
         f = _along(f, 0)
     return f(points, *[constant(1, points._dims, points.dtype)] * order)

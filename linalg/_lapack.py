@@ -40,12 +40,12 @@ def members(*arrays: Array) -> Iterator[tuple[Array, ...]]:
     """The matching members of stacks, the first of which holds matrices. Each is a view, so a
     member that is one number has shape (1,)."""
     depth = arrays[0].ndim - 2
-    groups: Iterator[tuple[Array, ...]] = iter(
+    tuples: Iterator[tuple[Array, ...]] = iter(
         [tuple(x if x.ndim > depth else x[..., None] for x in arrays)]
     )
     for _ in range(depth):
-        groups = itertools.chain.from_iterable(itertools.starmap(zip, groups))
-    return groups
+        tuples = itertools.chain.from_iterable(itertools.starmap(zip, tuples))
+    return tuples
 
 
 def _in_fortran_order(x: Array) -> tuple[Array, bool]:
@@ -54,7 +54,7 @@ def _in_fortran_order(x: Array) -> tuple[Array, bool]:
 
 
 def _product_of_matrices(a: Array, b: Array) -> Any:
-    """As the transpose of `b.T @ a.T`, which leaves it in C order."""
+    """`a @ b` by gemm, as the transpose of `b.T @ a.T` so that it comes out in C order."""
     (left, flip_left), (right, flip_right) = _in_fortran_order(b.T), _in_fortran_order(a.T)
     return routine("gemm", a.dtype)(1, left, right, trans_a=flip_left, trans_b=flip_right).T
 
@@ -110,7 +110,7 @@ def invert_lu(lu: Array, pivots: Array) -> Array:
 
 
 def solve_triangular(a: Array, b: Array, lower: bool, unit: bool, adjoint: bool) -> Array:
-    """A zero on the diagonal gives inf or NaN, not an error."""
+    """Solve with one triangle of `a`. A zero on its diagonal gives inf or NaN, not an error."""
     if adjoint:
         a, lower = conj(a).mT, not lower
     by_rows = b.strides[-1] == b.itemsize  # solve in the order that `b` has, to save transposing

@@ -35,7 +35,7 @@ class LstsqResult(NamedTuple):
 
 
 class _Coupling(System):
-    """`w - n n^H w x x^H`, for the dropped part `n` of a matrix and its truncated inverse `x`.
+    """`L(w) = w - n n^H w x x^H`, for a matrix's dropped part `n` and its truncated inverse `x`.
 
     Parts: n and x, then the svd and which of its values are kept.
     """
@@ -73,7 +73,7 @@ def _truncate(outputs: list[Array], a: Array, u: Array, s: Array, vh: Array, kep
 
 
 def _truncate_rule(given: Cotangents) -> Sequence[Any]:
-    """For a tall matrix. The products are grouped so that none is larger than it."""
+    """The vjp for a tall matrix. The products are ordered so that none is larger than it."""
     (a, u, s, vh, kept), (x, dropped), (g, to_dropped) = given.inputs, given.outputs, given.douts
     row_projector, direct = x @ a, None
 

@@ -51,7 +51,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def _lend_threads(blas: int, module: ModuleType) -> bool:
-    """Only OpenBLAS on pthreads is known to be safe and quick under threads of ours."""
+    """Lend the control of a BLAS's threads, and return whether it is OpenBLAS on pthreads.
+    No other is known to be safe and quick when several of our threads call it."""
     library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
     for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
         get_parallel, get_threads, set_threads = (
@@ -81,7 +82,7 @@ def lend_numpys_loops() -> None:
 
 @functools.cache
 def lend_scipys_lapack() -> None:
-    """On first use, since the import takes 0.3 s."""
+    """Lend SciPy's BLAS and LAPACK. It is called on first use, as the import takes 0.3 s."""
     from scipy.linalg import cython_blas, cython_lapack
 
     _lend_threads(lib.HG_SCIPYS_BLAS, cython_blas)

@@ -31,7 +31,7 @@ _NEAR, _N_NODES = 0.25, 8
 
 @functools.cache
 def _gauss_rule() -> list[tuple[float, float]]:
-    """Its nodes in [-1, 1], each with its weight."""
+    """The Gauss-Legendre nodes in [-1, 1], each with its weight."""
     return list(zip(*np.polynomial.legendre.leggauss(_N_NODES)))
 
 
@@ -61,7 +61,7 @@ def _triangular_form(a: Array) -> tuple[Array, Array]:
 
 
 def _of_triangle(form: Array, direction: Array | None) -> Array:
-    """The logarithm, or its derivative along a direction."""
+    """The logarithm of a triangular matrix, or its derivative along a direction."""
     import scipy.linalg
 
     root, identity, n_roots = form, np.eye(len(form), dtype=complex), 0

@@ -62,7 +62,7 @@ def expm(a: VarLike) -> Var:
 
 
 def _root_of_schur_form(form: Array) -> Array:
-    """NaN if there is no root of this dtype."""
+    """The principal square root of a Schur form, or NaN if it has none of this dtype."""
     import scipy.linalg
 
     values = np.diagonal(form)
@@ -90,7 +90,7 @@ def _sqrtm(outputs: list[Array], a: Array, form: Array, basis: Array) -> None:
 
 
 def _sqrtm_rule(given: Cotangents) -> Sequence[Any]:
-    """From `root d root + d root root = d a`."""
+    """The vjp, from the Sylvester equation `root d_root + d_root root = d_a`."""
     (_, _, basis), (root, form) = given.inputs, given.outputs
     return [SYLVESTER.solve(given.douts[0], root, root, form, basis, form, basis, adjoint=True)]
 

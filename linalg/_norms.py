@@ -34,7 +34,7 @@ def _extreme(sizes: Var, axes: Dims, largest: bool) -> Var:
 
 
 def _vector_norm(op: str, x: Var, order: Order, axes: Dims) -> Var:
-    """Keeps the axes."""
+    """The vector norm over `axes`, which are kept with size 1."""
     if isinstance(order, str):
         raise ValueError(f"{op}: order {order!r} is for matrices; use a number, or name two axes")
     if order is None or order == 2:
@@ -55,7 +55,7 @@ def _vector_norm(op: str, x: Var, order: Order, axes: Dims) -> Var:
 
 
 def _matrix_norm(op: str, x: Var, order: Order, axes: Dims) -> Var:
-    """Keeps the axes."""
+    """The matrix norm over two `axes`, which are kept with size 1."""
     if order in (None, "fro", "f"):
         return euclidean_norm(x, axes)
     if order in (1, -1, math.inf, -math.inf):

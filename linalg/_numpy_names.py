@@ -117,7 +117,7 @@ def _eigvalsh(a: VarLike, UPLO: str = "L") -> Var:
 
 
 def _hermitian_svd(a: VarLike) -> SVDResult:
-    """NumPy makes this one of `eigh`, which decides its signs."""
+    """The svd of a Hermitian matrix from `eigh`, as NumPy computes it, and so with its signs."""
     values, vectors = _eigh(a)
     order = as_var(np.argsort(abs(values)))[..., ::-1]
     values = take_along_axis(values, order, -1)

@@ -87,7 +87,7 @@ def _solve(outputs: list[Array], *inputs: Array, discrete: bool, balanced: bool)
 
 
 def _rule(given: Cotangents, discrete: bool, balanced: bool) -> Sequence[Any]:
-    """The gain is optimal, so its own change drops out of the equation's derivative."""
+    """The vjp. The gain is optimal, so its own change drops out of the derivative."""
     (a, b, _, _, e, _), (x,) = given.inputs, given.outputs
     gain = _gain(given.inputs, x, discrete)
     closed = a - b @ gain

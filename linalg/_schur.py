@@ -14,7 +14,7 @@ from ._op import adjoint, diagonal, require
 
 
 def _factor_one(matrix: Array, form: Array, basis: Array) -> bool:
-    """Returns whether LAPACK's iteration converged."""
+    """Fill one Schur form and its basis, and return whether LAPACK's iteration converged."""
     import scipy.linalg
 
     if np.array_equal(matrix, adjoint(matrix)):
@@ -46,15 +46,15 @@ def _middle_boundary(form: Array) -> int:
 
 
 def _solve_single_blocks(left: Array, right: Array, c: Array) -> Array:
-    """As one linear system in the entries of `x`, of which there are four at most."""
+    """Solve `left x + x right = c` for blocks up to 2 by 2, as one system in x's entries."""
     system = np.kron(left, np.eye(len(right))) + np.kron(np.eye(len(left)), right.T)
     *_, x, is_singular = routine("gesv", c.dtype)(system, c.ravel())
     return np.full_like(c, np.nan) if is_singular else np.reshape(x, c.shape)
 
 
 def _solve_unperturbed(left: Array, right: Array, c: Array) -> Array:
-    """trsyl enlarges each sum of eigenvalues that is tiny beside the largest entry of the forms,
-    and so solves another equation. This halves the forms until it has no cause to."""
+    """Solve `left x + x right = c` exactly. trsyl perturbs sums of eigenvalues that are tiny beside
+    the largest entry of the forms, so this splits the forms in halves until it does not."""
     if not c.any():
         return c
     x, scale, perturbed = routine("trsyl", c.dtype)(left, right, c)

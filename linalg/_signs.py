@@ -27,7 +27,7 @@ def sign_correction(vectors: Array) -> Array:
 
 
 def _anchors(vectors: Any, prefer_first: bool) -> tuple[Any, Any]:
-    """Where each column has its anchor, and a row of those entries."""
+    """A mask of each column's anchor, the entry to be made real, and a row of those entries."""
     sizes = abs(vectors)
     row = sizes.argmax(-2, keepdims=True)
     if prefer_first:  # row 0, unless that entry is too small
@@ -44,7 +44,7 @@ def _fill_phases(outputs: list[Array], vectors: Array, prefer_first: bool) -> No
 
 
 def _phases_rule(given: Cotangents, prefer_first: bool) -> Sequence[Any]:
-    """A factor turns back by as much as its anchor turns."""
+    """The vjp. When an anchor's phase changes, its factor's changes by the opposite amount."""
     is_anchor, entry = _anchors(given.inputs[0], prefer_first)
     turn = (given.outputs[0].conj() * given.douts[0]).imag
     return [np.where(is_anchor, -1j * turn / entry.conj(), 0)]

@@ -1,8 +1,7 @@
-"""Picks the C kernels for stacks of matrices, which are in native/small.
+"""Gives matrix ops their C kernels, which are in native/batched_linalg/.
 
-When the op runs, they decline whatever they do not cover or that needs an error or a warning, and
-the op's NumPy callback does it instead. native/batched_linalg/routes.c says which kernel takes
-what.
+When the op runs, its kernel declines any input that it does not cover, or that needs an error or a
+warning. The op's NumPy callback then does the work. routes.c says which kernel takes which sizes.
 """
 
 from __future__ import annotations
@@ -18,10 +17,10 @@ from .._graph.flags import setting
 from .._graph.spec import Array
 from .._graph.var import Var
 
-Shortcut = tuple[int, ...] | None  # the address of an hg_shortcut, then its options
+NativeKernel = tuple[int, ...] | None  # the address of a C kernel, then its params
 
 _FORWARD, _GRADIENT = lib.hg_small_shortcut(False), lib.hg_small_shortcut(True)
-# Orders, by the kind of dtype.
+# The largest orders that the SIMD kernels always take, and that they ever take, by dtype kind.
 _ALWAYS_IN_LANES = {"f": lib.HG_ALWAYS_IN_LANES, "c": lib.HG_ALWAYS_COMPLEX_IN_LANES}
 _MOST_IN_LANES = {"f": lib.HG_MOST_IN_LANES, "c": lib.HG_MOST_COMPLEX_IN_LANES}
 _OPTION_BITS = {
@@ -43,8 +42,8 @@ _thread = _ThreadState()
 
 
 def with_lapacks_signs() -> AbstractContextManager[None]:
-    """Meanwhile, `eigh` and `svd` are built with LAPACK's signs, for NumPy's and SciPy's
-    names. Otherwise real vectors get the signs of `jt.linalg`."""
+    """A scope in which `eigh` and `svd` give their vectors LAPACK's signs, as NumPy and SciPy do.
+    Outside it, real vectors get the signs of `jt.linalg`."""
     return setting(_thread, "needs_lapacks_signs", True)
 
 
@@ -63,8 +62,8 @@ def fits_lanes(a: Array) -> bool:
 
 def shortcuts(
     kernel: str, inputs: Sequence[Var], options: dict[str, Any]
-) -> tuple[Shortcut, Shortcut]:
-    """The shortcuts for an op's forward and for its vjp."""
+) -> tuple[NativeKernel, NativeKernel]:
+    """The C kernels of an op's forward and of its vjp. Each is None if there is none."""
     number, kind = _number_of(kernel), inputs[0].dtype.kind
     if number < 0 or kind not in _ALWAYS_IN_LANES:
         return None, None
@@ -81,5 +80,5 @@ def shortcuts(
             _libraries.lend_numpys_loops()
         if is_large:
             _libraries.lend_scipys_lapack()
-    forward = None if options.get("driver") else (_FORWARD, number, bits)  # that is SciPy's to do
+    forward = None if options.get("driver") else (_FORWARD, number, bits)  # only SciPy has drivers
     return forward, (_GRADIENT, number, bits)

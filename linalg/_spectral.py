@@ -56,7 +56,7 @@ def _has_phases(vectors: Var) -> bool:
 
 
 def _sign_options(a: Var, any_signs: bool) -> dict[str, bool]:
-    """For the kernels and the callbacks, which must agree on whether to apply our sign rule."""
+    """The options that tell both the C kernel and the callback whether to apply our signs."""
     picks_signs = a.dtype.kind == "f" and not any_signs and not needs_lapacks_signs()
     return {"any_signs": any_signs, "picks_signs": picks_signs}
 
@@ -102,7 +102,8 @@ def is_lower(op: str, uplo: str) -> bool:
 def eigh_any_phase(
     op: str, a: VarLike, uplo: str = "L", widen: bool = False, any_signs: bool = False
 ) -> list[Var]:
-    """`any_signs` is for callers that show no vectors, and lets a quicker kernel serve."""
+    """Eigenvalues, and vectors whose complex phases are not fixed. A caller that does not return
+    the vectors passes `any_signs`, which allows a quicker kernel."""
     lower, a = is_lower(op, uplo), square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
     return _EIGH.in_precision(
@@ -111,7 +112,7 @@ def eigh_any_phase(
 
 
 def with_real_anchors(vectors: Var, lower: bool) -> Var:
-    """LAPACK leaves the first entries real, or the last if it read the upper triangle."""
+    """Fix the phases as LAPACK does: the first entries are real, or unless `lower` the last."""
     if not _has_phases(vectors):
         return vectors
     anchors_first = vectors if lower else vectors[..., ::-1, :]
@@ -165,7 +166,7 @@ def _eig_any_phase(op: str, a: VarLike, by_scipy: bool = False) -> list[Var]:
 
 
 def eig_with_phases(a: VarLike, by_scipy: bool) -> EigResult:
-    """The signs depend on rounding, and so on whose LAPACK is called."""
+    """`eig` by SciPy's LAPACK or by NumPy's, whose rounding may give different signs."""
     values, vectors = _eig_any_phase("eig", a, by_scipy)
     if _has_phases(vectors):
         vectors = vectors * phase_correction(vectors, prefer_first=False)
@@ -262,7 +263,7 @@ def svd_any_phase(
     driver: str | None = None,
     any_signs: bool = False,
 ) -> list[Var]:
-    """With a `driver`, SciPy factorises instead of NumPy. `any_signs` is as for `eigh`."""
+    """The svd, with complex phases not fixed. With a `driver`, SciPy computes it, not NumPy."""
     a = matrices(op, a)
     rows, columns = a._dims[-2:]
     k = min(rows, columns)

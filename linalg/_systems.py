@@ -24,12 +24,13 @@ from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finit
 
 
 class System:
-    """With a `name`, a singular system raises under that name. Without, it gives inf or NaN."""
+    """A kind of linear system. Its `parts` are the operators that define `L`, then their factors.
+    If it is singular, it raises an error that starts with `name`, or without one gives inf or NaN.
+    """
 
-    # native/batched_linalg/shortcuts.c may have a kernel of this name. It names a nameless op too.
-    kernel: str
+    kernel: str  # its name in native/batched_linalg/dispatch.c, and the default name of its op
     n_operators = 1
-    solves_by_column = False  # each right-hand side by itself, so that more can be put beside them
+    solves_by_column = False  # whether columns are independent, so that stacks can become columns
 
     def __init__(self, name: str | None = None, **fixed: bool) -> None:
         self.name = name
@@ -41,18 +42,18 @@ class System:
             ]
 
     def _solve_arrays(self, rhs: Array, *parts: Array, adjoint: bool = False) -> Array:
-        """`parts` are the operators, then the factors."""
+        """Solve `L(x) = rhs`, or the adjoint system, on arrays."""
         raise NotImplementedError
 
     def operator_gradients(self, x: Any, weight: Any, *operators: Any) -> Sequence[Any]:
-        """The gradients of `real(vdot(weight, L(x)))`."""
+        """The gradient of `real(vdot(weight, L(x)))` with respect to each operator."""
         raise NotImplementedError
 
     def build(self, rhs: Var, *parts: Var, adjoint: bool = False) -> Var:
         return self._op([rhs, *parts], [(rhs._dims[-2:], rhs.dtype)], adjoint=adjoint)[0]
 
     def build_wide(self, rhs: Var, *parts: Var, adjoint: bool = False) -> Var:
-        """The axes that `rhs` has before the operators' stack become more columns."""
+        """Like `build`, but the stack axes that only `rhs` has are solved as further columns."""
         extra = range(rhs.ndim - parts[0].ndim)
         order = [*range(len(extra), rhs.ndim - 1), *extra, rhs.ndim - 1]
         moved = permute(rhs, order)
@@ -81,7 +82,7 @@ SINGULAR_FIX = "add a small multiple of the identity, or use pinv or lstsq"
 
 
 class General(System):
-    """`a x`. Parts: a, then its LU factors and pivots."""
+    """`L(x) = a x`. Parts: a, then its LU factors and pivots."""
 
     kernel = "general"
     solves_by_column = True
@@ -96,7 +97,7 @@ class General(System):
 
 
 class Triangular(System):
-    """`a x`, reading one triangle of `a`, which is its only part."""
+    """`L(x) = a x`, reading one triangle of `a`, which is its only part."""
 
     kernel = "triangular"
     solves_by_column = True
@@ -120,7 +121,7 @@ class Triangular(System):
 
 
 class Sylvester(System):
-    """`a x + x b`. Parts: a and b, then the Schur form and basis of each."""
+    """`L(x) = a x + x b`. Parts: a and b, then the Schur form and basis of each."""
 
     kernel = "sylvester"
     n_operators = 2

@@ -46,9 +46,15 @@ def _block_norms(a: Array, left: Array, right: Array) -> Array:
     return np.asarray(np.maximum(largest(near_rows, left != 0), largest(near_columns, right != 0)))
 
 
-def _find_scales(
-    a: Array, values: Array, left: Array, right: Array, problem: str, widened: bool
-) -> Array:
+def _build_scales(a: Var, values: Var, left: Var, right: Var, problem: str, widened: bool) -> Var:
+    types = [(values._dims[-1:], real_dtype(values.dtype))]
+    return _SCALES([a, values, left, right], types, problem=problem, widened=widened)[0]
+
+
+@recordable(_build_scales)
+def scales_of(a: Any, values: Any, left: Any, right: Any, problem: str, widened: bool) -> Any:
+    """The scale of each value, where `a @ right = left * values`. The `problem` is "svd", "eig", or
+    for a Hermitian matrix the triangle that was read, "lower" or "upper"."""
     tie, close = _tolerances(values.dtype, widened)
     largest = abs(values).max(axis=-1, keepdims=True)
     scales = np.broadcast_to(largest, values.shape).copy()
@@ -77,22 +83,10 @@ def _find_scales(
 
 
 def _fill_scales(outputs: list[Array], *factorisation: Any, **options: Any) -> None:
-    outputs[0][...] = _find_scales(*factorisation, **options)
+    outputs[0][...] = scales_of(*factorisation, **options)
 
 
 _SCALES = MatrixOp("tie_scales", _fill_scales)
-
-
-def _build_scales(a: Var, values: Var, left: Var, right: Var, problem: str, widened: bool) -> Var:
-    types = [(values._dims[-1:], real_dtype(values.dtype))]
-    return _SCALES([a, values, left, right], types, problem=problem, widened=widened)[0]
-
-
-@recordable(_build_scales)
-def scales_of(a: Any, values: Any, left: Any, right: Any, problem: str, widened: bool) -> Any:
-    """The scale of each value, where `a @ right = left * values`. The `problem` is "svd", "eig", or
-    for a Hermitian matrix the triangle that was read, "lower" or "upper"."""
-    return _find_scales(a, values, left, right, problem, widened)
 
 
 # ---- Gaps ----
@@ -150,7 +144,7 @@ def _inspect_cotangent(vectors: Array, tied: Array, op: str) -> None:
 
 
 def _inspect_tangent(vectors: Array, tied: Array, op: str) -> None:
-    """Forward mode cannot know which vectors will be used."""
+    """Warn of any tie, since forward mode cannot know which vectors will be used."""
     if tied.any():
         _warn_of_tie(op)
 

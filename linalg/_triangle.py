@@ -1,7 +1,7 @@
 """Ops that read one triangle of a matrix that is meant to be Hermitian.
 
-Where it is, to rounding, any gradient with the right Hermitian part serves for Hermitian changes,
-and we give the Hermitian one. Where it is not, only the gradient of the triangle itself is right.
+If the matrix is Hermitian to rounding, we give the Hermitian gradient, which is right for every
+Hermitian change. If it is not, we give the gradient of the triangle that was read.
 """
 
 from __future__ import annotations
@@ -41,9 +41,8 @@ def is_exactly_hermitian(a: Array) -> bool:
 
 
 def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
-    """An entry may differ from its mirror image by the rounding of the largest, or by what a
-    computation leaves at the scale of its own row and column.
-    native/batched_linalg/triangle.h agrees."""
+    """Whether each matrix is Hermitian, but for the rounding of its largest entry and an error at
+    the scale of each entry's row and column. native/batched_linalg/triangle.h has the same test."""
     if is_exactly_hermitian(a):
         return np.ones(a.shape[:-2], bool)
     mirrored = stored_adjoint(a)

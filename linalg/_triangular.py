@@ -37,7 +37,7 @@ def _cholesky(outputs: list[Array], a: Array, caller: str, widened: bool) -> Non
 
 
 def _cholesky_rule(given: Cotangents, caller: str, widened: bool) -> Sequence[Any]:
-    """With `s` the Hermitian matrix of the lower triangle of `l^H g`, it is `l^-H s l^-1 / 2`."""
+    """The vjp is `l^-H s l^-1 / 2`, where `s` mirrors the lower triangle of `l^H g`."""
     (lower,) = given.outputs
     inner = hermitian_from_lower(product(adjoint(lower), given.douts[0]))
     half = LOWER.solve(inner, lower, adjoint=True)
@@ -105,7 +105,7 @@ def _lu(outputs: list[Array], a: Array) -> None:
 
 
 def _lu_rule(given: Cotangents) -> Sequence[Any]:
-    """The square rule, after the rows or columns beyond the square are solved for."""
+    """The vjp. Rows or columns beyond the square are solved for first, and then the square."""
     (packed, _, places), g = given.outputs, given.douts[0]
     rows, columns = packed.shape[-2:]
     k = min(rows, columns)

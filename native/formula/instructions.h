@@ -167,8 +167,9 @@ static inline hg_reduction hg_reduction_of(const hg_term *term)
 /* Adds the index times the axis's stride to an offset. False if the index is out of bounds. */
 static inline bool hg_add_index(const hg_indexed_axis *axis, int64_t given, int64_t *index_offset)
 {
-    *index_offset += (int64_t)((uint64_t)(given < 0 ? given + axis->size : given) * axis->stride);
-    return hg_is_in_bounds(axis, given);
+    const int64_t position = given < 0 ? given + axis->size : given;
+    *index_offset += (int64_t)((uint64_t)position * (uint64_t)axis->stride);
+    return hg_is_in_bounds(axis, given, position);
 }
 
 /* ---- Assembly ---- */

@@ -82,7 +82,8 @@ static bool check_each(const transfer *t, size_t which, const int64_t *values, i
     const hg_indexed_axis axis = axis_of(t, which);
     const int64_t window = axis.window, last = axis.size - (window ? window : 1);
     for (const int64_t *given = values; given < values + count; given++) {
-        if (!hg_is_in_bounds(&axis, *given))
+        /* A branch on the sign would be mispredicted. */
+        if (!hg_is_in_bounds(&axis, *given, *given + (*given >> 63 & axis.size)))
             return hg_fail(HG_BAD_INDEX, "index: %s%" PRId64 " is out of bounds for axis %" PRId64
                            " of shape %s; use %s from %" PRId64 " to %" PRId64,
                            window ? "a slice from " : "", *given, t->shifted[2 * which],

@@ -170,9 +170,9 @@ static inline hg_indexed_axis hg_indexed_axis_of(const hg_tensor *base, const in
                     : (hg_indexed_axis){base->dims[axis], base->strides[axis], window};
 }
 
-static inline bool hg_is_in_bounds(const hg_indexed_axis *axis, int64_t index)
+/* `position` is the index, plus the size of the axis if the index is negative. */
+static inline bool hg_is_in_bounds(const hg_indexed_axis *axis, int64_t index, int64_t position)
 {
-    const int64_t position = index < 0 ? index + axis->size : index;
     /* A slice from a negative start that stops at 0 would be empty. */
     return position >= 0 && position <= axis->size - (axis->window ? axis->window : 1) &&
            !(axis->window && index == -axis->window);

@@ -29,7 +29,6 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/stack_sweep.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/loops.py
-	$(BIN)/python benchmarks/unedited_cost.py
 	$(BIN)/python benchmarks/sparse_cost.py
 	$(BIN)/python benchmarks/sparse_jacobians.py
 	$(BIN)/python benchmarks/ode_cost.py

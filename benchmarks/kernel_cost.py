@@ -1,4 +1,4 @@
-"""The time of a value and its gradient under `jt.differentiable`, over NumPy's for the value alone.
+"""The time of a value and its gradient of unedited code, over NumPy's for the value alone.
 
 Arguments choose the kernels whose name or kind has one of those words. Each time is the least of
 several rounds, with NumPy arrays in and out.
@@ -60,7 +60,7 @@ def seconds(function: Loss, arguments: tuple[Any, ...]) -> float:
 def measure(kernel: Kernel) -> list[float]:
     """The seconds of NumPy's value, and of value and gradient uncompiled and compiled."""
     loss = loss_of(kernel)
-    both = jt.value_and_grad(jt.differentiable(loss))
+    both = jt.value_and_grad(loss)
     versions = [loss, on_arrays(both), on_arrays(jt.compile(both))]
     for version in versions[1:]:
         check(loss, version, kernel.arguments)

@@ -114,7 +114,7 @@ def best_time(function: Callable[[], Any]) -> float:
 
 
 def report(name: str, loss: Callable[..., Any], parameters: Any) -> None:
-    lazy = jt.value_and_grad(jt.differentiable(loss))
+    lazy = jt.value_and_grad(loss)
     compiled = jt.compile(lazy)
     direction = np.random.default_rng(1).standard_normal(len(parameters))
     up, down = (loss(parameters + h * direction, 1e-12) for h in (1e-5, -1e-5))

@@ -1,7 +1,7 @@
 """Value and gradient of sparse solves and log-determinants, over SciPy's value alone.
 
 The matrix is a grid's Laplacian plus a diagonal, and the gradient is by all its stored entries.
-`spsolve` is one program, run plainly and under `jt.differentiable`. `logdet` is held against one
+`spsolve` is one program, run plainly and with its gradient. `logdet` is held against one
 `splu`, both with SciPy's defaults and with the options that suit a positive definite matrix.
 """
 
@@ -69,7 +69,7 @@ def report(sizes: tuple[int, ...]) -> None:
         pattern,
         [
             energy,
-            with_gradient(jt.differentiable(energy)),
+            with_gradient(energy),
             lambda entries: scipy.sparse.linalg.splu(matrix(entries)),
             lambda entries: scipy.sparse.linalg.splu(matrix(entries), **SYMMETRIC),
             with_gradient(logdet),

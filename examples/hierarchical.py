@@ -39,10 +39,9 @@ def main(sites: int = 60, machines: int = 6) -> tuple[Any, Any]:
     lives = true_scales[:, None] * rng.weibull(wear, (sites, machines))
     times = np.minimum(lives, END_OF_STUDY)
 
-    model = jt.differentiable(negative_log_posterior)
-    objective = jt.interop.to_scipy(model)
+    objective = jt.interop.to_scipy(negative_log_posterior)
     fit = scipy.optimize.minimize(objective, [0.0, 1.0, 0.0], (times,), "L-BFGS-B", jac=True)
-    hessian = jt.hessian(model)(fit.x, times).data
+    hessian = jt.hessian(negative_log_posterior)(fit.x, times).data
     errors = np.sqrt(np.linalg.inv(hessian).diagonal())  # of the logarithms
     print(f"{np.mean(times == END_OF_STUDY):.0%} of {times.size} machines are still running")
     for (name, true), value, error in zip(TRUTH.items(), np.exp(fit.x), errors):

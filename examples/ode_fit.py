@@ -1,7 +1,7 @@
 """Fit the rates of a predator-prey model through `scipy.integrate.solve_ivp`.
 
 First with an op of our own: its forward integrates the sensitivities to the rates beside the state,
-and its backward uses them. Then with the plain SciPy program, under `jt.differentiable`.
+and its backward uses them. Then with the plain SciPy program, which needs no rule.
 """
 
 from typing import Any
@@ -65,7 +65,7 @@ def fit(model: Any, counts: Any) -> Any:
 
 def main() -> Any:
     counts = populations(TRUTH).data * np.random.default_rng(0).lognormal(0, 0.03, (len(TIMES), 2))
-    fitted, unedited = fit(populations, counts), fit(jt.differentiable(plain_populations), counts)
+    fitted, unedited = fit(populations, counts), fit(plain_populations, counts)
     np.testing.assert_allclose(unedited, fitted, rtol=1e-5)
     print(f"rates: fitted {fitted.round(3)}, true {TRUTH}")
     print(f"the unedited program's fit differs by {abs(unedited - fitted).max():.0e}")

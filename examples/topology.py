@@ -2,7 +2,7 @@
 
 Half of the beam is modelled, on square elements. The compliance is written as it is defined, and
 its gradient comes from an adjoint solve that reuses the forward's factorisation. The same model as
-a plain SciPy program, under `jt.differentiable`, gives the same answer with no rule to write.
+a plain SciPy program gives the same answer with no rule to write.
 """
 
 from typing import Any
@@ -96,7 +96,7 @@ def optimality_step(density: Any, sensitivity: Any) -> Any:
 
 def compare_with_plain_program(density: Any) -> None:
     value, gradient = jt.value_and_grad(compliance)(density)
-    plain_value, plain_gradient = jt.value_and_grad(jt.differentiable(plain_compliance))(density)
+    plain_value, plain_gradient = jt.value_and_grad(plain_compliance)(density)
     error = abs(plain_gradient - gradient).max().item() / abs(gradient).max().item()
     print(
         f"the plain SciPy program gives {plain_value.item():.6f} and the op {value.item():.6f}; "

@@ -1,6 +1,6 @@
 """Band storage, as in LAPACK: a row for each diagonal, and `a[i, j]` at `[upper + i - j, j]`.
 
-These serve arrays, stand-ins and Vars alike.
+These serve arrays and Vars alike.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ def shifted(x: Any, by: int) -> Any:
 
 
 def is_entry(lower: int, upper: int, n: int) -> Array:
-    """False in the corners of the storage, which stand for no entry."""
+    """A mask of band storage that is False in the corners, which stand for no entry."""
     offsets, columns = np.arange(-upper, lower + 1)[:, None], np.arange(n)
     return np.asarray((columns >= -offsets) & (columns < n - offsets))
 
 
 def adjoint_band(band: Any, upper: int) -> Any:
-    """The adjoint matrix, which has `upper` diagonals below its main one."""
+    """The band of the adjoint of a matrix that has `upper` diagonals above its main one."""
     rows = reversed(range(band.shape[-2]))
     return conj(np.stack([shifted(band[..., row, :], upper - row) for row in rows], -2))
 

@@ -14,7 +14,17 @@ import numpy as np
 from .._custom.recording import recordable
 from .._graph.spec import Array, real_dtype
 from .._graph.var import Var, VarLike
-from ._op import Cotangents, MatrixOp, add_present, adjoint, chain, conj, diagonal, square_matrices
+from ._op import (
+    Cotangents,
+    MatrixOp,
+    add_present,
+    adjoint,
+    chain,
+    conj,
+    diagonal,
+    filling,
+    square_matrices,
+)
 from ._solvers import inverse_from_lu
 from ._systems import constant_lu
 
@@ -30,7 +40,7 @@ def _parity(pivots: Array) -> Array:
 
 
 def _product(factors: Array) -> Array:
-    """Along the last axis; by logarithms where a partial product could leave the range."""
+    """The product along the last axis, by logarithms if a partial one could leave the range."""
     logs = np.log(abs(factors))
     in_range = abs(logs).sum(axis=-1) < -np.log(np.finfo(factors.dtype).tiny)
     if in_range.all():
@@ -90,10 +100,6 @@ def _cofactors(a: Array, lu: Array, pivots: Array) -> Any:
     return cofactors
 
 
-def _fill_cofactors(outputs: list[Array], *inputs: Array) -> None:
-    outputs[0][...] = _cofactors(*inputs)
-
-
 def _cofactors_rule(given: Cotangents) -> Sequence[Any]:
     return [conj(_cofactor_slope(given.inputs[0], conj(given.douts[0])))]
 
@@ -104,7 +110,7 @@ def _build_cofactor_slope(a: Var, direction: Var) -> Var:
 
 @recordable(_build_cofactor_slope)
 def _cofactor_slope(a: Array, direction: Array) -> Any:
-    """The derivative of the cofactors along a direction, found where `a` is diagonal."""
+    """The derivative of the cofactors along a direction, computed in the singular basis."""
     u, s, vh, phase = _singular_basis(a)
     rotated, is_diagonal = adjoint(u) @ direction @ adjoint(vh), np.eye(s.shape[-1], dtype=bool)
     without_pair = np.stack([_products_without(np.where(row, 1, s)) for row in is_diagonal], -2)
@@ -113,10 +119,6 @@ def _cofactor_slope(a: Array, direction: Array) -> Any:
         is_diagonal, without_pair @ diagonal(rotated)[..., None], -without_pair * rotated.mT
     )
     return phase * (conj(u) @ slope @ conj(vh))
-
-
-def _fill_cofactor_slope(outputs: list[Array], *inputs: Array) -> None:
-    outputs[0][...] = _cofactor_slope(*inputs)
 
 
 def _cofactor_slope_rule(given: Cotangents) -> Sequence[Any]:
@@ -134,8 +136,8 @@ def _cofactor_slope_rule(given: Cotangents) -> Sequence[Any]:
 
 _SLOGDET = MatrixOp("slogdet", _log_determinant, _log_determinant_rule)
 _DET = MatrixOp("det", _determinant, _determinant_rule)
-_COFACTORS = MatrixOp("cofactors", _fill_cofactors, _cofactors_rule)
-_COFACTOR_SLOPE = MatrixOp("cofactor_slope", _fill_cofactor_slope, _cofactor_slope_rule)
+_COFACTORS = MatrixOp("cofactors", filling(_cofactors), _cofactors_rule)
+_COFACTOR_SLOPE = MatrixOp("cofactor_slope", filling(_cofactor_slope), _cofactor_slope_rule)
 
 
 def numpy_det(a: VarLike) -> Var:

@@ -14,11 +14,11 @@ import numpy as np
 from .._custom.recording import recordable
 from .._graph.spec import Array
 from .._graph.var import Var
-from ._op import Cotangents, MatrixOp, adjoint
+from ._op import Cotangents, MatrixOp, adjoint, filling
 
 
 def _unit(x: Any) -> Any:
-    """The size of each matrix. Dividing by it keeps a direction from steering the algorithm."""
+    """The largest entry of each matrix. A direction is divided by it, to add no squarings."""
     size = abs(x).max(axis=(-2, -1), keepdims=True)
     return np.where(size > 0, size, 1)
 
@@ -33,15 +33,15 @@ def upper_block(diagonal: Any, corner: Any) -> Any:
 
 
 class MatrixFunction:
-    """`value(a)` and `slope(a, direction)` work on stacks of arrays. Directions are finite, and of
-    size one at most."""
+    """A differentiable matrix function, made from its `value(a)` and its Frechet derivative
+    `slope(a, direction)` on stacks of arrays. Directions are finite, with entries of at most 1."""
 
     def __init__(
         self, name: str, value: Callable[[Array], Array], slope: Callable[[Array, Array], Array]
     ) -> None:
-        self._value, self._slope = value, slope
-        self._value_op = MatrixOp(name, self._fill_value, self._value_rule)
-        self._slope_op = MatrixOp(f"{name}_frechet", self._fill_slope, self._slope_rule)
+        self._slope = slope
+        self._value_op = MatrixOp(name, filling(value), self._value_rule)
+        self._slope_op = MatrixOp(f"{name}_frechet", filling(self._scaled_slope), self._slope_rule)
         self._along = recordable(self._build_slope)(self._scaled_slope)
 
     def __call__(self, a: Var) -> Var:
@@ -57,14 +57,8 @@ class MatrixFunction:
         return np.asarray(slope * np.where(finite, scale, np.nan), a.dtype)
 
     def _pull_back(self, a: Any, cotangent: Any) -> Any:
-        """It is not taken at the adjoint of `a`, which may lie across a branch cut."""
+        """The vjp. It avoids the slope at the adjoint of `a`, which may lie across a cut."""
         return adjoint(self._along(a, adjoint(cotangent)))
-
-    def _fill_value(self, outputs: list[Array], a: Array) -> None:
-        outputs[0][...] = self._value(a)
-
-    def _fill_slope(self, outputs: list[Array], a: Array, direction: Array) -> None:
-        outputs[0][...] = self._scaled_slope(a, direction)
 
     def _value_rule(self, given: Cotangents) -> Sequence[Any]:
         return [self._pull_back(given.inputs[0], given.douts[0])]

@@ -1,6 +1,6 @@
 """What every matrix op shares: argument checks, and the `numpy_code` callbacks around its rules.
 
-A rule is plain NumPy. The same lines run on arrays for a gradient, and on stand-ins for forward
+A rule is plain NumPy. The same lines run on arrays for a gradient, and on Vars for forward
 mode and higher orders, so they must not branch on values or write in place.
 """
 
@@ -23,7 +23,7 @@ from .._graph.spec import Array, Dims, DType, broadcast_dims
 from .._graph.var import Var, VarLike
 from .._ops import elementwise
 from .._ops.views import broadcast
-from ._small import fits_lanes, shortcuts
+from ._small import fits_lanes, native_kernels
 
 Matrices = TypeVar("Matrices")
 _POOLED_FROM = 1 << 16  # bytes; malloc serves smaller temporaries well
@@ -31,7 +31,7 @@ _FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op doe
 
 
 class Cotangents(NamedTuple):
-    """What a rule gets. Its arrays may be stand-ins."""
+    """What a rule gets. Its arrays may be Vars."""
 
     inputs: list[Any]
     outputs: list[Any]
@@ -68,7 +68,9 @@ class MatrixOp:
         stack = inputs[0]._dims[:-2]
         forward: Any = functools.partial(self._call, self._forward, options)
         vjp: Any = functools.partial(self._call, self._vjp, options)
-        forward._shortcut, vjp._shortcut = shortcuts(self.kernel, inputs, {**self.fixed, **options})
+        forward._native_kernel, vjp._native_kernel = native_kernels(
+            self.kernel, inputs, {**self.fixed, **options}
+        )
         forward._for_first_input = self.for_first_input and functools.partial(
             self.for_first_input, **options
         )
@@ -112,7 +114,7 @@ class MatrixOp:
 
     def _call(self, method: Any, options: dict[str, Any], _: Any, data: dict[str, Any]) -> None:
         first = data["inputs"][0]
-        computes = isinstance(first, np.ndarray)  # rather than records, on stand-ins
+        computes = isinstance(first, np.ndarray)  # rather than records, on Vars
         with np.errstate(all="ignore"), delaying_fork() if computes else contextlib.nullcontext():
             if first.nbytes < _POOLED_FROM:
                 method(options, data)
@@ -134,6 +136,15 @@ class MatrixOp:
                 store(out, gradient if out.dtype.kind == "c" else gradient.real)
                 if isinstance(out, np.ndarray) and not np.isfinite(out.sum()):
                     _clear_unused_members(out, douts, inputs[0].ndim - 2)
+
+
+def filling(function: Callable[..., Any]) -> Callable[..., None]:
+    """The `forward` of a MatrixOp with one output, from a function that returns that output."""
+
+    def forward(outputs: list[Array], *inputs: Array, **options: Any) -> None:
+        outputs[0][...] = function(*inputs, **options)
+
+    return forward
 
 
 def store(target: Any, value: Any) -> None:
@@ -227,7 +238,7 @@ def require_finite(op: str, a: Array) -> None:
         require(op, np.isfinite(a).all(axis=(-2, -1)), "has a NaN or inf", "remove it first")
 
 
-# ---- Pieces of rules, for arrays, stand-ins and Vars alike ----
+# ---- Pieces of rules, for arrays and Vars alike ----
 
 
 def conj(x: Any) -> Any:

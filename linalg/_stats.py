@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from .._graph.convert import as_var
-from .._graph.number import Number
+from .._graph.convert import as_var, is_number
 from .._graph.var import Var, VarLike
 from ._op import diagonal, floating, square_matrices
 from ._solvers import solve_triangular
@@ -27,7 +26,7 @@ class _MultivariateNormal:
         points = as_var(x, op)
         dtype_of_numbers = np.result_type(points.dtype, 1.0)  # Python's must not widen the points
         others = (
-            as_var(p, op, dtype_of_numbers if type(p) in (int, float, Number) else None)
+            as_var(p, op, dtype_of_numbers if is_number(p) else None)
             for p in (0 if mean is None else mean, cov)
         )
         points, mean, cov = floating(op, points, *others)

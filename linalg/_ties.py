@@ -16,7 +16,7 @@ from .._graph.sites import warn
 from .._graph.spec import Array, DType, real_dtype
 from .._graph.var import Var
 from ._inspection import inspector
-from ._op import MatrixOp, adjoint, input_epsilon, is_single
+from ._op import MatrixOp, adjoint, filling, input_epsilon, is_single
 from ._triangle import hermitian_from_lower
 
 
@@ -46,9 +46,15 @@ def _block_norms(a: Array, left: Array, right: Array) -> Array:
     return np.asarray(np.maximum(largest(near_rows, left != 0), largest(near_columns, right != 0)))
 
 
-def _find_scales(
-    a: Array, values: Array, left: Array, right: Array, problem: str, widened: bool
-) -> Array:
+def _build_scales(a: Var, values: Var, left: Var, right: Var, problem: str, widened: bool) -> Var:
+    types = [(values._dims[-1:], real_dtype(values.dtype))]
+    return _SCALES([a, values, left, right], types, problem=problem, widened=widened)[0]
+
+
+@recordable(_build_scales)
+def scales_of(a: Any, values: Any, left: Any, right: Any, problem: str, widened: bool) -> Any:
+    """The scale of each value, where `a @ right = left * values`. The `problem` is "svd", "eig", or
+    for a Hermitian matrix the triangle that was read, "lower" or "upper"."""
     tie, close = _tolerances(values.dtype, widened)
     largest = abs(values).max(axis=-1, keepdims=True)
     scales = np.broadcast_to(largest, values.shape).copy()
@@ -76,23 +82,7 @@ def _find_scales(
     return scales
 
 
-def _fill_scales(outputs: list[Array], *factorisation: Any, **options: Any) -> None:
-    outputs[0][...] = _find_scales(*factorisation, **options)
-
-
-_SCALES = MatrixOp("tie_scales", _fill_scales)
-
-
-def _build_scales(a: Var, values: Var, left: Var, right: Var, problem: str, widened: bool) -> Var:
-    types = [(values._dims[-1:], real_dtype(values.dtype))]
-    return _SCALES([a, values, left, right], types, problem=problem, widened=widened)[0]
-
-
-@recordable(_build_scales)
-def scales_of(a: Any, values: Any, left: Any, right: Any, problem: str, widened: bool) -> Any:
-    """The scale of each value, where `a @ right = left * values`. The `problem` is "svd", "eig", or
-    for a Hermitian matrix the triangle that was read, "lower" or "upper"."""
-    return _find_scales(a, values, left, right, problem, widened)
+_SCALES = MatrixOp("tie_scales", filling(scales_of))
 
 
 # ---- Gaps ----
@@ -150,7 +140,7 @@ def _inspect_cotangent(vectors: Array, tied: Array, op: str) -> None:
 
 
 def _inspect_tangent(vectors: Array, tied: Array, op: str) -> None:
-    """Forward mode cannot know which vectors will be used."""
+    """Warn of any tie, since forward mode cannot know which vectors will be used."""
     if tied.any():
         _warn_of_tie(op)
 

@@ -1,7 +1,7 @@
 """Ops that read one triangle of a matrix that is meant to be Hermitian.
 
-Where it is, to rounding, any gradient with the right Hermitian part serves for Hermitian changes,
-and we give the Hermitian one. Where it is not, only the gradient of the triangle itself is right.
+If the matrix is Hermitian to rounding, we give the Hermitian gradient, which is right for every
+Hermitian change. If it is not, we give the gradient of the triangle that was read.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ._op import (
     MatrixOp,
     adjoint,
     diagonal,
+    filling,
     hermitian_part,
     input_epsilon,
     square_matrices,
@@ -41,9 +42,8 @@ def is_exactly_hermitian(a: Array) -> bool:
 
 
 def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
-    """An entry may differ from its mirror image by the rounding of the largest, or by what a
-    computation leaves at the scale of its own row and column.
-    native/batched_linalg/triangle.h agrees."""
+    """Whether each matrix is Hermitian, but for the rounding of its largest entry and an error at
+    the scale of each entry's row and column. native/batched_linalg/triangle.h has the same test."""
     if is_exactly_hermitian(a):
         return np.ones(a.shape[:-2], bool)
     mirrored = stored_adjoint(a)
@@ -53,11 +53,7 @@ def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
     return np.asarray(((abs(a - mirrored) <= allowed) & (largest < np.inf)).all(axis=(-2, -1)))
 
 
-def _fill_verdicts(outputs: list[Array], a: Array, widened: bool) -> None:
-    outputs[0][...] = is_hermitian_to_rounding(a, widened)
-
-
-_IS_HERMITIAN = MatrixOp("is_hermitian", _fill_verdicts)
+_IS_HERMITIAN = MatrixOp("is_hermitian", filling(is_hermitian_to_rounding))
 
 
 def _fold(gradient: Any, is_hermitian: Any, lower: bool) -> Any:
@@ -80,15 +76,11 @@ def triangle_gradient(gradient: Any, a: Any, lower: bool, widened: bool = False)
     return gradient if is_hermitian.all() else _fold(gradient, is_hermitian, lower)
 
 
-def _fill_hermitian(outputs: list[Array], a: Array) -> None:
-    outputs[0][...] = hermitian_from_lower(a)
-
-
 def _hermitian_rule(given: Cotangents) -> Sequence[Any]:
     return [triangle_gradient(hermitian_part(given.douts[0]), given.inputs[0], lower=True)]
 
 
-_HERMITIAN = MatrixOp("hermitian", _fill_hermitian, _hermitian_rule)
+_HERMITIAN = MatrixOp("hermitian", filling(hermitian_from_lower), _hermitian_rule)
 
 
 def as_read(op: str, a: VarLike, lower: bool = True) -> Var:

@@ -30,6 +30,7 @@ ffi.set_source(
         "-Wall",
         "-Wextra",
         "-fvisibility=hidden",
+        "-fno-plt",  # the glue is mostly calls into Python, and each saves a jump
         "-fno-trapping-math",  # lets selects vectorise; results do not change
         "-fno-math-errno",  # and square roots
         "-ffp-contract=off",  # a product and a sum round twice, as they do in NumPy

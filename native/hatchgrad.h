@@ -12,7 +12,7 @@
 
 /* ---- Values ---- */
 
-enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3, HG_MAX_SHORTCUT_OPERANDS = 16 };
+enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3, HG_MAX_NATIVE_OPERANDS = 16 };
 
 typedef enum {
     HG_BOOL,
@@ -58,6 +58,9 @@ enum { HG_NO_GRAD = 1, HG_EAGER = 2, HG_CHECK_FINITE = 4, HG_HOOKED = 8 };
 enum { HG_PROFILED = 16 };
 /* For tests: the plans that are made meanwhile run each op by itself. */
 enum { HG_UNOPTIMISED = 32 };
+/* For the host: whether its tracer follows the running code, or that is a custom op's body. */
+enum { HG_FOLLOWING = 64, HG_IN_CALLBACK = 128 };
+enum { HG_FULL_TRACEBACK = 256 }; /* for the host too */
 
 /* The mode bits in `mask` are overridden by those of `bits`. */
 typedef struct {
@@ -174,6 +177,9 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
 /* One size may be -1. Copies only if the strides allow no view. */
 hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims);
 
+/* Finds the strides of `view`, which has its sizes. False if a reshape of `base` has to copy. */
+bool hg_try_reshape(const hg_tensor *base, hg_tensor *view);
+
 /* inputs[0] with each later input stored in a view of it; `maps` has one map per later input.
  * With a kernel, pieces are combined with what is there instead. */
 hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs,
@@ -198,8 +204,8 @@ hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options);
 /* Native code that may do a host op's work. It declines by returning false, for any input that it
  * does not cover or that needs an error or a warning, and the host is then called as usual. Its
  * outputs are contiguous and not initialised. */
-typedef bool (*hg_shortcut)(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
-                            const int64_t *params);
+typedef bool (*hg_native_kernel)(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
+                                 const int64_t *params);
 
 typedef struct {
     const hg_rule *rule;
@@ -211,7 +217,7 @@ typedef struct {
     size_t n_outputs;
     /* One spec per output: the host computes them. If NULL, the outputs are the last inputs. */
     const int64_t *const *specs;
-    /* Optional: the address of an hg_shortcut, then its params; or for a loop, its form. */
+    /* Optional: the address of an hg_native_kernel, then its params; or for a loop, its form. */
     const int64_t *params;
     size_t n_params;
 } hg_host_op;
@@ -242,17 +248,16 @@ enum {
     HG_RUN_NOW = 8,   /* built in eager mode */
     HG_OVERDUE = 16,  /* built on too much pending work: run it, and keep any error for the read */
     HG_WATCHED = 32,  /* built under HG_CHECK_FINITE or HG_PROFILED */
-    HG_REORDERED = 64 /* it comes from a transpose, so NumPy might not have stored it in C order */
+    HG_TAINTED = 64   /* the host's own mark, which passes to all that is built on the var */
 };
 uint32_t hg_flags(hg_handle x);
-/* Sets HG_TRACED or HG_REORDERED on a new leaf. */
-void hg_flag_leaf(hg_handle x, uint32_t flag);
+/* Sets or clears HG_TRACED or HG_TAINTED on a var that nothing has used yet. */
+void hg_set_flag(hg_handle x, uint32_t flag, bool on);
 void hg_stop_grad(hg_handle x);
 
 /* Labels. The getter returns a copy, or NULL. */
 bool hg_set_name(hg_handle x, const char *name);
 char *hg_get_name(hg_handle x);
-bool hg_has_name(hg_handle x);
 bool hg_set_site(hg_handle x, const char *site);
 
 /* Notes two vars that were computed from x alone. They are found again while their values last. */
@@ -326,7 +331,7 @@ typedef struct {
     const int64_t *active; /* per input: whether it depends on a source */
     const int64_t *params;
     int32_t kind; /* for the engine */
-    bool is_part; /* a view of some of its base's elements, each of them once */
+    bool is_selection; /* a view that repeats none of its base's elements */
     bool is_transpose; /* of a whole matrix */
 } hg_step;
 
@@ -435,7 +440,7 @@ typedef struct {
     const hg_plan *forward, *backward; /* `backward` is NULL but for a gradient */
     /* Optional, for a gradient: the body of the loop that it belongs to, and one that gives that
      * body's outputs and then the residuals. A plan that has both loops goes forward only once. */
-    const hg_plan *original, *remembering;
+    const hg_plan *original, *saving_residuals;
     int64_t n_constants, n_carries, n_rows, n_cotangents;
     int64_t length;      /* -1 goes on while the first carry, a bool, is true */
     int64_t reverse;     /* whether rows are taken from the last to the first */
@@ -491,9 +496,9 @@ enum {
     HG_MOST_COMPLEX_IN_LANES = 64
 };
 
-/* The address of the hg_shortcut for the forward or the vjp of every op that has such kernels.
+/* The address of the hg_native_kernel for the forward or the vjp of every op that has such kernels.
  * Its options are the op's number, then those bits. */
-uintptr_t hg_small_shortcut(bool is_gradient);
+uintptr_t hg_small_native_kernel(bool is_gradient);
 /* An op's number, or -1 if it has no kernels. */
 int32_t hg_small_op_named(const char *name);
 

@@ -18,10 +18,7 @@ from ._graph import tree
 from ._graph.convert import as_var
 from ._graph.spec import DTYPES, DType, Ints
 from ._graph.var import Var, VarLike, as_array
-from ._ops import creation, reductions, sorting
-from ._ops import special as _special
-from ._ops.indexing import take_along_axis
-from ._ops.jittor import descending_order
+from ._ops import creation, reductions, sorting, special as _special
 from ._ops.joining import concatenate
 from ._ops.shapes import moveaxis
 
@@ -95,26 +92,25 @@ fft = _namespace(
         **{f.__name__: _frequencies(f) for f in (np.fft.fftfreq, np.fft.rfftfreq)},
     },
 )
-special = _namespace(
-    "special",
-    {
-        **{name: functools.partial(_special.special, name) for name in _special.PARTIALS},
-        "digamma": functools.partial(_special.special, "psi"),
-        "logsumexp": reductions.logsumexp,
-        "softmax": reductions.softmax,
-    },
-)
 
 
-def _other_special(name: str) -> Any:
-    """The ufuncs whose rules need SciPy, which is not imported until one is asked for."""
+def _special_ufunc(name: str) -> Any:
+    """A ufunc of `scipy.special` that has partials. SciPy is imported when one is asked for."""
+    own_name = "psi" if name == "digamma" else name
     has_scipy = not name.startswith("_") and importlib.util.find_spec("scipy")
-    if not (has_scipy and _special.scipy_rules().is_public_with_rule(name)):
+    if not (has_scipy and _special.has_partials(own_name)):
         raise AttributeError(f"xp.special: there is no {name!r} for Vars; use scipy.special")
     return functools.partial(_special.special, name)
 
 
-vars(special)["__getattr__"] = _other_special
+special = _namespace(
+    "special",
+    {
+        "logsumexp": reductions.logsumexp,
+        "softmax": reductions.softmax,
+        "__getattr__": _special_ufunc,
+    },
+)
 
 
 # ---- Where NumPy's arguments or results differ, or some NumPy 2 lacks the function ----
@@ -164,11 +160,11 @@ def unstack(x: Var, /, *, axis: int = 0) -> tuple[Var, ...]:
 
 
 def argsort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
-    return descending_order(x, axis) if descending else sorting.argsort(x, axis)
+    return sorting.argsort(x, axis, descending=descending)
 
 
 def sort(x: Var, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Var:
-    return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis)
+    return sorting.sort(x, axis, descending=descending)
 
 
 def _cumulative(accumulate: Callable[..., Any], neutral: int) -> Callable[..., Var]:

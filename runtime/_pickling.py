@@ -29,7 +29,7 @@ _OLD_PATHS = {
 
 
 class _OldPaths(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """`pickle` imports each module that it reads the name of. This answers for the old ones."""
+    """An import hook that serves the old module paths which stored pickles name."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         is_old = ".".join(name.split(".")[:2]) in _OLD_PATHS

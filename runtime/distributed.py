@@ -94,7 +94,7 @@ class _ShardedLoss:
             return {}
 
     def _result_of(self, future: Any, place: list[str]) -> list[Array] | None:
-        """None if its workers are gone. Dask itself would wait for them to return."""
+        """Wait for a future, or return None if its workers are gone. Dask would wait for ever."""
         patience = _FIRST_PATIENCE
         while True:
             try:

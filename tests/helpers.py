@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def run_script(source, timeout=120, quiet=True, **options):
         capture_output=True,
         text=True,
         timeout=timeout,
-        **options,
+        **{"cwd": Path(__file__).parent, **options},
     )
     assert done.returncode == 0 and not (quiet and done.stderr), done.stderr
     return done.stdout

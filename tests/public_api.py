@@ -24,7 +24,7 @@ TASKS = {
     "[Loops and speed](guide.md#loops-and-memory)": """compile scan fori_loop while_loop cond
         checkpoint get_num_threads set_num_threads""",
     "[Making and reading Vars](guide.md#vars)": """Var array asarray from_dlpack rand randn random
-        set_seed sync sync_all AliasWarning Var.data Var.numpy Var.item Var.tolist Var.sync
+        set_seed sync sync_all Var.data Var.numpy Var.item Var.tolist Var.sync
         Var.detach Var.stop_grad Var.start_grad Var.is_stop_grad Var.assign Var.update Var.name""",
     "Functions that NumPy lacks": "add_at relu sigmoid softmax logsumexp norm",
     "[Looking inside](guide.md#looking-inside)": """flags flag_scope profile op_hook to_dot

@@ -12,7 +12,7 @@ import hatchgrad as jt
 
 
 def writable(x):
-    return x.copy() if isinstance(x, jt.Var) else np.array(x)
+    return jt.array(x) if isinstance(x, jt.Var) else np.array(x)
 
 
 def typed(x, dtype):

@@ -51,12 +51,12 @@ def kernels_only(but=()):
 
 def callbacks_only(forward=True, but=None):
     """Turns off the gradient kernels, and by default the forward ones."""
-    shortcuts = _op.shortcuts
+    native_kernels = _op.native_kernels
 
     def fewer(kernel, *args):
-        return shortcuts(kernel, *args)[0] if kernel == but or not forward else None, None
+        return native_kernels(kernel, *args)[0] if kernel == but or not forward else None, None
 
-    return mock.patch.object(_op, "shortcuts", fewer)
+    return mock.patch.object(_op, "native_kernels", fewer)
 
 
 _BLAS = threadpoolctl.ThreadpoolController()

@@ -1,4 +1,4 @@
-"""Checks a plain NumPy function under `jt.differentiable` against running it on arrays."""
+"""Checks a plain NumPy function under the bare transforms against running it on arrays."""
 
 import copy
 
@@ -16,7 +16,7 @@ def _weights(shape, index):
     return np.cos(np.arange(1.0, 1 + np.prod(shape)) + index).reshape(shape)
 
 
-def _loss(results):
+def loss_of(results):
     """A different weight for every element of every floating result, NaN aside."""
     total = 0.0
     for index, y in enumerate(results):
@@ -27,9 +27,9 @@ def _loss(results):
     return total
 
 
-def _slope(function, args, directions, step):
+def slope_of(function, args, directions, step):
     def at(t):
-        return _loss(on_arrays(function, [x + t * d for x, d in zip(args, directions)]))
+        return loss_of(on_arrays(function, [x + t * d for x, d in zip(args, directions)]))
 
     return (8 * (at(step) - at(-step)) - (at(2 * step) - at(-2 * step))) / (12 * step)
 
@@ -43,11 +43,11 @@ def _assert_same(results, expected, rtol):
 
 def check(function, *args, step=1e-5, rtol=1e-11, compiled=True):
     """Values, dtypes and gradients, lazy and compiled. A plan is replayed on other values."""
-    followed, rng = jt.differentiable(function), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
 
     def loss_and_results(*args):
-        results = leaves(followed(*args))
-        return _loss(results), results
+        results = leaves(function(*args))
+        return loss_of(results), results
 
     lazy = jt.grad(loss_and_results, argnums=tuple(range(len(args))), has_aux=True)
     plan, moved = jt.compile(lazy), [x * (1 + 0.02 * rng.random(np.shape(x))) for x in args]
@@ -60,5 +60,5 @@ def check(function, *args, step=1e-5, rtol=1e-11, compiled=True):
             directions = [np.zeros_like(x)[()] for x in given]
             directions[index] = rng.standard_normal(np.shape(given[index]))
             terms = gradient.data.real * directions[index]
-            error = abs(terms.sum() - _slope(function, given, directions, step))
+            error = abs(terms.sum() - slope_of(function, given, directions, step))
             assert error <= 1e-6 * np.abs(terms).sum() + 1e-8, f"the gradient by argument {index}"

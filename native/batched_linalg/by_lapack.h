@@ -1,6 +1,6 @@
-/* What products.h and factors.h give, for one member at a time. */
-#ifndef HG_SMALL_BY_LAPACK_H
-#define HG_SMALL_BY_LAPACK_H
+/* The functions of products.h and factors.h as calls of BLAS and LAPACK, on one matrix at a
+ * time. */
+#pragma once
 
 #include "libraries.h"
 #include "matrices.h"
@@ -73,8 +73,9 @@ static bool factor_cholesky(matrix a, int n)
     return info == 0;
 }
 
-/* A reflector's sign hangs on rounding if its column, its head or its tail has cancelled. NumPy's
- * LAPACK must choose then. The last two leave a whole number in tau. */
+/* Whether rounding decided a reflector's sign, so that NumPy's own LAPACK must choose it. That is
+ * so if its column, its head or its tail has cancelled. The last two leave a whole number in
+ * tau. */
 static bool has_open_sign(matrix a, matrix taus, int rows, int columns)
 {
     const real margin = 8 * rows * EPSILON;
@@ -102,5 +103,3 @@ static bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
     (&rows, &k, &k, q.data, LEADING(q, rows), taus.data, room, &n_spare, &info);
     return !has_open_sign(a, taus, rows, columns);
 }
-
-#endif

@@ -1,6 +1,6 @@
-/* Arithmetic on `vec`, which holds one number from each member of a block. */
-#ifndef HG_SMALL_LANES_H
-#define HG_SMALL_LANES_H
+/* The scalars of the batched kernels. A `vec` holds one real from each matrix of a block, and a
+ * `number` holds one entry, real or complex, from each. */
+#pragma once
 
 #include "../simd/simd.h"
 
@@ -49,5 +49,3 @@ INLINE void swap_where(mask where, number *x, number *y)
     *x = either(where, *y, old);
     *y = either(where, old, *y);
 }
-
-#endif

@@ -1,7 +1,6 @@
-/* Small products. They need no pivots or square roots, so for real ones the lanes hold a row of one
- * member: that saves transposing, and wastes nothing on a single matrix. */
-#ifndef HG_SMALL_MATMUL_H
-#define HG_SMALL_MATMUL_H
+/* The batched kernel of products up to order 8. Unlike the other kernels, the real one puts a row
+ * of one matrix in the lanes. That saves transposing, and wastes no lanes on a single product. */
+#pragma once
 
 #include "algebra.h"
 
@@ -91,5 +90,4 @@ static bool matmul_entry(const hg_block *block, void *scratch __attribute__((unu
     return false;
 }
 
-#endif
 #endif

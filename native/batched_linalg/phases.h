@@ -1,6 +1,6 @@
-/* The factors of phase_correction in linalg/_signs.py, for columns of unit length. */
-#ifndef HG_SMALL_PHASES_H
-#define HG_SMALL_PHASES_H
+/* The batched kernels of phase_correction in linalg/_signs.py. For each complex unit vector they
+ * give the phase factor that makes one chosen entry, the anchor, real. */
+#pragma once
 
 #include "algebra.h"
 
@@ -66,5 +66,3 @@ KERNEL(phases_gradient, rows)
     }
     return store(&slots[TO_VECTORS], m, rows, columns);
 }
-
-#endif

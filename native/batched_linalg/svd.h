@@ -1,7 +1,7 @@
-/* The thin svd by one-sided Jacobi rotations, which make the k vectors along the matrix's longer
- * side orthogonal. Each shares a row of scratch with its partner from the shorter side. */
-#ifndef HG_SMALL_SVD_H
-#define HG_SMALL_SVD_H
+/* The batched kernels of the thin svd and of its gradient. One-sided Jacobi rotations make the k
+ * vectors along the matrix's longer side orthogonal. Each shares a row of scratch with its singular
+ * vector of the shorter side, so that one rotation turns both. */
+#pragma once
 
 #include "jacobi.h"
 #include "ties.h"
@@ -198,5 +198,3 @@ KERNEL(svd_gradient, rows)
     multiply(left, SET, to_left, transposed(right), length, k, k);
     return store(&slots[TO_A], transposed_if(!is_tall, left), rows, columns);
 }
-
-#endif

@@ -1,6 +1,6 @@
-/* General and triangular systems. Right-hand sides pass through in strips, so any width will do. */
-#ifndef HG_SMALL_SYSTEMS_H
-#define HG_SMALL_SYSTEMS_H
+/* The batched kernels of general and triangular solves, and of their gradients. Right-hand sides
+ * are solved a strip of columns at a time, so any number of them fits the scratch. */
+#pragma once
 
 #include "algebra.h"
 
@@ -112,5 +112,3 @@ KERNEL(general, n) { return solve_forward(block, room, true, n); }
 KERNEL(general_gradient, n) { return solve_gradient(block, room, true, n); }
 KERNEL(triangular, n) { return solve_forward(block, room, false, n); }
 KERNEL(triangular_gradient, n) { return solve_gradient(block, room, false, n); }
-
-#endif

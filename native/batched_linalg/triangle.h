@@ -1,6 +1,6 @@
-/* What ops that read one triangle share. Their gradients are as in linalg/_triangle.py. */
-#ifndef HG_SMALL_TRIANGLE_H
-#define HG_SMALL_TRIANGLE_H
+/* Batched kernels and helpers for ops that read only one triangle of a Hermitian matrix.
+ * linalg/_triangle.py explains their gradients. */
+#pragma once
 
 #include "algebra.h"
 
@@ -88,7 +88,7 @@ KERNEL(is_hermitian, n)
     return true;
 }
 
-/* The callback of funmh allows more, and raises beyond that. */
+/* Declines a matrix that is not Hermitian to rounding. The callback of funmh then decides. */
 KERNEL(check_hermitian, n)
 {
     enum { A, HERMITIAN };
@@ -99,5 +99,3 @@ KERNEL(check_hermitian, n)
     symmetrise(a, 0.5f, n);
     return store(&block->slots[HERMITIAN], a, n, n);
 }
-
-#endif

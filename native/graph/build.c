@@ -1,5 +1,5 @@
 /* One constructor per kind of op: each checks its operands and infers the result's shape. */
-#include "engine.h"
+#include "graph.h"
 
 #include <string.h>
 
@@ -12,17 +12,17 @@ static hg_type unpack(const int64_t *spec)
     return (hg_type){(int32_t)spec[0], (int32_t)spec[1], spec + 2};
 }
 
-static hg_blueprint blueprint(hg_kind kind, const hg_rule *rule, const hg_handle *inputs,
-                              size_t n_inputs, const hg_type *output)
+static hg_blueprint blueprint_of(hg_kind kind, const hg_rule *rule, const hg_handle *inputs,
+                                 size_t n_inputs, const hg_type *output)
 {
     return (hg_blueprint){.kind = kind, .rule = rule, .inputs = inputs, .n_inputs = n_inputs,
                           .n_differentiable = n_inputs, .outputs = output, .n_outputs = 1};
 }
 
-static hg_handle add(const hg_blueprint *plan)
+static hg_handle add(const hg_blueprint *blueprint)
 {
     hg_handle output;
-    return hg_add_op(plan, &output) ? output : 0;
+    return hg_add_op(blueprint, &output) ? output : 0;
 }
 
 hg_rule *hg_rule_new(const char *name, int32_t host_id)
@@ -109,9 +109,9 @@ hg_handle hg_elementwise(const hg_rule *rule, const hg_kernel *kernel, const hg_
     hg_type type = {kernel->output_dtype, broadcast(rule, inputs, kernel->n_inputs, 0, dims), dims};
     if (type.ndim < 0)
         return 0;
-    hg_blueprint plan = blueprint(HG_ELEMENTWISE, rule, inputs, kernel->n_inputs, &type);
-    plan.kernel = kernel;
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_ELEMENTWISE, rule, inputs, kernel->n_inputs, &type);
+    blueprint.kernel = kernel;
+    return add(&blueprint);
 }
 
 hg_handle hg_unary(const hg_rule *rule, hg_handle x)
@@ -137,9 +137,9 @@ static hg_handle with_scalar(const hg_rule *rule, hg_handle x, size_t position, 
     if (!kernel || !hg_is_inexact(dtype))
         return 0;
     type.dtype = kernel->output_dtype;
-    hg_blueprint plan = blueprint(HG_ELEMENTWISE, rule, NULL, 2, &type);
-    plan.kernel = kernel;
-    return hg_add_op_with_scalar(&plan, (hg_handle[]){x, x}, position, dtype, value);
+    hg_blueprint blueprint = blueprint_of(HG_ELEMENTWISE, rule, NULL, 2, &type);
+    blueprint.kernel = kernel;
+    return hg_add_op_with_scalar(&blueprint, (hg_handle[]){x, x}, position, dtype, value);
 }
 
 hg_handle hg_binary_scalar(const hg_rule *rule, hg_handle x, double y)
@@ -176,11 +176,11 @@ hg_handle hg_reduce(const hg_rule *rule, const hg_kernel *kernel, hg_handle x, u
         if (!reduced || keepdims)
             dims[type.ndim++] = reduced ? 1 : t->dims[axis];
     }
-    hg_blueprint plan = blueprint(HG_REDUCE, rule, &x, 1, &type);
-    plan.kernel = kernel;
-    plan.params = (int64_t[]){axes, keepdims, identity};
-    plan.n_params = 3;
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_REDUCE, rule, &x, 1, &type);
+    blueprint.kernel = kernel;
+    blueprint.params = (int64_t[]){axes, keepdims, identity};
+    blueprint.n_params = 3;
+    return add(&blueprint);
 }
 
 hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, hg_handle b,
@@ -199,11 +199,11 @@ hg_handle hg_matmul(const hg_rule *rule, const hg_kernel *kernel, hg_handle a, h
         return 0;
     dims[type.ndim - 2] = left->dims[left->ndim - 2];
     dims[type.ndim - 1] = right->dims[right->ndim - 1];
-    hg_blueprint plan = blueprint(HG_MATMUL, rule, inputs, 2, &type);
-    plan.kernel = kernel;
-    plan.params = (int64_t[]){zeros_win};
-    plan.n_params = 1;
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_MATMUL, rule, inputs, 2, &type);
+    blueprint.kernel = kernel;
+    blueprint.params = (int64_t[]){zeros_win};
+    blueprint.n_params = 1;
+    return add(&blueprint);
 }
 
 /* ---- Views ---- */
@@ -228,18 +228,6 @@ static bool check_map(const hg_rule *rule, const hg_tensor *base, const int64_t 
     return true;
 }
 
-bool hg_reorders_axes(const hg_tensor *base, const int64_t *map)
-{
-    for (int64_t axis = 0, previous = -1; axis < base->ndim; axis++, map += 3) {
-        if (map[0] < 0 || base->dims[axis] == 1)
-            continue;
-        if (map[0] < previous)
-            return true;
-        previous = map[0];
-    }
-    return false;
-}
-
 hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims,
                   const int64_t *map)
 {
@@ -247,11 +235,10 @@ hg_handle hg_view(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t 
     hg_type type = {base->dtype, ndim, dims};
     if (!hg_check_rank(rule->name, ndim) || !check_map(rule, base, map, type))
         return 0;
-    hg_blueprint plan = blueprint(HG_VIEW, rule, &x, 1, &type);
-    plan.params = map;
-    plan.n_params = 3 * (size_t)base->ndim;
-    plan.reorders = hg_reorders_axes(base, map);
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_VIEW, rule, &x, 1, &type);
+    blueprint.params = map;
+    blueprint.n_params = 3 * (size_t)base->ndim;
+    return add(&blueprint);
 }
 
 hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64_t *dims)
@@ -275,8 +262,8 @@ hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64
     if (unknown)
         *unknown = base->size / known;
     hg_type type = {base->dtype, ndim, resolved};
-    hg_blueprint plan = blueprint(HG_RESHAPE, rule, &x, 1, &type);
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_RESHAPE, rule, &x, 1, &type);
+    return add(&blueprint);
 }
 
 hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs,
@@ -293,46 +280,46 @@ hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle
             return 0;
     }
     hg_type type = type_of(base);
-    hg_blueprint plan = blueprint(HG_WRITE, rule, inputs, n_inputs, &type);
-    plan.kernel = kernel;
-    plan.params = maps;
-    plan.n_params = (n_inputs - 1) * map_size;
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_WRITE, rule, inputs, n_inputs, &type);
+    blueprint.kernel = kernel;
+    blueprint.params = maps;
+    blueprint.n_params = (n_inputs - 1) * map_size;
+    return add(&blueprint);
 }
 
 /* For a gather or a scatter, whose last inputs are its indices. */
-static hg_handle add_with_pattern(hg_blueprint *plan, size_t n_indices, const int64_t *pattern)
+static hg_handle add_with_pattern(hg_blueprint *blueprint, size_t n_indices, const int64_t *pattern)
 {
-    plan->n_differentiable -= n_indices;
-    plan->params = pattern;
-    plan->n_params = 1 + 3 * (size_t)tensor_of(plan->inputs[0])->ndim + 2 * n_indices;
-    return add(plan);
+    blueprint->n_differentiable -= n_indices;
+    blueprint->params = pattern;
+    blueprint->n_params = 1 + 3 * (size_t)tensor_of(blueprint->inputs[0])->ndim + 2 * n_indices;
+    return add(blueprint);
 }
 
 hg_handle hg_gather(const hg_rule *rule, const hg_handle *base_and_indices, size_t n_inputs,
                     int32_t ndim, const int64_t *dims, const int64_t *pattern)
 {
     hg_type type = {tensor_of(base_and_indices[0])->dtype, ndim, dims};
-    hg_blueprint plan = blueprint(HG_GATHER, rule, base_and_indices, n_inputs, &type);
-    return add_with_pattern(&plan, n_inputs - 1, pattern);
+    hg_blueprint blueprint = blueprint_of(HG_GATHER, rule, base_and_indices, n_inputs, &type);
+    return add_with_pattern(&blueprint, n_inputs - 1, pattern);
 }
 
 hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle *inputs,
                      size_t n_inputs, const int64_t *pattern)
 {
     hg_type type = type_of(tensor_of(inputs[0]));
-    hg_blueprint plan = blueprint(HG_SCATTER, rule, inputs, n_inputs, &type);
-    plan.kernel = add;
-    return add_with_pattern(&plan, n_inputs - 2, pattern);
+    hg_blueprint blueprint = blueprint_of(HG_SCATTER, rule, inputs, n_inputs, &type);
+    blueprint.kernel = add;
+    return add_with_pattern(&blueprint, n_inputs - 2, pattern);
 }
 
 hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options)
 {
     hg_type type = type_of(tensor_of(x));
-    hg_blueprint plan = blueprint(HG_ALIAS, rule, &x, 1, &type);
-    plan.n_differentiable = options & HG_DETACH ? 0 : 1;
-    plan.traced = options & HG_TRACE;
-    return add(&plan);
+    hg_blueprint blueprint = blueprint_of(HG_ALIAS, rule, &x, 1, &type);
+    blueprint.n_differentiable = options & HG_DETACH ? 0 : 1;
+    blueprint.traced = options & HG_TRACE;
+    return add(&blueprint);
 }
 
 /* ---- Ops that the host defines ---- */
@@ -348,16 +335,17 @@ bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs)
                        ? unpack(request->specs[i])
                        : type_of(tensor_of(request->inputs[request->n_inputs - count + i]));
     hg_kind kind = !request->specs ? HG_ALIAS : request->rule->is_loop ? HG_LOOP : HG_CALLBACK;
-    hg_blueprint plan = blueprint(kind, request->rule, request->inputs, request->n_inputs, types);
-    plan.n_outputs = count;
-    plan.n_differentiable = request->n_differentiable;
-    plan.payload = request->payload;
-    plan.task = request->task;
-    if (kind == HG_LOOP || request->n_inputs + count <= HG_MAX_SHORTCUT_OPERANDS) {
-        plan.params = request->params;
-        plan.n_params = request->n_params;
+    hg_blueprint blueprint =
+        blueprint_of(kind, request->rule, request->inputs, request->n_inputs, types);
+    blueprint.n_outputs = count;
+    blueprint.n_differentiable = request->n_differentiable;
+    blueprint.payload = request->payload;
+    blueprint.task = request->task;
+    if (kind == HG_LOOP || request->n_inputs + count <= HG_MAX_NATIVE_OPERANDS) {
+        blueprint.params = request->params;
+        blueprint.n_params = request->n_params;
     }
-    bool built = hg_add_op(&plan, outputs);
+    bool built = hg_add_op(&blueprint, outputs);
     if (types != &only)
         hg_free(types);
     return built;

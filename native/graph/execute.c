@@ -1,5 +1,6 @@
-/* Gives an op's outputs their memory, and calls the kernel for its kind. */
-#include "engine.h"
+/* Executes one op of the graph: gives its outputs memory, reusing an input's where it can, and
+ * calls its kernel. */
+#include "graph.h"
 
 #include <string.h>
 
@@ -14,7 +15,7 @@ static void share_buffer(hg_var *output, const hg_var *input)
     output->buffer->refs++;
 }
 
-/* Whether nothing will look at this input again, and the output fits its memory well. */
+/* Whether nothing will read this input again, and its buffer suits the output. */
 static bool is_dying(const hg_op *op, size_t index)
 {
     const hg_var *input = op->inputs[index].var;
@@ -46,8 +47,8 @@ static bool reuse_dying_input(hg_op *op)
     return false;
 }
 
-/* A sliver would keep all of a buffer alive, and make the next write to it copy. The user's own
- * arrays are there anyway. */
+/* Whether a view is computed as a copy. A small view would keep a whole buffer alive, and force the
+ * next write to that to copy. A leaf that the user holds stays alive anyway. */
 static bool is_copied_out(const hg_op *op)
 {
     const hg_var *base = op->inputs[0].var;
@@ -106,7 +107,7 @@ bool hg_needs_kernel(const hg_op *op)
     if (op->kind == HG_RESHAPE || op->kind == HG_VIEW)
         return op->outputs[0]->buffer != op->inputs[0].var->buffer;
     if (op->kind == HG_CALLBACK)
-        return op->n_params > 0; /* it has a shortcut */
+        return op->n_params > 0; /* it has a native kernel to try first */
     return op->kind != HG_ALIAS;
 }
 
@@ -124,9 +125,9 @@ hg_work hg_work_of(const hg_op *op, const hg_tensor **operands)
 bool hg_execute(const hg_op *op)
 {
     size_t count = op->n_inputs + op->n_outputs;
-    const hg_tensor *few[HG_MAX_SHORTCUT_OPERANDS];
+    const hg_tensor *few[HG_MAX_NATIVE_OPERANDS];
     const hg_tensor **operands =
-        count <= HG_MAX_SHORTCUT_OPERANDS ? few : hg_malloc(count * sizeof *few);
+        count <= HG_MAX_NATIVE_OPERANDS ? few : hg_malloc(count * sizeof *few);
     if (!operands)
         return false;
     hg_work work = hg_work_of(op, operands);
@@ -161,14 +162,6 @@ static char *element_at(const hg_tensor *base, const int64_t *map)
     return element;
 }
 
-static void copy_element(char *to, const char *from, int32_t dtype)
-{
-    if (dtype == HG_FLOAT64) /* a constant size needs no call */
-        memcpy(to, from, sizeof(double));
-    else
-        memcpy(to, from, (size_t)hg_itemsize(dtype));
-}
-
 /* Calls the loop as hg_map would, so that it takes the same path and gives the same bits. */
 static void map_element(const hg_kernel *kernel, char **operands)
 {
@@ -189,7 +182,7 @@ static bool write_elements(const hg_op *op)
         if (op->kernel)
             map_element(op->kernel, (char *[]){element, input_tensor(op, i)->data, element});
         else
-            copy_element(element, input_tensor(op, i)->data, out->dtype);
+            hg_copy_item(element, input_tensor(op, i)->data, hg_itemsize(out->dtype));
     }
     return true;
 }
@@ -200,7 +193,8 @@ bool hg_execute_tiny(const hg_op *op)
     if (op->kind == HG_WRITE)
         return write_elements(op);
     if (op->kind == HG_VIEW) {
-        copy_element(out->data, element_at(input_tensor(op, 0), op->params), out->dtype);
+        hg_copy_item(out->data, element_at(input_tensor(op, 0), op->params),
+                     hg_itemsize(out->dtype));
         return true;
     }
     if (out->size != 1)

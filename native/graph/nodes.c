@@ -1,5 +1,5 @@
 /* Allocates vars and ops, and joins them to the graph. The static functions need the lock. */
-#include "engine.h"
+#include "graph.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -133,40 +133,40 @@ static void discard_op(hg_op *op, uint32_t n_made)
 }
 
 /* An op with its outputs, not yet part of the graph. */
-static hg_op *new_op(const hg_blueprint *plan)
+static hg_op *new_op(const hg_blueprint *blueprint)
 {
-    hg_op *op = hg_record_new(hg_op_bytes(plan->n_inputs, plan->n_outputs, plan->n_params));
+    hg_op *op =
+        hg_record_new(hg_op_bytes(blueprint->n_inputs, blueprint->n_outputs, blueprint->n_params));
     if (!op)
         return NULL;
     clear(op, sizeof *op);
-    op->kind = plan->kind;
-    op->rule = plan->rule;
-    op->kernel = plan->kernel;
-    op->payload = plan->payload;
-    op->task = plan->task;
-    op->traced = plan->traced;
-    op->reorders = plan->reorders;
-    op->n_inputs = plan->n_inputs;
-    op->n_outputs = plan->n_outputs;
-    op->n_params = plan->n_params;
+    op->kind = blueprint->kind;
+    op->rule = blueprint->rule;
+    op->kernel = blueprint->kernel;
+    op->payload = blueprint->payload;
+    op->task = blueprint->task;
+    op->traced = blueprint->traced;
+    op->n_inputs = blueprint->n_inputs;
+    op->n_outputs = blueprint->n_outputs;
+    op->n_params = blueprint->n_params;
     op->inputs = (hg_edge *)(op + 1);
-    op->outputs = (hg_var **)(op->inputs + plan->n_inputs);
-    op->params = (int64_t *)(op->outputs + plan->n_outputs);
-    if (plan->n_params)
-        memcpy(op->params, plan->params, plan->n_params * sizeof(int64_t));
-    for (size_t i = 0; i < plan->n_inputs; i++)
-        op->inputs[i] = (hg_edge){.var = hg_var_of(plan->inputs[i]), .op = op};
+    op->outputs = (hg_var **)(op->inputs + blueprint->n_inputs);
+    op->params = (int64_t *)(op->outputs + blueprint->n_outputs);
+    if (blueprint->n_params)
+        memcpy(op->params, blueprint->params, blueprint->n_params * sizeof(int64_t));
+    for (size_t i = 0; i < blueprint->n_inputs; i++)
+        op->inputs[i] = (hg_edge){.var = hg_var_of(blueprint->inputs[i]), .op = op};
 
     bool needs_memory = !hg_may_share_memory(op->kind);
     for (uint32_t i = 0; i < op->n_outputs; i++) {
-        hg_var *output = new_var(op->rule->name, plan->outputs[i], needs_memory);
+        hg_var *output = new_var(op->rule->name, blueprint->outputs[i], needs_memory);
         if (!output) {
             discard_op(op, i);
             return NULL;
         }
         op->outputs[i] = output;
         if (output->tracked)
-            op->n_differentiable = plan->n_differentiable;
+            op->n_differentiable = blueprint->n_differentiable;
     }
     return op;
 }
@@ -183,7 +183,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
     uint64_t severed_at = 0, severed_families = 0, newest_source = 0, recording = hg_recording();
-    bool stalled = false, readable = true;
+    bool stalled = false, readable = true, tainted = false;
     if (mode & HG_NO_GRAD)
         op->n_differentiable = 0;
     for (uint32_t i = 0; i < op->n_inputs; i++) {
@@ -201,7 +201,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         }
         if (input->newest_source > newest_source && i < op->n_differentiable)
             newest_source = input->newest_source;
-        op->reorders |= op->kind != HG_MATMUL && hg_has(input, HG_REORDERED);
+        tainted |= hg_has(input, HG_TAINTED);
     }
     op->traced |= recording && op->rule->is_impure;
     if (!readable)
@@ -215,7 +215,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     op->serial = ++hg_engine.last_serial;
     op->watched = mode & HG_CHECK_FINITE;
     uint32_t flags = (op->watched || mode & HG_PROFILED ? HG_WATCHED : 0) |
-                     (op->reorders ? HG_REORDERED : 0);
+                     (tainted ? HG_TAINTED : 0);
     if (op->traced)
         flags |= HG_TRACED;
     else if (mode & HG_EAGER)
@@ -238,32 +238,32 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     return true;
 }
 
-bool hg_join_op(const hg_blueprint *plan, hg_handle *outputs)
+bool hg_join_op(const hg_blueprint *blueprint, hg_handle *outputs)
 {
-    hg_op *op = new_op(plan);
+    hg_op *op = new_op(blueprint);
     return op && join_graph(op, outputs);
 }
 
-bool hg_add_op(const hg_blueprint *plan, hg_handle *outputs)
+bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs)
 {
     hg_lock();
-    bool joined = hg_join_op(plan, outputs);
+    bool joined = hg_join_op(blueprint, outputs);
     hg_unlock();
     return joined;
 }
 
 /* Builds a one-output op whose operand at `position` is a new constant. */
-hg_handle hg_add_op_with_scalar(hg_blueprint *plan, hg_handle *operands, size_t position,
+hg_handle hg_add_op_with_scalar(hg_blueprint *blueprint, hg_handle *operands, size_t position,
                                 int32_t dtype, double value)
 {
     double item[HG_MAX_ITEMSIZE / sizeof(double)] = {value};
     if (dtype != HG_FLOAT64)
         hg_store_double((char *)item, dtype, value);
     hg_handle output = 0;
-    plan->inputs = operands;
+    blueprint->inputs = operands;
     hg_lock();
     if ((operands[position] = hg_join_constant((hg_type){.dtype = dtype}, item))) {
-        hg_join_op(plan, &output);
+        hg_join_op(blueprint, &output);
         hg_drop_handle(hg_var_of(operands[position]));
     }
     hg_unlock();

@@ -1,6 +1,7 @@
-/* The host's objects that ops no longer need, waiting for the host to take them back. Room is
- * reserved when an op is built, so that freeing an op cannot fail. */
-#include "engine.h"
+/* Hands payloads, the Python objects that ops own, back to the host. The engine never calls Python,
+ * so those of freed ops wait in a list for hg_take_dead. Room in it is reserved when an op is
+ * built, so that freeing an op cannot fail. */
+#include "graph.h"
 
 static void **dead;
 static _Atomic size_t n_dead;
@@ -8,14 +9,8 @@ static size_t n_owned, capacity;
 
 bool hg_reserve_payloads(size_t count)
 {
-    if (n_owned + count > capacity) {
-        size_t wanted = 2 * (n_owned + count);
-        void **grown = hg_realloc(dead, wanted * sizeof *dead);
-        if (!grown)
-            return false;
-        dead = grown;
-        capacity = wanted;
-    }
+    if (!hg_make_room(&dead, &capacity, n_owned + count, sizeof *dead))
+        return false;
     n_owned += count;
     return true;
 }

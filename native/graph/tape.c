@@ -1,5 +1,6 @@
-/* Tapes: a snapshot of the ops on the paths from some sources to some roots. */
-#include "engine.h"
+/* Builds tapes. A tape is a snapshot of the ops on the paths from some sources to some roots, in
+ * order, which the host walks to differentiate or to batch them. */
+#include "graph.h"
 
 #include <string.h>
 
@@ -51,12 +52,12 @@ static int64_t slot_of(hg_tape *tape, hg_var *var, bool is_read)
     if (var->slot == NO_SLOT) {
         var->slot = (int64_t)tape->n_vars;
         tape->are_pins[tape->n_vars] = false;
-        tape->vars[tape->n_vars++] = hg_hold_record(var);
+        tape->vars[tape->n_vars++] = hg_hold_history(var);
     }
     if (is_read && !tape->are_pins[var->slot]) {
         tape->are_pins[var->slot] = true;
         hg_hold_pin(var);
-        hg_drop_record(var);
+        hg_drop_history(var);
     }
     return var->slot;
 }
@@ -83,7 +84,7 @@ static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **n
     return tape;
 }
 
-static bool is_part(const hg_op *op)
+static bool is_selection(const hg_op *op)
 {
     if (op->kind != HG_VIEW)
         return false;
@@ -95,7 +96,7 @@ static bool is_part(const hg_op *op)
     for (int axis = 0; axis < view->ndim; axis++)
         if (view->dims[axis] != 1 && !(named >> axis & 1))
             return false;
-    return view->size < base->size;
+    return true;
 }
 
 static bool is_transpose(const hg_op *op)
@@ -125,7 +126,7 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
         .n_inputs = op->n_inputs, .n_outputs = op->n_outputs, .n_params = op->n_params,
         .n_differentiable = op->n_differentiable,
         .slots = slots, .active = active, .params = params,
-        .kind = op->kind, .is_part = is_part(op), .is_transpose = is_transpose(op),
+        .kind = op->kind, .is_selection = is_selection(op), .is_transpose = is_transpose(op),
     };
     return params + op->n_params;
 }
@@ -174,7 +175,7 @@ void hg_tape_let_go(hg_tape *tape)
 {
     hg_lock();
     for (size_t i = 0; tape->holds_vars && i < tape->n_vars; i++)
-        (tape->are_pins[i] ? hg_drop_pin : hg_drop_record)(hg_var_of(tape->vars[i]));
+        (tape->are_pins[i] ? hg_drop_pin : hg_drop_history)(hg_var_of(tape->vars[i]));
     tape->holds_vars = false;
     hg_settle();
     hg_unlock();

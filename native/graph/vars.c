@@ -1,5 +1,5 @@
-/* What the host may ask of one var. */
-#include "engine.h"
+/* The public functions that read or label one var. */
+#include "graph.h"
 
 const hg_tensor *hg_type_of(hg_handle x) { return &hg_var_of(x)->tensor; }
 
@@ -11,7 +11,10 @@ void hg_mark_source(hg_handle x) { hg_var_of(x)->newest_source = hg_var_of(x)->s
 
 uint64_t hg_newest_source(hg_handle x) { return hg_var_of(x)->newest_source; }
 
-void hg_flag_leaf(hg_handle x, uint32_t flag) { hg_var_of(x)->flags |= flag; }
+void hg_set_flag(hg_handle x, uint32_t flag, bool on)
+{
+    hg_var_of(x)->flags = on ? hg_var_of(x)->flags | flag : hg_var_of(x)->flags & ~flag;
+}
 
 bool hg_borrow(hg_handle x, hg_loan *loan)
 {
@@ -44,14 +47,6 @@ char *hg_get_name(hg_handle x)
     char *copy = hg_var_of(x)->name ? hg_copy_text(hg_var_of(x)->name) : NULL;
     hg_unlock();
     return copy;
-}
-
-bool hg_has_name(hg_handle x)
-{
-    hg_lock();
-    bool has_name = hg_var_of(x)->name != NULL;
-    hg_unlock();
-    return has_name;
 }
 
 /* The first site stays, since a request may be pointing at it. */

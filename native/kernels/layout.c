@@ -1,4 +1,4 @@
-/* Strides: contiguity, views and reshapes. */
+/* The arithmetic of strides: contiguity, broadcasting, views and reshapes. */
 #include "kernels.h"
 
 #include <string.h>
@@ -22,15 +22,17 @@ void hg_make_contiguous(hg_tensor *t, char *data)
     t->data = data;
 }
 
+bool hg_has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides)
+{
+    for (int axis = ndim - 1; axis >= 0; step *= dims[axis--])
+        if (dims[axis] != 1 && strides[axis] != step)
+            return false;
+    return true;
+}
+
 bool hg_is_contiguous(const hg_tensor *t)
 {
-    int64_t stride = hg_itemsize(t->dtype);
-    for (int axis = t->ndim - 1; axis >= 0; axis--) {
-        if (t->dims[axis] != 1 && t->strides[axis] != stride)
-            return false;
-        stride *= t->dims[axis];
-    }
-    return true;
+    return hg_has_step(hg_itemsize(t->dtype), t->ndim, t->dims, t->strides);
 }
 
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b)
@@ -41,6 +43,12 @@ bool hg_same_dims(const hg_tensor *a, const hg_tensor *b)
         if (a->dims[axis] != b->dims[axis])
             return false;
     return true;
+}
+
+void hg_broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides)
+{
+    for (int axis = 0, own = t->ndim - ndim; axis < ndim; axis++, own++)
+        strides[axis] = own < 0 || t->dims[own] == 1 ? 0 : t->strides[own];
 }
 
 void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view)

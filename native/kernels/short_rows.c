@@ -1,5 +1,5 @@
-/* Elementwise work whose last axis is short. The inputs that do not run on from row to row are laid
- * out in a stage, so that one call of the loop covers many rows. */
+/* Elementwise work whose last axis is short. Inputs that are broadcast along or across the rows are
+ * expanded into a staging buffer, so that one call of the inner loop covers many rows. */
 #include "kernels.h"
 
 #include <string.h>
@@ -92,7 +92,7 @@ bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it)
         if (!runs_on && !(is_input && (repeats || spreads)))
             return false;
         j.items[i] = item;
-        widest = item > widest ? item : widest;
+        widest = hg_max(item, widest);
     }
     j.rows_at_once = STAGE_BYTES / (widest * row->size);
     /* The last axis that is left is not short, and so stays the innermost. */

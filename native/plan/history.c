@@ -1,5 +1,5 @@
-/* A history is a stack of pages from the pool. The page that was emptied last is kept as a spare,
- * since checkpoints push and pop around one place. */
+/* A loop's history (see history.h), as a stack of pages from the pool. The page that was emptied
+ * last is kept as a spare, since checkpointing pushes and pops around one depth. */
 #define _DEFAULT_SOURCE
 #include "history.h"
 
@@ -36,8 +36,7 @@ static hg_page *new_page(const hg_history *history)
 {
     int64_t bytes =
         history->expected < 0 ? history->record_bytes * history->count : LARGEST_PAGE_BYTES;
-    bytes = bytes < FIRST_PAGE_BYTES ? FIRST_PAGE_BYTES : bytes;
-    bytes = bytes > LARGEST_PAGE_BYTES ? LARGEST_PAGE_BYTES : bytes;
+    bytes = hg_min(hg_max(bytes, FIRST_PAGE_BYTES), LARGEST_PAGE_BYTES);
     int64_t capacity = (bytes - HEADER_BYTES) / history->record_bytes;
     if (history->expected >= 0 && capacity > history->expected - history->count)
         capacity = history->expected - history->count;
@@ -74,7 +73,7 @@ char *hg_history_top(const hg_history *history)
     return (char *)history->top + HEADER_BYTES + (history->top->used - 1) * history->record_bytes;
 }
 
-int64_t hg_history_run(const hg_history *history) { return history->top->used; }
+int64_t hg_history_adjacent(const hg_history *history) { return history->top->used; }
 
 void hg_history_pop(hg_history *history, int64_t count)
 {

@@ -1,5 +1,5 @@
-/* Calls the kernel for each kind of work. Graph ops and plan steps both come through here. */
-#include "../batched_linalg/small.h"
+/* Calls the kernel for each kind of op, for both the graph and plans. */
+#include "../batched_linalg/batched_linalg.h"
 #include "executor.h"
 
 static void write_pieces(const hg_work *work)
@@ -30,7 +30,7 @@ bool hg_do_work(const hg_work *work)
     hg_local_tensor local;
     switch (work->kind) {
     case HG_CALLBACK:
-        return ((hg_shortcut)params[0])(in, work->outputs, params + 1);
+        return ((hg_native_kernel)params[0])(in, work->outputs, params + 1);
     case HG_REDUCE:
         return hg_reduce_axes(work->kernel, in[0], (uint32_t)params[0], (int32_t)params[2], out);
     case HG_MATMUL:

@@ -5,27 +5,29 @@
 typedef struct {
     PyObject_HEAD
     hg_buffer *buffer;
-} glue_memory;
+} glue_loan;
 
-static void memory_dealloc(glue_memory *self)
+static void loan_dealloc(glue_loan *self)
 {
     if (self->buffer)
         hg_return_buffer(self->buffer);
     PyObject_Free(self);
 }
 
-PyTypeObject glue_memory_type = {
+PyTypeObject glue_loan_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._graph._glue.Memory",
-    .tp_basicsize = sizeof(glue_memory),
+    .tp_name = "hatchgrad._graph._glue.Loan",
+    .tp_basicsize = sizeof(glue_loan),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .tp_dealloc = (destructor)memory_dealloc,
+    .tp_dealloc = (destructor)loan_dealloc,
 };
 
 static const int type_numbers[HG_DTYPE_COUNT] = {
     NPY_BOOL,   NPY_INT8,   NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8,     NPY_UINT16,
     NPY_UINT32, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128,
 };
+
+int glue_type_number(int32_t dtype) { return type_numbers[dtype]; }
 
 int32_t glue_dtype_code(PyObject *dtype)
 {
@@ -50,7 +52,7 @@ static bool is_unshared_view(PyObject *object)
     PyArrayObject_fields *array = (PyArrayObject_fields *)object;
     return Py_REFCNT(object) == 1 && PyArray_CheckExact(object) && !array->weakreflist &&
            !(array->flags & NPY_ARRAY_OWNDATA) && array->base &&
-           Py_IS_TYPE(array->base, &glue_memory_type) && Py_REFCNT(array->base) == 1;
+           Py_IS_TYPE(array->base, &glue_loan_type) && Py_REFCNT(array->base) == 1;
 }
 
 void glue_recycle_arrays(PyObject *inputs, PyObject *outputs)
@@ -68,7 +70,7 @@ void glue_recycle_arrays(PyObject *inputs, PyObject *outputs)
                 memmove(spares, spares + 1, --n_spares * sizeof *spares);
             }
             spares[n_spares++] = (PyArrayObject *)Py_NewRef(array);
-            glue_memory *memory = (glue_memory *)PyArray_BASE((PyArrayObject *)array);
+            glue_loan *memory = (glue_loan *)PyArray_BASE((PyArrayObject *)array);
             buffers[count++] = memory->buffer;
             memory->buffer = NULL;
         }
@@ -94,7 +96,7 @@ static PyObject *reuse_spare(const hg_loan *loan, bool writable)
             continue;
         memmove(spares + i, spares + i + 1, (--n_spares - i) * sizeof *spares);
         ((PyArrayObject_fields *)array)->data = loan->tensor.data;
-        ((glue_memory *)PyArray_BASE(array))->buffer = loan->buffer;
+        ((glue_loan *)PyArray_BASE(array))->buffer = loan->buffer;
         (writable ? PyArray_ENABLEFLAGS : PyArray_CLEARFLAGS)(array, NPY_ARRAY_WRITEABLE);
         return (PyObject *)array;
     }
@@ -107,7 +109,7 @@ PyObject *glue_new_array(const hg_loan *loan, bool writable)
     PyObject *spare = loan->tensor.data ? reuse_spare(loan, writable) : NULL;
     if (spare)
         return spare;
-    glue_memory *memory = PyObject_New(glue_memory, &glue_memory_type);
+    glue_loan *memory = PyObject_New(glue_loan, &glue_loan_type);
     if (!memory) {
         hg_return_buffer(loan->buffer);
         return NULL;
@@ -140,7 +142,7 @@ GLUE_FUNCTION(glue_leaf)
 
 GLUE_FUNCTION(glue_value)
 {
-    hg_handle var = glue_use(args[0]) ? glue_handle_of(args[0]) : 0;
+    hg_handle var = glue_handle_of(args[0]);
     if (!var)
         return NULL;
     hg_pin(var); /* a callback may point the Var elsewhere */

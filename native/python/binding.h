@@ -8,9 +8,9 @@
 
 bool hg_install_glue(void); /* module.c */
 
-/* Turning the GIL on would not be enough. PYTHON_GIL=0 overrides that, and such a build still has
- * a collector of its own, and may free a Handle long after another thread has dropped it. So the
- * module's entry point is this one, and cffi's, which comes later, gets another name. */
+/* Refuses a free-threaded Python. Turning the GIL on would not be enough: PYTHON_GIL=0 overrides
+ * that, and such a build has a collector of its own, and may free a Handle long after another
+ * thread has dropped it. So this entry point replaces cffi's, which gets another name. */
 #ifdef Py_GIL_DISABLED
 PyMODINIT_FUNC PyInit__native(void)
 {

@@ -133,6 +133,15 @@ static bool make_contiguous(PyObject *op, PyObject *arrays)
     return true;
 }
 
+/* Whether data["outputs"] still holds these arrays. That key comes first, so no lookup is needed. */
+static bool has_kept_outputs(PyObject *data, PyObject *outputs)
+{
+    Py_ssize_t position = 0;
+    PyObject *key, *value;
+    return PyDict_Next(data, &position, &key, &value) && key == names[OUTPUTS] &&
+           same_items(outputs, value);
+}
+
 static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, PyObject *outputs)
 {
     PyObject *data = PyDict_Copy(blank_data[kind_of(task)]);
@@ -142,11 +151,10 @@ static PyObject *call_directly(PyObject *op, PyObject *task, PyObject *arrays, P
         make_contiguous(op, arrays) && fill_data(data, task, arrays))
         result = PyObject_Vectorcall(PyTuple_GET_ITEM(task, GLUE_CALLBACK),
                                      (PyObject *[]){numpy, data}, 2, NULL);
-    if (result) {
-        PyObject *final = PyDict_GetItem(data, names[OUTPUTS]);
+    if (result && !has_kept_outputs(data, outputs)) {
+        PyObject *final = PyDict_GetItemWithError(data, names[OUTPUTS]);
         final = Py_NewRef(final ? final : handed);
-        if (!same_items(outputs, final))
-            Py_SETREF(result, PyObject_CallMethodObjArgs(op, names[ADOPT], outputs, final, NULL));
+        Py_SETREF(result, PyObject_CallMethodObjArgs(op, names[ADOPT], outputs, final, NULL));
         Py_DECREF(final);
     }
     if (!result)

@@ -1,7 +1,7 @@
-/* Drives a run: requests and brief native work have the GIL, and the rest goes on without it. */
+/* Runs the engine. Python callbacks and brief kernels hold the GIL; longer work releases it. */
 #include "glue.h"
 
-/* Takes over all the loans, even if it fails. */
+/* A list of ndarrays that view the loans. It takes over all the loans, even if it fails. */
 static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writable)
 {
     PyObject *arrays = PyErr_Occurred() ? NULL : PyList_New(count);
@@ -104,10 +104,12 @@ static bool serve(hg_run *run, hg_status status, const hg_request *request, PyOb
 
 bool glue_drive(hg_run *run, PyObject *hosts)
 {
-    /* What a callback computes must not depend on its reader's no_grad or recording. */
+    /* What a callback computes must not depend on its reader's modes or recording. */
     const hg_override reader = hg_thread_override();
     const uint64_t recording = hg_recording();
-    hg_set_thread_override(reader.mask | HG_NO_GRAD, reader.bits & ~(uint32_t)HG_NO_GRAD);
+    const uint32_t cleared = HG_NO_GRAD | HG_FOLLOWING;
+    hg_set_thread_override(reader.mask | cleared | HG_IN_CALLBACK,
+                           (reader.bits & ~cleared) | HG_IN_CALLBACK);
     hg_set_recording(0);
     hg_status status;
     hg_request request;

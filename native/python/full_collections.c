@@ -14,7 +14,7 @@ bool glue_collection_is_due;
 static int increments_in_a_row;
 static Py_ssize_t fewest_blocks; /* since the last full collection */
 
-/* It is 0 if Python's allocator is not in use, and every check then asks for a collection. */
+/* The heap's size in blocks. Without Python's allocator it is 0, and every check then collects. */
 static Py_ssize_t allocated_blocks(void)
 {
     PyObject *function = PySys_GetObject("getallocatedblocks");

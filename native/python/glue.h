@@ -28,14 +28,15 @@
 
 /* What the runtime hands over through `configure`. */
 typedef struct {
-    PyTypeObject *var_type;
-    Py_ssize_t handle_offset; /* of Var's `_handle` slot */
+    PyTypeObject *var_type, *memory_type;
+    PyTypeObject *adopted_type; /* of a real array whose contents have moved into a Var */
+    PyObject *adopted;          /* the dict of runtime/_array/adoption.py */
+    PyObject *ufunc_rules;      /* by ufunc: the address of its rule, if it is a single op */
     PyTypeObject *spec_type;
     Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of its slots */
-    PyTypeObject *step_type;
+    PyTypeObject *step_type, *ufunc_type;
     PyObject *ops;       /* a list, indexed by a rule's host_id */
     PyObject *on_built;  /* (var) */
-    PyObject *on_stale;  /* (missed) */
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
     PyObject *conform;      /* (derivative, like) */
@@ -47,7 +48,12 @@ typedef struct {
     PyTypeObject *partial_type, *var_holder_type;
     PyObject *known_names, *names_in;  /* a dict by the id of a code; (function), which fills it */
     PyObject *on_rebound, *on_written; /* (a Watched callback) */
-    const hg_rule *add, *cast, *reshape, *view, *store_pieces, *add_pieces;
+    /* For hooks.c */
+    PyObject *calls;         /* the table of runtime/_graph/dispatch.py */
+    PyObject *followed_code; /* the dict of runtime/_tracer/callees.py */
+    PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
+    PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
+    const hg_rule *add, *cast, *identity, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
 extern glue_runtime glue;
@@ -60,16 +66,13 @@ typedef struct glue_handle {
     hg_handle var;
     PyObject *number; /* `var` as an int, which is what cffi passes on */
     PyObject *keeper; /* set only during a full collection; see cycles.c */
-    PyObject *place;  /* NULL, or the runtime's record of the memory that NumPy would share */
-    PyObject *missed; /* NULL, or a list: the writes that NumPy would have shown in this value */
     struct glue_handle *previous, *next;
     glue_grip grip;
-    bool is_array; /* without axes, NumPy would hold an array and not an immutable scalar */
-    bool is_python_number; /* a transform made it from an argument such as 1.0 */
-    bool is_captured; /* a compiled function may be following it through assignments */
+    /* It has a name, `stop_grad` or a compiled function that captured it. Only Python replaces it. */
+    bool is_marked;
 } glue_handle;
 
-/* The flags of a new var that the runtime is told of. */
+/* A new var with one of these flags is "announced": passed to `_on_built` in _graph/watch.py. */
 enum { GLUE_ANNOUNCED = HG_RUN_NOW | HG_OVERDUE | HG_WATCHED };
 
 static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
@@ -83,7 +86,7 @@ static inline bool glue_announces_all(void)
     return hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
 }
 
-/* For a reference that may be 0. */
+/* Releases a reference, unless it is 0. */
 static inline void glue_release(hg_handle var)
 {
     if (var)
@@ -114,26 +117,29 @@ bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset);
 /* handles.c */
 extern PyTypeObject glue_handle_type;
 extern glue_handle *glue_all_handles;
-/* These take over the references, even if they fail. */
+/* These wrap references to vars in Python objects, and take them over even on failure. */
 glue_handle *glue_new_handle(hg_handle var, glue_grip grip);
-PyObject *glue_new_var(hg_handle var, glue_grip grip);
 PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip grip);
-/* The announced Var of a new op; or for 0, NULL without an error. */
+/* Wraps a new op's output in a Var, and announces it. For 0, it returns NULL without an error. */
 PyObject *glue_result(hg_handle built);
 bool glue_announce(PyObject *var);
-/* NULL unless it is exactly a Var, and can be used without a warning. It sets no error. */
-glue_handle *glue_plain_handle(PyObject *object);
-hg_handle glue_handle_of(PyObject *var);
-/* Call these before a value is used. They may run Python code, to warn of missed writes. */
-bool glue_use(PyObject *var);
-bool glue_use_all(PyObject *vars);
-/* Free the result with PyMem_Free. It is valid until Python code next runs. */
-hg_handle *glue_handles_of(PyObject *vars, size_t *count);
-PyObject *glue_spec_of(glue_handle *handle);
+PyObject *glue_spec_of(const hg_tensor *type);
 GLUE_FUNCTION(glue_wrap);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
 GLUE_FUNCTION(glue_held_handles);
+
+/* vars.c. A write to a Var's memory leaves the Var out of date until its next use. */
+extern Py_ssize_t glue_live_numbers; /* how many Vars stand for Python numbers */
+PyObject *glue_new_var(hg_handle var, glue_grip grip); /* which takes over the reference */
+void glue_set_is_number(PyObject *var, bool is_number);
+/* The Handle of an exact, up-to-date Var, or else NULL. It runs no code, and sets no error. */
+glue_handle *glue_plain_handle(PyObject *object);
+/* These three bring Vars up to date, which may run Python code. */
+bool glue_use(PyObject *var);
+hg_handle glue_handle_of(PyObject *var);
+/* The Vars' handles, valid until Python code next runs. Free the array with PyMem_Free. */
+hg_handle *glue_handles_of(PyObject *vars, size_t *count);
 
 /* host_ops.c */
 /* Builds the op, and gives the engine its references to the payload and the task. */
@@ -155,9 +161,10 @@ bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *c
                     hg_handle *terms);
 
 /* arrays.c */
-extern PyTypeObject glue_memory_type;
+extern PyTypeObject glue_loan_type;
+int glue_type_number(int32_t dtype);
 int32_t glue_dtype_code(PyObject *dtype); /* -1 unless it is a supported, native np.dtype */
-/* Takes over the loan, even if it fails. */
+/* An ndarray that views the loan. It takes over the loan, even if it fails. */
 PyObject *glue_new_array(const hg_loan *loan, bool writable);
 /* Takes back the loans of the arrays in two lists that are about to be dropped. */
 void glue_recycle_arrays(PyObject *inputs, PyObject *outputs);
@@ -179,7 +186,7 @@ PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObjec
 
 /* outside.c */
 extern PyTypeObject glue_watched_type;
-/* These are references to the callbacks of one op, or to None. Some become Watched. */
+/* Wraps in a Watched each of an op's callbacks that reaches outside values. Some may be None. */
 bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count);
 bool glue_reaches_var(PyObject *callback);
 GLUE_FUNCTION(glue_watch);
@@ -234,7 +241,8 @@ GLUE_FUNCTION(glue_captures);
 /* walk.c */
 PyObject *glue_pull_back(glue_tape *owner, PyObject *args);
 
-/* shortcuts.c. A way declines by returning NULL without an error, and has then changed nothing. */
+/* shortcuts.c. A way is the C function of a Shortcut. It declines a call by returning NULL without
+ * an error, and has then changed nothing. */
 typedef struct {
     const char *name;
     Py_ssize_t n_args;
@@ -251,32 +259,28 @@ typedef struct {
     const glue_way *way;
     const hg_rule *rule;
     PyObject *general;
+    PyObject *plain_types; /* NULL, or for a hook the types that it leaves as they are */
 } glue_shortcut;
 
 extern PyTypeObject glue_shortcut_type;
-extern const glue_way glue_ways_of_vars[], glue_ways_of_tracked[], glue_ways_of_hooks[];
+extern const glue_way glue_ways_of_vars[], glue_ways_of_hooks[];
 
 /* operands.c and var_ops.c. These decline with false, 0 or -1, and set no error. */
 /* Whether it is a real number that takes this floating dtype beside an array of it. */
 bool glue_as_number(PyObject *object, int32_t dtype, double *value);
 bool glue_as_integer(PyObject *object, int64_t *value);
-/* The map for a key that has one integer, within bounds, for each axis. */
-bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map);
-/* Of a Var, an ndarray or NumPy's floating scalar. Python's numbers have none. */
+/* The dtype of a Var, an ndarray or NumPy's floating scalar. Python's numbers have none. */
 int32_t glue_dtype_of(PyObject *operand);
 /* The floating dtype in which two operands meet. */
 int32_t glue_common_dtype(PyObject *left, PyObject *right);
 /* A reference to the operand in a dtype that holds its own. A cast for that is not announced. */
 hg_handle glue_operand(PyObject *operand, int32_t dtype);
-/* An operand is a Var, an ndarray or a number, and so is the value to store in a view of `base`. */
-hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right);
-hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right);
-hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
-                     const int64_t *map);
 GLUE_FUNCTION(glue_elementwise);
+/* Whether it is a Python number, or a Var that stands for one. */
+bool glue_is_number(PyObject *operand);
 
-/* tracked_ops.c */
-GLUE_FUNCTION(glue_configure_tracked);
+/* hooks.c */
+void glue_forget_twins(void); /* whose closures would otherwise outlive the followed call */
 
 /* scopes.c */
 bool glue_add_scope_type(PyObject *module);
@@ -291,7 +295,8 @@ enum { GLUE_MIDDLE_GENERATION = 1, GLUE_OLDEST_GENERATION = 2 };
 extern bool glue_collection_is_due;
 void glue_note_collection(long generation); /* that has just ended */
 
-/* It may run any code. Python 3.14's PyGC_Collect would not heed gc.disable. */
+/* Runs a full collection if one is due, which may run any code. It avoids PyGC_Collect, which on
+ * Python 3.14 ignores gc.disable. */
 static inline void glue_collect_if_due(void)
 {
     if (glue_collection_is_due && PyGC_IsEnabled())

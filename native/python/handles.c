@@ -1,4 +1,4 @@
-/* Handle: a Python object that owns one reference to a var. A Var holds one in its only slot. */
+/* Handle: a Python object that owns one reference to a var. It is the value that a Var has now. */
 #include "glue.h"
 
 #include <structmember.h>
@@ -26,8 +26,6 @@ static void handle_dealloc(glue_handle *self)
     glue_grip grip = self->grip;
     Py_XDECREF(self->number);
     Py_XDECREF(self->keeper);
-    Py_XDECREF(self->place);
-    Py_XDECREF(self->missed);
     PyObject_GC_Del(self);
     give_back(var, grip);
 }
@@ -39,36 +37,22 @@ static int handle_traverse(glue_handle *self, visitproc visit, void *arg)
     return 0;
 }
 
-static bool use(glue_handle *self)
-{
-    if (!self->missed || PyObject_Not(self->missed))
-        return true;
-    PyObject *missed = Py_NewRef(self->missed);
-    PyObject *result = PyObject_CallOneArg(glue.on_stale, missed);
-    Py_DECREF(missed);
-    Py_XDECREF(result);
-    return result != NULL;
-}
-
-/* cffi asks for this whenever the handle is passed to the engine. */
+/* Handle.__int__, which cffi calls whenever the handle is passed to the engine. */
 static PyObject *handle_int(glue_handle *self)
 {
-    if (!use(self))
-        return NULL;
     if (!self->number)
         self->number = PyLong_FromSize_t(self->var);
     return Py_XNewRef(self->number);
 }
 
 /* Equal types usually share one Spec, so that asking for a shape allocates nothing. */
-PyObject *glue_spec_of(glue_handle *self)
+PyObject *glue_spec_of(const hg_tensor *type)
 {
     enum { CACHE_BITS = 9 };
     static struct {
         PyObject *packed, *spec;
     } cache[1 << CACHE_BITS];
 
-    const hg_tensor *type = hg_type_of(self->var);
     int64_t packed[2 + HG_MAX_RANK];
     Py_ssize_t bytes = (2 + type->ndim) * sizeof *packed;
     uint64_t hash = 0;
@@ -94,7 +78,7 @@ PyObject *glue_spec_of(glue_handle *self)
 
 static PyObject *handle_spec(glue_handle *self, void *closure __attribute__((unused)))
 {
-    return glue_spec_of(self);
+    return glue_spec_of(hg_type_of(self->var));
 }
 
 static PyObject *handle_flags(glue_handle *self, void *closure __attribute__((unused)))
@@ -113,17 +97,9 @@ PyTypeObject glue_handle_type = {
     .tp_getset = (PyGetSetDef[]){{.name = "spec", .get = (getter)handle_spec},
                                  {.name = "flags", .get = (getter)handle_flags},
                                  {0}},
-    .tp_members = (PyMemberDef[]){{"place", T_OBJECT, offsetof(glue_handle, place), 0, NULL},
-                                  {"missed", T_OBJECT, offsetof(glue_handle, missed), 0, NULL},
-                                  {"is_array", T_BOOL, offsetof(glue_handle, is_array), 0, NULL},
-                                  {"is_python_number", T_BOOL,
-                                   offsetof(glue_handle, is_python_number), 0, NULL},
-                                  {"is_captured", T_BOOL, offsetof(glue_handle, is_captured), 0,
-                                   NULL},
-                                  {0}},
+    .tp_members =
+        (PyMemberDef[]){{"is_marked", T_BOOL, offsetof(glue_handle, is_marked), 0, NULL}, {0}},
 };
-
-static PyObject **handle_slot(PyObject *var) { return glue_slot(var, glue.handle_offset); }
 
 glue_handle *glue_new_handle(hg_handle var, glue_grip grip)
 {
@@ -135,77 +111,13 @@ glue_handle *glue_new_handle(hg_handle var, glue_grip grip)
     glue_census_valid = false;
     handle->var = var;
     handle->grip = grip;
-    handle->is_array = handle->is_python_number = handle->is_captured = false;
-    handle->number = handle->keeper = handle->place = handle->missed = NULL;
+    handle->is_marked = false;
+    handle->number = handle->keeper = NULL;
     handle->previous = NULL;
     handle->next = glue_all_handles;
     if (handle->next)
         handle->next->previous = handle;
     return glue_all_handles = handle;
-}
-
-PyObject *glue_new_var(hg_handle var, glue_grip grip)
-{
-    glue_handle *handle = glue_new_handle(var, grip);
-    PyObject *wrapper = handle ? glue.var_type->tp_alloc(glue.var_type, 0) : NULL;
-    if (wrapper)
-        *handle_slot(wrapper) = (PyObject *)handle;
-    else
-        Py_XDECREF(handle);
-    return wrapper;
-}
-
-hg_handle glue_handle_of(PyObject *var)
-{
-    PyObject *handle = PyObject_TypeCheck(var, glue.var_type) ? *handle_slot(var) : NULL;
-    if (handle && Py_IS_TYPE(handle, &glue_handle_type))
-        return ((glue_handle *)handle)->var;
-    PyErr_Format(PyExc_TypeError, "expected a Var, got %s; make one with jt.array",
-                 Py_TYPE(var)->tp_name);
-    return 0;
-}
-
-glue_handle *glue_plain_handle(PyObject *object)
-{
-    PyObject *slot = Py_IS_TYPE(object, glue.var_type) ? *handle_slot(object) : NULL;
-    if (!slot || !Py_IS_TYPE(slot, &glue_handle_type))
-        return NULL;
-    glue_handle *handle = (glue_handle *)slot;
-    PyObject *missed = handle->missed;
-    return missed && PyList_Check(missed) && PyList_GET_SIZE(missed) > 0 ? NULL : handle;
-}
-
-bool glue_use(PyObject *var)
-{
-    return glue_handle_of(var) && use((glue_handle *)*handle_slot(var));
-}
-
-bool glue_use_all(PyObject *vars)
-{
-    bool is_sequence = PyList_Check(vars) || PyTuple_Check(vars);
-    for (Py_ssize_t i = 0; is_sequence && i < PySequence_Fast_GET_SIZE(vars); i++)
-        if (!glue_use(PySequence_Fast_GET_ITEM(vars, i)))
-            return false;
-    return true;
-}
-
-hg_handle *glue_handles_of(PyObject *vars, size_t *count)
-{
-    if (!PyList_Check(vars) && !PyTuple_Check(vars)) {
-        PyErr_SetString(PyExc_TypeError, "expected a list or tuple of Vars");
-        return NULL;
-    }
-    *count = PySequence_Fast_GET_SIZE(vars);
-    hg_handle *handles = PyMem_New(hg_handle, *count);
-    if (!handles)
-        PyErr_NoMemory();
-    for (size_t i = 0; handles && i < *count; i++) {
-        if (!(handles[i] = glue_handle_of(PySequence_Fast_GET_ITEM(vars, i)))) {
-            PyMem_Free(handles);
-            handles = NULL;
-        }
-    }
-    return handles;
 }
 
 /* Tells the runtime of a new var that wants running or watching. */

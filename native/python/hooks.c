@@ -1,83 +1,231 @@
-/* Shortcuts for the hooks that run before every operator and subscript under `differentiable`. */
-#include "tracked.h"
+/* Shortcuts for the hooks that run before each call, operator, subscript and attribute of followed
+ * code. They serve the operands on which Python does the right thing by itself. */
+#include "vars.h"
 
+#include <math.h>
 #include <pthread.h>
 
-static bool is_number(PyObject *object)
+/* ---- Operands ---- */
+
+static bool is_real_number(PyObject *object)
 {
     const PyTypeObject *type = Py_TYPE(object);
     return type == &PyLong_Type || type == &PyFloat_Type || type == &PyDoubleArrType_Type ||
-           type == &PyFloatArrType_Type || type == &PyLongArrType_Type;
+           type == &PyFloatArrType_Type || type == &PyLongArrType_Type || type == &PyComplex_Type;
 }
 
-/* The dtype of a tracked array or NumPy scalar, or -1. */
-static int32_t dtype_of(PyObject *value)
+/* An ndarray that holds its own numbers, and no objects. */
+static bool is_real_array(PyObject *object)
 {
-    if (!Py_IS_TYPE(value, tracked.scalar) && !Py_IS_TYPE(value, tracked.array))
-        return -1;
-    PyObject *var = *glue_slot(value, tracked.var);
-    if (var == Py_None && Py_IS_TYPE(value, tracked.array)) {
-        PyArrayObject *layout = (PyArrayObject *)*glue_slot(value, tracked.layout);
-        bool has_layout = layout && PyArray_CheckExact(layout);
-        return has_layout ? glue_dtype_code((PyObject *)PyArray_DESCR(layout)) : -1;
-    }
-    const glue_handle *handle = var ? glue_plain_handle(var) : NULL;
-    return handle ? hg_type_of(handle->var)->dtype : -1;
+    return PyArray_CheckExact(object) && PyArray_TYPE((PyArrayObject *)object) < NPY_OBJECT &&
+           !glue_may_be_adopted(object);
 }
+
+static bool is_real(PyObject *object) { return is_real_number(object) || is_real_array(object); }
+
+/* Results of other dtypes have no gradient, and become real arrays. */
+static bool is_floating_var(PyObject *object)
+{
+    const glue_var *var = glue_as_var(object);
+    return var && glue_is_inexact(glue_dtype_of_var(var));
+}
+
+/* Whether np.errstate asks for no exception. NumPy makes a new object for each state, so Python is
+ * asked only when that object has changed. */
+static bool is_numpy_lenient(void)
+{
+    static PyObject *last_lenient;
+    PyObject *state;
+    if (!PyContextVar_CheckExact(glue.errstate) || PyContextVar_Get(glue.errstate, Py_None, &state) < 0)
+        return false;
+    if (state != last_lenient) {
+        PyObject *raised = PyObject_CallNoArgs(glue.raised_errors);
+        if (raised && PyObject_Not(raised) == 1)
+            Py_XSETREF(last_lenient, Py_NewRef(state));
+        Py_XDECREF(raised);
+    }
+    bool is_lenient = state == last_lenient;
+    Py_DECREF(state);
+    return is_lenient;
+}
+
+/* Whether there is a floating Var among them, and the others are real. */
+static bool are_usual(PyObject *const *operands, Py_ssize_t count)
+{
+    bool has_var = false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        bool is_var = is_floating_var(operands[i]);
+        if (!is_var && !is_real(operands[i]))
+            return false;
+        has_var |= is_var;
+    }
+    return has_var && is_numpy_lenient();
+}
+
+/* Computes a Python float, or a Var of one float64. It declines in a trace, which needs a guard. */
+static bool value_of(PyObject *number, double *value)
+{
+    if (!glue_as_var(number))
+        return glue_as_number(number, HG_FLOAT64, value);
+    const glue_handle *handle = hg_recording() ? NULL : glue_plain_handle(number);
+    if (!handle || hg_flags(handle->var) & HG_TRACED)
+        return false;
+    const hg_tensor *type = hg_type_of(handle->var);
+    PyObject *array = type->dtype == HG_FLOAT64 && !type->ndim ? glue_value(NULL, &number, 1) : NULL;
+    if (array)
+        *value = *(const double *)PyArray_DATA((PyArrayObject *)array);
+    Py_XDECREF(array);
+    return array != NULL;
+}
+
+/* is_surely_finite(var) */
+static PyObject *surely_finite(GLUE_NO_RULE, PyObject *const *args)
+{
+    double value;
+    return value_of(args[0], &value) && isfinite(value) ? Py_NewRef(Py_True) : NULL;
+}
+
+/* The Var of an adopted array. */
+static PyObject *lift(PyObject *object)
+{
+    bool is_plain = PyArray_CheckExact(object) || Py_IS_TYPE(object, glue.adopted_type);
+    glue_memory *memory = is_plain ? glue_adopter_of(object) : NULL;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!memory || !memory->contents->handle ||
+        glue_dtype_code((PyObject *)PyArray_DESCR(array)) != glue_dtype_of_var(memory->contents))
+        return NULL;
+    return glue_var_within(memory, array);
+}
+
+static PyObject *current(GLUE_NO_RULE, PyObject *const *args)
+{
+    bool is_stale = PyArray_CheckExact(args[0]) && glue_may_be_adopted(args[0]);
+    return is_stale ? lift(args[0]) : Py_NewRef(args[0]);
+}
+
+/* ---- Operators ---- */
 
 static PyObject *left_operand(GLUE_NO_RULE, PyObject *const *args)
 {
     PyObject *left = args[0], *right = args[1];
-    if (!(is_number(left) || is_tracked(left)) || !(is_number(right) || is_tracked(right)))
-        return NULL;
-    /* NumPy's scalar would reach the tracked value through a ufunc. Beside its own dtype, Python's
-     * float means the same, and leaves the operator to the right operand at once. */
+    if (!are_usual(args, 2))
+        return is_real(left) && is_real(right) ? Py_NewRef(left) : NULL;
+    /* NumPy's scalar would reach the Var through a ufunc. Beside its own dtype, Python's float
+     * means the same, and leaves the operator to the right operand at once. */
+    double value;
     bool is_numpys =
         Py_IS_TYPE(left, &PyDoubleArrType_Type) || Py_IS_TYPE(left, &PyFloatArrType_Type);
-    double value;
-    if (is_numpys && glue_as_number(left, dtype_of(right), &value))
+    if (is_numpys && !glue_is_number(right) &&
+        glue_as_number(left, glue_dtype_of(right), &value))
         return PyFloat_FromDouble(value);
     return Py_NewRef(left);
 }
 
-/* `TrackedArray.over`, for an array whose axes are in order. */
-static PyObject *tracked_over(PyObject *array, PyObject *root)
+static bool are_numbers_with_var(PyObject *const *args)
 {
-    PyArrayObject *layout = (PyArrayObject *)array;
-    if (PyArray_NDIM(layout) > 1 && !PyArray_IS_C_CONTIGUOUS(layout))
-        return NULL;
-    PyObject *memory = tracked.real_memory->tp_alloc(tracked.real_memory, 0);
-    if (!memory)
-        return NULL;
-    *glue_slot(memory, tracked.root) = Py_NewRef(root);
-    PyObject *result = new_tracked_array(Py_None, memory, array);
-    Py_DECREF(memory);
-    return result;
+    return glue_is_number(args[0]) && glue_is_number(args[1]) &&
+           (glue_as_var(args[0]) || glue_as_var(args[1]));
 }
 
-/* `value` is what is being stored, or NULL for a read. */
-static PyObject *subscripted(PyObject *subject, PyObject *key, PyObject *value)
+/* Python's numbers raise if the divisor is zero. */
+static PyObject *left_of_division(const hg_rule *rule, PyObject *const *args)
 {
-    if (Py_IS_TYPE(subject, tracked.array) || PyTuple_CheckExact(subject) ||
-        PyDict_CheckExact(subject) || (PyList_CheckExact(subject) && !PySlice_Check(key)))
-        return Py_NewRef(subject);
-    PyObject *root = PyArray_CheckExact(subject) ? root_of(subject) : NULL;
-    if (root && adopted_memory_of(root))
-        return tracked_over(subject, root);
-    bool is_constant =
-        root && !PyErr_Occurred() && is_basic_key(key) && (!value || is_number(value));
-    return is_constant ? Py_NewRef(subject) : NULL;
+    double divisor;
+    bool may_raise = are_numbers_with_var(args) && !(value_of(args[1], &divisor) && divisor != 0);
+    return may_raise ? NULL : left_operand(rule, args);
+}
+
+/* Their powers may overflow, or be complex. */
+static PyObject *left_of_power(const hg_rule *rule, PyObject *const *args)
+{
+    double base, exponent;
+    bool may_raise = are_numbers_with_var(args) &&
+                     !(glue_as_number(args[1], HG_FLOAT64, &exponent) && exponent == 2 &&
+                       value_of(args[0], &base) && isfinite(base * base));
+    return may_raise ? NULL : left_operand(rule, args);
+}
+
+/* A single truth value becomes a real one. */
+static PyObject *left_of_comparison(GLUE_NO_RULE, PyObject *const *args)
+{
+    const glue_var *left = glue_as_var(args[0]);
+    bool gives_array = left && glue_rank_of_var(left) > 0 && are_usual(args, 2);
+    return gives_array || (is_real(args[0]) && is_real(args[1])) ? Py_NewRef(args[0]) : NULL;
+}
+
+static PyObject *only_operand(GLUE_NO_RULE, PyObject *const *args)
+{
+    return is_real(args[0]) || is_floating_var(args[0]) ? Py_NewRef(args[0]) : NULL;
+}
+
+static PyObject *left_of_is(GLUE_NO_RULE, PyObject *const *args)
+{
+    return PyDict_GET_SIZE(glue.adopted) == 0 ? Py_NewRef(args[0]) : NULL;
+}
+
+/* ---- Subscripts ---- */
+
+static bool is_real_key(PyObject *key)
+{
+    if (PySlice_Check(key)) {
+        const PySliceObject *slice = (const PySliceObject *)key;
+        return is_real_key(slice->start) && is_real_key(slice->stop) && is_real_key(slice->step);
+    }
+    bool is_plain = key == Py_None || key == Py_Ellipsis || PyTuple_CheckExact(key) || is_real(key);
+    for (Py_ssize_t i = 0; PyTuple_CheckExact(key) && is_plain && i < PyTuple_GET_SIZE(key); i++)
+        is_plain = !PyTuple_CheckExact(PyTuple_GET_ITEM(key, i)) && is_real_key(PyTuple_GET_ITEM(key, i));
+    return is_plain;
 }
 
 static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
 {
-    return subscripted(args[0], args[1], NULL);
+    if (!is_real_key(args[1]))
+        return NULL;
+    if (is_floating_var(args[0]) || is_real_array(args[0]))
+        return Py_NewRef(args[0]);
+    return PyArray_Check(args[0]) && PyArray_ISFLOAT((PyArrayObject *)args[0]) ? lift(args[0]) : NULL;
 }
 
-static PyObject *target(GLUE_NO_RULE, PyObject *const *args)
+/* target(subject, key, value) */
+static PyObject *target(const hg_rule *rule, PyObject *const *args)
 {
-    return subscripted(args[0], args[1], args[2]);
+    PyObject *subject = args[0], *value = args[2];
+    if (PyDict_CheckExact(subject) || (PyList_CheckExact(subject) && !PySlice_Check(args[1])))
+        return glue_live_numbers == 0 || is_real(value) ? Py_NewRef(subject) : NULL;
+    bool is_plain = is_real(value) || (is_floating_var(value) && !is_real_array(subject));
+    return is_plain ? container(rule, args) : NULL;
 }
+
+/* ---- Attributes ---- */
+
+/* Whether looking it up runs no Python code. */
+static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
+{
+    PyObject *found = _PyType_Lookup(type, name);
+    return !found || PyFunction_Check(found) || Py_IS_TYPE(found, &PyMemberDescr_Type) ||
+           !Py_TYPE(found)->tp_descr_get;
+}
+
+/* Whether one of our rules may have something to say about its attributes. */
+static bool is_checked(PyTypeObject *type)
+{
+    return !PyType_CheckExact(type) || PyDict_GetItem(glue.calls, (PyObject *)type) ||
+           PyType_IsSubtype(type, &PyArray_Type) || PyType_IsSubtype(type, &PyGenericArrType_Type);
+}
+
+static PyObject *owner(GLUE_NO_RULE, PyObject *const *args)
+{
+    PyTypeObject *type = Py_TYPE(args[0]);
+    if (type == glue.var_type) /* which may stand for another class */
+        return PyUnicode_READ_CHAR(args[1], 0) == '_' ? NULL : Py_NewRef(args[0]);
+    if (is_real(args[0]))
+        return _PyType_Lookup(type, args[1]) ? Py_NewRef(args[0]) : NULL;
+    bool is_plain = type->tp_getattro == PyObject_GenericGetAttr && !is_checked(type) &&
+                    is_plain_attribute(type, args[1]);
+    return is_plain ? Py_NewRef(args[0]) : NULL;
+}
+
+/* ---- Calls ---- */
 
 /* What the engine, LAPACK or a traceback may need of the C stack after the last check of it. */
 enum { STACK_RESERVE = 1 << 20 };
@@ -101,8 +249,7 @@ static void find_stack(uintptr_t *bottom, size_t *reserve)
     *reserve = size / 4 < STACK_RESERVE ? size / 4 : STACK_RESERVE;
 }
 
-/* require_stack(): declines once the C stack is nearly used up, and then the Python raises. */
-static PyObject *require_stack(GLUE_NO_RULE, PyObject *const *args __attribute__((unused)))
+static bool has_stack_left(void)
 {
     static _Thread_local struct {
         bool is_known;
@@ -113,14 +260,137 @@ static PyObject *require_stack(GLUE_NO_RULE, PyObject *const *args __attribute__
         find_stack(&stack.bottom, &stack.reserve);
         stack.is_known = true;
     }
-    uintptr_t left = (uintptr_t)__builtin_frame_address(0) - stack.bottom;
-    return left < stack.reserve ? NULL : Py_NewRef(Py_None);
+    return (uintptr_t)__builtin_frame_address(0) - stack.bottom >= stack.reserve;
+}
+
+/* The latest twins, by their code. Making one at each call would cost as much as the call. */
+enum { N_TWINS = 16 };
+static PyFunctionObject *twins[N_TWINS];
+
+void glue_forget_twins(void)
+{
+    for (int i = 0; i < N_TWINS; i++)
+        Py_CLEAR(twins[i]);
+}
+
+/* with_code(function, code) -> the same function with other code. It declines once the C stack is
+ * nearly used up, and then the Python raises. */
+static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
+{
+    const PyFunctionObject *old = (const PyFunctionObject *)args[0];
+    if (!has_stack_left())
+        return NULL;
+    if (old->func_code == args[1])
+        return Py_NewRef(args[0]);
+    PyFunctionObject **latest = &twins[(uintptr_t)args[1] / sizeof(PyObject) % N_TWINS], *twin = *latest;
+    if (twin && twin->func_code == args[1] && twin->func_globals == old->func_globals &&
+        twin->func_closure == old->func_closure && twin->func_defaults == old->func_defaults &&
+        twin->func_kwdefaults == old->func_kwdefaults)
+        return Py_NewRef(twin);
+    PyObject *new = PyFunction_NewWithQualName(args[1], old->func_globals, old->func_qualname);
+    if (new && ((old->func_defaults && PyFunction_SetDefaults(new, old->func_defaults) < 0) ||
+                (old->func_kwdefaults && PyFunction_SetKwDefaults(new, old->func_kwdefaults) < 0) ||
+                (old->func_closure && PyFunction_SetClosure(new, old->func_closure) < 0)))
+        Py_CLEAR(new);
+    if (new && hg_mode() & HG_FOLLOWING) /* so that a `call_marked` will end, and forget it */
+        Py_XSETREF(*latest, (PyFunctionObject *)Py_NewRef(new));
+    return new;
+}
+
+/* A function of ours needs no help while no array is adopted. */
+static PyObject *callee_of_function(PyObject *function)
+{
+    PyObject *code = PyFunction_GET_CODE(function), *id = PyLong_FromVoidPtr(code);
+    PyObject *known = id ? PyDict_GetItemWithError(glue.followed_code, id) : NULL;
+    Py_XDECREF(id);
+    if (known == Py_False)
+        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
+    return known ? with_code(NULL, (PyObject *[]){function, known == Py_True ? code : known}) : NULL;
+}
+
+static PyObject *callee(GLUE_NO_RULE, PyObject *const *args)
+{
+    PyObject *function = args[0];
+    PyTypeObject *type = Py_TYPE(function);
+    if (type == &PyMethod_Type) {
+        PyObject *inner = PyMethod_GET_FUNCTION(function), *self = PyMethod_GET_SELF(function);
+        bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) &&
+                        !PyDict_GetItemWithError(glue.calls, inner);
+        if (is_plain && glue_as_var(self))
+            return !PyDict_GET_SIZE(glue.adopted) && are_usual(&self, 1) ? Py_NewRef(function) : NULL;
+        is_plain = is_plain && !PyObject_TypeCheck(self, glue.var_holder_type);
+        PyObject *followed = is_plain ? callee_of_function(inner) : NULL;
+        if (followed)
+            Py_SETREF(followed, followed == inner ? Py_NewRef(function) : PyMethod_New(followed, self));
+        return followed;
+    }
+    if (type == &glue_shortcut_type && PyFunction_Check(((glue_shortcut *)function)->general))
+        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
+    if (type == glue.ufunc_type) /* such as `jt.sin` */
+        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
+    if (type->tp_hash != PyBaseObject_Type.tp_hash && !PyCFunction_Check(function))
+        return NULL;
+    PyObject *entry = PyDict_GetItemWithError(glue.calls, function);
+    if (entry) /* a CallRule, whose first field is its replacement in followed code */
+        return PyTuple_GET_ITEM(entry, 0) == Py_None ? NULL : Py_NewRef(PyTuple_GET_ITEM(entry, 0));
+    if (type == &PyFunction_Type)
+        return callee_of_function(function);
+    PyObject *self = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
+    if (self && (PyList_CheckExact(self) || PyDict_CheckExact(self) || PyUnicode_CheckExact(self))) {
+        bool calls_back = strcmp(((PyCFunctionObject *)function)->m_ml->ml_name, "sort") == 0;
+        bool needs_help = calls_back || glue_live_numbers || PyDict_GET_SIZE(glue.adopted);
+        return needs_help ? NULL : Py_NewRef(function);
+    }
+    return NULL;
+}
+
+static PyObject *followed_ufunc(const hg_rule *rule, PyObject *const *args, Py_ssize_t count)
+{
+    if (!are_usual(args, count))
+        return NULL;
+    int32_t dtype = count == 1 ? glue_dtype_of(args[0]) : glue_common_dtype(args[0], args[1]);
+    const hg_kernel *kernel = dtype < 0 ? NULL : rule->by_dtype[dtype];
+    return kernel && glue_is_inexact(kernel->output_dtype) ? glue_apply_ufunc(rule, args, count) : NULL;
+}
+
+static PyObject *unary_ufunc(const hg_rule *rule, PyObject *const *args)
+{
+    return followed_ufunc(rule, args, 1);
+}
+
+static PyObject *binary_ufunc(const hg_rule *rule, PyObject *const *args)
+{
+    return followed_ufunc(rule, args, 2);
+}
+
+static PyObject *product(const hg_rule *rule, PyObject *const *args)
+{
+    return are_usual(args, 2) ? glue_apply_product(rule, args) : NULL;
+}
+
+/* For a hook that only its set of types serves. */
+static PyObject *decline(GLUE_NO_RULE, PyObject *const *args __attribute__((unused)))
+{
+    return NULL;
 }
 
 const glue_way glue_ways_of_hooks[] = {
-    {"require_stack", 0, .serve = require_stack},
+    {"hook", 0, .serve = decline},
+    {"current", 1, .serve = current},
     {"left_operand", 2, .serve = left_operand},
+    {"left_of_division", 2, .serve = left_of_division},
+    {"left_of_power", 2, .serve = left_of_power},
+    {"left_of_comparison", 2, .serve = left_of_comparison},
+    {"left_of_is", 2, .serve = left_of_is},
+    {"only_operand", 1, .serve = only_operand},
     {"container", 2, .serve = container},
     {"target", 3, .serve = target},
+    {"owner", 2, .serve = owner},
+    {"callee", 1, .serve = callee},
+    {"with_code", 2, .serve = with_code},
+    {"is_surely_finite", 1, .serve = surely_finite},
+    {"followed ufunc 1", 1, .serve = unary_ufunc},
+    {"followed ufunc 2", 2, .serve = binary_ufunc},
+    {"followed product", 2, .serve = product},
     {0},
 };

@@ -21,7 +21,7 @@ PyObject *glue_results(const hg_handle *outputs, size_t count)
 /* Returns the list of outputs. No Python code may run between reading `inputs` and building. */
 static PyObject *build(hg_host_op *request, PyObject *inputs)
 {
-    hg_handle *handles = glue_use_all(inputs) ? glue_handles_of(inputs, &request->n_inputs) : NULL;
+    hg_handle *handles = glue_handles_of(inputs, &request->n_inputs);
     if (!handles)
         return NULL;
     request->inputs = handles;

@@ -38,7 +38,9 @@ PyObject *glue_call_with_handler(PyObject *handler, PyObject *const *call, Py_ss
 /* call_marked(mark, function, *args) */
 GLUE_FUNCTION(glue_call_marked)
 {
-    return glue_call_with_handler(args[0], args + 1, n_args - 1);
+    PyObject *result = glue_call_with_handler(args[0], args + 1, n_args - 1);
+    glue_forget_twins();
+    return result;
 }
 
 static PyArrayObject *as_array(PyObject *object)

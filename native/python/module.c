@@ -1,6 +1,6 @@
 /* The glue module: its functions, and what they share. */
 #define GLUE_IMPORTS_NUMPY
-#include "glue.h"
+#include "vars.h"
 
 #include <structmember.h>
 
@@ -46,6 +46,8 @@ static GLUE_FUNCTION(drain)
     Py_RETURN_NONE;
 }
 
+static GLUE_FUNCTION(live_numbers) { return PyLong_FromSsize_t(glue_live_numbers); }
+
 static GLUE_FUNCTION(raise_error) { return glue_raise(); }
 
 bool glue_find_slot(PyTypeObject *type, const char *name, Py_ssize_t *offset)
@@ -72,9 +74,16 @@ static const setting settings[] = {
     {"var_type", .type = &glue.var_type},
     {"spec_type", .type = &glue.spec_type},
     {"step_type", .type = &glue.step_type},
+    {"ufunc_type", .type = &glue.ufunc_type},
     {"ops", .object = &glue.ops},
     {"on_built", .object = &glue.on_built},
-    {"on_stale", .object = &glue.on_stale},
+    {"memory_type", .type = &glue.memory_type},
+    {"adopted", .object = &glue.adopted},
+    {"ufunc_rules", .object = &glue.ufunc_rules},
+    {"calls", .object = &glue.calls},
+    {"followed_code", .object = &glue.followed_code},
+    {"errstate", .object = &glue.errstate},
+    {"raised_errors", .object = &glue.raised_errors},
     {"serve", .object = &glue.serve},
     {"observe", .object = &glue.observe},
     {"conform", .object = &glue.conform},
@@ -89,6 +98,7 @@ static const setting settings[] = {
     {"on_written", .object = &glue.on_written},
     {"add", .rule = &glue.add},
     {"cast", .rule = &glue.cast},
+    {"identity", .rule = &glue.identity},
     {"reshape", .rule = &glue.reshape},
     {"view", .rule = &glue.view},
     {"store_pieces", .rule = &glue.store_pieces},
@@ -98,8 +108,6 @@ static const setting settings[] = {
 
 static bool find_slots_of(PyTypeObject *type)
 {
-    if (type == glue.var_type)
-        return glue_find_slot(type, "_handle", &glue.handle_offset);
     if (type == glue.spec_type)
         return glue_find_slot(type, "shape", &glue.shape_offset) &&
                glue_find_slot(type, "dims", &glue.dims_offset) &&
@@ -131,13 +139,13 @@ static GLUE_FUNCTION(configure)
 /* runtime/_graph/_glue.pyi documents these. */
 static PyMethodDef methods[] = {
     METHOD("address_of", glue_address_of),
+    METHOD("array_subclass", glue_array_subclass),
     METHOD("build", glue_build),
     METHOD("call_marked", glue_call_marked),
     METHOD("call_pooled", glue_call_pooled),
     METHOD("captures", glue_captures),
     METHOD("configure", configure),
     METHOD("configure_plain_ops", glue_configure_plain_ops),
-    METHOD("configure_tracked", glue_configure_tracked),
     METHOD("copy_tiled", glue_copy_tiled),
     METHOD("drain", drain),
     METHOD("elementwise", glue_elementwise),
@@ -145,7 +153,10 @@ static PyMethodDef methods[] = {
     METHOD("held_handles", glue_held_handles),
     METHOD("held_vars", glue_held_vars),
     METHOD("host_op", glue_host_op),
+    METHOD("is_reordered", glue_is_reordered),
+    METHOD("lay_out", glue_lay_out),
     METHOD("leaf", glue_leaf),
+    METHOD("live_numbers", live_numbers),
     METHOD("mark_of", glue_mark_of),
     METHOD("new_mark", glue_new_mark),
     METHOD("on_collection", glue_on_collection),
@@ -153,9 +164,12 @@ static PyMethodDef methods[] = {
     METHOD("plan", glue_plan),
     METHOD("program", glue_program),
     METHOD("raise_error", raise_error),
+    METHOD("reshape", glue_reshape),
     METHOD("run", glue_run_plan),
+    METHOD("set_class", glue_set_class),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
+    METHOD("view", glue_view),
     METHOD("watch", glue_watch),
     METHOD("wrap", glue_wrap),
     {0},
@@ -170,12 +184,14 @@ static PyModuleDef definition = {
 
 static bool install(void)
 {
-    if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_memory_type) < 0 ||
+    if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_loan_type) < 0 ||
         PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
         !(glue.vjp_name = PyUnicode_InternFromString("vjp")))
         return false;
     PyObject *module = PyModule_Create(&definition);
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
+                PyModule_AddType(module, &glue_var_type) == 0 &&
+                PyModule_AddType(module, &glue_memory_type) == 0 &&
                 PyModule_AddType(module, &glue_tape_type) == 0 &&
                 PyModule_AddType(module, &glue_shortcut_type) == 0 &&
                 PyModule_AddType(module, &glue_watched_type) == 0 &&

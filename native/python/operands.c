@@ -1,5 +1,5 @@
 /* The operands that shortcuts take: Vars, plain arrays, numbers, and keys of integers. */
-#include "glue.h"
+#include "vars.h"
 
 #include <float.h>
 #include <math.h>
@@ -42,28 +42,10 @@ bool glue_as_integer(PyObject *object, int64_t *value)
     return !overflow;
 }
 
-bool glue_element_map(PyObject *key, int ndim, const int64_t *dims, int64_t *map)
-{
-    bool is_tuple = PyTuple_CheckExact(key);
-    if ((is_tuple ? PyTuple_GET_SIZE(key) : 1) != ndim || ndim == 0 || ndim > HG_MAX_RANK)
-        return false;
-    for (int axis = 0; axis < ndim; axis++, map += 3) {
-        int64_t index;
-        if (!glue_as_integer(is_tuple ? PyTuple_GET_ITEM(key, axis) : key, &index) ||
-            index < -dims[axis] || index >= dims[axis])
-            return false;
-        map[0] = -1;
-        map[1] = index < 0 ? index + dims[axis] : index;
-        map[2] = 0;
-    }
-    return true;
-}
-
 int32_t glue_dtype_of(PyObject *operand)
 {
-    const glue_handle *handle = glue_plain_handle(operand);
-    if (handle)
-        return hg_type_of(handle->var)->dtype;
+    if (glue_as_var(operand))
+        return glue_dtype_of_var(glue_as_var(operand));
     if (PyArray_CheckExact(operand))
         return glue_dtype_code((PyObject *)PyArray_DESCR((PyArrayObject *)operand));
     return Py_IS_TYPE(operand, &PyDoubleArrType_Type)  ? HG_FLOAT64
@@ -73,18 +55,27 @@ int32_t glue_dtype_of(PyObject *operand)
 
 static bool is_double(int32_t dtype) { return dtype == HG_FLOAT64 || dtype == HG_COMPLEX128; }
 
-/* A Python number brings no precision. Whatever else lacks a floating dtype gives -1. */
-static int32_t least_dtype_of(PyObject *operand, int32_t other)
+bool glue_is_number(PyObject *operand)
 {
-    if (PyFloat_CheckExact(operand) || PyLong_CheckExact(operand))
-        return other;
-    return PyComplex_CheckExact(operand) ? HG_COMPLEX64 : glue_dtype_of(operand);
+    const glue_var *var = glue_as_var(operand);
+    return var ? var->is_number
+               : PyFloat_CheckExact(operand) || PyLong_CheckExact(operand) ||
+                     PyComplex_CheckExact(operand);
+}
+
+/* A Python number brings no precision. Whatever else lacks a floating dtype gives -1. */
+static int32_t least_dtype_of(PyObject *operand, PyObject *other)
+{
+    int32_t own = glue_dtype_of(operand);
+    if (!glue_is_number(operand) || (own >= 0 && glue_is_number(other)))
+        return own;
+    bool is_complex = own >= HG_COMPLEX64 || PyComplex_CheckExact(operand);
+    return is_complex ? HG_COMPLEX64 : glue_dtype_of(other);
 }
 
 int32_t glue_common_dtype(PyObject *left, PyObject *right)
 {
-    int32_t a = least_dtype_of(left, glue_dtype_of(right));
-    int32_t b = least_dtype_of(right, glue_dtype_of(left));
+    int32_t a = least_dtype_of(left, right), b = least_dtype_of(right, left);
     if (!glue_is_inexact(a) || !glue_is_inexact(b))
         return -1;
     int32_t widest = a > b ? a : b;
@@ -106,15 +97,19 @@ static hg_handle leaf_with(int32_t dtype, int ndim, const npy_intp *dims, const 
     return leaf;
 }
 
-/* A large array is left to the general way, which copies it on several threads. */
+/* Copies a small array into a new var. Large ones are left to Python, which uses threads. */
 static hg_handle snapshot(PyArrayObject *array, int32_t dtype)
 {
     enum { LARGE = 1 << 17 };
-    if (!PyArray_IS_C_CONTIGUOUS(array) || PyArray_NDIM(array) > HG_MAX_RANK ||
-        PyArray_SIZE(array) == 0 || PyArray_SIZE(array) >= LARGE)
+    if (PyArray_NDIM(array) > HG_MAX_RANK || PyArray_SIZE(array) == 0 ||
+        PyArray_SIZE(array) >= LARGE || glue_may_be_adopted((PyObject *)array))
         return 0;
-    return leaf_with(dtype, PyArray_NDIM(array), PyArray_DIMS(array), PyArray_DATA(array),
-                     (size_t)PyArray_NBYTES(array));
+    PyArrayObject *dense = PyArray_GETCONTIGUOUS(array);
+    hg_handle leaf = dense ? leaf_with(dtype, PyArray_NDIM(dense), PyArray_DIMS(dense),
+                                       PyArray_DATA(dense), (size_t)PyArray_NBYTES(dense))
+                           : 0;
+    Py_XDECREF(dense);
+    return leaf;
 }
 
 static hg_handle complex_constant(PyObject *number, int32_t dtype)

@@ -33,7 +33,7 @@ typedef struct {
     PyObject *function, *self, *args, *keywords;
 } bound_function;
 
-/* All that it points to is borrowed. The only Python that runs meanwhile is `glue.names_in`. */
+/* The state of one search. Its pointers are borrowed, as no Python but `glue.names_in` runs. */
 typedef struct {
     bound_function found[MOST_FUNCTIONS];
     int n_found;
@@ -41,7 +41,7 @@ typedef struct {
     bool reaches_state, failed;
 } search;
 
-/* Takes over `item`, which may be NULL after an error. */
+/* Appends `item` to a list, and takes it over. It may be NULL after an error. */
 static void add(search *s, PyObject **list, PyObject *item)
 {
     if (!item || (!*list && !(*list = PyList_New(0))) || PyList_Append(*list, item) < 0)
@@ -154,7 +154,8 @@ static PyObject *item_of(search *s, PyObject *container, PyObject *key)
     return index >= 0 && index < count ? PySequence_Fast_GET_ITEM(container, index) : NULL;
 }
 
-/* A step is an attribute's name, or a tuple with an item's key. They go as far as they can. */
+/* Follows `steps` from a value, as far as they lead. Each is an attribute's name, or a tuple with
+ * an item's key. */
 static void follow(search *s, PyObject *value, PyObject *steps)
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps); i++) {
@@ -307,6 +308,12 @@ static PyObject *watched_call(watched *self, PyObject *const *args, size_t count
     return result;
 }
 
+static PyObject *watched_check(watched *self, PyObject *unused __attribute__((unused)))
+{
+    bool holds = !self->bindings || is_bound_as_before(self->bindings) || tell(glue.on_rebound, self);
+    return holds ? Py_NewRef(Py_None) : NULL;
+}
+
 static int watched_traverse(watched *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->callback);
@@ -343,6 +350,7 @@ PyTypeObject glue_watched_type = {
     .tp_traverse = (traverseproc)watched_traverse,
     .tp_dealloc = (destructor)watched_dealloc,
     .tp_members = watched_members,
+    .tp_methods = (PyMethodDef[]){{"check", (PyCFunction)watched_check, METH_NOARGS, NULL}, {0}},
 };
 
 /* Replaces `*callback` by a Watched one, unless it reaches nothing. */

@@ -1,5 +1,5 @@
-/* numpy_code as it is mostly called. For small arrays, building its op in Python costs several
- * times the user's own work. Anything else, mistakes included, is left to runtime/_custom/. */
+/* The shortcut for common calls of numpy_code. For small arrays, building its op in Python costs
+ * several times the user's own work. All else, mistakes included, is left to runtime/_custom/. */
 #include "plain_ops.h"
 
 forward_class forward_op;
@@ -30,7 +30,8 @@ typedef struct {
 
 static bool is_sequence(PyObject *object) { return PyList_Check(object) || PyTuple_Check(object); }
 
-/* The rest of the library finds the user's line further out, and has kernels of its own. */
+/* Whether hatchgrad itself is the caller. Such calls go to Python, which finds the user's line
+ * further out and attaches native kernels. */
 static bool is_called_by_library(void)
 {
     static PyObject *key;
@@ -172,6 +173,11 @@ static PyObject *new_forward_op(const arguments *given, const callbacks *own)
 
 static bool find_inputs(PyObject *vars, hg_handle *handles, size_t *count)
 {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(vars); i++) {
+        PyObject *input = PySequence_Fast_GET_ITEM(vars, i);
+        if (!Py_IS_TYPE(input, glue.var_type) || !glue_use(input))
+            return false;
+    }
     *count = (size_t)PySequence_Fast_GET_SIZE(vars);
     for (size_t i = 0; i < *count; i++) {
         const glue_handle *handle = glue_plain_handle(PySequence_Fast_GET_ITEM(vars, i));

@@ -15,7 +15,7 @@ static void free_plan(PyObject *capsule)
     Py_XDECREF(PyCapsule_GetContext(capsule));
 }
 
-/* Free the result with PyMem_Free. */
+/* The ops of a program that Python computes. Free the array with PyMem_Free. */
 static hg_host *hosts_of(const hg_program *program, size_t *count)
 {
     hg_host *hosts = PyMem_New(hg_host, *count = hg_program_hosts(program, NULL));

@@ -14,6 +14,7 @@ typedef struct {
 enum { TARGET, KEY, VALUE }; /* of an entry */
 
 static PyObject *absent; /* in an undo record: the key was not there */
+static PyObject *dict_name;
 
 static int scope_init(scope *self, PyObject *args, PyObject *kwargs)
 {
@@ -55,8 +56,7 @@ static PyObject *reversal_of(PyObject *entries)
     for (Py_ssize_t i = 0; reversal && i < PyTuple_GET_SIZE(entries); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(entries, i));
         PyObject *target = entry[TARGET];
-        PyObject *dict =
-            PyDict_Check(target) ? Py_NewRef(target) : PyObject_GetAttrString(target, "__dict__");
+        PyObject *dict = PyDict_Check(target) ? Py_NewRef(target) : PyObject_GetAttr(target, dict_name);
         PyObject *old = dict ? PyDict_GetItem(dict, entry[KEY]) : NULL;
         PyObject *reversed = dict ? PyTuple_Pack(3, dict, entry[KEY], old ? old : absent) : NULL;
         Py_XDECREF(dict);
@@ -185,6 +185,8 @@ static PyTypeObject exit_type = {
 
 bool glue_add_scope_type(PyObject *module)
 {
+    if (!(dict_name = PyUnicode_InternFromString("__dict__")))
+        return false;
     if (PyType_Ready(&exit_type) < 0 ||
         !(absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type)))
         return false;

@@ -1,14 +1,25 @@
-/* Shortcut: a function in C that stands in front of one in Python, and serves its commonest calls.
- * Whatever it declines, mistakes included, goes to the Python, which so stays the whole truth. */
+/* Shortcut: a fast path in C for the commonest calls of a Python function. Any call that it
+ * declines, mistakes included, goes to that function, which alone defines the behaviour. */
 #include "glue.h"
 
 #include <structmember.h>
+
+/* The body of a custom op has hooks if followed code defined it, but it computes on real arrays. */
+static bool is_left_alone(const glue_shortcut *hook, PyObject *subject)
+{
+    PyObject *type = (PyObject *)Py_TYPE(subject);
+    return hg_mode() & HG_IN_CALLBACK ||
+           (!Py_IS_TYPE(subject, glue.var_type) && PySet_GET_SIZE(hook->plain_types) &&
+            PyType_CheckExact(type) && PySet_Contains(hook->plain_types, type) == 1);
+}
 
 static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                                PyObject *keywords)
 {
     const glue_way *way = self->way;
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (self->plain_types && count > 0 && is_left_alone(self, args[0]))
+        return Py_NewRef(args[0]);
     PyObject *result = way->serve_any                      ? way->serve_any(args, count, keywords)
                        : count == way->n_args && !keywords ? way->serve(self->rule, args)
                                                            : NULL;
@@ -19,7 +30,7 @@ static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_
 
 static const glue_way *way_named(const char *name)
 {
-    const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_tracked, glue_ways_of_hooks};
+    const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_hooks};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         for (const glue_way *way = tables[i]; way->name; way++)
             if (strcmp(way->name, name) == 0)
@@ -28,21 +39,21 @@ static const glue_way *way_named(const char *name)
     return NULL;
 }
 
-/* Shortcut(name, general, [rule address]) */
+/* Shortcut(name, general, [a rule's address, or for a hook a set of types]) */
 static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
                               PyObject *keywords __attribute__((unused)))
 {
     const char *name;
-    PyObject *general;
-    unsigned long long rule = 0;
+    PyObject *general, *detail = Py_None;
     const glue_way *way =
-        PyArg_ParseTuple(args, "sO|K", &name, &general, &rule) ? way_named(name) : NULL;
+        PyArg_ParseTuple(args, "sO|O", &name, &general, &detail) ? way_named(name) : NULL;
     glue_shortcut *self = way ? PyObject_New(glue_shortcut, type) : NULL;
     if (self) {
         self->call = (vectorcallfunc)shortcut_call;
         self->way = way;
         self->general = Py_NewRef(general);
-        self->rule = (const hg_rule *)(uintptr_t)rule;
+        self->rule = PyLong_Check(detail) ? PyLong_AsVoidPtr(detail) : NULL;
+        self->plain_types = PyAnySet_Check(detail) ? Py_NewRef(detail) : NULL;
     }
     return (PyObject *)self;
 }
@@ -50,10 +61,11 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
 static void shortcut_dealloc(glue_shortcut *self)
 {
     Py_DECREF(self->general);
+    Py_XDECREF(self->plain_types);
     PyObject_Free(self);
 }
 
-/* In a class, it is a method as a function would be. */
+/* Shortcut.__get__: in a class, a Shortcut binds as a function does. */
 static PyObject *shortcut_bind(PyObject *self, PyObject *owner,
                                PyObject *type __attribute__((unused)))
 {
@@ -65,7 +77,7 @@ static PyObject *attribute_of_general(glue_shortcut *self, void *name)
     return PyObject_GetAttrString(self->general, name);
 }
 
-/* It is pickled by name, as a function is. */
+/* A Shortcut is pickled by name, as a function is. */
 static PyObject *shortcut_reduce(glue_shortcut *self, PyObject *unused __attribute__((unused)))
 {
     return attribute_of_general(self, "__qualname__");

@@ -17,12 +17,12 @@ PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot)
         if (collecting)
             PyGC_Enable();
         if (known->var)
-            known->handle = Py_NewRef(*glue_slot(known->var, glue.handle_offset));
+            known->handle = Py_NewRef(glue_plain_handle(known->var));
     }
     return Py_XNewRef(known->var);
 }
 
-/* Of the Vars in these slots; or without an owner, of the numbers themselves. */
+/* A tuple of the Vars in these slots; or without an owner, of the numbers themselves. */
 static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owner)
 {
     PyObject *tuple = PyErr_Occurred() ? NULL : PyTuple_New(count);
@@ -100,7 +100,7 @@ static bool keep_hosts(glue_tape *self)
     return done;
 }
 
-/* Takes over the tape, even if it fails. */
+/* Wraps a tape in a Tape. It takes over the tape, even if it fails. */
 static PyObject *own(hg_tape *tape, size_t n_roots, size_t n_sources)
 {
     struct glue_known_var *vars = PyMem_Calloc(tape->n_vars, sizeof *vars);
@@ -129,8 +129,7 @@ static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *
 {
     PyObject *root_vars, *source_vars;
     int follow;
-    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow) ||
-        !glue_use_all(root_vars))
+    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow))
         return NULL;
     size_t n_roots, n_sources;
     hg_handle *roots = glue_handles_of(root_vars, &n_roots);

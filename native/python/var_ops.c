@@ -1,36 +1,14 @@
-/* Shortcuts for the smallest ops on Vars: arithmetic, products, and reading or writing one element.
- * If the engine finds a fault, they decline, and the general way then raises it. */
-#include "glue.h"
-
-/* ---- Types ---- */
-
-static PyObject *field_of_spec(PyObject *var, Py_ssize_t offset)
-{
-    glue_handle *handle = glue_plain_handle(var);
-    PyObject *spec = handle ? glue_spec_of(handle) : NULL;
-    if (spec)
-        Py_SETREF(spec, Py_XNewRef(*glue_slot(spec, offset)));
-    return spec;
-}
-
-static PyObject *shape(GLUE_NO_RULE, PyObject *const *args)
-{
-    return field_of_spec(args[0], glue.shape_offset);
-}
-
-static PyObject *dims(GLUE_NO_RULE, PyObject *const *args)
-{
-    return field_of_spec(args[0], glue.dims_offset);
-}
-
-static PyObject *dtype(GLUE_NO_RULE, PyObject *const *args)
-{
-    return field_of_spec(args[0], glue.dtype_offset);
-}
+/* Shortcuts for the smallest ops on Vars: arithmetic, products, and subscripts of integers and
+ * slices. If the engine finds a fault, they decline, and the general way then raises it. */
+#include "vars.h"
 
 /* ---- Arithmetic ---- */
 
-hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right)
+/* Brings an operand up to date if it is a Var. */
+static bool prepare(PyObject *operand) { return !glue_as_var(operand) || glue_use(operand); }
+
+/* An operand is a Var, an ndarray or a number. */
+static hg_handle build_binary(const hg_rule *rule, PyObject *left, PyObject *right)
 {
     const glue_handle *x = glue_plain_handle(left), *y = glue_plain_handle(right);
     double number;
@@ -50,32 +28,73 @@ hg_handle glue_binary(const hg_rule *rule, PyObject *left, PyObject *right)
     return built;
 }
 
-static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
+static hg_handle build_elementwise(const hg_rule *rule, PyObject *const *operands, Py_ssize_t count)
 {
-    return glue_result(glue_binary(rule, args[0], args[1]));
-}
-
-static PyObject *reflected_operator(const hg_rule *rule, PyObject *const *args)
-{
-    return glue_result(glue_binary(rule, args[1], args[0]));
-}
-
-static PyObject *unary_operator(const hg_rule *rule, PyObject *const *args)
-{
-    const glue_handle *x = glue_plain_handle(args[0]);
-    return glue_result(x ? hg_unary(rule, x->var) : 0);
+    if (count < 1 || count > 2 || !prepare(operands[0]) || !prepare(operands[count - 1]))
+        return 0;
+    if (count == 2)
+        return build_binary(rule, operands[0], operands[1]);
+    const glue_handle *x = glue_plain_handle(operands[0]);
+    return x ? hg_unary(rule, x->var) : 0;
 }
 
 /* elementwise(rule address, operands) -> a Var, or None to decline */
 GLUE_FUNCTION(glue_elementwise)
 {
-    const hg_rule *rule = PyLong_AsVoidPtr(args[0]);
-    Py_ssize_t count = PyTuple_GET_SIZE(args[1]);
-    PyObject *const *operands = PySequence_Fast_ITEMS(args[1]);
-    PyObject *result = count == 1   ? unary_operator(rule, operands)
-                       : count == 2 ? plain_operator(rule, operands)
-                                    : NULL;
+    PyObject *result = glue_result(build_elementwise(
+        PyLong_AsVoidPtr(args[0]), PySequence_Fast_ITEMS(args[1]), PyTuple_GET_SIZE(args[1])));
     return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
+}
+
+PyObject *glue_apply_ufunc(const hg_rule *rule, PyObject *const *operands, Py_ssize_t count)
+{
+    PyObject *result = glue_result(build_elementwise(rule, operands, count));
+    if (result && !glue_lay_out_like(result, operands, count))
+        Py_CLEAR(result);
+    return result;
+}
+
+/* Arithmetic among Python's numbers gives one again. */
+static PyObject *operate(const hg_rule *rule, PyObject *const *operands, Py_ssize_t count)
+{
+    PyObject *result = glue_apply_ufunc(rule, operands, count);
+    if (result && glue_is_number(operands[0]) && glue_is_number(operands[count - 1]))
+        glue_set_is_number(result, true);
+    return result;
+}
+
+static PyObject *plain_operator(const hg_rule *rule, PyObject *const *args)
+{
+    return operate(rule, args, 2);
+}
+
+static PyObject *reflected_operator(const hg_rule *rule, PyObject *const *args)
+{
+    return operate(rule, (PyObject *[]){args[1], args[0]}, 2);
+}
+
+static PyObject *unary_operator(const hg_rule *rule, PyObject *const *args)
+{
+    return operate(rule, args, 1);
+}
+
+/* `x ** 2` */
+static PyObject *square(const hg_rule *rule, PyObject *const *args)
+{
+    double exponent;
+    bool is_two = glue_is_number(args[1]) && glue_as_number(args[1], HG_FLOAT64, &exponent) &&
+                  exponent == 2 && glue_is_inexact(glue_dtype_of(args[0]));
+    return is_two ? operate(rule, args, 1) : NULL;
+}
+
+/* `x.sum()`, in a dtype that needs no wider one to add up in. */
+static PyObject *sum(const hg_rule *rule, PyObject *const *args)
+{
+    const glue_handle *x = prepare(args[0]) ? glue_plain_handle(args[0]) : NULL;
+    const hg_tensor *type = x ? hg_type_of(x->var) : NULL;
+    const hg_kernel *add = x && type->dtype > HG_FLOAT16 ? glue.add->by_dtype[type->dtype] : NULL;
+    uint32_t axes = add ? (uint32_t)(((uint64_t)1 << type->ndim) - 1) : 0;
+    return add ? glue_result(hg_reduce(rule, add, x->var, axes, false, 0)) : NULL;
 }
 
 /* ---- Products of vectors and matrices ---- */
@@ -104,24 +123,33 @@ static hg_handle multiply(const hg_rule *matmul, hg_handle x, hg_handle y)
     return result;
 }
 
-hg_handle glue_product(const hg_rule *matmul, PyObject *left, PyObject *right)
+PyObject *glue_apply_product(const hg_rule *matmul, PyObject *const *operands)
 {
-    int32_t common = glue_common_dtype(left, right);
-    if (common < 0 || !matmul->by_dtype[common] || glue_announces_all())
-        return 0;
-    hg_handle x = glue_operand(left, common), y = x ? glue_operand(right, common) : 0;
+    bool is_ready = prepare(operands[0]) && prepare(operands[1]) && !glue_announces_all();
+    int32_t common = is_ready ? glue_common_dtype(operands[0], operands[1]) : -1;
+    if (common < 0 || !matmul->by_dtype[common])
+        return NULL;
+    hg_handle x = glue_operand(operands[0], common), y = x ? glue_operand(operands[1], common) : 0;
     hg_handle product = y ? multiply(matmul, x, y) : 0;
     glue_release(x);
     glue_release(y);
-    return product;
+    return glue_result(product);
 }
 
-static PyObject *product(const hg_rule *rule, PyObject *const *args)
+/* __array_ufunc__(self, ufunc, "__call__", *operands) */
+static PyObject *array_ufunc(PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
-    return glue_result(glue_product(rule, args[0], args[1]));
+    bool is_call = count > 3 && !keywords && PyUnicode_Check(args[2]) &&
+                   PyUnicode_CompareWithASCIIString(args[2], "__call__") == 0;
+    PyObject *address = is_call ? PyDict_GetItemWithError(glue.ufunc_rules, args[1]) : NULL;
+    const PyUFuncObject *ufunc = (const PyUFuncObject *)args[1];
+    if (!address || ufunc->nin != count - 3)
+        return NULL;
+    return ufunc->core_enabled ? glue_apply_product(PyLong_AsVoidPtr(address), args + 3)
+                               : glue_apply_ufunc(PyLong_AsVoidPtr(address), args + 3, count - 3);
 }
 
-/* ---- Elements ---- */
+/* ---- Writes ---- */
 
 /* Takes over `value`, and gives it in this shape if it has that or none. */
 static hg_handle spread_to(hg_handle value, int ndim, const int64_t *dims)
@@ -135,65 +163,162 @@ static hg_handle spread_to(hg_handle value, int ndim, const int64_t *dims)
     return spread;
 }
 
-hg_handle glue_store(hg_handle base, PyObject *value, int ndim, const int64_t *dims,
-                     const int64_t *map)
+static hg_handle build_store(const placement *place, PyObject *value)
 {
-    int32_t dtype = hg_type_of(base)->dtype, own = glue_dtype_of(value);
+    int32_t dtype = hg_type_of(place->base)->dtype, own = glue_dtype_of(value);
     bool needs_no_cast = own == dtype || (own < 0 && !PyArray_Check(value));
     hg_handle given = needs_no_cast ? glue_operand(value, dtype) : 0;
-    hg_handle piece = given ? spread_to(given, ndim, dims) : 0;
-    hg_handle stored =
-        piece ? hg_write(glue.store_pieces, NULL, (hg_handle[]){base, piece}, 2, map) : 0;
+    hg_handle piece = given ? spread_to(given, place->ndim, place->dims) : 0;
+    hg_handle stored = !piece            ? 0
+                       : place->is_whole ? hg_identity(glue.identity, piece, 0)
+                                         : hg_write(glue.store_pieces, NULL,
+                                                    (hg_handle[]){place->base, piece}, 2, place->map);
     glue_release(piece);
     return stored;
 }
 
-static PyObject *get_element(GLUE_NO_RULE, PyObject *const *args)
+/* Whether a write has nothing to do but replace a handle, and put the memory's readers out of
+ * date. runtime/_array/memory.py says what else there may be. */
+static bool is_simple_write(const glue_var *target)
 {
-    const glue_handle *x = glue_plain_handle(args[0]);
-    const hg_tensor *type = x ? hg_type_of(x->var) : NULL;
-    int64_t map[3 * HG_MAX_RANK];
-    if (!x || !glue_element_map(args[1], type->ndim, type->dims, map))
-        return NULL;
-    return glue_result(hg_view(glue.view, x->var, 0, NULL, map));
-}
-
-/* Whether `Var._become` and aliasing.py would have nothing to do but exchange the handle. */
-static bool is_on_its_own(const glue_handle *x)
-{
-    if (x->is_captured || (x->place && x->place != Py_None) || hg_recording() ||
-        hg_mode() & HG_EAGER)
+    if (hg_recording() || hg_mode() & HG_EAGER || !glue_is_array(target))
         return false;
-    return !hg_has_name(x->var);
+    if (!target->memory)
+        return target->handle && !target->handle->is_marked;
+    if (!PyArray_ISWRITEABLE(target->layout) || !target->memory->is_direct)
+        return false;
+    for (const glue_var *reader = target->memory->readers; reader; reader = reader->next_reader)
+        if (reader->handle->is_marked || (reader != target && !(hg_mode() & HG_FOLLOWING)))
+            return false;
+    return !target->memory->contents->handle->is_marked;
 }
 
-static PyObject *set_element(GLUE_NO_RULE, PyObject *const *args)
+/* Takes over `stored`, the new value of all of the target's memory, or 0 to decline. */
+static PyObject *finish_write(glue_var *target, hg_handle stored)
 {
-    const glue_handle *x = glue_plain_handle(args[0]);
-    const hg_tensor *type = x && is_on_its_own(x) ? hg_type_of(x->var) : NULL;
-    int64_t map[3 * HG_MAX_RANK];
-    if (!type || !glue_element_map(args[1], type->ndim, type->dims, map))
-        return NULL;
-    bool is_array = x->is_array;
-    hg_handle stored = glue_store(x->var, args[2], 0, NULL, map);
+    bool collecting = PyGC_Disable(); /* no finaliser may write before this is done */
     glue_handle *handle = stored ? glue_new_handle(stored, GLUE_HELD) : NULL;
+    if (collecting)
+        PyGC_Enable();
     if (!handle)
         return NULL;
-    handle->is_array = is_array;
-    Py_SETREF(*glue_slot(args[0], glue.handle_offset), (PyObject *)handle);
-    return glue_announce(args[0]) ? Py_NewRef(Py_None) : NULL;
+    glue_memory *memory = (glue_memory *)Py_XNewRef(target->memory);
+    glue_var *holder = memory ? memory->contents : target;
+    /* The old values go first, so that a run which the write sets off can overwrite them. */
+    Py_SETREF(holder->handle, handle);
+    while (memory && memory->readers)
+        glue_forget_handle(memory->readers);
+    Py_CLEAR(target->earlier);
+    bool done = glue_announce((PyObject *)holder);
+    Py_XDECREF(memory);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *in_place_operator(const hg_rule *rule, PyObject *const *args)
+{
+    glue_var *target = glue_as_var(args[0]);
+    hg_handle result = target && is_simple_write(target) ? build_elementwise(rule, args, 2) : 0;
+    const glue_handle *old = result && is_simple_write(target) ? glue_plain_handle(args[0]) : NULL;
+    placement place;
+    place.is_whole = true;
+    hg_handle stored = 0;
+    if (old && glue_same_type(hg_type_of(result), hg_type_of(old->var)) &&
+        (!target->memory || glue_place_layout(target->memory, target->layout, &place)))
+        stored = place.is_whole ? hg_retain(result)
+                                : hg_write(glue.store_pieces, NULL, (hg_handle[]){place.base, result},
+                                           2, place.map);
+    glue_release(result);
+    PyObject *written = finish_write(target, stored);
+    Py_XDECREF(written);
+    return written ? Py_NewRef(target) : NULL;
+}
+
+/* ---- Subscripts ---- */
+
+static bool place_key(const glue_var *var, PyObject *key, placement *place, bool *is_view)
+{
+    if (var->layout)
+        return glue_place_key(key, PyArray_NDIM(var->layout),
+                              (const int64_t *)PyArray_DIMS(var->layout), place, is_view);
+    const hg_tensor *type = var->handle ? hg_type_of(var->handle->var) : NULL;
+    return type && glue_place_key(key, type->ndim, type->dims, place, is_view);
+}
+
+static PyObject *get_item(GLUE_NO_RULE, PyObject *const *args)
+{
+    glue_var *x = glue_as_var(args[0]);
+    placement place;
+    bool is_view;
+    if (!x || !glue_is_array(x) || !glue_use(args[0]) || !place_key(x, args[1], &place, &is_view))
+        return NULL;
+    return is_view ? glue_take_view(x, place.ndim, place.dims, place.map)
+                   : glue_result(hg_view(glue.view, x->handle->var, 0, NULL, place.map));
+}
+
+/* `x.T` */
+static PyObject *transpose(GLUE_NO_RULE, PyObject *const *args)
+{
+    if (!glue_as_var(args[0]) || !glue_use(args[0]))
+        return NULL;
+    glue_var *x = glue_as_var(args[0]);
+    const hg_tensor *type = hg_type_of(x->handle->var);
+    placement place = {.ndim = type->ndim};
+    for (int axis = 0; axis < type->ndim; axis++) {
+        place.map[3 * axis] = type->ndim - 1 - axis;
+        place.map[3 * axis + 2] = 1;
+        place.dims[type->ndim - 1 - axis] = type->dims[axis];
+    }
+    return glue_take_view(x, place.ndim, place.dims, place.map);
+}
+
+/* As in the last step of `x[1:] += y`. */
+static bool is_same_view(const glue_var *x, PyArrayObject *part, PyObject *value)
+{
+    const glue_var *other = glue_as_var(value);
+    PyArrayObject *own = other && other->memory == x->memory ? other->layout : NULL;
+    return own && PyArray_DATA(own) == PyArray_DATA(part) &&
+           PyArray_DESCR(own) == PyArray_DESCR(part) && PyArray_SAMESHAPE(own, part) &&
+           PyArray_CompareLists(PyArray_STRIDES(own), PyArray_STRIDES(part), PyArray_NDIM(part));
+}
+
+static PyObject *set_item(GLUE_NO_RULE, PyObject *const *args)
+{
+    glue_var *x = glue_as_var(args[0]);
+    placement place;
+    bool is_view;
+    if (!x || !place_key(x, args[1], &place, &is_view))
+        return NULL;
+    PyArrayObject *part = NULL;
+    if (x->memory) {
+        if (!(part = (PyArrayObject *)glue_layout_at(x->layout, place.ndim, place.dims, place.map)))
+            return NULL;
+        if (PyArray_ISWRITEABLE(part) && is_same_view(x, part, args[2])) {
+            Py_DECREF(part);
+            Py_CLEAR(x->earlier);
+            Py_RETURN_NONE;
+        }
+    }
+    const glue_memory *memory = x->memory;
+    bool is_placed = is_simple_write(x) && prepare(args[2]) && x->memory == memory &&
+                     is_simple_write(x) && (!part || glue_place_layout(memory, part, &place));
+    Py_XDECREF(part);
+    if (is_placed && !memory)
+        place.base = x->handle->var;
+    return is_placed ? finish_write(x, build_store(&place, args[2])) : NULL;
 }
 
 const glue_way glue_ways_of_vars[] = {
-    {"shape", 1, .serve = shape},
-    {"dims", 1, .serve = dims},
-    {"dtype", 1, .serve = dtype},
     {"numpy_code", .serve_any = glue_plain_numpy_code},
+    {"array_ufunc", .serve_any = array_ufunc},
     {"operator", 2, .serve = plain_operator},
     {"reflected operator", 2, .serve = reflected_operator},
+    {"in-place operator", 2, .serve = in_place_operator},
     {"unary operator", 1, .serve = unary_operator},
-    {"product", 2, .serve = product},
-    {"getitem", 2, .serve = get_element},
-    {"setitem", 3, .serve = set_element},
+    {"sum", 1, .serve = sum},
+    {"square", 2, .serve = square},
+    {"product", 2, .serve = glue_apply_product},
+    {"transpose", 1, .serve = transpose},
+    {"getitem", 2, .serve = get_item},
+    {"setitem", 3, .serve = set_item},
     {0},
 };

@@ -10,6 +10,7 @@ enum { MOST_COVERAGE = 8 };
 typedef struct {
     hg_handle value;
     const int64_t *map;
+    int64_t *own_map; /* NULL, or `map` if it was allocated for this piece */
     size_t earlier; /* the piece of the same var before it, counted from 1 */
 } piece;
 
@@ -30,7 +31,7 @@ typedef struct {
     size_t n_pieces;
 } walk;
 
-/* Has a new var run or watched, if it asks for that. It is 0 if building it failed. */
+/* Runs or watches a new var, if its flags ask for that. `built` is 0 if building it failed. */
 static bool announce(hg_handle built)
 {
     if (!built)
@@ -50,7 +51,7 @@ static bool replace_sum(cotangent *sum, hg_handle built)
     return announce(sum->dense = built);
 }
 
-/* Takes over `term`, which has the type of its var. */
+/* Adds `term`, which has its var's type, to a cotangent, and takes it over. */
 static bool add_term(cotangent *sum, hg_handle term)
 {
     if (!sum->dense) {
@@ -102,15 +103,45 @@ static bool add_pieces(walk *w, cotangent *sum, const hg_tensor *type)
     return replace_sum(sum, total);
 }
 
-/* Takes over `value`, the cotangent of the view that `step` took. */
+/* Adds `value`, the cotangent of the view that `step` took, to the base's. It takes it over. */
 static bool add_piece(walk *w, const hg_step *step, hg_handle value)
 {
     cotangent *sum = &w->of[step->slots[0]];
     const hg_tensor *type = hg_type_of(w->tape->vars[step->slots[0]]);
-    w->pieces[w->n_pieces] = (piece){value, step->params, sum->last_piece};
+    w->pieces[w->n_pieces] = (piece){value, step->params, NULL, sum->last_piece};
     sum->last_piece = ++w->n_pieces;
     sum->in_pieces += hg_type_of(value)->size;
     return sum->in_pieces / MOST_COVERAGE < type->size || add_pieces(w, sum, type);
+}
+
+/* Makes the pieces of a view pieces of its base. Reading `a[i][j]` or `a.T[i, j]` in a loop then
+ * costs an element each time, and not a row or all of `a`. */
+static bool pass_pieces(walk *w, const hg_step *step)
+{
+    cotangent *of_view = &w->of[step->slots[1]], *of_base = &w->of[step->slots[0]];
+    const hg_tensor *base = hg_type_of(w->tape->vars[step->slots[0]]);
+    while (of_view->last_piece) {
+        size_t number = of_view->last_piece;
+        piece *moved = &w->pieces[number - 1];
+        int64_t *map = PyMem_New(int64_t, 3 * (size_t)base->ndim);
+        if (!map)
+            return PyErr_NoMemory();
+        for (int axis = 0; axis < base->ndim; axis++) {
+            const int64_t *outer = step->params + 3 * axis;
+            const int64_t *inner = outer[0] < 0 ? (int64_t[]){-1, 0, 0} : moved->map + 3 * outer[0];
+            map[3 * axis] = inner[0];
+            map[3 * axis + 1] = outer[1] + outer[2] * inner[1];
+            map[3 * axis + 2] = outer[2] * inner[2];
+        }
+        PyMem_Free(moved->own_map);
+        moved->map = moved->own_map = map;
+        of_view->last_piece = moved->earlier;
+        moved->earlier = of_base->last_piece;
+        of_base->last_piece = number;
+    }
+    of_base->in_pieces += of_view->in_pieces;
+    of_view->in_pieces = 0;
+    return of_base->in_pieces / MOST_COVERAGE < base->size || add_pieces(w, of_base, base);
 }
 
 static PyObject *var_or_none(hg_handle var)
@@ -167,7 +198,7 @@ static PyObject *take_all(walk *w, const int64_t *slots, size_t count)
 /* A reference to `term` in the shape and dtype of the var in `slot`, or 0 after an error. */
 static hg_handle conformed(walk *w, PyObject *term, int64_t slot)
 {
-    hg_handle var = glue_use(term) ? glue_handle_of(term) : 0;
+    hg_handle var = glue_handle_of(term);
     if (!var || glue_same_type(hg_type_of(var), hg_type_of(w->tape->vars[slot])))
         return var ? hg_retain(var) : 0;
     PyObject *like = glue_var_on_tape(w->owner, slot);
@@ -224,7 +255,7 @@ static bool apply_rule(walk *w, const hg_step *step, PyObject *arrived, hg_handl
 
 /* ---- Steps ---- */
 
-/* Takes over the terms, even if `done` is false already. */
+/* Adds a step's terms to its inputs' cotangents. It takes them over, even if `done` is false. */
 static bool add_terms(walk *w, const hg_step *step, const hg_handle *terms, bool done)
 {
     for (size_t i = 0; i < step->n_inputs; i++) {
@@ -236,7 +267,7 @@ static bool add_terms(walk *w, const hg_step *step, const hg_handle *terms, bool
     return done;
 }
 
-/* Takes over `arrived`, which may be NULL after an error. */
+/* Pulls a step back by its Python rule. It takes over `arrived`, which is NULL after an error. */
 static bool pull_in_python(walk *w, const hg_step *step, PyObject *arrived)
 {
     hg_handle *terms = arrived ? PyMem_Calloc(step->n_inputs, sizeof *terms) : NULL;
@@ -270,7 +301,8 @@ static bool pull_one_output(walk *w, const hg_step *step)
     hg_handle arrived, terms[HG_MAX_TEMPLATE_INPUTS];
     if (!take(w, step->slots[step->n_inputs], &arrived))
         return false;
-    if (step->is_part && step->active[0])
+    if (step->is_selection && step->active[0] &&
+        hg_type_of(arrived)->size < hg_type_of(w->tape->vars[step->slots[0]])->size)
         return add_piece(w, step, arrived);
     hg_status status = hg_pull_by_template(w->tape, step, arrived, terms);
     if (status == HG_CALL)
@@ -344,6 +376,10 @@ static bool is_reached(const walk *w, const hg_step *step)
 
 static bool pull(walk *w, const hg_step *step)
 {
+    const cotangent *of_view = step->is_selection ? &w->of[step->slots[1]] : NULL;
+    bool has_only_pieces = of_view && of_view->last_piece && !of_view->dense && !of_view->is_source;
+    if (has_only_pieces && step->active[0] && !pass_pieces(w, step))
+        return false;
     if (step->is_transpose && !transpose_parts(w, step))
         return false;
     if (!is_reached(w, step))
@@ -394,8 +430,10 @@ PyObject *glue_pull_back(glue_tape *owner, PyObject *args)
     walk w = {.owner = owner, .tape = tape, .of = PyMem_Calloc(tape->n_vars, sizeof(cotangent)),
               .pieces = PyMem_New(piece, tape->n_steps)};
     PyObject *results = w.of && w.pieces ? walk_back(&w, seeds, so_far) : PyErr_NoMemory();
-    for (size_t i = 0; i < w.n_pieces; i++)
+    for (size_t i = 0; i < w.n_pieces; i++) {
         glue_release(w.pieces[i].value);
+        PyMem_Free(w.pieces[i].own_map);
+    }
     for (size_t i = 0; w.of && i < tape->n_vars; i++) {
         glue_release(w.of[i].dense);
         Py_XDECREF(w.of[i].parts);

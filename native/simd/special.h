@@ -1,6 +1,6 @@
-/* The functions that NumPy lacks. scalar.c has each for a single number. */
-#ifndef HG_VECTOR_SPECIAL_H
-#define HG_VECTOR_SPECIAL_H
+/* Vector forms of the special functions that NumPy lacks, such as erf and gammaln. scalar.c has
+ * each for a single number. */
+#pragma once
 
 #include "exponentials.h"
 #include "scalar.h"
@@ -129,5 +129,3 @@ INLINE vec psi_of(vec x)
     }
     return patched(result, is_positive_normal(x), hg_psi, x);
 }
-
-#endif

@@ -19,7 +19,7 @@ from .._graph.var import Var
 from .._ops.views import reshape, with_batch_axis
 from .._program.ledger import Visit
 from .._program.tape import transpose
-from .calling import Callback, CallingOp, example_of, is_built_in, shortcut_of
+from .calling import Callback, CallingOp, example_of, is_built_in, native_kernel_of
 from .recording import transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
@@ -48,8 +48,8 @@ def _rule_for(label: str | None, is_built_in: bool) -> int:
 
 @dataclass(frozen=True, slots=True)
 class _ForEachExample:
-    """The task of an op that loops over a batch. That of any other is `(forward, saved)`, a tuple
-    from which native/python/callbacks.c makes the one call itself."""
+    """The task of an op that loops over a batch. Any other op's task is the tuple `(forward,
+    saved)`, which native/python/callbacks.c calls directly."""
 
     forward: Callback
 
@@ -96,7 +96,7 @@ class CallbackOp(CallingOp):
 
     @property
     def identity(self) -> object:
-        """The same for the copies that separate replays of one vmap make."""
+        """A key that is equal for the copies of this op that separate replays of one vmap make."""
         return self.batched_from or self
 
     @property
@@ -108,20 +108,22 @@ class CallbackOp(CallingOp):
 
     def build(self, forward: Callback, inputs: Sequence[Var], specs: list[bytes]) -> list[Var]:
         self.saved, self.is_built_in = {}, is_built_in(forward)
-        rule, shortcut = _rule_for(self.label, self.is_built_in), shortcut_of(forward)
-        return glue.host_op(rule, self, self._task(forward), inputs, len(inputs), specs, shortcut)
+        rule, native_kernel = _rule_for(self.label, self.is_built_in), native_kernel_of(forward)
+        return glue.host_op(
+            rule, self, self._task(forward), inputs, len(inputs), specs, native_kernel
+        )
 
     def _call(
         self, task: _Task, inputs: list[Array], outputs: list[Array], saved: dict[Any, Any]
     ) -> None:
         forward = _forward_in(task)
         if not self.loops_over_batch:
-            self.invoke(forward, np, {"inputs": inputs, "saved": saved}, outputs)
+            self.invoke(forward, {"inputs": inputs, "saved": saved}, outputs)
             return
         for index in np.ndindex(*self.batch_dims):
             saved[index] = {}
             data = {"inputs": example_of(inputs, index), "saved": saved[index]}
-            self.invoke(forward, np, data, example_of(outputs, index))
+            self.invoke(forward, data, example_of(outputs, index))
 
     def run(self, task: _Task, inputs: list[Array], outputs: list[Array]) -> None:
         self._call(task, inputs, outputs, self.saved)
@@ -211,19 +213,19 @@ class CallbackOp(CallingOp):
             return self._pull(step, cotangents)
         if self.jvp_callback is None:
             raise self.no_rule()
-        moving = [x if on else None for x, on in zip(step.inputs, step.active)]
-        return self._transposed(self._push, step, moving, cotangents)
+        primals = [x if on else None for x, on in zip(step.inputs, step.active)]
+        return self._transposed(self._push, step, primals, cotangents)
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
         if self.jvp_callback is not None:
             return self._push(step, tangents)
         if not self._has_reverse_rule():
             raise self.no_rule()
-        moving = step._replace(active=tuple(tangent is not None for tangent in tangents))
-        return self._transposed(self._pull, moving, step.outputs, tangents)
+        restricted = step._replace(active=tuple(tangent is not None for tangent in tangents))
+        return self._transposed(self._pull, restricted, step.outputs, tangents)
 
     def is_linear(self, step: Step) -> bool:
-        """A rule that hands dout to another op is trusted to use a linear one."""
+        """Whether it can be transposed. An op that a rule passes `dout` to is taken for linear."""
         return self._has_reverse_rule()
 
     def prefers_reverse(self) -> bool:
@@ -241,7 +243,7 @@ class CallbackOp(CallingOp):
         return batched.build(forward, self._batched_inputs(step, inputs, batch), specs)
 
     def _batched_inputs(self, step: Step, inputs: Sequence[Var], batch: Batch) -> list[Var]:
-        """In a loop over examples, a shared input and its gradient get an axis of size 1."""
+        """The batched op's inputs. In a loop over examples, shared ones get an axis of size 1."""
         if self.batched:
             return with_batch_axis(inputs, step, batch)
         return [x if on else reshape(x, (1, *x._dims)) for x, on in zip(inputs, step.active)]

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from .._graph import dispatch
+from .._graph.context import is_following
 from .._graph.convert import as_var
-from .._graph.methods import ArrayMethods
+from .._graph.engine import glue
 from .._graph.op import Op
 from .._graph.spec import Array, Dims, in_c_order
+from .._graph.var import Var
 
 Callback: TypeAlias = Callable[[Any, dict[str, Any]], object]
 
 
 class CallingOp(Op):
-    """An op that calls back. native/python/callbacks.c uses `adopt` and `annotate` too."""
+    """An op that calls a callback. native/python/callbacks.c uses `adopt` and `annotate` too."""
 
     __slots__ = ()
 
@@ -34,16 +37,13 @@ class CallingOp(Op):
         """Where the user built it."""
         raise NotImplementedError
 
-    def invoke(
-        self, callback: Callback, numpy: Any, data: dict[str, Any], outputs: list[Any]
-    ) -> None:
-        """`numpy` is NumPy itself unless the callback is being recorded."""
+    def invoke(self, callback: Callback, data: dict[str, Any], outputs: list[Any]) -> None:
         data["outputs"] = outputs.copy()
-        if self.contiguous and numpy is np:
+        if self.contiguous and not is_following():
             _make_contiguous(data)
         handed = data["outputs"]
         try:
-            callback(numpy, data)
+            as_called(callback)(np, data)
             self.adopt(outputs, data.get("outputs", handed))
         except BaseException as error:
             self.annotate(error)
@@ -55,15 +55,12 @@ class CallingOp(Op):
             error.add_note(note)
 
     def adopt(self, outputs: list[Any], finals: Any) -> None:
-        """Serve `data["outputs"][i] = value`."""
+        """Copy into `outputs` what the callback assigned by `data["outputs"][i] = value`."""
         values = finals if isinstance(finals, (list, tuple)) else [finals]
         for output, value in zip(outputs, values):
             if value is output or output is None or value is None:
                 continue
-            if not isinstance(output, ArrayMethods):
-                value = np.asarray(value)
-            elif not hasattr(value, "shape"):
-                value = as_var(value, self.name)
+            value = as_var(value, self.name) if type(output) is Var else np.asarray(value)
             if value.shape != output.shape:
                 raise ValueError(
                     f"{self.name}: an array of shape {value.shape} was put in the place of an "
@@ -73,8 +70,18 @@ class CallingOp(Op):
             np.copyto(output, value)
 
 
+def as_called(function: Any) -> Any:
+    """The form in which a callback calls a user's function: followed, if it is being recorded."""
+    if not is_following():
+        return function
+    if type(function) is glue.Watched:
+        function.check()
+        function = function.__wrapped__
+    return dispatch.callee(function)
+
+
 def _make_contiguous(data: dict[str, Any]) -> None:
-    """`CallingOp.adopt` takes the results back from the outputs that are copied here."""
+    """Put the arrays of `data` in C order. `CallingOp.adopt` copies the outputs back."""
     for key in data.keys() & {"inputs", "f_outputs", "douts", "tangents"}:
         data[key] = [x if x is None else in_c_order(x) for x in data[key]]
     if "dout" in data:
@@ -100,18 +107,18 @@ def wrong_gradient_shape(rule: str, argument: str, got: Dims, needed: Dims) -> V
 
 def is_built_in(callback: Any) -> bool:
     """Whether this is one of linalg's callbacks, which are pure and known to be right."""
-    return hasattr(callback, "_shortcut")
+    return hasattr(callback, "_native_kernel")
 
 
-def shortcut_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
-    """The packed `hg_shortcut` of a built-in callback that has `_shortcut = (address, *options)`.
+def native_kernel_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
+    """Pack a built-in callback's `_native_kernel`, which is `(address, *options)`, for the engine.
 
     Its params are the options, after one bit mask for each list in `presence`.
     """
-    shortcut = getattr(callback, "_shortcut", None)
-    if not shortcut:
+    native_kernel = getattr(callback, "_native_kernel", None)
+    if not native_kernel:
         return None
-    address, *options = shortcut
+    address, *options = native_kernel
     if not address:
         return None
     masks = [sum(1 << index for index, on in enumerate(flags) if on) for flags in presence]

@@ -20,11 +20,11 @@ from .._program.tape import Linearised, or_zeros
 from .callback_op import CallbackOp
 from .calling import Callback
 from .differences import AffineDifferences, Differences, rounding
-from .recording import record, recording_numpy
+from .recording import record
 
 
 class DerivedRuleOp(CallbackOp):
-    """Unlike other ops, it keeps its forward callback."""
+    """An op whose rules are derived from its forward callback, which it therefore keeps."""
 
     forward: Callback
 
@@ -32,7 +32,7 @@ class DerivedRuleOp(CallbackOp):
         self, inputs: Sequence[Var], like: Sequence[Var], active: Sequence[int], n_batch_axes: int
     ) -> Linearised:
         def call(given: list[Any], outputs: list[Any]) -> None:
-            self.invoke(self.forward, recording_numpy, {"inputs": given, "saved": {}}, outputs)
+            self.invoke(self.forward, {"inputs": given, "saved": {}}, outputs)
 
         def of_vars(given: list[Var]) -> list[Var]:
             return record(call, given, len(given), like, [True] * n_batch_axes, blank=np.nan)
@@ -71,14 +71,14 @@ class NumericOp(DerivedRuleOp):
     order = 0
 
     def _relative_step(self, arrays: Sequence[Array]) -> float:
-        """The cube root of the noise, which each level of differences raises to the power 2/3."""
+        """The step: the cube root of the noise, which each order raises to the power 2/3."""
         return float(rounding(arrays) ** ((2 / 3) ** self.order / 3))
 
     def _by_input(self, index: int, inputs: list[Array], like: Sequence[Array]) -> Differences:
         def evaluate(x: Array) -> list[Array]:
             moved = [*inputs[:index], x, *inputs[index + 1 :]]
             outputs = [np.zeros_like(array) for array in like]
-            self.invoke(self.forward, np, {"inputs": moved, "saved": {}}, outputs)
+            self.invoke(self.forward, {"inputs": moved, "saved": {}}, outputs)
             return outputs
 
         return self.differences(evaluate, inputs[index])
@@ -113,14 +113,14 @@ class NumericOp(DerivedRuleOp):
         if self.jvp_callback:
             return super().jvp(step, tangents)
         n_inputs = len(step.inputs)
-        moving = [index for index, tangent in enumerate(tangents) if tangent is not None]
+        with_tangent = [index for index, tangent in enumerate(tangents) if tangent is not None]
 
         def push(_: Any, data: dict[str, Any]) -> None:
             inputs, outputs = data["inputs"][:n_inputs], data["outputs"]
             relative_step = self._relative_step([*data["inputs"], *outputs])
             for out in outputs:
                 out[...] = 0
-            for index, tangent in zip(moving, data["inputs"][n_inputs:]):
+            for index, tangent in zip(with_tangent, data["inputs"][n_inputs:]):
                 slopes = self._by_input(index, inputs, outputs).tangents(tangent, relative_step)
                 for out, slope in zip(outputs, slopes):
                     if slope is not None:
@@ -147,7 +147,7 @@ class MultilinearOp(NumericOp):
     ) -> list[Array]:
         # It is recorded at each run, so that a compiled gradient sees what the forward sees.
         if self.order == 0:
-            with contextlib.suppress(Exception):  # compiled code may raise anything at a stand-in
+            with contextlib.suppress(Exception):  # compiled code may raise anything at a Var
                 return self._by_transposing(inputs, active, cotangents)
         return super()._gradients(inputs, active, cotangents)
 

@@ -21,7 +21,7 @@ _WIDE_STEPS = (0.001, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128, 0.256)
 
 
 def rounding(arrays: Iterable[Array | Var]) -> float:
-    """The epsilon of the least precise."""
+    """The machine epsilon of the least precise floating array."""
     return max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
 
 
@@ -52,7 +52,7 @@ class Slope(NamedTuple):
 
 
 def _slope_with_noise(values: Sequence[Array], step: float, eps: float) -> Slope:
-    """From the values at `step` and `-step`, and maybe at half of those."""
+    """A central difference and its noise, from the values at ±`step` and maybe at ±`step / 2`."""
     noise = NOISE_ULPS * max(eps, rounding(values)) / step * max(map(magnitude, values))
     points = list(map(in_double, values))
     up, down, *nearer = points
@@ -122,8 +122,7 @@ class Differences:
 
 
 class AffineDifferences(Differences):
-    """An affine function has one slope everywhere. So any step is exact, and all start from zero,
-    where one call serves them all."""
+    """Exact differences of an affine function. All steps start at zero, and share that call."""
 
     @functools.cached_property
     def _at_zero(self) -> Sequence[Array]:

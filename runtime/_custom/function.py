@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from .._graph import reads, tree
-from .._graph.aliasing import quietly
+from .._graph.context import in_custom_op
 from .._graph.convert import as_var, numbers_of
 from .._graph.engine import glue, lib
-from .._graph.methods import HoldsVar
 from .._graph.op import Derivatives
 from .._graph.reach import slots_within_reach
 from .._graph.refusals import LateRefusalError, NoHigherDerivativeError
@@ -28,7 +27,6 @@ from .._graph.var import Var, identity, twin
 from .._program.barrier import barrier
 from .._program.custom import CustomRule, Given
 from .calling import describe_argument, wrong_gradient_shape
-from .standin import StandIn, on_vars
 
 _PLAIN_STATE = (int, str, bytes, slice, type, np.dtype, np.integer, np.bool_)
 
@@ -56,27 +54,12 @@ class Function:
         return cls()(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(arg, StandIn) for arg in args):
-            return on_vars(type(self).__name__, self, args, kwargs)
         return _Call(self, args).execute(args, kwargs)
 
 
-def _vars_in(value: Any) -> list[Var]:
-    return [leaf for leaf in tree.leaves(value) if isinstance(leaf, Var)]
-
-
-def _with_vars(value: Any) -> Any:
-    def is_tracked(leaf: Any) -> bool:
-        return issubclass(type(leaf), HoldsVar) and not isinstance(leaf, Var)
-
-    if not any(map(is_tracked, tree.leaves(value))):
-        return value
-    return tree.map_leaves(lambda leaf: leaf._as_var() if is_tracked(leaf) else leaf, value)
-
-
 class _Call(CustomRule):
-    """Its arguments are the Vars passed by position, those passed in another way, and those that
-    `execute` captured."""
+    """The op for one call of a `Function`. Its arguments are the Vars passed by position, then
+    those passed in another way, then those that `execute` captured."""
 
     label = "Function"
 
@@ -94,21 +77,18 @@ class _Call(CustomRule):
         state = vars(self.instance)
         non_var_args = [arg for arg in args if not isinstance(arg, Var)]
         other_leaves = tree.leaves((non_var_args, kwargs, state))
-        passed_otherwise = [identity(var) for var in _vars_in(other_leaves)]
+        passed_otherwise = [identity(var) for var in tree.leaves_of_type(other_leaves, Var)]
         fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
-        passed = {int(var._handle) for var in _vars_in((fresh, other_leaves))}
+        passed = {int(var._handle) for var in tree.leaves_of_type((fresh, other_leaves), Var)}
         start, allowed = lib.hg_next_serial(), reads.AllowedReads()
-        with reads.allowing(allowed):
+        with in_custom_op(allowed):
             returned = self.instance.execute(*fresh, **kwargs)
 
-        # A class that followed code defines has the hooks, and so makes tracked values.
-        returned = _with_vars(returned)
-        state.update({key: _with_vars(value) for key, value in state.items()})
         is_sequence = isinstance(returned, (list, tuple))
         results = list(returned) if is_sequence else [returned]
         self.is_var_result = [isinstance(result, Var) for result in results]
         inner = [result for result in results if isinstance(result, Var)]
-        if len(_vars_in(results)) > len(inner):
+        if len(tree.leaves_of_type(results, Var)) > len(inner):
             raise TypeError(f"{self.name}: execute returned nested Vars; return a flat tuple")
         if not inner:
             return returned
@@ -128,7 +108,7 @@ class _Call(CustomRule):
         positional = [arg for arg in args if isinstance(arg, Var)]
         outputs = self([*positional, *passed_otherwise, *captured], self.kept, inner)
         for output, result in zip(outputs, inner):
-            output._handle.is_array = result._handle.is_array
+            output._is_array = result._is_array
         outer = iter(outputs)
         results = [next(outer) if isinstance(result, Var) else result for result in results]
         if not is_sequence:
@@ -146,16 +126,16 @@ class _Call(CustomRule):
             return self.kept[-1]
 
         state = vars(self.instance)
-        state.update(
-            {key: tree.map_leaves(keep, value) for key, value in state.items() if _vars_in(value)}
-        )
+        for key, value in state.items():
+            if tree.leaves_of_type(value, Var):
+                state[key] = tree.map_leaves(keep, value)
 
     def _call_grad(
         self, allowed: reads.AllowedReads, cotangents: Derivatives, kept: Sequence[Var]
     ) -> list[Var | None]:
         supply = (None if g is None else identity(g) for g in cotangents)
         douts = [next(supply) if is_var else None for is_var in self.is_var_result]
-        with self.lock, reads.allowing(allowed):
+        with self.lock, in_custom_op(allowed):
             pins = [var._handle for var in self.kept]
             try:
                 for var, current in zip(self.kept, kept):
@@ -183,8 +163,7 @@ class _Call(CustomRule):
         paths = (
             slot.path
             for slot in slots_within_reach([("self", self.instance)])
-            if isinstance(var := slot.read(), Var)
-            and int(quietly(var)._handle) == int(captured._handle)
+            if isinstance(var := slot.read(), Var) and int(var._handle) == int(captured._handle)
         )
         name = next(paths, captured.name())
         return LateRefusalError(

@@ -28,15 +28,15 @@ _LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 class Root(NamedTuple):
-    """A variable. Its place is None for a global, the index of a closure's cell, or `~position`
-    for a parameter, which counts if a default, a partial or a method binds it."""
+    """A variable that a function names. Its place is None for a global, a closure cell's index, or
+    `~position` for a parameter, which counts if a default, a partial or a method binds it."""
 
     place: int | None
     name: str
 
 
 class Use(NamedTuple):
-    """`self.rates["k"]` has the steps `("rates", ("k",))`. A use that takes no numbers has None."""
+    """A use of a variable: `a.b["k"]` has the steps `("b", ("k",))`, and `len(a)` has None."""
 
     root: Root
     steps: tuple[Any, ...] | None
@@ -54,7 +54,7 @@ _known: dict[int, Names] = {}  # by the id of the code
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Without the calls of hooks that followed code has, each from its constant to a POP_TOP."""
+    """The instructions of `code`, less the calls of hooks (each from a constant to a POP_TOP)."""
     is_in_hook = False
     for instruction in dis.get_instructions(code):
         is_in_hook |= instruction.opname == "LOAD_CONST" and callable(instruction.argval)
@@ -92,7 +92,7 @@ class _Mention(NamedTuple):
 
 
 def _mentions(code: CodeType) -> Iterator[_Mention]:
-    """Of the variables of `code`, in it and in the functions that it defines."""
+    """Each load or assignment of a variable of `code`, in it or in a function that it defines."""
     listing = list(_instructions(code))
     for at, instruction in enumerate(listing):
         opname, name = instruction.opname, instruction.argval

@@ -126,7 +126,7 @@ def _unknown_dependence(name: str, origin: str, _: int) -> Exception:
 
 
 def compute_forward_first(rule: Any, primals: Sequence[Var]) -> None:
-    """Before a rule is recorded, so that it finds whatever the forward callback leaves outside."""
+    """Run the forward callback before a rule is recorded, if the rule may read what it stores."""
     if any(each.reaches_state for each in _watched([rule])):
         with contextlib.suppress(Exception):  # whoever reads the value gets the error
             glue.evaluate(primals)
@@ -135,7 +135,8 @@ def compute_forward_first(rule: Any, primals: Sequence[Var]) -> None:
 def guard_recording(
     op: CallingOp, rule: Any, primals: Sequence[Var], results: list[Var]
 ) -> list[Var]:
-    """A recording takes outside values for constants. If they came from the forward callback, its
+    """Make a recorded rule's `results` raise if they are differentiated and that would be wrong. A
+    recording takes outside values for constants. If they came from the forward callback, its
     `results` hold only for these very `primals`, and have no derivative by them."""
     if not any(map(_reads_changed_values, _watched([rule]))):
         return results

@@ -9,18 +9,17 @@ from typing import Any, overload
 import numpy as np
 
 from .._graph import dispatch, reads, tree
-from .._graph.convert import as_var, number_or_var
+from .._graph.context import in_custom_op, is_following
+from .._graph.convert import as_var, number_or_var, promotion_type
 from .._graph.engine import glue
-from .._graph.number import promotion_type
 from .._graph.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims, in_c_order
 from .._graph.var import Var
 from .._graph.wrapper import Wrapper
 from .._ops.views import broadcast
 from .._transforms.derivatives import require_callable
-from .calling import describe_argument, wrong_gradient_shape
+from .calling import as_called, describe_argument, wrong_gradient_shape
 from .numpy_code import MULTILINEAR, numpy_code
 from .outside import Adapter
-from .standin import StandIn, on_vars
 
 Rule = Callable[..., Any]
 _SAME = "same"  # as a forward rule: the function itself, on the tangent
@@ -54,8 +53,6 @@ class Primitive(Wrapper):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = tree.leaves((args, kwargs))
-        if any(isinstance(leaf, StandIn) for leaf in leaves):
-            return on_vars(self._name, self, args, kwargs)
         if any(isinstance(leaf, Var) for leaf in leaves):
             return _Application(self, args, kwargs).build()
         if self._contiguous and any(_is_input(x) and in_c_order(x) is not x for x in leaves):
@@ -95,12 +92,12 @@ def _is_input(leaf: Any) -> bool:
 
 
 def _holds_no_var(instance: Any) -> bool:
-    """Such a dataclass is a setting, and reaches the function and its rules as it is."""
-    return not any(isinstance(leaf, Var) for leaf in tree.leaves(instance))
+    """Whether a dataclass has no Var, and so reaches the function and its rules unchanged."""
+    return not tree.leaves_of_type(instance, Var)
 
 
-def _as_output(result: Any) -> Array | StandIn:
-    return result if isinstance(result, StandIn) else np.asarray(result)
+def _as_output(result: Any) -> Array | Var:
+    return as_var(result) if is_following() else np.asarray(result)
 
 
 class _Application:
@@ -144,7 +141,7 @@ class _Application:
 
     def _compute(self, inputs: Sequence[Any]) -> Any:
         args, kwargs = self._filled(inputs)
-        result = self.function(*args, **kwargs)
+        result = as_called(self.function)(*args, **kwargs)
         # A tuple holds several outputs; a list is one array, as it is to NumPy.
         if isinstance(result, (tuple, dict)):
             return tree.map_leaves(_as_output, result)
@@ -157,7 +154,7 @@ class _Application:
             self.container = (0,) * len(declared) if isinstance(declared, list) else 0
             return declared if isinstance(declared, list) else [declared]
         arrays = list(map(glue.value, inputs))
-        with reads.recording(False):
+        with in_custom_op():
             result = self._compute(
                 list(map(in_c_order, arrays)) if self.primitive._contiguous else arrays
             )
@@ -226,7 +223,7 @@ class _Application:
         cotangent = tree.refill(self.container, douts)
         for index, out in enumerate(data["outputs"]):
             if out is not None and (maker := self._rule(self.vjps, index, "defvjp")) is not None:
-                gradient = maker(answer, *args, **kwargs)(cotangent)
+                gradient = as_called(as_called(maker)(answer, *args, **kwargs))(cotangent)
                 if gradient is not None and np.shape(gradient) != out.shape:
                     raise self._wrong_shape(index, np.shape(gradient), out.shape)
                 data["outputs"][index] = numpy.real(gradient) if out.dtype.kind == "f" else gradient
@@ -243,7 +240,7 @@ class _Application:
                 moved_args, _ = self._filled(moved)
                 term = self.primitive(*moved_args, **kwargs)
             else:
-                term = rule(tangent, answer, *args, **kwargs)
+                term = as_called(rule)(tangent, answer, *args, **kwargs)
             for out, part in zip(
                 data["outputs"], tree.match(self.name, "the tangent", self.container, term)
             ):
@@ -289,7 +286,7 @@ _ufunc_primitives: dict[np.ufunc, Primitive] = {}
 
 
 def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
-    if ufunc in dispatch.TABLE or ufunc.nout != 1 or ufunc.signature is not None:
+    if dispatch.on_vars(ufunc) or ufunc.nout != 1 or ufunc.signature is not None:
         raise ValueError(
             f"{op}: {ufunc.__name__} has a rule already, or is not elementwise with one output; "
             "wrap it with jt.primitive instead"
@@ -306,7 +303,7 @@ def _primitive_for_ufunc(op: str, ufunc: np.ufunc) -> Primitive:
         return wrapped(*(broadcast(x, dims) if isinstance(x, Var) else x for x in values))
 
     wrapped = Primitive(ufunc, output, batched=True, contiguous=False)
-    dispatch.TABLE[ufunc] = call
+    dispatch.implements(ufunc)(call)
     return wrapped
 
 

@@ -1,25 +1,25 @@
-"""Runs a callback on stand-ins, which turns it into a function of Vars."""
+"""Records a callback with the tracer, which turns it into a function of Vars."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .._graph import reads, tree
+from .._graph import dispatch, reads, tree
+from .._graph.context import context
+from .._graph.engine import lib
 from .._graph.flags import setting
 from .._graph.reads import LeftGraphError
-from .._graph.refusals import NoHigherDerivativeError
-from .._graph.var import Var
+from .._graph.refusals import LostGradientError, NoHigherDerivativeError
+from .._graph.var import Var, as_array, identity
 from .._ops.reductions import conform
-from .._ops.views import broadcast
+from .._ops.views import broadcast, constant
 from .._program.mapping import map_over
-from . import standin
-from .standin import StandIn
+from .._program.tape import Tape
 
 UNRECORDABLE = (
     "This callback was being recorded, for a higher or forward-mode derivative, and so had no real "
@@ -27,27 +27,8 @@ UNRECORDABLE = (
 )
 
 
-class _RecordingModule:
-    """The `np` that a recorded callback gets. Unlike NumPy's own, its constructors take stand-ins
-    and make arrays that stand-ins can be written into."""
-
-    def __init__(self, module: ModuleType) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(self._module, name)
-        if isinstance(value, ModuleType):
-            return _RecordingModule(value)
-        if isinstance(value, (type, np.ufunc)) or not callable(value):
-            return value
-        return lambda *args, **kwargs: standin.record_call(value, args, kwargs)
-
-
-recording_numpy = _RecordingModule(np)
-
-
 class NothingSaved:
-    """`data["saved"]` while recording: what it held would be taken for a constant."""
+    """Replaces `data["saved"]` while recording, and raises: its values would become constants."""
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise LeftGraphError('it reads data["saved"]')
@@ -56,7 +37,40 @@ class NothingSaved:
 
 
 def transposing() -> AbstractContextManager[None]:
-    return setting(standin.state, "transposing", True)
+    return setting(context, "is_transposing", True)
+
+
+def _tainted(var: Var, is_tainted: bool) -> Var:
+    """A new array. All that is computed from a tainted one is tainted, and may not be branched on:
+    a rule is linear in `dout`, even if it has a special case for zero."""
+    fresh = as_array(identity(var))
+    lib.hg_set_flag(fresh._handle, lib.HG_TAINTED, is_tainted)
+    return fresh
+
+
+def _follow_call(
+    call: Callable[[list[Any], list[Any]], None], given: list[Var], written: list[Var]
+) -> None:
+    try:
+        sources = [x for x in given if x._handle.spec.is_inexact]
+        with reads.differentiating(sources), setting(context, "records_callback", True):
+            dispatch.call_following(call, list(map(as_array, map(identity, given))), written)
+    except LostGradientError as error:
+        refusal = NoHigherDerivativeError(f"this callback cannot be recorded. {error}")
+        for note in (*getattr(error, "__notes__", ()), UNRECORDABLE):
+            refusal.add_note(note)
+        raise refusal.with_traceback(error.__traceback__) from None
+    except Exception as error:  # compiled code may raise anything at a Var
+        if not isinstance(error, NoHigherDerivativeError):
+            error.add_note(UNRECORDABLE)
+        raise
+
+
+def _require_no_masks(results: list[Var], derivatives: list[Var]) -> None:
+    """Raise if a rule computed a mask or index from `dout`, which is a dummy while transposing."""
+    tape = Tape(results, derivatives)
+    if any(x._handle.flags & lib.HG_TAINTED for x in tape.side_inputs()):
+        raise LeftGraphError("it branches on dout")
 
 
 def record(
@@ -76,21 +90,17 @@ def record(
     n_batch_axes = len(batch_axes)
 
     def on_one_example(*variables: Var) -> list[Var]:
-        given = [StandIn.of_input(var, index >= n_primals) for index, var in enumerate(variables)]
+        given = [_tainted(var, index >= n_primals) for index, var in enumerate(variables)]
         written = [
-            StandIn.of_array(
-                np.full(y._dims[n_batch_axes:], blank if y._handle.spec.is_inexact else 0, y.dtype)
+            as_array(
+                constant(blank if y._handle.spec.is_inexact else 0, y._dims[n_batch_axes:], y.dtype)
             )
             for y in outputs
         ]
-        try:
-            with reads.recording(True):
-                call(given, written)
-        except Exception as error:  # compiled code may raise anything at a stand-in
-            if not isinstance(error, NoHigherDerivativeError):
-                error.add_note(UNRECORDABLE)
-            raise
-        return [array._as_var() for array in written]
+        _follow_call(call, given, written)
+        if context.is_transposing:
+            _require_no_masks(written, given[n_primals:])
+        return [_tainted(y, False) for y in written]
 
     def over_axes(varies: Sequence[bool], *variables: Var) -> list[Var]:
         if not varies:
@@ -110,14 +120,13 @@ def record(
 
 
 def recordable(on_vars: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Let callbacks call the decorated function of arrays: when recorded, it is `on_vars`."""
+    """Decorate a function of arrays so that a recorded callback, passing Vars, gets `on_vars`."""
 
     def decorate(on_arrays: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(on_arrays)
         def either(*args: Any, **kwargs: Any) -> Any:
-            if any(isinstance(leaf, StandIn) for leaf in tree.leaves((args, kwargs))):
-                return standin.on_vars(on_arrays.__name__, on_vars, args, kwargs)
-            return on_arrays(*args, **kwargs)
+            is_recorded = any(type(leaf) is Var for leaf in tree.leaves((args, kwargs)))
+            return (on_vars if is_recorded else on_arrays)(*args, **kwargs)
 
         return either
 

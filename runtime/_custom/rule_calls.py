@@ -20,8 +20,8 @@ from .._ops.views import constant, with_batch_axis
 from .._program.ledger import Visit
 from .._program.tape import Linearised
 from . import outside
-from .calling import CallingOp, example_of, shortcut_of
-from .recording import NothingSaved, record, recording_numpy
+from .calling import CallingOp, example_of, native_kernel_of
+from .recording import NothingSaved, record
 
 if TYPE_CHECKING:
     from .callback_op import CallbackOp
@@ -32,7 +32,8 @@ DERIVATIVE_RULE = (
 
 
 class RuleCall(CallingOp):
-    """Its inputs are the forward's inputs and outputs, then the derivatives that were given."""
+    """One call of a derivative callback. Its inputs are the forward's inputs and outputs, then the
+    tangents or cotangents that were given."""
 
     __slots__ = ("__dict__", "forward")  # native/python/plain_rules.c fills the slots itself
     forward: CallbackOp
@@ -68,7 +69,7 @@ class RuleCall(CallingOp):
     def count_given(self) -> int:
         raise NotImplementedError
 
-    def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
+    def call_back(self, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         raise NotImplementedError
 
     def reads_saved(self) -> bool:
@@ -85,7 +86,7 @@ class RuleCall(CallingOp):
     def _call(self, inputs: list[Array], outputs: list[Array], all_saved: dict[Any, Any]) -> None:
         forward, in_forward = self.forward, self.batch_axes
         if not in_forward or (forward.batched and (all(in_forward) or not all_saved)):
-            self.call_back(np, inputs, outputs, all_saved)
+            self.call_back(inputs, outputs, all_saved)
             return
         # What was saved fits only the batch that the forward saw, so other axes are looped over.
         is_looped = [not (forward.batched and on) for on in in_forward]
@@ -99,24 +100,24 @@ class RuleCall(CallingOp):
             key = tuple(i if on else slice(None) for i, on in zip(index, is_looped))
             totals = example_of(outputs, key)
             terms = [np.zeros_like(y) if on else y for y, on in zip(totals, is_summed)]
-            self.call_back(np, example_of(inputs, key), terms, saved)
+            self.call_back(example_of(inputs, key), terms, saved)
             for total, term in compress(zip(totals, terms), is_summed):
                 total += term
 
     def build(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
         specs = [y._handle.spec.packed for y in like]
         return glue.host_op(
-            DERIVATIVE_RULE, self, None, inputs, len(inputs), specs, self.shortcut()
+            DERIVATIVE_RULE, self, None, inputs, len(inputs), specs, self.native_kernel()
         )
 
-    def shortcut(self) -> bytes | None:
+    def native_kernel(self) -> bytes | None:
         return None
 
     def record(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
         """The same results as `build`, but made of built-in ops."""
 
         def call(arrays: list[Any], outputs: list[Any]) -> None:
-            self.call_back(recording_numpy, arrays, outputs, NothingSaved())
+            self.call_back(arrays, outputs, NothingSaved())
 
         n_primals = len(inputs) - self.count_given()
         primals = inputs[:n_primals]
@@ -155,7 +156,7 @@ class RuleCall(CallingOp):
 
 
 class BackwardCall(RuleCall):
-    """`backward[input_index]`, for the cotangent of one output."""
+    """A call of `backward[input_index]`, for the cotangent of one output."""
 
     __slots__ = ("input_index", "out_index")
     input_index: int
@@ -171,7 +172,7 @@ class BackwardCall(RuleCall):
     def count_given(self) -> int:
         return 1
 
-    def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
+    def call_back(self, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         n_inputs = len(self.forward.backward or ())
         data = {
             "inputs": arrays[:n_inputs],
@@ -180,7 +181,7 @@ class BackwardCall(RuleCall):
             "out_index": self.out_index,
             "saved": saved,
         }
-        self.invoke(self.callback, numpy, data, outputs)
+        self.invoke(self.callback, data, outputs)
 
 
 class JointCall(RuleCall):
@@ -201,12 +202,12 @@ class JointCall(RuleCall):
     def count_given(self) -> int:
         return sum(self.given)
 
-    def shortcut(self) -> bytes | None:
+    def native_kernel(self) -> bytes | None:
         if not self.is_vjp:
             return None
-        return shortcut_of(self.forward.vjp_callback, self.given, self.wanted)
+        return native_kernel_of(self.forward.vjp_callback, self.given, self.wanted)
 
-    def call_back(self, numpy: Any, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
+    def call_back(self, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         is_vjp, n_primals = self.is_vjp, len(self.given) + len(self.wanted)
         n_inputs = len(self.wanted if is_vjp else self.given)
         data = {
@@ -215,4 +216,4 @@ class JointCall(RuleCall):
             "douts" if is_vjp else "tangents": spread(arrays[n_primals:], self.given),
             "saved": saved,
         }
-        self.invoke(self.callback, numpy, data, spread(outputs, self.wanted))
+        self.invoke(self.callback, data, spread(outputs, self.wanted))

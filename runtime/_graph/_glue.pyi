@@ -3,9 +3,8 @@ from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from numpy import ufunc
 
-from .aliasing import Place, Write
 from .op import Derivatives, Op, Step
-from .spec import Array, Spec
+from .spec import Array, Dims, Spec
 from .var import Var
 
 _Result = TypeVar("_Result")
@@ -19,15 +18,55 @@ class Handle:
     @property
     def flags(self) -> int: ...
     def __int__(self) -> int: ...
-    place: Place | None
-    missed: list[Write] | None
-    """While it is not empty, each use of the value calls `on_stale` with it."""
-    is_array: bool
-    """Without axes: whether NumPy would hold an array, and not an immutable scalar."""
-    is_python_number: bool
-    """Whether a transform made it from an argument such as 1.0. Followed code sees a float."""
-    is_captured: bool
-    """Whether a compiled function may be following it through assignments."""
+    is_marked: bool
+    """It has a name, `stop_grad`, or a compiled function that has captured it."""
+
+class VarBase:
+    """The fields of a Var. native/python/vars.h says how they work together."""
+
+    _handle: Handle
+    """Its value now. Setting it takes the Var out of any memory."""
+    _earlier: Handle | None
+    """Its value before a write through another Var, which an older loss may depend on."""
+    _is_array: bool
+    """Whether NumPy would hold an array, and not an immutable scalar."""
+    @property
+    def _is_number(self) -> bool:
+        """Whether it stands for a Python number."""
+
+    @property
+    def _dims(self) -> Dims:
+        """The shape as a plain tuple."""
+
+    @property
+    def _memory(self) -> Any:
+        """The `Memory` that it lies in, or None while it is on its own."""
+
+    @property
+    def _layout(self) -> Array:
+        """Where it lies in that. Asking gives a Var that is on its own a memory."""
+
+    @property
+    def _array(self) -> Array | None:
+        """The very object that its layout was given as, if it has one."""
+
+    def _as_number(self) -> Var:
+        """A Var with the same handle that stands for a Python number."""
+
+    def _join(self, memory: MemoryBase | None, layout: Array, /) -> Var:
+        """Put it into a memory; for None, into a new one with this layout. Returns the Var."""
+
+    def _forget_handle(self) -> None:
+        """Let its next use read its memory again."""
+
+class MemoryBase:
+    contents: Var
+    outer: Any
+    root: Any
+    address: int
+    def __init__(self, contents: Var | None, root: Array, outer: Any = None, /) -> None: ...
+    def readers(self, near: Array | None, /) -> list[Var]:
+        """The Vars in it whose handles are up to date, but for those surely apart from `near`."""
 
 class Tape:
     """The ops from some sources to some roots. Its methods know each var by one Var."""
@@ -43,7 +82,9 @@ class Shortcut:
     """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
 
     __wrapped__: Callable[..., Any]
-    def __init__(self, way: str, general: Callable[..., Any], rule_address: int = 0, /) -> None: ...
+    def __init__(self, way: str, general: Callable[..., Any], detail: object = None, /) -> None:
+        """`detail` is the address of a rule, or for a hook the set of types that it passes on."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Watched:
@@ -56,6 +97,9 @@ class Watched:
     """The floats, arrays and Vars that were within the callback's reach."""
     reaches_state: bool
     """Whether it names something that can change while no variable is rebound."""
+    def check(self) -> None:
+        """Raise if a variable has been rebound, as a call does first."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 def watch(callbacks: Sequence[Any], /) -> list[Any]:
@@ -81,8 +125,24 @@ def configure(name: str, value: object, /) -> None:
 def configure_plain_ops(*classes_and_rules: object) -> None:
     """Show the glue the classes of the `numpy_code` ops that it builds, and their rules."""
 
-def configure_tracked(*classes_and_tables: object) -> None:
-    """Show the shortcuts the classes of tracked values and of their memory."""
+def view(base: Var, dims: Sequence[int], flat_map: Sequence[int], /) -> Var:
+    """`hg_view`, in the memory of `base` if that is an array."""
+
+def reshape(base: Var, reshaped: Var, needs_contiguity: bool, /) -> Var:
+    """`reshaped`, which is put into the memory of `base` if NumPy's reshape would not copy."""
+
+def is_reordered(*operands: object) -> bool:
+    """Whether the axes of any Var or array among them lie in another order than C's."""
+
+def lay_out(result: Var, /, *operands: object) -> Var:
+    """Give the new result of an elementwise op the order in memory that NumPy would."""
+
+def array_subclass() -> type: ...
+def set_class(array: Array, is_adopted: bool, /) -> None:
+    """Move a plain ndarray into the class from `array_subclass`, or back."""
+
+def live_numbers() -> int:
+    """How many Vars stand for Python numbers."""
 
 def elementwise(rule_address: int, operands: tuple[object, ...], /) -> Var | None:
     """The op on one or two Vars and numbers, or None unless the engine has a kernel for them."""

@@ -1,6 +1,6 @@
-"""What Python code takes for granted when it is shown a traced value.
+"""The conditions under which a trace is valid, because Python code has read a traced value.
 
-Under `jt.differentiable`, `if x > 0:` follows the example that is being traced, and leaves a
+In followed code, `if x > 0:` follows the example that is being traced, and leaves a
 condition here. Whoever runs the trace on other values must check it: `compile` records again when
 it fails, and `vmap` and the loops raise.
 """
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .dispatch import TABLE
+from .dispatch import CALLS
 from .engine import glue, lib
 from .sites import user_site
 from .spec import Array
@@ -34,7 +34,7 @@ class Check(str):
 
 
 class FailedCheckError(ValueError, ZeroDivisionError, OverflowError, FloatingPointError, TypeError):
-    """One of several checks or branches has failed. A verdict does not tell which."""
+    """One of several checks or branches has failed, and the combined guard cannot tell which."""
 
 
 def _one_of(sites: list[str]) -> str:
@@ -58,18 +58,18 @@ class Assumptions:
         self.conditions.append(condition)
         self.sites.update(dict.fromkeys(sites))
 
-    def add_equality(self, var: Var, value: Array) -> None:
+    def add_equality(self, var: Var, value: Array, fix: str = "") -> None:
         if value.dtype == bool and not value.ndim:
             condition = var if value else ~var
         elif value.dtype.kind in "fc" and np.isnan(value).any():
-            condition = TABLE[np.where](np.isnan(value), var != var, var == value).all()
+            condition = CALLS[np.where].on_vars(np.isnan(value), var != var, var == value).all()
         else:
             condition = (var == value).all()
-        self.add(condition, user_site())
+        self.add(condition, f"{user_site()} ({fix})" if fix else user_site())
 
     def require_successes(self, roots: list[Var]) -> None:
-        """A result that the roots do not need gets a condition that is always true, but makes a
-        plan compute it, and so meet any error."""
+        """Make a plan compute each result in `succeed`, and so meet its errors. One that the roots
+        do not need gets a condition that reads it and is always true."""
         ends = glue.Tape(roots, self.succeed, lib.HG_FOLLOW_TRACES).ends()
         for result, reached in zip(self.succeed, ends[len(roots) :]):
             if reached is None:
@@ -80,8 +80,8 @@ class Assumptions:
         return all(isinstance(site, Check) for site in self.sites)
 
     def verdict(self) -> list[Var]:
-        """Whether they all hold, as a list with one Var. It is empty if nothing was assumed."""
-        return [TABLE[np.stack](self.conditions).all()] if self.conditions else []
+        """The guard: a list of one Var that says whether all conditions hold. Empty if none."""
+        return [CALLS[np.stack].on_vars(self.conditions).all()] if self.conditions else []
 
     def failure(self, op: str, cases: str) -> Exception:
         checks = [site for site in self.sites if isinstance(site, Check)]

@@ -19,8 +19,8 @@ def _quota_in(group: Path, names: tuple[str, ...]) -> float:
 
 
 def cpu_quota(root: Path) -> int | None:
-    """In CPUs, rounded up. A group has no more than each of its ancestors. Inside a container,
-    the process's own group may be the mount itself."""
+    """The process's quota in CPUs, rounded up, or None if it has none. A group has no more than
+    each of its ancestors. Inside a container, the process's own group may be the mount itself."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:

@@ -11,8 +11,8 @@ Fact = TypeVar("Fact")
 
 
 def cached_by_class(find: Callable[[Any], Fact]) -> Callable[[Any], Fact]:
-    """As `functools.cache`, but it lets a class die. One that a function defines on each call
-    holds whatever its methods close over. The fact must not refer to the class."""
+    """Cache a function of a class without keeping the class alive, as `functools.cache` would. A
+    local class holds whatever its methods close over. Results must not refer to the class."""
     facts: dict[int, Fact] = {}
 
     @functools.wraps(find)

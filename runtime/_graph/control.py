@@ -11,6 +11,9 @@ from .var import Var
 
 
 def _vars_in(op: str, variables: Any) -> list[Var]:
+    is_flat = type(variables) in (list, tuple) and {Var}.issuperset(map(type, variables))
+    if is_flat:
+        return list(variables)
     roots = tree.leaves(variables)
     for root in roots:
         if not isinstance(root, Var):

@@ -7,25 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from .dispatch import CALLS, var_in
 from .engine import glue, lib, wrap
 from .foreign import is_foreign, is_masked
 from .methods import HoldsVar, Size
-from .number import Number, promotion_type
 from .spec import DTYPE_CODES, MAX_RANK, Array, DType, as_dims, as_dtype, pack
 from .var import Var, identity
 
 _THREADED_COPY_FROM = 1 << 17  # elements
+# By the id of the real array that owns it: the memory that has moved into a Var.
+adopted: dict[int, Any] = {}
+glue.configure("adopted", adopted)
 
 
 def snapshot(array: Array, op: str = "array") -> Var:
     """A new leaf with a copy of `array`."""
+    if adopted and (var := var_in(array)) is not None:
+        return identity(var)
     dtype = array.dtype if array.dtype in DTYPE_CODES else as_dtype(op, array.dtype)
     dims = array.shape if array.ndim <= MAX_RANK else as_dims(op, array.shape)
     var, memory = glue.leaf(pack(dims, dtype))
     if array.size < _THREADED_COPY_FROM or not glue.copy_tiled(memory, array):
         memory[...] = array
-    if array.ndim > 1 and not array.flags.c_contiguous:
-        lib.hg_flag_leaf(var._handle, lib.HG_REORDERED)
     return var
 
 
@@ -50,7 +53,8 @@ def holds_var(data: Any) -> bool:
 
 
 def _is_not_plain(kind: Any) -> bool:
-    return issubclass(kind, HoldsVar) or is_foreign(kind)
+    may_be_adopted = bool(adopted) and issubclass(kind, np.ndarray)
+    return may_be_adopted or issubclass(kind, HoldsVar) or is_foreign(kind)
 
 
 def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
@@ -58,10 +62,14 @@ def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
     if isinstance(data, Var):
         if dtype is not None and data.dtype != dtype:
             return data.astype(dtype)
-        return identity(data) if type(data) is Number else data
+        return identity(data) if data._is_number else data
     if isinstance(data, HoldsVar):
         return as_var(data._as_var(), op, dtype)
     kind: Any = type(data)
+    if adopted and issubclass(kind, np.ndarray) and (var := var_in(data)) is not None:
+        return as_var(var, op, dtype)
+    if kind is np.ndarray and data.dtype.hasobject and holds_var(items := data.tolist()):
+        return as_var(items, op, dtype)
     if kind is not np.ndarray:
         if data is None or isinstance(data, (str, bytes)):
             raise TypeError(
@@ -74,14 +82,14 @@ def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
                 f"drop; pass {fix} if the numbers are all that you need"
             )
         if _holds(data, _is_not_plain):
-            stacked: Var = np.stack([as_var(item, op, dtype) for item in data])  # type: ignore[assignment]
+            stacked: Var = CALLS[np.stack].on_vars([as_var(item, op, dtype) for item in data])
             return stacked
     try:
         array = np.asarray(data, dtype)
     except (ValueError, OverflowError) as error:
         raise type(error)(f"{op}: cannot make a Var of this: {error}") from None
     var = snapshot(array, op)
-    var._handle.is_array = isinstance(data, np.ndarray)
+    var._is_array = isinstance(data, np.ndarray)
     return var
 
 
@@ -93,19 +101,31 @@ def numbers_of(data: Any) -> Any:
     return np.asarray(data) if is_foreign(kind) and not is_masked(kind) else data
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is a Python number, or a Var that stands for one. Such a number takes the
+    precision of the array beside it."""
+    kind = type(value)
+    return bool(value._is_number) if kind is Var else kind in (int, float, complex)
+
+
 def number_or_var(data: Any, op: str) -> Any:
-    """A Python number stays one, so that it takes the other operand's precision."""
-    if type(data) in (int, float, complex, Number):
+    if is_number(data):
         return data
     return int(data) if type(data) is Size else as_var(data, op)
 
 
+def promotion_type(operand: Any) -> Any:
+    """What decides the dtype of a result: a Var's dtype, or the type of a Python number."""
+    if not isinstance(operand, Var):
+        return type(operand)
+    is_weak = operand._is_number and operand.dtype.kind != "b"
+    return type(operand.dtype.type(0).item()) if is_weak else operand.dtype
+
+
 def result_dtype(*operands: Any) -> DType:
     """The common dtype of Vars, numbers and dtypes, by NumPy 2's rules."""
-    kinds = (promotion_type(x) if isinstance(x, Var) else x for x in operands)
-    dtype: DType = np.result_type(
-        *(kind(0) if type(x) is Number else kind for x, kind in zip(operands, kinds))
-    )
+    kinds = ((x._blank() if x._is_number else x.dtype) if type(x) is Var else x for x in operands)
+    dtype: DType = np.result_type(*kinds)
     return dtype
 
 

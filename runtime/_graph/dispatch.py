@@ -1,4 +1,19 @@
-"""The one table from NumPy's functions to their versions on Vars, and the hooks of this layer."""
+"""The one table of rules for calls, and the hooks by which this layer reaches higher ones.
+
+A call that followed code makes takes the first of these that there is:
+
+1. the rule's `always`, whatever the arguments;
+2. the function itself, if no argument depends on an input;
+3. the rule's `when_active`, unless that answers NotImplemented;
+4. the rule's `on_vars`;
+5. the function's own Python, followed. Compiled code raises instead.
+
+Outside followed code, NumPy hands a call with a Var in it to `Var.__array_function__`. That tries
+`on_vars` first, and then goes on from step 3.
+
+To add a rule, decorate it with `implements` in _ops/, or with `when_active` or `instead_of` in
+_rules/.
+"""
 
 # mypy: disable-error-code="empty-body"
 
@@ -7,10 +22,12 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from types import NoneType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from types import BuiltinFunctionType, NoneType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+
+from .engine import glue
 
 if TYPE_CHECKING:
     from .var import Var, VarLike
@@ -18,22 +35,50 @@ if TYPE_CHECKING:
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
-# Keys are NumPy functions, ufuncs, (ufunc, method name) pairs, the operators for indexing, and
-# hooks.
-TABLE: dict[Any, Implementation] = {}
+
+class CallRule(NamedTuple):
+    always: Any = None  # native/python/hooks.c reads this field
+    when_active: Any = None
+    on_vars: Any = None  # it takes Vars, arrays and numbers, and gives Vars
+    # For a class: called with an object and a name, before followed code reads that attribute.
+    on_attribute: Any = None
+
+
+NO_RULE = CallRule()
+# The keys are functions and classes, (ufunc, method name) pairs, and this module's hooks. Code
+# that is slow to import is known by (subpackage, name); its `when_active` gets the function first.
+CALLS: dict[Any, CallRule] = {}
+glue.configure("calls", CALLS)
 
 # Keywords of many NumPy functions, with the values that ask for what Vars do anyway.
 _SAYS_NOTHING = {"device": (None, "cpu"), "subok": (True, False)}
 
 
-def implements(*keys: Any) -> Callable[[F], F]:
-    """Enter the decorated function in the table."""
+def _entering(field: str) -> Callable[..., Callable[[F], F]]:
+    def decorator(*keys: Any) -> Callable[[F], F]:
+        def enter(rule: F) -> F:
+            for key in keys:
+                CALLS[key] = CALLS.get(key, NO_RULE)._replace(**{field: rule})
+            return rule
 
-    def enter(implementation: F) -> F:
-        TABLE.update(dict.fromkeys(keys, implementation))
-        return implementation
+        return enter
 
-    return enter
+    return decorator
+
+
+instead_of, when_active, implements, on_attribute = map(_entering, CallRule._fields)
+
+
+def rule_of(function: Any) -> CallRule:
+    """It takes any object, and runs no `__hash__` or `__eq__` of the user's."""
+    kind: Any = type(function)
+    is_key = kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, tuple)
+    return CALLS.get(function, NO_RULE) if is_key else NO_RULE
+
+
+def on_vars(key: Any) -> Any:
+    """The version on Vars, or None."""
+    return CALLS.get(key, NO_RULE).on_vars
 
 
 def hook(declaration: F) -> F:
@@ -41,7 +86,7 @@ def hook(declaration: F) -> F:
 
     @functools.wraps(declaration)
     def declared(*args: Any, **kwargs: Any) -> Any:
-        return TABLE[declared](*args, **kwargs)
+        return CALLS[declared].on_vars(*args, **kwargs)
 
     return cast(F, declared)
 
@@ -57,15 +102,43 @@ def any_function(function: Any, method: str | None, args: Any, kwargs: dict[str,
 
 
 @hook
+def follow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a transform calls in place of the user's: that one, followed."""
+
+
+@hook
+def call_following(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function of ours that will use `callee`."""
+
+
+@hook
+def callee(function: Any) -> Any:
+    """What followed code calls in the place of `function`."""
+
+
+@hook
 def assigned_value(op: str, target: Var, value: VarLike) -> Var:
     """A new Var of `value`. An array brings its own shape and dtype; a number fills the target."""
 
 
 @hook
-def call_with_out(
-    op: str, implementation: Implementation, args: Any, kwargs: dict[str, Any], out: Any
-) -> Any:
-    """Call an implementation, and store its results in the Vars of `out`."""
+def store(op: str, target: Any, value: Var, mask: Any = True, casting: str = "same_kind") -> None:
+    """What `out=` does, with a Var or a real array."""
+
+
+@hook
+def as_numpy_lays_out(result: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result of a version on Vars, with the order in memory that NumPy would have given it."""
+
+
+@hook
+def operate_with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    """An operator between a Var and a sparse matrix of SciPy's."""
+
+
+@hook
+def array_namespace(api_version: str | None) -> Any:
+    """The module that serves the array API standard."""
 
 
 @hook
@@ -73,12 +146,9 @@ def var_in(array: Any) -> Var | None:
     """The Var that has taken over a real array's memory, if followed code has written one there."""
 
 
-implements(var_in)(lambda array: None)  # until any code is followed
-
-
 def find_ufunc(ufunc: np.ufunc, method: str) -> Implementation | None:
     """The version on Vars of `ufunc.method`, if there is one."""
-    found = TABLE.get(ufunc if method == "__call__" else (ufunc, method))
+    found: Implementation | None = on_vars(ufunc if method == "__call__" else (ufunc, method))
     if found is not None or ufunc.signature is not None:
         return found
     return any_ufunc(ufunc, method)
@@ -118,11 +188,18 @@ def usual_spelling(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[An
 
 
 def call(name: str, implementation: Implementation, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call an implementation, and serve `out=`, which they all share."""
+    """Call a version on Vars, and serve `out=`, which they all share."""
     if "out" not in kwargs:
         return implementation(*args, **kwargs)
     kwargs = dict(kwargs)
     out = kwargs.pop("out")
     if out is None:
         return implementation(*args, **kwargs)
-    return call_with_out(name, implementation, args, kwargs, out)
+    targets, mask = out if isinstance(out, tuple) else (out,), kwargs.pop("where", True)
+    result = implementation(*args, **kwargs)
+    values = result if isinstance(result, tuple) else (result,)
+    for target, value in zip(targets, values):
+        if target is not None:
+            store(name, target, value, mask)
+    results = tuple(value if target is None else target for target, value in zip(targets, values))
+    return results if len(results) > 1 else results[0]

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import functools
-from contextvars import ContextVar
+from contextvars import Context
 
 import numpy as np
 
-# NumPy puts a new object here for each state. Reading it is far quicker than `np.geterr`.
-STATE: ContextVar[object] = np._core._multiarray_umath._extobj_contextvar  # type: ignore[attr-defined]
+from .engine import glue
+
+# NumPy keeps its error state in the only context variable that `seterr` sets, and puts a new object
+# there for each state. Reading it is far quicker than `np.geterr`.
+_context = Context()
+_context.run(np.seterr, all="raise")
+(STATE,) = _context
 
 
 @functools.lru_cache(maxsize=16)
@@ -19,3 +24,7 @@ def _raised_in(current_state: object) -> frozenset[str]:
 def raised_errors() -> frozenset[str]:
     """Those of "divide", "over", "under" and "invalid" that are set to "raise"."""
     return _raised_in(STATE.get())
+
+
+glue.configure("errstate", STATE)
+glue.configure("raised_errors", raised_errors)

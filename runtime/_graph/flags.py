@@ -24,6 +24,7 @@ _MODE_FLAGS = {
     "lazy_execution": _Mode(lib.HG_EAGER, is_inverted=True),
     "no_grad": _Mode(lib.HG_NO_GRAD),
     "check_finite": _Mode(lib.HG_CHECK_FINITE),
+    "full_traceback": _Mode(lib.HG_FULL_TRACEBACK),
 }
 
 
@@ -31,6 +32,7 @@ class Settings(TypedDict, total=False):
     lazy_execution: int
     no_grad: int
     check_finite: int
+    full_traceback: int
     use_cuda: int
 
 
@@ -67,6 +69,7 @@ class Flags:
     lazy_execution: int
     no_grad: int
     check_finite: int
+    full_traceback: int
     use_cuda: int
 
     def _get(self, name: str) -> int:

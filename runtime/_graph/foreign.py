@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from .class_cache import cached_by_class
+from .engine import glue
 from .methods import HoldsVar
 
+# The class of a real array while its contents are in a Var. _array/adoption.py gives it methods.
+AdoptedArray: Any = glue.array_subclass()
 _BEHAVIOUR = frozenset(
     name
     for name in dir(np.ndarray)
@@ -16,10 +19,15 @@ _BEHAVIOUR = frozenset(
 ) | {"__eq__", "__lt__", "__gt__"}
 
 
+@cached_by_class
+def is_of_pandas(kind: Any) -> bool:
+    return any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__)
+
+
 def overrides_numpy(kind: type) -> bool:
     """Whether it serves NumPy's functions itself, by NEP 13 or 18. pandas only carries its labels
     through them, so its objects count as plain data."""
-    if any(base.__module__.partition(".")[0] == "pandas" for base in kind.__mro__):
+    if kind is AdoptedArray or is_of_pandas(kind):
         return False
     hooks = ("__array_ufunc__", "__array_function__")
     return any(getattr(kind, hook, None) not in (None, getattr(np.ndarray, hook)) for hook in hooks)
@@ -28,6 +36,8 @@ def overrides_numpy(kind: type) -> bool:
 @cached_by_class
 def is_foreign(kind: Any) -> bool:
     """Whether NumPy's functions or operators treat this type in a way of its own."""
+    if kind is AdoptedArray:
+        return False
     if issubclass(kind, np.ndarray):
         added = (base for base in kind.__mro__ if base not in np.memmap.__mro__)
         return any(_BEHAVIOUR & vars(base).keys() for base in added)

@@ -27,7 +27,7 @@ _thread = _ThreadState()
 
 
 def delaying_fork() -> AbstractContextManager[Any]:
-    """For work that waits for no other thread."""
+    """This thread's lock, which makes `fork` wait. Its holder must not wait for another thread."""
     if _thread.lock is None:
         with _list_lock:
             _locks.add(lock := threading.RLock())

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .dispatch import TABLE, hook
+from .dispatch import CALLS, hook
 from .methods import A, ArrayMethods, JittorKeywords, calls
 from .spec import Ints
 
@@ -106,8 +106,8 @@ class FunctionMethods(ArrayMethods):
         """Insert an axis of size 1."""
 
     @hook
-    def view(x, *shape: Ints) -> Self:
-        """`reshape`. Unlike `ndarray.view`, it cannot reinterpret bytes."""
+    def view(x, *shape: Any, dtype: Any = None, type: Any = None) -> Self:
+        """`reshape`; or with a dtype, floats as the parts of complex numbers and back."""
 
 
 def _unary(self: A, *, dtype: DTypeLike | None = None, out: A | None = None) -> A: ...
@@ -121,23 +121,14 @@ class UfuncMethods(ArrayMethods):
 
     __slots__ = ()
 
-    abs = calls(np.absolute, "abs")(_unary)
-    absolute = calls(np.absolute)(_unary)
-    acos = calls(np.arccos, "acos")(_unary)
-    acosh = calls(np.arccosh, "acosh")(_unary)
-    arccos = calls(np.arccos)(_unary)
-    arccosh = calls(np.arccosh)(_unary)
-    arcsin = calls(np.arcsin)(_unary)
-    arcsinh = calls(np.arcsinh)(_unary)
-    arctan = calls(np.arctan)(_unary)
-    arctanh = calls(np.arctanh)(_unary)
-    asin = calls(np.arcsin, "asin")(_unary)
-    asinh = calls(np.arcsinh, "asinh")(_unary)
-    atan = calls(np.arctan, "atan")(_unary)
-    atanh = calls(np.arctanh, "atanh")(_unary)
+    absolute = abs = calls(np.absolute)(_unary)
+    arccos = acos = calls(np.arccos)(_unary)
+    arccosh = acosh = calls(np.arccosh)(_unary)
+    arcsin = asin = calls(np.arcsin)(_unary)
+    arcsinh = asinh = calls(np.arcsinh)(_unary)
+    arctan = atan = calls(np.arctan)(_unary)
+    arctanh = atanh = calls(np.arctanh)(_unary)
     bitwise_count = calls(np.bitwise_count)(_unary)
-    bitwise_invert = calls(np.invert, "bitwise_invert")(_unary)
-    bitwise_not = calls(np.invert, "bitwise_not")(_unary)
     cbrt = calls(np.cbrt)(_unary)
     ceil = calls(np.ceil)(_unary)
     cos = calls(np.cos)(_unary)
@@ -149,7 +140,7 @@ class UfuncMethods(ArrayMethods):
     expm1 = calls(np.expm1)(_unary)
     fabs = calls(np.fabs)(_unary)
     floor = calls(np.floor)(_unary)
-    invert = calls(np.invert)(_unary)
+    invert = bitwise_invert = bitwise_not = calls(np.invert)(_unary)
     isfinite = calls(np.isfinite)(_unary)
     isinf = calls(np.isinf)(_unary)
     isnan = calls(np.isnan)(_unary)
@@ -176,15 +167,12 @@ class UfuncMethods(ArrayMethods):
     trunc = calls(np.trunc)(_unary)
 
     add = calls(np.add)(_binary)
-    arctan2 = calls(np.arctan2)(_binary)
-    atan2 = calls(np.arctan2, "atan2")(_binary)
+    arctan2 = atan2 = calls(np.arctan2)(_binary)
     bitwise_and = calls(np.bitwise_and)(_binary)
-    bitwise_left_shift = calls(np.left_shift, "bitwise_left_shift")(_binary)
     bitwise_or = calls(np.bitwise_or)(_binary)
-    bitwise_right_shift = calls(np.right_shift, "bitwise_right_shift")(_binary)
     bitwise_xor = calls(np.bitwise_xor)(_binary)
     copysign = calls(np.copysign)(_binary)
-    divide = calls(np.divide)(_binary)
+    divide = true_divide = calls(np.divide)(_binary)
     equal = calls(np.equal)(_binary)
     float_power = calls(np.float_power)(_binary)
     floor_divide = calls(np.floor_divide)(_binary)
@@ -198,7 +186,7 @@ class UfuncMethods(ArrayMethods):
     hypot = calls(np.hypot)(_binary)
     lcm = calls(np.lcm)(_binary)
     ldexp = calls(np.ldexp)(_binary)
-    left_shift = calls(np.left_shift)(_binary)
+    left_shift = bitwise_left_shift = calls(np.left_shift)(_binary)
     less = calls(np.less)(_binary)
     less_equal = calls(np.less_equal)(_binary)
     logaddexp = calls(np.logaddexp)(_binary)
@@ -208,16 +196,13 @@ class UfuncMethods(ArrayMethods):
     logical_xor = calls(np.logical_xor)(_binary)
     maximum = calls(np.maximum)(_binary)
     minimum = calls(np.minimum)(_binary)
-    mod = calls(np.remainder, "mod")(_binary)
     multiply = calls(np.multiply)(_binary)
     nextafter = calls(np.nextafter)(_binary)
     not_equal = calls(np.not_equal)(_binary)
-    pow = calls(np.power, "pow")(_binary)
-    power = calls(np.power)(_binary)
-    remainder = calls(np.remainder)(_binary)
-    right_shift = calls(np.right_shift)(_binary)
+    power = pow = calls(np.power)(_binary)
+    remainder = mod = calls(np.remainder)(_binary)
+    right_shift = bitwise_right_shift = calls(np.right_shift)(_binary)
     subtract = calls(np.subtract)(_binary)
-    true_divide = calls(np.divide, "true_divide")(_binary)
 
     @calls(np.divmod)
     def divmod(self, y: ArrayLike, /) -> tuple[Self, Self]: ...
@@ -231,7 +216,7 @@ class UfuncMethods(ArrayMethods):
 
 def _cast_to(dtype: str) -> Callable[[A], A]:
     def cast(x: ArrayMethods) -> Any:
-        return TABLE[np.astype](x, dtype)
+        return CALLS[np.astype].on_vars(x, dtype)
 
     cast.__doc__ = f"A cast to {dtype}."
     return cast

@@ -1,7 +1,4 @@
-"""ndarray's methods and operators, in terms of the dispatch table.
-
-`Var` and the stand-in that records callbacks both inherit them, and so offer the same surface.
-"""
+"""The methods and operators that a Var shares with an ndarray, in terms of the table of calls."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -15,8 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, o
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .dispatch import F
-from .spec import Dims, DType, Ints, as_axes, varargs
+from . import reads
+from .context import is_following
+from .dispatch import CALLS, F, hook
+from .engine import glue
+from .spec import Array, Dims, DType, Ints, as_axes, varargs
 
 A = TypeVar("A", bound="ArrayMethods")
 
@@ -37,12 +37,12 @@ def with_numpy_keywords(op: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def calls(function: Callable[..., Any], name: str | None = None) -> Callable[[F], F]:
+def calls(function: Callable[..., Any]) -> Callable[[F], F]:
     """Give a declared method its body, which calls `function` with the array as first argument.
 
     The arguments go on as they were given, so `function` alone checks them and has defaults.
     """
-    label = name or function.__name__
+    label = function.__name__
 
     def with_body(declaration: F) -> F:
         def method(self: ArrayMethods, *args: Any, **kwargs: Any) -> Any:
@@ -57,29 +57,22 @@ def calls(function: Callable[..., Any], name: str | None = None) -> Callable[[F]
     return with_body
 
 
-def _defers(other: object) -> bool:
-    return getattr(other, "__array_ufunc__", True) is None
+def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[A, ArrayLike], A]:
+    def operate(self: ArrayMethods, other: ArrayLike) -> Any:
+        return self._operate(ufunc, other, is_reflected)
+
+    return operate
 
 
-def _plain(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
-    def plain(self: ArrayMethods, other: ArrayLike) -> Any:
-        return NotImplemented if _defers(other) else self._apply(ufunc, (self, other), {})
+def _operators(ufunc: np.ufunc) -> tuple[Callable[[A, ArrayLike], A], ...]:
+    """The plain, the reflected and the in-place one."""
 
-    return plain
+    def in_place(self: ArrayMethods, other: ArrayLike) -> Any:
+        if not self._is_array:  # Python then uses the plain operator, and rebinds the name
+            return NotImplemented
+        return self._apply(ufunc, (self, other), {"out": (self,)})
 
-
-def _reflected(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
-    def reflected(self: ArrayMethods, other: ArrayLike) -> Any:
-        return NotImplemented if _defers(other) else self._apply(ufunc, (other, self), {})
-
-    return reflected
-
-
-def _augmented(ufunc: np.ufunc) -> Callable[[A, ArrayLike], A]:
-    def augmented(self: A, other: ArrayLike) -> A:
-        return self._in_place(ufunc, other)
-
-    return augmented
+    return _operator(ufunc), _operator(ufunc, is_reflected=True), in_place
 
 
 def _equality(ufunc: np.ufunc) -> Callable[[A, object], A]:
@@ -88,9 +81,40 @@ def _equality(ufunc: np.ufunc) -> Callable[[A, object], A]:
         is_numeric = isinstance(other, (int, float, complex, list, tuple)) or hasattr(
             other, "dtype"
         )
-        return self._apply(ufunc, (self, other), {}) if is_numeric else NotImplemented
+        return self._operate(ufunc, other, False) if is_numeric else NotImplemented
 
     return compare
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[A], A]:
+    def operate(self: Any) -> Any:
+        result = self._apply(ufunc, (self,), {})
+        return result._as_number() if self._is_number else result
+
+    return operate
+
+
+def _part(function: Any) -> Any:
+    """`real` or `imag`."""
+
+    def get(self: Any) -> Any:
+        result = self._apply(function, (self,), {})
+        return result._as_number() if self._is_number else result
+
+    return property(
+        get, lambda self, value: get(self).fill(value), doc=f"`np.{function.__name__}`."
+    )
+
+
+def _of_layout(name: str) -> Any:
+    return property(lambda self: getattr(self._blank(), name), doc=f"As `ndarray.{name}`.")
+
+
+def _of_numbers(name: str) -> Any:
+    return property(
+        lambda self: getattr(self._plain(f"ndarray.{name}"), name),
+        doc=f"As `ndarray.{name}`, of a copy. It raises if a gradient would be lost.",
+    )
 
 
 # The declarations that several methods share.
@@ -151,40 +175,55 @@ class Size(int):
 
 
 class HoldsVar:
-    """A Var, or something that stands for one."""
+    """A Var, or an object of ours that stands for another library's and has a Var's numbers."""
 
     __slots__ = ()
 
     def _as_var(self) -> Any:
         return self
 
+    def _blank(self) -> Any:
+        """A real object of the type, shape and dtype that it stands for, with any numbers."""
+        raise NotImplementedError
+
+    def _like_model(self, value: Array) -> Any:
+        """These numbers as the real object that it stands for."""
+        raise NotImplementedError
+
+    def _plain(self, function: str) -> Any:
+        """That object with its own numbers, for `function`, through which no gradient passes."""
+        return self._like_model(reads.numbers_for(function, self._as_var()))
+
+    def _shown(self) -> Any:
+        """That object for a printout, which decides nothing."""
+        return self._like_model(glue.value(self._as_var()))
+
 
 class ArrayMethods(HoldsVar):
     __slots__ = ()
 
     if TYPE_CHECKING:
+        _is_array: bool
 
         @property
         def shape(self) -> Dims: ...
         @property
         def dtype(self) -> DType: ...
+        @property
+        def ndim(self) -> int: ...
 
     def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
-        """Call a function of the dispatch table. The type is that of all but a few results."""
+        """Call a function of NumPy's. The type is that of all but a few results."""
         raise NotImplementedError
 
-    def _in_place(self, ufunc: np.ufunc, other: ArrayLike) -> Self:
-        self._apply(ufunc, (self, other), {"out": (self,)})
-        return self
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
+    def _operate(self, ufunc: np.ufunc, other: Any, is_reflected: bool) -> Any:
+        raise NotImplementedError
 
     @property
     def size(self) -> Size:
         """The number of elements. Called, it gives the shape, as in Jittor."""
+        if is_following():  # where the hooks serve the call, and NumPy needs a plain int
+            return cast(Size, math.prod(self.shape))
         size = Size(math.prod(self.shape))
         size.shape = self.shape
         return size
@@ -205,77 +244,44 @@ class ArrayMethods(HoldsVar):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Self]:
-        return (self[index] for index in range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: object) -> bool:
         return bool(np.any(cast(ArrayLike, self == value)))
 
     def __getitem__(self, key: Any) -> Self:
-        return self._apply(operator.getitem, (self, key), {})
+        item: Self = CALLS[operator.getitem].on_vars(self, key)
+        return item
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        self._apply(operator.setitem, (self, key, value), {})
+        CALLS[operator.setitem].on_vars(self, key, value)
 
-    __add__ = _plain(np.add)
-    __radd__ = _reflected(np.add)
-    __iadd__ = _augmented(np.add)
-    __sub__ = _plain(np.subtract)
-    __rsub__ = _reflected(np.subtract)
-    __isub__ = _augmented(np.subtract)
-    __mul__ = _plain(np.multiply)
-    __rmul__ = _reflected(np.multiply)
-    __imul__ = _augmented(np.multiply)
-    __truediv__ = _plain(np.divide)
-    __rtruediv__ = _reflected(np.divide)
-    __itruediv__ = _augmented(np.divide)
-    __floordiv__ = _plain(np.floor_divide)
-    __rfloordiv__ = _reflected(np.floor_divide)
-    __ifloordiv__ = _augmented(np.floor_divide)
-    __mod__ = _plain(np.remainder)
-    __rmod__ = _reflected(np.remainder)
-    __imod__ = _augmented(np.remainder)
-    __pow__ = _plain(np.power)
-    __rpow__ = _reflected(np.power)
-    __ipow__ = _augmented(np.power)
-    __matmul__ = _plain(np.matmul)
-    __rmatmul__ = _reflected(np.matmul)
-    __imatmul__ = _augmented(np.matmul)
-    __xor__ = _plain(np.bitwise_xor)
-    __rxor__ = _reflected(np.bitwise_xor)
-    __ixor__ = _augmented(np.bitwise_xor)
-    __lshift__ = _plain(np.left_shift)
-    __rlshift__ = _reflected(np.left_shift)
-    __ilshift__ = _augmented(np.left_shift)
-    __rshift__ = _plain(np.right_shift)
-    __rrshift__ = _reflected(np.right_shift)
-    __irshift__ = _augmented(np.right_shift)
-    __and__ = _plain(np.bitwise_and)
-    __rand__ = _reflected(np.bitwise_and)
-    __iand__ = _augmented(np.bitwise_and)
-    __or__ = _plain(np.bitwise_or)
-    __ror__ = _reflected(np.bitwise_or)
-    __ior__ = _augmented(np.bitwise_or)
-    __lt__, __gt__ = _plain(np.less), _reflected(np.less)
-    __le__, __ge__ = _plain(np.less_equal), _reflected(np.less_equal)
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __lt__, __gt__ = _operator(np.less), _operator(np.greater)
+    __le__, __ge__ = _operator(np.less_equal), _operator(np.greater_equal)
     __eq__ = _equality(np.equal)  # type: ignore[assignment]
     __ne__ = _equality(np.not_equal)  # type: ignore[assignment]
-    __hash__ = object.__hash__
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     if TYPE_CHECKING:
 
         def __divmod__(self, other: ArrayLike) -> tuple[Self, Self]: ...
         def __rdivmod__(self, other: ArrayLike) -> tuple[Self, Self]: ...
     else:
-        __divmod__, __rdivmod__ = _plain(np.divmod), _reflected(np.divmod)
-
-    @calls(np.negative)
-    def __neg__(self) -> Self: ...
-    @calls(np.positive)
-    def __pos__(self) -> Self: ...
-    @calls(np.absolute)
-    def __abs__(self) -> Self: ...
-    @calls(np.invert)
-    def __invert__(self) -> Self: ...
+        __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
 
     @property
     @calls(np.transpose)
@@ -283,12 +289,13 @@ class ArrayMethods(HoldsVar):
     @property
     @calls(np.matrix_transpose)
     def mT(self) -> Self: ...
-    @property
-    @calls(np.real)
-    def real(self) -> Self: ...
-    @property
-    @calls(np.imag)
-    def imag(self) -> Self: ...
+
+    real: Self = _part(np.real)
+    imag: Self = _part(np.imag)
+    flags, strides, setflags = map(_of_layout, ("flags", "strides", "setflags"))
+    byteswap, ctypes, tobytes, tofile = map(
+        _of_numbers, ("byteswap", "ctypes", "tobytes", "tofile")
+    )
 
     all = calls(np.all)(_reduction)
     any = calls(np.any)(_reduction)
@@ -322,8 +329,14 @@ class ArrayMethods(HoldsVar):
     def clip(
         self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Self | None = None
     ) -> Self: ...
-    @calls(np.copy)
-    def copy(self, order: str = "K") -> Self: ...
+    @calls(np.argpartition)
+    def argpartition(self, kth: ArrayLike, axis: int | None = -1) -> Self: ...
+    @calls(np.choose)
+    def choose(self, choices: ArrayLike, out: Self | None = None, mode: str = "raise") -> Self: ...
+    @calls(np.put)
+    def put(self, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None: ...
+    @calls(np.searchsorted)
+    def searchsorted(self, v: ArrayLike, side: str = "left") -> Self: ...
     @calls(np.diagonal)
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self: ...
     @calls(np.dot)
@@ -359,9 +372,9 @@ class ArrayMethods(HoldsVar):
 
     def conjugate(self, *args: Any, **kwargs: Any) -> Self:
         """The complex conjugate. Of a real array it is that array, as in NumPy."""
-        if self.dtype.kind == "c" or args or kwargs:
+        if any(target is not None for target in (*args, *kwargs.values())):
             return self._apply(np.conjugate, (self, *args), kwargs)
-        return self.real
+        return _unary(np.conjugate)(self) if self.dtype.kind == "c" else self.real
 
     conj = conjugate
 
@@ -371,13 +384,17 @@ class ArrayMethods(HoldsVar):
 
     def flatten(self, order: str = "C") -> Self:
         """A copy with one axis."""
-        return self.ravel(order).copy()
+        return self._apply(np.copy, (self.ravel(order),), {})
 
     def transpose(self, *axes: Any) -> Self:
         """Permute the axes. Two axes of an array with more than two are swapped, as in Jittor."""
         if len(axes) == 2 and self.ndim > 2:
             return self.swapaxes(*axes)
-        if len(axes) == 2 and as_axes("transpose", axes, self.ndim) == (0, 1):
+        if (
+            len(axes) == 2
+            and not is_following()
+            and as_axes("transpose", axes, self.ndim) == (0, 1)
+        ):
             raise ValueError(
                 f"transpose: x.transpose{axes} changes nothing in NumPy but swaps the axes in "
                 "Jittor; write x.T or x.swapaxes(0, 1) to swap them, or np.transpose(x, (0, 1)) "
@@ -387,7 +404,7 @@ class ArrayMethods(HoldsVar):
 
     def repeat(self, repeats: ArrayLike, *axis: int | None, **kwargs: Any) -> Self:
         """Repeat each element, as `np.repeat` does."""
-        if axis == (1,) and self.ndim == 2 and isinstance(repeats, int):
+        if axis == (1,) and self.ndim == 2 and isinstance(repeats, int) and not is_following():
             raise ValueError(
                 f"repeat: x.repeat({repeats}, 1) repeats columns in NumPy but tiles rows in "
                 f"Jittor; write x.repeat({repeats}, axis=1) or np.tile(x, ({repeats}, 1))"
@@ -398,6 +415,27 @@ class ArrayMethods(HoldsVar):
         """Sort in place."""
         ordered = self._apply(np.sort, (self, *args), with_numpy_keywords("sort", kwargs))
         self[...] = cast(ArrayLike, ordered)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        """Partition in place."""
+        self[...] = cast(ArrayLike, self._apply(np.partition, (self, *args), kwargs))
+
+    def compress(self, condition: ArrayLike, *args: Any, **kwargs: Any) -> Self:
+        """`np.compress` of this array."""
+        return self._apply(np.compress, (condition, self, *args), kwargs)
+
+    @hook
+    def resize(self, *shape: Ints, refcheck: bool = True) -> None:
+        """Change the size in place, and fill up with zeros. Any views keep the old memory."""
+
+    @hook
+    def _flat(self) -> Any: ...
+
+    flat = property(
+        _flat,
+        lambda self, value: self.flat.__setitem__(slice(None), value),
+        doc="The elements in C order, to read and to write.",
+    )
 
     def fill(self, value: ArrayLike) -> None:
         """Set every element to `value`."""

@@ -49,7 +49,8 @@ class Batch:
 
 
 class Op:
-    """Rules take and return ordinary Vars, so every order and nesting follows from them.
+    """An operation's rules for reverse mode, forward mode and `vmap`. Rules take and return
+    ordinary Vars, so every order and nesting follows from them.
 
     A derivative may come back in any shape and dtype that broadcasts against the right one:
     the walker sums, broadcasts and casts it.
@@ -75,7 +76,7 @@ class Op:
         return False
 
     def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
-        """This op and its task, with any state of their own. `twins` has the ops copied so far."""
+        """This op and its task, copied if they hold state. `twins` maps the ops copied so far."""
         return self, task
 
     def prefers_reverse(self) -> bool:
@@ -180,7 +181,7 @@ class HostOp(Op):
 
 
 class LinearHostOp(HostOp):
-    """Linear in its one input, and acting on its last axes, so that a batch can go in front."""
+    """A host op that is linear in its one input, and treats leading axes as a batch."""
 
     def __call__(self, x: Var) -> Var:
         raise NotImplementedError

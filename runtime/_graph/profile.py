@@ -49,7 +49,7 @@ def _table(title: str, rows: dict[str, OpTotals], limit: int | None = None) -> s
 
 
 class Profile:
-    """Printing it gives its totals as tables, slowest first."""
+    """The time, calls and memory of the ops in a `jt.profile()` block. It prints as tables."""
 
     def __init__(self) -> None:
         self._bytes_before: int = lib.hg_get_stats().active_bytes

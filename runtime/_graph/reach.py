@@ -125,11 +125,11 @@ class _Walk:
             pass
 
     def search(self) -> bool:
-        """Follow the attributes of each owner once. Returns whether more were named meanwhile."""
+        """Visit the attributes of each owner once. Returns whether more were named meanwhile."""
         self.visit_waiting()
         named_before = len(self.names), self.reflects
         for path, owner in self.owners:  # which grows as it is read
-            self.follow_attributes(path, owner)
+            self.visit_attributes(path, owner)
             self.visit_waiting()
         return (len(self.names), self.reflects) != named_before
 
@@ -148,8 +148,9 @@ class _Walk:
             self.add(_entry(path, owner, entries, key))
 
     def add_member(self, path: str, owner: object, entries: Any, name: str) -> None:
-        """An entry of a class or module. One computed name must not put a whole package in reach,
-        to be checked at every call, so the package's code is entered only where it is named."""
+        """Add the slot for an entry of a class or module. One computed name must not put a whole
+        package in reach, to be checked at every call, so the package's code is entered only where
+        it is named."""
         if name not in self.names and _is_installed_code(entries[name]):
             self.slots.setdefault((id(owner), name), _entry(path, owner, entries, name))
             return
@@ -218,7 +219,7 @@ class _Walk:
             if name in self.names or (self.reflects and not str(name).startswith("__"))
         ]
 
-    def follow_attributes(self, path: str, owner: Any) -> None:
+    def visit_attributes(self, path: str, owner: Any) -> None:
         is_class = issubclass(type(owner), type)
         own = _NO_ATTRIBUTES if is_class else _own_attributes(owner)
         # The private attributes of a library's object are its own affair.
@@ -237,9 +238,9 @@ class _Walk:
                 self.waiting.append((path, own[name]))
         for kind in (owner if is_class else type(owner)).__mro__:
             if not is_library(kind.__module__):
-                self.follow_class(path, kind, None if is_class else owner)
+                self.visit_class(path, kind, None if is_class else owner)
 
-    def follow_class(self, path: str, kind: type, instance: Any) -> None:
+    def visit_class(self, path: str, kind: type, instance: Any) -> None:
         entries = vars(kind)
         if self.reflects:
             self.add_size(path, kind, entries)
@@ -261,5 +262,5 @@ class _Walk:
 
 
 def slots_within_reach(roots: Iterable[tuple[str, Any]]) -> list[Slot]:
-    """`roots` are functions and objects, each with its name."""
+    """Every variable, attribute and item that `roots` can reach. Each root is `(name, object)`."""
     return list(_Walk(roots).slots.values())

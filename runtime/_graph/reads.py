@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .assumptions import Assumptions
+from .context import context, following as following, is_following
 from .engine import glue, lib
 from .flags import setting
-from .refusals import LostGradientError as LostGradientError
-from .refusals import NoHigherDerivativeError
-from .refusals import call_transformed as call_transformed
+from .refusals import LostGradientError as LostGradientError, NoHigherDerivativeError, NoRuleError
 from .sites import is_called_by, user_site
 from .spec import Array, in_c_order
 
@@ -52,17 +50,6 @@ class AllowedReads:
         self.variables: list[Var] = []
 
 
-class _ThreadState(threading.local):
-    allowed: AllowedReads | None = None  # see `allowing`
-    recording = False  # see `recording`
-    shows_examples = False  # see `showing_examples`
-    assumptions: Assumptions | None = None  # of the innermost trace, if it can check them
-    may_assume = False  # see `assuming`
-
-
-_thread = _ThreadState()
-
-
 def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
     """Meanwhile, refuse to turn what depends on `sources` into an array implicitly."""
     for source in sources:
@@ -71,43 +58,23 @@ def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
     return setting(_differentiated, oldest, sources)
 
 
-def allowing(allowed: AllowedReads) -> AbstractContextManager[None]:
-    """For code with a gradient rule of its own: allow every read, but note it."""
-    return setting(_thread, "allowed", allowed)
-
-
-def recording(on: bool) -> AbstractContextManager[None]:
-    """While a callback is recorded, whatever it read would be taken for a constant."""
-    return setting(_thread, "recording", on)
-
-
 def showing_examples() -> AbstractContextManager[None]:
     """Let a traced Var be read, as the example that it was traced on."""
-    return setting(_thread, "shows_examples", True)
+    return setting(context, "shows_examples", True)
 
 
 def assumptions_entry(assumptions: Assumptions | None) -> tuple[Any, str, Any]:
     """For the scope of a trace. None is for one that cannot check any."""
-    return _thread, "assumptions", assumptions
-
-
-def assuming(on: bool) -> AbstractContextManager[None]:
-    """Let a traced Var be read, on the assumption that it will have that value again."""
-    return setting(_thread, "may_assume", on)
-
-
-def may_assume() -> bool:
-    """Whether the running code is followed by `differentiable`."""
-    return _thread.may_assume
+    return context, "assumptions", assumptions
 
 
 def current_assumptions() -> Assumptions | None:
-    return _thread.assumptions if _thread.may_assume else None
+    return context.assumptions if is_following() else None
 
 
 def require(assumptions: Assumptions, verdicts: Var, op: str, cases: str) -> None:
     """`verdicts` says of each example or step whether the assumptions held in it."""
-    verdict, outer = verdicts.all(), _thread.assumptions
+    verdict, outer = verdicts.all(), context.assumptions
     if outer is not None and outer.checks_errors and assumptions.has_only_checks():
         outer.add(verdict, *assumptions.sites)  # this may be in a branch that is not taken
         return
@@ -118,7 +85,7 @@ def require(assumptions: Assumptions, verdicts: Var, op: str, cases: str) -> Non
 
 
 class LeftGraphError(NoHigherDerivativeError):
-    """A callback did something with its stand-ins that cannot be recorded."""
+    """A callback that is being recorded did something that has no derivative."""
 
     def __init__(self, deed: str) -> None:
         super().__init__(
@@ -136,27 +103,36 @@ def is_traced(var: Var) -> bool:
     return recording is not None and lib.hg_serial_of(var._handle) < recording.traced_before
 
 
-def peek(var: Var, fix: str = "use np.where or jt.cond") -> Array:
+def is_tainted(var: Var) -> bool:
+    """Whether it comes from the `dout` of a rule that is being recorded."""
+    return bool(var._handle.flags & lib.HG_TAINTED) and context.records_callback
+
+
+def is_unknown(var: Var) -> bool:
+    """Whether its value is only an example: of values to come, or of a rule's `dout`."""
+    return is_tainted(var) or is_traced(var)
+
+
+def peek(var: Var, fix: str = "") -> Array:
     """The value, for a use that no gradient could flow through: a test, an index, a printout."""
-    if _thread.recording:
-        raise LeftGraphError("a value is read out of a Var, or decides a size")
-    if not is_traced(var) or _thread.shows_examples:
+    if is_tainted(var):
+        raise LeftGraphError("it branches on dout")
+    if not is_traced(var) or context.shows_examples:
         return glue.value(var)
     assumptions = current_assumptions()
     if assumptions is None:
         raise LostGradientError(
             f"{user_site()}: this Var is being traced by vmap, compile or a loop, and has no "
-            f"value to read or to size a result by; {fix}, or wrap the code in jt.differentiable "
-            "or jt.numpy_code"
+            f"value to read or to size a result by; {fix or 'use np.where or jt.cond'}"
         )
     value = glue.value(var)
-    assumptions.add_equality(var, value)
+    assumptions.add_equality(var, value, fix)
     return value
 
 
 def read(var: Var) -> Array:
     """The value, on the user's explicit request."""
-    allowed = _thread.allowed
+    allowed = context.allowed
     if allowed is None:
         return peek(var)
     if var._handle.spec.is_inexact:
@@ -170,7 +146,7 @@ def is_anything_differentiated() -> bool:
 
 
 def is_differentiated(var: Var) -> bool:
-    if not _differentiated or _thread.allowed is not None:
+    if not _differentiated or context.allowed is not None:
         return False
     if lib.hg_newest_source(var._handle) < min(list(_differentiated), default=0):
         return False
@@ -187,35 +163,50 @@ def is_convertible(var: Var) -> bool:
     """Whether `convert` would give its value."""
     if is_differentiated(var):
         return False
-    if not is_traced(var) or not var._handle.spec.is_inexact or _thread.shows_examples:
+    if not is_traced(var) or not var._handle.spec.is_inexact or context.shows_examples:
         return True
     assumptions = current_assumptions()
     return assumptions is not None and assumptions.can_record_again
 
 
-def convert(var: Var, conversion: str) -> Array:
-    """The value, for a conversion that the user may not know is happening."""
+def export(var: Var, conversion: str) -> Array:
+    """The value, for a conversion through which no gradient passes."""
+    if not (_differentiated or recordings or var._handle.flags & TRACED or context.allowed):
+        return glue.value(var)
     if is_differentiated(var):
         raise LostGradientError(
             f"{conversion}: at {user_site()} this would turn a Var that is being differentiated "
-            "into a plain value, and its gradient would be lost; wrap the function in "
-            "jt.differentiable, give compiled code a rule with jt.primitive or jt.numpy_code, or "
-            "say .detach() or .numpy() if that is what you mean"
+            "into a plain value, and its gradient would be lost; keep it a Var, give compiled code "
+            "a rule with jt.primitive or jt.numpy_code, or say .detach() first if that is what "
+            "you mean"
         )
+    if not (is_traced(var) and var._handle.spec.is_inexact):
+        return read(var)
     # A trace may be differentiated later. Only compile can then run the code again instead.
-    assumptions = current_assumptions()
-    is_assumed = assumptions is not None and is_traced(var) and var._handle.spec.is_inexact
-    if assumptions is not None and is_assumed:
+    if assumptions := current_assumptions():
         assumptions.converts = True
-    with assuming(_thread.may_assume and is_convertible(var)):
-        value = read(var)
-    is_harmless = _thread.allowed is not None or is_assumed or lib.hg_mode() & lib.HG_NO_GRAD
+    with following(is_following() and is_convertible(var)):
+        return read(var)
+
+
+def convert(var: Var, conversion: str) -> Array:
+    """`export`, for a conversion that the user may not know is happening. A later `grad(y, x)`
+    raises if it would have needed the gradient."""
+    if is_following() and not is_convertible(var):
+        raise NoRuleError(conversion)
+    value = export(var, conversion)
+    is_harmless = context.allowed is not None or is_traced(var) or lib.hg_mode() & lib.HG_NO_GRAD
     if not (is_harmless or is_called_by(_ONLOOKERS)):
         text = f"{user_site()} ({conversion})"
         number = _escape_numbers.setdefault(text, len(_escape_numbers))
         _escape_texts[number] = text
         lib.hg_note_escape(var._handle, number, conversion == "float")
     return value
+
+
+def numbers_for(function: str, var: Var) -> Array:
+    """The value, for code through which no gradient can pass."""
+    return convert(var, function) if var._handle.spec.is_inexact else peek(var)
 
 
 def escape_before(source: Var, loss: Var) -> str | None:

@@ -7,10 +7,9 @@ gradient of zero, so each refusal is noted, and the transform raises it again.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from .flags import setting
+from .sites import user_site
 
 # By thread, while it is in a transform: the refusals that have been raised there.
 _raised: dict[int, list[LostGradientError]] = {}
@@ -47,6 +46,27 @@ class NoDerivativeError(LostGradientError, NotImplementedError):
     """A call that works on plain arrays has an option or a case that we cannot differentiate."""
 
 
+class NoRuleError(LostGradientError):
+    """A value that depends on an input has reached compiled code that has no rule."""
+
+    def __init__(self, function: str) -> None:
+        super().__init__()
+        self.function, self.site = function, user_site()
+        self.blame(function)
+
+    def blame(self, caller: str) -> None:
+        """Name the function of a library through which the value got there."""
+        inner = "" if caller == self.function else f" ({self.function})"
+        self.args = (
+            f"{caller}: at {self.site} a value that depends on an input reaches compiled code that "
+            f"has no derivative rule{inner}, so its gradient would be lost; give the call one "
+            "with jt.primitive or jt.numpy_code, or say .detach() if no gradient should pass",
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LostGradientError, self.args
+
+
 class NoHigherDerivativeError(TypeError):
     """A custom op's rule gives first derivatives in its own mode, and cannot give this one."""
 
@@ -65,33 +85,25 @@ def _was_swallowed(error: LostGradientError) -> bool:
     return not (is_ours and frame.f_code.co_exceptiontable)
 
 
-def _call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
-    This tells the real one."""
-    try:
-        return function(*args, **kwargs)
-    except ValueError as error:
-        cause = error.__cause__
-        if not (isinstance(cause, LostGradientError) and "with a sequence" in str(error)):
-            raise
+def noting() -> tuple[Any, int, list[LostGradientError]]:
+    """The entry of a `glue.Scope` within which this thread's refusals are noted, in its list."""
+    return _raised, threading.get_ident(), []
+
+
+def raise_swallowed(noted: list[LostGradientError]) -> None:
+    """After the function that a transform was given has returned."""
+    for error in filter(_was_swallowed, noted):
+        error.add_note("The function caught this error, and went on without that gradient.")
+        raise error
+
+
+def passed_on(error: Exception) -> Exception:
+    """What a transform raises for an error of its function. An outer transform notes a refusal."""
+    cause = error.__cause__
+    # NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
+    if isinstance(cause, LostGradientError) and "with a sequence" in str(error):
         text = f"setitem: a NumPy array cannot hold a Var; {str(cause).partition(': ')[2]}"
-        raise _ElementError(text).with_traceback(error.__traceback__) from None
-
-
-def call_transformed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call the function that a transform was given, and raise any refusal that it has caught."""
-    thread = threading.get_ident()
-    outer, noted = _raised.get(thread), list[LostGradientError]()
-    try:
-        with setting(_raised, thread, noted):
-            result = _call(function, args, kwargs)
-        for error in filter(_was_swallowed, noted):
-            error.add_note("The function caught this error, and went on without that gradient.")
-            raise error
-        return result
-    except LostGradientError as error:
-        if outer is not None:
-            outer.append(error)
-        raise
-    finally:
-        noted.clear()  # their tracebacks lead back to this frame
+        return _ElementError(text).with_traceback(error.__traceback__)
+    if isinstance(error, LostGradientError):
+        _raised.get(threading.get_ident(), []).append(error)
+    return error

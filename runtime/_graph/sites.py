@@ -1,10 +1,13 @@
-"""Finds the user's line behind a call, for errors that surface far from it."""
+"""Finds the user's line behind a call, and keeps our own frames out of tracebacks."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 import warnings
 from types import CodeType, FrameType
+
+from .engine import lib
 
 _LIBRARIES = {"hatchgrad", "numpy", "scipy", "pandas", "copy", "pickle"}
 
@@ -25,6 +28,11 @@ def is_called_by(packages: tuple[str, ...]) -> bool:
             return True
         frame = frame.f_back or frame
     return False
+
+
+def is_called_by_us() -> bool:
+    """Whether this library has called the function that asks."""
+    return _is_ours(sys._getframe(2))
 
 
 def library_callers() -> list[str]:
@@ -57,9 +65,18 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=_user_frame(sys._getframe(1))[1] + 2)
 
 
-def warn_once(message: str, category: type[Warning]) -> None:
-    """As `warn`, but once per line even where the filters say "always", until they next change."""
-    frame, distance = _user_frame(sys._getframe(1))
-    warnings.warn(message, category, stacklevel=distance + 2)
-    shown = frame.f_globals.get("__warningregistry__", {})  # Python's own record, which it resets
-    shown[message, category, frame.f_lineno] = True
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("hatchgrad.")
+
+
+def shorten_traceback(error: BaseException) -> None:
+    """Take out our frames, but for the one that has caught the error and the one that raised it."""
+    if lib.hg_mode() & lib.HG_FULL_TRACEBACK:
+        return
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry.tb_next, entry = None, entry.tb_next  # or linking would walk all that follows
+    kept = [x for x in entries if x is entries[0] or x is entries[-1] or not _is_ours(x.tb_frame)]
+    for entry, following in itertools.pairwise(kept):
+        entry.tb_next = following

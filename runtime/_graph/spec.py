@@ -6,17 +6,21 @@ import functools
 import math
 import operator
 import struct
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from .context import is_following
 from .engine import glue, lib
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
 Dims: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = SupportsIndex | Iterable[SupportsIndex]  # a shape or axes, as users give them
+# For each axis of a base: (view axis or -1, start, step). See hg_view.
+IndexMap: TypeAlias = Sequence[tuple[int, int, int]]
 
 MAX_RANK: int = lib.HG_MAX_RANK
 DTYPES: tuple[DType, ...] = tuple(  # in the order of hg_dtype
@@ -32,10 +36,10 @@ class ShapeSlice(list[int]):
     __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, (tuple, list)) and tuple(self) == tuple(other)
+        return tuple(self) == tuple(other) if isinstance(other, (tuple, list)) else NotImplemented
 
     def __ne__(self, other: object) -> bool:
-        return not self == other
+        return tuple(self) != tuple(other) if isinstance(other, (tuple, list)) else NotImplemented
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self))
@@ -61,13 +65,17 @@ class Shape(tuple[int, ...]):
 
     def __getitem__(self, key: Any) -> Any:
         item = tuple.__getitem__(self, key)
-        return ShapeSlice(item) if type(key) is slice else item
+        if type(key) is not slice:
+            return item
+        # Followed code may be NumPy's, which needs a real tuple, unless it has a use for `append`.
+        needs_tuple = is_following() and "append" not in sys._getframe(1).f_code.co_names
+        return Shape(item) if needs_tuple else ShapeSlice(item)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, (tuple, list)) and tuple(self) == tuple(other)
+        return tuple(self) == tuple(other) if isinstance(other, (tuple, list)) else NotImplemented
 
     def __ne__(self, other: object) -> bool:
-        return not self == other
+        return tuple(self) != tuple(other) if isinstance(other, (tuple, list)) else NotImplemented
 
     __hash__ = tuple.__hash__
 
@@ -199,3 +207,10 @@ def in_c_order(array: Array) -> Array:
     copy = array.astype(array.dtype.newbyteorder("="), order="C")
     copy.flags.writeable = False
     return copy
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Whether they share an element. NumPy's exact test can take exponential time, so after so much
+    work it answers yes."""
+    plain = np.ndarray.view(first, np.ndarray), np.ndarray.view(second, np.ndarray)
+    return bool(np.may_share_memory(*plain, 10_000))  # type: ignore[arg-type]

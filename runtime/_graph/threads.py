@@ -20,7 +20,7 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """By default the least of the process's CPUs, its cgroup's quota and `OMP_NUM_THREADS`."""
+    """The engine's threads: by default the least of the CPUs, cgroup quota and OMP_NUM_THREADS."""
     return int(lib.hg_thread_count())
 
 

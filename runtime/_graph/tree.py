@@ -1,4 +1,4 @@
-"""Nested lists, tuples, dicts and dataclasses, taken apart into leaves and put together again."""
+"""Pytrees: nested lists, tuples, dicts and dataclasses, flattened into leaves and rebuilt."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .engine import glue
+
 # Says of a dataclass that it is to be taken for a leaf.
 IsWhole: TypeAlias = Callable[[Any], bool] | None
 # A class is slow to say that it lacks an attribute, so these are not asked. var.py adds Var.
 USUAL_LEAVES: set[type] = {np.ndarray, float, int}
+_SCALARS = frozenset((bool, int, float, complex, str, bytes, type(None), np.float64, np.int64))
 
 
 def is_dataclass(tree: Any) -> bool:
@@ -37,7 +40,7 @@ def _cached_names(instance: Any) -> list[str]:
 
 
 def _attributes(instance: Any) -> dict[str, Any]:
-    """The fields, and whatever else `__post_init__` has set, which must not go stale."""
+    """A dataclass's non-static fields, and whatever else its `__post_init__` has set."""
     names = [*(f.name for f in dataclasses.fields(instance)), *getattr(instance, "__dict__", ())]
     left_out = {*static_fields(instance), *_cached_names(instance)}
     return {n: getattr(instance, n) for n in names if n not in left_out and hasattr(instance, n)}
@@ -53,7 +56,7 @@ def branches(tree: Any) -> dict[Any, Any] | None:
 
 
 def with_branches(tree: Any, new: dict[Any, Any]) -> Any:
-    """A copy of a container that holds these instead. A dataclass's `__init__` does not run."""
+    """A copy of a container with the children `new`. A dataclass's `__init__` does not run."""
     if isinstance(tree, (list, tuple)):
         return type(tree)(*new.values()) if hasattr(tree, "_fields") else type(tree)(new.values())
     mapped = copy.copy(tree)  # keeps the class, and a defaultdict's factory
@@ -68,7 +71,7 @@ def with_branches(tree: Any, new: dict[Any, Any]) -> Any:
 
 
 def _map_dataclass(function: Callable[[Any], Any], instance: Any, is_whole: IsWhole) -> Any:
-    """One in which nothing changes stays itself."""
+    """`map_leaves` for a dataclass. If no leaf changes, it returns the same instance."""
     old = _attributes(instance)
     new = map_leaves(function, old, is_whole)
     before, after = leaves(old, is_whole), leaves(new, is_whole)
@@ -92,6 +95,36 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, is_whole: IsWhole = No
     return function(tree)
 
 
+def replace_leaves(
+    function: Callable[[Any], Any], tree: Any, done: dict[int, tuple[Any, Any]] | None = None
+) -> Any:
+    """`map_leaves` for a call's arguments and results. A container in which nothing changes stays
+    itself, so that a list of messages still fills up, and what is there twice stays one."""
+    kind = type(tree)
+    if kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, tree))):
+        return tree
+    done = {} if done is None else done  # by id: an object, which so keeps its id, and its result
+    if id(tree) in done:
+        return done[id(tree)][1]
+    done[id(tree)] = tree, tree  # for a container that holds itself
+    old = None if kind in USUAL_LEAVES else branches(tree)
+    if old is None:
+        result = function(tree)
+    else:
+        new = {key: replace_leaves(function, item, done) for key, item in old.items()}
+        is_same = all(map(operator.is_, old.values(), new.values()))
+        result = tree if is_same else with_branches(tree, new)
+    done[id(tree)] = tree, result
+    return result
+
+
+def vars_in(tree: Any) -> list[Any]:
+    """The Vars among the leaves that `replace_leaves` meets."""
+    done: dict[int, tuple[Any, Any]] = {}
+    replace_leaves(lambda leaf: leaf, tree, done)
+    return [x for x, _ in done.values() if isinstance(x, glue.VarBase)]
+
+
 def leaves(tree: Any, is_whole: IsWhole = None) -> list[Any]:
     if type(tree) in USUAL_LEAVES:
         return [tree]
@@ -101,6 +134,10 @@ def leaves(tree: Any, is_whole: IsWhole = None) -> list[Any]:
     if is_dataclass(tree) and not (is_whole and is_whole(tree)):
         return leaves(_attributes(tree), is_whole)
     return [] if tree is None else [tree]
+
+
+def leaves_of_type(tree: Any, kind: type) -> list[Any]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, kind)]
 
 
 def refill(tree: Any, new_leaves: Iterable[Any], is_whole: IsWhole = None) -> Any:
@@ -150,7 +187,7 @@ def _spelled(tree: Any, root: str, key: Any) -> str:
 
 
 def paths(tree: Any, root: str) -> list[str]:
-    """How each leaf is spelled."""
+    """The path of each leaf as Python would spell it, such as `root["a"][0]`."""
     own = branches(tree)
     if own is None:
         return [] if tree is None else [root]
@@ -162,7 +199,7 @@ def outline(tree: Any) -> Any:
 
 
 def first_difference(tree: Any, other: Any, root: str) -> tuple[str, Any, Any] | None:
-    """Where two nests differ, with the branch of each."""
+    """The path at which two pytrees first differ in structure, and the subtree of each there."""
     pairs = _pairs(tree, other)
     if pairs is None:
         are_leaves = branches(tree) is None and branches(other) is None

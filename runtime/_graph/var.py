@@ -1,123 +1,120 @@
-"""`Var`: a handle on one value of the lazy graph."""
+"""`Var`: an array whose value is a node of the lazy graph.
+
+The value, which never changes, is a `Handle`. A write gives the Var another. Once a Var has views,
+they all lie in one `Memory` (_array/memory.py), and a write to any of them shows in the others.
+native/python/vars.h has the fields.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-import operator
 import sys
 import weakref
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _pickling
-from . import aliasing, dispatch, reads, tree
-from .class_cache import cached_by_class
+from . import dispatch, protocols, reads, tree
+from .context import context, is_following
 from .engine import checked, glue, lib, take_text, wrap
-from .foreign import overrides_numpy
 from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
-from .methods import ArrayMethods
 from .op import rule_named
-from .sites import is_called_by
-from .spec import Array, Dims
+from .protocols import Protocols
+from .refusals import LostGradientError
+from .sites import is_called_by_us, user_site
+from .spec import Array, Dims, varargs
 
 if TYPE_CHECKING:
     from ._glue import Handle
 
-_IDENTITY = rule_named("identity").native
+_IDENTITY = rule_named("identity")
 _TO_INDEX = (
-    "to index an array or a list by it, make that a Var with jt.array, and give a slice a fixed "
-    "length, as in x[i : i + 3]"
+    "to index a list by it, make that a Var with jt.array, and give a slice a fixed length, "
+    "as in x[i : i + 3]"
 )
-# SciPy's solvers pass what a callback returns through a converter, and then to compiled code.
-_SOLVERS = ("scipy.optimize", "scipy.integrate")
-_CONVERTERS = {np.atleast_1d, np.atleast_2d}
-# These meet a Var only as `like=`.
-_CREATORS = {np.arange, np.empty, np.eye, np.identity, np.ones, np.tri, np.zeros}
-# A hook: this higher layer serves these operators between a Var and a sparse matrix of SciPy's.
-_SPARSE_HOOK = "hatchgrad.sparse._array"
-_SPARSE_UFUNCS = {np.add, np.subtract, np.multiply, np.divide, np.matmul}
-_SPARSE_OPERATORS = {"__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"}
 
 
-def _fast_operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
-    """The plain and the reflected operator, which go straight to the engine where they can."""
-    rule = rule_named(ufunc.__name__).address
-    return (
-        glue.Shortcut("operator", getattr(ArrayMethods, f"__{name}__"), rule),
-        glue.Shortcut("reflected operator", getattr(ArrayMethods, f"__r{name}__"), rule),
-    )
+class NumberText(str):
+    """The text of a number that is being differentiated. Followed code may not parse it back."""
+
+    __slots__ = ()
 
 
-def _field_of_spec(name: str, doc: str) -> property:
-    """These are read for almost every op, so they run no bytecode."""
-    return property(glue.Shortcut(name, operator.attrgetter(f"_handle.spec.{name}")), doc=doc)
-
-
-class Var(FunctionMethods, UfuncMethods, CastMethods):
+class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
     """An array that is computed when it is read, and that gradients flow through.
 
     `Var(data, dtype)` is `jt.array(data, dtype)`.
     """
 
-    __slots__ = ("__weakref__", "_handle")
-    _handle: Handle
+    __slots__ = ("__weakref__",)
 
     def __init__(self, data: VarLike, dtype: DTypeLike | None = None) -> None:
-        self._handle = dispatch.TABLE[np.array](data, dtype)._handle
-
-    if TYPE_CHECKING:
-        _dims: Dims
-    else:
-        shape = _field_of_spec("shape", "The size of each axis.")
-        dtype = _field_of_spec("dtype", "The NumPy dtype.")
-        _dims = _field_of_spec("dims", "The shape as a plain tuple.")
+        self._handle = dispatch.CALLS[np.array].on_vars(data, dtype)._handle
+        self._is_array = True
 
     @property
-    def ndim(self) -> int:
-        return len(self._dims)
+    def base(self) -> Var | None:
+        """A Var of all the memory that this is a view of, or None."""
+        base = self._memory and self._layout.base
+        return within(self._memory, base) if isinstance(base, np.ndarray) else None
 
-    if not TYPE_CHECKING:  # their types are those that they inherit
-        __add__, __radd__ = _fast_operators(np.add, "add")
-        __sub__, __rsub__ = _fast_operators(np.subtract, "sub")
-        __mul__, __rmul__ = _fast_operators(np.multiply, "mul")
-        __truediv__, __rtruediv__ = _fast_operators(np.divide, "truediv")
-        __neg__ = glue.Shortcut(
-            "unary operator", ArrayMethods.__neg__, rule_named("negative").address
-        )
-        __matmul__ = glue.Shortcut("product", ArrayMethods.__matmul__, rule_named("matmul").address)
-        __getitem__ = glue.Shortcut("getitem", ArrayMethods.__getitem__)
-        __setitem__ = glue.Shortcut("setitem", ArrayMethods.__setitem__)
+    # ---- What it stands for: an ndarray, a NumPy scalar or a Python number ----
 
-    def _in_place(self, ufunc: np.ufunc, other: ArrayLike) -> Any:
-        # For a scalar, Python then uses the plain operator and rebinds the name.
-        return super()._in_place(ufunc, other) if aliasing.is_array(self) else NotImplemented
+    def _blank(self) -> Any:
+        return self._layout if self._is_array else self._like_model(np.zeros((), self.dtype))
+
+    def _like_model(self, value: Array) -> Any:
+        if not self._is_array:
+            return value.item() if self._is_number else value[()]
+        return value.copy("F" if glue.is_reordered(self) and self._layout.flags.fnc else "C")
+
+    def __hash__(self) -> int:
+        """By identity. But to followed code a scalar is a number, and as a key a float would fetch
+        what was computed from another one of equal value."""
+        if self._is_array or not is_following() or is_called_by_us() or not _has_hooks():
+            return object.__hash__(self)
+        return hash(self._plain("hash"))
 
     # ---- Reading ----
 
     @property
     def data(self) -> Array:
         """The value as a read-only view, which stays valid after the Var is gone."""
-        return reads.read(self)
+        return reads.export(self, ".data")
 
     def numpy(self) -> Array:
         """The value as a writable copy."""
-        return reads.read(self).copy()
+        return reads.export(self, ".numpy()").copy()
+
+    def _stays_in_graph(self) -> bool:
+        """Whether its Python numbers have to be Vars, to keep a gradient or a trace."""
+        if context.allowed is not None:
+            return False
+        if is_following():
+            return self._handle.spec.is_inexact or reads.is_unknown(self)
+        return self._handle.spec.is_inexact and reads.is_transformed(self)
 
     def item(self, *index: Any) -> Any:
-        """One element as a Python number."""
-        return reads.read(self).item(*index)
+        """One element as a Python number. Inside a transform that number keeps its gradient."""
+        if not self._stays_in_graph():
+            return reads.read(self).item(*index)
+        if not index and self._handle.spec.size != 1:
+            raise ValueError(f"item: shape {self.shape} is not one number; give an index")
+        where = varargs(index) if index else (0,) * self.ndim
+        element = self[where] if type(where) is tuple else self.flat[where]
+        return element.astype(type(element.dtype.type(0).item()), copy=False)._as_number()
 
     def tolist(self) -> Any:
-        """The value as nested lists of Python numbers."""
-        return reads.read(self).tolist()
+        """The value as nested lists of Python numbers, as from `item`."""
+        if not self._stays_in_graph():
+            return reads.read(self).tolist()
+        return [part.tolist() for part in self] if self._dims else self.item()
 
     def sync(self) -> Var:
         """Compute the value now. Returns the Var."""
-        reads.peek(self)
+        if not (is_following() and reads.is_traced(self)):
+            reads.peek(self)
         return self
 
     def _only_element(self, conversion: str, value: Array) -> Any:
@@ -129,15 +126,17 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
         return value.item()
 
     def __bool__(self) -> bool:
-        return bool(self._only_element("bool", reads.peek(self)))
+        is_weaker_guard = self._handle.spec.is_inexact and reads.is_traced(self)
+        return bool(self._only_element("bool", reads.peek(self != 0 if is_weaker_guard else self)))
 
     def __int__(self) -> int:
-        return int(self._only_element("int", reads.peek(self)))
+        whole = self.astype(np.int64) if reads.is_traced(self) else self
+        return int(self._only_element("int", reads.peek(whole)))
 
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.shape:
+        if self.dtype.kind not in ("biu" if self._is_number else "iu") or self._dims:
             raise TypeError(f"index: a Var of {self.dtype}{self.shape} is not a 0-d integer")
-        return operator.index(reads.peek(self, _TO_INDEX))
+        return int(reads.peek(self, _TO_INDEX))
 
     @overload
     def __round__(self, ndigits: None = None) -> Var | int: ...
@@ -145,9 +144,18 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
     def __round__(self, ndigits: int) -> Var: ...
     def __round__(self, ndigits: int | None = None) -> Var | int:
         rounded = self.round(ndigits or 0)
-        if ndigits is not None or self._dims:
-            return rounded
-        return rounded.astype(np.int64) if reads.is_traced(self) else int(rounded)
+        return rounded if ndigits is not None or self._dims else whole_number(rounded)
+
+    def __trunc__(self) -> Any:
+        return whole_number(self)
+
+    def is_integer(self) -> bool:
+        """Whether this one number is whole."""
+        return bool(self % 1 == 0)
+
+    def as_integer_ratio(self) -> tuple[int, int]:
+        """As for a float. It raises if a gradient would be lost."""
+        return float(self).as_integer_ratio()
 
     def __float__(self) -> float:
         return float(self._only_element("float", reads.convert(self, "float")))
@@ -159,14 +167,15 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[np.generic]:
-        if _is_in_sparse_operator(sys._getframe().f_back):
-            return np.empty((), object)  # for which SciPy leaves the operator to the Var
+        # In `csr @ var`, SciPy first converts `var`. An object array makes it return
+        # NotImplemented, so Python calls `Var.__rmatmul__`.
+        if protocols.is_in_sparse_operator(sys._getframe().f_back):
+            return np.empty((), object)
         if self.dtype.kind in "iu":
             reads.peek(self, _TO_INDEX)
         value = reads.convert(self, "asarray")
-        # A gradient may be one broadcast number, and SLSQP, for one, walks it by pointer.
-        is_broadcast = copy is None and 0 in value.strides and not value.flags.c_contiguous
-        return np.array(value, dtype, copy=is_broadcast or copy)
+        # Compiled code may ask for a writable buffer, or walk a broadcast gradient by pointer.
+        return np.array(value, dtype, copy=copy is not False)
 
     def __dlpack__(self, **options: Any) -> Any:
         value = reads.convert(self, "__dlpack__")
@@ -177,18 +186,25 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
         return (1, 0)  # the CPU
 
     def __repr__(self) -> str:
+        if is_following():
+            return self._text(repr(self._shown()))
         if self._handle.flags & reads.TRACED:
             return f"Var(<traced>, shape={self.shape}, dtype={self.dtype})"
-        shown = repr(reads.peek(self)).removeprefix("array")
-        return "Var" + shown.replace("\n  ", "\n")
+        return "Var" + repr(glue.value(self)).removeprefix("array").replace("\n  ", "\n")
 
     def __str__(self) -> str:
-        return repr(self) if self._handle.flags & reads.TRACED else str(reads.peek(self))
+        is_hidden = self._handle.flags & reads.TRACED and not is_following()
+        return repr(self) if is_hidden else self._text(str(self._shown()))
 
     def __format__(self, format_spec: str) -> str:
         if not format_spec:
-            return str(self)
-        return format(self._only_element("format", reads.peek(self)), format_spec)
+            return self.__str__()
+        value = glue.value(self) if is_following() else reads.peek(self)
+        return self._text(format(self._only_element("format", value), format_spec))
+
+    def _text(self, text: str) -> str:
+        is_number = not self._dims and self._handle.spec.is_inexact and is_following()
+        return NumberText(text) if is_number and reads.is_transformed(self) else text
 
     # ---- History ----
 
@@ -198,13 +214,15 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
 
     def stop_grad(self) -> Var:
         """Let no gradient reach this Var or pass through it. Acts in place and returns the Var."""
-        lib.hg_stop_grad(aliasing.quietly(self)._handle)
+        handle = self._handle
+        handle.is_marked = True
+        lib.hg_stop_grad(handle)
         glue.drain()
         return self
 
     def start_grad(self) -> Var:
         """Undo `stop_grad` for ops built from now on. Returns the Var."""
-        return self._become(aliasing.quietly(self).detach()) if self.is_stop_grad() else self
+        return self._become(self.detach()) if self.is_stop_grad() else self
 
     def is_stop_grad(self) -> bool:
         """Whether `stop_grad` is in force."""
@@ -212,37 +230,47 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
 
     def assign(self, value: VarLike) -> Var:
         """Point this Var at `value`. Gradients flow through to it. Returns the Var."""
-        return self._move(dispatch.assigned_value("assign", self, value))
+        return as_array(self._become(dispatch.assigned_value("assign", self, value)))
 
     def update(self, value: VarLike) -> Var:
         """Point this Var at `value` and drop the history, as a training step does."""
         new = dispatch.assigned_value("update", self, value).detach()
-        return self._move(new.stop_grad() if self.is_stop_grad() else new)
+        return as_array(self._become(new.stop_grad() if self.is_stop_grad() else new))
 
-    def _move(self, fresh: Var) -> Var:
-        """Become another array, as a name does in NumPy: earlier views have no part in it."""
-        handle = self._become(fresh)._handle
-        handle.place, handle.missed, handle.is_array = None, None, True
-        return self
-
-    def _overwrite(self, fresh: Var) -> Var:
-        """Take a new value for every element, as `out=` does."""
-        aliasing.note_overwrite(self._become(fresh))
+    def _write(self, fresh: Var) -> Var:
+        """Take a new value for every element, as `out=` does. Views see it."""
+        if self._memory is None:
+            return self._become(fresh)
+        layout = self._layout
+        if not layout.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        self._memory.write(layout, fresh)
+        self._earlier = None
         return self
 
     def _become(self, fresh: Var) -> Var:
-        """Take over the value of a Var that nobody else holds, and keep the rest."""
-        old, new = self._handle, fresh._handle
-        recording = reads.current_recording()
-        if recording and lib.hg_serial_of(aliasing.quietly(self)._handle) < lib.hg_recording():
+        """Take over the value of a Var that nobody else holds, and leave any views behind."""
+        if reads.recordings:
+            self._require_own_recording(self)
+        old, self._handle = self._handle, fresh._handle
+        if old.is_marked:
+            self._inherit(old)
+        return self
+
+    def _require_own_recording(self, holder: Any) -> None:
+        """The body of a loop is recorded once, so it cannot change what was there before it."""
+        recording, (undone, old_values) = reads.current_recording(), context.undone
+        if recording and undone == lib.hg_recording():
+            old_values.setdefault(id(holder), (holder, of_handle(self._handle)))
+        elif recording and lib.hg_serial_of(self._handle) < lib.hg_recording():
             raise assignment_to_capture(recording.op, self.name())
+
+    def _inherit(self, old: Handle) -> None:
+        """Keep the name of its last value, and any compiled function that has captured that."""
         if captures and (capture := captures.pop(old, None)):
             capture.var = self
-        if name := self.name():
-            fresh.name(name)
-        new.place, new.missed, new.is_array = old.place, old.missed, old.is_array
-        self._handle = new
-        return self
+        if name := take_text(lib.hg_get_name(old)):
+            self.name(name)
 
     @overload
     def name(self) -> str: ...
@@ -250,112 +278,89 @@ class Var(FunctionMethods, UfuncMethods, CastMethods):
     def name(self, name: str) -> Var: ...
     def name(self, name: str | None = None) -> str | Var:
         """Get the name, or set it and return the Var."""
-        handle = aliasing.quietly(self)._handle
+        handle = self._handle
         if name is None:
             return take_text(lib.hg_get_name(handle))
         if not isinstance(name, str):
             raise TypeError(f"name: a name must be a string, not {name!r}")
+        handle.is_marked |= bool(name)
         checked(lib.hg_set_name(handle, name.encode()))
         return self
 
-    def copy(self, *args: Any, **kwargs: Any) -> Self:
+    # ---- Copies ----
+
+    def copy(self, order: str = "C") -> Self:
         """A new Var with this value, that gradients flow through and that shares no memory."""
-        copy = super().copy(*args, **kwargs)
-        copy._handle.is_array = self._handle.is_array
-        return copy
+        return self._apply(np.copy, (self, order or "C"), {}) if self._is_array else twin(self)  # type: ignore[return-value]
 
     def __copy__(self) -> Var:
-        return twin(self)
+        return self.copy("K")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Var:
         """Inside a transform the copy keeps its gradient. Elsewhere it is as a pickle's."""
-        if reads.is_transformed(self):
-            return twin(self).name(self.name())
+        if is_following() or reads.is_transformed(self):
+            return self.copy("K").name(self.name())
         copy: Var = _pickling.var_v1(*self._fields("deepcopy"))
-        copy._handle.is_array = self._handle.is_array
+        copy._is_array = self._is_array
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """The value, the name and `stop_grad`, but no history."""
         return _pickling.var_v1, self._fields("pickle")
 
     def _fields(self, conversion: str) -> tuple[str, Dims, bytes, str, bool]:
-        """The value, the name and `stop_grad`, but no history."""
         value = reads.convert(self, conversion)
         return value.dtype.str, value.shape, value.tobytes(), self.name(), self.is_stop_grad()
-
-    # ---- The protocols of NumPy and pandas ----
-
-    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for arg in args:
-            kind: Any = type(arg)
-            if kind is Var:
-                continue
-            if function in _SPARSE_UFUNCS and not kwargs and _is_scipy_sparse(kind):
-                return importlib.import_module(_SPARSE_HOOK).operate_with_scipy(function, *args)
-            if _outranks_var(kind):
-                if isinstance(arg, ArrayMethods):
-                    return arg._apply(function, args, kwargs)
-                if isinstance(function, np.ufunc):
-                    return function(*args, **kwargs)
-        if len(args) == 1 and not kwargs:  # as in `x.sum()`, which has only one spelling
-            return dispatch.TABLE[function](*args)
-        arguments = dispatch.usual_spelling(function, args, kwargs)
-        return dispatch.call(function.__name__, dispatch.TABLE[function], *arguments)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(map(_outranks_var, map(type, args + kwargs.get("out", ())))):
-            return NotImplemented
-        implementation = dispatch.find_ufunc(ufunc, method)
-        if implementation is None:
-            return _beyond_the_table(ufunc, method, args, kwargs)
-        return dispatch.call(ufunc.__name__, implementation, args, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(map(_outranks_var, types)):
-            return NotImplemented
-        if function in _CREATORS:
-            return Var(function(*args, **kwargs))
-        implementation = dispatch.TABLE.get(function)
-        if implementation is None:
-            return _beyond_the_table(function, None, args, kwargs)
-        if function in _CONVERTERS and is_called_by(_SOLVERS):
-            return _compute_on_values(function, args, kwargs)
-        if function is np.atleast_2d and _is_in_sparse_operator(sys._getframe().f_back):
-            return np.empty((1, 1), object)  # as in `__array__`, for SciPy 1.13
-        arguments = dispatch.usual_spelling(function, args, kwargs)
-        return dispatch.call(function.__name__, implementation, *arguments)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """The functions of the array API standard, for Vars."""
-        namespace = importlib.import_module("hatchgrad._array_api")
-        newest = namespace.__array_api_version__
-        if api_version is not None and not "2021.12" <= api_version <= newest:
-            raise ValueError(
-                f"__array_namespace__: version {api_version!r} is not supported; use {newest!r}"
-            )
-        return namespace
-
-    @property
-    def device(self) -> str:
-        """Always "cpu"."""
-        return "cpu"
-
-    def to_device(self, device: str, /, *, stream: None = None) -> Var:
-        """This Var, for the array API standard."""
-        if device != self.device:
-            raise ValueError(f"to_device: there is no device {device!r}; Vars are on 'cpu'")
-        return self
-
-    @property
-    def __pandas_priority__(self) -> int:
-        """Above a DataFrame's, where pandas would drop a transform's gradient."""
-        return 5000 if reads.is_transformed(self) else -1
 
 
 VarLike: TypeAlias = ArrayLike | Var
 
 glue.configure("var_type", Var)
+glue.configure("identity", _IDENTITY.address)
 tree.USUAL_LEAVES.add(Var)
+
+# These methods go straight to the engine where they can.
+for _name, _way, _rule in (
+    *(
+        (f"__{prefix}{name}__", way, rule)
+        for name, rule in {
+            "add": "add",
+            "sub": "subtract",
+            "mul": "multiply",
+            "truediv": "divide",
+        }.items()
+        for prefix, way in (
+            ("", "operator"),
+            ("r", "reflected operator"),
+            ("i", "in-place operator"),
+        )
+    ),
+    ("__neg__", "unary operator", "negative"),
+    ("__abs__", "unary operator", "absolute"),
+    ("__pow__", "square", "square"),
+    ("sum", "sum", "sum"),
+    ("__matmul__", "product", "matmul"),
+    *((f"__{way}__", way, "identity") for way in ("getitem", "setitem", "array_ufunc")),
+):
+    setattr(Var, _name, glue.Shortcut(_way, getattr(Var, _name), rule_named(_rule).address))
+if not TYPE_CHECKING:
+    Var.T = property(glue.Shortcut("transpose", Var.T.fget), doc=Var.T.__doc__)
+
+
+def _has_hooks() -> bool:
+    """Whether the code that has called the function which asks is followed code itself."""
+    return glue.Shortcut in map(type, sys._getframe(2).f_code.co_consts)
+
+
+def of_handle(handle: Handle) -> Var:
+    var = Var.__new__(Var)
+    var._handle = handle
+    return var
+
+
+def within(memory: Any, layout: Array) -> Var:
+    """The Var whose elements are those of `layout` in a memory."""
+    return Var.__new__(Var)._join(memory, layout)
 
 
 class Capture:
@@ -366,80 +371,45 @@ class Capture:
     """
 
     def __init__(self, handle: Handle) -> None:
-        self.var = Var.__new__(Var)
-        self.var._handle = handle
-        handle.is_captured = True
+        self.var = of_handle(handle)
+        handle.is_marked = True
 
 
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()
 
 
 def assignment_to_capture(op: str, name: str) -> TypeError:
-    return TypeError(
-        f"{op}: the function assigns to a Var that it captured{name and f' ({name})'}, which a "
-        "recording cannot do; return the new value, and assign it outside"
+    return LostGradientError(
+        f"{op}: at {user_site()} the function writes into an array that it captured"
+        f"{name and f' ({name})'}, which a recording cannot do; write into a copy, return that, "
+        "and assign it outside"
     )
 
 
 def identity(x: Var) -> Var:
     """A new Var with the value of `x`, that gradients flow through."""
-    return wrap(lib.hg_identity(_IDENTITY, x._handle, 0))
+    return wrap(lib.hg_identity(_IDENTITY.native, x._handle, 0))
 
 
 def twin(x: Var, options: int = 0) -> Var:
-    """An `identity` that is also a scalar if `x` is one, and an array if not."""
-    copy = wrap(lib.hg_identity(_IDENTITY, x._handle, options))
-    new, old = copy._handle, x._handle
-    new.is_array, new.is_python_number = old.is_array, old.is_python_number
-    return copy
+    """An `identity` that is also an array, a scalar or a Python number, as `x` is."""
+    copy = wrap(lib.hg_identity(_IDENTITY.native, x._handle, options))
+    copy._is_array = x._is_array
+    return copy._as_number() if x._is_number else copy
 
 
 def as_array(fresh: Var) -> Var:
     """Mark a result that NumPy gives as an array even if it has no axes."""
-    fresh._handle.is_array = True
+    fresh._is_array = True
     return fresh
 
 
-@cached_by_class
-def _outranks_var(kind: type) -> bool:
-    """A recording stand-in must see every op that it is part of, and so must another override."""
-    return not issubclass(kind, Var) and overrides_numpy(kind)
+def python_number(var: Var) -> Any:
+    """For a Var with no axes. Integers and truth values have no gradient, so they become real."""
+    is_kept = var._handle.spec.is_inexact or reads.is_unknown(var)
+    return var._as_number() if is_kept else glue.value(var).item()
 
 
-@cached_by_class
-def _is_scipy_sparse(kind: type) -> bool:
-    names = {(base.__module__.partition("._")[0], base.__name__) for base in kind.__mro__}
-    return bool(names & {("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix")})
-
-
-def _is_in_sparse_operator(frame: FrameType | None) -> bool:
-    while frame and str(frame.f_globals.get("__name__")).startswith("scipy.sparse._"):
-        if frame.f_code.co_name in _SPARSE_OPERATORS:
-            return True
-        frame = frame.f_back
-    return False
-
-
-def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
-    """`method` is that of a ufunc."""
-    # What fails there gets NumPy's own error below, or the one for a lost gradient.
-    with contextlib.suppress(TypeError, AttributeError):
-        result = dispatch.any_function(function, method, args, kwargs)
-        if result is not NotImplemented:
-            return result
-    return _compute_on_values(getattr(function, method) if method else function, args, kwargs)
-
-
-def _compute_on_values(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a NumPy function that has no rule. Whole-number results lose no gradient."""
-    operands = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Var)]
-    if not operands:
-        raise TypeError(f"{function.__name__}: pass Vars directly or in lists or tuples")
-    args, kwargs = tree.map_leaves(
-        lambda leaf: reads.peek(leaf) if isinstance(leaf, Var) else leaf, (args, kwargs)
-    )
-    result = function(*args, **kwargs)
-    if result is None or any(np.asarray(part).dtype.kind in "fcO" for part in tree.leaves(result)):
-        for operand in operands:
-            reads.convert(operand, f"{function.__name__} has no derivative rule")
-    return result
+def whole_number(var: Var) -> Any:
+    """`int` of a Var with no axes."""
+    return var.astype(np.int64)._as_number() if reads.is_unknown(var) else int(glue.value(var))

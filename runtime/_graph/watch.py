@@ -1,4 +1,4 @@
-"""What happens around each op on request: eager runs, `check_finite` and `op_hook`."""
+"""Opt-in work around each op: eager runs, `check_finite` and `op_hook`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _observers = threading.local()  # its dict maps each to whether it is listening
 
 
 def blaming(site: str) -> glue.Scope:
-    """Watch the ops that a transform builds meanwhile, and say of them that they are `site`."""
+    """A scope in which new ops are watched, and errors and profiles report them at `site`."""
     mode = 0 if site.endswith(FOR_PROFILE) else lib.HG_CHECK_FINITE
     return glue.Scope(mode, mode, entries=((_thread, "site", site),))
 
@@ -55,7 +55,7 @@ def _all_finite(arrays: list[Array]) -> bool:
 
 
 def current_observers() -> list[Observer]:
-    """Those of this thread, the oldest first."""
+    """The observers that are listening on this thread, the oldest first."""
     known: dict[Any, bool] = vars(_observers)
     return [observer for observer, is_on in known.items() if is_on]
 

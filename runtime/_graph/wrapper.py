@@ -2,13 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import sys
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from .. import _pickling
+from .context import context
+from .engine import glue
+from .sites import shorten_traceback
+from .spec import overlap
+
+F = TypeVar("F", bound=Callable[..., Any])
+_NO_SCOPE = contextlib.nullcontext()
+
+
+def with_short_traceback(function: F) -> F:
+    """For a public function that calls one of the user's."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
+
+    return cast(F, call)
+
+
+def noting_overlaps(args: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    """A transform gives its function a copy of each array, so a write to one of two that overlap
+    would miss the other. The tracer refuses that, if it is told which they were."""
+    owners = [id(x if x.base is None else x.base) for x in args if type(x) is np.ndarray]
+    if len(set(owners)) == len(owners):
+        return _NO_SCOPE
+    arrays = [(i, x) for i, x in enumerate(args) if type(x) is np.ndarray]
+    pairs = itertools.combinations(arrays, 2)
+    overlaps = tuple((i, j) for (i, x), (j, y) in pairs if overlap(x, y))
+    return glue.Scope(entries=((context, "overlaps", overlaps),)) if overlaps else _NO_SCOPE
 
 
 class Wrapper:
@@ -47,7 +84,14 @@ class Transformed(Wrapper):
         self._call = call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(args, kwargs)
+        try:
+            if len(args) < 2:
+                return self._call(args, kwargs)
+            with noting_overlaps(args):
+                return self._call(args, kwargs)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
     def __repr__(self) -> str:
         return f"{self._recipe[0]}({self._recipe[1]!r})"

@@ -8,12 +8,11 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._graph.aliasing import is_array
 from .._graph.convert import as_var, numbers_of, promote, snapshot
 from .._graph.dispatch import implements
-from .._graph.engine import lib
 from .._graph.spec import Dims, DType, Ints, as_axis, as_dims, as_dtype, varargs
 from .._graph.var import Var, VarLike, as_array, identity
+from .aliases import in_order
 from .kernels import cast
 from .views import Piece, broadcast, constant, move_axis, reshape, write
 
@@ -24,19 +23,10 @@ def _optional_dtype(op: str, dtype: DTypeLike | None) -> DType | None:
     return None if dtype is None else as_dtype(op, dtype)
 
 
-def in_order(op: str, fresh: Var, order: str | None) -> Var:
-    """A Var has no memory order, but the one asked for decides which reshapes NumPy would copy."""
-    if order not in (None, "C", "F", "A", "K"):
-        raise ValueError(f"{op}: there is no order {order!r}; use 'C', 'F', 'A' or 'K'")
-    if order == "F":
-        lib.hg_flag_leaf(fresh._handle, lib.HG_REORDERED)
-    return fresh
-
-
 def array(data: VarLike | Sequence[object], dtype: DTypeLike | None = None) -> Var:
     """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
     var = as_var(numbers_of(data), "array", _optional_dtype("array", dtype))
-    return as_array(identity(var) if var is data else var)
+    return as_array(identity(var) if var is data or var._memory is not None else var)
 
 
 @implements(np.array)
@@ -62,7 +52,7 @@ def _asarray(
 ) -> Var:
     if (
         isinstance(data, Var)
-        and is_array(data)
+        and data._is_array
         and not copy
         and (dtype is None or data.dtype == dtype)
     ):
@@ -72,8 +62,9 @@ def _asarray(
 
 @implements(np.copy)
 def copy(x: VarLike, order: str = "K") -> Var:
-    """A new Var with the same value, that gradients flow through. Vars have no memory order."""
-    return in_order("copy", array(x), order)
+    """A new Var with the same value, that gradients flow through."""
+    var = as_var(numbers_of(x), "copy")
+    return in_order("copy", array(var), order, var)
 
 
 def from_dlpack(tensor: Any) -> Var:
@@ -98,7 +89,7 @@ def full(shape: Ints, fill_value: VarLike, dtype: DTypeLike | None = None, order
 def shape_and_dtype(
     op: str, args: tuple[Any, ...], dtype: DTypeLike | None, default: str
 ) -> tuple[Dims, DType]:
-    """Accepts f(shape), f(shape, dtype) and f(*sizes), as Jittor does."""
+    """Parse the arguments of `f(shape)`, `f(shape, dtype)` or `f(*sizes)`, as Jittor does."""
     last = args[-1] if len(args) > 1 and dtype is None else 0
     if isinstance(last, (str, np.dtype)) or (callable(last) and not isinstance(last, int)):
         args, dtype = args[:-1], last
@@ -145,10 +136,9 @@ def full_like(
 ) -> Var:
     """`full` with the shape and dtype of `x`."""
     model = as_var(x, "full_like")
-    if order in ("K", "A") and model._handle.flags & lib.HG_REORDERED:
-        order = "F"
     dtype = model.dtype if dtype is None else dtype
-    return full(model._dims if shape is None else shape, fill_value, dtype, order)
+    filled = full(model._dims if shape is None else shape, fill_value, dtype)
+    return in_order("full_like", filled, order, model)
 
 
 @implements(np.zeros_like)

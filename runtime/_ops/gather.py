@@ -16,8 +16,7 @@ from .._graph import reads
 from .._graph.convert import snapshot
 from .._graph.engine import ffi, glue, lib, wrap
 from .._graph.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
-from .._graph.regions import IndexMap
-from .._graph.spec import Dims, broadcast_dims
+from .._graph.spec import Dims, IndexMap, broadcast_dims
 from .._graph.var import Var
 from .elementwise import where
 from .kernels import numpy_kernel
@@ -45,7 +44,8 @@ def index_dims(indices: Sequence[Var]) -> Dims:
 
 
 class Picks(NamedTuple):
-    """Which blocks of a base. The result has the axes of the indices, then those of the block."""
+    """The blocks of an array that a gather reads or a scatter writes. The result has the axes of
+    the indices, then those of the block."""
 
     block: Dims
     index_map: IndexMap  # of the block, before any shift
@@ -62,7 +62,8 @@ class Picks(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, blocks: Var, n_values: int) -> Picks:
-        """Undo `pattern`. The step's indices come after `n_values` other inputs."""
+        """The picks of a gather or scatter step, decoded from its `pattern`. The step's indices
+        come after `n_values` other inputs."""
         rank, *numbers = step.params
         cut = 3 * step.inputs[0].ndim
         block, shifts = blocks._dims[blocks.ndim - rank :], numbers[cut:]
@@ -74,12 +75,12 @@ class Picks(NamedTuple):
         )
 
     def batched(self, indices: Sequence[Var], mapped: Sequence[int]) -> Picks:
-        """With a batch of indices, into the same base."""
+        """These picks for a batch of indices into one shared array."""
         ndim = len(index_dims(self.indices))
         return self._replace(indices=align_batch_axes(indices, mapped, ndim))
 
     def per_example(self, ndim: int, size: int) -> Picks:
-        """Into a batch of bases. One example's indices have `ndim` axes."""
+        """These picks for a batch of arrays. One example's indices have `ndim` axes."""
         example = snapshot(np.arange(size).reshape((-1,) + (1,) * ndim))
         shifts = [(axis + 1 if axis >= 0 else -1, window) for axis, window in self.shifts]
         index_map = [(-1, 0, 0), *self.index_map]
@@ -87,7 +88,7 @@ class Picks(NamedTuple):
 
 
 class Picked(NamedTuple):
-    """As a cotangent: these blocks, and zero elsewhere."""
+    """A sparse cotangent: `value` at the picked blocks, and zero elsewhere."""
 
     value: Var
     picks: Picks

@@ -18,9 +18,20 @@ from .. import _pickling
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
 from .._graph.methods import with_numpy_keywords
-from .._graph.spec import DTYPES, DType, Ints, as_axis, as_ints, is_sequence, varargs
-from .._graph.var import Var, VarLike
-from . import indexing, joining, pointwise, products, reductions, scans, shapes, sorting, ufuncs
+from .._graph.spec import DTYPES, DType, Ints, as_axis, as_dims, as_ints, is_sequence, varargs
+from .._graph.var import Var, VarLike, as_array, identity
+from . import (
+    indexing,
+    joining,
+    pointwise,
+    products,
+    reductions,
+    scans,
+    shapes,
+    sorting,
+    ufuncs,
+    views,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -29,7 +40,7 @@ NumpyR = TypeVar("NumpyR", covariant=True)
 
 
 class WithJittorKeywords(Protocol[P]):
-    """Types cannot add keywords to `P`, so a call with one of Jittor's is checked no further."""
+    """A function with Jittor's keywords too. Types cannot add them to `P`, so they go unchecked."""
 
     __name__: str
 
@@ -44,7 +55,7 @@ class WithJittorKeywords(Protocol[P]):
 
 
 def with_jittor_keywords(function: Callable[P, Var]) -> WithJittorKeywords[P]:
-    """Also accept `dim`, `dims` and `keepdim`."""
+    """Wrap a function so that it also accepts Jittor's keywords `dim`, `dims` and `keepdim`."""
 
     @functools.wraps(function)
     def either(*args: Any, **kwargs: Any) -> Var:
@@ -125,11 +136,8 @@ def unsqueeze(x: VarLike, dim: int) -> Var:
 
 
 def view(x: VarLike, *shape: Ints) -> Var:
-    """`reshape`. Unlike `ndarray.view`, it cannot reinterpret bytes."""
-    sizes = varargs(shape)
-    if sizes is np.ndarray:  # how libraries such as SciPy spell `asarray`
-        return cast(Var, np.asarray(x))
-    return shapes.reshape(x, sizes)
+    """Jittor's name for `reshape`."""
+    return shapes.reshape(x, varargs(shape))
 
 
 def permute(x: VarLike, *dims: Ints) -> Var:
@@ -141,7 +149,8 @@ def expand(x: VarLike, *shape: Ints) -> Var:
     """Broadcast to a shape, in which -1 keeps a size."""
     var, sizes = as_var(x, "expand"), as_ints("expand", "a shape", varargs(shape))
     own = (-1,) * (len(sizes) - var.ndim) + var._dims
-    return shapes.broadcast_to(var, [old if new == -1 else new for new, old in zip(sizes, own)])
+    dims = as_dims("expand", [old if new == -1 else new for new, old in zip(sizes, own)])
+    return as_array(identity(views.broadcast(var, dims, "expand")))
 
 
 def flatten(x: VarLike, start_dim: int = 0, end_dim: int = -1) -> Var:
@@ -158,7 +167,7 @@ def numel(x: VarLike) -> int:
 
 
 def clamp(x: VarLike, min_v: VarLike | None = None, max_v: VarLike | None = None) -> Var:
-    """`clip`."""
+    """Jittor's name for `clip`."""
     return pointwise.clip(x, min_v, max_v)
 
 
@@ -235,18 +244,11 @@ def argmin(x: VarLike, dim: int | None = None, keepdims: bool = False) -> tuple[
     return _with_values(sorting.argmin, x, dim, keepdims)
 
 
-def descending_order(x: Var, axis: int) -> Var:
-    """The indices from largest to smallest, with NaNs first, where NumPy's `descending` has them
-    last. Reversing twice leaves equal elements in order."""
-    from_the_end = sorting.argsort(shapes.flip(x, axis), axis)
-    return x.shape[axis] - 1 - shapes.flip(from_the_end, axis)
-
-
 @_or_numpy(sorting.argsort, "axis", "kind")
 def argsort(x: VarLike, dim: int = -1, descending: bool = False) -> tuple[Var, Var]:
-    """`(index, values)` in sorted order. Equal elements keep their order."""
+    """`(index, values)` in sorted order. Equal elements keep their order, and NaNs come last."""
     var = as_var(x, "argsort")
-    index = descending_order(var, dim) if descending else sorting.argsort(var, dim)
+    index = sorting.argsort(var, dim, descending=descending)
     return index, indexing.take_along_axis(var, index, dim)
 
 
@@ -372,4 +374,3 @@ implements(Var.sqr)(sqr)
 implements(Var.tril)(tril)
 implements(Var.triu)(triu)
 implements(Var.unsqueeze)(unsqueeze)
-implements(Var.view)(view)

@@ -12,8 +12,7 @@ from numpy.typing import DTypeLike
 from .._graph import reads
 from .._graph.convert import as_var, result_dtype
 from .._graph.dispatch import implements
-from .._graph.regions import IndexMap
-from .._graph.spec import Array, Ints, as_axis, as_dims, as_dtype, as_ints
+from .._graph.spec import Array, IndexMap, Ints, as_axis, as_dims, as_dtype, as_ints
 from .._graph.var import Var, VarLike, identity
 from . import aliases
 from .elementwise import where
@@ -228,7 +227,7 @@ def _pad_from_within(x: Var, axis: int, width: list[int], mode: Any, is_odd: boo
 
 
 def _pad_with_constants(x: Var, widths: list[list[int]], fills: Var) -> Var:
-    """One write, so that `x` is copied once. As in NumPy, later axes get the corners."""
+    """Pad `x` in one write, so that it is copied once. As in NumPy, later axes get the corners."""
     dims, starts = list(x._dims), {axis: before for axis, (before, _) in enumerate(widths)}
     pieces = [Piece(x, _shifted(x.ndim, starts))]
     for axis, (before, after) in enumerate(widths):

@@ -24,7 +24,7 @@ def _new_kernel(name: str, loop: int, data: int, dtypes: tuple[DType, ...]) -> A
 
 
 def ufunc_named(module: ModuleType | None, name: str) -> Any:
-    """With SCIPY_ARRAY_API=1, SciPy wraps its ufuncs in functions."""
+    """A module's ufunc, or None. It is unwrapped, as SciPy wraps its own if SCIPY_ARRAY_API=1."""
     function: Any = getattr(module, name, None)
     return inspect.unwrap(function)
 

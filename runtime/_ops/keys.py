@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._graph import aliasing, reads
-from .._graph.convert import as_var, holds_var, snapshot
-from .._graph.regions import IndexMap
-from .._graph.spec import Array, Dims
+from .._graph import reads
+from .._graph.convert import adopted, as_var, holds_var, snapshot
+from .._graph.dispatch import var_in
+from .._graph.spec import Array, Dims, IndexMap
 from .._graph.var import Var, as_array
 from . import offsets
 from .gather import Picks
@@ -26,7 +26,7 @@ _FEW_INDICES = 64  # which Python searches sooner than NumPy can start to
 
 
 class _Window(NamedTuple):
-    """A slice from a traced start. The view has all of its axis."""
+    """A slice whose start is traced. The view keeps the whole axis, and a gather cuts it."""
 
     axis: int
     start: Var
@@ -64,11 +64,19 @@ class Selection(NamedTuple):
 
 
 def classify(item: Any) -> Any:
-    """None, Ellipsis, a slice, an int, or an array or Var of bools or integers."""
+    """Normalise an item of a key to None, Ellipsis, a slice, an int, or bool or integer indices."""
     if item is None or item is Ellipsis or type(item) in (slice, int):
         return item
     if isinstance(item, np.integer):
         return int(item)
+    if (
+        hasattr(kind := type(item), "__index__")
+        and not hasattr(kind, "__array__")
+        and kind is not bool
+    ):
+        return operator.index(item)  # a member of an enumeration, for example
+    if adopted and isinstance(item, np.ndarray) and (var := var_in(item)) is not None:
+        item = var
     array = as_var(item, "index") if holds_var(item) else np.asarray(item)
     if not array.size and isinstance(item, (list, tuple)):
         return array.astype(np.intp)
@@ -81,7 +89,7 @@ def classify(item: Any) -> Any:
 
 
 def is_mask(item: Any) -> bool:
-    return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
+    return isinstance(item, (Var, np.ndarray)) and item.dtype.kind == "b"
 
 
 def _axes_taken(item: Any) -> int:
@@ -117,17 +125,21 @@ def _checked_indices(item: Array | Var, axis: int, dims: Dims) -> list[Var]:
     return [as_array(snapshot(item.astype(np.intp, copy=False)))]
 
 
-def _window(axis: int, item: slice) -> _Window | None:
-    """None unless it has a traced start and a fixed length. Reading a traced bound raises."""
+def _window(axis: int, size: int, item: slice) -> _Window | None:
+    """The window for a slice with a traced start and a fixed length, or else None."""
     reach = offsets.distance(item.start, item.stop)
     step = 1 if item.step is None else operator.index(item.step)
     if reach is None or step < 1:
+        return None
+    # NumPy shortens a slice that reaches outside, or counts from the end. `compile` can do so too.
+    assumptions = reads.current_assumptions()
+    if assumptions and assumptions.can_record_again and not (item.start >= 0) & (item.stop <= size):
         return None
     return _Window(axis, item.start, len(range(0, reach, step)), step)
 
 
 def _select_leading(dims: Dims, items: tuple[Any, ...]) -> Selection | None:
-    """For ints and slices alone, which loops are made of."""
+    """The fast path of `select` for keys of ints and slices, which are common in loops."""
     kept: list[int] = []
     index_map = []
     for axis, size in enumerate(dims):
@@ -146,11 +158,11 @@ def _select_leading(dims: Dims, items: tuple[Any, ...]) -> Selection | None:
 
 
 def _is_integer_array(item: Any) -> bool:
-    return type(item) is np.ndarray and item.dtype.kind in "iu"
+    return type(item) is np.ndarray and item.dtype.kind in "iu" and not adopted
 
 
 def _select_by_arrays(dims: Dims, items: tuple[Any, ...]) -> Selection:
-    """For arrays of integers alone, which loops over elements or neighbours are made of."""
+    """The fast path of `select` for keys of integer arrays, which are common in loops."""
     indices = [_checked_indices(item, axis, dims)[0] for axis, item in enumerate(items)]
     index_map = [(axis, 0, 1) for axis in range(len(dims))]
     return Selection(list(dims), index_map, indices, 0, is_view=False)
@@ -194,7 +206,7 @@ def select(dims: Dims, key: Key) -> Selection:
         elif item is Ellipsis:
             for size in dims[axis : axis + spare]:
                 take_axis(plain, size)
-        elif type(item) is slice and (window := _window(axis, item)):
+        elif type(item) is slice and (window := _window(axis, dims[axis], item)):
             windows.append(window)
             take_axis(plain, dims[axis])
         elif type(item) is slice:
@@ -221,5 +233,5 @@ def select(dims: Dims, key: Key) -> Selection:
     if indices:  # their axes stay in place if they are neighbours in the key, and else go first
         (first, plain_before), (last, _) = advanced[0], advanced[-1]
         position = plain_before if last - first == len(advanced) - 1 else 0
-    is_view = bool(plain or ellipses) and not any(map(aliasing.is_array, indices))
+    is_view = bool(plain or ellipses) and not any(index._is_array for index in indices)
     return Selection(indexed + plain, index_map, indices, position, is_view, windows)

@@ -28,8 +28,8 @@ _MOST_DIGITS = 308  # the largest power of ten that a float can hold
 
 
 class Lookup(HostOp):
-    """`find` of the values, through which no gradient passes. Under vmap it is called for each
-    example, unless only the last input varies and it `is_elementwise` in that."""
+    """An op that calls `find` on the values of its inputs, and has no gradient. Under vmap it is
+    called for each example, unless only the last input varies and it `is_elementwise` in that."""
 
     def __init__(
         self, name: str, find: Callable[..., Any], is_elementwise: bool = False, depth: int = 0
@@ -181,7 +181,7 @@ def bincount(x: VarLike, /, weights: VarLike | None = None, minlength: int = 0) 
 
 
 def _one_period(xp: Var, fp: Var, period: Var | float) -> tuple[Var, Var]:
-    """The knots within it in order, and one more on either side."""
+    """The knots of a periodic `interp` within one period, sorted, plus one on either side."""
     order = argsort(xp % period)
     xp, fp = take(xp % period, order), take(fp, order)
     return concatenate([xp[-1:] - period, xp, xp[:1] + period]), concatenate([fp[-1:], fp, fp[:1]])

@@ -1,11 +1,11 @@
-"""Public names for what is made from tables: ufuncs, dtypes, and functions with both keywords."""
+"""Public names for the objects that tables generate: ufuncs, dtypes and Jittor-style functions."""
 
 from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
-from .._graph.dispatch import TABLE, F
+from .._graph.dispatch import CALLS, F
 from .._graph.var import Var, VarLike
 from . import joining, products, reductions, shapes, special
 from .elementwise import Binary, Unary
@@ -13,11 +13,11 @@ from .jittor import CASTS, with_jittor_keywords
 
 
 def _unary(ufunc: np.ufunc) -> Unary:
-    return cast(Unary, TABLE[ufunc])
+    return cast(Unary, CALLS[ufunc].on_vars)
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
-    return cast(Binary, TABLE[ufunc])
+    return cast(Binary, CALLS[ufunc].on_vars)
 
 
 def _named(name: str, function: F) -> F:

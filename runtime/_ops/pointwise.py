@@ -8,14 +8,13 @@ from typing import overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._graph.aliasing import is_array, quietly
 from .._graph.convert import as_var, number_or_var, result_dtype
 from .._graph.dispatch import implements
 from .._graph.sites import warn
 from .._graph.spec import Array, DType, as_dtype, real_dtype
 from .._graph.var import Var, VarLike, as_array, identity, twin
 from . import aliases, elementwise
-from .creation import in_order
+from .aliases import in_order
 from .hints import Casting
 from .indexing import nonzero
 from .kernels import cast
@@ -35,7 +34,8 @@ def astype(
     """`x` in another dtype. Gradients flow between floating dtypes."""
     var, dtype = as_var(x, "astype"), as_dtype("astype", dtype)
     if var.dtype == dtype:
-        return in_order("astype", twin(var), order) if copy else var
+        fits = order not in ("C", "F") or not var._is_array or var._layout.flags[order]  # type: ignore[index]
+        return var if fits and not copy else in_order("astype", twin(var), order, var)
     if casting != "unsafe" and not np.can_cast(var.dtype, dtype, casting):
         raise TypeError(
             f"astype: {var.dtype} cannot be cast to {dtype} by the rule {casting!r}; leave it out"
@@ -47,8 +47,8 @@ def astype(
             np.exceptions.ComplexWarning,
         )
     result = cast(var, dtype)
-    result._handle.is_array = var._handle.is_array
-    return in_order("astype", result, order)
+    result._is_array = var._is_array
+    return in_order("astype", result, order, var)
 
 
 @overload
@@ -100,7 +100,7 @@ def real(x: VarLike) -> Var:
     var = as_var(x, "real")
     if var.dtype.kind != "c":
         return aliases.whole(var)
-    return aliases.part(cast(quietly(var), real_dtype(var.dtype)), var)
+    return aliases.part(cast(var, real_dtype(var.dtype)), var, "real")
 
 
 @implements(np.imag)
@@ -109,8 +109,8 @@ def imag(x: VarLike) -> Var:
     var = as_var(x, "imag")
     if var.dtype.kind != "c":
         zeros = zeros_for(var)
-        return as_array(zeros) if is_array(var) else zeros
-    return aliases.part(elementwise.imaginary_part(quietly(var)), var)
+        return as_array(zeros) if var._is_array else zeros
+    return aliases.part(elementwise.imaginary_part(var), var, "imag")
 
 
 @implements(np.angle)
@@ -170,7 +170,7 @@ def nan_to_num(
             result = elementwise.where(found, as_var(replacement, "nan_to_num", var.dtype), result)
     else:
         result = identity(var)
-    return result if copy else var._overwrite(result)
+    return result if copy else var._write(result)
 
 
 @implements(np.isclose)

@@ -44,8 +44,8 @@ def _outer(column: Var, row: Var, zeros_win: int) -> Var:
 
 
 class Factors(NamedTuple):
-    """As a cotangent: `left @ right`, which waits as its thin factors. A matrix that has multiplied
-    many vectors then gets one product, and not a pass over all of it for each."""
+    """A cotangent `left @ right`, kept as its thin factors until it is needed. A matrix that has
+    multiplied many vectors then gets one product, and not a pass over all of it for each."""
 
     left: Var
     right: Var

@@ -27,7 +27,7 @@ Weights = Callable[[Var, Var, Dims], Var]
 
 
 class _Reduction(NativeOp):
-    """Its params are the axes as bits, `keepdims`, and the identity."""
+    """A ufunc's reduction. Its params are the axes as bits, `keepdims`, and the identity."""
 
     def __init__(
         self, name: str, ufunc: np.ufunc, identity: int, weights: Weights | None = None
@@ -85,7 +85,7 @@ def _share_of_ties(x: Var, result: Var, axes: Dims) -> Var:
 
 
 def _product_of_others(x: Var, result: Var, axes: Dims) -> Var:
-    """Without dividing, so that zeros are no special case at any order."""
+    """Each element's product of the others along `axes`. It never divides, so zeros are safe."""
     order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
     moved = permute(x, order)
     kept = moved._dims[: x.ndim - len(axes)]
@@ -139,7 +139,7 @@ def _accumulate(
 
 
 def _working_dtype(dtype: DType) -> DType:
-    """float16 cannot count past 2048, so it is accumulated in float32."""
+    """The dtype to accumulate in: float32 for float16, which cannot count past 2048."""
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 

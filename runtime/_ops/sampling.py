@@ -30,7 +30,7 @@ def set_seed(seed: int) -> None:
 
 
 class Draw(NamedTuple):
-    """Which random values to make."""
+    """The shape, dtype and distribution of an array of random values."""
 
     dims: Dims
     dtype: DType
@@ -51,18 +51,18 @@ class Draw(NamedTuple):
 
     def now(self) -> Var:
         var, memory = glue.leaf(pack(self.dims, self.dtype))
-        var._handle.is_array = True
+        var._is_array = True
         recording = reads.current_recording()
         if recording is None:
             self.fill(memory, _generator())
         else:  # an input of the program, drawn for each run; this is only an example
             memory[...] = 0.5
-            lib.hg_flag_leaf(var._handle, lib.HG_TRACED)
+            lib.hg_set_flag(var._handle, lib.HG_TRACED, True)
             recording.draws.append((glue.pin(var), self))
         return var
 
     def for_step(self, seed: Var, step: Var) -> Var:
-        """Values that a seed from `SEED` and a step's number decide, so that none need be kept."""
+        """Random values for a loop's step, made from a seed and its number so that none is kept."""
         return _SeededDraw(self).build([seed, step], step._dims + self.dims, self.dtype)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
-from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, Step
+from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, HostOp, LinearHostOp, Step
 from .._graph.spec import Array, DType, as_axis, as_dtype
 from .._graph.var import Var, VarLike
 from .elementwise import chain
@@ -19,7 +19,7 @@ from .views import Piece, constant, move_axis, reshape, write
 
 
 def accumulator_dtype(op: str, own: DType, asked: DTypeLike | None) -> DType:
-    """NumPy adds and multiplies bools and small integers in 64 bits."""
+    """The dtype of a sum or product. NumPy accumulates bools and small integers in 64 bits."""
     if asked is not None:
         return as_dtype(op, asked)
     return own if own.kind in "fc" else np.dtype(np.uint64 if own.kind == "u" else np.int64)
@@ -57,7 +57,7 @@ class _Scan(HostOp):
         return [self(inputs[0])]
 
 
-class _RunningSum(_Scan):
+class _RunningSum(_Scan, LinearHostOp):
     ufunc = np.add
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
@@ -65,15 +65,9 @@ class _RunningSum(_Scan):
         g = as_var(cotangents[0], self.name, np.result_type(cotangents[0].dtype, float))
         return [self(g[..., ::-1])[..., ::-1]]
 
-    def jvp(self, step: Step, tangents: Sequence[Any]) -> Derivatives:
-        return [self(tangents[0])]
-
-    def is_linear(self, step: Step) -> bool:
-        return True
-
 
 class _RunningProduct(_Scan):
-    """Its derivatives are recurrences without division, so zeros are no special case."""
+    """`cumprod`. Its derivatives are recurrences without division, so zeros are no special case."""
 
     ufunc = np.multiply
 

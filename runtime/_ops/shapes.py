@@ -10,7 +10,7 @@ import numpy as np
 from .._graph.convert import as_var, result_dtype
 from .._graph.dispatch import implements
 from .._graph.spec import Array, Ints, as_axes, as_axis, as_dims, as_ints, broadcast_dims
-from .._graph.var import Var, VarLike, as_array, identity
+from .._graph.var import Var, VarLike, as_array, identity, twin
 from . import aliases, views
 from .aliases import permute, view
 from .elementwise import where
@@ -24,31 +24,44 @@ def _with_axes(op: str, x: VarLike, least: int) -> Var:
     return var
 
 
-def _is_fortran(op: str, order: str) -> bool:
-    if order not in ("C", "F"):
-        raise ValueError(
-            f"{op}: a Var has no memory order to give {order!r} a meaning; use 'C' or 'F'"
-        )
-    return order == "F"
+def _axes_in(op: str, x: Var, order: str | None) -> list[int]:
+    """The axes as the memory order `order` goes through them, the slowest first."""
+    axes, order = list(range(x.ndim)), (order or "C").upper()
+    if order not in ("C", "F", "A", "K" if op == "ravel" else "A"):
+        raise ValueError(f"{op}: there is no order {order!r}; use 'C', 'F' or 'A'")
+    if order == "K" and x._memory is not None:
+        return sorted(axes, key=lambda axis: -abs(x._layout.strides[axis]))
+    is_fortran = order == "F" or (order == "A" and x._memory is not None and x._layout.flags.fnc)
+    return axes[::-1] if is_fortran else axes
 
 
 @implements(np.reshape)
 def reshape(
-    x: VarLike, shape: Ints | None = None, order: str = "C", *, newshape: Ints | None = None
+    x: VarLike,
+    shape: Ints | None = None,
+    order: str = "C",
+    *,
+    newshape: Ints | None = None,
+    copy: bool | None = None,
 ) -> Var:
     """The same elements in a new shape. One size may be -1."""
     var = as_var(x, "reshape")
     dims = as_ints("reshape", "a shape", newshape if shape is None else shape)
-    if _is_fortran("reshape", order):
-        return transpose(aliases.reshape(transpose(var), dims[::-1]))
-    return aliases.reshape(var, dims)
+    source = twin(var) if copy else var
+    if order == "F" or (order != "C" and _axes_in("reshape", var, order)[:2] > [0, 1]):
+        result = transpose(aliases.reshape(transpose(source), dims[::-1]))
+    else:
+        result = aliases.reshape(source, dims)
+    if copy is False and result._memory is not var._memory:
+        raise ValueError("reshape: a copy cannot be avoided here; leave out copy=False")
+    return result
 
 
 @implements(np.ravel)
 def ravel(x: VarLike, order: str = "C") -> Var:
     """All elements along one axis."""
     var = as_var(x, "ravel")
-    ordered = transpose(var) if _is_fortran("ravel", order) else var
+    ordered = var if order == "C" else permute(var, _axes_in("ravel", var, order))
     return aliases.reshape(ordered, (var.size,), is_ravel=True)
 
 
@@ -200,6 +213,8 @@ def flip(x: VarLike, axis: Ints | None = None) -> Var:
     """Reverse the order along some axes; by default, along all."""
     var = as_var(x, "flip")
     axes = as_axes("flip", axis, var.ndim)
+    if not var.ndim:
+        return identity(var)
     index_map = [(a, n - 1, -1) if a in axes else (a, 0, 1) for a, n in enumerate(var._dims)]
     return view(var, var._dims, index_map)
 

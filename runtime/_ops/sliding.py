@@ -26,7 +26,7 @@ def _window(start: Dims, shape: Dims) -> tuple[slice, ...]:
 
 
 def by_sums(out: Array, signal: Array, kernel: Array) -> None:
-    """Python loops over the kernel or the output, whichever is smaller."""
+    """Correlate by direct sums, looping in Python over the smaller of the kernel and the output."""
     if signal.ndim == 1:
         out[...] = np.convolve(signal, kernel[::-1], "valid")
     elif kernel.size <= out.size:

@@ -1,4 +1,4 @@
-"""Orders and positions. Values are picked by index, which gives them their gradients."""
+"""Sorting and searching. Values are picked by index, which gives them their gradients."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from .._graph import reads
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE, Implementation, find_ufunc
+from .._graph.dispatch import Implementation, find_ufunc, on_vars
 from .._graph.spec import Array, Ints, as_axes, as_axis
 from .._graph.var import Var, VarLike
 from . import elementwise, lookups, pointwise
@@ -50,7 +50,7 @@ def _typed(ufunc: np.ufunc, x: VarLike, dtype: DTypeLike | None) -> Var:
 
 
 def _fold(ufunc: np.ufunc, lines: Var) -> Var:
-    """Along the first axis, which is not empty."""
+    """Reduce `lines` by a ufunc along the first axis, which must not be empty."""
     combine = _elementwise(ufunc)
     if ufunc not in _ASSOCIATIVE:
         return functools.reduce(combine, lines)
@@ -60,7 +60,7 @@ def _fold(ufunc: np.ufunc, lines: Var) -> Var:
 
 
 def _fold_where(ufunc: np.ufunc, start: Var, lines: Var, masks: Var) -> Var:
-    """For a ufunc such as `subtract`, with no value that could stand in for what is left out."""
+    """Reduce under a mask, for a ufunc such as `subtract` that has no identity to fill in."""
     combine, result = _elementwise(ufunc), start
     for line, mask in zip(lines, masks):
         result = elementwise.where(mask, combine(result, line), result)
@@ -103,7 +103,7 @@ def reduce(
         return drop_axes(_fold_where(ufunc, neutral(), as_lines(var), masks), axes, keepdims)
     if is_masked:
         var = broadcast(elementwise.where(where, var, neutral()), var._dims, op)
-    if quick := TABLE.get((ufunc, "reduce")):
+    if quick := on_vars((ufunc, "reduce")):
         result = as_var(quick(var, axes, keepdims=True), op, var.dtype)
         result = result if start is None else _elementwise(ufunc)(start, result)
     else:
@@ -118,7 +118,7 @@ def accumulate(
     ufunc: np.ufunc, array: VarLike, axis: int = 0, dtype: DTypeLike | None = None
 ) -> Var:
     var, combine = _typed(ufunc, array, dtype), _elementwise(ufunc)
-    if quick := TABLE.get((ufunc, "accumulate")):
+    if quick := on_vars((ufunc, "accumulate")):
         return as_var(quick(var, axis, var.dtype))
     axis = as_axis(ufunc.__name__, axis, var.ndim)
     lines = move_axis(var, axis, 0)
@@ -153,7 +153,7 @@ def reduceat(
 
 
 def _repetitions(positions: Array) -> Array:
-    """For each, how many equal ones come before it."""
+    """For each position, how many equal ones come before it."""
     order = positions.argsort(kind="stable")
     counts = np.empty_like(order)
     counts[order] = np.arange(len(order)) - positions[order].searchsorted(positions[order])
@@ -177,9 +177,9 @@ def at(x: Var, ufunc: np.ufunc, key: Key, *values: VarLike) -> Var:
 
 
 def find(ufunc: np.ufunc, method: str) -> Implementation | None:
-    """Like `find_ufunc`, for more of them."""
+    """The version on Vars of `ufunc.method`, or None. It covers more than `find_ufunc` does."""
     if method in ("__call__", "outer"):
-        known = TABLE.get(ufunc) if method == "__call__" else None
+        known = on_vars(ufunc) if method == "__call__" else None
         if known is None and ufunc.__name__ in ("frexp", "clip"):
             return lookups.frexp if ufunc is np.frexp else pointwise.clip
         return known or find_ufunc(ufunc, method)
@@ -192,7 +192,7 @@ def find(ufunc: np.ufunc, method: str) -> Implementation | None:
 
 
 def by_name(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """The operands by position, and all else by name."""
+    """Normalise a ufunc call, so that operands go by position and all else by keyword."""
     if method == "__call__":
         outputs = {"out": tuple(args[ufunc.nin :])} if len(args) > ufunc.nin else {}
         return args[: ufunc.nin], {**outputs, **kwargs}

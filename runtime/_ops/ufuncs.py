@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE, implements
+from .._graph.dispatch import CALLS, implements
 from .._graph.op import Derivatives, Step
 from .._graph.var import Var, VarLike
 from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, scaler, where
@@ -22,7 +22,7 @@ from .kernels import cast
 
 
 def _define(ufunc: np.ufunc, *partials: Partial, **options: Any) -> Ufunc:
-    TABLE[ufunc] = op = Ufunc(ufunc, *partials, **options)
+    op = implements(ufunc)(Ufunc(ufunc, *partials, **options))
     return op
 
 
@@ -36,8 +36,8 @@ def over_norm(x: Var, norm: Var) -> Var:
 
 
 class _FlatAtZero(Ufunc):
-    """Where `x` is 0, the result does not depend on `y` at all: `0 / y` and `0 ** y`. So a zero
-    partial by `y` wins over an infinite derivative, as in `sqrt(t / y)` at `t = 0`."""
+    """An op whose result does not depend on `y` where `x` is 0, as in `0 / y` and `0 ** y`. So a
+    zero partial by `y` wins over an infinite derivative, as in `sqrt(t / y)` at `t = 0`."""
 
     def __init__(self, ufunc: np.ufunc, *partials: Partial, **options: Any) -> None:
         super().__init__(ufunc, *partials, **options)
@@ -49,7 +49,9 @@ _define(np.subtract, 1, -1, linear="jointly")
 _define(np.negative, -1, linear="jointly")
 _define(np.positive, 1, linear="jointly")
 _define(np.multiply, lambda y: y, lambda x: x, linear="separately")
-TABLE[np.divide] = _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
+implements(np.divide)(
+    _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
+)
 _define(np.reciprocal, lambda out: -square(out))
 square: Ufunc = _define(np.square, lambda x: 2 * x)
 sqrt = _define(np.sqrt, lambda out: 0.5 / out)
@@ -65,7 +67,7 @@ _POWER_PARTIALS: tuple[Callable[..., Var], ...] = (
     lambda x, out: out * log(where(x == 0, 1, x)),  # and so is 0 ** y
 )
 _power = _FlatAtZero(np.power, *_POWER_PARTIALS)
-TABLE[np.float_power] = _FlatAtZero(np.float_power, *_POWER_PARTIALS)
+implements(np.float_power)(_FlatAtZero(np.float_power, *_POWER_PARTIALS))
 
 # x ** (y - 1), from x, y and x ** y.
 _lower_power = OwnKernel(
@@ -123,7 +125,7 @@ log1p = _define(np.log1p, lambda x: 1 / (1 + x))
 
 
 def _with_halves_widened(op: OwnKernel, x: Var) -> Var:
-    """For a kernel that exists in float32 and float64 only."""
+    """Apply an op that has no float16 kernel, computing such input in float32."""
     return cast(op(cast(x, np.dtype(np.float32))), x.dtype) if x.dtype == np.float16 else op(x)
 
 
@@ -200,7 +202,7 @@ _define(np.degrees, lambda: 180 / math.pi, linear="jointly")
 
 
 class _Conjugate(Ufunc):
-    """Linear over the reals only, so it has no complex derivative. It is its own transpose."""
+    """The complex conjugate. It is linear over the reals only, and is its own transpose."""
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         return [self(cotangents[0])]
@@ -210,8 +212,8 @@ class _Conjugate(Ufunc):
 
 
 class _ComplexSign(Ufunc):
-    """It follows only the part of a change that is at right angles to `x`, which is a symmetric
-    map. The op has a name of its own, as its rule reads other values than the real sign's."""
+    """`x / abs(x)`, whose derivative keeps the part of a change at right angles to `x`: a symmetric
+    map. It has its own name, as its rule reads other values than the real sign's."""
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         (x,), across = step.inputs, step.outputs[0] * 1j
@@ -233,7 +235,7 @@ def conj(x: Var) -> Var:
     return _conjugate(x) if x._handle.spec.is_complex else x
 
 
-TABLE[np.conjugate] = _conjugate
+implements(np.conjugate)(_conjugate)
 
 
 @implements(np.sign)
@@ -273,4 +275,4 @@ _WITHOUT_DERIVATIVE = """
 """
 for _name in _WITHOUT_DERIVATIVE.split():
     _define(getattr(np, _name))
-isinf: Callable[[Var], Var] = TABLE[np.isinf]
+isinf: Callable[[Var], Var] = CALLS[np.isinf].on_vars

@@ -11,13 +11,12 @@ import numpy as np
 from .._graph.convert import scalar
 from .._graph.engine import ffi, glue, lib, wrap
 from .._graph.op import Batch, Derivatives, NativeOp, Step
-from .._graph.regions import IndexMap
-from .._graph.spec import Dims, DType
+from .._graph.spec import Dims, DType, IndexMap
 from .._graph.var import Var, identity
 from .kernels import cast, numpy_kernel
 
 
-def _as_params(index_map: Iterable[tuple[int, int, int]]) -> list[int]:
+def as_params(index_map: Iterable[tuple[int, int, int]]) -> list[int]:
     return list(chain.from_iterable(index_map))
 
 
@@ -31,7 +30,7 @@ def _batched_map(index_map: IndexMap) -> IndexMap:
 
 
 def view(x: Var, dims: Sequence[int], index_map: IndexMap) -> Var:
-    return wrap(lib.hg_view(VIEW.native, x._handle, len(dims), dims, _as_params(index_map)))
+    return wrap(lib.hg_view(VIEW.native, x._handle, len(dims), dims, as_params(index_map)))
 
 
 def reshape(x: Var, dims: Sequence[int]) -> Var:
@@ -114,7 +113,7 @@ def write(base: Var, pieces: Sequence[Piece], add: bool = False) -> Var:
     op = ADD_PIECES if add else STORE_PIECES
     kernel = numpy_kernel(np.add, (base.dtype,) * 3) if add else ffi.NULL
     handles = [base._handle, *(piece.value._handle for piece in pieces)]
-    maps = _as_params(chain.from_iterable(piece.index_map for piece in pieces))
+    maps = as_params(chain.from_iterable(piece.index_map for piece in pieces))
     return wrap(lib.hg_write(op.native, kernel, handles, len(handles), maps))
 
 
@@ -217,7 +216,7 @@ class _Cast(Linear):
         return [self.rebuild(step, inputs)]
 
 
-IDENTITY = _Identity("identity")
+_IDENTITY = _Identity("identity")
 CAST = _Cast("cast")
 RESHAPE = _Reshape("reshape")
 VIEW = _View("view")

@@ -1,4 +1,4 @@
-"""Ops that run a program in the engine, and the plainest of them, which runs it once."""
+"""`ProgramOp`, the base of ops that run a program, and `Call`, which runs it once."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def _rule_for(name: str) -> int:
 
 
 class ProgramOp(Op):
-    """Its rules are ops of this kind again. They share its identity and its ledger, so that they
-    find what its callbacks did, if it `remembers`."""
+    """An op that runs a program. Its derivatives are such ops too, and share its identity and its
+    ledger. If it `saves_residuals`, they reuse its callbacks' outputs and do not call again."""
 
-    def __init__(self, name: str, program: Program, remembers: bool) -> None:
+    def __init__(self, name: str, program: Program, saves_residuals: bool) -> None:
         self.name = name
         self.program = program
-        self.remembers = remembers and not lib.hg_mode() & lib.HG_NO_GRAD
-        self.recomputes = not remembers and not lib.hg_mode() & lib.HG_NO_GRAD
+        self.saves_residuals = saves_residuals and not lib.hg_mode() & lib.HG_NO_GRAD
+        self.recomputes = not saves_residuals and not lib.hg_mode() & lib.HG_NO_GRAD
         self.origin = f"built at {user_site()}"
         self.identity = object()
         self.ledger = Ledger()
@@ -54,8 +54,9 @@ class ProgramOp(Op):
         return other
 
     def node(self, inputs: Sequence[Var], specs: list[bytes], **form: Any) -> list[Var]:
-        """`form` has the fields of an hg_loop_form. The op must keep its plans alive."""
-        for body in ("forward", "backward", "original", "remembering"):
+        """Build the node. `form` has the fields of an hg_loop_form, whose plans the op must
+        keep."""
+        for body in ("forward", "backward", "original", "saving_residuals"):
             form[body] = ffi.cast("hg_plan *", form[body].address if body in form else 0)
         params = bytes(ffi.buffer(ffi.new("hg_loop_form *", form)))
         rule = _rule_for(self.name)
@@ -81,7 +82,7 @@ class ProgramOp(Op):
 
 
 class Call(ProgramOp):
-    """It keeps only its inputs, so its derivatives compute the program again."""
+    """One run of a program. It saves only its inputs, so its derivatives run the program again."""
 
     def __call__(self, inputs: Sequence[Var]) -> list[Var]:
         specs = [spec.packed for spec in self.program.outputs]
@@ -89,7 +90,7 @@ class Call(ProgramOp):
         return self.node(inputs, specs, forward=plan, n_constants=len(inputs), length=1)
 
     def run_now(self, inputs: list[Var]) -> list[Var]:
-        """The same, computed at once and without a copy of any result."""
+        """Call the program at once rather than lazily, which saves a copy of each result."""
         glue.evaluate(inputs)
         results = glue.run(self.program.plan.native, inputs, self)
         return attach(_rule_for(self.name), self, inputs, (), results)

@@ -30,7 +30,7 @@ P = ParamSpec("P")
 
 
 def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
-    """In eager mode, the walker would still hold each derivative as the next one overwrote it."""
+    """Make a walk lazy even in eager mode, where derivatives could not be overwritten in place."""
 
     @functools.wraps(walk)
     def lazily(*args: P.args, **kwargs: P.kwargs) -> list[Var | None]:
@@ -174,7 +174,7 @@ class Linearised:
             fresh = [identity(x) if on else x for x, on in zip(inputs, active)]
             self.sources = list(compress(fresh, active))
             with reads.differentiating(self.sources):
-                self.results = function(fresh)
+                self.results: Sequence[Any] = function(fresh)
         self.present = [y is not None for y in self.results]
         self.tape = Tape([y for y in self.results if y is not None], self.sources)
 
@@ -214,5 +214,5 @@ def or_zeros(derivatives: Derivatives, variables: Sequence[Var]) -> list[Var]:
     results = []
     for derivative, x in zip(derivatives, variables):
         results.append(identity(zeros_for(x) if derivative is None else derivative))
-        results[-1]._handle.is_array = x._handle.is_array
+        results[-1]._is_array = x._is_array
     return results

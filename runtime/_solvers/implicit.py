@@ -13,7 +13,7 @@ import numpy as np
 
 from .._custom.numpy_code import numpy_code
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE
+from .._graph.dispatch import CALLS
 from .._graph.op import Derivatives
 from .._graph.var import Var
 from .._ops.views import zeros_for
@@ -33,7 +33,7 @@ class _Implicit(CustomRule):
         raise NotImplementedError
 
     def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
-        """With the Jacobian of the residual by the solution."""
+        """Solve a linear system with the Jacobian of the residual by the solution."""
         raise NotImplementedError
 
     def _by_arguments(self, given: Given, active: Sequence[int]) -> Linearised:
@@ -50,16 +50,16 @@ class _Implicit(CustomRule):
         ]
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        moved = self._by_arguments(given, [t is not None for t in tangents]).push(tangents)
-        return [-self.solve(given, or_zeros(moved, given.results)[0], transposed=False)]
+        change = self._by_arguments(given, [t is not None for t in tangents]).push(tangents)
+        return [-self.solve(given, or_zeros(change, given.results)[0], transposed=False)]
 
     def prefers_reverse(self) -> bool:
         return any(op.prefers_reverse() for op, _ in self.equation.closure.program.hosts)
 
 
 class Root(_Implicit):
-    """Its arguments are the equation's captures, then whatever else the solver was given. It keeps
-    whether the solver converged, and the room to the bounds."""
+    """The derivative rule of a root. Its arguments are the equation's captures, then the solver's
+    other Vars. It keeps whether the solver converged, and the distances to the bounds."""
 
     label = "root"
 
@@ -79,7 +79,7 @@ class Root(_Implicit):
         jacobian = jacobian * verified(self.equation, point, converged, room, jacobian)
         if rhs.size == 1:
             return rhs / jacobian[0]
-        return as_var(TABLE[np.linalg.solve](jacobian.T if transposed else jacobian, rhs))
+        return as_var(CALLS[np.linalg.solve].on_vars(jacobian.T if transposed else jacobian, rhs))
 
 
 class _KrylovSolve(_Implicit):
@@ -111,19 +111,3 @@ class _KrylovSolve(_Implicit):
     def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
         inverse = _KrylovSolve(self.equation, self.transposed != transposed)
         return inverse.of(given.arguments[:-1], rhs)
-
-
-class WithoutDerivative(CustomRule):
-    """Passes on a by-product of a solver, and raises if a derivative is asked of it."""
-
-    label = "without_derivative"
-
-    def __init__(self, name: str, message: str) -> None:
-        self.name = name
-        self.message = message
-
-    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
-        raise NotImplementedError(self.message)
-
-    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
-        raise NotImplementedError(self.message)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._graph.spec import Array
 from . import krylov
+from .krylov import max_norm
 
 Function = Callable[[Array], Array]
 
@@ -17,23 +18,19 @@ _MOST_HALVINGS = 30
 _MOST_PASSES = 1000
 
 
-def _size(vector: Array) -> float:
-    return float(np.abs(vector).max())
-
-
 def scale_of(guess: Array) -> float:
-    """A root of zero has no size for errors to be relative to, so the guess lends it one."""
-    return min(_size(guess), 1.0) or 1.0
+    """The scale for absolute errors, taken from the guess, since a root may be zero."""
+    return min(max_norm(guess), 1.0) or 1.0
 
 
 def _is_negligible(step: Array, x: Array, scale: float) -> bool:
     eps = float(np.finfo(x.dtype).eps)
-    return bool(_size(step) <= eps**0.55 * _size(x) + eps**0.75 * scale)
+    return bool(max_norm(step) <= eps**0.55 * max_norm(x) + eps**0.75 * scale)
 
 
 def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """MINPACK's own verdict fails both ways, at a root of zero and at a minimum of `abs(f)`. So a
-    Newton step decides."""
+    """Powell's hybrid method. A Newton step decides whether it has converged, since MINPACK's
+    status is wrong both at a root of zero and at a minimum of `abs(f)`."""
     import scipy.optimize
 
     def in_double(x: Array) -> Array:
@@ -54,10 +51,11 @@ def _powell(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
 
 
 def _difference(f: Function, x: Array, scale: float, direction: Array) -> Array:
-    """A central one, as the errors of a one-sided one would stall the Krylov iteration."""
+    """A directional derivative by central differences. One-sided ones would stall Krylov solves."""
     if not direction.any():
         return direction
-    step: float = float(np.finfo(x.dtype).eps) ** (1 / 3) * (_size(x) + scale) / _size(direction)
+    relative_step: float = float(np.finfo(x.dtype).eps) ** (1 / 3)
+    step = relative_step * (max_norm(x) + scale) / max_norm(direction)
     slope: Array = (f(x + step * direction) - f(x - step * direction)) / (2 * step)
     return slope
 
@@ -82,7 +80,7 @@ def _newton_krylov(f: Function, x: Array, scale: float) -> tuple[Array, bool]:
 
 
 def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """A root, and whether it is one."""
+    """The solver's last iterate, and whether it has converged to a root."""
     if guess.size <= krylov.MOST_DENSE:
         x, converged = _powell(f, guess, scale)
     else:
@@ -93,16 +91,16 @@ def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
 
 
 def find_fixed_point(change: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """`change(x)` is `f(x) - x`. Plain iteration comes first, as it finds the fixed point that
-    attracts the guess. If that is slow or diverges, a root finder goes on from its best iterate."""
+    """Solve `change(x) = f(x) - x = 0`. Plain iteration comes first, to find the fixed point that
+    attracts the guess. If it is slow or diverges, a root finder goes on from its best iterate."""
     x, best, least = guess, guess, np.inf
     for _ in range(_MOST_PASSES):
         step = change(x)
-        if _size(step) <= 4 * np.finfo(x.dtype).eps * _size(x) < np.inf:
+        if max_norm(step) <= 4 * np.finfo(x.dtype).eps * max_norm(x) < np.inf:
             return x + step, True
-        if _size(step) < least:
-            best, least = x, _size(step)
-        elif _is_negligible(step, x, 0.0) or not _size(step) < 1e6 * least:
+        if max_norm(step) < least:
+            best, least = x, max_norm(step)
+        elif _is_negligible(step, x, 0.0) or not max_norm(step) < 1e6 * least:
             break  # it has reached the rounding errors of f, or diverges
         x = x + step
     return find_root(change, best, scale)

@@ -15,13 +15,17 @@ _MOST_RESTARTS = 200
 _MOST_REFINEMENTS = 4
 
 
+def max_norm(vector: Array) -> float:
+    return float(np.abs(vector).max())
+
+
 def probe(like: Array) -> Array:
     """A vector in no special direction, and the same one each time."""
     return np.asarray(np.random.default_rng(0).standard_normal(like.shape), like.dtype)
 
 
 def _diagonal(product: Product, like: Array) -> Array | None:
-    """That of a matrix with nothing else, as many independent equations have."""
+    """The matrix's diagonal if it has no other entries, as with independent equations, or None."""
     diagonal, vector = product(np.ones_like(like)), probe(like)
     rounding = 100 * np.finfo(like.dtype).eps
     return diagonal if np.allclose(product(vector), diagonal * vector, rounding, atol=0) else None

@@ -13,7 +13,8 @@ from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike, twin
-from .._transforms.derivatives import require_callable
+from .._graph.wrapper import with_short_traceback
+from .._transforms.derivatives import followed, require_callable
 from .equation import Accuracy
 from .iterations import find_fixed_point, find_root, scale_of
 from .packing import Packing, pack
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 Function = Callable[[Any], Any]
 Solver = Callable[[Function, Any], Any]
-Leaf: TypeAlias = "complex | np.generic | Array | Var"  # a list is a nest here
+Leaf: TypeAlias = "complex | np.generic | Array | Var"  # a list is a pytree here
 Key = TypeVar("Key")
 Nest = TypeVar("Nest", bound="Sequence[Any] | Mapping[Any, Any] | DataclassInstance")
 
@@ -89,7 +90,7 @@ def _run(op: str, solver: Solver, functions: Functions, guess: Any) -> Outcome:
 
 
 def _solve(op: str, f: Function, guess: Any, solver: Solver | None) -> Any:
-    require_callable(op, f)
+    f = followed(op, f)
     if solver is None:
         solver = functools.partial(_default_solver, op)
     require_callable(op, solver)
@@ -121,6 +122,7 @@ def root(
 ) -> dict[Key, Var]: ...
 @overload
 def root(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
+@with_short_traceback
 def root(f: Function, guess: Any, solver: Solver | None = None) -> Any:
     """The `x` near `guess` with `f(x) == 0`, differentiable in the Vars that `f` captures.
 
@@ -146,6 +148,7 @@ def fixed_point(
 ) -> dict[Key, Var]: ...
 @overload
 def fixed_point(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
+@with_short_traceback
 def fixed_point(f: Function, guess: Any, solver: Solver | None = None) -> Any:
     """The `x` with `f(x) == x`, differentiable in the Vars that `f` captures.
 

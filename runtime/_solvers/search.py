@@ -20,7 +20,8 @@ from .._graph.assumptions import Assumptions
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var
-from .closures import Closure, compile_in_progress, plain_like, record_closure
+from .._program.guarded import GuardedFunction
+from .closures import Closure, compile_in_progress, record_closure
 
 Functions = dict[str, Callable[..., Any]]
 
@@ -30,10 +31,10 @@ UNBOUNDED = float(np.finfo(float).max)  # not inf, which `check_finite` would re
 class Outcome(NamedTuple):
     """What a solver found, as plain values."""
 
-    x: Any  # a nest, as the functions take it
+    x: Any  # a pytree, as the functions take it
     converged: Any = True
     room: Any = UNBOUNDED  # from each unknown to its nearest bound
-    report: Any = None  # a nest of anything else
+    report: Any = None  # a pytree of anything else
 
 
 # Gets the functions and the settings, with plain values for all Vars.
@@ -45,68 +46,51 @@ def is_numeric(leaf: Any) -> bool:
     return leaf.dtype.kind in "biufc" if is_numpy else type(leaf) in (bool, int, float, complex)
 
 
-def _vars_in(nest: Any) -> list[Var]:
-    return [leaf for leaf in tree.leaves(nest) if isinstance(leaf, Var)]
-
-
 def _plain(leaf: Any) -> Any:
-    return plain_like(leaf, glue.value(leaf)) if isinstance(leaf, Var) else leaf
+    return leaf._shown() if isinstance(leaf, Var) else leaf
 
 
 def _snapshot(leaf: Any) -> Any:
-    """The caller may write into its arrays before the op runs."""
+    """A private plain copy of a setting, since the caller may write into it before the op runs."""
     return leaf.copy() if type(leaf) is np.ndarray else _plain(leaf)
-
-
-class _Revocable:
-    """Calls `function`, and can let go of it while others still hold this."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
-
-    def revoke(self) -> None:
-        del self.function
 
 
 class _Path(NamedTuple):
     closure: Closure
-    captures: slice  # of the op's inputs
+    captures: slice  # where they are among the op's inputs
+
+    def attempt(self, call: tuple[Sequence[Array], Any]) -> Any:
+        """The result for the op's inputs and the solver's arguments, or None if the guard fails."""
+        inputs, args = call
+        given = [*inputs[self.captures], *map(np.asarray, tree.leaves(args))]
+        types = [(spec.dims, spec.dtype) for spec in self.closure.program.inputs]
+        if types == [(x.shape, x.dtype) for x in given] and (results := self.closure.run(given)):
+            return tree.refill(self.closure.nest, (y.copy()[()] for y in results))
+        return None
 
 
 class _Replay:
-    """The forward callback of the op. It holds no Var."""
+    """The forward callback that runs the solver again, on the recorded paths. It holds no Var."""
 
     def __init__(self, op: str, method: Method, settings: Any, names: Sequence[str]) -> None:
         self.op = op
         self.method = method
         self.settings = tree.map_leaves(_snapshot, settings)
         self.is_input = [isinstance(leaf, Var) for leaf in tree.leaves(settings)]
-        self.paths: dict[str, list[_Path]] = {name: [] for name in names}
+        self.functions = {name: GuardedFunction[_Path]() for name in names}
         self.is_output: list[bool] = []  # for each leaf of the outcome
 
-    def lookup(self, name: str, inputs: Sequence[Array], args: Any) -> Any:
-        """The result of a function, or None if no known path holds."""
-        arrays = [np.asarray(leaf) for leaf in tree.leaves(args)]
-        for closure, captures in self.paths[name]:
-            given = [*inputs[captures], *arrays]
-            types = [(spec.dims, spec.dtype) for spec in closure.program.inputs]
-            if types == [(x.shape, x.dtype) for x in given] and (results := closure.run(given)):
-                return tree.refill(closure.nest, (y.copy()[()] for y in results))
-        return None
-
     def _evaluate(self, name: str, inputs: Sequence[Array], *args: Any) -> Any:
-        if (result := self.lookup(name, inputs, args)) is not None:
+        function = self.functions[name]
+        if (result := function.run(_Path.attempt, (inputs, args))) is not None:
             return result
-        if not self.paths[name]:
+        if not function.paths:
             raise RuntimeError(
                 f"{self.op}: the solver calls `{name}`, which it did not for the first example or "
                 "step, so that was not recorded; start with one that needs it"
             )
         assumptions = Assumptions()
-        assumptions.sites = {site: None for p in self.paths[name] for site in p.closure.sites}
+        assumptions.sites = {site: None for p in function.paths for site in p.closure.sites}
         raise assumptions.failure(self.op, "examples or steps")
 
     def __call__(self, _: Any, data: dict[str, Any]) -> None:
@@ -117,7 +101,7 @@ class _Replay:
             self.settings, (next(supply) if is_input else _snapshot(x) for x, is_input in leaves)
         )
         functions: Functions = {
-            name: functools.partial(self._evaluate, name, inputs) for name in self.paths
+            name: functools.partial(self._evaluate, name, inputs) for name in self.functions
         }
         found = tree.leaves(self.method(functions, settings))
         if len(found) != len(self.is_output):
@@ -130,30 +114,30 @@ class _Replay:
 
 
 class Search:
-    """The functions take Vars or plain values, and return nests of either."""
+    """One call of a solver. Its functions take and return pytrees of Vars or plain values."""
 
     def __init__(self, op: str, method: Method, functions: Functions, settings: Any) -> None:
         self.op = op
         self.method = method
         self.functions = functions
         self.settings = settings
-        self.given = _vars_in(settings)
+        self.given = tree.leaves_of_type(settings, Var)
         self.has_met_vars = bool(self.given)
         self.is_traced = any(map(reads.is_traced, self.given))
 
     def evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Its result as plain values."""
+        """Call a function for plain values, and note whether it used Vars or traced values."""
         # The branches that iterates take are of no concern to an enclosing trace.
         outer = compile_in_progress()
         assumptions = Assumptions(can_record_again=outer is not None)
         try:
-            with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.assuming(True):
+            with glue.Scope(entries=(reads.assumptions_entry(assumptions),)), reads.following(True):
                 result = function(*args)
         finally:  # an error may depend on traced values too
             self.is_traced |= bool(assumptions.conditions)
             if outer is not None and assumptions.always_fails:
                 outer.always_fails = True
-        variables = [] if is_numeric(result) else _vars_in(result)
+        variables = [] if is_numeric(result) else tree.leaves_of_type(result, Var)
         self.is_traced |= any(map(reads.is_traced, variables))
         self.has_met_vars |= self.is_traced or bool(variables)
         return tree.map_leaves(_plain, result) if variables else result
@@ -162,18 +146,20 @@ class Search:
         return tree.map_leaves(_plain, self.settings)
 
     def _run(self, evaluate: Callable[..., Any]) -> Outcome:
-        lent = _Revocable(evaluate)
-        functions: Functions = {name: functools.partial(lent, name) for name in self.functions}
+        held = [evaluate]
+        functions: Functions = {
+            name: functools.partial(lambda *args: held[0](*args), name) for name in self.functions
+        }
         try:
-            with reads.assuming(False):
+            with reads.following(False):
                 return self.method(functions, self.plain_settings())
         finally:
             if self.has_met_vars:  # SciPy leaves its callables in cycles, which would keep them
-                lent.revoke()
+                held.clear()
 
     def run_now(self, placeholder: Outcome | None) -> Outcome:
-        """The example of a loop or `cond` may have no solution, and never be asked for one. Then a
-        `placeholder` gives the shapes."""
+        """Run the solver on the user's Python. If it fails on the example of a loop or `cond`,
+        which may never really run, `placeholder` gives the shapes."""
         try:
             return self._run(lambda name, *args: self.evaluate(self.functions[name], *args))
         except Exception:
@@ -184,31 +170,34 @@ class Search:
             raise
 
     def as_op(self, example: Outcome) -> Outcome:
-        """`example` with the outputs of an op in place of its numbers."""
+        """Record the solver's paths, and replace the numbers in `example` by an op's outputs."""
         replay = _Replay(self.op, self.method, self.settings, list(self.functions))
         inputs = list(self.given)
         values = list(map(glue.value, inputs))
-        faults: list[Exception] = []
+        recording_errors: list[Exception] = []
 
         def evaluate(name: str, *args: Any) -> Any:
-            if (result := replay.lookup(name, values, args)) is not None:
-                return result
+            function, call = replay.functions[name], (values, args)
+            try:
+                if (result := function.run(_Path.attempt, call)) is not None:
+                    return result
+            except Exception:  # that of another path, unless the user's function raises too
+                self.evaluate(self.functions[name], *args)
             try:
                 closure, captures = record_closure(self.op, self.functions[name], *args)
             except Exception as error:
-                faults.append(error)
+                recording_errors.append(error)
                 raise
-            replay.paths[name].append(
-                _Path(closure, slice(len(inputs), len(inputs) + len(captures)))
-            )
+            # The path is kept even if it raises on this example, since it may serve others.
+            function.add(_Path(closure, slice(len(inputs), len(inputs) + len(captures))))
             inputs.extend(captures)
             values.extend(map(glue.value, captures))
-            return replay.lookup(name, values, args)
+            return function.run(_Path.attempt, call)
 
         with contextlib.suppress(Exception):  # the solver's own errors come again from the op
             self._run(evaluate)
-        if faults:
-            raise faults.pop()
+        if recording_errors:
+            raise recording_errors.pop()
 
         leaves = tree.leaves(example)
         replay.is_output = list(map(is_numeric, leaves))

@@ -18,6 +18,7 @@ from .._custom.numpy_code import numpy_code
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var
+from .._program.guarded import GuardedFunction
 from . import jumps, krylov
 from .closures import Closure
 from .equation import Equation
@@ -25,7 +26,7 @@ from .equation import Equation
 
 class Solve(Protocol):
     def __call__(self, rhs: Array, transposed: bool) -> Array:
-        """With the Jacobian, or its transpose."""
+        """Solve a linear system with the Jacobian, or with its transpose."""
 
 
 _MOST_CHANGE = 0.1
@@ -70,7 +71,7 @@ def _on_jump(equation: Equation) -> Exception:
 
 
 def _dense_solver(equation: Equation, jacobian: Array) -> Solve:
-    """Rows and columns are scaled first, so that units do not make a matrix look singular."""
+    """Invert the Jacobian, with scaled rows and columns so that units cannot make it singular."""
     rows = np.abs(jacobian).max(axis=1)
     columns = np.abs(jacobian / rows[:, None]).max(axis=0)
     scaled = jacobian / rows[:, None] / columns
@@ -119,7 +120,7 @@ def _solver(equation: Equation, point: Sequence[Array], jacobian: Array | None) 
 
 def is_near_a_branch(equation: Equation, point: Sequence[Var]) -> bool:
     """Whether the function may take another path within the accuracy of the solution."""
-    if not equation.closure.has_verdict:
+    if not equation.closure.has_guard:
         return False
     *captures, x = map(glue.value, point)
     absolute, relative = equation.accuracy
@@ -133,15 +134,16 @@ def is_on_jump_across_branches(
     """The check for a jump, made while the user's function can still be called. `record(x)` gives
     the residual's path at x, and its captures."""
     *captures, x = values = list(map(glue.value, point))
-    paths = [(equation.closure, captures)]
+    paths = GuardedFunction((equation.closure, captures))
 
-    def residual(x: Array) -> Array:
-        for closure, inputs in paths:
-            if outputs := closure.run([*inputs, x]):
-                return outputs[0]
+    def record_path(x: Array) -> tuple[tuple[Closure, list[Array]], list[Array]]:
         closure, variables = record(x)
-        paths.append((closure, list(map(glue.value, variables))))
-        return closure.program.run([*paths[-1][1], x])[0]
+        captures = list(map(glue.value, variables))
+        return (closure, captures), closure.program.run([*captures, x])
+
+    def residual(x: Array) -> Any:
+        outputs = paths.run(lambda path, x: path[0].run([*path[1], x]), x, record_path)
+        return outputs and outputs[0]
 
     is_dense = x.size <= krylov.MOST_DENSE
     for transposed in () if is_dense else (False, True):

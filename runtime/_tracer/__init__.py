@@ -1,22 +1,5 @@
-"""`differentiable`, which runs a program as NumPy would while it keeps the gradients.
+"""The tracer, which runs a program as NumPy would while it keeps the gradients.
 
-As in any interpreter, these modules call each other in a circle: code runs hooks, which find
-`callees`, whose `calls` make `tracked` values or rewrite more code. So they refer to each other by
-module, and `tracked` is imported first. Importing a module of rules enters them in `rules`.
+`rewriting` puts hooks into the program's bytecode. The hook on calls asks `callees` what to call
+instead, which may be a rule from _rules/, or the same function with hooks in it too.
 """
-
-from . import tracked  # noqa: F401
-
-# isort: split
-from . import (  # noqa: F401
-    array_rules,
-    builtin_rules,
-    converter_rules,
-    math_rules,
-    on_vars,
-    operators,
-    random_rules,
-    shortcut_rules,
-    transform_rules,
-    view_rules,
-)

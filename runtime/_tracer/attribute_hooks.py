@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.number import Number
+from .._array.adoption import over
+from .._graph.convert import as_var
+from .._graph.dispatch import rule_of
 from .._graph.var import Var
-from . import callees, operands, unfollowed
-from .memory import adopted
-from .operands import COLLECTIONS, lift
-from .rules import ATTRIBUTE_CHECKS
+from . import operands, stored_numbers, unfollowed
+from .operands import ARRAYS, COLLECTIONS, lift
+from .registry import callee, served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed, is_followed
-from .tracked import TRACKED, TrackedArray
 
-_SELF_RELIANT = TRACKED | COLLECTIONS | operands.NUMBERS | {types.ModuleType, type, np.ufunc}
+_OF_NUMPY = ARRAYS | {kind for kind in operands.NUMBERS if issubclass(kind, np.generic)}
+_SELF_RELIANT = COLLECTIONS | {bool, int, float, complex, types.ModuleType, type, np.ufunc}
 
 
 def parent(call: tuple[Any, ...]) -> Any:
@@ -45,7 +46,7 @@ def _inherited(subject: Any, name: str) -> Any:
 
 def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
     kind = type(subject)
-    if getter := callees.special_method(subject, "__getattribute__"):
+    if getter := special_method(subject, "__getattribute__"):
         return lambda: getter(name)
     is_parent = kind is super and subject.__thisclass__ in type(subject.__self__).__mro__
     attribute = _inherited(subject, name) if is_parent else class_attribute(kind, name)
@@ -54,24 +55,55 @@ def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
         is_hidden = not hasattr(attribute, "__set__") and name in getattr(subject, "__dict__", ())
         is_fget = type(accessor) is not types.MethodType  # or else a descriptor's bound `__get__`
         given = (instance,) if is_fget else (instance, type(instance))
-        return None if is_hidden else lambda: callees.callee(accessor)(*given)
+        return None if is_hidden else lambda: callee(accessor)(*given)
     if attribute is MISSING and has_followed(kind, "__getattr__"):
         return lambda: object.__getattribute__(subject, name)
     return None
 
 
+@served_in_c("owner", _SELF_RELIANT)
 def owner(subject: Any, name: str) -> Any:
     kind = type(subject)
-    if kind in _SELF_RELIANT:
+    if name == "__class__" and (model := operands.model_class(subject)) is not kind:
+        return _Owner(subject, lambda: model)
+    if kind in _OF_NUMPY:
+        # A program that was written for Vars may ask an integer result for a method of theirs.
+        is_of_vars = not hasattr(kind, name) and not name.startswith("_") and hasattr(Var, name)
+        return as_var(subject) if is_of_vars else lift(subject)
+    if operands.holds_var(subject) or operands.is_pandas(subject):
         return subject
-    if kind is np.ndarray:
-        return lift(subject) if adopted else subject
-    if kind is Var or kind is Number:
-        return lift(subject) if hasattr(np.ndarray, name) and name != "data" else subject
-    if kind in ATTRIBUTE_CHECKS:
-        ATTRIBUTE_CHECKS[kind](subject, name)
+    if check := rule_of(kind).on_attribute:
+        check(subject, name)
     getter = None if issubclass(kind, type) else _getter(subject, name)
     return subject if getter is None else _Owner(subject, getter)
+
+
+@served_in_c("hook")
+def owner_of_size(subject: Any) -> Any:
+    """For `x.size()`, which is Jittor's."""
+    if type(subject) is not Var:
+        return owner(subject, "size")
+    shape = subject.shape
+    return types.SimpleNamespace(size=lambda dim=None: shape if dim is None else shape[dim])
+
+
+@served_in_c("hook")
+def matched_class(kind: Any, subject: Any) -> Any:
+    """For `case float(x):` and the like. A Var matches the class that it stands for."""
+    if (
+        type(subject) is not Var
+        or isinstance(subject, kind)
+        or not operands.is_instance(subject, kind)
+    ):
+        return kind
+    return _MatchingAll("Model", (float,), {}) if kind in (bool, int, float) else Var
+
+
+class _MatchingAll(type):
+    """A subclass of `float` binds the subject itself to a positional pattern."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return True
 
 
 class _Owner:
@@ -85,24 +117,35 @@ class _Owner:
         try:
             return getter()
         except AttributeError:
-            fallback = callees.special_method(subject, "__getattr__")
+            fallback = special_method(subject, "__getattr__")
             if fallback is None:
                 raise
         return fallback(name)
 
 
+@served_in_c("hook")
 def attribute_target(subject: Any, value: Any, name: str) -> Any:
     kind = type(subject)
-    if kind is np.ndarray:
+    if kind in ARRAYS:
         is_active = name in ("real", "imag", "flat") and operands.any_active((subject, value))
-        return TrackedArray.over(subject) if is_active else subject
-    if setter := callees.special_method(subject, "__setattr__"):
+        return over(subject) if is_active else subject
+    if kind is Var and name == "shape":
+        return _Setter(lambda: _reshape_in_place(subject, value))
+    if kind.__dictoffset__ and type(value) not in operands.INERT and not issubclass(kind, type):
+        stored_numbers.note(object.__getattribute__(subject, "__dict__"), value)
+    if setter := special_method(subject, "__setattr__"):
         return _Setter(lambda: setter(name, value))
     if accessor := _accessor(class_attribute(kind, name), "__set__"):
-        return _Setter(lambda: callees.callee(accessor)(subject, value))
+        return _Setter(lambda: callee(accessor)(subject, value))
     if operands.is_pandas(subject):
         return _Setter(lambda: unfollowed.call_compiled(subject.__setattr__, name, value))
     return subject
+
+
+def _reshape_in_place(array: Var, shape: Any) -> None:
+    view = array.reshape(shape, copy=False)
+    array._handle = view._handle
+    array._join(view._memory, view._layout)
 
 
 class _Setter:

@@ -7,17 +7,31 @@ import sys
 import types
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .. import _pickling
+from .._array.adoption import over
+from .._graph import dispatch, tree
+from .._graph.convert import adopted
+from .._graph.dispatch import implements, instead_of, rule_of
 from .._graph.engine import glue
+from .._graph.errstate import raised_errors
 from .._graph.sites import user_site
+from .._graph.var import Var
 from .._graph.wrapper import Wrapper
-from . import calls, entry, labelled, operands, rewriting, tracked, ufunc_calls, unfollowed
-from .memory import adopted
-from .rules import ALWAYS, WHEN_ACTIVE, load_for
+from . import (
+    calls,
+    float_errors,
+    operands,
+    registry,
+    rewriting,
+    stored_numbers,
+    ufunc_calls,
+    unfollowed,
+)
+from .item_hooks import iterable
+from .registry import FOLLOWED_CODE, RESOLVERS, callee, special_method
 from .scope import (
     Kind,
     bind,
@@ -31,76 +45,42 @@ from .scope import (
 
 Function = Callable[..., Any]
 
+_OF_ARRAYS = frozenset(dir(np.ndarray))
+_DEBUGGERS = ("bdb", "inspect", "pdb", "traceback")  # which look at their caller's frame
+_STORING = {"append", "appendleft", "extend", "insert", "setdefault", "update"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # a class statement sets only the first of these flags
 
 
-def callee(function: Any) -> Any:
-    rule = ALWAYS.get(id(function))
-    if rule is not None:
-        return rule
-    return _BY_TYPE.get(type(function), _of_object)(function)
+implements(dispatch.callee)(callee)
 
 
-def _require_stack() -> None:
+def _load_rules(function: Any) -> bool:
+    return registry.load_rules(getattr(function, "__module__", None))
+
+
+def _without_stack(function: types.FunctionType, code: types.CodeType) -> Function:
     """A call through a hook takes more of the C stack than Python's recursion limit allows for.
-    The glue returns by itself while there is enough left."""
+    The glue gives the function with the other code by itself, while there is enough left."""
     raise RecursionError(
-        f"differentiable: at {user_site()} the calls are nested too deeply for this thread's "
-        "stack; use a loop, or a thread with a larger threading.stack_size"
+        f"at {user_site()} the calls are nested too deeply for this thread's stack; use a loop, "
+        "or a thread with a larger threading.stack_size"
     )
 
 
-if not TYPE_CHECKING:
-    _require_stack = glue.Shortcut("require_stack", _require_stack)
+_with_code = glue.Shortcut("with_code", _without_stack)
 
 
+@implements(registry.followed)
 def followed(function: types.FunctionType) -> Function:
-    """The same function, with the hooks in its code."""
-    _require_stack()
-    code = rewriting.rewritten(function.__code__)
-    if code is function.__code__:
-        return function
-    twin = types.FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+    twin: Function = _with_code(function, rewriting.rewritten(function.__code__))
     return twin
-
-
-def special_method(subject: Any, name: str) -> Any:
-    """Bound, with the hooks in it. None unless it is Python that is followed."""
-    method = class_attribute(type(subject), name)
-    return callee(bind(method, subject)) if is_followed(method) else None
-
-
-def unpacked(value: Any) -> Any:
-    """The contents of objects that NumPy would take for arrays, if those are active."""
-    kind: Any = type(value)
-    if kind in (list, tuple):
-        is_flat = operands.INERT.issuperset(map(type, value))
-        return value if is_flat else kind(map(unpacked, value))
-    if (
-        kind in operands.INERT
-        or not operands.is_open(kind)
-        or issubclass(kind, (np.ndarray, dict, list, tuple))
-    ):
-        return value
-    if has_followed(kind, "__array__"):
-        contents = special_method(value, "__array__")()
-    elif kind_of_class(kind) == "user" and has_followed(kind, "__getitem__"):
-        is_sequence = hasattr(kind, "__len__") and not hasattr(kind, "keys")
-        item = callee(value.__getitem__)
-        contents = unpacked([item(i) for i in range(len(value))]) if is_sequence else None
-    else:
-        return value
-    return contents if operands.any_active((contents,)) else value
 
 
 def _of_kind(function: Any, kind: Kind) -> Any:
     if kind == "standard":
         return partial(unfollowed.call_standard, function) if adopted else function
     if kind == "ours":
-        return partial(unfollowed.call_ours, function)
+        return partial(unfollowed.call_ours, function) if adopted else function
     if kind == "onlooker":
         return partial(unfollowed.call_onlooker, function)
     return partial(calls.call_library if kind == "library" else unfollowed.call_compiled, function)
@@ -112,51 +92,115 @@ def _of_kind(function: Any, kind: Kind) -> Any:
 def _of_function(function: types.FunctionType) -> Any:
     kind = kind_of_function(function)
     if kind == "user":
+        code = rewriting.rewritten(function.__code__)
+        FOLLOWED_CODE[id(function.__code__)] = code is function.__code__ or code
         return followed(function)
-    if load_for(function):
+    if function.__globals__.get("__name__") in _DEBUGGERS:
+        return function
+    if kind == "ours":
+        FOLLOWED_CODE[id(function.__code__)] = False  # our code objects live as long as we do
+        return _of_kind(function, kind)
+    if _load_rules(function):
         return callee(function)
     is_inner = function.__closure__ and "<locals>" in function.__qualname__
-    # An inner function may have tracked values in its closure.
-    is_followed_now = kind == "library" and is_inner and function not in WHEN_ACTIVE
+    # An inner function may have Vars in its closure.
+    is_followed_now = kind == "library" and is_inner and not rule_of(function).when_active
     return followed(function) if is_followed_now else _of_kind(function, kind)
 
 
 def _of_method(method: types.MethodType) -> Any:
     function, subject = method.__func__, method.__self__
-    if operands.is_tracked(subject):
+    if type(subject) is Var:
+        return partial(_call_method_of_var, method)
+    if operands.holds_var(subject):
         return method
-    load_for(function)
-    if id(function) in ALWAYS:
+    if type(subject) in operands.ARRAYS:  # an adopted one
+        return partial(_call_array_method, function.__name__, subject)
+    if getattr(function, "__module__", None) in _DEBUGGERS:
+        return method
+    _load_rules(function)
+    if rule_of(function).always:
         return partial(callee(function), subject)
     if type(function) is types.FunctionType and is_followed(function):
         return types.MethodType(followed(function), subject)
     if operands.is_pandas(subject):
-        return partial(labelled.call_pandas, method)
+        return partial(registry.call_pandas, method)
     if type(function) is not types.FunctionType:
         is_python = isinstance(function, (Wrapper, partial)) or hasattr(function, "__wrapped__")
         return partial(callee(function), subject) if is_python else _of_kind(method, "closed")
     return _of_kind(method, kind_of_function(function))
 
 
+def _call_method_of_var(method: types.MethodType, /, *args: Any, **kwargs: Any) -> Any:
+    var, name = method.__self__, method.__name__
+    if (args or kwargs) and (adopted or not operands.are_usual(operands.all_of(args, kwargs))):
+        args, kwargs = tree.replace_leaves(operands.as_argument, (args, kwargs))
+    result = method(*args, **kwargs)
+    if name not in _OF_ARRAYS:  # one of Jittor's, or one that concerns the history
+        return result
+    if raised_errors() and "out" not in kwargs and name not in ("item", "tolist", "astype"):
+        float_errors.check_numpy(_method_named(name), (var, *args), kwargs, result)
+    return operands.presented(result, var, kwargs.get("out"))
+
+
+def _call_bound(function: Function, var: Var, /, *args: Any, **kwargs: Any) -> Any:
+    return _call_method_of_var(types.MethodType(function, var), *args, **kwargs)
+
+
+# The glue lets a floating Var's other methods through, as their results are floating too.
+for _name in (
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "argpartition",
+    "argsort",
+    "astype",
+    "nonzero",
+    "searchsorted",
+):
+    instead_of(getattr(Var, _name))(partial(_call_bound, getattr(Var, _name)))
+
+
+def _method_named(name: str) -> Function:
+    def call(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    call.__name__ = name
+    return call
+
+
 def _call_array_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(array) is np.ndarray and array.dtype == object:
         if name == "astype":
             return calls.call_library(np.astype, array, *args, **kwargs)
-    elif not operands.is_tracked(array) and operands.any_active((array, args, kwargs)):
-        array = tracked.TrackedArray.over(np.asarray(array))
+    elif operands.any_active((array, args, kwargs)):
+        var = (
+            array
+            if type(array) is Var
+            else over(np.asarray(array) if np.isscalar(array) else array)
+        )
+        return _call_method_of_var(getattr(var, name), *args, **kwargs)
     return getattr(array, name)(*args, **kwargs)
+
+
+def _storing(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    stored_numbers.note(method.__self__, *args, kwargs)
+    return method(*map(iterable, args)) if method.__name__ == "extend" else method(*args, **kwargs)
 
 
 def _of_builtin(function: Any) -> Any:
     subject, name = function.__self__, function.__name__
     kind = type(subject)
     if subject is None or kind is types.ModuleType:
-        if load_for(function):
+        if _load_rules(function):
             return callee(function)
         return _of_kind(function, kind_of_compiled(function.__module__))
     if kind is np.ndarray and name == "resize":  # which refuses if a wrapper holds the array too
         return function
-    if kind is np.ndarray or issubclass(kind, np.generic):
+    if kind in stored_numbers.CONTAINERS and name in _STORING:
+        return partial(_storing, function)
+    if kind in operands.ARRAYS or issubclass(kind, np.generic):
         return partial(_call_array_method, name, subject)
     if kind is np.ufunc:
         return partial(ufunc_calls.call, subject, name)
@@ -166,14 +210,14 @@ def _of_builtin(function: Any) -> Any:
     bases = (subject if issubclass(kind, type) else kind).__mro__
     owner = next((base for base in bases if name in vars(base)), object)
     if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
-        load_for(sys.modules["scipy.sparse.linalg"].splu)
-    if rule := ALWAYS.get(id(vars(owner).get(name))):
+        _load_rules(sys.modules["scipy.sparse.linalg"].splu)
+    if rule := rule_of(vars(owner).get(name)).always:
         return partial(rule, subject)
     return _of_kind(function, kind_of_compiled(owner.__module__))
 
 
 def _call_unbound(method: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if type(subject) is np.ndarray or operands.is_tracked(subject):
+    if type(subject) in operands.ARRAYS or type(subject) is Var:
         return _call_array_method(method.__name__, subject, *args, **kwargs)
     return unfollowed.call_compiled(method, subject, *args, **kwargs)
 
@@ -195,8 +239,8 @@ def _has_followed_constructor(kind: Any) -> bool:
     return has_followed(kind, "__init__") or has_followed(kind, "__new__")
 
 
+@implements(registry.construct)
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What `type.__call__` does."""
     if not _has_followed_constructor(kind):
         if kind_of_class(kind) == "library":
             return unfollowed.call_compiled(kind, *args, **kwargs)
@@ -245,19 +289,17 @@ def _call_cached(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _of_wrapper(wrapper: Wrapper) -> Any:
-    """A transform is made again, of the differentiable function. The plan of a compiled one would
-    not see a write into an array that it captured, so that runs as part of its caller."""
-    maker, function, options = wrapper._recipe
+    """The plan of a compiled function would not see a write into an array that it captured, so
+    that function runs as part of its caller."""
+    maker, function, _ = wrapper._recipe
     if maker in ("differentiable", "compile"):
         return callee(function)
-    if maker != "primitive":
-        wrapper = _pickling.wrapped_v1(maker, entry.differentiable(function), options)
     return partial(unfollowed.call_ours, wrapper)
 
 
 def _of_object(function: Any) -> Any:
     kind = type(function)
-    if callable(function) and load_for(function):
+    if callable(function) and _load_rules(function):
         return callee(function)
     if issubclass(kind, type):
         return _of_class(function)
@@ -265,6 +307,8 @@ def _of_object(function: Any) -> Any:
         return _of_wrapper(function)
     if not callable(function):  # which Python will say
         return function
+    if kind_of_class(kind) == "ours":
+        return partial(unfollowed.call_ours, function)
     method = class_attribute(kind, "__call__")
     if type(method) is not types.WrapperDescriptorType:
         return callee(bind(method, function))
@@ -274,7 +318,8 @@ def _of_object(function: Any) -> Any:
     return _of_kind(function, "standard" if is_standard else "closed")
 
 
-_BY_TYPE: dict[type, Function] = {
+RESOLVERS |= {
+    object: _of_object,
     types.FunctionType: _of_function,
     types.MethodType: _of_method,
     types.BuiltinFunctionType: _of_builtin,

@@ -9,25 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import dispatch
+from .._array.order import as_numpy_lays_out
+from .._array.writes import store
+from .._graph import dispatch, numpy_private
+from .._graph.convert import adopted
 from .._graph.errstate import raised_errors
-from .._graph.refusals import NoDerivativeError
+from .._graph.refusals import NoDerivativeError, NoRuleError
 from .._graph.sites import user_site
-from . import (
-    callees,
-    elements,
-    float_errors,
-    labelled,
-    operands,
-    overrides,
-    result_order,
-    unfollowed,
-)
-from .errors import NoRuleError, name_of
-from .rules import WHEN_ACTIVE
+from .._graph.var import Var
+from . import float_errors, operands, overrides, registry, unfollowed
+from .errors import name_of
 from .scope import is_followed
 
-NO_VALUE = np._NoValue
+NO_VALUE = numpy_private.NO_VALUE
 # Where the version on Vars lacks these, they have no effect on the values.
 _OF_NO_EFFECT = ("casting", "order")
 # With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
@@ -39,9 +33,9 @@ _CAN_BE_RUN_THROUGH = {
 
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = operands.all_of(args, kwargs)
-    if not operands.any_may_reach_active(given):
+    if not (args and type(args[0]) is Var) and not operands.any_may_reach_active(given):
         return function(*args, **kwargs)
-    may_be_overridden = not operands.are_usual(given) and hasattr(function, "_implementation")
+    may_be_overridden = type(function) is numpy_private.Dispatcher and not operands.are_usual(given)
     if may_be_overridden and (others := overrides.among(given)):
         return overrides.call_function(function, others, args, kwargs)
     try:
@@ -54,41 +48,45 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call it on arguments that may be active."""
-    rule, are_usual = WHEN_ACTIVE.get(function), operands.are_usual(args)
-    if not are_usual and function in labelled.AS_METHODS and operands.is_labelled(args[0]):
-        return labelled.apply(function, args, kwargs)
-    if rule is None and function not in dispatch.TABLE:
+    rule, are_usual = dispatch.rule_of(function), operands.are_usual(args)
+    if not are_usual and operands.is_labelled(args[0]):
+        result = registry.apply_to_tables(function, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    if rule.when_active is None and rule.on_vars is None:
         return run_through(function, args, kwargs)
-    contents = args if are_usual else callees.unpacked(args)
-    if not operands.any_active(operands.all_of(contents, kwargs)):
+    contents = args if are_usual else operands.unpacked(args)
+    is_active = bool(args) and type(args[0]) is Var
+    if not (is_active or operands.any_active(operands.all_of(contents, kwargs))):
         # Such as `np.sum`, which leaves the work to the method of a sparse matrix.
         delegates = function in _CAN_BE_RUN_THROUGH and operands.any_may_reach_active(args[:1])
         return run_through(function, args, kwargs) if delegates else function(*args, **kwargs)
-    result = NotImplemented if rule is None else rule(*contents, **kwargs)
+    result = rule.when_active(*contents, **kwargs) if rule.when_active else NotImplemented
     if result is not NotImplemented:
         return result
-    if function in dispatch.TABLE:
+    if rule.on_vars is not None:
         return from_table(function, contents, kwargs)
     return run_through(function, args, kwargs)
 
 
 def run_through(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Follow the library's own Python, if it has any."""
-    python = getattr(function, "_implementation", function)
+    python = numpy_private.implementation_of(function)
     if isinstance(python, type):
-        return callees.construct(python, *args, **kwargs)
+        return registry.construct(python, *args, **kwargs)
     if type(python) is not FunctionType or not is_followed(python):
         return unfollowed.call_compiled(function, *args, **kwargs)
-    return callees.followed(python)(*args, **kwargs)
+    return registry.followed(python)(*args, **kwargs)
 
 
 def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call the version on Vars."""
-    implementation, given = dispatch.TABLE[function], (args, kwargs)
+    implementation, given = dispatch.on_vars(function), (args, kwargs)
     args, kwargs = dispatch.usual_spelling(function, args, kwargs)
     spelled = args, {name: x for name, x in kwargs.items() if name != "out"}
-    args = tuple(map(operands.lower, args))
-    options = {name: operands.lower(x) for name, x in kwargs.items() if x is not NO_VALUE}
+    if adopted or not operands.are_usual(args):
+        args = tuple(map(operands.as_vars, args))
+    options = {name: operands.as_vars(x) for name, x in kwargs.items() if x is not NO_VALUE}
     out = kwargs.get("out")
     options.pop("out", None)
     try:
@@ -110,9 +108,9 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if raised_errors() and (function.__module__ == "numpy" or function is np.linalg.norm):
         float_errors.check_numpy(function, *spelled, result)
     if out is None:
-        return result_order.track_as_numpy_would(result, function, *spelled)
+        return operands.presented(as_numpy_lays_out(result, function, args, options), *args)
     (target,) = out if type(out) is tuple else (out,)
-    elements.store(function.__name__, target, result, casting="unsafe")
+    store(function.__name__, target, result, casting="unsafe")
     return target
 
 

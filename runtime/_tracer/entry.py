@@ -1,82 +1,153 @@
-"""`differentiable`: the way in, from Vars to tracked values, and the way out again."""
+"""The ways into followed code: from a transform, from `differentiable`, and from NumPy."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._graph import dispatch, reads
-from .._graph.number import Number
+from .._array.adoption import AdoptedMemory, RealMemory, call_following
+from .._graph import reads, tree
+from .._graph.context import context, is_following
+from .._graph.convert import adopted
+from .._graph.flags import setting
+from .._graph.sites import user_site
 from .._graph.var import Var, twin
-from .._graph.wrapper import Transformed
-from .._transforms.derivatives import require_callable
-from . import callees, memory, operands, tracked
-from .scope import kind_of_class
+from . import callees, calls, operands, stored_numbers, ufunc_calls  # noqa: F401
+from .registry import callee
+from .scope import kind_of_module
+
+_ONLY_VARS = frozenset((Var,))
+# Their results are whole numbers or truth values, through which no gradient passes.
+WHOLE_VALUED = {
+    *(np.allclose, np.argpartition, np.argwhere, np.array_equal, np.array_equiv, np.digitize),
+    *(np.flatnonzero, np.iscomplex, np.isin, np.isneginf, np.isposinf, np.isreal),
+    *(np.lexsort, np.min_scalar_type, np.nanargmax, np.nanargmin, np.packbits),
+    *(np.ravel_multi_index, np.searchsorted, np.unpackbits, np.unravel_index),
+}
+# Their results are no numbers, so the values serve.
+_ON_VALUES = WHOLE_VALUED | {
+    *(np.array2string, np.array_repr, np.array_str, np.can_cast, np.common_type, np.einsum_path),
+    *(np.save, np.savetxt, np.savez, np.savez_compressed),
+}
 
 
-def _track_attributes(value: Any, seen: set[int]) -> None:
-    """Code without hooks may go on to use the adopted arrays in an object that a call has left."""
-    kind: Any = type(value)
-    if kind in operands.INERT or id(value) in seen:
-        return
-    seen.add(id(value))
-    if issubclass(kind, (dict, list, tuple)):
-        places = value
-    else:
-        is_users = kind_of_class(kind) == "user"
-        places = vars(value) if is_users and kind.__dictoffset__ else {}
-    for key, item in list(places.items() if isinstance(places, dict) else enumerate(places)):
-        if type(item) is np.ndarray and isinstance(places, (dict, list)):
-            places[key] = operands.lift(item)
+def _result_leaf(leaf: Any) -> Any:
+    """A Var, which has no more to do with any real array."""
+    leaf = operands.as_argument(leaf)
+    is_in_array = type(leaf) is Var and type(leaf._memory) in (AdoptedMemory, RealMemory)
+    return twin(leaf) if is_in_array else leaf
+
+
+def _as_result(result: Any) -> Any:
+    return tree.replace_leaves(_result_leaf, result)
+
+
+def _private_array(leaf: Any) -> Any:
+    """Made within the call, a copy can be adopted."""
+    leaf = operands.as_argument(leaf)
+    return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+
+
+def _private_var(leaf: Any) -> Any:
+    leaf = operands.as_argument(leaf)
+    return operands.presented(twin(leaf)) if type(leaf) is Var else leaf
+
+
+def _state_of(array: Any) -> Any:
+    """What a write changes."""
+    array = operands.lift(array)
+    return array._handle if type(array) is Var else array.tobytes()
+
+
+def _call_apart(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """For arguments that are copies of arrays which overlap."""
+    pairs = [(i, j) for i, j in context.overlaps if j < len(args) and args[i] is not args[j]]
+    before = {i: _state_of(args[i]) for pair in pairs for i in pair}
+    with setting(context, "overlaps", ()):
+        result = callee(function)(*args, **kwargs)
+    for i, j in pairs:
+        if any(_state_of(args[k]) != before[k] for k in (i, j)):
+            raise reads.LostGradientError(
+                f"at {user_site()}, arguments {i} and {j} overlap in memory and the function "
+                "writes into one, which its copy of the other would miss; pass one as a .copy(), "
+                "or pass the whole array and take the views inside the function"
+            )
+    return result
+
+
+def _write_back(copies: dict[int, tuple[Any, Any]]) -> None:
+    """A list, a dict or a dataclass was copied only for the sake of the arrays in it. So what the
+    function has added to it, or set in it, goes into the caller's."""
+    originals = {id(copy): original for original, copy in copies.values()}
+    for original, copy in copies.values():
+        if copy is original or isinstance(copy, tuple) or (new := tree.branches(copy)) is None:
+            continue
+        new, old = {key: originals.get(id(x), x) for key, x in new.items()}, tree.branches(original)
+        if old is None or (old.keys() == new.keys() and all(old[key] is new[key] for key in new)):
+            continue
+        if isinstance(original, list):
+            original[:] = new.values()
+        elif isinstance(original, dict):
+            original.clear()
+            original.update(new)
         else:
-            _track_attributes(item, seen)
+            for name, value in new.items():
+                object.__setattr__(original, name, value)
+        stored_numbers.note(getattr(original, "__dict__", original), new)
 
 
-class _Call:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.sources: list[Var] = []
-
-    def _private(self, value: Any) -> Any:
-        given = value if type(value) is Var else operands.as_result(value)
-        if not isinstance(given, Var):
-            return value.copy("K") if type(value) is np.ndarray else value
-        var = twin(given)
-        if var._handle.spec.is_inexact:
-            self.sources.append(var)
-        return tracked.track_number(var) if type(given) is Number else operands.lift(var)
-
-    def _protecting_sources(self) -> contextlib.AbstractContextManager[None]:
-        """With no transform around the call, `jt.grad(y, x)` may follow for any of its Vars."""
-        is_inside = reads.is_anything_differentiated() or any(map(reads.is_traced, self.sources))
-        if is_inside or not self.sources:
-            return contextlib.nullcontext()
-        return reads.differentiating(self.sources)
-
-    def run(self, args: Any, kwargs: Any) -> Any:
-        args, kwargs = operands.map_arguments(self._private, args, kwargs)
-        with reads.assuming(True), self._protecting_sources():
-            result = reads.call_transformed(callees.callee(self.function), *args, **kwargs)
-            return operands.map_leaves(operands.as_result, result)
+def _run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    copies: dict[int, tuple[Any, Any]] = {}
+    if kwargs or not _ONLY_VARS.issuperset(map(type, args)):
+        args, kwargs = tree.replace_leaves(_private_array, (args, kwargs), copies)
+    try:
+        if context.overlaps:
+            result = _call_apart(function, args, kwargs)
+        else:
+            result = callee(function)(*args, **kwargs)
+    finally:
+        if copies:
+            _write_back(copies)
+    return result if type(result) is Var and result._memory is None else _as_result(result)
 
 
-@dispatch.implements(dispatch.var_in)
-def _var_in(array: Any) -> Var | None:
-    is_adopted = type(array) is np.ndarray and memory.is_adopted(array)
-    return memory.RealMemory(array).read(array) if is_adopted else None
+def call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Follow a function. It gets copies of real arrays, and Vars as they are."""
+    result = call_following(_run, function, args, kwargs)
+    if stored_numbers.holders and not (is_following() or reads.is_anything_differentiated()):
+        stored_numbers.settle()
+    return result
 
 
-def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
-    require_callable("differentiable", function)
+def call_on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`call` on copies of Vars too. With no transform around it, `jt.grad(y, x)` may follow for any
+    of them, so they count as being differentiated."""
+    args, kwargs = tree.replace_leaves(_private_var, (args, kwargs))
+    sources = [x for x in tree.vars_in((args, kwargs)) if x._handle.spec.is_inexact]
+    is_inside = reads.is_anything_differentiated() or any(map(reads.is_traced, sources))
+    with contextlib.nullcontext() if is_inside or not sources else reads.differentiating(sources):
+        result = call(function, *tree.replace_leaves(_private_var, (args, kwargs)))
+    if not is_inside:
+        for notify in reads.after_differentiating:
+            notify()
+    return result
 
-    def call(args: Any, kwargs: Any) -> Any:
-        result, has_survivors = memory.call_owning_new_arrays(_Call(function).run, args, kwargs)
-        if has_survivors:
-            owner = getattr(function, "__self__", function)
-            _track_attributes([result, args, kwargs, owner], set())
-        return result
 
-    return Transformed(call, "differentiable", function)
+def call_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call with a Var in it that NumPy has handed to us. `method` is that of a ufunc."""
+    if method is None and kind_of_module(function.__module__) != "library":
+        return NotImplemented
+    if function in _ON_VALUES and not (adopted or operands.any_traced((args, kwargs))):
+        return NotImplemented
+    call = (
+        partial(calls.apply, function)
+        if method is None
+        else partial(ufunc_calls.apply, function, method)
+    )
+    if is_following():
+        return call(args, kwargs)
+    return call_following(lambda: _as_result(call(args, kwargs)))

@@ -1,4 +1,4 @@
-"""The errors that arithmetic on tracked values owes a program: those of Python's numbers and of
+"""The errors that arithmetic on Vars owes followed code: those of Python's numbers and of
 `math`, and NumPy's under an `np.errstate` of "raise".
 
 Ops on Vars never raise them. So where the values are known, the real function is called on them.
@@ -22,7 +22,7 @@ import numpy as np
 from .._graph import reads, tree
 from .._graph.assumptions import Check
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE
+from .._graph.dispatch import CALLS
 from .._graph.engine import glue
 from .._graph.errstate import raised_errors
 from .._graph.sites import user_site
@@ -158,7 +158,7 @@ def check_divisor(divide: Function, divisor: Var | complex) -> None:
 def power(base: Any, exponent: Any) -> Var:
     """`base ** exponent`, each a Var or a plain number. It is complex for a negative base and a
     fractional exponent, except where examples or steps have to share a dtype. There it raises."""
-    result: Var = TABLE[np.power](base, exponent)
+    result: Var = CALLS[np.power].on_vars(base, exponent)
     if not result._handle.spec.is_inexact or is_surely_finite(result):
         return result
     inputs = [x if isinstance(x, Var) else as_var(x + 0.0) for x in (base, exponent)]
@@ -169,7 +169,7 @@ def power(base: Any, exponent: Any) -> Var:
         if not (can_record_again() or all(map(_is_known, inputs))):
             return _real_power(inputs, errors, result)
         if reads.peek(_new_nan(result, inputs)):
-            result = TABLE[np.power](as_var(inputs[0], dtype=np.dtype(complex)), inputs[1])
+            result = CALLS[np.power].on_vars(as_var(inputs[0], dtype=np.dtype(complex)), inputs[1])
     check_function(pow, errors, inputs, result)
     return result
 
@@ -239,14 +239,14 @@ def check_numpy(function: Any, args: Any, options: Any, result: Any, mask: Any =
     if not results:
         return
     given = args, options if mask is True else {**options, "where": mask, "out": None}
-    leaves = tree.leaves(operands.lower(given))
+    leaves = tree.leaves(operands.as_vars(given))
     inputs = [x for x in leaves if isinstance(x, Var)]
     is_elementwise = isinstance(function, np.ufunc) and function.signature is None
 
     def may_fail() -> Any:
         if is_elementwise:
-            each = _ufunc_fails(function, [as_var(operands.lower(x)) for x in args], results[0])
-            return (each & as_var(operands.lower(mask), dtype=np.dtype(bool))).any()
+            each = _ufunc_fails(function, [as_var(operands.as_vars(x)) for x in args], results[0])
+            return (each & as_var(operands.as_vars(mask), dtype=np.dtype(bool))).any()
         constants = (x for x in leaves if isinstance(x, (float, complex, np.ndarray, np.inexact)))
         return _function_fails([*inputs, *map(as_var, constants)], results[0])
 

@@ -2,51 +2,73 @@
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._graph.engine import glue
-from .._graph.spec import Array
-from .._graph.var import Var
-from . import callees, elements, operands, unfollowed
-from .memory import adopted, can_borrow, is_adoptable, is_adopted
-from .operands import COLLECTIONS, lift
-from .tracked import TrackedArray, TrackedScalar
-
-_SELF_RELIANT = COLLECTIONS | {TrackedArray}
-
+from .._array.adoption import can_borrow, is_adoptable, over
+from .._array.subscripts import INTEGERS, is_basic
+from .._array.writes import as_objects
+from .._graph import reads
+from .._graph.convert import adopted, as_var
+from .._graph.spec import DTYPE_CODES, Array
+from .._graph.var import Var, as_array, identity
+from . import operands, stored_numbers, unfollowed
+from .operands import ARRAYS, COLLECTIONS, lift, presented
+from .registry import served_in_c, special_method
 
 # ---- Subscripts ----
 
 
+@served_in_c("container", COLLECTIONS)
 def container(subject: Any, key: Any) -> Any:
-    kind = type(subject)
-    if kind in _SELF_RELIANT:
-        return subject
-    if kind is not np.ndarray:
-        return _Container(subject)
-    if adopted and is_adopted(subject):
-        return TrackedArray.over(subject)
-    is_constant = type(key) is int or elements.is_basic(key) or not operands.any_active((key,))
-    return subject if is_constant else TrackedArray.over(subject)
+    return _Container(subject)
 
 
+@served_in_c("target")
 def target(subject: Any, key: Any, value: Any) -> Any:
-    kind = type(subject)
-    if kind is np.ndarray and type(value) not in operands.NUMBERS:
-        is_constant = not operands.any_active((callees.unpacked(value),))
-        return container(subject, key) if is_constant else TrackedArray.over(subject)
-    if kind is list and type(key) is slice:
-        return _Container(subject)
-    return container(subject, key)
+    if type(subject) in stored_numbers.CONTAINERS:
+        stored_numbers.note(subject, value)
+        return _Container(subject) if type(key) is slice else subject
+    return _Container(subject)
 
 
-if not TYPE_CHECKING:
-    container = glue.Shortcut("container", container)
-    target = glue.Shortcut("target", target)
+def _as_key(key: Any) -> Any:
+    return key if is_basic(key) else operands.as_vars(operands.unpacked(key))
+
+
+def _is_element(key: Any, ndim: int) -> bool:
+    items = key if type(key) is tuple else (key,)
+    return len(items) == ndim and INTEGERS.issuperset(map(type, items))
+
+
+def _read_real(array: Array, key: Any) -> Any:
+    if array.dtype in DTYPE_CODES and operands.any_traced([key], "iu"):
+        return presented(over(array)[_as_key(key)])
+    return array[operands.plain("index", operands.unpacked(key))]
+
+
+def _write_real(array: Array, key: Any, value: Any) -> None:
+    """Integers and truth values have no gradient, so only a trace needs them in a Var."""
+    value = operands.unpacked(value)
+    has_gradient = array.dtype.kind in "fc" and operands.any_active([value])
+    if array.dtype in DTYPE_CODES and (
+        has_gradient or (operands.any_traced([key, value]) and is_adoptable(array))
+    ):
+        over(array)[_as_key(key)] = operands.as_vars(value)
+        return
+    value = lift(value)
+    if array.dtype.kind == "O":
+        is_spread = type(value) is Var and value._is_array and not _is_element(key, array.ndim)
+        value = as_objects(value) if is_spread else value
+    elif array.dtype.kind in "biu" and operands.any_active([value]):
+        value = reads.peek(as_var(operands.as_vars(value), "setitem", array.dtype))
+    else:
+        value = operands.plain("setitem", value)
+    array[operands.plain("index", key)] = value
 
 
 class _Container:
@@ -57,35 +79,42 @@ class _Container:
 
     def __getitem__(self, key: Any) -> Any:
         subject = lift(self.subject)
-        if method := callees.special_method(subject, "__getitem__"):
+        kind = type(subject)
+        if kind is Var:
+            array = subject if subject._is_array else as_array(identity(subject))
+            return presented(array[_as_key(key)], array)
+        if kind is np.ndarray:
+            return _read_real(subject, key)
+        if method := special_method(subject, "__getitem__"):
             return method(key)
-        if type(subject) is TrackedScalar:
-            return TrackedArray(subject._read())[key]
-        if type(subject) is np.flatiter and operands.any_active((subject.base, key)):
-            return TrackedArray.over(subject.base).flat[key]
+        if kind is np.flatiter and operands.any_active((subject.base, key)):
+            return presented(over(subject.base).flat[key])
         if operands.is_pandas(subject):
-            return subject[operands.plain("index", key)]
+            return unfollowed.call_compiled(subject.__getitem__, key)
         return subject[lift(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        subject, kind = self.subject, type(self.subject)
-        if method := callees.special_method(subject, "__setitem__"):
+        subject = lift(self.subject) if type(self.subject) in ARRAYS else self.subject
+        kind = type(subject)
+        if kind is Var:
+            subject[_as_key(key)] = operands.as_vars(operands.unpacked(value))
+        elif kind is np.ndarray:
+            _write_real(subject, key, value)
+        elif method := special_method(subject, "__setitem__"):
             method(key, value)
-        elif kind is Var:
-            subject[operands.lower(key)] = operands.lower(value)
         elif kind is np.flatiter and operands.any_active((subject.base, key, value)):
-            TrackedArray.over(subject.base).flat[key] = value
+            over(subject.base).flat[key] = value
         elif operands.is_pandas(subject) or issubclass(kind, np.ndarray):
             unfollowed.call_compiled(subject.__setitem__, key, value)
         else:
-            subject[lift(key)] = lift(value)
+            subject[lift(key)] = iterable(value) if kind is list else lift(value)
 
 
 # ---- Iteration ----
 
 
 def _live_elements(vector: Array) -> Iterator[Any]:
-    """The loop's own body may write a tracked value into the array."""
+    """The loop's own body may write a Var into the array."""
     for position in range(len(vector)):
         yield (lift(vector) if adopted else vector)[position]
 
@@ -99,23 +128,36 @@ def followed_items(advance: Callable[[], Any]) -> Iterator[Any]:
         yield item
 
 
+def _by_position(item: Callable[[int], Any]) -> Iterator[Any]:
+    """How Python iterates over an object that has only `__getitem__`."""
+    for position in itertools.count():
+        try:
+            value = item(position)
+        except (IndexError, StopIteration):
+            return
+        yield value
+
+
+@served_in_c("hook")
 def delegate(subject: Any) -> Any:
     """`yield from` may also send to an iterator and throw into it, so that must stay itself."""
     return subject if hasattr(type(subject), "__next__") else iterable(subject)
 
 
+@served_in_c("hook", COLLECTIONS | {types.GeneratorType, enumerate, zip, map})
 def iterable(subject: Any) -> Any:
     kind = type(subject)
-    if kind in _SELF_RELIANT or kind is types.GeneratorType:
-        return subject
     if kind is np.ndarray and subject.ndim == 1 and subject.dtype.kind in "fc":
         may_change = is_adoptable(subject) or can_borrow(subject)
         return _live_elements(subject) if may_change else lift(subject)
-    if kind is np.ndarray or kind is Var:
-        return lift(subject)
-    start = callees.special_method(subject, "__iter__")
+    if kind in ARRAYS or kind is Var:
+        array = lift(subject)
+        is_whole = type(array) is Var and array.dtype.kind not in "fc" and array.ndim == 1
+        return map(presented, array) if is_whole else array
+    start = None if operands.is_pandas(subject) else special_method(subject, "__iter__")
     if start is None:
-        return subject
+        item = None if hasattr(kind, "__iter__") else special_method(subject, "__getitem__")
+        return subject if item is None else _by_position(item)
     iterator = start()
-    advance = callees.special_method(iterator, "__next__")
+    advance = special_method(iterator, "__next__")
     return iterator if advance is None else followed_items(advance)

@@ -1,51 +1,42 @@
 """Between what a program holds and what ops take.
 
-A value is *active* if it may depend on an input: a tracked value, a Var, an adopted array, or a
-container with one of those in it.
+A value is *active* if it may depend on an input: a Var, an imitation around one, an adopted array,
+or a container with one of those in it.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
-import operator
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType, NoneType
 from typing import Any
 
 import numpy as np
 
-from .._graph import reads, tree
-from .._graph.class_cache import cached_by_class
-from .._graph.convert import as_var
-from .._graph.number import Number
-from .._graph.var import Var, identity
-from . import tracked
-from .errors import NoRuleError, name_of
-from .memory import adopted, is_adopted
-from .scope import is_followed, kind_of_class
+from .._array.adoption import is_adopted, lift as lift
+from .._graph import reads
+from .._graph.convert import adopted, as_var
+from .._graph.engine import glue
+from .._graph.foreign import AdoptedArray, is_of_pandas
+from .._graph.methods import HoldsVar
+from .._graph.sites import user_site
+from .._graph.spec import Shape, ShapeSlice
+from .._graph.var import Var, as_array, identity, twin
+from .registry import callee, special_method
+from .scope import has_followed, is_followed, kind_of_class
 
-NUMBERS = frozenset((bool, int, float, complex, *(np.dtype(c).type for c in "?bhilqBHILQefdgFDG")))
-INERT = NUMBERS | {NoneType, str, bytes, range, type, type(...)}
-COLLECTIONS = frozenset((list, tuple, dict, set, frozenset, str, bytes, range))
+NUMBERS: frozenset[type] = frozenset(
+    (bool, int, float, complex, *(np.dtype(c).type for c in "?bhilqBHILQefdgFDG"))
+)
+INERT = NUMBERS | {NoneType, str, bytes, range, type, type(...), Shape, ShapeSlice}
+COLLECTIONS = frozenset((list, tuple, dict, set, frozenset, str, bytes, range, Shape, ShapeSlice))
+ARRAYS = frozenset((np.ndarray, AdoptedArray))
+_USUAL = INERT | {Var, AdoptedArray}
+_MODEL_CLASSES = {AdoptedArray: np.ndarray, Shape: tuple}
+_ANY_ARRAY = np.empty(0)
 _SEQUENCES = (list, tuple, collections.deque)
 _DEEPEST = 40  # beyond any array's rank, and short of a list that holds itself
-
-_Done = dict[int, tuple[Any, Any]]  # by id: an object, which keeps its id so, and what it became
-
-
-def lift(value: Any) -> Any:
-    """A Var or an adopted array as a tracked value. Anything else stays as it is."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return tracked.TrackedArray.over(value) if adopted and is_adopted(value) else value
-    if kind is Var:
-        if value._handle.is_python_number:
-            return tracked.TrackedNumber(identity(value))
-        return tracked.track(value, value._handle.is_array)
-    if adopted and issubclass(kind, np.ndarray) and is_adopted(value):
-        raise NoRuleError(name_of(kind))  # a subclass, whose own code would see stale numbers
-    return tracked.track_number(value) if kind is Number else value
 
 
 def all_of(args: Any, kwargs: dict[str, Any]) -> Any:
@@ -53,31 +44,68 @@ def all_of(args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def are_usual(args: Any) -> bool:
-    """Whether they are all numbers, plain arrays and their tracked kin."""
+    """Whether they are all numbers, plain arrays, Vars, and flat lists or tuples of Vars or of
+    numbers."""
     for arg in args:
         kind = type(arg)
-        is_plain = not arg.dtype.hasobject if kind is np.ndarray else kind in INERT
-        if not (is_plain or kind in tracked.TRACKED):
+        if kind is np.ndarray:
+            is_usual = not arg.dtype.hasobject
+        else:
+            is_usual = kind in _USUAL or (
+                kind in (list, tuple) and _USUAL.issuperset(map(type, arg))
+            )
+        if not is_usual:
             return False
     return True
 
 
-def is_tracked(value: Any) -> bool:
-    return issubclass(type(value), tracked.Tracked)
+def holds_var(value: Any) -> bool:
+    """Whether it is a Var or an imitation."""
+    return issubclass(type(value), HoldsVar)
 
 
 def is_labelled(value: Any) -> bool:
-    return issubclass(type(value), tracked.Tracked) and bool(value._has_labels)
-
-
-@cached_by_class
-def _is_of_pandas(kind: Any) -> bool:
-    return any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__)
+    return holds_var(value) and getattr(type(value), "_has_labels", False)
 
 
 def is_pandas(value: Any) -> bool:
+    """It raises for one that was made on an array without a copy, if that is adopted by now."""
     kind: Any = type(value)
-    return _is_of_pandas(kind)
+    if not is_of_pandas(kind):
+        return False
+    if adopted and any(map(is_adopted, _arrays_of_table(value))):
+        raise reads.LostGradientError(
+            f"{kind.__name__}: at {user_site()} this shares its memory with an array that "
+            "depends on an input, which pandas cannot hold; make it with copy=True"
+        )
+    return True
+
+
+def _arrays_of_table(table: Any) -> list[Any]:
+    """pandas has no public name for these. Without them, an adopted one would read as NaN."""
+    blocks = getattr(getattr(table, "_mgr", None), "blocks", ())
+    return [block.values for block in blocks if isinstance(block.values, np.ndarray)]
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is a Series or a DataFrame, or stands for one."""
+    return is_labelled(value) or (is_pandas(value) and hasattr(type(value), "iloc"))
+
+
+def model_class(value: Any) -> Any:
+    """The class that followed code sees: that of the object which the value stands for."""
+    kind = type(value)
+    if kind is Var:
+        return np.ndarray if value._is_array else type(value._blank())
+    return _MODEL_CLASSES.get(kind) or (value.__class__ if holds_var(value) else kind)
+
+
+def is_instance(value: Any, kinds: Any) -> bool:
+    """`isinstance` for followed code, to which a Var is also what it stands for."""
+    return isinstance(value, kinds) or (
+        type(value) is Var
+        and isinstance(value._blank() if not value._is_array else _ANY_ARRAY, kinds)
+    )
 
 
 def _any(items: Iterable[Any], test: Callable[[Any], bool], depth: int = 0) -> bool:
@@ -85,8 +113,10 @@ def _any(items: Iterable[Any], test: Callable[[Any], bool], depth: int = 0) -> b
         kind = type(item)
         if kind in INERT:
             continue
-        if kind in tracked.TRACKED and test(item):
-            return True
+        if kind is Var:
+            if test(item):
+                return True
+            continue
         if kind is np.ndarray and item.dtype.kind == "O":
             inner: Any = item.ravel().tolist()
         elif kind is slice:
@@ -109,7 +139,9 @@ def _is_active_leaf(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return bool(adopted) and is_adopted(value)
-    return issubclass(kind, (tracked.Tracked, Var))
+    if adopted:
+        is_pandas(value)  # which may raise
+    return issubclass(kind, HoldsVar)
 
 
 def _may_reach_active(value: Any) -> bool:
@@ -140,20 +172,19 @@ def any_traced(values: Iterable[Any], kinds: str = "biufc") -> bool:
     def is_traced(value: Any) -> bool:
         if not _is_active_leaf(value):
             return False
-        var = lower(value)
-        return var.dtype.kind in kinds and reads.is_traced(var)
+        var = lift(value)._as_var()
+        return var.dtype.kind in kinds and reads.is_unknown(var)
 
     return _any(values, is_traced)
 
 
 def map_active(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` of each tracked value in it. Containers without one stay."""
+    """`value` with `function` of each Var or imitation in it. Containers without one stay."""
     kind = type(value)
     if kind in INERT:
         return value
     if _is_active_leaf(value):
-        lifted = lift(value)
-        return function(lifted) if is_tracked(lifted) else lifted
+        return function(lift(value))
     if not any_active((value,)):
         return value
     if kind is np.ndarray:
@@ -168,16 +199,22 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
     return tuple(items) if issubclass(kind, tuple) else items
 
 
-def _var_of(value: tracked.Tracked) -> Var:
-    return value._as_var() if type(value) is tracked.TrackedNumber else value._read()
+def as_vars(value: Any) -> Any:
+    """With Vars for all that is active. They are the program's own, so a view of one is too."""
+    return value if type(value) is Var else map_active(lambda x: x._as_var(), value)
+
+
+def as_argument(leaf: Any) -> Any:
+    """A Var for a leaf that is active, as code without hooks needs it."""
+    kind = type(leaf)
+    if kind is np.ndarray and leaf.dtype.hasobject and any_active([leaf]):
+        return as_var(leaf)
+    return leaf._as_var() if holds_var(leaf) else lift(leaf) if kind in ARRAYS else leaf
 
 
 def lower(value: Any) -> Any:
-    """With Vars for all that is active. They are shared, so nobody may assign to them."""
-    kind = type(value)
-    if kind is tracked.TrackedArray or kind is tracked.TrackedScalar:
-        return value._read()
-    return value if kind is Var else map_active(_var_of, value)
+    """With new Vars for all that is active, which later writes of the program leave alone."""
+    return twin(value) if type(value) is Var else map_active(lambda x: twin(x._as_var()), value)
 
 
 def blank(value: Any) -> Any:
@@ -194,46 +231,69 @@ def shown(value: Any) -> Any:
     return map_active(lambda x: x._shown(), value)
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any, done: _Done | None = None) -> Any:
-    """`tree.map_leaves` for a call's arguments and results. A container in which nothing changes
-    stays itself, so that a list of messages still fills up, and what is there twice stays one."""
-    kind = type(value)
-    if kind in INERT or (kind in (list, tuple) and INERT.issuperset(map(type, value))):
+def unpacked(value: Any) -> Any:
+    """The contents of objects that NumPy would take for arrays, if those are active."""
+    kind: Any = type(value)
+    if kind in (list, tuple):
+        is_flat = INERT.issuperset(map(type, value))
+        return value if is_flat else kind(map(unpacked, value))
+    if kind in INERT or not is_open(kind) or issubclass(kind, (np.ndarray, dict, list, tuple)):
         return value
-    done = {} if done is None else done
-    if id(value) in done:
-        _, mapped = done[id(value)]
-        return mapped
-    done[id(value)] = value, value  # for a container that holds itself
-    old = None if kind is Var or kind in tracked.TRACKED else tree.branches(value)
-    if old is None:
-        mapped = function(value)
+    if has_followed(kind, "__array__"):
+        contents = special_method(value, "__array__")()
+    elif kind_of_class(kind) == "user" and has_followed(kind, "__getitem__"):
+        is_sequence = hasattr(kind, "__len__") and not hasattr(kind, "keys")
+        item = callee(value.__getitem__)
+        contents = unpacked([item(i) for i in range(len(value))]) if is_sequence else None
     else:
-        new = {key: map_leaves(function, item, done) for key, item in old.items()}
-        is_same = all(map(operator.is_, old.values(), new.values()))
-        mapped = value if is_same else tree.with_branches(value, new)
-    done[id(value)] = value, mapped
-    return mapped
+        return value
+    return contents if any_active((contents,)) else value
 
 
-def map_arguments(function: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    done: _Done = {}
-    positional = [map_leaves(function, arg, done) for arg in args]
-    return positional, map_leaves(function, kwargs, done) if kwargs else kwargs
+# ---- Results ----
 
 
-def as_result(value: Any) -> Any:
-    """A Var of its own for what is active, as code without hooks needs it."""
-    if type(value) is np.ndarray and value.dtype == object and any_active([value]):
-        return as_var(lower(value))
-    value = lift(value) if type(value) is np.ndarray else value
-    return value._as_var() if is_tracked(value) else value
+def _real_if_whole(var: Var) -> Any:
+    spec = var._handle.spec
+    if spec.is_inexact or (spec.dims and spec.dtype == bool) or reads.is_unknown(var):
+        return var
+    return var._like_model(glue.value(var))
+
+
+def presented(result: Any, *given: Any) -> Any:
+    """What followed code gets for the result of a call of NumPy's on these arguments. Integers and
+    single truth values have no gradient, so they become real, unless they are traced. A view of an
+    argument stays one."""
+    if type(result) is not Var:
+        is_container = isinstance(result, (tuple, list, dict))
+        return (
+            map_active(lambda x: presented(x, *given) if type(x) is Var else x, result)
+            if is_container
+            else result
+        )
+    if result._handle.spec.is_inexact:
+        return result
+    memory = result._memory
+    is_shared = any(
+        x is result or (memory and getattr(x, "_memory", 0) is memory)
+        for x in given
+        if type(x) is Var
+    )
+    return result if is_shared else _real_if_whole(result)
+
+
+def track(var: Var, is_array: bool = False) -> Any:
+    """What followed code gets for a rule's result: an array that shares no memory, or without axes
+    a scalar unless `is_array`."""
+    fresh = identity(var)
+    return _real_if_whole(as_array(fresh) if is_array else fresh)
 
 
 def track_all(result: Any) -> Any:
-    """For what an op returns, which may be several Vars."""
-    kind = type(result)
-    if kind is Var or kind is Number:
-        return lift(result)
-    is_container = issubclass(kind, (tuple, list, dict))
-    return map_active(lambda lifted: lifted, result) if is_container else result
+    """`track` for each Var in a rule's result."""
+    is_nest = type(result) is Var or isinstance(result, (tuple, list, dict))
+    return (
+        map_active(lambda x: _real_if_whole(twin(x)) if type(x) is Var else x, result)
+        if is_nest
+        else result
+    )

@@ -6,67 +6,99 @@ import importlib
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._graph.engine import glue
-from .._graph.var import Var
-from . import callees, calls, labelled, operands
-from .memory import adopted, is_adopted
+from .._graph.convert import as_var, is_number
+from .._graph.dispatch import CALLS
+from .._graph.protocols import defers
+from .._graph.var import Var, python_number
+from . import calls, float_errors, operands, ufunc_calls
 from .operands import COLLECTIONS, lift
+from .registry import served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
-from .tracked import TRACKED, TrackedArray
 
-_NUMERIC = TRACKED | operands.NUMBERS
-_NUMERIC_OR_ARRAY = _NUMERIC | {np.ndarray}
-_NOT_OF_NUMPY = COLLECTIONS | {bool, int, float, complex, types.NoneType}
+_UFUNCS = BINARY_OPERATORS | COMPARISONS
+_NOT_OF_NUMPY: frozenset[type] = COLLECTIONS | {bool, int, float, complex, types.NoneType}
 _NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+_DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
 
 
+@served_in_c("current")
 def current(value: Any) -> Any:
-    """An adopted array's own numbers are out of date."""
-    return lift(value) if adopted and type(value) is np.ndarray else value
+    """A view of an adopted array has stale numbers, if it was taken before the adoption."""
+    return lift(value) if type(value) is np.ndarray else value
 
 
-def left_operand(left: Any, right: Any) -> Any:
-    kind, other = type(left), type(right)
-    if kind in _NUMERIC and other in _NUMERIC:
-        return left
-    if kind in _NUMERIC_OR_ARRAY and other in _NUMERIC_OR_ARRAY:
-        if not adopted or kind in TRACKED:
-            return left
-        if other is not np.ndarray or not is_adopted(right):
-            return lift(left)
-    return left if kind in _NOT_OF_NUMPY and other in _NOT_OF_NUMPY else _Operand(left)
+def _left_of_operator(left: Any, right: Any) -> Any:
+    is_pythons = type(left) in _NOT_OF_NUMPY and type(right) in _NOT_OF_NUMPY
+    return left if is_pythons else _Operand(left)
 
 
-if not TYPE_CHECKING:
-    left_operand = glue.Shortcut("left_operand", left_operand)
+left_operand = served_in_c("left_operand")(_left_of_operator)
+left_of_division = served_in_c("left_of_division")(_left_of_operator)
+left_of_power = served_in_c("left_of_power")(_left_of_operator)
 
 
+@served_in_c("left_of_comparison")
+def left_of_comparison(left: Any, right: Any) -> Any:
+    return _Operand(left) if _have_objects(left, right) else _left_of_operator(left, right)
+
+
+def _have_objects(left: Any, right: Any) -> bool:
+    """Whether they are two tuples or two lists whose items may have comparisons to follow."""
+    is_pair = type(left) is type(right) and type(left) in (list, tuple)
+    return is_pair and not operands.INERT.issuperset(map(type, left))
+
+
+def _compare_items(name: str, left: Any, right: Any) -> Any:
+    for own, others in zip(left, right):
+        if own is not others and not truth(followed_operator("eq")(own, others)):
+            return name == "ne" if name in ("eq", "ne") else followed_operator(name)(own, others)
+    return getattr(operator, name)(len(left), len(right))
+
+
+@served_in_c("left_of_division")
 def left_of_percent(left: Any, right: Any) -> Any:
-    return _FormatString(left) if type(left) is str else left_operand(left, right)
+    return _FormatString(left) if type(left) is str else _left_of_operator(left, right)
 
 
+def left_of(name: str) -> Callable[[Any, Any], Any]:
+    """The hook on the binary operator of this name, such as "add" or "iadd"."""
+    name = name if name in _UFUNCS else name.removeprefix("i")
+    if name in COMPARISONS:
+        return left_of_comparison
+    special = {"mod": left_of_percent, "pow": left_of_power}
+    return special.get(name, left_of_division if name in _DIVISIONS else left_operand)
+
+
+def followed_operator(name: str) -> Callable[[Any, Any], Any]:
+    """That operator as a function."""
+    hook, native = left_of(name), getattr(operator, f"__{name}__", divmod)
+    return lambda left, right: native(hook(left, right), right)
+
+
+@served_in_c("only_operand")
 def only_operand(value: Any) -> Any:
-    return current(value) if type(value) in _NUMERIC_OR_ARRAY else _Operand(value)
+    return _Operand(value)
 
 
+@served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
 def truth(value: Any) -> Any:
-    if type(value) in _NOT_OF_NUMPY:
-        return value
-    method = callees.special_method(value, "__bool__")
+    method = special_method(value, "__bool__")
     return method() if method else current(value)
 
 
+@served_in_c("hook", COLLECTIONS)
 def right_of_in(value: Any) -> Any:
-    method = None if type(value) in COLLECTIONS else callees.special_method(value, "__contains__")
+    method = special_method(value, "__contains__")
     return _Collection(method) if method else current(value)
 
 
+@served_in_c("hook")
 def context(manager: Any) -> Any:
     kind = type(manager)
     is_followed = has_followed(kind, "__enter__") and has_followed(kind, "__exit__")
@@ -80,14 +112,11 @@ def interpolation(parts: tuple[Any, ...], conversion: str | None = None) -> Any:
     return make(current(value), source, conversion, *format_spec)
 
 
+@served_in_c("left_of_is")
 def left_of_is(left: Any, right: Any) -> Any:
-    """An adopted array may be known both as itself and as a tracked array."""
-    kind, other = type(left), type(right)
-    if kind is TrackedArray or other is TrackedArray:
-        own, others = (x._layout if type(x) is TrackedArray else x for x in (left, right))
-        if own is others and own is not None:
-            return right
-    return left
+    """An adopted array may be known both as itself and as a Var."""
+    own, others = (x._array if type(x) is Var else x for x in (left, right))
+    return right if own is others and own is not None else left
 
 
 class _Collection:
@@ -103,10 +132,10 @@ class _Context:
         self.manager = manager
 
     def __enter__(self) -> Any:
-        return callees.special_method(self.manager, "__enter__")()
+        return special_method(self.manager, "__enter__")()
 
     def __exit__(self, *exception: object) -> Any:
-        return callees.special_method(self.manager, "__exit__")(*exception)
+        return special_method(self.manager, "__exit__")(*exception)
 
 
 class _FormatString:
@@ -140,35 +169,77 @@ def _candidates(name: str, left: Any, right: Any, in_place: bool) -> list[tuple[
 
 
 def _as_numpy_sees(operand: Any, other: Any) -> Any:
-    """Beside a real array, a sequence of tracked values must become a tracked array first."""
+    """Beside a real array, a sequence of Vars must become one Var first."""
     kind = type(operand)
     has_own_say = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
     is_real = type(other) is np.ndarray or type(other) in _NUMPY_SCALARS
     if not is_real or has_own_say or isinstance(other, np.integer):  # which repeats a list
         return operand
-    contents = callees.unpacked(operand)
+    contents = operands.unpacked(operand)
     is_sequence = isinstance(contents, (list, tuple, np.ndarray))
     if is_sequence and operands.any_active([contents]):
         return calls.apply(np.asarray, (contents,), {})
     return operand
 
 
-def _operate(name: str, left: Any, right: Any, in_place: bool) -> Any:
+def _on_numbers(name: str, left: Any, right: Any) -> Any:
+    """Python's arithmetic, where one of the numbers is a Var."""
+    if name in ("add", "sub", "mul"):  # in which Python takes a bool for an int
+        left, right = (_without_bool(x) for x in (left, right))
+    if name == "pow":
+        return python_number(float_errors.power(left, right))
+    if name in _DIVISIONS:
+        float_errors.check_divisor(getattr(operator, name, divmod), right)
+    result = CALLS[_UFUNCS[name]].on_vars(left, right)
+    return tuple(map(python_number, result)) if name == "divmod" else python_number(result)
+
+
+def _without_bool(number: Any) -> Any:
+    return (
+        as_var(number, dtype=np.dtype(int))
+        if type(number) is Var and number.dtype == bool
+        else number
+    )
+
+
+def _on_var(name: str, left: Any, right: Any, in_place: bool) -> Any:
+    """Where either operand is a Var. NotImplemented leaves it to the other one."""
+    var, other = (left, right) if type(left) is Var else (right, left)
+    if var._is_number and (is_number(other) or type(other) is bool):
+        return _on_numbers(name, left, right)
+    if name in ("eq", "ne") and (other is None or type(other) is str):
+        return name == "ne" if var._is_number else np.full(var._dims, name == "ne")[()]
+    kind = type(other)
+    is_usual = kind is Var or kind in operands.NUMBERS or kind is np.ndarray
+    if not is_usual and (var is right or defers(var, other)):
+        return NotImplemented
+    is_written = in_place and (left._is_array if var is left else type(left) is np.ndarray)
+    options = {"out": (left,)} if is_written else {}
+    return ufunc_calls.apply(_UFUNCS[name], "__call__", (left, right), options)
+
+
+def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
     spelling = f"__i{name}__" if in_place else f"__{name}__"
     native = divmod if name == "divmod" else getattr(operator, spelling)
-    if in_place and type(left) is Var:  # somebody's parameter, which stays a Var
-        return native(left, operands.lower(right))
-    left, right = lift(left), lift(right)
+    if name in COMPARISONS and _have_objects(subject, other):
+        return _compare_items(name, subject, other)
+    left, right = lift(subject), lift(other)
     left, right = _as_numpy_sees(left, right), _as_numpy_sees(right, left)
     if operands.is_pandas(left) and operands.any_active((right,)):
-        return labelled.operate(name, left, right)
+        left = left if operands.is_table(left) else np.asarray(left)
+        return ufunc_calls.apply(_UFUNCS[name], "__call__", (left, right), {})
+    if type(left) is Var or type(right) is Var:
+        result = _on_var(name, left, right, in_place)
+        if result is not NotImplemented:
+            return subject if result is left else result
     tries = _candidates(name, left, right, in_place)
-    if any(has_followed(type(subject), method) for subject, method, _ in tries):
-        for subject, method, other in tries:
-            found = class_attribute(type(subject), method)
-            if found is not MISSING and found is not None and subject is not None:
-                bound = callees.special_method(subject, method) or bind(found, subject)
-                if (result := bound(other)) is not NotImplemented:
+    if any(has_followed(type(receiver), method) for receiver, method, _ in tries):
+        for receiver, method, operand in tries:
+            found = class_attribute(type(receiver), method)
+            is_asked = type(receiver) is not Var or not defers(receiver, operand)
+            if found is not MISSING and found is not None and receiver is not None and is_asked:
+                bound = special_method(receiver, method) or bind(found, receiver)
+                if (result := bound(operand)) is not NotImplemented:
                     return result
     return native(left, right)
 
@@ -179,8 +250,12 @@ def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]
 
 def _unary(name: str) -> Callable[[_Operand], Any]:
     def operate(proxy: _Operand) -> Any:
-        method = callees.special_method(proxy.subject, f"__{name}__")
-        return method() if method else getattr(operator, name)(lift(proxy.subject))
+        method = special_method(proxy.subject, f"__{name}__")
+        if method:
+            return method()
+        value = lift(proxy.subject)
+        result = getattr(operator, name)(value)
+        return operands.presented(result) if type(value) is Var else result
 
     return operate
 

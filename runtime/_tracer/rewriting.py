@@ -2,7 +2,7 @@
 
 Every original instruction stays, with its position, so tracebacks, warnings, `super()` and
 `locals()` see what they would have seen. A hook only exchanges one operand just before the
-instruction runs: for a tracked value, for a proxy that follows the special methods of a class, or,
+instruction runs: for a Var, for a proxy that follows the special methods of a class, or,
 where Python will do the right thing anyway, for itself.
 Bytecode, unlike source, is always there and always what really runs.
 """
@@ -10,13 +10,17 @@ Bytecode, unlike source, is always there and always what really runs.
 from __future__ import annotations
 
 import dis
+import functools
+import re
 import sys
 import weakref
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeAlias
 
-from . import attribute_hooks, callees, item_hooks, operator_hooks
+from .._graph.refusals import LostGradientError
+from . import attribute_hooks, item_hooks, operator_hooks
+from .registry import FOLLOWED_CODE, callee
 
 Steps: TypeAlias = list[tuple[Any, ...]]  # of an instruction's name and argument
 
@@ -26,7 +30,37 @@ _EXTRA_STACK = 6  # a hook, its NULL and its arguments, and a slice's parts
 _ITERATING = {"GET_ITER", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE"}
 _UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
 _HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "RETURN_VALUE", "YIELD_VALUE"}
+# What these leave is no view of an adopted array. Nothing may come between SEND and its yield.
+_NOT_STALE = {"BUILD_LIST", "BUILD_TUPLE", "CALL", "CALL_KW", "COMPARE_OP", "LOAD_CONST", "SEND"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
+
+# The instructions of the Pythons that we test, each of which has been looked at for a hook.
+_TESTED = ((3, 11), (3, 12), (3, 13), (3, 14))
+_KNOWN = re.compile(
+    """(ASYNC_GEN_WRAP|BEFORE_(ASYNC_)?WITH|BINARY_(OP|SLICE|SUBSCR)|CLEANUP_THROW|COPY(_FREE_VARS)?
+    |BUILD_(CONST_KEY_MAP|LIST|MAP|SET|SLICE|STRING|TEMPLATE|TUPLE)|CHECK_(EG|EXC)_MATCH
+    |CALL(_FUNCTION_EX|_INTRINSIC_[12]|_KW)?|(COMPARE|CONTAINS|IS)_OP|CONVERT_VALUE|FOR_ITER
+    |(DELETE|STORE)_(ATTR|DEREF|FAST|GLOBAL|NAME|SUBSCR)|STORE_(SLICE|FAST_(LOAD|STORE)_FAST)
+    |DICT_(MERGE|UPDATE)|END_(ASYNC_FOR|FOR|SEND)|FORMAT_(SIMPLE|VALUE|WITH_SPEC)|KW_NAMES
+    |GET_(AITER|ANEXT|AWAITABLE|ITER|LEN|YIELD_FROM_ITER)|IMPORT_(FROM|NAME|STAR)|NOP|NOT_TAKEN
+    |JUMP_(BACKWARD(_NO_INTERRUPT)?|FORWARD|IF_(FALSE|TRUE)_OR_POP)|LIST_(APPEND|EXTEND|TO_TUPLE)
+    |LOAD_(ASSERTION_ERROR|(SUPER_)?ATTR|BUILD_CLASS|(CLASS)?DEREF|CLOSURE|COMMON_CONSTANT|CONST
+    |FAST(_AND_CLEAR|_BORROW|_CHECK)?(_LOAD_FAST(_BORROW)?)?|FROM_DICT_OR_(DEREF|GLOBALS)|GLOBAL
+    |LOCALS|METHOD|NAME|SMALL_INT|SPECIAL)|MAKE_(CELL|FUNCTION)|MAP_ADD|POP_(EXCEPT|ITER|TOP)
+    |MATCH_(CLASS|KEYS|MAPPING|SEQUENCE)|POP_JUMP_(BACKWARD_|FORWARD_)?IF_(FALSE|TRUE|(NOT_)?NONE)
+    |PRECALL|PREP_RERAISE_STAR|PRINT_EXPR|PUSH_(EXC_INFO|NULL)|RAISE_VARARGS|RERAISE|RESUME|SEND
+    |RETURN_(CONST|GENERATOR|VALUE)|SETUP_ANNOTATIONS|SET_(ADD|FUNCTION_ATTRIBUTE|UPDATE)|SWAP
+    |TO_BOOL|UNARY_(INVERT|NEGATIVE|NOT|POSITIVE)|UNPACK_(EX|SEQUENCE)|WITH_EXCEPT_START|YIELD_VALUE)
+    """,
+    re.VERBOSE,
+)
+# The operations of BINARY_OP whose hooks are not that of addition.
+_SPECIAL_OPERATIONS = {
+    "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+}
 
 # Bits and values of instructions' arguments.
 _CALL_HAS_KEYWORDS = 1
@@ -70,22 +104,20 @@ def _before_call(instruction: Any, previous: Any) -> Steps:
     if name == "CALL_FUNCTION_EX":
         at_args = 2 if _PYTHON >= (3, 14) else 1 + (argument & _CALL_HAS_KEYWORDS)
         at_function = at_args + (2 if _PYTHON >= (3, 13) else 1)
-        return _exchange(item_hooks.iterable, at_args) + _exchange(callees.callee, at_function)
+        return _exchange(item_hooks.iterable, at_args) + _exchange(callee, at_function)
     if _PYTHON >= (3, 13):
-        return _exchange(callees.callee, argument + (3 if name == "CALL_KW" else 2))
+        return _exchange(callee, argument + (3 if name == "CALL_KW" else 2))
     # A decorator is called as a method of what it decorates, which begins on a later line.
     last_line = instruction.location and (instruction.location.end_lineno or instruction.lineno)
     is_decorator = not argument and 0 < (last_line or 0) < (getattr(previous, "lineno", 0) or 0)
-    return _exchange(callees.callee, argument + (2 if is_decorator else 1))
+    return _exchange(callee, argument + (2 if is_decorator else 1))
 
 
 def _before_binary(operation: str) -> Steps:
     if operation == "SUBSCR":
         return _exchange(item_hooks.container, 2, 1)
-    is_percent = operation.endswith("REMAINDER")
-    return _exchange(
-        operator_hooks.left_of_percent if is_percent else operator_hooks.left_operand, 2, 1
-    )
+    name = operation.removeprefix("INPLACE_")
+    return _exchange(operator_hooks.left_of(_SPECIAL_OPERATIONS.get(name, "add")), 2, 1)
 
 
 def _before(instruction: Any, previous: Any) -> Steps:
@@ -102,7 +134,9 @@ def _before(instruction: Any, previous: Any) -> Steps:
     if name == "STORE_ATTR":
         return _exchange(attribute_hooks.attribute_target, 1, 2, name=argument)
     if name == "COMPARE_OP":
-        return _exchange(operator_hooks.left_operand, 2, 1)
+        return _exchange(operator_hooks.left_of_comparison, 2, 1)
+    if name == "MATCH_CLASS":
+        return _exchange(attribute_hooks.matched_class, 2, 3)
     if name == "IS_OP":
         return _exchange(operator_hooks.left_of_is, 2, 1)
     if name == "GET_YIELD_FROM_ITER":
@@ -119,10 +153,13 @@ def _before(instruction: Any, previous: Any) -> Steps:
         return _exchange(operator_hooks.context, 1)
     # Python 3.14 has no BEFORE_WITH, and calls the methods by CALL, but for `__exit__` on an error.
     if name == "WITH_EXCEPT_START" and _PYTHON >= (3, 14):
-        return _exchange(callees.callee, 5)
+        return _exchange(callee, 5)
     if name in _HANDING_OVER:
-        is_delegating = getattr(previous, "name", None) == "SEND"  # Python finds the pair by place
-        return [] if is_delegating else _exchange(operator_hooks.current, 1)
+        return (
+            []
+            if getattr(previous, "name", None) in _NOT_STALE
+            else _exchange(operator_hooks.current, 1)
+        )
     if _tests_truth(name) and getattr(previous, "name", None) not in _COMPARING:
         keeps_operand = name.endswith("_OR_POP")
         return _exchange(operator_hooks.current if keeps_operand else operator_hooks.truth, 1)
@@ -131,7 +168,10 @@ def _before(instruction: Any, previous: Any) -> Steps:
 
 def _loading_attribute(name: str, is_method: bool) -> Steps:
     """A method is loaded as any attribute is, so that a call finds it bound, in one entry."""
-    steps = _exchange(attribute_hooks.owner, 1, name=name)
+    if is_method and name == "size":
+        steps = _exchange(attribute_hooks.owner_of_size, 1)
+    else:
+        steps = _exchange(attribute_hooks.owner, 1, name=name)
     steps.append(("LOAD_ATTR", name if _PYTHON == (3, 11) else (False, name)))
     if is_method:
         steps += [("PUSH_NULL",)] if _PYTHON >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
@@ -178,7 +218,17 @@ def _disguising_interpolations(code: CodeType) -> CodeType:
     return code.replace(co_code=bytes(raw))
 
 
+def _cannot_follow(code: CodeType, what: str) -> Exception:
+    """Without all its hooks, code could lose a gradient silently."""
+    return LostGradientError(
+        f"{code.co_qualname}, at {code.co_filename}:{code.co_firstlineno}, cannot be followed, as "
+        f"this release does not know {what}; upgrade hatchgrad, or use Python 3.11 to 3.14"
+    )
+
+
 def _rewrite(code: CodeType) -> CodeType:
+    if _PYTHON not in _TESTED:
+        raise _cannot_follow(code, "Python {}.{}".format(*_PYTHON))
     import bytecode  # it takes 20 ms, which other users of the library need not pay
 
     readable = _disguising_interpolations(code)
@@ -190,6 +240,8 @@ def _rewrite(code: CodeType) -> CodeType:
             entries.append(entry)
             previous = entry if isinstance(entry, bytecode.Label) else previous
             continue
+        if not _KNOWN.fullmatch(entry.name):
+            raise _cannot_follow(code, f"the instruction {entry.name}")
         replacement = _in_place_of(entry)
         steps = replacement or _before(entry, previous)
         added = [bytecode.Instr(*step, location=entry.location) for step in steps]
@@ -204,10 +256,14 @@ def _rewrite(code: CodeType) -> CodeType:
     return listing.to_code(stacksize=stacksize, compute_exception_stack_depths=False)
 
 
+def _forget(key: int, _: object, tables: Any = (_known, FOLLOWED_CODE)) -> None:
+    for table in tables:
+        table.pop(key, None)
+
+
 def _remember(code: CodeType, result: CodeType | None) -> None:
     """Equal code objects can be from different files, so they are known by identity."""
-    key, known = id(code), _known
-    known[key] = weakref.ref(code, lambda _: known.pop(key, None)), result
+    _known[id(code)] = weakref.ref(code, functools.partial(_forget, id(code))), result
 
 
 def rewritten(code: CodeType) -> CodeType:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from .._graph.class_cache import cached_by_class
 from .._graph.wrapper import Wrapper
 
-# ours: takes and gives Vars. user: always followed, as it may reach tracked values by any name.
+# ours: takes and gives Vars. user: always followed, as it may reach Vars by any name.
 # library: followed if an argument may hold one. standard: takes any object as it is.
 # onlooker: only shows its arguments. closed: needs real numbers.
 Kind: TypeAlias = Literal["ours", "user", "library", "standard", "onlooker", "closed"]

@@ -10,19 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from .._array.order import as_numpy_lays_out
+from .._array.writes import as_objects, as_target, store
 from .._graph import reads
 from .._graph.convert import as_var
-from .._graph.dispatch import TABLE
+from .._graph.dispatch import instead_of
 from .._graph.engine import glue
 from .._graph.errstate import raised_errors
 from .._graph.op import Batch, Op, Step, attach, rule_named
+from .._graph.refusals import NoRuleError
 from .._graph.var import Var
-from .._ops import ufunc_methods
+from .._ops import SINGLE_OPS, ufunc_methods
+from .._ops.aliases import in_order
 from .._ops.elementwise import Ufunc
-from . import callees, calls, elements, float_errors, labelled, operands, overrides, result_order
-from .errors import NoRuleError, name_of
-from .rules import instead_of
-from .tracked import TrackedArray, TrackedScalar, track, track_elementwise
+from . import calls, float_errors, operands, overrides, registry
+from .errors import name_of
+from .registry import callee
 
 _REFUSAL = rule_named("no rule").declare([0]).address
 _IGNORED = ("casting", "order", "subok")
@@ -31,47 +34,32 @@ _AXES_OF_IMATMUL = ([(-1,), (-2, -1), (-1,)], [(-2, -1)] * 3)  # which say nothi
 
 def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """With any arguments."""
-    is_tracked = args and type(args[0]) in (TrackedArray, TrackedScalar)
-    if is_tracked or operands.any_may_reach_active(operands.all_of(args, kwargs)):
+    if (args and type(args[0]) is Var) or operands.any_may_reach_active(
+        operands.all_of(args, kwargs)
+    ):
         return apply(ufunc, method, args, kwargs)
     if _python_inside(ufunc):
         return _apply_to_objects(ufunc, method, args, kwargs)
     return getattr(ufunc, method)(*args, **kwargs)
 
 
-def with_shortcut(way: str, general: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
-    """`general` behind one of the glue's shortcuts, if the ufunc is a single op on Vars."""
-    op = TABLE.get(ufunc)
-    return glue.Shortcut(way, general, op.rule.address) if isinstance(op, Ufunc) else general
+def _served_in_c(ufunc: np.ufunc, rule: int) -> Callable[..., Any]:
+    """`call`, with shorter ways for the usual operands."""
+
+    def general(*args: Any, **kwargs: Any) -> Any:
+        is_real = not kwargs and operands.NUMBERS.issuperset(map(type, args))
+        return ufunc(*args) if is_real else call(ufunc, "__call__", *args, **kwargs)
+
+    return glue.Shortcut(f"followed ufunc {ufunc.nin}", general, rule)
 
 
-def with_product_shortcut(general: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that multiplies two vectors or matrices as `@` does."""
-    return glue.Shortcut("tracked product", general, rule_named("matmul").address)
-
-
-def _of_one_operand(ufunc: np.ufunc) -> Callable[..., Any]:
-    """`call`, with a shorter way for the usual cases."""
-
-    def quickly(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        kind = type(x)
-        if not (args or kwargs):
-            is_usual = kind is TrackedScalar or (kind is TrackedArray and not x._is_reordered)
-            if is_usual and not raised_errors():
-                return track(TABLE[ufunc](x._read()))
-            if kind in operands.NUMBERS:
-                return ufunc(x)
-        return call(ufunc, "__call__", x, *args, **kwargs)
-
-    return with_shortcut("tracked ufunc", quickly, ufunc)
-
-
-for _ufunc in TABLE:
-    if isinstance(_ufunc, np.ufunc) and _ufunc.nin == _ufunc.nout == 1:
-        instead_of(_ufunc)(_of_one_operand(_ufunc))
-    elif isinstance(_op := TABLE[_ufunc], Ufunc) and len(_op.scalers) == 2:
-        _general = partial(call, _ufunc, "__call__")
-        instead_of(_ufunc)(with_shortcut("tracked binary ufunc", _general, _ufunc))
+for _ufunc, _rule in SINGLE_OPS.items():
+    instead_of(_ufunc)(_served_in_c(_ufunc, _rule))
+for _product, _general in (
+    (np.matmul, partial(call, np.matmul, "__call__")),
+    (np.dot, partial(calls.call_library, np.dot)),
+):
+    instead_of(_product)(glue.Shortcut("followed product", _general, rule_named("matmul").address))
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -81,19 +69,20 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     if not operands.are_usual(given := operands.all_of(args, kwargs)):
         if others := overrides.among(given):
             return overrides.call_ufunc(ufunc, method, others, args, kwargs)
-        args = callees.unpacked(args)
+        args = operands.unpacked(args)
         if not operands.any_active(operands.all_of(args, kwargs)):
             return getattr(ufunc, method)(*args, **kwargs)
-        if method == "__call__" and not kwargs and any(map(labelled.has_labels, args)):
-            return labelled.apply_ufunc(ufunc, args)
+        if method == "__call__" and not kwargs and any(map(operands.is_table, args)):
+            return registry.apply_to_tables(ufunc, args, kwargs)
     if method == "at":
-        return elements.update(args[0], ufunc_methods.at, ufunc, *args[1:])
+        target = as_target("at", args[0])
+        return store("at", target, ufunc_methods.at(target, ufunc, *operands.as_vars(args[1:])))
     if kwargs or method != "__call__" or len(args) != ufunc.nin:
         return _with_options(ufunc, method, *ufunc_methods.by_name(ufunc, method, args, kwargs))
     result = _on_vars(ufunc, method, args, kwargs)
     if ufunc.nout > 1 or ufunc.signature:
-        return result_order.track_as_numpy_would(result, ufunc, args, kwargs)
-    return track_elementwise(result, args)
+        return operands.presented(as_numpy_lays_out(result, ufunc, args, kwargs))
+    return operands.presented(glue.lay_out(result, *args))
 
 
 def _on_vars(
@@ -102,7 +91,7 @@ def _on_vars(
     implementation = ufunc_methods.find(ufunc, method)
     if implementation is None:
         raise NoRuleError(name_of(ufunc))
-    result = implementation(*map(operands.lower, args), **kwargs)
+    result = implementation(*map(operands.as_vars, args), **kwargs)
     if raised_errors() and getattr(np, ufunc.__name__, None) is ufunc:  # SciPy's do not heed it
         float_errors.check_numpy(_bound(ufunc, method), args, kwargs, result, mask)
     if type(implementation) is Ufunc and not implementation.scalers:
@@ -145,7 +134,7 @@ def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, An
     out, order = options.pop("out", None), options.get("order")
     mask = options.pop("where", True) if is_call else True
     options = {
-        name: operands.lower(value)
+        name: operands.as_vars(value)
         for name, value in options.items()
         if name not in _IGNORED and value is not calls.NO_VALUE
     }
@@ -158,15 +147,18 @@ def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, An
     result = _on_vars(ufunc, method, args, options, mask)
     if out is None or (type(out) is tuple and all(target is None for target in out)):
         options = options if order is None else {**options, "order": order}
-        return result_order.track_as_numpy_would(result, _bound(ufunc, method), args, options)
+        laid_out = as_numpy_lays_out(result, _bound(ufunc, method), args, options)
+        return operands.presented(
+            in_order(ufunc.__name__, laid_out, order) if order == "F" else laid_out
+        )
     values = result if type(result) is tuple else (result,)
     results = []
     targets = out if type(out) is tuple else (out,) * len(values)
     for target, value in itertools.zip_longest(targets, values):
         if target is None or target is ...:
-            results.append(track(value, is_array=target is ...))
+            results.append(operands.track(value, is_array=target is ...))
         else:
-            elements.store(ufunc.__name__, target, value, mask, casting)
+            store(ufunc.__name__, target, value, mask, casting)
             results.append(target)
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -181,9 +173,9 @@ def _as_objects(value: Any) -> Any:
     is_of_objects = type(value) is np.ndarray and value.dtype == object
     if is_of_objects or not operands.any_active([value]):
         return value
-    return elements.as_objects(as_var(operands.lower(value)))
+    return as_objects(as_var(operands.as_vars(value)))
 
 
 def _apply_to_objects(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    followed = np.frompyfunc(callees.callee(_python_inside(ufunc)), ufunc.nin, ufunc.nout)
+    followed = np.frompyfunc(callee(_python_inside(ufunc)), ufunc.nin, ufunc.nout)
     return getattr(followed, method)(*map(_as_objects, args), **kwargs)

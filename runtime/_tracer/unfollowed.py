@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import reads
-from . import elements, operands, tracked
+from .._graph import tree
+from .._graph.dispatch import CALLS, NO_RULE
+from .._graph.var import Var
+from . import operands
 from .errors import module_of, name_of
-from .rules import BY_NAME
 
 
 def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -17,20 +18,20 @@ def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not operands.any_active(operands.all_of(args, kwargs)):
         return function(*args, **kwargs)
     subpackage = ".".join(module_of(function).split(".")[:2])
-    if rule := BY_NAME.get((subpackage, getattr(function, "__name__", ""))):
+    if rule := CALLS.get((subpackage, getattr(function, "__name__", "")), NO_RULE).when_active:
         return rule(function, *args, **kwargs)
     name, lent = name_of(function), []
 
     def real(value: Any) -> Any:
         numbers = value._plain(name)
-        if type(value) is tracked.TrackedArray:
+        if type(value) is Var and value._is_array:
             lent.append((value, numbers, numbers.copy()))
         return numbers
 
     result = function(*operands.map_active(real, args), **operands.map_active(real, kwargs))
     for array, numbers, before in lent:
         if not np.array_equal(numbers, before, equal_nan=numbers.dtype.kind in "fc"):
-            elements.assign(array, numbers)
+            array[...] = numbers
     return result
 
 
@@ -44,6 +45,5 @@ def call_standard(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = operands.map_arguments(operands.as_result, args, kwargs)
-    with reads.assuming(False):
-        return operands.map_leaves(operands.lift, function(*args, **kwargs))
+    args, kwargs = tree.replace_leaves(operands.as_argument, (args, kwargs))
+    return function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The vocabulary of the transforms' overloads.
+"""The type aliases that the transforms' overloads use.
 
 A transform turns each array and number, wherever it is nested, into a Var. Types cannot say that
 in general, so the overloads name the cases where they can, and give `Any` for the rest. That is
@@ -21,7 +21,7 @@ class Dataclass(Protocol):
 
 
 Plain: TypeAlias = "Array | np.number[Any] | float | complex"
-# What becomes one Var. Unlike `VarLike` it is never a list, which a transform takes for a nest.
+# What becomes one Var. Unlike `VarLike` it is never a list, which a transform takes for a pytree.
 Leaf: TypeAlias = "Var | Plain"
 VarNest: TypeAlias = "Var | Sequence[VarNest] | Mapping[Any, VarNest] | Dataclass | None"
 

@@ -9,25 +9,18 @@ import numpy as np
 
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
-from .._graph.convert import as_var, result_dtype
-from .._graph.number import Number
+from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.var import Var, VarLike, twin
-from .._graph.wrapper import Transformed
+from .._graph.wrapper import Transformed, with_short_traceback
 from .._ops.views import constant, zeros_for
 from .._program.call import Call
 from .._program.loop import Loop
 from .._program.operands import Operands
 from .._program.program import Program, Recording, Template
 from .annotations import AnyArray, Leaf, OfLeaf, P, Plain, Vars
-from .carries import as_leaf, is_number, leaves_like, typed_like
-from .derivatives import require_callable
+from .carries import as_leaf, leaves_like, typed_like
+from .derivatives import followed, require_callable
 from .loops import as_predicate
-
-
-def _private_copy(leaf: Any) -> Any:
-    if not isinstance(leaf, Var):
-        return leaf
-    return Number.of(twin(leaf)) if type(leaf) is Number else twin(leaf)
 
 
 class _Branch(NamedTuple):
@@ -36,7 +29,7 @@ class _Branch(NamedTuple):
     result: Any
 
     def checked(self, op: str, results: list[Var]) -> list[Var]:
-        """The results without the verdict on the assumptions, which comes last."""
+        """Raise if the branch's guard, its last result, has failed; return the other results."""
         if self.assumptions.conditions:
             reads.require(self.assumptions, results.pop(), op, "calls")
         return results
@@ -45,7 +38,7 @@ class _Branch(NamedTuple):
 def _trace(
     op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> _Branch:
-    require_callable(op, function)
+    function = followed(op, function)
     # Arrays become Vars first, or all that is computed from them would be folded.
     variables = tree.map_leaves(
         lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, (args, kwargs)
@@ -53,12 +46,12 @@ def _trace(
     assumptions = Assumptions(checks_errors=True)
     recording = Recording(op, (), assumptions=assumptions)
     with recording.scope:
-        args, kwargs = tree.map_leaves(_private_copy, variables)
-        return _Branch(recording, assumptions, reads.call_transformed(function, *args, **kwargs))
+        args, kwargs = tree.map_leaves(lambda x: twin(x) if isinstance(x, Var) else x, variables)
+        return _Branch(recording, assumptions, function(*args, **kwargs))
 
 
 def _type_of_both(path: str, first: Any, second: Any) -> Var:
-    """Zeros like the first result. A Python number takes the other one's dtype."""
+    """Zeros typed like a result of `cond`. A Python number takes the other branch's dtype."""
     model = as_leaf("cond", path, first)
     other = second if is_number(second) else as_leaf("cond", path, second)
     return (
@@ -69,7 +62,7 @@ def _type_of_both(path: str, first: Any, second: Any) -> Var:
 
 
 def _run_if(test: Var, recording: Recording, program: Program, otherwise: list[Var]) -> list[Var]:
-    """A loop of one step or none, so every rule of loops serves."""
+    """Run `program` if `test` holds, as a loop of one step or none, so the loop's rules serve."""
 
     def step(given: Operands[Var]) -> list[Var]:
         return [constant(0, (), np.dtype(bool)), *program.build(given.constants)]
@@ -90,6 +83,7 @@ def cond(
 def cond(
     pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any: ...
+@with_short_traceback
 def cond(
     pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -112,7 +106,7 @@ def cond(
         otherwise = results + [as_var(True) for _ in verdict]
         results = branch.checked("cond", _run_if(is_taken, branch.recording, program, otherwise))
     for result, root in zip(results, roots):
-        result._handle.is_array = root._handle.is_array
+        result._is_array = root._is_array
     return tree.refill(nest, results)
 
 
@@ -136,7 +130,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
         with branch.recording.scope:
             template = Template("checkpoint", branch.result)
             program = branch.recording.program(template.take_roots() + branch.assumptions.verdict())
-        results = Call("checkpoint", program, remembers=False)(branch.recording.extras())
+        results = Call("checkpoint", program, saves_residuals=False)(branch.recording.extras())
         return template.fill(branch.checked("checkpoint", results))
 
     return Transformed(call, "checkpoint", function)

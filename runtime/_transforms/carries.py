@@ -1,4 +1,4 @@
-"""Records a loop's body on a nest of carries, and checks that it gives back their like."""
+"""Records a loop's body, and checks that it keeps its carries' structure, shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
-from .._graph.convert import as_var, result_dtype
-from .._graph.number import Number
+from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.var import Var, twin
 from .._program.program import Program, Recording
 
@@ -18,10 +17,6 @@ class Counted(NamedTuple):
 
     i: Any
     carry: Any
-
-
-def is_number(leaf: Any) -> bool:
-    return type(leaf) in (int, float, complex, Number)
 
 
 def as_leaf(op: str, path: str, leaf: Any) -> Var:
@@ -43,7 +38,7 @@ def leaves_like(op: str, what: str, model: Any, given: Any, origin: str) -> list
 
 
 def typed_like(op: str, path: str, model: Var, given: Any, origin: str) -> Var:
-    """A Python number takes the model's dtype, if that can hold it."""
+    """`given` as a Var, checked against the model's type. A Python number adopts its dtype."""
     fits = is_number(given) and result_dtype(model.dtype, given) == model.dtype
     var = as_var(given, op, model.dtype) if fits else as_leaf(op, path, given)
     if var._dims != model._dims or var.dtype != model.dtype:
@@ -51,13 +46,13 @@ def typed_like(op: str, path: str, model: Var, given: Any, origin: str) -> Var:
             f"{op}: {path} is {var.dtype}{var.shape}, but {model.dtype}{model.shape} {origin}; "
             "give both one shape and dtype, with .astype or np.broadcast_to"
         )
-    return twin(var)
+    return twin(as_var(var))
 
 
 class Body:
-    """`step(carry, rows)` gives the next carry and a list of new rows. The program takes what was
-    captured, the random draws, the carries and the rows. If the step made assumptions, its last
-    new row says whether they held."""
+    """A loop's body, recorded as a program. `step(carry, rows)` gives the next carry and a list of
+    new rows. The program takes what was captured, the random draws, the carries and the rows. If
+    the step made assumptions, its last new row says whether they held."""
 
     def __init__(
         self,
@@ -82,8 +77,8 @@ class Body:
             pass
 
     def nest(self, carries: Sequence[Var]) -> Any:
-        """Vars of their own, which behave as the leaves of `init` do."""
-        fresh = (Number.of(x) if on else x for x, on in zip(map(twin, carries), self.are_numbers))
+        """New Vars of the carries, in the structure of `init` and behaving as its leaves do."""
+        fresh = (x._as_number() if on else x for x, on in zip(map(twin, carries), self.are_numbers))
         return tree.refill(self.init, fresh)
 
     def _leaves_of(self, result: Any) -> list[Any]:
@@ -95,17 +90,19 @@ class Body:
         return leaves_like(self.op, "carry", self.init, result, "in init")
 
     def _record(self, step: Callable[..., Any], rows: Sequence[Var]) -> bool:
-        """False if a number in `init` has taken another dtype, for which it must be done again."""
+        """Record the body. Returns False if it must be redone, as a number changed its dtype."""
         self.assumptions = Assumptions(checks_errors=True)
         assumptions = self.assumptions if self.may_assume else None
         self.recording = Recording(self.op, (self.carries, list(rows)), assumptions=assumptions)
         with self.recording.scope:
             carries, given_rows = self.recording.inputs
             given = self.nest(carries), list(map(twin, given_rows))
-            result, new_rows = reads.call_transformed(step, *given)
+            result, new_rows = step(*given)
             leaves = self._leaves_of(result)
             dtypes = [
-                result_dtype(Number.of(old), new if is_number(new) else as_leaf(self.op, path, new))
+                result_dtype(
+                    old._as_number(), new if is_number(new) else as_leaf(self.op, path, new)
+                )
                 if is_weak
                 else old.dtype
                 for path, old, new, is_weak in zip(self.paths, carries, leaves, self.are_numbers)
@@ -115,7 +112,7 @@ class Body:
                     typed_like(self.op, *each, "in init")
                     for each in zip(self.paths, carries, leaves)
                 ]
-                self.are_arrays = [y._handle.is_array for y in typed]
+                self.are_arrays = [y._is_array for y in typed]
                 roots = typed + new_rows + self.assumptions.verdict()
                 self.program: Program = self.recording.program(roots)
                 return True
@@ -126,13 +123,13 @@ class Body:
         return False
 
     def checked(self, results: list[Var]) -> list[Var]:
-        """The results without the verdicts on the assumptions, which come last."""
+        """Raise if a step's guard, in the last result, has failed; return the other results."""
         if self.assumptions.conditions:
             reads.require(self.assumptions, results.pop(), self.op, "steps")
         return results
 
     def last(self, results: Sequence[Var]) -> Any:
-        """The nest of the last carries."""
+        """The final carries, in the structure of `init`."""
         for result, is_array in zip(results, self.are_arrays):
-            result._handle.is_array = is_array
+            result._is_array = is_array
         return tree.refill(self.init, results)

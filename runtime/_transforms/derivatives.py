@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
 from .._graph import reads, tree
-from .._graph.aliasing import quietly
+from .._graph.dispatch import follow
 from .._graph.engine import checked, glue, lib
 from .._graph.refusals import LateRefusalError
 from .._graph.sites import warn
-from .._graph.var import Var, VarLike, twin
-from .._graph.wrapper import Transformed
+from .._graph.var import Var, VarLike, as_array, of_handle, twin
+from .._graph.wrapper import Transformed, noting_overlaps, with_short_traceback
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.tape import Tape, or_zeros
@@ -22,6 +22,12 @@ from .trace import Argnums, Trace, require_floating, trace_arguments
 def require_callable(op: str, function: object) -> None:
     if not callable(function):
         raise TypeError(f"{op}: {type(function).__name__} is not callable; pass a function")
+
+
+def followed(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Check a transform's function, and wrap it so that it runs as followed code."""
+    require_callable(op, function)
+    return follow(function)
 
 
 def _require_real(op: str, y: Var) -> None:
@@ -51,10 +57,12 @@ def vjp(
 ) -> tuple[Var, Callable[[VarLike], tuple[Var, ...]]]: ...
 @overload
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any: ...
+@with_short_traceback
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
-    require_callable("vjp", function)
-    trace = Trace("vjp", lambda args: function(*args), primals, has_aux)
+    function = followed("vjp", function)
+    with noting_overlaps(primals):
+        trace = Trace("vjp", lambda args: function(*args), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
         given = tree.match("vjp", "the cotangent", trace.result, cotangent)
@@ -77,6 +85,7 @@ def jvp(
     tangents: Sequence[Any],
     has_aux: bool = False,
 ) -> Any: ...
+@with_short_traceback
 def jvp(
     function: Callable[..., Any],
     primals: Sequence[Any],
@@ -84,11 +93,12 @@ def jvp(
     has_aux: bool = False,
 ) -> Any:
     """Return `(y, dy)`: the value at `primals`, and its derivative along `tangents`."""
-    require_callable("jvp", function)
+    function = followed("jvp", function)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (dx,))")
     given = tree.match("jvp", "tangents", primals, tangents)
-    trace = Trace("jvp", lambda args: function(*args), primals, has_aux)
+    with noting_overlaps(primals):
+        trace = Trace("jvp", lambda args: function(*args), primals, has_aux)
     pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, given))
     derivative = tree.refill(trace.result, or_zeros(pushed, trace.roots))
     return trace.with_aux(has_aux, trace.result, derivative)
@@ -97,7 +107,7 @@ def jvp(
 def _value_and_grad(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    require_callable(op, function)
+    function = followed(op, function)
 
     def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
@@ -108,7 +118,8 @@ def _value_and_grad(
                 f"{op}: the function returned {found}, not one "
                 "number; sum the result, or use has_aux=True or jt.jacobian"
             )
-        _require_real(op, y)
+        if y.dtype.kind != "f":
+            _require_real(op, y)
         trace.release_sources()
         return (y, trace.aux) if has_aux else y, trace.pull_back([constant(1, y._dims, y.dtype)])
 
@@ -166,7 +177,7 @@ def _gradient_function(
 
 
 def _check_for_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:
-    escape = reads.escape_before(quietly(target), loss)
+    escape = reads.escape_before(target, loss)
     if is_reached and escape is None:
         return
     name = repr(target.name()) if target.name() else index
@@ -193,15 +204,20 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
                 "jt.array before computing the loss from it"
             )
         require_floating("grad", f"target {index}", source)
-        source._handle.is_array = True  # a parameter, which `p -= step` must change in place
+        source._is_array = True  # a parameter, which `p -= step` must change in place
     tape = Tape([loss], sources)
+    # A write through a view may have changed a target since the loss was built.
+    if outdated := [i for i, x in enumerate(sources) if x._earlier and tape.sources[i] is None]:
+        for index in outdated:
+            sources[index] = as_array(of_handle(sources[index]._earlier))
+        tape = Tape([loss], sources)
     lib.hg_declare_loss(loss._handle)
     for index, (source, reached) in enumerate(zip(sources, tape.sources)):
         _check_for_gaps(loss, source, index, is_reached=reached is not None)
     gradients = or_zeros(tape.pull_back([constant(1, loss._dims, loss.dtype)]), sources)
     if not retain_graph:
         roots = [var._handle for var in (loss, *gradients)]
-        ends = [quietly(var)._handle for var in sources]
+        ends = [var._handle for var in sources]
         checked(lib.hg_sever(roots, len(roots), ends, len(ends)))
         glue.drain()
     return tree.refill(targets, gradients)

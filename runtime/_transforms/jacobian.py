@@ -13,7 +13,7 @@ from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .._program.tape import or_zeros
 from .annotations import AnyLeaf, Leaf, OfLeaf, P
-from .derivatives import require_callable
+from .derivatives import followed, require_callable
 from .sparse_jacobian import SparseJacobians
 from .trace import Argnums, Trace, trace_arguments
 from .vmap import vmap
@@ -57,7 +57,7 @@ def _uses_forward_mode(op: str, trace: Trace) -> bool:
 def _jacobian(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    require_callable(op, function)
+    function = followed(op, function)
 
     def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
@@ -82,7 +82,7 @@ def _jacobian(
 def _sparse_jacobian(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    require_callable(op, function)
+    function = followed(op, function)
     jacobians = SparseJacobians(op)
 
     def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -9,23 +9,23 @@ import numpy as np
 
 from .._graph import tree
 from .._graph.convert import as_var, scalar
-from .._graph.number import Number
 from .._graph.spec import Array, as_dims, as_ints
 from .._graph.var import Var, VarLike, twin
+from .._graph.wrapper import with_short_traceback
 from .._ops.sampling import SEED
 from .._program.loop import Loop
 from .._program.mapping import first_of
 from .._program.operands import Operands
 from .annotations import Leaf, OtherVars, Vars
 from .carries import Body, Counted, as_leaf
-from .derivatives import require_callable
+from .derivatives import followed
 
 Bound: TypeAlias = "int | np.integer[Any] | Array | Var"
 
 
 def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Var]:
-    """Each step gets random draws of its own: as further rows, or where those could not be kept,
-    from a seed and the step's number."""
+    """Build the loop op. Each step gets random draws of its own: as further rows, or where those
+    could not be kept, from a seed and the step's number."""
     captures, draws = body.recording.captures, body.recording.draws
     n_captures, n_carries, n_draws = len(captures), len(carries), len(draws)
     if not draws:
@@ -127,6 +127,7 @@ def scan(
     reverse: bool = False,
     checkpoints: int | None = None,
 ) -> tuple[Any, Any]: ...
+@with_short_traceback
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -140,7 +141,7 @@ def scan(
     `f` is recorded once, and the loop runs in the engine. Carries, `xs` and `ys` may be nested.
     With `checkpoints=c`, a gradient keeps c carries and as many again, and recomputes the others.
     """
-    require_callable("scan", f)
+    f = followed("scan", f)
     if checkpoints is not None:
         (checkpoints,) = as_ints("scan", "checkpoints", [checkpoints])
         if checkpoints < 1:
@@ -191,14 +192,14 @@ def while_loop(
 ) -> Vars: ...
 @overload
 def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: object) -> Any: ...
+@with_short_traceback
 def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: Any) -> Any:
     """Loop `carry = body(carry)` while `cond(carry)` holds, in the engine. Returns the carry.
 
     It is differentiable in both modes, with no bound on the number of steps.
     """
-    require_callable("while_loop", cond)
-    require_callable("while_loop", body)
-    return _while("while_loop", cond, body, init)
+    op = "while_loop"
+    return _while(op, followed(op, cond), followed(op, body), init)
 
 
 @overload
@@ -209,16 +210,17 @@ def fori_loop(
 ) -> Vars: ...
 @overload
 def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: object) -> Any: ...
+@with_short_traceback
 def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """Loop `carry = body(i, carry)` for `i` in `range(lower, upper)`. The bounds may be traced."""
-    require_callable("fori_loop", body)
+    body = followed("fori_loop", body)
     op, bounds = "fori_loop", [as_leaf("fori_loop", "a bound", x) for x in (lower, upper)]
     if any(bound.ndim or bound.dtype.kind not in "iu" for bound in bounds):
         raise TypeError(
             f"{op}: the bounds are {' and '.join(f'{x.dtype}{x.shape}' for x in bounds)}; give two "
             "integers"
         )
-    state = Counted(Number.of(bounds[0].astype(np.int64)), init)
+    state = Counted(bounds[0].astype(np.int64)._as_number(), init)
 
     def step(state: Counted) -> Counted:
         return Counted(state.i + 1, body(*state))

@@ -8,14 +8,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._graph import aliasing, tree
+from .._graph import tree
 from .._graph.convert import as_var
 from .._graph.spec import DTYPES
 from .._graph.var import Var
 
 # What a plain call would hold: an array, an immutable NumPy scalar, or a Python float.
-# A "float argument" is the Var that an outer transform has made of a Python number.
-Kind: TypeAlias = Literal["array", "scalar", "number", "float argument"]
+Kind: TypeAlias = Literal["array", "scalar", "number"]
 
 # An equal dtype may be another C type, as `longlong` is beside `int64`.
 _ENGINE_DTYPES = set(map(id, DTYPES))
@@ -42,9 +41,7 @@ class Arguments:
 
 def _kind_of(leaf: Any) -> Kind:
     if isinstance(leaf, Var):
-        if leaf._handle.is_python_number:
-            return "float argument"
-        return "array" if aliasing.is_array(leaf) else "scalar"
+        return "array" if leaf._is_array else "number" if leaf._is_number else "scalar"
     if isinstance(leaf, np.ndarray):
         return "array"
     return "number" if type(leaf) is float else "scalar"
@@ -67,12 +64,12 @@ def _hashes(value: Any) -> bool:
 
 
 def _is_static_dataclass(instance: Any) -> bool:
-    """One that hashes is part of the signature, so that a function may branch on its fields. But a
-    frozen one with Vars in it is a set of parameters, of which each step makes another."""
+    """Whether a dataclass is part of the signature, so that a function may branch on its fields. A
+    hashable one is, unless it is frozen and holds Vars, as a set of parameters does."""
     if not _hashes(instance):
         return False
     is_frozen = instance.__dataclass_params__.frozen
-    return not (is_frozen and any(isinstance(leaf, Var) for leaf in tree.leaves(instance)))
+    return not (is_frozen and tree.leaves_of_type(instance, Var))
 
 
 def _leaves(arguments: Any) -> list[Any]:
@@ -80,7 +77,7 @@ def _leaves(arguments: Any) -> list[Any]:
 
 
 def _may_vary(argument: Any) -> list[bool]:
-    """For each leaf. Within a dataclass that hashes, only Vars do."""
+    """For each leaf, whether it may be an input of the plan. In a hashable dataclass, only Vars."""
     flags: list[bool] = []
     for part in tree.leaves(argument, _hashes):
         is_whole = tree.is_dataclass(part)
@@ -89,7 +86,7 @@ def _may_vary(argument: Any) -> list[bool]:
 
 
 def _structure(arguments: Any) -> Any:
-    """The containers around the leaves, as something that hashes."""
+    """A hashable description of the containers around the leaves."""
     if tree.is_dataclass(arguments) and not _is_static_dataclass(arguments):
         statics = map(_static_key, tree.static_fields(arguments).values())
         return type(arguments), *statics, _structure(tree.branches(arguments))

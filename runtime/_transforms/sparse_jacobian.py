@@ -57,8 +57,8 @@ def _as_operator(trace: Trace) -> tuple[sparsity.Operator, bool]:
 
 
 class SparseJacobians:
-    """Those of one function. An entry that was zero when the pattern was found, or a branch that
-    was not taken, shows as a misfit later, and the pattern then grows."""
+    """Computes one function's sparse Jacobians, and keeps their patterns between calls. An entry
+    that a pattern missed (it was zero, or on another branch) shows as a misfit, and is added."""
 
     def __init__(self, op: str) -> None:
         self.op = op

@@ -22,7 +22,8 @@ _LEAST_WEIGHT = 1e-25  # of a column in a check, which is still far from underfl
 
 
 class Operator(NamedTuple):
-    """`times` takes vectors as the rows of a matrix, and gives the products in the same way."""
+    """A matrix that is known only by its products. `times` takes vectors as the rows of a matrix,
+    and gives the products in the same way."""
 
     shape: tuple[int, int]
     times: Callable[[Array], Array]
@@ -34,7 +35,7 @@ class Operator(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """The entries, but for those of a few rows that are so full as to be cheaper one by one."""
+    """The positions of a matrix's entries. Rows so full that they are cheaper alone are apart."""
 
     rows: Array
     columns: Array
@@ -99,12 +100,12 @@ def _too_full(rows: Array, n_rows: int) -> Array:
 
 
 def random_weights(count: int, seed: int) -> Array:
-    """No sum of entries cancels under these, but by a chance of one in 2**52."""
+    """Random weights, under which a sum of entries cancels only by a chance of one in 2**52."""
     return np.random.default_rng(seed).uniform(1, 2, count)
 
 
 def find_pattern(matrix: Operator, known: Pattern | None = None) -> Pattern:
-    """With the entries that are `known`, which may be zero just now."""
+    """Find a matrix's sparsity pattern. It includes the `known` entries, which may now be zero."""
     n_rows, n_columns = matrix.shape
     positions, weights = np.arange(n_columns), random_weights(n_columns, 0)
     rows = np.arange(n_rows if n_columns else 0)

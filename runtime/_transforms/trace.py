@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._graph import reads, tree
-from .._graph.convert import as_var
+from .._graph.convert import as_var, is_number
 from .._graph.engine import glue, lib
-from .._graph.flags import enable_grad
-from .._graph.number import Number
 from .._graph.refusals import LateRefusalError
 from .._graph.sites import user_site
 from .._graph.spec import as_ints
@@ -31,7 +29,8 @@ def require_floating(op: str, what: str, var: Var) -> Var:
 
 
 class Trace:
-    """`primals` and `result` are nests. `sources` and `roots` are their leaves, as Vars."""
+    """One call of a function, recorded for differentiation. `primals` and `result` are pytrees, and
+    `sources` and `roots` are their leaves, as Vars."""
 
     def __init__(
         self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
@@ -44,12 +43,12 @@ class Trace:
                 "that it comes from would lack its part of the gradient; make it a property, or "
                 "build the dataclass inside the function"
             )
-        with enable_grad() if lib.hg_mode() & lib.HG_NO_GRAD else contextlib.nullcontext():
+        with glue.Scope(lib.hg_mode() & lib.HG_NO_GRAD, 0):  # which ends any `no_grad`
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
                 arguments = tree.refill(primals, map(twin, self.sources))
-                result = reads.call_transformed(function, arguments)
+                result = function(arguments)
             for notify in reads.after_differentiating:
                 notify()
             if has_aux:
@@ -57,8 +56,9 @@ class Trace:
                     raise TypeError(
                         f"{op}: with has_aux=True, the function must return (value, aux)"
                     )
-                result, self.aux = result
-            self.result = tree.map_leaves(lambda leaf: as_var(leaf, op), result)
+                result, aux = result
+                self.aux = tree.replace_leaves(_real_if_number, aux)
+            self.result = tree.map_leaves(functools.partial(as_var, op=op), result)
         self.roots: list[Var] = tree.leaves(self.result)
         self.tape = Tape(self.roots, self.sources)
 
@@ -70,19 +70,23 @@ class Trace:
         the walk's own ops keep none, and each is freed as soon as it has run."""
         pins = list(map(glue.pin, self.sources))
         for pin, source in zip(pins, self.sources):
-            pin._handle.is_array = source._handle.is_array
+            pin._is_array = source._is_array
         self.sources = pins
 
     def with_aux(self, has_aux: bool, *results: Any) -> Any:
         return (*results, self.aux) if has_aux else results
 
 
+def _real_if_number(leaf: Any) -> Any:
+    """As from `loss.item()`. NumPy's float is Python's too, and has a Var's `.item()`."""
+    is_free = type(leaf) is Var and leaf._is_number and not reads.is_transformed(leaf)
+    return glue.value(leaf)[()] if is_free else leaf
+
+
 def _fresh_source(op: str, leaf: Any) -> Var:
     var = require_floating(op, "an argument to differentiate by", as_var(leaf, op))
     fresh = twin(var) if isinstance(leaf, Var) else var
-    if type(leaf) in (float, complex, Number):
-        fresh._handle.is_python_number = True
-    return fresh
+    return fresh._as_number() if is_number(leaf) else fresh
 
 
 def trace_arguments(
@@ -94,6 +98,8 @@ def trace_arguments(
     kwargs: dict[str, Any],
 ) -> Trace:
     """Trace a call with respect to the positional arguments that `argnums` names."""
+    if type(argnums) is int and argnums == 0 and args:  # the usual call, which needs no checks
+        return Trace(op, lambda first: function(first, *args[1:], **kwargs), args[0], has_aux)
     positions = as_ints(op, "argnums", argnums)
     valid = {position % len(args) for position in positions if -len(args) <= position < len(args)}
     if len(valid) < len(positions):

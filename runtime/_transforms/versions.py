@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._graph import aliasing, reads
+from .._graph import reads
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var
 from .._graph.engine import glue, lib
 from .._graph.methods import HoldsVar
-from .._graph.number import Number
 from .._graph.reach import ABSENT
 from .._graph.sites import warn
 from .._graph.var import Capture, Var, assignment_to_capture, captures, identity
@@ -19,11 +18,9 @@ from .._program.program import Recording, Template
 from .signature import Arguments
 from .state import Change, State
 
-FAILED: Any = object()
-
 
 def _is_equal_by_value(value: Any) -> bool:
-    """Whether another object can take its place in a signature, and later come to differ."""
+    """Whether a static argument is mutable and compared by value, so equal ones may diverge."""
     kind: Any = type(value)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
     has_attributes = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
@@ -49,7 +46,7 @@ def _is_traced(value: Any) -> bool:
 
 
 class Version:
-    """The program for one signature, and what a plain call would do and depend on besides."""
+    """The program for one signature, with the state and side effects that a replay must respect."""
 
     def __init__(self, function: Callable[..., Any], call: Arguments) -> None:
         self.function = function
@@ -64,11 +61,11 @@ class Version:
                 assumptions.require_successes(roots)
             self.program = recording.program(roots + assumptions.verdict())
         self.draws = recording.draws
-        self.has_verdict = bool(assumptions.conditions)  # as its last result
-        self.is_guarded = self.has_verdict or bool(assumptions.succeed) or assumptions.always_fails
+        self.has_guard = bool(assumptions.conditions)  # the program's last result
+        self.may_fail = self.has_guard or bool(assumptions.succeed) or assumptions.always_fails
         self.converts = assumptions.converts
         # Drawing again until the guards hold would favour some draws.
-        self.always_fails = assumptions.always_fails or (self.has_verdict and bool(self.draws))
+        self.always_fails = assumptions.always_fails or (self.has_guard and bool(self.draws))
         self.captures = _captures_of(recording.captures)
         self.captured_types = list(map(_type_of, recording.captures))
         self.state = self._state_of(call)
@@ -78,15 +75,15 @@ class Version:
         # A later call with the same signature may bring an equal object in the place of these.
         self.replaceable = [(i, x) for i, x in enumerate(call.statics) if _is_equal_by_value(x)]
         needs_care = self.written or self.captures or self.draws or self.program.calls_user_code
-        self.is_plain = not (needs_care or self.has_verdict or self.always_fails)
+        self.is_plain = not (needs_care or self.has_guard or self.always_fails)
         self.plan = self.program.plan.native
-        # Without callbacks of the user's it has no state, and so serves every call.
+        # Without callbacks of the user's, the op has no state, and all calls can share it.
         self.op = (
             None
             if self.program.calls_user_code
-            else Call("compiled", self.program, remembers=False)
+            else Call("compiled", self.program, saves_residuals=False)
         )
-        self.idle_hosts: list[list[Any]] = []  # a run at a time has each, for the sake of `saved`
+        self.idle_hosts: list[list[Any]] = []  # copies of the callback ops, one for each run
         ops = (op for op, _ in self.program.hosts)
         self.has_ledgers = any(isinstance(op, ProgramOp) and op.calls_user_code() for op in ops)
 
@@ -95,18 +92,17 @@ class Version:
 
     def _trace(self, call: Arguments, inputs: list[Var]) -> list[Var]:
         for index, kind in enumerate(call.kinds):
-            inputs[index]._handle.is_array = kind == "array"
-            inputs[index]._handle.is_python_number = kind == "float argument"
+            inputs[index]._is_array = kind == "array"
             if kind == "number":
-                inputs[index] = Number.of(inputs[index])
+                inputs[index] = inputs[index]._as_number()
         handles, start = [x._handle for x in inputs], lib.hg_next_serial()
         args, kwargs = call.with_inputs(inputs)
-        result = reads.call_transformed(self.function, *args, **kwargs)
-        # Using an argument warns if it was written through a view, as the caller's would.
+        result = self.function(*args, **kwargs)
+        changed = [index for index, x in enumerate(inputs) if x._handle is not handles[index]]
+        # A write into a real array went into a copy, so the program need not give its result.
+        self.scratch = [index for index in changed if not isinstance(call.given[index], Var)]
         finals = [
-            (index, identity(x))
-            for index, x in enumerate(inputs)
-            if x._handle is not handles[index] or x._handle.missed
+            (index, identity(inputs[index])) for index in changed if index not in self.scratch
         ]
         for index, _ in finals:
             self.written.append((index, bool(glue.captures([inputs[index]], start))))
@@ -114,7 +110,7 @@ class Version:
         return self.template.take_roots() + [x for _, x in finals]
 
     def _check_for_stored_results(self, changes: Sequence[Change]) -> None:
-        """A replay runs no Python, so it cannot carry a value from one call to the next."""
+        """Raise or warn if the function stored a traced value, which a replay would not repeat."""
         for slot, old, new in changes:
             if not _is_traced(new) or old is ABSENT or old is None:
                 continue
@@ -130,6 +126,8 @@ class Version:
                 )
 
     def fits(self, call: Arguments) -> bool:
+        if self.scratch and any(isinstance(call.given[index], Var) for index in self.scratch):
+            return False
         if self.captures and [_type_of(c.var) for c in self.captures] != self.captured_types:
             return False
         if self.replaceable and any(call.statics[i] is not x for i, x in self.replaceable):
@@ -156,7 +154,7 @@ class Version:
             return self._run_on_arrays(inputs)
         # Vars of our own, which no other thread can point elsewhere
         inputs = [identity(x) if isinstance(x, Var) else as_var(x) for x in inputs]
-        op = self.op or Call("compiled", self.program, remembers=True)
+        op = self.op or Call("compiled", self.program, saves_residuals=True)
         is_traced = any(x._handle.flags & reads.TRACED for x in inputs)
         return op(inputs) if is_traced else op.run_now(inputs)
 
@@ -176,18 +174,18 @@ class Version:
         is_aliased = self.written and self._has_aliased_inputs(call)
         return not (self.converts or is_aliased or any(map(_is_traced, variables)))
 
-    def attempt(self, call: Arguments) -> Any:
-        """`run`, or FAILED if the function would take another path with these values."""
-        if not self.is_guarded:
-            return self.run(call)
+    def attempt(self, call: Arguments) -> tuple[Any] | None:
+        """Replay, and return the result in a tuple; or None if this call takes another path."""
+        if not self.may_fail:
+            return (self.run(call),)
         if self.always_fails or not self.can_serve(call):
-            return FAILED
+            return None
         try:
             results = self._results(call)
         except Exception:  # on the wrong path, or else the function will meet it again
-            return FAILED
-        holds = not self.has_verdict or glue.value(results.pop())
-        return self._deliver(call, results) if holds else FAILED
+            return None
+        holds = not self.has_guard or glue.value(results.pop())
+        return (self._deliver(call, results),) if holds else None
 
     def _deliver(self, call: Arguments, results: list[Var]) -> Any:
         if self.program.calls_user_code and not self.state.is_untouched():
@@ -195,12 +193,16 @@ class Version:
         for index, keeps_history in reversed(self.written):
             value, target = results.pop(), call.given[index]
             if isinstance(target, Var) and keeps_history:
-                target._overwrite(value)
+                target._write(value)
             elif isinstance(target, Var):
                 target.update(value)
         return self.template.fill(results)
 
     def _has_aliased_inputs(self, call: Arguments) -> bool:
-        """A program takes its inputs for separate arrays, so a write to one would miss others."""
+        """Whether some inputs share memory. A program would take them for separate arrays."""
         variables = [x for x in call.given if isinstance(x, Var)]
-        return aliasing.may_share_memory(variables + [c.var for c in self.captures])
+        variables += [c.var for c in self.captures]
+        owners = {
+            id(x._memory.outer or x._memory) if x._memory else id(x._handle) for x in variables
+        }
+        return len(owners) < len(variables)

@@ -1,4 +1,4 @@
-"""`vmap`."""
+"""`vmap`: runs a function of one example on a whole batch."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .._graph.var import Var
 from .._graph.wrapper import Transformed
 from .._program.mapping import map_over
 from .annotations import AnyArray, Dataclass, OfLeaf, P, Plain, Vars
-from .derivatives import require_callable
+from .derivatives import followed
 
 Axes: TypeAlias = "SupportsIndex | Sequence[Axes] | Mapping[Any, Axes] | Dataclass | None"
 
@@ -34,9 +34,9 @@ def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) ->
     `in_axes` is an axis or None, or a tuple with one entry per positional argument; an entry may
     be nested like its argument. Keyword arguments are mapped along axis 0.
     """
-    require_callable("vmap", function)
+    inner = followed("vmap", function)
 
     def mapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return map_over(lambda a, k: function(*a, **k), (args, kwargs), (in_axes, 0), out_axes)
+        return map_over(lambda a, k: inner(*a, **k), (args, kwargs), (in_axes, 0), out_axes)
 
     return Transformed(mapped, "vmap", function, in_axes=in_axes, out_axes=out_axes)

@@ -1,4 +1,4 @@
-"""Functions as other frameworks need them, from a list of arrays to a list.
+"""Flat functions, which map a list of arrays to a list, as PyTorch and JAX need them.
 
 Their derivatives and batched versions are such functions again, which gives every order.
 """
@@ -12,6 +12,7 @@ from typing import Any
 from .._graph import reads, tree
 from .._graph.control import sync
 from .._graph.convert import as_var
+from .._graph.dispatch import follow
 from .._graph.op import spread
 from .._graph.var import Var
 from .._ops.joining import concatenate
@@ -34,7 +35,7 @@ class FlatCall:
     def __init__(
         self, function: Callable[..., Any], arguments: Any, is_operand: Callable[[Any], bool]
     ) -> None:
-        self.function = function
+        self.function = follow(function)
         self.arguments = tree.map_leaves(lambda x: _SLOT if is_operand(x) else x, arguments)
         self.result: Any = None  # its containers, once it has been called
 
@@ -46,42 +47,44 @@ class FlatCall:
         return list(map(as_var, tree.leaves(result)))
 
 
-def _of_some(function: Flat, arrays: Sequence[Any], moving: Mask) -> Flat:
-    return lambda *chosen: function(*spread(chosen, moving, arrays))
+def _of_some(function: Flat, arrays: Sequence[Any], active: Mask) -> Flat:
+    return lambda *chosen: function(*spread(chosen, active, arrays))
 
 
 def linearise(
-    function: Flat, arrays: Sequence[Any], moving: Mask
+    function: Flat, arrays: Sequence[Any], active: Mask
 ) -> tuple[list[Var], Callable[[list[Any]], Sequence[Var]]]:
-    """The results, and a function from their cotangents, or None, to the moving arrays'."""
-    results, pull_back = vjp(_of_some(function, arrays, moving), *compress(arrays, moving))
+    """The results, and a pullback from their cotangents (None is zero) to the active arrays'."""
+    results, pull_back = vjp(_of_some(function, arrays, active), *compress(arrays, active))
     return results, pull_back
 
 
-def pullback_of(function: Flat, moving: Mask, reached: Mask) -> Flat:
-    """From the arrays, and the cotangents of the reached results, to the moving arrays'."""
+def pullback_of(function: Flat, active: Mask, reached: Mask) -> Flat:
+    """The VJP of `function`, as a flat function. It takes the arrays and then the cotangents of the
+    `reached` results, and returns the cotangents of the `active` arrays."""
 
     def pull_back(*given: Any) -> list[Var]:
-        arrays, cotangents = given[: len(moving)], given[len(moving) :]
-        return list(linearise(function, arrays, moving)[1](spread(cotangents, reached)))
+        arrays, cotangents = given[: len(active)], given[len(active) :]
+        return list(linearise(function, arrays, active)[1](spread(cotangents, reached)))
 
     return pull_back
 
 
-def pushforward_of(function: Flat, moving: Mask) -> Flat:
-    """From the arrays, and the tangents of the moving ones, to those of the floating results."""
+def pushforward_of(function: Flat, active: Mask) -> Flat:
+    """The JVP of `function`, as a flat function. It takes the arrays and then the tangents of the
+    `active` ones, and returns the tangents of the floating results."""
 
     def push_forward(*given: Any) -> list[Var]:
-        arrays, tangents = given[: len(moving)], given[len(moving) :]
-        primals = tuple(compress(arrays, moving))
-        _, pushed = jvp(_of_some(function, arrays, moving), primals, tangents)
+        arrays, tangents = given[: len(active)], given[len(active) :]
+        primals = tuple(compress(arrays, active))
+        _, pushed = jvp(_of_some(function, arrays, active), primals, tangents)
         return list(filter(is_floating, pushed))
 
     return push_forward
 
 
 def batched(function: Flat, is_mapped: Mask) -> Flat:
-    """Over the first axis of the mapped arrays, and of all results."""
+    """`function` mapped over the first axis of each array that `is_mapped`, and of all results."""
 
     def at_once(arrays: Sequence[Any]) -> list[Var]:
         results = vmap(function, tuple(0 if on else None for on in is_mapped))(*arrays)

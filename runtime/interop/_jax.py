@@ -27,7 +27,7 @@ def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
         return isinstance(leaf, jax.core.Tracer)
 
     def as_constant(leaf: Any) -> Any:
-        """What JAX does not trace stays out of its hands, and so keeps its precision."""
+        """Make a Var of an array that JAX does not trace, so that it keeps its precision."""
         is_known = isinstance(leaf, (jax.Array, np.ndarray)) and not is_tracer(leaf)
         return as_var(np.asarray(leaf), "to_jax") if is_known else leaf
 

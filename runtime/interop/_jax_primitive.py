@@ -1,4 +1,4 @@
-"""A JAX primitive whose rules are that same primitive, on other flat functions.
+"""The JAX primitive behind `to_jax`. Its rules apply it again, to the function's JVP or VJP.
 
 `custom_vjp` would rule out forward mode, and `custom_jvp` cannot be given a transpose.
 """
@@ -42,13 +42,14 @@ def _types_of(arrays: Sequence[Any]) -> Types:
 
 
 def _example(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Matrices have full rank, and square ones are positive definite."""
+    """An example input. Its matrices have full rank, and square ones are positive definite."""
     is_matrix = len(shape) > 1 and np.dtype(dtype).kind in "fc"
     return np.ones(shape, dtype) + (np.eye(*shape[-2:], dtype=dtype) if is_matrix else False)
 
 
 def _find_types(function: Flat, types: Types) -> Types:
-    """Builds the function without computing it. Traced, it cannot follow the example's values."""
+    """The shapes and dtypes of a function's results. It is traced by `vmap` if it can be, so that
+    nothing is computed and the example's values do not matter."""
     examples = [_example(x.shape, x.dtype) for x in types]
     with flag_scope(lazy_execution=1):
         try:
@@ -69,7 +70,7 @@ def _on_host(function: Flat, types: Types, *arrays: Any) -> list[Array]:
 
 
 def _run(*arrays: Any, call: _Call) -> list[Any]:
-    """Outside `jit`, where errors arrive as they are."""
+    """Evaluate the primitive outside `jit`, where exceptions reach the caller unchanged."""
     results = call.function(*(np.asarray(jax.numpy.asarray(x)) for x in arrays))
     return [jax.numpy.asarray(y.numpy()) for y in results]
 
@@ -80,7 +81,7 @@ def _run_from_xla(*arrays: Any, call: _Call) -> Any:
 
 
 def _giving(types: Types, function: Flat) -> _Call:
-    """A derivative has the very dtype of its value, whatever the function computes in."""
+    """Wrap a derivative's function so that its results have exactly the dtypes of `types`."""
 
     def converted(*arrays: Any) -> list[Var]:
         return [y.astype(wanted.dtype) for y, wanted in zip(function(*arrays), types)]
@@ -91,19 +92,19 @@ def _giving(types: Types, function: Flat) -> _Call:
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], call: _Call) -> tuple[Any, Any]:
     arrays = list(map(jax.numpy.asarray, arrays))  # some may be Python's numbers
     results = _primitive.bind(*arrays, call=call)
-    moving = [is_floating(x) and type(dx) is not ad.Zero for x, dx in zip(arrays, tangents)]
+    active = [is_floating(x) and type(dx) is not ad.Zero for x, dx in zip(arrays, tangents)]
     floating = list(map(is_floating, results))
     zeros = [ad.Zero(y.to_tangent_aval()) for y in _types_of(results)]
-    if not (any(moving) and any(floating)):
+    if not (any(active) and any(floating)):
         return results, zeros
 
     def transposed(reached: Mask) -> Flat:
-        return pullback_of(call.function, moving, spread(reached, floating))
+        return pullback_of(call.function, active, spread(reached, floating))
 
     types = _types_of(list(compress(results, floating)))
-    pushforward = _giving(types, pushforward_of(call.function, moving))
-    pushforward.n_linear, pushforward.transposed = sum(moving), transposed
-    pushed = _primitive.bind(*arrays, *compress(tangents, moving), call=pushforward)
+    pushforward = _giving(types, pushforward_of(call.function, active))
+    pushforward.n_linear, pushforward.transposed = sum(active), transposed
+    pushed = _primitive.bind(*arrays, *compress(tangents, active), call=pushforward)
     return results, spread(pushed, floating, zeros)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._graph.convert import as_var
 from .._graph.spec import Array
 from .._graph.var import Var
-from .._transforms.derivatives import grad, require_callable, value_and_grad, vjp
+from .._transforms.derivatives import followed, grad, require_callable, value_and_grad, vjp
 from .._transforms.jacobian import jacobian
 
 
@@ -30,7 +30,7 @@ class Objective:
 
     def __call__(self, x: ArrayLike, *args: Any) -> tuple[float, Array]:
         value, gradient = self._both(_point(x), *args)
-        return float(value.item()), gradient.numpy()
+        return float(value.data.item()), gradient.numpy()
 
     def hessp(self, x: ArrayLike, p: ArrayLike, *args: Any) -> Array:
         """The Hessian at `x` times `p`."""
@@ -38,9 +38,13 @@ class Objective:
         product: Array = pullback(_point(p))[0].numpy()
         return product
 
+    @functools.cached_property
+    def _followed(self) -> Callable[..., Any]:
+        return followed("to_scipy", self._function)
+
     def _result(self, x: Var, /, *args: Any, **kwargs: Any) -> Var:
-        """SciPy's callables may return a list of numbers, and a table counts as a vector."""
-        result = as_var(self._function(x, *args, **kwargs), "to_scipy")
+        """The function's result, which may be a list of numbers, as a scalar or a flat Var."""
+        result = as_var(self._followed(x, *args, **kwargs), "to_scipy")
         return result.reshape(-1) if result.ndim else result
 
     def _jacobian_of(self, function: Callable[..., Var]) -> Callable[..., Any]:
@@ -84,11 +88,11 @@ class Objective:
         )
 
     def _curve(self, parameters: Var, xdata: Any) -> Var:
-        return as_var(self._function(xdata, *parameters), "to_scipy")
+        return as_var(self._followed(xdata, *parameters), "to_scipy")
 
     @functools.cached_property
     def model(self) -> Callable[..., Array]:
-        """For `curve_fit`, if the function is `f(xdata, *parameters)`."""
+        """The model for `curve_fit`, if the function is `f(xdata, *parameters)`."""
 
         @functools.wraps(self._function, updated=())  # curve_fit counts its parameters
         def model(xdata: Any, *parameters: Any) -> Array:
@@ -106,7 +110,7 @@ class Objective:
         return Objective, (self._function, self._sparse)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """For a pickle of format 1, which holds only `value_and_grad` of the function."""
+        """Load a pickle of format 1, which holds only `value_and_grad` of the function."""
         Objective.__init__(self, state["_both"].__wrapped__)
 
 

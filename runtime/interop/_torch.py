@@ -1,4 +1,4 @@
-"""A `torch.autograd.Function` whose rules are that same Function, on other flat functions.
+"""The `torch.autograd.Function` behind `to_torch`. Its rules apply it to the JVP or the VJP.
 
 The complex conventions agree, so derivatives cross as they are.
 """
@@ -19,26 +19,26 @@ from ._flat import Flat, FlatCall, Mask, batched, linearise, pullback_of, pushfo
 
 
 class _Crossing:
-    """One application of a flat function."""
+    """One call from PyTorch into a flat function, with the pullback that it keeps."""
 
-    def __init__(self, function: Flat, moving: Mask = ()) -> None:
+    def __init__(self, function: Flat, active: Mask = ()) -> None:
         self.function = function
-        self.moving = list(moving)  # the tensors that will probably need a gradient
+        self.active = list(active)  # the tensors that will probably need a gradient
         self.pull_back: Callable[[list[Any]], Sequence[Var]] | None = None
 
     def run(self, arrays: list[Any]) -> Sequence[Var]:
-        if not any(self.moving):
+        if not any(self.active):
             return self.function(*arrays)
-        results, self.pull_back = linearise(self.function, arrays, self.moving)
+        results, self.pull_back = linearise(self.function, arrays, self.active)
         return results
 
 
 class _BackwardCrossing(_Crossing):
-    """It goes back through what the forward kept. Its own rules compute the function again."""
+    """A backward call, which reuses the forward's pullback. Higher orders compute it again."""
 
     def __init__(self, forward: _Crossing, wanted: Mask, reached: Mask) -> None:
         super().__init__(pullback_of(forward.function, wanted, reached))
-        self.kept = forward.pull_back if list(wanted) == forward.moving else None
+        self.kept = forward.pull_back if list(wanted) == forward.active else None
         self.n_arrays, self.reached = len(wanted), reached
 
     def run(self, arrays: list[Any]) -> Sequence[Var]:
@@ -121,8 +121,8 @@ def _bridge(torch: Any) -> Callable[..., tuple[Any, ...]]:
         @staticmethod
         def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
             tensors = context.saved_tensors
-            moving, given = _present(tangents, list(map(_is_floating, tensors)))
-            crossing = _Crossing(pushforward_of(context.crossing.function, moving))
+            active, given = _present(tangents, list(map(_is_floating, tensors)))
+            crossing = _Crossing(pushforward_of(context.crossing.function, active))
             return tuple(spread(apply(crossing, *tensors, *given), context.are_floating))
 
         @staticmethod
@@ -146,8 +146,8 @@ def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     def of_tensors(*args: Any, **kwargs: Any) -> Any:
         tensors = list(filter(torch.is_tensor, tree.leaves((args, kwargs))))
         call = FlatCall(function, (args, kwargs), torch.is_tensor)
-        moving = [x.requires_grad and torch.is_grad_enabled() for x in tensors]
-        outputs = _bridge(torch)(_Crossing(call, moving), *tensors)
+        active = [x.requires_grad and torch.is_grad_enabled() for x in tensors]
+        outputs = _bridge(torch)(_Crossing(call, active), *tensors)
         return tree.refill(call.result, outputs)
 
     return of_tensors

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _pickling
-from .._graph import reads
 from .._graph.convert import as_var, number_or_var
 from .._graph.refusals import NoDerivativeError
 from .._graph.spec import Array, Dims, DType, Ints
 from .._graph.var import Var, VarLike, identity
 from .._ops.hints import Key
-from .._tracer.operands import lift, lower, plain
+from .._tracer.operands import lower, plain
 from . import _arithmetic as arithmetic
 from ._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
 from ._entries import LISTED, Entries, holding, rearranged, scipy_sparse
@@ -26,7 +25,7 @@ from ._listed import entries_of_listed
 
 
 def opened(value: Any) -> Any:
-    """Entries for a sparse matrix, ours or SciPy's. Anything else has Vars for what is tracked."""
+    """Convert a sparse matrix, ours or SciPy's, to Entries, and anything else by `lower`."""
     if isinstance(value, SparseArray):
         return value._entries
     if not scipy_sparse().issparse(value):
@@ -42,7 +41,7 @@ def opened(value: Any) -> Any:
 
 
 def operand(value: Any) -> Any:
-    """Entries, a Var or a Python number."""
+    """Convert an operand of arithmetic to Entries, a Var or a Python number."""
     value = opened(value)
     if isinstance(value, Entries):
         return value
@@ -55,14 +54,9 @@ def _sparse(entries: Entries) -> SparseArray:
     return array
 
 
-def _dense(result: Var) -> Var:
-    """The hooks of `differentiable` track what a call returns, but not what an operator does."""
-    return cast(Var, lift(result)) if reads.may_assume() else result
-
-
 def presented(result: Any) -> Any:
     """What the user gets for Entries, or for a dense result."""
-    return _sparse(result) if isinstance(result, Entries) else _dense(result)
+    return _sparse(result) if isinstance(result, Entries) else result
 
 
 def _read_only(indices: Array) -> Array:
@@ -77,7 +71,7 @@ class SparseArray:
 
     __array_ufunc__ = None  # so that arrays and Vars leave the operators to this class
     _pattern: Any
-    _data: Any  # a Var; or a tracked array, while followed code may write into it
+    _data: Var
 
     def __init__(
         self,
@@ -92,7 +86,7 @@ class SparseArray:
 
     @property
     def _entries(self) -> Entries:
-        return Entries(self._pattern, identity(as_var(self._data)))
+        return Entries(self._pattern, identity(self._data))
 
     @_entries.setter
     def _entries(self, entries: Entries) -> None:
@@ -101,8 +95,7 @@ class SparseArray:
     @property
     def data(self) -> Var:
         """The stored entries, as a Var. It can be assigned to."""
-        self._data = lift(self._data) if reads.may_assume() else as_var(self._data)
-        return cast(Var, self._data)
+        return self._data
 
     @data.setter
     def data(self, values: VarLike) -> None:
@@ -189,7 +182,7 @@ class SparseArray:
 
     def toarray(self, order: str | None = None) -> Var:
         """The dense matrix, as a Var."""
-        return _dense(self._entries.dense())
+        return self._entries.dense()
 
     todense = toarray
 
@@ -250,7 +243,7 @@ class SparseArray:
 
     def diagonal(self, k: int = 0) -> Var:
         """The k-th diagonal, as a dense vector."""
-        return _dense(rearranged(lambda x: x.diagonal(k), self._entries))
+        return as_var(rearranged(lambda x: x.diagonal(k), self._entries))
 
     @overload
     def __getitem__(self, key: tuple[VarLike, VarLike]) -> Var: ...  # type: ignore[overload-overlap]
@@ -316,7 +309,7 @@ class SparseArray:
         return presented(arithmetic.matmul(operand(other), self._entries))
 
     def __mul__(self, other: MatrixLike) -> SparseArray:
-        # Only SciPy's older kind, for which this is the matrix product, may give a dense result.
+        # Only an `spmatrix`, for which this is the matrix product, may give a dense result.
         return cast(SparseArray, presented(arithmetic.star(self._entries, operand(other))))
 
     def __rmul__(self, other: MatrixLike) -> SparseArray:
@@ -357,7 +350,7 @@ class SparseArray:
         """The sum of all entries, or along an axis."""
         if out is not None:
             raise NoDerivativeError("sum: out= is not supported for a sparse matrix; assign it")
-        return _dense(arithmetic.total(in_dtype(self._entries, dtype), axis))
+        return arithmetic.total(in_dtype(self._entries, dtype), axis)
 
     def mean(
         self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None

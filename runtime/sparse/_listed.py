@@ -12,17 +12,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._graph.convert import as_var
+from .._graph.optional import missing_private_name
+from .._graph.refusals import NoRuleError
 from .._graph.spec import DType
 from .._graph.var import Var
 from .._ops.joining import concatenate
-from .._tracer.errors import NoRuleError
 from ._entries import Entries, scipy_sparse
 
 _MARK = "_holds_elements"  # on the matrix, to save looking through it at each assignment
 
 
 class Element:
-    """`source.ravel()[position]`, without the cost of an op."""
+    """A reference to `source.ravel()[position]`, which costs no op."""
 
     __slots__ = ("position", "source")
 
@@ -41,22 +42,30 @@ def elements_of(values: Var) -> list[Element]:
     return [Element(values, position) for position in range(values.size)]
 
 
+def _dict_of(matrix: Any) -> Any:
+    """The storage of a DOK matrix. Its public methods would convert an `Element` to a number."""
+    try:
+        return matrix._dict
+    except AttributeError:
+        raise missing_private_name("SciPy", "_dict") from None
+
+
 def get(matrix: Any, row: int, column: int) -> Any:
     if matrix.format == "dok":
-        return matrix._dict.get((row, column), 0)
+        return _dict_of(matrix).get((row, column), 0)
     columns = matrix.rows[row]
     at = bisect.bisect_left(columns, column)
     return matrix.data[row][at] if columns[at : at + 1] == [column] else 0
 
 
 def put(matrix: Any, row: int, column: int, item: Any) -> None:
-    """As in SciPy, a constant zero removes the entry."""
+    """Store an Element or a number. As in SciPy, a constant zero removes the entry."""
     setattr(matrix, _MARK, True)
     is_kept = isinstance(item, Element) or item != 0
     if matrix.format == "dok":
-        matrix._dict[row, column] = item
+        _dict_of(matrix)[row, column] = item
         if not is_kept:
-            del matrix._dict[row, column]
+            del _dict_of(matrix)[row, column]
         return
     columns = matrix.rows[row]
     start, stop = bisect.bisect_left(columns, column), bisect.bisect_right(columns, column)
@@ -65,7 +74,7 @@ def put(matrix: Any, row: int, column: int, item: Any) -> None:
 
 
 def gathered(items: list[Any], dtype: DType) -> Var:
-    """A vector of Elements and numbers."""
+    """Join Elements and numbers into one vector."""
     constants = [0 if isinstance(item, Element) else item for item in items]
     pool, size = [as_var(np.array(constants, dtype))], len(items)
     positions, starts = np.arange(size), {}

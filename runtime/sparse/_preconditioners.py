@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._graph.dispatch import follow
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.views import zeros_for
 from .._program.tape import Linearised, or_zeros
 from .._solvers.closures import Closure, record_closure
-from .._tracer import entry
 from ._array import opened
 from ._building import as_entries
 from ._entries import holding
@@ -31,9 +31,10 @@ class Preconditioner(NamedTuple):
     build: Build
 
 
-def _matrix(pattern: Any, inputs: Sequence[Array], adjoint: bool) -> Any:
+def matrix_or_adjoint(pattern: Any, inputs: Sequence[Array], adjoint: bool) -> Any:
+    """The SciPy matrix with the first input as its entries, or its adjoint."""
     matrix = holding(pattern, inputs[0])
-    return matrix.T.conj() if adjoint else matrix
+    return matrix.T.conj(copy=False) if adjoint else matrix
 
 
 def _recorded_operator(
@@ -48,16 +49,14 @@ def _recorded_operator(
 
 
 def depends_on_inputs(operator: Any, example: Array) -> bool:
-    return isinstance(entry.differentiable(operator.matvec)(example), Var)
+    return isinstance(follow(operator.matvec)(example), Var)
 
 
 def _of_operator(op: str, operator: Any, rhs: Var) -> Preconditioner:
     example = np.ones(rhs.shape, rhs.dtype)
-    if not depends_on_inputs(
-        operator, example
-    ):  # then it may be compiled code, which cannot be recorded
+    if not depends_on_inputs(operator, example):  # it may be compiled code, so do not record it
         return Preconditioner([], lambda inputs, adjoint: operator)
-    forward, captures = record_closure(op, entry.differentiable(operator.matvec), example)
+    forward, captures = record_closure(op, follow(operator.matvec), example)
 
     def adjoint_product(inputs: list[Var], vector: Var) -> Var:
         linear = Linearised(lambda x: forward.build([*inputs, *x]), [zeros_for(vector)], [True])
@@ -70,10 +69,10 @@ def _of_operator(op: str, operator: Any, rhs: Var) -> Preconditioner:
 
 
 def split_preconditioner(op: str, M: Any, rhs: Var) -> Preconditioner:
-    """`rhs` has the shape and dtype of the vectors that `M` will be applied to."""
+    """Split `M`, which will be applied to vectors with the shape and dtype of `rhs`."""
     if M is None:
         return Preconditioner([], lambda inputs, adjoint: None)
     if hasattr(M, "matvec"):  # SciPy takes any object with this and a shape
         return _of_operator(op, M, rhs)
     entries = as_entries(opened(M)).canonical()
-    return Preconditioner([entries.values], functools.partial(_matrix, entries.pattern))
+    return Preconditioner([entries.values], functools.partial(matrix_or_adjoint, entries.pattern))

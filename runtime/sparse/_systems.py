@@ -15,17 +15,16 @@ from .._custom.recording import recordable
 from .._graph.reads import LostGradientError
 from .._graph.spec import Array
 from .._graph.var import Var
-from ._entries import holding
 from ._factors import Factoriser, scipy_linalg, singular
-from ._preconditioners import Build
+from ._preconditioners import Build, matrix_or_adjoint
 from ._products import sampled_product, store_gradient
 
 _DEFAULT_RTOL = 1e-5  # SciPy's
 
 
 class System:
-    """The inputs are the right-hand sides as columns, the entries of a canonical CSC pattern, and
-    any *aids*, which speed up the solver and do not change its solution."""
+    """A linear system as an op. Its inputs are the right-hand sides as columns, the entries of a
+    canonical CSC pattern, and any *aids*, which speed up the solver but keep its solution."""
 
     def __init__(self, op: str, pattern: Any) -> None:
         self.op, self.pattern = op, pattern
@@ -78,9 +77,13 @@ class Factorised(System):
 
 
 class Direct(System):
+    """A solve by SuperLU's factors."""
+
+    method = "splu"
+
     def __init__(self, op: str, pattern: Any, **options: Any) -> None:
         super().__init__(op, pattern)
-        self.factorise = Factoriser(op, pattern, **options)
+        self.factorise = Factoriser(op, pattern, self.method, **options)
 
     def compute(
         self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
@@ -88,13 +91,13 @@ class Direct(System):
         rhs, values = inputs
         saved["factors"] = self.factorise(values)
         x = saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
-        matrix = holding(self.pattern, values)
-        self._require_solved(matrix.T.conj(copy=False) if adjoint else matrix, x, rhs)
+        self._require_solved(values, adjoint, x, rhs)
         return x
 
-    def _require_solved(self, matrix: Any, x: Array, rhs: Array) -> None:
-        """Rounding hides most singular matrices from SuperLU, but not from the residual. Rows are
-        scaled first, so that units and penalty terms do not count."""
+    def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
+        """Raise if the matrix is singular. Rounding hides that from SuperLU, but not from the
+        residual. Rows are scaled first, so that units and penalty terms do not count."""
+        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
         with np.errstate(all="ignore"):
             scales = abs(matrix) @ np.ones((len(x), 1))
             residual, size = ((abs(y) / scales).max(axis=0) for y in (matrix @ x - rhs, rhs))
@@ -102,20 +105,14 @@ class Direct(System):
                 raise singular(self.op)
 
 
-class Incomplete(System):
+class Incomplete(Direct):
     """The factors of `spilu`. They are not a smooth function of the matrix, so they have no
     derivative by it, which a preconditioner does not need."""
 
-    def __init__(self, op: str, pattern: Any, **options: Any) -> None:
-        super().__init__(op, pattern)
-        self.factorise = Factoriser(op, pattern, "spilu", **options)
+    method = "spilu"
 
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
-        rhs, values = inputs
-        saved["factors"] = self.factorise(values)
-        return saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
+    def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
+        """Incomplete factors are not meant to solve the system."""
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         if data["outputs"][1] is not None:
@@ -135,8 +132,8 @@ class Iterative(System):
         self.build_preconditioner, self.options = build, options
 
     def _options_for_derivative(self, norm: Array) -> dict[str, Any]:
-        """The guess and `atol` are in the units of the original problem, and are left out. If
-        `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
+        """The options for a derivative's solve, without the guess and `atol` of the original one.
+        If `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
         left_out = ("x0", "atol", "callback", "callback_type")
         options = {name: value for name, value in self.options.items() if name not in left_out}
         eps, atol = float(np.finfo(norm.dtype).eps), self.options.get("atol")
@@ -149,8 +146,7 @@ class Iterative(System):
         self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
     ) -> Any:
         rhs, values, guess, norm, *others = inputs
-        matrix = holding(self.pattern, values)
-        matrix = matrix.T.conj() if adjoint else matrix
+        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
         preconditioner = self.build_preconditioner(others, adjoint)
         options, scale = {"x0": guess.copy(), **self.options}, 1.0
         if is_derivative:

@@ -92,7 +92,7 @@ def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[
 
 
 def _is_linalg(op: Op) -> bool:
-    """Its rules are right, though differences may disagree, as where an input must be symmetric."""
+    """Whether it is linalg's. Those are never blamed, as differences may break symmetry."""
     owner = op.forward if isinstance(op, RuleCall) else op
     return isinstance(owner, CallbackOp) and owner.is_built_in
 

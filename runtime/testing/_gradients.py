@@ -1,4 +1,4 @@
-"""`check_grads`."""
+"""`check_grads`: compares a function's derivatives with finite differences."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import numpy as np
 from .._custom.differences import Slope, in_double, magnitude
 from .._custom.recording import UNRECORDABLE
 from .._graph import tree
-from .._graph.aliasing import is_array
-from .._graph.convert import as_var
+from .._graph.convert import as_var, is_number
 from .._graph.refusals import NoHigherDerivativeError
 from .._graph.spec import Array
 from .._graph.var import Var, identity
-from .._transforms.derivatives import jvp, require_callable, vjp
+from .._graph.wrapper import with_short_traceback
+from .._transforms.derivatives import followed, jvp, vjp
 from ._blame import blame, worst_element, worst_gradient_element
 from ._habits import check_habits
 from ._verdicts import (
@@ -50,14 +50,15 @@ def values_of(variables: Sequence[Var]) -> list[Array]:
 
 
 def _is_not_offered(error: Exception) -> bool:
-    """Whether it says that a custom op lacks this derivative, as one around compiled code may."""
+    """Whether an error says that a custom op lacks this derivative, as compiled code may."""
     return isinstance(error, NoHigherDerivativeError) or UNRECORDABLE in getattr(
         error, "__notes__", ()
     )
 
 
 class _Checker:
-    """A derivative is named by its modes, the outermost first: ("fwd", "rev") is fwd-over-rev."""
+    """Checks a function's derivatives against finite differences. A derivative is named by its
+    modes, the outermost first: ("fwd", "rev") is fwd-over-rev."""
 
     def __init__(self, modes: Sequence[str], precision: Precision, seed: int) -> None:
         self.modes = modes
@@ -190,14 +191,14 @@ class _Checker:
 
 def _plain_copy(leaf: Any) -> Any:
     if isinstance(leaf, Var):
-        return leaf.numpy() if is_array(leaf) else leaf.data[()]
+        return leaf.numpy() if leaf._is_array else leaf.data[()]
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _compare_with_plain_run(
     f: Callable[..., Any], args: Sequence[Any], results: list[Var], precision: Precision
 ) -> None:
-    """Differences of the run on Vars cannot show that it computes something else than NumPy."""
+    """Check that Vars give the same values as arrays do, which differences cannot show."""
     leaves = list(map(_plain_copy, tree.leaves(args)))
     size = max(magnitude(x) for x in leaves if is_floating(x))
     try:
@@ -221,6 +222,7 @@ def _compare_with_plain_run(
         )
 
 
+@with_short_traceback
 def check_grads(
     f: Callable[..., Any],
     args: Sequence[Any],
@@ -244,7 +246,7 @@ def check_grads(
     Gradients must also stay the same when `f` runs again before its backward pass, and when its
     arguments and cotangents are strided.
     """
-    require_callable("check_grads", f)
+    inner = followed("check_grads", f)
     has_order, has_modes = order is not None, modes is not None
     order = 2 if order is None else order
     modes = ("fwd", "rev") if modes is None else [modes] if isinstance(modes, str) else modes
@@ -260,10 +262,9 @@ def check_grads(
         given = dict(zip(chosen, map(identity, variables)))
         for index, var in given.items():  # a number stays immutable
             leaf = leaves[index]
-            var._handle.is_array = (
-                is_array(leaf) if isinstance(leaf, Var) else not np.isscalar(leaf)
-            )
-        result = f(*tree.refill(args, (given.get(i, leaf) for i, leaf in enumerate(leaves))))
+            var._is_array = leaf._is_array if isinstance(leaf, Var) else not np.isscalar(leaf)
+            given[index] = var._as_number() if is_number(leaf) else var
+        result = inner(*tree.refill(args, (given.get(i, leaf) for i, leaf in enumerate(leaves))))
         return [as_var(y) for y in tree.leaves(result) if is_floating(y)]
 
     arrays = [as_var(leaves[index]).data for index in chosen]

@@ -1,4 +1,4 @@
-"""`assert_no_leaks`."""
+"""`assert_no_leaks`: checks that repeated calls of a function do not use ever more memory."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _python_bytes_per_call(fn: Callable[[], object], count: int) -> float:
 
 
 def _steady_growth(fn: Callable[[], object], usages: list[_Usage], length: int) -> float:
-    """In bytes for each call. If Python's objects pile up, some further calls measure them."""
+    """The bytes that each call leaks. If Python's objects pile up, more calls measure them."""
     rounds = list(itertools.pairwise(usages))
     growth = min(after.heap - before.heap for before, after in rounds) / length
     if min(after.objects - before.objects for before, after in rounds) < length / 2:

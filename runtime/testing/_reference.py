@@ -79,7 +79,7 @@ def _check_reference(
     gradients: list[Any],
     rng: np.random.Generator,
 ) -> None:
-    """The reference's own gradient against differences of its forward, in double precision."""
+    """Check the reference's gradient against differences of its forward, in double precision."""
     wide = [in_double(x) if is_floating(x) else x for x in arrays]
     precision = Precision.of(wide, rtol=Precision.of(arrays).rtol)
     for index, (x, gradient) in enumerate(zip(wide, gradients)):

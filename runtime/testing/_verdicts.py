@@ -1,4 +1,4 @@
-"""What differences along a random direction, given their noise, can tell of a derivative."""
+"""Judges a derivative by finite differences along a random direction, allowing for their noise."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Precision(NamedTuple):
         rtol: float | None = None,
         atol: float = 0.0,
     ) -> Precision:
-        """What the least precise of the arrays allows."""
+        """The step and tolerances that suit the least precise of the arrays."""
         eps = rounding(arrays)
         if rtol is None:
             rtol = _default_rtol(eps)
@@ -128,8 +128,8 @@ def judge(
 def _is_zero(
     claim: float, tried: list[_Comparison], precision: Precision, weights_norm: float
 ) -> bool:
-    """A derivative of zero has no size to set a tolerance by. It stands if the function does not
-    change at any step, or if some step shows it to be far less than the function's changes."""
+    """Whether a derivative of zero, which sets no tolerance, is right. It is if no step changes the
+    function, or if some step shows it to be far less than the function's changes."""
     first = tried[0]
     rounding_of_value = first.noise * first.slope.step / NOISE_ULPS
     if claim > min(_ZERO_ULPS * rounding_of_value, precision.eps**0.5 * weights_norm):

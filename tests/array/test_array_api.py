@@ -141,5 +141,4 @@ def test_scipy_differentiates_through_it():
                 assert_close(gradient, numeric_gradient(f, x), 1e-9)
         """,
         env={**os.environ, "SCIPY_ARRAY_API": "1"},
-        cwd=os.path.dirname(__file__),
     )

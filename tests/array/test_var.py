@@ -206,10 +206,18 @@ def test_update_drops_the_history_and_keeps_the_var_trainable():
         assert_close(jt.grad(w * w, old), [0, 0])
 
 
-def test_writing_a_var_into_an_array_is_refused():
-    total = np.zeros(2)
-    with pytest.raises(TypeError, match="lose its gradient"):
-        total += jt.ones(2)
+def test_a_var_that_is_not_being_differentiated_goes_into_an_array():
+    w, total = np.array([1.0, 2.0]), np.zeros(2)
+    alias = w
+    w -= 0.25 * jt.grad(lambda w: (w * w).sum())(w)
+    total[:] = jt.ones(2)
+    np.add.at(total, [0, 0], jt.array([1.0, 2.0]))
+    assert w is alias and type(w) is np.ndarray
+    assert_close([w, total], [[0.5, 1], [4, 1]])
+    x = jt.array([1.0, 2.0])
+    total += x
+    with pytest.raises(jt.LostGradientError, match="became a plain value"):
+        jt.grad((total * x).sum(), x)
 
 
 def test_scopes_are_per_thread_and_decorate():
@@ -270,12 +278,12 @@ BAD_INPUT = [
     (lambda x: x.reshape([1] * 40 + [6]), ValueError, "limit of 32"),
     (lambda x: x.sum(2), np.exceptions.AxisError, "sum: axis 2"),
     (lambda x: x.sum((0, 0)), ValueError, "sum: .*twice"),
-    (lambda x: np.sum(x, initial=1), TypeError, "initial"),
-    (lambda x: np.sin(x, casting="no"), TypeError, "sin: .*casting"),
+    (lambda x: np.sum(x, start=1), TypeError, "start"),
+    (lambda x: jt.sin(x, casting="no"), TypeError, "sin: .*casting"),
     (lambda x: x[:0].max(), ValueError, "max: .*empty"),
     (lambda x: x & x, TypeError, "bitwise_and: not defined for float64"),
     (lambda x: x + "1", TypeError, "add: .*str"),
-    (lambda x: x + None, TypeError, "add: .*None"),
+    (lambda x: np.add(x, None), TypeError, "add: .*None"),
     (lambda x: x.astype("U3"), TypeError, "astype: dtype"),
     (lambda x: x.transpose(0, 1), ValueError, r"x\.T .*np\.transpose"),
     (lambda x: x.repeat(2, 1), ValueError, "axis=1.*tile"),

@@ -59,7 +59,7 @@ def in_a_function(x):
 
 TRANSFORMS = {
     "plain": jt.grad,
-    "followed": lambda f: jt.grad(jt.differentiable(f)),
+    "followed": lambda f: jt.grad(f),
     "compiled": lambda f: jt.compile(jt.grad(f)),
     "mapped": lambda f: jt.vmap(jt.grad(f)),
 }
@@ -172,7 +172,7 @@ def test_a_differentiated_var_in_a_closure_raises(capture):
         k = jt.array(6.0)
         for derivative in (
             functools.partial(jt.grad(f), 6.0),
-            functools.partial(jt.grad(jt.differentiable(f)), 6.0),
+            functools.partial(jt.grad(f), 6.0),
             functools.partial(jt.grad, f(k), k),
         ):
             with pytest.raises(jt.LostGradientError, match=r"closures\.py:\d+|helpers\.py:\d+"):
@@ -194,7 +194,7 @@ def test_an_array_that_followed_code_has_filled_counts_as_a_var():
         return times(lambda: buffer)(x).sum()
 
     with pytest.raises(jt.LostGradientError, match="closure"):
-        jt.grad(jt.differentiable(f))(X)
+        jt.grad(f)(X)
 
 
 # ---- Values that the forward callback leaves outside ----

@@ -1,9 +1,12 @@
 """Higher orders and forward mode from callbacks that know nothing of recording."""
 
+import math
+
 import numpy
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 from helpers import assert_close, numeric_gradient, unary_op, weighted
 
 import hatchgrad as jt
@@ -160,16 +163,38 @@ def backward_of(rule):
     return backward_code
 
 
-WAYS_OUT = {
+FOLLOWED = {
     "scipy": lambda data, g, y: scipy.linalg.solve(numpy.eye(3), g * y),
     "module-level asarray": lambda data, g, y: g * numpy.asarray(y),
     "float": lambda data, g, y: g * [float(value) for value in y],
     "item": lambda data, g, y: g * y.tolist(),
+    "function without a rule": lambda data, g, y: g * numpy.interp(y, [0, 9], [0, 9]),
+    "scipy.stats": lambda data, g, y: g * y * scipy.stats.norm.pdf(0 * y) * (2 * math.pi) ** 0.5,
+    "math": lambda data, g, y: g * numpy.array([math.exp(math.log(value)) for value in y]),
+    "a real array": lambda data, g, y: numpy.multiply(g, y, out=numpy.empty(len(y))),
+}
+
+
+@pytest.mark.parametrize("rule", FOLLOWED.values(), ids=FOLLOWED)
+def test_a_rule_is_followed_as_any_code_is(rule):
+    def op(x):
+        return jt.numpy_code(x.shape, x.dtype, [x], forward_code, [backward_of(rule)])
+
+    def total(x):
+        return op(x).sum()
+
+    assert_close(jt.hessian(total)(X), numpy.diag(numpy.exp(X)))
+    assert_close(jt.compile(jt.hessian(total))(X), numpy.diag(numpy.exp(X)))
+    assert_close(jt.jvp(op, (X,), (X,))[1], X * numpy.exp(X))
+    assert_close(jt.grad(lambda x: jt.hessian(total)(x).sum())(X), numpy.exp(X))
+
+
+WAYS_OUT = {
+    "compiled code": lambda data, g, y: g * numpy.frombuffer(y.tobytes()),
     "saved": lambda data, g, y: g * data["saved"]["y"],
     "saved.get": lambda data, g, y: g * data["saved"].get("y"),
     "branch on dout": lambda data, g, y: g * y if numpy.any(g) else 0,
     "size from dout": lambda data, g, y: g * y + g[g > 1e9].sum(),
-    "function without a rule": lambda data, g, y: g * numpy.interp(y, [0, 9], [0, 9]),
     "read through jt": lambda data, g, y: g * jt.array(y).data,
 }
 

@@ -72,12 +72,12 @@ PROGRAMS = {
 def test_value_gradient_and_curvature(program):
     x = PROGRAMS[program]
     direction, h = np.random.default_rng(1).standard_normal(x.shape), 1e-6
-    both = jt.compile(jt.value_and_grad(jt.differentiable(program)))
+    both = jt.compile(jt.value_and_grad(program))
     value, gradient = both(x)
     np.testing.assert_allclose(value.item(), program(x), 1e-12)
     slope = (program(x + h * direction) - program(x - h * direction)) / (2 * h)
     np.testing.assert_allclose(np.vdot(gradient.data, direction), slope, 1e-5)
 
-    along = jt.compile(lambda x: jt.jvp(jt.grad(jt.differentiable(program)), (x,), (direction,))[1])
+    along = jt.compile(lambda x: jt.jvp(jt.grad(program), (x,), (direction,))[1])
     change = (both(x + h * direction)[1].data - both(x - h * direction)[1].data) / (2 * h)
     np.testing.assert_allclose(along(x).data, change, atol=1e-5 * abs(change).max())

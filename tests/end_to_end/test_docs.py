@@ -10,8 +10,7 @@ from helpers import leaves, run_script
 from op_table import ROWS
 
 import hatchgrad as jt
-from hatchgrad._graph.dispatch import TABLE
-from hatchgrad._ops.special import PARTIALS
+from hatchgrad._graph.dispatch import CALLS, on_vars
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,7 +31,7 @@ def listed(module):
 
 def in_table(module):
     found = {name: getattr(MODULES[module], name) for name in dir(MODULES[module])}
-    return {n: f for n, f in found.items() if callable(f) and f in TABLE and f.__name__ == n}
+    return {n: f for n, f in found.items() if callable(f) and on_vars(f) and f.__name__ == n}
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
@@ -64,7 +63,8 @@ def test_the_list_of_functions_is_the_dispatch_table(module):
 
 
 def test_the_list_of_special_functions_is_the_table_of_rules():
-    assert listed("scipy.special") == set(PARTIALS) - {"psi"} | {"digamma"}
+    built_in = run_script("print(*jt._ops.special.PARTIALS)").split()  # before SciPy's are added
+    assert listed("scipy.special") == set(built_in) - {"psi"} | {"digamma"}
 
 
 def test_the_list_of_scipys_functions_is_that_of_the_rows():
@@ -91,13 +91,14 @@ def test_each_function_is_called_by_a_row_of_the_op_table(monkeypatch):
     uncalled = {
         f for module in MODULES for n, f in in_table(module).items() if n not in NOT_OPS.split()
     }
+    monkeypatch.setattr(jt.Var, "__array_ufunc__", jt.Var.__array_ufunc__.__wrapped__)
     for function in uncalled:
 
-        def noting(*args, function=function, original=TABLE[function], **kwargs):
+        def noting(*args, function=function, original=CALLS[function].on_vars, **kwargs):
             uncalled.discard(function)
             return original(*args, **kwargs)
 
-        monkeypatch.setitem(TABLE, function, noting)
+        monkeypatch.setitem(CALLS, function, CALLS[function]._replace(on_vars=noting))
     for row in (row for row in ROWS if not row.name.startswith("scipy.")):
         assert leaves(row.function(*map(jt.array, row.inputs(row.dtypes[0]))))
     assert not uncalled

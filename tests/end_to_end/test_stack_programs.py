@@ -92,7 +92,7 @@ def test_first_and_second_derivatives(program, shape, wrap):
     slope = (8 * (above - below) - (far_above - far_below)) / (12 * step)
     curvature = (16 * (above + below) - (far_above + far_below) - 30 * at) / (12 * step**2)
 
-    f = jt.differentiable(program)
+    f = program
     value, gradient = wrap(jt.value_and_grad(f))(x)
     turn = wrap(jt.grad(lambda x: (jt.grad(f)(x) * direction).sum()))(x)
     assert value.item() == pytest.approx(at, rel=1e-12)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hatchgrad as jt
-from hatchgrad._graph.dispatch import TABLE
+from hatchgrad._graph.dispatch import on_vars
 from hatchgrad._graph.jittor_methods import FunctionMethods
 
 ROOT = Path(__file__).parents[2]
@@ -154,7 +154,7 @@ def test_ufuncs_show_their_parameters():
 
 
 def test_each_ufunc_with_a_rule_is_a_method():
-    ufuncs = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc) and f in TABLE}
+    ufuncs = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc) and on_vars(f)}
     for name in ufuncs.keys() - {"conj", "conjugate", "matvec", "vecmat"}:
         assert getattr(jt.Var, name).__doc__.startswith(f"`{ufuncs[name].__name__}`")
 
@@ -168,4 +168,4 @@ def test_jittors_methods_are_declared_as_their_functions_are_defined():
     methods = [f for name, f in vars(FunctionMethods).items() if not name.startswith("_")]
     assert methods
     for method in methods:
-        assert _named_parameters(method) == _named_parameters(TABLE[method]), method.__name__
+        assert _named_parameters(method) == _named_parameters(on_vars(method)), method.__name__

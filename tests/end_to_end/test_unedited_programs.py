@@ -45,7 +45,7 @@ def test_statsmodels_likelihoods_have_their_scores(name):
     params = np.array([0.4, -0.2, 0.3, 0.8][: 3 + name.startswith("Negative")])
     # A GLM's score holds the scale fixed, where its likelihood would estimate it.
     options = {"scale": 1.0} if name.startswith("GLM") else {}
-    both = jt.value_and_grad(jt.differentiable(model.loglike))
+    both = jt.value_and_grad(model.loglike)
     for run in (both, jt.compile(both)):
         value, gradient = run(params, **options)
         assert_close(value, model.loglike(params, **options))
@@ -58,7 +58,7 @@ def test_a_compiled_likelihood_does_not_check_its_whole_library_at_each_call():
 
 def test_the_hessian_of_a_likelihood_is_the_models():
     model, params = MODELS["Probit"](), np.array([0.4, -0.2, 0.3])
-    assert_close(jt.hessian(jt.differentiable(model.loglike))(params), model.hessian(params), 1e-10)
+    assert_close(jt.hessian(model.loglike)(params), model.hessian(params), 1e-10)
 
 
 SHAPES = sorted(set(lmfit.lineshapes.functions) - {"erf", "erfc", "wofz", "gamma"})
@@ -74,6 +74,6 @@ def test_lmfit_line_shapes(name):
     def loss(values):
         return np.sum(np.cos(x) * shape(x, **dict(zip(names, values))))
 
-    value, gradient = jt.value_and_grad(jt.differentiable(loss))(start)
+    value, gradient = jt.value_and_grad(loss)(start)
     assert_close(value, loss(start))
     assert_close(gradient, numeric_gradient(loss, start), 1e-8)

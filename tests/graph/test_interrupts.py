@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_close, run_script, unary_op
 
 import hatchgrad as jt
-from hatchgrad._custom import standin
+from hatchgrad._array import adoption
 from hatchgrad._graph import reads, watch
 from hatchgrad._graph.engine import lib
 
@@ -44,15 +44,26 @@ WORK = {
     "recording": lambda: jt.jvp(sin, (1.0,), (1.0,)),
 }
 # The files that enter scopes. An interrupt in a function that they call reaches them as an error.
-FILES = ("flags", "reads", "watch", "profile", "program", "function", "recording", "derivatives")
+FILES = (
+    "flags",
+    "reads",
+    "watch",
+    "profile",
+    "program",
+    "function",
+    "recording",
+    "derivatives",
+    "adoption",
+    "context",
+)
 
 
 def modes():
     return (
         *(lib.hg_mode(), lib.hg_thread_override().mask, lib.hg_recording()),
         *(dict(reads.recordings), dict(reads._differentiated)),
-        *(dict(vars(state)) for state in (reads._thread, watch._thread, watch._observers)),
-        dict(vars(standin.state)),
+        *(dict(vars(state)) for state in (reads.context, watch._thread, watch._observers)),
+        dict(adoption._running),
     )
 
 

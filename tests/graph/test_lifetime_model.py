@@ -7,8 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from helpers import assert_close
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import hatchgrad as jt

@@ -146,14 +146,15 @@ def test_pandas_defers_inside_a_transform_and_not_outside():
     series, frame = pd.Series(X), pd.DataFrame(np.ones((2, 3)))
 
     def loss(x):
-        return (series * x).sum() + (frame - x).sum() + np.multiply(series, x).sum() + x @ series
+        return (
+            (series * x).sum() + (frame - x).sum().sum() + np.multiply(series, x).sum() + x @ series
+        )
 
     assert_close([jt.grad(loss)(X), jt.compile(jt.grad(loss))(X)], [3 * X - 2] * 2)
     assert_close(jt.vmap(loss)(X[None]), [36])
     assert isinstance(series * jt.array(X), pd.Series)
     assert isinstance(jt.array(X) * series, jt.Var)
-    with pytest.raises(TypeError, match="gradient would be lost"):
-        jt.grad(lambda x: (frame @ x).sum())(X)
+    assert_close(jt.grad(lambda x: (frame @ x).sum())(X), [2, 2, 2])
 
 
 class Metres(np.ndarray):

@@ -49,7 +49,7 @@ TRANSFORMS = {
     "compile": lambda f: jt.compile(jt.value_and_grad(f))(POINT),
     "vmap": lambda f: jt.vmap(f)(np.ones((3, 2))),
     "scan": lambda f: jt.scan(lambda _, row: (None, f(row)), None, np.ones((3, 2))),
-    "no transform": lambda f: f(jt.array(POINT)),
+    "no transform": lambda f: jt.differentiable(f)(jt.array(POINT)),
     "minimize": lambda f: scipy.optimize.minimize(jt.interop.to_scipy(f), POINT, jac=True),
 }
 
@@ -57,19 +57,19 @@ TRANSFORMS = {
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_every_transform_raises_a_refusal_that_was_caught(transform):
     with pytest.raises(jt.LostGradientError, match=r"(?s)nnls.*caught this error"):
-        TRANSFORMS[transform](jt.differentiable(guarded(REFUSED["compiled code"])))
+        TRANSFORMS[transform](guarded(REFUSED["compiled code"]))
 
 
 @pytest.mark.parametrize("refused", REFUSED)
 def test_every_kind_of_refusal_is_raised_again(refused):
     with pytest.raises(jt.LostGradientError, match="caught this error"):
-        jt.grad(jt.differentiable(guarded(REFUSED[refused])))(POINT)
+        jt.grad(guarded(REFUSED[refused]))(POINT)
 
 
 def test_a_refusal_that_a_worker_thread_has_caught_is_raised_again():
     def f(p):
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(guarded(lambda p: p * math.exp(p[0])), p).result()
+            return pool.submit(guarded(REFUSED["compiled code"]), p).result()
 
     with pytest.raises(jt.LostGradientError, match="caught this error"):
         jt.grad(f)(POINT)
@@ -83,18 +83,18 @@ def test_the_programs_own_errors_are_its_to_catch():
             return len(p[0])
         return (p * p).sum()
 
-    assert_close(jt.grad(jt.differentiable(f))(POINT), 2 * POINT)
+    assert_close(jt.grad(f)(POINT), 2 * POINT)
 
 
 def test_a_refusal_leaves_nothing_behind_and_pickles():
     before = jt.liveness_info()
     with pytest.raises(jt.LostGradientError) as caught:
-        jt.grad(jt.differentiable(guarded(REFUSED["compiled code"])))(POINT)
+        jt.grad(guarded(REFUSED["compiled code"]))(POINT)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     del caught
     jt.clean()
     assert jt.liveness_info() == before
-    assert_close(jt.grad(jt.differentiable(guarded(np.sin)))(POINT), np.cos(POINT))
+    assert_close(jt.grad(guarded(np.sin))(POINT), np.cos(POINT))
 
 
 def test_a_conversion_before_the_loss_raises_in_the_gradient_of_a_var():

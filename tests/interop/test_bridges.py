@@ -103,7 +103,6 @@ OPS = """
             return np.sin(x) * x.sum()
         def reading(x):
             return x**2 if x.sum().item() > 0 else -x
-        @jt.differentiable
         def branching(x):
             return x**2 if x.sum() > 0 else -x
         rows = np.array([[1.0, 2.0], [-3.0, 1.0], [0.5, 0.5]])
@@ -403,7 +402,7 @@ def test_a_network_trains_through_an_unedited_solver():
     script = """
         import torch, warnings
         warnings.filterwarnings("ignore", ".*torch.jit.script")
-        layer = jt.interop.to_torch(jt.differentiable(swing))
+        layer = jt.interop.to_torch(swing)
         for jacobian in (torch.func.jacrev, torch.func.jacfwd):
             np.testing.assert_allclose(jacobian(layer)(torch.tensor(p)), expected, atol=1e-5)
         torch.manual_seed(0)
@@ -425,7 +424,7 @@ def test_jax_takes_sensitivities_of_an_unedited_solver():
     script = """
         import jax
         jax.config.update("jax_enable_x64", True)
-        model = jt.interop.to_jax(jt.differentiable(swing))
+        model = jt.interop.to_jax(swing)
         for jacobian in (jax.jacrev, jax.jacfwd):
             mapped = jax.jit(jax.vmap(jacobian(model)))
             np.testing.assert_allclose(mapped(np.stack([p + 1, p]))[1], expected, atol=1e-5)
@@ -440,7 +439,7 @@ def test_a_boundary_value_problem_by_sparse_least_squares():
         padded[1:-1] = u
         return np.diff(padded, 2) * (len(u) + 1) ** 2 + source * np.exp(u)
 
-    f = jt.interop.to_scipy(jt.compile(jt.differentiable(bratu)), sparse=True)
+    f = jt.interop.to_scipy(jt.compile(bratu), sparse=True)
     options = {"args": (1.0,), "tr_options": {"atol": 1e-12, "btol": 1e-12, "maxiter": 1000}}
     fit = scipy.optimize.least_squares(f.fun, np.zeros(49), f.jac, **options)
     assert fit.jac.nnz == 3 * 49 - 2

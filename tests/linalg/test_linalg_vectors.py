@@ -44,7 +44,7 @@ def test_numpys_names_have_numpys_signs_at_any_length(function, dtype, length):
 @pytest.mark.parametrize("function", [scipy.linalg.eigh, scipy.linalg.svd, scipy.linalg.qr])
 def test_scipys_names_have_scipys_signs_in_a_long_batch(function):
     a = symmetric((LONG, 3, 3))
-    got = values_of(jt.vmap(jt.differentiable(function)), a)
+    got = values_of(jt.vmap(function), a)
     for ours, theirs in zip(got, zip(*map(function, a)), strict=True):
         assert_close(ours, np.stack(theirs), 1e-12)
 

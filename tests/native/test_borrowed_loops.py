@@ -5,10 +5,14 @@ import pytest
 from helpers import assert_close, run_script
 
 import hatchgrad as jt
-from hatchgrad._graph.dispatch import TABLE
+from hatchgrad._graph.dispatch import CALLS, on_vars
 from hatchgrad._graph.spec import DTYPES
 
-UFUNCS = [f for f in TABLE if isinstance(f, np.ufunc) and f.signature is None and f.nout == 1]
+UFUNCS = [
+    f
+    for f in CALLS
+    if on_vars(f) and isinstance(f, np.ufunc) and f.signature is None and f.nout == 1
+]
 UFUNCS = [f for f in UFUNCS if getattr(np, f.__name__, None) is f]
 # The engine's own, within the ulps that test_accuracy.py holds them to.
 VECTORISED = (np.exp, np.log, np.tanh, np.sin, np.cos)

@@ -89,7 +89,7 @@ def test_reads_and_writes_through_views_reach_the_base(own, view):
         return weighted(a)
 
     x = np.random.default_rng(0).uniform(0.5, 1, (4, 6))
-    value, gradient = jt.value_and_grad(jt.differentiable(f))(x)
+    value, gradient = jt.value_and_grad(f)(x)
     assert_close(value, f(x.copy()))
     assert_close(gradient, numeric_gradient(lambda x: f(x.copy()), x), 1e-8)
 
@@ -164,6 +164,6 @@ def test_the_benchmarks_kernels_on_small_inputs(kernel):
     def loss(arguments):
         return weighted(kernel.function(*[x.copy() for x in arguments]))
 
-    value, gradients = jt.value_and_grad(jt.differentiable(loss))(small)
+    value, gradients = jt.value_and_grad(loss)(small)
     assert_close(value, loss(small))
     assert_close(gradients[0], numeric_gradient(lambda x: loss([x, *small[1:]]), small[0]), 1e-7)

@@ -265,7 +265,7 @@ def test_a_cycle_through_a_tape_is_collected():
 
 
 def test_threads_walk_one_tape_while_templates_are_forgotten():
-    _, pull = jt.vjp(jt.differentiable(scalar_loop), X)
+    _, pull = jt.vjp(scalar_loop, X)
     results = []
 
     def work():

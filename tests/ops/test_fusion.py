@@ -5,8 +5,7 @@ import os
 import numpy as np
 import pytest
 from helpers import assert_close, leaves, run_script
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from op_table import ROWS
 from scipy import special
 from test_properties import PROGRAMS, run_program, seeded

@@ -53,7 +53,9 @@ def test_each_member_of_a_stack_is_judged_on_its_own(function, length, dtype):
     rounded = a + a.T
     rounded[0, 1] = np.nextafter(rounded[0, 1], 9)
     stack = np.resize([a, rounded, a + a.T], (length, 3, 3))
-    gradients = jt.vmap(jt.grad(lambda a: weighted(function(a))))(stack).data
+    variable = jt.array(stack)  # on plain Vars, as a transform would give the triangle's gradient
+    results = function(variable)
+    gradients = jt.grad(sum(map(weighted, results)), variable).data
     expected = numeric_gradient(lambda a: weighted(function(a)), a.astype(float))
     assert_close(gradients[-3], expected, 1e-4)
     assert_close(gradients[-2:], gradients[-2:].mT, 1e-5)

@@ -2,8 +2,7 @@
 
 import numpy as np
 from helpers import assert_close
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import hatchgrad as jt

@@ -12,7 +12,7 @@ from numpy.testing import overrides
 from unedited import check
 
 import hatchgrad as jt
-from hatchgrad._graph.dispatch import TABLE
+from hatchgrad._graph.dispatch import on_vars
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")  # NumPy 2.5
 
@@ -283,7 +283,7 @@ def test_they_map_and_have_second_derivatives(expression):
 )
 def test_numpys_shortcuts_at_special_values_lose_no_gradient(loss):
     start = np.zeros(4)
-    assert_close(jt.grad(jt.differentiable(loss))(start), numeric_gradient(loss, start), 1e-9)
+    assert_close(jt.grad(loss)(start), numeric_gradient(loss, start), 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -299,6 +299,8 @@ def test_numpys_shortcuts_at_special_values_lose_no_gradient(loss):
 def test_a_descending_sort_is_stable_and_leaves_nans_last(values, order):
     x = jt.array(np.asarray(values))
     assert x.argsort(descending=True).tolist() == order
+    assert jt.argsort(x, descending=True)[0].tolist() == order
+    assert x.__array_namespace__().argsort(x, descending=True).tolist() == order
     x.sort(descending=True)
     np.testing.assert_array_equal(x.data, np.asarray(values)[order])
 
@@ -310,12 +312,11 @@ def test_whole_numbers_from_plain_vars_are_still_arrays():
     assert np.allclose(x, X) is True
 
 
-def test_a_write_that_numpy_would_show_in_a_window_warns():
+def test_a_write_shows_in_a_window():
     x = jt.array(X)
     windows = sliding_window_view(x, 2)
     x[0] = 5.0
-    with pytest.warns(jt.AliasWarning):
-        assert plain(windows + 0)[0, 0] == X[0]
+    assert plain(windows + 0)[0, 0] == 5
 
 
 def listed_without_derivative():
@@ -329,7 +330,7 @@ def test_every_overridable_function_has_a_derivative_or_a_reason():
     for function in OVERRIDABLE:
         name, module = function.__name__, function.__module__.removeprefix("numpy.")
         spelled = f"emath.{name}" if "scimath" in module else name
-        is_checked = function in TABLE or re.search(rf"\b{spelled}[(,]", called)
+        is_checked = on_vars(function) or re.search(rf"\b{spelled}[(,]", called)
         if not (is_checked or name in reasons or module.removeprefix("_core.") in reasons):
             unaccounted.add(f"{module}.{name}")
     assert not unaccounted
@@ -338,7 +339,7 @@ def test_every_overridable_function_has_a_derivative_or_a_reason():
 def test_every_ufunc_of_floats_has_a_rule():
     public = (ufunc for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc))
     of_floats = {u for u in public if any("d" in loop.partition("->")[2] for loop in u.types)}
-    assert of_floats - set(TABLE) == {np.frexp}  # which is checked above
+    assert {f for f in of_floats if not on_vars(f)} == {np.frexp}  # which is checked above
 
 
 @pytest.mark.parametrize("ufunc", [np.subtract, np.divide, np.power, np.fmax, np.hypot])
@@ -349,7 +350,7 @@ def test_reduce_leaves_out_what_is_masked(ufunc, axis):
 
     a = np.array([[0.5, 2.0, 1.5], [1.75, 0.25, 0.75]])
     np.testing.assert_allclose(plain(jt.differentiable(reduced)(jt.array(a))), reduced(a), 1e-14)
-    jt.testing.check_grads(jt.differentiable(reduced), (a,))
+    jt.testing.check_grads(reduced, (a,))
 
 
 def test_hypot_of_one_element_drops_its_sign_in_reduce_but_not_in_reduceat():
@@ -365,7 +366,7 @@ def test_interp_beside_knots_that_are_not_finite():
         return np.interp(x, np.arange(7.0), [-np.inf, -np.inf, 1, 3, np.inf, 2, np.nan])
 
     x = np.append(np.arange(-0.5, 7, 0.5), np.nan)
-    function = jt.differentiable(interpolated)
+    function = interpolated
     np.testing.assert_array_equal(plain(function(jt.array(x))), interpolated(x))
     assert jt.grad(lambda x: function(x)[6])(x).tolist() == (2 * (x == 2.5)).tolist()
 

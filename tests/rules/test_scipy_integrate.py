@@ -1,4 +1,4 @@
-"""`scipy.integrate` under `jt.differentiable`: known answers, branches, options and errors."""
+"""`scipy.integrate` in followed code: known answers, branches, options and errors."""
 
 import math
 
@@ -19,11 +19,11 @@ RATES = np.array([0.7, 1.3])
 
 
 def gradient(function, *args):
-    return jt.grad(jt.differentiable(function))(*args).data
+    return jt.grad(function)(*args).data
 
 
 def jacobian(function, *args):
-    return jt.jacobian(jt.differentiable(function))(*args).data
+    return jt.jacobian(function)(*args).data
 
 
 def final(slope, y0=1.0, end=1.0, **options):
@@ -91,7 +91,7 @@ def test_hessian_by_rate_and_time(method):
 
     k, t = RATES
     expected = np.array([[2 * t * t, k * t - 1], [k * t - 1, 2 * k * k]]) / (1 + k * t) ** 3
-    np.testing.assert_allclose(jt.hessian(jt.differentiable(solved))(RATES), expected, atol=1e-5)
+    np.testing.assert_allclose(jt.hessian(solved)(RATES), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA", "odeint"])
@@ -132,7 +132,7 @@ def test_only_the_second_derivative_moves(method):
         return solve_ivp(lambda t, y: p * p * np.cos(t) - y, (0, 9), [0.0], method).y[0, -1]
 
     expected = np.cos(9) + np.sin(9) - np.exp(-9)
-    assert jt.hessian(jt.differentiable(solved))(0.0).item() == pytest.approx(expected, 1e-3)
+    assert jt.hessian(solved)(0.0).item() == pytest.approx(expected, 1e-3)
 
 
 def test_a_stiff_system_of_many_states():
@@ -145,7 +145,7 @@ def test_a_stiff_system_of_many_states():
     first = 0.3 * laplacian @ scipy.linalg.expm(0.3 * laplacian) @ start
     second = 0.3 * laplacian @ first
     assert gradient(cooled, 1.0) == pytest.approx(first[9], 1e-5)
-    assert jt.hessian(jt.differentiable(cooled))(1.0).item() == pytest.approx(second[9], 1e-5)
+    assert jt.hessian(cooled)(1.0).item() == pytest.approx(second[9], 1e-5)
 
 
 def test_a_complex_state():
@@ -249,7 +249,7 @@ def test_a_parameter_that_only_a_later_branch_uses(method):
         return final(slope, method=method, rtol=1e-8)
 
     for transform in (jt.grad, lambda f: jt.compile(jt.grad(f))):
-        slope = transform(jt.differentiable(dosed))
+        slope = transform(dosed)
         assert [slope(k).item() for k in RATES] == pytest.approx([1 - np.exp(-0.5)] * 2, 1e-5)
 
 
@@ -314,14 +314,15 @@ def test_a_narrow_pulse_that_scipy_was_told_of():
 
 
 def test_vmap_of_gradients_and_a_solve_in_a_loop():
-    decayed = jt.differentiable(lambda k, y0=1.0: final(lambda t, y: -k * y, y0, rtol=1e-8))
+    def decayed(k, y0=1.0):
+        return final(lambda t, y: -k * y, y0, rtol=1e-8)
+
     np.testing.assert_allclose(jt.vmap(jt.grad(decayed))(RATES), -np.exp(-RATES), 1e-6)
     thrice = jt.grad(lambda k: jt.fori_loop(0, 3, lambda _, y: decayed(k, y), 1.0))
     assert thrice(0.5).item() == pytest.approx(-3 * np.exp(-1.5), 1e-6)
 
 
 def test_a_compiled_function_takes_new_branches_but_vmap_says_that_it_cannot():
-    @jt.differentiable
     def decayed(k):
         return final(lambda t, y: -k * (y if y[0] > 0.5 else 0.5), rtol=1e-9)
 
@@ -389,11 +390,13 @@ KINKS = {
 @pytest.mark.parametrize("name", KINKS)
 def test_a_kink_that_moves_is_refused_at_second_order(name):
     with pytest.raises(NotImplementedError, match="its slope jumps near"):
-        jt.hessian(jt.differentiable(KINKS[name]))(0.7).sync()
+        jt.hessian(KINKS[name])(0.7).sync()
 
 
 def test_a_smooth_join_is_not():
-    area = jt.differentiable(lambda k: quad(lambda x: (x - k) ** 3 if x > k else 0, 0, 1)[0])
+    def area(k):
+        return quad(lambda x: (x - k) ** 3 if x > k else 0, 0, 1)[0]
+
     assert jt.hessian(area)(0.7).item() == pytest.approx(3 * 0.3**2, 1e-6)
 
 
@@ -430,4 +433,4 @@ def test_what_has_no_derivative_is_named(text):
 
 def test_vmap_needs_t_eval():
     with pytest.raises(TypeError, match=r"solve_ivp: .*vmap.*give t_eval"):
-        jt.vmap(jt.differentiable(PROGRAMS["no t_eval"]))(RATES[None])
+        jt.vmap(PROGRAMS["no t_eval"])(RATES[None])

@@ -15,7 +15,7 @@ METHODS = ["RK45", "DOP853", "Radau", "LSODA"]
 
 
 def gradient(function, x):
-    return jt.grad(jt.differentiable(function))(np.asarray(x, float)).data
+    return jt.grad(function)(np.asarray(x, float)).data
 
 
 def final(slope, y0, end, **options):
@@ -139,12 +139,12 @@ def test_the_derivative_of_an_integral_is_resolved(name):
 
 
 def test_in_every_transform():
-    area, points = jt.differentiable(ramp), np.array([3.3, 7.1])
+    area, points = ramp, np.array([3.3, 7.1])
     compiled = jt.compile(jt.grad(area))
     np.testing.assert_allclose([compiled(m).item() for m in points], -1)
     np.testing.assert_allclose(jt.vmap(jt.grad(area))(points), -1)
     assert jt.jvp(area, [3.3], [1.0])[1].item() == pytest.approx(-1)
-    assert jt.hessian(jt.differentiable(fermi))(1.3).item() == pytest.approx(0.5 / 1.3**0.5, 1e-5)
+    assert jt.hessian(fermi)(1.3).item() == pytest.approx(0.5 / 1.3**0.5, 1e-5)
 
 
 KNOTS = np.linspace(0, 10, 101)
@@ -194,7 +194,9 @@ def test_a_pulse_that_the_value_cannot_see(name, method):
 
 
 def test_a_pulse_at_second_order_and_compiled():
-    decayed = jt.differentiable(lambda p: final(lambda t, y: -RATES["if"](t, p) * y, 1.0, 60))
+    def decayed(p):
+        return final(lambda t, y: -RATES["if"](t, p) * y, 1.0, 60)
+
     p, lengths = np.array([0.01, 0.01]), np.array([57, 3])
     expected = np.exp(-0.6) * np.outer(lengths, lengths)
     np.testing.assert_allclose(jt.hessian(decayed)(p), expected, 2e-5)
@@ -336,7 +338,7 @@ def test_a_stretched_exponential_after_a_delay_at_second_order():
         return final(lambda t, y: [(k * max(t - 1, 0)) ** 0.7], 0.0, 2, rtol=1e-8)
 
     assert gradient(filled, 2) == pytest.approx(0.7 * 2**-0.3 / 1.7, 1e-5)
-    curvature = jt.hessian(jt.differentiable(filled))(2.0).item()
+    curvature = jt.hessian(filled)(2.0).item()
     assert curvature == pytest.approx(-0.21 * 2**-1.3 / 1.7, 1e-5)
 
 
@@ -422,7 +424,7 @@ def test_a_sparse_jacobian(name, method):
         slope = lambda t, y: -(rate or k) * y  # noqa: E731
         return solve_ivp(slope, (0, 1), [1, 2], method, [1], jac=JACOBIANS[name](k)).y[0, 0]
 
-    compiled = jt.compile(jt.value_and_grad(jt.differentiable(decayed)))
+    compiled = jt.compile(jt.value_and_grad(decayed))
     for k in (0.7, 0.8):
         np.testing.assert_allclose(compiled(k), (decayed(k), -np.exp(-k)), 1e-5)
     assert gradient(lambda k: decayed(k, 0.7), 0.7) == 0

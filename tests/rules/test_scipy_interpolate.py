@@ -1,4 +1,4 @@
-"""scipy.interpolate under `jt.differentiable`: options, known answers and errors."""
+"""scipy.interpolate in followed code: options, known answers and errors."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,7 @@ def test_interp1d_of_every_kind(kind):
 
 def test_interp1d_raises_out_of_bounds():
     with pytest.raises(ValueError, match="above the interpolation range"):
-        jt.grad(jt.differentiable(si.interp1d(X, Y)))(7.0)
+        jt.grad(si.interp1d(X, Y))(7.0)
 
 
 # ---- Piecewise polynomials ----
@@ -81,14 +81,19 @@ def test_calculus_of_splines(make, extrapolate):
 def test_the_gradient_of_a_constant_spline_is_its_derivative(make):
     spline, points = make(X, Y), np.concatenate([X, INSIDE])
     for function in (lambda q: spline(q).sum(), lambda q: make(X, Y)(q).sum()):
-        assert_close(jt.grad(jt.differentiable(function))(points), spline(points, 1), 1e-12, 1e-14)
-    area = jt.differentiable(lambda b: spline.integrate(0, b))
+        assert_close(jt.grad(function)(points), spline(points, 1), 1e-12, 1e-14)
+
+    def area(b):
+        return spline.integrate(0, b)
+
     assert_close(jt.grad(area)(X[2]), Y[2], 1e-12)
     assert_close(jt.hessian(area)(X[2]), spline(X[2], 1), 1e-12)
 
 
 def test_a_spline_through_a_cubic_does_not_depend_on_its_knots():
-    value = jt.differentiable(lambda x: si.CubicSpline(x, x**3 - x)(2.5))
+    def value(x):
+        return si.CubicSpline(x, x**3 - x)(2.5)
+
     result, gradient = jt.value_and_grad(value)(X)
     assert_close(result, 2.5**3 - 2.5, 1e-13)
     assert_close(gradient, np.zeros(7), atol=1e-12)
@@ -107,7 +112,9 @@ def test_shape_preserving_splines():
 
 
 def test_flat_data_give_pchip_a_finite_gradient():
-    total = jt.differentiable(lambda y: si.PchipInterpolator(X, y)(INSIDE).sum())
+    def total(y):
+        return si.PchipInterpolator(X, y)(INSIDE).sum()
+
     gradient = jt.grad(total)(np.array([0.0, 0, 0, 1, 1, 2, 2]))
     assert_close(gradient.sum(), 3.0, 1e-12)  # raising all the data raises each value
 
@@ -132,7 +139,7 @@ def test_single_precision_and_nan_queries():
 
 def test_roots_of_a_tracked_spline_raise():
     with pytest.raises(TypeError, match="no derivative rule"):
-        jt.grad(jt.differentiable(lambda y: si.CubicSpline(X, y).roots()[0]))(Y)
+        jt.grad(lambda y: si.CubicSpline(X, y).roots()[0])(Y)
 
 
 # ---- B-splines ----
@@ -161,14 +168,14 @@ def test_b_splines_by_their_knots():
 
 def test_a_compiled_spline_checks_its_data_at_each_call():
     for make in (si.CubicSpline, si.make_interp_spline):
-        value = jt.compile(jt.differentiable(lambda x, make=make: make(x, Y)(1.0)))
+        value = jt.compile(lambda x, make=make: make(x, Y)(1.0))
         assert_close(value(X), make(X, Y)(1.0), 1e-12)
         with pytest.raises(ValueError, match=r"increasing|sorted"):
             value(X[::-1].copy())
 
 
 def test_one_unsorted_example_of_a_vmap_raises():
-    values = jt.vmap(jt.differentiable(lambda x: si.make_interp_spline(x, Y)(1.0)))
+    values = jt.vmap(lambda x: si.make_interp_spline(x, Y)(1.0))
     with pytest.raises(TypeError, match="do not all agree"):
         values(np.stack([X, X[::-1]]))
 
@@ -246,7 +253,7 @@ def test_a_cubic_grid_is_exact_for_a_cubic():
     def value(scale, point):
         return si.interpn((X, X), scale * np.outer(X**3, X**2), point, "cubic")[0]
 
-    (x, y), gradient = POINTS[1], jt.value_and_grad(jt.differentiable(value), (0, 1))
+    (x, y), gradient = POINTS[1], jt.value_and_grad(value, (0, 1))
     result, (by_scale, by_point) = gradient(2.0, POINTS[1])
     assert_close(result, 2 * x**3 * y**2, 1e-12)
     assert_close(by_scale, x**3 * y**2, 1e-12)
@@ -268,15 +275,15 @@ def test_grid_options():
 
 
 def test_a_point_off_the_grid_raises_or_under_vmap_is_nan():
-    value = jt.differentiable(si.RegularGridInterpolator((X, X[:6]), TABLE))
+    value = si.RegularGridInterpolator((X, X[:6]), TABLE)
     compiled = jt.compile(value)
     compiled(POINTS[:2])
-    for function in (value, compiled):
+    for function in (jt.jacobian(value), compiled):
         with pytest.raises(ValueError, match="out of bounds in dimension 0"):
             function(jt.array(POINTS[2:]))
     assert np.isnan(jt.vmap(value)(POINTS).data[:, 0]).tolist() == [False, False, True, True]
     with pytest.raises(ValueError, match="grid has dimension 2"):
-        value(jt.array(np.ones((2, 3))))
+        compiled(np.ones((2, 3)))
 
 
 def test_a_lookup_table_inside_a_loop():

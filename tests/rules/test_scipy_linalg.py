@@ -1,4 +1,4 @@
-"""`scipy.linalg` under `jt.differentiable`: options, dtypes, errors and whole programs."""
+"""`scipy.linalg` in followed code: options, dtypes, errors and whole programs."""
 
 import inspect
 
@@ -33,12 +33,13 @@ def assert_as_scipy(function, *args, rtol=1e-11):
 
 
 def test_every_name_that_scipy_shares_has_a_rule():
-    from hatchgrad._tracer.rules import WHEN_ACTIVE, load_for
+    from hatchgrad._graph.dispatch import rule_of
+    from hatchgrad._rules.loading import load_rules
 
-    load_for(sl.solve)
+    load_rules("scipy.linalg")
     shared = [getattr(sl, name) for name in jt.linalg.__all__ if hasattr(sl, name)]
     assert len(shared) >= 35
-    assert [f.__name__ for f in shared if f not in WHEN_ACTIVE] == []
+    assert [f.__name__ for f in shared if not rule_of(f).when_active] == []
 
 
 # ---- Options ----
@@ -146,7 +147,7 @@ def test_a_fractional_power_is_differentiable_in_its_exponent():
 
 
 def test_a_compiled_root_turns_complex_when_an_eigenvalue_turns_negative():
-    root = jt.compile(jt.differentiable(sl.sqrtm))
+    root = jt.compile(sl.sqrtm)
     for corner in (4.0, -4.0, 9.0):
         a = np.array([[1, 2], [0, corner]])
         assert_close(root(a), sl.sqrtm(a), 1e-12, atol=1e-14)
@@ -156,7 +157,7 @@ def test_a_compiled_subset_by_value_follows_the_number_of_values():
     def below_five(a):
         return sl.eigvalsh(a, subset_by_value=(0, 5))
 
-    compiled = jt.compile(jt.differentiable(below_five))
+    compiled = jt.compile(below_five)
     for a in (A, A / 2, A):
         assert_close(compiled(a), below_five(a), 1e-12)
 
@@ -205,7 +206,7 @@ def test_an_error_comes_from_the_call_as_in_scipy(function, error):
 def test_check_finite_can_be_turned_off_and_holds_when_compiled():
     spoilt = np.where(np.tri(4, k=-1), np.nan, A)
     assert_as_scipy(lambda a: sl.solve_triangular(a, V, check_finite=False), spoilt)
-    checked = jt.compile(jt.differentiable(lambda a: sl.solve_triangular(a, V)))
+    checked = jt.compile(lambda a: sl.solve_triangular(a, V))
     checked(A)
     with pytest.raises(ValueError, match="solve_triangular: array must not contain infs or NaNs"):
         checked(spoilt)

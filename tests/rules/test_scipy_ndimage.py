@@ -1,4 +1,4 @@
-"""`scipy.ndimage` under `jt.differentiable`: boundaries, options, known answers and errors."""
+"""`scipy.ndimage` in followed code: boundaries, options, known answers and errors."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def normal(*shape):
 
 
 def gradient(function, *args):
-    return jt.grad(jt.differentiable(function))(*args).numpy()
+    return jt.grad(function)(*args).numpy()
 
 
 def assert_same_values(function, x):
@@ -91,7 +91,10 @@ def test_a_blur_spreads_a_point_by_the_square_of_sigma():
 @pytest.mark.parametrize("function", [ndimage.correlate, ndimage.correlate1d])
 def test_tiny_tangents_are_not_taken_for_zero(function):
     x, direction = normal(6), normal(3)
-    followed = jt.differentiable(lambda weights: function(x, weights))
+
+    def followed(weights):
+        return function(x, weights)
+
     _, tangent = jt.jvp(followed, (np.ones(3),), (1e-20 * direction,))
     assert_close(tangent * 1e20, function(x, direction))
 
@@ -170,7 +173,6 @@ def test_newtons_method_registers_two_images():
     scene, moved_by = ndimage.gaussian_filter(normal(16, 16), 2, mode="wrap"), np.array([0.6, -0.4])
     photograph = ndimage.shift(scene, moved_by, mode="grid-wrap")
 
-    @jt.differentiable
     def mismatch(shift):
         return np.sum((ndimage.shift(scene, shift, mode="grid-wrap") - photograph) ** 2)
 

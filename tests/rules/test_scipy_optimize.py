@@ -1,4 +1,4 @@
-"""`scipy.optimize` under `jt.differentiable`."""
+"""`scipy.optimize` in followed code."""
 
 import math
 import struct
@@ -17,7 +17,7 @@ TIGHT = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
 
 
 def gradient(function, *args):
-    return jt.grad(jt.differentiable(function))(*args).numpy()
+    return jt.grad(function)(*args).numpy()
 
 
 def test_keplers_equation():
@@ -27,7 +27,7 @@ def test_keplers_equation():
     e, mean = 0.6, np.array([0.3, 1.0, 4.0])
     x = np.array([anomaly(e, m) for m in mean])
     slope = 1 / (1 - e * np.cos(x))
-    followed = jt.differentiable(anomaly)
+    followed = anomaly
     by_e, by_mean = jt.vmap(jt.grad(followed, (0, 1)), (None, 0))(e, mean)
     assert_close(by_e, np.sin(x) * slope, 1e-13)
     assert_close(by_mean, slope, 1e-13)
@@ -69,7 +69,6 @@ def test_a_function_that_fills_an_array_and_branches():
 
 
 def test_compile_follows_a_solution_into_another_branch():
-    @jt.differentiable
     def solve(a):
         return optimize.brentq(lambda x: (3 * x if x > 1 else x + 2) - a, -9, 9)
 
@@ -78,7 +77,6 @@ def test_compile_follows_a_solution_into_another_branch():
 
 
 def test_the_program_may_catch_scipys_error_under_compile():
-    @jt.differentiable
     def solve(a):
         try:
             return optimize.brentq(lambda x: 2 * x - a, 0, 1)
@@ -91,7 +89,6 @@ def test_the_program_may_catch_scipys_error_under_compile():
 
 
 def test_the_program_may_catch_its_functions_error_under_compile():
-    @jt.differentiable
     def solve(a):
         try:
             return optimize.brentq(lambda x: x - math.sqrt(a), 0, 9)
@@ -103,7 +100,6 @@ def test_the_program_may_catch_its_functions_error_under_compile():
 
 
 def test_a_solver_in_the_body_of_a_loop():
-    @jt.differentiable
     def implicit_euler(rate):
         def step(y, _):
             return optimize.root(lambda new: new - y + rate * new, y).x, None
@@ -146,7 +142,7 @@ def test_methods_of_root(method):
     ],
 )
 def test_spellings_of_a_square_root(solve):
-    run = jt.value_and_grad(jt.differentiable(solve))
+    run = jt.value_and_grad(solve)
     for value, slope in (run(4.0), jt.compile(run)(4.0)):
         assert_close(value, solve(4.0), 1e-7)
         assert_close(slope, 0.25, 1e-4)
@@ -167,7 +163,7 @@ def test_methods_of_minimize(method):
 
     a = np.array([0.8, 0.5])
     expected = [[1, 0], [2 * a[0] * a[1], a[0] ** 2], a[::-1]]
-    assert_close(jt.jacobian(jt.differentiable(solve))(a), expected, 0, atol=3e-3)
+    assert_close(jt.jacobian(solve)(a), expected, 0, atol=3e-3)
 
 
 def test_results_are_scipys_own():
@@ -181,7 +177,7 @@ def test_results_are_scipys_own():
     assert (got.nfev, got.success, got.message) == (expected.nfev, True, expected.message)
     assert np.array_equal(got.x.data, expected.x)
 
-    compiled = jt.compile(jt.differentiable(lambda a: solve(a).nfev))
+    compiled = jt.compile(lambda a: solve(a).nfev)
     assert [compiled(b).item() for b in (a, 2 * a)] == [solve(b).nfev for b in (a, 2 * a)]
 
 
@@ -257,7 +253,7 @@ def test_a_sparse_jacobian_that_depends_on_the_input():
 
         return optimize.least_squares(lambda x: a * np.exp(x) - 2, np.ones(3), jacobian).x[0]
 
-    run = jt.grad(jt.differentiable(solve))
+    run = jt.grad(solve)
     assert_close([run(1.5).item(), jt.compile(run)(1.5).item()], [-1 / 1.5] * 2, 1e-7)
     with pytest.raises(NotImplementedError, match="a `jac` that returns a sparse matrix"):
         jt.vmap(run)(np.ones(2))
@@ -277,9 +273,7 @@ def test_nested_problems():
         return optimize.newton(lambda b: inner(b) - 3, 2.0, tol=1e-13)
 
     assert_close(gradient(calibrated, 3.0), -1.0, 1e-11)
-    assert_close(
-        jt.vmap(jt.hessian(jt.differentiable(calibrated)))(np.r_[3.0, 2]), [2 / 3, 9 / 4], 1e-9
-    )
+    assert_close(jt.vmap(jt.hessian(calibrated))(np.r_[3.0, 2]), [2 / 3, 9 / 4], 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -383,11 +377,11 @@ def test_a_callback_sees_each_call_once():
         result = optimize.minimize(valley, [0, 0], (a,), callback=seen.append)
         return result.x[0] + len(seen)
 
-    a, compiled = np.array([0.8, 0.5]), jt.compile(jt.differentiable(solve))
+    a, compiled = np.array([0.8, 0.5]), jt.compile(solve)
     for b in (a, 3 * a):
         assert_close(compiled(b), solve(b), 1e-6)
     with pytest.raises(NotImplementedError, match="`callback` cannot run under vmap"):
-        jt.vmap(jt.differentiable(solve))(np.stack([a, a]))
+        jt.vmap(solve)(np.stack([a, a]))
 
 
 @pytest.mark.parametrize("holds_input", [False, True])
@@ -446,7 +440,7 @@ def test_shooting_with_an_integrator_that_chooses_its_steps():
 
         return optimize.brentq(miss, 0, 5)
 
-    run = jt.grad(jt.differentiable(slope_at_start))
+    run = jt.grad(slope_at_start)
     compiled = jt.compile(run)
     for function, k in [(run, 1.0), (compiled, 1.0), (compiled, 1.2)]:
         assert_close(function(k), 1 / np.sin(k) - k * np.cos(k) / np.sin(k) ** 2, 1e-6)
@@ -517,12 +511,12 @@ def stepped(solver, jump):
 def test_a_solution_on_a_kink_or_jump_has_no_gradient(solution, a, transform):
     assert_close(jt.differentiable(solution)(jt.array(a)), solution(a), 1e-9, 1e-9)
     with pytest.raises(RuntimeError, match=r"stopped on a (kink or )?jump"):
-        transform(jt.grad(jt.differentiable(solution)))(a).item()
+        transform(jt.grad(solution))(a).item()
 
 
 @pytest.mark.parametrize("penalty", [abs, lambda p: p if p > 0 else -p])
 def test_a_solution_beside_a_kink_has_its_gradient(penalty):
-    plan = jt.compile(jt.grad(jt.differentiable(lasso(penalty))))
+    plan = jt.compile(jt.grad(lasso(penalty)))
     assert_close(plan(0.251), 1.0, 1e-9)
     with pytest.raises(RuntimeError, match="stopped on a kink"):
         plan(0.249).item()

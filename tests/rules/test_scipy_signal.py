@@ -1,4 +1,4 @@
-"""`scipy.signal` and `scipy.fft` under `jt.differentiable`: options, known answers and errors."""
+"""`scipy.signal` and `scipy.fft` in followed code: options, known answers and errors."""
 
 import itertools
 import subprocess
@@ -19,7 +19,7 @@ def normal(*shape, dtype=float):
 
 
 def gradient(function, *args):
-    return jt.grad(jt.differentiable(function))(*args).numpy()
+    return jt.grad(function)(*args).numpy()
 
 
 # ---- Transforms ----
@@ -58,7 +58,7 @@ def test_a_transform_takes_lists_and_leaves_its_input_alone():
 def test_the_first_call_of_a_transform_finds_its_rule():
     program = (
         "import numpy as np, scipy.fft, hatchgrad as jt;"
-        "print(jt.grad(jt.differentiable(lambda x: scipy.fft.dct(x)[0]))(np.ones(2)).numpy())"
+        "print(jt.grad(lambda x: scipy.fft.dct(x)[0])(np.ones(2)).numpy())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[2. 2.]\n"
 
@@ -115,7 +115,10 @@ def test_a_filter_and_its_state_for_any_lengths(n_b, n_a, length):
 
 def test_a_long_impulse_response_has_the_derivatives_of_a_geometric_series():
     impulse = signal.unit_impulse(200_000)
-    total = jt.differentiable(lambda pole: signal.lfilter([1], [1, -pole], impulse).sum())
+
+    def total(pole):
+        return signal.lfilter([1], [1, -pole], impulse).sum()
+
     assert_close(jt.grad(total)(0.999), 1 / 0.001**2, 1e-9)
     assert_close(jt.hessian(total)(0.999), 2 / 0.001**3, 1e-9)
 
@@ -150,7 +153,7 @@ def test_filters_and_convolutions_nest_in_two_vmaps():
 
     a, x = np.array([2, 0, 0]) + 0.2 * normal(2, 3), normal(4, 5)
     expected = np.array([[program(one, row) for row in x] for one in a])
-    followed = jt.differentiable(program)
+    followed = program
     by_filter_first = jt.vmap(jt.vmap(followed, (None, 0)), (0, None))
     by_signal_first = jt.vmap(jt.vmap(followed, (0, None)), (None, 0))
     assert_close(by_filter_first(a, x), expected)
@@ -179,7 +182,7 @@ def test_solving_poissons_equation_by_sine_transforms():
         solved = fft.idstn(fft.dstn(charge, 1) / np.add.outer(waves, waves), 1)
         return signal.convolve2d(solved, [[0, -1, 0], [-1, 4, -1], [0, -1, 0]], "same").ravel()
 
-    jacobian = jt.jacobian(jt.differentiable(potential))(normal(4, 4))
+    jacobian = jt.jacobian(potential)(normal(4, 4))
     assert_close(jacobian.reshape(16, 16), np.eye(16), atol=1e-13)
 
 

@@ -1,4 +1,4 @@
-"""Programs that use scipy.sparse, under `jt.differentiable`."""
+"""Programs that use scipy.sparse in followed code."""
 
 import subprocess
 import sys
@@ -210,7 +210,7 @@ def test_converters_share_and_keep_a_dense_matrix_as_numpy_does():
         return np.asarray(np.asanyarray(m) * np.array(m, subok=True)) + np.asarray(m) ** 2
 
     assert_close(jt.differentiable(program)(jt.array(X)), program(X), 1e-14, 0)
-    jt.testing.check_grads(jt.differentiable(program), (X,), order=1)
+    jt.testing.check_grads(program, (X,), order=1)
 
 
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
@@ -219,7 +219,7 @@ def test_a_traced_dense_matrix_of_integers_multiplies_as_a_matrix():
         counts = sp.diags(7.3 * x).astype(int).todense()
         return np.asarray(counts * np.outer(x, X))
 
-    followed, expected = jt.differentiable(program), program(X)
+    followed, expected = program, program(X)
     assert_close(jt.compile(followed)(X), expected, 1e-14, 0)
     assert_close(jt.vmap(followed)(X[None])[0], expected, 1e-14, 0)
 
@@ -230,7 +230,7 @@ def test_our_own_arrays_follow_numpys_memory_too():
         scales = np.r_[1, np.ones(N - 1) * x[0]]
         return (a.sum(1) + np.eye(N)[0] * x[1]) * scales, np.linalg.slogdet(a)[1]
 
-    ours, theirs = (jt.jacobian(jt.differentiable(f))(X) for f in (with_our_own_arrays, densely))
+    ours, theirs = (jt.jacobian(f)(X) for f in (with_our_own_arrays, densely))
     for got, expected in zip(ours, theirs):
         assert_close(got, expected.data, 1e-12, 1e-14)
 
@@ -256,7 +256,9 @@ def test_classes_and_formats_are_scipys():
 
 
 def test_a_returned_matrix_keeps_its_gradient_in_jt_sparse():
-    assemble = jt.differentiable(lambda x: sp.diags(x**2).tocsr())
+    def assemble(x):
+        return sp.diags(x**2).tocsr()
+
     assert_close(jt.grad(lambda x: sparse.csr_array(assemble(x)).sum())(X), 2 * X)
 
 
@@ -267,14 +269,14 @@ def test_a_large_block_is_assigned_without_going_through_its_zeros():
         assert a.nnz == 100
         return a[:150, :150].sum()
 
-    assert_close(jt.grad(jt.differentiable(total))(X), np.full(N, 20.0))
+    assert_close(jt.grad(total)(X), np.full(N, 20.0))
 
 
 def test_factors_from_outside_work_as_the_first_call_into_scipy():
     code = """
 import numpy as np, scipy.sparse as sp, scipy.sparse.linalg as spla, hatchgrad as jt
 lu = spla.splu(2 * sp.identity(2, format="csc"))
-assert (jt.grad(jt.differentiable(lambda b: lu.solve(b).sum()))(np.ones(2)).data == 0.5).all()
+assert (jt.grad(lambda b: lu.solve(b).sum())(np.ones(2)).data == 0.5).all()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -352,7 +354,7 @@ def test_krylov_options_leave_the_derivatives_of_a_direct_solve(method, case):
         u = np.linalg.solve(SECOND_DIFFERENCE.toarray() + np.diag(x), x**2)
         return u @ u
 
-    ours, theirs = jt.differentiable(iterated), jt.differentiable(direct)
+    ours, theirs = iterated, direct
     assert_close(jt.hessian(ours)(X), jt.hessian(theirs)(X).data, 1e-7, 1e-8)
     plan, batch = jt.compile(jt.grad(ours)), np.stack([X, X[::-1]])
     expected = jt.vmap(jt.grad(theirs))(batch).data
@@ -366,7 +368,7 @@ def test_an_absolute_tolerance_serves_a_right_hand_side_of_any_size(size):
         return spla.gmres(SECOND_DIFFERENCE, b, rtol=0, atol=1e-10)[0] @ X
 
     expected = np.linalg.solve(SECOND_DIFFERENCE.toarray(), X)
-    assert_close(jt.grad(jt.differentiable(total))(size * X), expected, 1e-8)
+    assert_close(jt.grad(total)(size * X), expected, 1e-8)
 
 
 def test_an_input_that_only_the_preconditioner_reads_has_no_effect():
@@ -374,14 +376,12 @@ def test_an_input_that_only_the_preconditioner_reads_has_no_effect():
         m = spla.LinearOperator((N, N), lambda v: v / x)
         return spla.cg(SECOND_DIFFERENCE, X, M=m, rtol=1e-12)[0].sum() + x.sum()
 
-    assert_close(jt.grad(jt.differentiable(total))(X), np.ones(N))
+    assert_close(jt.grad(total)(X), np.ones(N))
 
 
 def test_incomplete_factors_have_no_derivative_by_the_matrix():
     with pytest.raises(LostGradientError, match="no derivative rule by the matrix"):
-        jt.grad(jt.differentiable(lambda x: spla.spilu(sp.diags(x).tocsc()).solve(X).sum()))(
-            X
-        ).numpy()
+        jt.grad(lambda x: spla.spilu(sp.diags(x).tocsc()).solve(X).sum())(X).numpy()
 
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
@@ -439,7 +439,7 @@ SHOWING_STORED_ZEROS = [
 @pytest.mark.parametrize("program", SHOWING_STORED_ZEROS)
 def test_what_would_show_a_zero_that_scipy_drops_raises(program):
     with pytest.raises(LostGradientError, match="depends on which entries are stored"):
-        jt.grad(jt.differentiable(lambda x: x[0] * program(x)))(X)
+        jt.grad(lambda x: x[0] * program(x))(X)
 
 
 def test_storage_shows_where_it_is_scipys():

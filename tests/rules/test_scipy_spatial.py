@@ -1,4 +1,4 @@
-"""scipy.spatial under `jt.differentiable`: options, known answers and errors."""
+"""scipy.spatial in followed code: options, known answers and errors."""
 
 import copy
 import itertools
@@ -47,8 +47,12 @@ def test_every_metric(metric):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_coinciding_points_add_nothing_to_the_gradient(metric):
-    every_pair = jt.differentiable(lambda x: distance.cdist(x, x, metric, **options).sum())
-    distinct = jt.differentiable(lambda x: 2 * distance.pdist(x, metric, **options).sum())
+    def every_pair(x):
+        return distance.cdist(x, x, metric, **options).sum()
+
+    def distinct(x):
+        return 2 * distance.pdist(x, metric, **options).sum()
+
     options = {"mahalanobis": {"VI": np.diag(W)}, "seuclidean": {"V": W}, "minkowski": {"p": 1.5}}
     options = options.get(metric, {})
     assert_close(jt.grad(every_pair)(A), jt.grad(distinct)(A).data, 1e-9, 1e-12)
@@ -66,11 +70,13 @@ def test_coinciding_points_add_nothing_to_the_gradient(metric):
     ],
 )
 def test_the_gradient_at_zero_distance_is_zero(between):
-    assert jt.grad(jt.differentiable(between))(W, W).data.tolist() == [0, 0, 0]
+    assert jt.grad(between)(W, W).data.tolist() == [0, 0, 0]
 
 
 def test_forces_of_a_pair_potential():
-    energy = jt.differentiable(lambda x: (1 / distance.pdist(x)).sum())
+    def energy(x):
+        return (1 / distance.pdist(x)).sum()
+
     gaps = A[:, None] - A
     cubes = (np.linalg.norm(gaps, axis=-1) + np.eye(5)) ** 3
     assert_close(jt.grad(energy)(A), -(gaps / cubes[..., None]).sum(1), 1e-12)
@@ -183,13 +189,15 @@ def test_a_compiled_choice_among_constant_rotations():
     def turned(x):
         return Rotation.from_rotvec(VECTORS)[np.argmax(x)].apply(x)
 
-    compiled = jt.compile(jt.differentiable(turned))
+    compiled = jt.compile(turned)
     for x in (W, -W):
         assert_close(compiled(x), turned(x), 1e-13)
 
 
 def test_a_power_scales_the_angle():
-    angle = jt.differentiable(lambda v, n: (Rotation.from_rotvec(v) ** n).magnitude())
+    def angle(v, n):
+        return (Rotation.from_rotvec(v) ** n).magnitude()
+
     by_vector, by_power = jt.grad(angle, (0, 1))(W, 0.3)
     assert_close(by_vector, 0.3 * W / np.linalg.norm(W), 1e-13)
     assert_close(by_power, np.linalg.norm(W), 1e-13)
@@ -241,7 +249,9 @@ GENERATORS = np.cross(np.eye(3)[:, None], np.eye(3)).swapaxes(1, 2)  # of rotati
 
 
 def test_the_exponential_has_its_series_at_the_identity():
-    matrix = jt.differentiable(lambda v: Rotation.from_rotvec(v).as_matrix())
+    def matrix(v):
+        return Rotation.from_rotvec(v).as_matrix()
+
     products = np.einsum("aij,bjk->ikab", GENERATORS, GENERATORS)
     assert_close(jt.jacobian(matrix)(np.zeros(3)), np.moveaxis(GENERATORS, 0, -1), atol=1e-15)
     assert_close(jt.hessian(matrix)(np.zeros(3)), (products + products.mT) / 2, atol=1e-15)
@@ -249,7 +259,6 @@ def test_the_exponential_has_its_series_at_the_identity():
 
 @pytest.mark.parametrize("angle", [0, 1e-9, 0.0316, 0.0317, 0.0632, 0.0633, 3.1])
 def test_a_round_trip_is_the_identity_to_second_order(angle):
-    @jt.differentiable
     def round_trip(v):
         return Rotation.from_matrix(Rotation.from_rotvec(v).as_matrix()).as_rotvec()
 
@@ -260,12 +269,13 @@ def test_a_round_trip_is_the_identity_to_second_order(angle):
 
 
 def test_the_magnitude_has_gradient_zero_at_the_identity():
-    magnitude = jt.differentiable(lambda v: Rotation.from_rotvec(v).magnitude())
+    def magnitude(v):
+        return Rotation.from_rotvec(v).magnitude()
+
     assert jt.grad(magnitude)(np.zeros(3)).data.tolist() == [0, 0, 0]
 
 
 def test_newton_steps_register_a_point_cloud():
-    @jt.differentiable
     def misfit(v):
         return ((Rotation.from_rotvec(v).apply(VECTORS) - TILT.apply(VECTORS)) ** 2).sum()
 
@@ -284,6 +294,8 @@ def test_newton_steps_register_a_point_cloud():
     ],
 )
 def test_what_has_no_rule_raises(use):
-    loss = jt.differentiable(lambda x: use(Rotation.from_rotvec(x), x).magnitude().sum())
+    def loss(x):
+        return use(Rotation.from_rotvec(x), x).magnitude().sum()
+
     with pytest.raises(TypeError, match=r"no derivative rule|gradient would be lost"):
         jt.grad(loss)(A[:4])

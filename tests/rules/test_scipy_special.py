@@ -1,5 +1,6 @@
 """`scipy.special`: tails, special points and errors. The op table has each function."""
 
+import inspect
 import math
 
 import numpy as np
@@ -11,7 +12,7 @@ from op_table.row import ROWS
 from unedited import check
 
 import hatchgrad as jt
-from hatchgrad._rules.scipy.special.rule import RULES, RULES_OF_SEVERAL
+from hatchgrad._ops.special import PARTIALS, define_other_partials
 
 
 def slope(function, x):
@@ -30,7 +31,16 @@ def differences(function, x, step):
 
 def test_every_public_rule_is_a_row():
     rows = {row.name.split(".")[2] for row in ROWS if row.name.startswith("scipy.special.")}
-    assert {name for name in [*RULES, *RULES_OF_SEVERAL] if not name.startswith("_")} <= rows
+    define_other_partials()
+    in_elementwise_rows = {*jt.__all__, "psi"}
+    assert {name for name in PARTIALS if not name.startswith("_")} <= rows | in_elementwise_rows
+
+
+def test_each_entry_fits_its_ufunc():
+    define_other_partials()
+    for name, partials in PARTIALS.items():
+        if isinstance(ufunc := inspect.unwrap(getattr(sp, name, None)), np.ufunc):
+            assert len(partials) == ufunc.nin, name
 
 
 def assert_logarithmic_slopes(tail, shape, step):
@@ -160,7 +170,7 @@ def test_students_mixed_derivative_at_the_centre():
 
 
 def test_logsumexp_at_ties_zero_weights_and_extremes():
-    logsumexp = jt.differentiable(sp.logsumexp)
+    logsumexp = sp.logsumexp
     assert_close(jt.hessian(logsumexp)(np.zeros(3)), np.eye(3) / 3 - 1 / 9)
     assert_close(
         jt.grad(lambda b: logsumexp(np.log([1, 2, 2]), b=b))(np.array([0.0, 1, 3])),
@@ -183,7 +193,7 @@ def test_logsumexp_at_ties_zero_weights_and_extremes():
 )
 def test_an_argument_without_a_rule_raises_only_if_its_gradient_is_asked(name, argument, call):
     text = rf"scipy.special.{name}: .*`{argument}`.*jt.primitive or jt.numpy_code"
-    for function in (call, jt.differentiable(call), jt.compile(call)):
+    for function in (call, call, jt.compile(call)):
         assert_close(function(jt.array(1.5)), call(1.5))
         with pytest.raises(NotImplementedError, match=text):
             jt.grad(function)(1.5)
@@ -201,7 +211,7 @@ def test_an_order_may_be_a_var_or_traced():
 
 def test_multigammaln_raises_outside_its_domain():
     with pytest.raises(ValueError, match=r"multigammaln: .* above 1\.0"):
-        jt.grad(jt.differentiable(lambda a: sp.multigammaln(a, 3)))(0.9)
+        jt.grad(lambda a: sp.multigammaln(a, 3))(0.9)
 
 
 def test_a_program_lazy_and_compiled():

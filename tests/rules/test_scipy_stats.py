@@ -1,4 +1,4 @@
-"""`scipy.stats` under `jt.differentiable`. The op table has each distribution's usual case."""
+"""`scipy.stats` in followed code. The op table has each distribution's usual case."""
 
 import runpy
 from pathlib import Path
@@ -17,7 +17,7 @@ TAILS = ["cdf", "logcdf", "sf", "logsf"]
 
 
 def gradient(function, *args):
-    return jt.grad(jt.differentiable(function))(*args).data
+    return jt.grad(function)(*args).data
 
 
 def assert_as_scipy(function, start, tolerance=2e-6):
@@ -32,7 +32,7 @@ def assert_as_scipy(function, start, tolerance=2e-6):
             values = function(parameters)
         return values[is_finite] @ weights, values
 
-    found, values = jt.grad(jt.differentiable(loss), has_aux=True)(start)
+    found, values = jt.grad(loss, has_aux=True)(start)
     np.testing.assert_allclose(values.data, expected, 1e-10, 1e-14)
     differences = numeric_gradient(lambda parameters: loss(parameters)[0], start)
     np.testing.assert_allclose(found.data, differences, tolerance, 1e-7)
@@ -122,9 +122,7 @@ def test_a_normal_truncated_on_one_side_and_far_out():
     for start in (np.array([0.5, 1.2]), np.array([-12.0, 1.2])):
         expected = numeric_gradient(log_density, start)
         assert_close(gradient(log_density, start), expected, 1e-6)
-        assert_close(
-            jt.jvp(jt.differentiable(log_density), [start], [np.ones(2)])[1], expected.sum(), 1e-6
-        )
+        assert_close(jt.jvp(log_density, [start], [np.ones(2)])[1], expected.sum(), 1e-6)
 
 
 @pytest.mark.parametrize("kappa", [0.3, 30.0])
@@ -143,7 +141,7 @@ def test_gradients_for_each_observation():
         return stats.poisson.logpmf(count, rate) + stats.expon.logpdf(count - 1.5, scale=rate)
 
     counts = np.array([0, 2, 5])  # the first is outside the support of `expon`
-    found = jt.vmap(jt.grad(jt.differentiable(log_likelihood)), (None, 0))(2.0, counts)
+    found = jt.vmap(jt.grad(log_likelihood), (None, 0))(2.0, counts)
     assert_close(found, counts / 2 - 1 + np.where(counts > 1.5, (counts - 1.5) / 4 - 0.5, 0))
 
 
@@ -163,7 +161,7 @@ def test_one_plan_serves_values_inside_and_outside_the_support():
         calls.append(None)
         return stats.gamma(a=parameters[0], loc=parameters[1]).logpdf(x)
 
-    compiled, parameters = jt.compile(jt.differentiable(log_likelihood)), np.array([2.0, 0.5])
+    compiled, parameters = jt.compile(log_likelihood), np.array([2.0, 0.5])
     for x in ([1.0, 2.0], [0.0, 2.0], [0.0, -1.0]):
         assert_close(compiled(parameters, np.array(x)), stats.gamma.logpdf(x, 2.0, 0.5))
     assert len(calls) == 1
@@ -312,7 +310,7 @@ def test_derivatives_at_the_end_of_a_support_are_those_from_inside(name, shapes,
     cases = [(method, end) for method in ("pdf", "cdf", "sf", ("logsf", "logcdf")[side])]
     for method, x in cases + [("ppf", side)] * bool(frozen.pdf(end)):
         function = getattr(frozen, method)
-        first = jt.grad(jt.differentiable(function))
+        first = jt.grad(function)
         got = [first(float(x)).item(), jt.grad(first)(float(x)).item()]
         assert_close(np.array(got), np.array(one_sided(function, x, 1 - 2 * side)), 1e-4, 1e-5)
 
@@ -336,7 +334,7 @@ def test_derivatives_at_the_end_of_a_support_are_those_from_inside(name, shapes,
     ],
 )
 def test_derivatives_at_the_end_of_a_range_in_every_mode(function, x, side):
-    followed, (slope, curvature) = jt.differentiable(function), one_sided(function, x, side)
+    followed, (slope, curvature) = function, one_sided(function, x, side)
     plan = jt.compile(jt.grad(followed))
     plan(x + side * 0.1)
     slopes = plan(x), jt.jvp(followed, (x,), (1.0,))[1], jt.vmap(jt.grad(followed))(np.r_[x, x])[1]

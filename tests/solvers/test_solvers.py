@@ -283,7 +283,7 @@ def test_nothing_leaks():
 @pytest.mark.parametrize("size", [2, 600])
 def test_a_solver_that_stops_on_a_jump_is_found_out(size):
     def total(a):
-        soft_threshold = np.sign(a.numpy()) * np.maximum(abs(a.numpy()) - 1e-5, 0)
+        soft_threshold = np.sign(a.detach().numpy()) * np.maximum(abs(a.detach().numpy()) - 1e-5, 0)
         return jt.root(lambda x: x - a + 1e-5 * np.sign(x), a, lambda *_: soft_threshold).sum()
 
     a = np.linspace(1, 2, size)

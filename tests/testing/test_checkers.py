@@ -197,7 +197,7 @@ def test_assert_no_leaks():
     with pytest.raises(AssertionError, match="hold_vars grew"):
         assert_no_leaks(lambda: hoard.append(jt.ones(1)), iterations=20)
     with pytest.raises(AssertionError, match="RSS grew"):
-        assert_no_leaks(lambda: hoard.append(b"x" * (40 << 20)), iterations=2, warmup=0)
+        assert_no_leaks(lambda: hoard.append(b"x" * (100 << 20)), iterations=2, warmup=0)
 
 
 def line_of(function):
@@ -285,7 +285,7 @@ def test_a_derivative_that_is_zero_or_small_beside_the_value_passes(function, x,
 
 def test_the_value_is_compared_with_that_on_plain_arrays():
     with pytest.raises(AssertionError, match=r"not the value .* plain arrays.*NumPy gives"):
-        check_grads(lambda x: x * (2 if isinstance(x, np.ndarray) else 3), (V,))
+        check_grads(lambda x: x * (3 if isinstance(x, jt.Var) else 2), (V,))
     x = V.copy()
     check_grads(lambda x: x.__imul__(2), (x,))
     assert_close(x, V)

@@ -99,7 +99,7 @@ def test_an_array_from_outside_is_not_written(write, route):
 )
 def test_the_standard_library_gets_no_number(escape):
     with pytest.raises((TypeError, struct.error)):
-        jt.grad(jt.differentiable(lambda x: [escape(float(x[0])), x[0]][1]))(X)
+        jt.grad(lambda x: [escape(float(x[0])), x[0]][1])(X)
 
 
 def test_what_depends_on_no_input_reaches_compiled_code():
@@ -112,7 +112,7 @@ def test_what_depends_on_no_input_reaches_compiled_code():
 
     expected = 3 * scipy.ndimage.median_filter(X, 2) + 1
     for data in (X, jt.array(X)):
-        assert_close(jt.grad(jt.differentiable(f))(X, data), expected)
+        assert_close(jt.grad(f)(X, data), expected)
 
 
 def test_a_loop_body_cannot_write_into_what_it_captured():
@@ -144,7 +144,7 @@ def test_numpys_errors_are_raised_at_the_users_line(fault):
         fault(X)
     kind = next(k for k in expected.type.__mro__ if k.__module__ == "builtins")
     with pytest.raises(kind) as caught:
-        jt.grad(jt.differentiable(fault))(X)
+        jt.grad(fault)(X)
     frames = [f for f in traceback.extract_tb(caught.tb) if f.name == "<lambda>"]
     assert (frames[0].filename, frames[0].lineno) == (__file__, fault.__code__.co_firstlineno)
 
@@ -154,35 +154,12 @@ def test_a_warning_points_at_the_users_line():
         return x[0] + (np.ones(1) / 0 > 0)[0]
 
     with pytest.warns(RuntimeWarning) as caught:
-        jt.grad(jt.differentiable(f))(X)
+        jt.grad(f)(X)
     assert caught[0].lineno == f.__code__.co_firstlineno + 1
 
 
-def store_element(x):
-    np.zeros(3)[0] = x[0]
-
-
-@pytest.mark.parametrize(
-    "transform", [jt.grad, jt.compile, lambda f: lambda x: jt.vmap(f)(x[None])]
-)
-@pytest.mark.parametrize(
-    "escape",
-    [
-        *(store_element, np.asarray, lambda x: math.exp(x[0]), lambda x: np.ones(3).__iadd__(x)),
-        *(lambda x: np.array([x[0], 1]), lambda x: np.add.at(np.ones(3), 0, x[0])),
-    ],
-)
-def test_outside_it_the_errors_name_it(escape, transform):
-    with pytest.raises(TypeError, match=r"jt\.differentiable") as caught:
-        transform(escape)(X)
-    assert "sequence" not in str(caught.value)
-
-
-def test_and_so_do_the_warnings():
+def test_on_plain_vars_the_error_names_it():
     x = jt.array(X)
     loss = x.sum() * math.exp(x[0])
     with pytest.raises(jt.LostGradientError, match=r"jt\.differentiable"):
         jt.grad(loss, x)
-    x[1:][0] = 0
-    with pytest.warns(jt.AliasWarning, match=r"jt\.differentiable"):
-        x.sum()

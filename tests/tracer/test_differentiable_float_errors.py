@@ -59,7 +59,7 @@ def test_functions_of_one_python_float(function):
 
 def test_a_division_by_a_constant_zero():
     with pytest.raises(ZeroDivisionError):
-        jt.grad(jt.differentiable(lambda x: float(x) / 0))(1.0)
+        jt.grad(lambda x: float(x) / 0)(1.0)
 
 
 def with_fallback(x):
@@ -79,7 +79,7 @@ def with_numpys_fallback(x):
 
 @pytest.mark.parametrize("function", [with_fallback, with_numpys_fallback])
 def test_the_gradient_is_that_of_the_handler(function):
-    both = jt.value_and_grad(jt.differentiable(function))
+    both = jt.value_and_grad(function)
     for run in (both, jt.compile(both)):
         for x, expected in [(3.0, (0.5, -0.25)), (1.0, (5, 5)), (2.0, (1, -1)), (1.0, (5, 5))]:
             assert_close(run(x), expected)
@@ -91,7 +91,7 @@ def test_the_gradient_is_that_of_the_handler(function):
 
 
 def test_a_fractional_power_of_a_negative_float_is_complex():
-    both = jt.value_and_grad(jt.differentiable(lambda x: ((-float(x)) ** 0.5).imag))
+    both = jt.value_and_grad(lambda x: ((-float(x)) ** 0.5).imag)
     for run in (both, jt.compile(both)):
         assert_close([run(4.0), run(-4.0), run(9.0)], [(2, 0.25), (0, 0), (3, 1 / 6)])
     with pytest.raises(ValueError, match="negative float"):
@@ -124,7 +124,7 @@ def test_numpys_values_heed_errstate(function, kind):
 
 
 def test_an_errstate_around_a_compiled_function_is_heeded_at_each_call():
-    compiled = jt.compile(jt.differentiable(np.log))
+    compiled = jt.compile(np.log)
     assert compiled(np.zeros(1)).item() == -np.inf
     with np.errstate(divide="raise"):
         assert compiled(np.ones(1)).item() == 0
@@ -185,13 +185,13 @@ def test_an_error_that_an_ode_catches_is_a_branch():
 
         return scipy.integrate.solve_ivp(rate, (0, 2), [0.0], rtol=1e-9, atol=1e-11).y[0, -1]
 
-    assert_close(jt.grad(jt.differentiable(end))(2.0), 1 / 3, 1e-6)
+    assert_close(jt.grad(end)(2.0), 1 / 3, 1e-6)
 
 
 @pytest.mark.parametrize("digits", [1, 2, 0, -1, 400])
 def test_round_of_a_python_float_goes_by_its_exact_value(digits):
     points = np.array([0.15, 0.25, 0.35, 2.675, -1.005, 25.0, 1e308])
-    both = jt.value_and_grad(jt.differentiable(lambda x: round(float(x), digits)))
+    both = jt.value_and_grad(lambda x: round(float(x), digits))
     expected = [round(x, digits) for x in points.tolist()]
     for run in (both, jt.compile(both)):
         assert [run(x)[0].item() for x in points] == expected
@@ -209,7 +209,7 @@ def test_a_float_argument_is_a_python_float():
     for run in (jt.grad(followed), jt.compile(jt.grad(followed)), jt.grad(jt.compile(followed))):
         assert_close([run(3.0), run(1.0)], [-0.25, 5])
     assert jt.grad(followed)(np.float64(1)).item() == -np.inf
-    assert jt.value_and_grad(jt.differentiable(lambda x: round(x, 1)))(0.15)[0].item() == 0.1
+    assert jt.value_and_grad(lambda x: round(x, 1))(0.15)[0].item() == 0.1
 
 
 def test_a_loop_in_a_branch_that_is_not_taken_does_not_raise():

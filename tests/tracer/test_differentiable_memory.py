@@ -78,7 +78,7 @@ def test_arrays_that_compiled_code_made_in_the_call_can_be_written_to(make):
         return made
 
     check(program, A[0])
-    assert_close(jt.vmap(jt.differentiable(program))(A), [program(s) for s in A])
+    assert_close(jt.vmap(program)(A), [program(s) for s in A])
 
 
 def test_two_arrays_on_one_buffer_share_their_contents():
@@ -102,7 +102,7 @@ def test_a_buffer_from_outside_is_refused_and_keeps_its_contents(make, transform
         return s
 
     with pytest.raises(TypeError, match="made outside the call"):
-        transform(jt.differentiable(program))(3.0)
+        transform(program)(3.0)
     assert np.frombuffer(buffer).tolist() == [1, 2]
 
 

@@ -130,4 +130,4 @@ def test_no_grad_holds_within_its_block_and_ends_with_an_error():
         except ValueError:
             return constant * s
 
-    assert_close(jt.grad(jt.differentiable(function))(S), S * S)
+    assert_close(jt.grad(function)(S), S * S)

@@ -82,21 +82,19 @@ def test_a_captured_var_is_read_anew_and_gets_its_gradient():
         lambda x, w: x if x[0] > 0 else -x,
         lambda x, w: x[x > 0],
         lambda x, w: x * w.item(),
-        lambda x, w: x * jt.rand(1).item(),
     ],
 )
-def test_reading_a_traced_value_raises_and_names_the_line(body):
+def test_reading_a_traced_value_holds_for_other_values(body):
     w = jt.array(2.0)
-    with pytest.raises(
-        TypeError, match=rf"test_compile\.py:{body.__code__.co_firstlineno}.*traced"
-    ):
-        jt.compile(lambda x: body(x, w))(X)
-    assert_close(w * X, 2 * X)
+    compiled = jt.compile(lambda x: body(x, w))
+    for x in (X, -X, 2 * X):
+        assert_close(compiled(x), body(x, w.numpy()))
+        w.update(w + 1)
 
 
 def test_assigning_to_a_captured_var_raises():
     w = jt.array(X)
-    with pytest.raises(TypeError, match="assigns to a Var that it captured"):
+    with pytest.raises(TypeError, match="writes into an array that it captured"):
         jt.compile(lambda x: w.update(w + x))(X)
     assert_close(w, X)
 

@@ -180,7 +180,7 @@ def test_a_written_array_is_a_private_copy():
     assert_close(x, X)
 
 
-def test_a_compiled_update_drops_the_history_and_views_are_told():
+def test_a_compiled_update_drops_the_history_and_views_see_a_write():
     step, w = jt.compile(lambda w: w.update(w / 2)), jt.array(X)
     counts = []
     for _ in range(4):
@@ -190,8 +190,7 @@ def test_a_compiled_update_drops_the_history_and_views_are_told():
     assert counts[0] == counts[-1]
     head = w[:1]
     jt.compile(doubled)(w, X)
-    with pytest.warns(jt.AliasWarning):
-        head.numpy()
+    assert_close(head, X[1:2])
 
 
 # ---- Python floats ----

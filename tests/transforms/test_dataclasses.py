@@ -57,10 +57,10 @@ def test_a_changed_carry_is_named_by_its_field():
         jt.fori_loop(0, 2, lambda i, s: replace(s, rest=s.rest.sum()), SPRING)
 
 
-def test_one_that_is_not_mapped_stays_the_same_object():
+def test_one_that_is_not_mapped_keeps_its_real_fields():
     seen = []
     jt.vmap(lambda s, x: seen.append(s) or x, (None, 0))(SPRING, X)
-    assert seen[0] is SPRING
+    assert seen[0].k is SPRING.k and type(seen[0].rest) is np.ndarray
 
 
 def test_compile_takes_a_hashable_one_as_static():

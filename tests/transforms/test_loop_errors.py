@@ -100,8 +100,9 @@ def test_a_history_that_outgrows_memory():
     assert run_script(script).split() == ["True", "True", "0", "100000.0"]
 
 
-@pytest.mark.parametrize("data", [np.arange(3.0), [0.0, 1.0, 2.0]], ids=["array", "list"])
-def test_indexing_plain_data_by_the_counter_says_to_make_it_a_var(data):
+def test_indexing_a_list_by_the_counter_says_to_make_it_a_var():
+    data = [0.0, 1.0, 2.0]
     with pytest.raises(TypeError, match=r"make that a Var with jt\.array"):
         jt.fori_loop(0, 3, lambda i, total: total + data[i], 0.0)
-    assert jt.fori_loop(0, 3, lambda i, total: total + jt.array(data)[i], 0.0).item() == 3
+    for array in (jt.array(data), np.array(data)):
+        assert jt.fori_loop(0, 3, lambda i, total, a=array: total + a[i], 0.0).item() == 3

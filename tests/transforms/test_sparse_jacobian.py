@@ -78,7 +78,6 @@ def test_the_pattern_is_found_once_and_the_products_are_few(name):
 
 
 def test_entries_that_were_zero_and_branches_that_were_not_taken():
-    @jt.differentiable
     def f(x):
         out = np.zeros(N)
         for i in range(N):
@@ -114,7 +113,7 @@ def test_containers_aux_single_precision_and_pickles():
 def test_scipys_optimisers_take_them():
     fit = scipy.optimize.least_squares(broyden, -np.ones(N), jt.jacobian(broyden, sparse=True))
     assert abs(broyden(fit.x)).max() < 1e-7
-    rosen = jt.differentiable(scipy.optimize.rosen)
+    rosen = scipy.optimize.rosen
     hessian, start = jt.hessian(rosen, sparse=True), X[:12]
     assert_close(hessian(start).toarray(), scipy.optimize.rosen_hess(start))
     options = {"jac": scipy.optimize.rosen_der, "hess": hessian, "method": "trust-constr"}

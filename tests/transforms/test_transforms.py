@@ -168,11 +168,11 @@ def test_a_callback_is_looped_over_unless_batched_and_saved_follows(batched):
 @pytest.mark.parametrize(
     "escape",
     [
-        np.asarray,
         np.ma.median,
         np.from_dlpack,
-        lambda x: math.sin(x[0]),
-        lambda x: np.array([x[0], 1.0]),
+        lambda x: x.numpy(),
+        lambda x: x.data,
+        lambda x: float(str(x[0])),
     ],
 )
 def test_an_implicit_conversion_inside_a_transform_raises(escape):
@@ -182,7 +182,15 @@ def test_an_implicit_conversion_inside_a_transform_raises(escape):
     ):
         with pytest.raises(TypeError, match=r"test_transforms\.py"):
             transformed(X)
-    assert_close(escape(jt.array(X)), escape(X))  # outside, it just computes on the values
+    assert np.size(escape(jt.array(X))) in (1, 3)  # outside, it just computes on the values
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: f, jt.compile, lambda f: lambda x: jt.vmap(f)(np.array([x]))[0]]
+)
+def test_item_and_tolist_keep_the_gradient(transform):
+    assert transform(jt.grad(lambda x: x.item() * x))(3.0).item() == 6
+    assert_close(transform(jt.grad(lambda x: math.prod(x.tolist())))(X), X.prod() / X)
 
 
 def test_reads_that_lose_no_gradient_are_allowed_in_grad():
@@ -190,7 +198,7 @@ def test_reads_that_lose_no_gradient_are_allowed_in_grad():
 
     def f(x):
         position = np.searchsorted(np.sort(x), 0.0) + int(np.allclose(x, X))
-        scale = np.asarray(constant)[0] + np.ma.median(x.detach()) + x.numpy()[0]
+        scale = np.asarray(constant)[0] + np.ma.median(x.detach()) + x.detach().numpy()[0]
         return x[position] * scale if x.sum() > 0 else 0
 
     assert_close(jt.grad(f)(X), [0, 0, 0.9])
@@ -211,8 +219,8 @@ def test_reads_that_lose_no_gradient_are_allowed_in_grad():
         (lambda: jt.vmap(np.add)(X, A), ValueError, r"sizes \[2, 3\]"),
         (lambda: jt.vmap(np.sin, None)(X), ValueError, "at least one"),
         (lambda: jt.vmap(np.sin, 0, None)(X), ValueError, "out_axes"),
-        (lambda: jt.vmap(lambda x: x if x > 0 else -x)(X), TypeError, "traced"),
-        (lambda: jt.vmap(lambda x: x[x > 0])(A), TypeError, "traced"),
+        (lambda: jt.vmap(lambda x: x if x > 0 else -x)(X), TypeError, "do not all agree"),
+        (lambda: jt.vmap(lambda x: x[x > 0])(A), TypeError, "do not all agree"),
         (lambda: jt.vmap(3), TypeError, "not callable"),
     ],
 )

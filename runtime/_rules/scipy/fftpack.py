@@ -9,14 +9,14 @@ import numpy as np
 import scipy.fftpack
 
 from ..._graph.convert import as_var
+from ..._graph.dispatch import when_active
 from ..._graph.spec import as_axis
+from ..._ops.fft import OTHER_NORM, resized
 from ..._ops.joining import concatenate, stack
 from ..._ops.views import move_axis
 from ..._tracer import operands
-from ..._tracer.rules import when_active
 from .arguments import arguments_of
 from .fft import TRIGONOMETRIC, transform
-from .fft.transforms import OTHER_NORM, resized
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -34,7 +34,7 @@ def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @when_active(scipy.fftpack.rfft)
 def _rfft(x: Any, n: int | None = None, axis: int = -1, overwrite_x: bool = False) -> Any:
-    """The real and imaginary parts take turns, without those that are always zero."""
+    """The packed spectrum: real and imaginary parts alternate, without those that are always 0."""
     spectrum = operands.lower(
         transform("scipy.fftpack.rfft", "rfft", {"x": x, "n": n, "axis": axis})
     )

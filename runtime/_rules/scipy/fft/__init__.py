@@ -7,20 +7,21 @@ from typing import Any
 
 import scipy.fft
 
+from ...._graph.dispatch import instead_of
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import as_axes, as_ints
 from ...._graph.var import Var
-from ...._tracer import callees, operands
-from ...._tracer.rules import instead_of
+from ...._ops.fft import OTHER_NORM, checked_norm
+from ...._tracer import operands
 from ..arguments import arguments_of, floating
-from .transforms import OTHER_NORM, OTHER_TYPE, Plan, Trigonometric, fourier
+from .transforms import OTHER_TYPE, Plan, Trigonometric, fourier
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
 
 
 def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
-    """From the arguments of a 1-D, 2-D or n-D form."""
+    """The axes, lengths and options of a transform, from the arguments of any of its forms."""
     if "axis" in given:
         sizes, axes = given["n"], given["axis"]
     else:
@@ -39,9 +40,7 @@ def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
     least = 2 if kind in ("dct", "idct") and given["type"] == 1 else 1
     if min(lengths, default=least) < least:
         raise ValueError(f"{op}: cannot transform {min(lengths)} points; give at least {least}")
-    norm = given.get("norm") or "backward"
-    if norm not in OTHER_NORM:
-        raise ValueError(f"{op}: there is no norm {norm!r}; use 'backward', 'ortho' or 'forward'")
+    norm = checked_norm(op, given.get("norm") or None)
     if given.get("plan") is not None:
         raise NotImplementedError(f"{op}: SciPy does not support plan=; leave it out")
     # The op runs later, perhaps outside of the caller's `set_workers`.
@@ -64,7 +63,7 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
 
 
 def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
-    """`given` has the arguments by their names in `scipy.fft`."""
+    """Build a transform from its arguments, which `given` has by their names in `scipy.fft`."""
     (x,) = floating(op, given["x"])
     plan = _plan(op, kind, x, given)
     if not plan.axes:
@@ -79,7 +78,7 @@ def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
-    contents = callees.unpacked(args)
+    contents = operands.unpacked(args)
     if not operands.any_active(operands.all_of(contents, kwargs)):
         return function(*args, **kwargs)
     op = f"scipy.fft.{function.__name__}"

@@ -1,4 +1,4 @@
-"""Between a program's callable and a solver: whether it uses a tracked value."""
+"""Runs an integrator as it is, until the user's function turns out to use a Var."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...._graph.engine import lib
-from ...._tracer import callees, operands
+from ...._tracer import operands, registry
 from .hidden_branches import Calls
 
 _times_asked = itertools.count()
 
 
 class _ActiveError(Exception):
-    """Ends a solve in which a tracked value has turned up."""
+    """Ends a solve in which a Var has turned up."""
 
 
 def _ops_so_far() -> int:
-    """Asking takes a serial number too."""
+    """The number of ops built so far. It discounts the serial numbers that it takes itself."""
     return int(lib.hg_next_serial()) - next(_times_asked)
 
 
@@ -37,25 +37,25 @@ def plain_result(
     is_active = is_started = False
     calls = Calls(name, integrand, places)
 
-    def watched(function: Any, stand_in: Any = None) -> Any:
-        """If the first call is active, `stand_in` lets the solve end without an exception."""
-        followed = callees.callee(function)
+    def watched(function: Any, dummy: Any = None) -> Any:
+        """If the first call is active, `dummy` lets the solve end without an exception."""
+        followed = registry.callee(function)
 
         def wrapper(*args: Any) -> Any:
             nonlocal is_active, is_started
             if not is_active:
                 if function is integrand:
                     calls.note(args)
-                # A tracked value that is only compared is not in the result, but builds an op.
+                # A Var that is only compared is not in the result, but builds an op.
                 before = _ops_so_far()
                 result = followed(*args)
                 is_active = _ops_so_far() != before or operands.any_active((result,))
                 if not is_active:
                     is_started = True
                     return result
-            if stand_in is None or is_started:
+            if dummy is None or is_started:
                 raise _ActiveError
-            return stand_in(*args)
+            return dummy(*args)
 
         return wrapper
 
@@ -63,5 +63,5 @@ def plain_result(
         result = call(watched)
     except _ActiveError:
         return NotImplemented
-    is_active = is_active or calls.skipped_an_input(callees.callee(integrand))
+    is_active = is_active or calls.skipped_an_input(registry.callee(integrand))
     return NotImplemented if is_active else result

@@ -13,15 +13,15 @@ import numpy as np
 
 from ...._graph.reach import slots_within_reach
 from ...._graph.spec import Array
-from ...._graph.var import Var
-from ...._tracer import operands, tracked
+from ...._graph.var import Var, python_number
+from ...._tracer import operands
 from .panels import NO_STATE
 from .recorder import Recorder, to_var
 from .switches import switches_along, with_even_times
 
 
 class Calls:
-    """Notes the points at which SciPy calls a function, if that can name a tracked value.
+    """Notes the points at which SciPy calls a function, if that can name a Var.
 
     `places` are the positions of the time and of any state among the function's arguments.
     """
@@ -39,13 +39,13 @@ class Calls:
             self.states[float(t)], self.latest = np.array(y[0]) if y else NO_STATE, args
 
     def skipped_an_input(self, followed: Callable[..., Any]) -> bool:
-        """Whether the function uses a tracked value somewhere between those points."""
+        """Whether the function uses a Var somewhere between those points."""
         if not self.states:
             return False
 
         def on_vars(t: Var, y: Var) -> Var:
             args = list(self.latest)
-            for place, value in zip(self.places, (tracked.track_number(t), tracked.track(y))):
+            for place, value in zip(self.places, (python_number(t), operands.track(y))):
                 args[place] = value
             return to_var(self.name, followed(*args))
 

@@ -1,4 +1,4 @@
-"""`solve_ivp` and `odeint` under `differentiable`."""
+"""Rules for `solve_ivp` and `odeint` in followed code."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ import scipy.sparse
 
 from ...._graph import reads
 from ...._graph.convert import snapshot
-from ...._graph.engine import glue, lib
+from ...._graph.dispatch import instead_of
+from ...._graph.engine import glue
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import Array
-from ...._graph.var import Var
+from ...._graph.var import Var, python_number
 from ...._ops.joining import concatenate
-from ...._tracer import callees, operands, tracked
-from ...._tracer.rules import instead_of
+from ...._tracer import operands, registry
 from ..arguments import signature_of
 from ..sparse.matrices import is_active
 from ..traces import require_values
@@ -38,9 +38,10 @@ class _Problem:
         self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, rtol: Any, atol: Any
     ) -> None:
         def on_vars(t: Var, y: Var) -> Var:
-            state = tracked.track(y)
-            value = to_var(name, slope(tracked.track(t), state)).astype(y.dtype)
-            if lib.hg_serial_of(operands.lower(state)._handle) != lib.hg_serial_of(y._handle):
+            state = operands.track(y)
+            before = state._handle
+            value = to_var(name, slope(operands.track(t), state)).astype(y.dtype)
+            if state._handle is not before:
                 raise TypeError(
                     f"{name}: the right-hand side writes into the state, which would change the "
                     "solver's own; write into a copy"
@@ -74,7 +75,7 @@ class _Problem:
         require_values(self.name, self._inputs(times).flat(), what, fix)
 
     def states(self, solver: Solver, solved: Solved, times: Var) -> tuple[Var, Var]:
-        """At those times, and SciPy's counts."""
+        """The differentiable states at those times, and SciPy's counts of evaluations."""
         flow = Flow(self.recorder.piecewise, solver, self.rtol, self.atol)
         return flow(self._inputs(times), solved)
 
@@ -86,32 +87,32 @@ def _failure(name: str, message: str) -> RuntimeError:
     )
 
 
-def _is_tracked_matrix(value: Any) -> bool:
+def _is_matrix_of_vars(value: Any) -> bool:
     return scipy.sparse.issparse(value) and is_active(value)
 
 
 def _entries(matrix: Any) -> Any:
-    return callees.callee(matrix.tocsc)().data
+    return registry.callee(matrix.tocsc)().data
 
 
 def _on_numbers(value: Any) -> Any:
-    """An option without its history. It may be a sparse matrix with tracked entries."""
-    if not _is_tracked_matrix(value):
+    """An option without its history. It may be a sparse matrix whose entries are Vars."""
+    if not _is_matrix_of_vars(value):
         return operands.shown(value)
-    csc = callees.callee(value.tocsc)()
+    csc = registry.callee(value.tocsc)()
     return type(csc)((operands.shown(csc.data), csc.indices, csc.indptr), csc.shape, copy=True)
 
 
 def _jacobian_on_numbers(jacobian: Any, *extra: Any) -> Any:
-    """A Jacobian only steers the solver, so no gradient is lost with its history."""
+    """The user's Jacobian on plain numbers. It only steers the solver, so no gradient is lost."""
     if not callable(jacobian):
         return _on_numbers(jacobian)
-    return lambda *point: _on_numbers(callees.callee(jacobian)(*point, *extra))
+    return lambda *point: _on_numbers(registry.callee(jacobian)(*point, *extra))
 
 
 def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Tolerances and limits on steps, on which the true solution does not depend."""
-    given = [_entries(x) if _is_tracked_matrix(x) else x for x in options.values()]
+    """Tolerances and step limits as plain values. The true solution does not depend on them."""
+    given = [_entries(x) if _is_matrix_of_vars(x) else x for x in options.values()]
     variables = [to_var(name, x) for x in given if operands.any_active((x,))]
     require_values(name, variables, "an option that depends on an input", "make it a constant")
     return {key: _on_numbers(value) for key, value in options.items()}
@@ -133,7 +134,7 @@ def _ivp_solver(has_times: bool, options: dict[str, Any]) -> Solver:
 
 
 class _DenseOutput:
-    """`sol.sol`. Each call is differentiated by itself."""
+    """The `sol` of a result with `dense_output`. Each call of it is differentiated by itself."""
 
     def __init__(self, problem: _Problem, solver: Solver, solved: Solved) -> None:
         self._problem, self._solver, self._solved = problem, solver, solved
@@ -152,11 +153,11 @@ class _DenseOutput:
         solution = self._solved.solution._replace(states=self._dense(wanted).T)
         solved = self._solved._replace(solution=solution)
         states, _ = self._problem.states(self._solver, solved, times)
-        return tracked.track(states.T if given.ndim else states[0])
+        return operands.track(states.T if given.ndim else states[0])
 
 
 def _with_events_watched(events: Any, watched: Callable[[Any], Any]) -> Any:
-    """Their attributes, such as `terminal`, go with them."""
+    """Wrap each event function with `watched`, and keep its `terminal` and `direction`."""
     if events is None:
         return None
     listed = [events] if callable(events) else events
@@ -191,7 +192,7 @@ def solve_ivp(
         at_rest = (lambda t, y, *_: np.zeros_like(y)) if method == "LSODA" else None
         return scipy.integrate.solve_ivp(watched(fun, at_rest), t_span, y0, *given, args, **own)
 
-    arguments = callees.unpacked([t_span, y0, t_eval, args, options])
+    arguments = operands.unpacked([t_span, y0, t_eval, args, options])
     result = plain_result(as_given, arguments, name, fun, (0, 1))
     if result is not NotImplemented:
         return result
@@ -205,7 +206,7 @@ def solve_ivp(
     extra = () if args is None else tuple(args)
 
     def slope(t: Any, y: Any) -> Any:
-        return callees.callee(fun)(t, y[:, None] if vectorized else y, *extra)
+        return registry.callee(fun)(t, y[:, None] if vectorized else y, *extra)
 
     options = _settings(name, options)
     if callable(jacobian):
@@ -228,11 +229,11 @@ def solve_ivp(
         problem.require_values(times, "dense_output", "use t_eval")
         result.sol = _DenseOutput(problem, solver, solved)
     states, counts = problem.states(solver, solved, times)
-    result.y = tracked.track(states.T)
+    result.y = operands.track(states.T)
     if operands.any_active([t_span if t_eval is None else t_eval]):
-        result.t = tracked.track(times)
+        result.t = operands.track(times)
     if reads.is_traced(counts):
-        result.nfev, result.njev, result.nlu = map(tracked.track_number, counts)
+        result.nfev, result.njev, result.nlu = map(python_number, counts)
     return result
 
 
@@ -267,7 +268,7 @@ def odeint(*positional: Any, **named: Any) -> Any:
         return scipy.integrate.odeint(watched(func), Dfun=_jacobian_on_numbers(jacobian), **options)
 
     places = (0, 1) if options.get("tfirst") else (1, 0)
-    result = plain_result(as_given, callees.unpacked(list(options.values())), name, func, places)
+    result = plain_result(as_given, operands.unpacked(list(options.values())), name, func, places)
     if result is not NotImplemented:
         return result
     extra, is_time_first = options.pop("args", ()), options.pop("tfirst", False)
@@ -280,7 +281,7 @@ def odeint(*positional: Any, **named: Any) -> Any:
         raise TypeError(f"{name}: y0 is complex; use solve_ivp")
 
     def time_first(function: Any) -> Any:
-        followed = callees.callee(function)
+        followed = registry.callee(function)
         return lambda t, y: followed(t, y, *extra) if is_time_first else followed(y, t, *extra)
 
     options, times = _settings(name, options), times.astype(float).reshape(-1)
@@ -297,5 +298,5 @@ def odeint(*positional: Any, **named: Any) -> Any:
     if is_full or jacobian is not None:
         problem.require_values(times, "full_output" if is_full else "Dfun", "leave it out")
     states, _ = problem.states(solver, solved, times)
-    result = tracked.track(states)
+    result = operands.track(states)
     return (result, solved.solution.report) if is_full else result

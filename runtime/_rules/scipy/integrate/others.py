@@ -9,11 +9,8 @@ from typing import Any
 
 from scipy import integrate
 
-from ...._graph.refusals import LostGradientError
-from ...._graph.sites import user_site
-from ...._tracer import callees, operands
-from ...._tracer.errors import NoRuleError
-from ...._tracer.rules import instead_of
+from ...._graph.dispatch import instead_of
+from ..no_rule import NoRule
 
 # What to use in the place of each. Not every version of SciPy has them all.
 _FIXES = {
@@ -27,30 +24,10 @@ _FIXES = {
 }
 
 
-def _plain(name: str, fix: str, value: Any) -> Any:
-    try:
-        return operands.plain(name, value)
-    except NoRuleError:
-        raise LostGradientError(
-            f"scipy.integrate.{name}: at {user_site()} the problem depends on an input, and this "
-            f"integrator chooses its steps for the value alone, so it has no derivative; {fix}"
-        ) from None
-
-
-def _call_on_numbers(name: str, fix: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _plain(name, fix, callees.callee(function)(*args, **kwargs))
-
-
-def _watched(name: str, fix: str, value: Any) -> Any:
-    """The argument as numbers. A function's results are checked, for what it closes over."""
-    if callable(value) and not hasattr(value, "shape"):
-        return functools.partial(_call_on_numbers, name, fix, value)  # `workers=` pickles it
-    return _plain(name, fix, value)
-
-
 def _call(name: str, fix: str, solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    watched = functools.partial(_watched, name, fix)
-    return solver(*map(watched, args), **{key: watched(value) for key, value in kwargs.items()})
+    reason = "this integrator chooses its steps for the value alone, so it has no derivative"
+    checked = NoRule(f"scipy.integrate.{name}", f"{reason}; {fix}").checked
+    return solver(*map(checked, args), **{key: checked(value) for key, value in kwargs.items()})
 
 
 _initialise = integrate.OdeSolver.__init__
@@ -58,7 +35,7 @@ _initialise = integrate.OdeSolver.__init__
 
 @instead_of(_initialise)
 def _initialise_stepper(stepper: Any, /, *args: Any, **kwargs: Any) -> None:
-    """`RK45` and its kin all start here, and so do the user's own subclasses."""
+    """Check the arguments of `RK45` and every other subclass of `OdeSolver`."""
     name = type(stepper).__name__
     fix = f"use solve_ivp(..., method={name!r}), with t_eval or dense_output"
     _call(name, fix, functools.partial(_initialise, stepper), *args, **kwargs)

@@ -1,4 +1,4 @@
-"""`quad` under `differentiable`."""
+"""The rule for `quad` in followed code."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import scipy.integrate
 
 from ...._graph import reads
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of
 from ...._graph.engine import glue
 from ...._graph.refusals import NoDerivativeError
-from ...._graph.var import Var
-from ...._tracer import callees, calls, operands, tracked
-from ...._tracer.rules import instead_of
+from ...._graph.var import Var, python_number
+from ...._tracer import calls, operands, registry
 from ..arguments import signature_of
 from ..traces import require_values
 from .following import plain_result
@@ -57,7 +57,7 @@ def quad(*positional: Any, **named: Any) -> Any:
     _refuse_active_options(options, given)
 
     def on_vars(x: Var, _: Var) -> Var:
-        value = to_var("quad", callees.callee(func)(tracked.track_number(x), *extra))
+        value = to_var("quad", registry.callee(func)(python_number(x), *extra))
         if value.size != 1 or value.dtype.kind == "c":
             raise TypeError(
                 f"quad: the integrand gives {value.dtype}{value.shape}; return one real number, "
@@ -71,7 +71,7 @@ def quad(*positional: Any, **named: Any) -> Any:
         # This finds the paths of the integrand, and lets errors come from the call.
         (_, error, report), nodes = integrate(lambda x: recorder(x, NO_STATE), a, b, options)
         for limit, value in zip(given, (a, b)):
-            if not recorder.piecewise.paths or (operands.is_tracked(limit) and np.isfinite(value)):
+            if not recorder.piecewise.paths or (operands.holds_var(limit) and np.isfinite(value)):
                 recorder(float(value), NO_STATE)
         if nodes.size and recorder.piecewise.branches:
             switch_places(recorder.side, float(min(a, b)), float(max(a, b)), nodes)
@@ -88,6 +88,6 @@ def quad(*positional: Any, **named: Any) -> Any:
     total, estimate = integral(source, inputs, sample)
     # `nquad` keeps the estimates of inner integrals, which must not outlive their recording.
     if reads.is_traced(estimate) and not is_inner:
-        error = tracked.track_number(estimate)
-    area = tracked.track_number(total)
+        error = python_number(estimate)
+    area = python_number(total)
     return (area, error, report) if is_full else (area, error)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._array import adoption
 from ...._graph import reads
 from ...._graph.assumptions import Assumptions
 from ...._graph.convert import as_var, snapshot
@@ -16,16 +17,16 @@ from ...._graph.flags import flags
 from ...._graph.spec import Array
 from ...._graph.var import Var, twin
 from ...._program.program import Recording
-from ...._tracer import callees, memory, operands
+from ...._tracer import operands
 from ..traces import run_lazily
 from .deferred import unchecked
-from .piecewise import Path, Piecewise, Side, path_of
+from .piecewise import CallAt, Path, Piecewise, Side, path_of
 
 _MOST_PATHS = 256
 
 
 def to_var(name: str, value: Any) -> Var:
-    return as_var(operands.lower(callees.unpacked(value)), name)
+    return as_var(operands.lower(operands.unpacked(value)), name)
 
 
 class Recorder:
@@ -38,12 +39,12 @@ class Recorder:
         self._values: list[Array] = []  # of the captures
         self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
 
-    def __call__(self, t: float, y: Array) -> Array:
-        found = self.piecewise.find(t, y, self._values)
-        if found is not None:
-            return found[1]
+    def __call__(self, t: float, y: Array) -> Any:
+        return self.piecewise.run(Path.value_if_taken, (t, y, self._values), self._new_path)
+
+    def _new_path(self, call: CallAt) -> tuple[Path, Array]:
+        t, y, _ = call
         path, captures, value = self._record(t, y)
-        self.piecewise.add(path)
         self.captures += captures
         self._values += map(glue.value, captures)
         if self._first is None and flags.check_finite and not np.isfinite(value).all():
@@ -52,10 +53,10 @@ class Recorder:
                 path.program.build(list(map(snapshot, [*self._values, np.array(t, float), y])))
             )
         self._first = self._first or (t, y.copy(), value)
-        return value
+        return path, value
 
     def side(self, t: float, y: Array) -> Side:
-        """For a search of the switches, which so records the paths that SciPy has stepped over."""
+        """The smooth piece that a point lies on. This records paths that SciPy has stepped over."""
         with unchecked():
             side = self.piecewise.side(t, y, self._values)
             if side.path is not None:
@@ -67,7 +68,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def solving(self, inputs: Sequence[Var]) -> Iterator[None]:
-        """Around SciPy's solve. `inputs` are what it depends on, beside the captures."""
+        """A context for SciPy's solve. `inputs` are what it depends on, beside the captures."""
         try:
             yield
             self._require_no_state()
@@ -78,7 +79,7 @@ class Recorder:
             run_lazily()  # other values may take paths that these did not
 
     def _require_no_state(self) -> None:
-        """After a solve. A recording stands for later calls only if those would give the same."""
+        """Raise if the function now gives another value at the first point than it did before."""
         if self._first is not None:
             t, y, value = self._first
             _, _, again = self._record(t, y)
@@ -95,7 +96,7 @@ class Recorder:
         """The path that is taken here, what it captured, and the value."""
         point, assumptions = [np.array(t, float), y], Assumptions()
         recording = Recording(self.name, list(map(snapshot, point)), assumptions=assumptions)
-        with recording.scope, reads.assuming(True), memory.undoing_writes():
+        with recording.scope, reads.following(True), adoption.undoing_writes():
             roots = [twin(self.function(*recording.inputs)), *assumptions.verdict()]
             path = path_of(recording, roots, len(self.captures))
         if recording.draws:

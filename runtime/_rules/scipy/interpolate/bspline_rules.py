@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline, NdBSpline, make_interp_spline
 
+from ...._graph.dispatch import when_active
 from ...._graph.var import Var
 from ...._ops.views import constant, move_axis
 from ...._tracer import operands
-from ...._tracer.callees import callee
-from ...._tracer.rules import when_active
-from ...._tracer.tracked import track
+from ...._tracer.operands import track
+from ...._tracer.registry import callee
 from ..arguments import double, real
 from . import bsplines, collocation, piecewise
 from .objects import field, guard, guard_increasing, method_rule, shaped_as_query

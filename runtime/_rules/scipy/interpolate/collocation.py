@@ -14,7 +14,7 @@ from ...._graph.var import Var
 from ...._ops.indexing import add_at, take
 from ...._ops.joining import concatenate
 from ...._ops.views import constant, move_axis, reshape
-from ...._tracer import callees, operands
+from ...._tracer import operands, registry
 from .bsplines import Stencil, stencil
 
 Conditions = Sequence[tuple[int, Var]]  # at one end: the order of a derivative, and its value
@@ -40,12 +40,12 @@ def periodic_knots(x: Var, k: int) -> Var:
 
 
 def _solve(rows: Array, columns: Var, entries: Var, width: int, right_side: Var) -> Var:
-    """The matrix has `entries` at those places, at most `width` from its diagonal."""
+    """Solve a banded system that has `entries` at these places, within `width` of the diagonal."""
     size = len(right_side)
     bands = constant(0, (2 * width + 1, size), entries.dtype)
     bands = add_at(bands, (width + rows - columns, columns), entries)
     flat = right_side.reshape((size, math.prod(right_side.shape[1:])))
-    solve = callees.callee(scipy.linalg.solve_banded)
+    solve = registry.callee(scipy.linalg.solve_banded)
     solution = solve((width, width), *operands.track_all((bands, flat)), check_finite=False)
     return reshape(as_var(operands.lower(solution), "make_interp_spline"), right_side.shape)
 
@@ -65,7 +65,7 @@ def coefficients(
 
 
 def periodic_coefficients(x: Var, y: Var, t: Var, k: int) -> Var:
-    """The system is cyclic. Numbered from both ends in turn, it is banded, and twice as wide."""
+    """Solve the cyclic system, which is banded if it is numbered from both ends in turn."""
     size = len(x) - 1
     index = np.arange(size)
     folded = np.minimum(2 * index, 2 * (size - index) - 1)

@@ -14,6 +14,7 @@ from scipy.interpolate import (
 )
 
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of, when_active
 from ...._graph.spec import Dims
 from ...._graph.var import Var
 from ...._ops.elementwise import where
@@ -23,10 +24,10 @@ from ...._ops.lookups import searchsorted
 from ...._ops.shapes import broadcast_arrays
 from ...._ops.views import constant, move_axis
 from ...._tracer import operands
-from ...._tracer.callees import callee, followed
 from ...._tracer.errors import holds
-from ...._tracer.rules import instead_of, when_active
-from ...._tracer.tracked import track
+from ...._tracer.operands import track
+from ...._tracer.registry import callee, followed
+from .. import private
 from ..arguments import double, real
 from . import bsplines, collocation, piecewise
 from .bspline_rules import derivative_orders
@@ -38,7 +39,7 @@ _DEGREES = {**_SPLINES, **{f"{name}_legacy": k for name, k in _SPLINES.items()},
 
 
 class _TensorSpline(NamedTuple):
-    """What is read of the `NdBSpline` that SciPy would have made."""
+    """The knots and coefficients, in place of the `NdBSpline` that SciPy would have made."""
 
     t: list[Var]
     c: Var
@@ -80,7 +81,7 @@ def _init(
 
 
 def _coordinates(xi: Any, ndim: int) -> tuple[list[Var], Dims]:
-    """One vector for each axis, and the shape that the points were given in."""
+    """The query points as one vector for each axis, and the shape that they were given in."""
     if isinstance(xi, tuple) and len(xi) > 1:
         points = stack(broadcast_arrays(*(real(_OP, x) for x in xi)), -1)
     else:
@@ -120,7 +121,7 @@ def _nearest(grid: list[Var], values: Var, points: list[Var]) -> Var:
 
 
 def _pchip(grid: list[Var], values: Var, points: list[Var]) -> Var:
-    """From the last axis to the first. After the last, each point has data of its own."""
+    """Interpolate along each axis in turn, from the last. After it, each point has its own data."""
     _require_points(grid, "pchip")
     values, rows = values[None], np.zeros(len(points[0]), np.intp)
     for axis in reversed(range(len(grid))):
@@ -169,7 +170,8 @@ def _call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> A
     elif method == "nearest":
         result = _nearest(grid, values, points)
     elif method in _SPLINES:
-        spline = self._spline if method == self.method else _fitted(grid, values, method)
+        is_own = method == self.method
+        spline = private.require("_spline", self) if is_own else _fitted(grid, values, method)
         result = _spline(spline, _SPLINES[method], points, nu)
     elif method == "pchip":
         result = _pchip(grid, values, points).astype(values.dtype, copy=False)

@@ -1,4 +1,4 @@
-"""Between SciPy's interpolating objects and Vars."""
+"""Helpers for rules whose first argument is one of SciPy's interpolating objects."""
 
 from __future__ import annotations
 
@@ -6,23 +6,25 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ...._graph.dispatch import instead_of
 from ...._graph.spec import Dims
 from ...._graph.var import Var
 from ...._ops.shapes import moveaxis
-from ...._tracer import attribute_hooks, callees, operands
-from ...._tracer.rules import instead_of
-from ...._tracer.tracked import track
+from ...._tracer import attribute_hooks, operands, registry
+from ...._tracer.operands import track
+from .. import private
 from ..arguments import Rule
 
 
 def field(subject: Any, name: str) -> Any:
-    """Read as followed code does: newer SciPy has properties that convert to arrays."""
-    return getattr(attribute_hooks.owner(subject, name), name)
+    """Read an attribute as followed code does: newer SciPy has properties that make arrays."""
+    owner = attribute_hooks.owner(subject, name)
+    return private.require(name, owner) if name.startswith("_") else getattr(owner, name)
 
 
 def guard(verdict: Any) -> None:
-    """For what SciPy has checked, but only on the values at hand. Reading a traced verdict makes
-    it a guard, so that a plan's later calls and vmap's other examples are checked too."""
+    """Read a condition that SciPy has checked on the values at hand. If it is traced, that makes it
+    a guard, so that a plan's later calls and vmap's other examples are checked too."""
     bool(verdict.all())
 
 
@@ -39,7 +41,7 @@ def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:
         @functools.wraps(rule)
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not isinstance(self, owner):  # a sibling class that has inherited the same method
-                return callees.followed(method)(self, *args, **kwargs)
+                return registry.followed(method)(self, *args, **kwargs)
             is_active = operands.any_active([args, kwargs, *(field(self, f) for f in fields)])
             return (rule if is_active else method)(self, *args, **kwargs)
 
@@ -49,7 +51,7 @@ def method_rule(owner: type, name: str, *fields: str) -> Callable[[Rule], Rule]:
 
 
 def shaped_as_query(values: Var, query: Dims, axis: int = 0) -> Any:
-    """`values` has a row for each point. The query's axes take the place of the data's `axis`."""
+    """Reshape a row for each point into the result, with the query's axes in place of `axis`."""
     values = values.reshape((*query, *values.shape[1:]))
     if axis:
         values = moveaxis(values, range(len(query)), range(axis, axis + len(query)))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator, PPoly
 
+from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
 from ...._ops.views import move_axis
 from ...._tracer import operands
-from ...._tracer.callees import callee
-from ...._tracer.rules import instead_of
-from ...._tracer.tracked import track
+from ...._tracer.operands import track
+from ...._tracer.registry import callee
 from ..arguments import double, real
 from . import piecewise
 from .objects import field, method_rule, shaped_as_query
@@ -35,7 +35,7 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
 
 @instead_of(PchipInterpolator.__init__)
 def _init_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
-    """SciPy's own picks by masks, on which the examples of a vmap would have to agree."""
+    """Find the slopes without SciPy's masks, on which a vmap's examples would have to agree."""
     if not operands.any_active((x, y)):
         PchipInterpolator.__init__(self, x, y, axis, extrapolate)
         return

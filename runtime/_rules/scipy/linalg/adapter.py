@@ -12,12 +12,12 @@ import scipy
 
 from ...._graph import tree
 from ...._graph.convert import as_var
+from ...._graph.dispatch import when_active
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import DType
 from ...._graph.var import Var
 from ...._tracer import calls, operands
 from ...._tracer.errors import holds, raise_now
-from ...._tracer.rules import when_active
 from ....linalg._small import with_lapacks_signs
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +28,7 @@ _OF_NO_EFFECT = ("overwrite_a", "overwrite_ab", "overwrite_a_band", "overwrite_b
 
 
 def to_var(x: Any) -> Var:
-    """With the dtype that `np.asarray` gives."""
+    """An argument as a Var, with the dtype that `np.asarray` gives it."""
     return as_var(operands.lower(calls.apply(np.asarray, (x,), {})))
 
 

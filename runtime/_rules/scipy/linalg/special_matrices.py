@@ -10,16 +10,16 @@ import numpy as np
 import scipy.linalg
 
 from .... import linalg
+from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
 from ...._tracer import calls
-from ...._tracer.rules import instead_of
 from ....linalg._op import adjoint, square_matrices
 from ....linalg._solvers import solve_general
 from .adapter import VERSION, at_least, rule_for, to_var
 
 
 def _vectors(x: Var, stacks_since: tuple[int, int]) -> Var:
-    """Earlier releases of SciPy flatten what later ones take for a stack."""
+    """An argument as a stack of vectors, or flattened in releases before `stacks_since`."""
     return at_least(1, x) if stacks_since <= VERSION else x.reshape(-1)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ...._array.writes import store
 from ...._graph.convert import as_var
-from ...._graph.refusals import LostGradientError
-from ...._graph.spec import DType
+from ...._graph.dispatch import when_active
+from ...._graph.refusals import LostGradientError, NoRuleError
+from ...._graph.spec import DType, as_dtype
 from ...._graph.var import Var
-from ...._tracer import elements, operands
-from ...._tracer.errors import NoRuleError
-from ...._tracer.rules import when_active
+from ...._tracer import operands
 from ..arguments import Rule, arguments_of, double
 
 MODES = (
@@ -47,16 +47,16 @@ def fill_value(op: str, cval: Any, x: Var) -> Var:
 
 
 def _output_dtype(op: str, output: Any, x: Var, is_complex: bool) -> DType:
-    if isinstance(output, np.ndarray):
+    if operands.is_instance(output, np.ndarray):
         if is_complex and output.dtype.kind != "c":
             raise RuntimeError(f"{op}: output is {output.dtype}; give one that is complex")
-        return np.dtype(output.dtype)
+        return as_dtype(op, output.dtype)
     dtype = x.dtype if output is None else np.dtype(output)
     return np.promote_types(dtype, np.complex64) if is_complex else dtype
 
 
 def _in_whole_numbers(op: str, function: Any, given: dict[str, Any], dtype: DType) -> Any:
-    """Rounding would make every gradient zero, which is never what is meant."""
+    """Call SciPy for an integer output. Rounding has no gradient, so active floats raise."""
     try:
         numbers = operands.plain(op, given)
     except NoRuleError:
@@ -65,16 +65,16 @@ def _in_whole_numbers(op: str, function: Any, given: dict[str, Any], dtype: DTyp
             "with .astype(float), or pass output=float"
         ) from None
     result = function(**numbers)
-    if not isinstance(given["output"], np.ndarray) or result is given["output"]:
+    if not operands.is_instance(given["output"], np.ndarray) or result is given["output"]:
         return result
-    elements.assign(given["output"], result)
+    store("output", given["output"], as_var(result), casting="unsafe")
     return given["output"]
 
 
 def _stored(op: str, result: Var, output: Any) -> Any:
     if output.shape != result.shape:
         raise RuntimeError(f"{op}: output has shape {output.shape}; give one of {result.shape}")
-    elements.store(op, output, result, casting="unsafe")
+    store(op, output, result, casting="unsafe")
     return output
 
 
@@ -89,14 +89,16 @@ def rule_for(function: Any) -> Callable[[Rule], Rule]:
         others = {key: operands.lower(value) for key, value in given.items() if key != "output"}
         x = as_var(others.pop("input"), op)
         if "output_shape" in others and others["output_shape"] is None:
-            others["output_shape"] = output.shape if isinstance(output, np.ndarray) else x.shape
+            others["output_shape"] = (
+                output.shape if operands.is_instance(output, np.ndarray) else x.shape
+            )
         result = rule(op, double(op, x), **others)
         if result is NotImplemented:
             return result
         dtype = _output_dtype(op, output, x, result.dtype.kind == "c")
         if dtype.kind not in "fc":
             return _in_whole_numbers(op, function, given, dtype)
-        if isinstance(output, np.ndarray):
+        if operands.is_instance(output, np.ndarray):
             return _stored(op, result, output)
         return operands.track_all(as_var(result, op, dtype))
 

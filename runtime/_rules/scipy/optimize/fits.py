@@ -14,7 +14,7 @@ from .... import linalg
 from ...._graph.convert import as_var, numbers_of
 from ...._graph.var import Var
 from ...._solvers.search import Outcome
-from ...._tracer import callees, operands
+from ...._tracer import operands, registry
 from .followed import Followed
 from .minima import solve_minimum
 from .problem import Options, Problem, flat_var, room_between, rule_for
@@ -34,7 +34,7 @@ def _lowered(problem: Problem, value: Any) -> Var:
 
 
 def _cost_function(problem: Problem) -> Callable[[Var], Var]:
-    """Of the residuals, by the options `loss` and `f_scale`."""
+    """The cost as a function of the residuals, by the options `loss` and `f_scale`."""
     loss, f_scale = problem.options.get("loss", "linear"), problem.options.get("f_scale", 1.0)
     if callable(loss):
         problem.follow(["loss"], ())
@@ -127,8 +127,8 @@ def _curve_fit(problem: Problem) -> Any:
     has_xdata, xdata = options.get("nan_policy") != "omit", options["xdata"]
     if not has_xdata:
         problem.unsupported = 'nan_policy="omit"'
-    elif isinstance(xdata, (list, tuple, np.ndarray)):
-        xdata = callees.callee(np.asarray)(xdata, float)
+    elif operands.is_instance(xdata, (list, tuple, np.ndarray)):
+        xdata = registry.callee(np.asarray)(xdata, float)
     for name in ("f", "jac"):
         if has_xdata and callable(options.get(name)):
             options[name] = functools.partial(options[name], xdata)

@@ -11,21 +11,22 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
-from ...._graph import reads
+from ...._array import adoption
+from ...._graph import reads, tree
 from ...._graph.reach import ABSENT, slots_within_reach
 from ...._graph.var import Var
 from ...._solvers.closures import var_like
-from ...._tracer import callees, memory, operands
+from ...._tracer import operands, registry
 from ..sparse import matrices
 
 
 @contextlib.contextmanager
 def _undoing_effects(*roots: Any) -> Iterator[None]:
-    """A traced value must not stay in a work array, an attribute or a list for the next call."""
+    """Undo a call's writes to work arrays and attributes, so that no traced value stays in them."""
     slots = slots_within_reach(("", root) for root in roots)
     before = [slot.read() for slot in slots]
     try:
-        with memory.undoing_writes():
+        with adoption.undoing_writes():
             yield
     finally:
         for slot, value in zip(slots, before):
@@ -38,16 +39,16 @@ def _point_key(args: Sequence[Any]) -> bytes:
 
 
 def _on_numbers(matrix: Any) -> Any:
-    """A sparse Jacobian or Hessian only steers the solver, so it loses no gradient by this."""
+    """A sparse Jacobian or Hessian with plain entries. It only steers, so no gradient is lost."""
     if not matrices.is_active(matrix):
         return matrix
-    plain = copy.copy(callees.callee(matrix.tocsr)())
+    plain = copy.copy(registry.callee(matrix.tocsr)())
     plain.data = operands.shown(plain.data)
     return plain
 
 
 class Followed:
-    """With its `args=`. It takes Vars or plain values, and gives Vars for what is active."""
+    """A solver's callback, bound to its extra arguments. It takes Vars or plain values."""
 
     def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs or {}
@@ -57,8 +58,8 @@ class Followed:
         self.gives_operators = False  # or sparse matrices, which a recording cannot return
 
     def _call(self, given: Any) -> Any:
-        result = callees.callee(self.function)(*given, *self.args, **self.kwargs)
-        return operands.map_leaves(operands.as_result, result)
+        result = registry.callee(self.function)(*given, *self.args, **self.kwargs)
+        return tree.replace_leaves(operands.as_argument, result)
 
     def __call__(self, *given: Any) -> Any:
         if not isinstance(given[0], Var):
@@ -68,7 +69,7 @@ class Followed:
             self.gives_operators |= sparse.issparse(result) or isinstance(result, LinearOperator)
             return _on_numbers(result) if sparse.issparse(result) else result
         with contextlib.ExitStack() as stack:
-            stack.enter_context(reads.assuming(True))
+            stack.enter_context(reads.following(True))
             if self.is_being_recorded:
                 stack.enter_context(_undoing_effects(self.function, self.args, self.kwargs))
             return self._call(map(operands.lift, given))
@@ -80,6 +81,6 @@ class Followed:
         return self(var_like(self.latest[0], x.reshape(np.shape(self.latest[0]))))
 
     def move_away_from(self, x: Any) -> None:
-        """A function that caches its work for the last point would not be recorded doing it."""
+        """Call the function at another point than x, so that a cache of x cannot hide its work."""
         if self.previous and _point_key(self.latest) == _point_key([x]):
             self(*self.previous)

@@ -13,7 +13,7 @@ from scipy import optimize
 from ...._graph.var import Var
 from ...._solvers.equation import Accuracy
 from ...._solvers.search import UNBOUNDED, Outcome
-from ...._tracer import callees, operands
+from ...._tracer import operands, registry
 from ...._transforms.derivatives import grad
 from .problem import Options, Problem, Run, flat_var, room_between, rule_for
 
@@ -61,14 +61,14 @@ def _run_minimize(options: Options) -> Outcome:
 
 
 def _call_constant(problem: Problem, function: Any, *args: Any) -> Any:
-    result = callees.callee(function)(*args)
+    result = registry.callee(function)(*args)
     if operands.any_active([result]):
         raise problem.refusal("constraints")
     return result
 
 
 def _constant_constraint(problem: Problem, constraint: Any) -> Any:
-    """A copy that raises as soon as it is seen to depend on an input."""
+    """A copy of a constraint that raises as soon as it is seen to depend on an input."""
     checked = copy.copy(constraint)
     parts = checked if isinstance(checked, dict) else getattr(checked, "__dict__", {})
     if operands.any_active([parts]):

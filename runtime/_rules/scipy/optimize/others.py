@@ -10,11 +10,8 @@ from typing import Any
 
 from scipy import optimize
 
-from ...._graph.reads import LostGradientError
-from ...._graph.sites import user_site
-from ...._tracer import callees, operands
-from ...._tracer.errors import NoRuleError
-from ...._tracer.rules import instead_of
+from ...._graph.dispatch import instead_of
+from ..no_rule import NoRule
 
 _BY_REPLACEMENT = {
     "minimize": "fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_bfgs_b fmin_ncg fmin_powell fmin_slsqp "
@@ -26,31 +23,15 @@ _BY_REPLACEMENT = {
 }
 
 
-def _plain(name: str, replacement: str, value: Any) -> Any:
-    try:
-        return operands.plain(name, value)
-    except NoRuleError:
-        raise LostGradientError(
-            f"scipy.optimize.{name}: at {user_site()} the problem depends on an input, and this "
-            f"solver has no derivative rule; use scipy.optimize.{replacement}, or let that start "
-            "from what this one finds for .detach()ed values"
-        ) from None
-
-
-def _call_on_numbers(name: str, replacement: str, function: Any, *args: Any) -> Any:
-    return _plain(name, replacement, callees.callee(function)(*args))
-
-
 def _call(name: str, replacement: str, solver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def watched(value: Any) -> Any:  # a partial, which `workers=` can pickle
-        is_function = callable(value) and not hasattr(value, "shape")
-        return (
-            functools.partial(_call_on_numbers, name, replacement, value) if is_function else value
-        )
-
-    args, kwargs = _plain(name, replacement, (args, kwargs))
-    objective = {key: watched(kwargs[key]) for key in ("f", "F", "func") if key in kwargs}
-    return solver(*map(watched, args[:1]), *args[1:], **kwargs | objective)
+    no_rule = NoRule(
+        f"scipy.optimize.{name}",
+        f"this solver has no derivative rule; use scipy.optimize.{replacement}, or let that start "
+        "from what this one finds for .detach()ed values",
+    )
+    args, kwargs = no_rule.plain((args, kwargs))
+    objective = {key: no_rule.checked(kwargs[key]) for key in ("f", "F", "func") if key in kwargs}
+    return solver(*map(no_rule.checked, args[:1]), *args[1:], **kwargs | objective)
 
 
 def _enter() -> None:

@@ -13,18 +13,18 @@ from scipy import optimize
 
 from ...._graph import tree
 from ...._graph.convert import as_var, numbers_of
+from ...._graph.dispatch import instead_of
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.var import Var
 from ...._solvers.equation import Accuracy
 from ...._solvers.search import UNBOUNDED, Functions, Outcome, Search
 from ...._solvers.solution import attach_rule
-from ...._tracer import callees, operands
-from ...._tracer.rules import instead_of
+from ...._tracer import operands, registry
 from ..arguments import signature_of
 from ..traces import run_lazily
 from .followed import Followed
-from .results import tracked_result
+from .results import differentiable_result
 
 Options = dict[str, Any]
 Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
@@ -32,7 +32,7 @@ Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
 
 @dataclasses.dataclass
 class _Box:
-    """`Bounds` as a nest, so that the values in it are found."""
+    """`Bounds` as a pytree, so that the values in it are found."""
 
     lb: Any
     ub: Any
@@ -68,12 +68,12 @@ class Problem:
         self.unsupported: str | None = None  # an option with which nothing may be active
 
     def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
-        """Most solvers take `args=x` for `args=(x,)`, and the others unpack x."""
+        """Remove `args` from the options. Most solvers wrap a lone value; others unpack it."""
         args = self.options.pop("args", ())
         return (args,) if wraps_one and not isinstance(args, tuple) else tuple(args)
 
     def follow(self, names: Sequence[str], args: Sequence[Any], kwargs: Any = None) -> Followed:
-        """Those of these options that are callables. The first is the function to solve."""
+        """Wrap the named options that are callables. Returns the first, the function to solve."""
         main = self.functions[names[0]] = Followed(self.options.pop(names[0]), args, kwargs)
         for name in names[1:]:
             if callable(self.options.get(name)):
@@ -93,11 +93,11 @@ class Problem:
         if isinstance(bounds, optimize.Bounds) and operands.any_active([vars(bounds)]):
             settings["bounds"] = _Box(bounds.lb, bounds.ub, bounds.keep_feasible)
         if settings.get("callback") is not None:
-            settings["callback"] = callees.callee(settings["callback"])
-        return dict(operands.map_leaves(operands.as_result, settings))
+            settings["callback"] = registry.callee(settings["callback"])
+        return dict(tree.replace_leaves(operands.as_argument, settings))
 
     def _require_replayable(self) -> None:
-        """`compile` can run lazily instead."""
+        """Raise if a trace cannot replay this call, unless `compile` can run lazily instead."""
         obstacles = [
             f"a `{name}` that returns a sparse matrix or an operator"
             for name, function in self.functions.items()
@@ -146,9 +146,9 @@ class Problem:
             function.is_being_recorded = False
         exact = fields(solution.x)
         if outcome.report is None:
-            return operands.lift(solution.x)
+            return solution.x
         leaves = tree.leaves(solution.report)
-        return tracked_result(self.op, outcome.report, leaves, exact, solution.sources)
+        return differentiable_result(self.op, outcome.report, leaves, exact, solution.sources)
 
 
 def rule_for(*solvers: Any) -> Callable[[Callable[[Problem], Any]], Callable[[Problem], Any]]:

@@ -14,14 +14,13 @@ from ...._graph.convert import as_var
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.var import Var
+from ...._program.barrier import barrier
 from ...._solvers.closures import var_like
-from ...._solvers.implicit import WithoutDerivative
 from ...._solvers.search import is_numeric
-from ...._tracer import operands
 
 
 class _Withheld:
-    """In the place of an operator or a sparse matrix, whose uses could not be followed."""
+    """Replaces an operator or sparse matrix in a result, and raises when it is used."""
 
     def __init__(self, message: str) -> None:
         self._message = message
@@ -40,10 +39,10 @@ class _Withheld:
         return "<withheld, as it has no derivative>"
 
 
-def tracked_result(
+def differentiable_result(
     op: str, example: Any, leaves: Sequence[Any], exact: dict[str, Var], sources: Sequence[Var]
 ) -> Any:
-    """`example` is SciPy's own result, and `leaves` are its leaves or traced Vars for them."""
+    """SciPy's result `example`, with `exact` fields by path. `leaves` hold its other values."""
 
     def field(path: str, model: Any, leaf: Any) -> Any:
         refusal = (
@@ -55,9 +54,9 @@ def tracked_result(
         elif isinstance(model, LinearOperator) or sparse.issparse(model):
             return _Withheld(refusal)
         elif is_numeric(model) and np.result_type(model).kind in "fc":
-            rule = WithoutDerivative(op, f"{refusal}, or .detach() it")
-            (leaf,) = rule(sources, (), [as_var(leaf)])
-        return operands.lift(var_like(model, leaf)) if isinstance(leaf, Var) else leaf
+            message = f"{refusal}, or .detach() it"
+            (leaf,) = barrier(lambda _: NotImplementedError(message), sources, [as_var(leaf)])
+        return var_like(model, leaf) if isinstance(leaf, Var) else leaf
 
     paths = tree.paths(example, "result")
     return tree.refill(example, map(field, paths, tree.leaves(example), leaves))

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
+from ...._graph.dispatch import when_active
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import as_axis
 from ...._graph.var import Var
+from ...._ops.fft import resized
 from ...._ops.indexing import take
 from ...._ops.joining import concatenate, pad, stack
 from ...._ops.scans import cumsum
@@ -18,9 +20,7 @@ from ...._ops.shapes import atleast_1d, atleast_2d
 from ...._ops.views import broadcast, constant, move_axis
 from ...._tracer import operands
 from ...._tracer.errors import holds
-from ...._tracer.rules import when_active
 from ..arguments import floating
-from ..fft.transforms import resized
 from .recursion import FILTER, final_state
 
 _EXTENSIONS = ("constant", "edge", "reflect", "symmetric", "wrap")  # which np.pad has too
@@ -91,7 +91,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @when_active(scipy.signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
-    """SciPy's own skips the division if `a[0]` is 1, which would lose the gradient by it."""
+    """The steady state. SciPy skips the division if `a[0]` is 1, which loses the gradient by it."""
     op = "scipy.signal.lfilter_zi"
     b, a = _normalised(op, *floating(op, b, a))
     if not holds(a.sum() != 0):
@@ -113,7 +113,7 @@ def upfirdn(
     mode: str = "constant",
     cval: Any = 0,
 ) -> Any:
-    """Each output meets only every `up`-th tap, so the zeros between samples are never made."""
+    """Resample by a polyphase filter, which never makes the zeros between the samples."""
     op = "scipy.signal.upfirdn"
     taps, signal = floating(op, h, x)
     if taps.ndim != 1 or not taps.size or min(up, down) < 1:

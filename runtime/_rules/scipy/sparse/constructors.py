@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ...._graph.sites import is_called_by
-from ...._tracer.operands import plain
+from ...._tracer.operands import is_instance, plain
 from ....sparse import _arithmetic as arithmetic
 from ....sparse._array import opened
 from ....sparse._building import as_entries, as_operand, constructed, from_diagonals, in_dtype
@@ -53,7 +53,7 @@ def _construction_drops_zeros(arg1: Any, *args: Any, **kwargs: Any) -> bool:
 
 def _is_taken_as_it_is(parts: Any, entries: Entries) -> bool:
     """Whether SciPy's matrix would have the first of these parts as its `.data`."""
-    if not isinstance(parts, tuple) or not isinstance(parts[0], np.ndarray):
+    if not isinstance(parts, tuple) or not is_instance(parts[0], np.ndarray):
         return False
     data, values = parts[0], entries.values
     is_converted = len(parts) == 2 and entries.pattern.format not in ("coo", "dia")

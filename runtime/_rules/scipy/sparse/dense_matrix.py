@@ -1,4 +1,4 @@
-"""A tracked `np.matrix`, which is what SciPy's `_matrix` classes give for a dense result."""
+"""An `np.matrix` around a Var, which is what SciPy's `_matrix` classes give for a dense result."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from ...._graph.refusals import LostGradientError
 from ...._graph.spec import Array, Dims, DType
 from ...._graph.var import Var
 from ...._tracer import operands
-from ...._tracer.callees import callee
+from ...._tracer.imitation import Imitation
+from ...._tracer.registry import callee
 from ...._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
-from ...._tracer.tracked import Tracked, TrackedArray
 
 # What these give for an `np.matrix` as their first argument.
 _GIVING_MATRICES = {
@@ -36,7 +37,7 @@ _METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpo
 
 
 def _unsupported(name: str) -> TypeError:
-    return TypeError(
+    return LostGradientError(
         f"{name}: this use of an np.matrix that depends on an input is not supported; take "
         "np.asarray of it, or .toarray() in place of .todense()"
     )
@@ -51,21 +52,20 @@ def _as_array(value: Any) -> Any:
 def as_matrix(value: Any) -> Any:
     """An array becomes a matrix on the same memory, and a vector a row."""
     array = operands.lift(value)
-    if type(array) not in (TrackedArray, np.ndarray) or array.ndim not in (1, 2):
+    if type(array) not in (Var, np.ndarray) or array.ndim not in (1, 2):
         return array
     rows = array if array.ndim == 2 else array[None, :]
-    return DenseMatrix(rows) if type(rows) is TrackedArray else rows.view(np.matrix)
+    return DenseMatrix(rows) if type(rows) is Var else rows.view(np.matrix)
 
 
-class DenseMatrix(Tracked):
+class DenseMatrix(Imitation):
     """It has what programs use to get to a plain array, and the arithmetic on the way there."""
 
     __slots__ = ("A",)
-    __hash__ = None  # type: ignore[assignment]
     _serves_numpy = True
     ndim = 2
 
-    def __init__(self, array: TrackedArray) -> None:
+    def __init__(self, array: Var) -> None:
         self.A: Any = array
 
     @property  # type: ignore[misc]
@@ -93,8 +93,8 @@ class DenseMatrix(Tracked):
     def T(self) -> DenseMatrix:
         return DenseMatrix(self.A.T)
 
-    def _read(self) -> Var:
-        return TrackedArray._read(self.A)
+    def _as_var(self) -> Any:
+        return self.A
 
     def _blank(self) -> Array:
         return np.empty(self.shape, self.dtype)

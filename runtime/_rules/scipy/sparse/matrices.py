@@ -1,4 +1,4 @@
-"""Between SciPy's matrices with tracked entries and the values of `jt.sparse`."""
+"""Conversions between SciPy's matrices whose entries are Vars and the values of `jt.sparse`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from ...._graph import reads
+from ...._graph.dispatch import instead_of
 from ...._tracer import operands
-from ...._tracer.rules import instead_of
 from ....sparse._array import SparseArray, opened
 from ....sparse._entries import LISTED, Entries
 from ....sparse._listed import holds_elements, listed_of_entries
@@ -39,7 +39,7 @@ def is_active(value: Any) -> bool:
 
 
 def for_program(result: Any) -> Any:
-    """What SciPy would have given."""
+    """Convert a rule's result to what SciPy would have returned."""
     if isinstance(result, SparseArray):
         result = result._entries
     if not isinstance(result, Entries):
@@ -47,7 +47,7 @@ def for_program(result: Any) -> Any:
     if result.pattern.format in LISTED:
         return listed_of_entries(result)
     matrix = result.pattern.copy()
-    matrix.data = operands.lift(result.values)
+    matrix.data = result.values
     return matrix
 
 
@@ -82,7 +82,7 @@ def enter_rule(
     applies: Callable[..., bool] = _has_active_argument,
     drops_zeros: Callable[..., bool] = lambda *args, **kwargs: True,
 ) -> None:
-    """`when_active` would not see that a matrix is active, as that does not look into objects.
+    """Enter a rule for calls with an active matrix, which `when_active` would not look into.
 
     `drops_zeros` tells from the arguments whether SciPy may leave zeros out of a sparse result.
     """
@@ -91,7 +91,7 @@ def enter_rule(
     def either(*args: Any, **kwargs: Any) -> Any:
         if not applies(*args, **kwargs):
             return function(*args, **kwargs)
-        with reads.assuming(False):
+        with reads.following(False):
             result = rule(*args, **kwargs)
         given = for_program(result)
         if isinstance(result, (Entries, SparseArray)) and (

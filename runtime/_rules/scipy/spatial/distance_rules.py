@@ -11,17 +11,18 @@ import numpy as np
 import scipy.spatial
 from scipy.spatial import distance
 
+from ...._array.writes import store
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of, when_active
 from ...._graph.var import Var
 from ...._ops.indexing import take
 from ...._ops.joining import concatenate
 from ...._ops.products import cov
 from ...._ops.shapes import atleast_2d
 from ...._ops.views import constant
-from ...._tracer import calls, elements, operands
-from ...._tracer.callees import callee
-from ...._tracer.rules import instead_of, when_active
-from ...._tracer.tracked import track
+from ...._tracer import calls, operands
+from ...._tracer.operands import track
+from ...._tracer.registry import callee
 from ..arguments import double
 from . import metrics
 
@@ -72,7 +73,7 @@ def _inverse_covariance(op: str, points: Var) -> Var:
 
 
 def _options(op: str, metric: Any, sets: list[Var], given: dict[str, Any]) -> dict[str, Any]:
-    """Checked, as Vars, and with the defaults that depend on the points."""
+    """A metric's options as checked Vars, with the defaults that depend on the points."""
     columns = sets[0].shape[1]
     shapes = {"w": (columns,), "V": (columns,), "VI": (columns, columns), "p": ()}
     taken = list(inspect.signature(metric).parameters)[2:]
@@ -111,17 +112,17 @@ def _delivered(op: str, distances: Var, out: Any) -> Any:
         return track(distances)
     if (out.shape, out.dtype) != (distances.shape, distances.dtype):
         raise ValueError(f"{op}: out does not fit; give a float64 array of shape {distances.shape}")
-    elements.store(op, out, distances)
+    store(op, out, distances)
     return out
 
 
 def _scipys_name(metric: Any) -> Any:
-    """One of SciPy's own functions is the same as its name, which does all pairs at once."""
+    """The name of a metric that is a function of SciPy's, as a name does all pairs at once."""
     name = getattr(metric, "__name__", None)
     return name if name in _METRICS and getattr(distance, name, None) is metric else metric
 
 
-# A metric that is a function may close over tracked values, so SciPy's loop over it is followed.
+# A metric that is a function may close over Vars, so SciPy's loop over it is followed.
 @instead_of(distance.cdist)
 def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     if callable(_scipys_name(metric)):

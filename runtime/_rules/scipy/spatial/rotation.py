@@ -12,39 +12,30 @@ from scipy.spatial.transform import Rotation
 from ...._graph import reads
 from ...._graph.convert import as_var
 from ...._graph.engine import glue
-from ...._graph.spec import Dims
+from ...._graph.refusals import NoRuleError
+from ...._graph.spec import Dims, broadcast_dims
 from ...._graph.var import Var
 from ...._ops.indexing import store_at
 from ...._ops.joining import roll
 from ...._ops.names import rad2deg
 from ...._ops.views import broadcast
 from ...._tracer import operands
-from ...._tracer.callees import callee
-from ...._tracer.errors import NoRuleError, holds
-from ...._tracer.tracked import track
+from ...._tracer.errors import holds
+from ...._tracer.operands import track
+from ...._tracer.registry import callee
 from ..arguments import real
 from . import quaternions
 
 
 def quaternion_of(rotation: Any) -> Var:
-    if isinstance(rotation, TrackedRotation):
+    if isinstance(rotation, VarRotation):
         return rotation._quaternion
     return as_var(rotation.as_quat(), "Rotation")
 
 
-def _broadcast_stacks(op: str, first: Dims, second: Dims) -> None:
-    try:
-        np.broadcast_shapes(first, second)
-    except ValueError:
-        raise ValueError(
-            f"{op}: stacks of shapes {first} and {second} do not broadcast; give equal numbers, "
-            "or a single one"
-        ) from None
-
-
-class TrackedRotation(Rotation):  # type: ignore[misc]
-    """It is a subclass so that Python asks it first in `constant * tracked`, even where `Rotation`
-    is compiled. SciPy's own state stays unset, so whatever reads that fails. Methods give Vars."""
+class VarRotation(Rotation):  # type: ignore[misc]
+    """A rotation whose quaternion is a Var, and whose methods give Vars. As a subclass, it is asked
+    first in `constant * self`. SciPy's own state stays unset, so reading that fails."""
 
     def __init__(self, quaternion: Var) -> None:
         self._quaternion = quaternion
@@ -67,7 +58,7 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         self._require_stack("len()")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[TrackedRotation]:
+    def __iter__(self) -> Iterator[VarRotation]:
         return map(self.__getitem__, range(len(self)))
 
     def _positions(self, indexer: Any) -> tuple[Any, ...]:
@@ -75,8 +66,8 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         key = operands.lower(indexer)
         return (*(key if isinstance(key, tuple) else (key,)), slice(None))
 
-    def __getitem__(self, indexer: Any) -> TrackedRotation:
-        return TrackedRotation(self._quaternion[self._positions(indexer)])
+    def __getitem__(self, indexer: Any) -> VarRotation:
+        return VarRotation(self._quaternion[self._positions(indexer)])
 
     def __setitem__(self, indexer: Any, value: Any) -> None:
         if not isinstance(value, Rotation):
@@ -87,10 +78,10 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         new = broadcast(quaternion_of(value), self._quaternion[key].shape, "Rotation")
         self._quaternion = store_at(self._quaternion, key, new)
 
-    def __copy__(self) -> TrackedRotation:
-        return TrackedRotation(self._quaternion)
+    def __copy__(self) -> VarRotation:
+        return VarRotation(self._quaternion)
 
-    def __deepcopy__(self, memo: Any) -> TrackedRotation:
+    def __deepcopy__(self, memo: Any) -> VarRotation:
         return self.__copy__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -100,9 +91,9 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
     def __repr__(self) -> str:
         return repr(Rotation(glue.value(self._quaternion).copy(), normalize=False))
 
-    def detach(self) -> TrackedRotation:
+    def detach(self) -> VarRotation:
         """The same rotation, through which no gradient passes."""
-        return TrackedRotation(self._quaternion.detach())
+        return VarRotation(self._quaternion.detach())
 
     # ---- In other forms ----
 
@@ -142,35 +133,35 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
         rows = real(op, vectors)
         if rows.shape[-1:] != (3,):
             raise ValueError(f"{op}: the vectors have shape {rows.shape}; give them 3 columns")
-        _broadcast_stacks(op, self.shape, rows.shape[:-1])
+        broadcast_dims(op, self.shape, rows.shape[:-1])
         transposed = matrix if inverse else matrix.mT
         if self.single:
             return rows @ transposed
         return (rows[..., None] * transposed).sum(-2)
 
-    def inv(self) -> TrackedRotation:
-        return TrackedRotation(quaternions.inverse(self._quaternion))
+    def inv(self) -> VarRotation:
+        return VarRotation(quaternions.inverse(self._quaternion))
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, Rotation):
             return NotImplemented
         second = quaternion_of(other)
-        _broadcast_stacks("Rotation.__mul__", self.shape, second.shape[:-1])
+        broadcast_dims("Rotation.__mul__", self.shape, second.shape[:-1])
         product = quaternions.compose(self._quaternion, second)
-        return TrackedRotation(quaternions.normalised(product))
+        return VarRotation(quaternions.normalised(product))
 
     def __rmul__(self, other: Any) -> Any:
         if not isinstance(other, Rotation):
             return NotImplemented
-        return TrackedRotation(quaternion_of(other)) * self
+        return VarRotation(quaternion_of(other)) * self
 
-    def __pow__(self, n: Any, modulus: None = None) -> TrackedRotation:
+    def __pow__(self, n: Any, modulus: None = None) -> VarRotation:
         if modulus is not None:
             raise NotImplementedError("Rotation: a power has no modulus; leave it out")
         if not operands.any_active([n]) and n in (1, -1):  # which keep the quaternion's sign
             return self.__copy__() if n == 1 else self.inv()
         exponent = real("Rotation.__pow__", n).reshape(())
-        return TrackedRotation(quaternions.from_rotvec(exponent * self.as_rotvec()))
+        return VarRotation(quaternions.from_rotvec(exponent * self.as_rotvec()))
 
     def approx_equal(self, other: Any, atol: float | None = None, degrees: bool = False) -> Any:
         if atol is None:
@@ -179,20 +170,20 @@ class TrackedRotation(Rotation):  # type: ignore[misc]
             atol = np.deg2rad(atol)
         return (other * self.inv()).magnitude() < atol
 
-    def mean(self, weights: Any = None, axis: Any = None) -> TrackedRotation:
+    def mean(self, weights: Any = None, axis: Any = None) -> VarRotation:
         """The chordal mean, which is the top eigenvector of the sum of q q'."""
         op, q = "Rotation.mean", self._quaternion
         outer = q[..., :, None] * q[..., None, :]
         if weights is not None:
             weights = real(op, weights)
-            _broadcast_stacks(op, self.shape, weights.shape)
+            broadcast_dims(op, self.shape, weights.shape)
             if not holds((weights >= 0).all()):
                 raise ValueError(f"{op}: a weight is negative; weights must be non-negative")
             outer = outer * weights[..., None, None]
         stack_axes = np.arange(outer.ndim - 2)
         summed = stack_axes if axis is None else stack_axes[np.array(axis, int, ndmin=1)]
         vectors = callee(np.linalg.eigh)(track(outer.sum(tuple(summed.tolist()))))[1]
-        return TrackedRotation(real(op, vectors)[..., -1])
+        return VarRotation(real(op, vectors)[..., -1])
 
     def as_davenport(self, *args: Any, **kwargs: Any) -> Any:
         raise NoRuleError("scipy.spatial.transform.Rotation.as_davenport")

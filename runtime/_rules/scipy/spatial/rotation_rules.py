@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
+from ...._graph.dispatch import instead_of
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.spec import Dims
 from ...._graph.var import Var
@@ -21,24 +22,23 @@ from ...._ops.names import deg2rad
 from ...._ops.shapes import atleast_2d
 from ...._tracer import operands, unfollowed
 from ...._tracer.errors import holds
-from ...._tracer.rules import instead_of
-from ...._tracer.tracked import track
+from ...._tracer.operands import track
 from ..arguments import Rule, real
 from . import quaternions
 from .metrics import root
-from .rotation import TrackedRotation, quaternion_of
+from .rotation import VarRotation, quaternion_of
 
 
 def _is_active(*values: Any) -> bool:
-    def is_tracked(value: Any) -> bool:
+    def has_var_rotation(value: Any) -> bool:
         items = value if isinstance(value, (list, tuple)) else (value,)
-        return TrackedRotation in map(type, items)
+        return VarRotation in map(type, items)
 
-    return operands.any_active(values) or any(map(is_tracked, values))
+    return operands.any_active(values) or any(map(has_var_rotation, values))
 
 
 def _constructor(name: str) -> Callable[[Rule], Rule]:
-    """These are class methods in older SciPy, and static ones in newer."""
+    """Enter the rule of a constructor: a class method in older SciPy, and a static one in newer."""
     original = getattr(Rotation, name)
 
     def enter(rule: Rule) -> Rule:
@@ -48,7 +48,7 @@ def _constructor(name: str) -> Callable[[Rule], Rule]:
             return rule(*args, **kwargs)
 
         def of_class(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-            if kind is TrackedRotation or _is_active(*args, *kwargs.values()):
+            if kind is VarRotation or _is_active(*args, *kwargs.values()):
                 return static(*args, **kwargs)
             return original.__func__(kind, *args, **kwargs)
 
@@ -79,7 +79,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     q = _checked("from_quat", quat, (4,))
     if not holds((q != 0).any(-1).all()):
         raise ValueError("Rotation.from_quat: a quaternion has zero norm; the identity has w = 1")
-    return TrackedRotation(quaternions.normalised(roll(q, -1, -1) if scalar_first else q))
+    return VarRotation(quaternions.normalised(roll(q, -1, -1) if scalar_first else q))
 
 
 @instead_of(Rotation)
@@ -89,12 +89,12 @@ def _rotation(quat: Any, normalize: bool = True, copy: bool = True, **order: boo
     if normalize:
         return _from_quat(quat, **order)
     q = _checked("from_quat", quat, (4,))
-    return TrackedRotation(roll(q, -1, -1) if order.get("scalar_first") else q)
+    return VarRotation(roll(q, -1, -1) if order.get("scalar_first") else q)
 
 
 @functools.cache
 def _scipy_orthogonalises() -> bool:
-    """Newer SciPy takes the nearest rotation, which is the same for a multiple of the matrix."""
+    """Whether `from_matrix` takes the nearest rotation, which a multiple of the matrix shares."""
     matrix = Rotation.from_rotvec([0, 0, 1]).as_matrix()
     return bool(np.allclose(Rotation.from_matrix(2 * matrix).as_matrix(), matrix))
 
@@ -108,18 +108,18 @@ def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Any:
             "Rotation.from_matrix: a matrix has a non-positive determinant; give a right-handed "
             "frame"
         )
-    return TrackedRotation(quaternions.from_matrix(matrix, orthogonalises))
+    return VarRotation(quaternions.from_matrix(matrix, orthogonalises))
 
 
 @_constructor("from_rotvec")
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
     vectors = _checked("from_rotvec", rotvec, (3,))
-    return TrackedRotation(quaternions.from_rotvec(deg2rad(vectors) if degrees else vectors))
+    return VarRotation(quaternions.from_rotvec(deg2rad(vectors) if degrees else vectors))
 
 
 @_constructor("from_mrp")
 def _from_mrp(mrp: Any) -> Any:
-    return TrackedRotation(quaternions.from_mrp(_checked("from_mrp", mrp, (3,))))
+    return VarRotation(quaternions.from_mrp(_checked("from_mrp", mrp, (3,))))
 
 
 @_constructor("from_euler")
@@ -129,7 +129,7 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
     stack = Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
     angles = (deg2rad(angles) if degrees else angles).reshape((*stack, len(seq)))
     axes = np.eye(3)[["xyz".index(name) for name in seq.lower()]]
-    return TrackedRotation(quaternions.about_axes(axes, angles, seq.isupper()))
+    return VarRotation(quaternions.about_axes(axes, angles, seq.isupper()))
 
 
 @_constructor("from_davenport")
@@ -139,7 +139,7 @@ def _from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -
     axes = quaternions.normalised(atleast_2d(axes))
     angles = deg2rad(angles) if degrees else angles
     angles = angles.reshape((*model.as_quat().shape[:-1], axes.shape[-2]))
-    return TrackedRotation(quaternions.about_axes(axes, angles, order.startswith("i")))
+    return VarRotation(quaternions.about_axes(axes, angles, order.startswith("i")))
 
 
 @_constructor("align_vectors")
@@ -158,7 +158,7 @@ def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool
             "rule; align two or more vectors with finite weights, or .detach() them"
         )
     q = quaternions.best_aligned((a.T * weights) @ b)
-    rotation = TrackedRotation(q)
+    rotation = VarRotation(q)
     squares = (weights[:, None] * (a - rotation.apply(b)) ** 2).sum()
     return rotation, track(root(squares))
 
@@ -166,13 +166,13 @@ def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool
 @_constructor("concatenate")
 def _concatenate(rotations: Any) -> Any:
     if isinstance(rotations, Rotation):
-        return TrackedRotation(quaternion_of(rotations))
+        return VarRotation(quaternion_of(rotations))
     if not all(isinstance(each, Rotation) for each in rotations):
         raise TypeError("Rotation.concatenate: an item is no Rotation; give a list of Rotations")
-    return TrackedRotation(concatenate([atleast_2d(quaternion_of(r)) for r in rotations]))
+    return VarRotation(concatenate([atleast_2d(quaternion_of(r)) for r in rotations]))
 
 
-# ---- A constant rotation that meets tracked values ----
+# ---- A constant rotation that meets Vars ----
 
 
 def _enter_method(name: str) -> None:
@@ -182,8 +182,8 @@ def _enter_method(name: str) -> None:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_active(self, *args, *kwargs.values()):
             return original(self, *args, **kwargs)
-        tracked_method = getattr(TrackedRotation(quaternion_of(self)), name)
-        return unfollowed.call_ours(tracked_method, *args, **kwargs)
+        on_vars = getattr(VarRotation(quaternion_of(self)), name)
+        return operands.track_all(unfollowed.call_ours(on_vars, *args, **kwargs))
 
 
 for _name in (
@@ -201,7 +201,7 @@ def _slerp_init(self: Any, times: Any, rotations: Any) -> None:
     if not _is_active(times, rotations):
         Slerp.__init__(self, times, rotations)
         return
-    keys, times = TrackedRotation(quaternion_of(rotations)), real("Slerp", times)
+    keys, times = VarRotation(quaternion_of(rotations)), real("Slerp", times)
     if times.ndim != 1 or times.shape != keys.shape or len(times) < 2:
         raise ValueError(
             f"Slerp: there are times of shape {times.shape} for rotations of shape {keys.shape}; "
@@ -216,7 +216,7 @@ def _slerp_init(self: Any, times: Any, rotations: Any) -> None:
 
 @instead_of(Slerp)
 def _slerp(times: Any, rotations: Any) -> Any:
-    """In older SciPy `__init__` is compiled, so constructing would not come to its rule."""
+    """Construct a Slerp. In older SciPy `__init__` is compiled, so its rule would be skipped."""
     slerp = Slerp.__new__(Slerp)
     _slerp_init(slerp, times, rotations)
     return slerp
@@ -237,5 +237,5 @@ def _slerp_call(self: Any, times: Any) -> Any:
     fraction = (query - take(keys, piece)) / take(real("Slerp", self.timedelta), piece)
     fraction = where(is_inside, fraction, np.nan)  # under vmap, one example cannot raise
     turn = take(real("Slerp", self.rotvecs), piece, 0) * fraction[..., None]
-    start = TrackedRotation(take(quaternion_of(self.rotations), piece, 0))
-    return start * TrackedRotation(quaternions.from_rotvec(turn))
+    start = VarRotation(take(quaternion_of(self.rotations), piece, 0))
+    return start * VarRotation(quaternions.from_rotvec(turn))

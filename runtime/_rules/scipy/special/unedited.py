@@ -1,8 +1,7 @@
-"""The Python of `scipy.special`, and its helpers, where running through it does not do."""
+"""Rules for the Python functions of `scipy.special`, and helpers, that cannot just be followed."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +9,19 @@ import numpy as np
 import scipy.special
 
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of, when_active
 from ...._ops import ufunc_methods
-from ...._tracer import callees, calls, errors, operands
-from ...._tracer.rules import instead_of, when_active
-from .rule import sp
+from ...._tracer import calls, errors, operands, registry
+from .. import private
+from .derived import sp
 
 
 @when_active(scipy.special.logsumexp)
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    """SciPy takes the largest terms out of the sum, which spoils the derivatives where they tie."""
-    given = [operands.lower(callees.callee(np.asarray)(x)) for x in (a, b) if x is not None]
+    """`logsumexp`, with the largest terms left in the sum, so that derivatives hold at ties."""
+    given = [operands.lower(registry.callee(np.asarray)(x)) for x in (a, b) if x is not None]
     dtype = np.result_type(*(x.dtype for x in given), 1.0)
     parts = np.broadcast_arrays(*(np.atleast_1d(as_var(x, "logsumexp", dtype)) for x in given))
     exponents: Any = parts[0]
@@ -52,7 +52,7 @@ def _logsumexp(
 
 @when_active(scipy.special.multigammaln)
 def _multigammaln(a: Any, d: Any) -> Any:
-    """SciPy's check of the domain is a branch on `a`."""
+    """`multigammaln`, without SciPy's branch on `a` for the check of the domain."""
     d, a = operands.plain("scipy.special.multigammaln", d), as_var(operands.lower(a))
     constant = d * (d - 1) / 4 * np.log(np.pi)
     is_outside = a <= (d - 1) / 2
@@ -63,12 +63,12 @@ def _multigammaln(a: Any, d: Any) -> Any:
 
 
 def _on_both_sides(condition: Any, arrays: Any, chosen: Any, other: Any, fill: Any) -> Any:
-    """SciPy's helpers pick out the elements of each side, whose number vmap cannot know. `where`
-    gives the same, and lets no NaN of the side not taken into a derivative."""
-    condition, *arrays = callees.callee(np.broadcast_arrays)(condition, *arrays)
+    """Compute both branches and select, where SciPy's helpers pick out elements, whose number vmap
+    cannot know. `where` lets no NaN of the branch not taken into a derivative."""
+    condition, *arrays = registry.callee(np.broadcast_arrays)(condition, *arrays)
     with np.errstate(all="ignore"):
-        fill = fill if other is None else callees.callee(other)(*arrays)
-        return callees.callee(np.where)(condition, callees.callee(chosen)(*arrays), fill)
+        fill = fill if other is None else registry.callee(other)(*arrays)
+        return registry.callee(np.where)(condition, registry.callee(chosen)(*arrays), fill)
 
 
 def _apply_where(
@@ -88,9 +88,9 @@ def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -
     return result
 
 
-def _replace_helper(module: str, name: str, rule: Callable[..., Any]) -> None:
-    """Each release of SciPy has some of them."""
-    helper = getattr(sys.modules.get(module), name, None)
+def _replace_helper(name: str, rule: Callable[..., Any]) -> None:
+    """Enter the rule for a private helper, if this release of SciPy has it."""
+    helper = private.find(name)
     if helper is None:
         return
 
@@ -101,7 +101,6 @@ def _replace_helper(module: str, name: str, rule: Callable[..., Any]) -> None:
         return calls.call_library(helper, *args, **kwargs)
 
 
-_replace_helper("scipy._lib.array_api_extra", "apply_where", _apply_where)
-_replace_helper("scipy._external.array_api_extra", "apply_where", _apply_where)
-_replace_helper("scipy._lib._util", "_lazywhere", _lazywhere)
-_replace_helper("scipy._lib._util", "_lazyselect", _lazyselect)
+_replace_helper("apply_where", _apply_where)
+_replace_helper("_lazywhere", _lazywhere)
+_replace_helper("_lazyselect", _lazyselect)

@@ -14,14 +14,15 @@ import scipy.stats
 from scipy.stats import rv_continuous, rv_discrete
 
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
-from ...._tracer import callees, calls, operands
-from ...._tracer.rules import instead_of
+from ...._tracer import calls, operands, registry
+from .. import private
 from . import edges
 from .numerical import discrete_quantile
 from .standard import as_operand, evaluate
 
-# Their formulas are known to bear values outside the support. Any other distribution is followed
+# Their formulas are known to accept values outside the support. Any other distribution is followed
 # through SciPy's own methods.
 _CONTINUOUS = """
     beta betaprime burr burr12 cauchy chi chi2 expon exponnorm exponweib f fatiguelife fisk gamma
@@ -120,7 +121,7 @@ def _replace(base: Any, method: str, compute: Callable[..., Any]) -> None:
         is_ours = args and type(distribution) in _KINDS
         if not (is_ours and operands.any_active(operands.all_of(args, kwargs))):
             return calls.call_library(original, distribution, *args, **kwargs)
-        given, loc, scale = distribution._parse_args(*args[1:], **kwargs)
+        given, loc, scale = private.require("_parse_args", distribution)(*args[1:], **kwargs)
         x, loc, scale, *shapes = map(as_operand, (args[0], loc, scale, *given))
         with np.errstate(all="ignore"):
             result = compute(distribution, method, x, shapes, loc, scale)
@@ -138,11 +139,11 @@ for _method in ("ppf", "isf"):
 
 @instead_of(rv_continuous.freeze)
 def _freeze(distribution: Any, *args: Any, **kwargs: Any) -> Any:
-    """SciPy builds a whole new distribution here, which is slow to follow."""
+    """Freeze a distribution without following SciPy, which slowly builds a whole new one."""
     if type(distribution) not in _KINDS or not operands.any_active(operands.all_of(args, kwargs)):
         return calls.call_library(rv_continuous.freeze, distribution, *args, **kwargs)
     frozen = distribution.freeze(*[1.0] * len(args), **dict.fromkeys(kwargs, 1.0))
     frozen.args, frozen.kwds = args, kwargs
-    shapes, _, _ = distribution._parse_args(*args, **kwargs)
-    frozen.a, frozen.b = callees.callee(distribution._get_support)(*shapes)
+    shapes, _, _ = private.require("_parse_args", distribution)(*args, **kwargs)
+    frozen.a, frozen.b = registry.callee(private.require("_get_support", distribution))(*shapes)
     return frozen

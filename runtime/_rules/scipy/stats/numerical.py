@@ -13,23 +13,23 @@ from scipy.stats import rv_continuous, rv_discrete
 
 from ...._graph import reads
 from ...._graph.var import Var
+from ..special.derived import sp
 from ..special.pointwise import Pointwise, fixed_if_infinite, slope
-from ..special.rule import sp
 from .standard import evaluate, replaces
 
 
 def _by_scipy(distribution: Any, method: str, partial: Callable[..., Any]) -> Pointwise:
-    """The public method checks its arguments, and so bears any values."""
+    """An op that calls a public method, which checks its arguments and so takes any values."""
     return Pointwise(f"scipy.stats {method}", getattr(distribution, method), partial)
 
 
 def discrete_quantile(distribution: Any, method: str, *operands: Any) -> Any:
-    """It is a step function of all its operands."""
+    """`ppf` or `isf` of a discrete distribution, which is a step function of all its operands."""
     return _by_scipy(distribution, method, lambda *_: 0.0)(*operands)
 
 
 def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
-    """The derivatives follow from `cdf(x) = q`, or `sf(x) = q`."""
+    """`ppf` or `isf`, differentiated implicitly through `cdf(x) = q` or `sf(x) = q`."""
     if type(distribution).__module__.partition(".")[0] != "scipy":
         return NotImplemented  # the user's own may hold values that are being differentiated
     sign = 1 if method == "ppf" else -1
@@ -52,18 +52,16 @@ def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
 # These call compiled code, or mend its results element by element.
 _WITHOUT_PLAIN_QUANTILES = ("betaprime", "cauchy", "invgauss", "skewnorm", "truncnorm")
 _KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
-replaces(rv_continuous._ppf, *(kind._ppf for kind in _KINDS))(
-    functools.partial(_implicit_quantile, "ppf")
-)
-replaces(*(vars(kind)["_isf"] for kind in _KINDS if "_isf" in vars(kind)))(
-    functools.partial(_implicit_quantile, "isf")
-)
+for _kind in (rv_continuous, *_KINDS):
+    replaces(_kind, "_ppf", is_optional=True)(functools.partial(_implicit_quantile, "ppf"))
+for _kind in _KINDS:
+    replaces(_kind, "_isf", is_optional=True)(functools.partial(_implicit_quantile, "isf"))
 
 
 _SUMMED = {type(scipy.stats.betabinom), type(scipy.stats.logser), type(scipy.stats.zipf)}
 
 
-@replaces(rv_discrete._cdf)
+@replaces(rv_discrete, "_cdf", is_optional=True)
 def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
     if type(distribution) not in _SUMMED:
         return NotImplemented
@@ -75,14 +73,17 @@ def _sum_of_masses(distribution: Any, k: Any, *shapes: Any) -> Any:
     return sums[row_starts + (k - distribution.a).astype(int)]
 
 
-@replaces(type(scipy.stats.skewnorm)._cdf)
-def _skewnorm_cdf(distribution: Any, x: Any, a: Any) -> Any:
-    def partial(index: int, x: Any, a: Any, out: Any) -> Any:
-        if index == 0:
-            return evaluate(distribution, "_pdf", x, a)
-        return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
+def _cdf_with_one_shape(by_shape: Callable[..., Any], distribution: Any, *operands: Any) -> Any:
+    """SciPy's `cdf`, whose derivative by its shape is `by_shape(distribution, x, shape)`."""
 
-    return _by_scipy(distribution, "cdf", partial)(x, a)
+    def partial(index: int, x: Any, s: Any, out: Any) -> Any:
+        return by_shape(distribution, x, s) if index else evaluate(distribution, "_pdf", x, s)
+
+    return _by_scipy(distribution, "cdf", partial)(*operands)
+
+
+def _skewnorm_cdf_by_a(distribution: Any, x: Any, a: Any) -> Any:
+    return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
@@ -105,11 +106,6 @@ def _mean_cosine(kappa: Any) -> Any:
     return np.where(kappa < 1, sp.i1(kappa) / sp.i0(kappa), sp.i1e(kappa) / sp.i0e(kappa))
 
 
-@replaces(type(scipy.stats.vonmises)._cdf)
-def _vonmises_cdf(distribution: Any, x: Any, kappa: Any) -> Any:
-    def partial(index: int, x: Any, kappa: Any, out: Any) -> Any:
-        if index == 0:
-            return evaluate(distribution, "_pdf", x, kappa)
-        return _vonmises_cdf_by_kappa(distribution, x, kappa)
-
-    return _by_scipy(distribution, "cdf", partial)(x, kappa)
+for _name, _by_shape in (("skewnorm", _skewnorm_cdf_by_a), ("vonmises", _vonmises_cdf_by_kappa)):
+    _kind = type(getattr(scipy.stats, _name))
+    replaces(_kind, "_cdf")(functools.partial(_cdf_with_one_shape, _by_shape))

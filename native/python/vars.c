@@ -1,0 +1,434 @@
+/* The base classes of `Var` and `Memory`, and the way from a Var to its handle. See vars.h. */
+#include "vars.h"
+
+#include <structmember.h>
+
+#define NO_CLOSURE void *closure __attribute__((unused))
+
+Py_ssize_t glue_live_numbers;
+
+/* ---- Readers ---- */
+
+static glue_memory *holder_of_readers(glue_memory *memory)
+{
+    return memory->outer ? memory->outer : memory;
+}
+
+static void leave_readers(glue_var *var)
+{
+    if (var->link && (*var->link = var->next_reader))
+        var->next_reader->link = var->link;
+    var->link = NULL;
+}
+
+static void join_readers(glue_var *var)
+{
+    leave_readers(var);
+    var->link = &holder_of_readers(var->memory)->readers;
+    if ((var->next_reader = *var->link))
+        var->next_reader->link = &var->next_reader;
+    *var->link = var;
+}
+
+void glue_forget_handle(glue_var *var)
+{
+    leave_readers(var);
+    Py_CLEAR(var->handle);
+}
+
+/* Takes over `handle`, and leaves the Var on its own. */
+static void set_handle(glue_var *var, glue_handle *handle)
+{
+    glue_var old = *var;
+    leave_readers(var);
+    var->handle = handle;
+    var->earlier = NULL;
+    var->memory = NULL;
+    var->layout = NULL;
+    Py_XDECREF(old.earlier);
+    Py_XDECREF(old.handle);
+    Py_XDECREF(old.memory);
+    Py_XDECREF(old.layout);
+}
+
+bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout)
+{
+    if (!layout)
+        return false;
+    glue_var old = *var;
+    leave_readers(var);
+    var->memory = (glue_memory *)Py_NewRef(memory);
+    var->layout = (PyArrayObject *)layout;
+    var->is_array = true;
+    if (var->handle && holder_of_readers(memory)->contents)
+        join_readers(var);
+    Py_XDECREF(old.memory);
+    Py_XDECREF(old.layout);
+    return true;
+}
+
+static PyObject *new_var(glue_handle *handle)
+{
+    glue_var *var = (glue_var *)glue.var_type->tp_alloc(glue.var_type, 0);
+    if (var)
+        var->handle = handle;
+    else
+        Py_XDECREF(handle);
+    return (PyObject *)var;
+}
+
+PyObject *glue_new_var(hg_handle var, glue_grip grip)
+{
+    glue_handle *handle = glue_new_handle(var, grip);
+    return handle ? new_var(handle) : NULL;
+}
+
+PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout)
+{
+    Py_INCREF(memory); /* allocating may run any code */
+    PyObject *var = new_var(NULL);
+    if (var)
+        glue_join((glue_var *)var, memory, Py_NewRef(layout));
+    Py_DECREF(memory);
+    return var;
+}
+
+static void set_root(glue_memory *memory, PyObject *root)
+{
+    Py_XSETREF(memory->root, Py_NewRef(root));
+    memory->address = PyArray_BYTES((PyArrayObject *)root);
+    memory->is_direct = PyArray_IS_C_CONTIGUOUS((PyArrayObject *)root);
+}
+
+bool glue_give_memory(glue_var *var, PyObject *layout)
+{
+    PyObject *contents = new_var((glue_handle *)Py_NewRef(var->handle));
+    if (contents && layout == Py_None) {
+        const hg_tensor *type = hg_type_of(((glue_var *)contents)->handle->var);
+        layout = PyArray_SimpleNew(type->ndim, (npy_intp *)type->dims, glue_type_number(type->dtype));
+    }
+    glue_memory *memory =
+        contents && layout ? (glue_memory *)glue.memory_type->tp_alloc(glue.memory_type, 0) : NULL;
+    if (!memory) {
+        Py_XDECREF(contents);
+        Py_XDECREF(layout == Py_None ? NULL : layout);
+        return false;
+    }
+    memory->contents = (glue_var *)contents;
+    set_root(memory, layout);
+    glue_join(var, memory, layout);
+    Py_DECREF(memory);
+    return true;
+}
+
+/* ---- From a Var to its handle ---- */
+
+/* A layout that is an adopted array has a class that would send NumPy back to the Var. */
+static PyObject *plain_layout(const glue_var *var)
+{
+    return PyArray_CheckExact(var->layout) ? Py_NewRef(var->layout)
+                                           : PyArray_View(var->layout, NULL, &PyArray_Type);
+}
+
+static PyObject *read_memory(glue_var *var)
+{
+    placement place;
+    if (!glue_place_layout(var->memory, var->layout, &place))
+        return PyObject_CallMethod((PyObject *)var->memory, "read", "N", plain_layout(var));
+    if (place.is_whole)
+        return Py_NewRef(var->memory->contents);
+    hg_handle view = hg_view(glue.view, place.base, place.ndim, place.dims, place.map);
+    return view ? glue_result(view) : glue_raise();
+}
+
+static bool refresh(glue_var *var)
+{
+    if (!var->memory)
+        return PyErr_SetString(PyExc_TypeError, "this Var has no value; make one with jt.array"),
+               false;
+    /* The view was taken before any `no_grad` that is in force now. */
+    const hg_override outer = hg_thread_override();
+    hg_set_thread_override(outer.mask | HG_NO_GRAD, outer.bits & ~(uint32_t)HG_NO_GRAD);
+    PyObject *value = read_memory(var);
+    hg_set_thread_override(outer.mask, outer.bits);
+    if (!value || !glue_use(value))
+        return Py_XDECREF(value), false;
+    Py_XSETREF(var->handle, (glue_handle *)Py_NewRef(((glue_var *)value)->handle));
+    /* What a recording builds from older contents is its own, and serves this one use only. */
+    const glue_var *contents = var->memory ? holder_of_readers(var->memory)->contents : NULL;
+    if (contents && contents->handle && var->handle &&
+        (contents->handle == var->handle || hg_serial_of(contents->handle->var) >= hg_recording()))
+        join_readers(var);
+    Py_DECREF(value);
+    return true;
+}
+
+static bool is_up_to_date(const glue_var *var) { return var->handle && (!var->memory || var->link); }
+
+bool glue_use(PyObject *object)
+{
+    if (!glue_as_var(object) && !PyObject_TypeCheck(object, &glue_var_type))
+        return PyErr_Format(PyExc_TypeError, "expected a Var, got %s; make one with jt.array",
+                            Py_TYPE(object)->tp_name),
+               false;
+    glue_var *var = (glue_var *)object;
+    while (!is_up_to_date(var)) {
+        if (!refresh(var))
+            return false;
+        if (var->handle)
+            break;
+    }
+    return true;
+}
+
+glue_handle *glue_plain_handle(PyObject *object)
+{
+    const glue_var *var = glue_as_var(object);
+    return var && is_up_to_date(var) ? var->handle : NULL;
+}
+
+hg_handle glue_handle_of(PyObject *var)
+{
+    return glue_use(var) ? ((glue_var *)var)->handle->var : 0;
+}
+
+hg_handle *glue_handles_of(PyObject *vars, size_t *count)
+{
+    if (!PyList_Check(vars) && !PyTuple_Check(vars))
+        return PyErr_SetString(PyExc_TypeError, "expected a list or tuple of Vars"), NULL;
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(vars); i++)
+        if (!glue_use(PySequence_Fast_GET_ITEM(vars, i)))
+            return NULL;
+    *count = PySequence_Fast_GET_SIZE(vars);
+    hg_handle *handles = PyMem_New(hg_handle, *count);
+    for (size_t i = 0; handles && i < *count; i++) {
+        PyObject *var = PySequence_Fast_GET_ITEM(vars, i);
+        bool is_var = glue_as_var(var) || PyObject_TypeCheck(var, &glue_var_type);
+        if (!is_var || !((glue_var *)var)->handle) {
+            PyMem_Free(handles);
+            return PyErr_SetString(PyExc_RuntimeError, "a Var changed while it was used"), NULL;
+        }
+        handles[i] = ((glue_var *)var)->handle->var;
+    }
+    return handles ? handles : (hg_handle *)PyErr_NoMemory();
+}
+
+int32_t glue_dtype_of_var(const glue_var *var)
+{
+    return var->handle   ? hg_type_of(var->handle->var)->dtype
+           : var->layout ? glue_dtype_code((PyObject *)PyArray_DESCR(var->layout))
+                         : -1;
+}
+
+int glue_rank_of_var(const glue_var *var)
+{
+    return var->handle   ? hg_type_of(var->handle->var)->ndim
+           : var->layout ? PyArray_NDIM(var->layout)
+                         : -1;
+}
+
+/* ---- The class of Vars. runtime/_graph/_glue.pyi documents its members. ---- */
+
+void glue_set_is_number(PyObject *object, bool is_number)
+{
+    glue_var *var = (glue_var *)object;
+    glue_live_numbers += is_number - var->is_number;
+    var->is_number = is_number;
+    var->is_array &= !is_number;
+}
+
+static int var_traverse(glue_var *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->handle);
+    Py_VISIT(self->earlier);
+    Py_VISIT(self->memory);
+    return 0;
+}
+
+static int var_clear(glue_var *self)
+{
+    set_handle(self, NULL);
+    return 0;
+}
+
+static void var_dealloc(glue_var *self)
+{
+    PyObject_GC_UnTrack(self);
+    glue_live_numbers -= self->is_number;
+    var_clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *get_handle(glue_var *self, NO_CLOSURE)
+{
+    return is_up_to_date(self) || glue_use((PyObject *)self) ? Py_NewRef(self->handle) : NULL;
+}
+
+static int put_handle(glue_var *self, PyObject *handle, NO_CLOSURE)
+{
+    if (!handle || !Py_IS_TYPE(handle, &glue_handle_type))
+        return PyErr_SetString(PyExc_TypeError, "a Var needs a Handle"), -1;
+    set_handle(self, (glue_handle *)Py_NewRef(handle));
+    return 0;
+}
+
+static PyObject *get_layout(glue_var *self, NO_CLOSURE)
+{
+    bool has_one = self->memory || (glue_use((PyObject *)self) && glue_give_memory(self, Py_None));
+    return has_one ? plain_layout(self) : NULL;
+}
+
+static PyObject *get_is_array(glue_var *self, NO_CLOSURE)
+{
+    return PyBool_FromLong(glue_is_array(self));
+}
+
+static int put_is_array(glue_var *self, PyObject *value, NO_CLOSURE)
+{
+    glue_set_is_number((PyObject *)self, self->is_number && value != Py_True);
+    self->is_array = value == Py_True;
+    return 0;
+}
+
+/* Asking for the type of a Var that is out of date builds no op. */
+static PyObject *field_of_spec(glue_var *self, void *offset)
+{
+    hg_tensor type;
+    if (!self->handle && self->layout && glue_dtype_of_var(self) >= 0)
+        type = (hg_tensor){.dtype = glue_dtype_of_var(self), .ndim = PyArray_NDIM(self->layout),
+                           .dims = (int64_t *)PyArray_DIMS(self->layout)};
+    else if (self->handle || glue_use((PyObject *)self))
+        type = *hg_type_of(self->handle->var);
+    else
+        return NULL;
+    PyObject *spec = glue_spec_of(&type);
+    if (spec)
+        Py_SETREF(spec, Py_XNewRef(*glue_slot(spec, *(Py_ssize_t *)offset)));
+    return spec;
+}
+
+static PyObject *get_ndim(glue_var *self, NO_CLOSURE)
+{
+    bool has_rank = self->layout || glue_use((PyObject *)self);
+    return has_rank ? PyLong_FromLong(glue_rank_of_var(self)) : NULL;
+}
+
+static PyObject *var_as_number(glue_var *self, PyObject *unused __attribute__((unused)))
+{
+    PyObject *handle = get_handle(self, NULL);
+    PyObject *number = handle ? new_var((glue_handle *)handle) : NULL;
+    if (number)
+        glue_set_is_number(number, true);
+    return number;
+}
+
+static PyObject *var_join(glue_var *self, PyObject *args)
+{
+    PyObject *memory, *layout;
+    if (!PyArg_ParseTuple(args, "OO!", &memory, &PyArray_Type, &layout))
+        return NULL;
+    bool done = PyObject_TypeCheck(memory, &glue_memory_type)
+                    ? glue_join(self, (glue_memory *)memory, Py_NewRef(layout))
+                    : glue_use((PyObject *)self) && glue_give_memory(self, Py_NewRef(layout));
+    return done ? Py_NewRef(self) : NULL;
+}
+
+static PyObject *var_forget_handle(glue_var *self, PyObject *unused __attribute__((unused)))
+{
+    if (self->memory)
+        glue_forget_handle(self);
+    Py_RETURN_NONE;
+}
+
+PyTypeObject glue_var_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._graph._glue.VarBase",
+    .tp_basicsize = sizeof(glue_var),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = (destructor)var_dealloc,
+    .tp_traverse = (traverseproc)var_traverse,
+    .tp_clear = (inquiry)var_clear,
+    .tp_methods = (PyMethodDef[]){{"_as_number", (PyCFunction)var_as_number, METH_NOARGS, NULL},
+                                  {"_join", (PyCFunction)var_join, METH_VARARGS, NULL},
+                                  {"_forget_handle", (PyCFunction)var_forget_handle, METH_NOARGS, NULL},
+                                  {0}},
+    .tp_getset = (PyGetSetDef[]){
+        {"_handle", (getter)get_handle, (setter)put_handle, NULL, NULL},
+        {"_layout", (getter)get_layout, NULL, NULL, NULL},
+        {"_is_array", (getter)get_is_array, (setter)put_is_array, NULL, NULL},
+        {"_dims", (getter)field_of_spec, NULL, NULL, &glue.dims_offset},
+        {"shape", (getter)field_of_spec, NULL, "The size of each axis.", &glue.shape_offset},
+        {"ndim", (getter)get_ndim, NULL, "The number of axes.", NULL},
+        {"dtype", (getter)field_of_spec, NULL, "The NumPy dtype.", &glue.dtype_offset},
+        {0}},
+    .tp_members = (PyMemberDef[]){
+        {"_memory", T_OBJECT, offsetof(glue_var, memory), READONLY, NULL},
+        {"_earlier", T_OBJECT, offsetof(glue_var, earlier), 0, NULL},
+        {"_array", T_OBJECT, offsetof(glue_var, layout), READONLY, NULL},
+        {"_is_number", T_BOOL, offsetof(glue_var, is_number), READONLY, NULL},
+        {0}},
+};
+
+/* ---- The class of memories ---- */
+
+/* MemoryBase(contents or None, root, outer or None) */
+static int memory_init(glue_memory *self, PyObject *args, PyObject *keywords __attribute__((unused)))
+{
+    PyObject *contents, *root, *outer = Py_None;
+    if (!PyArg_ParseTuple(args, "OO!|O", &contents, &PyArray_Type, &root, &outer))
+        return -1;
+    set_root(self, root);
+    if (glue_as_var(contents))
+        Py_XSETREF(self->contents, (glue_var *)Py_NewRef(contents));
+    if (PyObject_TypeCheck(outer, &glue_memory_type))
+        Py_XSETREF(self->outer, (glue_memory *)Py_NewRef(holder_of_readers((glue_memory *)outer)));
+    self->is_direct &= self->contents != NULL;
+    return 0;
+}
+
+static int memory_traverse(glue_memory *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->contents);
+    Py_VISIT(self->outer);
+    return 0;
+}
+
+static void memory_dealloc(glue_memory *self)
+{
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->contents);
+    Py_XDECREF(self->root);
+    Py_XDECREF(self->outer);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *memory_readers(glue_memory *self, PyObject *near)
+{
+    PyObject *list = PyList_New(0); /* appending starts no collection */
+    for (glue_var *var = self->readers; list && var; var = var->next_reader) {
+        bool is_wanted = !PyArray_Check(near) || var->memory != self ||
+                         glue_may_overlap(var->layout, (PyArrayObject *)near, self->root);
+        if (is_wanted && Py_REFCNT(var) > 0 && PyList_Append(list, (PyObject *)var) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyTypeObject glue_memory_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hatchgrad._graph._glue.MemoryBase",
+    .tp_basicsize = sizeof(glue_memory),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)memory_init,
+    .tp_dealloc = (destructor)memory_dealloc,
+    .tp_traverse = (traverseproc)memory_traverse,
+    .tp_methods = (PyMethodDef[]){{"readers", (PyCFunction)memory_readers, METH_O, NULL}, {0}},
+    .tp_members = (PyMemberDef[]){
+        {"contents", T_OBJECT, offsetof(glue_memory, contents), READONLY, NULL},
+        {"outer", T_OBJECT, offsetof(glue_memory, outer), READONLY, NULL},
+        {"root", T_OBJECT, offsetof(glue_memory, root), 0, NULL},
+        {"address", T_ULONG, offsetof(glue_memory, address), READONLY, NULL},
+        {0}},
+};

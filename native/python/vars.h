@@ -1,0 +1,97 @@
+/* The C parts of `Var` and of the `Memory` that a Var shares with its views.
+ *
+ * A Var on its own is a handle. Once it has a view, both lie in a Memory, whose `contents` is the
+ * value of all the elements. Each then has a `layout`: an ndarray of which only the address, shape
+ * and strides count, so that NumPy itself says which elements it has. Its handle is then a cache,
+ * which a write to the memory empties and the next use fills again. */
+#ifndef HG_VARS_H
+#define HG_VARS_H
+
+#include "glue.h"
+
+typedef struct glue_var {
+    PyObject_HEAD
+    glue_handle *handle;        /* NULL after a write to its memory */
+    glue_handle *earlier;       /* NULL, or its handle before a write through another Var */
+    struct glue_memory *memory; /* NULL while it is on its own, and so is `layout` */
+    PyArrayObject *layout;
+    /* While its handle is up to date, a Var in a memory is in that memory's list of readers.
+     * `link` is the pointer to it there, and NULL outside the list. */
+    struct glue_var *next_reader, **link;
+    bool is_array;  /* without axes, NumPy would hold an array and not an immutable scalar */
+    bool is_number; /* it stands for a Python number, which takes the other operand's precision */
+} glue_var;
+
+typedef struct glue_memory {
+    PyObject_HEAD
+    glue_var *contents;        /* in the shape of `root`, or a reshape of that; or NULL */
+    PyObject *root;            /* the layout of all its elements */
+    struct glue_memory *outer; /* NULL, or the memory that it is a part of, which has the readers */
+    glue_var *readers;
+    char *address;
+    bool is_direct; /* it is in C order, and `contents` is all there is to it */
+} glue_memory;
+
+/* vars.c */
+extern PyTypeObject glue_var_type, glue_memory_type;
+
+static inline glue_var *glue_as_var(PyObject *object)
+{
+    return Py_IS_TYPE(object, glue.var_type) ? (glue_var *)object : NULL;
+}
+
+static inline bool glue_is_array(const glue_var *var)
+{
+    return var->is_array || var->memory || (var->handle && hg_type_of(var->handle->var)->ndim > 0);
+}
+
+/* -1 for a Var that was never given a value. Neither of these brings a Var up to date. */
+int32_t glue_dtype_of_var(const glue_var *var);
+int glue_rank_of_var(const glue_var *var);
+/* Puts a Var into a memory. It takes over `layout`, which may be NULL after an error. */
+bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout);
+/* Gives a Var that is on its own a new memory. `layout` is as above, or None for C order. */
+bool glue_give_memory(glue_var *var, PyObject *layout);
+void glue_forget_handle(glue_var *var);
+/* A new Var that is in a memory, and gets its value at its first use. */
+PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout);
+
+/* layouts.c. What returns false or NULL declines, unless an error is set. */
+
+/* Where some elements are: a view of the value `base`. */
+typedef struct {
+    hg_handle base;
+    int ndim;
+    int64_t dims[HG_MAX_RANK], map[3 * HG_MAX_RANK];
+    bool is_whole;
+} placement;
+
+bool glue_place_layout(const glue_memory *memory, PyArrayObject *layout, placement *place);
+/* Of `x[key]` in an `x` of this shape, for a key of integers, slices, None and `...` alone. */
+bool glue_place_key(PyObject *key, int ndim, const int64_t *dims, placement *place, bool *is_view);
+PyObject *glue_layout_at(PyArrayObject *layout, int ndim, const int64_t *dims, const int64_t *map);
+/* The announced view of a Var whose handle is up to date. It shares the memory of an array. */
+PyObject *glue_take_view(glue_var *base, int ndim, const int64_t *dims, const int64_t *map);
+/* False only if two layouts in a memory with this root surely have no element in common. */
+bool glue_may_overlap(PyArrayObject *first, PyArrayObject *second, PyObject *root);
+bool glue_has_other_order(PyObject *operand);
+/* Gives the new result of an elementwise op the order in memory that NumPy would give it. */
+bool glue_lay_out_like(PyObject *result, PyObject *const *operands, Py_ssize_t count);
+GLUE_FUNCTION(glue_view);
+GLUE_FUNCTION(glue_reshape);
+GLUE_FUNCTION(glue_is_reordered);
+GLUE_FUNCTION(glue_lay_out);
+
+/* var_ops.c. These give the announced result, or decline. */
+PyObject *glue_apply_ufunc(const hg_rule *rule, PyObject *const *operands, Py_ssize_t count);
+PyObject *glue_apply_product(const hg_rule *matmul, PyObject *const *operands);
+
+/* adoption.c */
+/* False only if a real array surely holds its own numbers. */
+bool glue_may_be_adopted(PyObject *array);
+/* Borrowed: the memory that has adopted a real array, if that is quickly found. */
+glue_memory *glue_adopter_of(PyObject *array);
+GLUE_FUNCTION(glue_array_subclass);
+GLUE_FUNCTION(glue_set_class);
+
+#endif

@@ -1,0 +1,269 @@
+"""Real arrays that Vars are written into.
+
+In followed code, an array that depends on no input stays real. When a Var is written into one, its
+memory is *adopted*: the contents move into a Var, and the hooks send each later use there. For code
+without hooks the array moves into a class that does the same, and its own numbers become NaN.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._graph import dispatch, reads, refusals, tree
+from .._graph.context import BOTH_MODES, FOLLOWING, context
+from .._graph.convert import adopted, snapshot
+from .._graph.engine import glue, lib
+from .._graph.foreign import AdoptedArray
+from .._graph.refusals import LostGradientError, NoRuleError
+from .._graph.sites import user_site
+from .._graph.spec import DTYPE_CODES, Array, real_dtype
+from .._graph.var import Var, within
+from .borrowed import Loan, is_private
+from .memory import Memory, geometry_of
+from .placement import Geometry
+
+PLAIN_ARRAYS = (np.ndarray, AdoptedArray)
+
+_running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread
+_loans: dict[int, Loan] = {}  # by the id of the object that owns the memory
+
+
+def call_following(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function as followed code. Only the arrays that it makes can be adopted, and any
+    refusal that it catches is raised again."""
+    mark, noting = glue.new_mark(), refusals.noting()
+    entries = (context, "mark", mark), (context, "allowed", None), (_running, mark, True), noting
+    noted = noting[-1]
+    try:
+        with glue.Scope(BOTH_MODES, FOLLOWING, 0, entries):
+            result = glue.call_marked(mark, function, *args)
+        if noted:
+            refusals.raise_swallowed(noted)
+    except (LostGradientError, ValueError) as error:
+        if (instead := refusals.passed_on(error)) is error:
+            raise
+        raise instead from None
+    finally:
+        noted.clear()  # their tracebacks lead back to this frame
+        ended = _end_loans(mark) if _loans else ()
+    for loan in ended:
+        if loan.outlives_call():
+            kind = "that was made outside the call, or by compiled code and outlives the call"
+            raise _refusal(loan.site, kind, "make the array inside the function with np.array")
+    if adopted:
+        give_back_survivors()
+    return result
+
+
+def _end_loans(mark: object) -> list[Loan]:
+    ended = [_loans.pop(key) for key, loan in list(_loans.items()) if loan.mark is mark]
+    for loan in ended:
+        for root, _ in loan.arrays:
+            _release(root)
+        loan.restore()
+    return ended
+
+
+def _release(root: Array) -> None:
+    adopted.pop(id(root), None)
+    glue.set_class(root, False)
+
+
+def _refusal(site: str, kind: str, fix: str) -> Exception:
+    return LostGradientError(
+        f"setitem: at {site} a value that depends on an input is written into an "
+        f"array {kind}, which cannot keep its gradient; {fix}, pass it as an argument, or "
+        "wrap the code that writes it in jt.primitive or jt.numpy_code"
+    )
+
+
+def _last_bases(array: Array) -> tuple[Array, Any]:
+    """The last array among its bases, and the last object of all. `as_strided` and Cython put
+    other objects between arrays."""
+    root = owner = array
+    base: Any = array.base
+    while base is not None:
+        owner = base
+        if isinstance(base, np.ndarray):
+            root = base
+        below = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        base = None if below is base else below  # a Cython array is its own base
+    return root, owner
+
+
+def root_of(array: Array) -> Array:
+    """The array that stands for all of its memory."""
+    root, owner = _last_bases(array)
+    loan = _loans.get(id(owner)) if _loans else None
+    return root if loan is None else loan.root_for(root)
+
+
+def is_adopted(array: Array) -> bool:
+    return bool(adopted) and id(root_of(array)) in adopted
+
+
+def is_new(array: Array) -> bool:
+    """Whether the innermost call has made it."""
+    return context.mark is not None and glue.mark_of(root_of(array)) is context.mark
+
+
+def is_adoptable(array: Array) -> bool:
+    return is_new(array) and root_of(array).dtype in DTYPE_CODES
+
+
+def can_borrow(array: Array) -> bool:
+    """Whether it can be adopted without a mark. See borrowed.py."""
+    root, owner = _last_bases(array)
+    return context.mark is not None and root.dtype in DTYPE_CODES and is_private(root, owner)
+
+
+def _borrow(root: Array) -> None:
+    _, owner = _last_bases(root)
+    _loans.setdefault(id(owner), Loan(owner, context.mark)).add(root)
+
+
+@contextlib.contextmanager
+def undoing_writes() -> Iterator[None]:
+    """Let the recording in progress use captured arrays as work space."""
+    old_values: dict[int, tuple[Any, Var]] = {}
+    try:
+        with glue.Scope(entries=((context, "undone", (lib.hg_recording(), old_values)),)):
+            yield
+    finally:
+        for holder, old in reversed(old_values.values()):
+            memory = holder._memory if isinstance(holder, Var) else holder
+            (memory.contents if memory else holder)._handle = old._handle
+            for reader in memory.readers(None) if memory else ():
+                reader._forget_handle()
+
+
+class AdoptedMemory(Memory):
+    """It holds its array weakly, and ends with it."""
+
+    __slots__ = ("_geometry", "_owner", "mark")
+
+    def __init__(self, root: Array) -> None:
+        super().__init__(snapshot(root), root)
+        key, registry = id(root), adopted
+        self.root, self._owner = None, weakref.ref(root, lambda _: registry.pop(key, None))
+        self._geometry, self.mark = geometry_of(root), context.mark
+        if root.dtype.kind in "fc":  # compiled code must not see plausible numbers
+            root[...] = np.nan
+        adopted[key] = self
+        glue.set_class(root, True)
+
+    def geometry(self) -> Geometry:
+        return self._geometry
+
+    def give_back(self) -> None:
+        root = self._owner()
+        if root is not None:
+            values = reads.convert(self.contents, "an array that outlives a call")
+            _release(root)
+            shape, strides, _ = self._geometry  # the root may have been given another shape since
+            np.lib.stride_tricks.as_strided(root, shape, strides)[...] = values.reshape(shape)
+
+
+def give_back_survivors() -> None:
+    """An array that outlives its call gets its values, once no transform needs their history."""
+    for memory in list(adopted.values()) if adopted else ():
+        if memory.mark not in _running and not reads.is_transformed(memory.contents):
+            with contextlib.suppress(Exception):  # reading it will raise the same error
+                memory.give_back()
+
+
+reads.after_differentiating.append(give_back_survivors)
+
+
+def _require_same_dtype(memory: Memory, array: Array) -> None:
+    own, dtype = memory.contents.dtype, array.dtype
+    if real_dtype(dtype) != real_dtype(own):
+        raise LostGradientError(
+            f"view: at {user_site()} an array of {own} that depends on an input is used as "
+            f"{dtype}; keep such values in an array of their own"
+        )
+
+
+class RealMemory(Memory):
+    """That of a real array which was not adopted when a Var was laid over it."""
+
+    __slots__ = ()
+
+    def read(self, layout: Array) -> Var:
+        return snapshot(layout)
+
+    def write(self, layout: Array, value: Var) -> None:
+        root = self.root
+        if id(root) not in adopted:
+            is_constant = not (value._handle.spec.is_inexact or reads.is_unknown(value))
+            if is_constant or not is_adoptable(root):
+                if is_constant or not (can_borrow(root) and reads.is_transformed(value)):
+                    layout[...] = self._as_constant(value)
+                    return
+                _borrow(root)
+            AdoptedMemory(root)
+        _require_same_dtype(adopted[id(root)], layout)
+        adopted[id(root)].write(layout, value)
+
+    def _as_constant(self, value: Var) -> Array:
+        if not reads.is_transformed(value):
+            return reads.convert(value, "setitem")
+        if self.root.dtype in DTYPE_CODES:
+            kind, fix = "that was made outside the call", "make the array inside the function"
+        else:
+            kind, fix = f"of dtype {self.root.dtype}", "use a plain array of floats"
+        raise _refusal(user_site(), kind, fix)
+
+
+@dispatch.implements(dispatch.var_in)
+def var_in(array: Any) -> Var | None:
+    is_array = issubclass(type(array), np.ndarray)  # our imitations of arrays fool `isinstance`
+    memory = adopted.get(id(root_of(array))) if adopted and is_array else None
+    if memory is None:
+        return None
+    _require_same_dtype(memory, array)
+    return within(memory, array)
+
+
+def over(array: Array) -> Var:
+    """A Var whose reads and writes are those of a real array."""
+    var = var_in(array)
+    return within(RealMemory(None, root_of(array)), array) if var is None else var
+
+
+def lift(value: Any) -> Any:
+    """An adopted array as a Var. Anything else stays as it is."""
+    var = var_in(value) if adopted else None
+    if var is not None and type(value) not in PLAIN_ARRAYS:
+        raise NoRuleError(
+            f"{type(value).__module__}.{type(value).__name__}"
+        )  # a subclass, whose own code would see NaN
+    return value if var is None else var
+
+
+# ---- An adopted array in code without hooks ----
+
+
+def _forwarding(name: str) -> Callable[..., Any]:
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree.replace_leaves(lift, (args, kwargs))
+        if name == "__array_function__":
+            args = args[0], [kind for kind in args[1] if kind is not AdoptedArray], *args[2:]
+        var = over(self)
+        result = getattr(var, name)(*args, **kwargs)
+        return self if result is var else result
+
+    return method
+
+
+for _name, _member in vars(np.ndarray).items():
+    if callable(_member) and getattr(Var, _name, None) is not getattr(object, _name, None):
+        if _name not in ("__new__", "__hash__", "__len__", "__init__", "__sizeof__"):
+            setattr(AdoptedArray, _name, _forwarding(_name))
+    elif _name in ("T", "data", "flat", "imag", "mT", "real", "ctypes"):
+        setattr(AdoptedArray, _name, property(lambda self, name=_name: getattr(over(self), name)))  # type: ignore[misc]

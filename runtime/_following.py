@@ -1,0 +1,87 @@
+"""The ways into the tracer and the other layers that are imported on first use. Together they take
+as long to import as all the rest."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import types
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from ._graph import dispatch
+from ._graph.dispatch import implements
+from ._graph.spec import Array
+from ._graph.var import Var
+from ._graph.wrapper import Transformed, Wrapper
+from ._ops.special import define_other_partials
+from ._transforms.derivatives import require_callable
+
+Parameters = ParamSpec("Parameters")
+Numbers = TypeVar("Numbers", bound="complex | np.generic | Array | Var")
+Nest = TypeVar("Nest")
+
+
+@functools.cache
+def _tracer() -> Any:
+    importlib.import_module("hatchgrad._rules.loading")
+    return importlib.import_module("hatchgrad._tracer.entry")
+
+
+@overload
+def differentiable(
+    function: Callable[Parameters, Numbers],
+) -> Callable[Parameters, Numbers | Var]: ...
+@overload
+def differentiable(function: Callable[Parameters, Nest]) -> Callable[Parameters, Nest]: ...
+def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that follows `function` as every transform does, for `jt.grad(y, x)` outside any.
+
+    Array arguments are private copies. Results that depend on a Var come back as Vars.
+    """
+    require_callable("differentiable", function)
+    call = functools.partial(_tracer().call_on_copies, function)
+    return Transformed(call, "differentiable", function)
+
+
+@implements(dispatch.follow)
+def _follow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function to run as followed code, unless it is a transform or hatchgrad's own."""
+    inner = function.__func__ if type(function) is types.MethodType else function
+    module = inner.__globals__.get("__name__") if type(inner) is types.FunctionType else None
+    if isinstance(inner, Wrapper) or str(module).startswith("hatchgrad."):
+        return function
+    return Transformed(functools.partial(_tracer().call, function), "differentiable", function)
+
+
+@implements(dispatch.call_following)
+def _call_following(function: Callable[..., Any], *args: Any) -> Any:
+    return _tracer().call_following(function, *args)
+
+
+@implements(dispatch.any_function)
+def _rest_of_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    return _tracer().call_numpy(function, method, args, kwargs)
+
+
+@implements(define_other_partials)
+def _define_other_partials() -> None:
+    importlib.import_module("hatchgrad._rules.scipy.special")
+
+
+@implements(dispatch.operate_with_sparse)
+def _operate_with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    return importlib.import_module("hatchgrad.sparse._array").operate_with_scipy(ufunc, left, right)
+
+
+@implements(dispatch.array_namespace)
+def _array_namespace(api_version: str | None) -> Any:
+    namespace = importlib.import_module("hatchgrad._array_api")
+    newest = namespace.__array_api_version__
+    if api_version is not None and not "2021.12" <= api_version <= newest:
+        raise ValueError(
+            f"__array_namespace__: version {api_version!r} is not supported; use {newest!r}"
+        )
+    return namespace

@@ -1,0 +1,57 @@
+"""The trace context: what the running thread is tracing, following or recording."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from .engine import glue, lib
+
+if TYPE_CHECKING:
+    from .assumptions import Assumptions
+    from .reads import AllowedReads
+    from .var import Var
+
+FOLLOWING: int = lib.HG_FOLLOWING
+BOTH_MODES: int = FOLLOWING | lib.HG_IN_CALLBACK
+
+
+class TraceContext(threading.local):
+    """Its fields are set by a `glue.Scope`. The hooks in C need two more, so those are bits of the
+    engine's mode: whether the running code is followed, and whether it is a custom op's body."""
+
+    # The guards of the innermost trace, if that can check any.
+    assumptions: Assumptions | None = None
+    # In a `Function`, which has a gradient rule of its own: every read is allowed, and noted here.
+    allowed: AllowedReads | None = None
+    # Whether a traced Var reads as the example that it was traced on, as a solver's search needs.
+    shows_examples = False
+    # Whether a callback is being recorded, so that what is computed from `dout` is tainted.
+    records_callback = False
+    # Whether a rule is being transposed, so that its `dout` is a probe whose value means nothing.
+    is_transposing = False
+    # The positions of real arguments that overlap, until the function gets its copies of them.
+    overlaps: tuple[tuple[int, int], ...] = ()
+    # The mark on the arrays that the innermost followed call has allocated.
+    mark: object = None
+    # The start of a recording whose writes will be undone, and what each Var or memory held.
+    undone: tuple[int, dict[int, tuple[Any, Var]]] = (0, {})
+
+
+context = TraceContext()
+
+
+def is_following() -> bool:
+    """Whether the tracer follows the running code. That code may branch on a traced Var, which
+    leaves a guard, and it gets a Var from `.item()`."""
+    return bool(lib.hg_mode() & FOLLOWING)
+
+
+def following(on: bool) -> AbstractContextManager[None]:
+    return glue.Scope(BOTH_MODES, FOLLOWING) if on else glue.Scope(FOLLOWING, 0)
+
+
+def in_custom_op(allowed: AllowedReads | None = None) -> AbstractContextManager[None]:
+    """For the body of a custom op, which is not followed."""
+    return glue.Scope(BOTH_MODES, lib.HG_IN_CALLBACK, 0, ((context, "allowed", allowed),))

@@ -1,0 +1,26 @@
+"""Enters the rules for Python, NumPy and pandas at once, and those for SciPy as it is met."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+
+from .._graph.dispatch import implements
+from .._tracer import registry
+from .numpy import arrays, converters, linalg, random, special_values, views  # noqa: F401
+from .pandas import labelled  # noqa: F401
+from .python import builtins, iteration, math  # noqa: F401
+
+_loaded: set[str | None] = set()
+
+
+@implements(registry.load_rules)
+def load_rules(module: str | None) -> bool:
+    if module in _loaded:
+        return False
+    package, subpackage, *_ = f"{module}.".split(".")
+    name = f"{__package__}.scipy.{subpackage}"
+    if package == "scipy" and subpackage[:1].isalpha() and importlib.util.find_spec(name):
+        importlib.import_module(name)
+    _loaded.add(module)
+    return True

@@ -1,0 +1,1 @@
+"""The rules for NumPy's functions, beyond their versions on Vars."""

@@ -1,0 +1,1 @@
+"""The rules for Python's built-in functions and standard library."""

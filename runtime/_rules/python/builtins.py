@@ -1,0 +1,219 @@
+"""Python's compiled functions that convert numbers, apply operators, or look at objects."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._graph import reads
+from ..._graph.dispatch import instead_of, rule_of
+from ..._graph.sites import user_site
+from ..._graph.var import NumberText, Var, python_number, whole_number
+from ..._ops import lookups
+from ..._ops.pointwise import astype
+from ..._tracer import attribute_hooks, item_hooks, operands, operator_hooks, rewriting
+from ..._tracer.operands import holds_var, lift, model_class
+from ..._tracer.registry import special_method
+from ..._tracer.scope import MISSING
+from ..._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
+
+Function = Callable[..., Any]
+
+# These look at the caller's frame, or are too common to be wrapped.
+_function: Any
+for _function in (
+    *(breakpoint, dir, globals, locals, super, vars, sys._getframe, warnings.warn),
+    *(callable, id, issubclass, range, slice),
+):
+    instead_of(_function)(_function)
+
+
+# ---- Numbers ----
+
+
+def _only_element(value: Any) -> Var:
+    var: Var = value._as_var()
+    if not var._dims:
+        return var
+    float(np.zeros(var._dims))  # which raises or warns, as this version of NumPy does
+    return var.reshape(())
+
+
+def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or type(args[0]) in operands.NUMBERS:
+            return kind(*args, **kwargs)
+        value = lift(args[0])
+        if holds_var(value):
+            return from_var(_only_element(value))
+        if type(value) is NumberText:
+            raise reads.LostGradientError(
+                f"{kind.__name__}: at {user_site()} this text is that of a number which depends on "
+                "an input, so its gradient would be lost; keep the number, and use round() on it"
+            )
+        method = special_method(value, f"__{kind.__name__}__")
+        if method is None:
+            return kind(value)
+        number = lift(method())
+        return from_var(number._as_var()) if holds_var(number) else number
+
+    return convert
+
+
+def _as_number(dtype: type) -> Callable[[Var], Any]:
+    wanted = np.dtype(dtype)
+    return lambda var: (var if var.dtype == wanted else astype(var, wanted))._as_number()
+
+
+as_float = instead_of(float)(_converter(float, _as_number(float)))
+instead_of(int)(_converter(int, whole_number))
+_as_complex = _converter(complex, _as_number(complex))
+
+
+@instead_of(complex)
+def as_complex(real: Any = 0, imag: Any = MISSING) -> Any:
+    if imag is MISSING:
+        return _as_complex(real)
+    if not operands.any_active((real, imag)):
+        return complex(real, imag)
+    return _as_complex(real) + 1j * _as_complex(imag)
+
+
+def _from_number(convert: Function, kind: Any, value: Any, /) -> Any:
+    is_active = kind in (float, complex) and operands.any_active([value])
+    return convert(value) if is_active else kind.from_number(value)
+
+
+if sys.version_info >= (3, 14):
+    instead_of(vars(float)["from_number"])(functools.partial(_from_number, as_float))
+    instead_of(vars(complex)["from_number"])(functools.partial(_from_number, as_complex))
+
+
+@instead_of(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if type(number) is Var and number._is_number:
+        round(number._blank(), ndigits)  # which raises for a complex number, or a fractional count
+        if ndigits is not None:
+            return python_number(lookups.round_as_python(number, operator.index(ndigits)))
+    method = special_method(number, "__round__")
+    if method is None:
+        return round(lift(number), ndigits)
+    return method() if ndigits is None else method(ndigits)
+
+
+instead_of(bool)(lambda value=False: bool(operator_hooks.truth(value)))
+
+
+# ---- Operators as functions ----
+
+
+for _name in (*BINARY_OPERATORS, *(f"i{name}" for name in BINARY_OPERATORS), *COMPARISONS):
+    if hasattr(operator, f"__{_name}__"):
+        _function = getattr(operator, f"__{_name}__")
+        instead_of(_function)(operator_hooks.followed_operator(_name))
+for _function in (abs, *(getattr(operator, name) for name in UNARY_OPERATORS)):
+    instead_of(_function)(
+        lambda value, function=_function: function(operator_hooks.only_operand(value))
+    )
+instead_of(divmod)(operator_hooks.followed_operator("divmod"))
+_power = operator_hooks.followed_operator("pow")
+
+
+@instead_of(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return _power(base, exp) if mod is None else pow(*operands.plain("pow", (base, exp, mod)))
+
+
+@instead_of(operator.getitem)
+def _getitem(subject: Any, key: Any) -> Any:
+    return item_hooks.container(subject, key)[key]
+
+
+@instead_of(operator.setitem)
+def _setitem(subject: Any, key: Any, value: Any) -> None:
+    item_hooks.target(subject, key, value)[key] = value
+
+
+# ---- Attributes and types ----
+
+
+@instead_of(getattr)
+def _getattr(subject: Any, name: str, *default: Any) -> Any:
+    """Asked with a default, a Var has only what its model has. Code that probes for `.detach` or
+    `.numpy` would take it for another library's tensor."""
+    kind = type(subject)
+    is_numeric = kind is Var or kind in operands.ARRAYS or kind in operands.NUMBERS
+    if default and is_numeric and not hasattr(model_class(subject), name):
+        return default[0]
+    if default and operands.is_labelled(subject) and not hasattr(subject.__class__, name):
+        return getattr(subject, name, *default)
+    return getattr(attribute_hooks.owner(subject, name), name, *default)
+
+
+@instead_of(hasattr)
+def _hasattr(subject: Any, name: str) -> bool:
+    if holds_var(subject) and hasattr(model_class(subject), name):
+        return True
+    return _getattr(subject, name, MISSING) is not MISSING
+
+
+instead_of(isinstance)(operands.is_instance)
+
+
+@instead_of(len)
+def _len(subject: Any, /) -> int:
+    kind = type(subject)
+    if (
+        kind is not Var
+        and kind not in operands.COLLECTIONS
+        and (check := rule_of(kind).on_attribute)
+    ):
+        check(subject, "__len__")
+    return len(subject)
+
+
+@instead_of(setattr)
+def _setattr(subject: Any, name: str, value: Any) -> None:
+    setattr(attribute_hooks.attribute_target(subject, value, name), name, value)
+
+
+@instead_of(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1:
+        return model_class(args[0])
+    name, bases, namespace = args
+    module = sys._getframe(1).f_globals.get("__name__")
+    return type(name, bases, {"__module__": module, **namespace}, **kwargs)
+
+
+def _running_code(run: Function) -> Function:
+    def call(source: Any, /, *scopes: Any, **named: Any) -> Any:
+        if not isinstance(source, types.CodeType):
+            text = source.lstrip(" \t") if run is eval and isinstance(source, str) else source
+            source = compile(text, "<string>", run.__name__, dont_inherit=True)
+        caller = sys._getframe(1)
+        own_globals, own_locals = (*scopes, None, None)[:2]
+        own_globals, own_locals = named.pop("globals", own_globals), named.pop("locals", own_locals)
+        if own_globals is None:
+            own_globals = caller.f_globals
+            own_locals = caller.f_locals if own_locals is None else own_locals
+        return run(rewriting.rewritten(source), own_globals, own_locals, **named)
+
+    return call
+
+
+instead_of(eval)(_running_code(eval))
+instead_of(exec)(_running_code(exec))
+
+
+@instead_of(print)
+def _print(*values: Any, **options: Any) -> None:
+    builtins.print(*operands.shown(values), **options)

@@ -1,0 +1,72 @@
+"""The way from the hooks to the modules above them, which would otherwise import each other."""
+
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any, TypeVar, cast
+
+from .._graph.dispatch import hook, rule_of
+from .._graph.engine import glue
+from .scope import bind, class_attribute, is_followed
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By the type of a callable: what finds its replacement, if it has no rule. callees.py fills it.
+RESOLVERS: dict[type, Callable[[Any], Any]] = {}
+# By the id of a function's code, for the glue: the code to run instead, True for code that has the
+# hooks already, or False for a function of ours.
+FOLLOWED_CODE: dict[int, CodeType | bool] = {}
+glue.configure("followed_code", FOLLOWED_CODE)
+
+
+def served_in_c(way: str, plain_types: frozenset[type] = frozenset()) -> Callable[[F], F]:
+    """Make a function a hook. The glue passes on a first argument of one of these types, and any
+    in the body of a custom op; native/python/hooks.c may serve more by this `way`."""
+
+    def as_hook(general: F) -> F:
+        return cast(F, glue.Shortcut(way, general, plain_types))
+
+    return as_hook
+
+
+@served_in_c("callee")
+def callee(function: Any) -> Any:
+    """What followed code calls in the place of `function`."""
+    rule = rule_of(function).always
+    if rule is not None:
+        return rule
+    return RESOLVERS.get(type(function), RESOLVERS[object])(function)
+
+
+def special_method(subject: Any, name: str) -> Any:
+    """Bound, with the hooks in it. None unless it is Python that is followed."""
+    method = class_attribute(type(subject), name)
+    return callee(bind(method, subject)) if is_followed(method) else None
+
+
+@hook
+def followed(function: FunctionType) -> Callable[..., Any]:
+    """The same function, with the hooks in its code."""
+
+
+@hook
+def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does, followed."""
+
+
+@hook
+def load_rules(module: str | None) -> bool:
+    """Import the rules for the functions of this module, if it has any. True the first time."""
+
+
+@hook
+def call_pandas(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of a real object of pandas."""
+
+
+@hook
+def apply_to_tables(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a function of NumPy's that keeps pandas' labels, or answer NotImplemented."""

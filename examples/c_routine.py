@@ -73,10 +73,10 @@ def vjp_code(np: Any, data: dict[str, Any]) -> None:
 
 def integrate(x: Any, decay: Any) -> jt.Var:
     """C trusts its pointers, so the dtypes and the shape are settled here."""
-    x, decay = jt.asarray(x, dtype=np.float64), jt.asarray(decay, dtype=np.float64)
-    if x.ndim != 1:
-        raise ValueError(f"integrate: x has shape {x.shape}; pass a vector, or use jt.vmap")
-    return jt.numpy_code(x.shape, x.dtype, [x, decay], forward_code, vjp=vjp_code)
+    signal, rate = jt.asarray(x, dtype=np.float64), jt.asarray(decay, dtype=np.float64)
+    if signal.ndim != 1:
+        raise ValueError(f"integrate: x has shape {signal.shape}; pass a vector, or use jt.vmap")
+    return jt.numpy_code(signal.shape, signal.dtype, [signal, rate], forward_code, vjp=vjp_code)
 
 
 def by_scipy(x: Any, decay: Any) -> Any:

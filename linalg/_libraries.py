@@ -13,6 +13,7 @@ from types import ModuleType
 
 import numpy as np
 
+from .._graph.context import unjournaled
 from .._graph.engine import glue, lib
 
 _DOUBLE_DTYPES = {"d": lib.HG_FLOAT64, "D": lib.HG_COMPLEX128}  # by NumPy's type codes
@@ -53,7 +54,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def _lend_threads(blas: int, module: ModuleType) -> bool:
     """Lend the control of a BLAS's threads, and return whether it is OpenBLAS on pthreads.
     No other is known to be safe and quick when several of our threads call it."""
-    library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
+    with unjournaled():  # it is no part of any user's function
+        library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
     for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
         get_parallel, get_threads, set_threads = (
             getattr(library, f"{prefix}_{name}{suffix}", None)

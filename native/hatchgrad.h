@@ -60,7 +60,8 @@ enum { HG_PROFILED = 16 };
 enum { HG_UNOPTIMISED = 32 };
 /* For the host: whether its tracer follows the running code, or that is a custom op's body. */
 enum { HG_FOLLOWING = 64, HG_IN_CALLBACK = 128 };
-enum { HG_FULL_TRACEBACK = 256 }; /* for the host too */
+/* For the host too: whether tracebacks show all frames, and whether a journal is being kept. */
+enum { HG_FULL_TRACEBACK = 256, HG_JOURNALING = 512 };
 
 /* The mode bits in `mask` are overridden by those of `bits`. */
 typedef struct {
@@ -402,6 +403,7 @@ hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_hand
 /* Counts, and unless `hosts` is NULL lists, what the host must keep alive for the program. */
 size_t hg_program_hosts(const hg_program *program, hg_host *hosts);
 size_t hg_program_outputs(const hg_program *program);
+int64_t hg_program_bytes(const hg_program *program); /* with those of its constants */
 /* Builds its ops again. The engine then owns one more reference to the first `n_built` hosts. */
 bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
                       hg_handle *outputs, size_t *n_built);
@@ -413,6 +415,7 @@ typedef enum { HG_WHOLE_RUN, HG_CALLED_BODY, HG_FORWARD_BODY, HG_BACKWARD_BODY }
 hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_carry,
                      size_t n_carries);
 size_t hg_plan_outputs(const hg_plan *plan);
+int64_t hg_plan_bytes(const hg_plan *plan); /* that it holds between runs */
 void hg_plan_free(hg_plan *plan);
 
 typedef struct {

@@ -321,6 +321,7 @@ from ._transforms.derivatives import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from ._transforms.explain import explain as explain
 from ._transforms.jacobian import hessian as hessian, jacobian as jacobian
 from ._transforms.loops import fori_loop as fori_loop, scan as scan, while_loop as while_loop
 from ._transforms.vmap import vmap as vmap

@@ -6,7 +6,7 @@ from __future__ import annotations
 import functools
 import importlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -51,7 +51,8 @@ def _follow(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function to run as followed code, unless it is a transform or hatchgrad's own."""
     inner = function.__func__ if type(function) is types.MethodType else function
     module = inner.__globals__.get("__name__") if type(inner) is types.FunctionType else None
-    if isinstance(inner, Wrapper) or str(module).startswith("hatchgrad."):
+    is_ours = str(module).startswith("hatchgrad.") and inner.__module__.startswith("hatchgrad")
+    if isinstance(inner, Wrapper) or is_ours:  # unlike a function that `no_grad` has decorated
         return function
     return Transformed(functools.partial(_tracer().call, function), "differentiable", function)
 
@@ -59,6 +60,13 @@ def _follow(function: Callable[..., Any]) -> Callable[..., Any]:
 @implements(dispatch.call_following)
 def _call_following(function: Callable[..., Any], *args: Any) -> Any:
     return _tracer().call_following(function, *args)
+
+
+@implements(dispatch.new_journal)
+def _new_journal(roots: Sequence[Any]) -> Any:
+    _tracer()
+    importlib.import_module("hatchgrad._journal.hooks")
+    return importlib.import_module("hatchgrad._journal.journal").Journal(roots)
 
 
 @implements(dispatch.any_function)

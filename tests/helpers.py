@@ -61,6 +61,12 @@ def derivatives_in_both_modes(f, x):
     return jt.grad(f)(x).numpy(), np.reshape(forward, x.shape)
 
 
+def counted(function):
+    """The compiled function, and a list with an entry for each run of its Python."""
+    runs = []
+    return jt.compile(lambda *args, **kwargs: runs.append(1) or function(*args, **kwargs)), runs
+
+
 def counters():
     return {**jt.liveness_info(), "active_bytes": jt.memory_info()["active_bytes"]}
 

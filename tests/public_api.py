@@ -27,7 +27,7 @@ TASKS = {
         set_seed sync sync_all Var.data Var.numpy Var.item Var.tolist Var.sync
         Var.detach Var.stop_grad Var.start_grad Var.is_stop_grad Var.assign Var.update Var.name""",
     "Functions that NumPy lacks": "add_at relu sigmoid softmax logsumexp norm",
-    "[Looking inside](guide.md#looking-inside)": """flags flag_scope profile op_hook to_dot
+    "[Looking inside](guide.md#looking-inside)": """flags flag_scope explain profile op_hook to_dot
         dump_all_graphs liveness_info memory_info clean""",
     "[Other programs](bridges.md)": "interop. distributed.",
 }

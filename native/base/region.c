@@ -26,6 +26,14 @@ void *hg_region_alloc(hg_region **region, size_t count, size_t size)
     return memset((*region)->next - bytes, 0, bytes);
 }
 
+size_t hg_region_bytes(const hg_region *region)
+{
+    size_t bytes = 0;
+    for (; region; region = region->previous)
+        bytes += (size_t)(region->next - (const char *)region) + region->left;
+    return bytes;
+}
+
 void hg_region_free(hg_region *region)
 {
     while (region) {

@@ -287,6 +287,8 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
 
 size_t hg_plan_outputs(const hg_plan *plan) { return plan->n_outputs; }
 
+int64_t hg_plan_bytes(const hg_plan *plan) { return (int64_t)hg_region_bytes(plan->memory); }
+
 void hg_plan_free(hg_plan *plan)
 {
     hg_region_free(plan->memory);

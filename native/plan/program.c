@@ -13,6 +13,19 @@ size_t hg_program_hosts(const hg_program *program, hg_host *hosts)
 
 size_t hg_program_outputs(const hg_program *program) { return program->n_outputs; }
 
+int64_t hg_program_bytes(const hg_program *program)
+{
+    int64_t bytes = (int64_t)hg_region_bytes(program->memory);
+    for (size_t i = 0; i < program->n_variables; i++) {
+        const hg_variable *variable = &program->variables[i];
+        if (variable->constant) { /* slices share their buffer, and a broadcast has a small one */
+            int64_t own = hg_bytes(&variable->tensor), whole = variable->constant->capacity;
+            bytes += own < whole ? own : whole;
+        }
+    }
+    return bytes;
+}
+
 void hg_program_free(hg_program *program)
 {
     for (size_t i = 0; i < program->n_variables; i++)

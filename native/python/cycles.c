@@ -124,7 +124,8 @@ GLUE_FUNCTION(glue_on_collection)
         end_census();
     PyObject *item = PyDict_GetItemString(args[1], "generation");
     long generation = item ? PyLong_AsLong(item) : 0;
-    if (PyUnicode_CompareWithASCIIString(args[0], "stop") == 0) {
+    glue_is_collecting = PyUnicode_CompareWithASCIIString(args[0], "stop") != 0;
+    if (!glue_is_collecting) {
         glue_note_collection(generation);
     } else if (generation == GLUE_OLDEST_GENERATION) {
         if (!glue_expose_tapes())

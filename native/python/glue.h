@@ -53,6 +53,9 @@ typedef struct {
     PyObject *followed_code; /* the dict of runtime/_tracer/callees.py */
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
     PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
+    /* For guards.c and journal.c */
+    PyObject *missing, *is_same;  /* of runtime/_graph/sameness.py */
+    PyObject *journals_with_text; /* the set of runtime/_journal/journal.py */
     const hg_rule *add, *cast, *identity, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
@@ -201,6 +204,7 @@ GLUE_FUNCTION(glue_evaluate);
 GLUE_FUNCTION(glue_program);
 GLUE_FUNCTION(glue_build);
 GLUE_FUNCTION(glue_plan);
+GLUE_FUNCTION(glue_bytes_of);
 GLUE_FUNCTION(glue_run_plan);
 
 /* marks.c */
@@ -260,6 +264,9 @@ typedef struct {
     const hg_rule *rule;
     PyObject *general;
     PyObject *plain_types; /* NULL, or for a hook the types that it leaves as they are */
+    /* NULL, or what the journal does with a call: (result, *arguments) -> the final result */
+    PyObject *journaled;
+    char journals_all; /* even calls whose arguments are all inert */
 } glue_shortcut;
 
 extern PyTypeObject glue_shortcut_type;
@@ -281,6 +288,25 @@ bool glue_is_number(PyObject *operand);
 
 /* hooks.c */
 void glue_forget_twins(void); /* whose closures would otherwise outlive the followed call */
+
+/* guards.c */
+GLUE_FUNCTION(glue_entry);
+GLUE_FUNCTION(glue_entries);
+GLUE_FUNCTION(glue_class_attribute);
+GLUE_FUNCTION(glue_own_attributes);
+GLUE_FUNCTION(glue_field);
+GLUE_FUNCTION(glue_has_layout);
+GLUE_FUNCTION(glue_has_contents);
+GLUE_FUNCTION(glue_all_hold);
+
+/* journal.c */
+extern _Thread_local bool glue_is_collecting; /* so that any code is a finaliser's */
+bool glue_are_inert(PyObject *const *objects, Py_ssize_t count);
+/* Calls a function of the journal's, which must not see itself at work. */
+PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count);
+PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+GLUE_FUNCTION(glue_call_at_full_speed);
+GLUE_FUNCTION(glue_call_watching);
 
 /* scopes.c */
 bool glue_add_scope_type(PyObject *module);

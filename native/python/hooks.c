@@ -160,7 +160,8 @@ static PyObject *only_operand(GLUE_NO_RULE, PyObject *const *args)
 
 static PyObject *left_of_is(GLUE_NO_RULE, PyObject *const *args)
 {
-    return PyDict_GET_SIZE(glue.adopted) == 0 ? Py_NewRef(args[0]) : NULL;
+    bool has_var = glue_as_var(args[0]) || glue_as_var(args[1]);
+    return args[1] == Py_None || !(has_var || PyDict_GET_SIZE(glue.adopted)) ? Py_NewRef(args[0]) : NULL;
 }
 
 /* ---- Subscripts ---- */
@@ -368,6 +369,18 @@ static PyObject *product(const hg_rule *rule, PyObject *const *args)
     return are_usual(args, 2) ? glue_apply_product(rule, args) : NULL;
 }
 
+static PyObject *class_attribute(GLUE_NO_RULE, PyObject *const *args)
+{
+    return glue_class_attribute(NULL, args, 2);
+}
+
+/* For a hook that only the journal needs. */
+static PyObject *first_argument(PyObject *const *args, Py_ssize_t count,
+                                PyObject *keywords __attribute__((unused)))
+{
+    return count ? Py_NewRef(args[0]) : NULL;
+}
+
 /* For a hook that only its set of types serves. */
 static PyObject *decline(GLUE_NO_RULE, PyObject *const *args __attribute__((unused)))
 {
@@ -376,6 +389,8 @@ static PyObject *decline(GLUE_NO_RULE, PyObject *const *args __attribute__((unus
 
 const glue_way glue_ways_of_hooks[] = {
     {"hook", 0, .serve = decline},
+    {"first argument", .serve_any = first_argument},
+    {"class_attribute", 2, .serve = class_attribute},
     {"current", 1, .serve = current},
     {"left_operand", 2, .serve = left_operand},
     {"left_of_division", 2, .serve = left_of_division},

@@ -104,6 +104,14 @@ GLUE_FUNCTION(glue_plan)
     return Py_BuildValue("NN", capsule, PyLong_FromVoidPtr(plan));
 }
 
+/* bytes_of(a program or a plan) */
+GLUE_FUNCTION(glue_bytes_of)
+{
+    bool is_plan = PyCapsule_IsValid(args[0], PLAN);
+    const void *held = PyCapsule_GetPointer(args[0], is_plan ? PLAN : PROGRAM);
+    return held ? PyLong_FromLongLong(is_plan ? hg_plan_bytes(held) : hg_program_bytes(held)) : NULL;
+}
+
 static bool borrow_input(PyObject *input, hg_loan *loan)
 {
     loan->buffer = NULL;

@@ -13,8 +13,8 @@ static bool is_left_alone(const glue_shortcut *hook, PyObject *subject)
             PyType_CheckExact(type) && PySet_Contains(hook->plain_types, type) == 1);
 }
 
-static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
-                               PyObject *keywords)
+static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                              PyObject *keywords)
 {
     const glue_way *way = self->way;
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
@@ -26,6 +26,25 @@ static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_
     if (result || PyErr_Occurred())
         return result;
     return PyObject_Vectorcall(self->general, args, flagged_count, keywords);
+}
+
+static PyObject *serve_journaled(glue_shortcut *self, PyObject *const *args, Py_ssize_t count)
+{
+    PyObject *all[GLUE_FEW] = {serve(self, args, count, NULL)};
+    if (!all[0] || count >= GLUE_FEW || (!self->journals_all && glue_are_inert(args, count)))
+        return all[0];
+    memcpy(all + 1, args, count * sizeof *args);
+    PyObject *result = glue_call_unobserved(self->journaled, all, count + 1);
+    Py_DECREF(all[0]);
+    return result;
+}
+
+static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                               PyObject *keywords)
+{
+    if (self->journaled && (hg_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING && !keywords)
+        return serve_journaled(self, args, PyVectorcall_NARGS(flagged_count));
+    return serve(self, args, flagged_count, keywords);
 }
 
 static const glue_way *way_named(const char *name)
@@ -54,6 +73,8 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
         self->general = Py_NewRef(general);
         self->rule = PyLong_Check(detail) ? PyLong_AsVoidPtr(detail) : NULL;
         self->plain_types = PyAnySet_Check(detail) ? Py_NewRef(detail) : NULL;
+        self->journaled = NULL;
+        self->journals_all = false;
     }
     return (PyObject *)self;
 }
@@ -62,6 +83,7 @@ static void shortcut_dealloc(glue_shortcut *self)
 {
     Py_DECREF(self->general);
     Py_XDECREF(self->plain_types);
+    Py_XDECREF(self->journaled);
     PyObject_Free(self);
 }
 
@@ -101,5 +123,7 @@ PyTypeObject glue_shortcut_type = {
                                  FORWARDED("__module__"), FORWARDED("__doc__"), {0}},
     .tp_members =
         (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(glue_shortcut, general), READONLY, NULL},
+                        {"journaled", T_OBJECT, offsetof(glue_shortcut, journaled), 0, NULL},
+                        {"journals_all", T_BOOL, offsetof(glue_shortcut, journals_all), 0, NULL},
                         {0}},
 };

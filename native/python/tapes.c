@@ -86,6 +86,27 @@ static PyObject *tape_ends(glue_tape *self, PyObject *unused __attribute__((unus
     return new_tuple(self->tape->ends, self->n_roots + self->n_sources, self);
 }
 
+static PyObject *tape_side_inputs(glue_tape *self, PyObject *unused __attribute__((unused)))
+{
+    const hg_tape *tape = self->tape;
+    bool *is_listed = PyMem_Calloc(tape->n_vars + 1, sizeof *is_listed);
+    PyObject *list = is_listed ? PyList_New(0) : PyErr_NoMemory();
+    for (size_t i = 0; list && i < tape->n_steps; i++) {
+        const hg_step *step = &tape->steps[i];
+        for (size_t k = 0; list && k < step->n_inputs; k++) {
+            if (step->active[k] || is_listed[step->slots[k]])
+                continue;
+            is_listed[step->slots[k]] = true;
+            PyObject *var = glue_var_on_tape(self, step->slots[k]);
+            if (!var || PyList_Append(list, var) < 0)
+                Py_CLEAR(list);
+            Py_XDECREF(var);
+        }
+    }
+    PyMem_Free(is_listed);
+    return list;
+}
+
 /* ---- Its life ---- */
 
 /* The payloads are safe only until Python code runs, so collections are off until they are kept. */
@@ -197,6 +218,7 @@ PyTypeObject glue_tape_type = {
     .tp_dealloc = (destructor)tape_dealloc,
     .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)tape_steps, METH_NOARGS, NULL},
                                   {"ends", (PyCFunction)tape_ends, METH_NOARGS, NULL},
+                                  {"side_inputs", (PyCFunction)tape_side_inputs, METH_NOARGS, NULL},
                                   {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
                                   {0}},
 };

@@ -45,9 +45,8 @@ def call_following(function: Callable[..., Any], *args: Any) -> Any:
         if noted:
             refusals.raise_swallowed(noted)
     except (LostGradientError, ValueError) as error:
-        if (instead := refusals.passed_on(error)) is error:
-            raise
-        raise instead from None
+        refusals.pass_on(error)
+        raise
     finally:
         noted.clear()  # their tracebacks lead back to this frame
         ended = _end_loans(mark) if _loans else ()

@@ -20,7 +20,6 @@ from .._graph.context import in_custom_op
 from .._graph.convert import as_var, numbers_of
 from .._graph.engine import glue, lib
 from .._graph.op import Derivatives
-from .._graph.reach import slots_within_reach
 from .._graph.refusals import LateRefusalError, NoHigherDerivativeError
 from .._graph.sites import user_site
 from .._graph.var import Var, identity, twin
@@ -160,12 +159,14 @@ class _Call(CustomRule):
         return [g for g, is_var in zip(gradients, expected) if is_var]
 
     def _lost_capture(self, captured: Var) -> Exception:
-        paths = (
-            slot.path
-            for slot in slots_within_reach([("self", self.instance)])
-            if isinstance(var := slot.read(), Var) and int(var._handle) == int(captured._handle)
+        (execute,) = glue.watch([self.instance.execute])
+        variables = ((name, value) for _, name, value in getattr(execute, "bindings", None) or ())
+        names = (
+            name
+            for name, value in variables
+            if isinstance(value, Var) and int(value._handle) == int(captured._handle)
         )
-        name = next(paths, captured.name())
+        name = next(names, captured.name())
         return LateRefusalError(
             f"{self.name}, {self.origin}: execute uses {f'`{name}`' if name else 'a Var'} without "
             "getting it as an argument, so its part of the gradient would be lost; pass it by "

@@ -6,14 +6,19 @@ native/python/outside.c looks these names up each time that an op is built.
 from __future__ import annotations
 
 import dis
+import sys
 import weakref
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from .._graph.engine import glue
-from .._graph.reach import is_library
 
+# The variables of their functions are their own affair.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("hatchgrad", "jax", "matplotlib", "numpy", "pandas", "scipy", "torch"),
+    *("_pytest", "pytest"),
+}
 # Uses that do not take a value's numbers: `x.shape`, `len(x)`, `log.append(...)`.
 _BLIND_ATTRIBUTES = {
     *("detach", "dtype", "ndim", "numel", "shape", "size"),
@@ -118,7 +123,8 @@ def _names_in(function: FunctionType) -> Names:
     places.update((name, index) for index, name in enumerate(code.co_freevars))
     uses: dict[Use, None] = {}
     assigned: dict[Root, None] = {}
-    for mention in () if is_library(function.__globals__.get("__name__")) else _mentions(code):
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    for mention in () if package in _LIBRARIES else _mentions(code):
         if mention.is_global or mention.name in places:
             root = Root(None if mention.is_global else places[mention.name], mention.name)
             if not mention.is_assignment:

@@ -24,8 +24,8 @@ import numpy as np
 from .._graph import dispatch, reads
 from .._graph.engine import glue
 from .._graph.methods import HoldsVar
-from .._graph.reach import ABSENT, contents_of, is_same
 from .._graph.refusals import LateRefusalError, NoHigherDerivativeError
+from .._graph.sameness import MISSING, contents_of, is_same
 from .._graph.spec import Array
 from .._graph.var import Var, identity
 from .._program.barrier import barrier
@@ -72,7 +72,7 @@ def _have_one_type(old: Any, new: Any) -> bool:
 
 def _on_rebound(callback: glue.Watched) -> None:
     for owner, name, old in callback.bindings or ():
-        new = contents_of(owner) if isinstance(owner, CellType) else owner.get(name, ABSENT)
+        new = contents_of(owner) if isinstance(owner, CellType) else owner.get(name, MISSING)
         if _acts_alike(old, new):
             continue
         if takes_numbers(callback.__wrapped__, name) or not _have_one_type(old, new):

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from .._graph import dispatch, reads, tree
-from .._graph.context import in_custom_op, is_following
+from .._graph.context import current_journal, in_custom_op, is_following
 from .._graph.convert import as_var, number_or_var, promotion_type
 from .._graph.engine import glue
 from .._graph.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims, in_c_order
@@ -154,10 +154,14 @@ class _Application:
             self.container = (0,) * len(declared) if isinstance(declared, list) else 0
             return declared if isinstance(declared, list) else [declared]
         arrays = list(map(glue.value, inputs))
+        given = list(map(in_c_order, arrays)) if self.primitive._contiguous else arrays
+        compute, journal = functools.partial(self._compute, given), current_journal()
         with in_custom_op():
-            result = self._compute(
-                list(map(in_c_order, arrays)) if self.primitive._contiguous else arrays
-            )
+            if journal and reads.current_recording():
+                roots = [self.primitive._function, *tree.leaves((self.args, self.kwargs))]
+                result = journal.run_body(roots, compute)
+            else:
+                result = compute()
         self.container = tree.map_leaves(lambda _: 0, result)
         if not any(x._handle.flags & reads.TRACED for x in inputs):
             self.known_result.append(result)

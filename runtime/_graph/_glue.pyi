@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from numpy import ufunc
@@ -73,6 +74,9 @@ class Tape:
 
     def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, /) -> None: ...
     def steps(self) -> list[Step]: ...
+    def side_inputs(self) -> list[Var]:
+        """What the steps use that does not depend on the sources."""
+
     def ends(self) -> tuple[Var | None, ...]:
         """The roots, then the sources. None marks one that no path joins."""
 
@@ -82,6 +86,10 @@ class Shortcut:
     """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
 
     __wrapped__: Callable[..., Any]
+    journaled: Callable[..., Any] | None
+    """While a journal is kept, this gets each result and its arguments, and gives the final one."""
+    journals_all: bool
+    """Or else that is left out if the arguments are all numbers, Vars or text."""
     def __init__(self, way: str, general: Callable[..., Any], detail: object = None, /) -> None:
         """`detail` is the address of a rule, or for a hook the set of types that it passes on."""
 
@@ -191,6 +199,7 @@ def build(program: object, inputs: Sequence[Var], /) -> list[Var]:
 def plan(program: object, role: int, first_carry: int, n_carries: int, /) -> tuple[object, int]:
     """A plan of it, and that plan's address."""
 
+def bytes_of(program_or_plan: object, /) -> int: ...
 def run(plan: object, inputs: list[Any], hosts: list[tuple[Op, Any]] | Op, /) -> list[Var]:
     """Run a plan on arrays and computed Vars. `hosts` stand in for the program's. An op instead
     is taken for a loop of one step around the plan, so that callbacks go to `serve`."""
@@ -220,3 +229,44 @@ def ufunc_loop(function: ufunc, index: int, /) -> tuple[int, int]:
 
 def on_collection(phase: str, info: dict[str, int], /) -> None:
     """For `gc.callbacks`: shows the collector the references that run through the engine."""
+
+# The readers of native/python/guards.c. They give MISSING for what is not there.
+def entry(entries: dict[Any, Any], key: object, /) -> Any: ...
+def entries(entries: dict[Any, Any], /) -> tuple[Any, ...]:
+    """The keys and the values, in turn."""
+
+def class_attribute(kind: type, name: str, /) -> Any: ...
+def own_attributes(subject: object, /) -> dict[str, Any] | None: ...
+def field(subject: object, descriptor: object, /) -> Any:
+    """What a descriptor that is written in C gives, such as that of a slot."""
+
+def has_layout(subject: object, model: Array, /) -> bool:
+    """Whether it is an array with the model's shape, strides and dtype."""
+
+def has_contents(array: Array, copy: Array, /) -> bool:
+    """Whether it has the bytes of an earlier copy in C order."""
+
+def all_hold(guards: tuple[tuple[Callable[..., Any], tuple[Any, ...], Any], ...], /) -> bool:
+    """Whether `read(*arguments)` is the same as `expected`, for each such triple."""
+
+def call_noted(
+    note: Callable[[tuple[Any, ...], dict[str, Any]], Callable[[], Any] | None],
+    sees_all: bool,
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Call a function. In a journal, `note` sees the arguments first, and may give another call."""
+
+def call_at_full_speed(function: Callable[[*_Args], _Result], /, *args: *_Args) -> _Result:
+    """For long work of ours that no journal needs to see."""
+
+def call_watching(
+    verdicts: dict[int, int],
+    on_frame: Callable[[FrameType], int],
+    on_builtin: Callable[[Any], int],
+    function: Callable[[], _Result],
+    /,
+) -> _Result:
+    """Call a function, and show each frame and builtin that runs, unless it has a verdict."""

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from .var import Var
 
 
+# After the site of a guard that is no branch of the program's own.
+A_CHECK = "a check of its arithmetic"
+_BITS_BY_KIND = {"b": 1, "i": 4, "u": 4}  # a size or an index is likely to come again
+
+
 class Check(str):
     """The site of the assumption that some arithmetic does not raise one of `errors`."""
 
@@ -48,24 +53,36 @@ class Assumptions:
         # Whether arithmetic that may raise leaves a `Check`. A solver needs none, as it has
         # run the real Python.
         self.checks_errors = checks_errors
-        self.conditions: list[Var] = []
+        self.conditions: list[tuple[Var, bool]] = []  # each with the value that it must have
         self.succeed: list[Var] = []  # results that were computed without an error
         self.sites: dict[str, None] = {}
+        self.n_bits = 0  # roughly, in all the values that were assumed
         self.converts = False  # a float became a constant, so its derivative would be lost
-        self.always_fails = False  # the code has seen an error, which no trace can repeat
+        # Where the code has seen an error or used a feature, which no trace can repeat.
+        self.failing_site: str | None = None
 
-    def add(self, condition: Var, *sites: str) -> None:
-        self.conditions.append(condition)
+    @property
+    def always_fails(self) -> bool:
+        return self.failing_site is not None
+
+    def give_up(self) -> None:
+        self.failing_site = self.failing_site or user_site()
+
+    def add(self, condition: Var, *sites: str, expected: bool = True) -> None:
+        self.conditions.append((condition, expected))
         self.sites.update(dict.fromkeys(sites))
 
     def add_equality(self, var: Var, value: Array, fix: str = "") -> None:
+        expected = True
         if value.dtype == bool and not value.ndim:
-            condition = var if value else ~var
+            condition, expected = var, bool(value)
         elif value.dtype.kind in "fc" and np.isnan(value).any():
             condition = CALLS[np.where].on_vars(np.isnan(value), var != var, var == value).all()
         else:
             condition = (var == value).all()
-        self.add(condition, f"{user_site()} ({fix})" if fix else user_site())
+        if fix != A_CHECK:
+            self.n_bits += value.size * _BITS_BY_KIND.get(value.dtype.kind, 64)
+        self.add(condition, f"{user_site()} ({fix})" if fix else user_site(), expected=expected)
 
     def require_successes(self, roots: list[Var]) -> None:
         """Make a plan compute each result in `succeed`, and so meet its errors. One that the roots
@@ -81,7 +98,13 @@ class Assumptions:
 
     def verdict(self) -> list[Var]:
         """The guard: a list of one Var that says whether all conditions hold. Empty if none."""
-        return [CALLS[np.stack].on_vars(self.conditions).all()] if self.conditions else []
+        stack = CALLS[np.stack].on_vars
+        true, false = (
+            [x for x, expected in self.conditions if expected is on] for on in (True, False)
+        )
+        parts = [stack(true).all()] if true else []
+        parts += [~stack(false).any()] if false else []
+        return [parts[0] & parts[1]] if len(parts) == 2 else parts
 
     def failure(self, op: str, cases: str) -> Exception:
         checks = [site for site in self.sites if isinstance(site, Check)]

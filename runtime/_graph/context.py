@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .engine import glue, lib
 
 if TYPE_CHECKING:
+    from .._journal.journal import Journal
     from .assumptions import Assumptions
     from .reads import AllowedReads
     from .var import Var
@@ -33,6 +34,8 @@ class TraceContext(threading.local):
     is_transposing = False
     # The positions of real arguments that overlap, until the function gets its copies of them.
     overlaps: tuple[tuple[int, int], ...] = ()
+    # That of the innermost recording by `compile`. It is off unless the mode has HG_JOURNALING.
+    journal: Journal | None = None
     # The mark on the arrays that the innermost followed call has allocated.
     mark: object = None
     # The start of a recording whose writes will be undone, and what each Var or memory held.
@@ -46,6 +49,15 @@ def is_following() -> bool:
     """Whether the tracer follows the running code. That code may branch on a traced Var, which
     leaves a guard, and it gets a Var from `.item()`."""
     return bool(lib.hg_mode() & FOLLOWING)
+
+
+def current_journal() -> Journal | None:
+    return context.journal if context.journal and lib.hg_mode() & lib.HG_JOURNALING else None
+
+
+def unjournaled() -> AbstractContextManager[None]:
+    """For code that cannot change a result, or that will run again at each replay."""
+    return glue.Scope(lib.HG_JOURNALING, 0)
 
 
 def following(on: bool) -> AbstractContextManager[None]:

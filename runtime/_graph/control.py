@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import gc
+import weakref
 from typing import Any
 
 from . import reads, tree
 from .engine import checked, glue, lib, take_text
 from .var import Var
+
+# The compiled functions, by id. Each has `plans()`, whose items have `nbytes`, and `clear()`.
+plan_caches: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def live_plan_caches() -> list[Any]:
+    """Other threads may add some meanwhile, which `values()` would not stand."""
+    return [cache for held in plan_caches.valuerefs() if (cache := held()) is not None]
 
 
 def _vars_in(op: str, variables: Any) -> list[Var]:
@@ -42,13 +51,20 @@ def liveness_info() -> dict[str, int]:
 
 
 def memory_info() -> dict[str, int]:
-    """Bytes in use, bytes kept for reuse, and the most in use since the last `clean`."""
-    stats = lib.hg_get_stats()
-    return {name: getattr(stats, name) for name in ("active_bytes", "cached_bytes", "peak_bytes")}
+    """Bytes in use, bytes kept for reuse, and the most in use since the last `clean`; and how many
+    `plans` compiled functions keep, with their `plan_bytes`."""
+    stats, plans = lib.hg_get_stats(), [x for cache in live_plan_caches() for x in cache.plans()]
+    return {
+        **{name: getattr(stats, name) for name in ("active_bytes", "cached_bytes", "peak_bytes")},
+        "plans": len(plans),
+        "plan_bytes": sum(plan.nbytes for plan in plans),
+    }
 
 
 def clean() -> None:
-    """Collect garbage, cycles through callbacks included, and return cached memory."""
+    """Drop all plans, collect garbage, cycles through callbacks too, and return cached memory."""
+    for cache in live_plan_caches():
+        cache.clear()
     # A finaliser that touches a Var makes the collector spare such cycles once.
     for _ in range(2):
         if not gc.collect():

@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -30,6 +30,7 @@ import numpy as np
 from .engine import glue
 
 if TYPE_CHECKING:
+    from .._journal.journal import Journal
     from .var import Var, VarLike
 
 Implementation = Callable[..., Any]
@@ -109,6 +110,11 @@ def follow(function: Callable[..., Any]) -> Callable[..., Any]:
 @hook
 def call_following(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function of ours that will use `callee`."""
+
+
+@hook
+def new_journal(roots: Sequence[Any]) -> Journal:
+    """A journal for a call that can reach these objects, which were there before it."""
 
 
 @hook

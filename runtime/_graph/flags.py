@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack
 
+from .context import is_following
+from .dispatch import callee
 from .engine import glue, lib
 
 P = ParamSpec("P")
@@ -112,7 +114,7 @@ class Scope(glue.Scope):
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
             with glue.Scope(mask, bits, **others):  # one per call, as threads may share `scoped`
-                return function(*args, **kwargs)
+                return (callee(function) if is_following() else function)(*args, **kwargs)
 
         return scoped
 

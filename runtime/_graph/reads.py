@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -34,12 +34,23 @@ after_differentiating: list[Callable[[], None]] = []
 
 class RecordingState(NamedTuple):
     op: str
-    draws: list[Any]  # each random Var made so far, and how to draw another
+    draws: list[tuple[list[Var], Any]]  # the Vars of each random draw, and how to make another
     traced_before: int  # older Vars will have other values when the recording is run again
+    is_loop_body: bool
+    own_generators: list[Any]  # the random generators that it has made from a seed
+    outer: RecordingState | None
 
 
 def current_recording() -> RecordingState | None:
     return recordings.get(lib.hg_recording()) if recordings else None
+
+
+def enclosing_recordings() -> Iterator[RecordingState]:
+    """The innermost first."""
+    recording = current_recording()
+    while recording is not None:
+        yield recording
+        recording = recording.outer
 
 
 class AllowedReads:

@@ -97,13 +97,12 @@ def raise_swallowed(noted: list[LostGradientError]) -> None:
         raise error
 
 
-def passed_on(error: Exception) -> Exception:
-    """What a transform raises for an error of its function. An outer transform notes a refusal."""
+def pass_on(error: Exception) -> None:
+    """For an error of a transform's function. An outer transform notes a refusal."""
     cause = error.__cause__
     # NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
     if isinstance(cause, LostGradientError) and "with a sequence" in str(error):
         text = f"setitem: a NumPy array cannot hold a Var; {str(cause).partition(': ')[2]}"
-        return _ElementError(text).with_traceback(error.__traceback__)
+        raise _ElementError(text).with_traceback(error.__traceback__) from None
     if isinstance(error, LostGradientError):
         _raised.get(threading.get_ident(), []).append(error)
-    return error

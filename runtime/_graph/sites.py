@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
+import traceback
 import warnings
 from types import CodeType, FrameType
 
 from .engine import lib
 
 _LIBRARIES = {"hatchgrad", "numpy", "scipy", "pandas", "copy", "pickle"}
+_STANDARD_FOLDER = warnings.__file__.removesuffix("warnings.py")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _user_frame(frame: FrameType) -> tuple[FrameType, int]:
     """The nearest frame of user code from `frame` outwards, and how far out it is."""
     distance = 0
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _is_library(frame.f_globals.get("__name__")):
         frame, distance = frame.f_back, distance + 1
     return frame, distance
+
+
+def is_standard_code(code: CodeType) -> bool:
+    """Without a virtual environment, other packages are installed within the standard folder."""
+    file = code.co_filename
+    return file.startswith((_STANDARD_FOLDER, "<frozen")) and "-packages" not in file
+
+
+def is_users(frame: FrameType) -> bool:
+    """Whether its code is neither ours, nor Python's, NumPy's, SciPy's or pandas'."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_pythons = is_standard_code(frame.f_code) or package.startswith("namedtuple_")
+    return package not in _LIBRARIES and not is_pythons
 
 
 def is_called_by(packages: tuple[str, ...]) -> bool:
@@ -58,6 +79,16 @@ def describe_position(code: CodeType, offset: int) -> str:
 def user_site() -> str:
     frame, _ = _user_frame(sys._getframe(1))
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def raising_site(error: BaseException) -> str:
+    """The last line of the user's that an error has come through."""
+    sites = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users(frame)
+    ]
+    return sites[-1] if sites else user_site()
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

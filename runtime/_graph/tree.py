@@ -118,6 +118,43 @@ def replace_leaves(
     return result
 
 
+def changed_copies(copies: dict[int, tuple[Any, Any]]) -> list[tuple[Any, dict[Any, Any]]]:
+    """Each original container whose copy a function has added to or set in, with its new branches.
+    `copies` is as `replace_leaves` fills it."""
+    originals = {id(copy): original for original, copy in copies.values()}
+    changed = []
+    for original, copied in copies.values():
+        if copied is original or isinstance(copied, tuple) or (new := branches(copied)) is None:
+            continue
+        new, old = {key: originals.get(id(x), x) for key, x in new.items()}, branches(original)
+        if old is not None and (old.keys() != new.keys() or any(old[k] is not new[k] for k in new)):
+            changed.append((original, new))
+    return changed
+
+
+def write_back(copies: dict[int, tuple[Any, Any]]) -> list[tuple[Any, dict[Any, Any]]]:
+    """Make the changes of `changed_copies` in the originals, and return them."""
+    for original, new in (changed := changed_copies(copies)):
+        if isinstance(original, list):
+            original[:] = new.values()
+        elif isinstance(original, dict):
+            original.clear()
+            original.update(new)
+        else:
+            for name, value in new.items():
+                object.__setattr__(original, name, value)
+    return changed
+
+
+def paired(tree: Any, copied: Any) -> dict[int, tuple[Any, Any]]:
+    """For `write_back`: each container and leaf of a pytree, with its counterpart in a copy."""
+    pairs = {id(copied): (tree, copied)}
+    own, others = (None, None) if copied is tree else (branches(tree), branches(copied))
+    for key in own if own and others else ():
+        pairs.update(paired(own[key], others[key]))  # type: ignore[index]
+    return pairs
+
+
 def vars_in(tree: Any) -> list[Any]:
     """The Vars among the leaves that `replace_leaves` meets."""
     done: dict[int, tuple[Any, Any]] = {}

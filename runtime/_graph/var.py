@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _pickling
 from . import dispatch, protocols, reads, tree
-from .context import context, is_following
+from .assumptions import A_CHECK
+from .context import context, current_journal, is_following
 from .engine import checked, glue, lib, take_text, wrap
 from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
 from .op import rule_named
@@ -203,6 +204,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return self._text(format(self._only_element("format", value), format_spec))
 
     def _text(self, text: str) -> str:
+        if (journal := current_journal()) and reads.is_traced(self):
+            journal.note_text(text)
         is_number = not self._dims and self._handle.spec.is_inexact and is_following()
         return NumberText(text) if is_number and reads.is_transformed(self) else text
 
@@ -378,8 +381,12 @@ class Capture:
 captures: weakref.WeakValueDictionary[Handle, Capture] = weakref.WeakValueDictionary()
 
 
+class CapturedAssignmentError(LostGradientError):
+    """A recorded function has written into a Var that was there before it."""
+
+
 def assignment_to_capture(op: str, name: str) -> TypeError:
-    return LostGradientError(
+    return CapturedAssignmentError(
         f"{op}: at {user_site()} the function writes into an array that it captured"
         f"{name and f' ({name})'}, which a recording cannot do; write into a copy, return that, "
         "and assign it outside"
@@ -412,4 +419,10 @@ def python_number(var: Var) -> Any:
 
 def whole_number(var: Var) -> Any:
     """`int` of a Var with no axes."""
-    return var.astype(np.int64)._as_number() if reads.is_unknown(var) else int(glue.value(var))
+    if not reads.is_unknown(var):
+        return int(glue.value(var))
+    assumptions = reads.current_assumptions()
+    can_be_guarded = assumptions and assumptions.can_record_again and not reads.is_tainted(var)
+    if can_be_guarded and var.dtype.kind == "f" and not reads.peek(abs(var) < 2.0**63, A_CHECK):
+        return int(reads.peek(var))  # which is too large for a Var, or raises
+    return var.astype(np.int64)._as_number()

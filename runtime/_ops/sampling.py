@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._graph import reads
+from .._graph.context import current_journal
 from .._graph.engine import glue, lib
 from .._graph.op import Batch, HostOp, Step
 from .._graph.spec import Array, Dims, DType, Ints, as_dims, as_dtype, pack, real_dtype
@@ -26,6 +27,9 @@ def set_seed(seed: int) -> None:
     """Fix the values of all random Vars made from now on."""
     if not isinstance(seed, (int, np.integer)):
         raise TypeError(f"set_seed: the seed must be an integer, not {seed!r}")
+    if journal := current_journal():
+        journal.generators.add(_generator())
+        journal.block("it sets the seed", can_be_undone=True)
     _generator().bit_generator.state = np.random.PCG64(int(seed) % 2**128).state
 
 
@@ -49,16 +53,28 @@ class Draw(NamedTuple):
         else:
             draw(dtype=self.dtype, out=memory)
 
+    @property
+    def generators(self) -> tuple[Any, ...]:
+        return (_generator(),)
+
+    def make(self) -> list[Any]:
+        values = np.empty(self.dims, self.dtype)
+        self.fill(values, _generator())
+        return [values]
+
     def now(self) -> Var:
         var, memory = glue.leaf(pack(self.dims, self.dtype))
         var._is_array = True
         recording = reads.current_recording()
-        if recording is None:
+        if journal := current_journal():
+            journal.generators.add(_generator())
+        if recording is None or recording.op == "compile":  # whose recording is its first call too
             self.fill(memory, _generator())
-        else:  # an input of the program, drawn for each run; this is only an example
-            memory[...] = 0.5
+        else:
+            memory[...] = 0.5  # only an example
+        if recording is not None:  # an input of the program, drawn for each run
             lib.hg_set_flag(var._handle, lib.HG_TRACED, True)
-            recording.draws.append((glue.pin(var), self))
+            recording.draws.append(([glue.pin(var)], self))
         return var
 
     def for_step(self, seed: Var, step: Var) -> Var:

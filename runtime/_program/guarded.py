@@ -24,6 +24,10 @@ class GuardedFunction(Generic[Path]):
         self.paths.append(path)
         self.by_recency = [path, *self.by_recency]
 
+    def discard(self, path: Path) -> None:
+        self.paths = [p for p in self.paths if p is not path]
+        self.by_recency = [p for p in self.by_recency if p is not path]
+
     def run(
         self,
         attempt: Callable[[Path, Inputs], Result | None],

@@ -15,7 +15,6 @@ from .._graph.flags import enable_grad
 from .._graph.profile import current_profiles
 from .._graph.spec import Array, Spec
 from .._graph.var import Var, twin
-from .._ops.sampling import Draw
 from .._ops.views import constant
 from .mapping import traced
 from .tape import Tape
@@ -52,6 +51,15 @@ class Program:
     def build(self, *groups: Sequence[Var]) -> list[Var]:
         """Build the program's ops in the graph, on these inputs."""
         return glue.build(self.native, [x for group in groups for x in group])
+
+    def nbytes(self) -> int:
+        """What it holds, with the programs of its loops and the plans that it has so far."""
+        plans = [
+            vars(self)[name].native for name in ("plan", "plan_for_call") if name in vars(self)
+        ]
+        inner = {getattr(op, "program", None) for op, _ in self.hosts}
+        own = sum(map(glue.bytes_of, (self.native, *plans)))
+        return own + sum(program.nbytes() for program in inner if type(program) is Program)
 
     def hosts_for_another_run(self) -> list[Any]:
         twins: dict[Any, Any] = {}
@@ -94,6 +102,7 @@ class Recording:
         examples: Any,
         is_reused: bool = False,
         assumptions: Assumptions | None = None,
+        is_loop_body: bool = False,
     ) -> None:
         """`examples` is a pytree of Vars. One that `is_reused` will see other captured values.
         Whoever gives `assumptions` must check them."""
@@ -101,22 +110,26 @@ class Recording:
         self.start, outer = lib.hg_next_serial(), reads.current_recording()
         self.is_nested = outer is not None  # so what uses its program will be part of a plan
         traced_before = self.start if is_reused else outer.traced_before if outer else 0
-        self._state = reads.RecordingState(op, [], traced_before)
-        entries = (reads.recordings, self.start, self._state), reads.assumptions_entry(assumptions)
+        self.state = reads.RecordingState(op, [], traced_before, is_loop_body, [], outer)
+        entries = (reads.recordings, self.start, self.state), reads.assumptions_entry(assumptions)
         self.scope = glue.Scope(lib.HG_NO_GRAD, 0, self.start, entries)
         self.captures: list[Var] = []
-        self.draws: list[Draw] = []
+        self.drawn: list[Var] = []  # the values of its draws
         self.extra_inputs: list[Var] = []  # for the captures, then for the draws
+
+    @property
+    def draws(self) -> list[Any]:
+        """How to make each random draw again: a `Draw`, or in a loop or `compile` a `Redraw`."""
+        return [draw for _, draw in self.state.draws]
 
     def close_over(self, roots: Sequence[Var]) -> Tape:
         """Find what else the roots use, and fold the constants. Call this within `scope`."""
-        drawn = [var for var, _ in self._state.draws]
+        drawn = self.drawn = [var for values, _ in self.state.draws for var in values]
         tape = Tape(roots, [*tree.leaves(self.inputs), *drawn], lib.HG_FOLLOW_RECORDING)
         others = tape.side_inputs()
         self.captures = [x for x in others if lib.hg_serial_of(x._handle) < self.start]
-        self.draws = [draw for _, draw in self._state.draws]
         self.extra_inputs = self.captures + drawn
-        constants = set(others).difference(self.captures)
+        constants = [x for x in others if lib.hg_serial_of(x._handle) >= self.start]
         glue.evaluate([x for x in (*constants, *roots) if not x._handle.flags & reads.TRACED])
         return tape
 

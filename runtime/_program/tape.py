@@ -136,8 +136,7 @@ class Tape:
 
     def side_inputs(self) -> list[Var]:
         """What the steps use that does not depend on the sources."""
-        pairs = (pair for step in self.steps for pair in zip(step.inputs, step.active))
-        return list(dict.fromkeys(x for x, is_active in pairs if not is_active))
+        return self._native.side_inputs()
 
     def replay_batched(self, batches: Sequence[Var], batch: Batch) -> list[Var | None]:
         """The batch for each root, given those for the sources."""

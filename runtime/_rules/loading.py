@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 
 from .._graph.dispatch import implements
+from .._graph.engine import glue
 from .._tracer import registry
 from .numpy import arrays, converters, linalg, random, special_values, views  # noqa: F401
 from .pandas import labelled  # noqa: F401
@@ -21,6 +22,6 @@ def load_rules(module: str | None) -> bool:
     package, subpackage, *_ = f"{module}.".split(".")
     name = f"{__package__}.scipy.{subpackage}"
     if package == "scipy" and subpackage[:1].isalpha() and importlib.util.find_spec(name):
-        importlib.import_module(name)
+        glue.call_at_full_speed(importlib.import_module, name)
     _loaded.add(module)
     return True

@@ -136,7 +136,7 @@ class Search:
         finally:  # an error may depend on traced values too
             self.is_traced |= bool(assumptions.conditions)
             if outer is not None and assumptions.always_fails:
-                outer.always_fails = True
+                outer.give_up()
         variables = [] if is_numeric(result) else tree.leaves_of_type(result, Var)
         self.is_traced |= any(map(reads.is_traced, variables))
         self.has_met_vars |= self.is_traced or bool(variables)
@@ -164,7 +164,7 @@ class Search:
             return self._run(lambda name, *args: self.evaluate(self.functions[name], *args))
         except Exception:
             if self.is_traced and (assumptions := compile_in_progress()):
-                assumptions.always_fails = True
+                assumptions.give_up()
             elif self.is_traced and placeholder is not None:
                 return placeholder
             raise

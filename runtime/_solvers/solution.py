@@ -49,7 +49,8 @@ def attach_rule(
     closure, captures = record_closure(op, of_vector, example, may_hold_only_here=True)
     is_traced = search.is_traced or any(map(reads.is_traced, captures))
     if is_traced and (compiling := compile_in_progress()):
-        compiling.always_fails |= closure.holds_only_here
+        if closure.holds_only_here:
+            compiling.give_up()
         is_traced = not compiling.always_fails  # or else nothing will be replayed
     elif is_traced and closure.holds_only_here:
         closure, captures = record_closure(op, of_vector, example)

@@ -78,6 +78,10 @@ def owner(subject: Any, name: str) -> Any:
     return subject if getter is None else _Owner(subject, getter)
 
 
+# The same for a load that only counts, such as that in `self.calls += 1`. See variables.py.
+counted_owner = served_in_c("owner", _SELF_RELIANT)(owner.__wrapped__)  # type: ignore[attr-defined]
+
+
 @served_in_c("hook")
 def owner_of_size(subject: Any) -> Any:
     """For `x.size()`, which is Jittor's."""

@@ -17,6 +17,7 @@ from .._graph.convert import adopted
 from .._graph.dispatch import implements, instead_of, rule_of
 from .._graph.engine import glue
 from .._graph.errstate import raised_errors
+from .._graph.generators import is_generator
 from .._graph.sites import user_site
 from .._graph.var import Var
 from .._graph.wrapper import Wrapper
@@ -47,6 +48,7 @@ Function = Callable[..., Any]
 
 _OF_ARRAYS = frozenset(dir(np.ndarray))
 _DEBUGGERS = ("bdb", "inspect", "pdb", "traceback")  # which look at their caller's frame
+_PANDAS_EVAL = "pandas.core.computation.eval"  # and so does this
 _STORING = {"append", "appendleft", "extend", "insert", "setdefault", "update"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # a class statement sets only the first of these flags
 
@@ -95,7 +97,7 @@ def _of_function(function: types.FunctionType) -> Any:
         code = rewriting.rewritten(function.__code__)
         FOLLOWED_CODE[id(function.__code__)] = code is function.__code__ or code
         return followed(function)
-    if function.__globals__.get("__name__") in _DEBUGGERS:
+    if function.__globals__.get("__name__") in (*_DEBUGGERS, _PANDAS_EVAL):
         return function
     if kind == "ours":
         FOLLOWED_CODE[id(function.__code__)] = False  # our code objects live as long as we do
@@ -118,11 +120,15 @@ def _of_method(method: types.MethodType) -> Any:
         return partial(_call_array_method, function.__name__, subject)
     if getattr(function, "__module__", None) in _DEBUGGERS:
         return method
+    if getattr(function, "__module__", None) == "random":
+        return partial(unfollowed.call_random, method)
     _load_rules(function)
     if rule_of(function).always:
         return partial(callee(function), subject)
     if type(function) is types.FunctionType and is_followed(function):
         return types.MethodType(followed(function), subject)
+    if operands.is_pandas(subject) and function.__name__ in ("eval", "query"):
+        return method  # which takes variables from its caller's frame
     if operands.is_pandas(subject):
         return partial(registry.call_pandas, method)
     if type(function) is not types.FunctionType:
@@ -202,13 +208,16 @@ def _of_builtin(function: Any) -> Any:
         return partial(_storing, function)
     if kind in operands.ARRAYS or issubclass(kind, np.generic):
         return partial(_call_array_method, name, subject)
+    if is_generator(subject):
+        return _of_kind(function, "closed")
     if kind is np.ufunc:
         return partial(ufunc_calls.call, subject, name)
     if issubclass(kind, type) and name == "__call__":
         return partial(construct, subject)
     # A class of the user's may have inherited the method.
     bases = (subject if issubclass(kind, type) else kind).__mro__
-    owner = next((base for base in bases if name in vars(base)), object)
+    inherited = (base for base in bases if name in vars(base))
+    owner = getattr(function, "__objclass__", None) or next(inherited, object)
     if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
         _load_rules(sys.modules["scipy.sparse.linalg"].splu)
     if rule := rule_of(vars(owner).get(name)).always:
@@ -267,7 +276,7 @@ def _of_class(kind: Any) -> Any:
         return partial(_cast, kind)
     if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
         return _of_kind(kind, kind_of_compiled(kind.__module__))
-    module = kind_of_class(kind)
+    module = "closed" if kind.__module__ == "random" else kind_of_class(kind)
     if module != "user":
         return _of_kind(kind, module)
     is_usual = class_attribute(type(kind), "__call__") is vars(type)["__call__"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._array.adoption import AdoptedMemory, RealMemory, call_following
 from .._graph import reads, tree
-from .._graph.context import context, is_following
+from .._graph.context import context, current_journal, is_following
 from .._graph.convert import adopted
 from .._graph.flags import setting
 from .._graph.sites import user_site
@@ -79,27 +79,6 @@ def _call_apart(function: Callable[..., Any], args: Any, kwargs: dict[str, Any])
     return result
 
 
-def _write_back(copies: dict[int, tuple[Any, Any]]) -> None:
-    """A list, a dict or a dataclass was copied only for the sake of the arrays in it. So what the
-    function has added to it, or set in it, goes into the caller's."""
-    originals = {id(copy): original for original, copy in copies.values()}
-    for original, copy in copies.values():
-        if copy is original or isinstance(copy, tuple) or (new := tree.branches(copy)) is None:
-            continue
-        new, old = {key: originals.get(id(x), x) for key, x in new.items()}, tree.branches(original)
-        if old is None or (old.keys() == new.keys() and all(old[key] is new[key] for key in new)):
-            continue
-        if isinstance(original, list):
-            original[:] = new.values()
-        elif isinstance(original, dict):
-            original.clear()
-            original.update(new)
-        else:
-            for name, value in new.items():
-                object.__setattr__(original, name, value)
-        stored_numbers.note(getattr(original, "__dict__", original), new)
-
-
 def _run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}
     if kwargs or not _ONLY_VARS.issuperset(map(type, args)):
@@ -111,7 +90,10 @@ def _run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any
             result = callee(function)(*args, **kwargs)
     finally:
         if copies:
-            _write_back(copies)
+            for container, new in tree.write_back(copies):
+                stored_numbers.note(getattr(container, "__dict__", container), new)
+    if journal := current_journal():
+        journal.read_whole(result)
     return result if type(result) is Var and result._memory is None else _as_result(result)
 
 

@@ -42,6 +42,6 @@ def raise_now(result: Var) -> None:
         try:
             glue.evaluate([result])
         except Exception:
-            assumptions.always_fails = True
+            assumptions.give_up()
             raise
         assumptions.succeed.append(result)

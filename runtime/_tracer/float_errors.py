@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._graph import reads, tree
-from .._graph.assumptions import Check
+from .._graph.assumptions import A_CHECK, Check
 from .._graph.convert import as_var
 from .._graph.dispatch import CALLS
 from .._graph.engine import glue
@@ -101,7 +101,7 @@ def _check(
     if assumptions is None:
         return
     if assumptions.can_record_again:
-        if reads.peek(may_fail()):
+        if reads.peek(may_fail(), A_CHECK):
             for x in inputs:  # what happens next is right for these values only
                 reads.peek(x)
             run()
@@ -168,7 +168,7 @@ def power(base: Any, exponent: Any) -> Var:
     if result.dtype.kind == "f" and not _is_whole(exponent):
         if not (can_record_again() or all(map(_is_known, inputs))):
             return _real_power(inputs, errors, result)
-        if reads.peek(_new_nan(result, inputs)):
+        if reads.peek(_new_nan(result, inputs), A_CHECK):
             result = CALLS[np.power].on_vars(as_var(inputs[0], dtype=np.dtype(complex)), inputs[1])
     check_function(pow, errors, inputs, result)
     return result

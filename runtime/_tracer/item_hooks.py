@@ -28,6 +28,10 @@ def container(subject: Any, key: Any) -> Any:
     return _Container(subject)
 
 
+# The same for a load that only counts, such as that in `calls[0] += 1`. See variables.py.
+counted_container = served_in_c("container", COLLECTIONS)(container.__wrapped__)  # type: ignore[attr-defined]
+
+
 @served_in_c("target")
 def target(subject: Any, key: Any, value: Any) -> Any:
     if type(subject) in stored_numbers.CONTAINERS:

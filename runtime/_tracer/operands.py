@@ -135,7 +135,7 @@ def _any(items: Iterable[Any], test: Callable[[Any], bool], depth: int = 0) -> b
     return False
 
 
-def _is_active_leaf(value: Any) -> bool:
+def is_active_leaf(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return bool(adopted) and is_adopted(value)
@@ -148,7 +148,7 @@ def _may_reach_active(value: Any) -> bool:
     kind: Any = type(value)
     if kind is FunctionType or kind is MethodType:
         return is_followed(getattr(value, "__func__", value))
-    if kind is functools.partial or _is_active_leaf(value):
+    if kind is functools.partial or is_active_leaf(value):
         return True
     is_python_class = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
     is_setting = issubclass(kind, (type, np.ufunc, np.dtype))
@@ -160,7 +160,7 @@ def is_open(kind: Any) -> bool:
 
 
 def any_active(values: Iterable[Any]) -> bool:
-    return _any(values, _is_active_leaf)
+    return _any(values, is_active_leaf)
 
 
 def any_may_reach_active(values: Iterable[Any]) -> bool:
@@ -170,7 +170,7 @@ def any_may_reach_active(values: Iterable[Any]) -> bool:
 
 def any_traced(values: Iterable[Any], kinds: str = "biufc") -> bool:
     def is_traced(value: Any) -> bool:
-        if not _is_active_leaf(value):
+        if not is_active_leaf(value):
             return False
         var = lift(value)._as_var()
         return var.dtype.kind in kinds and reads.is_unknown(var)
@@ -183,7 +183,7 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
     kind = type(value)
     if kind in INERT:
         return value
-    if _is_active_leaf(value):
+    if is_active_leaf(value):
         return function(lift(value))
     if not any_active((value,)):
         return value

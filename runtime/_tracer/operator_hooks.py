@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .._graph import reads
+from .._graph.assumptions import A_CHECK
+from .._graph.context import current_journal
 from .._graph.convert import as_var, is_number
 from .._graph.dispatch import CALLS
 from .._graph.protocols import defers
 from .._graph.var import Var, python_number
-from . import calls, float_errors, operands, ufunc_calls
+from . import calls, errors, float_errors, operands, ufunc_calls
 from .operands import COLLECTIONS, lift
 from .registry import served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed
@@ -25,12 +28,18 @@ _NOT_OF_NUMPY: frozenset[type] = COLLECTIONS | {bool, int, float, complex, types
 _NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
+_MAY_OUTGROW_INT64 = ("add", "sub", "mul", "pow", "lshift")
+_NEARLY_TOO_LARGE = 2.0**62
 
 
 @served_in_c("current")
 def current(value: Any) -> Any:
     """A view of an adopted array has stale numbers, if it was taken before the adoption."""
     return lift(value) if type(value) is np.ndarray else value
+
+
+# The same for a value that is about to be formatted, or tested by `and` or `or`.
+formatted, tested = (served_in_c("current")(current.__wrapped__) for _ in range(2))  # type: ignore[attr-defined]
 
 
 def _left_of_operator(left: Any, right: Any) -> Any:
@@ -93,7 +102,7 @@ def truth(value: Any) -> Any:
 
 
 @served_in_c("hook", COLLECTIONS)
-def right_of_in(value: Any) -> Any:
+def right_of_in(value: Any, item: Any) -> Any:
     method = special_method(value, "__contains__")
     return _Collection(method) if method else current(value)
 
@@ -109,12 +118,22 @@ def interpolation(parts: tuple[Any, ...], conversion: str | None = None) -> Any:
     """A field of a template string, from its value, its source and any format."""
     value, source, *format_spec = parts
     make = importlib.import_module("string.templatelib").Interpolation  # Python 3.14
-    return make(current(value), source, conversion, *format_spec)
+    return make(formatted(value), source, conversion, *format_spec)
+
+
+def _is_traced_whole(value: Any) -> bool:
+    is_scalar = type(value) is Var and not value._is_array and not value._dims
+    return is_scalar and value.dtype.kind in ("biu" if value._is_number else "b")
 
 
 @served_in_c("left_of_is")
 def left_of_is(left: Any, right: Any) -> Any:
-    """An adopted array may be known both as itself and as a Var."""
+    """An adopted array may be known both as itself and as a Var. A traced truth value or whole
+    number stands for an object of which Python has only one."""
+    are_whole = all(_is_traced_whole(x) or type(x) in (bool, int, np.bool) for x in (left, right))
+    if are_whole and left is not right:
+        own, others = (x._plain("is") if _is_traced_whole(x) else x for x in (left, right))
+        return right if own is others else left
     own, others = (x._array if type(x) is Var else x for x in (left, right))
     return right if own is others and own is not None else left
 
@@ -143,7 +162,10 @@ class _FormatString:
         self.text = text
 
     def __mod__(self, values: Any) -> Any:
-        return self.text % operands.shown(values)
+        text: str = self.text % operands.shown(values)
+        if (journal := current_journal()) and operands.any_traced([values]):
+            journal.note_text(text)
+        return text
 
 
 class _Operand:
@@ -186,12 +208,30 @@ def _on_numbers(name: str, left: Any, right: Any) -> Any:
     """Python's arithmetic, where one of the numbers is a Var."""
     if name in ("add", "sub", "mul"):  # in which Python takes a bool for an int
         left, right = (_without_bool(x) for x in (left, right))
+    if name in _MAY_OUTGROW_INT64 and _would_outgrow_int64(name, left, right):
+        return getattr(operator, name)(*operands.plain(name, (left, right)))
     if name == "pow":
         return python_number(float_errors.power(left, right))
     if name in _DIVISIONS:
         float_errors.check_divisor(getattr(operator, name, divmod), right)
     result = CALLS[_UFUNCS[name]].on_vars(left, right)
     return tuple(map(python_number, result)) if name == "divmod" else python_number(result)
+
+
+def _would_outgrow_int64(name: str, left: Any, right: Any) -> bool:
+    """For Python's integers, which have no limit, where one is traced. The answer is a guard. The
+    sums and products that index a loop's arrays go without one, since it would slow each step."""
+    if not all(x.dtype.kind in "biu" if type(x) is Var else type(x) is int for x in (left, right)):
+        return False
+    if any(type(x) is int and abs(x) >= _NEARLY_TOO_LARGE for x in (left, right)):
+        return True
+    if not (name in ("pow", "lshift") or errors.can_record_again()):
+        return False
+    own, others = (as_var(x, dtype=np.dtype(float)) for x in (left, right))
+    estimate = own * 2.0**others if name == "lshift" else CALLS[_UFUNCS[name]].on_vars(own, others)
+    is_too_large = abs(estimate) >= _NEARLY_TOO_LARGE
+    is_fraction = name == "pow" and (type(right) is Var or right < 0)
+    return bool(reads.peek(is_too_large | (others < 0) if is_fraction else is_too_large, A_CHECK))
 
 
 def _without_bool(number: Any) -> Any:

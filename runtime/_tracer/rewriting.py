@@ -18,9 +18,11 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeAlias
 
+from .._graph.engine import glue
 from .._graph.refusals import LostGradientError
-from . import attribute_hooks, item_hooks, operator_hooks
+from . import attribute_hooks, item_hooks, operator_hooks, silent_hooks
 from .registry import FOLLOWED_CODE, callee
+from .variables import Variables, only_counts, variables_in
 
 Steps: TypeAlias = list[tuple[Any, ...]]  # of an instruction's name and argument
 
@@ -29,7 +31,9 @@ _EXTRA_STACK = 6  # a hook, its NULL and its arguments, and a slice's parts
 
 _ITERATING = {"GET_ITER", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE"}
 _UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
-_HANDING_OVER = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "RETURN_VALUE", "YIELD_VALUE"}
+_TAKING_APART = {"DICT_MERGE", "DICT_UPDATE", "MATCH_MAPPING", "MATCH_SEQUENCE"}
+_FORMATTING = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE"}
+_HANDING_OVER = {"RETURN_VALUE", "YIELD_VALUE"}
 # What these leave is no view of an adopted array. Nothing may come between SEND and its yield.
 _NOT_STALE = {"BUILD_LIST", "BUILD_TUPLE", "CALL", "CALL_KW", "COMPARE_OP", "LOAD_CONST", "SEND"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
@@ -74,6 +78,7 @@ _SUBSCRIPT = 26  # as an operation of BINARY_OP
 # By the id of a code object: what watches its life, and its rewritten form. That is None for one
 # that has the hooks already, which would otherwise keep itself alive.
 _known: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
+_variables: dict[int, Variables] = {}  # by the id of either
 
 
 def _exchange(hook: Callable[..., Any], *depths: int, name: str | None = None) -> Steps:
@@ -113,26 +118,34 @@ def _before_call(instruction: Any, previous: Any) -> Steps:
     return _exchange(callee, argument + (2 if is_decorator else 1))
 
 
-def _before_binary(operation: str) -> Steps:
+def _before_binary(operation: str, counts: bool = False) -> Steps:
     if operation == "SUBSCR":
-        return _exchange(item_hooks.container, 2, 1)
+        return _exchange(item_hooks.counted_container if counts else item_hooks.container, 2, 1)
     name = operation.removeprefix("INPLACE_")
     return _exchange(operator_hooks.left_of(_SPECIAL_OPERATIONS.get(name, "add")), 2, 1)
 
 
-def _before(instruction: Any, previous: Any) -> Steps:
+def _before(instruction: Any, previous: Any, counts: bool) -> Steps:
     """What to run before an instruction that stays as it is."""
     name, argument = instruction.name, instruction.arg
     if name in ("PRECALL" if _PYTHON == (3, 11) else "CALL", "CALL_KW", "CALL_FUNCTION_EX"):
         return _before_call(instruction, previous)
     if name == "BINARY_OP":
-        return _before_binary(argument.name)
+        return _before_binary(argument.name, counts)
     if name == "BINARY_SUBSCR":
-        return _before_binary("SUBSCR")
+        return _before_binary("SUBSCR", counts)
     if name == "STORE_SUBSCR":
         return _exchange(item_hooks.target, 2, 1, 3)
     if name == "STORE_ATTR":
         return _exchange(attribute_hooks.attribute_target, 1, 2, name=argument)
+    if name == "DELETE_SUBSCR":
+        return _exchange(silent_hooks.deleted_item, 2, 1)
+    if name == "DELETE_ATTR":
+        return _exchange(silent_hooks.deleted_attribute, 1, name=argument)
+    if name == "IMPORT_FROM":
+        return _exchange(silent_hooks.imported_from, 1, name=argument)
+    if name in _TAKING_APART:
+        return _exchange(silent_hooks.taken_apart, 1)
     if name == "COMPARE_OP":
         return _exchange(operator_hooks.left_of_comparison, 2, 1)
     if name == "MATCH_CLASS":
@@ -146,9 +159,11 @@ def _before(instruction: Any, previous: Any) -> Steps:
     if name in _UNARY or getattr(argument, "name", None) == "INTRINSIC_UNARY_POSITIVE":
         return _exchange(operator_hooks.only_operand, 1)
     if name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & _FORMAT_HAS_SPEC):
-        return _exchange(operator_hooks.current, 2)
+        return _exchange(operator_hooks.formatted, 2)
+    if name in _FORMATTING:
+        return _exchange(operator_hooks.formatted, 1)
     if name == "CONTAINS_OP":
-        return _exchange(operator_hooks.right_of_in, 1)
+        return _exchange(operator_hooks.right_of_in, 1, 2)
     if name == "BEFORE_WITH":
         return _exchange(operator_hooks.context, 1)
     # Python 3.14 has no BEFORE_WITH, and calls the methods by CALL, but for `__exit__` on an error.
@@ -162,30 +177,31 @@ def _before(instruction: Any, previous: Any) -> Steps:
         )
     if _tests_truth(name) and getattr(previous, "name", None) not in _COMPARING:
         keeps_operand = name.endswith("_OR_POP")
-        return _exchange(operator_hooks.current if keeps_operand else operator_hooks.truth, 1)
+        return _exchange(operator_hooks.tested if keeps_operand else operator_hooks.truth, 1)
     return []
 
 
-def _loading_attribute(name: str, is_method: bool) -> Steps:
+def _loading_attribute(name: str, is_method: bool, counts: bool = False) -> Steps:
     """A method is loaded as any attribute is, so that a call finds it bound, in one entry."""
     if is_method and name == "size":
         steps = _exchange(attribute_hooks.owner_of_size, 1)
     else:
-        steps = _exchange(attribute_hooks.owner, 1, name=name)
+        hook = attribute_hooks.counted_owner if counts else attribute_hooks.owner
+        steps = _exchange(hook, 1, name=name)
     steps.append(("LOAD_ATTR", name if _PYTHON == (3, 11) else (False, name)))
     if is_method:
         steps += [("PUSH_NULL",)] if _PYTHON >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
     return steps
 
 
-def _in_place_of(instruction: Any) -> Steps:
+def _in_place_of(instruction: Any, counts: bool) -> Steps:
     """Plainer instructions for the ones that take a shortcut past a hook."""
     name, argument = instruction.name, instruction.arg
     if name == "LOAD_METHOD":
         return _loading_attribute(argument, True)
     if name == "LOAD_ATTR":
         is_method, attribute = (False, argument) if _PYTHON == (3, 11) else argument
-        return _loading_attribute(attribute, is_method)
+        return _loading_attribute(attribute, is_method, counts)
     if name == "LOAD_SUPER_ATTR":
         is_method, _, attribute = argument
         parent = [("BUILD_TUPLE", 3), *_exchange(attribute_hooks.parent, 1)]
@@ -226,13 +242,21 @@ def _cannot_follow(code: CodeType, what: str) -> Exception:
     )
 
 
-def _rewrite(code: CodeType) -> CodeType:
+def _listing(code: CodeType) -> tuple[Any, list[Any]]:
+    """The code as the package `bytecode` has it, and the instructions in that."""
     if _PYTHON not in _TESTED:
         raise _cannot_follow(code, "Python {}.{}".format(*_PYTHON))
     import bytecode  # it takes 20 ms, which other users of the library need not pay
 
     readable = _disguising_interpolations(code)
     listing = bytecode.Bytecode.from_code(readable, conserve_exception_block_stackdepth=True)
+    return listing, [entry for entry in listing if isinstance(entry, bytecode.Instr)]
+
+
+def _with_hooks(code: CodeType, listing: Any, instructions: list[Any]) -> CodeType:
+    import bytecode
+
+    counting = {id(x) for at, x in enumerate(instructions) if only_counts(instructions, at)}
     entries: list[Any] = []
     previous: Any = None  # instruction, or label if the next one can be jumped to
     for entry in listing:
@@ -242,8 +266,8 @@ def _rewrite(code: CodeType) -> CodeType:
             continue
         if not _KNOWN.fullmatch(entry.name):
             raise _cannot_follow(code, f"the instruction {entry.name}")
-        replacement = _in_place_of(entry)
-        steps = replacement or _before(entry, previous)
+        replacement = _in_place_of(entry, id(entry) in counting)
+        steps = replacement or _before(entry, previous, id(entry) in counting)
         added = [bytecode.Instr(*step, location=entry.location) for step in steps]
         # The next call takes the names that KW_NAMES has set, so a hook must come before it.
         place = len(entries) - 1 if getattr(previous, "name", None) == "KW_NAMES" else len(entries)
@@ -253,10 +277,11 @@ def _rewrite(code: CodeType) -> CodeType:
         previous = entry
     listing[:] = entries
     stacksize = code.co_stacksize + _EXTRA_STACK
-    return listing.to_code(stacksize=stacksize, compute_exception_stack_depths=False)
+    result: CodeType = listing.to_code(stacksize=stacksize, compute_exception_stack_depths=False)
+    return result
 
 
-def _forget(key: int, _: object, tables: Any = (_known, FOLLOWED_CODE)) -> None:
+def _forget(key: int, _: object, tables: Any = (_known, _variables, FOLLOWED_CODE)) -> None:
     for table in tables:
         table.pop(key, None)
 
@@ -272,7 +297,30 @@ def rewritten(code: CodeType) -> CodeType:
     if entry is not None:
         _, known = entry
         return known or code
-    result = _rewrite(code)
+    return glue.call_at_full_speed(_rewrite, code)
+
+
+def _rewrite(code: CodeType) -> CodeType:
+    listing, instructions = _listing(code)
+    result = _with_hooks(code, listing, instructions)
+    _variables[id(code)] = _variables[id(result)] = variables_in(instructions, variables_of)
     _remember(code, result)
     _remember(result, None)
     return result
+
+
+def known_rewriting(code: CodeType) -> CodeType:
+    """The code with hooks, if it has been rewritten; or else the code itself."""
+    return _known.get(id(code), (None, None))[1] or code
+
+
+def has_hooks(code: CodeType) -> bool:
+    return _known.get(id(code), (None, code))[1] is None
+
+
+def variables_of(code: CodeType) -> Variables:
+    """For code with hooks or without."""
+    if id(code) not in _variables:
+        _variables[id(code)] = variables_in(_listing(code)[1], variables_of)
+        weakref.finalize(code, _forget, id(code), None).atexit = False
+    return _variables[id(code)]

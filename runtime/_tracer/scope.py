@@ -8,6 +8,9 @@ from types import FunctionType
 from typing import Any, Literal, TypeAlias
 
 from .._graph.class_cache import cached_by_class
+from .._graph.engine import glue
+from .._graph.sameness import MISSING as MISSING
+from .._graph.sites import is_standard_code
 from .._graph.wrapper import Wrapper
 
 # ours: takes and gives Vars. user: always followed, as it may reach Vars by any name.
@@ -15,8 +18,6 @@ from .._graph.wrapper import Wrapper
 # onlooker: only shows its arguments. closed: needs real numbers.
 Kind: TypeAlias = Literal["ours", "user", "library", "standard", "onlooker", "closed"]
 
-MISSING: Any = object()
-_STANDARD = functools.__file__.removesuffix("functools.py"), "<frozen"
 
 _KINDS: dict[str, Kind] = {
     "hatchgrad": "ours",
@@ -39,7 +40,7 @@ def kind_of_module(name: str | None) -> Kind:
 def kind_of_function(function: FunctionType) -> Kind:
     """A user's script may have the name of a standard module, such as `code` or `wave`."""
     kind = kind_of_module(function.__globals__.get("__name__"))
-    if kind == "standard" and not function.__code__.co_filename.startswith(_STANDARD):
+    if kind == "standard" and not is_standard_code(function.__code__):
         return "user"
     return kind
 
@@ -69,12 +70,8 @@ def is_followed(function: Any) -> bool:
     return issubclass(type(function), (functools.partialmethod, Wrapper))
 
 
-def class_attribute(kind: type, name: str) -> Any:
-    """As Python finds it for an operator: without running any code."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return MISSING
+# Of a class and a name, as Python finds it for an operator: without running any code. Or MISSING.
+class_attribute = glue.Shortcut("class_attribute", glue.class_attribute)
 
 
 def has_followed(kind: type, name: str) -> bool:

@@ -63,7 +63,7 @@ def settle() -> None:
     _forget_dead()
     for holder in list(holders.values()):
         _settled(holder)
-    if not reads.is_anything_differentiated():
+    if not (reads.is_anything_differentiated() or reads.recordings):
         holders.clear()
 
 

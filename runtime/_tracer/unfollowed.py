@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from .._graph import tree
+from .._graph import reads, tree
 from .._graph.dispatch import CALLS, NO_RULE
 from .._graph.var import Var
-from . import operands
+from . import draws, operands
 from .errors import module_of, name_of
 
 
 def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """It gets real arrays, if no gradient is lost by that. What it writes into them is kept."""
+    run = functools.partial(draws.call, function) if reads.recordings else function
     if not operands.any_active(operands.all_of(args, kwargs)):
-        return function(*args, **kwargs)
+        return run(*args, **kwargs)
     subpackage = ".".join(module_of(function).split(".")[:2])
     if rule := CALLS.get((subpackage, getattr(function, "__name__", "")), NO_RULE).when_active:
-        return rule(function, *args, **kwargs)
+        return rule(run, *args, **kwargs)
     name, lent = name_of(function), []
 
     def real(value: Any) -> Any:
@@ -28,7 +30,7 @@ def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             lent.append((value, numbers, numbers.copy()))
         return numbers
 
-    result = function(*operands.map_active(real, args), **operands.map_active(real, kwargs))
+    result = run(*operands.map_active(real, args), **operands.map_active(real, kwargs))
     for array, numbers, before in lent:
         if not np.array_equal(numbers, before, equal_nan=numbers.dtype.kind in "fc"):
             array[...] = numbers
@@ -42,6 +44,12 @@ def call_onlooker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_standard(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     lifted = {name: operands.lift(value) for name, value in kwargs.items()}
     return function(*map(operands.lift, args), **lifted)
+
+
+def call_random(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The Python of the module `random` takes Vars as they are."""
+    call = call_standard if operands.any_active((args, kwargs)) else call_compiled
+    return call(method, *args, **kwargs)
 
 
 def call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:

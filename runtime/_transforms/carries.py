@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var, is_number, result_dtype
+from .._graph.generators import SavedStates, global_generators
+from .._graph.sites import user_site
 from .._graph.var import Var, twin
+from .._ops.redraws import same_draw_at_each_step
 from .._program.program import Program, Recording
 
 
@@ -93,11 +96,15 @@ class Body:
         """Record the body. Returns False if it must be redone, as a number changed its dtype."""
         self.assumptions = Assumptions(checks_errors=True)
         assumptions = self.assumptions if self.may_assume else None
-        self.recording = Recording(self.op, (self.carries, list(rows)), assumptions=assumptions)
+        examples = self.carries, list(rows)
+        self.recording = Recording(self.op, examples, assumptions=assumptions, is_loop_body=True)
+        untouched = SavedStates(global_generators())
         with self.recording.scope:
             carries, given_rows = self.recording.inputs
             given = self.nest(carries), list(map(twin, given_rows))
             result, new_rows = step(*given)
+            if not untouched.are_current():  # compiled code has drawn, as in `frame.sample()`
+                raise same_draw_at_each_step(self.op, f"a call in the body at {user_site()}")
             leaves = self._leaves_of(result)
             dtypes = [
                 result_dtype(

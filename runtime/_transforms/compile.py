@@ -1,106 +1,155 @@
-"""`compile`: one program per signature, replayed while its Python state and its guard hold."""
+"""`compile`: replays a recorded plan where that is exact, and runs the Python where it is not."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, overload
 
 from .._graph import reads
 from .._graph.context import context
+from .._graph.control import plan_caches
 from .._graph.engine import glue, lib
 from .._graph.errstate import raised_errors
 from .._graph.profile import current_profiles, is_only_profiled
+from .._graph.sites import warn
 from .._graph.spec import as_ints
 from .._graph.var import Var
 from .._graph.wrapper import Transformed
 from .._program.guarded import GuardedFunction
-from .._program.program import Template
 from .annotations import AnyArray, OfLeaf, P, Plain, Vars
+from .budget import Budget, keep_within_bytes, uses
 from .derivatives import followed
-from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart, with_vars
+from .first_call import FirstCall
+from .outside_inputs import Varying
+from .plain_call import call_plainly, run_python
+from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart
 from .versions import Version
 
 _MAX_SIGNATURES = 64
-_MAX_PATHS = 8  # through the branches of a function, for one signature
+_MAX_PATHS = 8  # for one signature: through the branches of a function, or for its outside state
 _WATCHING: int = lib.HG_CHECK_FINITE | lib.HG_HOOKED
 
 
 def _attempt(version: Version, call: Arguments) -> tuple[Any] | None:
-    return version.attempt(call) if version.fits(call) else None
+    return version.attempt(call)
 
 
 class _Compiled:
-    def __init__(self, function: Callable[..., Any], static_argnums: Sequence[int]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], static_argnums: Sequence[int], warned: list[object]
+    ) -> None:
         self.function = function
+        self.followed = followed("compile", function)
         self.static_argnums = static_argnums
+        self.warned = warned  # not empty once it has said that it gains nothing
         self.known: dict[Hashable, GuardedFunction[Version]] = {}  # by signature, oldest first
+        self.budget, self.varying = Budget(), Varying()
+        self.needs_vars = True  # or else the function can run on plain arrays
         # An np.errstate of "raise" adds guards, and arguments that overlap forbid writes.
         self.by_case: dict[Hashable, _Compiled] = {}
+        plan_caches[id(self)] = self
 
-    def _record(self, call: Arguments) -> GuardedFunction[Version]:
-        self.known.pop(call.key, None)
-        version = Version(self.function, call)
-        versions = GuardedFunction(version)
-        if not any(c.var._handle.flags & reads.TRACED for c in version.captures):
-            for oldest in list(self.known)[: 1 - _MAX_SIGNATURES]:
-                self.known.pop(oldest, None)
-            self.known[call.key] = versions
-        return versions
+    def _twin(self, twins: dict[Any, _Compiled], key: Hashable) -> _Compiled:
+        if key not in twins:
+            twins[key] = _Compiled(self.function, self.static_argnums, self.warned)
+        return twins[key]
 
-    def _record_path(self, call: Arguments) -> tuple[Version, tuple[Any] | None]:
-        version = Version(self.function, call)
-        return version, version.attempt(call)
+    # ---- The plans ----
 
-    def _run_python(self, call: Arguments, latest: Version) -> Any:
-        args, kwargs = with_vars(*call.arguments)
-        template = Template("compile", self.function(*args, **kwargs))
-        latest.state.accept(latest.state.changes())
-        roots = template.take_roots()
-        glue.evaluate([root for root in roots if not reads.is_traced(root)])
-        return template.fill(roots)
+    def plans(self) -> list[Version]:
+        return [version for versions in list(self.known.values()) for version in versions.paths]
+
+    def discard(self, version: Version) -> None:
+        for versions in list(self.known.values()):
+            versions.discard(version)
+
+    def clear(self) -> None:
+        self.known, self.budget = {}, Budget()
+
+    def _keep(self, key: Hashable, version: Version | None) -> None:
+        versions = self.known.pop(key, None) or GuardedFunction()
+        for oldest in list(self.known)[: 1 - _MAX_SIGNATURES]:
+            self.known.pop(oldest, None)
+        self.known[key] = versions
+        if version is not None:
+            for unused in versions.by_recency[_MAX_PATHS - 1 :]:
+                versions.discard(unused)
+            versions.add(version)
+            keep_within_bytes(version)
+
+    # ---- A call ----
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_nested = reads.recordings and lib.hg_recording()
         if not (is_nested or lib.hg_mode() & _WATCHING):
             if (raised := raised_errors()) or context.overlaps:
-                fresh = _Compiled(self.function, self.static_argnums)
-                return self.by_case.setdefault((raised, context.overlaps), fresh)._replay(
-                    args, kwargs
-                )
+                return self._twin(self.by_case, (raised, context.overlaps))._replay(args, kwargs)
             return self._replay(args, kwargs)
         if not is_nested and is_only_profiled():
             # A profile records the function afresh, so that its ops know their lines.
-            own = current_profiles()[-1]._compiled
-            twin = own.setdefault(self, _Compiled(self.function, self.static_argnums))
-            return twin._replay(args, kwargs)
+            return self._twin(current_profiles()[-1]._compiled, self)._replay(args, kwargs)
         # The ops are to be seen one by one, or are part of an enclosing program.
-        args, kwargs = with_vars(args, kwargs)
-        return self.function(*args, **kwargs)
+        return call_plainly(self.followed, args, kwargs, on_vars=True)
 
     def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
-        version = versions.paths[0] if (versions := self.known.get(key)) else None
-        if version is not None and version.is_plain and version.state.is_untouched():
+        latest = versions.by_recency if (versions := self.known.get(key)) else ()
+        if latest and (version := latest[0]).is_plain and glue.all_hold(version.guards):
             try:
                 results = glue.run(version.plan, list(args), version.program.hosts)
+                version.last_use = next(uses)
+                self.budget.n_replays += 1
                 return version.template.fill(results)
             except Exception:
                 if not version.may_fail:  # or else the function may catch it, below
                     raise
         if key is None:
-            call = take_apart(args, kwargs, self.static_argnums)
-        else:
-            call = call_on_arrays(args, key)
-        versions = self.known.get(call.key)
-        was_known = versions is not None and versions.paths[0].fits(call)
-        if versions is None or not was_known:
-            versions = self._record(call)
-        if not versions.paths[0].may_fail:
-            return versions.paths[0].run(call)
-        may_record = was_known and versions.n_recorded < _MAX_PATHS
-        may_record = may_record and versions.by_recency[0].can_serve(call)
-        served = versions.run(_attempt, call, self._record_path if may_record else None)
-        return served[0] if served else self._run_python(call, versions.by_recency[0])
+            return self._serve(take_apart(args, kwargs, self.static_argnums))
+        return self._serve(call_on_arrays(args, key))
+
+    def _serve(self, call: Arguments) -> Any:
+        versions, budget, start = self.known.get(call.key), self.budget, time.perf_counter()
+        if versions is not None and budget.may_try_plans():
+            if served := versions.run(_attempt, call):
+                versions.by_recency[0].last_use = next(uses)
+                budget.n_replays += 1
+                return served[0]
+            budget.note_failed_plans(time.perf_counter() - start)
+        latest = versions.by_recency if versions else []
+        could_not_serve = bool(latest) and not latest[0].can_serve(call)
+        if not could_not_serve and budget.may_record(None if versions else call.key):
+            return self._record(call, latest)
+        start = time.perf_counter()
+        result = self._run_python(call)
+        budget.note_python(time.perf_counter() - start)
+        return result
+
+    def _run_python(self, call: Arguments) -> Any:
+        is_transform = self.followed is self.function  # which follows its own function
+        on_vars = not is_transform and (self.needs_vars or call.has_vars)
+        return run_python(self.followed if on_vars else self.function, call, on_vars)
+
+    def _record(self, call: Arguments, others: list[Version]) -> Any:
+        outdated = [version for version in others if not glue.all_hold(version.guards)]
+        for version in outdated:
+            if self.varying.learn_from(version) or not version.last_use:
+                self.discard(version)
+        first = FirstCall(self.followed, call, self.varying)
+        self.needs_vars = first.needs_vars
+        self._keep(call.key, first.version if first.is_reusable else None)
+        (result,) = first.result() or (self._run_python(call),)
+        # Only now is it clear that an error of the recording was not the program's own.
+        if first.rejects_outside_inputs:
+            self.varying.may_be_inputs = False
+        obstacle = self.budget.note_recording(first, is_for_new_state=bool(outdated))
+        if obstacle and not self.warned:
+            self.warned.append(obstacle)
+            warn(
+                f"compile: {obstacle}, so a replay would not be exact and the Python runs at each "
+                "call; to gain speed, move that out of the function and pass in what it needs"
+            )
+        return result
 
 
 @overload
@@ -120,14 +169,12 @@ def compile(function: Callable[..., Any], static_argnums: int | Sequence[int] = 
 def compile(
     function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
 ) -> Callable[..., Any]:
-    """A function that records `function` once per signature, and then replays it in the engine.
+    """A function that returns what `function` would, by replaying a recording in the engine.
 
     Arrays and Vars are inputs, of which only shapes and dtypes are part of the signature. So are
     Python floats, unless an argument has less than double precision. Anything else, and the
-    arguments in `static_argnums`, must hash, and each value gets a plan of its own. The function
-    is recorded again after a variable or attribute that it names has been rebound, and when
-    it takes another branch: up to 8 times, after which it runs lazily.
+    arguments in `static_argnums`, gets a plan for each value. A plan is replayed while all that the
+    function has read is unchanged, and it takes the same branches. Otherwise the Python runs.
     """
-    inner = followed("compile", function)
-    compiled = _Compiled(inner, as_ints("compile", "static_argnums", static_argnums))
+    compiled = _Compiled(function, as_ints("compile", "static_argnums", static_argnums), [])
     return Transformed(compiled.call, "compile", function, static_argnums=static_argnums)

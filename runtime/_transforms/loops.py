@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._graph.convert import as_var, scalar
 from .._graph.spec import Array, as_dims, as_ints
 from .._graph.var import Var, VarLike, twin
 from .._graph.wrapper import with_short_traceback
+from .._ops.redraws import Redraw, draw_now, same_draw_at_each_step
 from .._ops.sampling import SEED
 from .._program.loop import Loop
 from .._program.mapping import first_of
@@ -23,21 +25,53 @@ from .derivatives import followed
 Bound: TypeAlias = "int | np.integer[Any] | Array | Var"
 
 
+def _require_no_redraws(body: Body) -> None:
+    for draw in body.recording.draws:
+        if type(draw) is Redraw:
+            raise same_draw_at_each_step(body.op, draw.site)
+
+
+def _stacks_of_draws(body: Body, length: int, reverse: bool) -> list[Var]:
+    """A row for each step. NumPy's draws are made step by step, as a Python loop would."""
+    draws = body.recording.state.draws
+    redraws = [draw for _, draw in draws if type(draw) is Redraw]
+    specs = [x._handle.spec for examples, draw in draws if type(draw) is Redraw for x in examples]
+
+    def make() -> list[Array]:
+        stacks = [np.empty((length, *spec.dims), spec.dtype) for spec in specs]
+        for step in reversed(range(length)) if reverse else range(length):
+            for stack, value in zip(stacks, [x for draw in redraws for x in draw.make()]):
+                stack[step] = value
+        return stacks
+
+    generators = tuple({each: None for draw in redraws for each in draw.generators})
+    of_numpy = iter(draw_now(Redraw(make, generators, redraws[0].site)) if redraws else ())
+    stacks: list[Var] = []
+    for examples, draw in draws:
+        if type(draw) is Redraw:
+            stacks += map(as_var, islice(of_numpy, len(examples)))
+        else:
+            stacks.append(draw._replace(dims=(length, *draw.dims)).now())
+    return stacks
+
+
 def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Var]:
     """Build the loop op. Each step gets random draws of its own: as further rows, or where those
     could not be kept, from a seed and the step's number."""
     captures, draws = body.recording.captures, body.recording.draws
-    n_captures, n_carries, n_draws = len(captures), len(carries), len(draws)
+    n_captures, n_carries, n_draws = len(captures), len(carries), len(body.recording.drawn)
     if not draws:
         return loop(Operands(captures, carries, rows))
-    if loop.length is not None and loop.checkpoints is None:
-        stacks = [draw._replace(dims=(loop.length, *draw.dims)).now() for draw in draws]
+    if loop.length is not None and (loop.checkpoints is None or Redraw in map(type, draws)):
+        stacks = _stacks_of_draws(body, loop.length, loop.reverse)
 
         def with_rows(given: Operands[Var]) -> list[Var]:
             drawn, own = given.rows[:n_draws], given.rows[n_draws:]
             return body.program.build(given.constants, drawn, given.carries, own)
 
         return loop.like(with_rows, Operands(captures, carries, stacks + rows))
+
+    _require_no_redraws(body)
 
     def with_seeds(given: Operands[Var]) -> list[Var]:
         (*own, step), seeds = given.carries, given.constants[n_captures:]
@@ -166,6 +200,7 @@ def as_predicate(op: str, what: str, value: VarLike) -> Var:
 def _while(op: str, cond: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
     body = Body(op, lambda carry, _: (step(carry), []), init)
     count = len(body.carries)
+    _require_no_redraws(body)
 
     def goes_on(carries: list[Var]) -> Var:
         return as_predicate(op, "the result of cond", cond(body.nest(carries)))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import MemberDescriptorType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._graph import tree
-from .._graph.convert import as_var
+from .._graph.convert import as_var, holds_var
+from .._graph.engine import glue
+from .._graph.sameness import is_same
 from .._graph.spec import DTYPES
 from .._graph.var import Var
 
@@ -18,6 +21,7 @@ Kind: TypeAlias = Literal["array", "scalar", "number"]
 
 # An equal dtype may be another C type, as `longlong` is beside `int64`.
 _ENGINE_DTYPES = set(map(id, DTYPES))
+_DEEPEST = 16  # of objects within objects that are compared, short of one that holds itself
 
 
 @dataclass(slots=True)
@@ -27,6 +31,7 @@ class Arguments:
     is_input: Sequence[bool]  # for each leaf
     given: Sequence[Any]  # the leaves that are inputs
     statics: Sequence[Any]  # the others
+    objects: Sequence[Any]  # those, with the keys of dicts and the static fields of dataclasses
     inputs: list[Any]  # as Vars, or as arrays that the engine can read
     kinds: Sequence[Kind]
     has_vars: bool
@@ -35,7 +40,7 @@ class Arguments:
         """The positional and the keyword arguments, with others in the place of the inputs."""
         supply, statics = iter(inputs), iter(self.statics)
         leaves = (next(supply if on else statics) for on in self.is_input)
-        args, kwargs = tree.refill(self.arguments, leaves, _is_static_dataclass)
+        args, kwargs = tree.refill(self.arguments, leaves, is_static_dataclass)
         return args, kwargs
 
 
@@ -47,11 +52,14 @@ def _kind_of(leaf: Any) -> Kind:
     return "number" if type(leaf) is float else "scalar"
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, (Var, np.ndarray, np.inexact))
+def is_input_array(leaf: Any) -> bool:
+    """An array of text or of dates is an object like any other."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype.kind in "biufc" or (leaf.dtype == object and holds_var(leaf.tolist()))
+    return isinstance(leaf, (Var, np.inexact))
 
 
-def _is_readable(leaf: Any) -> bool:
+def is_readable(leaf: Any) -> bool:
     return isinstance(leaf, Var) or (type(leaf) is np.ndarray and id(leaf.dtype) in _ENGINE_DTYPES)
 
 
@@ -63,7 +71,7 @@ def _hashes(value: Any) -> bool:
     return True
 
 
-def _is_static_dataclass(instance: Any) -> bool:
+def is_static_dataclass(instance: Any) -> bool:
     """Whether a dataclass is part of the signature, so that a function may branch on its fields. A
     hashable one is, unless it is frozen and holds Vars, as a set of parameters does."""
     if not _hashes(instance):
@@ -73,7 +81,7 @@ def _is_static_dataclass(instance: Any) -> bool:
 
 
 def _leaves(arguments: Any) -> list[Any]:
-    return tree.leaves(arguments, _is_static_dataclass)
+    return tree.leaves(arguments, is_static_dataclass)
 
 
 def _may_vary(argument: Any) -> list[bool]:
@@ -85,26 +93,61 @@ def _may_vary(argument: Any) -> list[bool]:
     return flags
 
 
-def _structure(arguments: Any) -> Any:
-    """A hashable description of the containers around the leaves."""
-    if tree.is_dataclass(arguments) and not _is_static_dataclass(arguments):
-        statics = map(_static_key, tree.static_fields(arguments).values())
-        return type(arguments), *statics, _structure(tree.branches(arguments))
+def _structure(arguments: Any, objects: list[Any]) -> Any:
+    """A hashable description of the containers around the leaves. What else they hold is added to
+    `objects`."""
+    if tree.is_dataclass(arguments) and not is_static_dataclass(arguments):
+        statics = tree.static_fields(arguments).values()
+        objects += statics
+        return (
+            type(arguments),
+            *map(_static_key, statics),
+            _structure(tree.branches(arguments), objects),
+        )
     if isinstance(arguments, dict):
-        return type(arguments), tuple(arguments), tuple(map(_structure, arguments.values()))
+        objects += (key for key in arguments if type(key) is not str)
+        keys = (key if type(key) is str else _static_key(key) for key in arguments)
+        return type(arguments), *keys, *(_structure(x, objects) for x in arguments.values())
     if isinstance(arguments, (list, tuple)):
-        return type(arguments), tuple(map(_structure, arguments))
+        return type(arguments), *(_structure(x, objects) for x in arguments)
     return arguments is None  # which is an empty container, unlike any leaf
 
 
 def _static_key(value: Any) -> Any:
+    """What does not hash, such as a DataFrame, is known by its id. Guards cover its contents."""
     if not _hashes(value):
-        raise TypeError(
-            f"compile: an argument of type {type(value).__name__} is neither an array nor "
-            "hashable; pass an array, or capture it in the function instead"
-        )
+        return type(value), id(value)
     # The text tells -0.0 from 0.0, and makes NaN equal to itself.
     return type(value), repr(value) if isinstance(value, (float, complex, np.inexact)) else value
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    members = (x for base in type(value).__mro__ for x in vars(base).values())
+    fields = (x for x in members if type(x) is MemberDescriptorType and x.__name__ != "__weakref__")
+    return {x.__name__: glue.field(value, x) for x in fields} | (glue.own_attributes(value) or {})
+
+
+def is_equal_by_value(value: Any) -> bool:
+    """Whether another object could have the same place in a signature, and yet differ."""
+    kind: Any = type(value)
+    has_attributes = bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
+    is_compared = kind.__eq__ is not object.__eq__ and kind is not Var
+    return kind is tuple or (has_attributes and is_compared and _hashes(value))
+
+
+def are_alike(a: Any, b: Any, depth: int = 0) -> bool:
+    """Whether all that they hold is the same, also what `==` leaves out."""
+    if a is b or type(a) is not type(b) or depth > _DEEPEST:
+        return a is b
+    if type(a) is np.ndarray:
+        return glue.has_layout(a, b) and a.tobytes() == b.tobytes()
+    if isinstance(a, dict):
+        a, b = ([*x.keys(), *x.values()] for x in (a, b))
+    if isinstance(a, (list, tuple)):
+        return len(a) == len(b) and all(are_alike(x, y, depth + 1) for x, y in zip(a, b))
+    if is_equal_by_value(a):
+        return bool(a == b) and are_alike(_attributes(a), _attributes(b), depth + 1)
+    return is_same(a, b)
 
 
 def key_of_arrays(args: tuple[Any, ...]) -> Any:
@@ -125,26 +168,22 @@ def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int])
     is_free = [on and i not in static for i, arg in enumerate(args) for on in _may_vary(arg)]
     is_free += _may_vary(kwargs)
     # Beside an argument of lower precision, a function may read and branch on its floats.
-    dtypes = {leaf.dtype for leaf in leaves if _is_array(leaf)}
+    dtypes = {leaf.dtype for leaf in leaves if is_input_array(leaf)}
     floats_vary = all(np.result_type(dtype, 1.0) in (float, complex) for dtype in dtypes)
     is_input = [
-        free and (_is_array(leaf) or (floats_vary and type(leaf) is float))
+        free and (is_input_array(leaf) or (floats_vary and type(leaf) is float))
         for leaf, free in zip(leaves, is_free)
     ]
     given = [leaf for leaf, on in zip(leaves, is_input) if on]
     statics = [leaf for leaf, on in zip(leaves, is_input) if not on]
-    inputs = [x if _is_readable(x) else as_var(x, "compile").data for x in given]
+    inputs = [x if is_readable(x) else as_var(x, "compile").data for x in given]
     kinds = list(map(_kind_of, given))
     types = [(x.shape, x.dtype, kind) for x, kind in zip(inputs, kinds)]
-    key = _structure((args, kwargs)), *is_input, *types, *map(_static_key, statics)
+    objects = list(statics)
+    key = _structure((args, kwargs), objects), *is_input, *types, *map(_static_key, statics)
     has_vars = any(isinstance(x, Var) for x in given)
-    return Arguments(key, (args, kwargs), is_input, given, statics, inputs, kinds, has_vars)
-
-
-def with_vars(args: Any, kwargs: dict[str, Any]) -> Any:
-    """The arguments for a call that is not compiled after all."""
-    return tree.map_leaves(
-        lambda x: as_var(x) if type(x) is np.ndarray else x, (args, kwargs), _is_static_dataclass
+    return Arguments(
+        key, (args, kwargs), is_input, given, statics, objects, inputs, kinds, has_vars
     )
 
 
@@ -157,6 +196,7 @@ def call_on_arrays(args: tuple[Any, ...], key: Any) -> Arguments:
         is_input=[True] * count,
         given=args,
         statics=(),
+        objects=(),
         inputs=list(args),
         kinds=["array"] * count,
         has_vars=False,

@@ -12,7 +12,6 @@ from programs import PROGRAMS
 from unedited import check
 
 import hatchgrad as jt
-from hatchgrad._graph.reach import slots_within_reach
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -50,10 +49,6 @@ def test_statsmodels_likelihoods_have_their_scores(name):
         value, gradient = run(params, **options)
         assert_close(value, model.loglike(params, **options))
         assert_close(gradient, model.score(params, **options), 1e-10)
-
-
-def test_a_compiled_likelihood_does_not_check_its_whole_library_at_each_call():
-    assert len(slots_within_reach([("loglike", MODELS["GLM Gamma"]().loglike)])) < 2000
 
 
 def test_the_hessian_of_a_likelihood_is_the_models():

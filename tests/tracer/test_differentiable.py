@@ -411,6 +411,7 @@ BODIES = [body for group in GROUPS for body in group.split("\n- ")[1:]]
 
 @pytest.mark.filterwarnings("ignore:The inplace keyword")  # pandas 3.1
 @pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")  # NumPy 2.5
+@pytest.mark.filterwarnings("ignore:compile.*the text of a value")
 @pytest.mark.parametrize("body", BODIES, ids=lambda body: body[:60].split("\n")[0])
 def test_it_means_what_it_means_on_arrays(body):
     source = "def function(x, a, s):\n  " + body

@@ -91,7 +91,7 @@ def test_two_arrays_on_one_buffer_share_their_contents():
     check(program, A[0])
 
 
-@pytest.mark.parametrize("transform", [jt.grad, jt.compile])
+@pytest.mark.parametrize("transform", [jt.grad, lambda f: jt.compile(jt.grad(f))])
 @pytest.mark.parametrize("make", [bytearray, lambda size: mmap.mmap(-1, size)])
 def test_a_buffer_from_outside_is_refused_and_keeps_its_contents(make, transform):
     buffer = make(16)

@@ -113,6 +113,7 @@ def bodies(text, *marks):
 needs_3_14 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")
 
 
+@pytest.mark.filterwarnings("ignore:compile.*the text of a value")
 @pytest.mark.parametrize("body", bodies(EVERY_VERSION) + bodies(SINCE_3_14, needs_3_14))
 def test_it_means_what_it_means_on_arrays(body):
     scope = dict(globals())

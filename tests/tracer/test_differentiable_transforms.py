@@ -190,7 +190,7 @@ def halved_until_small(x):
     return (x**3).sum()
 
 
-def test_compile_keeps_a_plan_for_each_path_and_then_runs_lazily():
+def test_compile_keeps_a_plan_for_each_of_the_latest_paths():
     counted = counting(halved_until_small)
     gradient = jt.compile(jt.grad(jt.differentiable(counted)))
 
@@ -204,7 +204,8 @@ def test_compile_keeps_a_plan_for_each_path_and_then_runs_lazily():
     assert calls_for([0, 1, 0, 2, 1, 2]) == 3
     assert calls_for(range(8)) == 5
     assert calls_for([*range(8), *range(8)]) == 0
-    assert calls_for([8, 9, 8, 3]) == 3
+    assert calls_for([8, 9, 8, 3]) == 2
+    assert calls_for([0]) == 1
 
 
 def test_a_plan_that_fails_on_another_path_is_no_error():

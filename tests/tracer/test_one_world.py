@@ -276,3 +276,18 @@ def test_an_imitation_is_not_taken_for_an_adopted_array():
         return np.multiply(matrix, matrix).sum() + written.sum()
 
     np.testing.assert_allclose(jt.grad(f)(np.array([1.0, 2.0])), [3, 4])
+
+
+def test_a_bound_setter_of_object_skips_that_of_the_class():
+    class Checked:
+        def __init__(self, value):
+            object.__setattr__.__get__(self)("value", value)
+
+        def __setattr__(self, name, value):
+            raise AttributeError(name)
+
+    assert jt.grad(lambda x: Checked(x).value ** 2)(3.0).item() == 6
+
+
+def test_a_function_that_a_scope_decorates_is_followed():
+    assert_close(jt.grad(jt.enable_grad()(lambda x: math.sin(x)))(0.5), math.cos(0.5))

@@ -3,18 +3,13 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_close, unary_op
+from helpers import assert_close, counted, unary_op
 from leak_workload import assert_flat
 
 import hatchgrad as jt
 
 X = np.array([0.3, -0.8, 1.1])
 sin = unary_op(np.sin, lambda np, g, x, y: g * np.cos(x))
-
-
-def counted(function):
-    traces = []
-    return jt.compile(lambda *args, **kwargs: traces.append(1) or function(*args, **kwargs)), traces
 
 
 def test_one_recording_per_signature():
@@ -35,8 +30,10 @@ def test_one_recording_per_signature():
 def test_static_argnums_and_unhashable_arguments():
     f = jt.compile(lambda x, limit: x if limit > 0 else -x, static_argnums=1)
     assert_close([f(X, 1.0), f(X, -1.0)], [X, -X])
-    with pytest.raises(TypeError, match=r"compile: .*set"):
-        f(X, {1})
+    chosen, scaled = {1}, jt.compile(lambda x, chosen: x * sum(chosen))
+    assert_close(scaled(X, chosen), X)
+    chosen.add(2)
+    assert_close([scaled(X, chosen), scaled(X, {5})], [3 * X, 5 * X])
 
 
 def test_results_are_never_overwritten_nor_tied_to_the_arguments():

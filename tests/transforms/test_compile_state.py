@@ -138,21 +138,6 @@ def test_what_the_function_rebinds_itself_is_still_followed():
     assert_close(compiled(X), X / 2)
 
 
-def test_carrying_a_result_from_call_to_call_is_not_silent():
-    state = types.SimpleNamespace(total=jt.array(X).sum())
-
-    def accumulate(x):
-        state.total += x.sum()
-        return state.total
-
-    with pytest.raises(TypeError, match=r"captured \(state\.total\)"):
-        jt.compile(accumulate)(X)
-    assert_close(state.total, 1.5)
-    state.total = 0.0
-    with pytest.warns(UserWarning, match=r"stores a result in state\.total"):
-        jt.compile(accumulate)(X)
-
-
 # ---- Arguments that are written to ----
 
 

@@ -177,7 +177,8 @@ def _len(subject: Any, /) -> int:
         and (check := rule_of(kind).on_attribute)
     ):
         check(subject, "__len__")
-    return len(subject)
+    method = None if kind in operands.COLLECTIONS else special_method(subject, "__len__")
+    return len(subject) if method is None else len(range(method()))
 
 
 @instead_of(setattr)

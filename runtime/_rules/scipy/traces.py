@@ -15,7 +15,7 @@ def run_lazily() -> bool:
     assumptions = compile_in_progress()
     if assumptions is None:
         return False
-    assumptions.always_fails = True
+    assumptions.give_up()
     return True
 
 

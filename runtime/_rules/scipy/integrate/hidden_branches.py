@@ -7,17 +7,37 @@ though it has a derivative by `p`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ...._graph.reach import slots_within_reach
+from ...._graph.holdings import held_by
 from ...._graph.spec import Array
 from ...._graph.var import Var, python_number
 from ...._tracer import operands
+from ...._tracer.scope import kind_of_class, kind_of_function, kind_of_module
 from .panels import NO_STATE
 from .recorder import Recorder, to_var
 from .switches import switches_along, with_even_times
+
+_MOST_OBJECTS = 2000
+
+
+def _is_of_a_library(value: Any) -> bool:
+    if type(value) is FunctionType:
+        return not value.__closure__ and kind_of_function(value) != "user"
+    return isinstance(value, type) and kind_of_class(value) != "user"
+
+
+def _may_hold_input(function: Any) -> bool:
+    """A journal cannot tell, as it has only what ran. A function that holds very much may."""
+    for count, value in enumerate(held_by([function], _is_of_a_library)):
+        is_users_module = type(value) is ModuleType and kind_of_module(value.__name__) == "user"
+        parts = vars(value).values() if is_users_module else [value]
+        if count > _MOST_OBJECTS or any(map(operands.is_active_leaf, parts)):
+            return True
+    return False
 
 
 class Calls:
@@ -28,8 +48,7 @@ class Calls:
 
     def __init__(self, name: str, function: Any, places: tuple[int, ...]) -> None:
         self.name, self.places = name, places
-        slots = slots_within_reach([(name, function)])
-        self.is_noting = operands.any_active(slot.read() for slot in slots)
+        self.is_noting = _may_hold_input(function)
         self.states: dict[float, Array] = {}
         self.latest: tuple[Any, ...] = ()
 

@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from ...._array import adoption
-from ...._graph import reads, tree
-from ...._graph.reach import ABSENT, slots_within_reach
+from ...._graph import dispatch, reads, tree
+from ...._graph.context import current_journal
 from ...._graph.var import Var
 from ...._solvers.closures import var_like
 from ...._tracer import operands, registry
@@ -21,17 +21,11 @@ from ..sparse import matrices
 
 
 @contextlib.contextmanager
-def _undoing_effects(*roots: Any) -> Iterator[None]:
+def _undoing_effects() -> Iterator[None]:
     """Undo a call's writes to work arrays and attributes, so that no traced value stays in them."""
-    slots = slots_within_reach(("", root) for root in roots)
-    before = [slot.read() for slot in slots]
-    try:
-        with adoption.undoing_writes():
-            yield
-    finally:
-        for slot, value in zip(slots, before):
-            if slot.write is not None and value is not ABSENT and slot.read() is not value:
-                slot.write(value)
+    journal = current_journal() or dispatch.new_journal(())
+    with journal.undoing_writes(), adoption.undoing_writes():
+        yield
 
 
 def _point_key(args: Sequence[Any]) -> bytes:
@@ -59,6 +53,8 @@ class Followed:
 
     def _call(self, given: Any) -> Any:
         result = registry.callee(self.function)(*given, *self.args, **self.kwargs)
+        if journal := current_journal():
+            journal.read_whole(result)
         return tree.replace_leaves(operands.as_argument, result)
 
     def __call__(self, *given: Any) -> Any:
@@ -71,8 +67,9 @@ class Followed:
         with contextlib.ExitStack() as stack:
             stack.enter_context(reads.following(True))
             if self.is_being_recorded:
-                stack.enter_context(_undoing_effects(self.function, self.args, self.kwargs))
-            return self._call(map(operands.lift, given))
+                stack.enter_context(_undoing_effects())
+            result = self._call(map(operands.lift, given))
+            return tree.map_leaves(lambda leaf: leaf, result)  # lists that no undoing empties
 
     def at(self, x: Var) -> Any:
         """The result for a solution, in the form in which SciPy passed the iterates."""

@@ -1,0 +1,283 @@
+"""`Journal`: what a call has read and written outside itself, and what follows from that.
+
+An object is *outside* if it was there before the call. Those are the function and its static
+arguments, modules and classes, and whatever is read from an object that is outside.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+import types
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._graph.context import context
+from .._graph.engine import glue, lib
+from .._graph.generators import SavedStates, global_generators, is_generator
+from .._graph.methods import HoldsVar
+from .._graph.sameness import MISSING, is_same
+from .._graph.wrapper import Wrapper
+from .._tracer.operands import NUMBERS
+from .._tracer.scope import kind_of_function
+from . import contents, frames, outcome, slots
+from .arrays import Arrays
+from .bodies import Bodies
+from .positions import Position, position
+from .purity import UNCHANGING, is_mutable_class
+from .slots import Slot
+
+Result = TypeVar("Result")
+
+_with_text: set[int] = set()  # the ids of the journals that have the text of a traced value
+glue.configure("journals_with_text", _with_text)
+
+# What the objects of these classes hold for good, and so brings along.
+_PARTS: dict[type, Callable[[Any], Any]] = {
+    tuple: tuple.__iter__,
+    frozenset: frozenset.__iter__,
+    types.FunctionType: lambda f: (f.__globals__, *(f.__closure__ or ())),
+    types.MethodType: lambda method: (method.__func__, method.__self__),
+    types.BuiltinFunctionType: lambda method: [method.__self__],
+    functools.partial: lambda call: (call.func, call.args, call.keywords),
+    functools.partialmethod: lambda call: (call.func, call.args, call.keywords),
+    property: lambda accessors: (accessors.fget, accessors.fset),
+    Wrapper: lambda wrapper: wrapper._recipe[1:2],
+    **dict.fromkeys((staticmethod, classmethod), lambda method: [method.__func__]),
+    **dict.fromkeys((types.MappingProxyType, *contents.DICT_VIEWS, slice), gc.get_referents),
+}
+_WITH_PARTS = tuple(_PARTS)
+
+
+class Entry:
+    """What a call has done with one slot."""
+
+    __slots__ = ("before", "is_read", "is_shown", "is_tally", "is_written", "position", "slot")
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot, self.before, self.position = slot, slot.value(), position()
+        self.is_read = False  # the value from before the call may have reached a result
+        self.is_shown = False  # to code that is not expected to read it
+        self.is_written = False
+        self.is_tally = False  # it was only counted up, or appended to
+
+
+class Journal:
+    def __init__(self, roots: Sequence[Any]) -> None:
+        """Without roots, nothing is outside. Such a journal serves only `undoing_writes`."""
+        self.has_roots = bool(roots)
+        self.outside: dict[int, Any] = {}  # by id
+        self.sightings: dict[int, int] = {}  # by an array's id: in how many places it was found
+        self.entries: dict[Hashable, Entry] = {}
+        self.tallies: dict[int, list[Entry]] = {}  # by the id of their owner
+        self.pins: dict[Hashable, Slot] = {}  # these need only stay as the call leaves them
+        self.arrays, self.generators, self.frames = Arrays(), SavedStates(), frames.Frames()
+        self.own_variables = Counter[Any]()  # the context variables that it has set, and how often
+        self.own_classes: dict[int, type] = {}  # by id, those that the call has defined
+        self.named_attributes: set[str] = set()  # by the code that ran, on any of its branches
+        self.stdout = sys.stdout
+        self.bodies: Bodies | None = None
+        self.needs_plain_run = False  # even the recorded call may differ from the plain one
+        # Repeated reads need no second look: by id, of an object's attribute and of a callable.
+        self.plain_attributes: set[tuple[int, str]] = set()
+        self.notes: dict[int, tuple[Any, Any, Any]] = {}
+        self.obstacle: str | None = None  # why no replay would be exact, with the line
+        self.site_of_hidden_draw: Position | None = None  # or at least a call that could make one
+        self.can_be_undone = True
+        self.has_output = False  # it has printed or logged, which another run would do again
+        self.needs_vars = False  # the call would not run on plain arrays
+        self.texts: set[str] = set()  # of traced values
+        self.rules: dict[tuple[str, Position], int] | None = None  # the calls, if `explain` asks
+        self._counting: Entry | None = None  # it was loaded to be stored again
+        self._counted_attributes: set[Entry] = set()
+        self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`
+        for root in (*roots, *global_generators()):
+            self.mark(root)
+
+    def _scope(self) -> glue.Scope:
+        entries = ((context, "journal", self),)
+        return glue.Scope(lib.HG_JOURNALING, lib.HG_JOURNALING, entries=entries)
+
+    def run(self, function: Callable[[], Result]) -> Result:
+        """Call a function, and note what it does."""
+        try:
+            with self._scope():
+                return self.frames.watch(self, function)
+        finally:
+            self._end_counting()
+            for entry in self._counted_attributes:  # another path may use the count
+                entry.is_read |= entry.slot.name in self.named_attributes
+            _with_text.discard(id(self))
+
+    def run_body(self, roots: list[Any], body: Callable[[], Result]) -> Result:
+        """Call the body of a primitive, which can reach `roots`. See bodies.py."""
+        if self.bodies is None:
+            self.bodies = Bodies(Journal(roots))
+        return self.bodies.run(self, roots, body)
+
+    # ---- What is outside ----
+
+    def is_outside(self, value: Any) -> bool:
+        if id(value) in self.outside:
+            return True
+        is_shared = self.has_roots and issubclass(type(value), (type, types.ModuleType))
+        return is_shared and id(value) not in self.own_classes
+
+    def mark(self, value: Any) -> None:
+        """Note that an object is outside."""
+        kind = type(value)
+        if kind in UNCHANGING or value is MISSING or not self.has_roots:
+            return
+        if issubclass(kind, np.ndarray):
+            self.sightings[id(value)] = self.sightings.get(id(value), 0) + 1
+        if id(value) in self.outside:
+            return
+        self.outside[id(value)] = value
+        if issubclass(kind, HoldsVar):
+            self.needs_vars = True
+        elif issubclass(kind, np.ndarray):
+            self.arrays.mark(value)
+        elif kind is np.void:  # a record, which is a view of its array
+            self.mark(value.base)
+        elif is_generator(value):
+            self.generators.add(value)
+        elif kind is types.FunctionType:
+            self.frames.expect(value)
+        if is_mutable_class(kind):  # for an assignment to `__class__`
+            self.pin(slots.answer(type, value))
+        if issubclass(kind, _WITH_PARTS):
+            for part in next(_PARTS[base] for base in kind.__mro__ if base in _PARTS)(value):
+                if type(part) not in NUMBERS:
+                    self.mark(part)
+        if kind is types.FunctionType and kind_of_function(value) != "user":  # it is never entered
+            for cell in value.__closure__ or ():
+                self.read(slots.cell(cell, ""))
+
+    # ---- Reads and writes ----
+
+    def _entry(self, slot: Slot) -> Entry:
+        entry = self.entries.get(slot.key)
+        if entry is None:
+            entry = self.entries[slot.key] = Entry(slot)
+            self.mark(entry.before)
+        return entry
+
+    def read(self, slot: Slot, is_certain: bool = True) -> Any:
+        """Returns the value. A read that is not certain counts unless the call writes the slot."""
+        if not self.has_roots:
+            return slot.value()
+        entry, value = self._entry(slot), slot.value()
+        if not is_certain:
+            entry.is_shown = True
+        # A variable counts as written from the start of the function that assigns it.
+        elif entry.is_tally or not entry.is_written or is_same(value, entry.before):
+            entry.is_read = True
+        return value
+
+    def read_tallies(self, owner: Any) -> None:
+        """For a read of a container that what was counted or appended in it may show in."""
+        for entry in self.tallies.get(id(owner), ()):
+            entry.is_read = True
+
+    def tally(self, owner: Any, slot: Slot) -> Entry:
+        """Before the slot is counted up or appended to, in a way that reads nothing."""
+        entry = self._entry(slot)
+        if not (entry.is_tally or entry.is_written):
+            entry.is_tally = True
+            self.tallies.setdefault(id(owner), []).append(entry)
+        return entry
+
+    def count(self, owner: Any, slot: Slot, is_attribute: bool = False) -> None:
+        """For a load whose value only goes into the next write, if that is to the same slot."""
+        self._end_counting()
+        self._counting = self.tally(owner, slot)
+        if is_attribute:
+            self._counted_attributes.add(self._counting)
+
+    def _end_counting(self, written: Slot | None = None) -> None:
+        entry, self._counting = self._counting, None
+        if entry and entry.is_tally and (written is None or written.key != entry.slot.key):
+            entry.is_read = True
+
+    def write(self, owner: Any, slot: Slot) -> None:
+        """Before a write into any object, outside or not."""
+        self._end_counting(slot)
+        if self._old_values and slot.key not in self._old_values[-1]:
+            self._old_values[-1][slot.key] = slot, slot.value()
+        if self.is_outside(owner):
+            self._entry(slot).is_written = True
+            self.plain_attributes.clear()
+
+    def notes_writes(self, owner: Any) -> bool:
+        """False if `write` would do nothing, so that its slot need not be made."""
+        return bool(self._counting or self._old_values) or self.is_outside(owner)
+
+    def forget(self, owner: Any) -> None:
+        """Drop the entries of an object that must not be asked again."""
+        self.entries = {k: x for k, x in self.entries.items() if k[0] != id(owner)}  # type: ignore[index]
+
+    def pin(self, slot: Slot) -> None:
+        self.pins.setdefault(slot.key, slot)
+
+    def read_whole(self, value: Any, is_certain: bool = True) -> None:
+        """For a value that goes to code without hooks, which may read all that it holds."""
+        contents.read_whole(self, value, is_certain)
+
+    def block(self, cause: str, can_be_undone: bool = False) -> None:
+        """Note that no replay could do what the running line does."""
+        self.obstacle = self.obstacle or f"at {position()}, {cause}"
+        self.can_be_undone &= can_be_undone
+
+    def note_text(self, text: str) -> None:
+        """A traced value has been formatted. That is harmless as long as it is only printed."""
+        self.texts.add(text.strip())
+        _with_text.add(id(self))
+
+    def use_text(self, *values: Any) -> None:
+        texts = [value for value in values if issubclass(type(value), str)] if self.texts else []
+        if any(part in text for text in texts for part in self.texts):
+            self.block("the text of a value that depends on an input is used", can_be_undone=True)
+
+    # ---- After the call ----
+
+    def written_values(self) -> list[outcome.Written]:
+        return outcome.written_values(self)
+
+    def close(self, draws: Sequence[Any]) -> outcome.Outcome:
+        """`draws` are those that a replay would make."""
+        return outcome.close(self, draws)
+
+    def undo(self) -> bool:
+        """Put back all that the call has changed. False if that cannot be done."""
+        is_undone = outcome.undo(self)
+        if is_undone and self.bodies:
+            self.bodies.undo_after_caller()
+        return is_undone
+
+    def slots_of_arrays(self) -> list[tuple[Slot, Any]]:
+        entries = (entry for entry in self.entries.values() if not entry.is_written)
+        return [(entry.slot, entry.before) for entry in entries if type(entry.before) is np.ndarray]
+
+    def only_slot_of(self, array: Any) -> Slot | None:
+        """Where the call found it, if another array there would have been used just the same."""
+        memory = self.arrays.memory_of(array)
+        if memory is None or memory.readings or self.sightings[id(array)] > 1:
+            return None
+        return next((slot for slot, found in self.slots_of_arrays() if found is array), None)
+
+    @contextlib.contextmanager
+    def undoing_writes(self) -> Iterator[None]:
+        """Afterwards, each variable, attribute and item that existed has its old value again."""
+        self._old_values.append({})
+        try:
+            with self._scope():
+                yield
+        finally:
+            for slot, value in reversed(self._old_values.pop().values()):
+                if slot.write and value is not MISSING:
+                    slot.write(value)

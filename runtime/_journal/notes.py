@@ -1,0 +1,218 @@
+"""What a call of code without hooks reads of its arguments, for each sort of such code."""
+
+from __future__ import annotations
+
+import functools
+import io
+import operator
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._graph.context import context, unjournaled
+from .._tracer import operands, registry
+from . import attributes, containers, contents, purity, slots
+from .operands import is_traced, use_items, use_layout, use_size, use_whole
+from .positions import position
+
+if TYPE_CHECKING:
+    from .journal import Journal
+
+# It gets the arguments, and gives None or a call to make instead. See `glue.call_noted`.
+Note = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+CACHE = type(functools.cache(len))
+BOUND_IN_C = (types.BuiltinFunctionType, types.MethodWrapperType)
+_OF_LAYOUTS = {np.empty_like, np.ndim, np.ones_like, np.shape, np.size, np.zeros_like}
+# Compiled code that reads the attributes of any object, to any depth.
+_THOROUGH_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__", "format", "format_map")
+
+
+def _journal() -> Journal:
+    return context.journal  # type: ignore[return-value]
+
+
+def pin_identity(journal: Journal, array: Any) -> None:
+    """A plan takes a slot's new array as an input only if the old one was found nowhere else."""
+    if id(array) in journal.sightings:
+        journal.sightings[id(array)] += 1
+
+
+def whole(answer: Any, args: Any, kwargs: dict[str, Any], is_one_op: bool = False) -> Any:
+    """For NumPy, SciPy and hatchgrad, which take an input of the plan in the place of an array."""
+    journal = _journal()
+    is_op = is_one_op and any(map(is_traced, args))
+    new_args = [use_whole(journal, x, is_op) for x in args]
+    new_kwargs = {name: use_whole(journal, x) for name, x in kwargs.items()}
+    old, new = operands.all_of(args, kwargs), operands.all_of(new_args, new_kwargs)
+    return None if all(map(operator.is_, old, new)) else partial(answer, *new_args, **new_kwargs)
+
+
+def real(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in operands.all_of(args, kwargs):
+        _journal().read_whole(value)
+
+
+def items(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    journal = _journal()
+    is_data = [not (callable(x) or purity.is_users_own(type(x))) for x in args]
+    new_args = [use_items(journal, x) if on else x for x, on in zip(args, is_data)]
+    return None if all(map(operator.is_, args, new_args)) else partial(answer, *new_args, **kwargs)
+
+
+def thorough(args: Any, kwargs: dict[str, Any]) -> None:
+    contents.read_whole(_journal(), (args, kwargs), is_certain=True, is_thorough=True)
+
+
+def _layouts(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in operands.all_of(args, kwargs):
+        if type(value) is np.ndarray:
+            use_layout(_journal(), value)
+        else:
+            _journal().read_whole(value)
+
+
+def _size(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in args:
+        use_size(_journal(), value)
+
+
+def _own_attributes(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in args:
+        attributes.read(_journal(), value, "__dict__")
+
+
+def _names(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in args:
+        if (own := attributes.own_attributes(_journal(), value)) is not None:
+            containers.read_size(_journal(), own)
+
+
+def _identity(args: Any, kwargs: dict[str, Any]) -> None:
+    for value in args:
+        pin_identity(_journal(), value)
+
+
+def _deletion(args: Any, kwargs: dict[str, Any]) -> None:
+    if len(args) == 2 and type(args[1]) is str:
+        attributes.write(_journal(), *args)
+
+
+def _scopes(args: Any, kwargs: dict[str, Any]) -> None:
+    """For `eval` and `exec`. The frame will show the globals that it reads, but not the locals."""
+    real(args[:1], {})
+    for names in (*args[2:], kwargs.get("locals")):
+        if slots.container_class(names):
+            containers.rearrange(_journal(), names)
+
+
+BY_FUNCTION: dict[Any, Note] = {
+    **dict.fromkeys(_OF_LAYOUTS, _layouts),
+    **dict.fromkeys((pickle.dumps, pickle.dump), thorough),
+    **{len: _size, vars: _own_attributes, dir: _names, id: _identity, delattr: _deletion},
+    **{eval: _scopes, exec: _scopes},
+}
+
+
+def asked_again(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """For a cache, a weak reference or a context variable. The guard makes the same call."""
+    if operands.any_active((args, kwargs)):
+        return None
+
+    journal, ask = _journal(), partial(function, **kwargs) if kwargs else function
+    if type(function) is CACHE and function.cache_info().maxsize == 0:  # which is no cache
+        return partial(registry.callee(function.__wrapped__), *args, **kwargs)
+
+    def call() -> Any:
+        with unjournaled():
+            before = function.cache_info() if type(function) is CACHE else None
+            result = function(*args, **kwargs)
+            is_full = before is not None and before.currsize == before.maxsize
+            if is_full and function.cache_info().misses > before.misses:  # type: ignore[union-attr]
+                journal.block("a full cache drops an entry, which a guard would compute again")
+                journal.forget(function)
+                return result
+            journal.read(slots.Slot((id(function), args, *kwargs.items()), ask, args))
+        return result
+
+    return call
+
+
+def _subclasses_of(kind: type) -> tuple[type, ...]:
+    return tuple(type.__subclasses__(kind))
+
+
+def method_in_c(function: Any, answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    journal, name = _journal(), function.__name__
+    subject, *rest = (function.__self__, *args) if type(function) in BOUND_IN_C else args or [None]
+    if name == "__getattribute__" and rest and type(rest[0]) is str:
+        attributes.read(journal, subject, rest[0])
+    elif name == "__subclasses__":
+        journal.read(slots.answer(_subclasses_of, subject))
+    elif name in ("__setattr__", "__delattr__") and rest and type(rest[0]) is str:
+        attributes.write(journal, subject, rest[0])
+    elif name in _THOROUGH_METHODS:
+        thorough((None if type(subject) is str else subject, rest), kwargs)
+    elif slots.container_class(container := containers.behind(subject)):
+        containers.call_method(journal, container, name, rest, kwargs)
+        if name in ("extend", "extendleft", "update", "__iadd__", "__init__"):
+            items(answer, rest, {})
+        elif name not in ("add", "append", "appendleft", "insert", "__setitem__"):
+            journal.use_text(*rest[:1])
+    elif name not in ("__init__", "__init_subclass__") or journal.is_outside(subject):
+        journal.read_whole(subject)
+        is_of_numpy = issubclass(type(subject), (np.ndarray, np.ufunc))
+        return whole(answer, args, kwargs) if is_of_numpy else real(rest, kwargs)
+    return None
+
+
+def output(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """For printing and logging, which a replay leaves out unless the program can read them back."""
+    journal, file = _journal(), kwargs.get("file") or sys.stdout
+    if isinstance(file, io.StringIO) and file is not journal.stdout:
+        journal.read_whole((args, kwargs, file))
+        if operands.any_traced(args):
+            journal.note_text("")  # which is part of any text
+    journal.has_output = True
+
+    def call() -> Any:
+        with unjournaled():
+            return answer(*args, **kwargs)
+
+    return call
+
+
+def date(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
+    if any(type(x) is str and x.lower() in ("now", "today") for x in args):
+        _journal().block("it uses the clock", can_be_undone=True)
+    return usual(args, kwargs)
+
+
+def warning_filter(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
+    """NumPy warns of a division by zero and the like, where ops on Vars do not."""
+    action = args[0] if args else kwargs.get("action")
+    if kwargs.get("record") or (type(action) is str and action == "error"):
+        _journal().block("it catches warnings", can_be_undone=True)
+        _journal().needs_plain_run = True
+    return usual(args, kwargs)
+
+
+def expression(usual: Note, args: Any, kwargs: dict[str, Any], is_method: bool = True) -> Any:
+    """For pandas' `eval`, which takes its caller's variables. A frame's does so after an `@`."""
+    if args and type(args[0]) is str and ("@" in args[0] or not is_method):
+        _journal().block("pandas reads variables by their names", can_be_undone=True)
+    return usual(args, kwargs)
+
+
+def counting_rule(name: str, is_solver: bool, note: Note, args: Any, kwargs: Any) -> Any:
+    """For `explain`."""
+    rules = _journal().rules
+    if rules is not None and (is_solver or operands.any_active((args, kwargs))):
+        key = name, position()
+        rules[key] = rules.get(key, 0) + 1
+    return note(args, kwargs)

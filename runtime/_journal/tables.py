@@ -1,0 +1,86 @@
+"""Notes what an object of pandas consists of. pandas has no public names for these parts, and
+reading all its attributes would take in caches that change with every use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._graph.class_cache import cached_by_class
+from .._graph.foreign import is_of_pandas
+from .._graph.sameness import MISSING
+from . import slots
+from .arrays import is_array
+
+if TYPE_CHECKING:
+    from .journal import Journal
+
+# By the name of a base class. An object needs one of these attributes, and may have more.
+_PARTS = {
+    "NDFrame": ("_mgr", "_name", "_attrs"),
+    "BaseBlockManager": ("blocks", "axes"),
+    "Block": ("values", "mgr_locs"),
+    "Index": ("_name", "_names"),  # its labels never change
+    "ExtensionArray": (
+        *("_ndarray", "_data", "_mask", "_pa_array", "_dtype"),
+        *("_left", "_right", "_sparse_values"),
+    ),
+    **dict.fromkeys(["BaseGroupBy", "BaseWindow", "NDFrameIndexerBase"], ("obj",)),
+}
+
+
+@cached_by_class
+def _names_of_parts(kind: Any) -> tuple[str, ...]:
+    return next((_PARTS[base.__name__] for base in kind.__mro__ if base.__name__ in _PARTS), ())
+
+
+def _part(subject: Any, name: str) -> Any:
+    try:
+        return object.__getattribute__(subject, name)
+    except AttributeError:
+        return MISSING
+
+
+def read_structure(journal: Journal, subject: Any) -> list[Any]:
+    """Returns its parts. Dates, dtypes and the like have none."""
+    names = _names_of_parts(type(subject))
+    present = [name for name in names if _part(subject, name) is not MISSING]
+    if (names and not present) or ("_mgr" in names and "_mgr" not in present):
+        journal.block(f"this pandas keeps a {type(subject).__name__} in an unknown way", True)
+    parts = [journal.read(slots.answer(object.__getattribute__, subject, name)) for name in present]
+    # Arrow's arrays never change.
+    return [part for part in parts if not type(part).__module__.startswith("pyarrow")]
+
+
+def read_labels(journal: Journal, table: Any) -> bool:
+    """Read all of a Series or a DataFrame but its values. False for anything else."""
+    if not (journal.is_outside(table) and "_mgr" in _names_of_parts(type(table))):
+        return False
+    waiting = [table]
+    while waiting:
+        part = waiting.pop()
+        if is_array(part):
+            journal.arrays.mark(part).has_known_use = True
+        elif type(part) is list:
+            waiting += journal.read(slots.contents(part))
+        elif type(part) is tuple or is_of_pandas(type(part)):
+            waiting += part if type(part) is tuple else read_structure(journal, part)
+    return True
+
+
+def read_column(journal: Journal, frame: Any, name: Any) -> bool:
+    """Read one column alone, of a frame that may have many. False if this is no such use."""
+    is_frame = "DataFrame" in (base.__name__ for base in type(frame).__mro__)
+    if not (is_frame and type(name) is str and name in frame.columns):
+        return False
+    column = frame[name]
+    if (
+        column.ndim != 1
+        or not isinstance(column.dtype, np.dtype)
+        or column.dtype.kind not in "biufc"
+    ):
+        return False
+    read_labels(journal, frame)
+    journal.read_whole(column.to_numpy())
+    return True

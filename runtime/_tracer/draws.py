@@ -1,0 +1,94 @@
+"""Calls of a random generator's methods while a function is being recorded."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from .._graph import reads, tree
+from .._graph.context import current_journal, unjournaled
+from .._graph.generators import SavedStates, global_generators, is_generator
+from .._graph.sites import user_site
+from .._graph.words import words
+from .._ops.redraws import Redraw, draw_now, refuse
+
+# The methods that give numbers whose shape and dtype follow from the arguments, and change nothing
+# but the generator: NumPy's, and then Python's.
+_DISTRIBUTIONS = words(
+    "beta binomial chisquare dirichlet exponential f gamma geometric gumbel hypergeometric "
+    "integers laplace logistic lognormal logseries multinomial multivariate_hypergeometric "
+    "multivariate_normal negative_binomial noncentral_chisquare noncentral_f normal pareto "
+    "poisson power rand randint randn random random_sample rayleigh standard_cauchy "
+    "standard_exponential standard_gamma standard_normal standard_t triangular uniform "
+    "vonmises wald weibull zipf betavariate expovariate gammavariate gauss lognormvariate "
+    "normalvariate paretovariate vonmisesvariate weibullvariate"
+)
+_OF_A_POPULATION = ("choice", "permutation", "permuted")
+_SEEDING = ("seed", "set_state")
+_MAKING = ("default_rng", "Generator", "Random", "RandomState")
+
+
+def generator_of(function: Any) -> Any:
+    """The generator whose method it is, or None."""
+    subject = getattr(function, "__self__", None)
+    if is_generator(subject):
+        return subject
+    is_of_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
+    is_global = is_of_numpy and function.__name__ in (*_SEEDING, "get_state", "ranf", "sample")
+    return global_generators()[0] if is_global else None
+
+
+def _can_be_redrawn(generator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    leaves = tree.leaves((args, kwargs))
+    if kwargs.get("out") is not None or any(type(x) is int and abs(x) >= 2**63 for x in leaves):
+        return False
+    if name in _OF_A_POPULATION:
+        is_numpys = not hasattr(generator, "getstate")
+        return is_numpys and bool(args) and np.asarray(args[0]).dtype.kind in "biufc"
+    writes = name.startswith(("random", "standard")) and len(args) > 2  # `out`, by position
+    return not writes and (name in _DISTRIBUTIONS or name in _SEEDING)
+
+
+def _from_seed(make: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    with unjournaled():  # a RandomState takes fresh entropy, and then overwrites it
+        generator = make(*args, **kwargs)
+    if is_generator(generator) and not any(x is generator for x in args):
+        for recording in reads.enclosing_recordings():
+            recording.own_generators.append(generator)
+    return generator
+
+
+def _handing_over(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Compiled code may draw from a generator that it is given."""
+    given = SavedStates(filter(is_generator, (*args, *kwargs.values())))
+    result = function(*args, **kwargs)
+    if not given.are_current():
+        refuse(tuple(given.states), user_site())
+    return result
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call compiled code on real values."""
+    name, generator = getattr(function, "__name__", ""), generator_of(function)
+    is_seeded = any(x is not None for x in (*args, *kwargs.values()))
+    if name in ("Random", "seed") and not is_seeded and (journal := current_journal()):
+        journal.block(f"`{name}` takes fresh random entropy", can_be_undone=True)
+    if generator is None:
+        is_making = name in _MAKING and is_seeded
+        return (
+            _from_seed(function, args, kwargs)
+            if is_making
+            else _handing_over(function, args, kwargs)
+        )
+    if not _can_be_redrawn(generator, name, args, kwargs):
+        refuse((generator,), user_site())
+        return function(*args, **kwargs)
+    args, kwargs = tree.map_leaves(copy.copy, (args, kwargs))  # the program may change its own
+
+    def make() -> list[Any]:
+        values = function(*args, **kwargs)
+        return [] if values is None else [values]
+
+    return next(iter(draw_now(Redraw(make, (generator,), user_site()))), None)

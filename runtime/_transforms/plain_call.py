@@ -1,0 +1,41 @@
+"""A call of a compiled function that runs its Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._graph import reads, tree
+from .._graph.convert import as_var
+from .._graph.engine import glue
+from .._program.program import Template
+from .signature import Arguments, is_input_array, is_static_dataclass
+
+
+def call_plainly(function: Callable[..., Any], args: Any, kwargs: Any, on_vars: bool) -> Any:
+    """The function gets private copies of the arrays, or Vars of them."""
+
+    def private(leaf: Any) -> Any:
+        if type(leaf) is not np.ndarray or not is_input_array(leaf):
+            return leaf
+        return as_var(leaf) if on_vars else leaf.copy("K")
+
+    given = tree.map_leaves(private, (args, kwargs), is_static_dataclass)
+    copies = tree.paired((args, kwargs), given)
+    try:
+        return function(*given[0], **given[1])
+    finally:
+        tree.write_back(copies)
+
+
+def run_python(function: Callable[..., Any], call: Arguments, on_vars: bool) -> Any:
+    """The result has the form that a replay's has: Vars that are computed."""
+    args, kwargs = call.arguments
+    is_ours = hasattr(function, "_recipe") and not on_vars  # which makes its own copies
+    result = function(*args, **kwargs) if is_ours else call_plainly(function, args, kwargs, on_vars)
+    template = Template("compile", result)
+    roots = template.take_roots()
+    glue.evaluate([root for root in roots if not reads.is_traced(root)])
+    return template.fill(roots)

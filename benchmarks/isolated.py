@@ -6,7 +6,9 @@ import multiprocessing
 import resource
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+Result = TypeVar("Result")
 
 
 class Cost(NamedTuple):
@@ -21,20 +23,23 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
-def measure(work: Callable[[], object], warm_up: Callable[[], object] = lambda: None) -> Cost:
+def in_a_fork(function: Callable[..., Result], *args: Any) -> Result:
     context = multiprocessing.get_context("fork")
     results = context.SimpleQueue()
-
-    def child() -> None:
-        warm_up()
-        before, start = peak_megabytes(), time.perf_counter()
-        work()
-        results.put(Cost(time.perf_counter() - start, peak_megabytes() - before))
-
-    process = context.Process(target=child)
+    process = context.Process(target=lambda: results.put(function(*args)))
     process.start()
     process.join()
     if process.exitcode:
         raise RuntimeError(f"the measured process ended with code {process.exitcode}")
-    cost: Cost = results.get()
-    return cost
+    result: Result = results.get()
+    return result
+
+
+def measure(work: Callable[[], object], warm_up: Callable[[], object] = lambda: None) -> Cost:
+    def run() -> Cost:
+        warm_up()
+        before, start = peak_megabytes(), time.perf_counter()
+        work()
+        return Cost(time.perf_counter() - start, peak_megabytes() - before)
+
+    return in_a_fork(run)

@@ -177,6 +177,8 @@ class _Scatter(NativeOp):
         return [self(g, zeros_for(values), picks) if step.active[0] else None, to_values]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
+        if self.adds and tangents[1] is None:  # so the indices have not been kept
+            return [tangents[0]]
         base, values = (zeros_for(x) if t is None else t for x, t in zip(step.inputs[:2], tangents))
         return [self(base, values, Picks.of(step, values, n_values=2))]
 

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize
 
 import hatchgrad as jt
 
@@ -54,7 +54,7 @@ def test_it_names_the_line_that_prevents_a_replay_and_leaves_no_trace():
 
 def test_it_says_why_there_is_no_gradient():
     def function(x):
-        return stats.shapiro([1.0, *x]).statistic
+        return optimize.nnls(np.eye(len(x)), x)[1]
 
     assert line(function, 1) in jt.explain(function, X).refusal
 

@@ -180,3 +180,16 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
         return reshape(where(chosen, new, reshape(x, (x.size,))), x._dims)
 
     _update(a, change, mask, values)
+
+
+@when_active(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    """NumPy 2.6 has it in C. A step of `discont` or more loses the nearest whole periods."""
+    p, discont, period = operands.lower((p, discont, period))
+    values: Any = as_var(p).swapaxes(axis, 0)
+    steps = values[1:] - values[:-1]
+    turns = np.sign(steps) * np.ceil(abs(steps) / period - 0.5)  # at half a period, the fewer
+    is_kept = abs(steps) < (period / 2 if discont is None else discont)
+    lost = np.cumsum(np.where(is_kept, 0, turns * period), axis=0)
+    result = as_var(np.concatenate([values[:1], values[1:] - lost]))
+    return operands.track(result.swapaxes(axis, 0).astype(np.result_type(values, period)))

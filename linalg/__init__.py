@@ -24,11 +24,9 @@ from ._solvers import (
 )
 from ._spectral import eig, eigvals, svd, svdvals
 from ._structured import block_diag, toeplitz
-from ._ties import DegenerateSpectrumWarning
 from ._triangular import cho_factor, cholesky, lu, lu_factor, qr
 
 __all__ = [
-    "DegenerateSpectrumWarning",
     "block_diag",
     "cho_factor",
     "cho_solve",

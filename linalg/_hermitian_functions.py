@@ -27,7 +27,7 @@ from .._ops.views import constant, reshape, zeros_for
 from .._program.custom import CustomRule, Given
 from .._program.mapping import map_over
 from .._program.program import record
-from .._transforms.derivatives import jvp, require_callable
+from .._transforms.derivatives import require_callable, unchecked_tangent
 from ._op import (
     MatrixOp,
     add_present,
@@ -73,10 +73,9 @@ def _along(f: ScalarFunction, index: int) -> ScalarFunction:
 
     def slope(*arguments: Var) -> Var:
         *point, direction = arguments
-        result: Var = jvp(
-            lambda x: f(*point[:index], x, *point[index + 1 :]), (point[index],), (direction,)
-        )[1]
-        return result
+        return unchecked_tangent(
+            lambda x: f(*point[:index], x, *point[index + 1 :]), point[index], direction
+        )
 
     return slope
 

@@ -1,4 +1,4 @@
-"""Lets a rule look at the values of a derivative, to warn or raise, even when it is recorded."""
+"""Lets a rule look at the values of a derivative, for an alarm or an error, even if recorded."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from ._op import Cotangents, MatrixOp
 
 
 def inspector(
-    name: str, inspect: Callable[..., None], inspect_derived: Callable[..., None]
+    name: str, inspect: Callable[..., None], inspect_derived: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A function `(derivative, context, op)` that rules call to have a derivative looked at. It
     returns the derivative. Recorded, it becomes an op, so that the check happens on the values.
-    What that op's own derivatives pass through it goes to `inspect_derived`."""
+    What that op's own derivatives pass through it goes to `inspect_derived`, which may return a
+    replacement."""
 
     def forward(outputs: list[Array], x: Array, context: Array, op: str, derived: bool) -> None:
         outputs[0][...] = either(x, context, op, derived)
@@ -30,8 +31,8 @@ def inspector(
 
     @recordable(build)
     def either(x: Any, context: Any, op: str, derived: bool = False) -> Any:
-        (inspect_derived if derived else inspect)(x, context, op)
-        return x
+        replacement = (inspect_derived if derived else inspect)(x, context, op)
+        return x if replacement is None else replacement
 
     matrix_op = MatrixOp(name, forward, rule)
     return either

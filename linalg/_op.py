@@ -16,6 +16,8 @@ import numpy as np
 
 from .._custom.numpy_code import numpy_code
 from .._custom.recording import recordable
+from .._graph.alarms import note_one_triangle
+from .._graph.context import context
 from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.forking import delaying_fork
@@ -37,6 +39,10 @@ class Cotangents(NamedTuple):
     outputs: list[Any]
     douts: list[Any]  # None for an output that was not reached
     wanted: list[bool]
+
+
+# The gradient of these, at a Hermitian matrix, is right for Hermitian changes only.
+_OF_ONE_TRIANGLE = ("cholesky", "eigenpairs", "eigh", "hermitian")
 
 
 class MatrixOp:
@@ -65,6 +71,8 @@ class MatrixOp:
         self, inputs: Sequence[Var], outputs: Sequence[tuple[Dims, DType]], **options: Any
     ) -> list[Var]:
         """`outputs` gives each one's dtype, and its shape without the stack axes."""
+        if self.name in _OF_ONE_TRIANGLE:
+            note_one_triangle()
         stack = inputs[0]._dims[:-2]
         forward: Any = functools.partial(self._call, self._forward, options)
         vjp: Any = functools.partial(self._call, self._vjp, options)
@@ -134,7 +142,8 @@ class MatrixOp:
         for out, gradient in zip(outputs, gradients):
             if out is not None and gradient is not None:
                 store(out, gradient if out.dtype.kind == "c" else gradient.real)
-                if isinstance(out, np.ndarray) and not np.isfinite(out.sum()):
+                is_spoilt = isinstance(out, np.ndarray) and not np.isfinite(out.sum())
+                if is_spoilt and not context.traces_infinities:
                     _clear_unused_members(out, douts, inputs[0].ndim - 2)
 
 

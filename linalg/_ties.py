@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._custom.recording import recordable
-from .._graph.sites import warn
+from .._graph.alarms import COUNTS, NOT_FINITE, note_tied_vectors
+from .._graph.context import context
 from .._graph.spec import Array, DType, real_dtype
 from .._graph.var import Var
 from ._inspection import inspector
@@ -110,39 +111,27 @@ def over_gaps(turning: Any, gaps: Any, scales: Any, cotangents: list[Any], op: s
         rounding = 16 * np.finfo(gaps.dtype).eps * np.add(sizes[..., None], sizes[..., None, :])
         is_lost = (is_close | is_close.mT) & (np.maximum(abs(turning), abs(turning.mT)) < rounding)
         if is_lost.any():
-            _warn_of_tie(op)
+            note_tied_vectors(op)
             turning = np.where(is_lost, 0, turning)
     return turning / gaps
 
 
-# ---- Warnings ----
-
-
-class DegenerateSpectrumWarning(RuntimeWarning):
-    """A derivative of eigenvectors or singular vectors was taken where their values tie."""
-
-
-DegenerateSpectrumWarning.__module__ = "hatchgrad.linalg"
-
-
-def _warn_of_tie(op: str) -> None:
-    warn(
-        f"{op}: a derivative goes through vectors whose values tie. It is right only if the result "
-        "depends on the tied vectors through their span alone; for a function of the matrix, use "
-        "funmh, polar, sqrtm or expm, which are exact there",
-        DegenerateSpectrumWarning,
-    )
+# ---- Alarms ----
 
 
 def _inspect_cotangent(vectors: Array, tied: Array, op: str) -> None:
     if tied.any() and np.any(vectors, where=tied[..., None, :]):
-        _warn_of_tie(op)
+        note_tied_vectors(op)
+    elif tied.any():  # a zero that may move with the inputs, as in `v * log(w)` at the identity
+        COUNTS[NOT_FINITE.counter] += int(tied.sum())
 
 
-def _inspect_tangent(vectors: Array, tied: Array, op: str) -> None:
-    """Warn of any tie, since forward mode cannot know which vectors will be used."""
+def _inspect_tangent(vectors: Array, tied: Array, op: str) -> Array | None:
+    """Any tie counts, since forward mode cannot know which vectors will be used. The check of a
+    tape finds that out, by where a NaN gets to."""
     if tied.any():
-        _warn_of_tie(op)
+        note_tied_vectors(op)
+    return np.where(tied[..., None, :], np.nan, vectors) if context.traces_infinities else None
 
 
 noting_ties = inspector("note_ties", _inspect_cotangent, _inspect_tangent)

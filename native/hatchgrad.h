@@ -62,6 +62,14 @@ enum { HG_UNOPTIMISED = 32 };
 enum { HG_FOLLOWING = 64, HG_IN_CALLBACK = 128 };
 /* For the host too: whether tracebacks show all frames, and whether a journal is being kept. */
 enum { HG_FULL_TRACEBACK = 256, HG_JOURNALING = 512 };
+/* And whether derivatives go unchecked, and whether this is an extra run of their check. */
+enum { HG_UNCHECKED = 1024, HG_EXTRA_RUN = 2048 };
+
+/* Counters that kernels raise when they meet what may be a special point of a derivative. They are
+ * shared by all threads, and never reset. The first counts the products of the chain rule that are
+ * not finite, and the host gives out the others. */
+enum { HG_NOT_FINITE = 0, HG_ALARM_COUNT = 4096 };
+int64_t *hg_alarm_counts(void);
 
 /* The mode bits in `mask` are overridden by those of `bits`. */
 typedef struct {

@@ -63,10 +63,10 @@ def _call_following(function: Callable[..., Any], *args: Any) -> Any:
 
 
 @implements(dispatch.new_journal)
-def _new_journal(roots: Sequence[Any]) -> Any:
+def _new_journal(roots: Sequence[Any], is_extra: bool = False) -> Any:
     _tracer()
     importlib.import_module("hatchgrad._journal.hooks")
-    return importlib.import_module("hatchgrad._journal.journal").Journal(roots)
+    return importlib.import_module("hatchgrad._journal.journal").Journal(roots, is_extra)
 
 
 @implements(dispatch.any_function)

@@ -2,6 +2,7 @@
  * kernels decline where such values matter, and linalg/_ties.py then judges whether they do tie. */
 #pragma once
 
+#include "../base/alarms.h"
 #include "algebra.h"
 
 INLINE vec largest_value(const vec *sorted, int n)
@@ -18,7 +19,8 @@ INLINE vec tie_width(const hg_block *block, const vec *values, int n)
 }
 
 /* Whether a cotangent reaches a vector whose value may tie or is at most `floor`, which the
- * callback must look at. The vectors are the columns here. */
+ * callback must look at. The vectors are the columns here. A cotangent of zero over a gap of zero
+ * raises the alarm, since that zero may move with the inputs. */
 INLINE bool meets_tie(matrix cotangent, int length, const vec *values, int n, vec width, vec floor)
 {
     for (int j = 0; j < n; j++) {
@@ -31,6 +33,7 @@ INLINE bool meets_tie(matrix cotangent, int length, const vec *values, int n, ve
             if (any(is_tied & (size_of(AT(cotangent, i, j)) != 0)))
                 return true;
         }
+        hg_raise_alarm(HG_NOT_FINITE, any(is_tied));
     }
     return false;
 }
@@ -59,7 +62,7 @@ KERNEL(tie_scales, rows)
     return !any(is_close);
 }
 
-/* A recorded rule passes its derivatives through this op, whose callback warns of ties. */
+/* A recorded rule passes its derivatives through this op, whose callback raises the alarm at ties. */
 enum { NOTED_INPUT, TIE_FLAGS, NOTED_OUTPUT, TO_NOTED_OUTPUT, TO_NOTED_INPUT };
 
 INLINE bool copy_unless_tied(const hg_block *block, int from, int to, number *room, int rows,

@@ -8,6 +8,7 @@
  * a stream's memory, which saves a copy. */
 #pragma once
 
+#include "../base/alarms.h"
 #include "machine.h"
 #include "schedule.h"
 

@@ -67,6 +67,14 @@ static void call(const hg_bundle *bundle, const hg_scalar_instruction *it, char 
         ((Pair)((Bytes)((Pair){a} != 0) & (Bytes)(Pair){value}))[0];                              \
     })
 
+/* An infinite product shows in the result, so the cheaper test for a NaN is enough. */
+#define NOTING_NAN(product)                                                                       \
+    __extension__({                                                                               \
+        const Real noted = (product);                                                             \
+        hg_raise_alarm(HG_NOT_FINITE, noted != noted);                                            \
+        noted;                                                                                    \
+    })
+
 /* Without a branch, which pivots would mispredict. */
 static inline uint32_t either(bool condition, uint32_t yes, uint32_t no)
 {
@@ -88,11 +96,12 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
             FOR_REALS(MULTIPLY_ADD(rounded))
             break;
         case HG_SCALAR_CHAIN_ADD:
-            FOR_REALS(MULTIPLY_ADD(UNLESS_ZERO(a, rounded)))
+            FOR_REALS(MULTIPLY_ADD(UNLESS_ZERO(a, NOTING_NAN(rounded))))
             break;
         case HG_SCALAR_CHAIN_BOTH:
             FOR_REALS(REG(Real, reg) = UNLESS_ZERO(
-                          REG(Real, a), UNLESS_ZERO(REG(Real, b), REG(Real, a) * REG(Real, b))))
+                          REG(Real, a),
+                          UNLESS_ZERO(REG(Real, b), NOTING_NAN(REG(Real, a) * REG(Real, b)))))
             break;
         case HG_SCALAR_DIVIDE:
             FOR_REALS(REG(Real, reg) = REG(Real, a) / REG(Real, b))

@@ -7,28 +7,37 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* `result` may use a, b, c and the product of the first two. */
-#define ARITHMETIC(Real, result)                                                                   \
-    for (; it < end; it++) {                                                                       \
+/* `result` may use a, b, c and the product of the first two. A product of the chain rule that is
+ * NaN raises the alarm, once for the bundle. */
+#define ARITHMETIC(Real, result, is_chain)                                                         \
+    {                                                                                              \
         typedef Real Vector __attribute__((vector_size(HG_VECTOR_BYTES), aligned(8)));             \
-        typedef uint8_t Bytes __attribute__((vector_size(HG_VECTOR_BYTES), unused));               \
-        const char *as = registers + it->a, *bs = registers + it->b, *cs = registers + it->c;      \
-        char *out = registers + it->reg;                                                           \
-        intptr_t at = 0;                                                                           \
-        do {                                                                                       \
-            const Vector a = *(const Vector *)(as + at), b = *(const Vector *)(bs + at);           \
-            const Vector c __attribute__((unused)) = *(const Vector *)(cs + at);                   \
-            const Vector product __attribute__((unused)) = a * b;                                  \
-            *(Vector *)(out + at) = result;                                                        \
-        } while ((at += HG_VECTOR_BYTES) < width * (intptr_t)sizeof(Real));                        \
+        typedef uint64_t Words __attribute__((vector_size(HG_VECTOR_BYTES)));                      \
+        Words is_nan = {0};                                                                        \
+        for (; it < end; it++) {                                                                   \
+            const char *as = registers + it->a, *bs = registers + it->b, *cs = registers + it->c;  \
+            char *out = registers + it->reg;                                                       \
+            intptr_t at = 0;                                                                       \
+            do {                                                                                   \
+                const Vector a = *(const Vector *)(as + at), b = *(const Vector *)(bs + at);       \
+                const Vector c __attribute__((unused)) = *(const Vector *)(cs + at);               \
+                const Vector product = a * b;                                                      \
+                *(Vector *)(out + at) = result;                                                    \
+                is_nan |= (Words)(product != product);                                             \
+            } while ((at += HG_VECTOR_BYTES) < width * (intptr_t)sizeof(Real));                    \
+        }                                                                                          \
+        uint64_t found = 0;                                                                        \
+        for (size_t word = 0; is_chain && word < sizeof is_nan / sizeof found; word++)             \
+            found |= is_nan[word];                                                                 \
+        hg_raise_alarm(HG_NOT_FINITE, found != 0);                                                 \
     }
-#define WHERE(condition, x) (Vector)((Bytes)(condition) & (Bytes)(x))
+#define WHERE(condition, x) (Vector)((Words)(condition) & (Words)(x))
 
-#define FOR_REALS(result)                                                                          \
+#define FOR_REALS(result, is_chain)                                                                \
     if (bundle->item == 8)                                                                         \
-        ARITHMETIC(double, result)                                                                 \
+        ARITHMETIC(double, result, is_chain)                                                       \
     else                                                                                           \
-        ARITHMETIC(float, result)                                                                  \
+        ARITHMETIC(float, result, is_chain)                                                        \
     return
 
 INLINE void compute(const hg_bundle *bundle, const hg_scalar_instruction *it, char *registers,
@@ -37,13 +46,13 @@ INLINE void compute(const hg_bundle *bundle, const hg_scalar_instruction *it, ch
     const hg_scalar_instruction *const end = it + bundle->count;
     switch (bundle->kind) {
     case HG_SCALAR_MULTIPLY_ADD:
-        FOR_REALS(product + c);
+        FOR_REALS(product + c, false);
     case HG_SCALAR_CHAIN_ADD:
-        FOR_REALS(WHERE(a != 0, product) + c);
+        FOR_REALS(WHERE(a != 0, product) + c, true);
     case HG_SCALAR_CHAIN_BOTH:
-        FOR_REALS(WHERE((a != 0) & (b != 0), product));
+        FOR_REALS(WHERE((a != 0) & (b != 0), product), true);
     default: /* HG_SCALAR_DIVIDE */
-        FOR_REALS(a / b);
+        FOR_REALS(a / b, false);
     }
 }
 

@@ -1,6 +1,7 @@
 /* The interpreter of vector instructions, which runs a machine on one chunk of its space. */
 #include "instructions.h"
 
+#include <math.h>
 #include <string.h>
 
 /* ---- Memory ---- */
@@ -161,9 +162,10 @@ enum { N_SUMS = 16 };
                 else if (op->operation == HG_OP_SUBTRACT)                                          \
                     value = op->is_second ? other - value : value - other;                         \
                 else if (op->operation == HG_OP_CHAIN &&                                           \
-                         __builtin_expect((op->is_second ? other : value) == 0, 0))                \
+                         __builtin_expect((op->is_second ? other : value) == 0, 0)) {              \
+                    hg_raise_alarm(HG_NOT_FINITE, isnan(value * other) != 0);                      \
                     value = 0;                                                                     \
-                else                                                                               \
+                } else                                                                             \
                     value *= other;                                                                \
                 if (op->result != HG_NO_OPERAND)                                                   \
                     ((Real *)operands[op->result])[k] = value;                                     \

@@ -1,4 +1,5 @@
 /* The few inner loops that NumPy has no ufunc for. */
+#include "../base/alarms.h"
 #include "kernels.h"
 
 #include <complex.h>
@@ -36,8 +37,11 @@
 /* chain(x, y) is x * y, except that a zero x wins over an infinite or NaN y.
  * In chain_both a zero on either side wins. */
 #define CHAIN_LOOPS(suffix, Type, is_zero, product)                                               \
-    BINARY_LOOP(chain_##suffix, Type, Type, is_zero(x) ? 0 : (product))                           \
-    BINARY_LOOP(chain_both_##suffix, Type, Type, (is_zero(x) | is_zero(y)) ? 0 : (product))
+    BINARY_LOOP(chain_##suffix, Type, Type, (NOTE(product), is_zero(x) ? 0 : (product)))          \
+    BINARY_LOOP(chain_both_##suffix, Type, Type,                                                  \
+                (NOTE(product), (is_zero(x) | is_zero(y)) ? 0 : (product)))
+/* Only inf and NaN differ from themselves by something other than 0. */
+#define NOTE(product) hg_raise_alarm(HG_NOT_FINITE, (product) - (product) != 0)
 #define IS_ZERO(x) ((x) == 0)
 #define IS_HALF_ZERO(x) (((x) & 0x7FFF) == 0)
 
@@ -115,6 +119,26 @@ COMPLEX_PART_LOOPS(double, double, MAKE_COMPLEX128)
 LOWER_POWER_LOOP(lower_power_single, float)
 LOWER_POWER_LOOP(lower_power_double, double)
 
+/* count_ties(mask, tied, counter) is the mask. It adds the number of true `tied` to that alarm. */
+LOOP(count_ties)
+{
+    const char *mask = args[0], *tied = args[1];
+    char *out = args[3];
+    const intptr_t n = *count;
+    int64_t found = 0;
+    if (steps[0] == 1 && steps[1] == 1 && steps[2] == 0 && steps[3] == 1) {
+        for (intptr_t i = 0; i < n; i++)
+            found += tied[i];
+        memmove(out, mask, (size_t)n);
+        hg_raise_alarm(n ? *(const int64_t *)args[2] : 0, found);
+        return;
+    }
+    for (intptr_t i = 0; i < n; i++) {
+        hg_raise_alarm(*(const int64_t *)(args[2] + i * steps[2]), tied[i * steps[1]]);
+        out[i * steps[3]] = mask[i * steps[0]];
+    }
+}
+
 #define INEXACT(name)                                                                             \
     {[HG_FLOAT16] = name##_f16,   [HG_FLOAT32] = name##_f32, [HG_FLOAT64] = name##_f64,           \
      [HG_COMPLEX64] = name##_c64, [HG_COMPLEX128] = name##_c128}
@@ -126,6 +150,7 @@ static const struct {
     {"chain", INEXACT(chain)},
     {"chain_both", INEXACT(chain_both)},
     {"complex", {[HG_FLOAT32] = complex_single, [HG_FLOAT64] = complex_double}},
+    {"count_ties", {[HG_INT64] = count_ties}},
     {"imag", {[HG_COMPLEX64] = imag_single, [HG_COMPLEX128] = imag_double}},
     {"lower_power", {[HG_FLOAT32] = lower_power_single, [HG_FLOAT64] = lower_power_double}},
 };

@@ -1,5 +1,6 @@
 /* Matrix products in which a zero derivative wins over inf and NaN, as it does in `chain`. Such a
  * term shows as a NaN in the ordinary product, so only those entries are summed again. */
+#include "../base/alarms.h"
 #include "kernels.h"
 
 #include <complex.h>
@@ -89,6 +90,7 @@ void hg_let_zeros_win(int64_t operands, const hg_tensor *a, const hg_tensor *b,
 {
     if (!hg_is_inexact(out->dtype) || !may_have_nan(out))
         return;
+    hg_raise_alarm(HG_NOT_FINITE, 1);
     sums job = {.zeros_win = operands, .length = a->dims[a->ndim - 1], .dtype = out->dtype,
                 .left_step = a->strides[a->ndim - 1], .right_step = b->strides[b->ndim - 2]};
     /* The first element of each row, and of each column, broadcast against the product. */

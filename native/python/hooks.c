@@ -85,6 +85,15 @@ static PyObject *surely_finite(GLUE_NO_RULE, PyObject *const *args)
     return value_of(args[0], &value) && isfinite(value) ? Py_NewRef(Py_True) : NULL;
 }
 
+/* known_float(var) */
+static PyObject *known_float(GLUE_NO_RULE, PyObject *const *args)
+{
+    const glue_handle *handle = glue_as_var(args[0]) ? glue_plain_handle(args[0]) : NULL;
+    double value;
+    bool is_known = handle && !(hg_flags(handle->var) & HG_TAINTED) && value_of(args[0], &value);
+    return is_known ? PyFloat_FromDouble(value) : NULL;
+}
+
 /* The Var of an adopted array. */
 static PyObject *lift(PyObject *object)
 {
@@ -404,6 +413,7 @@ const glue_way glue_ways_of_hooks[] = {
     {"callee", 1, .serve = callee},
     {"with_code", 2, .serve = with_code},
     {"is_surely_finite", 1, .serve = surely_finite},
+    {"known_float", 1, .serve = known_float},
     {"followed ufunc 1", 1, .serve = unary_ufunc},
     {"followed ufunc 2", 2, .serve = binary_ufunc},
     {"followed product", 2, .serve = product},

@@ -86,6 +86,17 @@ static PyObject *tape_ends(glue_tape *self, PyObject *unused __attribute__((unus
     return new_tuple(self->tape->ends, self->n_roots + self->n_sources, self);
 }
 
+static PyObject *tape_ops(glue_tape *self, PyObject *unused __attribute__((unused)))
+{
+    PyObject *ops = PySet_New(NULL);
+    for (size_t i = 0; ops && i < self->tape->n_steps; i++) {
+        const hg_step *step = &self->tape->steps[i];
+        if (PySet_Add(ops, glue_op_of(step->rule, step->payload)) < 0)
+            Py_CLEAR(ops);
+    }
+    return ops;
+}
+
 static PyObject *tape_side_inputs(glue_tape *self, PyObject *unused __attribute__((unused)))
 {
     const hg_tape *tape = self->tape;
@@ -218,6 +229,7 @@ PyTypeObject glue_tape_type = {
     .tp_dealloc = (destructor)tape_dealloc,
     .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)tape_steps, METH_NOARGS, NULL},
                                   {"ends", (PyCFunction)tape_ends, METH_NOARGS, NULL},
+                                  {"ops", (PyCFunction)tape_ops, METH_NOARGS, NULL},
                                   {"side_inputs", (PyCFunction)tape_side_inputs, METH_NOARGS, NULL},
                                   {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
                                   {0}},

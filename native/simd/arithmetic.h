@@ -3,6 +3,7 @@
  * of half a vec, a quarter and so on. */
 #pragma once
 
+#include "../base/alarms.h"
 #include "simd.h"
 
 /* Every function takes three operands, so that one loop serves all. A mask travels as a vec. */
@@ -12,6 +13,7 @@ typedef struct {
     int n_inputs;
     bool takes_bools; /* as its first input */
     bool gives_bools;
+    bool is_chain; /* it counts the products of its first two inputs that are not finite */
 } cheap_op;
 
 INLINE intptr_t item_of(cheap_op op, int operand)
@@ -59,7 +61,8 @@ INLINE cheap_call begin_call(cheap_op op, char **args, unsigned repeats)
                         .same_z = repeats & 4 ? splat(*(const real *)z) : ZERO};
 }
 
-INLINE void apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
+/* Returns the lanes that raise the alarm. */
+INLINE mask apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
 {
     const vec x = call.repeats & 1 ? call.same_x
                   : op.takes_bools ? load_bools(call.x + i, lanes)
@@ -72,23 +75,38 @@ INLINE void apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
         store_bools(call.out + i, (mask)op.function(x, y, z), lanes);
     else
         store_piece(call.out + i * ITEM, op.function(x, y, z), lanes);
+    return op.is_chain ? is_not_finite(x * y) : NOWHERE;
+}
+
+/* `found` is a sum of masks, each of which is -1 where it is true. */
+INLINE void raise_alarms(mask found)
+{
+    if (LIKELY(!any(found)))
+        return;
+    int64_t count = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        count -= found[lane];
+    hg_raise_alarm(HG_NOT_FINITE, count);
 }
 
 INLINE void apply_to_run(cheap_op op, char **args, intptr_t n, unsigned repeats)
 {
     const cheap_call call = begin_call(op, args, repeats);
     intptr_t i = 0;
+    mask alarms = NOWHERE;
     for (const intptr_t end = n & -(2 * LANES); i != end; i += 2 * LANES) {
-        apply_to_piece(op, call, i, LANES);
-        apply_to_piece(op, call, i + LANES, LANES);
+        alarms += apply_to_piece(op, call, i, LANES);
+        alarms += apply_to_piece(op, call, i + LANES, LANES);
     }
 #define PIECE(lanes)                                                                               \
     if (lanes <= LANES && LIKELY(n & lanes)) {                                                     \
-        apply_to_piece(op, call, i, lanes);                                                        \
+        alarms += apply_to_piece(op, call, i, lanes);                                              \
         i += lanes;                                                                                \
     }
     PIECE(16) PIECE(8) PIECE(4) PIECE(2) PIECE(1)
 #undef PIECE
+    if (op.is_chain)
+        raise_alarms(alarms);
 }
 
 /* One element after another, so the output may also be a running total. */
@@ -97,8 +115,11 @@ INLINE void apply_with_steps(cheap_op op, char **args, intptr_t n, const intptr_
     cheap_call call = begin_call(op, args, 0);
     const intptr_t x_step = steps[0], y_step = steps[op.n_inputs > 1];
     const intptr_t z_step = steps[op.n_inputs - 1], out_step = steps[op.n_inputs];
+    mask alarms = NOWHERE;
     for (; n > 0; n--, call.x += x_step, call.y += y_step, call.z += z_step, call.out += out_step)
-        apply_to_piece(op, call, 0, 1);
+        alarms += apply_to_piece(op, call, 0, 1);
+    if (op.is_chain)
+        raise_alarms(alarms);
 }
 
 /* Whether the inputs in `repeats` have step 0, and all other operands are contiguous. */
@@ -116,7 +137,7 @@ INLINE void apply_cheap(cheap_op op, char **args, intptr_t n, const intptr_t *st
 #define FOR_REPEATS(repeats)                                                                       \
     else if (LIKELY(is_flat(op, steps, repeats))) apply_to_run(op, args, n, repeats);
     if (!LIKELY(n != 1))
-        apply_to_piece(op, begin_call(op, args, 0), 0, 1);
+        raise_alarms(apply_to_piece(op, begin_call(op, args, 0), 0, 1));
     FOR_REPEATS(0) FOR_REPEATS(1) FOR_REPEATS(2) FOR_REPEATS(3)
     FOR_REPEATS(4) FOR_REPEATS(5) FOR_REPEATS(6) FOR_REPEATS(7)
     else
@@ -136,10 +157,10 @@ CHEAP(add, x + y, .n_inputs = 2)
 CHEAP(subtract, x - y, .n_inputs = 2)
 CHEAP(multiply, x * y, .n_inputs = 2)
 CHEAP(quotient, x / y, .n_inputs = 2)
-CHEAP(chain, zeroed_where(x == 0, x * y), .n_inputs = 2)
-CHEAP(chain_both, zeroed_where((x == 0) | (y == 0), x * y), .n_inputs = 2)
+CHEAP(chain, zeroed_where(x == 0, x * y), .n_inputs = 2, .is_chain = true)
+CHEAP(chain_both, zeroed_where((x == 0) | (y == 0), x * y), .n_inputs = 2, .is_chain = true)
 CHEAP(multiply_add, x * y + z, .n_inputs = 3)
-CHEAP(chain_add, zeroed_where(x == 0, x * y) + z, .n_inputs = 3)
+CHEAP(chain_add, zeroed_where(x == 0, x * y) + z, .n_inputs = 3, .is_chain = true)
 CHEAP(negative, -x, .n_inputs = 1)
 CHEAP(square, x * x, .n_inputs = 1)
 CHEAP(sqrt, root(x), .n_inputs = 1)

@@ -95,11 +95,15 @@ INLINE vec complex_product(vec x, vec y)
 OUTLINED void chain_one_by_one(bool both, char **args, intptr_t i, intptr_t end,
                                const intptr_t *steps)
 {
+    intptr_t alarms = 0;
     for (; i < end; i++) {
         const complex_number x = *(complex_number *)(args[0] + i * steps[0]);
         const complex_number y = *(complex_number *)(args[1] + i * steps[1]);
-        *(complex_number *)(args[2] + i * steps[2]) = x == 0 || (both && y == 0) ? 0 : x * y;
+        const complex_number product = x * y;
+        *(complex_number *)(args[2] + i * steps[2]) = x == 0 || (both && y == 0) ? 0 : product;
+        alarms += product != product;
     }
+    hg_raise_alarm(HG_NOT_FINITE, alarms);
 }
 
 /* C's product may yet find an infinity where the plain formula gives NaN. */
@@ -112,9 +116,9 @@ INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *st
     for (; (x_step | y_step) == item && steps[2] == item && i + count <= n; i += count) {
         const vec x = load_pairs(xs, x_step, i), y = load_pairs(ys, y_step, i);
         const mask vanishes = both ? is_complex_zero(x) | is_complex_zero(y) : is_complex_zero(x);
-        const vec product = zeroed_where(vanishes, complex_product(x, y));
+        const vec product = complex_product(x, y);
         if (LIKELY(all(product == product)))
-            store_vec(out + i * item, product);
+            store_vec(out + i * item, zeroed_where(vanishes, product));
         else
             chain_one_by_one(both, args, i, i + count, steps);
     }

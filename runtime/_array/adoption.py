@@ -135,10 +135,15 @@ def undoing_writes() -> Iterator[None]:
             yield
     finally:
         for holder, old in reversed(old_values.values()):
-            memory = holder._memory if isinstance(holder, Var) else holder
-            (memory.contents if memory else holder)._handle = old._handle
-            for reader in memory.readers(None) if memory else ():
-                reader._forget_handle()
+            put_back(holder, old)
+
+
+def put_back(holder: Any, old: Var) -> None:
+    """Give a Var that is no view, or a memory, the value that it had."""
+    memory = holder._memory if isinstance(holder, Var) else holder
+    (memory.contents if memory else holder)._handle = old._handle
+    for reader in memory.readers(None) if memory else ():
+        reader._forget_handle()
 
 
 class AdoptedMemory(Memory):

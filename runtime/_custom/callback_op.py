@@ -78,6 +78,11 @@ class CallbackOp(CallingOp):
     batched = False
     batched_from: object = None  # the identities of the op and the vmap that it was made from
 
+    @property
+    def has_pole(self) -> bool:
+        """The rules of these divide by the gaps between values."""
+        return self.is_built_in and self.label in ("eig", "eigenpairs", "eigh", "svd")
+
     def __init__(self) -> None:
         self.label: str | None = None
         self.forward_name = "forward"

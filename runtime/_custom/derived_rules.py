@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._checks.differences import AffineDifferences, Differences, rounding
 from .._graph import reads
 from .._graph.convert import as_var
 from .._graph.op import Batch, Derivatives, Step, spread
@@ -19,7 +20,6 @@ from .._ops.views import with_batch_axis
 from .._program.tape import Linearised, or_zeros
 from .callback_op import CallbackOp
 from .calling import Callback
-from .differences import AffineDifferences, Differences, rounding
 from .recording import record
 
 

@@ -10,6 +10,7 @@ from .engine import glue, lib
 
 if TYPE_CHECKING:
     from .._journal.journal import Journal
+    from .alarms import Watch
     from .assumptions import Assumptions
     from .reads import AllowedReads
     from .var import Var
@@ -36,6 +37,11 @@ class TraceContext(threading.local):
     overlaps: tuple[tuple[int, int], ...] = ()
     # That of the innermost recording by `compile`. It is off unless the mode has HG_JOURNALING.
     journal: Journal | None = None
+    # That of the innermost transform, which collects the signs of special points.
+    watch: Watch | None = None
+    # Whether forward mode is finding out which results an infinite slope reaches. A constant factor
+    # of zero then wins over it.
+    traces_infinities = False
     # The mark on the arrays that the innermost followed call has allocated.
     mark: object = None
     # The start of a recording whose writes will be undone, and what each Var or memory held.

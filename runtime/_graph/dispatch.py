@@ -113,8 +113,13 @@ def call_following(function: Callable[..., Any], *args: Any) -> Any:
 
 
 @hook
-def new_journal(roots: Sequence[Any]) -> Journal:
+def new_journal(roots: Sequence[Any], is_extra: bool = False) -> Journal:
     """A journal for a call that can reach these objects, which were there before it."""
+
+
+@hook
+def watched_comparison(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
+    """The result of a comparison that followed code makes, after a look for ties."""
 
 
 @hook

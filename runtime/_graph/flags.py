@@ -26,6 +26,7 @@ _MODE_FLAGS = {
     "lazy_execution": _Mode(lib.HG_EAGER, is_inverted=True),
     "no_grad": _Mode(lib.HG_NO_GRAD),
     "check_finite": _Mode(lib.HG_CHECK_FINITE),
+    "check_gradients": _Mode(lib.HG_UNCHECKED, is_inverted=True),
     "full_traceback": _Mode(lib.HG_FULL_TRACEBACK),
 }
 
@@ -34,6 +35,7 @@ class Settings(TypedDict, total=False):
     lazy_execution: int
     no_grad: int
     check_finite: int
+    check_gradients: int
     full_traceback: int
     use_cuda: int
 
@@ -71,6 +73,7 @@ class Flags:
     lazy_execution: int
     no_grad: int
     check_finite: int
+    check_gradients: int
     full_traceback: int
     use_cuda: int
 

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import reads
+from .alarms import is_compared_by_followed_code
 from .context import is_following
-from .dispatch import CALLS, F, hook
+from .dispatch import CALLS, F, hook, watched_comparison
 from .engine import glue
 from .spec import Array, Dims, DType, Ints, as_axes, varargs
 
@@ -75,13 +76,17 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[A, ArrayLike], A], ...]:
     return _operator(ufunc), _operator(ufunc, is_reflected=True), in_place
 
 
-def _equality(ufunc: np.ufunc) -> Callable[[A, object], A]:
+def _comparison(ufunc: np.ufunc) -> Callable[[A, object], A]:
     def compare(self: ArrayMethods, other: object) -> Any:
         # Unrelated objects are simply unequal, which `x in [None, ...]` and mocks rely on.
         is_numeric = isinstance(other, (int, float, complex, list, tuple)) or hasattr(
             other, "dtype"
         )
-        return self._operate(ufunc, other, False) if is_numeric else NotImplemented
+        if not is_numeric and ufunc in (np.equal, np.not_equal):
+            return NotImplemented
+        result = self._operate(ufunc, other, False)
+        is_watched = is_compared_by_followed_code()
+        return watched_comparison(ufunc, self, other, result) if is_watched else result
 
     return compare
 
@@ -269,10 +274,10 @@ class ArrayMethods(HoldsVar):
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __lt__, __gt__ = _operator(np.less), _operator(np.greater)
-    __le__, __ge__ = _operator(np.less_equal), _operator(np.greater_equal)
-    __eq__ = _equality(np.equal)  # type: ignore[assignment]
-    __ne__ = _equality(np.not_equal)  # type: ignore[assignment]
+    __lt__, __gt__ = _comparison(np.less), _comparison(np.greater)
+    __le__, __ge__ = _comparison(np.less_equal), _comparison(np.greater_equal)
+    __eq__ = _comparison(np.equal)  # type: ignore[assignment]
+    __ne__ = _comparison(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 

@@ -59,6 +59,11 @@ class Op:
     __slots__ = ()
     name: str
 
+    @property
+    def has_pole(self) -> bool:
+        """Whether its derivative can be infinite at a finite input."""
+        return False
+
     def vjp(self, step: Step, cotangents: Derivatives) -> Sequence[Any]:
         """The cotangent of each active input."""
         raise self.no_rule()

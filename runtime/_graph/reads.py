@@ -156,10 +156,15 @@ def is_anything_differentiated() -> bool:
     return bool(_differentiated)
 
 
-def is_differentiated(var: Var) -> bool:
+def may_be_differentiated(var: Var) -> bool:
+    """A quick test, which is true of every Var that is."""
     if not _differentiated or context.allowed is not None:
         return False
-    if lib.hg_newest_source(var._handle) < min(list(_differentiated), default=0):
+    return bool(lib.hg_newest_source(var._handle) >= min(list(_differentiated), default=0))
+
+
+def is_differentiated(var: Var) -> bool:
+    if not may_be_differentiated(var):
         return False
     sources = [source for group in list(_differentiated.values()) for source in group]
     return glue.Tape([var], sources, lib.HG_FOLLOW_GRADIENTS).ends()[0] is not None

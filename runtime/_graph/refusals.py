@@ -71,6 +71,15 @@ class NoHigherDerivativeError(TypeError):
     """A custom op's rule gives first derivatives in its own mode, and cannot give this one."""
 
 
+class CannotRunAgain(BaseException):
+    """Stops an extra run of the check before an effect that could not be undone. It is no
+    `Exception`, so that the function's own handlers let it pass."""
+
+
+class TooMuchToWatch(CannotRunAgain):
+    """Stops a rehearsal on plain arrays. On Vars, the same code is followed, which is cheaper."""
+
+
 class _ElementError(LostGradientError, ValueError):
     """NumPy had made a ValueError of it."""
 
@@ -88,6 +97,10 @@ def _was_swallowed(error: LostGradientError) -> bool:
 def noting() -> tuple[Any, int, list[LostGradientError]]:
     """The entry of a `glue.Scope` within which this thread's refusals are noted, in its list."""
     return _raised, threading.get_ident(), []
+
+
+def is_another_thread_in_a_transform() -> bool:
+    return bool(_raised.keys() - {threading.get_ident()})
 
 
 def raise_swallowed(noted: list[LostGradientError]) -> None:

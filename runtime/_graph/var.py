@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _pickling
 from . import dispatch, protocols, reads, tree
+from .alarms import is_compared_by_followed_code
 from .assumptions import A_CHECK
 from .context import context, current_journal, is_following
 from .engine import checked, glue, lib, take_text, wrap
@@ -127,8 +128,12 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return value.item()
 
     def __bool__(self) -> bool:
-        is_weaker_guard = self._handle.spec.is_inexact and reads.is_traced(self)
-        return bool(self._only_element("bool", reads.peek(self != 0 if is_weaker_guard else self)))
+        truth = self
+        if self._handle.spec.is_inexact and is_compared_by_followed_code():
+            truth = dispatch.watched_comparison(np.not_equal, self, 0, self != 0)
+        elif self._handle.spec.is_inexact and reads.is_traced(self):
+            truth = self != 0  # which makes a weaker guard
+        return bool(self._only_element("bool", reads.peek(truth)))
 
     def __int__(self) -> int:
         whole = self.astype(np.int64) if reads.is_traced(self) else self

@@ -12,6 +12,7 @@ import contextvars
 import functools
 import itertools
 import operator
+import pprint
 import sys
 import threading
 import types
@@ -25,13 +26,15 @@ import numpy as np
 
 from .._graph.dispatch import NO_RULE, rule_of
 from .._graph.engine import glue
+from .._graph.foreign import is_of_pandas
 from .._graph.generators import is_generator
+from .._graph.refusals import CannotRunAgain
 from .._graph.sameness import contents_of
 from .._graph.var import Var
 from .._graph.wrapper import Wrapper
 from .._tracer import errors, scope
 from .._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
-from . import contents, functions, notes, purity
+from . import contents, extra_run, functions, notes, purity
 from .notes import BOUND_IN_C, CACHE, Note
 from .operands import use_items
 from .positions import position
@@ -70,7 +73,8 @@ _STARTING_THREADS = (threading.Thread.start, ThreadPoolExecutor.submit, ThreadPo
 def _is_output(function: Any, subject: Any) -> bool:
     is_to_stream = subject is not None and (subject is sys.stdout or subject is sys.stderr)
     is_logging = str(getattr(function, "__module__", None)).partition(".")[0] == "logging"
-    return function is builtins.print or is_to_stream or (is_logging and not _is_query(function))
+    is_printing = function is builtins.print or function is pprint.pprint
+    return is_printing or is_to_stream or (is_logging and not _is_query(function))
 
 
 def _is_query(function: Any) -> bool:
@@ -109,6 +113,9 @@ def _note_for_python(journal: Journal, function: Any, subject: Any, answer: Any)
     kind, is_inner = scope.kind_of_function(function), "<locals>" in function.__code__.co_qualname
     if is_inner and kind != "ours" and journal.is_outside(function):
         journal.read_whole([contents_of(cell) for cell in function.__closure__ or ()])
+    is_showing = kind == "onlooker" and not function.__module__.startswith("numpy.testing")
+    if journal.is_extra and is_showing and function.__name__ != "pformat":
+        journal.block(f"`{function.__name__}` shows something")
     if function.__name__ in ("rvs", "sample"):
         journal.site_of_hidden_draw = position()
     journal.read_whole(subject)
@@ -150,6 +157,16 @@ def _note_for_compiled(journal: Journal, function: Any, subject: Any, answer: An
     return partial(notes.whole, answer) if is_of_numpy or is_ours else notes.real
 
 
+def _note_for_extra_run(journal: Journal, function: Any, inner: Any, subject: Any) -> None:
+    is_custom = extra_run.is_custom_op(function, inner)
+    journal.is_meant |= is_custom or extra_run.is_meant(inner)
+    if is_custom and extra_run.is_rehearsal():
+        raise CannotRunAgain("it has a custom op")  # for now, as there is nothing to compare
+    if is_generator(subject) or errors.module_of(inner).startswith("numpy.random"):
+        journal.site_of_hidden_draw = position()
+    extra_run.require_no_synchronising(journal, subject)
+
+
 def noted(journal: Journal, answer: Any, function: Any) -> Any:
     """`answer` is what the tracer would call in the place of `function`."""
     if type(answer) is partial and answer.func is _CALL_NOTED:  # the tracer has asked again
@@ -175,8 +192,11 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
     inner = inner.__wrapped__ if type(inner) is glue.Shortcut else inner
     if kind is types.MethodType or kind in BOUND_IN_C:
         subject = None if type(function.__self__) is types.ModuleType else function.__self__
+    if journal.is_extra and not _is_users(inner) and callable(function):
+        _note_for_extra_run(journal, function, inner, subject)
     if _is_output(inner, subject):
-        return partial(glue.call_noted, partial(notes.output, answer), True, answer)
+        name = getattr(inner, "__name__", "")
+        return partial(glue.call_noted, partial(notes.output, answer, name), True, answer)
     if _is_users(inner):
         functions.enter(journal, inner)
         return answer
@@ -206,6 +226,8 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         name = errors.name_of(function)
         is_solver = name.startswith(("scipy.integrate", "scipy.optimize"))
         note = partial(notes.counting_rule, name, is_solver, note)
+    if journal.is_extra and is_of_pandas(type(subject)) and journal.is_outside(subject):
+        note = partial(notes.of_a_table, getattr(inner, "__name__", ""), note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))
     sees_all = journal.rules is not None or subject is not None or is_asked_again or may_spoil

@@ -22,7 +22,7 @@ from .._graph.sites import is_standard_code
 from .._graph.words import words
 from .._tracer import rewriting
 from .._tracer.scope import kind_of_module
-from . import attributes, contents, functions, purity, slots
+from . import attributes, contents, extra_run, functions, purity, slots
 from .positions import position
 
 if TYPE_CHECKING:
@@ -123,6 +123,7 @@ class Frames:
             functions.enter(journal, function)
         self._note_run(code)
         if not is_hooked:
+            journal.has_unhooked_code = True
             self._read_by_names(journal, frame)
         elif code.co_name != "<module>":  # which may run again with other globals
             self.verdicts[id(code)] = Verdict.HOOKED
@@ -163,6 +164,9 @@ class Frames:
             if type(value) in purity.UNCHANGING or value is MISSING or id(value) in seen:
                 continue
             seen[id(value)] = value
+            if journal.is_extra:
+                extra_run.require_no_synchronising(journal, value)
+                extra_run.require_few_objects(len(self._walked))
             if journal.is_outside(value):
                 if (id(value), id(code)) in self._walked:
                     continue
@@ -190,6 +194,8 @@ def _parts_by_name(journal: Journal, value: Any, names: set[str], reflects: bool
 
 def _on_builtin(journal: Journal, function: Any) -> Verdict:
     cause = purity.impurity_of(function)
+    if journal.is_extra and function is print:
+        cause = "code that is not followed prints"
     if is_generator(getattr(function, "__self__", None)):
         journal.site_of_hidden_draw = position()
     if cause is None:

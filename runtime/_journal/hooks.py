@@ -232,6 +232,9 @@ def _target(answer: Any, subject: Any, key: Any, value: Any) -> Any:
         if type(key) is slice:
             use_items(journal, value)
     else:
+        is_table = journal.is_extra and is_of_pandas(type(subject))
+        if is_table and any(map(journal.is_outside, (subject, getattr(subject, "obj", None)))):
+            journal.block("it writes into a table that was there before the call")
         journal.read_whole((subject, key, value))
     return answer
 

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import gc
 import sys
+import threading
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -21,6 +22,7 @@ from .._graph.context import context
 from .._graph.engine import glue, lib
 from .._graph.generators import SavedStates, global_generators, is_generator
 from .._graph.methods import HoldsVar
+from .._graph.refusals import CannotRunAgain
 from .._graph.sameness import MISSING, is_same
 from .._graph.wrapper import Wrapper
 from .._tracer.operands import NUMBERS
@@ -28,6 +30,7 @@ from .._tracer.scope import kind_of_function
 from . import contents, frames, outcome, slots
 from .arrays import Arrays
 from .bodies import Bodies
+from .extra_run import PrivateCaches, SavedVars, Seen, is_beside_other_threads
 from .positions import Position, position
 from .purity import UNCHANGING, is_mutable_class
 from .slots import Slot
@@ -68,8 +71,15 @@ class Entry:
 
 
 class Journal:
-    def __init__(self, roots: Sequence[Any]) -> None:
-        """Without roots, nothing is outside. Such a journal serves only `undoing_writes`."""
+    def __init__(self, roots: Sequence[Any], is_extra: bool = False) -> None:
+        """Without roots, nothing is outside. Such a journal serves only `undoing_writes`. That of
+        an extra run stops it before anything that `take_back` could not undo."""
+        self.is_extra = self.is_muted = is_extra  # if muted, it prints and logs nothing
+        self.saved_vars, self.caches = SavedVars(), PrivateCaches()
+        self.is_meant = False  # it has used a rule of the user's, `detach` or a solver
+        self.has_unhooked_code = False  # Python of the user's, whose writes are not seen
+        self._stopped_by: str | None = None
+        self._is_beside_threads = is_extra and is_beside_other_threads()
         self.has_roots = bool(roots)
         self.outside: dict[int, Any] = {}  # by id
         self.sightings: dict[int, int] = {}  # by an array's id: in how many places it was found
@@ -138,6 +148,8 @@ class Journal:
         if id(value) in self.outside:
             return
         self.outside[id(value)] = value
+        if self.is_extra and issubclass(kind, (HoldsVar, np.ndarray)):
+            self.saved_vars.add(value)
         if issubclass(kind, HoldsVar):
             self.needs_vars = True
         elif issubclass(kind, np.ndarray):
@@ -186,6 +198,7 @@ class Journal:
 
     def tally(self, owner: Any, slot: Slot) -> Entry:
         """Before the slot is counted up or appended to, in a way that reads nothing."""
+        self._before_write()
         entry = self._entry(slot)
         if not (entry.is_tally or entry.is_written):
             entry.is_tally = True
@@ -210,8 +223,13 @@ class Journal:
         if self._old_values and slot.key not in self._old_values[-1]:
             self._old_values[-1][slot.key] = slot, slot.value()
         if self.is_outside(owner):
+            self._before_write()
             self._entry(slot).is_written = True
             self.plain_attributes.clear()
+
+    def _before_write(self) -> None:
+        if self._is_beside_threads:  # an undo would take their writes back too
+            self.block("it changes what other threads may be using")
 
     def notes_writes(self, owner: Any) -> bool:
         """False if `write` would do nothing, so that its slot need not be made."""
@@ -231,6 +249,9 @@ class Journal:
     def block(self, cause: str, can_be_undone: bool = False) -> None:
         """Note that no replay could do what the running line does."""
         self.obstacle = self.obstacle or f"at {position()}, {cause}"
+        if self.is_extra and not can_be_undone:
+            self._stopped_by = self._stopped_by or f"at {position()}, {cause}"
+            raise CannotRunAgain(self._stopped_by)
         self.can_be_undone &= can_be_undone
 
     def note_text(self, text: str) -> None:
@@ -258,6 +279,38 @@ class Journal:
         if is_undone and self.bodies:
             self.bodies.undo_after_caller()
         return is_undone
+
+    def take_back(self) -> Seen:
+        """Undo an extra run. That is the end of the journal."""
+        if threading.active_count() > 1:
+            self._leave_out_other_threads()
+        drawn_from = self.generators.moved()
+        has_written = any(entry.is_written or entry.is_tally for entry in self.entries.values())
+        has_effects = self.saved_vars.restore() | outcome.has_changes(self) | has_written
+        has_effects |= self.has_output or bool(self.caches)
+        obstacle = (
+            self._stopped_by
+            if self.undo()
+            else "it changes an object in a way that cannot be undone"
+        )
+        seen = Seen(obstacle, has_effects, self.is_meant, self.needs_vars, drawn_from)
+        # Its notes refer back to it, and its copies of arrays should not wait for the collector.
+        vars(self).update(vars(Journal(())))
+        return seen
+
+    def _leave_out_other_threads(self) -> None:
+        """Forget what the run has only read, so that their changes to it stay."""
+        if not self.has_unhooked_code:
+            self.entries = {
+                key: entry
+                for key, entry in self.entries.items()
+                if entry.is_written
+                or entry.is_tally
+                or entry.slot.is_contents
+                or not entry.slot.write
+            }
+        for generator in global_generators() if self.site_of_hidden_draw is None else ():
+            self.generators.states.pop(generator, None)
 
     def slots_of_arrays(self) -> list[tuple[Slot, Any]]:
         entries = (entry for entry in self.entries.values() if not entry.is_written)

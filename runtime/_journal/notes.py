@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._graph.context import context, unjournaled
+from .._graph.words import words
 from .._tracer import operands, registry
 from . import attributes, containers, contents, purity, slots
 from .operands import is_traced, use_items, use_layout, use_size, use_whole
@@ -31,6 +32,9 @@ BOUND_IN_C = (types.BuiltinFunctionType, types.MethodWrapperType)
 _OF_LAYOUTS = {np.empty_like, np.ndim, np.ones_like, np.shape, np.size, np.zeros_like}
 # Compiled code that reads the attributes of any object, to any depth.
 _THOROUGH_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__", "format", "format_map")
+_SHOWING = words(
+    "critical debug error exception flush info log pp pprint print warning write writelines"
+)
 
 
 def _journal() -> Journal:
@@ -128,8 +132,20 @@ def asked_again(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if type(function) is CACHE and function.cache_info().maxsize == 0:  # which is no cache
         return partial(registry.callee(function.__wrapped__), *args, **kwargs)
 
+    if journal.is_extra:  # which needs no guard
+        own = (
+            journal.caches.instead_of(function, args, kwargs)
+            if type(function) is CACHE
+            else function
+        )
+        if own is not function:
+            return partial(own, *args, **kwargs)
+
     def call() -> Any:
         with unjournaled():
+            if journal.is_extra:
+                journal.mark(result := function(*args, **kwargs))
+                return result
             before = function.cache_info() if type(function) is CACHE else None
             result = function(*args, **kwargs)
             is_full = before is not None and before.currsize == before.maxsize
@@ -171,7 +187,7 @@ def method_in_c(function: Any, answer: Any, args: Any, kwargs: dict[str, Any]) -
     return None
 
 
-def output(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def output(answer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """For printing and logging, which a replay leaves out unless the program can read them back."""
     journal, file = _journal(), kwargs.get("file") or sys.stdout
     if isinstance(file, io.StringIO) and file is not journal.stdout:
@@ -179,6 +195,11 @@ def output(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if operands.any_traced(args):
             journal.note_text("")  # which is part of any text
     journal.has_output = True
+    is_own_file = (
+        isinstance(file, io.StringIO) and "file" in kwargs and not journal.is_outside(file)
+    )
+    if journal.is_muted and name in _SHOWING and not is_own_file:
+        return type(None)
 
     def call() -> Any:
         with unjournaled():
@@ -206,6 +227,13 @@ def expression(usual: Note, args: Any, kwargs: dict[str, Any], is_method: bool =
     """For pandas' `eval`, which takes its caller's variables. A frame's does so after an `@`."""
     if args and type(args[0]) is str and ("@" in args[0] or not is_method):
         _journal().block("pandas reads variables by their names", can_be_undone=True)
+    return usual(args, kwargs)
+
+
+def of_a_table(name: str, usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
+    """For a method of an outside object of pandas, in an extra run."""
+    if kwargs.get("inplace") or name in ("insert", "pop", "update"):
+        _journal().block(f"`{name}` changes a table that was there before the call")
     return usual(args, kwargs)
 
 

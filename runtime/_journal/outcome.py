@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._graph.engine import glue
 from .._graph.generators import SavedStates
 from .._graph.sameness import MISSING, is_same
 from .positions import Position, position
@@ -123,6 +124,14 @@ def close(journal: Journal, draws: Sequence[Any]) -> Outcome:
     return Outcome(guards, changes, obstacle)
 
 
+def has_changes(journal: Journal) -> bool:
+    """Whether any slot or array differs from what the call found."""
+    memories, entries = journal.arrays.memories.values(), journal.entries.values()
+    return any(memory.has_changed() for memory in memories) or not all(
+        is_same(entry.before, value_of(entry.slot)) for entry in entries
+    )
+
+
 def undo(journal: Journal) -> bool:
     """Put back all that the call has changed, if that can be done."""
     entries = journal.entries.values()
@@ -131,10 +140,18 @@ def undo(journal: Journal) -> bool:
     owners = {id(entry.slot.arguments[0]) for entry in changed if entry.slot.write}
     if not (journal.can_be_undone and all(id(x.slot.arguments[0]) in owners for x in changed)):
         return False
-    # The items of a list have their places again once its contents are back.
+    # The items of a list have their places again once its contents are back. An item that was first
+    # met after the contents may have been changed by then, so the contents have the last word.
+    whole: set[int] = set()
+    later = set()
+    for entry in entries:
+        owner = id(entry.slot.arguments[0]) if entry.slot.arguments else 0
+        later.update([entry] * (owner in whole))
+        whole.update([owner] * entry.slot.is_contents)
     changed.reverse()
     for entry in sorted(changed, key=lambda entry: not entry.slot.is_contents):
-        if entry.slot.write:
+        is_item = entry.slot.read in (glue.entry, list.__getitem__)
+        if entry.slot.write and not (is_item and entry in later):
             entry.slot.write(entry.before)
     for memory in journal.arrays.memories.values():
         memory.restore()

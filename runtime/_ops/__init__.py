@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     shapes,
     sorting,
     special,
+    ties,
     ufuncs,
 )
 from .elementwise import Ufunc

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._graph.context import context
 from .._graph.convert import as_var, number_or_var, promote, promotion_type
 from .._graph.engine import glue, lib, wrap
 from .._graph.flags import no_grad
@@ -97,12 +98,15 @@ class Elementwise(NativeOp):
     """An elementwise op, defined by one partial derivative for each operand. With `selects`, a zero
     partial means "not chosen", and wins over an infinite derivative."""
 
+    has_pole = False
+
     def __init__(
         self,
         name: str,
         *partials: Partial,
         linear: Linearity = "no",
         selects: bool = False,
+        has_pole: bool = False,
         arguments: Sequence[str] = _XYZ,
     ) -> None:
         reads = [0, 0, 0]  # by the partials of the first, the second and all later inputs
@@ -111,7 +115,7 @@ class Elementwise(NativeOp):
                 reads[min(index, 2)] |= _KEEP.get(position, REST)
         super().__init__(name, reads[: len(partials) or 1])
         self.scalers = [scaler(partial, selects, arguments) for partial in partials]
-        self.linear = linear
+        self.linear, self.has_pole = linear, has_pole
 
     def __call__(self, *operands: Any) -> Var:
         raise NotImplementedError
@@ -140,6 +144,9 @@ class Elementwise(NativeOp):
         if not self.scalers:
             raise self.no_rule()
         operands = step.inputs + step.outputs
+        if self.name == "multiply" and context.traces_infinities and sum(step.active) == 1:
+            moving = step.active.index(True)
+            return [chain_both(tangents[moving], step.inputs[1 - moving])]
         terms = [
             term
             for scale, tangent in zip(self.scalers, tangents)
@@ -199,6 +206,7 @@ class Ufunc(Elementwise):
     ) -> None:
         is_numpys = getattr(np, ufunc.__name__, None) is ufunc
         name = name or (ufunc.__name__ if is_numpys else f"ufunc {ufunc.__name__}")
+        options.setdefault("has_pole", not is_numpys)
         super().__init__(name, *partials, **options)
         self.ufunc = ufunc
         self.__name__ = ufunc.__name__
@@ -296,7 +304,7 @@ class Composed(Elementwise):
     """
 
     def __init__(self, name: str, forward: Callable[..., Var], *partials: Partial) -> None:
-        super().__init__(name, *partials)
+        super().__init__(name, *partials, has_pole=True)
         self.forward = forward
 
     def __call__(self, *operands: Any) -> Var:

@@ -15,10 +15,12 @@ from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var
 from .._graph.dispatch import CALLS, implements
+from .._graph.flags import flags
 from .._graph.op import Derivatives, Step
 from .._graph.var import Var, VarLike
 from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, scaler, where
 from .kernels import cast
+from .ties import nowhere_but_alarming
 
 
 def _define(ufunc: np.ufunc, *partials: Partial, **options: Any) -> Ufunc:
@@ -29,7 +31,8 @@ def _define(ufunc: np.ufunc, *partials: Partial, **options: Any) -> Ufunc:
 def over_norm(x: Var, norm: Var) -> Var:
     """`x / norm`, and 0 where the norm is 0: the smallest subgradient of a norm at its kink."""
     is_zero = norm == 0
-    return where(is_zero, 0, x / where(is_zero, 1, norm))
+    # The derivative of 0 / 0 raises an alarm, which the Hessian of `norm(x) ** 2` needs.
+    return where(is_zero, 0, x / (where(is_zero, 1, norm) if flags.check_finite else norm))
 
 
 # ---- Arithmetic ----
@@ -50,12 +53,12 @@ _define(np.negative, -1, linear="jointly")
 _define(np.positive, 1, linear="jointly")
 _define(np.multiply, lambda y: y, lambda x: x, linear="separately")
 implements(np.divide)(
-    _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x")
+    _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x", has_pole=True)
 )
-_define(np.reciprocal, lambda out: -square(out))
+_define(np.reciprocal, lambda out: -square(out), has_pole=True)
 square: Ufunc = _define(np.square, lambda x: 2 * x)
-sqrt = _define(np.sqrt, lambda out: 0.5 / out)
-_define(np.cbrt, lambda out: (1 / 3) / square(out))
+sqrt = _define(np.sqrt, lambda out: 0.5 / out, has_pole=True)
+_define(np.cbrt, lambda out: (1 / 3) / square(out), has_pole=True)
 hypot = _define(np.hypot, lambda x, out: over_norm(x, out), lambda y, out: over_norm(y, out))
 floor_divide = _define(np.floor_divide, None, None)
 remainder = _define(np.remainder, 1, lambda x, y: -floor_divide(x, y))
@@ -66,8 +69,8 @@ _POWER_PARTIALS: tuple[Callable[..., Var], ...] = (
     lambda x, y: chain(y, x ** (y - 1)),  # x ** 0 is constant, even at 0
     lambda x, out: out * log(where(x == 0, 1, x)),  # and so is 0 ** y
 )
-_power = _FlatAtZero(np.power, *_POWER_PARTIALS)
-implements(np.float_power)(_FlatAtZero(np.float_power, *_POWER_PARTIALS))
+_power = _FlatAtZero(np.power, *_POWER_PARTIALS, has_pole=True)
+implements(np.float_power)(_FlatAtZero(np.float_power, *_POWER_PARTIALS, has_pole=True))
 
 # x ** (y - 1), from x, y and x ** y.
 _lower_power = OwnKernel(
@@ -80,6 +83,7 @@ _costly_power = Ufunc(
     lambda x, y, out: chain(y, _lower_power(x, y, out)),
     _POWER_PARTIALS[1],
     name="fractional power",
+    has_pole=True,
 )
 
 
@@ -118,10 +122,10 @@ def as_inexact(op: str, x: VarLike) -> Var:
 exp = _define(np.exp, lambda out: out)
 _define(np.exp2, lambda out: out * math.log(2))
 _define(np.expm1, lambda x: exp(x))
-log: Ufunc = _define(np.log, lambda x: 1 / x)
-_define(np.log2, lambda x: (1 / math.log(2)) / x)
-_define(np.log10, lambda x: (1 / math.log(10)) / x)
-log1p = _define(np.log1p, lambda x: 1 / (1 + x))
+log: Ufunc = _define(np.log, lambda x: 1 / x, has_pole=True)
+_define(np.log2, lambda x: (1 / math.log(2)) / x, has_pole=True)
+_define(np.log10, lambda x: (1 / math.log(10)) / x, has_pole=True)
+log1p = _define(np.log1p, lambda x: 1 / (1 + x), has_pole=True)
 
 
 def _with_halves_widened(op: OwnKernel, x: Var) -> Var:
@@ -179,8 +183,8 @@ cos: Ufunc = _define(np.cos, lambda x: -sin(x))
 # A complex cosine overflows far from the real axis, where the slope is 0.
 _define(np.tan, lambda x: _tanh_slope(x * 1j) if x.dtype.kind == "c" else square(1 / cos(x)))
 # Two roots rather than one keep the complex branch right, and are accurate near 1.
-_define(np.arcsin, lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
-_define(np.arccos, lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+_define(np.arcsin, lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)), has_pole=True)
+_define(np.arccos, lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)), has_pole=True)
 _define(np.arctan, lambda x: square(1 / _root_of_one_plus_square(x)))
 arctan2 = _define(
     np.arctan2,
@@ -191,7 +195,7 @@ sinh = _define(np.sinh, lambda x: cosh(x))
 cosh: Ufunc = _define(np.cosh, lambda x: sinh(x))
 tanh: Ufunc = _define(np.tanh, _tanh_slope)
 _define(np.arcsinh, lambda x: 1 / _root_of_one_plus_square(x))
-_define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+_define(np.arccosh, lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)), has_pole=True)
 _define(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
 _define(np.deg2rad, lambda: math.pi / 180, linear="jointly")
 _define(np.radians, lambda: math.pi / 180, linear="jointly")
@@ -250,8 +254,16 @@ def _share(x: Var, other: Var, out: Var) -> Var:
     return where(x == other, 0.5, cast(x == out, np.finfo(out.dtype).dtype))
 
 
-absolute = _define(np.absolute, lambda x: conj(sign(x)), selects=True)
-_define(np.fabs, lambda x: sign(x), selects=True)
+# A sign whose jump raises an alarm, since the Hessian of `abs(x) ** 2` is zero times that infinity.
+_real_slope_of_abs = Ufunc(np.sign, nowhere_but_alarming, name="slope of abs", has_pole=True)
+
+
+def _slope_of_abs(x: Var) -> Var:
+    return conj(sign(x)) if x._handle.spec.is_complex else _real_slope_of_abs(x)
+
+
+absolute = _define(np.absolute, _slope_of_abs, selects=True)
+_define(np.fabs, _slope_of_abs, selects=True)
 copysign: Ufunc = _define(np.copysign, lambda x, y: copysign(1, x) * copysign(1, y), None)
 _define(np.heaviside, None, lambda x: x == 0)
 _define(np.nextafter, 1, None)

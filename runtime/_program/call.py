@@ -39,6 +39,8 @@ class ProgramOp(Op):
     """An op that runs a program. Its derivatives are such ops too, and share its identity and its
     ledger. If it `saves_residuals`, they reuse its callbacks' outputs and do not call again."""
 
+    has_pole = True  # for all that is known
+
     def __init__(self, name: str, program: Program, saves_residuals: bool) -> None:
         self.name = name
         self.program = program

@@ -41,6 +41,10 @@ class CustomRule(Op):
         self.name = getattr(self, "name", self.label)  # for the messages of `check_finite`
         return attach(_rule_for(self.label), self, arguments, kept, results)
 
+    @property
+    def has_pole(self) -> bool:
+        return not self.calls_user_code()
+
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         """The cotangent of each argument."""
         raise NotImplementedError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, ParamSpec
@@ -27,6 +28,7 @@ from .._ops.views import zeros_for
 from .parts import add_parts, transpose_parts
 
 P = ParamSpec("P")
+_HAS_POLE = operator.attrgetter("has_pole")
 
 
 def _all_at_once(walk: Callable[P, list[Var | None]]) -> Callable[P, list[Var | None]]:
@@ -133,6 +135,14 @@ class Tape:
         for verdict in verdicts:
             tangents = [None if dy is None else where(verdict, dy, 0) for dy in tangents]
         return tangents
+
+    def ops(self) -> set[Op]:
+        """Those of the steps, which is far cheaper to ask for."""
+        return self._native.ops()
+
+    def has_pole(self) -> bool:
+        """Whether computing a derivative along it can raise an alarm."""
+        return any(map(_HAS_POLE, self._native.ops()))
 
     def side_inputs(self) -> list[Var]:
         """What the steps use that does not depend on the sources."""

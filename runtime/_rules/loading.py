@@ -8,7 +8,7 @@ import importlib.util
 from .._graph.dispatch import implements
 from .._graph.engine import glue
 from .._tracer import registry
-from .numpy import arrays, converters, linalg, random, special_values, views  # noqa: F401
+from .numpy import arrays, converters, linalg, random, views  # noqa: F401
 from .pandas import labelled  # noqa: F401
 from .python import builtins, iteration, math  # noqa: F401
 

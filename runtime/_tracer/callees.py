@@ -21,6 +21,7 @@ from .._graph.generators import is_generator
 from .._graph.sites import user_site
 from .._graph.var import Var
 from .._graph.wrapper import Wrapper
+from .._ops import ties
 from . import (
     calls,
     float_errors,
@@ -141,6 +142,8 @@ def _call_method_of_var(method: types.MethodType, /, *args: Any, **kwargs: Any) 
     var, name = method.__self__, method.__name__
     if (args or kwargs) and (adopted or not operands.are_usual(operands.all_of(args, kwargs))):
         args, kwargs = tree.replace_leaves(operands.as_argument, (args, kwargs))
+    if name in ("all", "any", "nonzero"):
+        ties.watch_zeros(var)
     result = method(*args, **kwargs)
     if name not in _OF_ARRAYS:  # one of Jittor's, or one that concerns the history
         return result

@@ -17,6 +17,7 @@ from .._graph.errstate import raised_errors
 from .._graph.refusals import NoDerivativeError, NoRuleError
 from .._graph.sites import user_site
 from .._graph.var import Var
+from .._ops import ties
 from . import float_errors, operands, overrides, registry, unfollowed
 from .errors import name_of
 from .scope import is_followed
@@ -29,6 +30,9 @@ _CAN_BE_RUN_THROUGH = {
     *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),
     *(np.prod, np.std, np.sum, np.var),
 }
+
+# These tell zeros from other numbers, with no comparison for a hook to see.
+_SEEKING_ZEROS = {np.all, np.any, np.argwhere, np.count_nonzero, np.flatnonzero, np.nonzero}
 
 
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,6 +57,8 @@ def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = registry.apply_to_tables(function, args, kwargs)
         if result is not NotImplemented:
             return result
+    if args and type(function) is numpy_private.Dispatcher and function in _SEEKING_ZEROS:
+        ties.watch_zeros(operands.lift(args[0]))
     if rule.when_active is None and rule.on_vars is None:
         return run_through(function, args, kwargs)
     contents = args if are_usual else operands.unpacked(args)
@@ -107,6 +113,8 @@ def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = implementation(*args, **options)
     if raised_errors() and (function.__module__ == "numpy" or function is np.linalg.norm):
         float_errors.check_numpy(function, *spelled, result)
+    if function is np.isclose:
+        result = ties.watch_closeness(args, result)
     if out is None:
         return operands.presented(as_numpy_lays_out(result, function, args, options), *args)
     (target,) = out if type(out) is tuple else (out,)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._array.adoption import AdoptedMemory, RealMemory, call_following
+from .._checks.graphs import mending_ties
 from .._graph import reads, tree
 from .._graph.context import context, current_journal, is_following
 from .._graph.convert import adopted
@@ -108,6 +109,13 @@ def call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any
 def call_on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`call` on copies of Vars too. With no transform around it, `jt.grad(y, x)` may follow for any
     of them, so they count as being differentiated."""
+    if context.watch is not None or reads.is_anything_differentiated():
+        return _call_on_copies(function, args, kwargs)
+    run = partial(_call_on_copies, function)
+    return mending_ties("differentiable", function, run, args, kwargs)
+
+
+def _call_on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     args, kwargs = tree.replace_leaves(_private_var, (args, kwargs))
     sources = [x for x in tree.vars_in((args, kwargs)) if x._handle.spec.is_inexact]
     is_inside = reads.is_anything_differentiated() or any(map(reads.is_traced, sources))
@@ -132,4 +140,13 @@ def call_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, A
     )
     if is_following():
         return call(args, kwargs)
-    return call_following(lambda: _as_result(call(args, kwargs)))
+
+    def run(args: Any, kwargs: dict[str, Any]) -> Any:
+        return call_following(lambda: _as_result(call(args, kwargs)))
+
+    is_python = method is None and "out" not in kwargs and context.watch is None
+    return (
+        mending_ties(function.__name__, function, run, args, kwargs)
+        if is_python
+        else run(args, kwargs)
+    )

@@ -15,8 +15,10 @@ from .._graph.assumptions import A_CHECK
 from .._graph.context import current_journal
 from .._graph.convert import as_var, is_number
 from .._graph.dispatch import CALLS
+from .._graph.engine import glue
 from .._graph.protocols import defers
 from .._graph.var import Var, python_number
+from .._ops import ties
 from . import calls, errors, float_errors, operands, ufunc_calls
 from .operands import COLLECTIONS, lift
 from .registry import served_in_c, special_method
@@ -26,6 +28,8 @@ from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 _UFUNCS = BINARY_OPERATORS | COMPARISONS
 _NOT_OF_NUMPY: frozenset[type] = COLLECTIONS | {bool, int, float, complex, types.NoneType}
 _NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
+_FLOATS = frozenset((float, int, np.float64))
+_INERT = _FLOATS | {Var}
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
 _MAY_OUTGROW_INT64 = ("add", "sub", "mul", "pow", "lshift")
@@ -215,6 +219,8 @@ def _on_numbers(name: str, left: Any, right: Any) -> Any:
     if name in _DIVISIONS:
         float_errors.check_divisor(getattr(operator, name, divmod), right)
     result = CALLS[_UFUNCS[name]].on_vars(left, right)
+    if name in COMPARISONS:
+        result = ties.watched(_UFUNCS[name], left, right, result)
     return tuple(map(python_number, result)) if name == "divmod" else python_number(result)
 
 
@@ -284,8 +290,41 @@ def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
     return native(left, right)
 
 
+def _operate_quickly(name: str, left: Any, right: Any, in_place: bool) -> Any:
+    """A journal has nothing to see in the arithmetic of scalars, and would slow it."""
+    if type(left) is Var and not left._is_array and type(right) in _INERT:
+        return glue.call_at_full_speed(_operate, name, left, right, in_place)
+    return _operate(name, left, right, in_place)
+
+
 def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]:
-    return lambda proxy, other: _operate(name, proxy.subject, other, in_place)
+    return lambda proxy, other: _operate_quickly(name, proxy.subject, other, in_place)
+
+
+@served_in_c("known_float")
+def _known_float(var: Var) -> float | None:
+    """The value of one float64 that is not traced. The glue serves those, which leaves the rest."""
+    return None
+
+
+def _comparison(name: str) -> Callable[[_Operand, Any], Any]:
+    """Two floats are compared as such, with no op."""
+    ufunc, native = _UFUNCS[name], getattr(operator, name)
+
+    def compare(proxy: _Operand, right: Any) -> Any:
+        left = proxy.subject
+        a = _known_float(left) if type(left) is Var else left
+        b = _known_float(right) if type(right) is Var else right
+        if type(a) not in _FLOATS or type(b) not in _FLOATS:
+            return _operate_quickly(name, left, right, False)
+        if a is not left or b is not right:
+            ties.watch_numbers(ufunc, left, right, a, b, depth=2)
+        is_numpys = (a is not left and not left._is_number) or (
+            b is not right and not right._is_number
+        )
+        return np.bool(native(a, b)) if is_numpys else native(a, b)
+
+    return compare
 
 
 def _unary(name: str) -> Callable[[_Operand], Any]:
@@ -300,8 +339,10 @@ def _unary(name: str) -> Callable[[_Operand], Any]:
     return operate
 
 
-for _name in (*BINARY_OPERATORS, *COMPARISONS):
+for _name in BINARY_OPERATORS:
     setattr(_Operand, f"__{_name}__", _binary(_name))
+for _name in COMPARISONS:
+    setattr(_Operand, f"__{_name}__", _comparison(_name))
 for _name in BINARY_OPERATORS.keys() - {"divmod"}:
     setattr(_Operand, f"__i{_name}__", _binary(_name, in_place=True))
 for _name in UNARY_OPERATORS:

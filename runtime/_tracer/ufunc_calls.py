@@ -20,7 +20,7 @@ from .._graph.errstate import raised_errors
 from .._graph.op import Batch, Op, Step, attach, rule_named
 from .._graph.refusals import NoRuleError
 from .._graph.var import Var
-from .._ops import SINGLE_OPS, ufunc_methods
+from .._ops import SINGLE_OPS, ties, ufunc_methods
 from .._ops.aliases import in_order
 from .._ops.elementwise import Ufunc
 from . import calls, float_errors, operands, overrides, registry
@@ -54,7 +54,10 @@ def _served_in_c(ufunc: np.ufunc, rule: int) -> Callable[..., Any]:
 
 
 for _ufunc, _rule in SINGLE_OPS.items():
-    instead_of(_ufunc)(_served_in_c(_ufunc, _rule))
+    is_watched = _ufunc in ties.COMPARISONS
+    instead_of(_ufunc)(
+        partial(call, _ufunc, "__call__") if is_watched else _served_in_c(_ufunc, _rule)
+    )
 for _product, _general in (
     (np.matmul, partial(call, np.matmul, "__call__")),
     (np.dot, partial(calls.call_library, np.dot)),
@@ -80,6 +83,8 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     if kwargs or method != "__call__" or len(args) != ufunc.nin:
         return _with_options(ufunc, method, *ufunc_methods.by_name(ufunc, method, args, kwargs))
     result = _on_vars(ufunc, method, args, kwargs)
+    if ufunc in ties.COMPARISONS:
+        result = ties.watched(ufunc, *map(operands.as_vars, args), result)  # type: ignore[call-arg]
     if ufunc.nout > 1 or ufunc.signature:
         return operands.presented(as_numpy_lays_out(result, ufunc, args, kwargs))
     return operands.presented(glue.lay_out(result, *args))

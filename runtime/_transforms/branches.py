@@ -7,6 +7,7 @@ from typing import Any, Concatenate, NamedTuple, overload
 
 import numpy as np
 
+from .._checks.traced import watching_derivatives
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var, is_number, result_dtype
@@ -84,6 +85,7 @@ def cond(
     pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any: ...
 @with_short_traceback
+@watching_derivatives
 def cond(
     pred: VarLike, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Concatenate, overload
 
-from .._graph import reads
+from .._checks.replays import AlarmRaised
+from .._graph import dispatch, reads
+from .._graph.alarms import COUNTS, SpecialPointError
 from .._graph.context import context
 from .._graph.control import plan_caches
 from .._graph.engine import glue, lib
@@ -28,7 +31,7 @@ from .versions import Version
 
 _MAX_SIGNATURES = 64
 _MAX_PATHS = 8  # for one signature: through the branches of a function, or for its outside state
-_WATCHING: int = lib.HG_CHECK_FINITE | lib.HG_HOOKED
+_WATCHING: int = lib.HG_CHECK_FINITE | lib.HG_HOOKED | lib.HG_EXTRA_RUN
 
 
 def _attempt(version: Version, call: Arguments) -> tuple[Any] | None:
@@ -86,7 +89,7 @@ class _Compiled:
             if (raised := raised_errors()) or context.overlaps:
                 return self._twin(self.by_case, (raised, context.overlaps))._replay(args, kwargs)
             return self._replay(args, kwargs)
-        if not is_nested and is_only_profiled():
+        if not (is_nested or lib.hg_mode() & lib.HG_EXTRA_RUN) and is_only_profiled():
             # A profile records the function afresh, so that its ops know their lines.
             return self._twin(current_profiles()[-1]._compiled, self)._replay(args, kwargs)
         # The ops are to be seen one by one, or are part of an enclosing program.
@@ -97,10 +100,17 @@ class _Compiled:
         latest = versions.by_recency if (versions := self.known.get(key)) else ()
         if latest and (version := latest[0]).is_plain and glue.all_hold(version.guards):
             try:
+                before = (replays := version.replays) and replays.read(COUNTS)
                 results = glue.run(version.plan, list(args), version.program.hosts)
+                if replays and replays.read(COUNTS) != before:
+                    replays.require_calm(replays.since(before))
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
                 return version.template.fill(results)
+            except AlarmRaised as raised:
+                return raised.settle(partial(self._run_python, call_on_arrays(args, key)))
+            except SpecialPointError:  # from a rule in Python, which needs a watch to tell
+                version.is_plain = False
             except Exception:
                 if not version.may_fail:  # or else the function may catch it, below
                     raise
@@ -111,7 +121,11 @@ class _Compiled:
     def _serve(self, call: Arguments) -> Any:
         versions, budget, start = self.known.get(call.key), self.budget, time.perf_counter()
         if versions is not None and budget.may_try_plans():
-            if served := versions.run(_attempt, call):
+            try:
+                served = versions.run(_attempt, call)
+            except AlarmRaised as raised:
+                return raised.settle(partial(self._run_python, call))
+            if served:
                 versions.by_recency[0].last_use = next(uses)
                 budget.n_replays += 1
                 return served[0]
@@ -130,6 +144,13 @@ class _Compiled:
         on_vars = not is_transform and (self.needs_vars or call.has_vars)
         return run_python(self.followed if on_vars else self.function, call, on_vars)
 
+    def _run_python_again(self, first: FirstCall) -> Any:
+        if not first.journal.has_output:
+            return self._run_python(first.call)
+        journal = dispatch.new_journal([])
+        journal.is_muted = True  # as the recording has printed all that
+        return journal.run(partial(run_python, self.followed, first.call, on_vars=True))
+
     def _record(self, call: Arguments, others: list[Version]) -> Any:
         outdated = [version for version in others if not glue.all_hold(version.guards)]
         for version in outdated:
@@ -138,7 +159,12 @@ class _Compiled:
         first = FirstCall(self.followed, call, self.varying)
         self.needs_vars = first.needs_vars
         self._keep(call.key, first.version if first.is_reusable else None)
-        (result,) = first.result() or (self._run_python(call),)
+        try:
+            (result,) = first.result() or (self._run_python(call),)
+        except AlarmRaised as raised:
+            result = raised.settle(partial(self._run_python_again, first))
+            if raised.was_special and first.version:  # whose replays might raise no alarm
+                self.discard(first.version)
         # Only now is it clear that an error of the recording was not the program's own.
         if first.rejects_outside_inputs:
             self.varying.may_be_inputs = False

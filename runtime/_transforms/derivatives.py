@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
+from .._checks.check import Check, Derivative
+from .._checks.graphs import checked_gradients
+from .._checks.pullbacks import Pullback
 from .._graph import reads, tree
 from .._graph.dispatch import follow
 from .._graph.engine import checked, glue, lib
@@ -15,8 +18,8 @@ from .._graph.wrapper import Transformed, noting_overlaps, with_short_traceback
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.tape import Tape, or_zeros
+from .._program.trace import Argnums, Trace, primals_in, require_floating
 from .annotations import AnyLeaf, Aux, Leaf, OfLeaf, P, Vars
-from .trace import Argnums, Trace, require_floating, trace_arguments
 
 
 def require_callable(op: str, function: object) -> None:
@@ -60,13 +63,14 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
 @with_short_traceback
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
-    function = followed("vjp", function)
+    derivative = Derivative("vjp", followed("vjp", function), tuple(range(len(primals))), has_aux)
     with noting_overlaps(primals):
-        trace = Trace("vjp", lambda args: function(*args), primals, has_aux)
+        pull_back = Pullback(derivative, primals, {})
+    trace = pull_back.trace
 
     def pullback(cotangent: Any) -> Any:
         given = tree.match("vjp", "the cotangent", trace.result, cotangent)
-        return trace.pull_back(_like("vjp", "cotangent", trace.roots, given))
+        return tree.refill(primals, pull_back(_like("vjp", "cotangent", trace.roots, given)))
 
     return trace.with_aux(has_aux, tree.map_leaves(twin, trace.result), pullback)
 
@@ -97,20 +101,31 @@ def jvp(
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (dx,))")
     given = tree.match("jvp", "tangents", primals, tangents)
+
+    def walk(trace: Trace) -> list[Var]:
+        trace.is_forward = True
+        pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, given))
+        return or_zeros(pushed, trace.roots)
+
+    derivative = Derivative("jvp", function, tuple(range(len(primals))), has_aux)
     with noting_overlaps(primals):
-        trace = Trace("jvp", lambda args: function(*args), primals, has_aux)
-    pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, given))
-    derivative = tree.refill(trace.result, or_zeros(pushed, trace.roots))
-    return trace.with_aux(has_aux, trace.result, derivative)
+        result, aux, pushed = Check(derivative, tuple(primals), {}).run(walk)
+    return (result, tree.refill(result, pushed), *[aux] * has_aux)
+
+
+def unchecked_tangent(function: Callable[[Var], Any], x: Var, direction: Var) -> Var:
+    """Forward mode for the rules of our own ops, which must stay lazy."""
+    trace = Trace("jvp", followed("jvp", function), x, has_aux=False)
+    pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, [direction]))
+    return or_zeros(pushed, trace.roots)[0]
 
 
 def _value_and_grad(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    function = followed(op, function)
+    derivative = Derivative(op, followed(op, function), argnums, has_aux, is_gradient=True)
 
-    def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
+    def walk(trace: Trace) -> list[Var]:
         y = trace.result
         if not isinstance(y, Var) or y._handle.spec.size != 1:
             found = f"shape {y.shape}" if isinstance(y, Var) else type(y).__name__
@@ -121,7 +136,11 @@ def _value_and_grad(
         if y.dtype.kind != "f":
             _require_real(op, y)
         trace.release_sources()
-        return (y, trace.aux) if has_aux else y, trace.pull_back([constant(1, y._dims, y.dtype)])
+        return or_zeros(trace.tape.pull_back([constant(1, y._dims, y.dtype)]), trace.sources)
+
+    def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        y, aux, gradients = Check(derivative, args, kwargs).run(walk, wants_value=op != "grad")
+        return (y, aux) if has_aux else y, tree.refill(primals_in(args, argnums), gradients)
 
     return value_and_gradient
 
@@ -214,7 +233,8 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
     lib.hg_declare_loss(loss._handle)
     for index, (source, reached) in enumerate(zip(sources, tape.sources)):
         _check_for_gaps(loss, source, index, is_reached=reached is not None)
-    gradients = or_zeros(tape.pull_back([constant(1, loss._dims, loss.dtype)]), sources)
+    seeds = [constant(1, loss._dims, loss.dtype)]
+    gradients = checked_gradients("grad", tape, sources, or_zeros(tape.pull_back(seeds), sources))
     if not retain_graph:
         roots = [var._handle for var in (loss, *gradients)]
         ends = [var._handle for var in sources]

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from .._checks.extra_runs import ExtraRuns
+from .._checks.records import Record
 from .._graph import reads, tree
+from .._graph.alarms import Watch
 from .._graph.assumptions import A_CHECK
 from .._graph.engine import glue, lib
+from .._graph.flags import flag_scope, flags
+from .._graph.generators import SavedStates
 from .._graph.line_times import timing_lines
 from .._graph.op import Step
 from .._graph.profile import Profile, Table, line_of, profile
-from .._graph.refusals import LostGradientError
+from .._graph.refusals import CannotRunAgain, LostGradientError
 from .._graph.spec import as_ints
 from .._graph.var import Var
 from .._graph.words import words
@@ -48,6 +54,8 @@ class Explanation:
 
     obstacle: str | None  # why `compile` could not replay the function, with the line
     refusal: str | None  # why it has no gradient
+    checks: list[str]  # what the check of its derivative has done, and found
+    limits: list[str]  # the special points at which that has taken a limit
     branches: list[str]  # the lines whose Python depends on the value of an input
     jumps: dict[str, list[str]]  # by line: the ops at which the result may jump
     rules: dict[str, dict[str, int]]  # by function: how often each line's call took its rule
@@ -60,7 +68,12 @@ class Explanation:
 
     def _sentences(self) -> list[str]:
         verdict = f"cannot be replayed: {self.obstacle}" if self.obstacle else "can be replayed"
-        return [f"It {verdict}.", *([f"It has no gradient: {self.refusal}."] * bool(self.refusal))]
+        return [
+            f"It {verdict}.",
+            *([f"It has no gradient: {self.refusal}."] * bool(self.refusal)),
+            *(f"Its derivative {finding}." for finding in self.checks),
+            *(f"Its derivative is a limit of those nearby, because of {x}." for x in self.limits),
+        ]
 
     def _tables(self) -> list[Table]:
         jumps = [(line, ", ".join(names)) for line, names in self.jumps.items()]
@@ -138,25 +151,52 @@ def _is_floating(leaf: Any) -> bool:
     return type(leaf) is float or getattr(getattr(leaf, "dtype", None), "kind", "") in ("f", "c")
 
 
+def _has_gradient(function: Any, call: Arguments) -> bool:
+    """A function that is no transform is run with its gradient by its first argument."""
+    leaves = tree.leaves(call.arguments[0][:1])
+    return not isinstance(function, Wrapper) and bool(leaves) and all(map(_is_floating, leaves))
+
+
+def _run(function: Any, call: Arguments, with_gradient: bool) -> None:
+    if with_gradient:
+        _run_with_gradient(function, call)
+    else:
+        run_python(followed("explain", function), call, not isinstance(function, Wrapper))
+
+
 def _measure(function: Any, call: Arguments) -> tuple[Profile, str | None]:
-    """A function that is no transform is timed with its gradient by its first argument."""
-    leaves, refusal = tree.leaves(call.arguments[0][:1]), None
-    if not isinstance(function, Wrapper) and leaves and all(map(_is_floating, leaves)):
+    refusal = None
+    if _has_gradient(function, call):
         try:
             with profile() as report, timing_lines(report):
-                _run_with_gradient(function, call)
+                _run(function, call, with_gradient=True)
             return report, None
         except LostGradientError as error:
             refusal = str(error)
     with profile() as report, timing_lines(report):
-        run_python(followed("explain", function), call, not isinstance(function, Wrapper))
+        _run(function, call, with_gradient=False)
     return report, refusal
+
+
+def _check(function: Any, call: Arguments) -> tuple[list[str], list[str], str | None]:
+    """What the check finds, where it takes a limit, and its error."""
+    watch, findings, refusal = Watch(is_extra=True), list[str](), None
+    watch.insists, watch.report = True, findings
+    run = functools.partial(_run, function, call, _has_gradient(function, call))
+    try:
+        ExtraRuns(Record(), SavedStates()).run(run, [function, *call.objects], watch)
+    except CannotRunAgain as stop:
+        findings[:] = [f"is not checked, as it cannot be run again: {stop}"]
+    except LostGradientError as error:
+        refusal = str(error)
+    return list(dict.fromkeys(findings)), list(dict.fromkeys(watch.limits)), refusal
 
 
 @with_short_traceback
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """A report on `function(*args, **kwargs)`: whether `compile` can replay it, which lines branch
-    or jump on an input, which calls take a rule, and where its time and memory go.
+    """A report on `function(*args, **kwargs)`: whether `compile` can replay it, what the check of
+    its derivative finds, which lines branch or jump on an input, which calls take a rule, and where
+    its time and memory go.
 
     It calls the function a few times, and then undoes what that changed, as far as it can.
     """
@@ -164,7 +204,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     static_argnums = as_ints("explain", "static_argnums", options.get("static_argnums", ()))
     function = _unwrapped(function, ["compile"])
     call, made = take_apart(args, kwargs, static_argnums), list[FirstCall]()
-    with contextlib.ExitStack() as undoing:
+    checks, limits, mismatch = _check(function, call) if flags.check_gradients else ([], [], None)
+    with contextlib.ExitStack() as undoing, flag_scope(check_gradients=0):
         undoing.callback(lambda: [first.journal.undo() for first in reversed(made)])
         obstacle = _record(function, call, made)
         # A gradient may not need the ops at which the value jumps.
@@ -179,4 +220,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         by_line[str(position)] = by_line.get(str(position), 0) + count
     sites = (site for site in first.assumptions.sites if A_CHECK not in site)
     branches = list(dict.fromkeys(site.partition(" (")[0] for site in sites))
-    return Explanation(obstacle, refusal, branches, dict(reversed(jumps.items())), rules, report)
+    jumps = dict(reversed(jumps.items()))
+    return Explanation(
+        obstacle, refusal or mismatch, checks, limits, branches, jumps, rules, report
+    )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._checks.examination import cannot_run_again
+from .._checks.replays import AlarmRaised, Replays
 from .._graph import dispatch, reads, tree
+from .._graph.alarms import LIMIT_TAKEN, Watch
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var
 from .._graph.engine import glue, lib
@@ -53,8 +57,11 @@ class FirstCall:
             self._stand_ins = self.journal.arrays.stand_ins = StandIns(varying)
         self._copies: dict[int, tuple[Any, Any]] = {}  # of the containers among the arguments
         self.roots: list[Var] = []
+        self.watch, start = Watch(), time.monotonic()
+        self.watch.is_replayed = self.watch.sees_all = True
         try:
-            self._record(function)
+            with self.watch.scope():
+                self._record(function)
         except Exception as error:
             if not self._undo_after(error):
                 raise
@@ -64,6 +71,10 @@ class FirstCall:
             for notify in reads.after_differentiating:
                 notify()
         self.needs_vars = self.journal.needs_vars
+        if self.version and (
+            self.watch.has_derivative or self.watch.ties or len(self.watch.before) > 1
+        ):
+            self.version.replays = Replays(self.watch, time.monotonic() - start)
         self.n_ops: int = lib.hg_next_serial() - self.recording.start
         self.n_bits, self._always_fails = self.assumptions.n_bits, self.assumptions.always_fails
         self._drawn = list(map(glue.value, self.recording.drawn))
@@ -77,7 +88,7 @@ class FirstCall:
 
     @property
     def is_reusable(self) -> bool:
-        if self.version is None or self.obstacle or self.changes:
+        if self.version is None or self.obstacle or self.changes or self.watch.limits:
             return False
         has_traced_captures = any(c.var._handle.flags & reads.TRACED for c in self.version.captures)
         return not (self._always_fails or has_traced_captures)
@@ -92,7 +103,16 @@ class FirstCall:
             return None
         if self._always_fails and journal.undo():
             return None
-        served = version.run(self.call, self._drawn, self._outside)
+        try:
+            if self.watch.limits and version.replays:  # its examples were at a special point
+                raise AlarmRaised(version.replays, {LIMIT_TAKEN: 1})
+            served = version.run(self.call, self._drawn, self._outside)
+        except AlarmRaised as raised:
+            if journal.undo():
+                raise
+            if exact := [alarm for alarm in raised.alarms if alarm.is_exact]:
+                raise cannot_run_again("compile", exact[0], self.obstacle or "") from None
+            served = None
         if served is None and not journal.undo():  # the plan has rounded otherwise than the Python
             return version.run(self.call, self._drawn, self._outside, is_final=True)
         return served

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
+from .._checks.check import Check, Derivative
+from .._checks.pullbacks import Pullback
 from .._graph import tree
 from .._graph.op import Derivatives
 from .._graph.var import Var
 from .._graph.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
+from .._program.mapping import mapped
 from .._program.tape import or_zeros
+from .._program.trace import Argnums, Trace, primals_in
 from .annotations import AnyLeaf, Leaf, OfLeaf, P
 from .derivatives import followed, require_callable
 from .sparse_jacobian import SparseJacobians
-from .trace import Argnums, Trace, trace_arguments
-from .vmap import vmap
 
 
 def _images_of_basis(
@@ -30,7 +33,7 @@ def _images_of_basis(
         )
 
     return [
-        vmap(of_unit_vector, (None, 0))(
+        mapped(of_unit_vector, (None, 0))(
             index, reshape(eye(x.size, dtype=x.dtype), (x.size, *x._dims))
         )
         if x._handle.spec.is_inexact
@@ -54,42 +57,49 @@ def _uses_forward_mode(op: str, trace: Trace) -> bool:
     return fewer_inputs and not any(step.op.prefers_reverse() for step in trace.tape.steps)
 
 
+def _blocks(op: str, trace: Trace) -> list[Var]:
+    """Those of the first result by each argument, then those of the second, and so on."""
+    inputs, outputs = trace.sources, trace.roots
+    trace.is_forward = _uses_forward_mode(op, trace)
+    if trace.is_forward:
+        columns = _images_of_basis(trace.tape.push_forward, inputs, outputs)
+        rows = [[move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
+    else:
+        rows = _images_of_basis(trace.tape.pull_back, outputs, inputs)
+    return [
+        reshape(block, y._dims + x._dims)
+        for row, y in zip(rows, outputs)
+        for block, x in zip(row, inputs)
+    ]
+
+
 def _jacobian(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    function = followed(op, function)
+    derivative = Derivative(op, followed(op, function), argnums, has_aux)
 
-    def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
-        inputs, outputs = trace.sources, trace.roots
-        if _uses_forward_mode(op, trace):
-            columns = _images_of_basis(trace.tape.push_forward, inputs, outputs)
-            rows = [
-                [move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))
-            ]
-        else:
-            rows = _images_of_basis(trace.tape.pull_back, outputs, inputs)
-        blocks = (
-            tree.refill(trace.primals, (reshape(b, y._dims + x._dims) for b, x in zip(row, inputs)))
-            for row, y in zip(rows, outputs)
-        )
-        result = tree.refill(trace.result, blocks)
-        return (result, trace.aux) if has_aux else result
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        check = Check(derivative, args, kwargs)
+        y, aux, blocks = check.run(functools.partial(_blocks, op), wants_value=False)
+        primals, supply = primals_in(args, argnums), iter(blocks)
+        result = tree.map_leaves(lambda _: tree.refill(primals, supply), y)
+        return (result, aux) if has_aux else result
 
-    return derivative
+    return call
 
 
 def _sparse_jacobian(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
-    function = followed(op, function)
+    derivative = Derivative(op, followed(op, function), argnums, has_aux)
     jacobians = SparseJacobians(op)
 
-    def derivative(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = trace_arguments(op, function, argnums, has_aux, args, kwargs)
-        return (jacobians(trace), trace.aux) if has_aux else jacobians(trace)
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        pullback = Pullback(derivative, args, kwargs)
+        result = jacobians(pullback)
+        return (result, pullback.trace.aux) if has_aux else result
 
-    return derivative
+    return call
 
 
 @overload

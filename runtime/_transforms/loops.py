@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
+from .._checks.traced import watching_derivatives
 from .._graph import tree
 from .._graph.convert import as_var, scalar
 from .._graph.spec import Array, as_dims, as_ints
@@ -162,6 +163,7 @@ def scan(
     checkpoints: int | None = None,
 ) -> tuple[Any, Any]: ...
 @with_short_traceback
+@watching_derivatives
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -228,6 +230,7 @@ def while_loop(
 @overload
 def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: object) -> Any: ...
 @with_short_traceback
+@watching_derivatives
 def while_loop(cond: Callable[[Any], VarLike], body: Callable[[Any], Any], init: Any) -> Any:
     """Loop `carry = body(carry)` while `cond(carry)` holds, in the engine. Returns the carry.
 
@@ -246,6 +249,7 @@ def fori_loop(
 @overload
 def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: object) -> Any: ...
 @with_short_traceback
+@watching_derivatives
 def fori_loop(lower: Bound, upper: Bound, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """Loop `carry = body(i, carry)` for `i` in `range(lower, upper)`. The bounds may be traced."""
     body = followed("fori_loop", body)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .._checks.pullbacks import Pullback
 from .._graph import reads
+from .._graph.alarms import Watch
 from .._graph.convert import as_var
 from .._graph.flags import no_grad
 from .._graph.op import Derivatives
@@ -17,8 +19,8 @@ from .._ops.joining import concatenate
 from .._ops.views import reshape
 from .._program.mapping import map_over
 from .._program.tape import or_zeros
+from .._program.trace import Trace
 from . import sparsity
-from .trace import Trace
 
 _MAX_SIGNATURES = 8
 _ROUNDING = 100  # epsilons, by which a product may differ from what a right pattern gives
@@ -43,12 +45,12 @@ def _on_flat_vectors(
     return no_grad()(of_each)
 
 
-def _as_operator(trace: Trace) -> tuple[sparsity.Operator, bool]:
+def _as_operator(trace: Trace, limit: Pullback | None) -> tuple[sparsity.Operator, bool]:
     """The Jacobian, or its transpose if that is cheaper to multiply by; and whether it is that."""
     inputs, outputs = trace.sources, trace.roots
     n_inputs, n_outputs = (sum(x.size for x in side) for side in (inputs, outputs))
-    push = _on_flat_vectors(trace.tape.push_forward, inputs, outputs)
-    pull = _on_flat_vectors(trace.tape.pull_back, outputs, inputs)
+    push = _on_flat_vectors(limit.push if limit else trace.tape.push_forward, inputs, outputs)
+    pull = _on_flat_vectors(limit or trace.tape.pull_back, outputs, inputs)
     lacks_forward_mode = any(step.op.prefers_reverse() for step in trace.tape.steps)
     if lacks_forward_mode or 2 * n_outputs < n_inputs:
         transposed_times = None if lacks_forward_mode else push
@@ -85,9 +87,14 @@ class SparseJacobians:
             return False
         return sparsity.misfit(matrix, entries, self.n_calls) <= allowed
 
-    def __call__(self, trace: Trace) -> Any:
-        self._check(trace)
-        matrix, is_transposed = _as_operator(trace)
+    def __call__(self, pullback: Pullback) -> Any:
+        self._check(pullback.trace)
+        entries, is_special = pullback.outside_graph(self._entries)
+        with Watch(is_extra=True).scope():  # its alarms have been dealt with
+            return self._entries(pullback.trace, pullback) if is_special else entries
+
+    def _entries(self, trace: Trace, limit: Pullback | None = None) -> Any:
+        matrix, is_transposed = _as_operator(trace, limit)
         dtypes = [x.dtype for x in (*trace.sources, *trace.roots)]
         key = matrix.shape, is_transposed, matrix.transposed_times is None, *dtypes
         pattern, allowed = self.known.get(key, (None, 0.0))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._checks.replays import AlarmRaised, Replays
 from .._graph import reads
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var
@@ -81,6 +83,7 @@ class Version:
         self.slots_of_arrays: list[tuple[Slot, Array]] = []  # where it found them
         self.is_plain = False  # a replay is no more than the guards and the plan
         self.nbytes = 0
+        self.replays: Replays | None = None  # if its plan can raise alarms
 
         self.recorded_at = self.last_use = 0  # in the order of `budget.uses`
 
@@ -114,9 +117,13 @@ class Version:
         if any(array is None for array in outside):
             return None
         # Drawing again until the guard holds would favour some draws.
-        undrawn = SavedStates(self.generators if self.may_fail else ())
+        undrawn = SavedStates(self.generators if self.may_fail or self.replays else ())
         drawn = [np.asarray(x) for draw in self.draws for x in draw.make()]
-        served = self.run(call, drawn, outside)
+        try:
+            served = self.run(call, drawn, outside)
+        except AlarmRaised:
+            undrawn.restore()
+            raise
         if served is None:
             undrawn.restore()
         return served
@@ -125,14 +132,17 @@ class Version:
         self, call: Arguments, drawn: list[Any], outside: list[Any], is_final: bool = False
     ) -> tuple[Any] | None:
         """If `is_final`, the Python has taken this path and cannot be run again."""
+        compute = partial(self._results, call, [*(c.var for c in self.captures), *drawn], outside)
         try:
-            results = self._results(call, [*(c.var for c in self.captures), *drawn], outside)
+            results, alarms = self.replays.run(compute) if self.replays else (compute(), {})
         except Exception:  # on the wrong path, or else the function will meet it again
             if is_final or not self.may_fail:
                 raise
             return None
         if self.has_guard and not glue.value(results.pop()) and not is_final:
             return None
+        if self.replays and not is_final:
+            self.replays.require_calm(alarms)
         for index, keeps_history in reversed(self.written):
             value, target = results.pop(), call.given[index]
             if isinstance(target, Var) and keeps_history:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, SupportsIndex, TypeAlias, overload
 
+from .._checks.traced import watching
 from .._graph.var import Var
 from .._graph.wrapper import Transformed
 from .._program.mapping import map_over
@@ -36,7 +38,8 @@ def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) ->
     """
     inner = followed("vmap", function)
 
-    def mapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def mapped(inner: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return map_over(lambda a, k: inner(*a, **k), (args, kwargs), (in_axes, 0), out_axes)
 
-    return Transformed(mapped, "vmap", function, in_axes=in_axes, out_axes=out_axes)
+    call = functools.partial(watching, "vmap", mapped, inner)
+    return Transformed(call, "vmap", function, in_axes=in_axes, out_axes=out_axes)

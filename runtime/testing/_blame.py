@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from .._checks.differences import Differences
 from .._custom.callback_op import CallbackOp
-from .._custom.differences import Differences
 from .._custom.rule_calls import RuleCall
 from .._graph import reads
 from .._graph.convert import as_var

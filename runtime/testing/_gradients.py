@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._custom.differences import Slope, in_double, magnitude
+from .._checks.differences import Slope, in_double, magnitude
 from .._custom.recording import UNRECORDABLE
 from .._graph import tree
 from .._graph.convert import as_var, is_number
+from .._graph.flags import flag_scope
 from .._graph.refusals import NoHigherDerivativeError
 from .._graph.spec import Array
 from .._graph.var import Var, identity
@@ -223,6 +224,7 @@ def _compare_with_plain_run(
 
 
 @with_short_traceback
+@flag_scope(check_gradients=0)  # so that it sees what the rules give
 def check_grads(
     f: Callable[..., Any],
     args: Sequence[Any],

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._custom.differences import magnitude
+from .._checks.differences import magnitude
 from .._graph.control import sync
 from .._graph.convert import as_var
 from .._graph.spec import Array

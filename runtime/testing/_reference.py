@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._custom.differences import in_double, magnitude, rounding
+from .._checks.differences import in_double, magnitude, rounding
 from .._graph.convert import as_var
+from .._graph.flags import flag_scope
 from .._graph.spec import Array, as_dims, as_dtype
 from .._graph.var import Var
 from .._transforms.derivatives import vjp
@@ -110,6 +111,7 @@ def _as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, (tuple, list)) else [results]
 
 
+@flag_scope(check_gradients=0)  # so that it sees what the rules give
 def check_function(
     f: Callable[..., Any],
     forward: Callable[..., Any],

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._custom.differences import NOISE_ULPS, Differences, Function, Slope, magnitude, rounding
+from .._checks.differences import NOISE_ULPS, Differences, Function, Slope, magnitude, rounding
 from .._graph.spec import Array
 from .._graph.var import Var
 

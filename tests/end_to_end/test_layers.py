@@ -11,8 +11,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 C_LAYERS = ["base", "simd", "kernels", "batched_linalg", "formula", "plan", "graph"]
 PYTHON_LAYERS = [
-    *("_pickling", "_graph", "_ops", "_array", "_program", "_transforms", "_custom", "_solvers"),
-    *("_tracer", "_journal", "linalg", "sparse", "testing", "interop", "_rules"),
+    *("_pickling", "_graph", "_ops", "_array", "_program", "_checks", "_transforms", "_custom"),
+    *("_solvers", "_tracer", "_journal", "linalg", "sparse", "testing", "interop", "_rules"),
 ]
 FILES = {
     ".".join(("hatchgrad", *path.relative_to(top).with_suffix("").parts)): path

@@ -12,7 +12,7 @@ import hatchgrad as jt
 
 X = np.array([3.0, 4.0])
 # Categories of warnings that are gone. They held nothing of a user's.
-REMOVED = {"AliasWarning", "LostGradientWarning"}
+REMOVED = {"AliasWarning", "linalg.DegenerateSpectrumWarning", "LostGradientWarning"}
 
 
 def load(release):

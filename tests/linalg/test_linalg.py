@@ -218,9 +218,9 @@ def test_a_backward_reuses_the_factorisation_and_runs_once():
     names, a, b = [], make(with_singular_values((20, 20))), np.ones(20)
     gradients = jt.grad(
         lambda a, b: linalg.solve(a, b).sum() + sum(y.sum() for y in linalg.svd(a)), (0, 1)
-    )(a, b)
+    )
     with jt.op_hook(lambda name, inputs, outputs: names.append(name)):
-        jt.sync(gradients)
+        jt.sync(gradients(a, b))
     assert [names.count(name) for name in ("lu_factor", "vjp of solve", "svd", "vjp of svd")] == [
         1
     ] * 4

@@ -9,10 +9,9 @@ import scipy.linalg
 from helpers import assert_close, derivatives_in_both_modes, numeric_gradient, weighted
 
 import hatchgrad as jt
-from hatchgrad.linalg import DegenerateSpectrumWarning, _schur
+from hatchgrad.linalg import _schur
 
 linalg = jt.linalg
-ignoring_ties = pytest.mark.filterwarnings("ignore::hatchgrad.linalg.DegenerateSpectrumWarning")
 kinds = pytest.mark.parametrize("dtype", [float, complex])
 TALL = [[2.0, 0], [0, 1], [0, 0]]
 
@@ -80,7 +79,6 @@ TABLE = {
 }
 
 
-@ignoring_ties
 @pytest.mark.parametrize(("function", "a", "expected"), TABLE.values(), ids=TABLE)
 def test_known_gradient_in_both_modes(function, a, expected):
     for gradient in derivatives_in_both_modes(lambda a: weighted(function(a)), np.array(a)):
@@ -151,18 +149,15 @@ def test_a_tie_that_no_cotangent_meets_is_exact_and_quiet(dtype):
 
 @kinds
 @pytest.mark.parametrize("shape", [(3, 3), (5, 3), (3, 4)])
-def test_a_tie_that_a_cotangent_meets_warns_and_is_right_for_subspaces(shape, dtype):
-    with pytest.warns(DegenerateSpectrumWarning, match="funmh, polar, sqrtm or expm"):
-        assert_gradient_matches_differences(rotation, with_spectrum([2, 1, 1], dtype, shape))
+def test_a_tie_that_a_cotangent_meets_is_right_for_subspaces(shape, dtype):
+    assert_gradient_matches_differences(rotation, with_spectrum([2, 1, 1], dtype, shape))
 
     def tied_projector(a):
         return projector(np.linalg.eigh(symmetrised(a))[1].mT[..., :2, :]).sum(-3)
 
     a = with_spectrum([1, 1, 2], dtype)
-    with pytest.warns(DegenerateSpectrumWarning, match="eigh"):
-        assert_gradient_matches_differences(tied_projector, a)
-    with pytest.warns(DegenerateSpectrumWarning, match="eigh"):
-        jt.jvp(tied_projector, (a,), (a,))[1].sync()
+    assert_gradient_matches_differences(tied_projector, a)
+    assert abs(jt.jvp(tied_projector, (a,), (a,))[1]).max() < 1e-14  # a scale moves no vector
 
 
 @pytest.mark.parametrize(
@@ -174,8 +169,8 @@ def test_a_tie_that_a_cotangent_meets_warns_and_is_right_for_subspaces(shape, dt
     ],
     ids=["repeated", "defective", "zero singular value"],
 )
-def test_other_degenerate_spectra_warn(function, a):
-    with pytest.warns(DegenerateSpectrumWarning):
+def test_other_degenerate_spectra_raise(function, a):
+    with pytest.raises(jt.LostGradientError, match="values tie"):
         jt.grad(lambda a: weighted(function(a)))(a).sync()
 
 

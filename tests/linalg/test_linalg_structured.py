@@ -103,9 +103,9 @@ def test_ties_outside_a_subset_do_no_harm_at_any_order():
     jt.testing.check_grads(projector, (a,), order=2)
 
 
-def test_a_tie_across_the_edge_of_a_subset_warns():
+def test_a_tie_across_the_edge_of_a_subset_raises():
     gradient = jt.grad(lambda a: linalg.eigh(a, subset_by_index=(0, 0))[1].sum())
-    with pytest.warns(linalg.DegenerateSpectrumWarning):
+    with pytest.raises(jt.LostGradientError, match="values tie"):
         gradient(np.diag([1.0, 1, 3])).sync()
 
 

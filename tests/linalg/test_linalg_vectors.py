@@ -8,7 +8,6 @@ from stacks import LONG, adjoint, anchor_signs, callbacks_only, normal, values_o
 
 import hatchgrad as jt
 from hatchgrad import linalg
-from hatchgrad.linalg import DegenerateSpectrumWarning
 
 # ---- Signs ----
 
@@ -179,13 +178,15 @@ def lower_projector(a):
     ],
     ids=["beside a large value", "nearly", "zeros with rounding", "in a small block"],
 )
-def test_a_tie_still_warns_and_is_exact_for_its_span(a):
+def test_a_tie_is_still_seen_and_is_exact_for_its_span(a):
     w, v = np.linalg.eigh(a)
     weights = np.arange(1.0, a.size + 1).reshape(a.shape)
     coupling = v[:, :2].T @ (weights + weights.T) @ v[:, 2:] / (w[:2, None] - w[2:])
     half = v[:, :2] @ coupling @ v[:, 2:].T
-    with pytest.warns(DegenerateSpectrumWarning):
-        assert_close(jt.grad(lower_projector)(a), (half + half.T) / 2, 1e-11)
+    assert_close(jt.grad(lower_projector)(a), (half + half.T) / 2, 1e-11)
+    x = jt.array(a)
+    with pytest.raises(jt.LostGradientError, match="values tie"):
+        jt.grad(lower_projector(x), x).sync()
 
 
 # ---- Extra vectors ----

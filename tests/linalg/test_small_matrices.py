@@ -395,7 +395,7 @@ def test_only_a_cotangent_that_meets_a_tie_is_declined(dtype, f, values, shape, 
         got = gradients_of(lambda x: f(x)[..., free], a)
     with callbacks_only(forward=False):
         assert_all_close(got, gradients_of(lambda x: f(x)[..., free], a))
-    with pytest.warns(linalg.DegenerateSpectrumWarning):
+    with pytest.raises(jt.LostGradientError, match="values tie"):
         gradients_of(f, a)
 
 

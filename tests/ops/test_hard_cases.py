@@ -68,8 +68,8 @@ def test_second_derivative_in_both_modes(function, point, expected):
     assert_close(jt.jvp(gradient, (point,), (np.ones_like(point),))[1], np.sum(expected, -1))
 
 
-def test_the_price_of_the_zero_rule():
-    assert jt.grad(lambda x: np.cbrt(x) ** 3)(0.0).item() == 0
+def test_the_zero_rule_hides_no_derivative():
+    assert jt.grad(lambda x: np.cbrt(x) ** 3)(0.0).item() == pytest.approx(1)
     assert jt.grad(np.sqrt)(0.0).item() == inf  # a derivative that is used still shows
 
 

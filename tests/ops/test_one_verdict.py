@@ -148,7 +148,7 @@ def test_ties_are_still_judged_by_the_precision_of_the_input(stack):
     q = np.linalg.qr(lopsided(3))[0]
     a = np.broadcast_to(q * [1, 1, 2] @ q.T, (*stack, 3, 3)).astype("f4")
     for vectors in (lambda a: np.linalg.eigh(a)[1][..., 0], lambda a: np.linalg.svd(a)[0][..., 2]):
-        with pytest.warns(jt.linalg.DegenerateSpectrumWarning):
+        with pytest.raises(jt.LostGradientError, match="values tie"):
             jt.grad(lambda a, f=vectors: f(a).sum())(a).sync()
 
 

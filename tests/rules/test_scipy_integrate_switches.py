@@ -370,7 +370,7 @@ def test_a_zero_that_stays_zero_has_no_slope_but_one_that_varies_is_not_hidden()
     for function in (lambda s: t / s, lambda s: t**s):
         assert np.isfinite(gradient(lambda s, f=function: np.sqrt(f(s)).sum(), 1.0))
     assert gradient(lambda s: np.sqrt(t / s).sum(), 1.0) == -1
-    assert np.isnan(gradient(lambda x: np.cbrt(x * x * x), 0.0))
+    assert gradient(lambda x: np.cbrt(x * x * x), 0.0) == pytest.approx(1)
 
 
 # ---- SciPy's other integrators ----

@@ -99,7 +99,8 @@ def test_the_solver_gets_plain_arrays():
 
 def test_a_field_that_converges_in_two_passes():
     """Two sites with Hubbard's repulsion. Without a bias the first pass gives the answer, and the
-    second confirms it. The response to a bias is screened, which two passes do not show."""
+    second confirms it. The response to a bias is screened, which two passes do not show. The
+    check does, since the test for convergence is tied."""
     repulsion = 1.2
 
     def density(bias, n):
@@ -120,7 +121,7 @@ def test_a_field_that_converges_in_two_passes():
     bare = -0.5  # the response without repulsion
     assert counts == [2, 2]
     assert_close(implicit, bare / (1 - bare * repulsion), 1e-12)
-    assert_close(unrolled, bare * (1 + bare * repulsion), 1e-12)
+    assert_close(unrolled, implicit, 1e-6)
 
 
 @pytest.mark.parametrize("slope", [0.5, 0.9999, -3.0])

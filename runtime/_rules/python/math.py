@@ -14,10 +14,12 @@ import numpy as np
 from ..._graph import dispatch
 from ..._graph.convert import as_var
 from ..._graph.dispatch import CALLS, instead_of
+from ..._graph.engine import glue
 from ..._graph.var import Var, python_number, whole_number
 from ..._ops import lookups
 from ..._ops.elementwise import Composed, make_complex
 from ..._ops.special import special
+from ..._ops.ties import watch_closeness
 from ..._tracer import item_hooks, operands
 from ..._tracer.float_errors import check_function, is_surely_finite
 from ..._tracer.registry import callee, special_method
@@ -44,21 +46,22 @@ def _define(
 ) -> None:
     on_vars = dispatch.on_vars(on_vars) or on_vars  # which saves NumPy's own dispatch
 
-    @instead_of(function)
-    def call(*args: Any, **options: Any) -> Any:
-        if len(args) == 1 and type(args[0]) is Var:  # the usual case
-            inputs = [convert(args[0])]
-        elif operands.NUMBERS.issuperset(map(type, args)):
-            return function(*args, **options)
-        else:
-            numbers = [x if isinstance(x, (str, bytes)) else convert(x) for x in args]
-            if not operands.any_active(numbers):
-                return function(*numbers, **options)
-            inputs = [as_var(x) for x in numbers]
+    def compute(inputs: list[Var], options: dict[str, Any]) -> Any:
         result = on_vars(*inputs, **options)
         if errors and not is_surely_finite(result):
             check_function(function, errors, inputs, result)
         return tuple(map(python_number, result)) if type(result) is tuple else python_number(result)
+
+    @instead_of(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is Var:  # the usual case, which no journal need see
+            return glue.call_at_full_speed(compute, [convert(args[0])], options)
+        if operands.NUMBERS.issuperset(map(type, args)):
+            return function(*args, **options)
+        numbers = [x if isinstance(x, (str, bytes)) else convert(x) for x in args]
+        if not operands.any_active(numbers):
+            return function(*numbers, **options)
+        return compute([as_var(x) for x in numbers], options)
 
 
 def _log(x: Var, base: Var | None = None) -> Any:
@@ -72,7 +75,8 @@ def _hypot(*coordinates: Var) -> Any:
 def _isclose(a: Var, b: Var, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     rel_tol, abs_tol = operands.lower((rel_tol, abs_tol))
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return (a == b) | (abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)
+    is_close = (a == b) | (abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)
+    return watch_closeness((a, b), is_close)
 
 
 def _remainder(x: Var, y: Var) -> Any:

@@ -15,7 +15,7 @@ from ...._graph.spec import Array, broadcast_dims
 from ...._graph.var import Var
 from ...._ops.elementwise import Composed, scaled
 from ...._ops.views import align_batch_axes, constant
-from ...._transforms.derivatives import jvp
+from ...._transforms.derivatives import unchecked_tangent
 
 DOUBLE = np.dtype(np.float64)
 
@@ -54,7 +54,7 @@ def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> A
         return as_var(formula(*operands[:index], moved, *operands[index + 1 :]))
 
     x = operands[index]
-    return jvp(along, [x], [constant(1, x._dims, x.dtype)])[1]
+    return unchecked_tangent(along, x, constant(1, x._dims, x.dtype))
 
 
 class Pointwise(HostOp):

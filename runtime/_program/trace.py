@@ -13,7 +13,7 @@ from .._graph.refusals import LateRefusalError
 from .._graph.sites import user_site
 from .._graph.spec import as_ints
 from .._graph.var import Var, twin
-from .._program.tape import Tape, or_zeros
+from .tape import Tape
 
 Argnums = int | Sequence[int]
 
@@ -37,6 +37,7 @@ class Trace:
     ) -> None:
         self.primals = primals
         self.aux: Any = None
+        self.is_forward = False  # whether it is walked in forward mode
         if derived := tree.derived_attributes(primals):
             raise LateRefusalError(
                 f"{op}: at {user_site()}, {derived[0]} was computed before the call, so the fields "
@@ -61,9 +62,6 @@ class Trace:
             self.result = tree.map_leaves(functools.partial(as_var, op=op), result)
         self.roots: list[Var] = tree.leaves(self.result)
         self.tape = Tape(self.roots, self.sources)
-
-    def pull_back(self, seeds: Sequence[Var | None]) -> Any:
-        return tree.refill(self.primals, or_zeros(self.tape.pull_back(seeds), self.sources))
 
     def release_sources(self) -> None:
         """Before the only walk. With the sources goes all history that no outer level needs, so
@@ -115,5 +113,11 @@ def trace_arguments(
             merged[position] = value
         return function(*merged, **kwargs)
 
-    primals = args[positions[0]] if is_single else tuple(args[position] for position in positions)
-    return Trace(op, partial, primals, has_aux)
+    return Trace(op, partial, primals_in(args, argnums), has_aux)
+
+
+def primals_in(args: tuple[Any, ...], argnums: Argnums) -> Any:
+    """The argument that `argnums` names, or a tuple of those."""
+    if type(argnums) is int or not isinstance(argnums, Sequence):
+        return args[argnums]
+    return tuple(args[position] for position in argnums)

@@ -1,10 +1,10 @@
-"""Finite differences of functions of arrays, for `backward="numeric"` and for the checkers."""
+"""Finite differences of functions of arrays, for the checks and for `backward="numeric"`."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,10 +34,10 @@ def in_double(x: Array) -> Array:
     return x.astype(np.result_type(x, float))
 
 
-def _scales(x: Array) -> Array:
+def scales(x: Any) -> Any:
     """How large a change of each element counts as being of order one."""
-    typical = np.clip(np.abs(x).max(initial=0), 1e-3, 1) if x.any() else 1
-    return np.maximum(np.abs(x), typical)
+    largest = np.abs(x).max() if x.size else 0
+    return np.maximum(np.abs(x), np.minimum(np.maximum(largest + (largest == 0), 1e-3), 1))
 
 
 def _quotients(up: Sequence[Array], down: Sequence[Array], distance: float) -> list[Array | None]:
@@ -49,6 +49,7 @@ class Slope(NamedTuple):
     noise: float
     step: float
     variation: float  # the steepest that the function is between any two of its points
+    middle: Array  # the mean of the values at both ends
 
 
 def _slope_with_noise(values: Sequence[Array], step: float, eps: float) -> Slope:
@@ -59,7 +60,8 @@ def _slope_with_noise(values: Sequence[Array], step: float, eps: float) -> Slope
     value = (up - down) / (2 * step)
     if nearer:
         value, noise = (4 * (nearer[0] - nearer[1]) / step - value) / 3, 3 * noise
-    return Slope(value, noise, step, max(magnitude(point - up) for point in points) / step)
+    variation = max(magnitude(point - up) for point in points) / step
+    return Slope(value, noise, step, variation, (up + down) / 2)
 
 
 class Differences:
@@ -76,7 +78,7 @@ class Differences:
         return _quotients(self._at(step * direction), self._at(-step * direction), 2 * step)
 
     def tangents(self, direction: Array, relative_step: float) -> list[Array | None]:
-        speed = (np.abs(direction) / _scales(self.x)).max(initial=0) or 1
+        speed = (np.abs(direction) / scales(self.x)).max(initial=0) or 1
         return self._along(direction, relative_step / speed)
 
     def gradient_element(
@@ -96,26 +98,27 @@ class Differences:
 
     def gradient(self, cotangents: Sequence[Array], relative_step: float) -> Array:
         gradient = np.zeros_like(self.x)
-        for position, scale in np.ndenumerate(_scales(self.x)):
+        for position, scale in np.ndenumerate(scales(self.x)):
             gradient[position] = self.gradient_element(cotangents, position, relative_step * scale)
         return gradient
 
+    def estimate(self, direction: Array, step: float, eps: float, is_wide: bool) -> list[Slope]:
+        """The slope of each result with its rounding noise. A wide step takes four calls."""
+        reaches = (1, -1, 0.5, -0.5) if is_wide else (1, -1)
+        results = [self._at(reach * step * direction) for reach in reaches]
+        with np.errstate(all="ignore"):
+            return [_slope_with_noise(values, step, eps) for values in zip(*results)]
+
     def estimates(self, direction: Array, usual_step: float, eps: float) -> Iterator[list[Slope]]:
-        """The slope of each result with its rounding noise, for one step after another."""
-
-        def at(step: float, reaches: Sequence[float]) -> list[Slope]:
-            results = [self._at(reach * step * direction) for reach in reaches]
-            with np.errstate(all="ignore"):
-                return [_slope_with_noise(values, step, eps) for values in zip(*results)]
-
+        """`estimate`, for one step after another."""
         is_double = eps < 1e-10
         steps = [usual_step * factor for factor in _STEP_FACTORS[: 4 if is_double else 2]]
         for step in steps:
-            yield at(step, (1, -1))
+            yield self.estimate(direction, step, eps, is_wide=False)
         for step in (step for step in _WIDE_STEPS if step > max(steps)):
             try:
                 with np.errstate(all="ignore"):
-                    found = at(step, (1, -1, 0.5, -0.5))
+                    found = self.estimate(direction, step, eps, is_wide=True)
             except Exception:  # so far out, it has left the function's domain
                 return
             yield found

@@ -1,0 +1,85 @@
+"""The alarms of a compiled function's plan. When one is due, the Python runs and checks itself."""
+
+from __future__ import annotations
+
+import operator
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._graph.alarms import COUNTS, Alarm, SpecialPointError, Watch, note_traced_derivative
+from .._graph.context import context
+from .._graph.engine import lib
+from .records import Record
+
+Result = TypeVar("Result")
+
+
+class AlarmRaised(BaseException):
+    """A plan has met what may be a special point, so its results are not to be used."""
+
+    def __init__(self, replays: Replays, alarms: dict[Alarm, int]) -> None:
+        self.replays, self.alarms = replays, alarms
+        self.was_special = False
+
+    def settle(self, run_python: Callable[[], Any]) -> Any:
+        watch, start = Watch(), time.monotonic()
+        watch.insists = True
+        with watch.scope():
+            result = run_python()
+        if watch.limits:
+            self.was_special = True
+            self.replays.record.note_harmful(self.alarms)
+        else:
+            self.replays.record.note_harmless(self.alarms, time.monotonic() - start)
+        return result
+
+
+class Replays:
+    """`watch` is that of the plan's recording, which took so many seconds."""
+
+    def __init__(self, watch: Watch, seconds: float) -> None:
+        self.alarms, self.has_derivative = tuple(watch.before), watch.has_derivative
+        self.record, self._seconds = Record(), seconds
+        self._recording: Watch | None = watch
+        self.needs_watch = False
+        # A plan without a derivative hands on the ties that it was recorded at.
+        self._ties_of_path = () if self.has_derivative else tuple(watch.ties)
+        self.read = operator.itemgetter(*(alarm.counter for alarm in self.alarms))
+
+    def run(self, compute: Callable[[], Result]) -> tuple[Result, dict[Alarm, int]]:
+        """Run the plan, and return its alarms too. The counters alone are cheaper than a watch, but
+        neither an outer transform nor a rule at tied vectors can do with those."""
+        if context.watch is None and not self.needs_watch:
+            before = self.read(COUNTS)
+            try:
+                return compute(), self.since(before)
+            except SpecialPointError:
+                self.needs_watch = True
+        watch = Watch()
+        for alarm in self.alarms:
+            watch.listen_for(alarm)
+        for alarm in self._ties_of_path:
+            watch.note(alarm)
+        if self.has_derivative:
+            note_traced_derivative()
+        with watch.scope():
+            return compute(), watch.alarms()
+
+    def since(self, before: Any) -> dict[Alarm, int]:
+        """`before` is what `read` gave."""
+        if self.read(COUNTS) == before:
+            return {}
+        counts = zip(self.alarms, before if len(self.alarms) > 1 else (before,))
+        return {x: COUNTS[x.counter] - n for x, n in counts if COUNTS[x.counter] != n}
+
+    def require_calm(self, alarms: dict[Alarm, int]) -> None:
+        """Raise `AlarmRaised` if any of a run's alarms is due."""
+        if (recording := self._recording) is not None:  # this run is that of the recorded call
+            self._recording, alarms = None, {**recording.ties, **alarms}
+            if not recording.has_unchecked:
+                self.record.note_harmless(alarms, self._seconds)
+                return
+        due = self.record.due(alarms) if alarms and self.has_derivative else {}
+        if due and not lib.hg_mode() & lib.HG_UNCHECKED:
+            raise AlarmRaised(self, due)

@@ -1,0 +1,165 @@
+"""Alarms: the signs that a derivative may have been taken at a special point.
+
+At a special point, the path that the code takes lacks the function's derivative. A kernel raises an
+alarm by adding to a counter of the engine, so that this works inside plans and loops too. Python
+tells the `Watch` of the running call directly. _checks/ decides what follows.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .context import context
+from .engine import ffi, glue, lib
+from .generators import SavedStates
+from .refusals import LateRefusalError
+from .sites import describe_position, user_position, user_site
+
+if TYPE_CHECKING:
+    from .._checks.records import Record
+    from .._program.tape import Tape
+
+COUNTS = memoryview(ffi.buffer(lib.hg_alarm_counts(), 8 * lib.HG_ALARM_COUNT)).cast("q")
+WITHOUT_CHECK = "set jt.flags.check_gradients = 0 to take the gradient of the path as it is"
+
+
+@dataclass(eq=False)
+class Alarm:
+    cause: str  # for messages, with the line if that is known
+    counter: int  # in COUNTS
+    # Whether it means one exact point. Other alarms are mostly kinks, or tests for convergence.
+    is_exact: bool = False
+    size: int = 0  # of the arrays that it tests for equality, if it does
+
+
+NOT_FINITE = Alarm("zero times infinity", lib.HG_NOT_FINITE)
+TIED_VECTORS = Alarm(
+    "a derivative through vectors whose eigenvalues or singular values tie", 0, True
+)
+# How a limit that is part of a trace tells what it has found.
+LIMIT_TAKEN, NO_LIMIT = Alarm("a special point", 1, True), Alarm("a point without a limit", 2)
+_N_FIXED = 3
+
+_of_comparisons: dict[tuple[str, int, int, bool], Alarm] = {}
+_serials = itertools.count()
+
+
+def of_this_comparison(is_exact: bool) -> Alarm:
+    """The alarm of the comparison that the user's code is making."""
+    code, offset = user_position()
+    key = code.co_filename, code.co_firstlineno, offset, is_exact
+    if (alarm := _of_comparisons.get(key)) is None:
+        # Comparisons come to share counters, which only costs a check.
+        counter = _N_FIXED + next(_serials) % (len(COUNTS) - _N_FIXED)
+        cause = f"a tied comparison at {describe_position(code, offset)}"
+        alarm = _of_comparisons[key] = Alarm(cause, counter, is_exact)
+    return alarm
+
+
+class Watch:
+    """The alarms of one call of a transform, which are also those of the calls around it."""
+
+    records: tuple[Record, ...] = ()  # of the derivatives that are being taken
+    outer: Watch | None = None
+    is_extra = False  # the call is part of an extra run
+    insists = False  # alarms count even if they were found harmless
+    sees_all = False  # any floating Var may move, as none is marked as differentiated
+    is_first = False  # the function has not been checked yet
+    is_on_arrays = False  # it is that of a rehearsal on plain arrays
+    width = 0.0  # the largest tolerance that a tied comparison has had
+    places_of_kinks: frozenset[tuple[int, int]] = frozenset()  # inequalities that have been tied
+    reads_one_triangle = False  # of a matrix, whose gradient is then that for symmetric changes
+    branches: dict[str, int] | None = None  # if wanted: how often each line has compared
+    report: list[str] | None = None  # if `explain` wants it: what the checks have done
+
+    # For a transform that traces its function, and so the derivatives within it:
+    has_derivative = False
+    is_replayed = False  # by `compile`, whose examples are the values of the call
+    has_unchecked = False  # some derivative was not checked on the values of the call
+    n_directions = 0  # along which each derivative is to take its limit
+    limits: tuple[str, ...] = ()  # the causes of those that were needed
+    draws: SavedStates | None = None  # the generators, before the derivatives drew from them
+
+    def __init__(self, record: Record | None = None, is_extra: bool = False) -> None:
+        self.ties: dict[Alarm, int] = {}
+        self.before = {NOT_FINITE: COUNTS[0]}
+        outer = context.watch
+        if is_extra:
+            self.is_extra = True
+        elif outer is not None:
+            self.outer, self.records, self.is_extra = outer, outer.records, outer.is_extra
+            self.insists, self.n_directions = outer.insists, outer.n_directions
+            self.branches, self.report = outer.branches, outer.report
+        if record is not None:
+            self.records += (record,)
+
+    def scope(self) -> glue.Scope:
+        return glue.Scope(0, 0, 0, ((context, "watch", self),))
+
+    def chain(self) -> Iterator[Watch]:
+        """It, and those around it."""
+        watch: Watch | None = self
+        while watch is not None:
+            yield watch
+            watch = watch.outer
+
+    def note(self, alarm: Alarm) -> None:
+        self.ties[alarm] = 1
+        if self.outer is not None:
+            self.outer.note(alarm)
+
+    def listen_for(self, alarm: Alarm) -> None:
+        """Before a kernel that may raise it runs."""
+        for watch in self.chain():
+            watch.before.setdefault(alarm, COUNTS[alarm.counter])
+
+    def may_be_raised_along(self, tape: Tape) -> bool:
+        """Whether computing a derivative of the call can raise an alarm."""
+        return len(self.before) > 1 or tape.has_pole()
+
+    def alarms(self) -> dict[Alarm, int]:
+        """Those so far, and how often each was raised."""
+        raised = self.ties.copy()
+        for alarm, before in self.before.items():
+            if COUNTS[alarm.counter] != before:
+                raised[alarm] = COUNTS[alarm.counter] - before
+        return raised
+
+
+class SpecialPointError(LateRefusalError):
+    """A derivative was taken at a special point, and its limit cannot be found."""
+
+
+def note_tied_vectors(op: str) -> None:
+    """For a rule that ignores the rotations within a tie, which only a check can justify."""
+    if context.watch is not None:
+        context.watch.note(TIED_VECTORS)
+    elif not lib.hg_mode() & lib.HG_UNCHECKED:
+        raise SpecialPointError(
+            f"{op}: at {user_site()}, a derivative goes through vectors whose values tie, and "
+            "there is no function to run again for its limit; use jt.grad(f), or funmh, polar, "
+            "sqrtm or expm, which are exact there, or if only the span of those vectors matters, "
+            + WITHOUT_CHECK
+        )
+
+
+def note_traced_derivative() -> None:
+    """For one that has no values yet. The transform that traces it must heed its alarms."""
+    for watch in context.watch.chain() if context.watch else ():
+        watch.has_derivative = watch.has_unchecked = True
+
+
+def note_one_triangle() -> None:
+    for watch in context.watch.chain() if context.watch else ():
+        watch.reads_one_triangle = True
+
+
+def is_compared_by_followed_code() -> bool:
+    """Whether such code has called the operator that asks, while derivatives are being checked."""
+    if context.watch is None or not lib.hg_mode() & lib.HG_FOLLOWING:
+        return False
+    return not str(sys._getframe(2).f_globals.get("__name__")).startswith("hatchgrad.")

@@ -1,0 +1,120 @@
+"""What the journal of an extra run of the check keeps besides, so that the run leaves no trace."""
+
+from __future__ import annotations
+
+import functools
+import re
+import threading
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._array.adoption import put_back
+from .._custom.function import Function
+from .._custom.primitive import Primitive
+from .._graph import refusals, tree
+from .._graph.context import context
+from .._graph.var import Var, of_handle
+from .._graph.words import words
+from .._tracer import errors, operands, registry, scope
+
+if TYPE_CHECKING:
+    from .journal import Journal
+
+_MOST_WALKED = 300
+# After these, a derivative is meant to differ from the function's differences.
+_CUTTING_GRADIENTS = words("detach flag_scope no_grad scoped stop_grad update")
+# And after these, by as much as a solver's tolerance allows.
+_SOLVERS = re.compile(
+    r"hatchgrad\.(root|fixed_point|sparse\.(cg|spsolve))|scipy\.(optimize|sparse\.linalg)"
+    r"|scipy\.integrate\.(?!.*(trapezoid|simpson))"
+)
+
+
+class Seen(NamedTuple):
+    obstacle: str | None  # why the function must not be run again
+    has_effects: bool  # which had to be undone
+    is_meant: bool  # it has used a custom op, `detach` or a solver
+    needs_vars: bool
+    drawn_from: list[Any]  # generators
+
+
+def _name_of_ours(function: Any) -> str:
+    is_ours = type(function) is FunctionType and scope.kind_of_function(function) == "ours"
+    return function.__code__.co_name if is_ours else ""
+
+
+def is_custom_op(function: Any, inner: Any) -> bool:
+    """`inner` is the function within a method or a shortcut."""
+    subject = function.__self__ if type(function) is MethodType else function
+    kind: Any = subject if issubclass(type(subject), type) else type(subject)
+    return issubclass(kind, (Function, Primitive)) or _name_of_ours(inner) == "numpy_code"
+
+
+def is_meant(inner: Any) -> bool:
+    name = f"{errors.module_of(inner)}.{getattr(inner, '__name__', '')}"
+    return _name_of_ours(inner) in _CUTTING_GRADIENTS or bool(_SOLVERS.match(name))
+
+
+def is_rehearsal() -> bool:
+    return context.watch is not None and any(watch.is_first for watch in context.watch.chain())
+
+
+def is_beside_other_threads() -> bool:
+    """Whether other threads are likely to be running the same function."""
+    is_worker = threading.current_thread() is not threading.main_thread()
+    return is_worker or refusals.is_another_thread_in_a_transform()
+
+
+def require_no_synchronising(journal: Journal, value: Any) -> None:
+    """The other users of a lock, an event or a queue would notice the run."""
+    is_one = type(value).__module__ in ("_queue", "_thread", "queue", "threading")
+    if is_one and journal.is_outside(value) and not isinstance(value, threading.local):
+        journal.block("it talks to another thread")
+
+
+def require_few_objects(n_walked: int) -> None:
+    """NumPy calls an `__array_ufunc__` without hooks, whose names may lead through a package."""
+    if n_walked > _MOST_WALKED and context.watch is not None and context.watch.is_on_arrays:
+        raise refusals.TooMuchToWatch
+
+
+class SavedVars:
+    """The values of the Vars outside, which the run may assign or write into."""
+
+    def __init__(self) -> None:
+        self._saved: list[tuple[Var, Any, Var, Var]] = []
+
+    def add(self, value: Any) -> None:
+        """It may be an array that a Var has adopted."""
+        if type(var := operands.lift(value)) is Var:
+            contents = var._memory.contents if var._memory else var
+            self._saved.append(
+                (var, var._memory, of_handle(var._handle), of_handle(contents._handle))
+            )
+
+    def restore(self) -> bool:
+        """Whether any had changed."""
+        has_changed = False
+        for var, memory, own, contents in reversed(self._saved):
+            holder = memory or var._memory
+            if (holder.contents if holder else var)._handle is not contents._handle:
+                put_back(memory or var, contents)
+                has_changed = True
+            if memory and var._memory is not memory:
+                var._handle, has_changed = own._handle, True
+        return has_changed
+
+
+class PrivateCaches(dict[Any, Callable[..., Any]]):
+    """Results at points nearby must not stay in a cache of the user's."""
+
+    def instead_of(self, cache: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        leaves = tree.leaves((args, kwargs))
+        if not any(isinstance(x, (float, complex, bytes, np.inexact)) for x in leaves):
+            return cache
+        if cache not in self:
+            self[cache] = functools.cache(registry.callee(cache.__wrapped__))
+        return self[cache]

@@ -30,6 +30,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/compile_cost.py
+	$(BIN)/python benchmarks/check_cost.py
 	$(BIN)/python benchmarks/sparse_cost.py
 	$(BIN)/python benchmarks/sparse_jacobians.py
 	$(BIN)/python benchmarks/ode_cost.py

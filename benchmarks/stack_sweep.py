@@ -14,7 +14,6 @@ import signal
 import statistics
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -96,7 +95,6 @@ def print_ratios() -> None:
 
 
 def main(words: list[str]) -> None:
-    warnings.filterwarnings("ignore", message=".*values tie")  # some random members have ties
     if words[:1] == ["serve"]:
         serve(words[1], int(words[2]))
         return

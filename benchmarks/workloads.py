@@ -66,7 +66,9 @@ def decomposition(
         return real + 1j * rng.standard_normal(shape) if is_complex else real
 
     a = normal()
-    if name in ("cholesky", "eigh"):
+    if name == "eigh" and np.finfo(dtype).bits < 64:  # the values below would crowd into ties
+        a = (a + np.swapaxes(a, -1, -2).conj()) / np.sqrt(2 * n)
+    elif name in ("cholesky", "eigh"):
         a = a @ np.swapaxes(a, -1, -2).conj() / n + np.eye(n)
     elif name == "expm":
         a /= np.sqrt(n)

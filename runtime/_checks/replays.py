@@ -25,8 +25,12 @@ class AlarmRaised(BaseException):
     def settle(self, run_python: Callable[[], Any]) -> Any:
         watch, start = Watch(), time.monotonic()
         watch.insists = True
-        with watch.scope():
-            result = run_python()
+        try:
+            with watch.scope():
+                result = run_python()
+        except Exception as error:
+            error.__suppress_context__ |= error.__context__ is self  # which is no error
+            raise
         if watch.limits:
             self.was_special = True
             self.replays.record.note_harmful(self.alarms)

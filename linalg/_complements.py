@@ -15,7 +15,7 @@ from .._graph.op import Derivatives
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._program.custom import CustomRule, Given
-from .._program.tape import ChecksCotangent
+from .._program.subgraph import ChecksCotangent
 from ._inspection import inspector
 from ._op import MatrixOp, adjoint, require
 

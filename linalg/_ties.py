@@ -128,7 +128,7 @@ def _inspect_cotangent(vectors: Array, tied: Array, op: str) -> None:
 
 def _inspect_tangent(vectors: Array, tied: Array, op: str) -> Array | None:
     """Any tie counts, since forward mode cannot know which vectors will be used. The check of a
-    tape finds that out, by where a NaN gets to."""
+    subgraph finds that out, by where a NaN gets to."""
     if tied.any():
         note_tied_vectors(op)
     return np.where(tied[..., None, :], np.nan, vectors) if context.traces_infinities else None

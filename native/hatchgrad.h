@@ -322,7 +322,7 @@ void hg_run_levels(const hg_run *run, hg_level *levels);
 /* Closing a run that has not finished leaves the rest pending, to be tried again. */
 void hg_run_close(hg_run *run);
 
-/* ---- Tapes: the ops between some sources and some roots, in the order they were built ---- */
+/* ---- Subgraphs: the ops between some sources and some roots, in the order they were built ---- */
 
 /* HG_FOLLOW_RECORDING takes every traced op of this thread's recording, whatever the sources. */
 typedef enum { HG_FOLLOW_GRADIENTS, HG_FOLLOW_TRACES, HG_FOLLOW_RECORDING } hg_follow;
@@ -336,7 +336,7 @@ typedef struct {
     size_t n_outputs;
     size_t n_params;
     size_t n_differentiable;
-    const int64_t *slots;  /* the inputs, then the outputs, as indices into the tape's vars */
+    const int64_t *slots;  /* the inputs, then the outputs, as indices into the subgraph's vars */
     const int64_t *active; /* per input: whether it depends on a source */
     const int64_t *params;
     int32_t kind; /* for the engine */
@@ -350,16 +350,16 @@ typedef struct {
     size_t n_vars;
     hg_handle *vars;
     bool *are_pins;  /* of those whose values no rule reads, only the history is kept */
-    bool holds_vars; /* until hg_tape_let_go */
+    bool holds_vars; /* until hg_subgraph_let_go */
     int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
-} hg_tape;
+} hg_subgraph;
 
-hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                      size_t n_sources, hg_follow follow);
 /* For a host that has taken references of its own to all the vars. */
-void hg_tape_let_go(hg_tape *tape);
-void hg_tape_free(hg_tape *tape);
-/* Frees the history between sources and roots. A later tape that would need it fails. */
+void hg_subgraph_let_go(hg_subgraph *subgraph);
+void hg_subgraph_free(hg_subgraph *subgraph);
+/* Frees the history between sources and roots. A later subgraph that would need it fails. */
 bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
 /* Pins on the tracked vars from before the serial `since` that the roots depend on through later
  * ops alone. Free the list with hg_free. */
@@ -369,10 +369,10 @@ hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, s
  * the same types. A step has one term for each input, which is 0 for none. */
 enum { HG_MAX_TEMPLATE_INPUTS = 8 };
 /* Gives HG_FINISHED and the terms, HG_FAILED, or HG_CALL if the host has to apply the rule. */
-hg_status hg_pull_by_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+hg_status hg_pull_by_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
                               hg_handle *terms);
 /* Keeps the ops behind `terms`, built after the serial `since`, if they can make a template. */
-bool hg_learn_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+bool hg_learn_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
                        const hg_handle *terms, uint64_t since);
 
 /* Marks the argument of a transform. The other gives the serial of the newest upstream, or 0. */

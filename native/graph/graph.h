@@ -217,7 +217,7 @@ typedef enum { HG_PENDING_EDGES, HG_TRACKED_EDGES, HG_TRACED_EDGES } hg_edge_fil
 bool hg_collect(const hg_handle *roots, size_t n_roots, hg_edge_filter filter,
                 uint64_t oldest_serial, hg_op_list *found);
 
-/* tape.c: drops from `path` the ops that depend on no source, unless it `keeps_all`. */
+/* subgraph.c: drops from `path` the ops that depend on no source, unless it `keeps_all`. */
 void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources,
                     hg_edge_filter filter, bool keeps_all);
 

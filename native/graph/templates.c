@@ -76,7 +76,8 @@ static bool is_eligible(const hg_step *step, uint32_t mode)
            step->kind != HG_SCATTER;
 }
 
-static bool describe(signature *s, const hg_tape *tape, const hg_step *step, hg_handle cotangent)
+static bool describe(signature *s, const hg_subgraph *subgraph, const hg_step *step,
+                     hg_handle cotangent)
 {
     uint32_t mode = hg_mode();
     if (!is_eligible(step, mode))
@@ -90,7 +91,7 @@ static bool describe(signature *s, const hg_tape *tape, const hg_step *step, hg_
     s->step = step;
     s->n_operands = step->n_inputs + 2;
     for (size_t i = 0; i < s->n_operands; i++) {
-        s->operands[i] = i <= step->n_inputs ? tape->vars[step->slots[i]] : cotangent;
+        s->operands[i] = i <= step->n_inputs ? subgraph->vars[step->slots[i]] : cotangent;
         const hg_tensor *t = &hg_var_of(s->operands[i])->tensor;
         if (end - word < 1 + t->ndim + (ptrdiff_t)step->n_params)
             return false;
@@ -158,11 +159,11 @@ static bool build(const template *t, const signature *s, hg_handle *terms)
     return count == t->n_nodes;
 }
 
-hg_status hg_pull_by_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+hg_status hg_pull_by_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
                               hg_handle *terms)
 {
     signature s;
-    if (!describe(&s, tape, step, cotangent))
+    if (!describe(&s, subgraph, step, cotangent))
         return HG_CALL;
     hg_lock();
     const template *t = find(&s);
@@ -292,11 +293,11 @@ static bool remember(const draft *d, const hg_handle *terms)
     return true;
 }
 
-bool hg_learn_template(const hg_tape *tape, const hg_step *step, hg_handle cotangent,
+bool hg_learn_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
                        const hg_handle *terms, uint64_t since)
 {
     signature s;
-    if (!describe(&s, tape, step, cotangent))
+    if (!describe(&s, subgraph, step, cotangent))
         return true;
     draft d = {.signature = &s};
     hg_lock();

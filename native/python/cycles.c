@@ -128,7 +128,7 @@ GLUE_FUNCTION(glue_on_collection)
     if (!glue_is_collecting) {
         glue_note_collection(generation);
     } else if (generation == GLUE_OLDEST_GENERATION) {
-        if (!glue_expose_tapes())
+        if (!glue_expose_subgraphs())
             PyErr_Clear(); /* what they keep then looks alive */
         begin_census();
     }

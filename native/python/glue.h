@@ -158,9 +158,9 @@ GLUE_FUNCTION(glue_configure_plain_ops);
 PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 glue_reverse_rule glue_reverse_rule_of(const hg_step *step);
 /* The caller announces the terms. A cotangent or a term that is 0 is a zero. */
-bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input, size_t output,
+bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input, size_t output,
                          hg_handle cotangent, hg_handle *term);
-bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *cotangents,
+bool glue_build_vjp(const hg_subgraph *subgraph, const hg_step *step, const hg_handle *cotangents,
                     hg_handle *terms);
 
 /* arrays.c */
@@ -221,10 +221,10 @@ bool glue_as_tensor(PyObject *array, hg_tensor *t);
 GLUE_FUNCTION(glue_call_pooled);
 GLUE_FUNCTION(glue_copy_tiled);
 
-/* tapes.c */
-typedef struct glue_tape {
+/* subgraphs.c */
+typedef struct glue_subgraph {
     PyObject_HEAD
-    hg_tape *tape;
+    hg_subgraph *subgraph;
     size_t n_roots, n_sources;
     PyObject *hosts; /* a list of the steps' payloads and tasks */
     /* By slot: NULL, or the one Var that Python knows it by; and that Var's first Handle, which
@@ -232,18 +232,18 @@ typedef struct glue_tape {
     struct glue_known_var {
         PyObject *var, *handle;
     } *vars;
-    struct glue_tape *previous, *next;
-} glue_tape;
+    struct glue_subgraph *previous, *next;
+} glue_subgraph;
 
-extern PyTypeObject glue_tape_type;
-PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot);
-PyObject *glue_new_step(glue_tape *owner, const hg_step *step);
-/* Moves what every tape keeps into Handles, where the collector can see it. */
-bool glue_expose_tapes(void);
+extern PyTypeObject glue_subgraph_type;
+PyObject *glue_var_in_subgraph(glue_subgraph *owner, int64_t slot);
+PyObject *glue_new_step(glue_subgraph *owner, const hg_step *step);
+/* Moves what every subgraph keeps into Handles, where the collector can see it. */
+bool glue_expose_subgraphs(void);
 GLUE_FUNCTION(glue_captures);
 
 /* walk.c */
-PyObject *glue_pull_back(glue_tape *owner, PyObject *args);
+PyObject *glue_pull_back(glue_subgraph *owner, PyObject *args);
 
 /* shortcuts.c. A way is the C function of a Shortcut. It declines a call by returning NULL without
  * an error, and has then changed nothing. */

@@ -208,7 +208,7 @@ static bool install(void)
     bool done = module && PyModule_AddType(module, &glue_handle_type) == 0 &&
                 PyModule_AddType(module, &glue_var_type) == 0 &&
                 PyModule_AddType(module, &glue_memory_type) == 0 &&
-                PyModule_AddType(module, &glue_tape_type) == 0 &&
+                PyModule_AddType(module, &glue_subgraph_type) == 0 &&
                 PyModule_AddType(module, &glue_shortcut_type) == 0 &&
                 PyModule_AddType(module, &glue_watched_type) == 0 &&
                 glue_add_scope_type(module) &&

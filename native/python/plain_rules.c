@@ -47,11 +47,11 @@ typedef struct {
     const int64_t *packed[GLUE_FEW];
 } rule_call;
 
-static void begin_call(rule_call *call, const hg_tape *tape, const hg_step *step)
+static void begin_call(rule_call *call, const hg_subgraph *subgraph, const hg_step *step)
 {
     size_t count = step->n_inputs + step->n_outputs;
     for (size_t i = 0; i < count; i++)
-        call->operands[i] = tape->vars[step->slots[i]];
+        call->operands[i] = subgraph->vars[step->slots[i]];
     call->request = (hg_host_op){.rule = derivative_rule, .inputs = call->operands,
                                  .n_inputs = count, .specs = call->packed};
 }
@@ -91,7 +91,7 @@ static PyObject *new_task(const hg_step *step, PyObject *callback, PyObject *ind
     return task;
 }
 
-bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input, size_t output,
+bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input, size_t output,
                          hg_handle cotangent, hg_handle *term)
 {
     PyObject *callback = PyTuple_GET_ITEM(field(step->payload, forward_op.backward), input);
@@ -99,7 +99,7 @@ bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input,
     if (callback == Py_None)
         return true;
     rule_call call;
-    begin_call(&call, tape, step);
+    begin_call(&call, subgraph, step);
     call.operands[call.request.n_inputs++] = cotangent;
     want_cotangent(&call, input);
     PyObject *op = backward_op.type->tp_alloc(backward_op.type, 0), *task = NULL;
@@ -110,7 +110,7 @@ bool glue_build_backward(const hg_tape *tape, const hg_step *step, size_t input,
     return finish_call(&call, op, task, term);
 }
 
-bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *cotangents,
+bool glue_build_vjp(const hg_subgraph *subgraph, const hg_step *step, const hg_handle *cotangents,
                     hg_handle *terms)
 {
     PyObject *op = vjp_op.type->tp_alloc(vjp_op.type, 0);
@@ -122,7 +122,7 @@ bool glue_build_vjp(const hg_tape *tape, const hg_step *step, const hg_handle *c
     }
     PyObject *given = field(op, vjp_op.given), *wanted = field(op, vjp_op.wanted);
     rule_call call;
-    begin_call(&call, tape, step);
+    begin_call(&call, subgraph, step);
     for (size_t i = 0; i < step->n_outputs; i++) {
         PyTuple_SET_ITEM(given, i, PyBool_FromLong(cotangents[i] != 0));
         if (cotangents[i])

@@ -1,5 +1,5 @@
-/* The reverse walk of a tape. It owns the order and the sums; each step's terms come from its op's
- * rule, or from the template that the engine has kept of that. See runtime/_program/tape.py. */
+/* The reverse walk of a subgraph. It owns the order and the sums; each step's terms come from its op's
+ * rule, or from the template that the engine has kept of that. See runtime/_program/subgraph.py. */
 #include "glue.h"
 
 enum { STEPS_BETWEEN_SIGNALS = 1024 };
@@ -24,8 +24,8 @@ typedef struct {
 } cotangent;
 
 typedef struct {
-    glue_tape *owner;
-    const hg_tape *tape;
+    glue_subgraph *owner;
+    const hg_subgraph *subgraph;
     cotangent *of; /* by slot */
     piece *pieces; /* at most one for each step */
     size_t n_pieces;
@@ -107,7 +107,7 @@ static bool add_pieces(walk *w, cotangent *sum, const hg_tensor *type)
 static bool add_piece(walk *w, const hg_step *step, hg_handle value)
 {
     cotangent *sum = &w->of[step->slots[0]];
-    const hg_tensor *type = hg_type_of(w->tape->vars[step->slots[0]]);
+    const hg_tensor *type = hg_type_of(w->subgraph->vars[step->slots[0]]);
     w->pieces[w->n_pieces] = (piece){value, step->params, NULL, sum->last_piece};
     sum->last_piece = ++w->n_pieces;
     sum->in_pieces += hg_type_of(value)->size;
@@ -119,7 +119,7 @@ static bool add_piece(walk *w, const hg_step *step, hg_handle value)
 static bool pass_pieces(walk *w, const hg_step *step)
 {
     cotangent *of_view = &w->of[step->slots[1]], *of_base = &w->of[step->slots[0]];
-    const hg_tensor *base = hg_type_of(w->tape->vars[step->slots[0]]);
+    const hg_tensor *base = hg_type_of(w->subgraph->vars[step->slots[0]]);
     while (of_view->last_piece) {
         size_t number = of_view->last_piece;
         piece *moved = &w->pieces[number - 1];
@@ -154,7 +154,7 @@ static bool add_parts(walk *w, int64_t slot)
     cotangent *sum = &w->of[slot];
     PyObject *before = var_or_none(sum->dense);
     sum->dense = 0;
-    PyObject *like = before ? glue_var_on_tape(w->owner, slot) : NULL;
+    PyObject *like = before ? glue_var_in_subgraph(w->owner, slot) : NULL;
     PyObject *total =
         like ? PyObject_CallFunctionObjArgs(glue.add_parts, before, sum->parts, like, NULL) : NULL;
     hg_handle var = total ? glue_handle_of(total) : 0;
@@ -170,7 +170,7 @@ static bool add_parts(walk *w, int64_t slot)
 static bool take(walk *w, int64_t slot, hg_handle *total)
 {
     cotangent *sum = &w->of[slot];
-    if (sum->last_piece && !add_pieces(w, sum, hg_type_of(w->tape->vars[slot])))
+    if (sum->last_piece && !add_pieces(w, sum, hg_type_of(w->subgraph->vars[slot])))
         return false;
     if (sum->parts && !add_parts(w, slot))
         return false;
@@ -199,9 +199,9 @@ static PyObject *take_all(walk *w, const int64_t *slots, size_t count)
 static hg_handle conformed(walk *w, PyObject *term, int64_t slot)
 {
     hg_handle var = glue_handle_of(term);
-    if (!var || glue_same_type(hg_type_of(var), hg_type_of(w->tape->vars[slot])))
+    if (!var || glue_same_type(hg_type_of(var), hg_type_of(w->subgraph->vars[slot])))
         return var ? hg_retain(var) : 0;
-    PyObject *like = glue_var_on_tape(w->owner, slot);
+    PyObject *like = glue_var_in_subgraph(w->owner, slot);
     PyObject *fitting = like ? PyObject_CallFunctionObjArgs(glue.conform, term, like, NULL) : NULL;
     var = fitting ? glue_handle_of(fitting) : 0;
     if (var)
@@ -250,7 +250,7 @@ static bool apply_rule(walk *w, const hg_step *step, PyObject *arrived, hg_handl
     if (!done || !may_be_template)
         return done;
     hg_handle only = glue_handle_of(PyList_GET_ITEM(arrived, 0));
-    return only && (hg_learn_template(w->tape, step, only, terms, since) || glue_raise());
+    return only && (hg_learn_template(w->subgraph, step, only, terms, since) || glue_raise());
 }
 
 /* ---- Steps ---- */
@@ -302,9 +302,9 @@ static bool pull_one_output(walk *w, const hg_step *step)
     if (!take(w, step->slots[step->n_inputs], &arrived))
         return false;
     if (step->is_selection && step->active[0] &&
-        hg_type_of(arrived)->size < hg_type_of(w->tape->vars[step->slots[0]])->size)
+        hg_type_of(arrived)->size < hg_type_of(w->subgraph->vars[step->slots[0]])->size)
         return add_piece(w, step, arrived);
-    hg_status status = hg_pull_by_template(w->tape, step, arrived, terms);
+    hg_status status = hg_pull_by_template(w->subgraph, step, arrived, terms);
     if (status == HG_CALL)
         return pull_in_python(w, step, glue_new_var_list(&arrived, 1, GLUE_HELD));
     hg_release(arrived);
@@ -325,7 +325,7 @@ static bool pull_by_list(walk *w, const hg_step *step, const hg_handle *arrived)
         for (size_t output = 0; step->active[input] && output < step->n_outputs; output++) {
             hg_handle term = 0;
             if (arrived[output] &&
-                !glue_build_backward(w->tape, step, input, output, arrived[output], &term))
+                !glue_build_backward(w->subgraph, step, input, output, arrived[output], &term))
                 return false;
             if (term && !announce(term)) {
                 hg_release(term);
@@ -346,7 +346,7 @@ static bool pull_by_vjp(walk *w, const hg_step *step, const hg_handle *arrived)
         first++;
     if (first == step->n_inputs)
         return true;
-    return glue_build_vjp(w->tape, step, arrived, terms) &&
+    return glue_build_vjp(w->subgraph, step, arrived, terms) &&
            add_terms(w, step, terms, announce(terms[first]));
 }
 
@@ -409,32 +409,33 @@ static bool add_seeds(walk *w, PyObject *seeds, const int64_t *slots, size_t cou
 static PyObject *walk_back(walk *w, PyObject *seeds, PyObject *so_far)
 {
     size_t n_roots = w->owner->n_roots, n_sources = w->owner->n_sources;
-    const int64_t *sources = w->tape->ends + n_roots;
+    const int64_t *sources = w->subgraph->ends + n_roots;
     for (size_t i = 0; i < n_sources; i++)
         if (sources[i] >= 0)
             w->of[sources[i]].is_source = true;
     bool done =
-        add_seeds(w, seeds, w->tape->ends, n_roots) && add_seeds(w, so_far, sources, n_sources);
-    for (size_t left = w->tape->n_steps; done && left > 0; left--)
-        done = pull(w, &w->tape->steps[left - 1]) &&
+        add_seeds(w, seeds, w->subgraph->ends, n_roots) && add_seeds(w, so_far, sources, n_sources);
+    for (size_t left = w->subgraph->n_steps; done && left > 0; left--)
+        done = pull(w, &w->subgraph->steps[left - 1]) &&
                (left % STEPS_BETWEEN_SIGNALS != 0 || PyErr_CheckSignals() == 0);
     return done ? take_all(w, sources, n_sources) : NULL;
 }
 
-PyObject *glue_pull_back(glue_tape *owner, PyObject *args)
+PyObject *glue_pull_back(glue_subgraph *owner, PyObject *args)
 {
     PyObject *seeds, *so_far;
     if (!PyArg_ParseTuple(args, "OO", &seeds, &so_far))
         return NULL;
-    const hg_tape *tape = owner->tape;
-    walk w = {.owner = owner, .tape = tape, .of = PyMem_Calloc(tape->n_vars, sizeof(cotangent)),
-              .pieces = PyMem_New(piece, tape->n_steps)};
+    const hg_subgraph *subgraph = owner->subgraph;
+    walk w = {.owner = owner, .subgraph = subgraph,
+              .of = PyMem_Calloc(subgraph->n_vars, sizeof(cotangent)),
+              .pieces = PyMem_New(piece, subgraph->n_steps)};
     PyObject *results = w.of && w.pieces ? walk_back(&w, seeds, so_far) : PyErr_NoMemory();
     for (size_t i = 0; i < w.n_pieces; i++) {
         glue_release(w.pieces[i].value);
         PyMem_Free(w.pieces[i].own_map);
     }
-    for (size_t i = 0; w.of && i < tape->n_vars; i++) {
+    for (size_t i = 0; w.of && i < subgraph->n_vars; i++) {
         glue_release(w.of[i].dense);
         Py_XDECREF(w.of[i].parts);
     }

@@ -25,7 +25,7 @@ from .extra_runs import on_examples
 from .limits import Neighbourhood, Walk
 from .problem import Problem, like
 from .records import identity_of, record_of
-from .tapes import require_finite_tangents
+from .subgraphs import require_finite_tangents
 
 _NO_DRAWS = SavedStates()
 # A first check waits until these modes end. Where check_finite would stop the call, a plain run
@@ -118,7 +118,7 @@ class Check:
             trace = self.derivative.trace(self.args, self.kwargs)
             derived = Derived(trace.result, trace.aux, walk(trace))
             is_in_rule = context.records_callback or context.is_transposing
-            is_urgent = trace.tape.has_pole() and not (is_in_rule or lib.hg_recording())
+            is_urgent = trace.subgraph.has_pole() and not (is_in_rule or lib.hg_recording())
             del trace
             wanted = derived.derivatives + tree.leaves(derived.result) * wants_value
             if is_urgent and not is_traced(wanted):  # or tied vectors would raise in another mode
@@ -155,7 +155,7 @@ class Check:
         with watch.scope():
             trace: Any = self.derivative.trace(self.args, self.kwargs)
             derived = Derived(trace.result, trace.aux, walk(trace))
-            is_urgent = watch.may_be_raised_along(trace.tape)
+            is_urgent = watch.may_be_raised_along(trace.subgraph)
             is_due = watch.is_first or (watch.ties and (watch.insists or record.due(watch.ties)))
             if not (is_urgent or is_due):
                 return derived
@@ -178,7 +178,7 @@ class Check:
         start, examination = time.monotonic(), self.examined()
         with aside():
             if trace is not None and NOT_FINITE in alarms:
-                require_finite_tangents(self.derivative.op, trace.tape, trace.sources, None)
+                require_finite_tangents(self.derivative.op, trace.subgraph, trace.sources, None)
             derived = self._judged(examination, walk, derived, probe, alarms, watch)
         # A special point that has raised no alarm would go unnoticed at the next call.
         if watch.is_first and (alarms or not self.is_special):
@@ -248,7 +248,7 @@ class Check:
         if around is not None and len(watch.records) == 1 and not watch.insists:
             for alarm in watch.ties.keys() - self.record.due(watch.ties).keys():
                 del watch.ties[alarm], around.ties[alarm]
-        if watch.limits or watch.ties or watch.may_be_raised_along(trace.tape):
+        if watch.limits or watch.ties or watch.may_be_raised_along(trace.subgraph):
             for each in watch.chain():
                 each.has_derivative = True
                 each.has_unchecked |= not (is_checked and is_replayed)

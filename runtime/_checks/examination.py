@@ -21,7 +21,7 @@ from .._graph.refusals import CannotRunAgain, LateRefusalError, TooMuchToWatch
 from .._graph.sites import user_site
 from .._graph.spec import Array
 from .._graph.var import Var
-from .._program.tape import or_zeros
+from .._program.subgraph import or_zeros
 from .._program.trace import Trace
 from .directions import direction, factors
 from .extra_runs import ExtraRuns
@@ -67,7 +67,7 @@ def pulled_back(trace: Trace) -> list[Var]:
         as_var(w, dtype=y.dtype) if y._handle.spec.is_inexact else None
         for w, y in zip(weights_for(trace.roots), trace.roots)
     ]
-    return or_zeros(trace.tape.pull_back(seeds), trace.sources)
+    return or_zeros(trace.subgraph.pull_back(seeds), trace.sources)
 
 
 def cannot_run_again(op: str, alarm: Alarm, obstacle: str) -> SpecialPointError:
@@ -179,7 +179,7 @@ class Examination:
             values, is_relative = self.problem.values, not watch.ties
             along = direction(values, watch.reads_one_triangle, is_relative)
             along = self.slopes.direction if self.slopes else along
-            pushed = trace.tape.push_forward(list(map(as_var, along)))
+            pushed = trace.subgraph.push_forward(list(map(as_var, along)))
             return Probe(or_zeros(pushed, trace.roots), along)
         return None
 
@@ -317,7 +317,7 @@ class Examination:
             bool(self.runs.seen and self.runs.seen.is_meant)
             or watch.reads_one_triangle
             or any(x.is_stop_grad() for x in (*self.problem.primals, *trace.roots))
-            or any(op.calls_user_code() for op in trace.tape.ops())
+            or any(op.calls_user_code() for op in trace.subgraph.ops())
         )
         return None if self.record.is_meant else watch.branches
 

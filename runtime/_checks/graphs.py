@@ -24,23 +24,23 @@ from .._graph.generators import SavedStates
 from .._graph.refusals import CannotRunAgain
 from .._graph.sites import user_position
 from .._graph.var import Var
-from .._program.tape import Tape
+from .._program.subgraph import Subgraph
 from .._program.trace import Trace
 from .check import is_checking
 from .examination import Examination, aside, pulled_back
 from .problem import Problem, like
 from .records import record_of
-from .tapes import require_finite_tangents
+from .subgraphs import require_finite_tangents
 
 
 def checked_gradients(
-    op: str, tape: Tape, sources: Sequence[Var], gradients: list[Var]
+    op: str, subgraph: Subgraph, sources: Sequence[Var], gradients: list[Var]
 ) -> list[Var]:
-    """They stay lazy, unless the tape has an op whose slope can be infinite."""
+    """They stay lazy, unless the subgraph has an op whose slope can be infinite."""
     if any(map(reads.is_unknown, gradients)) or lib.hg_recording():
         note_traced_derivative()
         return gradients
-    if not (is_checking() and tape.has_pole()) or lib.hg_mode() & lib.HG_CHECK_FINITE:
+    if not (is_checking() and subgraph.has_pole()) or lib.hg_mode() & lib.HG_CHECK_FINITE:
         return gradients
     watch = Watch()
     with watch.scope():
@@ -54,7 +54,7 @@ def checked_gradients(
         record, start = record_of(f"{op} at {offset}", code), time.monotonic()
         if watch.insists or record.due(alarms):
             with aside():
-                require_finite_tangents(op, tape, sources, gradients)
+                require_finite_tangents(op, subgraph, sources, gradients)
             record.note_harmless(alarms, time.monotonic() - start)
     return gradients
 

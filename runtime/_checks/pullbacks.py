@@ -10,13 +10,13 @@ from .._graph import reads
 from .._graph.alarms import NOT_FINITE, Alarm, Watch, note_traced_derivative
 from .._graph.engine import glue
 from .._graph.var import Var
-from .._program.tape import or_zeros
+from .._program.subgraph import or_zeros
 from .._program.trace import Trace
 from .check import Check, Derivative, is_checking, is_traced
 from .examination import aside, cannot_run_again, pulled_back
 from .limits import Walk
 from .problem import like
-from .tapes import require_finite_tangents
+from .subgraphs import require_finite_tangents
 
 
 def _variables_of(function: Callable[..., Any]) -> list[Any]:
@@ -61,11 +61,11 @@ class Pullback:
 
     def push(self, seeds: Sequence[Var | None]) -> list[Var]:
         """The limit in forward mode."""
-        return self._limit(lambda trace: or_zeros(trace.tape.push_forward(seeds), trace.roots))
+        return self._limit(lambda trace: or_zeros(trace.subgraph.push_forward(seeds), trace.roots))
 
     def __call__(self, seeds: Sequence[Var | None]) -> list[Var]:
         def walk(trace: Trace) -> list[Var]:
-            return or_zeros(trace.tape.pull_back(seeds), trace.sources)
+            return or_zeros(trace.subgraph.pull_back(seeds), trace.sources)
 
         if self.check.is_special:
             return self._limit(walk)
@@ -74,7 +74,7 @@ class Pullback:
         watch = self._listening()
         with watch.scope():
             direct = walk(self.trace)
-            is_urgent = watch.may_be_raised_along(self.trace.tape)
+            is_urgent = watch.may_be_raised_along(self.trace.subgraph)
             if is_urgent and not is_traced(direct):
                 glue.evaluate(direct)
         if not is_traced(direct):
@@ -114,7 +114,7 @@ class Pullback:
             elif exact := [alarm for alarm in alarms if alarm.is_exact]:
                 raise cannot_run_again(check.derivative.op, exact[0], obstacle)
             elif NOT_FINITE in alarms:
-                require_finite_tangents(check.derivative.op, trace.tape, trace.sources, direct)
+                require_finite_tangents(check.derivative.op, trace.subgraph, trace.sources, direct)
         if mended is None:
             check.record.note_harmless(alarms, time.monotonic() - start)
         else:

@@ -18,7 +18,7 @@ from .._graph.spec import Array, Dims, pack
 from .._graph.var import Var
 from .._ops.views import reshape, with_batch_axis
 from .._program.ledger import Visit
-from .._program.tape import transpose
+from .._program.subgraph import transpose
 from .calling import Callback, CallingOp, example_of, is_built_in, native_kernel_of
 from .recording import transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall

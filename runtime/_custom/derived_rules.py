@@ -17,7 +17,7 @@ from .._graph.op import Batch, Derivatives, Step, spread
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.views import with_batch_axis
-from .._program.tape import Linearised, or_zeros
+from .._program.subgraph import Linearised, or_zeros
 from .callback_op import CallbackOp
 from .calling import Callback
 from .recording import record

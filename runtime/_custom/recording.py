@@ -19,7 +19,7 @@ from .._graph.var import Var, as_array, identity
 from .._ops.reductions import conform
 from .._ops.views import broadcast, constant
 from .._program.mapping import map_over
-from .._program.tape import Tape
+from .._program.subgraph import Subgraph
 
 UNRECORDABLE = (
     "This callback was being recorded, for a higher or forward-mode derivative, and so had no real "
@@ -68,8 +68,8 @@ def _follow_call(
 
 def _require_no_masks(results: list[Var], derivatives: list[Var]) -> None:
     """Raise if a rule computed a mask or index from `dout`, which is a dummy while transposing."""
-    tape = Tape(results, derivatives)
-    if any(x._handle.flags & lib.HG_TAINTED for x in tape.side_inputs()):
+    subgraph = Subgraph(results, derivatives)
+    if any(x._handle.flags & lib.HG_TAINTED for x in subgraph.side_inputs()):
         raise LeftGraphError("it branches on dout")
 
 

@@ -18,7 +18,7 @@ from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.views import constant, with_batch_axis
 from .._program.ledger import Visit
-from .._program.tape import Linearised
+from .._program.subgraph import Linearised
 from . import outside
 from .calling import CallingOp, example_of, native_kernel_of
 from .recording import NothingSaved, record

@@ -69,7 +69,7 @@ class MemoryBase:
     def readers(self, near: Array | None, /) -> list[Var]:
         """The Vars in it whose handles are up to date, but for those surely apart from `near`."""
 
-class Tape:
+class Subgraph:
     """The ops from some sources to some roots. Its methods know each var by one Var."""
 
     def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, /) -> None: ...

@@ -21,7 +21,7 @@ from .sites import describe_position, user_position, user_site
 
 if TYPE_CHECKING:
     from .._checks.records import Record
-    from .._program.tape import Tape
+    from .._program.subgraph import Subgraph
 
 COUNTS = memoryview(ffi.buffer(lib.hg_alarm_counts(), 8 * lib.HG_ALARM_COUNT)).cast("q")
 WITHOUT_CHECK = "set jt.flags.check_gradients = 0 to take the gradient of the path as it is"
@@ -117,9 +117,9 @@ class Watch:
         for watch in self.chain():
             watch.before.setdefault(alarm, COUNTS[alarm.counter])
 
-    def may_be_raised_along(self, tape: Tape) -> bool:
+    def may_be_raised_along(self, subgraph: Subgraph) -> bool:
         """Whether computing a derivative of the call can raise an alarm."""
-        return len(self.before) > 1 or tape.has_pole()
+        return len(self.before) > 1 or subgraph.has_pole()
 
     def alarms(self) -> dict[Alarm, int]:
         """Those so far, and how often each was raised."""

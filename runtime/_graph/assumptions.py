@@ -87,7 +87,7 @@ class Assumptions:
     def require_successes(self, roots: list[Var]) -> None:
         """Make a plan compute each result in `succeed`, and so meet its errors. One that the roots
         do not need gets a condition that reads it and is always true."""
-        ends = glue.Tape(roots, self.succeed, lib.HG_FOLLOW_TRACES).ends()
+        ends = glue.Subgraph(roots, self.succeed, lib.HG_FOLLOW_TRACES).ends()
         for result, reached in zip(self.succeed, ends[len(roots) :]):
             if reached is None:
                 corner = result[(slice(1),) * result.ndim]

@@ -25,7 +25,7 @@ Derivatives: TypeAlias = "Sequence[Var | None]"  # None is a zero
 
 
 class Step(NamedTuple):
-    """One node of the graph, as a transform meets it on a tape."""
+    """One node of the graph, as a transform meets it in a subgraph."""
 
     op: Op
     inputs: tuple[Var, ...]

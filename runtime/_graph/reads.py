@@ -167,7 +167,7 @@ def is_differentiated(var: Var) -> bool:
     if not may_be_differentiated(var):
         return False
     sources = [source for group in list(_differentiated.values()) for source in group]
-    return glue.Tape([var], sources, lib.HG_FOLLOW_GRADIENTS).ends()[0] is not None
+    return glue.Subgraph([var], sources, lib.HG_FOLLOW_GRADIENTS).ends()[0] is not None
 
 
 def is_transformed(var: Var) -> bool:

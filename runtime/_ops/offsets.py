@@ -46,8 +46,8 @@ def distance(start: Any, stop: Any) -> int | None:
     """`stop - start`, if the ops that made them show it to be the same for all values."""
     if not all(is_traced(x) and not x.ndim and x.dtype.kind in "iu" for x in (start, stop)):
         return None
-    tape = glue.Tape([as_var(stop) - start], [], lib.HG_FOLLOW_RECORDING)
-    steps, (root,) = tape.steps(), tape.ends()
+    subgraph = glue.Subgraph([as_var(stop) - start], [], lib.HG_FOLLOW_RECORDING)
+    steps, (root,) = subgraph.steps(), subgraph.ends()
     sums: dict[Var, _Sum] = {}
 
     def sum_for(var: Var) -> _Sum:

@@ -25,7 +25,7 @@ from .._graph.var import Var
 from .ledger import Ledger
 from .mapping import axes_of, map_over
 from .program import Program, record
-from .tape import Linearised
+from .subgraph import Linearised
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from .._ops.joining import concatenate
 from .._ops.reductions import conform
 from .._ops.views import with_batch_axis
 from .mapping import axes_of, map_over, mapped
-from .tape import transpose
+from .subgraph import transpose
 
 _MOST_STACKED_BYTES = 1 << 23
 

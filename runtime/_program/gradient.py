@@ -23,7 +23,7 @@ from .mapping import first_of, mapped
 from .operands import Operands, of_one_step
 from .program import Program, Recording
 from .residuals import ancestors, choose_residuals
-from .tape import Linearised, Tape, or_zeros, transpose
+from .subgraph import Linearised, Subgraph, or_zeros, transpose
 
 if TYPE_CHECKING:
     from .loop import Loop
@@ -95,10 +95,10 @@ class Gradient(ProgramOp):
         new_carries = results[: len(given.carries)]
         sources = given.where(self.needs_cotangent)
         is_seeded = [*self.needs_cotangent.carries, *self.seeded_rows]
-        tape = Tape(list(compress(results, is_seeded)), sources.flat())
+        subgraph = Subgraph(list(compress(results, is_seeded)), sources.flat())
 
         def pull(seeds: Cotangents) -> Cotangents:
-            gradients = tape.pull_back(seeds.carries + seeds.rows, seeds.constants)
+            gradients = subgraph.pull_back(seeds.carries + seeds.rows, seeds.constants)
             fallbacks = seeds.constants + [None] * (len(gradients) - len(seeds.constants))
             gradients = [old if new is None else new for new, old in zip(gradients, fallbacks)]
             supply = iter(or_zeros(gradients, sources.flat()))

@@ -21,7 +21,7 @@ from .gradient import pull_back
 from .mapping import axes_of, map_over
 from .operands import Counts, Operands, of_one_step
 from .program import Program, record
-from .tape import Linearised, or_zeros
+from .subgraph import Linearised, or_zeros
 
 T = TypeVar("T")
 _Body = Callable[[Operands[Var]], list[Var]]

@@ -14,7 +14,7 @@ from .._graph.spec import as_axis
 from .._graph.var import Var, identity, twin
 from .._ops.indexing import copy_of
 from .._ops.views import broadcast, constant, move_axis
-from .tape import Tape
+from .subgraph import Subgraph
 
 
 def traced(example: Var) -> Var:
@@ -56,8 +56,8 @@ def map_over(
         result = function(*tree.refill(args, leaves))
 
     roots, verdict = [as_var(leaf, "vmap") for leaf in tree.leaves(result)], assumptions.verdict()
-    tape = Tape(roots + verdict, list(examples.values()), lib.HG_FOLLOW_TRACES)
-    replayed = tape.replay_batched(list(batches.values()), Batch(sizes[0], outer))
+    subgraph = Subgraph(roots + verdict, list(examples.values()), lib.HG_FOLLOW_TRACES)
+    replayed = subgraph.replay_batched(list(batches.values()), Batch(sizes[0], outer))
     if verdict:
         verdicts = replayed.pop()
         reads.require(assumptions, verdict[0] if verdicts is None else verdicts, "vmap", "examples")

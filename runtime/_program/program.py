@@ -17,7 +17,7 @@ from .._graph.spec import Array, Spec
 from .._graph.var import Var, twin
 from .._ops.views import constant
 from .mapping import traced
-from .tape import Tape
+from .subgraph import Subgraph
 
 
 class Plan(NamedTuple):
@@ -89,8 +89,8 @@ class Program:
         with enable_grad():
             inputs = [traced(constant(0, spec.dims, spec.dtype)) for spec in self.inputs]
             outputs = self.build(inputs)
-        tape = Tape(outputs, list(compress(inputs, chosen)), follow)
-        return [root is not None for root in tape.roots]
+        subgraph = Subgraph(outputs, list(compress(inputs, chosen)), follow)
+        return [root is not None for root in subgraph.roots]
 
 
 class Recording:
@@ -122,16 +122,16 @@ class Recording:
         """How to make each random draw again: a `Draw`, or in a loop or `compile` a `Redraw`."""
         return [draw for _, draw in self.state.draws]
 
-    def close_over(self, roots: Sequence[Var]) -> Tape:
+    def close_over(self, roots: Sequence[Var]) -> Subgraph:
         """Find what else the roots use, and fold the constants. Call this within `scope`."""
         drawn = self.drawn = [var for values, _ in self.state.draws for var in values]
-        tape = Tape(roots, [*tree.leaves(self.inputs), *drawn], lib.HG_FOLLOW_RECORDING)
-        others = tape.side_inputs()
+        subgraph = Subgraph(roots, [*tree.leaves(self.inputs), *drawn], lib.HG_FOLLOW_RECORDING)
+        others = subgraph.side_inputs()
         self.captures = [x for x in others if lib.hg_serial_of(x._handle) < self.start]
         self.extra_inputs = self.captures + drawn
         constants = [x for x in others if lib.hg_serial_of(x._handle) >= self.start]
         glue.evaluate([x for x in (*constants, *roots) if not x._handle.flags & reads.TRACED])
-        return tape
+        return subgraph
 
     def program(self, roots: Sequence[Var]) -> Program:
         """The program from the captures, draws and inputs to `roots`. Call this within `scope`."""

@@ -13,7 +13,7 @@ from .._graph.refusals import LateRefusalError
 from .._graph.sites import user_site
 from .._graph.spec import as_ints
 from .._graph.var import Var, twin
-from .tape import Tape
+from .subgraph import Subgraph
 
 Argnums = int | Sequence[int]
 
@@ -61,7 +61,7 @@ class Trace:
                 self.aux = tree.replace_leaves(_real_if_number, aux)
             self.result = tree.map_leaves(functools.partial(as_var, op=op), result)
         self.roots: list[Var] = tree.leaves(self.result)
-        self.tape = Tape(self.roots, self.sources)
+        self.subgraph = Subgraph(self.roots, self.sources)
 
     def release_sources(self) -> None:
         """Before the only walk. With the sources goes all history that no outer level needs, so

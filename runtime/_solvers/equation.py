@@ -13,7 +13,7 @@ from .._graph.var import Var
 from .._ops.creation import eye
 from .._ops.views import constant, reshape, zeros_for
 from .._program.mapping import map_over
-from .._program.tape import Linearised, or_zeros
+from .._program.subgraph import Linearised, or_zeros
 from . import krylov
 from .closures import Closure, record_closure
 

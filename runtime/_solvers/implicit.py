@@ -18,7 +18,7 @@ from .._graph.op import Derivatives
 from .._graph.var import Var
 from .._ops.views import zeros_for
 from .._program.custom import CustomRule, Given
-from .._program.tape import Linearised, or_zeros
+from .._program.subgraph import Linearised, or_zeros
 from .equation import Equation
 from .krylov import MOST_DENSE
 from .verification import verified

@@ -17,7 +17,7 @@ from .._graph.var import Var, VarLike, as_array, of_handle, twin
 from .._graph.wrapper import Transformed, noting_overlaps, with_short_traceback
 from .._ops.assignment import storable
 from .._ops.views import constant
-from .._program.tape import Tape, or_zeros
+from .._program.subgraph import Subgraph, or_zeros
 from .._program.trace import Argnums, Trace, primals_in, require_floating
 from .annotations import AnyLeaf, Aux, Leaf, OfLeaf, P, Vars
 
@@ -104,7 +104,7 @@ def jvp(
 
     def walk(trace: Trace) -> list[Var]:
         trace.is_forward = True
-        pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, given))
+        pushed = trace.subgraph.push_forward(_like("jvp", "tangent", trace.sources, given))
         return or_zeros(pushed, trace.roots)
 
     derivative = Derivative("jvp", function, tuple(range(len(primals))), has_aux)
@@ -116,7 +116,7 @@ def jvp(
 def unchecked_tangent(function: Callable[[Var], Any], x: Var, direction: Var) -> Var:
     """Forward mode for the rules of our own ops, which must stay lazy."""
     trace = Trace("jvp", followed("jvp", function), x, has_aux=False)
-    pushed = trace.tape.push_forward(_like("jvp", "tangent", trace.sources, [direction]))
+    pushed = trace.subgraph.push_forward(_like("jvp", "tangent", trace.sources, [direction]))
     return or_zeros(pushed, trace.roots)[0]
 
 
@@ -136,7 +136,7 @@ def _value_and_grad(
         if y.dtype.kind != "f":
             _require_real(op, y)
         trace.release_sources()
-        return or_zeros(trace.tape.pull_back([constant(1, y._dims, y.dtype)]), trace.sources)
+        return or_zeros(trace.subgraph.pull_back([constant(1, y._dims, y.dtype)]), trace.sources)
 
     def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         y, aux, gradients = Check(derivative, args, kwargs).run(walk, wants_value=op != "grad")
@@ -224,17 +224,19 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
             )
         require_floating("grad", f"target {index}", source)
         source._is_array = True  # a parameter, which `p -= step` must change in place
-    tape = Tape([loss], sources)
+    subgraph = Subgraph([loss], sources)
     # A write through a view may have changed a target since the loss was built.
-    if outdated := [i for i, x in enumerate(sources) if x._earlier and tape.sources[i] is None]:
+    if outdated := [i for i, x in enumerate(sources) if x._earlier and subgraph.sources[i] is None]:
         for index in outdated:
             sources[index] = as_array(of_handle(sources[index]._earlier))
-        tape = Tape([loss], sources)
+        subgraph = Subgraph([loss], sources)
     lib.hg_declare_loss(loss._handle)
-    for index, (source, reached) in enumerate(zip(sources, tape.sources)):
+    for index, (source, reached) in enumerate(zip(sources, subgraph.sources)):
         _check_for_gaps(loss, source, index, is_reached=reached is not None)
     seeds = [constant(1, loss._dims, loss.dtype)]
-    gradients = checked_gradients("grad", tape, sources, or_zeros(tape.pull_back(seeds), sources))
+    gradients = checked_gradients(
+        "grad", subgraph, sources, or_zeros(subgraph.pull_back(seeds), sources)
+    )
     if not retain_graph:
         roots = [var._handle for var in (loss, *gradients)]
         ends = [var._handle for var in sources]

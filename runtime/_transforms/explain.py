@@ -29,7 +29,7 @@ from .._ops.elementwise import Composed
 from .._ops.views import constant
 from .._program.call import ProgramOp
 from .._program.mapping import traced
-from .._program.tape import Tape
+from .._program.subgraph import Subgraph
 from .budget import Budget
 from .derivatives import followed, vjp
 from .first_call import FirstCall
@@ -124,9 +124,9 @@ def _may_jump(step: Step) -> bool:
 
 
 def _find_jumps(roots: list[Var], sources: list[Var], found: dict[str, list[str]]) -> None:
-    tape = Tape(roots, sources, lib.HG_FOLLOW_TRACES)
-    needed = set(tape.roots)
-    for step in reversed(tape.steps):
+    subgraph = Subgraph(roots, sources, lib.HG_FOLLOW_TRACES)
+    needed = set(subgraph.roots)
+    for step in reversed(subgraph.steps):
         if needed.isdisjoint(step.outputs):
             continue
         # The choices within a composed op only prevent overflow.

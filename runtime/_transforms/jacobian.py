@@ -15,7 +15,7 @@ from .._graph.wrapper import Transformed
 from .._ops.creation import eye
 from .._ops.views import constant, move_axis, reshape
 from .._program.mapping import mapped
-from .._program.tape import or_zeros
+from .._program.subgraph import or_zeros
 from .._program.trace import Argnums, Trace, primals_in
 from .annotations import AnyLeaf, Leaf, OfLeaf, P
 from .derivatives import followed, require_callable
@@ -54,7 +54,7 @@ def _uses_forward_mode(op: str, trace: Trace) -> bool:
     if complex_in or complex_out:
         return complex_out
     fewer_inputs = sum(x.size for x in trace.sources) < sum(y.size for y in trace.roots)
-    return fewer_inputs and not any(step.op.prefers_reverse() for step in trace.tape.steps)
+    return fewer_inputs and not any(step.op.prefers_reverse() for step in trace.subgraph.steps)
 
 
 def _blocks(op: str, trace: Trace) -> list[Var]:
@@ -62,10 +62,10 @@ def _blocks(op: str, trace: Trace) -> list[Var]:
     inputs, outputs = trace.sources, trace.roots
     trace.is_forward = _uses_forward_mode(op, trace)
     if trace.is_forward:
-        columns = _images_of_basis(trace.tape.push_forward, inputs, outputs)
+        columns = _images_of_basis(trace.subgraph.push_forward, inputs, outputs)
         rows = [[move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
     else:
-        rows = _images_of_basis(trace.tape.pull_back, outputs, inputs)
+        rows = _images_of_basis(trace.subgraph.pull_back, outputs, inputs)
     return [
         reshape(block, y._dims + x._dims)
         for row, y in zip(rows, outputs)

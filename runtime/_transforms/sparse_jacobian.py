@@ -18,7 +18,7 @@ from .._graph.var import Var
 from .._ops.joining import concatenate
 from .._ops.views import reshape
 from .._program.mapping import map_over
-from .._program.tape import or_zeros
+from .._program.subgraph import or_zeros
 from .._program.trace import Trace
 from . import sparsity
 
@@ -49,9 +49,9 @@ def _as_operator(trace: Trace, limit: Pullback | None) -> tuple[sparsity.Operato
     """The Jacobian, or its transpose if that is cheaper to multiply by; and whether it is that."""
     inputs, outputs = trace.sources, trace.roots
     n_inputs, n_outputs = (sum(x.size for x in side) for side in (inputs, outputs))
-    push = _on_flat_vectors(limit.push if limit else trace.tape.push_forward, inputs, outputs)
-    pull = _on_flat_vectors(limit or trace.tape.pull_back, outputs, inputs)
-    lacks_forward_mode = any(step.op.prefers_reverse() for step in trace.tape.steps)
+    push = _on_flat_vectors(limit.push if limit else trace.subgraph.push_forward, inputs, outputs)
+    pull = _on_flat_vectors(limit or trace.subgraph.pull_back, outputs, inputs)
+    lacks_forward_mode = any(step.op.prefers_reverse() for step in trace.subgraph.steps)
     if lacks_forward_mode or 2 * n_outputs < n_inputs:
         transposed_times = None if lacks_forward_mode else push
         return sparsity.Operator((n_inputs, n_outputs), pull, transposed_times), True

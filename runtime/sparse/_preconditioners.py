@@ -15,7 +15,7 @@ from .._graph.dispatch import follow
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.views import zeros_for
-from .._program.tape import Linearised, or_zeros
+from .._program.subgraph import Linearised, or_zeros
 from .._solvers.closures import Closure, record_closure
 from ._array import opened
 from ._building import as_entries

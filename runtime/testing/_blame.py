@@ -16,7 +16,7 @@ from .._graph.op import Batch, Op, Step
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._program.mapping import traced
-from .._program.tape import Tape, or_zeros
+from .._program.subgraph import Subgraph, or_zeros
 from ._verdicts import Precision, judge, project, random_direction, random_like, slopes
 
 _MOST_ELEMENTS = 1000  # that are differenced one at a time
@@ -45,7 +45,11 @@ def worst_element(got: Array, expected: Array, source: str = "differences give")
 
 def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Generator) -> str | None:
     """Check the derivative of `y` by `x`, two Vars of a traced graph that can be replayed."""
-    replay, tape, point = Tape([y], [x], lib.HG_FOLLOW_TRACES), Tape([y], [x]), reads.peek(x)
+    replay, subgraph, point = (
+        Subgraph([y], [x], lib.HG_FOLLOW_TRACES),
+        Subgraph([y], [x]),
+        reads.peek(x),
+    )
 
     def evaluate(moved: Array) -> list[Array]:
         (batch,) = replay.replay_batched([as_var(moved[None])], Batch(1))
@@ -54,10 +58,10 @@ def _fault(x: Var, y: Var, mode: str, precision: Precision, rng: np.random.Gener
     direction, weights = random_direction(rng, point), random_like(rng, y)
     estimates = (slope for (slope,) in slopes(evaluate, point, direction, precision))
     if mode == "fwd":
-        tangent = reads.peek(or_zeros(tape.push_forward([as_var(direction)]), [y])[0])
+        tangent = reads.peek(or_zeros(subgraph.push_forward([as_var(direction)]), [y])[0])
         outcome, slope = judge(tangent, estimates, precision)
         return worst_element(tangent, slope.value) if outcome == "differs" else None
-    gradient = reads.peek(or_zeros(tape.pull_back([as_var(weights)]), [x])[0])
+    gradient = reads.peek(or_zeros(subgraph.pull_back([as_var(weights)]), [x])[0])
     outcome, slope = judge(project(gradient, direction), estimates, precision, weights)
     if outcome != "differs":
         return None
@@ -103,7 +107,7 @@ def blame(
     """A sentence on which op of `function` has a wrong rule."""
     examples = [traced(as_var(x)) for x in arrays]
     with reads.showing_examples():
-        steps = Tape(function(*examples), examples).steps
+        steps = Subgraph(function(*examples), examples).steps
         for step, fault in _faults(steps, mode, precision):
             if not _is_linalg(step.op):
                 return f"The op at fault is {fault}."

@@ -16,14 +16,14 @@ from hatchgrad._ops import ufuncs
 from hatchgrad._ops.gather import Picked, scatter_add
 from hatchgrad._ops.reductions import conform
 from hatchgrad._ops.views import Piece, write, zeros_for
-from hatchgrad._program.tape import Tape
+from hatchgrad._program.subgraph import Subgraph
 
 sin = unary_op(np.sin, lambda np, g, x, y: g * np.cos(x))
 
 
-def walk_in_python(tape, seed):
-    totals = {tape.roots[0]: seed}
-    for step in reversed(tape.steps):
+def walk_in_python(subgraph, seed):
+    totals = {subgraph.roots[0]: seed}
+    for step in reversed(subgraph.steps):
         arrived = [totals.get(y) for y in step.outputs]
         if all(g is None for g in arrived):
             continue
@@ -36,7 +36,7 @@ def walk_in_python(tape, seed):
                 term = scatter_add(zeros_for(x), *term)
             term = conform(term, x)
             totals[x] = totals[x] + term if x in totals else term
-    return [totals.get(x) for x in tape.sources]
+    return [totals.get(x) for x in subgraph.sources]
 
 
 def stored(x, y, i):
@@ -88,8 +88,8 @@ def test_random_programs_get_what_their_rules_give_at_two_orders(dtype):
         sources = [jt.array(rng.uniform(-1, 1, (3, 3)).astype(dtype)) for _ in range(2)]
         loss = random_loss(rng, sources)
         for _ in range(2):
-            tape, one = Tape([loss], sources), jt.ones((), loss.dtype)
-            got, expected = tape.pull_back([one]), walk_in_python(tape, one)
+            subgraph, one = Subgraph([loss], sources), jt.ones((), loss.dtype)
+            got, expected = subgraph.pull_back([one]), walk_in_python(subgraph, one)
             assert [g is None for g in got] == [g is None for g in expected]
             pairs = [pair for pair in zip(got, expected) if pair[0] is not None]
             for own, other in pairs:
@@ -202,7 +202,7 @@ def test_each_failed_allocation_raises_and_leaks_nothing(f, plain, forgets):
     assert count > 30
 
 
-def test_a_rule_that_raises_leaks_nothing_and_leaves_the_tape_whole():
+def test_a_rule_that_raises_leaks_nothing_and_leaves_the_subgraph_whole():
     class Fragile(jt.Function):
         fails = True
 
@@ -227,13 +227,13 @@ def test_a_signal_is_handled_within_a_long_walk():
     x = y = jt.array(1.0)
     for _ in range(30_000):
         y = y * 1.0
-    tape, seed, built = Tape([y], [x]), jt.array(1.0), []
-    tape.pull_back([seed])
+    subgraph, seed, built = Subgraph([y], [x]), jt.array(1.0), []
+    subgraph.pull_back([seed])
     start = lib.hg_next_serial()
     outer = signal.signal(signal.SIGALRM, lambda *_: built.append(lib.hg_next_serial()))
     try:
         signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
-        (gradient,) = tape.pull_back([seed])
+        (gradient,) = subgraph.pull_back([seed])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, outer)
@@ -242,7 +242,7 @@ def test_a_signal_is_handled_within_a_long_walk():
     assert gradient.item() == 1
 
 
-def test_a_cycle_through_a_tape_is_collected():
+def test_a_cycle_through_a_subgraph_is_collected():
     class Model:
         def forward(self, np, data):
             data["outputs"][0][...] = data["inputs"][0]
@@ -264,7 +264,7 @@ def test_a_cycle_through_a_tape_is_collected():
     assert alive() is None and counters() == before
 
 
-def test_threads_walk_one_tape_while_templates_are_forgotten():
+def test_threads_walk_one_subgraph_while_templates_are_forgotten():
     _, pull = jt.vjp(scalar_loop, X)
     results = []
 
@@ -283,5 +283,5 @@ def test_threads_walk_one_tape_while_templates_are_forgotten():
 
 def test_a_step_hashes_as_the_tuple_that_it_is():
     x = jt.ones(2)
-    (step,) = glue.Tape([x * x], [x], lib.HG_FOLLOW_GRADIENTS).steps()
+    (step,) = glue.Subgraph([x * x], [x], lib.HG_FOLLOW_GRADIENTS).steps()
     assert hash(step) == hash(tuple(step))

@@ -21,7 +21,7 @@ from ...._graph.spec import Array, Dims
 from ...._graph.var import Var
 from ...._ops.elementwise import where
 from ...._program.custom import CustomRule, Given
-from ...._program.tape import Linearised, or_zeros
+from ...._program.subgraph import Linearised, or_zeros
 
 # Builds the graph from Vars that have values, which of them are active, and the derivative order.
 Builder = Callable[[list[Var], list[bool], int], list[Var]]

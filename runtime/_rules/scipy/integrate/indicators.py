@@ -25,7 +25,7 @@ from ...._program.call import Call
 from ...._program.loop import Loop
 from ...._program.operands import Operands
 from ...._program.program import Program, Recording
-from ...._program.tape import Tape
+from ...._program.subgraph import Subgraph
 
 # What a value varies with, as bits.
 _TIME, _STATE = 1, 2
@@ -76,10 +76,10 @@ class Indicators(NamedTuple):
     is_smooth: bool  # whether every op on the time or the state is known to be smooth
 
 
-def _visible_steps(tape: Tape) -> list[Step]:
-    """A tape's steps, without those inside a `Composed`, whose choices only prevent overflow."""
-    needed, steps = set(tape.roots), []
-    for step in reversed(tape.steps):
+def _visible_steps(subgraph: Subgraph) -> list[Step]:
+    """Its steps, without those inside a `Composed`, whose choices only prevent overflow."""
+    needed, steps = set(subgraph.roots), []
+    for step in reversed(subgraph.steps):
         if needed.intersection(step.outputs):
             needed.update(step.inputs[:1] if isinstance(step.op, Composed) else step.inputs)
             steps.append(step)
@@ -118,9 +118,9 @@ class _Collector:
         inputs = list(map(twin, inputs))
         results = program.build(inputs)
         varying = [(x, cause) for x, cause in zip(inputs, causes) if cause]
-        tape = Tape(results, [x for x, _ in varying], lib.HG_FOLLOW_TRACES)
-        known = {x: cause for x, (_, cause) in zip(tape.sources, varying)}
-        for step in _visible_steps(tape):
+        subgraph = Subgraph(results, [x for x, _ in varying], lib.HG_FOLLOW_TRACES)
+        known = {x: cause for x, (_, cause) in zip(subgraph.sources, varying)}
+        for step in _visible_steps(subgraph):
             of_inputs = [known.get(x, 0) for x in step.inputs]
             cause = 0
             for each in of_inputs:

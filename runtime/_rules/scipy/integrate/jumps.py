@@ -19,7 +19,7 @@ from ...._graph.sites import user_site
 from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.program import Recording
-from ...._program.tape import Linearised, or_zeros
+from ...._program.subgraph import Linearised, or_zeros
 from .piecewise import Path, Piecewise, path_of
 
 _NEGLIGIBLE = 1e-5  # a change, over the function's size nearby

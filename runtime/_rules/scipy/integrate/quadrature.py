@@ -17,7 +17,7 @@ from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.custom import CustomRule, Given
 from ...._program.program import record
-from ...._program.tape import Linearised, or_zeros
+from ...._program.subgraph import Linearised, or_zeros
 from ...._transforms.branches import cond
 from .deferred import computed, unchecked
 from .jumps import refuse_moving_jumps

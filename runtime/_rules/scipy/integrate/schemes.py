@@ -20,7 +20,7 @@ from ...._ops.elementwise import where
 from ...._ops.joining import concatenate
 from ...._program.mapping import map_over
 from ...._program.program import Program
-from ...._program.tape import Linearised, or_zeros
+from ...._program.subgraph import Linearised, or_zeros
 from .newton_matrices import factored, for_scan
 from .piecewise import Piecewise, program_of
 

@@ -1,12 +1,12 @@
-/* Builds tapes. A tape is a snapshot of the ops on the paths from some sources to some roots, in
- * order, which the host walks to differentiate or to batch them. */
+/* A subgraph is a snapshot of the ops on the paths from some sources to some roots, in order, which
+ * the host walks to differentiate or to batch them. */
 #include "graph.h"
 
 #include <string.h>
 
 enum { NO_SLOT = -1 };
 
-/* A var that depends on a source carries the current mark. One that is on the tape only as a side
+/* A var that depends on a source carries the current mark. One that is in the subgraph only as a side
  * input carries the mark before it. */
 static bool is_active(const hg_var *var) { return var->mark == hg_engine.last_mark; }
 
@@ -43,27 +43,27 @@ void hg_keep_active(hg_op_list *path, const hg_handle *sources, size_t n_sources
     path->count = kept;
 }
 
-static int64_t slot_of(hg_tape *tape, hg_var *var, bool is_read)
+static int64_t slot_of(hg_subgraph *subgraph, hg_var *var, bool is_read)
 {
     if (!is_active(var) && !is_side_input(var)) {
         var->mark = hg_engine.last_mark - 1;
         var->slot = NO_SLOT;
     }
     if (var->slot == NO_SLOT) {
-        var->slot = (int64_t)tape->n_vars;
-        tape->are_pins[tape->n_vars] = false;
-        tape->vars[tape->n_vars++] = hg_hold_history(var);
+        var->slot = (int64_t)subgraph->n_vars;
+        subgraph->are_pins[subgraph->n_vars] = false;
+        subgraph->vars[subgraph->n_vars++] = hg_hold_history(var);
     }
-    if (is_read && !tape->are_pins[var->slot]) {
-        tape->are_pins[var->slot] = true;
+    if (is_read && !subgraph->are_pins[var->slot]) {
+        subgraph->are_pins[var->slot] = true;
         hg_hold_pin(var);
         hg_drop_history(var);
     }
     return var->slot;
 }
 
-/* One block holds the tape and all its arrays. `numbers` is set to the room left for the steps. */
-static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **numbers)
+/* One block holds the subgraph and all its arrays. `numbers` is set to the room left for the steps. */
+static hg_subgraph *allocate_subgraph(const hg_op_list *path, size_t n_ends, int64_t **numbers)
 {
     size_t n_vars = n_ends, n_numbers = n_ends;
     for (size_t i = 0; i < path->count; i++) {
@@ -71,17 +71,17 @@ static hg_tape *allocate_tape(const hg_op_list *path, size_t n_ends, int64_t **n
         n_vars += op->n_inputs + op->n_outputs;
         n_numbers += 2 * (size_t)op->n_inputs + op->n_outputs + op->n_params;
     }
-    hg_tape *tape = hg_malloc(sizeof *tape + path->count * sizeof(hg_step) +
+    hg_subgraph *subgraph = hg_malloc(sizeof *subgraph + path->count * sizeof(hg_step) +
                               n_numbers * sizeof(int64_t) +
                               n_vars * (sizeof(hg_handle) + sizeof(bool)));
-    if (tape) {
-        *tape = (hg_tape){.steps = (hg_step *)(tape + 1), .holds_vars = true};
-        tape->ends = (int64_t *)(tape->steps + path->count);
-        tape->vars = (hg_handle *)(tape->ends + n_numbers);
-        tape->are_pins = (bool *)(tape->vars + n_vars);
-        *numbers = tape->ends + n_ends;
+    if (subgraph) {
+        *subgraph = (hg_subgraph){.steps = (hg_step *)(subgraph + 1), .holds_vars = true};
+        subgraph->ends = (int64_t *)(subgraph->steps + path->count);
+        subgraph->vars = (hg_handle *)(subgraph->ends + n_numbers);
+        subgraph->are_pins = (bool *)(subgraph->vars + n_vars);
+        *numbers = subgraph->ends + n_ends;
     }
-    return tape;
+    return subgraph;
 }
 
 static bool is_selection(const hg_op *op)
@@ -108,19 +108,20 @@ static bool is_transpose(const hg_op *op)
     return view->ndim == 2 && view->size == base->size;
 }
 
-static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filter, int64_t *numbers)
+static int64_t *record_step(hg_subgraph *subgraph, const hg_op *op, hg_edge_filter filter,
+                            int64_t *numbers)
 {
     int64_t *slots = numbers, *active = slots + op->n_inputs + op->n_outputs;
     int64_t *params = active + op->n_inputs;
     uint8_t reads = hg_rule_reads(op);
     for (uint32_t i = 0; i < op->n_inputs; i++) {
-        slots[i] = slot_of(tape, op->inputs[i].var, reads >> hg_input_class(i) & 1);
+        slots[i] = slot_of(subgraph, op->inputs[i].var, reads >> hg_input_class(i) & 1);
         active[i] = is_active_edge(&op->inputs[i], filter);
     }
     for (uint32_t i = 0; i < op->n_outputs; i++)
-        slots[op->n_inputs + i] = slot_of(tape, op->outputs[i], reads & HG_READS_OUTPUTS);
+        slots[op->n_inputs + i] = slot_of(subgraph, op->outputs[i], reads & HG_READS_OUTPUTS);
     memcpy(params, op->params, op->n_params * sizeof *params);
-    tape->steps[tape->n_steps++] = (hg_step){
+    subgraph->steps[subgraph->n_steps++] = (hg_step){
         .rule = op->rule, .payload = op->payload, .task = op->task,
         .site = op->site ? hg_copy_text(op->site) : NULL,
         .n_inputs = op->n_inputs, .n_outputs = op->n_outputs, .n_params = op->n_params,
@@ -131,25 +132,25 @@ static int64_t *record_step(hg_tape *tape, const hg_op *op, hg_edge_filter filte
     return params + op->n_params;
 }
 
-static hg_tape *record(const hg_op_list *path, const hg_handle *roots, size_t n_roots,
+static hg_subgraph *record(const hg_op_list *path, const hg_handle *roots, size_t n_roots,
                        const hg_handle *sources, size_t n_sources, hg_edge_filter filter)
 {
     int64_t *numbers;
-    hg_tape *tape = allocate_tape(path, n_roots + n_sources, &numbers);
-    if (!tape)
+    hg_subgraph *subgraph = allocate_subgraph(path, n_roots + n_sources, &numbers);
+    if (!subgraph)
         return NULL;
     for (size_t i = 0; i < path->count; i++)
-        numbers = record_step(tape, path->ops[i], filter, numbers);
+        numbers = record_step(subgraph, path->ops[i], filter, numbers);
     for (size_t i = 0; i < n_roots + n_sources; i++) {
         bool is_root = i < n_roots;
         hg_var *var = hg_var_of(is_root ? roots[i] : sources[i - n_roots]);
         bool joined = is_active(var) && (filter == HG_TRACED_EDGES || var->tracked);
-        tape->ends[i] = !joined ? NO_SLOT : is_root ? slot_of(tape, var, false) : var->slot;
+        subgraph->ends[i] = !joined ? NO_SLOT : is_root ? slot_of(subgraph, var, false) : var->slot;
     }
-    return tape;
+    return subgraph;
 }
 
-hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
+hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                      size_t n_sources, hg_follow follow)
 {
     bool is_recording = follow == HG_FOLLOW_RECORDING;
@@ -158,36 +159,36 @@ hg_tape *hg_tape_new(const hg_handle *roots, size_t n_roots, const hg_handle *so
     for (size_t i = 0; i < n_sources && !is_recording; i++)
         if (hg_var_of(sources[i])->serial < oldest)
             oldest = hg_var_of(sources[i])->serial;
-    hg_tape *tape = NULL;
+    hg_subgraph *subgraph = NULL;
     hg_op_list path;
     hg_lock();
     if ((filter == HG_TRACED_EDGES || hg_check_history(roots, n_roots, sources, n_sources)) &&
         hg_collect(roots, n_roots, filter, oldest, &path)) {
         hg_keep_active(&path, sources, n_sources, filter, is_recording);
-        tape = record(&path, roots, n_roots, sources, n_sources, filter);
+        subgraph = record(&path, roots, n_roots, sources, n_sources, filter);
         hg_free(path.ops);
     }
     hg_unlock();
-    return tape;
+    return subgraph;
 }
 
-void hg_tape_let_go(hg_tape *tape)
+void hg_subgraph_let_go(hg_subgraph *subgraph)
 {
     hg_lock();
-    for (size_t i = 0; tape->holds_vars && i < tape->n_vars; i++)
-        (tape->are_pins[i] ? hg_drop_pin : hg_drop_history)(hg_var_of(tape->vars[i]));
-    tape->holds_vars = false;
+    for (size_t i = 0; subgraph->holds_vars && i < subgraph->n_vars; i++)
+        (subgraph->are_pins[i] ? hg_drop_pin : hg_drop_history)(hg_var_of(subgraph->vars[i]));
+    subgraph->holds_vars = false;
     hg_settle();
     hg_unlock();
 }
 
-void hg_tape_free(hg_tape *tape)
+void hg_subgraph_free(hg_subgraph *subgraph)
 {
-    hg_tape_let_go(tape);
-    for (size_t i = 0; i < tape->n_steps; i++)
-        if (tape->steps[i].site)
-            hg_free(tape->steps[i].site);
-    hg_free(tape);
+    hg_subgraph_let_go(subgraph);
+    for (size_t i = 0; i < subgraph->n_steps; i++)
+        if (subgraph->steps[i].site)
+            hg_free(subgraph->steps[i].site);
+    hg_free(subgraph);
 }
 
 static void take_if_older(hg_var *var, uint64_t since, hg_handle *found, size_t *count)

@@ -1,4 +1,4 @@
-"""The check of zero times infinity where there is only a tape, and no function to run again."""
+"""The check of zero times infinity where there is only a subgraph, and no function to run again."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from .._graph.engine import glue
 from .._graph.flags import no_grad, setting
 from .._graph.sites import user_site
 from .._graph.var import Var
-from .._program.tape import Tape
+from .._program.subgraph import Subgraph
 from .directions import factors
 
 
 def require_finite_tangents(
-    op: str, tape: Tape, sources: Sequence[Var], gradients: Sequence[Var] | None
+    op: str, subgraph: Subgraph, sources: Sequence[Var], gradients: Sequence[Var] | None
 ) -> None:
     """For reverse-mode gradients in which a zero has met an infinity.
 
@@ -29,12 +29,12 @@ def require_finite_tangents(
     try:
         with no_grad(), Watch(is_extra=True).scope(), setting(context, "traces_infinities", True):
             seeds = [as_var(v, dtype=x.dtype) for v, x in zip(factors(sources), sources)]
-            tangents = [glue.value(x) for x in tape.push_forward(seeds) if x is not None]
+            tangents = [glue.value(x) for x in subgraph.push_forward(seeds) if x is not None]
             if gradients is None:
                 ones = [
-                    None if y is None else as_var(np.ones(y.shape, y.dtype)) for y in tape.roots
+                    None if y is None else as_var(np.ones(y.shape, y.dtype)) for y in subgraph.roots
                 ]
-                gradients = [x for x in tape.pull_back(ones) if x is not None]
+                gradients = [x for x in subgraph.pull_back(ones) if x is not None]
             values = list(map(glue.value, gradients))
     except Exception:  # a custom op may have no forward mode, and its rule is meant
         return

@@ -1,18 +1,18 @@
-/* Tape: a Python object that owns one of the engine's tapes. Its Step tuples, and the one Var for
- * each var on it, are made only when Python asks for them. */
+/* Subgraph: a Python object that owns one of the engine's subgraphs. Its Step tuples, and the one
+ * Var for each var in it, are made only when Python asks for them. */
 #include "glue.h"
 
-static glue_tape *all_tapes;
+static glue_subgraph *all_subgraphs;
 
-PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot)
+PyObject *glue_var_in_subgraph(glue_subgraph *owner, int64_t slot)
 {
     if (slot < 0)
         Py_RETURN_NONE;
     struct glue_known_var *known = &owner->vars[slot];
     if (!known->var) {
-        hg_handle var = owner->tape->vars[slot];
+        hg_handle var = owner->subgraph->vars[slot];
         bool collecting = PyGC_Disable(); /* a collection would fill this slot too */
-        known->var = owner->tape->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
+        known->var = owner->subgraph->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
                                                  : glue_new_var(hg_remember(var), GLUE_RECORD);
         if (collecting)
             PyGC_Enable();
@@ -23,12 +23,12 @@ PyObject *glue_var_on_tape(glue_tape *owner, int64_t slot)
 }
 
 /* A tuple of the Vars in these slots; or without an owner, of the numbers themselves. */
-static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owner)
+static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_subgraph *owner)
 {
     PyObject *tuple = PyErr_Occurred() ? NULL : PyTuple_New(count);
     for (size_t i = 0; tuple && i < count; i++) {
         PyObject *item =
-            owner ? glue_var_on_tape(owner, numbers[i]) : PyLong_FromLongLong(numbers[i]);
+            owner ? glue_var_in_subgraph(owner, numbers[i]) : PyLong_FromLongLong(numbers[i]);
         if (item)
             PyTuple_SET_ITEM(tuple, i, item);
         else
@@ -37,7 +37,7 @@ static PyObject *new_tuple(const int64_t *numbers, size_t count, glue_tape *owne
     return tuple;
 }
 
-PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
+PyObject *glue_new_step(glue_subgraph *owner, const hg_step *step)
 {
     PyObject *fields[] = { /* of Step, in runtime/_graph/op.py */
         Py_NewRef(glue_op_of(step->rule, step->payload)),
@@ -64,13 +64,13 @@ PyObject *glue_new_step(glue_tape *owner, const hg_step *step)
     return tuple;
 }
 
-static PyObject *tape_steps(glue_tape *self, PyObject *unused __attribute__((unused)))
+static PyObject *subgraph_steps(glue_subgraph *self, PyObject *unused __attribute__((unused)))
 {
     /* Nothing made here is garbage, so collections meanwhile would only cost time. */
     bool collecting = PyGC_Disable();
-    PyObject *steps = PyList_New(self->tape->n_steps);
-    for (size_t i = 0; steps && i < self->tape->n_steps; i++) {
-        PyObject *step = glue_new_step(self, &self->tape->steps[i]);
+    PyObject *steps = PyList_New(self->subgraph->n_steps);
+    for (size_t i = 0; steps && i < self->subgraph->n_steps; i++) {
+        PyObject *step = glue_new_step(self, &self->subgraph->steps[i]);
         if (step)
             PyList_SET_ITEM(steps, i, step);
         else
@@ -81,34 +81,34 @@ static PyObject *tape_steps(glue_tape *self, PyObject *unused __attribute__((unu
     return steps;
 }
 
-static PyObject *tape_ends(glue_tape *self, PyObject *unused __attribute__((unused)))
+static PyObject *subgraph_ends(glue_subgraph *self, PyObject *unused __attribute__((unused)))
 {
-    return new_tuple(self->tape->ends, self->n_roots + self->n_sources, self);
+    return new_tuple(self->subgraph->ends, self->n_roots + self->n_sources, self);
 }
 
-static PyObject *tape_ops(glue_tape *self, PyObject *unused __attribute__((unused)))
+static PyObject *subgraph_ops(glue_subgraph *self, PyObject *unused __attribute__((unused)))
 {
     PyObject *ops = PySet_New(NULL);
-    for (size_t i = 0; ops && i < self->tape->n_steps; i++) {
-        const hg_step *step = &self->tape->steps[i];
+    for (size_t i = 0; ops && i < self->subgraph->n_steps; i++) {
+        const hg_step *step = &self->subgraph->steps[i];
         if (PySet_Add(ops, glue_op_of(step->rule, step->payload)) < 0)
             Py_CLEAR(ops);
     }
     return ops;
 }
 
-static PyObject *tape_side_inputs(glue_tape *self, PyObject *unused __attribute__((unused)))
+static PyObject *subgraph_side_inputs(glue_subgraph *self, PyObject *unused __attribute__((unused)))
 {
-    const hg_tape *tape = self->tape;
-    bool *is_listed = PyMem_Calloc(tape->n_vars + 1, sizeof *is_listed);
+    const hg_subgraph *subgraph = self->subgraph;
+    bool *is_listed = PyMem_Calloc(subgraph->n_vars + 1, sizeof *is_listed);
     PyObject *list = is_listed ? PyList_New(0) : PyErr_NoMemory();
-    for (size_t i = 0; list && i < tape->n_steps; i++) {
-        const hg_step *step = &tape->steps[i];
+    for (size_t i = 0; list && i < subgraph->n_steps; i++) {
+        const hg_step *step = &subgraph->steps[i];
         for (size_t k = 0; list && k < step->n_inputs; k++) {
             if (step->active[k] || is_listed[step->slots[k]])
                 continue;
             is_listed[step->slots[k]] = true;
-            PyObject *var = glue_var_on_tape(self, step->slots[k]);
+            PyObject *var = glue_var_in_subgraph(self, step->slots[k]);
             if (!var || PyList_Append(list, var) < 0)
                 Py_CLEAR(list);
             Py_XDECREF(var);
@@ -121,42 +121,42 @@ static PyObject *tape_side_inputs(glue_tape *self, PyObject *unused __attribute_
 /* ---- Its life ---- */
 
 /* The payloads are safe only until Python code runs, so collections are off until they are kept. */
-static bool keep_hosts(glue_tape *self)
+static bool keep_hosts(glue_subgraph *self)
 {
     bool done = (self->hosts = PyList_New(0)) != NULL;
-    for (size_t i = 0; done && i < self->tape->n_steps; i++) {
-        const hg_step *step = &self->tape->steps[i];
+    for (size_t i = 0; done && i < self->subgraph->n_steps; i++) {
+        const hg_step *step = &self->subgraph->steps[i];
         done = (!step->payload || PyList_Append(self->hosts, step->payload) == 0) &&
                (!step->task || PyList_Append(self->hosts, step->task) == 0);
     }
     return done;
 }
 
-/* Wraps a tape in a Tape. It takes over the tape, even if it fails. */
-static PyObject *own(hg_tape *tape, size_t n_roots, size_t n_sources)
+/* Wraps a subgraph in a Subgraph. It takes over the subgraph, even if it fails. */
+static PyObject *own(hg_subgraph *subgraph, size_t n_roots, size_t n_sources)
 {
-    struct glue_known_var *vars = PyMem_Calloc(tape->n_vars, sizeof *vars);
-    glue_tape *self = vars ? (glue_tape *)PyType_GenericAlloc(&glue_tape_type, 0) : NULL;
+    struct glue_known_var *vars = PyMem_Calloc(subgraph->n_vars, sizeof *vars);
+    glue_subgraph *self = vars ? (glue_subgraph *)PyType_GenericAlloc(&glue_subgraph_type, 0) : NULL;
     if (!self) {
         PyMem_Free(vars);
-        hg_tape_free(tape);
+        hg_subgraph_free(subgraph);
         return PyErr_NoMemory();
     }
-    self->tape = tape;
+    self->subgraph = subgraph;
     self->vars = vars;
     self->n_roots = n_roots;
     self->n_sources = n_sources;
-    if ((self->next = all_tapes))
-        all_tapes->previous = self;
-    all_tapes = self;
+    if ((self->next = all_subgraphs))
+        all_subgraphs->previous = self;
+    all_subgraphs = self;
     glue_census_valid = false;
     if (!keep_hosts(self))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-/* Tape(roots, sources, follow) */
-static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *args,
+/* Subgraph(roots, sources, follow) */
+static PyObject *subgraph_new(PyTypeObject *type __attribute__((unused)), PyObject *args,
                           PyObject *keywords __attribute__((unused)))
 {
     PyObject *root_vars, *source_vars;
@@ -166,71 +166,72 @@ static PyObject *tape_new(PyTypeObject *type __attribute__((unused)), PyObject *
     size_t n_roots, n_sources;
     hg_handle *roots = glue_handles_of(root_vars, &n_roots);
     hg_handle *sources = roots ? glue_handles_of(source_vars, &n_sources) : NULL;
-    hg_tape *tape = sources ? hg_tape_new(roots, n_roots, sources, n_sources, follow) : NULL;
+    hg_subgraph *subgraph =
+        sources ? hg_subgraph_new(roots, n_roots, sources, n_sources, follow) : NULL;
     PyMem_Free(roots);
     PyMem_Free(sources);
-    if (!tape)
+    if (!subgraph)
         return PyErr_Occurred() ? NULL : glue_raise();
     bool collecting = PyGC_Disable();
-    PyObject *self = own(tape, n_roots, n_sources);
+    PyObject *self = own(subgraph, n_roots, n_sources);
     if (collecting)
         PyGC_Enable();
     return self;
 }
 
-static int tape_traverse(glue_tape *self, visitproc visit, void *arg)
+static int subgraph_traverse(glue_subgraph *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->hosts);
-    for (size_t i = 0; self->tape && i < self->tape->n_vars; i++) {
+    for (size_t i = 0; self->subgraph && i < self->subgraph->n_vars; i++) {
         Py_VISIT(self->vars[i].var);
         Py_VISIT(self->vars[i].handle);
     }
     return 0;
 }
 
-static void tape_dealloc(glue_tape *self)
+static void subgraph_dealloc(glue_subgraph *self)
 {
     PyObject_GC_UnTrack(self);
-    *(self->previous ? &self->previous->next : &all_tapes) = self->next;
+    *(self->previous ? &self->previous->next : &all_subgraphs) = self->next;
     if (self->next)
         self->next->previous = self->previous;
-    for (size_t i = 0; i < self->tape->n_vars; i++) {
+    for (size_t i = 0; i < self->subgraph->n_vars; i++) {
         Py_XDECREF(self->vars[i].var);
         Py_XDECREF(self->vars[i].handle);
     }
     PyMem_Free(self->vars);
-    hg_tape_free(self->tape);
+    hg_subgraph_free(self->subgraph);
     Py_XDECREF(self->hosts);
     PyObject_GC_Del(self);
     glue_drain();
 }
 
-bool glue_expose_tapes(void)
+bool glue_expose_subgraphs(void)
 {
-    for (glue_tape *owner = hg_has_hosts() ? all_tapes : NULL; owner; owner = owner->next) {
-        for (size_t slot = 0; owner->tape->holds_vars && slot < owner->tape->n_vars; slot++) {
-            PyObject *var = glue_var_on_tape(owner, (int64_t)slot);
+    for (glue_subgraph *owner = hg_has_hosts() ? all_subgraphs : NULL; owner; owner = owner->next) {
+        for (size_t slot = 0; owner->subgraph->holds_vars && slot < owner->subgraph->n_vars; slot++) {
+            PyObject *var = glue_var_in_subgraph(owner, (int64_t)slot);
             if (!var)
                 return false;
             Py_DECREF(var);
         }
-        hg_tape_let_go(owner->tape);
+        hg_subgraph_let_go(owner->subgraph);
     }
     return true;
 }
 
-PyTypeObject glue_tape_type = {
+PyTypeObject glue_subgraph_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._graph._glue.Tape",
-    .tp_basicsize = sizeof(glue_tape),
+    .tp_name = "hatchgrad._graph._glue.Subgraph",
+    .tp_basicsize = sizeof(glue_subgraph),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
-    .tp_new = tape_new,
-    .tp_traverse = (traverseproc)tape_traverse,
-    .tp_dealloc = (destructor)tape_dealloc,
-    .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)tape_steps, METH_NOARGS, NULL},
-                                  {"ends", (PyCFunction)tape_ends, METH_NOARGS, NULL},
-                                  {"ops", (PyCFunction)tape_ops, METH_NOARGS, NULL},
-                                  {"side_inputs", (PyCFunction)tape_side_inputs, METH_NOARGS, NULL},
+    .tp_new = subgraph_new,
+    .tp_traverse = (traverseproc)subgraph_traverse,
+    .tp_dealloc = (destructor)subgraph_dealloc,
+    .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)subgraph_steps, METH_NOARGS, NULL},
+                                  {"ends", (PyCFunction)subgraph_ends, METH_NOARGS, NULL},
+                                  {"ops", (PyCFunction)subgraph_ops, METH_NOARGS, NULL},
+                                  {"side_inputs", (PyCFunction)subgraph_side_inputs, METH_NOARGS, NULL},
                                   {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
                                   {0}},
 };

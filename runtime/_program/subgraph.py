@@ -1,4 +1,4 @@
-"""The walkers: reverse mode, forward mode and batching, over a tape from the engine."""
+"""The walkers: reverse mode, forward mode and batching, over a subgraph from the engine."""
 
 from __future__ import annotations
 
@@ -76,13 +76,13 @@ def _random_like(x: Var, rng: np.random.Generator) -> Var:
     return as_var(np.asarray(real + 1j * imaginary if x.dtype.kind == "c" else real, x.dtype))
 
 
-class Tape:
+class Subgraph:
     """The ops on the paths from `sources` to `roots`. It keeps what their rules need."""
 
     def __init__(
         self, roots: Sequence[Var], sources: Sequence[Var], follow: int = lib.HG_FOLLOW_GRADIENTS
     ) -> None:
-        self._native = glue.Tape(roots, sources, follow)
+        self._native = glue.Subgraph(roots, sources, follow)
         ends = self._native.ends()
         # The steps know each var by a Var of their own. None marks an end that no path joins.
         self.roots = ends[: len(roots)]
@@ -128,9 +128,9 @@ class Tape:
         if not checks:
             return tangents
         roots = [y for y, dy in zip(self.roots, tangents) if y is not None and dy is not None]
-        tape, rng = Tape(roots, [x for _, x in checks]), np.random.default_rng(0)
+        subgraph, rng = Subgraph(roots, [x for _, x in checks]), np.random.default_rng(0)
         with no_grad():
-            cotangents = tape.pull_back([_random_like(y, rng) for y in roots])
+            cotangents = subgraph.pull_back([_random_like(y, rng) for y in roots])
             verdicts = [op.check(x, g) for (op, x), g in zip(checks, cotangents) if g is not None]
         for verdict in verdicts:
             tangents = [None if dy is None else where(verdict, dy, 0) for dy in tangents]
@@ -185,13 +185,17 @@ class Linearised:
             with reads.differentiating(self.sources):
                 self.results: Sequence[Any] = function(fresh)
         self.present = [y is not None for y in self.results]
-        self.tape = Tape([y for y in self.results if y is not None], self.sources)
+        self.subgraph = Subgraph([y for y in self.results if y is not None], self.sources)
 
     def pull(self, cotangents: Derivatives) -> list[Var | None]:
-        return spread(self.tape.pull_back(list(compress(cotangents, self.present))), self.active)
+        return spread(
+            self.subgraph.pull_back(list(compress(cotangents, self.present))), self.active
+        )
 
     def push(self, tangents: Derivatives) -> list[Var | None]:
-        return spread(self.tape.push_forward(list(compress(tangents, self.active))), self.present)
+        return spread(
+            self.subgraph.push_forward(list(compress(tangents, self.active))), self.present
+        )
 
 
 def transpose(
@@ -208,13 +212,13 @@ def transpose(
         ]
         images = linear_map(probes)
     pairs = [(y, value) for y, value in zip(images, values) if y is not None and value is not None]
-    tape = Tape([y for y, _ in pairs], [probe for probe in probes if probe is not None])
-    for step in tape.steps:
+    subgraph = Subgraph([y for y, _ in pairs], [probe for probe in probes if probe is not None])
+    for step in subgraph.steps:
         if not step.op.is_linear(step):
             raise LeftGraphError(
                 f"a rule applies {step.op.name} to dout, which is not linear in it"
             )
-    adjoints = iter(tape.pull_back([conform(value, y) for y, value in pairs]))
+    adjoints = iter(subgraph.pull_back([conform(value, y) for y, value in pairs]))
     return [None if probe is None else next(adjoints) for probe in probes]
 
 

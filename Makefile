@@ -24,6 +24,7 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/harness.py $(ONLY)
 	$(BIN)/python benchmarks/kernel_cost.py
+	$(BIN)/python benchmarks/fit_cost.py
 	$(BIN)/python benchmarks/hard_cases.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/stack_sweep.py

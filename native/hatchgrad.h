@@ -64,6 +64,10 @@ enum { HG_FOLLOWING = 64, HG_IN_CALLBACK = 128 };
 enum { HG_FULL_TRACEBACK = 256, HG_JOURNALING = 512 };
 /* And whether derivatives go unchecked, and whether this is an extra run of their check. */
 enum { HG_UNCHECKED = 1024, HG_EXTRA_RUN = 2048 };
+/* And whether small ops go on a tape, whether no tape may be started, and the same for replays. */
+enum { HG_TAPING = 4096, HG_NO_TAPE = 8192, HG_NO_AUTO_COMPILE = 16384 };
+/* And whether the journal is kept only to undo the call, so that most reads are of no concern. */
+enum { HG_ONLY_UNDOING = 32768 };
 
 /* Counters that kernels raise when they meet what may be a special point of a derivative. They are
  * shared by all threads, and never reset. The first counts the products of the chain rule that are
@@ -92,6 +96,8 @@ typedef struct {
 } hg_stats;
 
 hg_stats hg_get_stats(void);
+/* The bytes that derivatives may keep before the engine saves memory. */
+int64_t hg_memory_budget(void);
 void hg_empty_cache(void);
 int32_t hg_thread_count(void);
 void hg_set_thread_count(int32_t count);
@@ -141,6 +147,10 @@ typedef struct {
     bool is_impure;
     /* A host op that the engine runs, and whose params are an hg_loop_form. */
     bool is_loop;
+    /* See tape.h: whether its ops stand for a tape, and its own number on tapes. That is 0 until
+     * they have learned the rule, and -1 if they cannot. */
+    bool is_of_tape;
+    int32_t on_tape;
     /* Kernels for inputs that all have one dtype, which hg_unary and hg_binary pick from. */
     const hg_kernel *by_dtype[HG_DTYPE_COUNT];
 } hg_rule;
@@ -257,7 +267,8 @@ enum {
     HG_RUN_NOW = 8,   /* built in eager mode */
     HG_OVERDUE = 16,  /* built on too much pending work: run it, and keep any error for the read */
     HG_WATCHED = 32,  /* built under HG_CHECK_FINITE or HG_PROFILED */
-    HG_TAINTED = 64   /* the host's own mark, which passes to all that is built on the var */
+    HG_TAINTED = 64,  /* the host's own mark, which passes to all that is built on the var */
+    HG_EXPORTED = 128 /* from a tape */
 };
 uint32_t hg_flags(hg_handle x);
 /* Sets or clears HG_TRACED or HG_TAINTED on a var that nothing has used yet. */
@@ -354,8 +365,9 @@ typedef struct {
     int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
 } hg_subgraph;
 
+/* It leaves out the ops from before the serial `since`. */
 hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
-                     size_t n_sources, hg_follow follow);
+                             size_t n_sources, hg_follow follow, uint64_t since);
 /* For a host that has taken references of its own to all the vars. */
 void hg_subgraph_let_go(hg_subgraph *subgraph);
 void hg_subgraph_free(hg_subgraph *subgraph);
@@ -408,8 +420,8 @@ typedef struct {
  * a constant, and must be computed. */
 hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
                            size_t n_inputs);
-/* Counts, and unless `hosts` is NULL lists, what the host must keep alive for the program. */
-size_t hg_program_hosts(const hg_program *program, hg_host *hosts);
+/* Shows, in their order, what the host must keep alive for the program. */
+void hg_visit_hosts(const hg_program *program, void (*visit)(hg_host, void *), void *context);
 size_t hg_program_outputs(const hg_program *program);
 int64_t hg_program_bytes(const hg_program *program); /* with those of its constants */
 /* Builds its ops again. The engine then owns one more reference to the first `n_built` hosts. */
@@ -422,6 +434,8 @@ void hg_program_free(hg_program *program);
 typedef enum { HG_WHOLE_RUN, HG_CALLED_BODY, HG_FORWARD_BODY, HG_BACKWARD_BODY } hg_plan_role;
 hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_carry,
                      size_t n_carries);
+/* The plans of a form; see tape.h. */
+typedef enum { HG_VALUE_BODY, HG_PULL_BODY, HG_PUSH_BODY } hg_form_part;
 size_t hg_plan_outputs(const hg_plan *plan);
 int64_t hg_plan_bytes(const hg_plan *plan); /* that it holds between runs */
 void hg_plan_free(hg_plan *plan);

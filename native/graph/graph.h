@@ -144,6 +144,16 @@ static inline void hg_free_op_record(hg_op *op)
 uint64_t hg_thread_number(void);
 bool hg_was_left_by_fork(uint64_t thread);
 
+/* Between these two, which need no lock, a thread builds plain ops with a history: whatever its
+ * modes are, and outside any recording. */
+typedef struct {
+    hg_override modes;
+    uint64_t recording;
+} hg_surroundings;
+
+hg_surroundings hg_leave_surroundings(void);
+void hg_restore_surroundings(hg_surroundings outer);
+
 /* payloads.c: the host's objects that ops own. */
 bool hg_reserve_payloads(size_t count);
 void hg_retire_payload(void **payload);
@@ -151,7 +161,13 @@ bool hg_has_payloads(void);
 void hg_shrink_payloads(void);
 
 /* lifetime.c: reference counts. Call hg_settle after a series of changes. */
+uint64_t hg_new_serial(void);
 void hg_var_enlist(hg_var *var);
+/* What this thread builds from now on is placed before `var`, with the serials after `serial`, which
+ * must have been set aside. NULL ends that. It needs no lock. */
+void hg_build_before(hg_var *var, uint64_t serial);
+/* Turns a finished op of one input, whose rule reads nothing, into an alias of another var. */
+void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input);
 void hg_op_connect(hg_op *op);
 hg_handle hg_hold(hg_var *var);
 hg_handle hg_hold_again(hg_var *var); /* for a var that may have lost all its handles */
@@ -195,6 +211,9 @@ bool hg_join_op(const hg_blueprint *blueprint, hg_handle *outputs);
 hg_handle hg_join_constant(hg_type type, const void *item);
 /* These take the lock themselves. */
 bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs);
+/* An op that never runs, as its output has this value already. `*watcher` points to it while it is
+ * in the graph, and its only param is `watcher`. */
+hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **watcher);
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
 hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
 hg_handle hg_add_op_with_scalar(hg_blueprint *blueprint, hg_handle *operands, size_t position,
@@ -251,6 +270,9 @@ bool hg_execute(const hg_op *op);
 bool hg_is_tiny(const hg_op *op);
 /* Does the work of such an op under the lock. False if it is a write that has to copy its base. */
 bool hg_execute_tiny(const hg_op *op);
+
+/* run.c: gives the run of a called body the addresses of its inputs and outputs. */
+void hg_run_bind(hg_run *run, char *const *inputs, char *const *outputs);
 
 /* fuse.c: ops that run as one pass over memory, and the data of each value in that pass. */
 typedef struct {

@@ -18,12 +18,26 @@ static void mark_dirty(hg_op *op)
 
 /* ---- Vars ---- */
 
+static _Thread_local struct {
+    hg_var *before;
+    uint64_t serial;
+} past;
+
+void hg_build_before(hg_var *var, uint64_t serial)
+{
+    past.before = var;
+    past.serial = serial;
+}
+
+uint64_t hg_new_serial(void) { return past.before ? ++past.serial : ++hg_engine.last_serial; }
+
 void hg_var_enlist(hg_var *var)
 {
-    var->serial = ++hg_engine.last_serial;
-    var->older = hg_engine.newest;
-    *(var->older ? &var->older->newer : &hg_engine.oldest) = var;
-    hg_engine.newest = var;
+    var->serial = hg_new_serial();
+    var->newer = past.before;
+    hg_var **from_newer = var->newer ? &var->newer->older : &hg_engine.newest;
+    var->older = *from_newer;
+    *(var->older ? &var->older->newer : &hg_engine.oldest) = *from_newer = var;
     hg_counters.vars++;
 }
 
@@ -179,6 +193,17 @@ static bool has_tracked_input(const hg_op *op)
     return op->tracked_inputs[0] || op->tracked_inputs[1] || op->tracked_inputs[2];
 }
 
+static void track_edge(hg_edge *edge)
+{
+    edge->tracked = true;
+    edge->previous = NULL;
+    edge->next = edge->var->tracked_edges;
+    if (edge->next)
+        edge->next->previous = edge;
+    edge->var->tracked_edges = edge;
+    edge->op->tracked_inputs[hg_input_class(edge - edge->op->inputs)]++;
+}
+
 void hg_op_connect(hg_op *op)
 {
     for (uint32_t i = 0; i < op->n_inputs; i++) {
@@ -189,14 +214,8 @@ void hg_op_connect(hg_op *op)
         var->pending_readers++;
         if (hg_lists_reader(edge))
             hg_list_reader(edge);
-        if (i < op->n_differentiable && var->tracked) {
-            edge->tracked = true;
-            edge->next = var->tracked_edges;
-            if (edge->next)
-                edge->next->previous = edge;
-            var->tracked_edges = edge;
-            op->tracked_inputs[hg_input_class(i)]++;
-        }
+        if (i < op->n_differentiable && var->tracked)
+            track_edge(edge);
     }
     op->tracked = has_tracked_input(op);
     op->reads = current_reads(op);
@@ -264,6 +283,29 @@ void hg_op_untrack(hg_op *op)
     mark_dirty(op);
 }
 
+/* See hg_add_finished_op. */
+static void tell_watcher(const hg_op *op)
+{
+    if (op->rule->is_of_tape)
+        *(hg_op **)op->params[0] = NULL;
+}
+
+void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input)
+{
+    hg_var *old = op->inputs[0].var;
+    hg_op_untrack(op);
+    tell_watcher(op);
+    hg_retire_payload(&op->payload);
+    op->kind = HG_ALIAS;
+    op->rule = identity;
+    op->params[0] = 0;
+    op->inputs[0].var = input;
+    add_ref(input);
+    if (input->tracked)
+        track_edge(op->inputs);
+    drop_ref(old);
+}
+
 void hg_op_unschedule(hg_op *op)
 {
     if (--op->holds == 0 && op->dismantled)
@@ -286,6 +328,7 @@ static void dismantle(hg_op *op)
         review_var(op->outputs[i]);
     }
     if (op->payload) {
+        tell_watcher(op);
         hg_retire_payload(&op->payload);
         hg_retire_payload(&op->task);
     }

@@ -212,7 +212,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         return false;
     }
 
-    op->serial = ++hg_engine.last_serial;
+    op->serial = hg_new_serial();
     op->watched = mode & HG_CHECK_FINITE;
     uint32_t flags = (op->watched || mode & HG_PROFILED ? HG_WATCHED : 0) |
                      (tainted ? HG_TAINTED : 0);
@@ -250,6 +250,29 @@ bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs)
     bool joined = hg_join_op(blueprint, outputs);
     hg_unlock();
     return joined;
+}
+
+hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **watcher)
+{
+    hg_handle output = 0;
+    hg_lock();
+    hg_op *op = new_op(blueprint);
+    hg_buffer *buffer = op ? hg_buffer_new(hg_bytes(&op->outputs[0]->tensor)) : NULL;
+    if (op && !buffer) {
+        discard_op(op, 1);
+    } else if (op && !join_graph(op, &output)) {
+        hg_buffer_release(buffer);
+    } else if (op) {
+        hg_var *var = op->outputs[0];
+        var->buffer = buffer;
+        hg_make_contiguous(&var->tensor, hg_buffer_data(buffer));
+        memcpy(var->tensor.data, value, (size_t)hg_bytes(&var->tensor));
+        *watcher = op;
+        hg_op_complete(op);
+        hg_settle();
+    }
+    hg_unlock();
+    return output;
 }
 
 /* Builds a one-output op whose operand at `position` is a new constant. */

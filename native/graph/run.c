@@ -413,6 +413,11 @@ hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_in
     return is_ready ? run : NULL;
 }
 
+void hg_run_bind(hg_run *run, char *const *inputs, char *const *outputs)
+{
+    hg_frame_bind_all(run->frame, inputs, outputs);
+}
+
 bool hg_run_results(hg_run *run, hg_handle *outputs)
 {
     for (size_t i = 0; i < hg_plan_outputs(run->plan); i++) {

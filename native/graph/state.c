@@ -34,6 +34,20 @@ uint64_t hg_recording(void) { return recording; }
 
 void hg_set_recording(uint64_t start) { recording = start; }
 
+hg_surroundings hg_leave_surroundings(void)
+{
+    const hg_surroundings outer = {thread_override, recording};
+    thread_override = (hg_override){.mask = UINT32_MAX};
+    recording = 0;
+    return outer;
+}
+
+void hg_restore_surroundings(hg_surroundings outer)
+{
+    thread_override = outer.modes;
+    recording = outer.recording;
+}
+
 uint64_t hg_next_serial(void)
 {
     hg_lock();
@@ -41,6 +55,8 @@ uint64_t hg_next_serial(void)
     hg_unlock();
     return serial;
 }
+
+int64_t hg_memory_budget(void) { return 1 << 30; }
 
 hg_stats hg_get_stats(void)
 {

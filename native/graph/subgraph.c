@@ -151,7 +151,7 @@ static hg_subgraph *record(const hg_op_list *path, const hg_handle *roots, size_
 }
 
 hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
-                     size_t n_sources, hg_follow follow)
+                             size_t n_sources, hg_follow follow, uint64_t since)
 {
     bool is_recording = follow == HG_FOLLOW_RECORDING;
     hg_edge_filter filter = follow == HG_FOLLOW_GRADIENTS ? HG_TRACKED_EDGES : HG_TRACED_EDGES;
@@ -163,7 +163,7 @@ hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_ha
     hg_op_list path;
     hg_lock();
     if ((filter == HG_TRACED_EDGES || hg_check_history(roots, n_roots, sources, n_sources)) &&
-        hg_collect(roots, n_roots, filter, oldest, &path)) {
+        hg_collect(roots, n_roots, filter, oldest > since ? oldest : since, &path)) {
         hg_keep_active(&path, sources, n_sources, filter, is_recording);
         subgraph = record(&path, roots, n_roots, sources, n_sources, filter);
         hg_free(path.ops);

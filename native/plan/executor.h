@@ -51,6 +51,7 @@ hg_frame *hg_frame_open(const hg_plan *plan);
  * callbacks may see it without a copy. */
 void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer *buffer);
 void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to);
+void hg_frame_bind_all(hg_frame *frame, char *const *inputs, char *const *outputs);
 /* Runs a body's loop machine, which updates the carries in place at their inputs' addresses. False
  * if it declines, and it has then changed no carry. */
 bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor);

@@ -110,6 +110,14 @@ void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to)
     frame->strides[slot] = to.stride;
 }
 
+void hg_frame_bind_all(hg_frame *frame, char *const *inputs, char *const *outputs)
+{
+    for (size_t i = 0; i < frame->plan->n_inputs; i++)
+        hg_frame_bind_input(frame, i, (hg_binding){inputs[i], 0}, NULL);
+    for (size_t i = 0; i < frame->plan->n_outputs; i++)
+        hg_frame_bind_output(frame, i, (hg_binding){outputs[i], 0});
+}
+
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given)
 {
     const hg_value *value = frame->plan->inputs[index];

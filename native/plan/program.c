@@ -1,14 +1,13 @@
 /* The public functions that inspect and free a program, which program.h describes. */
 #include "program.h"
 
-size_t hg_program_hosts(const hg_program *program, hg_host *hosts)
+void hg_visit_hosts(const hg_program *program, void (*visit)(hg_host, void *), void *context)
 {
-    for (size_t i = 0; hosts && i < program->n_instructions; i++) {
+    for (size_t i = 0; program->n_hosts && i < program->n_instructions; i++) {
         const hg_action *action = &program->instructions[i].action;
         if (action->payload)
-            hosts[action->host] = (hg_host){action->payload, action->task};
+            visit((hg_host){action->payload, action->task}, context);
     }
-    return program->n_hosts;
 }
 
 size_t hg_program_outputs(const hg_program *program) { return program->n_outputs; }

@@ -1,19 +1,18 @@
 /* Real arrays whose contents have moved into a Var. See runtime/_array/adoption.py. */
 #include "vars.h"
 
-/* Borrowed: the array that owns the memory, if that is this one or its base. */
-static PyObject *root_of(PyObject *array)
+PyObject *glue_owner_of(PyObject *array)
 {
-    PyObject *base = PyArray_BASE((PyArrayObject *)array);
-    if (!base)
-        return array;
-    return PyArray_Check(base) && !PyArray_BASE((PyArrayObject *)base) ? base : NULL;
+    while (PyArray_Check(array) && PyArray_BASE((PyArrayObject *)array))
+        array = PyArray_BASE((PyArrayObject *)array);
+    return PyArray_Check(array) ? array : NULL;
 }
 
 glue_memory *glue_adopter_of(PyObject *array)
 {
-    PyObject *root = PyDict_GET_SIZE(glue.adopted) ? root_of(array) : NULL;
-    PyObject *id = root ? PyLong_FromVoidPtr(root) : NULL;
+    PyObject *root = PyDict_GET_SIZE(glue.adopted) ? glue_owner_of(array) : NULL;
+    /* An adopted ndarray has left its class. */
+    PyObject *id = root && !PyArray_CheckExact(root) ? PyLong_FromVoidPtr(root) : NULL;
     PyObject *memory = id ? PyDict_GetItem(glue.adopted, id) : NULL;
     Py_XDECREF(id);
     return (glue_memory *)memory;
@@ -21,7 +20,7 @@ glue_memory *glue_adopter_of(PyObject *array)
 
 bool glue_may_be_adopted(PyObject *array)
 {
-    return PyDict_GET_SIZE(glue.adopted) && (!root_of(array) || glue_adopter_of(array));
+    return PyDict_GET_SIZE(glue.adopted) && (!glue_owner_of(array) || glue_adopter_of(array));
 }
 
 /* array_subclass() -> a subclass of ndarray whose objects are laid out as an ndarray is. One from a

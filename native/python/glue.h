@@ -2,7 +2,7 @@
  * ndarrays, and driving a run. Done here, no bytecode runs between taking a resource and guarding
  * it, so Ctrl-C cannot be swallowed by a finaliser or strand a claimed op.
  *
- * Everything here runs with the GIL, and uses only the engine's public header. */
+ * Everything here runs with the GIL, and uses only the engine's public headers. */
 #ifndef HG_GLUE_H
 #define HG_GLUE_H
 
@@ -17,9 +17,10 @@
 #define NO_IMPORT_ARRAY
 #endif
 #include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
 #include <numpy/ufuncobject.h>
 
-#include "../hatchgrad.h"
+#include "../tape.h"
 
 #define GLUE_FUNCTION(name)                                                                       \
     PyObject *name(PyObject *module __attribute__((unused)),                                      \
@@ -56,6 +57,14 @@ typedef struct {
     /* For guards.c and journal.c */
     PyObject *missing, *is_same;  /* of runtime/_graph/sameness.py */
     PyObject *journals_with_text; /* the set of runtime/_journal/journal.py */
+    /* For the tape */
+    PyObject *learn_partials, *learn_form; /* of runtime/_program/forms.py */
+    PyObject *taped_calls, *taped_call_for; /* a dict by function; (function), which fills it */
+    PyTypeObject *dispatcher_type, *numpy_ufunc_type;
+    PyObject *append;                       /* the Shortcut for that method of lists */
+    PyObject *adopt, *lift;                 /* (array) */
+    PyObject *number_holders, *note_number; /* of runtime/_tracer/stored_numbers.py */
+    const hg_rule *stretch, *export, *subtract, *multiply, *divide, *square, *sum;
     const hg_rule *add, *cast, *identity, *reshape, *view, *store_pieces, *add_pieces;
 } glue_runtime;
 
@@ -73,6 +82,10 @@ typedef struct glue_handle {
     glue_grip grip;
     /* It has a name, `stop_grad` or a compiled function that captured it. Only Python replaces it. */
     bool is_marked;
+    /* What the tape with this number knows of it: its hg_motion, and any slot that has its value. */
+    uint8_t motion;
+    hg_slot slot;
+    uint64_t tape_number;
 } glue_handle;
 
 /* A new var with one of these flags is "announced": passed to `_on_built` in _graph/watch.py. */
@@ -201,6 +214,10 @@ bool glue_run(const hg_handle *roots, size_t n_roots);
 GLUE_FUNCTION(glue_evaluate);
 
 /* programs.c */
+const hg_program *glue_program_in(PyObject *capsule);
+const hg_plan *glue_plan_in(PyObject *capsule);
+/* Gives the engine its references to the first hosts of a program that it has built. */
+void glue_give_hosts(const hg_program *program, size_t count);
 GLUE_FUNCTION(glue_program);
 GLUE_FUNCTION(glue_build);
 GLUE_FUNCTION(glue_plan);
@@ -211,6 +228,7 @@ GLUE_FUNCTION(glue_run_plan);
 #define GLUE_HANDLER_NAME "mem_handler" /* what NumPy requires of a memory handler's capsule */
 /* Calls `call[0]` with the rest, while NumPy allocates through `handler`. */
 PyObject *glue_call_with_handler(PyObject *handler, PyObject *const *call, Py_ssize_t length);
+bool glue_has_current_mark(PyArrayObject *owner);
 GLUE_FUNCTION(glue_new_mark);
 GLUE_FUNCTION(glue_call_marked);
 GLUE_FUNCTION(glue_mark_of);
@@ -247,22 +265,30 @@ PyObject *glue_pull_back(glue_subgraph *owner, PyObject *args);
 
 /* shortcuts.c. A way is the C function of a Shortcut. It declines a call by returning NULL without
  * an error, and has then changed nothing. */
+struct glue_shortcut;
+
 typedef struct {
     const char *name;
     Py_ssize_t n_args;
     PyObject *(*serve)(const hg_rule *rule, PyObject *const *args);
     /* Instead of those two, for a function whose arguments vary. */
     PyObject *(*serve_any)(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+    /* Tried before either, if there is any. */
+    PyObject *(*serve_first)(struct glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                             PyObject *keywords);
+    bool is_instruction; /* so `serve_first` takes the whole call, and never declines */
 } glue_way;
 
 #define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))
 
-typedef struct {
+typedef struct glue_shortcut {
     PyObject_HEAD
     vectorcallfunc call;
     const glue_way *way;
     const hg_rule *rule;
     PyObject *general;
+    PyObject *plain;       /* NULL, or the function that serves real numbers and arrays as it is */
+    int operation;         /* which case of its way it is */
     PyObject *plain_types; /* NULL, or for a hook the types that it leaves as they are */
     /* NULL, or what the journal does with a call: (result, *arguments) -> the final result */
     PyObject *journaled;
@@ -270,11 +296,32 @@ typedef struct {
 } glue_shortcut;
 
 extern PyTypeObject glue_shortcut_type;
-extern const glue_way glue_ways_of_vars[], glue_ways_of_hooks[];
+extern const glue_way glue_ways_of_vars[], glue_ways_of_hooks[], glue_ways_of_instructions[],
+    glue_ways_of_calls[];
+
+/* Calls a hook. Only its first `n_written` arguments may be changed by what follows. */
+PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count, int n_written);
 
 /* operands.c and var_ops.c. These decline with false, 0 or -1, and set no error. */
 /* Whether it is a real number that takes this floating dtype beside an array of it. */
 bool glue_as_number(PyObject *object, int32_t dtype, double *value);
+/* Whether it is a real number that NumPy takes for a float64 beside one. */
+static inline bool glue_as_double(PyObject *object, double *value)
+{
+    int overflow = 0;
+    if (PyFloat_CheckExact(object) || Py_IS_TYPE(object, &PyDoubleArrType_Type))
+        *value = PyFloat_AS_DOUBLE(object); /* NumPy's class derives from Python's */
+    else if (PyLong_CheckExact(object) || PyBool_Check(object))
+        *value = (double)PyLong_AsLongLongAndOverflow(object, &overflow);
+    else if (Py_IS_TYPE(object, &PyLongArrType_Type))
+        *value = (double)PyArrayScalar_VAL(object, Long);
+    else if (Py_IS_TYPE(object, &PyBoolArrType_Type))
+        *value = PyArrayScalar_VAL(object, Bool);
+    else
+        return false;
+    return !overflow;
+}
+
 bool glue_as_integer(PyObject *object, int64_t *value);
 /* The dtype of a Var, an ndarray or NumPy's floating scalar. Python's numbers have none. */
 int32_t glue_dtype_of(PyObject *operand);
@@ -287,6 +334,21 @@ GLUE_FUNCTION(glue_elementwise);
 bool glue_is_number(PyObject *operand);
 
 /* hooks.c */
+static inline bool glue_is_real_number(PyObject *object)
+{
+    const PyTypeObject *type = Py_TYPE(object);
+    return type == &PyFloat_Type || type == &PyLong_Type || type == &PyDoubleArrType_Type ||
+           type == &PyFloatArrType_Type || type == &PyLongArrType_Type || type == &PyComplex_Type ||
+           type == &PyBool_Type;
+}
+
+/* Before followed code stores a value in a list or a dict. See runtime/_tracer/stored_numbers.py. */
+bool glue_note_stored(PyObject *holder, PyObject *value);
+bool glue_is_real_array(PyObject *object); /* an ndarray that holds its own numbers, and no objects */
+bool glue_is_real_key(PyObject *key);
+bool glue_is_numpy_lenient(void); /* whether np.errstate asks for no exception */
+bool glue_is_followed(PyObject *function); /* as far as is known */
+bool glue_is_of_numpy(PyObject *callable); /* a ufunc, or a function that dispatches as one does */
 void glue_forget_twins(void); /* whose closures would otherwise outlive the followed call */
 
 /* guards.c */
@@ -301,7 +363,11 @@ GLUE_FUNCTION(glue_all_hold);
 
 /* journal.c */
 extern _Thread_local bool glue_is_collecting; /* so that any code is a finaliser's */
-bool glue_are_inert(PyObject *const *objects, Py_ssize_t count);
+/* Whether the journal has nothing to learn from these operands. See glue_call_hook. */
+bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_written);
+/* Shows the journal the call of a hook, unless it knows all that. `all` is the hook's answer, which
+ * this takes over, and then its arguments. */
+PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count);
 /* Calls a function of the journal's, which must not see itself at work. */
 PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count);
 PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);

@@ -112,6 +112,7 @@ glue_handle *glue_new_handle(hg_handle var, glue_grip grip)
     handle->var = var;
     handle->grip = grip;
     handle->is_marked = false;
+    handle->tape_number = 0;
     handle->number = handle->keeper = NULL;
     handle->previous = NULL;
     handle->next = glue_all_handles;

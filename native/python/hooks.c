@@ -1,27 +1,19 @@
 /* Shortcuts for the hooks that run before each call, operator, subscript and attribute of followed
  * code. They serve the operands on which Python does the right thing by itself. */
-#include "vars.h"
+#include "taping.h"
 
 #include <math.h>
 #include <pthread.h>
 
 /* ---- Operands ---- */
 
-static bool is_real_number(PyObject *object)
-{
-    const PyTypeObject *type = Py_TYPE(object);
-    return type == &PyLong_Type || type == &PyFloat_Type || type == &PyDoubleArrType_Type ||
-           type == &PyFloatArrType_Type || type == &PyLongArrType_Type || type == &PyComplex_Type;
-}
-
-/* An ndarray that holds its own numbers, and no objects. */
-static bool is_real_array(PyObject *object)
+bool glue_is_real_array(PyObject *object)
 {
     return PyArray_CheckExact(object) && PyArray_TYPE((PyArrayObject *)object) < NPY_OBJECT &&
            !glue_may_be_adopted(object);
 }
 
-static bool is_real(PyObject *object) { return is_real_number(object) || is_real_array(object); }
+static bool is_real(PyObject *object) { return glue_is_real_number(object) || glue_is_real_array(object); }
 
 /* Results of other dtypes have no gradient, and become real arrays. */
 static bool is_floating_var(PyObject *object)
@@ -30,9 +22,8 @@ static bool is_floating_var(PyObject *object)
     return var && glue_is_inexact(glue_dtype_of_var(var));
 }
 
-/* Whether np.errstate asks for no exception. NumPy makes a new object for each state, so Python is
- * asked only when that object has changed. */
-static bool is_numpy_lenient(void)
+/* NumPy makes a new object for each state, so Python is asked only when that object has changed. */
+bool glue_is_numpy_lenient(void)
 {
     static PyObject *last_lenient;
     PyObject *state;
@@ -59,7 +50,7 @@ static bool are_usual(PyObject *const *operands, Py_ssize_t count)
             return false;
         has_var |= is_var;
     }
-    return has_var && is_numpy_lenient();
+    return has_var && glue_is_numpy_lenient();
 }
 
 /* Computes a Python float, or a Var of one float64. It declines in a trace, which needs a guard. */
@@ -100,8 +91,7 @@ static PyObject *lift(PyObject *object)
     bool is_plain = PyArray_CheckExact(object) || Py_IS_TYPE(object, glue.adopted_type);
     glue_memory *memory = is_plain ? glue_adopter_of(object) : NULL;
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!memory || !memory->contents->handle ||
-        glue_dtype_code((PyObject *)PyArray_DESCR(array)) != glue_dtype_of_var(memory->contents))
+    if (!memory || glue_dtype_code((PyObject *)PyArray_DESCR(array)) != glue_dtype_of_var(memory->contents))
         return NULL;
     return glue_var_within(memory, array);
 }
@@ -175,25 +165,58 @@ static PyObject *left_of_is(GLUE_NO_RULE, PyObject *const *args)
 
 /* ---- Subscripts ---- */
 
-static bool is_real_key(PyObject *key)
+bool glue_is_real_key(PyObject *key)
 {
     if (PySlice_Check(key)) {
         const PySliceObject *slice = (const PySliceObject *)key;
-        return is_real_key(slice->start) && is_real_key(slice->stop) && is_real_key(slice->step);
+        return glue_is_real_key(slice->start) && glue_is_real_key(slice->stop) && glue_is_real_key(slice->step);
     }
     bool is_plain = key == Py_None || key == Py_Ellipsis || PyTuple_CheckExact(key) || is_real(key);
     for (Py_ssize_t i = 0; PyTuple_CheckExact(key) && is_plain && i < PyTuple_GET_SIZE(key); i++)
-        is_plain = !PyTuple_CheckExact(PyTuple_GET_ITEM(key, i)) && is_real_key(PyTuple_GET_ITEM(key, i));
+        is_plain = !PyTuple_CheckExact(PyTuple_GET_ITEM(key, i)) && glue_is_real_key(PyTuple_GET_ITEM(key, i));
     return is_plain;
 }
 
 static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
 {
-    if (!is_real_key(args[1]))
+    if (!glue_is_real_key(args[1]))
         return NULL;
-    if (is_floating_var(args[0]) || is_real_array(args[0]))
+    if (is_floating_var(args[0]) || glue_is_real_array(args[0]))
         return Py_NewRef(args[0]);
     return PyArray_Check(args[0]) && PyArray_ISFLOAT((PyArrayObject *)args[0]) ? lift(args[0]) : NULL;
+}
+
+/* False only if no Var in it stands for a Python number. */
+static bool may_hold_number(PyObject *value, int depth)
+{
+    if (glue_as_var(value))
+        return glue_as_var(value)->is_number;
+    if (glue_live_numbers == 0 || is_real(value) || value == Py_None || PyUnicode_CheckExact(value))
+        return false;
+    bool may = depth == 0 || !(PyTuple_CheckExact(value) || PyList_CheckExact(value));
+    for (Py_ssize_t i = 0; !may && i < PySequence_Fast_GET_SIZE(value); i++)
+        may = may_hold_number(PySequence_Fast_GET_ITEM(value, i), depth - 1);
+    return may;
+}
+
+bool glue_note_stored(PyObject *holder, PyObject *value)
+{
+    if (!may_hold_number(value, 2))
+        return true;
+    PyObject *id = PyLong_FromVoidPtr(holder);
+    PyObject *done = !id ? NULL
+                     : PyDict_GetItem(glue.number_holders, id)
+                         ? Py_NewRef(Py_None)
+                         : glue_call_unobserved(glue.note_number, (PyObject *[]){holder, value}, 2);
+    Py_XDECREF(id);
+    Py_XDECREF(done);
+    return done != NULL;
+}
+
+static PyObject *iterable(GLUE_NO_RULE, PyObject *const *args)
+{
+    glue_tape *tape = glue_as_var(args[0]) || PyArray_Check(args[0]) ? glue_tape_now() : NULL;
+    return tape ? glue_tape_rows(tape, args[0]) : NULL;
 }
 
 /* target(subject, key, value) */
@@ -201,8 +224,8 @@ static PyObject *target(const hg_rule *rule, PyObject *const *args)
 {
     PyObject *subject = args[0], *value = args[2];
     if (PyDict_CheckExact(subject) || (PyList_CheckExact(subject) && !PySlice_Check(args[1])))
-        return glue_live_numbers == 0 || is_real(value) ? Py_NewRef(subject) : NULL;
-    bool is_plain = is_real(value) || (is_floating_var(value) && !is_real_array(subject));
+        return glue_note_stored(subject, value) ? Py_NewRef(subject) : NULL;
+    bool is_plain = is_real(value) || (is_floating_var(value) && !glue_is_real_array(subject));
     return is_plain ? container(rule, args) : NULL;
 }
 
@@ -230,9 +253,29 @@ static PyObject *owner(GLUE_NO_RULE, PyObject *const *args)
         return PyUnicode_READ_CHAR(args[1], 0) == '_' ? NULL : Py_NewRef(args[0]);
     if (is_real(args[0]))
         return _PyType_Lookup(type, args[1]) ? Py_NewRef(args[0]) : NULL;
+    if (type == glue.adopted_type || type == &PyArray_Type)
+        return PyUnicode_READ_CHAR(args[1], 0) == '_' ? NULL : lift(args[0]);
     bool is_plain = type->tp_getattro == PyObject_GenericGetAttr && !is_checked(type) &&
                     is_plain_attribute(type, args[1]);
     return is_plain ? Py_NewRef(args[0]) : NULL;
+}
+
+/* attribute_target(subject, value, name) */
+static PyObject *attribute_target(GLUE_NO_RULE, PyObject *const *args)
+{
+    PyTypeObject *type = Py_TYPE(args[0]);
+    if (type->tp_setattro != PyObject_GenericSetAttr || type == glue.var_type || is_checked(type) ||
+        !is_plain_attribute(type, args[2]))
+        return NULL;
+    const PyObject *found = _PyType_Lookup(type, args[2]);
+    if (found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyMemberDescr_Type))
+        return NULL;
+    if (!type->tp_dictoffset || !may_hold_number(args[1], 2))
+        return Py_NewRef(args[0]);
+    PyObject *own = PyObject_GenericGetDict(args[0], NULL);
+    const bool done = own && glue_note_stored(own, args[1]);
+    Py_XDECREF(own);
+    return done ? Py_NewRef(args[0]) : NULL;
 }
 
 /* ---- Calls ---- */
@@ -307,51 +350,116 @@ static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
     return new;
 }
 
-/* A function of ours needs no help while no array is adopted. */
-static PyObject *callee_of_function(PyObject *function)
+/* Borrowed: see FOLLOWED_CODE in runtime/_tracer/registry.py. */
+static PyObject *code_to_follow(PyObject *function)
 {
-    PyObject *code = PyFunction_GET_CODE(function), *id = PyLong_FromVoidPtr(code);
+    PyObject *id = PyLong_FromVoidPtr(PyFunction_GET_CODE(function));
     PyObject *known = id ? PyDict_GetItemWithError(glue.followed_code, id) : NULL;
     Py_XDECREF(id);
+    return known;
+}
+
+bool glue_is_followed(PyObject *function)
+{
+    PyObject *known = code_to_follow(function);
+    return known && known != Py_False;
+}
+
+bool glue_is_of_numpy(PyObject *callable)
+{
+    return Py_IS_TYPE(callable, glue.dispatcher_type) || Py_IS_TYPE(callable, glue.numpy_ufunc_type);
+}
+
+/* The Shortcut for a function of NumPy's or SciPy's, if it has one. See runtime/_tracer/shortcuts.py. */
+static PyObject *shortcut_for(PyObject *function, PyObject *key)
+{
+    PyObject *known = key ? Py_XNewRef(PyDict_GetItemWithError(glue.taped_calls, key)) : NULL;
+    if (!known && !PyErr_Occurred())
+        known = glue_call_unobserved(glue.taped_call_for, (PyObject *[]){function, key}, 2);
+    if (known == Py_None)
+        Py_CLEAR(known);
+    return known;
+}
+
+/* Takes over `function`, which may be NULL. */
+static PyObject *bound_to(PyObject *self, PyObject *function)
+{
+    PyObject *method = function ? PyMethod_New(function, self) : NULL;
+    Py_XDECREF(function);
+    return method;
+}
+
+/* A function of ours needs no help while no array is adopted. */
+static PyObject *callee_of_function(PyObject *function, PyObject *known)
+{
     if (known == Py_False)
         return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
-    return known ? with_code(NULL, (PyObject *[]){function, known == Py_True ? code : known}) : NULL;
+    return with_code(NULL, (PyObject *[]){function, known == Py_True ? PyFunction_GET_CODE(function) : known});
+}
+
+static PyObject *callee_of_method(PyObject *method)
+{
+    PyObject *inner = PyMethod_GET_FUNCTION(method), *self = PyMethod_GET_SELF(method);
+    const glue_tape *tape = glue_tape_now();
+    PyObject *shortcut = glue_as_var(self) && tape && !tape->warm_up ? shortcut_for(method, inner) : NULL;
+    if (shortcut || PyErr_Occurred())
+        return bound_to(self, shortcut);
+    const bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) && !PyDict_GetItemWithError(glue.calls, inner);
+    if (is_plain && glue_as_var(self))
+        return !PyDict_GET_SIZE(glue.adopted) && are_usual(&self, 1) ? Py_NewRef(method) : NULL;
+    if (!PyFunction_Check(inner) || PyObject_TypeCheck(self, glue.var_holder_type))
+        return NULL;
+    PyObject *known = code_to_follow(inner);
+    if (!known)
+        return tape && !PyErr_Occurred() ? shortcut_for(method, method) : NULL;
+    PyObject *followed = is_plain ? callee_of_function(inner, known) : NULL;
+    if (followed == inner)
+        return Py_DECREF(inner), Py_NewRef(method);
+    return bound_to(self, followed);
+}
+
+static PyObject *callee_of_builtin_method(PyObject *method, PyObject *self)
+{
+    const PyMethodDef *definition = ((PyCFunctionObject *)method)->m_ml;
+    if (PyArray_CheckExact(self)) {
+        PyObject *key = PyLong_FromVoidPtr((void *)definition), *shortcut = shortcut_for(method, key);
+        Py_XDECREF(key);
+        return bound_to(self, shortcut);
+    }
+    if (!PyList_CheckExact(self) && !PyDict_CheckExact(self) && !PyUnicode_CheckExact(self))
+        return NULL;
+    if (strcmp(definition->ml_name, "append") == 0)
+        return PyMethod_New(glue.append, self);
+    const bool calls_back = strcmp(definition->ml_name, "sort") == 0;
+    return calls_back || glue_live_numbers || PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(method);
 }
 
 static PyObject *callee(GLUE_NO_RULE, PyObject *const *args)
 {
     PyObject *function = args[0];
     PyTypeObject *type = Py_TYPE(function);
-    if (type == &PyMethod_Type) {
-        PyObject *inner = PyMethod_GET_FUNCTION(function), *self = PyMethod_GET_SELF(function);
-        bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) &&
-                        !PyDict_GetItemWithError(glue.calls, inner);
-        if (is_plain && glue_as_var(self))
-            return !PyDict_GET_SIZE(glue.adopted) && are_usual(&self, 1) ? Py_NewRef(function) : NULL;
-        is_plain = is_plain && !PyObject_TypeCheck(self, glue.var_holder_type);
-        PyObject *followed = is_plain ? callee_of_function(inner) : NULL;
-        if (followed)
-            Py_SETREF(followed, followed == inner ? Py_NewRef(function) : PyMethod_New(followed, self));
-        return followed;
-    }
+    if (type == &PyMethod_Type)
+        return callee_of_method(function);
     if (type == &glue_shortcut_type && PyFunction_Check(((glue_shortcut *)function)->general))
         return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
     if (type == glue.ufunc_type) /* such as `jt.sin` */
         return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
     if (type->tp_hash != PyBaseObject_Type.tp_hash && !PyCFunction_Check(function))
         return NULL;
+    /* A CallRule, whose first field is its replacement in followed code. */
     PyObject *entry = PyDict_GetItemWithError(glue.calls, function);
-    if (entry) /* a CallRule, whose first field is its replacement in followed code */
-        return PyTuple_GET_ITEM(entry, 0) == Py_None ? NULL : Py_NewRef(PyTuple_GET_ITEM(entry, 0));
-    if (type == &PyFunction_Type)
-        return callee_of_function(function);
+    PyObject *always = entry && PyTuple_GET_ITEM(entry, 0) != Py_None ? PyTuple_GET_ITEM(entry, 0) : NULL;
+    if (always && (Py_IS_TYPE(always, &glue_shortcut_type) || PyType_Check(function)))
+        return Py_NewRef(always);
+    PyObject *known = type == &PyFunction_Type && !entry ? code_to_follow(function) : NULL;
+    if (known)
+        return callee_of_function(function, known);
     PyObject *self = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
-    if (self && (PyList_CheckExact(self) || PyDict_CheckExact(self) || PyUnicode_CheckExact(self))) {
-        bool calls_back = strcmp(((PyCFunctionObject *)function)->m_ml->ml_name, "sort") == 0;
-        bool needs_help = calls_back || glue_live_numbers || PyDict_GET_SIZE(glue.adopted);
-        return needs_help ? NULL : Py_NewRef(function);
-    }
-    return NULL;
+    if (self && !PyModule_Check(self) && !always)
+        return callee_of_builtin_method(function, self);
+    const bool may_be_of_library = type == &PyFunction_Type || PyCFunction_Check(function) || glue_is_of_numpy(function);
+    PyObject *shortcut = may_be_of_library && !PyErr_Occurred() ? shortcut_for(function, function) : NULL;
+    return shortcut || PyErr_Occurred() ? shortcut : Py_XNewRef(always);
 }
 
 static PyObject *followed_ufunc(const hg_rule *rule, PyObject *const *args, Py_ssize_t count)
@@ -409,13 +517,15 @@ const glue_way glue_ways_of_hooks[] = {
     {"only_operand", 1, .serve = only_operand},
     {"container", 2, .serve = container},
     {"target", 3, .serve = target},
+    {"iterable", 1, .serve = iterable},
+    {"attribute_target", 3, .serve = attribute_target},
     {"owner", 2, .serve = owner},
     {"callee", 1, .serve = callee},
     {"with_code", 2, .serve = with_code},
     {"is_surely_finite", 1, .serve = surely_finite},
     {"known_float", 1, .serve = known_float},
-    {"followed ufunc 1", 1, .serve = unary_ufunc},
-    {"followed ufunc 2", 2, .serve = binary_ufunc},
-    {"followed product", 2, .serve = product},
+    {"followed ufunc 1", 1, .serve = unary_ufunc, .serve_first = glue_library_call},
+    {"followed ufunc 2", 2, .serve = binary_ufunc, .serve_first = glue_library_call},
+    {"followed product", 2, .serve = product, .serve_first = glue_library_call},
     {0},
 };

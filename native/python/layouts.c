@@ -127,8 +127,8 @@ bool glue_place_key(PyObject *key, int ndim, const int64_t *dims, placement *pla
 
 /* ---- Views ---- */
 
-static PyObject *layout_within(PyArrayObject *base, int ndim, const int64_t *dims,
-                               const int64_t *strides, char *data)
+PyObject *glue_layout_within(PyArrayObject *base, int ndim, const int64_t *dims,
+                             const int64_t *strides, char *data)
 {
     PyObject *layout = PyArray_NewFromDescr(
         &PyArray_Type, (PyArray_Descr *)Py_NewRef(PyArray_DESCR(base)), ndim, (npy_intp *)dims,
@@ -148,7 +148,7 @@ PyObject *glue_layout_at(PyArrayObject *layout, int ndim, const int64_t *dims, c
         if (map[0] >= 0)
             strides[map[0]] += map[2] * PyArray_STRIDE(layout, own);
     }
-    return layout_within(layout, ndim, dims, strides, PyArray_BYTES(layout) + size * offset);
+    return glue_layout_within(layout, ndim, dims, strides, PyArray_BYTES(layout) + size * offset);
 }
 
 PyObject *glue_take_view(glue_var *base, int ndim, const int64_t *dims, const int64_t *map)
@@ -205,7 +205,7 @@ GLUE_FUNCTION(glue_reshape)
     bool is_view =
         (args[2] != Py_True || PyArray_IS_C_CONTIGUOUS(layout)) && hg_try_reshape(&old, &view);
     if (is_view && !glue_join(result, base->memory,
-                              layout_within(layout, view.ndim, view.dims, strides, old.data)))
+                              glue_layout_within(layout, view.ndim, view.dims, strides, old.data)))
         return NULL;
     return Py_NewRef(result);
 }

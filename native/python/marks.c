@@ -8,6 +8,14 @@ static void forget_outer(PyObject *mark)
     Py_XDECREF(PyCapsule_GetContext(mark));
 }
 
+bool glue_has_current_mark(PyArrayObject *owner)
+{
+    PyObject *mark = PyArray_HANDLER(owner);
+    PyObject *current = mark && PyCapsule_GetDestructor(mark) == forget_outer ? PyDataMem_GetHandler() : NULL;
+    Py_XDECREF(current);
+    return current && current == mark;
+}
+
 /* new_mark() */
 GLUE_FUNCTION(glue_new_mark)
 {

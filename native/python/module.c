@@ -1,6 +1,6 @@
 /* The glue module: its functions, and what they share. */
 #define GLUE_IMPORTS_NUMPY
-#include "vars.h"
+#include "taping.h"
 
 #include <structmember.h>
 
@@ -99,6 +99,24 @@ static const setting settings[] = {
     {"missing", .object = &glue.missing},
     {"is_same", .object = &glue.is_same},
     {"journals_with_text", .object = &glue.journals_with_text},
+    {"learn_partials", .object = &glue.learn_partials},
+    {"learn_form", .object = &glue.learn_form},
+    {"taped_calls", .object = &glue.taped_calls},
+    {"taped_call_for", .object = &glue.taped_call_for},
+    {"dispatcher_type", .type = &glue.dispatcher_type},
+    {"numpy_ufunc_type", .type = &glue.numpy_ufunc_type},
+    {"append", .object = &glue.append},
+    {"lift", .object = &glue.lift},
+    {"adopt", .object = &glue.adopt},
+    {"number_holders", .object = &glue.number_holders},
+    {"note_number", .object = &glue.note_number},
+    {"stretch", .rule = &glue.stretch},
+    {"export", .rule = &glue.export},
+    {"subtract", .rule = &glue.subtract},
+    {"divide", .rule = &glue.divide},
+    {"multiply", .rule = &glue.multiply},
+    {"sum", .rule = &glue.sum},
+    {"square", .rule = &glue.square},
     {"add", .rule = &glue.add},
     {"cast", .rule = &glue.cast},
     {"identity", .rule = &glue.identity},
@@ -109,8 +127,10 @@ static const setting settings[] = {
     {0},
 };
 
-static bool find_slots_of(PyTypeObject *type)
+static bool prepare_type(PyTypeObject *type)
 {
+    if (type == glue.var_type)
+        glue_prepare_var_type(type);
     if (type == glue.spec_type)
         return glue_find_slot(type, "shape", &glue.shape_offset) &&
                glue_find_slot(type, "dims", &glue.dims_offset) &&
@@ -126,7 +146,7 @@ static GLUE_FUNCTION(configure)
         field++;
     if (field->type) {
         *field->type = (PyTypeObject *)Py_NewRef(args[1]);
-        find_slots_of(*field->type);
+        prepare_type(*field->type);
     } else if (field->object) {
         *field->object = Py_NewRef(args[1]);
     } else if (field->rule) {
@@ -160,7 +180,10 @@ static PyMethodDef methods[] = {
     METHOD("entries", glue_entries),
     METHOD("entry", glue_entry),
     METHOD("evaluate", glue_evaluate),
+    METHOD("export_all", glue_export_all),
+    METHOD("exporter_of", glue_exporter_of),
     METHOD("field", glue_field),
+    METHOD("forget_forms", glue_forget_forms),
     METHOD("has_contents", glue_has_contents),
     METHOD("has_layout", glue_has_layout),
     METHOD("held_handles", glue_held_handles),
@@ -168,6 +191,7 @@ static PyMethodDef methods[] = {
     METHOD("host_op", glue_host_op),
     METHOD("is_reordered", glue_is_reordered),
     METHOD("lay_out", glue_lay_out),
+    METHOD("learn_partials", glue_learn_partials),
     METHOD("leaf", glue_leaf),
     METHOD("live_numbers", live_numbers),
     METHOD("mark_of", glue_mark_of),
@@ -180,7 +204,11 @@ static PyMethodDef methods[] = {
     METHOD("raise_error", raise_error),
     METHOD("reshape", glue_reshape),
     METHOD("run", glue_run_plan),
+    METHOD("rows", glue_rows),
+    METHOD("running_tape", glue_running_tape),
     METHOD("set_class", glue_set_class),
+    METHOD("stack_on_tape", glue_stack_on_tape),
+    METHOD("unrolled", glue_unrolled),
     METHOD("ufunc_loop", glue_ufunc_loop),
     METHOD("value", glue_value),
     METHOD("view", glue_view),
@@ -211,6 +239,10 @@ static bool install(void)
                 PyModule_AddType(module, &glue_subgraph_type) == 0 &&
                 PyModule_AddType(module, &glue_shortcut_type) == 0 &&
                 PyModule_AddType(module, &glue_watched_type) == 0 &&
+                PyModule_AddType(module, &glue_tape_type) == 0 &&
+                PyModule_AddType(module, &glue_sweep_type) == 0 &&
+                PyModule_AddType(module, &glue_form_type) == 0 &&
+                PyModule_AddType(module, &glue_rows_type) == 0 &&
                 glue_add_scope_type(module) &&
                 PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
     Py_XDECREF(module);

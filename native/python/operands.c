@@ -3,7 +3,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <numpy/arrayscalars.h>
 
 bool glue_as_number(PyObject *object, int32_t dtype, double *value)
 {

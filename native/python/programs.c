@@ -15,29 +15,40 @@ static void free_plan(PyObject *capsule)
     Py_XDECREF(PyCapsule_GetContext(capsule));
 }
 
-/* The ops of a program that Python computes. Free the array with PyMem_Free. */
-static hg_host *hosts_of(const hg_program *program, size_t *count)
+const hg_program *glue_program_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PROGRAM); }
+
+const hg_plan *glue_plan_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PLAN); }
+
+static void give_host(hg_host host, void *left)
 {
-    hg_host *hosts = PyMem_New(hg_host, *count = hg_program_hosts(program, NULL));
-    if (!hosts)
-        return (hg_host *)PyErr_NoMemory();
-    hg_program_hosts(program, hosts);
-    return hosts;
+    if (*(size_t *)left > 0) {
+        --*(size_t *)left;
+        Py_INCREF((PyObject *)host.payload);
+        Py_XINCREF((PyObject *)host.task);
+    }
+}
+
+void glue_give_hosts(const hg_program *program, size_t count)
+{
+    hg_visit_hosts(program, give_host, &count);
+}
+
+static void list_host(hg_host host, void *list)
+{
+    PyObject *pair =
+        PyErr_Occurred() ? NULL : PyTuple_Pack(2, host.payload, host.task ? host.task : Py_None);
+    if (pair)
+        PyList_Append(list, pair);
+    Py_XDECREF(pair);
 }
 
 static PyObject *list_hosts(const hg_program *program)
 {
-    size_t count;
-    hg_host *hosts = hosts_of(program, &count);
-    PyObject *list = hosts ? PyList_New(count) : NULL;
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *host = PyTuple_Pack(2, hosts[i].payload, hosts[i].task ? hosts[i].task : Py_None);
-        if (host)
-            PyList_SET_ITEM(list, i, host);
-        else
-            Py_CLEAR(list);
-    }
-    PyMem_Free(hosts);
+    PyObject *list = PyList_New(0);
+    if (list)
+        hg_visit_hosts(program, list_host, list);
+    if (PyErr_Occurred())
+        Py_CLEAR(list);
     return list;
 }
 
@@ -62,22 +73,18 @@ GLUE_FUNCTION(glue_program)
 GLUE_FUNCTION(glue_build)
 {
     const hg_program *program = PyCapsule_GetPointer(args[0], PROGRAM);
-    size_t n_inputs, n_hosts, n_built = 0;
-    hg_host *hosts = program ? hosts_of(program, &n_hosts) : NULL;
-    hg_handle *inputs = hosts ? glue_handles_of(args[1], &n_inputs) : NULL;
+    size_t n_inputs, n_built = 0;
+    hg_handle *inputs = program ? glue_handles_of(args[1], &n_inputs) : NULL;
     hg_handle *outputs = inputs ? PyMem_New(hg_handle, hg_program_outputs(program)) : NULL;
     bool done = outputs && hg_program_build(program, inputs, n_inputs, outputs, &n_built);
     if (inputs && !outputs)
         PyErr_NoMemory();
     else if (outputs && !done)
         glue_raise();
-    for (size_t i = 0; i < n_built; i++) {
-        Py_INCREF((PyObject *)hosts[i].payload);
-        Py_XINCREF((PyObject *)hosts[i].task);
-    }
+    if (n_built)
+        glue_give_hosts(program, n_built);
     PyObject *vars =
         done ? glue_new_var_list(outputs, hg_program_outputs(program), GLUE_HELD) : NULL;
-    PyMem_Free(hosts);
     PyMem_Free(inputs);
     PyMem_Free(outputs);
     glue_drain();

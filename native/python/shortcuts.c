@@ -20,36 +20,52 @@ static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     if (self->plain_types && count > 0 && is_left_alone(self, args[0]))
         return Py_NewRef(args[0]);
-    PyObject *result = way->serve_any                      ? way->serve_any(args, count, keywords)
-                       : count == way->n_args && !keywords ? way->serve(self->rule, args)
-                                                           : NULL;
+    PyObject *result = way->serve_first ? way->serve_first(self, args, flagged_count, keywords) : NULL;
+    if (result || (way->serve_first && PyErr_Occurred()))
+        return result;
+    result = way->serve_any                      ? way->serve_any(args, count, keywords)
+             : way->serve && count == way->n_args && !keywords ? way->serve(self->rule, args)
+                                                 : NULL;
     if (result || PyErr_Occurred())
         return result;
     return PyObject_Vectorcall(self->general, args, flagged_count, keywords);
 }
 
-static PyObject *serve_journaled(glue_shortcut *self, PyObject *const *args, Py_ssize_t count)
+static inline bool is_journaled(const glue_shortcut *self)
 {
-    PyObject *all[GLUE_FEW] = {serve(self, args, count, NULL)};
-    if (!all[0] || count >= GLUE_FEW || (!self->journals_all && glue_are_inert(args, count)))
+    return self->journaled && (hg_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
+}
+
+static PyObject *serve_journaled(glue_shortcut *self, PyObject *const *args, Py_ssize_t count,
+                                 Py_ssize_t n_written)
+{
+    PyObject *all[GLUE_FEW];
+    if (!(all[0] = serve(self, args, count, NULL)) || count >= GLUE_FEW ||
+        (!self->journals_all && glue_are_inert(args, count, n_written)))
         return all[0];
-    memcpy(all + 1, args, count * sizeof *args);
-    PyObject *result = glue_call_unobserved(self->journaled, all, count + 1);
-    Py_DECREF(all[0]);
-    return result;
+    for (Py_ssize_t i = 0; i < count; i++)
+        all[1 + i] = args[i];
+    return glue_show_journal(self, all, count + 1);
 }
 
 static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                                PyObject *keywords)
 {
-    if (self->journaled && (hg_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING && !keywords)
-        return serve_journaled(self, args, PyVectorcall_NARGS(flagged_count));
-    return serve(self, args, flagged_count, keywords);
+    const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    return is_journaled(self) && !keywords ? serve_journaled(self, args, count, count)
+                                           : serve(self, args, flagged_count, keywords);
+}
+
+PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count, int n_written)
+{
+    glue_shortcut *self = (glue_shortcut *)hook;
+    return is_journaled(self) ? serve_journaled(self, args, count, n_written) : serve(self, args, count, NULL);
 }
 
 static const glue_way *way_named(const char *name)
 {
-    const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_hooks};
+    const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_hooks, glue_ways_of_instructions,
+                                glue_ways_of_calls};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         for (const glue_way *way = tables[i]; way->name; way++)
             if (strcmp(way->name, name) == 0)
@@ -68,7 +84,9 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
         PyArg_ParseTuple(args, "sO|O", &name, &general, &detail) ? way_named(name) : NULL;
     glue_shortcut *self = way ? PyObject_New(glue_shortcut, type) : NULL;
     if (self) {
-        self->call = (vectorcallfunc)shortcut_call;
+        self->call = (vectorcallfunc)(way->is_instruction ? way->serve_first : shortcut_call);
+        self->plain = NULL;
+        self->operation = 0;
         self->way = way;
         self->general = Py_NewRef(general);
         self->rule = PyLong_Check(detail) ? PyLong_AsVoidPtr(detail) : NULL;
@@ -82,6 +100,7 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
 static void shortcut_dealloc(glue_shortcut *self)
 {
     Py_DECREF(self->general);
+    Py_XDECREF(self->plain);
     Py_XDECREF(self->plain_types);
     Py_XDECREF(self->journaled);
     PyObject_Free(self);
@@ -123,6 +142,8 @@ PyTypeObject glue_shortcut_type = {
                                  FORWARDED("__module__"), FORWARDED("__doc__"), {0}},
     .tp_members =
         (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(glue_shortcut, general), READONLY, NULL},
+                        {"plain", T_OBJECT, offsetof(glue_shortcut, plain), 0, NULL},
+                        {"operation", T_INT, offsetof(glue_shortcut, operation), 0, NULL},
                         {"journaled", T_OBJECT, offsetof(glue_shortcut, journaled), 0, NULL},
                         {"journals_all", T_BOOL, offsetof(glue_shortcut, journals_all), 0, NULL},
                         {0}},

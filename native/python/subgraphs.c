@@ -97,6 +97,17 @@ static PyObject *subgraph_ops(glue_subgraph *self, PyObject *unused __attribute_
     return ops;
 }
 
+static PyObject *subgraph_tapes(glue_subgraph *self, PyObject *unused __attribute__((unused)))
+{
+    PyObject *tapes = PySet_New(NULL);
+    for (size_t i = 0; tapes && PyList_GET_SIZE(self->hosts) && i < self->subgraph->n_steps; i++) {
+        const hg_step *step = &self->subgraph->steps[i];
+        if (step->rule->is_of_tape && PySet_Add(tapes, step->payload) < 0)
+            Py_CLEAR(tapes);
+    }
+    return tapes;
+}
+
 static PyObject *subgraph_side_inputs(glue_subgraph *self, PyObject *unused __attribute__((unused)))
 {
     const hg_subgraph *subgraph = self->subgraph;
@@ -155,19 +166,20 @@ static PyObject *own(hg_subgraph *subgraph, size_t n_roots, size_t n_sources)
     return (PyObject *)self;
 }
 
-/* Subgraph(roots, sources, follow) */
+/* Subgraph(roots, sources, follow, since=0) */
 static PyObject *subgraph_new(PyTypeObject *type __attribute__((unused)), PyObject *args,
                           PyObject *keywords __attribute__((unused)))
 {
     PyObject *root_vars, *source_vars;
     int follow;
-    if (!PyArg_ParseTuple(args, "OOi", &root_vars, &source_vars, &follow))
+    unsigned long long since = 0;
+    if (!PyArg_ParseTuple(args, "OOi|K", &root_vars, &source_vars, &follow, &since))
         return NULL;
     size_t n_roots, n_sources;
     hg_handle *roots = glue_handles_of(root_vars, &n_roots);
     hg_handle *sources = roots ? glue_handles_of(source_vars, &n_sources) : NULL;
     hg_subgraph *subgraph =
-        sources ? hg_subgraph_new(roots, n_roots, sources, n_sources, follow) : NULL;
+        sources ? hg_subgraph_new(roots, n_roots, sources, n_sources, follow, since) : NULL;
     PyMem_Free(roots);
     PyMem_Free(sources);
     if (!subgraph)
@@ -231,6 +243,7 @@ PyTypeObject glue_subgraph_type = {
     .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)subgraph_steps, METH_NOARGS, NULL},
                                   {"ends", (PyCFunction)subgraph_ends, METH_NOARGS, NULL},
                                   {"ops", (PyCFunction)subgraph_ops, METH_NOARGS, NULL},
+                                  {"tapes", (PyCFunction)subgraph_tapes, METH_NOARGS, NULL},
                                   {"side_inputs", (PyCFunction)subgraph_side_inputs, METH_NOARGS, NULL},
                                   {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
                                   {0}},

@@ -1,6 +1,6 @@
 /* Shortcuts for the smallest ops on Vars: arithmetic, products, and subscripts of integers and
  * slices. If the engine finds a fault, they decline, and the general way then raises it. */
-#include "vars.h"
+#include "taping.h"
 
 /* ---- Arithmetic ---- */
 
@@ -190,7 +190,7 @@ static bool is_simple_write(const glue_var *target)
     for (const glue_var *reader = target->memory->readers; reader; reader = reader->next_reader)
         if (reader->handle->is_marked || (reader != target && !(hg_mode() & HG_FOLLOWING)))
             return false;
-    return !target->memory->contents->handle->is_marked;
+    return target->memory->contents->handle && !target->memory->contents->handle->is_marked;
 }
 
 /* Takes over `stored`, the new value of all of the target's memory, or 0 to decline. */
@@ -258,6 +258,11 @@ static PyObject *get_item(GLUE_NO_RULE, PyObject *const *args)
 /* `x.T` */
 static PyObject *transpose(GLUE_NO_RULE, PyObject *const *args)
 {
+    const glue_var *var = glue_as_var(args[0]), *holder = var && var->memory ? var->memory->contents : var;
+    glue_tape *tape = holder && holder->tape ? glue_tape_now() : NULL;
+    PyObject *taped = tape ? glue_tape_transpose(tape, args[0]) : NULL;
+    if (taped || PyErr_Occurred())
+        return taped;
     if (!glue_as_var(args[0]) || !glue_use(args[0]))
         return NULL;
     glue_var *x = glue_as_var(args[0]);

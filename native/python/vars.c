@@ -1,5 +1,5 @@
 /* The base classes of `Var` and `Memory`, and the way from a Var to its handle. See vars.h. */
-#include "vars.h"
+#include "taping.h"
 
 #include <structmember.h>
 
@@ -14,37 +14,32 @@ static glue_memory *holder_of_readers(glue_memory *memory)
     return memory->outer ? memory->outer : memory;
 }
 
-static void leave_readers(glue_var *var)
-{
-    if (var->link && (*var->link = var->next_reader))
-        var->next_reader->link = var->link;
-    var->link = NULL;
-}
-
 static void join_readers(glue_var *var)
 {
-    leave_readers(var);
-    var->link = &holder_of_readers(var->memory)->readers;
-    if ((var->next_reader = *var->link))
-        var->next_reader->link = &var->next_reader;
-    *var->link = var;
+    glue_unlist(var);
+    glue_enlist(var, &holder_of_readers(var->memory)->readers);
 }
 
 void glue_forget_handle(glue_var *var)
 {
-    leave_readers(var);
+    glue_unlist(var);
     Py_CLEAR(var->handle);
 }
 
 /* Takes over `handle`, and leaves the Var on its own. */
 static void set_handle(glue_var *var, glue_handle *handle)
 {
-    glue_var old = *var;
-    leave_readers(var);
+    const glue_var old = *var;
+    glue_unlist(var);
+    var->tape = NULL;
+    var->slots = NULL;
     var->handle = handle;
     var->earlier = NULL;
     var->memory = NULL;
     var->layout = NULL;
+    PyMem_Free(old.slots);
+    if (old.tape)
+        glue_release_tape(old.tape);
     Py_XDECREF(old.earlier);
     Py_XDECREF(old.handle);
     Py_XDECREF(old.memory);
@@ -56,7 +51,7 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout)
     if (!layout)
         return false;
     glue_var old = *var;
-    leave_readers(var);
+    glue_unlist(var);
     var->memory = (glue_memory *)Py_NewRef(memory);
     var->layout = (PyArrayObject *)layout;
     var->is_array = true;
@@ -67,9 +62,30 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout)
     return true;
 }
 
+/* A loop on scalars makes and drops a Var for each op, so the latest to be dropped are used again. */
+#ifdef __SANITIZE_ADDRESS__
+enum { MOST_SPARES = 0 }; /* one would hide a use after free */
+#else
+enum { MOST_SPARES = 256 };
+#endif
+static glue_var *spares[MOST_SPARES + 1];
+static int n_spares;
+
+glue_var *glue_blank_var(void)
+{
+    if (n_spares == 0)
+        return (glue_var *)glue.var_type->tp_alloc(glue.var_type, 0);
+    glue_var *var = spares[--n_spares];
+    var->is_array = var->is_number = false;
+    var->n_requests = var->n_doublings = 0;
+    PyObject_Init((PyObject *)var, glue.var_type);
+    PyObject_GC_Track(var);
+    return var;
+}
+
 static PyObject *new_var(glue_handle *handle)
 {
-    glue_var *var = (glue_var *)glue.var_type->tp_alloc(glue.var_type, 0);
+    glue_var *var = glue_blank_var();
     if (var)
         var->handle = handle;
     else
@@ -93,6 +109,18 @@ PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout)
     return var;
 }
 
+/* Of a Var that has a handle or is taped. `dims` is room for the latter's. */
+static hg_tensor type_of(const glue_var *var, int64_t *dims)
+{
+    if (!var->tape)
+        return *hg_type_of(var->handle->var);
+    for (int axis = 0; axis < var->shape.ndim; axis++)
+        dims[axis] = var->shape.dims[axis];
+    return (hg_tensor){.dims = dims, .ndim = var->shape.ndim, .dtype = var->shape.dtype};
+}
+
+void glue_give_handle(glue_var *var, glue_handle *handle) { set_handle(var, handle); }
+
 static void set_root(glue_memory *memory, PyObject *root)
 {
     Py_XSETREF(memory->root, Py_NewRef(root));
@@ -102,10 +130,11 @@ static void set_root(glue_memory *memory, PyObject *root)
 
 bool glue_give_memory(glue_var *var, PyObject *layout)
 {
-    PyObject *contents = new_var((glue_handle *)Py_NewRef(var->handle));
+    PyObject *contents = new_var((glue_handle *)Py_XNewRef(var->handle));
     if (contents && layout == Py_None) {
-        const hg_tensor *type = hg_type_of(((glue_var *)contents)->handle->var);
-        layout = PyArray_SimpleNew(type->ndim, (npy_intp *)type->dims, glue_type_number(type->dtype));
+        int64_t dims[HG_TAPED_RANK];
+        const hg_tensor type = type_of(var, dims);
+        layout = PyArray_SimpleNew(type.ndim, (npy_intp *)type.dims, glue_type_number(type.dtype));
     }
     glue_memory *memory =
         contents && layout ? (glue_memory *)glue.memory_type->tp_alloc(glue.memory_type, 0) : NULL;
@@ -115,6 +144,12 @@ bool glue_give_memory(glue_var *var, PyObject *layout)
         return false;
     }
     memory->contents = (glue_var *)contents;
+    if (var->tape) {
+        glue_set_taped(memory->contents, var->tape, var->slot, &var->shape);
+        set_handle(var, NULL);
+    } else { /* allocating may have exported it */
+        Py_XSETREF(memory->contents->handle, (glue_handle *)Py_XNewRef(var->handle));
+    }
     set_root(memory, layout);
     glue_join(var, memory, layout);
     Py_DECREF(memory);
@@ -133,6 +168,9 @@ static PyObject *plain_layout(const glue_var *var)
 static PyObject *read_memory(glue_var *var)
 {
     placement place;
+    PyObject *taped = glue_read_taped_memory(var);
+    if (taped || PyErr_Occurred())
+        return taped;
     if (!glue_place_layout(var->memory, var->layout, &place))
         return PyObject_CallMethod((PyObject *)var->memory, "read", "N", plain_layout(var));
     if (place.is_whole)
@@ -143,6 +181,8 @@ static PyObject *read_memory(glue_var *var)
 
 static bool refresh(glue_var *var)
 {
+    if (var->tape)
+        return glue_export(var);
     if (!var->memory)
         return PyErr_SetString(PyExc_TypeError, "this Var has no value; make one with jt.array"),
                false;
@@ -156,8 +196,9 @@ static bool refresh(glue_var *var)
     Py_XSETREF(var->handle, (glue_handle *)Py_NewRef(((glue_var *)value)->handle));
     /* What a recording builds from older contents is its own, and serves this one use only. */
     const glue_var *contents = var->memory ? holder_of_readers(var->memory)->contents : NULL;
-    if (contents && contents->handle && var->handle &&
-        (contents->handle == var->handle || hg_serial_of(contents->handle->var) >= hg_recording()))
+    if (contents && var->handle &&
+        (contents->tape || (contents->handle && (contents->handle == var->handle ||
+                                                 hg_serial_of(contents->handle->var) >= hg_recording()))))
         join_readers(var);
     Py_DECREF(value);
     return true;
@@ -216,6 +257,7 @@ hg_handle *glue_handles_of(PyObject *vars, size_t *count)
 int32_t glue_dtype_of_var(const glue_var *var)
 {
     return var->handle   ? hg_type_of(var->handle->var)->dtype
+           : var->tape   ? var->shape.dtype
            : var->layout ? glue_dtype_code((PyObject *)PyArray_DESCR(var->layout))
                          : -1;
 }
@@ -223,6 +265,7 @@ int32_t glue_dtype_of_var(const glue_var *var)
 int glue_rank_of_var(const glue_var *var)
 {
     return var->handle   ? hg_type_of(var->handle->var)->ndim
+           : var->tape   ? var->shape.ndim
            : var->layout ? PyArray_NDIM(var->layout)
                          : -1;
 }
@@ -251,13 +294,41 @@ static int var_clear(glue_var *self)
     return 0;
 }
 
-static void var_dealloc(glue_var *self)
+static void empty(glue_var *self)
 {
     PyObject_GC_UnTrack(self);
+    if (self->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)self);
     glue_live_numbers -= self->is_number;
-    var_clear(self);
+    if (self->tape && !self->slots) { /* it has nothing else */
+        glue_tape *tape = self->tape;
+        glue_unlist(self);
+        self->tape = NULL;
+        glue_release_tape(tape);
+    } else {
+        var_clear(self);
+    }
+}
+
+static void var_dealloc(glue_var *self)
+{
+    empty(self);
     Py_TYPE(self)->tp_free(self);
 }
+
+/* `Var` adds no fields to its base, so it needs little of what Python does to free an object. */
+static void dealloc_quickly(glue_var *self)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    empty(self);
+    if (type == glue.var_type && n_spares < MOST_SPARES)
+        spares[n_spares++] = self;
+    else
+        type->tp_free(self);
+    Py_DECREF(type);
+}
+
+void glue_prepare_var_type(PyTypeObject *type) { type->tp_dealloc = (destructor)dealloc_quickly; }
 
 static PyObject *get_handle(glue_var *self, NO_CLOSURE)
 {
@@ -294,11 +365,12 @@ static int put_is_array(glue_var *self, PyObject *value, NO_CLOSURE)
 static PyObject *field_of_spec(glue_var *self, void *offset)
 {
     hg_tensor type;
+    int64_t dims[HG_TAPED_RANK];
     if (!self->handle && self->layout && glue_dtype_of_var(self) >= 0)
         type = (hg_tensor){.dtype = glue_dtype_of_var(self), .ndim = PyArray_NDIM(self->layout),
                            .dims = (int64_t *)PyArray_DIMS(self->layout)};
-    else if (self->handle || glue_use((PyObject *)self))
-        type = *hg_type_of(self->handle->var);
+    else if (self->handle || self->tape || glue_use((PyObject *)self))
+        type = type_of(self, dims);
     else
         return NULL;
     PyObject *spec = glue_spec_of(&type);
@@ -309,14 +381,17 @@ static PyObject *field_of_spec(glue_var *self, void *offset)
 
 static PyObject *get_ndim(glue_var *self, NO_CLOSURE)
 {
-    bool has_rank = self->layout || glue_use((PyObject *)self);
+    bool has_rank = self->layout || self->tape || glue_use((PyObject *)self);
     return has_rank ? PyLong_FromLong(glue_rank_of_var(self)) : NULL;
 }
 
 static PyObject *var_as_number(glue_var *self, PyObject *unused __attribute__((unused)))
 {
-    PyObject *handle = get_handle(self, NULL);
-    PyObject *number = handle ? new_var((glue_handle *)handle) : NULL;
+    PyObject *number = new_var(NULL);
+    if (number && self->tape)
+        glue_set_taped((glue_var *)number, self->tape, self->slot, &self->shape);
+    else if (number && !(((glue_var *)number)->handle = (glue_handle *)get_handle(self, NULL)))
+        Py_CLEAR(number);
     if (number)
         glue_set_is_number(number, true);
     return number;
@@ -326,6 +401,8 @@ static PyObject *var_join(glue_var *self, PyObject *args)
 {
     PyObject *memory, *layout;
     if (!PyArg_ParseTuple(args, "OO!", &memory, &PyArray_Type, &layout))
+        return NULL;
+    if (self->tape && !glue_export(self))
         return NULL;
     bool done = PyObject_TypeCheck(memory, &glue_memory_type)
                     ? glue_join(self, (glue_memory *)memory, Py_NewRef(layout))
@@ -344,6 +421,7 @@ PyTypeObject glue_var_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "hatchgrad._graph._glue.VarBase",
     .tp_basicsize = sizeof(glue_var),
+    .tp_weaklistoffset = offsetof(glue_var, weak_references),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
     .tp_new = PyType_GenericNew,
     .tp_dealloc = (destructor)var_dealloc,
@@ -429,6 +507,8 @@ PyTypeObject glue_memory_type = {
         {"contents", T_OBJECT, offsetof(glue_memory, contents), READONLY, NULL},
         {"outer", T_OBJECT, offsetof(glue_memory, outer), READONLY, NULL},
         {"root", T_OBJECT, offsetof(glue_memory, root), 0, NULL},
+        {"has_taped_views", T_BOOL, offsetof(glue_memory, has_taped_views), READONLY, NULL},
+        {"has_taped_writes", T_BOOL, offsetof(glue_memory, has_taped_writes), READONLY, NULL},
         {"address", T_ULONG, offsetof(glue_memory, address), READONLY, NULL},
         {0}},
 };

@@ -3,7 +3,10 @@
  * A Var on its own is a handle. Once it has a view, both lie in a Memory, whose `contents` is the
  * value of all the elements. Each then has a `layout`: an ndarray of which only the address, shape
  * and strides count, so that NumPy itself says which elements it has. Its handle is then a cache,
- * which a write to the memory empties and the next use fills again. */
+ * which a write to the memory empties and the next use fills again.
+ *
+ * A Var on its own, or the contents of a Memory, may instead be taped: its value is on a tape, and
+ * it gets a handle only when something asks for one. See taping.h. */
 #ifndef HG_VARS_H
 #define HG_VARS_H
 
@@ -16,8 +19,17 @@ typedef struct glue_var {
     struct glue_memory *memory; /* NULL while it is on its own, and so is `layout` */
     PyArrayObject *layout;
     /* While its handle is up to date, a Var in a memory is in that memory's list of readers.
-     * `link` is the pointer to it there, and NULL outside the list. */
+     * A taped Var is in that of its tape. `link` is the pointer to it there, and NULL outside. */
     struct glue_var *next_reader, **link;
+    PyObject *weak_references;
+    struct glue_tape *tape; /* NULL unless it is taped, and then it has this `shape` */
+    int64_t *slots;         /* NULL, or the slot of each element, once some have been written */
+    hg_slot slot;           /* or else that of its first element */
+    hg_shape shape;
+    /* For a large array: how often the tape has wanted a part of it, and how often the number
+     * has doubled that it takes to move the array there. */
+    uint32_t n_requests;
+    uint8_t n_doublings;
     bool is_array;  /* without axes, NumPy would hold an array and not an immutable scalar */
     bool is_number; /* it stands for a Python number, which takes the other operand's precision */
 } glue_var;
@@ -30,6 +42,8 @@ typedef struct glue_memory {
     glue_var *readers;
     char *address;
     bool is_direct; /* it is in C order, and `contents` is all there is to it */
+    /* Whether a tape has used views of it, or written into it. No var of the graph stands for those. */
+    bool has_taped_views, has_taped_writes;
 } glue_memory;
 
 /* vars.c */
@@ -45,6 +59,11 @@ static inline bool glue_is_array(const glue_var *var)
     return var->is_array || var->memory || (var->handle && hg_type_of(var->handle->var)->ndim > 0);
 }
 
+static inline bool glue_is_array_var(PyObject *object)
+{
+    return glue_as_var(object) && glue_is_array(glue_as_var(object));
+}
+
 /* -1 for a Var that was never given a value. Neither of these brings a Var up to date. */
 int32_t glue_dtype_of_var(const glue_var *var);
 int glue_rank_of_var(const glue_var *var);
@@ -53,6 +72,25 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout);
 /* Gives a Var that is on its own a new memory. `layout` is as above, or None for C order. */
 bool glue_give_memory(glue_var *var, PyObject *layout);
 void glue_forget_handle(glue_var *var);
+void glue_give_handle(glue_var *var, glue_handle *handle); /* which it takes over */
+void glue_prepare_var_type(PyTypeObject *type);
+glue_var *glue_blank_var(void); /* with no value */
+
+static inline void glue_unlist(glue_var *var)
+{
+    if (var->link && (*var->link = var->next_reader))
+        var->next_reader->link = var->link;
+    var->link = NULL;
+}
+
+static inline void glue_enlist(glue_var *var, glue_var **list)
+{
+    var->link = list;
+    if ((var->next_reader = *list))
+        var->next_reader->link = &var->next_reader;
+    *list = var;
+}
+
 /* A new Var that is in a memory, and gets its value at its first use. */
 PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout);
 
@@ -69,6 +107,8 @@ typedef struct {
 bool glue_place_layout(const glue_memory *memory, PyArrayObject *layout, placement *place);
 /* Of `x[key]` in an `x` of this shape, for a key of integers, slices, None and `...` alone. */
 bool glue_place_key(PyObject *key, int ndim, const int64_t *dims, placement *place, bool *is_view);
+PyObject *glue_layout_within(PyArrayObject *base, int ndim, const int64_t *dims,
+                             const int64_t *strides, char *data);
 PyObject *glue_layout_at(PyArrayObject *layout, int ndim, const int64_t *dims, const int64_t *map);
 /* The announced view of a Var whose handle is up to date. It shares the memory of an array. */
 PyObject *glue_take_view(glue_var *base, int ndim, const int64_t *dims, const int64_t *map);
@@ -87,6 +127,8 @@ PyObject *glue_apply_ufunc(const hg_rule *rule, PyObject *const *operands, Py_ss
 PyObject *glue_apply_product(const hg_rule *matmul, PyObject *const *operands);
 
 /* adoption.c */
+/* Borrowed: the array that owns the memory, unless some other object does. */
+PyObject *glue_owner_of(PyObject *array);
 /* False only if a real array surely holds its own numbers. */
 bool glue_may_be_adopted(PyObject *array);
 /* Borrowed: the memory that has adopted a real array, if that is quickly found. */

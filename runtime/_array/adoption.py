@@ -173,6 +173,15 @@ class AdoptedMemory(Memory):
             np.lib.stride_tricks.as_strided(root, shape, strides)[...] = values.reshape(shape)
 
 
+def adopt_if_new(array: Array) -> bool:
+    """Before the tape writes into a real array. Other cases are left to `RealMemory.write`."""
+    root = root_of(array)
+    can_adopt = is_adoptable(root) and root.flags.c_contiguous and array.flags.writeable
+    if can_adopt and id(root) not in adopted:
+        AdoptedMemory(root)
+    return can_adopt
+
+
 def give_back_survivors() -> None:
     """An array that outlives its call gets its values, once no transform needs their history."""
     for memory in list(adopted.values()) if adopted else ():

@@ -19,6 +19,7 @@ from .._graph.spec import as_ints
 from .._graph.var import Var
 from .._ops.elementwise import where
 from .._ops.ties import raising
+from .._program.tape import Taping
 from .._program.trace import Argnums, Trace, trace_arguments
 from .examination import Examination, MismatchError, Probe, aside, pulled_back
 from .extra_runs import on_examples
@@ -81,9 +82,15 @@ class Derivative:
         self.op, self.function, self.argnums, self.has_aux = op, function, argnums, has_aux
         self.is_gradient = is_gradient  # so the walk is its own probe
         self.record, self.identity = record_of(op, function), identity_of(function)
+        self.taping: Taping | None = self.record.taping
 
     def trace(self, args: Any, kwargs: Any) -> Trace:
-        return trace_arguments(self.op, self.function, self.argnums, self.has_aux, args, kwargs)
+        watch = context.watch  # which may want to see each op, for an explanation
+        is_watched = watch is not None and (watch.branches, watch.report) != (None, None)
+        taping = None if is_watched else self.taping
+        return trace_arguments(
+            self.op, self.function, self.argnums, self.has_aux, args, kwargs, taping
+        )
 
     def problem(self, args: Any, kwargs: Any) -> Problem:
         positions = {i % max(len(args), 1) for i in as_ints(self.op, "argnums", self.argnums)}

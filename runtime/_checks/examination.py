@@ -64,7 +64,7 @@ def weights_for(results: list[Any]) -> list[Array]:
 def pulled_back(trace: Trace) -> list[Var]:
     """A walk that stands for all cotangents."""
     seeds = [
-        as_var(w, dtype=y.dtype) if y._handle.spec.is_inexact else None
+        glue.pin(as_var(w, dtype=y.dtype)) if y._handle.spec.is_inexact else None
         for w, y in zip(weights_for(trace.roots), trace.roots)
     ]
     return or_zeros(trace.subgraph.pull_back(seeds), trace.sources)
@@ -179,7 +179,7 @@ class Examination:
             values, is_relative = self.problem.values, not watch.ties
             along = direction(values, watch.reads_one_triangle, is_relative)
             along = self.slopes.direction if self.slopes else along
-            pushed = trace.subgraph.push_forward(list(map(as_var, along)))
+            pushed = trace.subgraph.push_forward([glue.pin(as_var(v)) for v in along])
             return Probe(or_zeros(pushed, trace.roots), along)
         return None
 

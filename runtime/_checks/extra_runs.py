@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _UNSEEN: int = (
     lib.HG_HOOKED | lib.HG_PROFILED | lib.HG_CHECK_FINITE | lib.HG_JOURNALING | lib.HG_FOLLOWING
-) | lib.HG_IN_CALLBACK
+) | lib.HG_IN_CALLBACK | lib.HG_TAPING
 
 
 class _OnThisThread:

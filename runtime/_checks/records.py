@@ -13,6 +13,7 @@ from typing import Any
 from .._graph.alarms import NOT_FINITE, Alarm
 from .._graph.sameness import contents_of
 from .._graph.wrapper import Wrapper
+from .._program.tape import Taping
 
 # After a check has found nothing, its alarm rests for this many times what the check took. The
 # factor doubles each time.
@@ -35,6 +36,7 @@ class Record:
         self.is_meant = False  # its derivative is not expected to agree with its values
         self.generators: list[Any] = []  # that it draws from
         self.anchors: list[Any] = []  # weak references, which end the record with its code
+        self.taping = Taping()
         self._signatures: set[Hashable] = set()
         self._counts: set[int] = set()  # of NOT_FINITE. Another count means another place.
         self._rests: dict[Hashable, tuple[float, int]] = {}  # until when, after how many checks

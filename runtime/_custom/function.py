@@ -79,6 +79,7 @@ class _Call(CustomRule):
         passed_otherwise = [identity(var) for var in tree.leaves_of_type(other_leaves, Var)]
         fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
         passed = {int(var._handle) for var in tree.leaves_of_type((fresh, other_leaves), Var)}
+        glue.export_all()  # since a capture must be older than `start`
         start, allowed = lib.hg_next_serial(), reads.AllowedReads()
         with in_custom_op(allowed):
             returned = self.instance.execute(*fresh, **kwargs)

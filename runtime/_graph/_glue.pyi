@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
@@ -65,6 +65,8 @@ class MemoryBase:
     outer: Any
     root: Any
     address: int
+    has_taped_views: bool
+    has_taped_writes: bool
     def __init__(self, contents: Var | None, root: Array, outer: Any = None, /) -> None: ...
     def readers(self, near: Array | None, /) -> list[Var]:
         """The Vars in it whose handles are up to date, but for those surely apart from `near`."""
@@ -72,8 +74,9 @@ class MemoryBase:
 class Subgraph:
     """The ops from some sources to some roots. Its methods know each var by one Var."""
 
-    def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, /) -> None: ...
+    def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, since: int = 0, /) -> None: ...
     def steps(self) -> list[Step]: ...
+    def tapes(self) -> set[Any]: ...
     def ops(self) -> set[Any]: ...
     def side_inputs(self) -> list[Var]:
         """What the steps use that does not depend on the sources."""
@@ -83,10 +86,78 @@ class Subgraph:
 
     def pull_back(self, seeds: Derivatives, so_far: Derivatives, /) -> list[Var | None]: ...
 
+class TapeBase:
+    """Owns a tape. native/python/taping.h says what the arguments mean."""
+
+    n_records: int
+    n_crossings: int
+    nbytes: int
+    forms: set[Any]
+    def __init__(self, first_source: int, budget: int, warm_up: int, sightings: int, /) -> None: ...
+    def run(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
+        """Call a function with this as the thread's tape. No Var is taped afterwards."""
+
+    def unroll(self) -> None: ...
+    def position(self) -> int: ...
+    def constant(self, number: float, /) -> Var: ...
+    def float_of(self, value: Any, /) -> Any:
+        """The value of a taped float64 without axes. Anything else comes back as it is."""
+
+    def root(self, start: int, unknown: Var, residual: Any, slope: float, /) -> Var | None:
+        """`hg_tape_root`, or None unless both are still taped."""
+
+class Sweep:
+    def __init__(self, tape: TapeBase, is_forward: bool, /) -> None: ...
+    def export(self, node: int, cotangent: Var | None, /) -> Var | None:
+        """Take the computed cotangent of an export, or give its tangent."""
+
+    def stretch(
+        self, node: int, inputs: Sequence[Var], tangents: list[Var | None], /
+    ) -> list[Var | None]:
+        """Go through a stretch, from its inputs' computed tangents or to their cotangents."""
+
+    def slope(self, start: int, unknown: Var, residual: Any, /) -> float:
+        """Along the records from a position on, or NaN unless both are still taped."""
+
+class FormBase:
+    def __init__(
+        self,
+        program: object,
+        inputs: list[Any],
+        outputs: list[Any],
+        has_guard: bool,
+        is_nested: bool,
+        /,
+    ) -> None: ...
+    def set_body(self, part: int, plan: object, hosts: list[tuple[Op, Any]], /) -> None: ...
+
+def running_tape() -> Any:
+    """The `Tape` that takes this thread's ops now, or None."""
+
+def export_all() -> None:
+    """Give every taped Var a handle."""
+
+def exporter_of(var: Var, /) -> TapeBase | None: ...
+def unrolled(var: Var, /) -> Var | None:
+    """`hg_unrolled_var`."""
+
+def stack_on_tape(nest: object, /) -> Var | None:
+    """The array of nested lists of numbers or short arrays, if a tape takes them."""
+
+def rows(array: Array, /) -> Iterator[Any]:
+    """It goes on in the Var if the array is adopted meanwhile."""
+
+def learn_partials(rule_address: int, /, *programs: object) -> None: ...
+def forget_forms() -> None: ...
+
 class Shortcut:
     """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
 
     __wrapped__: Callable[..., Any]
+    plain: Any
+    """The function that serves real numbers and arrays as it is, or None."""
+    operation: int
+    """Which case of its way it is."""
     journaled: Callable[..., Any] | None
     """While a journal is kept, this gets each result and its arguments, and gives the final one."""
     journals_all: bool
@@ -267,6 +338,8 @@ def call_watching(
     verdicts: dict[int, int],
     on_frame: Callable[[FrameType], int],
     on_builtin: Callable[[Any], int],
+    outside: dict[int, Any],
+    known: dict[int, Any],
     function: Callable[[], _Result],
     /,
 ) -> _Result:

@@ -42,6 +42,10 @@ class TraceContext(threading.local):
     # Whether forward mode is finding out which results an infinite slope reaches. A constant factor
     # of zero then wins over it.
     traces_infinities = False
+    # Whether a derivative is being taken of the running code.
+    is_differentiating = False
+    # In a walk through a tape: the sweep, and the zero that its ops pass to each other.
+    sweep: Any = None
     # The mark on the arrays that the innermost followed call has allocated.
     mark: object = None
     # The start of a recording whose writes will be undone, and what each Var or memory held.

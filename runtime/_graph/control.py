@@ -65,6 +65,7 @@ def clean() -> None:
     """Drop all plans, collect garbage, cycles through callbacks too, and return cached memory."""
     for cache in live_plan_caches():
         cache.clear()
+    glue.forget_forms()
     # A finaliser that touches a Var makes the collector spare such cycles once.
     for _ in range(2):
         if not gc.collect():

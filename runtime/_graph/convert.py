@@ -82,6 +82,8 @@ def as_var(data: Any, op: str = "array", dtype: DType | None = None) -> Var:
                 f"drop; pass {fix} if the numbers are all that you need"
             )
         if _holds(data, _is_not_plain):
+            if dtype in (None, float) and (taped := glue.stack_on_tape(data)) is not None:
+                return taped
             stacked: Var = CALLS[np.stack].on_vars([as_var(item, op, dtype) for item in data])
             return stacked
     try:

@@ -27,6 +27,8 @@ _MODE_FLAGS = {
     "no_grad": _Mode(lib.HG_NO_GRAD),
     "check_finite": _Mode(lib.HG_CHECK_FINITE),
     "check_gradients": _Mode(lib.HG_UNCHECKED, is_inverted=True),
+    "use_tape": _Mode(lib.HG_NO_TAPE, is_inverted=True),
+    "auto_compile": _Mode(lib.HG_NO_AUTO_COMPILE, is_inverted=True),
     "full_traceback": _Mode(lib.HG_FULL_TRACEBACK),
 }
 
@@ -36,6 +38,8 @@ class Settings(TypedDict, total=False):
     no_grad: int
     check_finite: int
     check_gradients: int
+    use_tape: int
+    auto_compile: int
     full_traceback: int
     use_cuda: int
 
@@ -74,6 +78,8 @@ class Flags:
     no_grad: int
     check_finite: int
     check_gradients: int
+    use_tape: int
+    auto_compile: int
     full_traceback: int
     use_cuda: int
 

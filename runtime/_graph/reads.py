@@ -62,11 +62,13 @@ class AllowedReads:
 
 
 def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
-    """Meanwhile, refuse to turn what depends on `sources` into an array implicitly."""
+    """Meanwhile, refuse to turn what depends on `sources` into an array implicitly. The tape of any
+    outer transform rests."""
     for source in sources:
         lib.hg_mark_source(source._handle)
     oldest = lib.hg_serial_of(sources[0]._handle) if sources else lib.hg_next_serial()
-    return setting(_differentiated, oldest, sources)
+    entries = (_differentiated, oldest, sources), (context, "is_differentiating", True)
+    return glue.Scope(lib.HG_TAPING, 0, 0, entries)
 
 
 def showing_examples() -> AbstractContextManager[None]:

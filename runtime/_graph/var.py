@@ -49,7 +49,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
     `Var(data, dtype)` is `jt.array(data, dtype)`.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
 
     def __init__(self, data: VarLike, dtype: DTypeLike | None = None) -> None:
         self._handle = dispatch.CALLS[np.array].on_vars(data, dtype)._handle
@@ -224,6 +224,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         """Let no gradient reach this Var or pass through it. Acts in place and returns the Var."""
         handle = self._handle
         handle.is_marked = True
+        if (inner := off_tape(self)) is not None:
+            lib.hg_stop_grad(inner._handle)
         lib.hg_stop_grad(handle)
         glue.drain()
         return self
@@ -364,6 +366,15 @@ def of_handle(handle: Handle) -> Var:
     var = Var.__new__(Var)
     var._handle = handle
     return var
+
+
+def off_tape(var: Var) -> Var | None:
+    """For a value from a tape: unroll that, and give the Var that its ops have read in its place."""
+    if not var._handle.flags & lib.HG_EXPORTED:
+        return None
+    if (tape := glue.exporter_of(var)) is not None:
+        tape.unroll()
+    return glue.unrolled(var)
 
 
 def within(memory: Any, layout: Array) -> Var:

@@ -88,7 +88,7 @@ class Frames:
 
     def watch(self, journal: Journal, function: Callable[[], Result]) -> Result:
         on_frame, on_builtin = partial(self._on_frame, journal), partial(_on_builtin, journal)
-        return glue.call_watching(self.verdicts, on_frame, on_builtin, function)
+        return glue.call_watching(self.verdicts, on_frame, on_builtin, journal.outside, {}, function)
 
     def expect(self, function: FunctionType) -> None:
         """A frame does not tell its function, so each that is outside is known by its code."""

@@ -11,6 +11,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,12 +45,23 @@ _FIELD_OF_A_TUPLE = type(vars(slots.Slot)["key"])  # of any named tuple
 _TEXTS = (str, NumberText)
 
 
-def _at(*hooks: Any, sees_all: bool = False) -> Callable[[F], F]:
+class Use(IntEnum):
+    """What a hook is about. From that, native/python/journal.c tells what an extra run can skip."""
+
+    ANY = 0
+    READS_ATTRIBUTE = 1
+    WRITES_ATTRIBUTE = 2
+    READS_ITEMS = 3
+    WRITES_ITEM = 4
+    CALLS = 5
+
+
+def _at(*hooks: Any, sees_all: bool = False, use: Use = Use.ANY) -> Callable[[F], F]:
     """Unless `sees_all`, the glue leaves out calls on numbers, Vars and text alone."""
 
     def enter(function: F) -> F:
         for hook in hooks:
-            hook.journaled, hook.journals_all = function, sees_all
+            hook.journaled, hook.journals_all, hook.operation = function, sees_all, use
         return function
 
     return enter
@@ -59,7 +71,7 @@ def _journal() -> Journal:
     return context.journal  # type: ignore[return-value]
 
 
-_at(registry.callee)(lambda answer, function: calls.noted(_journal(), answer, function))
+_at(registry.callee, use=Use.CALLS)(lambda answer, function: calls.noted(_journal(), answer, function))
 
 
 @_at(scope.class_attribute)
@@ -117,8 +129,8 @@ def _is_computed_unseen(subject: Any, name: str, found: Any) -> bool:
     return is_descriptor and not is_plain
 
 
-_at(attribute_hooks.owner, silent_hooks.imported_from, sees_all=True)(_attribute)
-_at(attribute_hooks.counted_owner)(lambda *given: _attribute(*given, only_counts=True))  # type: ignore[misc]
+_at(attribute_hooks.owner, silent_hooks.imported_from, sees_all=True, use=Use.READS_ATTRIBUTE)(_attribute)
+_at(attribute_hooks.counted_owner, use=Use.READS_ATTRIBUTE)(lambda *given: _attribute(*given, only_counts=True))  # type: ignore[misc]
 _at(attribute_hooks.owner_of_size, sees_all=True)(lambda *given: _size_method(*given))
 
 
@@ -140,7 +152,7 @@ def _written_attribute(answer: Any, subject: Any, name: str) -> Any:
     return answer
 
 
-@_at(attribute_hooks.attribute_target)
+@_at(attribute_hooks.attribute_target, use=Use.WRITES_ATTRIBUTE)
 def _attribute_target(answer: Any, subject: Any, value: Any, name: str) -> Any:
     if type(subject) is Var or is_array(subject) or is_of_pandas(type(subject)):  # which copy it
         _journal().read_whole(value)
@@ -213,11 +225,11 @@ def _item(answer: Any, subject: Any, key: Any, only_counts: bool = False) -> Any
     return answer
 
 
-_at(item_hooks.container)(_item)
-_at(item_hooks.counted_container)(lambda *given: _item(*given, only_counts=True))  # type: ignore[misc]
+_at(item_hooks.container, use=Use.READS_ITEMS)(_item)
+_at(item_hooks.counted_container, use=Use.READS_ITEMS)(lambda *given: _item(*given, only_counts=True))  # type: ignore[misc]
 
 
-@_at(item_hooks.target)
+@_at(item_hooks.target, use=Use.WRITES_ITEM)
 def _target(answer: Any, subject: Any, key: Any, value: Any) -> Any:
     journal = _journal()
     if type(subject) is Var or is_array(subject):
@@ -248,7 +260,7 @@ def _deleted_item(answer: Any, subject: Any, key: Any) -> Any:
     return answer
 
 
-@_at(item_hooks.iterable, item_hooks.delegate, silent_hooks.taken_apart)
+@_at(item_hooks.iterable, item_hooks.delegate, silent_hooks.taken_apart, use=Use.READS_ITEMS)
 def _iterable(answer: Any, subject: Any) -> Any:
     used = use_items(_journal(), subject)
     return answer if used is subject else item_hooks.iterable(used)

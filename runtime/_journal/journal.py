@@ -111,7 +111,9 @@ class Journal:
 
     def _scope(self) -> glue.Scope:
         entries = ((context, "journal", self),)
-        return glue.Scope(lib.HG_JOURNALING, lib.HG_JOURNALING, entries=entries)
+        detail = lib.HG_ONLY_UNDOING if self.is_extra and not self._old_values else 0
+        both = lib.HG_JOURNALING | lib.HG_ONLY_UNDOING
+        return glue.Scope(both, lib.HG_JOURNALING | detail, entries=entries)
 
     def run(self, function: Callable[[], Result]) -> Result:
         """Call a function, and note what it does."""

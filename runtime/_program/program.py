@@ -103,16 +103,19 @@ class Recording:
         is_reused: bool = False,
         assumptions: Assumptions | None = None,
         is_loop_body: bool = False,
+        is_closed: bool = False,
     ) -> None:
         """`examples` is a pytree of Vars. One that `is_reused` will see other captured values.
-        Whoever gives `assumptions` must check them."""
+        Whoever gives `assumptions` must check them. One that `is_closed` captures nothing."""
+        if not is_closed:
+            glue.export_all()  # since a capture must be older than the recording
         self.inputs = tree.map_leaves(traced, examples)
         self.start, outer = lib.hg_next_serial(), reads.current_recording()
         self.is_nested = outer is not None  # so what uses its program will be part of a plan
         traced_before = self.start if is_reused else outer.traced_before if outer else 0
         self.state = reads.RecordingState(op, [], traced_before, is_loop_body, [], outer)
         entries = (reads.recordings, self.start, self.state), reads.assumptions_entry(assumptions)
-        self.scope = glue.Scope(lib.HG_NO_GRAD, 0, self.start, entries)
+        self.scope = glue.Scope(lib.HG_NO_GRAD | lib.HG_TAPING, 0, self.start, entries)
         self.captures: list[Var] = []
         self.drawn: list[Var] = []  # the values of its draws
         self.extra_inputs: list[Var] = []  # for the captures, then for the draws

@@ -80,13 +80,26 @@ class Subgraph:
     """The ops on the paths from `sources` to `roots`. It keeps what their rules need."""
 
     def __init__(
-        self, roots: Sequence[Var], sources: Sequence[Var], follow: int = lib.HG_FOLLOW_GRADIENTS
+        self,
+        roots: Sequence[Var],
+        sources: Sequence[Var],
+        follow: int = lib.HG_FOLLOW_GRADIENTS,
+        since: int = 0,
+        tape: Any = None,
     ) -> None:
-        self._native = glue.Subgraph(roots, sources, follow)
+        """It leaves out the ops before the serial `since`, and unrolls any tape but this one."""
+        self._native, self.tape = glue.Subgraph(roots, sources, follow, since), tape
+        if others := self._native.tapes() - {tape}:
+            for other in others:
+                other.unroll()
+            self._native = glue.Subgraph(roots, sources, follow, since)
         ends = self._native.ends()
         # The steps know each var by a Var of their own. None marks an end that no path joins.
         self.roots = ends[: len(roots)]
         self.sources = ends[len(roots) :]
+
+    def unroll(self) -> None:
+        """Make sure that its steps are ordinary ops."""
 
     @functools.cached_property
     def steps(self) -> list[Step]:

@@ -14,6 +14,7 @@ from .._graph.sites import user_site
 from .._graph.spec import as_ints
 from .._graph.var import Var, twin
 from .subgraph import Subgraph
+from .tape import TapedSubgraph, Taping
 
 Argnums = int | Sequence[int]
 
@@ -33,7 +34,12 @@ class Trace:
     `sources` and `roots` are their leaves, as Vars."""
 
     def __init__(
-        self, op: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
+        self,
+        op: str,
+        function: Callable[[Any], Any],
+        primals: Any,
+        has_aux: bool,
+        taping: Taping | None = None,
     ) -> None:
         self.primals = primals
         self.aux: Any = None
@@ -45,11 +51,13 @@ class Trace:
                 "build the dataclass inside the function"
             )
         with glue.Scope(lib.hg_mode() & lib.HG_NO_GRAD, 0):  # which ends any `no_grad`
+            start = lib.hg_next_serial()
+            tape = taping and taping.new_tape(start)
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
                 arguments = tree.refill(primals, map(twin, self.sources))
-                result = function(arguments)
+                result = function(arguments) if tape is None else tape.run(function, arguments)
             for notify in reads.after_differentiating:
                 notify()
             if has_aux:
@@ -61,7 +69,13 @@ class Trace:
                 self.aux = tree.replace_leaves(_real_if_number, aux)
             self.result = tree.map_leaves(functools.partial(as_var, op=op), result)
         self.roots: list[Var] = tree.leaves(self.result)
-        self.subgraph = Subgraph(self.roots, self.sources)
+        if taping is None or tape is None or not tape.n_crossings:
+            self.subgraph = Subgraph(self.roots, self.sources)
+            return
+        taping.note(tape)
+        self.subgraph = TapedSubgraph(tape, self.roots, self.sources, start)
+        if any(map(reads.is_unknown, self.roots)):
+            self.subgraph.unroll()
 
     def release_sources(self) -> None:
         """Before the only walk. With the sources goes all history that no outer level needs, so
@@ -94,10 +108,11 @@ def trace_arguments(
     has_aux: bool,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    taping: Taping | None = None,
 ) -> Trace:
     """Trace a call with respect to the positional arguments that `argnums` names."""
     if type(argnums) is int and argnums == 0 and args:  # the usual call, which needs no checks
-        return Trace(op, lambda first: function(first, *args[1:], **kwargs), args[0], has_aux)
+        return Trace(op, lambda x: function(x, *args[1:], **kwargs), args[0], has_aux, taping)
     positions = as_ints(op, "argnums", argnums)
     valid = {position % len(args) for position in positions if -len(args) <= position < len(args)}
     if len(valid) < len(positions):
@@ -113,7 +128,7 @@ def trace_arguments(
             merged[position] = value
         return function(*merged, **kwargs)
 
-    return Trace(op, partial, primals_in(args, argnums), has_aux)
+    return Trace(op, partial, primals_in(args, argnums), has_aux, taping)
 
 
 def primals_in(args: tuple[Any, ...], argnums: Argnums) -> Any:

@@ -127,7 +127,7 @@ class _Owner:
         return fallback(name)
 
 
-@served_in_c("hook")
+@served_in_c("attribute_target")
 def attribute_target(subject: Any, value: Any, name: str) -> Any:
     kind = type(subject)
     if kind in ARRAYS:

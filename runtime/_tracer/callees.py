@@ -118,7 +118,7 @@ def _of_method(method: types.MethodType) -> Any:
     if operands.holds_var(subject):
         return method
     if type(subject) in operands.ARRAYS:  # an adopted one
-        return partial(_call_array_method, function.__name__, subject)
+        return partial(call_array_method, function.__name__, subject)
     if getattr(function, "__module__", None) in _DEBUGGERS:
         return method
     if getattr(function, "__module__", None) == "random":
@@ -179,7 +179,7 @@ def _method_named(name: str) -> Function:
     return call
 
 
-def _call_array_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_array_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(array) is np.ndarray and array.dtype == object:
         if name == "astype":
             return calls.call_library(np.astype, array, *args, **kwargs)
@@ -210,7 +210,7 @@ def _of_builtin(function: Any) -> Any:
     if kind in stored_numbers.CONTAINERS and name in _STORING:
         return partial(_storing, function)
     if kind in operands.ARRAYS or issubclass(kind, np.generic):
-        return partial(_call_array_method, name, subject)
+        return partial(call_array_method, name, subject)
     if is_generator(subject):
         return _of_kind(function, "closed")
     if kind is np.ufunc:
@@ -230,7 +230,7 @@ def _of_builtin(function: Any) -> Any:
 
 def _call_unbound(method: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(subject) in operands.ARRAYS or type(subject) is Var:
-        return _call_array_method(method.__name__, subject, *args, **kwargs)
+        return call_array_method(method.__name__, subject, *args, **kwargs)
     return unfollowed.call_compiled(method, subject, *args, **kwargs)
 
 

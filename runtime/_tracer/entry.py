@@ -17,7 +17,7 @@ from .._graph.convert import adopted
 from .._graph.flags import setting
 from .._graph.sites import user_site
 from .._graph.var import Var, twin
-from . import callees, calls, operands, stored_numbers, ufunc_calls  # noqa: F401
+from . import callees, calls, learning, operands, shortcuts, stored_numbers, ufunc_calls  # noqa: F401
 from .registry import callee
 from .scope import kind_of_module
 

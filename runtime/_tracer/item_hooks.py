@@ -13,7 +13,8 @@ from .._array.adoption import can_borrow, is_adoptable, over
 from .._array.subscripts import INTEGERS, is_basic
 from .._array.writes import as_objects
 from .._graph import reads
-from .._graph.convert import adopted, as_var
+from .._graph.convert import as_var
+from .._graph.engine import glue
 from .._graph.spec import DTYPE_CODES, Array
 from .._graph.var import Var, as_array, identity
 from . import operands, stored_numbers, unfollowed
@@ -117,12 +118,6 @@ class _Container:
 # ---- Iteration ----
 
 
-def _live_elements(vector: Array) -> Iterator[Any]:
-    """The loop's own body may write a Var into the array."""
-    for position in range(len(vector)):
-        yield (lift(vector) if adopted else vector)[position]
-
-
 def followed_items(advance: Callable[[], Any]) -> Iterator[Any]:
     while True:
         try:
@@ -148,12 +143,12 @@ def delegate(subject: Any) -> Any:
     return subject if hasattr(type(subject), "__next__") else iterable(subject)
 
 
-@served_in_c("hook", COLLECTIONS | {types.GeneratorType, enumerate, zip, map})
+@served_in_c("iterable", COLLECTIONS | {types.GeneratorType, enumerate, zip, map})
 def iterable(subject: Any) -> Any:
     kind = type(subject)
     if kind is np.ndarray and subject.ndim == 1 and subject.dtype.kind in "fc":
-        may_change = is_adoptable(subject) or can_borrow(subject)
-        return _live_elements(subject) if may_change else lift(subject)
+        may_change = is_adoptable(subject) or can_borrow(subject)  # in the loop's own body
+        return glue.rows(subject) if may_change else lift(subject)
     if kind in ARRAYS or kind is Var:
         array = lift(subject)
         is_whole = type(array) is Var and array.dtype.kind not in "fc" and array.ndim == 1

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
-from .._graph.dispatch import hook, rule_of
+from .._graph.dispatch import hook, instead_of, rule_of
 from .._graph.engine import glue
 from .scope import bind, class_attribute, is_followed
 
@@ -39,6 +39,19 @@ def callee(function: Any) -> Any:
     if rule is not None:
         return rule
     return RESOLVERS.get(type(function), RESOLVERS[object])(function)
+
+
+def served_as(
+    way: str, function: Any, rule: int | None = None, operation: int = 0
+) -> Callable[[F], F]:
+    """Enter a rule for a function of Python's, behind a Shortcut of native/python/calls.c."""
+
+    def enter(general: F) -> F:
+        shortcut = instead_of(function)(glue.Shortcut(way, general, rule))
+        shortcut.plain, shortcut.operation = function, operation
+        return general
+
+    return enter
 
 
 def special_method(subject: Any, name: str) -> Any:

@@ -1,9 +1,9 @@
 """Puts calls of hooks into a function's bytecode.
 
-Every original instruction stays, with its position, so tracebacks, warnings, `super()` and
-`locals()` see what they would have seen. A hook only exchanges one operand just before the
-instruction runs: for a Var, for a proxy that follows the special methods of a class, or,
-where Python will do the right thing anyway, for itself.
+No frame is added and each position stays, so tracebacks, warnings, `super()` and `locals()` see what
+they would have seen. Most hooks only exchange one operand just before an instruction runs: for a
+Var, for a proxy that follows the special methods of a class, or, where Python will do the right
+thing anyway, for itself. Those of instructions.py take the instruction's place, which is faster.
 Bytecode, unlike source, is always there and always what really runs.
 """
 
@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 from .._graph.engine import glue
 from .._graph.refusals import LostGradientError
-from . import attribute_hooks, item_hooks, operator_hooks, silent_hooks
+from . import attribute_hooks, instructions, item_hooks, operator_hooks, silent_hooks
 from .registry import FOLLOWED_CODE, callee
 from .variables import Variables, only_counts, variables_in
 
@@ -30,7 +30,7 @@ _PYTHON = sys.version_info[:2]
 _EXTRA_STACK = 6  # a hook, its NULL and its arguments, and a slice's parts
 
 _ITERATING = {"GET_ITER", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE"}
-_UNARY = {"UNARY_INVERT", "UNARY_NEGATIVE", "UNARY_POSITIVE"}
+_UNARY = {"UNARY_INVERT", "UNARY_POSITIVE"}
 _TAKING_APART = {"DICT_MERGE", "DICT_UPDATE", "MATCH_MAPPING", "MATCH_SEQUENCE"}
 _FORMATTING = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE"}
 _HANDING_OVER = {"RETURN_VALUE", "YIELD_VALUE"}
@@ -58,14 +58,6 @@ _KNOWN = re.compile(
     """,
     re.VERBOSE,
 )
-# The operations of BINARY_OP whose hooks are not that of addition.
-_SPECIAL_OPERATIONS = {
-    "TRUE_DIVIDE": "truediv",
-    "FLOOR_DIVIDE": "floordiv",
-    "REMAINDER": "mod",
-    "POWER": "pow",
-}
-
 # Bits and values of instructions' arguments.
 _CALL_HAS_KEYWORDS = 1
 _FORMAT_HAS_SPEC = 4
@@ -81,21 +73,28 @@ _known: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
 _variables: dict[int, Variables] = {}  # by the id of either
 
 
+def _calling(n_arguments: int) -> Steps:
+    """The hook lies under its arguments, where a method would under `self` and the others."""
+    return [(call, n_arguments - 1) for call in ("PRECALL", "CALL")[_PYTHON > (3, 11) :]]
+
+
+def _apply(hook: Callable[..., Any], count: int, *constants: Any) -> Steps:
+    """Replace the top entries of the stack by the hook's result for them and these constants."""
+    to_bottom: Steps = [("SWAP", depth) for depth in range(count + 1, 1, -1)]
+    loads: Steps = [("LOAD_CONST", constant) for constant in constants]
+    return [("LOAD_CONST", hook), *to_bottom, *loads, *_calling(count + len(constants))]
+
+
 def _exchange(hook: Callable[..., Any], *depths: int, name: str | None = None) -> Steps:
     """Call the hook on the stack's entries at these depths, and put its result in the first one's
     place. The top is at depth 1."""
-    load: Steps = [("PUSH_NULL",), ("LOAD_CONST", hook)]
-    arguments: Steps = [("COPY", depth + 2 + i) for i, depth in enumerate(depths)]
-    if name is not None:
-        arguments.append(("LOAD_CONST", name))
-    calls = ("PRECALL", "CALL") if _PYTHON == (3, 11) else ("CALL",)
-    return [
-        *(load[::-1] if _PYTHON >= (3, 13) else load),
-        *arguments,
-        *((call, len(arguments)) for call in calls),
-        ("SWAP", depths[0] + 1),
-        ("POP_TOP",),
-    ]
+    names = () if name is None else (name,)
+    if depths == (1,):
+        return _apply(hook, 1, *names)
+    arguments: Steps = [("COPY", depth + 1 + i) for i, depth in enumerate(depths)]
+    arguments += [("LOAD_CONST", name) for name in names]
+    calling = _calling(len(arguments))
+    return [("LOAD_CONST", hook), *arguments, *calling, ("SWAP", depths[0] + 1), ("POP_TOP",)]
 
 
 def _tests_truth(name: str) -> bool:
@@ -118,24 +117,11 @@ def _before_call(instruction: Any, previous: Any) -> Steps:
     return _exchange(callee, argument + (2 if is_decorator else 1))
 
 
-def _before_binary(operation: str, counts: bool = False) -> Steps:
-    if operation == "SUBSCR":
-        return _exchange(item_hooks.counted_container if counts else item_hooks.container, 2, 1)
-    name = operation.removeprefix("INPLACE_")
-    return _exchange(operator_hooks.left_of(_SPECIAL_OPERATIONS.get(name, "add")), 2, 1)
-
-
-def _before(instruction: Any, previous: Any, counts: bool) -> Steps:
+def _before(instruction: Any, previous: Any) -> Steps:
     """What to run before an instruction that stays as it is."""
     name, argument = instruction.name, instruction.arg
     if name in ("PRECALL" if _PYTHON == (3, 11) else "CALL", "CALL_KW", "CALL_FUNCTION_EX"):
         return _before_call(instruction, previous)
-    if name == "BINARY_OP":
-        return _before_binary(argument.name, counts)
-    if name == "BINARY_SUBSCR":
-        return _before_binary("SUBSCR", counts)
-    if name == "STORE_SUBSCR":
-        return _exchange(item_hooks.target, 2, 1, 3)
     if name == "STORE_ATTR":
         return _exchange(attribute_hooks.attribute_target, 1, 2, name=argument)
     if name == "DELETE_SUBSCR":
@@ -146,8 +132,6 @@ def _before(instruction: Any, previous: Any, counts: bool) -> Steps:
         return _exchange(silent_hooks.imported_from, 1, name=argument)
     if name in _TAKING_APART:
         return _exchange(silent_hooks.taken_apart, 1)
-    if name == "COMPARE_OP":
-        return _exchange(operator_hooks.left_of_comparison, 2, 1)
     if name == "MATCH_CLASS":
         return _exchange(attribute_hooks.matched_class, 2, 3)
     if name == "IS_OP":
@@ -195,7 +179,7 @@ def _loading_attribute(name: str, is_method: bool, counts: bool = False) -> Step
 
 
 def _in_place_of(instruction: Any, counts: bool) -> Steps:
-    """Plainer instructions for the ones that take a shortcut past a hook."""
+    """A hook that does its work, or plainer instructions if it takes a shortcut past a hook."""
     name, argument = instruction.name, instruction.arg
     if name == "LOAD_METHOD":
         return _loading_attribute(argument, True)
@@ -206,11 +190,21 @@ def _in_place_of(instruction: Any, counts: bool) -> Steps:
         is_method, _, attribute = argument
         parent = [("BUILD_TUPLE", 3), *_exchange(attribute_hooks.parent, 1)]
         return parent + _loading_attribute(attribute, is_method)
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and argument == _SUBSCRIPT):
+        return _apply(instructions.counted_subscript if counts else instructions.subscript, 2)
     if name == "BINARY_SLICE":
-        read = ("BINARY_OP", _SUBSCRIPT) if _PYTHON >= (3, 14) else ("BINARY_SUBSCR",)
-        return [("BUILD_SLICE", 2), *_before_binary("SUBSCR"), read]
-    if name == "STORE_SLICE":
-        return [("BUILD_SLICE", 2), *_exchange(item_hooks.target, 2, 1, 3), ("STORE_SUBSCR",)]
+        return [("BUILD_SLICE", 2), *_apply(instructions.subscript, 2)]
+    if name in ("STORE_SUBSCR", "STORE_SLICE"):
+        key: Steps = [("BUILD_SLICE", 2)] * (name == "STORE_SLICE")
+        return [*key, *_apply(instructions.store_subscript, 3), ("POP_TOP",)]
+    if name == "BINARY_OP":
+        return _apply(instructions.binary_operator(int(argument)), 2)
+    if name == "UNARY_NEGATIVE":
+        return _apply(instructions.negation, 1)
+    if name == "COMPARE_OP":  # from Python 3.13 on, it may also convert its result to a bool
+        relation, _, to_bool = argument.name.lower().partition("_")
+        hook = instructions.comparison(instructions.RELATIONS.index(relation))
+        return _apply(hook, 2) + [("TO_BOOL",)] * bool(to_bool)
     if name == "BUILD_SLICE" and argument & _IS_INTERPOLATION:
         n_parts = 3 if argument & _INTERPOLATION_HAS_SPEC else 2
         conversion = _CONVERSIONS[argument & _INTERPOLATION_CONVERSION]
@@ -253,10 +247,10 @@ def _listing(code: CodeType) -> tuple[Any, list[Any]]:
     return listing, [entry for entry in listing if isinstance(entry, bytecode.Instr)]
 
 
-def _with_hooks(code: CodeType, listing: Any, instructions: list[Any]) -> CodeType:
+def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
     import bytecode
 
-    counting = {id(x) for at, x in enumerate(instructions) if only_counts(instructions, at)}
+    counting = {id(x) for at, x in enumerate(original) if only_counts(original, at)}
     entries: list[Any] = []
     previous: Any = None  # instruction, or label if the next one can be jumped to
     for entry in listing:
@@ -267,7 +261,7 @@ def _with_hooks(code: CodeType, listing: Any, instructions: list[Any]) -> CodeTy
         if not _KNOWN.fullmatch(entry.name):
             raise _cannot_follow(code, f"the instruction {entry.name}")
         replacement = _in_place_of(entry, id(entry) in counting)
-        steps = replacement or _before(entry, previous, id(entry) in counting)
+        steps = replacement or _before(entry, previous)
         added = [bytecode.Instr(*step, location=entry.location) for step in steps]
         # The next call takes the names that KW_NAMES has set, so a hook must come before it.
         place = len(entries) - 1 if getattr(previous, "name", None) == "KW_NAMES" else len(entries)
@@ -301,9 +295,9 @@ def rewritten(code: CodeType) -> CodeType:
 
 
 def _rewrite(code: CodeType) -> CodeType:
-    listing, instructions = _listing(code)
-    result = _with_hooks(code, listing, instructions)
-    _variables[id(code)] = _variables[id(result)] = variables_in(instructions, variables_of)
+    listing, original = _listing(code)
+    result = _with_hooks(code, listing, original)
+    _variables[id(code)] = _variables[id(result)] = variables_in(original, variables_of)
     _remember(code, result)
     _remember(result, None)
     return result

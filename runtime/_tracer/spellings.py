@@ -1,4 +1,7 @@
-"""The ufunc behind each of Python's operators, by the name of its special method."""
+"""The ufunc behind each of Python's operators, by the name of its special method, and the sorts of
+functions that the tape knows."""
+
+from enum import IntEnum
 
 import numpy as np
 
@@ -13,3 +16,13 @@ COMPARISONS = {
     **{"gt": np.greater, "ge": np.greater_equal},
 }
 UNARY_OPERATORS = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+class Operation(IntEnum):
+    """What a function does with nothing but its operands. native/python/calls.c has the numbers."""
+
+    ANYTHING = 0
+    ELEMENTWISE = 1
+    STACKS = 2
+    SUMS = 3
+    MULTIPLIES_VECTORS = 4

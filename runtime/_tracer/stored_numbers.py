@@ -67,4 +67,12 @@ def settle() -> None:
         holders.clear()
 
 
+def _append(*args: Any, **kwargs: Any) -> None:
+    """The glue serves every call that is right."""
+    list.append(*args, **kwargs)
+
+
 reads.after_differentiating.append(settle)
+glue.configure("number_holders", holders)
+glue.configure("note_number", note)
+glue.configure("append", glue.Shortcut("append", _append))

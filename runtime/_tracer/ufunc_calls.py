@@ -26,6 +26,7 @@ from .._ops.elementwise import Ufunc
 from . import calls, float_errors, operands, overrides, registry
 from .errors import name_of
 from .registry import callee
+from .spellings import Operation
 
 _REFUSAL = rule_named("no rule").declare([0]).address
 _IGNORED = ("casting", "order", "subok")
@@ -43,26 +44,23 @@ def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(ufunc, method)(*args, **kwargs)
 
 
-def _served_in_c(ufunc: np.ufunc, rule: int) -> Callable[..., Any]:
-    """`call`, with shorter ways for the usual operands."""
-
-    def general(*args: Any, **kwargs: Any) -> Any:
-        is_real = not kwargs and operands.NUMBERS.issuperset(map(type, args))
-        return ufunc(*args) if is_real else call(ufunc, "__call__", *args, **kwargs)
-
-    return glue.Shortcut(f"followed ufunc {ufunc.nin}", general, rule)
+def _serve_in_c(function: Any, way: str, general: Any, rule: int, operation: Operation) -> None:
+    shortcut = instead_of(function)(glue.Shortcut(way, general, rule))
+    shortcut.plain, shortcut.operation = function, operation
 
 
 for _ufunc, _rule in SINGLE_OPS.items():
-    is_watched = _ufunc in ties.COMPARISONS
-    instead_of(_ufunc)(
-        partial(call, _ufunc, "__call__") if is_watched else _served_in_c(_ufunc, _rule)
-    )
+    _general = partial(call, _ufunc, "__call__")
+    if _ufunc in ties.COMPARISONS:
+        instead_of(_ufunc)(_general)
+    else:
+        _serve_in_c(_ufunc, f"followed ufunc {_ufunc.nin}", _general, _rule, Operation.ELEMENTWISE)
 for _product, _general in (
     (np.matmul, partial(call, np.matmul, "__call__")),
     (np.dot, partial(calls.call_library, np.dot)),
 ):
-    instead_of(_product)(glue.Shortcut("followed product", _general, rule_named("matmul").address))
+    _rule = rule_named("matmul").address
+    _serve_in_c(_product, "followed product", _general, _rule, Operation.MULTIPLIES_VECTORS)
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from .._graph.wrapper import Transformed, noting_overlaps, with_short_traceback
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.subgraph import Subgraph, or_zeros
+from .._program.tape import target_in_graph
 from .._program.trace import Argnums, Trace, primals_in, require_floating
 from .annotations import AnyLeaf, Aux, Leaf, OfLeaf, P, Vars
 
@@ -50,6 +51,8 @@ def _like(op: str, what: str, variables: Sequence[Var], given: Sequence[Any]) ->
                     f"{op}: a {what} has shape {derivative.shape} but belongs to a value of shape "
                     f"{var.shape}; give it that shape"
                 )
+            if not tree.vars_in(value):  # so nothing can be differentiated by it
+                derivative = glue.pin(derivative)
         derivatives.append(derivative)
     return derivatives
 
@@ -136,7 +139,8 @@ def _value_and_grad(
         if y.dtype.kind != "f":
             _require_real(op, y)
         trace.release_sources()
-        return or_zeros(trace.subgraph.pull_back([constant(1, y._dims, y.dtype)]), trace.sources)
+        seed = glue.pin(constant(1, y._dims, y.dtype))
+        return or_zeros(trace.subgraph.pull_back([seed]), trace.sources)
 
     def value_and_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         y, aux, gradients = Check(derivative, args, kwargs).run(walk, wants_value=op != "grad")
@@ -224,6 +228,7 @@ def _gradient_of_var(loss: Var, targets: Any, retain_graph: bool = True) -> Any:
             )
         require_floating("grad", f"target {index}", source)
         source._is_array = True  # a parameter, which `p -= step` must change in place
+    sources = [target_in_graph(x, loss, index) for index, x in enumerate(sources)]
     subgraph = Subgraph([loss], sources)
     # A write through a view may have changed a target since the loss was built.
     if outdated := [i for i, x in enumerate(sources) if x._earlier and subgraph.sources[i] is None]:

@@ -6,13 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
+import numpy as np
+
 from .._checks.check import Check, Derivative
 from .._checks.pullbacks import Pullback
 from .._graph import tree
-from .._graph.op import Derivatives
+from .._graph.convert import as_var
+from .._graph.engine import glue
+from .._graph.op import Derivatives, spread
 from .._graph.var import Var
 from .._graph.wrapper import Transformed
 from .._ops.creation import eye
+from .._ops.joining import stack
 from .._ops.views import constant, move_axis, reshape
 from .._program.mapping import mapped
 from .._program.subgraph import or_zeros
@@ -20,6 +25,9 @@ from .._program.trace import Argnums, Trace, primals_in
 from .annotations import AnyLeaf, Leaf, OfLeaf, P
 from .derivatives import followed, require_callable
 from .sparse_jacobian import SparseJacobians
+
+# Beyond this many rows or columns, it pays to unroll a tape and take them all at once.
+_MOST_SWEEPS = 256
 
 
 def _images_of_basis(
@@ -42,6 +50,25 @@ def _images_of_basis(
     ]
 
 
+def _images_by_sweeps(
+    linear_map: Callable[[Derivatives], Derivatives], domain: Sequence[Var], image: Sequence[Var]
+) -> list[list[Var]]:
+    """The same, one unit vector after another."""
+
+    def of_units(index: int, x: Var) -> list[Var]:
+        is_chosen = [i == index for i in range(len(domain))]
+        units = np.eye(x.size, dtype=x.dtype).reshape(x.size, *x._dims)
+        seeds = (spread([glue.pin(as_var(unit))], is_chosen) for unit in units)
+        return list(map(stack, zip(*(or_zeros(linear_map(seed), image) for seed in seeds))))
+
+    return [of_units(index, x) for index, x in enumerate(domain)]
+
+
+def _is_better_swept(trace: Trace, domain: Sequence[Var]) -> bool:
+    is_usual = all(x.size and x._handle.spec.is_inexact for x in domain)
+    return trace.subgraph.tape is not None and is_usual and sum(x.size for x in domain) <= _MOST_SWEEPS
+
+
 def _uses_forward_mode(op: str, trace: Trace) -> bool:
     complex_in, complex_out = (
         any(x._handle.spec.is_complex for x in side) for side in (trace.sources, trace.roots)
@@ -54,18 +81,20 @@ def _uses_forward_mode(op: str, trace: Trace) -> bool:
     if complex_in or complex_out:
         return complex_out
     fewer_inputs = sum(x.size for x in trace.sources) < sum(y.size for y in trace.roots)
-    return fewer_inputs and not any(step.op.prefers_reverse() for step in trace.subgraph.steps)
+    return fewer_inputs and not any(op.prefers_reverse() for op in trace.subgraph.ops())
 
 
 def _blocks(op: str, trace: Trace) -> list[Var]:
     """Those of the first result by each argument, then those of the second, and so on."""
     inputs, outputs = trace.sources, trace.roots
     trace.is_forward = _uses_forward_mode(op, trace)
+    is_swept = _is_better_swept(trace, inputs if trace.is_forward else outputs)
+    images = _images_by_sweeps if is_swept else _images_of_basis
     if trace.is_forward:
-        columns = _images_of_basis(trace.subgraph.push_forward, inputs, outputs)
+        columns = images(trace.subgraph.push_forward, inputs, outputs)
         rows = [[move_axis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
     else:
-        rows = _images_of_basis(trace.subgraph.pull_back, outputs, inputs)
+        rows = images(trace.subgraph.pull_back, outputs, inputs)
     return [
         reshape(block, y._dims + x._dims)
         for row, y in zip(rows, outputs)
@@ -92,6 +121,7 @@ def _sparse_jacobian(
     op: str, function: Callable[..., Any], argnums: Argnums, has_aux: bool
 ) -> Callable[..., Any]:
     derivative = Derivative(op, followed(op, function), argnums, has_aux)
+    derivative.taping = None  # the pattern is read from the ops
     jacobians = SparseJacobians(op)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

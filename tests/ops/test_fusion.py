@@ -131,11 +131,13 @@ def test_any_number_of_threads_gives_the_same_bits():
     function = jt.value_and_grad(
         lambda x: (np.tanh(x.T) * np.exp(x[0])[:, None]).sum() + np.sin(x).sum(0).max()
     )
+    function(x)  # the check of a first call computes in another order, and so fuses other ops
     default, outcomes = jt.get_num_threads(), set()
     try:
         for count in (1, 2, 7):
             jt.set_num_threads(count)
-            results = *function(x), *jt.compile(function)(x)
+            with jt.flag_scope(auto_compile=0):
+                results = *function(x), *jt.compile(function)(x)
             outcomes.add(tuple(y.data.tobytes() for y in results))
     finally:
         jt.set_num_threads(default)

@@ -93,7 +93,7 @@ static void one_graph(int64_t size, double value)
     hg_handle total = hg_reduce(sum, adding, twice, 1, false, 0), unread = incremented(offset);
     hg_release(scaled);
     CHECK(first_value(total) == (double)size * value * 3 * (value + 1));
-    hg_subgraph *subgraph = hg_subgraph_new(&total, 1, &x, 1, HG_FOLLOW_GRADIENTS);
+    hg_subgraph *subgraph = hg_subgraph_new(&total, 1, &x, 1, HG_FOLLOW_GRADIENTS, 0);
     CHECK(subgraph && subgraph->n_steps == 3);
     hg_subgraph_free(subgraph);
     CHECK(hg_sever(&total, 1, &x, 1));

@@ -15,13 +15,15 @@ import numpy as np
 
 from ..._graph import reads
 from ..._graph.dispatch import instead_of, rule_of
+from ..._graph.op import rule_named
 from ..._graph.sites import user_site
 from ..._graph.var import NumberText, Var, python_number, whole_number
 from ..._ops import lookups
 from ..._ops.pointwise import astype
 from ..._tracer import attribute_hooks, item_hooks, operands, operator_hooks, rewriting
+from ..._tracer.instructions import followed_operator, store_subscript, subscript
 from ..._tracer.operands import holds_var, lift, model_class
-from ..._tracer.registry import special_method
+from ..._tracer.registry import served_as, special_method
 from ..._tracer.scope import MISSING
 from ..._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 
@@ -73,8 +75,8 @@ def _as_number(dtype: type) -> Callable[[Var], Any]:
     return lambda var: (var if var.dtype == wanted else astype(var, wanted))._as_number()
 
 
-as_float = instead_of(float)(_converter(float, _as_number(float)))
-instead_of(int)(_converter(int, whole_number))
+as_float = served_as("float", float)(_converter(float, _as_number(float)))
+served_as("function of numbers", int, operation=True)(_converter(int, whole_number))
 _as_complex = _converter(complex, _as_number(complex))
 
 
@@ -118,13 +120,14 @@ instead_of(bool)(lambda value=False: bool(operator_hooks.truth(value)))
 for _name in (*BINARY_OPERATORS, *(f"i{name}" for name in BINARY_OPERATORS), *COMPARISONS):
     if hasattr(operator, f"__{_name}__"):
         _function = getattr(operator, f"__{_name}__")
-        instead_of(_function)(operator_hooks.followed_operator(_name))
-for _function in (abs, *(getattr(operator, name) for name in UNARY_OPERATORS)):
+        instead_of(_function)(followed_operator(_name))
+for _function in (getattr(operator, name) for name in UNARY_OPERATORS):
     instead_of(_function)(
         lambda value, function=_function: function(operator_hooks.only_operand(value))
     )
-instead_of(divmod)(operator_hooks.followed_operator("divmod"))
-_power = operator_hooks.followed_operator("pow")
+served_as("abs", abs, rule_named("absolute").address)(rule_of(operator.abs).always)
+instead_of(divmod)(followed_operator("divmod"))
+_power = followed_operator("pow")
 
 
 @instead_of(pow)
@@ -134,12 +137,12 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 @instead_of(operator.getitem)
 def _getitem(subject: Any, key: Any) -> Any:
-    return item_hooks.container(subject, key)[key]
+    return subscript(subject, key)
 
 
 @instead_of(operator.setitem)
 def _setitem(subject: Any, key: Any, value: Any) -> None:
-    item_hooks.target(subject, key, value)[key] = value
+    store_subscript(value, subject, key)
 
 
 # ---- Attributes and types ----
@@ -168,7 +171,7 @@ def _hasattr(subject: Any, name: str) -> bool:
 instead_of(isinstance)(operands.is_instance)
 
 
-@instead_of(len)
+@served_as("len", len)
 def _len(subject: Any, /) -> int:
     kind = type(subject)
     if (

@@ -20,12 +20,13 @@ from ..._graph.dispatch import instead_of
 from ..._graph.var import Var
 from ..._ops.elementwise import where
 from ..._tracer import item_hooks, operands, operator_hooks
+from ..._tracer.instructions import RELATIONS, followed_operator
 from ..._tracer.operands import is_instance, lift
-from ..._tracer.registry import callee, special_method
+from ..._tracer.registry import callee, served_as, special_method
 
 Function = Callable[..., Any]
 
-_add, _less, _greater = (operator_hooks.followed_operator(name) for name in ("add", "lt", "gt"))
+_add, _less, _greater = (followed_operator(name) for name in ("add", "lt", "gt"))
 
 # Which of the positional arguments.
 _NONE, _FIRST, _SECOND = slice(0), slice(1), slice(1, 2)
@@ -46,7 +47,8 @@ def _iterating(function: Function, iterates: slice, calls: slice) -> Function:
 
 def _follow(*functions: Function, iterates: slice, calls: slice = _NONE) -> None:
     for function in functions:
-        instead_of(function)(_iterating(function, iterates, calls))
+        enter = served_as("iterating", function) if calls == _NONE else instead_of(function)
+        enter(_iterating(function, iterates, calls))
 
 
 _follow(all, any, enumerate, frozenset, list, set, tuple, collections.deque, iterates=_FIRST)
@@ -147,8 +149,8 @@ def _extreme(function: Function, beats: Function) -> Function:
     return find
 
 
-instead_of(min)(_extreme(min, _less))
-instead_of(max)(_extreme(max, _greater))
+served_as("extreme", min, operation=RELATIONS.index("lt"))(_extreme(min, _less))
+served_as("extreme", max, operation=RELATIONS.index("gt"))(_extreme(max, _greater))
 
 
 # ---- Compiled code that calls back ----

@@ -15,20 +15,22 @@ from ..._graph import dispatch
 from ..._graph.convert import as_var
 from ..._graph.dispatch import CALLS, instead_of
 from ..._graph.engine import glue
+from ..._graph.op import rule_named
 from ..._graph.var import Var, python_number, whole_number
-from ..._ops import lookups
+from ..._ops import SINGLE_OPS, lookups
 from ..._ops.elementwise import Composed, make_complex
 from ..._ops.special import special
 from ..._ops.ties import watch_closeness
 from ..._tracer import item_hooks, operands
 from ..._tracer.float_errors import check_function, is_surely_finite
-from ..._tracer.registry import callee, special_method
+from ..._tracer.registry import callee, served_as, special_method
 from .builtins import as_complex, as_float
 
 Function = Callable[..., Any]
 Errors = tuple[type[Exception], ...]
 
 _RENAMED = {"pow": "power", "lgamma": "gammaln", "phase": "angle"}
+_SINGLE_OPS: dict[Any, Any] = {math.log: np.log, math.hypot: np.hypot}  # for their usual arguments
 _TOTAL = "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
 _HAS_DOMAIN = "acos acosh asin atanh cos fmod log10 log1p log2 sin sqrt tan"
 _MAY_OVERFLOW = "cosh exp exp2 expm1 sinh"
@@ -44,7 +46,12 @@ _ERRORS: dict[str, Errors] = {
 def _define(
     function: Function, on_vars: Function, convert: Function = as_float, *, errors: Errors = ()
 ) -> None:
+    is_real = convert is as_float
+    rule = SINGLE_OPS.get(_SINGLE_OPS.get(function, on_vars)) if is_real else None
+    is_test = is_real and function.__name__ in ("isfinite", "isinf", "isnan")
     on_vars = dispatch.on_vars(on_vars) or on_vars  # which saves NumPy's own dispatch
+    if function is math.pow:
+        rule = rule_named("power").address
 
     def compute(inputs: list[Var], options: dict[str, Any]) -> Any:
         result = on_vars(*inputs, **options)
@@ -52,7 +59,7 @@ def _define(
             check_function(function, errors, inputs, result)
         return tuple(map(python_number, result)) if type(result) is tuple else python_number(result)
 
-    @instead_of(function)
+    @served_as("function of numbers", function, None if is_test else rule, is_test)
     def call(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Var:  # the usual case, which no journal need see
             return glue.call_at_full_speed(compute, [convert(args[0])], options)
@@ -111,7 +118,7 @@ if hasattr(math, "fma"):  # Python 3.13
 
 
 def _rounding(function: Function, name: str) -> None:
-    @instead_of(function)
+    @served_as("function of numbers", function, operation=True)
     def call(x: Any, /) -> Any:
         method = special_method(x, name)
         if method or not operands.any_active([x]):

@@ -25,6 +25,7 @@ from ..arguments import signature_of
 from ..traces import run_lazily
 from .followed import Followed
 from .results import differentiable_result
+from .taped import root_on_tape
 
 Options = dict[str, Any]
 Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
@@ -151,8 +152,12 @@ class Problem:
         return differentiable_result(self.op, outcome.report, leaves, exact, solution.sources)
 
 
-def rule_for(*solvers: Any) -> Callable[[Callable[[Problem], Any]], Callable[[Problem], Any]]:
+def rule_for(
+    *solvers: Any, gives_one_root: bool = False
+) -> Callable[[Callable[[Problem], Any]], Callable[[Problem], Any]]:
     def call(rule: Callable[[Problem], Any], solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if gives_one_root and (root := root_on_tape(solver, args, kwargs)) is not None:
+            return root
         try:
             arguments = signature_of(solver).bind(*args, **kwargs)
         except TypeError:

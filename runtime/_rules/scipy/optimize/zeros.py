@@ -48,13 +48,13 @@ def _run_scalar(solver: Any, options: Options) -> Outcome:
     return Outcome(x, converged, report=result if options.get("full_output") else None)
 
 
-@rule_for(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748)
+@rule_for(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748, gives_one_root=True)
 def _bracketed(problem: Problem) -> Any:
     function = problem.follow(["f"], problem.take_args())
     return _solve(problem, functools.partial(_run_scalar, problem.solver), function, start="a")
 
 
-@rule_for(optimize.newton)
+@rule_for(optimize.newton, gives_one_root=True)
 def _newton(problem: Problem) -> Any:
     function = problem.follow(["func", "fprime", "fprime2"], problem.take_args(wraps_one=False))
     return _solve(problem, functools.partial(_run_scalar, problem.solver), function, start="x0")

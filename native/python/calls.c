@@ -1,0 +1,162 @@
+/* Shortcuts for the functions that followed code calls at every step of a loop. With real arguments
+ * each calls its `plain` function at once. Otherwise it tries the tape. */
+#include "taping.h"
+
+#define CALL(name)                                                                                 \
+    static PyObject *name(glue_shortcut *self __attribute__((unused)), PyObject *const *args,      \
+                          size_t flagged_count, PyObject *keywords)
+
+/* Whether no Var can be reached from it. */
+static bool is_real_argument(PyObject *object, int depth)
+{
+    if (glue_is_real_number(object) || object == Py_None || PyUnicode_CheckExact(object) ||
+        glue_is_real_array(object) || PyArray_DescrCheck(object) || PyType_CheckExact(object))
+        return true;
+    bool is_real = (PyList_CheckExact(object) || PyTuple_CheckExact(object)) && depth > 0;
+    for (Py_ssize_t i = 0; is_real && i < PySequence_Fast_GET_SIZE(object); i++)
+        is_real = is_real_argument(PySequence_Fast_GET_ITEM(object, i), depth - 1);
+    return is_real;
+}
+
+static bool are_real(PyObject *const *args, size_t flagged_count, PyObject *keywords)
+{
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    while (count > 0 && is_real_argument(args[count - 1], 2))
+        count--;
+    return count == 0;
+}
+
+static bool are_real_numbers(PyObject *const *args, Py_ssize_t count)
+{
+    while (count > 0 && glue_is_real_number(args[count - 1]))
+        count--;
+    return count == 0;
+}
+
+static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self, PyObject *const *args,
+                         size_t flagged_count, PyObject *keywords)
+{
+    const bool is_settled = result || !tape || PyErr_Occurred() || hg_mode() & HG_JOURNALING;
+    return is_settled ? result : glue_tape_call(tape, (PyObject *)self, args, PyVectorcall_NARGS(flagged_count), keywords);
+}
+
+/* ---- NumPy and SciPy ---- */
+
+/* What a function does when it is given nothing but its operands. */
+enum { ANYTHING, ELEMENTWISE, STACKS, SUMS, MULTIPLIES_VECTORS };
+
+PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                            PyObject *keywords)
+{
+    const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (self->plain && are_real(args, flagged_count, keywords))
+        return PyObject_Vectorcall(self->plain, args, flagged_count, keywords);
+    glue_tape *tape = glue_tape_now();
+    PyObject *result = NULL;
+    const int operation = tape && !keywords ? self->operation : ANYTHING;
+    if (operation == ELEMENTWISE && count == ((PyUFuncObject *)self->plain)->nin)
+        result = glue_tape_elementwise(tape, self->rule, GLUE_BY_KERNEL, args, count);
+    else if (operation == STACKS && count == 1)
+        result = glue_tape_stack(tape, args[0]);
+    else if (operation == SUMS && count == 1)
+        result = glue_tape_sum(tape, args[0]);
+    else if (operation == MULTIPLIES_VECTORS && count == 2)
+        result = glue_tape_dot(tape, args);
+    return by_form(tape, result, self, args, flagged_count, keywords);
+}
+
+/* ---- Python's own ---- */
+
+/* For `math`. One with no rule gives no float if its `operation` is set. */
+CALL(function_of_numbers)
+{
+    const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (!keywords && are_real_numbers(args, count))
+        return PyObject_Vectorcall(self->plain, args, flagged_count, NULL);
+    glue_tape *tape = glue_tape_now();
+    const bool is_direct = tape && !keywords && (self->rule || self->operation);
+    PyObject *result = is_direct ? glue_tape_math(tape, self->rule, self->plain, args, count) : NULL;
+    return by_form(tape, result, self, args, flagged_count, keywords);
+}
+
+CALL(to_float)
+{
+    if (PyVectorcall_NARGS(flagged_count) != 1 || keywords)
+        return NULL;
+    glue_tape *tape = glue_tape_now();
+    return glue_is_real_number(args[0]) ? PyObject_CallOneArg(self->plain, args[0])
+           : tape                       ? glue_tape_float(tape, args[0])
+                                        : NULL;
+}
+
+CALL(absolute)
+{
+    if (PyVectorcall_NARGS(flagged_count) != 1 || keywords)
+        return NULL;
+    if (glue_is_real_number(args[0]))
+        return PyNumber_Absolute(args[0]);
+    glue_tape *tape = glue_as_var(args[0]) ? glue_tape_now() : NULL;
+    PyObject *result = tape ? glue_tape_elementwise(tape, self->rule, GLUE_ABSOLUTE, args, 1) : NULL;
+    return by_form(tape, result, self, args, flagged_count, NULL);
+}
+
+/* `min` and `max`, whose `operation` is their comparison. */
+CALL(extreme)
+{
+    const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    const bool is_listed = count == 1 && (PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]));
+    if (keywords || (count < 2 && !is_listed))
+        return NULL;
+    if (is_listed ? are_real_numbers(PySequence_Fast_ITEMS(args[0]), PySequence_Fast_GET_SIZE(args[0]))
+                  : are_real_numbers(args, count))
+        return PyObject_Vectorcall(self->plain, args, flagged_count, NULL);
+    glue_tape *tape = glue_tape_now();
+    if (!tape || !is_listed)
+        return tape ? glue_tape_extreme(tape, self->operation, args, count) : NULL;
+    PyObject *items = PySequence_Tuple(args[0]);
+    PyObject *result = items ? glue_tape_extreme(tape, self->operation, PySequence_Fast_ITEMS(items), PyTuple_GET_SIZE(items)) : NULL;
+    Py_XDECREF(items);
+    return result;
+}
+
+static bool is_plain_iterable(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyRange_Check(object) ||
+           PyGen_CheckExact(object) || PyDict_CheckExact(object);
+}
+
+/* For `zip` and its kin, which only go through their arguments. */
+CALL(iterating)
+{
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    while (count > 0 && (is_plain_iterable(args[count - 1]) || PyLong_CheckExact(args[count - 1])))
+        count--;
+    return count == 0 && !keywords ? PyObject_Vectorcall(self->plain, args, flagged_count, NULL) : NULL;
+}
+
+CALL(length)
+{
+    PyObject *subject = PyVectorcall_NARGS(flagged_count) == 1 && !keywords ? args[0] : NULL;
+    const bool is_plain = subject && (is_plain_iterable(subject) || PyArray_CheckExact(subject) ||
+                                      Py_IS_TYPE(subject, glue.adopted_type) || glue_as_var(subject));
+    return is_plain ? PyObject_CallOneArg(self->plain, subject) : NULL;
+}
+
+/* append(list, item) */
+CALL(append)
+{
+    const bool is_usual = PyVectorcall_NARGS(flagged_count) == 2 && !keywords && PyList_CheckExact(args[0]);
+    return is_usual && glue_note_stored(args[0], args[1]) && PyList_Append(args[0], args[1]) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+const glue_way glue_ways_of_calls[] = {
+    {"library call", .serve_first = glue_library_call},
+    {"function of numbers", .serve_first = function_of_numbers},
+    {"float", .serve_first = to_float},
+    {"abs", .serve_first = absolute},
+    {"extreme", .serve_first = extreme},
+    {"iterating", .serve_first = iterating},
+    {"len", .serve_first = length},
+    {"append", .serve_first = append},
+    {0},
+};

@@ -1,0 +1,372 @@
+/* Arithmetic, functions of numbers and comparisons on the tape. Whatever might raise or warn is
+ * declined, so that the general way alone has those rules. */
+#include "taping.h"
+
+#include <math.h>
+#include <opcode.h>
+
+/* An operand without axes. */
+typedef struct {
+    double value;
+    hg_slot slot;   /* 0 for a real one, until it is recorded */
+    bool is_active; /* a gradient may pass to it */
+    bool moves;
+    bool is_pythons;
+} number;
+
+/* For what is real, or on the tape already. */
+static inline bool read_number(const glue_tape *tape, PyObject *object, number *x)
+{
+    const glue_var *var = glue_as_var(object);
+    if (!var) {
+        *x = (number){.is_pythons = PyFloat_CheckExact(object) || PyLong_Check(object)};
+        return glue_as_double(object, &x->value);
+    }
+    const glue_handle *handle = var->memory ? NULL : var->handle;
+    if (var->tape == tape && var->shape.ndim == 0 && var->shape.dtype == HG_FLOAT64) {
+        *x = (number){0, var->slot, true, true, var->is_number};
+    } else if (handle && handle->tape_number == tape->number && handle->slot) {
+        const hg_tensor *type = hg_type_of(handle->var);
+        if (type->ndim > 0 || type->dtype != HG_FLOAT64)
+            return false;
+        *x = (number){0, handle->slot, handle->motion != HG_CONSTANT, handle->motion == HG_MOVING, var->is_number};
+    } else {
+        return false;
+    }
+    x->value = *hg_value_at(tape->native, x->slot);
+    return true;
+}
+
+/* The same for any that can be imported. One of them must move. */
+static bool import_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count)
+{
+    glue_operand_info operands[GLUE_FEW];
+    bool moves = false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (i == GLUE_FEW || !glue_inspect(tape, objects[i], false, &operands[i]) ||
+            operands[i].memory || !glue_same_shape(&operands[i].shape, &GLUE_NO_AXES))
+            return false;
+        moves |= operands[i].motion == HG_MOVING;
+    }
+    return moves && glue_bring(tape, operands, (size_t)count);
+}
+
+static inline bool read_all(const glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+{
+    bool moves = false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!read_number(tape, objects[i], &numbers[i]))
+            return false;
+        moves |= numbers[i].moves;
+    }
+    return moves;
+}
+
+static inline bool may_be_number(PyObject *object)
+{
+    const glue_var *var = glue_as_var(object);
+    return var ? !var->is_array : !PyArray_Check(object);
+}
+
+static inline bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+{
+    return read_all(tape, objects, count, numbers) ||
+           (may_be_number(objects[0]) && may_be_number(objects[count - 1]) &&
+            import_numbers(tape, objects, count) && read_all(tape, objects, count, numbers));
+}
+
+/* ---- Elementwise ops ---- */
+
+/* Learning runs Python, so it comes before any look at the operands' memory. */
+static inline bool is_learned(glue_tape *tape, const hg_rule *rule)
+{
+    if (rule && rule->on_tape == 0 && tape->warm_up == 0)
+        Py_XDECREF(PyObject_CallOneArg(glue.learn_partials, glue_op_of(rule, NULL)));
+    return rule && rule->on_tape >= 0 && tape->is_on && (rule->on_tape > 0 || tape->warm_up > 0);
+}
+
+static inline PyObject *record(glue_tape *tape, const hg_rule *rule, number *operands, Py_ssize_t count,
+                               double result, bool is_pythons)
+{
+    for (number *x = operands; x < operands + count; x++) {
+        if (x->slot)
+            continue;
+        if (!(x->slot = hg_new_slots(tape->native, 1)))
+            return glue_raise();
+        *hg_value_at(tape->native, x->slot) = x->value;
+    }
+    const uint32_t active = (uint32_t)(operands[0].is_active | (count > 1 && operands[1].is_active) << 1);
+    const hg_slot slot =
+        hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot, result);
+    return glue_taped_var(tape, slot, &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
+}
+
+static inline double compute(const hg_rule *rule, int operation, double x, double y)
+{
+    switch (operation) {
+    case NB_ADD: return x + y;
+    case NB_SUBTRACT: return x - y;
+    case NB_MULTIPLY: return x * y;
+    case NB_TRUE_DIVIDE: return x / y;
+    case NB_POWER: return rule == glue.square ? x * x : pow(x, y);
+    case GLUE_NEGATIVE: return -x;
+    case GLUE_ABSOLUTE: return fabs(x);
+    }
+    const hg_kernel *kernel = rule->by_dtype[HG_FLOAT64];
+    double result;
+    char *data[3] = {(char *)&x, (char *)&y};
+    data[kernel->n_inputs] = (char *)&result;
+    kernel->loop(data, &(intptr_t){1}, (intptr_t[]){8, 8, 8}, kernel->data);
+    return result;
+}
+
+/* NumPy would compute in float64 with these. */
+static bool is_promoted(const glue_operand_info *operand, const glue_operand_info *other)
+{
+    const int32_t dtype = operand->shape.dtype;
+    const bool is_narrower = dtype < HG_FLOAT16 || (dtype < HG_FLOAT64 && other->kind != GLUE_NUMBER);
+    return dtype == HG_FLOAT64 || (is_narrower && !operand->holder);
+}
+
+/* The shape of an elementwise result, which must be short and in C order, and the operands' slots.
+ * Those of one element have a bit in `*single`, and the others are broadcast. */
+static bool take_arrays(glue_tape *tape, PyObject *const *objects, Py_ssize_t count,
+                        glue_operand_info *operands, hg_shape *shape, hg_slot *slots, uint32_t *single)
+{
+    glue_operand_info *x = operands, *y = operands + count - 1;
+    if (!glue_inspect(tape, objects[0], false, x) || (count > 1 && !glue_inspect(tape, objects[1], false, y)) ||
+        (x->motion != HG_MOVING && y->motion != HG_MOVING) || !is_promoted(x, y) || !is_promoted(y, x))
+        return false;
+    x->shape.dtype = y->shape.dtype = HG_FLOAT64;
+    const hg_shape *longer = x->shape.ndim >= y->shape.ndim ? &x->shape : &y->shape;
+    const hg_shape *shorter = longer == &x->shape ? &y->shape : &x->shape;
+    int64_t size = 1;
+    *shape = *longer;
+    for (int axis = 0, own = shorter->ndim - longer->ndim; axis < shape->ndim; axis++, own++) {
+        const int32_t other = own < 0 ? 1 : shorter->dims[own];
+        if (other != 1 && shape->dims[axis] != 1 && shape->dims[axis] != other)
+            return false;
+        shape->dims[axis] = other == 1 ? shape->dims[axis] : other;
+        if ((size *= shape->dims[axis]) > HG_SHORT)
+            return false;
+    }
+    shape->size = (int32_t)size;
+    const bool is_reordered = x->order == GLUE_REORDERED || y->order == GLUE_REORDERED;
+    const bool is_overruled = (x->order == GLUE_CONTIGUOUS && x->shape.size == size) ||
+                              (y->order == GLUE_CONTIGUOUS && y->shape.size == size);
+    if ((is_reordered && !is_overruled) || tape->native->bytes > tape->budget ||
+        !glue_is_numpy_lenient() || !glue_bring(tape, operands, (size_t)count))
+        return false;
+    *single = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (operands[i].shape.size == 1 && size > 1)
+            *single |= 1u << i;
+        else if (operands[i].shape.size != size)
+            glue_broadcast(&operands[i], shape);
+        if (!(slots[1] = slots[i] = glue_place(tape, &operands[i])))
+            return false;
+    }
+    return true;
+}
+
+static hg_slot on_arrays(glue_tape *tape, const hg_rule *rule, PyObject *const *objects, Py_ssize_t count,
+                         hg_shape *shape)
+{
+    glue_operand_info operands[2];
+    hg_slot slots[2];
+    uint32_t single;
+    if (!take_arrays(tape, objects, count, operands, shape, slots, &single))
+        return 0;
+    const uint32_t active = (uint32_t)((operands[0].motion != HG_CONSTANT) |
+                                       (count > 1 && operands[1].motion != HG_CONSTANT) << 1);
+    const hg_slot slot = hg_tape_arrays(tape->native, rule, active, single, slots[0], slots[1], shape->size);
+    return slot ? slot : (glue_raise(), 0);
+}
+
+PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operation,
+                                PyObject *const *operands, Py_ssize_t count)
+{
+    double exponent;
+    const bool is_square = operation == NB_POWER && glue_as_double(operands[1], &exponent) &&
+                           exponent == 2 && glue_is_number(operands[1]);
+    if (is_square)
+        rule = glue.square, count = 1;
+    if (!is_learned(tape, rule))
+        return NULL;
+    number numbers[2];
+    if (take_numbers(tape, operands, count, numbers)) {
+        const double result = compute(rule, operation, numbers[0].value, numbers[count - 1].value);
+        const bool is_pythons =
+            operation != GLUE_BY_KERNEL && numbers[0].is_pythons && numbers[count - 1].is_pythons;
+        const bool may_raise = !isnormal(result) && (is_pythons ? !isfinite(result) : !glue_is_numpy_lenient());
+        return may_raise ? NULL : record(tape, rule, numbers, count, result, is_pythons);
+    }
+    const bool has_array = !may_be_number(operands[0]) || !may_be_number(operands[count - 1]) ||
+                           glue_is_array_var(operands[0]) || glue_is_array_var(operands[count - 1]);
+    hg_shape shape;
+    const hg_slot slot = has_array && !PyErr_Occurred() ? on_arrays(tape, rule, operands, count, &shape) : 0;
+    return slot ? glue_taped_var(tape, slot, &shape, GLUE_SCALAR) : NULL;
+}
+
+/* ---- Sums, which are common at lengths that change from step to step ---- */
+
+PyObject *glue_tape_sum(glue_tape *tape, PyObject *object)
+{
+    glue_operand_info operand;
+    const bool is_ready = glue_inspect(tape, object, false, &operand) && operand.motion == HG_MOVING &&
+                          operand.kind == GLUE_ARRAY && operand.shape.dtype == HG_FLOAT64 &&
+                          operand.shape.size <= HG_SHORT && glue_is_numpy_lenient() &&
+                          glue_bring(tape, &operand, 1);
+    const hg_slot slot = is_ready ? glue_place(tape, &operand) : 0;
+    return slot ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, slot, operand.shape.size),
+                                 &GLUE_NO_AXES, GLUE_SCALAR)
+                : NULL;
+}
+
+PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors)
+{
+    glue_operand_info x, y;
+    hg_shape shape;
+    const bool are_vectors = glue_inspect(tape, vectors[0], false, &x) && x.shape.ndim == 1 &&
+                             glue_inspect(tape, vectors[1], false, &y) && glue_same_shape(&x.shape, &y.shape);
+    const hg_slot terms =
+        are_vectors && is_learned(tape, glue.multiply) ? on_arrays(tape, glue.multiply, vectors, 2, &shape) : 0;
+    return terms ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, terms, shape.size), &GLUE_NO_AXES,
+                                  GLUE_SCALAR)
+                 : NULL;
+}
+
+/* ---- Functions of Python's numbers ---- */
+
+PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *function,
+                         PyObject *const *operands, Py_ssize_t count)
+{
+    number numbers[2];
+    if (count < 1 || count > 2 || (rule && !is_learned(tape, rule)) || !take_numbers(tape, operands, count, numbers) ||
+        (rule && rule->by_dtype[HG_FLOAT64]->n_inputs != count))
+        return NULL;
+    PyObject *floats[] = {PyFloat_FromDouble(numbers[0].value), count > 1 ? PyFloat_FromDouble(numbers[1].value) : NULL};
+    PyObject *result = floats[0] && floats[count - 1] ? PyObject_Vectorcall(function, floats, (size_t)count, NULL) : NULL;
+    Py_XDECREF(floats[0]);
+    Py_XDECREF(floats[1]);
+    if (!result)
+        return PyErr_Clear(), NULL;
+    if (!rule)
+        return result;
+    const double value = PyFloat_AS_DOUBLE(result);
+    Py_DECREF(result);
+    return record(tape, rule, numbers, count, value, true);
+}
+
+PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
+{
+    const glue_var *var = glue_as_var(operand);
+    const bool is_taped = var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES);
+    return is_taped ? glue_taped_var(tape, var->slot, &GLUE_NO_AXES, GLUE_NUMBER) : NULL;
+}
+
+/* ---- Comparisons ----
+ * runtime/_ops/ties.py decides which ties raise an alarm. It is shown the first of each sort at each
+ * comparison of the program, by declining that. These bounds take in all that it heeds. */
+
+static const double ROUNDING = 2e-15, LARGEST_TOLERANCE = 1e-4;
+
+static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
+{
+    PyFrameObject *frame = PyEval_GetFrame();
+    if (!frame)
+        return true;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    const uint64_t place = (uintptr_t)code * 0x9E3779B97F4A7C15u + (uint64_t)PyFrame_GetLasti(frame);
+    Py_DECREF(code);
+    PyObject *key = PyLong_FromUnsignedLongLong(place * 0x9E3779B97F4A7C15u + sort);
+    const bool is_known = key && PySet_Contains(tape->ties, key) == 1;
+    if (key && !is_known)
+        PySet_Add(tape->ties, key);
+    Py_XDECREF(key);
+    return !is_known;
+}
+
+static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
+{
+    const double a = x->value, b = y->value, own = fabs(x->slot ? a : b), bound = fabs(x->slot ? b : a);
+    const bool is_within_tolerance = !(x->slot && y->slot) && own < bound && bound <= LARGEST_TOLERANCE;
+    if (!is_within_tolerance && !(fabs(a - b) <= ROUNDING * fabs(b)))
+        return false;
+    const uint64_t width = is_within_tolerance ? (uint64_t)-ilogb(bound) : 0;
+    return is_first_of_its_sort(tape, width << 2 | (uint64_t)(a == b) << 1 | (own == 0));
+}
+
+static inline bool holds(int comparison, double a, double b)
+{
+    switch (comparison) {
+    case Py_LT: return a < b;
+    case Py_LE: return a <= b;
+    case Py_EQ: return a == b;
+    case Py_NE: return a != b;
+    case Py_GT: return a > b;
+    default: return a >= b;
+    }
+}
+
+/* Python compares a float with a large integer exactly. */
+static inline bool is_exact(PyObject *object, const number *x)
+{
+    return x->slot || fabs(x->value) < 0x1p53 || PyFloat_Check(object);
+}
+
+/* The mask has no gradient, so it is a real array. */
+static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const *objects)
+{
+    glue_operand_info operands[2];
+    hg_shape shape;
+    hg_slot slots[2];
+    uint32_t single;
+    if (!take_arrays(tape, objects, 2, operands, &shape, slots, &single) || shape.ndim == 0)
+        return NULL;
+    const double *x = hg_value_at(tape->native, slots[0]), *y = hg_value_at(tape->native, slots[1]);
+    const int x_step = !(single & 1), y_step = !(single & 2), size = shape.size;
+    const bool is_equality = comparison == Py_EQ || comparison == Py_NE, has_bound_first = operands[0].kind != GLUE_ARRAY;
+    const glue_operand_info *other = &operands[!has_bound_first];
+    const double bound = fabs(has_bound_first ? *x : *y), *own = has_bound_first ? y : x;
+    const bool has_tolerance = !other->holder && other->kind != GLUE_ARRAY && bound <= LARGEST_TOLERANCE;
+    int n_ties = 0;
+    for (int i = 0; (is_equality || has_tolerance) && i < size; i++)
+        n_ties += is_equality ? x[i * x_step] == y[i * y_step] : fabs(own[i]) <= bound;
+    if (n_ties && is_first_of_its_sort(tape, n_ties == size))
+        return NULL;
+    npy_intp dims[HG_TAPED_RANK];
+    for (int axis = 0; axis < shape.ndim; axis++)
+        dims[axis] = shape.dims[axis];
+    PyObject *mask = PyArray_SimpleNew(shape.ndim, dims, NPY_BOOL);
+    npy_bool *truths = mask ? PyArray_DATA((PyArrayObject *)mask) : NULL;
+    for (int i = 0; mask && i < size; i++)
+        truths[i] = holds(comparison, x[i * x_step], y[i * y_step]);
+    return mask;
+}
+
+PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands)
+{
+    number numbers[2], *x = numbers, *y = numbers + 1;
+    if (!take_numbers(tape, operands, 2, numbers))
+        return PyErr_Occurred() || operands[0] == operands[1] ? NULL : compare_arrays(tape, comparison, operands);
+    if (!is_exact(operands[0], x) || !is_exact(operands[1], y) || is_new_tie(tape, x, y))
+        return NULL;
+    const bool truth = holds(comparison, x->value, y->value);
+    return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth) : Py_NewRef(PyArrayScalar_FromLong(truth));
+}
+
+PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items, Py_ssize_t count)
+{
+    number numbers[GLUE_FEW];
+    if (count < 1 || count > GLUE_FEW || !take_numbers(tape, items, count, numbers))
+        return NULL;
+    Py_ssize_t best = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const bool may_tie = items[i] != items[best] && (numbers[i].slot || numbers[best].slot);
+        if (!is_exact(items[i], &numbers[i]) || (may_tie && is_new_tie(tape, &numbers[i], &numbers[best])))
+            return NULL;
+        best = holds(comparison, numbers[i].value, numbers[best].value) ? i : best;
+    }
+    return Py_NewRef(items[best]);
+}

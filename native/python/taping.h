@@ -1,0 +1,167 @@
+/* How followed code uses the tape of ../tape.h.
+ *
+ * While a transform runs a function on a tape, the hooks try the tape first. It takes an op if some
+ * operand moves, which means that it depends on the transform's arguments, and the result is short.
+ * The result is a taped Var. Asking that for its handle exports it, so all other code is unaware.
+ *
+ * An array that is written element by element has a slot for each element. A write only changes
+ * those numbers, and leaves no record.
+ *
+ * What returns NULL or false here declines, unless an error is set. The op then goes to the graph. */
+#ifndef HG_TAPING_H
+#define HG_TAPING_H
+
+#include "vars.h"
+
+/* The most elements in an operand of a form, such as the matrix in a product with a vector. */
+enum { GLUE_MOST_IN_OPERAND = 1 << 14, GLUE_CACHED_CONSTANTS = 16 };
+
+typedef struct glue_tape {
+    PyObject_HEAD
+    hg_tape *native;
+    uint64_t number;       /* which no other tape has */
+    uint64_t first_source; /* the serial from which sources are those of its transform */
+    int64_t budget;        /* the bytes past which it takes only scalars */
+    int64_t warm_up;       /* the ops that it will still leave to the graph before it starts */
+    int64_t sightings;     /* of a call, before a form is learned for it */
+    bool is_open;          /* its function is running */
+    bool is_on;            /* and it takes ops */
+    glue_var *live;        /* its taped Vars, each of which holds a reference to it */
+    PyObject *forms;       /* a set of those that it has used */
+    PyObject *ties;        /* a set of the ties that the general way has been shown */
+    struct glue_tape *next_open;
+    /* Real arrays that it has copied, by their address. One is used again if it is still equal. */
+    struct glue_constant {
+        size_t bytes;
+        hg_slot slot;
+    } constants[GLUE_CACHED_CONSTANTS];
+} glue_tape;
+
+/* tapes.c */
+extern PyTypeObject glue_tape_type, glue_sweep_type;
+extern _Thread_local glue_tape *glue_thread_tape;
+
+/* The tape that takes this thread's ops now, or NULL. */
+static inline glue_tape *glue_tape_now(void)
+{
+    enum {
+        NEEDED = HG_TAPING | HG_FOLLOWING,
+        BARRED = HG_NO_GRAD | HG_EAGER | HG_CHECK_FINITE | HG_HOOKED | HG_PROFILED | HG_IN_CALLBACK
+    };
+    glue_tape *tape = glue_thread_tape;
+    return tape && tape->is_on && (hg_mode() & (NEEDED | BARRED)) == NEEDED ? tape : NULL;
+}
+
+/* Drops a taped Var's reference. A closed tape needs its vars only for exporting those. */
+static inline void glue_release_tape(glue_tape *tape)
+{
+    if (!tape->is_open && !tape->live) {
+        hg_tape_finish(tape->native);
+        glue_drain();
+    }
+    Py_DECREF(tape);
+}
+
+/* Drives a run that the engine has left to the host. */
+bool glue_drive_form(hg_form_run *running);
+GLUE_FUNCTION(glue_export_all);
+GLUE_FUNCTION(glue_exporter_of);
+GLUE_FUNCTION(glue_learn_partials);
+GLUE_FUNCTION(glue_running_tape);
+GLUE_FUNCTION(glue_unrolled);
+
+/* taped_vars.c */
+
+/* For a Var that has no value. */
+static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot, const hg_shape *shape)
+{
+    var->tape = (glue_tape *)Py_NewRef(tape);
+    var->slot = slot;
+    var->shape = *shape;
+    var->is_array |= shape->ndim > 0;
+    glue_enlist(var, &tape->live);
+}
+
+typedef enum { GLUE_NUMBER, GLUE_SCALAR, GLUE_ARRAY } glue_kind; /* Python's, NumPy's, an ndarray */
+typedef enum { GLUE_CONTIGUOUS, GLUE_STRIDED, GLUE_REORDERED } glue_order;
+
+/* `slot` is 0 after an error of the engine's. */
+PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, glue_kind kind);
+bool glue_export(glue_var *var);
+/* The value of a short view of taped contents, which spares exporting all of those. */
+PyObject *glue_read_taped_memory(glue_var *view);
+
+/* A Var, a real array or a number, as the tape sees it. */
+typedef struct {
+    PyObject *object;
+    hg_shape shape;
+    hg_motion motion;
+    glue_kind kind;
+    glue_order order;
+    bool is_by_memory;   /* as `glue_inspect` was asked */
+    glue_memory *memory; /* NULL unless `holder` is the contents of this */
+    glue_var *holder;    /* NULL for a real object, or else the Var with all of the elements */
+    int64_t offset, strides[HG_TAPED_RANK]; /* of its elements among those */
+    hg_slot first;       /* once it is on the tape: the holder's first slot, unless that has `slots` */
+} glue_operand_info;
+
+static const hg_shape GLUE_NO_AXES = {1, HG_FLOAT64, 0, {0}};
+
+/* It runs no code. Unless `by_memory`, a view that has a handle of its own is its own holder. */
+bool glue_inspect(glue_tape *tape, PyObject *object, bool by_memory, glue_operand_info *operand);
+/* Puts inspected operands on the tape. It may compute Vars, and so run any code. */
+bool glue_bring(glue_tape *tape, glue_operand_info *operands, size_t count);
+/* Whether a large array has been asked for often enough to pay for moving it to the tape. */
+bool glue_is_worth_moving(glue_tape *tape, glue_var *holder, int64_t size);
+bool glue_broadcast(glue_operand_info *operand, const hg_shape *shape);
+/* For an operand that has been brought: the slot of each element, or the first of them in a row. */
+void glue_list_slots(const glue_operand_info *operand, int64_t *slots);
+hg_slot glue_place(glue_tape *tape, const glue_operand_info *operand);
+/* Call it before an operand is narrowed to a part. The two functions above do so themselves. */
+void glue_note_use(const glue_operand_info *operand);
+bool glue_same_shape(const hg_shape *a, const hg_shape *b);
+/* False for an empty array, and for one with too many axes or elements. */
+bool glue_set_shape(hg_shape *shape, int32_t dtype, int ndim, const int64_t *dims);
+bool glue_shape_of_holder(const glue_var *holder, hg_shape *shape);
+
+/* taped_arithmetic.c. An operation is one of Python's NB_ numbers, or one of these. */
+enum { GLUE_NEGATIVE = 32, GLUE_ABSOLUTE, GLUE_BY_KERNEL };
+PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operation,
+                                PyObject *const *operands, Py_ssize_t count);
+PyObject *glue_tape_sum(glue_tape *tape, PyObject *operand);
+PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors);
+/* Calls a function of Python's numbers on the values. Without a rule it must give no float. */
+PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *function,
+                         PyObject *const *operands, Py_ssize_t count);
+PyObject *glue_tape_float(glue_tape *tape, PyObject *operand);
+PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands);
+/* `min` for Py_LT, and `max` for Py_GT. */
+PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items, Py_ssize_t count);
+
+/* taped_items.c */
+extern PyTypeObject glue_rows_type;
+PyObject *glue_tape_item(glue_tape *tape, PyObject *subject, PyObject *key);
+PyObject *glue_tape_store(glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value);
+/* What an in-place operator does with its result, which it takes over. */
+PyObject *glue_tape_overwrite(glue_tape *tape, PyObject *subject, PyObject *result);
+/* A view of a contiguous array, with an offset and strides that count elements. */
+PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *shape, int64_t offset,
+                         const int64_t *strides);
+PyObject *glue_tape_transpose(glue_tape *tape, PyObject *subject);
+PyObject *glue_tape_rows(glue_tape *tape, PyObject *subject);
+GLUE_FUNCTION(glue_rows);
+/* An array of the numbers or arrays in nested lists and tuples. */
+PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest);
+GLUE_FUNCTION(glue_stack_on_tape);
+
+/* calls.c */
+PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                            PyObject *keywords);
+
+/* forms.c */
+extern PyTypeObject glue_form_type;
+PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *args,
+                         Py_ssize_t count, PyObject *keywords);
+GLUE_FUNCTION(glue_forget_forms);
+
+#endif

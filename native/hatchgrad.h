@@ -14,6 +14,9 @@
 
 enum { HG_MAX_RANK = 32, HG_MAX_KERNEL_INPUTS = 3, HG_MAX_NATIVE_OPERANDS = 16 };
 
+/* Below this size, keeping or copying a whole buffer costs no more than the bookkeeping would. */
+enum { HG_LARGE_BYTES = 4096 };
+
 typedef enum {
     HG_BOOL,
     HG_INT8, HG_INT16, HG_INT32, HG_INT64,
@@ -47,7 +50,8 @@ typedef struct {
 /* ---- Errors, modes and counters ---- */
 
 typedef enum {
-    HG_OK, HG_BAD_VALUE, HG_BAD_TYPE, HG_BAD_INDEX, HG_BAD_STATE, HG_NO_MEMORY
+    HG_OK, HG_BAD_VALUE, HG_BAD_TYPE, HG_BAD_INDEX, HG_BAD_STATE, HG_NO_MEMORY,
+    HG_PAST_LIMIT /* see hg_set_memory_limit */
 } hg_error;
 
 hg_error hg_error_code(void);
@@ -96,8 +100,13 @@ typedef struct {
 } hg_stats;
 
 hg_stats hg_get_stats(void);
-/* The bytes that derivatives may keep before the engine saves memory. */
+/* The bytes that histories may keep before the engine evicts values: this thread's, unless that is
+ * 0. Past the limit, an op with a history cannot be built. */
 int64_t hg_memory_budget(void);
+int64_t hg_thread_budget(void);
+void hg_set_thread_budget(int64_t bytes);
+void hg_set_default_budget(int64_t bytes);
+void hg_set_memory_limit(int64_t bytes);
 void hg_empty_cache(void);
 int32_t hg_thread_count(void);
 void hg_set_thread_count(int32_t count);
@@ -166,6 +175,9 @@ uintptr_t hg_own_loop(const char *name, int32_t dtype);
 /* A computed var whose contiguous memory the caller fills through `loan` before any other use. */
 hg_handle hg_leaf(const int64_t *spec, hg_loan *loan);
 hg_handle hg_scalar(int32_t dtype, double value);
+/* A leaf with the buffer of a large, filled one that was noted lately and is equal to `t`, or 0. */
+hg_handle hg_share_snapshot(const hg_tensor *t);
+void hg_note_snapshot(hg_handle leaf);
 
 /* Short cuts for hg_elementwise. They return 0 if `rule` has no kernel for the operands' dtype. */
 hg_handle hg_unary(const hg_rule *rule, hg_handle x);
@@ -253,6 +265,9 @@ void hg_release(hg_handle x);
 /* A pin keeps the value and the history, but does not itself make x worth differentiating for. */
 hg_handle hg_pin(hg_handle x);
 void hg_unpin(hg_handle x);
+/* The same for a derivative's rule, which lets the value be evicted until it is used. */
+hg_handle hg_pin_for_rule(hg_handle x);
+void hg_unpin_for_rule(hg_handle x);
 /* A record keeps the history, but not the value. */
 hg_handle hg_remember(hg_handle x);
 void hg_forget(hg_handle x);

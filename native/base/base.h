@@ -53,9 +53,6 @@ void *hg_record_new(size_t bytes);
 void hg_record_free(void *record, size_t bytes);
 void hg_free_cached_records(void);
 
-/* Below this size, keeping or copying a whole buffer costs no more than the bookkeeping would. */
-enum { HG_LARGE_BYTES = 4096 };
-
 /* Whether a view is better copied out than left to keep all of its base's memory. */
 static inline bool hg_is_sliver(int64_t bytes, int64_t base_bytes)
 {

@@ -21,7 +21,7 @@ static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
     return found;
 }
 
-static bool outlives_run(const hg_var *var) { return var->readers > var->pending_readers; }
+static bool outlives_run(const hg_var *var) { return hg_present_readers(var) > var->pending_readers; }
 
 static bool try_to_add(hg_fused_ops *fused, hg_op *op, readiness inputs)
 {
@@ -76,11 +76,12 @@ hg_op *hg_choose_fused(hg_op *const *schedule, size_t count, hg_fused_ops *fused
 
 static bool is_read_after(const hg_fused_ops *fused, const hg_var *var)
 {
-    uint32_t readers = var->readers;
+    uint32_t readers = hg_present_readers(var);
     for (int s = 0; s < fused->fusion.n_steps; s++) {
         const hg_op *op = fused->ops[s];
         for (uint32_t i = 0; i < op->n_inputs; i++)
-            readers -= op->inputs[i].var == var && !(hg_rule_reads(op) >> hg_input_class(i) & 1);
+            readers -= op->inputs[i].var == var &&
+                       (hg_is_evictable(var) || !(hg_rule_reads(op) >> hg_input_class(i) & 1));
     }
     return readers > 0;
 }

@@ -21,7 +21,7 @@ typedef struct {
 
 /* A var has three lifetimes, which end separately:
  *   its node lasts while its `refs`, or that of another output of its op, is positive;
- *   its buffer lasts while `readers` is positive;
+ *   its buffer lasts while `readers` is positive, unless it is evicted (see eviction.c);
  *   it is `tracked`, so worth a gradient, while a handle holds it or a tracked var feeds it.
  * A var that stops being tracked never starts again, so each edge is updated a bounded number of
  * times. */
@@ -32,6 +32,7 @@ struct hg_var {
     hg_edge *tracked_edges; /* the list of edges along which a gradient could come back to it */
     hg_edge *pending_edges; /* for a large var: the list of edges from ops that have not run */
     hg_var *older, *newer;  /* all live vars, in the order of creation */
+    hg_var *next_resident, **resident_link; /* in a list of those that are not to be evicted yet */
     char *name;
     uint64_t serial;     /* its time of creation, on the counter that ops and escapes use too */
     uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
@@ -42,10 +43,14 @@ struct hg_var {
     int64_t slot;          /* scratch for the traversal that has marked it */
     uint32_t handles;      /* references that keep its value and history, and keep it tracked */
     uint32_t pins;         /* references that keep its value and history */
+    uint32_t rule_pins;    /* the same, for rules alone */
     uint32_t history_refs; /* references that keep only its history */
-    uint32_t refs;         /* the sum of those three and of the edges that read it */
+    uint32_t refs;         /* the sum of those four and of the edges that read it */
     uint32_t readers;      /* handles, pins, and ops that need the value to run or in a rule */
     uint32_t pending_readers; /* the edges that read it from ops that have not run */
+    uint32_t segment;         /* 0 unless its op is replayable */
+    uint32_t anchors;         /* the edges from replayable ops that keep its value, among `readers` */
+    uint32_t replay_readers;  /* the other edges from those, which keep its op replayable */
     uint32_t depth;           /* the length of the chain of pending ops behind it, when built */
     _Atomic uint32_t flags;   /* as hg_flags returns them */
     bool tracked;
@@ -53,7 +58,10 @@ struct hg_var {
     bool stalled;     /* it is pending behind a failed op, so it runs only when asked for */
     bool is_given;    /* it was created as a leaf, and not cut from its history later */
     bool is_loss;     /* its gradient has been taken */
-    bool is_noted;    /* the cache in factors.c may point to it */
+    bool is_noted;    /* the cache in factors.c or in snapshots.c may point to it */
+    bool is_counted;  /* against the budget */
+    bool stays;       /* it is never evicted */
+    bool shares_snapshot; /* its buffer is that of an equal leaf */
     int64_t layout[]; /* the tensor's dims and strides */
 };
 
@@ -64,6 +72,7 @@ struct hg_edge {
     hg_edge *previous, *next;                 /* in var->tracked_edges */
     hg_edge *previous_pending, *next_pending; /* in var->pending_edges */
     bool tracked;
+    bool anchors; /* see `anchors` in hg_var */
 };
 
 typedef enum { HG_PENDING, HG_RUNNING, HG_DONE } hg_state;
@@ -119,6 +128,22 @@ static inline bool hg_may_share_memory(hg_kind kind)
 /* Flags change under the lock, and are atomic only so that hg_flags can do without it. */
 static inline bool hg_has(const hg_var *var, uint32_t flag) { return var->flags & flag; }
 
+static inline bool hg_is_evictable(const hg_var *var)
+{
+    return var->segment && !var->stays && !var->resident_link;
+}
+
+/* Its `readers`, without those for which it need not have its value now. */
+static inline uint32_t hg_present_readers(const hg_var *var)
+{
+    return hg_is_evictable(var) ? var->handles + var->pins + var->pending_readers + var->anchors : var->readers;
+}
+
+static inline bool hg_is_evicted(const hg_var *var)
+{
+    return var->segment && !var->buffer && hg_has(var, HG_COMPUTED);
+}
+
 static inline size_t hg_var_bytes(int32_t ndim)
 {
     return sizeof(hg_var) + 2 * (size_t)ndim * sizeof(int64_t);
@@ -173,11 +198,15 @@ hg_handle hg_hold(hg_var *var);
 hg_handle hg_hold_again(hg_var *var); /* for a var that may have lost all its handles */
 hg_handle hg_hold_pin(hg_var *var);
 void hg_drop_pin(hg_var *var);
+hg_handle hg_hold_rule_pin(hg_var *var);
+void hg_drop_rule_pin(hg_var *var);
 hg_handle hg_hold_history(hg_var *var);
 void hg_drop_history(hg_var *var);
 void hg_drop_handle(hg_var *var);
 void hg_drop_buffer(hg_var *var);
+void hg_review_value(hg_var *var); /* after a change to what keeps its buffer */
 void hg_op_complete(hg_op *op);
+void hg_op_reopen(hg_op *op); /* makes it pending again */
 void hg_op_unschedule(hg_op *op);
 void hg_op_untrack(hg_op *op);
 uint8_t hg_rule_reads(const hg_op *op);
@@ -219,8 +248,22 @@ hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
 hg_handle hg_add_op_with_scalar(hg_blueprint *blueprint, hg_handle *operands, size_t position,
                                 int32_t dtype, double value);
 
-/* factors.c */
+/* eviction.c */
+void hg_plan_eviction(hg_op *op); /* for a new one that is tracked */
+bool hg_may_need_replay(const hg_var *var);
+void hg_end_replay(hg_op *op);
+/* For an evicted var. True if that has begun another segment, so that it is time for a run. */
+bool hg_revive(hg_var *var);
+void hg_stop_counting(hg_var *var);
+void hg_forget_eviction(hg_var *var);
+/* Whether histories would exceed the limit once their ops have run, and whether they do. */
+bool hg_is_near_limit(void);
+bool hg_is_past_limit(bool counts_all);
+bool hg_refuse_memory(void); /* records the error for that, and returns false */
+
+/* factors.c and snapshots.c */
 void hg_forget_factor(const hg_var *var);
+void hg_forget_snapshot(const hg_var *var);
 
 /* templates.c */
 void hg_forget_templates(void);

@@ -55,8 +55,12 @@ static void free_var(hg_var *var)
     hg_counters.vars--;
     if (var->fed_families)
         hg_leave_families(var);
-    if (var->is_noted)
+    if (var->is_noted) {
         hg_forget_factor(var);
+        hg_forget_snapshot(var);
+    }
+    if (var->is_counted || var->stays || var->resident_link)
+        hg_forget_eviction(var);
     hg_drop_buffer(var);
     if (var->name)
         hg_free(var->name);
@@ -74,14 +78,26 @@ static void untrack_edge(hg_edge *edge)
 
 static inline void count_backlog(hg_var *var)
 {
-    bool in_backlog = var->buffer && var->pending_readers > 0 && var->handles + var->pins == 0;
+    bool in_backlog = var->buffer && var->pending_readers > 0 && var->handles + var->pins == 0 &&
+                      (var->rule_pins == 0 || hg_is_evictable(var));
     if (!in_backlog && !var->in_backlog)
         return;
     if (in_backlog != var->in_backlog)
         hg_engine.backlog_bytes += in_backlog ? hg_bytes(&var->tensor) : -hg_bytes(&var->tensor);
     var->in_backlog = in_backlog;
-    if (in_backlog && var->pending_edges && var->readers == var->pending_readers)
+    if (in_backlog && var->pending_edges && hg_present_readers(var) == var->pending_readers)
         hg_note_stragglers(var);
+}
+
+void hg_review_value(hg_var *var)
+{
+    if (hg_present_readers(var) == 0 && hg_has(var, HG_COMPUTED))
+        hg_drop_buffer(var);
+    if (var->is_counted && var->readers == var->handles + var->pins)
+        hg_stop_counting(var);
+    if (var->segment && !hg_may_need_replay(var))
+        mark_dirty(var->producer);
+    count_backlog(var);
 }
 
 /* Untracks the var, frees its buffer or frees the var itself, as its counts now require. */
@@ -95,9 +111,7 @@ static void review_var(hg_var *var)
             untrack_edge(var->tracked_edges);
         }
     }
-    if (var->readers == 0 && hg_has(var, HG_COMPUTED))
-        hg_drop_buffer(var);
-    count_backlog(var);
+    hg_review_value(var);
     if (var->refs == 0 && !var->producer)
         free_var(var);
 }
@@ -127,6 +141,8 @@ hg_handle hg_hold(hg_var *var)
 hg_handle hg_hold_again(hg_var *var)
 {
     hg_hold(var);
+    if (hg_is_evicted(var))
+        hg_revive(var);
     count_backlog(var);
     return (hg_handle)var;
 }
@@ -136,8 +152,26 @@ hg_handle hg_hold_pin(hg_var *var)
     var->pins++;
     var->readers++;
     add_ref(var);
+    if (hg_is_evicted(var))
+        hg_revive(var);
     count_backlog(var);
     return (hg_handle)var;
+}
+
+hg_handle hg_hold_rule_pin(hg_var *var)
+{
+    var->rule_pins++;
+    var->readers++;
+    add_ref(var);
+    count_backlog(var);
+    return (hg_handle)var;
+}
+
+void hg_drop_rule_pin(hg_var *var)
+{
+    var->rule_pins--;
+    var->readers--;
+    drop_ref(var);
 }
 
 void hg_drop_pin(hg_var *var)
@@ -224,6 +258,24 @@ void hg_op_connect(hg_op *op)
             op->outputs[i]->readers++;
     hg_counters.ops++;
     hg_engine.pending_ops += !op->traced;
+    if (op->tracked && !op->traced)
+        hg_plan_eviction(op);
+}
+
+void hg_op_reopen(hg_op *op)
+{
+    for (uint32_t i = 0; i < op->n_inputs; i++) {
+        hg_edge *edge = &op->inputs[i];
+        edge->var->readers += !(op->reads >> hg_input_class(i) & 1);
+        edge->var->pending_readers++;
+        edge->previous_pending = NULL;
+        if (hg_lists_reader(edge))
+            hg_list_reader(edge);
+        count_backlog(edge->var);
+    }
+    op->reads |= READS_INPUTS;
+    op->state = HG_PENDING;
+    hg_engine.pending_ops++;
 }
 
 /* Releases the operands that an op no longer reads. That set only ever shrinks. */
@@ -253,7 +305,10 @@ static void stop_pending(hg_op *op)
         op->inputs[i].var->pending_readers--;
         if (hg_lists_reader(&op->inputs[i]))
             hg_unlist_reader(&op->inputs[i]);
-        count_backlog(op->inputs[i].var);
+        if (op->inputs[i].var->segment)
+            hg_review_value(op->inputs[i].var);
+        else
+            count_backlog(op->inputs[i].var);
     }
 }
 
@@ -344,7 +399,14 @@ static void dismantle(hg_op *op)
 static void review_op(hg_op *op)
 {
     bool tracked = has_tracked_input(op);
-    if (op->live_outputs == 0 || (op->state == HG_DONE && !tracked && !op->traced)) {
+    if (op->outputs[0]->segment) {
+        op->tracked = tracked;
+        review_var(op->outputs[0]);
+        if (!hg_may_need_replay(op->outputs[0]))
+            hg_end_replay(op);
+    }
+    const bool has_use = tracked || op->traced || op->outputs[0]->segment;
+    if (op->live_outputs == 0 || (op->state == HG_DONE && !has_use)) {
         dismantle(op);
         return;
     }
@@ -372,6 +434,7 @@ static inline hg_handle hold_with_lock(hg_handle (*hold)(hg_var *), hg_handle x)
 {
     hg_lock();
     hold(hg_var_of(x));
+    hg_settle(); /* as reviving it may have evicted others */
     hg_unlock();
     return x;
 }
@@ -389,6 +452,9 @@ void hg_release(hg_handle x) { drop_with_lock(hg_drop_handle, x); }
 
 hg_handle hg_pin(hg_handle x) { return hold_with_lock(hg_hold_pin, x); }
 void hg_unpin(hg_handle x) { drop_with_lock(hg_drop_pin, x); }
+
+hg_handle hg_pin_for_rule(hg_handle x) { return hold_with_lock(hg_hold_rule_pin, x); }
+void hg_unpin_for_rule(hg_handle x) { drop_with_lock(hg_drop_rule_pin, x); }
 
 hg_handle hg_remember(hg_handle x) { return hold_with_lock(hg_hold_history, x); }
 void hg_forget(hg_handle x) { drop_with_lock(hg_drop_history, x); }

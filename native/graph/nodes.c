@@ -178,16 +178,34 @@ static bool is_overdue(uint32_t depth)
             (depth > MIN_DEPTH_FOR_BYTES || hg_has_stragglers()));
 }
 
+/* True if it is time for a run. Reviving one input may evict another. */
+static bool revive_inputs(const hg_op *op)
+{
+    bool is_due = false;
+    for (bool has_revived = true; has_revived;) {
+        has_revived = false;
+        for (uint32_t i = 0; i < op->n_inputs; i++) {
+            if (hg_is_evicted(op->inputs[i].var)) {
+                is_due |= hg_revive(op->inputs[i].var);
+                has_revived = true;
+            }
+        }
+    }
+    return is_due;
+}
+
 /* Frees the op on failure. */
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;
     uint64_t severed_at = 0, severed_families = 0, newest_source = 0, recording = hg_recording();
-    bool stalled = false, readable = true, tainted = false;
+    bool stalled = false, readable = true, tainted = false, has_history = false;
+    const bool has_revived = revive_inputs(op);
     if (mode & HG_NO_GRAD)
         op->n_differentiable = 0;
     for (uint32_t i = 0; i < op->n_inputs; i++) {
         const hg_var *input = op->inputs[i].var;
+        has_history |= input->tracked && i < op->n_differentiable;
         if (hg_has(input, HG_COMPUTED)) {
             readable &= input->buffer != NULL;
         } else {
@@ -207,7 +225,9 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     if (!readable)
         hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
                               "that it reads it", op->rule->name);
-    if (!readable || (op->payload && !hg_reserve_payloads(op->task ? 2 : 1))) {
+    const bool is_near_limit = has_history && hg_is_near_limit();
+    const bool fits = !(is_near_limit && hg_is_past_limit(false)) || hg_refuse_memory();
+    if (!readable || !fits || (op->payload && !hg_reserve_payloads(op->task ? 2 : 1))) {
         discard_op(op, op->n_outputs);
         return false;
     }
@@ -220,7 +240,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         flags |= HG_TRACED;
     else if (mode & HG_EAGER)
         flags |= HG_RUN_NOW;
-    else if (!stalled && is_overdue(depth))
+    else if (!stalled && (has_revived || is_near_limit || is_overdue(depth)))
         flags |= HG_OVERDUE;
     hg_op_connect(op);
     for (uint32_t i = 0; i < op->n_outputs; i++) {

@@ -37,15 +37,18 @@ hg_run *hg_run_open(const hg_handle *roots, size_t n_roots)
         return NULL;
     *run = (hg_run){.n_roots = n_roots};
     hg_lock();
+    for (size_t i = 0; i < n_roots; i++) /* which revives any that is evicted */
+        run->roots[i] = hg_hold_pin(hg_var_of(roots[i]));
     if (hg_collect(roots, n_roots, HG_PENDING_EDGES, 0, &run->schedule)) {
-        for (size_t i = 0; i < n_roots; i++)
-            run->roots[i] = hg_hold_pin(hg_var_of(roots[i]));
         for (size_t i = 0; i < run->schedule.count; i++)
             run->schedule.ops[i]->holds++;
     } else {
+        for (size_t i = 0; i < n_roots; i++)
+            hg_drop_pin(hg_var_of(roots[i]));
         hg_free(run);
         run = NULL;
     }
+    hg_settle();
     hg_unlock();
     return run;
 }
@@ -290,6 +293,15 @@ static bool is_brief(const hg_op *op)
     return op->n_params == 0 && size <= BRIEF_WORK;
 }
 
+/* Such an op was done and evicted while a run had it in its schedule, so that run does not need it. */
+static bool is_revived_for_others(const hg_op *op)
+{
+    for (uint32_t i = 0; op->state == HG_PENDING && i < op->n_inputs; i++)
+        if (!hg_has(op->inputs[i].var, HG_COMPUTED))
+            return true;
+    return false;
+}
+
 static hg_status advance(hg_run *run, hg_request *request, bool briefly)
 {
     hg_status status = HG_FINISHED;
@@ -311,7 +323,7 @@ static hg_status advance(hg_run *run, hg_request *request, bool briefly)
         if (run->next == run->schedule.count)
             break;
         hg_op *op = run->schedule.ops[run->next];
-        if (op->state == HG_DONE) {
+        if (op->state == HG_DONE || is_revived_for_others(op)) {
             hg_op_unschedule(op);
             run->next++;
         } else if (briefly && (op->state == HG_RUNNING || work > BRIEF_WORK || !is_brief(op))) {

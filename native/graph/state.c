@@ -56,8 +56,6 @@ uint64_t hg_next_serial(void)
     return serial;
 }
 
-int64_t hg_memory_budget(void) { return 1 << 30; }
-
 hg_stats hg_get_stats(void)
 {
     hg_lock();

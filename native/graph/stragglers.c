@@ -38,7 +38,7 @@ static bool leads_to_less(const hg_op *op, int64_t bytes, int *budget)
     /* A view frees its base only if it is a sliver, which is copied out. */
     if (hg_bytes(&output->tensor) <= bytes / (hg_may_share_memory(op->kind) ? 8 : 2))
         return true;
-    if (output->readers > output->pending_readers || !output->pending_edges)
+    if (hg_present_readers(output) > output->pending_readers || !output->pending_edges)
         return false;
     for (const hg_edge *edge = output->pending_edges; edge; edge = edge->next_pending)
         if (!leads_to_less(edge->op, bytes, budget))

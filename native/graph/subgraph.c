@@ -56,7 +56,7 @@ static int64_t slot_of(hg_subgraph *subgraph, hg_var *var, bool is_read)
     }
     if (is_read && !subgraph->are_pins[var->slot]) {
         subgraph->are_pins[var->slot] = true;
-        hg_hold_pin(var);
+        hg_hold_rule_pin(var);
         hg_drop_history(var);
     }
     return var->slot;
@@ -176,7 +176,7 @@ void hg_subgraph_let_go(hg_subgraph *subgraph)
 {
     hg_lock();
     for (size_t i = 0; subgraph->holds_vars && i < subgraph->n_vars; i++)
-        (subgraph->are_pins[i] ? hg_drop_pin : hg_drop_history)(hg_var_of(subgraph->vars[i]));
+        (subgraph->are_pins[i] ? hg_drop_rule_pin : hg_drop_history)(hg_var_of(subgraph->vars[i]));
     subgraph->holds_vars = false;
     hg_settle();
     hg_unlock();

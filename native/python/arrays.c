@@ -140,6 +140,14 @@ GLUE_FUNCTION(glue_leaf)
     return Py_BuildValue("NN", glue_new_var(leaf, GLUE_HELD), array);
 }
 
+/* shared_snapshot(array) -> a Var, or None */
+GLUE_FUNCTION(glue_shared_snapshot)
+{
+    hg_tensor t;
+    const hg_handle leaf = glue_as_tensor(args[0], &t) ? hg_share_snapshot(&t) : 0;
+    return leaf ? glue_new_var(leaf, GLUE_HELD) : Py_NewRef(Py_None);
+}
+
 GLUE_FUNCTION(glue_value)
 {
     hg_handle var = glue_handle_of(args[0]);

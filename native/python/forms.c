@@ -294,7 +294,7 @@ static hg_slot run(glue_tape *tape, form *self, const hg_slot *inputs)
     hg_slot out = hg_new_slots(native, count);
     hg_form_run running;
     const hg_status status = out ? hg_form_begin(native, &self->native, inputs, out, &running) : HG_FAILED;
-    if (status == HG_FAILED && hg_error_code() == HG_NO_MEMORY)
+    if (status == HG_FAILED && hg_error_code() >= HG_NO_MEMORY)
         glue_raise();
     if (status != HG_CALL)
         return status == HG_FINISHED ? out : 0;

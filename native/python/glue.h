@@ -45,6 +45,7 @@ typedef struct {
     PyObject *transpose_parts; /* (parts): takes out those that it can transpose, and gives them */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
+    PyObject *user_site; /* () */
     /* For outside.c */
     PyTypeObject *partial_type, *var_holder_type;
     PyObject *known_names, *names_in;  /* a dict by the id of a code; (function), which fills it */
@@ -70,8 +71,9 @@ typedef struct {
 
 extern glue_runtime glue;
 
-/* What a handle keeps: all, the value without making it a target, or only the history. */
-typedef enum { GLUE_HELD, GLUE_PINNED, GLUE_RECORD } glue_grip;
+/* What a handle keeps: all; the value without making it a target; the same, but the value may be
+ * evicted; or only the history. */
+typedef enum { GLUE_HELD, GLUE_PINNED, GLUE_FOR_RULE, GLUE_RECORD } glue_grip;
 
 typedef struct glue_handle {
     PyObject_HEAD
@@ -185,6 +187,7 @@ PyObject *glue_new_array(const hg_loan *loan, bool writable);
 /* Takes back the loans of the arrays in two lists that are about to be dropped. */
 void glue_recycle_arrays(PyObject *inputs, PyObject *outputs);
 GLUE_FUNCTION(glue_leaf);
+GLUE_FUNCTION(glue_shared_snapshot);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
 

@@ -11,6 +11,8 @@ static void give_back(hg_handle var, glue_grip grip)
         hg_release(var);
     else if (grip == GLUE_PINNED)
         hg_unpin(var);
+    else if (grip == GLUE_FOR_RULE)
+        hg_unpin_for_rule(var);
     else
         hg_forget(var);
     glue_drain();
@@ -179,7 +181,7 @@ GLUE_FUNCTION(glue_held_vars)
     count = 0;
     /* A handle with a keeper may be garbage whose callbacks the collector is taking apart. */
     for (glue_handle *handle = glue_all_handles; handle; handle = handle->next)
-        if (!handle->keeper && handle->grip != GLUE_RECORD &&
+        if (!handle->keeper && handle->grip <= GLUE_PINNED &&
             !(hg_flags(handle->var) & (HG_COMPUTED | HG_TRACED)))
             pins[count++] = hg_pin(handle->var);
     PyObject *vars = glue_new_var_list(pins, count, GLUE_PINNED);

@@ -9,12 +9,19 @@ glue_runtime glue;
 PyObject *glue_raise(void)
 {
     hg_error code = hg_error_code();
-    PyErr_SetString(code == HG_BAD_VALUE   ? PyExc_ValueError
-                    : code == HG_BAD_TYPE  ? PyExc_TypeError
-                    : code == HG_BAD_INDEX ? PyExc_IndexError
-                    : code == HG_NO_MEMORY ? PyExc_MemoryError
-                                           : PyExc_RuntimeError,
-                    hg_error_message());
+    PyObject *type = code == HG_BAD_VALUE   ? PyExc_ValueError
+                     : code == HG_BAD_TYPE  ? PyExc_TypeError
+                     : code == HG_BAD_INDEX ? PyExc_IndexError
+                     : code == HG_NO_MEMORY || code == HG_PAST_LIMIT ? PyExc_MemoryError
+                                                                     : PyExc_RuntimeError;
+    PyObject *message = PyErr_Occurred() ? NULL : PyUnicode_FromString(hg_error_message());
+    PyObject *site = message && code == HG_PAST_LIMIT ? PyObject_CallNoArgs(glue.user_site) : NULL;
+    if (site)
+        PyErr_Format(type, "grad: at %U, %U", site, message);
+    else if (message)
+        PyErr_SetObject(type, message);
+    Py_XDECREF(site);
+    Py_XDECREF(message);
     return NULL;
 }
 
@@ -84,6 +91,7 @@ static const setting settings[] = {
     {"followed_code", .object = &glue.followed_code},
     {"errstate", .object = &glue.errstate},
     {"raised_errors", .object = &glue.raised_errors},
+    {"user_site", .object = &glue.user_site},
     {"serve", .object = &glue.serve},
     {"observe", .object = &glue.observe},
     {"conform", .object = &glue.conform},
@@ -207,6 +215,7 @@ static PyMethodDef methods[] = {
     METHOD("rows", glue_rows),
     METHOD("running_tape", glue_running_tape),
     METHOD("set_class", glue_set_class),
+    METHOD("shared_snapshot", glue_shared_snapshot),
     METHOD("stack_on_tape", glue_stack_on_tape),
     METHOD("unrolled", glue_unrolled),
     METHOD("ufunc_loop", glue_ufunc_loop),

@@ -104,9 +104,15 @@ static hg_handle snapshot(PyArrayObject *array, int32_t dtype)
         PyArray_SIZE(array) >= LARGE || glue_may_be_adopted((PyObject *)array))
         return 0;
     PyArrayObject *dense = PyArray_GETCONTIGUOUS(array);
-    hg_handle leaf = dense ? leaf_with(dtype, PyArray_NDIM(dense), PyArray_DIMS(dense),
-                                       PyArray_DATA(dense), (size_t)PyArray_NBYTES(dense))
-                           : 0;
+    hg_tensor t;
+    const bool may_share = dense && PyArray_NBYTES(dense) >= HG_LARGE_BYTES && glue_as_tensor((PyObject *)dense, &t);
+    hg_handle leaf = may_share ? hg_share_snapshot(&t) : 0;
+    if (dense && !leaf) {
+        leaf = leaf_with(dtype, PyArray_NDIM(dense), PyArray_DIMS(dense), PyArray_DATA(dense),
+                         (size_t)PyArray_NBYTES(dense));
+        if (leaf && may_share)
+            hg_note_snapshot(leaf);
+    }
     Py_XDECREF(dense);
     return leaf;
 }

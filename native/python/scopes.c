@@ -6,9 +6,10 @@ typedef struct {
     PyObject_HEAD
     hg_override modes;
     uint64_t recording; /* 0 leaves it as it is */
+    int64_t budget;     /* likewise */
     PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
     PyObject *result;
-    PyObject *undo; /* a list with (mask, bits, recording, entries) for each time it is entered */
+    PyObject *undo; /* a list with (mask, bits, recording, budget, entries) for each time it is entered */
 } scope;
 
 enum { TARGET, KEY, VALUE }; /* of an entry */
@@ -18,13 +19,15 @@ static PyObject *dict_name;
 
 static int scope_init(scope *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"mask", "bits", "recording", "entries", "result", NULL};
+    static char *keywords[] = {"mask", "bits", "recording", "entries", "result", "budget", NULL};
     unsigned long long recording = 0;
+    long long budget = 0;
     PyObject *entries = NULL, *result = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|IIKO!O", keywords, &self->modes.mask,
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|IIKO!OL", keywords, &self->modes.mask,
                                      &self->modes.bits, &recording, &PyTuple_Type, &entries,
-                                     &result))
+                                     &result, &budget))
         return -1;
+    self->budget = budget;
     self->recording = recording;
     Py_XSETREF(self->entries, entries ? Py_NewRef(entries) : PyTuple_New(0));
     Py_XSETREF(self->result, Py_NewRef(result));
@@ -78,7 +81,10 @@ static void leave(scope *self)
     PySequence_DelItem(self->undo, last);
     hg_override outer;
     unsigned long long recording;
-    PyArg_ParseTuple(record, "IIKO", &outer.mask, &outer.bits, &recording, &reversal);
+    long long budget;
+    PyArg_ParseTuple(record, "IIKLO", &outer.mask, &outer.bits, &recording, &budget, &reversal);
+    if (self->budget)
+        hg_set_thread_budget(budget);
     if (self->modes.mask)
         hg_set_thread_override(outer.mask, outer.bits);
     if (self->recording)
@@ -97,8 +103,8 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
 {
     hg_override outer = hg_thread_override();
     PyObject *reversal = reversal_of(self->entries);
-    PyObject *record = Py_BuildValue("IIKN", outer.mask, outer.bits,
-                                     (unsigned long long)hg_recording(), reversal);
+    PyObject *record = Py_BuildValue("IIKLN", outer.mask, outer.bits, (unsigned long long)hg_recording(),
+                                     (long long)hg_thread_budget(), reversal);
     int failed = record ? PyList_Append(self->undo, record) : -1;
     Py_XDECREF(record);
     if (failed)
@@ -107,6 +113,8 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
                            (outer.bits & ~self->modes.mask) | self->modes.bits);
     if (self->recording)
         hg_set_recording(self->recording);
+    if (self->budget)
+        hg_set_thread_budget(self->budget);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reversal); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(self->entries, i));
         PyObject *dict = PyTuple_GET_ITEM(PyTuple_GET_ITEM(reversal, i), TARGET);

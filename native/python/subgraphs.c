@@ -12,7 +12,7 @@ PyObject *glue_var_in_subgraph(glue_subgraph *owner, int64_t slot)
     if (!known->var) {
         hg_handle var = owner->subgraph->vars[slot];
         bool collecting = PyGC_Disable(); /* a collection would fill this slot too */
-        known->var = owner->subgraph->are_pins[slot] ? glue_new_var(hg_pin(var), GLUE_PINNED)
+        known->var = owner->subgraph->are_pins[slot] ? glue_new_var(hg_pin_for_rule(var), GLUE_FOR_RULE)
                                                  : glue_new_var(hg_remember(var), GLUE_RECORD);
         if (collecting)
             PyGC_Enable();

@@ -30,7 +30,10 @@ void hg_tape_free(hg_tape *head)
 
 static void *take_memory(hg_tape *tape, size_t bytes)
 {
-    void *memory = hg_scratch_new(bytes);
+    hg_lock();
+    const bool fits = !hg_is_past_limit(true) || tape->bytes < hg_memory_budget() || hg_refuse_memory();
+    hg_unlock();
+    void *memory = fits ? hg_scratch_new(bytes) : NULL;
     tape->bytes += memory ? (int64_t)bytes : 0;
     return memory;
 }
@@ -42,7 +45,7 @@ hg_slot hg_tape_grow_slots(hg_tape *head, size_t count)
     const size_t first = tape->n_chunks, skipped = first == 0; /* there is no slot 0 */
     const size_t span = (size_t)hg_ceil_div((int64_t)(count + skipped), HG_CHUNK);
     if (first + span > MOST_CHUNKS)
-        return hg_fail(HG_NO_MEMORY, "the gradient needs more than 4 billion numbers kept; use "
+        return hg_fail(HG_PAST_LIMIT, "the gradient needs more than 4 billion numbers kept; use "
                                      "jt.scan with checkpoints for the loop");
     double *memory = NULL;
     if (!hg_make_room(&head->chunks, &tape->room_for_chunks, first + span, sizeof(double *)) ||

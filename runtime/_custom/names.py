@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from .._graph.engine import glue
+from .._graph.sites import CODE_AS_WRITTEN
 
 # The variables of their functions are their own affair.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -58,14 +59,9 @@ class Names(NamedTuple):
 _known: dict[int, Names] = {}  # by the id of the code
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """The instructions of `code`, less the calls of hooks (each from a constant to a POP_TOP)."""
-    is_in_hook = False
-    for instruction in dis.get_instructions(code):
-        is_in_hook |= instruction.opname == "LOAD_CONST" and callable(instruction.argval)
-        if not is_in_hook and instruction.opname not in ("EXTENDED_ARG", "PUSH_NULL", "SWAP"):
-            yield instruction
-        is_in_hook &= instruction.opname != "POP_TOP"
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    instructions = dis.get_instructions(CODE_AS_WRITTEN.get(id(code), code))
+    return [x for x in instructions if x.opname not in ("EXTENDED_ARG", "PUSH_NULL", "SWAP")]
 
 
 def _steps(rest: list[dis.Instruction], at: int) -> tuple[Any, ...] | None:
@@ -98,7 +94,7 @@ class _Mention(NamedTuple):
 
 def _mentions(code: CodeType) -> Iterator[_Mention]:
     """Each load or assignment of a variable of `code`, in it or in a function that it defines."""
-    listing = list(_instructions(code))
+    listing = _instructions(code)
     for at, instruction in enumerate(listing):
         opname, name = instruction.opname, instruction.argval
         if opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):

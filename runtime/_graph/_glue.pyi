@@ -195,6 +195,7 @@ class Scope:
         recording: int = 0,
         entries: tuple[tuple[object, object, object], ...] = (),
         result: object = None,
+        budget: int = 0,
     ) -> None: ...
     def __enter__(self) -> Any: ...
     def __exit__(self, *exception: object) -> None: ...
@@ -238,6 +239,9 @@ def pin(var: Var, /) -> Var:
 
 def leaf(packed_spec: bytes, /) -> tuple[Var, Array]:
     """A new computed Var, and the view to fill it through."""
+
+def shared_snapshot(array: Array, /) -> Var | None:
+    """`hg_share_snapshot`."""
 
 def host_op(
     rule_address: int,

@@ -1,38 +1,46 @@
-"""The CPU time that Linux's control groups allow this process, as containers set it."""
+"""The CPU time and the memory that Linux's control groups allow this process, as in a container."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
-# Where each version is mounted, and its files that hold the quota and then the period.
-_VERSION_1 = "sys/fs/cgroup/cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-_VERSION_2 = "sys/fs/cgroup", ("cpu.max",)
+# The files with the limit, and then any period. The first are those of version 2.
+_FILES = {
+    "cpu": (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")),
+    "memory": (("memory.max",), ("memory.limit_in_bytes",)),
+}
 
 
-def _quota_in(group: Path, names: tuple[str, ...]) -> float:
-    try:
-        quota, period = (int(word) for name in names for word in (group / name).read_text().split())
-    except (OSError, ValueError):  # there is no such group, or its quota is "max"
-        return math.inf
-    return quota / period if quota > 0 else math.inf
-
-
-def cpu_quota(root: Path) -> int | None:
-    """The process's quota in CPUs, rounded up, or None if it has none. A group has no more than
-    each of its ancestors. Inside a container, the process's own group may be the mount itself."""
+def _limits(root: Path, controller: str) -> Iterator[list[int]]:
+    """A group has no more than each of its ancestors. Inside a container, the process's own group
+    may be the mount itself."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:
-        return None
-    least = math.inf
+        return
     for membership in memberships:
         controllers, _, path = membership.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        mount, names = _VERSION_1 if controllers else _VERSION_2
-        own = Path(path.lstrip("/"))
-        least = min(
-            least, *(_quota_in(root / mount / group, names) for group in (own, *own.parents))
-        )
-    return None if least == math.inf else math.ceil(least)
+        mount, own = root / "sys/fs/cgroup" / (controllers and controller), Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            files = (mount / group / name for name in _FILES[controller][bool(controllers)])
+            try:
+                numbers = [int(word) for file in files for word in file.read_text().split()]
+            except (OSError, ValueError):  # there is no such group, or its limit is "max"
+                continue
+            if numbers and numbers[0] > 0:
+                yield numbers
+
+
+def cpu_quota(root: Path) -> int | None:
+    """The process's quota in CPUs, rounded up, or None if it has none."""
+    quotas = (numbers for numbers in _limits(root, "cpu") if len(numbers) == 2)
+    return min((math.ceil(quota / period) for quota, period in quotas), default=None)
+
+
+def memory_limit(root: Path) -> int | None:
+    """In bytes, or None if the process has none."""
+    return min((numbers[0] for numbers in _limits(root, "memory")), default=None)

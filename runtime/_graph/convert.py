@@ -26,9 +26,14 @@ def snapshot(array: Array, op: str = "array") -> Var:
         return identity(var)
     dtype = array.dtype if array.dtype in DTYPE_CODES else as_dtype(op, array.dtype)
     dims = array.shape if array.ndim <= MAX_RANK else as_dims(op, array.shape)
+    is_large = array.nbytes >= lib.HG_LARGE_BYTES
+    if is_large and (var := glue.shared_snapshot(array)) is not None:
+        return var
     var, memory = glue.leaf(pack(dims, dtype))
     if array.size < _THREADED_COPY_FROM or not glue.copy_tiled(memory, array):
         memory[...] = array
+    if is_large:
+        lib.hg_note_snapshot(var._handle)
     return var
 
 

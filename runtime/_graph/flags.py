@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack
 
+from . import budget  # noqa: F401
 from .context import is_following
 from .dispatch import callee
 from .engine import glue, lib
@@ -31,6 +33,7 @@ _MODE_FLAGS = {
     "auto_compile": _Mode(lib.HG_NO_AUTO_COMPILE, is_inverted=True),
     "full_traceback": _Mode(lib.HG_FULL_TRACEBACK),
 }
+_OTHER_FLAGS = ("memory_budget", "use_cuda")
 
 
 class Settings(TypedDict, total=False):
@@ -40,13 +43,15 @@ class Settings(TypedDict, total=False):
     check_gradients: int
     use_tape: int
     auto_compile: int
+    memory_budget: int
     full_traceback: int
     use_cuda: int
 
 
 def _unknown_flag(name: str) -> AttributeError:
     return AttributeError(
-        f"flags: there is no flag {name!r}; use one of {', '.join(_MODE_FLAGS)} or use_cuda"
+        f"flags: there is no flag {name!r}; use one of {', '.join(_MODE_FLAGS)}, memory_budget or "
+        "use_cuda"
     )
 
 
@@ -58,14 +63,22 @@ def _mode_change(settings: Mapping[str, object]) -> tuple[int, int]:
             bit, inverted = _MODE_FLAGS[name]
             mask |= bit
             bits |= bit if bool(value) != inverted else 0
-        elif name != "use_cuda":
+        elif name not in _OTHER_FLAGS:
             raise _unknown_flag(name)
-        elif value:
+        elif name == "use_cuda" and value:
             raise RuntimeError(
                 "flags.use_cuda: hatchgrad runs on the CPU only and has no CUDA support; leave "
                 "it at 0, or guard the line with `if jt.has_cuda:`"
             )
     return mask, bits
+
+
+def _as_budget(value: object) -> int:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value) >= 1:
+        raise ValueError(
+            f"flags.memory_budget: {value!r} is no number of bytes; give a positive one, such as 2e9"
+        )
+    return int(min(float(value), 2**62))
 
 
 class Flags:
@@ -80,12 +93,15 @@ class Flags:
     check_gradients: int
     use_tape: int
     auto_compile: int
+    memory_budget: int
     full_traceback: int
     use_cuda: int
 
     def _get(self, name: str) -> int:
         if name == "use_cuda":
             return 0
+        if name == "memory_budget":
+            return int(lib.hg_memory_budget())
         if name not in _MODE_FLAGS:
             raise _unknown_flag(name)
         bit, inverted = _MODE_FLAGS[name]
@@ -94,7 +110,10 @@ class Flags:
     def _set(self, name: str, value: object) -> None:
         mask, bits = _mode_change({name: value})
         override = lib.hg_thread_override()
-        if override.mask & mask:
+        if name == "memory_budget":
+            put = lib.hg_set_thread_budget if lib.hg_thread_budget() else lib.hg_set_default_budget
+            put(_as_budget(value))
+        elif override.mask & mask:
             lib.hg_set_thread_override(override.mask, override.bits & ~mask | bits)
         else:
             lib.hg_set_default_mode(mask, bits)
@@ -103,7 +122,7 @@ class Flags:
         __getattr__, __setattr__ = _get, _set
 
     def __repr__(self) -> str:
-        values = (f"{name}={getattr(self, name)}" for name in (*_MODE_FLAGS, "use_cuda"))
+        values = (f"{name}={getattr(self, name)}" for name in (*_MODE_FLAGS, *_OTHER_FLAGS))
         return f"flags({', '.join(values)})"
 
 
@@ -135,7 +154,8 @@ def setting(owner: dict[Any, Any] | threading.local, key: object, value: object)
 
 def flag_scope(**settings: Unpack[Settings]) -> Scope:
     """Set flags for this thread within a `with` block or a decorated function."""
-    return Scope(*_mode_change(settings))
+    own_budget = _as_budget(settings["memory_budget"]) if "memory_budget" in settings else 0
+    return Scope(*_mode_change(settings), budget=own_budget)
 
 
 def no_grad() -> Scope:

@@ -13,6 +13,8 @@ from .engine import lib
 
 _LIBRARIES = {"hatchgrad", "numpy", "scipy", "pandas", "copy", "pickle"}
 _STANDARD_FOLDER = warnings.__file__.removesuffix("warnings.py")
+# By the id of code with the tracer's hooks in it: a copy of that code as the user wrote it.
+CODE_AS_WRITTEN: dict[int, CodeType] = {}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -46,8 +46,11 @@ def _on_built(var: Var) -> None:
     if flags & lib.HG_RUN_NOW:
         glue.evaluate([var])
     elif flags & lib.HG_OVERDUE:
-        with contextlib.suppress(Exception):  # nobody asked yet: the read will try again and raise
+        try:
             glue.evaluate([var])
+        except Exception as error:  # nobody asked yet: the read will try again and raise
+            if isinstance(error, MemoryError):  # but going on would only take more
+                raise MemoryError(f"at {user_site()}, {error}") from None
 
 
 def _all_finite(arrays: list[Array]) -> bool:

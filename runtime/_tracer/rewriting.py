@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 
 from .._graph.engine import glue
 from .._graph.refusals import LostGradientError
+from .._graph.sites import CODE_AS_WRITTEN
 from . import attribute_hooks, instructions, item_hooks, operator_hooks, silent_hooks
 from .registry import FOLLOWED_CODE, callee
 from .variables import Variables, only_counts, variables_in
@@ -275,7 +276,9 @@ def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
     return result
 
 
-def _forget(key: int, _: object, tables: Any = (_known, _variables, FOLLOWED_CODE)) -> None:
+def _forget(
+    key: int, _: object, tables: Any = (_known, _variables, FOLLOWED_CODE, CODE_AS_WRITTEN)
+) -> None:
     for table in tables:
         table.pop(key, None)
 
@@ -300,6 +303,7 @@ def _rewrite(code: CodeType) -> CodeType:
     _variables[id(code)] = _variables[id(result)] = variables_in(original, variables_of)
     _remember(code, result)
     _remember(result, None)
+    CODE_AS_WRITTEN[id(result)] = code.replace()  # `code` itself must be free to go
     return result
 
 

@@ -33,7 +33,9 @@ _NOT_PURE = ("dump", "resize", "rvs", "tofile")
 
 def _shortcut(general: Callable[..., Any], plain: Any, name: Any) -> glue.Shortcut:
     shortcut = glue.Shortcut("library call", general)
-    shortcut.plain, shortcut.operation = plain, _OPERATIONS.get(name, Operation.ANYTHING)
+    shortcut.operation = _OPERATIONS.get(name, Operation.ANYTHING)
+    if plain is not None:
+        shortcut.plain = plain
     return shortcut
 
 

@@ -28,6 +28,14 @@ BUDGETS = {
     "captured Vars": (4000, 128, 0),
     "reads inside grad": (4000, 256, 0),
 }
+# The count leaves out the graph's nodes, but has a tape's records, values and derivatives.
+ON_THE_TAPE = {
+    "logistic rows, gradient": 22 * ROW_BYTES,
+    "scaled rows, gradient": 12 * ROW_BYTES,
+    "scalar Cholesky, gradient": 1200,
+    "reads inside grad": 64,
+}
+TAPE_CHUNK_BYTES = 1 << 16
 
 
 def peak_of(work):
@@ -37,11 +45,15 @@ def peak_of(work):
     return jt.memory_info()["peak_bytes"] - before
 
 
+@pytest.mark.parametrize("use_tape", [0, 1])
 @pytest.mark.parametrize("name", jobs.JOBS)
-def test_bytes_are_linear_in_the_job(name):
+def test_bytes_are_linear_in_the_job(name, use_tape):
     job, (size, each, besides) = jobs.JOBS[name][0], BUDGETS[name]
-    for n in (size // 10, size):
-        assert peak_of(lambda n=n: job(n)) <= n * each + besides
+    if use_tape and name in ON_THE_TAPE:
+        each, besides = ON_THE_TAPE[name], 4 * TAPE_CHUNK_BYTES
+    with jt.flag_scope(use_tape=use_tape):
+        for n in (size // 10, size):
+            assert peak_of(lambda n=n: job(n)) <= n * each + besides
 
 
 @pytest.mark.parametrize("job", [jobs.fill_elements, jobs.probe_a_grid])

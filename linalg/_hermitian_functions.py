@@ -20,6 +20,7 @@ from .._graph.flags import no_grad
 from .._graph.op import Derivatives, Step
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike, twin
+from .._graph.wrapper import require_callable
 from .._ops.einsum import einsum
 from .._ops.elementwise import where
 from .._ops.products import matmul
@@ -27,7 +28,7 @@ from .._ops.views import constant, reshape, zeros_for
 from .._program.custom import CustomRule, Given
 from .._program.mapping import map_over
 from .._program.program import record
-from .._transforms.derivatives import require_callable, unchecked_tangent
+from .._transforms.derivatives import unchecked_tangent
 from ._op import (
     MatrixOp,
     add_present,

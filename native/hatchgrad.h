@@ -97,6 +97,10 @@ typedef struct {
     int64_t active_bytes;
     int64_t cached_bytes;
     int64_t peak_bytes;
+    /* These only grow. They tell the host how much work a call has been. */
+    int64_t built_ops;
+    int64_t built_bytes;
+    int64_t planned_ops;
 } hg_stats;
 
 hg_stats hg_get_stats(void);

@@ -15,9 +15,8 @@ from ._graph import dispatch
 from ._graph.dispatch import implements
 from ._graph.spec import Array
 from ._graph.var import Var
-from ._graph.wrapper import Transformed, Wrapper
+from ._graph.wrapper import Transformed, Wrapper, require_callable
 from ._ops.special import define_other_partials
-from ._transforms.derivatives import require_callable
 
 Parameters = ParamSpec("Parameters")
 Numbers = TypeVar("Numbers", bound="complex | np.generic | Array | Var")

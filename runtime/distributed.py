@@ -13,6 +13,7 @@ from ._graph.convert import as_var
 from ._graph.optional import require
 from ._graph.spec import Array
 from ._graph.var import Var
+from ._graph.wrapper import require_callable
 from ._transforms import derivatives
 
 __all__ = ["value_and_grad"]
@@ -139,5 +140,5 @@ def value_and_grad(
     Shards are sent at the first call, and again only if their worker is lost. They are added up in
     the order given, so the result does not depend on the cluster. The results have no history.
     """
-    derivatives.require_callable("distributed.value_and_grad", function)
+    require_callable("distributed.value_and_grad", function)
     return _ShardedLoss(function, shards, client)

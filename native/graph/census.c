@@ -60,7 +60,7 @@ static void describe_owners(hg_census *census)
                 if (owner_behind(op->inputs[i].var) >= 0)
                     census->parents[next_parent++] = (size_t)owner_behind(op->inputs[i].var);
         }
-        owner->unlisted += var->handles + var->pins + var->history_refs;
+        owner->unlisted += var->handles + var->pins + var->rule_pins + var->history_refs;
     }
 }
 

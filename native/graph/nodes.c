@@ -243,8 +243,10 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
     else if (!stalled && (has_revived || is_near_limit || is_overdue(depth)))
         flags |= HG_OVERDUE;
     hg_op_connect(op);
+    hg_counters.built_ops++;
     for (uint32_t i = 0; i < op->n_outputs; i++) {
         hg_var *output = op->outputs[i];
+        hg_counters.built_bytes += hg_may_share_memory(op->kind) ? 0 : hg_bytes(&output->tensor);
         output->producer = op;
         output->depth = depth + 1;
         output->stalled = stalled;

@@ -267,6 +267,9 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
     *plan = (hg_plan){.n_inputs = program->n_inputs, .n_outputs = program->n_outputs,
                       .role = role, .is_body = role != HG_WHOLE_RUN, .first_carry = first_carry,
                       .n_carries = n_carries};
+    hg_lock();
+    hg_counters.planned_ops += (int64_t)program->n_instructions;
+    hg_unlock();
     lowering state = {.program = program, .plan = plan};
     hg_region *scratch = NULL;
     const bool optimises = !(hg_mode() & HG_UNOPTIMISED), is_profiled = hg_mode() & HG_PROFILED;

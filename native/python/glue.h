@@ -399,3 +399,10 @@ static inline void glue_collect_if_due(void)
 }
 
 #endif
+
+/* shortcuts.c: counts that only grow, for runtime/_transforms/prospects.py. */
+typedef struct {
+    long long taped_ops, hooks, hooks_in_python;
+} glue_counts;
+extern glue_counts glue_done;
+GLUE_FUNCTION(glue_work_done);

@@ -222,6 +222,7 @@ static PyMethodDef methods[] = {
     METHOD("value", glue_value),
     METHOD("view", glue_view),
     METHOD("watch", glue_watch),
+    METHOD("work_done", glue_work_done),
     METHOD("wrap", glue_wrap),
     {"call_noted", (PyCFunction)(void (*)(void))glue_call_noted, METH_FASTCALL | METH_KEYWORDS,
      "call_noted(note, sees_all, function, /, *args, **kwargs)\n--\n\n"}, /* SciPy inspects its callbacks */

@@ -13,11 +13,22 @@ static bool is_left_alone(const glue_shortcut *hook, PyObject *subject)
             PyType_CheckExact(type) && PySet_Contains(hook->plain_types, type) == 1);
 }
 
+glue_counts glue_done;
+
+GLUE_FUNCTION(glue_work_done)
+{
+    const hg_stats engine = hg_get_stats();
+    return Py_BuildValue("LLLLLL", (long long)engine.built_ops, glue_done.taped_ops,
+                         (long long)engine.planned_ops, glue_done.hooks, glue_done.hooks_in_python,
+                         (long long)engine.built_bytes);
+}
+
 static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                               PyObject *keywords)
 {
     const glue_way *way = self->way;
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    glue_done.hooks++;
     if (self->plain_types && count > 0 && is_left_alone(self, args[0]))
         return Py_NewRef(args[0]);
     PyObject *result = way->serve_first ? way->serve_first(self, args, flagged_count, keywords) : NULL;
@@ -28,6 +39,7 @@ static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t
                                                  : NULL;
     if (result || PyErr_Occurred())
         return result;
+    glue_done.hooks_in_python++;
     return PyObject_Vectorcall(self->general, args, flagged_count, keywords);
 }
 

@@ -67,8 +67,8 @@ static void close_tape(glue_tape *self)
     PyErr_Restore(type, error, traceback);
 }
 
-/* run(function, argument) */
-static PyObject *tape_run(glue_tape *self, PyObject *args)
+/* record(function, argument) */
+static PyObject *tape_record(glue_tape *self, PyObject *args)
 {
     PyObject *function, *argument;
     if (!PyArg_ParseTuple(args, "OO", &function, &argument))
@@ -84,6 +84,7 @@ static PyObject *tape_run(glue_tape *self, PyObject *args)
     hg_set_thread_override(inner.mask, (inner.bits & ~(uint32_t)HG_TAPING) | (modes.bits & HG_TAPING));
     glue_thread_tape = outer;
     close_tape(self);
+    glue_done.taped_ops += self->native->n_records;
     return result;
 }
 
@@ -162,7 +163,7 @@ PyTypeObject glue_tape_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = tape_new,
     .tp_dealloc = (destructor)tape_dealloc,
-    .tp_methods = (PyMethodDef[]){{"run", (PyCFunction)tape_run, METH_VARARGS, NULL},
+    .tp_methods = (PyMethodDef[]){{"record", (PyCFunction)tape_record, METH_VARARGS, NULL},
                                   {"unroll", (PyCFunction)tape_unroll, METH_NOARGS, NULL},
                                   {"position", (PyCFunction)tape_position, METH_NOARGS, NULL},
                                   {"constant", (PyCFunction)tape_constant, METH_O, NULL},

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _UNSEEN: int = (
-    lib.HG_HOOKED | lib.HG_PROFILED | lib.HG_CHECK_FINITE | lib.HG_JOURNALING | lib.HG_FOLLOWING
-) | lib.HG_IN_CALLBACK | lib.HG_TAPING
+    (lib.HG_HOOKED | lib.HG_PROFILED | lib.HG_CHECK_FINITE | lib.HG_JOURNALING | lib.HG_FOLLOWING)
+    | lib.HG_IN_CALLBACK
+    | lib.HG_TAPING
+)
 
 
 class _OnThisThread:

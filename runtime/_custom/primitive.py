@@ -14,9 +14,8 @@ from .._graph.convert import as_var, number_or_var, promotion_type
 from .._graph.engine import glue
 from .._graph.spec import DTYPE_CODES, Array, Dims, DType, broadcast_dims, in_c_order
 from .._graph.var import Var
-from .._graph.wrapper import Wrapper
+from .._graph.wrapper import Wrapper, require_callable
 from .._ops.views import broadcast
-from .._transforms.derivatives import require_callable
 from .calling import as_called, describe_argument, wrong_gradient_shape
 from .numpy_code import MULTILINEAR, numpy_code
 from .outside import Adapter

@@ -74,7 +74,9 @@ class MemoryBase:
 class Subgraph:
     """The ops from some sources to some roots. Its methods know each var by one Var."""
 
-    def __init__(self, roots: Sequence[Var], sources: Sequence[Var], follow: int, since: int = 0, /) -> None: ...
+    def __init__(
+        self, roots: Sequence[Var], sources: Sequence[Var], follow: int, since: int = 0, /
+    ) -> None: ...
     def steps(self) -> list[Step]: ...
     def tapes(self) -> set[Any]: ...
     def ops(self) -> set[Any]: ...
@@ -94,7 +96,7 @@ class TapeBase:
     nbytes: int
     forms: set[Any]
     def __init__(self, first_source: int, budget: int, warm_up: int, sightings: int, /) -> None: ...
-    def run(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
+    def record(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
         """Call a function with this as the thread's tape. No Var is taped afterwards."""
 
     def unroll(self) -> None: ...
@@ -296,6 +298,9 @@ def address_of(array: Array, /) -> int:
 
 def copy_tiled(target: object, source: object, /) -> bool:
     """Copy between arrays of one shape that do not overlap. False if they are anything else."""
+
+def work_done() -> tuple[int, ...]:
+    """The counts that `prospects.Work` names."""
 
 def drain() -> None:
     """Drop the Python objects that the engine no longer needs."""

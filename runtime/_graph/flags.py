@@ -76,7 +76,7 @@ def _mode_change(settings: Mapping[str, object]) -> tuple[int, int]:
 def _as_budget(value: object) -> int:
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value) >= 1:
         raise ValueError(
-            f"flags.memory_budget: {value!r} is no number of bytes; give a positive one, such as 2e9"
+            f"flags.memory_budget: {value!r} is no number of bytes; give one such as 2e9"
         )
     return int(min(float(value), 2**62))
 

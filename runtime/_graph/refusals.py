@@ -99,8 +99,10 @@ def noting() -> tuple[Any, int, list[LostGradientError]]:
     return _raised, threading.get_ident(), []
 
 
-def is_another_thread_in_a_transform() -> bool:
-    return bool(_raised.keys() - {threading.get_ident()})
+def is_beside_other_threads() -> bool:
+    """Whether other threads are likely to be running the same function."""
+    is_worker = threading.current_thread() is not threading.main_thread()
+    return is_worker or bool(_raised.keys() - {threading.get_ident()})
 
 
 def raise_swallowed(noted: list[LostGradientError]) -> None:

@@ -369,7 +369,7 @@ def of_handle(handle: Handle) -> Var:
 
 
 def off_tape(var: Var) -> Var | None:
-    """For a value from a tape: unroll that, and give the Var that its ops have read in its place."""
+    """For a value from a tape: unroll that, and give the Var that its ops read in its place."""
     if not var._handle.flags & lib.HG_EXPORTED:
         return None
     if (tape := glue.exporter_of(var)) is not None:

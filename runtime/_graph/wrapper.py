@@ -14,12 +14,24 @@ import numpy as np
 
 from .. import _pickling
 from .context import context
+from .dispatch import follow
 from .engine import glue
 from .sites import shorten_traceback
 from .spec import overlap
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NO_SCOPE = contextlib.nullcontext()
+
+
+def require_callable(op: str, function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"{op}: {type(function).__name__} is not callable; pass a function")
+
+
+def followed(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Check a transform's function, and wrap it so that it runs as followed code."""
+    require_callable(op, function)
+    return follow(function)
 
 
 def with_short_traceback(function: F) -> F:

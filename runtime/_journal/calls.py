@@ -114,7 +114,7 @@ def _note_for_python(journal: Journal, function: Any, subject: Any, answer: Any)
     if is_inner and kind != "ours" and journal.is_outside(function):
         journal.read_whole([contents_of(cell) for cell in function.__closure__ or ()])
     is_showing = kind == "onlooker" and not function.__module__.startswith("numpy.testing")
-    if journal.is_extra and is_showing and function.__name__ != "pformat":
+    if journal.must_leave_no_trace and is_showing and function.__name__ != "pformat":
         journal.block(f"`{function.__name__}` shows something")
     if function.__name__ in ("rvs", "sample"):
         journal.site_of_hidden_draw = position()
@@ -167,6 +167,14 @@ def _note_for_extra_run(journal: Journal, function: Any, inner: Any, subject: An
     extra_run.require_no_synchronising(journal, subject)
 
 
+def _note_for_trial(journal: Journal, function: Any, inner: Any, subject: Any) -> None:
+    if _is_output(inner, subject) or function is warnings.warn:
+        journal.block("it shows something")
+    if extra_run.is_custom_op(function, inner):
+        journal.block("a custom op's callbacks would run once more")
+    extra_run.require_no_synchronising(journal, subject)
+
+
 def noted(journal: Journal, answer: Any, function: Any) -> Any:
     """`answer` is what the tracer would call in the place of `function`."""
     if type(answer) is partial and answer.func is _CALL_NOTED:  # the tracer has asked again
@@ -194,6 +202,8 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         subject = None if type(function.__self__) is types.ModuleType else function.__self__
     if journal.is_extra and not _is_users(inner) and callable(function):
         _note_for_extra_run(journal, function, inner, subject)
+    if journal.is_trial and callable(function):
+        _note_for_trial(journal, function, inner, subject)
     if _is_output(inner, subject):
         name = getattr(inner, "__name__", "")
         return partial(glue.call_noted, partial(notes.output, answer, name), True, answer)
@@ -226,7 +236,7 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         name = errors.name_of(function)
         is_solver = name.startswith(("scipy.integrate", "scipy.optimize"))
         note = partial(notes.counting_rule, name, is_solver, note)
-    if journal.is_extra and is_of_pandas(type(subject)) and journal.is_outside(subject):
+    if journal.must_leave_no_trace and is_of_pandas(type(subject)) and journal.is_outside(subject):
         note = partial(notes.of_a_table, getattr(inner, "__name__", ""), note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))

@@ -62,12 +62,6 @@ def is_rehearsal() -> bool:
     return context.watch is not None and any(watch.is_first for watch in context.watch.chain())
 
 
-def is_beside_other_threads() -> bool:
-    """Whether other threads are likely to be running the same function."""
-    is_worker = threading.current_thread() is not threading.main_thread()
-    return is_worker or refusals.is_another_thread_in_a_transform()
-
-
 def require_no_synchronising(journal: Journal, value: Any) -> None:
     """The other users of a lock, an event or a queue would notice the run."""
     is_one = type(value).__module__ in ("_queue", "_thread", "queue", "threading")

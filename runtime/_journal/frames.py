@@ -88,7 +88,9 @@ class Frames:
 
     def watch(self, journal: Journal, function: Callable[[], Result]) -> Result:
         on_frame, on_builtin = partial(self._on_frame, journal), partial(_on_builtin, journal)
-        return glue.call_watching(self.verdicts, on_frame, on_builtin, journal.outside, {}, function)
+        return glue.call_watching(
+            self.verdicts, on_frame, on_builtin, journal.outside, {}, function
+        )
 
     def expect(self, function: FunctionType) -> None:
         """A frame does not tell its function, so each that is outside is known by its code."""
@@ -164,7 +166,7 @@ class Frames:
             if type(value) in purity.UNCHANGING or value is MISSING or id(value) in seen:
                 continue
             seen[id(value)] = value
-            if journal.is_extra:
+            if journal.must_leave_no_trace:
                 extra_run.require_no_synchronising(journal, value)
                 extra_run.require_few_objects(len(self._walked))
             if journal.is_outside(value):
@@ -194,7 +196,7 @@ def _parts_by_name(journal: Journal, value: Any, names: set[str], reflects: bool
 
 def _on_builtin(journal: Journal, function: Any) -> Verdict:
     cause = purity.impurity_of(function)
-    if journal.is_extra and function is print:
+    if journal.must_leave_no_trace and function is print:
         cause = "code that is not followed prints"
     if is_generator(getattr(function, "__self__", None)):
         journal.site_of_hidden_draw = position()

@@ -12,6 +12,7 @@ import sys
 import types
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,7 +72,9 @@ def _journal() -> Journal:
     return context.journal  # type: ignore[return-value]
 
 
-_at(registry.callee, use=Use.CALLS)(lambda answer, function: calls.noted(_journal(), answer, function))
+_at(registry.callee, use=Use.CALLS)(
+    lambda answer, function: calls.noted(_journal(), answer, function)
+)
 
 
 @_at(scope.class_attribute)
@@ -129,8 +132,10 @@ def _is_computed_unseen(subject: Any, name: str, found: Any) -> bool:
     return is_descriptor and not is_plain
 
 
-_at(attribute_hooks.owner, silent_hooks.imported_from, sees_all=True, use=Use.READS_ATTRIBUTE)(_attribute)
-_at(attribute_hooks.counted_owner, use=Use.READS_ATTRIBUTE)(lambda *given: _attribute(*given, only_counts=True))  # type: ignore[misc]
+_at(attribute_hooks.owner, silent_hooks.imported_from, sees_all=True, use=Use.READS_ATTRIBUTE)(
+    _attribute
+)
+_at(attribute_hooks.counted_owner, use=Use.READS_ATTRIBUTE)(partial(_attribute, only_counts=True))
 _at(attribute_hooks.owner_of_size, sees_all=True)(lambda *given: _size_method(*given))
 
 
@@ -226,7 +231,7 @@ def _item(answer: Any, subject: Any, key: Any, only_counts: bool = False) -> Any
 
 
 _at(item_hooks.container, use=Use.READS_ITEMS)(_item)
-_at(item_hooks.counted_container, use=Use.READS_ITEMS)(lambda *given: _item(*given, only_counts=True))  # type: ignore[misc]
+_at(item_hooks.counted_container, use=Use.READS_ITEMS)(partial(_item, only_counts=True))
 
 
 @_at(item_hooks.target, use=Use.WRITES_ITEM)
@@ -244,7 +249,7 @@ def _target(answer: Any, subject: Any, key: Any, value: Any) -> Any:
         if type(key) is slice:
             use_items(journal, value)
     else:
-        is_table = journal.is_extra and is_of_pandas(type(subject))
+        is_table = journal.must_leave_no_trace and is_of_pandas(type(subject))
         if is_table and any(map(journal.is_outside, (subject, getattr(subject, "obj", None)))):
             journal.block("it writes into a table that was there before the call")
         journal.read_whole((subject, key, value))

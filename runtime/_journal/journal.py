@@ -22,7 +22,7 @@ from .._graph.context import context
 from .._graph.engine import glue, lib
 from .._graph.generators import SavedStates, global_generators, is_generator
 from .._graph.methods import HoldsVar
-from .._graph.refusals import CannotRunAgain
+from .._graph.refusals import CannotRunAgain, is_beside_other_threads
 from .._graph.sameness import MISSING, is_same
 from .._graph.wrapper import Wrapper
 from .._tracer.operands import NUMBERS
@@ -30,7 +30,7 @@ from .._tracer.scope import kind_of_function
 from . import contents, frames, outcome, slots
 from .arrays import Arrays
 from .bodies import Bodies
-from .extra_run import PrivateCaches, SavedVars, Seen, is_beside_other_threads
+from .extra_run import PrivateCaches, SavedVars, Seen
 from .positions import Position, position
 from .purity import UNCHANGING, is_mutable_class
 from .slots import Slot
@@ -75,6 +75,7 @@ class Journal:
         """Without roots, nothing is outside. Such a journal serves only `undoing_writes`. That of
         an extra run stops it before anything that `take_back` could not undo."""
         self.is_extra = self.is_muted = is_extra  # if muted, it prints and logs nothing
+        self.is_trial = False  # of a recording, which is stopped before any effect as well
         self.saved_vars, self.caches = SavedVars(), PrivateCaches()
         self.is_meant = False  # it has used a rule of the user's, `detach` or a solver
         self.has_unhooked_code = False  # Python of the user's, whose writes are not seen
@@ -108,6 +109,10 @@ class Journal:
         self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`
         for root in (*roots, *global_generators()):
             self.mark(root)
+
+    @property
+    def must_leave_no_trace(self) -> bool:
+        return self.is_extra or self.is_trial
 
     def _scope(self) -> glue.Scope:
         entries = ((context, "journal", self),)
@@ -251,7 +256,7 @@ class Journal:
     def block(self, cause: str, can_be_undone: bool = False) -> None:
         """Note that no replay could do what the running line does."""
         self.obstacle = self.obstacle or f"at {position()}, {cause}"
-        if self.is_extra and not can_be_undone:
+        if self.is_trial or (self.is_extra and not can_be_undone):
             self._stopped_by = self._stopped_by or f"at {position()}, {cause}"
             raise CannotRunAgain(self._stopped_by)
         self.can_be_undone &= can_be_undone
@@ -277,10 +282,17 @@ class Journal:
 
     def undo(self) -> bool:
         """Put back all that the call has changed. False if that cannot be done."""
+        if self.must_leave_no_trace and threading.active_count() > 1:
+            self._leave_out_other_threads()
         is_undone = outcome.undo(self)
         if is_undone and self.bodies:
             self.bodies.undo_after_caller()
         return is_undone
+
+    def has_written(self) -> bool:
+        """Whether a replay would leave out a change, even that of a counter."""
+        is_counted = any(entry.is_tally for entry in self.entries.values())
+        return is_counted or outcome.has_changes(self)
 
     def take_back(self) -> Seen:
         """Undo an extra run. That is the end of the journal."""

@@ -65,7 +65,7 @@ def _learn_partials(op: Ufunc) -> None:
         glue.learn_partials(op.rule.address, *[_program_of(x, numbers).native for x in terms])
 
 
-glue.configure("learn_partials", functools.partial(glue.call_at_full_speed, _learn_partials))
+glue.configure("learn_partials", lambda op: glue.call_at_full_speed(_learn_partials, op))
 
 
 class Operand(NamedTuple):
@@ -126,7 +126,9 @@ class Form(glue.FormBase):
             examples = [constant(1, spec.dims, spec.dtype) for spec in (*program.inputs, *side)]
             try:
                 with apart():
-                    derived = _program_of(functools.partial(self._derivatives, is_forward), examples)
+                    derived = _program_of(
+                        functools.partial(self._derivatives, is_forward), examples
+                    )
                     self._set_program(lib.HG_PUSH_BODY if is_forward else lib.HG_PULL_BODY, derived)
             except MemoryError:
                 raise

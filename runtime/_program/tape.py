@@ -113,7 +113,9 @@ class TapedSubgraph(Subgraph):
     """That of a call which began at the serial `start`. Until `unroll`, its steps include the
     tape's own."""
 
-    def __init__(self, tape: Tape, roots: Sequence[Var], sources: Sequence[Var], start: int) -> None:
+    def __init__(
+        self, tape: Tape, roots: Sequence[Var], sources: Sequence[Var], start: int
+    ) -> None:
         super().__init__(roots, sources, tape=tape)
         self.tape, self.ends, self.start = tape, (list(roots), list(sources)), start
 
@@ -153,7 +155,8 @@ def target_in_graph(target: Var, loss: Var, index: int) -> Var:
     """For `jt.grad(y, x)`: the Var through which all uses of `x` pass, those on a tape too."""
     handle, memory = target._handle, target._memory
     is_lost = memory is not None and (
-        memory.has_taped_writes or (memory.has_taped_views and handle is not memory.contents._handle)
+        memory.has_taped_writes
+        or (memory.has_taped_views and handle is not memory.contents._handle)
     )
     inner = off_tape(target)
     if inner is None and handle.flags & lib.HG_EXPORTED and not is_lost:

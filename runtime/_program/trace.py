@@ -52,12 +52,12 @@ class Trace:
             )
         with glue.Scope(lib.hg_mode() & lib.HG_NO_GRAD, 0):  # which ends any `no_grad`
             start = lib.hg_next_serial()
-            tape = taping and taping.new_tape(start)
+            tape = None if taping is None else taping.new_tape(start)
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
             with reads.differentiating(self.sources):
                 arguments = tree.refill(primals, map(twin, self.sources))
-                result = function(arguments) if tape is None else tape.run(function, arguments)
+                result = function(arguments) if tape is None else tape.record(function, arguments)
             for notify in reads.after_differentiating:
                 notify()
             if has_aux:

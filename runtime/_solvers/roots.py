@@ -13,8 +13,7 @@ from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike, twin
-from .._graph.wrapper import with_short_traceback
-from .._transforms.derivatives import followed, require_callable
+from .._graph.wrapper import followed, require_callable, with_short_traceback
 from .equation import Accuracy
 from .iterations import find_fixed_point, find_root, scale_of
 from .packing import Packing, pack

@@ -137,7 +137,9 @@ def _learn_form(
 
     watch, runs = Watch(Record(), is_extra=True), ExtraRuns(Record(), SavedStates())
     watch.insists = watch.sees_all = watch.is_replayed = True
-    record = functools.partial(call_following, _record, call, [_Example(*x) for x in examples], watch)
+    record = functools.partial(
+        call_following, _record, call, [_Example(*x) for x in examples], watch
+    )
     try:
         with apart():
             answer = runs.run(record, [function], watch)

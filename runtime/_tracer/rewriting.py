@@ -1,8 +1,8 @@
 """Puts calls of hooks into a function's bytecode.
 
-No frame is added and each position stays, so tracebacks, warnings, `super()` and `locals()` see what
-they would have seen. Most hooks only exchange one operand just before an instruction runs: for a
-Var, for a proxy that follows the special methods of a class, or, where Python will do the right
+No frame is added and each position stays, so tracebacks, warnings, `super()` and `locals()` see
+what they would have seen. Most hooks only exchange one operand just before an instruction runs: for
+a Var, for a proxy that follows the special methods of a class, or, where Python will do the right
 thing anyway, for itself. Those of instructions.py take the instruction's place, which is faster.
 Bytecode, unlike source, is always there and always what really runs.
 """

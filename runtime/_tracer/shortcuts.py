@@ -44,7 +44,7 @@ def _is_of_library(function: Any) -> bool:
     if type(function) is np.ufunc:  # which may have no module
         modules = (np, sys.modules.get("scipy.special"))
         return any(getattr(module, function.__name__, None) is function for module in modules)
-    name = getattr(function, "__module__", None)
+    name = str(getattr(function, "__module__", None))
     module = sys.modules.get(name) if kind_of_module(name) == "library" else None
     return module is not None and vars(module).get(function.__name__) is function
 

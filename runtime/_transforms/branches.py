@@ -12,7 +12,7 @@ from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.var import Var, VarLike, twin
-from .._graph.wrapper import Transformed, with_short_traceback
+from .._graph.wrapper import Transformed, followed, require_callable, with_short_traceback
 from .._ops.views import constant, zeros_for
 from .._program.call import Call
 from .._program.loop import Loop
@@ -20,7 +20,6 @@ from .._program.operands import Operands
 from .._program.program import Program, Recording, Template
 from .annotations import AnyArray, Leaf, OfLeaf, P, Plain, Vars
 from .carries import as_leaf, leaves_like, typed_like
-from .derivatives import followed, require_callable
 from .loops import as_predicate
 
 

@@ -18,11 +18,10 @@ from .._graph.profile import current_profiles, is_only_profiled
 from .._graph.sites import warn
 from .._graph.spec import as_ints
 from .._graph.var import Var
-from .._graph.wrapper import Transformed
+from .._graph.wrapper import Transformed, followed
 from .._program.guarded import GuardedFunction
 from .annotations import AnyArray, OfLeaf, P, Plain, Vars
 from .budget import Budget, keep_within_bytes, uses
-from .derivatives import followed
 from .first_call import FirstCall
 from .outside_inputs import Varying
 from .plain_call import call_plainly, run_python
@@ -38,7 +37,7 @@ def _attempt(version: Version, call: Arguments) -> tuple[Any] | None:
     return version.attempt(call)
 
 
-class _Compiled:
+class Compiled:
     def __init__(
         self, function: Callable[..., Any], static_argnums: Sequence[int], warned: list[object]
     ) -> None:
@@ -50,12 +49,12 @@ class _Compiled:
         self.budget, self.varying = Budget(), Varying()
         self.needs_vars = True  # or else the function can run on plain arrays
         # An np.errstate of "raise" adds guards, and arguments that overlap forbid writes.
-        self.by_case: dict[Hashable, _Compiled] = {}
+        self.by_case: dict[Hashable, Compiled] = {}
         plan_caches[id(self)] = self
 
-    def _twin(self, twins: dict[Any, _Compiled], key: Hashable) -> _Compiled:
+    def _twin(self, twins: dict[Any, Compiled], key: Hashable) -> Compiled:
         if key not in twins:
-            twins[key] = _Compiled(self.function, self.static_argnums, self.warned)
+            twins[key] = Compiled(self.function, self.static_argnums, self.warned)
         return twins[key]
 
     # ---- The plans ----
@@ -67,10 +66,19 @@ class _Compiled:
         for versions in list(self.known.values()):
             versions.discard(version)
 
+    def discard_outdated(self, call: Arguments) -> bool:
+        """Learn from the plans for this signature whose guards fail. Returns whether any do."""
+        others = versions.by_recency if (versions := self.known.get(call.key)) else []
+        outdated = [version for version in others if not glue.all_hold(version.guards)]
+        for version in outdated:
+            if self.varying.learn_from(version) or not version.last_use:
+                self.discard(version)
+        return bool(outdated)
+
     def clear(self) -> None:
         self.known, self.budget = {}, Budget()
 
-    def _keep(self, key: Hashable, version: Version | None) -> None:
+    def keep(self, key: Hashable, version: Version | None) -> None:
         versions = self.known.pop(key, None) or GuardedFunction()
         for oldest in list(self.known)[: 1 - _MAX_SIGNATURES]:
             self.known.pop(oldest, None)
@@ -95,7 +103,8 @@ class _Compiled:
         # The ops are to be seen one by one, or are part of an enclosing program.
         return call_plainly(self.followed, args, kwargs, on_vars=True)
 
-    def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def replay_latest(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
+        """The quick way, for arrays and a plain version. The result is in a tuple."""
         key = None if kwargs or self.static_argnums else key_of_arrays(args)
         latest = versions.by_recency if (versions := self.known.get(key)) else ()
         if latest and (version := latest[0]).is_plain and glue.all_hold(version.guards):
@@ -106,34 +115,47 @@ class _Compiled:
                     replays.require_calm(replays.since(before))
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
-                return version.template.fill(results)
+                return (version.template.fill(results),)
             except AlarmRaised as raised:
-                return raised.settle(partial(self._run_python, call_on_arrays(args, key)))
+                return (raised.settle(partial(self._run_python, call_on_arrays(args, key))),)
             except SpecialPointError:  # from a rule in Python, which needs a watch to tell
                 version.is_plain = False
             except Exception:
-                if not version.may_fail:  # or else the function may catch it, below
+                if not version.may_fail:  # or else the function may catch it
                     raise
+        return None
+
+    def replay_any(self, call: Arguments) -> tuple[Any] | None:
+        versions = self.known.get(call.key)
+        try:
+            served = None if versions is None else versions.run(_attempt, call)
+        except AlarmRaised as raised:
+            return (raised.settle(partial(self._run_python, call)),)
+        if served and versions is not None:
+            versions.by_recency[0].last_use = next(uses)
+            self.budget.n_replays += 1
+        return served
+
+    def take_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        key = None if kwargs or self.static_argnums else key_of_arrays(args)
         if key is None:
-            return self._serve(take_apart(args, kwargs, self.static_argnums))
-        return self._serve(call_on_arrays(args, key))
+            return take_apart(args, kwargs, self.static_argnums)
+        return call_on_arrays(args, key)
+
+    def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        served = self.replay_latest(args, kwargs)
+        return served[0] if served else self._serve(self.take_apart(args, kwargs))
 
     def _serve(self, call: Arguments) -> Any:
         versions, budget, start = self.known.get(call.key), self.budget, time.perf_counter()
         if versions is not None and budget.may_try_plans():
-            try:
-                served = versions.run(_attempt, call)
-            except AlarmRaised as raised:
-                return raised.settle(partial(self._run_python, call))
-            if served:
-                versions.by_recency[0].last_use = next(uses)
-                budget.n_replays += 1
+            if served := self.replay_any(call):
                 return served[0]
             budget.note_failed_plans(time.perf_counter() - start)
         latest = versions.by_recency if versions else []
         could_not_serve = bool(latest) and not latest[0].can_serve(call)
         if not could_not_serve and budget.may_record(None if versions else call.key):
-            return self._record(call, latest)
+            return self._record(call)
         start = time.perf_counter()
         result = self._run_python(call)
         budget.note_python(time.perf_counter() - start)
@@ -142,7 +164,8 @@ class _Compiled:
     def _run_python(self, call: Arguments) -> Any:
         is_transform = self.followed is self.function  # which follows its own function
         on_vars = not is_transform and (self.needs_vars or call.has_vars)
-        return run_python(self.followed if on_vars else self.function, call, on_vars)
+        with glue.Scope(lib.HG_NO_AUTO_COMPILE, lib.HG_NO_AUTO_COMPILE):
+            return run_python(self.followed if on_vars else self.function, call, on_vars)
 
     def _run_python_again(self, first: FirstCall) -> Any:
         if not first.journal.has_output:
@@ -151,14 +174,11 @@ class _Compiled:
         journal.is_muted = True  # as the recording has printed all that
         return journal.run(partial(run_python, self.followed, first.call, on_vars=True))
 
-    def _record(self, call: Arguments, others: list[Version]) -> Any:
-        outdated = [version for version in others if not glue.all_hold(version.guards)]
-        for version in outdated:
-            if self.varying.learn_from(version) or not version.last_use:
-                self.discard(version)
+    def _record(self, call: Arguments) -> Any:
+        had_outdated = self.discard_outdated(call)
         first = FirstCall(self.followed, call, self.varying)
         self.needs_vars = first.needs_vars
-        self._keep(call.key, first.version if first.is_reusable else None)
+        self.keep(call.key, first.version if first.is_reusable else None)
         try:
             (result,) = first.result() or (self._run_python(call),)
         except AlarmRaised as raised:
@@ -168,7 +188,7 @@ class _Compiled:
         # Only now is it clear that an error of the recording was not the program's own.
         if first.rejects_outside_inputs:
             self.varying.may_be_inputs = False
-        obstacle = self.budget.note_recording(first, is_for_new_state=bool(outdated))
+        obstacle = self.budget.note_recording(first, is_for_new_state=had_outdated)
         if obstacle and not self.warned:
             self.warned.append(obstacle)
             warn(
@@ -202,5 +222,5 @@ def compile(
     arguments in `static_argnums`, gets a plan for each value. A plan is replayed while all that the
     function has read is unchanged, and it takes the same branches. Otherwise the Python runs.
     """
-    compiled = _Compiled(function, as_ints("compile", "static_argnums", static_argnums), [])
+    compiled = Compiled(function, as_ints("compile", "static_argnums", static_argnums), [])
     return Transformed(compiled.call, "compile", function, static_argnums=static_argnums)

@@ -9,29 +9,18 @@ from .._checks.check import Check, Derivative
 from .._checks.graphs import checked_gradients
 from .._checks.pullbacks import Pullback
 from .._graph import reads, tree
-from .._graph.dispatch import follow
 from .._graph.engine import checked, glue, lib
 from .._graph.refusals import LateRefusalError
 from .._graph.sites import warn
 from .._graph.var import Var, VarLike, as_array, of_handle, twin
-from .._graph.wrapper import Transformed, noting_overlaps, with_short_traceback
+from .._graph.wrapper import followed, noting_overlaps, with_short_traceback
 from .._ops.assignment import storable
 from .._ops.views import constant
 from .._program.subgraph import Subgraph, or_zeros
 from .._program.tape import target_in_graph
 from .._program.trace import Argnums, Trace, primals_in, require_floating
 from .annotations import AnyLeaf, Aux, Leaf, OfLeaf, P, Vars
-
-
-def require_callable(op: str, function: object) -> None:
-    if not callable(function):
-        raise TypeError(f"{op}: {type(function).__name__} is not callable; pass a function")
-
-
-def followed(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Check a transform's function, and wrap it so that it runs as followed code."""
-    require_callable(op, function)
-    return follow(function)
+from .automatic import compiling_by_itself
 
 
 def _require_real(op: str, y: Var) -> None:
@@ -184,7 +173,7 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)`."""
     call = _value_and_grad("value_and_grad", function, argnums, has_aux)
-    return Transformed(call, "value_and_grad", function, argnums=argnums, has_aux=has_aux)
+    return compiling_by_itself(call, "value_and_grad", function, argnums=argnums, has_aux=has_aux)
 
 
 def _gradient_function(
@@ -196,7 +185,7 @@ def _gradient_function(
         value, result = both(args, kwargs)
         return (result, value[1]) if has_aux else result
 
-    return Transformed(gradient, "grad", function, argnums=argnums, has_aux=has_aux)
+    return compiling_by_itself(gradient, "grad", function, argnums=argnums, has_aux=has_aux)
 
 
 def _check_for_gaps(loss: Var, target: Var, index: int, is_reached: bool) -> None:

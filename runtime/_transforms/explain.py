@@ -24,14 +24,14 @@ from .._graph.refusals import CannotRunAgain, LostGradientError
 from .._graph.spec import as_ints
 from .._graph.var import Var
 from .._graph.words import words
-from .._graph.wrapper import Wrapper, with_short_traceback
+from .._graph.wrapper import Wrapper, followed, with_short_traceback
 from .._ops.elementwise import Composed
 from .._ops.views import constant
 from .._program.call import ProgramOp
 from .._program.mapping import traced
 from .._program.subgraph import Subgraph
 from .budget import Budget
-from .derivatives import followed, vjp
+from .derivatives import vjp
 from .first_call import FirstCall
 from .outside_inputs import Varying
 from .plain_call import run_python

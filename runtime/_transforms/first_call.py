@@ -42,7 +42,9 @@ class FirstCall:
         call: Arguments,
         varying: Varying,
         explains: bool = False,
+        is_trial: bool = False,
     ) -> None:
+        """A trial is always undone, and raises `CannotRunAgain` rather than have an effect."""
         self.call, self.varying = call, varying
         self.version: Version | None = None
         self.obstacle: str | None = None  # why no replay would be exact, with the line
@@ -50,6 +52,7 @@ class FirstCall:
         self.is_sure_to_recur = False  # the obstacle or the changes will be there at the next call
         self.assumptions = Assumptions(can_record_again=True)
         self.journal = dispatch.new_journal([function, *call.objects])
+        self.journal.is_trial = is_trial
         self.journal.rules = {} if explains else None
         self._examples = [as_var(x, "compile") for x in call.inputs]
         self.recording = Recording("compile", self._examples, True, self.assumptions)
@@ -63,10 +66,12 @@ class FirstCall:
             with self.watch.scope():
                 self._record(function)
         except Exception as error:
-            if not self._undo_after(error):
+            if not (is_trial or self._undo_after(error)):
                 raise
             self.journal.needs_vars = True  # as far as anyone knows
         finally:
+            if is_trial:
+                self.journal.undo()
             self._copies = {}
             for notify in reads.after_differentiating:
                 notify()
@@ -93,6 +98,11 @@ class FirstCall:
         has_traced_captures = any(c.var._handle.flags & reads.TRACED for c in self.version.captures)
         return not (self._always_fails or has_traced_captures)
 
+    def run(self) -> tuple[Any] | None:
+        """The plan's result for this call, in a tuple, if its guard holds."""
+        version = self.version
+        return None if version is None else version.run(self.call, self._drawn, self._outside)
+
     def result(self) -> tuple[Any] | None:
         """In a tuple. None if the call has been undone, so that its Python must run again."""
         version, journal = self.version, self.journal
@@ -106,7 +116,7 @@ class FirstCall:
         try:
             if self.watch.limits and version.replays:  # its examples were at a special point
                 raise AlarmRaised(version.replays, {LIMIT_TAKEN: 1})
-            served = version.run(self.call, self._drawn, self._outside)
+            served = self.run()
         except AlarmRaised as raised:
             if journal.undo():
                 raise
@@ -143,6 +153,8 @@ class FirstCall:
             journal.has_output = False  # since only another run can give the right result
         if journal.needs_plain_run:
             self._is_stopped_by(journal.obstacle or "")
+        if journal.is_trial and (self.obstacle or journal.obstacle or journal.has_written()):
+            return
         # Running it again leaves arrays where the plain call would, and this leaves Vars.
         if self.obstacle and not journal.has_output and journal.undo():
             return

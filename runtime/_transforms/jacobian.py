@@ -15,7 +15,7 @@ from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.op import Derivatives, spread
 from .._graph.var import Var
-from .._graph.wrapper import Transformed
+from .._graph.wrapper import Transformed, followed, require_callable
 from .._ops.creation import eye
 from .._ops.joining import stack
 from .._ops.views import constant, move_axis, reshape
@@ -23,7 +23,7 @@ from .._program.mapping import mapped
 from .._program.subgraph import or_zeros
 from .._program.trace import Argnums, Trace, primals_in
 from .annotations import AnyLeaf, Leaf, OfLeaf, P
-from .derivatives import followed, require_callable
+from .automatic import compiling_by_itself
 from .sparse_jacobian import SparseJacobians
 
 # Beyond this many rows or columns, it pays to unroll a tape and take them all at once.
@@ -66,7 +66,9 @@ def _images_by_sweeps(
 
 def _is_better_swept(trace: Trace, domain: Sequence[Var]) -> bool:
     is_usual = all(x.size and x._handle.spec.is_inexact for x in domain)
-    return trace.subgraph.tape is not None and is_usual and sum(x.size for x in domain) <= _MOST_SWEEPS
+    return (
+        trace.subgraph.tape is not None and is_usual and sum(x.size for x in domain) <= _MOST_SWEEPS
+    )
 
 
 def _uses_forward_mode(op: str, trace: Trace) -> bool:
@@ -152,7 +154,8 @@ def jacobian(
     and a column for each element of the arguments, at a cost that follows its pattern.
     """
     call = (_sparse_jacobian if sparse else _jacobian)("jacobian", function, argnums, has_aux)
-    return Transformed(call, "jacobian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)
+    wrap = Transformed if sparse else compiling_by_itself
+    return wrap(call, "jacobian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)
 
 
 @overload
@@ -173,4 +176,5 @@ def hessian(
     require_callable("hessian", function)
     first = jacobian(function, argnums, has_aux)
     call = (_sparse_jacobian if sparse else _jacobian)("hessian", first, argnums, has_aux)
-    return Transformed(call, "hessian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)
+    wrap = Transformed if sparse else compiling_by_itself
+    return wrap(call, "hessian", function, argnums=argnums, has_aux=has_aux, sparse=sparse)

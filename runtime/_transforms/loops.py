@@ -13,7 +13,7 @@ from .._graph import tree
 from .._graph.convert import as_var, scalar
 from .._graph.spec import Array, as_dims, as_ints
 from .._graph.var import Var, VarLike, twin
-from .._graph.wrapper import with_short_traceback
+from .._graph.wrapper import followed, with_short_traceback
 from .._ops.redraws import Redraw, draw_now, same_draw_at_each_step
 from .._ops.sampling import SEED
 from .._program.loop import Loop
@@ -21,7 +21,6 @@ from .._program.mapping import first_of
 from .._program.operands import Operands
 from .annotations import Leaf, OtherVars, Vars
 from .carries import Body, Counted, as_leaf
-from .derivatives import followed
 
 Bound: TypeAlias = "int | np.integer[Any] | Array | Var"
 

@@ -8,10 +8,10 @@ from typing import Any, Concatenate, SupportsIndex, TypeAlias, overload
 
 from .._checks.traced import watching
 from .._graph.var import Var
-from .._graph.wrapper import Transformed
+from .._graph.wrapper import followed
 from .._program.mapping import map_over
 from .annotations import AnyArray, Dataclass, OfLeaf, P, Plain, Vars
-from .derivatives import followed
+from .automatic import compiling_by_itself
 
 Axes: TypeAlias = "SupportsIndex | Sequence[Axes] | Mapping[Any, Axes] | Dataclass | None"
 
@@ -42,4 +42,4 @@ def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) ->
         return map_over(lambda a, k: inner(*a, **k), (args, kwargs), (in_axes, 0), out_axes)
 
     call = functools.partial(watching, "vmap", mapped, inner)
-    return Transformed(call, "vmap", function, in_axes=in_axes, out_axes=out_axes)
+    return compiling_by_itself(call, "vmap", function, in_axes=in_axes, out_axes=out_axes)

@@ -10,7 +10,7 @@ import numpy as np
 from .._graph import tree
 from .._graph.convert import as_var
 from .._graph.optional import require
-from .._transforms.derivatives import require_callable
+from .._graph.wrapper import require_callable
 from ._flat import FlatCall
 
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from .._graph.convert import as_var
 from .._graph.spec import Array
 from .._graph.var import Var
-from .._transforms.derivatives import followed, grad, require_callable, value_and_grad, vjp
+from .._graph.wrapper import followed, require_callable
+from .._transforms.derivatives import grad, value_and_grad, vjp
 from .._transforms.jacobian import jacobian
 
 

@@ -14,7 +14,7 @@ from .._graph import tree
 from .._graph.op import spread
 from .._graph.optional import require
 from .._graph.var import Var
-from .._transforms.derivatives import require_callable
+from .._graph.wrapper import require_callable
 from ._flat import Flat, FlatCall, Mask, batched, linearise, pullback_of, pushforward_of
 
 

@@ -18,8 +18,8 @@ from .._graph.flags import flag_scope
 from .._graph.refusals import NoHigherDerivativeError
 from .._graph.spec import Array
 from .._graph.var import Var, identity
-from .._graph.wrapper import with_short_traceback
-from .._transforms.derivatives import followed, jvp, vjp
+from .._graph.wrapper import followed, with_short_traceback
+from .._transforms.derivatives import jvp, vjp
 from ._blame import blame, worst_element, worst_gradient_element
 from ._habits import check_habits
 from ._verdicts import (

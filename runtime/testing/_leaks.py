@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._graph.control import clean, liveness_info, memory_info
-from .._transforms.derivatives import require_callable
+from .._graph.wrapper import require_callable
 
 _ROUNDS = 4  # a leak is steady if it shows in each
 _SHORTEST_ROUND = 10  # calls; fewer cannot tell a leak from a cache that fills

@@ -40,7 +40,35 @@ def with_python_loops(x):
     return totals[2].sum() + totals[1][0]
 
 
+def on_a_tape(x):
+    row, total, path = x[0, :4], 0.0, np.zeros(30)
+    for i in range(30):
+        row = row + 0.1 * np.sin(row[::-1]) / np.linalg.norm(row)
+        total = path[i] = total + max(row[0], 0.2) ** 2
+    return total + path.sum()
+
+
+def unrolling(x):
+    x = jt.array(x)
+    value, gradient = jt.value_and_grad(on_a_tape)(x)
+    return value, jt.grad(gradient[0, 0], x)
+
+
+def with_a_budget(x):
+    for _ in range(12):
+        x = np.sin(x * x) + x / 2
+    return x.sum()
+
+
+def evicting(x):
+    with jt.flag_scope(memory_budget=1):
+        return jt.value_and_grad(with_a_budget)(np.tile(x, 2))
+
+
 WORKLOADS = {
+    "tape": (lambda x: jt.value_and_grad(on_a_tape)(x), on_a_tape(X)),
+    "unrolling": (unrolling, on_a_tape(X)),
+    "evicting": (evicting, 2 * with_a_budget(X)),
     "lazy": (jt.value_and_grad(loss), loss(X, np.sin)),
     "eager": (eagerly, loss(X, np.sin)),
     "compiled": (lambda x: jt.compile(jt.value_and_grad(loss))(x), loss(X, np.sin)),
@@ -49,6 +77,7 @@ WORKLOADS = {
 
 
 @pytest.mark.parametrize(("workload", "value"), WORKLOADS.values(), ids=WORKLOADS)
+@jt.flag_scope(auto_compile=0)
 def test_each_failed_allocation_raises_and_leaks_nothing(workload, value):
     expected = workload(X)[1].numpy()
     jt.clean()

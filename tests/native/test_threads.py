@@ -3,7 +3,15 @@
 import pytest
 from helpers import run_script
 
-from hatchgrad._graph.cgroups import cpu_quota
+from hatchgrad._graph.budget import usable_memory
+from hatchgrad._graph.cgroups import cpu_quota, memory_limit
+
+
+def make_cgroups(root, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": membership, **files}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
 
 
 @pytest.mark.parametrize("first", ["threadpoolctl", "hatchgrad"])
@@ -42,11 +50,22 @@ def test_threadpoolctl_sees_and_limits_the_pool(first):
 )
 def test_the_quota_of_a_cgroup(tmp_path, membership, files, expected):
     assert cpu_quota(tmp_path) is None
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {"proc/self/cgroup": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    make_cgroups(tmp_path, membership, files)
     assert cpu_quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "2000000000"}, 2 * 10**9),
+        ("4:memory:/x", {"memory/memory.limit_in_bytes": "500000000"}, 5 * 10**8),
+        ("0::/", {"memory.max": "max"}, None),
+    ],
+)
+def test_the_memory_limit_of_a_cgroup(tmp_path, membership, files, expected):
+    make_cgroups(tmp_path, membership, files)
+    assert memory_limit(tmp_path) == expected
+    assert expected is None or usable_memory(tmp_path) == expected
 
 
 def test_a_quota_limits_only_the_default():

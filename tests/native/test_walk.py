@@ -181,6 +181,7 @@ X = np.array([0.3, -0.7, 1.1])
 @pytest.mark.parametrize(
     ("f", "plain"), [(jt.differentiable(scalar_loop), scalar_loop), (with_callbacks,) * 2]
 )
+@jt.flag_scope(auto_compile=0)
 def test_each_failed_allocation_raises_and_leaks_nothing(f, plain, forgets):
     expected, gradient = numeric_gradient(lambda x: plain(x.copy()), X), jt.grad(f)
     assert_close(gradient(X), expected, 1e-9)

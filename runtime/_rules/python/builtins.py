@@ -20,7 +20,7 @@ from ..._graph.sites import user_site
 from ..._graph.var import NumberText, Var, python_number, whole_number
 from ..._ops import lookups
 from ..._ops.pointwise import astype
-from ..._tracer import attribute_hooks, item_hooks, operands, operator_hooks, rewriting
+from ..._tracer import attribute_hooks, operands, operator_hooks, rewriting
 from ..._tracer.instructions import followed_operator, store_subscript, subscript
 from ..._tracer.operands import holds_var, lift, model_class
 from ..._tracer.registry import served_as, special_method

@@ -19,7 +19,7 @@ import numpy as np
 from ..._graph.dispatch import instead_of
 from ..._graph.var import Var
 from ..._ops.elementwise import where
-from ..._tracer import item_hooks, operands, operator_hooks
+from ..._tracer import item_hooks, operands
 from ..._tracer.instructions import RELATIONS, followed_operator
 from ..._tracer.operands import is_instance, lift
 from ..._tracer.registry import callee, served_as, special_method

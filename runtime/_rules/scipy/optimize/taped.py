@@ -32,7 +32,9 @@ def _on_floats(tape: Any, function: Callable[..., Any], extra: Any, x: Any) -> A
 
 
 def _is_simple(root: float, residual: float, slope: float, seen: list[tuple[Any, Any]]) -> bool:
-    if not (math.isfinite(slope) and abs(residual) < abs(slope) * _MOST_DISTANCE * max(abs(root), 1)):
+    if not (
+        math.isfinite(slope) and abs(residual) < abs(slope) * _MOST_DISTANCE * max(abs(root), 1)
+    ):
         return False
     return any(
         x != root and abs((y - residual) / (x - root) - slope) <= _MOST_MISMATCH * abs(slope)

@@ -48,7 +48,14 @@ def _run_scalar(solver: Any, options: Options) -> Outcome:
     return Outcome(x, converged, report=result if options.get("full_output") else None)
 
 
-@rule_for(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748, gives_one_root=True)
+@rule_for(
+    optimize.brentq,
+    optimize.brenth,
+    optimize.bisect,
+    optimize.ridder,
+    optimize.toms748,
+    gives_one_root=True,
+)
 def _bracketed(problem: Problem) -> Any:
     function = problem.follow(["f"], problem.take_args())
     return _solve(problem, functools.partial(_run_scalar, problem.solver), function, start="a")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._custom.recording import recordable
-from .._graph.engine import ffi, lib, wrap
+from .._graph.engine import glue, lib
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.views import permute, reshape
@@ -165,9 +165,8 @@ _SCHUR = MatrixOp("schur", _factor_schur)
 def constant_lu(a: Var) -> tuple[Var, Var]:
     """The packed LU factors, stored in LAPACK's order, and the pivots. No gradient reaches them.
     All ops on one matrix share them."""
-    found = ffi.new("hg_handle[2]")
-    if lib.hg_find_factors(a._handle, found):
-        return wrap(found[0]), wrap(found[1])
+    if found := glue.find_factors(a):
+        return found[0], found[1]
     rows, columns = a._dims[-2:]
     types = [((columns, rows), a.dtype), ((min(rows, columns),), np.dtype(np.int32))]
     transposed, pivots = _LU([a], types)

@@ -402,7 +402,7 @@ static void review_op(hg_op *op)
     if (op->outputs[0]->segment) {
         op->tracked = tracked;
         review_var(op->outputs[0]);
-        if (!hg_may_need_replay(op->outputs[0]))
+        if (op->live_outputs == 0 || !hg_may_need_replay(op->outputs[0]))
             hg_end_replay(op);
     }
     const bool has_use = tracked || op->traced || op->outputs[0]->segment;

@@ -173,8 +173,9 @@ static hg_op *new_op(const hg_blueprint *blueprint)
 
 static bool is_overdue(uint32_t depth)
 {
+    const int64_t backlog = hg_engine.backlog_bytes;
     return (hg_engine.pending_ops > MAX_PENDING_OPS && depth > MIN_DEPTH_FOR_OPS) ||
-           (hg_engine.backlog_bytes > MAX_BACKLOG_BYTES &&
+           (backlog && backlog > hg_min(MAX_BACKLOG_BYTES, hg_memory_budget() / 8) &&
             (depth > MIN_DEPTH_FOR_BYTES || hg_has_stragglers()));
 }
 

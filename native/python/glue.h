@@ -142,7 +142,8 @@ PyObject *glue_new_var_list(const hg_handle *handles, size_t count, glue_grip gr
 PyObject *glue_result(hg_handle built);
 bool glue_announce(PyObject *var);
 PyObject *glue_spec_of(const hg_tensor *type);
-GLUE_FUNCTION(glue_wrap);
+GLUE_FUNCTION(glue_own);
+GLUE_FUNCTION(glue_find_factors);
 GLUE_FUNCTION(glue_pin);
 GLUE_FUNCTION(glue_held_vars);
 GLUE_FUNCTION(glue_held_handles);

@@ -141,12 +141,23 @@ PyObject *glue_result(hg_handle built)
     return var;
 }
 
-GLUE_FUNCTION(glue_wrap)
+/* No bytecode runs between the call and the Handle, so Ctrl-C cannot strand the result. */
+GLUE_FUNCTION(glue_own)
 {
-    hg_handle built = (hg_handle)PyLong_AsVoidPtr(args[0]);
+    PyObject *number = PyObject_Vectorcall(args[0], args + 1, (size_t)n_args - 1, NULL);
+    const hg_handle built = number ? (hg_handle)PyLong_AsVoidPtr(number) : 0;
+    Py_XDECREF(number);
     if (built)
         return glue_result(built);
     return PyErr_Occurred() ? NULL : glue_raise();
+}
+
+GLUE_FUNCTION(glue_find_factors)
+{
+    hg_handle matrix = glue_handle_of(args[0]), factors[2];
+    if (!matrix)
+        return NULL;
+    return glue_new_var_list(factors, hg_find_factors(matrix, factors) ? 2 : 0, GLUE_HELD);
 }
 
 GLUE_FUNCTION(glue_pin)

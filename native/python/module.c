@@ -172,7 +172,7 @@ static PyMethodDef methods[] = {
     METHOD("address_of", glue_address_of),
     METHOD("all_hold", glue_all_hold),
     METHOD("array_subclass", glue_array_subclass),
-    METHOD("build", glue_build),
+    METHOD("own", glue_own),
     METHOD("bytes_of", glue_bytes_of),
     METHOD("call_at_full_speed", glue_call_at_full_speed),
     METHOD("call_marked", glue_call_marked),
@@ -223,7 +223,8 @@ static PyMethodDef methods[] = {
     METHOD("view", glue_view),
     METHOD("watch", glue_watch),
     METHOD("work_done", glue_work_done),
-    METHOD("wrap", glue_wrap),
+    METHOD("build", glue_build),
+    METHOD("find_factors", glue_find_factors),
     {"call_noted", (PyCFunction)(void (*)(void))glue_call_noted, METH_FASTCALL | METH_KEYWORDS,
      "call_noted(note, sees_all, function, /, *args, **kwargs)\n--\n\n"}, /* SciPy inspects its callbacks */
     {0},

@@ -230,8 +230,11 @@ def live_numbers() -> int:
 def elementwise(rule_address: int, operands: tuple[object, ...], /) -> Var | None:
     """The op on one or two Vars and numbers, or None unless the engine has a kernel for them."""
 
-def wrap(handle: int, /) -> Var:
-    """Own the result of an engine call, or raise its error if that is 0."""
+def own(function: Callable[..., int], /, *args: object) -> Var:
+    """Call the engine and own the result, or raise its error if that is 0."""
+
+def find_factors(matrix: Var, /) -> list[Var]:
+    """Those of `hg_note_factors`, if they still last."""
 
 def raise_error() -> NoReturn:
     """Raise this thread's last engine error."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import CALLS, var_in
-from .engine import glue, lib, wrap
+from .engine import glue, lib, own
 from .foreign import is_foreign, is_masked
 from .methods import HoldsVar, Size
 from .spec import DTYPE_CODES, MAX_RANK, Array, DType, as_dims, as_dtype, pack
@@ -39,7 +39,7 @@ def snapshot(array: Array, op: str = "array") -> Var:
 
 def scalar(value: float, dtype: DType) -> Var:
     """A 0-d constant. `value` must be exact as a float64."""
-    return wrap(lib.hg_scalar(DTYPE_CODES[dtype], value))
+    return own(lib.hg_scalar, DTYPE_CODES[dtype], value)
 
 
 def _holds(data: Any, is_sought: Callable[[type], bool], depth: int = 0) -> bool:

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 else:
     glue = sys.modules["hatchgrad._graph._glue"]
 
-wrap = glue.wrap
+own = glue.own
 gc.callbacks.append(glue.on_collection)
 
-__all__ = ["checked", "ffi", "glue", "lib", "take_text", "wrap"]
+__all__ = ["checked", "ffi", "glue", "lib", "own", "take_text"]
 
 
 def checked(result: Any) -> Any:

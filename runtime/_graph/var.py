@@ -19,7 +19,7 @@ from . import dispatch, protocols, reads, tree
 from .alarms import is_compared_by_followed_code
 from .assumptions import A_CHECK
 from .context import context, current_journal, is_following
-from .engine import checked, glue, lib, take_text, wrap
+from .engine import checked, glue, lib, own, take_text
 from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
 from .op import rule_named
 from .protocols import Protocols
@@ -411,12 +411,12 @@ def assignment_to_capture(op: str, name: str) -> TypeError:
 
 def identity(x: Var) -> Var:
     """A new Var with the value of `x`, that gradients flow through."""
-    return wrap(lib.hg_identity(_IDENTITY.native, x._handle, 0))
+    return own(lib.hg_identity, _IDENTITY.native, x._handle, 0)
 
 
 def twin(x: Var, options: int = 0) -> Var:
     """An `identity` that is also an array, a scalar or a Python number, as `x` is."""
-    copy = wrap(lib.hg_identity(_IDENTITY.native, x._handle, options))
+    copy = own(lib.hg_identity, _IDENTITY.native, x._handle, options)
     copy._is_array = x._is_array
     return copy._as_number() if x._is_number else copy
 

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from .._graph.context import context
 from .._graph.convert import as_var, number_or_var, promote, promotion_type
-from .._graph.engine import glue, lib, wrap
+from .._graph.engine import glue, lib, own
 from .._graph.flags import no_grad
 from .._graph.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
 from .._graph.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
@@ -129,7 +129,7 @@ class Elementwise(NativeOp):
         code = inputs[0]._handle.spec.code
         if all(x._handle.spec.code == code for x in inputs):
             self.native.by_dtype[code] = kernel
-        return wrap(lib.hg_elementwise(self.native, kernel, [x._handle for x in inputs]))
+        return own(lib.hg_elementwise, self.native, kernel, [x._handle for x in inputs])
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         if not self.scalers:

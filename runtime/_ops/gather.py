@@ -14,7 +14,7 @@ import numpy as np
 
 from .._graph import reads
 from .._graph.convert import snapshot
-from .._graph.engine import ffi, glue, lib, wrap
+from .._graph.engine import ffi, glue, lib, own
 from .._graph.op import REST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._graph.spec import Dims, IndexMap, broadcast_dims
 from .._graph.var import Var
@@ -97,8 +97,8 @@ class Picked(NamedTuple):
 class _Gather(NativeOp):
     def __call__(self, x: Var, picks: Picks) -> Var:
         handles, dims = [var._handle for var in (x, *picks.indices)], picks.dims
-        return wrap(
-            lib.hg_gather(self.native, handles, len(handles), len(dims), dims, picks.pattern())
+        return own(
+            lib.hg_gather, self.native, handles, len(handles), len(dims), dims, picks.pattern()
         )
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Picked]:
@@ -163,7 +163,7 @@ class _Scatter(NativeOp):
         values = broadcast(values, picks.dims, self.name)
         kernel = numpy_kernel(np.add, (base.dtype,) * 3) if self.adds else ffi.NULL
         handles = [var._handle for var in (base, values, *picks.indices)]
-        return wrap(lib.hg_scatter(self.native, kernel, handles, len(handles), picks.pattern()))
+        return own(lib.hg_scatter, self.native, kernel, handles, len(handles), picks.pattern())
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
         g, (base, values) = cotangents[0], step.inputs[:2]

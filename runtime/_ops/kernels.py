@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.engine import checked, glue, lib, wrap
+from .._graph.engine import checked, glue, lib, own
 from .._graph.op import rule_named
 from .._graph.spec import DTYPE_CODES, DType
 from .._graph.var import Var
@@ -66,4 +66,4 @@ def own_kernel(name: str, dtypes: tuple[DType, ...]) -> Any:
 
 def cast(x: Var, dtype: DType) -> Var:
     """A contiguous copy in `dtype`. A complex value cast to a real dtype gives its real part."""
-    return wrap(lib.hg_cast(_CAST, x._handle, DTYPE_CODES[dtype]))
+    return own(lib.hg_cast, _CAST, x._handle, DTYPE_CODES[dtype])

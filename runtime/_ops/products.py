@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var, promote
 from .._graph.dispatch import implements
-from .._graph.engine import lib, wrap
+from .._graph.engine import lib, own
 from .._graph.flags import flags
 from .._graph.op import FIRST, SECOND, Batch, Derivatives, NativeOp, Step
 from .._graph.spec import Ints, as_axes
@@ -80,7 +80,7 @@ class _Matmul(NativeOp):
     def __call__(self, a: Var, b: Var, zeros_win: int = 0) -> Var:
         kernel = numpy_kernel(np.matmul, (a.dtype,) * 3)
         self.native.by_dtype[a._handle.spec.code] = kernel  # for the glue's shortcuts
-        return wrap(lib.hg_matmul(self.native, kernel, a._handle, b._handle, zeros_win))
+        return own(lib.hg_matmul, self.native, kernel, a._handle, b._handle, zeros_win)
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Sequence[Var | Factors | None]:
         g, (a, b), (zeros_win,) = cotangents[0], step.inputs, step.params

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
-from .._graph.engine import lib, wrap
+from .._graph.engine import lib, own
 from .._graph.op import FIRST, OUTPUTS, Batch, Derivatives, NativeOp, Step
 from .._graph.spec import Dims, DType, Ints, as_axes, as_dtype
 from .._graph.var import Var, VarLike
@@ -44,7 +44,7 @@ class _Reduction(NativeOp):
         mask = 0
         for axis in axes:
             mask |= 1 << axis
-        return wrap(lib.hg_reduce(self.native, kernel, x._handle, mask, keepdims, self.identity))
+        return own(lib.hg_reduce, self.native, kernel, x._handle, mask, keepdims, self.identity)
 
     def _axes(self, step: Step) -> Dims:
         mask, _, _ = step.params

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._graph.convert import scalar
-from .._graph.engine import ffi, glue, lib, wrap
+from .._graph.engine import ffi, glue, lib, own
 from .._graph.op import Batch, Derivatives, NativeOp, Step
 from .._graph.spec import Dims, DType, IndexMap
 from .._graph.var import Var, identity
@@ -30,11 +30,11 @@ def _batched_map(index_map: IndexMap) -> IndexMap:
 
 
 def view(x: Var, dims: Sequence[int], index_map: IndexMap) -> Var:
-    return wrap(lib.hg_view(VIEW.native, x._handle, len(dims), dims, as_params(index_map)))
+    return own(lib.hg_view, VIEW.native, x._handle, len(dims), dims, as_params(index_map))
 
 
 def reshape(x: Var, dims: Sequence[int]) -> Var:
-    return wrap(lib.hg_reshape(RESHAPE.native, x._handle, len(dims), dims))
+    return own(lib.hg_reshape, RESHAPE.native, x._handle, len(dims), dims)
 
 
 def in_shape(x: Var, dims: Dims) -> Var:
@@ -114,7 +114,7 @@ def write(base: Var, pieces: Sequence[Piece], add: bool = False) -> Var:
     kernel = numpy_kernel(np.add, (base.dtype,) * 3) if add else ffi.NULL
     handles = [base._handle, *(piece.value._handle for piece in pieces)]
     maps = as_params(chain.from_iterable(piece.index_map for piece in pieces))
-    return wrap(lib.hg_write(op.native, kernel, handles, len(handles), maps))
+    return own(lib.hg_write, op.native, kernel, handles, len(handles), maps)
 
 
 class Linear(NativeOp):

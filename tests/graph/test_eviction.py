@@ -29,7 +29,7 @@ def assert_same_in_less(work, share):
     assert peak <= share * whole
 
 
-def react(u, rate, steps=300):
+def react(u, rate, steps=900):
     for _ in range(steps):
         u = u + 0.1 * (np.roll(u, 1, 0) - u) + 0.01 * rate * np.tanh(u) * (1 - u)
     return (u * u).mean()
@@ -37,21 +37,21 @@ def react(u, rate, steps=300):
 
 def written_in_place(u, rate):
     u = u * rate
-    for _ in range(300):
+    for _ in range(900):
         u[1:-1] += 0.01 * np.sin(u[2:] * u[:-2]) * rate
     return (u * u).mean()
 
 
 def with_a_running_loss(u, rate):
     total = 0.0
-    for step in range(300):
+    for step in range(900):
         u = u - 0.01 * rate * np.sin(u) * START
         total = total + (u[step % 100] ** 2).sum() + (u * u).mean()
     return total
 
 
 def with_branches(u, rate):
-    for _ in range(300):
+    for _ in range(900):
         u = np.sin(u * rate) + u / 2 if u.mean() < 0.9 else np.tanh(u) * u
     return u.sum()
 
@@ -96,14 +96,14 @@ def test_draws_and_callbacks_are_not_made_again():
     def f(rate):
         jt.set_global_seed(1)
         u, rng = START, np.random.default_rng(1)
-        for step in range(200):
+        for step in range(600):
             u = np.tanh(u * rate + np.cos(u)) * u + 0.1
             if step % 20 == 0:
                 u = sin(u) * rng.random(u.shape) * jt.random(u.shape, "float64")
         return u.sum()
 
     assert_same_in_less(lambda: jt.grad(f)(0.7), 0.5)
-    assert len(runs) == 2 * 10
+    assert len(runs) == 2 * 30
 
 
 def test_memory_grows_as_the_root_of_the_steps():

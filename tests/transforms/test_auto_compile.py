@@ -1,4 +1,4 @@
-"""A transform that is called again and again replays a plan, and nobody can tell but by the clock."""
+"""A transform that is called again and again replays a plan, and only the clock can tell."""
 
 import logging
 import time
@@ -27,7 +27,8 @@ def ops_built_by(work):
 
 
 def is_replayed(function, *args):
-    return ops_built_by(lambda: function(*args)) <= 1
+    """With Vars among its inputs, a replay is an op, and so is each input."""
+    return ops_built_by(lambda: function(*args)) <= 3
 
 
 def points(count=N_CALLS):

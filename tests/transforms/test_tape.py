@@ -97,7 +97,7 @@ def test_programs_of_scientists(name):
 
 @pytest.mark.parametrize("make", unedited_loops.PROGRAMS)
 def test_the_benchmarks_against_differences_and_in_every_mode(make):
-    loss, point = make(0.02 if make in unedited_loops.PROGRAMS[7:] else 0.004)
+    loss, point = make(0.02 if make in unedited_loops.PROGRAMS[6:] else 0.004)
     gradient, direction = jt.grad(loss), np.cos(np.arange(point.size)).reshape(point.shape)
     gradient(point)  # from its second call on, the tape takes all
     found, count = taped_ops_in(lambda: gradient(point))

@@ -20,7 +20,7 @@ typedef uint32_t hg_slot;
 enum {
     HG_CHUNK_BITS = 13,
     HG_CHUNK = 1 << HG_CHUNK_BITS, /* slots that are allocated together */
-    HG_SHORT = 1024,               /* the most elements in the result of an op */
+    HG_SHORT = 4096,               /* the most elements in the result of an op */
     HG_TAPED_RANK = 4
 };
 

@@ -1,31 +1,26 @@
 /* The one engine: its modes, its counters, and how it lives through fork. */
+#include "../modes.h"
 #include "graph.h"
-
-#include <stdatomic.h>
 
 hg_engine_state hg_engine = {.progress = PTHREAD_COND_INITIALIZER};
 
-static _Atomic uint32_t default_mode;
-static _Thread_local hg_override thread_override;
+_Atomic uint32_t hg_default_mode;
+HG_THREAD_LOCAL hg_override hg_own_override;
 
-uint32_t hg_mode(void)
-{
-    hg_override own = thread_override;
-    return (atomic_load_explicit(&default_mode, memory_order_relaxed) & ~own.mask) | own.bits;
-}
+uint32_t hg_mode(void) { return hg_current_mode(); }
 
 void hg_set_default_mode(uint32_t mask, uint32_t bits)
 {
     hg_lock();
-    default_mode = (default_mode & ~mask) | (bits & mask);
+    hg_default_mode = (hg_default_mode & ~mask) | (bits & mask);
     hg_unlock();
 }
 
-hg_override hg_thread_override(void) { return thread_override; }
+hg_override hg_thread_override(void) { return hg_own_override; }
 
 void hg_set_thread_override(uint32_t mask, uint32_t bits)
 {
-    thread_override = (hg_override){mask, bits & mask};
+    hg_own_override = (hg_override){mask, bits & mask};
 }
 
 static _Thread_local uint64_t recording;
@@ -36,15 +31,15 @@ void hg_set_recording(uint64_t start) { recording = start; }
 
 hg_surroundings hg_leave_surroundings(void)
 {
-    const hg_surroundings outer = {thread_override, recording};
-    thread_override = (hg_override){.mask = UINT32_MAX};
+    const hg_surroundings outer = {hg_own_override, recording};
+    hg_own_override = (hg_override){.mask = UINT32_MAX};
     recording = 0;
     return outer;
 }
 
 void hg_restore_surroundings(hg_surroundings outer)
 {
-    thread_override = outer.modes;
+    hg_own_override = outer.modes;
     recording = outer.recording;
 }
 

@@ -36,14 +36,14 @@ static bool are_real_numbers(PyObject *const *args, Py_ssize_t count)
 static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self, PyObject *const *args,
                          size_t flagged_count, PyObject *keywords)
 {
-    const bool is_settled = result || !tape || PyErr_Occurred() || hg_mode() & HG_JOURNALING;
+    const bool is_settled = result || !tape || PyErr_Occurred() || hg_current_mode() & HG_JOURNALING;
     return is_settled ? result : glue_tape_call(tape, (PyObject *)self, args, PyVectorcall_NARGS(flagged_count), keywords);
 }
 
 /* ---- NumPy and SciPy ---- */
 
 /* What a function does when it is given nothing but its operands. */
-enum { ANYTHING, ELEMENTWISE, STACKS, SUMS, MULTIPLIES_VECTORS };
+enum { ANYTHING, ELEMENTWISE, STACKS, SUMS, MULTIPLIES_VECTORS, STACKS_VECTORS, JOINS_VECTORS };
 
 PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                             PyObject *keywords)
@@ -56,13 +56,50 @@ PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t f
     const int operation = tape && !keywords ? self->operation : ANYTHING;
     if (operation == ELEMENTWISE && count == ((PyUFuncObject *)self->plain)->nin)
         result = glue_tape_elementwise(tape, self->rule, GLUE_BY_KERNEL, args, count);
-    else if (operation == STACKS && count == 1)
-        result = glue_tape_stack(tape, args[0]);
+    else if ((operation == STACKS || operation == STACKS_VECTORS) && count == 1)
+        result = glue_tape_stack(tape, args[0], operation == STACKS ? 0 : 2);
+    else if (operation == JOINS_VECTORS && count == 1)
+        result = glue_tape_join(tape, args[0]);
     else if (operation == SUMS && count == 1)
         result = glue_tape_sum(tape, args[0]);
     else if (operation == MULTIPLIES_VECTORS && count == 2)
         result = glue_tape_dot(tape, args);
     return by_form(tape, result, self, args, flagged_count, keywords);
+}
+
+/* The getter of an attribute of Vars, such as `real`. */
+CALL(attribute)
+{
+    const glue_var *var = glue_as_var(args[0]);
+    return by_form(var && var->tape && !var->is_array ? glue_tape_now() : NULL, NULL, self, args, flagged_count, keywords);
+}
+
+/* ---- Code without hooks: (function, *args, **kwargs) ---- */
+
+CALL(of_compiled_code)
+{
+    const size_t count = (size_t)PyVectorcall_NARGS(flagged_count) - 1;
+    const bool is_plain = !hg_recording() && are_real(args + 1, count, keywords);
+    return is_plain ? PyObject_Vectorcall(args[0], args + 1, count, keywords) : NULL;
+}
+
+CALL(of_standard_code)
+{
+    const size_t count = (size_t)PyVectorcall_NARGS(flagged_count) - 1;
+    size_t last = count + (keywords ? (size_t)PyTuple_GET_SIZE(keywords) : 0);
+    while (last > 0 && !(PyArray_Check(args[last]) && glue_may_be_adopted(args[last])))
+        last--;
+    return last == 0 ? PyObject_Vectorcall(args[0], args + 1, count, keywords) : NULL;
+}
+
+/* A method of a list, a dict or a deque, that keeps its arguments. */
+CALL(storing)
+{
+    const size_t count = (size_t)PyVectorcall_NARGS(flagged_count) - 1;
+    bool is_noted = !keywords;
+    for (size_t i = 1; is_noted && i <= count; i++)
+        is_noted = glue_note_stored(PyCFunction_GET_SELF(args[0]), args[i]);
+    return is_noted ? PyObject_Vectorcall(args[0], args + 1, count, NULL) : NULL;
 }
 
 /* ---- Python's own ---- */
@@ -122,16 +159,26 @@ CALL(extreme)
 static bool is_plain_iterable(PyObject *object)
 {
     return PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyRange_Check(object) ||
-           PyGen_CheckExact(object) || PyDict_CheckExact(object);
+           PyGen_CheckExact(object) || PyDict_CheckExact(object) || PyDictViewSet_Check(object) ||
+           PyDictValues_Check(object);
 }
 
 /* For `zip` and its kin, which only go through their arguments. */
 CALL(iterating)
 {
-    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-    while (count > 0 && (is_plain_iterable(args[count - 1]) || PyLong_CheckExact(args[count - 1])))
-        count--;
-    return count == 0 && !keywords ? PyObject_Vectorcall(self->plain, args, flagged_count, NULL) : NULL;
+    const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    PyObject *given[GLUE_FEW];
+    Py_ssize_t n_given = 0;
+    for (glue_tape *tape = glue_tape_now(); !keywords && n_given < count && n_given < GLUE_FEW; n_given++) {
+        PyObject *arg = args[n_given];
+        const bool is_plain = is_plain_iterable(arg) || PyLong_CheckExact(arg);
+        if (!(given[n_given] = is_plain ? Py_NewRef(arg) : tape ? glue_tape_rows(tape, arg) : NULL))
+            break;
+    }
+    PyObject *result = n_given == count && !keywords ? PyObject_Vectorcall(self->plain, given, (size_t)count, NULL) : NULL;
+    while (n_given > 0)
+        Py_DECREF(given[--n_given]);
+    return result;
 }
 
 CALL(length)
@@ -151,6 +198,11 @@ CALL(append)
 
 const glue_way glue_ways_of_calls[] = {
     {"library call", .serve_first = glue_library_call},
+    {"attribute", .serve_first = attribute},
+    {"compiled code", .serve_first = of_compiled_code, .is_wrapper = true},
+    {"standard code", .serve_first = of_standard_code, .is_wrapper = true},
+    {"storing", .serve_first = storing, .is_wrapper = true},
+    {"construct", .serve_first = glue_construct, .is_wrapper = true},
     {"function of numbers", .serve_first = function_of_numbers},
     {"float", .serve_first = to_float},
     {"abs", .serve_first = absolute},

@@ -20,6 +20,7 @@
 #include <numpy/arrayscalars.h>
 #include <numpy/ufuncobject.h>
 
+#include "../modes.h"
 #include "../tape.h"
 
 #define GLUE_FUNCTION(name)                                                                       \
@@ -55,6 +56,11 @@ typedef struct {
     PyObject *followed_code; /* the dict of runtime/_tracer/callees.py */
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
     PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
+    /* For objects.c */
+    PyObject *callee;        /* the hook of runtime/_tracer/registry.py */
+    PyObject *operate_after; /* of runtime/_tracer/operator_hooks.py */
+    PyObject *new_name, *init_name, *fget_name, *get_name;
+    PyTypeObject *deque_type;
     /* For guards.c and journal.c */
     PyObject *missing, *is_same;  /* of runtime/_graph/sameness.py */
     PyObject *journals_with_text; /* the set of runtime/_journal/journal.py */
@@ -101,7 +107,7 @@ static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
 /* In these modes the runtime is told of each op, so a shortcut may build only one. */
 static inline bool glue_announces_all(void)
 {
-    return hg_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
+    return hg_current_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
 }
 
 /* Releases a reference, unless it is 0. */
@@ -281,6 +287,7 @@ typedef struct {
     PyObject *(*serve_first)(struct glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                              PyObject *keywords);
     bool is_instruction; /* so `serve_first` takes the whole call, and never declines */
+    bool is_wrapper;     /* it takes a function, and calls that as followed code must */
 } glue_way;
 
 #define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))
@@ -292,6 +299,7 @@ typedef struct glue_shortcut {
     const hg_rule *rule;
     PyObject *general;
     PyObject *plain;       /* NULL, or the function that serves real numbers and arrays as it is */
+    PyObject *methods;     /* NULL, or for an operator the names of its special methods */
     int operation;         /* which case of its way it is */
     PyObject *plain_types; /* NULL, or for a hook the types that it leaves as they are */
     /* NULL, or what the journal does with a call: (result, *arguments) -> the final result */
@@ -301,7 +309,7 @@ typedef struct glue_shortcut {
 
 extern PyTypeObject glue_shortcut_type;
 extern const glue_way glue_ways_of_vars[], glue_ways_of_hooks[], glue_ways_of_instructions[],
-    glue_ways_of_calls[];
+    glue_ways_of_calls[], glue_ways_of_callees[];
 
 /* Calls a hook. Only its first `n_written` arguments may be changed by what follows. */
 PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count, int n_written);
@@ -351,6 +359,17 @@ bool glue_note_stored(PyObject *holder, PyObject *value);
 bool glue_is_real_array(PyObject *object); /* an ndarray that holds its own numbers, and no objects */
 bool glue_is_real_key(PyObject *key);
 bool glue_is_numpy_lenient(void); /* whether np.errstate asks for no exception */
+bool glue_are_usual(PyObject *const *operands, Py_ssize_t count); /* floating Vars, and real ones */
+
+/* objects.c. What returns NULL without an error declines. */
+extern PyTypeObject glue_getter_type;
+PyObject *glue_construct(glue_shortcut *self, PyObject *const *args, size_t flagged_count, PyObject *keywords);
+PyObject *glue_operate_by_method(glue_shortcut *hook, PyObject *const *operands);
+/* An object any of whose attributes is that property of `subject`. */
+PyObject *glue_getter_of(PyObject *subject, PyObject *property);
+
+/* callees.c */
+GLUE_FUNCTION(glue_wrapped);
 bool glue_is_followed(PyObject *function); /* as far as is known */
 bool glue_is_of_numpy(PyObject *callable); /* a ufunc, or a function that dispatches as one does */
 void glue_forget_twins(void); /* whose closures would otherwise outlive the followed call */
@@ -369,9 +388,12 @@ GLUE_FUNCTION(glue_all_hold);
 extern _Thread_local bool glue_is_collecting; /* so that any code is a finaliser's */
 /* Whether the journal has nothing to learn from these operands. See glue_call_hook. */
 bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_written);
+/* For an extra run: whether reading an item shows no object that the journal should know of. */
+bool glue_is_no_news(PyObject *container, PyObject *item);
 /* Shows the journal the call of a hook, unless it knows all that. `all` is the hook's answer, which
  * this takes over, and then its arguments. */
 PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count);
+bool glue_report_progress(void); /* to any journal, which may end a long run with an error */
 /* Calls a function of the journal's, which must not see itself at work. */
 PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count);
 PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
@@ -399,11 +421,11 @@ static inline void glue_collect_if_due(void)
         PyGC_Collect();
 }
 
-#endif
-
 /* shortcuts.c: counts that only grow, for runtime/_transforms/prospects.py. */
 typedef struct {
     long long taped_ops, hooks, hooks_in_python;
 } glue_counts;
 extern glue_counts glue_done;
 GLUE_FUNCTION(glue_work_done);
+
+#endif

@@ -1,9 +1,8 @@
-/* Shortcuts for the hooks that run before each call, operator, subscript and attribute of followed
+/* Shortcuts for the hooks that run before each operator, subscript and attribute of followed
  * code. They serve the operands on which Python does the right thing by itself. */
 #include "taping.h"
 
 #include <math.h>
-#include <pthread.h>
 
 /* ---- Operands ---- */
 
@@ -41,7 +40,7 @@ bool glue_is_numpy_lenient(void)
 }
 
 /* Whether there is a floating Var among them, and the others are real. */
-static bool are_usual(PyObject *const *operands, Py_ssize_t count)
+bool glue_are_usual(PyObject *const *operands, Py_ssize_t count)
 {
     bool has_var = false;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -107,7 +106,7 @@ static PyObject *current(GLUE_NO_RULE, PyObject *const *args)
 static PyObject *left_operand(GLUE_NO_RULE, PyObject *const *args)
 {
     PyObject *left = args[0], *right = args[1];
-    if (!are_usual(args, 2))
+    if (!glue_are_usual(args, 2))
         return is_real(left) && is_real(right) ? Py_NewRef(left) : NULL;
     /* NumPy's scalar would reach the Var through a ufunc. Beside its own dtype, Python's float
      * means the same, and leaves the operator to the right operand at once. */
@@ -148,7 +147,7 @@ static PyObject *left_of_power(const hg_rule *rule, PyObject *const *args)
 static PyObject *left_of_comparison(GLUE_NO_RULE, PyObject *const *args)
 {
     const glue_var *left = glue_as_var(args[0]);
-    bool gives_array = left && glue_rank_of_var(left) > 0 && are_usual(args, 2);
+    bool gives_array = left && glue_rank_of_var(left) > 0 && glue_are_usual(args, 2);
     return gives_array || (is_real(args[0]) && is_real(args[1])) ? Py_NewRef(args[0]) : NULL;
 }
 
@@ -181,7 +180,8 @@ static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
 {
     if (!glue_is_real_key(args[1]))
         return NULL;
-    if (is_floating_var(args[0]) || glue_is_real_array(args[0]))
+    if (is_floating_var(args[0]) || glue_is_real_array(args[0]) ||
+        (Py_IS_TYPE(args[0], glue.deque_type) && PyLong_CheckExact(args[1])))
         return Py_NewRef(args[0]);
     return PyArray_Check(args[0]) && PyArray_ISFLOAT((PyArrayObject *)args[0]) ? lift(args[0]) : NULL;
 }
@@ -215,6 +215,10 @@ bool glue_note_stored(PyObject *holder, PyObject *value)
 
 static PyObject *iterable(GLUE_NO_RULE, PyObject *const *args)
 {
+    PyTypeObject *type = Py_TYPE(args[0]);
+    if (type->tp_iter == PyTuple_Type.tp_iter || PyDictViewSet_Check(args[0]) || PyDictValues_Check(args[0]) ||
+        type == glue.deque_type || (type->tp_iternext && PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)))
+        return Py_NewRef(args[0]);
     glue_tape *tape = glue_as_var(args[0]) || PyArray_Check(args[0]) ? glue_tape_now() : NULL;
     return tape ? glue_tape_rows(tape, args[0]) : NULL;
 }
@@ -223,7 +227,8 @@ static PyObject *iterable(GLUE_NO_RULE, PyObject *const *args)
 static PyObject *target(const hg_rule *rule, PyObject *const *args)
 {
     PyObject *subject = args[0], *value = args[2];
-    if (PyDict_CheckExact(subject) || (PyList_CheckExact(subject) && !PySlice_Check(args[1])))
+    const bool is_sequence = PyList_CheckExact(subject) || Py_IS_TYPE(subject, glue.deque_type);
+    if (PyDict_CheckExact(subject) || (is_sequence && !PySlice_Check(args[1])))
         return glue_note_stored(subject, value) ? Py_NewRef(subject) : NULL;
     bool is_plain = is_real(value) || (is_floating_var(value) && !glue_is_real_array(subject));
     return is_plain ? container(rule, args) : NULL;
@@ -235,14 +240,22 @@ static PyObject *target(const hg_rule *rule, PyObject *const *args)
 static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
 {
     PyObject *found = _PyType_Lookup(type, name);
-    return !found || PyFunction_Check(found) || Py_IS_TYPE(found, &PyMemberDescr_Type) ||
-           !Py_TYPE(found)->tp_descr_get;
+    if (!found || PyFunction_Check(found) || Py_IS_TYPE(found, &PyMemberDescr_Type) ||
+        !Py_TYPE(found)->tp_descr_get)
+        return true;
+    PyObject *get = _PyType_Lookup(Py_TYPE(found), glue.get_name);
+    return get && Py_IS_TYPE(get, &PyWrapperDescr_Type) && !PyObject_TypeCheck(found, &PyProperty_Type) &&
+           PyUnicode_READ_CHAR(name, 0) != '_'; /* such as `__class__` */
 }
 
 /* Whether one of our rules may have something to say about its attributes. */
 static bool is_checked(PyTypeObject *type)
 {
-    return !PyType_CheckExact(type) || PyDict_GetItem(glue.calls, (PyObject *)type) ||
+    enum { ON_ATTRIBUTE = 3 }; /* a field of a CallRule */
+    if (Py_TYPE(type)->tp_hash != PyType_Type.tp_hash)
+        return true;
+    PyObject *rule = PyDict_GetItem(glue.calls, (PyObject *)type);
+    return (rule && PyTuple_GET_ITEM(rule, ON_ATTRIBUTE) != Py_None) ||
            PyType_IsSubtype(type, &PyArray_Type) || PyType_IsSubtype(type, &PyGenericArrType_Type);
 }
 
@@ -255,9 +268,12 @@ static PyObject *owner(GLUE_NO_RULE, PyObject *const *args)
         return _PyType_Lookup(type, args[1]) ? Py_NewRef(args[0]) : NULL;
     if (type == glue.adopted_type || type == &PyArray_Type)
         return PyUnicode_READ_CHAR(args[1], 0) == '_' ? NULL : lift(args[0]);
-    bool is_plain = type->tp_getattro == PyObject_GenericGetAttr && !is_checked(type) &&
-                    is_plain_attribute(type, args[1]);
-    return is_plain ? Py_NewRef(args[0]) : NULL;
+    if (type->tp_getattro != PyObject_GenericGetAttr || is_checked(type))
+        return NULL;
+    if (is_plain_attribute(type, args[1]))
+        return Py_NewRef(args[0]);
+    PyObject *found = _PyType_Lookup(type, args[1]);
+    return Py_IS_TYPE(found, &PyProperty_Type) ? glue_getter_of(args[0], found) : NULL;
 }
 
 /* attribute_target(subject, value, name) */
@@ -278,193 +294,11 @@ static PyObject *attribute_target(GLUE_NO_RULE, PyObject *const *args)
     return done ? Py_NewRef(args[0]) : NULL;
 }
 
-/* ---- Calls ---- */
-
-/* What the engine, LAPACK or a traceback may need of the C stack after the last check of it. */
-enum { STACK_RESERVE = 1 << 20 };
-
-/* The lowest address of this thread's stack, and how much above it is kept in reserve. */
-static void find_stack(uintptr_t *bottom, size_t *reserve)
-{
-    void *lowest = NULL;
-    size_t size = 0;
-#ifdef __APPLE__
-    size = pthread_get_stacksize_np(pthread_self());
-    lowest = (char *)pthread_get_stackaddr_np(pthread_self()) - size;
-#else
-    pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstack(&attributes, &lowest, &size);
-        pthread_attr_destroy(&attributes);
-    }
-#endif
-    *bottom = (uintptr_t)lowest;
-    *reserve = size / 4 < STACK_RESERVE ? size / 4 : STACK_RESERVE;
-}
-
-static bool has_stack_left(void)
-{
-    static _Thread_local struct {
-        bool is_known;
-        uintptr_t bottom;
-        size_t reserve;
-    } stack;
-    if (!stack.is_known) {
-        find_stack(&stack.bottom, &stack.reserve);
-        stack.is_known = true;
-    }
-    return (uintptr_t)__builtin_frame_address(0) - stack.bottom >= stack.reserve;
-}
-
-/* The latest twins, by their code. Making one at each call would cost as much as the call. */
-enum { N_TWINS = 16 };
-static PyFunctionObject *twins[N_TWINS];
-
-void glue_forget_twins(void)
-{
-    for (int i = 0; i < N_TWINS; i++)
-        Py_CLEAR(twins[i]);
-}
-
-/* with_code(function, code) -> the same function with other code. It declines once the C stack is
- * nearly used up, and then the Python raises. */
-static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
-{
-    const PyFunctionObject *old = (const PyFunctionObject *)args[0];
-    if (!has_stack_left())
-        return NULL;
-    if (old->func_code == args[1])
-        return Py_NewRef(args[0]);
-    PyFunctionObject **latest = &twins[(uintptr_t)args[1] / sizeof(PyObject) % N_TWINS], *twin = *latest;
-    if (twin && twin->func_code == args[1] && twin->func_globals == old->func_globals &&
-        twin->func_closure == old->func_closure && twin->func_defaults == old->func_defaults &&
-        twin->func_kwdefaults == old->func_kwdefaults)
-        return Py_NewRef(twin);
-    PyObject *new = PyFunction_NewWithQualName(args[1], old->func_globals, old->func_qualname);
-    if (new && ((old->func_defaults && PyFunction_SetDefaults(new, old->func_defaults) < 0) ||
-                (old->func_kwdefaults && PyFunction_SetKwDefaults(new, old->func_kwdefaults) < 0) ||
-                (old->func_closure && PyFunction_SetClosure(new, old->func_closure) < 0)))
-        Py_CLEAR(new);
-    if (new && hg_mode() & HG_FOLLOWING) /* so that a `call_marked` will end, and forget it */
-        Py_XSETREF(*latest, (PyFunctionObject *)Py_NewRef(new));
-    return new;
-}
-
-/* Borrowed: see FOLLOWED_CODE in runtime/_tracer/registry.py. */
-static PyObject *code_to_follow(PyObject *function)
-{
-    PyObject *id = PyLong_FromVoidPtr(PyFunction_GET_CODE(function));
-    PyObject *known = id ? PyDict_GetItemWithError(glue.followed_code, id) : NULL;
-    Py_XDECREF(id);
-    return known;
-}
-
-bool glue_is_followed(PyObject *function)
-{
-    PyObject *known = code_to_follow(function);
-    return known && known != Py_False;
-}
-
-bool glue_is_of_numpy(PyObject *callable)
-{
-    return Py_IS_TYPE(callable, glue.dispatcher_type) || Py_IS_TYPE(callable, glue.numpy_ufunc_type);
-}
-
-/* The Shortcut for a function of NumPy's or SciPy's, if it has one. See runtime/_tracer/shortcuts.py. */
-static PyObject *shortcut_for(PyObject *function, PyObject *key)
-{
-    PyObject *known = key ? Py_XNewRef(PyDict_GetItemWithError(glue.taped_calls, key)) : NULL;
-    if (!known && !PyErr_Occurred())
-        known = glue_call_unobserved(glue.taped_call_for, (PyObject *[]){function, key}, 2);
-    if (known == Py_None)
-        Py_CLEAR(known);
-    return known;
-}
-
-/* Takes over `function`, which may be NULL. */
-static PyObject *bound_to(PyObject *self, PyObject *function)
-{
-    PyObject *method = function ? PyMethod_New(function, self) : NULL;
-    Py_XDECREF(function);
-    return method;
-}
-
-/* A function of ours needs no help while no array is adopted. */
-static PyObject *callee_of_function(PyObject *function, PyObject *known)
-{
-    if (known == Py_False)
-        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
-    return with_code(NULL, (PyObject *[]){function, known == Py_True ? PyFunction_GET_CODE(function) : known});
-}
-
-static PyObject *callee_of_method(PyObject *method)
-{
-    PyObject *inner = PyMethod_GET_FUNCTION(method), *self = PyMethod_GET_SELF(method);
-    const glue_tape *tape = glue_tape_now();
-    PyObject *shortcut = glue_as_var(self) && tape && !tape->warm_up ? shortcut_for(method, inner) : NULL;
-    if (shortcut || PyErr_Occurred())
-        return bound_to(self, shortcut);
-    const bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) && !PyDict_GetItemWithError(glue.calls, inner);
-    if (is_plain && glue_as_var(self))
-        return !PyDict_GET_SIZE(glue.adopted) && are_usual(&self, 1) ? Py_NewRef(method) : NULL;
-    if (!PyFunction_Check(inner) || PyObject_TypeCheck(self, glue.var_holder_type))
-        return NULL;
-    PyObject *known = code_to_follow(inner);
-    if (!known)
-        return tape && !PyErr_Occurred() ? shortcut_for(method, method) : NULL;
-    PyObject *followed = is_plain ? callee_of_function(inner, known) : NULL;
-    if (followed == inner)
-        return Py_DECREF(inner), Py_NewRef(method);
-    return bound_to(self, followed);
-}
-
-static PyObject *callee_of_builtin_method(PyObject *method, PyObject *self)
-{
-    const PyMethodDef *definition = ((PyCFunctionObject *)method)->m_ml;
-    if (PyArray_CheckExact(self)) {
-        PyObject *key = PyLong_FromVoidPtr((void *)definition), *shortcut = shortcut_for(method, key);
-        Py_XDECREF(key);
-        return bound_to(self, shortcut);
-    }
-    if (!PyList_CheckExact(self) && !PyDict_CheckExact(self) && !PyUnicode_CheckExact(self))
-        return NULL;
-    if (strcmp(definition->ml_name, "append") == 0)
-        return PyMethod_New(glue.append, self);
-    const bool calls_back = strcmp(definition->ml_name, "sort") == 0;
-    return calls_back || glue_live_numbers || PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(method);
-}
-
-static PyObject *callee(GLUE_NO_RULE, PyObject *const *args)
-{
-    PyObject *function = args[0];
-    PyTypeObject *type = Py_TYPE(function);
-    if (type == &PyMethod_Type)
-        return callee_of_method(function);
-    if (type == &glue_shortcut_type && PyFunction_Check(((glue_shortcut *)function)->general))
-        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
-    if (type == glue.ufunc_type) /* such as `jt.sin` */
-        return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
-    if (type->tp_hash != PyBaseObject_Type.tp_hash && !PyCFunction_Check(function))
-        return NULL;
-    /* A CallRule, whose first field is its replacement in followed code. */
-    PyObject *entry = PyDict_GetItemWithError(glue.calls, function);
-    PyObject *always = entry && PyTuple_GET_ITEM(entry, 0) != Py_None ? PyTuple_GET_ITEM(entry, 0) : NULL;
-    if (always && (Py_IS_TYPE(always, &glue_shortcut_type) || PyType_Check(function)))
-        return Py_NewRef(always);
-    PyObject *known = type == &PyFunction_Type && !entry ? code_to_follow(function) : NULL;
-    if (known)
-        return callee_of_function(function, known);
-    PyObject *self = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
-    if (self && !PyModule_Check(self) && !always)
-        return callee_of_builtin_method(function, self);
-    const bool may_be_of_library = type == &PyFunction_Type || PyCFunction_Check(function) || glue_is_of_numpy(function);
-    PyObject *shortcut = may_be_of_library && !PyErr_Occurred() ? shortcut_for(function, function) : NULL;
-    return shortcut || PyErr_Occurred() ? shortcut : Py_XNewRef(always);
-}
+/* ---- Ufuncs ---- */
 
 static PyObject *followed_ufunc(const hg_rule *rule, PyObject *const *args, Py_ssize_t count)
 {
-    if (!are_usual(args, count))
+    if (!glue_are_usual(args, count))
         return NULL;
     int32_t dtype = count == 1 ? glue_dtype_of(args[0]) : glue_common_dtype(args[0], args[1]);
     const hg_kernel *kernel = dtype < 0 ? NULL : rule->by_dtype[dtype];
@@ -483,7 +317,7 @@ static PyObject *binary_ufunc(const hg_rule *rule, PyObject *const *args)
 
 static PyObject *product(const hg_rule *rule, PyObject *const *args)
 {
-    return are_usual(args, 2) ? glue_apply_product(rule, args) : NULL;
+    return glue_are_usual(args, 2) ? glue_apply_product(rule, args) : NULL;
 }
 
 static PyObject *class_attribute(GLUE_NO_RULE, PyObject *const *args)
@@ -520,8 +354,6 @@ const glue_way glue_ways_of_hooks[] = {
     {"iterable", 1, .serve = iterable},
     {"attribute_target", 3, .serve = attribute_target},
     {"owner", 2, .serve = owner},
-    {"callee", 1, .serve = callee},
-    {"with_code", 2, .serve = with_code},
     {"is_surely_finite", 1, .serve = surely_finite},
     {"known_float", 1, .serve = known_float},
     {"followed ufunc 1", 1, .serve = unary_ufunc, .serve_first = glue_library_call},

@@ -26,18 +26,20 @@ static const binaryfunc OPERATORS[] = {
 static inline glue_tape *tape_for(PyObject *const *args, Py_ssize_t count, int n_written)
 {
     glue_tape *tape = glue_tape_now();
-    return tape && (!(hg_mode() & HG_JOURNALING) || glue_are_inert(args, count, n_written)) ? tape : NULL;
+    return tape && (!(hg_current_mode() & HG_JOURNALING) || glue_are_inert(args, count, n_written)) ? tape : NULL;
 }
 
 static inline bool may_hold_var(PyObject *object) { return glue_as_var(object) || PyArray_Check(object); }
 
 /* ---- Operators ---- */
 
-static PyObject *operate_on_tape(glue_tape *tape, glue_shortcut *hook, PyObject *const *args)
+enum { OPERATORS_BETWEEN_REPORTS = 1024 };
+
+static inline PyObject *operate_on_tape(glue_tape *tape, glue_shortcut *hook, PyObject *const *args)
 {
     const int operation = hook->operation;
     PyObject *result = operation == NB_MATRIX_MULTIPLY ? glue_tape_dot(tape, args)
-                       : hook->rule                    ? glue_tape_elementwise(tape, hook->rule, operation, args, 2)
+                       : hook->rule                    ? glue_tape_arithmetic(tape, hook->rule, operation, args)
                                                        : NULL;
     return result || PyErr_Occurred() ? result : glue_tape_call(tape, (PyObject *)hook, args, 2, NULL);
 }
@@ -47,6 +49,9 @@ INSTRUCTION(binary_operator)
 {
     PyObject *left = args[0], *right = args[1];
     const binaryfunc operate = OPERATORS[self->operation];
+    static unsigned n_calls;
+    if (++n_calls % OPERATORS_BETWEEN_REPORTS == 0 && !glue_report_progress())
+        return NULL;
     if (glue_is_real_number(left) && glue_is_real_number(right))
         return operate(left, right);
     glue_tape *tape = may_hold_var(left) || may_hold_var(right) ? tape_for(args, 2, self->plain != NULL) : NULL;
@@ -58,6 +63,9 @@ INSTRUCTION(binary_operator)
         if (result || PyErr_Occurred())
             return result;
     }
+    PyObject *by_method = glue_operate_by_method(self, args);
+    if (by_method || PyErr_Occurred())
+        return by_method;
     PyObject *exchanged = glue_call_hook(self->general, args, 2, self->plain != NULL);
     /* NumPy would walk the C stack to see if it may overwrite a temporary, and find that it may not. */
     Py_INCREF(right);
@@ -97,15 +105,21 @@ INSTRUCTION(negation)
 
 /* ---- Subscripts ---- */
 
+static inline bool is_as_tuple(PyObject *object)
+{
+    return PyTuple_Check(object) &&
+           Py_TYPE(object)->tp_as_mapping->mp_subscript == PyTuple_Type.tp_as_mapping->mp_subscript;
+}
+
 /* (subject, key) */
 INSTRUCTION(subscript)
 {
-    const bool is_collection = PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]) || PyDict_CheckExact(args[0]);
-    if (is_collection && !(hg_mode() & HG_JOURNALING))
+    const bool is_collection = PyList_CheckExact(args[0]) || PyDict_CheckExact(args[0]) || is_as_tuple(args[0]);
+    if (is_collection && !(hg_current_mode() & HG_JOURNALING))
         return PyObject_GetItem(args[0], args[1]);
-    if (is_collection && hg_mode() & HG_ONLY_UNDOING && glue_are_inert(args + 1, 1, 0)) {
+    if (is_collection && hg_current_mode() & HG_ONLY_UNDOING && glue_are_inert(args + 1, 1, 0)) {
         PyObject *item = PyObject_GetItem(args[0], args[1]);
-        if (!item || glue_are_inert(&item, 1, 1)) /* so that no write can go through it */
+        if (!item || glue_is_no_news(args[0], item))
             return item;
         Py_DECREF(item);
     }

@@ -7,6 +7,8 @@ typedef struct watcher {
     PyObject *on_frame, *on_builtin;
     PyObject *outside; /* the journal's dict of the objects that were there before the call */
     PyObject *known;   /* a dict: what the journal has answered, for notes that it needs only once */
+    PyObject *saved;   /* a set: the ids of the outside arrays of which it has a whole copy */
+    PyObject *on_progress;
     PyFrameObject *muting; /* NULL, or a running frame within which nothing is looked at */
     Py_tracefunc profiler; /* that was there before, and is still served */
     PyObject *profilers_object;
@@ -18,7 +20,7 @@ _Thread_local bool glue_is_collecting;
 /* Whether the journal is kept only to undo the call, and the call has made this object. */
 static bool is_own(PyObject *object)
 {
-    PyObject *id = current && hg_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(object) : NULL;
+    PyObject *id = current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(object) : NULL;
     const bool is_made = id && !PyDict_GetItem(current->outside, id) && !PyType_Check(object) && !PyModule_Check(object);
     Py_XDECREF(id);
     return is_made;
@@ -27,15 +29,20 @@ static bool is_own(PyObject *object)
 /* ---- Operands ---- */
 
 /* No guard is needed for an array of numbers that the call has made. And one that it only reads
- * needs no undoing. */
+ * needs no undoing, and one that has been saved needs no more. */
 static bool is_inert_array(PyArrayObject *array, bool is_only_read)
 {
     if (PyArray_TYPE(array) >= NPY_OBJECT)
         return false;
-    if (is_only_read && hg_mode() & HG_ONLY_UNDOING)
+    if (is_only_read && hg_current_mode() & HG_ONLY_UNDOING)
         return true;
     PyObject *owner = glue_owner_of((PyObject *)array);
-    return owner && glue_has_current_mark((PyArrayObject *)owner);
+    if (!owner || glue_has_current_mark((PyArrayObject *)owner))
+        return owner != NULL;
+    PyObject *id = current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(owner) : NULL;
+    const bool is_saved = id && PySet_Contains(current->saved, id) == 1;
+    Py_XDECREF(id);
+    return is_saved;
 }
 
 /* Whether it neither is nor holds anything that can change. Text counts as that, unless it may be
@@ -56,6 +63,8 @@ static bool is_inert(PyObject *object, int depth, bool is_only_read)
     bool inert = is_listed && depth && PySequence_Fast_GET_SIZE(object) <= GLUE_FEW;
     for (Py_ssize_t i = 0; inert && i < PySequence_Fast_GET_SIZE(object); i++)
         inert = is_inert(PySequence_Fast_GET_ITEM(object, i), depth - 1, is_only_read);
+    if (PyType_Check(object))
+        return PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE) && hg_current_mode() & HG_ONLY_UNDOING;
     return inert || PyRange_Check(object) || PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool);
 }
 
@@ -65,6 +74,12 @@ bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_wri
         if (!is_inert(objects[i], 2, i >= n_written))
             return false;
     return true;
+}
+
+bool glue_is_no_news(PyObject *container, PyObject *item)
+{
+    return is_inert(item, 2, false) || PyTuple_Check(container) || is_own(container) ||
+           (current && !PyType_Check(item) && !PyModule_Check(item) && !is_own(item));
 }
 
 PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count)
@@ -82,20 +97,183 @@ PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssi
 /* call_at_full_speed(function, *args). Python runs far more slowly while it has a profile function. */
 GLUE_FUNCTION(glue_call_at_full_speed)
 {
-    return hg_mode() & HG_JOURNALING ? glue_call_unobserved(args[0], args + 1, n_args - 1)
+    return hg_current_mode() & HG_JOURNALING ? glue_call_unobserved(args[0], args + 1, n_args - 1)
                                      : PyObject_Vectorcall(args[0], args + 1, n_args - 1, NULL);
 }
 
-/* call_noted(note, sees_all, function, *args, **kwargs). `note(args, kwargs)` gives None, or
- * something to call without arguments instead. Unless `sees_all`, it is spared inert arguments. No
- * frame comes between the function and its caller, at which some functions look. */
+/* ---- Notes that an extra run needs only once ----
+ * To undo a call, the journal must know which objects are outside, and save each before its first
+ * change. So it need not see a loop do the same again, or change what the call has made. */
+
+/* The `operation` of a hook. These mirror `Use` in runtime/_journal/hooks.py. */
+enum { ANY_USE, READS_ATTRIBUTE, WRITES_ATTRIBUTE, READS_ITEMS, WRITES_ITEM, CALLS };
+/* Which arguments the note of a call needs to see. These mirror `Sees` in runtime/_journal/calls.py. */
+enum { SEES_CHANGING, SEES_ALL, SEES_ITEMS };
+
+static bool is_container(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyDict_CheckExact(object) || Py_IS_TYPE(object, glue.deque_type);
+}
+
+/* What a note is remembered under. */
+typedef struct {
+    int use;
+    PyObject *subject;   /* NULL if it cannot be remembered */
+    bool is_for_objects; /* that the call has made of the class `subject`, which are all alike */
+    const void *detail;  /* a name, or the definition of a method */
+} topic;
+
+static PyObject *key_of(topic t)
+{
+    const uint64_t odd = 0x9E3779B97F4A7C15u;
+    return PyLong_FromSize_t(((uintptr_t)t.subject * odd + (uintptr_t)t.detail) * odd + (size_t)(2 * t.use + t.is_for_objects));
+}
+
+/* Borrowed, or NULL. */
+static PyObject *recall(topic t)
+{
+    PyObject *key = t.subject ? key_of(t) : NULL, *known = key ? PyDict_GetItem(current->known, key) : NULL;
+    Py_XDECREF(key);
+    return known && PyTuple_GET_ITEM(known, 0) == t.subject ? PyTuple_GET_ITEM(known, 1) : NULL;
+}
+
+/* `holder` keeps the detail's address from being used again. */
+static bool remember(topic t, PyObject *outcome, PyObject *holder)
+{
+    PyObject *key = key_of(t), *known = key ? PyTuple_Pack(3, t.subject, outcome, holder) : NULL;
+    const bool done = known && PyDict_SetItem(current->known, key, known) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(known);
+    return done;
+}
+
+static topic topic_of_member(int use, PyObject *subject, const void *detail)
+{
+    if (PyArray_Check(subject) ? is_inert(subject, 0, false) : is_own(subject))
+        return (topic){use, (PyObject *)Py_TYPE(subject), true, detail};
+    const bool is_new_view = PyArray_Check(subject) && is_own(subject);
+    return (topic){use, is_new_view ? NULL : subject, false, detail};
+}
+
+static topic topic_of_call(PyObject *function)
+{
+    PyObject *inner = PyMethod_Check(function) ? PyMethod_GET_FUNCTION(function) : function;
+    if (PyFunction_Check(inner) && (inner == function || glue_is_followed(inner)))
+        return (topic){CALLS, .subject = is_own(inner) ? PyFunction_GET_CODE(inner) : inner};
+    if (inner != function)
+        return topic_of_member(CALLS, PyMethod_GET_SELF(function), inner);
+    PyObject *subject = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
+    if (subject && !PyModule_Check(subject))
+        return topic_of_member(CALLS, subject, ((PyCFunctionObject *)function)->m_ml);
+    const bool lasts = PyCFunction_Check(function) || PyType_Check(function) || glue_is_of_numpy(function);
+    return (topic){CALLS, .subject = lasts ? function : NULL};
+}
+
+static topic topic_of_items(PyObject *subject)
+{
+    return (topic){READS_ITEMS, .subject = is_container(subject) ? subject : NULL};
+}
+
+/* `all` is as for glue_show_journal. */
+static topic topic_of_hook(int use, PyObject **all, Py_ssize_t count)
+{
+    PyObject *subject = all[1];
+    if (use == CALLS)
+        return topic_of_call(subject);
+    if (use == READS_ITEMS && count == 2)
+        return topic_of_items(subject);
+    const bool is_plain = PyModule_Check(subject) || PyType_CheckExact(subject) ||
+                          Py_TYPE(subject)->tp_getattro == PyObject_GenericGetAttr;
+    const bool is_of_attribute = use == READS_ATTRIBUTE || (use == WRITES_ATTRIBUTE && !PyArray_Check(subject));
+    return is_of_attribute && is_plain ? topic_of_member(use, subject, all[count - 1]) : (topic){0};
+}
+
+static bool is_of_no_concern(int use, PyObject **all, Py_ssize_t count)
+{
+    PyObject *subject = all[1];
+    if (use == READS_ITEMS && count == 2)
+        return !PyArray_Check(subject) && (PyTuple_Check(subject) || is_own(subject));
+    if (use == READS_ITEMS || use == WRITES_ITEM)
+        return is_container(subject) && is_own(subject) && glue_are_inert(all + 2, 1, 0);
+    return use == CALLS && !Py_TYPE(subject)->tp_call;
+}
+
+/* What the journal has made of a call, in a form that fits another answer of the hook: None for that
+ * answer as it is, or the first arguments of the `call_noted` around it. Otherwise NULL. */
+static PyObject *outcome_of(PyObject *answer, PyObject *result)
+{
+    if (result == answer)
+        return Py_NewRef(Py_None);
+    PyObject *given = Py_IS_TYPE(result, glue.partial_type) ? PyObject_GetAttrString(result, "args") : NULL;
+    PyObject *function = given ? PyObject_GetAttrString(result, "func") : NULL, *outcome = NULL;
+    if (function && PyTuple_GET_SIZE(given) == 3 && PyTuple_GET_ITEM(given, 2) == answer &&
+        PyLong_AsLong(PyTuple_GET_ITEM(given, 1)) != SEES_ALL)
+        outcome = PyTuple_Pack(3, function, PyTuple_GET_ITEM(given, 0), PyTuple_GET_ITEM(given, 1));
+    Py_XDECREF(given);
+    Py_XDECREF(function);
+    return outcome;
+}
+
+PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count)
+{
+    const int use = current && hg_current_mode() & HG_ONLY_UNDOING ? hook->operation : ANY_USE;
+    PyObject *answer = all[0], *result;
+    if (is_of_no_concern(use, all, count))
+        return answer;
+    PyObject *outcome = recall(topic_of_hook(use, all, count));
+    if (outcome == Py_None)
+        return answer;
+    if (outcome) {
+        PyObject *const *first = &PyTuple_GET_ITEM(outcome, 0), *given[] = {first[0], first[1], first[2], answer};
+        result = PyObject_Vectorcall((PyObject *)glue.partial_type, given, 4, NULL);
+    } else {
+        result = glue_call_unobserved(hook->journaled, all, count);
+        const topic now = result ? topic_of_hook(use, all, count) : (topic){0}; /* it may be outside by now */
+        outcome = now.subject ? outcome_of(answer, result) : NULL;
+        if (PyErr_Occurred() || (outcome && !remember(now, outcome, all[count - 1])))
+            Py_CLEAR(result);
+        Py_XDECREF(outcome);
+    }
+    Py_DECREF(answer);
+    return result;
+}
+
+/* ---- Calls of code without hooks ---- */
+
+/* Whether going through it shows an extra run no object that it does not know. */
+static bool has_known_items(PyObject *object)
+{
+    if (PyArray_Check(object))
+        return is_inert(object, 0, true);
+    return is_inert(object, 0, true) || PyTuple_Check(object) || PyType_Check(object) || is_own(object) ||
+           recall(topic_of_items(object));
+}
+
+static bool needs_note(long sees, PyObject *const *args, Py_ssize_t count)
+{
+    if (sees != SEES_ITEMS || !current || !(hg_current_mode() & HG_ONLY_UNDOING))
+        return sees == SEES_ALL || !glue_are_inert(args, count, count);
+    bool needs = false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (has_known_items(args[i]))
+            continue;
+        needs = true;
+        if (is_container(args[i]) && !remember(topic_of_items(args[i]), Py_None, Py_None))
+            PyErr_Clear();
+    }
+    return needs;
+}
+
+/* call_noted(note, sees, function, *args, **kwargs). `note(args, kwargs)` gives None, or something to
+ * call without arguments instead. No frame comes between the function and its caller, at which some
+ * functions look. */
 PyObject *glue_call_noted(PyObject *module __attribute__((unused)), PyObject *const *args,
                           Py_ssize_t count, PyObject *names)
 {
-    PyObject *note = args[0], *sees_all = args[1], *function = args[2], *instead = NULL;
+    PyObject *note = args[0], *sees = args[1], *function = args[2], *instead = NULL;
     args += 3, count -= 3;
     Py_ssize_t n_values = count + (names ? PyTuple_GET_SIZE(names) : 0);
-    if (hg_mode() & HG_JOURNALING && (sees_all == Py_True || !glue_are_inert(args, n_values, n_values))) {
+    if (hg_current_mode() & HG_JOURNALING && needs_note(PyLong_AsLong(sees), args, n_values)) {
         PyObject *given[] = {PyTuple_New(count), PyDict_New()};
         bool done = given[0] && given[1];
         for (Py_ssize_t i = 0; done && i < count; i++)
@@ -114,84 +292,13 @@ PyObject *glue_call_noted(PyObject *module __attribute__((unused)), PyObject *co
     return result;
 }
 
-/* ---- Notes that an extra run needs only once ----
- * To undo a call, the journal must know which objects are outside, and save each before its first
- * change. So it need not see a loop do the same again, or change what the call has made. */
-
-/* The `operation` of a hook. These mirror `Use` in runtime/_journal/hooks.py. */
-enum { ANY_USE, READS_ATTRIBUTE, WRITES_ATTRIBUTE, READS_ITEMS, WRITES_ITEM, CALLS };
-
-static bool is_own_container(PyObject *object)
+bool glue_report_progress(void)
 {
-    return (PyList_CheckExact(object) || PyDict_CheckExact(object)) && is_own(object);
-}
-
-/* The object that a note is remembered for, or NULL. That of an object which the call has made
- * depends only on its class, or for a function on its code. */
-static PyObject *topic_of_note(int use, PyObject *subject)
-{
-    if (use == CALLS && PyMethod_Check(subject) && PyFunction_Check(PyMethod_GET_FUNCTION(subject)) &&
-        glue_is_followed(PyMethod_GET_FUNCTION(subject)))
-        subject = PyMethod_GET_FUNCTION(subject);
-    if (use == CALLS && PyFunction_Check(subject))
-        return is_own(subject) ? PyFunction_GET_CODE(subject) : subject;
-    if (use == CALLS && PyCFunction_Check(subject))
-        return !PyCFunction_GET_SELF(subject) || PyModule_Check(PyCFunction_GET_SELF(subject)) ? subject : NULL;
-    if (use == CALLS)
-        return PyType_Check(subject) || glue_is_of_numpy(subject) ? subject : NULL;
-    if (use == READS_ITEMS)
-        return PyList_CheckExact(subject) ? subject : NULL;
-    if (use != READS_ATTRIBUTE && use != WRITES_ATTRIBUTE)
-        return NULL;
-    const bool is_array = PyArray_Check(subject);
-    const bool is_made = is_array ? use == READS_ATTRIBUTE && is_inert(subject, 0, false) : is_own(subject);
-    const bool is_plain = PyModule_Check(subject) || Py_TYPE(subject)->tp_getattro == PyObject_GenericGetAttr;
-    return !is_plain ? NULL : is_made ? (PyObject *)Py_TYPE(subject) : is_array ? NULL : subject;
-}
-
-static PyObject *key_of_note(int use, PyObject *topic, PyObject *name)
-{
-    return PyLong_FromSize_t(((uintptr_t)topic * 0x9E3779B97F4A7C15u + (uintptr_t)name) * 0x9E3779B97F4A7C15u + (size_t)use);
-}
-
-static bool is_of_no_concern(int use, PyObject *subject)
-{
-    if (use == READS_ITEMS || use == WRITES_ITEM)
-        return is_own_container(subject) || (use == READS_ITEMS && PyTuple_CheckExact(subject));
-    PyObject *owner = use == CALLS && PyCFunction_Check(subject) ? PyCFunction_GET_SELF(subject) : NULL;
-    return owner && strcmp(((PyCFunctionObject *)subject)->m_ml->ml_name, "append") == 0 && is_own_container(owner);
-}
-
-PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count)
-{
-    enum { TOPIC, NAME, ANSWER, RESULT }; /* of what is known; the last two are None if they are one */
-    const int use = current && hg_mode() & HG_ONLY_UNDOING ? hook->operation : ANY_USE;
-    PyObject *answer = all[0], *subject = all[1];
-    if (is_of_no_concern(use, subject) && (use == CALLS || glue_are_inert(all + 2, count > 2, 0)))
-        return answer;
-    PyObject *name = use == READS_ATTRIBUTE || use == WRITES_ATTRIBUTE ? all[count - 1] : Py_None;
-    PyObject *topic = use == READS_ITEMS && count > 2 ? NULL : topic_of_note(use, subject);
-    PyObject *key = topic ? key_of_note(use, topic, name) : NULL;
-    PyObject *known = key ? PyDict_GetItem(current->known, key) : NULL;
-    Py_XDECREF(key);
-    if (known && PyTuple_GET_ITEM(known, TOPIC) == topic && PyTuple_GET_ITEM(known, NAME) == name) {
-        if (PyTuple_GET_ITEM(known, ANSWER) == Py_None)
-            return answer;
-        if (PyTuple_GET_ITEM(known, ANSWER) == answer)
-            return Py_DECREF(answer), Py_NewRef(PyTuple_GET_ITEM(known, RESULT));
-    }
-    PyObject *result = glue_call_unobserved(hook->journaled, all, count);
-    const bool is_same = result == answer;
-    if (result && topic && (is_same || use == CALLS) && (topic = topic_of_note(use, subject))) {
-        key = key_of_note(use, topic, name);
-        known = key ? PyTuple_Pack(4, topic, name, is_same ? Py_None : answer, is_same ? Py_None : result) : NULL;
-        if (!known || PyDict_SetItem(current->known, key, known) < 0)
-            Py_CLEAR(result);
-        Py_XDECREF(key);
-        Py_XDECREF(known);
-    }
-    Py_DECREF(answer);
-    return result;
+    const bool is_watched = current && !current->muting && !glue_is_collecting &&
+                            (hg_current_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
+    PyObject *done = is_watched ? glue_call_unobserved(current->on_progress, NULL, 0) : Py_NewRef(Py_None);
+    Py_XDECREF(done);
+    return done != NULL;
 }
 
 /* ---- Frames ---- */
@@ -213,7 +320,7 @@ static long verdict_on_frame(const watcher *w, PyFrameObject *frame)
     PyCodeObject *code = PyFrame_GetCode(frame);
     long verdict = verdict_at(w, code);
     Py_DECREF(code);
-    return verdict == HOOKED && hg_mode() & HG_IN_CALLBACK ? UNKNOWN : verdict;
+    return verdict == HOOKED && hg_current_mode() & HG_IN_CALLBACK ? UNKNOWN : verdict;
 }
 
 static int look_at_frame(watcher *w, PyFrameObject *frame)
@@ -260,24 +367,24 @@ static int on_event(PyObject *unused __attribute__((unused)), PyFrameObject *fra
             w->muting = NULL;
         return 0;
     }
-    if ((event != PyTrace_CALL && event != PyTrace_C_CALL) || !(hg_mode() & HG_JOURNALING) ||
+    if ((event != PyTrace_CALL && event != PyTrace_C_CALL) || !(hg_current_mode() & HG_JOURNALING) ||
         glue_is_collecting)
         return 0;
     return event == PyTrace_CALL ? look_at_frame(w, frame) : look_at_builtin(w, frame, argument);
 }
 
-/* call_watching(verdicts, on_frame, on_builtin, outside, known, function): calls the function, and
- * shows those two each frame and each builtin that runs meanwhile, unless it has a verdict. They
- * give one. */
+/* call_watching(verdicts, on_frame, on_builtin, outside, known, saved, on_progress, function): calls
+ * the function, and shows those two each frame and each builtin that runs meanwhile, unless it has a
+ * verdict. They give one. */
 GLUE_FUNCTION(glue_call_watching)
 {
     const PyThreadState *thread = PyThreadState_Get();
     watcher *outer = current,
-            own = {args[0], args[1], args[2], args[3], args[4], NULL,
+            own = {args[0], args[1], args[2], args[3], args[4], args[5], args[6], NULL,
                    thread->c_profilefunc, Py_XNewRef(thread->c_profileobj)};
     current = &own;
     PyEval_SetProfile(on_event, own.profilers_object);
-    PyObject *result = PyObject_CallNoArgs(args[5]), *type, *error, *traceback;
+    PyObject *result = PyObject_CallNoArgs(args[7]), *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyEval_SetProfile(own.profiler, own.profilers_object);
     PyErr_Restore(type, error, traceback);

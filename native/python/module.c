@@ -89,6 +89,9 @@ static const setting settings[] = {
     {"ufunc_rules", .object = &glue.ufunc_rules},
     {"calls", .object = &glue.calls},
     {"followed_code", .object = &glue.followed_code},
+    {"callee", .object = &glue.callee},
+    {"operate_after", .object = &glue.operate_after},
+    {"deque_type", .type = &glue.deque_type},
     {"errstate", .object = &glue.errstate},
     {"raised_errors", .object = &glue.raised_errors},
     {"user_site", .object = &glue.user_site},
@@ -223,6 +226,7 @@ static PyMethodDef methods[] = {
     METHOD("view", glue_view),
     METHOD("watch", glue_watch),
     METHOD("work_done", glue_work_done),
+    METHOD("wrapped", glue_wrapped),
     METHOD("build", glue_build),
     METHOD("find_factors", glue_find_factors),
     {"call_noted", (PyCFunction)(void (*)(void))glue_call_noted, METH_FASTCALL | METH_KEYWORDS,
@@ -241,6 +245,10 @@ static bool install(void)
 {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_loan_type) < 0 ||
         PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
+        PyType_Ready(&glue_getter_type) < 0 || !(glue.new_name = PyUnicode_InternFromString("__new__")) ||
+        !(glue.init_name = PyUnicode_InternFromString("__init__")) ||
+        !(glue.fget_name = PyUnicode_InternFromString("fget")) ||
+        !(glue.get_name = PyUnicode_InternFromString("__get__")) ||
         !(glue.vjp_name = PyUnicode_InternFromString("vjp")))
         return false;
     PyObject *module = PyModule_Create(&definition);

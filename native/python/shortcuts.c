@@ -8,7 +8,7 @@
 static bool is_left_alone(const glue_shortcut *hook, PyObject *subject)
 {
     PyObject *type = (PyObject *)Py_TYPE(subject);
-    return hg_mode() & HG_IN_CALLBACK ||
+    return hg_current_mode() & HG_IN_CALLBACK ||
            (!Py_IS_TYPE(subject, glue.var_type) && PySet_GET_SIZE(hook->plain_types) &&
             PyType_CheckExact(type) && PySet_Contains(hook->plain_types, type) == 1);
 }
@@ -45,7 +45,7 @@ static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t
 
 static inline bool is_journaled(const glue_shortcut *self)
 {
-    return self->journaled && (hg_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
+    return self->journaled && (hg_current_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
 }
 
 static PyObject *serve_journaled(glue_shortcut *self, PyObject *const *args, Py_ssize_t count,
@@ -77,7 +77,7 @@ PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count
 static const glue_way *way_named(const char *name)
 {
     const glue_way *tables[] = {glue_ways_of_vars, glue_ways_of_hooks, glue_ways_of_instructions,
-                                glue_ways_of_calls};
+                                glue_ways_of_calls, glue_ways_of_callees};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         for (const glue_way *way = tables[i]; way->name; way++)
             if (strcmp(way->name, name) == 0)
@@ -97,7 +97,7 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args,
     glue_shortcut *self = way ? PyObject_New(glue_shortcut, type) : NULL;
     if (self) {
         self->call = (vectorcallfunc)(way->is_instruction ? way->serve_first : shortcut_call);
-        self->plain = NULL;
+        self->plain = self->methods = NULL;
         self->operation = 0;
         self->way = way;
         self->general = Py_NewRef(general);
@@ -113,6 +113,7 @@ static void shortcut_dealloc(glue_shortcut *self)
 {
     Py_DECREF(self->general);
     Py_XDECREF(self->plain);
+    Py_XDECREF(self->methods);
     Py_XDECREF(self->plain_types);
     Py_XDECREF(self->journaled);
     PyObject_Free(self);
@@ -155,6 +156,7 @@ PyTypeObject glue_shortcut_type = {
     .tp_members =
         (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(glue_shortcut, general), READONLY, NULL},
                         {"plain", T_OBJECT, offsetof(glue_shortcut, plain), 0, NULL},
+                        {"methods", T_OBJECT, offsetof(glue_shortcut, methods), 0, NULL},
                         {"operation", T_INT, offsetof(glue_shortcut, operation), 0, NULL},
                         {"journaled", T_OBJECT, offsetof(glue_shortcut, journaled), 0, NULL},
                         {"journals_all", T_BOOL, offsetof(glue_shortcut, journals_all), 0, NULL},

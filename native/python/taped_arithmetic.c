@@ -5,6 +5,9 @@
 #include <math.h>
 #include <opcode.h>
 
+/* So that each caller gets a version for its own number of operands. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
 /* An operand without axes. */
 typedef struct {
     double value;
@@ -15,14 +18,14 @@ typedef struct {
 } number;
 
 /* For what is real, or on the tape already. */
-static inline bool read_number(const glue_tape *tape, PyObject *object, number *x)
+SPECIALISED bool read_number(const glue_tape *tape, PyObject *object, number *x)
 {
     const glue_var *var = glue_as_var(object);
     if (!var) {
         *x = (number){.is_pythons = PyFloat_CheckExact(object) || PyLong_Check(object)};
         return glue_as_double(object, &x->value);
     }
-    const glue_handle *handle = var->memory ? NULL : var->handle;
+    const glue_handle *handle = var->tape || var->memory ? NULL : var->handle;
     if (var->tape == tape && var->shape.ndim == 0 && var->shape.dtype == HG_FLOAT64) {
         *x = (number){0, var->slot, true, true, var->is_number};
     } else if (handle && handle->tape_number == tape->number && handle->slot) {
@@ -51,7 +54,7 @@ static bool import_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t
     return moves && glue_bring(tape, operands, (size_t)count);
 }
 
-static inline bool read_all(const glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+SPECIALISED bool read_all(const glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
 {
     bool moves = false;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -68,7 +71,7 @@ static inline bool may_be_number(PyObject *object)
     return var ? !var->is_array : !PyArray_Check(object);
 }
 
-static inline bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+SPECIALISED bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
 {
     return read_all(tape, objects, count, numbers) ||
            (may_be_number(objects[0]) && may_be_number(objects[count - 1]) &&
@@ -85,23 +88,21 @@ static inline bool is_learned(glue_tape *tape, const hg_rule *rule)
     return rule && rule->on_tape >= 0 && tape->is_on && (rule->on_tape > 0 || tape->warm_up > 0);
 }
 
-static inline PyObject *record(glue_tape *tape, const hg_rule *rule, number *operands, Py_ssize_t count,
-                               double result, bool is_pythons)
+SPECIALISED hg_slot record(glue_tape *tape, const hg_rule *rule, number *operands, Py_ssize_t count,
+                           double result)
 {
-    for (number *x = operands; x < operands + count; x++) {
-        if (x->slot)
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (operands[i].slot)
             continue;
-        if (!(x->slot = hg_new_slots(tape->native, 1)))
-            return glue_raise();
-        *hg_value_at(tape->native, x->slot) = x->value;
+        if (!(operands[i].slot = hg_new_slots(tape->native, 1)))
+            return 0;
+        *hg_value_at(tape->native, operands[i].slot) = operands[i].value;
     }
     const uint32_t active = (uint32_t)(operands[0].is_active | (count > 1 && operands[1].is_active) << 1);
-    const hg_slot slot =
-        hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot, result);
-    return glue_taped_var(tape, slot, &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
+    return hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot, result);
 }
 
-static inline double compute(const hg_rule *rule, int operation, double x, double y)
+SPECIALISED double compute(const hg_rule *rule, int operation, double x, double y)
 {
     switch (operation) {
     case NB_ADD: return x + y;
@@ -199,13 +200,42 @@ PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operat
         const bool is_pythons =
             operation != GLUE_BY_KERNEL && numbers[0].is_pythons && numbers[count - 1].is_pythons;
         const bool may_raise = !isnormal(result) && (is_pythons ? !isfinite(result) : !glue_is_numpy_lenient());
-        return may_raise ? NULL : record(tape, rule, numbers, count, result, is_pythons);
+        return may_raise ? NULL
+                         : glue_taped_var(tape, record(tape, rule, numbers, count, result), &GLUE_NO_AXES,
+                                          is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
     }
     const bool has_array = !may_be_number(operands[0]) || !may_be_number(operands[count - 1]) ||
                            glue_is_array_var(operands[0]) || glue_is_array_var(operands[count - 1]);
     hg_shape shape;
     const hg_slot slot = has_array && !PyErr_Occurred() ? on_arrays(tape, rule, operands, count, &shape) : 0;
     return slot ? glue_taped_var(tape, slot, &shape, GLUE_SCALAR) : NULL;
+}
+
+/* Whether only Python's stack has it. From Python 3.14 on, that may borrow from a variable. */
+static inline bool is_temporary(PyObject *operand, bool is_pythons)
+{
+    const glue_var *var = glue_as_var(operand);
+    return PY_VERSION_HEX < 0x030E0000 && var && Py_REFCNT(var) == 1 && var->tape && !var->is_array &&
+           var->is_number == is_pythons && !var->weak_references;
+}
+
+PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation, PyObject *const *operands)
+{
+    number numbers[2];
+    if (operation == NB_POWER || rule->on_tape <= 0 || !read_all(tape, operands, 2, numbers))
+        return glue_tape_elementwise(tape, rule, operation, operands, 2);
+    const double result = compute(rule, operation, numbers[0].value, numbers[1].value);
+    if (!isnormal(result))
+        return glue_tape_elementwise(tape, rule, operation, operands, 2);
+    const bool is_pythons = numbers[0].is_pythons && numbers[1].is_pythons;
+    const hg_slot slot = record(tape, rule, numbers, 2, result);
+    for (int i = 0; slot && i < 2; i++) {
+        if (is_temporary(operands[i], is_pythons)) {
+            glue_as_var(operands[i])->slot = slot;
+            return Py_NewRef(operands[i]);
+        }
+    }
+    return glue_taped_var(tape, slot, &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
 }
 
 /* ---- Sums, which are common at lengths that change from step to step ---- */
@@ -255,7 +285,7 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
         return result;
     const double value = PyFloat_AS_DOUBLE(result);
     Py_DECREF(result);
-    return record(tape, rule, numbers, count, value, true);
+    return glue_taped_var(tape, record(tape, rule, numbers, count, value), &GLUE_NO_AXES, GLUE_NUMBER);
 }
 
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)

@@ -42,6 +42,72 @@ static bool apply_key(glue_operand_info *array, PyObject *key, bool *is_view)
     return array->shape.size > 0;
 }
 
+/* ---- One element of a vector or a matrix, which loops ask for most ---- */
+
+/* The taped Var with all of an array's elements, if it has them in the same shape and order. */
+static inline glue_var *taped_whole(const glue_tape *tape, PyObject *subject, glue_memory **memory)
+{
+    glue_var *var = glue_as_var(subject);
+    *memory = var ? var->memory : glue_adopter_of(subject);
+    if (!*memory)
+        return var && var->tape == tape && var->shape.dtype == HG_FLOAT64 ? var : NULL;
+    glue_var *whole = (*memory)->contents;
+    PyArrayObject *layout = var ? var->layout : (PyArrayObject *)subject;
+    bool is_same = (*memory)->is_direct && !(*memory)->outer && whole->tape == tape &&
+                   whole->shape.dtype == HG_FLOAT64 && PyArray_TYPE(layout) == NPY_DOUBLE &&
+                   PyArray_ISCARRAY(layout) && PyArray_BYTES(layout) == (*memory)->address &&
+                   PyArray_NDIM(layout) == whole->shape.ndim;
+    for (int axis = 0; is_same && axis < whole->shape.ndim; axis++)
+        is_same = PyArray_DIM(layout, axis) == whole->shape.dims[axis];
+    return is_same ? whole : NULL;
+}
+
+/* -1 unless the key has an integer within bounds for each axis. */
+static inline int64_t offset_of_element(const hg_shape *shape, PyObject *key)
+{
+    const bool is_tuple = PyTuple_CheckExact(key);
+    if (shape->ndim != (is_tuple ? PyTuple_GET_SIZE(key) : 1))
+        return -1;
+    int64_t offset = 0, index;
+    for (int axis = 0; axis < shape->ndim; axis++) {
+        const int64_t size = shape->dims[axis];
+        if (!glue_as_integer(is_tuple ? PyTuple_GET_ITEM(key, axis) : key, &index) || index < -size || index >= size)
+            return -1;
+        offset = offset * size + (index < 0 ? index + size : index);
+    }
+    return offset;
+}
+
+static inline bool may_be_taped(PyObject *subject)
+{
+    return glue_as_var(subject) || Py_IS_TYPE(subject, glue.adopted_type);
+}
+
+static PyObject *read_element(glue_tape *tape, PyObject *subject, PyObject *key)
+{
+    glue_memory *memory;
+    const glue_var *whole = may_be_taped(subject) ? taped_whole(tape, subject, &memory) : NULL;
+    const int64_t offset = whole && whole->shape.ndim ? offset_of_element(&whole->shape, key) : -1;
+    if (offset < 0)
+        return NULL;
+    const int64_t slot = whole->slots ? whole->slots[offset] : whole->slot + offset;
+    return glue_taped_var(tape, hg_tape_copy(tape->native, &slot, 1), &GLUE_NO_AXES, GLUE_SCALAR);
+}
+
+/* For an array that has been written on the tape before, and has not been read by the graph since. */
+static bool write_element(const glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value)
+{
+    glue_memory *memory;
+    const glue_var *number = glue_as_var(value), *var = glue_as_var(subject);
+    const bool is_taped = number && number->tape == tape && glue_same_shape(&number->shape, &GLUE_NO_AXES);
+    const glue_var *whole = is_taped && may_be_taped(subject) ? taped_whole(tape, subject, &memory) : NULL;
+    const bool is_open = whole && whole->slots && memory && !memory->readers && !(var && var->earlier);
+    const int64_t offset = is_open ? offset_of_element(&whole->shape, key) : -1;
+    if (offset >= 0)
+        whole->slots[offset] = number->slot;
+    return offset >= 0;
+}
+
 /* ---- Reading ---- */
 
 /* The Var for the elements that `part` has been narrowed to. It has no value of its own. */
@@ -118,10 +184,11 @@ static PyObject *pick(glue_tape *tape, const glue_operand_info *array, PyObject 
 
 PyObject *glue_tape_item(glue_tape *tape, PyObject *subject, PyObject *key)
 {
+    PyObject *element = read_element(tape, subject, key);
     glue_operand_info array;
     bool is_view;
-    if (!bring_moving_array(tape, subject, &array))
-        return NULL;
+    if (element || PyErr_Occurred() || !bring_moving_array(tape, subject, &array))
+        return element;
     if (is_advanced(key))
         return pick(tape, &array, key);
     glue_note_use(&array);
@@ -287,27 +354,62 @@ static bool list_nest(glue_tape *tape, PyObject *nest, const hg_shape *shape, in
     return true;
 }
 
-PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest)
+/* Lists the slots of parts that should fill a vector of this shape. */
+static bool list_parts(glue_tape *tape, PyObject *parts, const hg_shape *shape, int axis __attribute__((unused)),
+                       int64_t **slots)
 {
-    hg_shape shape;
-    if (!is_sequence(nest) || !has_moving_leaf(tape, nest, 0) || !find_shape(tape, nest, &shape) ||
-        shape.size / shape.dims[0] > HG_SHORT)
-        return NULL;
-    int64_t few[HG_SHORT], *slots = shape.size <= HG_SHORT ? few : PyMem_New(int64_t, (size_t)shape.size), *next = slots;
-    PyObject *result = !slots ? PyErr_NoMemory()
-                       : list_nest(tape, nest, &shape, 0, &next)
-                           ? glue_taped_var(tape, hg_tape_copy(tape->native, slots, (size_t)shape.size), &shape, GLUE_ARRAY)
-                           : NULL;
+    const int64_t *end = *slots + shape->size;
+    bool done = true;
+    for (Py_ssize_t i = 0; done && i < PySequence_Fast_GET_SIZE(parts); i++) {
+        PyObject *part = Py_NewRef(PySequence_Fast_GET_ITEM(parts, i));
+        hg_shape own;
+        done = find_shape(tape, part, &own) && own.size <= end - *slots && list_nest(tape, part, &own, 0, slots);
+        Py_DECREF(part);
+    }
+    return done && *slots == end;
+}
+
+static PyObject *assemble(glue_tape *tape, PyObject *nest, const hg_shape *shape,
+                          bool (*list)(glue_tape *, PyObject *, const hg_shape *, int, int64_t **))
+{
+    const size_t count = (size_t)shape->size;
+    int64_t few[HG_SHORT], *slots = count <= HG_SHORT ? few : PyMem_New(int64_t, count), *next = slots;
+    if (!slots)
+        return PyErr_NoMemory();
+    const bool is_listed = list(tape, nest, shape, 0, &next);
+    PyObject *result = is_listed ? glue_taped_var(tape, hg_tape_copy(tape->native, slots, count), shape, GLUE_ARRAY) : NULL;
     if (slots != few)
         PyMem_Free(slots);
     return result;
+}
+
+PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest, int rank)
+{
+    hg_shape shape;
+    const bool fits = is_sequence(nest) && has_moving_leaf(tape, nest, 0) && find_shape(tape, nest, &shape) &&
+                      shape.size / shape.dims[0] <= HG_SHORT && (!rank || shape.ndim == rank);
+    return fits ? assemble(tape, nest, &shape, list_nest) : NULL;
+}
+
+PyObject *glue_tape_join(glue_tape *tape, PyObject *parts)
+{
+    int64_t length = 0;
+    hg_shape shape;
+    if (!is_sequence(parts) || !has_moving_leaf(tape, parts, 0))
+        return NULL;
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(parts); i++) {
+        if (!find_shape(tape, PySequence_Fast_GET_ITEM(parts, i), &shape) || shape.ndim != 1 || shape.size > HG_SHORT)
+            return NULL;
+        length += shape.size;
+    }
+    return glue_set_shape(&shape, HG_FLOAT64, 1, &length) ? assemble(tape, parts, &shape, list_parts) : NULL;
 }
 
 /* stack_on_tape(nest) -> a Var, or None */
 GLUE_FUNCTION(glue_stack_on_tape)
 {
     glue_tape *tape = glue_tape_now();
-    PyObject *result = tape ? glue_tape_stack(tape, args[0]) : NULL;
+    PyObject *result = tape ? glue_tape_stack(tape, args[0], 0) : NULL;
     return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
 }
 
@@ -428,8 +530,10 @@ static PyObject *store(glue_tape *tape, PyObject *subject, PyObject *key, PyObje
 
 PyObject *glue_tape_store(glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value)
 {
+    if (write_element(tape, subject, key, value))
+        Py_RETURN_NONE;
     const bool collecting = PyGC_Disable(); /* no finaliser may write before this is done */
-    PyObject *array = is_sequence(value) ? glue_tape_stack(tape, value) : Py_NewRef(value);
+    PyObject *array = is_sequence(value) ? glue_tape_stack(tape, value, 0) : Py_NewRef(value);
     PyObject *result = array ? store(tape, subject, key, array) : NULL;
     if (collecting)
         PyGC_Enable();

@@ -5,18 +5,6 @@
  * stops once it has this many more crossings than records. Learning its forms takes some. */
 enum { MOST_EXCESS_CROSSINGS = 4096 };
 
-PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, glue_kind kind)
-{
-    glue_var *var = slot ? glue_blank_var() : (glue_var *)glue_raise();
-    if (!var)
-        return NULL;
-    glue_set_taped(var, tape, slot, shape);
-    var->is_array |= kind == GLUE_ARRAY;
-    var->is_number = kind == GLUE_NUMBER;
-    glue_live_numbers += var->is_number;
-    return (PyObject *)var;
-}
-
 static void count_crossing(glue_tape *tape)
 {
     if (tape->native->n_crossings > tape->native->n_records + MOST_EXCESS_CROSSINGS)

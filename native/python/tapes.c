@@ -6,7 +6,7 @@
 
 #define NO_ARGUMENTS PyObject *unused __attribute__((unused))
 
-_Thread_local glue_tape *glue_thread_tape;
+HG_THREAD_LOCAL glue_tape *glue_thread_tape;
 static glue_tape *open_tapes; /* of all threads */
 
 /* TapeBase(first_source, budget, warm_up, sightings) */

@@ -39,7 +39,7 @@ typedef struct glue_tape {
 
 /* tapes.c */
 extern PyTypeObject glue_tape_type, glue_sweep_type;
-extern _Thread_local glue_tape *glue_thread_tape;
+extern HG_THREAD_LOCAL glue_tape *glue_thread_tape;
 
 /* The tape that takes this thread's ops now, or NULL. */
 static inline glue_tape *glue_tape_now(void)
@@ -49,7 +49,7 @@ static inline glue_tape *glue_tape_now(void)
         BARRED = HG_NO_GRAD | HG_EAGER | HG_CHECK_FINITE | HG_HOOKED | HG_PROFILED | HG_IN_CALLBACK
     };
     glue_tape *tape = glue_thread_tape;
-    return tape && tape->is_on && (hg_mode() & (NEEDED | BARRED)) == NEEDED ? tape : NULL;
+    return tape && tape->is_on && (hg_current_mode() & (NEEDED | BARRED)) == NEEDED ? tape : NULL;
 }
 
 /* Drops a taped Var's reference. A closed tape needs its vars only for exporting those. */
@@ -85,7 +85,7 @@ static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot, 
 typedef enum { GLUE_NUMBER, GLUE_SCALAR, GLUE_ARRAY } glue_kind; /* Python's, NumPy's, an ndarray */
 typedef enum { GLUE_CONTIGUOUS, GLUE_STRIDED, GLUE_REORDERED } glue_order;
 
-/* `slot` is 0 after an error of the engine's. */
+/* In vars.c. `slot` is 0 after an error of the engine's. */
 PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, glue_kind kind);
 bool glue_export(glue_var *var);
 /* The value of a short view of taped contents, which spares exporting all of those. */
@@ -128,6 +128,8 @@ bool glue_shape_of_holder(const glue_var *holder, hg_shape *shape);
 enum { GLUE_NEGATIVE = 32, GLUE_ABSOLUTE, GLUE_BY_KERNEL };
 PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operation,
                                 PyObject *const *operands, Py_ssize_t count);
+/* The same for the operator of an instruction, whose operands are on Python's stack. */
+PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation, PyObject *const *operands);
 PyObject *glue_tape_sum(glue_tape *tape, PyObject *operand);
 PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors);
 /* Calls a function of Python's numbers on the values. Without a rule it must give no float. */
@@ -150,8 +152,9 @@ PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *sha
 PyObject *glue_tape_transpose(glue_tape *tape, PyObject *subject);
 PyObject *glue_tape_rows(glue_tape *tape, PyObject *subject);
 GLUE_FUNCTION(glue_rows);
-/* An array of the numbers or arrays in nested lists and tuples. */
-PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest);
+/* An array of the numbers or arrays in nested lists and tuples. It must have this rank, unless 0. */
+PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest, int rank);
+PyObject *glue_tape_join(glue_tape *tape, PyObject *vectors);
 GLUE_FUNCTION(glue_stack_on_tape);
 
 /* calls.c */

@@ -181,14 +181,14 @@ static hg_handle build_store(const placement *place, PyObject *value)
  * date. runtime/_array/memory.py says what else there may be. */
 static bool is_simple_write(const glue_var *target)
 {
-    if (hg_recording() || hg_mode() & HG_EAGER || !glue_is_array(target))
+    if (hg_recording() || hg_current_mode() & HG_EAGER || !glue_is_array(target))
         return false;
     if (!target->memory)
         return target->handle && !target->handle->is_marked;
     if (!PyArray_ISWRITEABLE(target->layout) || !target->memory->is_direct)
         return false;
     for (const glue_var *reader = target->memory->readers; reader; reader = reader->next_reader)
-        if (reader->handle->is_marked || (reader != target && !(hg_mode() & HG_FOLLOWING)))
+        if (reader->handle->is_marked || (reader != target && !(hg_current_mode() & HG_FOLLOWING)))
             return false;
     return target->memory->contents->handle && !target->memory->contents->handle->is_marked;
 }

@@ -37,6 +37,9 @@ static void set_handle(glue_var *var, glue_handle *handle)
     var->earlier = NULL;
     var->memory = NULL;
     var->layout = NULL;
+    var->is_unseen = false;
+    if (old.is_unseen)
+        PyObject_GC_Track(var);
     PyMem_Free(old.slots);
     if (old.tape)
         glue_release_tape(old.tape);
@@ -71,25 +74,42 @@ enum { MOST_SPARES = 256 };
 static glue_var *spares[MOST_SPARES + 1];
 static int n_spares;
 
-glue_var *glue_blank_var(void)
+/* With no value, and not yet tracked by the collector. */
+static inline glue_var *blank_var(void)
 {
-    if (n_spares == 0)
-        return (glue_var *)glue.var_type->tp_alloc(glue.var_type, 0);
+    if (n_spares == 0) {
+        glue_var *var = (glue_var *)glue.var_type->tp_alloc(glue.var_type, 0);
+        if (var)
+            PyObject_GC_UnTrack(var);
+        return var;
+    }
     glue_var *var = spares[--n_spares];
-    var->is_array = var->is_number = false;
+    var->is_unseen = var->is_array = var->is_number = false;
     var->n_requests = var->n_doublings = 0;
     PyObject_Init((PyObject *)var, glue.var_type);
-    PyObject_GC_Track(var);
     return var;
+}
+
+PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, glue_kind kind)
+{
+    glue_var *var = slot ? blank_var() : (glue_var *)glue_raise();
+    if (!var)
+        return NULL;
+    glue_set_taped(var, tape, slot, shape);
+    var->is_unseen = true;
+    var->is_array |= kind == GLUE_ARRAY;
+    var->is_number = kind == GLUE_NUMBER;
+    glue_live_numbers += var->is_number;
+    return (PyObject *)var;
 }
 
 static PyObject *new_var(glue_handle *handle)
 {
-    glue_var *var = glue_blank_var();
-    if (var)
-        var->handle = handle;
-    else
-        Py_XDECREF(handle);
+    glue_var *var = blank_var();
+    if (!var)
+        return Py_XDECREF(handle), NULL;
+    var->handle = handle;
+    PyObject_GC_Track(var);
     return (PyObject *)var;
 }
 
@@ -294,9 +314,11 @@ static int var_clear(glue_var *self)
     return 0;
 }
 
-static void empty(glue_var *self)
+static inline void empty(glue_var *self)
 {
-    PyObject_GC_UnTrack(self);
+    if (!self->is_unseen)
+        PyObject_GC_UnTrack(self);
+    self->is_unseen = false;
     if (self->weak_references)
         PyObject_ClearWeakRefs((PyObject *)self);
     glue_live_numbers -= self->is_number;

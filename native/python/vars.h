@@ -30,6 +30,7 @@ typedef struct glue_var {
      * has doubled that it takes to move the array there. */
     uint32_t n_requests;
     uint8_t n_doublings;
+    bool is_unseen; /* by the garbage collector, which is spared a Var that is born taped */
     bool is_array;  /* without axes, NumPy would hold an array and not an immutable scalar */
     bool is_number; /* it stands for a Python number, which takes the other operand's precision */
 } glue_var;
@@ -74,7 +75,6 @@ bool glue_give_memory(glue_var *var, PyObject *layout);
 void glue_forget_handle(glue_var *var);
 void glue_give_handle(glue_var *var, glue_handle *handle); /* which it takes over */
 void glue_prepare_var_type(PyTypeObject *type);
-glue_var *glue_blank_var(void); /* with no value */
 
 static inline void glue_unlist(glue_var *var)
 {

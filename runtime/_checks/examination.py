@@ -99,7 +99,7 @@ class Examination:
         self.slopes: Slopes | None = None
         self.keeps_symmetry = False
         self.findings: list[str] = []  # for `explain`
-        self._has_ties = self._has_vars = False
+        self._has_ties = self._has_vars = self._is_put_off = False
         self.has_effects = True  # that must be undone, unless the rehearsal shows otherwise
 
     # ---- Plain runs ----
@@ -126,6 +126,8 @@ class Examination:
         """The results of the rehearsal. Any Vars wait for the call, which may raise sooner."""
         rehearsed, self._rehearsed = self._rehearsed, None
         with contextlib.suppress(Exception):
+            if self._is_put_off:
+                rehearsed = self._run(self.problem.values, is_journaled=True)
             return rehearsed and _computed(rehearsed)
         return None
 
@@ -150,6 +152,9 @@ class Examination:
         for generator in record.generators:
             self.runs.draws.add(generator)
         self.runs.has_other_draws = False
+        self._is_put_off = seen.is_cut_short
+        if self._is_put_off:  # even if the function has caught that error
+            self._rehearsed = None
         if self._rehearsed is None:
             return
         self.has_effects = seen.has_effects

@@ -149,6 +149,9 @@ def stack_on_tape(nest: object, /) -> Var | None:
 def rows(array: Array, /) -> Iterator[Any]:
     """It goes on in the Var if the array is adopted meanwhile."""
 
+def wrapped(wrapper: Shortcut, function: Any, /) -> Callable[..., Any]:
+    """The wrapper, bound to the function. See native/python/callees.c."""
+
 def learn_partials(rule_address: int, /, *programs: object) -> None: ...
 def forget_forms() -> None: ...
 
@@ -158,6 +161,8 @@ class Shortcut:
     __wrapped__: Callable[..., Any]
     plain: Any
     """The function that serves real numbers and arrays as it is, or None."""
+    methods: tuple[str, str | None, str, str] | None
+    """For an operator: its name, and those of its methods. See native/python/objects.c."""
     operation: int
     """Which case of its way it is."""
     journaled: Callable[..., Any] | None
@@ -335,7 +340,7 @@ def all_hold(guards: tuple[tuple[Callable[..., Any], tuple[Any, ...], Any], ...]
 
 def call_noted(
     note: Callable[[tuple[Any, ...], dict[str, Any]], Callable[[], Any] | None],
-    sees_all: bool,
+    sees: int,
     function: Callable[..., Any],
     /,
     *args: Any,
@@ -352,6 +357,8 @@ def call_watching(
     on_builtin: Callable[[Any], int],
     outside: dict[int, Any],
     known: dict[int, Any],
+    saved: set[int],
+    on_progress: Callable[[], None],
     function: Callable[[], _Result],
     /,
 ) -> _Result:

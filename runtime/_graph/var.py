@@ -355,6 +355,9 @@ for _name, _way, _rule in (
     setattr(Var, _name, glue.Shortcut(_way, getattr(Var, _name), rule_named(_rule).address))
 if not TYPE_CHECKING:
     Var.T = property(glue.Shortcut("transpose", Var.T.fget), doc=Var.T.__doc__)
+    for _name in ("real", "imag"):
+        _part = getattr(Var, _name)
+        setattr(Var, _name, _part.getter(glue.Shortcut("attribute", _part.fget)))
 
 
 def _has_hooks() -> bool:

@@ -42,8 +42,8 @@ def _plain_view(array: Array) -> Array:
 class Memory:
     """That of one array, with all its views."""
 
-    def __init__(self, root: Array) -> None:
-        self.root = root
+    def __init__(self, root: Array, saved: set[int]) -> None:
+        self.root, self._saved = root, saved
         self.arrays: dict[
             int, tuple[Array, Array]
         ] = {}  # by id: an array, and a model of its layout
@@ -75,6 +75,7 @@ class Memory:
         is_worth_a_part = root.nbytes > max(_SMALL_BYTES, view.nbytes)
         if root.flags.forc and (not is_worth_a_part or len(self.readings) >= self._most_parts()):
             view, self.is_read_whole = root, True
+            self._saved.add(id(self.root))
         key = glue.address_of(view), view.shape, view.strides, view.itemsize
         if key not in self.readings:
             view = view.transpose(np.argsort(np.negative(np.abs(view.strides)), kind="stable"))
@@ -100,11 +101,13 @@ class Memory:
 class Arrays:
     def __init__(self) -> None:
         self.memories: dict[int, Memory] = {}  # by the id of the root
+        self.saved: set[int] = set()  # the ids of the roots that have been read whole
         self.stand_ins: StandIns | None = None
 
     def mark(self, array: Array) -> Memory:
         root = root_of(array)
-        memory = self.memories.get(id(root)) or self.memories.setdefault(id(root), Memory(root))
+        if (memory := self.memories.get(id(root))) is None:
+            memory = self.memories[id(root)] = Memory(root, self.saved)
         memory.arrays[id(array)] = array, _plain_view(array)
         return memory
 

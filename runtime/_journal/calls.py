@@ -11,6 +11,7 @@ import collections
 import contextvars
 import functools
 import itertools
+import math
 import operator
 import pprint
 import sys
@@ -19,6 +20,7 @@ import types
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -31,8 +33,11 @@ from .._graph.generators import is_generator
 from .._graph.refusals import CannotRunAgain
 from .._graph.sameness import contents_of
 from .._graph.var import Var
+from .._graph.words import words
 from .._graph.wrapper import Wrapper
 from .._tracer import errors, scope
+from .._tracer.operands import NUMBERS
+from .._tracer.shortcuts import is_distribution
 from .._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from . import contents, extra_run, functions, notes, purity
 from .notes import BOUND_IN_C, CACHE, Note
@@ -60,6 +65,8 @@ _ITERATE = {
     *(itertools.chain, itertools.combinations, itertools.islice, itertools.pairwise),
     *(itertools.product, itertools.zip_longest),
 }
+# And these only read each item, which is all the same to an extra run.
+_REDUCING = (all, any, dict.fromkeys, math.fsum, math.prod)
 _THOROUGH = (operator.attrgetter, operator.methodcaller)
 _QUERIES = ("getEffectiveLevel", "get_option", "isEnabledFor")
 _ARGUMENTS_MAY_SPOIL = {
@@ -68,6 +75,16 @@ _ARGUMENTS_MAY_SPOIL = {
     **dict.fromkeys(("eval", "query"), notes.expression),
 }
 _STARTING_THREADS = (threading.Thread.start, ThreadPoolExecutor.submit, ThreadPoolExecutor.map)
+# These methods of containers do not look into their arguments.
+_BLIND = words("append appendleft clear copy get insert items keys pop popleft setdefault values")
+
+
+class Sees(IntEnum):
+    """The calls that a note is shown. native/python/journal.c has the same numbers."""
+
+    CHANGING = 0  # those with an argument that is or holds something that can change
+    ALL = 1
+    ITEMS = 2  # the same, but an extra run leaves out those whose arguments' items it knows
 
 
 def _is_output(function: Any, subject: Any) -> bool:
@@ -159,7 +176,7 @@ def _note_for_compiled(journal: Journal, function: Any, subject: Any, answer: An
 
 def _note_for_extra_run(journal: Journal, function: Any, inner: Any, subject: Any) -> None:
     is_custom = extra_run.is_custom_op(function, inner)
-    journal.is_meant |= is_custom or extra_run.is_meant(inner)
+    journal.is_meant |= is_custom or extra_run.cuts_gradients(inner) or extra_run.is_solver(inner)
     if is_custom and extra_run.is_rehearsal():
         raise CannotRunAgain("it has a custom op")  # for now, as there is nothing to compare
     if is_generator(subject) or errors.module_of(inner).startswith("numpy.random"):
@@ -193,6 +210,28 @@ def _is_function_of_a_module(function: Any) -> bool:
     return is_builtin and type(function.__self__) is types.ModuleType
 
 
+def _needs_no_note(journal: Journal, function: Any, subject: Any) -> bool:
+    """For an extra run, which needs to know only the objects that a call brings to light."""
+    if function is len:
+        return True
+    if type(subject) not in (list, dict, collections.deque) or function.__name__ not in _BLIND:
+        return False
+    if journal.is_outside(subject) and function.__name__ in ("items", "keys", "values"):
+        contents.read_items(journal, subject)
+        return True
+    return not journal.is_outside(subject)
+
+
+def _has_state(journal: Journal, subject: Any) -> bool:
+    """Whether each call of one of its methods needs a note. An extra run has saved any generator."""
+    if not journal.is_extra or subject is None:
+        return subject is not None
+    if type(subject) is np.ndarray:
+        return subject.dtype.hasobject or journal.arrays.memory_of(subject) is not None
+    is_settled = type(subject) in (Var, *NUMBERS) or is_generator(subject) or is_distribution(subject)
+    return not is_settled
+
+
 def _noted(journal: Journal, answer: Any, function: Any) -> Any:
     kind: Any = type(function)
     subject = None
@@ -206,7 +245,7 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         _note_for_trial(journal, function, inner, subject)
     if _is_output(inner, subject):
         name = getattr(inner, "__name__", "")
-        return partial(glue.call_noted, partial(notes.output, answer, name), True, answer)
+        return partial(glue.call_noted, partial(notes.output, answer, name), Sees.ALL, answer)
     if _is_users(inner):
         functions.enter(journal, inner)
         return answer
@@ -215,13 +254,12 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         return answer
     if function is builtins.__build_class__:
         return partial(_new_class, journal)
-    if is_key and (function in notes.BY_FUNCTION or function in _ITERATE):
-        return partial(
-            glue.call_noted,
-            notes.BY_FUNCTION.get(function) or partial(notes.items, answer),
-            False,
-            answer,
-        )
+    if is_key and function in notes.BY_FUNCTION:
+        return partial(glue.call_noted, notes.BY_FUNCTION[function], Sees.CHANGING, answer)
+    if is_key and (function in _ITERATE or (journal.is_extra and function in _REDUCING)):
+        return partial(glue.call_noted, partial(notes.items, answer), Sees.ITEMS, answer)
+    if journal.is_extra and _needs_no_note(journal, function, subject):
+        return answer
     if kind is not np.ufunc and kind not in BOUND_IN_C and _hands_on(function):
         if isinstance(function, partial):
             use_items(journal, function.keywords)
@@ -238,11 +276,14 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         note = partial(notes.counting_rule, name, is_solver, note)
     if journal.must_leave_no_trace and is_of_pandas(type(subject)) and journal.is_outside(subject):
         note = partial(notes.of_a_table, getattr(inner, "__name__", ""), note)
+    is_solve = journal.is_extra and extra_run.is_solver(inner)
+    if is_solve:
+        note = partial(notes.solve, note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))
-    sees_all = journal.rules is not None or subject is not None or is_asked_again or may_spoil
+    sees_all = journal.rules is not None or _has_state(journal, subject) or is_asked_again or may_spoil or is_solve
     if may_spoil:
         note = partial(may_spoil, note)
     if may_spoil is notes.expression:
         note = partial(note, is_method=subject is not None)  # type: ignore[call-arg]
-    return partial(glue.call_noted, note, bool(sees_all), answer)
+    return partial(glue.call_noted, note, Sees.ALL if sees_all else Sees.CHANGING, answer)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import threading
+import time
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,6 +40,7 @@ class Seen(NamedTuple):
     is_meant: bool  # it has used a custom op, `detach` or a solver
     needs_vars: bool
     drawn_from: list[Any]  # generators
+    is_cut_short: bool  # see `Rehearsal`
 
 
 def _name_of_ours(function: Any) -> str:
@@ -53,13 +55,35 @@ def is_custom_op(function: Any, inner: Any) -> bool:
     return issubclass(kind, (Function, Primitive)) or _name_of_ours(inner) == "numpy_code"
 
 
-def is_meant(inner: Any) -> bool:
-    name = f"{errors.module_of(inner)}.{getattr(inner, '__name__', '')}"
-    return _name_of_ours(inner) in _CUTTING_GRADIENTS or bool(_SOLVERS.match(name))
+def cuts_gradients(inner: Any) -> bool:
+    return _name_of_ours(inner) in _CUTTING_GRADIENTS
+
+
+def is_solver(inner: Any) -> bool:
+    return bool(_SOLVERS.match(f"{errors.module_of(inner)}.{getattr(inner, '__name__', '')}"))
 
 
 def is_rehearsal() -> bool:
     return context.watch is not None and any(watch.is_first for watch in context.watch.chain())
+
+
+class Rehearsal:
+    """Ends the plain run before a first call, where the rest of it would not be worth the wait."""
+
+    MOST_SECONDS = 10.0  # so that a call that cannot fit in memory need not wait for its error
+    MOST_SOLVES = 32  # since a function with solvers is not compared with differences
+
+    def __init__(self, is_extra: bool) -> None:
+        self._is_on = is_extra and is_rehearsal()
+        self._start, self._n_solves = time.monotonic(), 0
+        self.is_cut_short = False
+
+    def go_on(self, n_solves: int = 0) -> None:
+        self._n_solves += n_solves
+        is_late = time.monotonic() - self._start > self.MOST_SECONDS
+        if self._is_on and (is_late or self._n_solves > self.MOST_SOLVES):
+            self.is_cut_short = True
+            raise refusals.CannotRunAgain("its rehearsal has been cut short")
 
 
 def require_no_synchronising(journal: Journal, value: Any) -> None:

@@ -88,8 +88,9 @@ class Frames:
 
     def watch(self, journal: Journal, function: Callable[[], Result]) -> Result:
         on_frame, on_builtin = partial(self._on_frame, journal), partial(_on_builtin, journal)
+        outside, saved, on_progress = journal.outside, journal.arrays.saved, journal.rehearsal.go_on
         return glue.call_watching(
-            self.verdicts, on_frame, on_builtin, journal.outside, {}, function
+            self.verdicts, on_frame, on_builtin, outside, {}, saved, on_progress, function
         )
 
     def expect(self, function: FunctionType) -> None:

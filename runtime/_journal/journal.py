@@ -30,7 +30,7 @@ from .._tracer.scope import kind_of_function
 from . import contents, frames, outcome, slots
 from .arrays import Arrays
 from .bodies import Bodies
-from .extra_run import PrivateCaches, SavedVars, Seen
+from .extra_run import PrivateCaches, Rehearsal, SavedVars, Seen
 from .positions import Position, position
 from .purity import UNCHANGING, is_mutable_class
 from .slots import Slot
@@ -77,6 +77,7 @@ class Journal:
         self.is_extra = self.is_muted = is_extra  # if muted, it prints and logs nothing
         self.is_trial = False  # of a recording, which is stopped before any effect as well
         self.saved_vars, self.caches = SavedVars(), PrivateCaches()
+        self.rehearsal = Rehearsal(is_extra)
         self.is_meant = False  # it has used a rule of the user's, `detach` or a solver
         self.has_unhooked_code = False  # Python of the user's, whose writes are not seen
         self._stopped_by: str | None = None
@@ -298,7 +299,8 @@ class Journal:
         """Undo an extra run. That is the end of the journal."""
         if threading.active_count() > 1:
             self._leave_out_other_threads()
-        drawn_from = self.generators.moved()
+        is_cut_short = self.rehearsal.is_cut_short
+        drawn_from = list(self.generators.states) if is_cut_short else self.generators.moved()
         has_written = any(entry.is_written or entry.is_tally for entry in self.entries.values())
         has_effects = self.saved_vars.restore() | outcome.has_changes(self) | has_written
         has_effects |= self.has_output or bool(self.caches)
@@ -307,7 +309,7 @@ class Journal:
             if self.undo()
             else "it changes an object in a way that cannot be undone"
         )
-        seen = Seen(obstacle, has_effects, self.is_meant, self.needs_vars, drawn_from)
+        seen = Seen(obstacle, has_effects, self.is_meant, self.needs_vars, drawn_from, is_cut_short)
         # Its notes refer back to it, and its copies of arrays should not wait for the collector.
         vars(self).update(vars(Journal(())))
         return seen

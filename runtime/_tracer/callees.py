@@ -79,25 +79,38 @@ def followed(function: types.FunctionType) -> Function:
     return twin
 
 
+# Each of these takes the function first. `glue.wrapped` binds one to a class or to a method in C, and
+# from then on the glue chooses it by itself.
+_call_standard = glue.Shortcut("standard code", unfollowed.call_standard)
+_call_compiled = glue.Shortcut("compiled code", unfollowed.call_compiled)
+
+
 def _of_kind(function: Any, kind: Kind) -> Any:
     if kind == "standard":
-        return partial(unfollowed.call_standard, function) if adopted else function
+        wrapped = glue.wrapped(_call_standard, function)
+        return wrapped if adopted else function
     if kind == "ours":
         return partial(unfollowed.call_ours, function) if adopted else function
     if kind == "onlooker":
         return partial(unfollowed.call_onlooker, function)
-    return partial(calls.call_library if kind == "library" else unfollowed.call_compiled, function)
+    if kind == "library":
+        return partial(calls.call_library, function)
+    return glue.wrapped(_call_compiled, function)
 
 
 # ---- Functions and methods ----
 
 
+def _of_users_function(function: types.FunctionType) -> Function:
+    code = rewriting.rewritten(function.__code__)
+    FOLLOWED_CODE[id(function.__code__)] = code is function.__code__ or code
+    return followed(function)
+
+
 def _of_function(function: types.FunctionType) -> Any:
     kind = kind_of_function(function)
     if kind == "user":
-        code = rewriting.rewritten(function.__code__)
-        FOLLOWED_CODE[id(function.__code__)] = code is function.__code__ or code
-        return followed(function)
+        return _of_users_function(function)
     if function.__globals__.get("__name__") in (*_DEBUGGERS, _PANDAS_EVAL):
         return function
     if kind == "ours":
@@ -127,7 +140,8 @@ def _of_method(method: types.MethodType) -> Any:
     if rule_of(function).always:
         return partial(callee(function), subject)
     if type(function) is types.FunctionType and is_followed(function):
-        return types.MethodType(followed(function), subject)
+        follow = _of_users_function if kind_of_function(function) == "user" else followed
+        return types.MethodType(follow(function), subject)
     if operands.is_pandas(subject) and function.__name__ in ("eval", "query"):
         return method  # which takes variables from its caller's frame
     if operands.is_pandas(subject):
@@ -198,6 +212,9 @@ def _storing(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return method(*map(iterable, args)) if method.__name__ == "extend" else method(*args, **kwargs)
 
 
+_store = glue.Shortcut("storing", _storing)
+
+
 def _of_builtin(function: Any) -> Any:
     subject, name = function.__self__, function.__name__
     kind = type(subject)
@@ -208,7 +225,7 @@ def _of_builtin(function: Any) -> Any:
     if kind is np.ndarray and name == "resize":  # which refuses if a wrapper holds the array too
         return function
     if kind in stored_numbers.CONTAINERS and name in _STORING:
-        return partial(_storing, function)
+        return partial(_storing, function) if name == "extend" else glue.wrapped(_store, function)
     if kind in operands.ARRAYS or issubclass(kind, np.generic):
         return partial(call_array_method, name, subject)
     if is_generator(subject):
@@ -263,6 +280,9 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
+_construct = glue.Shortcut("construct", construct)
+
+
 def _cast(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.float64(x)` and its kin."""
     if not operands.any_active(args):
@@ -283,7 +303,7 @@ def _of_class(kind: Any) -> Any:
     if module != "user":
         return _of_kind(kind, module)
     is_usual = class_attribute(type(kind), "__call__") is vars(type)["__call__"]
-    return partial(construct, kind) if is_usual else _of_kind(kind, "standard")
+    return glue.wrapped(_construct, kind) if is_usual else _of_kind(kind, "standard")
 
 
 # ---- Other callables ----

@@ -7,6 +7,7 @@ operator_hooks.py or item_hooks.py exchange an operand, and then does what Pytho
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -29,8 +30,10 @@ def binary_operator(number: int) -> glue.Shortcut:
     name = OPERATORS[number % len(OPERATORS)]
     rule = rule_named(BINARY_OPERATORS[name].__name__).address if name in _ELEMENTWISE else None
     hook = glue.Shortcut("binary operator", operator_hooks.left_of(name), rule)
-    hook.operation = number
-    if number >= len(OPERATORS):
+    hook.operation, is_in_place = number, number >= len(OPERATORS)
+    in_place, usual, reflected = (sys.intern(f"__{prefix}{name}__") for prefix in ("i", "", "r"))
+    hook.methods = name, in_place if is_in_place else None, usual, reflected
+    if is_in_place:
         hook.plain = binary_operator(number - len(OPERATORS))
     return hook
 

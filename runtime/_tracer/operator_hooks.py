@@ -265,8 +265,6 @@ def _on_var(name: str, left: Any, right: Any, in_place: bool) -> Any:
 
 
 def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
-    spelling = f"__i{name}__" if in_place else f"__{name}__"
-    native = divmod if name == "divmod" else getattr(operator, spelling)
     if name in COMPARISONS and _have_objects(subject, other):
         return _compare_items(name, subject, other)
     left, right = lift(subject), lift(other)
@@ -280,14 +278,34 @@ def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
             return subject if result is left else result
     tries = _candidates(name, left, right, in_place)
     if any(has_followed(type(receiver), method) for receiver, method, _ in tries):
-        for receiver, method, operand in tries:
-            found = class_attribute(type(receiver), method)
-            is_asked = type(receiver) is not Var or not defers(receiver, operand)
-            if found is not MISSING and found is not None and receiver is not None and is_asked:
-                bound = special_method(receiver, method) or bind(found, receiver)
-                if (result := bound(operand)) is not NotImplemented:
-                    return result
-    return native(left, right)
+        if (result := _first_answer(tries)) is not NotImplemented:
+            return result
+    return _native(name, in_place)(left, right)
+
+
+def _native(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
+    return divmod if name == "divmod" else getattr(operator, f"__{'i' * in_place}{name}__")
+
+
+def _first_answer(tries: list[tuple[Any, str, Any]]) -> Any:
+    for receiver, method, operand in tries:
+        found = class_attribute(type(receiver), method)
+        is_asked = type(receiver) is not Var or not defers(receiver, operand)
+        if found is not MISSING and found is not None and receiver is not None and is_asked:
+            bound = special_method(receiver, method) or bind(found, receiver)
+            if (result := bound(operand)) is not NotImplemented:
+                return result
+    return NotImplemented
+
+
+def _operate_after(declined: str, name: str, left: Any, right: Any, in_place: bool) -> Any:
+    """For native/python/objects.c, once the method that it has called has declined."""
+    tries = [each for each in _candidates(name, left, right, in_place) if each[1] != declined]
+    result = _first_answer(tries)
+    return _native(name, in_place)(left, right) if result is NotImplemented else result
+
+
+glue.configure("operate_after", _operate_after)
 
 
 def _operate_quickly(name: str, left: Any, right: Any, in_place: bool) -> Any:

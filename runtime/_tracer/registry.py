@@ -41,6 +41,9 @@ def callee(function: Any) -> Any:
     return RESOLVERS.get(type(function), RESOLVERS[object])(function)
 
 
+glue.configure("callee", callee)
+
+
 def served_as(
     way: str, function: Any, rule: int | None = None, operation: int = 0
 ) -> Callable[[F], F]:

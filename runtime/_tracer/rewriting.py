@@ -23,6 +23,7 @@ from .._graph.refusals import LostGradientError
 from .._graph.sites import CODE_AS_WRITTEN
 from . import attribute_hooks, instructions, item_hooks, operator_hooks, silent_hooks
 from .registry import FOLLOWED_CODE, callee
+from .stack_starts import StackStarts
 from .variables import Variables, only_counts, variables_in
 
 Steps: TypeAlias = list[tuple[Any, ...]]  # of an instruction's name and argument
@@ -248,14 +249,22 @@ def _listing(code: CodeType) -> tuple[Any, list[Any]]:
     return listing, [entry for entry in listing if isinstance(entry, bytecode.Instr)]
 
 
+def _swaps_of_hook(steps: Steps) -> int:
+    """For steps that begin as those of `_apply` do, or else 0."""
+    is_applying = len(steps) > 1 and (steps[0][0], steps[1][0]) == ("LOAD_CONST", "SWAP")
+    return steps[1][1] - 1 if is_applying else 0
+
+
 def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
     import bytecode
 
     counting = {id(x) for at, x in enumerate(original) if only_counts(original, at)}
     entries: list[Any] = []
     previous: Any = None  # instruction, or label if the next one can be jumped to
+    starts = StackStarts()
     for entry in listing:
         if not isinstance(entry, bytecode.Instr):
+            starts.note(None, len(entries))
             entries.append(entry)
             previous = entry if isinstance(entry, bytecode.Label) else previous
             continue
@@ -264,6 +273,12 @@ def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
         replacement = _in_place_of(entry, id(entry) in counting)
         steps = replacement or _before(entry, previous)
         added = [bytecode.Instr(*step, location=entry.location) for step in steps]
+        n_swaps = _swaps_of_hook(replacement)
+        if (start := starts.claim(n_swaps)) is not None:
+            added[0].location = entries[start].location
+            entries.insert(start, added[0])
+            del added[: 1 + n_swaps]
+        starts.note(entry, len(entries))
         # The next call takes the names that KW_NAMES has set, so a hook must come before it.
         place = len(entries) - 1 if getattr(previous, "name", None) == "KW_NAMES" else len(entries)
         entries[place:place] = added
@@ -271,7 +286,7 @@ def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
             entries.append(entry)
         previous = entry
     listing[:] = entries
-    stacksize = code.co_stacksize + _EXTRA_STACK
+    stacksize = code.co_stacksize + _EXTRA_STACK + starts.most_claimed
     result: CodeType = listing.to_code(stacksize=stacksize, compute_exception_stack_depths=False)
     return result
 

@@ -27,6 +27,8 @@ _OPERATIONS: dict[Any, Operation] = {
     **dict.fromkeys((np.array, np.asarray, np.stack), Operation.STACKS),
     **dict.fromkeys((np.sum, "sum"), Operation.SUMS),
     **dict.fromkeys((np.inner, np.vdot, "dot"), Operation.MULTIPLIES_VECTORS),
+    **dict.fromkeys((np.concatenate, np.hstack), Operation.JOINS_VECTORS),
+    np.vstack: Operation.STACKS_VECTORS,
 }
 _NOT_PURE = ("dump", "resize", "rvs", "tofile")
 
@@ -57,9 +59,9 @@ def _for_method(method: Any) -> glue.Shortcut | None:
     return _shortcut(general, None if type(subject) is Var else getattr(np.ndarray, name), name)
 
 
-def _is_of_distribution(method: types.MethodType) -> bool:
-    """Such as `stats.norm.logpdf`. A frozen distribution is the user's, and may change."""
-    subject, module = method.__self__, sys.modules.get("scipy.stats")
+def is_distribution(subject: Any) -> bool:
+    """Such as `stats.norm`. A frozen distribution is the user's, and may change."""
+    module = sys.modules.get("scipy.stats")
     is_of_stats = module is not None and type(subject).__module__.startswith("scipy.stats.")
     name = getattr(subject, "name", None) if is_of_stats else None
     return type(name) is str and getattr(module, name, None) is subject
@@ -70,14 +72,14 @@ def _shortcut_for(function: Any, key: Any) -> glue.Shortcut | None:
     if type(subject) in (Var, np.ndarray):
         return _known.setdefault(key, _for_method(function))
     is_method = type(function) is types.MethodType
-    is_ours = _is_of_distribution(function) if is_method else _is_of_library(function)
+    is_ours = is_distribution(subject) if is_method else _is_of_library(function)
     if is_ours or type(function) is types.BuiltinFunctionType or rule_of(function).always:
         _known[key] = None  # also while the rules are being loaded
     if not is_ours or function.__name__ in _NOT_PURE:
         return None
     general = callee.__wrapped__(function)  # type: ignore[attr-defined]
     if general is not function:  # which one that looks at its caller's frame must stay
-        is_plain = not (is_method or rule_of(function).always)
+        is_plain = not rule_of(function).always
         _known[key] = _shortcut(general, function if is_plain else None, function)
     return _known[key]
 

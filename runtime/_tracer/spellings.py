@@ -26,3 +26,5 @@ class Operation(IntEnum):
     STACKS = 2
     SUMS = 3
     MULTIPLIES_VECTORS = 4
+    STACKS_VECTORS = 5
+    JOINS_VECTORS = 6

@@ -73,6 +73,7 @@ def _append(*args: Any, **kwargs: Any) -> None:
 
 
 reads.after_differentiating.append(settle)
+glue.configure("deque_type", collections.deque)
 glue.configure("number_holders", holders)
 glue.configure("note_number", note)
 glue.configure("append", glue.Shortcut("append", _append))

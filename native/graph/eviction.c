@@ -21,7 +21,7 @@ static _Thread_local int64_t thread_budget;
 
 static uint32_t segment;         /* the newest */
 static int64_t bytes_in_segment; /* that its ops' rules read, and that they keep as inputs */
-static int64_t kept_bytes;       /* that cannot be evicted, of large vars that a history reads */
+static int64_t kept_bytes;       /* that cannot be evicted, of tapes and of vars that a history reads */
 static int64_t checkpoint_bytes; /* of the vars that `stays` */
 
 /* The vars that keep their buffers for now: those of the newest segment, and of the one revived. */
@@ -51,10 +51,12 @@ static int64_t room_for_values(void)
 
 bool hg_is_near_limit(void) { return kept_bytes > room_for_values(); }
 
-bool hg_is_past_limit(bool counts_all)
+bool hg_is_past_limit(void)
 {
-    return hg_counters.active_bytes > room_for_values() && (counts_all || hg_is_near_limit());
+    return hg_is_near_limit() && hg_counters.active_bytes > room_for_values();
 }
+
+void hg_count_kept_bytes(int64_t bytes) { kept_bytes += bytes; }
 
 /* ---- Residents ---- */
 
@@ -98,7 +100,7 @@ void hg_stop_counting(hg_var *var)
 
 static void count_as_read(hg_var *var)
 {
-    if (var->is_counted || var->shares_snapshot || !is_large(var))
+    if (var->is_counted || var->shares_snapshot)
         return;
     var->is_counted = true;
     kept_bytes += var->segment ? 0 : hg_bytes(&var->tensor);

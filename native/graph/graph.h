@@ -258,7 +258,8 @@ void hg_stop_counting(hg_var *var);
 void hg_forget_eviction(hg_var *var);
 /* Whether histories would exceed the limit once their ops have run, and whether they do. */
 bool hg_is_near_limit(void);
-bool hg_is_past_limit(bool counts_all);
+bool hg_is_past_limit(void);
+void hg_count_kept_bytes(int64_t bytes); /* outside the graph; a negative number takes them back */
 bool hg_refuse_memory(void); /* records the error for that, and returns false */
 
 /* factors.c and snapshots.c */

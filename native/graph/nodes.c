@@ -227,7 +227,7 @@ static bool join_graph(hg_op *op, hg_handle *outputs)
         hg_fail(HG_BAD_STATE, "%s: an input's value was freed, since no derivative rule declared "
                               "that it reads it", op->rule->name);
     const bool is_near_limit = has_history && hg_is_near_limit();
-    const bool fits = !(is_near_limit && hg_is_past_limit(false)) || hg_refuse_memory();
+    const bool fits = !(is_near_limit && hg_is_past_limit()) || hg_refuse_memory();
     if (!readable || !fits || (op->payload && !hg_reserve_payloads(op->task ? 2 : 1))) {
         discard_op(op, op->n_outputs);
         return false;

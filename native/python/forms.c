@@ -345,7 +345,7 @@ static PyObject *result_of(glue_tape *tape, form *self, hg_slot out)
 static PyObject *call_form(glue_tape *tape, form *self, signature *s, PyObject *function)
 {
     hg_slot inputs[HG_MOST_FORM_OPERANDS];
-    if (!place_all(tape, s, inputs) || !enter_in(tape, self) || !tape->is_on)
+    if (!glue_has_room(tape, self->n_output_slots) || !place_all(tape, s, inputs) || !enter_in(tape, self) || !tape->is_on)
         return NULL;
     const hg_slot out = run(tape, self, inputs);
     const hg_slot last = out + (hg_slot)self->n_output_slots - 1;
@@ -361,8 +361,7 @@ PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *a
                          PyObject *keywords)
 {
     signature s;
-    if (tape->warm_up > 0 || tape->native->bytes > tape->budget ||
-        !describe_call(tape, &s, function, args, count, keywords) || !glue_is_numpy_lenient())
+    if (tape->warm_up > 0 ||  !describe_call(tape, &s, function, args, count, keywords) || !glue_is_numpy_lenient())
         return NULL;
     entry *known = entry_for(&s, function);
     if (!known || known->answer == Py_None)

@@ -155,7 +155,7 @@ static bool take_arrays(glue_tape *tape, PyObject *const *objects, Py_ssize_t co
     const bool is_reordered = x->order == GLUE_REORDERED || y->order == GLUE_REORDERED;
     const bool is_overruled = (x->order == GLUE_CONTIGUOUS && x->shape.size == size) ||
                               (y->order == GLUE_CONTIGUOUS && y->shape.size == size);
-    if ((is_reordered && !is_overruled) || tape->native->bytes > tape->budget ||
+    if ((is_reordered && !is_overruled) || !glue_has_room(tape, size) ||
         !glue_is_numpy_lenient() || !glue_bring(tape, operands, (size_t)count))
         return false;
     *single = 0;

@@ -179,7 +179,7 @@ bool glue_inspect(glue_tape *tape, PyObject *object, bool by_memory, glue_operan
 bool glue_is_worth_moving(glue_tape *tape, glue_var *holder, int64_t size)
 {
     enum { MOST_DOUBLINGS = 20 };
-    if (size > 1 && tape->native->bytes + 8 * size > tape->budget)
+    if (!glue_has_room(tape, size) || 8 * size > tape->budget + HG_LARGE_BYTES)
         return false;
     if (size <= HG_SHORT)
         return true;

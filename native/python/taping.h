@@ -21,7 +21,7 @@ typedef struct glue_tape {
     hg_tape *native;
     uint64_t number;       /* which no other tape has */
     uint64_t first_source; /* the serial from which sources are those of its transform */
-    int64_t budget;        /* the bytes past which it takes only scalars */
+    int64_t budget;        /* in bytes; see glue_has_room */
     int64_t warm_up;       /* the ops that it will still leave to the graph before it starts */
     int64_t sightings;     /* of a call, before a form is learned for it */
     bool is_open;          /* its function is running */
@@ -50,6 +50,14 @@ static inline glue_tape *glue_tape_now(void)
     };
     glue_tape *tape = glue_thread_tape;
     return tape && tape->is_on && (hg_current_mode() & (NEEDED | BARRED)) == NEEDED ? tape : NULL;
+}
+
+/* The tape keeps every value. The graph keeps only what rules read, and can evict what is large. So
+ * the longer an array is, the sooner it is left to the graph. */
+static inline bool glue_has_room(const glue_tape *tape, int64_t size)
+{
+    const int64_t most = size > HG_SHORT / 4 ? tape->budget / 4 : tape->budget;
+    return size * (int64_t)sizeof(double) < HG_LARGE_BYTES || tape->native->bytes <= most;
 }
 
 /* Drops a taped Var's reference. A closed tape needs its vars only for exporting those. */

@@ -36,12 +36,14 @@ struct hg_tape_node {
 
 typedef struct {
     hg_tape head;
-    /* For each chunk: the number of chunks in its allocation, or for a later one in that, minus its
-     * distance from the first. */
+    /* For each chunk: the number of chunks that were taken with it for one long value, or for a later
+     * one of those, minus its distance from the first. */
     int32_t *spans;
     size_t n_chunks, room_for_chunks, room_for_spans;
     hg_block *blocks;
     size_t n_blocks, room_for_blocks;
+    char **slabs, *free_memory; /* the latter is in the newest slab */
+    size_t n_slabs, room_for_slabs, free_bytes;
 
     void *payload;
     const hg_rule *stretch_rule, *export_rule;

@@ -1,7 +1,9 @@
-/* A tape's memory: chunks of values and blocks of records, which come from the pool. */
+/* A tape's memory: chunks of values and blocks of records, cut from slabs of the pool. */
 #include "records.h"
 
 enum { BLOCK_WORDS = 1 << 14, MOST_CHUNKS = (1 << (32 - HG_CHUNK_BITS)) - 1 };
+/* A long tape takes this much at a time, for which the pool asks for huge pages. */
+enum { SLAB_BYTES = 8 << 20, CACHE_LINE = 64 };
 
 hg_tape *hg_tape_new(void *payload, const hg_rule *stretch, const hg_rule *export)
 {
@@ -13,14 +15,22 @@ hg_tape *hg_tape_new(void *payload, const hg_rule *stretch, const hg_rule *expor
     return &tape->head;
 }
 
+static void count_bytes(hg_tape *tape, int64_t bytes)
+{
+    tape->bytes += bytes;
+    hg_lock();
+    hg_count_kept_bytes(bytes);
+    hg_unlock();
+}
+
 void hg_tape_free(hg_tape *head)
 {
     hg_whole_tape *tape = hg_whole(head);
     hg_tape_finish(head);
-    for (size_t i = 0; i < tape->n_chunks; i += (size_t)tape->spans[i])
-        hg_scratch_free(head->chunks[i]);
-    for (size_t i = 0; i < tape->n_blocks; i++)
-        hg_scratch_free(tape->blocks[i].words);
+    for (size_t i = 0; i < tape->n_slabs; i++)
+        hg_scratch_free(tape->slabs[i]);
+    hg_free(tape->slabs);
+    count_bytes(head, -head->bytes);
     hg_free(head->chunks);
     hg_free(tape->spans);
     hg_free(tape->blocks);
@@ -28,14 +38,32 @@ void hg_tape_free(hg_tape *head)
     hg_free(tape);
 }
 
-static void *take_memory(hg_tape *tape, size_t bytes)
+static bool add_slab(hg_whole_tape *tape, size_t least)
 {
+    const int64_t so_far = tape->head.bytes;
     hg_lock();
-    const bool fits = !hg_is_past_limit(true) || tape->bytes < hg_memory_budget() || hg_refuse_memory();
+    const bool fits = !hg_is_past_limit() || hg_refuse_memory();
     hg_unlock();
-    void *memory = fits ? hg_scratch_new(bytes) : NULL;
-    tape->bytes += memory ? (int64_t)bytes : 0;
-    return memory;
+    const size_t bytes = so_far >= SLAB_BYTES / 4 && least < SLAB_BYTES ? SLAB_BYTES : least;
+    char *slab = NULL;
+    if (!fits || !hg_make_room(&tape->slabs, &tape->room_for_slabs, tape->n_slabs + 1, sizeof slab) ||
+        !(slab = hg_scratch_new(bytes)))
+        return false;
+    tape->slabs[tape->n_slabs++] = tape->free_memory = slab;
+    tape->free_bytes = bytes;
+    count_bytes(&tape->head, (int64_t)bytes);
+    return true;
+}
+
+static void *take_memory(hg_tape *head, size_t wanted)
+{
+    hg_whole_tape *tape = hg_whole(head);
+    const size_t bytes = (size_t)hg_ceil_div((int64_t)wanted, CACHE_LINE) * CACHE_LINE;
+    if (bytes > tape->free_bytes && !add_slab(tape, bytes))
+        return NULL;
+    tape->free_bytes -= bytes;
+    tape->free_memory += bytes;
+    return tape->free_memory - bytes;
 }
 
 /* The rest of the last chunk stays unused, so that a value's memory is contiguous. */

@@ -128,6 +128,7 @@ class Journal:
                 return self.frames.watch(self, function)
         finally:
             self._end_counting()
+            outcome.keep_imports(self)
             for entry in self._counted_attributes:  # another path may use the count
                 entry.is_read |= entry.slot.name in self.named_attributes
             _with_text.discard(id(self))

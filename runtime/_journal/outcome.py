@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,6 +55,19 @@ def _is_skipped(entry: Entry, now: Any) -> bool:
     """Whether it is a counter or a log, which a replay need neither check nor change."""
     is_counter = all(type(x) is int or x is MISSING for x in (entry.before, now))
     return entry.is_tally and not entry.is_read and (entry.slot.is_contents or is_counter)
+
+
+def keep_imports(journal: Journal) -> None:
+    """Count the modules that the call has imported as if they had been there before. Python would not
+    bind one in its package a second time, so that must never be undone."""
+    for entry in journal.entries.values():
+        slot = entry.slot
+        if slot.arguments and slot.arguments[0] is sys.modules:
+            entry.before = value_of(slot)
+        elif entry.before is MISSING and slot.read is glue.entry:
+            package, now = glue.entry(slot.arguments[0], "__name__"), slot.value()
+            if type(package) is str and sys.modules.get(f"{package}.{slot.name}", ...) is now:
+                entry.before = now
 
 
 def written_values(journal: Journal) -> list[Written]:

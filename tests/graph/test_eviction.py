@@ -137,17 +137,25 @@ def test_a_budget_is_a_positive_number(budget):
 
 @pytest.mark.resident
 @pytest.mark.parametrize(
-    "step", ["u = np.sin(u * p) * rng.random(u.shape)", "x = np.sin(x * p) * v"]
+    ("step", "use_tape"),
+    [
+        ("u = np.sin(u * p) * rng.random(u.shape)", 1),
+        ("x = np.sin(x * p) * v", 1),
+        ("x = np.sin(x * p) * v", 0),
+    ],
 )
-def test_a_job_that_cannot_fit_raises_at_its_line(step):
+def test_a_job_that_cannot_fit_raises_at_its_line(step, use_tape):
+    """Its plain run would take hours, so the check must not wait for that."""
     script = f"""
         import resource, subprocess, sys
         program = '''if True:
             import numpy as np, hatchgrad as jt
             def f(p):
-                u, v, x, rng = np.ones((500, 500)), np.ones(500), 1.0, np.random.default_rng(0)
-                for _ in range(10**8):
+                u, v, x, rng = np.ones((300, 300)), np.ones(500), 1.0, np.random.default_rng(0)
+                for _ in range(10**9):
                     {step}
+            jt.grad(np.square)(3.0)
+            jt._journal.extra_run.Rehearsal.MOST_SECONDS, jt.flags.use_tape = 0.1, {use_tape}
             try:
                 jt.grad(f)(0.5)
             except MemoryError as error:

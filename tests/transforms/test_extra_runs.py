@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close
+from helpers import assert_close, run_script
 from scipy import integrate
 
 import hatchgrad as jt
@@ -67,6 +67,17 @@ def test_what_is_meant_or_uncertain_is_left_as_it_is(function, point):
     with jt.flag_scope(check_gradients=0):
         direct = jt.grad(function)(point).numpy()
     np.testing.assert_array_equal(jt.grad(function)(point), direct)
+
+
+@pytest.mark.parametrize("transform", ["jt.grad(f)", "jt.compile(jt.grad(f))"])
+def test_a_package_keeps_the_submodules_that_the_function_has_made_it_load(transform):
+    script = f"""
+        import numpy as np, scipy, hatchgrad as jt
+        def f(p):
+            return np.polynomial.polynomial.polyval(p, [1, 2]) * scipy.constants.kilo
+        print({transform}(0.5).item(), np.polynomial.__name__, "constants" in vars(scipy))
+    """
+    assert run_script(script).split() == ["2000.0", "numpy.polynomial", "True"]
 
 
 def test_a_rule_of_the_users_is_meant():

@@ -86,7 +86,16 @@ bool hg_learn_partials(hg_rule *rule, const hg_program *const *partials);
 
 /* A record ends with a tag. That has its kind, a bit for each operand that is no constant, a bit
  * for each operand that is one number beside an array, and the number of its rule. */
-enum { HG_ON_NUMBERS, HG_ON_ARRAYS, HG_NUMBER_COPY, HG_COPY, HG_SUM, HG_FORM_CALL, HG_IMPORT, HG_ROOT };
+enum {
+    HG_ON_NUMBERS,
+    HG_ON_ARRAYS,
+    HG_NUMBER_COPY,
+    HG_COPY,
+    HG_SUM,
+    HG_FORM_CALL,
+    HG_IMPORT,
+    HG_ROOT
+};
 enum { HG_KIND_MASK = 7, HG_ACTIVE_SHIFT = 3, HG_SINGLE_SHIFT = 5, HG_RULE_SHIFT = 7 };
 
 /* Records an op on numbers, whose result the caller has computed. */
@@ -101,7 +110,8 @@ static inline hg_slot hg_tape_numbers(hg_tape *tape, const hg_rule *rule, uint32
     record[0] = out;
     record[1] = x;
     record[2] = y;
-    record[3] = HG_ON_NUMBERS | active << HG_ACTIVE_SHIFT | (uint32_t)rule->on_tape << HG_RULE_SHIFT;
+    record[3] =
+        HG_ON_NUMBERS | active << HG_ACTIVE_SHIFT | (uint32_t)rule->on_tape << HG_RULE_SHIFT;
     return out;
 }
 
@@ -127,8 +137,9 @@ typedef struct {
 } hg_form_operand;
 
 /* The program of the value takes the inputs, and gives the outputs and then any guard. That of
- * HG_PULL_BODY takes the inputs and the cotangents of the active outputs, and gives those of the active
- * inputs. HG_PUSH_BODY does the same for tangents. The host keeps a form alive as long as its tapes. */
+ * HG_PULL_BODY takes the inputs and the cotangents of the active outputs, and gives those of the
+ * active inputs. HG_PUSH_BODY does the same for tangents. The host keeps a form alive as long as
+ * its tapes. */
 typedef struct {
     const hg_program *program;
     struct hg_form_body {

@@ -1,8 +1,8 @@
 /* Bounds the memory that a history takes, by evicting values and computing them again.
  *
- * Derivative rules keep large values alive. Once those come near the budget, new ops are built to be
- * replayable, and are grouped into segments in their order. A replayable op keeps the inputs that
- * come from outside its segment, and needs only the ops behind the others. When its segment is
+ * Derivative rules keep large values alive. Once those come near the budget, new ops are built to
+ * be replayable, and are grouped into segments in their order. A replayable op keeps the inputs
+ * that come from outside its segment, and needs only the ops behind the others. When its segment is
  * full, a value that only rules still want loses its buffer. Whatever asks for it revives it: the
  * ops behind it become pending again, back to the start of the segment, and run as any others do.
  * So a reverse pass costs one more forward pass, and holds about two segments.
@@ -21,7 +21,7 @@ static _Thread_local int64_t thread_budget;
 
 static uint32_t segment;         /* the newest */
 static int64_t bytes_in_segment; /* that its ops' rules read, and that they keep as inputs */
-static int64_t kept_bytes;       /* that cannot be evicted, of tapes and of vars that a history reads */
+static int64_t kept_bytes; /* that cannot be evicted, of tapes and of vars that a history reads */
 static int64_t checkpoint_bytes; /* of the vars that `stays` */
 
 /* The vars that keep their buffers for now: those of the newest segment, and of the one revived. */
@@ -38,10 +38,11 @@ void hg_set_memory_limit(int64_t bytes) { limit = bytes; }
 
 bool hg_refuse_memory(void)
 {
-    return hg_fail(HG_PAST_LIMIT,
-                   "the gradient would need more than the %.1f GB that this process can spare; write "
-                   "the loop with jt.scan and give it checkpoints, or take fewer steps at a time",
-                   (double)limit / 1e9);
+    return hg_fail(
+        HG_PAST_LIMIT,
+        "the gradient would need more than the %.1f GB that this process can spare; write "
+        "the loop with jt.scan and give it checkpoints, or take fewer steps at a time",
+        (double)limit / 1e9);
 }
 
 static int64_t room_for_values(void)
@@ -123,7 +124,8 @@ void hg_forget_eviction(hg_var *var)
 
 static bool can_replay(const hg_op *op)
 {
-    const bool is_pure = op->kind != HG_LOOP && !op->task && !op->rule->is_impure && !op->rule->is_of_tape;
+    const bool is_pure =
+        op->kind != HG_LOOP && !op->task && !op->rule->is_impure && !op->rule->is_of_tape;
     return is_pure && op->n_outputs == 1 && !op->traced && !op->watched && is_large(op->outputs[0]);
 }
 
@@ -169,7 +171,8 @@ void hg_plan_eviction(hg_op *op)
 bool hg_may_need_replay(const hg_var *var)
 {
     /* While it is tracked, an op may yet come whose rule reads it. */
-    const uint32_t others = var->producer->tracked ? 0 : var->handles + var->pins + var->pending_readers;
+    const uint32_t others =
+        var->producer->tracked ? 0 : var->handles + var->pins + var->pending_readers;
     return var->replay_readers > 0 || var->readers > var->anchors + others;
 }
 

@@ -21,7 +21,10 @@ static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
     return found;
 }
 
-static bool outlives_run(const hg_var *var) { return hg_present_readers(var) > var->pending_readers; }
+static bool outlives_run(const hg_var *var)
+{
+    return hg_present_readers(var) > var->pending_readers;
+}
 
 static bool try_to_add(hg_fused_ops *fused, hg_op *op, readiness inputs)
 {

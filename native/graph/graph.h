@@ -49,7 +49,7 @@ struct hg_var {
     uint32_t readers;      /* handles, pins, and ops that need the value to run or in a rule */
     uint32_t pending_readers; /* the edges that read it from ops that have not run */
     uint32_t segment;         /* 0 unless its op is replayable */
-    uint32_t anchors;         /* the edges from replayable ops that keep its value, among `readers` */
+    uint32_t anchors; /* the edges from replayable ops that keep its value, among `readers` */
     uint32_t replay_readers;  /* the other edges from those, which keep its op replayable */
     uint32_t depth;           /* the length of the chain of pending ops behind it, when built */
     _Atomic uint32_t flags;   /* as hg_flags returns them */
@@ -136,7 +136,8 @@ static inline bool hg_is_evictable(const hg_var *var)
 /* Its `readers`, without those for which it need not have its value now. */
 static inline uint32_t hg_present_readers(const hg_var *var)
 {
-    return hg_is_evictable(var) ? var->handles + var->pins + var->pending_readers + var->anchors : var->readers;
+    return hg_is_evictable(var) ? var->handles + var->pins + var->pending_readers + var->anchors
+                                : var->readers;
 }
 
 static inline bool hg_is_evicted(const hg_var *var)
@@ -188,8 +189,8 @@ void hg_shrink_payloads(void);
 /* lifetime.c: reference counts. Call hg_settle after a series of changes. */
 uint64_t hg_new_serial(void);
 void hg_var_enlist(hg_var *var);
-/* What this thread builds from now on is placed before `var`, with the serials after `serial`, which
- * must have been set aside. NULL ends that. It needs no lock. */
+/* What this thread builds from now on is placed before `var`, with the serials after `serial`,
+ * which must have been set aside. NULL ends that. It needs no lock. */
 void hg_build_before(hg_var *var, uint64_t serial);
 /* Turns a finished op of one input, whose rule reads nothing, into an alias of another var. */
 void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input);

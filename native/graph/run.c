@@ -293,7 +293,8 @@ static bool is_brief(const hg_op *op)
     return op->n_params == 0 && size <= BRIEF_WORK;
 }
 
-/* Such an op was done and evicted while a run had it in its schedule, so that run does not need it. */
+/* Such an op was done and evicted while a run had it in its schedule, so that run does not need
+ * it. */
 static bool is_revived_for_others(const hg_op *op)
 {
     for (uint32_t i = 0; op->state == HG_PENDING && i < op->n_inputs; i++)

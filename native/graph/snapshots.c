@@ -31,8 +31,8 @@ static bool is_being_read(const hg_var *var)
 /* One that no history reads would not be kept anyway. */
 static bool may_be_equal(const hg_var *var, const hg_tensor *t)
 {
-    bool may = var && var->is_counted && var->buffer && !is_being_read(var) && var->tensor.dtype == t->dtype &&
-               hg_same_dims(&var->tensor, t);
+    bool may = var && var->is_counted && var->buffer && !is_being_read(var) &&
+               var->tensor.dtype == t->dtype && hg_same_dims(&var->tensor, t);
     const size_t itemsize = (size_t)hg_itemsize(t->dtype);
     for (int64_t i = 0; may && i < N_SAMPLES; i++) {
         const size_t offset = (size_t)(t->size * (2 * i + 1) / (2 * N_SAMPLES)) * itemsize;
@@ -54,7 +54,8 @@ hg_handle hg_share_snapshot(const hg_tensor *t)
             copy.data = var->tensor.data;
         }
         hg_unlock();
-        if (buffer && memcmp(copy.data, t->data, (size_t)hg_bytes(t)) == 0 && (leaf = hg_add_view_of(&copy, buffer)))
+        if (buffer && memcmp(copy.data, t->data, (size_t)hg_bytes(t)) == 0 &&
+            (leaf = hg_add_view_of(&copy, buffer)))
             hg_var_of(leaf)->is_given = hg_var_of(leaf)->shares_snapshot = true;
         if (buffer)
             hg_return_buffer(buffer);

@@ -6,8 +6,8 @@
 
 enum { NO_SLOT = -1 };
 
-/* A var that depends on a source carries the current mark. One that is in the subgraph only as a side
- * input carries the mark before it. */
+/* A var that depends on a source carries the current mark. One that is in the subgraph only as a
+ * side input carries the mark before it. */
 static bool is_active(const hg_var *var) { return var->mark == hg_engine.last_mark; }
 
 static bool is_side_input(const hg_var *var) { return var->mark == hg_engine.last_mark - 1; }
@@ -62,7 +62,8 @@ static int64_t slot_of(hg_subgraph *subgraph, hg_var *var, bool is_read)
     return var->slot;
 }
 
-/* One block holds the subgraph and all its arrays. `numbers` is set to the room left for the steps. */
+/* One block holds the subgraph and all its arrays. `numbers` is set to the room left for the
+ * steps. */
 static hg_subgraph *allocate_subgraph(const hg_op_list *path, size_t n_ends, int64_t **numbers)
 {
     size_t n_vars = n_ends, n_numbers = n_ends;

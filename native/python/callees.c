@@ -61,7 +61,8 @@ static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
         return NULL;
     if (old->func_code == args[1])
         return Py_NewRef(args[0]);
-    PyFunctionObject **latest = &twins[(uintptr_t)args[1] / sizeof(PyObject) % N_TWINS], *twin = *latest;
+    PyFunctionObject **latest = &twins[(uintptr_t)args[1] / sizeof(PyObject) % N_TWINS],
+                     *twin = *latest;
     if (twin && twin->func_code == args[1] && twin->func_globals == old->func_globals &&
         twin->func_closure == old->func_closure && twin->func_defaults == old->func_defaults &&
         twin->func_kwdefaults == old->func_kwdefaults)
@@ -71,7 +72,8 @@ static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
                 (old->func_kwdefaults && PyFunction_SetKwDefaults(new, old->func_kwdefaults) < 0) ||
                 (old->func_closure && PyFunction_SetClosure(new, old->func_closure) < 0)))
         Py_CLEAR(new);
-    if (new && hg_current_mode() & HG_FOLLOWING) /* so that a `call_marked` will end, and forget it */
+    if (new &&hg_current_mode() &
+        HG_FOLLOWING) /* so that a `call_marked` will end, and forget it */
         Py_XSETREF(*latest, (PyFunctionObject *)Py_NewRef(new));
     return new;
 }
@@ -114,6 +116,9 @@ static struct known_wrapper *place_of_wrapper(PyObject *function, callee_key *ke
         key->definition = ((PyCFunctionObject *)function)->m_ml;
     else if (PyMethod_Check(function) && (subject = PyMethod_GET_SELF(function)))
         key->definition = PyMethod_GET_FUNCTION(function);
+    else if (Py_IS_TYPE(function, &PyWrapperDescr_Type) ||
+             Py_IS_TYPE(function, &PyMethodDescr_Type))
+        key->definition = function, subject = (PyObject *)PyDescr_TYPE(function);
     if (!subject || PyModule_Check(subject) || !(key->definition || PyType_Check(subject)))
         return NULL;
     key->is_of_class = PyType_Check(subject);
@@ -146,7 +151,8 @@ static PyObject *with_known_wrapper(PyObject *function)
     const struct known_wrapper *place = place_of_wrapper(function, &key);
     const bool is_known = place && place->key.version == key.version &&
                           place->key.version_of_metaclass == key.version_of_metaclass &&
-                          place->key.definition == key.definition && place->key.is_of_class == key.is_of_class;
+                          place->key.definition == key.definition &&
+                          place->key.is_of_class == key.is_of_class;
     return is_known ? PyMethod_New(place->wrapper, function) : NULL;
 }
 
@@ -154,10 +160,12 @@ static PyObject *with_known_wrapper(PyObject *function)
 
 bool glue_is_of_numpy(PyObject *callable)
 {
-    return Py_IS_TYPE(callable, glue.dispatcher_type) || Py_IS_TYPE(callable, glue.numpy_ufunc_type);
+    return Py_IS_TYPE(callable, glue.dispatcher_type) ||
+           Py_IS_TYPE(callable, glue.numpy_ufunc_type);
 }
 
-/* The Shortcut for a function of NumPy's or SciPy's, if it has one. See runtime/_tracer/shortcuts.py. */
+/* The Shortcut for a function of NumPy's or SciPy's, if it has one. See
+ * runtime/_tracer/shortcuts.py. */
 static PyObject *shortcut_for(PyObject *function, PyObject *key)
 {
     PyObject *known = key ? Py_XNewRef(PyDict_GetItemWithError(glue.taped_calls, key)) : NULL;
@@ -181,19 +189,23 @@ static PyObject *callee_of_function(PyObject *function, PyObject *known)
 {
     if (known == Py_False)
         return PyDict_GET_SIZE(glue.adopted) ? NULL : Py_NewRef(function);
-    return with_code(NULL, (PyObject *[]){function, known == Py_True ? PyFunction_GET_CODE(function) : known});
+    return with_code(
+        NULL, (PyObject *[]){function, known == Py_True ? PyFunction_GET_CODE(function) : known});
 }
 
 static PyObject *callee_of_method(PyObject *method)
 {
     PyObject *inner = PyMethod_GET_FUNCTION(method), *self = PyMethod_GET_SELF(method);
     const glue_tape *tape = glue_tape_now();
-    PyObject *shortcut = glue_as_var(self) && tape && !tape->warm_up ? shortcut_for(method, inner) : NULL;
+    PyObject *shortcut =
+        glue_as_var(self) && tape && !tape->warm_up ? shortcut_for(method, inner) : NULL;
     if (shortcut || PyErr_Occurred())
         return bound_to(self, shortcut);
-    const bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) && !PyDict_GetItemWithError(glue.calls, inner);
+    const bool is_plain = (PyFunction_Check(inner) || glue_as_var(self)) &&
+                          !PyDict_GetItemWithError(glue.calls, inner);
     if (is_plain && glue_as_var(self))
-        return !PyDict_GET_SIZE(glue.adopted) && glue_are_usual(&self, 1) ? Py_NewRef(method) : NULL;
+        return !PyDict_GET_SIZE(glue.adopted) && glue_are_usual(&self, 1) ? Py_NewRef(method)
+                                                                          : NULL;
     if (Py_IS_TYPE(inner, &glue_shortcut_type) && ((glue_shortcut *)inner)->way->is_wrapper)
         return Py_NewRef(method);
     if (!PyFunction_Check(inner) || PyObject_TypeCheck(self, glue.var_holder_type))
@@ -211,14 +223,17 @@ static PyObject *callee_of_builtin_method(PyObject *method, PyObject *self)
 {
     const PyMethodDef *definition = ((PyCFunctionObject *)method)->m_ml;
     if (PyArray_CheckExact(self)) {
-        PyObject *key = PyLong_FromVoidPtr((void *)definition), *shortcut = shortcut_for(method, key);
+        PyObject *key = PyLong_FromVoidPtr((void *)definition),
+                 *shortcut = shortcut_for(method, key);
         Py_XDECREF(key);
         return bound_to(self, shortcut);
     }
     if (PyList_CheckExact(self) && strcmp(definition->ml_name, "append") == 0)
         return PyMethod_New(glue.append, self);
-    const bool is_plain = (PyList_CheckExact(self) || PyDict_CheckExact(self) || PyUnicode_CheckExact(self)) &&
-                          !glue_live_numbers && !PyDict_GET_SIZE(glue.adopted) && strcmp(definition->ml_name, "sort") != 0;
+    const bool is_plain =
+        (PyList_CheckExact(self) || PyDict_CheckExact(self) || PyUnicode_CheckExact(self)) &&
+        !glue_live_numbers && !PyDict_GET_SIZE(glue.adopted) &&
+        strcmp(definition->ml_name, "sort") != 0;
     return is_plain ? Py_NewRef(method) : with_known_wrapper(method);
 }
 
@@ -238,10 +253,12 @@ static PyObject *callee(GLUE_NO_RULE, PyObject *const *args)
         return NULL;
     /* A CallRule, whose first field is its replacement in followed code. */
     PyObject *entry = PyDict_GetItemWithError(glue.calls, function);
-    PyObject *always = entry && PyTuple_GET_ITEM(entry, 0) != Py_None ? PyTuple_GET_ITEM(entry, 0) : NULL;
+    PyObject *always =
+        entry && PyTuple_GET_ITEM(entry, 0) != Py_None ? PyTuple_GET_ITEM(entry, 0) : NULL;
     if (always && (Py_IS_TYPE(always, &glue_shortcut_type) || PyType_Check(function)))
         return Py_NewRef(always);
-    if (!entry && PyType_Check(function))
+    if (!entry &&
+        (PyType_Check(function) || type == &PyWrapperDescr_Type || type == &PyMethodDescr_Type))
         return PyErr_Occurred() ? NULL : with_known_wrapper(function);
     PyObject *known = type == &PyFunction_Type && !entry ? code_to_follow(function) : NULL;
     if (known)
@@ -249,8 +266,10 @@ static PyObject *callee(GLUE_NO_RULE, PyObject *const *args)
     PyObject *self = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
     if (self && !PyModule_Check(self) && !always)
         return callee_of_builtin_method(function, self);
-    const bool may_be_of_library = type == &PyFunction_Type || PyCFunction_Check(function) || glue_is_of_numpy(function);
-    PyObject *shortcut = may_be_of_library && !PyErr_Occurred() ? shortcut_for(function, function) : NULL;
+    const bool may_be_of_library =
+        type == &PyFunction_Type || PyCFunction_Check(function) || glue_is_of_numpy(function);
+    PyObject *shortcut =
+        may_be_of_library && !PyErr_Occurred() ? shortcut_for(function, function) : NULL;
     return shortcut || PyErr_Occurred() ? shortcut : Py_XNewRef(always);
 }
 

@@ -20,7 +20,8 @@ static bool is_real_argument(PyObject *object, int depth)
 
 static bool are_real(PyObject *const *args, size_t flagged_count, PyObject *keywords)
 {
-    Py_ssize_t count = PyVectorcall_NARGS(flagged_count) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    Py_ssize_t count =
+        PyVectorcall_NARGS(flagged_count) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     while (count > 0 && is_real_argument(args[count - 1], 2))
         count--;
     return count == 0;
@@ -33,17 +34,37 @@ static bool are_real_numbers(PyObject *const *args, Py_ssize_t count)
     return count == 0;
 }
 
-static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self, PyObject *const *args,
-                         size_t flagged_count, PyObject *keywords)
+static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self,
+                         PyObject *const *args, size_t flagged_count, PyObject *keywords)
 {
-    const bool is_settled = result || !tape || PyErr_Occurred() || hg_current_mode() & HG_JOURNALING;
-    return is_settled ? result : glue_tape_call(tape, (PyObject *)self, args, PyVectorcall_NARGS(flagged_count), keywords);
+    const bool is_settled =
+        result || !tape || PyErr_Occurred() || hg_current_mode() & HG_JOURNALING;
+    return is_settled ? result
+                      : glue_tape_call(tape, (PyObject *)self, args,
+                                       PyVectorcall_NARGS(flagged_count), keywords);
 }
 
 /* ---- NumPy and SciPy ---- */
 
 /* What a function does when it is given nothing but its operands. */
-enum { ANYTHING, ELEMENTWISE, STACKS, SUMS, MULTIPLIES_VECTORS, STACKS_VECTORS, JOINS_VECTORS };
+enum {
+    ANYTHING,
+    ELEMENTWISE,
+    STACKS,
+    SUMS,
+    MULTIPLIES_VECTORS,
+    STACKS_VECTORS,
+    JOINS_VECTORS,
+    APPENDS
+};
+
+static PyObject *append_on_tape(glue_tape *tape, PyObject *const *args)
+{
+    PyObject *parts = PyTuple_Pack(2, args[0], args[1]),
+             *result = parts ? glue_tape_join(tape, parts, 0) : NULL;
+    Py_XDECREF(parts);
+    return result;
+}
 
 PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                             PyObject *keywords)
@@ -59,7 +80,9 @@ PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t f
     else if ((operation == STACKS || operation == STACKS_VECTORS) && count == 1)
         result = glue_tape_stack(tape, args[0], operation == STACKS ? 0 : 2);
     else if (operation == JOINS_VECTORS && count == 1)
-        result = glue_tape_join(tape, args[0]);
+        result = glue_tape_join(tape, args[0], 1);
+    else if (operation == APPENDS && count == 2)
+        result = append_on_tape(tape, args);
     else if (operation == SUMS && count == 1)
         result = glue_tape_sum(tape, args[0]);
     else if (operation == MULTIPLIES_VECTORS && count == 2)
@@ -71,7 +94,8 @@ PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t f
 CALL(attribute)
 {
     const glue_var *var = glue_as_var(args[0]);
-    return by_form(var && var->tape && !var->is_array ? glue_tape_now() : NULL, NULL, self, args, flagged_count, keywords);
+    return by_form(var && var->tape && !var->is_array ? glue_tape_now() : NULL, NULL, self, args,
+                   flagged_count, keywords);
 }
 
 /* ---- Code without hooks: (function, *args, **kwargs) ---- */
@@ -112,7 +136,8 @@ CALL(function_of_numbers)
         return PyObject_Vectorcall(self->plain, args, flagged_count, NULL);
     glue_tape *tape = glue_tape_now();
     const bool is_direct = tape && !keywords && (self->rule || self->operation);
-    PyObject *result = is_direct ? glue_tape_math(tape, self->rule, self->plain, args, count) : NULL;
+    PyObject *result =
+        is_direct ? glue_tape_math(tape, self->rule, self->plain, args, count) : NULL;
     return by_form(tape, result, self, args, flagged_count, keywords);
 }
 
@@ -133,7 +158,8 @@ CALL(absolute)
     if (glue_is_real_number(args[0]))
         return PyNumber_Absolute(args[0]);
     glue_tape *tape = glue_as_var(args[0]) ? glue_tape_now() : NULL;
-    PyObject *result = tape ? glue_tape_elementwise(tape, self->rule, GLUE_ABSOLUTE, args, 1) : NULL;
+    PyObject *result =
+        tape ? glue_tape_elementwise(tape, self->rule, GLUE_ABSOLUTE, args, 1) : NULL;
     return by_form(tape, result, self, args, flagged_count, NULL);
 }
 
@@ -141,17 +167,22 @@ CALL(absolute)
 CALL(extreme)
 {
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-    const bool is_listed = count == 1 && (PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]));
+    const bool is_listed =
+        count == 1 && (PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]));
     if (keywords || (count < 2 && !is_listed))
         return NULL;
-    if (is_listed ? are_real_numbers(PySequence_Fast_ITEMS(args[0]), PySequence_Fast_GET_SIZE(args[0]))
-                  : are_real_numbers(args, count))
+    if (is_listed
+            ? are_real_numbers(PySequence_Fast_ITEMS(args[0]), PySequence_Fast_GET_SIZE(args[0]))
+            : are_real_numbers(args, count))
         return PyObject_Vectorcall(self->plain, args, flagged_count, NULL);
     glue_tape *tape = glue_tape_now();
     if (!tape || !is_listed)
         return tape ? glue_tape_extreme(tape, self->operation, args, count) : NULL;
     PyObject *items = PySequence_Tuple(args[0]);
-    PyObject *result = items ? glue_tape_extreme(tape, self->operation, PySequence_Fast_ITEMS(items), PyTuple_GET_SIZE(items)) : NULL;
+    PyObject *result = items
+                           ? glue_tape_extreme(tape, self->operation, PySequence_Fast_ITEMS(items),
+                                               PyTuple_GET_SIZE(items))
+                           : NULL;
     Py_XDECREF(items);
     return result;
 }
@@ -169,13 +200,16 @@ CALL(iterating)
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     PyObject *given[GLUE_FEW];
     Py_ssize_t n_given = 0;
-    for (glue_tape *tape = glue_tape_now(); !keywords && n_given < count && n_given < GLUE_FEW; n_given++) {
+    for (glue_tape *tape = glue_tape_now(); !keywords && n_given < count && n_given < GLUE_FEW;
+         n_given++) {
         PyObject *arg = args[n_given];
         const bool is_plain = is_plain_iterable(arg) || PyLong_CheckExact(arg);
         if (!(given[n_given] = is_plain ? Py_NewRef(arg) : tape ? glue_tape_rows(tape, arg) : NULL))
             break;
     }
-    PyObject *result = n_given == count && !keywords ? PyObject_Vectorcall(self->plain, given, (size_t)count, NULL) : NULL;
+    PyObject *result = n_given == count && !keywords
+                           ? PyObject_Vectorcall(self->plain, given, (size_t)count, NULL)
+                           : NULL;
     while (n_given > 0)
         Py_DECREF(given[--n_given]);
     return result;
@@ -184,16 +218,20 @@ CALL(iterating)
 CALL(length)
 {
     PyObject *subject = PyVectorcall_NARGS(flagged_count) == 1 && !keywords ? args[0] : NULL;
-    const bool is_plain = subject && (is_plain_iterable(subject) || PyArray_CheckExact(subject) ||
-                                      Py_IS_TYPE(subject, glue.adopted_type) || glue_as_var(subject));
+    const bool is_plain =
+        subject && (is_plain_iterable(subject) || PyArray_CheckExact(subject) ||
+                    Py_IS_TYPE(subject, glue.adopted_type) || glue_as_var(subject));
     return is_plain ? PyObject_CallOneArg(self->plain, subject) : NULL;
 }
 
 /* append(list, item) */
 CALL(append)
 {
-    const bool is_usual = PyVectorcall_NARGS(flagged_count) == 2 && !keywords && PyList_CheckExact(args[0]);
-    return is_usual && glue_note_stored(args[0], args[1]) && PyList_Append(args[0], args[1]) == 0 ? Py_NewRef(Py_None) : NULL;
+    const bool is_usual =
+        PyVectorcall_NARGS(flagged_count) == 2 && !keywords && PyList_CheckExact(args[0]);
+    return is_usual && glue_note_stored(args[0], args[1]) && PyList_Append(args[0], args[1]) == 0
+               ? Py_NewRef(Py_None)
+               : NULL;
 }
 
 const glue_way glue_ways_of_calls[] = {

@@ -108,7 +108,8 @@ bool glue_drive(hg_run *run, PyObject *hosts)
     const hg_override reader = hg_thread_override();
     const uint64_t recording = hg_recording();
     /* The journal of an extra run must see what callbacks change, so as to undo it. */
-    const uint32_t cleared = HG_NO_GRAD | HG_FOLLOWING | (hg_current_mode() & HG_EXTRA_RUN ? 0 : HG_JOURNALING);
+    const uint32_t cleared =
+        HG_NO_GRAD | HG_FOLLOWING | (hg_current_mode() & HG_EXTRA_RUN ? 0 : HG_JOURNALING);
     hg_set_thread_override(reader.mask | cleared | HG_IN_CALLBACK,
                            (reader.bits & ~cleared) | HG_IN_CALLBACK);
     hg_set_recording(0);

@@ -25,8 +25,10 @@ static int form_init(form *self, PyObject *args, PyObject *keywords __attribute_
 {
     PyObject *program, *groups[2];
     int has_guard, is_nested;
-    if (!PyArg_ParseTuple(args, "OO!O!pp", &program, &PyList_Type, groups, &PyList_Type, groups + 1, &has_guard, &is_nested) ||
-        !(self->native.program = glue_program_in(program)) || !(self->kept = Py_BuildValue("[O]", program)))
+    if (!PyArg_ParseTuple(args, "OO!O!pp", &program, &PyList_Type, groups, &PyList_Type, groups + 1,
+                          &has_guard, &is_nested) ||
+        !(self->native.program = glue_program_in(program)) ||
+        !(self->kept = Py_BuildValue("[O]", program)))
         return -1;
     const int32_t n_inputs = self->native.n_inputs = (int32_t)PyList_GET_SIZE(groups[0]);
     const int32_t count = n_inputs + (self->native.n_outputs = (int32_t)PyList_GET_SIZE(groups[1]));
@@ -36,10 +38,12 @@ static int form_init(form *self, PyObject *args, PyObject *keywords __attribute_
         hg_form_operand *operand = &self->native.operands[i % HG_MOST_FORM_OPERANDS];
         PyArray_Dims dims = {0};
         int dtype, is_active, kind;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(groups[i >= n_inputs], i < n_inputs ? i : i - n_inputs), "O&ipi",
-                              PyArray_IntpConverter, &dims, &dtype, &is_active, &kind))
+        if (!PyArg_ParseTuple(
+                PyList_GET_ITEM(groups[i >= n_inputs], i < n_inputs ? i : i - n_inputs), "O&ipi",
+                PyArray_IntpConverter, &dims, &dtype, &is_active, &kind))
             return -1;
-        const bool fits = count <= HG_MOST_FORM_OPERANDS && glue_set_shape(&operand->shape, dtype, dims.len, (int64_t *)dims.ptr);
+        const bool fits = count <= HG_MOST_FORM_OPERANDS &&
+                          glue_set_shape(&operand->shape, dtype, dims.len, (int64_t *)dims.ptr);
         PyDimMem_FREE(dims.ptr);
         if (!fits || (i >= n_inputs && operand->shape.size > HG_SHORT))
             return PyErr_SetString(PyExc_ValueError, "Form: its operands do not fit on a tape"), -1;
@@ -63,7 +67,8 @@ static PyObject *form_set_body(form *self, PyObject *args)
 {
     int part;
     PyObject *plan, *hosts;
-    if (!PyArg_ParseTuple(args, "iOO!", &part, &plan, &PyList_Type, &hosts) || PyList_Append(self->kept, args) < 0)
+    if (!PyArg_ParseTuple(args, "iOO!", &part, &plan, &PyList_Type, &hosts) ||
+        PyList_Append(self->kept, args) < 0)
         return NULL;
     struct hg_form_body *body = &self->native.bodies[part];
     if (!body->plan) /* or else another thread has been faster */
@@ -79,7 +84,8 @@ PyTypeObject glue_form_type = {
     .tp_new = PyType_GenericNew,
     .tp_init = (initproc)form_init,
     .tp_dealloc = (destructor)form_dealloc,
-    .tp_methods = (PyMethodDef[]){{"set_body", (PyCFunction)form_set_body, METH_VARARGS, NULL}, {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"set_body", (PyCFunction)form_set_body, METH_VARARGS, NULL}, {0}},
 };
 
 /* ---- Signatures ---- */
@@ -105,13 +111,15 @@ static bool describe_operand(glue_tape *tape, signature *s, PyObject *object)
 {
     glue_operand_info *operand = &s->operands[s->n_operands];
     if (s->n_operands + 1 == HG_MOST_FORM_OPERANDS || !glue_inspect(tape, object, false, operand) ||
-        operand->shape.size > GLUE_MOST_IN_OPERAND || (operand->order == GLUE_REORDERED && operand->shape.ndim > 2))
+        operand->shape.size > GLUE_MOST_IN_OPERAND ||
+        (operand->order == GLUE_REORDERED && operand->shape.ndim > 2))
         return false;
     s->n_operands++;
     s->moves |= operand->motion == HG_MOVING;
     const hg_shape *shape = &operand->shape;
-    const int64_t type = shape->dtype << 4 | shape->ndim << 8 | (operand->motion != HG_CONSTANT) << 12 |
-                         operand->kind << 13 | operand->order << 16;
+    const int64_t type = shape->dtype << 4 | shape->ndim << 8 |
+                         (operand->motion != HG_CONSTANT) << 12 | operand->kind << 13 |
+                         operand->order << 16;
     int64_t dims = 0;
     for (int axis = 0; axis < shape->ndim; axis++)
         dims = dims << 15 | shape->dims[axis];
@@ -135,12 +143,14 @@ static bool describe_text(signature *s, PyObject *text)
 static bool describe(glue_tape *tape, signature *s, PyObject *object, int depth)
 {
     int64_t integer;
-    if (glue_as_var(object) || PyArray_Check(object) || PyFloat_Check(object) || PyComplex_Check(object))
+    if (glue_as_var(object) || PyArray_Check(object) || PyFloat_Check(object) ||
+        PyComplex_Check(object))
         return describe_operand(tape, s, object);
     if (glue_as_integer(object, &integer))
         return add_word(s, INTEGER | PyLong_CheckExact(object) << 4) && add_word(s, integer);
     if (object == Py_None || object == Py_Ellipsis || PyBool_Check(object) ||
-        (PyType_CheckExact(object) && !PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_HEAPTYPE)))
+        (PyType_CheckExact(object) &&
+         !PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_HEAPTYPE)))
         return add_word(s, SINGLETON) && add_word(s, (intptr_t)object);
     if (PyUnicode_CheckExact(object))
         return describe_text(s, object);
@@ -162,7 +172,8 @@ static bool describe_call(glue_tape *tape, signature *s, PyObject *function, PyO
     s->moves = false;
     bool done = add_word(s, (intptr_t)function) && add_word(s, count);
     for (Py_ssize_t i = 0; done && i < count + n_keywords; i++)
-        done = describe(tape, s, args[i], 0) && (i < count || describe_text(s, PyTuple_GET_ITEM(keywords, i - count)));
+        done = describe(tape, s, args[i], 0) &&
+               (i < count || describe_text(s, PyTuple_GET_ITEM(keywords, i - count)));
     return done && s->moves;
 }
 
@@ -235,7 +246,8 @@ static PyObject *copy_of(const glue_tape *tape, hg_slot slot, const hg_shape *sh
     npy_intp dims[HG_TAPED_RANK];
     for (int axis = 0; axis < shape->ndim; axis++)
         dims[axis] = shape->dims[axis];
-    PyArrayObject *array = (PyArrayObject *)PyArray_SimpleNew(shape->ndim, dims, glue_type_number(shape->dtype));
+    PyArrayObject *array =
+        (PyArrayObject *)PyArray_SimpleNew(shape->ndim, dims, glue_type_number(shape->dtype));
     if (array)
         memcpy(PyArray_DATA(array), hg_value_at(tape->native, slot), (size_t)PyArray_NBYTES(array));
     return (PyObject *)array;
@@ -250,8 +262,8 @@ static bool place_all(glue_tape *tape, signature *s, hg_slot *slots)
 }
 
 /* The call itself is then left to the general way. */
-static void learn(glue_tape *tape, signature *s, PyObject *function, PyObject *const *args, Py_ssize_t count,
-                  PyObject *keywords)
+static void learn(glue_tape *tape, signature *s, PyObject *function, PyObject *const *args,
+                  Py_ssize_t count, PyObject *keywords)
 {
     hg_slot slots[HG_MOST_FORM_OPERANDS];
     const Py_ssize_t n_values = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
@@ -262,15 +274,20 @@ static void learn(glue_tape *tape, signature *s, PyObject *function, PyObject *c
     for (size_t i = 0; values && i < s->n_operands; i++) {
         const glue_operand_info *operand = &s->operands[i];
         PyObject *example = Py_BuildValue("NNii", copy_of(tape, slots[i], &operand->shape),
-                                          PyBool_FromLong(operand->motion != HG_CONSTANT), operand->kind, operand->order);
+                                          PyBool_FromLong(operand->motion != HG_CONSTANT),
+                                          operand->kind, operand->order);
         if (!example || PyList_Append(examples, example) < 0)
             Py_CLEAR(values);
         Py_XDECREF(example);
     }
-    PyObject *answer = values ? PyObject_CallFunctionObjArgs(glue.learn_form, function, values, keywords ? keywords : Py_None, examples, NULL) : NULL;
+    PyObject *answer =
+        values ? PyObject_CallFunctionObjArgs(glue.learn_form, function, values,
+                                              keywords ? keywords : Py_None, examples, NULL)
+               : NULL;
     entry *known = answer ? entry_for(s, function) : NULL;
     if (known)
-        Py_XSETREF(known->answer, answer == Py_False ? NULL : Py_NewRef(answer)); /* False is for "not now" */
+        Py_XSETREF(known->answer,
+                   answer == Py_False ? NULL : Py_NewRef(answer)); /* False is for "not now" */
     Py_XDECREF(answer);
     Py_XDECREF(values);
     Py_XDECREF(examples);
@@ -293,18 +310,21 @@ static hg_slot run(glue_tape *tape, form *self, const hg_slot *inputs)
     const size_t count = (size_t)self->n_output_slots;
     hg_slot out = hg_new_slots(native, count);
     hg_form_run running;
-    const hg_status status = out ? hg_form_begin(native, &self->native, inputs, out, &running) : HG_FAILED;
+    const hg_status status =
+        out ? hg_form_begin(native, &self->native, inputs, out, &running) : HG_FAILED;
     if (status == HG_FAILED && hg_error_code() >= HG_NO_MEMORY)
         glue_raise();
     if (status != HG_CALL)
         return status == HG_FINISHED ? out : 0;
     const bool done = glue_drive_form(&running);
     hg_form_end(&running, done);
-    if (!done && PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_MemoryError))
+    if (!done && PyErr_ExceptionMatches(PyExc_Exception) &&
+        !PyErr_ExceptionMatches(PyExc_MemoryError))
         PyErr_Clear();
     if (!done || !tape->is_on)
         return 0;
-    if (native->next != out + count) { /* another thread has exported, and records must keep their order */
+    if (native->next !=
+        out + count) { /* another thread has exported, and records must keep their order */
         const hg_slot old = out;
         if (!(out = hg_new_slots(native, count)))
             return glue_raise(), 0;
@@ -321,7 +341,8 @@ static PyObject *output_of(glue_tape *tape, const form *self, int32_t index, hg_
         return glue_taped_var(tape, slot, &output->shape, kind);
     PyObject *array = copy_of(tape, slot, &output->shape);
     if (array && kind == GLUE_NUMBER)
-        Py_SETREF(array, PyArray_GETITEM((PyArrayObject *)array, PyArray_DATA((PyArrayObject *)array)));
+        Py_SETREF(array,
+                  PyArray_GETITEM((PyArrayObject *)array, PyArray_DATA((PyArrayObject *)array)));
     return array && kind == GLUE_SCALAR ? PyArray_Return((PyArrayObject *)array) : array;
 }
 
@@ -345,23 +366,26 @@ static PyObject *result_of(glue_tape *tape, form *self, hg_slot out)
 static PyObject *call_form(glue_tape *tape, form *self, signature *s, PyObject *function)
 {
     hg_slot inputs[HG_MOST_FORM_OPERANDS];
-    if (!glue_has_room(tape, self->n_output_slots) || !place_all(tape, s, inputs) || !enter_in(tape, self) || !tape->is_on)
+    if (!glue_has_room(tape, self->n_output_slots) || !place_all(tape, s, inputs) ||
+        !enter_in(tape, self) || !tape->is_on)
         return NULL;
     const hg_slot out = run(tape, self, inputs);
     const hg_slot last = out + (hg_slot)self->n_output_slots - 1;
     if (out && (!self->native.has_guard || *(const bool *)hg_value_at(tape->native, last)))
-        return hg_tape_form(tape->native, &self->native, inputs, out) ? result_of(tape, self, out) : glue_raise();
+        return hg_tape_form(tape->native, &self->native, inputs, out) ? result_of(tape, self, out)
+                                                                      : glue_raise();
     entry *known = PyErr_Occurred() ? NULL : entry_for(s, function);
     if (known && (known->n_failures += 2) > MOST_EXCESS_FAILURES)
         Py_XSETREF(known->answer, Py_NewRef(Py_None));
     return NULL;
 }
 
-PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *args, Py_ssize_t count,
-                         PyObject *keywords)
+PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *args,
+                         Py_ssize_t count, PyObject *keywords)
 {
     signature s;
-    if (tape->warm_up > 0 ||  !describe_call(tape, &s, function, args, count, keywords) || !glue_is_numpy_lenient())
+    if (tape->warm_up > 0 || !describe_call(tape, &s, function, args, count, keywords) ||
+        !glue_is_numpy_lenient())
         return NULL;
     entry *known = entry_for(&s, function);
     if (!known || known->answer == Py_None)
@@ -370,7 +394,8 @@ PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *a
         known->n_sightings = known->tape_number == tape->number ? known->n_sightings + 1 : 1;
         known->tape_number = tape->number;
         if (known->n_sightings >= tape->sightings) {
-            known->n_sightings = known->n_failures -= 4 * tape->sightings; /* in case it is put off */
+            known->n_sightings = known->n_failures -=
+                4 * tape->sightings; /* in case it is put off */
             learn(tape, &s, function, args, count, keywords);
         }
         return NULL;

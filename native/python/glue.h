@@ -88,9 +88,11 @@ typedef struct glue_handle {
     PyObject *keeper; /* set only during a full collection; see cycles.c */
     struct glue_handle *previous, *next;
     glue_grip grip;
-    /* It has a name, `stop_grad` or a compiled function that captured it. Only Python replaces it. */
+    /* It has a name, `stop_grad` or a compiled function that captured it. Only Python replaces
+     * it. */
     bool is_marked;
-    /* What the tape with this number knows of it: its hg_motion, and any slot that has its value. */
+    /* What the tape with this number knows of it: its hg_motion, and any slot that has its
+     * value. */
     uint8_t motion;
     hg_slot slot;
     uint64_t tape_number;
@@ -180,8 +182,8 @@ GLUE_FUNCTION(glue_configure_plain_ops);
 PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 glue_reverse_rule glue_reverse_rule_of(const hg_step *step);
 /* The caller announces the terms. A cotangent or a term that is 0 is a zero. */
-bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input, size_t output,
-                         hg_handle cotangent, hg_handle *term);
+bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input,
+                         size_t output, hg_handle cotangent, hg_handle *term);
 bool glue_build_vjp(const hg_subgraph *subgraph, const hg_step *step, const hg_handle *cotangents,
                     hg_handle *terms);
 
@@ -284,8 +286,8 @@ typedef struct {
     /* Instead of those two, for a function whose arguments vary. */
     PyObject *(*serve_any)(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
     /* Tried before either, if there is any. */
-    PyObject *(*serve_first)(struct glue_shortcut *self, PyObject *const *args, size_t flagged_count,
-                             PyObject *keywords);
+    PyObject *(*serve_first)(struct glue_shortcut *self, PyObject *const *args,
+                             size_t flagged_count, PyObject *keywords);
     bool is_instruction; /* so `serve_first` takes the whole call, and never declines */
     bool is_wrapper;     /* it takes a function, and calls that as followed code must */
 } glue_way;
@@ -354,16 +356,25 @@ static inline bool glue_is_real_number(PyObject *object)
            type == &PyBool_Type;
 }
 
-/* Before followed code stores a value in a list or a dict. See runtime/_tracer/stored_numbers.py. */
+/* A dict, or one of the standard library's kinds of it that are written in C. */
+static inline bool glue_is_plain_dict(PyObject *object)
+{
+    return PyDict_Check(object) && PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_IMMUTABLETYPE);
+}
+
+/* Before followed code stores a value in a list or a dict. See runtime/_tracer/stored_numbers.py.
+ */
 bool glue_note_stored(PyObject *holder, PyObject *value);
-bool glue_is_real_array(PyObject *object); /* an ndarray that holds its own numbers, and no objects */
+/* An ndarray that holds its own numbers, and no objects. */
+bool glue_is_real_array(PyObject *object);
 bool glue_is_real_key(PyObject *key);
 bool glue_is_numpy_lenient(void); /* whether np.errstate asks for no exception */
 bool glue_are_usual(PyObject *const *operands, Py_ssize_t count); /* floating Vars, and real ones */
 
 /* objects.c. What returns NULL without an error declines. */
 extern PyTypeObject glue_getter_type;
-PyObject *glue_construct(glue_shortcut *self, PyObject *const *args, size_t flagged_count, PyObject *keywords);
+PyObject *glue_construct(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
+                         PyObject *keywords);
 PyObject *glue_operate_by_method(glue_shortcut *hook, PyObject *const *operands);
 /* An object any of whose attributes is that property of `subject`. */
 PyObject *glue_getter_of(PyObject *subject, PyObject *property);
@@ -396,7 +407,8 @@ PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t coun
 bool glue_report_progress(void); /* to any journal, which may end a long run with an error */
 /* Calls a function of the journal's, which must not see itself at work. */
 PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count);
-PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                          PyObject *names);
 GLUE_FUNCTION(glue_call_at_full_speed);
 GLUE_FUNCTION(glue_call_watching);
 

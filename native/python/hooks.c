@@ -12,7 +12,10 @@ bool glue_is_real_array(PyObject *object)
            !glue_may_be_adopted(object);
 }
 
-static bool is_real(PyObject *object) { return glue_is_real_number(object) || glue_is_real_array(object); }
+static bool is_real(PyObject *object)
+{
+    return glue_is_real_number(object) || glue_is_real_array(object);
+}
 
 /* Results of other dtypes have no gradient, and become real arrays. */
 static bool is_floating_var(PyObject *object)
@@ -26,7 +29,8 @@ bool glue_is_numpy_lenient(void)
 {
     static PyObject *last_lenient;
     PyObject *state;
-    if (!PyContextVar_CheckExact(glue.errstate) || PyContextVar_Get(glue.errstate, Py_None, &state) < 0)
+    if (!PyContextVar_CheckExact(glue.errstate) ||
+        PyContextVar_Get(glue.errstate, Py_None, &state) < 0)
         return false;
     if (state != last_lenient) {
         PyObject *raised = PyObject_CallNoArgs(glue.raised_errors);
@@ -61,7 +65,8 @@ static bool value_of(PyObject *number, double *value)
     if (!handle || hg_flags(handle->var) & HG_TRACED)
         return false;
     const hg_tensor *type = hg_type_of(handle->var);
-    PyObject *array = type->dtype == HG_FLOAT64 && !type->ndim ? glue_value(NULL, &number, 1) : NULL;
+    PyObject *array =
+        type->dtype == HG_FLOAT64 && !type->ndim ? glue_value(NULL, &number, 1) : NULL;
     if (array)
         *value = *(const double *)PyArray_DATA((PyArrayObject *)array);
     Py_XDECREF(array);
@@ -90,7 +95,8 @@ static PyObject *lift(PyObject *object)
     bool is_plain = PyArray_CheckExact(object) || Py_IS_TYPE(object, glue.adopted_type);
     glue_memory *memory = is_plain ? glue_adopter_of(object) : NULL;
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!memory || glue_dtype_code((PyObject *)PyArray_DESCR(array)) != glue_dtype_of_var(memory->contents))
+    if (!memory ||
+        glue_dtype_code((PyObject *)PyArray_DESCR(array)) != glue_dtype_of_var(memory->contents))
         return NULL;
     return glue_var_within(memory, array);
 }
@@ -159,7 +165,8 @@ static PyObject *only_operand(GLUE_NO_RULE, PyObject *const *args)
 static PyObject *left_of_is(GLUE_NO_RULE, PyObject *const *args)
 {
     bool has_var = glue_as_var(args[0]) || glue_as_var(args[1]);
-    return args[1] == Py_None || !(has_var || PyDict_GET_SIZE(glue.adopted)) ? Py_NewRef(args[0]) : NULL;
+    return args[1] == Py_None || !(has_var || PyDict_GET_SIZE(glue.adopted)) ? Py_NewRef(args[0])
+                                                                             : NULL;
 }
 
 /* ---- Subscripts ---- */
@@ -168,11 +175,13 @@ bool glue_is_real_key(PyObject *key)
 {
     if (PySlice_Check(key)) {
         const PySliceObject *slice = (const PySliceObject *)key;
-        return glue_is_real_key(slice->start) && glue_is_real_key(slice->stop) && glue_is_real_key(slice->step);
+        return glue_is_real_key(slice->start) && glue_is_real_key(slice->stop) &&
+               glue_is_real_key(slice->step);
     }
     bool is_plain = key == Py_None || key == Py_Ellipsis || PyTuple_CheckExact(key) || is_real(key);
     for (Py_ssize_t i = 0; PyTuple_CheckExact(key) && is_plain && i < PyTuple_GET_SIZE(key); i++)
-        is_plain = !PyTuple_CheckExact(PyTuple_GET_ITEM(key, i)) && glue_is_real_key(PyTuple_GET_ITEM(key, i));
+        is_plain = !PyTuple_CheckExact(PyTuple_GET_ITEM(key, i)) &&
+                   glue_is_real_key(PyTuple_GET_ITEM(key, i));
     return is_plain;
 }
 
@@ -183,7 +192,8 @@ static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
     if (is_floating_var(args[0]) || glue_is_real_array(args[0]) ||
         (Py_IS_TYPE(args[0], glue.deque_type) && PyLong_CheckExact(args[1])))
         return Py_NewRef(args[0]);
-    return PyArray_Check(args[0]) && PyArray_ISFLOAT((PyArrayObject *)args[0]) ? lift(args[0]) : NULL;
+    return PyArray_Check(args[0]) && PyArray_ISFLOAT((PyArrayObject *)args[0]) ? lift(args[0])
+                                                                               : NULL;
 }
 
 /* False only if no Var in it stands for a Python number. */
@@ -216,8 +226,9 @@ bool glue_note_stored(PyObject *holder, PyObject *value)
 static PyObject *iterable(GLUE_NO_RULE, PyObject *const *args)
 {
     PyTypeObject *type = Py_TYPE(args[0]);
-    if (type->tp_iter == PyTuple_Type.tp_iter || PyDictViewSet_Check(args[0]) || PyDictValues_Check(args[0]) ||
-        type == glue.deque_type || (type->tp_iternext && PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)))
+    if (type->tp_iter == PyTuple_Type.tp_iter || PyDictViewSet_Check(args[0]) ||
+        PyDictValues_Check(args[0]) || type == glue.deque_type ||
+        (type->tp_iternext && PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)))
         return Py_NewRef(args[0]);
     glue_tape *tape = glue_as_var(args[0]) || PyArray_Check(args[0]) ? glue_tape_now() : NULL;
     return tape ? glue_tape_rows(tape, args[0]) : NULL;
@@ -228,7 +239,7 @@ static PyObject *target(const hg_rule *rule, PyObject *const *args)
 {
     PyObject *subject = args[0], *value = args[2];
     const bool is_sequence = PyList_CheckExact(subject) || Py_IS_TYPE(subject, glue.deque_type);
-    if (PyDict_CheckExact(subject) || (is_sequence && !PySlice_Check(args[1])))
+    if (glue_is_plain_dict(subject) || (is_sequence && !PySlice_Check(args[1])))
         return glue_note_stored(subject, value) ? Py_NewRef(subject) : NULL;
     bool is_plain = is_real(value) || (is_floating_var(value) && !glue_is_real_array(subject));
     return is_plain ? container(rule, args) : NULL;
@@ -244,7 +255,8 @@ static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
         !Py_TYPE(found)->tp_descr_get)
         return true;
     PyObject *get = _PyType_Lookup(Py_TYPE(found), glue.get_name);
-    return get && Py_IS_TYPE(get, &PyWrapperDescr_Type) && !PyObject_TypeCheck(found, &PyProperty_Type) &&
+    return get && Py_IS_TYPE(get, &PyWrapperDescr_Type) &&
+           !PyObject_TypeCheck(found, &PyProperty_Type) &&
            PyUnicode_READ_CHAR(name, 0) != '_'; /* such as `__class__` */
 }
 
@@ -302,7 +314,8 @@ static PyObject *followed_ufunc(const hg_rule *rule, PyObject *const *args, Py_s
         return NULL;
     int32_t dtype = count == 1 ? glue_dtype_of(args[0]) : glue_common_dtype(args[0], args[1]);
     const hg_kernel *kernel = dtype < 0 ? NULL : rule->by_dtype[dtype];
-    return kernel && glue_is_inexact(kernel->output_dtype) ? glue_apply_ufunc(rule, args, count) : NULL;
+    return kernel && glue_is_inexact(kernel->output_dtype) ? glue_apply_ufunc(rule, args, count)
+                                                           : NULL;
 }
 
 static PyObject *unary_ufunc(const hg_rule *rule, PyObject *const *args)

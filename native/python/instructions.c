@@ -11,25 +11,43 @@
                           PyObject *keywords __attribute__((unused)))
 
 static PyObject *power(PyObject *x, PyObject *y) { return PyNumber_Power(x, y, Py_None); }
-static PyObject *power_in_place(PyObject *x, PyObject *y) { return PyNumber_InPlacePower(x, y, Py_None); }
+static PyObject *power_in_place(PyObject *x, PyObject *y)
+{
+    return PyNumber_InPlacePower(x, y, Py_None);
+}
 
-#define OPERATOR(NAME, Name) [NB_##NAME] = PyNumber_##Name, [NB_INPLACE_##NAME] = PyNumber_InPlace##Name
+#define OPERATOR(NAME, Name)                                                                       \
+    [NB_##NAME] = PyNumber_##Name, [NB_INPLACE_##NAME] = PyNumber_InPlace##Name
 static const binaryfunc OPERATORS[] = {
-    OPERATOR(ADD, Add),           OPERATOR(SUBTRACT, Subtract),        OPERATOR(MULTIPLY, Multiply),
-    OPERATOR(TRUE_DIVIDE, TrueDivide), OPERATOR(FLOOR_DIVIDE, FloorDivide), OPERATOR(REMAINDER, Remainder),
-    OPERATOR(MATRIX_MULTIPLY, MatrixMultiply), OPERATOR(AND, And),     OPERATOR(OR, Or),
-    OPERATOR(XOR, Xor),           OPERATOR(LSHIFT, Lshift),            OPERATOR(RSHIFT, Rshift),
-    [NB_POWER] = power,           [NB_INPLACE_POWER] = power_in_place,
+    OPERATOR(ADD, Add),
+    OPERATOR(SUBTRACT, Subtract),
+    OPERATOR(MULTIPLY, Multiply),
+    OPERATOR(TRUE_DIVIDE, TrueDivide),
+    OPERATOR(FLOOR_DIVIDE, FloorDivide),
+    OPERATOR(REMAINDER, Remainder),
+    OPERATOR(MATRIX_MULTIPLY, MatrixMultiply),
+    OPERATOR(AND, And),
+    OPERATOR(OR, Or),
+    OPERATOR(XOR, Xor),
+    OPERATOR(LSHIFT, Lshift),
+    OPERATOR(RSHIFT, Rshift),
+    [NB_POWER] = power,
+    [NB_INPLACE_POWER] = power_in_place,
 };
 
 /* A journal has to see what is not inert. */
 static inline glue_tape *tape_for(PyObject *const *args, Py_ssize_t count, int n_written)
 {
     glue_tape *tape = glue_tape_now();
-    return tape && (!(hg_current_mode() & HG_JOURNALING) || glue_are_inert(args, count, n_written)) ? tape : NULL;
+    return tape && (!(hg_current_mode() & HG_JOURNALING) || glue_are_inert(args, count, n_written))
+               ? tape
+               : NULL;
 }
 
-static inline bool may_hold_var(PyObject *object) { return glue_as_var(object) || PyArray_Check(object); }
+static inline bool may_hold_var(PyObject *object)
+{
+    return glue_as_var(object) || PyArray_Check(object);
+}
 
 /* ---- Operators ---- */
 
@@ -39,9 +57,10 @@ static inline PyObject *operate_on_tape(glue_tape *tape, glue_shortcut *hook, Py
 {
     const int operation = hook->operation;
     PyObject *result = operation == NB_MATRIX_MULTIPLY ? glue_tape_dot(tape, args)
-                       : hook->rule                    ? glue_tape_arithmetic(tape, hook->rule, operation, args)
-                                                       : NULL;
-    return result || PyErr_Occurred() ? result : glue_tape_call(tape, (PyObject *)hook, args, 2, NULL);
+                       : hook->rule ? glue_tape_arithmetic(tape, hook->rule, operation, args)
+                                    : NULL;
+    return result || PyErr_Occurred() ? result
+                                      : glue_tape_call(tape, (PyObject *)hook, args, 2, NULL);
 }
 
 /* That of an in-place operator has the hook of the other one as `plain`. */
@@ -54,10 +73,12 @@ INSTRUCTION(binary_operator)
         return NULL;
     if (glue_is_real_number(left) && glue_is_real_number(right))
         return operate(left, right);
-    glue_tape *tape = may_hold_var(left) || may_hold_var(right) ? tape_for(args, 2, self->plain != NULL) : NULL;
+    glue_tape *tape =
+        may_hold_var(left) || may_hold_var(right) ? tape_for(args, 2, self->plain != NULL) : NULL;
     if (tape) {
         const bool writes = self->plain && (PyArray_Check(left) || glue_is_array_var(left));
-        PyObject *result = operate_on_tape(tape, self->plain ? (glue_shortcut *)self->plain : self, args);
+        PyObject *result =
+            operate_on_tape(tape, self->plain ? (glue_shortcut *)self->plain : self, args);
         if (result && writes)
             result = glue_tape_overwrite(tape, left, result);
         if (result || PyErr_Occurred())
@@ -67,7 +88,8 @@ INSTRUCTION(binary_operator)
     if (by_method || PyErr_Occurred())
         return by_method;
     PyObject *exchanged = glue_call_hook(self->general, args, 2, self->plain != NULL);
-    /* NumPy would walk the C stack to see if it may overwrite a temporary, and find that it may not. */
+    /* NumPy would walk the C stack to see if it may overwrite a temporary, and find that it may
+     * not. */
     Py_INCREF(right);
     PyObject *result = exchanged ? operate(exchanged, right) : NULL;
     Py_DECREF(right);
@@ -94,7 +116,8 @@ INSTRUCTION(negation)
     if (glue_is_real_number(args[0]))
         return PyNumber_Negative(args[0]);
     glue_tape *tape = may_hold_var(args[0]) ? tape_for(args, 1, 0) : NULL;
-    PyObject *result = tape ? glue_tape_elementwise(tape, self->rule, GLUE_NEGATIVE, args, 1) : NULL;
+    PyObject *result =
+        tape ? glue_tape_elementwise(tape, self->rule, GLUE_NEGATIVE, args, 1) : NULL;
     if (result || PyErr_Occurred())
         return result;
     PyObject *exchanged = glue_call_hook(self->general, args, 1, 0);
@@ -114,7 +137,8 @@ static inline bool is_as_tuple(PyObject *object)
 /* (subject, key) */
 INSTRUCTION(subscript)
 {
-    const bool is_collection = PyList_CheckExact(args[0]) || PyDict_CheckExact(args[0]) || is_as_tuple(args[0]);
+    const bool is_collection =
+        PyList_CheckExact(args[0]) || glue_is_plain_dict(args[0]) || is_as_tuple(args[0]);
     if (is_collection && !(hg_current_mode() & HG_JOURNALING))
         return PyObject_GetItem(args[0], args[1]);
     if (is_collection && hg_current_mode() & HG_ONLY_UNDOING && glue_are_inert(args + 1, 1, 0)) {
@@ -137,8 +161,10 @@ INSTRUCTION(subscript)
 /* (value, subject, key), as they are on Python's stack */
 INSTRUCTION(store_subscript)
 {
-    PyObject *value = args[0], *subject = args[1], *key = args[2], *operands[] = {subject, key, value};
-    const bool is_real = PyArray_CheckExact(subject) && glue_is_real_number(value) && !glue_may_be_adopted(subject);
+    PyObject *value = args[0], *subject = args[1], *key = args[2],
+             *operands[] = {subject, key, value};
+    const bool is_real =
+        PyArray_CheckExact(subject) && glue_is_real_number(value) && !glue_may_be_adopted(subject);
     glue_tape *tape = !is_real && may_hold_var(subject) ? tape_for(operands, 3, 1) : NULL;
     PyObject *result = tape ? glue_tape_store(tape, subject, key, value) : NULL;
     if (result || (tape && PyErr_Occurred()))

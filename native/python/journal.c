@@ -6,7 +6,7 @@ typedef struct watcher {
     PyObject *verdicts; /* a dict, by the address of a code object or of a builtin's C function */
     PyObject *on_frame, *on_builtin;
     PyObject *outside; /* the journal's dict of the objects that were there before the call */
-    PyObject *known;   /* a dict: what the journal has answered, for notes that it needs only once */
+    PyObject *known; /* a dict: what the journal has answered, for notes that it needs only once */
     PyObject *saved;   /* a set: the ids of the outside arrays of which it has a whole copy */
     PyObject *on_progress;
     PyFrameObject *muting; /* NULL, or a running frame within which nothing is looked at */
@@ -20,8 +20,10 @@ _Thread_local bool glue_is_collecting;
 /* Whether the journal is kept only to undo the call, and the call has made this object. */
 static bool is_own(PyObject *object)
 {
-    PyObject *id = current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(object) : NULL;
-    const bool is_made = id && !PyDict_GetItem(current->outside, id) && !PyType_Check(object) && !PyModule_Check(object);
+    PyObject *id =
+        current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(object) : NULL;
+    const bool is_made = id && !PyDict_GetItem(current->outside, id) && !PyType_Check(object) &&
+                         !PyModule_Check(object);
     Py_XDECREF(id);
     return is_made;
 }
@@ -39,7 +41,8 @@ static bool is_inert_array(PyArrayObject *array, bool is_only_read)
     PyObject *owner = glue_owner_of((PyObject *)array);
     if (!owner || glue_has_current_mark((PyArrayObject *)owner))
         return owner != NULL;
-    PyObject *id = current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(owner) : NULL;
+    PyObject *id =
+        current && hg_current_mode() & HG_ONLY_UNDOING ? PyLong_FromVoidPtr(owner) : NULL;
     const bool is_saved = id && PySet_Contains(current->saved, id) == 1;
     Py_XDECREF(id);
     return is_saved;
@@ -49,7 +52,8 @@ static bool is_inert_array(PyArrayObject *array, bool is_only_read)
  * the text of a traced number. */
 static bool is_inert(PyObject *object, int depth, bool is_only_read)
 {
-    if (glue_is_real_number(object) || glue_as_var(object) || object == Py_None || object == Py_Ellipsis)
+    if (glue_is_real_number(object) || glue_as_var(object) || object == Py_None ||
+        object == Py_Ellipsis)
         return true;
     if (PyArray_CheckExact(object) || Py_IS_TYPE(object, glue.adopted_type))
         return is_inert_array((PyArrayObject *)object, is_only_read);
@@ -57,15 +61,19 @@ static bool is_inert(PyObject *object, int depth, bool is_only_read)
         return PySet_GET_SIZE(glue.journals_with_text) == 0;
     if (PySlice_Check(object) && depth) {
         const PySliceObject *slice = (const PySliceObject *)object;
-        return is_inert(slice->start, 0, false) && is_inert(slice->stop, 0, false) && is_inert(slice->step, 0, false);
+        return is_inert(slice->start, 0, false) && is_inert(slice->stop, 0, false) &&
+               is_inert(slice->step, 0, false);
     }
-    const bool is_listed = PyTuple_CheckExact(object) || (PyList_CheckExact(object) && is_own(object));
+    const bool is_listed =
+        PyTuple_CheckExact(object) || (PyList_CheckExact(object) && is_own(object));
     bool inert = is_listed && depth && PySequence_Fast_GET_SIZE(object) <= GLUE_FEW;
     for (Py_ssize_t i = 0; inert && i < PySequence_Fast_GET_SIZE(object); i++)
         inert = is_inert(PySequence_Fast_GET_ITEM(object, i), depth - 1, is_only_read);
     if (PyType_Check(object))
-        return PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE) && hg_current_mode() & HG_ONLY_UNDOING;
-    return inert || PyRange_Check(object) || PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool);
+        return PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE) &&
+               hg_current_mode() & HG_ONLY_UNDOING;
+    return inert || PyRange_Check(object) || PyArray_IsScalar(object, Number) ||
+           PyArray_IsScalar(object, Bool);
 }
 
 bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_written)
@@ -78,7 +86,9 @@ bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_wri
 
 bool glue_is_no_news(PyObject *container, PyObject *item)
 {
-    return is_inert(item, 2, false) || PyTuple_Check(container) || is_own(container) ||
+    /* A list that the journal has not met yet would pass for one of the call's own. */
+    return is_inert(item, PyTuple_CheckExact(item), false) || PyTuple_Check(container) ||
+           is_own(container) ||
            (current && !PyType_Check(item) && !PyModule_Check(item) && !is_own(item));
 }
 
@@ -94,7 +104,8 @@ PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssi
     return result;
 }
 
-/* call_at_full_speed(function, *args). Python runs far more slowly while it has a profile function. */
+/* call_at_full_speed(function, *args). Python runs far more slowly while it has a profile
+ * function. */
 GLUE_FUNCTION(glue_call_at_full_speed)
 {
     return hg_current_mode() & HG_JOURNALING ? glue_call_unobserved(args[0], args + 1, n_args - 1)
@@ -107,12 +118,14 @@ GLUE_FUNCTION(glue_call_at_full_speed)
 
 /* The `operation` of a hook. These mirror `Use` in runtime/_journal/hooks.py. */
 enum { ANY_USE, READS_ATTRIBUTE, WRITES_ATTRIBUTE, READS_ITEMS, WRITES_ITEM, CALLS };
-/* Which arguments the note of a call needs to see. These mirror `Sees` in runtime/_journal/calls.py. */
+/* Which arguments the note of a call needs to see. These mirror `Sees` in
+ * runtime/_journal/calls.py. */
 enum { SEES_CHANGING, SEES_ALL, SEES_ITEMS };
 
 static bool is_container(PyObject *object)
 {
-    return PyList_CheckExact(object) || PyDict_CheckExact(object) || Py_IS_TYPE(object, glue.deque_type);
+    return PyList_CheckExact(object) || glue_is_plain_dict(object) ||
+           Py_IS_TYPE(object, glue.deque_type);
 }
 
 /* What a note is remembered under. */
@@ -126,18 +139,21 @@ typedef struct {
 static PyObject *key_of(topic t)
 {
     const uint64_t odd = 0x9E3779B97F4A7C15u;
-    return PyLong_FromSize_t(((uintptr_t)t.subject * odd + (uintptr_t)t.detail) * odd + (size_t)(2 * t.use + t.is_for_objects));
+    return PyLong_FromSize_t(((uintptr_t)t.subject * odd + (uintptr_t)t.detail) * odd +
+                             (size_t)(2 * t.use + t.is_for_objects));
 }
 
 /* Borrowed, or NULL. */
 static PyObject *recall(topic t)
 {
-    PyObject *key = t.subject ? key_of(t) : NULL, *known = key ? PyDict_GetItem(current->known, key) : NULL;
+    PyObject *key = t.subject ? key_of(t) : NULL,
+             *known = key ? PyDict_GetItem(current->known, key) : NULL;
     Py_XDECREF(key);
     return known && PyTuple_GET_ITEM(known, 0) == t.subject ? PyTuple_GET_ITEM(known, 1) : NULL;
 }
 
-/* `holder` keeps the detail's address from being used again. */
+/* `holder` keeps the detail's address from being used again. Nothing here may keep an array that
+ * the call has made, or that would outlive the call. */
 static bool remember(topic t, PyObject *outcome, PyObject *holder)
 {
     PyObject *key = key_of(t), *known = key ? PyTuple_Pack(3, t.subject, outcome, holder) : NULL;
@@ -165,7 +181,8 @@ static topic topic_of_call(PyObject *function)
     PyObject *subject = PyCFunction_Check(function) ? PyCFunction_GET_SELF(function) : NULL;
     if (subject && !PyModule_Check(subject))
         return topic_of_member(CALLS, subject, ((PyCFunctionObject *)function)->m_ml);
-    const bool lasts = PyCFunction_Check(function) || PyType_Check(function) || glue_is_of_numpy(function);
+    const bool lasts =
+        PyCFunction_Check(function) || PyType_Check(function) || glue_is_of_numpy(function);
     return (topic){CALLS, .subject = lasts ? function : NULL};
 }
 
@@ -184,7 +201,8 @@ static topic topic_of_hook(int use, PyObject **all, Py_ssize_t count)
         return topic_of_items(subject);
     const bool is_plain = PyModule_Check(subject) || PyType_CheckExact(subject) ||
                           Py_TYPE(subject)->tp_getattro == PyObject_GenericGetAttr;
-    const bool is_of_attribute = use == READS_ATTRIBUTE || (use == WRITES_ATTRIBUTE && !PyArray_Check(subject));
+    const bool is_of_attribute =
+        use == READS_ATTRIBUTE || (use == WRITES_ATTRIBUTE && !PyArray_Check(subject));
     return is_of_attribute && is_plain ? topic_of_member(use, subject, all[count - 1]) : (topic){0};
 }
 
@@ -198,13 +216,14 @@ static bool is_of_no_concern(int use, PyObject **all, Py_ssize_t count)
     return use == CALLS && !Py_TYPE(subject)->tp_call;
 }
 
-/* What the journal has made of a call, in a form that fits another answer of the hook: None for that
- * answer as it is, or the first arguments of the `call_noted` around it. Otherwise NULL. */
+/* What the journal has made of a call, in a form that fits another answer of the hook: None for
+ * that answer as it is, or the first arguments of the `call_noted` around it. Otherwise NULL. */
 static PyObject *outcome_of(PyObject *answer, PyObject *result)
 {
     if (result == answer)
         return Py_NewRef(Py_None);
-    PyObject *given = Py_IS_TYPE(result, glue.partial_type) ? PyObject_GetAttrString(result, "args") : NULL;
+    PyObject *given =
+        Py_IS_TYPE(result, glue.partial_type) ? PyObject_GetAttrString(result, "args") : NULL;
     PyObject *function = given ? PyObject_GetAttrString(result, "func") : NULL, *outcome = NULL;
     if (function && PyTuple_GET_SIZE(given) == 3 && PyTuple_GET_ITEM(given, 2) == answer &&
         PyLong_AsLong(PyTuple_GET_ITEM(given, 1)) != SEES_ALL)
@@ -224,13 +243,19 @@ PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t coun
     if (outcome == Py_None)
         return answer;
     if (outcome) {
-        PyObject *const *first = &PyTuple_GET_ITEM(outcome, 0), *given[] = {first[0], first[1], first[2], answer};
+        PyObject *const *first = &PyTuple_GET_ITEM(outcome, 0),
+                        *given[] = {first[0], first[1], first[2], answer};
         result = PyObject_Vectorcall((PyObject *)glue.partial_type, given, 4, NULL);
     } else {
         result = glue_call_unobserved(hook->journaled, all, count);
-        const topic now = result ? topic_of_hook(use, all, count) : (topic){0}; /* it may be outside by now */
+        const topic now =
+            result ? topic_of_hook(use, all, count) : (topic){0}; /* it may be outside by now */
         outcome = now.subject ? outcome_of(answer, result) : NULL;
-        if (PyErr_Occurred() || (outcome && !remember(now, outcome, all[count - 1])))
+        PyObject *holder = use != CALLS             ? all[count - 1]
+                           : PyMethod_Check(all[1]) ? PyMethod_GET_FUNCTION(all[1])
+                                                    : Py_None;
+        if (PyErr_Occurred() ||
+            (outcome && !remember(now, outcome, use == READS_ITEMS ? Py_None : holder)))
             Py_CLEAR(result);
         Py_XDECREF(outcome);
     }
@@ -245,8 +270,8 @@ static bool has_known_items(PyObject *object)
 {
     if (PyArray_Check(object))
         return is_inert(object, 0, true);
-    return is_inert(object, 0, true) || PyTuple_Check(object) || PyType_Check(object) || is_own(object) ||
-           recall(topic_of_items(object));
+    return is_inert(object, 0, true) || PyTuple_Check(object) || PyType_Check(object) ||
+           is_own(object) || recall(topic_of_items(object));
 }
 
 static bool needs_note(long sees, PyObject *const *args, Py_ssize_t count)
@@ -264,9 +289,9 @@ static bool needs_note(long sees, PyObject *const *args, Py_ssize_t count)
     return needs;
 }
 
-/* call_noted(note, sees, function, *args, **kwargs). `note(args, kwargs)` gives None, or something to
- * call without arguments instead. No frame comes between the function and its caller, at which some
- * functions look. */
+/* call_noted(note, sees, function, *args, **kwargs). `note(args, kwargs)` gives None, or something
+ * to call without arguments instead. No frame comes between the function and its caller, at which
+ * some functions look. */
 PyObject *glue_call_noted(PyObject *module __attribute__((unused)), PyObject *const *args,
                           Py_ssize_t count, PyObject *names)
 {
@@ -286,8 +311,9 @@ PyObject *glue_call_noted(PyObject *module __attribute__((unused)), PyObject *co
         if (!instead)
             return NULL;
     }
-    PyObject *result = instead && instead != Py_None ? PyObject_CallNoArgs(instead)
-                                                     : PyObject_Vectorcall(function, args, count, names);
+    PyObject *result = instead && instead != Py_None
+                           ? PyObject_CallNoArgs(instead)
+                           : PyObject_Vectorcall(function, args, count, names);
     Py_XDECREF(instead);
     return result;
 }
@@ -296,7 +322,8 @@ bool glue_report_progress(void)
 {
     const bool is_watched = current && !current->muting && !glue_is_collecting &&
                             (hg_current_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
-    PyObject *done = is_watched ? glue_call_unobserved(current->on_progress, NULL, 0) : Py_NewRef(Py_None);
+    PyObject *done =
+        is_watched ? glue_call_unobserved(current->on_progress, NULL, 0) : Py_NewRef(Py_None);
     Py_XDECREF(done);
     return done != NULL;
 }
@@ -346,7 +373,8 @@ static int look_at_builtin(watcher *w, PyFrameObject *caller, PyObject *function
     if (verdict_at(w, definition) == TRUSTED)
         return 0;
     PyObject *key = PyLong_FromVoidPtr((void *)definition);
-    PyObject *answer = key ? glue_call_unobserved(w->on_builtin, (PyObject *[]){function}, 1) : NULL;
+    PyObject *answer =
+        key ? glue_call_unobserved(w->on_builtin, (PyObject *[]){function}, 1) : NULL;
     int failed = answer ? PyDict_SetItem(w->verdicts, key, answer) : -1;
     Py_XDECREF(answer);
     Py_XDECREF(key);
@@ -367,15 +395,15 @@ static int on_event(PyObject *unused __attribute__((unused)), PyFrameObject *fra
             w->muting = NULL;
         return 0;
     }
-    if ((event != PyTrace_CALL && event != PyTrace_C_CALL) || !(hg_current_mode() & HG_JOURNALING) ||
-        glue_is_collecting)
+    if ((event != PyTrace_CALL && event != PyTrace_C_CALL) ||
+        !(hg_current_mode() & HG_JOURNALING) || glue_is_collecting)
         return 0;
     return event == PyTrace_CALL ? look_at_frame(w, frame) : look_at_builtin(w, frame, argument);
 }
 
-/* call_watching(verdicts, on_frame, on_builtin, outside, known, saved, on_progress, function): calls
- * the function, and shows those two each frame and each builtin that runs meanwhile, unless it has a
- * verdict. They give one. */
+/* call_watching(verdicts, on_frame, on_builtin, outside, known, saved, on_progress, function):
+ * calls the function, and shows those two each frame and each builtin that runs meanwhile, unless
+ * it has a verdict. They give one. */
 GLUE_FUNCTION(glue_call_watching)
 {
     const PyThreadState *thread = PyThreadState_Get();

@@ -42,8 +42,8 @@ bool glue_place_layout(const glue_memory *memory, PyArrayObject *layout, placeme
     const hg_tensor *base = hg_type_of(place->base = memory->contents->handle->var);
     int64_t itemsize = PyArray_ITEMSIZE(layout), bytes = PyArray_BYTES(layout) - memory->address;
     int64_t offset = bytes / itemsize, first[HG_MAX_RANK];
-    if (glue_dtype_code((PyObject *)PyArray_DESCR(layout)) != base->dtype || bytes % itemsize != 0 ||
-        !unravel(offset, base, first))
+    if (glue_dtype_code((PyObject *)PyArray_DESCR(layout)) != base->dtype ||
+        bytes % itemsize != 0 || !unravel(offset, base, first))
         return false;
     for (int own = 0; own < base->ndim; own++)
         memcpy(place->map + 3 * own, (int64_t[]){-1, first[own], 0}, 3 * sizeof(int64_t));
@@ -114,7 +114,8 @@ bool glue_place_key(PyObject *key, int ndim, const int64_t *dims, placement *pla
                 fits = take_slice(place, NULL, dims[axis], place->map + 3 * axis);
         } else if (PySlice_Check(item)) {
             fits = take_slice(place, item, dims[axis++], entry);
-        } else if ((fits = glue_as_integer(item, &index) && -dims[axis] <= index && index < dims[axis])) {
+        } else if ((fits = glue_as_integer(item, &index) && -dims[axis] <= index &&
+                           index < dims[axis])) {
             entry[0] = -1;
             entry[1] = index < 0 ? index + dims[axis] : index;
             entry[2] = 0;
@@ -212,7 +213,8 @@ GLUE_FUNCTION(glue_reshape)
 
 /* ---- Overlaps ---- */
 
-/* The bytes that a layout may cover, modulo `period` unless that is 0. False if they wrap around. */
+/* The bytes that a layout may cover, modulo `period` unless that is 0. False if they wrap
+ * around. */
 static bool find_span(PyArrayObject *layout, const char *start, int64_t period, int64_t *span)
 {
     int64_t offset = PyArray_BYTES(layout) - start;
@@ -311,8 +313,8 @@ bool glue_lay_out_like(PyObject *result, PyObject *const *operands, Py_ssize_t c
         strides[axis] = stride;
         stride *= type->dims[axis] ? type->dims[axis] : 1;
     }
-    PyObject *layout = PyArray_NewFromDescr(&PyArray_Type, dtype, type->ndim, (npy_intp *)type->dims,
-                                            strides, NULL, 0, NULL);
+    PyObject *layout = PyArray_NewFromDescr(&PyArray_Type, dtype, type->ndim,
+                                            (npy_intp *)type->dims, strides, NULL, 0, NULL);
     return layout && glue_give_memory((glue_var *)result, layout);
 }
 

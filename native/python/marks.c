@@ -11,7 +11,8 @@ static void forget_outer(PyObject *mark)
 bool glue_has_current_mark(PyArrayObject *owner)
 {
     PyObject *mark = PyArray_HANDLER(owner);
-    PyObject *current = mark && PyCapsule_GetDestructor(mark) == forget_outer ? PyDataMem_GetHandler() : NULL;
+    PyObject *current =
+        mark && PyCapsule_GetDestructor(mark) == forget_outer ? PyDataMem_GetHandler() : NULL;
     Py_XDECREF(current);
     return current && current == mark;
 }

@@ -230,7 +230,8 @@ static PyMethodDef methods[] = {
     METHOD("build", glue_build),
     METHOD("find_factors", glue_find_factors),
     {"call_noted", (PyCFunction)(void (*)(void))glue_call_noted, METH_FASTCALL | METH_KEYWORDS,
-     "call_noted(note, sees_all, function, /, *args, **kwargs)\n--\n\n"}, /* SciPy inspects its callbacks */
+     "call_noted(note, sees_all, function, /, *args, **kwargs)\n--\n\n"}, /* SciPy inspects its
+                                                                             callbacks */
     {0},
 };
 
@@ -245,7 +246,8 @@ static bool install(void)
 {
     if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&glue_loan_type) < 0 ||
         PyType_Ready(&glue_keeper_type) < 0 || !glue_prepare_callbacks() ||
-        PyType_Ready(&glue_getter_type) < 0 || !(glue.new_name = PyUnicode_InternFromString("__new__")) ||
+        PyType_Ready(&glue_getter_type) < 0 ||
+        !(glue.new_name = PyUnicode_InternFromString("__new__")) ||
         !(glue.init_name = PyUnicode_InternFromString("__init__")) ||
         !(glue.fget_name = PyUnicode_InternFromString("fget")) ||
         !(glue.get_name = PyUnicode_InternFromString("__get__")) ||

@@ -1,7 +1,9 @@
-/* Shortcuts for the objects of the user's own classes: their constructors, operators and properties.
- * Python would call those without the hooks, so here they are looked up, and called through `callee`.
+/* Shortcuts for the objects of the user's own classes: their constructors, operators and
+ * properties. Python would call those without the hooks, so here they are looked up, and called
+ * through `callee`.
  *
- * Each serves only a plain function that has been followed before, and leaves the rest to Python. */
+ * Each serves only a plain function that has been followed before, and leaves the rest to
+ * Python. */
 #include "vars.h"
 
 /* A journal that makes guards has to see which attributes of a class are read. */
@@ -15,7 +17,8 @@ static bool is_followed(PyObject *function)
     return function && PyFunction_Check(function) && glue_is_followed(function);
 }
 
-static PyObject *call_followed(PyObject *function, PyObject *const *args, size_t count, PyObject *keywords)
+static PyObject *call_followed(PyObject *function, PyObject *const *args, size_t count,
+                               PyObject *keywords)
 {
     Py_INCREF(function); /* which a class may have lent */
     PyObject *followed = PyObject_CallOneArg(glue.callee, function);
@@ -56,9 +59,12 @@ PyObject *glue_construct(glue_shortcut *self __attribute__((unused)), PyObject *
     PyObject *init = _PyType_Lookup(type, glue.init_name);
     if (type->tp_new == PyBaseObject_Type.tp_new)
         return is_followed(init) ? by_init(type, init, args, count, keywords) : NULL;
-    PyObject *new = type->tp_init == PyBaseObject_Type.tp_init ? PyObject_GetAttr(args[0], glue.new_name) : NULL;
+    PyObject *new = type->tp_init == PyBaseObject_Type.tp_init
+                        ? PyObject_GetAttr(args[0], glue.new_name)
+                        : NULL;
     const bool is_of_tuple = PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS);
-    PyObject *instance = is_of_tuple && is_followed(new) ? call_followed(new, args, count, keywords) : NULL;
+    PyObject *instance =
+        is_of_tuple && is_followed(new) ? call_followed(new, args, count, keywords) : NULL;
     Py_XDECREF(new);
     return instance;
 }
@@ -68,7 +74,8 @@ PyObject *glue_construct(glue_shortcut *self __attribute__((unused)), PyObject *
 static bool is_plain_object(PyObject *object)
 {
     return PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HEAPTYPE) && !glue_as_var(object) &&
-           !PyArray_Check(object) && !PyFloat_Check(object) && !PyLong_Check(object) && !PyComplex_Check(object);
+           !PyArray_Check(object) && !PyFloat_Check(object) && !PyLong_Check(object) &&
+           !PyComplex_Check(object);
 }
 
 /* `hook->methods` has the name of the operator, and those of its methods: the one that works in
@@ -76,20 +83,25 @@ static bool is_plain_object(PyObject *object)
 PyObject *glue_operate_by_method(glue_shortcut *hook, PyObject *const *operands)
 {
     enum { OPERATOR, IN_PLACE, USUAL, REFLECTED };
-    PyObject *left = operands[0], *right = operands[1], *const *names = &PyTuple_GET_ITEM(hook->methods, 0);
+    PyObject *left = operands[0], *right = operands[1];
+    PyObject *const *names = &PyTuple_GET_ITEM(hook->methods, 0);
     const bool is_reflected = glue_is_number(left);
     PyObject *given[] = {operands[is_reflected], operands[!is_reflected]};
-    if (!is_plain_object(given[0]) || PyArray_Check(given[1]) || needs_guards() || hg_current_mode() & HG_IN_CALLBACK)
+    if (!is_plain_object(given[0]) || PyArray_Check(given[1]) || needs_guards() ||
+        hg_current_mode() & HG_IN_CALLBACK)
         return NULL;
     PyTypeObject *type = Py_TYPE(given[0]);
-    const bool is_known = Py_IS_TYPE(given[1], type) || glue_is_real_number(given[1]) || glue_as_var(given[1]);
-    const bool is_in_place = !is_reflected && names[IN_PLACE] != Py_None && _PyType_Lookup(type, names[IN_PLACE]);
+    const bool is_known =
+        Py_IS_TYPE(given[1], type) || glue_is_real_number(given[1]) || glue_as_var(given[1]);
+    const bool is_in_place =
+        !is_reflected && names[IN_PLACE] != Py_None && _PyType_Lookup(type, names[IN_PLACE]);
     PyObject *name = names[is_reflected ? REFLECTED : is_in_place ? IN_PLACE : USUAL];
     PyObject *method = is_known ? _PyType_Lookup(type, name) : NULL;
     PyObject *result = is_followed(method) ? call_followed(method, given, 2, NULL) : NULL;
     if (result == Py_NotImplemented)
-        Py_SETREF(result, PyObject_CallFunctionObjArgs(glue.operate_after, name, names[OPERATOR], left, right,
-                                                       names[IN_PLACE] == Py_None ? Py_False : Py_True, NULL));
+        Py_SETREF(result, PyObject_CallFunctionObjArgs(
+                              glue.operate_after, name, names[OPERATOR], left, right,
+                              names[IN_PLACE] == Py_None ? Py_False : Py_True, NULL));
     return result;
 }
 
@@ -125,7 +137,8 @@ PyTypeObject glue_getter_type = {
 PyObject *glue_getter_of(PyObject *subject, PyObject *property)
 {
     PyObject *function = PyObject_GetAttr(property, glue.fget_name);
-    getter_object *self = is_followed(function) ? PyObject_New(getter_object, &glue_getter_type) : NULL;
+    getter_object *self =
+        is_followed(function) ? PyObject_New(getter_object, &glue_getter_type) : NULL;
     if (!self)
         return Py_XDECREF(function), NULL;
     self->subject = Py_NewRef(subject);

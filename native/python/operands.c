@@ -105,7 +105,8 @@ static hg_handle snapshot(PyArrayObject *array, int32_t dtype)
         return 0;
     PyArrayObject *dense = PyArray_GETCONTIGUOUS(array);
     hg_tensor t;
-    const bool may_share = dense && PyArray_NBYTES(dense) >= HG_LARGE_BYTES && glue_as_tensor((PyObject *)dense, &t);
+    const bool may_share =
+        dense && PyArray_NBYTES(dense) >= HG_LARGE_BYTES && glue_as_tensor((PyObject *)dense, &t);
     hg_handle leaf = may_share ? hg_share_snapshot(&t) : 0;
     if (dense && !leaf) {
         leaf = leaf_with(dtype, PyArray_NDIM(dense), PyArray_DIMS(dense), PyArray_DATA(dense),

@@ -91,8 +91,8 @@ static PyObject *new_task(const hg_step *step, PyObject *callback, PyObject *ind
     return task;
 }
 
-bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input, size_t output,
-                         hg_handle cotangent, hg_handle *term)
+bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input,
+                         size_t output, hg_handle cotangent, hg_handle *term)
 {
     PyObject *callback = PyTuple_GET_ITEM(field(step->payload, forward_op.backward), input);
     *term = 0;

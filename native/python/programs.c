@@ -15,7 +15,10 @@ static void free_plan(PyObject *capsule)
     Py_XDECREF(PyCapsule_GetContext(capsule));
 }
 
-const hg_program *glue_program_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PROGRAM); }
+const hg_program *glue_program_in(PyObject *capsule)
+{
+    return PyCapsule_GetPointer(capsule, PROGRAM);
+}
 
 const hg_plan *glue_plan_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PLAN); }
 
@@ -116,7 +119,8 @@ GLUE_FUNCTION(glue_bytes_of)
 {
     bool is_plan = PyCapsule_IsValid(args[0], PLAN);
     const void *held = PyCapsule_GetPointer(args[0], is_plan ? PLAN : PROGRAM);
-    return held ? PyLong_FromLongLong(is_plan ? hg_plan_bytes(held) : hg_program_bytes(held)) : NULL;
+    return held ? PyLong_FromLongLong(is_plan ? hg_plan_bytes(held) : hg_program_bytes(held))
+                : NULL;
 }
 
 static bool borrow_input(PyObject *input, hg_loan *loan)

@@ -9,7 +9,8 @@ typedef struct {
     int64_t budget;     /* likewise */
     PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
     PyObject *result;
-    PyObject *undo; /* a list with (mask, bits, recording, budget, entries) for each time it is entered */
+    PyObject *
+        undo; /* a list with (mask, bits, recording, budget, entries) for each time it is entered */
 } scope;
 
 enum { TARGET, KEY, VALUE }; /* of an entry */
@@ -59,7 +60,8 @@ static PyObject *reversal_of(PyObject *entries)
     for (Py_ssize_t i = 0; reversal && i < PyTuple_GET_SIZE(entries); i++) {
         PyObject *const *entry = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(entries, i));
         PyObject *target = entry[TARGET];
-        PyObject *dict = PyDict_Check(target) ? Py_NewRef(target) : PyObject_GetAttr(target, dict_name);
+        PyObject *dict =
+            PyDict_Check(target) ? Py_NewRef(target) : PyObject_GetAttr(target, dict_name);
         PyObject *old = dict ? PyDict_GetItem(dict, entry[KEY]) : NULL;
         PyObject *reversed = dict ? PyTuple_Pack(3, dict, entry[KEY], old ? old : absent) : NULL;
         Py_XDECREF(dict);
@@ -103,8 +105,9 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
 {
     hg_override outer = hg_thread_override();
     PyObject *reversal = reversal_of(self->entries);
-    PyObject *record = Py_BuildValue("IIKLN", outer.mask, outer.bits, (unsigned long long)hg_recording(),
-                                     (long long)hg_thread_budget(), reversal);
+    PyObject *record =
+        Py_BuildValue("IIKLN", outer.mask, outer.bits, (unsigned long long)hg_recording(),
+                      (long long)hg_thread_budget(), reversal);
     int failed = record ? PyList_Append(self->undo, record) : -1;
     Py_XDECREF(record);
     if (failed)

@@ -31,7 +31,8 @@ static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t
     glue_done.hooks++;
     if (self->plain_types && count > 0 && is_left_alone(self, args[0]))
         return Py_NewRef(args[0]);
-    PyObject *result = way->serve_first ? way->serve_first(self, args, flagged_count, keywords) : NULL;
+    PyObject *result =
+        way->serve_first ? way->serve_first(self, args, flagged_count, keywords) : NULL;
     if (result || (way->serve_first && PyErr_Occurred()))
         return result;
     result = way->serve_any                      ? way->serve_any(args, count, keywords)
@@ -45,7 +46,8 @@ static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t
 
 static inline bool is_journaled(const glue_shortcut *self)
 {
-    return self->journaled && (hg_current_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
+    return self->journaled &&
+           (hg_current_mode() & (HG_JOURNALING | HG_IN_CALLBACK)) == HG_JOURNALING;
 }
 
 static PyObject *serve_journaled(glue_shortcut *self, PyObject *const *args, Py_ssize_t count,
@@ -71,7 +73,8 @@ static PyObject *shortcut_call(glue_shortcut *self, PyObject *const *args, size_
 PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count, int n_written)
 {
     glue_shortcut *self = (glue_shortcut *)hook;
-    return is_journaled(self) ? serve_journaled(self, args, count, n_written) : serve(self, args, count, NULL);
+    return is_journaled(self) ? serve_journaled(self, args, count, n_written)
+                              : serve(self, args, count, NULL);
 }
 
 static const glue_way *way_named(const char *name)

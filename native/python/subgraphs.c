@@ -12,8 +12,9 @@ PyObject *glue_var_in_subgraph(glue_subgraph *owner, int64_t slot)
     if (!known->var) {
         hg_handle var = owner->subgraph->vars[slot];
         bool collecting = PyGC_Disable(); /* a collection would fill this slot too */
-        known->var = owner->subgraph->are_pins[slot] ? glue_new_var(hg_pin_for_rule(var), GLUE_FOR_RULE)
-                                                 : glue_new_var(hg_remember(var), GLUE_RECORD);
+        known->var = owner->subgraph->are_pins[slot]
+                         ? glue_new_var(hg_pin_for_rule(var), GLUE_FOR_RULE)
+                         : glue_new_var(hg_remember(var), GLUE_RECORD);
         if (collecting)
             PyGC_Enable();
         if (known->var)
@@ -147,7 +148,8 @@ static bool keep_hosts(glue_subgraph *self)
 static PyObject *own(hg_subgraph *subgraph, size_t n_roots, size_t n_sources)
 {
     struct glue_known_var *vars = PyMem_Calloc(subgraph->n_vars, sizeof *vars);
-    glue_subgraph *self = vars ? (glue_subgraph *)PyType_GenericAlloc(&glue_subgraph_type, 0) : NULL;
+    glue_subgraph *self =
+        vars ? (glue_subgraph *)PyType_GenericAlloc(&glue_subgraph_type, 0) : NULL;
     if (!self) {
         PyMem_Free(vars);
         hg_subgraph_free(subgraph);
@@ -221,7 +223,8 @@ static void subgraph_dealloc(glue_subgraph *self)
 bool glue_expose_subgraphs(void)
 {
     for (glue_subgraph *owner = hg_has_hosts() ? all_subgraphs : NULL; owner; owner = owner->next) {
-        for (size_t slot = 0; owner->subgraph->holds_vars && slot < owner->subgraph->n_vars; slot++) {
+        for (size_t slot = 0; owner->subgraph->holds_vars && slot < owner->subgraph->n_vars;
+             slot++) {
             PyObject *var = glue_var_in_subgraph(owner, (int64_t)slot);
             if (!var)
                 return false;
@@ -240,13 +243,14 @@ PyTypeObject glue_subgraph_type = {
     .tp_new = subgraph_new,
     .tp_traverse = (traverseproc)subgraph_traverse,
     .tp_dealloc = (destructor)subgraph_dealloc,
-    .tp_methods = (PyMethodDef[]){{"steps", (PyCFunction)subgraph_steps, METH_NOARGS, NULL},
-                                  {"ends", (PyCFunction)subgraph_ends, METH_NOARGS, NULL},
-                                  {"ops", (PyCFunction)subgraph_ops, METH_NOARGS, NULL},
-                                  {"tapes", (PyCFunction)subgraph_tapes, METH_NOARGS, NULL},
-                                  {"side_inputs", (PyCFunction)subgraph_side_inputs, METH_NOARGS, NULL},
-                                  {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
-                                  {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"steps", (PyCFunction)subgraph_steps, METH_NOARGS, NULL},
+                        {"ends", (PyCFunction)subgraph_ends, METH_NOARGS, NULL},
+                        {"ops", (PyCFunction)subgraph_ops, METH_NOARGS, NULL},
+                        {"tapes", (PyCFunction)subgraph_tapes, METH_NOARGS, NULL},
+                        {"side_inputs", (PyCFunction)subgraph_side_inputs, METH_NOARGS, NULL},
+                        {"pull_back", (PyCFunction)glue_pull_back, METH_VARARGS, NULL},
+                        {0}},
 };
 
 /* captures(roots, since) -> pins */

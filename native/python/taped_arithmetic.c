@@ -32,7 +32,8 @@ SPECIALISED bool read_number(const glue_tape *tape, PyObject *object, number *x)
         const hg_tensor *type = hg_type_of(handle->var);
         if (type->ndim > 0 || type->dtype != HG_FLOAT64)
             return false;
-        *x = (number){0, handle->slot, handle->motion != HG_CONSTANT, handle->motion == HG_MOVING, var->is_number};
+        *x = (number){0, handle->slot, handle->motion != HG_CONSTANT, handle->motion == HG_MOVING,
+                      var->is_number};
     } else {
         return false;
     }
@@ -54,7 +55,8 @@ static bool import_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t
     return moves && glue_bring(tape, operands, (size_t)count);
 }
 
-SPECIALISED bool read_all(const glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+SPECIALISED bool read_all(const glue_tape *tape, PyObject *const *objects, Py_ssize_t count,
+                          number *numbers)
 {
     bool moves = false;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -71,7 +73,8 @@ static inline bool may_be_number(PyObject *object)
     return var ? !var->is_array : !PyArray_Check(object);
 }
 
-SPECIALISED bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count, number *numbers)
+SPECIALISED bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count,
+                              number *numbers)
 {
     return read_all(tape, objects, count, numbers) ||
            (may_be_number(objects[0]) && may_be_number(objects[count - 1]) &&
@@ -98,8 +101,10 @@ SPECIALISED hg_slot record(glue_tape *tape, const hg_rule *rule, number *operand
             return 0;
         *hg_value_at(tape->native, operands[i].slot) = operands[i].value;
     }
-    const uint32_t active = (uint32_t)(operands[0].is_active | (count > 1 && operands[1].is_active) << 1);
-    return hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot, result);
+    const uint32_t active =
+        (uint32_t)(operands[0].is_active | (count > 1 && operands[1].is_active) << 1);
+    return hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot,
+                           result);
 }
 
 SPECIALISED double compute(const hg_rule *rule, int operation, double x, double y)
@@ -125,18 +130,22 @@ SPECIALISED double compute(const hg_rule *rule, int operation, double x, double 
 static bool is_promoted(const glue_operand_info *operand, const glue_operand_info *other)
 {
     const int32_t dtype = operand->shape.dtype;
-    const bool is_narrower = dtype < HG_FLOAT16 || (dtype < HG_FLOAT64 && other->kind != GLUE_NUMBER);
+    const bool is_narrower =
+        dtype < HG_FLOAT16 || (dtype < HG_FLOAT64 && other->kind != GLUE_NUMBER);
     return dtype == HG_FLOAT64 || (is_narrower && !operand->holder);
 }
 
 /* The shape of an elementwise result, which must be short and in C order, and the operands' slots.
  * Those of one element have a bit in `*single`, and the others are broadcast. */
 static bool take_arrays(glue_tape *tape, PyObject *const *objects, Py_ssize_t count,
-                        glue_operand_info *operands, hg_shape *shape, hg_slot *slots, uint32_t *single)
+                        glue_operand_info *operands, hg_shape *shape, hg_slot *slots,
+                        uint32_t *single)
 {
     glue_operand_info *x = operands, *y = operands + count - 1;
-    if (!glue_inspect(tape, objects[0], false, x) || (count > 1 && !glue_inspect(tape, objects[1], false, y)) ||
-        (x->motion != HG_MOVING && y->motion != HG_MOVING) || !is_promoted(x, y) || !is_promoted(y, x))
+    if (!glue_inspect(tape, objects[0], false, x) ||
+        (count > 1 && !glue_inspect(tape, objects[1], false, y)) ||
+        (x->motion != HG_MOVING && y->motion != HG_MOVING) || !is_promoted(x, y) ||
+        !is_promoted(y, x))
         return false;
     x->shape.dtype = y->shape.dtype = HG_FLOAT64;
     const hg_shape *longer = x->shape.ndim >= y->shape.ndim ? &x->shape : &y->shape;
@@ -170,8 +179,8 @@ static bool take_arrays(glue_tape *tape, PyObject *const *objects, Py_ssize_t co
     return true;
 }
 
-static hg_slot on_arrays(glue_tape *tape, const hg_rule *rule, PyObject *const *objects, Py_ssize_t count,
-                         hg_shape *shape)
+static hg_slot on_arrays(glue_tape *tape, const hg_rule *rule, PyObject *const *objects,
+                         Py_ssize_t count, hg_shape *shape)
 {
     glue_operand_info operands[2];
     hg_slot slots[2];
@@ -180,7 +189,8 @@ static hg_slot on_arrays(glue_tape *tape, const hg_rule *rule, PyObject *const *
         return 0;
     const uint32_t active = (uint32_t)((operands[0].motion != HG_CONSTANT) |
                                        (count > 1 && operands[1].motion != HG_CONSTANT) << 1);
-    const hg_slot slot = hg_tape_arrays(tape->native, rule, active, single, slots[0], slots[1], shape->size);
+    const hg_slot slot =
+        hg_tape_arrays(tape->native, rule, active, single, slots[0], slots[1], shape->size);
     return slot ? slot : (glue_raise(), 0);
 }
 
@@ -199,15 +209,17 @@ PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operat
         const double result = compute(rule, operation, numbers[0].value, numbers[count - 1].value);
         const bool is_pythons =
             operation != GLUE_BY_KERNEL && numbers[0].is_pythons && numbers[count - 1].is_pythons;
-        const bool may_raise = !isnormal(result) && (is_pythons ? !isfinite(result) : !glue_is_numpy_lenient());
+        const bool may_raise =
+            !isnormal(result) && (is_pythons ? !isfinite(result) : !glue_is_numpy_lenient());
         return may_raise ? NULL
-                         : glue_taped_var(tape, record(tape, rule, numbers, count, result), &GLUE_NO_AXES,
-                                          is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
+                         : glue_taped_var(tape, record(tape, rule, numbers, count, result),
+                                          &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
     }
     const bool has_array = !may_be_number(operands[0]) || !may_be_number(operands[count - 1]) ||
                            glue_is_array_var(operands[0]) || glue_is_array_var(operands[count - 1]);
     hg_shape shape;
-    const hg_slot slot = has_array && !PyErr_Occurred() ? on_arrays(tape, rule, operands, count, &shape) : 0;
+    const hg_slot slot =
+        has_array && !PyErr_Occurred() ? on_arrays(tape, rule, operands, count, &shape) : 0;
     return slot ? glue_taped_var(tape, slot, &shape, GLUE_SCALAR) : NULL;
 }
 
@@ -215,11 +227,12 @@ PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operat
 static inline bool is_temporary(PyObject *operand, bool is_pythons)
 {
     const glue_var *var = glue_as_var(operand);
-    return PY_VERSION_HEX < 0x030E0000 && var && Py_REFCNT(var) == 1 && var->tape && !var->is_array &&
-           var->is_number == is_pythons && !var->weak_references;
+    return PY_VERSION_HEX < 0x030E0000 && var && Py_REFCNT(var) == 1 && var->tape &&
+           !var->is_array && var->is_number == is_pythons && !var->weak_references;
 }
 
-PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation, PyObject *const *operands)
+PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation,
+                               PyObject *const *operands)
 {
     number numbers[2];
     if (operation == NB_POWER || rule->on_tape <= 0 || !read_all(tape, operands, 2, numbers))
@@ -243,14 +256,15 @@ PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operati
 PyObject *glue_tape_sum(glue_tape *tape, PyObject *object)
 {
     glue_operand_info operand;
-    const bool is_ready = glue_inspect(tape, object, false, &operand) && operand.motion == HG_MOVING &&
-                          operand.kind == GLUE_ARRAY && operand.shape.dtype == HG_FLOAT64 &&
-                          operand.shape.size <= HG_SHORT && glue_is_numpy_lenient() &&
-                          glue_bring(tape, &operand, 1);
+    const bool is_ready = glue_inspect(tape, object, false, &operand) &&
+                          operand.motion == HG_MOVING && operand.kind == GLUE_ARRAY &&
+                          operand.shape.dtype == HG_FLOAT64 && operand.shape.size <= HG_SHORT &&
+                          glue_is_numpy_lenient() && glue_bring(tape, &operand, 1);
     const hg_slot slot = is_ready ? glue_place(tape, &operand) : 0;
-    return slot ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, slot, operand.shape.size),
-                                 &GLUE_NO_AXES, GLUE_SCALAR)
-                : NULL;
+    return slot
+               ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, slot, operand.shape.size),
+                                &GLUE_NO_AXES, GLUE_SCALAR)
+               : NULL;
 }
 
 PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors)
@@ -258,11 +272,13 @@ PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors)
     glue_operand_info x, y;
     hg_shape shape;
     const bool are_vectors = glue_inspect(tape, vectors[0], false, &x) && x.shape.ndim == 1 &&
-                             glue_inspect(tape, vectors[1], false, &y) && glue_same_shape(&x.shape, &y.shape);
-    const hg_slot terms =
-        are_vectors && is_learned(tape, glue.multiply) ? on_arrays(tape, glue.multiply, vectors, 2, &shape) : 0;
-    return terms ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, terms, shape.size), &GLUE_NO_AXES,
-                                  GLUE_SCALAR)
+                             glue_inspect(tape, vectors[1], false, &y) &&
+                             glue_same_shape(&x.shape, &y.shape);
+    const hg_slot terms = are_vectors && is_learned(tape, glue.multiply)
+                              ? on_arrays(tape, glue.multiply, vectors, 2, &shape)
+                              : 0;
+    return terms ? glue_taped_var(tape, hg_tape_sum(tape->native, glue.add, terms, shape.size),
+                                  &GLUE_NO_AXES, GLUE_SCALAR)
                  : NULL;
 }
 
@@ -272,11 +288,15 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
                          PyObject *const *operands, Py_ssize_t count)
 {
     number numbers[2];
-    if (count < 1 || count > 2 || (rule && !is_learned(tape, rule)) || !take_numbers(tape, operands, count, numbers) ||
+    if (count < 1 || count > 2 || (rule && !is_learned(tape, rule)) ||
+        !take_numbers(tape, operands, count, numbers) ||
         (rule && rule->by_dtype[HG_FLOAT64]->n_inputs != count))
         return NULL;
-    PyObject *floats[] = {PyFloat_FromDouble(numbers[0].value), count > 1 ? PyFloat_FromDouble(numbers[1].value) : NULL};
-    PyObject *result = floats[0] && floats[count - 1] ? PyObject_Vectorcall(function, floats, (size_t)count, NULL) : NULL;
+    PyObject *floats[] = {PyFloat_FromDouble(numbers[0].value),
+                          count > 1 ? PyFloat_FromDouble(numbers[1].value) : NULL};
+    PyObject *result = floats[0] && floats[count - 1]
+                           ? PyObject_Vectorcall(function, floats, (size_t)count, NULL)
+                           : NULL;
     Py_XDECREF(floats[0]);
     Py_XDECREF(floats[1]);
     if (!result)
@@ -285,7 +305,8 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
         return result;
     const double value = PyFloat_AS_DOUBLE(result);
     Py_DECREF(result);
-    return glue_taped_var(tape, record(tape, rule, numbers, count, value), &GLUE_NO_AXES, GLUE_NUMBER);
+    return glue_taped_var(tape, record(tape, rule, numbers, count, value), &GLUE_NO_AXES,
+                          GLUE_NUMBER);
 }
 
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
@@ -296,8 +317,8 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
 }
 
 /* ---- Comparisons ----
- * runtime/_ops/ties.py decides which ties raise an alarm. It is shown the first of each sort at each
- * comparison of the program, by declining that. These bounds take in all that it heeds. */
+ * runtime/_ops/ties.py decides which ties raise an alarm. It is shown the first of each sort at
+ * each comparison of the program, by declining that. These bounds take in all that it heeds. */
 
 static const double ROUNDING = 2e-15, LARGEST_TOLERANCE = 1e-4;
 
@@ -307,7 +328,8 @@ static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
     if (!frame)
         return true;
     PyCodeObject *code = PyFrame_GetCode(frame);
-    const uint64_t place = (uintptr_t)code * 0x9E3779B97F4A7C15u + (uint64_t)PyFrame_GetLasti(frame);
+    const uint64_t place =
+        (uintptr_t)code * 0x9E3779B97F4A7C15u + (uint64_t)PyFrame_GetLasti(frame);
     Py_DECREF(code);
     PyObject *key = PyLong_FromUnsignedLongLong(place * 0x9E3779B97F4A7C15u + sort);
     const bool is_known = key && PySet_Contains(tape->ties, key) == 1;
@@ -319,8 +341,10 @@ static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
 
 static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
 {
-    const double a = x->value, b = y->value, own = fabs(x->slot ? a : b), bound = fabs(x->slot ? b : a);
-    const bool is_within_tolerance = !(x->slot && y->slot) && own < bound && bound <= LARGEST_TOLERANCE;
+    const double a = x->value, b = y->value, own = fabs(x->slot ? a : b),
+                 bound = fabs(x->slot ? b : a);
+    const bool is_within_tolerance =
+        !(x->slot && y->slot) && own < bound && bound <= LARGEST_TOLERANCE;
     if (!is_within_tolerance && !(fabs(a - b) <= ROUNDING * fabs(b)))
         return false;
     const uint64_t width = is_within_tolerance ? (uint64_t)-ilogb(bound) : 0;
@@ -356,10 +380,12 @@ static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const
         return NULL;
     const double *x = hg_value_at(tape->native, slots[0]), *y = hg_value_at(tape->native, slots[1]);
     const int x_step = !(single & 1), y_step = !(single & 2), size = shape.size;
-    const bool is_equality = comparison == Py_EQ || comparison == Py_NE, has_bound_first = operands[0].kind != GLUE_ARRAY;
+    const bool is_equality = comparison == Py_EQ || comparison == Py_NE,
+               has_bound_first = operands[0].kind != GLUE_ARRAY;
     const glue_operand_info *other = &operands[!has_bound_first];
     const double bound = fabs(has_bound_first ? *x : *y), *own = has_bound_first ? y : x;
-    const bool has_tolerance = !other->holder && other->kind != GLUE_ARRAY && bound <= LARGEST_TOLERANCE;
+    const bool has_tolerance =
+        !other->holder && other->kind != GLUE_ARRAY && bound <= LARGEST_TOLERANCE;
     int n_ties = 0;
     for (int i = 0; (is_equality || has_tolerance) && i < size; i++)
         n_ties += is_equality ? x[i * x_step] == y[i * y_step] : fabs(own[i]) <= bound;
@@ -379,14 +405,18 @@ PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const 
 {
     number numbers[2], *x = numbers, *y = numbers + 1;
     if (!take_numbers(tape, operands, 2, numbers))
-        return PyErr_Occurred() || operands[0] == operands[1] ? NULL : compare_arrays(tape, comparison, operands);
+        return PyErr_Occurred() || operands[0] == operands[1]
+                   ? NULL
+                   : compare_arrays(tape, comparison, operands);
     if (!is_exact(operands[0], x) || !is_exact(operands[1], y) || is_new_tie(tape, x, y))
         return NULL;
     const bool truth = holds(comparison, x->value, y->value);
-    return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth) : Py_NewRef(PyArrayScalar_FromLong(truth));
+    return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth)
+                                          : Py_NewRef(PyArrayScalar_FromLong(truth));
 }
 
-PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items, Py_ssize_t count)
+PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items,
+                            Py_ssize_t count)
 {
     number numbers[GLUE_FEW];
     if (count < 1 || count > GLUE_FEW || !take_numbers(tape, items, count, numbers))
@@ -394,7 +424,8 @@ PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *it
     Py_ssize_t best = 0;
     for (Py_ssize_t i = 0; i < count; i++) {
         const bool may_tie = items[i] != items[best] && (numbers[i].slot || numbers[best].slot);
-        if (!is_exact(items[i], &numbers[i]) || (may_tie && is_new_tie(tape, &numbers[i], &numbers[best])))
+        if (!is_exact(items[i], &numbers[i]) ||
+            (may_tie && is_new_tie(tape, &numbers[i], &numbers[best])))
             return NULL;
         best = holds(comparison, numbers[i].value, numbers[best].value) ? i : best;
     }

@@ -9,7 +9,8 @@ static bool inspect_array(glue_tape *tape, PyObject *subject, glue_operand_info 
 
 static bool bring_moving_array(glue_tape *tape, PyObject *subject, glue_operand_info *array)
 {
-    return inspect_array(tape, subject, array) && array->motion == HG_MOVING && glue_bring(tape, array, 1);
+    return inspect_array(tape, subject, array) && array->motion == HG_MOVING &&
+           glue_bring(tape, array, 1);
 }
 
 /* Narrows an array to the part that a key of integers, slices, None and `...` picks. */
@@ -71,7 +72,8 @@ static inline int64_t offset_of_element(const hg_shape *shape, PyObject *key)
     int64_t offset = 0, index;
     for (int axis = 0; axis < shape->ndim; axis++) {
         const int64_t size = shape->dims[axis];
-        if (!glue_as_integer(is_tuple ? PyTuple_GET_ITEM(key, axis) : key, &index) || index < -size || index >= size)
+        if (!glue_as_integer(is_tuple ? PyTuple_GET_ITEM(key, axis) : key, &index) ||
+            index < -size || index >= size)
             return -1;
         offset = offset * size + (index < 0 ? index + size : index);
     }
@@ -94,14 +96,18 @@ static PyObject *read_element(glue_tape *tape, PyObject *subject, PyObject *key)
     return glue_taped_var(tape, hg_tape_copy(tape->native, &slot, 1), &GLUE_NO_AXES, GLUE_SCALAR);
 }
 
-/* For an array that has been written on the tape before, and has not been read by the graph since. */
+/* For an array that has been written on the tape before, and has not been read by the graph
+ * since. */
 static bool write_element(const glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value)
 {
     glue_memory *memory;
     const glue_var *number = glue_as_var(value), *var = glue_as_var(subject);
-    const bool is_taped = number && number->tape == tape && glue_same_shape(&number->shape, &GLUE_NO_AXES);
-    const glue_var *whole = is_taped && may_be_taped(subject) ? taped_whole(tape, subject, &memory) : NULL;
-    const bool is_open = whole && whole->slots && memory && !memory->readers && !(var && var->earlier);
+    const bool is_taped =
+        number && number->tape == tape && glue_same_shape(&number->shape, &GLUE_NO_AXES);
+    const glue_var *whole =
+        is_taped && may_be_taped(subject) ? taped_whole(tape, subject, &memory) : NULL;
+    const bool is_open =
+        whole && whole->slots && memory && !memory->readers && !(var && var->earlier);
     const int64_t offset = is_open ? offset_of_element(&whole->shape, key) : -1;
     if (offset >= 0)
         whole->slots[offset] = number->slot;
@@ -122,8 +128,9 @@ static PyObject *view_of(const glue_operand_info *part)
         dims[axis] = part->shape.dims[axis];
         strides[axis] = part->strides[axis] * (int64_t)sizeof(double);
     }
-    PyObject *layout = glue_layout_within(var ? var->layout : (PyArrayObject *)part->object, part->shape.ndim,
-                                          dims, strides, memory->address + part->offset * (int64_t)sizeof(double));
+    PyObject *layout =
+        glue_layout_within(var ? var->layout : (PyArrayObject *)part->object, part->shape.ndim,
+                           dims, strides, memory->address + part->offset * (int64_t)sizeof(double));
     PyObject *view = layout ? glue_var_within(memory, (PyArrayObject *)layout) : NULL;
     Py_XDECREF(layout);
     return view;
@@ -154,28 +161,32 @@ static bool is_advanced(PyObject *key)
     bool found = false;
     for (Py_ssize_t i = 0; i < (is_tuple ? PyTuple_GET_SIZE(key) : 1); i++) {
         PyObject *item = is_tuple ? PyTuple_GET_ITEM(key, i) : key;
-        bool is_plain = PyList_CheckExact(item) || (!PyTuple_CheckExact(item) && glue_is_real_key(item));
+        bool is_plain =
+            PyList_CheckExact(item) || (!PyTuple_CheckExact(item) && glue_is_real_key(item));
         for (Py_ssize_t k = 0; PyList_CheckExact(item) && k < PyList_GET_SIZE(item); k++)
             is_plain &= PyLong_CheckExact(PyList_GET_ITEM(item, k));
         if (!is_plain)
             return false;
-        found |= PyList_CheckExact(item) || (PyArray_Check(item) && PyArray_NDIM((PyArrayObject *)item) > 0);
+        found |= PyList_CheckExact(item) ||
+                 (PyArray_Check(item) && PyArray_NDIM((PyArrayObject *)item) > 0);
     }
     return found;
 }
 
 static PyObject *pick(glue_tape *tape, const glue_operand_info *array, PyObject *key)
 {
-    PyObject *all = array->holder->slots || array->shape.size <= HG_SHORT ? array_of_slots(array) : NULL;
+    PyObject *all =
+        array->holder->slots || array->shape.size <= HG_SHORT ? array_of_slots(array) : NULL;
     PyArrayObject *picked = all ? (PyArrayObject *)PyObject_GetItem(all, key) : NULL;
     Py_XDECREF(all);
     PyErr_Clear(); /* the general way raises it */
     glue_operand_info type;
     PyObject *result = NULL;
-    if (picked && glue_inspect(tape, (PyObject *)picked, false, &type) && type.order == GLUE_CONTIGUOUS &&
-        type.shape.size <= HG_SHORT) {
+    if (picked && glue_inspect(tape, (PyObject *)picked, false, &type) &&
+        type.order == GLUE_CONTIGUOUS && type.shape.size <= HG_SHORT) {
         type.shape.dtype = HG_FLOAT64;
-        const hg_slot slot = hg_tape_copy(tape->native, PyArray_DATA(picked), (size_t)type.shape.size);
+        const hg_slot slot =
+            hg_tape_copy(tape->native, PyArray_DATA(picked), (size_t)type.shape.size);
         result = glue_taped_var(tape, slot, &type.shape, GLUE_ARRAY);
     }
     Py_XDECREF(picked);
@@ -256,7 +267,8 @@ static PyObject *rows_next(rows *self)
     PyObject *row = tape ? glue_tape_item(tape, self->subject, key) : NULL;
     if (key && !row && !PyErr_Occurred()) {
         const bool is_stale = PyArray_Check(self->subject) && glue_may_be_adopted(self->subject);
-        PyObject *array = is_stale ? PyObject_CallOneArg(glue.lift, self->subject) : Py_NewRef(self->subject);
+        PyObject *array =
+            is_stale ? PyObject_CallOneArg(glue.lift, self->subject) : Py_NewRef(self->subject);
         row = array ? PyObject_GetItem(array, key) : NULL;
         Py_XDECREF(array);
     }
@@ -303,7 +315,10 @@ GLUE_FUNCTION(glue_rows)
 
 /* ---- Stacking ---- */
 
-static bool is_sequence(PyObject *object) { return PyList_CheckExact(object) || PyTuple_CheckExact(object); }
+static bool is_sequence(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
 
 static bool has_moving_leaf(glue_tape *tape, PyObject *nest, int depth)
 {
@@ -333,20 +348,25 @@ static bool find_shape(glue_tape *tape, PyObject *nest, hg_shape *shape)
 }
 
 /* Lists the slots of a nest that should have the axes of `shape` from this one on. */
-static bool list_nest(glue_tape *tape, PyObject *nest, const hg_shape *shape, int axis, int64_t **slots)
+static bool list_nest(glue_tape *tape, PyObject *nest, const hg_shape *shape, int axis,
+                      int64_t **slots)
 {
     if (is_sequence(nest)) {
         bool done = axis < shape->ndim;
         for (Py_ssize_t i = 0; done && i < shape->dims[axis]; i++) {
-            PyObject *item = PySequence_Fast_GET_SIZE(nest) == shape->dims[axis] ? PySequence_Fast_GET_ITEM(nest, i) : NULL;
+            PyObject *item = PySequence_Fast_GET_SIZE(nest) == shape->dims[axis]
+                                 ? PySequence_Fast_GET_ITEM(nest, i)
+                                 : NULL;
             done = item && list_nest(tape, Py_NewRef(item), shape, axis + 1, slots);
             Py_XDECREF(item);
         }
         return done;
     }
     glue_operand_info leaf;
-    if (!glue_inspect(tape, nest, false, &leaf) || leaf.shape.dtype != HG_FLOAT64 || leaf.shape.ndim != shape->ndim - axis ||
-        memcmp(leaf.shape.dims, shape->dims + axis, (size_t)leaf.shape.ndim * sizeof *shape->dims) != 0 ||
+    if (!glue_inspect(tape, nest, false, &leaf) || leaf.shape.dtype != HG_FLOAT64 ||
+        leaf.shape.ndim != shape->ndim - axis ||
+        memcmp(leaf.shape.dims, shape->dims + axis,
+               (size_t)leaf.shape.ndim * sizeof *shape->dims) != 0 ||
         leaf.order == GLUE_REORDERED || !glue_bring(tape, &leaf, 1))
         return false;
     glue_list_slots(&leaf, *slots);
@@ -355,15 +375,16 @@ static bool list_nest(glue_tape *tape, PyObject *nest, const hg_shape *shape, in
 }
 
 /* Lists the slots of parts that should fill a vector of this shape. */
-static bool list_parts(glue_tape *tape, PyObject *parts, const hg_shape *shape, int axis __attribute__((unused)),
-                       int64_t **slots)
+static bool list_parts(glue_tape *tape, PyObject *parts, const hg_shape *shape,
+                       int axis __attribute__((unused)), int64_t **slots)
 {
     const int64_t *end = *slots + shape->size;
     bool done = true;
     for (Py_ssize_t i = 0; done && i < PySequence_Fast_GET_SIZE(parts); i++) {
         PyObject *part = Py_NewRef(PySequence_Fast_GET_ITEM(parts, i));
         hg_shape own;
-        done = find_shape(tape, part, &own) && own.size <= end - *slots && list_nest(tape, part, &own, 0, slots);
+        done = find_shape(tape, part, &own) && own.size <= end - *slots &&
+               list_nest(tape, part, &own, 0, slots);
         Py_DECREF(part);
     }
     return done && *slots == end;
@@ -373,11 +394,14 @@ static PyObject *assemble(glue_tape *tape, PyObject *nest, const hg_shape *shape
                           bool (*list)(glue_tape *, PyObject *, const hg_shape *, int, int64_t **))
 {
     const size_t count = (size_t)shape->size;
-    int64_t few[HG_SHORT], *slots = count <= HG_SHORT ? few : PyMem_New(int64_t, count), *next = slots;
+    int64_t few[HG_SHORT], *slots = count <= HG_SHORT ? few : PyMem_New(int64_t, count),
+                           *next = slots;
     if (!slots)
         return PyErr_NoMemory();
     const bool is_listed = list(tape, nest, shape, 0, &next);
-    PyObject *result = is_listed ? glue_taped_var(tape, hg_tape_copy(tape->native, slots, count), shape, GLUE_ARRAY) : NULL;
+    PyObject *result = is_listed ? glue_taped_var(tape, hg_tape_copy(tape->native, slots, count),
+                                                  shape, GLUE_ARRAY)
+                                 : NULL;
     if (slots != few)
         PyMem_Free(slots);
     return result;
@@ -386,23 +410,27 @@ static PyObject *assemble(glue_tape *tape, PyObject *nest, const hg_shape *shape
 PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest, int rank)
 {
     hg_shape shape;
-    const bool fits = is_sequence(nest) && has_moving_leaf(tape, nest, 0) && find_shape(tape, nest, &shape) &&
-                      shape.size / shape.dims[0] <= HG_SHORT && (!rank || shape.ndim == rank);
+    const bool fits = is_sequence(nest) && has_moving_leaf(tape, nest, 0) &&
+                      find_shape(tape, nest, &shape) && shape.size / shape.dims[0] <= HG_SHORT &&
+                      (!rank || shape.ndim == rank);
     return fits ? assemble(tape, nest, &shape, list_nest) : NULL;
 }
 
-PyObject *glue_tape_join(glue_tape *tape, PyObject *parts)
+PyObject *glue_tape_join(glue_tape *tape, PyObject *parts, int least_rank)
 {
     int64_t length = 0;
     hg_shape shape;
     if (!is_sequence(parts) || !has_moving_leaf(tape, parts, 0))
         return NULL;
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(parts); i++) {
-        if (!find_shape(tape, PySequence_Fast_GET_ITEM(parts, i), &shape) || shape.ndim != 1 || shape.size > HG_SHORT)
+        if (!find_shape(tape, PySequence_Fast_GET_ITEM(parts, i), &shape) || shape.ndim > 1 ||
+            shape.ndim < least_rank || shape.size > HG_SHORT)
             return NULL;
         length += shape.size;
     }
-    return glue_set_shape(&shape, HG_FLOAT64, 1, &length) ? assemble(tape, parts, &shape, list_parts) : NULL;
+    return glue_set_shape(&shape, HG_FLOAT64, 1, &length)
+               ? assemble(tape, parts, &shape, list_parts)
+               : NULL;
 }
 
 /* stack_on_tape(nest) -> a Var, or None */
@@ -420,10 +448,12 @@ static bool is_simple_write(const glue_operand_info *target)
 {
     const glue_var *var = glue_as_var(target->object);
     PyArrayObject *layout = var ? var->layout : (PyArrayObject *)target->object;
-    for (const glue_var *reader = target->memory ? target->memory->readers : NULL; reader; reader = reader->next_reader)
+    for (const glue_var *reader = target->memory ? target->memory->readers : NULL; reader;
+         reader = reader->next_reader)
         if (reader->handle->is_marked)
             return false;
-    return (!layout || PyArray_ISWRITEABLE(layout)) && !(target->holder->handle && target->holder->handle->is_marked);
+    return (!layout || PyArray_ISWRITEABLE(layout)) &&
+           !(target->holder->handle && target->holder->handle->is_marked);
 }
 
 /* Gives the target's memory a slot for each element. The target has been brought. */
@@ -433,7 +463,8 @@ static bool open_for_writing(glue_tape *tape, glue_operand_info *target)
     glue_memory *memory = target->memory;
     if (!holder->slots) {
         hg_shape whole;
-        int64_t *slots = glue_shape_of_holder(holder, &whole) ? PyMem_New(int64_t, (size_t)whole.size) : NULL;
+        int64_t *slots =
+            glue_shape_of_holder(holder, &whole) ? PyMem_New(int64_t, (size_t)whole.size) : NULL;
         if (!slots)
             return PyErr_NoMemory();
         for (int64_t i = 0; i < whole.size; i++)
@@ -453,13 +484,14 @@ static bool open_for_writing(glue_tape *tape, glue_operand_info *target)
 }
 
 /* Inspects both, makes the target an array in a memory, and brings both. */
-static bool prepare_write(glue_tape *tape, PyObject *subject, PyObject *value, glue_operand_info *both)
+static bool prepare_write(glue_tape *tape, PyObject *subject, PyObject *value,
+                          glue_operand_info *both)
 {
     glue_operand_info *target = both, *source = both + 1;
     for (int attempt = 0; attempt < 2; attempt++) {
         if (!inspect_array(tape, subject, target) || !glue_inspect(tape, value, false, source) ||
-            (target->motion != HG_MOVING && source->motion != HG_MOVING) || source->shape.size > HG_SHORT ||
-            source->shape.dtype != HG_FLOAT64)
+            (target->motion != HG_MOVING && source->motion != HG_MOVING) ||
+            source->shape.size > HG_SHORT || source->shape.dtype != HG_FLOAT64)
             return false;
         if (target->memory || tape->warm_up > 0)
             break;
@@ -471,14 +503,16 @@ static bool prepare_write(glue_tape *tape, PyObject *subject, PyObject *value, g
     hg_shape whole;
     const glue_handle *old = target->memory ? target->holder->handle : NULL;
     const bool is_moved_again = old && old->slot && glue_shape_of_holder(target->holder, &whole);
-    return (!is_moved_again || glue_is_worth_moving(tape, target->holder, whole.size)) && glue_bring(tape, both, 2) &&
-           target->memory && is_simple_write(target);
+    return (!is_moved_again || glue_is_worth_moving(tape, target->holder, whole.size)) &&
+           glue_bring(tape, both, 2) && target->memory && is_simple_write(target);
 }
 
-static void store_from(const glue_operand_info *target, int axis, int64_t offset, const int64_t **slots)
+static void store_from(const glue_operand_info *target, int axis, int64_t offset,
+                       const int64_t **slots)
 {
     const int ndim = target->shape.ndim;
-    const int64_t count = ndim ? target->shape.dims[axis] : 1, stride = ndim ? target->strides[axis] : 0;
+    const int64_t count = ndim ? target->shape.dims[axis] : 1,
+                  stride = ndim ? target->strides[axis] : 0;
     int64_t *all = target->holder->slots;
     for (int64_t i = 0; axis + 1 < ndim && axis + 1 < HG_TAPED_RANK && i < count; i++)
         store_from(target, axis + 1, offset + i * stride, slots);
@@ -492,9 +526,11 @@ static void store_from(const glue_operand_info *target, int axis, int64_t offset
 }
 
 /* NumPy checks a key before it writes anything. */
-static PyObject *store_picked(glue_tape *tape, glue_operand_info *target, PyObject *key, const glue_operand_info *source)
+static PyObject *store_picked(glue_tape *tape, glue_operand_info *target, PyObject *key,
+                              const glue_operand_info *source)
 {
-    PyObject *shared = array_of_slots(source), *values = shared ? PyArray_NewCopy((PyArrayObject *)shared, NPY_CORDER) : NULL;
+    PyObject *shared = array_of_slots(source),
+             *values = shared ? PyArray_NewCopy((PyArrayObject *)shared, NPY_CORDER) : NULL;
     PyObject *all = values && open_for_writing(tape, target) ? array_of_slots(target) : NULL;
     const bool done = all && PyObject_SetItem(all, key, values) == 0;
     if (all)
@@ -512,13 +548,15 @@ static PyObject *store(glue_tape *tape, PyObject *subject, PyObject *key, PyObje
     const bool is_picked = is_advanced(key);
     /* A large part is better written by the graph, and must not pull the array to the tape. */
     if (!is_picked && !PyLong_CheckExact(key) &&
-        !(inspect_array(tape, subject, target) && apply_key(target, key, &is_view) && target->shape.size <= HG_SHORT))
+        !(inspect_array(tape, subject, target) && apply_key(target, key, &is_view) &&
+          target->shape.size <= HG_SHORT))
         return NULL;
     if (!prepare_write(tape, subject, value, both))
         return NULL;
     if (is_picked)
         return store_picked(tape, target, key, source);
-    if (!apply_key(target, key, &is_view) || target->shape.size > HG_SHORT || !glue_broadcast(source, &target->shape))
+    if (!apply_key(target, key, &is_view) || target->shape.size > HG_SHORT ||
+        !glue_broadcast(source, &target->shape))
         return NULL;
     int64_t slots[HG_SHORT];
     glue_list_slots(source, slots);

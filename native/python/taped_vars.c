@@ -113,15 +113,18 @@ static bool inspect_layout(glue_tape *tape, glue_memory *memory, PyArrayObject *
 {
     hg_shape whole;
     if (!memory->is_direct || memory->outer || !glue_shape_of_holder(memory->contents, &whole) ||
-        whole.dtype != HG_FLOAT64 || PyArray_TYPE(layout) != NPY_DOUBLE || !PyArray_ISBEHAVED_RO(layout) ||
-        !glue_set_shape(&operand->shape, HG_FLOAT64, PyArray_NDIM(layout), (int64_t *)PyArray_DIMS(layout)))
+        whole.dtype != HG_FLOAT64 || PyArray_TYPE(layout) != NPY_DOUBLE ||
+        !PyArray_ISBEHAVED_RO(layout) ||
+        !glue_set_shape(&operand->shape, HG_FLOAT64, PyArray_NDIM(layout),
+                        (int64_t *)PyArray_DIMS(layout)))
         return false;
     operand->memory = memory;
     operand->offset = (PyArray_BYTES(layout) - memory->address) / (int64_t)sizeof(double);
     int64_t ends[] = {operand->offset, operand->offset};
     for (int axis = 0; axis < operand->shape.ndim; axis++) {
         const int64_t size = operand->shape.dims[axis];
-        const int64_t stride = size > 1 ? PyArray_STRIDE(layout, axis) / (int64_t)sizeof(double) : 0;
+        const int64_t stride =
+            size > 1 ? PyArray_STRIDE(layout, axis) / (int64_t)sizeof(double) : 0;
         if (llabs(operand->strides[axis] = stride) > whole.size)
             return false;
         ends[stride > 0] += stride * (size - 1);
@@ -167,7 +170,8 @@ bool glue_inspect(glue_tape *tape, PyObject *object, bool by_memory, glue_operan
         return true;
     }
     double value;
-    const bool is_complex = PyComplex_CheckExact(object) || Py_IS_TYPE(object, &PyCDoubleArrType_Type);
+    const bool is_complex =
+        PyComplex_CheckExact(object) || Py_IS_TYPE(object, &PyCDoubleArrType_Type);
     operand->shape = (hg_shape){1, is_complex ? HG_COMPLEX128 : HG_FLOAT64, 0, {0}};
     operand->kind = PyArray_IsScalar(object, Generic) ? GLUE_SCALAR : GLUE_NUMBER;
     return is_complex || glue_as_double(object, &value);
@@ -194,16 +198,19 @@ static hg_slot place_array(glue_tape *tape, PyArrayObject *given, const hg_shape
 {
     const int type = glue_type_number(shape->dtype);
     const bool is_as_wanted = PyArray_TYPE(given) == type && PyArray_ISCARRAY_RO(given);
-    PyArrayObject *array = is_as_wanted ? (PyArrayObject *)Py_NewRef(given)
-                                        : (PyArrayObject *)PyArray_FromArray(given, PyArray_DescrFromType(type),
-                                                                             NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
+    PyArrayObject *array =
+        is_as_wanted
+            ? (PyArrayObject *)Py_NewRef(given)
+            : (PyArrayObject *)PyArray_FromArray(given, PyArray_DescrFromType(type),
+                                                 NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
     if (!array)
         return 0;
     const size_t bytes = (size_t)PyArray_NBYTES(array);
     const uintptr_t address = (uintptr_t)PyArray_DATA(given) + !is_as_wanted;
     struct glue_constant *known = &tape->constants[address * 0x9E3779B97F4A7C15u >> 60];
     hg_slot slot = known->slot;
-    if (known->bytes != bytes || memcmp(hg_value_at(tape->native, slot), PyArray_DATA(array), bytes)) {
+    if (known->bytes != bytes ||
+        memcmp(hg_value_at(tape->native, slot), PyArray_DATA(array), bytes)) {
         if ((slot = hg_new_slots(tape->native, (size_t)hg_slot_count(shape)))) {
             memcpy(hg_value_at(tape->native, slot), PyArray_DATA(array), bytes);
             known->bytes = bytes;
@@ -243,7 +250,7 @@ static bool compute(glue_tape *tape, hg_handle var, glue_operand_info *operands,
 {
     if (!glue_run(&var, 1)) {
         tape->is_on = false;
-        if (PyErr_ExceptionMatches(PyExc_Exception))
+        if (PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_MemoryError))
             PyErr_Clear();
         return false;
     }
@@ -252,8 +259,9 @@ static bool compute(glue_tape *tape, hg_handle var, glue_operand_info *operands,
         const glue_operand_info old = *operand;
         if (!old.holder)
             continue;
-        if (!glue_inspect(tape, old.object, old.is_by_memory, operand) || operand->motion != old.motion ||
-            !glue_same_shape(&operand->shape, &old.shape) || !operand->memory != !old.memory)
+        if (!glue_inspect(tape, old.object, old.is_by_memory, operand) ||
+            operand->motion != old.motion || !glue_same_shape(&operand->shape, &old.shape) ||
+            !operand->memory != !old.memory)
             return false;
     }
     return tape->is_on;
@@ -266,23 +274,28 @@ bool glue_bring(glue_tape *tape, glue_operand_info *operands, size_t count)
     bool has_imports = false;
     for (size_t i = 0; i < count; i++) {
         const glue_handle *handle = to_import(&operands[i]);
-        if (handle && !glue_is_worth_moving(tape, operands[i].holder, hg_type_of(handle->var)->size))
+        if (handle &&
+            !glue_is_worth_moving(tape, operands[i].holder, hg_type_of(handle->var)->size))
             return false;
         has_imports |= handle != NULL;
     }
     for (size_t i = 0; has_imports && i < count; i++) {
         const glue_handle *handle = to_import(&operands[i]);
-        if (handle && !(hg_flags(handle->var) & HG_COMPUTED) && !compute(tape, handle->var, operands, count))
+        if (handle && !(hg_flags(handle->var) & HG_COMPUTED) &&
+            !compute(tape, handle->var, operands, count))
             return false;
     }
     for (glue_operand_info *operand = operands; operand < operands + count; operand++) {
         glue_handle *handle = has_imports ? to_import(operand) : NULL;
         if (handle && !(hg_flags(handle->var) & HG_COMPUTED))
             return false;
-        if (handle && !(handle->slot = hg_tape_import(tape->native, handle->var, handle->motion != HG_CONSTANT)))
+        if (handle && !(handle->slot = hg_tape_import(tape->native, handle->var,
+                                                      handle->motion != HG_CONSTANT)))
             return glue_raise();
         const glue_var *holder = operand->holder;
-        operand->first = !holder ? place_real(tape, operand) : holder->tape ? holder->slot : holder->handle->slot;
+        operand->first = !holder        ? place_real(tape, operand)
+                         : holder->tape ? holder->slot
+                                        : holder->handle->slot;
         if (!holder && !operand->first)
             return false;
     }
@@ -310,10 +323,12 @@ bool glue_broadcast(glue_operand_info *operand, const hg_shape *shape)
     return true;
 }
 
-static int64_t *list_from(const glue_operand_info *operand, int axis, int64_t offset, int64_t *slots)
+static int64_t *list_from(const glue_operand_info *operand, int axis, int64_t offset,
+                          int64_t *slots)
 {
     const int ndim = operand->shape.ndim;
-    const int64_t count = ndim ? operand->shape.dims[axis] : 1, stride = ndim ? operand->strides[axis] : 0;
+    const int64_t count = ndim ? operand->shape.dims[axis] : 1,
+                  stride = ndim ? operand->strides[axis] : 0;
     const int64_t *all = operand->holder ? operand->holder->slots : NULL;
     if (axis + 1 < ndim) {
         for (int64_t i = 0; i < count; i++)
@@ -363,7 +378,8 @@ static bool are_in_a_row(const int64_t *slots, int64_t count)
 
 hg_slot glue_place(glue_tape *tape, const glue_operand_info *operand)
 {
-    const int64_t *all = operand->holder ? operand->holder->slots : NULL, size = operand->shape.size;
+    const int64_t *all = operand->holder ? operand->holder->slots : NULL,
+                  size = operand->shape.size;
     glue_note_use(operand);
     if (is_in_c_order(operand) && (!all || are_in_a_row(all + operand->offset, size)))
         return (hg_slot)(all ? all[operand->offset] : operand->first + operand->offset);

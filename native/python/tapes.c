@@ -10,7 +10,8 @@ HG_THREAD_LOCAL glue_tape *glue_thread_tape;
 static glue_tape *open_tapes; /* of all threads */
 
 /* TapeBase(first_source, budget, warm_up, sightings) */
-static PyObject *tape_new(PyTypeObject *type, PyObject *args, PyObject *keywords __attribute__((unused)))
+static PyObject *tape_new(PyTypeObject *type, PyObject *args,
+                          PyObject *keywords __attribute__((unused)))
 {
     static uint64_t last_number;
     unsigned long long first_source;
@@ -81,7 +82,8 @@ static PyObject *tape_record(glue_tape *self, PyObject *args)
     hg_set_thread_override(modes.mask | HG_TAPING, modes.bits | HG_TAPING);
     PyObject *result = PyObject_CallOneArg(function, argument);
     const hg_override inner = hg_thread_override();
-    hg_set_thread_override(inner.mask, (inner.bits & ~(uint32_t)HG_TAPING) | (modes.bits & HG_TAPING));
+    hg_set_thread_override(inner.mask,
+                           (inner.bits & ~(uint32_t)HG_TAPING) | (modes.bits & HG_TAPING));
     glue_thread_tape = outer;
     close_tape(self);
     glue_done.taped_ops += self->native->n_records;
@@ -123,7 +125,8 @@ static PyObject *tape_constant(glue_tape *self, PyObject *number)
     const hg_slot slot = hg_new_slots(self->native, 1);
     if (slot)
         *hg_value_at(self->native, slot) = value;
-    return glue_taped_var(self, slot, &GLUE_NO_AXES, PyFloat_CheckExact(number) ? GLUE_NUMBER : GLUE_SCALAR);
+    return glue_taped_var(self, slot, &GLUE_NO_AXES,
+                          PyFloat_CheckExact(number) ? GLUE_NUMBER : GLUE_SCALAR);
 }
 
 /* 0 unless it is a taped float64 without axes. */
@@ -170,12 +173,14 @@ PyTypeObject glue_tape_type = {
                                   {"float_of", (PyCFunction)tape_float_of, METH_O, NULL},
                                   {"root", (PyCFunction)tape_root, METH_VARARGS, NULL},
                                   {0}},
-    .tp_getset = (PyGetSetDef[]){
-        {"n_records", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, n_records)},
-        {"n_crossings", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, n_crossings)},
-        {"nbytes", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, bytes)},
-        {0}},
-    .tp_members = (PyMemberDef[]){{"forms", T_OBJECT, offsetof(glue_tape, forms), READONLY, NULL}, {0}},
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"n_records", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, n_records)},
+            {"n_crossings", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, n_crossings)},
+            {"nbytes", (getter)count_of, NULL, NULL, (void *)offsetof(hg_tape, bytes)},
+            {0}},
+    .tp_members =
+        (PyMemberDef[]){{"forms", T_OBJECT, offsetof(glue_tape, forms), READONLY, NULL}, {0}},
 };
 
 /* ---- Sweeps ---- */
@@ -188,7 +193,8 @@ typedef struct {
 } glue_sweep;
 
 /* Sweep(tape, is_forward) */
-static PyObject *sweep_new(PyTypeObject *type, PyObject *args, PyObject *keywords __attribute__((unused)))
+static PyObject *sweep_new(PyTypeObject *type, PyObject *args,
+                           PyObject *keywords __attribute__((unused)))
 {
     glue_tape *tape;
     int is_forward;
@@ -213,7 +219,10 @@ static void sweep_dealloc(glue_sweep *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-bool glue_drive_form(hg_form_run *running) { return glue_drive(running->run, running->body->hosts); }
+bool glue_drive_form(hg_form_run *running)
+{
+    return glue_drive(running->run, running->body->hosts);
+}
 
 static bool finish(glue_sweep *self)
 {
@@ -295,7 +304,8 @@ static PyObject *sweep_slope(glue_sweep *self, PyObject *args)
     hg_sweep_aim_at_end(self->native, start);
     if (!finish(self))
         return NULL;
-    return (derivative = hg_derivative_at(self->native, x)) ? PyFloat_FromDouble(*derivative) : glue_raise();
+    return (derivative = hg_derivative_at(self->native, x)) ? PyFloat_FromDouble(*derivative)
+                                                            : glue_raise();
 }
 
 PyTypeObject glue_sweep_type = {
@@ -355,5 +365,6 @@ GLUE_FUNCTION(glue_learn_partials)
     const hg_program *programs[] = {glue_program_in(args[1]), glue_program_in(args[n_args - 1])};
     if (PyErr_Occurred())
         return NULL;
-    return hg_learn_partials(PyLong_AsVoidPtr(args[0]), programs) ? Py_NewRef(Py_None) : glue_raise();
+    return hg_learn_partials(PyLong_AsVoidPtr(args[0]), programs) ? Py_NewRef(Py_None)
+                                                                  : glue_raise();
 }

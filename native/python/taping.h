@@ -7,7 +7,8 @@
  * An array that is written element by element has a slot for each element. A write only changes
  * those numbers, and leaves no record.
  *
- * What returns NULL or false here declines, unless an error is set. The op then goes to the graph. */
+ * What returns NULL or false here declines, unless an error is set. The op then goes to the
+ * graph. */
 #ifndef HG_TAPING_H
 #define HG_TAPING_H
 
@@ -81,7 +82,8 @@ GLUE_FUNCTION(glue_unrolled);
 /* taped_vars.c */
 
 /* For a Var that has no value. */
-static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot, const hg_shape *shape)
+static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot,
+                                  const hg_shape *shape)
 {
     var->tape = (glue_tape *)Py_NewRef(tape);
     var->slot = slot;
@@ -110,7 +112,7 @@ typedef struct {
     glue_memory *memory; /* NULL unless `holder` is the contents of this */
     glue_var *holder;    /* NULL for a real object, or else the Var with all of the elements */
     int64_t offset, strides[HG_TAPED_RANK]; /* of its elements among those */
-    hg_slot first;       /* once it is on the tape: the holder's first slot, unless that has `slots` */
+    hg_slot first; /* once it is on the tape: the holder's first slot, unless that has `slots` */
 } glue_operand_info;
 
 static const hg_shape GLUE_NO_AXES = {1, HG_FLOAT64, 0, {0}};
@@ -137,7 +139,8 @@ enum { GLUE_NEGATIVE = 32, GLUE_ABSOLUTE, GLUE_BY_KERNEL };
 PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operation,
                                 PyObject *const *operands, Py_ssize_t count);
 /* The same for the operator of an instruction, whose operands are on Python's stack. */
-PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation, PyObject *const *operands);
+PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation,
+                               PyObject *const *operands);
 PyObject *glue_tape_sum(glue_tape *tape, PyObject *operand);
 PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors);
 /* Calls a function of Python's numbers on the values. Without a rule it must give no float. */
@@ -146,7 +149,8 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand);
 PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands);
 /* `min` for Py_LT, and `max` for Py_GT. */
-PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items, Py_ssize_t count);
+PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items,
+                            Py_ssize_t count);
 
 /* taped_items.c */
 extern PyTypeObject glue_rows_type;
@@ -160,9 +164,11 @@ PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *sha
 PyObject *glue_tape_transpose(glue_tape *tape, PyObject *subject);
 PyObject *glue_tape_rows(glue_tape *tape, PyObject *subject);
 GLUE_FUNCTION(glue_rows);
-/* An array of the numbers or arrays in nested lists and tuples. It must have this rank, unless 0. */
+/* An array of the numbers or arrays in nested lists and tuples. It must have this rank, unless
+ * 0. */
 PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest, int rank);
-PyObject *glue_tape_join(glue_tape *tape, PyObject *vectors);
+/* A vector from a list or tuple of vectors, or with `least_rank` 0 also of numbers. */
+PyObject *glue_tape_join(glue_tape *tape, PyObject *parts, int least_rank);
 GLUE_FUNCTION(glue_stack_on_tape);
 
 /* calls.c */

@@ -169,10 +169,11 @@ static hg_handle build_store(const placement *place, PyObject *value)
     bool needs_no_cast = own == dtype || (own < 0 && !PyArray_Check(value));
     hg_handle given = needs_no_cast ? glue_operand(value, dtype) : 0;
     hg_handle piece = given ? spread_to(given, place->ndim, place->dims) : 0;
-    hg_handle stored = !piece            ? 0
-                       : place->is_whole ? hg_identity(glue.identity, piece, 0)
-                                         : hg_write(glue.store_pieces, NULL,
-                                                    (hg_handle[]){place->base, piece}, 2, place->map);
+    hg_handle stored =
+        !piece ? 0
+        : place->is_whole
+            ? hg_identity(glue.identity, piece, 0)
+            : hg_write(glue.store_pieces, NULL, (hg_handle[]){place->base, piece}, 2, place->map);
     glue_release(piece);
     return stored;
 }
@@ -225,8 +226,8 @@ static PyObject *in_place_operator(const hg_rule *rule, PyObject *const *args)
     if (old && glue_same_type(hg_type_of(result), hg_type_of(old->var)) &&
         (!target->memory || glue_place_layout(target->memory, target->layout, &place)))
         stored = place.is_whole ? hg_retain(result)
-                                : hg_write(glue.store_pieces, NULL, (hg_handle[]){place.base, result},
-                                           2, place.map);
+                                : hg_write(glue.store_pieces, NULL,
+                                           (hg_handle[]){place.base, result}, 2, place.map);
     glue_release(result);
     PyObject *written = finish_write(target, stored);
     Py_XDECREF(written);
@@ -258,7 +259,8 @@ static PyObject *get_item(GLUE_NO_RULE, PyObject *const *args)
 /* `x.T` */
 static PyObject *transpose(GLUE_NO_RULE, PyObject *const *args)
 {
-    const glue_var *var = glue_as_var(args[0]), *holder = var && var->memory ? var->memory->contents : var;
+    const glue_var *var = glue_as_var(args[0]),
+                   *holder = var && var->memory ? var->memory->contents : var;
     glue_tape *tape = holder && holder->tape ? glue_tape_now() : NULL;
     PyObject *taped = tape ? glue_tape_transpose(tape, args[0]) : NULL;
     if (taped || PyErr_Occurred())

@@ -65,7 +65,8 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout)
     return true;
 }
 
-/* A loop on scalars makes and drops a Var for each op, so the latest to be dropped are used again. */
+/* A loop on scalars makes and drops a Var for each op, so the latest to be dropped are used
+ * again. */
 #ifdef __SANITIZE_ADDRESS__
 enum { MOST_SPARES = 0 }; /* one would hide a use after free */
 #else
@@ -217,14 +218,18 @@ static bool refresh(glue_var *var)
     /* What a recording builds from older contents is its own, and serves this one use only. */
     const glue_var *contents = var->memory ? holder_of_readers(var->memory)->contents : NULL;
     if (contents && var->handle &&
-        (contents->tape || (contents->handle && (contents->handle == var->handle ||
-                                                 hg_serial_of(contents->handle->var) >= hg_recording()))))
+        (contents->tape ||
+         (contents->handle && (contents->handle == var->handle ||
+                               hg_serial_of(contents->handle->var) >= hg_recording()))))
         join_readers(var);
     Py_DECREF(value);
     return true;
 }
 
-static bool is_up_to_date(const glue_var *var) { return var->handle && (!var->memory || var->link); }
+static bool is_up_to_date(const glue_var *var)
+{
+    return var->handle && (!var->memory || var->link);
+}
 
 bool glue_use(PyObject *object)
 {
@@ -449,31 +454,34 @@ PyTypeObject glue_var_type = {
     .tp_dealloc = (destructor)var_dealloc,
     .tp_traverse = (traverseproc)var_traverse,
     .tp_clear = (inquiry)var_clear,
-    .tp_methods = (PyMethodDef[]){{"_as_number", (PyCFunction)var_as_number, METH_NOARGS, NULL},
-                                  {"_join", (PyCFunction)var_join, METH_VARARGS, NULL},
-                                  {"_forget_handle", (PyCFunction)var_forget_handle, METH_NOARGS, NULL},
-                                  {0}},
-    .tp_getset = (PyGetSetDef[]){
-        {"_handle", (getter)get_handle, (setter)put_handle, NULL, NULL},
-        {"_layout", (getter)get_layout, NULL, NULL, NULL},
-        {"_is_array", (getter)get_is_array, (setter)put_is_array, NULL, NULL},
-        {"_dims", (getter)field_of_spec, NULL, NULL, &glue.dims_offset},
-        {"shape", (getter)field_of_spec, NULL, "The size of each axis.", &glue.shape_offset},
-        {"ndim", (getter)get_ndim, NULL, "The number of axes.", NULL},
-        {"dtype", (getter)field_of_spec, NULL, "The NumPy dtype.", &glue.dtype_offset},
-        {0}},
-    .tp_members = (PyMemberDef[]){
-        {"_memory", T_OBJECT, offsetof(glue_var, memory), READONLY, NULL},
-        {"_earlier", T_OBJECT, offsetof(glue_var, earlier), 0, NULL},
-        {"_array", T_OBJECT, offsetof(glue_var, layout), READONLY, NULL},
-        {"_is_number", T_BOOL, offsetof(glue_var, is_number), READONLY, NULL},
-        {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"_as_number", (PyCFunction)var_as_number, METH_NOARGS, NULL},
+                        {"_join", (PyCFunction)var_join, METH_VARARGS, NULL},
+                        {"_forget_handle", (PyCFunction)var_forget_handle, METH_NOARGS, NULL},
+                        {0}},
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"_handle", (getter)get_handle, (setter)put_handle, NULL, NULL},
+            {"_layout", (getter)get_layout, NULL, NULL, NULL},
+            {"_is_array", (getter)get_is_array, (setter)put_is_array, NULL, NULL},
+            {"_dims", (getter)field_of_spec, NULL, NULL, &glue.dims_offset},
+            {"shape", (getter)field_of_spec, NULL, "The size of each axis.", &glue.shape_offset},
+            {"ndim", (getter)get_ndim, NULL, "The number of axes.", NULL},
+            {"dtype", (getter)field_of_spec, NULL, "The NumPy dtype.", &glue.dtype_offset},
+            {0}},
+    .tp_members =
+        (PyMemberDef[]){{"_memory", T_OBJECT, offsetof(glue_var, memory), READONLY, NULL},
+                        {"_earlier", T_OBJECT, offsetof(glue_var, earlier), 0, NULL},
+                        {"_array", T_OBJECT, offsetof(glue_var, layout), READONLY, NULL},
+                        {"_is_number", T_BOOL, offsetof(glue_var, is_number), READONLY, NULL},
+                        {0}},
 };
 
 /* ---- The class of memories ---- */
 
 /* MemoryBase(contents or None, root, outer or None) */
-static int memory_init(glue_memory *self, PyObject *args, PyObject *keywords __attribute__((unused)))
+static int memory_init(glue_memory *self, PyObject *args,
+                       PyObject *keywords __attribute__((unused)))
 {
     PyObject *contents, *root, *outer = Py_None;
     if (!PyArg_ParseTuple(args, "OO!|O", &contents, &PyArray_Type, &root, &outer))

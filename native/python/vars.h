@@ -43,7 +43,8 @@ typedef struct glue_memory {
     glue_var *readers;
     char *address;
     bool is_direct; /* it is in C order, and `contents` is all there is to it */
-    /* Whether a tape has used views of it, or written into it. No var of the graph stands for those. */
+    /* Whether a tape has used views of it, or written into it. No var of the graph stands for
+     * those. */
     bool has_taped_views, has_taped_writes;
 } glue_memory;
 

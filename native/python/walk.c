@@ -1,5 +1,6 @@
-/* The reverse walk of a subgraph. It owns the order and the sums; each step's terms come from its op's
- * rule, or from the template that the engine has kept of that. See runtime/_program/subgraph.py. */
+/* The reverse walk of a subgraph. It owns the order and the sums; each step's terms come from its
+ * op's rule, or from the template that the engine has kept of that. See
+ * runtime/_program/subgraph.py. */
 #include "glue.h"
 
 enum { STEPS_BETWEEN_SIGNALS = 1024 };

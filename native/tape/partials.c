@@ -58,7 +58,8 @@ static bool translate(const hg_program *program, hg_partial *partial)
             return false;
         registers[i] = i + 1 == program->n_inputs ? HG_RESULT : (uint8_t)i;
         if (program->variables[i].constant) {
-            memcpy(&partial->constants[partial->n_constants++], t->data, (size_t)hg_itemsize(t->dtype));
+            memcpy(&partial->constants[partial->n_constants++], t->data,
+                   (size_t)hg_itemsize(t->dtype));
             registers[i] = next++;
         }
     }
@@ -117,7 +118,8 @@ double hg_apply_partial(const hg_partial *partial, double *registers)
 {
     for (int i = 0; i < partial->n_constants; i++)
         registers[HG_FIRST_CONSTANT + i] = partial->constants[i];
-    for (const hg_partial_step *step = partial->steps; step < partial->steps + partial->n_steps; step++) {
+    for (const hg_partial_step *step = partial->steps; step < partial->steps + partial->n_steps;
+         step++) {
         const double x = registers[step->inputs[0]], y = registers[step->inputs[1]];
         double *out = &registers[step->output];
         switch (step->operation) {
@@ -145,7 +147,8 @@ hg_register hg_apply_partial_to_arrays(const hg_partial *partial, hg_register *r
 {
     for (int i = 0; i < partial->n_constants; i++)
         registers[HG_FIRST_CONSTANT + i] = (hg_register){&partial->constants[i], true};
-    for (const hg_partial_step *step = partial->steps; step < partial->steps + partial->n_steps; step++) {
+    for (const hg_partial_step *step = partial->steps; step < partial->steps + partial->n_steps;
+         step++) {
         const hg_kernel *kernel = step->kernel;
         char *data[HG_MAX_OPERANDS];
         intptr_t steps[HG_MAX_OPERANDS];

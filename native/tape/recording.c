@@ -14,7 +14,8 @@ hg_slot hg_tape_arrays(hg_tape *tape, const hg_rule *rule, uint32_t active, uint
 
     const hg_kernel *kernel = hg_taped_rules[rule->on_tape]->kernel;
     char *data[3] = {(char *)hg_value_at(tape, x), (char *)hg_value_at(tape, y)};
-    intptr_t count = size, steps[3] = {single & 1 ? 0 : sizeof(double), single & 2 ? 0 : sizeof(double)};
+    intptr_t count = size,
+             steps[3] = {single & 1 ? 0 : sizeof(double), single & 2 ? 0 : sizeof(double)};
     data[kernel->n_inputs] = (char *)hg_value_at(tape, out);
     steps[kernel->n_inputs] = sizeof(double);
     (kernel->strided_loop ? kernel->strided_loop : kernel->loop)(data, &count, steps, kernel->data);

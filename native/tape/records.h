@@ -36,8 +36,8 @@ struct hg_tape_node {
 
 typedef struct {
     hg_tape head;
-    /* For each chunk: the number of chunks that were taken with it for one long value, or for a later
-     * one of those, minus its distance from the first. */
+    /* For each chunk: the number of chunks that were taken with it for one long value, or for a
+     * later one of those, minus its distance from the first. */
     int32_t *spans;
     size_t n_chunks, room_for_chunks, room_for_spans;
     hg_block *blocks;
@@ -159,7 +159,7 @@ extern const hg_taped_rule *hg_taped_rules[];
 /* The term for numbers. `registers` has the first ones filled. */
 double hg_apply_partial(const hg_partial *partial, double *registers);
 
-/* The same for `size` elements. `scratch` has room for HG_SHORT numbers in each register. */
+/* The same for `size` elements. `scratch` has room for as many numbers for each step. */
 typedef struct {
     const double *data;
     bool is_single;

@@ -44,9 +44,10 @@ static bool add_slab(hg_whole_tape *tape, size_t least)
     hg_lock();
     const bool fits = !hg_is_past_limit() || hg_refuse_memory();
     hg_unlock();
-    const size_t bytes = so_far >= SLAB_BYTES / 4 && least < SLAB_BYTES ? SLAB_BYTES : least;
+    const size_t bytes = so_far >= SLAB_BYTES && least < SLAB_BYTES ? SLAB_BYTES : least;
     char *slab = NULL;
-    if (!fits || !hg_make_room(&tape->slabs, &tape->room_for_slabs, tape->n_slabs + 1, sizeof slab) ||
+    if (!fits ||
+        !hg_make_room(&tape->slabs, &tape->room_for_slabs, tape->n_slabs + 1, sizeof slab) ||
         !(slab = hg_scratch_new(bytes)))
         return false;
     tape->slabs[tape->n_slabs++] = tape->free_memory = slab;
@@ -122,8 +123,10 @@ bool hg_read_record(const hg_whole_tape *tape, hg_reader *reader, const uint32_t
     while (reader->count == 0 && reader->next < reader->end) {
         const size_t block = hg_block_of(reader->next);
         const bool is_last = block == hg_block_of(reader->end);
-        const uint32_t *words = tape->blocks[block].words, *first = words + hg_word_of(reader->next);
-        const uint32_t *at = words + (is_last ? hg_word_of(reader->end) : tape->blocks[block].length);
+        const uint32_t *words = tape->blocks[block].words,
+                       *first = words + hg_word_of(reader->next);
+        const uint32_t *at =
+            words + (is_last ? hg_word_of(reader->end) : tape->blocks[block].length);
         const size_t most = (size_t)(at - first) / 3; /* no record is shorter */
         if (!hg_make_room(&reader->ends, &reader->room, most, sizeof at))
             return false;

@@ -2,7 +2,8 @@
  *
  * Each slot has a derivative. That is -0.0 until a term arrives, and no sum of terms is, so a
  * record that nothing reaches is skipped, as an op of the graph would be. Derivatives are allocated
- * by chunks, when first needed. A reverse sweep frees those behind it, and so works in the cache. */
+ * by chunks, when first needed. A reverse sweep frees those behind it, and so works in the
+ * cache. */
 #include "records.h"
 
 #include <math.h>
@@ -72,7 +73,8 @@ static bool allocate(hg_sweep *sweep, size_t chunk)
 static inline double *derivative_at(hg_sweep *sweep, hg_slot slot)
 {
     const size_t chunk = slot >> HG_CHUNK_BITS;
-    return sweep->chunks[chunk] || allocate(sweep, chunk) ? sweep->chunks[chunk] + slot % HG_CHUNK : NULL;
+    return sweep->chunks[chunk] || allocate(sweep, chunk) ? sweep->chunks[chunk] + slot % HG_CHUNK
+                                                          : NULL;
 }
 
 double *hg_derivative_at(hg_sweep *sweep, hg_slot slot) { return derivative_at(sweep, slot); }
@@ -170,7 +172,8 @@ static double sum_of(const double *terms, size_t count)
             sums[lane] += terms[i + lane];
     for (; i < count; i++)
         total += terms[i];
-    return total + ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+    return total + ((sums[0] + sums[1]) + (sums[2] + sums[3])) +
+           ((sums[4] + sums[5]) + (sums[6] + sums[7]));
 }
 
 static bool sweep_arrays(hg_sweep *sweep, const uint32_t *record)
@@ -189,12 +192,12 @@ static bool sweep_arrays(hg_sweep *sweep, const uint32_t *record)
         const double *given = is_wanted ? arrived(sweep, from, is_spread ? 1 : size) : NULL;
         if (!given)
             continue;
-        double *scratch = scratch_for(sweep, (HG_MOST_PARTIAL_STEPS + 1) * HG_SHORT);
+        double *scratch = scratch_for(sweep, ((size_t)partials[i].n_steps + 1) * size);
         if (!scratch)
             return false;
         registers[HG_DERIVATIVE] = (hg_register){given, is_spread};
         hg_register term =
-            hg_apply_partial_to_arrays(&partials[i], registers, (int32_t)size, scratch + HG_SHORT);
+            hg_apply_partial_to_arrays(&partials[i], registers, (int32_t)size, scratch + size);
         if (term.is_single) {
             for (size_t k = 0; k < size; k++)
                 scratch[k] = *term.data;
@@ -239,7 +242,8 @@ static bool sweep_copy(hg_sweep *sweep, const uint32_t *record, const uint32_t *
 static bool sweep_sum(hg_sweep *sweep, const uint32_t *record)
 {
     const uint32_t size = record[2];
-    const double *given = sweep->is_forward ? arrived(sweep, record[1], size) : arrived(sweep, record[0], 1);
+    const double *given =
+        sweep->is_forward ? arrived(sweep, record[1], size) : arrived(sweep, record[0], 1);
     if (!given || sweep->is_forward)
         return !given || add_term(sweep, record[0], sum_of(given, size));
     double *totals = derivative_at(sweep, record[1]);
@@ -327,7 +331,8 @@ static hg_status sweep_form(hg_sweep *sweep, const uint32_t *end)
         }
     }
     struct hg_form_body *body = &call.form->bodies[sweep->is_forward ? HG_PUSH_BODY : HG_PULL_BODY];
-    const hg_status status = terms ? hg_begin_body(body, inputs, outputs, &sweep->running) : HG_FAILED;
+    const hg_status status =
+        terms ? hg_begin_body(body, inputs, outputs, &sweep->running) : HG_FAILED;
     sweep->waiting = status == HG_CALL ? end : NULL;
     return status != HG_FINISHED || add_terms_of_call(sweep, &call) ? status : HG_FAILED;
 }

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 /* A root becomes this many steps of the chord method, which start at it and stay there. Each makes
- * one more order of its derivatives exact, and the graph of the next order would not fit in memory. */
+ * one more order of its derivatives exact, and the graph of the next order would not fit in
+ * memory. */
 enum { CHORD_STEPS = 8 };
 
 /* The var for the result of a record. It may have any shape of the right size. */
@@ -60,17 +61,22 @@ static hg_handle in_shape(const unrolling *u, hg_handle var, const hg_shape *sha
     return reshaped;
 }
 
-static hg_shape flat(uint32_t size) { return (hg_shape){(int32_t)size, HG_FLOAT64, 1, {(int32_t)size}}; }
+static hg_shape flat(uint32_t size)
+{
+    return (hg_shape){(int32_t)size, HG_FLOAT64, 1, {(int32_t)size}};
+}
 
 static const hg_shape NUMBER = {1, HG_FLOAT64, 0, {0}};
 
 static int by_slot(const void *left, const void *right)
 {
-    const hg_slot a = (*(hg_tape_node *const *)left)->slot, b = (*(hg_tape_node *const *)right)->slot;
+    const hg_slot a = (*(hg_tape_node *const *)left)->slot,
+                  b = (*(hg_tape_node *const *)right)->slot;
     return (a > b) - (a < b);
 }
 
-/* Takes over `var`. An exported value gets the export's shape, so that a gradient by it has that. */
+/* Takes over `var`. An exported value gets the export's shape, so that a gradient by it has
+ * that. */
 static bool define(unrolling *u, hg_slot first, uint32_t n_slots, hg_handle var)
 {
     const hg_tape_node like = {.slot = first}, *key = &like;
@@ -187,9 +193,10 @@ static bool unroll_elementwise(unrolling *u, const uint32_t *record, uint32_t ta
     const hg_shape shape = is_on_arrays ? flat(record[3]) : NUMBER;
     const hg_taped_rule *taped = hg_taped_rules[tag >> HG_RULE_SHIFT];
     const hg_handle x = operand(u, record[1], hg_is_single(tag, 0) ? &NUMBER : &shape);
-    const hg_handle y = !x                            ? 0
-                        : taped->kernel->n_inputs < 2 ? hg_retain(x)
-                                                      : operand(u, record[2], hg_is_single(tag, 1) ? &NUMBER : &shape);
+    const hg_handle y = !x ? 0
+                        : taped->kernel->n_inputs < 2
+                            ? hg_retain(x)
+                            : operand(u, record[2], hg_is_single(tag, 1) ? &NUMBER : &shape);
     return define(u, record[0], (uint32_t)shape.size, apply(taped->rule, x, y));
 }
 
@@ -205,7 +212,8 @@ static bool unroll_sum(unrolling *u, const uint32_t *record)
     const hg_handle terms = operand(u, record[1], &shape);
     if (!terms)
         return false;
-    const hg_handle total = hg_reduce(u->rules->sum, u->rules->add->by_dtype[HG_FLOAT64], terms, 1, false, 0);
+    const hg_handle total =
+        hg_reduce(u->rules->sum, u->rules->add->by_dtype[HG_FLOAT64], terms, 1, false, 0);
     hg_release(terms);
     return define(u, record[0], 1, total);
 }
@@ -225,7 +233,8 @@ static bool unroll_form(unrolling *u, const uint32_t *record, const hg_form *for
     bool done = is_built;
     hg_slot out = record[0];
     for (int32_t i = 0; is_built && i < form->n_outputs + form->has_guard; i++) {
-        const hg_form_operand *output = i < form->n_outputs ? &form->operands[form->n_inputs + i] : NULL;
+        const hg_form_operand *output =
+            i < form->n_outputs ? &form->operands[form->n_inputs + i] : NULL;
         if (done && output && output->is_active)
             done = define(u, out, (uint32_t)output->n_slots, outputs[i]);
         else
@@ -256,7 +265,8 @@ static bool unroll_root(unrolling *u, const uint32_t *record, hg_position end)
     }
 }
 
-static bool unroll_record(unrolling *u, const uint32_t *record, const uint32_t *end, hg_position last)
+static bool unroll_record(unrolling *u, const uint32_t *record, const uint32_t *end,
+                          hg_position last)
 {
     switch (end[-1] & HG_KIND_MASK) {
     case HG_NUMBER_COPY:
@@ -268,7 +278,8 @@ static bool unroll_record(unrolling *u, const uint32_t *record, const uint32_t *
     case HG_FORM_CALL:
         return unroll_form(u, record, hg_form_before(end));
     case HG_IMPORT:
-        return define(u, record[0], record[1], hg_retain((hg_handle)u->stretch->inputs[record[2]].var));
+        return define(u, record[0], record[1],
+                      hg_retain((hg_handle)u->stretch->inputs[record[2]].var));
     case HG_ROOT:
         return unroll_root(u, record, last);
     default:

@@ -223,12 +223,14 @@ def _needs_no_note(journal: Journal, function: Any, subject: Any) -> bool:
 
 
 def _has_state(journal: Journal, subject: Any) -> bool:
-    """Whether each call of one of its methods needs a note. An extra run has saved any generator."""
+    """Whether each call of one of its methods needs a note. An extra run saves generators."""
     if not journal.is_extra or subject is None:
         return subject is not None
     if type(subject) is np.ndarray:
         return subject.dtype.hasobject or journal.arrays.memory_of(subject) is not None
-    is_settled = type(subject) in (Var, *NUMBERS) or is_generator(subject) or is_distribution(subject)
+    is_settled = (
+        type(subject) in (Var, *NUMBERS) or is_generator(subject) or is_distribution(subject)
+    )
     return not is_settled
 
 
@@ -270,6 +272,9 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         note = _note_for_python(journal, inner, subject, answer)
     else:
         note = _note_for_compiled(journal, function, subject, answer)
+    has_state = _has_state(journal, subject)
+    if subject is not None and not has_state:
+        note = notes.real  # which the glue may keep, as it does not hold the subject
     if journal.rules is not None and (kind is np.ufunc or rule_of(inner) is not NO_RULE):
         name = errors.name_of(function)
         is_solver = name.startswith(("scipy.integrate", "scipy.optimize"))
@@ -281,7 +286,7 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         note = partial(notes.solve, note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))
-    sees_all = journal.rules is not None or _has_state(journal, subject) or is_asked_again or may_spoil or is_solve
+    sees_all = journal.rules is not None or has_state or is_asked_again or may_spoil or is_solve
     if may_spoil:
         note = partial(may_spoil, note)
     if may_spoil is notes.expression:

@@ -58,8 +58,8 @@ def _is_skipped(entry: Entry, now: Any) -> bool:
 
 
 def keep_imports(journal: Journal) -> None:
-    """Count the modules that the call has imported as if they had been there before. Python would not
-    bind one in its package a second time, so that must never be undone."""
+    """Count the modules that the call has imported as if they had been there before. Python
+    would not bind one in its package a second time, so that must never be undone."""
     for entry in journal.entries.values():
         slot = entry.slot
         if slot.arguments and slot.arguments[0] is sys.modules:

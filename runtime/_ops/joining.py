@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from .._graph import reads
 from .._graph.convert import as_var, result_dtype
 from .._graph.dispatch import implements
+from .._graph.engine import glue
 from .._graph.spec import Array, IndexMap, Ints, as_axis, as_dims, as_dtype, as_ints
 from .._graph.var import Var, VarLike, identity
 from . import aliases
@@ -19,7 +20,7 @@ from .elementwise import where
 from .hints import Casting
 from .indexing import slice_along, take
 from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
-from .views import Piece, broadcast, constant, reshape, write
+from .views import Piece, broadcast, constant, move_axis, reshape, write
 
 
 def _operands(
@@ -82,6 +83,8 @@ def stack(
     casting: Casting = "same_kind",
 ) -> Var:
     """Join arrays of one shape along a new axis."""
+    if dtype is None and (taped := glue.stack_on_tape(arrays)) is not None:
+        return move_axis(taped, 0, as_axis("stack", axis, taped.ndim))
     parts = _operands("stack", arrays, dtype, casting)
     dims = parts[0]._dims
     if other := [part._dims for part in parts if part._dims != dims]:
@@ -118,6 +121,8 @@ def dstack(arrays: Iterable[VarLike]) -> Var:
 @implements(np.column_stack)
 def column_stack(arrays: Iterable[VarLike]) -> Var:
     """Join along the second axis, with vectors as columns."""
+    if (taped := glue.stack_on_tape(arrays)) is not None and taped.ndim == 2:
+        return move_axis(taped, 0, 1)
     parts = _operands("column_stack", arrays)
     return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in parts], 1)
 

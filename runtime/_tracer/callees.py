@@ -79,8 +79,8 @@ def followed(function: types.FunctionType) -> Function:
     return twin
 
 
-# Each of these takes the function first. `glue.wrapped` binds one to a class or to a method in C, and
-# from then on the glue chooses it by itself.
+# Each of these takes the function first. `glue.wrapped` binds one to a class or to a method in C,
+# and from then on the glue chooses it by itself.
 _call_standard = glue.Shortcut("standard code", unfollowed.call_standard)
 _call_compiled = glue.Shortcut("compiled code", unfollowed.call_compiled)
 

@@ -277,10 +277,9 @@ def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
         if result is not NotImplemented:
             return subject if result is left else result
     tries = _candidates(name, left, right, in_place)
-    if any(has_followed(type(receiver), method) for receiver, method, _ in tries):
-        if (result := _first_answer(tries)) is not NotImplemented:
-            return result
-    return _native(name, in_place)(left, right)
+    is_followed = any(has_followed(type(receiver), method) for receiver, method, _ in tries)
+    result = _first_answer(tries) if is_followed else NotImplemented
+    return _native(name, in_place)(left, right) if result is NotImplemented else result
 
 
 def _native(name: str, in_place: bool) -> Callable[[Any, Any], Any]:

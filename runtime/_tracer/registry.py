@@ -57,6 +57,11 @@ def served_as(
     return enter
 
 
+def as_form(function: F) -> F:
+    """For a pure function of arrays and settings, which a tape can then learn to run in C."""
+    return cast(F, glue.Shortcut("library call", function))
+
+
 def special_method(subject: Any, name: str) -> Any:
     """Bound, with the hooks in it. None unless it is Python that is followed."""
     method = class_attribute(type(subject), name)

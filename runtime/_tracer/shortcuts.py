@@ -28,6 +28,7 @@ _OPERATIONS: dict[Any, Operation] = {
     **dict.fromkeys((np.sum, "sum"), Operation.SUMS),
     **dict.fromkeys((np.inner, np.vdot, "dot"), Operation.MULTIPLIES_VECTORS),
     **dict.fromkeys((np.concatenate, np.hstack), Operation.JOINS_VECTORS),
+    np.append: Operation.APPENDS,
     np.vstack: Operation.STACKS_VECTORS,
 }
 _NOT_PURE = ("dump", "resize", "rvs", "tofile")

@@ -28,3 +28,4 @@ class Operation(IntEnum):
     MULTIPLIES_VECTORS = 4
     STACKS_VECTORS = 5
     JOINS_VECTORS = 6
+    APPENDS = 7

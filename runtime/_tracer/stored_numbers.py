@@ -14,7 +14,8 @@ from .._graph import reads, tree
 from .._graph.engine import glue
 from .._graph.var import Var
 
-CONTAINERS = (list, dict, collections.deque)
+_DICTS = (dict, collections.OrderedDict, collections.defaultdict)
+CONTAINERS = (list, collections.deque, *_DICTS)
 
 holders: dict[int, Any] = {}  # by id: the containers that such a Var has been stored in
 _FEW = 64
@@ -49,7 +50,7 @@ def _settled(value: Any, depth: int = 0) -> Any:
         is_free = value._is_number and not reads.is_transformed(value)
         return glue.value(value).item() if is_free else value
     if depth < _DEEPEST and kind in CONTAINERS:
-        keys = reversed(list(value) if kind is dict else range(len(value)))
+        keys = reversed(list(value) if kind in _DICTS else range(len(value)))
         for key in itertools.takewhile(lambda _: glue.live_numbers(), keys):
             value[key] = _settled(value[key], depth + 1)
     elif depth < _DEEPEST and (issubclass(kind, tuple) or tree.is_dataclass(value)):

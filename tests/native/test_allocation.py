@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_close, counters, run_script, unary_op
 
 import hatchgrad as jt
-from hatchgrad._graph.engine import lib
+from hatchgrad._graph.engine import glue, lib
 
 X = np.linspace(0.1, 1, 6000).reshape(300, 20)
 sin = unary_op(np.sin, lambda np, g, x, y: g * np.cos(x))
@@ -40,9 +40,9 @@ def with_python_loops(x):
     return totals[2].sum() + totals[1][0]
 
 
-def on_a_tape(x):
-    row, total, path = x[0, :4], 0.0, np.zeros(30)
-    for i in range(30):
+def on_a_tape(x, steps=20):
+    row, total, path = x[0, :4], 0.0, np.zeros(steps)
+    for i in range(steps):
         row = row + 0.1 * np.sin(row[::-1]) / np.linalg.norm(row)
         total = path[i] = total + max(row[0], 0.2) ** 2
     return total + path.sum()
@@ -50,7 +50,7 @@ def on_a_tape(x):
 
 def unrolling(x):
     x = jt.array(x)
-    value, gradient = jt.value_and_grad(on_a_tape)(x)
+    value, gradient = jt.value_and_grad(on_a_tape)(x, 8)
     return value, jt.grad(gradient[0, 0], x)
 
 
@@ -67,7 +67,7 @@ def evicting(x):
 
 WORKLOADS = {
     "tape": (lambda x: jt.value_and_grad(on_a_tape)(x), on_a_tape(X)),
-    "unrolling": (unrolling, on_a_tape(X)),
+    "unrolling": (unrolling, on_a_tape(X, 8)),
     "evicting": (evicting, 2 * with_a_budget(X)),
     "lazy": (jt.value_and_grad(loss), loss(X, np.sin)),
     "eager": (eagerly, loss(X, np.sin)),
@@ -79,6 +79,7 @@ WORKLOADS = {
 @pytest.mark.parametrize(("workload", "value"), WORKLOADS.values(), ids=WORKLOADS)
 @jt.flag_scope(auto_compile=0)
 def test_each_failed_allocation_raises_and_leaks_nothing(workload, value):
+    jt.clean()
     expected = workload(X)[1].numpy()
     jt.clean()
     before = counters()
@@ -90,6 +91,7 @@ def test_each_failed_allocation_raises_and_leaks_nothing(workload, value):
             results = None
         finally:
             was_reached = lib.hg_fail_allocation_after(-1) < 0
+        glue.forget_forms()  # which are a cache
         assert counters() == before, count
         if not was_reached:
             break

@@ -12,7 +12,7 @@ from ...._graph.var import Var
 from ...._ops.views import constant, move_axis
 from ...._tracer import operands
 from ...._tracer.operands import track
-from ...._tracer.registry import callee
+from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
 from . import bsplines, collocation, piecewise
 from .objects import field, guard, guard_increasing, method_rule, shaped_as_query
@@ -29,9 +29,14 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     if nu < 0:
         raise ValueError(f"BSpline: the order nu={nu} is negative; use antiderivative() instead")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
-    query = real("BSpline", x)
-    values = bsplines.evaluate(*_parts("BSpline", self), query.ravel(), nu, extrapolate)
-    return shaped_as_query(values, query.shape, self.axis)
+    return _evaluate(field(self, "t"), field(self, "c"), self.k, x, nu, extrapolate, self.axis)
+
+
+@as_form
+def _evaluate(t: Any, c: Any, k: int, x: Any, nu: int, extrapolate: Any, axis: int) -> Any:
+    query, knots, c = real("BSpline", x), real("BSpline", t), double("BSpline", c)
+    values = bsplines.evaluate(knots, c, k, query.ravel(), nu, extrapolate)
+    return shaped_as_query(values, query.shape, axis)
 
 
 @method_rule(BSpline, "integrate", "t", "c")

@@ -18,6 +18,7 @@ from ...._ops.views import constant
 from ...._tracer import calls, operands
 from ...._tracer.errors import holds
 from ...._tracer.operands import track
+from ...._tracer.registry import as_form
 from .. import private
 from ..arguments import arguments_of, real
 from . import bsplines, collocation
@@ -68,9 +69,12 @@ def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
     return track(area).item()
 
 
+_evaluate_curve = as_form(_splev)
+
+
 @method_rule(interpolate.UnivariateSpline, "__call__", "_eval_args")
 def _call_curve(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
-    return _splev(
+    return _evaluate_curve(
         x,
         private.require("_eval_args", self),
         nu,

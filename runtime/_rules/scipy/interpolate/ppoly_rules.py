@@ -12,7 +12,7 @@ from ...._graph.var import Var
 from ...._ops.views import move_axis
 from ...._tracer import operands
 from ...._tracer.operands import track
-from ...._tracer.registry import callee
+from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
 from . import piecewise
 from .objects import field, method_rule, shaped_as_query
@@ -28,9 +28,14 @@ def _call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     if nu < 0:
         raise ValueError(f"{op}: the order nu={nu} is negative; use antiderivative() instead")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    return _evaluate(op, field(self, "c"), field(self, "x"), x, nu, extrapolate, self.axis)
+
+
+@as_form
+def _evaluate(op: str, c: Any, breaks: Any, x: Any, nu: int, extrapolate: Any, axis: int) -> Any:
     query = real(op, x)
-    values = piecewise.evaluate(*_parts(op, self), query.ravel(), nu, extrapolate)
-    return shaped_as_query(values, query.shape, self.axis)
+    values = piecewise.evaluate(double(op, c), real(op, breaks), query.ravel(), nu, extrapolate)
+    return shaped_as_query(values, query.shape, axis)
 
 
 @instead_of(PchipInterpolator.__init__)

@@ -69,12 +69,12 @@ def first_call(model: Model, **flags: Any) -> tuple[float, float]:
     return seconds, peak_megabytes() - before
 
 
-def later_call(model: Model, **flags: Any) -> tuple[float, float]:
-    """The seconds of a second call, and the megabytes of both."""
+def later_call(model: Model, n_calls: int = 2, **flags: Any) -> tuple[float, float]:
+    """The least seconds of a call after the first, and the megabytes of all."""
     before, both = peak_megabytes(), jt.value_and_grad(model[0])
     with jt.flag_scope(**flags):
-        seconds = [timed(both, model[1])[0] for _ in range(2)]
-    return seconds[-1], peak_megabytes() - before
+        seconds = [timed(both, model[1])[0] for _ in range(n_calls)]
+    return min(seconds[1:]), peak_megabytes() - before
 
 
 def compare_fits(words: list[str]) -> None:
@@ -84,7 +84,7 @@ def compare_fits(words: list[str]) -> None:
     for make in unedited_loops.PROGRAMS:
         if not words or any(word in make.__name__ for word in words):
             fits.append(found := in_a_fork(fit, make))
-            small, large = (in_a_fork(later_call, make(scale))[0] for scale in (0.3, 3))
+            small, large = (in_a_fork(later_call, make(scale), 4)[0] for scale in (0.3, 3))
             print(
                 f"| {make.__name__} | {found.plain_seconds * 1e3:.0f} ms | {found.first:.1f} "
                 f"| {found.mean:.2f} | {found.megabytes:.0f} | {large / small:.1f} |",

@@ -436,8 +436,10 @@ static inline void glue_collect_if_due(void)
 /* shortcuts.c: counts that only grow, for runtime/_transforms/prospects.py. */
 typedef struct {
     long long taped_ops, hooks, hooks_in_python;
+    unsigned long long paths; /* the sum of a hash for each tape, of how its branches went */
 } glue_counts;
 extern glue_counts glue_done;
 GLUE_FUNCTION(glue_work_done);
+GLUE_FUNCTION(glue_paths_taken);
 
 #endif

@@ -46,7 +46,7 @@ static inline glue_tape *tape_for(PyObject *const *args, Py_ssize_t count, int n
 
 static inline bool may_hold_var(PyObject *object)
 {
-    return glue_as_var(object) || PyArray_Check(object);
+    return glue_as_var(object) || (!glue_is_real_number(object) && PyArray_Check(object));
 }
 
 /* ---- Operators ---- */
@@ -71,12 +71,13 @@ INSTRUCTION(binary_operator)
     static unsigned n_calls;
     if (++n_calls % OPERATORS_BETWEEN_REPORTS == 0 && !glue_report_progress())
         return NULL;
-    if (glue_is_real_number(left) && glue_is_real_number(right))
+    if (!glue_as_var(left) && glue_is_real_number(left) && glue_is_real_number(right))
         return operate(left, right);
     glue_tape *tape =
         may_hold_var(left) || may_hold_var(right) ? tape_for(args, 2, self->plain != NULL) : NULL;
     if (tape) {
-        const bool writes = self->plain && (PyArray_Check(left) || glue_is_array_var(left));
+        const bool writes =
+            self->plain && (glue_as_var(left) ? glue_is_array_var(left) : may_hold_var(left));
         PyObject *result =
             operate_on_tape(tape, self->plain ? (glue_shortcut *)self->plain : self, args);
         if (result && writes)

@@ -209,6 +209,7 @@ static PyMethodDef methods[] = {
     METHOD("new_mark", glue_new_mark),
     METHOD("on_collection", glue_on_collection),
     METHOD("own_attributes", glue_own_attributes),
+    METHOD("paths_taken", glue_paths_taken),
     METHOD("pin", glue_pin),
     METHOD("plan", glue_plan),
     METHOD("program", glue_program),

@@ -23,6 +23,8 @@ GLUE_FUNCTION(glue_work_done)
                          (long long)engine.built_bytes);
 }
 
+GLUE_FUNCTION(glue_paths_taken) { return PyLong_FromUnsignedLongLong(glue_done.paths); }
+
 static inline PyObject *serve(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                               PyObject *keywords)
 {

@@ -22,8 +22,10 @@ SPECIALISED bool read_number(const glue_tape *tape, PyObject *object, number *x)
 {
     const glue_var *var = glue_as_var(object);
     if (!var) {
-        *x = (number){.is_pythons = PyFloat_CheckExact(object) || PyLong_Check(object)};
-        return glue_as_double(object, &x->value);
+        double value = 0;
+        const bool is_number = glue_as_double(object, &value);
+        *x = (number){value, .is_pythons = PyFloat_CheckExact(object) || PyLong_Check(object)};
+        return is_number;
     }
     const glue_handle *handle = var->tape || var->memory ? NULL : var->handle;
     if (var->tape == tape && var->shape.ndim == 0 && var->shape.dtype == HG_FLOAT64) {
@@ -91,20 +93,22 @@ static inline bool is_learned(glue_tape *tape, const hg_rule *rule)
     return rule && rule->on_tape >= 0 && tape->is_on && (rule->on_tape > 0 || tape->warm_up > 0);
 }
 
-SPECIALISED hg_slot record(glue_tape *tape, const hg_rule *rule, number *operands, Py_ssize_t count,
-                           double result)
+SPECIALISED hg_slot slot_for(glue_tape *tape, number x)
 {
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (operands[i].slot)
-            continue;
-        if (!(operands[i].slot = hg_new_slots(tape->native, 1)))
-            return 0;
-        *hg_value_at(tape->native, operands[i].slot) = operands[i].value;
-    }
-    const uint32_t active =
-        (uint32_t)(operands[0].is_active | (count > 1 && operands[1].is_active) << 1);
-    return hg_tape_numbers(tape->native, rule, active, operands[0].slot, operands[count - 1].slot,
-                           result);
+    const hg_slot slot = x.slot ? x.slot : hg_new_slots(tape->native, 1);
+    if (slot && !x.slot)
+        *hg_value_at(tape->native, slot) = x.value;
+    return slot;
+}
+
+/* An op of one operand gets it twice. */
+SPECIALISED hg_slot record(glue_tape *tape, const hg_rule *rule, Py_ssize_t count, number x,
+                           number y, double result)
+{
+    const hg_slot first = slot_for(tape, x),
+                  second = first && count > 1 ? slot_for(tape, y) : first;
+    const uint32_t active = (uint32_t)(x.is_active | (count > 1 && y.is_active) << 1);
+    return second ? hg_tape_numbers(tape->native, rule, active, first, second, result) : 0;
 }
 
 SPECIALISED double compute(const hg_rule *rule, int operation, double x, double y)
@@ -119,8 +123,8 @@ SPECIALISED double compute(const hg_rule *rule, int operation, double x, double 
     case GLUE_ABSOLUTE: return fabs(x);
     }
     const hg_kernel *kernel = rule->by_dtype[HG_FLOAT64];
-    double result;
-    char *data[3] = {(char *)&x, (char *)&y};
+    double result, operands[] = {x, y};
+    char *data[3] = {(char *)&operands[0], (char *)&operands[1]};
     data[kernel->n_inputs] = (char *)&result;
     kernel->loop(data, &(intptr_t){1}, (intptr_t[]){8, 8, 8}, kernel->data);
     return result;
@@ -211,9 +215,11 @@ PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operat
             operation != GLUE_BY_KERNEL && numbers[0].is_pythons && numbers[count - 1].is_pythons;
         const bool may_raise =
             !isnormal(result) && (is_pythons ? !isfinite(result) : !glue_is_numpy_lenient());
-        return may_raise ? NULL
-                         : glue_taped_var(tape, record(tape, rule, numbers, count, result),
-                                          &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
+        return may_raise
+                   ? NULL
+                   : glue_taped_var(
+                         tape, record(tape, rule, count, numbers[0], numbers[count - 1], result),
+                         &GLUE_NO_AXES, is_pythons ? GLUE_NUMBER : GLUE_SCALAR);
     }
     const bool has_array = !may_be_number(operands[0]) || !may_be_number(operands[count - 1]) ||
                            glue_is_array_var(operands[0]) || glue_is_array_var(operands[count - 1]);
@@ -234,14 +240,15 @@ static inline bool is_temporary(PyObject *operand, bool is_pythons)
 PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operation,
                                PyObject *const *operands)
 {
-    number numbers[2];
-    if (operation == NB_POWER || rule->on_tape <= 0 || !read_all(tape, operands, 2, numbers))
+    number x, y;
+    const bool are_numbers = operation != NB_POWER && rule->on_tape > 0 &&
+                             read_number(tape, operands[0], &x) &&
+                             read_number(tape, operands[1], &y) && (x.moves || y.moves);
+    const double result = are_numbers ? compute(rule, operation, x.value, y.value) : NAN;
+    if (!are_numbers || !(isnormal(result) || (result == 0 && (x.value == 0 || y.value == 0))))
         return glue_tape_elementwise(tape, rule, operation, operands, 2);
-    const double result = compute(rule, operation, numbers[0].value, numbers[1].value);
-    if (!isnormal(result))
-        return glue_tape_elementwise(tape, rule, operation, operands, 2);
-    const bool is_pythons = numbers[0].is_pythons && numbers[1].is_pythons;
-    const hg_slot slot = record(tape, rule, numbers, 2, result);
+    const bool is_pythons = x.is_pythons && y.is_pythons;
+    const hg_slot slot = record(tape, rule, 2, x, y, result);
     for (int i = 0; slot && i < 2; i++) {
         if (is_temporary(operands[i], is_pythons)) {
             glue_as_var(operands[i])->slot = slot;
@@ -305,8 +312,8 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
         return result;
     const double value = PyFloat_AS_DOUBLE(result);
     Py_DECREF(result);
-    return glue_taped_var(tape, record(tape, rule, numbers, count, value), &GLUE_NO_AXES,
-                          GLUE_NUMBER);
+    return glue_taped_var(tape, record(tape, rule, count, numbers[0], numbers[count - 1], value),
+                          &GLUE_NO_AXES, GLUE_NUMBER);
 }
 
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
@@ -411,6 +418,7 @@ PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const 
     if (!is_exact(operands[0], x) || !is_exact(operands[1], y) || is_new_tie(tape, x, y))
         return NULL;
     const bool truth = holds(comparison, x->value, y->value);
+    tape->path = (tape->path + 1 + truth) * 0x9E3779B97F4A7C15u;
     return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth)
                                           : Py_NewRef(PyArrayScalar_FromLong(truth));
 }

@@ -86,6 +86,7 @@ static PyObject *tape_record(glue_tape *self, PyObject *args)
                            (inner.bits & ~(uint32_t)HG_TAPING) | (modes.bits & HG_TAPING));
     glue_thread_tape = outer;
     close_tape(self);
+    glue_done.paths += self->path;
     glue_done.taped_ops += self->native->n_records;
     return result;
 }

@@ -25,6 +25,7 @@ typedef struct glue_tape {
     int64_t budget;        /* in bytes; see glue_has_room */
     int64_t warm_up;       /* the ops that it will still leave to the graph before it starts */
     int64_t sightings;     /* of a call, before a form is learned for it */
+    uint64_t path;         /* a hash of the answers to its comparisons of numbers */
     bool is_open;          /* its function is running */
     bool is_on;            /* and it takes ops */
     glue_var *live;        /* its taped Vars, each of which holds a reference to it */

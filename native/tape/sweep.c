@@ -129,8 +129,21 @@ static inline const double *value_at(const hg_sweep *sweep, hg_slot slot)
 
 /* ---- Elementwise ops ---- */
 
-static inline double term_on_numbers(const hg_sweep *sweep, const hg_partial *partial,
-                                     const uint32_t *record, double derivative)
+static __attribute__((noinline)) double term_by_steps(const hg_sweep *sweep,
+                                                      const hg_partial *partial,
+                                                      const uint32_t *record, double derivative)
+{
+    double registers[HG_MOST_REGISTERS + HG_FIRST_CONSTANT];
+    registers[HG_DERIVATIVE] = derivative;
+    for (int i = HG_FIRST_OPERAND; i <= HG_RESULT; i++)
+        registers[i] = *value_at(sweep, record[i % HG_RESULT]);
+    return hg_apply_partial(partial, registers);
+}
+
+static inline __attribute__((always_inline)) double term_on_numbers(const hg_sweep *sweep,
+                                                                    const hg_partial *partial,
+                                                                    const uint32_t *record,
+                                                                    double derivative)
 {
     if (partial->kind == HG_ONE)
         return derivative;
@@ -141,25 +154,34 @@ static inline double term_on_numbers(const hg_sweep *sweep, const hg_partial *pa
         if (isfinite(term))
             return term;
     }
-    double registers[HG_MOST_REGISTERS + HG_FIRST_CONSTANT];
-    registers[HG_DERIVATIVE] = derivative;
-    for (int i = HG_FIRST_OPERAND; i <= HG_RESULT; i++)
-        registers[i] = *value_at(sweep, record[i % HG_RESULT]);
-    return hg_apply_partial(partial, registers);
+    return term_by_steps(sweep, partial, record, derivative);
 }
 
-static inline bool sweep_numbers(hg_sweep *sweep, const uint32_t *record, bool is_forward)
+static inline bool push_numbers(hg_sweep *sweep, const uint32_t *record)
 {
     const hg_partial *partials = hg_taped_rules[record[3] >> HG_RULE_SHIFT]->partials;
     for (int i = 0; i < 2; i++) {
-        if (!hg_is_active(record[3], i) || partials[i].kind == HG_ZERO)
-            continue;
-        const hg_slot from = record[is_forward ? 1 + i : 0], to = record[is_forward ? 0 : 1 + i];
-        const double *given = arrived(sweep, from, 1);
-        if (given && !add_term(sweep, to, term_on_numbers(sweep, &partials[i], record, *given)))
+        const bool is_wanted = hg_is_active(record[3], i) && partials[i].kind != HG_ZERO;
+        const double *given = is_wanted ? arrived(sweep, record[1 + i], 1) : NULL;
+        if (given &&
+            !add_term(sweep, record[0], term_on_numbers(sweep, &partials[i], record, *given)))
             return false;
     }
     return true;
+}
+
+static inline bool pull_number(hg_sweep *sweep, const uint32_t *record, int i, double cotangent)
+{
+    const hg_partial *partial = &hg_taped_rules[record[3] >> HG_RULE_SHIFT]->partials[i];
+    return !hg_is_active(record[3], i) || partial->kind == HG_ZERO ||
+           add_term(sweep, record[1 + i], term_on_numbers(sweep, partial, record, cotangent));
+}
+
+static inline bool pull_numbers(hg_sweep *sweep, const uint32_t *record)
+{
+    const double *given = arrived(sweep, record[0], 1), cotangent = given ? *given : 0;
+    return !given ||
+           (pull_number(sweep, record, 0, cotangent) && pull_number(sweep, record, 1, cotangent));
 }
 
 static double sum_of(const double *terms, size_t count)
@@ -418,7 +440,7 @@ static inline hg_status sweep_record(hg_sweep *sweep, const uint32_t *record, co
 {
     bool done;
     switch (end[-1] & HG_KIND_MASK) {
-    case HG_ON_NUMBERS: done = sweep_numbers(sweep, record, is_forward); break;
+    case HG_ON_NUMBERS: done = push_numbers(sweep, record); break; /* see go_back */
     case HG_NUMBER_COPY: done = pass_on(sweep, record[is_forward], record[!is_forward], 1); break;
     case HG_ON_ARRAYS: done = sweep_arrays(sweep, record); break;
     case HG_COPY: done = sweep_copy(sweep, record, end); break;
@@ -456,13 +478,17 @@ static hg_status go_back(hg_sweep *sweep)
     const uint32_t *first = words + (is_last ? hg_word_of(ahead->next) : 0);
     hg_status status = HG_FINISHED;
     while (end > first && status == HG_FINISHED) {
-        const uint32_t *record = end - hg_record_length(end);
+        const bool is_on_numbers = (end[-1] & HG_KIND_MASK) == HG_ON_NUMBERS; /* the usual kind */
+        const uint32_t *record = end - (is_on_numbers ? 4 : hg_record_length(end));
         if ((record[0] >> HG_CHUNK_BITS) + 1 < sweep->n_in_use) {
             const size_t chunk = record[0] >> HG_CHUNK_BITS;
             const int32_t *spans = sweep->tape->spans + chunk, offset = *spans > 0 ? 0 : *spans;
             free_after(sweep, (ptrdiff_t)chunk + offset + spans[offset] - 1);
         }
-        status = sweep_record(sweep, record, end, false);
+        if (is_on_numbers)
+            status = pull_numbers(sweep, record) ? HG_FINISHED : HG_FAILED;
+        else
+            status = sweep_record(sweep, record, end, false);
         end = record;
     }
     ahead->end = (hg_position)block << 32 | (hg_position)(end - words);

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,8 +154,9 @@ class AdoptedMemory(Memory):
 
     def __init__(self, root: Array) -> None:
         super().__init__(snapshot(root), root)
-        key, registry = id(root), adopted
-        self.root, self._owner = None, weakref.ref(root, lambda _: registry.pop(key, None))
+        key = id(root)
+        # The callback runs no bytecode, where Ctrl-C would be swallowed.
+        self.root, self._owner = None, weakref.ref(root, partial(adopted.pop, key))
         self._geometry, self.mark = geometry_of(root), context.mark
         if root.dtype.kind in "fc":  # compiled code must not see plausible numbers
             root[...] = np.nan

@@ -79,9 +79,11 @@ class Record:
         return count not in self._counts and len(self._counts) < _MOST_COUNTS
 
     def note_harmless(self, alarms: dict[Alarm, int], seconds: float) -> None:
+        # A test of convergence is met nearly at some steps, and exactly at others.
+        near = {alarm.cause for alarm in alarms if not (alarm.is_exact or alarm.size)}
         for alarm, count in alarms.items():
             turn = _turn_of(alarm, count)
-            is_exact = alarm.is_exact or turn is not alarm
+            is_exact = (alarm.is_exact and alarm.cause not in near) or turn is not alarm
             self._rest(turn, seconds, _CHECKS_BEFORE_REST * is_exact)
             if alarm is NOT_FINITE:
                 self._counts.add(count)

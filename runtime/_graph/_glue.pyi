@@ -152,6 +152,9 @@ def rows(array: Array, /) -> Iterator[Any]:
 def wrapped(wrapper: Shortcut, function: Any, /) -> Callable[..., Any]:
     """The wrapper, bound to the function. See native/python/callees.c."""
 
+def paths_taken() -> int:
+    """Over a call it grows, modulo 2**64, by a hash of the branches that its tapes have seen."""
+
 def learn_partials(rule_address: int, /, *programs: object) -> None: ...
 def forget_forms() -> None: ...
 

@@ -7,7 +7,7 @@ it fails, and `vmap` and the loops raise.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -57,6 +57,7 @@ class Assumptions:
         self.succeed: list[Var] = []  # results that were computed without an error
         self.sites: dict[str, None] = {}
         self.n_bits = 0  # roughly, in all the values that were assumed
+        self.on_branch: Callable[[], None] | None = None  # for each truth value of the program's
         self.converts = False  # a float became a constant, so its derivative would be lost
         # Where the code has seen an error or used a feature, which no trace can repeat.
         self.failing_site: str | None = None
@@ -76,6 +77,8 @@ class Assumptions:
         expected = True
         if value.dtype == bool and not value.ndim:
             condition, expected = var, bool(value)
+            if self.on_branch and fix != A_CHECK:
+                self.on_branch()
         elif value.dtype.kind in "fc" and np.isnan(value).any():
             condition = CALLS[np.where].on_vars(np.isnan(value), var != var, var == value).all()
         else:

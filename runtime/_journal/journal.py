@@ -282,6 +282,9 @@ class Journal:
         """`draws` are those that a replay would make."""
         return outcome.close(self, draws)
 
+    def can_undo(self) -> bool:
+        return outcome.can_undo(self)
+
     def undo(self) -> bool:
         """Put back all that the call has changed. False if that cannot be done."""
         if self.must_leave_no_trace and threading.active_count() > 1:

@@ -146,14 +146,23 @@ def has_changes(journal: Journal) -> bool:
     )
 
 
+def _changed_entries(journal: Journal) -> list[Entry]:
+    entries = journal.entries.values()
+    return [entry for entry in entries if not is_same(entry.before, value_of(entry.slot))]
+
+
+def can_undo(journal: Journal) -> bool:
+    """A length or the like changes back along with its container."""
+    changed = _changed_entries(journal)
+    owners = {id(entry.slot.arguments[0]) for entry in changed if entry.slot.write}
+    return journal.can_be_undone and all(id(x.slot.arguments[0]) in owners for x in changed)
+
+
 def undo(journal: Journal) -> bool:
     """Put back all that the call has changed, if that can be done."""
-    entries = journal.entries.values()
-    changed = [entry for entry in entries if not is_same(entry.before, value_of(entry.slot))]
-    # A length or the like changes back along with its container.
-    owners = {id(entry.slot.arguments[0]) for entry in changed if entry.slot.write}
-    if not (journal.can_be_undone and all(id(x.slot.arguments[0]) in owners for x in changed)):
+    if not can_undo(journal):
         return False
+    entries, changed = journal.entries.values(), _changed_entries(journal)
     # The items of a list have their places again once its contents are back. An item that was first
     # met after the contents may have been changed by then, so the contents have the last word.
     whole: set[int] = set()

@@ -6,7 +6,9 @@ and is always undone. The plain call then gives the result, and a plan that agre
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,6 @@ from .compile import Compiled
 from .first_call import FirstCall
 from .prospects import Prospects, Work
 from .signature import Arguments, is_readable, key_of_arrays
-from .versions import Version
 
 # Any other mode asks to see the ops, or means that the call is part of something larger.
 _USUAL_MODES: int = lib.HG_NO_GRAD | lib.HG_UNCHECKED | lib.HG_NO_TAPE | lib.HG_FULL_TRACEBACK
@@ -82,31 +83,41 @@ class _Replayer(Compiled):
 
     def _record_on_trial(self, call: Arguments) -> Any:
         self.discard_outdated(call)
-        trial = self._trial(call)
-        result = self._run_python(call)
-        self.prospects.note_recording()
+        first = self._trial(call)
         try:
-            if trial is not None and _agree(trial[1], result):
-                self.keep(call.key, trial[0])
-        except Exception:  # which whoever reads the result will get
-            pass
+            served = first and _attempt(first)
+            result = self._run_python(call)
+        except AlarmRaised as raised:  # which rests once the plain call has found it harmless
+            result, served = raised.settle(partial(self._run_python, call)), None
+            with contextlib.suppress(AlarmRaised):
+                served = None if raised.was_special or not first else _attempt(first)
+        self.prospects.note_recording()
+        with contextlib.suppress(Exception):  # which whoever reads the result will get
+            if first and served and _agree(served[0], result):
+                self.keep(call.key, first.version)
         return result
 
-    def _trial(self, call: Arguments) -> tuple[Version, Any] | None:
-        """A plan that skips nothing, with its result for this call."""
+    def _trial(self, call: Arguments) -> FirstCall | None:
+        """A recording whose plan skips nothing."""
         try:
             first = FirstCall(self.followed, call, self.varying, is_trial=True)
-            self.varying.may_be_inputs &= not first.rejects_outside_inputs
-            version = first.version
-            if version is None or not first.is_reusable or not version.can_serve(call):
-                return None
-            if version.written or version.scratch or version.program.calls_user_code:
-                return None
-            version.may_fail = True  # so that errors come from the plain call, and when they would
-            served = first.run()
         except (Exception, AlarmRaised, CannotRunAgain):
             return None
-        return served and (version, served[0])
+        self.varying.may_be_inputs &= not first.rejects_outside_inputs
+        version = first.version
+        if version is None or not first.is_reusable or not version.can_serve(call):
+            return None
+        if version.written or version.scratch or version.program.calls_user_code:
+            return None
+        version.may_fail = True  # so that errors come from the plain call, and when they would
+        return first
+
+
+def _attempt(first: FirstCall) -> tuple[Any] | None:
+    try:
+        return first.run()
+    except Exception:
+        return None
 
 
 def _measured(plain: Callable[..., Any], prospects: Prospects, args: Any, kwargs: Any) -> Any:

@@ -2,19 +2,24 @@
 
 A recording costs several plain calls. So a function has *credit*, which recordings use up and
 replays earn. Without credit its Python runs, and it is recorded again at doubling intervals, in
-case its paths have begun to repeat.
+case its paths have begun to repeat. A derivative with many branches is recorded only once it has
+taken the same path twice in a row, since a recording costs a hundred of its calls on a tape.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from .._graph.control import live_plan_caches
+from .._graph.convert import as_var
+from .._graph.engine import glue
 
 if TYPE_CHECKING:
     from .first_call import FirstCall
+    from .signature import Arguments
     from .versions import Version
 
 MOST_PLAN_BYTES = 512 << 20  # for all compiled functions together
@@ -34,6 +39,10 @@ _FAILURES_BEFORE_TIMING, _SHARE_FOR_FAILURES = 2, 0.1
 uses = itertools.count(1)  # orders the replays of all plans
 
 
+def _hash_of_inputs(call: Arguments) -> int:
+    return hash(tuple(glue.value(as_var(x)).tobytes() for x in call.inputs))
+
+
 class Budget:
     def __init__(self) -> None:
         self.n_replays = 0  # since the last call that no plan served
@@ -43,6 +52,21 @@ class Budget:
         self._changed: list[set[Hashable]] = []  # by the latest recordings, if each changed some
         self._n_failures, self._seconds_for_plans = 0, 0.0
         self._has_met_obstacle = False
+        self.has_many_branches = False
+        self._paths: tuple[int, ...] = ()  # of the last two calls of its Python
+        self._inputs: int | None = None  # a hash of those of the last one
+
+    def may_repeat_path(self, call: Arguments) -> bool:
+        is_repeated = len(self._paths) == 2 and self._paths[0] == self._paths[1]
+        return not self.has_many_branches or is_repeated or _hash_of_inputs(call) == self._inputs
+
+    @contextlib.contextmanager
+    def noting_path(self, call: Arguments) -> Iterator[None]:
+        before = glue.paths_taken()
+        yield
+        if self.has_many_branches:
+            self._paths = (*self._paths[-1:], (glue.paths_taken() - before) % 2**64)
+            self._inputs = _hash_of_inputs(call)
 
     def _collect(self) -> None:
         if self.n_replays:
@@ -81,7 +105,7 @@ class Budget:
         obstacle, earlier = first.obstacle, self._changed
         changed = {change.key for change in first.changes}
         self._changed = [*earlier[-_FREE_RETRIES:], changed] if changed else []
-        self._n_failures = 0
+        self._n_failures, self._paths, self._inputs = 0, (), None
         if changed and not first.is_sure_to_recur:
             # The call may have filled a cache, and the next one will find it full.
             repeated = [each for each in first.changes if earlier and each.key in earlier[-1]]

@@ -154,10 +154,12 @@ class Compiled:
             budget.note_failed_plans(time.perf_counter() - start)
         latest = versions.by_recency if versions else []
         could_not_serve = bool(latest) and not latest[0].can_serve(call)
-        if not could_not_serve and budget.may_record(None if versions else call.key):
+        may_record = not could_not_serve and budget.may_repeat_path(call)
+        if may_record and budget.may_record(None if versions else call.key):
             return self._record(call)
         start = time.perf_counter()
-        result = self._run_python(call)
+        with budget.noting_path(call):
+            result = self._run_python(call)
         budget.note_python(time.perf_counter() - start)
         return result
 
@@ -176,7 +178,13 @@ class Compiled:
 
     def _record(self, call: Arguments) -> Any:
         had_outdated = self.discard_outdated(call)
-        first = FirstCall(self.followed, call, self.varying)
+        has_tape = self.followed is self.function  # and so is fast without a plan
+        may_give_up = has_tape and not self.budget.has_many_branches
+        first = FirstCall(self.followed, call, self.varying, may_give_up=may_give_up)
+        if first.has_given_up:
+            self.budget.has_many_branches = True
+            with self.budget.noting_path(call):
+                return self._run_python(call)
         self.needs_vars = first.needs_vars
         self.keep(call.key, first.version if first.is_reusable else None)
         try:

@@ -30,6 +30,11 @@ if TYPE_CHECKING:
     from .._journal.outcome import Change
 
 _BYTES_OF_A_GUARD = 200
+_MANY_BRANCHES = 64  # so that the path is unlikely to come again
+
+
+class _GivenUp(BaseException):
+    """Ends a recording. It is no `Exception`, so that the function lets it pass."""
 
 
 class FirstCall:
@@ -43,14 +48,18 @@ class FirstCall:
         varying: Varying,
         explains: bool = False,
         is_trial: bool = False,
+        may_give_up: bool = False,
     ) -> None:
-        """A trial is always undone, and raises `CannotRunAgain` rather than have an effect."""
+        """A trial is always undone, and raises `CannotRunAgain` rather than have an effect. With
+        `may_give_up`, a call with many branches is undone as soon as that shows."""
         self.call, self.varying = call, varying
         self.version: Version | None = None
         self.obstacle: str | None = None  # why no replay would be exact, with the line
         self.changes: list[Change] = []  # of the outside state that it has read
         self.is_sure_to_recur = False  # the obstacle or the changes will be there at the next call
         self.assumptions = Assumptions(can_record_again=True)
+        self.assumptions.on_branch = self._count_branch if may_give_up else None
+        self.has_given_up, self._n_branches = False, 0
         self.journal = dispatch.new_journal([function, *call.objects])
         self.journal.is_trial = is_trial
         self.journal.rules = {} if explains else None
@@ -65,6 +74,12 @@ class FirstCall:
         try:
             with self.watch.scope():
                 self._record(function)
+        except _GivenUp:
+            if not self.journal.undo():
+                raise LostGradientError(
+                    f"compile: at {user_site()}, the function has caught the end of its recording; "
+                    "catch Exception rather than BaseException"
+                ) from None
         except Exception as error:
             if not (is_trial or self._undo_after(error)):
                 raise
@@ -72,7 +87,7 @@ class FirstCall:
         finally:
             if is_trial:
                 self.journal.undo()
-            self._copies = {}
+            self._copies, self.assumptions.on_branch = {}, None
             for notify in reads.after_differentiating:
                 notify()
         self.needs_vars = self.journal.needs_vars
@@ -129,12 +144,21 @@ class FirstCall:
 
     # ---- Recording ----
 
+    def _count_branch(self) -> None:
+        self._n_branches += 1
+        journal = self.journal
+        if self._n_branches == _MANY_BRANCHES and not journal.has_output and journal.can_undo():
+            self.has_given_up = True
+            raise _GivenUp
+
     def _record(self, function: Callable[..., Any]) -> None:
         recording, journal = self.recording, self.journal
         with recording.scope:
             given = self._inputs()
             handles, start = [x._handle for x in given], lib.hg_next_serial()
             template = journal.run(partial(self._run, function, given))
+            if self.has_given_up:  # and the function has caught that
+                raise _GivenUp
             if self._stand_ins.is_any_written():
                 raise LostGradientError("compile: the function writes into an outside array")
             changed = [i for i, x in enumerate(given) if x._handle is not handles[i]]

@@ -248,3 +248,22 @@ def test_replays_leak_nothing_and_plans_go_with_their_function():
     assert jt.memory_info()["plans"] == 1
     del gradient
     assert jt.memory_info()["plans"] == 0 and counters() == before
+
+
+def test_a_compiled_derivative_with_many_branches_is_recorded_only_when_its_path_repeats():
+    levels, log = np.linspace(0, 1, 200).tolist(), []
+
+    def excess(x):
+        log.append(1)
+        return sum((x - level) ** 2 for level in levels if x > level)
+
+    def n_plans_after(*points):
+        jt.clean()
+        gradient = jt.compile(jt.grad(excess))
+        for x in points:
+            assert_close(gradient(x), 2 * np.maximum(x - np.array(levels), 0).sum())
+        return jt.memory_info()["plans"]
+
+    assert n_plans_after(*np.linspace(0.501, 0.9, 30).tolist()) == 0
+    assert len(log) == 30
+    assert n_plans_after(0.7, 0.7) == n_plans_after(2.0, 3.0, 4.0, 5.0) == 1

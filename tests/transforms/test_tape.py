@@ -216,7 +216,7 @@ def test_threads_have_tapes_of_their_own():
 
 
 def test_a_scalar_op_takes_32_bytes():
-    loss, point = unedited_loops.pendulum(0.5)
+    loss, point = unedited_loops.pendulum(5)
     gradient = jt.grad(loss)
     gradient(point)
     jt.clean()

@@ -25,7 +25,11 @@ from ._custom.primitive import (
     defvjp as defvjp,
     primitive as primitive,
 )
-from ._following import differentiable as differentiable
+from ._following import (
+    by_differences as by_differences,
+    differentiable as differentiable,
+    override as override,
+)
 from ._graph.control import (
     clean as clean,
     dump_all_graphs as dump_all_graphs,

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ._graph import tree
+from ._graph.context import is_following
 from ._graph.convert import as_var
 from ._graph.spec import DTYPES, DType, Ints
 from ._graph.var import Var, VarLike, as_array
@@ -203,3 +204,10 @@ class __array_namespace_info__:
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         standard = (dtype for dtype in DTYPES if dtype != np.float16)
         return {d.name: d for d in standard if kind is None or np.isdtype(d, kind)}
+
+
+def __getattr__(name: str) -> Any:
+    """Followed code takes a Var for an ndarray, and so may take this namespace for NumPy's."""
+    if name.startswith("_") or not is_following():
+        raise AttributeError(f"the array API has no {name!r}")
+    return getattr(np, name)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ._graph import dispatch
 from ._graph.dispatch import implements
+from ._graph.sites import user_site
 from ._graph.spec import Array
 from ._graph.var import Var
 from ._graph.wrapper import Transformed, Wrapper, require_callable
@@ -43,6 +44,50 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     require_callable("differentiable", function)
     call = functools.partial(_tracer().call_on_copies, function)
     return Transformed(call, "differentiable", function)
+
+
+class Override:
+    """What `jt.override` returns. Leaving it as a context manager ends the override."""
+
+    def __init__(self, function: Any, previous: Any) -> None:
+        self._function, self._previous = function, previous
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        _tracer().replacements.replace(self._function, self._previous)
+
+
+def override(function: Callable[..., Any], replacement: Callable[..., Any] | None) -> Override:
+    """From now on, followed code calls `replacement` wherever it would call `function`.
+
+    No module is patched, so plain calls are as before, and so are those within `replacement`. It
+    holds for all threads. In a `with` statement it lasts for the block, and None takes it away.
+    """
+    require_callable("override", function)
+    if replacement is not None:
+        require_callable("override", replacement)
+    is_bound = not isinstance(
+        getattr(function, "__self__", None), (types.NoneType, type, types.ModuleType)
+    )
+    if is_bound:
+        raise TypeError(
+            f"override: at {user_site()}, {function!r} is made anew at each use; give a method as "
+            "it is in its class, such as Model.energy"
+        )
+    return Override(function, _tracer().replacements.replace(function, replacement))
+
+
+def by_differences(function: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
+    """`function`, as one op whose first derivatives are extrapolated differences.
+
+    It gets real arrays and numbers, in any containers, and is called 6 to 28 times for each number
+    that depends on an input. A derivative whose estimated error is above 1e-6 raises.
+    """
+    require_callable("by_differences", function)
+    call = functools.partial(_tracer().call_by_differences, function)
+    return Transformed(call, "by_differences", function)
 
 
 @implements(dispatch.follow)

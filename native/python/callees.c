@@ -232,8 +232,8 @@ static PyObject *callee_of_builtin_method(PyObject *method, PyObject *self)
         return PyMethod_New(glue.append, self);
     const bool is_plain =
         (PyList_CheckExact(self) || PyDict_CheckExact(self) || PyUnicode_CheckExact(self)) &&
-        !glue_live_numbers && !PyDict_GET_SIZE(glue.adopted) &&
-        strcmp(definition->ml_name, "sort") != 0;
+        !glue_live_numbers && !PyDict_GET_SIZE(glue.storing_calls) &&
+        !PyDict_GET_SIZE(glue.adopted) && strcmp(definition->ml_name, "sort") != 0;
     return is_plain ? Py_NewRef(method) : with_known_wrapper(method);
 }
 

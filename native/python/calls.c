@@ -103,7 +103,8 @@ CALL(attribute)
 CALL(of_compiled_code)
 {
     const size_t count = (size_t)PyVectorcall_NARGS(flagged_count) - 1;
-    const bool is_plain = !hg_recording() && are_real(args + 1, count, keywords);
+    const bool is_plain = !hg_recording() && !PyDict_GET_SIZE(glue.given_values) &&
+                          !PyDict_GET_SIZE(glue.adopted) && are_real(args + 1, count, keywords);
     return is_plain ? PyObject_Vectorcall(args[0], args + 1, count, keywords) : NULL;
 }
 

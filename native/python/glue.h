@@ -56,6 +56,8 @@ typedef struct {
     PyObject *followed_code; /* the dict of runtime/_tracer/callees.py */
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
     PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
+    PyObject *given_values;  /* the dict of runtime/_tracer/compiled.py */
+    PyObject *storing_calls; /* the dict of runtime/_graph/reads.py */
     /* For objects.c */
     PyObject *callee;        /* the hook of runtime/_tracer/registry.py */
     PyObject *operate_after; /* of runtime/_tracer/operator_hooks.py */

@@ -165,8 +165,7 @@ static PyObject *only_operand(GLUE_NO_RULE, PyObject *const *args)
 static PyObject *left_of_is(GLUE_NO_RULE, PyObject *const *args)
 {
     bool has_var = glue_as_var(args[0]) || glue_as_var(args[1]);
-    return args[1] == Py_None || !(has_var || PyDict_GET_SIZE(glue.adopted)) ? Py_NewRef(args[0])
-                                                                             : NULL;
+    return args[1] == Py_None || !has_var ? Py_NewRef(args[0]) : NULL;
 }
 
 /* ---- Subscripts ---- */
@@ -196,22 +195,23 @@ static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
                                                                                : NULL;
 }
 
-/* False only if no Var in it stands for a Python number. */
-static bool may_hold_number(PyObject *value, int depth)
+/* False only if no Var in it is to become a plain value after the call. */
+static bool may_need_settling(PyObject *value, int depth)
 {
     if (glue_as_var(value))
-        return glue_as_var(value)->is_number;
-    if (glue_live_numbers == 0 || is_real(value) || value == Py_None || PyUnicode_CheckExact(value))
+        return glue_as_var(value)->is_number || PyDict_GET_SIZE(glue.storing_calls);
+    if ((glue_live_numbers == 0 && !PyDict_GET_SIZE(glue.storing_calls)) || is_real(value) ||
+        value == Py_None || PyUnicode_CheckExact(value))
         return false;
     bool may = depth == 0 || !(PyTuple_CheckExact(value) || PyList_CheckExact(value));
     for (Py_ssize_t i = 0; !may && i < PySequence_Fast_GET_SIZE(value); i++)
-        may = may_hold_number(PySequence_Fast_GET_ITEM(value, i), depth - 1);
+        may = may_need_settling(PySequence_Fast_GET_ITEM(value, i), depth - 1);
     return may;
 }
 
 bool glue_note_stored(PyObject *holder, PyObject *value)
 {
-    if (!may_hold_number(value, 2))
+    if (!may_need_settling(value, 2))
         return true;
     PyObject *id = PyLong_FromVoidPtr(holder);
     PyObject *done = !id ? NULL
@@ -256,7 +256,7 @@ static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
         return true;
     PyObject *get = _PyType_Lookup(Py_TYPE(found), glue.get_name);
     return get && Py_IS_TYPE(get, &PyWrapperDescr_Type) &&
-           !PyObject_TypeCheck(found, &PyProperty_Type) &&
+           !_PyType_Lookup(Py_TYPE(found), glue.fget_name) && /* as any property has */
            PyUnicode_READ_CHAR(name, 0) != '_'; /* such as `__class__` */
 }
 
@@ -298,7 +298,7 @@ static PyObject *attribute_target(GLUE_NO_RULE, PyObject *const *args)
     const PyObject *found = _PyType_Lookup(type, args[2]);
     if (found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyMemberDescr_Type))
         return NULL;
-    if (!type->tp_dictoffset || !may_hold_number(args[1], 2))
+    if (!type->tp_dictoffset || !may_need_settling(args[1], 2))
         return Py_NewRef(args[0]);
     PyObject *own = PyObject_GenericGetDict(args[0], NULL);
     const bool done = own && glue_note_stored(own, args[1]);
@@ -353,6 +353,7 @@ static PyObject *decline(GLUE_NO_RULE, PyObject *const *args __attribute__((unus
 
 const glue_way glue_ways_of_hooks[] = {
     {"hook", 0, .serve = decline},
+    {"replaced", -1, .serve = decline}, /* so that `callee` looks no further */
     {"first argument", .serve_any = first_argument},
     {"class_attribute", 2, .serve = class_attribute},
     {"current", 1, .serve = current},

@@ -3,6 +3,7 @@
 In followed code, an array that depends on no input stays real. When a Var is written into one, its
 memory is *adopted*: the contents move into a Var, and the hooks send each later use there. For code
 without hooks the array moves into a class that does the same, and its own numbers become NaN.
+When no transform needs their history any more, the array gets its values back.
 """
 
 from __future__ import annotations
@@ -20,23 +21,26 @@ from .._graph.context import BOTH_MODES, FOLLOWING, context
 from .._graph.convert import adopted, snapshot
 from .._graph.engine import glue, lib
 from .._graph.foreign import AdoptedArray
-from .._graph.refusals import LostGradientError, NoRuleError
+from .._graph.refusals import GIVE_A_RULE, LostGradientError
 from .._graph.sites import user_site
-from .._graph.spec import DTYPE_CODES, Array, real_dtype
-from .._graph.var import Var, within
+from .._graph.spec import DTYPE_CODES, Array, overlap, real_dtype
+from .._graph.var import Var, as_array, identity, within
 from .borrowed import Loan, is_private
-from .memory import Memory, geometry_of
+from .memory import Memory
 from .placement import Geometry
 
 PLAIN_ARRAYS = (np.ndarray, AdoptedArray)
+
+# A NaN with a payload, which arithmetic hands on and single precision keeps.
+_FILLING_BITS = 0x7FFE_A5A0_0000_0000
+_FILLING = np.array(_FILLING_BITS, np.uint64).view(float)
 
 _running: dict[object, bool] = {}  # the marks of the calls in progress, on any thread
 _loans: dict[int, Loan] = {}  # by the id of the object that owns the memory
 
 
 def call_following(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function as followed code. Only the arrays that it makes can be adopted, and any
-    refusal that it catches is raised again."""
+    """Call a function as followed code. Any refusal that it catches is raised again."""
     mark, noting = glue.new_mark(), refusals.noting()
     entries = (context, "mark", mark), (context, "allowed", None), (_running, mark, True), noting
     noted = noting[-1]
@@ -53,20 +57,41 @@ def call_following(function: Callable[..., Any], *args: Any) -> Any:
         ended = _end_loans(mark) if _loans else ()
     for loan in ended:
         if loan.outlives_call():
-            kind = "that was made outside the call, or by compiled code and outlives the call"
-            raise _refusal(loan.site, kind, "make the array inside the function with np.array")
+            kind = "that outlives the call of a compiled, mapped or looped function"
+            refusal: Any = _refusal(loan.site, kind, "make the array inside it with np.array")
+            refusal.obstacle = f"at {loan.site}, it writes a result into an array that outlives it"
+            raise refusal
     if adopted:
         give_back_survivors()
     return result
 
 
 def _end_loans(mark: object) -> list[Loan]:
+    """Returns those that hold traced values, and so get their old contents back."""
     ended = [_loans.pop(key) for key, loan in list(_loans.items()) if loan.mark is mark]
+    traced = [
+        x for x in ended if any(reads.is_unknown(adopted[id(y)].contents) for y, _ in x.arrays)
+    ]
     for loan in ended:
-        for root, _ in loan.arrays:
-            _release(root)
-        loan.restore()
-    return ended
+        for root, old in loan.arrays:
+            adopted[id(root)].old_values = old
+            if loan in traced:
+                _release(root)
+        if loan in traced:
+            loan.restore()
+    return traced
+
+
+def require_no_filling(op: str, values: Array) -> None:
+    """For a result. Code without hooks may have computed it from an adopted array's own memory."""
+    if values.dtype.kind not in "fc" or not (is_nan := np.isnan(values.real)).any():
+        return
+    if (np.abs(values.real[is_nan].astype(float)).view(np.uint64) == _FILLING_BITS).any():
+        raise LostGradientError(
+            f"{op}: at {user_site()}, compiled code has read the memory of an array that depends "
+            "on an input, and found only NaN there; put jt.by_differences around that step, or "
+            + GIVE_A_RULE
+        )
 
 
 def _release(root: Array) -> None:
@@ -82,6 +107,14 @@ def _refusal(site: str, kind: str, fix: str) -> Exception:
     )
 
 
+def _base_of(holder: Any, array: Array) -> Any:
+    if type(holder) is np.nditer:
+        with contextlib.suppress(ValueError):  # it has been closed
+            shared = (x for x in holder.operands if overlap(x, array))
+            return next(shared, None)
+    return holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
+
+
 def _last_bases(array: Array) -> tuple[Array, Any]:
     """The last array among its bases, and the last object of all. `as_strided` and Cython put
     other objects between arrays."""
@@ -91,7 +124,7 @@ def _last_bases(array: Array) -> tuple[Array, Any]:
         owner = base
         if isinstance(base, np.ndarray):
             root = base
-        below = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        below = _base_of(base, root)
         base = None if below is base else below  # a Cython array is its own base
     return root, owner
 
@@ -117,9 +150,14 @@ def is_adoptable(array: Array) -> bool:
 
 
 def can_borrow(array: Array) -> bool:
-    """Whether it can be adopted without a mark. See borrowed.py."""
+    """Whether it can be adopted although the call may not have made it. See borrowed.py."""
     root, owner = _last_bases(array)
     return context.mark is not None and root.dtype in DTYPE_CODES and is_private(root, owner)
+
+
+def site_of_a_loan() -> str | None:
+    """Where a running call has written into an array from before it, if any has."""
+    return next((loan.site for loan in _loans.copy().values()), None)
 
 
 def _borrow(root: Array) -> None:
@@ -150,29 +188,57 @@ def put_back(holder: Any, old: Var) -> None:
 class AdoptedMemory(Memory):
     """It holds its array weakly, and ends with it."""
 
-    __slots__ = ("_geometry", "_owner", "mark")
+    __slots__ = ()
 
-    def __init__(self, root: Array) -> None:
-        super().__init__(snapshot(root), root)
-        key = id(root)
+    @classmethod
+    def of_array(cls, root: Array) -> None:
+        cls._adopt(Memory(snapshot(root), root))
+
+    @classmethod
+    def _adopt(cls, memory: Any) -> None:
+        """A Var's memory can be adopted too, since its root is a real array."""
+        owner = root_of(memory.root)
+        key = id(owner)
+        memory._geometry, memory.mark, memory.old_values = memory.geometry(), context.mark, None
         # The callback runs no bytecode, where Ctrl-C would be swallowed.
-        self.root, self._owner = None, weakref.ref(root, partial(adopted.pop, key))
-        self._geometry, self.mark = geometry_of(root), context.mark
-        if root.dtype.kind in "fc":  # compiled code must not see plausible numbers
-            root[...] = np.nan
-        adopted[key] = self
-        glue.set_class(root, True)
+        memory._owner = weakref.ref(owner, partial(adopted.pop, key))
+        if owner.dtype.kind in "fc":  # compiled code must not see plausible numbers
+            owner[...] = _FILLING
+        memory.__class__, memory.root = cls, None
+        adopted[key] = memory
+        glue.set_class(owner, True)
 
     def geometry(self) -> Geometry:
         return self._geometry
 
     def give_back(self) -> None:
-        root = self._owner()
-        if root is not None:
+        """If its values cannot be had, an array from before the call gets its old ones."""
+        if (root := self._owner()) is None:
+            return
+        try:
             values = reads.convert(self.contents, "an array that outlives a call")
-            _release(root)
-            shape, strides, _ = self._geometry  # the root may have been given another shape since
-            np.lib.stride_tricks.as_strided(root, shape, strides)[...] = values.reshape(shape)
+        except Exception:
+            if self.old_values is None:
+                raise
+            values = self.old_values
+        _release(root)
+        shape, strides, _ = self._geometry  # the root may have been given another shape since
+        np.lib.stride_tricks.as_strided(root, shape, strides)[...] = values.reshape(shape)
+
+
+def real_array(var: Var, keeps_traced: bool = False) -> Array:
+    """A plain ndarray on the memory of a Var, for code that takes no other class. Integers and
+    truth values have no gradient, so they are copied, unless traced ones are to stay so."""
+    if not (var._handle.spec.is_inexact or (keeps_traced and reads.is_unknown(var))):
+        return as_array(identity(var))._like_model(reads.peek(var))  # type: ignore[no-any-return]
+    array = var if var._is_array else as_array(identity(var))
+    layout, memory = array._layout, array._memory
+    root = root_of(layout)
+    if type(memory) is Memory and root.flags.owndata and root.flags.writeable:
+        AdoptedMemory._adopt(memory)
+    elif type(memory) is not RealMemory and adopted.get(id(root)) is not memory:
+        return real_array(as_array(identity(array)), keeps_traced)
+    return np.ndarray.view(layout, np.ndarray)
 
 
 def adopt_if_new(array: Array) -> bool:
@@ -180,7 +246,7 @@ def adopt_if_new(array: Array) -> bool:
     root = root_of(array)
     can_adopt = is_adoptable(root) and root.flags.c_contiguous and array.flags.writeable
     if can_adopt and id(root) not in adopted:
-        AdoptedMemory(root)
+        AdoptedMemory.of_array(root)
     return can_adopt
 
 
@@ -221,7 +287,7 @@ class RealMemory(Memory):
                     layout[...] = self._as_constant(value)
                     return
                 _borrow(root)
-            AdoptedMemory(root)
+            AdoptedMemory.of_array(root)
         _require_same_dtype(adopted[id(root)], layout)
         adopted[id(root)].write(layout, value)
 
@@ -229,7 +295,8 @@ class RealMemory(Memory):
         if not reads.is_transformed(value):
             return reads.convert(value, "setitem")
         if self.root.dtype in DTYPE_CODES:
-            kind, fix = "that was made outside the call", "make the array inside the function"
+            kind = "whose memory is shared, as that of a mapped file is"
+            fix = "copy it with np.array"
         else:
             kind, fix = f"of dtype {self.root.dtype}", "use a plain array of floats"
         raise _refusal(user_site(), kind, fix)
@@ -242,22 +309,30 @@ def var_in(array: Any) -> Var | None:
     if memory is None:
         return None
     _require_same_dtype(memory, array)
-    return within(memory, array)
+    return within(memory, without_class(array))
+
+
+def without_class(array: Array) -> Array:
+    """A view as a plain ndarray, for which no code of a subclass runs."""
+    return array if type(array) in PLAIN_ARRAYS else np.ndarray.view(array, np.ndarray)
 
 
 def over(array: Array) -> Var:
     """A Var whose reads and writes are those of a real array."""
+    array = without_class(array)
     var = var_in(array)
     return within(RealMemory(None, root_of(array)), array) if var is None else var
 
 
+def is_subclassed(value: Any) -> bool:
+    """Whether it is an ndarray of a class with a behaviour of its own."""
+    kind = type(value)
+    return kind not in PLAIN_ARRAYS and issubclass(kind, np.ndarray)
+
+
 def lift(value: Any) -> Any:
-    """An adopted array as a Var. Anything else stays as it is."""
-    var = var_in(value) if adopted else None
-    if var is not None and type(value) not in PLAIN_ARRAYS:
-        raise NoRuleError(
-            f"{type(value).__module__}.{type(value).__name__}"
-        )  # a subclass, whose own code would see NaN
+    """An adopted plain array as a Var. Anything else stays as it is."""
+    var = var_in(value) if adopted and type(value) in PLAIN_ARRAYS else None
     return value if var is None else var
 
 

@@ -1,9 +1,8 @@
-"""Arrays on memory that NumPy did not allocate, such as those from `np.frombuffer`, `pickle.loads`
-or Cython.
+"""Adopted arrays that may have been there before the call: older ones, and those on memory that
+NumPy did not allocate, such as from `np.frombuffer`, `pickle.loads` or Cython.
 
-Only an array that was made during a call may be adopted, but these carry no mark that tells their
-age. So they are adopted on trust. When the call ends they get their old contents back, and if
-anything still holds their memory, it may have been there before: then the write is refused.
+Such an array gets its new values after the call. A traced value has none, so then the array gets
+its old contents back, and the write is refused if anything still holds its memory.
 """
 
 from __future__ import annotations
@@ -14,7 +13,6 @@ import gc
 import sys
 from typing import Any
 
-from .._graph.engine import glue
 from .._graph.sites import user_site
 from .._graph.spec import Array, overlap
 
@@ -28,7 +26,7 @@ def is_private(root: Array, owner: Any) -> bool:
     if not ((root.flags.c_contiguous or root.flags.f_contiguous) and root.flags.writeable):
         return False
     if owner is root:
-        return root.flags.owndata and glue.mark_of(root) is None
+        return bool(root.flags.owndata)
     if isinstance(owner, ctypes.Array):
         return bool(owner._b_needsfree_)
     return isinstance(owner, _PLAIN_BUFFERS) or type(owner).__name__ in _COMPILED_BUFFERS

@@ -5,6 +5,7 @@ native/python/vars.h has the fields. The glue serves the usual reads and writes 
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from .._graph.context import is_following
@@ -21,7 +22,12 @@ def geometry_of(array: Array) -> Geometry:
 
 
 class Memory(glue.MemoryBase):
-    __slots__ = ()
+    # These are set only if it is adopted, which changes its class. See adoption.py.
+    __slots__ = ("_geometry", "_owner", "mark", "old_values")
+    _geometry: Geometry
+    _owner: weakref.ref[Array]
+    mark: object
+    old_values: Array | None
 
     def geometry(self) -> Geometry:
         return geometry_of(self.root)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
 import numpy as np
 
 from .._graph import dispatch, reads
-from .._graph.context import is_following
+from .._graph.context import context, is_following
 from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.dispatch import implements
 from .._graph.refusals import LostGradientError, NoRuleError
@@ -19,12 +20,12 @@ from .._ops.elementwise import where
 from .._ops.indexing import copy_of, fitted
 from .._ops.joining import concatenate
 from .._ops.views import broadcast, constant, reshape
-from .adoption import PLAIN_ARRAYS, over
+from .adoption import over, real_array
 from .subscripts import require_array
 
 
 def as_target(op: str, target: Any) -> Var:
-    if type(target) in PLAIN_ARRAYS:
+    if issubclass(type(target), np.ndarray):
         return over(target)
     if isinstance(target, Var):
         return require_array(op, target)
@@ -44,9 +45,7 @@ def as_objects(var: Var) -> Array:
 
 @implements(dispatch.store)
 def store(op: str, target: Any, value: Var, mask: Any = True, casting: Any = "same_kind") -> None:
-    is_unusual = isinstance(target, np.ndarray) and (
-        type(target) not in PLAIN_ARRAYS or target.dtype not in DTYPE_CODES
-    )
+    is_unusual = isinstance(target, np.ndarray) and target.dtype not in DTYPE_CODES
     if is_unusual and (target.dtype.hasobject or not reads.is_transformed(value)):
         numbers = as_objects(value) if target.dtype.hasobject else reads.convert(value, op)
         np.copyto(target, numbers, casting, np.asarray(mask))
@@ -87,6 +86,15 @@ def _view(x: Var, *shape: Any, dtype: Any = None, type: Any = None) -> Any:
     if shape and isinstance(shape[0], (int, np.integer, tuple, list, np.ndarray, Var)):
         return jittor.view(x, *shape)
     dtype, type = *shape, *(dtype, type)[len(shape) :]
+    if (
+        isinstance(dtype, builtins.type)
+        and issubclass(dtype, np.ndarray)
+        and dtype is not np.ndarray
+    ):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray) and context.mark is not None:
+        plain = _view(x, dtype=dtype)
+        return dispatch.as_subclass(type, real_array(plain), plain)
     if dtype is np.ndarray and not is_following():  # how libraries such as SciPy spell `asarray`
         return np.asarray(x)
     wanted = x.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)

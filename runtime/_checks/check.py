@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -149,7 +150,11 @@ class Check:
             return self._run_traced(walk, watch, signature)
         if watch.is_first:
             self._rehearse()
-        return self._run_now(walk, wants_value, watch, signature)
+        if not record.has_effects or record.needs_vars or tree.vars_in(leaves):
+            return self._run_now(walk, wants_value, watch, signature)
+        entry = reads.storing_calls, threading.get_ident(), lib.hg_next_serial()
+        with glue.Scope(entries=(entry,)):
+            return self._run_now(walk, wants_value, watch, signature)
 
     def _rehearse(self) -> None:
         with contextlib.suppress(Exception):  # such as bad arguments, which the call will report

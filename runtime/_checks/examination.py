@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._array.adoption import require_no_filling
 from .._graph import reads
 from .._graph.alarms import NOT_FINITE, TIED_VECTORS, WITHOUT_CHECK, Alarm, SpecialPointError, Watch
 from .._graph.context import following, unjournaled
@@ -148,6 +149,7 @@ class Examination:
         if (seen := self.runs.seen) is None:
             return
         record.is_meant = seen.is_meant
+        record.has_effects = (seen.has_effects or self._rehearsed is None) and not seen.needs_vars
         self._has_vars = seen.needs_vars  # so it runs only as followed code
         for generator in record.generators:
             self.runs.draws.add(generator)
@@ -226,6 +228,8 @@ class Examination:
         watch: Watch,
     ) -> list[Var] | None:
         """The mended derivatives, or None if the direct ones stand."""
+        for values in _computed(results):
+            require_no_filling(self.op, np.asarray(values))
         self.keeps_symmetry = watch.reads_one_triangle
         self._has_ties = any(x.is_exact or x.size or watch.width for x in alarms)
         try:

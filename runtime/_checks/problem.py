@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.tables import put_together
 from .._graph import reads, tree
 from .._graph.convert import as_var, is_number
 from .._graph.engine import glue
@@ -134,7 +135,7 @@ class Problem:
         if is_only_followed and not (is_followed or has_vars):
             function = function._recipe[1]
         args, kwargs = self._with(given, copies_arrays=function is not self.function)
-        result = function(*args, **kwargs)
+        result = function(*args if function is self.function else put_together(args), **kwargs)
         found = tree.leaves(result[0] if self.has_aux else result)
         return [
             np.array(y) if type(y) in (np.ndarray, np.float64, float) else twin(as_var(y))

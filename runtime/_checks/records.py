@@ -33,6 +33,7 @@ class Record:
     def __init__(self) -> None:
         self.obstacle: str | None = None  # why the function must not be run again
         self.needs_vars = False  # it does not run on plain arrays
+        self.has_effects = False  # on objects that were there before it, as far as is known
         self.is_meant = False  # its derivative is not expected to agree with its values
         self.generators: list[Any] = []  # that it draws from
         self.anchors: list[Any] = []  # weak references, which end the record with its code

@@ -70,11 +70,15 @@ def _entering(field: str) -> Callable[..., Callable[[F], F]]:
 instead_of, when_active, implements, on_attribute = map(_entering, CallRule._fields)
 
 
-def rule_of(function: Any) -> CallRule:
-    """It takes any object, and runs no `__hash__` or `__eq__` of the user's."""
+def is_key(function: Any) -> bool:
+    """Whether looking it up runs no `__hash__` or `__eq__` of the user's."""
     kind: Any = type(function)
-    is_key = kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, tuple)
-    return CALLS.get(function, NO_RULE) if is_key else NO_RULE
+    return kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, tuple)
+
+
+def rule_of(function: Any) -> CallRule:
+    """It takes any object."""
+    return CALLS.get(function, NO_RULE) if is_key(function) else NO_RULE
 
 
 def on_vars(key: Any) -> Any:
@@ -118,6 +122,11 @@ def new_journal(roots: Sequence[Any], is_extra: bool = False) -> Journal:
 
 
 @hook
+def bytes_of(var: Any, order: Any) -> Any:
+    """What `var.tobytes(order)` gives to followed code."""
+
+
+@hook
 def watched_comparison(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
     """The result of a comparison that followed code makes, after a look for ties."""
 
@@ -125,6 +134,11 @@ def watched_comparison(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> A
 @hook
 def callee(function: Any) -> Any:
     """What followed code calls in the place of `function`."""
+
+
+@hook
+def as_subclass(kind: type, array: Any, parent: Any) -> Any:
+    """An array of a subclass of ndarray on the same memory, finalised from `parent`."""
 
 
 @hook

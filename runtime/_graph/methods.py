@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import reads
 from .alarms import is_compared_by_followed_code
 from .context import is_following
-from .dispatch import CALLS, F, hook, watched_comparison
+from .dispatch import CALLS, F, bytes_of, hook, watched_comparison
 from .engine import glue
 from .spec import Array, Dims, DType, Ints, as_axes, varargs
 
@@ -298,9 +298,13 @@ class ArrayMethods(HoldsVar):
     real: Self = _part(np.real)
     imag: Self = _part(np.imag)
     flags, strides, setflags = map(_of_layout, ("flags", "strides", "setflags"))
-    byteswap, ctypes, tobytes, tofile = map(
-        _of_numbers, ("byteswap", "ctypes", "tobytes", "tofile")
-    )
+    byteswap, ctypes, tofile = map(_of_numbers, ("byteswap", "ctypes", "tofile"))
+
+    def tobytes(self, order: Any = "C") -> Any:
+        """As `ndarray.tobytes`. If a gradient would be lost, the result serves only as a key."""
+        if is_following() and self._is_array:
+            return bytes_of(self, order)
+        return self._plain("ndarray.tobytes").tobytes(order)
 
     all = calls(np.all)(_reduction)
     any = calls(np.any)(_reduction)

@@ -17,6 +17,11 @@ ARRAY_CONVERTER: Any = getattr(
     sys.modules.get("numpy._core._multiarray_umath"), "_array_converter", None
 )
 
+# The Python behind the methods `sum`, `mean` and their kin, or None. Without it, such a method of a
+# subclass of ndarray raises if its array depends on an input.
+np.zeros(1).mean()  # which imports it
+METHODS: Any = sys.modules.get("numpy._core._methods")
+
 # The class of the functions that `__array_function__` can override.
 Dispatcher: type = type(np.sum)
 

@@ -106,7 +106,7 @@ class Op:
     def no_rule(self) -> Exception:
         return NotImplementedError(
             f"{self.name}: this op has no derivative rule; give it one with jt.primitive or "
-            "jt.numpy_code, or stop the gradient before it with .detach()"
+            "jt.numpy_code and jt.override, or stop the gradient before it with .detach()"
         )
 
 

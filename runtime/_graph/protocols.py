@@ -67,6 +67,8 @@ class Protocols(ArrayMethods):
             return np.empty((1, 1), object)  # as in `Var.__array__`, for SciPy 1.13
         return _call(function, None, args, kwargs)
 
+    __array_priority__ = 0.0  # as an ndarray's
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array
 

@@ -30,6 +30,9 @@ _escape_texts: dict[int, str] = {}
 _ONLOOKERS = ("numpy.testing", "matplotlib")
 # Called whenever a function that was being differentiated has returned.
 after_differentiating: list[Callable[[], None]] = []
+# By thread: the first serial of a running derivative of NumPy code that changes outside objects.
+storing_calls: dict[int, int] = {}
+glue.configure("storing_calls", storing_calls)
 
 
 class RecordingState(NamedTuple):

@@ -11,6 +11,10 @@ from typing import Any
 
 from .sites import user_site
 
+GIVE_A_RULE = (
+    "give the call a rule with jt.primitive or jt.numpy_code, which jt.override can put in its "
+    "place inside a library"
+)
 # By thread, while it is in a transform: the refusals that have been raised there.
 _raised: dict[int, list[LostGradientError]] = {}
 
@@ -49,9 +53,10 @@ class NoDerivativeError(LostGradientError, NotImplementedError):
 class NoRuleError(LostGradientError):
     """A value that depends on an input has reached compiled code that has no rule."""
 
-    def __init__(self, function: str) -> None:
+    def __init__(self, function: str, why: str = "") -> None:
+        """`why` says why differences will not do either."""
         super().__init__()
-        self.function, self.site = function, user_site()
+        self.function, self.site, self.why = function, user_site(), why and f", and {why}"
         self.blame(function)
 
     def blame(self, caller: str) -> None:
@@ -59,8 +64,8 @@ class NoRuleError(LostGradientError):
         inner = "" if caller == self.function else f" ({self.function})"
         self.args = (
             f"{caller}: at {self.site} a value that depends on an input reaches compiled code that "
-            f"has no derivative rule{inner}, so its gradient would be lost; give the call one "
-            "with jt.primitive or jt.numpy_code, or say .detach() if no gradient should pass",
+            f"has no derivative rule{inner}{self.why}, so its gradient would be lost; "
+            f"{GIVE_A_RULE}, or say .detach() if no gradient should pass",
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

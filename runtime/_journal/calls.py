@@ -37,6 +37,7 @@ from .._graph.words import words
 from .._graph.wrapper import Wrapper
 from .._tracer import errors, scope
 from .._tracer.operands import NUMBERS
+from .._tracer.registry import RESOLVERS
 from .._tracer.shortcuts import is_distribution
 from .._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from . import contents, extra_run, functions, notes, purity
@@ -160,6 +161,8 @@ def _note_for_compiled(journal: Journal, function: Any, subject: Any, answer: An
     is_ours = scope.kind_of_class(function if issubclass(kind, type) else kind) == "ours"
     journal.needs_vars |= is_ours
     if not (is_python or is_ours) and (cause := purity.impurity_of(function)):
+        if cause.endswith(purity.UNKNOWN) and not journal.is_extra:
+            return partial(notes.unknown, cause, subject)
         journal.block(cause, purity.has_no_effect(cause))
     is_method = kind in _UNBOUND_IN_C or (kind in BOUND_IN_C and subject is not None)
     if is_method and not is_generator(subject):
@@ -252,7 +255,8 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         functions.enter(journal, inner)
         return answer
     is_key = kind.__hash__ is object.__hash__ or kind is types.BuiltinFunctionType
-    if not callable(function) or (is_key and function in _READ_NOTHING):
+    is_numbas = kind.__module__.startswith("numba.") and kind in RESOLVERS  # whose rule takes notes
+    if is_numbas or not callable(function) or (is_key and function in _READ_NOTHING):
         return answer
     if function is builtins.__build_class__:
         return partial(_new_class, journal)
@@ -279,14 +283,15 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         name = errors.name_of(function)
         is_solver = name.startswith(("scipy.integrate", "scipy.optimize"))
         note = partial(notes.counting_rule, name, is_solver, note)
-    if journal.must_leave_no_trace and is_of_pandas(type(subject)) and journal.is_outside(subject):
-        note = partial(notes.of_a_table, getattr(inner, "__name__", ""), note)
+    if is_of_pandas(type(subject)) and journal.is_outside(subject):
+        note = partial(notes.of_a_table, subject, getattr(inner, "__name__", ""), note)
     is_solve = journal.is_extra and extra_run.is_solver(inner)
     if is_solve:
         note = partial(notes.solve, note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))
     sees_all = journal.rules is not None or has_state or is_asked_again or may_spoil or is_solve
+    sees_all = sees_all or getattr(note, "func", None) is notes.unknown
     if may_spoil:
         note = partial(may_spoil, note)
     if may_spoil is notes.expression:

@@ -19,6 +19,7 @@ from .._graph import refusals, tree
 from .._graph.context import context
 from .._graph.var import Var, of_handle
 from .._graph.words import words
+from .._graph.wrapper import Wrapper
 from .._tracer import errors, operands, registry, scope
 
 if TYPE_CHECKING:
@@ -52,7 +53,12 @@ def is_custom_op(function: Any, inner: Any) -> bool:
     """`inner` is the function within a method or a shortcut."""
     subject = function.__self__ if type(function) is MethodType else function
     kind: Any = subject if issubclass(type(subject), type) else type(subject)
-    return issubclass(kind, (Function, Primitive)) or _name_of_ours(inner) == "numpy_code"
+    is_differenced = isinstance(subject, Wrapper) and subject._recipe[0] == "by_differences"
+    return (
+        is_differenced
+        or issubclass(kind, (Function, Primitive))
+        or _name_of_ours(inner) == "numpy_code"
+    )
 
 
 def cuts_gradients(inner: Any) -> bool:

@@ -65,7 +65,9 @@ def _verdict_on_library(code: CodeType, module: str) -> Verdict:
         return Verdict.MUTING  # it runs whenever garbage happens to be collected
     if kind == "onlooker" or (is_installed and module.partition(".")[0] in _MUTING):
         return Verdict.MUTING
-    is_trusted = module not in _NOT_TRUSTED if is_standard else kind in ("library", "closed")
+    is_trusted = (
+        module not in _NOT_TRUSTED if is_standard else kind in ("library", "pandas", "closed")
+    )
     return Verdict.TRUSTED if is_trusted or module.startswith("namedtuple_") else Verdict.UNKNOWN
 
 

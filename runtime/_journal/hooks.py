@@ -147,9 +147,12 @@ def _size_method(answer: Any, subject: Any) -> Any:
 @_at(silent_hooks.deleted_attribute)
 def _written_attribute(answer: Any, subject: Any, name: str) -> Any:
     journal, kind = _journal(), type(subject)
-    if is_array(subject) or is_of_pandas(kind):
+    if is_array(subject):
         if journal.is_outside(subject):
-            journal.block(f"it assigns `{name}` of an array or a table that was there before it")
+            journal.block(f"it assigns `{name}` of an array that was there before it")
+    elif is_of_pandas(kind):
+        if journal.is_outside(subject):
+            tables.before_assignment(journal, subject, name)
     elif not (is_seen_by_hooks(subject, "__setattr__") and scope.has_followed(kind, "__setattr__")):
         if journal.is_outside(subject) and _is_computed_unseen(subject, name, None):
             journal.read_whole(subject)
@@ -249,9 +252,8 @@ def _target(answer: Any, subject: Any, key: Any, value: Any) -> Any:
         if type(key) is slice:
             use_items(journal, value)
     else:
-        is_table = journal.must_leave_no_trace and is_of_pandas(type(subject))
-        if is_table and any(map(journal.is_outside, (subject, getattr(subject, "obj", None)))):
-            journal.block("it writes into a table that was there before the call")
+        if is_of_pandas(type(subject)):
+            tables.before_write(journal, subject)
         journal.read_whole((subject, key, value))
     return answer
 
@@ -261,6 +263,8 @@ def _deleted_item(answer: Any, subject: Any, key: Any) -> Any:
     if slots.container_class(subject):
         containers.call_method(_journal(), subject, "__delitem__", (key,), {})
     else:
+        if is_of_pandas(type(subject)):
+            tables.before_write(_journal(), subject)
         _journal().read_whole(subject)
     return answer
 

@@ -25,6 +25,7 @@ from .._graph.methods import HoldsVar
 from .._graph.refusals import CannotRunAgain, is_beside_other_threads
 from .._graph.sameness import MISSING, is_same
 from .._graph.wrapper import Wrapper
+from .._tracer import replacements
 from .._tracer.operands import NUMBERS
 from .._tracer.scope import kind_of_function
 from . import contents, frames, outcome, slots
@@ -105,6 +106,7 @@ class Journal:
         self.needs_vars = False  # the call would not run on plain arrays
         self.texts: set[str] = set()  # of traced values
         self.rules: dict[tuple[str, Position], int] | None = None  # the calls, if `explain` asks
+        self.differences: dict[str, None] | None = None  # and the uses of those
         self._counting: Entry | None = None  # it was loaded to be stored again
         self._counted_attributes: set[Entry] = set()
         self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`
@@ -125,6 +127,7 @@ class Journal:
         """Call a function, and note what it does."""
         try:
             with self._scope():
+                self.pin(slots.item(replacements.in_force, 0))
                 return self.frames.watch(self, function)
         finally:
             self._end_counting()
@@ -262,6 +265,21 @@ class Journal:
             self._stopped_by = self._stopped_by or f"at {position()}, {cause}"
             raise CannotRunAgain(self._stopped_by)
         self.can_be_undone &= can_be_undone
+
+    def note_differences(self, name: str) -> None:
+        if self.differences is not None:
+            self.differences.setdefault(f"{name} at {position()}")
+
+    def note_repeated(self, function: Any, has_drawn: bool) -> None:
+        """A plan would call this function again, with whatever it holds by then."""
+        is_bound = not isinstance(getattr(function, "__self__", sys), (type, types.ModuleType))
+        is_own = not self.is_outside(function.__self__ if is_bound else function)
+        has_state = is_bound or bool(getattr(function, "__closure__", None))
+        if has_drawn or (has_state and is_own):
+            cause = (
+                "draws random numbers" if has_drawn else "belongs to an object of the call's own"
+            )
+            self.block(f"a function without a rule {cause}", can_be_undone=True)
 
     def note_text(self, text: str) -> None:
         """A traced value has been formatted. That is harmless as long as it is only printed."""

@@ -17,7 +17,7 @@ import numpy as np
 from .._graph.context import context, unjournaled
 from .._graph.words import words
 from .._tracer import operands, registry
-from . import attributes, containers, contents, purity, slots
+from . import attributes, containers, contents, purity, slots, tables
 from .operands import is_traced, use_items, use_layout, use_size, use_whole
 from .positions import position
 
@@ -60,6 +60,13 @@ def whole(answer: Any, args: Any, kwargs: dict[str, Any], is_one_op: bool = Fals
 def real(args: Any, kwargs: dict[str, Any]) -> None:
     for value in operands.all_of(args, kwargs):
         _journal().read_whole(value)
+
+
+def unknown(cause: str, subject: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """For compiled code that may do anything. Given a traced value, it is called by each replay."""
+    if not operands.any_traced((args, kwargs), "fc"):
+        _journal().block(cause)
+    _journal().read_whole((subject, args, kwargs))
 
 
 def items(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -235,10 +242,10 @@ def expression(usual: Note, args: Any, kwargs: dict[str, Any], is_method: bool =
     return usual(args, kwargs)
 
 
-def of_a_table(name: str, usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
-    """For a method of an outside object of pandas, in an extra run."""
-    if kwargs.get("inplace") or name in ("insert", "pop", "update"):
-        _journal().block(f"`{name}` changes a table that was there before the call")
+def of_a_table(table: Any, name: str, usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
+    """For a method of an outside object of pandas."""
+    if kwargs.get("inplace") or name in ("__setitem__", "insert", "isetitem", "pop", "update"):
+        tables.before_write(_journal(), table)
     return usual(args, kwargs)
 
 

@@ -27,6 +27,12 @@ _PURE = words(
     "zlib zoneinfo"
 )
 _CLOCK, _FILE, _ENTROPY = "uses the clock", "uses a file", "takes fresh random entropy"
+_QUESTION = "asks the operating system"
+_QUESTIONS = words(
+    "_path_abspath _path_normpath _path_splitroot_ex access getcwd getpid getuid listdir lstat "
+    "readlink stat uname"
+)
+UNKNOWN = "is compiled code that is not known to be pure"
 _IMPURE = {
     **dict.fromkeys(["now", "today", "utcnow"], _CLOCK),
     **dict.fromkeys(["fromfile", "open", "tofile", "dump"], _FILE),
@@ -34,7 +40,7 @@ _IMPURE = {
     **dict.fromkeys(["getrandom", "urandom"], _ENTROPY),
     "input": "reads the terminal",
 }
-_BY_MODULE = {"time": _CLOCK, "_io": _FILE, "io": _FILE, "posix": "asks the operating system"}
+_BY_MODULE = {"time": _CLOCK, "_io": _FILE, "io": _FILE, "posix": "uses the operating system"}
 _HARMLESS = {
     "BytesIO",
     "StringIO",
@@ -84,14 +90,16 @@ def impurity_of(function: Any) -> str | None:
         return None
     is_known = _package(module) in _PURE or module in _BY_MODULE
     deed = (_IMPURE.get(name) if is_known else None) or _BY_MODULE.get(module)
+    if module == "posix" and name in _QUESTIONS:
+        deed = _QUESTION
     if deed is None and not is_known:
-        deed = "is compiled code that is not known to be pure"
+        deed = UNKNOWN
     return deed and f"`{name}` {deed}"
 
 
 def has_no_effect(cause: str) -> bool:
     """Whether running such a call once more would change nothing."""
-    return cause.endswith((_CLOCK, _ENTROPY))
+    return cause.endswith((_CLOCK, _ENTROPY, _QUESTION))
 
 
 @cached_by_class

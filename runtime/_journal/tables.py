@@ -42,24 +42,63 @@ def _part(subject: Any, name: str) -> Any:
         return MISSING
 
 
+def _is_table(subject: Any) -> bool:
+    return "_mgr" in _names_of_parts(type(subject))
+
+
+def _slot_of(subject: Any, name: str) -> slots.Slot:
+    if _is_table(subject) and name in (own := _part(subject, "__dict__")):
+        return slots.entry(own, name)
+    return slots.answer(object.__getattribute__, subject, name)
+
+
+def before_write(journal: Journal, subject: Any) -> None:
+    """For a table or its indexer. The call gets to write into a copy of an outside table's values,
+    which an undo takes away again. Views of the table miss that write, so a recording is undone."""
+    table = subject if _is_table(subject) else _part(subject, "obj")
+    if not (_is_table(table) and journal.is_outside(table)):
+        return
+    journal.read_whole(table)
+    if journal.is_outside(table._mgr):
+        own = _part(table, "__dict__")
+        for name in own.keys() & {"_mgr", "_item_cache"}:  # pandas 2 keeps columns in the latter
+            journal.write(table, slots.entry(own, name))
+            own[name] = own[name].copy(deep=True) if name == "_mgr" else {}
+    if not journal.is_extra:
+        journal.block("it writes into a table that was there before the call", can_be_undone=True)
+        journal.needs_plain_run = True
+
+
+def before_assignment(journal: Journal, subject: Any, name: str) -> None:
+    """Of an attribute of an outside object of pandas. Its private ones are caches, or its parts."""
+    if _is_table(subject):
+        journal.write(subject, slots.entry(_part(subject, "__dict__"), name))
+        if not name.startswith("_") or name in _names_of_parts(type(subject)):
+            before_write(journal, subject)
+    elif not name.startswith("_") or name in _names_of_parts(type(subject)):
+        journal.block(f"it assigns `{name}` of an object of pandas that was there before it")
+
+
 def read_structure(journal: Journal, subject: Any) -> list[Any]:
     """Returns its parts. Dates, dtypes and the like have none."""
     names = _names_of_parts(type(subject))
     present = [name for name in names if _part(subject, name) is not MISSING]
     if (names and not present) or ("_mgr" in names and "_mgr" not in present):
         journal.block(f"this pandas keeps a {type(subject).__name__} in an unknown way", True)
-    parts = [journal.read(slots.answer(object.__getattribute__, subject, name)) for name in present]
+    parts = [journal.read(_slot_of(subject, name)) for name in present]
     # Arrow's arrays never change.
     return [part for part in parts if not type(part).__module__.startswith("pyarrow")]
 
 
 def read_labels(journal: Journal, table: Any) -> bool:
     """Read all of a Series or a DataFrame but its values. False for anything else."""
-    if not (journal.is_outside(table) and "_mgr" in _names_of_parts(type(table))):
+    if not (journal.is_outside(table) and _is_table(table)):
         return False
     waiting = [table]
     while waiting:
         part = waiting.pop()
+        if not journal.is_outside(part):  # as after `before_write`
+            continue
         if is_array(part):
             journal.arrays.mark(part).has_known_use = True
         elif type(part) is list:

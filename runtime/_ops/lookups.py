@@ -50,8 +50,11 @@ class Lookup(HostOp):
         dims, dtype = (batch.size, *step.outputs[0]._dims), step.outputs[0].dtype
         if self.is_elementwise and not any(step.active[:-1]):
             return [self(inputs, dims, dtype)]
-        each = Lookup(self.name, self.find, depth=self.depth + 1)
-        return [each(with_batch_axis(inputs, step, batch), dims, dtype)]
+        return [self.deeper()(with_batch_axis(inputs, step, batch), dims, dtype)]
+
+    def deeper(self) -> Lookup:
+        """The same op with one more batch axis."""
+        return Lookup(self.name, self.find, depth=self.depth + 1)
 
 
 def searchsorted(

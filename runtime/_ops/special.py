@@ -63,7 +63,8 @@ def reading(names: Sequence[str], partial: Formula) -> Formula:
 def no_rule(function: str, argument: str) -> NoDerivativeError:
     return NoDerivativeError(
         f"scipy.special.{function.lstrip('_')}: there is no derivative rule for {argument}; give "
-        "the call one with jt.primitive or jt.numpy_code, or say .detach() on that argument"
+        "the call one with jt.primitive or jt.numpy_code and jt.override, or say .detach() on "
+        "that argument"
     )
 
 

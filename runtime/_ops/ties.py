@@ -175,6 +175,8 @@ def watch_closeness(args: Any, result: Any) -> Any:
         return result
     _note_width(watch, 1e-5)
     if type(result) is Var and (result._dims or reads.is_unknown(result)):
+        if len(args) > 1 and not all(map(_may_move, args[:2])):  # as in a cache of the last point
+            result = counted(result, True, lambda: np.equal(*args[:2]).all())
         return counted(result, False, lambda: result, result.size)
     if np.any(_number(result)):
         watch.note(alarms.of_this_comparison(False))

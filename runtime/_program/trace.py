@@ -55,11 +55,13 @@ class Trace:
             tape = None if taping is None else taping.new_tape(start)
             # Fresh Vars keep this level apart from any other that uses the same arguments.
             self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
-            with reads.differentiating(self.sources):
-                arguments = tree.refill(primals, map(twin, self.sources))
-                result = function(arguments) if tape is None else tape.record(function, arguments)
-            for notify in reads.after_differentiating:
-                notify()
+            try:
+                with reads.differentiating(self.sources):
+                    given = tree.refill(primals, map(twin, self.sources))
+                    result = function(given) if tape is None else tape.record(function, given)
+            finally:
+                for notify in reads.after_differentiating:
+                    notify()
             if has_aux:
                 if not isinstance(result, (tuple, list)) or len(result) != 2:
                     raise TypeError(

@@ -1,4 +1,4 @@
-"""Enters the rules for Python, NumPy and pandas at once, and those for SciPy as it is met."""
+"""Enters the rules for Python and NumPy at once, and those for other libraries as they are met."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from .._graph.dispatch import implements
 from .._graph.engine import glue
 from .._tracer import registry
 from .numpy import arrays, converters, linalg, random, views  # noqa: F401
-from .pandas import labelled  # noqa: F401
-from .python import builtins, iteration, math  # noqa: F401
+from .pandas import following  # noqa: F401
+from .python import builtins, getters, hashing, iteration, math  # noqa: F401
 
 _loaded: set[str | None] = set()
 
@@ -23,5 +23,7 @@ def load_rules(module: str | None) -> bool:
     name = f"{__package__}.scipy.{subpackage}"
     if package == "scipy" and subpackage[:1].isalpha() and importlib.util.find_spec(name):
         glue.call_at_full_speed(importlib.import_module, name)
+    elif package == "numba":
+        glue.call_at_full_speed(importlib.import_module, f"{__package__}.numba")
     _loaded.add(module)
     return True

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._array.adoption import over
+from .._array.adoption import over, real_array
 from .._graph.convert import as_var
 from .._graph.dispatch import rule_of
 from .._graph.var import Var
-from . import operands, stored_numbers, unfollowed
+from . import operands, registry, stored_numbers
 from .operands import ARRAYS, COLLECTIONS, lift
 from .registry import callee, served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed, is_followed
 
 _OF_NUMPY = ARRAYS | {kind for kind in operands.NUMBERS if issubclass(kind, np.generic)}
+_READING_MEMORY = ("ctypes", "data", "flat")
 _SELF_RELIANT = COLLECTIONS | {bool, int, float, complex, types.ModuleType, type, np.ufunc}
 
 
@@ -44,10 +45,8 @@ def _inherited(subject: Any, name: str) -> Any:
     return next((vars(base)[name] for base in later if name in vars(base)), MISSING)
 
 
-def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
+def _descriptor_getter(subject: Any, name: str) -> Callable[[], Any] | None:
     kind = type(subject)
-    if getter := special_method(subject, "__getattribute__"):
-        return lambda: getter(name)
     is_parent = kind is super and subject.__thisclass__ in type(subject.__self__).__mro__
     attribute = _inherited(subject, name) if is_parent else class_attribute(kind, name)
     instance = subject.__self__ if is_parent else subject
@@ -56,9 +55,19 @@ def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
         is_fget = type(accessor) is not types.MethodType  # or else a descriptor's bound `__get__`
         given = (instance,) if is_fget else (instance, type(instance))
         return None if is_hidden else lambda: callee(accessor)(*given)
-    if attribute is MISSING and has_followed(kind, "__getattr__"):
-        return lambda: object.__getattribute__(subject, name)
+    is_cached = type(attribute).__name__ == "CachedProperty" and operands.is_pandas(attribute)
+    if is_cached:
+        return lambda: registry.cached_by_pandas(instance, attribute)
     return None
+
+
+def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
+    kind = type(subject)
+    if getter := special_method(subject, "__getattribute__"):
+        return lambda: getter(name)
+    if class_attribute(kind, name) is MISSING and has_followed(kind, "__getattr__"):
+        return lambda: object.__getattribute__(subject, name)
+    return _descriptor_getter(subject, name)
 
 
 @served_in_c("owner", _SELF_RELIANT)
@@ -70,8 +79,13 @@ def owner(subject: Any, name: str) -> Any:
         # A program that was written for Vars may ask an integer result for a method of theirs.
         is_of_vars = not hasattr(kind, name) and not name.startswith("_") and hasattr(Var, name)
         return as_var(subject) if is_of_vars else lift(subject)
-    if operands.holds_var(subject) or operands.is_pandas(subject):
+    if operands.holds_var(subject):
         return subject
+    is_of_ndarray = (
+        name in _READING_MEMORY and class_attribute(kind, name) is vars(np.ndarray)[name]
+    )
+    if is_of_ndarray and operands.is_active_leaf(subject):
+        return over(subject)
     if check := rule_of(kind).on_attribute:
         check(subject, name)
     getter = None if issubclass(kind, type) else _getter(subject, name)
@@ -130,7 +144,7 @@ class _Owner:
 @served_in_c("attribute_target")
 def attribute_target(subject: Any, value: Any, name: str) -> Any:
     kind = type(subject)
-    if kind in ARRAYS:
+    if kind in ARRAYS or (issubclass(kind, np.ndarray) and name == "flat"):
         is_active = name in ("real", "imag", "flat") and operands.any_active((subject, value))
         return over(subject) if is_active else subject
     if kind is Var and name == "shape":
@@ -141,9 +155,26 @@ def attribute_target(subject: Any, value: Any, name: str) -> Any:
         return _Setter(lambda: setter(name, value))
     if accessor := _accessor(class_attribute(kind, name), "__set__"):
         return _Setter(lambda: callee(accessor)(subject, value))
-    if operands.is_pandas(subject):
-        return _Setter(lambda: unfollowed.call_compiled(subject.__setattr__, name, value))
+    if type(value) is Var and value._is_array and operands.is_pandas(subject):
+        return _Setter(lambda: setattr(subject, name, real_array(value)))
     return subject
+
+
+def get_plainly(subject: Any, name: str) -> Any:
+    """`object.__getattribute__`."""
+    getter = _descriptor_getter(subject, name)
+    return getter() if getter else object.__getattribute__(subject, name)
+
+
+def set_plainly(subject: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    kind = type(subject)
+    if accessor := _accessor(class_attribute(kind, name), "__set__"):
+        callee(accessor)(subject, value)
+        return
+    if kind.__dictoffset__ and type(value) not in operands.INERT:
+        stored_numbers.note(object.__getattribute__(subject, "__dict__"), value)
+    object.__setattr__(subject, name, value)
 
 
 def _reshape_in_place(array: Var, shape: Any) -> None:

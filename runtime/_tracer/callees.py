@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._array.adoption import over
+from .._array.adoption import is_subclassed, over
 from .._graph import dispatch, tree
 from .._graph.convert import adopted
 from .._graph.dispatch import implements, instead_of, rule_of
@@ -27,8 +27,10 @@ from . import (
     float_errors,
     operands,
     registry,
+    replacements,
     rewriting,
     stored_numbers,
+    subclasses,
     ufunc_calls,
     unfollowed,
 )
@@ -93,8 +95,8 @@ def _of_kind(function: Any, kind: Kind) -> Any:
         return partial(unfollowed.call_ours, function) if adopted else function
     if kind == "onlooker":
         return partial(unfollowed.call_onlooker, function)
-    if kind == "library":
-        return partial(calls.call_library, function)
+    if kind in ("library", "pandas"):
+        return partial(calls.call_library if kind == "library" else registry.call_pandas, function)
     return glue.wrapped(_call_compiled, function)
 
 
@@ -140,12 +142,18 @@ def _of_method(method: types.MethodType) -> Any:
     if rule_of(function).always:
         return partial(callee(function), subject)
     if type(function) is types.FunctionType and is_followed(function):
-        follow = _of_users_function if kind_of_function(function) == "user" else followed
-        return types.MethodType(follow(function), subject)
-    if operands.is_pandas(subject) and function.__name__ in ("eval", "query"):
-        return method  # which takes variables from its caller's frame
-    if operands.is_pandas(subject):
-        return partial(registry.call_pandas, method)
+        kind = kind_of_function(function)
+        if kind == "pandas":
+            is_native = function.__name__ in ("eval", "query") and not operands.is_active_leaf(
+                subject
+            )
+            # Those two take variables from their caller's frame.
+            return method if is_native else _of_kind(method, kind)
+        return types.MethodType(
+            (_of_users_function if kind == "user" else followed)(function), subject
+        )
+    if kind_of_compiled(getattr(function, "__module__", None)) == "pandas":
+        return _of_kind(method, "pandas")
     if type(function) is not types.FunctionType:
         is_python = isinstance(function, (Wrapper, partial)) or hasattr(function, "__wrapped__")
         return partial(callee(function), subject) if is_python else _of_kind(method, "closed")
@@ -154,6 +162,10 @@ def _of_method(method: types.MethodType) -> Any:
 
 def _call_method_of_var(method: types.MethodType, /, *args: Any, **kwargs: Any) -> Any:
     var, name = method.__self__, method.__name__
+    if name in subclasses.PROTOCOLS:
+        return subclasses.call_method(name, var, args, kwargs)
+    if name == "dot" and any(map(is_subclassed, args)):
+        return calls.call_library(np.dot, var, *args, **kwargs)
     if (args or kwargs) and (adopted or not operands.are_usual(operands.all_of(args, kwargs))):
         args, kwargs = tree.replace_leaves(operands.as_argument, (args, kwargs))
     if name in ("all", "any", "nonzero"):
@@ -181,6 +193,7 @@ for _name in (
     "astype",
     "nonzero",
     "searchsorted",
+    *("__array__", "__array_function__", "__array_ufunc__", "__array_wrap__"),
 ):
     instead_of(getattr(Var, _name))(partial(_call_bound, getattr(Var, _name)))
 
@@ -193,7 +206,10 @@ def _method_named(name: str) -> Function:
     return call
 
 
+@implements(registry.call_array_method)
 def call_array_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if name in subclasses.PROTOCOLS or is_subclassed(array):
+        return subclasses.call_method(name, array, args, kwargs)
     if type(array) is np.ndarray and array.dtype == object:
         if name == "astype":
             return calls.call_library(np.astype, array, *args, **kwargs)
@@ -226,7 +242,7 @@ def _of_builtin(function: Any) -> Any:
         return function
     if kind in stored_numbers.CONTAINERS and name in _STORING:
         return partial(_storing, function) if name == "extend" else glue.wrapped(_store, function)
-    if kind in operands.ARRAYS or issubclass(kind, np.generic):
+    if issubclass(kind, np.generic) or (issubclass(kind, np.ndarray) and name in _OF_ARRAYS):
         return partial(call_array_method, name, subject)
     if is_generator(subject):
         return _of_kind(function, "closed")
@@ -246,7 +262,7 @@ def _of_builtin(function: Any) -> Any:
 
 
 def _call_unbound(method: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if type(subject) in operands.ARRAYS or type(subject) is Var:
+    if issubclass(type(subject), np.ndarray) or type(subject) is Var:
         return call_array_method(method.__name__, subject, *args, **kwargs)
     return unfollowed.call_compiled(method, subject, *args, **kwargs)
 
@@ -271,6 +287,8 @@ def _has_followed_constructor(kind: Any) -> bool:
 @implements(registry.construct)
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _has_followed_constructor(kind):
+        if kind_of_class(kind) == "pandas":
+            return registry.call_pandas(kind, *args, **kwargs)
         if kind_of_class(kind) == "library":
             return unfollowed.call_compiled(kind, *args, **kwargs)
         return unfollowed.call_standard(type.__call__, kind, *args, **kwargs)
@@ -331,7 +349,9 @@ def _of_wrapper(wrapper: Wrapper) -> Any:
 
 def _of_object(function: Any) -> Any:
     kind = type(function)
-    if callable(function) and _load_rules(function):
+    if replaced := replacements.of_object(function):
+        return replaced
+    if callable(function) and (_load_rules(function) or _load_rules(kind)):
         return callee(function)
     if issubclass(kind, type):
         return _of_class(function)
@@ -346,8 +366,11 @@ def _of_object(function: Any) -> Any:
         return callee(bind(method, function))
     if issubclass(kind, partial):
         return _of_partial(function)
+    if kind_of_compiled(getattr(function, "__module__", None)) == "pandas":  # one of Cython's
+        return _of_kind(function, "pandas")
     is_standard = kind.__module__ != "builtins" and kind_of_compiled(kind.__module__) == "standard"
-    return _of_kind(function, "standard" if is_standard else "closed")
+    is_foreign = any(base.__name__ == "CFuncPtr" for base in kind.__mro__)  # a function of ctypes
+    return _of_kind(function, "standard" if is_standard and not is_foreign else "closed")
 
 
 RESOLVERS |= {

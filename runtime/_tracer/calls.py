@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.adoption import is_subclassed
 from .._array.order import as_numpy_lays_out
 from .._array.writes import store
 from .._graph import dispatch, numpy_private
@@ -39,24 +40,34 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = operands.all_of(args, kwargs)
     if not (args and type(args[0]) is Var) and not operands.any_may_reach_active(given):
         return function(*args, **kwargs)
-    may_be_overridden = type(function) is numpy_private.Dispatcher and not operands.are_usual(given)
-    if may_be_overridden and (others := overrides.among(given)):
-        return overrides.call_function(function, others, args, kwargs)
     try:
-        return apply(function, args, kwargs)
+        if type(function) is not numpy_private.Dispatcher or operands.are_usual(given):
+            return apply(function, args, kwargs)
+        result = overrides.call_function(function, args, kwargs)
+        return as_numpy_would(function, args, kwargs) if result is NotImplemented else result
     except NoRuleError as error:
         if not getattr(function, "__name__", "_").startswith("_"):
             error.blame(name_of(function))
         raise
 
 
+def as_numpy_would(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a function of NumPy's that no argument serves itself. Its Python may still leave the
+    work to an argument's method, or keep its class."""
+    given = list(overrides.arguments_in(operands.all_of(args, kwargs)))
+    has_subclass = any(map(is_subclassed, given))
+    if not (has_subclass or any(overrides.serves_ufuncs(type(x)) for x in given)):
+        return apply(function, args, kwargs)
+    is_python = type(numpy_private.implementation_of(function)) is FunctionType
+    ends_in_c = function is np.einsum or function.__module__ in ("numpy.fft", "numpy.linalg")
+    if is_python and not (ends_in_c or dispatch.rule_of(function).when_active):
+        return run_through(function, args, kwargs)
+    return (registry.call_for_subclasses if has_subclass else apply)(function, args, kwargs)
+
+
 def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call it on arguments that may be active."""
     rule, are_usual = dispatch.rule_of(function), operands.are_usual(args)
-    if not are_usual and operands.is_labelled(args[0]):
-        result = registry.apply_to_tables(function, args, kwargs)
-        if result is not NotImplemented:
-            return result
     if args and type(function) is numpy_private.Dispatcher and function in _SEEKING_ZEROS:
         ties.watch_zeros(operands.lift(args[0]))
     if rule.when_active is None and rule.on_vars is None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._array.adoption import AdoptedMemory, RealMemory, call_following
+from .._array.adoption import AdoptedMemory, RealMemory, call_following, is_subclassed
+from .._array.tables import put_together
 from .._checks.graphs import mending_ties
 from .._graph import reads, tree
 from .._graph.context import context, current_journal, is_following
@@ -17,7 +19,19 @@ from .._graph.convert import adopted
 from .._graph.flags import setting
 from .._graph.sites import user_site
 from .._graph.var import Var, twin
-from . import callees, calls, learning, operands, shortcuts, stored_numbers, ufunc_calls  # noqa: F401
+from . import (  # noqa: F401
+    callees,
+    calls,
+    compiled,
+    learning,
+    operands,
+    overrides,
+    replacements,
+    shortcuts,
+    stored_numbers,
+    ufunc_calls,
+    unfollowed,
+)
 from .registry import callee
 from .scope import kind_of_module
 
@@ -38,7 +52,8 @@ _ON_VALUES = WHOLE_VALUED | {
 
 def _result_leaf(leaf: Any) -> Any:
     """A Var, which has no more to do with any real array."""
-    leaf = operands.as_argument(leaf)
+    is_number = overrides.serves_ufuncs(type(leaf)) and getattr(leaf, "shape", None) == ()
+    leaf = operands.as_argument(operands.unpacked(leaf) if is_number else leaf)
     is_in_array = type(leaf) is Var and type(leaf._memory) in (AdoptedMemory, RealMemory)
     return twin(leaf) if is_in_array else leaf
 
@@ -48,8 +63,7 @@ def _as_result(result: Any) -> Any:
 
 
 def _private_array(leaf: Any) -> Any:
-    """Made within the call, a copy can be adopted."""
-    leaf = operands.as_argument(leaf)
+    leaf = leaf if is_subclassed(leaf) or operands.is_pandas(leaf) else operands.as_argument(leaf)
     return leaf.copy("K") if type(leaf) is np.ndarray else leaf
 
 
@@ -84,6 +98,7 @@ def _run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any
     copies: dict[int, tuple[Any, Any]] = {}
     if kwargs or not _ONLY_VARS.issuperset(map(type, args)):
         args, kwargs = tree.replace_leaves(_private_array, (args, kwargs), copies)
+        args = put_together(args) if "pandas" in sys.modules else args
     try:
         if context.overlaps:
             result = _call_apart(function, args, kwargs)
@@ -125,6 +140,23 @@ def _call_on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, A
         for notify in reads.after_differentiating:
             notify()
     return result
+
+
+def call_by_differences(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    given = operands.all_of(args, kwargs)
+    if not operands.any_active(given):
+        return function(*args, **kwargs)
+
+    def run() -> Any:
+        if not compiled.loses_gradient(given):
+            return unfollowed.call_compiled(function, *args, **kwargs)
+        return compiled.call(function, args, kwargs, is_asked=True)
+
+    if is_following():
+        return run()
+    sources = [x for x in tree.vars_in(given) if x._handle.spec.is_inexact]
+    with reads.differentiating(sources):  # for a later `jt.grad(y, x)`
+        return call_following(run)
 
 
 def call_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:

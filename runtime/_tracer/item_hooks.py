@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._array.adoption import can_borrow, is_adoptable, over
+from .._array.adoption import can_borrow, is_adoptable, is_subclassed, over, without_class
 from .._array.subscripts import INTEGERS, is_basic
 from .._array.writes import as_objects
 from .._graph import reads
@@ -17,7 +17,7 @@ from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.spec import DTYPE_CODES, Array
 from .._graph.var import Var, as_array, identity
-from . import operands, stored_numbers, unfollowed
+from . import operands, registry, stored_numbers
 from .operands import ARRAYS, COLLECTIONS, lift, presented
 from .registry import served_in_c, special_method
 
@@ -42,7 +42,7 @@ def target(subject: Any, key: Any, value: Any) -> Any:
 
 
 def _as_key(key: Any) -> Any:
-    return key if is_basic(key) else operands.as_vars(operands.unpacked(key))
+    return key if is_basic(key) else operands.as_vars(operands.unpacked(_without_classes(key)))
 
 
 def _is_element(key: Any, ndim: int) -> bool:
@@ -76,6 +76,11 @@ def _write_real(array: Array, key: Any, value: Any) -> None:
     array[operands.plain("index", key)] = value
 
 
+def _without_classes(value: Any) -> Any:
+    """An assignment takes only the numbers of an array of a subclass."""
+    return without_class(value) if is_subclassed(value) else value
+
+
 class _Container:
     __slots__ = ("subject",)
 
@@ -94,23 +99,23 @@ class _Container:
             return method(key)
         if kind is np.flatiter and operands.any_active((subject.base, key)):
             return presented(over(subject.base).flat[key])
-        if operands.is_pandas(subject):
-            return unfollowed.call_compiled(subject.__getitem__, key)
+        if issubclass(kind, np.ndarray):
+            return registry.call_array_method("__getitem__", subject, key)
         return subject[lift(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         subject = lift(self.subject) if type(self.subject) in ARRAYS else self.subject
         kind = type(subject)
         if kind is Var:
-            subject[_as_key(key)] = operands.as_vars(operands.unpacked(value))
+            subject[_as_key(key)] = operands.as_vars(operands.unpacked(_without_classes(value)))
         elif kind is np.ndarray:
-            _write_real(subject, key, value)
+            _write_real(subject, key, _without_classes(value))
         elif method := special_method(subject, "__setitem__"):
             method(key, value)
         elif kind is np.flatiter and operands.any_active((subject.base, key, value)):
             over(subject.base).flat[key] = value
-        elif operands.is_pandas(subject) or issubclass(kind, np.ndarray):
-            unfollowed.call_compiled(subject.__setitem__, key, value)
+        elif issubclass(kind, np.ndarray):
+            _write_real(without_class(subject), key, _without_classes(value))
         else:
             subject[lift(key)] = iterable(value) if kind is list else lift(value)
 
@@ -153,7 +158,9 @@ def iterable(subject: Any) -> Any:
         array = lift(subject)
         is_whole = type(array) is Var and array.dtype.kind not in "fc" and array.ndim == 1
         return map(presented, array) if is_whole else array
-    start = None if operands.is_pandas(subject) else special_method(subject, "__iter__")
+    start = special_method(subject, "__iter__")
+    if start is None and is_subclassed(subject) and operands.is_active_leaf(subject):
+        return map(_Container(subject).__getitem__, range(len(subject)))
     if start is None:
         item = None if hasattr(kind, "__iter__") else special_method(subject, "__getitem__")
         return subject if item is None else _by_position(item)

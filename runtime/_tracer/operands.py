@@ -1,28 +1,31 @@
 """Between what a program holds and what ops take.
 
-A value is *active* if it may depend on an input: a Var, an imitation around one, an adopted array,
-or a container with one of those in it.
+A value is *active* if it may depend on an input: a Var, an imitation around one, an adopted array
+of any class, or a container or an object of pandas with one of those in it.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
+import gc
 from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType, NoneType
+from types import CellType, FunctionType, GeneratorType, MethodType, NoneType
 from typing import Any
 
 import numpy as np
 
-from .._array.adoption import is_adopted, lift as lift
+from .._array.adoption import is_adopted, is_subclassed, lift as lift, var_in, without_class
 from .._graph import reads
+from .._graph.class_cache import cached_by_class
 from .._graph.convert import adopted, as_var
 from .._graph.engine import glue
-from .._graph.foreign import AdoptedArray, is_of_pandas
+from .._graph.foreign import AdoptedArray, is_masked, is_of_pandas
 from .._graph.methods import HoldsVar
 from .._graph.sites import user_site
-from .._graph.spec import Shape, ShapeSlice
+from .._graph.spec import Array, Shape, ShapeSlice
 from .._graph.var import Var, as_array, identity, twin
+from . import registry
 from .registry import callee, special_method
 from .scope import has_followed, is_followed, kind_of_class
 
@@ -36,6 +39,7 @@ _USUAL = INERT | {Var, AdoptedArray}
 _MODEL_CLASSES = {AdoptedArray: np.ndarray, Shape: tuple}
 _ANY_ARRAY = np.empty(0)
 _SEQUENCES = (list, tuple, collections.deque)
+_HOLDERS = (*_SEQUENCES, dict, slice, functools.partial, MethodType, CellType)
 _DEEPEST = 40  # beyond any array's rank, and short of a list that holds itself
 
 
@@ -64,32 +68,13 @@ def holds_var(value: Any) -> bool:
     return issubclass(type(value), HoldsVar)
 
 
-def is_labelled(value: Any) -> bool:
-    return holds_var(value) and getattr(type(value), "_has_labels", False)
-
-
 def is_pandas(value: Any) -> bool:
-    """It raises for one that was made on an array without a copy, if that is adopted by now."""
-    kind: Any = type(value)
-    if not is_of_pandas(kind):
-        return False
-    if adopted and any(map(is_adopted, _arrays_of_table(value))):
-        raise reads.LostGradientError(
-            f"{kind.__name__}: at {user_site()} this shares its memory with an array that "
-            "depends on an input, which pandas cannot hold; make it with copy=True"
-        )
-    return True
-
-
-def _arrays_of_table(table: Any) -> list[Any]:
-    """pandas has no public name for these. Without them, an adopted one would read as NaN."""
-    blocks = getattr(getattr(table, "_mgr", None), "blocks", ())
-    return [block.values for block in blocks if isinstance(block.values, np.ndarray)]
+    return is_of_pandas(type(value))
 
 
 def is_table(value: Any) -> bool:
-    """Whether it is a Series or a DataFrame, or stands for one."""
-    return is_labelled(value) or (is_pandas(value) and hasattr(type(value), "iloc"))
+    """Whether it is a Series or a DataFrame."""
+    return is_pandas(value) and hasattr(type(value), "iloc")
 
 
 def model_class(value: Any) -> Any:
@@ -139,9 +124,77 @@ def is_active_leaf(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return bool(adopted) and is_adopted(value)
-    if adopted:
-        is_pandas(value)  # which may raise
+    if adopted and is_of_pandas(kind):
+        return is_within_pandas([value], is_active_leaf)
     return issubclass(kind, HoldsVar)
+
+
+@cached_by_class
+def _role_of(kind: type) -> str:
+    if issubclass(kind, (np.ndarray, HoldsVar, FunctionType, GeneratorType)):
+        return "leaf"
+    is_own = is_of_pandas(kind) and not issubclass(kind, type)
+    # This class of pandas has only weak references, and often hundreds of them.
+    holds = issubclass(kind, _HOLDERS) or (is_own and kind.__name__ != "BlockValuesRefs")
+    return "holder" if holds else "inert"
+
+
+def is_within_pandas(values: Iterable[Any], is_sought: Callable[[Any], bool]) -> bool:
+    """Whether any array, Var, function or generator is sought, among these and all that containers
+    and pandas' objects hold."""
+    seen = set()
+    while values:
+        holders = []
+        for value in values:
+            if (kind := type(value)) in INERT or (role := _role_of(kind)) == "inert":
+                continue
+            if role == "leaf":
+                if is_sought(value):
+                    return True
+            elif id(value) not in seen:
+                seen.add(id(value))
+                holders.append(value)
+        values = gc.get_referents(*holders)
+    return False
+
+
+class _Holder(HoldsVar):
+    """An array of a subclass, or an object of pandas, over an adopted array."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def _as_var(self) -> Any:
+        model = self.model
+        if is_subclassed(model) and not (is_masked(type(model)) and np.ma.is_masked(model)):
+            return var_in(model)
+        if is_subclassed(model) or not hasattr(type(model), "__array__"):
+            fix = ".filled(value) or .compressed()" if is_subclassed(model) else "its values"
+            raise reads.LostGradientError(
+                f"at {user_site()}, a {type(model).__name__} that depends on an input means more "
+                f"than its numbers, which this call would drop; pass {fix}"
+            )
+        return as_var(lift(special_method(model, "__array__")()))
+
+    def _blank(self) -> Any:
+        return self.model
+
+    def _like_model(self, value: Array) -> Any:
+        if is_pandas(self.model):
+            return self._shown()
+        copy = np.ndarray.copy(self.model, "K")
+        without_class(copy)[...] = value
+        return copy
+
+    def _shown(self) -> Any:
+        if is_subclassed(self.model):
+            return self._like_model(glue.value(var_in(self.model)))  # type: ignore[arg-type]
+        return registry.with_real_values(self.model)
+
+
+def as_holder(value: Any) -> Any:
+    """For a leaf that is active: a Var, or another `HoldsVar`."""
+    return _Holder(value) if is_subclassed(value) or is_pandas(value) else lift(value)
 
 
 def _may_reach_active(value: Any) -> bool:
@@ -156,7 +209,7 @@ def _may_reach_active(value: Any) -> bool:
 
 
 def is_open(kind: Any) -> bool:
-    return kind_of_class(kind) in ("user", "library")
+    return kind_of_class(kind) in ("user", "library", "pandas")
 
 
 def any_active(values: Iterable[Any]) -> bool:
@@ -172,7 +225,9 @@ def any_traced(values: Iterable[Any], kinds: str = "biufc") -> bool:
     def is_traced(value: Any) -> bool:
         if not is_active_leaf(value):
             return False
-        var = lift(value)._as_var()
+        if is_pandas(value):
+            return is_within_pandas([value], is_traced)
+        var: Any = var_in(value) if is_subclassed(value) else lift(value)._as_var()
         return var.dtype.kind in kinds and reads.is_unknown(var)
 
     return _any(values, is_traced)
@@ -184,7 +239,7 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
     if kind in INERT:
         return value
     if is_active_leaf(value):
-        return function(lift(value))
+        return function(as_holder(value))
     if not any_active((value,)):
         return value
     if kind is np.ndarray:
@@ -209,7 +264,7 @@ def as_argument(leaf: Any) -> Any:
     kind = type(leaf)
     if kind is np.ndarray and leaf.dtype.hasobject and any_active([leaf]):
         return as_var(leaf)
-    return leaf._as_var() if holds_var(leaf) else lift(leaf) if kind in ARRAYS else leaf
+    return as_holder(leaf)._as_var() if is_active_leaf(leaf) else leaf
 
 
 def lower(value: Any) -> Any:

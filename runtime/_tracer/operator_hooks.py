@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.adoption import is_subclassed
 from .._graph import reads
 from .._graph.assumptions import A_CHECK
 from .._graph.context import current_journal
@@ -19,7 +20,7 @@ from .._graph.engine import glue
 from .._graph.protocols import defers
 from .._graph.var import Var, python_number
 from .._ops import ties
-from . import calls, errors, float_errors, operands, ufunc_calls
+from . import calls, errors, float_errors, operands, overrides, subclasses, ufunc_calls
 from .operands import COLLECTIONS, lift
 from .registry import served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed
@@ -28,6 +29,7 @@ from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 _UFUNCS = BINARY_OPERATORS | COMPARISONS
 _NOT_OF_NUMPY: frozenset[type] = COLLECTIONS | {bool, int, float, complex, types.NoneType}
 _NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
+_OF_NUMPY = _NUMPY_SCALARS | operands.ARRAYS | {Var}
 _FLOATS = frozenset((float, int, np.float64))
 _INERT = _FLOATS | {Var}
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
@@ -42,8 +44,18 @@ def current(value: Any) -> Any:
     return lift(value) if type(value) is np.ndarray else value
 
 
-# The same for a value that is about to be formatted, or tested by `and` or `or`.
-formatted, tested = (served_in_c("current")(current.__wrapped__) for _ in range(2))  # type: ignore[attr-defined]
+@served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
+def formatted(value: Any) -> Any:
+    is_holder = is_subclassed(value) or operands.is_pandas(value)
+    return operands.shown(value) if is_holder else current(value)
+
+
+@served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
+def tested(value: Any) -> Any:
+    """For `and` and `or`, whose result is the operand itself."""
+    if is_subclassed(value) and operands.is_active_leaf(value):
+        return value if truth(value) else operands.shown(value)  # NaN is true
+    return current(value)
 
 
 def _left_of_operator(left: Any, right: Any) -> Any:
@@ -102,13 +114,13 @@ def only_operand(value: Any) -> Any:
 @served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
 def truth(value: Any) -> Any:
     method = special_method(value, "__bool__")
-    return method() if method else current(value)
+    return method() if method else current(subclasses.as_plain(value))
 
 
 @served_in_c("hook", COLLECTIONS)
 def right_of_in(value: Any, item: Any) -> Any:
     method = special_method(value, "__contains__")
-    return _Collection(method) if method else current(value)
+    return _Collection(method) if method else current(subclasses.as_plain(value))
 
 
 @served_in_c("hook")
@@ -183,7 +195,8 @@ class _Operand:
 
 def _candidates(name: str, left: Any, right: Any, in_place: bool) -> list[tuple[Any, str, Any]]:
     """The methods that Python would try, in its order, each with its operands."""
-    own, other = type(left), type(right)
+    own, other = np.ndarray if type(left) is Var and left._is_array else type(left), type(right)
+    own = np.ndarray if own in operands.ARRAYS else own
     reflection = f"__{_MIRRORED.get(name, 'r' + name)}__"
     tries = [(left, f"__{name}__", right)]
     if own is not other or name in _MIRRORED:
@@ -264,14 +277,36 @@ def _on_var(name: str, left: Any, right: Any, in_place: bool) -> Any:
     return ufunc_calls.apply(_UFUNCS[name], "__call__", (left, right), options)
 
 
+def _with_subclass(name: str, left: Any, right: Any, in_place: bool) -> Any:
+    """Where a method is ndarray's own, it is followed too."""
+    for receiver, method, operand in _candidates(name, left, right, in_place):
+        is_array = isinstance(receiver, (np.ndarray, np.generic))
+        if type(receiver) is Var and receiver._is_number:
+            continue
+        if bound := special_method(receiver, method):
+            result = bound(operand)
+        elif is_array or type(receiver) is Var:
+            result = subclasses.call_method(method, receiver, (operand,), {})
+        else:
+            result = _first_answer([(receiver, method, operand)])
+        if result is not NotImplemented:
+            return result
+    return _native(name, in_place)(*operands.blank((left, right)))  # which raises, or is `is`
+
+
 def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
     if name in COMPARISONS and _have_objects(subject, other):
         return _compare_items(name, subject, other)
     left, right = lift(subject), lift(other)
     left, right = _as_numpy_sees(left, right), _as_numpy_sees(right, left)
-    if operands.is_pandas(left) and operands.any_active((right,)):
-        left = left if operands.is_table(left) else np.asarray(left)
-        return ufunc_calls.apply(_UFUNCS[name], "__call__", (left, right), {})
+    if (is_subclassed(left) or is_subclassed(right)) and operands.any_may_reach_active(
+        (left, right)
+    ):
+        return _with_subclass(name, left, right, in_place)
+    is_pythons = type(left) in _NOT_OF_NUMPY or (type(left) is Var and left._is_number)
+    if type(left) in _OF_NUMPY and not is_pythons and overrides.serves_ufuncs(type(right)):
+        result = subclasses.operate(name, left, right, in_place)
+        return subject if result is left else result
     if type(left) is Var or type(right) is Var:
         result = _on_var(name, left, right, in_place)
         if result is not NotImplemented:
@@ -349,6 +384,8 @@ def _unary(name: str) -> Callable[[_Operand], Any]:
         method = special_method(proxy.subject, f"__{name}__")
         if method:
             return method()
+        if is_subclassed(proxy.subject):
+            return subclasses.call_method(f"__{name}__", proxy.subject, (), {})
         value = lift(proxy.subject)
         result = getattr(operator, name)(value)
         return operands.presented(result) if type(value) is Var else result

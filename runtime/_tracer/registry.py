@@ -84,10 +84,30 @@ def load_rules(module: str | None) -> bool:
 
 
 @hook
-def call_pandas(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a method of a real object of pandas."""
+def call_pandas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function, a method or a class of pandas."""
 
 
 @hook
-def apply_to_tables(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a function of NumPy's that keeps pandas' labels, or answer NotImplemented."""
+def cached_by_pandas(subject: Any, descriptor: Any) -> Any:
+    """Read one of pandas' cached properties, whose compiled class would call it without hooks."""
+
+
+@hook
+def with_real_values(table: Any) -> Any:
+    """A copy of an object of pandas that has the numbers of its adopted arrays, for a printout."""
+
+
+@hook
+def wrap_ufunc(ufunc: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a ufunc on arrays of subclasses that leave it to NumPy."""
+
+
+@hook
+def call_for_subclasses(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The same for any other function of NumPy's."""
+
+
+@hook
+def call_array_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call ndarray's own method of this name, on a Var, a real array of any class, or a scalar."""

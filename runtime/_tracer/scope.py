@@ -15,15 +15,17 @@ from .._graph.wrapper import Wrapper
 
 # ours: takes and gives Vars. user: always followed, as it may reach Vars by any name.
 # library: followed if an argument may hold one. standard: takes any object as it is.
+# pandas: followed if an argument does hold one; see _rules/pandas/.
 # onlooker: only shows its arguments. closed: needs real numbers.
-Kind: TypeAlias = Literal["ours", "user", "library", "standard", "onlooker", "closed"]
+Kind: TypeAlias = Literal["ours", "user", "library", "pandas", "standard", "onlooker", "closed"]
 
 
 _KINDS: dict[str, Kind] = {
     "hatchgrad": "ours",
     **dict.fromkeys(["numpy", "scipy"], "library"),
     **dict.fromkeys(["logging", "matplotlib", "numpy.testing", "pprint", "tqdm"], "onlooker"),
-    **dict.fromkeys(["jax", "jaxlib", "numpy.ma", "numpy.random", "pandas", "torch"], "closed"),
+    **dict.fromkeys(["jax", "jaxlib", "numba", "numpy.random", "torch"], "closed"),
+    "pandas": "pandas",
     # These call the program back, or do arithmetic for it.
     **dict.fromkeys(["collections", "_collections_abc", "contextlib", "copy"], "user"),
     **dict.fromkeys(["dataclasses", "functools", "reprlib", "statistics"], "user"),
@@ -66,7 +68,7 @@ def is_followed(function: Any) -> bool:
     if type(function) in (staticmethod, classmethod):
         function = function.__func__
     if type(function) is FunctionType:
-        return kind_of_function(function) in ("user", "library")
+        return kind_of_function(function) in ("user", "library", "pandas")
     return issubclass(type(function), (functools.partialmethod, Wrapper))
 
 

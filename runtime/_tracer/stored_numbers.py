@@ -1,6 +1,7 @@
-"""Python numbers that a function stores outside itself, as in `history.append(float(loss))`.
+"""Values that a function stores outside itself, as in `history.append(float(loss))`.
 
-While a gradient is being taken they are Vars. Afterwards they are replaced by real numbers.
+While a gradient is being taken they are Vars. Afterwards Python's numbers are replaced by real
+ones. So are arrays and NumPy's scalars, if the function knows nothing of Vars.
 """
 
 from __future__ import annotations
@@ -8,10 +9,12 @@ from __future__ import annotations
 import collections
 import itertools
 import sys
+import threading
 from typing import Any
 
+from .._array.adoption import give_back_survivors, real_array
 from .._graph import reads, tree
-from .._graph.engine import glue
+from .._graph.engine import glue, lib
 from .._graph.var import Var
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -34,24 +37,39 @@ def _forget_dead() -> None:
 
 def note(holder: Any, *values: Any) -> None:
     """Before followed code stores these values in a list, a dict or a deque."""
-    if id(holder) in holders or not glue.live_numbers():
+    if id(holder) in holders or not (glue.live_numbers() or reads.storing_calls):
         return
-    if any(x._is_number for x in tree.vars_in(values)):
+    if any(x._is_number or reads.storing_calls for x in tree.vars_in(values)):
         if len(holders) >= _FEW and len(holders) & (len(holders) - 1) == 0:
             _forget_dead()
         holders[id(holder)] = holder
 
 
+def _is_of_call(var: Var) -> bool:
+    """Whether it depends on the arguments of the storing call, and on no Var from before that."""
+    start = reads.storing_calls.get(threading.get_ident())
+    if start is None or lib.hg_newest_source(var._handle) < start:
+        return False
+    return not glue.captures([var], start)
+
+
+def _plain(var: Var) -> Any:
+    if reads.is_transformed(var) or not (var._is_number or _is_of_call(var)):
+        return var
+    if not var._is_array:
+        return var._like_model(glue.value(var))
+    return real_array(var)  # which keeps it one with its views. It gets its values in a moment.
+
+
 def _settled(value: Any, depth: int = 0) -> Any:
-    """With real numbers for the Vars that no transform needs. A container changes in place, from
-    its end, since earlier calls have settled the older entries."""
+    """With real values for the Vars that no transform needs. A container changes in place, from its
+    end, since earlier calls have settled the older entries."""
     kind = type(value)
     if kind is Var:
-        is_free = value._is_number and not reads.is_transformed(value)
-        return glue.value(value).item() if is_free else value
+        return _plain(value)
     if depth < _DEEPEST and kind in CONTAINERS:
         keys = reversed(list(value) if kind in _DICTS else range(len(value)))
-        for key in itertools.takewhile(lambda _: glue.live_numbers(), keys):
+        for key in itertools.takewhile(lambda _: glue.live_numbers() or reads.storing_calls, keys):
             value[key] = _settled(value[key], depth + 1)
     elif depth < _DEEPEST and (issubclass(kind, tuple) or tree.is_dataclass(value)):
         return tree.replace_leaves(lambda leaf: _settled(leaf, _DEEPEST), value)
@@ -64,6 +82,7 @@ def settle() -> None:
     _forget_dead()
     for holder in list(holders.values()):
         _settled(holder)
+    give_back_survivors()
     if not (reads.is_anything_differentiated() or reads.recordings):
         holders.clear()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.adoption import is_subclassed
 from .._array.order import as_numpy_lays_out
 from .._array.writes import as_objects, as_target, store
 from .._graph import reads
@@ -23,7 +24,7 @@ from .._graph.var import Var
 from .._ops import SINGLE_OPS, ties, ufunc_methods
 from .._ops.aliases import in_order
 from .._ops.elementwise import Ufunc
-from . import calls, float_errors, operands, overrides, registry
+from . import calls, compiled, float_errors, operands, overrides, registry, unfollowed
 from .errors import name_of
 from .registry import callee
 from .spellings import Operation
@@ -68,13 +69,13 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     if ufunc.ntypes == 1 and _python_inside(ufunc):
         return _apply_to_objects(ufunc, method, args, kwargs)
     if not operands.are_usual(given := operands.all_of(args, kwargs)):
-        if others := overrides.among(given):
-            return overrides.call_ufunc(ufunc, method, others, args, kwargs)
+        if (result := overrides.call_ufunc(ufunc, method, args, kwargs)) is not NotImplemented:
+            return result
+        if any(map(is_subclassed, overrides.arguments_in(given, 1))) and operands.any_active(given):
+            return registry.wrap_ufunc(ufunc, method, args, kwargs)
         args = operands.unpacked(args)
         if not operands.any_active(operands.all_of(args, kwargs)):
             return getattr(ufunc, method)(*args, **kwargs)
-        if method == "__call__" and not kwargs and any(map(operands.is_table, args)):
-            return registry.apply_to_tables(ufunc, args, kwargs)
     if method == "at":
         target = as_target("at", args[0])
         return store("at", target, ufunc_methods.at(target, ufunc, *operands.as_vars(args[1:])))
@@ -93,12 +94,12 @@ def _on_vars(
 ) -> Any:
     implementation = ufunc_methods.find(ufunc, method)
     if implementation is None:
-        raise NoRuleError(name_of(ufunc))
+        return unfollowed.call_compiled(_bound(ufunc, method), *args, **kwargs)
     result = implementation(*map(operands.as_vars, args), **kwargs)
     if raised_errors() and getattr(np, ufunc.__name__, None) is ufunc:  # SciPy's do not heed it
         float_errors.check_numpy(_bound(ufunc, method), args, kwargs, result, mask)
     if type(implementation) is Ufunc and not implementation.scalers:
-        return _refusing_gradients(name_of(ufunc), result)
+        return _without_rule(ufunc, [as_var(x) for x in map(operands.as_vars, args)], result)
     return result
 
 
@@ -121,11 +122,14 @@ class _Refusal(Op):
         return attach(_REFUSAL, self, inputs[:1], (), inputs[1:])
 
 
-def _refusing_gradients(name: str, result: Var) -> Var:
+def _without_rule(ufunc: np.ufunc, inputs: list[Var], result: Var) -> Var:
     """Of a traced value it is known only later whether a gradient is wanted."""
     if not result._handle.spec.is_inexact:
         return result
-    error = NoRuleError(name)
+    is_real = not any(x._handle.spec.is_complex for x in (result, *inputs))
+    if is_real and result.size and reads.is_transformed(result):
+        return compiled.call_elementwise(ufunc, inputs, result)
+    error = NoRuleError(name_of(ufunc))
     if reads.is_differentiated(result):
         raise error
     return attach(_REFUSAL, _Refusal(error.args), [result], (), [result])[0]

@@ -8,20 +8,37 @@ from typing import Any
 import numpy as np
 
 from .._graph import reads, tree
+from .._graph.context import is_following
+from .._graph.convert import adopted
 from .._graph.dispatch import CALLS, NO_RULE
 from .._graph.var import Var
-from . import draws, operands
+from . import compiled, draws, operands
 from .errors import module_of, name_of
 
 
+def _runner(function: Any) -> Any:
+    if adopted:
+        compiled.require_no_stale_pointer(function)
+    return functools.partial(draws.call, function) if reads.recordings else function
+
+
+def call_on_constants(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = _runner(function)(*args, **kwargs)
+    if compiled.given_values:
+        compiled.require_no_hidden_input(function, result)
+    return result
+
+
 def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """It gets real arrays, if no gradient is lost by that. What it writes into them is kept."""
-    run = functools.partial(draws.call, function) if reads.recordings else function
-    if not operands.any_active(operands.all_of(args, kwargs)):
-        return run(*args, **kwargs)
+    """It gets real arrays. What it writes into them is kept."""
+    if not operands.any_active(given := operands.all_of(args, kwargs)):
+        return call_on_constants(function, args, kwargs)
+    run = _runner(function)
     subpackage = ".".join(module_of(function).split(".")[:2])
     if rule := CALLS.get((subpackage, getattr(function, "__name__", "")), NO_RULE).when_active:
         return rule(run, *args, **kwargs)
+    if is_following() and compiled.loses_gradient(given):
+        return compiled.call(function, args, kwargs)
     name, lent = name_of(function), []
 
     def real(value: Any) -> Any:

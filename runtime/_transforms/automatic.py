@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.tables import taking_tables
 from .._checks.replays import AlarmRaised
 from .._graph import reads, tree
 from .._graph.context import context
@@ -150,4 +151,5 @@ def compiling_by_itself(
 ) -> Transformed:
     """In the place of `Transformed`."""
     automatic = Automatic(Transformed(call, maker, function, **options))
-    return Transformed(automatic.call, maker, function, **options)
+    call = taking_tables(automatic.call, options.get("argnums", ()))
+    return Transformed(call, maker, function, **options)

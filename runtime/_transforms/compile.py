@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Concatenate, overload
 
+from .._array.tables import taking_tables
 from .._checks.replays import AlarmRaised
 from .._graph import dispatch, reads
 from .._graph.alarms import COUNTS, SpecialPointError
@@ -231,4 +232,6 @@ def compile(
     function has read is unchanged, and it takes the same branches. Otherwise the Python runs.
     """
     compiled = Compiled(function, as_ints("compile", "static_argnums", static_argnums), [])
-    return Transformed(compiled.call, "compile", function, static_argnums=static_argnums)
+    argnums = function._recipe[2].get("argnums", ()) if isinstance(function, Transformed) else ()
+    call = taking_tables(compiled.call, argnums) if argnums != () else compiled.call
+    return Transformed(call, "compile", function, static_argnums=static_argnums)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, overload
 
+from .._array.tables import in_order_of, put_together, taken_apart
 from .._checks.check import Check, Derivative
 from .._checks.graphs import checked_gradients
 from .._checks.pullbacks import Pullback
@@ -56,13 +57,15 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
     derivative = Derivative("vjp", followed("vjp", function), tuple(range(len(primals))), has_aux)
+    primals = taken_apart(primals)
     with noting_overlaps(primals):
         pull_back = Pullback(derivative, primals, {})
     trace = pull_back.trace
 
     def pullback(cotangent: Any) -> Any:
         given = tree.match("vjp", "the cotangent", trace.result, cotangent)
-        return tree.refill(primals, pull_back(_like("vjp", "cotangent", trace.roots, given)))
+        cotangents = pull_back(_like("vjp", "cotangent", trace.roots, given))
+        return put_together(tree.refill(primals, cotangents))
 
     return trace.with_aux(has_aux, tree.map_leaves(twin, trace.result), pullback)
 
@@ -92,7 +95,10 @@ def jvp(
     function = followed("jvp", function)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (dx,))")
-    given = tree.match("jvp", "tangents", primals, tangents)
+    given = list(
+        map(in_order_of, tree.leaves(primals), tree.match("jvp", "tangents", primals, tangents))
+    )
+    primals = taken_apart(primals)
 
     def walk(trace: Trace) -> list[Var]:
         trace.is_forward = True

@@ -59,6 +59,7 @@ class Explanation:
     branches: list[str]  # the lines whose Python depends on the value of an input
     jumps: dict[str, list[str]]  # by line: the ops at which the result may jump
     rules: dict[str, dict[str, int]]  # by function: how often each line's call took its rule
+    differences: list[str]  # the calls that are differentiated by differences, with their lines
     profile: Profile  # of one call without `compile`, with the time of its Python
 
     @property
@@ -82,6 +83,7 @@ class Explanation:
             Table(("branches on an input",), [(line,) for line in self.branches], _MOST_ROWS),
             Table(("may jump", "by"), jumps, _MOST_ROWS),
             Table(("took a rule", "calls", "first at"), rules, _MOST_ROWS),
+            Table(("by differences",), [(use,) for use in self.differences], _MOST_ROWS),
             self.profile.table_of_lines(),
         ]
         return [table for table in tables if table.rows]
@@ -221,6 +223,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     sites = (site for site in first.assumptions.sites if A_CHECK not in site)
     branches = list(dict.fromkeys(site.partition(" (")[0] for site in sites))
     jumps = dict(reversed(jumps.items()))
+    differences = list({use: None for each in made for use in each.journal.differences or ()})
     return Explanation(
-        obstacle, refusal or mismatch, checks, limits, branches, jumps, rules, report
+        obstacle, refusal or mismatch, checks, limits, branches, jumps, rules, differences, report
     )

@@ -58,11 +58,10 @@ class FirstCall:
         self.changes: list[Change] = []  # of the outside state that it has read
         self.is_sure_to_recur = False  # the obstacle or the changes will be there at the next call
         self.assumptions = Assumptions(can_record_again=True)
-        self.assumptions.on_branch = self._count_branch if may_give_up else None
         self.has_given_up, self._n_branches = False, 0
         self.journal = dispatch.new_journal([function, *call.objects])
         self.journal.is_trial = is_trial
-        self.journal.rules = {} if explains else None
+        self.journal.rules, self.journal.differences = ({}, {}) if explains else (None, None)
         self._examples = [as_var(x, "compile") for x in call.inputs]
         self.recording = Recording("compile", self._examples, True, self.assumptions)
         with self.recording.scope:
@@ -72,6 +71,7 @@ class FirstCall:
         self.watch, start = Watch(), time.monotonic()
         self.watch.is_replayed = self.watch.sees_all = True
         try:
+            self.assumptions.on_branch = self._count_branch if may_give_up else None
             with self.watch.scope():
                 self._record(function)
         except _GivenUp:
@@ -276,7 +276,8 @@ class FirstCall:
             is_refusal or has_stand_ins
         )
         if may_be_ours and journal.undo():
-            self.obstacle = f"at {raising_site(error)}, it cannot be recorded"
+            cause = f"at {raising_site(error)}, it cannot be recorded"
+            self.obstacle = getattr(error, "obstacle", cause)
             return True
         with contextlib.suppress(Exception):  # the program's own error says more
             self._add_outside_inputs()

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Literal, overload
 
 import numpy as np
 
+from .._array.tables import taking_tables
 from .._checks.check import Check, Derivative
 from .._checks.pullbacks import Pullback
 from .._graph import tree
@@ -131,7 +132,7 @@ def _sparse_jacobian(
         result = jacobians(pullback)
         return (result, pullback.trace.aux) if has_aux else result
 
-    return call
+    return taking_tables(call, argnums)
 
 
 @overload

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +16,7 @@ from helpers import assert_close
 import hatchgrad as jt
 
 POINT = np.array([1.0, 1.0])
-OUTSIDE = np.zeros(2)
+OUTSIDE = np.frombuffer(mmap.mmap(-1, 16))
 
 
 def guarded(model):
@@ -34,13 +35,13 @@ def writes_outside(p):
 
 
 REFUSED = {
-    "compiled code": lambda p: scipy.optimize.nnls(np.eye(2), p)[0],
+    "compiled code": lambda p: pickle.loads(pickle.dumps(p)),
     "an option": lambda p: scipy.linalg.qr(np.diag(p), mode="raw")[1],
     "events": lambda p: (
         scipy.integrate.solve_ivp(lambda t, y: -y, (0, 1), p, events=lambda t, y: y[0] - 0.5).y
     ),
     "a write": writes_outside,
-    "an inner transform": lambda p: jt.grad(lambda q: scipy.optimize.nnls(np.eye(2), q)[1])(p),
+    "an inner transform": lambda p: jt.grad(lambda q: pickle.loads(pickle.dumps(q))[1])(p),
 }
 TRANSFORMS = {
     "grad": lambda f: jt.grad(f)(POINT),
@@ -56,7 +57,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_every_transform_raises_a_refusal_that_was_caught(transform):
-    with pytest.raises(jt.LostGradientError, match=r"(?s)nnls.*caught this error"):
+    with pytest.raises(jt.LostGradientError, match=r"(?s)pickle.*caught this error"):
         TRANSFORMS[transform](guarded(REFUSED["compiled code"]))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, numeric_gradient
 from scipy import interpolate as si
 from scipy.sparse.linalg import spsolve
 from unedited import check
@@ -137,9 +137,11 @@ def test_single_precision_and_nan_queries():
         assert_close(got, wanted, 1e-6)
 
 
-def test_roots_of_a_tracked_spline_raise():
-    with pytest.raises(TypeError, match="no derivative rule"):
-        jt.grad(lambda y: si.CubicSpline(X, y).roots()[0])(Y)
+def test_roots_of_a_spline_are_differentiated_by_differences():
+    def root(y):
+        return si.CubicSpline(X, y).roots()[0]
+
+    assert_close(jt.grad(root)(Y), numeric_gradient(root, Y), 1e-6)
 
 
 # ---- B-splines ----

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as spla
-from helpers import assert_close
+from helpers import assert_close, numeric_gradient
 from unedited import check
 
 import hatchgrad as jt
@@ -281,8 +281,28 @@ assert (jt.grad(lambda b: lu.solve(b).sum())(np.ones(2)).data == 0.5).all()
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.filterwarnings("ignore:compile", "ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("wrap", [lambda f: f, jt.compile])
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_matrix_from_before_the_call_is_left_as_a_plain_run_leaves_it(offset, wrap):
+    def f(x, matrix):
+        matrix.setdiag(matrix.diagonal(offset) + x[offset:], offset)
+        return (matrix @ x) @ X
+
+    ours, theirs = (sp.csr_array(SECOND_DIFFERENCE, copy=True) for _ in range(2))
+    gradient = wrap(jt.grad(lambda x: f(x, ours)))
+    for x in (X, 2 * X, X):
+        assert_close(gradient(x), numeric_gradient(lambda x: f(x, theirs.copy()), x), 1e-8)
+        f(x, theirs)
+        assert type(ours.data) is np.ndarray
+        assert_close(ours.toarray(), theirs.toarray())
+
+
+GLOBAL_LISTS = sp.lil_array(SECOND_DIFFERENCE)
+
+
 def writes_into_a_global(x):
-    SECOND_DIFFERENCE.setdiag(x)
+    GLOBAL_LISTS.setdiag(x)
 
 
 @pytest.mark.parametrize(
@@ -299,7 +319,6 @@ def writes_into_a_global(x):
         (lambda x: spla.eigsh(sp.diags(x).tocsc(), 1), LostGradientError, "no derivative rule"),
         (lambda x: spla.lsqr(SECOND_DIFFERENCE, x), NotImplementedError, "lsqr: its iteration"),
         (lambda x: spla.splu(sp.diags(x)).U, AttributeError, "use jt.sparse.logdet"),
-        (lambda x: X * sp.diags(x).todense(), TypeError, "multiply: this use of an np.matrix"),
         (lambda x: sp.diags(x).astype("f", casting="safe"), TypeError, "astype: casting='safe'"),
         (writes_into_a_global, TypeError, "made outside the call"),
     ],

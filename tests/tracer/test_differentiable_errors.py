@@ -7,16 +7,13 @@ import struct
 import traceback
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.ndimage
-import scipy.special
-from helpers import assert_close
+from helpers import assert_close, numeric_gradient
 
 import hatchgrad as jt
 
 X = np.array([0.3, 1.2, 0.8])
-OUTSIDE = np.zeros(3)
 
 
 def filled(x):
@@ -29,32 +26,13 @@ def filtered(x):
     return scipy.ndimage.generic_filter(np.ones(1), lambda window: filled(x)[0] * window.sum(), 2)
 
 
-def through_a_subclass(x):
-    buffer = np.zeros(3)
-    alias = buffer.view(np.recarray)
-    buffer[:] = x
-    return alias * 2
-
-
-def new_column(x):
-    pd.DataFrame(index=range(3))["x"] = filled(x)
-
-
 def total(result):
     return result.sum() if isinstance(result, np.ndarray) else 0
 
 
 WITHOUT_RULE = {
-    "scipy.ndimage.median_filter": lambda x: scipy.ndimage.median_filter(x, 2),
-    "scipy.ndimage.rank_filter": lambda x: scipy.ndimage.rank_filter(filled(x), 0, 2),
-    "struve": lambda x: scipy.special.struve(0, x),
     "generic_filter": filtered,
     "Generator.gamma": lambda x: np.random.default_rng(0).gamma(x[0]),
-    "Series": lambda x: pd.Series(filled(x)),
-    "__setitem__": new_column,
-    "numpy.ma": lambda x: np.ma.masked_less(x, 1),
-    "numpy.rec.recarray": through_a_subclass,
-    "ndarray.tobytes": lambda x: x.tobytes(),
     "ndarray.view": lambda x: filled(x).view(np.int64),
     "pickle": lambda x: pickle.dumps(filled(x)),
     "hash": lambda x: {x[0]: 1},
@@ -77,21 +55,28 @@ def test_compiled_code_without_a_rule_is_named(name, route):
         ROUTES[route](f)
 
 
+@pytest.mark.filterwarnings("ignore:compile")
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize(
     "write",
     [
-        lambda x: OUTSIDE.__setitem__(0, x[0]),
-        lambda x: np.add(OUTSIDE, x, out=OUTSIDE),
-        lambda x: OUTSIDE[1:].fill(x[0]),
-        lambda x: np.add.at(OUTSIDE, [0], x[0]),
+        lambda outside, x: outside.__setitem__(0, x[0]),
+        lambda outside, x: np.add(outside, x, out=outside),
+        lambda outside, x: outside[1:].fill(x[0]),
+        lambda outside, x: np.add.at(outside, [0], x[0]),
     ],
 )
-def test_an_array_from_outside_is_not_written(write, route):
-    text = r"errors.py:\d+ .*made outside the call.*jt\.primitive or jt\.numpy_code"
-    with pytest.raises(TypeError, match=text):
-        ROUTES[route](jt.differentiable(lambda x: [write(x), x[0]][1]))
-    assert not OUTSIDE.any()
+def test_an_array_from_outside_is_left_with_plain_values(write, route):
+    outside, expected = np.zeros(3), np.zeros(3)
+    f = jt.differentiable(lambda x: [write(outside, x), outside @ X][1])
+    if route == "grad of vmap":  # whose examples have no one value to leave
+        with pytest.raises(TypeError, match=r"errors.py:\d+ .*outlives the call"):
+            ROUTES[route](f)
+    else:
+        slopes = numeric_gradient(lambda x: [write(y := np.zeros(3), x), y @ X][1], X)
+        assert_close(ROUTES[route](f), slopes, 1e-9)
+        write(expected, X)
+    assert type(outside) is np.ndarray and outside.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +106,7 @@ def test_a_loop_body_cannot_write_into_what_it_captured():
         return jt.fori_loop(0, 3, lambda i, c: [total.__setitem__(i, c), c][1], x[0])
 
     for make in (lambda x: x * 2, filled, lambda x: np.zeros(3)):
-        with pytest.raises(TypeError, match=r"captured|made outside"):
+        with pytest.raises(TypeError, match=r"captured|outlives the call"):
             jt.differentiable(f)(jt.array(X), make)
 
 

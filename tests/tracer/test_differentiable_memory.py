@@ -92,16 +92,15 @@ def test_two_arrays_on_one_buffer_share_their_contents():
 
 
 @pytest.mark.parametrize("transform", [jt.grad, lambda f: jt.compile(jt.grad(f))])
-@pytest.mark.parametrize("make", [bytearray, lambda size: mmap.mmap(-1, size)])
-def test_a_buffer_from_outside_is_refused_and_keeps_its_contents(make, transform):
-    buffer = make(16)
+def test_shared_memory_is_refused_and_keeps_its_contents(transform):
+    buffer = mmap.mmap(-1, 16)
     np.frombuffer(buffer)[:] = [1, 2]
 
     def program(s):
         np.frombuffer(buffer)[0] = s
         return s
 
-    with pytest.raises(TypeError, match="made outside the call"):
+    with pytest.raises(TypeError, match="memory is shared"):
         transform(program)(3.0)
     assert np.frombuffer(buffer).tolist() == [1, 2]
 

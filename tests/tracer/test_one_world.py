@@ -131,7 +131,7 @@ def test_code_without_hooks_computes_on_the_values_of_a_written_array():
     check(program, X)
 
 
-def test_a_table_on_the_memory_of_a_written_array_raises():
+def test_a_table_on_the_memory_of_a_written_array_sees_the_write():
     def program(x):
         a = np.zeros(3)
         series = pd.Series(a, copy=False)
@@ -139,8 +139,7 @@ def test_a_table_on_the_memory_of_a_written_array_raises():
         return series
 
     for use in (lambda s: s.sum(), lambda s: s.iloc[0], np.mean, sum, lambda s: (2 * s)[0]):
-        with pytest.raises(jt.LostGradientError, match=r"shares its memory|no derivative rule"):
-            jt.grad(lambda x, use=use: use(program(x)) + x[0])(X)
+        check(lambda x, use=use: use(program(x)), X)
 
 
 @pytest.mark.parametrize(

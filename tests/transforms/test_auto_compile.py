@@ -157,7 +157,7 @@ def test_no_effect_is_skipped_or_repeated(deed, capsys, caplog):
         with jt.flag_scope(auto_compile=auto_compile), warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
             results = [gradient(x).numpy().tolist() for x in points()]
-        last = None if model.last is None else model.last.numpy().tolist()
+        last = None if model.last is None else model.last.tolist()
         state = model.n_calls, model.log, last, model.buffer.tolist(), model.table.n[0]
         return results, state, capsys.readouterr().out, len(caplog.records), len(said)
 

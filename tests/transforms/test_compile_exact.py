@@ -791,7 +791,7 @@ def test_a_buffer_that_was_made_outside():
         return buffer.sum() * s.calls
 
     s, buffer = types.SimpleNamespace(calls=0), np.zeros(3)
-    results = calls_with_one_warning(function, [X, 2 * X], "cannot be recorded")
+    results = calls_with_one_warning(function, [X, 2 * X], "an array that outlives it")
     assert_close(results, [1.5, 6])
 
 

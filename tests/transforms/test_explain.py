@@ -1,5 +1,6 @@
 """`jt.explain` names the lines that matter for replays, gradients and time."""
 
+import pickle
 import time
 import types
 
@@ -54,7 +55,7 @@ def test_it_names_the_line_that_prevents_a_replay_and_leaves_no_trace():
 
 def test_it_says_why_there_is_no_gradient():
     def function(x):
-        return optimize.nnls(np.eye(len(x)), x)[1]
+        return pickle.loads(pickle.dumps(x)).sum()
 
     assert line(function, 1) in jt.explain(function, X).refusal
 

@@ -1,6 +1,7 @@
 import collections
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -168,8 +169,7 @@ def test_a_callback_is_looped_over_unless_batched_and_saved_follows(batched):
 @pytest.mark.parametrize(
     "escape",
     [
-        np.ma.median,
-        np.from_dlpack,
+        lambda x: pickle.loads(pickle.dumps(x)),
         lambda x: x.numpy(),
         lambda x: x.data,
         lambda x: float(str(x[0])),

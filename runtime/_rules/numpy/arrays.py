@@ -113,7 +113,8 @@ def _on_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-for _function in WHOLE_VALUED:
+# NumPy's own Python for these makes comparisons, whose ties the check has to see.
+for _function in WHOLE_VALUED - {np.allclose, np.array_equal, np.array_equiv}:
     if not rule_of(_function).when_active:
         when_active(_function)(functools.partial(_on_values, _function))
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._array.adoption import is_subclassed
 from ..._array.writes import as_objects
-from ..._graph.convert import as_var
+from ..._graph import tree
+from ..._graph.convert import adopted, as_var
 from ..._graph.dispatch import instead_of, when_active
 from ..._graph.numpy_private import ARRAY_CONVERTER
 from ..._graph.spec import as_dtype
@@ -16,7 +18,7 @@ from ..._graph.var import Var, as_array, identity
 from ..._ops.aliases import in_order
 from ..._ops.creation import arange
 from ..._ops.pointwise import astype
-from ..._tracer import item_hooks, operands, unfollowed
+from ..._tracer import item_hooks, operands, subclasses, unfollowed
 from ..._tracer.operands import presented, track
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
@@ -49,11 +51,11 @@ def _array(
     copy = _COPY_MODES.get(getattr(copy, "name", ""), copy)
     if not operands.any_active([source]):
         return np.array(source, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)  # type: ignore[call-overload]
-    if operands.is_labelled(source):
-        source = source.values
-    if isinstance(source, np.matrix):  # an imitation, around the Var `A`
-        plain = _array(source.A, dtype, copy=copy, order=order, ndmin=ndmin)
-        return type(source)(plain) if subok and plain.ndim == 2 else plain
+    if is_subclassed(source):
+        plain = subclasses.as_plain(source)
+        array = _array(plain, dtype, copy=copy, order=order, ndmin=ndmin)
+        return array if not subok else source if array is plain else subclasses.like(source, array)
+    source = tree.replace_leaves(subclasses.as_plain, source) if adopted else source
     is_of_objects = type(source) is np.ndarray  # the only real arrays that are active here
     if is_of_objects and (dtype is None or np.dtype(dtype).kind == "O"):
         return np.array(source, copy=copy, order=order, ndmin=ndmin)  # type: ignore[call-overload]
@@ -142,10 +144,6 @@ for _function in (
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 ):
     when_active(_function)(functools.partial(_on_blanks, _function))
-
-
-for _name in ("getmask", "getmaskarray", "is_masked", "isMaskedArray"):
-    when_active(("numpy.ma", _name))(_on_blanks)
 
 
 @when_active(np.full_like)

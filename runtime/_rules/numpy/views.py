@@ -13,6 +13,7 @@ from ..._graph.refusals import LostGradientError
 from ..._graph.spec import Array
 from ..._graph.var import Var, within
 from ..._tracer import calls, operands
+from ..._tracer.subclasses import as_plain
 
 
 def _as_array(value: Any) -> Any:
@@ -39,7 +40,7 @@ when_active(np.fft.fft2, np.fft.fftn, np.fft.ifft2, np.fft.ifftn)(_without_axes)
 @when_active(np.broadcast)
 class _Broadcast:
     def __init__(self, *args: Any) -> None:
-        self._arrays = calls.apply(np.broadcast_arrays, args, {})
+        self._arrays = calls.apply(np.broadcast_arrays, tuple(map(as_plain, args)), {})
         self.shape, self.size = self._arrays[0].shape, self._arrays[0].size
         self.nd = self.ndim = len(self.shape)
         self.numiter = len(args)
@@ -48,14 +49,19 @@ class _Broadcast:
         return zip(*(array.flat for array in self._arrays))
 
 
+def _is_of_objects(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.hasobject
+
+
 @when_active(np.nditer)
 class _Iterator:
     """NumPy's own walks the layouts, and so gives views of them."""
 
     def __init__(self, op: Any, *args: Any, **kwargs: Any) -> None:
         given = op if type(op) in (list, tuple) else [op]
-        self._arrays = list(map(_as_array, given))
-        self._walk = np.nditer(operands.blank(self._arrays), *args, **kwargs)
+        self._arrays = [x if _is_of_objects(x) else _as_array(x) for x in given]
+        blanks = [x if _is_of_objects(x) else operands.blank(x) for x in self._arrays]
+        self._walk = np.nditer(blanks, *args, **kwargs)
 
     def _element(self, array: Any, layout: Array) -> Any:
         if type(array) is not Var:

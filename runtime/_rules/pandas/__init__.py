@@ -1,1 +1,1 @@
-"""The rules for pandas."""
+"""pandas. Its objects hold adopted arrays, its Python is followed, and its kernels have rules."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import operator
 import sys
 import types
@@ -26,6 +27,7 @@ from ..._tracer.operands import holds_var, lift, model_class
 from ..._tracer.registry import served_as, special_method
 from ..._tracer.scope import MISSING
 from ..._tracer.spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
+from ..._tracer.subclasses import as_plain
 
 Function = Callable[..., Any]
 
@@ -63,7 +65,7 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
             )
         method = special_method(value, f"__{kind.__name__}__")
         if method is None:
-            return kind(value)
+            return convert(plain) if (plain := as_plain(value)) is not value else kind(value)
         number = lift(method())
         return from_var(number._as_var()) if holds_var(number) else number
 
@@ -135,6 +137,25 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return _power(base, exp) if mod is None else pow(*operands.plain("pow", (base, exp, mod)))
 
 
+def _number_method(side: str, followed: Function, method: Any, subject: Any, /, *args: Any) -> Any:
+    """Such as `float.__mul__(a, b)`, which takes only Python's numbers."""
+    if not operands.any_active((subject, *args)):
+        return method(subject, *args)
+    if not all(operands.is_instance(x, (int, float, method.__objclass__)) for x in args):
+        return NotImplemented
+    subject = subject if type(subject) is Var else method.__objclass__.__pos__(subject)
+    return followed(*args, subject) if side else followed(subject, *args)
+
+
+for _kind, _name, _side in itertools.product(
+    (float, complex), BINARY_OPERATORS | COMPARISONS, ("", "r")
+):
+    if _method := vars(_kind).get(f"__{_side}{_name}__"):
+        instead_of(_method)(
+            functools.partial(_number_method, _side, followed_operator(_name), _method)
+        )
+
+
 @instead_of(operator.getitem)
 def _getitem(subject: Any, key: Any) -> Any:
     return subscript(subject, key)
@@ -156,8 +177,6 @@ def _getattr(subject: Any, name: str, *default: Any) -> Any:
     is_numeric = kind is Var or kind in operands.ARRAYS or kind in operands.NUMBERS
     if default and is_numeric and not hasattr(model_class(subject), name):
         return default[0]
-    if default and operands.is_labelled(subject) and not hasattr(subject.__class__, name):
-        return getattr(subject, name, *default)
     return getattr(attribute_hooks.owner(subject, name), name, *default)
 
 
@@ -187,6 +206,17 @@ def _len(subject: Any, /) -> int:
 @instead_of(setattr)
 def _setattr(subject: Any, name: str, value: Any) -> None:
     setattr(attribute_hooks.attribute_target(subject, value, name), name, value)
+
+
+@instead_of(object.__setattr__)
+def _plain_setattr(subject: Any, name: str, value: Any, /) -> None:
+    """As `super().__setattr__` mostly is. It calls the setter of any property."""
+    attribute_hooks.set_plainly(subject, name, value)
+
+
+@instead_of(object.__getattribute__)
+def _plain_getattribute(subject: Any, name: str, /) -> Any:
+    return attribute_hooks.get_plainly(subject, name)
 
 
 @instead_of(type)

@@ -35,11 +35,11 @@ _SMALL_BLOCK = 4096  # places
 
 
 def _require_own(matrix: Any) -> None:
-    """Refuse a write into a matrix from outside the call, as SciPy could not use it afterwards."""
-    if matrix.format != "dok" and not is_active(matrix) and not adoption.is_new(matrix.data):
+    """Refuse a write into a LIL matrix from outside the call, whose lists would keep the Vars."""
+    if matrix.format == "lil" and not is_active(matrix) and not adoption.is_new(matrix.data):
         raise LostGradientError(
             f"{type(matrix).__name__}: a value that depends on an input is written into a matrix "
-            "that was made outside the call; write into its .copy(), or make it inside"
+            "that was made outside the call; write into its .copy(), or keep it as CSR"
         )
 
 
@@ -48,6 +48,8 @@ def become(matrix: Any, entries: Entries) -> None:
     _require_own(matrix)
     new = for_program(in_dtype(entries, matrix.dtype).in_format(matrix.format))
     keeps_zeros = storage.keeps_zeros(matrix) or matrix.format in LISTED
+    if matrix.format not in LISTED and type(matrix.data) is not Var:
+        new.data = adoption.real_array(new.data)  # which gets its values if it outlives the call
     storage.unmark(matrix)
     vars(matrix).clear()
     vars(matrix).update(vars(new))

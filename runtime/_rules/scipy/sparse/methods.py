@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ...._graph.dispatch import instead_of, on_attribute
+from ...._graph.dispatch import as_subclass, instead_of, on_attribute
 from ...._graph.sites import is_called_by
 from ...._graph.var import Var
 from ...._tracer.registry import callee
 from ....sparse._array import opened, operand, presented
 from ....sparse._entries import rearranged
 from . import assignment, storage
-from .dense_matrix import as_matrix
 from .matrices import CLASSES, FORMATS, converted_without_copy, enter_rule
 
 # The methods that are delegated to `SparseArray`.
@@ -47,7 +46,9 @@ def _delegated(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
 def _giving_matrix(rule: Callable[..., Any], matrix: Any, *args: Any, **kwargs: Any) -> Any:
     result = rule(matrix, *args, **kwargs)
     is_matrix = isinstance(result, Var) and isinstance(matrix, scipy.sparse.spmatrix)
-    return as_matrix(result) if is_matrix else result
+    if not (is_matrix and result.ndim):
+        return result
+    return as_subclass(np.matrix, result if result.ndim > 1 else result[None], None)
 
 
 def _rearranging(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:

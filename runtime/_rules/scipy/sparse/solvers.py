@@ -12,6 +12,7 @@ from ...._graph import reads
 from ...._graph.convert import as_var
 from ...._graph.var import Var
 from ...._tracer.errors import raise_now
+from ...._tracer.operands import shown
 from ....sparse import _solvers as solvers
 from ....sparse._preconditioners import depends_on_inputs
 from ....sparse._systems import Factorised
@@ -53,7 +54,8 @@ class _Factors(solvers.LU):
 
 def _factorise(name: str, *args: Any, **kwargs: Any) -> _Factors:
     options = signature_of(getattr(scipy.sparse.linalg, name)).bind(*args, **kwargs).arguments
-    return _Factors(name, options.pop("A"), **options)
+    matrix = options.pop("A")
+    return _Factors(name, matrix, **shown(options))  # a threshold changes only the rounding
 
 
 def _solve_constant(lu: Any, rhs: Any, trans: str = "N") -> Var:

@@ -1,0 +1,197 @@
+"""A call of code without hooks, in a form that can be repeated at other values of its Vars."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._checks.extra_runs import without_warnings
+from .._graph import reads, tree
+from .._graph.context import in_custom_op, unjournaled
+from .._graph.convert import as_var
+from .._graph.engine import glue
+from .._graph.generators import SavedStates, global_generators, is_generator
+from .._graph.methods import HoldsVar
+from .._graph.refusals import NoRuleError
+from .._graph.spec import Array, Dims, DType
+from .._graph.var import Var, as_array, python_number, twin
+from .._ops.elementwise import make_complex
+from .._ops.joining import concatenate, stack
+from . import operands
+
+_DOUBLE = np.dtype(float)
+
+
+class Form(NamedTuple):
+    """How some floats lie in a real vector, and what object they make."""
+
+    dims: Dims
+    dtype: DType
+    kind: type  # np.ndarray, np.generic, or else that of a Python number
+    order: Any = "C"
+
+    @classmethod
+    def of(cls, model: Any) -> Form:
+        kinds = (kind for kind in (np.ndarray, np.generic) if isinstance(model, kind))
+        order = "F" if isinstance(model, np.ndarray) and model.flags.fnc else "C"
+        return cls(np.shape(model), np.asarray(model).dtype, next(kinds, float), order)
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.dims) * (2 if self.dtype.kind == "c" else 1)
+
+    def of_numbers(self, numbers: Array) -> Any:
+        whole = numbers.view(complex) if self.dtype.kind == "c" else numbers
+        array = np.array(whole.reshape(self.dims), self.dtype, order=self.order)
+        return (
+            array
+            if self.kind is np.ndarray
+            else array[()]
+            if self.kind is np.generic
+            else array.item()
+        )
+
+    def of_var(self, numbers: Var) -> Var:
+        whole = make_complex(numbers[::2], numbers[1::2]) if self.dtype.kind == "c" else numbers
+        var = twin(whole.reshape(self.dims).astype(self.dtype))
+        var._is_array = False
+        return (
+            as_array(var)
+            if self.kind is np.ndarray
+            else var
+            if self.kind is np.generic
+            else python_number(var)
+        )
+
+
+def pieces(vector: Any, forms: Sequence[Form]) -> Iterator[Any]:
+    start = 0
+    for form in forms:
+        yield vector[start : start + form.length]
+        start += form.length
+
+
+def as_reals(value: Any) -> Array:
+    array = np.asarray(value)
+    return (
+        np.array(array, complex if array.dtype.kind == "c" else float, order="C")
+        .ravel()
+        .view(float)
+    )
+
+
+def is_floating(leaf: Any) -> bool:
+    is_array = isinstance(leaf, (np.ndarray, np.generic))
+    return leaf.dtype.kind in "fc" if is_array else isinstance(leaf, (float, complex))
+
+
+class Opaque(HoldsVar):
+    """Stands for an object that compiled code has made of values that depend on an input. Each use
+    of it is a call of compiled code on those values. See compiled.py."""
+
+    __slots__ = ("_call", "_point", "_real")
+    _call: RepeatedCall
+    _point: Var
+    _real: Any
+
+    def _as_var(self) -> Any:
+        raise NoRuleError(f"an object of the class {type(self._real).__name__}")
+
+    def _blank(self) -> Any:
+        return self._real
+
+    _shown = _blank
+
+
+class _Moving(NamedTuple):
+    """Takes the place of a Var or an `Opaque` among the arguments."""
+
+    length: int
+    make: Callable[[Array], Any]
+
+
+class Outcome(NamedTuple):
+    result: Any
+    arrays: list[Array]  # the private copies of the arguments, as the call has left them
+
+
+class RepeatedCall:
+    """It holds no Var but `point`, the vector of all the numbers that move."""
+
+    def __init__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self.name, self.function = name, function
+        self.given_arrays: list[Any] = []  # in the order of an outcome's
+        parts: list[Var] = []
+        self._leaves = [self._frozen(leaf, parts) for leaf in tree.leaves((args, kwargs))]
+        self._nest = tree.map_leaves(lambda _: 0, (args, kwargs))
+        self._generators = SavedStates([*filter(is_generator, self._leaves), *global_generators()])
+        self.point: Var | None = concatenate(parts)
+        self._latest: tuple[bytes, Outcome] | None = None
+
+    def _frozen(self, leaf: Any, parts: list[Var]) -> Any:
+        if isinstance(leaf, Opaque):
+            inner = leaf._call
+            parts.append(leaf._point)
+            return _Moving(len(leaf._point), lambda numbers: inner.outcome(numbers).result)
+        is_array = operands.is_instance(leaf, np.ndarray)
+        self.given_arrays += [leaf] * is_array
+        if not operands.any_active([leaf]):
+            return leaf.copy("K") if is_array else leaf
+        holder = operands.as_holder(leaf)
+        var = as_var(operands.as_vars(leaf))
+        if not var._handle.spec.is_inexact or reads.is_convertible(var):
+            return operands.plain(self.name, leaf)
+        form = Form.of(holder._blank() if type(holder) is Var else np.empty(var._dims, var.dtype))
+        flat = var.ravel()
+        reals = stack([flat.real, flat.imag], -1).ravel() if form.dtype.kind == "c" else flat
+        parts.append(reals.astype(_DOUBLE))
+        return _Moving(form.length, form.of_numbers)
+
+    def arguments(self, numbers: Array) -> list[Any]:
+        leaves, start = [], 0
+        for leaf in self._leaves:
+            if type(leaf) is _Moving:
+                leaves.append(leaf.make(numbers[start : start + leaf.length]))
+                start += leaf.length
+            else:
+                leaves.append(leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf)
+        return leaves
+
+    def run(self, numbers: Array, is_first: bool = False) -> Outcome:
+        """All calls get the random numbers of the first, which alone moves the generators."""
+        leaves, after = self.arguments(numbers), SavedStates(self._generators.states)
+        args, kwargs = tree.refill(self._nest, leaves)
+        self._generators.restore()
+        try:
+            with in_custom_op(), unjournaled(), nullcontext() if is_first else without_warnings():
+                result = self.function(*args, **kwargs)
+        finally:
+            if is_first:  # later calls need to wind back only those that it draws from
+                moved = self._generators.moved()
+                self._generators.states = {x: self._generators.states[x] for x in moved}
+            else:
+                after.restore()
+        if is_first and list(map(id, tree.leaves((args, kwargs)))) != list(map(id, leaves)):
+            raise NoRuleError(self.name, "it changes a list or a dict that it is given")
+        return Outcome(result, [leaf for leaf in leaves if isinstance(leaf, np.ndarray)])
+
+    def outcome(self, numbers: Array, is_first: bool = False) -> Outcome:
+        """As `run`, but the latest is kept."""
+        key, latest = numbers.tobytes(), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self.run(numbers, is_first)
+        return latest[1]
+
+    @property
+    def draws(self) -> bool:
+        return bool(self._generators.states)
+
+    def take_point(self) -> tuple[Var, Array]:
+        """With its value. Ops will hold this call, and must not hold their own input that way."""
+        point, self.point = self.point, None
+        assert point is not None
+        return point, np.array(glue.value(point))

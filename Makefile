@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
 
-.PHONY: demo test lint bench soak sanitize versions wheel clean
+.PHONY: demo test packages lint bench soak sanitize versions wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+packages: $(VENV)/with-packages
+	$(BIN)/python -m pytest -q -n 2 tests/packages
 
 # mypy does not follow the mapping of folders to packages, so it gets a tree of links that has it.
 lint: $(VENV)/with-lint
@@ -21,7 +24,7 @@ lint: $(VENV)/with-lint
 	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p hatchgrad
 	MYPYPATH=build/typed $(BIN)/mypy benchmarks examples native/build_extension.py setup.py
 
-bench: $(VENV)/with-bench
+bench: $(VENV)/with-bench $(VENV)/with-packages
 	$(BIN)/python benchmarks/harness.py $(ONLY)
 	$(BIN)/python benchmarks/kernel_cost.py
 	$(BIN)/python benchmarks/fit_cost.py
@@ -35,6 +38,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/sparse_cost.py
 	$(BIN)/python benchmarks/sparse_jacobians.py
 	$(BIN)/python benchmarks/ode_cost.py
+	$(BIN)/python benchmarks/package_cost.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/leak_workload.py 1000000

@@ -210,7 +210,7 @@ def _svd(
         u[...], s[...], vh[...] = scipy.linalg.svd(matrix, full, lapack_driver=driver)
 
 
-def _svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequence[Any]:
+def svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequence[Any]:
     """The two sides turn together by `1 / (s_j - s_i)`, and against each other by
     `1 / (s_j + s_i)`. Keeping these apart confines a tie to the first, and never squares `s`."""
     (a,), (u, s, vh), (to_u, to_s, to_vh) = given.inputs, given.outputs, given.douts
@@ -252,7 +252,7 @@ def _svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequen
     return [gradient if outside_v is None else gradient + u @ adjoint(outside_v)]
 
 
-_SVD = MatrixOp("svd", _svd, _svd_rule)
+_SVD = MatrixOp("svd", _svd, svd_rule)
 
 
 def svd_any_phase(

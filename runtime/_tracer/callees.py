@@ -351,7 +351,11 @@ def _of_object(function: Any) -> Any:
     kind = type(function)
     if replaced := replacements.of_object(function):
         return replaced
-    if callable(function) and (_load_rules(function) or _load_rules(kind)):
+    # f2py's wrappers, such as those of BLAS and LAPACK, do not say which module they are from.
+    if kind.__name__ == "fortran" and "scipy.linalg" in sys.modules:
+        if registry.load_rules("scipy.linalg.lapack"):
+            return callee(function)
+    elif callable(function) and (_load_rules(function) or _load_rules(kind)):
         return callee(function)
     if issubclass(kind, type):
         return _of_class(function)

@@ -161,6 +161,11 @@ def is_anything_differentiated() -> bool:
     return bool(_differentiated)
 
 
+def depth_of_differentiation() -> int:
+    """How many derivatives are in progress. On other threads too, so it is an upper bound."""
+    return len(_differentiated)
+
+
 def may_be_differentiated(var: Var) -> bool:
     """A quick test, which is true of every Var that is."""
     if not _differentiated or context.allowed is not None:

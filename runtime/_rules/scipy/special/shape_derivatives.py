@@ -131,7 +131,7 @@ def _integrate(family: Family, orders: Orders, *columns: Array) -> Array:
     return np.where(mass == 0, 0, -direction * mass * mean)
 
 
-def _compute(family: Family, orders: Orders, *arrays: Array) -> Array:
+def by_shapes_on_arrays(family: Family, orders: Orders, *arrays: Array) -> Array:
     arrays = tuple(np.broadcast_arrays(*arrays))
     result = np.empty(arrays[0].shape)
     for first in range(0, result.size, _ELEMENTS_AT_ONCE):
@@ -152,5 +152,5 @@ def by_shapes(family: Family, orders: Orders, *operands: Any) -> Any:
         ratio = _over_density(family, orders, shapes, family.statistics(x))
         return np.where(density == 0, 0, density * ratio)
 
-    compute = functools.partial(_compute, family, orders)
+    compute = functools.partial(by_shapes_on_arrays, family, orders)
     return Pointwise(f"{family.name} by shape", compute, partial)(*operands)

@@ -60,7 +60,7 @@ implements(dispatch.callee)(callee)
 
 
 def _load_rules(function: Any) -> bool:
-    return registry.load_rules(getattr(function, "__module__", None))
+    return registry.load_rules(registry.module_with_rules(function))
 
 
 def _without_stack(function: types.FunctionType, code: types.CodeType) -> Function:
@@ -351,11 +351,7 @@ def _of_object(function: Any) -> Any:
     kind = type(function)
     if replaced := replacements.of_object(function):
         return replaced
-    # f2py's wrappers, such as those of BLAS and LAPACK, do not say which module they are from.
-    if kind.__name__ == "fortran" and "scipy.linalg" in sys.modules:
-        if registry.load_rules("scipy.linalg.lapack"):
-            return callee(function)
-    elif callable(function) and (_load_rules(function) or _load_rules(kind)):
+    if callable(function) and (_load_rules(function) or _load_rules(kind)):
         return callee(function)
     if issubclass(kind, type):
         return _of_class(function)

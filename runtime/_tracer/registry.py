@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
@@ -76,6 +77,13 @@ def followed(function: FunctionType) -> Callable[..., Any]:
 @hook
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does, followed."""
+
+
+def module_with_rules(function: Any) -> str | None:
+    """The module for `load_rules`. f2py's wrappers, such as SciPy's of LAPACK, name none."""
+    if type(function).__name__ == "fortran" and "scipy.linalg" in sys.modules:
+        return "scipy.linalg.lapack"
+    return getattr(function, "__module__", None)
 
 
 @hook

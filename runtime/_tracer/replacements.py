@@ -10,7 +10,7 @@ from typing import Any
 from .._graph.context import current_journal
 from .._graph.dispatch import CALLS, NO_RULE, is_key
 from .._graph.engine import glue
-from .registry import RESOLVERS, callee, load_rules
+from .registry import RESOLVERS, callee, load_rules, module_with_rules
 
 # Its one item has each function and its replacement in turn. A plan is guarded by that.
 in_force: list[tuple[Any, ...]] = [()]
@@ -46,7 +46,7 @@ def _call(function: Any, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def replace(function: Any, replacement: Callable[..., Any] | None) -> Any:
     """None takes a replacement away. Returns the one before, or None."""
-    load_rules(getattr(function, "__module__", None))
+    load_rules(module_with_rules(function))
     key = _key_of(function)
     rule, previous = CALLS.get(key, NO_RULE), _replacements.pop(key, None)
     _own_rules.setdefault(key, rule.always)

@@ -138,3 +138,67 @@ for test in (sl.issymmetric, sl.ishermitian):
     row(test.__name__, lambda a, f=test: a * f(a + a.T) - 2 * a * f(a), (2, 2))
 row("orthogonal_procrustes", sl.orthogonal_procrustes, TALL, TALL)
 row("khatri_rao", sl.khatri_rao, (2, 2), (3, 2))
+
+
+def wrapped(name, *inputs, used=None, before=(), dtypes=REAL, steady=None, **settings):
+    """A routine of BLAS or LAPACK, with the results that are `used`: by default all but `info`."""
+    module, stem = name.split(".")
+    find = sl.get_blas_funcs if module == "blas" else sl.get_lapack_funcs
+
+    def call(*arrays):
+        results = find(stem, arrays)(*before, *(x.copy() for x in arrays), **settings)
+        if module == "blas":
+            return results
+        return results[:-1] if used is None else [results[index] for index in used]
+
+    row(name, call, *inputs, dtypes=dtypes, steady=steady)
+
+
+PIVOTS = np.array([2, 1, 2], np.int32)
+DOMINANT, FACTOR = near([5.0, 6, 7]), near(np.diag([2.0, 3, 5]) + 0.5)
+
+wrapped("lapack.gtsv", (2,), DOMINANT, (2,), (3, 2), used=[3], dtypes=BOTH)
+wrapped("lapack.gesv", REGULAR, (3,), used=[0, 2])
+wrapped("lapack.getrf", TALL, used=[0])
+row("lapack.getrs", lambda lu, b: sl.lapack.dgetrs(lu, PIVOTS, b, trans=1)[0], FACTOR, (3,))
+wrapped("lapack.getri", FACTOR, piv=PIVOTS)
+wrapped("lapack.posv", DEFINITE, (3,))
+wrapped("lapack.potrf", DEFINITE, lower=1)
+wrapped("lapack.potrs", FACTOR, (3,), lower=1)
+wrapped("lapack.potri", FACTOR)
+wrapped("lapack.ptsv", DOMINANT, (2,), (3,))
+wrapped("lapack.gbsv", near(np.outer([0, 4, 1], np.ones(3))), (3,), used=[2], before=(1, 0))
+wrapped("lapack.pbsv", UPPER_BAND, (4,), used=[1])
+wrapped("lapack.pbtrf", LOWER_BAND, lower=1)
+wrapped("lapack.pbtrs", LOWER_BAND, (4,), lower=1)
+wrapped("lapack.trtrs", FACTOR, (3,), trans=1)
+wrapped("lapack.trtri", FACTOR, unitdiag=1)
+wrapped("lapack.syev", DEFINITE, steady=steady_eigh)
+wrapped("lapack.syevd", DEFINITE, used=[0], compute_v=0, lower=1)
+wrapped("lapack.gesdd", TALL, full_matrices=0, steady=steady_svd)
+wrapped("lapack.gesvd", WIDE, used=[1], compute_uv=0)
+wrapped("lapack.gels", TALL, (4,), used=[1])
+row("lapack.heev", lambda a: sl.lapack.zheev(a + 0.1j * a.T)[:2], DEFINITE, steady=steady_eigh)
+row("lapack.heevd", lambda a: sl.lapack.zheevd(a + 0.1j * a.T, 0)[0], DEFINITE)
+
+wrapped("blas.dot", (2,), (4,), incy=-2)
+wrapped("blas.axpy", (2,), (4,), a=0.7, offy=1)
+wrapped("blas.scal", (3,), before=[0.7])
+wrapped("blas.nrm2", (3,))
+wrapped("blas.asum", (3,))
+wrapped("blas.gemv", (2, 3), (2,), before=[0.7], trans=1)
+wrapped("blas.symv", (2, 2), (2,), before=[0.7])
+wrapped("blas.ger", (2,), (3,), before=[0.7])
+wrapped("blas.trmv", (2, 2), (2,), diag=1)
+wrapped("blas.trsv", FACTOR, (3,), lower=1)
+row("blas.gemm", lambda s, a, c: sl.blas.dgemm(s, a, a, -s, c, trans_b=1), (), (2, 3), (2, 2))
+wrapped("blas.symm", (2, 2), (3, 2), before=[0.7], side=1)
+wrapped("blas.syrk", (2, 3), before=[0.7])
+wrapped("blas.trmm", (2, 2), (2, 3), before=[0.7], trans_a=1)
+wrapped("blas.trsm", FACTOR, (2, 3), before=[0.7], side=1)
+for name in ("dotu", "dotc"):
+    routine = getattr(sl.blas, f"z{name}")
+    row(f"blas.{name}", lambda x, f=routine: f(x + 1j, x * 2j), (2,))
+for name, shape in (("geru", 2), ("gerc", 2), ("hemv", (2, 2)), ("hemm", (2, 2))):
+    routine = getattr(sl.blas, f"z{name}")
+    row(f"blas.{name}", lambda a, f=routine: f(0.5j, a * (1 + 2j), [1j, 2]), shape)

@@ -20,6 +20,7 @@ def ufuncs(names, *inputs, before=(), dtypes=DOUBLE):
 ORDERS, DEGREES = np.array([[0.0], [1.5]]), np.array([[0], [1], [4]])
 ufuncs("jv yv iv kv jve yve ive kve", POSITIVE, before=[ORDERS], dtypes=BOTH)
 ufuncs("hankel1 hankel2 hankel1e hankel2e", POSITIVE, before=[ORDERS], dtypes=BOTH)
+ufuncs("jv yv iv kv jve yve ive kve hankel1 hankel2e", uniform((2, 1), -2, 3), POSITIVE)
 ufuncs("jn yn kn expn", POSITIVE, before=[DEGREES])
 ufuncs("j0 j1 i0 i1 i0e i1e", ANYWHERE, dtypes=("float64", "float32"))
 ufuncs("y0 y1 k0 k1 k0e k1e", POSITIVE)

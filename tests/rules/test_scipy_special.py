@@ -186,7 +186,7 @@ def test_logsumexp_at_ties_zero_weights_and_extremes():
 @pytest.mark.parametrize(
     ("name", "argument", "call"),
     [
-        ("jv", "v", lambda v: sp.jv(v, 1.0)),
+        ("hyp0f1", "v", lambda v: sp.hyp0f1(v, 1.0)),
         ("hyp2f1", "c", lambda c: sp.hyp2f1(1, 2, c, 0.3)),
         ("eval_jacobi", "alpha", lambda alpha: sp.eval_jacobi(2, alpha, 1, 0.3)),
     ],
@@ -207,6 +207,49 @@ def test_an_order_may_be_a_var_or_traced():
 
     for run in (jt.grad(bessel), jt.compile(jt.grad(bessel)), jt.grad(jt.compile(bessel))):
         assert_close(run(0.7, jt.array(1.5)), sp.jvp(1.5, 0.7))
+
+
+@pytest.mark.parametrize("z", [1e-6, 0.7, 14.0, 2 + 3j])
+def test_derivatives_by_the_order_at_integers(z):
+    """DLMF 10.15.3 to 10.15.5, 10.38.3 and 10.38.4, for the order 1."""
+    for function, wanted in (
+        (sp.jv, np.pi / 2 * sp.yv(1, z) + sp.jv(0, z) / z),
+        (sp.yv, -np.pi / 2 * sp.jv(1, z) + sp.yv(0, z) / z),
+        (sp.iv, sp.kv(1, z) - sp.iv(0, z) / z),
+        (sp.kv, sp.kv(0, z) / z),
+    ):
+        for order in (1.0, 1 + 1e-13):
+            found = slope(lambda v, f=function: f(v, z), order)
+            assert_close(found, wanted, 1e-9, atol=1e-15 / abs(z))  # the sums above cancel
+
+
+@pytest.mark.parametrize(
+    ("v", "z"), [(1e-9, 1.0), (1.5, 1e-5), (2.0, 3.0), (0.5, 1e6), (60.0, 40.0)]
+)
+def test_derivatives_of_k_match_its_integral(v, z):
+    """`kve` is the integral of `exp(z - z cosh t) cosh(v t)` over t > 0 (DLMF 10.32.9)."""
+    end = np.arccosh(1 + 300 / z)
+    t, step = np.linspace(-end, end, 2001, retstep=True)
+    rise = 2 * np.sinh(t / 2) ** 2
+    odd, even = (f(v * t) * np.exp(-z * rise) * step / 2 for f in (np.sinh, np.cosh))
+    point = np.array([v, z])
+    assert_close(jt.grad(sp.kve)(v, z), odd @ t, 1e-9, atol=0)
+    found = jt.hessian(lambda x: sp.kve(x[0], x[1]))(point).data
+    assert_close(found[0, 0], even @ t**2, 1e-8, atol=0)
+    # Like the derivative by z, this is a sum over the neighbouring orders, which may cancel.
+    terms = (np.sinh((v + 1) * t) * np.exp(-z * rise) * step / 2) @ t
+    assert_close([found[0, 1], found[1, 0]], [-odd @ (t * rise)] * 2, 0, atol=1e-10 * terms)
+
+
+def test_a_matern_kernel_by_its_smoothness():
+    distances = abs(np.arange(4.0) - np.arange(4.0)[:, None]) ** 2 / 3
+
+    def kernel(nu, length):
+        r = np.sqrt(2 * nu) * distances / length
+        with np.errstate(invalid="ignore"):
+            return np.where(distances == 0, 1, 2 ** (1 - nu) / sp.gamma(nu) * r**nu * sp.kv(nu, r))
+
+    check(kernel, np.float64(2), np.float64(0.8))
 
 
 def test_multigammaln_raises_outside_its_domain():

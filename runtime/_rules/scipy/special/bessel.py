@@ -1,4 +1,4 @@
-"""Bessel and Airy functions, by their argument. The recurrences are those of DLMF 9 and 10."""
+"""Bessel and Airy functions. The recurrences are those of DLMF 9 and 10."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from ...._ops.elementwise import Wirtinger
 from ...._ops.special import Formula, define
 from .derived import sp
+from .order_derivatives import by_order
 
 
 def _difference(f: Formula, v: Any, z: Any) -> Any:
@@ -30,21 +31,28 @@ def _rate_of_imaginary_size(z: Any) -> Any:
     return -1j * np.sign(z.imag) if np.iscomplexobj(z) else 0
 
 
-define("jv yv hankel1 hankel2", "v z", z=_difference)
-define("iv", "v z", z=_mean)
-define("kv", "v z", z=lambda f, v, z: -_mean(f, v, z))
+def _by_order(f: Any, v: Any, z: Any) -> Any:
+    return by_order(f.__name__, 1)(v, z)
+
+
+def _of_real_order(names: str, z: Formula) -> None:
+    define(names, "v z", v=_by_order, z=z)
+
+
+_of_real_order("jv yv hankel1 hankel2", z=_difference)
+_of_real_order("iv", z=_mean)
+_of_real_order("kv", z=lambda f, v, z: -_mean(f, v, z))
 define("yn", "n x", x=lambda n, x: _difference(sp.yv, n, x))
 define("kn", "n x", x=lambda n, x: -_mean(sp.kv, n, x))
 
-define(
+_of_real_order(
     "jve yve",
-    "v z",
     z=lambda f, v, z, out: _damped(_difference(f, v, z), out, _rate_of_imaginary_size(z)),
 )
-define("ive", "v z", z=lambda f, v, z, out: _damped(_mean(f, v, z), out, np.sign(z.real)))
-define("kve", "v z", z=lambda f, v, z, out: out - _mean(f, v, z))
-define("hankel1e", "v z", z=lambda f, v, z, out: _difference(f, v, z) - 1j * out)
-define("hankel2e", "v z", z=lambda f, v, z, out: _difference(f, v, z) + 1j * out)
+_of_real_order("ive", z=lambda f, v, z, out: _damped(_mean(f, v, z), out, np.sign(z.real)))
+_of_real_order("kve", z=lambda f, v, z, out: out - _mean(f, v, z))
+_of_real_order("hankel1e", z=lambda f, v, z, out: _difference(f, v, z) - 1j * out)
+_of_real_order("hankel2e", z=lambda f, v, z, out: _difference(f, v, z) + 1j * out)
 
 define("j0", "x", x=lambda x: -sp.j1(x))
 define("y0", "x", x=lambda x: -sp.y1(x))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...._graph.convert import as_var, promote
 from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step
-from ...._graph.spec import Array, broadcast_dims
+from ...._graph.spec import Array, DType, broadcast_dims
 from ...._graph.var import Var
 from ...._ops.elementwise import Composed, scaled
 from ...._ops.views import align_batch_axes, constant
@@ -58,20 +58,21 @@ def slope(formula: Callable[..., Any], operands: Sequence[Any], index: int) -> A
 
 
 class Pointwise(HostOp):
-    """An elementwise op in float64, whose `function` takes arrays that broadcast.
+    """An elementwise op with a result of `dtype`, whose `function` takes arrays that broadcast.
 
-    `partial(index, *inputs, out)` takes Vars, and gives the derivative by one input.
+    `partial(index, *inputs, out)` takes Vars, and gives the derivative by one input. It is None
+    for an op that only supplies the values of a `Composed` one.
     """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], partial: Callable[..., Any]
+        self, name: str, function: Callable[..., Any], partial: Any, dtype: DType = DOUBLE
     ) -> None:
         super().__init__(name, [EVERYTHING])
-        self.function, self.partial = function, partial
+        self.function, self.partial, self.dtype = function, partial, dtype
 
     def __call__(self, *operands: Any) -> Any:
         inputs = [as_var(x, self.name) for x in operands]
-        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), DOUBLE)
+        return self.build(inputs, broadcast_dims(self.name, *(x._dims for x in inputs)), self.dtype)
 
     def compute(self, out: Array, *inputs: Array) -> None:
         out[...] = self.function(*inputs)

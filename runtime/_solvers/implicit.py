@@ -24,7 +24,9 @@ from .krylov import MOST_DENSE
 from .verification import verified
 
 
-class _Implicit(CustomRule):
+class Implicit(CustomRule):
+    """The rule of a result that makes `residual` zero."""
+
     def __init__(self, equation: Equation) -> None:
         self.name = equation.op
         self.equation = equation
@@ -57,9 +59,9 @@ class _Implicit(CustomRule):
         return any(op.prefers_reverse() for op, _ in self.equation.closure.program.hosts)
 
 
-class Root(_Implicit):
+class Root(Implicit):
     """The derivative rule of a root. Its arguments are the equation's captures, then the solver's
-    other Vars. It keeps whether the solver converged, and the distances to the bounds."""
+    other Vars. It keeps whether the solver converged."""
 
     label = "root"
 
@@ -71,18 +73,18 @@ class Root(_Implicit):
         return self.equation.residual(self._point(arguments, solution))
 
     def solve(self, given: Given, rhs: Var, transposed: bool) -> Var:
-        point, (converged, room) = self._point(given.arguments, given.results[0]), given.kept
+        point, (converged,) = self._point(given.arguments, given.results[0]), given.kept
         if rhs.size > MOST_DENSE:
-            one = verified(self.equation, point, converged, room, None)
+            one = verified(self.equation, point, converged, None)
             return _KrylovSolve(self.equation, transposed).of(point, rhs * one)
         jacobian = self.equation.jacobian(point)
-        jacobian = jacobian * verified(self.equation, point, converged, room, jacobian)
+        jacobian = jacobian * verified(self.equation, point, converged, jacobian)
         if rhs.size == 1:
             return rhs / jacobian[0]
         return as_var(CALLS[np.linalg.solve].on_vars(jacobian.T if transposed else jacobian, rhs))
 
 
-class _KrylovSolve(_Implicit):
+class _KrylovSolve(Implicit):
     """`inv(J) @ rhs`, or with the transpose of J. Its arguments are the point, then `rhs`."""
 
     label = "krylov_solve"

@@ -16,7 +16,7 @@ _MOST_REFINEMENTS = 4
 
 
 def max_norm(vector: Array) -> float:
-    return float(np.abs(vector).max())
+    return float(np.abs(vector).max(initial=0))
 
 
 def probe(like: Array) -> Array:

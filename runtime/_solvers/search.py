@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,16 +24,15 @@ from .closures import Closure, compile_in_progress, record_closure
 
 Functions = dict[str, Callable[..., Any]]
 
-UNBOUNDED = float(np.finfo(float).max)  # not inf, which `check_finite` would report
-
 
 class Outcome(NamedTuple):
     """What a solver found, as plain values."""
 
     x: Any  # a pytree, as the functions take it
     converged: Any = True
-    room: Any = UNBOUNDED  # from each unknown to its nearest bound
     report: Any = None  # a pytree of anything else
+    value: Any = None  # of a minimum
+    multipliers: Any = None  # of a minimum's bounds and constraints, if the solver has them
 
 
 # Gets the functions and the settings, with plain values for all Vars.
@@ -78,7 +76,7 @@ class _Replay:
         self.settings = tree.map_leaves(_snapshot, settings)
         self.is_input = [isinstance(leaf, Var) for leaf in tree.leaves(settings)]
         self.functions = {name: GuardedFunction[_Path]() for name in names}
-        self.is_output: list[bool] = []  # for each leaf of the outcome
+        self.is_output: dict[str, bool] = {}  # by the path of each leaf of the outcome
 
     def _evaluate(self, name: str, inputs: Sequence[Array], *args: Any) -> Any:
         function = self.functions[name]
@@ -103,14 +101,15 @@ class _Replay:
         functions: Functions = {
             name: functools.partial(self._evaluate, name, inputs) for name in self.functions
         }
-        found = tree.leaves(self.method(functions, settings))
-        if len(found) != len(self.is_output):
+        outcome = self.method(functions, settings)
+        found = dict(zip(tree.paths(outcome, ""), tree.leaves(outcome)))  # in any order
+        if found.keys() != self.is_output.keys():
             raise ValueError(
-                f"{self.op}: the solver's result has other fields than when it was traced; leave "
-                "out options that list the iterations, or call it outside vmap, compile and loops"
+                f"{self.op}: the solver's result has other fields than when it was traced, as it "
+                "has failed or lists its iterations; call it outside vmap, compile and loops"
             )
-        for out, value in zip(data["outputs"], itertools.compress(found, self.is_output)):
-            out[...] = value
+        for out, path in zip(data["outputs"], filter(self.is_output.get, self.is_output)):
+            out[...] = found[path]
 
 
 class Search:
@@ -200,7 +199,7 @@ class Search:
             raise recording_errors.pop()
 
         leaves = tree.leaves(example)
-        replay.is_output = list(map(is_numeric, leaves))
+        replay.is_output = dict(zip(tree.paths(example, ""), map(is_numeric, leaves)))
         arrays = [np.asarray(leaf) for leaf in leaves if is_numeric(leaf)]
         shapes, dtypes = [x.shape for x in arrays], [x.dtype for x in arrays]
         outputs = numpy_code(shapes, dtypes, [x.detach() for x in inputs], replay, name=self.op)

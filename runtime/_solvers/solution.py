@@ -7,12 +7,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._graph import reads, tree
 from .._graph.convert import as_var
 from .._graph.var import Var
-from .closures import compile_in_progress, record_closure
+from .closures import Closure, compile_in_progress, record_closure
 from .equation import Accuracy, Equation
 from .implicit import Root
 from .packing import Packing, pack
@@ -26,26 +24,16 @@ class Solution(NamedTuple):
     sources: list[Var]  # all that it depends on
 
 
-def attach_rule(
-    search: Search,
-    outcome: Outcome,
-    residual: Callable[[Any], Any],
-    accuracy: Accuracy,
-    matrix: str = "Jacobian",
-) -> Solution:
-    """Give the x that `search.run_now` found the derivatives of a zero of `residual`.
+def record_at_solution(
+    search: Search, outcome: Outcome, of_vector: Callable[[Var], Any]
+) -> tuple[Closure, list[Var], Outcome, Var, bool]:
+    """Record a function at the x that `search.run_now` found, so with the solution's branches.
 
-    The residual is recorded at x, so its branches are those of the solution.
+    Returns the closure, its captures, the outcome, x as a vector, and whether a trace will run the
+    solver again. If so, the numbers in the outcome are the outputs of the op that does that.
     """
     op, packing = search.op, Packing(outcome.x)
     example = pack(outcome.x, packing.dtype)
-
-    def of_vector(vector: Var) -> Var:
-        leaves = [as_var(leaf, op) for leaf in tree.leaves(residual(packing.unpack(vector)))]
-        packed: Var = pack(leaves, packing.dtype)
-        require_square(op, packed.size, vector.size)
-        return packed
-
     closure, captures = record_closure(op, of_vector, example, may_hold_only_here=True)
     is_traced = search.is_traced or any(map(reads.is_traced, captures))
     if is_traced and (compiling := compile_in_progress()):
@@ -59,10 +47,28 @@ def attach_rule(
     x = as_var(pack(outcome.x, packing.dtype) if is_traced else example)
     if is_traced:
         closure.require_path(op, [*captures, x])
-    room = np.broadcast_to(as_var(outcome.room).reshape(-1), x.shape)
-    sources, kept = [*captures, *search.given], [as_var(outcome.converged), as_var(room)]
+    return closure, captures, outcome, x, is_traced
+
+
+def attach_rule(
+    search: Search,
+    outcome: Outcome,
+    residual: Callable[[Any], Any],
+    accuracy: Accuracy,
+) -> Solution:
+    """Give the x that `search.run_now` found the derivatives of a zero of `residual`."""
+    op, packing = search.op, Packing(outcome.x)
+
+    def of_vector(vector: Var) -> Var:
+        leaves = [as_var(leaf, op) for leaf in tree.leaves(residual(packing.unpack(vector)))]
+        packed: Var = pack(leaves, packing.dtype)
+        require_square(op, packed.size, vector.size)
+        return packed
+
+    closure, captures, outcome, x, is_traced = record_at_solution(search, outcome, of_vector)
+    sources, kept = [*captures, *search.given], [as_var(outcome.converged)]
     if x.size:
-        equation, point = Equation(op, closure, accuracy, matrix), [*captures, x]
+        equation, point = Equation(op, closure, accuracy, "Jacobian"), [*captures, x]
         # Away from the solution the function may fail. The derivative's own check then decides.
         with contextlib.suppress(Exception):
             if not is_traced and is_near_a_branch(equation, point):

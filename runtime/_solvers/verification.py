@@ -1,9 +1,9 @@
 """Checks that the implicit function theorem holds at what a solver returned.
 
-A Newton step estimates the distance to the true solution. It must be short, and stay within the
-bounds. The inverse Jacobian must also hardly change along it: near a multiple root, where the
-computed Jacobian is small but never quite singular, it changes by half or more. Last, the
-residual must pass through zero there, and not jump across it.
+A Newton step estimates the distance to the true solution. It must be short. The inverse Jacobian
+must also hardly change along it: near a multiple root, where the computed Jacobian is small but
+never quite singular, it changes by half or more. Last, the residual must pass through zero there,
+and not jump across it.
 """
 
 from __future__ import annotations
@@ -29,11 +29,10 @@ class Solve(Protocol):
         """Solve a linear system with the Jacobian, or with its transpose."""
 
 
-_MOST_CHANGE = 0.1
-_NEAR_A_BOUND = 1e-4  # only chooses between two messages
+MOST_CHANGE = 0.1
 
 
-def _not_converged(equation: Equation, evidence: str) -> Exception:
+def not_converged(equation: Equation, evidence: str) -> Exception:
     return RuntimeError(
         equation.refusal(
             f"the solver did not converge ({evidence})",
@@ -42,16 +41,7 @@ def _not_converged(equation: Equation, evidence: str) -> Exception:
     )
 
 
-def _active_bound(equation: Equation) -> Exception:
-    return NotImplementedError(
-        equation.refusal(
-            "one of the `bounds` is active at the solution",
-            "widen it, fix that unknown at its bound, or change variables so that it needs none",
-        )
-    )
-
-
-def _singular(equation: Equation) -> Exception:
+def singular(equation: Equation) -> Exception:
     return np.linalg.LinAlgError(
         equation.refusal(
             f"the {equation.matrix} at the solution is singular or not finite",
@@ -60,7 +50,7 @@ def _singular(equation: Equation) -> Exception:
     )
 
 
-def _on_jump(equation: Equation) -> Exception:
+def on_jump(equation: Equation) -> Exception:
     feature = "kink or jump" if equation.matrix == "Hessian" else "jump"
     return RuntimeError(
         equation.refusal(
@@ -76,14 +66,12 @@ def _dense_solver(equation: Equation, jacobian: Array) -> Solve:
     columns = np.abs(jacobian / rows[:, None]).max(axis=0)
     scaled = jacobian / rows[:, None] / columns
     if not np.linalg.cond(np.nan_to_num(scaled), 1) < np.finfo(jacobian.dtype).eps ** -0.85:
-        raise _singular(equation)
+        raise singular(equation)
     inverse = np.linalg.inv(scaled) / columns[:, None] / rows
     return lambda rhs, transposed: rhs @ inverse if transposed else inverse @ rhs
 
 
-def _check(
-    equation: Equation, point: Sequence[Array], room: Array, converged: Array, solve: Solve
-) -> None:
+def _check(equation: Equation, point: Sequence[Array], converged: Array, solve: Solve) -> None:
     *captures, x = point
     direction = krylov.probe(x)
     weights = solve(direction, transposed=True)  # which has no solution if the Jacobian is singular
@@ -92,23 +80,21 @@ def _check(
     distance, (absolute, relative) = np.abs(step).max(), equation.accuracy
     # A solver may also report a failure because it can improve no further on an exact solution.
     if not converged and not distance <= np.finfo(x.dtype).eps ** 0.8 * np.abs(x).max():
-        raise _not_converged(equation, "it says so itself")
-    if (np.abs(step) >= room).any():
-        raise _active_bound(equation)
+        raise not_converged(equation, "it says so itself")
     if not distance <= absolute + relative * np.abs(x).max():
-        raise _not_converged(equation, f"a Newton step would still move x by {distance:.1e}")
+        raise not_converged(equation, f"a Newton step would still move x by {distance:.1e}")
     change = equation.on_arrays([*captures, x - step], weights, transposed=True).product - product
     if not (
         np.abs(change).max() <= 1e-8  # of a direction whose entries are about 1
-        or np.abs(solve(change, transposed=True)).max() <= _MOST_CHANGE * np.abs(weights).max()
+        or np.abs(solve(change, transposed=True)).max() <= MOST_CHANGE * np.abs(weights).max()
     ):
-        raise _singular(equation)
+        raise singular(equation)
     is_on_jump = equation.is_on_jump
     if is_on_jump is None:
         at = functools.partial(equation.residual_on_arrays, captures)
         is_on_jump = jumps.is_on_jump(at, lambda rhs: solve(rhs, False), x, step, weights)
     if is_on_jump:
-        raise _on_jump(equation)
+        raise on_jump(equation)
 
 
 def _solver(equation: Equation, point: Sequence[Array], jacobian: Array | None) -> Solve:
@@ -157,33 +143,24 @@ def is_on_jump_across_branches(
 
 
 def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -> None:
-    converged, room, *point = data["inputs"]
-    if (room <= 0).any():
-        raise _active_bound(equation)
+    converged, *point = data["inputs"]
     try:
         with np.errstate(all="ignore"):
             jacobian = point.pop() if is_dense else None
-            _check(equation, point, room, converged, _solver(equation, point, jacobian))
+            _check(equation, point, converged, _solver(equation, point, jacobian))
     except np.linalg.LinAlgError:
         if not converged:
-            raise _not_converged(equation, "it says so itself") from None
-        if (room < _NEAR_A_BOUND).any():
-            raise _active_bound(equation) from None
+            raise not_converged(equation, "it says so itself") from None
         raise
     data["outputs"][0][...] = 1
 
 
-def verified(
-    equation: Equation, point: Sequence[Var], converged: Var, room: Var, jacobian: Var | None
-) -> Var:
-    """The number 1, as a factor for a derivative. Computing it raises if there is none.
-
-    `room` is each unknown's distance from its nearest bound.
-    """
+def verified(equation: Equation, point: Sequence[Var], converged: Var, jacobian: Var | None) -> Var:
+    """The number 1, as a factor for a derivative. Computing it raises if there is none."""
     equation.prepare_products(point, transposed=True)
     if jacobian is None:
         equation.prepare_products(point, transposed=False)
-    inputs = [converged, room, *point, *([] if jacobian is None else [jacobian])]
+    inputs = [converged, *point, *([] if jacobian is None else [jacobian])]
     forward = functools.partial(_forward, equation, jacobian is not None)
     return numpy_code(
         (), point[-1].dtype, [x.detach() for x in inputs], forward, name=f"check of {equation.op}"

@@ -339,38 +339,6 @@ def test_no_gradient_at_a_singular_solution(matrix, solve):
         gradient(solve, 2.0)
 
 
-@pytest.mark.parametrize(
-    "solve",
-    [
-        lambda a: optimize.minimize(lambda x: (x - a) ** 2, 0, bounds=[(0, 1)]).x[0],
-        lambda a: optimize.minimize(lambda x: (x - 3) ** 2, 0, bounds=[(0, a)]).x[0],
-        lambda a: optimize.minimize_scalar(lambda x: a * x, bounds=(0, 1)).x,
-        lambda a: optimize.least_squares(lambda x: x - a, 1, bounds=(0, 1.999)).x[0],
-        lambda a: optimize.curve_fit(decay, TIMES, a * DATA, bounds=(0, 3))[0][1],
-    ],
-)
-def test_no_gradient_at_an_active_bound(solve):
-    with pytest.raises(NotImplementedError, match="`bounds` is active"):
-        gradient(solve, 2.0)
-
-
-@pytest.mark.parametrize(
-    "solve",
-    [
-        lambda a: optimize.minimize(
-            lambda x: a * x @ x, [1], constraints={"type": "eq", "fun": sum}
-        ),
-        lambda a: optimize.minimize(
-            np.square, 1, constraints={"type": "eq", "fun": lambda x: x - a}
-        ),
-        lambda a: optimize.minimize(np.square, 1, constraints=optimize.LinearConstraint([1], a)),
-    ],
-)
-def test_constraints_are_named(solve):
-    with pytest.raises(NotImplementedError, match=r"minimize: .*`constraints`"):
-        gradient(lambda a: solve(a).fun, 2.0)
-
-
 def test_a_callback_sees_each_call_once():
     def solve(a):
         seen = []

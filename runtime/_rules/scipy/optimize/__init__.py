@@ -1,5 +1,5 @@
 """`scipy.optimize`: SciPy iterates on plain numbers, and its solution gets the implicit rule."""
 
-from . import fits, minima, others, zeros
+from . import elementwise, fits, linear_fits, linear_programmes, minima, others, zeros
 
-__all__ = ["fits", "minima", "others", "zeros"]
+__all__ = ["elementwise", "fits", "linear_fits", "linear_programmes", "minima", "others", "zeros"]

@@ -1,4 +1,4 @@
-"""Least squares, as roots of the cost's gradient. The exact Hessian is used, not Gauss-Newton's."""
+"""Least squares, as minima of the cost. The exact Hessian is used, not Gauss-Newton's."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from scipy import optimize
 from .... import linalg
 from ...._graph.convert import as_var, numbers_of
 from ...._graph.var import Var
+from ...._solvers.lagrangian import Terms
+from ...._solvers.optimum import Optimum
 from ...._solvers.search import Outcome
 from ...._tracer import operands, registry
 from .followed import Followed
-from .minima import solve_minimum
-from .problem import Options, Problem, flat_var, room_between, rule_for
+from .limits import NO_LIMITS, limits_of_arrays, terms_of
+from .problem import Options, Problem, Run, flat_var, rule_for
 
 _LOSSES: dict[str, Callable[[Any], Any]] = {
     "linear": lambda z: z,
@@ -27,6 +29,7 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
     "arctan": np.arctan,
 }
 _MINPACK_SUCCESSES = (1, 2, 3, 4)
+_IN_TUPLE = ["result[0]", "result[2]['fvec']"]  # which has no cost
 
 
 def _lowered(problem: Problem, value: Any) -> Var:
@@ -48,52 +51,43 @@ def _cost_function(problem: Problem) -> Callable[[Var], Var]:
     return cost
 
 
-def _room(x: Any, options: Options) -> Any:
-    bounds = options.get("bounds", (-np.inf, np.inf))
-    lower, upper = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
-    return room_between(x, np.asarray(lower), np.asarray(upper))
+def _solve(problem: Problem, run: Run, residuals: Callable[[Var], Var], paths: list[str]) -> Any:
+    """`paths` are those of x, the residuals and the cost in the result."""
+    cost, bounds = _cost_function(problem), problem.options.get("bounds", NO_LIMITS)
+
+    def terms(x: Var) -> Terms:
+        return terms_of(problem.op, cost(residuals(x)), x, limits_of_arrays(bounds))
+
+    def fields(optimum: Optimum) -> dict[str, Var]:
+        return dict(zip(paths, (optimum.x, residuals(optimum.x), optimum.value)))
+
+    return problem.minimise(run, terms, fields)
 
 
 def _run_least_squares(options: Options) -> Outcome:
     result = optimize.least_squares(**options)
-    return Outcome(result.x, result.success, _room(result.x, options), result)
+    return Outcome(result.x, result.success, result, result.cost)
 
 
 @rule_for(optimize.least_squares)
 def _least_squares(problem: Problem) -> Any:
     args, kwargs = problem.take_args(wraps_one=False), problem.options.pop("kwargs", None)
-    function, cost = problem.follow(["fun", "jac"], args, kwargs), _cost_function(problem)
-
-    def fields(x: Var) -> dict[str, Var]:
-        residuals = flat_var(problem.op, function.at(x))
-        return {"result['x']": x, "result['fun']": residuals, "result['cost']": cost(residuals)}
-
-    return solve_minimum(
-        problem, _run_least_squares, lambda x: cost(flat_var(problem.op, function.at(x))), fields
-    )
-
-
-def _solve_for_tuple(
-    problem: Problem, run: Callable[[Options], Outcome], residuals: Callable[[Var], Var]
-) -> Any:
-    cost = _cost_function(problem)
-    return solve_minimum(
-        problem,
-        run,
-        lambda x: cost(residuals(x)),
-        lambda x: {"result[0]": x, "result[2]['fvec']": residuals(x)},
+    function = problem.follow(["fun", "jac"], args, kwargs)
+    paths = ["result['x']", "result['fun']", "result['cost']"]
+    return _solve(
+        problem, _run_least_squares, lambda x: flat_var(problem.op, function.at(x)), paths
     )
 
 
 def _run_leastsq(options: Options) -> Outcome:
     result = optimize.leastsq(**options)
-    return Outcome(result[0], result[-1] in _MINPACK_SUCCESSES, report=result)
+    return Outcome(result[0], result[-1] in _MINPACK_SUCCESSES, result, 0.0)
 
 
 @rule_for(optimize.leastsq)
 def _leastsq(problem: Problem) -> Any:
     function = problem.follow(["func", "Dfun"], problem.take_args())
-    return _solve_for_tuple(problem, _run_leastsq, lambda x: flat_var(problem.op, function.at(x)))
+    return _solve(problem, _run_leastsq, lambda x: flat_var(problem.op, function.at(x)), _IN_TUPLE)
 
 
 def _without_xdata(function: Callable[..., Any], xdata: Any, *parameters: Any) -> Any:
@@ -106,7 +100,7 @@ def _run_curve_fit(signature: Any, has_xdata: bool, options: Options) -> Outcome
             options[name] = functools.partial(_without_xdata, options[name])
     options["f"].__signature__ = signature  # from which SciPy counts the parameters
     result = optimize.curve_fit(**options)  # which raises unless it converges
-    return Outcome(result[0], True, _room(result[0], options), result)
+    return Outcome(result[0], True, result, 0.0)
 
 
 def _whitened(problem: Problem, misfit: Var) -> Var:
@@ -126,7 +120,7 @@ def _curve_fit(problem: Problem) -> Any:
     # The model keeps xdata itself, which may be any object and may be active.
     has_xdata, xdata = options.get("nan_policy") != "omit", options["xdata"]
     if not has_xdata:
-        problem.unsupported = 'nan_policy="omit"'
+        problem.unsupported = '`nan_policy="omit"`', "leave those points out of the data first"
     elif operands.is_instance(xdata, (list, tuple, np.ndarray)):
         xdata = registry.callee(np.asarray)(xdata, float)
     for name in ("f", "jac"):
@@ -139,4 +133,4 @@ def _curve_fit(problem: Problem) -> Any:
         return _whitened(problem, flat_var(problem.op, misfit))
 
     run = functools.partial(_run_curve_fit, signature, has_xdata)
-    return _solve_for_tuple(problem, run, residuals)
+    return _solve(problem, run, residuals, _IN_TUPLE)

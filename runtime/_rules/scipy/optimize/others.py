@@ -4,8 +4,6 @@ derivative need not converge with its value, and is zero if it only compares."""
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 from typing import Any
 
 from scipy import optimize
@@ -16,10 +14,8 @@ from ..no_rule import NoRule
 _BY_REPLACEMENT = {
     "minimize": "fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_bfgs_b fmin_ncg fmin_powell fmin_slsqp "
     "fmin_tnc basinhopping brute differential_evolution direct dual_annealing shgo",
-    "minimize_scalar": "brent fminbound golden find_minimum",
+    "minimize_scalar": "brent fminbound golden",
     "root": "anderson broyden1 broyden2 diagbroyden excitingmixing linearmixing newton_krylov",
-    "newton": "find_root",
-    "least_squares": "lsq_linear",
 }
 
 
@@ -35,9 +31,7 @@ def _call(name: str, replacement: str, solver: Any, /, *args: Any, **kwargs: Any
 
 
 def _enter() -> None:
-    solvers = dict(vars(optimize))
-    if importlib.util.find_spec("scipy.optimize.elementwise"):  # from SciPy 1.15 on
-        solvers.update(vars(importlib.import_module("scipy.optimize.elementwise")))
+    solvers = vars(optimize)
     for replacement, names in _BY_REPLACEMENT.items():
         for name in solvers.keys() & names.split():
             instead_of(solvers[name])(functools.partial(_call, name, replacement, solvers[name]))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from ...._graph import tree
 from ...._graph.convert import as_var, numbers_of
@@ -18,39 +17,29 @@ from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.var import Var
 from ...._solvers.equation import Accuracy
-from ...._solvers.search import UNBOUNDED, Functions, Outcome, Search
+from ...._solvers.lagrangian import Terms
+from ...._solvers.optimum import Optimum, attach_minimum_rule
+from ...._solvers.search import Functions, Outcome, Search
 from ...._solvers.solution import attach_rule
-from ...._tracer import operands, registry
+from ...._tracer import registry
 from ..arguments import signature_of
 from ..traces import run_lazily
 from .followed import Followed
 from .results import differentiable_result
+from .settings import Callback, as_pytree, for_scipy
 from .taped import root_on_tape
 
 Options = dict[str, Any]
 Run = Callable[[Options], Outcome]  # calls SciPy with plain arguments, by name
+Fields = Callable[[Optimum], dict[str, Var]]
 
 
-@dataclasses.dataclass
-class _Box:
-    """`Bounds` as a pytree, so that the values in it are found."""
-
-    lb: Any
-    ub: Any
-    keep_feasible: Any
+# Minimisers stop on the value, which leaves half the digits of x at best.
+_ACCURACY_OF_MINIMA = Accuracy(absolute=1e-3, relative=1e-2)
 
 
 def _run(run: Run, functions: Functions, settings: Options) -> Outcome:
-    options = {**settings, **functions}
-    if isinstance(box := options.get("bounds"), _Box):
-        options["bounds"] = optimize.Bounds(box.lb, box.ub, box.keep_feasible)
-    return run(options)
-
-
-def room_between(x: Any, lower: Any, upper: Any) -> Any:
-    """How far each element of x is from the nearer of its bounds."""
-    room = np.minimum(np.abs(x - lower), np.abs(upper - x)).astype(float)
-    return np.minimum(room, UNBOUNDED)
+    return run(for_scipy(settings, functions))
 
 
 def flat_var(op: str, value: Any) -> Var:
@@ -66,7 +55,8 @@ class Problem:
             is_rest = arguments.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.options.update(value if is_rest else {name: value})
         self.functions: dict[str, Followed] = {}
-        self.unsupported: str | None = None  # an option with which nothing may be active
+        # An option with which nothing may be active, and what to do instead.
+        self.unsupported: tuple[str, str] | None = None
 
     def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
         """Remove `args` from the options. Most solvers wrap a lone value; others unpack it."""
@@ -75,27 +65,17 @@ class Problem:
 
     def follow(self, names: Sequence[str], args: Sequence[Any], kwargs: Any = None) -> Followed:
         """Wrap the named options that are callables. Returns the first, the function to solve."""
-        main = self.functions[names[0]] = Followed(self.options.pop(names[0]), args, kwargs)
-        for name in names[1:]:
-            if callable(self.options.get(name)):
-                self.functions[name] = Followed(self.options.pop(name), args, kwargs)
-        return main
-
-    def refusal(self, option: str) -> Exception:
-        return NoDerivativeError(
-            f"{self.op}: at {user_site()} the problem depends on an input, and its derivative with "
-            f"`{option}` is not supported; leave that out, or write the conditions that the "
-            "solution meets as equations for jt.root"
-        )
+        for name in names:
+            if name == names[0] or callable(self.options.get(name)):
+                self.functions[name] = Followed(self.options[name], args, kwargs)
+                self.options[name] = Callback(name)
+        return self.functions[names[0]]
 
     def _settings(self) -> Options:
         settings = dict(self.options)
-        bounds: Any = settings.get("bounds")
-        if isinstance(bounds, optimize.Bounds) and operands.any_active([vars(bounds)]):
-            settings["bounds"] = _Box(bounds.lb, bounds.ub, bounds.keep_feasible)
         if settings.get("callback") is not None:
             settings["callback"] = registry.callee(settings["callback"])
-        return dict(tree.replace_leaves(operands.as_argument, settings))
+        return dict(as_pytree(settings))
 
     def _require_replayable(self) -> None:
         """Raise if a trace cannot replay this call, unless `compile` can run lazily instead."""
@@ -112,44 +92,76 @@ class Problem:
                 "of a loop; leave it out, or use a Python loop"
             )
 
-    def solve(
-        self,
-        run: Run,
-        residual: Callable[[Var], Any],
-        fields: Callable[[Var], dict[str, Var]],
-        accuracy: Accuracy,
-        matrix: str = "Jacobian",
-        start: str | None = None,
-    ) -> Any:
-        """What SciPy returns: the report of `run`, or x if it has none.
-
-        `fields(x)` gives the differentiable parts of the report by their paths. It calls the user's
-        function a last time, so that what that leaves in objects belongs to the solution too.
-        `start` names the option that x is like, if x is all that is returned.
-        """
+    def search(self, run: Run, start: str | None = None) -> tuple[Search, Outcome]:
+        """Run SciPy's solver. `start` names the option that x is like, if x is all it returns."""
         functions: Functions = dict(self.functions)
         search = Search(self.op, functools.partial(_run, run), functions, self._settings())
         placeholder = None
         if start is not None and not self.options.get("full_output"):
             placeholder = Outcome(np.asarray(search.plain_settings()[start])[()] * 1.0)
         outcome = search.run_now(placeholder)
-        if not search.has_met_vars:
-            return outcome.x if outcome.report is None else outcome.report
-        if self.unsupported is not None:
-            raise self.refusal(self.unsupported)
+        if search.has_met_vars and self.unsupported is not None:
+            raise NoDerivativeError(
+                f"{self.op}: at {user_site()} the problem depends on an input, and its derivative "
+                f"with {self.unsupported[0]} is not supported; {self.unsupported[1]}"
+            )
+        return search, outcome
+
+    @contextlib.contextmanager
+    def recording(self, search: Search, outcome: Outcome) -> Iterator[None]:
+        """The scope in which the functions are recorded at the solution."""
         if search.is_traced:
             self._require_replayable()
         for function in self.functions.values():
             search.evaluate(function.move_away_from, outcome.x)
             function.is_being_recorded = True
-        solution = attach_rule(search, outcome, residual, accuracy, matrix)
+        yield
         for function in self.functions.values():
             function.is_being_recorded = False
+
+    def solve(
+        self,
+        run: Run,
+        residual: Callable[[Var], Any],
+        fields: Callable[[Var], dict[str, Var]],
+        accuracy: Accuracy,
+        start: str | None = None,
+    ) -> Any:
+        """What SciPy returns for a root: the report of `run`, or x if it has none.
+
+        `fields(x)` gives the differentiable parts of the report by their paths. It calls the user's
+        function a last time, so that what that leaves in objects belongs to the solution too.
+        """
+        search, outcome = self.search(run, start)
+        if not search.has_met_vars:
+            return outcome.x if outcome.report is None else outcome.report
+        with self.recording(search, outcome):
+            solution = attach_rule(search, outcome, residual, accuracy)
         exact = fields(solution.x)
         if outcome.report is None:
             return solution.x
         leaves = tree.leaves(solution.report)
         return differentiable_result(self.op, outcome.report, leaves, exact, solution.sources)
+
+    def minimise(self, run: Run, terms: Callable[[Var], Terms], fields: Fields) -> Any:
+        """What SciPy returns for a minimum. `fields` is as for `solve`."""
+        search, outcome = self.search(run)
+        if not search.has_met_vars:
+            return outcome.report
+        return self.at_minimum(search, outcome, terms, fields)
+
+    def at_minimum(
+        self,
+        search: Search,
+        outcome: Outcome,
+        terms: Callable[[Var], Terms],
+        fields: Fields,
+        pattern: Any = None,
+    ) -> Any:
+        with self.recording(search, outcome):
+            optimum = attach_minimum_rule(search, outcome, terms, _ACCURACY_OF_MINIMA, pattern)
+        leaves, exact = tree.leaves(optimum.report), fields(optimum)
+        return differentiable_result(self.op, outcome.report, leaves, exact, optimum.sources)
 
 
 def rule_for(

@@ -11,10 +11,12 @@ from scipy.sparse.linalg import LinearOperator
 
 from ...._graph import tree
 from ...._graph.convert import as_var
+from ...._graph.op import Derivatives
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.var import Var
 from ...._program.barrier import barrier
+from ...._program.custom import CustomRule, Given
 from ...._solvers.closures import var_like
 from ...._solvers.search import is_numeric
 
@@ -39,6 +41,18 @@ class _Withheld:
         return "<withheld, as it has no derivative>"
 
 
+class _Reported(CustomRule):
+    """Gives SciPy's own value of a field the derivatives of a formula for it."""
+
+    label = "solver_result"
+
+    def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
+        return cotangents
+
+    def push(self, given: Given, tangents: Derivatives) -> Derivatives:
+        return tangents
+
+
 def differentiable_result(
     op: str, example: Any, leaves: Sequence[Any], exact: dict[str, Var], sources: Sequence[Var]
 ) -> Any:
@@ -50,7 +64,9 @@ def differentiable_result(
             "no derivative; compute it from the solution, with jt.jacobian or jt.hessian"
         )
         if path in exact:
-            leaf = exact[path].reshape(np.shape(model)).astype(np.result_type(model, 1.0))
+            dtype = np.result_type(model, 1.0)
+            computed = exact[path].reshape(np.shape(model)).astype(dtype)
+            (leaf,) = _Reported()([computed], (), [as_var(leaf).astype(dtype)])
         elif isinstance(model, LinearOperator) or sparse.issparse(model):
             return _Withheld(refusal)
         elif is_numeric(model) and np.result_type(model).kind in "fc":

@@ -26,7 +26,7 @@ _MINPACK_STALLS = (2, 3, 4, 5)  # any other status means bad input
 
 def _value(problem: Problem, function: Followed, x: Var) -> Var:
     """The function's value at x, without the derivatives that `jac=True` and its kin add."""
-    flags = (problem.options.get(name) for name in ("jac", "fprime", "fprime2"))
+    flags = map(problem.options.get, {"jac", "fprime", "fprime2"} - problem.functions.keys())
     result = function.at(x)
     return flat_var(problem.op, result[0] if any(flags) else result)
 

@@ -112,8 +112,10 @@ def _allowed_defects(
     # A derivative that vanishes by cancellation is left with a small part of its largest terms.
     terms = (fields.unknowns / length, fields.slopes, fields.forcing)
     largest = np.max([abs(x).reshape(len(x), -1).max(1) for x in terms], 0)
-    floor = max(1e-4 * tol, 1e-11) * largest + least
-    return np.asarray(tol * (slopes + sizes / length) + floor[:, None, None])
+    floor = (max(1e-4 * tol, 1e-11) * largest + least)[:, None, None]
+    if problem.irregular is not None:  # the singular term magnifies rounding near its end
+        floor = floor * length / (nodes[1:] - nodes[0])
+    return np.asarray(tol * (slopes + sizes / length) + floor)
 
 
 def _split(nodes: Array, pieces: Array) -> Array:

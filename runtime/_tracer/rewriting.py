@@ -285,6 +285,12 @@ def _with_hooks(code: CodeType, listing: Any, original: list[Any]) -> CodeType:
         if not replacement:
             entries.append(entry)
         previous = entry
+    # `bytecode` packs columns from 128 to 255 into single bytes, which CPython takes for further
+    # entries of the line table. Under a profile function it then writes past the end of an array.
+    for entry in entries:
+        at = getattr(entry, "location", None)
+        if at and at.lineno == at.end_lineno and 128 <= (at.end_col_offset or 0) < 256:
+            entry.location = type(at)(at.lineno, at.lineno, None, None)
     listing[:] = entries
     stacksize = code.co_stacksize + _EXTRA_STACK + starts.most_claimed
     result: CodeType = listing.to_code(stacksize=stacksize, compute_exception_stack_depths=False)

@@ -1,4 +1,4 @@
-"""What the gradient of an unedited SciPy solve costs: value and gradient over SciPy's value alone.
+"""What the derivatives of an unedited SciPy solve cost, over SciPy's value alone.
 
 Times are the best of several runs, in CPU time. The error is that of the gradient in one random
 direction, against central differences of solves with tight tolerances.
@@ -13,7 +13,9 @@ from scipy.integrate import odeint, solve_ivp
 
 import hatchgrad as jt
 
-TARGET = 5  # for solve_ivp with 200 parameters
+TARGETS = {"food web, odeint": 4, "Robertson, odeint": 4, "reacting rod, BDF": 5}
+TARGET = 5  # for the other problems with 200 parameters
+POPULATION_TARGETS = {"gradient": 1.5, "Jacobian": 2, "Hessian": 8}
 TIMES = np.linspace(0, 20, 41)
 Problem = tuple[Callable[..., Any], Any]
 
@@ -137,11 +139,95 @@ def report(name: str, loss: Callable[..., Any], parameters: Any) -> None:
     )
 
 
+# ---- One stiff model for many subjects ----
+
+DOSES = np.geomspace(1, 100, 12)
+SAMPLED = np.array([0.25, 0.5, 1, 2, 4, 8, 12, 24])
+LOG_RATES = np.log([0.1, 90, 0.5, 0.3, 0.2, 0.05])
+TOLERANCES = {"rtol": 1e-6, "atol": 1e-9}
+
+
+def binding(y: Any, rates: Any) -> list[Any]:
+    """A drug binds quickly to its target, and both are cleared slowly."""
+    (drug, target, bound), (cleared, on, off, made, lost, taken_up) = y, rates
+    net = on * drug * target - off * bound
+    return [-cleared * drug - net, made - lost * target - net, net - taken_up * bound]
+
+
+def population(method: str) -> Callable[[Any], Any]:
+    def residuals(logs: Any) -> Any:
+        rates, curves = np.exp(logs), []
+        for dose in DOSES:
+            start = [dose, rates[3] / rates[4], 0]
+            solution = solve_ivp(
+                lambda t, y: binding(y, rates), (0, 24), start, method, SAMPLED, **TOLERANCES
+            )
+            curves.append(np.log(solution.y[0] + solution.y[2]) - np.log(dose))
+        return np.concatenate(curves)
+
+    return residuals
+
+
+def population_in_diffrax() -> dict[str, Callable[[Any], Any]]:
+    import diffrax
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    term = diffrax.ODETerm(lambda t, y, rates: jax.numpy.stack(binding(y, rates)))
+    control, saved = diffrax.PIDController(**TOLERANCES), diffrax.SaveAt(ts=SAMPLED)
+
+    def residuals(logs: Any, adjoint: Any) -> Any:
+        rates = jax.numpy.exp(logs)
+
+        def of_subject(dose: Any) -> Any:
+            start = jax.numpy.array([dose, rates[3] / rates[4], 0])
+            options = {"saveat": saved, "stepsize_controller": control, "adjoint": adjoint}
+            y = diffrax.diffeqsolve(
+                term, diffrax.Kvaerno5(), 0, 24, None, start, rates, **options
+            ).ys
+            return jax.numpy.log((y[:, 0] + y[:, 2]) / dose)
+
+        return jax.vmap(of_subject)(DOSES).ravel()
+
+    reverse, forward = diffrax.RecursiveCheckpointAdjoint(), diffrax.ForwardMode()
+    return {
+        "gradient": jax.jit(jax.grad(lambda logs: (residuals(logs, reverse) ** 2).sum())),
+        "Jacobian": jax.jit(jax.jacfwd(lambda logs: residuals(logs, forward))),
+    }
+
+
+def report_population(method: str, peer: dict[str, Callable[[Any], Any]]) -> None:
+    residuals, rng = population(method), np.random.default_rng(2)
+
+    def loss(logs: Any) -> Any:
+        return (residuals(logs) ** 2).sum()
+
+    def seconds(function: Callable[[Any], Any]) -> float:
+        return best_time(lambda: np.asarray(function(LOG_RATES + 1e-3 * rng.random(6))))
+
+    ours = {
+        "gradient": jt.grad(loss),
+        "Jacobian": jt.jacobian(residuals),
+        "Hessian": jt.hessian(loss),
+    }
+    alone = seconds(residuals)
+    cells = [
+        f"{name} {seconds(function) / alone:.1f}"
+        + (f" (diffrax {seconds(peer[name]) / alone:.1f})" if name in peer else "")
+        for name, function in ours.items()
+    ]
+    print(f"{len(DOSES)} subjects, {method:5} {alone * 1e3:6.0f} ms: {', '.join(cells)}")
+
+
 def main() -> None:
-    print(f"target: at most {TARGET} for solve_ivp with 200 parameters")
+    print(f"targets: {TARGETS}, and else {TARGET} with 200 parameters")
     print(f"{'':24} parameters  SciPy ms   lazy  compiled    error")
     for name, problem in PROBLEMS.items():
         report(name, *problem)
+    print(f"targets: {POPULATION_TARGETS}")
+    peer = population_in_diffrax()
+    for method in ("LSODA", "BDF", "Radau"):
+        report_population(method, peer)
 
 
 if __name__ == "__main__":

@@ -443,6 +443,9 @@ hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_hand
 void hg_visit_hosts(const hg_program *program, void (*visit)(hg_host, void *), void *context);
 size_t hg_program_outputs(const hg_program *program);
 int64_t hg_program_bytes(const hg_program *program); /* with those of its constants */
+/* Writes what tells it from another program, and returns the number of words. `words` may be NULL.
+ * Constants and hosts count by their addresses, so the result holds only while it is alive. */
+size_t hg_program_structure(const hg_program *program, int64_t *words);
 /* Builds its ops again. The engine then owns one more reference to the first `n_built` hosts. */
 bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
                       hg_handle *outputs, size_t *n_built);

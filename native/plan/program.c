@@ -25,6 +25,35 @@ int64_t hg_program_bytes(const hg_program *program)
     return bytes;
 }
 
+size_t hg_program_structure(const hg_program *program, int64_t *words)
+{
+    size_t count = 0;
+#define PUT(word) (words ? words[count] = (int64_t)(word) : 0, count++)
+    PUT(program->n_inputs), PUT(program->n_variables), PUT(program->n_instructions);
+    for (size_t i = 0; i < program->n_variables; i++) {
+        const hg_variable *variable = &program->variables[i];
+        const hg_tensor *tensor = &variable->tensor;
+        PUT(tensor->dtype), PUT(tensor->ndim), PUT(variable->is_stopped);
+        PUT(variable->constant ? (intptr_t)program : 0);
+        for (int axis = 0; axis < tensor->ndim; axis++)
+            PUT(tensor->dims[axis]);
+    }
+    for (size_t i = 0; i < program->n_instructions; i++) {
+        const hg_action *action = &program->instructions[i].action;
+        PUT(action->kind), PUT((intptr_t)action->rule), PUT((intptr_t)action->kernel);
+        PUT((intptr_t)action->payload), PUT((intptr_t)action->task), PUT(action->n_params);
+        PUT(action->n_inputs), PUT(action->n_outputs), PUT(action->n_differentiable);
+        for (uint32_t j = 0; j < action->n_params; j++)
+            PUT(action->params[j]);
+        for (uint32_t j = 0; j < action->n_inputs + action->n_outputs; j++)
+            PUT(program->instructions[i].operands[j]);
+    }
+    for (size_t i = 0; i < program->n_outputs; i++)
+        PUT(program->outputs[i]);
+#undef PUT
+    return count;
+}
+
 void hg_program_free(hg_program *program)
 {
     for (size_t i = 0; i < program->n_variables; i++)

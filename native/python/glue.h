@@ -236,6 +236,7 @@ GLUE_FUNCTION(glue_program);
 GLUE_FUNCTION(glue_build);
 GLUE_FUNCTION(glue_plan);
 GLUE_FUNCTION(glue_bytes_of);
+GLUE_FUNCTION(glue_structure_of);
 GLUE_FUNCTION(glue_run_plan);
 
 /* marks.c */

@@ -186,6 +186,8 @@ bool glue_is_real_key(PyObject *key)
 
 static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
 {
+    if (PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]))
+        return glue_as_var(args[1]) ? NULL : Py_NewRef(args[0]);
     if (!glue_is_real_key(args[1]))
         return NULL;
     if (is_floating_var(args[0]) || glue_is_real_array(args[0]) ||

@@ -139,7 +139,8 @@ static inline bool is_as_tuple(PyObject *object)
 INSTRUCTION(subscript)
 {
     const bool is_collection =
-        PyList_CheckExact(args[0]) || glue_is_plain_dict(args[0]) || is_as_tuple(args[0]);
+        glue_is_plain_dict(args[0]) ||
+        ((PyList_CheckExact(args[0]) || is_as_tuple(args[0])) && !glue_as_var(args[1]));
     if (is_collection && !(hg_current_mode() & HG_JOURNALING))
         return PyObject_GetItem(args[0], args[1]);
     if (is_collection && hg_current_mode() & HG_ONLY_UNDOING && glue_are_inert(args + 1, 1, 0)) {

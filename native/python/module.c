@@ -179,6 +179,7 @@ static PyMethodDef methods[] = {
     METHOD("array_subclass", glue_array_subclass),
     METHOD("own", glue_own),
     METHOD("bytes_of", glue_bytes_of),
+    METHOD("structure_of", glue_structure_of),
     METHOD("call_at_full_speed", glue_call_at_full_speed),
     METHOD("call_marked", glue_call_marked),
     METHOD("call_pooled", glue_call_pooled),

@@ -123,6 +123,20 @@ GLUE_FUNCTION(glue_bytes_of)
                 : NULL;
 }
 
+/* structure_of(program) -> bytes */
+GLUE_FUNCTION(glue_structure_of)
+{
+    const hg_program *program = PyCapsule_GetPointer(args[0], PROGRAM);
+    const size_t count = program ? hg_program_structure(program, NULL) : 0;
+    int64_t *words = program ? PyMem_New(int64_t, count) : NULL;
+    if (!words)
+        return program ? PyErr_NoMemory() : NULL;
+    hg_program_structure(program, words);
+    PyObject *bytes = PyBytes_FromStringAndSize((char *)words, (Py_ssize_t)(count * sizeof *words));
+    PyMem_Free(words);
+    return bytes;
+}
+
 static bool borrow_input(PyObject *input, hg_loan *loan)
 {
     loan->buffer = NULL;

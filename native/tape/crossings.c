@@ -112,8 +112,8 @@ static bool end_stretch(hg_whole_tape *tape)
     const uint64_t free_serial = hg_engine.last_serial;
     hg_engine.last_serial += (uint64_t)n_words * SERIALS_PER_WORD;
     hg_unlock();
-    const hg_tape_node stretch = {.shape = {1, HG_FLOAT64}, .start = tape->stretched, .end = end,
-                                  .free_serial = free_serial};
+    const hg_tape_node stretch = {.shape = {.size = 1, .dtype = HG_FLOAT64},
+                                  .start = tape->stretched, .end = end, .free_serial = free_serial};
     const hg_handle output = add_node(tape, stretch, tape->n_inputs, &(double){0});
     if (!output)
         return false;

@@ -288,6 +288,7 @@ def build(program: object, inputs: Sequence[Var], /) -> list[Var]:
 def plan(program: object, role: int, first_carry: int, n_carries: int, /) -> tuple[object, int]:
     """A plan of it, and that plan's address."""
 
+def structure_of(program: object, /) -> bytes: ...
 def bytes_of(program_or_plan: object, /) -> int: ...
 def run(plan: object, inputs: list[Any], hosts: list[tuple[Op, Any]] | Op, /) -> list[Var]:
     """Run a plan on arrays and computed Vars. `hosts` stand in for the program's. An op instead

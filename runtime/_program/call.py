@@ -146,5 +146,10 @@ class Call(ProgramOp):
         def of_batch(given: list[Var]) -> Any:
             return map_over(self.program.build, (given,), (axes_of(step.active),), 0, batch)
 
+        key = "batch", tuple(step.active), batch.size
+        if known := self.program.derived.get(key):
+            return self.but(program=known[0])(inputs)
         program, extras = record(self.name, of_batch, list(inputs))
+        if not (extras or program.calls_user_code):  # whose callbacks belong to one vmap
+            self.program.derived[key] = program, []
         return self.but(program=program)([*extras, *inputs])

@@ -16,21 +16,23 @@ from .._graph import reads
 from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.spec import DTYPE_CODES, Array
-from .._graph.var import Var, as_array, identity
+from .._graph.var import Var, as_array, identity, python_number
 from . import operands, registry, stored_numbers
 from .operands import ARRAYS, COLLECTIONS, lift, presented
 from .registry import served_in_c, special_method
 
+_SERVED = COLLECTIONS - {list, tuple}  # whose index may be traced
+
 # ---- Subscripts ----
 
 
-@served_in_c("container", COLLECTIONS)
+@served_in_c("container", _SERVED)
 def container(subject: Any, key: Any) -> Any:
     return _Container(subject)
 
 
 # The same for a load that only counts, such as that in `calls[0] += 1`. See variables.py.
-counted_container = served_in_c("container", COLLECTIONS)(container.__wrapped__)  # type: ignore[attr-defined]
+counted_container = served_in_c("container", _SERVED)(container.__wrapped__)  # type: ignore[attr-defined]
 
 
 @served_in_c("target")
@@ -54,6 +56,16 @@ def _read_real(array: Array, key: Any) -> Any:
     if array.dtype in DTYPE_CODES and operands.any_traced([key], "iu"):
         return presented(over(array)[_as_key(key)])
     return array[operands.plain("index", operands.unpacked(key))]
+
+
+def is_traced_index(key: Any) -> bool:
+    return type(key) is Var and not key._dims and operands.any_traced([key], "iu")
+
+
+def _is_table(items: Any) -> bool:
+    """Whether one array can stand for these floats, so that a trace needs no path for each."""
+    kinds = {x.dtype.type if type(x) is Var and not x._dims else type(x) for x in items}
+    return kinds <= {int, float, np.float64} and not kinds <= {int}
 
 
 def _write_real(array: Array, key: Any, value: Any) -> None:
@@ -95,6 +107,11 @@ class _Container:
             return presented(array[_as_key(key)], array)
         if kind is np.ndarray:
             return _read_real(subject, key)
+        if kind in (list, tuple) and is_traced_index(key) and _is_table(subject):
+            entry = as_var(operands.lower(list(subject)))[key]
+            return (
+                python_number(entry) if type(operands.blank(subject[0])) in (int, float) else entry
+            )
         if method := special_method(subject, "__getitem__"):
             return method(key)
         if kind is np.flatiter and operands.any_active((subject.base, key)):

@@ -26,6 +26,23 @@ def by_odeint(k):
     return integrate.odeint(pendulum, k / 2, [0, 0.1, 0.2], (k,), tfirst=True, **TIGHT)
 
 
+def to_an_event(k):
+    def rising(t, y):
+        return np.where(t > k[0] / 9, 2 + k * y, 1)
+
+    found = integrate.solve_ivp(rising, (0, 0.4), k, events=lambda t, y: y[0] - k[0] - 0.5, **TIGHT)
+    return found.t_events[0], found.y_events[0]
+
+
+def by_ode(k):
+    solver = integrate.ode(pendulum).set_integrator("dop853", **TIGHT)
+    return solver.set_initial_value(k / 2).set_f_params(k).integrate(0.2)
+
+
+def by_quad_vec(k, end):
+    return integrate.quad_vec(lambda x: np.exp(-k * x * x), 0, end)[0]
+
+
 def by_quad(k, end):
     return integrate.quad(lambda x: np.exp(-k[0] * x * x) * k[1], -end, 2 * end)[0]
 
@@ -44,6 +61,9 @@ def by_fixed_quad(k, end):
 
 unedited_row("integrate.solve_ivp", by_solve_ivp, RATES, SCALAR)
 unedited_row("integrate.odeint", by_odeint, RATES)
+unedited_row("integrate.solve_ivp", to_an_event, RATES)
+unedited_row("integrate.ode", by_ode, RATES)
+unedited_row("integrate.quad_vec", by_quad_vec, RATES, SCALAR)
 unedited_row("integrate.quad", by_quad, RATES, SCALAR)
 unedited_row("integrate.quad", to_infinity, SCALAR, SCALAR)
 unedited_row("integrate.dblquad", by_dblquad, SCALAR)

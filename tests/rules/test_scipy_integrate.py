@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+from helpers import assert_close, numeric_gradient
 from scipy.integrate import dblquad, odeint, quad, solve_ivp
 from unedited import check
 
@@ -352,34 +353,31 @@ def test_limits_that_are_infinite_equal_or_reversed():
         np.testing.assert_allclose(gradient(area, limits), [-1, 1] * np.exp(-(limits**2)))
 
 
-# ---- Errors ----
+# ---- Jumps and kinks that move. See also test_scipy_integrate_events.py. ----
 
 JUMPS = {
-    "if on a time": lambda k: final(lambda t, y: [1.0 if t < k else 0.0], rtol=1e-6),
-    "where on a time": lambda k: final(lambda t, y: np.where(t < k, -y, y), rtol=1e-6),
-    "if on the state": lambda k: final(lambda t, y: [k if y[0] < 1.3 else 0.1], rtol=1e-6),
-    "floor of the state": lambda k: final(lambda t, y: k * np.floor(2 * y), rtol=1e-6),
-    "a period": lambda k: final(lambda t, y: t % k - y, rtol=1e-6),
+    "if on a time": lambda k: final(lambda t, y: [1.0 if t < k else 0.0], max_step=0.02),
+    "where on a time": lambda k: final(lambda t, y: np.where(t < k, -y, y), max_step=0.02),
+    "if on the state": lambda k: final(lambda t, y: [k if y[0] < 1.3 else 0.1], max_step=0.02),
+    "floor of the state": lambda k: final(lambda t, y: k * np.floor(2 * y), max_step=0.02),
+    "a period": lambda k: final(lambda t, y: t % k - y, max_step=0.02),
     "an integrand": lambda k: quad(lambda x: x if x < k else 0.0, 0, 1)[0],
     "an inner integrand, with the outer variable": lambda k: dblquad(
-        lambda y, x: np.where(x < k, y, 0), 0, 1, 0, 1, epsabs=1e-4
+        lambda y, x: np.where(x < k, y, 0), 0, 1, 0, 1
     )[0],
     "the same with if": lambda k: dblquad(lambda y, x: y if x < k else 0, 0, 1, 0, 1)[0],
-    "an inner integrand": lambda k: dblquad(
-        lambda y, x: np.where(y < k, x, 0), 0, 1, 0, 1, epsabs=1e-4
-    )[0],
+    "an inner integrand": lambda k: dblquad(lambda y, x: np.where(y < k, x, 0), 0, 1, 0, 1)[0],
 }
 
 
 @pytest.mark.parametrize("name", JUMPS)
-def test_a_jump_that_moves_is_refused(name):
-    with pytest.raises(NotImplementedError, match=r"jumps near .*depends on what is diff"):
-        gradient(JUMPS[name], 0.7)
+def test_a_jump_that_moves_has_its_term(name):
+    assert_close(gradient(JUMPS[name], 0.7), numeric_gradient(JUMPS[name], 0.7, 3e-3), 1e-4)
 
 
 KINKS = {
-    "maximum": lambda k: final(lambda t, y: -k * np.maximum(y, 0.8), rtol=1e-6),
-    "if": lambda k: final(lambda t, y: -k * (y if y[0] > 0.8 else 0.8), rtol=1e-6),
+    "maximum": lambda k: final(lambda t, y: -k * np.maximum(y, 0.8), max_step=0.02),
+    "if": lambda k: final(lambda t, y: -k * (y if y[0] > 0.8 else 0.8), max_step=0.02),
     "abs": lambda k: quad(lambda x: abs(x - k), 0, 1)[0],
     "max": lambda k: quad(lambda x: max(x, k), 0, 1)[0],
     "clip": lambda k: quad(lambda x: np.clip(x, k, 2), 0, 1)[0],
@@ -388,28 +386,30 @@ KINKS = {
 
 
 @pytest.mark.parametrize("name", KINKS)
-def test_a_kink_that_moves_is_refused_at_second_order(name):
-    with pytest.raises(NotImplementedError, match="its slope jumps near"):
-        jt.hessian(KINKS[name])(0.7).sync()
+def test_a_kink_that_moves_has_its_term_at_second_order(name):
+    values = [KINKS[name](0.7 + 0.01 * i) for i in range(-2, 3)]
+    assert_close(
+        jt.hessian(KINKS[name])(0.7), np.dot([-1, 16, -30, 16, -1], values) / 12e-4, 2e-4, 1e-5
+    )
 
 
-def test_a_smooth_join_is_not():
+def test_a_smooth_join_has_none():
     def area(k):
         return quad(lambda x: (x - k) ** 3 if x > k else 0, 0, 1)[0]
 
     assert jt.hessian(area)(0.7).item() == pytest.approx(3 * 0.3**2, 1e-6)
 
 
-def test_a_jump_that_stays_is_not():
+def test_a_jump_that_stays_has_none():
     def dosed(k, stop):
         return final(lambda t, y: [k if t < stop else 0.0], rtol=1e-9)
 
     assert gradient(dosed, 2.0, jt.array(0.7)) == pytest.approx(0.7, 1e-6)
 
 
+# ---- Errors ----
+
 ERRORS = {
-    "solve_ivp: events": lambda k: final(lambda t, y: -y, events=lambda t, y: y[0] - k),
-    "solve_ivp: the solver failed": lambda k: final(lambda t, y: k * y * y, end=9, rtol=1e-3),
     "odeint: the solver failed.*Excess work": lambda k: odeint(
         lambda y, t: k * np.cos(t), 0, [0, 99], mxstep=5
     )[1, 0],
@@ -425,6 +425,7 @@ ERRORS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Excess work", "ignore:The maximum number")
 @pytest.mark.parametrize("text", ERRORS)
 def test_what_has_no_derivative_is_named(text):
     with pytest.raises((RuntimeError, TypeError, ValueError), match=text):

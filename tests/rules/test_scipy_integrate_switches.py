@@ -1,7 +1,5 @@
 """Derivatives of integrals and ODEs that have features which the value does not show."""
 
-import math
-
 import numpy as np
 import pytest
 import scipy.integrate
@@ -274,9 +272,7 @@ def by_a_callback(x):
 
 
 SIGNS = {
-    "abs": lambda x: x / abs(x),
     "sqrt": lambda x: x / np.sqrt(x * x),
-    "copysign": lambda x: math.copysign(1, x),
     "norm": lambda x: x / np.linalg.norm(np.array([0.6 * x, 0.8 * x])),
     "arctan2": lambda x: np.arctan2(x, -1) / np.pi,
     "arctan": lambda x: np.arctan(1 / x) / 2,
@@ -289,7 +285,7 @@ SIGNS = {
 
 
 @pytest.mark.parametrize("name", SIGNS)
-def test_a_jump_that_moves_is_refused_whatever_makes_it(name):
+def test_a_jump_whose_place_cannot_be_followed_is_refused(name):
     sign = SIGNS[name]
     for function in (
         lambda v: odeint(lambda y, t: -1 - 0.5 * sign(y[0]), v, [0, 2])[1, 0],
@@ -392,7 +388,6 @@ OTHERS = {
     "DOP853": lambda a: stepped(scipy.integrate.DOP853, k=a),
     "Radau": lambda a: stepped(scipy.integrate.Radau, k=a),
     "OwnStepper": lambda a: stepped(OwnStepper, y0=a),
-    "quad_vec": lambda a: scipy.integrate.quad_vec(lambda x: 1 + a * np.cos(99 * x), 0, 9)[0],
     "cubature": lambda a: scipy.integrate.cubature(
         lambda x: 1 + a * np.cos(99 * x), [0], [9]
     ).estimate[0],

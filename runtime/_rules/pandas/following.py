@@ -80,6 +80,20 @@ def _rule_for(function: Any) -> Callable[..., Any] | None:
     return rule
 
 
+def _by_position(method: Any, args: Any) -> Any:
+    """The `iloc` of a Series that is numbered from zero, if a traced label is looked up in it. The
+    lookup itself would need a path for each label."""
+    if method.__name__ != "__getitem__" or not (args and item_hooks.is_traced_index(args[0])):
+        return None
+    series = getattr(method.__self__, "obj", method.__self__)
+    labels = series.index if operands.is_table(series) and series.ndim == 1 else None
+    is_numbered = (
+        getattr(labels, "_range", None) == range(len(labels)) if labels is not None else False
+    )
+    is_by_label = not type(method.__self__).__name__.startswith("_i")
+    return series.iloc if is_numbered and is_by_label and args[0] >= 0 else None
+
+
 @implements(registry.call_pandas)
 def call_pandas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if getattr(function, "__name__", "") in ACCELERATING and adopted:
@@ -88,6 +102,8 @@ def call_pandas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (operands.is_within_pandas(given, _may_move) or operands.any_active(given[1:])):
         return unfollowed.call_on_constants(function, args, kwargs)
     is_method = type(function) is types.MethodType
+    if is_method and (positions := _by_position(function, args)) is not None:
+        return item_hooks.container(positions, args[0])[args[0]]
     inner = function.__func__ if is_method else function
     is_compiled = type(inner) is not types.FunctionType
     if (is_compiled or inner.__name__ in REPLACED) and (rule := _rule_for(function)):

@@ -3,6 +3,6 @@
 The rules on samples, such as `simpson`, and `dblquad` and its kin are followed as they are.
 """
 
-from . import ode_rules, others, quad_rules
+from . import bvp_rules, ode_rules, odeint_rules, others, quad_rules
 
-__all__ = ["ode_rules", "others", "quad_rules"]
+__all__ = ["bvp_rules", "ode_rules", "odeint_rules", "others", "quad_rules"]

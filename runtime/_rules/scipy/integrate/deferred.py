@@ -20,7 +20,9 @@ from ...._graph.op import Derivatives, spread
 from ...._graph.spec import Array, Dims
 from ...._graph.var import Var
 from ...._ops.elementwise import where
+from ...._ops.joining import concatenate
 from ...._program.custom import CustomRule, Given
+from ...._program.mapping import map_over
 from ...._program.subgraph import Linearised, or_zeros
 
 # Builds the graph from Vars that have values, which of them are active, and the derivative order.
@@ -30,8 +32,11 @@ Builder = Callable[[list[Var], list[bool], int], list[Var]]
 class Deferred(CustomRule):
     """Gives results the derivatives of what `builder` makes of the arguments."""
 
-    def __init__(self, label: str, builder: Builder) -> None:
-        self.label, self.builder = label, builder
+    def __init__(self, label: str, builder: Builder, most_directions: int = 0) -> None:
+        """Up to so many active numbers, one pass in forward mode gives the whole Jacobian, and that
+        serves all tangents and cotangents. With more, each of those takes a pass of its own."""
+        self.label, self.builder, self.most_directions = label, builder, most_directions
+        self._latest: tuple[Any, list[Array]] | None = None  # a Jacobian, and what it is for
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         def pull(linearised: Linearised, inputs: list[Var], seeds: list[Var]) -> list[Var]:
@@ -39,7 +44,11 @@ class Deferred(CustomRule):
             return [_finite(linearised, seeds, i, g) for i, g in enumerate(gradients) if active[i]]
 
         seeds, like = or_zeros(cotangents, given.results), list(compress(given.arguments, active))
-        return spread(self._derivative(pull, given, active, seeds, like), active)
+        if not (jacobians := self._jacobians(given, active)):
+            shapes = [(x.shape, x.dtype) for x in like]
+            return spread(self._derivative(pull, given, active, seeds, shapes), active)
+        terms: list[Any] = [matrix @ g.reshape(-1) for matrix, g in zip(jacobians, seeds)]
+        return spread(_split(sum(terms[1:], terms[0]), like), active)
 
     def push(self, given: Given, tangents: Derivatives) -> Derivatives:
         active = [tangent is not None for tangent in tangents]
@@ -48,7 +57,29 @@ class Deferred(CustomRule):
             return or_zeros(linearised.push(spread(seeds, active)), linearised.results)
 
         seeds = [tangent for tangent in tangents if tangent is not None]
-        return self._derivative(push, given, active, seeds, given.results)
+        if not (jacobians := self._jacobians(given, active)):
+            shapes = [(y.shape, y.dtype) for y in given.results]
+            return self._derivative(push, given, active, seeds, shapes)
+        direction = concatenate(seeds, None)
+        return [(direction @ x).reshape(y.shape) for x, y in zip(jacobians, given.results)]
+
+    def _jacobians(self, given: Given, active: Sequence[int]) -> list[Var] | None:
+        """For each result, with a row for each active number. None if there are too many."""
+        like = list(compress(given.arguments, active))
+        count = sum(x.size for x in like)
+        is_real = all(x.dtype.kind == "f" for x in (*like, *given.results))
+        if not (is_real and 0 < count <= self.most_directions):
+            return None
+
+        def push_all(linearised: Linearised, inputs: list[Var], _: list[Var]) -> list[Var]:
+            def push(unit: Var) -> list[Var]:
+                tangents = spread(_split(unit, list(compress(inputs, active))), active)
+                return or_zeros(linearised.push(tangents), linearised.results)
+
+            return [y.reshape(count, -1) for y in map_over(push, (np.eye(count),), 0)]
+
+        shapes = [((count, y.size), y.dtype) for y in given.results]
+        return self._derivative(push_all, given, active, [], shapes)
 
     def _derivative(
         self,
@@ -56,7 +87,7 @@ class Deferred(CustomRule):
         given: Given,
         active: Sequence[int],
         seeds: list[Var],
-        like: Sequence[Var],
+        shapes: Sequence[tuple[Dims, DTypeLike]],
     ) -> list[Var]:
         builder, count = self.builder, len(given.arguments)
 
@@ -66,14 +97,27 @@ class Deferred(CustomRule):
             return walk(linearised, own, inputs[count:])
 
         def compute(values: Sequence[Array]) -> list[Array]:
-            with unchecked():
-                results = derived(list(map(snapshot, values)), [False] * len(values), 0)
-                glue.evaluate(results)
-            return list(map(glue.value, results))
+            key, latest = (tuple(active), [x.tobytes() for x in values]), self._latest
+            if latest is None or latest[0] != key:
+                with unchecked():
+                    results = derived(list(map(snapshot, values)), [False] * len(values), 0)
+                    glue.evaluate(results)
+                latest = key, [glue.value(y).copy() for y in results]
+                self._latest = None if seeds else latest
+            return latest[1]
 
         inputs = [*given.arguments, *seeds]
-        results = computed(self.label, compute, inputs, [(y.shape, y.dtype) for y in like])
-        return Deferred(self.label, derived)(inputs, (), results)
+        results = computed(self.label, compute, inputs, shapes)
+        return Deferred(self.label, derived, 0 if seeds else self.most_directions)(
+            inputs, (), results
+        )
+
+
+def _split(vector: Var, like: Sequence[Var]) -> list[Var]:
+    ends = np.cumsum([x.size for x in like]).tolist()
+    return [
+        vector[end - x.size : end].reshape(x.shape).astype(x.dtype) for x, end in zip(like, ends)
+    ]
 
 
 def _finite(linearised: Linearised, seeds: list[Var], position: int, gradient: Var) -> Var:

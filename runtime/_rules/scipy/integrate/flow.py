@@ -11,20 +11,27 @@ import numpy as np
 
 from ...._graph.convert import snapshot
 from ...._graph.engine import glue
+from ...._graph.refusals import NoDerivativeError
+from ...._graph.sites import user_site
 from ...._graph.spec import Array
 from ...._graph.var import Var
-from ...._ops.joining import concatenate
-from ...._transforms.loops import scan
+from ...._solvers.closures import compile_in_progress
+from .crossings import CoincidenceError, direction_for, factors_for, nudges
 from .deferred import Deferred, computed
-from .grid import Grid, Stepper
+from .events import Event
+from .grid import Grid, Route, Stepper
 from .jumps import refuse_moving_jumps
 from .piecewise import Piecewise
-from .schemes import Explicit, Implicit, Slope, Variational, explicit_step
+from .repetition import Repetition
+from .schemes import Radau, Scheme, Variational
+from .sparse_radau import MOST_DENSE_STATES, SparseRadau
 from .switches import Look, Switch, switches_along, with_even_times
 
 Function = Callable[[float, Array], Array]
-Scheme = Explicit | Implicit
 T = TypeVar("T")
+
+# Forward mode takes all directions at once if they are this few, and so are their tangents.
+_MOST_DIRECTIONS, _MOST_TANGENTS = 24, 256
 
 
 class Inputs(NamedTuple, Generic[T]):
@@ -54,6 +61,7 @@ class Solution(NamedTuple):
     states: Array  # a row for each time
     counts: Counts
     report: Any  # what SciPy has returned
+    failure: str | None = None  # SciPy's message
 
 
 # A solver gets the right-hand side, the initial state, the span, and the times to report.
@@ -66,24 +74,28 @@ class Solved(NamedTuple):
     states: dict[float, Array]  # the last state at each of them, if the right-hand side branches
 
 
-def solve(
-    solver: Solver, function: Function, y0: Array, span: Array, times: Array, branches: bool
-) -> Solved:
-    samples, states, held = [], {}, [function]
+def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Function) -> Solved:
+    """`at` evaluates the function, on any path."""
+    samples: list[float] = []
+    states, held = {}, [at]
 
     def noting(t: float, y: Array) -> Array:
         samples.append(t)
-        if branches:
+        if function.branches:
             states[t] = y.copy()
         return held[0](t, y).copy()  # solvers write into it
 
+    quick = function.noting(values.captures, samples.append) if function.paths else None
     try:
-        return Solved(solver(noting, y0.copy(), span, times), np.array(samples), states)
+        solution = solver(quick or noting, values.y0.copy(), values.span, values.times)
+        return Solved(solution, np.array(samples), states)
     finally:
         held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
 
 
-def switches_in_time(name: str, look: Look, solved: Solved, y0: Array, span: Array) -> list[Switch]:
+def switches_in_time(
+    function: Piecewise, look: Look, solved: Solved, y0: Array, span: Array
+) -> list[Switch]:
     """The switches along SciPy's solution, in rising time. The state only serves to choose a
     branch, as the grid finds the switches that depend on it."""
     low, high = sorted(span.tolist())
@@ -99,125 +111,185 @@ def switches_in_time(name: str, look: Look, solved: Solved, y0: Array, span: Arr
         state: Array = (1 - fraction) * solved.states[before] + fraction * solved.states[after]
         return state
 
-    return list(switches_along(name, look, ((t, state_at(t)) for t in times.tolist()), 1e-10))
+    curve = ((t, state_at(t)) for t in times.tolist())
+    return list(switches_along(function.name, look, curve, 1e-10, function.most_switches))
 
 
 def _key_of(values: Inputs[Array]) -> list[bytes]:
     return [x.tobytes() for x in values.flat()]
 
 
-def _values_of(inputs: Inputs[Var]) -> Inputs[Array]:
+def values_of(inputs: Inputs[Var]) -> Inputs[Array]:
     return _named(list(map(glue.value, inputs.flat())))
 
 
+def failure(name: str, message: str) -> RuntimeError:
+    return RuntimeError(
+        f"{name}: the solver failed, so there is no derivative ({message}); shorten the interval, "
+        "or change the method, its limits or its tolerances"
+    )
+
+
+class _Steps(NamedTuple):
+    scheme: Scheme
+    grid: Grid
+    offsets: Sequence[Array] = ()  # of the initial state and the captures, if they were nudged
+
+
 class Flow:
-    def __init__(self, function: Piecewise, solver: Solver, rtol: Any, atol: Any) -> None:
-        self.function, self.solver = function, solver
+    def __init__(
+        self,
+        function: Piecewise,
+        solver: Solver,
+        rtol: Any,
+        atol: Any,
+        events: Sequence[Event] = (),
+    ) -> None:
+        """With events, the inputs must keep the values that those were found for."""
+        self.function, self.solver, self.events = function, solver, events
         self.rtol = max(float(np.min(rtol)), 1e-14)
         # Below this size, errors are absolute. With atol=0, a state that is zero must still pass.
         self.floor = np.maximum(np.asarray(atol, float) / self.rtol, 1e-30)
-        self._latest: tuple[list[bytes], Solved] | None = None
-        self._schemes: dict[Any, Scheme] = {}
+        self._latest: tuple[list[bytes], Solved, dict[Any, _Steps]] | None = None
 
-    def _solved(self, values: Inputs[Array]) -> Solved:
-        key = _key_of(values)
-        if self._latest is not None:
-            latest_key, solved = self._latest
-            if latest_key == key:
-                return solved
-        function = functools.partial(self.function.value, captures=values.captures)
-        branches = self.function.branches
-        solved = solve(self.solver, function, values.y0, values.span, values.times, branches)
-        self._latest = key, solved
-        return solved
+    def _solved(self, values: Inputs[Array]) -> tuple[Solved, dict[Any, _Steps]]:
+        """With the steps that have been chosen for it so far."""
+        key, latest = _key_of(values), self._latest
+        if latest is None or latest[0] != key:
+            at = functools.partial(self.function.value, captures=values.captures)
+            solved = solve(self.solver, self.function, values, at)
+            if solved.solution.failure:
+                raise failure(self.function.name, solved.solution.failure)
+            latest = self._latest = key, solved, {}
+        return latest[1:]
+
+    def _deferred(self, builder: Any, inputs: Inputs[Var], results: Sequence[Var]) -> list[Var]:
+        count = min(_MOST_DIRECTIONS, max(_MOST_TANGENTS // max(len(inputs.y0), 1), 1))
+        rule = Deferred(self.function.name, builder, 0 if self.function.calls_user_code else count)
+        return rule(inputs.flat(), (), results)
 
     def __call__(self, inputs: Inputs[Var], solved: Solved) -> tuple[Var, Var]:
         """The states, and SciPy's counts. `solved` is the solution for the inputs' values now."""
-        self._latest = _key_of(_values_of(inputs)), solved
+        self._latest = _key_of(values_of(inputs)), solved, {}
 
         def compute(values: Sequence[Array]) -> tuple[Array, Counts]:
-            solution = self._solved(_named(values)).solution
+            solution = self._solved(_named(values))[0].solution
             return solution.states, solution.counts
 
         name, y0 = self.function.name, inputs.y0
         of_states = (len(inputs.times), len(y0)), y0.dtype
         of_counts = (len(Counts._fields),), np.int64
         states, counts = computed(name, compute, inputs.flat(), [of_states, of_counts])
-        return Deferred(name, self._build)(inputs.flat(), (), [states])[0], counts
+        if assumptions := compile_in_progress():
+            assumptions.succeed.append(states)  # since the program may go on after a failure
+        return self._deferred(self._build_states, inputs, [states])[0], counts
 
-    def _grid(self, values: Inputs[Array], active: Inputs[bool], order: int) -> tuple[Scheme, Grid]:
-        (y0, span, times, captures), solved = values, self._solved(values)
-        floor, rng = np.broadcast_to(self.floor, y0.shape), np.random.default_rng(0)
+    def of_event(self, inputs: Inputs[Var], function: Piecewise) -> list[Var]:
+        """The times and the states of that function's events. Call the flow itself first."""
+        chosen = [i for i, event in enumerate(self.events) if event.function is function]
+        times, states = zip(*((self.events[i].t, self.events[i].y) for i in chosen))
+        builder = functools.partial(self._build_events, chosen)
+        return self._deferred(builder, inputs, [snapshot(np.array(x)) for x in (times, states)])
 
-        def direction(x: Array, size: Array) -> Array:
-            return np.asarray(rng.standard_normal(x.shape) * size, x.dtype)
-
+    def _chosen_steps(
+        self, values: Inputs[Array], solved: Solved, active: Inputs[bool], order: int
+    ) -> _Steps:
+        (y0, span, times, captures), function = values, self.function
+        floor = np.broadcast_to(self.floor, y0.shape)
         jet = np.zeros((order + 1, len(y0)), y0.dtype)
         jet[0] = y0
         if active.y0 or active.span:  # another start is as good as another initial state
-            jet[1] = direction(y0, abs(y0) + floor)
-        directions = [direction(x, abs(x) + (x == 0)) for x in compress(captures, active.captures)]
-        constants = [*captures, *directions]
-        stops = np.unique(np.append(times, span[0]))[:: 1 if span[1] >= span[0] else -1]
-        name, look = self.function.name, functools.partial(self.function.side, captures=captures)
+            jet[1] = factors_for(y0) * (abs(y0) + floor)
+        directions = [direction_for(x) for x in compress(captures, active.captures)]
+        sign = 1 if span[1] >= span[0] else -1
+        stops = np.unique(np.append(times, span[0]))[::sign]
         switches = []
-        if self.function.has_switches:
-            switches = switches_in_time(name, look, solved, y0, stops[[0, -1]])
-        watch = look if self.function.switches_with_state else None
+        if function.has_switches:
+            look = functools.partial(function.side, captures=captures)
+            reach = np.append(stops, [event.t for event in self.events])
+            switches = switches_in_time(
+                function, look, solved, y0, reach[[0, (sign * reach).argmax()]]
+            )
+        route = Route(stops, solved.samples, switches, self.events, float(span[1]))
 
-        def attempt(kind: type[Scheme], budget: float) -> tuple[Scheme, Any]:
-            key = kind, order, *active.captures
-            if key not in self._schemes:
-                equation = Variational(self.function, active.captures)
-                self._schemes[key] = kind(equation, jet, constants)
-            scheme = self._schemes[key]
-            stepper = Stepper(name, scheme, constants, stops, solved.samples, switches, watch)
-            return scheme, stepper.grid(jet, self.rtol, floor, budget)
+        def attempt(kind: type[Scheme], budget: float) -> Any:
+            scheme = kind(Variational(function, active.captures))
+            grid = Stepper(scheme, captures, directions, route).grid(jet, self.rtol, floor, budget)
+            return grid and _Steps(scheme, grid)
 
-        if y0.dtype.kind == "c":
-            return attempt(Explicit, np.inf)
-        if not solved.solution.counts.jacobians:
+        found = attempt(Scheme, np.inf) if y0.dtype.kind == "c" else None
+        if not (found or solved.solution.counts.jacobians):
             # SciPy has needed no Jacobian, but the derivatives may be stiff where the state rests.
-            budget = 2000 + len(stops) + 10 * (len(solved.samples) + len(switches))
-            scheme, grid = attempt(Explicit, budget)
-            if grid is not None:
-                return scheme, grid
-        return attempt(Implicit, np.inf)
-
-    def _build(self, arguments: list[Var], is_active: list[bool], order: int) -> list[Var]:
-        inputs, active = _named(arguments), _named(is_active)
-        (y0, span, times, captures), values = inputs, _values_of(inputs)
-        scheme, grid = self._grid(values, active, order)
-        nodes, curve = np.array(grid.times), np.array([jet[0] for jet in grid.jets])
+            n_places = len(solved.samples) + len(switches) + len(self.events)
+            found = attempt(Scheme, 2000 + len(stops) + 10 * n_places)
+        steps: _Steps = found or attempt(
+            Radau if len(y0) <= MOST_DENSE_STATES else SparseRadau, np.inf
+        )
+        nodes, curve = steps.grid.times, steps.grid.jets[:, 0]
         typical = (abs(curve).max(0) + self.floor) / (np.ptp(nodes) or 1.0)
         refuse_moving_jumps(
-            self.function, nodes, curve, values.captures, active.captures, order, typical
+            function, nodes, curve, captures, active.captures, order, typical, steps.grid.explained
+        )
+        return steps
+
+    def _steps(self, values: Inputs[Array], active: Inputs[bool], order: int) -> _Steps:
+        (solved, known), key = self._solved(values), (order, *active.flat())
+        if key not in known:
+            try:
+                known[key] = self._chosen_steps(values, solved, active, order)
+            except CoincidenceError:
+                offsets = nudges([values.y0, *values.captures], [active.y0, *active.captures])
+                y0, *captures = map(np.asarray, map(np.add, [values.y0, *values.captures], offsets))
+                nearby = values._replace(y0=y0, captures=captures)
+                known[key] = self._chosen_steps(nearby, solved, active, order)._replace(
+                    offsets=offsets
+                )
+        return known[key]
+
+    def _repetition(
+        self, inputs: Inputs[Var], active: Inputs[bool], order: int
+    ) -> tuple[Repetition, Grid, Var]:
+        """With the grid and the initial state."""
+        scheme, grid, offsets = self._steps(values_of(inputs), active, order)
+        y0, *captures = inputs.y0, *inputs.captures
+        if offsets:
+            y0, *captures = (
+                x + offset if offset.any() else x for x, offset in zip([y0, *captures], offsets)
+            )
+        repetition, start = Repetition(scheme, captures, order), inputs.span[:1]
+        return (
+            repetition,
+            grid,
+            repetition.shifted(start, start.detach(), y0[None])[0] if active.span else y0,
         )
 
-        def slope(t: Var, y: Var) -> Var:
-            return self.function.build(t, y, captures)
-
-        if active.span:
-            y0 = _shifted(slope, span[0], span.detach()[0], y0)
-        states = y0[None]
-        if grid.saved:
-            stacks, repeat = scheme.repeater(slope, grid.saved, order)
-
-            def step(y: Var, row: list[Var]) -> tuple[Var, Var]:
-                t, length, *saved = row
-                new = repeat(t, length, y, *saved)
-                return new, new
-
-            rows = list(map(snapshot, [nodes[:-1], np.diff(nodes), *stacks]))
-            states = concatenate([states, scan(step, y0, rows)[1]])
-        rising = np.argsort(nodes)
-        states = states[rising[np.searchsorted(nodes[rising], values.times)]]
-        if active.times:
-            ends = times.detach(), times, states
-            states = scan(lambda _, row: (None, _shifted(slope, *row)), None, ends)[1]
+    def _build_states(self, arguments: list[Var], is_active: list[bool], order: int) -> list[Var]:
+        inputs, active = _named(arguments), _named(is_active)
+        repetition, grid, y0 = self._repetition(inputs, active, order)
+        sign = 1 if grid.times[-1] >= grid.times[0] else -1
+        # A terminal event may come a little sooner than SciPy has found.
+        nodes = np.searchsorted(sign * grid.times, sign * glue.value(inputs.times))
+        nodes = np.minimum(nodes, len(grid.times) - 1)
+        states = repetition.states(y0, grid, int(nodes.max(initial=0)))[nodes]
+        if active.times and len(nodes):
+            states = repetition.shifted(inputs.times.detach(), inputs.times, states)
         return [states]
 
-
-def _shifted(slope: Slope, start: Var, end: Var, y: Var) -> Any:
-    """A step of length zero, which adds the derivatives by its end times to a fixed grid."""
-    return explicit_step(slope, start, end - start, y)[0]
+    def _build_events(
+        self, chosen: list[int], arguments: list[Var], is_active: list[bool], order: int
+    ) -> list[Var]:
+        repetition, grid, y0 = self._repetition(_named(arguments), _named(is_active), order)
+        arrivals = []
+        for index in chosen:
+            if (arrival := grid.arrivals[index]) is None:
+                raise NoDerivativeError(
+                    f"{self.function.name}: at {user_site()} the event near "
+                    f"{self.events[index].t:.6g} has no derivative, because its function grazes "
+                    "zero or jumps across it; make that cross zero smoothly, or tighten rtol"
+                )
+            arrivals.append(arrival)
+        nodes, rates = map(np.array, zip(*arrivals))
+        states = repetition.states(y0, grid, int(nodes.max()))[nodes]
+        return repetition.arrivals(
+            self.events[chosen[0]].function, grid.times[nodes], states, rates
+        )

@@ -7,53 +7,66 @@ the right-hand side, since an estimate of the error says nothing of a piece that
 
 from __future__ import annotations
 
-import bisect
 import itertools
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...._graph.spec import Array
-from .schemes import Explicit, Implicit
-from .switches import Look, Point, Switch, switches_between
+from .crossings import Crossing, Detector
+from .events import Approach, Arrival, Event
+from .jumps import is_within
+from .schemes import Scheme
+from .step_control import SAMPLES_PER_STEP, Course, Progress, Trial, trials
+from .switches import Point, Switch, switches_between
 
 _LOOSEST, _TIGHTEST = 1e-5, 1e-13
-_MOST_SAMPLES_PER_STEP = 8  # of SciPy's, so that no pulse which it has seen is stepped over
 _MOST_REJECTIONS = 60  # in a row
 _FEWEST_STEPS = 16
+_TRIALS_AT_ONCE = 32
 _PROBE = 1e-3  # of a step, for differences on each side of a switch
+_SHORT = 1e-6  # of the longest step, for one with a crossing
+
+
+class Route(NamedTuple):
+    """What is known of a solution before its steps are chosen."""
+
+    stops: Array  # from the start to the end
+    samples: Array  # the times at which SciPy has evaluated the function
+    switches: Sequence[Switch]  # in time
+    events: Sequence[Event]
+    limit: float  # the end of the span, up to which an event is sought
 
 
 class Grid(NamedTuple):
-    times: list[float]
-    jets: list[Array]
-    saved: list[Any]  # for each step, what the scheme needs to repeat it
+    times: Array
+    jets: Array
+    saved: Sequence[Array]  # with a row for each step: what the scheme needs to repeat it
+    crossings: list[tuple[int, Crossing]]  # each with the node after it
+    explained: list[tuple[float, float]]  # the intervals whose jumps have their terms
+    arrivals: list[Arrival | None]  # for each event
 
 
 class Stepper:
-    """Adaptive steps through `stops`, from start to end. SciPy evaluated the function at `samples`.
-    `switches` are those that are known beforehand. `look` is given if some depend on the state."""
+    """Adaptive steps along a route. Its times are multiplied by the sign, so that they rise."""
 
     def __init__(
-        self,
-        name: str,
-        scheme: Explicit | Implicit,
-        constants: Sequence[Array],
-        stops: Array,
-        samples: Array,
-        switches: Sequence[Switch],
-        look: Look | None,
+        self, scheme: Scheme, captures: Sequence[Array], directions: Sequence[Array], route: Route
     ) -> None:
-        self.name, self.scheme, self.constants = name, scheme, constants
-        self.sign = 1.0 if stops[-1] >= stops[0] else -1.0
-        # Times are multiplied by the sign, so that they rise.
-        brackets = [sorted((self.sign * a.t, self.sign * b.t)) for a, b in switches]
-        self.stops: list[float] = np.union1d(self.sign * stops, brackets).tolist()
-        self.bracket_ends: dict[float, float] = dict(brackets)  # type: ignore[arg-type]
-        self.longest = (self.stops[-1] - self.stops[0]) / _FEWEST_STEPS
-        self.look = look
-        self.samples: list[float] = np.unique(self.sign * samples).tolist()
+        self.scheme, self.function, self.route = scheme, scheme.equation.function, route
+        self.captures, self.directions = captures, directions
+        self.constants = [*captures, *directions]
+        self.sign = 1.0 if route.limit >= route.stops[0] else -1.0
+        self.samples = np.append(np.unique(self.sign * route.samples), np.inf)
+        self.looks = self.function.switches_with_state  # so each step must be looked into
+
+    def _slopes(self, t: float, jet: Array) -> Array:
+        return self.scheme.equation.at_point(t, jet, self.constants)
+
+    def _point(self, t: float, y: Array) -> Point:
+        return Point(t, y, self.function.side(t, y, self.captures))
 
     def grid(self, jet: Array, rtol: float, floor: Array, budget: float = np.inf) -> Grid | None:
         """The accepted steps, or None past `budget`. Errors are relative to size plus `floor`."""
@@ -61,12 +74,12 @@ class Stepper:
         floors = np.tile(floor, (len(jet), 1))
         while True:
             with np.errstate(all="ignore"):
-                grid = self._march(jet, rtol, floors, budget)
+                grid = _March(self, jet, rtol, floors).to_end(budget)
             if grid is None:
                 return None
             # The size of a derivative means nothing, so its floor must not hide it, but only its
             # rounding errors.
-            sizes = abs(np.array(grid.jets)).max((0, 2))
+            sizes = abs(grid.jets).max((0, 2))
             wanted = np.maximum(sizes, 1e-14 * sizes.max() / rtol)
             is_hidden = (sizes > 0) & (wanted < 0.1 * floors.max(1))
             is_hidden[0] = False
@@ -74,68 +87,20 @@ class Stepper:
                 return grid
             floors[is_hidden] = np.minimum(floors, wanted[:, None])[is_hidden]
 
-    def _limit(self, t: float, stop: float) -> float:
-        index = bisect.bisect_right(self.samples, t) + _MOST_SAMPLES_PER_STEP
-        if t + 1.5 * self.longest < stop:
-            stop = max(t + self.longest, float(np.nextafter(t, stop)))
-        return min(stop, self.samples[index]) if index < len(self.samples) else stop
+    def switches_in(self, t: float, end: float, y: Array, new: Array) -> list[Switch]:
+        first, last = self._point(self.sign * t, y), self._point(self.sign * end, new)
+        found = switches_between(lambda t, y: self._point(t, y).side, first, last, 1e-6)
+        return list(itertools.islice(found, 16))
 
-    def _march(self, jet: Array, rtol: float, floors: Array, budget: float) -> Grid | None:
-        t, sign, exponent = self.stops[0], self.sign, -1 / self.scheme.error_order
-        grid, length, rejections = Grid([sign * t], [jet], []), np.inf, 0
-        scale = rtol * (floors + abs(jet))
-        for stop in self.stops:
-            while t < stop:
-                end = min(self._limit(t, stop), t + length)
-                if end == t or rejections > _MOST_REJECTIONS:
-                    raise self._stuck(sign * t)
-                attempt = self.scheme.attempt(
-                    sign * t, sign * (end - t), jet, self.constants, scale
-                )
-                error = np.inf
-                if attempt is not None:
-                    new_scale = rtol * (floors + abs(attempt.jet))
-                    error = float((abs(attempt.error) / np.maximum(scale, new_scale)).max())
-                # A step across a located switch is as short as it can usefully be.
-                is_crossing = self.bracket_ends.get(t) == end
-                if attempt is None or not (error < np.inf if is_crossing else error <= 1):
-                    shrink = max(0.9 * error**exponent, 0.2) if error < np.inf else 0.25
-                    length, rejections = (end - t) * shrink, rejections + 1
-                    continue
-                if self.look is not None and not is_crossing:
-                    larger = np.maximum(scale, new_scale)
-                    part = self._safe_part(
-                        self.look, sign * t, sign * end, jet, attempt.jet, larger
-                    )
-                    if part < 1 and t + part * (end - t) > t and rejections < _MOST_REJECTIONS:
-                        length, rejections = part * (end - t), rejections + 1
-                        continue
-                growth = min(0.9 * max(error, 1e-10) ** exponent, 1 if rejections else 10)
-                growth = max(growth, 1) if is_crossing else growth
-                was_cut_short = end < t + length < np.inf
-                length = max((end - t) * growth, length if was_cut_short else 0)
-                t, jet, scale, rejections = end, attempt.jet, new_scale, 0
-                grid.times.append(sign * t)
-                grid.jets.append(jet)
-                grid.saved.append(attempt.saved)
-                if len(grid.saved) > budget:
-                    return None
-        return grid
-
-    def _safe_part(
-        self, look: Look, t: float, end: float, jet: Array, new: Array, scale: Array
+    def safe_part(
+        self, switches: list[Switch], t: float, end: float, jet: Array, new: Array, scale: Array
     ) -> float:
         """The fraction of a step to take in its place, for the switches that the state passes in
         it. 1 if they cannot cause an error of more than `scale`."""
-        first, last = Point(t, jet[0], look(t, jet[0])), Point(end, new[0], look(end, new[0]))
-        found = switches_between(look, first, last, 1e-6)
-        switches = list(itertools.islice(found, 2))
-        if not switches:
-            return 1
+        t, end = self.sign * t, self.sign * end
 
         def slopes(fraction: float) -> Array:
-            point = [np.array(t + fraction * (end - t)), jet + fraction * (new - jet)]
-            return self.scheme.at_point.run([*point, *self.constants])[0]
+            return self._slopes(t + fraction * (end - t), jet + fraction * (new - jet))
 
         def error(change: Array) -> float:
             return float((abs((end - t) * change) / scale).max())
@@ -157,9 +122,140 @@ class Stepper:
                 return middle
         return 1
 
-    def _stuck(self, t: float) -> RuntimeError:
+
+class _March:
+    """One pass from the start to the end."""
+
+    def __init__(self, stepper: Stepper, jet: Array, rtol: float, floors: Array) -> None:
+        self.stepper, self.rtol, self.floors = stepper, rtol, floors
+        route, sign, active = stepper.route, stepper.sign, stepper.scheme.equation.active
+        self.detector = Detector(
+            stepper.function,
+            stepper.captures,
+            active,
+            stepper.directions,
+            stepper._slopes,
+            len(jet) - 1,
+            (route.stops[0], route.limit),
+        )
+        self.approach = Approach(
+            route.events, stepper.captures, lambda t, y: stepper._slopes(t, y[None])[0], sign
+        )
+        brackets = [(sign * a.t, sign * b.t) for a, b in route.switches]
+        wanted = np.minimum(self.approach.stops(), sign * route.limit)
+        self.stops = np.unique(np.concatenate([sign * route.stops, np.ravel(brackets), wanted]))
+        self.last = sign * route.stops[-1]  # beyond which only events are sought
+        middles = (self.stops + np.append(self.stops[0], self.stops[:-1])) / 2
+        self.is_forced = is_within(middles, brackets)
+        self.longest = max(np.ptp(self.stops) / _FEWEST_STEPS, 4 * math.ulp(abs(self.stops).max()))
+        # Of the switches in time alone, those that move. The next comes last.
+        may_move = bool(brackets) and not stepper.looks and self.detector.has_active_levels()
+        moving = [x for x in route.switches if may_move and self.detector.moves(x, jet)]
+        self.moving = sorted((x[:: int(sign)] for x in moving), key=lambda x: -sign * x[1].t)
+        self.now = Progress(self.stops[0], jet, np.inf, 0.0)
+        self.steps = [Trial(None, self.stops[:1], jet[None], ())]
+        self.n_steps = 0
+        self.crossings: list[tuple[int, Crossing]] = []
+        self.explained: list[tuple[float, float]] = []
+
+    def _scale(self, jet: Array) -> Array:
+        scale: Array = self.rtol * (self.floors + abs(jet))
+        return scale
+
+    def _course(self, count: int) -> Course:
+        stepper, t = self.stepper, self.now.t
+        last = len(self.stops) - 1
+        if self.moving:
+            last = int(np.searchsorted(self.stops, stepper.sign * self.moving[-1][1].t))
+        ahead = np.minimum(np.searchsorted(self.stops, t, "right") + np.arange(count + 1), last)
+        first = np.searchsorted(stepper.samples, t, "right")
+        places = first + np.arange((count + 1) * (SAMPLES_PER_STEP + 1))
+        samples = stepper.samples.take(places, mode="clip")
+        sign, longest, rtol = map(np.array, (stepper.sign, self.longest, self.rtol))
+        return Course(
+            self.stops[ahead], self.is_forced[ahead], samples, sign, longest, rtol, self.floors
+        )
+
+    def to_end(self, budget: float) -> Grid | None:
+        stepper, approach = self.stepper, self.approach
+        is_watched = stepper.looks or approach.is_pending or not stepper.scheme.is_recordable
+        longest = approach.at_node(0, self.now.t, self.now.jet[0], self._scale(self.now.jet)[0])
+        while not approach.has_ended and self.now.t < (
+            self.stops[-1] if approach.is_pending else self.last
+        ):
+            if self.now.rejections > _MOST_REJECTIONS:
+                raise self._stuck()
+            if self.n_steps > budget:
+                return None
+            before = self.now
+            course = self._course(1 if is_watched else _TRIALS_AT_ONCE)
+            start = before._replace(length=min(before.length, longest))
+            try:
+                self.now, tried = trials(stepper.scheme, course, stepper.constants, start)
+            except np.linalg.LinAlgError:  # a Newton matrix is singular for just this length
+                self._reject(before, 0.37 * min(before.length, self.longest))
+                continue
+            if not tried.is_accepted.any() or (is_watched and not self._passes(before, course)):
+                continue
+            chosen = tried.is_accepted
+            saved = [rows[chosen] for rows in tried.saved]
+            self.steps.append(Trial(None, tried.end[chosen], tried.jet[chosen], saved))
+            self.n_steps += len(self.steps[-1].end)
+            self._cross_in_time()
+            if approach.is_pending:
+                t, jet = float(self.now.t), self.now.jet
+                longest = approach.at_node(self.n_steps, t, jet[0], self._scale(jet)[0])
+        _, ends, jets, saved_rows = zip(*self.steps)
+        stacks = [np.concatenate(rows) for rows in zip(*saved_rows[1:])]
+        times, found = stepper.sign * np.concatenate(ends), approach.arrivals
+        return Grid(times, np.concatenate(jets), stacks, self.crossings, self.explained, found)
+
+    def _reject(self, before: Progress, length: float) -> None:
+        self.now = before._replace(length=length, rejections=before.rejections + 1)
+
+    def _passes(self, before: Progress, course: Course) -> bool:
+        """Look into a step whose error is small enough. Reject it, or note its crossings."""
+        stepper, t, end = self.stepper, float(before.t), float(self.now.t)
+        jet, new = before.jet, self.now.jet
+        part = self.approach.safe_part(t, jet[0], end, new[0])
+        switches = (
+            stepper.switches_in(t, end, jet[0], new[0]) if stepper.looks and part == 1 else []
+        )
+        crossed = [x for switch in switches if (x := self.detector.needing_term(switch, jet))]
+        if switches:
+            scale = np.maximum(self._scale(jet), self._scale(new))
+            part = stepper.safe_part(switches, t, end, jet, new, scale)
+        if crossed and end - t > 2 * _SHORT * self.longest:
+            ahead = (stepper.sign * crossed[0].before.t - t) / (end - t)
+            part = min(part, max(0.98 * ahead, _SHORT * self.longest / (end - t)))
+        can_shorten = not course.is_forced[0] and before.rejections < _MOST_REJECTIONS
+        if part < 1 and t + part * (end - t) > t and can_shorten:
+            self._reject(before, part * (end - t))
+            return False
+        for switch in crossed:
+            self._cross(switch, self.n_steps + 1, stepper.sign * t, stepper.sign * end)
+        return True
+
+    def _cross_in_time(self) -> None:
+        if self.moving and self.now.t >= self.stepper.sign * self.moving[-1][1].t:
+            a, b = (self.stepper._point(x.t, self.now.jet[0]) for x in self.moving.pop())
+            if switch := self.detector.needing_term(Switch(a, b), self.now.jet):
+                self._cross(switch, self.n_steps, a.t, b.t)
+
+    def _cross(self, switch: Switch, node: int, start: float, end: float) -> None:
+        jet = self.now.jet.copy()
+        h = self.stepper.sign * _SHORT * self.longest
+        crossing, jump = self.detector.cross(switch, jet, h, self._scale(jet)[0])
+        jet[1] += jump
+        self.now = self.now._replace(jet=jet)
+        self.crossings += [(node, crossing)] if crossing else []
+        times = start, end, switch.before.t, switch.after.t
+        self.explained.append((min(times), max(times)))
+
+    def _stuck(self) -> RuntimeError:
         return RuntimeError(
-            f"{self.name}: the derivative cannot be integrated past t = {t:.6g}, where the "
-            "right-hand side or its derivative is not finite, or takes a branch that SciPy's steps "
-            "missed; keep the state away from such points, or limit the size of the steps"
+            f"{self.stepper.function.name}: the derivative cannot be integrated past t = "
+            f"{self.stepper.sign * self.now.t:.6g}, where the right-hand side or its derivative is "
+            "not finite, or takes a branch that SciPy's steps missed; keep the state away from "
+            "such points, or limit the size of the steps"
         )

@@ -30,7 +30,7 @@ def _is_of_a_library(value: Any) -> bool:
     return isinstance(value, type) and kind_of_class(value) != "user"
 
 
-def _may_hold_input(function: Any) -> bool:
+def may_hold_input(function: Any) -> bool:
     """A journal cannot tell, as it has only what ran. A function that holds very much may."""
     for count, value in enumerate(held_by([function], _is_of_a_library)):
         is_users_module = type(value) is ModuleType and kind_of_module(value.__name__) == "user"
@@ -48,7 +48,7 @@ class Calls:
 
     def __init__(self, name: str, function: Any, places: tuple[int, ...]) -> None:
         self.name, self.places = name, places
-        self.is_noting = _may_hold_input(function)
+        self.is_noting = may_hold_input(function)
         self.states: dict[float, Array] = {}
         self.latest: tuple[Any, ...] = ()
 
@@ -75,9 +75,11 @@ class Calls:
         try:
             recorder(*curve[0])
             if recorder.piecewise.branches:
-                for _ in switches_along(self.name, recorder.side, curve, 1e-10):
-                    if recorder.captures:
+                for _ in switches_along(
+                    self.name, recorder.side, curve, 1e-10, recorder.piecewise.most_switches
+                ):
+                    if recorder.has_met_vars:
                         break
         except Exception:  # it worked on plain numbers, and need not be one that can be recorded
             pass
-        return bool(recorder.captures)
+        return recorder.has_met_vars

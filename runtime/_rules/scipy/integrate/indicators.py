@@ -5,6 +5,9 @@ the result of `floor`. A *margin* is a continuous value that changes sign betwee
 as `x - y` for `maximum(x, y)`. A *centre* changes sign where a smooth but narrow feature may lie,
 as the `x` of `exp(-x**2)` or `tanh(x)` does. They all tell an integrator where to look.
 
+A *level* is a smooth value that is constant along a switch, so its derivatives say how that moves.
+It comes with a *mark*, which changes there.
+
 Whether the function jumps is decided from its values, in jumps.py, so that also holds for ops that
 are not named here.
 """
@@ -45,6 +48,29 @@ def _to_nearest_knot(knots: Var, x: Var, piece: Var) -> Any:
     return np.minimum(abs(x - left), abs(x - right)) * (1 - 2 * (piece % 2))
 
 
+def _to_nearest_integer(x: Var) -> Any:
+    """As `_to_nearest_knot`, for a table that is read at `int(x)`."""
+    nearest = np.rint(x)
+    return (x - nearest) * (1 - 2 * (nearest % 2))
+
+
+def _levels_of(step: Step, name: str) -> list[tuple[Any, Any]]:
+    """With their marks."""
+    first, result = step.inputs[0], step.outputs[0]
+    if name == "searchsorted" and first.ndim == 1 and first.size:
+        left, right = (first[np.clip(i, 0, len(first) - 1)] for i in (result - 1, result))
+        to_left, to_right = step.inputs[1] - left, step.inputs[1] - right
+        return [(np.where(abs(to_left) < abs(to_right), to_left, to_right), result)]
+    if not all(x.dtype.kind == "f" for x in step.inputs):
+        return []
+    if name in _MARGINS:
+        return [(margin, np.sign(margin)) for margin in _MARGINS[name](step)]
+    if name in ("floor_divide", "fmod", "remainder"):
+        return [(first / step.inputs[1], _LABELS[name](step)[0])]
+    is_rounding = len(step.inputs) == 1 and first.shape == result.shape and result.dtype != bool
+    return [(first, result)] if is_rounding and name not in _NOT_ROUNDING else []
+
+
 def _table(rules: dict[str, Callable[[Step], Any]]) -> dict[str, Callable[[Step], Any]]:
     return {name: rule for names, rule in rules.items() for name in names.split()}
 
@@ -63,6 +89,7 @@ _MARGINS = _table({
     "absolute fabs sign signbit heaviside": lambda step: step.inputs[:1],
     "copysign": lambda step: step.inputs,
 })  # fmt: skip
+_NOT_ROUNDING = ("argmax", "argmin", "argsort", "max", "min")
 # A function of these and of linear ops needs no search for jumps. Any other op may make one.
 _SMOOTH = {"cos", "exp", "matmul", "multiply", "sigmoid", "sin", "square", "tanh"}
 
@@ -71,6 +98,7 @@ class Indicators(NamedTuple):
     """The labels, margins and centres of one path through a function."""
 
     program: Program | None  # gives the labels, and the margins followed by the centres
+    levels: Program | None  # gives the levels, and their marks
     n_margins: int
     depend_on_state: bool
     is_smooth: bool  # whether every op on the time or the state is known to be smooth
@@ -110,6 +138,7 @@ class _Collector:
         self.labels: list[Any] = []
         self.margins: list[Any] = []
         self.centres: list[Any] = []
+        self.levels: list[tuple[Any, Any]] = []
         self.causes = 0  # what the labels and margins vary with
         self.is_smooth = True
 
@@ -149,6 +178,9 @@ class _Collector:
                 self.margins += _MARGINS[name](step)
             if name == "searchsorted" and step.inputs[0].ndim == 1 and step.inputs[0].size:
                 self.centres.append(_to_nearest_knot(*step.inputs, *step.outputs))
+            self.levels += (levels := _levels_of(step, name))
+            if name not in (*_MARGINS, "searchsorted", "rint", "round") and cause == _TIME:
+                self.centres += [_to_nearest_integer(level) for level, _ in levels]
         elif not op.is_linear(step._replace(active=tuple(on == _TIME for on in causes))):
             self.centres += [
                 x
@@ -188,9 +220,10 @@ def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
             found.build(program, recording.inputs, causes)
         groups = found.labels, found.margins, found.centres
         if not any(groups):
-            return Indicators(None, 0, False, found.is_smooth)
+            return Indicators(None, None, 0, False, found.is_smooth)
         roots = [twin(_joined(found.labels)), twin(_joined(found.margins + found.centres))]
         n_margins = sum(x.size for x in found.margins)
-        return Indicators(
-            recording.program(roots), n_margins, bool(found.causes & _STATE), found.is_smooth
-        )
+        of_levels = [twin(_joined(part)) for part in zip(*found.levels)]
+        program = recording.program(roots)
+        levels = recording.program(of_levels) if of_levels else None
+        return Indicators(program, levels, n_margins, bool(found.causes & _STATE), found.is_smooth)

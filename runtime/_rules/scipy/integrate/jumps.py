@@ -1,13 +1,13 @@
 """Finds a jump in a function whose place depends on what is differentiated.
 
-Such a jump adds a term to the derivative of an integral, which no derivative of the function has.
-Only the function's values are used, so a jump is found whichever ops make it: `y / abs(y)`, a
-branch cut, a loop or a callback.
+Such a jump adds a term to the derivative of an integral. crossings.py gives that term where an op
+shows how the place moves, and this is for the rest. Only the function's values are used, so a jump
+is found whichever ops make it: a branch cut, a loop or a callback.
 """
 
 from __future__ import annotations
 
-import zlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,10 +17,11 @@ from ...._graph.convert import snapshot
 from ...._graph.refusals import NoDerivativeError
 from ...._graph.sites import user_site
 from ...._graph.spec import Array
-from ...._graph.var import Var
 from ...._program.program import Recording
 from ...._program.subgraph import Linearised, or_zeros
-from .piecewise import Path, Piecewise, path_of
+from .crossings import direction_for
+from .formulas import Formula
+from .piecewise import Path, Piecewise
 
 _NEGLIGIBLE = 1e-5  # a change, over the function's size nearby
 _NARROW = 1e-11  # relative; a change over a shorter time than this is a jump
@@ -34,11 +35,6 @@ def _with_slope(
 ) -> Piecewise:
     """A function that also gives its derivative in some direction, and so jumps at each kink."""
 
-    def direction(x: Array) -> Var:
-        # Paths that capture the same Var must agree on it.
-        rng = np.random.default_rng(zlib.crc32(x.tobytes()))
-        return snapshot(np.asarray(rng.standard_normal(x.shape) * (abs(x) + 1e-3), x.dtype))
-
     derived = Piecewise(function.name)
     for path in function.paths:
         point = [*captures[path.captures], np.zeros(()), y]
@@ -46,11 +42,14 @@ def _with_slope(
         recording = Recording(function.name, list(map(snapshot, point)))
         with recording.scope:
             linearised = Linearised(path.program.build, recording.inputs, is_active)
-            tangents = [direction(x) if on else None for x, on in zip(point, is_active)]
+            tangents = [
+                snapshot(direction_for(x)) if on else None for x, on in zip(point, is_active)
+            ]
             slopes = or_zeros(linearised.push(tangents), linearised.results)
             both: Any = np.stack([*linearised.results, *slopes])
             guard = path.guard.build(recording.inputs) if path.guard else []
-            derived.add(path_of(recording, [both, *guard], path.captures.start))
+            recording.close_over([both, *guard])
+            derived.add(Path(Formula([both, *guard], recording.inputs), path.captures))
     return derived
 
 
@@ -91,8 +90,7 @@ class _Search:
         return t.ravel(), y.reshape(t.size, states.shape[-1])
 
     def _values(self, segments: Array, fractions: Array) -> Array:
-        points = zip(*self._points(segments, fractions))
-        values = np.array([self._value(t, y, self.captures) for t, y in points])
+        values = self.function.values(*self._points(segments, fractions), self.captures)
         return values.reshape(*fractions.shape, self.size)
 
     def moving_jump(self, segments: Array, floor: Array, may_halve: bool) -> float | None:
@@ -164,6 +162,11 @@ class _Search:
         return False
 
 
+def is_within(times: Array, intervals: Sequence[tuple[float, float]]) -> Array:
+    starts, ends = np.sort(np.sort(np.reshape(intervals, (-1, 2)), 1), 0).T
+    return np.searchsorted(starts, times, "right") > np.searchsorted(ends, times, "left")
+
+
 def refuse_moving_jumps(
     function: Piecewise,
     times: Array,
@@ -172,20 +175,24 @@ def refuse_moving_jumps(
     active: Sequence[bool],
     order: int,
     floor: Any,
+    explained: Sequence[tuple[float, float]],
     brackets: Sequence[tuple[float, float]] = (),
 ) -> None:
     """Raise if a jump on a curve moves with an active input. The curve must be fine near it, as an
     adaptive integrator leaves it. A derivative of that `order` also needs the function's lower ones
     to be continuous. A jump counts against the function's size plus `floor`, its typical size.
+    Segments within the `explained` intervals are left out.
     `brackets` are further intervals, already narrow, for a function without a state."""
     if function.is_smooth:
         return
     for _ in range(order - 1):
-        function = _with_slope(function, states[0], captures, active)
+        derive = functools.partial(_with_slope, function, states[0], captures, active)
+        function = function.memo(("with slope", *active), derive)
     floor = np.tile(floor, 2 ** (order - 1))
     along = _Search(function, times, states, captures, active)
-    count, segments = max(_MOST_ELEMENTS // max(along.size, 1), 1), np.arange(len(times) - 1)
-    searches = [(along, segments[i : i + count], True) for i in segments[::count]]
+    count = max(_MOST_ELEMENTS // max(along.size, 1), 1)
+    segments = np.flatnonzero(~is_within((times[1:] + times[:-1]) / 2, explained))
+    searches = [(along, segments[i : i + count], True) for i in range(0, len(segments), count)]
     if brackets:
         ends = np.ravel(brackets)
         within = _Search(function, ends, np.zeros((len(ends), 0)), captures, active)
@@ -198,6 +205,6 @@ def refuse_moving_jumps(
             what = "function" if order == 1 else "function or its slope"
             raise NoDerivativeError(
                 f"{function.name}: at {user_site()} the {what} jumps near {t:.6g}, at a place that "
-                "depends on what is differentiated, so the derivative would lack a term; integrate "
-                "up to that place and on from it in two calls, or smooth the jump"
+                "depends on what is differentiated in a way that cannot be followed; make the jump "
+                "with a comparison or np.sign, outside any loop or callback, or smooth it"
             )

@@ -15,12 +15,10 @@ from ..no_rule import NoRule
 # What to use in the place of each. Not every version of SciPy has them all.
 _FIXES = {
     "cubature": "use quad, dblquad or nquad for each element",
-    "quad_vec": "use quad for each element, or fixed_quad",
-    "tanhsinh": "use quad for each element",
+    "tanhsinh": "use quad or quad_vec",
     "romberg": "use quad",
     "quadrature": "use quad",
     "nsum": "sum a fixed number of terms",
-    "solve_bvp": "shoot with solve_ivp inside scipy.optimize.root",
 }
 
 

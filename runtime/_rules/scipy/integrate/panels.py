@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...._graph.spec import Array
-from .switches import Look, switches_along, with_even_times
+from .piecewise import Piecewise
+from .switches import Look, Switch, switches_along, with_even_times
 
 NO_STATE = np.zeros(0)
 _NODES_PER_PANEL = 32  # QUADPACK leaves 21 nodes in an interval, and some of its parents'
@@ -28,13 +29,18 @@ def _inner_limits(low: float, high: float, nodes: Array) -> tuple[float, float]:
     return float(first), float(last)
 
 
-def switch_places(look: Look, low: float, high: float, nodes: Array) -> list[float]:
-    """The switches between two limits. `nodes` rise, and are where `quad` took the integrand."""
+def switches_within(
+    function: Piecewise, look: Look, low: float, high: float, nodes: Array
+) -> list[Switch]:
+    """Those between two limits, each in rising order. `nodes` rise, and are where `quad` took the
+    integrand."""
 
-    def along(times: Array, most: int | None) -> list[float]:
-        found = switches_along("quad", look, ((x, NO_STATE) for x in times.tolist()), 1e-16)
-        # The roundest number in the bracket is most likely the switch itself.
-        return [_roundest(a.t, b.t) for a, b in itertools.islice(found, most)]
+    def along(times: Array, most: int | None) -> list[Switch]:
+        curve = ((x, NO_STATE) for x in times.tolist())
+        found = switches_along(function.name, look, curve, 1e-16, function.most_switches)
+        return [
+            Switch(a, b) if a.t < b.t else Switch(b, a) for a, b in itertools.islice(found, most)
+        ]
 
     first, last = _inner_limits(low, high, nodes)
     if np.isfinite([low, high]).all():
@@ -48,8 +54,9 @@ def switch_places(look: Look, low: float, high: float, nodes: Array) -> list[flo
     return places
 
 
-def _roundest(a: float, b: float) -> float:
-    low, high = sorted((a, b))
+def place_of(switch: Switch) -> float:
+    """The roundest number in the bracket is most likely the switch itself."""
+    low, high = switch.before.t, switch.after.t
     short = float(f"{low:.15g}")
     return 0.0 if low <= 0 <= high else short if low <= short <= high else low
 

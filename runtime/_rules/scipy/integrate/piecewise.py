@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from ...._graph.convert import snapshot
+from ...._graph.engine import glue
 from ...._graph.spec import Array
 from ...._graph.var import Var, twin
 from ...._ops.views import constant
 from ...._program.call import Call
 from ...._program.guarded import GuardedFunction
-from ...._program.program import Program, Recording, record
+from ...._program.program import Program, record
 from ...._transforms.branches import cond
+from ...._transforms.loops import scan
+from .formulas import Formula
 from .indicators import Indicators, indicators_of
 
+T = TypeVar("T")
+
+_MOST_DERIVED = 256
+_MOST_SWITCHES = 100_000
 _NO_MARGINS = np.zeros(0)
 CallAt = tuple[float, Array, Sequence[Array]]  # a time, a state, and the captures of all paths
 
@@ -31,17 +39,29 @@ def _built(name: str, program: Program, inputs: list[Var]) -> Var:
     return program.build(inputs)[0]
 
 
-def program_of(name: str, function: Callable[..., Any], examples: Sequence[Array]) -> Program:
+def program_of(name: str, function: Callable[..., Any], examples: Sequence[Any]) -> Program:
     """Record a function of Vars that captures none."""
-    return record(name, function, *map(snapshot, examples))[0]
+    return record(name, function, *(x if type(x) is Var else snapshot(x) for x in examples))[0]
+
+
+def bucket(count: int) -> int:
+    """The length to which so many rows are padded, so that one program serves many counts."""
+    return 1 << max(count - 1, 0).bit_length()
 
 
 class Path(NamedTuple):
-    """One path through the branches. Its programs take its captures, the time and the state."""
+    """One path through the branches, and where its captures are among those of all paths."""
 
-    program: Program
-    guard: Program | None  # whether this path is taken, if the function branches
+    formula: Formula
     captures: slice
+
+    @property
+    def program(self) -> Program:
+        return self.formula.program
+
+    @property
+    def guard(self) -> Program | None:
+        return self.formula.guard
 
     def inputs_if_taken(self, call: CallAt) -> tuple[Path, list[Array]] | None:
         t, y, captures = call
@@ -53,7 +73,7 @@ class Path(NamedTuple):
 
     def value_if_taken(self, call: CallAt) -> Array | None:
         taken = self.inputs_if_taken(call)
-        return None if taken is None else self.program.run(taken[1])[0]
+        return None if taken is None else self.formula.program.run(taken[1])[0]
 
 
 class Side(NamedTuple):
@@ -71,7 +91,42 @@ class Piecewise(GuardedFunction[Path]):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self._indicators: dict[int, Indicators] = {}  # by the id of the path
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        """Equal for functions with the same paths."""
+        return tuple(x for path in self.paths for x in (path.formula.serial, path.captures.start))
+
+    def memo(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
+        """What `make` derives from the paths, which is kept for later calls that have the same."""
+        derived, key = self.paths[0].formula.derived, (self.key, *key)
+        if (found := derived.get(key)) is None:
+            if len(derived) > _MOST_DERIVED:
+                derived.clear()
+            found = derived[key] = make()
+        return cast(T, found)
+
+    def program(self, key: tuple[Any, ...], function: Any, examples: Sequence[Any]) -> Program:
+        """`memo` for the program of a function that captures no Var."""
+        types = tuple((x.shape, x.dtype) for x in examples)
+        return self.memo((*key, types), lambda: program_of(self.name, function, examples))
+
+    def call(self, key: tuple[Any, ...], function: Any, inputs: Sequence[Var]) -> list[Var]:
+        """`function(*inputs)` as one op, whose program is kept, and with it its derivatives."""
+        program = self.program(key, function, inputs)
+        return Call(f"steps of {self.name}", program, saves_residuals=False)(inputs)
+
+    @property
+    def most_switches(self) -> int:
+        """Some functions, as `sign(sin(1 / t))`, have no last one. Each entry of a table may add
+        one."""
+        programs = [path.program for path in self.paths]
+        n_numbers = sum(math.prod(x.dims) for program in programs for x in program.inputs)
+        return _MOST_SWITCHES + 2 * n_numbers + sum(program.nbytes() for program in programs) // 4
+
+    @property
+    def calls_user_code(self) -> bool:
+        return any(path.program.calls_user_code for path in self.paths)
 
     @property
     def branches(self) -> bool:
@@ -79,29 +134,30 @@ class Piecewise(GuardedFunction[Path]):
 
     @property
     def has_switches(self) -> bool:
-        return self.branches or any(self._indicators_of(path).program for path in self.paths)
+        return self.branches or any(self.indicators_of(path).program for path in self.paths)
 
     @property
     def is_smooth(self) -> bool:
         """Whether its ops alone show that it has no jump or kink."""
-        return not self.branches and self._indicators_of(self.paths[0]).is_smooth
+        return not self.branches and self.indicators_of(self.paths[0]).is_smooth
 
     @property
     def switches_with_state(self) -> bool:
-        return any(self._indicators_of(path).depend_on_state for path in self.paths)
+        return any(self.indicators_of(path).depend_on_state for path in self.paths)
 
-    def _indicators_of(self, path: Path) -> Indicators:
-        if id(path) not in self._indicators:
+    def indicators_of(self, path: Path) -> Indicators:
+        derived = path.formula.derived
+        if (found := derived.get("indicators")) is None:
             programs = [path.program, path.guard] if path.guard else [path.program]
-            self._indicators[id(path)] = indicators_of(self.name, programs)
-        return self._indicators[id(path)]
+            found = derived["indicators"] = indicators_of(self.name, programs)
+        return cast(Indicators, found)
 
     def side(self, t: float, y: Array, captures: Sequence[Array]) -> Side:
         found = self.run(Path.inputs_if_taken, (t, y, captures))
         if found is None:
             return Side(None)
         path, inputs = found
-        indicators = self._indicators_of(path)
+        indicators = self.indicators_of(path)
         if indicators.program is None:
             return Side(path, (id(path),))
         labels, crossers = indicators.program.run(inputs)
@@ -117,6 +173,39 @@ class Piecewise(GuardedFunction[Path]):
             )
         return value
 
+    def noting(self, captures: Sequence[Array], note: Callable[[float], None]) -> Any:
+        """The function of a time and a state, for a solver to call thousands of times. It gives
+        each time to `note`. None if it has branches or callbacks, which need more care."""
+        if self.branches or self.calls_user_code:
+            return None
+        (path,), time, run, value = self.paths, np.zeros(()), glue.run, glue.value
+        plan, hosts, inputs = (
+            path.program.plan.native,
+            path.program.hosts,
+            [*captures[path.captures], time, time],
+        )
+
+        def at(t: float, y: Array) -> Array:
+            note(t)
+            time[()], inputs[-1] = t, y
+            return value(run(plan, inputs, hosts)[0]).copy()  # solvers write into it
+
+        return at
+
+    def values(self, times: Array, states: Array, captures: Sequence[Array]) -> Array:
+        """At many points, with NaN on a path that was not recorded."""
+
+        def at_each(times: Var, states: Var, *captures: Var) -> Any:
+            return scan(
+                lambda _, row: (None, self.build(row[0], row[1], captures)), None, (times, states)
+            )
+
+        rows = np.minimum(np.arange(bucket(max(len(times), 16))), len(times) - 1)
+        inputs = [times[rows], states[rows], *captures]
+        return self.program(("values",), lambda *x: at_each(*x)[1], inputs).run(inputs)[0][
+            : len(times)
+        ]
+
     def build(self, t: Var, y: Var, captures: Sequence[Var]) -> Var:
         """Build the function's ops on Vars. They give NaN on a path that was not recorded."""
         spec = self.paths[0].program.outputs[0]
@@ -128,17 +217,3 @@ class Piecewise(GuardedFunction[Path]):
                 return own()
             value = cond(_built(self.name, path.guard, inputs), own, functools.partial(twin, value))
         return value
-
-
-def path_of(recording: Recording, roots: list[Var], first_capture: int) -> Path:
-    """Make a path of a recording whose last two inputs are the time and the state. The roots are
-    the value and any guard. Call this within the recording's scope."""
-    recording.close_over(roots)
-    inputs = [*recording.extra_inputs, *recording.inputs]
-    captures = slice(first_capture, first_capture + len(inputs) - 2)
-    value, *verdict = roots
-    return Path(
-        guard=Program(verdict, inputs) if verdict else None,
-        program=Program([value], inputs),
-        captures=captures,
-    )

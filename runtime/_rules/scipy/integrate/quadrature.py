@@ -12,79 +12,183 @@ import numpy as np
 import scipy.integrate
 
 from ...._graph.convert import snapshot
+from ...._graph.engine import glue
 from ...._graph.op import Derivatives, spread
 from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.custom import CustomRule, Given
-from ...._program.program import record
 from ...._program.subgraph import Linearised, or_zeros
+from ...._solvers.closures import compile_in_progress
 from ...._transforms.branches import cond
-from .deferred import computed, unchecked
-from .jumps import refuse_moving_jumps
-from .panels import NO_STATE, graded, panel_edges, switch_places
+from .crossings import CoincidenceError, Crossing, Detector, crossed, direction_for, nudges
+from .deferred import Deferred, computed, unchecked
+from .jumps import is_within, refuse_moving_jumps
+from .panels import NO_STATE, graded, panel_edges, place_of, switches_within
 from .piecewise import Piecewise
+from .switches import Switch
 from .vector_quadrature import DEFAULT_TOLERANCE, integrate_elements, not_converged
 
 Integrand = Callable[[Var, Sequence[Var]], list[Var]]
 
 
+class Integrated(NamedTuple):
+    area: Any
+    error: float
+    report: Any
+    failure: str | None  # SciPy's message
+    nodes: Array  # the points that it took, in order
+
+
 def integrate(
-    function: Callable[[float], Any], a: Any, b: Any, options: dict[str, Any]
-) -> tuple[Any, Array]:
-    """SciPy's value, estimate of its error and report; and the points that it took, in order."""
+    name: str, function: Callable[[float], Any], a: Any, b: Any, options: dict[str, Any]
+) -> Integrated:
+    """By SciPy's `quad` or `quad_vec`."""
     nodes = []
 
     def noting(x: float) -> Any:
         nodes.append(x)
-        return function(x)
+        return function(x).copy()
 
-    result = scipy.integrate.quad(noting, float(a), float(b), full_output=True, **options)
-    if len(result) > 3:
-        raise not_converged(result[3])
-    return result, np.unique(nodes)
+    solver = getattr(scipy.integrate, name)
+    area, error, report, *rest = solver(noting, float(a), float(b), full_output=True, **options)
+    if name == "quad_vec" and (report.status == 1 or not np.isfinite(error)):
+        rest = [report.message]
+    failure = next(iter(rest), None)
+    return Integrated(area, error, report, failure, np.unique(nodes))
 
 
-class Source(NamedTuple):
+class _Pieces(NamedTuple):
+    """How a derivative of an integral is taken."""
+
+    edges: Array  # of its panels
+    places: list[float]  # of the switches among them
+    crossings: list[Crossing]
+    offsets: Sequence[Array] = ()  # of the captures, if they were nudged to find those
+
+
+class Source:
     """The user's integral, from which others are derived."""
 
-    function: Piecewise
-    options: dict[str, Any]
-    n_captures: int
+    def __init__(self, function: Piecewise, options: dict[str, Any], n_captures: int) -> None:
+        self.function, self.options, self.n_captures = function, options, n_captures
+        self._latest: tuple[list[bytes], Integrated, dict[Any, _Pieces]] | None = None
 
-    def integrate(self, values: Sequence[Array]) -> tuple[Any, Array]:
-        """Run SciPy's `quad`. `values` start with the limits and the captures."""
-        lower, upper, *parameters = values
-        captures = parameters[: self.n_captures]
-        at = functools.partial(self.function.value, y=NO_STATE, captures=captures)
-        return integrate(at, lower, upper, self.options)
+    def _key_of(self, values: Sequence[Array]) -> list[bytes]:
+        """`values` start with the limits and the captures."""
+        return [x.tobytes() for x in values[: 2 + self.n_captures]]
 
-    def panels(
-        self, values: Sequence[Array], differentiated: Sequence[bool], order: int
-    ) -> tuple[Array, list[float]]:
-        """The edges of the panels for a derivative of that order by those captures, and the
-        switches among them. This raises if the derivative would lack the term of a jump."""
-        lower, upper, *parameters = values
-        (low, high), captures = sorted((float(lower), float(upper))), parameters[: self.n_captures]
-        (area, _, _), nodes = self.integrate(values)
-        switches = []
-        if self.function.has_switches:
-            look = functools.partial(self.function.side, captures=captures)
-            switches = switch_places(look, low, high, nodes)
-        points = self.options.get("points")
-        edges = panel_edges(low, high, nodes, switches, [] if points is None else points)
+    def remember(self, values: Sequence[Array], found: Integrated) -> None:
+        self._latest = self._key_of(values), found, {}
+
+    def integrated(self, values: Sequence[Array]) -> tuple[Integrated, dict[Any, _Pieces]]:
+        """With the pieces that have been found for it so far."""
+        key, latest = self._key_of(values), self._latest
+        if latest is None or latest[0] != key:
+            captures = values[2 : 2 + self.n_captures]
+            at = functools.partial(self.function.value, y=NO_STATE, captures=captures)
+            found = integrate(self.function.name, at, values[0], values[1], self.options)
+            if found.failure:
+                raise not_converged(found.failure)
+            latest = self._latest = key, found, {}
+        return latest[1:]
+
+    def pieces(self, values: Sequence[Array], active: Sequence[bool], order: int) -> _Pieces:
+        """For a derivative of that order by those captures."""
+        (found, known), key = self.integrated(values), (order, *active)
+        if key not in known:
+            limits, captures = sorted(map(float, values[:2])), values[2 : 2 + self.n_captures]
+            known[key] = self._pieces(found, limits, captures, active, order)
+        return known[key]
+
+    def _switches(
+        self, limits: list[float], nodes: Array, captures: Sequence[Array]
+    ) -> list[Switch]:
+        if not self.function.has_switches:
+            return []
+        look = functools.partial(self.function.side, captures=captures)
+        return switches_within(self.function, look, limits[0], limits[1], nodes)
+
+    def _crossings(
+        self,
+        limits: list[float],
+        switches: list[Switch],
+        captures: Sequence[Array],
+        active: Sequence[bool],
+        order: int,
+    ) -> tuple[list[Switch], list[Crossing]]:
+        """The switches that need a jump term, and their crossings. A weight would scale those."""
+        function, jet = self.function, np.zeros((2, 0))
+
+        def value(x: float, _: Array) -> Array:
+            return function.values(np.array([x]), NO_STATE[None], captures).reshape(1, -1)
+
+        directions = list(map(direction_for, compress(captures, active)))
+        detector = Detector(function, captures, active, directions, value, order, limits)
+        if not switches or self.options.get("weight") or not detector.has_active_levels():
+            return [], []
+        moving = [x for switch in switches if (x := detector.needing_term(switch, jet))]
+        found = (detector.cross(switch, jet, 0.0, NO_STATE)[0] for switch in moving)
+        return moving, [crossing for crossing in found if crossing]
+
+    def _pieces(
+        self,
+        found: Integrated,
+        limits: list[float],
+        captures: Sequence[Array],
+        active: Sequence[bool],
+        order: int,
+    ) -> _Pieces:
+        """This raises if the derivative would lack the term of a jump."""
+        (low, high), nodes, offsets = limits, found.nodes, []
+        switches = self._switches(limits, nodes, captures)
+        places, points = list(map(place_of, switches)), self.options.get("points")
+        edges = panel_edges(low, high, nodes, places, [] if points is None else points)
         if self.options.get("weight") == "cauchy":  # a principal value needs both sides of its pole
             is_far = abs(edges[1:-1] - self.options["wvar"]) > 1e-9 * (high - low)
             edges = edges[np.r_[True, is_far, True]]
+        try:
+            moving, crossings = self._crossings(limits, switches, captures, active, order)
+        except CoincidenceError:
+            offsets = nudges(captures, active)
+            captures = [np.asarray(x + offset) for x, offset in zip(captures, offsets)]
+            switches = self._switches(limits, nodes, captures)
+            moving, crossings = self._crossings(limits, switches, captures, active, order)
+        extent = np.ptp(nodes) or 1.0
 
-        # Each switch gets a short bracket of its own, and is off its centre.
-        times, extent = np.union1d(nodes[::8], nodes[-1:]), np.ptp(nodes) or 1.0
-        radii = [1e-12 * (abs(x) or min(extent, 1.0)) for x in switches]
-        brackets = [(max(x - r, low), min(x + 1.37 * r, high)) for x, r in zip(switches, radii)]
-        states, typical = np.zeros((len(times), 0)), abs(area) / extent
+        def bracket(switch: Switch) -> tuple[float, float]:
+            """A short one, with the switch off its centre."""
+            x = place_of(switch)
+            radius = 1e-12 * (abs(x) or min(extent, 1.0))
+            return max(x - radius, low), min(switch.after.t + 1.37 * radius, high)
+
+        explained = list(map(bracket, moving))
+        others = [x for x in switches if not is_within(np.array(place_of(x)), explained)]
+        times = np.unique([*nodes[::8], nodes[-1], *np.ravel(explained)])
+        states, typical = np.zeros((len(times), 0)), np.ravel(abs(found.area)) / extent
         refuse_moving_jumps(
-            self.function, times, states, captures, differentiated, order, typical, brackets
+            self.function,
+            times,
+            states,
+            captures,
+            active,
+            order,
+            typical,
+            explained,
+            list(map(bracket, others)),
         )
-        return edges, switches
+        return _Pieces(edges, places, crossings, offsets)
+
+    def jump_terms(self, arguments: list[Var], is_active: list[bool], order: int) -> list[Var]:
+        """Zero, with the derivatives that moving switches add to the integral."""
+        values, captures = list(map(glue.value, arguments)), arguments[2:]
+        spec = self.function.paths[0].program.outputs[0]
+        total = snapshot(np.zeros(math.prod(spec.dims), spec.dtype))
+        if values[0] != values[1] and any(is_active[2:]):
+            _, _, crossings, offsets = self.pieces(values, is_active[2:], order)
+            captures = [x + y if y.any() else x for x, y in zip(captures, offsets)] or captures
+            for crossing in crossings:
+                total = crossed(self.function, crossing, total, captures, order)
+        return [(total if values[0] < values[1] else -total).reshape(spec.dims)]
 
 
 class Integral(CustomRule):
@@ -93,10 +197,15 @@ class Integral(CustomRule):
     label = "quad"
 
     def __init__(
-        self, source: Source, integrand: Integrand, differentiated: Sequence[bool], order: int
+        self,
+        source: Source,
+        integrand: Integrand,
+        differentiated: Sequence[bool],
+        steps: tuple[Any, ...],
     ) -> None:
+        """`steps` are the modes and the active arguments of the derivatives so far."""
         self.source, self.integrand = source, integrand
-        self.differentiated, self.order = differentiated, order  # by which captures; how often
+        self.differentiated, self.steps = differentiated, steps  # by which captures, and how
 
     def _at_limit(self, limit: Var, parameters: Sequence[Var], like: Sequence[Var]) -> Any:
         return cond(
@@ -146,10 +255,15 @@ class Integral(CustomRule):
     def _derived(
         self, integrand: Integrand, given: Given, active: Sequence[int], seeds: list[Var]
     ) -> list[Var]:
-        source, order, first_seed = self.source, self.order + 1, len(given.arguments)
+        source, first_seed = self.source, len(given.arguments)
+        steps = (*self.steps, (integrand.__name__, *map(bool, active)))
         inputs = [*given.arguments, *seeds]
         differentiated = [bool(old or new) for old, new in zip(self.differentiated, active)]
-        program, _ = record("quad", integrand, snapshot(np.zeros(())), inputs[2:])
+        examples = [np.zeros(()), *inputs[2:]]
+        program = source.function.program(steps, lambda x, *rest: integrand(x, rest), examples)
+        options = source.options
+        if source.function.name == "quad_vec":  # whose other options are not those of `quad`
+            options = {"epsrel": options.get("epsrel", 1e-8)}
 
         def compute(values: Sequence[Array]) -> list[Array]:
             lower, upper, *parameters = values
@@ -165,9 +279,9 @@ class Integral(CustomRule):
             epsabs = scale * (source.options.get("epsabs") or DEFAULT_TOLERANCE)
             sizes = [math.prod(y.dims) * (1 + (y.dtype.kind == "c")) for y in program.outputs]
             with unchecked():
-                edges, switches = source.panels(values, differentiated, order)
+                edges, switches, _, _ = source.pieces(values, differentiated, len(steps))
                 edges = graded(edges, switches, at)
-                flat = integrate_elements(at, sum(sizes), edges, source.options, epsabs)
+                flat = integrate_elements(at, sum(sizes), edges, options, epsabs)
             parts = np.split(flat if lower < upper else -flat, np.cumsum(sizes)[:-1])
             return [
                 (part.view(complex) if y.dtype.kind == "c" else part).reshape(y.dims)
@@ -175,7 +289,7 @@ class Integral(CustomRule):
             ]
 
         results = computed("quad", compute, inputs, [(y.dims, y.dtype) for y in program.outputs])
-        return Integral(source, integrand, differentiated, order)(inputs, (), results)
+        return Integral(source, integrand, differentiated, steps)(inputs, (), results)
 
 
 def _as_reals(part: Array) -> Array:
@@ -185,13 +299,18 @@ def _as_reals(part: Array) -> Array:
 def integral(source: Source, inputs: Sequence[Var], kept: Sequence[Var]) -> tuple[Var, Var]:
     """The value and the estimate of its error, from the limits and the captures."""
 
-    def compute(values: Sequence[Array]) -> tuple[float, float]:
-        (value, error, _), _ = source.integrate(values)
-        return value, error
+    def compute(values: Sequence[Array]) -> Any:
+        return source.integrated(values)[0][:2]
 
     def integrand(x: Var, captures: Sequence[Var]) -> list[Var]:
         return [source.function.build(x, snapshot(NO_STATE), captures)]
 
-    value, error = computed("quad", compute, inputs, [((), float)] * 2)
-    rule = Integral(source, integrand, [False] * source.n_captures, order=0)
-    return rule(inputs, kept, [value])[0], error
+    function, spec = source.function, source.function.paths[0].program.outputs[0]
+    value, error = computed("quad", compute, inputs, [(spec.dims, spec.dtype), ((), float)])
+    if assumptions := compile_in_progress():
+        assumptions.succeed.append(value)  # since the program may go on after a failure
+    total = Integral(source, integrand, [False] * source.n_captures, ())(inputs, kept, [value])[0]
+    if function.has_switches and any(function.indicators_of(x).levels for x in function.paths):
+        zeros = snapshot(np.zeros(spec.dims, spec.dtype))
+        total = total + Deferred("quad", source.jump_terms)(inputs, (), [zeros])[0]
+    return total, error

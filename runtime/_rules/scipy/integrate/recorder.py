@@ -16,11 +16,13 @@ from ...._graph.engine import glue
 from ...._graph.flags import flags
 from ...._graph.spec import Array
 from ...._graph.var import Var, twin
+from ...._program.barrier import barrier
 from ...._program.program import Recording
 from ...._tracer import operands
 from ..traces import run_lazily
 from .deferred import unchecked
-from .piecewise import CallAt, Path, Piecewise, Side, path_of
+from .formulas import formula_of
+from .piecewise import CallAt, Path, Piecewise, Side
 
 _MOST_PATHS = 256
 
@@ -29,14 +31,29 @@ def to_var(name: str, value: Any) -> Var:
     return as_var(operands.lower(operands.unpacked(value)), name)
 
 
+def after_failure(
+    error: Callable[[], Exception], inputs: Sequence[Var], values: Sequence[Any]
+) -> list[Var]:
+    """What a solver that has failed has left, as Vars that raise if a derivative reaches them."""
+    if any(map(reads.is_traced, inputs)) and not run_lazily():
+        raise error()
+    return barrier(lambda _: error(), inputs, [snapshot(np.asarray(x)) for x in values])
+
+
 class Recorder:
     """Evaluates a function of Vars on numbers, and records each new path that it takes."""
 
-    def __init__(self, name: str, function: Callable[[Var, Var], Var]) -> None:
+    def __init__(
+        self, name: str, function: Callable[[Var, Var], Var], beside: Recorder | None = None
+    ) -> None:
+        """It shares its list of captures with any recorder that it works `beside`."""
         self.name, self.function = name, function
         self.piecewise = Piecewise(name)
-        self.captures: list[Var] = []
-        self._values: list[Array] = []  # of the captures
+        self.has_met_vars = (
+            False  # from before the recording, unlike any constant among its captures
+        )
+        self.captures: list[Var] = beside.captures if beside else []
+        self._values: list[Array] = beside._values if beside else []  # of the captures
         self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
 
     def __call__(self, t: float, y: Array) -> Any:
@@ -50,7 +67,9 @@ class Recorder:
         if self._first is None and flags.check_finite and not np.isfinite(value).all():
             # A program runs unchecked. As single ops, the one that is to blame raises.
             glue.evaluate(
-                path.program.build(list(map(snapshot, [*self._values, np.array(t, float), y])))
+                path.program.build(
+                    list(map(snapshot, [*self._values[path.captures], np.array(t, float), y]))
+                )
             )
         self._first = self._first or (t, y.copy(), value)
         return path, value
@@ -98,7 +117,9 @@ class Recorder:
         recording = Recording(self.name, list(map(snapshot, point)), assumptions=assumptions)
         with recording.scope, reads.following(True), adoption.undoing_writes():
             roots = [twin(self.function(*recording.inputs)), *assumptions.verdict()]
-            path = path_of(recording, roots, len(self.captures))
+            formula, captures = formula_of(recording, roots)
+        path = Path(formula, slice(len(self.captures), len(self.captures) + len(captures)))
+        self.has_met_vars |= bool(recording.captures)
         if recording.draws:
             raise self._impure()
         if len(self.piecewise.paths) > _MOST_PATHS:
@@ -106,5 +127,5 @@ class Recorder:
                 f"{self.name}: at {', '.join(list(assumptions.sites)[:4])} the function takes more "
                 f"than {_MOST_PATHS} paths through its branches; use np.where or np.interp"
             )
-        (value,) = path.program.run([*map(glue.value, recording.captures), *point])
-        return path, recording.captures, value
+        (value,) = path.program.run([*map(glue.value, captures), *point])
+        return path, captures, value

@@ -1,6 +1,6 @@
-"""The two Runge-Kutta schemes of order 5 whose steps are differentiated.
+"""The Runge-Kutta schemes of order 5 whose steps are differentiated.
 
-Each can `attempt` a step on numbers, and repeat the accepted steps on Vars. An attempt advances a
+Each can `attempt` a step, and `repeat` an accepted one for its derivatives. An attempt advances a
 *jet*: a matrix whose rows are the state and its derivatives along one line through the inputs.
 """
 
@@ -16,30 +16,26 @@ from scipy.integrate import RK45
 from ...._graph.op import spread
 from ...._graph.spec import Array
 from ...._graph.var import Var
-from ...._ops.elementwise import where
 from ...._ops.joining import concatenate
 from ...._program.mapping import map_over
-from ...._program.program import Program
 from ...._program.subgraph import Linearised, or_zeros
-from .newton_matrices import factored, for_scan
-from .piecewise import Piecewise, program_of
+from ...._transforms.loops import while_loop
+from .piecewise import Piecewise
 
 Slope = Callable[[Any, Any], Any]
-# Stacks with a row for each step, and a step from the time, the length, the state and those rows.
-Repeater = tuple[list[Array], Callable[..., Any]]
 
 
 class Attempt(NamedTuple):
-    jet: Array
-    error: Array
-    saved: Any = None  # for repeating it
+    jet: Any
+    error: Any
+    saved: Sequence[Any] = ()  # for repeating it
 
 
 class Variational:
     """The variational equation: the ODE for a jet of the state and its derivatives."""
 
     def __init__(self, function: Piecewise, active: Sequence[bool]) -> None:
-        self.function, self.active = function, active
+        self.function, self.active = function, tuple(active)
 
     def slopes(self, t: Var, jet: Var, constants: Sequence[Var]) -> Var:
         """The jet's time derivative. `constants` are the captures, then their tangents."""
@@ -57,15 +53,22 @@ class Variational:
         higher = or_zeros(linearised.push([jet[1:], *spread(directions, self.active)]), lower)
         return concatenate([lower[0][:1], higher[0]])
 
-    def jacobian(self, t: Var, y: Var, constants: Sequence[Var]) -> Var:
+    def products(self, t: Var, y: Var, vectors: Any, constants: Sequence[Var]) -> Any:
+        """Those of the Jacobian by the state with each row of `vectors`."""
         captures = constants[: len(self.active)]
         linearised = Linearised(lambda xs: [self.function.build(t, xs[0], captures)], [y], [True])
-        matrix: Var = map_over(
-            lambda column: or_zeros(linearised.push([column]), [y])[0], (np.eye(len(y)),), 0, 1
-        )
+        rows = map_over(lambda row: or_zeros(linearised.push([row]), [y])[0], (vectors,), 0)
         # A fractional power of a state that rests at zero has an infinite slope. That must not
         # reach the derivatives of the other states through Newton's method.
-        return where(np.isfinite(matrix), matrix, 0)
+        return np.where(np.isfinite(rows), rows, 0)
+
+    def run(self, key: str, function: Callable[..., Any], inputs: Sequence[Any]) -> list[Array]:
+        """Run a function of Vars on arrays, by a program that is kept."""
+        return self.function.program((key, self.active), function, inputs).run(inputs)
+
+    def at_point(self, t: float, jet: Array, constants: Sequence[Array]) -> Array:
+        inputs = [np.array(t, float), jet, *constants]
+        return self.run("slopes", lambda t, jet, *rest: self.slopes(t, jet, rest), inputs)[0]
 
 
 def _weighted(weights: Array, terms: Sequence[Any]) -> Any:
@@ -81,115 +84,117 @@ def explicit_step(slope: Slope, t: Any, h: Any, y: Any) -> tuple[Any, list[Any]]
     return y + h * _weighted(RK45.B, slopes), slopes
 
 
-class Explicit:
+class Scheme:
+    """Dormand and Prince's."""
+
     error_order = 5
+    is_recordable = True  # its attempts take Vars, and not arrays
 
-    def __init__(self, equation: Variational, jet: Array, constants: Sequence[Array]) -> None:
-        name, time = equation.function.name, np.zeros(())
-        self.at_point = slopes = program_of(
-            name, lambda t, jet, *rest: equation.slopes(t, jet, rest), [time, jet, *constants]
-        )
-
-        def attempt(t: Var, h: Var, jet: Var, *rest: Var) -> list[Var]:
-            def slope(t: Var, jet: Var) -> Var:
-                return slopes.build([t, jet], rest)[0]
-
-            new, stages = explicit_step(slope, t, h, jet)
-            return [new, h * _weighted(RK45.E, [*stages, slope(t + h, new)])]
-
-        self.program = program_of(name, attempt, [time, time, jet, *constants])
+    def __init__(self, equation: Variational) -> None:
+        self.equation = equation
 
     @staticmethod
     def tolerance(rtol: float) -> float:
         return rtol
 
-    def attempt(
-        self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
-    ) -> Attempt | None:
-        new, error = self.program.run([np.array(t), np.array(h), jet, *constants])
-        return Attempt(new, error)
+    def attempt(self, t: Any, h: Any, jet: Any, constants: Sequence[Any], scale: Any) -> Attempt:
+        """Its error is not finite if the step has failed. `scale` is the error that would pass."""
+
+        def slope(t: Var, jet: Var) -> Var:
+            return self.equation.slopes(t, jet, constants)
+
+        new, stages = explicit_step(slope, t, h, jet)
+        return Attempt(new, h * _weighted(RK45.E, [*stages, slope(t + h, new)]))
 
     @staticmethod
-    def repeater(slope: Slope, saved: Sequence[Any], order: int) -> Repeater:
-        return [], lambda t, h, y: explicit_step(slope, t, h, y)[0]
+    def as_rows(saved: Sequence[Array]) -> Sequence[Array]:
+        """What the accepted steps have saved, as arrays of numbers."""
+        return saved
+
+    @staticmethod
+    def repeat(slope: Slope, order: int, t: Var, h: Var, y: Var, saved: Sequence[Var]) -> Any:
+        """The state after the step, with the right derivatives up to that order."""
+        return explicit_step(slope, t, h, y)[0]
 
 
 # Radau IIA is collocation at these nodes, which fixes its matrix.
-_NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
-_POWERS = np.vander(_NODES, increasing=True)
-_MATRIX = (_POWERS * _NODES[:, None] / [1, 2, 3]) @ np.linalg.inv(_POWERS)
+NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
+_POWERS = np.vander(NODES, increasing=True)
+MATRIX = (_POWERS * NODES[:, None] / [1, 2, 3]) @ np.linalg.inv(_POWERS)
 # The slope at the start of a step, as the stages predict it. Its error estimates the step's.
-_TO_START = np.linalg.inv(_POWERS)[0] @ np.linalg.inv(_MATRIX)
-_DAMPING = float(np.linalg.eigvals(_MATRIX).real.max())
-_MOST_NEWTON_STEPS = 8
+_TO_START = np.linalg.inv(_POWERS)[0] @ np.linalg.inv(MATRIX)
+_VALUES, _VECTORS = np.linalg.eig(MATRIX)
+_DAMPING, _MODE = float(_VALUES.real.max()), _VECTORS[:, _VALUES.real.argmax()].real
+MOST_NEWTON_STEPS = 8
 
 
-class Implicit:
-    """Radau IIA."""
+class Radau(Scheme):
+    """Radau IIA, with a dense Newton matrix. The *rises* of a step go from the jet to its stages,
+    and have an axis for the jet's rows, one for the stages and one for the state."""
 
     error_order = 4
-
-    def __init__(self, equation: Variational, jet: Array, constants: Sequence[Array]) -> None:
-        name, time, size = equation.function.name, np.zeros(()), jet.shape[1]
-
-        def at_point(t: Var, jet: Var, *rest: Var) -> list[Var]:
-            return [equation.slopes(t, jet, rest), equation.jacobian(t, jet[0], rest)]
-
-        self.at_point: Program = program_of(name, at_point, [time, jet, *constants])
-
-        def newton_system(t: Var, h: Var, jet: Var, rises: Var, *rest: Var) -> list[Any]:
-            """The residuals of the stages, and the Jacobians there."""
-            stages = [
-                self.at_point.build([t + float(node) * h, jet + rises[:, i]], rest)
-                for i, node in enumerate(_NODES)
-            ]
-            slopes, jacobians = (np.stack(group, 1) for group in zip(*stages))
-            return [(h * (_MATRIX @ slopes) - rises).reshape(len(jet), -1), jacobians]
-
-        examples = [time, time, jet, np.zeros((len(jet), 3, size)), *constants]
-        self.newton_system = program_of(name, newton_system, examples)
 
     @staticmethod
     def tolerance(rtol: float) -> float:
         """The error estimate has a lower order than the step, so its tolerance can be looser."""
-        return float(max(rtol, 0.01 * rtol ** (2 / 3)))
+        return float(max(rtol, 0.1 * rtol ** (2 / 3)))
 
-    def attempt(
-        self, t: float, h: float, jet: Array, constants: Sequence[Array], scale: Array
-    ) -> Attempt | None:
-        """Try one step. None if Newton's method does not bring the state well within `scale`."""
-        start, rises = [np.array(t), np.array(h), jet], np.zeros((len(jet), 3, jet.shape[1]))
-        # Once the state has converged, each round settles one more row.
-        unsettled, rounds = len(jet) - 1, 0
-        while unsettled:
-            residuals, jacobians = self.newton_system.run([*start, rises, *constants])
-            factors, rounds = factored(h * _MATRIX, jacobians), rounds + 1
-            if factors is None or rounds > _MOST_NEWTON_STEPS + len(jet):
-                return None
-            changes = factors.solve(residuals.T).T.reshape(rises.shape)
-            # These stages are known to lie in the domain. The next may not, by rounding.
-            stages, rises = jet[0] + rises[0], rises + changes
-            if (abs(changes[0]) <= 1e-3 * scale[0]).all():
-                unsettled -= 1
-        slopes, jacobian = self.at_point.run([np.array(t), jet, *constants])
-        # Stiff components decay, and so do their errors.
-        decay = factored(np.array([[_DAMPING * h]]), jacobian[:, None])
-        if decay is None:
-            return None
-        error = decay.solve(_DAMPING * (h * slopes - _TO_START @ rises).T).T
-        return Attempt(jet + rises[:, -1], error, (stages, factors))
+    def residuals(self, t: Var, h: Var, jet: Var, rises: Var, constants: Sequence[Var]) -> Any:
+        slopes: list[Any] = [
+            self.equation.slopes(t + float(node) * h, jet + rises[:, i], constants)
+            for i, node in enumerate(NODES)
+        ]
+        rows = [h * _weighted(weights, slopes) for weights in MATRIX]
+        return (np.stack(rows, 1) - rises).reshape(len(jet), -1)
 
     @staticmethod
-    def repeater(slope: Slope, saved: Sequence[Any], order: int) -> Repeater:
-        solutions, factors = zip(*saved)
-        matrices, solve = for_scan(factors)
+    def error(solve: Callable[[Any], Any], h: Any, slopes: Any, rises: Any) -> Any:
+        """Stiff components decay, and so do their errors. Along the real eigenvector of the
+        scheme's matrix, Newton's matrix is that of one implicit Euler step, which shows that."""
+        raw = _DAMPING * (h * slopes - _weighted(_TO_START, [rises[:, i] for i in range(3)]))
+        spread = (_MODE[:, None] / _MODE[-1] * raw[:, None]).reshape(len(raw), -1)
+        return solve(spread).reshape(rises.shape)[:, -1]
 
-        def step(t: Var, h: Var, y: Var, stages: Any, matrix: Var) -> Any:
-            # From the solution, each Newton step makes one more order of derivatives right.
-            for _ in range(order):
-                slopes = [slope(t + float(c) * h, stages[i]) for i, c in enumerate(_NODES)]
-                residuals = y + h * (_MATRIX @ np.stack(slopes)) - stages
-                stages = stages + solve(matrix, residuals.reshape(-1)).reshape(stages.shape)
-            return stages[-1]
+    def attempt(self, t: Any, h: Any, jet: Any, constants: Sequence[Any], scale: Any) -> Attempt:
+        n_rows, size = jet.shape
 
-        return [np.array(solutions), matrices], step
+        # Once the state has converged, each round settles one more row.
+        def newton(carry: Any) -> Any:
+            rises, _, _, unsettled, rounds = carry
+            stages = jet[0] + rises[0]  # these are known to lie in the domain, unlike the next
+            jacobians = [
+                self.equation.products(t + float(node) * h, stages[i], np.eye(size), constants)
+                for i, node in enumerate(NODES)
+            ]
+            blocks = h * MATRIX.T[:, None, :, None] * np.stack(jacobians)[:, :, None]
+            inverse = np.linalg.inv(np.eye(3 * size) - blocks.reshape(3 * size, 3 * size))
+            changes = (self.residuals(t, h, jet, rises, constants) @ inverse).reshape(rises.shape)
+            has_converged = (abs(changes[0]) <= 1e-3 * scale[0]).all()
+            return rises + changes, stages, inverse, unsettled - has_converged, rounds + 1
+
+        start = np.zeros((n_rows, 3, size)), np.zeros((3, size)), np.eye(3 * size), n_rows - 1.0, 0
+        rises, stages, inverse, unsettled, _ = while_loop(
+            lambda carry: (carry[3] > 0) & (carry[4] < MOST_NEWTON_STEPS + n_rows), newton, start
+        )
+        slopes = self.equation.slopes(t, jet, constants)
+        error = self.error(lambda rows: rows @ inverse, h, slopes, rises)
+        return Attempt(
+            jet + rises[:, -1], np.where(unsettled > 0, np.inf, error), (stages, inverse)
+        )
+
+    @staticmethod
+    def solve(matrix: Var, row: Var) -> Any:
+        """With what an attempt has saved of its Newton matrix."""
+        return row @ matrix
+
+    @classmethod
+    def repeat(cls, slope: Slope, order: int, t: Var, h: Var, y: Var, saved: Sequence[Var]) -> Any:
+        stages, matrix = saved
+        # From the solution, each Newton step makes one more order of derivatives right.
+        for _ in range(order):
+            slopes = [slope(t + float(node) * h, stages[i]) for i, node in enumerate(NODES)]
+            residuals = (
+                np.stack([y + h * _weighted(weights, slopes) for weights in MATRIX]) - stages
+            )
+            stages = stages + cls.solve(matrix, residuals.reshape(-1)).reshape(stages.shape)
+        return stages[-1]

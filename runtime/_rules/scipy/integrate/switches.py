@@ -16,7 +16,6 @@ import numpy as np
 from ...._graph.spec import Array
 from .piecewise import Side
 
-_MOST_SWITCHES = 100_000
 _FEWEST_CELLS = 16
 _SHORTEST_STRIDE = 1 / 32  # of a segment of the curve
 _MOST_BLIND_SPLITS = 48  # in one stride, of parts whose ends are on one piece
@@ -46,7 +45,9 @@ def with_even_times(times: Array) -> Array:
     return np.union1d(times, times[0] + (times[-1] - times[0]) * fractions)
 
 
-def switches_along(name: str, look: Look, curve: Curve, resolution: float) -> Iterator[Switch]:
+def switches_along(
+    name: str, look: Look, curve: Curve, resolution: float, most: int
+) -> Iterator[Switch]:
     """The switches on a curve, in order, each narrowed to `resolution` times its segment."""
     looks = count = 0
 
@@ -67,10 +68,10 @@ def switches_along(name: str, look: Look, curve: Curve, resolution: float) -> It
             high = end if high.t == low.t else high
             looks, before = 0, count
             for switch in switches_between(counting, low, high, resolution):
-                if (count := count + 1) > _MOST_SWITCHES:
+                if (count := count + 1) > most:
                     raise RuntimeError(
                         f"{name}: the function switches between formulas more than "
-                        f"{_MOST_SWITCHES} times, the last near {switch.before.t:.6g}, so its "
+                        f"{most} times, the last near {switch.before.t:.6g}, so its "
                         "derivative cannot be resolved; smooth it, or integrate shorter intervals"
                     )
                 yield switch

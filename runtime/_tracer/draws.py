@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ _MAKING = ("default_rng", "Generator", "Random", "RandomState")
 
 
 def generator_of(function: Any) -> Any:
-    """The generator whose method it is, or None."""
+    """The generator whose method it is, or None. It may be bound to `call`."""
+    if type(function) is functools.partial and function.func is call:
+        (function,) = function.args
     subject = getattr(function, "__self__", None)
     if is_generator(subject):
         return subject

@@ -83,3 +83,31 @@ unedited_row(
     (4, 4),
     POINTS,
 )
+
+SCATTERED = np.array([[0, 0], [3, 0.3], [0.2, 3], [3.4, 3.3], [1.1, 1.9], [2.3, 0.9]])
+TARGETS = np.array([[0.6, 1.3], [2.0, 2.0], [2.9, 1.3]])  # well inside their triangles
+
+
+def surface(name, use):
+    """`use(points, values, queries)`. Rows move the points and the queries a little."""
+    unedited_row(
+        f"interpolate.{name}",
+        lambda dp, z, dq: use(SCATTERED + dp, z, TARGETS + dq),
+        uniform((6, 2), -0.03, 0.03),
+        (6,),
+        uniform((3, 2), -0.03, 0.03),
+    )
+
+
+surface("RBFInterpolator", lambda p, z, q: si.RBFInterpolator(p, z)(q))
+surface(
+    "RBFInterpolator",
+    lambda p, z, q: si.RBFInterpolator(p, z, 4, z**2, "multiquadric", 1 + p[0, 0])(q),
+)
+surface("griddata", lambda p, z, q: si.griddata(p, z, q, rescale=True))
+surface("LinearNDInterpolator", lambda p, z, q: si.LinearNDInterpolator(p, z, z[0])(q * [1, 2]))
+surface("NearestNDInterpolator", lambda p, z, q: si.NearestNDInterpolator(p, z)(q))
+surface(
+    "CloughTocher2DInterpolator",
+    lambda p, z, q: si.CloughTocher2DInterpolator(p, z, tol=1e-13)(q),
+)

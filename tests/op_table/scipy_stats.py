@@ -124,3 +124,45 @@ def dirichlet(weights, alpha):
 
 
 unedited_row("stats.dirichlet", dirichlet, uniform((3, 4), 0.5, 2), uniform(3, 0.5, 3))
+
+
+def covariance(root):
+    return root @ root.T / 8 + np.eye(len(root))
+
+
+unedited_row(
+    "stats.multivariate_normal",
+    lambda x, mean, root: normal.cdf(x, mean, covariance(root)),
+    (3, 2),
+    (2,),
+    (2, 2),
+)
+unedited_row(
+    "stats.multivariate_normal",
+    lambda x, root: normal(cov=covariance(root)).logcdf(x, lower_limit=[x[0] - 1, -np.inf]),
+    (2,),
+    (2, 2),
+)
+unedited_row(
+    "stats.multivariate_normal",
+    lambda mean, root: normal.rvs(mean, covariance(root), 2, np.random.default_rng(0)),
+    (2,),
+    (2, 2),
+)
+
+
+def kde(dataset, weights, bandwidth, points):
+    estimate = scipy.stats.gaussian_kde(dataset, bandwidth[0], weights)
+    return estimate.pdf(points), estimate.logpdf(points)
+
+
+unedited_row("stats.gaussian_kde", kde, (2, 5), uniform(5, 0.5, 2), near(0.8), (2, 3))
+
+
+def wishart_density(name):
+    distribution = getattr(scipy.stats, name)
+    return lambda x, df, root: distribution.logpdf(covariance(x), 2 + df[0], covariance(root))
+
+
+for name in ("invwishart", "wishart"):
+    unedited_row(f"stats.{name}", wishart_density(name), (2, 2), near(1.4), (2, 2))

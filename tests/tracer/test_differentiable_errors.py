@@ -32,7 +32,7 @@ def total(result):
 
 WITHOUT_RULE = {
     "generic_filter": filtered,
-    "Generator.gamma": lambda x: np.random.default_rng(0).gamma(x[0]),
+    "Generator.vonmises": lambda x: np.random.default_rng(0).vonmises(0.0, x[0]),
     "ndarray.view": lambda x: filled(x).view(np.int64),
     "pickle": lambda x: pickle.dumps(filled(x)),
     "hash": lambda x: {x[0]: 1},

@@ -14,8 +14,9 @@ from ...._tracer import operands
 from ...._tracer.operands import track
 from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
+from ..objects import field, method_rule
 from . import bsplines, collocation, piecewise
-from .objects import field, guard, guard_increasing, method_rule, shaped_as_query
+from .objects import guard, guard_increasing, shaped_as_query
 
 _ZERO_DERIVATIVE = {"clamped": 1, "natural": 2}
 

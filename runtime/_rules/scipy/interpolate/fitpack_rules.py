@@ -21,8 +21,9 @@ from ...._tracer.operands import track
 from ...._tracer.registry import as_form
 from .. import private
 from ..arguments import arguments_of, real
+from ..objects import method_rule
 from . import bsplines, collocation
-from .objects import guard_increasing, method_rule, shaped_as_query
+from .objects import guard_increasing, shaped_as_query
 
 _OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 _PLACES_IN_DATA = {"x": 0, "y": 1, "t": 8, "c": 9}  # of a UnivariateSpline's `_data`

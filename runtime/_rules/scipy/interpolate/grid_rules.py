@@ -29,9 +29,10 @@ from ...._tracer.operands import track
 from ...._tracer.registry import callee, followed
 from .. import private
 from ..arguments import double, real
+from ..objects import field, method_rule
 from . import bsplines, collocation, piecewise
 from .bspline_rules import derivative_orders
-from .objects import field, method_rule, shaped_as_query
+from .objects import shaped_as_query
 
 _OP = "RegularGridInterpolator"
 _SPLINES = {"slinear": 1, "cubic": 3, "quintic": 5}

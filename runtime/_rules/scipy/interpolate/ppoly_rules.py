@@ -14,8 +14,9 @@ from ...._tracer import operands
 from ...._tracer.operands import track
 from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
+from ..objects import field, method_rule
 from . import piecewise
-from .objects import field, method_rule, shaped_as_query
+from .objects import shaped_as_query
 
 
 def _parts(op: str, polynomial: Any) -> tuple[Var, Var]:

@@ -1,3 +1,3 @@
 """`scipy.stats`. Distributions keep SciPy's own formulas wherever those can be differentiated."""
 
-from . import formulas, methods, multivariate, numerical  # noqa: F401
+from . import formulas, kde, methods, multivariate, normal_cdf, numerical, wishart  # noqa: F401

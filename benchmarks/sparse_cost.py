@@ -1,8 +1,11 @@
-"""Value and gradient of sparse solves and log-determinants, over SciPy's value alone.
+"""Value and gradient of sparse solves, log-determinants and eigenvalues, over SciPy's value alone.
 
 The matrix is a grid's Laplacian plus a diagonal, and the gradient is by all its stored entries.
 `spsolve` is one program, run plainly and with its gradient. `logdet` is held against one
 `splu`, both with SciPy's defaults and with the options that suit a positive definite matrix.
+
+`eigsh` finds the six lowest modes of 100,000 unknowns, by shift and invert. Its programs assemble
+the matrix too, from a parameter for each unknown, and are measured in CPU time.
 """
 
 from __future__ import annotations
@@ -82,6 +85,35 @@ def report(sizes: tuple[int, ...]) -> None:
     )
 
 
+def string(tensions: Any) -> Any:
+    inner = tensions[1:-1]
+    return scipy.sparse.diags_array(
+        [-inner, tensions[1:] + tensions[:-1], -inner], offsets=[-1, 0, 1], format="csc"
+    )
+
+
+def report_modes(name: str, matrix: Callable[[Any], Any], size: int, rounds: int) -> None:
+    def frequencies(x: Any) -> Any:
+        values = scipy.sparse.linalg.eigsh(matrix(x), 6, sigma=0, return_eigenvectors=False)
+        return np.sqrt(values).sum()
+
+    rng, jobs = np.random.default_rng(0), [frequencies, with_gradient(frequencies)]
+    times = np.zeros((rounds + 1, 2))
+    for row in times:  # the first has the check, and is left out
+        x = rng.uniform(1, 2, size)
+        for column, job in enumerate(jobs):
+            start = time.process_time()
+            job(x)
+            row[column] = time.process_time() - start
+    plain, ours = times[1:].T
+    print(f"{name:>9}: eigsh {np.median(ours):.3f} s, {np.median(ours / plain):.2f} times SciPy's")
+
+
 if __name__ == "__main__":
     for grid in GRIDS:
         report(grid)
+    membrane = laplacian((250, 400))
+    report_modes(
+        "membrane", lambda x: membrane + scipy.sparse.diags_array(1e-4 * x), 100_000, ROUNDS
+    )
+    report_modes("string", string, 100_001, 6 * ROUNDS)

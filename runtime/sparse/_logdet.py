@@ -19,8 +19,8 @@ from ._array import square_matrix
 from ._entries import holding
 from ._factors import Factoriser
 from ._hints import MatrixLike
+from ._operators import inexact
 from ._selected_inverse import selected_inverse
-from ._solvers import solver_dtype
 
 _COLUMNS_AT_ONCE = 32
 
@@ -108,6 +108,6 @@ def logdet(A: MatrixLike) -> Var:
     matrix = square_matrix("logdet", A)
     if matrix.values.dtype.kind == "c":
         raise TypeError("logdet: the matrix is complex; pass a real one, or use jt.linalg.slogdet")
-    values = as_var(matrix.values, "logdet", solver_dtype(matrix.values))
+    values = as_var(matrix.values, "logdet", inexact(matrix.values.dtype))
     op = _LogDeterminant(matrix.pattern)
     return numpy_code((), values.dtype, [values], op.forward, vjp=op.vjp, name="logdet")

@@ -1,4 +1,4 @@
-"""The public sparse solvers, which take SciPy's arguments and build the op of `_systems.py`."""
+"""The public sparse solvers, which take SciPy's arguments and build the ops that solve."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ import numpy as np
 
 from .._graph.convert import as_var
 from .._graph.refusals import NoDerivativeError
-from .._graph.spec import Array, Dims, DType
+from .._graph.spec import Array, Dims
 from .._graph.var import Var, VarLike
+from .._tracer.operands import lower
 from ._array import opened, square_matrix
 from ._entries import Entries
-from ._factors import scipy_linalg
 from ._hints import MatrixLike
-from ._preconditioners import split_preconditioner
-from ._systems import Direct, Incomplete, Iterative, System
-
-
-def solver_dtype(*operands: Var) -> DType:
-    dtypes = (x.dtype if x.dtype.kind in "fc" else np.float64 for x in operands)
-    return np.result_type(np.float32, *dtypes)
+from ._implicit import solve
+from ._krylov import Krylov
+from ._matrix_free import as_preconditioner, square_operator
+from ._operators import inexact
+from ._systems import Direct, Incomplete, System
 
 
 def right_hand_side(op: str, size: int, rhs: Any) -> Var:
@@ -73,7 +71,7 @@ class LU:
         """Solve for a vector or for columns. "T" takes the transpose, and "H" the adjoint."""
         op = self._system.op
         var = right_hand_side(op, self.shape[0], rhs)
-        dtype = solver_dtype(self._values, var)
+        dtype = inexact(self._values.dtype, var.dtype)
         values = as_var(self._values, op, dtype)
         return solve_with(self._system, as_var(var, op, dtype), [values], trans)
 
@@ -110,27 +108,25 @@ def spsolve(
 
 def iterate(op: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> Var:
     """Solve by the Krylov method of SciPy's that `op` names."""
-    if isinstance(A, scipy_linalg().LinearOperator):
-        raise NoDerivativeError(
-            f"{op}: a LinearOperator has no entries to differentiate by; pass a sparse matrix, or "
-            "solve with jt.root"
-        )
-    if options.get("shift"):
-        raise NoDerivativeError(f"{op}: shift= is not supported; subtract it from the diagonal")
-    matrix = square_matrix(op, A)
-    rhs = right_hand_side(op, matrix.shape[0], b)
+    is_hermitian = op in ("cg", "minres")
+    operator, inputs = square_operator(op, A, is_hermitian)
+    rhs = right_hand_side(op, operator.shape[0], b)
     if rhs._dims[1:] not in ((), (1,)):
         raise ValueError(f"{op}: b has shape {rhs.shape}; pass one vector, or use spsolve")
-    dtype = solver_dtype(matrix.values, rhs)
-    rhs = as_var(rhs.reshape(-1), op, dtype)
+    dtype = inexact(operator.dtype, rhs.dtype)
+    rhs = as_var(rhs.reshape(-1, 1), op, dtype)
     if isinstance(x0, str):  # "Mb", which SciPy works out
         options["x0"], x0 = x0, None
     guess = np.zeros(len(rhs)) if x0 is None else right_hand_side(op, len(rhs), x0).reshape(-1)
-    preconditioner = split_preconditioner(op, M, rhs)
     norm = np.sqrt(np.square(abs(rhs.detach())).sum())
-    aids = [as_var(guess, op, dtype), as_var(norm), *preconditioner.inputs]
-    system = Iterative(op, matrix.pattern, preconditioner.build, options)
-    return solve_with(system, rhs, [as_var(matrix.values, op, dtype), *(x.detach() for x in aids)])
+    aids = [as_var(guess, op, dtype), as_var(norm)]
+    preconditioner = None
+    if M is not None:
+        preconditioner, captured = as_preconditioner(op, M, dtype)
+        aids += captured
+    shift = as_var(lower(options.pop("shift", 0.0)), op, dtype)
+    system = Krylov(operator, preconditioner, options)
+    return solve(system, [*inputs, shift], aids, rhs)[:, 0]
 
 
 def cg(

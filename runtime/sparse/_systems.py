@@ -1,4 +1,4 @@
-"""The op that solves `A x = rhs`, differentiated implicitly, and its ways of solving.
+"""The op that solves `A x = rhs` by a factorisation, differentiated implicitly.
 
 Its derivative is a solve with the adjoint, which is this op again.
 """
@@ -15,30 +15,27 @@ from .._custom.recording import recordable
 from .._graph.reads import LostGradientError
 from .._graph.spec import Array
 from .._graph.var import Var
-from ._factors import Factoriser, scipy_linalg, singular
-from ._preconditioners import Build, matrix_or_adjoint
+from ._entries import holding
+from ._factors import Factoriser, singular
+from ._operators import adjoint_of
 from ._products import sampled_product, store_gradient
-
-_DEFAULT_RTOL = 1e-5  # SciPy's
 
 
 class System:
-    """A linear system as an op. Its inputs are the right-hand sides as columns, the entries of a
-    canonical CSC pattern, and any *aids*, which speed up the solver but keep its solution."""
+    """A linear system as an op. Its inputs are the right-hand sides as columns, and the entries of
+    a canonical CSC pattern."""
 
     def __init__(self, op: str, pattern: Any) -> None:
         self.op, self.pattern = op, pattern
 
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
+    def compute(self, inputs: list[Array], adjoint: bool, saved: dict[str, Any]) -> Any:
         """The solutions as columns. What goes into `saved` lives as long as the op."""
         raise NotImplementedError
 
-    def solve(self, *inputs: Var, adjoint: bool = False, is_derivative: bool = False) -> Var:
+    def solve(self, *inputs: Var, adjoint: bool = False) -> Var:
         def forward(_: Any, data: dict[str, Any]) -> None:
             if data["outputs"][0].size:
-                x = self.compute(data["inputs"], adjoint, is_derivative, data["saved"])
+                x = self.compute(data["inputs"], adjoint, data["saved"])
                 data["outputs"][0][...] = x
 
         rhs, vjp = inputs[0], functools.partial(self._vjp, adjoint)
@@ -48,9 +45,9 @@ class System:
 
     def _vjp(self, adjoint: bool, _: Any, data: dict[str, Any]) -> None:
         def on_arrays(*inputs: Array) -> Any:
-            return self.compute(list(inputs), not adjoint, is_derivative=True, saved={})
+            return self.compute(list(inputs), not adjoint, saved={})
 
-        on_vars = functools.partial(self.solve, adjoint=not adjoint, is_derivative=True)
+        on_vars = functools.partial(self.solve, adjoint=not adjoint)
         (x,), (dout,), outputs = data["f_outputs"], data["douts"], data["outputs"]
         if not x.size:
             return
@@ -70,9 +67,7 @@ class Factorised(System):
         super().__init__("splu", None)
         self.lu = lu
 
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
+    def compute(self, inputs: list[Array], adjoint: bool, saved: dict[str, Any]) -> Any:
         return self.lu.solve(inputs[0], "H" if adjoint else "N")
 
 
@@ -85,9 +80,7 @@ class Direct(System):
         super().__init__(op, pattern)
         self.factorise = Factoriser(op, pattern, self.method, **options)
 
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
+    def compute(self, inputs: list[Array], adjoint: bool, saved: dict[str, Any]) -> Any:
         rhs, values = inputs
         saved["factors"] = self.factorise(values)
         x = saved["factors"].lu.solve(rhs, "H" if adjoint else "N")
@@ -97,7 +90,8 @@ class Direct(System):
     def _require_solved(self, values: Array, adjoint: bool, x: Array, rhs: Array) -> None:
         """Raise if the matrix is singular. Rounding hides that from SuperLU, but not from the
         residual. Rows are scaled first, so that units and penalty terms do not count."""
-        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
+        matrix = holding(self.pattern, values)
+        matrix = adjoint_of(matrix) if adjoint else matrix
         with np.errstate(all="ignore"):
             scales = abs(matrix) @ np.ones((len(x), 1))
             residual, size = ((abs(y) / scales).max(axis=0) for y in (matrix @ x - rhs, rhs))
@@ -121,43 +115,3 @@ class Incomplete(Direct):
                 "in the M of cg, gmres, bicgstab or minres, or use splu"
             )
         super()._vjp(adjoint, _, data)
-
-
-class Iterative(System):
-    """One of SciPy's Krylov methods. The aids are the first guess, the norm of the original
-    right-hand side, and the inputs of the preconditioner. An `x0` among the options comes first."""
-
-    def __init__(self, op: str, pattern: Any, build: Build, options: dict[str, Any]) -> None:
-        super().__init__(op, pattern)
-        self.build_preconditioner, self.options = build, options
-
-    def _options_for_derivative(self, norm: Array) -> dict[str, Any]:
-        """The options for a derivative's solve, without the guess and `atol` of the original one.
-        If `rtol` is too small to be reached, `atol` ended that solve, and is made relative."""
-        left_out = ("x0", "atol", "callback", "callback_type")
-        options = {name: value for name, value in self.options.items() if name not in left_out}
-        eps, atol = float(np.finfo(norm.dtype).eps), self.options.get("atol")
-        if atol and options.get("rtol", _DEFAULT_RTOL) < eps**0.8:
-            relative = min(atol / norm, _DEFAULT_RTOL) if atol < norm else eps**0.5
-            options["rtol"] = max(float(relative), eps**0.8)
-        return options
-
-    def compute(
-        self, inputs: list[Array], adjoint: bool, is_derivative: bool, saved: dict[str, Any]
-    ) -> Any:
-        rhs, values, guess, norm, *others = inputs
-        matrix = matrix_or_adjoint(self.pattern, [values], adjoint)
-        preconditioner = self.build_preconditioner(others, adjoint)
-        options, scale = {"x0": guess.copy(), **self.options}, 1.0
-        if is_derivative:
-            options, scale = self._options_for_derivative(norm), abs(rhs).max() or 1.0
-        method = getattr(scipy_linalg(), self.op)
-        with np.errstate(all="ignore"):
-            x, status = method(matrix, rhs[:, 0] / scale, M=preconditioner, **options)
-        if status != 0:
-            solve = "the solve for the derivative" if is_derivative else "the solve"
-            raise np.linalg.LinAlgError(
-                f"{self.op}: {solve} did not converge (info={status}); raise maxiter or rtol, "
-                "pass a preconditioner M, or use spsolve"
-            )
-        return x[:, None] * scale

@@ -94,3 +94,69 @@ iterates(spla.cg, definite)
 iterates(spla.minres, definite)
 iterates(spla.gmres, regular)
 iterates(spla.bicgstab, regular)
+
+unedited_row(
+    "sparse.linalg.LinearOperator",
+    lambda v, b: spla.gmres(spla.LinearOperator((3, 3), regular(v).dot), b, rtol=1e-13)[0],
+    (6,),
+    (3,),
+)
+unedited_row(
+    "sparse.linalg.aslinearoperator",
+    lambda v, b: spla.cg(2 * spla.aslinearoperator(definite(v)), b, rtol=1e-13)[0],
+    (6,),
+    (3,),
+)
+unedited_row("sparse.linalg.expm", lambda v: spla.expm(scattered(v).tocsc()).toarray(), (6,))
+unedited_row(
+    "sparse.linalg.expm_multiply",
+    lambda v, b: spla.expm_multiply(scattered(v), b),
+    (6,),
+    (3,),
+    dtypes=DOUBLE,
+)
+unedited_row(
+    "sparse.linalg.expm_multiply",
+    lambda v, t: spla.expm_multiply(scattered(v), np.eye(3, 2), t[0], t[0] + t[1], 3),
+    (6,),
+    uniform((2,), 0.2, 0.6),
+)
+
+
+def chain(v, below=None):
+    """A matrix whose eigenvalues are near 1 to 5, and symmetric unless `below` is given."""
+    beside = v[:4] / 8
+    diagonals = [beside if below is None else below, np.arange(1, 6) + v[1:] / 8, beside]
+    return sp.diags(diagonals, [-1, 0, 1], format="csc")
+
+
+def without_signs(values, vectors):
+    return values, vectors * vectors[0]
+
+
+def largest_of_eigs(v):
+    values, vectors = spla.eigs(chain(v, np.full(4, 0.1)), 1)
+    return values.real, abs(vectors) ** 2
+
+
+def truncated(v):
+    u, s, vh = spla.svds(chain(v, np.ones(4))[:, :4], 2)
+    return s, u * s @ vh
+
+
+def by_lobpcg(v):
+    matrix = sp.block_diag([chain(v), 7 * sp.identity(2)])
+    start = np.cos(np.arange(7.0))[:, None]
+    return without_signs(*spla.lobpcg(matrix, start, tol=1e-12, maxiter=200, largest=False))
+
+
+unedited_row("sparse.linalg.eigsh", lambda v: without_signs(*spla.eigsh(chain(v), 2)), (6,))
+unedited_row(
+    "sparse.linalg.eigsh",
+    lambda v, m: without_signs(*spla.eigsh(chain(v), 2, sp.diags(m).tocsc(), sigma=0)),
+    (6,),
+    uniform((5,), 1, 1.2),
+)
+unedited_row("sparse.linalg.eigs", largest_of_eigs, (6,))
+unedited_row("sparse.linalg.svds", truncated, (6,))
+unedited_row("sparse.linalg.lobpcg", by_lobpcg, (6,))

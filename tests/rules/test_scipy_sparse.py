@@ -310,13 +310,6 @@ def writes_into_a_global(x):
     [
         (lambda x: spla.spsolve(sp.diags(x - x[0]), x), np.linalg.LinAlgError, "is singular"),
         (lambda x: spla.cg(SECOND_DIFFERENCE, x, maxiter=1), np.linalg.LinAlgError, "not converge"),
-        (lambda x: spla.minres(SECOND_DIFFERENCE, x, shift=1), NotImplementedError, "shift="),
-        (
-            lambda x: spla.cg(spla.aslinearoperator(SECOND_DIFFERENCE), x),
-            NotImplementedError,
-            "cg: a LinearOperator",
-        ),
-        (lambda x: spla.eigsh(sp.diags(x).tocsc(), 1), LostGradientError, "no derivative rule"),
         (lambda x: spla.lsqr(SECOND_DIFFERENCE, x), NotImplementedError, "lsqr: its iteration"),
         (lambda x: spla.splu(sp.diags(x)).U, AttributeError, "use jt.sparse.logdet"),
         (lambda x: sp.diags(x).astype("f", casting="safe"), TypeError, "astype: casting='safe'"),

@@ -5,4 +5,4 @@ depends on an input has a Var as its `.data`. A rule takes it apart, computes wi
 `jt.sparse`, and puts the result into such an object again.
 """
 
-from . import constructors, methods, solvers  # noqa: F401
+from . import constructors, exponentials, methods, solvers, spectra  # noqa: F401

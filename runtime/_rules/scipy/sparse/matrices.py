@@ -9,11 +9,15 @@ import numpy as np
 import scipy.sparse
 
 from ...._graph import reads
+from ...._graph.context import current_journal
 from ...._graph.dispatch import instead_of
+from ...._graph.var import Var
 from ...._tracer import operands
+from ...._tracer.errors import raise_now
 from ....sparse._array import SparseArray, opened
 from ....sparse._entries import LISTED, Entries
 from ....sparse._listed import holds_elements, listed_of_entries
+from ....sparse._matrix_free import depends_on_inputs
 from . import storage
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
@@ -76,6 +80,19 @@ def _has_active_argument(*args: Any, **kwargs: Any) -> bool:
     return is_active(operands.all_of(args, kwargs))
 
 
+def holds_input(*args: Any, **kwargs: Any) -> bool:
+    """Whether a call is active, counting a `LinearOperator` that closes over an input."""
+    given = operands.all_of(args, kwargs)
+    return is_active(given) or any(depends_on_inputs(x) for x in given if hasattr(x, "matvec"))
+
+
+def computed(x: Var) -> Var:
+    """Compute a result now, since a program may expect its error from the call."""
+    with reads.following(True):
+        raise_now(x)
+    return x
+
+
 def enter_rule(
     function: Any,
     rule: Callable[..., Any],
@@ -99,3 +116,17 @@ def enter_rule(
         ):
             storage.mark(given)
         return given
+
+
+def enter_iteration(
+    function: Any, rule: Callable[..., Any], applies: Callable[..., bool] = holds_input
+) -> None:
+    """`enter_rule` for an iterative method, which may take a `LinearOperator`."""
+
+    def without_trial(*args: Any, **kwargs: Any) -> Any:
+        # An automatic plan would be dropped for its callbacks, after a run of the whole iteration.
+        if (journal := current_journal()) and journal.is_trial:
+            journal.block("an iteration would run once more")
+        return rule(*args, **kwargs)
+
+    enter_rule(function, without_trial, applies)

@@ -8,39 +8,22 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.sparse.linalg
 
-from ...._graph import reads
 from ...._graph.convert import as_var
 from ...._graph.var import Var
-from ...._tracer.errors import raise_now
 from ...._tracer.operands import shown
 from ....sparse import _solvers as solvers
-from ....sparse._preconditioners import depends_on_inputs
 from ....sparse._systems import Factorised
 from ..arguments import signature_of
-from .matrices import enter_rule, is_active
-
-
-def _computed(x: Var) -> Var:
-    """Compute a solution now, since a program may expect its error from the call."""
-    with reads.following(True):
-        raise_now(x)
-    return x
+from .matrices import computed, enter_iteration, enter_rule
 
 
 def _spsolve(*args: Any, **kwargs: Any) -> Var:
-    return _computed(solvers.spsolve(*args, **kwargs))
+    return computed(solvers.spsolve(*args, **kwargs))
 
 
 def _iterate(name: str, *args: Any, **kwargs: Any) -> tuple[Var, int]:
     info = 0  # SciPy's code for success: a solve that has not converged raises
-    return _computed(solvers.iterate(name, *args, **kwargs)), info
-
-
-def _holds_input(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> bool:
-    """Whether a solve is active, counting a preconditioner that closes over an input."""
-    if is_active([A, b, x0, M, *options.values()]):
-        return True
-    return hasattr(M, "matvec") and depends_on_inputs(M, np.ones(M.shape[1], np.asarray(b).dtype))
+    return computed(solvers.iterate(name, *args, **kwargs)), info
 
 
 class _Factors(solvers.LU):
@@ -83,11 +66,6 @@ enter_rule(scipy.sparse.linalg.spilu, functools.partial(_factorise, "spilu"))
 enter_rule(scipy.sparse.linalg.factorized, lambda A: _Factors("splu", A).solve)
 enter_rule(scipy.sparse.linalg.SuperLU.solve, _solve_constant)
 for _name in ("bicgstab", "cg", "gmres", "minres"):
-    enter_rule(
-        getattr(scipy.sparse.linalg, _name), functools.partial(_iterate, _name), _holds_input
-    )
-for _name in (
-    *("bicg", "cgs", "expm_multiply", "gcrotmk", "lgmres"),
-    *("lobpcg", "lsmr", "lsqr", "qmr", "tfqmr"),
-):
-    enter_rule(getattr(scipy.sparse.linalg, _name), functools.partial(_refuse, _name))
+    enter_iteration(getattr(scipy.sparse.linalg, _name), functools.partial(_iterate, _name))
+for _name in ("bicg", "cgs", "gcrotmk", "lgmres", "lsmr", "lsqr", "qmr", "tfqmr"):
+    enter_iteration(getattr(scipy.sparse.linalg, _name), functools.partial(_refuse, _name))

@@ -24,7 +24,7 @@ from scipy.spatial import Delaunay, cKDTree
 
 from ...._graph import reads
 from ...._graph.convert import as_var
-from ...._graph.dispatch import instead_of, when_active
+from ...._graph.dispatch import instead_of
 from ...._graph.engine import glue
 from ...._graph.refusals import LostGradientError
 from ...._graph.sites import user_site
@@ -41,6 +41,7 @@ from ...estimates import exempt_from_differences, with_derivatives_of
 from ..arguments import double, real
 from ..blocks import by_blocks
 from ..objects import field, set_fields
+from ..spatial.qhull import calling_qhull
 from ..traces import require_values
 from . import clough_tocher, triangulations
 from .objects import guard, shaped_as_query
@@ -79,7 +80,7 @@ def _build(self: Any, init: Callable[..., None], given: Any, values: Var, rescal
     """Call `init(points, values)` on plain arrays, and then put in the points if they are
     active."""
     if not operands.any_active([given]):
-        init(given, _now(values))
+        calling_qhull(init, given, _now(values))
         return
     if isinstance(given, Delaunay):  # of active points, with options that are not known here
         points = _points_of(given)
@@ -87,7 +88,7 @@ def _build(self: Any, init: Callable[..., None], given: Any, values: Var, rescal
         init(given._real, _now(values))
     else:
         points = _coordinates(given)
-        init(_now(points), _now(values))
+        calling_qhull(init, _now(points), _now(values))
     if rescale:
         # The offset cancels. It has NumPy's own rounding, which may decide a triangulation.
         mean = Lookup("mean of the points", partial(np.mean, axis=0))
@@ -249,16 +250,21 @@ def _cubic(self: Any, *args: Any) -> Any:
     return _filled(self, x, is_inside, inside, shape)
 
 
-def _enter(kind: Any, init: Callable[..., None], call: Callable[..., Any]) -> None:
-    @instead_of(kind.__init__)
-    def initialise(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        (init if operands.any_active([args, kwargs]) else kind.__init__)(self, *args, **kwargs)
+def _replace(function: Any, rule: Callable[..., Any]) -> None:
+    @instead_of(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if operands.any_active([operands.unpacked(args), kwargs]):
+            return rule(*operands.unpacked(args), **kwargs)
+        return calling_qhull(function, *args, **kwargs)
 
-    @when_active(kind)  # the tracer does not look inside a compiled constructor
+
+def _enter(kind: Any, init: Callable[..., None], call: Callable[..., Any]) -> None:
     def construct(*args: Any, **kwargs: Any) -> Any:
         init(instance := kind.__new__(kind), *args, **kwargs)
         return instance
 
+    _replace(kind, construct)  # the tracer does not look inside a compiled constructor
+    _replace(kind.__init__, init)  # which a subclass calls
     _CALLS[kind] = call
 
 
@@ -277,7 +283,6 @@ for _method in {kind.__call__ for kind in _CALLS}:  # two of them inherit the sa
     instead_of(_method)(partial(_call, _method))
 
 
-@when_active(griddata)
 def _griddata(
     points: Any,
     values: Any,
@@ -302,3 +307,6 @@ def _griddata(
         f"{_OP}: unknown interpolation method {method!r} for {ndim} dimensional data; use "
         "'nearest', 'linear', or in up to two dimensions 'cubic'"
     )
+
+
+_replace(griddata, _griddata)

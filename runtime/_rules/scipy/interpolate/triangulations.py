@@ -9,11 +9,12 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from ...._graph.spec import Array
+from ..spatial.qhull import calling_qhull
 
 
 @functools.lru_cache(maxsize=1)  # a plan may ask many times for the same points
 def _triangulated(coordinates: bytes, ndim: int) -> Any:
-    return Delaunay(np.frombuffer(coordinates).reshape(-1, ndim))
+    return calling_qhull(Delaunay, np.frombuffer(coordinates).reshape(-1, ndim))
 
 
 def at(known: Any, points: Array) -> Any:

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from ...._graph.dispatch import when_active
 from ...._tracer.unfollowed import call_compiled
-from . import distance_rules, rotation_rules  # noqa: F401
+from . import distance_rules, qhull, rotation_rules  # noqa: F401
 
 # Its Python only wraps a compiled base.
 when_active(KDTree)(partial(call_compiled, KDTree))

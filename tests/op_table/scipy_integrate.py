@@ -27,10 +27,10 @@ def by_odeint(k):
 
 
 def to_an_event(k):
-    def rising(t, y):
-        return np.where(t > k[0] / 9, 2 + k * y, 1)
+    def level(t, y, k):
+        return y[0] - k[0] - 0.01
 
-    found = integrate.solve_ivp(rising, (0, 0.4), k, events=lambda t, y: y[0] - k[0] - 0.5, **TIGHT)
+    found = integrate.solve_ivp(pendulum, (0, 0.2), k, "DOP853", events=level, args=(k,), **TIGHT)
     return found.t_events[0], found.y_events[0]
 
 
@@ -61,8 +61,8 @@ def by_fixed_quad(k, end):
 
 unedited_row("integrate.solve_ivp", by_solve_ivp, RATES, SCALAR)
 unedited_row("integrate.odeint", by_odeint, RATES)
-unedited_row("integrate.solve_ivp", to_an_event, RATES)
-unedited_row("integrate.ode", by_ode, RATES)
+unedited_row("integrate.solve_ivp", to_an_event, RATES, maps=False)
+unedited_row("integrate.ode", by_ode, RATES, maps=False)
 unedited_row("integrate.quad_vec", by_quad_vec, RATES, SCALAR)
 unedited_row("integrate.quad", by_quad, RATES, SCALAR)
 unedited_row("integrate.quad", to_infinity, SCALAR, SCALAR)

@@ -65,6 +65,14 @@ class Approach:
     def is_pending(self) -> bool:
         return bool(self._waiting or self._open)
 
+    @property
+    def is_near(self) -> bool:
+        return bool(self._open)
+
+    def next_start(self) -> float:
+        """Where the next event's window opens."""
+        return self._starts[self._waiting[-1]] if self._waiting else np.inf
+
     def _levels(self, index: int) -> Levels:
         function = self.events[index].function
         active = [False] * len(self.captures)

@@ -61,6 +61,7 @@ class Solution(NamedTuple):
     states: Array  # a row for each time
     counts: Counts
     report: Any  # what SciPy has returned
+    end: float  # of the solve, which an event may have cut short
     failure: str | None = None  # SciPy's message
 
 
@@ -72,22 +73,23 @@ class Solved(NamedTuple):
     solution: Solution
     samples: Array  # the times at which the right-hand side was evaluated
     states: dict[float, Array]  # the last state at each of them, if the right-hand side branches
+    switches: list[Switch] | None = None  # in time, up to the end of the solve, if they are known
 
 
 def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Function) -> Solved:
-    """`at` evaluates the function, on any path."""
+    """`at` evaluates the function on any path, and may add to the captures."""
     samples: list[float] = []
-    states, held = {}, [at]
+    states, held = dict[float, Array](), [at]
 
-    def noting(t: float, y: Array) -> Array:
+    def with_state(t: float, y: Array) -> None:
         samples.append(t)
-        if function.branches:
-            states[t] = y.copy()
-        return held[0](t, y).copy()  # solvers write into it
+        states[t] = y.copy()
 
-    quick = function.noting(values.captures, samples.append) if function.paths else None
+    branches = bool(function.paths) and function.branches
+    note = with_state if branches else lambda t, _: samples.append(t)
+    quick = function.for_solver(values.captures, note, lambda t, y: held[0](t, y))
     try:
-        solution = solver(quick or noting, values.y0.copy(), values.span, values.times)
+        solution = solver(quick, values.y0.copy(), values.span, values.times)
         return Solved(solution, np.array(samples), states)
     finally:
         held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
@@ -100,7 +102,6 @@ def switches_in_time(
     branch, as the grid finds the switches that depend on it."""
     low, high = sorted(span.tolist())
     known = np.unique(solved.samples)
-    times = with_even_times(np.unique([low, high, *known[(low < known) & (known < high)]]))
 
     def state_at(t: float) -> Array:
         if not solved.states:
@@ -111,15 +112,22 @@ def switches_in_time(
         state: Array = (1 - fraction) * solved.states[before] + fraction * solved.states[after]
         return state
 
-    curve = ((t, state_at(t)) for t in times.tolist())
-    return list(switches_along(function.name, look, curve, 1e-10, function.most_switches))
+    def along(times: Array) -> list[Switch]:
+        curve = ((t, state_at(t)) for t in times.tolist())
+        return list(switches_along(function.name, look, curve, 1e-10, function.most_switches))
+
+    # The search may record further paths, so the question is asked again.
+    found = along(np.unique([low, high])) if function.switches_are_linear else []
+    if function.switches_are_linear:
+        return found
+    return along(with_even_times(np.unique([low, high, *known[(low < known) & (known < high)]])))
 
 
 def _key_of(values: Inputs[Array]) -> list[bytes]:
     return [x.tobytes() for x in values.flat()]
 
 
-def values_of(inputs: Inputs[Var]) -> Inputs[Array]:
+def _values_of(inputs: Inputs[Var]) -> Inputs[Array]:
     return _named(list(map(glue.value, inputs.flat())))
 
 
@@ -170,7 +178,7 @@ class Flow:
 
     def __call__(self, inputs: Inputs[Var], solved: Solved) -> tuple[Var, Var]:
         """The states, and SciPy's counts. `solved` is the solution for the inputs' values now."""
-        self._latest = _key_of(values_of(inputs)), solved, {}
+        self._latest = _key_of(_values_of(inputs)), solved, {}
 
         def compute(values: Sequence[Array]) -> tuple[Array, Counts]:
             solution = self._solved(_named(values))[0].solution
@@ -203,13 +211,12 @@ class Flow:
         directions = [direction_for(x) for x in compress(captures, active.captures)]
         sign = 1 if span[1] >= span[0] else -1
         stops = np.unique(np.append(times, span[0]))[::sign]
-        switches = []
-        if function.has_switches:
+        reach = np.append(stops, [event.t for event in self.events])
+        reach, switches = reach[[0, (sign * reach).argmax()]], solved.switches or []
+        if solved.switches is None and function.has_switches:
             look = functools.partial(function.side, captures=captures)
-            reach = np.append(stops, [event.t for event in self.events])
-            switches = switches_in_time(
-                function, look, solved, y0, reach[[0, (sign * reach).argmax()]]
-            )
+            switches = switches_in_time(function, look, solved, y0, reach)
+        switches = [x for x in switches if reach.min() <= x.before.t and x.after.t <= reach.max()]
         route = Route(stops, solved.samples, switches, self.events, float(span[1]))
 
         def attempt(kind: type[Scheme], budget: float) -> Any:
@@ -241,16 +248,16 @@ class Flow:
                 offsets = nudges([values.y0, *values.captures], [active.y0, *active.captures])
                 y0, *captures = map(np.asarray, map(np.add, [values.y0, *values.captures], offsets))
                 nearby = values._replace(y0=y0, captures=captures)
-                known[key] = self._chosen_steps(nearby, solved, active, order)._replace(
-                    offsets=offsets
-                )
+                known[key] = self._chosen_steps(
+                    nearby, solved._replace(switches=None), active, order
+                )._replace(offsets=offsets)
         return known[key]
 
     def _repetition(
         self, inputs: Inputs[Var], active: Inputs[bool], order: int
     ) -> tuple[Repetition, Grid, Var]:
         """With the grid and the initial state."""
-        scheme, grid, offsets = self._steps(values_of(inputs), active, order)
+        scheme, grid, offsets = self._steps(_values_of(inputs), active, order)
         y0, *captures = inputs.y0, *inputs.captures
         if offsets:
             y0, *captures = (

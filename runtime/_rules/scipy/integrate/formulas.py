@@ -34,6 +34,7 @@ class Formula:
         value, *verdict = roots
         self.program = Program([value], inputs)
         self.guard = Program(verdict, inputs) if verdict else None
+        self.with_guard = Program(roots, inputs) if verdict else self.program
         self.serial = next(_serials)
         self.derived: dict[Any, Any] = {}  # nothing in it may refer back to this
 

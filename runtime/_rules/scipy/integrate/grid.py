@@ -164,9 +164,10 @@ class _March:
 
     def _course(self, count: int) -> Course:
         stepper, t = self.stepper, self.now.t
-        last = len(self.stops) - 1
+        pause = self.approach.next_start() if self.approach.is_pending else self.last
         if self.moving:
-            last = int(np.searchsorted(self.stops, stepper.sign * self.moving[-1][1].t))
+            pause = min(pause, stepper.sign * self.moving[-1][1].t)
+        last = min(int(np.searchsorted(self.stops, pause)), len(self.stops) - 1)
         ahead = np.minimum(np.searchsorted(self.stops, t, "right") + np.arange(count + 1), last)
         first = np.searchsorted(stepper.samples, t, "right")
         places = first + np.arange((count + 1) * (SAMPLES_PER_STEP + 1))
@@ -178,7 +179,6 @@ class _March:
 
     def to_end(self, budget: float) -> Grid | None:
         stepper, approach = self.stepper, self.approach
-        is_watched = stepper.looks or approach.is_pending or not stepper.scheme.is_recordable
         longest = approach.at_node(0, self.now.t, self.now.jet[0], self._scale(self.now.jet)[0])
         while not approach.has_ended and self.now.t < (
             self.stops[-1] if approach.is_pending else self.last
@@ -188,6 +188,7 @@ class _March:
             if self.n_steps > budget:
                 return None
             before = self.now
+            is_watched = stepper.looks or approach.is_near or not stepper.scheme.is_recordable
             course = self._course(1 if is_watched else _TRIALS_AT_ONCE)
             start = before._replace(length=min(before.length, longest))
             try:

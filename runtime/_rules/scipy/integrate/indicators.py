@@ -101,6 +101,7 @@ class Indicators(NamedTuple):
     levels: Program | None  # gives the levels, and their marks
     n_margins: int
     depend_on_state: bool
+    is_linear: bool  # whether they are all linear in time on each piece, which is then an interval
     is_smooth: bool  # whether every op on the time or the state is known to be smooth
 
 
@@ -140,7 +141,7 @@ class _Collector:
         self.centres: list[Any] = []
         self.levels: list[tuple[Any, Any]] = []
         self.causes = 0  # what the labels and margins vary with
-        self.is_smooth = True
+        self.is_smooth = self.is_linear = True
 
     def build(self, program: Program, inputs: Sequence[Var], causes: Sequence[int]) -> list[Var]:
         """The program's results. `causes` says what each input varies with."""
@@ -149,6 +150,7 @@ class _Collector:
         varying = [(x, cause) for x, cause in zip(inputs, causes) if cause]
         subgraph = Subgraph(results, [x for x, _ in varying], lib.HG_FOLLOW_TRACES)
         known = {x: cause for x, (_, cause) in zip(subgraph.sources, varying)}
+        curved: set[Var] = set()  # these are not linear in time on each piece
         for step in _visible_steps(subgraph):
             of_inputs = [known.get(x, 0) for x in step.inputs]
             cause = 0
@@ -156,8 +158,15 @@ class _Collector:
                 cause |= each
             known.update(dict.fromkeys(step.outputs, cause))
             self.is_smooth &= _is_smooth(step)
-            count = len(self.labels) + len(self.margins)
+            count, n_centres = len(self.labels) + len(self.margins), len(self.centres)
             self._add(step, of_inputs, cause)
+            is_curved = not curved.isdisjoint(step.inputs)
+            keeps_lines = isinstance(step.op, NativeOp) and (
+                _is_choice(step) or step.op.is_linear(step)
+            )
+            curved.update(step.outputs if is_curved or not keeps_lines else ())
+            if len(self.labels) + len(self.margins) > count or len(self.centres) > n_centres:
+                self.is_linear &= not (is_curved or isinstance(step.op, (Call, Loop)))
             if _is_choice(step) and len(self.labels) + len(self.margins) > count:
                 self.causes |= cause
         return results
@@ -220,10 +229,12 @@ def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
             found.build(program, recording.inputs, causes)
         groups = found.labels, found.margins, found.centres
         if not any(groups):
-            return Indicators(None, None, 0, False, found.is_smooth)
+            return Indicators(None, None, 0, False, True, found.is_smooth)
         roots = [twin(_joined(found.labels)), twin(_joined(found.margins + found.centres))]
         n_margins = sum(x.size for x in found.margins)
         of_levels = [twin(_joined(part)) for part in zip(*found.levels)]
         program = recording.program(roots)
         levels = recording.program(of_levels) if of_levels else None
-        return Indicators(program, levels, n_margins, bool(found.causes & _STATE), found.is_smooth)
+        of_state = bool(found.causes & _STATE)
+        is_linear = found.is_linear and not of_state
+        return Indicators(program, levels, n_margins, of_state, is_linear, found.is_smooth)

@@ -31,7 +31,10 @@ def _ivp_solver(has_times: bool, options: dict[str, Any]) -> Solver:
         result = scipy.integrate.solve_ivp(function, span, y0, t_eval=t_eval, **options)
         states = np.reshape(result.y, (len(y0), len(result.t))).T
         counts = Counts(result.nfev, result.njev, result.nlu)
-        return Solution(states, counts, result, None if result.success else result.message)
+        end = span[1]
+        if result.status == 1:
+            end = max(np.concatenate(result.t_events), key=lambda t: abs(t - span[0]))
+        return Solution(states, counts, result, end, None if result.success else result.message)
 
     return solver
 

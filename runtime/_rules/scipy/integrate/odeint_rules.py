@@ -34,11 +34,11 @@ def _odeint_solver(options: dict[str, Any]) -> Solver:
                 function, y0, times, full_output=True, tfirst=True, **options
             )
         if report["message"] not in _ODEINT_SUCCESSES:
-            return Solution(states, Counts(), report, report["message"])
+            return Solution(states, Counts(), report, times[-1], report["message"])
         # SciPy leaves the entries for a repeated first time unset.
         has_moved = times[-1] != times[0]
         counts = Counts(report["nfe"][-1], report["nje"][-1]) if has_moved else Counts()
-        return Solution(states, counts, report)
+        return Solution(states, counts, report, times[-1])
 
     return solver
 
@@ -105,7 +105,7 @@ def _integrate(self: Any, t: Any, step: bool = False, relax: bool = False) -> An
         plain.f, plain._y, plain.t = function, y0, float(span[0])
         state = plain.integrate(float(span[1]), step, relax).copy()
         message = None if plain.successful() else f"return code {plain.get_return_code()}"
-        return Solution(state[None], Counts(), None, message)
+        return Solution(state[None], Counts(), None, plain.t, message)
 
     def slope(t: Any, y: Any) -> Any:
         return registry.callee(self.f)(t, y, *self.f_params)

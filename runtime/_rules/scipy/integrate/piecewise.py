@@ -145,6 +145,10 @@ class Piecewise(GuardedFunction[Path]):
     def switches_with_state(self) -> bool:
         return any(self.indicators_of(path).depend_on_state for path in self.paths)
 
+    @property
+    def switches_are_linear(self) -> bool:
+        return all(self.indicators_of(path).is_linear for path in self.paths)
+
     def indicators_of(self, path: Path) -> Indicators:
         derived = path.formula.derived
         if (found := derived.get("indicators")) is None:
@@ -173,22 +177,33 @@ class Piecewise(GuardedFunction[Path]):
             )
         return value
 
-    def noting(self, captures: Sequence[Array], note: Callable[[float], None]) -> Any:
-        """The function of a time and a state, for a solver to call thousands of times. It gives
-        each time to `note`. None if it has branches or callbacks, which need more care."""
-        if self.branches or self.calls_user_code:
-            return None
-        (path,), time, run, value = self.paths, np.zeros(()), glue.run, glue.value
-        plan, hosts, inputs = (
-            path.program.plan.native,
-            path.program.hosts,
-            [*captures[path.captures], time, time],
-        )
+    def for_solver(
+        self, captures: Sequence[Array], note: Callable[[float, Array], None], general: Any
+    ) -> Callable[[float, Array], Array]:
+        """The function of a time and a state, for a solver to call thousands of times. It tries
+        the latest path with as little Python as can be, and else calls `general`."""
+        time, run, value = np.zeros(()), glue.run, glue.value
+        plan: Any = None
+        hosts: Any = None
+        inputs: list[Array] = []
 
         def at(t: float, y: Array) -> Array:
-            note(t)
-            time[()], inputs[-1] = t, y
-            return value(run(plan, inputs, hosts)[0]).copy()  # solvers write into it
+            nonlocal plan, hosts, inputs
+            note(t, y)
+            if plan is not None:
+                time[()], inputs[-1] = t, y
+                try:
+                    results = run(plan, inputs, hosts)
+                except Exception:  # which may be that of a path not taken
+                    results = None
+                if results and (len(results) == 1 or value(results[1])):
+                    return value(results[0]).copy()  # solvers write into it
+            result: Array = general(t, y).copy()
+            path = self.by_recency[0]
+            program = path.formula.with_guard
+            plan, hosts = None if program.calls_user_code else program.plan.native, program.hosts
+            inputs = [*captures[path.captures], time, time]
+            return result
 
         return at
 

@@ -15,7 +15,7 @@ from ...._tracer import operands, registry
 from ..sparse.matrices import is_active
 from ..traces import require_values
 from .events import Event
-from .flow import Flow, Inputs, Solved, Solver, failure, solve, switches_in_time, values_of
+from .flow import Flow, Inputs, Solved, Solver, failure, solve, switches_in_time
 from .recorder import Recorder, after_failure, to_var
 
 
@@ -52,12 +52,13 @@ class Problem:
             if y0.ndim == 1:  # or else SciPy has the error
                 self.recorder(span[0], y0)
             function = self.recorder.piecewise
-            solved = solve(solver, function, values_of(self.inputs(times)), self.recorder)
+            values = Inputs(y0, span, glue.value(times), self.recorder.values)
+            solved = solve(solver, function, values, self.recorder)
             if function.branches and not solved.solution.failure:
-                reached = np.clip(
-                    span, solved.samples.min(initial=span[0]), solved.samples.max(initial=span[0])
-                )
-                switches_in_time(function, self.recorder.side, solved, y0, reached)
+                # The search also records the paths that SciPy has stepped over.
+                reached = np.array([span[0], solved.solution.end])
+                found = switches_in_time(function, self.recorder.side, solved, y0, reached)
+                return solved._replace(switches=found)
             return solved
 
     def inputs(self, times: Var) -> Inputs[Var]:

@@ -53,22 +53,22 @@ class Recorder:
             False  # from before the recording, unlike any constant among its captures
         )
         self.captures: list[Var] = beside.captures if beside else []
-        self._values: list[Array] = beside._values if beside else []  # of the captures
+        self.values: list[Array] = beside.values if beside else []  # of the captures
         self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
 
     def __call__(self, t: float, y: Array) -> Any:
-        return self.piecewise.run(Path.value_if_taken, (t, y, self._values), self._new_path)
+        return self.piecewise.run(Path.value_if_taken, (t, y, self.values), self._new_path)
 
     def _new_path(self, call: CallAt) -> tuple[Path, Array]:
         t, y, _ = call
         path, captures, value = self._record(t, y)
         self.captures += captures
-        self._values += map(glue.value, captures)
+        self.values += map(glue.value, captures)
         if self._first is None and flags.check_finite and not np.isfinite(value).all():
             # A program runs unchecked. As single ops, the one that is to blame raises.
             glue.evaluate(
                 path.program.build(
-                    list(map(snapshot, [*self._values[path.captures], np.array(t, float), y]))
+                    list(map(snapshot, [*self.values[path.captures], np.array(t, float), y]))
                 )
             )
         self._first = self._first or (t, y.copy(), value)
@@ -77,13 +77,13 @@ class Recorder:
     def side(self, t: float, y: Array) -> Side:
         """The smooth piece that a point lies on. This records paths that SciPy has stepped over."""
         with unchecked():
-            side = self.piecewise.side(t, y, self._values)
+            side = self.piecewise.side(t, y, self.values)
             if side.path is not None:
                 return side
             # The search may leave the function's domain. If the integral does so too, that raises.
             with contextlib.suppress(ArithmeticError, IndexError, ValueError):
                 self(t, y)
-            return self.piecewise.side(t, y, self._values)
+            return self.piecewise.side(t, y, self.values)
 
     @contextlib.contextmanager
     def solving(self, inputs: Sequence[Var]) -> Iterator[None]:

@@ -14,6 +14,12 @@ def load(monkeypatch, tmp_path):
     return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]
 
 
+def test_dosing(load):
+    fitted, errors = load("dosing")()
+    assert (abs(fitted - [0.4, 12, 3, 0.8, 0.3]) < 3 * errors).all()
+    assert (errors < 0.1 * fitted).all()
+
+
 def test_topology(load):
     assert load("topology")() == pytest.approx((1007.02, 216.81), abs=0.01)
 

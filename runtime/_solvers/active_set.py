@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from .._graph.spec import Array
-from .kkt_system import Hessian, KKTSystem, Matrix, Step, probes, row_sizes
+from .kkt_system import Hessian, KKTSystem, Matrix, Step, StoredHessian, probes, row_sizes
 from .krylov import max_norm
 
 _MOST_CHANGES = 500
@@ -193,15 +193,17 @@ def touching(model: Model, tolerance: Array) -> Array:
 
 
 def first_guess(model: Model, reach: float) -> tuple[Array, Array]:
-    """The sides and multipliers of a step of steepest descent that is as long as `reach`. This
-    needs no Hessian, which depends on the multipliers and may curve down across an active limit."""
+    """The sides and multipliers of a step of steepest descent that is as long as `reach`. Newton's
+    would need the multipliers, and goes uphill if the objective curves down toward a limit."""
     n, side = len(model.x), touching(model, model.rounding * np.abs(model.rows))
     multipliers = np.zeros_like(side)
     if len(side) == n:
         room = np.where(model.gradient < 0, model.upper - model.x, model.x - model.lower)
-        return np.where((side == 0) & (room <= reach), -np.sign(model.gradient), side), multipliers
+        noise = model.eps**0.5 * np.abs(model.hessian.times(model.x * probes(n)[0]))
+        is_pushed = (side == 0) & (room <= reach) & (np.abs(model.gradient) > noise)
+        return np.where(is_pushed, -np.sign(model.gradient), side), multipliers
     identity = sparse.eye_array(n, format="csr") if sparse.issparse(model.jacobian) else np.eye(n)
-    hessian = Hessian.of(identity * ((max_norm(model.gradient) or 1.0) / reach))
+    hessian = StoredHessian(identity * ((max_norm(model.gradient) or 1.0) / reach))
     model = dataclasses.replace(model, hessian=hessian, last_system=None)
     found = solve_model(model, side, multipliers, reach, np.zeros(n))
     return (found.side, found.multipliers) if found else (side, multipliers)

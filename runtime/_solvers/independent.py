@@ -62,18 +62,20 @@ class _Equations(Equation):
         with np.errstate(all="ignore"):
             eps, (residual, slope) = np.finfo(x.dtype).eps, at(x)
             step = np.where(residual == 0, 0, residual / slope)
-            beyond = step + np.where(step < 0, -4, 4) * eps * np.abs(x)  # so that x does move
-            after, slope_after = at(x - beyond)
+            # The next point is a little further, since exactly on a jump the residual may be zero.
+            moved = x - step - np.copysign(4 * eps * (np.abs(x) + eps), step)
+            after, slope_after = at(moved)
             is_regular = np.abs(slope_after - slope) < MOST_CHANGE * np.abs(slope)
             if needs_slope and not is_regular.all():
                 raise singular(self)
-            # At a jump Newton's step does not shrink. Nor does it in rounding errors, but then the
-            # residual does not follow its slope on either side.
-            is_large = np.abs(step) > eps**0.5 * np.abs(x) + eps**0.7
-            is_stuck = is_large & ~(np.abs(after) < np.abs(residual) / 2)
+            # At a jump the residual does not shrink. Nor does it in rounding errors, but then it
+            # does not follow its slope on either side.
+            back = np.where(after == 0, 0, after / slope_after)
+            is_negligible = np.abs(back) <= eps**0.5 * np.abs(x) + eps**0.7
+            is_stuck = ~(is_negligible | (np.abs(after) < np.abs(residual) / 2))
             if is_stuck.any():
-                misses = [at(x + k * step)[0] / slope - (1 + k) * step for k in (1 / 16, -1 / 16)]
-                if (is_stuck & ~(np.abs(misses).min(axis=0) > np.abs(step) / 64)).any():
+                misses = [at(moved + k * back)[0] / after - 1 - k for k in (1 / 16, -1 / 16)]
+                if (is_stuck & ~(np.abs(misses).min(axis=0) > 1 / 64)).any():
                     raise on_jump(self)
             if not (np.abs(step) <= _ACCURACY.absolute + _ACCURACY.relative * np.abs(x)).all():
                 raise not_converged(self, f"a Newton step would move x by {abs(step).max():.1e}")
@@ -178,7 +180,9 @@ def attach_elementwise_rule(
         values = function(*(y.reshape(shape) for y in (x, *flat)))
         return as_var(values, op).reshape(-1).astype(x.dtype)
 
-    closure, captures = record_closure(op, of_vector, safe_x, may_hold_only_here=True)
+    closure, captures = record_closure(
+        op, of_vector, safe_x, may_hold_only_here=not search.is_traced
+    )
     closure.require_path(op, [*captures, safe_x])
     equation = _Equations(op, closure, is_minimum)
     if x.size:

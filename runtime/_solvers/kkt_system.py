@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -38,14 +38,27 @@ class TooLargeError(np.linalg.LinAlgError):
     """MINRES has failed on a system that is too large to factorise."""
 
 
-class Hessian(NamedTuple):
-    times: Callable[[Array], Array]
-    block: Callable[[Array], Matrix]  # the rows and columns with these indices
-    is_stored: bool  # so `block` costs little
+class Hessian(Protocol):
+    is_stored: bool  # at least in large part, so that `block` costs little
 
-    @classmethod
-    def of(cls, matrix: Matrix) -> Hessian:
-        return cls(matrix.__matmul__, lambda indices: matrix[indices][:, indices], True)
+    def times(self, vector: Array) -> Array: ...
+
+    def block(self, indices: Array) -> Matrix:
+        """The rows and columns with these indices."""
+
+
+class StoredHessian:
+    is_stored = True
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+
+    def times(self, vector: Array) -> Array:
+        product: Array = self.matrix @ vector
+        return product
+
+    def block(self, indices: Array) -> Matrix:
+        return self.matrix[indices][:, indices]
 
 
 class Step(NamedTuple):
@@ -57,7 +70,8 @@ class Step(NamedTuple):
 def probes(size: int) -> Array:
     """Two vectors in no special direction, whose entries have sizes between 1/2 and 3/2."""
     rng = np.random.default_rng(0)
-    return rng.uniform(0.5, 1.5, (2, size)) * rng.choice([-1.0, 1.0], (2, size))
+    signs: Array = rng.choice([-1.0, 1.0], (2, size))
+    return signs * rng.uniform(0.5, 1.5, (2, size))
 
 
 def _dense(matrix: Matrix) -> Array:

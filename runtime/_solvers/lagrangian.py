@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from .._program.mapping import map_over
 from .._program.subgraph import Linearised, or_zeros
 from .closures import Closure, record_closure
 from .equation import Accuracy, Equation
-from .kkt_system import Hessian, Matrix, TooLargeError
+from .kkt_system import Hessian, Matrix, StoredHessian, TooLargeError
 from .krylov import MOST_DENSE
 
 _BLOCK = 64  # vectors that are multiplied with the Hessian at once
@@ -26,7 +26,10 @@ _MOST_ENTRIES = 50_000_000  # in a matrix that is formed from products
 
 
 class Terms(NamedTuple):
-    """Minimise `objective`, with `lower <= concatenate([x, constraints]) <= upper`."""
+    """Minimise `objective`, with `lower <= concatenate([x, constraints]) <= upper`.
+
+    The largest float stands for no limit, since `check_finite` would report an infinity.
+    """
 
     objective: Any
     constraints: Any
@@ -134,7 +137,10 @@ class Lagrangian(Equation):
     def values(self, captures: Sequence[Array], x: Array) -> Values:
         gradient, *outputs = self._run(self._values, captures, x, np.zeros(self.m))
         is_on_path = bool(outputs.pop()) if self.closure.has_guard else True
-        return Values(Terms(*outputs), gradient, is_on_path)
+        terms, most = Terms(*outputs), np.finfo(self.dtype).max
+        lower = np.where(terms.lower > -most, terms.lower, -np.inf)
+        upper = np.where(terms.upper < most, terms.upper, np.inf)
+        return Values(terms._replace(lower=lower, upper=upper), gradient, is_on_path)
 
     def first_order(
         self, captures: Sequence[Array], x: Array, multipliers: Array
@@ -159,52 +165,61 @@ class Lagrangian(Equation):
             parts = terms.entries, self.pattern.indices, self.pattern.indptr
             jacobian = sparse.csr_array(parts, shape=(m, n))
             if n + m <= MOST_DENSE // 2:
-                return Hessian.of(np.zeros((n, n))), jacobian.toarray()
-            return Hessian.of(sparse.csr_array((n, n))), jacobian
+                return StoredHessian(np.zeros((n, n))), jacobian.toarray()
+            return StoredHessian(sparse.csr_array((n, n))), jacobian
         products = _Products(
             self, [*captures, *(y.astype(self.dtype) for y in (x, multipliers[n:]))]
         )
-        if n <= MOST_DENSE:
-            columns = np.concatenate(list(products.columns(np.arange(n))))
-            return Hessian.of(columns[:, :n]), columns[:, n:].T
-        jacobian = products.assemble(n + np.arange(m), np.arange(n))
-        return Hessian(products.hessian_times, lambda i: products.assemble(i, i), False), jacobian
+        if n <= max(_BLOCK, m):  # the first n columns hold both
+            columns = products.columns(np.arange(n))
+            return StoredHessian(columns[:, :n]), columns[:, n:].T
+        return products, products.columns(n + np.arange(m))[:, :n]
 
 
 class _Products:
-    """Products with the symmetric matrix `[[H, J.T], [J, 0]]` at one point."""
+    """The symmetric matrix `[[H, J.T], [J, 0]]` at one point, known by its products. It serves as
+    the `Hessian` H, and keeps the columns that it has formed."""
 
     def __init__(self, lagrangian: Lagrangian, at: list[Array]) -> None:
         self.blocks, self.at = lagrangian._blocks, at
         self.n, self.size, self.dtype = lagrangian.n, lagrangian.n + lagrangian.m, lagrangian.dtype
+        self.is_stored = False
+        self._kept = self.columns(np.arange(0))
+        self._positions = np.full(self.n, -1)  # of each column of H among those kept
 
     def _times(self, vectors: Array) -> Array:
         parts = [np.ascontiguousarray(part) for part in np.split(vectors, [self.n], axis=1)]
         images = self.blocks[len(vectors)].program.run([*self.at, *parts])
         return np.concatenate(images, axis=1, dtype=float)
 
-    def hessian_times(self, vector: Array) -> Array:
+    def times(self, vector: Array) -> Array:
         if not vector.any():
             return np.zeros(self.n)
         padded = np.zeros((1, self.size), self.dtype)
         padded[0, : self.n] = vector
         return self._times(padded)[0, : self.n]
 
-    def columns(self, indices: Array) -> Iterator[Array]:
-        """These columns, as the rows of one block after another."""
-        length = max(self.blocks)
+    def _stacked(self, parts: list[Matrix]) -> Matrix:
+        return np.concatenate(parts) if self.n <= MOST_DENSE else sparse.vstack(parts, format="csr")
+
+    def columns(self, indices: Array) -> Matrix:
+        """These columns, as rows. Those of a large problem are sparse."""
+        stored: Any = np.asarray if self.n <= MOST_DENSE else sparse.csr_array
+        parts, n_entries = [stored(np.zeros((0, self.size)))], 0
+        length = 1 if len(indices) < _BLOCK // 8 and 1 in self.blocks else max(self.blocks)
         for start in range(0, len(indices), length):
             chosen = indices[start : start + length]
             units = np.zeros((length, self.size), self.dtype)
             units[np.arange(len(chosen)), chosen] = 1
-            yield self._times(units)[: len(chosen)]
-
-    def assemble(self, rows: Array, columns: Array) -> Matrix:
-        """A part of the matrix, in sparse form."""
-        blocks, n_entries = [sparse.csr_array((0, len(columns)))], 0
-        for block in self.columns(rows):
-            blocks.append(sparse.csr_array(block[:, columns]))
-            n_entries += blocks[-1].nnz
+            parts.append(stored(self._times(units)[: len(chosen)]))
+            n_entries += parts[-1].size
             if n_entries > _MOST_ENTRIES:
                 raise TooLargeError
-        return sparse.vstack(blocks, format="csr")
+        return self._stacked(parts)
+
+    def block(self, indices: Array) -> Matrix:
+        new = indices[self._positions[indices] < 0]
+        self._kept = self._stacked([self._kept, self.columns(new)])
+        self._positions[new] = self._kept.shape[0] - len(new) + np.arange(len(new))
+        self.is_stored |= len(indices) > MOST_DENSE
+        return self._kept[self._positions[indices]][:, indices]

@@ -13,13 +13,16 @@ import numpy as np
 
 from .._graph.spec import Array
 from . import active_set, jumps, krylov
-from .active_set import Model, Solution
+from .active_set import Model, Solution, Spread
 from .kkt_system import KKTSystem, Step, probes
 from .krylov import max_norm
 from .lagrangian import Lagrangian, Values
 from .verification import MOST_CHANGE, not_converged, on_jump, singular
 
 _MOST_STEPS = 60
+# How far the solver's x may be off, in units of its usual accuracy. Default tolerances often leave
+# a few percent, and the derivatives are those of the exact point all the same.
+_MOST_REACHES = 5
 # A minimum's value is accepted within `absolute + relative * abs(value)` of the true one.
 _ABSOLUTE_GAP, _RELATIVE_GAP = 1e-6, 1e-2
 
@@ -52,8 +55,9 @@ class Refinement:
         # A solver may also report a failure because it can improve no further on a solution.
         if not converged and not self.distance <= self.eps**0.4 * max_norm(start):
             raise not_converged(lagrangian, "it says so itself")
-        gap = abs(self.values.terms.objective - first.terms.objective)
-        if not gap <= _ABSOLUTE_GAP + _RELATIVE_GAP * abs(first.terms.objective):
+        # In a flat valley x may be far off, and the value still right. Uphill lies a saddle.
+        gap = first.terms.objective - self.values.terms.objective
+        if not -_ABSOLUTE_GAP <= gap <= _ABSOLUTE_GAP + _RELATIVE_GAP * abs(first.terms.objective):
             self._require_near()
 
     @property
@@ -71,7 +75,7 @@ class Refinement:
         return not_converged(self.lagrangian, evidence)
 
     def _require_near(self) -> None:
-        if not self.distance <= self.reach:
+        if not self.distance <= _MOST_REACHES * self.reach:
             raise self._too_far(self.distance)
 
     def _evaluate(self, x: Array) -> tuple[Array, Values]:
@@ -105,6 +109,14 @@ class Refinement:
             raise singular(self.lagrangian)
         return products
 
+    def _solve_model(
+        self, side: Array, multipliers: Array, floor: Array, spread: Spread | None
+    ) -> Solution:
+        found = active_set.solve_model(self.model, side, multipliers, self.reach, floor, spread)
+        if found is None:
+            raise not_converged(self.lagrangian, "no set of active constraints fits its result")
+        return found
+
     def _iterate(self, multipliers: Array) -> Solution:
         """Newton's method. The model ends at the solution, and the result is the step not taken."""
         n, (lower, upper) = len(self.start), self._bounds
@@ -121,9 +133,7 @@ class Refinement:
 
         spread, last_dx, last_size, n_reversals = None, np.zeros(n), np.inf, 0
         for n_steps in range(1, _MOST_STEPS + 1):
-            found = active_set.solve_model(self.model, side, multipliers, self.reach, floor, spread)
-            if found is None:
-                raise not_converged(self.lagrangian, "no set of active constraints fits its result")
+            found = self._solve_model(side, multipliers, floor, spread)
             # The Hessian depends on the constraints' multipliers, so those must settle too.
             changes = np.append(found.dx, (found.multipliers - multipliers)[n:])
             scales = np.append(found.spread.rows[:n], found.spread.multipliers[n:])
@@ -142,10 +152,10 @@ class Refinement:
             if not (distance := max_norm(x - self.start)) <= 1 + max_norm(self.start):
                 raise self._too_far(distance)
             side, multipliers, last_dx, last_size = found.side, found.multipliers, found.dx, size
-            system, before, spread = self.model.last_system, products, None
+            old, before, spread = self.model, products, None
             products = self._move_to(x, multipliers)
             if np.allclose(products, before, self.eps**0.7, 0):  # so the factors still serve
-                self.model.last_system = system
+                self.model.hessian, self.model.last_system = old.hessian, old.last_system
                 spread = found.spread if size <= self.eps**0.2 else None
 
         if self._is_on_kink(found):
@@ -227,6 +237,8 @@ class Refinement:
                 raise self._degenerate("its constraints are linearly dependent")
         if self._contact[1].any():
             raise self._degenerate("a bound or constraint is met, but its multiplier is zero")
+        if system.is_singular and self.lagrangian.pattern is not None:
+            raise self._degenerate("it leaves x free to move")
         if system.is_singular or self._is_multiple_root(system):
             raise singular(self.lagrangian)
         self._require_near()

@@ -1,5 +1,7 @@
 """Solvers. Their tolerances are tight, so that differences of SciPy's results mean something."""
 
+import importlib.util
+
 import numpy as np
 from scipy import optimize
 
@@ -78,6 +80,29 @@ def fit(a):
     ]
 
 
+def constrained_minimum(a):
+    """The first unknown is on its bound, and the other two share what is left."""
+    result = optimize.minimize(
+        lambda x: x @ x - 9 * x[0] - a[0] * x[1],
+        np.zeros(3),
+        jac=lambda x: 2 * x - np.array([9, a[0], 0]),
+        bounds=[(None, a[1] ** 2), (None, None), (-5, 5)],
+        constraints=optimize.LinearConstraint(np.ones(3), ub=a[0] / 4),
+        tol=1e-14,
+    )
+    return result.x, result.fun
+
+
+def bounded_squares(a):
+    result = optimize.lsq_linear(design(a), a[1] * DATA, ([a[0] / 2, -9], 9), "bvls")
+    return result.x, result.cost, result.fun
+
+
+def programme(a):
+    result = optimize.linprog([-a[0], -1], [[a[0] + 2, 1], [0.1, a[1] + 1]], [3 * a[1], 1])
+    return result.x, result.fun, result.slack, result.ineqlin.marginals
+
+
 for name in ("brentq", "brenth", "bisect", "ridder", "toms748"):
     unedited_row(f"optimize.{name}", bracketed(getattr(optimize, name)), POSITIVE)
 
@@ -89,9 +114,41 @@ for name, function in [
     ("root", lambda a: optimize.root(pair, [0.5, 0.5], (a,), tol=1e-12).x),
     ("fixed_point", lambda a: optimize.fixed_point(lambda x: np.cos(a * x), [1, 1.0], xtol=1e-12)),
     ("minimize", minimum),
+    ("minimize", constrained_minimum),
+    ("lsq_linear", bounded_squares),
+    ("nnls", lambda a: optimize.nnls(design(a), a[1] * DATA - 0.5 * TIMES)),
+    ("linprog", programme),
     ("minimize_scalar", scalar_minimum),
     ("least_squares", squares),
     ("leastsq", lambda a: optimize.leastsq(misfit, [1.0, 1.0], (a,), lambda x, a: design(a))[0]),
     ("curve_fit", fit),
 ]:
     unedited_row(f"optimize.{name}", function, POSITIVE)
+
+
+def parabola(x, a):
+    return (x - np.sin(a)) ** 2 + a**3
+
+
+def elementwise_minimum(a):
+    """The solver's first parabola is exact, and the loose tolerance keeps it from moving on."""
+    result = elementwise.find_minimum(parabola, (-2, 0.1, 3), args=(a,), tolerances={"xatol": 1e-3})
+    return result.x, result.f_x
+
+
+if importlib.util.find_spec("scipy.optimize.elementwise"):  # from SciPy 1.15 on
+    from scipy.optimize import elementwise
+
+    for name, function in [
+        ("find_root", lambda a: elementwise.find_root(lambda x, a: x**3 - a, (0, 2), args=(a,)).x),
+        ("find_minimum", elementwise_minimum),
+        (
+            "bracket_root",
+            lambda a: elementwise.bracket_root(lambda x, a: x - a**3, 9, args=(a,)).f_bracket,
+        ),
+        (
+            "bracket_minimum",
+            lambda a: elementwise.bracket_minimum(parabola, 9, args=(a,)).f_bracket,
+        ),
+    ]:
+        unedited_row(f"optimize.elementwise.{name}", function, POSITIVE)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
 from ...._graph.convert import as_var
+from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
 from ...._ops.joining import concatenate
 from ...._ops.views import broadcast, constant
 from ...._solvers.lagrangian import Terms
-from ...._tracer import operands
+from ...._tracer import operands, registry
 from .followed import Followed
 from .problem import Problem, flat_var
 from .settings import Callback, as_matrix, doubles, times
@@ -36,7 +37,7 @@ def limits_of_pairs(op: str, pairs: Any) -> Limits:
     if pairs is None or not len(pairs):
         return NO_LIMITS
     if operands.is_instance(pairs, np.ndarray) and pairs.dtype != object:
-        table = doubles(op, pairs).reshape(-1, 2)
+        table = numbers(op, pairs).reshape(-1, 2)
         return table[:, 0], table[:, 1]
 
     def number(limit: Any, default: float) -> Any:
@@ -55,18 +56,41 @@ def limits_of_arrays(bounds: Any) -> Limits:
     return lower, upper
 
 
+def numbers(op: str, value: Any) -> Any:
+    """An array of float64, which is a Var only if it depends on an input."""
+    return doubles(op, value) if operands.any_active([value]) else np.asarray(value, float)
+
+
+def _finite(op: str, limits: Any, side: int, dtype: Any) -> Var:
+    """Limits as `Terms` has them. NaN is no limit, as in `linprog`."""
+    limits, most = numbers(op, limits).reshape(-1), float(np.finfo(dtype).max)
+    return as_var(np.where(np.abs(limits) < most, limits, most if side else -most)).astype(dtype)
+
+
 def terms_of(
     op: str, objective: Var, x: Var, bounds: Limits, constraints: Sequence[Rows] = ()
 ) -> Terms:
     groups, none = [Rows(x.reshape(-1), *bounds), *constraints], constant(0, (0,), x.dtype)
 
     def limits(side: int) -> Var:
-        parts = (broadcast(doubles(op, g[1 + side]).reshape(-1), g.values.shape) for g in groups)
-        joined = concatenate(list(parts))
-        return as_var(np.where(np.isnan(joined), NO_LIMITS[side], joined))
+        parts = (_finite(op, rows[1 + side], side, x.dtype) for rows in groups)
+        return concatenate([broadcast(part, g.values.shape) for part, g in zip(parts, groups)])
 
     values = concatenate([none, *(rows.values for rows in constraints)])
     return Terms(objective, values, limits(0), limits(1), none)
+
+
+@instead_of(optimize.LinearConstraint)
+def _linear_constraint(A: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy catches warnings while it converts a dense `A`, which `compile` could not replay. So it
+    gets an empty sparse matrix of that shape."""
+    constraint, stand_in = object.__new__(optimize.LinearConstraint), A
+    if not sparse.issparse(A):
+        A = registry.callee(np.atleast_2d)(A).astype(np.float64)
+        stand_in = sparse.coo_array(A.shape) if A.ndim == 2 else A
+    registry.callee(constraint.__init__)(stand_in, *args, **kwargs)
+    constraint.A = A
+    return constraint
 
 
 class Constraint:

@@ -16,6 +16,7 @@ from ...._graph.op import Derivatives
 from ...._graph.sites import user_site
 from ...._graph.var import Var
 from ...._program.custom import CustomRule, Given
+from ...._program.subgraph import or_zeros
 from ...._solvers.lagrangian import Terms
 from ...._solvers.optimum import Optimum
 from ...._solvers.search import Outcome
@@ -87,7 +88,7 @@ class _Norm(CustomRule):
         inputs = [x.detach() for x in (*given.results, *given.kept)]
         is_inexact = numpy_code((), bool, inputs, self._is_inexact, name="check of nnls")
         slope = is_inexact / np.where(is_inexact, given.results[0], 1.0)
-        return [as_var(tangents[0] * slope)]
+        return [as_var(or_zeros(tangents, given.arguments)[0] * slope)]
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         return self.push(given, cotangents)

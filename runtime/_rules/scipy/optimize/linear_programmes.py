@@ -16,7 +16,7 @@ from ...._solvers.search import Outcome
 from ...._tracer import operands
 from ....sparse._entries import Entries
 from ..traces import require_values
-from .limits import Limits, Rows, terms_of
+from .limits import Limits, Rows, numbers, terms_of
 from .problem import Options, Problem, rule_for
 from .settings import as_matrix, doubles, times
 
@@ -41,7 +41,7 @@ def _none_as_nan(value: Any) -> Any:
 
 def _bounds(given: Any) -> Limits:
     """From one pair for all unknowns, or one for each. NaN is no limit."""
-    table = doubles("linprog", _none_as_nan(given) if operands.any_active([given]) else given)
+    table = numbers("linprog", _none_as_nan(given) if operands.any_active([given]) else given)
     if given is None or not table.size:
         return 0.0, np.inf
     return table.reshape(-1, 2)[:, 0], table.reshape(-1, 2)[:, 1]

@@ -105,13 +105,13 @@ class Problem:
                 f"{self.op}: at {user_site()} the problem depends on an input, and its derivative "
                 f"with {self.unsupported[0]} is not supported; {self.unsupported[1]}"
             )
+        if search.is_traced:
+            self._require_replayable()
         return search, outcome
 
     @contextlib.contextmanager
     def recording(self, search: Search, outcome: Outcome) -> Iterator[None]:
         """The scope in which the functions are recorded at the solution."""
-        if search.is_traced:
-            self._require_replayable()
         for function in self.functions.values():
             search.evaluate(function.move_away_from, outcome.x)
             function.is_being_recorded = True

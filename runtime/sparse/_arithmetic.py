@@ -51,7 +51,7 @@ def add(left: Any, right: Any) -> Any:
         raise ValueError(f"add: sparse shapes {left.shape} and {right.shape} must be equal")
     (rows, columns, values), (i, j, added) = left.coordinates(), right.coordinates()
     joined = np.append(rows, i), np.append(columns, j), concatenate([values, added])
-    result = left.assembled(left.shape, *joined)
+    result = left.assembled(left.shape, *joined, left.pattern.format)
     if left.pattern.format == right.pattern.format == "dok":  # which is still being assembled
         return result.in_format("dok")
     return _compressed_like(result, left)

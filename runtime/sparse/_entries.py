@@ -52,12 +52,14 @@ def take_by_id(values: Var, wanted: Any) -> Var:
     positions = np.asarray(wanted).astype(np.intp)
     if not positions.all():
         return concatenate([constant(0, (1,), values.dtype), values])[positions]
-    is_all_in_order = np.array_equal(positions, np.arange(1, len(values) + 1))
-    return values if is_all_in_order else values[positions - 1]
+    if positions.shape == values._dims and (positions[1:] > positions[:-1]).all():
+        return values  # all of them, in order
+    positions -= 1
+    return values[positions]
 
 
 def ids_at(pattern: Any, rows: Array, columns: Array) -> Array:
-    """The ids of the entries at these places in a CSR pattern without duplicates."""
+    """The ids of the entries at these places in a CSR or CSC pattern without duplicates."""
     if not rows.size:
         return np.zeros(0, np.intp)
     found = holding(pattern, entry_ids((pattern.nnz,)))[rows, columns]
@@ -93,9 +95,13 @@ class Entries:
         coo = holding(self.pattern, entry_ids(self.values._dims)).tocoo(copy=False)
         return coo.row, coo.col, take_by_id(self.values.reshape(-1), coo.data)
 
-    def assembled(self, shape: Dims, rows: Array, columns: Array, values: Var) -> Entries:
-        """A CSR matrix of the same kind as this one, with the values at each place summed."""
-        kind = scipy_sparse().csr_matrix if self.is_matrix else scipy_sparse().csr_array
+    def assembled(
+        self, shape: Dims, rows: Array, columns: Array, values: Var, format: str | None = None
+    ) -> Entries:
+        """A matrix of the same kind as this one, with the values at each place summed. It is CSC if
+        that is the `format`, and otherwise CSR."""
+        flavour = "matrix" if self.is_matrix else "array"
+        kind = getattr(scipy_sparse(), f"{'csc' if format == 'csc' else 'csr'}_{flavour}")
         pattern = kind((np.ones(len(rows), bool), (rows, columns)), shape=shape)
         pattern.sum_duplicates()  # which the constructor leaves out in SciPy 1.13
         positions = ids_at(pattern, rows, columns) - 1
@@ -114,7 +120,9 @@ class Entries:
             return self
         source = self
         if self.pattern.format == "coo" and len(self.shape) == 2:
-            source = self.assembled(self.shape, *self.coordinates())
+            source = self.assembled(self.shape, *self.coordinates(), format)
+            if source.pattern.format == format:
+                return source
         result: Entries = rearranged(lambda matrix: matrix.asformat(format), source)
         return result
 

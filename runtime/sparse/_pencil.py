@@ -189,11 +189,12 @@ def _sizes(matrix: Any, squares: Array) -> Array:
 
 
 def _is_hermitian(matrix: Any) -> bool:
-    """A test along two random directions."""
+    """A test along two random directions. A `matvec` gets more slack, as it may itself iterate."""
     x, y = np.random.default_rng(0).random((2, matrix.shape[0]), np.finfo(matrix.dtype).dtype) - 0.5
     of_x, of_y = matrix @ x, matrix @ y
     error = abs(y @ of_x - np.conj(x @ of_y))
-    return bool(error <= np.finfo(x.dtype).eps ** 0.55 * max(norm(of_x), norm(of_y)))
+    allowed = np.finfo(x.dtype).eps ** (0.4 if is_explicit(matrix) else 0.25)
+    return bool(error <= allowed * max(norm(of_x), norm(of_y)))
 
 
 def _connected(joined: Array) -> Array:

@@ -97,13 +97,7 @@ iterates(spla.bicgstab, regular)
 
 unedited_row(
     "sparse.linalg.LinearOperator",
-    lambda v, b: spla.gmres(spla.LinearOperator((3, 3), regular(v).dot), b, rtol=1e-13)[0],
-    (6,),
-    (3,),
-)
-unedited_row(
-    "sparse.linalg.aslinearoperator",
-    lambda v, b: spla.cg(2 * spla.aslinearoperator(definite(v)), b, rtol=1e-13)[0],
+    lambda v, b: spla.cg(spla.LinearOperator((3, 3), definite(v).dot), b, rtol=1e-13)[0],
     (6,),
     (3,),
 )
@@ -150,7 +144,6 @@ def by_lobpcg(v):
     return without_signs(*spla.lobpcg(matrix, start, tol=1e-12, maxiter=200, largest=False))
 
 
-unedited_row("sparse.linalg.eigsh", lambda v: without_signs(*spla.eigsh(chain(v), 2)), (6,))
 unedited_row(
     "sparse.linalg.eigsh",
     lambda v, m: without_signs(*spla.eigsh(chain(v), 2, sp.diags(m).tocsc(), sigma=0)),

@@ -76,10 +76,16 @@ def differences(function, x, step):
 
 def assert_derivatives(program, reference, x=P, tolerance=1e-6):
     """The value, both modes and the Hessian. Returns the gradient and the Hessian expected."""
-    gradient = differences(reference, x, 1e-3)
-    hessian = differences(lambda y: differences(reference, y, 1e-3), x, 1e-3)
+    expected, step = reference(x), 1e-3
+    samples = [
+        [reference(x + i * step * np.array(e)) - expected for i in (-2, -1, 1, 2)]
+        for e in ((1, 0), (0, 1), (1, 1))
+    ]
+    gradient = np.dot(samples[:2], [1, -8, 8, -1]) / (12 * step)
+    a, b, both = np.dot(samples, [-1, 16, 16, -1]) / (12 * step**2)
+    hessian = np.array([[a, (both - a - b) / 2], [(both - a - b) / 2, b]])
     value, found = jt.value_and_grad(program)(x)
-    assert_close(value, reference(x), tolerance)
+    assert_close(value, expected, tolerance)
     assert_close(found, gradient, tolerance)
     assert_close(jt.jvp(program, (x,), (DIRECTION,))[1], gradient @ DIRECTION, tolerance)
     assert_close(jt.hessian(program)(x), hessian, 10 * tolerance)

@@ -101,10 +101,8 @@ def _expm(A: Any) -> Any:
         i, j = np.broadcast_arrays(members[:, :, None], members[:, None, :])
         parts.append((i.ravel(), j.ravel(), linalg.expm(stack).reshape(-1)))
     all_rows, all_columns, entries = zip(*parts)
-    result = matrix.assembled(
-        matrix.shape, np.concatenate(all_rows), np.concatenate(all_columns), concatenate(entries)
-    )
-    return result.in_format("csc" if given.pattern.format == "csc" else "csr")
+    joined = np.concatenate(all_rows), np.concatenate(all_columns), concatenate(entries)
+    return matrix.assembled(matrix.shape, *joined, given.pattern.format)
 
 
 enter_iteration(spla.expm_multiply, _expm_multiply)

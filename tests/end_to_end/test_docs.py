@@ -68,7 +68,8 @@ def test_the_list_of_special_functions_is_the_table_of_rules():
 
 
 def test_the_list_of_scipys_functions_is_that_of_the_rows():
-    sections = (ROOT / "docs/scipy.md").read_text().split("\n### ")[1:]
+    sections = (ROOT / "docs/scipy.md").read_text().partition("## Every function")[2]
+    sections = sections.split("\n### ")[1:]
     groups = [re.findall(r"`([\w.]+)`", section) for section in sections]
     documented = {f"{module}.{name}" for module, *names in groups for name in names}
     rows = {row.name.rpartition(".")[0] for row in ROWS if row.name.startswith("scipy.")}

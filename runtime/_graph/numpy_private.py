@@ -17,6 +17,15 @@ ARRAY_CONVERTER: Any = getattr(
     sys.modules.get("numpy._core._multiarray_umath"), "_array_converter", None
 )
 
+# These call an object's own method for `np.argmax` and its kin. They are compiled from NumPy 2.6
+# on.
+_FROM_NUMERIC = sys.modules.get("numpy._core.fromnumeric")
+COMPILED_DELEGATORS: dict[str, Any] = {
+    name: function
+    for name in ("_wrapfunc", "_wrapit")
+    if inspect.isbuiltin(function := getattr(_FROM_NUMERIC, name, None))
+}
+
 # The Python behind the methods `sum`, `mean` and their kin, or None. Without it, such a method of a
 # subclass of ndarray raises if its array depends on an input.
 np.zeros(1).mean()  # which imports it

@@ -89,7 +89,7 @@ def _is_whole(leaf: Any) -> bool:
 
 
 def _is_equal(a: Any, b: Any) -> bool:
-    if not isinstance(a, (np.ndarray, float, complex, np.inexact)):
+    if not (isinstance(a, np.ndarray) or is_floating(a)):
         return bool(a == b)
     if isinstance(a, np.ndarray) and a.dtype.hasobject:
         return bool(a.tolist() == b.tolist())
@@ -173,7 +173,13 @@ def call(
         require_no_hidden_input(function, leaves, has_slopes=True)
         given_values[home] = repeated.name, bool(outputs.forms)
     if not all(is_floating(leaf) or _is_whole(leaf) for leaf in leaves):
-        if leaves != [result] or isinstance(result, np.ndarray) or outputs.written:
+        if (
+            len(leaves) > 1
+            or leaves[0] is not result
+            or operands.is_pandas(result)
+            or isinstance(result, np.ndarray)
+            or outputs.written
+        ):
             raise NoRuleError(repeated.name)
         return _Object(repeated, point, result)
     if all(isinstance(leaf, (str, bytes)) for leaf in leaves) and (leaves or result is None):

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._array.adoption import is_subclassed, real_array, without_class
+from .._array.tables import Labels
 from .._checks.extra_runs import without_warnings
-from .._graph import reads, tree
+from .._graph import dispatch, reads, tree
 from .._graph.context import in_custom_op, unjournaled
 from .._graph.convert import as_var
 from .._graph.engine import glue
@@ -33,12 +35,16 @@ class Form(NamedTuple):
     dtype: DType
     kind: type  # np.ndarray, np.generic, or else that of a Python number
     order: Any = "C"
+    model: Any = None  # a real array of a subclass, or a table, whose class and labels it has
 
     @classmethod
     def of(cls, model: Any) -> Form:
-        kinds = (kind for kind in (np.ndarray, np.generic) if isinstance(model, kind))
-        order = "F" if isinstance(model, np.ndarray) and model.flags.fnc else "C"
-        return cls(np.shape(model), np.asarray(model).dtype, next(kinds, float), order)
+        array, is_dressed = np.asarray(model), is_subclassed(model) or operands.is_table(model)
+        kinds = (kind for kind in (np.ndarray, np.generic) if isinstance(model, kind) or is_dressed)
+        order = "F" if array.flags.fnc else "C"
+        return cls(
+            array.shape, array.dtype, next(kinds, float), order, model if is_dressed else None
+        )
 
     @property
     def length(self) -> int:
@@ -47,6 +53,12 @@ class Form(NamedTuple):
     def of_numbers(self, numbers: Array) -> Any:
         whole = numbers.view(complex) if self.dtype.kind == "c" else numbers
         array = np.array(whole.reshape(self.dims), self.dtype, order=self.order)
+        if is_subclassed(self.model):
+            copy = np.ndarray.copy(self.model, "K")
+            without_class(copy)[...] = array
+            return copy
+        if self.model is not None:
+            return Labels(self.model).on(array)
         return (
             array
             if self.kind is np.ndarray
@@ -55,16 +67,18 @@ class Form(NamedTuple):
             else array.item()
         )
 
-    def of_var(self, numbers: Var) -> Var:
+    def of_var(self, numbers: Var) -> Any:
         whole = make_complex(numbers[::2], numbers[1::2]) if self.dtype.kind == "c" else numbers
         var = twin(whole.reshape(self.dims).astype(self.dtype))
         var._is_array = False
+        if self.kind is not np.ndarray:
+            return var if self.kind is np.generic else python_number(var)
+        if is_subclassed(self.model):
+            return dispatch.as_subclass(type(self.model), as_array(var), self.model)
         return (
             as_array(var)
-            if self.kind is np.ndarray
-            else var
-            if self.kind is np.generic
-            else python_number(var)
+            if self.model is None
+            else Labels(self.model).on(real_array(as_array(var)))
         )
 
 
@@ -85,6 +99,7 @@ def as_reals(value: Any) -> Array:
 
 
 def is_floating(leaf: Any) -> bool:
+    leaf = leaf.to_numpy() if operands.is_table(leaf) else leaf
     is_array = isinstance(leaf, (np.ndarray, np.generic))
     return leaf.dtype.kind in "fc" if is_array else isinstance(leaf, (float, complex))
 
@@ -145,7 +160,9 @@ class RepeatedCall:
         var = as_var(operands.as_vars(leaf))
         if not var._handle.spec.is_inexact or reads.is_convertible(var):
             return operands.plain(self.name, leaf)
-        form = Form.of(holder._blank() if type(holder) is Var else np.empty(var._dims, var.dtype))
+        form = Form.of(holder._blank() if type(holder) is Var else holder._shown())
+        if form.kind is float and form.dims:  # another object of pandas, such as an index
+            raise NoRuleError(self.name)
         flat = var.ravel()
         reals = stack([flat.real, flat.imag], -1).ravel() if form.dtype.kind == "c" else flat
         parts.append(reals.astype(_DOUBLE))

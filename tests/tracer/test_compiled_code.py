@@ -7,6 +7,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.ndimage
 import scipy.optimize
@@ -51,6 +52,19 @@ def test_differences_serve_both_modes_and_vmap():
     assert_close(pickle.loads(pickle.dumps(jt.by_differences(math.sin)))(1.0), math.sin(1))
     with pytest.raises(TypeError, match="only first derivatives"):
         jt.hessian(lambda x: f(x, 0.5)["y"].sum())(X)
+
+
+def test_differences_keep_classes_and_labels():
+    def scaled(series, array):
+        return series["b"] * series[::-1], array * array.T
+
+    def f(x):
+        series, matrix = jt.by_differences(scaled)(
+            pd.Series(x[:2], ["a", "b"]), x[None].view(np.matrix)
+        )
+        return series["a"] + (matrix * matrix.T)[0, 0]
+
+    assert_close(jt.grad(f)(X), numeric_gradient(f, X), 1e-7)
 
 
 def test_explain_lists_each_use_of_differences():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..._array.writes import as_objects
 from ..._graph import tree
 from ..._graph.convert import adopted, as_var
 from ..._graph.dispatch import instead_of, when_active
-from ..._graph.numpy_private import ARRAY_CONVERTER
+from ..._graph.numpy_private import ARRAY_CONVERTER, COMPILED_DELEGATORS
 from ..._graph.spec import as_dtype
 from ..._graph.var import Var, as_array, identity
 from ..._ops.aliases import in_order
@@ -20,6 +21,7 @@ from ..._ops.creation import arange
 from ..._ops.pointwise import astype
 from ..._tracer import item_hooks, operands, subclasses, unfollowed
 from ..._tracer.operands import presented, track
+from ..._tracer.registry import callee
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
 
@@ -194,3 +196,23 @@ class _Converter:
         return (
             array[()] if operands.is_instance(array, np.ndarray) and np.isscalar(model) else array
         )
+
+
+def _by_array(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the method of its plain array, and wrap the result as the object would."""
+    converter = callee(ARRAY_CONVERTER)(subject)
+    (array,) = callee(converter.as_arrays)(subok=False)
+    result = callee(callee(getattr)(array, name))(*args, **kwargs)
+    return callee(converter.wrap)(result, to_scalar=False)
+
+
+def _by_own_method(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method that is missing, or takes other arguments than ndarray's, is passed over."""
+    if method := callee(getattr)(subject, name, None):
+        with contextlib.suppress(TypeError):
+            return callee(method)(*args, **kwargs)
+    return _by_array(subject, name, *args, **kwargs)
+
+
+for _name, _function in COMPILED_DELEGATORS.items():
+    instead_of(_function)(_by_own_method if _name == "_wrapfunc" else _by_array)

@@ -344,7 +344,7 @@ def _of_wrapper(wrapper: Wrapper) -> Any:
     maker, function, _ = wrapper._recipe
     if maker in ("differentiable", "compile"):
         return callee(function)
-    return partial(unfollowed.call_ours, wrapper)
+    return wrapper if maker == "by_differences" else partial(unfollowed.call_ours, wrapper)
 
 
 def _of_object(function: Any) -> Any:

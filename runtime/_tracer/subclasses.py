@@ -33,7 +33,7 @@ _SHOWING = words("__format__ __repr__ __str__")
 # These touch no elements.
 _OF_THE_OBJECT = words(
     "__array_finalize__ __class_getitem__ __delattr__ __dir__ __getattribute__ __init__ "
-    "__init_subclass__ __len__ __setattr__ __sizeof__ setflags"
+    "__init_subclass__ __len__ __setattr__ __sizeof__ _set_dtype _set_shape setflags"
 )
 
 

@@ -73,6 +73,8 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
             return result
         if any(map(is_subclassed, overrides.arguments_in(given, 1))) and operands.any_active(given):
             return registry.wrap_ufunc(ufunc, method, args, kwargs)
+        if method == "__call__" and not kwargs and (own := _own_method(ufunc, args)):
+            return callee(own)()
         args = operands.unpacked(args)
         if not operands.any_active(operands.all_of(args, kwargs)):
             return getattr(ufunc, method)(*args, **kwargs)
@@ -87,6 +89,12 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     if ufunc.nout > 1 or ufunc.signature:
         return operands.presented(as_numpy_lays_out(result, ufunc, args, kwargs))
     return operands.presented(glue.lay_out(result, *args))
+
+
+def _own_method(ufunc: np.ufunc, args: Any) -> Any:
+    """For an object that is no array, `np.conj(matrix)` means `matrix.conjugate()`."""
+    is_object = len(args) == 1 and not hasattr(args[0], "__array__") and "O->O" in ufunc.types
+    return getattr(args[0], ufunc.__name__, None) if is_object else None
 
 
 def _on_vars(

@@ -174,7 +174,10 @@ def population_in_diffrax() -> dict[str, Callable[[Any], Any]]:
 
     jax.config.update("jax_enable_x64", True)
     term = diffrax.ODETerm(lambda t, y, rates: jax.numpy.stack(binding(y, rates)))
-    control, saved = diffrax.PIDController(**TOLERANCES), diffrax.SaveAt(ts=SAMPLED)
+    control, saved = (
+        diffrax.PIDController(pcoeff=0.4, icoeff=0.3, **TOLERANCES),
+        diffrax.SaveAt(ts=SAMPLED),
+    )
 
     def residuals(logs: Any, adjoint: Any) -> Any:
         rates = jax.numpy.exp(logs)
@@ -183,7 +186,7 @@ def population_in_diffrax() -> dict[str, Callable[[Any], Any]]:
             start = jax.numpy.array([dose, rates[3] / rates[4], 0])
             options = {"saveat": saved, "stepsize_controller": control, "adjoint": adjoint}
             y = diffrax.diffeqsolve(
-                term, diffrax.Kvaerno5(), 0, 24, None, start, rates, **options
+                term, diffrax.Kvaerno5(), 0, 24, 1e-6, start, rates, **options
             ).ys
             return jax.numpy.log((y[:, 0] + y[:, 2]) / dose)
 

@@ -149,6 +149,17 @@ def test_a_stiff_system_of_many_states():
     assert jt.hessian(cooled)(1.0).item() == pytest.approx(second[9], 1e-5)
 
 
+def test_a_stiff_system_whose_jacobian_is_no_band():
+    ring = np.roll(np.eye(20), 1, 0) + np.roll(np.eye(20), -1, 0) - 2 * np.eye(20)
+    start, rates = np.cos(np.arange(20.0)), np.linspace(1, 2, 20)
+
+    def solved(k):
+        return solve_ivp(lambda t, y: 50 * k * (ring @ y), (0, 0.1), start, "BDF", [0.1]).y[0, 0]
+
+    exact = numeric_gradient(lambda k: (scipy.linalg.expm(5 * k[:, None] * ring) @ start)[0], rates)
+    assert_close(gradient(solved, rates), exact, 2e-5)
+
+
 def test_a_complex_state():
     def rotated(w):
         return solve_ivp(lambda t, y: 1j * w * y, (0, 2), [1 + 0j], rtol=1e-8).y[0, -1].real

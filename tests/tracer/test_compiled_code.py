@@ -54,6 +54,7 @@ def test_differences_serve_both_modes_and_vmap():
         jt.hessian(lambda x: f(x, 0.5)["y"].sum())(X)
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_differences_keep_classes_and_labels():
     def scaled(series, array):
         return series["b"] * series[::-1], array * array.T

@@ -19,7 +19,7 @@ from .crossings import Crossing, Detector
 from .events import Approach, Arrival, Event
 from .jumps import is_within
 from .schemes import Scheme
-from .step_control import SAMPLES_PER_STEP, Course, Progress, Trial, trials
+from .step_control import SAMPLES_PER_STEP, Course, Progress, Trial, sizes_of, trials
 from .switches import Point, Switch, switches_between
 
 _LOOSEST, _TIGHTEST = 1e-5, 1e-13
@@ -159,7 +159,7 @@ class _March:
         self.explained: list[tuple[float, float]] = []
 
     def _scale(self, jet: Array) -> Array:
-        scale: Array = self.rtol * (self.floors + abs(jet))
+        scale: Array = self.rtol * sizes_of(jet, self.floors)
         return scale
 
     def _course(self, count: int) -> Course:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
+from scipy.linalg import lapack
 
 from ...._graph.op import Derivatives
 from ...._graph.spec import Array
@@ -18,6 +19,8 @@ from ...._program.custom import CustomRule, Given
 from ...._transforms import sparsity
 from .piecewise import bucket
 from .schemes import MATRIX, MOST_NEWTON_STEPS, NODES, Attempt, Radau, Variational
+
+Solve = Callable[[Array, str], Array]  # for some columns, and "N" or "T" for the transpose
 
 MOST_DENSE_STATES = 16
 _MOST_MISFIT = 1e-9
@@ -29,15 +32,21 @@ class _Factors:
 
     by_id: ClassVar[weakref.WeakValueDictionary[int, _Factors]] = weakref.WeakValueDictionary()
 
-    def __init__(self, matrix: Any, h: float, ordering: str) -> None:
-        self.lu, self.h = scipy.sparse.linalg.splu(matrix, ordering), h
+    def __init__(self, solve: Solve, h: float) -> None:
+        self._solve, self.h = solve, h
         self.by_id[id(self)] = self
 
     def solve(self, rows: Array, transposition: str = "N") -> Array:
         """The matrix has the three stages of each state side by side, which keeps a band narrow."""
         columns = rows.reshape(len(rows), 3, -1).T.reshape(-1, len(rows))
-        solution: Array = self.lu.solve(columns, transposition)
-        return solution.reshape(-1, 3, len(rows)).T.reshape(rows.shape)
+        return self._solve(columns, transposition).reshape(-1, 3, len(rows)).T.reshape(rows.shape)
+
+
+def _banded_solver(band: Array, width: int) -> Solve:
+    factors, pivots, zero_pivot = lapack.dgbtrf(band, width, width, overwrite_ab=True)
+    if zero_pivot:
+        raise RuntimeError("the matrix is singular")  # as from `splu`
+    return lambda columns, how: lapack.dgbtrs(factors, width, width, columns, pivots, how == "T")[0]
 
 
 class _Layout:
@@ -56,8 +65,10 @@ class _Layout:
         self.of_entries, self.of_diagonal = np.split(order, [places.size])
         starts = np.searchsorted(stored, np.arange(3 * size + 1) * 3 * size)
         self.indices = (stored % (3 * size)).astype(np.intc), starts.astype(np.intc)
-        is_banded = abs(rows - columns).max(initial=0) * size <= 4 * len(rows)
-        self.ordering = "NATURAL" if is_banded else "COLAMD"
+        self.width = 3 * int(abs(rows - columns).max(initial=0)) + 2  # on each side of the diagonal
+        self.is_banded = self.width * 3 * size <= 2 * len(stored)
+        across, down = np.divmod(stored, 3 * size)
+        self.in_band = 2 * self.width + down - across, across  # as LAPACK stores one
 
     def entries(self, products: Array) -> Array | None:
         """From each stage's products with `vectors`. None if any lie outside the pattern."""
@@ -69,11 +80,16 @@ class _Layout:
         fits = (abs(sums - products[:, -1].ravel()) <= _MOST_MISFIT * sizes).all()
         return entries if fits else None
 
-    def matrix(self, h: float, entries: Array) -> Any:
-        values = np.zeros(len(self.indices[0]))
+    def factorised(self, h: float, entries: Array) -> _Factors:
+        values, size = np.zeros(len(self.indices[0])), len(self.of_diagonal)
         values[self.of_entries] = (-h * MATRIX[:, :, None] * entries).ravel()
         values[self.of_diagonal] += 1
-        return scipy.sparse.csc_array((values, *self.indices), (len(self.of_diagonal),) * 2)
+        if self.is_banded:
+            band = np.zeros((3 * self.width + 1, size), order="F")
+            band[self.in_band] = values
+            return _Factors(_banded_solver(band, self.width), h)
+        matrix = scipy.sparse.csc_array((values, *self.indices), (size, size))
+        return _Factors(scipy.sparse.linalg.splu(matrix).solve, h)
 
 
 class _Solve(CustomRule):
@@ -137,7 +153,7 @@ class SparseRadau(Radau):
             layout = self._new_layout(point, constants)
             rows, columns, colours, _ = layout.pattern
             entries = self._products(point, layout.vectors, constants)[:, colours[columns], rows]
-        return _Factors(layout.matrix(float(point[1]), entries), float(point[1]), layout.ordering)
+        return layout.factorised(float(point[1]), entries)
 
     def attempt(self, t: Any, h: Any, jet: Any, constants: Sequence[Any], scale: Any) -> Attempt:
         """Newton's method keeps its matrix while the state converges fast. The jet's other rows and

@@ -44,6 +44,14 @@ class Trial(NamedTuple):
     saved: Sequence[Any]
 
 
+def sizes_of(jet: Any, floors: Any) -> Any:
+    """What errors are relative to. A derivative that passes through zero needs no shorter steps for
+    that, so it also gets the size that the others in its row have, in proportion to the state."""
+    state = abs(jet[0])
+    ratios = abs(jet).sum(1, keepdims=True) / (state + floors[0]).sum()
+    return floors + np.maximum(abs(jet), ratios * state)
+
+
 def _trial(
     scheme: Scheme, course: Course, constants: Sequence[Any], now: Progress
 ) -> tuple[Progress, Trial]:
@@ -57,7 +65,7 @@ def _trial(
     end = np.minimum(np.minimum(limit, sample), t + length)
     is_forced = course.is_forced[index]
     end = np.where(is_forced & (rejections == 0), stop, end)
-    scale = course.rtol * (course.floors + abs(jet))
+    scale = course.rtol * sizes_of(jet, course.floors)
     new, errors, saved = scheme.attempt(
         course.sign * t, course.sign * (end - t), jet, constants, scale
     )

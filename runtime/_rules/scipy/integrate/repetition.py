@@ -18,7 +18,7 @@ from .grid import Grid
 from .piecewise import Piecewise, bucket
 from .schemes import Scheme
 
-_FEWEST_ROWS = 8
+_FEWEST_ROWS = 64  # each length is planned anew, and a step of length zero costs little
 
 
 def _padded(count: int, fewest: int = _FEWEST_ROWS) -> Array:

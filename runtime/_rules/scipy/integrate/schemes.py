@@ -126,6 +126,7 @@ _TO_START = np.linalg.inv(_POWERS)[0] @ np.linalg.inv(MATRIX)
 _VALUES, _VECTORS = np.linalg.eig(MATRIX)
 _DAMPING, _MODE = float(_VALUES.real.max()), _VECTORS[:, _VALUES.real.argmax()].real
 MOST_NEWTON_STEPS = 8
+CONVERGED = 0.03  # the last change of Newton's method, over the error that a step may have
 
 
 class Radau(Scheme):
@@ -169,7 +170,7 @@ class Radau(Scheme):
             blocks = h * MATRIX.T[:, None, :, None] * np.stack(jacobians)[:, :, None]
             inverse = np.linalg.inv(np.eye(3 * size) - blocks.reshape(3 * size, 3 * size))
             changes = (self.residuals(t, h, jet, rises, constants) @ inverse).reshape(rises.shape)
-            has_converged = (abs(changes[0]) <= 1e-3 * scale[0]).all()
+            has_converged = (abs(changes[0]) <= CONVERGED * scale[0]).all()
             return rises + changes, stages, inverse, unsettled - has_converged, rounds + 1
 
         start = np.zeros((n_rows, 3, size)), np.zeros((3, size)), np.eye(3 * size), n_rows - 1.0, 0

@@ -189,6 +189,7 @@ class AdoptedMemory(Memory):
     """It holds its array weakly, and ends with it."""
 
     __slots__ = ()
+    n_filled = 0  # how many arrays have been filled with NaN so far
 
     @classmethod
     def of_array(cls, root: Array) -> None:
@@ -204,6 +205,7 @@ class AdoptedMemory(Memory):
         memory._owner = weakref.ref(owner, partial(adopted.pop, key))
         if owner.dtype.kind in "fc":  # compiled code must not see plausible numbers
             owner[...] = _FILLING
+            AdoptedMemory.n_filled += 1
         memory.__class__, memory.root = cls, None
         adopted[key] = memory
         glue.set_class(owner, True)

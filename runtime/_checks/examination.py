@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._array.adoption import require_no_filling
+from .._array.adoption import AdoptedMemory, require_no_filling
 from .._graph import reads
 from .._graph.alarms import NOT_FINITE, TIED_VECTORS, WITHOUT_CHECK, Alarm, SpecialPointError, Watch
 from .._graph.context import following, unjournaled
@@ -101,6 +101,7 @@ class Examination:
         self.keeps_symmetry = False
         self.findings: list[str] = []  # for `explain`
         self._has_ties = self._has_vars = self._is_put_off = False
+        self._n_filled = AdoptedMemory.n_filled
         self.has_effects = True  # that must be undone, unless the rehearsal shows otherwise
 
     # ---- Plain runs ----
@@ -228,8 +229,9 @@ class Examination:
         watch: Watch,
     ) -> list[Var] | None:
         """The mended derivatives, or None if the direct ones stand."""
-        for values in _computed(results):
-            require_no_filling(self.op, np.asarray(values))
+        if alarms or AdoptedMemory.n_filled != self._n_filled:  # else the results may stay lazy
+            for values in _computed(results):
+                require_no_filling(self.op, np.asarray(values))
         self.keeps_symmetry = watch.reads_one_triangle
         self._has_ties = any(x.is_exact or x.size or watch.width for x in alarms)
         try:

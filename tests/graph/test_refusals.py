@@ -37,9 +37,7 @@ def writes_outside(p):
 REFUSED = {
     "compiled code": lambda p: pickle.loads(pickle.dumps(p)),
     "an option": lambda p: scipy.linalg.qr(np.diag(p), mode="raw")[1],
-    "events": lambda p: (
-        scipy.integrate.solve_ivp(lambda t, y: -y, (0, 1), p, events=lambda t, y: y[0] - 0.5).y
-    ),
+    "a solver": lambda p: scipy.integrate.RK45(lambda t, y: -y, 0, p, 1).y,
     "a write": writes_outside,
     "an inner transform": lambda p: jt.grad(lambda q: pickle.loads(pickle.dumps(q))[1])(p),
 }

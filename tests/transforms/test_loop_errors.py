@@ -101,8 +101,8 @@ def test_a_history_that_outgrows_memory():
 
 
 def test_indexing_a_list_by_the_counter_says_to_make_it_a_var():
-    data = [0.0, 1.0, 2.0]
+    data, rows = [0.0, 1.0, 2.0], [[0.0], [1.0], [2.0]]
     with pytest.raises(TypeError, match=r"make that a Var with jt\.array"):
-        jt.fori_loop(0, 3, lambda i, total: total + data[i], 0.0)
-    for array in (jt.array(data), np.array(data)):
+        jt.fori_loop(0, 3, lambda i, total: total + rows[i][0], 0.0)
+    for array in (jt.array(data), np.array(data), data):  # a list of floats counts as an array
         assert jt.fori_loop(0, 3, lambda i, total, a=array: total + a[i], 0.0).item() == 3

@@ -79,7 +79,7 @@ class Solved(NamedTuple):
 def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Function) -> Solved:
     """`at` evaluates the function on any path, and may add to the captures."""
     samples: list[float] = []
-    states, held = dict[float, Array](), [at]
+    states: dict[float, Array] = {}
 
     def with_state(t: float, y: Array) -> None:
         samples.append(t)
@@ -87,9 +87,9 @@ def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Functi
 
     branches = bool(function.paths) and function.branches
     note = with_state if branches else lambda t, _: samples.append(t)
-    quick = function.for_solver(values.captures, note, lambda t, y: held[0](t, y))
+    held = [function.for_solver(values.captures, note, at)]
     try:
-        solution = solver(quick, values.y0.copy(), values.span, values.times)
+        solution = solver(lambda t, y: held[0](t, y), values.y0.copy(), values.span, values.times)
         return Solved(solution, np.array(samples), states)
     finally:
         held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars

@@ -158,6 +158,9 @@ typedef struct {
     bool outputs_start_as_zeros;
     /* Its result may vary for equal inputs, so a recording must not fold it. */
     bool is_impure;
+    /* Its ops that name a native kernel have no effects, and their inputs, params and output type
+     * decide their result. So a plan may merge and reorder them. */
+    bool has_pure_kernels;
     /* A host op that the engine runs, and whose params are an hg_loop_form. */
     bool is_loop;
     /* See tape.h: whether its ops stand for a tape, and its own number on tapes. That is 0 until

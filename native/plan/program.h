@@ -24,6 +24,12 @@ typedef struct {
     const char *site; /* the user's line, if it was recorded under HG_PROFILED; else NULL */
 } hg_action;
 
+/* Whether equal ones may be merged, and whether it may change places with a callback. */
+static inline bool hg_is_pure(const hg_action *action)
+{
+    return !action->payload || (action->rule->has_pure_kernels && action->n_params > 0);
+}
+
 typedef struct {
     hg_action action;
     uint32_t *operands; /* the inputs, then the outputs, as indices of variables */

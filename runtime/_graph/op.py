@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import struct
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -166,23 +168,39 @@ class NativeOp(Op):
         _native_ops[self.native.host_id] = self
 
 
+@functools.cache
+def kernel_address(name: str) -> int:
+    """The address of an `hg_native_kernel` that hatchgrad.h declares."""
+    return int(ffi.cast("uintptr_t", ffi.addressof(lib, name)))
+
+
 class HostOp(Op):
-    """A built-in op with one output that NumPy computes. Its attributes are its parameters."""
+    """A built-in op with one output that NumPy computes. Its attributes are its parameters.
+
+    If it names a native kernel, `compute` is that kernel's reference, and does what it declines.
+    """
 
     def __init__(self, name: str, reads: Sequence[int] = (0,)) -> None:
         self.name = name
         self.rule = rule_named(name).declare(reads)
+        self.rule.native.has_pure_kernels = True
 
     def compute(self, out: Array, *inputs: Array) -> None:
         raise NotImplementedError
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int] | None:
+        """The address of an `hg_native_kernel` and then its params, or None. Ops with the same
+        name, inputs, output type and params count as one, so the params must tell them apart."""
+        return None
 
     def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
         with np.errstate(all="ignore"):  # native ops do not warn either
             self.compute(outputs[0], *inputs)
 
     def build(self, inputs: Sequence[Var], dims: Dims, dtype: DType) -> Var:
-        packed = [pack(dims, dtype)]
-        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), packed)[0]
+        specs, kernel = [pack(dims, dtype)], self.native_kernel(inputs)
+        params = struct.pack(f"{len(kernel)}q", *kernel) if kernel else None
+        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), specs, params)[0]
 
 
 class LinearHostOp(HostOp):

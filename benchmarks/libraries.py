@@ -14,6 +14,7 @@ Problem = tuple[Any, Function]  # an argument, and a function of it
 
 class Library:
     xp: Any  # the NumPy-like namespace
+    numpy: Any = np  # the one that its users would write a new program with
     transforms: Any  # a namespace with JAX's names for the transforms
     expm: Function
     gammaln: Function
@@ -26,6 +27,27 @@ class Library:
         for row in rows:
             state = step(state, row)
         return state
+
+    def scan(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
+        return self.transforms.scan(step, state, rows)
+
+    def repeat(self, step: Callable[[Any, Any], Any], state: Any, count: int) -> Any:
+        return self.loop(step, state, self.constant(np.arange(count)))
+
+    def cond(self, is_true: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return self.transforms.cond(is_true, if_true, if_false)
+
+    def added(self, array: Any, index: Any, values: Any) -> Any:
+        """A copy of `array` with `values` added at `index`, which may repeat."""
+        array = array.copy()
+        np.add.at(array, index, values)
+        return array
+
+    def assigned(self, array: Any, index: Any, values: Any) -> Any:
+        """A copy of `array` with `values` at `index`."""
+        array = array.copy()
+        array[index] = values
+        return array
 
     def custom_sin(self, spelling: str) -> Function:
         """`sin` as a user's op: NumPy code forward, and `dout * cos` backward. The spelling is the
@@ -41,6 +63,12 @@ class Library:
 
     def hessian(self, loss: Function) -> Function:
         return self._one_result(self.transforms.hessian(loss))
+
+    def hessian_product(self, loss: Function) -> Function:
+        """With the argument itself as the direction."""
+        return self._one_result(
+            lambda x: self.transforms.jvp(self.transforms.grad(loss), (x,), (x,))[1]
+        )
 
     def jacobians(self, function: Function) -> Function:
         return self._one_result(self.transforms.vmap(self.transforms.jacobian(function)))
@@ -212,7 +240,8 @@ class JaxJit(Library):
         import jax.scipy
 
         jax.config.update("jax_enable_x64", True)
-        self.transforms, self.xp = jax, jax.numpy
+        self.transforms, self.xp, self.numpy = jax, jax.numpy, jax.numpy
+        self.cond, self.scan = jax.lax.cond, jax.lax.scan  # type: ignore[method-assign]
         self.expm, self.gammaln = jax.scipy.linalg.expm, jax.scipy.special.gammaln
 
     def constant(self, array: Any) -> Any:
@@ -220,6 +249,12 @@ class JaxJit(Library):
 
     def loop(self, step: Callable[[Any, Any], Any], state: Any, rows: Any) -> Any:
         return self.transforms.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
+
+    def added(self, array: Any, index: Any, values: Any) -> Any:
+        return array.at[index].add(values)
+
+    def assigned(self, array: Any, index: Any, values: Any) -> Any:
+        return array.at[index].set(values)
 
     def value_and_grad(self, loss: Function) -> Function:
         def conjugated(x: Any) -> Any:  # to the convention of the others

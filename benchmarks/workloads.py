@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import field_programs
 import numpy as np
 import whole_programs
 from libraries import Library, Problem
@@ -184,6 +185,12 @@ WORKLOADS = {
         )
         for name, (make, derivative, _) in whole_programs.PROGRAMS.items()
     },
+    **{
+        f"field: {name}": Workload(
+            make, (COMPILED, "jax.jit"), field_programs.DERIVATIVES.get(make, "value_and_grad")
+        )
+        for name, make in field_programs.PROGRAMS.items()
+    },
     "custom ops": Workload(
         partial(custom_ops, "backward"), ("hatchgrad", COMPILED, "torch", "jittor", "autograd")
     ),
@@ -229,8 +236,11 @@ WORKLOADS = {
 LARGE = (*(f"512x512 {name}" for name in DECOMPOSITIONS), "500x500 Gaussian process")
 
 PROGRAMS = tuple(f"program: {name}" for name in whole_programs.PROGRAMS)
+FIELDS = tuple(f"field: {name}" for name in field_programs.PROGRAMS)
 
 TARGETS = [
+    *(Target(name, (name,), COMPILED, ("jax.jit",), 1.25) for name in FIELDS),
+    Target("fields, geometric mean", FIELDS, COMPILED, ("jax.jit",), 0.4),
     *(
         Target(name, (f"program: {name}",), COMPILED, ("jax.jit",), limit)
         for name, (_, _, limit) in whole_programs.PROGRAMS.items()

@@ -19,7 +19,9 @@ def maxwell(library: Library, rng: np.random.Generator) -> Problem:
     xp, n = library.numpy, 32
     start = [library.constant(x) for x in rng.standard_normal((6, n, n, n))]
 
-    def curl(x: Any, y: Any, z: Any, shift: int) -> list[Any]:
+    def curl(vector: Any, shift: int) -> list[Any]:
+        x, y, z = vector
+
         def across(field: Any, axis: int) -> Any:
             return xp.roll(field, shift, axis) - field
 
@@ -32,8 +34,8 @@ def maxwell(library: Library, rng: np.random.Generator) -> Problem:
     def loss(permittivity: Any) -> Any:
         def step(fields: Any, _: Any) -> Any:
             electric, magnetic = fields[:3], fields[3:]
-            magnetic = [h - 0.4 * c for h, c in zip(magnetic, curl(*electric, shift=-1))]
-            change = curl(*magnetic, shift=1)
+            magnetic = [h - 0.4 * c for h, c in zip(magnetic, curl(electric, -1))]
+            change = curl(magnetic, 1)
             return [e - 0.4 / permittivity * c for e, c in zip(electric, change)] + magnetic
 
         return (library.repeat(step, start, 100)[2] ** 2).sum()
@@ -439,4 +441,5 @@ PROGRAMS: dict[str, Maker] = {
     "Sinkhorn on 200 points, 50 steps": transport,
     "power grid of 1,200 lines, 500 steps": oscillators,
 }
-DERIVATIVES = {network: "hessian_product"}  # methods of Library; the others take value_and_grad
+# Methods of Library. The other programs take value_and_grad.
+DERIVATIVES: dict[Maker, str] = {network: "hessian_product"}

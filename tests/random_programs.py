@@ -98,6 +98,23 @@ def join(pick, values, x):
     return np.stack([x, x * like(pick, values, x)], pick.randint(0, x.ndim))
 
 
+def shift(pick, values, x):
+    """Rolls, pads and joins along the axes that `x` has."""
+    if not x.ndim or x.size > 5000:
+        return x
+    axes, axis = some_axes(pick, x), pick.randrange(x.ndim)
+    widths = [(pick.randint(0, 2), pick.randint(0, 1)) for _ in x.shape]
+    mode = pick.choice(["edge", "wrap", "reflect", "symmetric"])
+    return pick.choice(
+        [
+            lambda: np.roll(x, [pick.choice([1, -1, 2, 7]) for _ in axes], axes) - x if axes else x,
+            lambda: np.roll(x, 1, axis) * np.roll(x, -1, axis) + x,
+            lambda: np.sin(np.pad(x, widths, mode)),
+            lambda: np.concatenate([np.flip(x, axis), np.cos(x)], axis) * 2,
+        ]
+    )()
+
+
 def product(pick, values, x):
     if not x.ndim or x.size > 2000:
         return x
@@ -134,7 +151,7 @@ def matrices(pick, values, x):
     )()
 
 
-MOVES = [*[elementwise] * 5, reduction, view, view, write, join, product, gather, matrices]
+MOVES = [*[elementwise] * 5, reduction, view, view, write, join, shift, product, gather, matrices]
 
 
 def run(seed, inputs, n_moves=14):

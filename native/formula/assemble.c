@@ -11,6 +11,7 @@ enum { REGISTER_FILE_BYTES = 1 << 15, FEWEST_LANES = 64, MOST_REGISTER_BYTES = 4
 typedef struct {
     hg_assembly shared;
     const int64_t **strides;    /* the machine's copy of each stream's strides */
+    const hg_box **boxes;       /* and of its box, if it has one */
     int32_t *shared_operands;   /* for each vector register: the operand that its values share */
     int32_t *operand_registers; /* for each operand: its vector register, or NO_REGISTER */
     int32_t *free_registers;    /* a stack of the vector registers that hold no live value */
@@ -117,6 +118,13 @@ static void set_details(assembly *a, hg_vector_instruction *it, hg_node node)
         it->may_point = !f->streams[term->stream].is_overwritten;
     } else if (it->kind == HG_VECTOR_STORE_ADD) {
         it->loop = hg_vector_loop("add", term->dtype);
+    } else if (it->kind == HG_VECTOR_PATCH) {
+        it->may_point = true;
+        it->as.patch.box = a->boxes[term->stream];
+        if (term->kernel)
+            it->loop = hg_is_real(term->dtype) ? hg_vector_loop("add", term->dtype)
+                                               : hg_loop_with_any_steps;
+        it->data = (void *)term->kernel;
     } else if (it->kind == HG_VECTOR_INDEX) {
         it->as.axis = term->axis;
     } else if (it->kind == HG_VECTOR_REDUCE && f->streams[term->stream].varies) {
@@ -138,12 +146,12 @@ static void assemble_term(assembly *a, hg_node node)
         [HG_OP_LOAD] = HG_VECTOR_LOAD,     [HG_OP_INDEX] = HG_VECTOR_INDEX,
         [HG_OP_GATHER] = HG_VECTOR_GATHER, [HG_OP_STORE] = HG_VECTOR_STORE,
         [HG_OP_REDUCE] = HG_VECTOR_REDUCE, [HG_OP_STORE_ADD] = HG_VECTOR_STORE_ADD,
-        [HG_OP_GUARD] = HG_VECTOR_GUARD,
+        [HG_OP_GUARD] = HG_VECTOR_GUARD,   [HG_OP_PATCH] = HG_VECTOR_PATCH,
     };
     const hg_term *term = &a->shared.f->terms[node];
     hg_vector_instruction *it = add(a, kinds[term->operation], term->dtype);
-    /* A call may write its result over an argument, if their itemsizes agree. */
-    bool may_overwrite = it->kind == HG_VECTOR_CALL;
+    /* A call or a patch may write its result over an argument, if their itemsizes agree. */
+    bool may_overwrite = it->kind == HG_VECTOR_CALL || it->kind == HG_VECTOR_PATCH;
     it->n_args = term->n_args;
     for (int i = 0; i < term->n_args; i++) {
         it->operands[i] = operand_of(a, term->args[i]);
@@ -160,6 +168,10 @@ static void assemble_term(assembly *a, hg_node node)
     }
     if (!may_overwrite)
         release_arguments(a, node);
+    const hg_allocation *allocations = a->shared.allocations;
+    if (it->kind == HG_VECTOR_PATCH && term->n_args > 0 && !is_uniform(a, term->args[0]))
+        it->as.patch.takes_over =
+            allocations[term->args[0]].vector_reg == allocations[node].vector_reg;
 }
 
 static int32_t operand_or_none(const assembly *a, hg_node node)
@@ -309,6 +321,12 @@ static bool copy_streams(assembly *a)
         owners[s] = f->streams[s].owner;
         if (has_lanes)
             a->strides[s] = memcpy(strides[s], f->streams[s].strides, sizeof *strides);
+        if (f->streams[s].has_box) {
+            hg_box *box = hg_region_alloc(a->shared.memory, 1, sizeof *box);
+            if (!box)
+                return false;
+            a->boxes[s] = memcpy(box, &f->streams[s].box, sizeof *box);
+        }
     }
     a->shared.machine->owners = owners;
     return owners && strides;
@@ -323,6 +341,8 @@ static int64_t common_pitch(const hg_machine *machine)
     for (size_t k = 0; k < machine->n_instructions; k++) {
         const hg_vector_instruction *it = &machine->instructions[k];
         const int64_t item = hg_itemsize(it->dtype);
+        if (it->kind == HG_VECTOR_PATCH) /* which would leave the gaps between rows undefined */
+            return 0;
         if (it->kind != HG_VECTOR_LOAD)
             continue;
         const int64_t down = it->strides[HG_ROWS], across = it->strides[HG_COLUMNS];
@@ -335,6 +355,24 @@ static int64_t common_pitch(const hg_machine *machine)
     return !looks_at_all_lanes && machine->dims[HG_ROWS] > 1 && gaps_are_small ? pitch : 0;
 }
 
+/* Whether a chunk should take several rows without gaps. That saves calls, but a slice or a
+ * broadcast must then be copied to a register, where a single row is read in place. */
+static bool gains_from_whole_rows(const hg_machine *machine)
+{
+    enum { COPIED_IN_A_CALLS_TIME = 48 /* elements */ };
+    const int64_t columns = machine->dims[HG_COLUMNS];
+    int64_t n_copies = 0;
+    for (size_t k = 0; k < machine->n_instructions; k++) {
+        const hg_vector_instruction *it = &machine->instructions[k];
+        const int64_t item = hg_itemsize(it->dtype);
+        n_copies += it->may_point && it->strides[HG_COLUMNS] == item &&
+                    it->strides[HG_ROWS] != columns * item;
+    }
+    return machine->dims[HG_ROWS] > 1 &&
+           n_copies * (COPIED_IN_A_CALLS_TIME + columns) <
+               (int64_t)machine->n_instructions * COPIED_IN_A_CALLS_TIME;
+}
+
 static void lay_out_workspace(const assembly *a)
 {
     hg_machine *machine = a->shared.machine;
@@ -342,6 +380,8 @@ static void lay_out_workspace(const assembly *a)
     const int64_t lanes = hg_min(hg_max(lanes_that_fit / FEWEST_LANES, 1) * FEWEST_LANES,
                                  MOST_REGISTER_BYTES / a->widest);
     machine->pitch = common_pitch(machine);
+    if (!machine->pitch && gains_from_whole_rows(machine))
+        machine->pitch = machine->dims[HG_COLUMNS];
     int64_t points = machine->pitch ? machine->pitch : machine->dims[HG_COLUMNS];
     for (int axis = 0; axis < HG_COLUMNS; axis++)
         points *= machine->dims[axis];
@@ -372,6 +412,7 @@ static bool assemble(assembly *a)
         !(shared->allocations = hg_region_alloc(scratch, f->n_terms, sizeof(hg_allocation))) ||
         !(shared->free_scalars = hg_region_alloc(scratch, f->n_terms, sizeof(uint32_t))) ||
         !(a->free_registers = hg_region_alloc(scratch, f->n_terms, sizeof(int32_t))) ||
+        !(a->boxes = hg_region_alloc(scratch, f->n_streams, sizeof *a->boxes)) ||
         !(a->strides = hg_region_alloc(scratch, f->n_streams, sizeof *a->strides)))
         return false;
     for (size_t node = 0; node < f->n_terms; node++)

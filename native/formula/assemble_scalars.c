@@ -91,7 +91,7 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
         [HG_OP_INDEX] = HG_SCALAR_INDEX,         [HG_OP_LOAD] = HG_SCALAR_LOAD,
         [HG_OP_GATHER] = HG_SCALAR_GATHER,       [HG_OP_STORE] = HG_SCALAR_STORE,
         [HG_OP_STORE_ADD] = HG_SCALAR_STORE_ADD, [HG_OP_REDUCE] = HG_SCALAR_REDUCE,
-        [HG_OP_CHAIN_BOTH] = HG_SCALAR_CHAIN_BOTH,
+        [HG_OP_CHAIN_BOTH] = HG_SCALAR_CHAIN_BOTH, [HG_OP_SCATTER] = HG_SCALAR_SCATTER,
     };
     set_args(own, kinds[term->operation], x, term->n_args > 1 ? y : 0, term->n_args > 2 ? z : 0);
     const bool is_short = assembly->machine->width > 1;
@@ -195,7 +195,8 @@ static bool continues(const draft *before, const draft *own)
 {
     const hg_scalar_kind kind = own->bundle.kind;
     if (kind != before->bundle.kind || own->bundle.item != before->bundle.item ||
-        kind == HG_SCALAR_INDEX || kind == HG_SCALAR_GATHER || kind == HG_SCALAR_REDUCE)
+        kind == HG_SCALAR_INDEX || kind == HG_SCALAR_GATHER || kind == HG_SCALAR_SCATTER ||
+        kind == HG_SCALAR_REDUCE)
         return false;
     if (kind >= HG_SCALAR_LOAD)
         return own->bundle.memory.stride == before->bundle.memory.stride;
@@ -246,6 +247,11 @@ static hg_scalar_instruction with_registers(drafting *d, draft *own)
     const uint32_t reg = own->result ? result->reg : regs[0];
     if (own->bundle.kind == HG_SCALAR_GATHER)
         own->bundle.index_offset = regs[0];
+    if (own->bundle.kind == HG_SCALAR_SCATTER) {
+        own->bundle.index_offset = regs[1];
+        assembly->machine->n_scatters++;
+        return on_memory(regs[0], term);
+    }
     if (own->bundle.kind >= HG_SCALAR_LOAD)
         return on_memory(reg, term);
     if (own->bundle.kind == HG_SCALAR_EXTRACT || own->bundle.kind == HG_SCALAR_INSERT)

@@ -7,6 +7,7 @@
 #include <math.h>
 
 static const double PER_RUN = 25, PER_SCALAR = 0.8, PER_SCALAR_CALL = 4, PER_CALL = 5;
+static const double PER_SCALAR_ACCESS = 2.5; /* a gather or a scatter */
 static const double PER_LANE = 0.12, PER_ADJACENT_ITEM = 0.25, PER_STRIDED_ITEM = 0.7;
 enum { TYPICAL_LANES = 128 };
 
@@ -20,6 +21,15 @@ static int64_t adjacent_items(const hg_formula *f, const hg_term *term)
         count *= f->dims[axis];
     }
     return count;
+}
+
+/* The fraction of the points that lie in a stream's box. */
+static double coverage(const hg_formula *f, const hg_stream *stream)
+{
+    double fraction = 1;
+    for (int axis = 0; stream->has_box && axis < HG_SPACE_RANK; axis++)
+        fraction *= (double)(stream->box.end[axis] - stream->box.first[axis]) / f->dims[axis];
+    return fraction;
 }
 
 static double per_point(const hg_formula *f, const hg_term *term)
@@ -57,9 +67,13 @@ double hg_formula_cost(hg_formula *f)
         if (schedule.width > 1)
             cost += in_short_space(term, points);
         else if (hg_is_vector_phase(placement->phase) && !placement->recurrence)
-            cost += chunks * PER_CALL + points * per_point(f, term);
+            cost += chunks * PER_CALL +
+                    points * coverage(f, &f->streams[term->stream]) * per_point(f, term);
         else
-            cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;
+            cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL
+                    : term->operation == HG_OP_GATHER || term->operation == HG_OP_SCATTER
+                        ? PER_SCALAR_ACCESS
+                        : PER_SCALAR;
     }
     hg_region_free(scratch);
     return cost;

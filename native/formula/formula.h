@@ -23,6 +23,12 @@ typedef enum {
     HG_OP_CARRY,  /* the value that its argument had at the previous step of the loop */
     HG_OP_INDEX,  /* a byte offset: its first argument, plus its second times the axis's stride */
     HG_OP_GATHER, /* a load from the address plus its argument, which is an HG_OP_INDEX */
+    /* A store of its first argument, at the address plus its second. It and a gather may have one
+     * more argument, the access that they must follow. */
+    HG_OP_SCATTER,
+    /* Its argument, but a load within the stream's box. With a kernel, that is added instead.
+     * Without an argument, it has no value outside the box. */
+    HG_OP_PATCH,
     HG_OP_COPY,
     HG_OP_CALL, /* a call of any elementwise kernel */
     /* On float32 and float64 only. CHAIN is x * y, but 0 if x is 0 even where y is inf or NaN. In
@@ -39,7 +45,7 @@ typedef enum {
 } hg_operation;
 
 typedef struct {
-    const hg_kernel *kernel; /* of a call, or of a reduction other than a real sum */
+    const hg_kernel *kernel; /* of a call, a patch, or a reduction other than a real sum */
     union {
         struct {
             uint64_t bits[2];
@@ -61,11 +67,18 @@ typedef struct {
     hg_node now, next;
 } hg_term;
 
+/* The points of the space from `first` up to `end`, along each axis. */
+typedef struct {
+    int64_t first[HG_SPACE_RANK], end[HG_SPACE_RANK];
+} hg_box;
+
 /* A strided walk through one block of memory. A load or a store names a stream, and an offset from
  * the stream's address at the current point. */
 typedef struct {
     void *owner; /* the builder's name for the block, which hg_machine_link resolves */
     int64_t strides[HG_SPACE_RANK];
+    hg_box box;          /* if it `has_box`, its addresses are valid only there */
+    bool has_box;
     bool varies;         /* its address differs between points */
     bool is_carry;       /* a load from it gives what the previous step of the loop left there */
     bool is_overwritten; /* it is stored to and may also be loaded from, so stores come last */

@@ -23,7 +23,8 @@ typedef enum {
     HG_SCALAR_ABSOLUTE, HG_SCALAR_GREATER, HG_SCALAR_EQUAL, HG_SCALAR_WHERE, HG_SCALAR_COPY,
     HG_SCALAR_GUARD, HG_SCALAR_CALL, HG_SCALAR_INDEX,
     HG_SCALAR_EXTRACT, HG_SCALAR_INSERT, /* from and to this step's lane of the operand `a` */
-    HG_SCALAR_LOAD, HG_SCALAR_GATHER, HG_SCALAR_STORE, /* from here on, `a` is a base */
+    /* From here on, `a` is a base. */
+    HG_SCALAR_LOAD, HG_SCALAR_GATHER, HG_SCALAR_SCATTER, HG_SCALAR_STORE,
     HG_SCALAR_STORE_ADD, HG_SCALAR_REDUCE /* only in a short space */
 } hg_scalar_kind;
 
@@ -56,7 +57,7 @@ typedef struct {
             uint8_t n_args, items[HG_MAX_OPERANDS];
         } call;
         hg_indexed_axis axis;
-        uint32_t index_offset; /* of a gather: the register with its byte offset */
+        uint32_t index_offset; /* of a gather or a scatter: the register with its byte offset */
         struct {
             intptr_t stride;
             hg_reduction reduction;
@@ -74,7 +75,7 @@ typedef struct {
 
 typedef enum {
     HG_VECTOR_CALL, HG_VECTOR_LOAD, HG_VECTOR_STORE, HG_VECTOR_STORE_ADD, HG_VECTOR_REDUCE,
-    HG_VECTOR_GUARD, HG_VECTOR_REDUCE_ROWS, HG_VECTOR_INDEX, HG_VECTOR_GATHER,
+    HG_VECTOR_GUARD, HG_VECTOR_REDUCE_ROWS, HG_VECTOR_INDEX, HG_VECTOR_GATHER, HG_VECTOR_PATCH,
     HG_VECTOR_RECURRENCE, /* a whole simple recurrence */
     HG_VECTOR_STEPS       /* scalar code, run for each lane in turn */
 } hg_vector_kind;
@@ -107,6 +108,10 @@ typedef struct {
         } total;
         hg_indexed_axis axis;
         struct {
+            const hg_box *box;
+            bool takes_over; /* the result has its argument's register, if there is an argument */
+        } patch;
+        struct {
             uint32_t reg, n_ops;
             hg_recurrence_op *ops;
         } recurrence;
@@ -127,6 +132,7 @@ struct hg_machine {
     hg_vector_instruction *instructions;        /* run on each chunk */
     size_t n_instructions;
     size_t n_totals;          /* the number of HG_VECTOR_REDUCE instructions */
+    size_t n_scatters;        /* the number of HG_SCALAR_SCATTER instructions */
     char *constants;          /* the initial contents of the first scalar registers */
     int64_t *operand_offsets; /* for each operand: the offset of its register in the workspace */
     void **owners;            /* for each stream: its owner, for hg_machine_link */
@@ -134,6 +140,18 @@ struct hg_machine {
     int64_t reach; /* copied from the formula */
     bool may_decline, reduces_rows;
 };
+
+/* What a scatter has overwritten, to be put back if the run declines. */
+typedef struct {
+    char *address;
+    uint64_t bits;
+    uint32_t item;
+} hg_overwritten;
+
+typedef struct {
+    hg_overwritten *entries;
+    size_t count;
+} hg_undo_log;
 
 /* The state of one thread as it runs a machine, and the chunk that it is at. */
 typedef struct {
@@ -144,6 +162,7 @@ typedef struct {
     int64_t position[HG_SPACE_RANK]; /* of the chunk's first point */
     intptr_t rows, columns;          /* the chunk's size along the last two axes */
     intptr_t pitch, count;           /* the lanes from one row to the next, and the lanes in use */
+    hg_undo_log *undo;               /* with room for each scatter of each step */
     bool is_first;                   /* whether this chunk starts the totals of the reductions */
 } hg_chunk_run;
 
@@ -151,6 +170,7 @@ typedef struct {
 bool hg_run_short(const hg_machine *machine, char *const *bases, char *registers);
 bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
 bool hg_run_chunk(const hg_chunk_run *run);
+void hg_run_patch(const hg_chunk_run *run, const hg_vector_instruction *it); /* run_patch.c */
 bool hg_are_positive(const char *reals, intptr_t item, intptr_t count);
 /* Reduces some values into a total, which it first starts if `is_first`. */
 void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,

@@ -169,11 +169,13 @@ static void store_totals(const hg_chunk_run *run)
     }
 }
 
-hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
-                                const int64_t *strides, int64_t n_steps, char *workspace)
+/* `strides` and `undo` are NULL unless the machine is a loop's. */
+static hg_outcome run_all(const hg_machine *machine, char *const *bases, const int64_t *strides,
+                          int64_t n_steps, hg_undo_log *undo, char *workspace)
 {
     job whole;
-    whole.start = (hg_chunk_run){.machine = machine, .bases = bases, .step_strides = strides};
+    whole.start =
+        (hg_chunk_run){.machine = machine, .bases = bases, .step_strides = strides, .undo = undo};
     open_workspace(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
     if (!hg_run_scalars(&machine->prologue, &whole.start, 1))
         return HG_DECLINED;
@@ -199,10 +201,27 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
     return HG_RAN;
 }
 
+hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
+                                const int64_t *strides, int64_t n_steps, char *workspace)
+{
+    hg_undo_log undo = {0};
+    const size_t room = machine->n_scatters * (size_t)n_steps;
+    if (room > 0 && !(undo.entries = hg_scratch_new(room * sizeof *undo.entries)))
+        return HG_RAN_OUT_OF_MEMORY;
+    const hg_outcome outcome = run_all(machine, bases, strides, n_steps, &undo, workspace);
+    while (outcome != HG_RAN && undo.count > 0) {
+        const hg_overwritten *old = &undo.entries[--undo.count];
+        memcpy(old->address, &old->bits, old->item);
+    }
+    if (room > 0)
+        hg_scratch_free(undo.entries);
+    return outcome;
+}
+
 hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace)
 {
     if (machine->width == 1)
-        return hg_machine_run_steps(machine, bases, NULL, 0, workspace);
+        return run_all(machine, bases, NULL, 0, NULL, workspace);
     memcpy(workspace, machine->constants, machine->constant_bytes);
     return hg_run_short(machine, bases, workspace) ? HG_RAN : HG_DECLINED;
 }

@@ -154,6 +154,16 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
                          (int)bundle->item);
             break;
         }
+        case HG_SCALAR_SCATTER: {
+            int64_t index_offset;
+            memcpy(&index_offset, registers + bundle->index_offset, sizeof index_offset);
+            hg_overwritten *old = &state->undo->entries[state->undo->count++];
+            old->address = bases[it->a] + it->offset + index_offset;
+            old->item = bundle->item;
+            hg_copy_item((char *)&old->bits, old->address, (int)bundle->item);
+            hg_copy_item(old->address, registers + it->reg, (int)bundle->item);
+            break;
+        }
         default: /* HG_SCALAR_STORE */
             COPY_EACH(bases[it->a] + it->offset, registers + it->reg);
             break;

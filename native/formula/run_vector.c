@@ -241,6 +241,9 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
     case HG_VECTOR_GATHER:
         gather(run, it);
         return true;
+    case HG_VECTOR_PATCH:
+        hg_run_patch(run, it);
+        return true;
     case HG_VECTOR_RECURRENCE:
         if (it->dtype == HG_FLOAT64)
             recur_on_doubles(run, it);

@@ -9,10 +9,19 @@
 
 static bool continues(const hg_formula *f, int outer, int inner)
 {
-    for (size_t s = 1; s < f->n_streams; s++)
-        if (f->streams[s].strides[outer] != f->streams[s].strides[inner] * f->dims[inner])
+    for (const hg_stream *s = f->streams + 1; s < f->streams + f->n_streams; s++) {
+        const bool is_cut = s->has_box && s->box.end[inner] - s->box.first[inner] < f->dims[inner];
+        if (is_cut || s->strides[outer] != s->strides[inner] * f->dims[inner])
             return false;
+    }
     return true;
+}
+
+/* Removes the entry of the axis before `inner`, and puts `padding` in front. */
+static void drop_outer(int64_t *entries, int inner, int64_t padding)
+{
+    memmove(entries + 1, entries, (inner - 1) * sizeof *entries);
+    entries[0] = padding;
 }
 
 /* Joins the neighbouring axes that every stream steps through evenly. */
@@ -23,12 +32,15 @@ static void merge_axes(hg_formula *f)
             inner--;
             continue;
         }
+        for (hg_stream *s = f->streams + 1; s < f->streams + f->n_streams; s++) {
+            s->box.first[inner] = s->box.first[inner - 1] * f->dims[inner];
+            s->box.end[inner] = s->box.end[inner - 1] * f->dims[inner];
+            drop_outer(s->box.first, inner, 0);
+            drop_outer(s->box.end, inner, 1);
+            drop_outer(s->strides, inner, 0);
+        }
         f->dims[inner] *= f->dims[inner - 1];
-        memmove(f->dims + 1, f->dims, (inner - 1) * sizeof *f->dims);
-        f->dims[0] = 1;
-        for (size_t s = 1; s < f->n_streams; s++)
-            memmove(f->streams[s].strides + 1, f->streams[s].strides,
-                    (inner - 1) * sizeof(int64_t));
+        drop_outer(f->dims, inner, 1);
     }
 }
 
@@ -40,7 +52,7 @@ static int64_t width_for(const hg_formula *f)
     if (points == 1 || points > HG_LONGEST_SHORT_SPACE || f->dims[HG_ROWS] > 1)
         return 1;
     for (const hg_term *term = f->terms; term < f->terms + f->n_terms; term++) {
-        if (term->operation == HG_OP_INDEX)
+        if (term->operation == HG_OP_INDEX || term->operation == HG_OP_PATCH)
             return 1;
         if (term->dtype == HG_FLOAT32 && term->operation != HG_OP_CONSTANT)
             per_vector = HG_VECTOR_BYTES / sizeof(float);

@@ -35,6 +35,12 @@ bool hg_space_of(const hg_unroller *u, const hg_extent *extent, int64_t *dims)
     return pack_long_axes(u, extent, extent->dims, 1, dims);
 }
 
+bool hg_fits_space(const hg_unroller *u, const hg_extent *extent)
+{
+    int64_t space[HG_SPACE_RANK];
+    return hg_space_of(u, extent, space) && memcmp(space, u->formula.dims, sizeof space) == 0;
+}
+
 int64_t hg_unrolled_size(const hg_unroller *u, const hg_extent *extent)
 {
     int64_t count = 1;
@@ -67,7 +73,8 @@ static uint32_t find_stream(hg_unroller *u, hg_storage *storage, const int64_t *
     hg_formula *f = &u->formula;
     hg_usage *usage = hg_usage_of(u, storage);
     for (uint32_t s = usage->streams; s; s = f->streams[s].next)
-        if (memcmp(f->streams[s].strides, strides, sizeof f->streams[s].strides) == 0)
+        if (!f->streams[s].has_box &&
+            memcmp(f->streams[s].strides, strides, sizeof f->streams[s].strides) == 0)
             return s;
     hg_stream stream = {.owner = storage, .next = usage->streams};
     for (int axis = 0; axis < HG_SPACE_RANK; axis++) {
@@ -99,6 +106,16 @@ void hg_find_elements(hg_unroller *u, const hg_extent *extent, const hg_value *v
     }
 }
 
+uint32_t hg_stream_within(hg_unroller *u, const hg_elements *elements, const hg_box *box)
+{
+    hg_usage *usage = hg_usage_of(u, elements->storage);
+    hg_stream stream = u->formula.streams[elements->stream];
+    stream.next = usage->streams;
+    stream.box = *box;
+    stream.has_box = stream.varies = true;
+    return usage->streams = hg_new_stream(&u->formula, stream);
+}
+
 int64_t hg_offset_of(const hg_elements *elements, int64_t index)
 {
     int64_t offset = elements->offset;
@@ -124,6 +141,35 @@ static bool is_own_part(const hg_formula *f, uint32_t stream, int64_t offset)
 static bool is_split(const hg_unroller *u, int32_t dtype)
 {
     return u->splits_complex && hg_is_complex(dtype);
+}
+
+/* Each access takes the one before as an argument, which keeps them in order. */
+static hg_node access_part(hg_unroller *u, const hg_elements *elements, hg_node index_offset,
+                           int64_t offset, hg_node value)
+{
+    hg_node *latest = &hg_usage_of(u, elements->storage)->latest_access;
+    const hg_term read = {.operation = HG_OP_GATHER, .n_args = 2, .args = {index_offset, *latest}};
+    const hg_term write = {
+        .operation = HG_OP_SCATTER, .n_args = 3, .args = {value, index_offset, *latest}};
+    hg_term access = value ? write : read;
+    access.dtype = (uint8_t)hg_part_dtype(elements->dtype);
+    access.stream = elements->stream;
+    access.access.offset = offset;
+    return *latest = hg_intern(&u->formula, &access);
+}
+
+hg_node hg_access_carry(hg_unroller *u, const hg_elements *elements, hg_node index_offset,
+                        int64_t offset, hg_node value)
+{
+    hg_formula *f = &u->formula;
+    if (!hg_is_complex(elements->dtype))
+        return access_part(u, elements, index_offset, offset, value);
+    hg_node parts[2];
+    for (int part = 0; part < 2; part++)
+        parts[part] =
+            access_part(u, elements, index_offset, offset + part * hg_itemsize(elements->dtype) / 2,
+                        value ? hg_part(f, value, part == 1) : 0);
+    return hg_pair(f, parts[0], parts[1]);
 }
 
 /* The term of one element, or 0 if the formula cannot read it. */
@@ -174,9 +220,15 @@ hg_node *hg_read_elements(hg_unroller *u, const hg_elements *elements)
         return NULL;
     if (!is_written)
         usage->content = HG_READ;
-    for (int64_t k = 0; k < elements->count; k++)
-        if (!(nodes[k] = read_element(u, elements, hg_offset_of(elements, k), elements->dtype)))
+    for (int64_t k = 0; k < elements->count; k++) {
+        const int64_t offset = hg_offset_of(elements, k);
+        nodes[k] =
+            usage->latest_access
+                ? hg_access_carry(u, elements, hg_number(&u->formula, HG_INT64, 0), offset, 0)
+                : read_element(u, elements, offset, elements->dtype);
+        if (!nodes[k])
             return NULL;
+    }
     return nodes;
 }
 
@@ -189,8 +241,13 @@ void hg_write_elements(hg_unroller *u, const hg_elements *elements, const hg_nod
     usage->written = elements->stream;
     usage->is_fresh |= is_fresh;
     f->streams[elements->stream].is_overwritten = !usage->is_fresh;
-    for (int64_t k = 0; k < elements->count; k++)
-        write_element(u, elements->stream, hg_offset_of(elements, k), nodes[k]);
+    for (int64_t k = 0; k < elements->count; k++) {
+        const int64_t offset = hg_offset_of(elements, k);
+        if (usage->latest_access)
+            hg_access_carry(u, elements, hg_number(f, HG_INT64, 0), offset, nodes[k]);
+        else
+            write_element(u, elements->stream, offset, nodes[k]);
+    }
 }
 
 void hg_store_elements(hg_unroller *u,
@@ -203,5 +260,52 @@ void hg_store_elements(hg_unroller *u,
             hg_add_sink(f, &(hg_term){.operation = HG_OP_STORE, .dtype = load.dtype, .n_args = 1,
                                       .args = {load.now}, .stream = load.stream,
                                       .access.offset = load.access.offset});
+    }
+}
+
+/* ---- Whole operands ---- */
+
+void hg_find_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value,
+                           hg_elements *elements)
+{
+    hg_strides strides;
+    hg_broadcast_strides(&value->tensor, extent->ndim, strides);
+    hg_find_elements(u, extent, value, strides, 0, elements);
+}
+
+hg_node *hg_read_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value)
+{
+    hg_elements elements;
+    hg_find_broadcast(u, extent, value, &elements);
+    return hg_read_elements(u, &elements);
+}
+
+void hg_contiguous_strides(const hg_extent *extent, int32_t dtype, int64_t *strides)
+{
+    hg_tensor layout = {
+        .dims = (int64_t *)extent->dims, .strides = strides, .ndim = extent->ndim, .dtype = dtype};
+    hg_make_contiguous(&layout, NULL);
+}
+
+bool hg_write_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
+                         const hg_node *nodes)
+{
+    hg_strides strides;
+    hg_elements elements;
+    hg_contiguous_strides(extent, out->tensor.dtype, strides);
+    hg_find_elements(u, extent, out, strides, 0, &elements);
+    hg_write_elements(u, &elements, nodes, true);
+    return true;
+}
+
+void hg_sink_value(hg_formula *f, hg_term sink, hg_node value, bool by_parts)
+{
+    const bool splits = by_parts && hg_is_complex(hg_dtype_of(f, value));
+    for (int part = 0; part < (splits ? 2 : 1); part++) {
+        sink.args[0] = splits ? hg_part(f, value, part == 1) : value;
+        sink.n_args = 1;
+        sink.dtype = (uint8_t)hg_dtype_of(f, sink.args[0]);
+        hg_add_sink(f, &sink);
+        sink.access.offset += hg_itemsize(sink.dtype);
     }
 }

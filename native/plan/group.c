@@ -1,5 +1,5 @@
 /* The fusion pass. It joins steps of a plan into groups, each of which runs as one compiled
- * formula, where the cost model says that this pays. It also compiles a loop's whole body.
+ * formula, where the cost model says that this pays.
  *
  * A group starts at one step, and takes the later steps that have the same iteration space. A step
  * that does not fit moves before the group if it can, and otherwise after it, together with all
@@ -10,7 +10,7 @@
 
 /* These bound the time that planning takes. Steps that go before a group are grouped in turn, and
  * that nests no deeper than DEEPEST. */
-enum { MOST_TERMS = 1 << 14, MOST_TERMS_IN_A_LOOP = 1 << 17, MOST_PASSED_OVER = 128, DEEPEST = 3 };
+enum { MOST_TERMS = 1 << 14, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
 enum { BEYOND_CACHE = 1 << 16, SPARE_BYTES = 1 << 20 };
 
@@ -128,17 +128,19 @@ static void postpone_unneeded(grouping *g, size_t start, size_t end)
 }
 
 typedef struct {
+    const hg_extent *extent; /* whose long axes are the group's space */
     int64_t longest;       /* the length of the longest axis that is unrolled */
     size_t end, n_members; /* `end` is the index after the group's last member */
     double saving;
 } trial;
 
-static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, int depth)
+static trial try_group(grouping *g, size_t start, size_t end, const hg_extent *extent,
+                       int64_t longest, int depth)
 {
     hg_unroller *u = &g->unroller;
     const hg_plan_step *steps = g->plan->steps;
-    trial found = {.longest = longest, .end = start};
-    if (!hg_unroll_begin(u, &steps[start], longest))
+    trial found = {.extent = extent, .longest = longest, .end = start};
+    if (!hg_unroll_begin(u, extent, longest))
         return found;
     /* What is made before a group for its sake is all alive at once. */
     int64_t bytes_left = SPARE_BYTES + 4 * bytes_made(&steps[start]);
@@ -172,34 +174,40 @@ static trial try_group(grouping *g, size_t start, size_t end, int64_t longest, i
     return found;
 }
 
-/* The length of the step's longest axis that does not exceed `longest`, or 1. */
-static int64_t longest_axis_within(const hg_plan_step *step, int64_t longest)
+/* The length of the longest axis that does not exceed `longest`, or 1. */
+static int64_t longest_axis_within(const hg_extent *extent, int64_t longest)
 {
-    hg_extent extent;
     int64_t found = 1;
-    if (!hg_extent_of(step, &extent))
-        return found;
-    for (int axis = 0; axis < extent.ndim - extent.n_core; axis++)
-        if (extent.dims[axis] > found && extent.dims[axis] <= longest)
-            found = extent.dims[axis];
+    for (int axis = 0; axis < extent->ndim - extent->n_core; axis++)
+        if (extent->dims[axis] > found && extent->dims[axis] <= longest)
+            found = extent->dims[axis];
     return found;
 }
 
-/* Tries unrolling fewer and fewer axes, and returns the best trial. The formula is left as that
- * trial built it. */
+/* Tries the axes of the first step, and for a write those of its base too, with fewer and fewer of
+ * them unrolled. Returns the best trial, and leaves the formula as that built it. */
 static trial best_group(grouping *g, size_t start, size_t end, int depth)
 {
-    trial best = try_group(g, start, end, HG_LONGEST_UNROLLED, depth), latest = best;
-    while (!g->unroller.formula.failed) {
-        const int64_t longest = longest_axis_within(&g->plan->steps[start], latest.longest) - 1;
-        if (longest == 0)
-            break;
-        latest = try_group(g, start, end, longest, depth);
-        if (latest.n_members > 0 && (best.n_members == 0 || latest.saving > best.saving))
-            best = latest;
+    const hg_plan_step *first = &g->plan->steps[start];
+    hg_extent extents[2];
+    trial best = {0}, latest = {0};
+    if (!hg_extent_of(first, &extents[0]))
+        return best;
+    const int n_extents = first->action.kind == HG_WRITE ? 2 : 1;
+    hg_set_extent(&extents[1], hg_operand_type(first, 0), 0);
+    for (const hg_extent *extent = extents; extent < extents + n_extents; extent++) {
+        for (int64_t longest = HG_LONGEST_UNROLLED; longest > 0 && !g->unroller.formula.failed;
+             longest = longest_axis_within(extent, longest) - 1) {
+            latest = try_group(g, start, end, extent, longest, depth);
+            if (latest.n_members > 0 && (best.n_members == 0 || latest.saving > best.saving))
+                best = latest;
+        }
     }
-    const bool is_current = best.longest == latest.longest || g->unroller.formula.failed;
-    return is_current ? best : try_group(g, start, end, best.longest, depth);
+    const bool is_current = best.extent == latest.extent && best.longest == latest.longest;
+    if (best.n_members > 0 && !is_current && !g->unroller.formula.failed)
+        best = try_group(g, start, end, best.extent, best.longest, depth);
+    best.extent = NULL;
+    return best;
 }
 
 /* ---- Emitting ---- */
@@ -265,10 +273,7 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
 {
     hg_plan_step *steps = g->plan->steps;
     while (start < end) {
-        hg_extent extent;
-        trial chosen = {0};
-        if (hg_extent_of(&steps[start], &extent))
-            chosen = best_group(g, start, end, depth);
+        const trial chosen = best_group(g, start, end, depth);
         hg_plan_step group = {0};
         const bool pays =
             chosen.saving > 0 && (chosen.n_members > 1 || steps[start].action.payload);
@@ -294,59 +299,6 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
     return true;
 }
 
-/* ---- A loop's whole body as one formula, which runs many steps at once ---- */
-
-static bool is_not_a_new_row(hg_unroller *u, const hg_storage *storage)
-{
-    bool is_new_row = false;
-    for (size_t i = u->plan->n_carries; storage->is_output && i < u->plan->n_outputs; i++)
-        is_new_row |= u->plan->outputs[i]->storage == storage;
-    return !is_new_row;
-}
-
-/* Sets the `next` of each element of a carry to the body's output that replaces it. */
-static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
-{
-    hg_formula *f = &u->formula;
-    const int32_t dtype = hg_part_dtype(old->tensor.dtype);
-    const int64_t item = hg_itemsize(dtype), count = hg_bytes(&old->tensor) / item;
-    const hg_extent extent = {.ndim = 1, .dims = {count}, .n_core = 1};
-    hg_elements before, after;
-    hg_find_elements(u, &extent, old, &item, 0, &before);
-    hg_find_elements(u, &extent, new, &item, 0, &after);
-    after.dtype = dtype;
-    u->n_nodes = 0;
-    const hg_node *nodes = count <= u->most_elements ? hg_read_elements(u, &after) : NULL;
-    for (int64_t k = 0; nodes && k < count; k++) {
-        const hg_node load = hg_load(f, before.stream, k * item, dtype);
-        hg_node next = nodes[k];
-        /* All carries change at once, so one that takes another's value takes a copy. */
-        if (next != load && f->streams[f->terms[next].stream].is_carry)
-            next = hg_intern(f, &(hg_term){.operation = HG_OP_COPY, .dtype = dtype,
-                                           .n_args = 1, .args = {next}});
-        if (load)
-            f->terms[load].next = next;
-    }
-    return nodes != NULL;
-}
-
-/* Builds the body's formula. Returns the cost of one step, or -1 if there is no such formula. */
-static double unroll_body(hg_unroller *u, const hg_plan *plan)
-{
-    hg_formula *f = &u->formula;
-    bool done = hg_unroll_begin(u, NULL, HG_LONGEST_UNROLLED);
-    f->may_reorder = plan->role == HG_BACKWARD_BODY;
-    for (size_t s = 0; done && s < plan->n_steps; s++)
-        done = f->n_terms < MOST_TERMS_IN_A_LOOP && hg_unroll(u, &plan->steps[s]);
-    for (size_t i = 0; done && i < plan->n_carries; i++)
-        done = link_carry(u, plan->inputs[plan->first_carry + i], plan->outputs[i]);
-    if (!done)
-        return -1;
-    hg_store_elements(u, is_not_a_new_row);
-    hg_close_carries(f);
-    return hg_formula_cost(f);
-}
-
 /* ---- The pass ---- */
 
 static bool open_grouping(grouping *g, hg_region **scratch)
@@ -368,29 +320,13 @@ static bool open_grouping(grouping *g, hg_region **scratch)
     return true;
 }
 
-/* Gives a body a loop machine, if that beats a run of its frame per step. False if out of
- * memory. */
-static bool make_loop_machine(grouping *g)
-{
-    hg_plan *plan = g->plan;
-    if (plan->role != HG_FORWARD_BODY && plan->role != HG_BACKWARD_BODY)
-        return true;
-    const double cost = unroll_body(&g->unroller, plan);
-    const double cost_of_binding = 20 + 3 * (double)(plan->n_inputs + plan->n_outputs);
-    if (g->unroller.formula.failed)
-        return false;
-    if (cost < 0 || cost > g->cost + cost_of_binding)
-        return true;
-    plan->loop_machine = hg_machine_new(&g->unroller.formula, &plan->memory);
-    return plan->loop_machine != NULL;
-}
-
 bool hg_plan_groups(hg_plan *plan)
 {
     grouping g = {.unroller = {.plan = plan}, .plan = plan};
     hg_region *scratch = NULL;
     const bool done = open_grouping(&g, &scratch) && group_steps(&g, 0, plan->n_steps, 0) &&
-                      make_loop_machine(&g) && hg_replace_steps(plan, &g.emitted);
+                      hg_make_loop_machine(&g.unroller, plan, g.cost) &&
+                      hg_replace_steps(plan, &g.emitted);
     hg_free(g.emitted.steps);
     hg_formula_free(&g.unroller.formula);
     hg_region_free(scratch);

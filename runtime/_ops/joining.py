@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +20,7 @@ from .elementwise import where
 from .hints import Casting
 from .indexing import slice_along, take
 from .shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
-from .views import Piece, broadcast, constant, move_axis, reshape, write
+from .views import Piece, broadcast, constant, move_axis, reshape, view, write
 
 
 def _operands(
@@ -182,19 +182,52 @@ def split(x: VarLike, indices_or_sections: VarLike, axis: int = 0) -> list[Var]:
     return parts
 
 
+class _Run(NamedTuple):
+    """Some positions along an axis: `length` of them from `start` on, by a `step` of 1, -1 or 0."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+def _rearranged(x: Var, runs: dict[int, list[_Run]]) -> Var:
+    """`x` with these runs of positions, one after another, along some axes.
+
+    It is one write of views, which a plan can fuse with what reads the result.
+    """
+    if len(runs) > 3:  # the pieces multiply with each axis
+        items = list(runs.items())
+        return _rearranged(_rearranged(x, dict(items[:3])), dict(items[3:]))
+    by_axis = [runs.get(axis, [_Run(0, size)]) for axis, size in enumerate(x._dims)]
+    placed = [
+        list(zip(own, itertools.accumulate((run.length for run in own), initial=0)))
+        for own in by_axis
+    ]
+    pieces = []
+    for block in itertools.product(*placed):
+        source = [(axis if r.step else -1, r.start, r.step) for axis, (r, _) in enumerate(block)]
+        part = view(x, [run.length for run, _ in block], source)
+        pieces.append(Piece(part, [(axis, place, 1) for axis, (_, place) in enumerate(block)]))
+    dims = tuple(sum(run.length for run in own) for own in by_axis)
+    return write(constant(0, dims, x.dtype), pieces)
+
+
 @implements(np.roll)
 def roll(x: VarLike, shift: Ints | VarLike, axis: Ints | None = None) -> Var:
     """Shift elements along axes, wrapping around."""
     var = as_var(x, "roll")
     if axis is None:
         return reshape(roll(ravel(var), shift, 0), var._dims)
-    result = identity(var)
     shifts, axes = as_ints("roll", "shift", shift), as_ints("roll", "axis", axis)
+    totals = [0] * var.ndim
     for steps, given in np.broadcast(shifts, axes):
-        along = as_axis("roll", given, var.ndim)
-        cut = -int(steps) % max(var._dims[along], 1)
-        result = concatenate(array_split(result, [cut], along)[::-1], along)
-    return result
+        totals[as_axis("roll", given, var.ndim)] += int(steps)
+    runs = {
+        along: [_Run(cut, size - cut), _Run(0, cut)]
+        for along, (total, size) in enumerate(zip(totals, var._dims))
+        if var.size and (cut := -total % size)
+    }
+    return _rearranged(var, runs)
 
 
 @implements(np.repeat)
@@ -209,6 +242,17 @@ def repeat(x: VarLike, repeats: VarLike, axis: int | None = None) -> Var:
     before, size, after = var._dims[:axis], var._dims[axis], var._dims[axis + 1 :]
     copies = broadcast(expand_dims(var, axis + 1), (*before, size, count, *after))
     return reshape(copies, (*before, size * count, *after))
+
+
+def _borders(size: int, before: int, after: int, mode: str) -> list[_Run]:
+    """The runs of a padded axis, for borders that are narrower than the axis."""
+    left, right = {
+        "edge": (_Run(0, before, 0), _Run(size - 1, after, 0)),
+        "wrap": (_Run(size - before, before), _Run(0, after)),
+        "reflect": (_Run(before, before, -1), _Run(size - 2, after, -1)),
+        "symmetric": (_Run(before - 1, before, -1), _Run(size - 1, after, -1)),
+    }[mode]
+    return [run for run in (left, _Run(0, size), right) if run.length]
 
 
 def _pad_from_within(x: Var, axis: int, width: list[int], mode: Any, is_odd: bool) -> Var:
@@ -275,10 +319,15 @@ def pad(
     by_axis = np.broadcast_to(widths, (result.ndim, 2)).tolist()
     if mode == "constant":
         return _pad_with_constants(result, by_axis, fills) if widths.any() else result
-    for axis, width in enumerate(by_axis):
-        if any(width):
-            result = _pad_from_within(result, axis, width, mode, reflect_type == "odd")
-    return result
+    runs = {}
+    for axis, (size, (before, after)) in enumerate(zip(result._dims, by_axis)):
+        if not (before or after):
+            continue
+        if reflect_type == "even" and max(before, after) < size and result.size:
+            runs[axis] = _borders(size, before, after, mode)
+        else:
+            result = _pad_from_within(result, axis, [before, after], mode, reflect_type == "odd")
+    return _rearranged(result, runs) if runs else result
 
 
 @implements(np.diff)

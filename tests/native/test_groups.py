@@ -314,3 +314,77 @@ def test_groups_give_the_same_bits_on_any_number_of_threads(dtype):
         jt.set_num_threads(default)
     assert len(outcomes) == 1
     assert_all_close(*both_ways(jt.value_and_grad(loss), u))
+
+
+def indexed_step(seed, table):
+    """A loop's body that reads and writes its carries, its row and a table at computed indices."""
+
+    def body(carries, row):
+        pick, (kept, damped, total), (where, values) = random.Random(seed), carries, row
+        kept, damped = random_programs.writable(kept), damped * 0.9
+        for _ in range(pick.randint(1, 4)):
+            index = pick.choice([where[0], where[1], where, 0, (total.real > 0.3) * 1])
+            term = np.sin(pick.choice([kept, damped, table, values])[index] + total)
+            target, index = pick.choice([kept, kept, damped]), pick.choice([index, where[::-1]])
+            if pick.random() < 0.6:
+                np.add.at(target, index, term.sum() / 8)
+            else:
+                target[index] = term.mean()
+            total = np.cos(total * 0.5 + term.mean()) * 0.5
+        return (kept, damped, total), kept[where[0]]
+
+    return body
+
+
+@pytest.mark.parametrize("shape", [(2,), (5,), (4, 3), (40,), (300,)])
+def test_random_loops_with_computed_indices(shape):
+    for seed in range(14):
+        where = np.random.default_rng(seed).integers(-shape[0], shape[0], (9, 2))
+        inputs = random_inputs(seed, [shape, shape, shape, (), (9, *shape)])
+
+        def function(inputs, seed=seed, where=where):
+            table, *carries, rows = inputs
+            return jt.scan(indexed_step(seed, table), tuple(carries), (where, rows))
+
+        results, plain = both_ways(with_gradients(function), inputs)
+        assert_all_close(results, plain)
+        table, *carries, rows = inputs
+        for row in zip(where, rows):
+            carries, _ = indexed_step(seed, table)(carries, row)
+        assert_all_close(results[:3], list(map(np.asarray, carries)))
+
+
+def test_a_batch_of_steps_that_declines_leaves_its_carry_as_it_was():
+    """A singular matrix makes the batch decline, and its steps are then taken one by one."""
+    matrices = np.tile(np.eye(2), (2000, 1, 1)) * np.linspace(1, 2, 2000)[:, None, None]
+    matrices[1500] = 1e-200
+    bins = np.arange(2000) % 7
+
+    def body(sums, row):
+        sums[row[1]] += np.linalg.slogdet(row[0] + 1e-201 * np.eye(2))[1]
+        return sums, None
+
+    expected = np.bincount(bins, np.linalg.slogdet(matrices + 1e-201 * np.eye(2))[1])
+    assert_close(jt.scan(body, np.zeros(7), (matrices, bins))[0], expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(25,), (3000,), (40, 70), (9, 20, 33), (20, 20, 20), (90, 70, 2)]
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_shifts_within_groups(shape, dtype):
+    def function(inputs):
+        x = y = inputs[0]
+        for axis, size in enumerate(shape):
+            for shift in 1, -2, size // 2:
+                y = y + np.roll(x, shift, axis) * (0.5 + axis)
+            y = y * np.cos(np.concatenate(np.array_split(np.flip(x, axis), 3, axis)[::-1], axis))
+        inner = (slice(1, -1),) * len(shape)
+        y = y + np.pad(x[inner], 1, constant_values=0.5) + np.roll(x, (1, -1), (0, -1))
+        y[..., 0] = 2
+        return y * x, np.pad(y, 1, "edge") * np.pad(x, 1, "reflect")
+
+    inputs = random_inputs(0, [shape], [dtype])
+    results, plain = both_ways(with_gradients(function), inputs)
+    assert_all_close(results, plain)
+    assert_all_close(results[:2], function(inputs))

@@ -565,4 +565,12 @@ typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;
 /* The addresses of `int get(void)` and `void set(int)` for its number of threads. */
 void hg_lend_blas_threads(hg_blas blas, uintptr_t get, uintptr_t set);
 
+/* ---- Fourier transforms ---- */
+
+/* An hg_native_kernel. Its params are the axis, counted from the back, and the later arguments of
+ * hg_fourier_transform in fft/fft.h, with the doubles as their bits. */
+bool hg_fft_kernel(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
+                   const int64_t *params);
+void hg_forget_fft_plans(void);
+
 #endif

@@ -70,6 +70,7 @@ def clean() -> None:
     for _ in range(2):
         if not gc.collect():
             break
+    lib.hg_forget_fft_plans()
     lib.hg_empty_cache()
 
 

@@ -1,7 +1,8 @@
-"""Discrete Fourier transforms, with NumPy's arguments. Three primitives work on the last axis."""
+"""Discrete Fourier transforms, with NumPy's arguments. Each is made of ops along one axis."""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -9,16 +10,15 @@ import numpy as np
 
 from .._graph.convert import as_var
 from .._graph.dispatch import F, implements
-from .._graph.op import Derivatives, LinearHostOp, Step
-from .._graph.spec import Array, DType, Ints, as_axes, as_axis, as_ints, real_dtype
+from .._graph.op import Derivatives, LinearHostOp, Step, kernel_address
+from .._graph.spec import Array, Ints, as_axes, as_axis, as_ints, real_dtype
 from .._graph.var import Var, VarLike
 from .joining import pad, roll
-from .views import move_axis
 
 Sizes = Sequence[int] | None
 
 # The adjoint of a transform is the opposite one with the scaling on the other side.
-_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "ifft", "irfft": "rfft"}
+_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 OTHER_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 # What an n-D transform does along all its axes but the last.
 _FOR_OTHER_AXES = {"fft": "fft", "ifft": "ifft", "rfft": "fft", "irfft": "ifft"}
@@ -40,34 +40,58 @@ def checked_norm(op: str, norm: str | None) -> str:
     return norm or "backward"
 
 
-def multiplicities(n: int, dtype: DType) -> Array:
-    """How often each frequency of `rfft` counts: all but zero and Nyquist's have a mirror image."""
-    counts = np.ones(n // 2 + 1, real_dtype(dtype))
-    counts[1 : (n + 1) // 2] = 2
-    return counts
+def scale_for(norm: str, n: int) -> float:
+    """The factor that a norm puts on a forward transform of `n` points."""
+    return {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[norm]
 
 
-class _Transform(LinearHostOp):
-    """`np.fft.<name>` for a signal of length `n`."""
+def along(axis: int, values: Array) -> Array:
+    """`values`, shaped to broadcast along an axis that is counted from the back."""
+    return values.reshape(-1, *(1,) * (-axis - 1))
 
-    def __init__(self, name: str, n: int, norm: str) -> None:
+
+class Transform(LinearHostOp):
+    """`np.fft.<name>` for a signal of length `n`, along an axis that is counted from the back.
+
+    In half a spectrum, all frequencies but zero and Nyquist's stand for their mirror images too.
+    `irfft` counts them twice and the adjoint of `rfft` once, so they are multiplied by `weight`.
+    """
+
+    def __init__(self, name: str, n: int, axis: int, norm: str, weight: float = 1) -> None:
         super().__init__(name)
-        self.n = n
-        self.norm = norm
+        self.n, self.axis, self.norm, self.weight = n, axis, norm, weight
 
     def __call__(self, x: Var) -> Var:
-        half, dtype = self.n // 2 + 1, np.result_type(x.dtype, 1j)
-        x = resized(x, [-1], [half if self.name == "irfft" else self.n])
-        dims = (*x._dims[:-1], half if self.name == "rfft" else self.n)
-        return self.build([x], dims, real_dtype(dtype) if self.name == "irfft" else dtype)
+        half, spectral = self.n // 2 + 1, np.result_type(x.dtype, 1j)
+        x = resized(x, [self.axis], [half if self.name == "irfft" else self.n])
+        x = as_var(x, self.name, real_dtype(spectral) if self.name == "rfft" else spectral)
+        dims = list(x._dims)
+        dims[self.axis] = half if self.name == "rfft" else self.n
+        dtype = real_dtype(spectral) if self.name == "irfft" else spectral
+        return self.build([x], tuple(dims), dtype)
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int]:
+        is_inverse = self.name.startswith("i")
+        scale = scale_for(OTHER_NORM[self.norm] if is_inverse else self.norm, self.n)
+        factors = struct.unpack("2q", struct.pack("2d", scale, self.weight))
+        return [kernel_address("hg_fft_kernel"), self.axis, is_inverse, *factors]
+
+    def _weighted(self, spectrum: Array) -> Array:
+        if self.weight == 1:
+            return spectrum
+        weights = np.ones(self.n // 2 + 1, real_dtype(spectrum.dtype))
+        weights[1 : (self.n + 1) // 2] = self.weight
+        return spectrum * along(self.axis, weights)
 
     def compute(self, out: Array, *inputs: Array) -> None:
-        out[...] = getattr(np.fft, self.name)(inputs[0], self.n, norm=self.norm)
+        x = self._weighted(inputs[0]) if self.name == "irfft" else inputs[0]
+        result = getattr(np.fft, self.name)(x, self.n, self.axis, self.norm)
+        out[...] = self._weighted(result) if self.name == "rfft" else result
 
     def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        adjoint = _Transform(_ADJOINT[self.name], self.n, OTHER_NORM[self.norm])(cotangents[0])
-        is_halved = self.name == "irfft"
-        return [adjoint * multiplicities(self.n, adjoint.dtype) if is_halved else adjoint]
+        weight = self.weight * {"rfft": 0.5, "irfft": 2}.get(self.name, 1)
+        adjoint = Transform(_ADJOINT[self.name], self.n, self.axis, OTHER_NORM[self.norm], weight)
+        return [adjoint(cotangents[0])]
 
 
 def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | None) -> Var:
@@ -80,11 +104,11 @@ def _along_axis(name: str, x: VarLike, n: int | None, axis: int, norm: str | Non
         raise ValueError(f"{name}: cannot transform {length} points; n must be at least 1")
     if name == "rfft" and var.dtype.kind == "c":
         raise TypeError("rfft: the input is complex; use fft, or take .real")
-    transform = _Transform(name, length, checked_norm(name, norm))
-    return move_axis(transform(move_axis(var, axis, -1)), -1, axis)
+    return Transform(name, length, axis - var.ndim, checked_norm(name, norm))(var)
 
 
-def _along_axes(name: str, x: VarLike, s: Sizes, axes: Ints | None, norm: str | None) -> Var:
+def along_axes(name: str, x: VarLike, s: Sizes, axes: Ints | None, norm: str | None) -> Var:
+    """`np.fft.<name>n`."""
     result = as_var(x, f"{name}n")
     if axes is None:
         axes = range(-(result.ndim if s is None else len(s)), 0)
@@ -130,7 +154,7 @@ def _for_axes(name: str, default: Ints | None, doc: str) -> _SeveralAxes:
     def transform(
         x: VarLike, s: Sizes = None, axes: Ints | None = default, norm: str | None = None
     ) -> Var:
-        return _along_axes(name[:-1], x, s, axes, norm)
+        return along_axes(name[:-1], x, s, axes, norm)
 
     return _entered(name, doc, transform)
 
@@ -152,8 +176,8 @@ irfftn = _for_axes("irfftn", None, "The inverse of `rfftn`.")
 
 def _shift(op: str, x: VarLike, axes: Ints | None, direction: int) -> Var:
     var = as_var(x, op)
-    along = as_axes(op, axes, var.ndim)
-    return roll(var, [direction * (var._dims[axis] // 2) for axis in along], along)
+    moved = as_axes(op, axes, var.ndim)
+    return roll(var, [direction * (var._dims[axis] // 2) for axis in moved], moved)
 
 
 @implements(np.fft.fftshift)

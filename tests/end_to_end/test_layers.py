@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-C_LAYERS = ["base", "simd", "kernels", "batched_linalg", "formula", "plan", "graph", "tape"]
+C_LAYERS = [
+    *("base", "simd", "kernels", "fft", "batched_linalg", "formula", "plan", "graph", "tape"),
+]
 PYTHON_LAYERS = [
     *("_pickling", "_graph", "_ops", "_array", "_program", "_checks", "_transforms", "_custom"),
     *("_solvers", "_tracer", "_journal", "linalg", "sparse", "testing", "interop", "_rules"),

@@ -14,7 +14,7 @@ from ...._graph.var import Var
 from ...._ops.fft import OTHER_NORM, checked_norm
 from ...._tracer import operands
 from ..arguments import arguments_of, floating
-from .transforms import OTHER_TYPE, Plan, Trigonometric, fourier
+from .transforms import OTHER_TYPE, Plan, fourier, trigonometric
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
@@ -43,8 +43,7 @@ def _plan(op: str, kind: str, x: Var, given: dict[str, Any]) -> Plan:
     norm = checked_norm(op, given.get("norm") or None)
     if given.get("plan") is not None:
         raise NotImplementedError(f"{op}: SciPy does not support plan=; leave it out")
-    # The op runs later, perhaps outside of the caller's `set_workers`.
-    return Plan(axes, tuple(lengths), norm, given.get("workers") or scipy.fft.get_workers())
+    return Plan(axes, tuple(lengths), norm)
 
 
 def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]) -> Var:
@@ -59,7 +58,7 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
         )
     if kind in ("idct", "idst"):
         number, plan = OTHER_TYPE[number], plan._replace(norm=OTHER_NORM[plan.norm])
-    return Trigonometric(kind.removeprefix("i"), plan, number, orthogonalize)(x)
+    return trigonometric(kind.removeprefix("i"), number, x, plan, orthogonalize)
 
 
 def transform(op: str, kind: str, given: dict[str, Any]) -> Any:

@@ -1,106 +1,86 @@
-"""SciPy's Fourier, cosine and sine transforms as ops. The adjoint of each is another of them."""
+"""SciPy's Fourier, cosine and sine transforms, made of the Fourier transforms of `_ops/fft.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
 
-from ...._graph.op import Derivatives, LinearHostOp, Step
 from ...._graph.spec import Array, Dims, real_dtype
 from ...._graph.var import Var
-from ...._ops.fft import OTHER_NORM, multiplicities, resized
+from ...._ops.elementwise import make_complex
+from ...._ops.fft import OTHER_NORM, Transform, along, along_axes, resized, scale_for
+from ...._ops.joining import pad
 from ...._ops.ufuncs import conj
 
 OTHER_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
-_OPPOSITE = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
-# The points of its input that a cosine or sine transform counts half, unless it is orthogonalised.
-_HALVED = {("dct", 1): [0, -1], ("dct", 3): [0], ("dst", 3): [-1]}
+# Entry (k, j) of a transform's matrix is 2 cos(pi (j + a) (k + b) / N), or the same with a sine.
+# These are a, b, and what N adds to the length.
+_FORMS = {
+    "dct": {1: (0, 0, -1), 2: (0.5, 0, 0), 3: (0, 0.5, 0), 4: (0.5, 0.5, 0)},
+    "dst": {1: (1, 1, 1), 2: (0.5, 1, 0), 3: (1, 0.5, 0), 4: (0.5, 0.5, 0)},
+}
 
 
 class Plan(NamedTuple):
     axes: Dims  # counted from the back, so that a batch can go in front
     lengths: Dims  # of the signal, along each of those
     norm: str
-    workers: int | None
-
-
-def _along(axis: int, weights: Array) -> Array:
-    return weights.reshape(-1, *(1,) * (-axis - 1))
-
-
-class _Transform(LinearHostOp):
-    def __init__(self, kind: str, plan: Plan) -> None:
-        super().__init__(f"scipy.fft.{kind}")
-        self.kind, self.plan = kind, plan
-
-
-class _Fourier(_Transform):
-    """`fftn`, `ifftn`, `rfftn` or `irfftn`."""
-
-    def __call__(self, x: Var) -> Var:
-        axes, lengths, _, _ = self.plan
-        halved = (*lengths[:-1], lengths[-1] // 2 + 1)
-        x = resized(x, axes, halved if self.kind == "irfft" else lengths)
-        dims, dtype = list(x._dims), np.result_type(x.dtype, 1j)
-        dims[axes[-1]] = halved[-1] if self.kind == "rfft" else lengths[-1]
-        return self.build([x], tuple(dims), real_dtype(dtype) if self.kind == "irfft" else dtype)
-
-    def compute(self, out: Array, *inputs: Array) -> None:
-        axes, lengths, norm, workers = self.plan
-        function = getattr(scipy.fft, f"{self.kind}n")
-        out[...] = function(inputs[0], lengths, axes, norm, workers=workers)
-
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        g, plan = cotangents[0], self.plan
-        adjoint = _Fourier(_OPPOSITE[self.kind], plan._replace(norm=OTHER_NORM[plan.norm]))
-        if self.kind in ("fft", "ifft"):
-            return [adjoint(g)]
-        counts = _along(plan.axes[-1], multiplicities(plan.lengths[-1], g.dtype))
-        return [adjoint(g * (1 / counts)) if self.kind == "rfft" else adjoint(g) * counts]
 
 
 def fourier(kind: str, x: Var, plan: Plan) -> Var:
     """`scipy.fft.<kind>n`."""
-    other = plan._replace(norm=OTHER_NORM[plan.norm])
+    axes, lengths, norm = plan
     if kind == "hfft":
-        return _Fourier("irfft", other)(conj(x))
+        return along_axes("irfft", conj(x), lengths, axes, OTHER_NORM[norm])
     if kind == "ihfft":
-        return conj(_Fourier("rfft", other)(x))
-    return _Fourier(kind, plan)(x)
+        return conj(along_axes("rfft", x, lengths, axes, OTHER_NORM[norm]))
+    return along_axes(kind, x, lengths, axes, norm)
 
 
-class Trigonometric(_Transform):
-    """`dctn` or `dstn`."""
+def _along_axis(kind: str, type: int, x: Var, axis: int, norm: str, orthogonalize: bool) -> Var:
+    """A cosine or sine transform of real values, as part of a Fourier transform of 2 N points."""
+    n = x._dims[axis]
+    a, b, extra = _FORMS[kind][type]
+    half_period = n + extra
+    j, k = np.arange(n) + a, np.arange(n) + b
+    scale = scale_for(norm, 2 * half_period)
 
-    def __init__(self, kind: str, plan: Plan, type: int, orthogonalize: bool) -> None:
-        super().__init__(kind, plan)
-        self.type, self.orthogonalize = type, orthogonalize
+    def at_ends(points: Array, weight: float) -> Array:
+        """Weights for the points at 0 and at N, which are their own mirror images."""
+        return np.where(points % half_period == 0, weight, 1)
 
-    def __call__(self, x: Var) -> Var:
-        x = resized(x, self.plan.axes, self.plan.lengths)
-        return self.build([x], x._dims, x.dtype)
+    def phases(half_turns: Array) -> Array:
+        return np.exp(-1j * np.pi / half_period * half_turns)
 
-    def compute(self, out: Array, *inputs: Array) -> None:
-        axes, _, norm, workers = self.plan
-        function = getattr(scipy.fft, f"{self.kind}n")
-        options = {"norm": norm, "workers": workers, "orthogonalize": self.orthogonalize}
-        out[...] = function(inputs[0], self.type, axes=axes, **options)
+    def times(y: Var, factors: Array) -> Var:
+        dtype = np.result_type(x.dtype, 1j) if factors.dtype.kind == "c" else real_dtype(x.dtype)
+        return y if (factors == 1).all() else y * along(axis, factors.astype(dtype))
 
-    def _scaled_where_halved(self, x: Var, factor: float) -> Var:
-        places = _HALVED.get((self.kind, self.type))
-        if self.orthogonalize or not places:
-            return x
-        for axis in self.plan.axes:
-            weights = np.ones(x._dims[axis], real_dtype(x.dtype))
-            weights[places] = factor
-            x = x * _along(axis, weights)
-        return x
+    def part(y: Var, start: int) -> Var:
+        return y[(..., slice(start, start + n), *[slice(None)] * (-axis - 1))]
 
-    def vjp(self, step: Step, cotangents: Sequence[Any]) -> Derivatives:
-        # But for the halved points, the matrices of a type and of the other are transposes.
-        other = Trigonometric(self.kind, self.plan, OTHER_TYPE[self.type], self.orthogonalize)
-        transposed = other(other._scaled_where_halved(cotangents[0], 2))
-        return [self._scaled_where_halved(transposed, 0.5)]
+    before = at_ends(j, 0.5**0.5 if orthogonalize else 0.5)
+    after = 2 * scale * at_ends(k, 0.5**0.5 if orthogonalize else 1)
+    for_sine = 1j if kind == "dst" else 1
+    if type == 3:  # the input is half a spectrum, of which `irfft` counts all but the ends twice
+        factors = scale * before * at_ends(j, 2) * np.conj(for_sine * phases(j * b))
+        widths = [(0, 0)] * x.ndim
+        widths[axis] = (int(a), 1 - int(a))
+        return part(Transform("irfft", 2 * n, axis, "forward")(pad(times(x, factors), widths)), 0)
+    if type == 4:
+        spectrum = Transform("fft", 2 * n, axis, "backward")(times(x, phases((j - a) * b)))
+    else:
+        spectrum = Transform("rfft", 2 * half_period, axis, "backward")(times(x, before))
+    return times(part(spectrum, int(b)), after * for_sine * phases(a * k)).real
+
+
+def trigonometric(kind: str, type: int, x: Var, plan: Plan, orthogonalize: bool) -> Var:
+    """`scipy.fft.dctn` or `dstn`."""
+    if x.dtype.kind == "c":
+        parts = (trigonometric(kind, type, part, plan, orthogonalize) for part in (x.real, x.imag))
+        return make_complex(*parts)
+    x = resized(x, plan.axes, plan.lengths)
+    for axis in plan.axes:
+        x = _along_axis(kind, type, x, axis, plan.norm, orthogonalize)
+    return x

@@ -115,7 +115,7 @@ void hg_empty_cache(void);
 int32_t hg_thread_count(void);
 void hg_set_thread_count(int32_t count);
 void hg_limit_default_threads(int32_t count); /* 0 for no limit */
-typedef enum { HG_PORTABLE, HG_AVX2, HG_AVX512 } hg_instructions;
+typedef enum { HG_PORTABLE, HG_AVX2, HG_AVX512, HG_NEON } hg_instructions;
 hg_instructions hg_instruction_set(void);
 void hg_free(void *block);
 

@@ -11,6 +11,10 @@ enum {
     MOST_ALONE = 128, /* beyond this order, the threads of BLAS are better for a few members */
 };
 
+#ifdef __aarch64__
+HG_VARIANTS(neon);
+#endif
+
 const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
 {
 #define ALL_DTYPES(set)                                                                            \
@@ -20,6 +24,8 @@ const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
 #ifdef __x86_64__
         [HG_AVX2] = ALL_DTYPES(avx2),
         [HG_AVX512] = ALL_DTYPES(avx512),
+#elif defined(__aarch64__)
+        [HG_NEON] = ALL_DTYPES(neon),
 #endif
     };
     const hg_instructions best = hg_instruction_set();

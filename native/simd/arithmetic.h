@@ -175,7 +175,12 @@ CHEAP(less_equal, x <= y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater, x > y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater_equal, x >= y, .n_inputs = 2, .gives_bools = true)
 CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
-#if VECTOR_BITS > 128 /* on other processors than x86, NumPy breaks a tie of 0 and -0 otherwise */
+/* NumPy leaves a tie of 0 and -0 to the processor. ARM takes -0 as the lesser, and x86 gives the
+ * second operand. The portable code cannot know, and so uses NumPy's loops. */
+#ifdef USES_NEON
+CHEAP(maximum, ON_VECS(max, x, y), .n_inputs = 2)
+CHEAP(minimum, ON_VECS(min, x, y), .n_inputs = 2)
+#elif !IS_PORTABLE
 CHEAP(maximum, choose(x != x, x, larger(x, y)), .n_inputs = 2)
 CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
 #endif
@@ -206,7 +211,7 @@ static const hg_named_loop exact_loops[] = {
     NAMED(multiply_add), NAMED(chain_add), NAMED(negative), NAMED(square), NAMED(sqrt),
     NAMED(reciprocal), NAMED(absolute), NAMED(sign), NAMED(equal), NAMED(not_equal), NAMED(less),
     NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(where),
-#if VECTOR_BITS > 128
+#if !IS_PORTABLE
     NAMED(maximum), NAMED(minimum),
 #endif
     {NULL, NULL},

@@ -2,9 +2,8 @@
 #include <immintrin.h>
 
 USE_INSTRUCTIONS("avx2,fma")
-#include "sse.h"
-
 #define AVX(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
+#include "sse.h"
 
 INLINE vec add_product(vec sum, vec x, vec y) { return AVX(fmadd)(x, y, sum); }
 INLINE vec subtract_product(vec sum, vec x, vec y) { return AVX(fnmadd)(x, y, sum); }

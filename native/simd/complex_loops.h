@@ -7,7 +7,7 @@
 
 #include <complex.h>
 
-#if VECTOR_BITS == 128
+#if IS_PORTABLE
 static const hg_named_loop complex_loops[] = {{NULL, NULL}};
 #else
 /* The lanes that are not ordinary are left to a scalar function. */

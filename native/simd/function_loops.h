@@ -4,7 +4,7 @@
 #include "arithmetic.h"
 #include "scalar.h"
 
-#if VECTOR_BITS == 128
+#if IS_PORTABLE
 /* Without FMA, NumPy's loops serve, and libm for what NumPy lacks. */
 static const hg_named_loop rounded_loops[] = {{NULL, NULL}};
 static const hg_twin_loop twin_loops[] = {{NULL, NULL, NULL}};

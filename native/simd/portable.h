@@ -27,7 +27,7 @@ INLINE unsigned lane_bits(mask where)
 #else
     unsigned bits = 0;
     for (int lane = 0; lane < LANES; lane++)
-        bits |= (unsigned)where[lane] & 1u << lane;
+        bits |= (unsigned)(where[lane] < 0) << lane;
     return bits;
 #endif
 }

@@ -1,6 +1,7 @@
 /* The type `vec` and arithmetic on it. The includer defines REAL_BITS, 32 or 64, and VECTOR_BITS:
- * up to 128 for any processor, 256 for AVX2 or 512 for AVX-512. All functions from here on are
- * compiled for that instruction set, up to END_OF_INSTRUCTION_SET at the end of the file. */
+ * up to 128 for any processor, 256 for AVX2 or 512 for AVX-512. For NEON it defines USES_NEON, with
+ * 128 bits. All functions from here on are compiled for that instruction set, up to
+ * END_OF_INSTRUCTION_SET at the end of the file. */
 #pragma once
 
 #include <float.h>
@@ -8,6 +9,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+/* The portable code is plain C, and cannot count on FMA. Every other instruction set has it. */
+#if VECTOR_BITS > 128 || defined(USES_NEON)
+#define IS_PORTABLE 0
+#else
+#define IS_PORTABLE 1
+#endif
 
 #ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
@@ -77,14 +85,19 @@ typedef real_word words __attribute__((vector_size(sizeof(vec))));
  *   add_product, subtract_product   sum + x * y and sum - x * y, in one rounding where there is FMA
  *   root, choose
  *   larger, smaller                 which give their second operand for a tie or a NaN
- *   lane_bits                       a mask as one bit for each lane
+ *   lane_bits                       the sign bit of each lane of a mask
  *   from_bools                      the mask for the first bytes of sixteen
- *   load_piece, store_piece         the first lanes, whose count is a constant power of two */
+ *   load_piece, store_piece         the first lanes, whose count is a constant power of two
+ * All but portable.h also treat a vec as parts of 16 bytes:
+ *   load_sixteens, store_sixteens   each part has an address of its own
+ *   transpose_sixteens              transposes the square in each part of 16 / ITEM vecs */
 typedef uint64_t sixteen_bytes __attribute__((vector_size(16)));
 #if VECTOR_BITS == 512
 #include "avx512.h"
 #elif VECTOR_BITS == 256
 #include "avx2.h"
+#elif defined(USES_NEON)
+#include "neon.h"
 #else
 #include "portable.h"
 #endif

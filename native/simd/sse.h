@@ -19,3 +19,19 @@ INLINE void store_bytes(void *to, __m128i x, int bytes)
     else
         _mm_storeu_si128(to, x);
 }
+
+INLINE void transpose_sixteens(vec *x)
+{
+#if REAL_BITS == 32
+    const vec low[2] = {AVX(unpacklo)(x[0], x[1]), AVX(unpacklo)(x[2], x[3])};
+    const vec high[2] = {AVX(unpackhi)(x[0], x[1]), AVX(unpackhi)(x[2], x[3])};
+    x[0] = AVX(shuffle)(low[0], low[1], 0x44);
+    x[1] = AVX(shuffle)(low[0], low[1], 0xEE);
+    x[2] = AVX(shuffle)(high[0], high[1], 0x44);
+    x[3] = AVX(shuffle)(high[0], high[1], 0xEE);
+#else
+    const vec low = AVX(unpacklo)(x[0], x[1]);
+    x[1] = AVX(unpackhi)(x[0], x[1]);
+    x[0] = low;
+#endif
+}

@@ -6,7 +6,7 @@
 #include "complex_loops.h"
 #include "function_loops.h"
 #include "sums.h"
-#if VECTOR_BITS > 128
+#if !IS_PORTABLE
 #include "products.h"
 #endif
 
@@ -18,7 +18,7 @@ const hg_vector_kernels VARIANT = {
     .twins = twin_loops,
     .add_row_sums = add_row_sums,
     .add_rows = add_rows,
-#if VECTOR_BITS > 128
+#if !IS_PORTABLE
     .multiply = multiply,
 #endif
 };

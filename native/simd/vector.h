@@ -48,4 +48,6 @@ extern const hg_vector_kernels hg_vector_portable_float32, hg_vector_portable_fl
 #ifdef __x86_64__
 extern const hg_vector_kernels hg_vector_avx2_float32, hg_vector_avx2_float64;
 extern const hg_vector_kernels hg_vector_avx512_float32, hg_vector_avx512_float64;
+#elif defined(__aarch64__)
+extern const hg_vector_kernels hg_vector_neon_float32, hg_vector_neon_float64;
 #endif

@@ -8,7 +8,12 @@ from helpers import run_script
 
 from hatchgrad._graph.engine import lib
 
-SETS = ["portable", "avx2", "avx512"]
+LESSER_SETS = {
+    lib.HG_PORTABLE: [],
+    lib.HG_AVX2: ["portable"],
+    lib.HG_AVX512: ["portable", "avx2"],
+    lib.HG_NEON: ["portable"],
+}
 TESTS = [
     "native/test_vector_loops.py",
     "native/test_accuracy.py",
@@ -22,11 +27,11 @@ TESTS = [
 ]
 
 
-@pytest.mark.parametrize("name", SETS[: lib.hg_instruction_set()])
+@pytest.mark.parametrize("name", LESSER_SETS[lib.hg_instruction_set()])
 def test_a_lesser_set_passes_too(name):
     script = f"""
         import sys, pytest
-        assert jt._graph.engine.lib.hg_instruction_set() == {SETS.index(name)}
+        assert jt._graph.engine.lib.hg_instruction_set() == {getattr(lib, "HG_" + name.upper())}
         sys.exit(pytest.main({[*TESTS, "-q", "-p", "no:cacheprovider"]!r}))
     """
     environment = {**os.environ, "HATCHGRAD_INSTRUCTIONS": name}

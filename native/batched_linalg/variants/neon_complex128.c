@@ -1,0 +1,11 @@
+/* The kernels for complex128 with NEON. */
+#include "../block.h"
+
+#ifdef __aarch64__
+#define USES_NEON
+#define VECTOR_BITS 128
+#define REAL_BITS 64
+#define IS_COMPLEX 1
+#define VARIANT hg_neon_complex128
+#include "../variant.h"
+#endif

@@ -1,0 +1,11 @@
+/* The kernels for float32 with NEON. */
+#include "../block.h"
+
+#ifdef __aarch64__
+#define USES_NEON
+#define VECTOR_BITS 128
+#define REAL_BITS 32
+#define IS_COMPLEX 0
+#define VARIANT hg_neon_float32
+#include "../variant.h"
+#endif

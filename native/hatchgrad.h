@@ -524,6 +524,28 @@ typedef struct {
 hg_census *hg_census_new(const hg_handle *handles, size_t n_handles, int64_t *owner_of);
 void hg_census_free(hg_census *census);
 
+/* ---- Native kernels along an axis. Their inputs are those of their ops. ---- */
+
+/* The accumulations that have loops of their own. */
+enum {
+    HG_RUNNING_SUM, HG_RUNNING_PRODUCT, HG_RUNNING_MAXIMUM, HG_RUNNING_MINIMUM, HG_RUNNING_OTHER
+};
+/* params: the address of the ufunc's hg_kernel, one of the above, the axis, whether to go back */
+bool hg_accumulate(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+/* params: the axis, whether to go back, whether a link of zero wins over inf and NaN */
+bool hg_recur(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+/* params: the address of NumPy's argmax or argmin for one line; or of its argsort */
+bool hg_find_extremes(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+bool hg_sort_positions(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+/* params: whether a key goes to the right of equal entries */
+bool hg_search_sorted(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+bool hg_interpolate(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+/* params: the number of stacked axes, whether to skip zero weights, two widths for each axis */
+bool hg_correlate(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+/* params: whether there is an initial state */
+bool hg_filter(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+bool hg_solve_tridiagonal(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+
 /* ---- Stacks of small matrices ---- */
 
 /* The bits of a kernel's options. */

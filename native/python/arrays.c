@@ -174,3 +174,20 @@ GLUE_FUNCTION(glue_ufunc_loop)
         "KK", (unsigned long long)(listed ? (uintptr_t)ufunc->functions[index] : 0),
         (unsigned long long)(listed && ufunc->data ? (uintptr_t)ufunc->data[index] : 0));
 }
+
+/* line_function(name, dtype) -> the address of NumPy's "argmax", "argmin" or stable "argsort" for
+ * one contiguous line, or 0 if it has none */
+GLUE_FUNCTION(glue_line_function)
+{
+    const char *name = PyUnicode_AsUTF8(args[0]);
+    const long dtype = name ? PyLong_AsLong(args[1]) : -1;
+    PyArray_Descr *descr = dtype < 0 ? NULL : PyArray_DescrFromType(type_numbers[dtype]);
+    if (!descr)
+        return NULL;
+    const PyArray_ArrFuncs *functions = PyDataType_GetArrFuncs(descr);
+    Py_DECREF(descr); /* a built-in dtype is never freed */
+    const uintptr_t address = strcmp(name, "argmax") == 0   ? (uintptr_t)functions->argmax
+                              : strcmp(name, "argmin") == 0 ? (uintptr_t)functions->argmin
+                                  : (uintptr_t)functions->argsort[NPY_STABLESORT];
+    return PyLong_FromUnsignedLongLong(address);
+}

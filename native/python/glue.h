@@ -201,6 +201,7 @@ GLUE_FUNCTION(glue_leaf);
 GLUE_FUNCTION(glue_shared_snapshot);
 GLUE_FUNCTION(glue_value);
 GLUE_FUNCTION(glue_ufunc_loop);
+GLUE_FUNCTION(glue_line_function);
 
 /* callbacks.c. A task that is a plain tuple asks for a direct call, and its length is its kind. */
 typedef enum {

@@ -207,6 +207,7 @@ static PyMethodDef methods[] = {
     METHOD("lay_out", glue_lay_out),
     METHOD("learn_partials", glue_learn_partials),
     METHOD("leaf", glue_leaf),
+    METHOD("line_function", glue_line_function),
     METHOD("live_numbers", live_numbers),
     METHOD("mark_of", glue_mark_of),
     METHOD("new_mark", glue_new_mark),

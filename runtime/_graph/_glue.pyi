@@ -317,6 +317,9 @@ def work_done() -> tuple[int, ...]:
 def drain() -> None:
     """Drop the Python objects that the engine no longer needs."""
 
+def line_function(name: str, dtype_code: int, /) -> int:
+    """The address of NumPy's "argmax", "argmin" or stable "argsort" for one line, or 0."""
+
 def ufunc_loop(function: ufunc, index: int, /) -> tuple[int, int]:
     """The addresses of the inner loop for `function.types[index]`, and of its data."""
 

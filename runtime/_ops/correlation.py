@@ -8,7 +8,7 @@ from .._graph.convert import as_var, promote
 from .._graph.var import Var, VarLike
 from .joining import pad
 from .shapes import atleast_1d, flip
-from .sliding import Slide
+from .sliding import slide
 from .ufuncs import conj
 
 # NumPy takes a number in place of each name.
@@ -25,14 +25,16 @@ def convolved(
 ) -> Var:
     """The convolution. In mode 'same', an even kernel reaches further left if `leans_left`."""
     if mode == "valid":
-        return Slide()(a, flip(b)) if covers(a, b) else Slide()(b, flip(a))
+        return slide(a, flip(b)) if covers(a, b) else slide(b, flip(a))
     if mode == "full":
         widths = [(k - 1, k - 1) for k in b._dims]
     elif leans_left:
         widths = [(k // 2, (k - 1) // 2) for k in b._dims]
     else:
         widths = [((k - 1) // 2, k // 2) for k in b._dims]
-    return Slide()(pad(a, widths, pad_mode, constant_values=fill), flip(b))
+    if pad_mode == "constant" and type(fill) is int and not fill:
+        return slide(a, flip(b), widths)
+    return slide(pad(a, widths, pad_mode, constant_values=fill), flip(b))
 
 
 def _by_shorter(a: Var, v: Var, mode: str | int, leans_left: bool = True) -> Var:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
 
 from .._graph import reads
-from .._graph.convert import as_var, number_or_var, promote
-from .._graph.op import Batch, HostOp, Step
+from .._graph.convert import as_var
+from .._graph.op import Batch, HostOp, Step, kernel_address
 from .._graph.spec import Array, Dims, DType, Ints, as_axes, as_axis, as_ints
 from .._graph.var import Var, VarLike
 from .elementwise import where
-from .indexing import add_at, copy_of, take, take_along_axis
+from .indexing import add_at, take, take_along_axis
 from .joining import concatenate, stack
 from .reductions import drop_axes
 from .shapes import broadcast_arrays, ravel
 from .sorting import argsort, sort
 from .ufuncs import as_inexact
-from .views import broadcast, constant, permute, reshape, with_batch_axis
+from .views import constant, permute, reshape, with_batch_axis
 
 _INDEX = np.dtype(np.intp)
 _MOST_DIGITS = 308  # the largest power of ten that a float can hold
+_partitions_sort = ContextVar("partitions_sort", default=False)
 
 
 class Lookup(HostOp):
@@ -57,14 +60,40 @@ class Lookup(HostOp):
         return Lookup(self.name, self.find, depth=self.depth + 1)
 
 
+class _Search(Lookup):
+    """The places of values in a sorted table of the same dtype."""
+
+    def __init__(self, side: Literal["left", "right"], depth: int = 0) -> None:
+        find = functools.partial(np.searchsorted, side=side)
+        super().__init__("searchsorted", find, is_elementwise=not depth, depth=depth)
+        self.side = side
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int]:
+        return kernel_address("hg_search_sorted"), self.side == "right"
+
+    def deeper(self) -> Lookup:
+        return _Search(self.side, self.depth + 1)
+
+
 def searchsorted(
     a: VarLike, v: VarLike, side: Literal["left", "right"] = "left", sorter: VarLike | None = None
 ) -> Var:
     table, values = as_var(a, "searchsorted"), as_var(v, "searchsorted")
     np.searchsorted(np.empty((0,) * table.ndim), 0, side)  # NumPy's checks of the arguments
     table = table if sorter is None else take(table, sorter)
-    find = functools.partial(np.searchsorted, side=side)
-    return Lookup("searchsorted", find, is_elementwise=True)([table, values], values._dims)
+    dtype = np.promote_types(table.dtype, values.dtype)
+    return _Search(side)([as_var(x, "searchsorted", dtype) for x in (table, values)], values._dims)
+
+
+@contextlib.contextmanager
+def partitions_by_sorting() -> Iterator[None]:
+    """For code that reads only the `kth` elements of a partition. The order of the others is known
+    only to NumPy's `partition`, which needs a call into Python, and a sort needs none."""
+    token = _partitions_sort.set(True)
+    try:
+        yield
+    finally:
+        _partitions_sort.reset(token)
 
 
 def _as_partition_moves(x: Array, kth: Dims, axis: int, **direction: Any) -> Array:
@@ -83,6 +112,8 @@ def _partitioning(
         raise ValueError(
             f"{op}: kth={kth} is out of bounds for shape {var.shape}; use a smaller one"
         )
+    if _partitions_sort.get():
+        return var, argsort(var, axis, descending=descending), axis
     if descending:
         find = functools.partial(find, descending=True)
         find(np.zeros(1), (0,), 0)  # before 2.6, NumPy refuses it
@@ -181,47 +212,3 @@ def bincount(x: VarLike, /, weights: VarLike | None = None, minlength: int = 0) 
     bins, dtype = bins.astype(_INDEX), _INDEX if weights is None else np.dtype(float)
     length = int(np.maximum(bins.max() + 1, minlength)) if bins.size else minlength
     return add_at(constant(0, (length,), dtype), bins, counted)
-
-
-def _one_period(xp: Var, fp: Var, period: Var | float) -> tuple[Var, Var]:
-    """The knots of a periodic `interp` within one period, sorted, plus one on either side."""
-    order = argsort(xp % period)
-    xp, fp = take(xp % period, order), take(fp, order)
-    return concatenate([xp[-1:] - period, xp, xp[:1] + period]), concatenate([fp[-1:], fp, fp[:1]])
-
-
-def interp(
-    x: VarLike,
-    xp: VarLike,
-    fp: VarLike,
-    left: VarLike | None = None,
-    right: VarLike | None = None,
-    period: Var | float | None = None,
-) -> Var:
-    """On a knot, the derivative by `x` is that of the piece to its right, or of the last piece."""
-    x, xp = (as_var(each, "interp", np.dtype(float)) for each in (x, xp))
-    fp = promote("interp", as_var(fp, "interp"), np.float64(0))[0]
-    if xp.ndim != 1 or xp._dims != fp._dims or not xp.size:
-        raise ValueError(
-            f"interp: xp has shape {xp.shape} and fp has {fp.shape}; give two vectors of one "
-            "length, which is not 0"
-        )
-    if period is not None:
-        if as_var(period, "interp") == 0:
-            raise ValueError("interp: the period is 0; leave it out, or give another")
-        length = abs(number_or_var(period, "interp"))
-        x, left, right = x % length, None, None
-        xp, fp = _one_period(xp, fp, length)
-    inside = broadcast(fp[0], x._dims)
-    if len(xp) > 1:
-        piece = searchsorted(xp[1:-1], x, "right")
-        x0, x1, f0, f1 = (copy_of(knots, piece + end) for knots in (xp, fp) for end in (0, 1))
-        slope = (f1 - f0) / where(x1 == x0, 1, x1 - x0)
-        # From the nearer end, so that the last knot's value is exact too.
-        is_last = x >= x1
-        inside = where(is_last, f1, f0) + slope * (x - where(is_last, x1, x0))
-        # A piece with an end that is not finite has that value all along, but on its other knot.
-        is_line = (np.isfinite(f0) & np.isfinite(f1)) | (x != x)
-        inside = where(is_line, inside, where(is_last, f1, where(x == x0, f0, f0 + f1)))
-    result = where(x < xp[0], fp[0] if left is None else left, inside)
-    return where(x > xp[-1], fp[-1] if right is None else right, result)

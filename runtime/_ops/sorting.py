@@ -10,8 +10,9 @@ import numpy as np
 from .._graph import reads
 from .._graph.convert import as_var, snapshot
 from .._graph.dispatch import implements
-from .._graph.op import Batch, HostOp, Step
-from .._graph.spec import Array, as_axis
+from .._graph.engine import glue
+from .._graph.op import Batch, HostOp, Step, kernel_address
+from .._graph.spec import DTYPE_CODES, Array, as_axis
 from .._graph.var import Var, VarLike
 from .indexing import take, take_along_axis
 from .shapes import ravel
@@ -30,6 +31,11 @@ class _Positions(HostOp):
         lines = move_axis(x, axis, -1)
         dims = (*lines._dims[:-1], 1) if self.one_per_line else lines._dims
         return move_axis(self.build([lines], dims, np.dtype(np.intp)), -1, axis)
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int] | None:
+        function = glue.line_function(self.name, DTYPE_CODES[inputs[0].dtype])
+        kernel = "hg_find_extremes" if self.one_per_line else "hg_sort_positions"
+        return (kernel_address(kernel), function) if function else None
 
     def compute(self, out: Array, *inputs: Array) -> None:
         out[...] = self.find(inputs[0])

@@ -20,6 +20,7 @@ from .hints import Key
 from .indexing import add_at, copy_of, store_at
 from .joining import concatenate, stack
 from .reductions import drop_axes
+from .scans import running
 from .views import broadcast, constant, move_axis, permute, reshape
 
 _PARAMETERS = {
@@ -121,11 +122,10 @@ def accumulate(
     if quick := on_vars((ufunc, "accumulate")):
         return as_var(quick(var, axis, var.dtype))
     axis = as_axis(ufunc.__name__, axis, var.ndim)
+    if ufunc in _ASSOCIATIVE:
+        return running(ufunc, var, axis)
     lines = move_axis(var, axis, 0)
-    if ufunc in _ASSOCIATIVE:  # each round doubles how far back an element reaches
-        for reach in (2**i for i in range(max(len(lines) - 1, 0).bit_length())):
-            lines = concatenate([lines[:reach], combine(lines[:-reach], lines[reach:])])
-    elif len(lines):
+    if len(lines):
         partial = [lines[0]]
         for line in lines[1:]:
             partial.append(combine(partial[-1], line))

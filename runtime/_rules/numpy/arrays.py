@@ -16,7 +16,7 @@ from ..._graph import numpy_private, reads
 from ..._graph.convert import as_var
 from ..._graph.dispatch import CALLS, rule_of, when_active
 from ..._graph.var import Var, identity
-from ..._ops import correlation, lookups
+from ..._ops import correlation, interpolation, lookups
 from ..._ops.elementwise import where
 from ..._ops.indexing import store_at
 from ..._ops.views import reshape
@@ -35,8 +35,8 @@ def _on_vars(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 for _implementation in (
-    *(lookups.argpartition, lookups.bincount, lookups.interp, lookups.lexsort, lookups.partition),
-    *(lookups.searchsorted, correlation.convolve, correlation.correlate),
+    *(lookups.argpartition, lookups.bincount, lookups.lexsort, lookups.partition),
+    *(lookups.searchsorted, interpolation.interp, correlation.convolve, correlation.correlate),
 ):
     _rule = functools.partial(_on_vars, _implementation)
     when_active(getattr(np, _implementation.__name__))(_rule)
@@ -59,6 +59,15 @@ def _nanmedian(
     """NumPy's own goes through masked arrays."""
     keepdims = keepdims is not calls.NO_VALUE and keepdims
     return _on_vars(lookups.nanmedian, a, axis, keepdims=keepdims, out=out)
+
+
+def _order_statistic(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with lookups.partitions_by_sorting():
+        return calls.run_through(function, args, kwargs)
+
+
+for _statistic in (np.median, np.percentile, np.quantile):
+    when_active(_statistic)(functools.partial(_order_statistic, _statistic))
 
 
 def _minmax(

@@ -75,6 +75,12 @@ def _table(rules: dict[str, Callable[[Step], Any]]) -> dict[str, Callable[[Step]
     return {name: rule for names, rule in rules.items() for name in names.split()}
 
 
+def _running_margins(step: Step) -> list[Any]:
+    scan: Any = step.op
+    extreme_so_far, new, _ = scan.operands(step)
+    return [extreme_so_far - new]
+
+
 # For ops with a floating result. Every bool or integer result is a label too.
 _LABELS = _table({
     "ceil floor floor_divide rint round trunc": lambda step: step.outputs,
@@ -88,6 +94,7 @@ _MARGINS = _table({
     ),
     "absolute fabs sign signbit heaviside": lambda step: step.inputs[:1],
     "copysign": lambda step: step.inputs,
+    "maximum.accumulate minimum.accumulate fmax.accumulate fmin.accumulate": _running_margins,
 })  # fmt: skip
 _NOT_ROUNDING = ("argmax", "argmin", "argsort", "max", "min")
 # A function of these and of linear ops needs no search for jumps. Any other op may make one.

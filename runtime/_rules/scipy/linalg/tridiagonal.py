@@ -1,4 +1,4 @@
-"""The solution of a tridiagonal system by LAPACK's `gtsv`, as one op for use in time loops.
+"""The solution of a tridiagonal system as LAPACK's `gtsv` finds it, as one op for time loops.
 
 Solving again costs about as much as reading stored factors would, so the derivatives keep none.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step
+from ...._graph.op import EVERYTHING, Batch, Derivatives, HostOp, Step, kernel_address
 from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._ops.elementwise import chain
@@ -26,6 +26,10 @@ class _Tridiagonal(HostOp):
 
     def __call__(self, *inputs: Var) -> Var:
         return self.build(inputs, inputs[-1]._dims, inputs[-1].dtype)
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int] | None:
+        is_uniform = all(x.dtype == inputs[-1].dtype for x in inputs)
+        return [kernel_address("hg_solve_tridiagonal")] if is_uniform else None
 
     def compute(self, out: Array, *inputs: Array) -> None:
         if out.ndim > 2:

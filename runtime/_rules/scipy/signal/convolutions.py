@@ -89,7 +89,8 @@ def _in_two_dimensions(
     if is_correlation and mode == "valid" and not covers(a, b):
         a, b = conj(a), conj(b)  # SciPy conjugates the smaller one, whichever that is
     kernel = flip(conj(b)) if is_correlation else b
-    padding = fill.reshape(()) if pad_mode == "constant" else 0
+    is_plain_zero = type(fillvalue) is int and not fillvalue
+    padding = fill.reshape(()) if pad_mode == "constant" and not is_plain_zero else 0
     result = convolved(
         a, kernel, mode, leans_left=not is_correlation, pad_mode=pad_mode, fill=padding
     )

@@ -13,18 +13,29 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from ...._graph.op import EVERYTHING, FIRST, REST, SECOND, Batch, Derivatives, HostOp, Step
+from ...._graph.op import (
+    EVERYTHING,
+    FIRST,
+    REST,
+    SECOND,
+    Batch,
+    Derivatives,
+    HostOp,
+    Step,
+    kernel_address,
+)
 from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._ops.fft import resized
-from ...._ops.joining import pad
-from ...._ops.sliding import Slide
+from ...._ops.sliding import slide
 from ...._ops.ufuncs import conj
 from ...._ops.views import constant, reshape, with_batch_axis
 
 
-def _padded(x: Var, before: int, after: int) -> Var:
-    return pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
+def _with_rank_of(coefficients: Var, signal: Var) -> Var:
+    """Coefficients as a kernel that convolves each line of the signal."""
+    (*stack, length), ones = coefficients._dims, (1,) * (signal.ndim - coefficients.ndim)
+    return reshape(coefficients[..., ::-1], (*stack, *ones, length))
 
 
 class Filter(HostOp):
@@ -35,7 +46,14 @@ class Filter(HostOp):
         super().__init__("scipy.signal.lfilter", [EVERYTHING, FIRST | REST, FIRST | SECOND])
 
     def __call__(self, a: Var, b: Var, x: Var, *state: Var) -> Var:
-        return self.build([a, b, x, *state], x._dims, x.dtype)
+        if a._dims[-1] > 1:
+            return self.build([a, b, x, *state], x._dims, x.dtype)
+        y = slide(x, _with_rank_of(b, x), [(b._dims[-1] - 1, 0)], b.ndim - 1)  # nothing feeds back
+        return y + resized(state[0], [-1], x._dims[-1:]) if state else y
+
+    def native_kernel(self, inputs: Sequence[Var]) -> Sequence[int]:
+        has_state = len(inputs) > 3
+        return kernel_address("hg_filter"), has_state
 
     def compute(self, out: Array, *inputs: Array) -> None:
         a, b, x, *state = inputs
@@ -58,8 +76,8 @@ class Filter(HostOp):
         weight = self._backwards(a, constant(1, (*a._dims[:-1], 1), a.dtype), g)
 
         def by_coefficients(like: Var, signal: Var) -> Var:
-            delayed = _padded(conj(signal), like._dims[-1] - 1, 0)
-            return reshape(Slide(a.ndim - 1)(delayed, weight), like._dims)[..., ::-1]
+            sums = slide(conj(signal), weight, [(like._dims[-1] - 1, 0)], a.ndim - 1)
+            return reshape(sums, like._dims)[..., ::-1]
 
         return [
             -by_coefficients(a, y) if step.active[0] else None,
@@ -96,8 +114,7 @@ FILTER = Filter()
 def _overhang(coefficients: Var, signal: Var, length: int) -> Var:
     """The first `length` values of their convolution that lie beyond the end of the signal."""
     reach, count = coefficients.size - 1, signal._dims[-1]
-    tail = _padded(signal[..., max(count - reach, 0) :], max(reach - count, 0), length)
-    return Slide()(tail, reshape(coefficients[::-1], (*(1,) * (signal.ndim - 1), reach + 1)))
+    return slide(signal, _with_rank_of(coefficients, signal), [(reach - count, length)])
 
 
 def final_state(a: Var, b: Var, x: Var, state: Var, y: Var) -> Var:

@@ -241,6 +241,51 @@ static hg_node folded_or_new(hg_formula *f, const hg_term *term)
     return hg_constant(f, term->dtype, items[term->n_args]);
 }
 
+static hg_node negated(hg_formula *f, hg_node x) { return hg_compute(f, HG_OP_NEGATIVE, x, 0, 0); }
+
+/* What `x` is the negative of, or 0. */
+static hg_node without_sign(const hg_formula *f, hg_node x)
+{
+    return f->terms[x].operation == HG_OP_NEGATIVE ? f->terms[x].args[0] : 0;
+}
+
+/* The negative of a product with a constant, as another such product; or 0 for any other term. */
+static hg_node with_opposite_factor(hg_formula *f, hg_node x)
+{
+    const hg_term product = f->terms[x];
+    for (int i = 0; i < 2 && product.operation == HG_OP_MULTIPLY; i++)
+        if (is_constant(f, product.args[i]))
+            return hg_compute(f, HG_OP_MULTIPLY, negated(f, product.args[i]), product.args[1 - i], 0);
+    return 0;
+}
+
+/* Derivatives are full of signs. They move outward, until a sum or a constant takes them in. */
+static hg_node with_fewer_signs(hg_formula *f, hg_operation operation, hg_node x, hg_node y)
+{
+    const hg_node plain_x = without_sign(f, x), plain_y = without_sign(f, y);
+    switch (operation) {
+    case HG_OP_ADD:
+        if (plain_y)
+            return hg_compute(f, HG_OP_SUBTRACT, x, plain_y, 0);
+        return plain_x ? hg_compute(f, HG_OP_SUBTRACT, y, plain_x, 0) : 0;
+    case HG_OP_SUBTRACT: { /* a sum can be joined to its product, and a difference cannot */
+        const hg_node opposite = plain_y ? plain_y : with_opposite_factor(f, y);
+        return opposite ? hg_compute(f, HG_OP_ADD, x, opposite, 0) : 0;
+    }
+    case HG_OP_NEGATIVE:
+        return with_opposite_factor(f, x);
+    case HG_OP_MULTIPLY:
+    case HG_OP_CHAIN:
+        if (!plain_x && !plain_y)
+            return 0;
+        const hg_node product =
+            hg_compute(f, operation, plain_x ? plain_x : x, plain_y ? plain_y : y, 0);
+        return plain_x && plain_y ? product : negated(f, product);
+    default:
+        return 0;
+    }
+}
+
 /* A cheaper node that gives the same bits, or 0. Only the sign of a zero derivative may differ. */
 static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
 {
@@ -253,11 +298,11 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
     case HG_OP_SUBTRACT:
         if (is_symbolic_zero(f, y))
             return x;
-        return is_symbolic_zero(f, x) ? hg_compute(f, HG_OP_NEGATIVE, y, 0, 0) : 0;
+        return is_symbolic_zero(f, x) ? negated(f, y) : 0;
     case HG_OP_NEGATIVE:
         if (is_symbolic_zero(f, x))
             return x;
-        return f->terms[x].operation == HG_OP_NEGATIVE ? f->terms[x].args[0] : 0;
+        return without_sign(f, x);
     case HG_OP_MULTIPLY:
         if (hg_is_number(f, x, 1))
             return y;
@@ -267,9 +312,9 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
     case HG_OP_CHAIN:
         if (hg_is_number(f, x, 0))
             return hg_symbolic_zero(f, dtype);
-        if (is_constant(f, x))
+        if (is_constant(f, x) || isfinite(value_of(f, y)))
             return hg_compute(f, HG_OP_MULTIPLY, x, y, 0);
-        return hg_is_number(f, y, 1) ? x : 0;
+        return 0;
     case HG_OP_CHAIN_BOTH:
         if (hg_is_number(f, x, 0) || hg_is_number(f, y, 0))
             return hg_symbolic_zero(f, dtype);
@@ -288,7 +333,7 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
 hg_node hg_compute(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
 {
     hg_node simpler = f->failed ? 0 : simplified(f, operation, x, y, z);
-    if (simpler)
+    if (simpler || (!f->failed && (simpler = with_fewer_signs(f, operation, x, y))))
         return simpler;
     /* So that x + y and y + x are one term. */
     const bool swaps = (operation == HG_OP_ADD || operation == HG_OP_MULTIPLY) && x > y;

@@ -97,6 +97,8 @@ double hg_cost_alone(const hg_plan_step *step)
     /* Each estimate is a cost for the call, plus a cost for each element. */
     if (kind == HG_CALLBACK)
         return 150 + 2 * elements;
+    if (kind == HG_WRITE && step->action.kernel) /* it reads the base too */
+        return 50 + elements;
     return is_flat ? 12 + 0.25 * elements : 50 + 0.5 * elements;
 }
 

@@ -4,11 +4,29 @@ A program draws its choices from a seed and from its operands' shapes, so it doe
 arrays and to Vars.
 """
 
-import random
-
 import numpy as np
 
 import hatchgrad as jt
+
+
+class Picker:
+    """Choices from a seed. A transform follows this far quicker than it does `random.Random`."""
+
+    def __init__(self, seed):
+        self.state = seed + 1
+
+    def random(self):
+        self.state = (self.state * 6364136223846793005 + 1442695040888963407) % 2**64
+        return (self.state >> 11) / 2**53
+
+    def randint(self, least, most):
+        return least + int(self.random() * (most - least + 1))
+
+    def choice(self, items):
+        return items[self.randint(0, len(items) - 1)]
+
+    def permutation(self, count):
+        return sorted(range(count), key=lambda _: self.random())
 
 
 def writable(x):
@@ -26,7 +44,9 @@ def some_axes(pick, x):
 def some_key(pick, x):
     def item(size):
         ends = [slice(1, None), slice(None, -1)] * (size > 1)
-        return pick.choice([*[slice(None)] * 3, slice(None, None, -1), pick.randrange(size), *ends])
+        return pick.choice(
+            [*[slice(None)] * 3, slice(None, None, -1), pick.randint(0, size - 1), *ends]
+        )
 
     return tuple(map(item, x.shape))
 
@@ -69,7 +89,7 @@ def reduction(pick, values, x):
 
 
 def view(pick, values, x):
-    order = pick.sample(range(x.ndim), x.ndim)
+    order = pick.permutation(x.ndim)
     return pick.choice(
         [
             lambda: x[some_key(pick, x)],
@@ -102,7 +122,7 @@ def shift(pick, values, x):
     """Rolls, pads and joins along the axes that `x` has."""
     if not x.ndim or x.size > 5000:
         return x
-    axes, axis = some_axes(pick, x), pick.randrange(x.ndim)
+    axes, axis = some_axes(pick, x), pick.randint(0, x.ndim - 1)
     widths = [(pick.randint(0, 2), pick.randint(0, 1)) for _ in x.shape]
     mode = pick.choice(["edge", "wrap", "reflect", "symmetric"])
     return pick.choice(
@@ -126,9 +146,9 @@ def product(pick, values, x):
 def gather(pick, values, x):
     if not x.ndim:
         return x
-    axis = pick.randrange(x.ndim)
+    axis = pick.randint(0, x.ndim - 1)
     count = pick.choice([2, x.shape[axis], 40 if x.size < 200 else 3])
-    indices = [pick.randrange(-x.shape[axis], x.shape[axis]) for _ in range(count)]
+    indices = [pick.randint(-x.shape[axis], x.shape[axis] - 1) for _ in range(count)]
     return np.take(x, np.array(indices), axis)
 
 
@@ -137,9 +157,7 @@ def matrices(pick, values, x):
         return x
     eye = np.eye(x.shape[-1], dtype=x.dtype)
     definite = np.tanh(x).mT @ np.tanh(x) / x.shape[-2] + eye
-    general = (definite + np.triu(definite, 1) * 0.25)[
-        ..., pick.sample(range(len(eye)), len(eye)), :
-    ]
+    general = (definite + np.triu(definite, 1) * 0.25)[..., pick.permutation(len(eye)), :]
     return pick.choice(
         [
             lambda: np.linalg.solve(general, definite[..., :2]),
@@ -156,7 +174,7 @@ MOVES = [*[elementwise] * 5, reduction, view, view, write, join, shift, product,
 
 def run(seed, inputs, n_moves=14):
     """All the values that the program makes, the last first."""
-    pick, values = random.Random(seed), list(inputs)
+    pick, values = Picker(seed), list(inputs)
     for _ in range(n_moves):
         x = pick.choice(values[-3:] if pick.random() < 0.7 else values)
         values.append(pick.choice(MOVES)(pick, values, x))
@@ -165,7 +183,7 @@ def run(seed, inputs, n_moves=14):
 
 def step(seed, constants, carries, row):
     """The body of a loop. Its carries may be kept, swapped, summed up, damped or replaced."""
-    pick = random.Random(seed)
+    pick = Picker(seed)
     values = run(seed, [*constants, *carries, row], n_moves=6)
 
     def following(carry):

@@ -353,6 +353,9 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
     memcpy(term.args, args, count * sizeof *args);
     if (kernel == hg_cast_kernel(dtype, dtype))
         return args[0];
+    if (hg_is_real(term.dtype) && kernel == hg_cast_kernel(HG_BOOL, term.dtype))
+        return hg_compute(f, HG_OP_WHERE, args[0], hg_number(f, term.dtype, 1),
+                          hg_number(f, term.dtype, 0));
     /* An operation of ours may replace the kernel only if it gives NumPy's bits. */
     if (!name || !hg_is_real(dtype) || !kernel->strided_loop)
         return folded_or_new(f, &term);

@@ -1,6 +1,6 @@
 /* The complex functions that the gradients of waves and quantum states spend their time in:
- * exp(1j * phase), the sign, which is the slope of abs, and the products of the chain rule. Their
- * numbers are pairs of the variant's reals. */
+ * exp(1j * phase), the sign, which is the slope of abs, the products of the chain rule, and sums.
+ * Their numbers are pairs of the variant's reals. */
 #pragma once
 
 #include "function_loops.h"
@@ -128,7 +128,31 @@ INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *st
 LOOP(complex_chain) { chain_complex(false, args, *count, steps); }
 LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
 
+/* ---- What treats the two parts alike ---- */
+
+#define BY_PARTS(name, n_inputs)                                                                   \
+    LOOP(complex_##name)                                                                           \
+    {                                                                                              \
+        const char *xs = args[0], *ys = args[n_inputs - 1];                                        \
+        char *out = args[n_inputs];                                                                \
+        const intptr_t x_step = steps[0], y_step = steps[n_inputs - 1], step = steps[n_inputs];    \
+        const intptr_t n = *count, item = 2 * ITEM;                                                \
+        intptr_t i = 0;                                                                            \
+        for (; (x_step | y_step) == item && step == item && i + LANES / 2 <= n; i += LANES / 2)    \
+            store_vec(out + i * item,                                                              \
+                      name##_of(load_pairs(xs, x_step, i), load_pairs(ys, y_step, i), ZERO));      \
+        for (; i < n; i++)                                                                         \
+            store_piece(out + i * step,                                                            \
+                        name##_of(load_piece(xs + i * x_step, 2), load_piece(ys + i * y_step, 2),  \
+                                  ZERO),                                                           \
+                        2);                                                                        \
+    }
+
+BY_PARTS(add, 2) BY_PARTS(subtract, 2) BY_PARTS(negative, 1)
+
 static const hg_named_loop complex_loops[] = {
+    {"add", complex_add_loop},     {"subtract", complex_subtract_loop},
+    {"negative", complex_negative_loop},
     {"exp", complex_exp_loop},     {"sign", complex_sign_loop},
     {"chain", complex_chain_loop}, {"chain_both", complex_chain_both_loop},
     {NULL, NULL},

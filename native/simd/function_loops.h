@@ -109,10 +109,25 @@ INLINE void apply_function(vector_function inlined, vector_function called, int 
 #define UNARY(name) FUNCTION(name, 1, name##_of(x))
 #define BINARY(name) FUNCTION(name, 2, name##_of(x, y))
 
+/* NumPy's `x % y`, to the bit. With the nearest whole quotient, one fused product leaves an exact
+ * remainder, which may only have the wrong sign. */
+INLINE vec remainder_of(vec x, vec y)
+{
+    const vec size = magnitude(y), quotient = magnitude(x) / size, whole = splat(1 / EPSILON);
+    vec rest = subtract_product(magnitude(x), quotient + whole - whole, size);
+    rest += only_where(rest < 0, size);
+    const mask ordinary = (quotient < whole / 8) & (size <= LIMIT(MAX) / 2);
+    for (int lane = 0; !LIKELY(all(ordinary)) && lane < LANES; lane++)
+        if (!ordinary[lane])
+            rest[lane] = (real)fabs(fmod(x[lane], y[lane]));
+    const mask wraps = ((x < 0) != (y < 0)) & (rest != 0);
+    return choose(wraps, negated_where((mask)x, rest) + y, negated_where((mask)y, rest));
+}
+
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(arcsinh) UNARY(arccosh) UNARY(arctanh)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(arcsin) UNARY(arccos) UNARY(arctan) UNARY(cbrt)
-BINARY(arctan2) BINARY(hypot) BINARY(logaddexp)
+BINARY(arctan2) BINARY(hypot) BINARY(logaddexp) BINARY(remainder)
 UNARY(expit) UNARY(log_expit) UNARY(sech2) UNARY(erf) UNARY(erfc) UNARY(ndtr) UNARY(gammaln)
 UNARY(logit) UNARY(psi) BINARY(xlogy) BINARY(xlog1py)
 FUNCTION(any_power, 2, power_of(x, y))
@@ -166,7 +181,8 @@ static const hg_named_loop rounded_loops[] = {
     NAMED(exp), NAMED(exp2), NAMED(expm1), NAMED(log), NAMED(log2), NAMED(log10), NAMED(log1p),
     NAMED(sinh), NAMED(cosh), NAMED(tanh), NAMED(arcsinh), NAMED(arccosh), NAMED(arctanh),
     NAMED(sin), NAMED(cos), NAMED(tan), NAMED(arcsin), NAMED(arccos), NAMED(arctan), NAMED(cbrt),
-    NAMED(arctan2), NAMED(hypot), NAMED(logaddexp), NAMED(power), {NULL, NULL},
+    NAMED(arctan2), NAMED(hypot), NAMED(logaddexp), NAMED(power), NAMED(remainder),
+    {NULL, NULL},
 };
 #endif
 

@@ -320,7 +320,8 @@ def indexed_step(seed, table):
     """A loop's body that reads and writes its carries, its row and a table at computed indices."""
 
     def body(carries, row):
-        pick, (kept, damped, total), (where, values) = random.Random(seed), carries, row
+        pick = random_programs.Picker(seed)
+        (kept, damped, total), (where, values) = carries, row
         kept, damped = random_programs.writable(kept), damped * 0.9
         for _ in range(pick.randint(1, 4)):
             index = pick.choice([where[0], where[1], where, 0, (total.real > 0.3) * 1])

@@ -110,3 +110,29 @@ def test_one_divisor_for_many_elements(dtype):
         got = vector_loop("divide", dtype)(x, np.broadcast_to(divisor, x.shape), x.copy())
         with np.errstate(all="ignore"):
             assert_same_bits(got, x / divisor)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_remainders_have_numpys_bits(dtype, at_the_edge):
+    loop, (x, y) = vector_loop("remainder", dtype), mixed_values(dtype, 2)
+    if lib.hg_instruction_set() == lib.HG_PORTABLE:
+        assert loop is None  # NumPy's own serves
+        return
+    counts = np.round(2 ** np.linspace(0, 60, len(y))).astype(dtype)
+    with np.errstate(all="ignore"):
+        check_every_layout(loop, [x, y], np.remainder, at_the_edge)
+        for multiple in counts * y, counts * y / 2, -y, y / 2:
+            for near in multiple, np.nextafter(multiple, 0), np.nextafter(multiple, 2 * multiple):
+                assert_same_bits(loop(near, y, np.empty_like(y)), near % y)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", ["add", "subtract", "negative"])
+def test_complex_sums_have_numpys_bits(name, dtype, at_the_edge):
+    loop, ufunc = vector_loop(name, np.dtype(dtype)), getattr(np, name)
+    if lib.hg_instruction_set() == lib.HG_PORTABLE:
+        assert loop is None
+        return
+    inputs = [x.view(dtype) for x in mixed_values(np.finfo(dtype).dtype, ufunc.nin)]
+    with np.errstate(all="ignore"):
+        check_every_layout(loop, inputs, ufunc, at_the_edge)

@@ -524,6 +524,9 @@ typedef struct {
 hg_census *hg_census_new(const hg_handle *handles, size_t n_handles, int64_t *owner_of);
 void hg_census_free(hg_census *census);
 
+/* An hg_native_kernel for signed integers. params: the address of the unsigned hg_kernel */
+bool hg_integer_power(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
+
 /* ---- Native kernels along an axis. Their inputs are those of their ops. ---- */
 
 /* The accumulations that have loops of their own. */

@@ -24,7 +24,7 @@ from .._graph.flags import no_grad
 from .._graph.op import FIRST, OUTPUTS, REST, SECOND, Batch, Derivatives, NativeOp, Step, attach
 from .._graph.spec import DTYPE_CODES, Array, DType, as_dtype, broadcast_dims, pack, real_dtype
 from .._graph.var import Var, VarLike
-from .kernels import numpy_kernel, own_kernel
+from .kernels import declining_kernel, numpy_kernel, own_kernel
 from .views import align_batch_axes
 
 Partial: TypeAlias = Callable[..., Any] | int | None
@@ -249,8 +249,8 @@ class Ufunc(Elementwise):
         if kernel is not None:
             return self._run_natively(kernel, inputs)
         dims = broadcast_dims(name, *(x._dims for x in inputs))
-        packed = [pack(dims, dtypes[-1])]
-        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), packed)[0]
+        specs, params = [pack(dims, dtypes[-1])], declining_kernel(self.ufunc, dtypes)
+        return glue.host_op(self.rule.address, self, None, inputs, len(inputs), specs, params)[0]
 
     def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
         with np.errstate(all="ignore"):

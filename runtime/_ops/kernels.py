@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import struct
 import sys
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .._graph.engine import checked, glue, lib, own
-from .._graph.op import rule_named
+from .._graph.engine import checked, ffi, glue, lib, own
+from .._graph.op import kernel_address, rule_named
 from .._graph.spec import DTYPE_CODES, DType
 from .._graph.var import Var
 
@@ -53,6 +54,17 @@ def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
             loop, data = glue.ufunc_loop(ufunc, index)
             return _new_kernel(ufunc.__name__, loop, data, dtypes) if loop else None
     return None
+
+
+@functools.cache
+def declining_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> bytes | None:
+    """For a ufunc without a `numpy_kernel`: the packed address and params of a native kernel that
+    leaves only the errors to Python, or None."""
+    if ufunc is not np.power or dtypes[0].kind != "i":
+        return None
+    unsigned = numpy_kernel(ufunc, (np.dtype(f"u{dtypes[0].itemsize}"),) * 3)
+    address = int(ffi.cast("uintptr_t", unsigned))
+    return struct.pack("2q", kernel_address("hg_integer_power"), address)
 
 
 @functools.cache

@@ -10,18 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 C_LAYERS = [
-    *(
-        "base",
-        "simd",
-        "kernels",
-        "sequences",
-        "fft",
-        "batched_linalg",
-        "formula",
-        "plan",
-        "graph",
-        "tape",
-    ),
+    *("base", "simd", "kernels", "sequences", "fft", "batched_linalg"),
+    *("formula", "plan", "graph", "tape"),
 ]
 PYTHON_LAYERS = [
     *("_pickling", "_graph", "_ops", "_array", "_program", "_checks", "_transforms", "_custom"),

@@ -20,6 +20,7 @@ TESTS = [
     "native/test_kernels.py",
     "linalg/test_small_matrices.py",
     "linalg/test_stack_accuracy.py",
+    "native/test_sequences.py::test_correlations_with_any_padding",
     "native/test_groups.py::test_a_group_takes_maxima",
     "ops/test_fusion.py::test_random_graphs_op_by_op_fused_and_compiled",
     "ops/test_fusion.py::test_steps_that_share_a_loop_keep_their_bits",

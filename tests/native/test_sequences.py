@@ -11,6 +11,7 @@ import scipy.signal
 import hatchgrad as jt
 from hatchgrad._graph.op import HostOp
 from hatchgrad._ops import interpolation, lookups, sliding
+from hatchgrad._ops.elementwise import Ufunc
 
 INEXACT = ["float32", "float64", "complex64", "complex128"]
 EVERY = [*INEXACT, "float16", "bool", "int8", "int32", "int64", "uint64"]
@@ -220,6 +221,15 @@ def test_tridiagonal_systems_that_need_pivoting(dtype, rng, without_python):
         matrix = np.diag(bands[0, 1:], 1) + np.diag(bands[1]) + np.diag(bands[2, :-1], -1)
         x = np.asarray(solve(laid_out(rng, bands), laid_out(rng, b)))
         assert abs(matrix @ x - b).max() <= 100 * np.finfo(dtype).eps * abs(x).max()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_integer_powers_wrap_and_call_python_only_to_raise(dtype, rng, monkeypatch):
+    bases, exponents = values(rng, (9, 1), dtype), rng.integers(0, 70, 11).astype(dtype)
+    with pytest.raises(ValueError, match="negative"):
+        (jt.array(bases) ** laid_out(rng, np.append(exponents, np.int8(-1)))).numpy()
+    monkeypatch.delattr(Ufunc, "run")
+    assert_equal(laid_out(rng, bases) ** laid_out(rng, exponents), bases**exponents)
 
 
 # ---- In plans ----

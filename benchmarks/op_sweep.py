@@ -51,7 +51,7 @@ class Result(NamedTuple):
     def __str__(self) -> str:
         times = f"{self.seconds * 1e6:10.2f} us {self.peer_seconds * 1e6:10.2f} us"
         calls = "  calls Python: " + ", ".join(self.callbacks) if self.callbacks else ""
-        return f"{self.name:42}{self.size:6}{times}{self.ratio:8.2f}{calls}"
+        return f"{self.name:45} {self.size:6}{times}{self.ratio:8.2f}{calls}"
 
 
 # ---- Inputs of a given size ----
@@ -230,7 +230,7 @@ def main() -> None:
     jt.flags.check_gradients = 0
     warnings.simplefilter("ignore")
     results, without_peer, refused = [], [], []
-    print(f"{'row':48}{'ours':>13}{'JAX':>14}{'ratio':>8}")
+    print(f"{'row':52}{'ours':>13}{'JAX':>14}{'ratio':>8}")
     for op, rows in rows_by_op(options.words, options.every_row).items():
         try:
             timed = next(filter(None, (list(time_row(row, peer_times)) for row in rows)), [])

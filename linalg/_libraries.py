@@ -1,4 +1,4 @@
-"""Lends the BLAS and LAPACK of NumPy and SciPy to the C kernels, which call them without Python.
+"""Lends the LAPACK of NumPy and SciPy to the C kernels, which call them without Python.
 
 What is missing is not lent. The kernels then decline, and the NumPy callbacks do the work.
 """
@@ -17,20 +17,8 @@ from .._graph.context import unjournaled
 from .._graph.engine import glue, lib
 
 _DOUBLE_DTYPES = {"d": lib.HG_FLOAT64, "D": lib.HG_COMPLEX128}  # by NumPy's type codes
-_DTYPES = {  # by LAPACK's prefixes
-    "s": lib.HG_FLOAT32,
-    "d": lib.HG_FLOAT64,
-    "c": lib.HG_COMPLEX64,
-    "z": lib.HG_COMPLEX128,
-}
-_ROUTINES = {  # gemm comes last, as the sign that all have been lent
-    "getrf": lib.HG_GETRF,
-    "potrf": lib.HG_POTRF,
-    "geqrf": lib.HG_GEQRF,
-    "orgqr": lib.HG_ORGQR,
-    "trsm": lib.HG_TRSM,
-    "gemm": lib.HG_GEMM,
-}
+_DTYPES = {"s": lib.HG_FLOAT32, "d": lib.HG_FLOAT64}  # by LAPACK's prefixes
+_ROUTINES = {"stedc": lib.HG_STEDC, "bdsdc": lib.HG_BDSDC}  # the last shows that all have been lent
 _LOOPS = {
     ("eigh_lo", "(m,m)->(m),(m,m)"): lib.HG_EIGH_LOWER,
     ("eigh_up", "(m,m)->(m),(m,m)"): lib.HG_EIGH_UPPER,
@@ -86,16 +74,13 @@ def lend_numpys_loops() -> None:
 
 @functools.cache
 def lend_scipys_lapack() -> None:
-    """Lend SciPy's BLAS and LAPACK. It is called on first use, as the import takes 0.3 s."""
-    from scipy.linalg import cython_blas, cython_lapack
+    """Lend SciPy's LAPACK. It is called on first use, as the import takes 0.3 s."""
+    from scipy.linalg import cython_lapack
 
-    _lend_threads(lib.HG_SCIPYS_BLAS, cython_blas)
-    blas, lapack = (vars(module).get("__pyx_capi__") for module in (cython_blas, cython_lapack))
-    if not (blas and lapack):
-        return
-    capsules = blas | lapack
-    if not _capsule_name(capsules["dgetrf"]).startswith(b"void (int *"):
+    _lend_threads(lib.HG_SCIPYS_BLAS, cython_lapack)
+    capsules = vars(cython_lapack).get("__pyx_capi__")
+    if not (capsules and _capsule_name(capsules["dgetrf"]).startswith(b"void (int *")):
         return  # it was built for 64-bit integers
     for (name, routine), (letter, dtype) in itertools.product(_ROUTINES.items(), _DTYPES.items()):
-        capsule = capsules[letter + ("ungqr" if name == "orgqr" and letter in "cz" else name)]
+        capsule = capsules[letter + name]
         lib.hg_lend_routine(routine, dtype, _capsule_pointer(capsule, _capsule_name(capsule)))

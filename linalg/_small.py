@@ -20,8 +20,7 @@ from .._graph.var import Var
 NativeKernel = tuple[int, ...] | None  # the address of a C kernel, then its params
 
 _FORWARD, _GRADIENT = lib.hg_small_native_kernel(False), lib.hg_small_native_kernel(True)
-# The largest orders that the SIMD kernels always take, and that they ever take, by dtype kind.
-_ALWAYS_IN_LANES = {"f": lib.HG_ALWAYS_IN_LANES, "c": lib.HG_ALWAYS_COMPLEX_IN_LANES}
+# The largest orders that the SIMD kernels take, by dtype kind.
 _MOST_IN_LANES = {"f": lib.HG_MOST_IN_LANES, "c": lib.HG_MOST_COMPLEX_IN_LANES}
 _OPTION_BITS = {
     "adjoint": lib.HG_ADJOINT,
@@ -65,20 +64,18 @@ def native_kernels(
 ) -> tuple[NativeKernel, NativeKernel]:
     """The C kernels of an op's forward and of its vjp. Each is None if there is none."""
     number, kind = _number_of(kernel), inputs[0].dtype.kind
-    if number < 0 or kind not in _ALWAYS_IN_LANES:
+    if number < 0 or kind not in _MOST_IN_LANES:
         return None, None
     bits = lib.HG_LAPACKS_SIGNS if _thread.needs_lapacks_signs else 0
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)
     calls_numpy = kernel in ("eigh", "svd", "qr")
-    is_large = max(inputs[0]._dims[-2:]) > _ALWAYS_IN_LANES[kind]
-    if calls_numpy or is_large:
+    if calls_numpy:
         from . import _libraries  # on first use, for the sake of `import hatchgrad`
 
-        if calls_numpy:
-            _libraries.lend_numpys_loops()
-        if is_large:
+        _libraries.lend_numpys_loops()
+        if kernel != "qr" and kind == "f" and min(inputs[0]._dims[-2:]) >= lib.HG_LEAST_REDUCED:
             _libraries.lend_scipys_lapack()
     forward = None if options.get("driver") else (_FORWARD, number, bits)  # only SciPy has drivers
     return forward, (_GRADIENT, number, bits)

@@ -577,14 +577,15 @@ uintptr_t hg_small_native_kernel(bool is_gradient);
 /* An op's number, or -1 if it has no kernels. */
 int32_t hg_small_op_named(const char *name);
 
-/* The kernels decline what needs a routine that the host has not lent. Those up to HG_GEMM have
+/* The kernels decline what needs a routine that the host has not lent. Those up to HG_BDSDC have
  * Fortran's convention with 32-bit integers, and for each dtype that one must come last. The others
  * are inner loops of NumPy's, in double precision. */
 typedef enum {
-    HG_GETRF, HG_POTRF, HG_GEQRF, HG_ORGQR, HG_TRSM, HG_GEMM,
+    HG_STEDC, HG_BDSDC,
     HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_QR_REFLECTORS, HG_QR_BASIS,
     HG_ROUTINE_COUNT
 } hg_routine;
+enum { HG_LEAST_REDUCED = 65 }; /* the least order for which eigh and svd call the first two */
 void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address);
 typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;
 /* The addresses of `int get(void)` and `void set(int)` for its number of threads. */

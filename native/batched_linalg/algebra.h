@@ -1,11 +1,11 @@
-/* The building blocks of the batched kernels: products, substitution and factorisations. They come
- * from our SIMD code or, in the variants with one lane, from BLAS and LAPACK. */
+/* The building blocks of the batched kernels: products, substitution and factorisations. There is
+ * one set for a matrix in each SIMD lane, and one for a single larger matrix. */
 #pragma once
 
 #include "pivots.h"
 
-#if BY_LAPACK
-#include "by_lapack.h"
+#if IS_BLOCKED
+#include "blocked_factors.h"
 #else
 #include "factors.h"
 #endif

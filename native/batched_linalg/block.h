@@ -9,6 +9,9 @@
 #include "../kernels/kernels.h"
 
 enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
+/* With one lane: the most entries that pad a row of scratch, and the right-hand sides that a solve
+ * takes at once, unless its order is larger. */
+enum { HG_MOST_PADDING = 32, HG_LEAST_BLOCKED_STRIP = 768 };
 
 /* The sign rule of jt.linalg: in a real vector, the first entry that reaches this fraction of the
  * largest size is positive. linalg/_signs.py has the same rule. */
@@ -54,7 +57,7 @@ typedef struct {
 
 bool hg_describe_small_call(const int64_t *params, hg_small_call *call);
 
-/* All kernels for one dtype and one instruction set. Those with one lane call BLAS and LAPACK. */
+/* All kernels for one dtype and one instruction set. Those with one lane are for large matrices. */
 typedef struct {
     int lanes;
     struct {
@@ -80,6 +83,7 @@ typedef struct {
     int effort; /* time per element, relative to a kernel that does little but read and write */
     int64_t scratch_bytes;
     hg_blas blas; /* the library that the kernel calls */
+    bool shares_members; /* the members go in turn, and the threads work within each */
     int n_slots;
     const hg_tensor *tensors[HG_MAX_SLOTS]; /* NULL where absent */
     int ranks[HG_MAX_SLOTS];                /* each operand's rank without the stack axes */

@@ -15,8 +15,7 @@ KERNEL(cholesky, n)
     return store(&block->slots[FACTOR], a, n, n);
 }
 
-/* The gradient is l^-H s l^-1 / 2, where s mirrors the lower triangle of l^H g. Going by panels of
- * columns skips most of what is zero, or known by symmetry. */
+/* The gradient is l^-H s l^-1 / 2, where s mirrors the lower triangle of l^H g. */
 KERNEL(cholesky_gradient, n)
 {
     enum { A, FACTOR, TO_FACTOR, TO_A };
@@ -26,15 +25,11 @@ KERNEL(cholesky_gradient, n)
     load_adjoint(adjoint, &block->slots[FACTOR], n);
     load(g, &block->slots[TO_FACTOR], n, n);
     clear_above_diagonal(g, n);
-    for (int i = 0; i < n; i += PANEL) {
-        const int end = lesser(i + PANEL, n);
-        multiply(corner(s, i, 0), SET, corner(adjoint, i, i), corner(g, i, 0), end - i, n - i, end);
-    }
+    multiply_triangles(s, SET, adjoint, g, n, n, n, LOWER_RESULT | UPPER_LEFT | LOWER_RIGHT);
     mirror_lower(s, n);
     substitute(adjoint, UPPER, s, n, n);
     const matrix whole = transposed(conjugate(s, n, n));
-    for (int j = 0; j < n; j += PANEL)
-        substitute(corner(adjoint, j, j), UPPER, corner(whole, j, j), n - j, lesser(PANEL, n - j));
+    substitute_lower(adjoint, UPPER, whole, n);
     mirror_lower(whole, n);
     scale(whole, splat(0.5f), n, n);
     fold_unless_hermitian(whole, block, true, g, n);

@@ -83,8 +83,7 @@ KERNEL(slogdet, n)
 
 INLINE void multiply_entries(matrix m, number factor, int n)
 {
-    EACH_ENTRY(n, n)
-        AT(m, i, j) = times(AT(m, i, j), factor);
+    EACH_IN_MEMORY_ORDER(m, n, n, *entry = times(*entry, factor));
 }
 
 KERNEL(slogdet_gradient, n)

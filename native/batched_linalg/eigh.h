@@ -84,12 +84,11 @@ KERNEL(eigh, n)
 KERNEL(eigh_gradient, n)
 {
     enum { A, VALUES, VECTORS, TO_VALUES, TO_VECTORS, TO_A };
-    MATRIX(vectors, n, n);
+    INPUT_TO_CONJUGATE(vectors, &block->slots[VECTORS], n, n);
     MATRIX(inner, n, n);
     MATRIX(work, n, n);
     REALS(values, n);
     REALS(to_values, n);
-    load(vectors, &block->slots[VECTORS], n, n);
     load_reals(to_values, &block->slots[TO_VALUES], n);
     if (block->slots[TO_VECTORS].present) {
         load_reals(values, &block->slots[VALUES], n);
@@ -111,8 +110,9 @@ KERNEL(eigh_gradient, n)
         EACH_ENTRY(n, n)
             AT(work, i, j) = scaled(AT(vectors, i, j), to_values[j]);
     }
-    multiply(inner, SET, work, transposed(conjugate(vectors, n, n)), n, n, n);
-    symmetrise(inner, 0.5f, n);
+    multiply_triangles(inner, SET, work, transposed(conjugate(vectors, n, n)), n, n, n,
+                       LOWER_RESULT);
+    mirror_lower(inner, n);
     fold_unless_hermitian(inner, block, block->options & HG_LOWER, work, n);
     return store(&block->slots[TO_A], inner, n, n);
 }

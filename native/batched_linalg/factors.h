@@ -5,29 +5,9 @@
 
 #include "pivots.h"
 #include "products.h"
+#include "reflectors.h"
 
 /* ---- LU ---- */
-
-/* Whether pivot k is of the size of rounding errors. */
-INLINE mask is_tiny_pivot(vec size, matrix lu, int k, int rows)
-{
-    return size <= largest_entry(corner(lu, 0, k), k, 1) * (8 * rows * EPSILON);
-}
-
-/* Whether such a pivot is exactly zero decides what counts as singular, which must agree with SciPy
- * at every length of the stack. A zero is beyond doubt if nothing was subtracted to give it, or if
- * the pivots before it are real powers of two, which divide exactly. */
-OUTLINED bool has_doubtful_pivot(matrix lu, int rows, int columns)
-{
-    mask is_doubtful = NOWHERE, is_exact = IS_COMPLEX ? NOWHERE : ~NOWHERE;
-    for (int k = 0; k < lesser(rows, columns); k++) {
-        const vec pivot = size_of(AT(lu, k, k)), above = largest_entry(corner(lu, 0, k), k, 1);
-        const mask is_certain = (above == 0) | (is_exact & (pivot == 0));
-        is_doubtful |= is_tiny_pivot(pivot, lu, k, rows) & ~is_certain;
-        is_exact &= (vec)((mask)pivot & (mask)splat(INFINITY)) == pivot; /* its exponent alone */
-    }
-    return any(is_doubtful);
-}
 
 /* Picks pivot k, and clears its column in the panel that ends at `end`. Returns its size. */
 INLINE vec eliminate(matrix a, vec *pivots, int k, int end, int rows, int columns)
@@ -103,25 +83,6 @@ INLINE bool factor_cholesky(matrix a, int n)
 
 /* ---- QR, by Householder reflections ---- */
 
-/* Finds I - tau v v^H, with v[0] = 1, whose adjoint clears a column but for a real head, and
- * returns tau. The column becomes that head and the rest of v. If there is nothing to clear, tau is
- * zero. */
-INLINE number make_reflector(matrix column, vec tail_size, int length)
-{
-    const number head = AT(column, 0, 0);
-    const scaling by = scaling_for(larger(size_of(head), tail_size));
-    scale(column, by.down, length, 1);
-    const vec norm = root(squares_in_row(transposed(column), 0, length));
-    const vec new_head = (vec)((mask)norm | sign_bit(-real_part(head)));
-    const mask is_clear = tail_size == 0;
-    const number step = minus(AT(column, 0, 0), from_real(new_head));
-    const number factor = either(is_clear, NOUGHT, divided(from_real(splat(1)), as_divisor(step)));
-    for (int i = 1; i < length; i++)
-        AT(column, i, 0) = times(AT(column, i, 0), factor);
-    AT(column, 0, 0) = either(is_clear, head, from_real(new_head * by.up));
-    return either(is_clear, NOUGHT, over(negative(step), new_head));
-}
-
 INLINE void reflect_columns(matrix m, matrix reflector, number tau, int length, const int count)
 {
     number along[TILE];
@@ -176,8 +137,7 @@ INLINE bool factor_qr(const hg_block *block, number *room, matrix a, matrix q, i
     mask was_reflected = NOWHERE;
     for (int j = 0; j < n_reflectors; j++) {
         const matrix column = corner(a, j, j);
-        const vec tail_size = larger(magnitude(imaginary_part(AT(a, j, j))),
-                                     largest_entry(corner(a, j + 1, j), rows - j - 1, 1));
+        const vec tail_size = size_to_clear(column, rows - j);
         if (j > 0 && sign_is_open(block, a, j, tail_size, was_reflected, rows))
             return false;
         was_reflected |= tail_size != 0;

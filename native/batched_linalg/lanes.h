@@ -4,8 +4,8 @@
 
 #include "../simd/simd.h"
 
-/* With one lane, the heavy work goes to BLAS and LAPACK. */
-#define BY_LAPACK (LANES == 1)
+/* With one lane, the vectors and the threads work within a matrix: see blocked.h. */
+#define IS_BLOCKED (LANES == 1)
 
 /* Powers of two, so that scaling is exact. `down` takes a given size near 1, and `up` undoes it. */
 typedef struct {

@@ -1,4 +1,4 @@
-/* Keeps the addresses of the BLAS and LAPACK routines that the host lends, and limits those
+/* Keeps the addresses of the LAPACK routines that the host lends, and limits those
  * libraries to one thread while our threads call them. */
 #include "libraries.h"
 

@@ -22,14 +22,12 @@ enum { LU_INPUT = 1, PIVOTS_INPUT, AFTER_LU_INPUTS };
 /* Column by column, so that `a @ inverse - I` is small. */
 INLINE void invert(matrix inverse, const hg_block *block, number *room, int n)
 {
-    MATRIX_BY_COLUMNS(lu, n, n);
+    MATRIX_BY_COLUMNS(spare, n, n);
     REALS(pivots, n);
-    load(lu, &block->slots[LU_INPUT], n, n);
+    const matrix lu = view(spare, &block->slots[LU_INPUT], n, n);
     load_pivots(pivots, &block->slots[PIVOTS_INPUT], n);
     set_diagonal_matrix(inverse, 1, n, n);
-    for (int j = 0; j < n; j += PANEL) /* the zeros above each panel stay */
-        substitute(corner(lu, j, j), HG_LOWER | HG_UNIT, corner(inverse, j, j), n - j,
-                   lesser(PANEL, n - j));
+    substitute_lower(lu, HG_LOWER | HG_UNIT, inverse, n);
     substitute(lu, UPPER, inverse, n, n);
     apply_pivots(transposed(inverse), pivots, true, n, n);
 }
@@ -44,12 +42,11 @@ KERNEL(inv, n)
 KERNEL(inv_gradient, n)
 {
     enum { INVERSE = AFTER_LU_INPUTS, TO_INVERSE, TO_A };
-    MATRIX_BY_COLUMNS(adjoint, n, n);
+    INPUT_TO_CONJUGATE(inverse, &block->slots[INVERSE], n, n);
     MATRIX(g, n, n);
     MATRIX(half, n, n);
-    load_adjoint(adjoint, &block->slots[INVERSE], n);
-    load(g, &block->slots[TO_INVERSE], n, n);
-    multiply(half, SET, adjoint, g, n, n, n);
+    const matrix adjoint = transposed(conjugate(inverse, n, n));
+    multiply(half, SET, adjoint, view(g, &block->slots[TO_INVERSE], n, n), n, n, n);
     scale(half, splat(-1), n, n);
     multiply(g, SET, half, adjoint, n, n, n);
     return store(&block->slots[TO_A], g, n, n);

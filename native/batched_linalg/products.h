@@ -55,6 +55,17 @@ INLINE void multiply(matrix c, update how, matrix a, matrix b, int n, int k, int
         multiply_any(c, how, a, b, n, k, m);
 }
 
+/* Like `multiply`, and skips most of what `shapes` makes needless, by panels of rows. */
+INLINE void multiply_triangles(matrix c, update how, matrix a, matrix b, int n, int k, int m,
+                               const int shapes)
+{
+    for (int i = 0; i < n; i += PANEL) {
+        const int end = lesser(i + PANEL, n), first = shapes & UPPER_LEFT ? i : 0;
+        multiply(corner(c, i, 0), how, corner(a, i, first), corner(b, first, 0), end - i, k - first,
+                 shapes & LOWER_RESULT ? end : m);
+    }
+}
+
 INLINE void substitute_forwards(matrix lower, bool is_unit, matrix x, int n, int m)
 {
     for (int i = 0; i < n; i++) {
@@ -89,4 +100,11 @@ INLINE void substitute(matrix t, int shape, matrix x, int n, int m)
         substitute_forwards(lower, shape & HG_UNIT, y, n, m);
     else
         substitute_any(lower, shape & HG_UNIT, y, n, m);
+}
+
+/* Solves for the lower triangle of a square x. If t is lower, the rest of x must be zero. */
+INLINE void substitute_lower(matrix t, int shape, matrix x, int n)
+{
+    for (int j = 0; j < n; j += PANEL)
+        substitute(corner(t, j, j), shape, corner(x, j, j), n - j, lesser(PANEL, n - j));
 }

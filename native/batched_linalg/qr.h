@@ -26,13 +26,11 @@ KERNEL(qr_gradient, rows)
     const int k = lesser(rows, columns), beyond = columns - k;
     if (block->slots[Q].columns != k)
         return false;
-    MATRIX(q, rows, k);
-    MATRIX(r, k, k);
+    INPUT(q, &block->slots[Q], rows, k);
+    INPUT_TO_CONJUGATE(r, &block->slots[R], k, k);
     MATRIX(to_r, k, columns);
     MATRIX(to_a, rows, columns); /* its first k columns start as the cotangent of q */
     MATRIX(inner, k, k);
-    load(q, &block->slots[Q], rows, k);
-    load(r, &block->slots[R], k, k);
     load(to_a, &block->slots[TO_Q], rows, k);
     load(to_r, &block->slots[TO_R], k, columns);
     if (beyond) {
@@ -44,12 +42,9 @@ KERNEL(qr_gradient, rows)
     clear_above_diagonal(transposed(to_r), k);
     const matrix to_r_adjoint = transposed(conjugate(to_r, k, k));
     const matrix to_q_adjoint = transposed(conjugate(to_a, rows, k));
-    for (int i = 0; i < k; i += PANEL) { /* the lower triangle, by panels of rows */
-        const int end = lesser(i + PANEL, k);
-        const matrix panel = corner(inner, i, 0);
-        multiply(panel, SET, corner(r, i, i), corner(to_r_adjoint, i, 0), end - i, k - i, end);
-        multiply(panel, SUBTRACT, corner(to_q_adjoint, i, 0), q, end - i, rows, end);
-    }
+    multiply_triangles(inner, SET, r, to_r_adjoint, k, k, k,
+                       LOWER_RESULT | UPPER_LEFT | LOWER_RIGHT);
+    multiply_triangles(inner, SUBTRACT, to_q_adjoint, q, k, rows, k, LOWER_RESULT);
     mirror_lower(inner, k);
     multiply(conjugate(to_a, rows, k), ADD, q, inner, rows, k, k);
     substitute(conjugate(r, k, k), UPPER, transposed(to_a), k, rows);

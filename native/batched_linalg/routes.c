@@ -1,6 +1,7 @@
 /* Picks the quickest kernel for a stack of matrices that gives the documented signs: ours with one
- * matrix in each SIMD lane, or LAPACK on one at a time. The choice does not depend on the number of
- * threads, nor, where signs are visible, on the length of the stack. */
+ * matrix in each SIMD lane, our blocked ones on one at a time, or NumPy's LAPACK. The choice does
+ * not depend on the number of threads, nor, where signs are visible, on the length of the stack. */
+#include "../kernels/dense.h"
 #include "libraries.h"
 
 enum {
@@ -8,7 +9,8 @@ enum {
     LONG_STACK = 256,              /* members, which keep all our threads busy */
     REPAYS_JACOBI = 16,            /* members */
     MOST_FOR_IDLE_LANES = 1 << 14, /* products in a solve */
-    MOST_ALONE = 128, /* beyond this order, the threads of BLAS are better for a few members */
+    MOST_ALONE = 128, /* beyond this order, threads are better used within each of a few members */
+    MOST_REDUCED = 1200, /* order */
 };
 
 #ifdef __aarch64__
@@ -33,14 +35,14 @@ const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
     return dtype >= HG_FLOAT32 ? by_set[set][dtype - HG_FLOAT32] : NULL;
 }
 
-static const hg_variant *const by_lapack[] = ALL_DTYPES(lapack);
+static const hg_variant *const blocked[] = ALL_DTYPES(lapack);
 
 typedef struct {
     hg_small_op op;
     int32_t dtype;
     int64_t length, order;
     int64_t width; /* of the first input, which for a system has the right-hand sides */
-    bool is_complex, needs_lapack;
+    bool is_complex, is_large;
 } problem;
 
 static problem problem_of(const hg_stack_job *job, hg_small_op op)
@@ -57,7 +59,7 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
     };
     for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
         p.length *= leader->dims[axis];
-    p.needs_lapack = p.order > (p.is_complex ? HG_ALWAYS_COMPLEX_IN_LANES : HG_ALWAYS_IN_LANES);
+    p.is_large = p.order > (p.is_complex ? HG_ALWAYS_COMPLEX_IN_LANES : HG_ALWAYS_IN_LANES);
     return p;
 }
 
@@ -65,7 +67,7 @@ static bool suits_lanes(const problem *p)
 {
     if (p->length >= FILLS_LANES)
         return p->order <= (p->is_complex ? HG_MOST_COMPLEX_IN_LANES : HG_MOST_IN_LANES);
-    return !p->needs_lapack && p->width * p->order * p->order <= MOST_FOR_IDLE_LANES;
+    return !p->is_large && p->width * p->order * p->order <= MOST_FOR_IDLE_LANES;
 }
 
 static bool suits_our_threads(const problem *p)
@@ -83,6 +85,17 @@ static bool suits_jacobi(const problem *p, const hg_block *block)
     return block->picks_signs || (block->options & HG_ANY_SIGNS && p->length >= REPAYS_JACOBI);
 }
 
+/* Whether blocked_spectra.h takes it. LAPACK reads less memory for a huge matrix, and starts a long
+ * one by QR. */
+static bool suits_reduction(const problem *p, const hg_block *block)
+{
+    const int64_t shorter = hg_min(block->rows, block->columns);
+    const bool is_thin = shorter == p->order || !(block->options & HG_FULL);
+    return !p->is_complex && !(block->options & HG_LAPACKS_SIGNS) && is_thin &&
+           shorter >= HG_LEAST_REDUCED && p->order <= hg_min(2 * shorter, MOST_REDUCED) &&
+           hg_dense_rivals_blas() && hg_routine_for(HG_BDSDC, p->dtype);
+}
+
 static bool choose_numpy(hg_stack_job *job, const problem *p)
 {
     const int64_t rows = job->block.rows, columns = job->block.columns;
@@ -93,6 +106,7 @@ static bool choose_numpy(hg_stack_job *job, const problem *p)
     job->effort *= 16;
     job->scratch_bytes = job->lanes * (3 * elements + p->order) * HG_MAX_ITEMSIZE;
     job->blas = HG_NUMPYS_BLAS;
+    job->shares_members = false;
     return suits_our_threads(p);
 }
 
@@ -104,24 +118,31 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
         return false;
     block->picks_signs = !p.is_complex && !(block->options & (HG_LAPACKS_SIGNS | HG_ANY_SIGNS));
     /* The lanes decline a member whose signs hang on rounding, and most long stacks have one. */
-    job->fallback = op == HG_SMALL_QR && !is_gradient && !p.needs_lapack ? hg_qr_by_numpy : NULL;
+    job->fallback = op == HG_SMALL_QR && !is_gradient && !p.is_large ? hg_qr_by_numpy : NULL;
     job->effort *= 1 + (int)(p.order < 64 ? p.order : 64) / 8;
-    const bool is_spectral = !is_gradient && (op == HG_SMALL_EIGH || op == HG_SMALL_SVD);
-    if (is_spectral && !suits_jacobi(&p, block))
+    const bool has_spectrum = op == HG_SMALL_EIGH || op == HG_SMALL_SVD;
+    const bool is_spectral = has_spectrum && !is_gradient;
+    const bool is_reduced = has_spectrum && suits_reduction(&p, block);
+    if (is_spectral && !is_reduced && !suits_jacobi(&p, block))
         return choose_numpy(job, &p);
 
-    const bool calls_blas = !is_spectral && !suits_lanes(&p);
-    if (calls_blas &&
-        !(p.needs_lapack && suits_our_threads(&p) && hg_routine_for(HG_GEMM, p.dtype)))
+    const bool is_blocked = is_spectral ? is_reduced : !suits_lanes(&p);
+    /* After NumPy's LAPACK, its threads still spin, and so they may as well do the gradient. */
+    const bool prefers_blas = !hg_dense_rivals_blas() || (has_spectrum && !is_reduced);
+    if (is_blocked && prefers_blas && !suits_our_threads(&p))
         return false;
     /* A few members would leave most of AVX-512's lanes idle. The bits are the same with AVX2. */
     const bool is_wide = p.length >= HG_MAX_LANES && (p.is_complex || op != HG_SMALL_MATMUL);
     const hg_variant *variant =
-        calls_blas ? by_lapack[p.dtype - HG_FLOAT32] : hg_lanes_for(p.dtype, is_wide);
+        is_blocked ? blocked[p.dtype - HG_FLOAT32] : hg_lanes_for(p.dtype, is_wide);
     job->kernel = is_gradient ? variant->ops[op].gradient : variant->ops[op].forward;
     job->lanes = variant->lanes;
-    job->blas = calls_blas ? HG_SCIPYS_BLAS : HG_NO_BLAS;
-    job->scratch_bytes = n_scratch * (block->rows + 1L) * (block->columns + 1L) * variant->lanes *
+    job->blas = is_spectral && is_reduced ? HG_SCIPYS_BLAS : HG_NO_BLAS;
+    job->shares_members = is_blocked && p.order > MOST_ALONE && p.length < 2 * hg_thread_count();
+    const int64_t padding = is_blocked ? HG_MOST_PADDING : 1;
+    const int64_t strip = is_blocked ? hg_min(p.width, HG_LEAST_BLOCKED_STRIP) : 0;
+    job->scratch_bytes = n_scratch * (block->rows + padding) *
+                         (hg_max(block->columns, strip) + padding) * variant->lanes *
                          hg_itemsize(p.dtype);
     return job->kernel != NULL;
 }

@@ -162,7 +162,7 @@ bool hg_walk_stack(hg_stack_job *job)
             return false;
     }
     int64_t blocks_per_task = ELEMENTS_PER_TASK / (elements * job->effort * job->lanes) + 1;
-    w.members_per_task = blocks_per_task * job->lanes;
+    w.members_per_task = job->shares_members ? w.length : blocks_per_task * job->lanes;
     atomic_init(&w.declined, false);
     run_tasks(&w);
     return !w.declined;

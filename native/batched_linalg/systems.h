@@ -50,25 +50,27 @@ INLINE bool solve_columns(const linear_system *system, number *room, int n, int 
     return store_from(system->x, x, n, m, first);
 }
 
-/* Strips are n columns wide. With a constant order, the columns that are left over go singly, so
- * that every size is constant. */
+/* In the lanes, strips are n columns wide. With a constant order, the columns that are left over go
+ * singly, so that every size is constant. */
 INLINE bool solve(const hg_block *block, number *room, linear_system system, int n)
 {
     const int64_t width = block->slots[SYSTEM_RHS].columns;
     MATRIX_BY_COLUMNS(factors, n, n);
     REALS(pivots, n);
-    system.factors = factors;
+    const hg_members *given = &block->slots[system.is_general ? SYSTEM_LU : SYSTEM_MATRIX];
+    system.factors = system.options & HG_ADJOINT
+                         ? conjugate(view_if_real(factors, given, n, n), n, n)
+                         : view(factors, given, n, n);
     system.pivots = pivots;
-    load(factors, &block->slots[system.is_general ? SYSTEM_LU : SYSTEM_MATRIX], n, n);
-    if (system.options & HG_ADJOINT)
-        conjugate(factors, n, n);
     if (system.is_general)
         load_pivots(pivots, &block->slots[SYSTEM_PIVOTS], n);
     bool succeeds = true;
     int64_t first = 0;
-    for (; succeeds && first < width && (first + n <= width || !__builtin_constant_p(n));
-         first += n) {
-        const int m = __builtin_constant_p(n) || first + n <= width ? n : (int)(width - first);
+    const int strip = IS_BLOCKED ? greater(n, HG_LEAST_BLOCKED_STRIP) : n;
+    for (; succeeds && first < width && (first + strip <= width || !__builtin_constant_p(n));
+         first += strip) {
+        const int m =
+            __builtin_constant_p(n) || first + strip <= width ? strip : (int)(width - first);
         succeeds = solve_columns(&system, room, n, m, first);
     }
     for (; succeeds && first < width && __builtin_constant_p(n); first++)
@@ -91,13 +93,16 @@ INLINE bool solve_gradient(const hg_block *block, number *room, bool is_general,
     const hg_members *slots = slots_after_inputs(block, is_general);
     const int options = block->options;
     MATRIX(to_operator, n, n);
-    set_diagonal_matrix(to_operator, 0, n, n);
+    if (slots[TO_A].present)
+        set_diagonal_matrix(to_operator, 0, n, n);
     const linear_system system = {.is_general = is_general, .options = options ^ HG_ADJOINT,
                                   .to_operator = to_operator,
                                   .rhs = &slots[TO_X], .x = &slots[TO_RHS],
                                   .solution = slots[TO_A].present ? &slots[X] : NULL};
     if (!solve(block, room, system, n))
         return false;
+    if (!slots[TO_A].present)
+        return true;
     const matrix to_a =
         options & HG_ADJOINT ? transposed(conjugate(to_operator, n, n)) : to_operator;
     if (!is_general) { /* what was not read gets no gradient */

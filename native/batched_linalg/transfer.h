@@ -140,6 +140,11 @@ INLINE bool move(bool stores, const hg_members *members, matrix m, int rows, int
     uintptr_t at[LANES];
     for (int lane = 0; lane < LANES; lane++)
         at[lane] = members->at[lane] + first * members->across;
+    if (IS_BLOCKED) {
+        const hg_dense operand = {(char *)at[0], members->down, members->across, 0};
+        return stores ? hg_dense_copy(DTYPE, operand, as_dense(m, 0), rows, columns)
+                      : hg_dense_copy(DTYPE, as_dense(m, 0), operand, rows, columns);
+    }
     const bool flips = columns == 1 || (members->down == ENTRY_BYTES && rows > 1);
     const int64_t down = flips ? members->across : members->down;
     const int64_t across = flips ? members->down : members->across;
@@ -224,6 +229,40 @@ INLINE void load_adjoint(matrix m, const hg_members *from, int n)
     load(transposed(m), from, n, n);
     conjugate(m, n, n);
 }
+
+/* With one lane, an operand whose rows or columns are contiguous can be used where it lies. */
+INLINE bool lies_as_matrix(const hg_members *members)
+{
+    return IS_BLOCKED && members->present && members->down > 0 && members->across > 0 &&
+           members->down % ENTRY_BYTES == 0 && members->across % ENTRY_BYTES == 0 &&
+           (members->across == ENTRY_BYTES || members->down == ENTRY_BYTES);
+}
+
+INLINE matrix in_place(const hg_members *members)
+{
+    return (matrix){(number *)members->at[0], members->down / ENTRY_BYTES,
+                    members->across / ENTRY_BYTES};
+}
+
+/* An operand that the kernel only reads: either itself, or its copy in `m`. */
+INLINE matrix view(matrix m, const hg_members *from, int rows, int columns)
+{
+    if (lies_as_matrix(from))
+        return in_place(from);
+    load(m, from, rows, columns);
+    return m;
+}
+
+/* Like `view`, for an operand that the kernel may conjugate in place. */
+INLINE matrix view_if_real(matrix m, const hg_members *from, int rows, int columns)
+{
+    return IS_COMPLEX ? (load(m, from, rows, columns), m) : view(m, from, rows, columns);
+}
+
+#define INPUT(name, from, rows, columns)                                                           \
+    const matrix name = view(take_matrix(&room, rows, columns), from, rows, columns)
+#define INPUT_TO_CONJUGATE(name, from, rows, columns)                                              \
+    const matrix name = view_if_real(take_matrix(&room, rows, columns), from, rows, columns)
 
 INLINE bool store(const hg_members *to, matrix m, int rows, int columns)
 {

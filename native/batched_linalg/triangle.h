@@ -29,11 +29,23 @@ OUTLINED mask judge_symmetry(matrix a, real epsilon, int n)
     return is_hermitian;
 }
 
+/* With one lane. A difference is NaN unless both entries are finite. */
+INLINE bool is_exactly_hermitian(matrix a, int n)
+{
+    EACH_IN_LOWER_TRIANGLE(n) {
+        if (size_of(asymmetry(a, i, j))[0] != 0)
+            return false;
+    }
+    return true;
+}
+
 /* The lanes where it is Hermitian to rounding. Most matrices pass a cheaper and stricter test. */
 INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
 {
     const real margin = 32 / PARTS * input_epsilon(block);
     mask agrees = ~NOWHERE;
+    if (IS_BLOCKED && is_exactly_hermitian(a, n))
+        return agrees;
     EACH_TO_MIRROR(n) {
         const vec size = smaller(size_of(AT(a, i, j)), splat(LIMIT(MAX)));
         agrees &= size_of(asymmetry(a, i, j)) <= size * margin;

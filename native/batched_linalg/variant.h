@@ -81,9 +81,16 @@ ENTRIES(expm_slope)
 ENTRIES(phases)
 #endif
 
-#if BY_LAPACK /* numpy_spectra.c has the first two, and kernels/matmul.c the third */
+#if IS_BLOCKED && IS_COMPLEX /* numpy_spectra.c has the first two, and kernels/matmul.c the third */
 #define eigh_entry NULL
 #define svd_entry NULL
+#define matmul_entry NULL
+#elif IS_BLOCKED
+#include "blocked_spectra.h"
+ENTRY(blocked_eigh)
+ENTRY(blocked_svd)
+#define eigh_entry blocked_eigh_entry
+#define svd_entry blocked_svd_entry
 #define matmul_entry NULL
 #else
 UNROLLED_ENTRY(eigh)

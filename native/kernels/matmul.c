@@ -1,6 +1,7 @@
-/* Stacked matrix products. Short sums and small results go to the engine's own kernel, and the
- * others through NumPy's matmul loop, which calls BLAS. */
-#include "kernels.h"
+/* Stacked matrix products. Short sums and small results go to the kernel of simd/products.h, and
+ * larger ones to the tiles of dense.c. The largest, and other dtypes, go through NumPy's matmul
+ * loop, which calls BLAS. */
+#include "dense.h"
 
 #include <string.h>
 
@@ -10,10 +11,13 @@ _Static_assert(MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double) <= HG_MOST_REPACKE
 enum { LEAST_ROWS_TO_REPACK = 8 };
 /* Up to this many terms, a running sum is about as accurate as the blocked sums of BLAS. */
 enum { LONGEST_OWN_SUM = 2048 };
+/* Terms of one product. Beyond the second, a fight between the thread pools no longer shows. */
+enum { LEAST_COMPLEX_IN_TILES = 1 << 10, MOST_IN_TILES = 1 << 29 };
 
 typedef struct {
     const hg_kernel *kernel;
     void (*own)(const hg_product *product); /* or NULL */
+    bool uses_tiles;
     intptr_t item;
     hg_product product; /* without its data */
     hg_iterator stack;
@@ -50,8 +54,26 @@ __attribute__((noinline)) void hg_multiply_repacked(int32_t dtype, hg_product p)
     hg_vector_kernels_for(dtype)->multiply(&p);
 }
 
+static hg_dense as_dense(hg_matrix m) { return (hg_dense){m.data, m.down, m.across, 0}; }
+
+/* A matrix times its own transpose takes half the work. */
+static void multiply_in_tiles(int32_t dtype, const hg_product *p)
+{
+    const bool is_symmetric = p->a.data == p->b.data && p->n == p->m && p->n > MAX_OWN_ORDER &&
+                              p->a.down == p->b.across && p->a.across == p->b.down;
+    hg_dense out = as_dense(p->out);
+    out.form = is_symmetric ? HG_IS_LOWER : 0;
+    hg_dense_multiply(dtype, out, HG_SET, as_dense(p->a), as_dense(p->b), p->n, p->k, p->m);
+    if (is_symmetric)
+        hg_dense_mirror(dtype, out, p->n);
+}
+
 static void multiply_one(const job *j, hg_product p)
 {
+    if (j->uses_tiles) {
+        multiply_in_tiles(j->kernel->output_dtype, &p);
+        return;
+    }
     if (is_better_transposed(&p, j->item))
         transpose_product(&p);
     if (p.m == 1 || p.b.across == j->item)
@@ -73,7 +95,7 @@ static void multiply_stack(char **args, const intptr_t *count, const intptr_t *s
 {
     const job *j = data;
     hg_product p = j->product;
-    if (!j->own) {
+    if (!j->own && !j->uses_tiles) {
         hg_multiply_borrowed(j->kernel, &p, args, *count, steps);
         return;
     }
@@ -174,10 +196,11 @@ static void multiply_part(void *context, int64_t task)
     hg_iterate(&part.stack, multiply_stack, &part);
 }
 
-/* BLAS has threads of its own. */
+/* BLAS has threads of its own, and the tiles share out each product of a short stack. */
 static void multiply_all(job *j, int64_t n_terms)
 {
-    const int64_t n_tasks = j->own ? n_terms / TERMS_PER_TASK : 1;
+    const bool shares_stack = j->uses_tiles && j->stack.axes[0].size >= 2 * hg_thread_count();
+    const int64_t n_tasks = j->own || shares_stack ? n_terms / TERMS_PER_TASK : 1;
     if (n_tasks < 2) {
         hg_iterate(&j->stack, multiply_stack, j);
         return;
@@ -198,6 +221,14 @@ static bool suits_own_kernel(const hg_product *p, const hg_tensor *out)
     const bool is_stack_of_small = out->size > p->n * p->m && p->n > 1 && p->m > 1 &&
                                    p->n <= MAX_OWN_ORDER && p->b.across == hg_itemsize(out->dtype);
     return p->m <= MAX_OWN_ORDER && p->k <= (is_stack_of_small ? LONGEST_OWN_SUM : MAX_OWN_ORDER);
+}
+
+/* BLAS is as good at single sums. */
+static bool suits_tiles(const hg_product *p, int32_t dtype)
+{
+    const double n_terms = (double)p->n * (double)p->k * (double)p->m;
+    return dtype >= HG_FLOAT32 && hg_dense_rivals_blas() && p->n * p->m > 1 &&
+           n_terms <= MOST_IN_TILES && (hg_is_real(dtype) || n_terms >= LEAST_COMPLEX_IN_TILES);
 }
 
 /* Turns the product over if that makes it suit hg_multiply_long. BLAS is as good at single sums. */
@@ -225,6 +256,7 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     const hg_vector_kernels *kernels = hg_vector_kernels_for(out->dtype);
     j.kernel = kernel;
     j.own = kernels && suits_own_kernel(p, out) ? kernels->multiply : NULL;
+    j.uses_tiles = !j.own && suits_tiles(p, out->dtype);
     j.item = hg_itemsize(out->dtype);
     hg_product turned = *p;
     if (kernels && out->size == p->n * p->m && make_long(&turned, j.item) &&
@@ -235,7 +267,8 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     const int64_t n_terms = out->size * p->k;
     if (turns)
         transpose_product(p);
-    if (j.own && out->ndim == 2 && n_terms < 2 * TERMS_PER_TASK) {
+    if (out->ndim == 2 && (j.own ? n_terms < 2 * TERMS_PER_TASK
+                                 : j.uses_tiles && suits_blas(a) && suits_blas(b))) {
         multiply_one(&j, *p);
         return true;
     }
@@ -258,6 +291,7 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     if (ready) {
         hg_iterator_merge(&j.stack);
         fold_stack(&j);
+        j.uses_tiles = j.uses_tiles && suits_tiles(p, out->dtype);
         multiply_all(&j, n_terms);
     }
     hg_free(copies[0]);

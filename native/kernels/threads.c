@@ -44,7 +44,7 @@ static struct {
     worker workers[MAX_THREADS];
     _Atomic int n_asleep;
     _Atomic bool is_taken, caller_sleeps, is_stopping;
-    _Atomic double last_brief_job; /* the time when the last hg_parallel_briefly ended */
+    _Atomic double last_job; /* the time when the last job ended that could use the threads */
     /* the current job's number while workers may join, or 0 */
     _Alignas(64) _Atomic uint64_t open_job;
     _Atomic int n_inside;
@@ -217,14 +217,20 @@ void hg_parallel(int64_t n_tasks, hg_task task, void *context)
     open_job(n_tasks < n_threads ? (int)n_tasks : n_threads, n_tasks, task, context);
     take_tasks(0);
     close_job();
+    pool.last_job = hg_now();
     pool.is_taken = false;
 }
 
 void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
 {
-    const bool is_one_of_many = hg_now() - pool.last_brief_job < PATIENCE;
-    (is_one_of_many ? hg_parallel : run_alone)(n_tasks, task, context);
-    pool.last_brief_job = hg_now();
+    if (n_tasks < 2 || pool.is_taken) {
+        run_alone(n_tasks, task, context);
+    } else if (hg_now() - pool.last_job < PATIENCE) {
+        hg_parallel(n_tasks, task, context);
+    } else {
+        run_alone(n_tasks, task, context);
+        pool.last_job = hg_now();
+    }
 }
 
 static void wait_until_gone(const worker *w)

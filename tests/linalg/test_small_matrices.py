@@ -143,12 +143,8 @@ def test_vmap_makes_a_long_stack(name):
 
 
 @each_op
-@pytest.mark.parametrize(
-    "a",
-    [np.zeros((0, 3, 3)), sample("eigh", (), (130, 130), np.float64)],
-    ids=["empty", "large and alone"],
-)
-def test_the_rest_is_left_to_the_callbacks(name, a):
+def test_an_empty_stack_is_left_to_the_callbacks(name):
+    a = np.zeros((0, 3, 3))
     got = values_of(OPS[name][0], a)
     with callbacks_only():
         assert_same_bits(got, values_of(OPS[name][0], a))

@@ -18,6 +18,7 @@ TESTS = [
     "native/test_vector_loops.py",
     "native/test_accuracy.py",
     "native/test_kernels.py",
+    "linalg/test_large_matrices.py",
     "linalg/test_small_matrices.py",
     "linalg/test_stack_accuracy.py",
     "native/test_sequences.py::test_correlations_with_any_padding",

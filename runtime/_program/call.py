@@ -64,6 +64,10 @@ class ProgramOp(Op):
         rule = _rule_for(self.name)
         return glue.host_op(rule, self, None, inputs, len(inputs), specs, params) if specs else []
 
+    def attach(self, inputs: Sequence[Var], results: Sequence[Var]) -> list[Var]:
+        """Aliases of results that were computed otherwise, with this op's derivatives."""
+        return attach(_rule_for(self.name), self, inputs, (), results)
+
     def describe_step(self, step: int) -> str | None:
         return None
 
@@ -94,8 +98,7 @@ class Call(ProgramOp):
     def run_now(self, inputs: list[Var]) -> list[Var]:
         """Call the program at once rather than lazily, which saves a copy of each result."""
         glue.evaluate(inputs)
-        results = glue.run(self.program.plan.native, inputs, self)
-        return attach(_rule_for(self.name), self, inputs, (), results)
+        return self.attach(inputs, glue.run(self.program.plan.native, inputs, self))
 
     def _derived(
         self,

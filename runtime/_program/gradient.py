@@ -13,20 +13,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._graph import tree
 from .._graph.engine import lib
+from .._graph.flags import no_grad
 from .._graph.op import Batch, Derivatives, Step, spread
 from .._graph.spec import Dims
 from .._graph.var import Var, identity
 from .._ops.reductions import conform
 from .._ops.views import constant, move_axis, with_batch_axis
 from .call import ProgramOp
+from .costs import may_rewrite, spare_bytes
+from .deferred_sums import Sums, Term
+from .listing import ancestors
 from .mapping import first_of, mapped
 from .operands import Operands, of_one_step
 from .program import Program, Recording
-from .residuals import ancestors, choose_residuals
+from .residuals import choose_residuals
 from .subgraph import Linearised, Subgraph, or_zeros, transpose
 
 if TYPE_CHECKING:
     from .loop import Loop
+
+_FEWEST_TO_DEFER = 4  # steps
+_LONG_LOOP = 100_000  # the steps that memory is planned for, if their number is not known
 
 
 class Cotangents(NamedTuple):
@@ -35,6 +42,28 @@ class Cotangents(NamedTuple):
     carries: list[Any]
     constants: list[Any]
     rows: list[Any]
+
+
+class _Bodies(NamedTuple):
+    """The programs of a loop's gradient, and how to get its results from theirs."""
+
+    forward: Program  # gives the carries, then the residuals
+    backward: Program  # gives the cotangents, then the rows of the deferred terms
+    saving_residuals: Program | None  # the loop's own body, with the residuals as further outputs
+    # For each constant that needs a cotangent:
+    is_summed: list[bool]  # whether the backward body keeps a sum for it
+    deferred: list[list[Term]]  # the terms that are added after the loop
+
+    def finish(self, outputs: list[Var], n_carries: int) -> list[Var]:
+        """The cotangents, from the outputs of the backward loop."""
+        first_row = n_carries + sum(self.is_summed)
+        first_stack = len(outputs) - sum(len(term.rows) for own in self.deferred for term in own)
+        totals = spread(outputs[n_carries:first_row], self.is_summed)
+        stacks = iter(outputs[first_stack:])
+        for index, terms in enumerate(self.deferred):
+            for term in terms:
+                totals[index] = term.add_all(totals[index], [next(stacks) for _ in term.rows])
+        return outputs[:n_carries] + totals + outputs[first_row:first_stack]
 
 
 def _over_axes(function: Callable[..., Any], count: int, in_axes: Any, out_axes: Any) -> Any:
@@ -46,6 +75,8 @@ def _over_axes(function: Callable[..., Any], count: int, in_axes: Any, out_axes:
 class Gradient(ProgramOp):
     """The reverse pass of a loop. Its inputs are what its rules captured, the loop's inputs, and
     the cotangents. Those may have `batch_dims` of their own, which share one forward pass."""
+
+    is_unfinished = False  # its node gives stacks in place of some sums, and has no derivatives
 
     def __init__(
         self, loop: Loop, needs_cotangent: Operands[bool], seeded_rows: list[bool], batch_dims: Dims
@@ -68,9 +99,10 @@ class Gradient(ProgramOp):
         examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
         recording = Recording(self.name, (of_one_step(operands), examples))
         with recording.scope:
-            self.forward, self.program, saving_residuals = self._bodies(recording)
+            bodies = self._bodies(recording)
+        self.forward, self.program = bodies.forward, bodies.backward
         extras, form = recording.extras(), loop.form()
-        self.n_extras, n_cotangents = len(extras), len(carries) + len(sums)
+        self.n_extras, n_cotangents = len(extras), len(carries) + sum(bodies.is_summed)
         form["n_constants"] += len(extras)
         self.plans = {
             "forward": self.forward.plan_for_loop(form["n_constants"], form["n_carries"]),
@@ -78,18 +110,27 @@ class Gradient(ProgramOp):
                 form["n_constants"], n_cotangents, is_backward=True
             ),
         }
+        saving_residuals = bodies.saving_residuals
         if saving_residuals and not (extras or saving_residuals.calls_user_code):
             self.plans["original"] = loop.plan
             self.plans["saving_residuals"] = saving_residuals.plan_for_loop(*loop.counts[:2])
         # Half are for the segment that is being reversed, and one more holds its current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
+        form.update(self.plans, n_cotangents=n_cotangents)
         specs = loop.output_specs(self.program, n_cotangents)
-        inputs = [*extras, *inputs, *carries, *sums, *rows]
-        return self.node(inputs, specs, n_cotangents=n_cotangents, **self.plans, **form)
+        leading = [*extras, *inputs, *carries]
+        if not any(bodies.deferred):
+            return self.node([*leading, *sums, *rows], specs, **form)
 
-    def _bodies(self, recording: Recording) -> tuple[Program, Program, Program | None]:
-        """The forward body, the backward body, and the loop's own body with the residuals as
-        further outputs. All are cut from one recording of a step and its derivative."""
+        # The node only gives the stacks for some sums. The rules go to an alias of the results.
+        with no_grad():
+            summed = compress(sums, bodies.is_summed)
+            outputs = self.but(is_unfinished=True).node([*leading, *summed, *rows], specs, **form)
+            results = bodies.finish(outputs, len(carries))
+        return self.attach([*leading, *sums, *rows], results)
+
+    def _bodies(self, recording: Recording) -> _Bodies:
+        """All are cut from one recording of a step and its derivative."""
         given, cotangents = recording.inputs
         results = self.loop.program.build(*given)
         new_carries = results[: len(given.carries)]
@@ -105,31 +146,87 @@ class Gradient(ProgramOp):
             constants, carries, rows = tree.refill(sources, supply)
             return Cotangents(carries, constants, rows)
 
-        roots = tree.leaves(_over_axes(pull, len(self.batch_dims), 0, 0)(cotangents))
-        whole = recording.close_over([*roots, *map(identity, results)])
-        _, carries, _ = self.loop.split(whole.sources)
-        seeds = whole.sources[len(given.flat()) :][: len(tree.leaves(cotangents))]
-        backward_roots, forward_roots = whole.roots[: len(roots)], whole.roots[len(roots) :]
-        residuals = choose_residuals(whole.steps, backward_roots, carries, seeds)
-        is_needed = self._needed_carries(
-            whole.steps, residuals, carries, forward_roots[: len(carries)]
-        )
+        pulled = _over_axes(pull, len(self.batch_dims), 0, 0)(cotangents)
+        forward_roots = list(map(identity, results))
+        whole = recording.close_over([*tree.leaves(pulled), *forward_roots])
+        sums, deferred = self._defer_terms(whole, pulled)
+        is_summed = [total is not None for total in sums]
+        roots = [*pulled.carries, *(total for total in sums if total is not None), *pulled.rows]
+        roots += [identity(row) for terms in deferred for term in terms for row in term.rows]
+        if any(deferred):
+            whole = recording.close_over([*roots, *forward_roots])
+
+        constants = [*recording.extra_inputs, *given.constants]
+        residuals, is_needed = self._residuals(whole, len(roots), recording.is_nested)
         advanced = [
             new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
         ]
-        constants = [*recording.extra_inputs, *given.constants]
         if self.loop.checkpoints:
             residuals, kept = given.carries, []
         else:
             kept = residuals
-        backward = [*constants, *cotangents.carries, *cotangents.constants, *given.rows]
+        summed = compress(cotangents.constants, is_summed)
+        backward = [*constants, *cotangents.carries, *summed, *given.rows, *cotangents.rows]
         forward = [*constants, *given.carries, *given.rows]
         can_share = recording.is_nested and any(x.size for x in kept)
-        return (
+        return _Bodies(
             Program([*advanced, *kept], forward),
-            Program(roots, [*backward, *cotangents.rows, *residuals]),
+            Program(roots, [*backward, *residuals]),
             Program([*results, *kept], forward) if can_share else None,
+            is_summed,
+            deferred,
         )
+
+    def _defer_terms(
+        self, whole: Subgraph, pulled: Cotangents
+    ) -> tuple[list[Var | None], list[list[Term]]]:
+        """For each constant, the sum that the backward body keeps for it, if any, and the terms
+        that are added to that afterwards."""
+        length, first = self.loop.length, len(pulled.carries)
+        sums: list[Var | None] = list(pulled.constants)
+        deferred: list[list[Term]] = [[] for _ in sums]
+        if (
+            length is None
+            or length < _FEWEST_TO_DEFER
+            or self.loop.checkpoints
+            or not may_rewrite()
+        ):
+            return sums, deferred
+        needed = ancestors(whole.steps, whole.roots[: len(tree.leaves(pulled))])
+        steps = [step for step in whole.steps if not needed.isdisjoint(step.outputs)]
+        finder = Sums(steps, 2 * spare_bytes() / length)
+        old_sums = whole.sources[sum(self.loop.counts) + first :]
+        for index, (total, old) in enumerate(zip(whole.roots[first:], old_sums[: len(sums)])):
+            if total is not None:
+                rest, deferred[index] = finder.split(total)
+                if deferred[index]:
+                    sums[index] = None if rest is old else identity(rest)
+        return sums, deferred
+
+    def _residuals(
+        self, whole: Subgraph, n_roots: int, is_in_plan: bool
+    ) -> tuple[list[Var], list[bool]]:
+        """What to keep of each step, and which carries the forward body needs for that."""
+        _, carries, rows = self.loop.split(whole.sources)
+        n_seeds = sum(self.needs_cotangent.carries + self.needs_cotangent.constants)
+        seeds = whole.sources[sum(self.loop.counts) :][: n_seeds + sum(self.seeded_rows)]
+        roots, results = whole.roots[:n_roots], whole.roots[n_roots:]
+        new_carries = results[: len(carries)]
+        if self.loop.checkpoints:
+            used = ancestors(whole.steps, roots)
+            residuals = [x for x in carries if x is not None and x in used]
+        else:
+            # In a plan the loop itself can leave the history, and then all its work is done anyway.
+            residuals = choose_residuals(
+                whole.steps,
+                roots,
+                results if is_in_plan else new_carries,
+                carries + rows if is_in_plan else carries,
+                carries,
+                seeds,
+                1 if self.name == "cond" else self.loop.length or _LONG_LOOP,
+            )
+        return residuals, self._needed_carries(whole.steps, residuals, carries, new_carries)
 
     def _needed_carries(
         self,
@@ -163,7 +260,8 @@ class Gradient(ProgramOp):
         """Split this node's inputs into the loop's, and the cotangents of its carries and rows."""
         first = self.n_extras + sum(self.loop.counts)
         carries = items[first : first + sum(self.needs_cotangent.carries)]
-        rows = items[len(items) - sum(self.seeded_rows) :]
+        rows = items[first + len(carries) + sum(self.needs_cotangent.constants) :]
+        rows = rows[: sum(self.seeded_rows)]
         return list(items[self.n_extras : first]), list(carries), list(rows)
 
     def _by_output(self, carries: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
@@ -225,6 +323,8 @@ class Gradient(ProgramOp):
         return transpose(pull, step.outputs, tangents)
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        if self.is_unfinished:  # the alias of its results is batched by itself, and reads none
+            return [constant(0, (batch.size, *y._dims), y.dtype) for y in step.outputs]
         own, is_mapped = self._groups(inputs)[0], self._groups(step.active)[0]
         full, carries, rows = self._groups(with_batch_axis(inputs, step, batch))
         if not any(is_mapped):

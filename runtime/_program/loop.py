@@ -113,8 +113,13 @@ class Loop(ProgramOp):
 
     def like(self, step: _Body, operands: Operands[Var]) -> list[Var]:
         """The same loop around another body."""
+        loop, operands = self.around(step, operands)
+        return loop(operands)
+
+    def around(self, step: _Body, operands: Operands[Var]) -> tuple[Loop, Operands[Var]]:
+        """The op and the operands of `like`."""
         program, extras = record(self.name, step, of_one_step(operands))
-        return self.but(program=program)(operands._replace(constants=extras + operands.constants))
+        return self.but(program=program), operands._replace(constants=extras + operands.constants)
 
     def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
         return self.on_batch(inputs, step.active, batch)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from itertools import compress
+from collections.abc import Sequence
+from itertools import compress, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._graph.var import Var
 from .mapping import first_of
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Operands(NamedTuple, Generic[T]):
@@ -20,6 +22,11 @@ class Operands(NamedTuple, Generic[T]):
 
     def flat(self) -> list[T]:
         return [*self.constants, *self.carries, *self.rows]
+
+    def arrange(self, items: Sequence[U]) -> Operands[U]:
+        """One item for each of these operands, in the same groups."""
+        supply = iter(items)
+        return Operands(*(list(islice(supply, len(group))) for group in self))
 
     def where(self, chosen: Operands[Any]) -> Operands[T]:
         return Operands(*(list(compress(group, on)) for group, on in zip(self, chosen)))

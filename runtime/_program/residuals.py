@@ -1,55 +1,76 @@
-"""Chooses what a loop's gradient keeps of each step.
+"""Chooses the residuals of a loop: what its gradient keeps of each step.
 
 Keeping the carries is always enough, as the backward body can compute the rest again. But a large
-carry of which a step reads little is better kept as the pieces that were read.
+carry of which a step reads little is better kept as the pieces that were read, and the result of a
+search or a transform is quicker to read back than to compute.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from .._graph.op import Step
 from .._graph.var import Var
+from .costs import STORED_BYTE, cost_of, spare_bytes, suits_loop_machine
+from .listing import ancestors, descendants
+from .min_cut import cheapest_cut
 
-
-def _descendants(steps: Sequence[Step], start: Iterable[Var | None]) -> set[Var | None]:
-    found = set(start) - {None}
-    for step in steps:
-        if not found.isdisjoint(step.inputs):
-            found.update(step.outputs)
-    return found
-
-
-def ancestors(steps: Sequence[Step], start: Iterable[Var | None]) -> set[Var | None]:
-    found = set(start) - {None}
-    for step in reversed(steps):
-        if not found.isdisjoint(step.outputs):
-            found.update(step.inputs)
-    return found
+_PER_RESIDUAL = 15.0  # nanoseconds, to bind it and to copy it
+# While the fastest residuals take too much memory, a byte is priced higher by these factors.
+_SURCHARGES = (1, 4, 16, 256)
+_ONLY_BYTES = 1e9
 
 
 def choose_residuals(
     steps: Sequence[Step],
     roots: Sequence[Var | None],
+    results: Sequence[Var | None],
+    varying: Sequence[Var | None],
     carries: Sequence[Var | None],
     cotangents: Sequence[Var | None],
+    length: int,
 ) -> list[Var]:
-    """The smallest set found of forward values from which the backward body can compute `roots`."""
-    forward = _descendants(steps, carries) - _descendants(steps, cotangents)
+    """The forward values from which the backward body computes `roots` in the least time, and with
+    at most `spare_bytes` more memory than the smallest choice needs.
 
-    def cut_below(limit: float) -> list[Var]:
-        needed, kept = set(roots), []
-        for step in reversed(steps):
-            outputs = [y for y in step.outputs if y in needed]
-            reads_large = any(x in forward and x.nbytes >= limit for x in step.inputs)
-            if reads_large and all(y in forward and y.nbytes < limit for y in outputs):
-                kept += outputs
-            elif outputs:
-                needed.update(step.inputs)
-        return kept + [x for x in carries if x is not None and x in needed]
+    `steps` are those of both bodies. The forward body computes `results` in any case. Only what
+    depends on the `varying` inputs is kept, and of those inputs only the carries need to be.
+    """
+    needed = ancestors(steps, roots)
+    used = [x for x in carries if x is not None and x in needed]
+    forward = descendants(steps, varying) - descendants(steps, cotangents)
+    optional = [step for step in steps if step.outputs[0] in forward]
+    if all(map(suits_loop_machine, optional)) and not any(map(_is_large, used)):
+        return used  # the machine computes the rest again for many steps at once
 
-    sizes = {x.nbytes for x in carries if x is not None}
-    # Half a size passes over the slices that are nearly all of a carry, as a stencil's are.
-    limits = [math.inf, *sorted(sizes | {size / 2 for size in sizes})]
-    return min(map(cut_below, limits), key=lambda cut: sum(x.nbytes for x in cut))
+    wanted = list(roots)
+    wanted += [
+        x for s in steps if s.outputs[0] not in forward and _feeds(s, needed) for x in s.inputs
+    ]
+    values = used + [y for step in optional for y in step.outputs]
+    # A step that only the backward body needs takes the same time in either body.
+    repeated = ancestors(steps, results)
+    costs = {id(step): cost_of(step) if _feeds(step, repeated) else 0.0 for step in optional}
+
+    def cut(surcharge: float) -> list[Var]:
+        prices = {x: _PER_RESIDUAL + surcharge * STORED_BYTE * x.nbytes for x in values}
+        return cheapest_cut(optional, wanted, prices, lambda step: costs[id(step)])
+
+    def memory(residuals: list[Var]) -> int:
+        return length * sum(x.nbytes for x in residuals)
+
+    fastest = cut(_SURCHARGES[0])
+    if memory(fastest) <= spare_bytes():
+        return fastest
+    smallest = cut(_ONLY_BYTES)
+    limit = memory(smallest) + spare_bytes()
+    choices = (fastest if factor == 1 else cut(factor) for factor in _SURCHARGES)
+    return next((choice for choice in choices if memory(choice) <= limit), smallest)
+
+
+def _feeds(step: Step, values: set[Var | None]) -> bool:
+    return not values.isdisjoint(step.outputs)
+
+
+def _is_large(carry: Var) -> bool:
+    return carry.size > 256

@@ -13,8 +13,10 @@ from .._graph.assumptions import Assumptions
 from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.var import Var, VarLike, twin
 from .._graph.wrapper import Transformed, followed, require_callable, with_short_traceback
+from .._ops.elementwise import where
 from .._ops.views import constant, zeros_for
 from .._program.call import Call
+from .._program.inlining import Speculation
 from .._program.loop import Loop
 from .._program.operands import Operands
 from .._program.program import Program, Recording, Template
@@ -91,7 +93,7 @@ def cond(
     """`if_true(*operands)` if `pred` holds, and otherwise `if_false(*operands)`.
 
     Both are recorded, and must give results of one structure, shape and dtype. Only the one that is
-    taken runs; under `vmap`, only on the examples that take it.
+    taken can raise, call back or add to a derivative; under `vmap`, for the examples that take it.
     """
     test = as_predicate("cond", "pred", pred)
     branches = _trace("cond", if_true, operands, {}), _trace("cond", if_false, operands, {})
@@ -99,13 +101,20 @@ def cond(
     paths = tree.paths(nest, "result")
     leaves = tree.leaves(nest), leaves_like("cond", "result", nest, branches[1].result, origin)
     results = models = list(map(_type_of_both, paths, *leaves))
-    for branch, own, is_taken in zip(branches, leaves, (test, ~test)):
+    programs = []
+    for branch, own in zip(branches, leaves):
         with branch.recording.scope:
             roots = [typed_like("cond", *each, origin) for each in zip(paths, models, own)]
-            verdict = branch.assumptions.verdict()
-            program = branch.recording.program(roots + verdict)
-        otherwise = results + [as_var(True) for _ in verdict]
-        results = branch.checked("cond", _run_if(is_taken, branch.recording, program, otherwise))
+            programs.append(branch.recording.program(roots + branch.assumptions.verdict()))
+    speculations = Speculation.of(programs)
+    for index, (branch, is_taken) in enumerate(zip(branches, (test, ~test))):
+        otherwise = results + [as_var(True)] * bool(branch.assumptions.conditions)
+        if speculations is None:
+            results = _run_if(is_taken, branch.recording, programs[index], otherwise)
+        else:
+            computed = speculations[index].build(is_taken, branch.recording.extras())
+            results = [where(is_taken, new, old) for new, old in zip(computed, otherwise)]
+        results = branch.checked("cond", results)
     for result, root in zip(results, roots):
         result._is_array = root._is_array
     return tree.refill(nest, results)

@@ -16,6 +16,8 @@ from .._graph.var import Var, VarLike, twin
 from .._graph.wrapper import followed, with_short_traceback
 from .._ops.redraws import Redraw, draw_now, same_draw_at_each_step
 from .._ops.sampling import SEED
+from .._program.hoisting import run_hoisted
+from .._program.inlining import unrolled
 from .._program.loop import Loop
 from .._program.mapping import first_of
 from .._program.operands import Operands
@@ -55,13 +57,18 @@ def _stacks_of_draws(body: Body, length: int, reverse: bool) -> list[Var]:
     return stacks
 
 
+def _build(loop: Loop, operands: Operands[Var]) -> list[Var]:
+    results = unrolled(loop, operands)
+    return run_hoisted(loop, operands) if results is None else results
+
+
 def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Var]:
     """Build the loop op. Each step gets random draws of its own: as further rows, or where those
     could not be kept, from a seed and the step's number."""
     captures, draws = body.recording.captures, body.recording.draws
     n_captures, n_carries, n_draws = len(captures), len(carries), len(body.recording.drawn)
     if not draws:
-        return loop(Operands(captures, carries, rows))
+        return _build(loop, Operands(captures, carries, rows))
     if loop.length is not None and (loop.checkpoints is None or Redraw in map(type, draws)):
         stacks = _stacks_of_draws(body, loop.length, loop.reverse)
 
@@ -69,7 +76,7 @@ def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Va
             drawn, own = given.rows[:n_draws], given.rows[n_draws:]
             return body.program.build(given.constants, drawn, given.carries, own)
 
-        return loop.like(with_rows, Operands(captures, carries, stacks + rows))
+        return _build(*loop.around(with_rows, Operands(captures, carries, stacks + rows)))
 
     _require_no_redraws(body)
 
@@ -80,7 +87,7 @@ def _run(loop: Loop, body: Body, carries: list[Var], rows: list[Var]) -> list[Va
         return [*results[:n_carries], step + 1, *results[n_carries:]]
 
     constants, first = captures + [SEED.now() for _ in draws], scalar(0, np.dtype(np.int64))
-    results = loop.like(with_seeds, Operands(constants, [*carries, first], rows))
+    results = _build(*loop.around(with_seeds, Operands(constants, [*carries, first], rows)))
     return results[:n_carries] + results[n_carries + 1 :]
 
 

@@ -24,7 +24,7 @@ CALL = 30.0  # starting a kernel
 _CALL_OF_A_LOOP, _CALL_OF_USER_CODE = 500.0, 10_000.0
 _USUAL_STEPS = 10  # of an inner loop whose length is not known
 # What the loop machine can unroll. See native/plan/unroll.h.
-_LONGEST_UNROLLED, _MOST_UNROLLED = 16, 256
+_LONGEST_UNROLLED, MOST_UNROLLED = 16, 256
 
 _ARITHMETIC = {"add", "subtract", "negative", "positive", "multiply", "square"}
 _ARITHMETIC |= {"absolute", "fabs", "sign", "copysign", "maximum", "minimum", "where"}
@@ -85,9 +85,7 @@ def suits_loop_machine(step: Step) -> bool:
     if is_alias(step):
         return True
     operands = (step.inputs[1:] if step.op is gather else step.inputs) + step.outputs
-    if any(
-        x.size > _MOST_UNROLLED or max(x._dims, default=0) > _LONGEST_UNROLLED for x in operands
-    ):
+    if any(x.size > MOST_UNROLLED or max(x._dims, default=0) > _LONGEST_UNROLLED for x in operands):
         return False
     is_simple = isinstance(step.op, NativeOp) and cannot_raise(step)
     return is_simple or step.op is gather or is_matrix_formula(step)

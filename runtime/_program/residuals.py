@@ -7,17 +7,18 @@ search or a transform is quicker to read back than to compute.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from .._graph.op import Step
 from .._graph.var import Var
-from .costs import STORED_BYTE, cost_of, spare_bytes, suits_loop_machine
+from .costs import MOST_UNROLLED, STORED_BYTE, cost_of, spare_bytes, suits_loop_machine
 from .listing import ancestors, descendants
 from .min_cut import cheapest_cut
 
 _PER_RESIDUAL = 15.0  # nanoseconds, to bind it and to copy it
 # While the fastest residuals take too much memory, a byte is priced higher by these factors.
-_SURCHARGES = (1, 4, 16, 256)
+_SURCHARGES = (4, 16, 256)
 _ONLY_BYTES = 1e9
 
 
@@ -40,8 +41,14 @@ def choose_residuals(
     used = [x for x in carries if x is not None and x in needed]
     forward = descendants(steps, varying) - descendants(steps, cotangents)
     optional = [step for step in steps if step.outputs[0] in forward]
-    if all(map(suits_loop_machine, optional)) and not any(map(_is_large, used)):
-        return used  # the machine computes the rest again for many steps at once
+
+    def memory(residuals: list[Var]) -> int:
+        return length * sum(x.nbytes for x in residuals)
+
+    # The loop machine computes the rest again for many steps at once, which is nearly free.
+    is_small = all(map(suits_loop_machine, optional)) and not any(map(_is_large, used))
+    if is_small and memory(used) <= spare_bytes():
+        return used
 
     wanted = list(roots)
     wanted += [
@@ -56,15 +63,12 @@ def choose_residuals(
         prices = {x: _PER_RESIDUAL + surcharge * STORED_BYTE * x.nbytes for x in values}
         return cheapest_cut(optional, wanted, prices, lambda step: costs[id(step)])
 
-    def memory(residuals: list[Var]) -> int:
-        return length * sum(x.nbytes for x in residuals)
-
-    fastest = cut(_SURCHARGES[0])
+    fastest = used if is_small else cut(1)
     if memory(fastest) <= spare_bytes():
         return fastest
     smallest = cut(_ONLY_BYTES)
     limit = memory(smallest) + spare_bytes()
-    choices = (fastest if factor == 1 else cut(factor) for factor in _SURCHARGES)
+    choices = itertools.chain([fastest], map(cut, _SURCHARGES))
     return next((choice for choice in choices if memory(choice) <= limit), smallest)
 
 
@@ -73,4 +77,4 @@ def _feeds(step: Step, values: set[Var | None]) -> bool:
 
 
 def _is_large(carry: Var) -> bool:
-    return carry.size > 256
+    return carry.size > MOST_UNROLLED

@@ -18,6 +18,9 @@ static const hg_fft_variant *variant_for(int32_t dtype)
         return is_single ? &hg_fft_avx512_float32 : &hg_fft_avx512_float64;
     if (hg_instruction_set() == HG_AVX2)
         return is_single ? &hg_fft_avx2_float32 : &hg_fft_avx2_float64;
+#elif defined(__aarch64__)
+    if (hg_instruction_set() == HG_NEON)
+        return is_single ? &hg_fft_neon_float32 : &hg_fft_neon_float64;
 #endif
     return is_single ? &hg_fft_portable_float32 : &hg_fft_portable_float64;
 }
@@ -28,7 +31,7 @@ static bool should_split(int64_t points, int64_t n_lines, int lanes, bool is_sid
 {
     if (points < 4 * lanes)
         return false;
-    return 2 * n_lines <= lanes || points > (is_side_by_side ? 8192 : 256);
+    return 2 * n_lines <= lanes || points > (is_side_by_side ? 8192 : 512);
 }
 
 typedef struct {

@@ -29,4 +29,6 @@ extern const hg_fft_variant hg_fft_portable_float32, hg_fft_portable_float64;
 #ifdef __x86_64__
 extern const hg_fft_variant hg_fft_avx2_float32, hg_fft_avx2_float64;
 extern const hg_fft_variant hg_fft_avx512_float32, hg_fft_avx512_float64;
+#elif defined(__aarch64__)
+extern const hg_fft_variant hg_fft_neon_float32, hg_fft_neon_float64;
 #endif

@@ -1,5 +1,6 @@
 /* The few inner loops that NumPy has no ufunc for. */
 #include "../base/alarms.h"
+#include "../special/special.h"
 #include "kernels.h"
 
 #include <complex.h>
@@ -166,5 +167,6 @@ uintptr_t hg_own_loop(const char *name, int32_t dtype)
     for (size_t i = 0; i < sizeof own_loops / sizeof *own_loops; i++)
         if (strcmp(own_loops[i].name, name) == 0)
             return (uintptr_t)own_loops[i].by_dtype[dtype];
-    return (uintptr_t)hg_special_loop(name, dtype);
+    const hg_loop loop = hg_special_loop(name, dtype);
+    return (uintptr_t)(loop ? loop : hg_optional_loop(name, dtype));
 }

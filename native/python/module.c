@@ -1,6 +1,7 @@
 /* The glue module: its functions, and what they share. */
 #define GLUE_IMPORTS_NUMPY
 #include "taping.h"
+#include "ufunc_kernel.h"
 
 #include <structmember.h>
 
@@ -227,6 +228,9 @@ static PyMethodDef methods[] = {
     METHOD("stack_on_tape", glue_stack_on_tape),
     METHOD("unrolled", glue_unrolled),
     METHOD("ufunc_loop", glue_ufunc_loop),
+    METHOD("ufunc_kernel", glue_ufunc_kernel),
+    METHOD("pause_ufunc_kernel", glue_pause_ufunc_kernel),
+    METHOD("resume_ufunc_kernel", glue_resume_ufunc_kernel),
     METHOD("value", glue_value),
     METHOD("view", glue_view),
     METHOD("watch", glue_watch),

@@ -323,6 +323,13 @@ def line_function(name: str, dtype_code: int, /) -> int:
 def ufunc_loop(function: ufunc, index: int, /) -> tuple[int, int]:
     """The addresses of the inner loop for `function.types[index]`, and of its data."""
 
+def ufunc_kernel(function: ufunc, index: int, position: int, /) -> tuple[int, ...] | None:
+    """The address and params of a native kernel that gives one result of that loop."""
+
+def pause_ufunc_kernel() -> None:
+    """Wait until that kernel is not running, and make it decline until it is resumed."""
+
+def resume_ufunc_kernel() -> None: ...
 def on_collection(phase: str, info: dict[str, int], /) -> None:
     """For `gc.callbacks`: shows the collector the references that run through the engine."""
 

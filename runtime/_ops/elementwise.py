@@ -201,6 +201,8 @@ _SIGNATURES = {1: _without_self(Unary.__call__), 2: _without_self(Binary.__call_
 class Ufunc(Elementwise):
     """A ufunc with NumPy's promotion and values. The engine runs its loop where that is safe."""
 
+    position = 0  # which of the ufunc's results this op computes
+
     def __init__(
         self, ufunc: np.ufunc, *partials: Partial, name: str | None = None, **options: Any
     ) -> None:
@@ -208,6 +210,7 @@ class Ufunc(Elementwise):
         name = name or (ufunc.__name__ if is_numpys else f"ufunc {ufunc.__name__}")
         options.setdefault("has_pole", not is_numpys)
         super().__init__(name, *partials, **options)
+        self.native.has_pure_kernels = True
         self.ufunc = ufunc
         self.__name__ = ufunc.__name__
         self.__doc__ = f"`{ufunc.__name__}` of each element, as the ufunc computes it."
@@ -249,7 +252,8 @@ class Ufunc(Elementwise):
         if kernel is not None:
             return self._run_natively(kernel, inputs)
         dims = broadcast_dims(name, *(x._dims for x in inputs))
-        specs, params = [pack(dims, dtypes[-1])], declining_kernel(self.ufunc, dtypes)
+        specs = [pack(dims, dtypes[-1])]
+        params = declining_kernel(self.ufunc, dtypes, self.position)
         return glue.host_op(self.rule.address, self, None, inputs, len(inputs), specs, params)[0]
 
     def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:

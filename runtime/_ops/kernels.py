@@ -1,9 +1,10 @@
-"""Finds the inner loops that the engine runs: NumPy's, and the few of its own."""
+"""Finds the inner loops that the engine runs: NumPy's, SciPy's, and the few of its own."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 import struct
 import sys
 from types import ModuleType
@@ -17,6 +18,9 @@ from .._graph.spec import DTYPE_CODES, DType
 from .._graph.var import Var
 
 _CAST = rule_named("cast").native
+_HOMES_OF_UFUNCS = ("scipy.special", "scipy.special._ufuncs", "scipy.stats._boost")
+
+os.register_at_fork(before=glue.pause_ufunc_kernel, after_in_parent=glue.resume_ufunc_kernel)
 
 
 def _new_kernel(name: str, loop: int, data: int, dtypes: tuple[DType, ...]) -> Any:
@@ -30,10 +34,21 @@ def ufunc_named(module: ModuleType | None, name: str) -> Any:
     return inspect.unwrap(function)
 
 
+def is_scipys(ufunc: np.ufunc) -> bool:
+    homes = map(sys.modules.get, _HOMES_OF_UFUNCS)
+    return any(ufunc_named(home, ufunc.__name__) is ufunc for home in homes)
+
+
+def _loop_index(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> int:
+    """The place in `ufunc.types` of the loop for these input and output dtypes, or -1."""
+    listed = [tuple(map(np.dtype, signature.replace("->", ""))) for signature in ufunc.types]
+    return listed.index(dtypes) if dtypes in listed else -1
+
+
 def _own_special_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     """The engine's own kernel for a function of `scipy.special`, or None."""
     name = ufunc.__name__
-    if ufunc_named(sys.modules.get("scipy.special"), name) is not ufunc or len(set(dtypes)) > 1:
+    if not is_scipys(ufunc) or len(set(dtypes)) > 1:
         return None
     loop = lib.hg_own_loop(name.encode(), DTYPE_CODES[dtypes[0]])
     return _new_kernel(name, loop, 0, dtypes) if loop else None
@@ -41,25 +56,25 @@ def _own_special_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
 
 @functools.cache
 def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
-    """The ufunc's loop for these input and output dtypes, or None if Python has to call it.
+    """The ufunc's loop for these input and output dtypes, or None if it may raise.
 
-    Loops that may raise need the interpreter: those of other libraries, and integer powers.
+    Those of other libraries may, and integer powers. They cannot be fused or run in our threads.
     """
     if getattr(np, ufunc.__name__, None) is not ufunc:
         return _own_special_kernel(ufunc, dtypes)
     if ufunc is np.power and dtypes[0].kind == "i":
         return None
-    for index, signature in enumerate(ufunc.types):
-        if tuple(map(np.dtype, signature.replace("->", ""))) == dtypes:
-            loop, data = glue.ufunc_loop(ufunc, index)
-            return _new_kernel(ufunc.__name__, loop, data, dtypes) if loop else None
-    return None
+    loop, data = glue.ufunc_loop(ufunc, _loop_index(ufunc, dtypes))
+    return _new_kernel(ufunc.__name__, loop, data, dtypes) if loop else None
 
 
 @functools.cache
-def declining_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> bytes | None:
+def declining_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...], position: int) -> bytes | None:
     """For a ufunc without a `numpy_kernel`: the packed address and params of a native kernel that
-    leaves only the errors to Python, or None."""
+    gives its result at `position` and leaves only the errors to Python, or None."""
+    if is_scipys(ufunc):
+        params = glue.ufunc_kernel(ufunc, _loop_index(ufunc, dtypes), position)
+        return struct.pack(f"{len(params)}q", *params) if params else None
     if ufunc is not np.power or dtypes[0].kind != "i":
         return None
     unsigned = numpy_kernel(ufunc, (np.dtype(f"u{dtypes[0].itemsize}"),) * 3)

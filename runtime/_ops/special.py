@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,12 +24,11 @@ from .._graph.dispatch import (
     implements,
     on_vars,
 )
-from .._graph.op import FIRST, Batch, Derivatives, HostOp, Step
 from .._graph.refusals import LostGradientError, NoDerivativeError
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike
 from .elementwise import Composed, Ufunc, chain, parameters_of, where
-from .kernels import ufunc_named
+from .kernels import is_scipys, ufunc_named
 from .ufuncs import exp, log, log1p, square
 from .views import reshape
 
@@ -41,7 +39,6 @@ PARTIALS: dict[str, dict[str, Any]] = {}
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
-_HOMES_OF_UFUNCS = ("scipy.special", "scipy.special._ufuncs", "scipy.stats._boost")
 
 
 def define(names: str, arguments: str, /, **partials: Formula | tuple[Formula, ...]) -> None:
@@ -131,29 +128,6 @@ def special(name: str, *operands: VarLike) -> Var:
     return result
 
 
-class _Polygamma(HostOp):
-    def __init__(self, order: int) -> None:
-        super().__init__("polygamma", [FIRST])
-        self.order = order
-
-    def __call__(self, x: Var) -> Var:
-        return self.build([x], x._dims, x.dtype)
-
-    def compute(self, out: Array, *inputs: Array) -> None:
-        import scipy.special
-
-        out[...] = scipy.special.polygamma(self.order, inputs[0])
-
-    def vjp(self, step: Step, cotangents: Derivatives) -> Derivatives:
-        return [chain(cotangents[0], _Polygamma(self.order + 1)(step.inputs[0]))]
-
-    def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        return self.vjp(step, tangents)
-
-    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
-        return [self(inputs[0])]
-
-
 _TERMS_SUMMED = 12  # before the formula of Euler and Maclaurin gives the rest
 _EVEN_BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
@@ -171,7 +145,9 @@ def hurwitz_zeta(s: Any, q: Any) -> Any:
 
 def _trigamma(x: Var) -> Any:
     if x.dtype.kind != "c":  # SciPy has it for real arguments only
-        return _Polygamma(1)(x)
+        import scipy.special
+
+        return ufunc_named(scipy.special, "zeta")(2.0, x)
     is_left = x.real < 0
     right = hurwitz_zeta(2, where(is_left, 1 - x, x))
     # (pi / sin(pi x))**2, by the exponential that cannot overflow
@@ -214,9 +190,7 @@ define("entr", "x", x=lambda x: -1 - log(x))
 @functools.lru_cache(maxsize=1024)
 def _foreign_ufunc(ufunc: np.ufunc) -> Implementation | None:
     """The op for a ufunc from outside NumPy. Without a rule it raises if a gradient reaches it."""
-    name = ufunc.__name__
-    is_scipys = any(ufunc_named(sys.modules.get(home), name) is ufunc for home in _HOMES_OF_UFUNCS)
-    if is_scipys and has_partials(name):
+    if is_scipys(ufunc) and has_partials(ufunc.__name__):
         return _from_entry(ufunc)
     return Ufunc(ufunc) if ufunc.nout == 1 else None
 

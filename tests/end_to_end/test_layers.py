@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 C_LAYERS = [
-    *("base", "simd", "kernels", "sequences", "fft", "batched_linalg"),
+    *("base", "simd", "special", "kernels", "sequences", "fft", "batched_linalg"),
     *("formula", "plan", "graph", "tape"),
 ]
 PYTHON_LAYERS = [

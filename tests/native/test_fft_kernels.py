@@ -15,7 +15,7 @@ NAMES = ["fft", "ifft", "rfft", "irfft"]
 PRECISIONS = [np.float32, np.float64]
 # Each radix, lengths that fill no vector, large prime factors, and both sides of each threshold.
 LENGTHS = [*range(1, 36), 47, 49, 53, 63, 64, 66, 77, 94, 106, 121, 127, 128, 130, 169, 243, 256]
-LENGTHS += [257, 258, 360, 512, 514, 625, 1000, 1009, 2018, 2048, 2209, 4096]
+LENGTHS += [257, 360, 512, 513, 625, 1000, 1009, 1026, 2018, 2048, 2209, 4096]
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def errors_in_epsilons(name, x, got, *args):
 def test_every_kind_of_length(name, precision, natively):
     for n in LENGTHS:
         size = n // 2 + 1 if name == "irfft" else n
-        for shape, axis in [((size,), 0), ((17, size), 1), ((size, 17), 0)][: 3 if n < 1024 else 1]:
+        for shape, axis in [((size,), 0), ((17, size), 1), ((size, 17), 0)][: 3 if n < 1030 else 1]:
             x = sample(name, shape, precision)
             got = getattr(np.fft, name)(jt.array(x), n, axis).data
             errors = errors_in_epsilons(name, x, got, n, axis)
@@ -63,7 +63,7 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("shape", [(3, 18, 35), (130, 3, 135)])
+@pytest.mark.parametrize("shape", [(3, 18, 35), (70, 2, 75)])
 def test_every_axis_of_every_layout(name, precision, shape, natively):
     x, norms = sample(name, shape, precision), itertools.cycle([None, "ortho", "forward", None])
     for layout, axis in itertools.product(LAYOUTS, range(3)):

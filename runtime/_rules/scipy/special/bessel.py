@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._ops.elementwise import Wirtinger
+from ...._ops.elementwise import Composed, Wirtinger
 from ...._ops.special import Formula, define
 from .derived import sp
 from .order_derivatives import by_order
@@ -54,16 +54,41 @@ _of_real_order("kve", z=lambda f, v, z, out: out - _mean(f, v, z))
 _of_real_order("hankel1e", z=lambda f, v, z, out: _difference(f, v, z) - 1j * out)
 _of_real_order("hankel2e", z=lambda f, v, z, out: _difference(f, v, z) + 1j * out)
 
+
+def _slope_of_order_one(name: str, zero: str, one: str, bend: Formula) -> Formula:
+    """`f0(x) - f1(x) / x`, which is many times faster than the functions of any order. Its own
+    derivative would cancel near 0, so that is `bend`."""
+
+    def value(x: Any) -> Any:
+        f0, f1 = getattr(sp, zero)(x), getattr(sp, one)(x)
+        return np.where(abs(x) < 1e-10, f0 / 2, f0 - f1 / x)
+
+    return Composed(name, value, bend)
+
+
+_j1_slope = _slope_of_order_one(
+    "j1 slope", "j0", "j1", lambda x: (sp.jv(3.0, x) - 3 * sp.j1(x)) / 4
+)
+_i1_slope = _slope_of_order_one(
+    "i1 slope", "i0", "i1", lambda x: (sp.iv(3.0, x) + 3 * sp.i1(x)) / 4
+)
+_scaled_i1_slope = _slope_of_order_one(
+    "scaled i1 slope",
+    "i0e",
+    "i1e",
+    lambda x, out: (sp.ive(3.0, x) + 3 * sp.i1e(x)) / 4 - np.sign(x) * out,
+)
+
 define("j0", "x", x=lambda x: -sp.j1(x))
 define("y0", "x", x=lambda x: -sp.y1(x))
 define("i0", "x", x=lambda x: sp.i1(x))
 define("k0", "x", x=lambda x: -sp.k1(x))
-define("j1", "x", x=lambda x: _difference(sp.jv, 1.0, x))
+define("j1", "x", x=lambda x: _j1_slope(x))
 define("y1", "x", x=lambda x, out: sp.y0(x) - out / x)
-define("i1", "x", x=lambda x: _mean(sp.iv, 1.0, x))
+define("i1", "x", x=lambda x: _i1_slope(x))
 define("k1", "x", x=lambda x, out: -sp.k0(x) - out / x)
 define("i0e", "x", x=lambda x, out: sp.i1e(x) - np.sign(x) * out)
-define("i1e", "x", x=lambda x, out: _mean(sp.ive, 1.0, x) - np.sign(x) * out)
+define("i1e", "x", x=lambda x, out: _scaled_i1_slope(x) - np.sign(x) * out)
 define("k0e", "x", x=lambda x, out: out - sp.k1e(x))
 define("k1e", "x", x=lambda x, out: out - sp.k0e(x) - out / x)
 

@@ -15,18 +15,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...._graph.convert import as_var
+from ...._graph.engine import lib
 from ...._graph.spec import Array
+from ...._graph.var import Var
+from ...._ops.elementwise import Composed
+from ...._ops.special import reading
 from .derived import sp
 from .gamma import polygamma
-from .pointwise import Pointwise, power_at_zero
+from .pointwise import DOUBLE, Pointwise, power_at_zero
 
 Orders = tuple[int, ...]  # the position of a shape, once for each derivative by it
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
 _NEGLIGIBLE_DROP = 46  # of the logarithm of the integrand
-_LOG_LENGTHS = (-25.0, 45.0)  # between which the tail ends
+_LOG_LENGTHS: tuple[Any, Any] = (-25.0, 45.0)  # between which the tail ends
 _BISECTIONS = 10
 _ELEMENTS_AT_ONCE = 512  # so that the values at all nodes stay in the cache
+_MOST_IN_A_PLAN = 4096  # elements
 
 
 class Family(NamedTuple):
@@ -109,13 +115,14 @@ def _over_density(family: Family, orders: Orders, shapes: Any, statistics: Any) 
     return total
 
 
-def _integrate(family: Family, orders: Orders, *columns: Array) -> Array:
+def _integrate(family: Family, orders: Orders, *columns: Any) -> Any:
+    """The columns are arrays or Vars, with a last axis of size 1 that the nodes spread along."""
     *shapes, x = columns
     is_upper, mass = family.tail(*columns)
     start, direction = family.to_u(x), np.where(is_upper, 1, -1)
     top, _ = family.in_u(*shapes, start)
 
-    short, long = (np.full_like(x, bound) for bound in _LOG_LENGTHS)
+    short, long = _LOG_LENGTHS
     for _ in range(_BISECTIONS):
         middle = (short + long) / 2
         drop = top - family.in_u(*shapes, start + direction * np.exp(middle))[0]
@@ -127,7 +134,7 @@ def _integrate(family: Family, orders: Orders, *columns: Array) -> Array:
     log_weights, statistics = family.in_u(*shapes, start + direction * np.expm1(stretched))
     weights = _WEIGHTS * np.exp(log_weights - top + stretched)
     ratios = _over_density(family, orders, shapes, statistics)
-    mean = (weights * ratios).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    mean = (weights * ratios).sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
     return np.where(mass == 0, 0, -direction * mass * mean)
 
 
@@ -141,16 +148,33 @@ def by_shapes_on_arrays(family: Family, orders: Orders, *arrays: Array) -> Array
     return result
 
 
-def by_shapes(family: Family, orders: Orders, *operands: Any) -> Any:
-    """The derivative of the lower tail by the shapes in `orders`, at `(*shapes, x)`."""
+@functools.cache
+def _derivative_op(family: Family, orders: Orders, n_operands: int) -> Composed:
+    name = f"{family.name} by shapes {orders}"
 
-    def partial(index: int, *inputs_and_out: Any) -> Any:
-        *shapes, x, _ = inputs_and_out
+    def values(*operands: Var) -> Any:
+        arrays = np.broadcast_arrays(*operands)
+        if lib.hg_recording() and arrays[0].size <= _MOST_IN_A_PLAN:  # which then needs no Python
+            columns = [as_var(x, name, DOUBLE)[..., None] for x in arrays]
+            return _integrate(family, orders, *columns)[..., 0]
+        compute = functools.partial(by_shapes_on_arrays, family, orders)
+        return Pointwise(f"values of {name}", compute, None)(*operands)
+
+    def partial(index: int, *operands: Var) -> Any:
+        *shapes, x = operands
         if index < len(shapes):
             return by_shapes(family, (*orders, index), *shapes, x)
         density = family.density(*shapes, x)
         ratio = _over_density(family, orders, shapes, family.statistics(x))
         return np.where(density == 0, 0, density * ratio)
 
-    compute = functools.partial(by_shapes_on_arrays, family, orders)
-    return Pointwise(f"{family.name} by shape", compute, partial)(*operands)
+    def by(index: int) -> Callable[..., Any]:
+        return reading("xyz"[:n_operands], lambda *operands: partial(index, *operands))
+
+    return Composed(name, values, *map(by, range(n_operands)))
+
+
+def by_shapes(family: Family, orders: Orders, *operands: Any) -> Any:
+    """The derivative of the lower tail by the shapes in `orders`, at `(*shapes, x)`."""
+    inputs = [as_var(x, family.name) for x in operands]
+    return _derivative_op(family, orders, len(inputs))(*inputs)

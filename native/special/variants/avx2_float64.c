@@ -1,0 +1,9 @@
+/* The special functions for float64 with AVX2. */
+#include "../special.h"
+
+#ifdef __x86_64__
+#define VECTOR_BITS 256
+#define REAL_BITS 64
+#define VARIANT hg_special_avx2_float64
+#include "../variant.h"
+#endif

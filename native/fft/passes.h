@@ -67,6 +67,16 @@ INLINE void odd_butterfly(int radix, number *from, number *to, hg_fft_table root
 
 /* ---- Passes ---- */
 
+/* Moves on by `count` elements. The empty asm hides the sum from the compiler, which would otherwise
+ * keep a pointer for each point of a butterfly, and run out of registers. */
+INLINE void skip(sequence *x, int64_t count)
+{
+    const int64_t to_imaginary = x->im - x->re;
+    x->re += count * x->step;
+    __asm__("" : "+r"(x->re));
+    x->im = x->re + to_imaginary;
+}
+
 /* The earlier passes have left `runs` interleaved transforms of `radix * rest` points to do. This
  * one leaves `runs * radix` of `rest` points. `x` and `y` have room for `radix` numbers. */
 INLINE void pass(int radix, int64_t runs, int64_t rest, hg_fft_table roots, sequence from,
@@ -76,8 +86,11 @@ INLINE void pass(int radix, int64_t runs, int64_t rest, hg_fft_table roots, sequ
     for (int64_t j = 0; j < rest; j++) {
         for (int64_t run = 0; run < runs; run++) {
             number *result = radix % 2 ? y : x;
-            for (int i = 0; i < radix; i++)
-                x[i] = get(from, run + runs * j + spacing * i);
+            sequence source = from, target = to;
+            for (int i = 0; i < radix; i++) {
+                skip(&source, i ? spacing : run + runs * j);
+                x[i] = get(source, 0);
+            }
             if (radix == 8) {
                 butterfly_of_8(x);
             } else if (radix == 4) {
@@ -90,8 +103,10 @@ INLINE void pass(int radix, int64_t runs, int64_t rest, hg_fft_table roots, sequ
             if (j > 0)
                 for (int i = 1; i < radix; i++)
                     result[i] = times(result[i], entry_in_all_lanes(roots, runs * j * i));
-            for (int i = 0; i < radix; i++)
-                put(to, run + runs * (radix * j + i), result[i]);
+            for (int i = 0; i < radix; i++) {
+                skip(&target, i ? runs : run + runs * radix * j);
+                put(target, 0, result[i]);
+            }
         }
     }
 }

@@ -54,7 +54,8 @@ def twin_of(value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         return _MODULES.get(value, value)
     if isinstance(value, functools.partial):
-        return functools.partial(twin_of(value.func), *value.args, **value.keywords)
+        options = {name: x for name, x in value.keywords.items() if (name, x) != ("kind", "stable")}
+        return functools.partial(twin_of(value.func), *value.args, **options)  # JAX sorts stably
     if not callable(value):
         return value
     name = getattr(value, "__name__", "")

@@ -218,6 +218,7 @@ def summarise(results: list[Result], without_peer: list[str], refused: list[str]
     print(*worst[: max(10, sum(result.ratio > TARGET for result in results))], sep="\n")
 
 
+@jt.flag_scope(check_gradients=0)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="^ and $ stand for the ends of a name")
@@ -227,7 +228,6 @@ def main() -> None:
     kept = options.peer_times
     peer_times = json.loads(kept.read_text()) if kept and kept.exists() else {}
     jax.config.update("jax_enable_x64", True)
-    jt.flags.check_gradients = 0
     warnings.simplefilter("ignore")
     results, without_peer, refused = [], [], []
     print(f"{'row':52}{'ours':>13}{'JAX':>14}{'ratio':>8}")

@@ -22,7 +22,7 @@ from .kernels import numpy_kernel
 from .ufuncs import conj
 from .views import Piece, constant, reshape, view, with_batch_axis, write, zeros_for
 
-_KINDS = {
+_KINDS: dict[np.ufunc, int] = {
     np.add: lib.HG_RUNNING_SUM,
     np.multiply: lib.HG_RUNNING_PRODUCT,
     np.maximum: lib.HG_RUNNING_MAXIMUM,

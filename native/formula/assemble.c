@@ -8,8 +8,16 @@ enum { ALIGNMENT = 64 };
 /* Registers should stay in the nearest caches, and calls be long enough to be worth making. */
 enum { REGISTER_FILE_BYTES = 1 << 15, FEWEST_LANES = 64, MOST_REGISTER_BYTES = 4096 };
 
+/* Twins are two calls on one argument that one loop computes together; see simd/vector.h. */
+typedef struct {
+    hg_node twin;  /* the later call that this one computes too, or 0 */
+    bool is_twin;  /* an earlier call computes it */
+    hg_node last_call, previous_call; /* the list of the calls that have a term as sole argument */
+} pairing;
+
 typedef struct {
     hg_assembly shared;
+    pairing *pairings;          /* for each term */
     const int64_t **strides;    /* the machine's copy of each stream's strides */
     const hg_box **boxes;       /* and of its box, if it has one */
     int32_t *shared_operands;   /* for each vector register: the operand that its values share */
@@ -139,6 +147,41 @@ static void set_details(assembly *a, hg_vector_instruction *it, hg_node node)
     }
 }
 
+static void find_twins(assembly *a)
+{
+    const hg_schedule *schedule = &a->shared.schedule;
+    const hg_term *terms = a->shared.f->terms;
+    pairing *pairings = a->pairings;
+    for (size_t k = 0; k < schedule->count; k++) {
+        const hg_node node = schedule->order[k], arg = terms[node].args[0];
+        if (terms[node].operation != HG_OP_CALL || terms[node].n_args != 1 ||
+            !hg_is_vector_phase(schedule->placements[node].phase) || is_uniform(a, arg))
+            continue;
+        hg_node first = pairings[arg].last_call;
+        while (first &&
+               (pairings[first].twin || !hg_twins_loop(terms[first].kernel, terms[node].kernel)))
+            first = pairings[first].previous_call;
+        if (first) {
+            pairings[first].twin = node;
+            pairings[node].is_twin = true;
+        } else {
+            pairings[node].previous_call = pairings[arg].last_call;
+            pairings[arg].last_call = node;
+        }
+    }
+}
+
+/* Call it while the argument still has its register, which the second result must not share. */
+static void add_twin(assembly *a, hg_vector_instruction *it, hg_node node)
+{
+    const hg_term *terms = a->shared.f->terms;
+    const hg_node twin = a->pairings[node].twin;
+    it->loop = hg_twins_loop(terms[node].kernel, terms[twin].kernel);
+    it->operands[2] = give_register(a, twin, false);
+    it->steps[2] = step_of(a, twin);
+    release_arguments(a, twin);
+}
+
 static void assemble_term(assembly *a, hg_node node)
 {
     /* All other operations are calls. */
@@ -160,6 +203,8 @@ static void assemble_term(assembly *a, hg_node node)
             it->steps[i] == 0 || hg_dtype_of(a->shared.f, term->args[i]) == term->dtype;
     }
     set_details(a, it, node);
+    if (a->pairings[node].twin)
+        add_twin(a, it, node);
     if (may_overwrite)
         release_arguments(a, node);
     if (!hg_is_sink(term)) {
@@ -238,7 +283,10 @@ static bool assemble_all(assembly *a)
     const hg_schedule *schedule = &a->shared.schedule;
     a->shared_operands = hg_region_alloc(&a->shared.scratch, schedule->count, sizeof(int32_t));
     a->operand_registers = hg_region_alloc(&a->shared.scratch, schedule->count, sizeof(int32_t));
-    bool done = a->shared_operands && a->operand_registers;
+    a->pairings = hg_region_alloc(&a->shared.scratch, a->shared.f->n_terms, sizeof(pairing));
+    bool done = a->shared_operands && a->operand_registers && a->pairings;
+    if (done)
+        find_twins(a);
     for (size_t start = 0, count; done && start < schedule->count; start += count) {
         const hg_node *nodes = schedule->order + start;
         const hg_placement *placement = &schedule->placements[nodes[0]];
@@ -247,7 +295,7 @@ static bool assemble_all(assembly *a)
             done = hg_assemble_scalars(&a->shared, nodes, count, &a->shared.machine->prologue);
         else if (placement->recurrence || !hg_is_vector_phase(placement->phase))
             done = assemble_recurrence(a, nodes, count);
-        else
+        else if (!a->pairings[nodes[0]].is_twin)
             assemble_term(a, nodes[0]);
     }
     return done &&

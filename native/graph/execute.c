@@ -26,8 +26,7 @@ static bool is_dying(const hg_op *op, size_t index)
            2 * hg_bytes(to) + 64 >= input->buffer->capacity;
 }
 
-/* How many of its leading inputs an op could overwrite. */
-static size_t count_overwritable(const hg_op *op)
+size_t hg_count_overwritable(const hg_op *op)
 {
     if (op->kind == HG_ELEMENTWISE)
         return op->n_inputs;
@@ -36,7 +35,7 @@ static size_t count_overwritable(const hg_op *op)
 
 static bool reuse_dying_input(hg_op *op)
 {
-    size_t candidates = count_overwritable(op);
+    size_t candidates = hg_count_overwritable(op);
     for (size_t i = 0; i < candidates; i++) {
         if (is_dying(op, i)) {
             share_buffer(op->outputs[0], op->inputs[i].var);

@@ -1,107 +1,278 @@
-/* Picks elementwise ops and full reductions from a run's schedule that can be fused into one pass
- * over memory. kernels/fusion.c compiles that pass. */
+/* Fuses the ops of a lazy run. It copies a window (see window.c) into a program, whose outputs are
+ * just the values that something reads later, and runs that program's plan.
+ *
+ * The plan changes nothing but its own memory. So whenever it cannot finish, the ops are simply
+ * pending again, and run one by one to raise their errors or to call the host. */
+#include "../plan/cache.h"
 #include "graph.h"
 
-/* The most ops to skip. Looking further would compute results long before they are used. */
-enum { MAX_SKIPPED = 3 };
+#include <string.h>
 
-typedef enum { NOT_READY, READY, IN_FUSION } readiness;
+/* A window cannot pause, so one of several steps may touch only this many elements. */
+static const int64_t MOST_WORK = 1 << 27;
 
-static readiness inputs_of(const hg_op *op, const hg_fusion *fusion)
+/* A var that the window reads or computes. */
+typedef struct {
+    hg_var *var;
+    uint32_t inner_readers; /* those of its readers that are gone once the window has run */
+    /* For unfused_peak: the value whose memory it views, or itself, and when that is last read. */
+    size_t owner, last_op;
+} value;
+
+typedef struct {
+    const hg_window *window;
+    value *values; /* each var's `slot` is its index here, until the program is made */
+    hg_handle *inputs, *outputs;
+    size_t n_values, n_inputs, n_outputs;
+} fusion;
+
+/* ---- What goes in and what comes out ---- */
+
+static value *value_of(fusion *f, hg_var *var)
 {
-    readiness found = READY;
+    if (var->mark != hg_engine.last_mark) {
+        var->mark = hg_engine.last_mark;
+        var->slot = (int64_t)f->n_values;
+        f->values[f->n_values] = (value){.var = var, .owner = f->n_values};
+        f->n_values++;
+    }
+    return &f->values[var->slot];
+}
+
+static bool is_read_after(const value *v) { return hg_present_readers(v->var) > v->inner_readers; }
+
+static bool is_input(const value *v) { return hg_has(v->var, HG_COMPUTED); }
+
+/* Whether the op, run by itself, would give views of its inputs. */
+static bool gives_views(const hg_op *op)
+{
+    return op->kind == HG_ALIAS ||
+           (op->kind == HG_VIEW && !hg_is_sliver(hg_bytes(&op->outputs[0]->tensor),
+                                                 hg_bytes(&op->inputs[0].var->tensor)));
+}
+
+static void note_operands(fusion *f, size_t position)
+{
+    const hg_op *op = f->window->ops[position];
+    const uint8_t rule_reads = hg_rule_reads(op);
     for (uint32_t i = 0; i < op->n_inputs; i++) {
-        const hg_var *input = op->inputs[i].var;
-        if (hg_has(input, HG_COMPUTED))
-            continue;
-        if (hg_fusion_find(fusion, &input->tensor) < 0)
-            return NOT_READY;
-        found = IN_FUSION;
+        value *v = value_of(f, op->inputs[i].var);
+        v->inner_readers += hg_is_evictable(v->var) || !(rule_reads >> hg_input_class(i) & 1);
+        f->values[v->owner].last_op = position;
     }
-    return found;
+    for (uint32_t i = 0; i < op->n_outputs; i++) {
+        value *v = value_of(f, op->outputs[i]);
+        if (gives_views(op))
+            v->owner = value_of(f, op->inputs[op->n_inputs - op->n_outputs + i].var)->owner;
+        f->values[v->owner].last_op = position;
+    }
 }
 
-static bool outlives_run(const hg_var *var)
+static bool find_values(fusion *f)
 {
-    return hg_present_readers(var) > var->pending_readers;
-}
-
-static bool try_to_add(hg_fused_ops *fused, hg_op *op, readiness inputs)
-{
-    if (op->n_outputs > 1 || op->n_inputs == 0 || op->n_inputs > HG_MAX_KERNEL_INPUTS ||
-        op->watched)
+    const hg_window *window = f->window;
+    size_t most = 0;
+    for (size_t i = 0; i < window->n_ops; i++)
+        most += window->ops[i]->n_inputs + window->ops[i]->n_outputs;
+    if (!(f->values = hg_malloc(most * (sizeof(value) + 2 * sizeof(hg_handle)))))
         return false;
-    const hg_tensor *operands[HG_MAX_OPERANDS];
-    hg_work work = hg_work_of(op, operands);
-    /* In a fused pass, an alias is a copy between registers. That must not store a value twice. */
-    if (op->kind == HG_ALIAS && inputs == IN_FUSION &&
-        !(outlives_run(op->outputs[0]) && outlives_run(op->inputs[op->n_inputs - 1].var))) {
-        int32_t dtype = work.outputs[0]->dtype;
-        work = (hg_work){.kind = HG_ELEMENTWISE, .kernel = hg_cast_kernel(dtype, dtype),
-                         .inputs = &operands[op->n_inputs - 1], .n_inputs = 1,
-                         .outputs = work.outputs};
+    f->inputs = (hg_handle *)(f->values + most);
+    f->outputs = f->inputs + most;
+    hg_engine.last_mark++;
+    for (size_t i = 0; i < window->n_ops; i++)
+        note_operands(f, i);
+    for (const value *v = f->values; v < f->values + f->n_values; v++) {
+        if (is_input(v))
+            f->inputs[f->n_inputs++] = (hg_handle)v->var;
+        else if (is_read_after(v))
+            f->outputs[f->n_outputs++] = (hg_handle)v->var;
+        if (is_read_after(v) || (is_input(v) && v->var->buffer->refs > 1))
+            f->values[v->owner].last_op = window->n_ops;
     }
-    if (!hg_fusion_add(&fused->fusion, &work))
-        return false;
-    fused->ops[fused->fusion.n_steps - 1] = op;
     return true;
 }
 
-static bool is_cheap(const hg_op *op)
-{
-    return op->kind == HG_VIEW || op->kind == HG_ALIAS ||
-           (op->kind != HG_CALLBACK && op->kind != HG_LOOP && !hg_is_large(op));
-}
+/* ---- Whether the plan may run ---- */
 
-bool hg_is_large(const hg_op *op)
+/* Whether the op, run by itself, would overwrite an input that it is the last to read. */
+static bool works_in_place(const fusion *f, size_t position)
 {
-    return op->outputs[0]->tensor.size >= HG_FUSED_FROM ||
-           (op->n_inputs > 0 && op->inputs[0].var->tensor.size >= HG_FUSED_FROM);
-}
-
-hg_op *hg_choose_fused(hg_op *const *schedule, size_t count, hg_fused_ops *fused)
-{
-    hg_fusion_begin(&fused->fusion);
-    if (!try_to_add(fused, schedule[0], READY))
-        return schedule[0];
-    for (size_t next = 1, skipped = 0; next < count && skipped <= MAX_SKIPPED; next++) {
-        hg_op *op = schedule[next];
-        readiness inputs = op->state == HG_PENDING ? inputs_of(op, &fused->fusion) : NOT_READY;
-        if (op->state == HG_DONE || (inputs != NOT_READY && try_to_add(fused, op, inputs)))
-            continue;
-        if (inputs == READY && is_cheap(op))
-            return op; /* once it has run, the pass may take more ops */
-        skipped++;
+    const hg_op *op = f->window->ops[position];
+    const hg_tensor *out = &op->outputs[0]->tensor;
+    for (size_t i = 0; i < hg_count_overwritable(op); i++) {
+        const hg_var *input = op->inputs[i].var;
+        const value *v = &f->values[input->slot], *owner = &f->values[v->owner];
+        if (owner->last_op == position && owner->var->tensor.size == out->size &&
+            input->tensor.size == out->size && input->tensor.dtype == out->dtype &&
+            (is_input(v) ? hg_is_contiguous(&input->tensor) : v == owner))
+            return true;
     }
-    /* Alone, an elementwise op does better by overwriting its input. */
-    return fused->fusion.n_steps == 1 && schedule[0]->kind == HG_ELEMENTWISE ? schedule[0] : NULL;
+    return false;
 }
 
-static bool is_read_after(const hg_fused_ops *fused, const hg_var *var)
+/* The most by which memory would rise if the ops ran one by one. */
+static int64_t unfused_peak(const fusion *f)
 {
-    uint32_t readers = hg_present_readers(var);
-    for (int s = 0; s < fused->fusion.n_steps; s++) {
-        const hg_op *op = fused->ops[s];
-        for (uint32_t i = 0; i < op->n_inputs; i++)
-            readers -= op->inputs[i].var == var &&
-                       (hg_is_evictable(var) || !(hg_rule_reads(op) >> hg_input_class(i) & 1));
+    int64_t freed[HG_MOST_IN_WINDOW + 1], live = 0, peak = 0;
+    memset(freed, 0, (f->window->n_ops + 1) * sizeof *freed);
+    for (size_t i = 0; i < f->n_values; i++) {
+        const value *v = &f->values[i];
+        const int64_t bytes = hg_bytes(&v->var->tensor);
+        if (v->owner == i)
+            freed[v->last_op] += is_input(v) ? hg_min(bytes, v->var->buffer->capacity) : bytes;
     }
-    return readers > 0;
+    for (size_t position = 0; position < f->window->n_ops; position++) {
+        const hg_op *op = f->window->ops[position];
+        for (uint32_t i = 0; !gives_views(op) && i < op->n_outputs; i++)
+            live += hg_bytes(&op->outputs[i]->tensor);
+        if (!works_in_place(f, position))
+            peak = hg_max(live, peak);
+        live -= freed[position];
+    }
+    return peak;
 }
 
-bool hg_prepare_fused(hg_fused_ops *fused)
+/* A plan keeps all of its inputs to its end, and may compute a value earlier than the graph would.
+ * A single pass is allowed two more arrays, as it cannot overwrite an input. */
+static bool is_too_long(const hg_cached_plan *plan, int64_t unfused_bytes, int64_t largest_output)
 {
-    hg_fusion *fusion = &fused->fusion;
-    for (int s = 0; s < fusion->n_steps; s++) {
-        hg_var *output = fused->ops[s]->outputs[0];
-        hg_fused_value *value = &fusion->values[hg_fusion_find(fusion, &output->tensor)];
-        if (value->role == HG_TEMPORARY && is_read_after(fused, output))
-            value->role = HG_STORED;
-        if (value->role != HG_TEMPORARY && !hg_allocate(output))
+    if (plan->n_steps == 1)
+        return plan->peak_bytes > unfused_bytes + 2 * largest_output;
+    return plan->peak_bytes > unfused_bytes + largest_output / 4 || plan->work > MOST_WORK;
+}
+
+/* ---- The plan ---- */
+
+static hg_program *program_of(const fusion *f)
+{
+    static char any_payload; /* a plan only asks whether an op has one */
+    hg_op *needed[HG_MOST_IN_WINDOW];
+    hg_op_list ops = {.ops = needed, .count = f->window->n_ops};
+    memcpy(needed, f->window->ops, ops.count * sizeof *needed);
+    hg_program *program = hg_program_of(&ops, f->outputs, f->n_outputs, f->inputs, f->n_inputs);
+    if (!program)
+        return NULL;
+    program->is_window = true;
+    for (size_t i = 0; i < f->n_inputs; i++) {
+        const hg_tensor *t = &hg_var_of(f->inputs[i])->tensor;
+        memcpy(program->variables[i].tensor.strides, t->strides, t->ndim * sizeof *t->strides);
+    }
+    for (size_t i = 0; i < program->n_instructions; i++) {
+        hg_action *action = &program->instructions[i].action;
+        action->payload = action->payload ? &any_payload : NULL;
+        action->task = NULL;
+    }
+    return program;
+}
+
+static hg_cached_plan *plan_of(const fusion *f)
+{
+    hg_plan_key key;
+    hg_program *program = program_of(f);
+    if (!program)
+        return NULL;
+    const bool has_key = hg_key_of(program, &key);
+    hg_cached_plan *plan = has_key ? hg_find_cached_plan(key) : NULL;
+    if (plan || !has_key) {
+        hg_program_discard(program);
+        return plan;
+    }
+    hg_leave_for_kernel();
+    plan = hg_make_cached_plan(program, key);
+    hg_return_from_kernel();
+    return plan;
+}
+
+/* ---- Running it ---- */
+
+/* While the lock was released, another thread may have found a value that the plan did not store,
+ * such as the factors of a matrix. */
+static bool has_all_outputs(const fusion *f)
+{
+    size_t next = 0;
+    for (const value *v = f->values; v < f->values + f->n_values; v++) {
+        if (next < f->n_outputs && f->outputs[next] == (hg_handle)v->var)
+            next++;
+        else if (!is_input(v) && is_read_after(v))
             return false;
     }
-    for (int index = 0; index < fusion->n_values; index++)
-        fused->data[index] = fusion->values[index].tensor->data;
-    hg_fusion_finish(fusion);
     return true;
+}
+
+static void take_outputs(const fusion *f, const hg_frame *frame)
+{
+    for (size_t i = 0; i < f->n_outputs; i++) {
+        const hg_loan result = hg_frame_result(frame, i);
+        hg_var *var = hg_var_of(f->outputs[i]);
+        memcpy(var->tensor.strides, result.tensor.strides, var->tensor.ndim * sizeof(int64_t));
+        var->tensor.data = result.tensor.data;
+        (var->buffer = result.buffer)->refs++;
+    }
+}
+
+static void bind_inputs(const fusion *f, hg_frame *frame)
+{
+    for (size_t i = 0; i < f->n_inputs; i++) {
+        const hg_var *var = hg_var_of(f->inputs[i]);
+        hg_frame_bind_input(frame, i, (hg_binding){var->tensor.data, 0}, var->buffer);
+        var->buffer->refs++; /* which closing the frame gives back */
+    }
+}
+
+/* It is called without the lock. */
+static hg_fusion_outcome run_plan(const fusion *f, const hg_plan *plan)
+{
+    hg_frame *frame = hg_frame_open(plan);
+    if (!frame)
+        return HG_FUSION_FAILED;
+    hg_lock();
+    bind_inputs(f, frame);
+    hg_unlock();
+    hg_executor executor = {0};
+    hg_status status;
+    do {
+        status = hg_frame_resume(frame, &executor);
+    } while (status == HG_PAUSED);
+    hg_lock();
+    if (status == HG_FINISHED)
+        take_outputs(f, frame);
+    hg_unlock();
+    hg_frame_close(frame);
+    if (status == HG_FINISHED)
+        return HG_FUSED;
+    return status == HG_FAILED && hg_error_code() == HG_NO_MEMORY ? HG_FUSION_FAILED : HG_NOT_FUSED;
+}
+
+static hg_fusion_outcome plan_and_run(const fusion *f)
+{
+    const int64_t unfused_bytes = unfused_peak(f);
+    int64_t largest_output = 0;
+    for (size_t i = 0; i < f->n_outputs; i++)
+        largest_output = hg_max(hg_bytes(&hg_var_of(f->outputs[i])->tensor), largest_output);
+    hg_cached_plan *plan = plan_of(f);
+    if (!plan)
+        return HG_FUSION_FAILED;
+    hg_fusion_outcome outcome = plan->n_groups == 0 ? HG_NOT_FUSED : HG_TOO_LONG;
+    if (plan->n_groups > 0 && !is_too_long(plan, unfused_bytes, largest_output)) {
+        hg_leave_for_kernel();
+        outcome = run_plan(f, plan->plan);
+        hg_return_from_kernel();
+    }
+    hg_return_cached_plan(plan);
+    return outcome == HG_FUSED && !has_all_outputs(f) ? HG_NOT_FUSED : outcome;
+}
+
+hg_fusion_outcome hg_fuse(const hg_window *window)
+{
+    fusion f = {.window = window};
+    if (!find_values(&f))
+        return HG_FUSION_FAILED;
+    for (size_t i = 0; i < window->n_ops; i++)
+        hg_claim(window->ops[i]);
+    const hg_fusion_outcome outcome = plan_and_run(&f);
+    for (size_t i = 0; i < window->n_ops; i++)
+        (outcome == HG_FUSED ? hg_op_complete : hg_unclaim)(window->ops[i]);
+    hg_settle();
+    hg_free(f.values);
+    return outcome;
 }

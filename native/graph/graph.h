@@ -299,6 +299,8 @@ static inline bool hg_lists_reader(const hg_edge *edge)
 void hg_list_reader(hg_edge *edge);
 void hg_unlist_reader(hg_edge *edge);
 void hg_note_stragglers(hg_var *var);
+/* Whether a straggler will be all that keeps the var, once the scheduled ops have read it. */
+bool hg_awaits_straggler(const hg_var *var);
 bool hg_has_stragglers(void);
 /* Takes a straggler off the list, and returns its output; NULL if there is none. */
 hg_var *hg_take_straggler(void);
@@ -307,6 +309,7 @@ hg_op *hg_ready_op_towards(const hg_var *var);
 
 /* execute.c: hg_execute runs without the lock, and fails if a callback op's kernel declines. */
 bool hg_allocate(hg_var *var);
+size_t hg_count_overwritable(const hg_op *op); /* the leading inputs that it could overwrite */
 bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs);
 bool hg_needs_kernel(const hg_op *op);
 hg_work hg_work_of(const hg_op *op, const hg_tensor **operands);
@@ -316,17 +319,41 @@ bool hg_is_tiny(const hg_op *op);
 /* Does the work of such an op under the lock. False if it is a write that has to copy its base. */
 bool hg_execute_tiny(const hg_op *op);
 
-/* run.c: gives the run of a called body the addresses of its inputs and outputs. */
+/* run.c. Between these two, a thread computes without the lock. */
+void hg_leave_for_kernel(void);
+void hg_return_from_kernel(void);
+void hg_claim(hg_op *op);
+void hg_unclaim(hg_op *op); /* makes it pending again, and drops what it has computed */
+/* Gives the run of a called body the addresses of its inputs and outputs. */
 void hg_run_bind(hg_run *run, char *const *inputs, char *const *outputs);
 
-/* fuse.c: ops that run as one pass over memory, and the data of each value in that pass. */
-typedef struct {
-    hg_fusion fusion;
-    hg_op *ops[HG_MAX_FUSED];
-    char *data[HG_MAX_FUSED * HG_MAX_OPERANDS];
-} hg_fused_ops;
+/* recording.c: copies ops into a program. It drops from `ops` those that the roots do not need, and
+ * leaves the index of each var's variable in its `slot`. */
+hg_program *hg_program_of(hg_op_list *ops, const hg_handle *roots, size_t n_roots,
+                          const hg_handle *inputs, size_t n_inputs);
 
-bool hg_is_large(const hg_op *op);
-/* Fills `fused`, starting from schedule[0], and returns NULL; or returns one op to run instead. */
-hg_op *hg_choose_fused(hg_op *const *schedule, size_t count, hg_fused_ops *fused);
-bool hg_prepare_fused(hg_fused_ops *fused);
+/* window.c: a window is some neighbouring ops of a run's schedule that are planned together. */
+enum { HG_MOST_IN_WINDOW = 256, HG_MOST_LOOKED_AT = 2 * HG_MOST_IN_WINDOW };
+
+typedef struct {
+    hg_op *ops[HG_MOST_IN_WINDOW];
+    hg_op *early[HG_MOST_LOOKED_AT]; /* small ops and views among them, which must run first */
+    size_t n_ops, n_early;
+    size_t n_kernels; /* the ops that are not views */
+    int64_t n_elements; /* the sum of the ops' sizes */
+    size_t end;       /* the position in the schedule after its last op */
+} hg_window;
+
+bool hg_may_open_window(const hg_op *op);
+/* Starts from schedule[0], and takes at most `most_ops`. */
+void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, hg_window *window);
+
+/* fuse.c: runs a window that has no early ops. Unless that gives HG_FUSED, its ops stay pending. */
+typedef enum {
+    HG_FUSED,
+    HG_NOT_FUSED,     /* nothing is gained, or some op needs to raise or to call the host */
+    HG_TOO_LONG,      /* it would hold too much memory, or keep Ctrl-C waiting */
+    HG_FUSION_FAILED  /* memory ran out */
+} hg_fusion_outcome;
+
+hg_fusion_outcome hg_fuse(const hg_window *window);

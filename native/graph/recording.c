@@ -136,22 +136,30 @@ static bool copy(hg_program *program, hg_op_list *ops, const hg_handle *roots,
     return true;
 }
 
-hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
-                           size_t n_inputs)
+hg_program *hg_program_of(hg_op_list *ops, const hg_handle *roots, size_t n_roots,
+                          const hg_handle *inputs, size_t n_inputs)
 {
     hg_program *program = hg_malloc(sizeof *program);
     if (!program)
         return NULL;
     *program = (hg_program){.n_inputs = n_inputs, .n_outputs = n_roots};
+    if (copy(program, ops, roots, inputs))
+        return program;
+    hg_program_discard(program);
+    return NULL;
+}
+
+hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
+                           size_t n_inputs)
+{
     hg_op_list ops;
     hg_lock();
-    bool done = hg_collect(roots, n_roots, HG_TRACED_EDGES, hg_recording(), &ops) &&
-                copy(program, &ops, roots, inputs);
+    hg_program *program = hg_collect(roots, n_roots, HG_TRACED_EDGES, hg_recording(), &ops)
+                              ? hg_program_of(&ops, roots, n_roots, inputs, n_inputs)
+                              : NULL;
     hg_unlock();
     hg_free(ops.ops);
-    if (!done)
-        hg_program_free(program);
-    return done ? program : NULL;
+    return program;
 }
 
 /* ---- Building ---- */

@@ -21,6 +21,8 @@ struct hg_run {
     hg_op *claimed;    /* the op that this run has begun and not completed, or NULL */
     hg_status request; /* what the host was last asked to do with `claimed` */
     hg_var *straggler; /* the pinned output that is being computed beside the schedule, or NULL */
+    size_t unfused_until; /* the ops before this index in `schedule` run one by one */
+    size_t window_limit;  /* the most ops in the next window */
     hg_executor executor;
     hg_loop_run *loop; /* if `claimed` is a loop: its state, and below, its operands */
     hg_loan *operands;
@@ -35,7 +37,7 @@ hg_run *hg_run_open(const hg_handle *roots, size_t n_roots)
     hg_run *run = hg_malloc(sizeof *run + n_roots * sizeof *roots);
     if (!run)
         return NULL;
-    *run = (hg_run){.n_roots = n_roots};
+    *run = (hg_run){.n_roots = n_roots, .window_limit = HG_MOST_IN_WINDOW};
     hg_lock();
     for (size_t i = 0; i < n_roots; i++) /* which revives any that is evicted */
         run->roots[i] = hg_hold_pin(hg_var_of(roots[i]));
@@ -71,7 +73,7 @@ static void wait_for_progress(void)
     hg_engine.waiters--;
 }
 
-static void reset(hg_op *op)
+void hg_unclaim(hg_op *op)
 {
     for (uint32_t i = 0; i < op->n_outputs; i++)
         hg_drop_buffer(op->outputs[i]);
@@ -103,24 +105,24 @@ static void complete(hg_run *run)
     announce_progress();
 }
 
-static void leave_for_kernel(void)
+void hg_leave_for_kernel(void)
 {
     hg_engine.kernels_running++;
     hg_unlock();
 }
 
-static void return_from_kernel(void)
+void hg_return_from_kernel(void)
 {
     hg_lock();
     hg_engine.kernels_running--;
     announce_progress();
 }
 
-static bool run_kernel(const hg_op *op, const hg_fused_ops *fused)
+static bool run_kernel(const hg_op *op)
 {
-    leave_for_kernel();
-    bool done = fused ? hg_fusion_run(&fused->fusion, fused->data) : hg_execute(op);
-    return_from_kernel();
+    hg_leave_for_kernel();
+    bool done = hg_execute(op);
+    hg_return_from_kernel();
     return done;
 }
 
@@ -150,7 +152,7 @@ static void close_loop(hg_run *run)
     run->operands = NULL;
 }
 
-static void claim(hg_op *op)
+void hg_claim(hg_op *op)
 {
     op->state = HG_RUNNING;
     op->runner = hg_thread_number();
@@ -190,12 +192,12 @@ static hg_status accept_outputs(hg_run *run, hg_request *request)
 static hg_status resume_loop(hg_run *run, hg_request *request)
 {
     const hg_op *op = run->claimed;
-    leave_for_kernel();
+    hg_leave_for_kernel();
     hg_status status =
         run->loop || open_loop(run, op) ? hg_loop_resume(run->loop, &run->executor) : HG_FAILED;
     if (status == HG_FINISHED)
         close_loop(run);
-    return_from_kernel();
+    hg_return_from_kernel();
     return status == HG_FINISHED && is_observed(op) ? ask_host(run, HG_OBSERVE, request) : status;
 }
 
@@ -204,7 +206,7 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
     /* An observer may reject the result, and the op must then be able to run again. */
     bool observed = is_observed(op);
     run->executor.mark = observed ? hg_now() : 0;
-    claim(op);
+    hg_claim(op);
     run->claimed = op;
     if (!hg_prepare_outputs(op, !observed))
         return HG_FAILED;
@@ -212,31 +214,10 @@ static hg_status start(hg_run *run, hg_op *op, hg_request *request)
         return resume_loop(run, request);
     bool done = op->kind != HG_CALLBACK;
     if (hg_needs_kernel(op))
-        done = (hg_is_tiny(op) && hg_execute_tiny(op)) || run_kernel(op, NULL);
+        done = (hg_is_tiny(op) && hg_execute_tiny(op)) || run_kernel(op);
     if (!done)
         return op->kind == HG_CALLBACK ? ask_host(run, HG_CALL, request) : HG_FAILED;
     return observed ? ask_host(run, HG_OBSERVE, request) : HG_FINISHED;
-}
-
-/* Runs the next op together with those after it that can share its pass over memory. */
-static hg_status start_fused(hg_run *run, hg_request *request)
-{
-    hg_fused_ops *fused = hg_malloc(sizeof *fused); /* too large for a small thread's stack */
-    if (!fused)
-        return HG_FAILED;
-    hg_op *single =
-        hg_choose_fused(run->schedule.ops + run->next, run->schedule.count - run->next, fused);
-    int count = single ? 0 : fused->fusion.n_steps;
-    for (int i = 0; i < count; i++)
-        claim(fused->ops[i]);
-    bool done = count > 0 && hg_prepare_fused(fused) && run_kernel(NULL, fused);
-    for (int i = 0; i < count; i++)
-        (done ? hg_op_complete : reset)(fused->ops[i]);
-    hg_settle();
-    hg_free(fused);
-    if (single)
-        return start(run, single, request);
-    return done ? HG_FINISHED : HG_FAILED;
 }
 
 static hg_status meet_running_op(hg_op *op)
@@ -247,7 +228,7 @@ static hg_status meet_running_op(hg_op *op)
         return HG_FAILED;
     }
     if (hg_was_left_by_fork(op->runner)) {
-        reset(op);
+        hg_unclaim(op);
         return HG_FINISHED;
     }
     wait_for_progress();
@@ -266,7 +247,7 @@ static bool help_straggler(hg_run *run)
     if (op && start(run, op, &(hg_request){0}) == HG_FINISHED)
         return true;
     if (op) {
-        reset(op);
+        hg_unclaim(op);
         run->claimed = NULL;
     }
     run->straggler->stalled = !hg_has(run->straggler, HG_COMPUTED) && op;
@@ -303,6 +284,41 @@ static bool is_revived_for_others(const hg_op *op)
     return false;
 }
 
+/* Another thread may have taken any of them since they were chosen. */
+static hg_status run_early_ops(hg_run *run, const hg_window *window, hg_request *request)
+{
+    for (size_t i = 0; i < window->n_early && !hg_engine.forks_waiting; i++) {
+        hg_op *op = window->early[i];
+        if (op->state != HG_PENDING || is_revived_for_others(op))
+            continue;
+        const hg_status status = start(run, op, request);
+        if (status != HG_FINISHED)
+            return status;
+        complete(run);
+    }
+    return HG_FINISHED;
+}
+
+/* Tries to fuse the next op with those after it. Where that leaves it pending, it also changes what
+ * the next try will do, so the run always gets on. */
+static hg_status try_window(hg_run *run, hg_request *request, int64_t *work)
+{
+    hg_window window;
+    hg_choose_window(run->schedule.ops + run->next, run->schedule.count - run->next,
+                     run->window_limit, &window);
+    if (window.n_early > 0)
+        return run_early_ops(run, &window, request);
+    const hg_fusion_outcome outcome = window.n_kernels > 1 ? hg_fuse(&window) : HG_NOT_FUSED;
+    if (outcome == HG_TOO_LONG)
+        run->window_limit = (window.n_ops + 1) / 2;
+    else
+        run->window_limit = (size_t)hg_min(2 * run->window_limit, HG_MOST_IN_WINDOW);
+    if (outcome == HG_NOT_FUSED)
+        run->unfused_until = run->next + window.end;
+    *work += outcome == HG_FUSED ? window.n_elements : 0;
+    return outcome == HG_FUSION_FAILED ? HG_FAILED : HG_FINISHED;
+}
+
 static hg_status advance(hg_run *run, hg_request *request, bool briefly)
 {
     hg_status status = HG_FINISHED;
@@ -333,10 +349,11 @@ static hg_status advance(hg_run *run, hg_request *request, bool briefly)
             status = meet_running_op(op);
         } else if (work > WORK_BETWEEN_PAUSES || hg_engine.forks_waiting) {
             status = HG_PAUSED;
+        } else if (!briefly && run->next >= run->unfused_until && hg_may_open_window(op)) {
+            status = try_window(run, request, &work);
         } else {
             work += work_of(op);
-            bool may_fuse = hg_is_large(op) && !hg_is_tiny(op) && !is_observed(op);
-            status = may_fuse ? start_fused(run, request) : start(run, op, request);
+            status = start(run, op, request);
         }
     }
     return status;
@@ -453,7 +470,7 @@ void hg_run_close(hg_run *run)
     if (run->straggler)
         hg_drop_pin(run->straggler);
     if (run->claimed) {
-        reset(run->claimed);
+        hg_unclaim(run->claimed);
         announce_progress();
     }
     for (; run->next < run->schedule.count; run->next++)

@@ -1,5 +1,6 @@
 /* The one engine: its modes, its counters, and how it lives through fork. */
 #include "../modes.h"
+#include "../plan/cache.h"
 #include "graph.h"
 
 hg_engine_state hg_engine = {.progress = PTHREAD_COND_INITIALIZER};
@@ -65,6 +66,7 @@ void hg_empty_cache(void)
     hg_free_cached_buffers();
     hg_free_cached_records();
     hg_forget_templates();
+    hg_forget_cached_plans();
     hg_shrink_payloads();
     hg_counters.peak_bytes = hg_counters.active_bytes;
     hg_unlock();

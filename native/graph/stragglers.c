@@ -46,13 +46,28 @@ static bool leads_to_less(const hg_op *op, int64_t bytes, int *budget)
     return true;
 }
 
+static bool is_straggler(const hg_edge *reader, int *budget)
+{
+    const hg_op *op = reader->op;
+    return op->holds == 0 && !op->outputs[0]->stalled &&
+           leads_to_less(op, hg_bytes(&reader->var->tensor), budget);
+}
+
+bool hg_awaits_straggler(const hg_var *var)
+{
+    int budget = hg_present_readers(var) == var->pending_readers ? MOST_OPS_AHEAD : 0;
+    for (hg_edge *edge = var->pending_edges; edge && budget-- > 0; edge = edge->next_pending)
+        if (is_straggler(edge, &budget))
+            return true;
+    return false;
+}
+
 void hg_note_stragglers(hg_var *var)
 {
     int budget = MOST_OPS_AHEAD;
     for (hg_edge *edge = var->pending_edges; edge && budget-- > 0; edge = edge->next_pending) {
         hg_op *op = edge->op;
-        if (op->holds == 0 && !op->outputs[0]->stalled &&
-            leads_to_less(op, hg_bytes(&var->tensor), &budget)) {
+        if (is_straggler(edge, &budget)) {
             op->holds++;
             op->next_straggler = stragglers;
             stragglers = op;

@@ -36,18 +36,6 @@ hg_loop hg_vector_loop(const char *name, int32_t dtype)
     return loop ? loop : find(kernels->special, name);
 }
 
-hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum)
-{
-    const int32_t dtype = sum->output_dtype;
-    if (!sum->vector_loop || sum->vector_loop != exact_loop("add", dtype))
-        return NULL;
-    if (product->vector_loop == exact_loop("multiply", dtype))
-        return exact_loop("multiply_add", dtype);
-    if (product->vector_loop == exact_loop("chain", dtype))
-        return exact_loop("chain_add", dtype);
-    return NULL;
-}
-
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
 {
     const hg_vector_kernels *kernels = hg_vector_kernels_for(first->output_dtype);

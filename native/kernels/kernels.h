@@ -60,6 +60,9 @@ void hg_make_contiguous(hg_tensor *t, char *data);
 /* Whether the elements of a strided shape lie `step` bytes apart, in C order. */
 bool hg_has_step(int64_t step, int ndim, const int64_t *dims, const int64_t *strides);
 bool hg_is_contiguous(const hg_tensor *t);
+/* The stride that reads `t` as `size` consecutive elements: its itemsize, or 0 if it is one
+ * repeated value. Otherwise -1. */
+intptr_t hg_flat_step(const hg_tensor *t, int64_t size);
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b);
 /* The strides with which `t` is read as `ndim` axes: 0 along those that it is broadcast over. */
 void hg_broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides);
@@ -105,8 +108,6 @@ static inline void hg_convert(int32_t from_dtype, void *from, intptr_t from_step
 /* choice.c: our own loop for the op with this name, or NULL. Two more names are "multiply_add", x *
  * y + z in two roundings, and "chain_add", chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
-/* The loop that does `product` and then `sum` in one pass, or NULL. */
-hg_loop hg_product_sum_loop(const hg_kernel *product, const hg_kernel *sum);
 /* The loop that does both kernels on one input, as vector.h describes it, or NULL. */
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second);
 /* The loop of a function that NumPy lacks, or NULL. */
@@ -122,7 +123,9 @@ static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
 /* short_rows.c: does the elementwise work of a merged iterator, or declines and changes nothing. */
 bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it);
 
-/* elementwise.c */
+/* elementwise.c. From this many elements on, an op uses our own rounded loops, as a group does, and
+ * so a lazy run may fuse it. */
+enum { HG_FUSED_FROM = 4096 };
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
 void hg_fill(const hg_tensor *t, const void *item);
 void hg_write_piece(const hg_kernel *kernel, const hg_tensor *piece, const int64_t *map,
@@ -201,53 +204,6 @@ typedef struct {
     size_t n_inputs;
     const hg_tensor *const *outputs;
 } hg_work;
-
-/* fusion.c: a fusion is several ops that run as one pass over memory. Begin one, add work to it,
- * mark the results that are needed as HG_STORED, finish it, and run it. */
-enum { HG_FUSED_FROM = 4096 /* elements */, HG_MAX_FUSED = 64, HG_REGISTER_BYTES = 4096 };
-typedef enum { HG_LOADED, HG_TEMPORARY, HG_STORED, HG_REDUCED } hg_value_role;
-
-typedef struct {
-    const hg_tensor *tensor; /* identifies the value; the pass does not read it */
-    intptr_t step;           /* the bytes between its elements, or 0 if it is one repeated value */
-    hg_value_role role;
-    int slot;      /* the register of a temporary, or the row of partial totals of a reduction */
-    int last_step; /* the last step that reads it */
-} hg_fused_value;
-
-typedef struct {
-    const hg_kernel *kernel;
-    int n_inputs;
-    int64_t identity;
-    int operands[HG_MAX_OPERANDS]; /* the inputs, then the output, as indices of values */
-    /* A loop that also does the later step `partner`, or NULL. The partner is an addition that
-     * follows this product, or a twin function of the same input. */
-    hg_loop joint_loop;
-    int partner;
-    bool is_partner;
-} hg_fused_step;
-
-static inline int hg_fused_output(const hg_fused_step *step)
-{
-    return step->operands[step->n_inputs];
-}
-
-typedef struct {
-    int64_t size, block; /* the elements of each value, and of a register */
-    int n_values, n_steps, n_registers, n_reductions;
-    hg_fused_value values[HG_MAX_FUSED * HG_MAX_OPERANDS];
-    hg_fused_step steps[HG_MAX_FUSED];
-} hg_fusion;
-
-/* The stride that reads `t` as `size` consecutive elements: its itemsize, or 0 if it is one
- * repeated value. Otherwise -1. */
-intptr_t hg_flat_step(const hg_tensor *t, int64_t size);
-void hg_fusion_begin(hg_fusion *fusion);
-int hg_fusion_find(const hg_fusion *fusion, const hg_tensor *tensor);
-bool hg_fusion_add(hg_fusion *fusion, const hg_work *work);
-void hg_fusion_finish(hg_fusion *fusion);
-/* fused_pass.c: `data` has the memory of each value that is not temporary. */
-bool hg_fusion_run(const hg_fusion *fusion, char *const *data);
 
 /* unwritten.c: tells whether the host wrote to a contiguous output. */
 void hg_blank_output(const hg_rule *rule, const hg_tensor *t, uint64_t nonce);

@@ -35,6 +35,21 @@ bool hg_is_contiguous(const hg_tensor *t)
     return hg_has_step(hg_itemsize(t->dtype), t->ndim, t->dims, t->strides);
 }
 
+static bool is_one_value(const hg_tensor *t)
+{
+    for (int axis = 0; axis < t->ndim; axis++)
+        if (t->dims[axis] != 1 && t->strides[axis] != 0)
+            return false;
+    return true;
+}
+
+intptr_t hg_flat_step(const hg_tensor *t, int64_t size)
+{
+    if (t->size == size && hg_is_contiguous(t))
+        return hg_itemsize(t->dtype);
+    return is_one_value(t) ? 0 : -1;
+}
+
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b)
 {
     if (a->ndim != b->ndim)

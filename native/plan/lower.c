@@ -1,6 +1,6 @@
 /* Compiles a program into a plan, and runs the passes on it. Lowering turns views into strides, and
  * eliminates common subexpressions among the ops that need no callback. */
-#include "plan.h"
+#include "unroll.h"
 
 #include <string.h>
 
@@ -177,6 +177,65 @@ static bool as_view(const hg_action *action, hg_value *base, hg_value *view)
     return true;
 }
 
+/* Whether no group could take a step of this shape: a space has only a few axes, and the others
+ * would be too many elements to unroll. */
+static bool has_too_many_axes(const hg_tensor *t)
+{
+    enum { MOST_UNROLLED = 256 };
+    if (t->ndim <= HG_SPACE_RANK || t->size == 0)
+        return false;
+    int64_t n_unrolled = 1;
+    for (int axis = 0; axis < t->ndim; axis++) {
+        int n_as_long = 0;
+        for (int other = 0; other < t->ndim; other++)
+            n_as_long += t->dims[other] >= t->dims[axis];
+        if (n_as_long > HG_SPACE_RANK && t->dims[axis] > HG_LONGEST_UNROLLED)
+            return true;
+        n_unrolled *= n_as_long > HG_SPACE_RANK ? t->dims[axis] : 1;
+    }
+    return n_unrolled > MOST_UNROLLED;
+}
+
+/* A view of a value as one axis of `*size` elements, which lie `step` bytes apart. */
+static hg_value *flat_view(hg_plan *plan, const hg_value *value, int64_t *size, int64_t step)
+{
+    const hg_tensor type = {.dims = size, .size = *size, .ndim = 1, .dtype = value->tensor.dtype};
+    hg_value *view = new_value(plan, &type);
+    if (view) {
+        view->tensor.strides[0] = step;
+        stored_in(view, value->storage)->offset = value->offset;
+    }
+    return view;
+}
+
+/* Gives such a step a single axis, if it is elementwise or reduces all, and its layouts allow. */
+static bool flatten(hg_plan *plan, hg_plan_step *step)
+{
+    const bool reduces = step->action.kind == HG_REDUCE && step->operands[1]->tensor.size == 1;
+    if (!reduces && step->action.kind != HG_ELEMENTWISE)
+        return true;
+    const size_t count = reduces ? 1 : hg_operand_count(step);
+    hg_tensor *whole = &step->operands[count - 1]->tensor;
+    bool is_flat = has_too_many_axes(whole);
+    for (size_t i = 0; is_flat && i < count; i++)
+        is_flat = hg_flat_step(&step->operands[i]->tensor, whole->size) >= 0;
+    for (size_t i = 0; is_flat && i < count; i++) {
+        hg_value *value = step->operands[i];
+        const int64_t stride = hg_flat_step(&value->tensor, whole->size);
+        if (!(step->operands[i] = flat_view(plan, value, &whole->size, stride)))
+            return false;
+    }
+    if (is_flat && reduces) {
+        int64_t *params = hg_region_alloc(&plan->memory, step->action.n_params, sizeof *params);
+        if (!params)
+            return false;
+        step->action.params =
+            memcpy(params, step->action.params, step->action.n_params * sizeof *params);
+        params[0] = 1; /* the axes */
+    }
+    return true;
+}
+
 static bool add_step(const lowering *state, const hg_instruction *instruction)
 {
     hg_plan *plan = state->plan;
@@ -188,7 +247,7 @@ static bool add_step(const lowering *state, const hg_instruction *instruction)
         if (i >= step->action.n_inputs && !with_storage(plan, value))
             return false;
     }
-    return step->operands != NULL;
+    return step->operands && (hg_mode() & HG_UNOPTIMISED || flatten(plan, step));
 }
 
 static bool lower_instruction(const lowering *state, const hg_instruction *instruction)
@@ -242,6 +301,8 @@ static bool lower(const lowering *state)
         hg_value *input = hg_plan_value(plan, &program->variables[i].tensor);
         if (!(state->values[i] = plan->inputs[i] = input))
             return false;
+        if (program->is_window)
+            input->tensor.strides = program->variables[i].tensor.strides;
         input->storage->is_input = true;
         input->storage->is_carry =
             i >= plan->first_carry && i < plan->first_carry + plan->n_carries;
@@ -267,12 +328,15 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
     *plan = (hg_plan){.n_inputs = program->n_inputs, .n_outputs = program->n_outputs,
                       .role = role, .is_body = role != HG_WHOLE_RUN, .first_carry = first_carry,
                       .n_carries = n_carries};
-    hg_lock();
-    hg_counters.planned_ops += (int64_t)program->n_instructions;
-    hg_unlock();
+    if (!program->is_window) { /* the count must not depend on what is in the cache */
+        hg_lock();
+        hg_counters.planned_ops += (int64_t)program->n_instructions;
+        hg_unlock();
+    }
     lowering state = {.program = program, .plan = plan};
     hg_region *scratch = NULL;
-    const bool optimises = !(hg_mode() & HG_UNOPTIMISED), is_profiled = hg_mode() & HG_PROFILED;
+    const bool optimises = !(hg_mode() & HG_UNOPTIMISED);
+    const bool is_profiled = hg_mode() & HG_PROFILED && !program->is_window;
     bool done = make_room(&state, &scratch) && lower(&state);
     if (done && optimises)
         done = hg_plan_shared_histories(plan);
@@ -282,6 +346,9 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
         done = hg_open_tallies(plan);
     if (done && optimises)
         done = hg_plan_groups(plan);
+    if (program->is_window)
+        for (hg_storage *storage = plan->storages; storage; storage = storage->next)
+            storage->is_shared |= storage->bytes >= HG_LARGE_BYTES;
     if (done && hg_plan_memory(plan))
         return plan;
     hg_plan_free(plan);

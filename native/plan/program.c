@@ -37,6 +37,9 @@ size_t hg_program_structure(const hg_program *program, int64_t *words)
         PUT(variable->constant ? (intptr_t)program : 0);
         for (int axis = 0; axis < tensor->ndim; axis++)
             PUT(tensor->dims[axis]);
+        const bool has_own_strides = program->is_window && i < program->n_inputs;
+        for (int axis = 0; has_own_strides && axis < tensor->ndim; axis++)
+            PUT(tensor->strides[axis]);
     }
     for (size_t i = 0; i < program->n_instructions; i++) {
         const hg_action *action = &program->instructions[i].action;
@@ -54,11 +57,18 @@ size_t hg_program_structure(const hg_program *program, int64_t *words)
     return count;
 }
 
-void hg_program_free(hg_program *program)
+void hg_program_discard(hg_program *program)
 {
     for (size_t i = 0; i < program->n_variables; i++)
         if (program->variables[i].constant)
-            hg_return_buffer(program->variables[i].constant);
+            hg_buffer_release(program->variables[i].constant);
     hg_region_free(program->memory);
     hg_free(program);
+}
+
+void hg_program_free(hg_program *program)
+{
+    hg_lock();
+    hg_program_discard(program);
+    hg_unlock();
 }

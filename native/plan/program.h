@@ -41,4 +41,9 @@ struct hg_program {
     hg_instruction *instructions;
     uint32_t *outputs;
     size_t n_variables, n_instructions, n_inputs, n_outputs, n_hosts;
+    /* It is part of a lazy run (see graph/fuse.c). Its inputs then have strides of their own, and
+     * its plan frees each large value after its last use, as the graph would. */
+    bool is_window;
 };
+
+void hg_program_discard(hg_program *program); /* hg_program_free, for a caller with the lock */

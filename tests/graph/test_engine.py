@@ -123,7 +123,7 @@ def test_ctrl_c_interrupts_a_read_which_can_be_repeated(slow):
         def wait(np, data):
             time.sleep(0 if interrupted else 60)
             data["outputs"][0][...] = 0
-        x = jt.zeros(1_000_000)
+        x = jt.array(np.zeros(1_000_000))  # on a broadcast zero, a group would compute once
         with jt.no_grad():
             y = {slow}
             for _ in range(100):

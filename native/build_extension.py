@@ -8,6 +8,19 @@ from cffi import FFI
 
 NATIVE = Path("native")  # setuptools wants paths relative to the project's root
 GLUE_ENTRY = "bool hg_install_glue(void);"  # of python/binding.h, which cdef cannot read
+FLAGS = [
+    "-std=c11",
+    "-O3",
+    "-g1",  # full debugging information would add a third to the time of a build
+    "-pthread",
+    "-Wall",
+    "-Wextra",
+    "-fvisibility=hidden",
+    "-fno-plt",  # the glue is mostly calls into Python, and each saves a jump
+    "-fno-trapping-math",  # lets selects vectorise; results do not change
+    "-fno-math-errno",  # and square roots
+    "-ffp-contract=off",  # a product and a sum round twice, as they do in NumPy
+]
 
 header = (NATIVE / "hatchgrad.h").read_text()
 
@@ -22,19 +35,6 @@ ffi.set_source(
     libraries=["m"],
     py_limited_api=False,
     define_macros=[("_CFFI_NO_LIMITED_API", None)],
-    extra_compile_args=[
-        "-std=c11",
-        "-O3",
-        "-g1",  # full debugging information would add a third to the time of a build
-        "-pthread",
-        "-Wall",
-        "-Wextra",
-        "-fvisibility=hidden",
-        "-fno-plt",  # the glue is mostly calls into Python, and each saves a jump
-        "-fno-trapping-math",  # lets selects vectorise; results do not change
-        "-fno-math-errno",  # and square roots
-        "-ffp-contract=off",  # a product and a sum round twice, as they do in NumPy
-        f"-isystem{numpy.get_include()}",
-    ],
+    extra_compile_args=[*FLAGS, "-isystem", numpy.get_include()],
     extra_link_args=["-pthread"],
 )

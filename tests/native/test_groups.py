@@ -85,15 +85,15 @@ def check_loop(seed):
         assert_all_close(results[:3], list(map(np.asarray, carries)))
 
 
-@pytest.mark.parametrize("first", range(0, 600, 100))
+@pytest.mark.parametrize("first", range(0, 600, 30))
 def test_random_programs(first):
-    for seed in range(first, first + 100):
+    for seed in range(first, first + 30):
         check_program(seed)
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 200, 10))
 def test_random_loops(first):
-    for seed in range(first, first + 50):
+    for seed in range(first, first + 10):
         check_loop(seed)
 
 

@@ -21,6 +21,7 @@ ONE_IN = {
 }
 # These tests differ from their files. Those with 0 are too slow for even one case.
 ONE_IN_BY_TEST = {
+    "test_error_in_ulps": 1,
     "test_orders": 8,
     "test_derivatives_of_a_fractional_power": 8,
     "test_random_hessians_of_a_batch": 0,

@@ -71,12 +71,15 @@ def _inputs(row: Any, makers: Any) -> list[Any]:
     return [np.asarray(make(rng, np.dtype(row.dtypes[0]))) for make in makers]
 
 
-def _is_fit(row: Any, inputs: list[Any], size: int) -> bool:
+def _fit_inputs(row: Any, makers: Any, size: int) -> list[Any] | None:
+    """The inputs, if they have about that size, and the row gives finite results for them."""
     try:
+        inputs = _inputs(row, makers)
         results = jax.tree.leaves(row.reference(*inputs))
-    except (ValueError, IndexError, TypeError, RuntimeError, MemoryError):
-        return False
-    return all(np.size(y) <= 16 * size and np.isfinite(np.square(y)).all() for y in results)
+    except Exception:  # the shapes no longer fit, for which SciPy's BLAS has an error of its own
+        return None
+    is_fit = all(np.size(y) <= 16 * size and np.isfinite(np.square(y)).all() for y in results)
+    return inputs if is_fit and size / 2 <= max(map(np.size, inputs)) <= 16 * size else None
 
 
 def case_of(row: Any, size: int) -> Case:
@@ -88,8 +91,8 @@ def case_of(row: Any, size: int) -> Case:
     factor = (size / largest.size) ** (1 / max(sum(n > 1 for n in largest.shape), 1))
     for least in (largest.size, 0):
         pairs = zip(row.makers, inputs)
-        longer = _inputs(row, [_stretched(m, factor) if x.size >= least else m for m, x in pairs])
-        if size / 2 <= max(map(np.size, longer)) <= 16 * size and _is_fit(row, longer, size):
+        makers = [_stretched(make, factor) if x.size >= least else make for make, x in pairs]
+        if longer := _fit_inputs(row, makers, size):
             return Case(longer, is_mapped=False)
     if size < 100:
         return Case(inputs, is_mapped=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -42,7 +43,7 @@ def checked_norm(op: str, norm: str | None) -> str:
 
 def scale_for(norm: str, n: int) -> float:
     """The factor that a norm puts on a forward transform of `n` points."""
-    return {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[norm]
+    return {"backward": 1.0, "ortho": 1 / math.sqrt(n), "forward": 1 / n}[norm]
 
 
 def along(axis: int, values: Array) -> Array:

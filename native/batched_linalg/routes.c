@@ -110,6 +110,17 @@ static bool choose_numpy(hg_stack_job *job, const problem *p)
     return suits_our_threads(p);
 }
 
+/* In entries. A solve takes a square and a strip of right-hand sides, and its gradient two of each.
+ * Two more rows hold the pivots, and the gaps that align each matrix. */
+static int64_t blocked_scratch(const problem *p, const hg_block *block, bool is_gradient, int count)
+{
+    const int64_t rows = block->rows + HG_MOST_PADDING, columns = block->columns + HG_MOST_PADDING;
+    if (p->op != HG_SMALL_GENERAL && p->op != HG_SMALL_TRIANGULAR)
+        return count * rows * columns;
+    const int64_t strip = hg_min(p->width, hg_max(p->order, HG_LEAST_BLOCKED_STRIP));
+    return (1 + is_gradient) * (block->rows + 2L) * (columns + strip + HG_MOST_PADDING);
+}
+
 bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_scratch)
 {
     hg_block *block = &job->block;
@@ -139,10 +150,8 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
     job->lanes = variant->lanes;
     job->blas = is_spectral && is_reduced ? HG_SCIPYS_BLAS : HG_NO_BLAS;
     job->shares_members = is_blocked && p.order > MOST_ALONE && p.length < 2 * hg_thread_count();
-    const int64_t padding = is_blocked ? HG_MOST_PADDING : 1;
-    const int64_t strip = is_blocked ? hg_min(p.width, HG_LEAST_BLOCKED_STRIP) : 0;
-    job->scratch_bytes = n_scratch * (block->rows + padding) *
-                         (hg_max(block->columns, strip) + padding) * variant->lanes *
-                         hg_itemsize(p.dtype);
+    const int64_t entries = is_blocked ? blocked_scratch(&p, block, is_gradient, n_scratch)
+                                       : n_scratch * (block->rows + 1L) * (block->columns + 1L);
+    job->scratch_bytes = entries * variant->lanes * hg_itemsize(p.dtype);
     return job->kernel != NULL;
 }

@@ -138,8 +138,9 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
         return choose_numpy(job, &p);
 
     const bool is_blocked = is_spectral ? is_reduced : !suits_lanes(&p);
-    /* After NumPy's LAPACK, its threads still spin, and so they may as well do the gradient. */
-    const bool prefers_blas = !hg_dense_rivals_blas() || (has_spectrum && !is_reduced);
+    /* After NumPy's LAPACK, its threads still spin, and so NumPy may as well do what follows. */
+    const bool follows_numpy = (has_spectrum && !is_reduced) || op == HG_SMALL_PHASES;
+    const bool prefers_blas = follows_numpy || !hg_dense_rivals_blas();
     if (is_blocked && prefers_blas && !suits_our_threads(&p))
         return false;
     /* A few members would leave most of AVX-512's lanes idle. The bits are the same with AVX2. */

@@ -1,5 +1,6 @@
 /* Chooses a window: neighbouring ops of a run's schedule that are worth planning together, so that
  * the plan's groups can fuse them. fuse.c plans and runs it. */
+#include "../batched_linalg/block.h"
 #include "../formula/matrices.h"
 #include "graph.h"
 
@@ -90,6 +91,14 @@ static bool is_transposing(const hg_op *op)
     return false;
 }
 
+/* A Cholesky factor and its gradient are faster in their own kernels than as formulas. */
+static bool has_fast_formula(const hg_op *op)
+{
+    hg_small_call call;
+    return hg_has_matrix_formula(op->params, op->n_params) &&
+           hg_describe_small_call(op->params, &call) && call.op != HG_SMALL_CHOLESKY;
+}
+
 /* Whether a group could take the op. Any other would only keep the window's inputs alive longer. */
 static bool may_fuse(const hg_op *op, readiness inputs, marks is)
 {
@@ -113,8 +122,7 @@ static bool may_fuse(const hg_op *op, readiness inputs, marks is)
         return !hg_has(first, HG_COMPUTED) ? first->producer->mark == is.member
                                            : !hg_is_contiguous(in);
     case HG_CALLBACK:
-        return hg_has_matrix_formula(op->params, op->n_params) &&
-               is_long_stack(in, MOST_MATRIX_ELEMENTS);
+        return has_fast_formula(op) && is_long_stack(in, MOST_MATRIX_ELEMENTS);
     default:
         return false;
     }

@@ -71,6 +71,12 @@ def is_matrix_formula(step: Step) -> bool:
     return is_matrix_op(step) and step.op.name in _MATRIX_FORMULAS
 
 
+def _matrix_op_behind(step: Step) -> str | None:
+    """The name of the built-in matrix op that the step is, or is a derivative of."""
+    op = getattr(step.op, "forward", step.op)
+    return op.name if getattr(op, "is_built_in", False) else None
+
+
 def cannot_raise(step: Step) -> bool:
     op = step.op
     if isinstance(op, Ufunc):
@@ -88,7 +94,7 @@ def suits_loop_machine(step: Step) -> bool:
     if any(x.size > MOST_UNROLLED or max(x._dims, default=0) > _LONGEST_UNROLLED for x in operands):
         return False
     is_simple = isinstance(step.op, NativeOp) and cannot_raise(step)
-    return is_simple or step.op is gather or is_matrix_formula(step)
+    return is_simple or step.op is gather or _matrix_op_behind(step) in _MATRIX_FORMULAS
 
 
 def _per_element(step: Step) -> float:
@@ -123,7 +129,7 @@ def cost_of(step: Step) -> float:
         return min(terms, CALL + 0.1 * read + 0.04 * terms)
     if op.name in _REDUCTIONS:
         return min(read, CALL + 0.2 * read)
-    if is_matrix_op(step):
+    if _matrix_op_behind(step):
         return 5 * CALL + read + 0.3 * size * max(step.inputs[0]._dims[-2:], default=1)
     # A transform, a sort, a search or a special function.
     return 5 * CALL + 0.5 * max(size, read) * math.log2(2 + max(size, read))

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from .._graph.op import Step
 from .._graph.var import Var
-from .costs import MOST_UNROLLED, STORED_BYTE, cost_of, spare_bytes, suits_loop_machine
+from .costs import MOST_UNROLLED, STORED_BYTE, cost_of, is_alias, spare_bytes, suits_loop_machine
 from .listing import ancestors, descendants
 from .min_cut import cheapest_cut
 
@@ -61,6 +61,10 @@ def choose_residuals(
 
     def cut(surcharge: float) -> list[Var]:
         prices = {x: _PER_RESIDUAL + surcharge * STORED_BYTE * x.nbytes for x in values}
+        # Of a value and a view of the same size, the value is quicker to store.
+        prices.update(
+            {y: prices[y] + 1 for step in optional if is_alias(step) for y in step.outputs}
+        )
         return cheapest_cut(optional, wanted, prices, lambda step: costs[id(step)])
 
     fastest = used if is_small else cut(1)

@@ -9,7 +9,7 @@
 static const double PER_RUN = 25, PER_SCALAR = 0.8, PER_SCALAR_CALL = 4, PER_CALL = 5;
 static const double PER_SCALAR_ACCESS = 2.5; /* a gather or a scatter */
 static const double PER_LANE = 0.12, PER_ADJACENT_ITEM = 0.25, PER_STRIDED_ITEM = 0.7;
-enum { TYPICAL_LANES = 128 };
+enum { TYPICAL_LANES = 128, LONG_BODY = 1024 /* terms */ };
 
 /* The items that a stream has side by side, within the last axes of the space. */
 static int64_t adjacent_items(const hg_formula *f, const hg_term *term)
@@ -50,15 +50,34 @@ static double in_short_space(const hg_term *term, double points)
     return (is_called ? PER_CALL : PER_SCALAR) + points * PER_LANE / 2;
 }
 
+/* A term of a recurrence. What crosses between it and the vector phases is moved lane by lane. */
+static double step_by_step(const hg_formula *f, const hg_schedule *schedule, hg_node node)
+{
+    const hg_term *term = &f->terms[node];
+    const hg_placement *own = &schedule->placements[node];
+    double cost = term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;
+    if (term->operation == HG_OP_GATHER || term->operation == HG_OP_SCATTER)
+        cost = PER_SCALAR_ACCESS;
+    if (own->phase == 0 || own->recurrence)
+        return cost;
+    for (int i = 0; i < term->n_args; i++) {
+        const hg_placement *arg = &schedule->placements[term->args[i]];
+        if (arg->phase != 0 && arg->phase != own->phase)
+            cost += PER_SCALAR / arg->outer_uses;
+    }
+    return cost + (own->outer_uses ? PER_SCALAR : 0);
+}
+
 double hg_formula_cost(hg_formula *f)
 {
     hg_region *scratch = NULL;
-    hg_schedule schedule;
-    double points = 1, cost = f->is_loop ? 0 : PER_RUN;
-    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
-        points *= (double)f->dims[axis];
-    const double chunks = f->is_loop ? 1.0 / TYPICAL_LANES : ceil(points / TYPICAL_LANES);
+    hg_schedule schedule = {0};
+    const double points = (double)hg_count_points(f->dims);
+    double cost = f->is_loop ? 0 : PER_RUN;
     f->failed = !hg_schedule_formula(f, &scratch, &schedule);
+    /* A long body keeps so many values that they outgrow the nearest cache, even in few lanes. */
+    const double per_step = (schedule.count > LONG_BODY ? 4.0 : 1.0) / TYPICAL_LANES;
+    const double chunks = f->is_loop ? per_step : ceil(points / TYPICAL_LANES);
     for (size_t k = 0; !f->failed && k < schedule.count; k++) {
         const hg_term *term = &f->terms[schedule.order[k]];
         const hg_placement *placement = &schedule.placements[schedule.order[k]];
@@ -70,10 +89,7 @@ double hg_formula_cost(hg_formula *f)
             cost += chunks * PER_CALL +
                     points * coverage(f, &f->streams[term->stream]) * per_point(f, term);
         else
-            cost += term->operation == HG_OP_CALL ? PER_SCALAR_CALL
-                    : term->operation == HG_OP_GATHER || term->operation == HG_OP_SCATTER
-                        ? PER_SCALAR_ACCESS
-                        : PER_SCALAR;
+            cost += step_by_step(f, &schedule, schedule.order[k]);
     }
     hg_region_free(scratch);
     return cost;

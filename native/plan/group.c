@@ -133,7 +133,7 @@ typedef struct {
     const hg_extent *extent; /* whose long axes are the group's space */
     int64_t longest;       /* the length of the longest axis that is unrolled */
     size_t end, n_members; /* `end` is the index after the group's last member */
-    double saving;
+    double alone, saving;    /* what the members would cost by themselves, and how much less */
 } trial;
 
 static trial try_group(grouping *g, size_t start, size_t end, const hg_extent *extent,
@@ -158,7 +158,7 @@ static trial try_group(grouping *g, size_t start, size_t end, const hg_extent *e
             g->roles[s] = MEMBER;
             found.end = s + 1;
             found.n_members++;
-            found.saving += hg_cost_alone(&steps[s]);
+            found.alone += hg_cost_alone(&steps[s]);
         } else if (s == start) {
             return found;
         } else {
@@ -172,7 +172,7 @@ static trial try_group(grouping *g, size_t start, size_t end, const hg_extent *e
     }
     postpone_unneeded(g, start, found.end);
     hg_store_elements(u, is_dropped);
-    found.saving -= hg_formula_cost(&u->formula);
+    found.saving = found.alone - hg_formula_cost(&u->formula);
     return found;
 }
 
@@ -184,6 +184,20 @@ static int64_t longest_axis_within(const hg_extent *extent, int64_t longest)
         if (extent->dims[axis] > found && extent->dims[axis] <= longest)
             found = extent->dims[axis];
     return found;
+}
+
+/* What a trial saves on as much work as `other` takes in. The steps that it leaves to later groups
+ * are likely to gain at much the same rate. */
+static double saving_beside(const trial *own, const trial *other)
+{
+    const double left_over = other->alone > own->alone ? other->alone - own->alone : 0;
+    return own->saving * (1 + (own->saving > 0 ? 0.6 * left_over / own->alone : 0));
+}
+
+static bool is_better(const trial *new, const trial *old)
+{
+    return new->n_members > 0 &&
+           (old->n_members == 0 || saving_beside(new, old) > saving_beside(old, new));
 }
 
 /* Tries the axes of the first step, and for a write those of its base too, with fewer and fewer of
@@ -201,7 +215,7 @@ static trial best_group(grouping *g, size_t start, size_t end, int depth)
         for (int64_t longest = HG_LONGEST_UNROLLED; longest > 0 && !g->unroller.formula.failed;
              longest = longest_axis_within(extent, longest) - 1) {
             latest = try_group(g, start, end, extent, longest, depth);
-            if (latest.n_members > 0 && (best.n_members == 0 || latest.saving > best.saving))
+            if (is_better(&latest, &best))
                 best = latest;
         }
     }

@@ -45,7 +45,7 @@ static bool link_carry(hg_unroller *u, const hg_value *old, const hg_value *new)
 
 /* ---- Carries that stay in memory ---- */
 
-static bool stays_in_memory(const hg_plan *plan, size_t index)
+static bool stays_in_memory(const hg_unroller *u, const hg_plan *plan, size_t index)
 {
     const hg_value *carry = plan->inputs[plan->first_carry + index];
     if (plan->outputs[index]->storage != carry->storage || carry->tensor.size <= MOST_CHOSEN_AMONG)
@@ -54,7 +54,7 @@ static bool stays_in_memory(const hg_plan *plan, size_t index)
     for (const hg_plan_step *step = plan->steps; step < plan->steps + plan->n_steps; step++)
         if (step->action.kind == HG_GATHER || step->action.kind == HG_SCATTER)
             is_indexed |= step->operands[0]->storage == carry->storage;
-    return is_indexed || carry->tensor.size > LONGEST_AXIS;
+    return is_indexed || carry->tensor.size > u->most_elements;
 }
 
 /* The accesses to such a carry form a chain, which must be a recurrence to run in order. So the
@@ -86,7 +86,7 @@ static bool unroll_body(hg_unroller *u, const hg_plan *plan, double budget)
     bool done = hg_unroll_begin(u, NULL, LONGEST_AXIS);
     f->may_reorder = plan->role == HG_BACKWARD_BODY;
     for (size_t i = 0; done && i < plan->n_carries; i++)
-        if (stays_in_memory(plan, i))
+        if (stays_in_memory(u, plan, i))
             hg_usage_of(u, carries[i]->storage)->latest_access =
                 first_number(u, carries[i], &(hg_elements){0});
     for (size_t s = 0; done && s < plan->n_steps; s++)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import field_programs
+import later_programs
 import numpy as np
 import whole_programs
 from libraries import Library, Problem
@@ -177,6 +178,7 @@ STACKS = {
 }
 DENSE_PEERS = ("torch", "jax.jit")
 SCALAR_LOOPS = ("RK4", "GARCH")
+PROGRAM_SETS = {"field": field_programs.PROGRAMS, "later": later_programs.PROGRAMS}
 
 WORKLOADS = {
     **{
@@ -186,10 +188,11 @@ WORKLOADS = {
         for name, (make, derivative, _) in whole_programs.PROGRAMS.items()
     },
     **{
-        f"field: {name}": Workload(
+        f"{label}: {name}": Workload(
             make, (COMPILED, "jax.jit"), field_programs.DERIVATIVES.get(make, "value_and_grad")
         )
-        for name, make in field_programs.PROGRAMS.items()
+        for label, programs in PROGRAM_SETS.items()
+        for name, make in programs.items()
     },
     "custom ops": Workload(
         partial(custom_ops, "backward"), ("hatchgrad", COMPILED, "torch", "jittor", "autograd")
@@ -236,11 +239,21 @@ WORKLOADS = {
 LARGE = (*(f"512x512 {name}" for name in DECOMPOSITIONS), "500x500 Gaussian process")
 
 PROGRAMS = tuple(f"program: {name}" for name in whole_programs.PROGRAMS)
-FIELDS = tuple(f"field: {name}" for name in field_programs.PROGRAMS)
+IN_SETS = {
+    label: tuple(f"{label}: {name}" for name in programs)
+    for label, programs in PROGRAM_SETS.items()
+}
 
 TARGETS = [
-    *(Target(name, (name,), COMPILED, ("jax.jit",), 1.25) for name in FIELDS),
-    Target("fields, geometric mean", FIELDS, COMPILED, ("jax.jit",), 0.4),
+    *(
+        Target(name, (name,), COMPILED, ("jax.jit",), 1.25)
+        for names in IN_SETS.values()
+        for name in names
+    ),
+    *(
+        Target(f"{label} programs, geometric mean", names, COMPILED, ("jax.jit",), 0.4)
+        for label, names in IN_SETS.items()
+    ),
     *(
         Target(name, (f"program: {name}",), COMPILED, ("jax.jit",), limit)
         for name, (_, _, limit) in whole_programs.PROGRAMS.items()

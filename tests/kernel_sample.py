@@ -15,6 +15,7 @@ ONE_IN = {
     "native/test_*_kernels.py": 12,
     "native/test_sequences.py": 12,
     "native/test_groups.py": 20,
+    "native/test_windows.py": 20,
     "linalg/test_small_matrices.py": 24,
     "linalg/test_stack_accuracy.py": 24,
     "linalg/test_large_matrices.py": 48,

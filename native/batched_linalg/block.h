@@ -68,11 +68,13 @@ typedef struct {
 #define HG_VARIANTS(set)                                                                           \
     extern const hg_variant hg_##set##_float32, hg_##set##_float64, hg_##set##_complex64,          \
         hg_##set##_complex128
-HG_VARIANTS(lapack);
+HG_VARIANTS(blocked);
 HG_VARIANTS(portable);
 #ifdef __x86_64__
 HG_VARIANTS(avx2);
 HG_VARIANTS(avx512);
+#elif defined(__aarch64__)
+HG_VARIANTS(neon);
 #endif
 
 /* One run of a kernel over a stack. */

@@ -13,10 +13,6 @@ enum {
     MOST_REDUCED = 1200, /* order */
 };
 
-#ifdef __aarch64__
-HG_VARIANTS(neon);
-#endif
-
 const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
 {
 #define ALL_DTYPES(set)                                                                            \
@@ -35,7 +31,7 @@ const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
     return dtype >= HG_FLOAT32 ? by_set[set][dtype - HG_FLOAT32] : NULL;
 }
 
-static const hg_variant *const blocked[] = ALL_DTYPES(lapack);
+static const hg_variant *const blocked[] = ALL_DTYPES(blocked);
 
 typedef struct {
     hg_small_op op;

@@ -38,36 +38,19 @@ INLINE void store_reals(const hg_members *to, const vec *values, int count)
 }
 
 /* Where entries are adjacent, a run of 16 bytes moves at once. */
-#if VECTOR_BITS > 128
+#if !IS_PORTABLE
 enum { RUN = 16 / sizeof(real) };
-
-/* Transposes the square in each 16 bytes of the vecs. */
-INLINE void transpose_runs(vec *x)
-{
-#if REAL_BITS == 32
-    const vec low[2] = {AVX(unpacklo)(x[0], x[1]), AVX(unpacklo)(x[2], x[3])};
-    const vec high[2] = {AVX(unpackhi)(x[0], x[1]), AVX(unpackhi)(x[2], x[3])};
-    x[0] = AVX(shuffle)(low[0], low[1], 0x44);
-    x[1] = AVX(shuffle)(low[0], low[1], 0xEE);
-    x[2] = AVX(shuffle)(high[0], high[1], 0x44);
-    x[3] = AVX(shuffle)(high[0], high[1], 0xEE);
-#else
-    const vec low = AVX(unpacklo)(x[0], x[1]);
-    x[1] = AVX(unpackhi)(x[0], x[1]);
-    x[0] = low;
-#endif
-}
 
 INLINE void gather_run(const uintptr_t *at, int64_t offset, vec *x)
 {
     for (int i = 0; i < RUN; i++)
         x[i] = load_sixteens(at + i, RUN, offset);
-    transpose_runs(x);
+    transpose_sixteens(x);
 }
 
 INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
 {
-    transpose_runs(x);
+    transpose_sixteens(x);
     for (int i = 0; i < RUN; i++)
         store_sixteens(at + i, RUN, offset, x[i]);
 }

@@ -35,7 +35,7 @@
 
 /* The commonest shapes get copies with constant sizes, whose loops unroll. Doing so for the
  * portable or the complex variants too would double the time of a build. */
-#if VECTOR_BITS > 128 && !IS_COMPLEX
+#if !IS_PORTABLE && !IS_COMPLEX
 #define FOR_ORDER(kernel, n)                                                                       \
     if (block->rows == n && block->columns == n)                                                   \
         return kernel(block, scratch, n, n);

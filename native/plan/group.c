@@ -46,7 +46,7 @@ static claims *claims_on(grouping *g, size_t number)
 static size_t count_claims(const hg_plan_step *step)
 {
     hg_extent extent;
-    const bool may_call = step->action.payload && !hg_extent_of(step, &extent);
+    const bool may_call = !hg_is_pure(&step->action) && !hg_extent_of(step, &extent);
     return hg_operand_count(step) + may_call;
 }
 

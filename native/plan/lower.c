@@ -137,7 +137,8 @@ static bool computes_the_same(const lowering *state, const hg_instruction *a,
 {
     const hg_action *x = a ? &a->action : NULL, *y = &b->action;
     if (!x || x->kind != y->kind || x->kernel != y->kernel || x->n_inputs != y->n_inputs ||
-        x->n_params != y->n_params ||
+        x->n_params != y->n_params || (x->payload && x->rule != y->rule) ||
+        output_type(state, a, 0)->dtype != output_type(state, b, 0)->dtype ||
         !hg_same_dims(output_type(state, a, 0), output_type(state, b, 0)))
         return false;
     for (uint32_t i = 0; i < x->n_inputs; i++)
@@ -260,7 +261,8 @@ static bool lower_instruction(const lowering *state, const hg_instruction *instr
             state->values[outputs[i]] = state->values[last_inputs[i]];
         return true;
     }
-    table_entry *same = action->payload ? NULL : find_instruction(state, instruction);
+    const bool may_merge = hg_is_pure(action) && action->n_outputs == 1;
+    table_entry *same = may_merge ? find_instruction(state, instruction) : NULL;
     if (same && same->value) {
         state->values[outputs[0]] = same->value;
         return true;

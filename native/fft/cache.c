@@ -1,5 +1,5 @@
-/* Keeps the plans of the latest Fourier transforms. The engine's lock guards the list and the counts
- * of references. A plan itself never changes, and is made and freed outside the lock. */
+/* Keeps the plans of the latest Fourier transforms. The engine's lock guards the list and the
+ * counts of references. A plan itself never changes, and is made and freed outside the lock. */
 #include "plans.h"
 
 #include "../base/base.h"

@@ -67,8 +67,8 @@ INLINE void odd_butterfly(int radix, number *from, number *to, hg_fft_table root
 
 /* ---- Passes ---- */
 
-/* Moves on by `count` elements. The empty asm hides the sum from the compiler, which would otherwise
- * keep a pointer for each point of a butterfly, and run out of registers. */
+/* Moves on by `count` elements. The empty asm hides the sum from the compiler, which would
+ * otherwise keep a pointer for each point of a butterfly, and run out of registers. */
 INLINE void skip(sequence *x, int64_t count)
 {
     const int64_t to_imaginary = x->im - x->re;

@@ -16,7 +16,8 @@ INLINE number scaled(number a, vec factor) { return (number){a.re * factor, a.im
 
 INLINE number times(number a, number b)
 {
-    return (number){subtract_product(a.re * b.re, a.im, b.im), add_product(a.re * b.im, a.im, b.re)};
+    return (number){subtract_product(a.re * b.re, a.im, b.im),
+                    add_product(a.re * b.im, a.im, b.re)};
 }
 
 INLINE number add_scaled(number sum, number a, vec factor)
@@ -63,7 +64,8 @@ INLINE number entries_for(sequence x, hg_fft_table table, int64_t j)
     return x.step == 1 ? entries_from(table, j) : entry_in_all_lanes(table, j);
 }
 
-/* ---- Moves between lanes. `source(lane)` counts through the lanes of a, and then those of b. ---- */
+/* ---- Moves between lanes. `source(lane)` counts through the lanes of a, and then those of b. ----
+ */
 
 #ifdef __clang__
 #define SHUFFLE(a, b, source) __builtin_shufflevector(a, b, EACH_LANE(source))

@@ -339,17 +339,21 @@ static bool allocate_fixed_registers(hg_assembly *a)
         add_constant(a, a->identities[i].minus_one);
         add_constant(a, a->identities[i].minus_zero);
     }
-    for (size_t k = 0; k < schedule->count; k++)
-        if (f->terms[schedule->order[k]].operation == HG_OP_CONSTANT)
-            add_constant(a, schedule->order[k]);
+    /* In the order in which they were made, the elements of one array lie side by side. */
+    for (hg_node node = 1; node < f->n_terms; node++) {
+        const hg_placement *own = &schedule->placements[node];
+        if (f->terms[node].operation == HG_OP_CONSTANT && (own->inner_uses || own->outer_uses))
+            add_constant(a, node);
+    }
     a->machine->constant_bytes = a->machine->scalar_bytes;
+    for (hg_node node = 1; node < f->n_terms; node++)
+        if (f->terms[node].operation == HG_OP_CARRY)
+            a->allocations[node].reg = a->allocations[node].carry_reg =
+                hg_new_scalar_register(a, f->terms[node].dtype);
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_node node = schedule->order[k];
         const hg_term *term = &f->terms[node];
         const hg_stream *stream = &f->streams[term->stream];
-        if (term->operation == HG_OP_CARRY)
-            a->allocations[node].reg = a->allocations[node].carry_reg =
-                hg_new_scalar_register(a, term->dtype);
         if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
             (f->is_loop || stream->strides[HG_COLUMNS] == hg_itemsize(term->dtype)))
             a->allocations[term->args[0]].store = node;

@@ -1,11 +1,14 @@
 /* Compiles the terms of one phase into bundles of scalar instructions, and allocates their
  * registers. Instructions are sorted by their depth in the formula, so that neighbours are
- * independent and the CPU can overlap them. */
+ * independent and the CPU can overlap them.
+ *
+ * An op on a short array was unrolled into many like instructions. Their results are packed side by
+ * side, and where their arguments are too, they run as one row in SIMD vectors. */
 #include "instructions.h"
 
 #include <stdlib.h>
 
-enum { REGISTER_BYTES = 8 };
+enum { REGISTER_BYTES = 8, SHORTEST_ROW = 8, MOST_PACKED_BYTES = 24 << 10, ROW_ALIGNMENT = 64 };
 /* Sort keys: inserts come after all arithmetic, and writes to carries or memory come last. */
 enum { INSERT_LEVEL = 1 << 30, WRITE_LEVEL };
 
@@ -207,7 +210,8 @@ static bool continues(const draft *before, const draft *own)
 
 static bool is_temporary(const drafting *d, hg_node node)
 {
-    return d->assembly->allocations[node].local_phase == d->phase &&
+    const hg_allocation *own = &d->assembly->allocations[node];
+    return own->local_phase == d->phase && !own->is_packed &&
            hg_itemsize(hg_dtype_of(d->assembly->f, node)) <= REGISTER_BYTES;
 }
 
@@ -226,6 +230,12 @@ static hg_scalar_instruction on_memory(uint32_t reg, const hg_term *term)
     return (hg_scalar_instruction){.reg = reg, .a = term->stream, .offset = term->access.offset};
 }
 
+static bool needs_register(const drafting *d, const draft *own)
+{
+    const bool is_carry = d->assembly->f->terms[own->node].operation == HG_OP_CARRY;
+    return own->result && (own->bundle.kind == HG_SCALAR_EXTRACT || !is_carry);
+}
+
 /* Allocates the result's register, and returns the finished instruction. */
 static hg_scalar_instruction with_registers(drafting *d, draft *own)
 {
@@ -238,7 +248,7 @@ static hg_scalar_instruction with_registers(drafting *d, draft *own)
     if (own->bundle.kind != HG_SCALAR_CALL)
         release_args(d, own);
     hg_allocation *result = &assembly->allocations[own->result];
-    if (own->result && (own->bundle.kind == HG_SCALAR_EXTRACT || term->operation != HG_OP_CARRY))
+    if (needs_register(d, own) && !result->is_packed)
         result->reg = is_temporary(d, own->result) && assembly->n_free_scalars > 0
                           ? assembly->free_scalars[--assembly->n_free_scalars]
                           : hg_new_scalar_register(assembly, term->dtype);
@@ -259,26 +269,134 @@ static hg_scalar_instruction with_registers(drafting *d, draft *own)
     return (hg_scalar_instruction){.reg = reg, .a = regs[0], .b = regs[1], .c = regs[2]};
 }
 
-static bool sort_and_make_room(drafting *d, hg_scalar_code *code)
+/* ---- Rows ---- */
+
+static int64_t item_of(const drafting *d, hg_node node)
 {
-    size_t n_bundles = 0;
-    qsort(d->drafts, d->count, sizeof *d->drafts, in_running_order);
-    for (size_t k = 0; k < d->count; k++)
-        n_bundles += k == 0 || !continues(&d->drafts[k - 1], &d->drafts[k]);
-    hg_region **memory = d->assembly->memory;
-    code->bundles = hg_region_alloc(memory, n_bundles, sizeof *code->bundles);
-    code->instructions = hg_region_alloc(memory, d->count, sizeof *code->instructions);
-    code->n_bundles = 0;
-    return code->bundles && code->instructions;
+    return hg_itemsize(hg_dtype_of(d->assembly->f, node));
 }
 
-static void append(const drafting *d, size_t k, hg_scalar_instruction made, hg_scalar_code *code)
+/* The end of the drafts from `start` on that do the same, and do not depend on each other. */
+static size_t end_of_likes(const drafting *d, size_t start)
 {
-    code->instructions[k] = made;
-    if (k > 0 && continues(&d->drafts[k - 1], &d->drafts[k]))
-        code->bundles[code->n_bundles - 1].count++;
-    else
-        code->bundles[code->n_bundles++] = d->drafts[k].bundle;
+    const draft *first = &d->drafts[start], *own = first + 1;
+    while (own < d->drafts + d->count && own->level == first->level && continues(first, own))
+        own++;
+    return (size_t)(own - d->drafts);
+}
+
+static void pack_results(drafting *d, size_t start, size_t end)
+{
+    hg_machine *machine = d->assembly->machine;
+    const bool packs = end - start >= SHORTEST_ROW && machine->width == 1 &&
+                       machine->scalar_bytes < MOST_PACKED_BYTES;
+    if (packs)
+        machine->scalar_bytes = hg_round_up(machine->scalar_bytes, ROW_ALIGNMENT);
+    for (const draft *own = d->drafts + start; own < d->drafts + end; own++) {
+        if (!needs_register(d, own))
+            continue;
+        hg_allocation *result = &d->assembly->allocations[own->result];
+        result->is_packed = packs;
+        if (packs) {
+            const int64_t item = item_of(d, own->result);
+            result->reg = (uint32_t)hg_round_up(machine->scalar_bytes, item);
+            machine->scalar_bytes = result->reg + item;
+        }
+    }
+    machine->scalar_bytes = hg_round_up(machine->scalar_bytes, REGISTER_BYTES);
+}
+
+/* Sets the loop that does the work of an instruction on many numbers. False if there is none. */
+static bool find_loop(const drafting *d, const draft *own, hg_bundle *row)
+{
+    static const char *const names[HG_SCALAR_CALL] = {
+        [HG_SCALAR_MULTIPLY_ADD] = "multiply_add", [HG_SCALAR_CHAIN_ADD] = "chain_add",
+        [HG_SCALAR_CHAIN_BOTH] = "chain_both",     [HG_SCALAR_DIVIDE] = "divide",
+        [HG_SCALAR_ABSOLUTE] = "absolute",         [HG_SCALAR_GREATER] = "greater",
+        [HG_SCALAR_EQUAL] = "equal",               [HG_SCALAR_WHERE] = "where",
+    };
+    const hg_scalar_kind kind = own->bundle.kind;
+    const int n_args = 1 + (own->args[1] != 0) + (own->args[2] != 0);
+    const int32_t dtype = hg_dtype_of(d->assembly->f, own->args[n_args - 1]);
+    *row = (hg_bundle){.kind = HG_SCALAR_ROW, .call.n_args = (uint8_t)n_args};
+    if (kind == HG_SCALAR_CALL)
+        row->call = own->bundle.call;
+    else if (kind == HG_SCALAR_COPY)
+        row->call.loop = hg_cast_kernel(dtype, dtype)->loop;
+    else if (kind < HG_SCALAR_CALL && names[kind])
+        row->call.loop = hg_vector_loop(names[kind], dtype);
+    return row->call.loop != NULL;
+}
+
+/* Whether a row starts at the instruction `start`, within likes that go up to `end`. */
+static bool find_row(const drafting *d, const hg_scalar_instruction *all, size_t start, size_t end,
+                     hg_bundle *row)
+{
+    const draft *own = &d->drafts[start];
+    const hg_scalar_instruction *it = all + start;
+    if (end - start < SHORTEST_ROW || d->assembly->machine->width > 1 ||
+        own->bundle.kind > HG_SCALAR_CALL || !own->result)
+        return false;
+    const uint32_t steps[] = {it[1].a - it->a, it[1].b - it->b, it[1].c - it->c};
+    const uint32_t item = (uint32_t)item_of(d, own->result);
+    for (int i = 0; i < 3; i++)
+        if (steps[i] != 0 && steps[i] != item_of(d, own->args[i]))
+            return false;
+    uint32_t count = 1;
+    while (start + count < end && it[count].reg == it->reg + count * item &&
+           it[count].a == it->a + count * steps[0] && it[count].b == it->b + count * steps[1] &&
+           it[count].c == it->c + count * steps[2] && item_of(d, own[count].result) == item)
+        count++;
+    if (count < SHORTEST_ROW || !find_loop(d, own, row))
+        return false;
+    row->count = count;
+    for (int i = 0; i < row->call.n_args; i++)
+        row->call.items[i] = (uint8_t)steps[i];
+    row->call.items[row->call.n_args] = (uint8_t)item;
+    return true;
+}
+
+/* ---- The code ---- */
+
+static bool sort_and_make_room(drafting *d, hg_scalar_code *code)
+{
+    qsort(d->drafts, d->count, sizeof *d->drafts, in_running_order);
+    code->instructions = hg_region_alloc(d->assembly->memory, d->count, sizeof *code->instructions);
+    return code->instructions != NULL;
+}
+
+/* Divides the finished instructions into bundles and rows. Returns how many, and writes them to
+ * `bundles` unless that is NULL. */
+static size_t list_bundles(const drafting *d, const hg_scalar_instruction *all, hg_bundle *bundles)
+{
+    size_t count = 0;
+    bool follows_row = false;
+    for (size_t k = 0, end = 0; k < d->count;) {
+        hg_bundle next = d->drafts[k].bundle;
+        end = k < end ? end : end_of_likes(d, k);
+        const bool is_row = find_row(d, all, k, end, &next);
+        if (!is_row)
+            next = d->drafts[k].bundle;
+        if (k == 0 || is_row || follows_row || !continues(&d->drafts[k - 1], &d->drafts[k])) {
+            if (bundles)
+                bundles[count] = next;
+            count++;
+        } else if (bundles) {
+            bundles[count - 1].count++;
+        }
+        follows_row = is_row;
+        k += next.count;
+    }
+    return count;
+}
+
+static bool make_bundles(const drafting *d, hg_scalar_code *code)
+{
+    code->n_bundles = list_bundles(d, code->instructions, NULL);
+    code->bundles = hg_region_alloc(d->assembly->memory, code->n_bundles, sizeof *code->bundles);
+    if (code->bundles)
+        list_bundles(d, code->instructions, code->bundles);
+    return code->bundles != NULL;
 }
 
 bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t count,
@@ -292,9 +410,13 @@ bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t cou
         return false;
     for (size_t k = 0; k < count; k++)
         draft_term(&d, nodes[k]);
-    const bool done = sort_and_make_room(&d, code);
-    for (size_t k = 0; done && k < d.count; k++)
-        append(&d, k, with_registers(&d, &d.drafts[k]), code);
+    bool done = sort_and_make_room(&d, code);
+    for (size_t k = 0, end = 0; done && k < d.count; k++) {
+        if (k == end)
+            pack_results(&d, k, end = end_of_likes(&d, k));
+        code->instructions[k] = with_registers(&d, &d.drafts[k]);
+    }
+    done = done && make_bundles(&d, code);
     hg_free(d.drafts);
     return done;
 }
@@ -308,12 +430,13 @@ bool hg_assemble_carries(hg_assembly *assembly, hg_scalar_kind kind, hg_scalar_c
     for (size_t k = 0; k < schedule->count; k++)
         if (assembly->f->terms[schedule->order[k]].operation == HG_OP_CARRY)
             add(&d, kind, schedule->order[k], 0);
-    const bool done = sort_and_make_room(&d, code);
+    bool done = sort_and_make_room(&d, code);
     for (size_t k = 0; done && k < d.count; k++) {
         const hg_term *carry = &assembly->f->terms[d.drafts[k].node];
         const uint32_t reg = assembly->allocations[d.drafts[k].node].carry_reg;
-        append(&d, k, on_memory(reg, carry), code);
+        code->instructions[k] = on_memory(reg, carry);
     }
+    done = done && make_bundles(&d, code);
     hg_free(d.drafts);
     return done;
 }

@@ -255,7 +255,8 @@ static hg_node with_opposite_factor(hg_formula *f, hg_node x)
     const hg_term product = f->terms[x];
     for (int i = 0; i < 2 && product.operation == HG_OP_MULTIPLY; i++)
         if (is_constant(f, product.args[i]))
-            return hg_compute(f, HG_OP_MULTIPLY, negated(f, product.args[i]), product.args[1 - i], 0);
+            return hg_compute(f, HG_OP_MULTIPLY, negated(f, product.args[i]), product.args[1 - i],
+                              0);
     return 0;
 }
 

@@ -18,14 +18,30 @@
 
 /* The code compares these with < and >, so their order matters. */
 typedef enum {
-    HG_SCALAR_MULTIPLY_ADD, HG_SCALAR_CHAIN_ADD, HG_SCALAR_CHAIN_BOTH, HG_SCALAR_DIVIDE,
+    HG_SCALAR_MULTIPLY_ADD,
+    HG_SCALAR_CHAIN_ADD,
+    HG_SCALAR_CHAIN_BOTH,
+    HG_SCALAR_DIVIDE,
     /* In a short space, these five are calls. */
-    HG_SCALAR_ABSOLUTE, HG_SCALAR_GREATER, HG_SCALAR_EQUAL, HG_SCALAR_WHERE, HG_SCALAR_COPY,
-    HG_SCALAR_GUARD, HG_SCALAR_CALL, HG_SCALAR_INDEX,
-    HG_SCALAR_EXTRACT, HG_SCALAR_INSERT, /* from and to this step's lane of the operand `a` */
+    HG_SCALAR_ABSOLUTE,
+    HG_SCALAR_GREATER,
+    HG_SCALAR_EQUAL,
+    HG_SCALAR_WHERE,
+    HG_SCALAR_COPY,
+    HG_SCALAR_GUARD,
+    HG_SCALAR_CALL,
+    HG_SCALAR_INDEX,
+    HG_SCALAR_ROW, /* one call of a vector loop, for instructions whose registers lie side by side
+                    */
+    HG_SCALAR_EXTRACT,
+    HG_SCALAR_INSERT, /* from and to this step's lane of the operand `a` */
     /* From here on, `a` is a base. */
-    HG_SCALAR_LOAD, HG_SCALAR_GATHER, HG_SCALAR_SCATTER, HG_SCALAR_STORE,
-    HG_SCALAR_STORE_ADD, HG_SCALAR_REDUCE /* only in a short space */
+    HG_SCALAR_LOAD,
+    HG_SCALAR_GATHER,
+    HG_SCALAR_SCATTER,
+    HG_SCALAR_STORE,
+    HG_SCALAR_STORE_ADD,
+    HG_SCALAR_REDUCE /* only in a short space */
 } hg_scalar_kind;
 
 typedef struct {
@@ -54,7 +70,7 @@ typedef struct {
         struct {
             hg_loop loop;
             void *data;
-            uint8_t n_args, items[HG_MAX_OPERANDS];
+            uint8_t n_args, items[HG_MAX_OPERANDS]; /* in a row, 0 for an argument that repeats */
         } call;
         hg_indexed_axis axis;
         uint32_t index_offset; /* of a gather or a scatter: the register with its byte offset */
@@ -205,6 +221,7 @@ typedef struct {
     int32_t vector_reg;
     int32_t operand; /* its entry in the operand table, if `has_operand` */
     bool has_operand;
+    bool is_packed; /* its scalar register lies beside those of its like, and is never reused */
     hg_node store; /* a sink into whose memory it can be computed directly, or 0 */
 } hg_allocation;
 

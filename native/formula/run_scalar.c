@@ -129,6 +129,15 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
         case HG_SCALAR_CALL:
             call(bundle, it, registers);
             break;
+        case HG_SCALAR_ROW: {
+            const uint8_t *items = bundle->call.items;
+            char *args[HG_MAX_OPERANDS] = {registers + it->a, registers + it->b, registers + it->c};
+            args[bundle->call.n_args] = registers + it->reg;
+            bundle->call.loop(args, &(intptr_t){bundle->count},
+                              (intptr_t[]){items[0], items[1], items[2], items[3]},
+                              bundle->call.data);
+            break;
+        }
         case HG_SCALAR_INDEX: {
             int64_t index_offset, index;
             memcpy(&index_offset, registers + it->a, sizeof index_offset);

@@ -9,6 +9,8 @@
 
 /* A row's chunks are added up in turn and by one thread, which limits the length of a row. */
 enum { LONGEST_ROW = 1 << 14 };
+/* NumPy too adds fewer terms than this in turn. */
+enum { FEWEST_BY_HALVES = 8 };
 
 bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
 {
@@ -91,9 +93,18 @@ static hg_node add_term(hg_formula *f, const reduction *how, hg_node total, hg_n
     return hg_combine(f, HG_OP_ADD, total, term);
 }
 
+/* Reduces `count` terms into the first. Adding one half to the other makes the chain of
+ * dependent instructions short, and lets each round run in SIMD vectors. */
+static void by_halves(hg_formula *f, const reduction *how, hg_node *terms, int64_t count)
+{
+    for (; count > 1; count -= count / 2)
+        for (int64_t k = 0; k < count / 2; k++)
+            terms[k] = add_term(f, how, terms[k], terms[count - count / 2 + k]);
+}
+
 /* Reduces the short axes by terms, to one total for each element of the result. Sinks then reduce
  * those over all the long axes, or over the last one. */
-static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms, reduction how,
+static bool reduce(hg_unroller *u, const hg_extent *extent, hg_node *terms, reduction how,
                    const hg_value *out)
 {
     hg_formula *f = &u->formula;
@@ -128,7 +139,12 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, const hg_node *terms
         return false;
     for (int64_t k = 0; k < n_totals; k++)
         totals[k] = n_long_reduced ? 0 : how.start;
-    for (int64_t k = 0, count = hg_unrolled_size(u, extent); k < count; k++) {
+    int64_t count = hg_unrolled_size(u, extent);
+    if (n_totals == 1 && !how.kernel && count >= FEWEST_BY_HALVES && !hg_has_space(f)) {
+        by_halves(f, &how, terms, count);
+        count = 1;
+    }
+    for (int64_t k = 0; k < count; k++) {
         hg_node *total = &totals[hg_offset_of(&totals_of_terms, k)];
         *total = add_term(f, &how, *total, terms[k]);
     }
@@ -166,7 +182,7 @@ static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_
         .start = identity == HG_NO_IDENTITY ? 0 : hg_number(&u->formula, dtype, identity),
     };
     /* NumPy's loop keeps a float16 total in higher precision. */
-    const hg_node *terms =
+    hg_node *terms =
         dtype == HG_FLOAT16 ? NULL : hg_read_broadcast(u, extent, step->operands[0]);
     return terms && reduce(u, extent, terms, how, step->operands[1]);
 }

@@ -1,4 +1,5 @@
-/* Hurwitz's zeta function, the sum of (q + k)^-s over k >= 0. The polygammas are multiples of it. */
+/* Hurwitz's zeta function, the sum of (q + k)^-s over k >= 0. The polygammas are multiples of it.
+ */
 #pragma once
 
 #include "../simd/powers.h"
@@ -15,7 +16,8 @@ OUTLINED vec zeta_to_the_right(vec s, vec q)
         const vec ratio = ((s + (real)(2 * k - 1)) * inverse) * ((s + (real)(2 * k)) * inverse);
         series = add_product(splat(BERNOULLI[k - 1]), ratio, series);
     }
-    const vec rest = add_product(1 / (s - 1), inverse, add_product(splat(0.5), s * inverse, series));
+    const vec rest =
+        add_product(1 / (s - 1), inverse, add_product(splat(0.5), s * inverse, series));
     vec sum = ZERO;
     for (int k = TERMS_SUMMED; k >= 0; k--) { /* the smallest first */
         const vec power = power_of(q + (real)k, k == TERMS_SUMMED ? 1 - s : -s);

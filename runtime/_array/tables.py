@@ -6,6 +6,7 @@ does the caller in the place of each derivative that has the table's shape.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,7 +97,7 @@ def taking_tables(call: Callable[..., Any], argnums: Any) -> Callable[..., Any]:
     positions: Iterable[Any] = argnums if isinstance(argnums, (list, tuple)) else [argnums]
 
     def with_tables(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if tree.USUAL_LEAVES.issuperset(map(type, args)):
+        if tree.USUAL_LEAVES.issuperset(map(type, args)) or "pandas" not in sys.modules:
             return call(args, kwargs)
         chosen = (i in positions or i - len(args) in positions for i in range(len(args)))
         given = tuple(taken_apart(x) if on else x for x, on in zip(args, chosen))

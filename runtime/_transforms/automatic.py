@@ -25,7 +25,7 @@ from .._graph.wrapper import Transformed
 from .compile import Compiled
 from .first_call import FirstCall
 from .prospects import Prospects, Work
-from .signature import Arguments, is_readable, key_of_arrays
+from .signature import Arguments, is_readable
 
 # Any other mode asks to see the ops, or means that the call is part of something larger.
 _USUAL_MODES: int = lib.HG_NO_GRAD | lib.HG_UNCHECKED | lib.HG_NO_TAPE | lib.HG_FULL_TRACEBACK
@@ -65,8 +65,7 @@ class _Replayer(Compiled):
         if served := self.replay_latest(args, kwargs):
             return served[0]
         # A plain call gets a subclass or an odd dtype as it is, and a recording would not.
-        arrays = () if key_of_arrays(args) else tree.leaves_of_type(args, np.ndarray)
-        if not all(map(is_readable, (*arrays, *tree.leaves_of_type(kwargs, np.ndarray)))):
+        if not all(map(is_readable, tree.leaves_of_type((args, kwargs), np.ndarray))):
             return _measured(self.function, self.prospects, args, kwargs)
         call = self.take_apart(args, kwargs)
         if served := self.replay_any(call):

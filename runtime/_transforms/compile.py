@@ -26,7 +26,7 @@ from .budget import Budget, keep_within_bytes, uses
 from .first_call import FirstCall
 from .outside_inputs import Varying
 from .plain_call import call_plainly, run_python
-from .signature import Arguments, call_on_arrays, key_of_arrays, take_apart
+from .signature import Arguments, take_apart, take_apart_quickly
 from .versions import Version
 
 _MAX_SIGNATURES = 64
@@ -105,20 +105,23 @@ class Compiled:
         return call_plainly(self.followed, args, kwargs, on_vars=True)
 
     def replay_latest(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
-        """The quick way, for arrays and a plain version. The result is in a tuple."""
-        key = None if kwargs or self.static_argnums else key_of_arrays(args)
+        """The quick way, for the usual call and a plain version. The result is in a tuple."""
+        usual = None if kwargs or self.static_argnums else take_apart_quickly(args)
+        if usual is None:
+            return None
+        key, _, inputs = usual
         latest = versions.by_recency if (versions := self.known.get(key)) else ()
         if latest and (version := latest[0]).is_plain and glue.all_hold(version.guards):
             try:
                 before = (replays := version.replays) and replays.read(COUNTS)
-                results = glue.run(version.plan, list(args), version.program.hosts)
+                results = glue.run(version.plan, inputs, version.program.hosts)
                 if replays and replays.read(COUNTS) != before:
                     replays.require_calm(replays.since(before))
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
                 return (version.template.fill(results),)
             except AlarmRaised as raised:
-                return (raised.settle(partial(self._run_python, call_on_arrays(args, key))),)
+                return (raised.settle(partial(self._run_python, self.take_apart(args, kwargs))),)
             except SpecialPointError:  # from a rule in Python, which needs a watch to tell
                 version.is_plain = False
             except Exception:
@@ -138,10 +141,7 @@ class Compiled:
         return served
 
     def take_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        key = None if kwargs or self.static_argnums else key_of_arrays(args)
-        if key is None:
-            return take_apart(args, kwargs, self.static_argnums)
-        return call_on_arrays(args, key)
+        return take_apart(args, kwargs, self.static_argnums)
 
     def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         served = self.replay_latest(args, kwargs)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import MemberDescriptorType
 from typing import Any, Literal, TypeAlias
@@ -13,7 +14,7 @@ from .._graph import tree
 from .._graph.convert import as_var, holds_var
 from .._graph.engine import glue
 from .._graph.sameness import is_same
-from .._graph.spec import DTYPES
+from .._graph.spec import DTYPES, DType
 from .._graph.var import Var
 
 # What a plain call would hold: an array, an immutable NumPy scalar, or a Python float.
@@ -21,6 +22,7 @@ Kind: TypeAlias = Literal["array", "scalar", "number"]
 
 # An equal dtype may be another C type, as `longlong` is beside `int64`.
 _ENGINE_DTYPES = set(map(id, DTYPES))
+_ONLY_TEXT = {str}
 _DEEPEST = 16  # of objects within objects that are compared, short of one that holds itself
 
 
@@ -150,26 +152,62 @@ def are_alike(a: Any, b: Any, depth: int = 0) -> bool:
     return is_same(a, b)
 
 
-def key_of_arrays(args: tuple[Any, ...]) -> Any:
-    """The quick signature of arrays that the engine can read, or None if there is anything else."""
+def _add_plain(items: Iterable[Any], key: list[Any], leaves: list[Any]) -> bool:
+    for x in items:
+        kind = type(x)
+        if kind is np.ndarray and id(x.dtype) in _ENGINE_DTYPES:
+            key += x.shape, x.dtype.num
+            leaves.append(x)
+        elif kind is float or kind is np.float64:
+            key.append(kind)
+            leaves.append(x)
+        elif kind is list or kind is tuple:
+            key += kind, len(x)
+            if not _add_plain(x, key, leaves):
+                return False
+        elif kind is dict and _ONLY_TEXT.issuperset(map(type, x)):
+            key += kind, tuple(x)
+            if not _add_plain(x.values(), key, leaves):
+                return False
+        else:
+            return False
+    return True
+
+
+def take_apart_quickly(args: tuple[Any, ...]) -> tuple[Any, list[Any], list[Any]] | None:
+    """The signature, the leaves and the inputs of the usual call, or None for any other. It has
+    floats and arrays that the engine can read, perhaps in plain lists, tuples and dicts."""
     key: list[Any] = []
-    for x in args:
-        if type(x) is not np.ndarray or id(x.dtype) not in _ENGINE_DTYPES:
-            return None
-        key += x.shape, x.dtype.num
-    return tuple(key)
+    leaves: list[Any] = []
+    if not _add_plain(args, key, leaves):
+        return None
+    if float not in key and np.float64 not in key:
+        return tuple(key), leaves, leaves
+    inputs = list(map(np.asarray, leaves))
+    if float in key and not all(_floats_vary_beside(x.dtype) for x in inputs):
+        return None
+    return tuple(key), leaves, inputs
+
+
+@functools.cache
+def _floats_vary_beside(dtype: DType) -> bool:
+    """Beside an argument of lower precision, a function may read and branch on its floats."""
+    return np.result_type(dtype, 1.0) in (float, complex)
 
 
 def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int]) -> Arguments:
+    if not (kwargs or static_argnums) and (usual := take_apart_quickly(args)):
+        key, given, inputs = usual
+        kinds = list(map(_kind_of, given))
+        return Arguments(key, (args, {}), [True] * len(given), given, (), (), inputs, kinds, False)
     leaves = _leaves((args, kwargs))
     static = {
         position % len(args) for position in static_argnums if -len(args) <= position < len(args)
     }
     is_free = [on and i not in static for i, arg in enumerate(args) for on in _may_vary(arg)]
     is_free += _may_vary(kwargs)
-    # Beside an argument of lower precision, a function may read and branch on its floats.
     dtypes = {leaf.dtype for leaf in leaves if is_input_array(leaf)}
-    floats_vary = all(np.result_type(dtype, 1.0) in (float, complex) for dtype in dtypes)
+    floats_vary = all(map(_floats_vary_beside, dtypes))
     is_input = [
         free and (is_input_array(leaf) or (floats_vary and type(leaf) is float))
         for leaf, free in zip(leaves, is_free)
@@ -184,20 +222,4 @@ def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int])
     has_vars = any(isinstance(x, Var) for x in given)
     return Arguments(
         key, (args, kwargs), is_input, given, statics, objects, inputs, kinds, has_vars
-    )
-
-
-def call_on_arrays(args: tuple[Any, ...], key: Any) -> Arguments:
-    """What `take_apart` would find, for arguments that have a `key_of_arrays`."""
-    count = len(args)
-    return Arguments(
-        key,
-        arguments=(args, {}),
-        is_input=[True] * count,
-        given=args,
-        statics=(),
-        objects=(),
-        inputs=list(args),
-        kinds=["array"] * count,
-        has_vars=False,
     )

@@ -88,7 +88,7 @@ typedef struct {
 typedef struct {
     int64_t dims[HG_SPACE_RANK]; /* the iteration space, padded in front with ones */
     bool is_loop;     /* the points are a loop's steps, whose count and strides come at run time */
-    bool may_reorder; /* a loop's running sums need not be added in the order of its steps */
+    bool may_reorder; /* a loop's sums and products need not be taken in the order of its steps */
     int64_t reach;    /* the greatest distance, in C order, of two points that add to one address */
     bool failed;      /* memory ran out */
     hg_term *terms;

@@ -331,6 +331,9 @@ bool hg_schedule_formula(hg_formula *f, hg_region **scratch, hg_schedule *schedu
 {
     if (f->failed || (f->is_loop && !simplify_carries(f, scratch)))
         return false;
+    if (f->may_reorder && !hg_shorten_linear_carries(f, scratch))
+        return false;
+    f->may_reorder = false; /* a formula is scheduled for its cost, and then again */
     merge_axes(f);
     search s = {.f = f, .schedule = schedule};
     s.visits = hg_region_alloc(scratch, f->n_terms, sizeof(visit));

@@ -35,6 +35,9 @@ enum { HG_VECTOR_BYTES = 32, HG_LONGEST_SHORT_SPACE = 32 };
  * sums into reductions. The schedule lives in `scratch`. */
 bool hg_schedule_formula(hg_formula *f, hg_region **scratch, hg_schedule *schedule);
 
+/* linear_carries.c: one of those rewritings. False if memory ran out. */
+bool hg_shorten_linear_carries(hg_formula *f, hg_region **scratch);
+
 /* Whether `user` can read `value` without a vector register between them. */
 static inline bool hg_is_inner_use(const hg_placement *value, const hg_placement *user)
 {

@@ -389,3 +389,25 @@ def test_shifts_within_groups(shape, dtype):
     results, plain = both_ways(with_gradients(function), inputs)
     assert_all_close(results, plain)
     assert_all_close(results[:2], function(inputs))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_the_shortened_recurrence_of_a_gradient(count, dtype):
+    """It has branches, a masked infinite slope, and carries that only take another's value."""
+
+    def function(inputs):
+        rate, start, rows = inputs
+
+        def body(state, row):
+            x, *rest = state
+            for other in state * 3:
+                root = np.sqrt(np.where(x > 0, x, 0))
+                x = np.where(row > 0, np.sin(x * rate - other), root / (2 + other**2)) - x / 4
+            return [x + row, state[0], *(np.tanh(y - x) for y in rest[1:])][:count], x * x
+
+        return jt.scan(body, list(start), rows)
+
+    inputs = random_inputs(count, [(), (count,), (12,)], [dtype])
+    with jt.flag_scope(check_gradients=0):
+        assert_all_close(*both_ways(with_gradients(function), inputs))

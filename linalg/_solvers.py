@@ -163,7 +163,7 @@ def lu_solve(lu_and_piv: tuple[VarLike, VarLike], b: VarLike, trans: int | str =
             "pass both as lu_factor returned them"
         )
     stack = common_stack(op, lu, x)
-    order = to_stack(row_order(pivots, lu._dims[-1])[..., None], stack)
+    order = to_stack(row_order(lu, pivots)[..., None], stack)
     if trans == "N":
         x = take_along_axis(to_stack(x, stack), order, -2)
     for lower in (True, False) if trans == "N" else (False, True):

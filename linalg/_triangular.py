@@ -84,16 +84,16 @@ def _order_of_rows(pivots: Array, n_rows: int) -> Array:
     return order
 
 
-def _fill_order(outputs: list[Array], pivots: Array) -> None:
-    outputs[0][...] = _order_of_rows(pivots[..., 0], outputs[0].shape[-1])
+def _fill_order(outputs: list[Array], lu: Array, pivots: Array) -> None:
+    outputs[0][...] = _order_of_rows(pivots, lu.shape[-2])
 
 
 _ROW_ORDER = MatrixOp("row_order", _fill_order)
 
 
-def row_order(pivots: Var, n_rows: int) -> Var:
+def row_order(lu: Var, pivots: Var) -> Var:
     """Which row of the matrix each row of `l @ u` is, given LAPACK's swaps."""
-    return _ROW_ORDER([pivots[..., None]], [((n_rows,), np.dtype(np.intp))])[0]
+    return _ROW_ORDER([lu, pivots], [(lu._dims[-2:-1], np.dtype(np.int32))])[0]
 
 
 def _lu(outputs: list[Array], a: Array) -> None:

@@ -8,7 +8,7 @@
 
 #include "../kernels/kernels.h"
 
-enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 8, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
+enum { HG_MAX_LANES = 16, HG_MAX_SLOTS = 10, HG_MAX_JACOBI_ORDER = 16, HG_MAX_PRODUCT_ORDER = 8 };
 /* With one lane: the most entries that pad a row of scratch, and the right-hand sides that a solve
  * takes at once, unless its order is larger. */
 enum { HG_MOST_PADDING = 32, HG_LEAST_BLOCKED_STRIP = 768 };
@@ -44,7 +44,8 @@ typedef enum {
     HG_SMALL_SLOGDET, HG_SMALL_COFACTORS, HG_SMALL_COFACTOR_SLOPE, HG_SMALL_CHOLESKY, HG_SMALL_QR,
     HG_SMALL_EIGH, HG_SMALL_SVD, HG_SMALL_POLAR, HG_SMALL_EXPM, HG_SMALL_EXPM_SLOPE,
     HG_SMALL_MATMUL, HG_SMALL_HERMITIAN, HG_SMALL_IS_HERMITIAN, HG_SMALL_CHECK_HERMITIAN,
-    HG_SMALL_NOTE_TIES, HG_SMALL_TIE_SCALES, HG_SMALL_PHASES, HG_SMALL_OP_COUNT
+    HG_SMALL_NOTE_TIES, HG_SMALL_TIE_SCALES, HG_SMALL_PHASES, HG_SMALL_PACKED_LU,
+    HG_SMALL_ROW_ORDER, HG_SMALL_PINV, HG_SMALL_OP_COUNT
 } hg_small_op;
 
 /* The decoded params of a callback op that has one of these kernels. */

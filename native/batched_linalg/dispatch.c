@@ -70,6 +70,16 @@ static const signature signatures[HG_SMALL_OP_COUNT] = {
     [HG_SMALL_POLAR] = {
         .name = "polar", .n_differentiable = 1, .effort = 1, .n_scratch = 6,
         .inputs = KINDS(MATRIX, MATRIX, REAL_VECTOR, MATRIX), .outputs = KINDS(MATRIX)},
+    [HG_SMALL_PACKED_LU] = {
+        .name = "lu", .n_differentiable = 1, .effort = 1, .n_scratch = 6,
+        .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX, PIVOTS, PIVOTS)},
+    [HG_SMALL_ROW_ORDER] = {
+        .name = "row_order", .n_differentiable = 0, .effort = 1, .n_scratch = 0,
+        .inputs = KINDS(MATRIX, PIVOTS), .outputs = KINDS(PIVOTS)},
+    [HG_SMALL_PINV] = {
+        .name = "pinv", .n_differentiable = 1, .effort = 1, .n_scratch = 6,
+        .inputs = KINDS(MATRIX, MATRIX, REAL_VECTOR, MATRIX, FLAGS),
+        .outputs = KINDS(MATRIX, MATRIX)},
     [HG_SMALL_EXPM] = {
         .name = "expm", .n_differentiable = 1, .effort = 8, .n_scratch = 13,
         .inputs = KINDS(MATRIX), .outputs = KINDS(MATRIX)},

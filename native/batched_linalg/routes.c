@@ -135,7 +135,8 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
 
     const bool is_blocked = is_spectral ? is_reduced : !suits_lanes(&p);
     /* After NumPy's LAPACK, its threads still spin, and so NumPy may as well do what follows. */
-    const bool follows_numpy = (has_spectrum && !is_reduced) || op == HG_SMALL_PHASES;
+    const bool follows_numpy =
+        (has_spectrum && !is_reduced) || op == HG_SMALL_PHASES || op == HG_SMALL_PINV;
     const bool prefers_blas = follows_numpy || !hg_dense_rivals_blas();
     if (is_blocked && prefers_blas && !suits_our_threads(&p))
         return false;

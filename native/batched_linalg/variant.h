@@ -13,6 +13,8 @@
 #include "determinants.h"
 #include "eigh.h"
 #include "lu.h"
+#include "packed_lu.h"
+#include "pinv.h"
 #include "polar.h"
 #include "qr.h"
 #include "svd.h"
@@ -67,6 +69,9 @@ UNROLLED_ENTRY(eigh_gradient)
 UNROLLED_ENTRY(svd_gradient)
 ENTRIES(cofactors)
 ENTRIES(cofactor_slope)
+ENTRIES(packed_lu)
+ENTRY(row_order)
+ENTRIES(pinv)
 ENTRIES(polar)
 ENTRIES(hermitian)
 ENTRY(is_hermitian)
@@ -113,6 +118,9 @@ const hg_variant VARIANT = {
         [HG_SMALL_QR] = BOTH(qr),
         [HG_SMALL_EIGH] = BOTH(eigh),
         [HG_SMALL_SVD] = BOTH(svd),
+        [HG_SMALL_PACKED_LU] = BOTH(packed_lu),
+        [HG_SMALL_ROW_ORDER] = {row_order_entry, NULL},
+        [HG_SMALL_PINV] = BOTH(pinv),
         [HG_SMALL_POLAR] = BOTH(polar),
 #if HAS_EXPM
         [HG_SMALL_EXPM] = BOTH(expm),

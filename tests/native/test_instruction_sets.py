@@ -22,6 +22,7 @@ TESTS = [
     "native/test_special_kernels.py::test_error_in_ulps",
     "native/test_special_kernels.py::test_edges_are_scipys_in_any_company",
     "linalg/test_large_matrices.py",
+    "linalg/test_lu_and_pinv_kernels.py",
     "linalg/test_small_matrices.py",
     "linalg/test_stack_accuracy.py",
     "native/test_sequences.py::test_correlations_with_any_padding",

@@ -47,7 +47,7 @@ def _getrf(a: Var) -> tuple[Var, Var]:
 
 @infallible("getrs")
 def _getrs(lu: Var, piv: Var, b: Var, trans: int = 0) -> Var:
-    order = row_order(piv, len(lu))
+    order = row_order(lu, piv)
     if not trans:
         return substitute(lu, substitute(lu, take(b, order, 0), True, unit=True), False)
     x = substitute(lu, substitute(lu, b, False, trans), True, trans, unit=True)

@@ -111,6 +111,9 @@ def _pairs_rule(given: Cotangents, solver: Solver, part: slice, caller: str) -> 
 
 
 _PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule)
+# Whichever solver found all the pairs, their gradient is that of `eigh`, which has a C kernel.
+# Naming a driver turns off the kernel of the forward, whose signs would not be the solver's.
+_ALL_PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule, "eigh", lower=True, driver=True)
 
 
 def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
@@ -141,7 +144,8 @@ def pairs_by(op: str, solver: Solver, a: Var, part: slice, *extras: Var) -> list
         return [a.real[..., :0].sum(-2), a[..., :0]]
     types = [((count,), real_dtype(a.dtype)), ((n, count), a.dtype)]
     constants = [to_stack(x.detach(), a._dims[:-2]) for x in extras]
-    return _PAIRS([a, *constants], types, solver=solver, part=part, caller=op)
+    pairs = _ALL_PAIRS if count == n and not extras else _PAIRS
+    return pairs([a, *constants], types, solver=solver, part=part, caller=op)
 
 
 def _count_up_to(op: str, values: Var, bound: float) -> int:

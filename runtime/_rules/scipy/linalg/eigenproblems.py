@@ -25,7 +25,7 @@ from ....linalg._op import (
     to_stack,
 )
 from ....linalg._signs import phase_correction
-from ....linalg._spectral import eig_with_phases, with_real_anchors
+from ....linalg._spectral import eig_with_phases, eigh_any_phase, with_real_anchors
 from ....linalg._systems import General, constant_lu
 from ....linalg._triangle import as_read
 from .adapter import require_choice, rule_for, unsupported
@@ -82,7 +82,9 @@ def _eigh(
         pair = floating(op, a, as_read(op, b, lower))
         a, restore = standard_form(op, pair[0], pair[1], type)
         if eigvals_only:  # no sign shows, so the standard form alone will do
-            pair, driver = [], "evx" if is_subset else "evd"
+            pair, driver = [], "evx"
+    if eigvals_only and not is_subset:
+        return eigh_any_phase(op, a, any_signs=True)[0]
     by_index = None if subset_by_index is None else [int(x) for x in subset_by_index]
     part = selected(op, a, by_index, subset_by_value)
     options: dict[str, Any] = {

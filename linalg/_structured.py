@@ -7,7 +7,7 @@ import numpy as np
 from .._graph.convert import as_var
 from .._graph.spec import broadcast_dims
 from .._graph.var import Var, VarLike
-from .._ops.views import constant
+from .._ops.views import broadcast, constant
 from ._op import common_stack, conj, to_stack
 
 
@@ -32,6 +32,15 @@ def block_diag(*arrays: VarLike) -> Var:
     return as_var(np.concatenate(strips, -2))
 
 
+def _windows(x: Var, count: int, width: int) -> Var:
+    """The matrix of `x[..., i + j]`. Copies of `x` are laid end to end, and cut into rows that are
+    one entry longer. Unlike indexing, this and its gradient move whole runs of memory."""
+    *stack, length = x._dims
+    copies = broadcast(x[..., None, :], (*stack, count + 1, length))
+    line = copies.reshape((*stack, (count + 1) * length))[..., : count * (length + 1)]
+    return line.reshape((*stack, count, length + 1))[..., :width]
+
+
 def toeplitz(c: VarLike, r: VarLike | None = None) -> Var:
     """The matrix with constant diagonals, first column `c` and first row `r`, whose first entry
     is not used. By default `r` is the conjugate of `c`."""
@@ -42,5 +51,7 @@ def toeplitz(c: VarLike, r: VarLike | None = None) -> Var:
     stack = broadcast_dims(op, column._dims[:-1], row._dims[:-1])
     n_rows, n_columns = column._dims[-1], row._dims[-1]
     parts = [to_stack(row[..., :0:-1], stack, 1), to_stack(column, stack, 1)]
-    places = np.arange(n_rows)[:, None] + np.arange(n_columns)[::-1]
-    return as_var(np.concatenate(parts, -1))[..., places]
+    entries = as_var(np.concatenate(parts, -1))
+    if n_rows > n_columns:
+        return _windows(entries, n_columns, n_rows).mT[..., ::-1]
+    return _windows(entries, n_rows, n_columns)[..., ::-1]

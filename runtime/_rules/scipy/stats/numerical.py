@@ -50,12 +50,25 @@ def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
 
 
 # These call compiled code, or mend its results element by element.
-_WITHOUT_PLAIN_QUANTILES = ("betaprime", "cauchy", "invgauss", "skewnorm", "truncnorm")
+_WITHOUT_PLAIN_QUANTILES = ("betaprime", "invgauss", "skewnorm", "truncnorm")
 _KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
 for _kind in (rv_continuous, *_KINDS):
     replaces(_kind, "_ppf", is_optional=True)(functools.partial(_implicit_quantile, "ppf"))
 for _kind in _KINDS:
     replaces(_kind, "_isf", is_optional=True)(functools.partial(_implicit_quantile, "isf"))
+
+
+@replaces(type(scipy.stats.cauchy), "_ppf")
+def _cauchy_ppf(distribution: Any, q: Any) -> Any:
+    """The tangent's argument is measured from the nearest of 0, 1/2 and 1, which is exact."""
+    is_central = abs(q - 0.5) < 0.25
+    tangent = np.tan(math.pi * (q - np.where(is_central, 0.5, q > 0.5)))
+    return np.where(is_central, tangent, -1 / np.where(is_central, 1, tangent))
+
+
+@replaces(type(scipy.stats.cauchy), "_isf")
+def _cauchy_isf(distribution: Any, q: Any) -> Any:
+    return 0 - _cauchy_ppf(distribution, q)
 
 
 _SUMMED = {type(scipy.stats.betabinom), type(scipy.stats.logser), type(scipy.stats.zipf)}

@@ -221,3 +221,29 @@ def test_solving_poissons_equation_by_sine_transforms():
 def test_bad_arguments_are_named(function, error, message):
     with pytest.raises(error, match=message):
         gradient(function, np.ones(6))
+
+
+# ---- Short-time transforms ----
+
+
+@pytest.mark.parametrize(
+    ("mode", "mfft", "padding", "detrend", "shape", "axis"),
+    [
+        ("onesided", 4, "zeros", None, (9,), -1),
+        ("onesided2X", 7, "odd", "linear", (9,), 0),
+        ("centered", 6, "even", "constant", (7, 2), 0),
+        ("twosided", 4, "edge", None, (2, 6, 2), -2),
+        ("twosided", 4, "zeros", lambda x: x - x[0], (6,), -1),
+    ],
+)
+def test_short_time_transforms(mode, mfft, padding, detrend, shape, axis):
+    options = {"fft_mode": mode, "mfft": mfft, "scale_to": "psd"}
+    short_time = signal.ShortTimeFFT(np.array([1.0, 3, 4, 2]), 3, 1, **options)
+
+    def transforms(x):
+        return [
+            short_time.stft_detrend(x, detrend, *span, k_offset=offset, padding=padding, axis=axis)
+            for span, offset in [((), 0), ((1, 2), 2), ((0, 2), -1)]
+        ]
+
+    check(transforms, normal(*shape, dtype=complex if mode == "centered" else float))

@@ -23,8 +23,28 @@ hg_loop hg_special_loop(const char *name, int32_t dtype)
     return kernels ? find(kernels->special, name) : NULL;
 }
 
+/* NumPy's `x % y`. An index that wraps around is mostly in range already, and needs no division. */
+static void remainder_of_indices(char **args, const intptr_t *count, const intptr_t *steps,
+                                 void *data __attribute__((unused)))
+{
+    const char *xs = args[0], *ys = args[1];
+    char *out = args[2];
+    const intptr_t x_step = steps[0], y_step = steps[1], out_step = steps[2];
+    for (intptr_t n = *count; n > 0; n--, xs += x_step, ys += y_step, out += out_step) {
+        const int64_t x = *(const int64_t *)xs, y = *(const int64_t *)ys;
+        int64_t rest = x;
+        if (x < 0 || x >= y) {
+            rest = y == 0 || y == -1 ? 0 : x % y;
+            rest += rest != 0 && (rest < 0) != (y < 0) ? y : 0;
+        }
+        *(int64_t *)out = rest;
+    }
+}
+
 hg_loop hg_vector_loop(const char *name, int32_t dtype)
 {
+    if (dtype == HG_INT64 && strcmp(name, "remainder") == 0)
+        return remainder_of_indices;
     if (hg_is_complex(dtype))
         return find(hg_vector_kernels_for(hg_part_dtype(dtype))->on_complex, name);
     const hg_vector_kernels *kernels = hg_vector_kernels_for(dtype);

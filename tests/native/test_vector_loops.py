@@ -136,3 +136,10 @@ def test_complex_sums_have_numpys_bits(name, dtype, at_the_edge):
     inputs = [x.view(dtype) for x in mixed_values(np.finfo(dtype).dtype, ufunc.nin)]
     with np.errstate(all="ignore"):
         check_every_layout(loop, inputs, ufunc, at_the_edge)
+
+
+def test_remainders_of_indices_are_numpys():
+    values = np.array([0, 1, -1, 2, -2, 7, -7, 8, 2**63 - 1, -(2**63)])
+    x, y = (grid.ravel() for grid in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        assert (vector_loop("remainder", x.dtype)(x, y, np.empty_like(x)) == x % y).all()

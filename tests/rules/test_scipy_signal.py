@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -247,3 +248,10 @@ def test_short_time_transforms(mode, mfft, padding, detrend, shape, axis):
         ]
 
     check(transforms, normal(*shape, dtype=complex if mode == "centered" else float))
+
+
+def test_the_segments_of_a_signal_share_one_transform():
+    short_time = signal.ShortTimeFFT(np.ones(4), 2, 1)
+    with mock.patch.object(signal.ShortTimeFFT, "_x_slices", side_effect=AssertionError):
+        got = gradient(lambda x: short_time.stft(x)[0].real.sum(), normal(40))
+    assert_close(got, np.full(40, 2.0))  # each sample lies in two segments

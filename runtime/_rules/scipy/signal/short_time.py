@@ -3,16 +3,17 @@ by one, which would be several ops for each. Here they are the rows of one array
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import scipy.signal
 from scipy.signal import ShortTimeFFT
 
-from ...._graph.dispatch import when_active
+from ...._graph.dispatch import instead_of, when_active
 from ...._graph.var import Var
 from ...._ops.views import move_axis
-from ...._tracer import operands, registry
+from ...._tracer import calls, operands, registry
 from .. import private
 
 _PAD_OPTIONS: dict[str, dict[str, Any]] = {
@@ -68,3 +69,9 @@ def _stft_detrend(
     spectra = operands.lower(registry.callee(transform)(rows * self.win.conj()))
     by_time = spectra.astype(np.complex128).reshape(*segments.shape[:-1], -1).mT
     return operands.track_all(move_axis(by_time, -2, axis))
+
+
+# A method is not asked for its rule unless its call is handed to `call_library`.
+instead_of(ShortTimeFFT.stft_detrend)(
+    functools.partial(calls.call_library, ShortTimeFFT.stft_detrend)
+)

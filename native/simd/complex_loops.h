@@ -63,11 +63,17 @@ typedef float complex complex_number;
 typedef double complex complex_number;
 #endif
 
-INLINE vec load_pairs(const char *from, intptr_t step, intptr_t i)
+/* A broadcast operand in every pair of lanes. It is slow to build, so a loop does that once. */
+INLINE vec repeated_pair(const char *from, intptr_t step, intptr_t n)
 {
 #define REPEATED(lane) ((const real *)from)[(lane) & 1]
-    return LIKELY(step) ? load_vec(from + i * step) : FROM_LANES(REPEATED);
+    return step == 0 && n >= LANES / 2 ? FROM_LANES(REPEATED) : ZERO;
 #undef REPEATED
+}
+
+INLINE vec load_pairs(const char *from, intptr_t step, intptr_t i, vec repeated)
+{
+    return LIKELY(step) ? load_vec(from + i * step) : repeated;
 }
 
 INLINE vec swapped(vec z)
@@ -112,9 +118,10 @@ INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *st
     const char *xs = args[0], *ys = args[1];
     char *out = args[2];
     const intptr_t x_step = steps[0], y_step = steps[1], item = 2 * ITEM, count = LANES / 2;
+    const vec same_x = repeated_pair(xs, x_step, n), same_y = repeated_pair(ys, y_step, n);
     intptr_t i = 0;
     for (; (x_step | y_step) == item && steps[2] == item && i + count <= n; i += count) {
-        const vec x = load_pairs(xs, x_step, i), y = load_pairs(ys, y_step, i);
+        const vec x = load_pairs(xs, x_step, i, same_x), y = load_pairs(ys, y_step, i, same_y);
         const mask vanishes = both ? is_complex_zero(x) | is_complex_zero(y) : is_complex_zero(x);
         const vec product = complex_product(x, y);
         if (LIKELY(all(product == product)))
@@ -137,10 +144,11 @@ LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
         char *out = args[n_inputs];                                                                \
         const intptr_t x_step = steps[0], y_step = steps[n_inputs - 1], step = steps[n_inputs];    \
         const intptr_t n = *count, item = 2 * ITEM;                                                \
+        const vec same_x = repeated_pair(xs, x_step, n), same_y = repeated_pair(ys, y_step, n);    \
         intptr_t i = 0;                                                                            \
         for (; (x_step | y_step) == item && step == item && i + LANES / 2 <= n; i += LANES / 2)    \
-            store_vec(out + i * item,                                                              \
-                      name##_of(load_pairs(xs, x_step, i), load_pairs(ys, y_step, i), ZERO));      \
+            store_vec(out + i * item, name##_of(load_pairs(xs, x_step, i, same_x),                 \
+                                                load_pairs(ys, y_step, i, same_y), ZERO));         \
         for (; i < n; i++)                                                                         \
             store_piece(out + i * step,                                                            \
                         name##_of(load_piece(xs + i * x_step, 2), load_piece(ys + i * y_step, 2),  \

@@ -42,6 +42,20 @@ static double per_point(const hg_formula *f, const hg_term *term)
     return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[HG_COLUMNS]);
 }
 
+/* Rows of one array that lie whole pages apart share their sets in the cache. Beyond the ways of a
+ * set, they evict each other. Returns what that adds at each point. */
+static double cache_conflicts(const hg_formula *f, const hg_schedule *schedule)
+{
+    enum { PAGE_BYTES = 4096, WAYS = 12 };
+    int64_t count = 0;
+    for (size_t k = 0; k < schedule->count; k++) {
+        const hg_term *term = &f->terms[schedule->order[k]];
+        count += term->stream && adjacent_items(f, term) > 1 && term->access.offset != 0 &&
+                 term->access.offset % PAGE_BYTES == 0;
+    }
+    return PER_ADJACENT_ITEM * (double)hg_max(count - WAYS, 0);
+}
+
 static double in_short_space(const hg_term *term, double points)
 {
     const bool is_called = term->operation == HG_OP_CALL || term->operation >= HG_OP_ABSOLUTE;
@@ -91,6 +105,8 @@ double hg_formula_cost(hg_formula *f)
         else
             cost += step_by_step(f, &schedule, schedule.order[k]);
     }
+    if (!f->failed)
+        cost += points * cache_conflicts(f, &schedule);
     hg_region_free(scratch);
     return cost;
 }

@@ -169,6 +169,16 @@ typedef struct {
     size_t count;
 } hg_undo_log;
 
+/* An array that the chunks go through from end to end. The few instructions that touch it would
+ * stall while the others left the bus idle, so each one prefetches a share of the next chunk. */
+typedef struct {
+    const char *data;
+    const int64_t *strides;
+    intptr_t chunk_bytes, share; /* `share` is in bytes too, and is whole cache lines */
+} hg_prefetched;
+
+enum { HG_MOST_PREFETCHED = 4, HG_PREFETCHED_LINE = 64 };
+
 /* The state of one thread as it runs a machine, and the chunk that it is at. */
 typedef struct {
     const hg_machine *machine;
@@ -180,6 +190,8 @@ typedef struct {
     intptr_t pitch, count;           /* the lanes from one row to the next, and the lanes in use */
     hg_undo_log *undo;               /* with room for each scatter of each step */
     bool is_first;                   /* whether this chunk starts the totals of the reductions */
+    const hg_prefetched *prefetched;
+    int n_prefetched;
 } hg_chunk_run;
 
 /* The interpreters, in run_short.c, run_scalar.c and run_vector.c. They return false to decline. */

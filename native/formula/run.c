@@ -2,6 +2,7 @@
 #include "instructions.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A task adds up its chunks' totals in turn, so accuracy limits it to few chunks. A chunk takes
@@ -22,6 +23,7 @@ typedef struct {
     int64_t n_rounds, round;
     bool is_brief; /* the work is too little to wake sleeping threads for */
     char *totals;  /* for each reduction, a row with the total of each task */
+    hg_prefetched prefetched[HG_MOST_PREFETCHED];
     _Atomic hg_outcome outcome;
 } job;
 
@@ -64,6 +66,38 @@ static int64_t cut_into_tasks(job *whole)
     whole->n_rounds = machine->reach > 0 ? 2 : 1;
     whole->is_brief = work < WORK_TO_WAKE;
     return whole->n_tasks = hg_ceil_div(whole->n_chunks, size);
+}
+
+/* Lists the large arrays in which each chunk is followed by the next. Streams that overlap, such
+ * as a stencil's neighbours, count as one. Smaller arrays and strided ones gain nothing. */
+static void choose_prefetched(job *whole)
+{
+    enum { FEWEST_BYTES = 1 << 22, INSTRUCTIONS_PER_ARRAY = 2 };
+    const hg_machine *machine = whole->start.machine;
+    const int64_t n_instructions = (int64_t)machine->n_instructions;
+    const int64_t rows = whole->extents[HG_ROWS], points = hg_count_points(whole->dims);
+    const int64_t columns = hg_min(whole->extents[HG_COLUMNS], whole->dims[HG_COLUMNS]);
+    int count = 0;
+    for (int64_t i = 0; i < n_instructions && count < HG_MOST_PREFETCHED; i++) {
+        const hg_vector_instruction *it = &machine->instructions[i];
+        if (!it->strides || it->kind == HG_VECTOR_GATHER || it->kind == HG_VECTOR_PATCH)
+            continue;
+        const int64_t step = it->strides[HG_COLUMNS], down = it->strides[HG_ROWS];
+        const int64_t row_bytes = whole->dims[HG_COLUMNS] * step;
+        if (step != hg_itemsize(it->dtype) || points * step < FEWEST_BYTES ||
+            (whole->dims[HG_ROWS] > 1 && (down < row_bytes || down > 2 * row_bytes)))
+            continue;
+        const char *data = whole->start.bases[it->base] + it->offset;
+        const int64_t bytes = rows > 1 ? rows * down : columns * step;
+        bool is_listed = false;
+        for (int k = 0; k < count; k++)
+            is_listed |= llabs((intptr_t)data - (intptr_t)whole->prefetched[k].data) < bytes;
+        const int64_t share = hg_round_up(hg_ceil_div(bytes, n_instructions), HG_PREFETCHED_LINE);
+        if (!is_listed)
+            whole->prefetched[count++] = (hg_prefetched){data, it->strides, bytes, share};
+    }
+    whole->start.prefetched = whole->prefetched;
+    whole->start.n_prefetched = n_instructions < INSTRUCTIONS_PER_ARRAY * count ? 0 : count;
 }
 
 static void open_workspace(hg_chunk_run *run, char *workspace)
@@ -134,6 +168,7 @@ static void run_task(void *context, int64_t index)
 static hg_outcome run_tasks(job *whole)
 {
     const hg_machine *machine = whole->start.machine;
+    choose_prefetched(whole);
     char *row = whole->totals =
         hg_scratch_new(machine->n_totals * whole->n_tasks * HG_MAX_ITEMSIZE);
     if (!row)

@@ -42,20 +42,44 @@ static inline bool point(const hg_chunk_run *run, const hg_vector_instruction *i
     return points;
 }
 
-#define COPY_ROW(item)                                                                            \
-    _Pragma("GCC unroll 4") for (intptr_t k = 0; k < columns; k++)                                \
-        memcpy(to.data + k * to.across, from.data + k * from.across, item)
+/* With the register's step known, the compiler moves its side a vector at a time. */
+#define COPY_ROW(Item)                                                                            \
+    static void copy_row_of_##Item(char *restrict to, intptr_t to_step,                           \
+                                   const char *restrict from, intptr_t from_step, intptr_t count) \
+    {                                                                                             \
+        enum { ITEM = sizeof(Item), AT_ONCE = 16 / ITEM };                                        \
+        typedef Item vector __attribute__((vector_size(16)));                                     \
+        intptr_t k = 0;                                                                           \
+        if (to_step == ITEM) {                                                                    \
+            _Pragma("GCC unroll 4") for (; k + AT_ONCE <= count; k += AT_ONCE) {                  \
+                vector items = {0};                                                               \
+                for (int i = 0; i < AT_ONCE; i++) {                                               \
+                    Item item;                                                                    \
+                    memcpy(&item, from + (k + i) * from_step, ITEM);                              \
+                    items[i] = item;                                                              \
+                }                                                                                 \
+                memcpy(to + k * ITEM, &items, sizeof items);                                      \
+            }                                                                                     \
+        }                                                                                         \
+        _Pragma("GCC unroll 4") for (; k < count; k++)                                            \
+            memcpy(to + k * to_step, from + k * from_step, ITEM);                                 \
+    }
 
-static void copy_tile(const hg_chunk_run *run, tile from, tile to, int32_t dtype)
+COPY_ROW(float)
+COPY_ROW(double)
+
+/* A call would pass the tiles through the stack, and wait there for all earlier stores. */
+static inline __attribute__((always_inline)) void copy_tile(const hg_chunk_run *run, tile from,
+                                                            tile to, int32_t dtype)
 {
     const intptr_t item = hg_itemsize(dtype), columns = run->columns;
     for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down) {
         if (from.across == item && to.across == item)
             memcpy(to.data, from.data, columns * item);
         else if (item == 8 && from.across != 0)
-            COPY_ROW(8);
+            copy_row_of_double(to.data, to.across, from.data, from.across, columns);
         else if (item == 4 && from.across != 0)
-            COPY_ROW(4);
+            copy_row_of_float(to.data, to.across, from.data, from.across, columns);
         else
             hg_convert(dtype, from.data, from.across, dtype, to.data, to.across, columns);
     }
@@ -255,11 +279,38 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
     }
 }
 
+/* What is left to prefetch of one array's next chunk. It may lie past the array's end. */
+typedef struct {
+    uintptr_t next, end;
+} lookahead;
+
+static inline lookahead look_ahead(const hg_chunk_run *run, const hg_prefetched *array)
+{
+    uintptr_t next = (uintptr_t)array->data + (uintptr_t)array->chunk_bytes;
+    for (int axis = 0; axis < HG_SPACE_RANK; axis++)
+        next += (uintptr_t)(run->position[axis] * array->strides[axis]);
+    return (lookahead){next, next + (uintptr_t)array->chunk_bytes};
+}
+
+static inline void prefetch_share(lookahead *left, intptr_t share)
+{
+    uintptr_t next = left->next;
+    for (; share > 0 && next < left->end; share -= HG_PREFETCHED_LINE, next += HG_PREFETCHED_LINE)
+        __builtin_prefetch((const void *)next);
+    left->next = next;
+}
+
 bool hg_run_chunk(const hg_chunk_run *run)
 {
     char *const *operands = run->operands;
+    const int n_prefetched = run->n_prefetched;
+    lookahead ahead[HG_MOST_PREFETCHED];
+    for (int i = 0; i < n_prefetched; i++)
+        ahead[i] = look_ahead(run, &run->prefetched[i]);
     const hg_vector_instruction *it = run->machine->instructions;
     for (const hg_vector_instruction *end = it + run->machine->n_instructions; it < end; it++) {
+        for (int i = 0; i < n_prefetched; i++)
+            prefetch_share(&ahead[i], run->prefetched[i].share);
         if (it->kind == HG_VECTOR_CALL) {
             if (it->may_point)
                 point(run, it, tile_of(run, it));

@@ -3,6 +3,7 @@
  *
  * The plan changes nothing but its own memory. So whenever it cannot finish, the ops are simply
  * pending again, and run one by one to raise their errors or to call the host. */
+#include "../batched_linalg/block.h"
 #include "../plan/cache.h"
 #include "graph.h"
 
@@ -133,12 +134,31 @@ static int64_t unfused_peak(const fusion *f)
 }
 
 /* A plan keeps all of its inputs to its end, and may compute a value earlier than the graph would.
- * A single pass is allowed two more arrays, as it cannot overwrite an input. */
-static bool is_too_long(const hg_cached_plan *plan, int64_t unfused_bytes, int64_t largest_output)
+ * A single pass cannot overwrite an input, so it is allowed up to two more arrays if it has enough
+ * kernels. A few kernels are faster one by one and in place. */
+static bool is_too_long(const hg_cached_plan *plan, size_t n_kernels, int64_t unfused_bytes,
+                        int64_t largest_output)
 {
-    if (plan->n_steps == 1)
-        return plan->peak_bytes > unfused_bytes + 2 * largest_output;
-    return plan->peak_bytes > unfused_bytes + largest_output / 4 || plan->work > MOST_WORK;
+    enum { KERNELS_PER_ARRAY = 5 };
+    const bool is_one_pass = plan->n_steps == 1;
+    const int64_t n_arrays = is_one_pass ? hg_min((int64_t)n_kernels / KERNELS_PER_ARRAY, 2) : 0;
+    return plan->peak_bytes > unfused_bytes + n_arrays * largest_output + largest_output / 4 ||
+           (!is_one_pass && plan->work > MOST_WORK);
+}
+
+/* Whether it would store a factorisation. A formula writes each entry of a stack's matrices with a
+ * stride, so it beats the matrices' own kernels only if it drops most of their results. */
+static bool stores_factors(const fusion *f)
+{
+    const size_t n_ops = f->window->n_ops;
+    for (size_t i = 0; i < n_ops; i++) {
+        const hg_op *op = f->window->ops[i];
+        hg_small_call call;
+        if (op->kind == HG_CALLBACK && hg_describe_small_call(op->params, &call) &&
+            call.op == HG_SMALL_LU && f->values[op->outputs[0]->slot].last_op == n_ops)
+            return true;
+    }
+    return false;
 }
 
 /* ---- The plan ---- */
@@ -245,6 +265,8 @@ static hg_fusion_outcome run_plan(const fusion *f, const hg_plan *plan)
 
 static hg_fusion_outcome plan_and_run(const fusion *f)
 {
+    if (stores_factors(f))
+        return HG_STORES_FACTORS;
     const int64_t unfused_bytes = unfused_peak(f);
     int64_t largest_output = 0;
     for (size_t i = 0; i < f->n_outputs; i++)
@@ -253,7 +275,8 @@ static hg_fusion_outcome plan_and_run(const fusion *f)
     if (!plan)
         return HG_FUSION_FAILED;
     hg_fusion_outcome outcome = plan->n_groups == 0 ? HG_NOT_FUSED : HG_TOO_LONG;
-    if (plan->n_groups > 0 && !is_too_long(plan, unfused_bytes, largest_output)) {
+    if (plan->n_groups > 0 &&
+        !is_too_long(plan, f->window->n_kernels, unfused_bytes, largest_output)) {
         hg_leave_for_kernel();
         outcome = run_plan(f, plan->plan);
         hg_return_from_kernel();

@@ -344,16 +344,19 @@ typedef struct {
     size_t end;       /* the position in the schedule after its last op */
 } hg_window;
 
-bool hg_may_open_window(const hg_op *op);
+/* Without `takes_linalg`, factorisations and what uses them stay out of the window. */
+bool hg_may_open_window(const hg_op *op, bool takes_linalg);
 /* Starts from schedule[0], and takes at most `most_ops`. */
-void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, hg_window *window);
+void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, bool takes_linalg,
+                      hg_window *window);
 
 /* fuse.c: runs a window that has no early ops. Unless that gives HG_FUSED, its ops stay pending. */
 typedef enum {
     HG_FUSED,
-    HG_NOT_FUSED,     /* nothing is gained, or some op needs to raise or to call the host */
-    HG_TOO_LONG,      /* it would hold too much memory, or keep Ctrl-C waiting */
-    HG_FUSION_FAILED  /* memory ran out */
+    HG_NOT_FUSED,      /* nothing is gained, or some op needs to raise or to call the host */
+    HG_TOO_LONG,       /* it would hold too much memory, or keep Ctrl-C waiting */
+    HG_STORES_FACTORS, /* its linear algebra is faster unfused */
+    HG_FUSION_FAILED   /* memory ran out */
 } hg_fusion_outcome;
 
 hg_fusion_outcome hg_fuse(const hg_window *window);

@@ -22,6 +22,7 @@ struct hg_run {
     hg_status request; /* what the host was last asked to do with `claimed` */
     hg_var *straggler; /* the pinned output that is being computed beside the schedule, or NULL */
     size_t unfused_until; /* the ops before this index in `schedule` run one by one */
+    size_t linalg_unfused_until; /* likewise, but only for linear algebra */
     size_t window_limit;  /* the most ops in the next window */
     hg_executor executor;
     hg_loop_run *loop; /* if `claimed` is a loop: its state, and below, its operands */
@@ -299,13 +300,15 @@ static hg_status run_early_ops(hg_run *run, const hg_window *window, hg_request 
     return HG_FINISHED;
 }
 
+static bool takes_linalg(const hg_run *run) { return run->next >= run->linalg_unfused_until; }
+
 /* Tries to fuse the next op with those after it. Where that leaves it pending, it also changes what
  * the next try will do, so the run always gets on. */
 static hg_status try_window(hg_run *run, hg_request *request, int64_t *work)
 {
     hg_window window;
     hg_choose_window(run->schedule.ops + run->next, run->schedule.count - run->next,
-                     run->window_limit, &window);
+                     run->window_limit, takes_linalg(run), &window);
     if (window.n_early > 0)
         return run_early_ops(run, &window, request);
     const hg_fusion_outcome outcome = window.n_kernels > 1 ? hg_fuse(&window) : HG_NOT_FUSED;
@@ -315,6 +318,8 @@ static hg_status try_window(hg_run *run, hg_request *request, int64_t *work)
         run->window_limit = (size_t)hg_min(2 * run->window_limit, HG_MOST_IN_WINDOW);
     if (outcome == HG_NOT_FUSED)
         run->unfused_until = run->next + window.end;
+    if (outcome == HG_STORES_FACTORS)
+        run->linalg_unfused_until = run->next + window.end;
     *work += outcome == HG_FUSED ? window.n_elements : 0;
     return outcome == HG_FUSION_FAILED ? HG_FAILED : HG_FINISHED;
 }
@@ -349,7 +354,8 @@ static hg_status advance(hg_run *run, hg_request *request, bool briefly)
             status = meet_running_op(op);
         } else if (work > WORK_BETWEEN_PAUSES || hg_engine.forks_waiting) {
             status = HG_PAUSED;
-        } else if (!briefly && run->next >= run->unfused_until && hg_may_open_window(op)) {
+        } else if (!briefly && run->next >= run->unfused_until &&
+                   hg_may_open_window(op, takes_linalg(run))) {
             status = try_window(run, request, &work);
         } else {
             work += work_of(op);

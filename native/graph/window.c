@@ -100,7 +100,7 @@ static bool has_fast_formula(const hg_op *op)
 }
 
 /* Whether a group could take the op. Any other would only keep the window's inputs alive longer. */
-static bool may_fuse(const hg_op *op, readiness inputs, marks is)
+static bool may_fuse(const hg_op *op, readiness inputs, marks is, bool takes_linalg)
 {
     if (op->watched || op->n_inputs == 0 || !is_large_op(op) || is_transposing(op))
         return false;
@@ -122,7 +122,7 @@ static bool may_fuse(const hg_op *op, readiness inputs, marks is)
         return !hg_has(first, HG_COMPUTED) ? first->producer->mark == is.member
                                            : !hg_is_contiguous(in);
     case HG_CALLBACK:
-        return has_fast_formula(op) && is_long_stack(in, MOST_MATRIX_ELEMENTS);
+        return takes_linalg && has_fast_formula(op) && is_long_stack(in, MOST_MATRIX_ELEMENTS);
     default:
         return false;
     }
@@ -135,13 +135,14 @@ static bool is_cheap(const hg_op *op)
 }
 
 /* Call it for an op whose inputs are computed. */
-bool hg_may_open_window(const hg_op *op)
+bool hg_may_open_window(const hg_op *op, bool takes_linalg)
 {
-    return may_fuse(op, READY, (marks){0}) && !hg_is_tiny(op) &&
+    return may_fuse(op, READY, (marks){0}, takes_linalg) && !hg_is_tiny(op) &&
            !(hg_mode() & (HG_CHECK_FINITE | HG_HOOKED | HG_UNOPTIMISED));
 }
 
-void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, hg_window *window)
+void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, bool takes_linalg,
+                      hg_window *window)
 {
     const marks is = {.member = ++hg_engine.last_mark, .early = ++hg_engine.last_mark};
     size_t n_skipped = 0;
@@ -152,7 +153,7 @@ void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, hg_
         if (op->state == HG_DONE)
             continue;
         const readiness inputs = op->state == HG_PENDING ? inputs_of(op, is) : NOT_READY;
-        if (inputs != NOT_READY && may_fuse(op, inputs, is)) {
+        if (inputs != NOT_READY && may_fuse(op, inputs, is, takes_linalg)) {
             op->mark = is.member;
             window->ops[window->n_ops++] = op;
             window->n_kernels += !hg_may_share_memory(op->kind);

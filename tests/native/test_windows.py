@@ -65,6 +65,39 @@ def test_small_matrices_are_fused():
     )
 
 
+def test_a_stack_whose_factors_are_kept():
+    weights = np.random.default_rng(1).standard_normal(STACK.shape)
+    a, w = jt.array(STACK), jt.array(weights)
+    total = (np.linalg.inv(a * 2) * w).sum()
+    inverse = np.linalg.inv(STACK * 2)
+    assert_close(total, (inverse * weights).sum())
+    assert_close(jt.grad(total, a), -2 * inverse.mT @ weights @ inverse.mT)
+
+
+def test_a_few_ops_that_could_work_in_place_take_no_more_memory():
+    x = np.random.default_rng(0).standard_normal((2000, 30))
+    with jt.no_grad():
+        result = (jt.array(x) - x.mean(0)) / x.std(0)
+    assert rise_of_peak(result) < x.nbytes / 2
+    assert_close(result, (x - x.mean(0)) / x.std(0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+def test_strided_copies_keep_every_bit(dtype):
+    """The integers have the bits of signalling NaNs, which a move of floats must not change."""
+    item = np.dtype(dtype).itemsize
+    signalling = np.array(np.inf, f"f{item}").view(f"i{item}") + 1
+    x = np.arange(3 * 4099).astype(dtype) + (signalling if dtype[0] == "i" else 0)
+    assert (jt.array(x)[::3] + 1 - 1).numpy().tobytes() == x[::3].tobytes()
+
+
+def test_arrays_that_are_large_enough_to_prefetch():
+    x = np.random.default_rng(0).standard_normal((731, 733))
+    a = jt.array(x)
+    assert_close((a * 2 + 1) * a - 3, (x * 2 + 1) * x - 3)
+    assert_close((a[1:, 1:] * 2 + 1) * a[:-1, :-1] - 3, (x[1:, 1:] * 2 + 1) * x[:-1, :-1] - 3)
+
+
 def test_an_op_that_cannot_finish_raises_its_own_error_at_each_read():
     singular, indices = STACK.copy(), np.arange(5000)
     singular[7777], indices[4321] = 1, 10_000

@@ -210,7 +210,13 @@ bool hg_are_positive(const char *reals, intptr_t item, intptr_t count)
 void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,
              intptr_t count)
 {
-    if (!how->loop && how->dtype == HG_FLOAT64) {
+    enum { LONG_SUM = 128 }; /* from here on, wider vectors repay the call */
+    if (!how->loop && count >= LONG_SUM && step == hg_itemsize(how->dtype)) {
+        if (is_first)
+            hg_store_double(total, how->dtype, 0);
+        hg_vector_kernels_for(how->dtype)
+            ->add_row_sums((char *[]){total, values}, &(intptr_t){1}, (intptr_t[]){0, 0}, &count);
+    } else if (!how->loop && how->dtype == HG_FLOAT64) {
         const double sum = sum_of_doubles((double *)values, step, count);
         *(double *)total = (is_first ? 0 : *(double *)total) + sum;
     } else if (!how->loop) {

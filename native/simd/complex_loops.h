@@ -135,7 +135,15 @@ INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *st
 LOOP(complex_chain) { chain_complex(false, args, *count, steps); }
 LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
 
-/* ---- What treats the two parts alike ---- */
+/* ---- What treats each part on its own ---- */
+
+INLINE vec conjugate_of(vec z, vec unused_y, vec unused_z)
+{
+    (void)unused_y, (void)unused_z;
+#define IS_IMAGINARY(lane) ((lane) & 1)
+    return negated_where(FROM_LANES(IS_IMAGINARY) != 0, z);
+#undef IS_IMAGINARY
+}
 
 #define BY_PARTS(name, n_inputs)                                                                   \
     LOOP(complex_##name)                                                                           \
@@ -156,11 +164,11 @@ LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
                         2);                                                                        \
     }
 
-BY_PARTS(add, 2) BY_PARTS(subtract, 2) BY_PARTS(negative, 1)
+BY_PARTS(add, 2) BY_PARTS(subtract, 2) BY_PARTS(negative, 1) BY_PARTS(conjugate, 1)
 
 static const hg_named_loop complex_loops[] = {
     {"add", complex_add_loop},     {"subtract", complex_subtract_loop},
-    {"negative", complex_negative_loop},
+    {"negative", complex_negative_loop}, {"conjugate", complex_conjugate_loop},
     {"exp", complex_exp_loop},     {"sign", complex_sign_loop},
     {"chain", complex_chain_loop}, {"chain_both", complex_chain_both_loop},
     {NULL, NULL},

@@ -127,7 +127,7 @@ def test_remainders_have_numpys_bits(dtype, at_the_edge):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("name", ["add", "subtract", "negative"])
+@pytest.mark.parametrize("name", ["add", "subtract", "negative", "conjugate"])
 def test_complex_sums_have_numpys_bits(name, dtype, at_the_edge):
     loop, ufunc = vector_loop(name, np.dtype(dtype)), getattr(np, name)
     if lib.hg_instruction_set() == lib.HG_PORTABLE:

@@ -182,7 +182,7 @@ def portfolio(library: Library, rng: np.random.Generator) -> Problem:
 
 def completion(library: Library, rng: np.random.Generator) -> Problem:
     """Multiplicative updates of a nonnegative factorisation, by the weights of the data."""
-    xp, data = library.numpy, library.constant(rng.random((150, 100)))
+    data = library.constant(rng.random((150, 100)))
     start = library.constant(rng.random((150, 8))), library.constant(rng.random((8, 100)))
 
     def loss(weights: Any) -> Any:

@@ -12,7 +12,7 @@ ONE_IN = {
     "native/test_vector_loops.py": 1,
     "native/test_accuracy.py": 1,
     "native/test_kernels.py": 12,
-    "native/test_*_kernels.py": 12,
+    "*/test_*_kernels.py": 12,
     "native/test_sequences.py": 12,
     "native/test_groups.py": 20,
     "native/test_windows.py": 20,

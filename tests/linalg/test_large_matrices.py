@@ -113,7 +113,7 @@ def test_solves_are_backward_stable(dtype):
 
 
 @each_real_dtype
-@pytest.mark.parametrize("shape", [(150, 97), (97, 150), (300, 9), (9, 300)])
+@pytest.mark.parametrize("shape", [(150, 101), (101, 150), (300, 9), (9, 300)])
 def test_rectangles(dtype, shape):
     a, k = normal(shape, dtype), min(shape)
     assert_all_close(values_of(linalg.qr, a), np.linalg.qr(a))

@@ -585,7 +585,7 @@ typedef enum {
     HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_QR_REFLECTORS, HG_QR_BASIS,
     HG_ROUTINE_COUNT
 } hg_routine;
-enum { HG_LEAST_REDUCED = 65 }; /* the least order for which eigh and svd call the first two */
+enum { HG_LEAST_REDUCED = 100 }; /* the least order for which eigh and svd call the first two */
 void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address);
 typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;
 /* The addresses of `int get(void)` and `void set(int)` for its number of threads. */

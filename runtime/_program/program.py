@@ -154,7 +154,7 @@ def record(op: str, function: Callable[..., Any], *groups: Any) -> tuple[Program
     return program, recording.extras()
 
 
-class Template:
+class ResultStructure:
     """The structure of a function's result, with the class `Var` for each array or number."""
 
     def __init__(self, op: str, result: Any) -> None:

@@ -337,15 +337,15 @@ def presented(result: Any, *given: Any) -> Any:
     return result if is_shared else _real_if_whole(result)
 
 
-def track(var: Var, is_array: bool = False) -> Any:
+def as_result(var: Var, is_array: bool = False) -> Any:
     """What followed code gets for a rule's result: an array that shares no memory, or without axes
     a scalar unless `is_array`."""
     fresh = identity(var)
     return _real_if_whole(as_array(fresh) if is_array else fresh)
 
 
-def track_all(result: Any) -> Any:
-    """`track` for each Var in a rule's result."""
+def as_results(result: Any) -> Any:
+    """`as_result` for each Var in a rule's result."""
     is_nest = type(result) is Var or isinstance(result, (tuple, list, dict))
     return (
         map_active(lambda x: _real_if_whole(twin(x)) if type(x) is Var else x, result)

@@ -171,7 +171,7 @@ def _with_options(ufunc: np.ufunc, method: str, args: Any, options: dict[str, An
     targets = out if type(out) is tuple else (out,) * len(values)
     for target, value in itertools.zip_longest(targets, values):
         if target is None or target is ...:
-            results.append(operands.track(value, is_array=target is ...))
+            results.append(operands.as_result(value, is_array=target is ...))
         else:
             store(ufunc.__name__, target, value, mask, casting)
             results.append(target)

@@ -19,7 +19,7 @@ from .._program.call import Call
 from .._program.inlining import Speculation
 from .._program.loop import Loop
 from .._program.operands import Operands
-from .._program.program import Program, Recording, Template
+from .._program.program import Program, Recording, ResultStructure
 from .annotations import AnyArray, Leaf, OfLeaf, P, Plain, Vars
 from .carries import as_leaf, leaves_like, typed_like
 from .loops import as_predicate
@@ -138,9 +138,11 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         branch = _trace("checkpoint", function, args, kwargs)
         with branch.recording.scope:
-            template = Template("checkpoint", branch.result)
-            program = branch.recording.program(template.take_roots() + branch.assumptions.verdict())
+            structure = ResultStructure("checkpoint", branch.result)
+            program = branch.recording.program(
+                structure.take_roots() + branch.assumptions.verdict()
+            )
         results = Call("checkpoint", program, saves_residuals=False)(branch.recording.extras())
-        return template.fill(branch.checked("checkpoint", results))
+        return structure.fill(branch.checked("checkpoint", results))
 
     return Transformed(call, "checkpoint", function)

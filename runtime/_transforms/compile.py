@@ -119,7 +119,7 @@ class Compiled:
                     replays.require_calm(replays.since(before))
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
-                return (version.template.fill(results),)
+                return (version.structure.fill(results),)
             except AlarmRaised as raised:
                 return (raised.settle(partial(self._run_python, self.take_apart(args, kwargs))),)
             except SpecialPointError:  # from a rule in Python, which needs a watch to tell

@@ -20,7 +20,7 @@ from .._graph.engine import glue, lib
 from .._graph.refusals import LostGradientError
 from .._graph.sites import raising_site, user_site
 from .._graph.var import CapturedAssignmentError, Var, identity
-from .._program.program import Recording, Template
+from .._program.program import Recording, ResultStructure
 from .outside_inputs import OutsideInput, StandIns, Varying
 from .signature import Arguments
 from .stored_values import make_real, traced_in
@@ -156,7 +156,7 @@ class FirstCall:
         with recording.scope:
             given = self._inputs()
             handles, start = [x._handle for x in given], lib.hg_next_serial()
-            template = journal.run(partial(self._run, function, given))
+            structure = journal.run(partial(self._run, function, given))
             if self.has_given_up:  # and the function has caught that
                 raise _GivenUp
             if self._stand_ins.is_any_written():
@@ -165,12 +165,12 @@ class FirstCall:
             # A write into a real array went into a copy, so the program need not give its result.
             written = [i for i in changed if isinstance(self.call.given[i], Var)]
             keeps_history = [bool(glue.captures([given[i]], start)) for i in written]
-            self.roots = template.take_roots() + [identity(given[i]) for i in written]
+            self.roots = structure.take_roots() + [identity(given[i]) for i in written]
             if self.assumptions.succeed:
                 self.assumptions.require_successes(self.roots)
             verdict = self.assumptions.verdict()
         self._add_outside_inputs()
-        holders = self._find_stored_values(template)
+        holders = self._find_stored_values(structure)
         generators = {each for draw in recording.draws for each in draw.generators}
         if journal.bodies and (obstacle := journal.bodies.obstacle_with(journal, generators)):
             self._is_stopped_by(obstacle)
@@ -187,7 +187,7 @@ class FirstCall:
         self._settle(holders)
         with recording.scope:
             program = recording.program(self.roots + verdict)
-        version = Version(self.call, recording, program, template, self.assumptions)
+        version = Version(self.call, recording, program, structure, self.assumptions)
         version.written = list(zip(written, keeps_history))
         version.scratch = [i for i in changed if i not in written]
         self._close_journal(version)
@@ -201,19 +201,19 @@ class FirstCall:
                 inputs[index] = inputs[index]._as_number()
         return inputs
 
-    def _run(self, function: Callable[..., Any], inputs: list[Var]) -> Template:
+    def _run(self, function: Callable[..., Any], inputs: list[Var]) -> ResultStructure:
         for each in self.call.objects:  # a transform copies the arrays in these before any hook
             if isinstance(each, np.ndarray) or tree.is_dataclass(each):
                 self.journal.read_whole(each, is_certain=False)
         given = self.call.with_inputs(inputs)
         self._copies = tree.paired(self.call.arguments, given)
-        return Template("compile", function(*given[0], **given[1]))
+        return ResultStructure("compile", function(*given[0], **given[1]))
 
     def _add_outside_inputs(self) -> None:
         leaves = (each.leaf for each in self._stand_ins.used.values())
         self.recording.inputs[len(self._examples) :] = leaves
 
-    def _find_stored_values(self, template: Template | None) -> list[Any]:
+    def _find_stored_values(self, structure: ResultStructure | None) -> list[Any]:
         """A replay would not store them again, which matters unless they went into a log."""
         journal, holders = self.journal, []
         for written in journal.written_values():
@@ -225,7 +225,7 @@ class FirstCall:
         if changed := tree.changed_copies(self._copies):
             holders += traced_in(journal, [new for _, new in changed])
             self._is_stopped_by(f"at {user_site()}, it changes a container that it is given")
-        if found := traced_in(journal, tree.leaves(template and template.nest)):
+        if found := traced_in(journal, tree.leaves(structure and structure.nest)):
             holders += found
             self._is_stopped_by(f"at {user_site()}, it returns results inside another object")
         return list({id(x): x for x in holders}.values())

@@ -10,7 +10,7 @@ import numpy as np
 from .._graph import reads, tree
 from .._graph.convert import as_var
 from .._graph.engine import glue
-from .._program.program import Template
+from .._program.program import ResultStructure
 from .signature import Arguments, is_input_array, is_static_dataclass
 
 
@@ -35,7 +35,7 @@ def run_python(function: Callable[..., Any], call: Arguments, on_vars: bool) -> 
     args, kwargs = call.arguments
     is_ours = hasattr(function, "_recipe") and not on_vars  # which makes its own copies
     result = function(*args, **kwargs) if is_ours else call_plainly(function, args, kwargs, on_vars)
-    template = Template("compile", result)
-    roots = template.take_roots()
+    structure = ResultStructure("compile", result)
+    roots = structure.take_roots()
     glue.evaluate([root for root in roots if not reads.is_traced(root)])
-    return template.fill(roots)
+    return structure.fill(roots)

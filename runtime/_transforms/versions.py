@@ -17,7 +17,7 @@ from .._graph.generators import SavedStates
 from .._graph.spec import Array
 from .._graph.var import Capture, Var, captures, identity
 from .._program.call import Call, ProgramOp
-from .._program.program import Program, Recording, Template
+from .._program.program import Program, Recording, ResultStructure
 from .outside_inputs import OutsideInput
 from .signature import Arguments, are_alike, is_equal_by_value
 
@@ -53,10 +53,10 @@ class Version:
         call: Arguments,
         recording: Recording,
         program: Program,
-        template: Template,
+        structure: ResultStructure,
         assumptions: Assumptions,
     ) -> None:
-        self.program, self.template, self.plan = program, template, program.plan.native
+        self.program, self.structure, self.plan = program, structure, program.plan.native
         self.draws = recording.draws
         self.generators = {each for draw in self.draws for each in draw.generators}
         self.has_guard = bool(assumptions.conditions)  # the program's last result
@@ -149,7 +149,7 @@ class Version:
                 target._write(value)
             elif isinstance(target, Var):
                 target.update(value)
-        return (self.template.fill(results),)
+        return (self.structure.fill(results),)
 
     def _results(self, call: Arguments, first: list[Any], last: list[Any]) -> list[Var]:
         inputs = [*first, *call.inputs, *last]

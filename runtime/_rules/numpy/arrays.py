@@ -202,4 +202,4 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     is_kept = abs(steps) < (period / 2 if discont is None else discont)
     lost = np.cumsum(np.where(is_kept, 0, turns * period), axis=0)
     result = as_var(np.concatenate([values[:1], values[1:] - lost]))
-    return operands.track(result.swapaxes(axis, 0).astype(np.result_type(values, period)))
+    return operands.as_result(result.swapaxes(axis, 0).astype(np.result_type(values, period)))

@@ -20,7 +20,7 @@ from ..._ops.aliases import in_order
 from ..._ops.creation import arange
 from ..._ops.pointwise import astype
 from ..._tracer import item_hooks, operands, subclasses, unfollowed
-from ..._tracer.operands import presented, track
+from ..._tracer.operands import as_result, presented
 from ..._tracer.registry import callee
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
@@ -127,7 +127,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = Non
     start, stop, step = operands.lower((start, stop, 1 if step is None else step))
     dtype = np.result_type(np.int64, as_var(start + stop + step).dtype) if dtype is None else dtype
     count = max(int(np.ceil(as_var((stop - start) / step))), 0)
-    return track(as_var(start + step * arange(int(count)), "arange", as_dtype("arange", dtype)))
+    return as_result(as_var(start + step * arange(int(count)), "arange", as_dtype("arange", dtype)))
 
 
 def _on_blanks(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -88,7 +88,7 @@ def _shaped(name: str, draw: Any, shapes: list[Any], *rest: Any, unit: float = 1
     drawn = draw(*reparameterised.shapes_to_draw_with(draws.generator_of(draw), given), *rest)
     values = as_var(drawn)
     moving = reparameterised.at_fixed_quantile(values * unit, *(x * unit for x in parameters))
-    return operands.track(moving / unit, is_array=operands.is_instance(drawn, np.ndarray))
+    return operands.as_result(moving / unit, is_array=operands.is_instance(drawn, np.ndarray))
 
 
 @_for_methods("standard_gamma")
@@ -177,9 +177,9 @@ def _multivariate_normal(
         return draw(np.zeros(centre.shape), cov, size, *args, **options)
 
     if not operands.any_active([cov]):
-        return operands.track(centre + centred(cov))
+        return operands.as_result(centre + centred(cov))
     if centre.ndim != 1 or matrix.shape != (len(centre),) * 2:
         centred(np.zeros(matrix.shape))  # for NumPy's error
     is_legacy = isinstance(draws.generator_of(draw), np.random.RandomState)
     method = "legacy" if is_legacy else options.get("method", "svd")
-    return operands.track(centre + _centred_normal(centred, matrix, method))
+    return operands.as_result(centre + _centred_normal(centred, matrix, method))

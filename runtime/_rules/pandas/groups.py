@@ -13,7 +13,7 @@ from ..._graph.spec import Array
 from ..._graph.var import Var
 from ..._ops.elementwise import where
 from ..._ops.indexing import take
-from ..._tracer.operands import lift, track
+from ..._tracer.operands import as_result, lift
 from ..._tracer.registry import callee
 from . import ranges
 from .kernels import for_names, kernel
@@ -85,7 +85,7 @@ def _variance(
 def _deviation(function: Any, values: Any, **options: Any) -> Any:
     """pandas takes the root of the variance, whose slope is infinite for equal numbers."""
     variance = as_var(lift(callee(function.__globals__["nanvar"])(values, **options)))
-    return track(where(variance == variance, ranges.root(variance), np.nan))
+    return as_result(where(variance == variance, ranges.root(variance), np.nan))
 
 
 @kernel("group_quantile")

@@ -42,7 +42,7 @@ def _rfft(x: Any, n: int | None = None, axis: int = -1, overwrite_x: bool = Fals
     last = move_axis(spectrum, axis, -1)
     parts = stack([last.real, last.imag], -1).reshape(*last.shape[:-1], 2 * last.shape[-1])
     packed = concatenate([parts[..., :1], parts[..., 2 : length + 1]], -1)
-    return operands.track_all(move_axis(packed, -1, axis))
+    return operands.as_results(move_axis(packed, -1, axis))
 
 
 @when_active(scipy.fftpack.irfft)

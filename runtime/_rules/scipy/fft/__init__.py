@@ -70,10 +70,10 @@ def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
             return given["x"]
         raise ValueError(f"{op}: there is no axis to transform; give at least one")
     if kind in TRIGONOMETRIC:
-        return operands.track_all(_trigonometric(op, kind, x, plan, given))
+        return operands.as_results(_trigonometric(op, kind, x, plan, given))
     if kind in ("rfft", "ihfft") and x.dtype.kind == "c":
         raise TypeError(f"{op}: the input is complex; use a complex transform, or take .real")
-    return operands.track_all(fourier(kind, x, plan))
+    return operands.as_results(fourier(kind, x, plan))
 
 
 def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ from ...._graph.var import Var
 from ...._ops.joining import concatenate
 from ...._program.barrier import barrier
 from ...._tracer import operands
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import callee
 from ..arguments import arguments_of
 from ..traces import require_values
@@ -94,7 +94,7 @@ def _problem(given: dict[str, Any], result: Any) -> Problem:
 
     def call(name: str, *args: Any, p: Var) -> Var:
         args = args if result.p is None else (*args, _from_real(p, dtype))
-        own = [track(x, is_array=True) if type(x) is Var else x.copy() for x in args]
+        own = [as_result(x, is_array=True) if type(x) is Var else x.copy() for x in args]
         return as_var(to_var(OP, callee(given[name])(*own)), OP, dtype)
 
     def slopes(x: Any, y: Var, p: Var, is_from_start: bool) -> Any:
@@ -121,12 +121,12 @@ def _problem(given: dict[str, Any], result: Any) -> Problem:
 def _with_derivatives(value: Any, like: Any) -> Any:
     """`value`, with the derivatives of `like`."""
     like = to_var(OP, like)
-    return track(to_var(OP, value).detach() + (like - like.detach()), is_array=True)
+    return as_result(to_var(OP, value).detach() + (like - like.detach()), is_array=True)
 
 
 def _spline(c: Any, x: Any) -> Any:
     """From coefficients by power, interval and component, as `solve_bvp` makes it."""
-    own = [track(part, is_array=True) if type(part) is Var else part for part in (c, x)]
+    own = [as_result(part, is_array=True) if type(part) is Var else part for part in (c, x)]
     return callee(PPoly.construct_fast)(*own, True, 1)
 
 
@@ -180,7 +180,9 @@ def _refusal(site: str, kind: type[Exception], cause: str, fix: str) -> Exceptio
 
 def _blocking(sources: Sequence[Var], make_error: Callable[[], Exception]) -> Any:
     def blocked(value: Array) -> Any:
-        return track(barrier(lambda _: make_error(), sources, [as_var(value)])[0], is_array=True)
+        return as_result(
+            barrier(lambda _: make_error(), sources, [as_var(value)])[0], is_array=True
+        )
 
     return blocked
 

@@ -64,7 +64,7 @@ class Calls:
 
         def on_vars(t: Var, y: Var) -> Var:
             args = list(self.latest)
-            for place, value in zip(self.places, (python_number(t), operands.track(y))):
+            for place, value in zip(self.places, (python_number(t), operands.as_result(y))):
                 args[place] = value
             return to_var(self.name, followed(*args))
 

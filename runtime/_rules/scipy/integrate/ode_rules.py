@@ -51,7 +51,7 @@ class _DenseOutput:
 
     def move_ends(self, start: Var, end: Var) -> None:
         if reads.is_transformed(start) or reads.is_transformed(end):
-            self.ts = operands.track(concatenate([start[None], self.ts[1:-1], end[None]]))
+            self.ts = operands.as_result(concatenate([start[None], self.ts[1:-1], end[None]]))
             self.t_min, self.t_max = self.ts[[0, -1] if self._dense.ascending else [-1, 0]]
 
     def __call__(self, t: Any) -> Any:
@@ -70,7 +70,7 @@ class _DenseOutput:
         else:
             flow = self._problem.flow(self._solver, self._ending)
             states = flow(self._problem.inputs(times), solved)[0]
-        return operands.track(states.T if given.ndim else states[0])
+        return operands.as_result(states.T if given.ndim else states[0])
 
 
 def _with_events_watched(events: Any, watched: Callable[[Any], Any]) -> Any:
@@ -131,7 +131,7 @@ def solve_ivp(
 
     def recorded(event: Any) -> Any:
         def on_vars(t: Var, y: Var) -> Var:
-            value = registry.callee(event)(operands.track(t), operands.track(y), *extra)
+            value = registry.callee(event)(operands.as_result(t), operands.as_result(y), *extra)
             return to_var(name, value).astype(float).reshape(1)
 
         recorders.append(recorder := Recorder(name, on_vars, beside=problem.recorder))
@@ -206,15 +206,15 @@ class _Result:
         for index, function in enumerate(self.functions):
             if len(result.t_events[index]):
                 found = flow.of_event(inputs, function)
-                result.t_events[index], result.y_events[index] = map(operands.track, found)
+                result.t_events[index], result.y_events[index] = map(operands.as_result, found)
                 if index == self.last and wanted is None:
                     times, states = (
                         concatenate([x[:-1], y[-1:]]) for x, y in zip((times, states), found)
                     )
         if len(times):
-            result.y = operands.track(states.T)
+            result.y = operands.as_result(states.T)
         if are_times_active or (has_ended and wanted is None):
-            result.t = operands.track(times)
+            result.t = operands.as_result(times)
         if result.sol is not None:
             ending = [event for event in self.events if event.is_terminal]
             result.sol = _DenseOutput(problem, self.solver, self.solved, ending)

@@ -27,9 +27,9 @@ class Problem:
         self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, rtol: Any, atol: Any
     ) -> None:
         def on_vars(t: Var, y: Var) -> Var:
-            state = operands.track(y)
+            state = operands.as_result(y)
             before = state._handle
-            value = to_var(name, slope(operands.track(t), state)).astype(y.dtype)
+            value = to_var(name, slope(operands.as_result(t), state)).astype(y.dtype)
             if state._handle is not before:
                 raise TypeError(
                     f"{name}: the right-hand side writes into the state, which would change the "
@@ -72,13 +72,15 @@ class Problem:
 
     def after_failure(self, solved: Solved, times: Var, *values: Any) -> list[Any]:
         error = functools.partial(failure, self.name, str(solved.solution.failure))
-        return list(map(operands.track, after_failure(error, self.inputs(times).flat(), values)))
+        return list(
+            map(operands.as_result, after_failure(error, self.inputs(times).flat(), values))
+        )
 
     def states(self, solver: Solver, solved: Solved, times: Var) -> Any:
         """Those at these times, for the program."""
         if solved.solution.failure:
             return self.after_failure(solved, times, solved.solution.states)[0]
-        return operands.track(self.flow(solver)(self.inputs(times), solved)[0])
+        return operands.as_result(self.flow(solver)(self.inputs(times), solved)[0])
 
 
 def _is_matrix_of_vars(value: Any) -> bool:

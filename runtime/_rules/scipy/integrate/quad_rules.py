@@ -102,7 +102,7 @@ def quad_vec(*positional: Any, **named: Any) -> Any:
         return value.astype(complex if value.dtype.kind == "c" else float)
 
     found, total, estimate = _integral(name, on_vars, given, options, is_full)
-    return operands.track(total), estimate, *[found.report] * bool(is_full)
+    return operands.as_result(total), estimate, *[found.report] * bool(is_full)
 
 
 def _integral(

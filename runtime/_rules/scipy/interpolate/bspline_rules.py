@@ -11,7 +11,7 @@ from ...._graph.dispatch import when_active
 from ...._graph.var import Var
 from ...._ops.views import constant, move_axis
 from ...._tracer import operands
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
 from ..objects import field, method_rule
@@ -45,7 +45,7 @@ def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     lower, upper = (real("integrate", limit).reshape(()) for limit in (a, b))
     antiderivative = _parts("integrate", callee(self.antiderivative)())
-    return track(bsplines.integrate(*antiderivative, lower, upper, extrapolate), is_array=True)
+    return as_result(bsplines.integrate(*antiderivative, lower, upper, extrapolate), is_array=True)
 
 
 def derivative_orders(op: str, nu: Any, ndim: int) -> list[int]:
@@ -115,4 +115,6 @@ def _make_interp_spline(
         else:
             t = collocation.not_a_knot(x, k)
         c = collocation.coefficients(x, y, t, k, left, right)
-    return callee(BSpline.construct_fast)(track(t), track(c), k, model.extrapolate, model.axis)
+    return callee(BSpline.construct_fast)(
+        as_result(t), as_result(c), k, model.extrapolate, model.axis
+    )

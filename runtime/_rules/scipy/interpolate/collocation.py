@@ -46,7 +46,7 @@ def _solve(rows: Array, columns: Var, entries: Var, width: int, right_side: Var)
     bands = add_at(bands, (width + rows - columns, columns), entries)
     flat = right_side.reshape((size, math.prod(right_side.shape[1:])))
     solve = registry.callee(scipy.linalg.solve_banded)
-    solution = solve((width, width), *operands.track_all((bands, flat)), check_finite=False)
+    solution = solve((width, width), *operands.as_results((bands, flat)), check_finite=False)
     return reshape(as_var(operands.lower(solution), "make_interp_spline"), right_side.shape)
 
 

@@ -17,7 +17,7 @@ from ...._ops.shapes import broadcast_arrays
 from ...._ops.views import constant
 from ...._tracer import calls, operands
 from ...._tracer.errors import holds
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import as_form
 from .. import private
 from ..arguments import arguments_of, real
@@ -67,7 +67,7 @@ def _splint(a: Any, b: Any, tck: Any, full_output: int = 0) -> Any:
     t, c, k = calls.call_library(interpolate.splantider, tck)
     lower, upper = (real("splint", limit).reshape(()) for limit in (a, b))
     area = bsplines.integrate(real("splint", t), real("splint", c), k, lower, upper, False)
-    return track(area).item()
+    return as_result(area).item()
 
 
 _evaluate_curve = as_form(_splev)
@@ -108,7 +108,7 @@ def _call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: boo
     if not all((axis[1:] >= axis[:-1]).all() for axis in (x.ravel(), y.ravel())):
         raise ValueError(f"{op}: x and y must be increasing; sort them, or pass grid=False")
     along_x = bsplines.combine(c, [stencil(tx, kx, x, dx)])
-    return track(bsplines.combine(along_x.T, [stencil(ty, ky, y, dy)]).T.copy())
+    return as_result(bsplines.combine(along_x.T, [stencil(ty, ky, y, dy)]).T.copy())
 
 
 # ---- Interpolating ----
@@ -131,7 +131,7 @@ def _interpolant(op: str, x: Any, y: Any, k: int) -> tuple[Any, Any]:
     x, y = real(op, x), real(op, y)
     guard_increasing(x)
     (t,), c = collocation.through_grid([x], y, [k])
-    return track(t), track(concatenate([c, constant(0, (k + 1,), c.dtype)]))
+    return as_result(t), as_result(concatenate([c, constant(0, (k + 1,), c.dtype)]))
 
 
 @when_active(interpolate.splrep)
@@ -182,4 +182,4 @@ def _init_surface(self: Any, /, *args: Any, **kwargs: Any) -> None:
     for axis in grid:
         guard_increasing(axis)
     knots, c = collocation.through_grid(grid, z, self.degrees)
-    self.tck = (*map(track, knots), track(c.ravel()))
+    self.tck = (*map(as_result, knots), as_result(c.ravel()))

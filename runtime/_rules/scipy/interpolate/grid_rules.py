@@ -25,7 +25,7 @@ from ...._ops.shapes import broadcast_arrays
 from ...._ops.views import constant, move_axis
 from ...._tracer import operands
 from ...._tracer.errors import holds
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import callee, followed
 from .. import private
 from ..arguments import double, real
@@ -127,7 +127,9 @@ def _pchip(grid: list[Var], values: Var, points: list[Var]) -> Var:
     values, rows = values[None], np.zeros(len(points[0]), np.intp)
     for axis in reversed(range(len(grid))):
         breaks, x = grid[axis], points[axis]
-        cubics = callee(PchipInterpolator)(track(breaks), track(move_axis(values, axis + 1, 0)))
+        cubics = callee(PchipInterpolator)(
+            as_result(breaks), as_result(move_axis(values, axis + 1, 0))
+        )
         piece = piecewise.piece_of(breaks, x)
         c = [power[piece, rows] for power in double(_OP, field(cubics, "c"))]
         values, rows = piecewise.horner(c, x - take(breaks, piece)), np.arange(len(x))
@@ -205,6 +207,6 @@ def _interpn(
         )
     coordinates, shape = _coordinates(xi, 2)
     surface = callee(RectBivariateSpline)(*points, values)
-    result = real("interpn", callee(surface.ev)(*map(track, coordinates)))
+    result = real("interpn", callee(surface.ev)(*map(as_result, coordinates)))
     grid = [real("interpn", x) for x in points]
     return shaped_as_query(_filled(result, grid, coordinates, bounds_error, fill_value), shape)

@@ -7,7 +7,7 @@ from typing import Any
 from ...._graph.spec import Dims
 from ...._graph.var import Var
 from ...._ops.shapes import moveaxis
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 
 
 def guard(verdict: Any) -> None:
@@ -25,4 +25,4 @@ def shaped_as_query(values: Var, query: Dims, axis: int = 0) -> Any:
     values = values.reshape((*query, *values.shape[1:]))
     if axis:
         values = moveaxis(values, range(len(query)), range(axis, axis + len(query)))
-    return track(values, is_array=True)
+    return as_result(values, is_array=True)

@@ -11,7 +11,7 @@ from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
 from ...._ops.views import move_axis
 from ...._tracer import operands
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import as_form, callee
 from ..arguments import double, real
 from ..objects import field, method_rule
@@ -53,7 +53,7 @@ def _init_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = Non
     PchipInterpolator(np.arange(sites.size).reshape(sites.shape), np.zeros(values.shape), axis)
     axis %= values.ndim
     slopes = move_axis(piecewise.pchip_slopes(sites, move_axis(values, axis, 0)), 0, axis)
-    callee(CubicHermiteSpline.__init__)(self, x, y, track(slopes), axis, extrapolate)
+    callee(CubicHermiteSpline.__init__)(self, x, y, as_result(slopes), axis, extrapolate)
 
 
 @method_rule(PPoly, "antiderivative", "c", "x")
@@ -64,7 +64,7 @@ def _antiderivative(self: Any, nu: int = 1) -> Any:
     for _ in range(nu):
         c = piecewise.antiderivative(c, breaks)
     extrapolate = False if self.extrapolate == "periodic" else self.extrapolate
-    return callee(self.construct_fast)(track(c), field(self, "x"), extrapolate, self.axis)
+    return callee(self.construct_fast)(as_result(c), field(self, "x"), extrapolate, self.axis)
 
 
 @method_rule(PPoly, "integrate", "c", "x")
@@ -72,4 +72,4 @@ def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     lower, upper = (real("integrate", limit).reshape(()) for limit in (a, b))
     area = piecewise.integrate(*_parts("integrate", self), lower, upper, extrapolate)
-    return track(area, is_array=True)
+    return as_result(area, is_array=True)

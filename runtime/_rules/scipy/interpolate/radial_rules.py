@@ -21,7 +21,7 @@ from ...._ops.indexing import take
 from ...._ops.lookups import Lookup
 from ...._tracer import operands
 from ...._tracer.errors import raise_now
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from .. import private
 from ..arguments import arguments_of, double, real
 from ..blocks import by_blocks
@@ -70,12 +70,12 @@ def _init(self: Any, /, *args: Any, **kwargs: Any) -> None:
         degree=degree,
     )
     data = y, _as_real_columns(d), np.broadcast_to(smoothing, len(y)), epsilon
-    set_fields(self, **{name: track(value) for name, value in zip(_DATA, data)})  # type: ignore[arg-type]
+    set_fields(self, **{name: as_result(value) for name, value in zip(_DATA, data)})  # type: ignore[arg-type]
     if neighbors is None:
         basis = Basis.around(y, KERNELS[self.kernel], epsilon, self.powers)
         coefficients = basis.fit(data[1], data[2])
         _require_solved(coefficients)
-        shift, scale, coefficients = operands.track_all([basis.shift, basis.scale, coefficients])
+        shift, scale, coefficients = operands.as_results([basis.shift, basis.scale, coefficients])
         set_fields(self, neighbors=None, _shift=shift, _scale=scale, _coeffs=coefficients)
 
 

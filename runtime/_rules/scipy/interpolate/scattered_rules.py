@@ -35,7 +35,7 @@ from ...._ops.lookups import Lookup
 from ...._program.barrier import barrier
 from ...._tracer import operands
 from ...._tracer.errors import raise_now
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import callee
 from ...estimates import exempt_from_differences, with_derivatives_of
 from ..arguments import double, real
@@ -95,8 +95,8 @@ def _build(self: Any, init: Callable[..., None], given: Any, values: Var, rescal
         offset, extent = mean([points.detach()], points.shape[1:], points.dtype), np.ptp(points, 0)
         scale: Any = np.where(extent > 0, extent, 1)
         points = (points - offset) / scale
-        set_fields(self, offset=track(offset), scale=track(scale))
-    set_fields(self, points=track(points))
+        set_fields(self, offset=as_result(offset), scale=as_result(scale))
+    set_fields(self, points=as_result(points))
 
 
 def _init_nearest(
@@ -105,7 +105,7 @@ def _init_nearest(
     values = as_var(operands.lower(y), _OP)
     init = partial(NearestNDInterpolator.__init__, self, rescale=rescale, tree_options=tree_options)
     _build(self, init, x, values, rescale)
-    set_fields(self, values=track(values))
+    set_fields(self, values=as_result(values))
 
 
 def _init_linear(
@@ -119,7 +119,7 @@ def _init_linear(
     data = double(_OP, values)
     _build(self, partial(init, self, rescale=rescale), points, data, rescale)
     fill = double(_OP, np.nan if fill_value is None else fill_value).astype(data.dtype).reshape(())
-    set_fields(self, values=track(data.reshape(self.values.shape)), fill_value=track(fill))
+    set_fields(self, values=as_result(data.reshape(self.values.shape)), fill_value=as_result(fill))
 
 
 def _init_cubic(
@@ -152,7 +152,7 @@ def _init_cubic(
         estimated = Lookup("gradients at vertices", estimate)(inputs, estimated.shape, data.dtype)
     exempt_from_differences()
     exact = clough_tocher.vertex_gradients(sites, data, *triangulations.directed_edges(mesh))
-    set_fields(self, grad=track(with_derivatives_of(exact, estimated)))
+    set_fields(self, grad=as_result(with_derivatives_of(exact, estimated)))
 
 
 def _unless_ambiguous(mesh: Any, points: Var, *queries: Var) -> Any:
@@ -297,7 +297,9 @@ def _griddata(
         (queries,) = xi if isinstance(xi, tuple) else (xi,)
         fill = "extrapolate" if method == "nearest" else fill_value
         options = {"axis": 0, "bounds_error": False, "fill_value": fill}
-        return callee(callee(interp1d)(track(sites.ravel()), values, method, **options))(queries)
+        return callee(callee(interp1d)(as_result(sites.ravel()), values, method, **options))(
+            queries
+        )
     if method == "nearest":
         return callee(callee(NearestNDInterpolator)(points, values, rescale))(xi)
     if method == "linear" or (method, ndim) == ("cubic", 2):

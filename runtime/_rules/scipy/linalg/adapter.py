@@ -77,7 +77,7 @@ def rule_for(function: Any, *arrays: str, pair: str | None = None) -> Callable[[
             with with_lapacks_signs():
                 result = on_vars(**options)
             raise_now(tree.leaves(result)[0])
-            return operands.track_all(result)
+            return operands.as_results(result)
 
         return on_vars
 

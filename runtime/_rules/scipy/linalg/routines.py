@@ -212,7 +212,7 @@ class _Call:
             for index, y in zip(missing, rule(sources, (), [results[i] for i in missing])):
                 results[index] = y
         return tuple(
-            operands.track_all(y) if output.is_number else operands.track(y, is_array=True)
+            operands.as_results(y) if output.is_number else operands.as_result(y, is_array=True)
             for y, output in zip(results, self.outputs)
         )
 

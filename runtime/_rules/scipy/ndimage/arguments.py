@@ -100,7 +100,7 @@ def rule_for(function: Any) -> Callable[[Rule], Rule]:
             return _in_whole_numbers(op, function, given, dtype)
         if operands.is_instance(output, np.ndarray):
             return _stored(op, result, output)
-        return operands.track_all(as_var(result, op, dtype))
+        return operands.as_results(as_var(result, op, dtype))
 
     def enter(rule: Rule) -> Rule:
         when_active(function)(functools.partial(call, rule))

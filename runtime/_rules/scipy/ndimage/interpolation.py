@@ -72,7 +72,7 @@ def _zoom(op: str, x: Var, zoom: Any, grid_mode: bool, **options: Any) -> Any:
     if x.dtype.kind == "c":  # SciPy zooms each part, and in some releases forgets grid_mode then
         return NotImplemented
     # The factors only choose the shape, so the result is a step function of them.
-    factors = for_each_axis(op, "zoom", operands.plain(op, operands.track_all(zoom)), x.ndim)
+    factors = for_each_axis(op, "zoom", operands.plain(op, operands.as_results(zoom)), x.ndim)
     spline, grid = _spline(op, x, **options), []
     if options["prefilter"] and all(factor == 1 for factor in factors):
         return x

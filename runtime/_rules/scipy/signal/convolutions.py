@@ -43,18 +43,18 @@ def _convolve(op: str, a: Var, b: Var, mode: str, method: str) -> Any:
     if method not in ("auto", "direct", "fft"):
         raise ValueError(f"{op}: there is no method {method!r}; use 'auto', 'direct' or 'fft'")
     if not a.ndim:
-        return operands.track_all(a * b)
+        return operands.as_results(a * b)
     if a.dtype.kind not in "fc":  # whole numbers stay exact
         method = "direct"
     if method == "auto":
         blanks = (np.empty(x.shape, x.dtype) for x in (a, b))
         method = scipy.signal.choose_conv_method(*blanks, mode)
     if method == "fft":
-        result = calls.run_through(scipy.signal.fftconvolve, operands.track_all((a, b, mode)), {})
+        result = calls.run_through(scipy.signal.fftconvolve, operands.as_results((a, b, mode)), {})
         return result.astype(a.dtype, copy=False)
     if mode == "full" and b.size > a.size:
         a, b = b, a
-    return operands.track_all(convolved(a, b, mode))
+    return operands.as_results(convolved(a, b, mode))
 
 
 @when_active(scipy.signal.convolve)
@@ -94,7 +94,7 @@ def _in_two_dimensions(
     result = convolved(
         a, kernel, mode, leans_left=not is_correlation, pad_mode=pad_mode, fill=padding
     )
-    return operands.track_all(result)
+    return operands.as_results(result)
 
 
 @when_active(scipy.signal.convolve2d)

@@ -48,7 +48,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     axis = as_axis(op, axis, x.ndim)
     signal = move_axis(x, axis, -1)
     if zi is None:
-        return operands.track_all(move_axis(FILTER(a, b, signal), -1, axis))
+        return operands.as_results(move_axis(FILTER(a, b, signal), -1, axis))
     length = max(a.size, b.size) - 1
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
     fits = all(own in (1, size) for own, size in zip(zi.shape, shape))
@@ -57,7 +57,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     state = move_axis(broadcast(zi, shape), axis, -1)
     y = FILTER(a, b, signal, state)
     results = y, final_state(a, b, signal, state, y)
-    return operands.track_all(tuple(move_axis(result, -1, axis) for result in results))
+    return operands.as_results(tuple(move_axis(result, -1, axis) for result in results))
 
 
 @when_active(scipy.signal.sosfilt)
@@ -86,7 +86,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
             finals.append(move_axis(final_state(a, b, signal, state, y), -1, axis))
         signal = y
     result = move_axis(signal, -1, axis)
-    return operands.track_all(result if zi is None else (result, stack(finals)))
+    return operands.as_results(result if zi is None else (result, stack(finals)))
 
 
 @when_active(scipy.signal.lfilter_zi)
@@ -100,7 +100,7 @@ def lfilter_zi(b: Any, a: Any) -> Any:
         )
     length = max(a.size, b.size)
     terms = resized(b, [0], [length]) - b.sum() / a.sum() * resized(a, [0], [length])
-    return operands.track_all(cumsum(terms[:0:-1])[::-1])
+    return operands.as_results(cumsum(terms[:0:-1])[::-1])
 
 
 @when_active(scipy.signal.upfirdn)
@@ -134,4 +134,4 @@ def upfirdn(
     lags = np.arange(depth)
     samples = take(extended, depth + newest[:, None] - lags, -1)
     weights = take(resized(taps, [0], [depth * up]).reshape(depth, up).T, phase, 0)
-    return operands.track_all(move_axis((samples * weights).sum(-1), -1, axis))
+    return operands.as_results(move_axis((samples * weights).sum(-1), -1, axis))

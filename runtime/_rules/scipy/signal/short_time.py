@@ -63,12 +63,12 @@ def _stft_detrend(
     start = first * self.hop - self.m_num_mid + k_offset
     signal = move_axis(x, axis, -1)
     segments = _segments(signal, start, end - first, self.hop, self.m_num, padding)
-    rows = operands.track_all(segments.reshape(-1, self.m_num))
+    rows = operands.as_results(segments.reshape(-1, self.m_num))
     if detr is not None:
         rows = registry.callee(scipy.signal.detrend)(rows, type=detr)
     spectra = operands.lower(registry.callee(transform)(rows * self.win.conj()))
     by_time = spectra.astype(np.complex128).reshape(*segments.shape[:-1], -1).mT
-    return operands.track_all(move_axis(by_time, -2, axis))
+    return operands.as_results(move_axis(by_time, -2, axis))
 
 
 # A method is not asked for its rule unless its call is handed to `call_library`.

@@ -47,7 +47,7 @@ def for_program(result: Any) -> Any:
     if isinstance(result, SparseArray):
         result = result._entries
     if not isinstance(result, Entries):
-        return operands.track_all(result)
+        return operands.as_results(result)
     if result.pattern.format in LISTED:
         return listed_of_entries(result)
     matrix = result.pattern.copy()

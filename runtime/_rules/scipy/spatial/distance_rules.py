@@ -21,7 +21,7 @@ from ...._ops.products import cov
 from ...._ops.shapes import atleast_2d
 from ...._ops.views import constant
 from ...._tracer import calls, operands
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import callee
 from ..arguments import double
 from . import metrics
@@ -109,7 +109,7 @@ def _all_pairs(op: str, sets: list[Var], name: str, given: dict[str, Any]) -> An
 
 def _delivered(op: str, distances: Var, out: Any) -> Any:
     if out is None:
-        return track(distances)
+        return as_result(distances)
     if (out.shape, out.dtype) != (distances.shape, distances.dtype):
         raise ValueError(f"{op}: out does not fit; give a float64 array of shape {distances.shape}")
     store(op, out, distances)
@@ -157,14 +157,14 @@ def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     if var.ndim == 1:
         # SciPy arranges the positions, and 0 is that of the diagonal's zero.
         positions = distance.squareform(np.arange(1, len(var) + 1), force)
-        return track(take(concatenate([constant(0, (1,), var.dtype), var]), positions))
+        return as_result(take(concatenate([constant(0, (1,), var.dtype), var]), positions))
     distance.squareform(np.zeros(var.shape, bool), force, checks=False)  # for errors of shape
     if checks and not (var == var.T).all() & (var.diagonal() == 0).all():
         raise ValueError(
             "squareform: a distance matrix must be symmetric, and its diagonal must be zero; "
             "pass checks=False to read only the upper triangle"
         )
-    return track(_above_diagonal(var))
+    return as_result(_above_diagonal(var))
 
 
 # ---- These would run through, but give a NaN gradient where the points coincide. ----
@@ -175,7 +175,7 @@ def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     distance.mahalanobis(*(np.zeros(np.shape(x)) for x in operands.blank((u, v, VI))))  # shapes
     first, second, inverse = (as_var(x, "mahalanobis") for x in operands.lower((u, v, VI)))
     difference = first - second
-    return track(metrics.root(difference @ np.atleast_2d(inverse) @ difference))
+    return as_result(metrics.root(difference @ np.atleast_2d(inverse) @ difference))
 
 
 @when_active(distance.jensenshannon)
@@ -185,19 +185,19 @@ def _jensenshannon(
     first, second = (as_var(x, "jensenshannon") for x in operands.lower((p, q)))
     squared = metrics.divergence(first, second, axis, keepdims)
     unit = 1 if base is None else operands.lower(callee(math.log)(base))
-    return track(metrics.root(squared / unit))
+    return as_result(metrics.root(squared / unit))
 
 
 def _minkowski_distance(x: Any, y: Any, p: Any = 2.0) -> Any:
     gaps = _real("minkowski_distance", y) - _real("minkowski_distance", x)
     if not operands.any_active([p]) and p in (1, 2, np.inf):
-        return track(np.linalg.norm(gaps, p, -1))
-    return track(metrics.p_norm(gaps, operands.lower(p)))
+        return as_result(np.linalg.norm(gaps, p, -1))
+    return as_result(metrics.p_norm(gaps, operands.lower(p)))
 
 
 def _distance_matrix(x: Any, y: Any, p: Any = 2.0, threshold: int = 1000000) -> Any:
     op = "distance_matrix"
-    return track(_all_pairs(op, _point_sets(op, x, y), "minkowski", {"p": p}))
+    return as_result(_all_pairs(op, _point_sets(op, x, y), "minkowski", {"p": p}))
 
 
 # SciPy has announced that it will remove these two.

@@ -21,7 +21,7 @@ from ...._ops.names import rad2deg
 from ...._ops.views import broadcast
 from ...._tracer import operands
 from ...._tracer.errors import holds
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ...._tracer.registry import callee
 from ..arguments import real
 from . import quaternions
@@ -182,7 +182,7 @@ class VarRotation(Rotation):  # type: ignore[misc]
             outer = outer * weights[..., None, None]
         stack_axes = np.arange(outer.ndim - 2)
         summed = stack_axes if axis is None else stack_axes[np.array(axis, int, ndmin=1)]
-        vectors = callee(np.linalg.eigh)(track(outer.sum(tuple(summed.tolist()))))[1]
+        vectors = callee(np.linalg.eigh)(as_result(outer.sum(tuple(summed.tolist()))))[1]
         return VarRotation(real(op, vectors)[..., -1])
 
     def as_davenport(self, *args: Any, **kwargs: Any) -> Any:

@@ -22,7 +22,7 @@ from ...._ops.names import deg2rad
 from ...._ops.shapes import atleast_2d
 from ...._tracer import operands, unfollowed
 from ...._tracer.errors import holds
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ..arguments import Rule, real
 from . import quaternions
 from .metrics import root
@@ -160,7 +160,7 @@ def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool
     q = quaternions.best_aligned((a.T * weights) @ b)
     rotation = VarRotation(q)
     squares = (weights[:, None] * (a - rotation.apply(b)) ** 2).sum()
-    return rotation, track(root(squares))
+    return rotation, as_result(root(squares))
 
 
 @_constructor("concatenate")
@@ -183,7 +183,7 @@ def _enter_method(name: str) -> None:
         if not _is_active(self, *args, *kwargs.values()):
             return original(self, *args, **kwargs)
         on_vars = getattr(VarRotation(quaternion_of(self)), name)
-        return operands.track_all(unfollowed.call_ours(on_vars, *args, **kwargs))
+        return operands.as_results(unfollowed.call_ours(on_vars, *args, **kwargs))
 
 
 for _name in (
@@ -210,8 +210,8 @@ def _slerp_init(self: Any, times: Any, rotations: Any) -> None:
     steps = times[1:] - times[:-1]
     if not (steps > 0).all():
         raise ValueError("Slerp: the times are not in strictly increasing order; sort them")
-    self.times, self.timedelta, self.rotations = track(times), track(steps), keys[:-1]
-    self.rotvecs = track((keys[:-1].inv() * keys[1:]).as_rotvec())
+    self.times, self.timedelta, self.rotations = as_result(times), as_result(steps), keys[:-1]
+    self.rotvecs = as_result((keys[:-1].inv() * keys[1:]).as_rotvec())
 
 
 @instead_of(Slerp)

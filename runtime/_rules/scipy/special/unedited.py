@@ -47,7 +47,7 @@ def _logsumexp(
         results = [np.log(abs(total) if return_sign else total) + shift]
         results += [np.sign(total)] if return_sign else []
     results = [x if keepdims else np.squeeze(x, axis) for x in results]
-    return operands.track_all(tuple(results) if return_sign else results[0])
+    return operands.as_results(tuple(results) if return_sign else results[0])
 
 
 @when_active(scipy.special.multigammaln)
@@ -59,7 +59,7 @@ def _multigammaln(a: Any, d: Any) -> Any:
     if not errors.holds(~is_outside.any()):
         raise ValueError(f"multigammaln: an `a` is outside the domain; keep it above {(d - 1) / 2}")
     total = constant + sum(sp.gammaln(a - j / 2) for j in range(d))
-    return operands.track_all(np.where(is_outside, np.nan, total))
+    return operands.as_results(np.where(is_outside, np.nan, total))
 
 
 def _on_both_sides(condition: Any, arrays: Any, chosen: Any, other: Any, fill: Any) -> Any:

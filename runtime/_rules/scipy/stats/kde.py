@@ -12,7 +12,7 @@ from ...._graph.dispatch import instead_of
 from ...._graph.var import Var
 from ...._ops.shapes import atleast_2d
 from ...._tracer import operands
-from ...._tracer.operands import track
+from ...._tracer.operands import as_result
 from ..arguments import real
 from ..blocks import by_blocks, squared_distances
 from ..objects import field, method_rule
@@ -58,7 +58,7 @@ def _at_points(kde: Any, given: Any, is_log: bool) -> Any:
             f"{_OP}: the points have shape {points.shape}, but the dataset has dimension {kde.d}; "
             "give a column for each point"
         )
-    return track(_kernel_sums(kde, points, real(_OP, field(kde, "cho_cov")), is_log))
+    return as_result(_kernel_sums(kde, points, real(_OP, field(kde, "cho_cov")), is_log))
 
 
 @method_rule(gaussian_kde, "evaluate", *_FIELDS, "cho_cov")  # which is `__call__` too
@@ -82,7 +82,7 @@ def _integrate_box_1d(self: Any, low: Any, high: Any) -> Any:
         standard = (np.where(np.isinf(limit), 0, limit) - samples) / np.sqrt(variance)
         return np.where(np.isinf(limit), limit > 0, sp.ndtr(standard))
 
-    return track((below(real(_OP, high).ravel()) - below(real(_OP, low).ravel())) @ weights)
+    return as_result((below(real(_OP, high).ravel()) - below(real(_OP, low).ravel())) @ weights)
 
 
 @instead_of(gaussian_kde.integrate_kde)
@@ -93,4 +93,6 @@ def _integrate_kde(self: Any, other: Any) -> Any:
         return gaussian_kde.integrate_kde(self, other)
     covariance: Any = sum(real(_OP, field(kde, "covariance")) for kde in (self, other))
     points, weights = real(_OP, field(other, "dataset")), real(_OP, field(other, "weights"))
-    return track(_kernel_sums(self, points, np.linalg.cholesky(covariance), is_log=False) @ weights)
+    return as_result(
+        _kernel_sums(self, points, np.linalg.cholesky(covariance), is_log=False) @ weights
+    )

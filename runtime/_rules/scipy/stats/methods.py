@@ -126,7 +126,7 @@ def _replace(base: Any, method: str, compute: Callable[..., Any]) -> None:
         with np.errstate(all="ignore"):
             result = compute(distribution, method, x, shapes, loc, scale)
             is_valid = np.logical_and(evaluate(distribution, "_argcheck", *shapes), scale > 0)
-        return operands.track_all(_select(is_valid, result, distribution.badvalue))
+        return operands.as_results(_select(is_valid, result, distribution.badvalue))
 
 
 for _method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):

@@ -39,9 +39,9 @@ def _factorise(psd: Any, matrix: Any, **options: Any) -> None:
     log_determinant = np.where(is_definite, 2 * np.log(factor.diagonal()).sum(), np.nan)
     psd._M, psd._pinv = registry.callee(np.asarray)(matrix), None
     psd.rank, psd.V = len(given), np.zeros((len(given), 0))
-    psd.U = operands.track_all(np.linalg.inv(factor).T)
-    psd.log_pdet = operands.track_all(log_determinant)
-    psd.eps = operands.track_all(1e3 * threshold)  # SciPy's tolerance for lying in the support
+    psd.U = operands.as_results(np.linalg.inv(factor).T)
+    psd.log_pdet = operands.as_results(log_determinant)
+    psd.eps = operands.as_results(1e3 * threshold)  # SciPy's tolerance for lying in the support
 
 
 if (_psd := private.find("_PSD")) is not None:
@@ -63,4 +63,4 @@ def _dirichlet_pdf(distribution: Any, x: Any, alpha: Any) -> Any:
     if not may_hold(x == 0):
         return density
     others = np.exp(evaluate(distribution, "_logpdf", np.where(x == 0, 1, x), alpha))
-    return operands.track_all(np.squeeze(others * power_at_zero(x.T, alpha - 1).prod(-1)))
+    return operands.as_results(np.squeeze(others * power_at_zero(x.T, alpha - 1).prod(-1)))

@@ -108,12 +108,12 @@ def _cdf(
     else:
         formula = _formula(*inputs)
     if not is_log:
-        return operands.track(with_derivatives_of(formula, value).squeeze())
+        return operands.as_result(with_derivatives_of(formula, value).squeeze())
     # Dividing by SciPy's value would bring its absolute error into the derivative of a small one.
     result = with_derivatives_of(np.log(abs(formula)), np.log(abs(value)))
     if lower_limit is not None and (value < 0).any():
         result = result + 1j * math.pi * (value < 0)
-    return operands.track(result.squeeze())
+    return operands.as_result(result.squeeze())
 
 
 def _replace(name: str) -> None:

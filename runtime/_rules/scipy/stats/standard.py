@@ -67,7 +67,7 @@ def replaces(kind: type, name: str, is_optional: bool = False) -> Callable[[F], 
                 result = formula(distribution, *(as_var(as_operand(x)) for x in arguments))
             if result is NotImplemented:
                 return calls.call_library(method, distribution, *arguments)
-            return operands.track_all(result)
+            return operands.as_results(result)
 
         if method is not None:
             instead_of(method)(call)

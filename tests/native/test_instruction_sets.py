@@ -27,6 +27,8 @@ TESTS = [
     "linalg/test_stack_accuracy.py",
     "native/test_sequences.py::test_correlations_with_any_padding",
     "native/test_groups.py::test_a_group_takes_maxima",
+    "native/test_groups.py::test_shifts_within_groups",
+    "native/test_groups.py::test_random_loops_with_computed_indices",
     "ops/test_fusion.py::test_random_graphs_op_by_op_fused_and_compiled",
     "ops/test_fusion.py::test_steps_that_share_a_loop_keep_their_bits",
     "ops/test_fusion.py::test_any_number_of_threads_gives_the_same_bits",

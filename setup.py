@@ -1,4 +1,4 @@
-"""cffi's hook and the parallel build have no pyproject.toml spelling; all else is there."""
+"""Sets up cffi's extension and a parallel build. All other settings are in pyproject.toml."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from setuptools.command.build_ext import build_ext
 
 
 class ParallelBuild(build_ext):
-    """setuptools shares whole extensions among the cores, and we have one, of many files."""
+    """Compiles the C files in parallel. setuptools does that only for separate extensions."""
 
     def build_extensions(self) -> None:
         compile_in_turn = self.compiler.compile

@@ -52,7 +52,7 @@ def compiled() -> Any:
 
 
 def pointer(array: Any) -> Any:
-    """Callbacks get C-contiguous, aligned arrays, so the address of the first element will do."""
+    """A C pointer to an array's data. Callbacks get C-contiguous, aligned arrays, so it is safe."""
     return compiled().ffi.from_buffer("double[]", array)
 
 
@@ -72,7 +72,7 @@ def vjp_code(np: Any, data: dict[str, Any]) -> None:
 
 
 def integrate(x: Any, decay: Any) -> jt.Var:
-    """C trusts its pointers, so the dtypes and the shape are settled here."""
+    """The integrator as an op. The C code checks nothing, so dtypes and shape are checked here."""
     signal, rate = jt.asarray(x, dtype=np.float64), jt.asarray(decay, dtype=np.float64)
     if signal.ndim != 1:
         raise ValueError(f"integrate: x has shape {signal.shape}; pass a vector, or use jt.vmap")

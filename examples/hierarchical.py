@@ -16,8 +16,8 @@ QUANTILES, WEIGHTS = special.roots_hermitenorm(60)
 
 
 def log_joint(logs: Any, times: Any) -> tuple[Any, Any]:
-    """Each site has its own log-normal life scale. For each site and each node of a Gauss rule
-    over that scale, the log of the weight times the likelihood; and the scales at the nodes."""
+    """The log of weight times likelihood, for each site and each node of a Gauss rule over the
+    site's log-normal life scale. Also returns the scales at the nodes."""
     wear, typical, spread = np.exp(logs)
     scales = typical * np.exp(spread * QUANTILES)
     life = stats.weibull_min(wear, scale=scales)

@@ -21,7 +21,7 @@ CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
 
 def element_stiffness() -> Any:
-    """Of a unit square in plane stress, by Gauss quadrature."""
+    """The stiffness matrix of a unit square in plane stress, by Gauss quadrature."""
     material = np.array([[1, POISSON, 0], [POISSON, 1, 0], [0, 0, (1 - POISSON) / 2]])
     signs, total = 2 * CORNERS - 1, np.zeros((8, 8))
     for point in signs / np.sqrt(3):
@@ -50,7 +50,7 @@ def stiffness_matrix(moduli: Any) -> Any:
 
 
 def plain_compliance(density: Any) -> Any:
-    """This knows nothing of hatchgrad."""
+    """The compliance as a plain SciPy program, with no custom op."""
     displacement = np.zeros(DOFS.size)
     matrix = stiffness_matrix(moduli_of(density))
     displacement[FREE] = scipy.sparse.linalg.spsolve(matrix, LOAD[FREE])

@@ -331,7 +331,7 @@ from ._transforms.loops import fori_loop as fori_loop, scan as scan, while_loop 
 from ._transforms.vmap import vmap as vmap
 from .linalg import _norms, _stats
 
-stats = _sys.modules[f"{__name__}.stats"] = _stats  # it lives in linalg/, which it is built on
+stats = _sys.modules[f"{__name__}.stats"] = _stats  # its source is in linalg/, which it uses
 
 __version__ = "0.1.0"
 
@@ -355,6 +355,6 @@ else:
         raise AttributeError(f"module 'hatchgrad' has no attribute {name!r}")
 
 
-# A function with several public names is pickled by that in the last of these modules.
+# A function with several public names is pickled by its name in the last of these modules.
 for _module in (distributed, fft, interop, linalg, testing, _sys.modules[__name__]):
     _pickling.publish(_module.__name__)

@@ -207,7 +207,8 @@ class __array_namespace_info__:
 
 
 def __getattr__(name: str) -> Any:
-    """Followed code takes a Var for an ndarray, and so may take this namespace for NumPy's."""
+    """Give NumPy's other names to followed code, which sees a Var as an ndarray and so may expect
+    this namespace to be NumPy's."""
     if name.startswith("_") or not is_following():
         raise AttributeError(f"the array API has no {name!r}")
     return getattr(np, name)

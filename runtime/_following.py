@@ -1,5 +1,7 @@
-"""The ways into the tracer and the other layers that are imported on first use. Together they take
-as long to import as all the rest."""
+"""Entry points to the tracer and the other layers that are imported on first use.
+
+Together, those layers take as long to import as all the rest of the package.
+"""
 
 from __future__ import annotations
 
@@ -37,9 +39,10 @@ def differentiable(
 @overload
 def differentiable(function: Callable[Parameters, Nest]) -> Callable[Parameters, Nest]: ...
 def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that follows `function` as every transform does, for `jt.grad(y, x)` outside any.
+    """Wrap plain NumPy code so that it can be called on Vars outside any transform.
 
-    Array arguments are private copies. Results that depend on a Var come back as Vars.
+    The code is followed as it is under a transform, so `jt.grad(y, x)` can differentiate its
+    results. Array arguments are private copies. Results that depend on a Var come back as Vars.
     """
     require_callable("differentiable", function)
     call = functools.partial(_tracer().call_on_copies, function)
@@ -60,10 +63,11 @@ class Override:
 
 
 def override(function: Callable[..., Any], replacement: Callable[..., Any] | None) -> Override:
-    """From now on, followed code calls `replacement` wherever it would call `function`.
+    """Make differentiated code call `replacement` wherever it would call `function`.
 
-    No module is patched, so plain calls are as before, and so are those within `replacement`. It
-    holds for all threads. In a `with` statement it lasts for the block, and None takes it away.
+    No module is patched, so plain calls are as before, and so are calls within `replacement`. The
+    override holds for all threads. In a `with` statement it lasts for the block; otherwise it lasts
+    until `override(function, None)`.
     """
     require_callable("override", function)
     if replacement is not None:
@@ -80,10 +84,10 @@ def override(function: Callable[..., Any], replacement: Callable[..., Any] | Non
 
 
 def by_differences(function: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
-    """`function`, as one op whose first derivatives are extrapolated differences.
+    """Wrap `function` as one op whose first derivatives come from extrapolated differences.
 
-    It gets real arrays and numbers, in any containers, and is called 6 to 28 times for each number
-    that depends on an input. A derivative whose estimated error is above 1e-6 raises.
+    The function gets real arrays and numbers, in any containers, and is called 6 to 28 times for
+    each number that depends on an input. A derivative whose estimated error is above 1e-6 raises.
     """
     require_callable("by_differences", function)
     call = functools.partial(_tracer().call_by_differences, function)

@@ -2,7 +2,7 @@
 
 Pickles name this module's path, and the `*_v1` constructors with their parameters, so none of those
 may change: a new format gets a new function. Older pickles also name private modules, which
-`_OLD_PATHS` leads to their places of today.
+`_OLD_PATHS` maps to their current paths.
 """
 
 from __future__ import annotations
@@ -66,7 +66,8 @@ def wrapped_v1(wrapper: str, function: Any, options: dict[str, Any]) -> Any:
 
 
 def moved(module: str, *public_names: str) -> Callable[[str], Any]:
-    """The `__getattr__` of a module that these functions have left. Pickles look for them there."""
+    """Make a `__getattr__` for `module`, through which old pickles find the public functions that
+    have moved out of it."""
     by_name = {path.rpartition(".")[2]: path for path in public_names}
 
     def find(name: str) -> Any:
@@ -78,8 +79,8 @@ def moved(module: str, *public_names: str) -> Callable[[str], Any]:
 
 
 def publish(module: str) -> None:
-    """Make the functions and classes in a public module's `__all__` say that they are from there.
-    Pickles then name them by their public paths, which stay when private modules move."""
+    """Set `__module__` to a public module, for the functions and classes in its `__all__`. Pickles
+    then name them by their public paths, which stay when private modules move."""
     members = vars(sys.modules[module])
     public = {name: members[name] for name in members["__all__"] if name in members}
     for name, value in public.items():

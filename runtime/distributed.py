@@ -18,13 +18,14 @@ from ._transforms import derivatives
 
 __all__ = ["value_and_grad"]
 
-_MAX_FRUITLESS_ROUNDS = 10  # in a row, each of which lost a worker and finished no shard
+_MAX_FRUITLESS_ROUNDS = 10  # consecutive rounds that lose a worker and finish no shard
 _WAIT_FOR_A_WORKER = 60  # seconds
 _FIRST_PATIENCE = 0.5  # seconds until we ask whether a task's worker is still there
 
 
 class _Term:
-    """A shard with the function, so that both travel once. Dask does not look inside objects."""
+    """A shard together with the function, so that both are sent to a worker once. It is an object
+    because Dask does not look inside objects, as it does inside containers."""
 
     def __init__(self, function: Callable[..., Any], shard: Any) -> None:
         self.function = function
@@ -78,7 +79,8 @@ class _ShardedLoss:
         return places
 
     def _submit(self, task: Task, indices: list[int]) -> dict[int, tuple[Any, list[str]]]:
-        """A future and its workers for each shard, or nothing if a worker went meanwhile."""
+        """Submit `task` for these shards. Returns each one's future and workers, or an empty dict
+        if a worker was lost meanwhile."""
         workers, submit = self._workers(), self._client.submit
         try:
             places = self._place(workers)
@@ -104,7 +106,7 @@ class _ShardedLoss:
             except self._losses:
                 return None
             except TimeoutError:
-                if future.status == "error":  # the function's own
+                if future.status == "error":  # the function itself raised TimeoutError
                     raise
             if set(place).isdisjoint(self._client.nthreads()):
                 return None
@@ -135,8 +137,9 @@ class _ShardedLoss:
 def value_and_grad(
     function: Callable[..., Any], shards: Iterable[Any], client: Any
 ) -> Callable[[Any], tuple[Var, Any]]:
-    """A function of `params` that gives the sum of `function(params, shard)` and its gradient.
+    """Make a function of `params` that sums a loss and its gradient over shards on a Dask cluster.
 
+    The loss of a shard is `function(params, shard)`, and `client` is a `dask.distributed.Client`.
     Shards are sent at the first call, and again only if their worker is lost. They are added up in
     the order given, so the result does not depend on the cluster. The results have no history.
     """

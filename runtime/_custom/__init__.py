@@ -1,1 +1,1 @@
-"""Ops that users define: `numpy_code`, and what is built on it or beside it."""
+"""Ops that users define: `numpy_code`, `primitive` and `Function`."""

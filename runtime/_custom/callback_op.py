@@ -38,7 +38,7 @@ _built_in_rules: dict[str | None, int] = {}
 
 
 def _rule_for(label: str | None, is_built_in: bool) -> int:
-    """The rule that shows the op under its name in `dump_all_graphs`."""
+    """The address of the engine's rule for a label, which names the op in `dump_all_graphs`."""
     rules = _built_in_rules if is_built_in else _users_rules
     if label not in rules and (is_built_in or len(rules) < _MAX_NAMED_RULES):
         name = f"linalg.{label}" if is_built_in else f"numpy_code({label})"
@@ -62,8 +62,8 @@ def _forward_in(task: _Task) -> Callback:
 
 
 class CallbackOp(CallingOp):
-    """One `numpy_code` node. The engine holds its forward callback apart, as the node's task, to
-    drop it once it has run."""
+    """One `numpy_code` node. The engine holds the forward callback separately, as the node's
+    *task*, so that it can drop the callback once it has run."""
 
     # native/python/plain_ops.c fills these slots itself, and leaves the other fields as they are.
     __slots__ = (
@@ -71,16 +71,16 @@ class CallbackOp(CallingOp):
         *("forward_name", "is_built_in", "label", "offset", "saved", "vjp_callback"),
     )
     saved: dict[Any, Any]  # when looping over a batch, one dict per example
-    code: CodeType  # with `offset`, where it was built
+    code: CodeType  # with `offset`, the user's code that built the op
     offset: int
     contiguous: bool
     jvp_callback: Callback | None = None
     batched = False
-    batched_from: object = None  # the identities of the op and the vmap that it was made from
+    batched_from: object = None  # for a batched copy, the identities of its source op and vmap
 
     @property
     def has_pole(self) -> bool:
-        """The rules of these divide by the gaps between values."""
+        """Whether the op's rule divides by the gaps between eigenvalues or singular values."""
         return self.is_built_in and self.label in ("eig", "eigenpairs", "eigh", "svd")
 
     def __init__(self) -> None:
@@ -230,7 +230,8 @@ class CallbackOp(CallingOp):
         return self._transposed(self._pull, restricted, step.outputs, tangents)
 
     def is_linear(self, step: Step) -> bool:
-        """Whether it can be transposed. An op that a rule passes `dout` to is taken for linear."""
+        """Whether the op can be transposed. An op that a rule passes `dout` to is assumed to be
+        linear."""
         return self._has_reverse_rule()
 
     def prefers_reverse(self) -> bool:

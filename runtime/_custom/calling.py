@@ -29,12 +29,12 @@ class CallingOp(Op):
 
         @property
         def contiguous(self) -> bool:
-            """Whether its callbacks get C-contiguous, aligned arrays."""
+            """Whether the op's callbacks get C-contiguous, aligned arrays."""
             return True
 
     @property
     def origin(self) -> str:
-        """Where the user built it."""
+        """The place where the user built the op, as a phrase for error messages."""
         raise NotImplementedError
 
     def invoke(self, callback: Callback, data: dict[str, Any], outputs: list[Any]) -> None:
@@ -71,7 +71,8 @@ class CallingOp(Op):
 
 
 def as_called(function: Any) -> Any:
-    """The form in which a callback calls a user's function: followed, if it is being recorded."""
+    """A user's function, ready to call: as followed code while a callback is being recorded, and
+    otherwise unchanged."""
     if not is_following():
         return function
     if type(function) is glue.Watched:
@@ -106,7 +107,7 @@ def wrong_gradient_shape(rule: str, argument: str, got: Dims, needed: Dims) -> V
 
 
 def is_built_in(callback: Any) -> bool:
-    """Whether this is one of linalg's callbacks, which are pure and known to be right."""
+    """Whether `callback` is one of linalg's, which are pure and need no checks."""
     return hasattr(callback, "_native_kernel")
 
 
@@ -126,7 +127,7 @@ def native_kernel_of(callback: Any, *presence: Sequence[bool]) -> bytes | None:
 
 
 def example_of(arrays: Sequence[Array], index: tuple[int | slice, ...]) -> list[Array]:
-    """Views of one example of a batch. An axis of size 1 is shared by all."""
+    """Views of one example in batched arrays. All examples share a batch axis of size 1."""
     if not any(1 in array.shape[: len(index)] for array in arrays):
         return [array[(*index, ...)] for array in arrays]
     views = []

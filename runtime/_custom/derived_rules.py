@@ -50,7 +50,7 @@ class DerivedRuleOp(CallbackOp):
 
 
 class AutoOp(DerivedRuleOp):
-    """`backward="auto"`: the forward callback is recorded."""
+    """The op for `backward="auto"`, whose rules come from recording the forward callback."""
 
     def _rules(self, step: Step) -> Linearised:
         return self._recorded(step.inputs, step.outputs, step.active, len(self.batch_dims))
@@ -65,13 +65,15 @@ class AutoOp(DerivedRuleOp):
 
 
 class NumericOp(DerivedRuleOp):
-    """`backward="numeric"`: each derivative is another such op, of one more order."""
+    """The op for `backward="numeric"`, whose rules take differences of the forward callback. Each
+    derivative is another `NumericOp`, of the next order."""
 
     differences = Differences
     order = 0
 
     def _relative_step(self, arrays: Sequence[Array]) -> float:
-        """The step: the cube root of the noise, which each order raises to the power 2/3."""
+        """The relative step for differences: the cube root of the function's relative noise. Each
+        order of differencing raises that noise to the power 2/3."""
         return float(rounding(arrays) ** ((2 / 3) ** self.order / 3))
 
     def _by_input(self, index: int, inputs: list[Array], like: Sequence[Array]) -> Differences:
@@ -131,10 +133,11 @@ class NumericOp(DerivedRuleOp):
 
 
 class MultilinearOp(NumericOp):
-    """`def_linear` without a reverse rule. The forward is recorded and transposed. If it cannot be
-    recorded, only its matrix can tell its transpose, and each column of that costs one call.
+    """The op for `def_linear` without a reverse rule. The forward callback is recorded and
+    transposed. If it cannot be recorded, the transpose comes from its matrix, at one call for each
+    column.
 
-    Its derivatives are affine in each input, so they are ops of this kind again.
+    The op's derivatives are affine in each input, so they are ops of this kind again.
     """
 
     differences = AffineDifferences
@@ -145,7 +148,7 @@ class MultilinearOp(NumericOp):
     def _gradients(
         self, inputs: list[Array], active: Sequence[int], cotangents: list[Array]
     ) -> list[Array]:
-        # It is recorded at each run, so that a compiled gradient sees what the forward sees.
+        # The forward is recorded at each run, so that a compiled gradient sees its current state.
         if self.order == 0:
             with contextlib.suppress(Exception):  # compiled code may raise anything at a Var
                 return self._by_transposing(inputs, active, cotangents)

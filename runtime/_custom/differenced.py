@@ -1,8 +1,8 @@
 """The op for a function of a real vector whose derivative is taken by differences.
 
-The Jacobian is found with the value, and so is an estimate of its error. That may be large for a
-result that nothing uses, such as a solver's last residual. So it is judged only when a derivative
-arrives.
+The Jacobian and an estimate of its error are computed with the value. The error may be large for a
+result that nothing uses, such as a solver's last residual, so it is checked only when a tangent or
+a cotangent arrives.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ _FLOOR = 1e-10
 
 
 class _Verdict(Lookup):
-    """Gives 1, or raises if the error is too large. It takes the primal too, so that a second
-    derivative meets it and raises."""
+    """An op that gives 1, or raises if the differences' error is too large. The primal is one of
+    its inputs, so that a second derivative reaches this op and raises."""
 
     def __init__(self, label: str, site: str, depth: int = 0) -> None:
         super().__init__("check of differences", self._judge, depth=depth)
@@ -58,7 +58,8 @@ class _Verdict(Lookup):
 
 
 class _Rule(CustomRule):
-    """It keeps the slopes and their errors, with a row for each input."""
+    """The rule of a differenced function. It keeps the slopes and their errors, with a row for each
+    input, and the scale of each input."""
 
     label = "by differences"
 
@@ -85,7 +86,7 @@ class _Rule(CustomRule):
         def times(row: Var, matrix: Var) -> Var:
             return (row * matrix).sum(0) if self.is_elementwise else row @ matrix
 
-        # Forward mode cannot tell which results will be used, so the others become NaN.
+        # Forward mode cannot tell which results will be used, so inaccurate ones become NaN.
         floor = abs(y) * (abs(v) / wide).max() * (_FLOOR / _MOST_ERROR)
         sizes, error = times(abs(v), abs(slopes)) + floor, times(abs(v), errors)
         is_unsure = error > _MOST_ERROR * sizes
@@ -99,7 +100,8 @@ def _sizes(x: Array) -> Array:
 
 
 def _slopes(function: Callable[[Array], Array], eps: Array, x: Array) -> Array:
-    """With their errors. For an elementwise function, `x` has a row for each operand."""
+    """The slopes of `function` at `x`, stacked with their estimated errors. For an elementwise
+    function, `x` has a row for each operand."""
     centre, found = function(x), []
     for index, wide in enumerate(_sizes(x)):
 
@@ -108,7 +110,7 @@ def _slopes(function: Callable[[Array], Array], eps: Array, x: Array) -> Array:
             point[index] += shift
             try:
                 return function(point)
-            except Exception:  # it has left its domain
+            except Exception:  # the point is outside the function's domain
                 return np.full(centre.shape, np.nan)
 
         # NaN stands for a missing value, and has no slope.
@@ -117,8 +119,8 @@ def _slopes(function: Callable[[Array], Array], eps: Array, x: Array) -> Array:
 
 
 def differenced(name: str, function: Callable[[Array], Array], x: Var, eps: Array) -> Var:
-    """`function(x)`, a float64 vector that is rounded by `eps`. If `x` is a matrix, each element of
-    that vector depends on its own column alone."""
+    """Build `function(x)`, a float64 vector whose elements have the relative rounding errors `eps`.
+    If `x` is a matrix, each element of the result depends on its own column alone."""
     constant = x.detach()
     y = Lookup("compiled code", function)([constant], eps.shape, _DOUBLE)
     find = Lookup("differences", lambda point: _slopes(function, eps, point))

@@ -31,14 +31,16 @@ _PLAIN_STATE = (int, str, bytes, slice, type, np.dtype, np.integer, np.bool_)
 
 
 class Function:
-    """Subclass this with `execute(self, *args)` and `grad(self, *douts)`, then call an instance or
-    `apply`. `grad` gets one cotangent per result and returns one gradient per argument; None
-    stands for zero, and for whatever is not a Var. Each call runs on a shallow copy of the
-    instance, so what `execute` keeps on `self` belongs to that call.
+    """The base class for a computation on Vars that has its own gradient rule.
+
+    Define `execute(self, *args)` and `grad(self, *douts)` in a subclass, then call an instance or
+    `apply`. `grad` gets one cotangent per result and returns one gradient per argument. None stands
+    for zero, and for any argument or result that is not a Var. Each call runs on a shallow copy of
+    the instance, so what `execute` keeps on `self` belongs to that call.
     """
 
     def execute(self, *args: Any, **kwargs: Any) -> Any:
-        """Compute the results."""
+        """Compute the results from the arguments. Keep on `self` whatever `grad` needs."""
         raise NotImplementedError(f"{type(self).__name__}: define execute(self, *args)")
 
     def grad(self, *douts: Any) -> Any:
@@ -49,7 +51,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        """Call a new instance."""
+        """Create an instance and call it with these arguments."""
         return cls()(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,7 +81,7 @@ class _Call(CustomRule):
         passed_otherwise = [identity(var) for var in tree.leaves_of_type(other_leaves, Var)]
         fresh = [twin(arg) if isinstance(arg, Var) else arg for arg in args]
         passed = {int(var._handle) for var in tree.leaves_of_type((fresh, other_leaves), Var)}
-        glue.export_all()  # since a capture must be older than `start`
+        glue.export_all()  # puts taped Vars in the graph: a capture must be older than `start`
         start, allowed = lib.hg_next_serial(), reads.AllowedReads()
         with in_custom_op(allowed):
             returned = self.instance.execute(*fresh, **kwargs)

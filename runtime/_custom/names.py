@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 from .._graph.engine import glue
 from .._graph.sites import CODE_AS_WRITTEN
 
-# The variables of their functions are their own affair.
+# Packages whose functions are not searched for outside variables.
 _LIBRARIES = sys.stdlib_module_names | {
     *("hatchgrad", "jax", "matplotlib", "numpy", "pandas", "scipy", "torch"),
     *("_pytest", "pytest"),
 }
-# Uses that do not take a value's numbers: `x.shape`, `len(x)`, `log.append(...)`.
-_BLIND_ATTRIBUTES = {
+# Uses that do not read an array's values: `x.shape`, `len(x)`, `log.append(...)`.
+_NON_READING_ATTRIBUTES = {
     *("detach", "dtype", "ndim", "numel", "shape", "size"),
     *("add", "append", "clear", "extend", "insert", "update"),
 }
-_BLIND_FUNCTIONS = {
+_NON_READING_FUNCTIONS = {
     *("empty_like", "isinstance", "len", "ndim", "ones_like", "shape", "size", "type"),
     "zeros_like",
 }
@@ -34,8 +34,9 @@ _LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 class Root(NamedTuple):
-    """A variable that a function names. Its place is None for a global, a closure cell's index, or
-    `~position` for a parameter, which counts if a default, a partial or a method binds it."""
+    """A variable that a function names. `place` is None for a global, the cell's index for a
+    closure variable, or `~position` for a parameter. A parameter counts only if a default, a
+    partial or a method binds it."""
 
     place: int | None
     name: str
@@ -73,7 +74,7 @@ def _steps(rest: list[dis.Instruction], at: int) -> tuple[Any, ...] | None:
         if this.opname == "STORE_ATTR" or (has_key and following.opname == "STORE_SUBSCR"):
             return None
         if this.opname in _LOADS_OF_ATTRIBUTES:
-            if this.argval in _BLIND_ATTRIBUTES:
+            if this.argval in _NON_READING_ATTRIBUTES:
                 return None
             steps.append(this.argval)
             at += 1
@@ -105,8 +106,8 @@ def _mentions(code: CodeType) -> Iterator[_Mention]:
             if "LOAD_FAST" in opname and name in (*code.co_cellvars, *code.co_freevars):
                 continue  # it is the cell, for an inner function
             before = listing[at - 1].argval
-            is_blind = isinstance(before, str) and before in _BLIND_FUNCTIONS
-            steps = None if is_blind else _steps(listing, at + 1)
+            reads_nothing = isinstance(before, str) and before in _NON_READING_FUNCTIONS
+            steps = None if reads_nothing else _steps(listing, at + 1)
             yield _Mention(name, opname == "LOAD_GLOBAL", False, steps)
         elif isinstance(inner := instruction.argval, CodeType):
             yield from (m for m in _mentions(inner) if m.is_global or m.name in inner.co_freevars)
@@ -135,8 +136,9 @@ def _names_in(function: FunctionType) -> Names:
     return known[key]
 
 
-def takes_numbers(function: Any, name: str) -> bool:
-    """False if all that a plain function does with this variable is to ask for its type or size."""
+def reads_values(function: Any, name: str) -> bool:
+    """Whether a function may read the values in its variable `name`. False if it only asks for
+    their type or size."""
     names = _known.get(id(getattr(function, "__code__", None)))
     uses = [use for use in names.uses if use.root.name == name] if names else []
     return not uses or any(use.steps is not None for use in uses)

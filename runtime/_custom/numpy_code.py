@@ -114,13 +114,16 @@ def numpy_code(
     contiguous: bool = True,
     name: str | None = None,
 ) -> Var | list[Var]:
-    """An op that NumPy code computes. Each callback is called as `callback(np, data)`, and writes
-    its results into `data["outputs"]`.
+    """Build a differentiable op from callbacks that work on NumPy arrays.
+
+    Each callback is called as `callback(np, data)`. It reads its arrays from the dict `data`, and
+    writes its results into `data["outputs"]`.
 
     Args:
-        shape, dtype: those of the output; or a list of each, and the result is then a list.
+        shape: the output's shape, or a list with one for each output.
+        dtype: the output's dtype, or a list with one for each output. The result is then a list.
         inputs: a list of Vars or arrays.
-        forward: gets `inputs`, and `saved`, a dict to keep anything in.
+        forward: computes the outputs from `inputs`. It may keep anything in the dict `saved`.
         backward: one callback per input, or None for a zero gradient. Each also gets `f_outputs`,
             `dout` and `out_index`. "auto" records `forward`; "numeric" takes differences of it.
         vjp: instead of `backward`, one callback for all inputs. It gets `douts`.

@@ -30,14 +30,15 @@ from .._graph.spec import Array
 from .._graph.var import Var, identity
 from .._program.barrier import barrier
 from .calling import Callback, CallingOp
-from .names import takes_numbers
+from .names import reads_values
 
 # By id: the arrays that were within the reach of a callback that wrote into one of them.
 _written: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class Adapter:
-    """A callback of ours around functions that the user gave, which are watched already."""
+    """A callback of the library's that calls functions of the user's, which `glue.watch` has
+    wrapped already."""
 
     def __init__(self, callback: Callback, users_functions: Iterable[Any]) -> None:
         self.callback = callback
@@ -75,7 +76,7 @@ def _on_rebound(callback: glue.Watched) -> None:
         new = contents_of(owner) if isinstance(owner, CellType) else owner.get(name, MISSING)
         if _acts_alike(old, new):
             continue
-        if takes_numbers(callback.__wrapped__, name) or not _have_one_type(old, new):
+        if reads_values(callback.__wrapped__, name) or not _have_one_type(old, new):
             raise RuntimeError(
                 f"`{name}` was rebound after this op was built, and a callback that names it runs "
                 "only now; bind its value when the op is built, by a default argument "
@@ -95,7 +96,8 @@ def _lost_gradient(name: str, origin: str, _: int) -> Exception:
 
 
 def guard_closures(op: CallingOp, callbacks: Iterable[Any], outputs: list[Var]) -> list[Var]:
-    """`outputs`, which now raise if they are differentiated by a Var that the callbacks reach."""
+    """Wrap `outputs` so that differentiating them raises, if it is with respect to a Var that a
+    callback reads from outside its `data`."""
     values = (value for callback in _watched(callbacks) for value in callback.values or ())
     found = (x._as_var() if isinstance(x, HoldsVar) else dispatch.var_in(x) for x in values)
     captured = [identity(x) for x in found if x is not None and x._handle.spec.is_inexact]
@@ -135,9 +137,11 @@ def compute_forward_first(rule: Any, primals: Sequence[Var]) -> None:
 def guard_recording(
     op: CallingOp, rule: Any, primals: Sequence[Var], results: list[Var]
 ) -> list[Var]:
-    """Make a recorded rule's `results` raise if they are differentiated and that would be wrong. A
-    recording takes outside values for constants. If they came from the forward callback, its
-    `results` hold only for these very `primals`, and have no derivative by them."""
+    """Make a recorded rule's `results` raise if they are differentiated and that would be wrong.
+
+    A recording treats outside values as constants. If the forward callback stored those values, the
+    `results` hold only at these `primals`, and cannot be differentiated with respect to them.
+    """
     if not any(map(_reads_changed_values, _watched([rule]))):
         return results
     make_error = functools.partial(_unknown_dependence, op.name, op.origin)

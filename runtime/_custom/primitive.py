@@ -100,7 +100,8 @@ def _as_output(result: Any) -> Array | Var:
 
 
 class _Application:
-    """One call of a primitive. It holds the arguments that are not arrays, and no Var."""
+    """One call of a primitive. It holds no Var: each array among the arguments is replaced by
+    `_HOLE`, and filled in again from the op's inputs when a callback runs."""
 
     def __init__(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.primitive = primitive
@@ -111,13 +112,13 @@ class _Application:
         self.pending_inputs: list[Var] = []
         self.positions: list[int | None] = []  # of each input that is a positional argument
         self.args = [
-            self._hollowed(arg, i if _is_input(arg) else None) for i, arg in enumerate(args)
+            self._without_arrays(arg, i if _is_input(arg) else None) for i, arg in enumerate(args)
         ]
-        self.kwargs = {key: self._hollowed(value, None) for key, value in kwargs.items()}
+        self.kwargs = {key: self._without_arrays(value, None) for key, value in kwargs.items()}
         self.known_result: list[Any] = []
         self.container: Any = None  # the result's structure, with 0 for each array
 
-    def _hollowed(self, argument: Any, position: int | None) -> Any:
+    def _without_arrays(self, argument: Any, position: int | None) -> Any:
         def take(leaf: Any) -> Any:
             if not _is_input(leaf):
                 return leaf
@@ -128,7 +129,7 @@ class _Application:
         holds_input = any(map(_is_input, tree.leaves(argument, _holds_no_var)))
         return tree.map_leaves(take, argument, _holds_no_var) if holds_input else argument
 
-    def _filled(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def _with_arrays(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         supply = iter(inputs)
 
         def fill(argument: Any) -> Any:
@@ -139,7 +140,7 @@ class _Application:
         return list(map(fill, self.args)), {key: fill(value) for key, value in self.kwargs.items()}
 
     def _compute(self, inputs: Sequence[Any]) -> Any:
-        args, kwargs = self._filled(inputs)
+        args, kwargs = self._with_arrays(inputs)
         result = as_called(self.function)(*args, **kwargs)
         # A tuple holds several outputs; a list is one array, as it is to NumPy.
         if isinstance(result, (tuple, dict)):
@@ -148,7 +149,7 @@ class _Application:
 
     def _output_types(self, inputs: list[Var]) -> list[tuple[Any, Any]]:
         if self.primitive._output is not None:
-            args, kwargs = self._filled(inputs)
+            args, kwargs = self._with_arrays(inputs)
             declared = self.primitive._output(*args, **kwargs)
             self.container = (0,) * len(declared) if isinstance(declared, list) else 0
             return declared if isinstance(declared, list) else [declared]
@@ -217,7 +218,7 @@ class _Application:
         return wrong_gradient_shape(f"{self.name}: its defvjp rule", argument, got, needed)
 
     def vjp(self, numpy: Any, data: dict[str, Any]) -> None:
-        args, kwargs = self._filled(data["inputs"])
+        args, kwargs = self._with_arrays(data["inputs"])
         answer = tree.refill(self.container, data["f_outputs"])
         douts = (
             numpy.zeros_like(y) if g is None else g
@@ -232,7 +233,7 @@ class _Application:
                 data["outputs"][index] = numpy.real(gradient) if out.dtype.kind == "f" else gradient
 
     def jvp(self, numpy: Any, data: dict[str, Any]) -> None:
-        args, kwargs = self._filled(data["inputs"])
+        args, kwargs = self._with_arrays(data["inputs"])
         answer = tree.refill(self.container, data["f_outputs"])
         for index, tangent in enumerate(data["tangents"]):
             rule = None if tangent is None else self._forward_rule(index)
@@ -240,7 +241,7 @@ class _Application:
                 continue
             if rule == _SAME:
                 moved = [tangent if i == index else x for i, x in enumerate(data["inputs"])]
-                moved_args, _ = self._filled(moved)
+                moved_args, _ = self._with_arrays(moved)
                 term = self.primitive(*moved_args, **kwargs)
             else:
                 term = as_called(rule)(tangent, answer, *args, **kwargs)
@@ -275,6 +276,7 @@ def primitive(
     """Make a function of arrays one op. Use it as a decorator, then give it rules with `defvjp`.
 
     Args:
+        function: takes NumPy arrays, and returns an array, or a tuple or dict of arrays.
         output: takes the function's arguments and returns the result's `(shape, dtype)`, or a
             list of those. Without it the function runs at once, and sizes may depend on values.
         batched: whether the function and its rules take extra leading axes.
@@ -325,17 +327,27 @@ def _as_primitive(op: str, function: Any) -> Primitive:
 def defvjp(
     function: Primitive | np.ufunc, *makers: Rule | None, argnums: Iterable[int] | None = None
 ) -> None:
-    """Give a primitive or a ufunc reverse rules: `lambda ans, *args: lambda g: gradient`."""
+    """Give reverse-mode rules to a primitive, or to a ufunc that has no rule yet.
+
+    Pass one rule per positional argument, or one for each position in `argnums`. A rule has the
+    form `lambda ans, *args: lambda g: gradient`, where `ans` is the result and `g` its cotangent.
+    None stands for a zero gradient.
+    """
     _as_primitive("defvjp", function).defvjp(*makers, argnums=argnums)
 
 
 def defjvp(
     function: Primitive | np.ufunc, *rules: Rule | str | None, argnums: Iterable[int] | None = None
 ) -> None:
-    """Give a primitive or a ufunc forward rules: `lambda g, ans, *args: tangent`, or "same"."""
+    """Give forward-mode rules to a primitive, or to a ufunc that has no rule yet.
+
+    Pass one rule per positional argument, or one for each position in `argnums`. A rule has the
+    form `lambda g, ans, *args: tangent`, where `g` is the argument's tangent and `ans` the result.
+    "same" says that the function is linear in that argument, and None that the tangent is zero.
+    """
     _as_primitive("defjvp", function).defjvp(*rules, argnums=argnums)
 
 
 def def_linear(function: Primitive | np.ufunc) -> None:
-    """Declare a primitive linear in each argument."""
+    """Declare that a primitive is linear in each argument, so that it needs no other rules."""
     _as_primitive("def_linear", function).def_linear()

@@ -28,7 +28,8 @@ UNRECORDABLE = (
 
 
 class NothingSaved:
-    """Replaces `data["saved"]` while recording, and raises: its values would become constants."""
+    """Stands in for `data["saved"]` while a callback is recorded. Any use raises, since saved
+    values would become constants of the recording."""
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise LeftGraphError('it reads data["saved"]')
@@ -41,8 +42,11 @@ def transposing() -> AbstractContextManager[None]:
 
 
 def _tainted(var: Var, is_tainted: bool) -> Var:
-    """A new array. All that is computed from a tainted one is tainted, and may not be branched on:
-    a rule is linear in `dout`, even if it has a special case for zero."""
+    """A new Var with the value of `var`, marked as tainted or not.
+
+    Whatever is computed from a tainted Var is tainted, and a branch on it raises. `dout` is tainted
+    because a rule is linear in it, even if the rule has a special case for zero.
+    """
     fresh = as_array(identity(var))
     lib.hg_set_flag(fresh._handle, lib.HG_TAINTED, is_tainted)
     return fresh
@@ -81,11 +85,11 @@ def record(
     batch_axes: Sequence[bool],
     blank: float,
 ) -> list[Var]:
-    """What `call(inputs, outputs)` writes into arrays that are typed like `outputs`.
+    """Record `call(inputs, outputs)`, and return what it writes, as Vars typed like `outputs`.
 
-    Inputs after the first `n_primals` are derivatives. All have leading batch axes that `call`
-    knows nothing of; `batch_axes` says along which of them the primals vary. Floating outputs
-    start as `blank`.
+    Inputs after the first `n_primals` are derivatives. All inputs have leading batch axes that
+    `call` does not see; `batch_axes` says along which of those the primals vary. Floating outputs
+    start filled with `blank`.
     """
     n_batch_axes = len(batch_axes)
 

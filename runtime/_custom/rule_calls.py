@@ -1,6 +1,7 @@
 """The nodes that run a `numpy_code` op's derivative callbacks.
 
-On real arrays they call back once. When one is differentiated in turn, its callback is recorded.
+Such a node calls its callback on real arrays. When the node is itself differentiated, the callback
+is recorded.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class RuleCall(CallingOp):
 
     __slots__ = ("__dict__", "forward")  # native/python/plain_rules.c fills the slots itself
     forward: CallbackOp
-    extra_axes: tuple[bool, ...] = ()  # per vmap since it was built: whether it batched the forward
+    extra_axes: tuple[bool, ...] = ()  # for each later vmap, whether it batched the forward too
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -114,7 +115,7 @@ class RuleCall(CallingOp):
         return None
 
     def record(self, inputs: Sequence[Var], like: Sequence[Var]) -> list[Var]:
-        """The same results as `build`, but made of built-in ops."""
+        """Give the results of `build` as a graph of built-in ops, by recording the callback."""
 
         def call(arrays: list[Any], outputs: list[Any]) -> None:
             self.call_back(arrays, outputs, NothingSaved())
@@ -185,7 +186,8 @@ class BackwardCall(RuleCall):
 
 
 class JointCall(RuleCall):
-    """A `vjp` or a `jvp` callback: all derivatives at once, with None for those left out."""
+    """A call of the `vjp` or `jvp` callback, which computes all derivatives at once. `given` marks
+    the derivatives that it gets, and `wanted` those that it writes; the others are None."""
 
     __slots__ = ("given", "wanted")
     is_vjp = True

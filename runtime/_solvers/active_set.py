@@ -1,7 +1,8 @@
-"""Finds the active rows near a solver's result, by solving the problem's quadratic model there.
+"""Finds the bounds and constraints that are active near a solver's result.
 
-No threshold on the distance to a limit could do that, since interior-point methods stop well inside
-an active limit. Near a regular solution the model has the true active set (Robinson, 1974).
+It solves the problem's quadratic model there. A threshold on the distance to a limit would not do,
+since interior-point methods stop well inside an active limit. Near a regular solution the model has
+the true active set (Robinson, 1974). `kkt_system.py` defines *rows* and *limits*.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class Model:
         return total
 
     def gaps(self, side: Array) -> Array:
-        """From each active row to its limit, and zero for the others."""
+        """The distance from each active row to its limit, and zero for the other rows."""
         return np.where(side == 0, 0.0, np.where(side > 0, self.upper, self.lower) - self.rows)
 
     def system(self, side: Array) -> KKTSystem:
@@ -61,7 +62,7 @@ class Model:
 
 class Spread(NamedTuple):
     """How far rows and multipliers move if each term of the KKT conditions changes by its own size.
-    Errors are judged against this, which has the right units for each."""
+    Errors are measured against these sizes, which have the right units for each entry."""
 
     rows: Array
     multipliers: Array
@@ -96,8 +97,8 @@ def _spread(model: Model, system: KKTSystem, sizes: Step, multipliers: Array) ->
 
 
 class _ActiveSetMethod:
-    """The primal active-set method. It changes many rows at once until a set comes up again, and
-    from then on one at a time."""
+    """The primal active-set method. It adds and drops many rows at once until an active set
+    repeats, and from then on one row at a time."""
 
     def __init__(self, model: Model, side: Array, multipliers: Array, reach: float) -> None:
         self.model, self.reach = model, reach
@@ -106,8 +107,9 @@ class _ActiveSetMethod:
         self.is_careful = False
 
     def _advance(self, direction: Array, most: float, noise: Array) -> bool:
-        """Go up to `most` times along a direction. True if a limit was in the way, and is now
-        active. So are others that come within the solver's accuracy."""
+        """Step along `direction`, by at most `most` times its length, if a limit is in the way.
+        Returns whether one was. That limit becomes active, with others within the solver's
+        accuracy."""
         model = self.model
         change, rows = model.change_of_rows(direction), model.rows + model.change_of_rows(self.dx)
         room = np.where(change > 0, model.upper - rows, rows - model.lower)
@@ -139,7 +141,7 @@ class _ActiveSetMethod:
         return bool(falling.size)
 
     def iterate(self, floor: Array, known: Spread | None) -> Solution | None:
-        """Solve with the current set. None if the set has had to change."""
+        """Solve the model with the current active set. Returns None if the set had to change."""
         model, system = self.model, self.model.system(self.side)
         a = -model.lagrangian_gradient(self.multipliers) - model.hessian.times(self.dx)
         b = np.where(system.active, model.gaps(self.side) - model.change_of_rows(self.dx), 0.0)
@@ -193,8 +195,8 @@ def touching(model: Model, tolerance: Array) -> Array:
 
 
 def first_guess(model: Model, reach: float) -> tuple[Array, Array]:
-    """The sides and multipliers of a step of steepest descent that is as long as `reach`. Newton's
-    would need the multipliers, and goes uphill if the objective curves down toward a limit."""
+    """Guess the sides and multipliers from a step of steepest descent of length `reach`. A Newton
+    step would need the multipliers, and goes uphill if the objective curves down toward a limit."""
     n, side = len(model.x), touching(model, model.rounding * np.abs(model.rows))
     multipliers = np.zeros_like(side)
     if len(side) == n:
@@ -210,8 +212,8 @@ def first_guess(model: Model, reach: float) -> tuple[Array, Array]:
 
 
 def held_rows(model: Model, side: Array, is_weak: Array) -> Array:
-    """Of the rows that touch a limit with a zero multiplier, those that have a nonzero one in
-    another set of valid multipliers. No optimum can leave these limits."""
+    """A mask of the weakly active rows that no optimum can leave. Such a row touches its limit with
+    a zero multiplier, but has a nonzero one in another set of valid multipliers."""
     n, is_strong = len(model.x), (side != 0) & ~is_weak
     held = np.zeros_like(is_weak)
     if not (is_weak.any() and side[n:].any()):

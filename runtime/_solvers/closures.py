@@ -1,4 +1,4 @@
-"""A user's callable as a program, apart from the Vars that it captured."""
+"""Records a user's function as a program, whose further inputs are the Vars that it captured."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from .._program.program import Program, Recording
 
 
 def var_like(model: Any, var: Var) -> Var:
-    """A Var of its own that behaves as `model` does: as a Python number, a scalar or an array."""
+    """A new Var with the value of `var` that behaves as `model` does: as a Python number, a NumPy
+    scalar or an array."""
     fresh = identity(var)
     if is_number(model) or type(model) is bool:
         return fresh._as_number()
@@ -44,7 +45,7 @@ class Closure:
         return outputs[:-1] if self.has_guard else outputs
 
     def require_path(self, op: str, inputs: Sequence[Var]) -> None:
-        """Leave it to the enclosing trace to check that these inputs take this path."""
+        """Make the enclosing trace check that these inputs take this path."""
         if self.has_guard:
             assumptions = Assumptions()
             assumptions.sites = dict.fromkeys(self.sites)
@@ -78,7 +79,8 @@ def record_closure(
 
 
 def compile_in_progress() -> Assumptions | None:
-    """The assumptions of the innermost trace, if that can give up and run lazily."""
+    """The assumptions of the innermost trace, if it is one that can fall back to running lazily, as
+    `compile` can. Otherwise None."""
     with reads.following(True):
         assumptions = reads.current_assumptions()
     return assumptions if assumptions is not None and assumptions.can_record_again else None

@@ -39,7 +39,7 @@ class Equation:
         self.accuracy = accuracy
         self.matrix = matrix  # what the user calls the Jacobian of F
         self.site = user_site()
-        # None unless it had to be found out with the user's function, across one of its branches.
+        # Set only if the check for a jump had to call the user's function, across a branch.
         self.is_on_jump: bool | None = None
         self._products: dict[bool, Closure] = {}
 
@@ -71,7 +71,7 @@ class Equation:
         return rows
 
     def prepare_products(self, point: Sequence[Var], transposed: bool) -> None:
-        """Record what `on_arrays` will need, which a callback should not do."""
+        """Record the Jacobian product for `on_arrays` now, since a callback should not record."""
 
         def with_residual(point: list[Var], vector: Var) -> list[Var]:
             return [self.residual(point), self.product(point, vector, transposed)]

@@ -25,7 +25,7 @@ from .verification import verified
 
 
 class Implicit(CustomRule):
-    """The rule of a result that makes `residual` zero."""
+    """The derivative rule of a solution, which is defined by `residual` being zero."""
 
     def __init__(self, equation: Equation) -> None:
         self.name = equation.op
@@ -85,7 +85,8 @@ class Root(Implicit):
 
 
 class _KrylovSolve(Implicit):
-    """`inv(J) @ rhs`, or with the transpose of J. Its arguments are the point, then `rhs`."""
+    """The rule of `inv(J) @ rhs` or `inv(J.T) @ rhs`, for the equation's Jacobian J. Its arguments
+    are the point, then `rhs`."""
 
     label = "krylov_solve"
 

@@ -1,7 +1,8 @@
 """The derivatives of many independent roots or minima, one for each element of an array.
 
-Their Jacobian is diagonal, so all costs are linear in the number of elements. Some may have failed.
-Those are replaced by one that has not, and only a derivative that uses them raises.
+Their Jacobian is diagonal, so all costs are linear in the number of elements. An element whose
+search failed is replaced by one that converged, and only a derivative that uses the failed one
+raises.
 """
 
 from __future__ import annotations
@@ -32,12 +33,13 @@ _ACCURACY = Accuracy(absolute=1e-3, relative=1e-2)
 class Found(NamedTuple):
     x: Var
     value: Var  # of the function there
-    report: Any  # with Vars for its numbers if it is traced
-    sources: list[Var]  # all that it depends on
+    report: Any  # the solver's other results; in a trace, their numbers are Vars
+    sources: list[Var]  # the Vars that the solution depends on
 
 
 class _Equations(Equation):
-    """The closure gives the function's values. For minima, the residual is its slope."""
+    """Independent scalar equations. The closure gives the function's values; the residual is the
+    value for a root, and the slope for a minimum."""
 
     def __init__(self, op: str, closure: Closure, is_minimum: bool) -> None:
         super().__init__(op, closure, _ACCURACY, "second derivative" if is_minimum else "slope")
@@ -82,7 +84,7 @@ class _Equations(Equation):
         data["outputs"][0][...] = 1
 
     def verified(self, point: Sequence[Var], needs_slope: bool) -> Var:
-        """The number 1, as a factor for a derivative. Computing it raises if there is none."""
+        """A factor of 1 for a derivative. Computing it raises if the derivative does not exist."""
         self.prepare_products(point, transposed=True)
         forward, inputs = functools.partial(self._check, needs_slope), [x.detach() for x in point]
         return numpy_code((), point[-1].dtype, inputs, forward, name=f"check of {self.op}")
@@ -93,7 +95,7 @@ def _ones_for(x: Var) -> Var:
 
 
 class _Roots(Implicit):
-    """The rule of x. Its arguments are the captures."""
+    """The derivative rule of the solutions x. Its arguments are the captures."""
 
     label = "elementwise_root"
     equation: _Equations
@@ -131,8 +133,11 @@ class _Minima(CustomRule):
 
 
 class _WhereConverged(CustomRule):
-    """Gives the solver's own result the derivatives of its argument. It keeps where the solver has
-    converged. Elsewhere a cotangent raises, and so does a tangent unless the result is NaN."""
+    """A rule that gives the solver's own result the derivatives of the rule's argument.
+
+    It keeps a mask of the elements that converged. At any other element a nonzero cotangent raises,
+    and so does a tangent unless the result there is NaN.
+    """
 
     label = "elementwise_result"
 

@@ -80,7 +80,7 @@ def _newton_krylov(f: Function, x: Array, scale: float) -> tuple[Array, bool]:
 
 
 def find_root(f: Function, guess: Array, scale: float) -> tuple[Array, bool]:
-    """The solver's last iterate, and whether it has converged to a root."""
+    """Search for a root of `f`. Returns the last iterate, and whether it is a root."""
     if guess.size <= krylov.MOST_DENSE:
         x, converged = _powell(f, guess, scale)
     else:

@@ -15,9 +15,9 @@ from .._graph.spec import Array
 from . import krylov
 from .krylov import max_norm
 
-# Gives None for a point on a path through the function's branches that has not been recorded.
+# The residual at a point, or None if the point takes a path that has not been recorded.
 Residual = Callable[[Array], "Array | None"]
-Solve = Callable[[Array], Array]  # with the Jacobian at the solution
+Solve = Callable[[Array], Array]  # a linear solve with the Jacobian at the solution
 
 _N_STEPS = 6
 

@@ -27,7 +27,7 @@ class KKTOps:
 
     def __init__(self, lagrangian: Lagrangian) -> None:
         self.lagrangian, self.n_state = lagrangian, lagrangian.n_captures + 3
-        self._last: tuple[int, list[Array], Refinement] | None = None  # by thread and state
+        self._last: tuple[int, list[Array], Refinement] | None = None  # thread, state, result
 
     @contextlib.contextmanager
     def refined(self, inputs: Sequence[Array]) -> Iterator[Refinement]:
@@ -61,7 +61,8 @@ class KKTOps:
         return numpy_code(shapes, dtypes, [x.detach() for x in inputs], callback, name=name)
 
     def kkt_point(self, state: Sequence[Var]) -> list[Var]:
-        """The side on which each row is active, and the exact x followed by its multipliers."""
+        """Build an op with two results: the side on which each row is active, and the exact x
+        followed by its multipliers."""
 
         def forward(refinement: Refinement) -> list[Array]:
             if refinement.has_left_path():
@@ -73,8 +74,11 @@ class KKTOps:
         return self._op("KKT point", forward, [(n + m,), (2 * n + m,)], state)
 
     def solve(self, state: Sequence[Var], rhs: Var, may_be_unused: bool) -> Var:
-        """A cotangent that `may_be_unused` asks for no derivative if it is zero, as the tape gives
-        for an x that the loss does not depend on."""
+        """Build an op that solves the KKT system for `rhs`.
+
+        With `may_be_unused`, a zero `rhs` gives zero without any check. The tape sends such a
+        cotangent for an x that the loss does not depend on.
+        """
 
         def forward(refinement: Refinement, rhs: Array) -> list[Array]:
             if may_be_unused and not rhs.any():
@@ -114,8 +118,8 @@ class KKTOps:
     def envelope_holds(
         self, state: Sequence[Var], point: Sequence[Var], active: Any, tangents: Derivatives = ()
     ) -> Var:
-        """The number 1, as a factor. Computing it raises unless all solutions give the same
-        derivative by the active captures, or along their tangents if there are any."""
+        """A factor of 1 for the derivative of the minimum's value. Computing it raises unless all
+        solutions give the same derivative by the active captures, or along `tangents` if given."""
         n_captures = self.lagrangian.n_captures
         active = tuple(map(bool, active[:n_captures]))
         if not any(active):
@@ -127,4 +131,4 @@ class KKTOps:
 
 
 def _is_same(first: Array, second: Array) -> bool:
-    return np.array_equal(first, second) or first.tobytes() == second.tobytes()  # if it has NaN
+    return np.array_equal(first, second) or first.tobytes() == second.tobytes()  # bytes match NaN

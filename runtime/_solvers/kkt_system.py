@@ -29,7 +29,7 @@ from .krylov import MOST_DENSE, max_norm
 Matrix: TypeAlias = Any  # a dense array, or a sparse one in CSR format
 Solve = Callable[[Array], Array]
 
-_MOST_ASSEMBLED = 20_000  # unknowns, for which a Hessian is still formed if MINRES fails
+_MOST_ASSEMBLED = 20_000  # the most unknowns for which the Hessian is formed if MINRES fails
 _N_SCALINGS = 4
 _N_PROJECTIONS = 3
 
@@ -39,7 +39,7 @@ class TooLargeError(np.linalg.LinAlgError):
 
 
 class Hessian(Protocol):
-    is_stored: bool  # at least in large part, so that `block` costs little
+    is_stored: bool  # whether most entries are stored, so that `block` costs little
 
     def times(self, vector: Array) -> Array: ...
 
@@ -68,7 +68,7 @@ class Step(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def probes(size: int) -> Array:
-    """Two vectors in no special direction, whose entries have sizes between 1/2 and 3/2."""
+    """Two fixed pseudo-random vectors, whose entries have sizes between 1/2 and 3/2."""
     rng = np.random.default_rng(0)
     signs: Array = rng.choice([-1.0, 1.0], (2, size))
     return signs * rng.uniform(0.5, 1.5, (2, size))
@@ -100,10 +100,10 @@ def _lu(matrix: Matrix, diagonal: Array) -> Solve:
 
 
 class _Factorised:
-    """The reduced system by LU factors, scaled so that units cannot make it singular.
+    """Solves the reduced system by LU factors, scaled so that units cannot make it singular.
 
-    A singular one is shifted by a small diagonal. A solve then magnifies the null space far more
-    than all else, which separates the two.
+    A singular system is shifted by a small diagonal. A solve then magnifies the null space far more
+    than the rest, which separates the two.
     """
 
     def __init__(self, hessian: Matrix, jacobian: Matrix, eps: float) -> None:
@@ -135,7 +135,8 @@ class _Factorised:
             self._solve = _lu(matrix, self.shift)
 
     def split(self, rhs: Array, rtol: float) -> tuple[Array, Array]:
-        """The solution for the part of `rhs` that has one, and the other part, scaled."""
+        """Split `rhs` into a part in the matrix's range and a remainder. Returns the solution for
+        the first, and the scaled remainder."""
         scaled = consistent = self.scale * rhs
         for _ in range(_N_PROJECTIONS if self.is_singular else 0):
             consistent = consistent - self.shift * self._solve(consistent)
@@ -146,7 +147,7 @@ class _Factorised:
 
 
 class _Iterative:
-    """A large reduced system, by MINRES on products. It serves only one that is regular."""
+    """Solves a large reduced system by MINRES, from products alone. It must be nonsingular."""
 
     is_singular = False
 
@@ -162,7 +163,7 @@ class _Iterative:
             return scale * image
 
         self.operator = LinearOperator((size, size), product, dtype=float)
-        # Beyond this, forming the Hessian is cheaper.
+        # With more products than this, forming the Hessian is cheaper.
         self.most_products = size // 4 if size <= _MOST_ASSEMBLED else _MOST_ASSEMBLED
 
     def split(self, rhs: Array, rtol: float) -> tuple[Array, Array]:
@@ -194,7 +195,7 @@ class KKTSystem:
             self._factorise()
         else:
             self._reduced = _Iterative(self._times_free, self.jacobian[:, self.free])
-            # A singular system has no solution for this, so it ends up factorised.
+            # A singular system has no solution for a random vector, so it ends up factorised.
             self._split(probes(len(self._reduced.scale))[0] / self._reduced.scale, eps**0.4)
 
     @property
@@ -237,15 +238,16 @@ class KKTSystem:
         return Step(x, multipliers)
 
     def solve(self, a: Array, b: Array, is_rough: bool = False) -> Step:
-        """If the system is singular, the part of the right-hand side without a solution is left
-        out. Only an iterative solve gains by being rough."""
+        """Solve the system for the right-hand sides `a` and `b`. If it is singular, the part of
+        them that has no solution is left out. `is_rough` loosens the tolerance of an iterative
+        solve."""
         rtol = self.eps ** (0.2 if is_rough else 0.65)
         return self._extend(self._split(self._reduce(a, b), rtol)[0], a, b)
 
     def rays(self, a: Array, b: Array, noise: Step) -> tuple[Array | None, Array | None]:
-        """What `solve` leaves out, unless it is below the `noise` of a and b: a direction in which
-        the objective falls without curvature, and one in which the multipliers grow because the
-        active rows contradict each other."""
+        """The two directions that `solve` leaves out of a singular system. Along the first, the
+        objective falls without curvature. Along the second, the multipliers grow because the active
+        rows contradict each other. Each is None if it is below the `noise` of `a` and `b`."""
         if not self.is_singular:
             return None, None
         reduced, rest = self._reduced, self._split(self._reduce(a, b), 0.0)[1]
@@ -260,8 +262,8 @@ class KKTSystem:
         return rays[0], rays[1]
 
     def null_vector(self) -> tuple[Step, list[Step]]:
-        """A vector in no special direction of the null space. To compare it with, there are others
-        of about its size that lie outside."""
+        """A generic vector of the null space, and for comparison some vectors of about its size
+        that lie outside the null space."""
         scale = self._reduced.scale
         null = self._split(probes(len(scale))[0] / scale, 0.0)[1]
         others = [self._extend(scale * probe * max_norm(null)) for probe in probes(len(scale))]

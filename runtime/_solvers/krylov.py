@@ -10,7 +10,7 @@ from .._graph.spec import Array
 
 Product = Callable[[Array], Array]
 
-MOST_DENSE = 500  # unknowns, for which the Jacobian is still formed
+MOST_DENSE = 500  # the most unknowns for which the Jacobian is formed as a dense matrix
 _MOST_RESTARTS = 200
 _MOST_REFINEMENTS = 4
 
@@ -20,7 +20,7 @@ def max_norm(vector: Array) -> float:
 
 
 def probe(like: Array) -> Array:
-    """A vector in no special direction, and the same one each time."""
+    """A pseudo-random vector with the shape and dtype of `like`, the same at each call."""
     return np.asarray(np.random.default_rng(0).standard_normal(like.shape), like.dtype)
 
 
@@ -32,7 +32,8 @@ def _diagonal(product: Product, like: Array) -> Array | None:
 
 
 def solve(product: Product, rhs: Array, rtol: float) -> tuple[Array, float]:
-    """The solution, and its residual relative to `rhs`, which may have stayed above `rtol`."""
+    """Solve `product(x) = rhs` by GCROT with iterative refinement. Returns x and its residual
+    relative to `rhs`, which may have stayed above `rtol`."""
     from scipy.sparse.linalg import LinearOperator, gcrotmk
 
     scale = np.abs(rhs).max()

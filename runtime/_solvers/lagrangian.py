@@ -69,7 +69,7 @@ class Lagrangian(Equation):
         return [*or_zeros(linear.pull(cotangents), [x]), *linear.results]
 
     def _excess(self, terms: Terms, side: Var, x: Var) -> Var:
-        """By how much each active row exceeds its limit."""
+        """The amount by which each active row exceeds its limit."""
         rows = concatenate([x, terms.constraints])
         return as_var(rows - np.where(side > 0, terms.upper, np.where(side < 0, terms.lower, 0)))
 
@@ -106,7 +106,8 @@ class Lagrangian(Equation):
         return map_over(product, tuple(vectors), 0)
 
     def prepare(self, captures: Sequence[Var], x: Var) -> None:
-        """Record what the methods on arrays need, which a callback should not do."""
+        """Record the programs that the methods on arrays run, since a callback should not
+        record."""
         if self._values is not None:
             return
         given, at = list(captures), [x, constant(0, (self.m,), self.dtype)]
@@ -203,7 +204,8 @@ class _Products:
         return np.concatenate(parts) if self.n <= MOST_DENSE else sparse.vstack(parts, format="csr")
 
     def columns(self, indices: Array) -> Matrix:
-        """These columns, as rows. Those of a large problem are sparse."""
+        """The matrix's columns at `indices`, as the rows of the result, which is sparse for a large
+        problem."""
         stored: Any = np.asarray if self.n <= MOST_DENSE else sparse.csr_array
         parts, n_entries = [stored(np.zeros((0, self.size)))], 0
         length = 1 if len(indices) < _BLOCK // 8 and 1 in self.blocks else max(self.blocks)

@@ -36,8 +36,8 @@ class Optimum(NamedTuple):
     x: Var
     value: Var
     multipliers: Var  # of the bounds, then of the constraints; zeros unless the solver gave them
-    report: Any  # with Vars for its numbers if it is traced
-    sources: list[Var]  # all that it depends on
+    report: Any  # the solver's other results; in a trace, their numbers are Vars
+    sources: list[Var]  # the Vars that the solution depends on
 
 
 class _KKTPoint(Implicit):
@@ -92,8 +92,8 @@ class _Minimum(CustomRule):
     def _linearise(
         self, given: Given, active: Sequence[int], needs_x: bool
     ) -> tuple[Linearised, Callable[..., Var], Callable[[Derivatives], Var]]:
-        """The Lagrangian and the KKT residual as functions of the arguments, a solve with the KKT
-        matrix, and `envelope_holds` for given tangents."""
+        """Returns three things: the Lagrangian and the KKT residual, linearised in the arguments; a
+        solve with the KKT matrix; and `envelope_holds` as a function of the tangents."""
         ops, lagrangian, n_captures = (
             self.ops,
             self.lagrangian,
@@ -157,9 +157,9 @@ def attach_minimum_rule(
     accuracy: Accuracy,
     pattern: Any = None,
 ) -> Optimum:
-    """Give what `search.run_now` found the derivatives of the minimum that `terms(x)` describes.
+    """Give the result of `search.run_now` the derivatives of the minimum that `terms(x)` describes.
 
-    `pattern` marks a linear programme, and is that of its matrix.
+    `pattern` is given only for a linear programme, and is the sparsity pattern of its matrix.
     """
     op, packing = search.op, Packing(outcome.x)
 

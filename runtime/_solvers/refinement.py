@@ -28,7 +28,7 @@ _ABSOLUTE_GAP, _RELATIVE_GAP = 1e-6, 1e-2
 
 
 class Refinement:
-    """The KKT point near `start`. Making one raises if not even the minimum's value has a
+    """The KKT point near `start`. The constructor raises if not even the minimum's value has a
     derivative. `multipliers` are the solver's, or zeros."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Refinement:
 
     @property
     def side(self) -> Array:
-        """Where both limits are equal, the multiplier's sign says which one holds the row."""
+        """The side on which each row is active. For an equality, the multiplier's sign decides."""
         is_equality = self.model.lower == self.model.upper
         return np.where(is_equality, np.where(self.last.multipliers > 0, 1, -1), self.last.side)
 
@@ -79,8 +79,9 @@ class Refinement:
             raise self._too_far(self.distance)
 
     def _evaluate(self, x: Array) -> tuple[Array, Values]:
-        """The values at x. If the slope on a bound is not that from inside, as with `abs(x)` or
-        `sqrt(x)` at 0, they are taken just inside. Returns that point too."""
+        """Evaluate the problem at x, and return the point used and the values there. The point is
+        moved just inside a bound if the slope on the bound differs from that inside, as with
+        `abs(x)` or `sqrt(x)` at 0."""
         values, (lower, upper) = self.lagrangian.values(self.captures, x), self._bounds
         inward = (x == lower).astype(float) - (x == upper)
         if self.lagrangian.pattern is None and inward.any():
@@ -118,7 +119,8 @@ class Refinement:
         return found
 
     def _iterate(self, multipliers: Array) -> Solution:
-        """Newton's method. The model ends at the solution, and the result is the step not taken."""
+        """Run Newton's method, which leaves `self.model` at the solution. Returns the next step,
+        which is not taken."""
         n, (lower, upper) = len(self.start), self._bounds
         x = np.clip(self.start, lower, upper)
         products = self._move_to(x, multipliers)
@@ -213,7 +215,8 @@ class Refinement:
         )
 
     def _is_multiple_root(self, system: KKTSystem) -> bool:
-        """Its matrix is never quite singular, but the inverse changes within a Newton step."""
+        """Whether the solution is a multiple root. The computed matrix is then never quite
+        singular, but its inverse changes within a Newton step."""
         if self.lagrangian.pattern is not None or not self.last.dx.any():
             return False
         model, zeros, n = self.model, np.zeros_like(self.model.rows), len(self.start)

@@ -1,4 +1,4 @@
-"""`root` and `fixed_point`."""
+"""The public solvers `root` and `fixed_point`, whose results can be differentiated."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _floating(op: str, leaf: Any) -> Var:
 
 
 def _leaves_like(op: str, what: str, guess: Any, nest: Any) -> list[Any]:
-    """In the order of the guess's leaves, whose shapes they must have."""
+    """The leaves of `nest` in the order of the guess's leaves, whose shapes they must have."""
     leaves = tree.match(op, what, guess, nest)
     for path, model, leaf in zip(tree.paths(guess, "guess"), tree.leaves(guess), leaves):
         if np.shape(leaf) != model.shape:
@@ -123,12 +123,12 @@ def root(
 def root(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
 @with_short_traceback
 def root(f: Function, guess: Any, solver: Solver | None = None) -> Any:
-    """The `x` near `guess` with `f(x) == 0`, differentiable in the Vars that `f` captures.
+    """Solve `f(x) == 0` near `guess`, differentiably in the Vars that `f` captures.
 
-    `guess` is a number, an array or a nest of them, and `f` returns as many numbers as it gets.
+    `guess` is a number, an array or a pytree of them, and `f` returns as many numbers as it gets.
     `solver(f, guess)` may be any code that returns the solution: it gets plain arrays, and a
-    function of plain arrays. Derivatives come from the implicit function theorem, and raise if
-    the solver has not converged or the Jacobian is singular.
+    function of plain arrays. Derivatives come from the implicit function theorem, and raise if the
+    solver has not converged or the Jacobian is singular.
     """
     return _solve("root", f, guess, solver)
 
@@ -149,9 +149,9 @@ def fixed_point(
 def fixed_point(f: Function, guess: Nest, solver: Solver | None = None) -> Nest: ...
 @with_short_traceback
 def fixed_point(f: Function, guess: Any, solver: Solver | None = None) -> Any:
-    """The `x` with `f(x) == x`, differentiable in the Vars that `f` captures.
+    """Solve `f(x) == x` from `guess`, differentiably in the Vars that `f` captures.
 
-    It is `root` of `f(x) - x`, except that `solver(f, guess)` gets `f` itself, and that the default
-    solver starts by iterating `f`.
+    This is `root` of `f(x) - x`, except that `solver(f, guess)` gets `f` itself, and that the
+    default solver starts by iterating `f`.
     """
     return _solve("fixed_point", f, guess, solver)

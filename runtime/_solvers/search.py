@@ -1,7 +1,8 @@
 """Runs a black-box solver on plain arrays, now or whenever a trace is replayed.
 
-It first runs at once, on the user's own Python. If that turns out to depend on traced values, the
-functions are recorded along each path that this run takes, and an op runs the solver on those.
+The solver first runs at once, on the user's own functions. If those turn out to depend on traced
+values, they are recorded along each path that this run takes, and an op runs the solver on the
+recordings.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class Outcome(NamedTuple):
     multipliers: Any = None  # of a minimum's bounds and constraints, if the solver has them
 
 
-# Gets the functions and the settings, with plain values for all Vars.
+# Runs a solver. It gets the functions and the settings, with plain values in place of Vars.
 Method = Callable[[Functions, Any], Outcome]
 
 
@@ -153,7 +154,7 @@ class Search:
             with reads.following(False):
                 return self.method(functions, self.plain_settings())
         finally:
-            if self.has_met_vars:  # SciPy leaves its callables in cycles, which would keep them
+            if self.has_met_vars:  # SciPy's reference cycles would keep the functions' Vars alive
                 held.clear()
 
     def run_now(self, placeholder: Outcome | None) -> Outcome:
@@ -180,7 +181,7 @@ class Search:
             try:
                 if (result := function.run(_Path.attempt, call)) is not None:
                     return result
-            except Exception:  # that of another path, unless the user's function raises too
+            except Exception:  # a wrong path's error, unless the user's function raises it too
                 self.evaluate(self.functions[name], *args)
             try:
                 closure, captures = record_closure(self.op, self.functions[name], *args)

@@ -1,4 +1,4 @@
-"""Joins what a solver found to the equation that it solves."""
+"""Gives a solver's result the derivative rule of the equation that it solves."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from .verification import is_near_a_branch, is_on_jump_across_branches
 
 class Solution(NamedTuple):
     x: Any  # a pytree of Vars
-    report: Any  # with Vars for its numbers if it is traced
-    sources: list[Var]  # all that it depends on
+    report: Any  # the solver's other results; in a trace, their numbers are Vars
+    sources: list[Var]  # the Vars that the solution depends on
 
 
 def record_at_solution(
     search: Search, outcome: Outcome, of_vector: Callable[[Var], Any]
 ) -> tuple[Closure, list[Var], Outcome, Var, bool]:
-    """Record a function at the x that `search.run_now` found, so with the solution's branches.
+    """Record a function at the x that `search.run_now` found, so that it takes the solution's
+    branches.
 
     Returns the closure, its captures, the outcome, x as a vector, and whether a trace will run the
-    solver again. If so, the numbers in the outcome are the outputs of the op that does that.
+    solver again. If so, the numbers in the outcome are the outputs of the op that runs it.
     """
     op, packing = search.op, Packing(outcome.x)
     example = pack(outcome.x, packing.dtype)

@@ -29,7 +29,7 @@ class Solve(Protocol):
         """Solve a linear system with the Jacobian, or with its transpose."""
 
 
-MOST_CHANGE = 0.1
+MOST_CHANGE = 0.1  # relative change of the inverse Jacobian that is allowed along a Newton step
 
 
 def not_converged(equation: Equation, evidence: str) -> Exception:
@@ -117,8 +117,11 @@ def is_near_a_branch(equation: Equation, point: Sequence[Var]) -> bool:
 def is_on_jump_across_branches(
     equation: Equation, point: Sequence[Var], record: Callable[[Array], tuple[Closure, list[Var]]]
 ) -> bool:
-    """The check for a jump, made while the user's function can still be called. `record(x)` gives
-    the residual's path at x, and its captures."""
+    """Whether the solution lies on a jump between two of the function's branches.
+
+    This runs while the user's function can still be called. `record(x)` gives the residual's path
+    at x, and its captures.
+    """
     *captures, x = values = list(map(glue.value, point))
     paths = GuardedFunction((equation.closure, captures))
 
@@ -156,7 +159,7 @@ def _forward(equation: Equation, is_dense: bool, _: Any, data: dict[str, Any]) -
 
 
 def verified(equation: Equation, point: Sequence[Var], converged: Var, jacobian: Var | None) -> Var:
-    """The number 1, as a factor for a derivative. Computing it raises if there is none."""
+    """A factor of 1 for a derivative. Computing it raises if the derivative does not exist."""
     equation.prepare_products(point, transposed=True)
     if jacobian is None:
         equation.prepare_products(point, transposed=False)

@@ -30,14 +30,15 @@ def is_floating(array: Any) -> bool:
 
 
 class FlatCall:
-    """A call as a function of the leaves that `is_operand` picks. All others pass through."""
+    """A call as a flat function of the argument leaves that `is_operand` picks. The other leaves
+    are passed unchanged."""
 
     def __init__(
         self, function: Callable[..., Any], arguments: Any, is_operand: Callable[[Any], bool]
     ) -> None:
         self.function = follow(function)
         self.arguments = tree.map_leaves(lambda x: _SLOT if is_operand(x) else x, arguments)
-        self.result: Any = None  # its containers, once it has been called
+        self.result: Any = None  # the structure of the result, once the function has been called
 
     def __call__(self, *arrays: Any) -> list[Var]:
         supply = map(as_var, arrays)
@@ -54,7 +55,8 @@ def _of_some(function: Flat, arrays: Sequence[Any], active: Mask) -> Flat:
 def linearise(
     function: Flat, arrays: Sequence[Any], active: Mask
 ) -> tuple[list[Var], Callable[[list[Any]], Sequence[Var]]]:
-    """The results, and a pullback from their cotangents (None is zero) to the active arrays'."""
+    """Call `function`. Returns its results, and a pullback from their cotangents (None is zero) to
+    the cotangents of the active arrays."""
     results, pull_back = vjp(_of_some(function, arrays, active), *compress(arrays, active))
     return results, pull_back
 
@@ -100,7 +102,8 @@ def batched(function: Flat, is_mapped: Mask) -> Flat:
         try:
             return at_once(arrays)
         except Exception:
-            # It reads values, or the examples branch apart. Any other error comes again.
+            # The function reads values, or the examples take different branches. Any other error
+            # is raised again by the loop.
             if not len(next(compress(arrays, is_mapped))):
                 raise
         return in_turn(arrays)

@@ -1,3 +1,5 @@
+"""`to_jax`: makes a function of Vars callable from JAX."""
+
 from __future__ import annotations
 
 import functools
@@ -15,9 +17,10 @@ from ._flat import FlatCall
 
 
 def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` as a function of JAX arrays, for `jit`, `vmap` and both modes, at any order.
+    """Wrap `function` so that JAX can call and differentiate it.
 
-    It must be pure, and the shapes of its results must not depend on what JAX traces.
+    The result takes JAX arrays, and works under `jit` and `vmap`, in both modes and at any order.
+    `function` must be pure, and the shapes of its results must not depend on what JAX traces.
     """
     require_callable("to_jax", function)
     jax = require("to_jax", "jax", "jax")

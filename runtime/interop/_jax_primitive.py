@@ -54,7 +54,7 @@ def _find_types(function: Flat, types: Types) -> Types:
     with flag_scope(lazy_execution=1):
         try:
             return _types_of([y[0] for y in vmap(function)(*(x[None] for x in examples))])
-        except Exception:  # it reads values; any other error comes again
+        except Exception:  # the function reads values; any other error is raised again below
             return _types_of(function(*examples))
 
 

@@ -1,3 +1,5 @@
+"""`to_scipy`: a function with its derivatives, in the forms that `scipy.optimize` takes."""
+
 from __future__ import annotations
 
 import functools
@@ -116,11 +118,11 @@ class Objective:
 
 
 def to_scipy(function: Callable[..., Any], sparse: bool = False) -> Objective:
-    """`function` with its derivatives, for `scipy.optimize`.
+    """Wrap `function` with its derivatives, in the forms that `scipy.optimize` takes.
 
     The result is an objective for `minimize(..., jac=True)`, with `.hess` and `.hessp`. Its `.fun`
     and `.jac` are for `least_squares` and `root`, `.model` and `.model_jac` for `curve_fit`, and
-    `.constraint(lower, upper)` is a constraint. With `sparse`, matrices are `csr_array`s.
+    `.constraint(lower, upper)` is a constraint. With `sparse`, matrices are of type `csr_array`.
     """
     require_callable("to_scipy", function)
     return Objective(function, sparse)

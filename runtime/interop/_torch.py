@@ -1,6 +1,7 @@
-"""The `torch.autograd.Function` behind `to_torch`. Its rules apply it to the JVP or the VJP.
+"""The `torch.autograd.Function` behind `to_torch`.
 
-The complex conventions agree, so derivatives cross as they are.
+Its rules apply the same `Function` again, to the JVP or the VJP. PyTorch's convention for complex
+derivatives is ours, so none is conjugated.
 """
 
 from __future__ import annotations
@@ -138,7 +139,10 @@ def _bridge(torch: Any) -> Callable[..., tuple[Any, ...]]:
 
 
 def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` as a function of CPU tensors, for autograd and `torch.func`, at any order."""
+    """Wrap `function` so that PyTorch can call and differentiate it.
+
+    The result takes CPU tensors, and works with autograd and `torch.func`, at any order.
+    """
     require_callable("to_torch", function)
     torch = require("to_torch", "torch", "torch")
 

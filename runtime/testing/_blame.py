@@ -19,13 +19,13 @@ from .._program.mapping import traced
 from .._program.subgraph import Subgraph, or_zeros
 from ._verdicts import Precision, judge, project, random_direction, random_like, slopes
 
-_MOST_ELEMENTS = 1000  # that are differenced one at a time
+_MOST_ELEMENTS = 1000  # of a gradient, that are compared with differences one at a time
 
 
 def worst_gradient_element(
     loss: Callable[[Array], float], x: Array, gradient: Array, relative_step: float
 ) -> str:
-    """Where a gradient is furthest from differences of the loss."""
+    """Describe the element at which `gradient` is furthest from differences of `loss`."""
     step = relative_step * (float(abs(x).max()) or 1.0)
     differences = Differences(lambda point: [np.asarray(loss(point))], x)
     found = []
@@ -96,7 +96,8 @@ def _faults(steps: Sequence[Step], mode: str, precision: Precision) -> Iterator[
 
 
 def _is_linalg(op: Op) -> bool:
-    """Whether it is linalg's. Those are never blamed, as differences may break symmetry."""
+    """Whether `op` is one of linalg's. Those are never blamed, since differences may break the
+    symmetry that they expect of an input."""
     owner = op.forward if isinstance(op, RuleCall) else op
     return isinstance(owner, CallbackOp) and owner.is_built_in
 
@@ -104,7 +105,7 @@ def _is_linalg(op: Op) -> bool:
 def blame(
     function: Callable[..., list[Var]], arrays: Sequence[Array], mode: str, precision: Precision
 ) -> str:
-    """A sentence on which op of `function` has a wrong rule."""
+    """Find the op of `function` that has a wrong rule, and return a sentence about it."""
     examples = [traced(as_var(x)) for x in arrays]
     with reads.showing_examples():
         steps = Subgraph(function(*examples), examples).steps

@@ -21,7 +21,7 @@ from .._graph.var import Var, identity
 from .._graph.wrapper import followed, with_short_traceback
 from .._transforms.derivatives import jvp, vjp
 from ._blame import blame, worst_element, worst_gradient_element
-from ._habits import check_habits
+from ._state_and_strides import check_state_and_strides
 from ._verdicts import (
     Precision,
     Verdict,
@@ -150,13 +150,14 @@ class _Checker:
         wide = list(map(in_double, arrays))
         if any(x.dtype != own.dtype for x, own in zip(wide, arrays)):
             finer = Precision.of(wide, rtol=self.precision.rtol, atol=self.precision.atol)
-            with contextlib.suppress(Exception):  # it need not take double precision
+            with contextlib.suppress(Exception):  # the function may refuse double precision
                 yield from slopes(of(wide), wide[index], direction, finer)
 
     def _first_order(
         self, f: Flat, arrays: list[Array], index: int, mode: str
     ) -> tuple[Verdict, str] | None:
-        """The first verdict that is not an agreement, and where it applies."""
+        """Check the first derivative by argument `index`. Returns the first verdict that is not an
+        agreement, with the result and element that it is about, or None."""
         x, precision = arrays[index], self.precision
 
         def moved(value: Array | Var) -> list[Var]:
@@ -206,7 +207,7 @@ def _compare_with_plain_run(
         with warnings.catch_warnings(action="ignore"):
             plain = f(*tree.refill(args, leaves))
             expected = [as_var(y).data for y in tree.leaves(plain) if is_floating(y)]
-    except Exception:  # it is written for Vars alone
+    except Exception:  # the function works only on Vars
         return
     for index, (ours, theirs) in enumerate(zip(values_of(results), expected)):
         # A result may be no more than the rounding error of the arguments, as a residual is.
@@ -279,7 +280,7 @@ def check_grads(
     _compare_with_plain_run(f, args, results, precision)
     for mode in modes:
         try:
-            check_habits(flat, arrays, mode, precision, seed)
+            check_state_and_strides(flat, arrays, mode, precision, seed)
         except Exception as error:
             if not _is_not_offered(error):
                 raise

@@ -71,11 +71,12 @@ def assert_no_leaks(
     max_rss_growth: int = 2 << 20,
     max_bytes_per_call: int = 100,
 ) -> None:
-    """Call `fn()` many times, and fail if memory is kept.
+    """Call `fn()` many times, and raise AssertionError if it leaks memory.
 
-    After `warmup` calls, by default a tenth as many, the engine's counters must not grow, and the
-    resident memory must grow by under `max_rss_growth` bytes. Nor may the heap, of C or of Python,
-    grow by `max_bytes_per_call` in every quarter of the calls; that takes 40 calls to tell.
+    There are first `warmup` calls, by default a tenth of `iterations`. After those, the engine's
+    counters must not grow, and the resident memory must grow by under `max_rss_growth` bytes. Nor
+    may the heap, of C or of Python, grow by `max_bytes_per_call` in every quarter of the calls;
+    that test needs at least 40 iterations.
     """
     require_callable("assert_no_leaks", fn)
     if iterations < 1:

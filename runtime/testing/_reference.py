@@ -128,8 +128,8 @@ def check_function(
 
     `forward(*inputs)` gives the expected results, and `backward(dout, *inputs)` the expected
     gradients; `dout` is a tuple if there are several results. `backward` is itself checked against
-    differences. Without it, the gradient of `f` is. `shape`, `in_range` and `dtype` are for all
-    inputs, or lists with one entry per input.
+    differences. Without `backward`, the gradient of `f` is checked against differences. `shape`,
+    `in_range` and `dtype` each apply to all inputs, or are lists with one entry per input.
     """
     rng = np.random.default_rng(seed)
     arrays = _random_inputs(forward, shape, in_range, dtype, rng)

@@ -44,7 +44,7 @@ class Precision(NamedTuple):
 
 class Verdict(NamedTuple):
     outcome: Literal["agrees", "differs", "lost in rounding"]
-    slope: Slope  # that decided
+    slope: Slope  # the estimate that decided the outcome
 
 
 def random_like(rng: np.random.Generator, x: Array | Var) -> Array:
@@ -128,8 +128,9 @@ def judge(
 def _is_zero(
     claim: float, tried: list[_Comparison], precision: Precision, weights_norm: float
 ) -> bool:
-    """Whether a derivative of zero, which sets no tolerance, is right. It is if no step changes the
-    function, or if some step shows it to be far less than the function's changes."""
+    """Whether a claimed derivative of about zero is right, which no relative tolerance can tell. It
+    is right if no step changes the function, or if some step shows the derivative to be far less
+    than the function's changes."""
     first = tried[0]
     rounding_of_value = first.noise * first.slope.step / NOISE_ULPS
     if claim > min(_ZERO_ULPS * rounding_of_value, precision.eps**0.5 * weights_norm):

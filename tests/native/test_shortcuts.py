@@ -150,7 +150,7 @@ def test_a_number_that_overflows_warns_as_in_numpy():
 def test_numpy_code_still_looks_like_a_function():
     assert pickle.loads(pickle.dumps(jt.numpy_code)) is jt.numpy_code
     assert "vjp" in inspect.signature(jt.numpy_code).parameters
-    assert jt.numpy_code.__doc__.startswith("An op that NumPy code computes")
+    assert jt.numpy_code.__doc__.startswith("Build a differentiable op")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
-"""Faults of custom ops that differences at one point do not show: state that two applications of
-an op share, and code that ignores strides."""
+"""Checks for two faults of custom ops that differences at one point do not show: state that two
+applications of an op share, and code that ignores strides."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from .._transforms.derivatives import jvp, vjp
 from ._blame import worst_element
 from ._verdicts import Precision, random_direction, random_like
 
-_DISTANCES = (0.1, 0.01, 0.001)  # to a second point, relative; the first in the domain serves
+_DISTANCES = (0.1, 0.01, 0.001)  # relative distances to try for a second point in the domain
 
 
 def _strided(x: Array) -> Var:
-    """The same values in Fortran's order, with gaps. Code that walks them by pointer stays within
-    the buffer, and reads the wrong ones."""
+    """A Var of the values of `x`, in Fortran order and with gaps. Code that ignores strides reads
+    wrong values from it, but stays within the buffer."""
     buffer = np.stack([x.T, -2 * x.T], axis=-1)
     return as_var(buffer)[..., 0].T
 
@@ -40,7 +40,8 @@ class _Derivative:
     def start(
         self, point: Sequence[Array], lay_out: Callable[[Array], Var] = as_var
     ) -> Callable[[], list[Array]]:
-        """Run the forward pass. The result finishes the work, and gives values and derivatives."""
+        """Run the forward pass. Returns a function that finishes the work, and gives the values and
+        the derivatives."""
         primals, vectors = list(map(lay_out, point)), list(map(lay_out, self.vectors))
         if self.mode == "fwd":
             values, derivatives = jvp(self.f, primals, vectors)
@@ -61,14 +62,14 @@ def _difference(got: list[Array], expected: list[Array], precision: Precision) -
     return None
 
 
-def check_habits(
+def check_state_and_strides(
     f: Callable[..., list[Var]], arrays: list[Array], mode: str, precision: Precision, seed: int
 ) -> None:
     rng = np.random.default_rng(seed)
     derivative = _Derivative(f, arrays, mode, rng)
     expected = derivative.start(arrays)()
     if _difference(derivative.start(arrays)(), expected, precision):
-        return  # it is not repeatable, which the differences will tell
+        return  # the function is not repeatable, which the check by differences will report
 
     finish = derivative.start(arrays)
     for distance in _DISTANCES:

@@ -94,8 +94,11 @@ _DEFINITE = _DefiniteBanded("solveh_banded")
 
 
 def solve_banded(l_and_u: tuple[int, int], ab: VarLike, b: VarLike) -> Var:
-    """`x` with `a @ x = b`, where `a` has `l` diagonals below and `u` above its main one, and
-    `ab[..., u + i - j, j]` is `a[..., i, j]`."""
+    """Solve `a @ x = b` for a band matrix `a`.
+
+    `a` has `l` diagonals below its main one and `u` above it, and `ab[..., u + i - j, j]` is
+    `a[..., i, j]`.
+    """
     op, is_vector = "solve_banded", np.ndim(b) == 1
     lower, upper = map(operator.index, as_pair(op, l_and_u, "(l, u), ab"))
     ab, columns = fitting_columns(op, matrices(op, ab), b, is_vector)
@@ -119,8 +122,11 @@ def _lower_band(op: str, band: VarLike, lower: bool) -> Var:
 
 
 def cholesky_banded(ab: VarLike, *, lower: bool = False) -> Var:
-    """The band of the upper Cholesky factor, from the upper band of a positive definite matrix,
-    whose last row is the diagonal. With `lower`, both are lower bands, with the diagonal first."""
+    """The Cholesky factor of a positive definite band matrix, in band storage.
+
+    `ab` and the result are upper bands, whose last row is the diagonal. With `lower`, both are
+    lower bands, whose first row is the diagonal.
+    """
     op = "cholesky_banded"
     ab = matrices(op, ab)
     factor = lower_factor(op, _lower_band(op, ab, lower))
@@ -131,7 +137,11 @@ def cholesky_banded(ab: VarLike, *, lower: bool = False) -> Var:
 
 
 def cho_solve_banded(cb_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
-    """Solve, given `(cb, lower)`: the result of `cholesky_banded`, and which band it is."""
+    """Solve `a @ x = b`, given the Cholesky factor of the band matrix `a`.
+
+    The first argument is `(cb, lower)`: the result of `cholesky_banded`, and whether it is a lower
+    band.
+    """
     op, is_vector = "cho_solve_banded", np.ndim(b) == 1
     factor = _lower_band(op, *as_pair(op, cb_and_lower, "(cb, lower)"))
     factor, x = fitting_columns(op, factor, b, is_vector)
@@ -141,7 +151,7 @@ def cho_solve_banded(cb_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
 
 
 def solveh_banded(ab: VarLike, b: VarLike, *, lower: bool = False) -> Var:
-    """Solve with a positive definite band matrix, stored as for `cholesky_banded`."""
+    """Solve `a @ x = b` for a positive definite band matrix, stored as for `cholesky_banded`."""
     op, is_vector = "solveh_banded", np.ndim(b) == 1
     band, columns = fitting_columns(op, _lower_band(op, ab, lower), b, is_vector)
     x = solve_stack(_DEFINITE, columns, band, lower_factor(op, band.detach()).stop_grad())

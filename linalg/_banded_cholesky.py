@@ -20,8 +20,10 @@ from ._lapack import CONJUGATE_TRANSPOSE, product
 from ._op import Cotangents, MatrixOp, add_present, adjoint, require
 from ._systems import System
 
-_PANEL = 32  # columns at least, so that a narrow band does not take a step of Python for each
-_NARROW = 4  # off-diagonals; up to here, a matrix of the whole system is small enough to store
+# A panel's least width, so that a narrow band does not take a step of Python for each column.
+_PANEL = 32
+# The most off-diagonals for `_substitute`, whose matrix of the whole system must stay small.
+_NARROW = 4
 
 
 class _Panels:
@@ -53,13 +55,16 @@ class _Panels:
 
 
 def _sweep_panels(factor: Array, rhs: Array, backwards: bool) -> Array:
+    """Solve `x l^H + l x^H = rhs` within the band, panel by panel, where `l` is `factor`. With
+    `backwards`, solve the adjoint system."""
     factors, changes, reach = _Panels(factor), _Panels(rhs), len(factor) - 1
     factors.band[0, factors.n :] = 1  # the last panel is filled up with an identity
     # inv(l) x, inv(l^H) x, x inv(l) and x inv(l^H), for arguments l and x.
     left = functools.partial(_lapack.routine("trsm", rhs.dtype), 1, lower=True)
     left_adjoint = functools.partial(left, trans_a=CONJUGATE_TRANSPOSE)
     right, right_adjoint = functools.partial(left, side=1), functools.partial(left_adjoint, side=1)
-    # Takes the lower triangle and half the diagonal: `halved(h) + halved(h)^H = h`.
+    # A product with `halving` keeps the lower triangle and half the diagonal. For a Hermitian h,
+    # `halving * h + (halving * h)^H = h`.
     halving = (np.tri(factors.width) - np.eye(factors.width) / 2).astype(rhs.real.dtype)
     carried = np.zeros((reach, reach), rhs.dtype)  # couples a panel with the top of the next one
     for start in reversed(factors.starts) if backwards else factors.starts:
@@ -84,8 +89,10 @@ def _sweep_panels(factor: Array, rhs: Array, backwards: bool) -> Array:
 
 
 def _substitute(factor: Array, rhs: Array, backwards: bool) -> Array:
-    """Does what `_sweep_panels` does for real numbers, as one triangular band system in the entries
-    of `x`. LAPACK solves that several times faster, in `reach ** 2` times the memory."""
+    """`_sweep_panels` for real numbers, as one triangular band system in the entries of `x`.
+
+    LAPACK solves that system several times faster, in `reach ** 2` times the memory.
+    """
     reach, n = len(factor) - 1, factor.shape[1]
     factor, rhs = (np.where(is_entry(reach, 0, n), x, 0) for x in (factor, rhs))
     # The last axis says how many equations after its own an entry of x appears.

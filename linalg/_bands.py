@@ -1,6 +1,6 @@
 """Band storage, as in LAPACK: a row for each diagonal, and `a[i, j]` at `[upper + i - j, j]`.
 
-These serve arrays and Vars alike.
+The functions here take arrays and Vars alike.
 """
 
 from __future__ import annotations

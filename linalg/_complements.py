@@ -1,7 +1,8 @@
 """The extra vectors of a full `svd` or a complete `qr`, which are any basis of their space.
 
-The rules move them without rotation inside that space, whereas LAPACK's basis does rotate. So a
-derivative is right only if the result does not depend on the basis, and both modes check that.
+The derivative rules move these vectors without rotation inside their space, whereas LAPACK's basis
+does rotate. So a derivative is right only if the result does not depend on the basis, and both
+modes check that.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from ._op import MatrixOp, adjoint, require
 
 
 def _inspect_complement(cotangent: Array, basis: Array, op: str) -> None:
+    """Raise if the cotangent shows that the result depends on the basis of the extra vectors."""
     turning = adjoint(basis) @ cotangent
     size = abs(cotangent).max(axis=(-2, -1))
     asymmetry = abs(turning - adjoint(turning)).max(axis=(-2, -1))
@@ -36,9 +38,9 @@ _requiring_invariance = inspector("check_complement", _inspect_complement, lambd
 
 
 def fold_complement(op: str, basis: Any, cotangent: Any, k: int) -> tuple[Any, Any]:
-    """The first `k` columns, and their cotangent with that of the others added.
+    """The first `k` columns of `basis`, and a cotangent for them that includes the extra columns'.
 
-    The others move only to stay orthogonal to these: `d rest = -first d first^H rest`.
+    The extra columns move only to stay orthogonal to the first: `d rest = -first d first^H rest`.
     """
     if basis.shape[-1] == k or cotangent is None:
         return basis[..., :k], cotangent

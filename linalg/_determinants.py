@@ -72,7 +72,7 @@ def _determinant_rule(given: Cotangents) -> Sequence[Any]:
 
 
 def _singular_basis(a: Array) -> tuple[Array, Array, Array, Array]:
-    """The svd, and the determinant of its two unitary factors. Non-finite members give NaN."""
+    """The svd, and the determinant of its two unitary factors. Non-finite matrices give NaN."""
     finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(finite, a, 0))
     phase = np.sign(np.linalg.det(u @ vh))[..., None, None]
@@ -153,14 +153,18 @@ def numpy_slogdet(a: VarLike) -> SlogdetResult:
 
 
 def _as_in_jittor(value: Var) -> Var:
+    """Give a scalar the shape (1,), which Jittor's `det` and `slogdet` return for one matrix."""
     return value if value.ndim else value[None]
 
 
 def det(a: VarLike) -> Var:
-    """The determinant of each matrix; of a single one, with shape `(1,)`."""
+    """The determinant of each matrix. For a single matrix, the result has shape `(1,)`."""
     return _as_in_jittor(numpy_det(a))
 
 
 def slogdet(a: VarLike) -> SlogdetResult:
-    """The sign of each determinant and the log of its size; of one matrix, with shape `(1,)`."""
+    """The sign of each determinant, and the logarithm of its absolute value.
+
+    For a single matrix, both have shape `(1,)`.
+    """
     return SlogdetResult(*map(_as_in_jittor, numpy_slogdet(a)))

@@ -1,7 +1,8 @@
 """The public `eigh` and `eigvalsh`, which add generalised problems and subsets to _spectral.py.
 
 A generalised problem is reduced to a standard one by a Cholesky factor, as LAPACK reduces it. The
-derivative of a subset uses no derivative of the other vectors, so ties among those do no harm.
+derivative of a subset uses no derivative of the other vectors, so ties outside the subset do no
+harm.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ from ._ties import gaps_between, noting_ties, over_gaps, scales_of
 from ._triangle import as_hermitian
 from ._triangular import cholesky_factor
 
-# Takes one matrix and the op's further inputs, and returns the wanted eigenvalues and vectors.
+# A solver takes one matrix and the op's further inputs, and returns the wanted eigenpairs.
 Solver = Callable[..., tuple[Array, Array]]
 
 
@@ -68,7 +69,7 @@ def _motion_outside(
     With the subset's eigenvalues moved out of the way, that is one regular Sylvester equation.
     """
     (a, *_), (values, vectors), (all_values, all_vectors) = given.inputs, given.outputs, spectrum
-    # Moving them much further than their scale would round their digits away.
+    # Moving the eigenvalues much further than their scale would round their digits away.
     reach = scales[..., part].max(axis=-1, keepdims=True)
     far = 3 * np.where(reach > 0, reach, scales.max(axis=-1, keepdims=True))
     deflated = a + product(vectors * (far - values)[..., None, :], adjoint(vectors))
@@ -124,7 +125,7 @@ def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
 
 
 def _our_subset(matrix: Array, lower: bool, part: slice) -> tuple[Array, Array]:
-    """The pairs in `part`, with the signs of `jt.linalg`."""
+    """The eigenpairs in `part`, with the signs of `jt.linalg`."""
     rows = abs(matrix).max(axis=-1)
     if ((rows > 0) & (rows < 100 * np.finfo(rows.dtype).eps * rows.max())).any():
         # LAPACK finds a subset to the rounding of the largest value, and would mix up small ones.
@@ -137,8 +138,10 @@ def _our_subset(matrix: Array, lower: bool, part: slice) -> tuple[Array, Array]:
 
 
 def pairs_by(op: str, solver: Solver, a: Var, part: slice, *extras: Var) -> list[Var]:
-    """The pairs in `part` of matrices that are Hermitian in full, with the solver's signs.
-    `extras` are further matrices for the solver, which get no gradient."""
+    """The eigenpairs in `part`, with the solver's signs. Both triangles of `a` must be filled in.
+
+    `extras` are further matrices for the solver, which get no gradient.
+    """
     n, count = a._dims[-1], part.stop - part.start
     if not count:  # empty, of shapes (..., 0) and (..., n, 0)
         return [a.real[..., :0].sum(-2), a[..., :0]]
@@ -162,7 +165,8 @@ def _count_up_to(op: str, values: Var, bound: float) -> int:
 def selected(
     op: str, a: Var, by_index: Sequence[int] | None, by_value: Sequence[float] | None
 ) -> slice:
-    """The slice of the ascending eigenvalues that is wanted. `by_value` computes them now."""
+    """The slice of the ascending eigenvalues that is wanted. To find it from `by_value`, the
+    eigenvalues are computed at once."""
     n = a._dims[-1]
     if by_index is not None and by_value is not None:
         raise ValueError(f"{op}: subset_by_index and subset_by_value are both given; give one")
@@ -184,9 +188,10 @@ def selected(
 
 
 def standard_form(op: str, a: Var, b: Var, kind: int = 1) -> tuple[Var, Callable[[Var], Var]]:
-    """A Hermitian matrix with the eigenvalues of the pair, and the map from its vectors to theirs.
+    """Reduce a generalised eigenproblem to a Hermitian matrix with the same eigenvalues.
 
-    As in LAPACK, the kinds are `a v = w b v`, `a b v = w v` and `b a v = w v`.
+    The second result maps that matrix's eigenvectors to the problem's. As in LAPACK, the kinds are
+    `a v = w b v`, `a b v = w v` and `b a v = w v`.
     """
     a, b = floating(op, a, b)
     if a._dims[-1] != b._dims[-1]:
@@ -243,12 +248,14 @@ def eigh(
     subset_by_index: tuple[int, int] | None = None,
     subset_by_value: tuple[float, float] | None = None,
 ) -> EighResult:
-    """Ascending eigenvalues and their vectors, from one triangle.
+    """The ascending eigenvalues and the eigenvectors of Hermitian matrices.
 
-    With a positive definite `b`, they solve `a @ v = b @ v * w`, and `v.conj().mT @ b @ v` is the
-    identity. A subset is `(first, last)` by index, or `low < w <= high` by value.
+    Only the triangle that `UPLO` names is read. With a positive definite `b`, the results solve
+    `a @ v = b @ v * w`, and `v.conj().mT @ b @ v` is the identity. A subset is `(first, last)` by
+    index, or `low < w <= high` by value.
 
-    The gradient is Hermitian if `a` is, and otherwise that of the triangle.
+    The gradient is Hermitian if `a` is, and otherwise it is the gradient of the triangle that was
+    read.
     """
     return _solve("eigh", a, UPLO, b, subset_by_index, subset_by_value, any_signs=False)
 

@@ -18,7 +18,8 @@ from ._op import Cotangents, MatrixOp, adjoint, filling
 
 
 def _unit(x: Any) -> Any:
-    """The largest entry of each matrix. A direction is divided by it, to add no squarings."""
+    """The size of each matrix's largest entry, or 1 for a zero matrix. A direction is divided by
+    this, so that a large direction adds no squarings to `expm`."""
     size = abs(x).max(axis=(-2, -1), keepdims=True)
     return np.where(size > 0, size, 1)
 
@@ -57,7 +58,7 @@ class MatrixFunction:
         return np.asarray(slope * np.where(finite, scale, np.nan), a.dtype)
 
     def _pull_back(self, a: Any, cotangent: Any) -> Any:
-        """The vjp. It avoids the slope at the adjoint of `a`, which may lie across a cut."""
+        """The vjp. It avoids the slope at the adjoint of `a`, which may lie across a branch cut."""
         return adjoint(self._along(a, adjoint(cotangent)))
 
     def _value_rule(self, given: Cotangents) -> Sequence[Any]:

@@ -70,7 +70,8 @@ def _traced(function: Callable[[Var], VarLike]) -> tuple[ScalarFunction, list[Va
 
 
 def _along(f: ScalarFunction, index: int) -> ScalarFunction:
-    """The derivative of `f` by one argument, along a direction that it takes as a last one."""
+    """The derivative of `f` by one argument, as a function that takes the direction as a further,
+    last argument."""
 
     def slope(*arguments: Var) -> Var:
         *point, direction = arguments
@@ -82,7 +83,7 @@ def _along(f: ScalarFunction, index: int) -> ScalarFunction:
 
 
 def _derivative(f: ScalarFunction, points: Var, order: int) -> Var:
-    """The derivative of that order of `f`, which takes only the points, at each point."""
+    """A derivative of `f` of the given order, at each point. `f` takes only the points."""
     for _ in range(order):
         f = _along(f, 0)
     return f(points, *[constant(1, points._dims, points.dtype)] * order)
@@ -114,7 +115,7 @@ def _divided_differences(f: ScalarFunction, w: Var, order: int) -> Var:
         curvature = sum(at_values[..., index] for index in indices) / (k + 1) - centre
         quadrature = centre + curvature / (k + 2)
 
-        # Beside a far larger value, `rounding` is too pessimistic to tell which of the two errs.
+        # Beside a far larger value, `rounding` is too pessimistic to tell which estimate errs.
         difference, bend = abs(quadrature - quotient), abs(curvature)
         truncation = bend * np.fmin(10 * bend / abs(centre), 1)
         is_rounding = (truncation <= difference) & (difference < 4 * rounding) & (rounding < np.inf)
@@ -125,6 +126,7 @@ def _divided_differences(f: ScalarFunction, w: Var, order: int) -> Var:
 
 
 def _contract(table: Var, v: Var, directions: Sequence[Var]) -> Var:
+    """The derivative along `directions`, from the divided differences and the eigenvectors `v`."""
     precision = np.finfo(v.dtype).dtype
     is_complex = table.dtype.kind == "c"
     table = as_var(table, "funmh", np.result_type(precision, 1j) if is_complex else precision)
@@ -215,10 +217,11 @@ _CHECK_HERMITIAN = MatrixOp("check_hermitian", _check_hermitian)
 
 
 def funmh(a: VarLike, f: Callable[[Var], VarLike]) -> Var:
-    """`v @ diag(f(w)) @ v.conj().mT` for Hermitian `a` with eigenvalues `w` and vectors `v`.
+    """Apply a scalar function to the eigenvalues of Hermitian matrices.
 
-    `f` is an elementwise function written with NumPy functions. It may use other small Vars, which
-    get their gradients too. The gradient by `a` is Hermitian.
+    The result is `v @ diag(f(w)) @ v.conj().mT`, where `a` has eigenvalues `w` and vectors `v`. `f`
+    is an elementwise function written with NumPy functions. It may use other small Vars, which get
+    their gradients too. The gradient with respect to `a` is Hermitian.
     """
     op = "funmh"
     require_callable(op, f)

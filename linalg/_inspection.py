@@ -14,10 +14,12 @@ from ._op import Cotangents, MatrixOp
 def inspector(
     name: str, inspect: Callable[..., None], inspect_derived: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """A function `(derivative, context, op)` that rules call to have a derivative looked at. It
-    returns the derivative. Recorded, it becomes an op, so that the check happens on the values.
-    What that op's own derivatives pass through it goes to `inspect_derived`, which may return a
-    replacement."""
+    """Make a function `(derivative, context, op)` with which a rule has a derivative inspected.
+
+    That function calls `inspect` and returns the derivative. In a recorded rule it becomes an op,
+    so that the inspection happens once there are values. The tangents and cotangents that pass
+    through this op go to `inspect_derived` instead, which may return a replacement.
+    """
 
     def forward(outputs: list[Array], x: Array, context: Array, op: str, derived: bool) -> None:
         outputs[0][...] = either(x, context, op, derived)

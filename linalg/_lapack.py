@@ -1,7 +1,7 @@
 """Factorisations and solves on stacks of arrays, through SciPy's LAPACK.
 
 NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and alternating between the two is
-slow. So the rules of the ops that use this module also multiply through it.
+slow. So an op that uses this module also multiplies by its `product`, which calls SciPy's BLAS.
 
 LAPACK's `info` is ignored only where it can report nothing but a malformed call, or a zero pivot,
 which stays on the diagonal for whoever uses the factors.
@@ -37,8 +37,10 @@ def routine(name: str, dtype: DType) -> Any:
 
 
 def members(*arrays: Array) -> Iterator[tuple[Array, ...]]:
-    """The matching members of stacks, the first of which holds matrices. Each is a view, so a
-    member that is one number has shape (1,)."""
+    """Iterate over stacks together, one *member* (a matrix, vector or number) of each at a time.
+
+    The first stack holds matrices. Each member is a view, so a single number has shape (1,).
+    """
     depth = arrays[0].ndim - 2
     tuples: Iterator[tuple[Array, ...]] = iter(
         [tuple(x if x.ndim > depth else x[..., None] for x in arrays)]
@@ -76,7 +78,7 @@ def product(a: Any, b: Any) -> Any:
 
 @recordable(products.chain_matmul)
 def chain_product(derivative: Any, partial: Any) -> Any:
-    """`product`, where a zero derivative wins over inf and NaN."""
+    """`product`, except that a zero in the derivative times inf or NaN gives zero."""
     if np.isfinite(partial).all():
         return product(derivative, partial)
     return products.chain_matmul(as_var(derivative), as_var(partial)).data
@@ -100,7 +102,7 @@ def solve_lu(lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
 
 
 def invert_lu(lu: Array, pivots: Array) -> Array:
-    """The inverses. A singular member's is NaN."""
+    """The inverse of each matrix, from its LU factors. A singular matrix gives NaN."""
     inverse = np.array(lu.mT, order="C").mT
     for matrix, swaps in members(inverse, pivots) if lu.size else ():
         workspace = 64 * len(swaps)  # for blocks of 64 columns

@@ -73,7 +73,7 @@ def _truncate(outputs: list[Array], a: Array, u: Array, s: Array, vh: Array, kep
 
 
 def _truncate_rule(given: Cotangents) -> Sequence[Any]:
-    """The vjp for a tall matrix. The products are ordered so that none is larger than it."""
+    """The vjp for a tall matrix. The products are ordered so that none exceeds its size."""
     (a, u, s, vh, kept), (x, dropped), (g, to_dropped) = given.inputs, given.outputs, given.douts
     row_projector, direct = x @ a, None
 
@@ -99,6 +99,7 @@ _TRUNCATE = MatrixOp("pinv", _truncate, _truncate_rule)
 
 
 def truncated_inverse(a: Var, factors: Sequence[Var], kept: Var) -> Var:
+    """The pseudo-inverse of `a` from its svd `factors`, using the `kept` singular values."""
     u, s, vh = (factor.detach().stop_grad() for factor in factors)
     rows, columns = a._dims[-2:]
     if rows < columns:
@@ -124,9 +125,10 @@ def pinv(
     *,
     rtol: VarLike | None = _UNSET,
 ) -> Var:
-    """The pseudo-inverse. Singular values up to `rtol` or `rcond` times the largest are dropped.
+    """The Moore-Penrose pseudo-inverse of each matrix.
 
-    As in NumPy, that is 1e-15 by default, and `max(M, N) * eps` for `rtol=None`.
+    Singular values up to `rtol` or `rcond` times the largest are dropped. As in NumPy, that cutoff
+    is 1e-15 by default, and `max(M, N) * eps` for `rtol=None`.
     """
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("pinv: rcond and rtol mean the same; give one of them")
@@ -140,9 +142,10 @@ def pinv(
 
 
 def lstsq(a: VarLike, b: VarLike, rcond: float | None = None) -> LstsqResult:
-    """`(x, residuals, rank, s)` for the smallest `x` that minimises `|a @ x - b|`.
+    """The least-squares solution of `a @ x = b`, as `(x, residuals, rank, s)`.
 
-    As in NumPy, `residuals` is empty unless `a` is tall and has full rank; to know that, a single
+    `x` is the smallest vector that minimises `|a @ x - b|`, and `s` holds the singular values. As
+    in NumPy, `residuals` is empty unless `a` is tall and has full rank. To know its rank, a single
     tall matrix is factorised at once. For stacks, and inside `vmap`, being tall is enough.
     """
     a, b = floating("lstsq", matrices("lstsq", a), b)

@@ -1,6 +1,6 @@
 """Lends the LAPACK of NumPy and SciPy to the C kernels, which call them without Python.
 
-What is missing is not lent. The kernels then decline, and the NumPy callbacks do the work.
+If a routine is missing, the kernels that need it decline, and the NumPy callbacks do the work.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def _lend_threads(blas: int, module: ModuleType) -> bool:
     """Lend the control of a BLAS's threads, and return whether it is OpenBLAS on pthreads.
     No other is known to be safe and quick when several of our threads call it."""
-    with unjournaled():  # it is no part of any user's function
+    with unjournaled():  # loading the library is no part of a user's function
         library = ctypes.CDLL(module.__file__)  # its symbols include those of what it links to
     for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
         get_parallel, get_threads, set_threads = (
@@ -62,7 +62,7 @@ def lend_numpys_loops() -> None:
     if module is None:
         return
     is_thread_safe = _lend_threads(lib.HG_NUMPYS_BLAS, module)
-    # The loops for qr are called from the lanes' threads, whatever the library is.
+    # The loops for qr are called from our worker threads, so they need a thread-safe BLAS.
     for (name, signature), routine in (_LOOPS | _QR_LOOPS if is_thread_safe else _LOOPS).items():
         gufunc = getattr(module, name, None)
         if not isinstance(gufunc, np.ufunc) or gufunc.signature != signature:

@@ -25,7 +25,7 @@ from ._op import (
 )
 
 # log(1 + x) is the integral of x / (1 + t x) over [0, 1]. For |x| up to _NEAR, Gauss's rule with
-# that many nodes has it to double precision.
+# _N_NODES nodes gives it to double precision.
 _NEAR, _N_NODES = 0.25, 8
 
 
@@ -71,7 +71,7 @@ def _of_triangle(form: Array, direction: Array | None) -> Array:
             direction = _schur.solve_sylvester(root, root, direction, of_adjoints=False)[0]
     total, excess = np.zeros_like(form), root - identity
     for node, weight in _gauss_rule():
-        # So near the identity, it cannot be singular.
+        # This matrix is too near the identity to be singular.
         inverse = _lapack.routine("trtri", form.dtype)(identity + (node + 1) / 2 * excess)[0]
         right = excess if direction is None else product(direction, inverse)
         total += weight / 2 * product(inverse, right)
@@ -118,5 +118,5 @@ _LOGM = MatrixFunction("logm", _logarithm, _slope)
 
 
 def logm(a: VarLike) -> Var:
-    """The principal logarithm. It raises if a real matrix has no real one."""
+    """The principal matrix logarithm. It raises if a real matrix has no real one."""
     return _LOGM(square_matrices("logm", a))

@@ -99,7 +99,7 @@ _SQRTM = MatrixOp("sqrtm", _sqrtm, _sqrtm_rule)
 
 
 def sqrtm(a: VarLike) -> Var:
-    """The principal square root. It raises if a real matrix has no real one."""
+    """The principal matrix square root. It raises if a real matrix has no real one."""
     a = square_matrices("sqrtm", a)
     root, form = _SQRTM([a, *constant_schur("sqrtm", a)], [(a._dims[-2:], a.dtype)] * 2)
     form.stop_grad()
@@ -134,8 +134,10 @@ _POLAR = MatrixOp("polar", _polar, _polar_rule)
 
 
 def polar(a: VarLike, side: str = "right") -> tuple[Var, Var]:
-    """`(u, p)`: `u` has orthonormal rows or columns, `p` is semidefinite, and `a = u @ p`, or
-    `a = p @ u` with `side="left"`."""
+    """The polar decomposition `(u, p)`, with `a = u @ p`, or `a = p @ u` if `side="left"`.
+
+    `u` has orthonormal rows or columns, and `p` is positive semidefinite.
+    """
     if side not in ("right", "left"):
         raise ValueError(f"polar: there is no side {side!r}; use 'right' or 'left'")
     a = matrices("polar", a)

@@ -108,7 +108,7 @@ def jittor_norm(
 
 
 def cond(x: VarLike, p: Order = None) -> Var:
-    """The condition number in a matrix norm, by default the 2-norm. It is inf if singular."""
+    """The condition number in a matrix norm, by default the 2-norm. A singular matrix gives inf."""
     a = matrices("cond", x)
     if 0 in a._dims[-2:]:
         raise ShapeError(f"cond: shape {a.shape} has empty matrices; pass at least 1 by 1")
@@ -124,7 +124,7 @@ def cond(x: VarLike, p: Order = None) -> Var:
 def matrix_rank(
     A: VarLike, tol: VarLike | None = None, hermitian: bool = False, *, rtol: VarLike | None = None
 ) -> Var:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """The rank: how many singular values exceed `tol`, or `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: tol and rtol are both given; give one of them")
     a = as_var(A, "matrix_rank").detach()

@@ -1,6 +1,7 @@
 """`np.linalg.*` on Vars: the same ops, with NumPy's defaults and shapes where Jittor's differ.
 
-NumPy factorises single-precision matrices in double precision and rounds the results. So do these.
+NumPy factorises single-precision matrices in double precision and rounds the results. So do the
+functions here.
 """
 
 from __future__ import annotations
@@ -97,7 +98,8 @@ def _matrix_rank(
     return _rank_in_double(a, tol, hermitian, rtol=rtol)
 
 
-# The rules of these judge ties or symmetry, so their ops widen the input themselves.
+# The rules of the functions below judge ties or symmetry by the input's precision, so their ops
+# widen the input themselves.
 
 
 @implements(np.linalg.cholesky)

@@ -29,26 +29,28 @@ from ._small import fits_lanes, native_kernels
 
 Matrices = TypeVar("Matrices")
 _POOLED_FROM = 1 << 16  # bytes; malloc serves smaller temporaries well
-_FEW_MEMBERS = 128  # LAPACK takes about as long for these as building an op does
+_FEW_MEMBERS = 128  # LAPACK takes about as long for this many matrices as building an op does
 
 
 class Cotangents(NamedTuple):
-    """What a rule gets. Its arrays may be Vars."""
+    """The argument of a MatrixOp's rule. Its arrays are Vars when the rule is recorded."""
 
     inputs: list[Any]
     outputs: list[Any]
     douts: list[Any]  # None for an output that was not reached
-    wanted: list[bool]
+    wanted: list[bool]  # for each input, whether its gradient is needed
 
 
-# The gradient of these, at a Hermitian matrix, is right for Hermitian changes only.
+# At a Hermitian matrix, the gradient of these ops is right for Hermitian changes only.
 _OF_ONE_TRIANGLE = ("cholesky", "eigenpairs", "eigh", "hermitian")
 
 
 class MatrixOp:
-    """`forward(outputs, *inputs, **options)` fills the outputs, and `rule(cotangents, **options)`
-    returns the gradients of the leading inputs. All arrays have the same stack axes, and the
-    first input is a stack of matrices.
+    """An op on stacks of matrices, made from a forward function and a reverse rule in NumPy.
+
+    `forward(outputs, *inputs, **options)` fills the outputs, and `rule(cotangents, **options)`
+    returns the gradients of the leading inputs. All arrays have the same stack axes, and the first
+    input is a stack of matrices.
     """
 
     def __init__(
@@ -60,17 +62,18 @@ class MatrixOp:
         **fixed: Any,
     ) -> None:
         self.name = name
-        self.kernel = kernel or name  # its name in _small.py, which also gets the `fixed` options
+        # The name of the C kernel, which gets the `fixed` options as well as those of each call.
+        self.kernel = kernel or name
         self.fixed = fixed
         self.forward = forward
         self.rule = rule
-        # What vmap may call instead, if the examples share all inputs but the first.
+        # A function that vmap may call in place of the op, if only the first input is batched.
         self.for_first_input: Callable[..., list[Var]] | None = None
 
     def __call__(
         self, inputs: Sequence[Var], outputs: Sequence[tuple[Dims, DType]], **options: Any
     ) -> list[Var]:
-        """`outputs` gives each one's dtype, and its shape without the stack axes."""
+        """Build the op. `outputs` has each one's shape, without the stack axes, and dtype."""
         if self.name in _OF_ONE_TRIANGLE:
             note_one_triangle()
         stack = inputs[0]._dims[:-2]
@@ -97,8 +100,11 @@ class MatrixOp:
     def in_precision(
         self, widen: bool, a: Var, outputs: Sequence[tuple[Dims, DType]], **options: Any
     ) -> list[Var]:
-        """With `widen`, single precision is computed in double, as NumPy does. The option `widened`
-        tells the rule, which must still judge ties and symmetry by the rounding of the input."""
+        """Build the op on one input. With `widen`, single precision is computed in double.
+
+        NumPy does the same. The option `widened` tells the rule, which must still judge ties and
+        symmetry by the rounding of the input.
+        """
         if not (widen and is_single(a.dtype)):
             return self([a], outputs, widened=False, **options)
         wide = [(dims, in_double(dtype)) for dims, dtype in outputs]
@@ -106,8 +112,11 @@ class MatrixOp:
         return [y.astype(dtype) for y, (_, dtype) in zip(results, outputs)]
 
     def retry_in_parts(self, outputs: list[Array], a: Array) -> bool:
-        """For a forward that the kernels left to LAPACK because of a few doubtful members: in
-        parts of the stack, most go through. Returns False if the stack is not worth parting."""
+        """Run the op again on parts of a stack, or return False if it is not worth splitting.
+
+        A C kernel declines a whole stack for a few doubtful matrices. It accepts most of the parts,
+        so only the rest go to LAPACK.
+        """
         n_members = math.prod(a.shape[:-2])
         if n_members <= _FEW_MEMBERS or not fits_lanes(a):
             return False
@@ -208,7 +217,7 @@ def square_matrices(op: str, a: VarLike) -> Var:
     return var
 
 
-ShapeError = np.linalg.LinAlgError  # what NumPy raises for these; it is a ValueError
+ShapeError = np.linalg.LinAlgError  # NumPy raises this for bad shapes; it is a ValueError
 
 
 def common_stack(op: str, *operands: Var) -> Dims:
@@ -242,7 +251,7 @@ def require(op: str, holds: Any, fault: str, fix: str) -> None:
 
 
 def require_finite(op: str, a: Array) -> None:
-    """LAPACK's iterations may never end on such input."""
+    """Raise if a matrix has inf or NaN, on which LAPACK's iterations may never end."""
     if not np.isfinite(a).all():
         require(op, np.isfinite(a).all(axis=(-2, -1)), "has a NaN or inf", "remove it first")
 
@@ -292,6 +301,6 @@ def add_present(*terms: Any) -> Any:
 
 @recordable(elementwise.chain)
 def chain(derivative: Any, partial: Any) -> Any:
-    """Their product, where a zero derivative wins over inf and NaN."""
+    """`derivative * partial`, except that a zero derivative times inf or NaN gives zero."""
     product = derivative * partial
     return product if np.all(derivative) else np.where(derivative == 0, 0, product)

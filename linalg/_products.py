@@ -16,7 +16,10 @@ from ._solvers import inv
 
 
 def matrix_power(a: VarLike, n: int) -> Var:
-    """`a` to a whole power, by repeated squaring. Integers stay integers unless `n` is negative."""
+    """Raise square matrices to an integer power, by repeated squaring.
+
+    Integers stay integers unless `n` is negative.
+    """
     base = as_var(a, "matrix_power")
     square_matrices("matrix_power", base)
     try:

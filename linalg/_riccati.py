@@ -32,6 +32,7 @@ from ._triangle import is_hermitian_to_rounding
 
 
 def _for_rules(solver: Callable[[Var, Var], Var]) -> Callable[..., Any]:
+    """Wrap a solver of Vars so that a rule can call it on arrays too."""
     return recordable(solver)(lambda a, q: solver(as_var(a), as_var(q)).data)
 
 
@@ -139,9 +140,11 @@ def solve_continuous_are(
     s: VarLike | None = None,
     balanced: bool = True,
 ) -> Var:
-    """The stabilising `x` with `e^H x a + a^H x e - k^H r k + q = 0`, where `r k = b^H x e + s^H`.
+    """Solve the continuous-time algebraic Riccati equation.
 
-    By default `e` is the identity and `s` is zero. `q`, `r` and their gradients are Hermitian.
+    The result is the stabilising `x` with `e^H x a + a^H x e - k^H r k + q = 0`, where
+    `r k = b^H x e + s^H`. By default `e` is the identity and `s` is zero. `q`, `r` and their
+    gradients are Hermitian.
     """
     return _riccati(a, b, q, r, e, s, discrete=False, balanced=balanced)
 
@@ -155,9 +158,10 @@ def solve_discrete_are(
     s: VarLike | None = None,
     balanced: bool = True,
 ) -> Var:
-    """The stabilising `x` with `a^H x a - e^H x e - (a^H x b + s) k + q = 0`, where
-    `(r + b^H x b) k = b^H x a + s^H`.
+    """Solve the discrete-time algebraic Riccati equation.
 
-    By default `e` is the identity and `s` is zero. `q`, `r` and their gradients are Hermitian.
+    The result is the stabilising `x` with `a^H x a - e^H x e - (a^H x b + s) k + q = 0`, where
+    `(r + b^H x b) k = b^H x a + s^H`. By default `e` is the identity and `s` is zero. `q`, `r` and
+    their gradients are Hermitian.
     """
     return _riccati(a, b, q, r, e, s, discrete=True, balanced=balanced)

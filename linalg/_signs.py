@@ -12,7 +12,7 @@ from .._graph.var import Var
 from ._op import Cotangents, MatrixOp
 
 # Symmetric problems have vectors whose largest entries are equal in size and opposite in sign. This
-# margin keeps rounding from choosing between them. It is HG_NEARLY_LARGEST in
+# margin keeps rounding from choosing between them. It must equal HG_NEARLY_LARGEST in
 # native/batched_linalg/block.h.
 _NEARLY_LARGEST = 0.9999
 _SMALLEST_ANCHOR = 1e-3
@@ -57,8 +57,9 @@ def phase_correction(vectors: Var, prefer_first: bool) -> Var:
     """For each column, the factor of size 1 that makes its anchor entry real.
 
     The anchor is the largest entry, or the first if that is preferred and not too small. The rules
-    of the factorisations ignore phases; multiplying by this fixes them, for values and derivatives
-    alike. Of the two factors that do it, this is the one nearer 1, so LAPACK's signs stay.
+    of the factorisations ignore phases; multiplying by this factor fixes them, for values and
+    derivatives alike. Two factors make the anchor real, and this is the one nearer 1, so LAPACK's
+    signs stay.
     """
     row = (1, vectors._dims[-1]), vectors.dtype
     return _PHASES([vectors], [row], prefer_first=prefer_first)[0]

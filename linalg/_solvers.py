@@ -1,4 +1,4 @@
-"""Square systems: `inv`, `solve` and its kin, and the Sylvester and Lyapunov equations."""
+"""Square systems: `inv`, `solve` and its variants, and the Sylvester and Lyapunov equations."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _operands(op: str, a: VarLike, b: VarLike, is_vector: bool) -> tuple[Var, Va
 
 
 def fitting_columns(op: str, a: Var, b: VarLike, is_vector: bool) -> tuple[Var, Var]:
-    """The matrices or their bands, and the right-hand sides as columns."""
+    """Check that `b` fits the matrices or bands `a`. Return both in one dtype, `b` as columns."""
     a, b = floating(op, a, b)
     if not b.ndim or b._dims[-1 if is_vector else -2] != a._dims[-1]:
         raise ValueError(
@@ -92,7 +92,8 @@ def fitting_columns(op: str, a: Var, b: VarLike, is_vector: bool) -> tuple[Var, 
 
 
 def solve_stack(system: System, b: Var, *parts: Var, adjoint: bool = False) -> Var:
-    """Broadcast the stacks. One matrix takes a whole stack of right-hand sides as more columns."""
+    """Solve a system, broadcasting the stack axes of `b` and the parts. A single matrix takes a
+    whole stack of right-hand sides as further columns."""
     a = parts[0]
     if a.ndim == 2 and b.ndim > 2:
         return system.build_wide(b, *parts, adjoint=adjoint)
@@ -108,7 +109,7 @@ def solve_general(a: VarLike, b: VarLike, is_vector: bool) -> Var:
 
 
 def solve(a: VarLike, b: VarLike) -> Var:
-    """`x` with `a @ x = b`. `b` holds vectors if it is 1-D or has the shape `a.shape[:-1]`."""
+    """Solve `a @ x = b`. `b` holds vectors if it is 1-D or has the shape `a.shape[:-1]`."""
     a, b = as_var(a, "solve"), as_var(b, "solve")
     return solve_general(a, b, b.ndim == 1 or b._dims == a._dims[:-1])
 
@@ -128,7 +129,10 @@ def _substitute(op: str, a: Var, b: Var, trans: str, lower: bool, unit: bool = F
 def solve_triangular(
     a: VarLike, b: VarLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Var:
-    """Solve with one triangle of `a`, or with its transpose ('T') or adjoint ('C')."""
+    """Solve `a @ x = b` for a triangular `a`. The other triangle is not read.
+
+    `trans="T"` solves with the transpose, and `trans="C"` with the conjugate transpose.
+    """
     op, is_vector = "solve_triangular", np.ndim(b) == 1
     x = _substitute(
         op, *_operands(op, a, b, is_vector), _transposition(op, trans), lower, unit_diagonal
@@ -143,7 +147,7 @@ def as_pair(op: str, factors: Pair, spelling: str) -> Pair:
 
 
 def cho_solve(c_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
-    """Solve, given `(c, lower)`: a Cholesky factor and which triangle holds it."""
+    """Solve `a @ x = b`, given `(c, lower)`: a Cholesky factor, and which triangle holds it."""
     (factor, lower), is_vector = as_pair("cho_solve", c_and_lower, "(c, lower)"), np.ndim(b) == 1
     factor, x = _operands("cho_solve", factor, b, is_vector)
     for trans in ("N", "C") if lower else ("C", "N"):
@@ -152,7 +156,7 @@ def cho_solve(c_and_lower: tuple[VarLike, bool], b: VarLike) -> Var:
 
 
 def lu_solve(lu_and_piv: tuple[VarLike, VarLike], b: VarLike, trans: int | str = 0) -> Var:
-    """Solve, given the result of `lu_factor`."""
+    """Solve `a @ x = b`, given the result of `lu_factor(a)`."""
     op, is_vector = "lu_solve", np.ndim(b) == 1
     (lu, pivots), trans = as_pair(op, lu_and_piv, "(lu, piv)"), _transposition(op, trans)
     lu, x = _operands(op, lu, b, is_vector)
@@ -189,7 +193,7 @@ def _equation(op: str, a: VarLike, b: VarLike, q: VarLike) -> list[Var]:
 
 
 def solve_sylvester(a: VarLike, b: VarLike, q: VarLike) -> Var:
-    """`x` with `a @ x + x @ b = q`."""
+    """Solve the Sylvester equation `a @ x + x @ b = q`."""
     op = "solve_sylvester"
     a, b, q = _equation(op, a, b, q)
     return _sylvester(op, a, b, q, constant_schur(op, a) + constant_schur(op, b))
@@ -204,13 +208,16 @@ def _lyapunov(op: str, a: Var, q: Var) -> Var:
 
 
 def solve_continuous_lyapunov(a: VarLike, q: VarLike) -> Var:
-    """`x` with `a @ x + x @ a.conj().mT = q`."""
+    """Solve the continuous Lyapunov equation `a @ x + x @ a.conj().mT = q`."""
     a, _, q = _equation("solve_continuous_lyapunov", a, a, q)
     return _lyapunov("solve_continuous_lyapunov", a, q)
 
 
 def solve_discrete_lyapunov(a: VarLike, q: VarLike) -> Var:
-    """`x` with `a @ x @ a.conj().mT - x + q = 0`, by a Cayley transform."""
+    """Solve the discrete Lyapunov equation `a @ x @ a.conj().mT - x + q = 0`.
+
+    A Cayley transform turns it into the continuous equation.
+    """
     op = "solve_discrete_lyapunov"
     a, _, q = _equation(op, a, a, q)
     shifted, system = a + identity_like(a), General(op)

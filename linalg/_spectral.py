@@ -112,7 +112,7 @@ def eigh_any_phase(
 
 
 def with_real_anchors(vectors: Var, lower: bool) -> Var:
-    """Fix the phases as LAPACK does: the first entries are real, or unless `lower` the last."""
+    """Fix the phases as LAPACK does: a vector's first entry is real if `lower`, else its last."""
     if not _has_phases(vectors):
         return vectors
     anchors_first = vectors if lower else vectors[..., ::-1, :]
@@ -174,12 +174,15 @@ def eig_with_phases(a: VarLike, by_scipy: bool) -> EigResult:
 
 
 def eig(a: VarLike) -> EigResult:
-    """Eigenvalues and unit eigenvectors, always complex. A vector's largest entry is real."""
+    """The eigenvalues and eigenvectors of square matrices, always in a complex dtype.
+
+    Each vector has length 1, and its largest entry is real.
+    """
     return eig_with_phases(a, by_scipy=False)
 
 
 def eigvals(a: VarLike) -> Var:
-    """The eigenvalues, always complex."""
+    """The eigenvalues of square matrices, always in a complex dtype."""
     return _eig_any_phase("eigvals", a)[0]
 
 
@@ -211,8 +214,11 @@ def _svd(
 
 
 def svd_rule(given: Cotangents, caller: str, widened: bool, **_: Any) -> Sequence[Any]:
-    """The two sides turn together by `1 / (s_j - s_i)`, and against each other by
-    `1 / (s_j + s_i)`. Keeping these apart confines a tie to the first, and never squares `s`."""
+    """The vjp of the svd.
+
+    The left and right vectors rotate together by `1 / (s_j - s_i)`, and against each other by
+    `1 / (s_j + s_i)`. Keeping these terms apart confines a tie to the first, and never squares `s`.
+    """
     (a,), (u, s, vh), (to_u, to_s, to_vh) = given.inputs, given.outputs, given.douts
     k = s.shape[-1]
     if to_u is None and to_vh is None:
@@ -316,10 +322,13 @@ def svd(
 def svd(
     a: VarLike, full_matrices: bool = False, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | Var:
-    """`(u, s, vh)` with `a = u * s[..., None, :] @ vh` and descending `s`. Thin by default."""
+    """The singular value decomposition `(u, s, vh)`, with `a = u * s[..., None, :] @ vh`.
+
+    `s` is in descending order. Unlike NumPy's, the factors are thin by default.
+    """
     return svd_with_phases(a, full_matrices, compute_uv, hermitian, widen=False)
 
 
 def svdvals(a: VarLike) -> Var:
-    """The descending singular values."""
+    """The singular values of each matrix, in descending order."""
     return svd_any_phase("svdvals", a, any_signs=True)[1]

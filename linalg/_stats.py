@@ -24,7 +24,8 @@ class _MultivariateNormal:
         a vector or a number stands for a diagonal matrix."""
         op = "multivariate_normal"
         points = as_var(x, op)
-        dtype_of_numbers = np.result_type(points.dtype, 1.0)  # Python's must not widen the points
+        # Parameters that are Python numbers must not widen the points' dtype.
+        dtype_of_numbers = np.result_type(points.dtype, 1.0)
         others = (
             as_var(p, op, dtype_of_numbers if is_number(p) else None)
             for p in (0 if mean is None else mean, cov)
@@ -56,6 +57,6 @@ class _MultivariateNormal:
 
 
 multivariate_normal = _MultivariateNormal()
-# Pickles name these by their public paths.
+# Pickles name the distribution and `logpdf` by their public paths.
 multivariate_normal.__module__ = multivariate_normal.logpdf.__module__ = "hatchgrad.stats"
 multivariate_normal.logpdf.__qualname__ = "multivariate_normal.logpdf"

@@ -12,7 +12,7 @@ from ._op import common_stack, conj, to_stack
 
 
 def block_diag(*arrays: VarLike) -> Var:
-    """The matrices along a diagonal, with zeros elsewhere. A vector counts as one row."""
+    """Build a block diagonal matrix from these blocks. A vector counts as one row."""
     op = "block_diag"
     if not arrays:
         raise ValueError(f"{op}: there are no blocks; pass at least one")
@@ -42,8 +42,10 @@ def _windows(x: Var, count: int, width: int) -> Var:
 
 
 def toeplitz(c: VarLike, r: VarLike | None = None) -> Var:
-    """The matrix with constant diagonals, first column `c` and first row `r`, whose first entry
-    is not used. By default `r` is the conjugate of `c`."""
+    """Build a Toeplitz matrix, whose diagonals are constant, from its first column and row.
+
+    The first entry of the row `r` is not used. By default `r` is the conjugate of the column `c`.
+    """
     op = "toeplitz"
     column = as_var(c, op)
     row = conj(column) if r is None else as_var(r, op)

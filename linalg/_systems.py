@@ -24,9 +24,9 @@ from ._op import Cotangents, MatrixOp, adjoint, diagonal, require, require_finit
 
 
 class System:
-    """A kind of linear system. Its `parts` are the operators that define `L`, then their factors.
-    If it is singular, it raises an error that starts with `name`, or without one gives inf or NaN.
-    """
+    """A kind of linear system. Its `parts` are the operators that define `L`, then their factors. A
+    singular system raises an error that starts with `name`, or gives inf or NaN if `name` is
+    None."""
 
     kernel: str  # its name in native/batched_linalg/dispatch.c, and the default name of its op
     n_operators = 1

@@ -24,8 +24,8 @@ from ._triangle import hermitian_from_lower
 def _tolerances(dtype: DType, widened: bool) -> tuple[float, float]:
     """The gaps, relative to the scale, up to which values tie and up to which they are close.
 
-    A quotient by a relative gap `d` has an error of `eps / d`, which matters if they are close.
-    native/batched_linalg/ties.h has the second tolerance too.
+    A quotient by a relative gap `d` has an error of `eps / d`, which matters if the values are
+    close. native/batched_linalg/ties.h has the second tolerance too.
     """
     return (1e-5, 1e-5) if widened or is_single(dtype) else (1e-13, 1e-8)
 
@@ -101,8 +101,9 @@ def gaps_between(values: Any, scales: Any, widened: bool = False) -> tuple[Any, 
 def over_gaps(turning: Any, gaps: Any, scales: Any, cotangents: list[Any], op: str) -> Any:
     """`turning / gaps`, where `turning` says how the loss changes as two vectors rotate together.
 
-    For a loss of their span alone that is mere rounding, which a small gap would magnify. So close
-    values count as tied there. A recorded rule must be linear in the cotangents, and only divides.
+    If the loss depends only on the vectors' span, `turning` is mere rounding, which a small gap
+    would magnify. So close values count as tied there. A recorded rule must be linear in the
+    cotangents, and only divides.
     """
     widths = _tolerances(gaps.dtype, widened=False)[1] * scales
     is_close = abs(gaps) <= widths[..., None]
@@ -122,13 +123,17 @@ def over_gaps(turning: Any, gaps: Any, scales: Any, cotangents: list[Any], op: s
 def _inspect_cotangent(vectors: Array, tied: Array, op: str) -> None:
     if tied.any() and np.any(vectors, where=tied[..., None, :]):
         note_tied_vectors(op)
-    elif tied.any():  # a zero that may move with the inputs, as in `v * log(w)` at the identity
+    elif tied.any():
+        # The cotangent is zero but may change with the inputs, as in `v * log(w)` at the identity.
         COUNTS[NOT_FINITE.counter] += int(tied.sum())
 
 
 def _inspect_tangent(vectors: Array, tied: Array, op: str) -> Array | None:
-    """Any tie counts, since forward mode cannot know which vectors will be used. The check of a
-    subgraph finds that out, by where a NaN gets to."""
+    """Raise the alarm for any tie, since forward mode cannot know which vectors will be used.
+
+    The check of a subgraph finds that out: tied vectors get NaN tangents, and it sees which results
+    they reach.
+    """
     if tied.any():
         note_tied_vectors(op)
     return np.where(tied[..., None, :], np.nan, vectors) if context.traces_infinities else None

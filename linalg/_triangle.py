@@ -57,7 +57,8 @@ _IS_HERMITIAN = MatrixOp("is_hermitian", filling(is_hermitian_to_rounding))
 
 
 def _fold(gradient: Any, is_hermitian: Any, lower: bool) -> Any:
-    """Unless a member is Hermitian, the triangle that was read takes its mirror image's share."""
+    """For each matrix that is not Hermitian, add the gradient of the triangle that was not read to
+    its mirror image."""
     below = np.tri(gradient.shape[-1], k=-1, dtype=np.int8)
     weights = 1 + (below - below.T if lower else below.T - below)  # 2 where read, 0 where not
     folded = np.where(weights > 0, gradient * weights, 0)

@@ -58,16 +58,17 @@ def cholesky_factor(a: VarLike, upper: bool, widen: bool, caller: str = "cholesk
 
 
 def cholesky(a: VarLike, *, upper: bool = False) -> Var:
-    """The lower factor `l` with `l @ l.conj().mT = a`, from the lower triangle of `a`.
+    """The Cholesky factor of positive definite matrices: a lower `l` with `l @ l.conj().mT = a`.
 
-    With `upper`, the upper factor from the upper triangle. The gradient is Hermitian if `a` is, and
-    otherwise that of the triangle.
+    Only the lower triangle of `a` is read. With `upper`, the upper factor is computed from the
+    upper triangle. The gradient is Hermitian if `a` is, and otherwise it is the gradient of the
+    triangle that was read.
     """
     return cholesky_factor(a, upper, widen=False)
 
 
 def cho_factor(a: VarLike, lower: bool = False) -> tuple[Var, bool]:
-    """The pair that `cho_solve` takes."""
+    """The Cholesky factor of `a` as the pair `(c, lower)`, which `cho_solve` takes."""
     return cholesky(a, upper=not lower), lower
 
 
@@ -138,7 +139,7 @@ def _packed_lu(a: Var) -> list[Var]:
 
 
 def lu_factor(a: VarLike) -> tuple[Var, Var]:
-    """Both LU factors in one matrix, and the row swaps, as `lu_solve` takes them."""
+    """The LU factorisation for `lu_solve`: both factors in one matrix, and the row swaps."""
     packed, pivots, _ = _packed_lu(matrices("lu_factor", a))
     return packed, pivots
 
@@ -152,7 +153,11 @@ def lu(a: VarLike, permute_l: Literal[True], *, p_indices: bool = False) -> tupl
 @overload
 def lu(a: VarLike, permute_l: bool, *, p_indices: bool = False) -> tuple[Var, ...]: ...
 def lu(a: VarLike, permute_l: bool = False, *, p_indices: bool = False) -> tuple[Var, ...]:
-    """`(p, l, u)` with `a = p @ l @ u`, or `(p @ l, u)`. With `p_indices`, `a = l[p] @ u`."""
+    """The LU factorisation `(p, l, u)`, with `a = p @ l @ u`.
+
+    With `permute_l`, the result is `(p @ l, u)`. With `p_indices`, `p` holds row indices, and
+    `a = l[p] @ u`.
+    """
     a = matrices("lu", a)
     packed, _, places = _packed_lu(a)
     rows, k = a._dims[-2], min(a._dims[-2:])
@@ -173,7 +178,7 @@ class QRResult(NamedTuple):
 
 
 def _qr(outputs: list[Array], a: Array) -> None:
-    # In single precision, a long stack nearly always has a member whose signs hang on rounding.
+    # In single precision, a long stack nearly always has a matrix whose signs depend on rounding.
     is_reduced = outputs[0].shape[-1] == min(a.shape[-2:])
     if not (is_single(a.dtype) and is_reduced and _QR.retry_in_parts(outputs, a)):
         _lapack.factor_qr(a, *outputs)
@@ -209,7 +214,10 @@ def qr(a: VarLike, mode: Literal["r"]) -> Var: ...
 @overload
 def qr(a: VarLike, mode: str) -> QRResult | Var: ...
 def qr(a: VarLike, mode: str = "reduced") -> QRResult | Var:
-    """`(q, r)` with orthonormal columns in `q`. The mode is 'reduced', 'complete' or 'r'."""
+    """The QR factorisation `(q, r)`: `q` has orthonormal columns, and `r` is upper triangular.
+
+    The mode is 'reduced', 'complete' for a square `q`, or 'r' for `r` alone.
+    """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode {mode!r} is not supported; use 'reduced', 'complete' or 'r'")
     a = matrices("qr", a)

@@ -30,7 +30,8 @@ INLINE void solve_with_lu(matrix lu, const vec *pivots, matrix x, int n, int m)
     substitute(lu, UPPER, x, n, m);
 }
 
-/* Defines a kernel. `room` is its scratch. Most take square matrices, and ignore `columns`. */
+/* Defines a kernel. `room` points to its free scratch memory. Most kernels take square matrices,
+ * and ignore `columns`. */
 #define KERNEL(name, rows)                                                                         \
     INLINE bool name(const hg_block *block, number *room __attribute__((unused)), int rows,        \
                      int columns __attribute__((unused)))

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     /* The op's inputs, then its outputs. A gradient kernel also has the outputs' cotangents, and
-     * then the gradients of the differentiable inputs. Any of those two kinds may be absent. */
+     * then the gradients of the differentiable inputs. A cotangent or a gradient may be absent. */
     hg_members slots[HG_MAX_SLOTS];
     int rows, columns; /* of the op's matrix */
     int count;         /* the number of members; any further lanes repeat the last */

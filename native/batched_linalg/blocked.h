@@ -34,7 +34,8 @@ static void substitute_lower(matrix t, int shape, matrix x, int n)
 
 INLINE number reciprocal_of(number x) { return divided(from_real(splat(1)), as_divisor(x)); }
 
-/* For a contiguous column. A product with one term reads each entry before it writes it. */
+/* Scales a contiguous column in place. That is safe, since a product with one term reads each entry
+ * before it writes it. */
 INLINE void multiply_column_by(matrix column, number factor, int length)
 {
     multiply(as_row(column.data), SET, as_row(&factor), as_row(column.data), 1, 1, length);

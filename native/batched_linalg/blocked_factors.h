@@ -7,11 +7,11 @@
 #include "pivots.h"
 #include "reflectors.h"
 
-enum { NARROW = 8 }; /* columns that go one by one */
+enum { NARROW = 8 }; /* up to this many columns are factorised one by one */
 
 INLINE int first_half(int n) { return (n / 2 + NARROW - 1) / NARROW * NARROW; }
 
-/* ---- LU. The matrix lies by columns. ---- */
+/* ---- LU. The matrix is stored by columns. ---- */
 
 /* Each column takes the updates from those before it, and then gets its pivot. */
 static void eliminate(matrix a, vec *pivots, int start, int end, int rows)
@@ -35,7 +35,7 @@ static void eliminate(matrix a, vec *pivots, int start, int end, int rows)
     }
 }
 
-/* Brings the factored columns from `start` to `middle` to bear on those up to `end`. */
+/* Updates the columns from `middle` to `end` with the factorised ones from `start` to `middle`. */
 static void update_columns(matrix a, vec *pivots, int start, int middle, int end, int rows)
 {
     const matrix upper = corner(a, start, middle);
@@ -68,7 +68,7 @@ static bool factor_lu(matrix a, vec *pivots, int rows, int columns)
     return !has_doubtful_pivot(a, rows, columns);
 }
 
-/* ---- Cholesky. The matrix lies by rows. ---- */
+/* ---- Cholesky. The matrix is stored by rows. ---- */
 
 static bool factor_narrow_cholesky(matrix a, int n)
 {
@@ -102,8 +102,8 @@ static bool factor_cholesky_halves(matrix a, int n)
     return factor_cholesky_halves(last, rest);
 }
 
-/* From and into the lower triangle. The squares in a row of the factor add up to the diagonal entry
- * that was given, beside which no pivot may be of the size of rounding errors. */
+/* Factorises the lower triangle in place. False if a squared pivot is mere rounding beside the
+ * original diagonal entry, which is the sum of the squares in that row of the factor. */
 static bool factor_cholesky(matrix a, int n)
 {
     bool is_definite = factor_cholesky_halves(a, n);
@@ -114,7 +114,7 @@ static bool factor_cholesky(matrix a, int n)
     return is_definite;
 }
 
-/* ---- QR. The matrices lie by columns. ---- */
+/* ---- QR. The matrices are stored by columns. ---- */
 
 enum { REFLECTORS_AT_ONCE = 48 };
 
@@ -201,7 +201,8 @@ static void triangulate(matrix a, number *taus, int rows, int columns, number *r
  * tau. */
 static bool has_open_sign(matrix a, matrix taus, int rows, int columns)
 {
-    /* Over many columns, the worst case would nearly always hold one in single precision. */
+    /* With the worst-case margin, a large single-precision matrix would nearly always have a
+     * doubtful column. */
     const real margin = 8 * (rows <= 128 ? rows : sqrt(rows)) * EPSILON;
     for (int j = 1; j < count_reflectors(rows, columns); j++) {
         const real tau = real_part(AT(taus, j, 0))[0];

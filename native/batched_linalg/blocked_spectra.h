@@ -10,8 +10,8 @@ typedef const int *size;
 typedef const char *letter;
 #define CALL(routine, ...) ((void (*)(__VA_ARGS__))hg_routine_for(routine, DTYPE))
 
-/* A reduction puts off its updates for a panel of steps. Meanwhile the matrix stands for
- * a - left right^T, and each step adds two columns to both factors. All three lie by columns. */
+/* A reduction puts off its updates for a panel of steps. Meanwhile the matrix stands for a - left
+ * right^T, and each step adds two columns to both factors. All three are stored by columns. */
 enum { STEPS_IN_PANEL = 32 };
 
 typedef struct {
@@ -65,8 +65,8 @@ static void multiply_reduced(matrix y, number tau, reduction r, matrix x, int to
 /* Loops along a column are quickest from the start of a cache line. */
 INLINE int line_start(int row) { return row / LINE * LINE; }
 
-/* For a symmetric matrix with both its triangles. It leaves the tridiagonal in the lower one, and
- * the reflectors below that. */
+/* Reduces a symmetric matrix, with both triangles filled in. It leaves the tridiagonal in the lower
+ * one, and the reflectors below that. */
 static void tridiagonalise(matrix a, number *taus, int n, number *room)
 {
     MATRIX_BY_COLUMNS(left, n, 2 * STEPS_IN_PANEL);
@@ -97,8 +97,9 @@ static void tridiagonalise(matrix a, number *taus, int n, number *room)
     }
 }
 
-/* For a matrix that is not wide. The diagonal and the reflectors from the left stay in a. Those
- * from the right go to the columns of `across`, whose subdiagonal gets the superdiagonal. */
+/* Reduces a matrix that is not wide to a bidiagonal. The diagonal and the reflectors from the left
+ * stay in a. Those from the right go to the columns of `across`, whose subdiagonal gets the
+ * superdiagonal. */
 static void bidiagonalise(matrix a, number *taus, matrix across, number *across_taus, int rows,
                           int columns, number *room)
 {
@@ -129,8 +130,9 @@ static void bidiagonalise(matrix a, number *taus, matrix across, number *across_
     }
 }
 
-/* Reads the diagonal of one matrix and the subdiagonal of another. LAPACK's iterations may never
- * end on inf or NaN, and near the ends of the range the reduction would have needed scaling. */
+/* Reads the diagonal of one matrix and the subdiagonal of another. False if they are not finite or
+ * are tiny: LAPACK's iterations may never end on inf or NaN, and near the ends of the range the
+ * reduction would have needed scaling. */
 static bool read_diagonals(vec *diagonal, matrix first, vec *beside, matrix second, int n)
 {
     vec largest = ZERO;
@@ -144,8 +146,8 @@ static bool read_diagonals(vec *diagonal, matrix first, vec *beside, matrix seco
     return all(largest > LIMIT(MIN) / EPSILON / EPSILON);
 }
 
-/* Applies the rule of HG_NEARLY_LARGEST to contiguous columns. Those of `partners` flip with them.
- */
+/* Applies the sign rule of HG_NEARLY_LARGEST to contiguous columns. The columns of `partners` flip
+ * with them. */
 static void fix_column_signs(matrix vectors, int length, matrix partners, int partner_length, int k)
 {
     for (int j = 0; j < k; j++) {

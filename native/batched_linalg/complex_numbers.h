@@ -55,7 +55,8 @@ INLINE vec modulus(number x)
     return root(plus_inner(ZERO, near_one, near_one)) * by.up;
 }
 
-/* Makes x ready for `divided`: it is the reciprocal, found without squares out of range. */
+/* Prepares x for `divided`. The result is 1 / x, computed with scaling so that no square leaves the
+ * range. */
 INLINE number as_divisor(number x)
 {
     const scaling by = scaling_for(size_of(x));

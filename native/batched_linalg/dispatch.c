@@ -138,7 +138,7 @@ static bool add_slot(hg_stack_job *job, const hg_tensor *t, operand_kind kind)
     return !t || (t->ndim >= rank_of[kind] && t->dtype == dtype_of(kind, job->tensors[0]->dtype));
 }
 
-/* `present` has a bit for each slot, and `tensors` lists only those that are. */
+/* `present` has a bit for each slot, and `tensors` lists only the present ones. */
 static bool add_slots(hg_stack_job *job, const hg_tensor *const *tensors, const operand_kind *kinds,
                       int count, int64_t present)
 {
@@ -183,7 +183,8 @@ static bool forward(const hg_tensor *const *inputs, const hg_tensor *const *outp
            run(&job, (hg_small_op)params[OP], false, params[OPTIONS]);
 }
 
-/* Its inputs are those of the op, then the op's results, and then their cotangents. */
+/* The gradient's kernel. Its inputs are those of the op, then the op's results, and then their
+ * cotangents. */
 static bool gradient(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
                      const int64_t *params)
 {
@@ -235,7 +236,8 @@ int32_t hg_small_op_named(const char *name)
     return -1;
 }
 
-/* One product, which loops of small steps are made of, needs no walk over a stack. */
+/* Multiplies a single pair of matrices, without the walk over a stack. Loops with small steps make
+ * many such calls. */
 static bool multiply_once(const hg_tensor *a, const hg_tensor *b, const hg_tensor *out)
 {
     const hg_variant *variant = hg_lanes_for(a->dtype, false);

@@ -14,7 +14,8 @@ INLINE void rotate_mirrored(const rotation *by, number *x, bool x_too, number *y
     *y = conjugate_of(second);
 }
 
-/* Works on the lower triangle of a, which is normalised. Returns whether it rotated anything. */
+/* One Jacobi sweep on the lower triangle of a, which is normalised. Returns whether it rotated
+ * anything. */
 INLINE bool sweep_hermitian(matrix a, matrix vectors, int n)
 {
     bool rotated = false;
@@ -27,7 +28,8 @@ INLINE bool sweep_hermitian(matrix a, matrix vectors, int n)
                 continue;
             const vec pp = real_part(AT(a, p, p)), qq = real_part(AT(a, q, q));
             const number qp = AT(a, q, p);
-            /* Relative to the diagonal, for the sake of small eigenvalues, until squares fail. */
+            /* The threshold is relative to the diagonal, for the sake of small eigenvalues. Its
+             * floor keeps the squares from underflowing. */
             const vec negligible = add_product(splat(LIMIT(MIN) / EPSILON), magnitude(pp * qq),
                                                splat(EPSILON * EPSILON / 4));
             const mask active = square_of(qp) > negligible;
@@ -80,7 +82,7 @@ KERNEL(eigh, n)
     return store(&block->slots[VECTORS], transposed(vectors), n, n);
 }
 
-/* v (diag(gw) + skew(v^H gv) / gaps) v^H */
+/* The gradient is v (diag(gw) + skew(v^H gv) / gaps) v^H. */
 KERNEL(eigh_gradient, n)
 {
     enum { A, VALUES, VECTORS, TO_VALUES, TO_VECTORS, TO_A };

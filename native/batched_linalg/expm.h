@@ -5,10 +5,11 @@
 #include "algebra.h"
 
 static const real LARGEST_SCALED_NORM = 1.78;
-/* Each squaring doubles the error. Beyond this factor that must be no worse than with SciPy. */
+/* Each squaring doubles the error. Where the error grows by more than this factor, the kernel
+ * declines the matrices on which SciPy would be more accurate. */
 static const real HARMLESS_GROWTH = 64;
 
-/* A matrix and its derivative along a direction. Without one, `count` is 1. */
+/* A matrix and its derivative along a direction. Without a direction, `count` is 1. */
 typedef struct {
     matrix parts[2];
     int count;
@@ -32,7 +33,7 @@ INLINE void multiply_duals(dual c, dual a, dual b, int n)
         multiply(c.parts[1], ADD, a.parts[1], b.parts[0], n, n, n);
 }
 
-/* A NaN may be lost, and shows in the result instead. */
+/* The 1-norm. It may miss a NaN, which then shows in the exponential. */
 INLINE vec one_norm(matrix a, int n)
 {
     vec norm = ZERO;
@@ -94,7 +95,7 @@ INLINE bool evaluate_polynomials(dual x, dual denominator, vec growth, number *r
     return true;
 }
 
-/* In place. Each lane squares as often as its own norm requires. */
+/* The exponential of x, in place. Each lane squares as often as its own norm requires. */
 OUTLINED bool exponentiate(dual x, number *room, int n)
 {
     const vec norm = one_norm(x.parts[0], n);

@@ -51,7 +51,8 @@ INLINE bool factor_lu(matrix a, vec *pivots, int rows, int columns)
 
 /* ---- Cholesky ---- */
 
-/* From and into the lower triangle. The upper one gets the adjoint, which the updates read. */
+/* Factorises the lower triangle in place. The upper one gets the adjoint, which the updates
+ * read. */
 INLINE bool factor_cholesky(matrix a, int n)
 {
     const real margin = 8 * n * EPSILON;

@@ -12,14 +12,15 @@ typedef struct {
     number sine, tangent;
 } rotation;
 
-/* A sweep has n rounds. The pairs of a round are disjoint, so the processor can overlap the
- * square roots and divisions of their rotations. */
+/* The index that p is paired with in a round. A sweep has n rounds. The pairs of a round are
+ * disjoint, so the processor can overlap the square roots and divisions of their rotations. */
 INLINE int partner(int p, int round, int n) { return round >= p ? round - p : round - p + n; }
 
 INLINE vec square_of(number x) { return real_part(times(conjugate_of(x), x)); }
 
 /* The smaller rotation that makes [[pp, conj(qp)], [qp, qq]] diagonal. Lanes that are not `active`
- * get exactly the identity, so that a member does not notice how long its neighbours take. */
+ * get exactly the identity, so that a member's result does not depend on how many sweeps the others
+ * need. */
 INLINE rotation rotation_for(int p, int q, vec pp, vec qq, number qp, mask active)
 {
     const vec gap = qq - pp;
@@ -30,7 +31,7 @@ INLINE rotation rotation_for(int p, int q, vec pp, vec qq, number qp, mask activ
     return (rotation){p, q, run / length, over(rise, length), over(rise, run)};
 }
 
-/* For entries of the vectors p and q, or of those columns of the matrix. */
+/* Rotates a pair of entries, from the vectors p and q or from those columns of the matrix. */
 INLINE void rotate(const rotation *by, number *x, number *y)
 {
     const number old_x = *x, old_y = *y;

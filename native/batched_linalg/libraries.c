@@ -52,7 +52,8 @@ bool hg_limit_blas(hg_blas blas)
     return is_held;
 }
 
-/* Backwards, since the two may be the same library. */
+/* Restores the thread counts in reverse order, since NumPy's and SciPy's BLAS may be the same
+ * library. */
 void hg_release_blas(void)
 {
     hg_lock();

@@ -4,7 +4,7 @@
 #include "block.h"
 
 typedef void (*hg_function)(void);
-/* NULL until it has been lent. */
+/* A routine's address, or NULL until it has been lent. */
 hg_function hg_routine_for(hg_routine routine, int32_t dtype);
 
 /* Limits each library to one thread until hg_release_blas. Returns whether `blas` could be limited,
@@ -12,7 +12,7 @@ hg_function hg_routine_for(hg_routine routine, int32_t dtype);
 bool hg_limit_blas(hg_blas blas);
 void hg_release_blas(void);
 
-/* numpy_spectra.c: the forward kernels of eigh, svd and qr with NumPy's very results. They take
+/* numpy_spectra.c: the forward kernels of eigh, svd and qr with exactly NumPy's results. They take
  * any number of lanes, and scratch for three matrices in double precision. */
 bool hg_eigh_by_numpy(const hg_block *block, void *scratch);
 bool hg_svd_by_numpy(const hg_block *block, void *scratch);

@@ -19,7 +19,7 @@ KERNEL(lu_factor, rows)
 /* The ops that read the factors have the inputs a, lu and pivots. */
 enum { LU_INPUT = 1, PIVOTS_INPUT, AFTER_LU_INPUTS };
 
-/* Column by column, so that `a @ inverse - I` is small. */
+/* Inverts from the LU factors. It solves column by column, so that `a @ inverse - I` is small. */
 INLINE void invert(matrix inverse, const hg_block *block, number *room, int n)
 {
     MATRIX_BY_COLUMNS(spare, n, n);

@@ -35,8 +35,8 @@ INLINE hg_dense as_dense(matrix m, int form)
     return (hg_dense){(char *)m.data, m.down * size, m.across * size, form};
 }
 
-/* The padding keeps a column from crowding into a few cache sets. With one lane, all but the
- * shortest rows also start on a cache line. */
+/* Allocates a matrix from the scratch at `*room`. The padding keeps a column from crowding into a
+ * few cache sets. With one lane, all but the shortest rows also start on a cache line. */
 INLINE matrix take_matrix(number **room, int rows, int columns)
 {
     const int lines = (columns + LINE - 1) / LINE;
@@ -111,7 +111,7 @@ INLINE void clear_above_diagonal(matrix m, int n)
         AT(m, j, i) = NOUGHT;
 }
 
-/* Makes it the Hermitian matrix that its lower triangle stands for. */
+/* Makes m the Hermitian matrix that its lower triangle stands for. */
 INLINE void mirror_lower(matrix m, int n)
 {
     if (IS_BLOCKED && !IS_COMPLEX) {

@@ -55,7 +55,7 @@ static bool breaks_sign_rule(const double *vector, int64_t length, int64_t step)
 static void negate(double *vector, int64_t length, int64_t step)
 {
     for (int64_t i = 0; i < length; i++)
-        vector[i * step] = 0 - vector[i * step]; /* which makes no -0 */
+        vector[i * step] = 0 - vector[i * step]; /* unlike -x, this gives no -0 */
 }
 
 /* Gives the real vectors of jt.linalg their signs. `data` has the slots' contiguous copies. */
@@ -78,7 +78,8 @@ static void fix_signs(const hg_block *block, char *const *data, bool is_svd)
     }
 }
 
-/* The operands are the matrix and the results, of which one holds the real values. */
+/* Calls a loop of NumPy's on a block. The operands are the matrix and the results, and operand
+ * number `values` gets the real eigenvalues or singular values. */
 static bool call_loop(hg_routine routine, const hg_block *block, int n_operands, int values,
                       char *scratch)
 {

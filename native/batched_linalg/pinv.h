@@ -44,8 +44,8 @@ KERNEL(pinv, rows)
     return store(&block->slots[DROPPED], product, rows, k);
 }
 
-/* With w = u^H g^H v, it is ((g^H v - u w) / s_j^2 - u w^H / (s_i s_j)) v^H. That holds at full
- * rank, where the dropped part stays zero. Any other rank is declined. */
+/* With w = u^H g^H v, the gradient is ((g^H v - u w) / s_j^2 - u w^H / (s_i s_j)) v^H. That holds
+ * at full rank, where the dropped part stays zero. Any other rank is declined. */
 KERNEL(pinv_gradient, rows)
 {
     enum { A, U, S, VH, KEPT, INVERSE, DROPPED, TO_INVERSE, TO_DROPPED, TO_A };

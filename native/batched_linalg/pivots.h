@@ -60,7 +60,8 @@ typedef struct {
     int first, step, count;
 } swaps;
 
-/* With one lane. A few columns at a time, so that they stay in the cache in either memory order. */
+/* Swaps rows in a range of columns, with one lane. It takes a few columns at a time, so that they
+ * stay in the cache in either memory order. */
 INLINE void swap_in_columns(void *context, intptr_t left, intptr_t right)
 {
     const swaps job = *(const swaps *)context;
@@ -107,9 +108,10 @@ INLINE mask is_tiny_pivot(vec size, matrix lu, int k, int rows)
     return size <= largest_entry(corner(lu, 0, k), k, 1) * (8 * rows * EPSILON);
 }
 
-/* Whether such a pivot is exactly zero decides what counts as singular, which must agree with SciPy
- * at every length of the stack. A zero is beyond doubt if nothing was subtracted to give it, or if
- * the pivots before it are real powers of two, which divide exactly. */
+/* Whether a tiny pivot may be zero or not, depending on rounding. That decides what counts as
+ * singular, which must agree with SciPy at every length of the stack. A pivot is beyond doubt if
+ * nothing was subtracted to give it, or if it is zero and the pivots before it are real powers of
+ * two, which divide exactly. */
 OUTLINED bool has_doubtful_pivot(matrix lu, int rows, int columns)
 {
     mask is_doubtful = NOWHERE, is_exact = IS_COMPLEX ? NOWHERE : ~NOWHERE;

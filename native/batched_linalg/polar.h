@@ -16,7 +16,7 @@ KERNEL(polar, rows)
     return store(&block->slots[POLAR], product, rows, columns);
 }
 
-/* With w = u^H g v, it is (u (w - w^H) / (s_i + s_j) + (g v - u w) / s) v^H. */
+/* With w = u^H g v, the gradient is (u (w - w^H) / (s_i + s_j) + (g v - u w) / s) v^H. */
 KERNEL(polar_gradient, rows)
 {
     enum { A, U, S, VH, POLAR, TO_POLAR, TO_A };

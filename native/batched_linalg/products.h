@@ -12,7 +12,7 @@ INLINE number updated(update how, const number *old, number x)
     return how == SET ? x : how == ADD ? plus(*old, x) : minus(*old, x);
 }
 
-/* At an edge, a tile's last rows or columns are the same one. */
+/* A tile that overhangs the edge of c repeats the last row or column. */
 INLINE void multiply_in_tiles(matrix c, update how, matrix a, matrix b, int n, int k, int m,
                               const int height, const int width)
 {

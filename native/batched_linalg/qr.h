@@ -18,8 +18,8 @@ KERNEL(qr, rows)
     return store(&block->slots[Q], q, rows, k) && store(&block->slots[R], a, k, columns);
 }
 
-/* (gq + q herm(r gr^H - gq^H q)) r^-H, where herm mirrors the lower triangle. The columns of a wide
- * matrix beyond the square are q times those of r. */
+/* The gradient is (gq + q herm(r gr^H - gq^H q)) r^-H, where herm mirrors the lower triangle. The
+ * columns of a wide matrix beyond the square are q times those of r. */
 KERNEL(qr_gradient, rows)
 {
     enum { A, Q, R, TO_Q, TO_R, TO_A };

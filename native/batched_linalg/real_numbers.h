@@ -21,6 +21,6 @@ INLINE vec plus_inner(vec sum, number x, number y) { return add_product(sum, x, 
 INLINE vec size_of(number x) { return magnitude(x); }
 INLINE vec modulus(number x) { return magnitude(x); }
 
-/* A reciprocal could overflow, and would round once more. */
+/* A real divisor stays as it is: its reciprocal could overflow, and would round once more. */
 INLINE number as_divisor(number x) { return x; }
 INLINE number divided(number x, number divisor) { return x / divisor; }

@@ -5,12 +5,12 @@
 #include "libraries.h"
 
 enum {
-    FILLS_LANES = 4,               /* members */
-    LONG_STACK = 256,              /* members, which keep all our threads busy */
-    REPAYS_JACOBI = 16,            /* members */
-    MOST_FOR_IDLE_LANES = 1 << 14, /* products in a solve */
+    FILLS_LANES = 4,               /* the fewest members that make good use of the lanes */
+    LONG_STACK = 256,              /* this many members keep all our threads busy */
+    REPAYS_JACOBI = 16,            /* the fewest members for Jacobi, if any signs will do */
+    MOST_FOR_IDLE_LANES = 1 << 14, /* the most products in a solve that leaves lanes idle */
     MOST_ALONE = 128, /* beyond this order, threads are better used within each of a few members */
-    MOST_REDUCED = 1200, /* order */
+    MOST_REDUCED = 1200, /* the largest order for blocked_spectra.h */
 };
 
 const hg_variant *hg_lanes_for(int32_t dtype, bool may_be_wide)
@@ -81,8 +81,8 @@ static bool suits_jacobi(const problem *p, const hg_block *block)
     return block->picks_signs || (block->options & HG_ANY_SIGNS && p->length >= REPAYS_JACOBI);
 }
 
-/* Whether blocked_spectra.h takes it. LAPACK reads less memory for a huge matrix, and starts a long
- * one by QR. */
+/* Whether blocked_spectra.h takes the problem. LAPACK reads less memory for a huge matrix, and
+ * first reduces a long, narrow one by QR. */
 static bool suits_reduction(const problem *p, const hg_block *block)
 {
     const int64_t shorter = hg_min(block->rows, block->columns);
@@ -106,8 +106,9 @@ static bool choose_numpy(hg_stack_job *job, const problem *p)
     return suits_our_threads(p);
 }
 
-/* In entries. A solve takes a square and a strip of right-hand sides, and its gradient two of each.
- * Two more rows hold the pivots, and the gaps that align each matrix. */
+/* The scratch of a blocked kernel, in entries. A solve takes a square and a strip of right-hand
+ * sides, and its gradient two of each. Two more rows hold the pivots, and the gaps that align each
+ * matrix. */
 static int64_t blocked_scratch(const problem *p, const hg_block *block, bool is_gradient, int count)
 {
     const int64_t rows = block->rows + HG_MOST_PADDING, columns = block->columns + HG_MOST_PADDING;
@@ -124,7 +125,7 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
     if (p.dtype < HG_FLOAT32)
         return false;
     block->picks_signs = !p.is_complex && !(block->options & (HG_LAPACKS_SIGNS | HG_ANY_SIGNS));
-    /* The lanes decline a member whose signs hang on rounding, and most long stacks have one. */
+    /* The lanes decline a member whose signs depend on rounding, and most long stacks have one. */
     job->fallback = op == HG_SMALL_QR && !is_gradient && !p.is_large ? hg_qr_by_numpy : NULL;
     job->effort *= 1 + (int)(p.order < 64 ? p.order : 64) / 8;
     const bool has_spectrum = op == HG_SMALL_EIGH || op == HG_SMALL_SVD;

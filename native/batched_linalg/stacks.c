@@ -91,7 +91,7 @@ static void advance(const walk *w, hg_block *block)
     for (int slot = 0; slot < n_slots; slot++) {
         const uintptr_t step = (uintptr_t)(lanes * w->axes[0].steps[slot]);
         uintptr_t *at = block->slots[slot].at;
-        /* By constant counts, which are a few vector additions. */
+        /* Loops of constant length compile to a few vector additions. */
         for (int lane = 0; lane < 4; lane++)
             at[lane] += step;
         for (int lane = 4; lanes > 4 && lane < HG_MAX_LANES; lane++)
@@ -128,8 +128,8 @@ static void run_task(void *context, int64_t task)
 static void run_tasks(walk *w)
 {
     const int64_t n_tasks = hg_ceil_div(w->length, w->members_per_task);
-    /* NumPy's loops keep their threads for a single member, and so round just as for NumPy. Those
-     * of SciPy's BLAS would only fight with them for the cores. */
+    /* For a single member, NumPy's BLAS keeps its threads, and so rounds just as it does for NumPy.
+     * The threads of SciPy's BLAS would only compete for the cores. */
     const bool limits_blas =
         w->job->blas == HG_SCIPYS_BLAS || (w->job->blas == HG_NUMPYS_BLAS && w->length > 1);
     if (!limits_blas || hg_limit_blas(w->job->blas)) {

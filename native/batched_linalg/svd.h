@@ -1,6 +1,6 @@
 /* The batched kernels of the thin svd and of its gradient. One-sided Jacobi rotations make the k
- * vectors along the matrix's longer side orthogonal. Each shares a row of scratch with its singular
- * vector of the shorter side, so that one rotation turns both. */
+ * vectors along the matrix's longer side orthogonal. Each vector shares a row of scratch with its
+ * singular vector of the shorter side, so that one rotation turns both. */
 #pragma once
 
 #include "jacobi.h"
@@ -155,7 +155,7 @@ INLINE void combine_turnings(matrix left, matrix right, const vec *values, const
     }
 }
 
-/* The rule of _svd_rule in linalg/_spectral.py, for a tall matrix: a wide one is transposed. */
+/* The formula of svd_rule in linalg/_spectral.py, for a tall matrix: a wide one is transposed. */
 KERNEL(svd_gradient, rows)
 {
     enum { A, U, S, VH, TO_U, TO_S, TO_VH, TO_A };

@@ -45,7 +45,8 @@ INLINE number over_gap(number x, vec gap, vec width)
     return over(x, choose(magnitude(gap) <= width, splat(INFINITY), gap));
 }
 
-/* Unless two values are close, or the last is close to zero, all get the largest as their scale. */
+/* Gives every value the largest as its scale. Declines if two values are close, or the last is
+ * close to zero. */
 KERNEL(tie_scales, rows)
 {
     enum { A, VALUES, LEFT, RIGHT, SCALES };
@@ -62,7 +63,8 @@ KERNEL(tie_scales, rows)
     return !any(is_close);
 }
 
-/* A recorded rule passes its derivatives through this op, whose callback raises the alarm at ties. */
+/* The slots of note_ties. A recorded rule passes its derivatives through this op, whose callback
+ * raises the alarm at ties. */
 enum { NOTED_INPUT, TIE_FLAGS, NOTED_OUTPUT, TO_NOTED_OUTPUT, TO_NOTED_INPUT };
 
 INLINE bool copy_unless_tied(const hg_block *block, int from, int to, number *room, int rows,

@@ -24,7 +24,7 @@ INLINE number load_entry(const hg_members *from, int i, int j)
                       IS_COMPLEX ? gather(from->at, offset + ITEM) : ZERO);
 }
 
-/* For an operand that is real whatever the matrices are. An absent one is zero. */
+/* Loads a vector that is real whatever the matrices are. An absent one is zero. */
 INLINE void load_reals(vec *values, const hg_members *from, int count)
 {
     for (int j = 0; j < count; j++)
@@ -72,7 +72,8 @@ INLINE void scatter_run(const uintptr_t *at, int64_t offset, vec *x)
 
 enum { ENTRIES_IN_A_RUN = RUN / PARTS, ENTRY_BYTES = PARTS * sizeof(real) };
 
-/* No bits where x is finite, and elsewhere those of a NaN, which survive an `or` with more. */
+/* The *poison* of x: no bits where x is finite, and elsewhere those of a NaN. A bitwise `or` of
+ * many such masks thus shows whether all the values were finite. */
 INLINE mask poison_of(vec x) { return (mask)(x - x); }
 
 /* Moves `count` entries in a line. Returns the poison of all that it stored. */
@@ -116,7 +117,8 @@ INLINE mask move_line(bool stores, const uintptr_t *at, int64_t offset, int64_t 
 #undef PART
 }
 
-/* Goes along the members' contiguous axis, in one line if the layouts agree. */
+/* Loads or stores a matrix. It goes along the members' contiguous axis, in one line if the layouts
+ * agree. */
 INLINE bool move(bool stores, const hg_members *members, matrix m, int rows, int columns,
                  int64_t first)
 {
@@ -143,8 +145,8 @@ INLINE bool move(bool stores, const hg_members *members, matrix m, int rows, int
     return !any((vec)poison != 0);
 }
 
-/* These two are shared by all kernels, which keeps the code small. They take the scratch matrix in
- * pieces, which travel in registers. */
+/* All kernels share these two functions, which keeps the code small. They take the fields of the
+ * scratch matrix one by one, so that those are passed in registers. */
 OUTLINED void load_pieces(const hg_members *from, number *data, int down, int across, int rows,
                           int columns, int64_t first)
 {
@@ -169,7 +171,7 @@ OUTLINED bool store_pieces(const hg_members *to, number *data, int down, int acr
     }                                                                                              \
     OUTLINED bool store_square_##n(const uintptr_t *given, number *data)                           \
     {                                                                                              \
-        uintptr_t at[LANES]; /* which the stores cannot change */                                  \
+        uintptr_t at[LANES]; /* a copy, which the stores cannot alias */                           \
         memcpy(at, given, sizeof at);                                                              \
         return !any((vec)move_line(true, at, 0, ENTRY_BYTES, data, 1, n * n) != 0);                \
     }

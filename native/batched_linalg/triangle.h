@@ -29,7 +29,7 @@ OUTLINED mask judge_symmetry(matrix a, real epsilon, int n)
     return is_hermitian;
 }
 
-/* With one lane. A difference is NaN unless both entries are finite. */
+/* Only for one lane. A difference is NaN unless both entries are finite. */
 INLINE bool is_exactly_hermitian(matrix a, int n)
 {
     EACH_IN_LOWER_TRIANGLE(n) {
@@ -39,7 +39,7 @@ INLINE bool is_exactly_hermitian(matrix a, int n)
     return true;
 }
 
-/* The lanes where it is Hermitian to rounding. Most matrices pass a cheaper and stricter test. */
+/* The lanes where a is Hermitian to rounding. Most matrices pass a cheaper and stricter test. */
 INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
 {
     const real margin = 32 / PARTS * input_epsilon(block);

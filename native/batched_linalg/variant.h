@@ -86,7 +86,7 @@ ENTRIES(expm_slope)
 ENTRIES(phases)
 #endif
 
-#if IS_BLOCKED && IS_COMPLEX /* numpy_spectra.c has the first two, and kernels/matmul.c the third */
+#if IS_BLOCKED && IS_COMPLEX /* numpy_spectra.c has eigh and svd, and kernels/matmul.c matmul */
 #define eigh_entry NULL
 #define svd_entry NULL
 #define matmul_entry NULL

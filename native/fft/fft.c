@@ -25,8 +25,9 @@ static const hg_fft_variant *variant_for(int32_t dtype)
     return is_single ? &hg_fft_portable_float32 : &hg_fft_portable_float64;
 }
 
-/* A line is split if there are too few to fill the lanes, or if that many outgrow the cache. Lines
- * that lie side by side share their cache lines, so they stay together for longer. */
+/* A line is split if there are too few lines to fill the lanes, or if one line in each lane would
+ * outgrow the cache. Lines that lie side by side share their cache lines, so they stay together for
+ * longer. */
 static bool should_split(int64_t points, int64_t n_lines, int lanes, bool is_side_by_side)
 {
     if (points < 4 * lanes)

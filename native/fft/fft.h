@@ -21,7 +21,8 @@ typedef struct {
 /* The kernel for one dtype and instruction set. */
 typedef struct {
     int lanes;
-    /* Transforms the lines from `first` up to `end`, counted in C order. It fails as above. */
+    /* Transforms the lines from `first` up to `end`, counted in C order. It fails as
+     * hg_fourier_transform does. */
     bool (*transform_lines)(const hg_fft_job *job, int64_t first, int64_t end);
 } hg_fft_variant;
 

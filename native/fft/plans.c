@@ -9,8 +9,8 @@
 
 /* ---- Lengths ---- */
 
-/* False if `length` has too large a prime factor. The last pass needs no twiddle factors, so it
- * gets the largest radix. */
+/* Chooses the radices of the passes. False if `length` has too large a prime factor. The last pass
+ * needs no twiddle factors, so it gets the largest radix. */
 static bool factorise(int64_t length, hg_fft_passes *passes)
 {
     *passes = (hg_fft_passes){.length = length};
@@ -91,7 +91,7 @@ typedef struct {
     int64_t bytes;
 } maker;
 
-/* The table starts as zeros, and has a vector more of them at its end. */
+/* Allocates a table of zeros, with one vector of padding at its end. */
 static bool allocate(maker *m, hg_fft_table *table, int64_t count)
 {
     const hg_fft_key *key = &m->plan->key;

@@ -25,7 +25,7 @@ typedef struct {
 /* What a plan is made for. */
 typedef struct {
     int64_t n;
-    int32_t dtype; /* of a real number */
+    int32_t dtype; /* HG_FLOAT32 or HG_FLOAT64, for complex data too */
     int32_t lanes;
     bool is_real, is_split;
 } hg_fft_key;
@@ -35,8 +35,8 @@ typedef struct {
     int64_t points; /* of the complex transform that does the work; see hg_fft_points */
     int64_t padded; /* the length of Bluestein's convolution if there is one, or else `points` */
     hg_fft_passes columns, rows; /* without a split, `columns` is the whole transform */
-    hg_fft_table between;        /* the twiddle factors between those two, in order of use */
-    hg_fft_table chirp, filter;  /* Bluestein's exp(-pi i k^2 / points), and the other factor */
+    hg_fft_table between;        /* twiddle factors between columns and rows, in order of use */
+    hg_fft_table chirp, filter;  /* Bluestein's exp(-pi i k^2 / points); its conjugate's FFT */
     hg_fft_table unpacking;      /* -i exp(-2 pi i k / n), for an even number of reals */
 } hg_fft_plan;
 

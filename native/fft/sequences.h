@@ -34,7 +34,7 @@ typedef struct {
 
 INLINE sequence in_lanes(real *memory) { return (sequence){memory, memory + LANES, 2 * LANES}; }
 INLINE int elements_per_vector(sequence x) { return x.step == 1 ? LANES : 1; }
-/* With its parts exchanged, before and after, the forward transform is the inverse one. */
+/* Swaps real and imaginary parts. Doing so before and after a forward transform inverts it. */
 INLINE sequence exchanged(sequence x) { return (sequence){x.im, x.re, x.step}; }
 
 INLINE number get(sequence x, int64_t j)
@@ -64,9 +64,9 @@ INLINE number entries_for(sequence x, hg_fft_table table, int64_t j)
     return x.step == 1 ? entries_from(table, j) : entry_in_all_lanes(table, j);
 }
 
-/* ---- Moves between lanes. `source(lane)` counts through the lanes of a, and then those of b. ----
- */
+/* ---- Moves between lanes ---- */
 
+/* `source(lane)` picks each lane of the result, counting the lanes of a and then those of b. */
 #ifdef __clang__
 #define SHUFFLE(a, b, source) __builtin_shufflevector(a, b, EACH_LANE(source))
 #else

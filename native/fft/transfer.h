@@ -4,8 +4,9 @@
 #include "../base/base.h"
 #include "sequences.h"
 
-/* One line for each lane, of which the last may repeat; or for a split, only the first. An element
- * is a complex number, two successive reals, or with a `gap` of 0 a single real. */
+/* The lines of a tensor that are transformed together: one for each lane, of which the last may
+ * repeat. A split transform uses only the first. An element is a complex number, two successive
+ * reals, or with a `gap` of 0 a single real. */
 typedef struct {
     char *starts[LANES];
     int64_t step; /* the bytes from one element to the next */
@@ -22,8 +23,8 @@ INLINE bool are_apart(const lines *l, int64_t bytes)
     return is_so;
 }
 
-/* Each of these functions loads, or with `stores` scales and stores. This one moves the vectors of
- * `x` to or from interleaved parts at `memory`, where the elements are `step` bytes apart. */
+/* Each `move` function loads, or with `stores` scales and stores. This one moves the vectors of `x`
+ * to or from interleaved parts at `memory`, where the elements are `step` bytes apart. */
 INLINE void move_interleaved(bool stores, char *memory, int64_t step, sequence x, int64_t count,
                              vec scale)
 {

@@ -7,7 +7,7 @@
 typedef struct {
     const hg_fft_plan *plan;
     sequence data, spare;  /* each has room for the padded length, and two vectors more */
-    real *spare_memory;    /* which also holds the transposed matrix of a split line */
+    real *spare_memory;    /* behind `spare`; also holds the transposed matrix of a split line */
     sequence for_passes[2]; /* with a split, each has room for a column or a row in each lane */
 } workspace;
 
@@ -93,8 +93,9 @@ static void transform(const workspace *w, bool is_inverse)
     multiply(x, plan->chirp, plan->points);
 }
 
-/* Reals in pairs are complex numbers. This turns the spectrum of those into twice the half spectrum
- * of the reals, or with `is_inverse` goes back. Both have the elements 0 to `points`. */
+/* An even number of reals is transformed as complex numbers, each a pair of reals. This turns their
+ * spectrum into twice the half spectrum of the reals, or with `is_inverse` goes back. Both have the
+ * elements 0 to `points`. */
 static void unpack(const hg_fft_plan *plan, sequence from, sequence to, bool is_inverse)
 {
     const int count = elements_per_vector(from);

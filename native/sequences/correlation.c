@@ -1,11 +1,12 @@
 /* The correlation of a real n-D signal with a kernel, by direct sums. The signal is first copied
- * into a frame of zeros, if it has any padding. A kernel then becomes a list of taps, which are
+ * into an array of zeros, if it has any padding. A kernel then becomes a list of taps, which are
  * summed for many neighbouring outputs at once. A kernel that is larger than the output, as in a
  * gradient, is summed by dot products instead. */
 #include "sequences.h"
 
 enum { LONGEST_RUNNING_SUM = 128, PRODUCTS_PER_TASK = 1 << 20, LEAST_OUTPUTS_PER_TASK = 256 };
 
+/* One element of the kernel. */
 typedef struct {
     int64_t offset; /* in elements of the padded signal */
     double weight;
@@ -54,7 +55,7 @@ static inner_loops loops_for(int32_t dtype)
 
 /* ---- One signal and one kernel, both contiguous ---- */
 
-/* The kernel or the output, as a box in the padded signal. It is made of contiguous runs. */
+/* The extent of the kernel or of the output in the padded signal, as contiguous runs. */
 typedef struct {
     const int64_t *dims;
     int n_outer; /* the axes outside a run */

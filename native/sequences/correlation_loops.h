@@ -24,7 +24,7 @@ typedef REAL NAMED(vector)
             ((Type *)(out + (i)))[v] = totals[v];                                                  \
     } while (0)
 
-/* Neighbouring outputs, with one in each lane. */
+/* Computes neighbouring outputs, with one in each lane. */
 TARGET static void NAMED(sum_taps)(const void *from, const tap *taps, int64_t n_taps, void *to,
                                    int64_t length)
 {
@@ -39,7 +39,7 @@ TARGET static void NAMED(sum_taps)(const void *from, const tap *taps, int64_t n_
         SUM_TAPS(REAL, 1, i);
 }
 
-/* One output, with the kernel's elements in the lanes. */
+/* Computes one output, with the kernel's elements in the lanes. */
 TARGET static double NAMED(dot)(const void *left, const void *right, int64_t length)
 {
     enum { BYTES = 128, N_VECTORS = BYTES / VECTOR_BYTES, WIDTH = BYTES / sizeof(REAL) };

@@ -5,7 +5,7 @@
 
 enum { A, B, SIGNAL, STATE };
 
-/* Copies one line of `t` to `count` elements, and fills those that it lacks with zeros. */
+/* Copies one line of `t` to `count` elements, and pads a shorter line with zeros. */
 static void load_line(const hg_tensor *t, int64_t line, char *to, int64_t count)
 {
     const int64_t item = hg_itemsize(t->dtype), length = hg_min(hg_last_dim(t), count);

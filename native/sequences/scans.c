@@ -7,7 +7,7 @@
 
 typedef struct {
     int64_t n_blocks, length, width;
-    int64_t first, step; /* in elements: a block's first row, and the way to the next */
+    int64_t first, step; /* in elements: a block's first row, and the step to the next row */
 } course;
 
 static course course_of(const hg_tensor *out, int64_t axis, bool is_reversed)
@@ -33,7 +33,8 @@ enum { NARROW = 4 };
             }                                                                                      \
         }
 
-/* For a tie or a NaN, the extremes ask NumPy's loop, which knows the sign that a zero gets. */
+/* For a tie or a NaN, maximum and minimum call NumPy's loop, which knows the sign that a zero
+ * gets. */
 #define DEFINE_REAL_COLUMNS(Real)                                                                  \
     static Real apply_##Real(const hg_kernel *kernel, Real x, Real y)                              \
     {                                                                                              \
@@ -113,8 +114,9 @@ bool hg_accumulate(const hg_tensor *const *inputs, const hg_tensor *const *outpu
 /* ---- Linear recurrences ---- */
 
 /* The running values are kept in double precision, since they would drift in single. As in `chain`,
- * a running value of zero wins over a factor that is not finite, and such products raise an
- * alarm. Only they need a second look, which keeps the tests out of the chain of dependencies. */
+ * a running value of zero wins over a factor that is not finite, and such products raise an alarm.
+ * Only those products are tested further, which keeps the tests out of the chain of dependencies.
+ * With `selects`, a factor of zero wins too. */
 #define DEFINE_RECURRENCE(name, Type, Wide)                                                        \
     INLINE Wide carry_##name(Wide y, Wide factor, bool selects, int64_t *n_not_finite)             \
     {                                                                                              \

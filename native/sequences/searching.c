@@ -5,7 +5,8 @@
 
 #include <math.h>
 
-/* After a batch of keys with mostly wrong guesses, so many batches go without guessing. */
+/* After a batch of keys with mostly wrong guesses, the next BATCHES_WITHOUT_GUESSES go without
+ * guessing. */
 enum { BATCH = 64, AT_ONCE = 8, BATCHES_WITHOUT_GUESSES = 15, LONGEST_WITHOUT_GUESSES = 4 };
 
 typedef struct {
@@ -58,7 +59,7 @@ typedef struct {
         for (int k = count - 1; k >= 0; k--) {                                                     \
             const Type key = keys[k];                                                              \
             double guess = ((double)key - first) * scale;                                          \
-            guess = guess > 0 ? guess : 0; /* a NaN too */                                         \
+            guess = guess > 0 ? guess : 0; /* a NaN becomes 0 */                                   \
             const int64_t i = (int64_t)(guess < last ? guess : last);                              \
             const bool past_low = IS_BEFORE(AT(Type, t.data, i, t.step), key);                     \
             const bool past_high = IS_BEFORE(AT(Type, t.data, i + 1, t.step), key);                \

@@ -2,7 +2,8 @@
  * line, and so keep its order of ties and NaNs for every dtype. */
 #include "sequences.h"
 
-/* The signatures of these in NumPy's PyArray_ArrFuncs. Only other dtypes need the array. */
+/* The signatures of argmax and argsort in NumPy's PyArray_ArrFuncs. The dtypes that we support do
+ * not use `array`. */
 typedef int (*find_extreme)(void *line, intptr_t length, intptr_t *position, void *array);
 typedef int (*sort_positions)(void *line, intptr_t *positions, intptr_t length, void *array);
 

@@ -5,7 +5,7 @@
 #include <complex.h>
 #include <math.h>
 
-enum { BELOW, MAIN, ABOVE, SIDES };
+enum { BELOW, MAIN, ABOVE, SIDES }; /* the inputs: three diagonals, and the right-hand sides */
 
 typedef struct {
     const char *data;

@@ -3,10 +3,11 @@
 
 #include "functions.h"
 
-/* Up to here, three parts of pi / 2 are enough. */
+/* Up to this argument, reducing by the three parts of HALF_PI is accurate enough. */
 #define TURNS_LIMIT BY_PRECISION(1e4f, 1e5)
 
-/* Of r, where x = quarters * pi / 2 + r. Only the low bits of `quarters` count. */
+/* The sine and cosine of r, where x = quarters * pi / 2 + r. Only the low bits of `quarters`
+ * count. */
 typedef struct {
     vec sine, cosine;
     words quarters;

@@ -11,7 +11,7 @@ typedef vec (*cheap_function)(vec x, vec y, vec z);
 typedef struct {
     cheap_function function;
     int n_inputs;
-    bool takes_bools; /* as its first input */
+    bool takes_bools; /* its first input is an array of bools */
     bool gives_bools;
     bool is_chain; /* it counts the products of its first two inputs that are not finite */
 } cheap_op;
@@ -61,7 +61,7 @@ INLINE cheap_call begin_call(cheap_op op, char **args, unsigned repeats)
                         .same_z = repeats & 4 ? splat(*(const real *)z) : ZERO};
 }
 
-/* Returns the lanes that raise the alarm. */
+/* Applies the op to `lanes` elements from element i on. Returns the lanes that raise the alarm. */
 INLINE mask apply_to_piece(cheap_op op, cheap_call call, intptr_t i, int lanes)
 {
     const vec x = call.repeats & 1 ? call.same_x
@@ -109,7 +109,7 @@ INLINE void apply_to_run(cheap_op op, char **args, intptr_t n, unsigned repeats)
         raise_alarms(alarms);
 }
 
-/* One element after another, so the output may also be a running total. */
+/* Applies the op to one element after another, so the output may also be a running total. */
 INLINE void apply_with_steps(cheap_op op, char **args, intptr_t n, const intptr_t *steps)
 {
     cheap_call call = begin_call(op, args, 0);
@@ -185,7 +185,8 @@ CHEAP(maximum, choose(x != x, x, larger(x, y)), .n_inputs = 2)
 CHEAP(minimum, choose(x != x, x, smaller(x, y)), .n_inputs = 2)
 #endif
 
-/* Dividing by a power of two gives the bits of a product, which takes a quarter of the time. */
+/* Dividing by a power of two gives the same bits as multiplying by its reciprocal, which takes a
+ * quarter of the time. */
 OUTLINED void divide_many_by_one(char **args, const intptr_t *count, const intptr_t *steps)
 {
     const mask sign_and_exponent = (mask)splat(-INFINITY);

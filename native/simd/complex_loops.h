@@ -1,5 +1,5 @@
 /* The complex functions that the gradients of waves and quantum states spend their time in:
- * exp(1j * phase), the sign, which is the slope of abs, the products of the chain rule, and sums.
+ * `exp(1j * phase)`, the sign (the derivative of abs), the products of the chain rule, and sums.
  * Their numbers are pairs of the variant's reals. */
 #pragma once
 
@@ -10,7 +10,8 @@
 #if IS_PORTABLE
 static const hg_named_loop complex_loops[] = {{NULL, NULL}};
 #else
-/* The lanes that are not ordinary are left to a scalar function. */
+/* Complex results. The lanes outside `ordinary` are not valid, and are left to a scalar
+ * function. */
 typedef struct {
     vec re, im;
     mask ordinary;
@@ -85,7 +86,7 @@ INLINE vec swapped(vec z)
 
 INLINE mask is_complex_zero(vec z) { return (z == 0) & (swapped(z) == 0); }
 
-/* It rounds as C's product does. */
+/* The complex product, rounded as C's own is. */
 INLINE vec complex_product(vec x, vec y)
 {
 #define REAL_PART(lane) x[(lane) & ~1]
@@ -112,7 +113,8 @@ OUTLINED void chain_one_by_one(bool both, char **args, intptr_t i, intptr_t end,
     hg_raise_alarm(HG_NOT_FINITE, alarms);
 }
 
-/* C's product may yet find an infinity where the plain formula gives NaN. */
+/* The chain rule's product, in which a zero x (with `both`, also a zero y) gives zero. A vec with a
+ * NaN is redone by C's product, which may find an infinity where the plain formula does not. */
 INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *steps)
 {
     const char *xs = args[0], *ys = args[1];
@@ -135,7 +137,7 @@ INLINE void chain_complex(bool both, char **args, intptr_t n, const intptr_t *st
 LOOP(complex_chain) { chain_complex(false, args, *count, steps); }
 LOOP(complex_chain_both) { chain_complex(true, args, *count, steps); }
 
-/* ---- What treats each part on its own ---- */
+/* ---- Functions that treat the real and the imaginary part separately ---- */
 
 INLINE vec conjugate_of(vec z, vec unused_y, vec unused_z)
 {

@@ -24,7 +24,7 @@ typedef struct {
     bool is_complex;
 } hg_dense_product;
 
-/* Rows and columns of a matrix. The ends are excluded. */
+/* A rectangular part of a matrix. `bottom` and `right` are excluded. */
 typedef struct {
     intptr_t top, bottom, left, right;
 } hg_window;

@@ -135,7 +135,7 @@ INLINE bool copy_transposing(hg_dense to, hg_dense from, intptr_t n, intptr_t m,
 {
     const int side = LANES / parts;
     vec poison = ZERO;
-    for (intptr_t band = 0; band < m; band += 32) { /* whose columns stay in the cache */
+    for (intptr_t band = 0; band < m; band += 32) { /* 32 columns stay in the cache */
         for (intptr_t i = 0; i < n; i += side) {
             for (intptr_t j = band; j < least_of(band + 32, m); j += side) {
                 const hg_dense target = hg_dense_at(to, i, j), source = hg_dense_at(from, i, j);
@@ -150,7 +150,8 @@ INLINE bool copy_transposing(hg_dense to, hg_dense from, intptr_t n, intptr_t m,
     return !any(poison != 0);
 }
 
-/* `poison` collects the bits of x - x, which are those of a NaN unless x is finite. */
+/* Copies a matrix, and returns whether all its entries are finite. `poison` collects the bits of
+ * `x - x`, which are those of a NaN unless x is finite. */
 OUTLINED bool copy(hg_dense to, hg_dense from, intptr_t n, intptr_t m, bool is_complex)
 {
     const intptr_t entry = entry_bytes(is_complex);

@@ -100,7 +100,8 @@ OUTLINED intptr_t multiply_tile(const tile *t, intptr_t n)
     return multiply_tile_of_height(t, 1), 1;
 }
 
-/* The entries in the next strip. Four vecs go as two and two, since a tile of one is slow. */
+/* The width of the next strip, in entries. Four vecs go as two and two, since a tile of one is
+ * slow. */
 INLINE intptr_t strip_width(intptr_t remaining, bool is_complex)
 {
     const intptr_t reals = remaining << is_complex;
@@ -200,7 +201,7 @@ INLINE void substitute_rows(hg_dense lower, real (*reciprocals)[2], hg_dense x, 
     }
 }
 
-/* The complex one is Smith's, which forms no squares. */
+/* 1 / x. The complex case uses Smith's method, whose intermediate values stay in range. */
 INLINE void find_reciprocal(real *reciprocal, const real *x, bool is_complex)
 {
     if (!is_complex) {
@@ -213,7 +214,8 @@ INLINE void find_reciprocal(real *reciprocal, const real *x, bool is_complex)
     reciprocal[1] = big ? -scale : -ratio * scale;
 }
 
-/* Each strip of x is solved in a packed copy. An upper triangle is a lower one read backwards. */
+/* Solves t x = x in place. Each strip of x is solved in a packed copy. An upper triangle is a lower
+ * one read backwards. */
 static void substitute(hg_dense t, hg_dense x, intptr_t n, intptr_t m, bool is_complex)
 {
     vec room[STRIP_ROWS * TILE_VECS];

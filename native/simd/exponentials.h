@@ -3,7 +3,8 @@
 
 #include "functions.h"
 
-/* Up to the first, exp(x) and exp(-x) are normal. From the second on they are infinite and 0. */
+/* Up to EXP_NORMAL, exp(x) and exp(-x) are normal numbers. From EXP_SATURATED on, they are infinity
+ * and 0. */
 #define EXP_NORMAL BY_PRECISION(86.0f, 707.0)
 #define EXP_SATURATED BY_PRECISION(105.0f, 746.0)
 
@@ -28,14 +29,14 @@ INLINE vec scaled(vec x, vec rounded)
     return (vec)((words)x + ((words)rounded << FRACTION_BITS));
 }
 
-/* Two factors reach both the subnormals and infinity. */
+/* x 2^k by two factors, so that the result may also be subnormal or infinite. */
 INLINE vec scaled_in_halves(vec x, vec rounded)
 {
     const vec half = add_product(ROUNDER, rounded - ROUNDER, splat(0.5));
     return x * scaled(splat(1), half) * scaled(splat(1), rounded - (half - ROUNDER));
 }
 
-/* A NaN stays. */
+/* Clamps x to [-limit, limit]. A NaN stays NaN. */
 INLINE vec clamped(vec x, real limit) { return smaller(splat(limit), larger(splat(-limit), x)); }
 
 OUTLINED vec exp_of_any(vec x)
@@ -52,7 +53,8 @@ INLINE vec exp_of(vec x)
     return scaled(1 + reduced_expm1(parts.r), parts.rounded);
 }
 
-/* Its error is little more than that of the last rounding. x is within EXP_SATURATED or so. */
+/* exp(x.high + x.low). The error is little more than that of the last rounding. x is within
+ * EXP_SATURATED or so. */
 INLINE vec exp_of_pair(pair x)
 {
     const reduction parts = reduce_by_ln2(x.high);
@@ -69,7 +71,7 @@ INLINE vec exp2_of(vec x)
     return scaled_in_halves(1 + reduced_expm1(r), rounded);
 }
 
-/* For x within EXP_NORMAL. */
+/* expm1(x), for |x| up to EXP_NORMAL. */
 INLINE vec moderate_expm1(vec x)
 {
     const reduction parts = reduce_by_ln2(x);
@@ -96,7 +98,7 @@ INLINE vec cosh_of(vec x)
     return patched(add_product(0.5f / grown, grown, splat(0.5)), size <= EXP_NORMAL, cosh, x);
 }
 
-/* tanh is 1 long before this limit, up to which the square of the growth is finite. */
+/* tanh is 1 long before this limit, up to which the square of expm1(2 x) is finite. */
 #define TANH_LIMIT BY_PRECISION(20.0f, 170.0)
 
 INLINE vec tanh_growth(vec x)
@@ -165,7 +167,7 @@ INLINE pair long_log(vec x)
     return exact_sum(sum.high, low);
 }
 
-/* These two are exact for the powers of their base. */
+/* log2 and log10 are exact for the powers of their base. */
 INLINE vec log2_of(vec x)
 {
     const vec result = total(pair_product(long_log(x), constant_pair(LOG2_OF_E)));
@@ -199,7 +201,7 @@ INLINE vec arctanh_of(vec x)
     return with_sign_of(x, 0.5f * log1p_of((size + size) / (1 - size)));
 }
 
-/* exp magnifies what the difference has lost in rounding, so that is put back. */
+/* exp magnifies what the difference has lost in rounding, so that error is added back. */
 INLINE vec logaddexp_of(vec x, vec y)
 {
     const vec large = larger(x, y), small = smaller(y, x), difference = small - large;

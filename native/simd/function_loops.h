@@ -5,7 +5,7 @@
 #include "scalar.h"
 
 #if IS_PORTABLE
-/* Without FMA, NumPy's loops serve, and libm for what NumPy lacks. */
+/* Without FMA, NumPy's own loops are used, and libm for the functions that NumPy lacks. */
 static const hg_named_loop rounded_loops[] = {{NULL, NULL}};
 static const hg_twin_loop twin_loops[] = {{NULL, NULL, NULL}};
 
@@ -43,7 +43,8 @@ SCALAR_OF_TWO(xlog1py, hg_xlog1py)
 /* A function of one operand ignores the second. */
 typedef vec (*vector_function)(vec x, vec y);
 
-/* The lanes from `count` on repeat the last element. */
+/* Loads up to `count` elements that are `step` bytes apart. The remaining lanes repeat the last
+ * element. */
 INLINE vec load_some(const char *from, intptr_t step, intptr_t count)
 {
 #define ELEMENT(lane) *(const real *)(from + (lane < count ? lane : count - 1) * step)
@@ -90,7 +91,8 @@ INLINE void apply_function(vector_function inlined, vector_function called, int 
         apply_to_rest(called, n_inputs, args, i, n, steps);
 }
 
-/* A single element skips the setting up of a loop's constants. */
+/* Defines the loop of a function. A single element is computed without setting up the constants of
+ * the loop. */
 #define FUNCTION(name, n_inputs, result)                                                           \
     INLINE vec name##_inlined(vec x, vec y UNUSED) { return result; }                              \
     OUTLINED vec name##_called(vec x, vec y) { return name##_inlined(x, y); }                      \
@@ -133,8 +135,8 @@ UNARY(logit) UNARY(psi) BINARY(xlogy) BINARY(xlog1py)
 FUNCTION(any_power, 2, power_of(x, y))
 FUNCTION(simple_power, 2, simple_power(x, y[0]))
 
-/* NumPy too treats one exponent for all elements apart, and takes the square root for 1/2, though
- * that differs from `pow` at -0 and -inf. */
+/* Like NumPy, this treats an exponent that all elements share separately. It takes the square root
+ * for 1/2, though that differs from `pow` at -0 and -inf. */
 LOOP(power)
 {
     const real y = *(const real *)args[1];
@@ -152,7 +154,7 @@ LOOP(power)
         any_power_loop(args, count, steps, NULL);
 }
 
-/* The compiler merges what the two functions have in common. */
+/* Defines one loop for two functions (see hg_twin_loop). The compiler merges their common work. */
 #define TWINS(first, second)                                                                       \
     LOOP(first##_and_##second)                                                                     \
     {                                                                                              \

@@ -28,7 +28,8 @@ INLINE vec four_terms(vec x, const real *c, int count)
     return count > 2 ? add_product(low, x * x, two_terms(x, c + 2, count - 2)) : low;
 }
 
-/* The constant term is added last, so that only one rounding is of the result's size. */
+/* The polynomial with coefficients c, lowest first. The constant term is added last, so that only
+ * one rounding is of the result's size. */
 INLINE vec polynomial(vec x, const real *c, int count)
 {
     if (count <= 2)
@@ -41,7 +42,7 @@ INLINE vec polynomial(vec x, const real *c, int count)
 }
 #define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, sizeof coefficients / ITEM)
 
-/* A number in twice the precision: the sum of the two. */
+/* A number in twice the precision: high + low. */
 typedef struct {
     vec high, low;
 } pair;
@@ -52,7 +53,7 @@ INLINE pair exact_product(vec x, vec y)
     return (pair){high, add_product(-high, x, y)};
 }
 
-/* `large` is 0, or at least as large as `small`. */
+/* A sum with its rounding error. `large` is 0, or at least as large as `small`. */
 INLINE pair exact_sum(vec large, vec small)
 {
     const vec high = large + small;
@@ -74,7 +75,7 @@ INLINE pair pair_times(pair x, vec y)
 INLINE pair constant_pair(const real *parts) { return (pair){splat(parts[0]), splat(parts[1])}; }
 INLINE vec total(pair x) { return x.high + x.low; }
 
-/* The lanes that are not ordinary go through a scalar function, in double precision. */
+/* Recomputes the lanes outside `ordinary` with a scalar function, in double precision. */
 OUTLINED vec patch(vec result, mask ordinary, double (*function)(double), vec x)
 {
     for (int lane = 0; lane < LANES; lane++)

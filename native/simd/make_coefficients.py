@@ -112,7 +112,7 @@ FITS = {
         "digamma(x) = log(x) - 1 / (2 x) - P(1 / x^2) / x^2", digamma_tail, TINY, 1 / 64, abs
     ),
 }
-# Each of these is a sum of two or three numbers.
+# Each constant is stored as a sum of two or three floats.
 CONSTANTS = {
     "HALF_PI": (mp.pi / 2, 3),
     "LOG2_OF_E": (1 / LN2, 2),
@@ -123,7 +123,7 @@ CONSTANTS = {
 
 
 def coefficients(fit: Fit, tolerance: Number) -> list[Number]:
-    """The constant term comes first."""
+    """The coefficients of the fitted polynomial, with the constant term first."""
     samples = [(x, fit.function(x)) for x in mp.linspace(mp.mpf(fit.low), fit.high, 200)]
     for count in range(1, 40):
         found = mp.chebyfit(fit.function, [fit.low, fit.high], count)

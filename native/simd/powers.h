@@ -16,7 +16,7 @@ INLINE pair long_root(vec x)
     return (pair){high, subtract_product(x, high, high) / (high + high)};
 }
 
-/* By repeated squaring, in twice the precision. */
+/* x^y for a simple exponent, by repeated squaring in twice the precision. */
 INLINE vec simple_power(vec x, real y)
 {
     const unsigned halves = (unsigned)(2 * (y < 0 ? -y : y)), whole = halves / 2;
@@ -45,7 +45,8 @@ INLINE vec general_power(vec x, vec y, mask wanted)
     return patched_two(exp_of_pair(exponent), ordinary | ~wanted, pow, x, y);
 }
 
-/* A simple exponent takes the same way in any company. */
+/* x^y where some lanes have a simple exponent. Those lanes still go through simple_power, so that a
+ * result does not depend on the other lanes. */
 OUTLINED vec mixed_power(vec x, vec y, mask simple)
 {
     vec result = all(simple) ? ZERO : general_power(x, y, ~simple);
@@ -70,7 +71,7 @@ INLINE vec hypot_of(vec x, vec y)
     return patched_two(root(add_product(small * small, large, large)), ordinary, hypot, x, y);
 }
 
-/* One step of Newton's, on the exact residual. */
+/* The cube root: exp(log(x) / 3), refined by one Newton step on the exact residual. */
 INLINE vec cbrt_of(vec x)
 {
     const vec size = magnitude(x), guess = exp_of(log_plus(size, ZERO) * splat(1.0 / 3));

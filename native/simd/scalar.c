@@ -31,8 +31,8 @@ double hg_sech2(double x)
     return 4 * decay / (1 + decay * (2 + decay));
 }
 
-/* Far to the left, the rounding of erfc's argument would cost hundreds of ulps. It is undone to
- * first order. */
+/* For a large negative x, the rounding of erfc's argument would cost hundreds of ulps. That error
+ * is corrected to first order. */
 double hg_ndtr(double x)
 {
     const double root_half[] = {0.7071067811865476, -4.833646656726457e-17};

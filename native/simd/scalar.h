@@ -1,7 +1,7 @@
 /* Functions of one number, with SciPy's or NumPy's values at poles and infinities. */
 #pragma once
 
-/* From here on, gammaln and digamma take their asymptotic series. */
+/* From this argument on, gammaln and digamma take their asymptotic series. */
 enum { GAMMA_FAR = 8 };
 
 double hg_expit(double x);
@@ -13,6 +13,6 @@ double hg_gammaln(double x);
 double hg_psi(double x);
 double hg_xlogy(double x, double y);
 double hg_xlog1py(double x, double y);
-/* These replace a real and an imaginary part. */
+/* These two overwrite `parts`, a real and an imaginary part, with the result. */
 void hg_complex_exp(double *parts);
 void hg_complex_sign(double *parts);

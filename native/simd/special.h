@@ -42,7 +42,7 @@ INLINE vec xlog1py_of(vec x, vec y)
     return zeroed_where(vanishes, x * log1p_of(zeroed_where(vanishes, y)));
 }
 
-/* From here on erfc is 0. */
+/* From this argument on, erfc is 0. */
 #define ERFC_LIMIT BY_PRECISION(10.2f, 27.3)
 
 /* erfc(size), given minus its square to twice the precision. */
@@ -79,8 +79,8 @@ INLINE vec erf_of(vec x)
     return choose(is_small, near, with_sign_of(x, far));
 }
 
-/* Below GAMMA_FAR, gammaln and digamma step to 2 + t, which lies between 1 and 3. `product` is that
- * of the numbers that a step down lands on, and `slope` is its derivative. */
+/* Below GAMMA_FAR, gammaln and digamma step to 2 + t, which lies between 1 and 3. `product` is the
+ * product of the numbers that a step down lands on, and `slope` is its derivative. */
 typedef struct {
     vec t, t_plus_one, product, slope;
 } gamma_steps;

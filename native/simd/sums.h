@@ -5,7 +5,7 @@
 
 enum { STRANDS = 8, LONGEST_STRANDED_SUM = 128 };
 
-/* Eight running sums, and then what is left. `n` is at least 8. */
+/* Adds `n` numbers, at least 8, as NumPy does: in eight running sums, and then the remainder. */
 INLINE real stranded_sum(const real *x, intptr_t n)
 {
     enum { WIDTH = LANES < STRANDS ? LANES : STRANDS, PARTS = STRANDS / WIDTH };
@@ -99,7 +99,8 @@ INLINE void add_few_rows(real *totals, const char *row, intptr_t rows, intptr_t 
 static void add_rows(char **args, const intptr_t *count, const intptr_t *steps, void *length)
 {
     const intptr_t n = *(const intptr_t *)length;
-    /* Rows that share their totals go in groups. The prefetcher can follow only a few long ones. */
+    /* Rows that share their totals are added several at a time. The prefetcher can follow only a
+     * few long rows. */
     const bool share_totals = steps[0] == 0, are_long = n * ITEM > 256;
     const intptr_t group = !share_totals ? 1 : are_long ? 4 : 32;
     for (intptr_t i = 0; i < *count; i += group)

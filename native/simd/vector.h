@@ -17,12 +17,13 @@ typedef struct {
     hg_loop first, second, both;
 } hg_twin_loop;
 
-/* out = a b, of n by k and k by m. Steps are in bytes. The rows of b and out are contiguous. */
+/* A strided matrix. `down` and `across` are the steps between rows and columns, in bytes. */
 typedef struct {
     char *data;
     intptr_t down, across;
 } hg_matrix;
 
+/* out = a b, where a is n by k and b is k by m. The rows of b and out are contiguous. */
 typedef struct {
     intptr_t n, k, m;
     hg_matrix a, b, out;
@@ -41,7 +42,7 @@ typedef struct {
     void (*multiply)(const hg_product *product); /* NULL where BLAS is faster */
 } hg_vector_kernels;
 
-/* For the instruction set in use; NULL for any other dtype. */
+/* The kernels for float32 or float64 on the instruction set in use. NULL for any other dtype. */
 const hg_vector_kernels *hg_vector_kernels_for(int32_t dtype);
 
 extern const hg_vector_kernels hg_vector_portable_float32, hg_vector_portable_float64;

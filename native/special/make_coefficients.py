@@ -83,7 +83,7 @@ def chebyshev_series(fit: Fit) -> list[Number]:
 
 
 def coefficients(fit: Fit, tolerance: float) -> list[Number]:
-    """The constant term comes first."""
+    """The coefficients of the fitted polynomial, with the constant term first."""
     series = chebyshev.chebtrim(np.array(chebyshev_series(fit)), tolerance)
     assert len(series) < NODES - 4, fit.meaning
     width = mp.mpf(fit.high) - fit.low

@@ -1,5 +1,5 @@
 /* Vector loops for the functions of scipy.special whose own loops are slow. Unlike those of simd/,
- * they have no portable form: without FMA, SciPy's loops serve. */
+ * they have no portable form: without FMA, SciPy's loops are used. */
 #pragma once
 
 #include "../simd/vector.h"

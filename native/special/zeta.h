@@ -1,5 +1,5 @@
-/* Hurwitz's zeta function, the sum of (q + k)^-s over k >= 0. The polygammas are multiples of it.
- */
+/* Hurwitz's zeta function, the sum of (q + k)^-s over k >= 0. The polygamma functions are multiples
+ * of it. */
 #pragma once
 
 #include "../simd/powers.h"
@@ -26,7 +26,7 @@ OUTLINED vec zeta_to_the_right(vec s, vec q)
     return sum;
 }
 
-/* x less the nearest whole number, for x >= 0. */
+/* x minus the nearest whole number, for x >= 0. */
 INLINE vec fraction_of(vec x)
 {
     const vec whole = splat(1 / EPSILON);

@@ -52,7 +52,8 @@ def add(left: Any, right: Any) -> Any:
     (rows, columns, values), (i, j, added) = left.coordinates(), right.coordinates()
     joined = np.append(rows, i), np.append(columns, j), concatenate([values, added])
     result = left.assembled(left.shape, *joined, left.pattern.format)
-    if left.pattern.format == right.pattern.format == "dok":  # which is still being assembled
+    # DOK stays DOK, to be assembled further.
+    if left.pattern.format == right.pattern.format == "dok":
         return result.in_format("dok")
     return _compressed_like(result, left)
 

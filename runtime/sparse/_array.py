@@ -55,7 +55,7 @@ def _sparse(entries: Entries) -> SparseArray:
 
 
 def presented(result: Any) -> Any:
-    """What the user gets for Entries, or for a dense result."""
+    """Convert a result for the user: Entries become a SparseArray, and a dense result stays."""
     return _sparse(result) if isinstance(result, Entries) else result
 
 
@@ -66,8 +66,11 @@ def _read_only(indices: Array) -> Array:
 
 
 class SparseArray:
-    """A fixed pattern, and a Var of the entries that it stores. Make one with `coo_array`,
-    `csr_array`, `csc_array` or `diags_array`. No two of them share memory."""
+    """A sparse array with a fixed pattern, whose stored entries are a Var.
+
+    Make one with `coo_array`, `csr_array`, `csc_array` or `diags_array`. No two sparse arrays share
+    memory.
+    """
 
     __array_ufunc__ = None  # so that arrays and Vars leave the operators to this class
     _pattern: Any
@@ -365,16 +368,25 @@ class SparseArray:
 
 
 class coo_array(SparseArray):
-    """`coo_array((data, (rows, columns)), shape)`, or of a dense or sparse matrix. `data` may be
-    a Var, and duplicates add up. Every element of a dense Var is stored, zero or not."""
+    """A sparse array in coordinate format, with differentiable entries.
+
+    Make it as `coo_array((data, (rows, columns)), shape)`, or from a dense or sparse matrix. `data`
+    may be a Var, and duplicates add up. Every element of a dense Var is stored, zero or not.
+    """
 
 
 class csr_array(SparseArray):
-    """Compressed rows: `csr_array((data, indices, indptr), shape)`, or as `coo_array`."""
+    """A sparse array in compressed row format, with differentiable entries.
+
+    Make it as `csr_array((data, indices, indptr), shape)`, or from what `coo_array` takes.
+    """
 
 
 class csc_array(SparseArray):
-    """Compressed columns: `csc_array((data, indices, indptr), shape)`, or as `coo_array`."""
+    """A sparse array in compressed column format, with differentiable entries.
+
+    Make it as `csc_array((data, indices, indptr), shape)`, or from what `coo_array` takes.
+    """
 
 
 _BY_FORMAT: dict[str, type[SparseArray]] = {"coo": coo_array, "csr": csr_array, "csc": csc_array}
@@ -412,7 +424,7 @@ def from_coordinates(
 
 
 def operate_with_scipy(ufunc: np.ufunc, left: Any, right: Any) -> Any:
-    """An operator between a Var and a SciPy matrix."""
+    """Apply the operator that `ufunc` stands for to a Var and a SciPy matrix, in either order."""
     functions: dict[np.ufunc, Callable[[Any, Any], Any]] = {
         np.add: arithmetic.add,
         np.subtract: arithmetic.subtract,

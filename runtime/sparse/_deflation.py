@@ -2,8 +2,9 @@
 
 That matrix is singular. For the pair `j`, it is bordered with the vectors `V` that tie with it:
 
-    (A - w_j M) x + M V y = b,    Z^H x = d,    where Z is M V if the problem is Hermitian, or else
-    V.
+    (A - w_j M) x + M V y = b,    Z^H x = d
+
+where Z is M V if the problem is Hermitian, or else V.
 
 The part of `x` along the other computed vectors has a formula. The rest is found by an iteration
 from which they are all projected out, so its speed depends on the gap to the values that were not
@@ -25,12 +26,12 @@ from ._operators import adjoint_of
 from ._pencil import Map, Pencil, dots, lengths
 
 _MOST_REFINEMENTS = 4
-_MOST_ROUNDS = 500  # of ten restarts each
+_MOST_ROUNDS = 500  # of `_gcrot`, each with up to ten restarts
 
 
 class Deflation:
-    """The bordered systems of some sound pairs. Each column of a right-hand side is for one
-    pair."""
+    """Solves the bordered systems of eigenpairs that have no fault (see `FAULTS` in _pencil.py).
+    Each column of a right-hand side is for one pair."""
 
     def __init__(
         self,
@@ -42,8 +43,8 @@ class Deflation:
         tied: Array,
         is_strict: bool,
     ) -> None:
-        """Unless it `is_strict`, it gives some finite solution at a tie with a value that was not
-        computed. That is right but for a multiple of that value's vector."""
+        """`is_strict` says what to do at a tie with an eigenvalue that was not computed: raise, or
+        else give a finite solution that is right up to a multiple of that eigenvalue's vector."""
         self.pencil, self.aids, self.is_strict = pencil, aids, is_strict
         self.values, self.vectors, self.tied = values, vectors, tied
         self.widths = pencil.diagnose(inputs, values, vectors).widths
@@ -52,7 +53,7 @@ class Deflation:
         self.masses = self._mass(vectors)
         border, left = (self.masses, vectors) if pencil.is_hermitian else (vectors, self.masses)
         self.overlaps = adjoint_of(border) @ vectors
-        # These give the coefficients of a solution along `vectors`, and of an image along `masses`.
+        # Two maps to coefficients: of a solution along `vectors`, and of an image along `masses`.
         self.of_solution = inv(self.overlaps) @ adjoint_of(border)
         self.of_image = inv(adjoint_of(left) @ self.masses) @ adjoint_of(left)
         self.within_ties = inv(np.where(tied, self.overlaps, 0))
@@ -60,7 +61,7 @@ class Deflation:
         self._preconditioner: tuple[Map, Map] | None = None
 
     def solve(self, b: Array, d: Array) -> tuple[Array, Array]:
-        """`x` and `y`. The elements of `d` outside the ties only pass through to `y`."""
+        """Solve for `x` and `y`. The elements of `d` outside the ties only pass through to `y`."""
         x = self._outside(b, self.eps**0.8 * lengths(b), adjoint=False)
         t = self.of_image @ (b - self._shifted(x, self.values, adjoint=False))
         c = t * self.over_gaps
@@ -104,8 +105,8 @@ class Deflation:
         return np.asarray(x - basis @ (coefficients @ x))
 
     def _clear_of_values(self, shift: Any) -> Any:
-        """A shift on an eigenvalue amplifies its vector so much that no digit of the rest is
-        left."""
+        """Move the preconditioner's shift off the eigenvalues of a non-Hermitian problem. A shift
+        on an eigenvalue amplifies its vector so much that no digit of the rest is left."""
         room = 1e4 * self.widths.max()
         is_near = abs(self.values - shift).min() < room and not self.pencil.is_hermitian
         return shift + 3 * room if is_near else shift
@@ -156,8 +157,7 @@ class Deflation:
     def _refined(
         self, b: Array, shifts: Array, widths: Array, floors: Array, adjoint: bool
     ) -> tuple[Array, Array]:
-        """The solutions, and which of them are right. They are corrected by their true
-        residuals."""
+        """Solve with iterative refinement. Return the solutions, and which of them are accurate."""
         x, residual, errors = np.zeros_like(b), b, lengths(b)
         is_open, is_huge = np.ones(len(shifts), bool), np.zeros(len(shifts), bool)
         for _ in range(_MOST_REFINEMENTS):
@@ -182,8 +182,8 @@ class Deflation:
         return x, ~is_huge & (errors <= 100 * attainable + self.eps**0.5 * lengths(b))
 
     def _conjugate_gradients(self, b: Array, shifts: Array, floors: Array, widths: Array) -> Array:
-        """All columns at once. Neither matrix nor preconditioner need be definite, as a refinement
-        mends what a near breakdown costs."""
+        """Solve for all columns at once. Neither matrix nor preconditioner need be definite, as a
+        refinement mends what a near breakdown costs."""
         solutions, todo = np.zeros_like(b), np.arange(b.shape[1])
         x, r = np.zeros_like(b), b.copy()
         p = self._preconditioned(r, False)
@@ -208,7 +208,7 @@ class Deflation:
         return solutions
 
     def _gcrot(self, b: Array, shift: Array, floor: float, width: Array, adjoint: bool) -> Array:
-        """One column, by a restarted GMRES that keeps its most useful directions."""
+        """Solve for one column, by a restarted GMRES that keeps its most useful directions."""
         # A real matrix also has values near the conjugate of a complex `sigma`.
         sigma = self.aids[0] if self.pencil.has_shift and self.a.dtype.kind == "f" else 0.0
         conjugate = bool(np.imag(sigma) * shift.imag < 0)

@@ -40,9 +40,9 @@ from ._pencil import FAULTS, Pencil, lengths
 class _Bordered(LinearSystem):
     """The bordered systems of all pairs, one in each column, with `y` below `x`.
 
-    The inputs are `W`, `V` and the pencil's. The aids are the faults, the ties and the
-    pencil's. A tangent is solved for all pairs, used or not, so that solve is not strict. Nor is
-    the pullback of a pullback, which is a tangent again.
+    The inputs are `W`, `V` and the pencil's inputs. The aids are the faults, the ties and the
+    pencil's aids. A tangent is solved for all pairs, used or not, so that solve is not strict. Nor
+    is the pullback of a pullback, which is a tangent again.
     """
 
     pencil: Pencil
@@ -77,7 +77,8 @@ class _Bordered(LinearSystem):
         if not any(x and x.dtype.kind == "c" for x in operators) and all(
             np.isreal(x).all() for x in numbers
         ):
-            values, vectors, rhs = values.real, vectors.real, rhs.real  # from `eigs`, and faster so
+            # `eigs` gives real pairs a complex dtype, and real arithmetic is faster.
+            values, vectors, rhs = values.real, vectors.real, rhs.real
             others = [x.real if i < self.pencil.has_shift else x for i, x in enumerate(others)]
         square = np.ix_(sound, sound)
         diagonal = values.diagonal().real if self.pencil.is_hermitian else values.diagonal()
@@ -132,8 +133,11 @@ class _Pairs(CustomRule, ChecksCotangent):
         return left
 
     def _checked(self, given: Given, to_values: Var, to_vectors: Var | None) -> list[Var]:
-        """The number 1, and which columns of `to_vectors` are mere rounding beside `to_values`.
-        Computing them raises if the cotangents ask for what does not exist."""
+        """An op that raises if the cotangents ask for a derivative that does not exist.
+
+        Its results are the number 1, and which columns of `to_vectors` are mere rounding beside
+        `to_values`.
+        """
         pencil, is_checking = self.pencil, bool(flags.check_gradients)
 
         def forward(_: Any, data: dict[str, Any]) -> None:
@@ -222,10 +226,11 @@ def _require_invariance(
 def with_derivatives(
     pencil: Pencil, inputs: Sequence[Var], aids: Sequence[Var], values: Var, vectors: Var
 ) -> list[Var]:
-    """Computed pairs as functions of the pencil's inputs.
+    """Make computed eigenpairs differentiable in the pencil's inputs.
 
-    The vectors of a Hermitian problem keep `v^H M v`, and others their norm. Their phases do not
-    turn, which is no rule that their values follow: the caller must fix those.
+    The derivative keeps `v^H M v` fixed in a Hermitian problem, and otherwise the vectors' norms.
+    It also keeps their phases fixed, which the solver's vectors do not, so the caller must fix the
+    phases.
     """
 
     def forward(_: Any, data: dict[str, Any]) -> None:
@@ -236,7 +241,7 @@ def with_derivatives(
 
     k, real = len(values), real_dtype(values.dtype)
     constants = [x.detach() for x in (values, vectors, *inputs)]
-    # The faults are floats, since `explain` takes an op with only whole results for a jump.
+    # The faults are floats, since `explain` takes an op with only integer results for a jump.
     faults, tied = numpy_code(
         [(k,), (k, k)], [real, bool], constants, forward, name=pencil.op, contiguous=False
     )

@@ -1,7 +1,7 @@
 """A sparse matrix as a value: a pattern, which SciPy keeps, and a Var of the stored entries.
 
 SciPy does all the work on patterns. To learn where a function moves entries, it is called on
-matrices that hold an id for each entry, so formats, shapes and errors are its own.
+matrices that hold an id for each entry, so formats, shapes and errors are SciPy's own.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from .._ops.indexing import add_at
 from .._ops.joining import concatenate
 from .._ops.views import constant
 
-LISTED = ("lil", "dok")  # formats without an array of entries; theirs are in the order of CSR
+# The formats without an array of entries. We keep their entries in the order of CSR.
+LISTED = ("lil", "dok")
 
 
 def scipy_sparse() -> Any:

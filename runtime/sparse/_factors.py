@@ -23,7 +23,8 @@ def scipy_linalg() -> Any:
 
 
 class SingularError(np.linalg.LinAlgError, RuntimeError):
-    """A singular matrix: `splu` raises RuntimeError for one, and dense solvers LinAlgError."""
+    """A singular matrix. SciPy's `splu` raises RuntimeError for one, and dense solvers
+    LinAlgError."""
 
 
 def singular(op: str) -> SingularError:

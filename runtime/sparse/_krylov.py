@@ -19,7 +19,7 @@ _DEFAULT_RTOL = 1e-5  # SciPy's
 
 @dataclass(eq=False)
 class Krylov(LinearSystem):
-    """The method that the operator's `op` names, for one column.
+    """A system with one column, solved by the method of SciPy's that the operator's `op` names.
 
     The inputs are the operator's, then the `shift` of `minres`. The aids are the first guess, the
     norm of the original right-hand side, and the inputs of the preconditioner. An `x0` among the

@@ -19,7 +19,8 @@ from .._graph.var import Var
 from .._ops.joining import concatenate
 from ._entries import Entries, scipy_sparse
 
-_MARK = "_holds_elements"  # on the matrix, to save looking through it at each assignment
+# An attribute that marks a matrix with Elements, to save a search at each assignment.
+_MARK = "_holds_elements"
 
 
 class Element:

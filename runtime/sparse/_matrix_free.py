@@ -31,11 +31,11 @@ class MatrixFree(Operator):
     """An operator that is known only by its products with single vectors."""
 
     def times_vector(self, inputs: Sequence[Array], x: Array, adjoint: bool) -> Array:
-        """`x` has the operator's dtype."""
+        """The product with one vector on arrays. `x` has the operator's dtype."""
         raise NotImplementedError
 
     def times_var(self, inputs: Sequence[Var], x: Var) -> Var:
-        """The product with one vector, which has the operator's dtype."""
+        """The product with one vector on Vars. `x` has the operator's dtype."""
         raise NotImplementedError
 
     def on_arrays(self, inputs: Sequence[Array]) -> Any:
@@ -225,7 +225,8 @@ def _of_matvec(op: str, operator: Any, is_hermitian: bool) -> Bound:
 
 
 def as_operator(op: str, matrix: Any, is_hermitian: bool = False) -> Bound:
-    """Take apart a sparse matrix, an array, or any object with `matvec` and `shape`."""
+    """Convert a sparse matrix, an array, or any object with `matvec` and `shape` to an operator and
+    its inputs."""
     if hasattr(matrix, "matvec"):
         return _of_matvec(op, matrix, is_hermitian)
     value = opened(matrix)
@@ -250,7 +251,8 @@ def square_operator(op: str, matrix: Any, is_hermitian: bool = False) -> Bound:
 
 
 class _AsGiven(Operator):
-    """A constant preconditioner. Any will do for a derivative, so it is its own adjoint there."""
+    """A constant preconditioner. It stands in for its own adjoint, since a derivative's solve is
+    right with any preconditioner."""
 
     def __init__(self, op: str, operator: Any, dtype: DType) -> None:
         super().__init__(op, tuple(operator.shape), dtype)
@@ -261,7 +263,7 @@ class _AsGiven(Operator):
 
 
 def as_preconditioner(op: str, matrix: Any, dtype: DType) -> Bound:
-    """`as_operator` for one that changes only a solver's speed. `dtype` is that of the vectors."""
+    """`as_operator` for a preconditioner, which needs no derivative. `dtype` is the vectors'."""
     if hasattr(matrix, "matvec") and not depends_on_inputs(matrix):
         return Bound(_AsGiven(op, matrix, dtype), [])
     return as_operator(op, matrix)

@@ -26,7 +26,7 @@ from ._products import Product, sampled_product
 
 
 def inexact(*dtypes: Any) -> DType:
-    """The dtype in which SciPy's solvers would work on operands of these."""
+    """The dtype in which SciPy's solvers would work on operands of these dtypes."""
     floating = (x if np.dtype(x).kind in "fc" else np.float64 for x in dtypes)
     return np.result_type(np.float32, *floating)
 
@@ -39,8 +39,8 @@ def adjoint_of(matrix: Any) -> Any:
 
 
 def by_parts(function: Callable[[Any], Any], dtype: DType, x: Any) -> Any:
-    """Apply a linear function that takes only `dtype` to `x`, which may be complex if that is
-    not."""
+    """Apply to `x` a linear function that takes only `dtype`. If `dtype` is real, a complex `x`
+    goes through as its real and imaginary parts."""
     if x.dtype.kind == "c" and dtype.kind != "c":
         return function(x.real.astype(dtype)) + 1j * function(x.imag.astype(dtype))
     return function(x if x.dtype == dtype else x.astype(dtype))
@@ -60,7 +60,8 @@ class Operator:
         self.op, self.shape, self.dtype = op, shape, dtype
 
     def on_arrays(self, inputs: Sequence[Array]) -> Any:
-        """A sparse matrix, an array or a `LinearOperator`."""
+        """The operator at these inputs, as a SciPy sparse matrix, an array or a
+        `LinearOperator`."""
         raise NotImplementedError
 
     def product(self, inputs: Sequence[Var], x: Var) -> Var:
@@ -72,7 +73,7 @@ class Operator:
         return or_zeros(linear.pull([as_var(y, self.op, zeros.dtype)]), [zeros])[0]
 
     def hermitian_product(self, inputs: Sequence[Var], x: Var) -> Var:
-        """The product of an operator that is Hermitian. By a matrix, its gradient is so too."""
+        """The product with a Hermitian operator, such that a matrix gets a Hermitian gradient."""
         return (self.product(inputs, x) + self.adjoint_product(inputs, x)) * 0.5
 
     def prepare_adjoint(self, inputs: Sequence[Var]) -> None:

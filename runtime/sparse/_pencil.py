@@ -29,7 +29,7 @@ FAULTS = (
 
 def dots(x: Array, y: Array) -> Array:
     """The inner product of each column of `x` with the same column of `y`."""
-    if x.shape[1] <= 8:  # where BLAS is faster, though it finds all pairs
+    if x.shape[1] <= 8:  # BLAS is faster here, though it multiplies all pairs of columns
         return np.asarray((x.conj().T @ y).diagonal())
     return np.asarray(np.einsum("ij,ij->j", x.conj(), y))
 
@@ -44,7 +44,7 @@ def is_explicit(matrix: Any) -> bool:
 
 
 class Diagnosis(NamedTuple):
-    faults: Any  # of each pair
+    faults: Any  # for each pair, an index into FAULTS
     widths: Any  # for each value, the distance within which another cannot be told from it
     tied: Any  # which pairs tie with which. Each ties with itself.
 
@@ -58,9 +58,11 @@ class Pencil:
 
     has_shift = False
     inverse: Operator | None = None
-    factorises_m = True  # as the solver does if it has neither a shift nor an inverse
-    tolerance = 0.0  # relative, of the values. 0 means to rounding.
-    # A pair has converged if its residual is below the first, or the second times the values.
+    # Whether the preconditioner factorises M, as the solver does without a shift or an inverse.
+    factorises_m = True
+    tolerance = 0.0  # the values' relative accuracy, or 0 for rounding
+    # A pair has converged if its residual is below the first limit, or below the second times the
+    # largest eigenvalue.
     residual_limits = np.inf, 0.0
 
     def __init__(self, op: str, a: Bound, m: Bound | None, is_hermitian: bool) -> None:
@@ -189,7 +191,8 @@ def _sizes(matrix: Any, squares: Array) -> Array:
 
 
 def _is_hermitian(matrix: Any) -> bool:
-    """A test along two random directions. A `matvec` gets more slack, as it may itself iterate."""
+    """Whether a matrix is Hermitian, tested along two random directions. A `matvec` gets more
+    slack, as it may itself iterate."""
     x, y = np.random.default_rng(0).random((2, matrix.shape[0]), np.finfo(matrix.dtype).dtype) - 0.5
     of_x, of_y = matrix @ x, matrix @ y
     error = abs(y @ of_x - np.conj(x @ of_y))

@@ -44,8 +44,8 @@ class Product:
 
     @functools.cached_property
     def _pattern(self) -> Any:
-        """Kept, since SciPy takes longer to check the indices than to multiply. It is compressed,
-        which is faster, if the entries are in such an order."""
+        """The pattern as a SciPy matrix, cached since SciPy takes longer to check the indices than
+        to multiply. It is CSR or CSC, which are faster, if the order of the entries allows."""
         sparse, ones = scipy_sparse(), np.ones(len(self.rows), bool)
         for kind, major, minor, size in (
             (sparse.csr_array, self.rows, self.columns, self.shape[0]),

@@ -19,7 +19,8 @@ import numpy as np
 
 from .._graph.spec import Array
 
-_MOST_COLUMNS = 48  # in a block: smaller ones cost more Python, and larger ones multiply more zeros
+# The most columns in a block. Smaller blocks cost more Python, and larger ones multiply more zeros.
+_MOST_COLUMNS = 48
 _UNTHREADED, _WORTH_THREADS = 1 << 18, 1 << 25  # multiplications in a product
 
 

@@ -51,7 +51,7 @@ def solve_with(system: System, rhs: Var, others: list[Var], trans: str = "N") ->
 
 
 class LU:
-    """What `splu` and `spilu` give. The matrix is factorised at the first solve."""
+    """The factorisation that `splu` and `spilu` return. It is computed at the first solve."""
 
     def __init__(self, op: str, matrix: MatrixLike, **options: Any) -> None:
         entries = square_matrix(op, matrix)
@@ -59,7 +59,7 @@ class LU:
         system = Incomplete if op == "spilu" else Direct
         self._values, self._system = entries.values, system(op, entries.pattern, **options)
 
-    if not TYPE_CHECKING:  # which would take every misspelt name for an attribute
+    if not TYPE_CHECKING:  # mypy would take every misspelt name for an attribute
 
         def __getattr__(self, name: str) -> NoReturn:
             raise AttributeError(
@@ -84,8 +84,11 @@ def splu(
     panel_size: int | None = None,
     options: dict[str, Any] | None = None,
 ) -> LU:
-    """An object whose `solve(rhs, trans="N")` is differentiable in `A` and `rhs`. All its solves
-    and their derivatives share one factorisation. The options are SciPy's."""
+    """Factorise a sparse matrix, for repeated solves.
+
+    The result's `solve(rhs, trans="N")` is differentiable in `A` and `rhs`. All its solves and
+    their derivatives share one factorisation. The options are SciPy's.
+    """
     return LU(
         "splu",
         A,
@@ -100,8 +103,10 @@ def splu(
 def spsolve(
     A: MatrixLike, b: MatrixLike, permc_spec: str | None = None, use_umfpack: bool = True
 ) -> Var:
-    """The solution of `A @ x = b` by SuperLU. As in SciPy, a single column gives a vector.
-    A singular matrix raises `LinAlgError`."""
+    """Solve the sparse system `A @ x = b` by SuperLU.
+
+    As in SciPy, a single column gives a vector. A singular matrix raises `LinAlgError`.
+    """
     x = LU("spsolve", A, permc_spec=permc_spec).solve(b)
     return x[:, 0] if x._dims[1:] == (1,) else x
 
@@ -140,6 +145,9 @@ def cg(
     M: object = None,
     callback: Callable[[Array], object] | None = None,
 ) -> tuple[Var, int]:
-    """Conjugate gradients for a positive definite `A`, giving `(x, 0)` as SciPy does. A derivative
-    is another solve, as accurate as this one. One that does not converge raises `LinAlgError`."""
+    """Solve `A @ x = b` for a positive definite `A` by conjugate gradients.
+
+    The result is `(x, 0)`, as in SciPy. A derivative is another solve, as accurate as this one. A
+    solve that does not converge raises `LinAlgError`.
+    """
     return iterate("cg", A, b, x0, M=M, rtol=rtol, atol=atol, maxiter=maxiter, callback=callback), 0

@@ -1,5 +1,4 @@
-"""The exponential of an operator times plain arrays, and its gradient, by steps of Taylor's
-series."""
+"""`expm(A) @ x` on plain arrays, and its gradient, by steps of Taylor's series."""
 
 from __future__ import annotations
 
@@ -62,8 +61,8 @@ class Stepper:
         reach = _REACH if self.eps < 1e-10 else _REACH / 3
         self.n_steps = max(math.ceil(radius / reach), 1)
         self.shift, self.growth = shift, np.exp(shift / self.n_steps)
-        # The count follows from the operator, and not from a vector. A small part of that, such as
-        # a tangent beside its value, is then as accurate as the rest.
+        # The least number of terms follows from the operator, and not from a vector. A small part
+        # of the vector, such as a tangent beside its value, is then as accurate as the rest.
         exponent, self.least_terms, size = radius / self.n_steps, 3, 1.0
         while size > self.eps * math.exp(exponent) or self.least_terms - 3 < exponent:
             size *= exponent / (self.least_terms - 2)

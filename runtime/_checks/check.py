@@ -42,13 +42,13 @@ class Derived(NamedTuple):
 
 
 def is_checking() -> bool:
-    """Our own rules are not checked while they are recorded."""
+    """Whether derivatives are checked now. Those within a rule that is being recorded are not."""
     is_in_rule = context.records_callback or context.is_transposing
     return not (is_in_rule or lib.hg_mode() & lib.HG_UNCHECKED)
 
 
 def _signature(arguments: Sequence[Any]) -> Hashable:
-    """Shapes, dtypes and switches. Of an object that is no array it has only the class."""
+    """The shapes, dtypes, strings and bools of the arguments, and the classes of the others."""
     parts: list[Hashable] = []
     for leaf in arguments:
         kind: Any = type(leaf)
@@ -81,12 +81,12 @@ class Derivative:
         is_gradient: bool = False,
     ) -> None:
         self.op, self.function, self.argnums, self.has_aux = op, function, argnums, has_aux
-        self.is_gradient = is_gradient  # so the walk is its own probe
+        self.is_gradient = is_gradient  # if so, the walk is its own probe
         self.record, self.identity = record_of(op, function), identity_of(function)
         self.taping: Taping | None = self.record.taping
 
     def trace(self, args: Any, kwargs: Any) -> Trace:
-        watch = context.watch  # which may want to see each op, for an explanation
+        watch = context.watch  # it may want to see each op, for `explain`
         is_watched = watch is not None and (watch.branches, watch.report) != (None, None)
         taping = None if is_watched else self.taping
         return trace_arguments(
@@ -104,7 +104,7 @@ class Check:
 
     examination: Examination | None = None  # made when it is needed
     is_special = False  # the limit was taken
-    keeps_traces = False  # those nearby, for the walks of a pullback
+    keeps_traces = False  # keep the traces at nearby points, for a pullback's walks
     watch: Watch | None = None
 
     def __init__(self, derivative: Derivative, args: Any, kwargs: Any) -> None:
@@ -121,7 +121,8 @@ class Check:
         return self.examination
 
     def run(self, walk: Walk, wants_value: bool = True) -> Derived:
-        """Derivatives that can raise an alarm are computed at once, since only that shows it."""
+        """Take the derivative, and check it if that is due. One that can raise an alarm is computed
+        at once, since only that shows the alarm."""
         if not is_checking():
             trace = self.derivative.trace(self.args, self.kwargs)
             derived = Derived(trace.result, trace.aux, walk(trace))
@@ -129,7 +130,8 @@ class Check:
             is_urgent = trace.subgraph.has_pole() and not (is_in_rule or lib.hg_recording())
             del trace
             wanted = derived.derivatives + tree.leaves(derived.result) * wants_value
-            if is_urgent and not is_traced(wanted):  # or tied vectors would raise in another mode
+            # Compute now. If read later with checks on, a derivative at tied vectors would raise.
+            if is_urgent and not is_traced(wanted):
                 glue.evaluate(wanted)
             return derived
         record = self.record
@@ -171,7 +173,8 @@ class Check:
             is_due = watch.is_first or (watch.ties and (watch.insists or record.due(watch.ties)))
             if not (is_urgent or is_due):
                 return derived
-            if is_traced(derived.derivatives + trace.roots):  # through its closure
+            # The results are traced if the function has captured a traced Var.
+            if is_traced(derived.derivatives + trace.roots):
                 return derived
             if is_due and not self.derivative.is_gradient:
                 with aside():
@@ -242,7 +245,8 @@ class Check:
     # ---- Inside vmap, compile and the loops ----
 
     def _run_traced(self, walk: Walk, watch: Watch, signature: Hashable) -> Derived:
-        """The transform around this call sees its alarms, once there are values. See traced.py."""
+        """Take a derivative that has no values yet. The transform around this call sees its alarms
+        once it has. See traced.py."""
         around = watch.outer
         is_replayed = around is not None and around.is_replayed
         is_checked = False

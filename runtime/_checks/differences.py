@@ -119,7 +119,7 @@ class Differences:
             try:
                 with np.errstate(all="ignore"):
                     found = self.estimate(direction, step, eps, is_wide=True)
-            except Exception:  # so far out, it has left the function's domain
+            except Exception:  # so wide a step has left the function's domain
                 return
             yield found
 

@@ -13,8 +13,9 @@ from .differences import scales
 
 
 def factors(models: Sequence[Array | Var], turn: int = 0) -> list[Array]:
-    """Irregular numbers between 0.5 and 1.5. Being positive, they lead into a domain such as
-    `x >= 0`. Another `turn` gives the same numbers in other places, and so another order."""
+    """Irregular numbers between 0.5 and 1.5, shaped like `models`. Being positive, they lead into a
+    domain such as `x >= 0`. Another `turn` gives the same numbers in other places, and so another
+    order."""
     sizes = [int(x.size) for x in models]
     rng = np.random.default_rng(0)
     flat = rng.uniform(0.5, 1.5, max(sum(sizes), 2))
@@ -36,8 +37,8 @@ def _is_hermitian(x: Array) -> bool:
 def direction(
     values: Sequence[Array], keeps_symmetry: bool, is_relative: bool = False, turn: int = 0
 ) -> list[Array]:
-    """If `is_relative`, a small element moves by little, which suits a small parameter but does
-    not get away from a shortcut for zero."""
+    """A direction in which to move the values. If `is_relative`, a small element moves by little,
+    which suits a small parameter but does not get away from a special case for zero."""
     found = []
     for x, factor in zip(values, factors(values, turn)):
         is_finite = np.isfinite(x)

@@ -46,14 +46,15 @@ class Probe(NamedTuple):
 
 @contextlib.contextmanager
 def aside() -> Iterator[None]:
-    """For the check's own arithmetic, which is no part of the program."""
+    """A scope for the check's own arithmetic, which no journal, hook or profile sees."""
     unseen = lib.HG_HOOKED | lib.HG_PROFILED | lib.HG_CHECK_FINITE
     with unjournaled(), following(False), glue.Scope(unseen, 0), np.errstate(all="ignore"):
         yield
 
 
 def weights_for(results: list[Any]) -> list[Array]:
-    """One number counts as it is, so that its gradient is a probe."""
+    """Weights for a sum of the results. A single number has weight 1, so its gradient is a
+    probe."""
     weights = factors(results)
     is_one = sum(int(y.size) for y in results) == 1 and results[0].dtype.kind != "c"
     return [
@@ -63,7 +64,7 @@ def weights_for(results: list[Any]) -> list[Array]:
 
 
 def pulled_back(trace: Trace) -> list[Var]:
-    """A walk that stands for all cotangents."""
+    """Pull back `weights_for` the results. This walk stands in for all cotangents."""
     seeds = [
         glue.pin(as_var(w, dtype=y.dtype)) if y._handle.spec.is_inexact else None
         for w, y in zip(weights_for(trace.roots), trace.roots)
@@ -92,6 +93,8 @@ def _computed(results: list[Any]) -> list[Array]:
 
 
 class Examination:
+    """Makes the extra runs for one call, and judges its derivative by them."""
+
     def __init__(self, op: str, problem: Problem, record: Record, draws: SavedStates) -> None:
         self.op, self.problem, self.record = op, problem, record
         self.runs = ExtraRuns(record, draws)
@@ -102,14 +105,15 @@ class Examination:
         self.findings: list[str] = []  # for `explain`
         self._has_ties = self._has_vars = self._is_put_off = False
         self._n_filled = AdoptedMemory.n_filled
-        self.has_effects = True  # that must be undone, unless the rehearsal shows otherwise
+        self.has_effects = True  # runs must be undone, unless the rehearsal shows otherwise
 
     # ---- Plain runs ----
 
     def _run(
         self, values: list[Array], is_journaled: bool, watch: Watch | None = None
     ) -> list[Any]:
-        """Beside a tie the code takes another path, whose effects are not known."""
+        """One extra run at these values. It keeps a journal if there are ties, since the code then
+        takes another path nearby, whose effects are not known."""
         record, problem = self.record, self.problem
         is_journaled |= self.has_effects or self._has_ties
 
@@ -125,7 +129,8 @@ class Examination:
 
     @functools.cached_property
     def plain(self) -> list[Array] | None:
-        """The results of the rehearsal. Any Vars wait for the call, which may raise sooner."""
+        """The results of the rehearsal. Vars are computed only now, after the call, which may raise
+        sooner."""
         rehearsed, self._rehearsed = self._rehearsed, None
         with contextlib.suppress(Exception):
             if self._is_put_off:
@@ -134,8 +139,8 @@ class Examination:
         return None
 
     def rehearse(self) -> None:
-        """Before the first call: a plain run, which shows what the function does besides. It ends
-        at a custom op, whose rule is meant."""
+        """Make a plain run before the first call, which shows the function's side effects. It ends
+        at a custom op, whose rule is trusted."""
         record, watch = self.record, Watch(is_extra=True)
         watch.is_first = True
         for record.needs_vars in (False, True):
@@ -151,7 +156,7 @@ class Examination:
             return
         record.is_meant = seen.is_meant
         record.has_effects = (seen.has_effects or self._rehearsed is None) and not seen.needs_vars
-        self._has_vars = seen.needs_vars  # so it runs only as followed code
+        self._has_vars = seen.needs_vars  # if so, it runs only as followed code
         for generator in record.generators:
             self.runs.draws.add(generator)
         self.runs.has_other_draws = False
@@ -178,7 +183,7 @@ class Examination:
         return self.slopes
 
     def probe(self, trace: Trace, is_forward: bool, watch: Watch) -> Probe | None:
-        """None if the function's rules do not offer it."""
+        """A derivative to compare with differences, or None if the function's rules offer none."""
         if self.record.is_meant or self.record.obstacle:
             return None
         with contextlib.suppress(Exception):
@@ -317,7 +322,7 @@ class Examination:
         return False
 
     def _branches(self) -> dict[str, int] | None:
-        """How often each line compares a moving value. None if a mismatch may be meant."""
+        """How often each line compares an active value, or None if a mismatch may be intended."""
         watch = Watch(Record(), is_extra=True)
         watch.branches = {}
         try:
@@ -345,7 +350,7 @@ class Examination:
             )
 
     def line_of_infinity(self, walk: Walk) -> str | None:
-        """The first op whose derivative is not finite."""
+        """The line of the first op whose derivative is not finite, or None."""
 
         def run() -> None:
             with glue.Scope(lib.HG_CHECK_FINITE, lib.HG_CHECK_FINITE):

@@ -1,4 +1,4 @@
-"""Runs the user's function once more, in a way that leaves no trace."""
+"""Runs the user's function once more, in a way that leaves no side effect."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _UNSEEN: int = (
 
 
 class _OnThisThread:
-    """In a filter of warnings, it stands where the pattern for the message would."""
+    """Matches any warning on this thread. It takes the place of a filter's message pattern."""
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
@@ -41,7 +41,8 @@ class _OnThisThread:
 
 @contextlib.contextmanager
 def without_warnings() -> Iterator[None]:
-    """`catch_warnings` would silence other threads too, and forget which warnings were shown."""
+    """Silence this thread's warnings. `catch_warnings` would silence other threads too, and forget
+    which warnings were shown."""
     filters: Any = warnings.filters
     entry = "ignore", _OnThisThread(), Warning, None, 0
     filters.insert(0, entry)
@@ -77,9 +78,9 @@ class ExtraRuns:
         roots: Sequence[Any] | None,
         watch: Watch | None = None,
     ) -> Result:
-        """`roots` are the objects that it can reach. Without them no journal is kept, which is for
-        a run that is known to change nothing. It raises `CannotRunAgain` before an effect that
-        cannot be undone."""
+        """Call `function` as an extra run. `roots` are the objects that it can reach. Without them
+        no journal is kept, which is for a run that is known to change nothing. It raises
+        `CannotRunAgain` before an effect that cannot be undone."""
         if self.record.obstacle:
             raise CannotRunAgain(self.record.obstacle)
         watch = watch or Watch(is_extra=True)

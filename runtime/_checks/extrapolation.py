@@ -39,9 +39,8 @@ def slope(
     moved: Callable[[Array], Array], x: Array, wide: Array, centre: Array, eps: Array
 ) -> tuple[Array, Array]:
     """The slope of `moved`, which takes a shift of `x`, and its error. `centre` is its value
-    without one, with the rounding `eps`. The steps are in proportion to `x`, or where that fails,
-    to
-    `wide`."""
+    without a shift, with the rounding `eps`. The steps are in proportion to `x`, or where that
+    fails, to `wide`."""
 
     def for_size(size: Array) -> tuple[Array, Array]:
         found, error = _by_steps(lambda step: moved(step * size), centre, eps)

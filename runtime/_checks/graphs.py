@@ -36,7 +36,8 @@ from .subgraphs import require_finite_tangents
 def checked_gradients(
     op: str, subgraph: Subgraph, sources: Sequence[Var], gradients: list[Var]
 ) -> list[Var]:
-    """They stay lazy, unless the subgraph has an op whose slope can be infinite."""
+    """Check the gradients of `jt.grad(y, x)`, and return them. They stay lazy, unless the subgraph
+    has an op whose slope can be infinite."""
     if any(map(reads.is_unknown, gradients)) or lib.hg_recording():
         note_traced_derivative()
         return gradients
@@ -65,8 +66,8 @@ def _is_floating(leaf: Any) -> bool:
 
 
 def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """`run(args, kwargs)`, which follows `subject` outside any transform. After a shortcut, its
-    results keep their values and get the history of the results nearby."""
+    """Call `run(args, kwargs)`, which follows `subject` outside any transform. After a special
+    case, its results keep their values and get the history of the results nearby."""
     if not is_checking():
         return run(args, kwargs)
     record = record_of(op, subject)
@@ -99,7 +100,7 @@ def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwar
     record.is_meant = True  # only its ties are in question
     with aside():
         examination.keeps_symmetry, sample = watch.reads_one_triangle, None
-        with contextlib.suppress(CannotRunAgain):  # which `judge` deals with
+        with contextlib.suppress(CannotRunAgain):  # `judge` deals with it
             sample = examination.neighbourhood.sample(pulled_back, 0, 0.0)
         direct = sample[len(results) :] if sample else []
         mended = examination.judge(pulled_back, results, direct, None, alarms, watch)

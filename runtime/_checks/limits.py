@@ -38,7 +38,7 @@ class _Estimate(NamedTuple):
 
 class Limit(NamedTuple):
     derivatives: list[Var]  # the direct ones, but where the limit differs from them
-    is_taken: Any  # whether it does anywhere. It is a Var if the derivatives are traced.
+    is_taken: Any  # whether it differs anywhere; a Var if the derivatives are traced
     is_confirmed: Any  # the limit exists, and is what `derivatives` has
     is_at_first_step: bool
 
@@ -57,7 +57,8 @@ def _any(masks: Iterable[Any]) -> Any:
 
 
 def _extrapolated(up: Var, near_up: Var, down: Var, near_down: Var) -> _Estimate:
-    """From the values at a step and at half of it, on each side. Those of one side may be NaN."""
+    """The limit from the values at a step and at half of it, on each side. Those of one side may be
+    NaN."""
     above, below = 2 * near_up - up, 2 * near_down - down
     has_above, has_below = np.isfinite(above), np.isfinite(below)
     has_both = has_above & has_below
@@ -79,14 +80,16 @@ def _is_rough(found: _Estimate, enough: float) -> Any:
 
 
 def _better(old: _Estimate, new: _Estimate, enough: float) -> _Estimate:
-    """One that is good enough stays, as a smaller step may not leave the shortcut."""
+    """The better of two estimates. An old one that is good enough stays, as a smaller step may not
+    leave the special case."""
     is_better = _is_rough(old, enough) & (new.error + new.jump < (old.error + old.jump) / 2)
     value, error, jump = (np.where(is_better, b, a) for a, b in zip(old[:3], new[:3]))
     return _Estimate(value, error, jump, old.size)
 
 
 def _has_converged(found: _Estimate, eps: float) -> Any:
-    """Near a pole, as of `sqrt` at 1e-40, the derivatives nearby say nothing of the one here."""
+    """Where an estimate can be trusted. Near a pole, as of `sqrt` at 1e-40, the derivatives nearby
+    say nothing of the one here."""
     return found.error + found.jump <= 1e-2 * found.size + 1000 * eps * _largest([found.size])
 
 
@@ -99,7 +102,7 @@ def _rtol(eps: float) -> float:
 
 
 def _tolerances(found: Sequence[_Estimate], eps: float) -> list[Any]:
-    """Within these, a value agrees with its estimate."""
+    """For each estimate, how far a value may be from it and still agree."""
     floor = 1000 * eps * _largest(x.size for x in found)
     return [_MARGIN * x.error + _rtol(eps) * x.size + floor for x in found]
 
@@ -107,7 +110,8 @@ def _tolerances(found: Sequence[_Estimate], eps: float) -> list[Any]:
 def _is_continuous(
     results: Sequence[Var], found: Sequence[_Estimate], slack: Any, eps: float
 ) -> Any:
-    """A function that jumps here has no derivative, and keeps that of its path."""
+    """Whether the results are continuous here. A function that jumps has no derivative, and keeps
+    that of its path."""
     jumps = _any(
         (np.isfinite(y) & ~(abs(y - x.value) + x.jump <= most + slack))
         | (np.isfinite(y) != np.isfinite(x.error))
@@ -178,7 +182,8 @@ class Neighbourhood:
     def estimates(
         self, walk: Walk, direct: Sequence[Var], turn: int, n_steps: int = 3
     ) -> tuple[list[_Estimate], bool]:
-        """For each result and derivative, by the best of some steps. And if one was enough."""
+        """The best estimate for each result and derivative, and whether the first step was
+        enough."""
         is_double = rounding([*self.problem.primals, *direct]) < 1e-10
         steps, enough = ((1e-3, 1e-5, 1e-7), 1e-4) if is_double else ((2e-2, 1e-3), 1e-2)
         best: list[_Estimate] = []
@@ -199,7 +204,8 @@ class Neighbourhood:
     def limit(
         self, walk: Walk, results: list[Var], direct: list[Var], n_directions: int = 2
     ) -> Limit:
-        """With one direction, this only finds out whether the limit may be needed."""
+        """The limit of the derivatives. With one direction, this only finds out whether the limit
+        may be needed."""
         both, count = [*results, *direct], len(results)
         n_steps = n_directions if self.is_traced else 3
         first, is_at_first_step = self.estimates(walk, both, 0, n_steps)

@@ -52,7 +52,7 @@ def _private(leaf: Any, copies_arrays: bool) -> Any:
 
 
 def _in_new_containers(nest: Any, leaves: Iterator[Any]) -> Any:
-    """Unlike `tree.refill`, it copies a dataclass even if no leaf of it changes."""
+    """`nest` with these leaves. Unlike `tree.refill`, it copies even an unchanged dataclass."""
     if nest is None:
         return None
     if (branches := tree.branches(nest)) is None:
@@ -68,8 +68,8 @@ def _static_values(nest: Any) -> Iterator[Any]:
 
 
 class Problem:
-    """`trace` takes the arguments. `is_primal` is nested like them, or less deeply, and says by
-    which ones the derivative is taken."""
+    """A function with its arguments. `trace(args, kwargs)` traces it. `is_primal` is nested like
+    the arguments, or less deeply, and says by which ones the derivative is taken."""
 
     def __init__(
         self,
@@ -122,7 +122,8 @@ class Problem:
         return self._trace(*self._with(dict(zip(self.chosen, map(like, models, moved)))))
 
     def results(self, values: Sequence[Array], on_vars: bool, is_followed: bool) -> list[Any]:
-        """Of a plain run, as arrays or Vars. Unless `on_vars`, it gets Vars only for Vars."""
+        """The results of a plain run at `values`, as arrays or Vars. Unless `on_vars`, the function
+        gets a Var only where the call had one."""
         given: dict[int, Any] = {index: glue.value(self.leaves[index]) for index in self.examples}
         given.update(zip(self.chosen, values))
         for index, value in given.items():

@@ -20,12 +20,14 @@ from .subgraphs import require_finite_tangents
 
 
 def _variables_of(function: Callable[..., Any]) -> list[Any]:
-    """The values of the outside variables that it names."""
+    """The values of the outside variables that the function names."""
     inner = getattr(function, "_recipe", (None, function))[1]
     return [value for _, _, value in getattr(glue.watch([inner])[0], "bindings", None) or ()]
 
 
 class Pullback:
+    """One traced call, whose cotangents are checked as they are pulled back."""
+
     def __init__(self, derivative: Derivative, args: Any, kwargs: Any) -> None:
         self.check, traces = Check(derivative, args, kwargs), []
         self.check.keeps_traces = True
@@ -42,7 +44,7 @@ class Pullback:
         self.variables = _variables_of(derivative.function)
 
     def _listening(self) -> Watch:
-        """For a walk, which computes what the call has left pending."""
+        """A watch for a walk, which also computes what the call has left pending."""
         watch = Watch(self.check.record)
         if self.watch is not None:
             watch.reads_one_triangle, watch.width = self.watch.reads_one_triangle, self.watch.width
@@ -86,7 +88,8 @@ class Pullback:
         return direct
 
     def outside_graph(self, compute: Callable[[Trace], Any]) -> tuple[Any, bool]:
-        """For a derivative that is no Var. Returns it, and whether it needs the limit instead."""
+        """Compute a derivative that is no Var. Returns it, and whether it needs the limit
+        instead."""
         watch = self._listening()
         with watch.scope():
             result = compute(self.trace)

@@ -20,26 +20,30 @@ from .._program.tape import Taping
 _REST = 200
 # A tie may be harmless only because another parameter is zero too, as at the start of a fit.
 _CHECKS_BEFORE_REST = 3
-_MOST_COUNTS, _MOST_SIGNATURES = 3, 16  # any further ones share one turn
+_MOST_COUNTS, _MOST_SIGNATURES = 3, 16  # further ones share one rest period
 _DEEPEST = 4  # of the functions that a function wraps
 
 
 def _turn_of(alarm: Alarm, count: int) -> Hashable:
-    """In `(x == last).all()`, a tie of all elements is another matter than a tie of some."""
+    """The key of an alarm's rest period. In `(x == last).all()`, a tie of all elements has another
+    key than a tie of some."""
     return (alarm, "all") if 1 < alarm.size <= count else alarm
 
 
 class Record:
+    """What is known of one function's code. An alarm that was found harmless *rests*: for a while,
+    it starts no check."""
+
     def __init__(self) -> None:
         self.obstacle: str | None = None  # why the function must not be run again
         self.needs_vars = False  # it does not run on plain arrays
         self.has_effects = False  # on objects that were there before it, as far as is known
         self.is_meant = False  # its derivative is not expected to agree with its values
-        self.generators: list[Any] = []  # that it draws from
+        self.generators: list[Any] = []  # the random generators that it draws from
         self.anchors: list[Any] = []  # weak references, which end the record with its code
         self.taping = Taping()
         self._signatures: set[Hashable] = set()
-        self._counts: set[int] = set()  # of NOT_FINITE. Another count means another place.
+        self._counts: set[int] = set()  # of NOT_FINITE; a new count means a new place
         self._rests: dict[Hashable, tuple[float, int]] = {}  # until when, after how many checks
 
     def _is_due(self, key: Hashable) -> bool:
@@ -52,7 +56,8 @@ class Record:
         self._rests[key] = time.monotonic() + factor * seconds, n_checks
 
     def is_first(self, signature: Hashable, function: Hashable) -> bool:
-        """`function` is from `identity_of`. Another of the same code may use other generators."""
+        """Whether this signature is due for a first check. `function` is from `identity_of`, and
+        matters because another function with the same code may use other generators."""
         if ((signature, function) if self.generators else signature) in self._signatures:
             return False
         return len(self._signatures) < _MOST_SIGNATURES or self._is_due("signatures")
@@ -68,7 +73,7 @@ class Record:
         return alarm.size > 1 or self._is_due(alarm)
 
     def due(self, alarms: dict[Alarm, int]) -> dict[Alarm, int]:
-        """Those of the alarms that start a check."""
+        """The alarms that are due to start a check."""
         return {
             alarm: count
             for alarm, count in alarms.items()
@@ -102,7 +107,7 @@ _records: dict[Hashable, Record] = {}
 
 
 def _code_of(function: Any, depth: int = 0) -> Iterator[Any]:
-    """The code objects, classes and names that tell a function and those that it wraps."""
+    """The code objects, classes and names that identify a function and those that it wraps."""
     kind: Any = type(function)
     inner: Any = ()
     if issubclass(kind, Wrapper):
@@ -129,7 +134,7 @@ def _code_of(function: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def identity_of(function: Any) -> Hashable:
-    """Of the function within any transforms, or of the object whose method it is."""
+    """A key for the function within any transforms, or for the object whose method it is."""
     while isinstance(function, Wrapper):
         function = function._recipe[1]
     if type(function) is types.FunctionType:  # the next closure often gets the same id
@@ -138,7 +143,8 @@ def identity_of(function: Any) -> Hashable:
 
 
 def record_of(op: str, *functions: Any) -> Record:
-    """It is shared by all functions with the same code, such as the closures of one `def`."""
+    """The record for a transform of these functions. All functions with the same code share it,
+    such as the closures of one `def`."""
     parts = [part for function in functions for part in _code_of(function)]
     key = op, *[part if type(part) is str else id(part) for part in parts]
     if (record := _records.get(key)) is None:

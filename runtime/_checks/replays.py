@@ -29,7 +29,7 @@ class AlarmRaised(BaseException):
             with watch.scope():
                 result = run_python()
         except Exception as error:
-            error.__suppress_context__ |= error.__context__ is self  # which is no error
+            error.__suppress_context__ |= error.__context__ is self  # the alarm is no error
             raise
         if watch.limits:
             self.was_special = True
@@ -40,7 +40,7 @@ class AlarmRaised(BaseException):
 
 
 class Replays:
-    """`watch` is that of the plan's recording, which took so many seconds."""
+    """Watches the replays of one plan. `watch` and `seconds` are from the plan's recording."""
 
     def __init__(self, watch: Watch, seconds: float) -> None:
         self.alarms, self.has_derivative = tuple(watch.before), watch.has_derivative
@@ -53,7 +53,7 @@ class Replays:
 
     def run(self, compute: Callable[[], Result]) -> tuple[Result, dict[Alarm, int]]:
         """Run the plan, and return its alarms too. The counters alone are cheaper than a watch, but
-        neither an outer transform nor a rule at tied vectors can do with those."""
+        an outer transform or a rule at tied vectors needs a watch."""
         if context.watch is None and not self.needs_watch:
             before = self.read(COUNTS)
             try:
@@ -71,7 +71,7 @@ class Replays:
             return compute(), watch.alarms()
 
     def since(self, before: Any) -> dict[Alarm, int]:
-        """`before` is what `read` gave."""
+        """The alarms that were raised since `read` gave `before`, and how often."""
         if self.read(COUNTS) == before:
             return {}
         counts = zip(self.alarms, before if len(self.alarms) > 1 else (before,))

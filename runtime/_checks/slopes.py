@@ -50,7 +50,7 @@ class Mismatch(NamedTuple):
 
 
 class Slopes:
-    """`run` gives the results at some values of the primals."""
+    """Central differences along one direction. `run` gives the results at values of the primals."""
 
     def __init__(
         self,
@@ -98,8 +98,9 @@ class Slopes:
         return math.isfinite(claim.slope) and abs(claim.slope - found.slope) <= allowed
 
     def confirm(self, claim: Claim, width: float, allows_kink: bool, is_exact: bool) -> bool:
-        """Whether a step that is beyond `width`, and not lost in rounding, agrees. At an exact tie
-        it must do so closely, since a wrong element may be a small part of the sum."""
+        """Whether a step that is beyond `width`, and not lost in rounding, agrees with the claim.
+        At an exact tie it must do so closely, since a wrong element may be a small part of the
+        sum."""
         rtol = self._rtol * (1e-3 if is_exact and self.eps < 1e-10 else 1)
         steps = [max(self.usual_step, 4 * width)]
         steps += [self.usual_step / 32] * (32 * 4 * width < self.usual_step and self.eps < 1e-10)
@@ -110,8 +111,8 @@ class Slopes:
         )
 
     def mismatch(self, claim: Claim) -> Mismatch | None:
-        """None unless three steps in a row agree with each other, and not with the claim. Nothing
-        in single precision can be that sure."""
+        """A mismatch if three steps in a row agree with each other and not with the claim, or else
+        None. Single precision is never sure enough for one."""
         usual = self.usual_step
         steps = [usual, 32 * usual, *_WIDE_STEPS]
         for step in steps if self.eps < 1e-10 else ():

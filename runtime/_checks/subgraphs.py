@@ -20,11 +20,12 @@ from .directions import factors
 def require_finite_tangents(
     op: str, subgraph: Subgraph, sources: Sequence[Var], gradients: Sequence[Var] | None
 ) -> None:
-    """For reverse-mode gradients in which a zero has met an infinity.
+    """Raise if reverse-mode gradients in which a zero has met an infinity may be wrong.
 
-    That is harmless if a mask or a constant has made the zero, as in `where(x > 0, sqrt(x), 0)`, or
-    if the infinity is the slope by something that does not move. Forward mode then gives a finite
-    result too. It does not for `cbrt(x) ** 3`, whose gradient at 0 is not the 0 that comes out.
+    Such a product is harmless if a mask or a constant has made the zero, as in `where(x > 0,
+    sqrt(x), 0)`, or if the infinity is the slope by something that is not active. Forward mode then
+    gives a finite result too. It does not for `cbrt(x) ** 3`, whose gradient at 0 is not the 0 that
+    comes out.
     """
     try:
         with no_grad(), Watch(is_extra=True).scope(), setting(context, "traces_infinities", True):
@@ -36,7 +37,7 @@ def require_finite_tangents(
                 ]
                 gradients = [x for x in subgraph.pull_back(ones) if x is not None]
             values = list(map(glue.value, gradients))
-    except Exception:  # a custom op may have no forward mode, and its rule is meant
+    except Exception:  # a custom op may have no forward mode, and its rule is trusted
         return
     is_forward_finite, is_finite = (
         all(np.isfinite(x).all() for x in xs) for xs in (tangents, values)

@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _computed(result: Any) -> bool:
-    """False if it is traced."""
+    """Compute the Vars in a result. Returns False instead if any is traced."""
     variables = tree.vars_in(result)
     if any(map(reads.is_traced, variables)):
         return False
@@ -35,7 +35,8 @@ def _computed(result: Any) -> bool:
 
 
 def watching(op: str, run: Callable[..., Any], *arguments: Any) -> Any:
-    """`run(*arguments)`, which traces the functions among its arguments."""
+    """Call `run(*arguments)`, which traces the functions among its arguments, and check the
+    derivatives that those take."""
     if lib.hg_mode() & lib.HG_UNCHECKED:
         return run(*arguments)
     watch = Watch()
@@ -72,7 +73,7 @@ def watching(op: str, run: Callable[..., Any], *arguments: Any) -> Any:
 def _run_with_limits(
     op: str, record: Record, first: Watch, run: Callable[..., Any], arguments: Any
 ) -> tuple[Any] | None:
-    """The result in a tuple, or None if no derivative needed its limit."""
+    """Run again with limits. Returns the result in a tuple, or None if no derivative needed one."""
     runs = ExtraRuns(record, first.draws or SavedStates())
     after_call = SavedStates(runs.draws.states)
 
@@ -99,7 +100,7 @@ def _run_with_limits(
 
 
 def watching_derivatives(transform: F) -> F:
-    """For a public function such as `scan`."""
+    """Decorate a public function such as `scan` with `watching`."""
 
     def run(args: Any, kwargs: Any) -> Any:
         return transform(*args, **kwargs)

@@ -29,18 +29,21 @@ WITHOUT_CHECK = "set jt.flags.check_gradients = 0 to take the gradient of the pa
 
 @dataclass(eq=False)
 class Alarm:
+    """One possible sign of a special point, such as a tie in one comparison."""
+
     cause: str  # for messages, with the line if that is known
-    counter: int  # in COUNTS
-    # Whether it means one exact point. Other alarms are mostly kinks, or tests for convergence.
+    counter: int  # its index in COUNTS
+    # Whether the alarm marks one exact point. Other alarms are mostly kinks, or tests for
+    # convergence.
     is_exact: bool = False
-    size: int = 0  # of the arrays that it tests for equality, if it does
+    size: int = 0  # of the arrays that the comparison tests for equality, or 0
 
 
 NOT_FINITE = Alarm("zero times infinity", lib.HG_NOT_FINITE)
 TIED_VECTORS = Alarm(
     "a derivative through vectors whose eigenvalues or singular values tie", 0, True
 )
-# How a limit that is part of a trace tells what it has found.
+# The alarms by which a limit that is built into a trace reports its outcome.
 LIMIT_TAKEN, NO_LIMIT = Alarm("a special point", 1, True), Alarm("a point without a limit", 2)
 _N_FIXED = 3
 
@@ -53,7 +56,7 @@ def of_this_comparison(is_exact: bool) -> Alarm:
     code, offset = user_position()
     key = code.co_filename, code.co_firstlineno, offset, is_exact
     if (alarm := _of_comparisons.get(key)) is None:
-        # Comparisons come to share counters, which only costs a check.
+        # Comparisons share counters once there are too many, which only costs a needless check.
         counter = _N_FIXED + next(_serials) % (len(COUNTS) - _N_FIXED)
         cause = f"a tied comparison at {describe_position(code, offset)}"
         alarm = _of_comparisons[key] = Alarm(cause, counter, is_exact)
@@ -61,18 +64,19 @@ def of_this_comparison(is_exact: bool) -> Alarm:
 
 
 class Watch:
-    """The alarms of one call of a transform, which are also those of the calls around it."""
+    """Collects the alarms of one call of a transform, and passes them to the enclosing calls."""
 
     records: tuple[Record, ...] = ()  # of the derivatives that are being taken
     outer: Watch | None = None
     is_extra = False  # the call is part of an extra run
     insists = False  # alarms count even if they were found harmless
-    sees_all = False  # any floating Var may move, as none is marked as differentiated
+    sees_all = False  # any floating Var counts as active, as none is marked
     is_first = False  # the function has not been checked yet
-    is_on_arrays = False  # it is that of a rehearsal on plain arrays
+    is_on_arrays = False  # the call is a rehearsal on plain arrays
     width = 0.0  # the largest tolerance that a tied comparison has had
     places_of_kinks: frozenset[tuple[int, int]] = frozenset()  # inequalities that have been tied
-    reads_one_triangle = False  # of a matrix, whose gradient is then that for symmetric changes
+    # An op has read one triangle of a matrix, so the gradient holds for symmetric changes only.
+    reads_one_triangle = False
     branches: dict[str, int] | None = None  # if wanted: how often each line has compared
     report: list[str] | None = None  # if `explain` wants it: what the checks have done
 
@@ -81,7 +85,7 @@ class Watch:
     is_replayed = False  # by `compile`, whose examples are the values of the call
     has_unchecked = False  # some derivative was not checked on the values of the call
     n_directions = 0  # along which each derivative is to take its limit
-    limits: tuple[str, ...] = ()  # the causes of those that were needed
+    limits: tuple[str, ...] = ()  # the causes of the limits that were needed
     draws: SavedStates | None = None  # the generators, before the derivatives drew from them
 
     def __init__(self, record: Record | None = None, is_extra: bool = False) -> None:
@@ -101,7 +105,7 @@ class Watch:
         return glue.Scope(0, 0, 0, ((context, "watch", self),))
 
     def chain(self) -> Iterator[Watch]:
-        """It, and those around it."""
+        """This watch and the enclosing ones, the innermost first."""
         watch: Watch | None = self
         while watch is not None:
             yield watch
@@ -113,7 +117,7 @@ class Watch:
             self.outer.note(alarm)
 
     def listen_for(self, alarm: Alarm) -> None:
-        """Before a kernel that may raise it runs."""
+        """Note the alarm's counter. Call this before a kernel that may raise the alarm runs."""
         for watch in self.chain():
             watch.before.setdefault(alarm, COUNTS[alarm.counter])
 
@@ -122,7 +126,7 @@ class Watch:
         return len(self.before) > 1 or subgraph.has_pole()
 
     def alarms(self) -> dict[Alarm, int]:
-        """Those so far, and how often each was raised."""
+        """The alarms raised so far, and how often each was raised."""
         raised = self.ties.copy()
         for alarm, before in self.before.items():
             if COUNTS[alarm.counter] != before:
@@ -135,7 +139,8 @@ class SpecialPointError(LateRefusalError):
 
 
 def note_tied_vectors(op: str) -> None:
-    """For a rule that ignores the rotations within a tie, which only a check can justify."""
+    """Raise the alarm of a rule that ignores the rotations among tied vectors, which only a check
+    can justify."""
     if context.watch is not None:
         context.watch.note(TIED_VECTORS)
     elif not lib.hg_mode() & lib.HG_UNCHECKED:
@@ -148,7 +153,8 @@ def note_tied_vectors(op: str) -> None:
 
 
 def note_traced_derivative() -> None:
-    """For one that has no values yet. The transform that traces it must heed its alarms."""
+    """Note a derivative that has no values yet. The transform that traces it must heed its
+    alarms."""
     for watch in context.watch.chain() if context.watch else ():
         watch.has_derivative = watch.has_unchecked = True
 
@@ -159,7 +165,7 @@ def note_one_triangle() -> None:
 
 
 def is_compared_by_followed_code() -> bool:
-    """Whether such code has called the operator that asks, while derivatives are being checked."""
+    """Whether followed code has called the operator that asks, while derivatives are checked."""
     if context.watch is None or not lib.hg_mode() & lib.HG_FOLLOWING:
         return False
     return not str(sys._getframe(2).f_globals.get("__name__")).startswith("hatchgrad.")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .var import Var
 
 
-# After the site of a guard that is no branch of the program's own.
+# Appended to the site of a guard that does not come from a branch in the user's code.
 A_CHECK = "a check of its arithmetic"
 _BITS_BY_KIND = {"b": 1, "i": 4, "u": 4}  # a size or an index is likely to come again
 
@@ -48,6 +48,8 @@ def _one_of(sites: list[str]) -> str:
 
 
 class Assumptions:
+    """The conditions that one trace has collected, and the lines that they come from."""
+
     def __init__(self, can_record_again: bool = False, checks_errors: bool = False) -> None:
         self.can_record_again = can_record_again
         # Whether arithmetic that may raise leaves a `Check`. A solver needs none, as it has
@@ -57,7 +59,8 @@ class Assumptions:
         self.succeed: list[Var] = []  # results that were computed without an error
         self.sites: dict[str, None] = {}
         self.n_bits = 0  # roughly, in all the values that were assumed
-        self.on_branch: Callable[[], None] | None = None  # for each truth value of the program's
+        # Called for each truth value that the user's code reads.
+        self.on_branch: Callable[[], None] | None = None
         self.converts = False  # a float became a constant, so its derivative would be lost
         # Where the code has seen an error or used a feature, which no trace can repeat.
         self.failing_site: str | None = None

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-# The files with the limit, and then any period. The first are those of version 2.
+# By controller: the files with the limit and any period, for cgroups v2 and then for v1.
 _FILES = {
     "cpu": (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")),
     "memory": (("memory.max",), ("memory.limit_in_bytes",)),
@@ -14,8 +14,8 @@ _FILES = {
 
 
 def _limits(root: Path, controller: str) -> Iterator[list[int]]:
-    """A group has no more than each of its ancestors. Inside a container, the process's own group
-    may be the mount itself."""
+    """The limits of the process's cgroup and of its ancestors, all of which apply. Inside a
+    container, the process's own cgroup may be the mount itself."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:
@@ -42,5 +42,5 @@ def cpu_quota(root: Path) -> int | None:
 
 
 def memory_limit(root: Path) -> int | None:
-    """In bytes, or None if the process has none."""
+    """The process's memory limit in bytes, or None if it has none."""
     return min((numbers[0] for numbers in _limits(root, "memory")), default=None)

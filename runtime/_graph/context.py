@@ -20,8 +20,9 @@ BOTH_MODES: int = FOLLOWING | lib.HG_IN_CALLBACK
 
 
 class TraceContext(threading.local):
-    """Its fields are set by a `glue.Scope`. The hooks in C need two more, so those are bits of the
-    engine's mode: whether the running code is followed, and whether it is a custom op's body."""
+    """The state of one thread, whose fields are set by a `glue.Scope`. Two more flags are bits of
+    the engine's mode, because the hooks in C need them: whether the running code is followed, and
+    whether it is a custom op's body."""
 
     # The guards of the innermost trace, if that can check any.
     assumptions: Assumptions | None = None
@@ -35,9 +36,10 @@ class TraceContext(threading.local):
     is_transposing = False
     # The positions of real arguments that overlap, until the function gets its copies of them.
     overlaps: tuple[tuple[int, int], ...] = ()
-    # That of the innermost recording by `compile`. It is off unless the mode has HG_JOURNALING.
+    # The journal of the innermost recording by `compile`. It is off unless the mode has
+    # HG_JOURNALING.
     journal: Journal | None = None
-    # That of the innermost transform, which collects the signs of special points.
+    # The watch of the innermost transform, which collects the signs of special points.
     watch: Watch | None = None
     # Whether forward mode is finding out which results an infinite slope reaches. A constant factor
     # of zero then wins over it.
@@ -66,7 +68,8 @@ def current_journal() -> Journal | None:
 
 
 def unjournaled() -> AbstractContextManager[None]:
-    """For code that cannot change a result, or that will run again at each replay."""
+    """Pause the journal, for code that cannot change a result, or that will run again at each
+    replay."""
     return glue.Scope(lib.HG_JOURNALING, 0)
 
 
@@ -75,5 +78,5 @@ def following(on: bool) -> AbstractContextManager[None]:
 
 
 def in_custom_op(allowed: AllowedReads | None = None) -> AbstractContextManager[None]:
-    """For the body of a custom op, which is not followed."""
+    """The scope for the body of a custom op, which is not followed."""
     return glue.Scope(BOTH_MODES, lib.HG_IN_CALLBACK, 0, ((context, "allowed", allowed),))

@@ -15,7 +15,7 @@ plan_caches: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary
 
 
 def live_plan_caches() -> list[Any]:
-    """Other threads may add some meanwhile, which `values()` would not stand."""
+    """The compiled functions that are alive. `values()` would raise if another thread added one."""
     return [cache for held in plan_caches.valuerefs() if (cache := held()) is not None]
 
 
@@ -45,14 +45,15 @@ def sync_all(device_sync: bool = False) -> None:
 
 
 def liveness_info() -> dict[str, int]:
-    """How many Vars Python holds (`hold_vars`), and how many vars and ops the engine keeps."""
+    """Count the Vars that Python holds (`hold_vars`), and the vars and ops in the engine."""
     stats = lib.hg_get_stats()
     return {"hold_vars": stats.handles, "lived_vars": stats.vars, "lived_ops": stats.ops}
 
 
 def memory_info() -> dict[str, int]:
-    """Bytes in use, bytes kept for reuse, and the most in use since the last `clean`; and how many
-    `plans` compiled functions keep, with their `plan_bytes`."""
+    """Report the engine's memory: `active_bytes` in use, `cached_bytes` kept for reuse, and
+    `peak_bytes` since the last `clean`. `plans` and `plan_bytes` count what compiled functions
+    keep."""
     stats, plans = lib.hg_get_stats(), [x for cache in live_plan_caches() for x in cache.plans()]
     return {
         **{name: getattr(stats, name) for name in ("active_bytes", "cached_bytes", "peak_bytes")},
@@ -75,11 +76,11 @@ def clean() -> None:
 
 
 def dump_all_graphs() -> str:
-    """One line for each live var: its name, type, op, inputs and state."""
+    """Describe the graph, with one line for each live var: its name, type, op, inputs and state."""
     return take_text(checked(lib.hg_describe_graph()))
 
 
 def to_dot(variables: Any) -> str:
-    """Graphviz text for some Vars and the ops behind them. Pending ones are dashed."""
+    """Return Graphviz text for some Vars and the ops behind them. Pending ones are dashed."""
     handles = [root._handle for root in _vars_in("to_dot", variables)]
     return take_text(checked(lib.hg_draw_graph(handles, len(handles))))

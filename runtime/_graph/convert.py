@@ -15,7 +15,7 @@ from .spec import DTYPE_CODES, MAX_RANK, Array, DType, as_dims, as_dtype, pack
 from .var import Var, identity
 
 _THREADED_COPY_FROM = 1 << 17  # elements
-# By the id of the real array that owns it: the memory that has moved into a Var.
+# The memories whose contents have moved into a Var, by the id of the real array that owns each.
 adopted: dict[int, Any] = {}
 glue.configure("adopted", adopted)
 

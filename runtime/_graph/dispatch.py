@@ -71,13 +71,13 @@ instead_of, when_active, implements, on_attribute = map(_entering, CallRule._fie
 
 
 def is_key(function: Any) -> bool:
-    """Whether looking it up runs no `__hash__` or `__eq__` of the user's."""
+    """Whether `function` can be looked up in `CALLS` without a user's `__hash__` or `__eq__`."""
     kind: Any = type(function)
     return kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, tuple)
 
 
 def rule_of(function: Any) -> CallRule:
-    """It takes any object."""
+    """The rule for `function`, which may be any object, or `NO_RULE`."""
     return CALLS.get(function, NO_RULE) if is_key(function) else NO_RULE
 
 
@@ -87,7 +87,8 @@ def on_vars(key: Any) -> Any:
 
 
 def hook(declaration: F) -> F:
-    """Declare a function whose body lies in a higher layer, which enters it with `implements`."""
+    """Declare a function whose body lies in a higher layer, which registers it with
+    `implements`."""
 
     @functools.wraps(declaration)
     def declared(*args: Any, **kwargs: Any) -> Any:
@@ -113,7 +114,8 @@ def follow(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @hook
 def call_following(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function of ours that will use `callee`."""
+    """Call a function as followed code. It is for a function of ours, which can then use
+    `callee`."""
 
 
 @hook
@@ -148,7 +150,7 @@ def assigned_value(op: str, target: Var, value: VarLike) -> Var:
 
 @hook
 def store(op: str, target: Any, value: Var, mask: Any = True, casting: str = "same_kind") -> None:
-    """What `out=` does, with a Var or a real array."""
+    """Write `value` into `target`, a Var or a real array, as `out=` does."""
 
 
 @hook

@@ -1,4 +1,4 @@
-"""The one door to the C engine: `lib` is its cffi interface and `glue` its CPython glue."""
+"""Loads the C engine: `lib` is its cffi interface and `glue` its CPython glue."""
 
 import gc
 import sys

@@ -22,7 +22,7 @@ def _raised_in(current_state: object) -> frozenset[str]:
 
 
 def raised_errors() -> frozenset[str]:
-    """Those of "divide", "over", "under" and "invalid" that are set to "raise"."""
+    """Which of the errors "divide", "over", "under" and "invalid" are set to "raise"."""
     return _raised_in(STATE.get())
 
 

@@ -82,8 +82,8 @@ def _as_budget(value: object) -> int:
 
 
 class Flags:
-    """`jt.flags`. Setting one changes it for all threads, or, inside a `flag_scope` that names it,
-    for the rest of that scope."""
+    """The switches in `jt.flags`. Setting one changes it for all threads, or, inside a `flag_scope`
+    that names it, for the rest of that scope."""
 
     __slots__ = ()
 
@@ -118,7 +118,7 @@ class Flags:
         else:
             lib.hg_set_default_mode(mask, bits)
 
-    if not TYPE_CHECKING:  # which would take any name for a flag
+    if not TYPE_CHECKING:  # a type checker would then accept any name as a flag
         __getattr__, __setattr__ = _get, _set
 
     def __repr__(self) -> str:
@@ -148,7 +148,7 @@ class Scope(glue.Scope):
 
 
 def setting(owner: dict[Any, Any] | threading.local, key: object, value: object) -> glue.Scope:
-    """Within a `with` block, an entry of a dict or an attribute of this thread's state."""
+    """Set an entry of a dict, or an attribute of this thread's state, within a `with` block."""
     return glue.Scope(entries=((owner, key, value),))
 
 

@@ -25,8 +25,8 @@ def is_of_pandas(kind: Any) -> bool:
 
 
 def overrides_numpy(kind: type) -> bool:
-    """Whether it serves NumPy's functions itself, by NEP 13 or 18. pandas only carries its labels
-    through them, so its objects count as plain data."""
+    """Whether the class serves NumPy's functions itself, by NEP 13 or 18. pandas only carries its
+    labels through them, so its objects count as plain data."""
     if kind is AdoptedArray or is_of_pandas(kind):
         return False
     hooks = ("__array_ufunc__", "__array_function__")

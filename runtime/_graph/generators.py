@@ -18,7 +18,8 @@ _CLASSES = {
 
 @cached_by_class
 def _is_generator_class(kind: Any) -> bool:
-    """By name, as importing `np.random` is slow. A `SystemRandom` has no state."""
+    """Whether the class is a random generator with a state, which a `SystemRandom` lacks. Classes
+    are told by name, as importing `np.random` is slow."""
     bases = {(str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__}
     return ("random", "SystemRandom") not in bases and not bases.isdisjoint(_CLASSES)
 
@@ -28,7 +29,8 @@ def is_generator(value: object) -> bool:
 
 
 def global_generators() -> list[Any]:
-    """Those behind `np.random.normal` and `random.gauss`, if their modules are imported."""
+    """The generators behind `np.random.normal` and `random.gauss`, if their modules are
+    imported."""
     modules = (sys.modules.get(name) for name in ("numpy.random", "random"))
     return [module.random.__self__ for module in modules if hasattr(module, "random")]  # type: ignore[union-attr]
 

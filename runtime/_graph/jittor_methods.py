@@ -16,8 +16,8 @@ from .spec import Ints
 
 
 class FunctionMethods(ArrayMethods):
-    """Each is the `jt` function of its name, down to what it calls the array. _ops/jittor.py
-    enters them."""
+    """Methods that are the `jt` functions of the same names, with the same parameter names.
+    _ops/jittor.py registers their bodies."""
 
     __slots__ = ()
 
@@ -29,11 +29,11 @@ class FunctionMethods(ArrayMethods):
     def cast(
         x, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True
     ) -> Self:
-        """`astype`."""
+        """Convert to another dtype, as `astype` does."""
 
     @hook
     def clamp(x, min_v: ArrayLike | None = None, max_v: ArrayLike | None = None) -> Self:
-        """`clip`."""
+        """Limit the values to a range, as `clip` does."""
 
     @hook
     def diag(x, k: int = 0, *, diagonal: int = 0) -> Self:
@@ -223,7 +223,8 @@ def _cast_to(dtype: str) -> Callable[[A], A]:
 
 
 class CastMethods(ArrayMethods):
-    """A class of their own, as `bool`, `int` and `float` would hide those types from any other."""
+    """The casts, such as `x.float32()`. They have a class of their own, because the methods `bool`,
+    `int` and `float` would hide the builtins from the annotations of other methods."""
 
     __slots__ = ()
 

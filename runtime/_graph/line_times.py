@@ -1,4 +1,4 @@
-"""Times the Python of a call by the user's line: the program's own, and ours that traces it."""
+"""Times the Python of a call by the user's line, including our own Python that traces the line."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .sites import is_users
 
 
 class _Timer:
-    """A line is charged until another of the user's begins, but not for the ops that run."""
+    """Charges a line until the user's next line begins, less the time of the ops that run."""
 
     def __init__(self, report: Profile) -> None:
         self.report, self.lines = report, [NO_LINE]  # one for each frame of the user's

@@ -66,7 +66,7 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[A, Array
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Callable[[A, ArrayLike], A], ...]:
-    """The plain, the reflected and the in-place one."""
+    """The plain, the reflected and the in-place operator of a ufunc."""
 
     def in_place(self: ArrayMethods, other: ArrayLike) -> Any:
         if not self._is_array:  # Python then uses the plain operator, and rebinds the name
@@ -100,7 +100,7 @@ def _unary(ufunc: np.ufunc) -> Callable[[A], A]:
 
 
 def _part(function: Any) -> Any:
-    """`real` or `imag`."""
+    """The property `real` or `imag`."""
 
     def get(self: Any) -> Any:
         result = self._apply(function, (self,), {})
@@ -196,11 +196,11 @@ class HoldsVar:
         raise NotImplementedError
 
     def _plain(self, function: str) -> Any:
-        """That object with its own numbers, for `function`, through which no gradient passes."""
+        """The real object with this one's numbers, for `function`, which passes no gradient."""
         return self._like_model(reads.numbers_for(function, self._as_var()))
 
     def _shown(self) -> Any:
-        """That object for a printout, which decides nothing."""
+        """The real object with this one's numbers, for a printout. It leaves no guard."""
         return self._like_model(glue.value(self._as_var()))
 
 
@@ -218,7 +218,7 @@ class ArrayMethods(HoldsVar):
         def ndim(self) -> int: ...
 
     def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
-        """Call a function of NumPy's. The type is that of all but a few results."""
+        """Call a function of NumPy's. All but a few of them return a Var, as annotated."""
         raise NotImplementedError
 
     def _operate(self, ufunc: np.ufunc, other: Any, is_reflected: bool) -> Any:
@@ -227,7 +227,7 @@ class ArrayMethods(HoldsVar):
     @property
     def size(self) -> Size:
         """The number of elements. Called, it gives the shape, as in Jittor."""
-        if is_following():  # where the hooks serve the call, and NumPy needs a plain int
+        if is_following():  # there the hooks serve `x.size()`, and NumPy needs a plain int
             return cast(Size, math.prod(self.shape))
         size = Size(math.prod(self.shape))
         size.shape = self.shape

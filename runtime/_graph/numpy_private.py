@@ -28,7 +28,7 @@ COMPILED_DELEGATORS: dict[str, Any] = {
 
 # The Python behind the methods `sum`, `mean` and their kin, or None. Without it, such a method of a
 # subclass of ndarray raises if its array depends on an input.
-np.zeros(1).mean()  # which imports it
+np.zeros(1).mean()  # this imports the module below
 METHODS: Any = sys.modules.get("numpy._core._methods")
 
 # The class of the functions that `__array_function__` can override.

@@ -23,7 +23,7 @@ REST: int = lib.HG_READS_REST
 OUTPUTS: int = lib.HG_READS_OUTPUTS
 EVERYTHING = FIRST | SECOND | REST | OUTPUTS
 
-Derivatives: TypeAlias = "Sequence[Var | None]"  # None is a zero
+Derivatives: TypeAlias = "Sequence[Var | None]"  # None stands for zeros
 
 
 class Step(NamedTuple):
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     outputs: tuple[Var, ...]
     active: tuple[int, ...]  # per input: whether it depends on what the transform is about
     params: tuple[int, ...]  # of a native op; see hg_kind
-    task: Any  # a forward callback, while the engine still has it
+    task: Any  # the forward callback, while the engine still has it
     site: str | None  # the line that built it, under check_finite
     n_differentiable: int
 
@@ -43,10 +43,10 @@ class Batch:
     """One `vmap` in progress."""
 
     def __init__(self, size: int, outer: Batch | None = None) -> None:
-        """With `outer`, this is the same vmap, gone on into the body of a loop."""
+        """With `outer`, this continues the same vmap inside the body of a loop."""
         self.size = size
         self.identity: object = outer.identity if outer else object()
-        # This lets a backward find the forward that it belongs to.
+        # The batched version of each op so far, by which a backward op finds its forward op.
         self.batched_ops: dict[Op, Any] = dict(outer.batched_ops) if outer else {}
 
 
@@ -113,7 +113,7 @@ class Op:
 
 
 class Rule:
-    """The engine's side of an op. There is one per name, and it is never freed."""
+    """The engine's record of an op. There is one per name, and it is never freed."""
 
     def __init__(self, name: str) -> None:
         self.native = checked(lib.hg_rule_new(name.encode(), len(_native_ops)))
@@ -134,21 +134,23 @@ glue.configure("step_type", Step)
 
 
 def rule_named(name: str) -> Rule:
-    """Var's operators take their rule from here before the op that fills it in is defined."""
+    """The `Rule` of this name, made on first use. Var's operators ask for theirs before the op that
+    fills it in is defined."""
     return _rules.get(name) or _rules.setdefault(name, Rule(name))
 
 
 def attach(
     rule: int, op: Op | None, arguments: Sequence[Var], kept: Sequence[Var], results: Sequence[Var]
 ) -> list[Var]:
-    """Aliases of `results`, whose derivatives by `arguments` are those of `op`. Its rules find the
-    three groups as the inputs of their step, in this order. None is the rule's `NativeOp`."""
+    """Aliases of `results`, whose derivatives by `arguments` are those of `op`. The inputs of its
+    step are `arguments`, `kept` and `results`, in this order. If `op` is None, the rule's
+    `NativeOp` serves."""
     inputs = [*arguments, *kept, *results]
     return glue.host_op(rule, op, None, inputs, len(arguments), len(results)) if results else []
 
 
 def spread(values: Iterable[Any], present: Sequence[Any], others: Sequence[Any] = ()) -> list[Any]:
-    """`values` in the places that are present. The rest are from `others`, or None."""
+    """Put `values` where `present` is true. The other entries are from `others`, or None."""
     supply = iter(values)
     fallbacks = others or itertools.repeat(None)
     return [next(supply) if is_present else other for is_present, other in zip(present, fallbacks)]

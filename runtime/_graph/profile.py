@@ -67,7 +67,7 @@ class Table(NamedTuple):
 
 class PythonTotals(NamedTuple):
     seconds: float
-    nodes: int  # of the graph, each of which takes about 0.6 KB
+    nodes: int  # the graph's nodes that the line built, of about 0.6 KB each
 
 
 class Profile:
@@ -174,6 +174,9 @@ def is_only_profiled() -> bool:
 
 
 def profile() -> AbstractContextManager[Profile]:
-    """Time the ops that this thread runs meanwhile: lazy ones singly, and plans as they are."""
+    """Time the ops that this thread runs within a `with` block, which gives a `Profile`.
+
+    Lazy ops are timed one by one, and plans as they are fused.
+    """
     report = Profile()
     return observing(report, lib.HG_HOOKED | lib.HG_PROFILED, result=report)

@@ -29,6 +29,8 @@ _NUMBERS = (bool, int, float, complex)
 
 
 class Protocols(ArrayMethods):
+    """The part of `Var` that serves Python's operators and NumPy's dispatch protocols."""
+
     __slots__ = ()
 
     def _operate(self: Any, ufunc: np.ufunc, other: Any, is_reflected: bool) -> Any:
@@ -89,7 +91,7 @@ class Protocols(ArrayMethods):
 
     @property
     def __pandas_priority__(self: Any) -> int:
-        """Above a DataFrame's, where pandas would drop a transform's gradient."""
+        """Outranks a DataFrame in operators where pandas would drop a transform's gradient."""
         return 5000 if reads.is_transformed(self) else -1
 
 
@@ -111,7 +113,7 @@ def defers(own: Any, other: Any) -> bool:
 
 @cached_by_class
 def outranks_var(kind: Any) -> bool:
-    """Whether it serves NumPy's functions itself, and so must see each op that it is part of."""
+    """Whether the class serves NumPy's functions itself, and so must see each op on its objects."""
     return not issubclass(kind, Protocols) and overrides_numpy(kind)
 
 
@@ -130,7 +132,7 @@ def is_in_sparse_operator(frame: FrameType | None) -> bool:
 
 
 def _call(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
-    """`method` is that of a ufunc."""
+    """Call a NumPy function, or the `method` of a ufunc, on arguments that hold a Var."""
     on_vars = dispatch.find_ufunc(function, method) if method else dispatch.on_vars(function)
     if on_vars is None:
         return _beyond_the_table(function, method, args, kwargs)
@@ -166,7 +168,7 @@ def _by_other_rule(error: TypeError, *call: Any) -> Any:
 
 
 def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
-    # What fails there gets NumPy's own error below, or the one for a lost gradient.
+    # If the rule fails, the plain call below raises NumPy's error, or that for a lost gradient.
     with contextlib.suppress(TypeError, AttributeError):
         result = dispatch.any_function(function, method, args, kwargs)
         if result is not NotImplemented:

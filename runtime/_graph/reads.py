@@ -36,6 +36,8 @@ glue.configure("storing_calls", storing_calls)
 
 
 class RecordingState(NamedTuple):
+    """What the code that runs within a recording needs to know of it."""
+
     op: str
     draws: list[tuple[list[Var], Any]]  # the Vars of each random draw, and how to make another
     traced_before: int  # older Vars will have other values when the recording is run again
@@ -65,8 +67,8 @@ class AllowedReads:
 
 
 def differentiating(sources: Sequence[Var]) -> AbstractContextManager[None]:
-    """Meanwhile, refuse to turn what depends on `sources` into an array implicitly. The tape of any
-    outer transform rests."""
+    """A scope in which what depends on `sources` may not turn into an array implicitly. The tape of
+    any outer transform is paused."""
     for source in sources:
         lib.hg_mark_source(source._handle)
     oldest = lib.hg_serial_of(sources[0]._handle) if sources else lib.hg_next_serial()
@@ -80,7 +82,7 @@ def showing_examples() -> AbstractContextManager[None]:
 
 
 def assumptions_entry(assumptions: Assumptions | None) -> tuple[Any, str, Any]:
-    """For the scope of a trace. None is for one that cannot check any."""
+    """The `glue.Scope` entry that sets a trace's assumptions. None means that it can check none."""
     return context, "assumptions", assumptions
 
 
@@ -89,7 +91,8 @@ def current_assumptions() -> Assumptions | None:
 
 
 def require(assumptions: Assumptions, verdicts: Var, op: str, cases: str) -> None:
-    """`verdicts` says of each example or step whether the assumptions held in it."""
+    """Raise unless the assumptions held in every example or step, as `verdicts` tells. In an outer
+    trace, that becomes a condition of the outer trace."""
     verdict, outer = verdicts.all(), context.assumptions
     if outer is not None and outer.checks_errors and assumptions.has_only_checks():
         outer.add(verdict, *assumptions.sites)  # this may be in a branch that is not taken
@@ -112,7 +115,7 @@ class LeftGraphError(NoHigherDerivativeError):
 
 
 def is_traced(var: Var) -> bool:
-    """Whether it stands in for values to come."""
+    """Whether the Var's ops are kept for a replay, so that its value is only an example."""
     if var._handle.flags & TRACED:
         return True
     recording = current_recording()
@@ -120,12 +123,12 @@ def is_traced(var: Var) -> bool:
 
 
 def is_tainted(var: Var) -> bool:
-    """Whether it comes from the `dout` of a rule that is being recorded."""
+    """Whether the Var is computed from the `dout` of a rule that is being recorded."""
     return bool(var._handle.flags & lib.HG_TAINTED) and context.records_callback
 
 
 def is_unknown(var: Var) -> bool:
-    """Whether its value is only an example: of values to come, or of a rule's `dout`."""
+    """Whether the Var's value is only an example, because it is traced or tainted."""
     return is_tainted(var) or is_traced(var)
 
 
@@ -167,7 +170,7 @@ def depth_of_differentiation() -> int:
 
 
 def may_be_differentiated(var: Var) -> bool:
-    """A quick test, which is true of every Var that is."""
+    """A quick test that is true of every Var that is being differentiated, and of some others."""
     if not _differentiated or context.allowed is not None:
         return False
     return bool(lib.hg_newest_source(var._handle) >= min(list(_differentiated), default=0))

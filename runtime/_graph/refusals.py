@@ -41,7 +41,7 @@ LostGradientError.__module__ = "hatchgrad"
 
 
 class LateRefusalError(LostGradientError):
-    """It is raised while a derivative is taken, and not by the code that loses the gradient."""
+    """A refusal that is raised while a derivative is taken, after the user's code has run."""
 
     _may_come_from_a_worker = False
 
@@ -86,12 +86,13 @@ class TooMuchToWatch(CannotRunAgain):
 
 
 class _ElementError(LostGradientError, ValueError):
-    """NumPy had made a ValueError of it."""
+    """A refusal in `array[i] = var`, which NumPy had turned into a ValueError."""
 
 
 def _was_swallowed(error: LostGradientError) -> bool:
-    """A traceback starts at the frame that caught the error. Our own handlers go on in a way that
-    is right, or raise again. A frame without a handler shows that compiled code caught it."""
+    """Whether code other than ours has caught the error. A traceback starts at the frame that
+    caught the error. Our own handlers go on in a way that is right, or raise again. A frame without
+    a handler shows that compiled code caught it."""
     if error.__traceback__ is None:
         return False  # it was never raised
     frame = error.__traceback__.tb_frame
@@ -105,20 +106,21 @@ def noting() -> tuple[Any, int, list[LostGradientError]]:
 
 
 def is_beside_other_threads() -> bool:
-    """Whether other threads are likely to be running the same function."""
+    """Whether other threads are likely to be running the same function as this one."""
     is_worker = threading.current_thread() is not threading.main_thread()
     return is_worker or bool(_raised.keys() - {threading.get_ident()})
 
 
 def raise_swallowed(noted: list[LostGradientError]) -> None:
-    """After the function that a transform was given has returned."""
+    """Raise the first refusal that a transform's function caught. Call it once that has
+    returned."""
     for error in filter(_was_swallowed, noted):
         error.add_note("The function caught this error, and went on without that gradient.")
         raise error
 
 
 def pass_on(error: Exception) -> None:
-    """For an error of a transform's function. An outer transform notes a refusal."""
+    """Prepare an error of a transform's function to go on: an outer transform notes a refusal."""
     cause = error.__cause__
     # NumPy reports any fault in `array[i] = var` as "setting an array element with a sequence".
     if isinstance(cause, LostGradientError) and "with a sequence" in str(error):

@@ -14,7 +14,7 @@ MISSING: Any = object()  # the value of a variable, attribute or item that does 
 
 
 def is_same(a: Any, b: Any) -> bool:
-    """Whether code that reads them could not tell them apart."""
+    """Whether code that reads `a` or `b` could not tell the two apart."""
     kind = type(a)
     if a is b or kind is not type(b):
         return a is b

@@ -31,20 +31,21 @@ def _user_frame(frame: FrameType) -> tuple[FrameType, int]:
 
 
 def is_standard_code(code: CodeType) -> bool:
-    """Without a virtual environment, other packages are installed within the standard folder."""
+    """Whether the code is of Python's standard library. Without a virtual environment, other
+    packages are installed within the standard folder."""
     file = code.co_filename
     return file.startswith((_STANDARD_FOLDER, "<frozen")) and "-packages" not in file
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether its code is neither ours, nor Python's, NumPy's, SciPy's or pandas'."""
+    """Whether the frame's code is neither ours, nor Python's, NumPy's, SciPy's or pandas'."""
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_pythons = is_standard_code(frame.f_code) or package.startswith("namedtuple_")
     return package not in _LIBRARIES and not is_pythons
 
 
 def is_called_by(packages: tuple[str, ...]) -> bool:
-    """Whether one of them stands between here and the user's code, or is that code."""
+    """Whether one of the packages stands between here and the user's code, or is that code."""
     frame = sys._getframe(1)
     for _ in range(_user_frame(frame)[1] + 1):
         if str(frame.f_globals.get("__name__")).startswith(packages):

@@ -125,7 +125,7 @@ def as_dtype(op: str, dtype: Any) -> DType:
 
 
 def is_sequence(values: object) -> bool:
-    """Whether it holds several values. An array with no axes is one value."""
+    """Whether the object holds several values. An array with no axes is one value."""
     return hasattr(values, "__iter__") and getattr(values, "ndim", 1) != 0
 
 
@@ -210,7 +210,7 @@ def in_c_order(array: Array) -> Array:
 
 
 def overlap(first: Array, second: Array) -> bool:
-    """Whether they share an element. NumPy's exact test can take exponential time, so after so much
-    work it answers yes."""
+    """Whether two arrays share an element. NumPy's exact test can take exponential time, so past a
+    limit on its work the answer is yes."""
     plain = np.ndarray.view(first, np.ndarray), np.ndarray.view(second, np.ndarray)
     return bool(np.may_share_memory(*plain, 10_000))  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from .spec import as_ints
 
 
 def set_num_threads(count: int) -> None:
-    """How many threads the engine's own kernels may use. BLAS has a setting of its own."""
+    """Set how many threads the engine's own kernels may use. BLAS has a setting of its own."""
     (threads,) = as_ints("set_num_threads", "the count", [count])
     if threads < 1:
         raise ValueError(f"set_num_threads: {threads} threads cannot do any work; use at least 1")
@@ -20,7 +20,10 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The engine's threads: by default the least of the CPUs, cgroup quota and OMP_NUM_THREADS."""
+    """Return how many threads the engine's own kernels may use.
+
+    The default is the least of the CPU count, the cgroup's quota and OMP_NUM_THREADS.
+    """
     return int(lib.hg_thread_count())
 
 

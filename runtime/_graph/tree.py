@@ -13,9 +13,9 @@ import numpy as np
 
 from .engine import glue
 
-# Says of a dataclass that it is to be taken for a leaf.
+# A predicate that says whether a dataclass instance counts as one leaf.
 IsWhole: TypeAlias = Callable[[Any], bool] | None
-# A class is slow to say that it lacks an attribute, so these are not asked. var.py adds Var.
+# Types that are known to be leaves, since a failing `hasattr` is slow. var.py adds Var.
 USUAL_LEAVES: set[type] = {np.ndarray, float, int}
 _SCALARS = frozenset((bool, int, float, complex, str, bytes, type(None), np.float64, np.int64))
 
@@ -99,11 +99,13 @@ def replace_leaves(
     function: Callable[[Any], Any], tree: Any, done: dict[int, tuple[Any, Any]] | None = None
 ) -> Any:
     """`map_leaves` for a call's arguments and results. A container in which nothing changes stays
-    itself, so that a list of messages still fills up, and what is there twice stays one."""
+    itself, so that a list of messages still fills up, and an object that occurs twice stays one
+    object."""
     kind = type(tree)
     if kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, tree))):
         return tree
-    done = {} if done is None else done  # by id: an object, which so keeps its id, and its result
+    # By id: each object, held so that its id stays valid, and its replacement.
+    done = {} if done is None else done
     if id(tree) in done:
         return done[id(tree)][1]
     done[id(tree)] = tree, tree  # for a container that holds itself
@@ -186,7 +188,7 @@ def refill(tree: Any, new_leaves: Iterable[Any], is_whole: IsWhole = None) -> An
 
 
 def _pairs(tree: Any, other: Any) -> dict[Any, tuple[Any, Any]] | None:
-    """The branches of two containers, if those are alike. A list is as good as a tuple."""
+    """The children of two containers in pairs, or None if they differ. A list matches a tuple."""
     own, others = branches(tree), branches(other)
     if own is None or others is None or own.keys() != others.keys():
         return None

@@ -72,8 +72,9 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return value.copy("F" if glue.is_reordered(self) and self._layout.flags.fnc else "C")
 
     def __hash__(self) -> int:
-        """By identity. But to followed code a scalar is a number, and as a key a float would fetch
-        what was computed from another one of equal value."""
+        """Hash by identity. In followed code a scalar hashes as its number, and raises if that
+        would lose a gradient: as a key, it could fetch what was computed from another Var of equal
+        value."""
         if self._is_array or not is_following() or is_called_by_us() or not _has_hooks():
             return object.__hash__(self)
         return hash(self._plain("hash"))
@@ -90,7 +91,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return reads.export(self, ".numpy()").copy()
 
     def _stays_in_graph(self) -> bool:
-        """Whether its Python numbers have to be Vars, to keep a gradient or a trace."""
+        """Whether `item` and `tolist` have to give Vars, to keep a gradient or a trace."""
         if context.allowed is not None:
             return False
         if is_following():
@@ -132,7 +133,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         if self._handle.spec.is_inexact and is_compared_by_followed_code():
             truth = dispatch.watched_comparison(np.not_equal, self, 0, self != 0)
         elif self._handle.spec.is_inexact and reads.is_traced(self):
-            truth = self != 0  # which makes a weaker guard
+            truth = self != 0  # a guard on this holds more often than one on the value
         return bool(self._only_element("bool", reads.peek(truth)))
 
     def __int__(self) -> int:
@@ -268,7 +269,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return self
 
     def _require_own_recording(self, holder: Any) -> None:
-        """The body of a loop is recorded once, so it cannot change what was there before it."""
+        """Before a write: save the old value if the recording will be undone, or else refuse to
+        change what is older than the recording. A loop's body is recorded only once."""
         recording, (undone, old_values) = reads.current_recording(), context.undone
         if recording and undone == lib.hg_recording():
             old_values.setdefault(id(holder), (holder, of_handle(self._handle)))
@@ -276,7 +278,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
             raise assignment_to_capture(recording.op, self.name())
 
     def _inherit(self, old: Handle) -> None:
-        """Keep the name of its last value, and any compiled function that has captured that."""
+        """Carry over the name of the previous value, and any compiled function's capture of it."""
         if captures and (capture := captures.pop(old, None)):
             capture.var = self
         if name := take_text(lib.hg_get_name(old)):
@@ -307,7 +309,7 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return self.copy("K")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Var:
-        """Inside a transform the copy keeps its gradient. Elsewhere it is as a pickle's."""
+        """A copy that keeps its gradient inside a transform, and elsewhere has no history."""
         if is_following() or reads.is_transformed(self):
             return self.copy("K").name(self.name())
         copy: Var = _pickling.var_v1(*self._fields("deepcopy"))
@@ -329,7 +331,7 @@ glue.configure("var_type", Var)
 glue.configure("identity", _IDENTITY.address)
 tree.USUAL_LEAVES.add(Var)
 
-# These methods go straight to the engine where they can.
+# Put shortcuts in front of the commonest methods.
 for _name, _way, _rule in (
     *(
         (f"__{prefix}{name}__", way, rule)
@@ -361,7 +363,7 @@ if not TYPE_CHECKING:
 
 
 def _has_hooks() -> bool:
-    """Whether the code that has called the function which asks is followed code itself."""
+    """Whether the caller's caller is bytecode with hooks in it."""
     return glue.Shortcut in map(type, sys._getframe(2).f_code.co_consts)
 
 
@@ -372,7 +374,7 @@ def of_handle(handle: Handle) -> Var:
 
 
 def off_tape(var: Var) -> Var | None:
-    """For a value from a tape: unroll that, and give the Var that its ops read in its place."""
+    """If `var` came from a tape, unroll that and return the Var that the unrolled ops read."""
     if not var._handle.flags & lib.HG_EXPORTED:
         return None
     if (tape := glue.exporter_of(var)) is not None:
@@ -431,7 +433,8 @@ def as_array(fresh: Var) -> Var:
 
 
 def python_number(var: Var) -> Any:
-    """For a Var with no axes. Integers and truth values have no gradient, so they become real."""
+    """A 0-d Var as a Python number. Integers and truth values have no gradient, so they become
+    plain numbers unless they are traced or tainted."""
     is_kept = var._handle.spec.is_inexact or reads.is_unknown(var)
     return var._as_number() if is_kept else glue.value(var).item()
 
@@ -443,5 +446,5 @@ def whole_number(var: Var) -> Any:
     assumptions = reads.current_assumptions()
     can_be_guarded = assumptions and assumptions.can_record_again and not reads.is_tainted(var)
     if can_be_guarded and var.dtype.kind == "f" and not reads.peek(abs(var) < 2.0**63, A_CHECK):
-        return int(reads.peek(var))  # which is too large for a Var, or raises
+        return int(reads.peek(var))  # the number is too large for int64, or `int` raises
     return var.astype(np.int64)._as_number()

@@ -17,9 +17,9 @@ from .spec import Array
 from .var import Var
 
 Hook = Callable[[str, list[Array], list[Array]], object]
-# It also gets the op's site, if that is known, and the seconds that it took.
+# Like a `Hook`, but it also gets the op's site, if that is known, and the seconds that the op took.
 Observer = Callable[[str, str | None, float, list[Array], list[Array]], object]
-# It ends the site of an op that was built for a profile, and is not to be checked.
+# The suffix of the site of an op that was built for a profile, and is not to be checked.
 FOR_PROFILE = " (profiled)"
 
 
@@ -28,7 +28,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
-_observers = threading.local()  # its dict maps each to whether it is listening
+_observers = threading.local()  # its `vars` map each observer to whether it is listening
 
 
 def blaming(site: str) -> glue.Scope:
@@ -49,7 +49,7 @@ def _on_built(var: Var) -> None:
         try:
             glue.evaluate([var])
         except Exception as error:  # nobody asked yet: the read will try again and raise
-            if isinstance(error, MemoryError):  # but going on would only take more
+            if isinstance(error, MemoryError):  # going on would only take more memory
                 raise MemoryError(f"at {user_site()}, {error}") from None
 
 

@@ -35,7 +35,7 @@ def followed(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def with_short_traceback(function: F) -> F:
-    """For a public function that calls one of the user's."""
+    """Decorate a public function that calls the user's, so that its errors omit our frames."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -49,8 +49,8 @@ def with_short_traceback(function: F) -> F:
 
 
 def noting_overlaps(args: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
-    """A transform gives its function a copy of each array, so a write to one of two that overlap
-    would miss the other. The tracer refuses that, if it is told which they were."""
+    """A scope that tells the tracer which arguments overlap. A transform gives its function a copy
+    of each array, so a write to one of them would miss the other, and the tracer refuses it."""
     owners = [id(x if x.base is None else x.base) for x in args if type(x) is np.ndarray]
     if len(set(owners)) == len(owners):
         return _NO_SCOPE
@@ -79,8 +79,9 @@ class Wrapper:
         return None
 
     def __reduce__(self) -> Any:
-        """As a decorator's result it has taken the function's name, and is pickled by that name.
-        cloudpickle serves processes that cannot import `__main__`, and gets the value instead."""
+        """Pickle by name if, as a decorator's result, this has taken the function's name. Otherwise
+        pickle the recipe, and also for cloudpickle, whose receiver may be unable to import
+        `__main__`."""
         named: Any = sys.modules.get(self.__module__)
         for part in vars(self).get("__qualname__", "").split("."):
             named = getattr(named, part, None)

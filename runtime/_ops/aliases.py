@@ -1,6 +1,6 @@
 """The view primitives, for functions whose results share their argument's memory, as NumPy's do.
 
-Those of views.py give the same values as Vars on their own, which is all that a rule needs.
+The primitives in views.py give the same values without sharing, which is all that a rule needs.
 """
 
 from __future__ import annotations

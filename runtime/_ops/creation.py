@@ -24,7 +24,7 @@ def _optional_dtype(op: str, dtype: DTypeLike | None) -> DType | None:
 
 
 def array(data: VarLike | Sequence[object], dtype: DTypeLike | None = None) -> Var:
-    """A Var of a snapshot of `data`. Vars in it, at any depth of lists, keep their gradients."""
+    """Make a Var from a copy of `data`. Vars in it, at any depth of lists, keep their gradients."""
     var = as_var(numbers_of(data), "array", _optional_dtype("array", dtype))
     return as_array(identity(var) if var is data or var._memory is not None else var)
 
@@ -68,7 +68,7 @@ def copy(x: VarLike, order: str = "K") -> Var:
 
 
 def from_dlpack(tensor: Any) -> Var:
-    """A Var of a snapshot of any CPU tensor that speaks DLPack."""
+    """Make a Var from a copy of any CPU tensor that supports DLPack."""
     return as_array(snapshot(np.from_dlpack(tensor), "from_dlpack"))
 
 
@@ -134,7 +134,7 @@ def full_like(
     *,
     shape: Ints | None = None,
 ) -> Var:
-    """`full` with the shape and dtype of `x`."""
+    """A Var filled with a value, with the shape and dtype of `x`."""
     model = as_var(x, "full_like")
     dtype = model.dtype if dtype is None else dtype
     filled = full(model._dims if shape is None else shape, fill_value, dtype)
@@ -161,7 +161,7 @@ def ones_like(
 def empty_like(
     x: VarLike, dtype: DTypeLike | None = None, order: str = "K", *, shape: Ints | None = None
 ) -> Var:
-    """`empty` with the shape and dtype of `x`."""
+    """A Var to assign into, with the shape and dtype of `x`. It starts as zeros."""
     return zeros_like(x, dtype, order, shape=shape)
 
 

@@ -121,7 +121,7 @@ class Elementwise(NativeOp):
         raise NotImplementedError
 
     def binary(self, x: Var, y: Any) -> Var:
-        """Apply the op to two operands, by a fast path if the engine knows their dtypes."""
+        """Apply the op to two operands, by a shortcut if the engine knows their dtypes."""
         built = _quickly(self.rule.address, (x, y))
         return self(x, y) if built is None else built
 
@@ -194,7 +194,8 @@ def _without_self(method: Callable[..., Any]) -> tuple[inspect.Signature, str]:
     return signature.replace(parameters=parameters), str(untyped)
 
 
-# `Ufunc.__call__` takes anything, so as to say what is wrong. These are what it accepts.
+# The signatures that users see, by the number of operands. `Ufunc.__call__` itself takes any
+# arguments, so that it can say what is wrong with them.
 _SIGNATURES = {1: _without_self(Unary.__call__), 2: _without_self(Binary.__call__)}
 
 
@@ -216,7 +217,7 @@ class Ufunc(Elementwise):
         self.__doc__ = f"`{ufunc.__name__}` of each element, as the ufunc computes it."
         if ufunc.nin in _SIGNATURES:
             self.__signature__, shown = _SIGNATURES[ufunc.nin]
-            self.__doc__ += f"\n\nCalled as `{ufunc.__name__}{shown}`."  # `help` shows no other
+            self.__doc__ += f"\n\nCalled as `{ufunc.__name__}{shown}`."  # for `help`
 
     def __call__(self, *operands: Any, dtype: Any = None, **unsupported: Any) -> Var:
         if len(operands) != self.ufunc.nin or unsupported:

@@ -119,7 +119,7 @@ def along_axes(name: str, x: VarLike, s: Sizes, axes: Ints | None, norm: str | N
     lengths = [None] * len(axes) if s is None else s
     plan = [(_FOR_OTHER_AXES[name], n, axis) for n, axis in zip(lengths[:-1], axes)]
     plan += [(name, lengths[-1], axes[-1])] if axes else []
-    # A real transform is on the last axis: first on the way there, and last on the way back.
+    # A real transform is on the last axis: first in `rfftn`, and last in `irfftn`.
     for kind, n, axis in plan if name == "irfft" else reversed(plan):
         result = _along_axis(kind, result, result._dims[axis] if n == -1 else n, axis, norm)
     return result

@@ -30,7 +30,7 @@ from .views import (
     zeros_for,
 )
 
-_FEW_PICKS = 64  # which can be compared pair by pair
+_FEW_PICKS = 64  # up to this many picks are compared pair by pair
 _MOST_PICKS_TO_LOOK_AT = 4096
 
 
@@ -177,7 +177,7 @@ class _Scatter(NativeOp):
         return [self(g, zeros_for(values), picks) if step.active[0] else None, to_values]
 
     def jvp(self, step: Step, tangents: Derivatives) -> Derivatives:
-        if self.adds and tangents[1] is None:  # so the indices have not been kept
+        if self.adds and tangents[1] is None:  # the indices were then not kept
             return [tangents[0]]
         base, values = (zeros_for(x) if t is None else t for x, t in zip(step.inputs[:2], tangents))
         return [self(base, values, Picks.of(step, values, n_values=2))]

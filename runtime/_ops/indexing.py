@@ -64,8 +64,8 @@ def updated(op: str, x: Var, selection: Selection, value: Var, adds: bool) -> Va
 
 
 def _as_choice(x: Var, key: Any, new: Var) -> tuple[Var, Array | Var] | None:
-    """A value and a mask that broadcast against `x`, if the number of matches does not matter. The
-    mask then need not be computed yet."""
+    """A value and a mask for which `where` does the store `x[key] = new`, or None. That works if
+    the number of matches does not matter, and the mask then need not be computed yet."""
     if not (is_mask(key) and key.shape == x._dims[: key.ndim] and new.ndim <= x.ndim - key.ndim):
         return None
     dims = key.shape + (1,) * (x.ndim - key.ndim)

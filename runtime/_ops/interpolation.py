@@ -113,7 +113,8 @@ def interp(
     right: VarLike | None = None,
     period: Var | float | None = None,
 ) -> Var:
-    """On a knot, the derivative by `x` is that of the piece to its right, or of the last piece."""
+    """`np.interp` on Vars. On a knot, the derivative by `x` is that of the piece to its right, or
+    of the last piece."""
     x, xp = (as_var(each, "interp", np.dtype(float)) for each in (x, xp))
     fp = promote("interp", as_var(fp, "interp"), np.float64(0))[0]
     if xp.ndim != 1 or xp._dims != fp._dims or not xp.size:

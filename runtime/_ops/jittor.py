@@ -136,7 +136,7 @@ def unsqueeze(x: VarLike, dim: int) -> Var:
 
 
 def view(x: VarLike, *shape: Ints) -> Var:
-    """Jittor's name for `reshape`."""
+    """The same elements in a new shape. This is Jittor's name for `reshape`."""
     return shapes.reshape(x, varargs(shape))
 
 
@@ -167,7 +167,7 @@ def numel(x: VarLike) -> int:
 
 
 def clamp(x: VarLike, min_v: VarLike | None = None, max_v: VarLike | None = None) -> Var:
-    """Jittor's name for `clip`."""
+    """Limit the values to a range. This is Jittor's name for `clip`."""
     return pointwise.clip(x, min_v, max_v)
 
 
@@ -216,7 +216,7 @@ def reshape(x: VarLike, *sizes: Ints, **kwargs: Any) -> Var:
 
 @_or_numpy(shapes.transpose, "axes")
 def transpose(x: VarLike, *dims: Any) -> Var:
-    """Swap two axes that are given apart, or else `permute`."""
+    """Swap two axes, given as separate arguments. With any other arguments, this is `permute`."""
     return shapes.swapaxes(x, *dims) if len(dims) == 2 else permute(x, *dims)
 
 

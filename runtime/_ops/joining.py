@@ -245,7 +245,7 @@ def repeat(x: VarLike, repeats: VarLike, axis: int | None = None) -> Var:
 
 
 def _borders(size: int, before: int, after: int, mode: str) -> list[_Run]:
-    """The runs of a padded axis, for borders that are narrower than the axis."""
+    """The runs of positions that make up a padded axis, for borders narrower than the axis."""
     left, right = {
         "edge": (_Run(0, before, 0), _Run(size - 1, after, 0)),
         "wrap": (_Run(size - before, before), _Run(0, after)),

@@ -58,7 +58,8 @@ def _own_special_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
 def numpy_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Any:
     """The ufunc's loop for these input and output dtypes, or None if it may raise.
 
-    Those of other libraries may, and integer powers. They cannot be fused or run in our threads.
+    The loops of other libraries may raise, and so may integer powers. Such loops cannot be fused or
+    run in our threads.
     """
     if getattr(np, ufunc.__name__, None) is not ufunc:
         return _own_special_kernel(ufunc, dtypes)

@@ -22,7 +22,7 @@ from .gather import Picks
 from .hints import Key
 
 _BASIC = frozenset((int, slice))
-_FEW_INDICES = 64  # which Python searches sooner than NumPy can start to
+_FEW_INDICES = 64  # up to this many, Python's `min` and `max` are faster than NumPy's
 
 
 class _Window(NamedTuple):
@@ -35,11 +35,13 @@ class _Window(NamedTuple):
 
 
 class Selection(NamedTuple):
+    """What a key selects: a view of the array, and any indices that pick from that view."""
+
     dims: list[int]  # of the view
     index_map: IndexMap
     indices: list[Var]
     position: int  # where NumPy puts the axes of the broadcast indices in the result
-    is_view: bool  # in NumPy, where a scalar Var would be an integer
+    is_view: bool  # whether NumPy would give a view, taking a scalar Var for an integer
     windows: Sequence[_Window] = ()
 
     @property

@@ -40,7 +40,7 @@ class Lookup(HostOp):
         super().__init__(name)
         self.find = find
         self.is_elementwise = is_elementwise
-        self.depth = depth  # of batch axes
+        self.depth = depth  # the number of batch axes
 
     def __call__(self, inputs: Sequence[Var], dims: Dims, dtype: DType = _INDEX) -> Var:
         return self.build(inputs, dims, dtype)
@@ -87,8 +87,8 @@ def searchsorted(
 
 @contextlib.contextmanager
 def partitions_by_sorting() -> Iterator[None]:
-    """For code that reads only the `kth` elements of a partition. The order of the others is known
-    only to NumPy's `partition`, which needs a call into Python, and a sort needs none."""
+    """Partition by sorting within a `with` block, for code that reads only the `kth` elements.
+    NumPy's order of the others needs a call into Python, and a sort needs none."""
     token = _partitions_sort.set(True)
     try:
         yield
@@ -97,7 +97,8 @@ def partitions_by_sorting() -> Iterator[None]:
 
 
 def _as_partition_moves(x: Array, kth: Dims, axis: int, **direction: Any) -> Array:
-    """`argpartition` may leave each side in another order than `partition` does."""
+    """The positions from which `np.partition` takes its elements. `argpartition` may leave each
+    side in another order."""
     ranks = np.partition(x, kth, axis, **direction).argsort(axis, kind="stable").argsort(axis)
     return np.take_along_axis(x.argsort(axis, kind="stable"), ranks, axis)
 
@@ -151,7 +152,7 @@ def nanmedian(a: VarLike, axis: Ints | None = None, keepdims: bool = False) -> V
     kept = [1 if i in axes else n for i, n in enumerate(var._dims)]
     moved = permute(var, [*(i for i in range(var.ndim) if i not in axes), *axes])
     lines = reshape(moved, (math.prod(kept), math.prod(var._dims[i] for i in axes)))
-    # A NaN sorts last, so one more of them is what a line without numbers picks.
+    # NaNs sort last. One more is appended, for a line without any number to pick.
     lines = sort(concatenate([lines, constant(np.nan, (len(lines), 1), var.dtype)], 1))
     count = (lines == lines).sum(1, keepdims=True)
     low, high = (take_along_axis(lines, middle, 1) for middle in ((count - 1) // 2, count // 2))

@@ -32,7 +32,7 @@ def _as_constant(term: _Sum) -> int | None:
 
 
 def _result_of(name: str, operands: list[_Sum]) -> _Sum | None:
-    """None unless the op of this name is linear in the operands that are traced."""
+    """The result of the op of this name, or None unless it is linear in its traced operands."""
     if name in _SIGNS:
         return _combined(*zip(_SIGNS[name], operands))
     if name == "multiply":

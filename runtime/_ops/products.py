@@ -26,8 +26,8 @@ from .views import align_batch_axes, broadcast, in_shape, permute, reshape, zero
 
 _LEFT: int = lib.HG_LEFT
 _RIGHT: int = lib.HG_RIGHT
-# A smaller term is added in less time than the Python takes that would put it off. A recording
-# pays for that Python only once.
+# The least size of a cotangent that is kept as `Factors`. A smaller one is added faster than Python
+# can defer it. A recording pays for that Python only once.
 _LEAST_SIZE_TO_WAIT, _LEAST_RECORDED_SIZE_TO_WAIT = 1 << 16, 1 << 10
 _LEAST_SIDE_PER_TERM = 16
 
@@ -58,7 +58,7 @@ class Factors(NamedTuple):
             rows * columns >= least
             and terms * _LEAST_SIDE_PER_TERM <= min(rows, columns)
             and self.zeros_win in (_LEFT, _RIGHT)  # so that the joined product is linear in one
-            and not flags.check_finite  # which names the op whose derivative is at fault
+            and not flags.check_finite  # that flag must name the op at fault
         )
 
     def transposed(self) -> Factors:
@@ -66,7 +66,7 @@ class Factors(NamedTuple):
         return Factors(left, right, _LEFT if self.zeros_win == _RIGHT else _RIGHT)
 
     def product(self) -> Var:
-        is_outer = self.left._dims[1] == 1  # for which NumPy's loop is slow, and cannot be fused
+        is_outer = self.left._dims[1] == 1  # NumPy's loop is slow for it, and cannot be fused
         return (_outer if is_outer else _MATMUL)(*self)
 
 

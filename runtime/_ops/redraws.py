@@ -40,7 +40,7 @@ def _repeats(recording: reads.RecordingState, generator: Any) -> bool:
 
 
 def refuse(generators: tuple[Any, ...], site: str) -> None:
-    """For a draw that cannot be an input: a loop raises, and `compile` will run the Python."""
+    """Refuse a draw that cannot be an input: a loop raises, and `compile` will run the Python."""
     for recording in reads.enclosing_recordings():
         if any(_repeats(recording, generator) for generator in generators):
             if recording.is_loop_body:
@@ -58,7 +58,8 @@ def traced_leaf(value: Any) -> Var:
 
 
 def draw_now(draw: Redraw) -> list[Any]:
-    """Its values: as inputs of the current recording if that will run again, or else real."""
+    """Draw values: as inputs of the current recording if that will run again, or else as they
+    are."""
     recording = reads.current_recording()
     if recording is None or not all(_repeats(recording, each) for each in draw.generators):
         refuse(draw.generators, draw.site)

@@ -331,7 +331,7 @@ def _as_ufunc_method(reduction: Callable[..., Var]) -> Callable[..., Var]:
     def reduce(
         x: VarLike, axis: Ints | None = 0, dtype: DTypeLike | None = None, **options: Any
     ) -> Var:
-        if dtype is not None:  # which not every reduction takes
+        if dtype is not None:  # not every reduction takes a dtype
             options["dtype"] = dtype
         return reduction(x, axis, **options)
 

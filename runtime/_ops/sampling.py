@@ -24,7 +24,7 @@ def _generator() -> np.random.Generator:
 
 
 def set_seed(seed: int) -> None:
-    """Fix the values of all random Vars made from now on."""
+    """Seed the generator behind `rand`, `randn` and `random`."""
     if not isinstance(seed, (int, np.integer)):
         raise TypeError(f"set_seed: the seed must be an integer, not {seed!r}")
     if journal := current_journal():
@@ -68,7 +68,7 @@ class Draw(NamedTuple):
         recording = reads.current_recording()
         if journal := current_journal():
             journal.generators.add(_generator())
-        if recording is None or recording.op == "compile":  # whose recording is its first call too
+        if recording is None or recording.op == "compile":  # its recording is a real call too
             self.fill(memory, _generator())
         else:
             memory[...] = 0.5  # only an example

@@ -128,7 +128,7 @@ def special(name: str, *operands: VarLike) -> Var:
     return result
 
 
-_TERMS_SUMMED = 12  # before the formula of Euler and Maclaurin gives the rest
+_TERMS_SUMMED = 12  # the Euler-Maclaurin formula gives the rest
 _EVEN_BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
 

@@ -1,6 +1,6 @@
-"""Raises an alarm when the program compares two values that tie, one of which may be moving.
+"""Raises an alarm when followed code compares two values that tie, one of which may be active.
 
-`if s != 1:` and `np.where(abs(angle) < 1e-12, ...)` are how code takes a shortcut at one point.
+`if s != 1:` and `np.where(abs(angle) < 1e-12, ...)` are how code takes a special case at one point.
 """
 
 from __future__ import annotations
@@ -51,15 +51,15 @@ def _may_move(x: Any) -> bool:
 
 
 def raising(alarm: Alarm, cause: Var, mask: Var) -> Var:
-    """The mask again. Computing it raises the alarm for each true element of `cause`."""
+    """A copy of `mask` whose computation raises the alarm for each true element of `cause`."""
     if context.watch is not None:
         context.watch.listen_for(alarm)
     return _count_ties(mask, cause, alarm.counter)
 
 
 def counted(mask: Var, is_exact: bool, find_ties: Callable[[], Any], size: int = 0) -> Var:
-    """The same mask. Computing it raises the running comparison's alarm if `find_ties()` has a true
-    element. A comparison whose ties were found harmless is left alone for a while."""
+    """A copy of `mask` whose computation raises the running comparison's alarm if `find_ties()` has
+    a true element. A comparison whose ties were found harmless is left alone for a while."""
     watch, alarm = context.watch, alarms.of_this_comparison(is_exact)
     alarm.size = size
     if watch is None or not (watch.insists or any(x.awaits(alarm) for x in watch.records)):
@@ -89,8 +89,8 @@ def _note_branch(watch: Watch, left: Any, right: Any) -> None:
 def watch_numbers(
     ufunc: np.ufunc, left: Any, right: Any, a: Any, b: Any, depth: int | None
 ) -> None:
-    """For a comparison whose operands have the known values `a` and `b`. Its code is so many frames
-    up, if that is known."""
+    """Look for a tie in a comparison whose operands have the known values `a` and `b`. The code
+    that compares is `depth` frames up, if that is known."""
     if (watch := context.watch) is None:
         return
     if watch.branches is not None:
@@ -99,7 +99,7 @@ def watch_numbers(
     own, other = (a.real, b.real) if type(left) is Var else (b.real, a.real)
     if not -math.inf < own - _NEAR <= other <= own + _NEAR < math.inf:
         return
-    if depth and a == b and ufunc not in EQUALITIES:  # as for a store that is empty at many steps
+    if depth and a == b and ufunc not in EQUALITIES:  # a kink may tie at many steps
         caller = sys._getframe(depth)
         if (place := (id(caller.f_code), caller.f_lasti)) in watch.places_of_kinks:
             return
@@ -121,8 +121,9 @@ def watch_numbers(
 
 
 def _is_plain_threshold(watch: Watch, x: Var) -> bool:
-    """For a comparison with zero. A shortcut tests a size, whereas `x > 0` of a quantity with both
-    signs is a kink. Each step of a loop would pay too much for the test."""
+    """Whether a comparison with zero goes unwatched, as in a loop's body, where each step would pay
+    too much. A special case tests a magnitude. `x > 0` of a quantity with both signs is only a
+    kink, so its alarm is ignored from now on."""
     if any(recording.is_loop_body for recording in reads.enclosing_recordings()):
         return True
     alarm = alarms.of_this_comparison(False)
@@ -169,7 +170,7 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
 
 
 def watch_closeness(args: Any, result: Any) -> Any:
-    """The result of `isclose`, which is true at a tie."""
+    """Watch the result of `isclose`, which is true at a tie, and return it."""
     watch = context.watch
     if watch is None or not watch.records or not any(map(_may_move, args[:2])):
         return result
@@ -184,7 +185,7 @@ def watch_closeness(args: Any, result: Any) -> Any:
 
 
 def watch_zeros(x: Any) -> None:
-    """Before a function such as `nonzero` tells the zeros of `x` from its other elements."""
+    """Raise an alarm if `x` has a zero, before a function such as `nonzero` picks those out."""
     watch = context.watch
     if watch is not None and watch.records and _may_move(x) and not glue.value(x).all():
         watch.note(alarms.of_this_comparison(True))

@@ -84,7 +84,7 @@ def reduce(
     start = None if initial is None else broadcast(as_var(initial, op, var.dtype), kept)
 
     def neutral() -> Var:
-        """The identity, or else `initial`, which an extreme may meet any number of times."""
+        """The identity, or else `initial`, which a maximum or minimum can take in repeatedly."""
         if ufunc.identity is not None:
             return broadcast(as_var(np.asarray(ufunc.identity).astype(var.dtype)), kept)
         if start is None:

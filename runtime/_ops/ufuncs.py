@@ -76,8 +76,8 @@ implements(np.float_power)(_FlatAtZero(np.float_power, *_POWER_PARTIALS, has_pol
 _lower_power = OwnKernel(
     "lower_power", lambda x, y: _POWER_PARTIALS[0](x, y - 1), _POWER_PARTIALS[1], None
 )
-# Its rule keeps the result, and so saves a second power. That pays unless the power is a few
-# products and a square root.
+# A power whose rule keeps the result, and so saves a second power. That pays unless the power is a
+# few products and a square root.
 _costly_power = Ufunc(
     np.power,
     lambda x, y, out: chain(y, _lower_power(x, y, out)),

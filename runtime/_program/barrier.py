@@ -9,7 +9,7 @@ from .._graph.op import Derivatives, spread
 from .._graph.var import Var
 from .custom import CustomRule, Given
 
-# Gets the position of the source that a derivative was asked by.
+# Makes the error, given the position of the source by which a derivative was asked.
 MakeError = Callable[[int], Exception]
 
 

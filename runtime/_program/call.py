@@ -39,7 +39,7 @@ class ProgramOp(Op):
     """An op that runs a program. Its derivatives are such ops too, and share its identity and its
     ledger. If it `saves_residuals`, they reuse its callbacks' outputs and do not call again."""
 
-    has_pole = True  # for all that is known
+    has_pole = True  # any op of the program might have one
 
     def __init__(self, name: str, program: Program, saves_residuals: bool) -> None:
         self.name = name
@@ -81,7 +81,7 @@ class ProgramOp(Op):
         return any(op.prefers_reverse() for op, _ in self.program.hosts)
 
     def is_linear(self, step: Step) -> bool:
-        return True  # met only where a rule hands it a derivative
+        return True  # it is only asked when a rule has passed it a derivative
 
     def for_another_run(self, task: Any, twins: dict[Any, Any]) -> tuple[Op, Any]:
         return self.but(ledger=twins.setdefault(self.ledger, Ledger(twins))), task
@@ -153,6 +153,6 @@ class Call(ProgramOp):
         if known := self.program.derived.get(key):
             return self.but(program=known[0])(inputs)
         program, extras = record(self.name, of_batch, list(inputs))
-        if not (extras or program.calls_user_code):  # whose callbacks belong to one vmap
+        if not (extras or program.calls_user_code):  # batched callbacks belong to one vmap
             self.program.derived[key] = program, []
         return self.but(program=program)([*extras, *inputs])

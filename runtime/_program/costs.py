@@ -50,7 +50,7 @@ def spare_bytes() -> int:
 
 
 def is_alias(step: Step) -> bool:
-    """Whether its outputs are its inputs, or views of them."""
+    """Whether the step's outputs are its inputs, or views of them."""
     op = step.op
     return op is VIEW or op is RESHAPE or op.name == "identity" or _has_own_rule(step)
 

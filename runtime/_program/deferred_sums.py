@@ -44,7 +44,8 @@ class Term(NamedTuple):
     """A term that each step would add to a sum."""
 
     rows: list[Var]  # what each step gives instead
-    add_all: Callable[[Var | None, Sequence[Var]], Var]  # to a total, from the stacks of those
+    # Adds the terms of all steps to a total, given the stacks of those rows.
+    add_all: Callable[[Var | None, Sequence[Var]], Var]
 
 
 def _swapped(x: Var) -> Var:
@@ -90,8 +91,8 @@ def _places(step: Step, n_values: int) -> tuple[object, ...]:
 
 
 class Sums:
-    """Finds such terms in the steps of a backward body, while their stacks fit in `room` bytes for
-    each step. Use it within the body's recording."""
+    """Finds the terms that are better added after the loop in the steps of a backward body, while
+    their stacks fit in `room` bytes for each step. Use it within the body's recording."""
 
     def __init__(self, steps: Sequence[Step], room: float) -> None:
         self.room = room

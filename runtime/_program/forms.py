@@ -33,7 +33,8 @@ _ALL_MODES = 2**32 - 1
 
 @contextlib.contextmanager
 def apart() -> Iterator[None]:
-    """What is learned serves all later calls, so it must owe nothing to the one that is running."""
+    """A scope with no modes, watch or assumptions. What is learned there serves all later calls, so
+    it must not depend on the call that is running."""
     entries = (context, "watch", None), reads.assumptions_entry(None)
     with glue.Scope(_ALL_MODES, 0, 0, entries):
         yield
@@ -56,7 +57,7 @@ def _learn_partials(op: Ufunc) -> None:
     with apart():
         numbers = [constant(1, (), _FLOAT64) for _ in range(op.ufunc.nin + 2)]
         with contextlib.suppress(TypeError):
-            op(*numbers[2:])  # which enters its kernel
+            op(*numbers[2:])  # this registers its float64 kernel
         kernel = op.native.by_dtype[DTYPE_CODES[_FLOAT64]]
         if not (kernel and op.scalers and kernel.output_dtype == DTYPE_CODES[_FLOAT64]):
             op.native.on_tape = -1
@@ -76,6 +77,8 @@ class Operand(NamedTuple):
 
 
 class Form(glue.FormBase):
+    """A pure function for one signature, with the programs by which a tape runs it."""
+
     def __init__(
         self,
         program: Program,
@@ -115,7 +118,8 @@ class Form(glue.FormBase):
         return or_zeros(linear.subgraph.push_forward(derivatives), linear.results)
 
     def can_sweep(self, is_forward: bool) -> bool:
-        """Make the program for that mode. If a rule raises, the graph will say so properly."""
+        """Whether the form has a derivative in this mode, whose program is made on first use. If a
+        rule raises, the answer is no, and the graph will then raise the error in its usual way."""
         if is_forward not in self._can_sweep:
             program = self.program
             side: Iterator[Spec] = (

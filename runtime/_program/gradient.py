@@ -92,7 +92,7 @@ class Gradient(ProgramOp):
     def __call__(
         self, inputs: Sequence[Var], carries: Sequence[Var], rows: Sequence[Var]
     ) -> list[Var]:
-        """The cotangents of those carries, constants and rows that need one."""
+        """The cotangents of the carries, constants and rows that need one."""
         loop, operands = self.loop, self.loop.split(inputs)
         active = operands.where(self.needs_cotangent)
         sums = [constant(0, self.batch_dims + x._dims, x.dtype) for x in active.constants]
@@ -114,7 +114,8 @@ class Gradient(ProgramOp):
         if saving_residuals and not (extras or saving_residuals.calls_user_code):
             self.plans["original"] = loop.plan
             self.plans["saving_residuals"] = saving_residuals.plan_for_loop(*loop.counts[:2])
-        # Half are for the segment that is being reversed, and one more holds its current step.
+        # Half of the checkpoints are for the segment that is being reversed, and one more holds its
+        # current step.
         form["checkpoints"] = 2 * loop.checkpoints - 1 if loop.checkpoints else 0
         form.update(self.plans, n_cotangents=n_cotangents)
         specs = loop.output_specs(self.program, n_cotangents)
@@ -122,7 +123,8 @@ class Gradient(ProgramOp):
         if not any(bodies.deferred):
             return self.node([*leading, *sums, *rows], specs, **form)
 
-        # The node only gives the stacks for some sums. The rules go to an alias of the results.
+        # In place of some sums, the node gives stacks of their terms. So the rules are attached to
+        # the finished results.
         with no_grad():
             summed = compress(sums, bodies.is_summed)
             outputs = self.but(is_unfinished=True).node([*leading, *summed, *rows], specs, **form)
@@ -130,7 +132,7 @@ class Gradient(ProgramOp):
         return self.attach([*leading, *sums, *rows], results)
 
     def _bodies(self, recording: Recording) -> _Bodies:
-        """All are cut from one recording of a step and its derivative."""
+        """The gradient's programs, which are all cut from one recording of a step and its VJP."""
         given, cotangents = recording.inputs
         results = self.loop.program.build(*given)
         new_carries = results[: len(given.carries)]
@@ -235,7 +237,8 @@ class Gradient(ProgramOp):
         old: Sequence[Var | None],
         new: Sequence[Var | None],
     ) -> list[bool]:
-        """Which carries the forward body must advance for the residuals: not a running total."""
+        """Which carries the forward body must advance to get the residuals. A running total, for
+        example, need not be."""
         # A loop without a length always needs its first carry, which tells when to stop.
         is_needed = [self.loop.length is None and index == 0 for index in range(len(old))]
         while True:

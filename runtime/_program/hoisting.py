@@ -83,7 +83,8 @@ class _Split:
         return shared[0] if step.op.name == "matmul" and shared else None
 
     def _suits_rows(self, step: Step) -> bool:
-        """An error must name its step, so what may raise stays in the loop."""
+        """Whether a step can be done for all rows at once. An error must name its step, so what may
+        raise stays in the loop."""
         is_small = all(y.nbytes <= _LARGEST_ROW for y in step.outputs)
         is_worthwhile = is_small or is_alias(step) or self._shared_factor(step) is not None
         return is_worthwhile and cannot_raise(step)
@@ -104,7 +105,7 @@ def run_hoisted(loop: Loop, operands: Operands[Var]) -> list[Var]:
     if loop.length is None or loop.length < 2 or not may_rewrite():
         return loop(operands)
     body = Listing(loop.program)
-    if all(map(suits_loop_machine, body.steps)):  # which does the same by itself
+    if all(map(suits_loop_machine, body.steps)):  # the loop machine hoists by itself
         return loop(operands)
     given = operands.arrange(body.inputs)
     split = _Split(body, given, loop.length, with_rows=loop.checkpoints is None)

@@ -108,7 +108,7 @@ class Speculation:
 
 
 def _can_be_harmless(step: Step) -> bool:
-    if step.op is gather:  # by the index 0
+    if step.op is gather:  # its indices become 0
         return step.inputs[0].size > 0
     if is_matrix_formula(step):
         return suits_loop_machine(step)
@@ -119,7 +119,7 @@ def _stand_ins(step: Step, operands: list[Var], wild: set[Var]) -> dict[Var, Var
     """What to use instead of some of a step's operands where its branch is not taken."""
     if step.op is gather:
         return {index: scalar(0, index.dtype) for index in step.inputs[1:]}
-    if step.op.name == "count_ties":  # which raises an alarm for each tie in its second input
+    if step.op.name == "count_ties":  # it raises an alarm for each tie in its second input
         return {step.inputs[1]: scalar(0, step.inputs[1].dtype)}
     inexact = dict.fromkeys(x for x in operands if x._handle.spec.is_inexact)
     if is_matrix_formula(step):

@@ -1,8 +1,8 @@
 """Keeps the residuals and outputs of callbacks that run inside programs, for their derivatives.
 
 One op there runs many times, so each call is filed by the op and the steps of the loops around it.
-A derivative reuses the outputs, since a second call might draw other random numbers.
-Under `checkpoint` the call is made again, and a sample of its first outputs shows whether it did.
+A derivative reuses the outputs, since a second call might draw other random numbers. Under
+`checkpoint` the call is made again, and a sample of its first outputs shows whether they changed.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Ledger:
 
     def __init__(self, twins: dict[Any, Any] | None = None) -> None:
         self.entries: dict[Any, _Entry] = {}
-        # Of the calls that are made again: a sample of their inputs, and one of their outputs.
+        # For each call that is made again: a sample of its inputs, and one of its outputs.
         self.samples: dict[Any, tuple[Array, Array]] = {}
         self.twins = {} if twins is None else twins  # this run's copy of each op or ledger
 
@@ -61,7 +61,8 @@ class Visit:
         self.keeps_saved = self.saves_residuals or outermost.reads_saved()
         self.is_repeated = any(op.recomputes for op, _ in levels)
         self.steps = tuple(step for _, step in levels)
-        # Where the call is, as seen from each level. One that recomputes needs only its latest.
+        # Where the call is, as seen from each level. A level that recomputes leaves out the steps,
+        # since only its latest call is needed.
         self.places: list[tuple[Any, ...]] = []
         identities: tuple[object, ...] = ()
         steps: tuple[int, ...] = ()

@@ -45,7 +45,7 @@ class Program:
         self.outputs: list[Spec] = [y._handle.spec for y in roots]
         self.calls_user_code = any(op.calls_user_code() for op, _ in self.hosts)
         self.reads_saved = any(op.reads_saved() for op, _ in self.hosts)
-        # Its derivatives, each with which of the outputs are not zero.
+        # The programs of its derivatives and batches, each with which of the outputs are not zero.
         self.derived: dict[Any, tuple[Program, list[bool]]] = {}
 
     def build(self, *groups: Sequence[Var]) -> list[Var]:
@@ -53,7 +53,8 @@ class Program:
         return glue.build(self.native, [x for group in groups for x in group])
 
     def nbytes(self) -> int:
-        """What it holds, with the programs of its loops and the plans that it has so far."""
+        """The bytes that it holds, with the programs of its loops and the plans that it has so
+        far."""
         plans = [
             vars(self)[name].native for name in ("plan", "plan_for_call") if name in vars(self)
         ]
@@ -105,13 +106,14 @@ class Recording:
         is_loop_body: bool = False,
         is_closed: bool = False,
     ) -> None:
-        """`examples` is a pytree of Vars. One that `is_reused` will see other captured values.
-        Whoever gives `assumptions` must check them. One that `is_closed` captures nothing."""
+        """`examples` is a pytree of Vars. With `is_reused`, later runs will see other captured
+        values. With `is_closed`, nothing is captured. Whoever gives `assumptions` must check
+        them."""
         if not is_closed:
             glue.export_all()  # since a capture must be older than the recording
         self.inputs = tree.map_leaves(traced, examples)
         self.start, outer = lib.hg_next_serial(), reads.current_recording()
-        self.is_nested = outer is not None  # so what uses its program will be part of a plan
+        self.is_nested = outer is not None  # if so, its program becomes part of a plan
         traced_before = self.start if is_reused else outer.traced_before if outer else 0
         self.state = reads.RecordingState(op, [], traced_before, is_loop_body, [], outer)
         entries = (reads.recordings, self.start, self.state), reads.assumptions_entry(assumptions)

@@ -87,7 +87,7 @@ class Subgraph:
         since: int = 0,
         tape: Any = None,
     ) -> None:
-        """It leaves out the ops before the serial `since`, and unrolls any tape but this one."""
+        """Leave out the ops before the serial `since`, and unroll any tape other than `tape`."""
         self._native, self.tape = glue.Subgraph(roots, sources, follow, since), tape
         if others := self._native.tapes() - {tape}:
             for other in others:
@@ -111,7 +111,8 @@ class Subgraph:
         return self._native.pull_back(seeds, so_far)
 
     def _last_uses(self) -> dict[Var, Step]:
-        """After these, what a walker made for a var can go, and its memory be used again."""
+        """The last step that uses each var. After it, a walker can free what it made for the
+        var."""
         roots = set(self.roots)
         uses = {x: step for step in self.steps for x in step.inputs}
         return {x: step for x, step in uses.items() if x not in roots}
@@ -150,11 +151,11 @@ class Subgraph:
         return tangents
 
     def ops(self) -> set[Op]:
-        """Those of the steps, which is far cheaper to ask for."""
+        """The set of the steps' ops, which is far cheaper to get than the steps."""
         return self._native.ops()
 
     def has_pole(self) -> bool:
-        """Whether computing a derivative along it can raise an alarm."""
+        """Whether computing a derivative along this subgraph can raise an alarm."""
         return any(map(_HAS_POLE, self._native.ops()))
 
     def side_inputs(self) -> list[Var]:

@@ -38,21 +38,21 @@ for _name in ("subtract", "multiply", "divide", "square", "sum"):
 
 
 class Tape(glue.TapeBase, Op):
-    """It is also the op of its stretches and exports. Their rules move the running sweep on, and
-    pass each other a zero, which only says that the sweep has begun."""
+    """The tape of one call, which is also the op of its stretches and exports in the graph. Their
+    rules advance the running sweep, and pass each other a zero that only says that it has begun."""
 
     __slots__ = ()
     name = "tape"
     has_pole = True
 
     def enter(self, form: Form) -> None:
-        """Before the first call of a form."""
+        """Register a form before its first call, and listen for its alarms."""
         self.forms.add(form)
         for alarm in form.alarms if context.watch else ():
             context.watch.listen_for(alarm)  # type: ignore[union-attr]
 
     def sweep(self, is_forward: bool) -> glue.Sweep | None:
-        """None if some form lacks that mode."""
+        """A new sweep in forward or reverse mode, or None if some form lacks that mode."""
         can_sweep = all(form.can_sweep(is_forward) for form in list(self.forms))
         return glue.Sweep(self, is_forward) if can_sweep else None
 
@@ -81,7 +81,8 @@ class Taping:
         self._calls_to_skip, self._next_skip = 0, 0
 
     def new_tape(self, first_source: int) -> Tape | None:
-        """An outer transform would unroll it, so only the outermost has one."""
+        """A tape for the next call, or None. Only the outermost transform gets one, since an outer
+        transform would unroll it."""
         is_barred = lib.hg_mode() & (lib.HG_NO_TAPE | lib.HG_FOLLOWING) or lib.hg_recording()
         is_in_trace = context.assumptions is not None or context.shows_examples
         if is_barred or is_in_trace or context.is_differentiating:
@@ -93,7 +94,7 @@ class Taping:
         return Tape(first_source, lib.hg_memory_budget(), warm_up, SIGHTINGS)
 
     def note(self, tape: Tape) -> None:
-        """Tapes that do not pay are tried at doubling intervals."""
+        """Note whether a finished tape has paid. If not, tapes are tried at doubling intervals."""
         gain = tape.n_records - tape.n_crossings
         self._has_paid = gain > 4 * WARM_UP
         if gain < -WARM_UP:
@@ -101,7 +102,8 @@ class Taping:
 
 
 def are_plain(seeds: Derivatives) -> bool:
-    """Whether no derivative can be taken by them, and they have their values. A pin is such."""
+    """Whether the seeds have their values, and no derivative can be taken by them. A seed from
+    `glue.pin` is plain."""
     given = [seed for seed in seeds if seed is not None]
     return not (any(map(reads.is_unknown, given)) or glue.captures(given, lib.hg_next_serial()))
 
@@ -110,8 +112,8 @@ Walk = Callable[[Subgraph, Derivatives], list[Var | None]]
 
 
 class TapedSubgraph(Subgraph):
-    """That of a call which began at the serial `start`. Until `unroll`, its steps include the
-    tape's own."""
+    """The subgraph of a call that has a tape and began at the serial `start`. Until `unroll`, its
+    steps include the tape's own."""
 
     def __init__(
         self, tape: Tape, roots: Sequence[Var], sources: Sequence[Var], start: int
@@ -133,7 +135,7 @@ class TapedSubgraph(Subgraph):
         return super().push_forward(seeds) if swept is None else swept
 
     def _sweep(self, walk: Walk, seeds: Derivatives) -> list[Var | None] | None:
-        """None if the tape has been unrolled instead."""
+        """The walk's results from a sweep, or None if the tape had to be unrolled instead."""
         tape, sweep = self.tape, None
         needs_ops = context.traces_infinities or lib.hg_recording()
         if tape is not None and not needs_ops and are_plain(seeds):
@@ -160,7 +162,8 @@ def target_in_graph(target: Var, loss: Var, index: int) -> Var:
     )
     inner = off_tape(target)
     if inner is None and handle.flags & lib.HG_EXPORTED and not is_lost:
-        # Its call has ended, and the tape with it. The loss may depend on other results of that.
+        # Its call has ended, and the tape with it. The loss may depend on other results of that
+        # call.
         subgraph, call = Subgraph([loss], [target]), lib.hg_newest_source(handle)
         others = [loss] if subgraph.roots[0] is None else subgraph.side_inputs()
         is_lost = any(lib.hg_newest_source(x._handle) == call for x in others)

@@ -50,7 +50,7 @@ class Trace:
                 "that it comes from would lack its part of the gradient; make it a property, or "
                 "build the dataclass inside the function"
             )
-        with glue.Scope(lib.hg_mode() & lib.HG_NO_GRAD, 0):  # which ends any `no_grad`
+        with glue.Scope(lib.hg_mode() & lib.HG_NO_GRAD, 0):  # this suspends any `no_grad`
             start = lib.hg_next_serial()
             tape = None if taping is None else taping.new_tape(start)
             # Fresh Vars keep this level apart from any other that uses the same arguments.
@@ -80,8 +80,9 @@ class Trace:
             self.subgraph.unroll()
 
     def release_sources(self) -> None:
-        """Before the only walk. With the sources goes all history that no outer level needs, so
-        the walk's own ops keep none, and each is freed as soon as it has run."""
+        """Let go of the sources, before a walk that is the only one. That frees all history that no
+        outer level needs, so the walk's own ops keep none, and each is freed as soon as it has
+        run."""
         pins = list(map(glue.pin, self.sources))
         for pin, source in zip(pins, self.sources):
             pin._is_array = source._is_array
@@ -92,7 +93,8 @@ class Trace:
 
 
 def _real_if_number(leaf: Any) -> Any:
-    """As from `loss.item()`. NumPy's float is Python's too, and has a Var's `.item()`."""
+    """Turn a Var that stands for a number, as from `loss.item()`, into a NumPy scalar. A float64 is
+    a Python float too, and has `.item()` as a Var does."""
     is_free = type(leaf) is Var and leaf._is_number and not reads.is_transformed(leaf)
     return glue.value(leaf)[()] if is_free else leaf
 

@@ -38,7 +38,7 @@ def _is_on_its_own() -> bool:
 
 
 def _agree(replayed: Any, plain: Any) -> bool:
-    """To half the digits, since a plan may add terms in another order."""
+    """Whether two results agree to half their digits. A plan may add terms in another order."""
     pairs = list(zip(tree.leaves(replayed), tree.leaves(plain), strict=True))
     if not all(type(x) is type(y) is Var for x, y in pairs):
         return False
@@ -53,6 +53,8 @@ def _agree(replayed: Any, plain: Any) -> bool:
 
 
 class _Replayer(Compiled):
+    """A `Compiled` that records only on trial, and keeps a plan only if it agrees."""
+
     def __init__(self, automatic: Automatic) -> None:
         super().__init__(automatic.plain, (), [])
         self.prospects, self.mode = automatic.prospects, lib.hg_mode()
@@ -87,18 +89,18 @@ class _Replayer(Compiled):
         try:
             served = first and _attempt(first)
             result = self._run_python(call)
-        except AlarmRaised as raised:  # which rests once the plain call has found it harmless
+        except AlarmRaised as raised:  # the alarm is muted once the plain call finds it harmless
             result, served = raised.settle(partial(self._run_python, call)), None
             with contextlib.suppress(AlarmRaised):
                 served = None if raised.was_special or not first else _attempt(first)
         self.prospects.note_recording()
-        with contextlib.suppress(Exception):  # which whoever reads the result will get
+        with contextlib.suppress(Exception):  # whoever reads the result will get the error
             if first and served and _agree(served[0], result):
                 self.keep(call.key, first.version)
         return result
 
     def _trial(self, call: Arguments) -> FirstCall | None:
-        """A recording whose plan skips nothing."""
+        """Record the call as a trial. None if a replay would skip some effect of the call."""
         try:
             first = FirstCall(self.followed, call, self.varying, is_trial=True)
         except (Exception, AlarmRaised, CannotRunAgain):
@@ -128,6 +130,8 @@ def _measured(plain: Callable[..., Any], prospects: Prospects, args: Any, kwargs
 
 
 class Automatic:
+    """Runs a transform's calls plainly until a plan would pay, and then through a replayer."""
+
     def __init__(self, plain: Transformed) -> None:
         self.plain, self.prospects = plain, Prospects()
         self._replayer: _Replayer | None = None
@@ -148,7 +152,7 @@ class Automatic:
 def compiling_by_itself(
     call: Callable[..., Any], maker: str, function: Any, **options: Any
 ) -> Transformed:
-    """In the place of `Transformed`."""
+    """Make a `Transformed` that compiles itself once that would pay."""
     automatic = Automatic(Transformed(call, maker, function, **options))
     call = taking_tables(automatic.call, options.get("argnums", ()))
     return Transformed(call, maker, function, **options)

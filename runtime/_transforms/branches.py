@@ -129,7 +129,7 @@ def checkpoint(function: Callable[P, Plain]) -> Callable[P, Var]: ...
 @overload
 def checkpoint(function: Callable[..., Any]) -> Any: ...
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that keeps only its inputs for a gradient, which computes the rest again.
+    """Wrap `function` so that a gradient keeps only its inputs, and computes the rest again.
 
     `function` is recorded at each call. Both runs get the same draws from `jt.rand` and its kin.
     """

@@ -27,8 +27,8 @@ MOST_PLAN_BYTES = 512 << 20  # for all compiled functions together
 # Credit is counted in recordings of a large function.
 _FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_REPLAY = 2.0, 4.0, 1 / 3
 _FIRST_INTERVAL = 24  # calls
-# A function is large if it has so many ops. A path that assumes so many bits of its values costs as
-# much, and one with twice as many costs double, since it is unlikely to come again.
+# A function is large from _MANY_OPS ops on. A path that assumes _MANY_BITS bits of its values costs
+# as much credit, and one with twice as many costs double, since it is unlikely to come again.
 _MANY_OPS, _MANY_BITS = 2000, 16
 _LEAST_PRICE, _LEAST_PRICE_FOR_NEW_STATE = 1 / 64, 1 / 4
 _FREE_RETRIES = 2  # while a function fills its caches
@@ -44,17 +44,20 @@ def _hash_of_inputs(call: Arguments) -> int:
 
 
 class Budget:
+    """One compiled function's credit, and the history that decides when it is recorded."""
+
     def __init__(self) -> None:
-        self.n_replays = 0  # since the last call that no plan served
+        self.n_replays = 0  # replays since the last call that no plan served
         self._credit = _FIRST_CREDIT
         self._interval, self._calls_waited = _FIRST_INTERVAL, 0
         self._seen: dict[Hashable, None] = {}  # signatures that came while there was no credit
-        self._changed: list[set[Hashable]] = []  # by the latest recordings, if each changed some
+        # The outside state that each of the latest recordings changed, while each has changed some.
+        self._changed: list[set[Hashable]] = []
         self._n_failures, self._seconds_for_plans = 0, 0.0
         self._has_met_obstacle = False
         self.has_many_branches = False
-        self._paths: tuple[int, ...] = ()  # of the last two calls of its Python
-        self._inputs: int | None = None  # a hash of those of the last one
+        self._paths: tuple[int, ...] = ()  # the paths of the last two calls that ran the Python
+        self._inputs: int | None = None  # a hash of the inputs of the last such call
 
     def may_repeat_path(self, call: Arguments) -> bool:
         is_repeated = len(self._paths) == 2 and self._paths[0] == self._paths[1]
@@ -86,7 +89,8 @@ class Budget:
         self._seconds_for_plans += _SHARE_FOR_FAILURES * seconds
 
     def may_record(self, new_signature: Hashable | None) -> bool:
-        """For a call that no plan has served. A signature that comes again needs no credit."""
+        """Whether to record a call that no plan has served. A signature that comes again needs no
+        credit."""
         self._collect()
         if self._credit >= 1 or self._seen.pop(new_signature, False) is None:
             return True
@@ -99,8 +103,8 @@ class Budget:
         return True
 
     def note_recording(self, first: FirstCall, is_for_new_state: bool) -> str | None:
-        """Pay for it. Returns the obstacle to any replay of the function, if there is one."""
-        if self._credit >= _MOST_CREDIT:  # so its plans have been worth their price
+        """Charge a recording to the credit. Returns the obstacle to any replay, if there is one."""
+        if self._credit >= _MOST_CREDIT:  # its plans have been worth their price
             self._interval = _FIRST_INTERVAL
         obstacle, earlier = first.obstacle, self._changed
         changed = {change.key for change in first.changes}

@@ -39,17 +39,20 @@ def _attempt(version: Version, call: Arguments) -> tuple[Any] | None:
 
 
 class Compiled:
+    """A compiled function's plans by signature, and the choice to replay, record or run Python."""
+
     def __init__(
         self, function: Callable[..., Any], static_argnums: Sequence[int], warned: list[object]
     ) -> None:
         self.function = function
         self.followed = followed("compile", function)
         self.static_argnums = static_argnums
-        self.warned = warned  # not empty once it has said that it gains nothing
+        self.warned = warned  # not empty once it has warned that it gains nothing
         self.known: dict[Hashable, GuardedFunction[Version]] = {}  # by signature, oldest first
         self.budget, self.varying = Budget(), Varying()
-        self.needs_vars = True  # or else the function can run on plain arrays
-        # An np.errstate of "raise" adds guards, and arguments that overlap forbid writes.
+        self.needs_vars = True  # false if the function can run on plain arrays
+        # Separate plans for each np.errstate of "raise", which adds guards, and for each set of
+        # arguments that overlap, which forbids writes.
         self.by_case: dict[Hashable, Compiled] = {}
         plan_caches[id(self)] = self
 
@@ -105,7 +108,8 @@ class Compiled:
         return call_plainly(self.followed, args, kwargs, on_vars=True)
 
     def replay_latest(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
-        """The quick way, for the usual call and a plain version. The result is in a tuple."""
+        """Replay the latest plan, if the call is the usual kind and that plan `is_plain`. Returns
+        the result in a tuple, or None."""
         usual = None if kwargs or self.static_argnums else take_apart_quickly(args)
         if usual is None:
             return None
@@ -122,7 +126,7 @@ class Compiled:
                 return (version.structure.fill(results),)
             except AlarmRaised as raised:
                 return (raised.settle(partial(self._run_python, self.take_apart(args, kwargs))),)
-            except SpecialPointError:  # from a rule in Python, which needs a watch to tell
+            except SpecialPointError:  # from a rule in Python, whose alarm needs a watch
                 version.is_plain = False
             except Exception:
                 if not version.may_fail:  # or else the function may catch it
@@ -165,7 +169,7 @@ class Compiled:
         return result
 
     def _run_python(self, call: Arguments) -> Any:
-        is_transform = self.followed is self.function  # which follows its own function
+        is_transform = self.followed is self.function  # a transform follows its function itself
         on_vars = not is_transform and (self.needs_vars or call.has_vars)
         with glue.Scope(lib.HG_NO_AUTO_COMPILE, lib.HG_NO_AUTO_COMPILE):
             return run_python(self.followed if on_vars else self.function, call, on_vars)
@@ -174,12 +178,13 @@ class Compiled:
         if not first.journal.has_output:
             return self._run_python(first.call)
         journal = dispatch.new_journal([])
-        journal.is_muted = True  # as the recording has printed all that
+        journal.is_muted = True  # the recording has already printed the output
         return journal.run(partial(run_python, self.followed, first.call, on_vars=True))
 
     def _record(self, call: Arguments) -> Any:
         had_outdated = self.discard_outdated(call)
-        has_tape = self.followed is self.function  # and so is fast without a plan
+        # The function is a transform, which has a tape and so is fast without a plan.
+        has_tape = self.followed is self.function
         may_give_up = has_tape and not self.budget.has_many_branches
         first = FirstCall(self.followed, call, self.varying, may_give_up=may_give_up)
         if first.has_given_up:
@@ -192,7 +197,7 @@ class Compiled:
             (result,) = first.result() or (self._run_python(call),)
         except AlarmRaised as raised:
             result = raised.settle(partial(self._run_python_again, first))
-            if raised.was_special and first.version:  # whose replays might raise no alarm
+            if raised.was_special and first.version:  # its replays might raise no alarm
                 self.discard(first.version)
         # Only now is it clear that an error of the recording was not the program's own.
         if first.rejects_outside_inputs:
@@ -224,7 +229,7 @@ def compile(function: Callable[..., Any], static_argnums: int | Sequence[int] = 
 def compile(
     function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
 ) -> Callable[..., Any]:
-    """A function that returns what `function` would, by replaying a recording in the engine.
+    """Compile `function`: record it, and replay the recording in the engine at later calls.
 
     Arrays and Vars are inputs, of which only shapes and dtypes are part of the signature. So are
     Python floats, unless an argument has less than double precision. Anything else, and the

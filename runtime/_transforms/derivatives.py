@@ -55,7 +55,11 @@ def vjp(
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any: ...
 @with_short_traceback
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    """Return `(y, pullback)`. `pullback(dy)` gives a tuple with one cotangent per primal."""
+    """Evaluate `function(*primals)`, and return its value with its pullback (reverse mode).
+
+    The result is `(y, pullback)`, or `(y, pullback, aux)` with `has_aux=True`. `pullback(dy)` gives
+    a tuple with one cotangent per primal.
+    """
     derivative = Derivative("vjp", followed("vjp", function), tuple(range(len(primals))), has_aux)
     primals = taken_apart(primals)
     with noting_overlaps(primals):
@@ -91,7 +95,10 @@ def jvp(
     tangents: Sequence[Any],
     has_aux: bool = False,
 ) -> Any:
-    """Return `(y, dy)`: the value at `primals`, and its derivative along `tangents`."""
+    """Evaluate `function(*primals)` and its derivative along `tangents` (forward mode).
+
+    The result is `(y, dy)`, or `(y, dy, aux)` with `has_aux=True`.
+    """
     function = followed("jvp", function)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (dx,))")
@@ -177,7 +184,12 @@ def value_and_grad(
 def value_and_grad(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    """Make a function that returns both the value of `function` and its gradient.
+
+    It returns `(value, gradient)`, where the gradient is by the arguments that `argnums` names.
+    With `has_aux=True`, `function` returns `(value, aux)`, and the result is `((value, aux),
+    gradient)`.
+    """
     call = _value_and_grad("value_and_grad", function, argnums, has_aux)
     return compiling_by_itself(call, "value_and_grad", function, argnums=argnums, has_aux=has_aux)
 
@@ -280,7 +292,7 @@ def grad(
 @overload
 def grad(function: Callable[..., Any], /, argnums: Argnums = 0, has_aux: bool = False) -> Any: ...
 def grad(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The gradient of a Var, or the gradient function of a function.
+    """Make the gradient function of a function, or compute the gradient of a Var.
 
     `grad(y, x)` gives the gradient of `y.sum()` by the Var `x`, or by each Var in a list.
     `retain_graph=False` frees the history that it went through.

@@ -37,7 +37,7 @@ from .outside_inputs import Varying
 from .plain_call import run_python
 from .signature import Arguments, take_apart
 
-# These take the arguments of the function that they wrap.
+# The transforms whose results take the same arguments as the function that they wrap.
 _AROUND_A_FUNCTION = ("differentiable", "grad", "hessian", "jacobian", "value_and_grad")
 # The ops with a floating result that is constant in pieces, or starts anew in each.
 _STEPWISE = words("ceil copysign floor floor_divide fmod heaviside remainder rint round sign trunc")
@@ -55,7 +55,7 @@ class Explanation:
     obstacle: str | None  # why `compile` could not replay the function, with the line
     refusal: str | None  # why it has no gradient
     checks: list[str]  # what the check of its derivative has done, and found
-    limits: list[str]  # the special points at which that has taken a limit
+    limits: list[str]  # the special points at which the check has taken a limit
     branches: list[str]  # the lines whose Python depends on the value of an input
     jumps: dict[str, list[str]]  # by line: the ops at which the result may jump
     rules: dict[str, dict[str, int]]  # by function: how often each line's call took its rule
@@ -105,7 +105,7 @@ def _unwrapped(function: Any, makers: Iterable[str]) -> Any:
 
 
 def _record(function: Any, call: Arguments, made: list[FirstCall]) -> str | None:
-    """Record it as often as `compile` would need to. Returns any obstacle."""
+    """Record the function as often as `compile` would need to. Returns any obstacle."""
     budget, varying = Budget(), Varying()
     while True:
         with profile():  # so that ops know their lines
@@ -154,7 +154,8 @@ def _is_floating(leaf: Any) -> bool:
 
 
 def _has_gradient(function: Any, call: Arguments) -> bool:
-    """A function that is no transform is run with its gradient by its first argument."""
+    """Whether to run the function with its gradient by the first argument. That argument must be
+    floating, and the function no transform."""
     leaves = tree.leaves(call.arguments[0][:1])
     return not isinstance(function, Wrapper) and bool(leaves) and all(map(_is_floating, leaves))
 
@@ -196,9 +197,10 @@ def _check(function: Any, call: Arguments) -> tuple[list[str], list[str], str | 
 
 @with_short_traceback
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """A report on `function(*args, **kwargs)`: whether `compile` can replay it, what the check of
-    its derivative finds, which lines branch or jump on an input, which calls take a rule, and where
-    its time and memory go.
+    """Report how `function(*args, **kwargs)` is differentiated, compiled and run.
+
+    The report says whether `compile` can replay it, what the check of its derivative finds, which
+    lines branch or jump on an input, which calls take a rule, and where its time and memory go.
 
     It calls the function a few times, and then undoes what that changed, as far as it can.
     """

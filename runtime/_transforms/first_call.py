@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .._journal.outcome import Change
 
 _BYTES_OF_A_GUARD = 200
-_MANY_BRANCHES = 64  # so that the path is unlikely to come again
+_MANY_BRANCHES = 64  # a path with this many is unlikely to come again
 
 
 class _GivenUp(BaseException):
@@ -38,8 +38,9 @@ class _GivenUp(BaseException):
 
 
 class FirstCall:
-    """Its Python runs once, on traced Vars that hold the call's own values. So its effects are
-    those of the plain call, and its program gives this call's result, if no other's."""
+    """The call that `compile` records. Its Python runs once, on traced Vars that hold the call's
+    own values. So its effects are those of the plain call, and its program gives this call's result
+    even if it can serve no other call."""
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class FirstCall:
         except Exception as error:
             if not (is_trial or self._undo_after(error)):
                 raise
-            self.journal.needs_vars = True  # as far as anyone knows
+            self.journal.needs_vars = True  # the run has not shown otherwise
         finally:
             if is_trial:
                 self.journal.undo()
@@ -100,7 +101,7 @@ class FirstCall:
         self._drawn = list(map(glue.value, self.recording.drawn))
         self._outside = [glue.value(each.leaf) for each in self._stand_ins.used.values()]
         self.rejects_outside_inputs = bool(self._outside) and self.version is None
-        if self.rejects_outside_inputs:  # it may do without them
+        if self.rejects_outside_inputs:  # a recording without them may succeed
             self.obstacle = None
         if not explains:  # the graph goes before the plan runs
             self.journal.arrays.stand_ins = None
@@ -119,7 +120,7 @@ class FirstCall:
         return None if version is None else version.run(self.call, self._drawn, self._outside)
 
     def result(self) -> tuple[Any] | None:
-        """In a tuple. None if the call has been undone, so that its Python must run again."""
+        """The call's result in a tuple, or None if it was undone and its Python must run again."""
         version, journal = self.version, self.journal
         if version is None:
             return None
@@ -138,7 +139,7 @@ class FirstCall:
             if exact := [alarm for alarm in raised.alarms if alarm.is_exact]:
                 raise cannot_run_again("compile", exact[0], self.obstacle or "") from None
             served = None
-        if served is None and not journal.undo():  # the plan has rounded otherwise than the Python
+        if served is None and not journal.undo():  # the plan has rounded differently
             return version.run(self.call, self._drawn, self._outside, is_final=True)
         return served
 
@@ -157,7 +158,7 @@ class FirstCall:
             given = self._inputs()
             handles, start = [x._handle for x in given], lib.hg_next_serial()
             structure = journal.run(partial(self._run, function, given))
-            if self.has_given_up:  # and the function has caught that
+            if self.has_given_up:  # the function has caught `_GivenUp`
                 raise _GivenUp
             if self._stand_ins.is_any_written():
                 raise LostGradientError("compile: the function writes into an outside array")
@@ -179,7 +180,7 @@ class FirstCall:
             self._is_stopped_by(journal.obstacle or "")
         if journal.is_trial and (self.obstacle or journal.obstacle or journal.has_written()):
             return
-        # Running it again leaves arrays where the plain call would, and this leaves Vars.
+        # Prefer a plain run, which leaves arrays in outside objects where a recording leaves Vars.
         if self.obstacle and not journal.has_output and journal.undo():
             return
         if journal.bodies:
@@ -202,7 +203,7 @@ class FirstCall:
         return inputs
 
     def _run(self, function: Callable[..., Any], inputs: list[Var]) -> ResultStructure:
-        for each in self.call.objects:  # a transform copies the arrays in these before any hook
+        for each in self.call.objects:  # a transform copies their arrays before any hook runs
             if isinstance(each, np.ndarray) or tree.is_dataclass(each):
                 self.journal.read_whole(each, is_certain=False)
         given = self.call.with_inputs(inputs)
@@ -214,7 +215,8 @@ class FirstCall:
         self.recording.inputs[len(self._examples) :] = leaves
 
     def _find_stored_values(self, structure: ResultStructure | None) -> list[Any]:
-        """A replay would not store them again, which matters unless they went into a log."""
+        """Find the traced values that the call has left outside itself. A replay would not store
+        them again, which is an obstacle unless they went into a log."""
         journal, holders = self.journal, []
         for written in journal.written_values():
             found = traced_in(journal, written.values)

@@ -54,7 +54,7 @@ def _images_of_basis(
 def _images_by_sweeps(
     linear_map: Callable[[Derivatives], Derivatives], domain: Sequence[Var], image: Sequence[Var]
 ) -> list[list[Var]]:
-    """The same, one unit vector after another."""
+    """`_images_of_basis` by one sweep for each unit vector, without `vmap`."""
 
     def of_units(index: int, x: Var) -> list[Var]:
         is_chosen = [i == index for i in range(len(domain))]
@@ -88,7 +88,7 @@ def _uses_forward_mode(op: str, trace: Trace) -> bool:
 
 
 def _blocks(op: str, trace: Trace) -> list[Var]:
-    """Those of the first result by each argument, then those of the second, and so on."""
+    """The Jacobian's blocks: the first result's by each argument, then the second's, and so on."""
     inputs, outputs = trace.sources, trace.roots
     trace.is_forward = _uses_forward_mode(op, trace)
     is_swept = _is_better_swept(trace, inputs if trace.is_forward else outputs)
@@ -149,7 +149,10 @@ def jacobian(
 def jacobian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns the Jacobian, with the output's axes first, by the cheaper mode.
+    """Make a function that returns the Jacobian of `function`.
+
+    The Jacobian has the output's axes first, and is computed in forward or reverse mode, whichever
+    is cheaper.
 
     With `sparse=True` it returns a SciPy `csr_array`, with a row for each element of the results
     and a column for each element of the arguments, at a cost that follows its pattern.
@@ -173,7 +176,10 @@ def hessian(
 def hessian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns the Jacobian of the Jacobian, as a SciPy array if `sparse`."""
+    """Make a function that returns the Hessian of `function`: the Jacobian of its Jacobian.
+
+    With `sparse=True` it returns a SciPy `csr_array`.
+    """
     require_callable("hessian", function)
     first = jacobian(function, argnums, has_aux)
     call = (_sparse_jacobian if sparse else _jacobian)("hessian", first, argnums, has_aux)

@@ -34,7 +34,8 @@ def _require_no_redraws(body: Body) -> None:
 
 
 def _stacks_of_draws(body: Body, length: int, reverse: bool) -> list[Var]:
-    """A row for each step. NumPy's draws are made step by step, as a Python loop would."""
+    """The body's random draws, with a row for each step. NumPy's draws are made step by step, as a
+    Python loop would make them."""
     draws = body.recording.state.draws
     redraws = [draw for _, draw in draws if type(draw) is Redraw]
     specs = [x._handle.spec for examples, draw in draws if type(draw) is Redraw for x in examples]

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 
 def _can_be_input(value: Any) -> bool:
-    """A Var lies in C's or in Fortran's order, which some functions look at."""
+    """Whether a Var can stand in for the value. An array must be in C or Fortran order, since a Var
+    is, and some functions look at the order."""
     return type(value) is np.ndarray and is_readable(value) and (value.ndim < 2 or value.flags.forc)
 
 
@@ -55,10 +56,12 @@ class Varying:
     def __init__(self) -> None:
         self._written: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self.rebound: dict[Hashable, Slot] = {}  # the slots that have held one array after another
-        self.may_be_inputs = True  # until it does something with one that a Var cannot do
+        # False once the function has used an outside array in a way that a Var cannot serve.
+        self.may_be_inputs = True
 
     def learn_from(self, outdated: Version) -> bool:
-        """Returns whether an array that it has read has changed."""
+        """Note which outside arrays have changed since a version read them. Returns whether any
+        has."""
         written = [memory for memory in outdated.memories if memory.has_changed()]
         self._written.update({id(x): x for memory in written for x, _ in memory.arrays.values()})
         rebound = {
@@ -84,14 +87,14 @@ class _StandIn(NamedTuple):
     array: Array
     leaf: Var  # the input of the recording
     var: Var  # what the function gets
-    handle: object  # which that has until it is written to
+    handle: object  # the handle of `var` until that is written to
 
 
 class StandIns:
     """The Vars that one recording puts in the place of outside arrays."""
 
     def __init__(self, varying: Varying) -> None:
-        """Make it as the recording starts, so that a loop's body can capture what it has then."""
+        """Call this as the recording starts, so that a loop's body can capture the stand-ins."""
         self._may_add = varying.may_be_inputs
         self._known: dict[Hashable, _StandIn] = {}
         self._varying = {id(x): self._for(x) for x in varying.arrays() if self._allows(x)}
@@ -115,7 +118,7 @@ class StandIns:
         return bool(self._varying) and not self._varying.keys().isdisjoint(map(id, values))
 
     def var_for(self, array: Any) -> Var | None:
-        """For an array that keeps changing, or for one that is worth a new input."""
+        """The stand-in for an array that keeps changing or is worth a new input, or else None."""
         stand_in = self._varying.get(id(array))
         if stand_in is None:
             recording = reads.current_recording()

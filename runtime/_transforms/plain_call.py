@@ -15,7 +15,7 @@ from .signature import Arguments, is_input_array, is_static_dataclass
 
 
 def call_plainly(function: Callable[..., Any], args: Any, kwargs: Any, on_vars: bool) -> Any:
-    """The function gets private copies of the arrays, or Vars of them."""
+    """Call the function on private copies of the arrays, or with `on_vars` on Vars of them."""
 
     def private(leaf: Any) -> Any:
         if type(leaf) is not np.ndarray or not is_input_array(leaf):
@@ -31,9 +31,9 @@ def call_plainly(function: Callable[..., Any], args: Any, kwargs: Any, on_vars: 
 
 
 def run_python(function: Callable[..., Any], call: Arguments, on_vars: bool) -> Any:
-    """The result has the form that a replay's has: Vars that are computed."""
+    """Call the function, and give its result the form that a replay's has: computed Vars."""
     args, kwargs = call.arguments
-    is_ours = hasattr(function, "_recipe") and not on_vars  # which makes its own copies
+    is_ours = hasattr(function, "_recipe") and not on_vars  # a transform makes its own copies
     result = function(*args, **kwargs) if is_ours else call_plainly(function, args, kwargs, on_vars)
     structure = ResultStructure("compile", result)
     roots = structure.take_roots()

@@ -1,8 +1,8 @@
 """Whether a plan would pay for a transform that nobody has asked to compile.
 
-This is the problem of renting skis: a function is recorded once its plain calls have spent, on work
-that a replay would save, as much as the recording will cost. The estimates come from counts and not
-from a clock, so that a program takes the same route, with the same rounding, in every run.
+This is the ski rental problem: a function is recorded once its plain calls have spent, on work that
+a replay would save, as much as the recording will cost. The estimates come from counts and not from
+a clock, so that a program takes the same route, with the same rounding, in every run.
 """
 
 from __future__ import annotations
@@ -32,19 +32,21 @@ class Work(NamedTuple):
 
 _SAVED, _SAVED_BESIDES = Work(2, 0.06, 20, 0.02, 2, 1e-5), 50
 _RECORDED, _RECORDED_BESIDES = Work(20, 60, 20, 0.5, 10, 2e-5), 1500
-_HARDLY_NOTICED = 20_000  # microseconds, which are risked on half the evidence
+_HARDLY_NOTICED = 20_000  # microseconds; a recording this cheap is made on half the evidence
 _LEAST_CALLS = 3  # the first has its check, and the second may still fill caches
 _MOST_OPS = 30_000  # of a recording, whose graph must fit in memory
 _OPS_FOR_A_TAPED_OP = 3  # with its derivative
-_MOST_MISSES = 4  # more than there have been replays
+_MOST_MISSES = 4  # calls that try plans in vain, beyond the number of replays
 
 
 class Prospects:
+    """Adds up what replays would have saved in one function's plain calls."""
+
     def __init__(self) -> None:
-        self.is_ripe = False  # for a recording
+        self.is_ripe = False  # whether a recording would now pay
         self._n_calls, self._saving = 0, 0.0  # of the plain calls since the last recording
-        self._price_factor = 1  # which doubles with each recording, until replays have paid
-        self._calls_to_pay = 0.0  # for the last recording
+        self._price_factor = 1  # it doubles with each recording, until replays have paid
+        self._calls_to_pay = 0.0  # the replays that would pay for the last recording
         self._n_misses = 0
 
     def note_plain_call(self, before: Work) -> None:
@@ -72,6 +74,6 @@ class Prospects:
             self._price_factor = 1
 
     def note_miss(self) -> bool:
-        """For a call that tried plans in vain. Returns whether they are still worth trying."""
+        """Note a call that tried plans in vain. Returns whether they are still worth trying."""
         self._n_misses += 1
         return self._n_misses <= _MOST_MISSES

@@ -23,17 +23,19 @@ Kind: TypeAlias = Literal["array", "scalar", "number"]
 # An equal dtype may be another C type, as `longlong` is beside `int64`.
 _ENGINE_DTYPES = set(map(id, DTYPES))
 _ONLY_TEXT = {str}
-_DEEPEST = 16  # of objects within objects that are compared, short of one that holds itself
+_DEEPEST = 16  # levels of nested objects that are compared, since one may hold itself
 
 
 @dataclass(slots=True)
 class Arguments:
+    """One call's arguments, split into the inputs of a plan and the signature, which is `key`."""
+
     key: Any
     arguments: Any  # the positional and the keyword arguments
     is_input: Sequence[bool]  # for each leaf
     given: Sequence[Any]  # the leaves that are inputs
-    statics: Sequence[Any]  # the others
-    objects: Sequence[Any]  # those, with the keys of dicts and the static fields of dataclasses
+    statics: Sequence[Any]  # the other leaves
+    objects: Sequence[Any]  # `statics`, the keys of dicts and the static fields of dataclasses
     inputs: list[Any]  # as Vars, or as arrays that the engine can read
     kinds: Sequence[Kind]
     has_vars: bool
@@ -55,7 +57,7 @@ def _kind_of(leaf: Any) -> Kind:
 
 
 def is_input_array(leaf: Any) -> bool:
-    """An array of text or of dates is an object like any other."""
+    """Whether a leaf is numeric data. An array of text or of dates counts as a static object."""
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biufc" or (leaf.dtype == object and holds_var(leaf.tolist()))
     return isinstance(leaf, (Var, np.inexact))
@@ -116,7 +118,8 @@ def _structure(arguments: Any, objects: list[Any]) -> Any:
 
 
 def _static_key(value: Any) -> Any:
-    """What does not hash, such as a DataFrame, is known by its id. Guards cover its contents."""
+    """A static value's part of the signature. What does not hash, such as a DataFrame, is known by
+    its id, and guards cover its contents."""
     if not _hashes(value):
         return type(value), id(value)
     # The text tells -0.0 from 0.0, and makes NaN equal to itself.
@@ -138,7 +141,7 @@ def is_equal_by_value(value: Any) -> bool:
 
 
 def are_alike(a: Any, b: Any, depth: int = 0) -> bool:
-    """Whether all that they hold is the same, also what `==` leaves out."""
+    """Whether two objects hold the same throughout, including what `==` leaves out."""
     if a is b or type(a) is not type(b) or depth > _DEEPEST:
         return a is b
     if type(a) is np.ndarray:
@@ -191,7 +194,8 @@ def take_apart_quickly(args: tuple[Any, ...]) -> tuple[Any, list[Any], list[Any]
 
 @functools.cache
 def _floats_vary_beside(dtype: DType) -> bool:
-    """Beside an argument of lower precision, a function may read and branch on its floats."""
+    """Whether Python floats are inputs of a plan beside an argument of this dtype. Beside one of
+    lower precision they are static, so the function may read them and branch on them."""
     return np.result_type(dtype, 1.0) in (float, complex)
 
 

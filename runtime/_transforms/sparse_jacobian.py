@@ -46,7 +46,8 @@ def _on_flat_vectors(
 
 
 def _as_operator(trace: Trace, limit: Pullback | None) -> tuple[sparsity.Operator, bool]:
-    """The Jacobian, or its transpose if that is cheaper to multiply by; and whether it is that."""
+    """The Jacobian, or its transpose if that is cheaper to multiply by, and whether it is the
+    transpose."""
     inputs, outputs = trace.sources, trace.roots
     n_inputs, n_outputs = (sum(x.size for x in side) for side in (inputs, outputs))
     push = _on_flat_vectors(limit.push if limit else trace.subgraph.push_forward, inputs, outputs)

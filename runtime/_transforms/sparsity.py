@@ -93,7 +93,8 @@ def _sums(matrix: Operator, groups: Array, weights: Array, rows: Array, own: Arr
 def _too_full(rows: Array, n_rows: int) -> Array:
     """The rows that it pays to take out: each then costs one product, and saves many colours."""
     counts = np.bincount(rows, minlength=n_rows)
-    n_fuller = n_rows - np.cumsum(np.bincount(counts, minlength=1))  # than each count
+    # For each count, how many rows have more entries.
+    n_fuller = n_rows - np.cumsum(np.bincount(counts, minlength=1))
     costs = np.arange(len(n_fuller)) + n_fuller
     halves_the_cost = 2 * costs.min() < costs[-1]
     return np.flatnonzero(counts > costs.argmin()) if halves_the_cost else np.arange(0)

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 
 def traced_in(journal: Journal, values: Iterable[Any]) -> list[Any]:
-    """The traced Vars that these hold, and the memories of the arrays that such were written into.
-    An outside object has an entry of its own for each of its changes, and is left out."""
+    """The traced Vars that `values` hold, and the memories of the arrays that traced Vars were
+    written into. An outside object is left out, as the journal has an entry for each of its
+    changes."""
     found = []
     for value in held_by(values, journal.is_outside):
         memory = adopted.get(id(root_of(value))) if issubclass(type(value), np.ndarray) else None
@@ -33,8 +34,8 @@ def traced_in(journal: Journal, values: Iterable[Any]) -> list[Any]:
 
 
 def make_real(recording: Recording, holders: Sequence[Any], examples: list[Var]) -> None:
-    """Compute them as the plain call would have, with their histories. `examples` are the Vars
-    that the recording's first inputs stood for."""
+    """Give traced Vars and memories the values and histories that the plain call would have.
+    `examples` are the Vars that the recording's first inputs stood for."""
     variables = [x if type(x) is Var else x.contents for x in holders]
     with recording.scope:
         program = recording.program(variables)

@@ -64,7 +64,7 @@ class Version:
         self.converts = assumptions.converts
         self.captures = _captures_of(recording.captures)
         self.captured_types = list(map(_type_of, recording.captures))
-        self.objects = call.objects  # some of which the signature knows by their ids
+        self.objects = call.objects  # held, since the signature knows some by their ids
         # A later call with the same signature may bring an equal object in the place of these.
         self.replaceable = [(i, x) for i, x in enumerate(call.objects) if is_equal_by_value(x)]
         # Without callbacks of the user's, the op has no state, and all calls can share it.
@@ -80,7 +80,7 @@ class Version:
         self.guards: tuple[Any, ...] = ()  # on the outside state
         self.outside_inputs: list[OutsideInput] = []
         self.memories: list[Memory] = []  # of the outside arrays that it has read
-        self.slots_of_arrays: list[tuple[Slot, Array]] = []  # where it found them
+        self.slots_of_arrays: list[tuple[Slot, Array]] = []  # where it found those arrays
         self.is_plain = False  # a replay is no more than the guards and the plan
         self.nbytes = 0
         self.replays: Replays | None = None  # if its plan can raise alarms
@@ -131,7 +131,8 @@ class Version:
     def run(
         self, call: Arguments, drawn: list[Any], outside: list[Any], is_final: bool = False
     ) -> tuple[Any] | None:
-        """If `is_final`, the Python has taken this path and cannot be run again."""
+        """Run the plan, and return the result in a tuple, or None if its guard fails. If
+        `is_final`, the Python has taken this path and cannot be run again."""
         compute = partial(self._results, call, [*(c.var for c in self.captures), *drawn], outside)
         try:
             results, alarms = self.replays.run(compute) if self.replays else (compute(), {})

@@ -31,7 +31,7 @@ def vmap(
 @overload
 def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Any: ...
 def vmap(function: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
-    """A function that applies `function` to each slice along an axis, without a Python loop.
+    """Vectorise `function`: apply it to each slice along an axis, without a Python loop.
 
     `in_axes` is an axis or None, or a tuple with one entry per positional argument; an entry may
     be nested like its argument. Keyword arguments are mapped along axis 0.

@@ -24,7 +24,7 @@ _MOST_COUNTS, _MOST_SIGNATURES = 3, 16  # further ones share one rest period
 _DEEPEST = 4  # of the functions that a function wraps
 
 
-def _turn_of(alarm: Alarm, count: int) -> Hashable:
+def _rest_key(alarm: Alarm, count: int) -> Hashable:
     """The key of an alarm's rest period. In `(x == last).all()`, a tie of all elements has another
     key than a tie of some."""
     return (alarm, "all") if 1 < alarm.size <= count else alarm
@@ -77,7 +77,7 @@ class Record:
         return {
             alarm: count
             for alarm, count in alarms.items()
-            if self._is_due(_turn_of(alarm, count))
+            if self._is_due(_rest_key(alarm, count))
             or (alarm is NOT_FINITE and self._is_new_count(count))
         }
 
@@ -88,15 +88,15 @@ class Record:
         # A test of convergence is met nearly at some steps, and exactly at others.
         near = {alarm.cause for alarm in alarms if not (alarm.is_exact or alarm.size)}
         for alarm, count in alarms.items():
-            turn = _turn_of(alarm, count)
-            is_exact = (alarm.is_exact and alarm.cause not in near) or turn is not alarm
-            self._rest(turn, seconds, _CHECKS_BEFORE_REST * is_exact)
+            key = _rest_key(alarm, count)
+            is_exact = (alarm.is_exact and alarm.cause not in near) or key is not alarm
+            self._rest(key, seconds, _CHECKS_BEFORE_REST * is_exact)
             if alarm is NOT_FINITE:
                 self._counts.add(count)
 
     def note_harmful(self, alarms: dict[Alarm, int]) -> None:
         for alarm, count in alarms.items():
-            self._rests.pop(_turn_of(alarm, count), None)
+            self._rests.pop(_rest_key(alarm, count), None)
         self._counts.clear()
 
     def ignore(self, alarm: Alarm) -> None:

@@ -77,7 +77,7 @@ class Replays:
         counts = zip(self.alarms, before if len(self.alarms) > 1 else (before,))
         return {x: COUNTS[x.counter] - n for x, n in counts if COUNTS[x.counter] != n}
 
-    def require_calm(self, alarms: dict[Alarm, int]) -> None:
+    def raise_if_due(self, alarms: dict[Alarm, int]) -> None:
         """Raise `AlarmRaised` if any of a run's alarms is due."""
         if (recording := self._recording) is not None:  # this run is that of the recorded call
             self._recording, alarms = None, {**recording.ties, **alarms}

@@ -52,10 +52,10 @@ CALLS: dict[Any, CallRule] = {}
 glue.configure("calls", CALLS)
 
 # Keywords of many NumPy functions, with the values that ask for what Vars do anyway.
-_SAYS_NOTHING = {"device": (None, "cpu"), "subok": (True, False)}
+_NEUTRAL_KEYWORDS = {"device": (None, "cpu"), "subok": (True, False)}
 
 
-def _entering(field: str) -> Callable[..., Callable[[F], F]]:
+def _registering(field: str) -> Callable[..., Callable[[F], F]]:
     def decorator(*keys: Any) -> Callable[[F], F]:
         def enter(rule: F) -> F:
             for key in keys:
@@ -67,7 +67,7 @@ def _entering(field: str) -> Callable[..., Callable[[F], F]]:
     return decorator
 
 
-instead_of, when_active, implements, on_attribute = map(_entering, CallRule._fields)
+instead_of, when_active, implements, on_attribute = map(_registering, CallRule._fields)
 
 
 def is_key(function: Any) -> bool:
@@ -196,14 +196,14 @@ def _parameters(function: Any) -> tuple[list[str], list[str]]:
     return [p.name for p in positional], [p.name for p in positional if p.default is p.empty]
 
 
-def _says_nothing(keyword: str, value: Any) -> bool:
-    return isinstance(value, (str, bool, NoneType)) and value in _SAYS_NOTHING.get(keyword, ())
+def _is_neutral(keyword: str, value: Any) -> bool:
+    return isinstance(value, (str, bool, NoneType)) and value in _NEUTRAL_KEYWORDS.get(keyword, ())
 
 
 def usual_spelling(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Required arguments by position, and `out` and all after it by name, as the table has them."""
-    if kwargs and not _SAYS_NOTHING.keys().isdisjoint(kwargs):
-        kwargs = {k: v for k, v in kwargs.items() if not _says_nothing(k, v)}
+    if kwargs and not _NEUTRAL_KEYWORDS.keys().isdisjoint(kwargs):
+        kwargs = {k: v for k, v in kwargs.items() if not _is_neutral(k, v)}
     names, required = _parameters(function)
     if len(args) < len(required) and all(name in kwargs for name in required[len(args) :]):
         moved, kwargs = required[len(args) :], dict(kwargs)

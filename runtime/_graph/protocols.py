@@ -105,8 +105,8 @@ def defers(own: Any, other: Any) -> bool:
     if issubclass(kind, (np.ndarray, np.generic, int, float, complex)):
         return False
     if hasattr(kind, "__array_ufunc__"):
-        is_own_affair = own._is_number and not hasattr(kind, "__pandas_priority__")
-        return bool(is_own_affair or kind.__array_ufunc__ is None)
+        is_left_to_other = own._is_number and not hasattr(kind, "__pandas_priority__")
+        return bool(is_left_to_other or kind.__array_ufunc__ is None)
     has_priority = getattr(other, "__array_priority__", 0) > 0
     return has_priority or not (hasattr(kind, "__array__") or hasattr(kind, "__len__"))
 
@@ -135,7 +135,7 @@ def _call(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) 
     """Call a NumPy function, or the `method` of a ufunc, on arguments that hold a Var."""
     on_vars = dispatch.find_ufunc(function, method) if method else dispatch.on_vars(function)
     if on_vars is None:
-        return _beyond_the_table(function, method, args, kwargs)
+        return _call_without_rule(function, method, args, kwargs)
     if len(args) == 1 and not kwargs:  # as in `x.sum()`, which has only one spelling
         result = on_vars(*args)
     else:
@@ -167,7 +167,7 @@ def _by_other_rule(error: TypeError, *call: Any) -> Any:
     return result
 
 
-def _beyond_the_table(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_without_rule(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
     # If the rule fails, the plain call below raises NumPy's error, or that for a lost gradient.
     with contextlib.suppress(TypeError, AttributeError):
         result = dispatch.any_function(function, method, args, kwargs)

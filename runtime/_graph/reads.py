@@ -27,7 +27,7 @@ recordings: dict[int, RecordingState] = {}
 _escape_numbers: dict[str, int] = {}
 _escape_texts: dict[int, str] = {}
 # Packages that only look at what they convert, so that it cannot come back into a loss.
-_ONLOOKERS = ("numpy.testing", "matplotlib")
+_READ_ONLY_PACKAGES = ("numpy.testing", "matplotlib")
 # Called whenever a function that was being differentiated has returned.
 after_differentiating: list[Callable[[], None]] = []
 # By thread: the first serial of a running derivative of NumPy code that changes outside objects.
@@ -225,7 +225,7 @@ def convert(var: Var, conversion: str) -> Array:
         raise NoRuleError(conversion)
     value = export(var, conversion)
     is_harmless = context.allowed is not None or is_traced(var) or lib.hg_mode() & lib.HG_NO_GRAD
-    if not (is_harmless or is_called_by(_ONLOOKERS)):
+    if not (is_harmless or is_called_by(_READ_ONLY_PACKAGES)):
         text = f"{user_site()} ({conversion})"
         number = _escape_numbers.setdefault(text, len(_escape_numbers))
         _escape_texts[number] = text

@@ -59,15 +59,6 @@ def is_called_by_us() -> bool:
     return _is_ours(sys._getframe(2))
 
 
-def library_callers() -> list[str]:
-    """The names of the functions between here and the user's code."""
-    frame, names = sys._getframe(1), []
-    for _ in range(_user_frame(frame)[1]):
-        names.append(frame.f_code.co_qualname)
-        frame = frame.f_back or frame
-    return names
-
-
 def user_position() -> tuple[CodeType, int]:
     """The user's code and the offset in it, which are cheaper to take than a line number."""
     frame, _ = _user_frame(sys._getframe(1))

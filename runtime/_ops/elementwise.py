@@ -45,7 +45,7 @@ _XYZ = ("x", "y", "z")
 _KEEP = {0: FIRST, 1: SECOND, -1: OUTPUTS}
 _BOOL_CODE = DTYPE_CODES[np.dtype(bool)]
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_quickly = glue.elementwise
+_elementwise_shortcut = glue.elementwise
 
 
 def parameters_of(partial: Any) -> Sequence[str]:
@@ -122,7 +122,7 @@ class Elementwise(NativeOp):
 
     def binary(self, x: Var, y: Any) -> Var:
         """Apply the op to two operands, by a shortcut if the engine knows their dtypes."""
-        built = _quickly(self.rule.address, (x, y))
+        built = _elementwise_shortcut(self.rule.address, (x, y))
         return self(x, y) if built is None else built
 
     def _run_natively(self, kernel: Any, inputs: Sequence[Var]) -> Var:
@@ -225,7 +225,7 @@ class Ufunc(Elementwise):
                 f"{self.__name__}: takes {self.ufunc.nin} operands and the keyword dtype; leave "
                 f"out {', '.join(unsupported) or 'the others'}"
             )
-        built = _quickly(self.rule.address, operands) if dtype is None else None
+        built = _elementwise_shortcut(self.rule.address, operands) if dtype is None else None
         return self._promote_and_build(operands, dtype) if built is None else built
 
     def __reduce__(self) -> str:
@@ -234,7 +234,7 @@ class Ufunc(Elementwise):
 
     def apply(self, operands: tuple[VarLike, ...], dtype: DTypeLike | None) -> Var:
         """Apply the op without checking the arguments, for a caller that has done so."""
-        built = _quickly(self.rule.address, operands) if dtype is None else None
+        built = _elementwise_shortcut(self.rule.address, operands) if dtype is None else None
         return self._promote_and_build(operands, dtype) if built is None else built
 
     def _promote_and_build(self, operands: Sequence[Any], dtype: DTypeLike | None) -> Var:

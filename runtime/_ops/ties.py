@@ -44,7 +44,7 @@ def _is_floating(x: Any) -> bool:
     return type(x) is Var and x._handle.spec.is_inexact
 
 
-def _may_move(x: Any) -> bool:
+def _may_be_active(x: Any) -> bool:
     if not _is_floating(x):
         return False
     return bool(context.watch and context.watch.sees_all) or reads.may_be_differentiated(x)
@@ -82,7 +82,7 @@ def _number(x: Any) -> Any:
 
 
 def _note_branch(watch: Watch, left: Any, right: Any) -> None:
-    if watch.branches is not None and (_may_move(left) or _may_move(right)):
+    if watch.branches is not None and (_may_be_active(left) or _may_be_active(right)):
         watch.branches[user_site()] = watch.branches.get(user_site(), 0) + 1
 
 
@@ -103,7 +103,7 @@ def watch_numbers(
         caller = sys._getframe(depth)
         if (place := (id(caller.f_code), caller.f_lasti)) in watch.places_of_kinks:
             return
-        if _may_move(left) or _may_move(right):
+        if _may_be_active(left) or _may_be_active(right):
             watch.places_of_kinks |= {place}
     width = 0.0
     if ufunc in EQUALITIES:
@@ -115,7 +115,7 @@ def watch_numbers(
         is_tied, is_exact = width or abs(a - b) <= _ROUNDING * abs(b), width and value == 0
     if is_tied and watch.records and left is not right:
         alarm = alarms.of_this_comparison(bool(is_exact))
-        if (width or alarm not in watch.ties) and (_may_move(left) or _may_move(right)):
+        if (width or alarm not in watch.ties) and (_may_be_active(left) or _may_be_active(right)):
             watch.note(alarm)
             _note_width(watch, width)
 
@@ -153,15 +153,15 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
     if is_known:
         return result
     if ufunc in EQUALITIES:
-        if not (_may_move(left) or _may_move(right)):
+        if not (_may_be_active(left) or _may_be_active(right)):
             return result
         # `x == x.max()` is tied everywhere.
-        is_exact = not (_may_move(left) and _may_move(right) and result._dims)
+        is_exact = not (_may_be_active(left) and _may_be_active(right) and result._dims)
         is_equal = ufunc is np.equal
         return counted(result, is_exact, lambda: result if is_equal else ~result, result.size)
     x, bound = (left, right) if type(left) is Var else (right, left)
     width = abs(float(bound)) if isinstance(bound, _REALS) and -1 < bound < 1 else 1.0
-    if width > _LARGEST_TOLERANCE or not _may_move(x):
+    if width > _LARGEST_TOLERANCE or not _may_be_active(x):
         return result
     if width == 0:
         return result if _is_plain_threshold(watch, x) else counted(result, False, lambda: x == 0)
@@ -172,11 +172,13 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
 def watch_closeness(args: Any, result: Any) -> Any:
     """Watch the result of `isclose`, which is true at a tie, and return it."""
     watch = context.watch
-    if watch is None or not watch.records or not any(map(_may_move, args[:2])):
+    if watch is None or not watch.records or not any(map(_may_be_active, args[:2])):
         return result
     _note_width(watch, 1e-5)
     if type(result) is Var and (result._dims or reads.is_unknown(result)):
-        if len(args) > 1 and not all(map(_may_move, args[:2])):  # as in a cache of the last point
+        if len(args) > 1 and not all(
+            map(_may_be_active, args[:2])
+        ):  # as in a cache of the last point
             result = counted(result, True, lambda: np.equal(*args[:2]).all())
         return counted(result, False, lambda: result, result.size)
     if np.any(_number(result)):
@@ -187,11 +189,11 @@ def watch_closeness(args: Any, result: Any) -> Any:
 def watch_zeros(x: Any) -> None:
     """Raise an alarm if `x` has a zero, before a function such as `nonzero` picks those out."""
     watch = context.watch
-    if watch is not None and watch.records and _may_move(x) and not glue.value(x).all():
+    if watch is not None and watch.records and _may_be_active(x) and not glue.value(x).all():
         watch.note(alarms.of_this_comparison(True))
 
 
-def nowhere_but_alarming(x: Var) -> Var:
+def false_with_alarm_at_zeros(x: Var) -> Var:
     """A mask that is all false. Computing it raises NOT_FINITE for each zero in `x`."""
     is_zero = x == 0
     return _count_ties(is_zero & False, is_zero, alarms.NOT_FINITE.counter)

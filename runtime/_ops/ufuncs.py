@@ -20,7 +20,7 @@ from .._graph.op import Derivatives, Step
 from .._graph.var import Var, VarLike
 from .elementwise import Composed, OwnKernel, Partial, Ufunc, chain, scaler, where
 from .kernels import cast
-from .ties import nowhere_but_alarming
+from .ties import false_with_alarm_at_zeros
 
 
 def _define(ufunc: np.ufunc, *partials: Partial, **options: Any) -> Ufunc:
@@ -255,7 +255,7 @@ def _share(x: Var, other: Var, out: Var) -> Var:
 
 
 # A sign whose jump raises an alarm, since the Hessian of `abs(x) ** 2` is zero times that infinity.
-_real_slope_of_abs = Ufunc(np.sign, nowhere_but_alarming, name="slope of abs", has_pole=True)
+_real_slope_of_abs = Ufunc(np.sign, false_with_alarm_at_zeros, name="slope of abs", has_pole=True)
 
 
 def _slope_of_abs(x: Var) -> Var:

@@ -79,7 +79,7 @@ class _Replayer(Compiled):
             del self.known[call.key]
         is_repeated = call.key in self._seen
         self._seen = dict.fromkeys([*self._seen, call.key][-_MOST_SIGNATURES_SEEN:])
-        if not (is_repeated and self.prospects.is_ripe) or is_beside_other_threads():
+        if not (is_repeated and self.prospects.would_pay) or is_beside_other_threads():
             return self._run_python(call)
         return self._record_on_trial(call)
 
@@ -142,7 +142,7 @@ class Automatic:
             return self.plain._call(args, kwargs)
         if replayer is not None and replayer.known and replayer.mode == mode:
             return replayer.replay(args, kwargs)
-        if not self.prospects.is_ripe:
+        if not self.prospects.would_pay:
             return _measured(self.plain, self.prospects, args, kwargs)
         if replayer is None or replayer.mode != mode:
             replayer = self._replayer = _Replayer(self)

@@ -43,7 +43,7 @@ class Prospects:
     """Adds up what replays would have saved in one function's plain calls."""
 
     def __init__(self) -> None:
-        self.is_ripe = False  # whether a recording would now pay
+        self.would_pay = False  # whether a recording would now pay
         self._n_calls, self._saving = 0, 0.0  # of the plain calls since the last recording
         self._price_factor = 1  # it doubles with each recording, until replays have paid
         self._calls_to_pay = 0.0  # the replays that would pay for the last recording
@@ -56,7 +56,7 @@ class Prospects:
         self._saving += saving if self._n_calls else 0
         self._n_calls += 1
         evidence = self._saving + min(self._saving, _HARDLY_NOTICED)
-        self.is_ripe = (
+        self.would_pay = (
             self._n_calls >= _LEAST_CALLS
             and evidence >= cost * self._price_factor
             and work.ops + _OPS_FOR_A_TAPED_OP * work.taped_ops <= _MOST_OPS
@@ -65,7 +65,7 @@ class Prospects:
         self._calls_to_pay = cost / saving
 
     def note_recording(self) -> None:
-        self.is_ripe, self._saving, self._n_misses = False, 0.0, 0
+        self.would_pay, self._saving, self._n_misses = False, 0.0, 0
         self._price_factor *= 2
 
     def note_replays(self, count: int) -> None:

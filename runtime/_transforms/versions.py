@@ -143,7 +143,7 @@ class Version:
         if self.has_guard and not glue.value(results.pop()) and not is_final:
             return None
         if self.replays and not is_final:
-            self.replays.require_calm(alarms)
+            self.replays.raise_if_due(alarms)
         for index, keeps_history in reversed(self.written):
             value, target = results.pop(), call.given[index]
             if isinstance(target, Var) and keeps_history:

@@ -1,7 +1,10 @@
 /* The engine's public interface. cffi reads this file too, so it holds plain declarations only.
  *
- * Any thread may call any function. The engine never calls the host: work that only the host can
- * do comes back from hg_run_resume as a request. A function that fails returns 0 or NULL, and
+ * The "host" is the Python side, and a "var" is an array in the graph, which may not be computed
+ * yet. A "serial" is a time of creation, on one counter for vars and ops.
+ *
+ * Any thread may call any function. The engine never calls the host: work that only the host can do
+ * comes back from hg_run_resume as a request. A function that fails returns 0 or NULL, and
  * hg_error_code and hg_error_message then say why. */
 #ifndef HATCHGRAD_H
 #define HATCHGRAD_H
@@ -57,25 +60,27 @@ typedef enum {
 hg_error hg_error_code(void);
 const char *hg_error_message(void);
 
+/* Mode bits. Under HG_HOOKED, a run shows the host each op that it has computed. */
 enum { HG_NO_GRAD = 1, HG_EAGER = 2, HG_CHECK_FINITE = 4, HG_HOOKED = 8 };
 /* Ops note the line that built them, and plans time their steps. */
 enum { HG_PROFILED = 16 };
 /* For tests: the plans that are made meanwhile run each op by itself. */
 enum { HG_UNOPTIMISED = 32 };
-/* For the host: whether its tracer follows the running code, or that is a custom op's body. */
+/* The engine only stores the remaining bits for the host. These say that its tracer follows the
+ * running code, and that the running code is a custom op's body. */
 enum { HG_FOLLOWING = 64, HG_IN_CALLBACK = 128 };
-/* For the host too: whether tracebacks show all frames, and whether a journal is being kept. */
+/* Tracebacks show all frames; a journal is being kept. */
 enum { HG_FULL_TRACEBACK = 256, HG_JOURNALING = 512 };
-/* And whether derivatives go unchecked, and whether this is an extra run of their check. */
+/* Derivatives go unchecked; this is an extra run of a derivative's check. */
 enum { HG_UNCHECKED = 1024, HG_EXTRA_RUN = 2048 };
-/* And whether small ops go on a tape, whether no tape may be started, and the same for replays. */
+/* Small ops go on a tape; no tape may be started; no function is compiled automatically. */
 enum { HG_TAPING = 4096, HG_NO_TAPE = 8192, HG_NO_AUTO_COMPILE = 16384 };
-/* And whether the journal is kept only to undo the call, so that most reads are of no concern. */
+/* The journal is kept only to undo the call, so it may ignore most reads. */
 enum { HG_ONLY_UNDOING = 32768 };
 
 /* Counters that kernels raise when they meet what may be a special point of a derivative. They are
- * shared by all threads, and never reset. The first counts the products of the chain rule that are
- * not finite, and the host gives out the others. */
+ * shared by all threads, and never reset. The counter HG_NOT_FINITE counts the products of the
+ * chain rule that are not finite, and the host gives out the others. */
 enum { HG_NOT_FINITE = 0, HG_ALARM_COUNT = 4096 };
 int64_t *hg_alarm_counts(void);
 
@@ -97,15 +102,16 @@ typedef struct {
     int64_t active_bytes;
     int64_t cached_bytes;
     int64_t peak_bytes;
-    /* These only grow. They tell the host how much work a call has been. */
+    /* The remaining counters only grow. They tell the host how much work a call has been. */
     int64_t built_ops;
     int64_t built_bytes;
     int64_t planned_ops;
 } hg_stats;
 
 hg_stats hg_get_stats(void);
-/* The bytes that histories may keep before the engine evicts values: this thread's, unless that is
- * 0. Past the limit, an op with a history cannot be built. */
+/* The budget is the bytes that histories may keep before the engine evicts values. It is the
+ * thread's own budget, or the default if the thread's is 0. Past the limit, an op with a history
+ * cannot be built. */
 int64_t hg_memory_budget(void);
 int64_t hg_thread_budget(void);
 void hg_set_thread_budget(int64_t bytes);
@@ -119,7 +125,7 @@ typedef enum { HG_PORTABLE, HG_AVX2, HG_AVX512, HG_NEON } hg_instructions;
 hg_instructions hg_instruction_set(void);
 void hg_free(void *block);
 
-/* Pooled memory for the host's temporaries. It counts as active until it is given back. */
+/* Pooled memory for the host's temporaries. It counts in `active_bytes` until it is freed. */
 void *hg_scratch_new(size_t bytes);
 size_t hg_scratch_capacity(void *scratch);
 void hg_scratch_free(void *scratch);
@@ -128,14 +134,15 @@ void hg_copy(const hg_tensor *from, const hg_tensor *to);
 
 /* One line of text per live var. Free it with hg_free. */
 char *hg_describe_graph(void);
-/* The same for what some roots depend on, in Graphviz's language. */
+/* The graph that the roots depend on, in Graphviz's language. Free it with hg_free. */
 char *hg_draw_graph(const hg_handle *roots, size_t n_roots);
 
 /* ---- Rules and kernels: made once, never freed ---- */
 
-/* The calling convention of NumPy's inner loops, so that those can be borrowed. */
+/* An inner loop. It has NumPy's calling convention, so that NumPy's own can be borrowed. */
 typedef void (*hg_loop)(char **args, const intptr_t *dims, const intptr_t *steps, void *data);
 
+/* An inner loop for inputs of certain dtypes, with the `data` that it is called with. */
 typedef struct {
     hg_loop loop;
     void *data;
@@ -146,25 +153,26 @@ typedef struct {
     hg_loop strided_loop; /* NULL, or one of the engine's own that gives the same bits as `loop` */
 } hg_kernel;
 
-/* Inputs are told apart as the first, the second and the rest. */
+/* The values that a derivative reads. Inputs are told apart as the first, second and rest. */
 enum { HG_READS_FIRST = 1, HG_READS_SECOND = 2, HG_READS_REST = 4, HG_READS_OUTPUTS = 8 };
 
+/* What the engine knows of one operation. The host has its derivatives, by `host_id`. */
 typedef struct {
     const char *name;
     int32_t host_id;
     /* What the derivative with respect to the first, the second and any later input reads. */
     uint8_t reads[3];
-    /* Otherwise the host must write every floating output, at least in part. */
+    /* If this is false, the host must write every floating output, at least in part. */
     bool outputs_start_as_zeros;
-    /* Its result may vary for equal inputs, so a recording must not fold it. */
+    /* The op's result may vary for equal inputs, so a recording must not fold it. */
     bool is_impure;
-    /* Its ops that name a native kernel have no effects, and their inputs, params and output type
-     * decide their result. So a plan may merge and reorder them. */
+    /* The ops of this rule that name a native kernel have no effects, and their inputs, params and
+     * output type decide their result. So a plan may merge and reorder them. */
     bool has_pure_kernels;
     /* A host op that the engine runs, and whose params are an hg_loop_form. */
     bool is_loop;
-    /* See tape.h: whether its ops stand for a tape, and its own number on tapes. That is 0 until
-     * they have learned the rule, and -1 if they cannot. */
+    /* `is_of_tape` says that the op stands for part of a tape (see tape.h). `on_tape` is the rule's
+     * number on tapes: 0 before hg_learn_partials, and -1 if tapes cannot record the op. */
     bool is_of_tape;
     int32_t on_tape;
     /* Kernels for inputs that all have one dtype, which hg_unary and hg_binary pick from. */
@@ -182,11 +190,13 @@ uintptr_t hg_own_loop(const char *name, int32_t dtype);
 /* A computed var whose contiguous memory the caller fills through `loan` before any other use. */
 hg_handle hg_leaf(const int64_t *spec, hg_loan *loan);
 hg_handle hg_scalar(int32_t dtype, double value);
-/* A leaf with the buffer of a large, filled one that was noted lately and is equal to `t`, or 0. */
+/* A snapshot is a large, filled leaf that copies one of the host's arrays. hg_share_snapshot
+ * returns a new leaf with the buffer of a recently noted snapshot that equals `t`, or 0. */
 hg_handle hg_share_snapshot(const hg_tensor *t);
 void hg_note_snapshot(hg_handle leaf);
 
-/* Short cuts for hg_elementwise. They return 0 if `rule` has no kernel for the operands' dtype. */
+/* Forms of hg_elementwise that pick the kernel from `rule->by_dtype`. They return 0 if `rule` has
+ * no kernel for the operands' dtype. */
 hg_handle hg_unary(const hg_rule *rule, hg_handle x);
 hg_handle hg_binary(const hg_rule *rule, hg_handle x, hg_handle y);
 hg_handle hg_binary_scalar(const hg_rule *rule, hg_handle x, double y);
@@ -218,19 +228,19 @@ hg_handle hg_reshape(const hg_rule *rule, hg_handle x, int32_t ndim, const int64
 /* Finds the strides of `view`, which has its sizes. False if a reshape of `base` has to copy. */
 bool hg_try_reshape(const hg_tensor *base, hg_tensor *view);
 
-/* inputs[0] with each later input stored in a view of it; `maps` has one map per later input.
- * With a kernel, pieces are combined with what is there instead. */
+/* Returns inputs[0] with each later input, a "piece", stored in a view of it. `maps` has one map
+ * for each piece. With a kernel, a piece is combined with what is there instead. */
 hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle *inputs,
                    size_t n_inputs, const int64_t *maps);
 
 /* A "pattern" picks blocks of a base. It has the block's rank; a map that gives the block; and for
- * each index, the axis of the base that it shifts the block along (or -1) and a window. A window
- * of 0 is a plain index; another is how far a slice reaches. Indices are int64, and are checked
- * when the op runs. `dims` are those that the indices broadcast to, then the block's. */
+ * each index, the axis of the base that it shifts the block along (or -1) and a window. A window of
+ * 0 is a plain index; another is how far a slice reaches. Indices are int64, and are checked when
+ * the op runs. `dims` is the shape that the indices broadcast to, then the block's shape. */
 hg_handle hg_gather(const hg_rule *rule, const hg_handle *base_and_indices, size_t n_inputs,
                     int32_t ndim, const int64_t *dims, const int64_t *pattern);
 /* The inputs are the base, the blocks and the indices. With a kernel the blocks are added;
- * otherwise they are stored, and of repeated ones the last stays. */
+ * otherwise they are stored, and where an index repeats, the last block stays. */
 hg_handle hg_scatter(const hg_rule *rule, const hg_kernel *add, const hg_handle *inputs,
                      size_t n_inputs, const int64_t *pattern);
 
@@ -245,10 +255,11 @@ hg_handle hg_identity(const hg_rule *rule, hg_handle x, uint32_t options);
 typedef bool (*hg_native_kernel)(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
                                  const int64_t *params);
 
+/* An op that the host defines: a callback, a loop, or an alias with a derivative of its own. */
 typedef struct {
     const hg_rule *rule;
-    void *payload; /* kept while the op has a history */
-    void *task;    /* kept until the op has run; may be NULL */
+    void *payload; /* the host's object that is kept while the op has a history */
+    void *task;    /* the host's object that is kept until the op has run; may be NULL */
     const hg_handle *inputs;
     size_t n_inputs;
     size_t n_differentiable; /* gradients flow to this many leading inputs */
@@ -263,7 +274,7 @@ typedef struct {
 /* On success the engine owns payload and task until hg_take_dead returns them. */
 bool hg_build_host_op(const hg_host_op *request, hg_handle *outputs);
 size_t hg_take_dead(void **payloads, size_t most);
-bool hg_has_hosts(void); /* whether it owns any */
+bool hg_has_hosts(void); /* whether the engine owns any payload or task */
 
 /* ---- Handles ---- */
 
@@ -272,10 +283,10 @@ void hg_release(hg_handle x);
 /* A pin keeps the value and the history, but does not itself make x worth differentiating for. */
 hg_handle hg_pin(hg_handle x);
 void hg_unpin(hg_handle x);
-/* The same for a derivative's rule, which lets the value be evicted until it is used. */
+/* A pin for a derivative's rule. It lets the value be evicted until the rule uses it. */
 hg_handle hg_pin_for_rule(hg_handle x);
 void hg_unpin_for_rule(hg_handle x);
-/* A record keeps the history, but not the value. */
+/* A history reference keeps the history, but not the value. */
 hg_handle hg_remember(hg_handle x);
 void hg_forget(hg_handle x);
 
@@ -290,23 +301,24 @@ enum {
     HG_OVERDUE = 16,  /* built on too much pending work: run it, and keep any error for the read */
     HG_WATCHED = 32,  /* built under HG_CHECK_FINITE or HG_PROFILED */
     HG_TAINTED = 64,  /* the host's own mark, which passes to all that is built on the var */
-    HG_EXPORTED = 128 /* from a tape */
+    HG_EXPORTED = 128 /* its value was exported from a tape */
 };
 uint32_t hg_flags(hg_handle x);
 /* Sets or clears HG_TRACED or HG_TAINTED on a var that nothing has used yet. */
 void hg_set_flag(hg_handle x, uint32_t flag, bool on);
 void hg_stop_grad(hg_handle x);
 
-/* Labels. The getter returns a copy, or NULL. */
+/* A var's name, and its "site": the user's line that built it. hg_get_name returns a copy, or
+ * NULL. */
 bool hg_set_name(hg_handle x, const char *name);
 char *hg_get_name(hg_handle x);
 bool hg_set_site(hg_handle x, const char *site);
 
-/* Notes two vars that were computed from x alone. They are found again while their values last. */
+/* Notes the LU factors and the pivots of x. hg_find_factors finds them while their values last. */
 void hg_note_factors(hg_handle x, const hg_handle *factors);
 bool hg_find_factors(hg_handle x, hg_handle *factors);
 
-/* False if x is not computed. The loan's dims and strides live as long as x. */
+/* Lends the value of x. False if x has none. The loan's dims and strides live as long as x. */
 bool hg_borrow(hg_handle x, hg_loan *loan);
 void hg_return_buffer(hg_buffer *buffer);
 void hg_return_buffers(hg_buffer *const *buffers, size_t count);
@@ -324,6 +336,7 @@ typedef enum {
     HG_OBSERVE    /* the request was computed in a mode that watches ops */
 } hg_status;
 
+/* The op for which a run has returned to the host. */
 typedef struct {
     const hg_rule *rule;
     void *payload;
@@ -333,11 +346,14 @@ typedef struct {
     size_t n_outputs;
     size_t unwritten;
     bool watched;
-    double seconds; /* that an observed op took */
-    size_t depth;   /* the loops that the op is in */
-    size_t host;    /* in the run of a plan: the number of the op, or of the outermost such loop */
+    double seconds; /* the time that an observed op took */
+    size_t depth;   /* the number of loops that the op is in */
+    /* In the run of a plan: the index, among the program's hosts, of the op or of the outermost
+     * loop around it. */
+    size_t host;
 } hg_request;
 
+/* A loop around a request: the loop op's payload, and the index of its current row. */
 typedef struct {
     void *payload;
     int64_t step;
@@ -345,12 +361,12 @@ typedef struct {
 
 hg_run *hg_run_open(const hg_handle *roots, size_t n_roots);
 hg_status hg_run_resume(hg_run *run, hg_request *request);
-/* The same, but it pauses rather than wait or do more than a little work. So a host can call it
- * without letting go of a lock of its own. */
+/* Like hg_run_resume, but it pauses rather than wait or do more than a little work. So a host can
+ * call it without releasing a lock of its own. */
 hg_status hg_run_resume_briefly(hg_run *run, hg_request *request);
 /* Lends every input, then every output, of the current request. */
 void hg_run_borrow(hg_run *run, hg_loan *loans);
-/* The loops that the current request is in, the outermost first. */
+/* Lists the loops that the current request is in, the outermost first. */
 void hg_run_levels(const hg_run *run, hg_level *levels);
 /* Closing a run that has not finished leaves the rest pending, to be tried again. */
 void hg_run_close(hg_run *run);
@@ -372,9 +388,9 @@ typedef struct {
     const int64_t *slots;  /* the inputs, then the outputs, as indices into the subgraph's vars */
     const int64_t *active; /* per input: whether it depends on a source */
     const int64_t *params;
-    int32_t kind; /* for the engine */
+    int32_t kind; /* an hg_kind, which only the engine uses */
     bool is_selection; /* a view that repeats none of its base's elements */
-    bool is_transpose; /* of a whole matrix */
+    bool is_transpose; /* a view that transposes a whole matrix */
 } hg_step;
 
 typedef struct {
@@ -382,25 +398,26 @@ typedef struct {
     hg_step *steps;
     size_t n_vars;
     hg_handle *vars;
-    bool *are_pins;  /* of those whose values no rule reads, only the history is kept */
+    bool *are_pins;  /* per var: whether a rule reads it; if not, only its history is kept */
     bool holds_vars; /* until hg_subgraph_let_go */
     int64_t *ends;   /* the slots of the roots, then the sources; -1 where no path joins them */
 } hg_subgraph;
 
-/* It leaves out the ops from before the serial `since`. */
+/* The subgraph leaves out the ops from before the serial `since`. */
 hg_subgraph *hg_subgraph_new(const hg_handle *roots, size_t n_roots, const hg_handle *sources,
                              size_t n_sources, hg_follow follow, uint64_t since);
-/* For a host that has taken references of its own to all the vars. */
+/* Drops the subgraph's references to its vars, once the host has taken references of its own. */
 void hg_subgraph_let_go(hg_subgraph *subgraph);
 void hg_subgraph_free(hg_subgraph *subgraph);
 /* Frees the history between sources and roots. A later subgraph that would need it fails. */
 bool hg_sever(const hg_handle *roots, size_t n_roots, const hg_handle *sources, size_t n_sources);
-/* Pins on the tracked vars from before the serial `since` that the roots depend on through later
- * ops alone. Free the list with hg_free. */
+/* Returns pins on the tracked vars from before the serial `since` that the roots depend on through
+ * later ops alone. Free the list with hg_free. */
 hg_handle *hg_captures(const hg_handle *roots, size_t n_roots, uint64_t since, size_t *count);
 
 /* A template is what a native op's reverse rule built for one step, to be built again for steps of
- * the same types. A step has one term for each input, which is 0 for none. */
+ * the same types. A step's "terms" are what it adds to the cotangent of each input, or 0 for
+ * nothing. */
 enum { HG_MAX_TEMPLATE_INPUTS = 8 };
 /* Gives HG_FINISHED and the terms, HG_FAILED, or HG_CALL if the host has to apply the rule. */
 hg_status hg_pull_by_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
@@ -409,7 +426,8 @@ hg_status hg_pull_by_template(const hg_subgraph *subgraph, const hg_step *step, 
 bool hg_learn_template(const hg_subgraph *subgraph, const hg_step *step, hg_handle cotangent,
                        const hg_handle *terms, uint64_t since);
 
-/* Marks the argument of a transform. The other gives the serial of the newest upstream, or 0. */
+/* A source is the argument of a transform. hg_newest_source returns the serial of the newest source
+ * upstream of x, or 0. */
 void hg_mark_source(hg_handle x);
 uint64_t hg_newest_source(hg_handle x);
 
@@ -419,7 +437,7 @@ uint64_t hg_newest_source(hg_handle x);
  * declared a loss, before or afterwards. */
 void hg_note_escape(hg_handle x, int32_t site, bool may_be_logging);
 void hg_declare_loss(hg_handle x);
-/* Where something that depends on `source` escaped before `root` was built, or -1. */
+/* The site where a value that depends on `source` escaped before `root` was built, or -1. */
 int32_t hg_escape_before(hg_handle source, hg_handle root);
 
 /* ---- Programs: recorded ops, copied out of the graph ---- */
@@ -434,22 +452,25 @@ void hg_set_recording(uint64_t start);
 typedef struct hg_program hg_program;
 typedef struct hg_plan hg_plan;
 
+/* The host's objects for one op of a program. A program's "hosts" are all of these. */
 typedef struct {
     void *payload, *task;
 } hg_host;
 
-/* The part of this thread's recording between the inputs and the roots. Whatever else that reads is
- * a constant, and must be computed. */
+/* Copies the ops of this thread's recording between the inputs and the roots. Any other var that
+ * these ops read becomes a constant, and must be computed. */
 hg_program *hg_program_new(const hg_handle *roots, size_t n_roots, const hg_handle *inputs,
                            size_t n_inputs);
-/* Shows, in their order, what the host must keep alive for the program. */
+/* Visits, in their order, the payloads and tasks that the host must keep alive for the program. */
 void hg_visit_hosts(const hg_program *program, void (*visit)(hg_host, void *), void *context);
 size_t hg_program_outputs(const hg_program *program);
-int64_t hg_program_bytes(const hg_program *program); /* with those of its constants */
-/* Writes what tells it from another program, and returns the number of words. `words` may be NULL.
- * Constants and hosts count by their addresses, so the result holds only while it is alive. */
+int64_t hg_program_bytes(const hg_program *program); /* including its constants */
+/* Writes words that tell this program from any other, and returns their number. `words` may be
+ * NULL. Constants and hosts count by their addresses, so the words hold only while the program is
+ * alive. */
 size_t hg_program_structure(const hg_program *program, int64_t *words);
-/* Builds its ops again. The engine then owns one more reference to the first `n_built` hosts. */
+/* Builds the program's ops in the graph. The engine then owns one more reference to each of the
+ * first `n_built` hosts. */
 bool hg_program_build(const hg_program *program, const hg_handle *inputs, size_t n_inputs,
                       hg_handle *outputs, size_t *n_built);
 void hg_program_free(hg_program *program);
@@ -462,7 +483,7 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
 /* The plans of a form; see tape.h. */
 typedef enum { HG_VALUE_BODY, HG_PULL_BODY, HG_PUSH_BODY } hg_form_part;
 size_t hg_plan_outputs(const hg_plan *plan);
-int64_t hg_plan_bytes(const hg_plan *plan); /* that it holds between runs */
+int64_t hg_plan_bytes(const hg_plan *plan); /* the memory that it holds between runs */
 void hg_plan_free(hg_plan *plan);
 
 typedef struct {
@@ -474,8 +495,8 @@ typedef struct {
 /* The totals of one op, if the plan was made and run under HG_PROFILED. False past the last. */
 bool hg_plan_timing(const hg_plan *plan, size_t index, hg_timing_of_op *timing);
 
-/* A run of a plan that is no body. It takes over the loans, even if it fails. One without a buffer
- * must outlive the run. */
+/* Opens a run of a plan that is no loop's body. It takes over the loans, even if it fails. The
+ * memory of a loan without a buffer must outlive the run. */
 hg_run *hg_run_open_plan(const hg_plan *plan, const hg_loan *inputs, size_t n_inputs);
 bool hg_run_results(hg_run *run, hg_handle *outputs);
 
@@ -488,8 +509,9 @@ bool hg_run_results(hg_run *run, hg_handle *outputs);
  * rows and residuals, and gives cotangents and new rows. */
 typedef struct {
     const hg_plan *forward, *backward; /* `backward` is NULL but for a gradient */
-    /* Optional, for a gradient: the body of the loop that it belongs to, and one that gives that
-     * body's outputs and then the residuals. A plan that has both loops goes forward only once. */
+    /* Optional, for a gradient. `original` is the body of the loop that is differentiated, and
+     * `saving_residuals` gives that body's outputs and then the residuals. With these, a plan that
+     * has both the loop and its gradient goes forward only once. */
     const hg_plan *original, *saving_residuals;
     int64_t n_constants, n_carries, n_rows, n_cotangents;
     int64_t length;      /* -1 goes on while the first carry, a bool, is true */
@@ -501,7 +523,7 @@ typedef struct {
 
 /* Fails the allocation that comes after `count` more; -1 fails none. Returns the count before. */
 int64_t hg_fail_allocation_after(int64_t count);
-/* Fills freed buffers with NaN, so that reading one shows. */
+/* Fills freed buffers with NaN, so that a use after free shows in the results. */
 void hg_poison_freed_buffers(bool poison);
 
 /* ---- Census: who keeps which payload alive, for a host with a cycle collector ---- */
@@ -527,17 +549,19 @@ void hg_census_free(hg_census *census);
 /* An hg_native_kernel for signed integers. params: the address of the unsigned hg_kernel */
 bool hg_integer_power(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
 
-/* ---- Native kernels along an axis. Their inputs are those of their ops. ---- */
+/* ---- Native kernels along an axis, which take the inputs of their ops ---- */
 
 /* The accumulations that have loops of their own. */
 enum {
     HG_RUNNING_SUM, HG_RUNNING_PRODUCT, HG_RUNNING_MAXIMUM, HG_RUNNING_MINIMUM, HG_RUNNING_OTHER
 };
-/* params: the address of the ufunc's hg_kernel, one of the above, the axis, whether to go back */
+/* params: the address of the ufunc's hg_kernel, an HG_RUNNING code, the axis, whether to go
+ * backwards */
 bool hg_accumulate(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
-/* params: the axis, whether to go back, whether a link of zero wins over inf and NaN */
+/* A linear recurrence. params: the axis, whether to go backwards, whether a coefficient of zero
+ * wins over inf and NaN */
 bool hg_recur(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
-/* params: the address of NumPy's argmax or argmin for one line; or of its argsort */
+/* params: the address of NumPy's argmax or argmin (for hg_sort_positions: argsort) of one line */
 bool hg_find_extremes(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
 bool hg_sort_positions(const hg_tensor *const *, const hg_tensor *const *, const int64_t *);
 /* params: whether a key goes to the right of equal entries */
@@ -562,8 +586,8 @@ enum {
     HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
     HG_LAPACKS_SIGNS = 128 /* its vectors must have LAPACK's signs, and not those of jt.linalg */
 };
-/* Orders. Beyond the first two, the kernels may want LAPACK. Beyond the others, a block with one
- * matrix in each SIMD lane would outgrow the cache. */
+/* Limits on the order of a matrix. Beyond HG_ALWAYS_*, the kernels may want LAPACK. Beyond
+ * HG_MOST_*, a block with one matrix in each SIMD lane would outgrow the cache. */
 enum {
     HG_ALWAYS_IN_LANES = 16,
     HG_ALWAYS_COMPLEX_IN_LANES = 8,
@@ -572,23 +596,23 @@ enum {
 };
 
 /* The address of the hg_native_kernel for the forward or the vjp of every op that has such kernels.
- * Its options are the op's number, then those bits. */
+ * Its options are the op's number, then the option bits above. */
 uintptr_t hg_small_native_kernel(bool is_gradient);
 /* An op's number, or -1 if it has no kernels. */
 int32_t hg_small_op_named(const char *name);
 
-/* The kernels decline what needs a routine that the host has not lent. Those up to HG_BDSDC have
- * Fortran's convention with 32-bit integers, and for each dtype that one must come last. The others
- * are inner loops of NumPy's, in double precision. */
+/* Routines that the host lends to the kernels, which decline work that needs a missing one.
+ * HG_STEDC and HG_BDSDC have Fortran's convention with 32-bit integers, and for each dtype HG_BDSDC
+ * must be lent last. The others are inner loops of NumPy's, in double precision. */
 typedef enum {
     HG_STEDC, HG_BDSDC,
     HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_QR_REFLECTORS, HG_QR_BASIS,
     HG_ROUTINE_COUNT
 } hg_routine;
-enum { HG_LEAST_REDUCED = 100 }; /* the least order for which eigh and svd call the first two */
+enum { HG_LEAST_REDUCED = 100 }; /* the least order at which HG_STEDC and HG_BDSDC are called */
 void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address);
 typedef enum { HG_NUMPYS_BLAS, HG_SCIPYS_BLAS, HG_NO_BLAS } hg_blas;
-/* The addresses of `int get(void)` and `void set(int)` for its number of threads. */
+/* Lends the addresses of a BLAS's `int get(void)` and `void set(int)` for its number of threads. */
 void hg_lend_blas_threads(hg_blas blas, uintptr_t get, uintptr_t set);
 
 /* ---- Fourier transforms ---- */

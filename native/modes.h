@@ -6,7 +6,8 @@
 
 #include "hatchgrad.h"
 
-/* A function then finds all its thread-local variables by one call into the dynamic linker. */
+/* With hidden visibility, a function finds all its thread-locals by one call into the dynamic
+ * linker. */
 #define HG_THREAD_LOCAL __attribute__((visibility("hidden"))) _Thread_local
 
 extern _Atomic uint32_t hg_default_mode;

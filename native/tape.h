@@ -14,7 +14,7 @@
 
 #include "hatchgrad.h"
 
-/* The number of a word of 8 bytes. 0 is none. */
+/* The index of an 8-byte word among the tape's values. 0 is none. */
 typedef uint32_t hg_slot;
 
 enum {
@@ -35,15 +35,15 @@ typedef struct {
     double **chunks;             /* where the values of each chunk are */
     hg_slot next, end;           /* the free slots in the newest chunk */
     uint32_t *word, *end_word;   /* the free room for records */
-    int64_t n_records;           /* each of which has saved the graph an op */
-    int64_t n_crossings;         /* imports and exports, each of which has cost it one */
+    int64_t n_records;           /* each record has saved the graph an op */
+    int64_t n_crossings;         /* imports and exports, each of which has cost the graph an op */
     int64_t bytes;
 } hg_tape;
 
 /* The host's `payload` goes to each of the tape's ops in the graph, as for hg_build_host_op. A
  * "stretch" is the op that stands for some records, and an "export" gives one value from it. */
 hg_tape *hg_tape_new(void *payload, const hg_rule *stretch, const hg_rule *export);
-/* Lets go of its vars. It can then still be swept and unrolled, but takes no more records. */
+/* Releases the tape's vars. The tape can still be swept and unrolled, but takes no more records. */
 void hg_tape_finish(hg_tape *tape);
 void hg_tape_free(hg_tape *tape);
 
@@ -57,7 +57,8 @@ static inline double *hg_value_at(const hg_tape *tape, hg_slot slot)
 hg_slot hg_tape_grow_slots(hg_tape *tape, size_t count);
 uint32_t *hg_tape_grow_records(hg_tape *tape, size_t n_words);
 
-/* For the caller to fill. Slots that no record has as its result are constants. */
+/* Returns consecutive slots for the caller to fill. Slots that are no record's result are
+ * constants. */
 static inline hg_slot hg_new_slots(hg_tape *tape, size_t count)
 {
     if (count > tape->end - tape->next)
@@ -79,13 +80,14 @@ int32_t hg_slot_count(const hg_shape *shape);
 
 /* ---- Elementwise ops of one or two operands ---- */
 
-/* Teaches all tapes a rule that has a kernel for float64. partials[i] takes a derivative, the
- * operands and the result, and gives that derivative times the partial by operand i, or nothing
- * for zero. This sets `rule->on_tape`, to -1 if the programs are more than elementwise ops. */
+/* Lets all tapes record a rule that has a kernel for float64. partials[i] takes a derivative, the
+ * operands and the result, and gives that derivative times the partial by operand i, or nothing for
+ * zero. This sets `rule->on_tape`, to -1 if the programs are more than elementwise ops. */
 bool hg_learn_partials(hg_rule *rule, const hg_program *const *partials);
 
-/* A record ends with a tag. That has its kind, a bit for each operand that is no constant, a bit
- * for each operand that is one number beside an array, and the number of its rule. */
+/* A record ends with a tag. The tag has the record's kind, a bit for each operand that is no
+ * constant, a bit for each operand that is one number beside an array, and the number of its
+ * rule. */
 enum {
     HG_ON_NUMBERS,
     HG_ON_ARRAYS,
@@ -121,9 +123,9 @@ hg_slot hg_tape_arrays(hg_tape *tape, const hg_rule *rule, uint32_t active, uint
 
 /* ---- Copies, which serve for views, writes, broadcasts and joins ---- */
 
-/* A new value from the numbers in these slots. */
+/* Records a new value, made of the numbers in these slots. */
 hg_slot hg_tape_copy(hg_tape *tape, const int64_t *slots, size_t count);
-/* The transpose of a broadcast. */
+/* Computes and records the sum of `size` elements. */
 hg_slot hg_tape_sum(hg_tape *tape, const hg_rule *add, hg_slot x, int32_t size);
 
 /* ---- Forms: any other function, as programs that the host has recorded ---- */
@@ -136,24 +138,25 @@ typedef struct {
     bool is_active;
 } hg_form_operand;
 
-/* The program of the value takes the inputs, and gives the outputs and then any guard. That of
- * HG_PULL_BODY takes the inputs and the cotangents of the active outputs, and gives those of the
- * active inputs. HG_PUSH_BODY does the same for tangents. The host keeps a form alive as long as
+/* A form is a recorded function with three bodies. HG_VALUE_BODY takes the inputs, and gives the
+ * outputs and then any guard. HG_PULL_BODY takes the inputs and the cotangents of the active
+ * outputs, and gives the cotangents of the active inputs. HG_PUSH_BODY takes the inputs and their
+ * tangents, and gives the tangents of the active outputs. The host keeps a form alive as long as
  * its tapes. */
 typedef struct {
     const hg_program *program;
     struct hg_form_body {
-        const hg_plan *plan; /* as an HG_CALLED_BODY */
-        hg_run *idle;        /* NULL, or a run of it that can be used again */
-        bool asks_host;      /* a run of it has needed a callback */
-        void *hosts;         /* the host's own, for serving those */
+        const hg_plan *plan; /* with the role HG_CALLED_BODY */
+        hg_run *idle;        /* NULL, or a run of the plan that can be used again */
+        bool asks_host;      /* a run of the plan has needed a callback */
+        void *hosts;         /* the host's data for serving callbacks */
     } bodies[3];
     int32_t n_inputs, n_outputs;
     bool has_guard;
     hg_form_operand operands[HG_MOST_FORM_OPERANDS];
 } hg_form;
 
-/* The run of one of a form's bodies. If that is left to the host, it drives `run` to its end. */
+/* The run of one of a form's bodies. After HG_CALL, the host drives `run` to its end. */
 typedef struct {
     struct hg_form_body *body;
     hg_run *run;
@@ -169,42 +172,45 @@ void hg_form_clear(hg_form *form);
 
 /* ---- Roots of one equation ---- */
 
-/* Tells records apart by their order. */
+/* A place in the tape's records. Later records have greater positions. */
 typedef uint64_t hg_position;
 hg_position hg_tape_position(const hg_tape *tape);
 
-/* The records from `start` on compute `residual` from the constant `unknown`, which is a simple
- * root of it, with this slope. Returns that root as a function of all else that they read. */
+/* Records the root of an equation. The records from `start` on compute `residual` from the constant
+ * `unknown`, at which the residual has a simple root with this slope. Returns that root as a
+ * function of all else that those records read. */
 hg_slot hg_tape_root(hg_tape *tape, hg_position start, hg_slot unknown, hg_slot residual,
                      double slope);
 
 /* ---- Between the tape and the graph ---- */
 
+/* How a var of the graph depends on what is being differentiated. */
 typedef enum {
     HG_CONSTANT, /* no gradient can pass through it */
-    HG_TRACKED,  /* one could, but not by a source from this serial on */
+    HG_TRACKED,  /* a gradient could, but it depends on no source from `first_source` on */
     HG_MOVING,
     HG_UNKNOWN   /* it is traced, or tainted */
 } hg_motion;
 hg_motion hg_motion_of(hg_handle x, uint64_t first_source);
 
-/* `x` is computed. Unless it is `active`, it becomes a constant. */
+/* Copies the computed var `x` to the tape. Unless it `is_active`, it becomes a constant. */
 hg_slot hg_tape_import(hg_tape *tape, hg_handle x, bool is_active);
-/* `slot` is the whole result of a record. It counts the new references to the payload, even if it
- * fails. */
+/* Makes a var of the value at `slot`, which must be the whole result of a record. It sets
+ * `*n_payloads` to the number of new references to the payload, even if it fails. */
 hg_handle hg_tape_export(hg_tape *tape, hg_slot slot, const hg_shape *shape, size_t *n_payloads);
 
-/* The rules of the ops that records do not name themselves. */
+/* The rules that unrolling needs for records that name none. */
 typedef struct {
     const hg_rule *identity, *view, *reshape, *store, *add, *subtract, *divide, *sum;
     void (*on_built)(const hg_program *, size_t n_hosts); /* after each hg_program_build */
 } hg_unrolling_rules;
 
-/* Replaces the tape's ops in the graph by those that its records stand for. */
+/* Replaces the tape's ops in the graph by the ordinary ops that its records stand for. */
 bool hg_tape_unroll(hg_tape *tape, const hg_unrolling_rules *rules);
-/* The payload of the tape that has exported `x`, unless that has been unrolled. */
+/* The payload of the tape that exported `x`, or NULL once that tape has been unrolled. */
 void *hg_exporter_of(hg_handle x);
-/* After that: a record (see hg_remember) of the var that the tape's own ops read for `x`, or 0. */
+/* After unrolling: a history reference (see hg_remember) to the var that the unrolled ops read in
+ * place of the export `x`, or 0. */
 hg_handle hg_unrolled_var(hg_handle x);
 
 /* ---- Sweeps ---- */
@@ -217,17 +223,19 @@ void hg_sweep_free(hg_sweep *sweep);
 /* The derivative in one slot, or NULL if memory ran out. It is -0.0 where nothing has arrived. */
 double *hg_derivative_at(hg_sweep *sweep, hg_slot slot);
 
-/* For an export: adds its computed cotangent, or gives its tangent, which may be 0 for none. */
+/* hg_sweep_seed adds the computed cotangent of an export. hg_sweep_read gives an export's tangent,
+ * which may be 0 for none. */
 bool hg_sweep_seed(hg_sweep *sweep, const hg_tape_node *export, hg_handle cotangent);
 bool hg_sweep_read(hg_sweep *sweep, const hg_tape_node *export, hg_handle *tangent);
 
-/* Aims it at the records of a stretch. `derivatives` has an entry for each of that op's `inputs`:
- * the computed tangents, or zeros that the sweep replaces by references to cotangents. */
+/* Sets the sweep to go through a stretch. `derivatives` has an entry for each of the stretch's
+ * `inputs`: the computed tangents, or zeros that the sweep replaces by references to cotangents. */
 void hg_sweep_aim(hg_sweep *sweep, const hg_tape_node *stretch, const hg_handle *inputs,
                   hg_handle *derivatives);
-/* Aims a reverse sweep at all the records from `start` on, among which is no import. */
+/* Sets a reverse sweep to go through all records from `start` on, none of which may be an
+ * import. */
 void hg_sweep_aim_at_end(hg_sweep *sweep, hg_position start);
-/* It gives HG_FINISHED, HG_FAILED, HG_PAUSED, or HG_CALL to leave `*running` to the host. */
+/* Returns HG_FINISHED, HG_FAILED, HG_PAUSED, or HG_CALL to leave `*running` to the host. */
 hg_status hg_sweep_resume(hg_sweep *sweep, hg_form_run **running);
 
 #endif

@@ -1,4 +1,5 @@
-/* Raises the counters of `hg_alarm_counts`. */
+/* Adds to the counters of `hg_alarm_counts`, by which kernels report special points of a
+ * derivative. */
 #pragma once
 
 #include "../hatchgrad.h"

@@ -25,7 +25,7 @@ typedef struct {
 hg_shape_text hg_format_dims(int ndim, const int64_t *dims);
 #define HG_SHAPE(tensor) (hg_format_dims((tensor)->ndim, (tensor)->dims).text)
 
-/* pool.c. The lock guards the pool, the counters and the graph. */
+/* pool.c. The lock protects the pool, the counters and the graph. */
 extern pthread_mutex_t hg_mutex;
 extern hg_stats hg_counters;
 
@@ -47,8 +47,7 @@ void hg_free_cached_buffers(void);
 char *hg_buffer_data(hg_buffer *buffer);
 bool hg_could_allocate(int64_t bytes);
 
-/* records.c: a slab allocator for small blocks. The caller holds the lock and remembers the
- * size. */
+/* slabs.c: an allocator for small blocks. The caller holds the lock and remembers the size. */
 void *hg_record_new(size_t bytes);
 void hg_record_free(void *record, size_t bytes);
 void hg_free_cached_records(void);

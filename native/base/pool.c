@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, PAGE = 4096, CLASSES_PER_DOUBLING = 4, N_CLASSES = 64 * 4 };
-/* The buffer of a single number is a record, with the number right behind it. */
+/* The buffer of a single number comes from slabs.c, with the number right behind its header. */
 enum { NUMBER_BYTES = 16, NUMBER_CLASS = -1 };
 #ifdef __SANITIZE_ADDRESS__
 static const int64_t CACHE_LIMIT = 0; /* a cached buffer would hide a use after free */
@@ -120,7 +120,7 @@ void hg_buffer_release(hg_buffer *buffer)
         hg_free(buffer);
         return;
     }
-    /* Starting afresh keeps a full cache from holding only sizes that are no longer in use. */
+    /* A full cache is emptied, or it might hold only sizes that are no longer in use. */
     if (stats->cached_bytes + buffer->capacity > CACHE_LIMIT)
         hg_free_cached_buffers();
     buffer->next_free = free_lists[buffer->size_class];
@@ -128,7 +128,8 @@ void hg_buffer_release(hg_buffer *buffer)
     stats->cached_bytes += buffer->capacity;
 }
 
-/* Asks the system without touching any memory, so that an impossible size fails when built. */
+/* Whether the system would give this much memory. It touches none, so an impossible size can fail
+ * as soon as its op is built. */
 bool hg_could_allocate(int64_t bytes)
 {
     if (bytes < PROBE_FROM)

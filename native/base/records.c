@@ -1,6 +1,6 @@
 /* A slab allocator for the graph's nodes and for the buffers of single numbers. A loop over scalars
  * makes these by the million, and a pass over its graph is faster the closer together they lie. So
- * each page holds records of one size, and a page that has emptied is handed out in order again. */
+ * each page holds blocks of one size, and a page that has emptied is handed out in order again. */
 #include "base.h"
 
 #include <stdlib.h>
@@ -13,8 +13,8 @@ enum { N_CLASSES = 48 };
 #endif
 
 typedef struct page {
-    struct page *previous, *next; /* among those with room, or among the empty ones */
-    void *freed;                  /* a list through the first word of each record */
+    struct page *previous, *next; /* among the pages with room, or among the empty ones */
+    void *freed;                  /* the freed blocks, linked through their first words */
     char *unused;
     size_t n_free, capacity;
     _Alignas(64) char records[];

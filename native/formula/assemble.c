@@ -19,7 +19,7 @@ typedef struct {
     hg_assembly shared;
     pairing *pairings;          /* for each term */
     const int64_t **strides;    /* the machine's copy of each stream's strides */
-    const hg_box **boxes;       /* and of its box, if it has one */
+    const hg_box **boxes;       /* the machine's copy of each stream's box, if it has one */
     int32_t *shared_operands;   /* for each vector register: the operand that its values share */
     int32_t *operand_registers; /* for each operand: its vector register, or NO_REGISTER */
     int32_t *free_registers;    /* a stack of the vector registers that hold no live value */
@@ -43,7 +43,7 @@ static int32_t new_operand(assembly *a, hg_node node, int32_t vector_reg)
 }
 
 /* Gives a term a vector register, and returns its operand. The terms that take turns in a register
- * share one operand, except for those that may point theirs into a stream. */
+ * share one operand, except for terms that may point their operand into a stream. */
 static int32_t give_register(assembly *a, hg_node node, bool may_point)
 {
     hg_allocation *own = &a->shared.allocations[node];
@@ -171,7 +171,8 @@ static void find_twins(assembly *a)
     }
 }
 
-/* Call it while the argument still has its register, which the second result must not share. */
+/* Makes a call compute its twin too. The argument must still have its register, which the second
+ * result must not share. */
 static void add_twin(assembly *a, hg_vector_instruction *it, hg_node node)
 {
     const hg_term *terms = a->shared.f->terms;
@@ -393,7 +394,7 @@ static int64_t common_pitch(const hg_machine *machine)
     for (size_t k = 0; k < machine->n_instructions; k++) {
         const hg_vector_instruction *it = &machine->instructions[k];
         const int64_t item = hg_itemsize(it->dtype);
-        if (it->kind == HG_VECTOR_PATCH) /* which would leave the gaps between rows undefined */
+        if (it->kind == HG_VECTOR_PATCH) /* a patch would leave the gaps between rows undefined */
             return 0;
         if (it->kind != HG_VECTOR_LOAD)
             continue;

@@ -3,7 +3,8 @@
  * independent and the CPU can overlap them.
  *
  * An op on a short array was unrolled into many like instructions. Their results are packed side by
- * side, and where their arguments are too, they run as one row in SIMD vectors. */
+ * side, and where their arguments are too, they form a "packed run", which is one call of a vector
+ * loop. */
 #include "instructions.h"
 
 #include <stdlib.h>
@@ -269,14 +270,15 @@ static hg_scalar_instruction with_registers(drafting *d, draft *own)
     return (hg_scalar_instruction){.reg = reg, .a = regs[0], .b = regs[1], .c = regs[2]};
 }
 
-/* ---- Rows ---- */
+/* ---- Packed runs ---- */
 
 static int64_t item_of(const drafting *d, hg_node node)
 {
     return hg_itemsize(hg_dtype_of(d->assembly->f, node));
 }
 
-/* The end of the drafts from `start` on that do the same, and do not depend on each other. */
+/* The end of the drafts from `start` on that do the same operation, and do not depend on each
+ * other. */
 static size_t end_of_likes(const drafting *d, size_t start)
 {
     const draft *first = &d->drafts[start], *own = first + 1;
@@ -328,7 +330,8 @@ static bool find_loop(const drafting *d, const draft *own, hg_bundle *row)
     return row->call.loop != NULL;
 }
 
-/* Whether a row starts at the instruction `start`, within likes that go up to `end`. */
+/* Whether a packed run starts at the instruction `start`, among like instructions that go up to
+ * `end`. */
 static bool find_row(const drafting *d, const hg_scalar_instruction *all, size_t start, size_t end,
                      hg_bundle *row)
 {
@@ -365,8 +368,8 @@ static bool sort_and_make_room(drafting *d, hg_scalar_code *code)
     return code->instructions != NULL;
 }
 
-/* Divides the finished instructions into bundles and rows. Returns how many, and writes them to
- * `bundles` unless that is NULL. */
+/* Divides the finished instructions into bundles, of which some are packed runs. Returns how many,
+ * and writes them to `bundles` unless that is NULL. */
 static size_t list_bundles(const drafting *d, const hg_scalar_instruction *all, hg_bundle *bundles)
 {
     size_t count = 0;

@@ -42,8 +42,8 @@ static double per_point(const hg_formula *f, const hg_term *term)
     return PER_STRIDED_ITEM + (f->is_loop ? 0 : PER_CALL / (double)f->dims[HG_COLUMNS]);
 }
 
-/* Rows of one array that lie whole pages apart share their sets in the cache. Beyond the ways of a
- * set, they evict each other. Returns what that adds at each point. */
+/* The cost at each point of conflicts in the cache. Rows of one array that lie whole pages apart
+ * share their cache sets, and evict each other if they outnumber the ways of a set. */
 static double cache_conflicts(const hg_formula *f, const hg_schedule *schedule)
 {
     enum { PAGE_BYTES = 4096, WAYS = 12 };
@@ -64,7 +64,8 @@ static double in_short_space(const hg_term *term, double points)
     return (is_called ? PER_CALL : PER_SCALAR) + points * PER_LANE / 2;
 }
 
-/* A term of a recurrence. What crosses between it and the vector phases is moved lane by lane. */
+/* The cost of a term that runs as a scalar instruction or in a recurrence. A value that crosses
+ * between a scalar phase and a vector phase is moved lane by lane. */
 static double step_by_step(const hg_formula *f, const hg_schedule *schedule, hg_node node)
 {
     const hg_term *term = &f->terms[node];

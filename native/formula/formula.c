@@ -260,7 +260,8 @@ static hg_node with_opposite_factor(hg_formula *f, hg_node x)
     return 0;
 }
 
-/* Derivatives are full of signs. They move outward, until a sum or a constant takes them in. */
+/* An equal term with fewer negations, or 0. Derivatives are full of negations, which move outward
+ * until a sum or a constant absorbs them. */
 static hg_node with_fewer_signs(hg_formula *f, hg_operation operation, hg_node x, hg_node y)
 {
     const hg_node plain_x = without_sign(f, x), plain_y = without_sign(f, y);

@@ -1,7 +1,8 @@
 /* A formula is a graph of arithmetic on single numbers: the body of a fused kernel. It is evaluated
  * at every point of an iteration space of up to four axes, or at every step of a loop. Its nodes
  * are called terms. It reads and writes memory through streams, and its sinks (stores, reductions
- * and guards) are what it exists to compute.
+ * and preconditions) are what it exists to compute. If a precondition fails, the run declines, and
+ * the caller does the work by other means.
  *
  * Terms are simplified, constant-folded and hash-consed as they are built. plan/unroll.c builds
  * formulas, and machine.h compiles and runs them. */
@@ -23,16 +24,16 @@ typedef enum {
     HG_OP_CARRY,  /* the value that its argument had at the previous step of the loop */
     HG_OP_INDEX,  /* a byte offset: its first argument, plus its second times the axis's stride */
     HG_OP_GATHER, /* a load from the address plus its argument, which is an HG_OP_INDEX */
-    /* A store of its first argument, at the address plus its second. It and a gather may have one
-     * more argument, the access that they must follow. */
+    /* A store of its first argument, at the address plus its second. A scatter or a gather may have
+     * one more argument, the access that it must follow. */
     HG_OP_SCATTER,
-    /* Its argument, but a load within the stream's box. With a kernel, that is added instead.
-     * Without an argument, it has no value outside the box. */
+    /* A load within the stream's box, and its argument elsewhere. With a kernel, the load is added
+     * to the argument. Without an argument, it has no value outside the box. */
     HG_OP_PATCH,
     HG_OP_COPY,
     HG_OP_CALL, /* a call of any elementwise kernel */
-    /* On float32 and float64 only. CHAIN is x * y, but 0 if x is 0 even where y is inf or NaN. In
-     * CHAIN_BOTH a zero on either side wins. The two _ADD forms round twice. */
+    /* Arithmetic, on float32 and float64 only. CHAIN is x * y, but 0 if x is 0 even where y is inf
+     * or NaN. In CHAIN_BOTH a zero on either side wins. The two _ADD forms round twice. */
     HG_OP_ADD, HG_OP_SUBTRACT, HG_OP_MULTIPLY, HG_OP_DIVIDE, HG_OP_NEGATIVE,
     HG_OP_CHAIN, HG_OP_CHAIN_BOTH, HG_OP_MULTIPLY_ADD, HG_OP_CHAIN_ADD,
     HG_OP_ABSOLUTE, HG_OP_MAXIMUM, HG_OP_SQRT, HG_OP_LOG, HG_OP_GREATER, HG_OP_EQUAL, HG_OP_WHERE,

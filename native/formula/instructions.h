@@ -16,13 +16,13 @@
  * They are sorted into bundles of one kind, and the interpreter dispatches once for each bundle.
  * Sums, differences and products are all written as `a * b + c`, which makes the bundles long. */
 
-/* The code compares these with < and >, so their order matters. */
+/* The code compares the kinds with < and >, so their order matters. */
 typedef enum {
     HG_SCALAR_MULTIPLY_ADD,
     HG_SCALAR_CHAIN_ADD,
     HG_SCALAR_CHAIN_BOTH,
     HG_SCALAR_DIVIDE,
-    /* In a short space, these five are calls. */
+    /* In a short space (see schedule.h), these five are calls. */
     HG_SCALAR_ABSOLUTE,
     HG_SCALAR_GREATER,
     HG_SCALAR_EQUAL,
@@ -31,10 +31,11 @@ typedef enum {
     HG_SCALAR_GUARD,
     HG_SCALAR_CALL,
     HG_SCALAR_INDEX,
-    HG_SCALAR_ROW, /* one call of a vector loop, for instructions whose registers lie side by side
-                    */
+    /* A packed run: like instructions whose registers lie side by side, done by one call of a
+     * vector loop. */
+    HG_SCALAR_ROW,
     HG_SCALAR_EXTRACT,
-    HG_SCALAR_INSERT, /* from and to this step's lane of the operand `a` */
+    HG_SCALAR_INSERT, /* like EXTRACT, it uses this step's lane of the operand `a` */
     /* From here on, `a` is a base. */
     HG_SCALAR_LOAD,
     HG_SCALAR_GATHER,
@@ -70,7 +71,8 @@ typedef struct {
         struct {
             hg_loop loop;
             void *data;
-            uint8_t n_args, items[HG_MAX_OPERANDS]; /* in a row, 0 for an argument that repeats */
+            /* The itemsizes; in a packed run, 0 for an argument that repeats. */
+            uint8_t n_args, items[HG_MAX_OPERANDS];
         } call;
         hg_indexed_axis axis;
         uint32_t index_offset; /* of a gather or a scatter: the register with its byte offset */
@@ -233,7 +235,8 @@ typedef struct {
     int32_t vector_reg;
     int32_t operand; /* its entry in the operand table, if `has_operand` */
     bool has_operand;
-    bool is_packed; /* its scalar register lies beside those of its like, and is never reused */
+    /* Its scalar register lies beside others for a packed run, and is never reused. */
+    bool is_packed;
     hg_node store; /* a sink into whose memory it can be computed directly, or 0 */
 } hg_allocation;
 
@@ -253,7 +256,7 @@ typedef struct {
 
 /* assemble_scalars.c */
 uint32_t hg_new_scalar_register(hg_assembly *assembly, int32_t dtype);
-/* Assembles the terms of one phase. Those that another phase reads must have their operands
+/* Assembles the terms of one phase. The terms that another phase reads must have their operands
  * already, except in phase 0, where they keep their scalar registers for the whole run. */
 bool hg_assemble_scalars(hg_assembly *assembly, const hg_node *nodes, size_t count,
                          hg_scalar_code *code);

@@ -1,8 +1,8 @@
 /* Shortens the recurrence of a loop's gradient, which is linear in its carries.
  *
  * With few carries, each new one is rewritten as a constant term plus a coefficient times each old
- * one. Those do not depend on the carries, so they run on many steps at once, and only the last few
- * products and sums go step by step. */
+ * one. The constant and the coefficients do not depend on the carries, so they run on many steps at
+ * once, and only the last few products and sums go step by step. */
 #include "schedule.h"
 
 enum { MOST_CARRIES = 4 };
@@ -10,7 +10,7 @@ enum { MOST_CARRIES = 4 };
 /* A term as `parts[n] + sum(carry[k] * parts[k])`, for n carries. A part of 0 is absent. */
 typedef struct {
     hg_node parts[MOST_CARRIES + 1];
-    bool depends; /* on a carry; otherwise it has no parts */
+    bool depends; /* it depends on a carry; otherwise it has no parts */
     bool is_needed;
 } affine;
 

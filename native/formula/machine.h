@@ -2,10 +2,10 @@
  *
  * Terms that are the same at every point run first, as scalar instructions. The others run as
  * vector instructions, on a chunk of points at a time with one point in each lane. A loop's
- * recurrences cannot, and go through each chunk step by step.
+ * recurrences instead go through each chunk step by step.
  *
- * A run declines if a guard fails or an index is out of bounds. The caller then does the same work
- * by other means, which can report an error. */
+ * A run declines if a precondition fails or an index is out of bounds. The caller then does the
+ * same work by other means, which can report an error. */
 #pragma once
 
 #include "formula.h"

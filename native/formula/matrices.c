@@ -1,6 +1,6 @@
 /* LU, solves, determinants and Cholesky as formulas. Each algorithm runs once, while a plan is
  * made, on nodes in place of numbers, and leaves straight-line arithmetic. So a choice that depends
- * on values becomes a WHERE, and an error becomes a guard. */
+ * on values becomes a WHERE, and an error becomes a precondition. */
 #include "matrices.h"
 
 #include "../batched_linalg/block.h"
@@ -52,7 +52,8 @@ static void require_above(expansion *e, hg_node x, hg_node bound)
     hg_guard(e->f, TWO(SUBTRACT, x, bound));
 }
 
-/* x y, where a constant zero wins. That is exact, as guards require all results to be finite. */
+/* x y, where a constant zero wins. That is exact, as preconditions require all results to be
+ * finite. */
 static hg_node times(expansion *e, hg_node x, hg_node y)
 {
     bool vanishes = hg_is_number(e->f, x, 0) || hg_is_number(e->f, y, 0);
@@ -134,7 +135,7 @@ static void lu_factor(expansion *e)
         }
         e->slots[PIVOTS].nodes[k] = hg_cast_exactly(e->f, pivot, HG_INT32);
         swap_with_pivot(e, lu, k, pivot, n);
-        /* The kernel and LAPACK judge a pivot that is near the size of rounding errors. */
+        /* A pivot near the size of rounding errors declines, for the kernel and LAPACK to judge. */
         for (int i = 0; i < k; i++)
             above = TWO(ADD, above, ONE(ABSOLUTE, AT(lu, i, k)));
         require_above(e, size, times(e, above, NUMBER(32 * n * epsilon(e))));
@@ -445,7 +446,7 @@ static void fill_slots(hg_node_matrix *slots, int count, const hg_node_matrix **
         slots[i] = present >> i & 1 ? *(*given)++ : (hg_node_matrix){0};
 }
 
-/* Guards that all entries are finite, since 0 * x is NaN for any other x. */
+/* Adds the precondition that all entries are finite. It uses that 0 * x is NaN for any other x. */
 static void require_finite(expansion *e, const hg_node_matrix *matrices, const hg_node_matrix *end)
 {
     hg_node check = NUMBER(1);

@@ -11,7 +11,7 @@ typedef struct {
 
 /* Whether a callback op with these params has a formula for matrices of some order. */
 bool hg_has_matrix_formula(const int64_t *params, size_t n_params);
-/* Builds the op's terms, and puts their nodes in `outputs`. Its guards decline every input that the
- * op's kernel would. False if there is no formula for these operands. */
+/* Builds the op's terms, and puts their nodes in `outputs`. Its preconditions decline every input
+ * that the op's kernel would. False if there is no formula for these operands. */
 bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_node_matrix *inputs,
                          const hg_node_matrix *outputs);

@@ -57,7 +57,8 @@ static int64_t cut_into_tasks(job *whole)
     const int64_t whole_tasks = work < WORK_PER_TASK ? 1 : work / WORK_PER_TASK;
     const int64_t wanted = work < WORK_TO_WAKE ? whole_tasks : 4 * work / WORK_TO_WAKE + 4;
     int64_t size = hg_min(hg_ceil_div(whole->n_chunks, wanted), MOST_CHUNKS_PER_TASK);
-    /* A task must span the reach. Of two chunks in a row, one has at least the mean size. */
+    /* A task must span the formula's `reach`. Of two neighbouring chunks, one has at least the mean
+     * size. */
     const int64_t spanning_reach = 2 * hg_ceil_div(machine->reach, points / whole->n_chunks);
     size = hg_max(size, spanning_reach);
     if (machine->reduces_rows) /* so that one task has all of a row */

@@ -34,7 +34,7 @@ static bool find_overlap(const hg_chunk_run *run, const hg_vector_instruction *i
     return true;
 }
 
-/* For the few elements at an edge, where a call would cost more than the copy. */
+/* Copies the few elements at an edge, where a call would cost more than the copy. */
 static inline void copy_few(char *to, intptr_t to_step, const char *from, intptr_t from_step,
                             intptr_t count, intptr_t item)
 {

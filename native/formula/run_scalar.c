@@ -59,7 +59,8 @@ static void call(const hg_bundle *bundle, const hg_scalar_instruction *it, char 
         REG(Real, reg) = (product) + REG(Real, c);                                                 \
     }
 
-/* As vectors, the choice compiles to a mask rather than to a branch. */
+/* `value`, or 0 if `a` is 0. Written with vectors, it compiles to a mask rather than to a
+ * branch. */
 #define UNLESS_ZERO(a, value)                                                                     \
     __extension__({                                                                               \
         typedef Real Pair __attribute__((vector_size(16)));                                       \
@@ -67,7 +68,8 @@ static void call(const hg_bundle *bundle, const hg_scalar_instruction *it, char 
         ((Pair)((Bytes)((Pair){a} != 0) & (Bytes)(Pair){value}))[0];                              \
     })
 
-/* An infinite product shows in the result, so the cheaper test for a NaN is enough. */
+/* Raises the alarm if the product is NaN. An infinite product shows in the result, so this cheaper
+ * test is enough. */
 #define NOTING_NAN(product)                                                                       \
     __extension__({                                                                               \
         const Real noted = (product);                                                             \
@@ -75,7 +77,7 @@ static void call(const hg_bundle *bundle, const hg_scalar_instruction *it, char 
         noted;                                                                                    \
     })
 
-/* Without a branch, which pivots would mispredict. */
+/* Chooses without a branch, which would be mispredicted in the choice of pivots. */
 static inline uint32_t either(bool condition, uint32_t yes, uint32_t no)
 {
     return no ^ ((yes ^ no) & -(uint32_t)condition);

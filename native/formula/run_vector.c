@@ -68,7 +68,8 @@ static inline bool point(const hg_chunk_run *run, const hg_vector_instruction *i
 COPY_ROW(float)
 COPY_ROW(double)
 
-/* A call would pass the tiles through the stack, and wait there for all earlier stores. */
+/* Always inlined: a call would pass the tiles through the stack, and wait for all earlier
+ * stores. */
 static inline __attribute__((always_inline)) void copy_tile(const hg_chunk_run *run, tile from,
                                                             tile to, int32_t dtype)
 {

@@ -35,7 +35,8 @@ enum { HG_VECTOR_BYTES = 32, HG_LONGEST_SHORT_SPACE = 32 };
  * sums into reductions. The schedule lives in `scratch`. */
 bool hg_schedule_formula(hg_formula *f, hg_region **scratch, hg_schedule *schedule);
 
-/* linear_carries.c: one of those rewritings. False if memory ran out. */
+/* linear_carries.c: rewrites a recurrence that is linear in its carries. False if memory ran
+ * out. */
 bool hg_shorten_linear_carries(hg_formula *f, hg_region **scratch);
 
 /* Whether `user` can read `value` without a vector register between them. */

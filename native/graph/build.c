@@ -128,7 +128,8 @@ hg_handle hg_binary(const hg_rule *rule, hg_handle x, hg_handle y)
     return hg_elementwise(rule, rule->by_dtype[dtype], (hg_handle[]){x, y});
 }
 
-/* Only beside a floating operand does a scalar always take that operand's dtype. */
+/* Builds an op on x and a scalar. Returns 0 unless x is floating, since only then does the scalar
+ * always take x's dtype. */
 static hg_handle with_scalar(const hg_rule *rule, hg_handle x, size_t position, double value)
 {
     hg_type type = type_of(tensor_of(x));
@@ -287,7 +288,7 @@ hg_handle hg_write(const hg_rule *rule, const hg_kernel *kernel, const hg_handle
     return add(&blueprint);
 }
 
-/* For a gather or a scatter, whose last inputs are its indices. */
+/* Adds a gather or a scatter, whose last inputs are its indices. */
 static hg_handle add_with_pattern(hg_blueprint *blueprint, size_t n_indices, const int64_t *pattern)
 {
     blueprint->n_differentiable -= n_indices;

@@ -1,6 +1,6 @@
 /* Describes the graph to Python's cycle collector. An op owns its payload, which may in turn own
- * the op's output. The census lists the ops that keep a payload alive, and what keeps those
- * alive. */
+ * the op's output. The census lists the ops that keep a payload alive, called owners, and what
+ * keeps each owner alive. */
 #include "graph.h"
 
 static bool is_first_output(const hg_var *var)

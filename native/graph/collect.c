@@ -52,8 +52,8 @@ static bool append(hg_op_list *found, hg_op *op)
 
 typedef enum { COMPLETE, OUT_OF_MEMORY, TOO_SPARSE } outcome;
 
-/* The list of all vars is in order already, and mostly so in memory too. Going back along it beats
- * following edges and sorting, unless much else was built in between. */
+/* Finds the ops by going back along the list of all vars, which is in order already, and mostly so
+ * in memory too. That beats following edges and sorting, unless much else was built in between. */
 static outcome sweep(const search *s, const hg_handle *roots, size_t n_roots)
 {
     enum { VARS_AT_FIRST = 64, VARS_PER_OP = 16 };

@@ -2,8 +2,8 @@
  * gradient asks for them, so that it can tell the user of a path that it misses.
  *
  * An escape is noted on everything upstream at once, since the var that escaped may be gone by the
- * time that a gradient asks. A var keeps its first two. The first is forgiven if it turns out to
- * have only logged a loss, and the second never is. So each var is marked twice at most. */
+ * time that a gradient asks. A var keeps its first two escapes. The first is forgiven if it turns
+ * out to have only logged a loss, and the second never is. So each var is marked twice at most. */
 #include "graph.h"
 
 /* Returns whether to go on to the var's inputs. */

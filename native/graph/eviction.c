@@ -2,10 +2,10 @@
  *
  * Derivative rules keep large values alive. Once those come near the budget, new ops are built to
  * be replayable, and are grouped into segments in their order. A replayable op keeps the inputs
- * that come from outside its segment, and needs only the ops behind the others. When its segment is
- * full, a value that only rules still want loses its buffer. Whatever asks for it revives it: the
- * ops behind it become pending again, back to the start of the segment, and run as any others do.
- * So a reverse pass costs one more forward pass, and holds about two segments.
+ * that come from outside its segment, and for its other inputs needs only the ops behind them. When
+ * its segment is full, a value that only rules still want loses its buffer. Whatever asks for it
+ * revives it: the ops behind it become pending again, back to the start of the segment, and run as
+ * any others do. So a reverse pass costs one more forward pass, and holds about two segments.
  *
  * No op of the user's is replayable, and no random draw. Their results are kept. */
 #include "graph.h"
@@ -19,12 +19,13 @@ enum { BYTES_OF_NODE = 300 }; /* of a var or an op, roughly */
 static _Atomic int64_t default_budget = INT64_MAX, limit = INT64_MAX;
 static _Thread_local int64_t thread_budget;
 
-static uint32_t segment;         /* the newest */
-static int64_t bytes_in_segment; /* that its ops' rules read, and that they keep as inputs */
-static int64_t kept_bytes; /* that cannot be evicted, of tapes and of vars that a history reads */
-static int64_t checkpoint_bytes; /* of the vars that `stays` */
+static uint32_t segment;         /* the number of the newest segment */
+static int64_t bytes_in_segment; /* what that segment's rules read and its ops keep as inputs */
+static int64_t kept_bytes; /* what histories read and cannot evict, and what tapes hold */
+static int64_t checkpoint_bytes; /* the total size of the vars that have `stays` set */
 
-/* The vars that keep their buffers for now: those of the newest segment, and of the one revived. */
+/* Residents keep their buffers for now. They are the vars of the newest and of the revived
+ * segment. */
 static hg_var *newest_residents, *revived_residents;
 static uint32_t revived_segment;
 
@@ -108,7 +109,7 @@ static void count_as_read(hg_var *var)
     bytes_in_segment += hg_bytes(&var->tensor);
 }
 
-/* The program has carried it from one segment into another, so it is a checkpoint. */
+/* Makes a checkpoint of a var that the user's code has carried from one segment into another. */
 static void let_stay(hg_var *var)
 {
     checkpoint_bytes += var->stays ? 0 : hg_bytes(&var->tensor);
@@ -170,7 +171,7 @@ void hg_plan_eviction(hg_op *op)
 
 bool hg_may_need_replay(const hg_var *var)
 {
-    /* While it is tracked, an op may yet come whose rule reads it. */
+    /* While the var is tracked, an op may yet be built whose rule reads it. */
     const uint32_t others =
         var->producer->tracked ? 0 : var->handles + var->pins + var->pending_readers;
     return var->replay_readers > 0 || var->readers > var->anchors + others;

@@ -47,7 +47,7 @@ static bool reuse_dying_input(hg_op *op)
 }
 
 /* Whether a view is computed as a copy. A small view would keep a whole buffer alive, and force the
- * next write to that to copy. A leaf that the user holds stays alive anyway. */
+ * next write to that buffer to copy. A leaf that the user holds stays alive anyway. */
 static bool is_copied_out(const hg_op *op)
 {
     const hg_var *base = op->inputs[0].var;

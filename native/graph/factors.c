@@ -17,7 +17,7 @@ static struct {
 static unsigned n_made;
 
 /* Each np.linalg function casts a matrix for itself, so a cast has the key of its input. The key
- * includes the recording, since vars that one has traced mean nothing in another. */
+ * includes the recording, since the vars that one recording has traced mean nothing in another. */
 static key key_of(const hg_var *x)
 {
     const hg_op *op = x->producer;

@@ -9,14 +9,15 @@
 
 #include <string.h>
 
-/* A window cannot pause, so one of several steps may touch only this many elements. */
+/* A window cannot pause, so a plan of several steps may touch only this many elements. */
 static const int64_t MOST_WORK = 1 << 27;
 
 /* A var that the window reads or computes. */
 typedef struct {
     hg_var *var;
-    uint32_t inner_readers; /* those of its readers that are gone once the window has run */
-    /* For unfused_peak: the value whose memory it views, or itself, and when that is last read. */
+    uint32_t inner_readers; /* the readers that are gone once the window has run */
+    /* For unfused_peak: `owner` is the value whose memory it views, or itself, and `last_op` is the
+     * position of the last op that reads an owner's memory. */
     size_t owner, last_op;
 } value;
 
@@ -146,8 +147,8 @@ static bool is_too_long(const hg_cached_plan *plan, size_t n_kernels, int64_t un
            (!is_one_pass && plan->work > MOST_WORK);
 }
 
-/* Whether it would store a factorisation. A formula writes each entry of a stack's matrices with a
- * stride, so it beats the matrices' own kernels only if it drops most of their results. */
+/* Whether the window would store a factorisation. A formula writes each entry of a stack's matrices
+ * with a stride, so it beats the matrices' own kernels only if it drops most of their results. */
 static bool stores_factors(const fusion *f)
 {
     const size_t n_ops = f->window->n_ops;
@@ -235,11 +236,11 @@ static void bind_inputs(const fusion *f, hg_frame *frame)
     for (size_t i = 0; i < f->n_inputs; i++) {
         const hg_var *var = hg_var_of(f->inputs[i]);
         hg_frame_bind_input(frame, i, (hg_binding){var->tensor.data, 0}, var->buffer);
-        var->buffer->refs++; /* which closing the frame gives back */
+        var->buffer->refs++; /* closing the frame releases this reference */
     }
 }
 
-/* It is called without the lock. */
+/* Call this without the lock. */
 static hg_fusion_outcome run_plan(const fusion *f, const hg_plan *plan)
 {
     hg_frame *frame = hg_frame_open(plan);

@@ -32,7 +32,7 @@ struct hg_var {
     hg_edge *tracked_edges; /* the list of edges along which a gradient could come back to it */
     hg_edge *pending_edges; /* for a large var: the list of edges from ops that have not run */
     hg_var *older, *newer;  /* all live vars, in the order of creation */
-    hg_var *next_resident, **resident_link; /* in a list of those that are not to be evicted yet */
+    hg_var *next_resident, **resident_link; /* in a list of vars that are not to be evicted yet */
     char *name;
     uint64_t serial;     /* its time of creation, on the counter that ops and escapes use too */
     uint64_t severed_at; /* the serial of the newest op upstream whose history was freed, or 0 */
@@ -43,14 +43,14 @@ struct hg_var {
     int64_t slot;          /* scratch for the traversal that has marked it */
     uint32_t handles;      /* references that keep its value and history, and keep it tracked */
     uint32_t pins;         /* references that keep its value and history */
-    uint32_t rule_pins;    /* the same, for rules alone */
+    uint32_t rule_pins;    /* pins for derivative rules, which allow eviction */
     uint32_t history_refs; /* references that keep only its history */
-    uint32_t refs;         /* the sum of those four and of the edges that read it */
+    uint32_t refs;         /* the sum of the four counts above and of the edges that read it */
     uint32_t readers;      /* handles, pins, and ops that need the value to run or in a rule */
     uint32_t pending_readers; /* the edges that read it from ops that have not run */
-    uint32_t segment;         /* 0 unless its op is replayable */
+    uint32_t segment;         /* its segment (see eviction.c), or 0 unless its op is replayable */
     uint32_t anchors; /* the edges from replayable ops that keep its value, among `readers` */
-    uint32_t replay_readers;  /* the other edges from those, which keep its op replayable */
+    uint32_t replay_readers;  /* the other edges from replayable ops; they keep its op replayable */
     uint32_t depth;           /* the length of the chain of pending ops behind it, when built */
     _Atomic uint32_t flags;   /* as hg_flags returns them */
     bool tracked;
@@ -59,8 +59,8 @@ struct hg_var {
     bool is_given;    /* it was created as a leaf, and not cut from its history later */
     bool is_loss;     /* its gradient has been taken */
     bool is_noted;    /* the cache in factors.c or in snapshots.c may point to it */
-    bool is_counted;  /* against the budget */
-    bool stays;       /* it is never evicted */
+    bool is_counted;  /* its bytes count against the memory budget */
+    bool stays;       /* it is a checkpoint, and so is never evicted */
     bool shares_snapshot; /* its buffer is that of an equal leaf */
     int64_t layout[]; /* the tensor's dims and strides */
 };
@@ -105,7 +105,7 @@ struct hg_op {
 typedef struct {
     pthread_cond_t progress;  /* signalled when an op finishes or is given up */
     uint32_t waiters;         /* the threads that wait on `progress` */
-    uint32_t kernels_running; /* without the lock; a fork waits for them */
+    uint32_t kernels_running; /* the kernels that run without the lock; a fork waits for them */
     uint32_t forks_waiting;   /* while positive, runs start no new op */
     int64_t pending_ops;      /* the ops that have not run, except for traced ones */
     int64_t backlog_bytes;    /* the total size of the vars that are `in_backlog` */
@@ -133,7 +133,7 @@ static inline bool hg_is_evictable(const hg_var *var)
     return var->segment && !var->stays && !var->resident_link;
 }
 
-/* Its `readers`, without those for which it need not have its value now. */
+/* The readers that need the var's value now. The rules that read an evictable var do not. */
 static inline uint32_t hg_present_readers(const hg_var *var)
 {
     return hg_is_evictable(var) ? var->handles + var->pins + var->pending_readers + var->anchors
@@ -170,8 +170,8 @@ static inline void hg_free_op_record(hg_op *op)
 uint64_t hg_thread_number(void);
 bool hg_was_left_by_fork(uint64_t thread);
 
-/* Between these two, which need no lock, a thread builds plain ops with a history: whatever its
- * modes are, and outside any recording. */
+/* Between hg_suspend_modes and hg_restore_modes, a thread builds plain ops with a history, whatever
+ * its modes are, and outside any recording. Neither function needs the lock. */
 typedef struct {
     hg_override modes;
     uint64_t recording;
@@ -196,7 +196,8 @@ void hg_build_before(hg_var *var, uint64_t serial);
 void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input);
 void hg_op_connect(hg_op *op);
 hg_handle hg_hold(hg_var *var);
-hg_handle hg_hold_again(hg_var *var); /* for a var that may have lost all its handles */
+/* Like hg_hold, for a var that may have lost all its handles. */
+hg_handle hg_hold_again(hg_var *var);
 hg_handle hg_hold_pin(hg_var *var);
 void hg_drop_pin(hg_var *var);
 hg_handle hg_hold_rule_pin(hg_var *var);
@@ -207,20 +208,20 @@ void hg_drop_handle(hg_var *var);
 void hg_drop_buffer(hg_var *var);
 void hg_review_value(hg_var *var); /* after a change to what keeps its buffer */
 void hg_op_complete(hg_op *op);
-void hg_op_reopen(hg_op *op); /* makes it pending again */
+void hg_op_reopen(hg_op *op); /* makes a finished op pending again */
 void hg_op_unschedule(hg_op *op);
 void hg_op_untrack(hg_op *op);
 uint8_t hg_rule_reads(const hg_op *op);
 void hg_settle(void);
 
-/* nodes.c: a shape and a dtype. */
+/* nodes.c. A type is a shape and a dtype. */
 typedef struct {
     int32_t dtype;
     int32_t ndim;
     const int64_t *dims;
 } hg_type;
 
-/* All that is needed to build an op. The fields mean what those of hg_op do. */
+/* All that is needed to build an op. The fields mean the same as in hg_op. */
 typedef struct {
     hg_kind kind;
     const hg_rule *rule;
@@ -239,10 +240,10 @@ bool hg_check_rank(const char *name, int32_t ndim); /* it needs no lock */
 bool hg_join_op(const hg_blueprint *blueprint, hg_handle *outputs);
 /* A leaf of one element, which no gradient is taken by. */
 hg_handle hg_join_constant(hg_type type, const void *item);
-/* These take the lock themselves. */
+/* The hg_add functions take the lock themselves. */
 bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs);
-/* An op that never runs, as its output has this value already. `*watcher` points to it while it is
- * in the graph, and its only param is `watcher`. */
+/* Adds an op that never runs, as its output has this value already. `*back_pointer` points to the
+ * op while it is in the graph. The op's only param must be `back_pointer`. */
 hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **watcher);
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
 hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
@@ -250,18 +251,21 @@ hg_handle hg_add_op_with_scalar(hg_blueprint *blueprint, hg_handle *operands, si
                                 int32_t dtype, double value);
 
 /* eviction.c */
-void hg_plan_eviction(hg_op *op); /* for a new one that is tracked */
+void hg_plan_eviction(hg_op *op); /* for a new op that is tracked */
 bool hg_may_need_replay(const hg_var *var);
 void hg_end_replay(hg_op *op);
-/* For an evicted var. True if that has begun another segment, so that it is time for a run. */
+/* Makes an evicted var pending again. True if it is in another segment than the last revived var,
+ * in which case it is time for a run. */
 bool hg_revive(hg_var *var);
 void hg_stop_counting(hg_var *var);
 void hg_forget_eviction(hg_var *var);
-/* Whether histories would exceed the limit once their ops have run, and whether they do. */
+/* Histories are near the limit if they would exceed it once their ops have run, and past it if they
+ * do already. */
 bool hg_is_near_limit(void);
 bool hg_is_past_limit(void);
-void hg_count_kept_bytes(int64_t bytes); /* outside the graph; a negative number takes them back */
-bool hg_refuse_memory(void); /* records the error for that, and returns false */
+/* For memory outside the graph; negative when it is freed. */
+void hg_count_kept_bytes(int64_t bytes);
+bool hg_refuse_memory(void); /* records the error HG_PAST_LIMIT, and returns false */
 
 /* factors.c and snapshots.c */
 void hg_forget_factor(const hg_var *var);
@@ -290,7 +294,8 @@ bool hg_check_history(const hg_handle *roots, size_t n_roots, const hg_handle *s
                       size_t n_sources);
 void hg_leave_families(hg_var *var);
 
-/* stragglers.c: pending ops that no run has asked for, and that alone keep a large buffer. */
+/* stragglers.c: pending ops that no run has asked for, and that alone keep a large buffer.
+ * hg_lists_reader says whether an edge belongs in its var's `pending_edges`. */
 static inline bool hg_lists_reader(const hg_edge *edge)
 {
     return hg_bytes(&edge->var->tensor) >= HG_LARGE_BYTES && !edge->op->traced;
@@ -309,26 +314,28 @@ hg_op *hg_ready_op_towards(const hg_var *var);
 
 /* execute.c: hg_execute runs without the lock, and fails if a callback op's kernel declines. */
 bool hg_allocate(hg_var *var);
-size_t hg_count_overwritable(const hg_op *op); /* the leading inputs that it could overwrite */
+size_t hg_count_overwritable(const hg_op *op); /* how many leading inputs it could overwrite */
 bool hg_prepare_outputs(hg_op *op, bool may_overwrite_inputs);
 bool hg_needs_kernel(const hg_op *op);
 hg_work hg_work_of(const hg_op *op, const hg_tensor **operands);
 bool hg_execute(const hg_op *op);
-/* Whether it touches so few elements that leaving the lock would cost more than its kernel. */
+/* Whether the op touches so few elements that releasing the lock would cost more than its
+ * kernel. */
 bool hg_is_tiny(const hg_op *op);
-/* Does the work of such an op under the lock. False if it is a write that has to copy its base. */
+/* Runs a tiny op under the lock. False if it is a write that has to copy its base. */
 bool hg_execute_tiny(const hg_op *op);
 
-/* run.c. Between these two, a thread computes without the lock. */
+/* run.c. Between hg_leave_for_kernel and hg_return_from_kernel, a thread computes without the
+ * lock. */
 void hg_leave_for_kernel(void);
 void hg_return_from_kernel(void);
 void hg_claim(hg_op *op);
-void hg_unclaim(hg_op *op); /* makes it pending again, and drops what it has computed */
+void hg_unclaim(hg_op *op); /* makes the op pending again, and drops what it has computed */
 /* Gives the run of a called body the addresses of its inputs and outputs. */
 void hg_run_bind(hg_run *run, char *const *inputs, char *const *outputs);
 
-/* recording.c: copies ops into a program. It drops from `ops` those that the roots do not need, and
- * leaves the index of each var's variable in its `slot`. */
+/* recording.c: copies ops into a program. It drops the `ops` that the roots do not need, and leaves
+ * the index of each var's variable in its `slot`. */
 hg_program *hg_program_of(hg_op_list *ops, const hg_handle *roots, size_t n_roots,
                           const hg_handle *inputs, size_t n_inputs);
 
@@ -344,13 +351,14 @@ typedef struct {
     size_t end;       /* the position in the schedule after its last op */
 } hg_window;
 
-/* Without `takes_linalg`, factorisations and what uses them stay out of the window. */
+/* Without `takes_linalg`, factorisations and their users stay out of the window. */
 bool hg_may_open_window(const hg_op *op, bool takes_linalg);
-/* Starts from schedule[0], and takes at most `most_ops`. */
+/* Chooses a window that starts at schedule[0] and has at most `most_ops`. */
 void hg_choose_window(hg_op *const *schedule, size_t count, size_t most_ops, bool takes_linalg,
                       hg_window *window);
 
-/* fuse.c: runs a window that has no early ops. Unless that gives HG_FUSED, its ops stay pending. */
+/* fuse.c: runs a window that has no early ops. Unless the outcome is HG_FUSED, its ops stay
+ * pending. */
 typedef enum {
     HG_FUSED,
     HG_NOT_FUSED,      /* nothing is gained, or some op needs to raise or to call the host */

@@ -318,7 +318,7 @@ void hg_op_complete(hg_op *op)
     if (op->task && !op->traced)
         hg_retire_payload(&op->task);
     for (uint32_t i = 0; i < op->n_outputs; i++) {
-        _Atomic uint32_t *flags = &op->outputs[i]->flags; /* the lock makes these two steps one */
+        _Atomic uint32_t *flags = &op->outputs[i]->flags; /* the lock makes the update atomic */
         atomic_store_explicit(flags, *flags | HG_COMPUTED, memory_order_release);
         review_var(op->outputs[i]);
     }
@@ -338,7 +338,7 @@ void hg_op_untrack(hg_op *op)
     mark_dirty(op);
 }
 
-/* See hg_add_finished_op. */
+/* Tells a tape that its op is leaving the graph; see hg_add_finished_op. */
 static void tell_watcher(const hg_op *op)
 {
     if (op->rule->is_of_tape)
@@ -434,7 +434,7 @@ static inline hg_handle hold_with_lock(hg_handle (*hold)(hg_var *), hg_handle x)
 {
     hg_lock();
     hold(hg_var_of(x));
-    hg_settle(); /* as reviving it may have evicted others */
+    hg_settle(); /* reviving x may have evicted other vars */
     hg_unlock();
     return x;
 }

@@ -5,10 +5,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
-/* Pending work is overdue past either bound. Shallow work is exempt: running it frees little. */
+/* Pending work is overdue past MAX_PENDING_OPS or MAX_BACKLOG_BYTES. Shallow work is exempt, since
+ * running it frees little. */
 enum { MAX_PENDING_OPS = 8192, MIN_DEPTH_FOR_OPS = 32, MIN_DEPTH_FOR_BYTES = 8 };
 static const int64_t MAX_BACKLOG_BYTES = (int64_t)64 << 20;
-/* Leaves room for rounding up and for stride arithmetic. */
+/* The largest array. It leaves room for rounding up and for stride arithmetic. */
 static const int64_t MAX_BYTES = (int64_t)1 << 60;
 
 bool hg_check_rank(const char *name, int32_t ndim)
@@ -43,7 +44,8 @@ static bool count_elements(const char *name, hg_type type, bool needs_memory, in
     return true;
 }
 
-/* For this many bytes, compilers turn one memset into an instruction that is slow to start. */
+/* Zeroes a node in pieces of 64 bytes. Compilers would turn one memset of the whole node into an
+ * instruction that is slow to start. */
 static inline void clear(void *record, size_t bytes)
 {
     enum { RUN = 64 };
@@ -124,7 +126,7 @@ hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer)
     return (hg_handle)var;
 }
 
-/* Only the first `n_made` of its outputs exist. */
+/* Frees an op that has not joined the graph, and of whose outputs only the first `n_made` exist. */
 static void discard_op(hg_op *op, uint32_t n_made)
 {
     for (uint32_t i = 0; i < n_made; i++)
@@ -179,7 +181,8 @@ static bool is_overdue(uint32_t depth)
             (depth > MIN_DEPTH_FOR_BYTES || hg_has_stragglers()));
 }
 
-/* True if it is time for a run. Reviving one input may evict another. */
+/* Revives the op's evicted inputs, and returns whether it is time for a run. It loops, since
+ * reviving one input may evict another. */
 static bool revive_inputs(const hg_op *op)
 {
     bool is_due = false;
@@ -195,7 +198,7 @@ static bool revive_inputs(const hg_op *op)
     return is_due;
 }
 
-/* Frees the op on failure. */
+/* Connects a new op to the graph, and gives handles on its outputs. It frees the op on failure. */
 static bool join_graph(hg_op *op, hg_handle *outputs)
 {
     uint32_t mode = hg_mode(), depth = 0;

@@ -1,6 +1,6 @@
 /* Hands payloads, the Python objects that ops own, back to the host. The engine never calls Python,
- * so those of freed ops wait in a list for hg_take_dead. Room in it is reserved when an op is
- * built, so that freeing an op cannot fail. */
+ * so the payloads of freed ops wait in a list for hg_take_dead. Room in it is reserved when an op
+ * is built, so that freeing an op cannot fail. */
 #include "graph.h"
 
 static void **dead;

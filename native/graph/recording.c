@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A var that the program needs has the current mark. Its `slot` is its variable's index, or
- * this. */
+ * UNBOUND. */
 enum { UNBOUND = -1 };
 
 static void need(hg_var *var)

@@ -10,7 +10,8 @@
 #include <string.h>
 #include <time.h>
 
-/* A run pauses after about this many elements, and waits this long, so that Ctrl-C gets through. */
+/* So that Ctrl-C gets through, a run pauses after about WORK_BETWEEN_PAUSES elements, and waits for
+ * another thread for at most WAIT_NANOSECONDS at a time. */
 static const int64_t WORK_BETWEEN_PAUSES = 1 << 22, WORK_PER_OP = 64;
 static const int64_t BRIEF_WORK = 1 << 12;
 static const long WAIT_NANOSECONDS = 20 * 1000 * 1000;
@@ -22,10 +23,10 @@ struct hg_run {
     hg_status request; /* what the host was last asked to do with `claimed` */
     hg_var *straggler; /* the pinned output that is being computed beside the schedule, or NULL */
     size_t unfused_until; /* the ops before this index in `schedule` run one by one */
-    size_t linalg_unfused_until; /* likewise, but only for linear algebra */
+    size_t linalg_unfused_until; /* before this index, linear algebra runs op by op */
     size_t window_limit;  /* the most ops in the next window */
     hg_executor executor;
-    hg_loop_run *loop; /* if `claimed` is a loop: its state, and below, its operands */
+    hg_loop_run *loop; /* the state of `claimed` if it is a loop; `operands` are that loop's */
     hg_loan *operands;
     const hg_plan *plan; /* for the run of a plan, with its frame; otherwise NULL */
     hg_frame *frame;
@@ -133,7 +134,7 @@ static hg_loan operand_of(const hg_op *op, uint32_t index)
     return (hg_loan){var->tensor, var->buffer};
 }
 
-/* These two are called without the lock. */
+/* open_loop and close_loop are called without the lock. */
 static bool open_loop(hg_run *run, const hg_op *op)
 {
     if (!(run->operands = hg_malloc((op->n_inputs + op->n_outputs) * sizeof *run->operands)))
@@ -172,7 +173,7 @@ static bool leave_buffer_to_host(hg_var *output)
     return true;
 }
 
-/* These return HG_FINISHED when the run can go on to the next op. */
+/* The functions below return HG_FINISHED when the run can go on to the next op. */
 
 static hg_status accept_outputs(hg_run *run, hg_request *request)
 {
@@ -236,7 +237,8 @@ static hg_status meet_running_op(hg_op *op)
     return op->state == HG_RUNNING ? HG_PAUSED : HG_FINISHED;
 }
 
-/* Takes one step for a straggler, if there is one. An error there is left for its own read. */
+/* Takes one step for a straggler, if there is one. An error is left for whoever reads the
+ * straggler. */
 static bool help_straggler(hg_run *run)
 {
     if (!run->straggler) {
@@ -275,8 +277,8 @@ static bool is_brief(const hg_op *op)
     return op->n_params == 0 && size <= BRIEF_WORK;
 }
 
-/* Such an op was done and evicted while a run had it in its schedule, so that run does not need
- * it. */
+/* Whether the op was finished, evicted and revived while this run had it in its schedule. The run
+ * then does not need it. */
 static bool is_revived_for_others(const hg_op *op)
 {
     for (uint32_t i = 0; op->state == HG_PENDING && i < op->n_inputs; i++)
@@ -285,7 +287,7 @@ static bool is_revived_for_others(const hg_op *op)
     return false;
 }
 
-/* Another thread may have taken any of them since they were chosen. */
+/* Runs the ops that must precede a window. Another thread may have taken any of them meanwhile. */
 static hg_status run_early_ops(hg_run *run, const hg_window *window, hg_request *request)
 {
     for (size_t i = 0; i < window->n_early && !hg_engine.forks_waiting; i++) {
@@ -302,8 +304,8 @@ static hg_status run_early_ops(hg_run *run, const hg_window *window, hg_request 
 
 static bool takes_linalg(const hg_run *run) { return run->next >= run->linalg_unfused_until; }
 
-/* Tries to fuse the next op with those after it. Where that leaves it pending, it also changes what
- * the next try will do, so the run always gets on. */
+/* Tries to fuse the next op with the ops after it. If the op stays pending, this changes what the
+ * next try will do, so the run always makes progress. */
 static hg_status try_window(hg_run *run, hg_request *request, int64_t *work)
 {
     hg_window window;
@@ -365,7 +367,7 @@ static hg_status advance(hg_run *run, hg_request *request, bool briefly)
     return status;
 }
 
-/* The host never sees old memory. */
+/* Fills a callback's outputs, so that the host never sees old memory. */
 static void blank_outputs(const hg_op *op)
 {
     for (uint32_t i = 0; i < op->n_outputs; i++)

@@ -2,15 +2,15 @@
  * which needed that history raises.
  *
  * Each cut is given one of 64 families, which are the bits of two masks in a var. The vars upstream
- * of it get that bit in `fed_families`, and those downstream in `severed_families`. A path may have
- * been cut if its two ends share a family, and its source is older than the newest cut upstream of
- * its root. With more than 64 unrelated cuts alive, families are shared, which can only raise too
- * often. */
+ * of it get that bit in `fed_families`, and the vars downstream in `severed_families`. A path may
+ * have been cut if its two ends share a family, and its source is older than the newest cut
+ * upstream of its root. With more than 64 unrelated cuts alive, families are shared, which can only
+ * raise too often. */
 #include "graph.h"
 
 enum { N_FAMILIES = 64 };
 
-/* for each family: the number of live vars upstream of its cuts */
+/* For each family: the number of live vars upstream of its cuts. */
 static int64_t feeders[N_FAMILIES];
 
 static void join_family(hg_var *var, int family)

@@ -28,7 +28,8 @@ static bool is_being_read(const hg_var *var)
     return var->readers == 1 && var->pending_edges && var->pending_edges->op->state == HG_RUNNING;
 }
 
-/* One that no history reads would not be kept anyway. */
+/* Compares a few samples of a snapshot with `t`. A snapshot that no history reads is passed over,
+ * since it would not be kept anyway. */
 static bool may_be_equal(const hg_var *var, const hg_tensor *t)
 {
     bool may = var && var->is_counted && var->buffer && !is_being_read(var) &&

@@ -1,4 +1,4 @@
-/* The one engine: its modes, its counters, and how it lives through fork. */
+/* The engine's global state: its modes, its counters, and its handlers for fork. */
 #include "../modes.h"
 #include "../plan/cache.h"
 #include "graph.h"

@@ -30,12 +30,14 @@ static bool is_native(const hg_op *op)
     return op->kind != HG_CALLBACK && op->kind != HG_LOOP && !op->watched && !op->traced;
 }
 
+/* Whether running the op, and a few of its readers, would leave much less memory than `bytes`.
+ * `budget` limits the ops that are looked at. */
 static bool leads_to_less(const hg_op *op, int64_t bytes, int *budget)
 {
     const hg_var *output = op->outputs[0];
     if (--*budget < 0 || !is_native(op))
         return false;
-    /* A view frees its base only if it is a sliver, which is copied out. */
+    /* A view frees its base only if it is small enough to be copied out. */
     if (hg_bytes(&output->tensor) <= bytes / (hg_may_share_memory(op->kind) ? 8 : 2))
         return true;
     if (hg_present_readers(output) > output->pending_readers || !output->pending_edges)

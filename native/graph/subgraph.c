@@ -6,8 +6,8 @@
 
 enum { NO_SLOT = -1 };
 
-/* A var that depends on a source carries the current mark. One that is in the subgraph only as a
- * side input carries the mark before it. */
+/* A var that depends on a source carries the current mark. A var that the subgraph only reads, a
+ * side input, carries the mark before it. */
 static bool is_active(const hg_var *var) { return var->mark == hg_engine.last_mark; }
 
 static bool is_side_input(const hg_var *var) { return var->mark == hg_engine.last_mark - 1; }

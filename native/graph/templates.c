@@ -16,13 +16,13 @@ enum {
     NO_TERM = -1
 };
 
-/* An op, or without a rule a constant of one element. Values are numbered as the operands, then
- * the nodes. */
+/* A node is an op or, if it has no rule, a constant of one element. Values are numbered with the
+ * step's operands first, then the nodes. */
 typedef struct {
     const hg_rule *rule;
     const hg_kernel *kernel;
     hg_type type;
-    const int64_t *params; /* NULL for those of the step */
+    const int64_t *params; /* NULL for the params of the step */
     char constant[HG_MAX_ITEMSIZE];
     uint32_t n_params;
     uint8_t kind, n_inputs, n_differentiable;

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* The most ops to pass over. Looking further would compute results long before they are used. */
+/* The most ops that a window skips. Looking further would compute results long before their use. */
 enum { MOST_SKIPPED = 3 };
 /* The multiplications in one product of a stack, and the elements of one matrix, above which no
  * formula takes the op. */
@@ -20,7 +20,7 @@ enum { MOST_ELEMENTS = 1 << 26, FEW_OPS = 64 };
 
 typedef enum { NOT_READY, READY, FED_BY_WINDOW } readiness;
 
-/* The window's ops have the mark `member`, and those that are to run before it have `early`. */
+/* The window's ops have the mark `member`, and the ops that must run before it have `early`. */
 typedef struct {
     uint64_t member, early;
 } marks;
@@ -51,7 +51,7 @@ static bool is_large_op(const hg_op *op)
     return is_large(op->outputs[0]) || (op->n_inputs > 0 && is_large(op->inputs[0].var));
 }
 
-/* Whether it is a long stack of matrices that have at most this many elements each. */
+/* Whether `t` is a long stack of matrices that have at most this many elements each. */
 static bool is_long_stack(const hg_tensor *t, int64_t most_elements)
 {
     if (t->ndim < 3 || t->size == 0)
@@ -74,7 +74,8 @@ static bool crosses_memory(const hg_tensor *t)
     return false;
 }
 
-/* Whether the op reads such an array, or is a view that makes one of a contiguous array. */
+/* Whether the op reads an array that crosses_memory, or is a view that makes such an array from a
+ * contiguous one. */
 static bool is_transposing(const hg_op *op)
 {
     if (op->kind == HG_VIEW) {
@@ -99,7 +100,8 @@ static bool has_fast_formula(const hg_op *op)
            hg_describe_small_call(op->params, &call) && call.op != HG_SMALL_CHOLESKY;
 }
 
-/* Whether a group could take the op. Any other would only keep the window's inputs alive longer. */
+/* Whether a group could take the op. Any other op would only keep the window's inputs alive
+ * longer. */
 static bool may_fuse(const hg_op *op, readiness inputs, marks is, bool takes_linalg)
 {
     if (op->watched || op->n_inputs == 0 || !is_large_op(op) || is_transposing(op))
@@ -134,7 +136,7 @@ static bool is_cheap(const hg_op *op)
                             (op->kind != HG_CALLBACK && op->kind != HG_LOOP && !is_large_op(op)));
 }
 
-/* Call it for an op whose inputs are computed. */
+/* The op's inputs must be computed. */
 bool hg_may_open_window(const hg_op *op, bool takes_linalg)
 {
     return may_fuse(op, READY, (marks){0}, takes_linalg) && !hg_is_tiny(op) &&

@@ -37,7 +37,8 @@ uint16_t hg_half_from_double(double value)
 #define TRUTH(x) ((x) != 0)
 #define TO_HALF(x) hg_half_from_double((double)(x))
 
-/* (code, C type, how to load it or how to store it). The preprocessor cannot nest one list. */
+/* Each entry has a dtype, its C type, and how to load it or store it. There are two lists, since
+ * the preprocessor cannot nest a macro in itself. */
 #define EACH_SOURCE(X)                                                                            \
     X(HG_BOOL, uint8_t, TRUTH) X(HG_INT8, int8_t, AS_IS) X(HG_INT16, int16_t, AS_IS)              \
     X(HG_INT32, int32_t, AS_IS) X(HG_INT64, int64_t, AS_IS) X(HG_UINT8, uint8_t, AS_IS)           \

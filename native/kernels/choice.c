@@ -69,7 +69,7 @@ hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second)
 
 void hg_choose_loops(hg_kernel *kernel, const char *name)
 {
-    /* The last input's, as the first of `where` is a mask. */
+    /* The dtype is the last input's, since the first input of `where` is a mask. */
     const int32_t dtype = kernel->input_dtypes[kernel->n_inputs - 1];
     kernel->vector_loop = hg_vector_loop(name, dtype);
     kernel->strided_loop = exact_loop(name, dtype);

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-/* Work counts multiply-adds of doubles. The first amount takes a few microseconds, and the second
+/* Work counts multiply-adds of doubles. WORK_PER_TASK takes a few microseconds, and WORK_TO_WAKE
  * repays waking a thread. */
 enum { WORK_PER_TASK = 1 << 18, WORK_TO_WAKE = 1 << 22 };
 /* A window of the result, and its rows of the left factor, stay in the second-level cache. */
@@ -33,7 +33,8 @@ static int64_t work_of(int32_t dtype, int64_t terms)
     return terms * (hg_itemsize(dtype) << hg_is_complex(dtype)) / 8;
 }
 
-/* A thread that is done with its own tasks takes some from the others. */
+/* The number of tasks for some work. There may be several for each thread, since a thread that is
+ * done with its own takes some from the others. */
 static intptr_t count_tasks(int64_t work, int per_thread)
 {
     const int n_threads = work < 2 * WORK_PER_TASK ? 1 : hg_thread_count();
@@ -141,10 +142,10 @@ void hg_dense_multiply(int32_t dtype, hg_dense out, hg_update how, hg_dense a, h
 typedef struct {
     int32_t dtype;
     hg_dense t, x;
-    intptr_t n, m, width; /* the last is of the panels of a triangular x */
+    intptr_t n, m, width; /* `width` is that of the panels of a triangular x */
 } substitution;
 
-/* By halves, so that most of the work is in products. */
+/* Substitutes by halves, so that most of the work is in products. */
 static void substitute_halves(int32_t dtype, hg_dense t, hg_dense x, intptr_t n, intptr_t m)
 {
     /* A single column would leave the lanes of a strip idle. */
@@ -197,7 +198,7 @@ void hg_dense_substitute(int32_t dtype, hg_dense t, hg_dense x, intptr_t n, intp
 
 /* ---- Copies ---- */
 
-enum { BAND = 16 }; /* rows that are whole vecs and cache lines when they are transposed */
+enum { BAND = 16 }; /* so many rows fill whole vectors and cache lines when transposed */
 
 typedef struct {
     int32_t dtype;

@@ -13,11 +13,11 @@ bool hg_dense_rivals_blas(void);
 /* Updates out (n by m), whose rows or columns are contiguous, with a (n by k) times b. */
 void hg_dense_multiply(int32_t dtype, hg_dense out, hg_update how, hg_dense a, hg_dense b,
                        intptr_t n, intptr_t k, intptr_t m);
-/* Solves t x = x (n by m) in place, reading only the triangle that t's form names. If x has the
- * form HG_IS_LOWER, only its lower triangle is solved for, and for a lower t the rest must be zero.
- */
+/* Solves t y = x (n by m) for y in place, reading only the triangle that t's form names. If x has
+ * the form HG_IS_LOWER, only its lower triangle is solved for, and for a lower t the rest must be
+ * zero. */
 void hg_dense_substitute(int32_t dtype, hg_dense t, hg_dense x, intptr_t n, intptr_t m);
-/* Returns whether all entries are finite. */
+/* Copies an n by m matrix, and returns whether all entries are finite. */
 bool hg_dense_copy(int32_t dtype, hg_dense to, hg_dense from, intptr_t n, intptr_t m);
 /* Copies the lower triangle into the upper one, without conjugation. */
 void hg_dense_mirror(int32_t dtype, hg_dense m, intptr_t n);
@@ -26,4 +26,4 @@ void hg_dense_mirror(int32_t dtype, hg_dense m, intptr_t n);
  * long. All items together take as long as `work` multiply-adds of doubles in a product. */
 typedef void (*hg_range_task)(void *context, intptr_t first, intptr_t end);
 void hg_share_range(intptr_t count, intptr_t unit, int64_t work, hg_range_task task, void *context);
-enum { HG_WORK_PER_ENTRY = 16 }; /* of a pass that reads and writes each entry once */
+enum { HG_WORK_PER_ENTRY = 16 }; /* the work of a pass that reads and writes each entry once */

@@ -46,7 +46,7 @@ static bool map_flat(const hg_kernel *kernel, hg_loop loop, const hg_tensor *con
     return true;
 }
 
-/* Small results are NumPy's to the bit. */
+/* Applies a kernel elementwise. Results below HG_FUSED_FROM elements have exactly NumPy's bits. */
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out)
 {
     const hg_loop exact = kernel->strided_loop ? kernel->strided_loop : kernel->loop;

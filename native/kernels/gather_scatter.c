@@ -62,7 +62,8 @@ static hg_indexed_axis axis_of(const transfer *t, size_t which)
     return hg_indexed_axis_of(t->base, t->shifted + 2 * which);
 }
 
-/* A chunk of one index's values: where they are, or else copied to `buffer`. */
+/* Returns a chunk of one index's values: in place if they are contiguous, or else copied to
+ * `buffer`. */
 static const int64_t *values_of(const transfer *t, size_t which, int64_t first, int64_t count,
                                 int64_t *buffer)
 {
@@ -123,7 +124,7 @@ static void close_transfer(transfer *t)
         hg_free(t->runs);
 }
 
-/* Close it even if this fails. */
+/* Sets up a transfer and checks its indices. Call close_transfer even if this fails. */
 static bool open_transfer(transfer *t, const hg_tensor *base, const hg_tensor *packed,
                           const hg_tensor *const *indices, size_t n_indices, const int64_t *pattern)
 {
@@ -311,13 +312,13 @@ static void convert(buffers at, int64_t in_base, int64_t bytes, bool widens)
 ACTION(widen) { convert(at, in_base, bytes, true); }
 ACTION(narrow) { convert(at, in_base, bytes, false); }
 
-/* For actions that gain nothing from being inlined. */
+/* Like each_run over all shifts, for actions that gain nothing from being inlined. */
 static void call_on_runs(run_action action, const transfer *t, buffers at)
 {
     each_run(action, 0, t, at, 0, t->n_shifts);
 }
 
-/* A running sum in low precision drifts when an index repeats many times, so these are kept in a
+/* A running sum in low precision drifts when an index repeats many times, so the sums are kept in a
  * double-precision shadow of the base. Of a large base, only the picked elements are touched. */
 static bool add_in_double(const transfer *t, buffers at)
 {

@@ -1,5 +1,6 @@
 /* Powers of signed integers. NumPy's loop raises for a negative exponent, which needs the
- * interpreter, so those are declined. For the others, its unsigned loop gives the same bits. */
+ * interpreter, so such exponents are declined. For the others, its unsigned loop gives the same
+ * bits. */
 #include "kernels.h"
 
 typedef struct {

@@ -88,7 +88,7 @@ static int64_t choose_inner_axis(hg_iterator *it)
     return last->size;
 }
 
-/* The caller rules out empty shapes. */
+/* Calls the loop over all elements. The shape must not be empty. */
 void hg_iterate(hg_iterator *it, hg_loop loop, void *data)
 {
     hg_iterator_merge(it);

@@ -64,7 +64,7 @@ bool hg_is_contiguous(const hg_tensor *t);
  * repeated value. Otherwise -1. */
 intptr_t hg_flat_step(const hg_tensor *t, int64_t size);
 bool hg_same_dims(const hg_tensor *a, const hg_tensor *b);
-/* The strides with which `t` is read as `ndim` axes: 0 along those that it is broadcast over. */
+/* The strides with which `t` is read as `ndim` axes: 0 along the axes that it is broadcast over. */
 void hg_broadcast_strides(const hg_tensor *t, int ndim, int64_t *strides);
 /* Sets the data and strides of `view`, whose dims are given. */
 void hg_apply_map(const hg_tensor *base, const int64_t *map, hg_tensor *view);
@@ -105,8 +105,8 @@ static inline void hg_convert(int32_t from_dtype, void *from, intptr_t from_step
         ->loop((char *[]){from, to}, &count, (intptr_t[]){from_step, to_step}, NULL);
 }
 
-/* choice.c: our own loop for the op with this name, or NULL. Two more names are "multiply_add", x *
- * y + z in two roundings, and "chain_add", chain(x, y) + z. */
+/* choice.c: our own loop for the op with this name, or NULL. Two more names are "multiply_add", for
+ * x*y + z in two roundings, and "chain_add", for chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
 /* The loop that does both kernels on one input, as vector.h describes it, or NULL. */
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second);
@@ -123,8 +123,8 @@ static inline hg_loop hg_fast_loop(const hg_kernel *kernel)
 /* short_rows.c: does the elementwise work of a merged iterator, or declines and changes nothing. */
 bool hg_map_short_rows(const hg_kernel *kernel, hg_loop loop, hg_iterator *it);
 
-/* elementwise.c. From this many elements on, an op uses our own rounded loops, as a group does, and
- * so a lazy run may fuse it. */
+/* elementwise.c. From HG_FUSED_FROM elements on, an op uses our own loops that may round unlike
+ * NumPy's, as a group does, and so a lazy run may fuse it. */
 enum { HG_FUSED_FROM = 4096 };
 void hg_map(const hg_kernel *kernel, const hg_tensor *const *inputs, const hg_tensor *out);
 void hg_fill(const hg_tensor *t, const void *item);
@@ -136,7 +136,7 @@ bool hg_reduce_axes(const hg_kernel *kernel, const hg_tensor *x, uint32_t axes, 
                     const hg_tensor *out);
 bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_tensor *b,
                           const hg_tensor *out);
-/* NumPy's loop on `count` products like `p`, which start at `args` and lie `steps` apart. */
+/* Calls NumPy's loop on `count` products like `p`, which start at `args` and lie `steps` apart. */
 void hg_multiply_borrowed(const hg_kernel *kernel, const hg_product *p, char **args,
                           intptr_t count, const intptr_t *steps);
 /* long_products.c: one product with long sums, whose result is small and contiguous. False if

@@ -11,7 +11,8 @@ _Static_assert(MAX_OWN_ORDER * MAX_OWN_ORDER * sizeof(double) <= HG_MOST_REPACKE
 enum { LEAST_ROWS_TO_REPACK = 8 };
 /* Up to this many terms, a running sum is about as accurate as the blocked sums of BLAS. */
 enum { LONGEST_OWN_SUM = 2048 };
-/* Terms of one product. Beyond the second, a fight between the thread pools no longer shows. */
+/* Limits on the terms of one product. Beyond MOST_IN_TILES, the contention between BLAS's threads
+ * and ours no longer shows in the time. */
 enum { LEAST_COMPLEX_IN_TILES = 1 << 10, MOST_IN_TILES = 1 << 29 };
 
 typedef struct {
@@ -196,7 +197,8 @@ static void multiply_part(void *context, int64_t task)
     hg_iterate(&part.stack, multiply_stack, &part);
 }
 
-/* BLAS has threads of its own, and the tiles share out each product of a short stack. */
+/* Multiplies the whole stack, and shares it among our threads where that pays. BLAS has threads of
+ * its own, and the tiles share out each product of a short stack. */
 static void multiply_all(job *j, int64_t n_terms)
 {
     const bool shares_stack = j->uses_tiles && j->stack.axes[0].size >= 2 * hg_thread_count();
@@ -223,7 +225,7 @@ static bool suits_own_kernel(const hg_product *p, const hg_tensor *out)
     return p->m <= MAX_OWN_ORDER && p->k <= (is_stack_of_small ? LONGEST_OWN_SUM : MAX_OWN_ORDER);
 }
 
-/* BLAS is as good at single sums. */
+/* Whether to use the tiles of dense.c. BLAS is as good at a product with a single result. */
 static bool suits_tiles(const hg_product *p, int32_t dtype)
 {
     const double n_terms = (double)p->n * (double)p->k * (double)p->m;
@@ -231,7 +233,8 @@ static bool suits_tiles(const hg_product *p, int32_t dtype)
            n_terms <= MOST_IN_TILES && (hg_is_real(dtype) || n_terms >= LEAST_COMPLEX_IN_TILES);
 }
 
-/* Turns the product over if that makes it suit hg_multiply_long. BLAS is as good at single sums. */
+/* Whether the product suits hg_multiply_long, for which this may transpose it. BLAS is as good at a
+ * product with a single result. */
 static bool make_long(hg_product *p, intptr_t item)
 {
     if (p->k <= MAX_OWN_ORDER || p->n > MAX_OWN_ORDER || p->m > MAX_OWN_ORDER)
@@ -262,7 +265,7 @@ bool hg_multiply_matrices(const hg_kernel *kernel, const hg_tensor *a, const hg_
     if (kernels && out->size == p->n * p->m && make_long(&turned, j.item) &&
         (kernels->multiply || (suits_blas(a) && suits_blas(b))))
         return hg_multiply_long(kernel, &turned);
-    /* A vector times a transposed matrix needs no repacking if the product is turned over. */
+    /* A vector times a transposed matrix needs no repacking if the product is transposed. */
     const bool turns = j.own && p->n == 1 && p->b.across != j.item && p->b.down == j.item;
     const int64_t n_terms = out->size * p->k;
     if (turns)

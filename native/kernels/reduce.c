@@ -13,7 +13,7 @@ enum { ELEMENTS_PER_TASK = 1 << 18, MOST_PARTIAL_TOTALS = 4096 };
 
 static bool has_axis(uint32_t axes, int axis) { return axes >> axis & 1; }
 
-/* Without the unused axes, which are most of its size. */
+/* Copies an iterator without its unused axes, which are most of its size. */
 static void copy_iterator(hg_iterator *to, const hg_iterator *from)
 {
     memcpy(to, from, offsetof(hg_iterator, axes) + from->ndim * sizeof *from->axes);
@@ -24,7 +24,8 @@ typedef struct {
     struct hg_axis row;
 } short_rows;
 
-/* Takes many rows at once, a column at a time, as a call for each row would cost more than it. */
+/* Reduces many short rows at once, a column at a time, since a call for each row would cost more
+ * than the row's work. */
 static void fold_short_rows(char **args, const intptr_t *count, const intptr_t *steps, void *data)
 {
     const short_rows *rows = data;
@@ -155,8 +156,8 @@ static bool reduce_in_one_thread(const hg_kernel *kernel, const hg_tensor *x, in
     return true;
 }
 
-/* Tasks take slices of one axis. Those of a kept axis give slices of the result. Those of a reduced
- * axis give partial results, which are reduced in turn. */
+/* Tasks take slices of one axis. Slices of a kept axis give slices of the result. Slices of a
+ * reduced axis give partial results, which are reduced in turn. */
 typedef struct {
     const hg_kernel *kernel;
     const hg_tensor *x, *total;

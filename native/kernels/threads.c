@@ -20,8 +20,8 @@ enum { MAX_THREADS = 256 };
  * steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
 static const double PATIENCE = 100e-6; /* seconds */
 
-/* A range of tasks. Each thread starts on its own, whose data its cache may hold from the last job,
- * and then steals from the others. */
+/* A range of tasks. Each thread starts on its own range, whose data its cache may hold from the
+ * last job, and then steals from the others. */
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
     int64_t end;
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     pthread_t thread;
-    long id; /* the kernel's, on Linux */
+    long id; /* the thread's id in Linux */
 } worker;
 
 /* threadpoolctl knows the library by this symbol. */
@@ -45,7 +45,7 @@ static struct {
     _Atomic int n_asleep;
     _Atomic bool is_taken, caller_sleeps, is_stopping;
     _Atomic double last_job; /* the time when the last job ended that could use the threads */
-    /* the current job's number while workers may join, or 0 */
+    /* The current job's number while workers may join, or 0. */
     _Alignas(64) _Atomic uint64_t open_job;
     _Atomic int n_inside;
     uint64_t n_jobs;
@@ -137,7 +137,8 @@ static void *serve(void *argument)
         if (!job)
             continue;
         last = job;
-        /* The caller closes the job and then counts those inside, so one of us sees the other. */
+        /* The caller closes the job and then counts those inside, so either it sees this worker, or
+         * this worker sees that the job is closed. */
         pool.n_inside++;
         if (pool.open_job == job && own < pool.n_parts) {
             fesetenv(&pool.environment);
@@ -236,13 +237,14 @@ void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
 static void wait_until_gone(const worker *w)
 {
     pthread_join(w->thread, NULL);
-#ifdef __linux__ /* which counts a thread for a moment longer */
+#ifdef __linux__ /* Linux still counts a thread for a moment after pthread_join */
     while (syscall(SYS_tgkill, getpid(), w->id, 0) == 0)
         sched_yield();
 #endif
 }
 
-/* Python warns of a fork in a process that has threads. The next job starts them again. */
+/* Stops the workers before a fork, since Python warns of a fork in a process that has threads. The
+ * next job starts them again. */
 static void stop_idle_workers(void)
 {
     if (atomic_exchange(&pool.is_taken, true))

@@ -14,7 +14,7 @@ typedef struct {
     atomic_bool found;
 } search;
 
-/* A NaN shows in a sum, for which there is a quick loop. */
+/* Looks for a NaN in one part of the tensor, by summing it with the vector loop. */
 static void search_part(void *context, int64_t part)
 {
     search *job = context;
@@ -33,7 +33,7 @@ static void search_part(void *context, int64_t part)
         job->found = true;
 }
 
-/* Of a contiguous tensor. It may also say so if there are infinities. */
+/* Whether a contiguous tensor may have a NaN. Infinities may also make it true. */
 static bool may_have_nan(const hg_tensor *t)
 {
     if (t->dtype == HG_FLOAT16) {

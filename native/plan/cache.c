@@ -65,7 +65,8 @@ void hg_forget_cached_plans(void)
     cached_bytes = 0;
 }
 
-/* Follows a run in which no group declines. `is_live` is scratch, with a flag for each slot. */
+/* Fills in a plan's measures, by following a run in which no group declines. `is_live` is scratch,
+ * with a flag for each slot. */
 static void measure(hg_cached_plan *shown, bool *is_live)
 {
     const hg_plan *plan = shown->plan;

@@ -21,7 +21,7 @@ bool hg_key_of(hg_program *program, hg_plan_key *key);
 /* Plans a program, and takes it over even on failure. It must be called without the lock. */
 hg_cached_plan *hg_make_cached_plan(hg_program *program, hg_plan_key key);
 
-/* The rest need the engine's lock. Each plan that was made or found must be returned. */
+/* The functions below need the engine's lock. Each plan that was made or found must be returned. */
 hg_cached_plan *hg_find_cached_plan(hg_plan_key key);
 void hg_return_cached_plan(hg_cached_plan *plan);
 void hg_forget_cached_plans(void);

@@ -58,7 +58,7 @@ hg_node *hg_take_nodes(hg_unroller *u, int64_t count)
     return u->nodes + u->n_nodes - count;
 }
 
-/* In a loop, all streams move with the steps except those of constants and carries. */
+/* In a loop, all streams move with the steps except the streams of constants and carries. */
 static void set_role_in_loop(const hg_unroller *u, const hg_storage *storage, hg_stream *stream)
 {
     bool is_constant = false;

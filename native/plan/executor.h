@@ -47,23 +47,24 @@ void hg_tally_time(const hg_plan *plan, const struct hg_plan_step *step, int64_t
 
 /* frame.c */
 hg_frame *hg_frame_open(const hg_plan *plan);
-/* For a loop's body. `buffer` may be NULL. Otherwise it holds the data and will not change, so
- * callbacks may see it without a copy. */
+/* Binds an input of a loop's body. `buffer` may be NULL. Otherwise it holds the data and will not
+ * change, so callbacks may see it without a copy. */
 void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer *buffer);
 void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to);
 void hg_frame_bind_all(hg_frame *frame, char *const *inputs, char *const *outputs);
 /* Runs a body's loop machine, which updates the carries in place at their inputs' addresses. False
  * if it declines, and it has then changed no carry. */
 bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor);
-/* For a plan that is not a loop's body. The frame takes over the loan, even on failure. */
+/* Gives an input to a plan that is no loop's body. The frame takes over the loan, even on
+ * failure. */
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given);
 hg_loan hg_frame_result(const hg_frame *frame, size_t index);
 /* A frame that has finished may be bound and run again. */
 hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor);
 /* The operands of the callback that the frame waits for. They are borrowed references. */
 const hg_loan *hg_frame_loans(const hg_frame *frame);
-/* The loop that the frame's current step is running, or NULL; and that step's payload, task and
- * index among the ops that have a payload. */
+/* hg_frame_loop gives the loop that the frame's current step is running, or NULL. hg_frame_host
+ * gives that step's payload and task, and its index among the ops that have a payload. */
 hg_loop_run *hg_frame_loop(const hg_frame *frame);
 hg_host hg_frame_host(const hg_frame *frame, size_t *number);
 void hg_frame_close(hg_frame *frame);

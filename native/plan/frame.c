@@ -51,7 +51,7 @@ static bool fill_slot(hg_frame *frame, int64_t slot, int64_t bytes)
     return buffer != NULL;
 }
 
-/* Moves a value to a buffer of the frame's own, and gives up the one that it was in. */
+/* Moves a value to a buffer of the frame's own, and releases the buffer that it was in. */
 static bool copy_in(hg_frame *frame, const hg_value *value, const hg_tensor *from)
 {
     hg_buffer *old = frame->buffers[value->slot];
@@ -78,7 +78,7 @@ hg_frame *hg_frame_open(const hg_plan *plan)
                                 plan->n_histories * sizeof(hg_history));
     if (!frame)
         return NULL;
-    enum { NONCE_SPACING = 7919 }; /* a prime, so that two frames seldom count to the same one */
+    enum { NONCE_SPACING = 7919 }; /* a prime, so that two frames seldom count to the same nonce */
     *frame = (hg_frame){.plan = plan, .nonce = ++n_frames * NONCE_SPACING};
     frame->is_timed = plan->tallies && hg_mode() & HG_PROFILED;
     frame->slots = memcpy(frame + 1, plan->constant_slots, n_slots * sizeof(char *));

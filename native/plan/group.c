@@ -8,12 +8,13 @@
 
 #include <string.h>
 
-/* These bound the time that planning takes. Steps that go before a group are grouped in turn, and
+/* Limits on the time that planning takes. Steps that go before a group are grouped in turn, and
  * that nests no deeper than DEEPEST. */
 enum { MOST_TERMS = 1 << 14, MOST_PASSED_OVER = 128, DEEPEST = 3 };
 
 enum { BEYOND_CACHE = 1 << 16, SPARE_BYTES = 1 << 20 };
 
+/* A step is a member of the group that is being tried, or moves before or after that group. */
 typedef enum { MEMBER, BEFORE, AFTER, N_ROLES } role;
 
 /* Whether any step of each role reads or writes one storage. */
@@ -42,7 +43,8 @@ static claims *claims_on(grouping *g, size_t number)
     return own;
 }
 
-/* Counts a step's storages. Callbacks keep their order, as if each wrote to one more. */
+/* The number of storages that a step claims. Callbacks claim one more, as if they all wrote to it,
+ * which keeps them in order. */
 static size_t count_claims(const hg_plan_step *step)
 {
     hg_extent extent;
@@ -110,7 +112,7 @@ static int64_t bytes_made(const hg_plan_step *step)
     return bytes;
 }
 
-/* What only the members read need not be stored. */
+/* Whether only the group's members read a storage, so that it need not be stored. */
 static bool is_dropped(hg_unroller *u, const hg_storage *storage)
 {
     const hg_usage *usage = hg_usage_of(u, storage);
@@ -144,7 +146,7 @@ static trial try_group(grouping *g, size_t start, size_t end, const hg_extent *e
     trial found = {.extent = extent, .longest = longest, .end = start};
     if (!hg_unroll_begin(u, extent, longest))
         return found;
-    /* What is made before a group for its sake is all alive at once. */
+    /* The values that are moved before a group for its sake are all alive at once. */
     int64_t bytes_left = SPARE_BYTES + 4 * bytes_made(&steps[start]);
     bool any_waits = false;
     for (size_t s = start; s < end; s++) {
@@ -201,7 +203,7 @@ static bool is_better(const trial *new, const trial *old)
 }
 
 /* Tries the axes of the first step, and for a write those of its base too, with fewer and fewer of
- * them unrolled. Returns the best trial, and leaves the formula as that built it. */
+ * them unrolled. Returns the best trial, and leaves the formula as that trial built it. */
 static trial best_group(grouping *g, size_t start, size_t end, int depth)
 {
     const hg_plan_step *first = &g->plan->steps[start];
@@ -235,7 +237,7 @@ static void retire(grouping *g, const hg_plan_step *step)
 }
 
 /* Makes the group's step, whose operands are one value for each storage that it touches in memory.
- * Large temporaries of its fallbacks get their own buffers, allocated only if those run. */
+ * Large temporaries of its fallbacks get their own buffers, allocated only if the fallbacks run. */
 static bool make_step(grouping *g, size_t start, trial chosen, hg_plan_step *step)
 {
     hg_unroller *u = &g->unroller;

@@ -22,7 +22,8 @@ static bool refuse(const hg_history *history, int64_t count)
                    "steps", history->record_bytes, count);
 }
 
-/* A system that overcommits would kill the process instead of refusing a page. */
+/* The limit is physical memory, since a system that overcommits would kill the process instead of
+ * refusing a page. */
 bool hg_history_fits(const hg_history *history, int64_t count)
 {
     double bytes = (double)count * (double)history->record_bytes;
@@ -101,7 +102,7 @@ int64_t hg_steps_to_next_checkpoint(int64_t steps, int64_t checkpoints)
 {
     if (checkpoints == 1)
         return steps - 1;
-    double reach = 1, with_one_less = 0, with_two_less = 0; /* repeats */
+    double reach = 1, with_one_less = 0, with_two_less = 0; /* counting repeats */
     for (int64_t repeats = 1; reach < (double)steps; repeats++) {
         with_two_less = with_one_less;
         with_one_less = reach;

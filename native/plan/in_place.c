@@ -91,7 +91,7 @@ static bool append_by_pieces(rewriting *state, const hg_plan_step *write)
     int64_t n_stored = 0;
     for (uint32_t i = 1; i <= n_pieces && !write->action.kernel; i++)
         n_stored += write->operands[i]->tensor.size;
-    /* Stored pieces do not overlap, so these leave nothing of the base. */
+    /* Stored pieces do not overlap, so pieces of the base's total size leave nothing of it. */
     const bool replaces_all = n_stored == out->tensor.size && n_stored > 0;
     if (!write->is_in_place && !replaces_all && !append_copy(state, base, out))
         return false;

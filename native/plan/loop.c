@@ -43,7 +43,7 @@ struct hg_loop_run {
     int64_t n_declined; /* the steps of a declined batch that are still to run singly */
     int64_t position;   /* the steps that the forward carries have been through */
     int64_t end;        /* the steps that are still to be reversed; -1 until that is known */
-    int64_t goal;       /* with checkpoints: where to take the next */
+    int64_t goal;       /* the step at which to take the next checkpoint */
     hg_history history;
     hg_history *shared;    /* see hg_loop_open; NULL if the records are empty */
     size_t first_residual; /* the first of the forward body's outputs that goes to the history */
@@ -244,7 +244,7 @@ static int64_t row_direction(const hg_loop_run *loop)
     return loop->running == &loop->forward ? forward : -forward;
 }
 
-/* Copies the rows of this batch to the source's scratch; just one, if all are the same. */
+/* Copies the rows of this batch to the source's scratch, or just one row if all are the same. */
 static hg_binding stage_rows(const hg_loop_run *loop, const source *s)
 {
     hg_local_tensor local;
@@ -258,7 +258,8 @@ static hg_binding stage_rows(const hg_loop_run *loop, const source *s)
     return (hg_binding){s->copy, rows->strides[0] ? hg_bytes(&first) : 0};
 }
 
-/* Returns the index of the next input. */
+/* Binds the current rows of some sources to the inputs from `input` on. Returns the next input's
+ * index. */
 static size_t bind_rows(const hg_loop_run *loop, size_t input, const source *rows, size_t count)
 {
     for (const source *s = rows; s < rows + count; s++, input++) {

@@ -4,8 +4,8 @@
  * place, at computed indices or in small part, stays in memory. */
 #include "unroll.h"
 
-/* The first bounds the time that planning takes. Up to the last, choosing among the elements of a
- * carry costs no more than addressing them. */
+/* MOST_TERMS bounds the time that planning takes. Up to MOST_CHOSEN_AMONG elements, choosing among
+ * the elements of a carry costs no more than addressing them. */
 enum { MOST_TERMS = 1 << 17, LONGEST_AXIS = 64, MOST_CHOSEN_AMONG = 2 };
 static const double LEAST_PER_TERM = 0.05; /* nanoseconds for a step */
 
@@ -57,8 +57,9 @@ static bool stays_in_memory(const hg_unroller *u, const hg_plan *plan, size_t in
     return is_indexed || carry->tensor.size > u->most_elements;
 }
 
-/* The accesses to such a carry form a chain, which must be a recurrence to run in order. So the
- * carry's first number is carried as usual: the chain starts from it, and ends by reading it. */
+/* The accesses to a carry in memory form a chain, which must be a recurrence to run in order. So
+ * the carry's first number is carried as usual: the chain starts from it, and ends by reading
+ * it. */
 static hg_node first_number(hg_unroller *u, const hg_value *carry, hg_elements *elements)
 {
     hg_find_elements(u, &(hg_extent){0}, carry, carry->tensor.strides, 0, elements);
@@ -78,7 +79,7 @@ static bool close_chain(hg_unroller *u, const hg_value *carry)
 
 /* ---- The body ---- */
 
-/* Builds the body's formula. False if there is none that could take less than `budget`. */
+/* Builds the body's formula. False if no formula could take less than `budget`. */
 static bool unroll_body(hg_unroller *u, const hg_plan *plan, double budget)
 {
     hg_formula *f = &u->formula;

@@ -209,7 +209,8 @@ static hg_value *flat_view(hg_plan *plan, const hg_value *value, int64_t *size, 
     return view;
 }
 
-/* Gives such a step a single axis, if it is elementwise or reduces all, and its layouts allow. */
+/* Gives a single axis to a step that has_too_many_axes, if the step is elementwise or reduces all
+ * axes, and its layouts allow. */
 static bool flatten(hg_plan *plan, hg_plan_step *step)
 {
     const bool reduces = step->action.kind == HG_REDUCE && step->operands[1]->tensor.size == 1;
@@ -343,7 +344,7 @@ hg_plan *hg_plan_new(const hg_program *program, hg_plan_role role, size_t first_
     if (done && optimises)
         done = hg_plan_shared_histories(plan);
     done = done && hg_plan_in_place(plan);
-    hg_region_free(scratch); /* the steps were there until that pass replaced them */
+    hg_region_free(scratch); /* it held the steps until hg_plan_in_place replaced them */
     if (done && is_profiled)
         done = hg_open_tallies(plan);
     if (done && optimises)

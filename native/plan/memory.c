@@ -4,7 +4,7 @@
 #include "plan.h"
 
 enum { ALIGNMENT = 64, MAX_GAPS = 256, UNPLACED = -1 };
-enum { THREADED_FROM = 1 << 17 }; /* elements, from which hg_map shares the work */
+enum { THREADED_FROM = 1 << 17 }; /* the elements from which hg_map uses threads */
 
 typedef struct {
     struct {
@@ -33,7 +33,8 @@ static void place(hg_plan *plan, arena *space, hg_storage *storage)
     plan->arena_bytes += bytes;
 }
 
-/* Whether the host should get the memory itself. Otherwise it gets a copy, if it is called. */
+/* Whether a callback should get an operand's own memory. Otherwise it gets a copy, if it is
+ * called. */
 static bool is_worth_lending(const hg_plan *plan, const hg_plan_step *step, size_t operand)
 {
     const hg_storage *storage = step->operands[operand]->storage;

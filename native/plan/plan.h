@@ -39,7 +39,7 @@ struct hg_value {
     hg_value *next;     /* in that storage's list of values */
     hg_value *moved_to; /* its copy, once the storage has been overwritten */
     int64_t offset;
-    int64_t slot;      /* the storage's slot. Once that is set, `offset` counts from its address. */
+    int64_t slot;      /* the storage's slot. Once it is set, `offset` counts from its address. */
     int64_t last_step; /* the last step that uses it, or -1 */
 };
 

@@ -12,7 +12,7 @@ typedef struct {
     bool is_stopped;
 } hg_variable;
 
-/* An op without its operands. The fields mean what those of graph/'s hg_op do. */
+/* An op without its operands. The fields mean the same as in graph/'s hg_op. */
 typedef struct {
     hg_kind kind;
     const hg_rule *rule;
@@ -24,7 +24,7 @@ typedef struct {
     const char *site; /* the user's line, if it was recorded under HG_PROFILED; else NULL */
 } hg_action;
 
-/* Whether equal ones may be merged, and whether it may change places with a callback. */
+/* Whether equal actions may be merged, and whether the action may change places with a callback. */
 static inline bool hg_is_pure(const hg_action *action)
 {
     return !action->payload || (action->rule->has_pure_kernels && action->n_params > 0);
@@ -41,8 +41,8 @@ struct hg_program {
     hg_instruction *instructions;
     uint32_t *outputs;
     size_t n_variables, n_instructions, n_inputs, n_outputs, n_hosts;
-    /* It is part of a lazy run (see graph/fuse.c). Its inputs then have strides of their own, and
-     * its plan frees each large value after its last use, as the graph would. */
+    /* The program is a window of a lazy run (see graph/fuse.c). Its inputs then have strides of
+     * their own, and its plan frees each large value after its last use, as the graph would. */
     bool is_window;
 };
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A gradient looks for its loop among this many of the latest. */
+/* A gradient looks for its loop among this many of the latest loops. */
 enum { MOST_WAITING = 64 };
 
 static const hg_loop_form *form_of(const hg_plan_step *step)

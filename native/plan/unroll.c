@@ -9,7 +9,7 @@
 
 /* A row's chunks are added up in turn and by one thread, which limits the length of a row. */
 enum { LONGEST_ROW = 1 << 14 };
-/* NumPy too adds fewer terms than this in turn. */
+/* Fewer terms than this are added one after another, as NumPy does. */
 enum { FEWEST_BY_HALVES = 8 };
 
 bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
@@ -103,7 +103,7 @@ static void by_halves(hg_formula *f, const reduction *how, hg_node *terms, int64
 }
 
 /* Reduces the short axes by terms, to one total for each element of the result. Sinks then reduce
- * those over all the long axes, or over the last one. */
+ * the totals over all the long axes, or over the last one. */
 static bool reduce(hg_unroller *u, const hg_extent *extent, hg_node *terms, reduction how,
                    const hg_value *out)
 {
@@ -285,7 +285,8 @@ bool hg_unroll_begin(hg_unroller *u, const hg_extent *extent, int64_t longest)
     u->formula.is_loop = !extent;
     if (extent && !hg_space_of(u, extent, u->formula.dims))
         return false;
-    /* Beyond these, a kernel of its own is quicker for the step. A loop is judged as a whole. */
+    /* Beyond these sizes, a kernel of its own is quicker for the step. A loop is judged as a
+     * whole. */
     u->most_elements = !extent ? 512 : hg_has_space(&u->formula) ? 256 : 36;
     u->most_products = extent ? 64 : 256;
     /* NumPy's loops do well on complex numbers that lie side by side. */

@@ -26,7 +26,7 @@ typedef struct {
     hg_content content;
     uint32_t streams, written; /* the head of its list of streams, and the stream that writes it */
     uint32_t n_reads;          /* its reads by the steps in the formula */
-    hg_node latest_access;     /* of a loop's carry that stays in memory; otherwise 0 */
+    hg_node latest_access;     /* for a carry that stays in memory: its last access; else 0 */
     int64_t lowest, highest;   /* the range of the offsets that are added to */
     uint32_t reads_left; /* its reads by steps not yet emitted and by the caller, in any epoch */
     bool is_fresh;       /* a step in the formula creates it, so it has no old contents */
@@ -41,7 +41,7 @@ typedef struct {
     uint32_t epoch;   /* counts the formulas, so that beginning one need not clear the usages */
     int64_t longest;  /* the length of the longest axis that is unrolled */
     int64_t most_elements, most_products; /* limits on the unrolled size of one step */
-    bool mutates, may_decline; /* whether the formula overwrites inputs, and has guards */
+    bool mutates, may_decline; /* whether it overwrites inputs, and has preconditions */
     bool splits_complex;       /* whether a complex element becomes two real terms */
     hg_node *nodes;            /* scratch for the step that is being unrolled */
     size_t n_nodes;
@@ -71,7 +71,7 @@ static inline void hg_set_extent(hg_extent *extent, const hg_tensor *t, int n_co
 static inline bool hg_has_space(const hg_formula *f) { return f->dims[HG_COLUMNS] > 1; }
 
 /* If a formula declines, the original steps run, and need their inputs intact. So a formula may
- * have guards or may overwrite inputs, and whichever comes first rules out the other. */
+ * have preconditions or may overwrite inputs, and whichever comes first rules out the other. */
 static inline bool hg_allow_declining(hg_unroller *u)
 {
     if (u->mutates)
@@ -82,7 +82,7 @@ static inline bool hg_allow_declining(hg_unroller *u)
 
 static inline bool hg_allow_mutating(hg_unroller *u)
 {
-    if (!hg_has_space(&u->formula)) /* at a single point, the stores come after all guards */
+    if (!hg_has_space(&u->formula)) /* at a single point, stores follow all preconditions */
         return true;
     if (u->may_decline)
         return false;
@@ -130,24 +130,25 @@ void hg_write_elements(hg_unroller *u, const hg_elements *elements, const hg_nod
 void hg_store_elements(hg_unroller *u,
                        bool (*is_dropped)(hg_unroller *u, const hg_storage *storage));
 
-/* For an operand that is broadcast to `extent`. */
+/* Finds the elements of an operand that is broadcast to `extent`. */
 void hg_find_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value,
                        hg_elements *elements);
 hg_node *hg_read_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value);
 void hg_contiguous_strides(const hg_extent *extent, int32_t dtype, int64_t *strides);
-/* A new output gets the nodes in C order, in the shape of `extent`. */
+/* Writes a new output, whose nodes are in C order, in the shape of `extent`. */
 bool hg_write_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
                      const hg_node *nodes);
 /* Adds a sink for a value, or `by_parts` one for each part of a complex value. */
 void hg_sink_value(hg_formula *f, hg_term sink, hg_node value, bool by_parts);
 /* The stream that reads a storage like `elements` do, but only within a box of the space. */
 uint32_t hg_stream_within(hg_unroller *u, const hg_elements *elements, const hg_box *box);
-/* For a carry that stays in memory. Reads the element at `offset` plus the term `index_offset`, or
- * writes `value` there unless that is 0. */
+/* Accesses a carry that stays in memory: reads the element at `offset` plus the term
+ * `index_offset`, or writes `value` there if `value` is not 0. */
 hg_node hg_access_carry(hg_unroller *u, const hg_elements *elements, hg_node index_offset,
                         int64_t offset, hg_node value);
 
-/* unroll_writes.c. The first iterates over the write's piece, and the second over its base. */
+/* unroll_writes.c. hg_unroll_write iterates over the write's piece, and hg_unroll_patch over its
+ * base. */
 bool hg_unroll_write(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent);
 bool hg_unroll_patch(hg_unroller *u, const hg_plan_step *step);
 

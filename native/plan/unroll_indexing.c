@@ -10,7 +10,7 @@ enum { MOST_CHOICES = 1024 };
 typedef struct {
     hg_elements block;
     hg_node *index_offsets; /* for each element of the block */
-    int64_t spacing;        /* which divides every such offset */
+    int64_t spacing;        /* a common divisor of all the index offsets */
 } picks;
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
@@ -27,7 +27,8 @@ static void find_block(hg_unroller *u, const hg_plan_step *step, const hg_extent
     hg_find_elements(u, extent, base, strides, block.data - base->tensor.data, elements);
 }
 
-/* The step's indices are its inputs from `first_index` on. */
+/* Computes the index offsets of the picks. The step's indices are its inputs from `first_index`
+ * on. */
 static bool read_indices(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent,
                          const hg_value *base, uint32_t first_index, picks *p)
 {
@@ -51,7 +52,7 @@ static bool read_indices(hg_unroller *u, const hg_plan_step *step, const hg_exte
         if (!(indices[i] = hg_read_elements(u, &of_index)))
             return false;
     }
-    /* Only now, since an index term is checked even if nothing uses it. */
+    /* Index terms are built only once nothing can fail, since they are checked even if unused. */
     for (uint32_t i = 0; i < n_indices; i++) {
         const hg_indexed_axis along = hg_indexed_axis_of(&base->tensor, shifted + 2 * i);
         p->spacing = common_divisor(p->spacing, along.stride);
@@ -74,7 +75,7 @@ static hg_node *read_choices(hg_unroller *u, const hg_value *base, const picks *
     return hg_read_elements(u, all);
 }
 
-/* Whether the pick `k` is the element at `offset`, as a term. It is 0 if that cannot be. */
+/* A term that says whether pick `k` is the element at `offset`, or 0 if it never can be. */
 static hg_node is_picked(hg_formula *f, const picks *p, int64_t k, int64_t offset)
 {
     const int64_t distance = offset - hg_offset_of(&p->block, k);

@@ -34,7 +34,8 @@ static bool may_write_terms(hg_unroller *u, const hg_elements *target, bool is_f
     return usage->is_fresh || is_first || hg_allow_mutating(u);
 }
 
-/* A write in which each point has its own elements of the base. Later steps can read those. */
+/* A write in which each point has its own elements of the base. Later steps can read those
+ * elements. */
 static bool write_terms(hg_unroller *u, const hg_elements *target, hg_node *piece, bool adds,
                         bool is_first)
 {
@@ -62,7 +63,8 @@ static int64_t reach_of(const hg_formula *f, uint32_t stream, int64_t bytes)
     return rises ? bytes / strides[last] : hg_count_points(f->dims);
 }
 
-/* Any other write, such as that of a stencil's gradient. It goes straight to memory. */
+/* A write that goes straight to memory, such as in a stencil's gradient, where write_terms does not
+ * apply. */
 static bool write_memory(hg_unroller *u, const hg_elements *target, const hg_node *piece, bool adds)
 {
     hg_formula *f = &u->formula;
@@ -120,7 +122,8 @@ typedef struct {
     int64_t offset;     /* in that memory, of the element that goes to `first` */
 } block;
 
-/* False if the piece skips elements or lies along a diagonal. */
+/* Finds the block that a piece covers. False if the piece skips elements or lies along a
+ * diagonal. */
 static bool find_block(const hg_tensor *base, const hg_tensor *piece, const int64_t *map, block *b)
 {
     int64_t size = 1;

@@ -3,11 +3,11 @@
  * The records between two exports are one op, a stretch. It reads the vars that they have imported,
  * and the output of the stretch before it, which is a number of no meaning. An export is an op that
  * reads only that output. So the graph knows what each export may depend on, and a walk meets the
- * stretches in their order. These ops are born with their values, and never run. */
+ * stretches in their order. These ops are built with their values, and never run. */
 #include "records.h"
 
-/* Unrolling puts ops where a stretch is, so they need serials from before it. No word of a record
- * leads to more ops and vars than this. */
+/* Unrolling puts ops where a stretch is, so they need serials from before the stretch. No word of a
+ * record leads to more ops and vars than this. */
 enum { SERIALS_PER_WORD = 1 << 15 };
 
 hg_motion hg_motion_of(hg_handle x, uint64_t first_source)
@@ -80,7 +80,7 @@ hg_slot hg_tape_import(hg_tape *head, hg_handle x, bool is_active)
     return slot;
 }
 
-/* Builds the op of a new node that is like `model`, with this value. */
+/* Adds a copy of `model` to the tape's nodes, and builds its op with this value. */
 static hg_handle add_node(hg_whole_tape *tape, hg_tape_node model, size_t n_inputs, void *value)
 {
     hg_tape_node *node = hg_region_alloc(&tape->nodes, 1, sizeof *node);

@@ -20,7 +20,8 @@ static bool bind(struct hg_form_body *body, double *const *inputs, double *const
     return running->run != NULL;
 }
 
-/* Most callback ops have a native kernel, so the host is troubled only once one has declined. */
+/* Most callback ops have a native kernel, so the run is left to the host only once such a kernel
+ * has declined. */
 hg_status hg_begin_body(struct hg_form_body *body, double *const *inputs, double *const *outputs,
                         hg_form_run *running)
 {

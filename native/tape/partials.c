@@ -8,7 +8,8 @@ enum { MOST_RULES = 512 };
 const hg_taped_rule *hg_taped_rules[MOST_RULES];
 static int32_t n_rules = 1; /* 0 is for a rule that has not been learned */
 
-/* On one number, calling a loop costs several times these. */
+/* Operations that are done inline on one number, where calling a loop costs several times as
+ * much. */
 enum { BY_KERNEL, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, CHAIN, SINE, COSINE, POWER };
 static const struct {
     const char *name;

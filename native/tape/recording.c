@@ -30,7 +30,7 @@ static hg_run_of_slots first_run(const int64_t *slots, size_t count)
     while (length < count && slots[length] == first + (int64_t)length * step &&
            (slots[length] ^ first) < HG_CHUNK)
         length++;
-    /* A lone number before a long run must not take the first of that. */
+    /* A lone number before a long run must not take that run's first slot. */
     if (length == 2 && count > 2 && step != 1 && slots[2] == slots[1] + 1)
         length = 1;
     return (hg_run_of_slots){(hg_slot)first, length > 1 ? (int32_t)step : 0, (uint32_t)length};
@@ -86,7 +86,8 @@ hg_slot hg_tape_sum(hg_tape *tape, const hg_rule *add, hg_slot x, int32_t size)
     if (!record)
         return 0;
     memcpy(record, (uint32_t[]){out, x, (uint32_t)size, HG_SUM}, 4 * sizeof *record);
-    /* As in a reduction of NumPy's, the loop adds the elements pairwise to a total that stays. */
+    /* As in a reduction of NumPy's, the loop adds the elements pairwise to a total with a step of
+     * 0. */
     const hg_kernel *kernel = add->by_dtype[HG_FLOAT64];
     double *total = hg_value_at(tape, out);
     *total = 0;

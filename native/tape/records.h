@@ -25,36 +25,37 @@ typedef struct {
 } hg_block;
 
 struct hg_tape_node {
-    hg_op *op; /* NULL once that has left the graph. It comes first, for graph/lifetime.c. */
+    hg_op *op; /* its op, or NULL once that has left the graph; first, for graph/lifetime.c */
     hg_tape_node *next;
     bool is_export;
     hg_slot slot; /* of an export */
     hg_shape shape;
     hg_position start, end; /* of a stretch's records */
-    uint64_t free_serial;   /* after which some are set aside for the ops of those */
+    uint64_t free_serial;   /* the serials after it are set aside for a stretch's unrolled ops */
 };
 
 typedef struct {
     hg_tape head;
-    /* For each chunk: the number of chunks that were taken with it for one long value, or for a
-     * later one of those, minus its distance from the first. */
+    /* A long value takes several chunks in one allocation. For the first chunk of an allocation,
+     * its span is the number of chunks. For a later one, it is minus the distance from the
+     * first. */
     int32_t *spans;
     size_t n_chunks, room_for_chunks, room_for_spans;
     hg_block *blocks;
     size_t n_blocks, room_for_blocks;
-    char **slabs, *free_memory; /* the latter is in the newest slab */
+    char **slabs, *free_memory; /* `free_memory` is in the newest slab */
     size_t n_slabs, room_for_slabs, free_bytes;
 
     void *payload;
     const hg_rule *stretch_rule, *export_rule;
     hg_region *nodes;
     hg_tape_node *first_node, **next_node; /* in the order of creation */
-    /* The inputs of the next stretch. The first is a pin on the output of the last one, which only
-     * keeps them in order. The others are handles on the imports since then. */
+    /* The inputs of the next stretch. The first is a pin on the output of the last stretch, which
+     * only keeps the stretches in order. The others are handles on the imports since then. */
     hg_handle *inputs;
     size_t n_inputs, room_for_inputs;
     hg_position stretched; /* the end of the last stretch */
-    int64_t words_ahead;   /* how many the blocks before the newest have, less those in stretches */
+    int64_t words_ahead;   /* the words in all blocks but the newest, less those in stretches */
 } hg_whole_tape;
 
 static inline hg_whole_tape *hg_whole(const hg_tape *tape) { return (hg_whole_tape *)tape; }
@@ -84,7 +85,7 @@ static inline hg_form *hg_form_before(const uint32_t *end)
     return (hg_form *)(uintptr_t)address;
 }
 
-/* Of the record that ends before `end`. */
+/* The number of words in the record that ends before `end`. */
 static inline size_t hg_record_length(const uint32_t *end)
 {
     switch (end[-1] & HG_KIND_MASK) {
@@ -118,7 +119,7 @@ static inline bool hg_is_single(uint32_t tag, int operand)
 /* storage.c: goes through the records between two positions in their order. */
 typedef struct {
     hg_position next, end;
-    const uint32_t **ends; /* of the records ahead in the current block, the nearest last */
+    const uint32_t **ends; /* the ends of the records ahead in this block, the nearest last */
     size_t count, room;
 } hg_reader;
 
@@ -136,7 +137,7 @@ typedef enum { HG_ZERO, HG_ONE, HG_MINUS_ONE, HG_FACTOR, HG_STEPS } hg_partial_k
 
 typedef struct {
     const hg_kernel *kernel;
-    uint8_t operation; /* by which it is done on numbers; see partials.c */
+    uint8_t operation; /* how it is computed on single numbers; see partials.c */
     uint8_t inputs[HG_MAX_KERNEL_INPUTS], output;
 } hg_partial_step;
 
@@ -156,10 +157,12 @@ typedef struct {
 
 extern const hg_taped_rule *hg_taped_rules[];
 
-/* The term for numbers. `registers` has the first ones filled. */
+/* Returns a derivative times the partial, on numbers. The registers before HG_FIRST_CONSTANT must
+ * be filled. */
 double hg_apply_partial(const hg_partial *partial, double *registers);
 
-/* The same for `size` elements. `scratch` has room for as many numbers for each step. */
+/* hg_apply_partial_to_arrays does the same for `size` elements. `scratch` has room for `size`
+ * numbers for each step. */
 typedef struct {
     const double *data;
     bool is_single;
@@ -167,6 +170,6 @@ typedef struct {
 hg_register hg_apply_partial_to_arrays(const hg_partial *partial, hg_register *registers,
                                        int32_t size, double *scratch);
 
-/* forms.c: begins a run of a body on these addresses. The result is as of hg_form_begin. */
+/* forms.c: begins a run of a body on these addresses. It returns what hg_form_begin does. */
 hg_status hg_begin_body(struct hg_form_body *body, double *const *inputs, double *const *outputs,
                         hg_form_run *running);

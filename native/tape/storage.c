@@ -67,7 +67,8 @@ static void *take_memory(hg_tape *head, size_t wanted)
     return tape->free_memory - bytes;
 }
 
-/* The rest of the last chunk stays unused, so that a value's memory is contiguous. */
+/* Allocates new chunks for a value. The rest of the last chunk stays unused, so that the value's
+ * memory is contiguous. */
 hg_slot hg_tape_grow_slots(hg_tape *head, size_t count)
 {
     hg_whole_tape *tape = hg_whole(head);

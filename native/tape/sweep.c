@@ -1,9 +1,9 @@
 /* Sweeps: first derivatives along a tape, in reverse or in forward mode.
  *
- * Each slot has a derivative. That is -0.0 until a term arrives, and no sum of terms is, so a
- * record that nothing reaches is skipped, as an op of the graph would be. Derivatives are allocated
- * by chunks, when first needed. A reverse sweep frees those behind it, and so works in the
- * cache. */
+ * Each slot has a derivative, which is "blank", or -0.0, until a term arrives. No sum of terms is
+ * -0.0, so a record that nothing reaches is skipped, as an op of the graph would be. Derivatives
+ * are allocated by chunks, when first needed. A reverse sweep frees the chunks behind it, and so
+ * works in the cache. */
 #include "records.h"
 
 #include <math.h>
@@ -13,7 +13,7 @@ enum { RECORDS_BETWEEN_PAUSES = 1 << 14 };
 struct hg_sweep {
     const hg_whole_tape *tape;
     bool is_forward;
-    double **chunks; /* NULL for one that nothing has reached */
+    double **chunks; /* the derivatives of each chunk, or NULL if nothing has reached it */
     size_t n_chunks, n_in_use;
     double *scratch;
     size_t room_in_scratch;
@@ -235,14 +235,15 @@ static bool sweep_arrays(hg_sweep *sweep, const uint32_t *record)
 
 /* ---- Copies, sums and roots ---- */
 
-/* Adds the derivative in one slot, times a factor, to that in another. */
+/* Adds the derivative in one slot, times a factor, to the derivative in another. */
 static inline bool pass_on(hg_sweep *sweep, hg_slot from, hg_slot to, double factor)
 {
     const double *given = arrived(sweep, from, 1);
     return !given || add_term(sweep, to, *given * factor);
 }
 
-/* Blank elements stay blank, so that one element in use does not wake what made the others. */
+/* Blank elements stay blank, so that using one element does not make the sweep visit the records
+ * behind the others. */
 static bool sweep_copy(hg_sweep *sweep, const uint32_t *record, const uint32_t *end)
 {
     if (!sweep->is_forward && !arrived(sweep, record[0], record[1]))
@@ -275,7 +276,7 @@ static bool sweep_sum(hg_sweep *sweep, const uint32_t *record)
     return totals != NULL;
 }
 
-/* The root moves so that the residual does not. */
+/* By the implicit function theorem, the root changes so that the residual does not. */
 static bool sweep_root(hg_sweep *sweep, const uint32_t *record)
 {
     const double factor = -1 / *value_at(sweep, record[3]);
@@ -285,7 +286,7 @@ static bool sweep_root(hg_sweep *sweep, const uint32_t *record)
 
 /* ---- Forms ---- */
 
-/* The slots of the form's operands, and the range of those that a derivative comes from. */
+/* The slots of the form's operands, and the range of the operands that a derivative comes from. */
 typedef struct {
     hg_form *form;
     hg_slot slots[HG_MOST_FORM_OPERANDS];
@@ -440,7 +441,7 @@ static inline hg_status sweep_record(hg_sweep *sweep, const uint32_t *record, co
 {
     bool done;
     switch (end[-1] & HG_KIND_MASK) {
-    case HG_ON_NUMBERS: done = push_numbers(sweep, record); break; /* see go_back */
+    case HG_ON_NUMBERS: done = push_numbers(sweep, record); break; /* go_back does the reverse */
     case HG_NUMBER_COPY: done = pass_on(sweep, record[is_forward], record[!is_forward], 1); break;
     case HG_ON_ARRAYS: done = sweep_arrays(sweep, record); break;
     case HG_COPY: done = sweep_copy(sweep, record, end); break;
@@ -466,7 +467,7 @@ static hg_status go_forward(hg_sweep *sweep)
     return HG_PAUSED;
 }
 
-/* It pauses after each block. */
+/* Sweeps one block of records in reverse, and then pauses. */
 static hg_status go_back(hg_sweep *sweep)
 {
     hg_reader *ahead = &sweep->ahead;

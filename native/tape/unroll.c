@@ -1,6 +1,6 @@
 /* Unrolls a tape: builds the ops that its records stand for, at the places of its stretches in the
- * graph, and makes each export an alias of their result. Higher derivatives, and gradients by a
- * value in between, then meet ordinary ops alone. */
+ * graph, and makes each export an alias of their result. Higher derivatives, and gradients with
+ * respect to an intermediate value, then meet ordinary ops alone. */
 #include "records.h"
 
 #include <stdlib.h>
@@ -22,9 +22,9 @@ typedef struct {
     const hg_unrolling_rules *rules;
     value *values; /* in the order of their slots */
     size_t n_values, room;
-    hg_tape_node **exports; /* likewise */
+    hg_tape_node **exports; /* in the order of their slots */
     size_t n_exports;
-    const hg_op *stretch; /* that is being unrolled */
+    const hg_op *stretch; /* the stretch that is being unrolled */
 } unrolling;
 
 /* The number of values that start at this slot or before it. */
@@ -41,7 +41,7 @@ static size_t count_up_to(const unrolling *u, hg_slot slot)
     return low;
 }
 
-/* NULL for a constant. */
+/* The value that contains this slot, or NULL for a constant. */
 static value *value_with(const unrolling *u, hg_slot slot)
 {
     const size_t count = count_up_to(u, slot);
@@ -49,7 +49,7 @@ static value *value_with(const unrolling *u, hg_slot slot)
     return last && slot - last->first < last->n_slots ? last : NULL;
 }
 
-/* Takes over `var`, which may be 0 after an error. */
+/* Reshapes `var` if need be. It takes over `var`, which may be 0 after an error. */
 static hg_handle in_shape(const unrolling *u, hg_handle var, const hg_shape *shape)
 {
     hg_local_tensor local;
@@ -75,8 +75,8 @@ static int by_slot(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Takes over `var`. An exported value gets the export's shape, so that a gradient by it has
- * that. */
+/* Makes `var` the value of these slots, and takes it over. An exported value gets the export's
+ * shape, so that a gradient with respect to it has that shape. */
 static bool define(unrolling *u, hg_slot first, uint32_t n_slots, hg_handle var)
 {
     const hg_tape_node like = {.slot = first}, *key = &like;
@@ -111,7 +111,8 @@ static hg_handle constant(const void *data, const hg_shape *shape)
     return leaf;
 }
 
-/* The elements of a value in the first slots of a run, as many as it has. */
+/* A view of the elements of `source` at the start of a run. It shortens the run to those
+ * elements. */
 static hg_handle piece_of(const unrolling *u, const value *source, hg_run_of_slots *run)
 {
     const int64_t start = run->first - source->first, step = run->step;
@@ -128,7 +129,8 @@ static hg_handle piece_of(const unrolling *u, const value *source, hg_run_of_slo
     return piece;
 }
 
-/* A vector of the numbers in some runs, which are `data`. Its pieces are written over those. */
+/* A vector of the numbers in some runs of slots. It starts as the constant `data`, which has those
+ * numbers, and the pieces that come from values are written over it. */
 static hg_handle assemble(const unrolling *u, const hg_run_of_slots *runs, size_t n_runs,
                           const double *data, uint32_t size)
 {
@@ -175,7 +177,7 @@ static hg_handle operand(const unrolling *u, hg_slot first, const hg_shape *shap
 
 /* ---- Records ---- */
 
-/* Takes over the operands, of which any may be 0 after an error. */
+/* Builds an elementwise op. It takes over the operands, of which any may be 0 after an error. */
 static hg_handle apply(const hg_rule *rule, hg_handle x, hg_handle y)
 {
     const hg_kernel *kernel = rule->by_dtype[HG_FLOAT64];
@@ -287,7 +289,7 @@ static bool unroll_record(unrolling *u, const uint32_t *record, const uint32_t *
     }
 }
 
-/* It ends early at the record `stop`. */
+/* Unrolls the records from `start` to `end`, but ends early at the record `stop`. */
 static bool unroll_between(unrolling *u, hg_position start, hg_position end, const uint32_t *stop)
 {
     hg_reader reader = {.next = start, .end = end};

@@ -48,12 +48,12 @@ char *hg_buffer_data(hg_buffer *buffer);
 bool hg_could_allocate(int64_t bytes);
 
 /* slabs.c: an allocator for small blocks. The caller holds the lock and remembers the size. */
-void *hg_record_new(size_t bytes);
-void hg_record_free(void *record, size_t bytes);
-void hg_free_cached_records(void);
+void *hg_slab_alloc(size_t bytes);
+void hg_slab_free(void *block, size_t bytes);
+void hg_free_empty_slabs(void);
 
 /* Whether a view is better copied out than left to keep all of its base's memory. */
-static inline bool hg_is_sliver(int64_t bytes, int64_t base_bytes)
+static inline bool hg_should_copy_view(int64_t bytes, int64_t base_bytes)
 {
     return base_bytes >= HG_LARGE_BYTES && bytes <= base_bytes / 8;
 }

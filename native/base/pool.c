@@ -93,7 +93,7 @@ hg_buffer *hg_buffer_new(int64_t bytes)
     hg_stats *stats = &hg_counters;
     int64_t capacity = NUMBER_BYTES;
     int size_class = bytes <= NUMBER_BYTES ? NUMBER_CLASS : classify(bytes, &capacity);
-    hg_buffer *buffer = size_class == NUMBER_CLASS ? hg_record_new(sizeof *buffer + NUMBER_BYTES)
+    hg_buffer *buffer = size_class == NUMBER_CLASS ? hg_slab_alloc(sizeof *buffer + NUMBER_BYTES)
                                                    : take_from_pool(size_class, capacity);
     if (!buffer)
         return NULL;
@@ -113,7 +113,7 @@ void hg_buffer_release(hg_buffer *buffer)
     if (poisons)
         memset(hg_buffer_data(buffer), 0xFF, buffer->capacity);
     if (buffer->size_class == NUMBER_CLASS) {
-        hg_record_free(buffer, sizeof *buffer + NUMBER_BYTES);
+        hg_slab_free(buffer, sizeof *buffer + NUMBER_BYTES);
         return;
     }
     if (buffer->capacity > CACHE_LIMIT) {

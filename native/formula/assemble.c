@@ -190,7 +190,7 @@ static void assemble_term(assembly *a, hg_node node)
         [HG_OP_LOAD] = HG_VECTOR_LOAD,     [HG_OP_INDEX] = HG_VECTOR_INDEX,
         [HG_OP_GATHER] = HG_VECTOR_GATHER, [HG_OP_STORE] = HG_VECTOR_STORE,
         [HG_OP_REDUCE] = HG_VECTOR_REDUCE, [HG_OP_STORE_ADD] = HG_VECTOR_STORE_ADD,
-        [HG_OP_GUARD] = HG_VECTOR_GUARD,   [HG_OP_PATCH] = HG_VECTOR_PATCH,
+        [HG_OP_PATCH] = HG_VECTOR_PATCH,   [HG_OP_PRECONDITION] = HG_VECTOR_PRECONDITION,
     };
     const hg_term *term = &a->shared.f->terms[node];
     hg_vector_instruction *it = add(a, kinds[term->operation], term->dtype);
@@ -358,7 +358,8 @@ static bool allocate_fixed_registers(hg_assembly *a)
         if (term->operation == HG_OP_STORE && !stream->is_overwritten &&
             (f->is_loop || stream->strides[HG_COLUMNS] == hg_itemsize(term->dtype)))
             a->allocations[term->args[0]].store = node;
-        a->machine->may_decline |= term->operation == HG_OP_GUARD || term->operation == HG_OP_INDEX;
+        a->machine->may_decline |=
+            term->operation == HG_OP_PRECONDITION || term->operation == HG_OP_INDEX;
     }
     return true;
 }

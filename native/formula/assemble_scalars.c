@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-enum { REGISTER_BYTES = 8, SHORTEST_ROW = 8, MOST_PACKED_BYTES = 24 << 10, ROW_ALIGNMENT = 64 };
+enum { REGISTER_BYTES = 8, SHORTEST_RUN = 8, MOST_PACKED_BYTES = 24 << 10, RUN_ALIGNMENT = 64 };
 /* Sort keys: inserts come after all arithmetic, and writes to carries or memory come last. */
 enum { INSERT_LEVEL = 1 << 30, WRITE_LEVEL };
 
@@ -91,7 +91,7 @@ static void choose_kind(const hg_assembly *assembly, draft *own, const hg_term *
         [HG_OP_CHAIN_ADD] = HG_SCALAR_CHAIN_ADD, [HG_OP_DIVIDE] = HG_SCALAR_DIVIDE,
         [HG_OP_ABSOLUTE] = HG_SCALAR_ABSOLUTE,   [HG_OP_GREATER] = HG_SCALAR_GREATER,
         [HG_OP_EQUAL] = HG_SCALAR_EQUAL,         [HG_OP_WHERE] = HG_SCALAR_WHERE,
-        [HG_OP_GUARD] = HG_SCALAR_GUARD,         [HG_OP_COPY] = HG_SCALAR_COPY,
+        [HG_OP_COPY] = HG_SCALAR_COPY,           [HG_OP_PRECONDITION] = HG_SCALAR_PRECONDITION,
         [HG_OP_INDEX] = HG_SCALAR_INDEX,         [HG_OP_LOAD] = HG_SCALAR_LOAD,
         [HG_OP_GATHER] = HG_SCALAR_GATHER,       [HG_OP_STORE] = HG_SCALAR_STORE,
         [HG_OP_STORE_ADD] = HG_SCALAR_STORE_ADD, [HG_OP_REDUCE] = HG_SCALAR_REDUCE,
@@ -290,10 +290,10 @@ static size_t end_of_likes(const drafting *d, size_t start)
 static void pack_results(drafting *d, size_t start, size_t end)
 {
     hg_machine *machine = d->assembly->machine;
-    const bool packs = end - start >= SHORTEST_ROW && machine->width == 1 &&
+    const bool packs = end - start >= SHORTEST_RUN && machine->width == 1 &&
                        machine->scalar_bytes < MOST_PACKED_BYTES;
     if (packs)
-        machine->scalar_bytes = hg_round_up(machine->scalar_bytes, ROW_ALIGNMENT);
+        machine->scalar_bytes = hg_round_up(machine->scalar_bytes, RUN_ALIGNMENT);
     for (const draft *own = d->drafts + start; own < d->drafts + end; own++) {
         if (!needs_register(d, own))
             continue;
@@ -309,7 +309,7 @@ static void pack_results(drafting *d, size_t start, size_t end)
 }
 
 /* Sets the loop that does the work of an instruction on many numbers. False if there is none. */
-static bool find_loop(const drafting *d, const draft *own, hg_bundle *row)
+static bool find_loop(const drafting *d, const draft *own, hg_bundle *run)
 {
     static const char *const names[HG_SCALAR_CALL] = {
         [HG_SCALAR_MULTIPLY_ADD] = "multiply_add", [HG_SCALAR_CHAIN_ADD] = "chain_add",
@@ -320,24 +320,24 @@ static bool find_loop(const drafting *d, const draft *own, hg_bundle *row)
     const hg_scalar_kind kind = own->bundle.kind;
     const int n_args = 1 + (own->args[1] != 0) + (own->args[2] != 0);
     const int32_t dtype = hg_dtype_of(d->assembly->f, own->args[n_args - 1]);
-    *row = (hg_bundle){.kind = HG_SCALAR_ROW, .call.n_args = (uint8_t)n_args};
+    *run = (hg_bundle){.kind = HG_SCALAR_PACKED_RUN, .call.n_args = (uint8_t)n_args};
     if (kind == HG_SCALAR_CALL)
-        row->call = own->bundle.call;
+        run->call = own->bundle.call;
     else if (kind == HG_SCALAR_COPY)
-        row->call.loop = hg_cast_kernel(dtype, dtype)->loop;
+        run->call.loop = hg_cast_kernel(dtype, dtype)->loop;
     else if (kind < HG_SCALAR_CALL && names[kind])
-        row->call.loop = hg_vector_loop(names[kind], dtype);
-    return row->call.loop != NULL;
+        run->call.loop = hg_vector_loop(names[kind], dtype);
+    return run->call.loop != NULL;
 }
 
 /* Whether a packed run starts at the instruction `start`, among like instructions that go up to
  * `end`. */
-static bool find_row(const drafting *d, const hg_scalar_instruction *all, size_t start, size_t end,
-                     hg_bundle *row)
+static bool find_run(const drafting *d, const hg_scalar_instruction *all, size_t start, size_t end,
+                     hg_bundle *run)
 {
     const draft *own = &d->drafts[start];
     const hg_scalar_instruction *it = all + start;
-    if (end - start < SHORTEST_ROW || d->assembly->machine->width > 1 ||
+    if (end - start < SHORTEST_RUN || d->assembly->machine->width > 1 ||
         own->bundle.kind > HG_SCALAR_CALL || !own->result)
         return false;
     const uint32_t steps[] = {it[1].a - it->a, it[1].b - it->b, it[1].c - it->c};
@@ -350,12 +350,12 @@ static bool find_row(const drafting *d, const hg_scalar_instruction *all, size_t
            it[count].a == it->a + count * steps[0] && it[count].b == it->b + count * steps[1] &&
            it[count].c == it->c + count * steps[2] && item_of(d, own[count].result) == item)
         count++;
-    if (count < SHORTEST_ROW || !find_loop(d, own, row))
+    if (count < SHORTEST_RUN || !find_loop(d, own, run))
         return false;
-    row->count = count;
-    for (int i = 0; i < row->call.n_args; i++)
-        row->call.items[i] = (uint8_t)steps[i];
-    row->call.items[row->call.n_args] = (uint8_t)item;
+    run->count = count;
+    for (int i = 0; i < run->call.n_args; i++)
+        run->call.items[i] = (uint8_t)steps[i];
+    run->call.items[run->call.n_args] = (uint8_t)item;
     return true;
 }
 
@@ -373,21 +373,21 @@ static bool sort_and_make_room(drafting *d, hg_scalar_code *code)
 static size_t list_bundles(const drafting *d, const hg_scalar_instruction *all, hg_bundle *bundles)
 {
     size_t count = 0;
-    bool follows_row = false;
+    bool follows_run = false;
     for (size_t k = 0, end = 0; k < d->count;) {
         hg_bundle next = d->drafts[k].bundle;
         end = k < end ? end : end_of_likes(d, k);
-        const bool is_row = find_row(d, all, k, end, &next);
-        if (!is_row)
+        const bool is_run = find_run(d, all, k, end, &next);
+        if (!is_run)
             next = d->drafts[k].bundle;
-        if (k == 0 || is_row || follows_row || !continues(&d->drafts[k - 1], &d->drafts[k])) {
+        if (k == 0 || is_run || follows_run || !continues(&d->drafts[k - 1], &d->drafts[k])) {
             if (bundles)
                 bundles[count] = next;
             count++;
         } else if (bundles) {
             bundles[count - 1].count++;
         }
-        follows_row = is_row;
+        follows_run = is_run;
         k += next.count;
     }
     return count;

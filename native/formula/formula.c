@@ -214,10 +214,10 @@ hg_node hg_load(hg_formula *f, uint32_t stream, int64_t offset, int32_t dtype)
                                    .access.offset = offset});
 }
 
-void hg_guard(hg_formula *f, hg_node x)
+void hg_require_positive(hg_formula *f, hg_node x)
 {
     if (!(value_of(f, x) > 0))
-        hg_add_sink(f, &(hg_term){.operation = HG_OP_GUARD, .dtype = hg_dtype_of(f, x),
+        hg_add_sink(f, &(hg_term){.operation = HG_OP_PRECONDITION, .dtype = hg_dtype_of(f, x),
                                   .n_args = 1, .args = {x}});
 }
 

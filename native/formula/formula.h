@@ -41,7 +41,7 @@ typedef enum {
     HG_OP_STORE,
     HG_OP_STORE_ADD,
     HG_OP_REDUCE, /* over the whole space, or over the last axis if its stream varies */
-    HG_OP_GUARD,  /* declines the run unless its argument is above zero */
+    HG_OP_PRECONDITION, /* declines the run unless its argument is above zero */
     HG_OP_COUNT
 } hg_operation;
 
@@ -128,7 +128,7 @@ hg_node hg_load(hg_formula *f, uint32_t stream, int64_t offset, int32_t dtype);
 /* Turns each load that has a `next` into an HG_OP_CARRY. No load may be built afterwards. */
 void hg_close_carries(hg_formula *f);
 /* Makes the run decline unless x > 0. */
-void hg_guard(hg_formula *f, hg_node x);
+void hg_require_positive(hg_formula *f, hg_node x);
 
 /* Arithmetic on reals. Unused arguments are 0. */
 hg_node hg_compute(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z);

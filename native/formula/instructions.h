@@ -28,12 +28,12 @@ typedef enum {
     HG_SCALAR_EQUAL,
     HG_SCALAR_WHERE,
     HG_SCALAR_COPY,
-    HG_SCALAR_GUARD,
+    HG_SCALAR_PRECONDITION,
     HG_SCALAR_CALL,
     HG_SCALAR_INDEX,
     /* A packed run: like instructions whose registers lie side by side, done by one call of a
      * vector loop. */
-    HG_SCALAR_ROW,
+    HG_SCALAR_PACKED_RUN,
     HG_SCALAR_EXTRACT,
     HG_SCALAR_INSERT, /* like EXTRACT, it uses this step's lane of the operand `a` */
     /* From here on, `a` is a base. */
@@ -93,7 +93,8 @@ typedef struct {
 
 typedef enum {
     HG_VECTOR_CALL, HG_VECTOR_LOAD, HG_VECTOR_STORE, HG_VECTOR_STORE_ADD, HG_VECTOR_REDUCE,
-    HG_VECTOR_GUARD, HG_VECTOR_REDUCE_ROWS, HG_VECTOR_INDEX, HG_VECTOR_GATHER, HG_VECTOR_PATCH,
+    HG_VECTOR_PRECONDITION, HG_VECTOR_REDUCE_ROWS, HG_VECTOR_INDEX, HG_VECTOR_GATHER,
+    HG_VECTOR_PATCH,
     HG_VECTOR_RECURRENCE, /* a whole simple recurrence */
     HG_VECTOR_STEPS       /* scalar code, run for each lane in turn */
 } hg_vector_kind;

@@ -49,7 +49,7 @@ static double epsilon(const expansion *e)
 
 static void require_above(expansion *e, hg_node x, hg_node bound)
 {
-    hg_guard(e->f, TWO(SUBTRACT, x, bound));
+    hg_require_positive(e->f, TWO(SUBTRACT, x, bound));
 }
 
 /* x y, where a constant zero wins. That is exact, as preconditions require all results to be
@@ -87,7 +87,7 @@ static void substitute(expansion *e, matrix t, int shape, matrix x, int columns)
     for (int step = 0; step < n; step++) {
         const int i = shape & HG_LOWER ? step : n - 1 - step;
         if (!(shape & HG_UNIT))
-            hg_guard(e->f, ONE(ABSOLUTE, AT(t, i, i)));
+            hg_require_positive(e->f, ONE(ABSOLUTE, AT(t, i, i)));
         for (int j = 0; j < columns; j++) {
             for (int done = 0; done < step; done++) {
                 const int k = shape & HG_LOWER ? done : n - 1 - done;
@@ -454,7 +454,7 @@ static void require_finite(expansion *e, const hg_node_matrix *matrices, const h
         for (int i = 0; i < m->rows * m->columns; i++)
             if (hg_dtype_of(e->f, m->nodes[i]) == e->dtype)
                 check = TWO(ADD, check, TWO(MULTIPLY, m->nodes[i], NUMBER(0)));
-    hg_guard(e->f, check);
+    hg_require_positive(e->f, check);
 }
 
 bool hg_expand_matrix_op(hg_formula *f, const int64_t *params, const hg_node_matrix *inputs,

@@ -120,7 +120,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
         case HG_SCALAR_WHERE:
             FOR_REALS(REG(Real, reg) = *(Real *)(registers + either(REG(uint8_t, a), it->b, it->c)))
             break;
-        case HG_SCALAR_GUARD:
+        case HG_SCALAR_PRECONDITION:
             FOR_REALS(holds &= REG(Real, a) > 0)
             if (!holds)
                 return false;
@@ -131,7 +131,7 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
         case HG_SCALAR_CALL:
             call(bundle, it, registers);
             break;
-        case HG_SCALAR_ROW: {
+        case HG_SCALAR_PACKED_RUN: {
             const uint8_t *items = bundle->call.items;
             char *args[HG_MAX_OPERANDS] = {registers + it->a, registers + it->b, registers + it->c};
             args[bundle->call.n_args] = registers + it->reg;

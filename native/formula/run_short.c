@@ -108,7 +108,7 @@ INLINE bool run_at_width(const hg_machine *machine, char *const *bases, char *re
                 args[bundle->call.n_args] = registers + it->reg;
                 bundle->call.loop(args, &(intptr_t){width}, steps, bundle->call.data);
             }
-        } else if (bundle->kind == HG_SCALAR_GUARD) {
+        } else if (bundle->kind == HG_SCALAR_PRECONDITION) {
             for (; it < end; it++)
                 if (!hg_are_positive(registers + it->a, bundle->item, count))
                     return false;

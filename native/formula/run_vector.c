@@ -265,7 +265,7 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
     case HG_VECTOR_REDUCE_ROWS:
         fold_rows(run, it);
         return true;
-    case HG_VECTOR_GUARD:
+    case HG_VECTOR_PRECONDITION:
         return hg_are_positive(first, it->steps[0], run->count);
     case HG_VECTOR_INDEX:
         return add_indices(run, it);

@@ -53,7 +53,7 @@ static bool is_copied_out(const hg_op *op)
     const hg_var *base = op->inputs[0].var;
     const hg_tensor *view = &op->outputs[0]->tensor;
     bool is_element = view->size == 1 && base->tensor.size > 1;
-    return (is_element || hg_is_sliver(hg_bytes(view), base->buffer->capacity)) &&
+    return (is_element || hg_should_copy_view(hg_bytes(view), base->buffer->capacity)) &&
            !(base->is_given && base->handles > 0);
 }
 

@@ -49,8 +49,8 @@ static bool is_input(const value *v) { return hg_has(v->var, HG_COMPUTED); }
 static bool gives_views(const hg_op *op)
 {
     return op->kind == HG_ALIAS ||
-           (op->kind == HG_VIEW && !hg_is_sliver(hg_bytes(&op->outputs[0]->tensor),
-                                                 hg_bytes(&op->inputs[0].var->tensor)));
+           (op->kind == HG_VIEW && !hg_should_copy_view(hg_bytes(&op->outputs[0]->tensor),
+                                                       hg_bytes(&op->inputs[0].var->tensor)));
 }
 
 static void note_operands(fusion *f, size_t position)

@@ -156,14 +156,14 @@ static inline size_t hg_op_bytes(size_t n_inputs, size_t n_outputs, size_t n_par
            n_params * sizeof(int64_t);
 }
 
-static inline void hg_free_var_record(hg_var *var)
+static inline void hg_free_var_node(hg_var *var)
 {
-    hg_record_free(var, hg_var_bytes(var->tensor.ndim));
+    hg_slab_free(var, hg_var_bytes(var->tensor.ndim));
 }
 
-static inline void hg_free_op_record(hg_op *op)
+static inline void hg_free_op_node(hg_op *op)
 {
-    hg_record_free(op, hg_op_bytes(op->n_inputs, op->n_outputs, op->n_params));
+    hg_slab_free(op, hg_op_bytes(op->n_inputs, op->n_outputs, op->n_params));
 }
 
 /* state.c. Unlike a pthread_t, a thread's number is never used again, even after a fork. */
@@ -175,10 +175,10 @@ bool hg_was_left_by_fork(uint64_t thread);
 typedef struct {
     hg_override modes;
     uint64_t recording;
-} hg_surroundings;
+} hg_saved_modes;
 
-hg_surroundings hg_leave_surroundings(void);
-void hg_restore_surroundings(hg_surroundings outer);
+hg_saved_modes hg_suspend_modes(void);
+void hg_restore_modes(hg_saved_modes outer);
 
 /* payloads.c: the host's objects that ops own. */
 bool hg_reserve_payloads(size_t count);
@@ -244,7 +244,8 @@ hg_handle hg_join_constant(hg_type type, const void *item);
 bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs);
 /* Adds an op that never runs, as its output has this value already. `*back_pointer` points to the
  * op while it is in the graph. The op's only param must be `back_pointer`. */
-hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **watcher);
+hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value,
+                             hg_op **back_pointer);
 hg_handle hg_add_leaf(hg_type type, hg_loan *loan);
 hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer);
 hg_handle hg_add_op_with_scalar(hg_blueprint *blueprint, hg_handle *operands, size_t position,

@@ -18,23 +18,27 @@ static void mark_dirty(hg_op *op)
 
 /* ---- Vars ---- */
 
+/* Where this thread inserts new vars, if not at the end of the list; see hg_build_before. */
 static _Thread_local struct {
     hg_var *before;
     uint64_t serial;
-} past;
+} insertion;
 
 void hg_build_before(hg_var *var, uint64_t serial)
 {
-    past.before = var;
-    past.serial = serial;
+    insertion.before = var;
+    insertion.serial = serial;
 }
 
-uint64_t hg_new_serial(void) { return past.before ? ++past.serial : ++hg_engine.last_serial; }
+uint64_t hg_new_serial(void)
+{
+    return insertion.before ? ++insertion.serial : ++hg_engine.last_serial;
+}
 
 void hg_var_enlist(hg_var *var)
 {
     var->serial = hg_new_serial();
-    var->newer = past.before;
+    var->newer = insertion.before;
     hg_var **from_newer = var->newer ? &var->newer->older : &hg_engine.newest;
     var->older = *from_newer;
     *(var->older ? &var->older->newer : &hg_engine.oldest) = *from_newer = var;
@@ -64,7 +68,7 @@ static void free_var(hg_var *var)
     hg_drop_buffer(var);
     if (var->name)
         hg_free(var->name);
-    hg_free_var_record(var);
+    hg_free_var_node(var);
 }
 
 static void untrack_edge(hg_edge *edge)
@@ -339,7 +343,7 @@ void hg_op_untrack(hg_op *op)
 }
 
 /* Tells a tape that its op is leaving the graph; see hg_add_finished_op. */
-static void tell_watcher(const hg_op *op)
+static void clear_back_pointer(const hg_op *op)
 {
     if (op->rule->is_of_tape)
         *(hg_op **)op->params[0] = NULL;
@@ -349,7 +353,7 @@ void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input)
 {
     hg_var *old = op->inputs[0].var;
     hg_op_untrack(op);
-    tell_watcher(op);
+    clear_back_pointer(op);
     hg_retire_payload(&op->payload);
     op->kind = HG_ALIAS;
     op->rule = identity;
@@ -364,7 +368,7 @@ void hg_make_alias(hg_op *op, const hg_rule *identity, hg_var *input)
 void hg_op_unschedule(hg_op *op)
 {
     if (--op->holds == 0 && op->dismantled)
-        hg_free_op_record(op);
+        hg_free_op_node(op);
 }
 
 /* Takes an op out of the graph. Its outputs that are still in use become leaves. */
@@ -383,7 +387,7 @@ static void dismantle(hg_op *op)
         review_var(op->outputs[i]);
     }
     if (op->payload) {
-        tell_watcher(op);
+        clear_back_pointer(op);
         hg_retire_payload(&op->payload);
         hg_retire_payload(&op->task);
     }
@@ -392,7 +396,7 @@ static void dismantle(hg_op *op)
     hg_counters.ops--;
     op->dismantled = true;
     if (op->holds == 0)
-        hg_free_op_record(op);
+        hg_free_op_node(op);
 }
 
 /* An op stays marked dirty while it is dismantled, so that nothing queues it again. */

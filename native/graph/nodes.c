@@ -46,12 +46,12 @@ static bool count_elements(const char *name, hg_type type, bool needs_memory, in
 
 /* Zeroes a node in pieces of 64 bytes. Compilers would turn one memset of the whole node into an
  * instruction that is slow to start. */
-static inline void clear(void *record, size_t bytes)
+static inline void clear(void *node, size_t bytes)
 {
     enum { RUN = 64 };
 #pragma GCC unroll 8
     for (size_t done = 0; done < bytes; done += RUN)
-        memset((char *)record + done, 0, bytes - done < RUN ? bytes - done : RUN);
+        memset((char *)node + done, 0, bytes - done < RUN ? bytes - done : RUN);
 }
 
 static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
@@ -59,7 +59,7 @@ static hg_var *new_var(const char *name, hg_type type, bool needs_memory)
     int64_t size = 1;
     if (type.ndim > 0 && !count_elements(name, type, needs_memory, &size))
         return NULL;
-    hg_var *var = hg_record_new(hg_var_bytes(type.ndim));
+    hg_var *var = hg_slab_alloc(hg_var_bytes(type.ndim));
     if (!var)
         return NULL;
     clear(var, sizeof *var);
@@ -77,7 +77,7 @@ static hg_var *new_leaf(hg_type type)
     if (!var)
         return NULL;
     if (!hg_allocate(var)) {
-        hg_free_var_record(var);
+        hg_free_var_node(var);
         return NULL;
     }
     atomic_init(&var->flags, HG_COMPUTED);
@@ -130,15 +130,15 @@ hg_handle hg_add_view_of(const hg_tensor *layout, hg_buffer *buffer)
 static void discard_op(hg_op *op, uint32_t n_made)
 {
     for (uint32_t i = 0; i < n_made; i++)
-        hg_free_var_record(op->outputs[i]);
-    hg_free_op_record(op);
+        hg_free_var_node(op->outputs[i]);
+    hg_free_op_node(op);
 }
 
 /* An op with its outputs, not yet part of the graph. */
 static hg_op *new_op(const hg_blueprint *blueprint)
 {
     hg_op *op =
-        hg_record_new(hg_op_bytes(blueprint->n_inputs, blueprint->n_outputs, blueprint->n_params));
+        hg_slab_alloc(hg_op_bytes(blueprint->n_inputs, blueprint->n_outputs, blueprint->n_params));
     if (!op)
         return NULL;
     clear(op, sizeof *op);
@@ -278,7 +278,7 @@ bool hg_add_op(const hg_blueprint *blueprint, hg_handle *outputs)
     return joined;
 }
 
-hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **watcher)
+hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, hg_op **back_pointer)
 {
     hg_handle output = 0;
     hg_lock();
@@ -293,7 +293,7 @@ hg_handle hg_add_finished_op(const hg_blueprint *blueprint, const void *value, h
         var->buffer = buffer;
         hg_make_contiguous(&var->tensor, hg_buffer_data(buffer));
         memcpy(var->tensor.data, value, (size_t)hg_bytes(&var->tensor));
-        *watcher = op;
+        *back_pointer = op;
         hg_op_complete(op);
         hg_settle();
     }

@@ -30,15 +30,15 @@ uint64_t hg_recording(void) { return recording; }
 
 void hg_set_recording(uint64_t start) { recording = start; }
 
-hg_surroundings hg_leave_surroundings(void)
+hg_saved_modes hg_suspend_modes(void)
 {
-    const hg_surroundings outer = {hg_own_override, recording};
+    const hg_saved_modes outer = {hg_own_override, recording};
     hg_own_override = (hg_override){.mask = UINT32_MAX};
     recording = 0;
     return outer;
 }
 
-void hg_restore_surroundings(hg_surroundings outer)
+void hg_restore_modes(hg_saved_modes outer)
 {
     hg_own_override = outer.modes;
     recording = outer.recording;
@@ -64,7 +64,7 @@ void hg_empty_cache(void)
 {
     hg_lock();
     hg_free_cached_buffers();
-    hg_free_cached_records();
+    hg_free_empty_slabs();
     hg_forget_templates();
     hg_forget_cached_plans();
     hg_shrink_payloads();

@@ -72,9 +72,9 @@ static hg_subgraph *allocate_subgraph(const hg_op_list *path, size_t n_ends, int
         n_vars += op->n_inputs + op->n_outputs;
         n_numbers += 2 * (size_t)op->n_inputs + op->n_outputs + op->n_params;
     }
-    hg_subgraph *subgraph = hg_malloc(sizeof *subgraph + path->count * sizeof(hg_step) +
-                              n_numbers * sizeof(int64_t) +
-                              n_vars * (sizeof(hg_handle) + sizeof(bool)));
+    hg_subgraph *subgraph =
+        hg_malloc(sizeof *subgraph + path->count * sizeof(hg_step) + n_numbers * sizeof(int64_t) +
+                  n_vars * (sizeof(hg_handle) + sizeof(bool)));
     if (subgraph) {
         *subgraph = (hg_subgraph){.steps = (hg_step *)(subgraph + 1), .holds_vars = true};
         subgraph->ends = (int64_t *)(subgraph->steps + path->count);
@@ -134,7 +134,7 @@ static int64_t *record_step(hg_subgraph *subgraph, const hg_op *op, hg_edge_filt
 }
 
 static hg_subgraph *record(const hg_op_list *path, const hg_handle *roots, size_t n_roots,
-                       const hg_handle *sources, size_t n_sources, hg_edge_filter filter)
+                           const hg_handle *sources, size_t n_sources, hg_edge_filter filter)
 {
     int64_t *numbers;
     hg_subgraph *subgraph = allocate_subgraph(path, n_roots + n_sources, &numbers);

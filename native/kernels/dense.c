@@ -204,7 +204,7 @@ typedef struct {
     int32_t dtype;
     hg_dense to, from;
     intptr_t m;
-    atomic_bool is_spoilt;
+    atomic_bool has_non_finite;
 } copying;
 
 static void copy_rows(void *context, intptr_t first, intptr_t end)
@@ -213,7 +213,7 @@ static void copy_rows(void *context, intptr_t first, intptr_t end)
     if (!hg_dense_kernels_for(job->dtype)
              ->copy(hg_dense_at(job->to, first, 0), hg_dense_at(job->from, first, 0), end - first,
                     job->m, hg_is_complex(job->dtype)))
-        job->is_spoilt = true;
+        job->has_non_finite = true;
 }
 
 bool hg_dense_copy(int32_t dtype, hg_dense to, hg_dense from, intptr_t n, intptr_t m)
@@ -222,7 +222,7 @@ bool hg_dense_copy(int32_t dtype, hg_dense to, hg_dense from, intptr_t n, intptr
         return hg_dense_copy(dtype, hg_dense_transposed(to), hg_dense_transposed(from), m, n);
     copying job = {.dtype = dtype, .to = to, .from = from, .m = m};
     hg_share_range(n, BAND, n * m * hg_itemsize(dtype) * HG_WORK_PER_ENTRY / 8, copy_rows, &job);
-    return !job.is_spoilt;
+    return !job.has_non_finite;
 }
 
 static void mirror_rows(void *context, intptr_t first, intptr_t end)

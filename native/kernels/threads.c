@@ -18,7 +18,7 @@
 enum { MAX_THREADS = 256 };
 /* A worker spins for the next job this long before it sleeps, which keeps it awake between the
  * steps of a loop. Any longer would take cores from BLAS, whose own threads spin. */
-static const double PATIENCE = 100e-6; /* seconds */
+static const double SPIN_SECONDS = 100e-6;
 
 /* A range of tasks. Each thread starts on its own range, whose data its cache may hold from the
  * last job, and then steals from the others. */
@@ -109,10 +109,10 @@ static uint64_t job_after(uint64_t last)
     return job == last ? 0 : job;
 }
 
-static uint64_t wait_for_job(uint64_t last, bool is_patient)
+static uint64_t wait_for_job(uint64_t last, bool may_spin)
 {
     uint64_t job;
-    for (const double start = hg_now(); is_patient && hg_now() - start < PATIENCE;) {
+    for (const double start = hg_now(); may_spin && hg_now() - start < SPIN_SECONDS;) {
         if ((job = job_after(last)))
             return job;
         sched_yield();
@@ -190,7 +190,7 @@ static void open_job(int n_parts, int64_t n_tasks, hg_task task, void *context)
 static void close_job(void)
 {
     pool.open_job = 0;
-    for (const double start = hg_now(); pool.n_inside > 0 && hg_now() - start < PATIENCE;)
+    for (const double start = hg_now(); pool.n_inside > 0 && hg_now() - start < SPIN_SECONDS;)
         continue;
     if (pool.n_inside == 0)
         return;
@@ -226,7 +226,7 @@ void hg_parallel_briefly(int64_t n_tasks, hg_task task, void *context)
 {
     if (n_tasks < 2 || pool.is_taken) {
         run_alone(n_tasks, task, context);
-    } else if (hg_now() - pool.last_job < PATIENCE) {
+    } else if (hg_now() - pool.last_job < SPIN_SECONDS) {
         hg_parallel(n_tasks, task, context);
     } else {
         run_alone(n_tasks, task, context);

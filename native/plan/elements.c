@@ -266,7 +266,7 @@ void hg_store_elements(hg_unroller *u,
 /* ---- Whole operands ---- */
 
 void hg_find_broadcast(hg_unroller *u, const hg_extent *extent, const hg_value *value,
-                           hg_elements *elements)
+                       hg_elements *elements)
 {
     hg_strides strides;
     hg_broadcast_strides(&value->tensor, extent->ndim, strides);
@@ -288,7 +288,7 @@ void hg_contiguous_strides(const hg_extent *extent, int32_t dtype, int64_t *stri
 }
 
 bool hg_write_result(hg_unroller *u, const hg_extent *extent, const hg_value *out,
-                         const hg_node *nodes)
+                     const hg_node *nodes)
 {
     hg_strides strides;
     hg_elements elements;

@@ -102,7 +102,8 @@ int64_t hg_steps_to_next_checkpoint(int64_t steps, int64_t checkpoints)
 {
     if (checkpoints == 1)
         return steps - 1;
-    double reach = 1, with_one_less = 0, with_two_less = 0; /* counting repeats */
+    /* The steps that can be reversed with r repeats, with r - 1, and with r - 2. */
+    double reach = 1, with_one_less = 0, with_two_less = 0;
     for (int64_t repeats = 1; reach < (double)steps; repeats++) {
         with_two_less = with_one_less;
         with_one_less = reach;

@@ -139,7 +139,7 @@ static bool needs_copy(const hg_plan *plan, size_t index)
     const hg_value *value = plan->outputs[index];
     const hg_storage *memory = memory_of(value);
     if (!plan->is_body)
-        return !memory->constant && hg_is_sliver(hg_bytes(&value->tensor), memory->bytes);
+        return !memory->constant && hg_should_copy_view(hg_bytes(&value->tensor), memory->bytes);
     if (!fills_its_storage(value) || memory->constant || memory->is_output)
         return true;
     return memory->is_input &&

@@ -88,8 +88,9 @@ static bool write_memory(hg_unroller *u, const hg_elements *target, const hg_nod
     usage->content = adds ? HG_ADDED_TO : HG_IN_MEMORY;
     for (int64_t k = 0; k < target->count; k++)
         hg_sink_value(f, (hg_term){.operation = adds ? HG_OP_STORE_ADD : HG_OP_STORE,
-                              .stream = target->stream, .access.offset = hg_offset_of(target, k)},
-                 piece[k], u->splits_complex);
+                                   .stream = target->stream,
+                                   .access.offset = hg_offset_of(target, k)},
+                      piece[k], u->splits_complex);
     return true;
 }
 

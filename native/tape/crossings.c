@@ -130,12 +130,12 @@ hg_handle hg_tape_export(hg_tape *head, hg_slot slot, const hg_shape *shape, siz
     hg_whole_tape *tape = hg_whole(head);
     if (tape->n_inputs == 0)
         return *n_payloads = 0, hg_fail(HG_BAD_STATE, "this value is on a tape that has ended");
-    const hg_surroundings outer = hg_leave_surroundings();
+    const hg_saved_modes outer = hg_suspend_modes();
     const bool has_new_records = tape->stretched != hg_tape_position(head);
     const bool is_stretched = !has_new_records || end_stretch(tape);
     const hg_tape_node export = {.is_export = true, .slot = slot, .shape = *shape};
     const hg_handle output = is_stretched ? add_node(tape, export, 1, hg_value_at(head, slot)) : 0;
-    hg_restore_surroundings(outer);
+    hg_restore_modes(outer);
     *n_payloads = (size_t)(has_new_records && is_stretched) + (output != 0);
     if (output)
         hg_set_flag(output, HG_EXPORTED, true);

@@ -337,9 +337,9 @@ static bool unroll_stretches(unrolling *u)
 bool hg_tape_unroll(hg_tape *tape, const hg_unrolling_rules *rules)
 {
     unrolling u = {.tape = hg_whole(tape), .rules = rules};
-    const hg_surroundings outer = hg_leave_surroundings();
+    const hg_saved_modes outer = hg_suspend_modes();
     const bool done = list_exports(&u) && unroll_stretches(&u);
-    hg_restore_surroundings(outer);
+    hg_restore_modes(outer);
     hg_lock();
     for (size_t i = 0; done && i < u.n_exports; i++) {
         hg_tape_node *export = u.exports[i];

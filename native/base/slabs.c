@@ -17,7 +17,7 @@ typedef struct page {
     void *freed;                  /* the freed blocks, linked through their first words */
     char *unused;
     size_t n_free, capacity;
-    _Alignas(64) char records[];
+    _Alignas(64) char blocks[];
 } page;
 
 static page *with_room[N_CLASSES], *empty_pages;
@@ -50,12 +50,12 @@ static page *new_page(size_t size_class)
         return NULL;
     }
     size_t capacity = (PAGE_BYTES - sizeof *p) / (size_class * GRAIN);
-    *p = (page){.unused = p->records, .n_free = capacity, .capacity = capacity};
+    *p = (page){.unused = p->blocks, .n_free = capacity, .capacity = capacity};
     list_page(p, size_class);
     return p;
 }
 
-void *hg_record_new(size_t bytes)
+void *hg_slab_alloc(size_t bytes)
 {
     size_t size_class = class_of(bytes);
     if (size_class >= N_CLASSES)
@@ -65,28 +65,28 @@ void *hg_record_new(size_t bytes)
         hg_out_of_memory();
         return NULL;
     }
-    void *record = p->freed;
-    if (record) {
-        p->freed = *(void **)record;
+    void *block = p->freed;
+    if (block) {
+        p->freed = *(void **)block;
     } else {
-        record = p->unused;
+        block = p->unused;
         p->unused += size_class * GRAIN;
     }
     if (--p->n_free == 0)
         unlist_page(p, size_class);
-    return record;
+    return block;
 }
 
-void hg_record_free(void *record, size_t bytes)
+void hg_slab_free(void *block, size_t bytes)
 {
     size_t size_class = class_of(bytes);
     if (size_class >= N_CLASSES) {
-        free(record);
+        free(block);
         return;
     }
-    page *p = (page *)((uintptr_t)record & -(uintptr_t)PAGE_BYTES);
-    *(void **)record = p->freed;
-    p->freed = record;
+    page *p = (page *)((uintptr_t)block & -(uintptr_t)PAGE_BYTES);
+    *(void **)block = p->freed;
+    p->freed = block;
     if (p->n_free++ == 0)
         list_page(p, size_class);
     if (p->n_free < p->capacity)
@@ -101,7 +101,7 @@ void hg_record_free(void *record, size_t bytes)
     n_empty_pages++;
 }
 
-void hg_free_cached_records(void)
+void hg_free_empty_slabs(void)
 {
     for (; empty_pages; n_empty_pages--) {
         page *p = empty_pages;

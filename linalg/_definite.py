@@ -34,7 +34,7 @@ def _may_be_definite(a: Array) -> bool:
     return bool(is_coupled and (a.diagonal().real > 0).all() and is_exactly_hermitian(a))
 
 
-def _are_beyond_doubt(pivots: Array, a: Array) -> bool:
+def _has_no_tiny_pivot(pivots: Array, a: Array) -> bool:
     """Whether no pivot is tiny. Only LAPACK's own LU may judge a nearly singular matrix."""
     info = np.finfo(a.dtype)
     return bool((pivots.real > info.eps**0.5 * a.diagonal().real + info.tiny).all())
@@ -47,7 +47,7 @@ def factor_lu(a: Array, lu: Array, pivots: Array) -> bool:
     lu.T[...] = conj(a)
     failed = routine("potrf", a.dtype)(lu, clean=False, overwrite_a=True)[1]
     roots = lu.diagonal().real.copy()
-    if failed or not _are_beyond_doubt(roots**2, a):
+    if failed or not _has_no_tiny_pivot(roots**2, a):
         return False
     lu *= roots[:, None]
     _mirror_upper(lu, roots**-2)
@@ -58,7 +58,7 @@ def factor_lu(a: Array, lu: Array, pivots: Array) -> bool:
 def invert_lu(a: Array, lu: Array, pivots: Array) -> Array | None:
     """The inverse, or None if `factor_lu` did not make these factors."""
     is_unpivoted = a.ndim == 2 and (pivots == np.arange(len(a))).all()
-    if not (is_unpivoted and _may_be_definite(a) and _are_beyond_doubt(lu.diagonal(), a)):
+    if not (is_unpivoted and _may_be_definite(a) and _has_no_tiny_pivot(lu.diagonal(), a)):
         return None
     factor = np.multiply(lu, lu.diagonal().real[:, None] ** -0.5, order="F")
     inverse: Array = routine("potri", a.dtype)(factor, overwrite_c=True)[0]

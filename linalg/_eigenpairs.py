@@ -61,7 +61,7 @@ def _constant_spectrum(a: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def _motion_outside(
+def _solve_outside_subset(
     given: Cotangents, cotangent: Any, spectrum: Any, scales: Any, part: slice
 ) -> Any:
     """`(w_j - a)^-1` times the part of each cotangent that is orthogonal to the subset.
@@ -106,7 +106,7 @@ def _pairs_rule(given: Cotangents, solver: Solver, part: slice, caller: str) -> 
         left = add_present(
             left,
             product(vectors, over_gaps(skew, gaps, scales[..., part], [to_vectors], caller)),
-            None if is_whole else _motion_outside(given, to_vectors, spectrum, scales, part),
+            None if is_whole else _solve_outside_subset(given, to_vectors, spectrum, scales, part),
         )
     return [hermitian_part(product(left, adjoint(vectors)))]
 

@@ -17,16 +17,16 @@ from .._graph.var import Var
 from ._op import Cotangents, MatrixOp, adjoint, filling
 
 
-def _unit(x: Any) -> Any:
+def _largest_entry(x: Any) -> Any:
     """The size of each matrix's largest entry, or 1 for a zero matrix. A direction is divided by
     this, so that a large direction adds no squarings to `expm`."""
     size = abs(x).max(axis=(-2, -1), keepdims=True)
     return np.where(size > 0, size, 1)
 
 
-@recordable(lambda x: _unit(x.detach()))
+@recordable(lambda x: _largest_entry(x.detach()))
 def _scale_of(x: Array) -> Any:
-    return _unit(x)
+    return _largest_entry(x)
 
 
 def upper_block(diagonal: Any, corner: Any) -> Any:
@@ -52,7 +52,7 @@ class MatrixFunction:
         return self._slope_op([a, direction], [(a._dims[-2:], a.dtype)])[0]
 
     def _scaled_slope(self, a: Array, direction: Array) -> Array:
-        scale = _unit(direction)
+        scale = _largest_entry(direction)
         finite = np.isfinite(scale)
         slope = self._slope(a, np.where(finite, direction / scale, 0))
         return np.asarray(slope * np.where(finite, scale, np.nan), a.dtype)

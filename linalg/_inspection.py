@@ -22,19 +22,19 @@ def inspector(
     """
 
     def forward(outputs: list[Array], x: Array, context: Array, op: str, derived: bool) -> None:
-        outputs[0][...] = either(x, context, op, derived)
+        outputs[0][...] = inspected(x, context, op, derived)
 
     def rule(given: Cotangents, op: str, derived: bool) -> Sequence[Any]:
-        return [either(given.douts[0], given.inputs[1], op, derived=True)]
+        return [inspected(given.douts[0], given.inputs[1], op, derived=True)]
 
     def build(x: Var, context: Var, op: str, derived: bool = False) -> Var:
         types = [(x._dims[-2:], x.dtype)]
         return matrix_op([x, context.detach()], types, op=op, derived=derived)[0]
 
     @recordable(build)
-    def either(x: Any, context: Any, op: str, derived: bool = False) -> Any:
+    def inspected(x: Any, context: Any, op: str, derived: bool = False) -> Any:
         replacement = (inspect_derived if derived else inspect)(x, context, op)
         return x if replacement is None else replacement
 
     matrix_op = MatrixOp(name, forward, rule)
-    return either
+    return inspected

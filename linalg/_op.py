@@ -151,8 +151,8 @@ class MatrixOp:
         for out, gradient in zip(outputs, gradients):
             if out is not None and gradient is not None:
                 store(out, gradient if out.dtype.kind == "c" else gradient.real)
-                is_spoilt = isinstance(out, np.ndarray) and not np.isfinite(out.sum())
-                if is_spoilt and not context.traces_infinities:
+                is_not_finite = isinstance(out, np.ndarray) and not np.isfinite(out.sum())
+                if is_not_finite and not context.traces_infinities:
                     _clear_unused_members(out, douts, inputs[0].ndim - 2)
 
 

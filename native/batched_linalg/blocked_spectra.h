@@ -10,8 +10,9 @@ typedef const int *size;
 typedef const char *letter;
 #define CALL(routine, ...) ((void (*)(__VA_ARGS__))hg_routine_for(routine, DTYPE))
 
-/* A reduction puts off its updates for a panel of steps. Meanwhile the matrix stands for a - left
- * right^T, and each step adds two columns to both factors. All three are stored by columns. */
+/* A reduction puts off its updates for a panel of steps. Meanwhile the matrix stands for
+ * `a - left right^T`, and each step adds two columns to both factors. All three are stored by
+ * columns. */
 enum { STEPS_IN_PANEL = 32 };
 
 typedef struct {

@@ -103,9 +103,9 @@ static void run_task(void *context, int64_t task)
 {
     walk *w = context;
     const int lanes = w->job->lanes;
-    _Alignas(64) char at_hand[SCRATCH_ON_THE_STACK];
+    _Alignas(64) char on_stack[SCRATCH_ON_THE_STACK];
     const int64_t bytes = w->job->scratch_bytes;
-    char *scratch = bytes <= SCRATCH_ON_THE_STACK ? at_hand : hg_scratch_new((size_t)bytes);
+    char *scratch = bytes <= SCRATCH_ON_THE_STACK ? on_stack : hg_scratch_new((size_t)bytes);
     if (!scratch)
         w->declined = true;
     hg_block block = w->job->block;
@@ -121,7 +121,7 @@ static void run_task(void *context, int64_t task)
         if (!w->job->kernel(&block, scratch) && !(fallback && fallback(&block, scratch)))
             w->declined = true;
     }
-    if (scratch != at_hand)
+    if (scratch != on_stack)
         hg_scratch_free(scratch);
 }
 

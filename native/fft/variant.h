@@ -144,20 +144,20 @@ static bool transform_lines(const hg_fft_job *job, int64_t line, int64_t end)
     const int at_once = job->plan->key.is_split ? 1 : LANES;
     position p;
     go_to(job, &p, line);
-    bool is_well = memory != NULL;
-    while (is_well && line < end) {
+    bool is_ok = memory != NULL;
+    while (is_ok && line < end) {
         for (int lane = 0; lane < at_once; lane++) {
             from.starts[lane] = job->from->data + p.from;
             to.starts[lane] = job->to->data + p.to;
             if (++line < end)
                 advance(job, &p);
         }
-        is_well = !job->plan->key.is_real ? complex_to_complex(job, &w, &from, &to)
-                  : job->is_inverse       ? complex_to_real(job, &w, &from, &to)
-                                          : real_to_complex(job, &w, &from, &to);
+        is_ok = !job->plan->key.is_real ? complex_to_complex(job, &w, &from, &to)
+                : job->is_inverse       ? complex_to_real(job, &w, &from, &to)
+                                        : real_to_complex(job, &w, &from, &to);
     }
     hg_scratch_free(memory);
-    return is_well;
+    return is_ok;
 }
 
 const hg_fft_variant VARIANT = {LANES, transform_lines};

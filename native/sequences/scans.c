@@ -8,12 +8,12 @@
 typedef struct {
     int64_t n_blocks, length, width;
     int64_t first, step; /* in elements: a block's first row, and the step to the next row */
-} course;
+} layout;
 
-static course course_of(const hg_tensor *out, int64_t axis, bool is_reversed)
+static layout layout_of(const hg_tensor *out, int64_t axis, bool is_reversed)
 {
     const int64_t length = out->dims[axis], width = hg_size_of_axes(out, (int)axis + 1, out->ndim);
-    return (course){hg_size_of_axes(out, 0, (int)axis), length, width,
+    return (layout){hg_size_of_axes(out, 0, (int)axis), length, width,
                     is_reversed ? (length - 1) * width : 0, is_reversed ? -width : width};
 }
 
@@ -43,7 +43,7 @@ enum { NARROW = 4 };
                      (intptr_t[]){sizeof x, sizeof x, sizeof x}, kernel->data);                    \
         return result;                                                                             \
     }                                                                                              \
-    static void accumulate_##Real(int64_t kind, const hg_kernel *kernel, course c, const char *in, \
+    static void accumulate_##Real(int64_t kind, const hg_kernel *kernel, layout c, const char *in, \
                                   char *out)                                                       \
     {                                                                                              \
         if (kind == HG_RUNNING_SUM)                                                                \
@@ -61,7 +61,7 @@ enum { NARROW = 4 };
 DEFINE_REAL_COLUMNS(float)
 DEFINE_REAL_COLUMNS(double)
 
-static void accumulate_rows(const hg_kernel *kernel, course c, const char *in, char *out)
+static void accumulate_rows(const hg_kernel *kernel, layout c, const char *in, char *out)
 {
     const intptr_t item = hg_itemsize(kernel->output_dtype), width = c.width;
     const intptr_t steps[] = {item, item, item}, step = c.step * item;
@@ -78,12 +78,12 @@ static void accumulate_rows(const hg_kernel *kernel, course c, const char *in, c
     }
 }
 
-static void accumulate(const hg_kernel *kernel, int64_t kind, course c, const char *in, char *out)
+static void accumulate(const hg_kernel *kernel, int64_t kind, layout c, const char *in, char *out)
 {
     int32_t dtype = kernel->output_dtype;
     const bool has_own_loop = kind != HG_RUNNING_OTHER && c.width <= NARROW;
     if (has_own_loop && kind == HG_RUNNING_SUM && hg_is_complex(dtype)) {
-        c = (course){c.n_blocks, c.length, 2 * c.width, 2 * c.first, 2 * c.step};
+        c = (layout){c.n_blocks, c.length, 2 * c.width, 2 * c.first, 2 * c.step};
         dtype = hg_part_dtype(dtype);
     }
     if (has_own_loop && dtype == HG_FLOAT64)
@@ -105,7 +105,7 @@ bool hg_accumulate(const hg_tensor *const *inputs, const hg_tensor *const *outpu
     hg_workspace space;
     const char *in = hg_contiguous_data(&space, inputs[0]);
     if (in)
-        accumulate((const hg_kernel *)params[0], params[1], course_of(out, params[2], params[3]),
+        accumulate((const hg_kernel *)params[0], params[1], layout_of(out, params[2], params[3]),
                    in, out->data);
     hg_workspace_close(&space);
     return in != NULL;
@@ -126,7 +126,7 @@ bool hg_accumulate(const hg_tensor *const *inputs, const hg_tensor *const *outpu
         ++*n_not_finite;                                                                           \
         return y == 0 || (selects && factor == 0) ? 0 : product;                                   \
     }                                                                                              \
-    static void name(course c, bool selects, const Type *links, const Type *terms, Type *out,      \
+    static void name(layout c, bool selects, const Type *links, const Type *terms, Type *out,      \
                      Wide *row)                                                                    \
     {                                                                                              \
         int64_t n_not_finite = 0;                                                                  \
@@ -162,7 +162,7 @@ bool hg_recur(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
     const hg_tensor *out = outputs[0];
     if (out->size == 0)
         return true;
-    const course c = course_of(out, params[0], params[1]);
+    const layout c = layout_of(out, params[0], params[1]);
     const bool selects = params[2];
     hg_workspace spaces[3];
     const void *links = hg_contiguous_data(&spaces[0], inputs[0]);

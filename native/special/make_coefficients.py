@@ -12,14 +12,9 @@ import numpy as np
 from mpmath import mp
 from numpy.polynomial import chebyshev, polynomial
 
-from ..simd.make_coefficients import Fit, Number, Precision, declare
+from ..simd.make_coefficients import Fit, Number, Precision, declare, scaled_erfc
 
 NODES = 48
-
-
-def scaled_erfcx(t: Number) -> Number:
-    x = 4 * (1 + t) / (1 - t)
-    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1
 
 
 def erfinv_over_x(w: Number) -> Number:
@@ -57,7 +52,7 @@ def near_bessel(order: int) -> Fit:
 
 
 FITS = {
-    "SCALED_ERFCX": Fit("(1 + 2 x) erfcx(x) = 1 + P((x - 4) / (x + 4))", scaled_erfcx, -1, 1),
+    "SCALED_ERFCX": Fit("(1 + 2 x) erfcx(x) = 1 + P((x - 4) / (x + 4))", scaled_erfc, -1, 1),
     "ERFINV_NEAR": Fit(
         "erfinv(x) = x P(w - 2.5), with w = -log(1 - x^2)",
         lambda t: erfinv_over_x(t + 2.5),

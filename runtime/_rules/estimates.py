@@ -1,5 +1,5 @@
-"""For results whose value a library draws or estimates, and whose derivative comes from a
-formula."""
+"""Helpers for a result whose value a library draws or estimates, and whose derivatives come from a
+closed form."""
 
 from __future__ import annotations
 

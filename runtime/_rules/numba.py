@@ -22,7 +22,7 @@ instead_of(numba.prange)(range)
 
 
 def _may_draw(function: Any, seen: set[int]) -> bool:
-    """Compiled, it would draw from a generator of numba's own."""
+    """Whether a jitted function, or one that it names, may draw from numba's own generator."""
     python = getattr(function, "py_func", None)
     if not isinstance(python, types.FunctionType) or id(python) in seen:
         return False
@@ -37,7 +37,7 @@ def _may_draw(function: Any, seen: set[int]) -> bool:
 
 
 class _AsPython:
-    """A module of numba's, as `_in_python` gives its members."""
+    """A module of numba's, whose members are translated by `_in_python`."""
 
     def __init__(self, module: types.ModuleType) -> None:
         self._module = module
@@ -55,7 +55,8 @@ class _Dict(dict[Any, Any]):
 
 
 def _in_python(value: Any) -> Any:
-    """What a name means in jitted code, as in `np.zeros(n, numba.float64)`."""
+    """The plain Python for a numba type, container or module, as in `np.zeros(n,
+    numba.float64)`."""
     if isinstance(value, (numba.types.Number, numba.types.Boolean)):
         return np.dtype(value.name).type
     if type(value) is types.ModuleType and value.__name__.partition(".")[0] == "numba":
@@ -64,7 +65,8 @@ def _in_python(value: Any) -> Any:
 
 
 def _python_of(function: Any) -> Any:
-    """It has variables of its own, if it names any that only numba understands."""
+    """The function, or a copy with translated globals if it names any that only numba
+    understands."""
     names, given = function.__code__.co_names, function.__globals__
     changed = {
         x: new for x in names if x in given and (new := _in_python(given[x])) is not given[x]
@@ -78,7 +80,7 @@ def _python_of(function: Any) -> Any:
 def _call(compiled: Any, python: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if operands.any_active(given := operands.all_of(args, kwargs)):
         return callee(python)(*args, **kwargs)
-    if journal := current_journal():  # numba has frozen its variables, so only the arguments count
+    if journal := current_journal():  # numba freezes globals, so only the arguments count
         if _may_draw(compiled, set()):
             journal.block(f"`{compiled.__name__}` draws from numba's own generator")
         with unjournaled():
@@ -100,7 +102,7 @@ def _of_ufunc(ufunc: Any) -> Any:
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A jitclass derives from the class that the user wrote."""
+    """Construct a jitclass. Its base is the plain Python class that the user wrote."""
     return _call(kind, kind.__base__, *args, **kwargs)
 
 

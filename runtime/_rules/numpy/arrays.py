@@ -56,7 +56,7 @@ def _compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) 
 def _nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
 ) -> Any:
-    """NumPy's own goes through masked arrays."""
+    """The rule for `np.nanmedian`, whose own Python goes through masked arrays."""
     keepdims = keepdims is not calls.NO_VALUE and keepdims
     return _on_vars(lookups.nanmedian, a, axis, keepdims=keepdims, out=out)
 
@@ -78,7 +78,7 @@ def _minmax(
     initial: Any = calls.NO_VALUE,
     where: Any = calls.NO_VALUE,
 ) -> tuple[Any, ...]:
-    """NumPy's own reduces by a private ufunc with two results."""
+    """The rule for `np.minmax`, whose own Python uses a private ufunc with two results."""
     starts = initial if isinstance(initial, tuple) else (initial, initial)
     ends = [
         calls.apply(end, (a, axis), {"keepdims": keepdims, "initial": start, "where": where})
@@ -112,7 +112,11 @@ for _function in (
 
 
 def _on_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Of traced values, running through assumes only the answer, if that much."""
+    """Call a NumPy function with an integer or bool result on the values of its arguments.
+
+    For traced arguments this declines, so that the function's Python is followed. That guards the
+    result at most, and not the values.
+    """
     has_python = isinstance(numpy_private.implementation_of(function), FunctionType)
     if has_python and function is not np.digitize and operands.any_traced((args, kwargs)):
         return NotImplemented
@@ -122,7 +126,7 @@ def _on_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-# NumPy's own Python for these makes comparisons, whose ties the check has to see.
+# The three functions left out are followed, since the check must see their comparisons' ties.
 for _function in WHOLE_VALUED - {np.allclose, np.array_equal, np.array_equiv}:
     if not rule_of(_function).when_active:
         when_active(_function)(functools.partial(_on_values, _function))
@@ -130,7 +134,7 @@ for _function in WHOLE_VALUED - {np.allclose, np.array_equal, np.array_equiv}:
 
 @when_active(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    """NumPy's own needs the edges' values, but only to see in which direction they run."""
+    """The rule for `np.digitize`, whose own Python reads the edges to see if they rise or fall."""
     has_real_edges = not operands.any_active([bins])
     return NotImplemented if has_real_edges else _on_values(np.digitize, x, bins, right)
 
@@ -158,7 +162,7 @@ def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
 
 
 def _stored_flat(op: str, x: Var, positions: Any, values: Any) -> Var:
-    """The values are used again and again, if there are too few."""
+    """A copy of `x` with `values` at these flat positions. Too few values are repeated."""
     places, given = as_var(positions, op, np.dtype(np.intp)), as_var(values, op, x.dtype)
     if not given.size or not places.size:
         return identity(x)
@@ -194,7 +198,8 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 @when_active(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
-    """NumPy 2.6 has it in C. A step of `discont` or more loses the nearest whole periods."""
+    """The rule for `np.unwrap`, which is compiled from NumPy 2.6 on. Each step of `discont` or more
+    is reduced by the nearest whole number of periods."""
     p, discont, period = operands.lower((p, discont, period))
     values: Any = as_var(p).swapaxes(axis, 0)
     steps = values[1:] - values[:-1]

@@ -1,4 +1,4 @@
-"""NumPy's functions that make arrays: of Vars, or in their likeness."""
+"""Rules for NumPy's functions that make an array from Vars, or with a Var's shape and dtype."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ..._tracer import item_hooks, operands, subclasses, unfollowed
 from ..._tracer.operands import as_result, presented
 from ..._tracer.registry import callee
 
-_COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # of NumPy's enumeration
+_COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # the members of `np._CopyMode`
 
 
 def _has_order(array: Var, order: str) -> bool:
@@ -131,7 +131,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = Non
 
 
 def _on_blanks(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For a function that looks only at shapes, dtypes and addresses."""
+    """Call a function that reads only shapes, dtypes and addresses, on arrays without values."""
     kwargs.pop("like", None)
     if operands.any_traced([kwargs.get("shape")]):
         kwargs["shape"] = operands.plain(function.__name__, kwargs["shape"])
@@ -165,7 +165,8 @@ for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
 
 @instead_of(*filter(None, [ARRAY_CONVERTER]))
 class _Converter:
-    """With this, NumPy's own Python turns arguments into arrays, and results back."""
+    """Replaces NumPy's `_array_converter`, with which NumPy's own Python turns arguments into
+    arrays, and wraps results again."""
 
     def __init__(self, *values: Any) -> None:
         self._values = operands.unpacked(values)
@@ -199,7 +200,7 @@ class _Converter:
 
 
 def _by_array(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Call the method of its plain array, and wrap the result as the object would."""
+    """NumPy's `_wrapit`: call a method of `subject` as a plain array, and wrap the result."""
     converter = callee(ARRAY_CONVERTER)(subject)
     (array,) = callee(converter.as_arrays)(subok=False)
     result = callee(callee(getattr)(array, name))(*args, **kwargs)
@@ -207,7 +208,8 @@ def _by_array(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _by_own_method(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """A method that is missing, or takes other arguments than ndarray's, is passed over."""
+    """NumPy's `_wrapfunc`: call the object's own method. If that is missing, or takes other
+    arguments than ndarray's, use the array's."""
     if method := callee(getattr)(subject, name, None):
         with contextlib.suppress(TypeError):
             return callee(method)(*args, **kwargs)

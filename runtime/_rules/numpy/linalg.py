@@ -1,4 +1,4 @@
-"""`np.linalg` in followed code, where it must be NumPy's in every respect."""
+"""Rules for `np.linalg` in followed code, which must give NumPy's signs, dtypes and errors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from ...linalg._triangle import as_read
 
 
 def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Errors come from the call, so that a program can catch them."""
+    """Call the version on Vars, and raise its errors at once, so that the user's code can catch
+    them."""
     has_signs = function is np.linalg.eigh or function is np.linalg.svd
     with with_lapacks_signs() if has_signs else contextlib.nullcontext():
         result = calls.from_table(function, args, kwargs)
@@ -29,7 +30,8 @@ def _computed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _as_read(op: str, a: Any, is_upper: bool = False) -> Var:
-    """The matrix that one triangle stands for, so that the other one gets no gradient."""
+    """The Hermitian matrix that one triangle of `a` defines. The other triangle gets no
+    gradient."""
     return as_read(op, operands.as_vars(a), lower=not is_upper)
 
 
@@ -60,7 +62,7 @@ when_active(np.linalg.eigvalsh)(functools.partial(_of_hermitian, np.linalg.eigva
 def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    if hermitian:  # which NumPy makes of eigh
+    if hermitian:  # NumPy's Python then calls eigh
         return calls.run_through(np.linalg.svd, (a, full_matrices, compute_uv, True), {})
     if not compute_uv:
         return _computed(np.linalg.svdvals, a)
@@ -74,7 +76,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) ->
 
 @functools.cache
 def _gives_real_results(function: Any) -> bool:
-    """Where the spectrum is real, as NumPy does until 2.5."""
+    """Whether `eig` or `eigvals` gives real arrays for a real spectrum, as before NumPy 2.5."""
     return bool(function(np.eye(1))[0].dtype.kind == "f")
 
 

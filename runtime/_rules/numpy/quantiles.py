@@ -25,7 +25,8 @@ _DRAWS_PER_NODE = 4  # with fewer, an interpolant would not pay
 
 
 def _drift(derivative: Callable[..., Any], index: int, *shapes_and_x: Any) -> Any:
-    """The derivative of u by one shape, on Vars or on arrays as `derivative` is."""
+    """The derivative of u by shape number `index`. `derivative` differentiates the distribution
+    function, on Vars or on arrays."""
     *shapes, x = shapes_and_x
     if len(shapes) == 1:
         family, log_density = GAMMA, shapes[0] * np.log(x) - x - sp.gammaln(*shapes)
@@ -36,8 +37,8 @@ def _drift(derivative: Callable[..., Any], index: int, *shapes_and_x: Any) -> An
 
 
 def _drift_of_draws(index: int, *shapes_and_x: Array) -> Any:
-    """Each value takes a quadrature. Where many draws share their shapes, a Chebyshev interpolant
-    in u needs only a few."""
+    """`_drift` on arrays. Each exact value takes a quadrature, so where many draws share their
+    shapes, a Chebyshev interpolant in u is built from a few."""
     *shapes, x = shapes_and_x
     exact = functools.partial(_drift, by_shapes_on_arrays, index, *shapes)
     shared = np.broadcast_shapes(*(each.shape for each in shapes), (1,) * x.ndim)

@@ -1,4 +1,5 @@
-"""NumPy's random draws, by their parameters. Values and the generator's sequence are NumPy's."""
+"""Rules that differentiate NumPy's random draws by their parameters. The values and the generator's
+sequence stay NumPy's."""
 
 from __future__ import annotations
 
@@ -158,7 +159,7 @@ def _not_definite(site: str, _: int) -> Exception:
 
 
 def _centred_normal(draw: Any, cov: Var, method: str) -> Any:
-    """`draw(cov)`, which has a mean of zero."""
+    """`draw(cov)` with its derivatives by `cov`. The draws must have a mean of zero."""
     if Lookup("is definite", reparameterised.is_definite)([cov.detach()], (), np.dtype(bool)):
         return as_var(draw(np.eye(len(cov)))) @ _factor(method, cov).T
     require_values(_NORMAL, [cov], "a singular covariance", "add a multiple of the identity")

@@ -1,5 +1,5 @@
-"""The draws that are more than a shift and a stretch of standard ones, as functions of their
-parameters. The mathematics is here, and random.py has NumPy's arguments."""
+"""Random draws as differentiable functions of their parameters, where shifting and scaling a
+standard draw is not enough. The mathematics is here; random.py handles NumPy's arguments."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from ..estimates import exempt_from_differences
 
 _EPS = np.finfo(float).eps
 _TIED = 1e-8  # the relative gap between eigenvalues below which their vectors count as arbitrary
-_NEARBY = 0.01  # beyond the steps of the check
-# For each call that is being checked, by the state of a generator: the shapes that it drew with.
+_NEARBY = 0.01  # a relative distance between shapes, larger than any step of the check
+# The shape parameters that were drawn with, by checked call and by the generator's state.
 _shapes_drawn: WeakKeyDictionary[Watch, dict[int, list[list[Array]]]] = WeakKeyDictionary()
 
 
@@ -40,7 +40,8 @@ def at_fixed_quantile(draws: Var, *shapes: Var) -> Any:
 
 
 def shapes_to_draw_with(generator: Any, shapes: list[Array]) -> list[Array]:
-    """`shapes`, except in an extra run of the gradient check: there, those of the call itself.
+    """The shape parameters to draw with. An extra run of the gradient check gets those of the call
+    that it checks; any other run gets `shapes`.
 
     The check takes limits from points nearby, where it needs the same draws. But the least change
     of a shape can make the sampler reject another candidate, and at 1 it picks another algorithm.
@@ -65,7 +66,7 @@ def shapes_to_draw_with(generator: Any, shapes: list[Array]) -> list[Array]:
 
 
 def is_definite(cov: Array) -> bool:
-    """Whether it is symmetric and positive definite, beyond rounding."""
+    """Whether `cov` is symmetric and positive definite, beyond rounding."""
     if not (np.isfinite(cov).all() and abs(cov - cov.T).max() <= 1e-7 * abs(cov).max()):
         return False
     spectrum = np.linalg.eigvalsh(cov)

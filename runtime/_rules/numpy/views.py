@@ -1,4 +1,5 @@
-"""NumPy's functions and iterators that work on strides. They run on a Var's layout."""
+"""Rules for NumPy's functions and iterators that work on strides. NumPy runs on a Var's layout, the
+real ndarray that says where its elements lie."""
 
 from __future__ import annotations
 
@@ -17,7 +18,7 @@ from ..._tracer.subclasses import as_plain
 
 
 def _as_array(value: Any) -> Any:
-    """A constant stays as it is."""
+    """`np.asarray` of an active value. A constant is returned as it is."""
     return calls.apply(np.asarray, (value,), {}) if operands.any_active([value]) else value
 
 
@@ -29,7 +30,7 @@ def _as_strided(x: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _without_axes(a: Any, s: Any = None, axes: Any = None, *_: Any, **__: Any) -> Any:
-    """A transform along no axes gives its argument itself."""
+    """An FFT along no axes returns its argument itself. Any other call is declined."""
     is_empty = any(type(given) in (list, tuple) and not given for given in (s, axes))
     return _as_array(a) if is_empty else NotImplemented
 
@@ -55,7 +56,8 @@ def _is_of_objects(value: Any) -> bool:
 
 @when_active(np.nditer)
 class _Iterator:
-    """NumPy's own walks the layouts, and so gives views of them."""
+    """`np.nditer` over Vars. A real `nditer` walks their layouts, and each view that it yields
+    becomes a view of the Var."""
 
     def __init__(self, op: Any, *args: Any, **kwargs: Any) -> None:
         given = op if type(op) in (list, tuple) else [op]

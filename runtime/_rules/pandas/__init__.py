@@ -1,1 +1,2 @@
-"""pandas. Its objects hold adopted arrays, its Python is followed, and its kernels have rules."""
+"""Rules for pandas. Its objects hold adopted arrays, its Python is followed, and its compiled
+kernels have rules here."""

@@ -22,7 +22,8 @@ from .private import ACCELERATING, LOOKING, REPLACED, STORING
 
 
 def _may_move(value: Any) -> bool:
-    """A function of the user's can reach a Var by any name."""
+    """Whether a value may lead to an active one. A generator or a user's function always may, since
+    it can reach a Var by any name."""
     kind = type(value)
     if kind is types.FunctionType:
         cells = value.__closure__ or ()
@@ -39,7 +40,8 @@ def _is_moving_cell(cell: types.CellType) -> bool:
 
 
 def _as_stored(value: Any) -> Any:
-    """Compiled code slices the arrays that it holds, and takes only real ones."""
+    """A real ndarray in place of a Var's array. pandas' compiled classes slice the arrays that they
+    hold, and take only real ones."""
     is_array = type(value) is Var and value._is_array
     return (
         real_array(value)
@@ -73,7 +75,8 @@ def _call_compiled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _rule_for(function: Any) -> Callable[..., Any] | None:
-    """Rules are entered by name, and for a kernel without the dtypes at the end of that."""
+    """The rule for a function of pandas, found by name. A kernel's dtype suffix is dropped
+    first."""
     name = str(getattr(function, "__name__", ""))
     stem = name.partition("_float")[0].partition("_complex")[0]
     rule: Callable[..., Any] | None = CALLS.get(("pandas", stem), NO_RULE).when_active
@@ -81,8 +84,8 @@ def _rule_for(function: Any) -> Callable[..., Any] | None:
 
 
 def _by_position(method: Any, args: Any) -> Any:
-    """The `iloc` of a Series that is numbered from zero, if a traced label is looked up in it. The
-    lookup itself would need a path for each label."""
+    """`series.iloc`, if a traced label is looked up in a Series that is numbered from zero, and
+    otherwise None. A lookup by label would need a recorded path for each label."""
     if method.__name__ != "__getitem__" or not (args and item_hooks.is_traced_index(args[0])):
         return None
     series = getattr(method.__self__, "obj", method.__self__)

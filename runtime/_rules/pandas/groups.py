@@ -24,7 +24,7 @@ def _present(values: Var, mask: Array | None) -> Any:
 
 
 def _sorted(values: Var, labels: Array, mask: Array | None) -> tuple[Var, Var, Array]:
-    """So that each group is a range. Returns the order too."""
+    """The values and their presence sorted by label, so each group is a range, and the order."""
     order = labels.argsort(kind="stable")
     return take(values, order, 0), take(_present(values, mask), order, 0), order
 
@@ -83,14 +83,15 @@ def _variance(
 
 @for_names("nanstd")
 def _deviation(function: Any, values: Any, **options: Any) -> Any:
-    """pandas takes the root of the variance, whose slope is infinite for equal numbers."""
+    """The rule for `nanstd`. pandas' plain root of the variance has an infinite slope where all the
+    numbers are equal."""
     variance = as_var(lift(callee(function.__globals__["nanvar"])(values, **options)))
     return as_result(where(variance == variance, ranges.root(variance), np.nan))
 
 
 @kernel("group_quantile")
 def _quantiles(values: Var, qs: Array, starts: Array, ends: Array, interpolation: str) -> Any:
-    """Its values come sorted by group."""
+    """The formula for `group_quantile`, whose values pandas has already sorted by group."""
     groups = values, _present(values, None), starts, ends
     return np.stack([ranges.quantile(q, *groups, interpolation) for q in qs.tolist()], -1)
 

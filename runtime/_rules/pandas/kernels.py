@@ -40,7 +40,7 @@ def write(array: Any, value: Any) -> None:
 
 
 def _run(kernel: Any, constants: dict[str, Any], models: dict[str, Any], *values: Array) -> Any:
-    """Returns its arguments, which are copies, and its result."""
+    """Run a kernel on copies of its arguments. Returns those copies by name, and the result."""
     given = {k: x.copy("K") if isinstance(x, np.ndarray) else x for k, x in constants.items()}
     for (name, model), value in zip(models.items(), values):
         given[name] = np.array(value, order=model) if model else value.item()
@@ -49,7 +49,8 @@ def _run(kernel: Any, constants: dict[str, Any], models: dict[str, Any], *values
 
 
 def _require_agreement(kernel: Any, formula: Var, expected: Array, inputs: list[Array]) -> None:
-    """Kernels that update a sum as they go lose digits, and more so before a square root."""
+    """Raise unless the formula gives the kernel's values. The tolerance is loose, since kernels
+    that keep a running sum lose digits, and a square root magnifies that."""
     is_known = np.isfinite(expected)
     size = max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in (expected, *inputs))
     tolerance = float(np.finfo(expected.dtype).eps) ** (1 / 3)
@@ -86,14 +87,16 @@ def _apply(formula: Callable[..., Var] | None, kernel: Any, /, *args: Any, **kwa
         derived = as_var(derived).reshape(expected.shape).astype(expected.dtype)
         _require_agreement(kernel, derived, expected, examples)
         result = result + where(np.isfinite(result), derived - derived.detach(), 0)
-    for name in given.keys() & {"counts", "result_mask"}:  # which depend on the labels and masks
+    # Outputs that depend only on labels and masks.
+    for name in given.keys() & {"counts", "result_mask"}:
         if given[name] is not None:
             write(given[name], after[name])
     return write(given["out"], result) if "out" in given else as_array(result)
 
 
 def kernel(*names: str) -> Callable[[F], F]:
-    """Enter a formula, which takes those of the kernel's arguments that it names."""
+    """A decorator that enters a formula for these kernels. The formula's parameter names choose
+    which of the kernel's arguments it gets."""
 
     def enter(formula: F) -> F:
         for_names(*names)(functools.partial(_apply, formula))
@@ -102,7 +105,7 @@ def kernel(*names: str) -> Callable[[F], F]:
     return enter
 
 
-# These are constant in pieces.
+# These kernels are piecewise constant, so they need no formula.
 for_names("group_rank", "rank_1d", "rank_2d", "roll_nunique", "roll_rank")(
     functools.partial(_apply, None)
 )

@@ -46,7 +46,8 @@ def _take(
 
 
 def _by_places(written: str, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Run the kernel on the places of the values. The array that it writes to may have others."""
+    """Run a kernel that only moves elements on their indices, then gather the values by those. The
+    argument named `written` is its output, whose old elements get indices of their own."""
     given = by_name(kernel, args, kwargs)
     values, target = (as_var(operands.lower(given[name])) for name in ("values", written))
     pool = np.concatenate([values.ravel(), target.ravel()])

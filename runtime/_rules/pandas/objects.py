@@ -35,7 +35,7 @@ def _by_operator(
 
 
 def _with_objects(value: Any) -> Any:
-    """An array as one of objects, each of which may be a Var."""
+    """A Var array as an object array with a Var for each element. Other values are unchanged."""
     array = operands.lift(value)
     return as_objects(array) if type(array) is Var and array._is_array else value
 
@@ -57,7 +57,8 @@ def _shown(objects: Any) -> Any:
 
 @for_names("maybe_convert_objects", "maybe_convert_numeric")
 def _converting(function: Any, objects: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """pandas chooses the dtype for the plain numbers."""
+    """Let pandas infer the dtype from plain numbers, then build an array of the Vars in that
+    dtype."""
     objects = _with_objects(objects)
     answer = function(_shown(objects), *args, **kwargs)
     converted, *rest = answer if type(answer) is tuple else (answer,)

@@ -1,5 +1,5 @@
-"""The names of pandas' helpers that need no numbers. One that pandas has renamed is
-compiled code like any other."""
+"""The names of pandas' private helpers that get special treatment. If pandas renames one, it is
+treated as any other compiled code."""
 
 from ..._graph.words import words
 
@@ -11,7 +11,8 @@ STORING = words(
 )
 # These say whether to use bottleneck or numexpr, which are compiled.
 ACCELERATING = words("_bn_ok_dtype _can_use_numexpr")
-# These are Python, and have a rule all the same. Others only share the name of a kernel.
+# Python functions that have a rule. Other Python functions are followed, even if they share a
+# kernel's name.
 REPLACED = words("nanstd")
 # These look only at types, dtypes and shapes.
 LOOKING = words(

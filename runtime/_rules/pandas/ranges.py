@@ -29,7 +29,8 @@ def _per_row(vector: Any, like: Any) -> Any:
 def fold(
     combine: Callable[[Parts, Parts], Parts], parts: Parts, neutral: Parts, start: Array, end: Array
 ) -> Parts:
-    """`combine` is associative, and takes the parts of an earlier and of a later block."""
+    """Reduce each range of the arrays `parts`. `combine` must be associative. It takes the parts of
+    an earlier and of a later block, and `neutral` is its identity."""
     parts = np.broadcast_arrays(*map(as_var, parts))
     lengths, position, width = np.maximum(end - start, 0), np.array(start, np.intp), 1
     total: Parts = [
@@ -81,7 +82,8 @@ def smallest(x: Var, present: Var, start: Array, end: Array) -> Any:
 
 
 def _merged_moments(first: Parts, second: Parts) -> Parts:
-    """Of counts, the means of x and y, and the sums of the products of their deviations."""
+    """Merge the moments of two blocks. Each has a count, the means of x and y, and the sum of the
+    products of their deviations."""
     (n, x, y, products), (more, other_x, other_y, others) = first, second
     share, gap_x, gap_y = more / np.maximum(n + more, 1), other_x - x, other_y - y
     return (
@@ -104,14 +106,14 @@ def covariance(x: Var, y: Var, present: Var, start: Array, end: Array, ddof: int
 
 
 def root(square: Var) -> Any:
-    """Of a variance. That of equal numbers has no slope."""
+    """The square root of a variance, with a slope of zero where the variance is zero."""
     return where(square > 0, np.sqrt(where(square > 0, square, 1)), 0)
 
 
 def _picked(
     choose: Callable[[Array], Any], size: int, x: Var, present: Var, start: Array, end: Array
 ) -> Var:
-    """For each range and column, so many of the present values. `choose` gives their places."""
+    """Pick `size` of the present values in each range and column. `choose` gives their indices."""
 
     def find(values: Array, is_present: Array) -> Array:
         places = np.zeros((size, len(start), *values.shape[1:]), np.intp)

@@ -111,8 +111,8 @@ def _apply(
 def _shares(
     present: Var, start: Array, com: Any, adjust: bool, ignore_na: bool, deltas: Any
 ) -> Any:
-    """Each mean moves from the one before towards the new value by its share. Returns those shares,
-    and the factors by which old weights decay. Each `start` begins a new series."""
+    """The weight of each new value in the running mean, and the factors by which old weights decay.
+    Each index in `start` begins a new series."""
     alpha, seen = 1 / (1 + as_var(com)), where(present, 1.0, 0.0)
     steps = np.ones(len(present)) if deltas is None else np.concatenate([[1.0], deltas])
     decay = (1 - alpha) ** (steps * (seen if ignore_na else 1))
@@ -155,13 +155,14 @@ def _exponential_covariance(
         means, kept = _running_mean(values, present, share, start)
         surprises.append(where(present, values, 0) - np.concatenate([[0.0], means[:-1]]))
     covariance = ranges.recurrence(kept, kept * share * surprises[0] * surprises[1])
-    spread = 1 - ranges.recurrence(kept**2, share**2)  # of the weights
+    spread = 1 - ranges.recurrence(kept**2, share**2)  # corrects the bias of unequal weights
     return covariance if bias else covariance / where(spread > 0, spread, 1)
 
 
 @kernel("nancorr")
 def _pairwise(mat: Var, cov: bool) -> Any:
-    """Each pair of columns has its own rows in which both are present."""
+    """The covariance or correlation of each pair of columns, over the rows where both are
+    present."""
     present = np.isfinite(mat)
     seen = where(present, 1.0, 0.0)
     centre = where(present, mat, 0).sum(0) / np.maximum(seen.sum(0), 1)

@@ -31,7 +31,7 @@ from ..._tracer.subclasses import as_plain
 
 Function = Callable[..., Any]
 
-# These look at the caller's frame, or are too common to be wrapped.
+# These builtins run unwrapped, since they look at the caller's frame or are called too often.
 _function: Any
 for _function in (
     *(breakpoint, dir, globals, locals, super, vars, sys._getframe, warnings.warn),
@@ -138,7 +138,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _number_method(side: str, followed: Function, method: Any, subject: Any, /, *args: Any) -> Any:
-    """Such as `float.__mul__(a, b)`, which takes only Python's numbers."""
+    """Call a method such as `float.__mul__(a, b)`, which takes only Python's numbers."""
     if not operands.any_active((subject, *args)):
         return method(subject, *args)
     if not all(operands.is_instance(x, (int, float, method.__objclass__)) for x in args):
@@ -171,8 +171,8 @@ def _setitem(subject: Any, key: Any, value: Any) -> None:
 
 @instead_of(getattr)
 def _getattr(subject: Any, name: str, *default: Any) -> Any:
-    """Asked with a default, a Var has only what its model has. Code that probes for `.detach` or
-    `.numpy` would take it for another library's tensor."""
+    """`getattr`. With a default, a Var has only the attributes of the array or number that it
+    stands for. Otherwise, code that probes for `.detach` or `.numpy` would take it for a tensor."""
     kind = type(subject)
     is_numeric = kind is Var or kind in operands.ARRAYS or kind in operands.NUMBERS
     if default and is_numeric and not hasattr(model_class(subject), name):
@@ -210,7 +210,7 @@ def _setattr(subject: Any, name: str, value: Any) -> None:
 
 @instead_of(object.__setattr__)
 def _plain_setattr(subject: Any, name: str, value: Any, /) -> None:
-    """As `super().__setattr__` mostly is. It calls the setter of any property."""
+    """`object.__setattr__`, usually reached through `super()`. It calls any property's setter."""
     attribute_hooks.set_plainly(subject, name, value)
 
 

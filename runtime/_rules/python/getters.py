@@ -1,4 +1,4 @@
-"""`attrgetter`, `itemgetter` and `methodcaller`, which are compiled and would pass the hooks by."""
+"""Rules for `attrgetter`, `itemgetter` and `methodcaller`, which are compiled and have no hooks."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from ..._tracer import operands
 
 
 class _Key(HoldsVar):
-    """Stands for the bytes of such a value. It can be compared, joined and hashed, but not read."""
+    """The bytes of an active array. They can be compared, joined and hashed, but not read."""
 
     __slots__ = ("text",)
 

@@ -28,7 +28,7 @@ Function = Callable[..., Any]
 
 _add, _less, _greater = (followed_operator(name) for name in ("add", "lt", "gt"))
 
-# Which of the positional arguments.
+# Slices that choose among a function's positional arguments.
 _NONE, _FIRST, _SECOND = slice(0), slice(1), slice(1, 2)
 _ALL, _ALL_BUT_FIRST = slice(None), slice(1, None)
 
@@ -128,7 +128,8 @@ def _sorted(iterable: Any, /, **options: Any) -> list[Any]:
 
 
 def _chosen(is_better: Any, new: Any, best: Any) -> Any:
-    """Where the answer is traced, choosing by it needs no assumption."""
+    """`new if is_better else best`. For numbers and a Var condition it uses `where`, so that a
+    trace needs no guard."""
     are_numbers = all(is_instance(x, (int, float, np.number)) for x in (new, best))
     if not (type(is_better) is Var and not is_better._is_array and are_numbers):
         return new if is_better else best

@@ -26,7 +26,7 @@ def _rule(function: Any, kind: str, /, *args: Any, **kwargs: Any) -> Any:
         ndim = np.ndim(operands.blank(given["x"]))
         if shape is not None and given["axes"] is None and np.size(shape) != ndim:
             raise ValueError(f"{op}: shape={shape} does not fit {ndim} axes; give a size for each")
-    if kind in ("idct", "idst"):  # which are not scaled by default
+    if kind in ("idct", "idst"):  # fftpack does not scale these inverses by default
         norm = given["norm"] or "backward"
         given["norm"] = OTHER_NORM.get(norm, norm)
     return transform(op, kind, given)

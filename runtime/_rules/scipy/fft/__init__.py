@@ -62,7 +62,7 @@ def _trigonometric(op: str, kind: str, x: Var, plan: Plan, given: dict[str, Any]
 
 
 def transform(op: str, kind: str, given: dict[str, Any]) -> Any:
-    """Build a transform from its arguments, which `given` has by their names in `scipy.fft`."""
+    """Build a transform of this kind. `given` holds its arguments by their names in `scipy.fft`."""
     (x,) = floating(op, given["x"])
     plan = _plan(op, kind, x, given)
     if not plan.axes:

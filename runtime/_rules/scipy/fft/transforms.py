@@ -24,7 +24,7 @@ _FORMS = {
 
 class Plan(NamedTuple):
     axes: Dims  # counted from the back, so that a batch can go in front
-    lengths: Dims  # of the signal, along each of those
+    lengths: Dims  # of the signal, along each of `axes`
     norm: str
 
 

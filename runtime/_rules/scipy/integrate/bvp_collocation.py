@@ -36,7 +36,7 @@ _MOST_NEWTON_STEPS = 12
 
 
 class NoGradientError(Exception):
-    """The solution has no derivative. Its arguments are the error's class, the cause and a fix."""
+    """The solution has no derivative. The arguments are the class to raise, the cause and a fix."""
 
 
 class Problem(NamedTuple):
@@ -101,8 +101,8 @@ def _evaluate(problem: Problem, nodes: Array, unknowns: Var) -> Evaluation:
 
 
 class Collocation:
-    """The equations on these nodes, as recorded at a guess. It holds no Var, so a rule may keep it.
-    A *point* is what the problem's functions captured, followed by the unknowns."""
+    """The collocation equations on one mesh, recorded at a guess. This holds no Var, so a rule may
+    keep it. A *point* is the Vars that the problem's functions captured, then the unknowns."""
 
     lu: Any  # of the Jacobian at the solution
     # Set if the function has a kink that moves, so that there is only a first derivative.
@@ -133,8 +133,8 @@ class Collocation:
     def factorise(self, point: Sequence[Var]) -> Array:
         """Factorise the Jacobian at the point, and return the residual.
 
-        No equation has two even nodes, two odd ones, or the last one twice. So the columns of each
-        such class share their products, and their number does not grow with the mesh.
+        No equation involves two nodes of one class: even, odd, or the last. So all nodes of a class
+        share their Jacobian-vector products, whose number does not grow with the mesh.
         """
         n, size, linear = self.n, point[-1].size, self.by_unknowns(point)
         classes = np.append(np.arange(len(self.nodes) - 1) % 2, 2)
@@ -200,9 +200,12 @@ def solve(problem: Problem, nodes: Array, unknowns: Array, accuracy: float) -> S
 
 
 class _Implicit(CustomRule):
-    """The implicit function theorem. If `transposed` is None, it is for the unknowns, and the
-    arguments are the captures. Otherwise it is for a solve with the Jacobian or its transpose, and
-    the arguments are the point and the right-hand side. That gives the higher orders."""
+    """Derivatives by the implicit function theorem.
+
+    If `transposed` is None, the result is the unknowns, and the arguments are the captures.
+    Otherwise the result is a solve with the Jacobian or its transpose, and the arguments are the
+    point and the right-hand side. That second form gives the higher orders.
+    """
 
     label = name = "solve_bvp"
 

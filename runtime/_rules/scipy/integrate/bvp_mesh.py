@@ -26,7 +26,7 @@ from ...._program.mapping import map_over
 from ...._program.subgraph import Linearised, or_zeros
 from .bvp_collocation import NoGradientError, Problem, Solved, quintics, solve
 
-_TOLERANCES = (1e-9, 1e-4)  # between which SciPy's `tol` is taken for the defects
+_TOLERANCES = (1e-9, 1e-4)  # SciPy's `tol` is clipped to this range for the defects
 FEWEST_INTERVALS = 128  # so that a narrow feature of a derivative is sampled
 _SHORTEST = 1e-9  # of the domain. An interval that is still inaccurate at this length has a jump.
 _MOST_NODES = 100_000
@@ -36,8 +36,8 @@ _NUDGE = 1e-4  # the step along a direction that shows whether a jump moves
 
 
 class _Fields(NamedTuple):
-    """What the error estimate needs, or derivatives of that. As arrays, they have a first axis for
-    the directions."""
+    """The quantities that the error estimate needs, or their derivatives. As arrays, they have a
+    first axis for the directions."""
 
     unknowns: Any
     slopes: Any
@@ -46,7 +46,8 @@ class _Fields(NamedTuple):
 
 
 def _directions(problem: Problem, captures: Sequence[Var]) -> list[Array | None]:
-    """For each capture that can move, its part in each direction, at about its own size."""
+    """Random tangents for each capture, one for each direction, of about the capture's own size. A
+    capture that cannot vary gets None."""
     held = None if problem.irregular is None else int(problem.irregular._handle)
     moves = [x.size and x.dtype.kind in "fc" and int(x._handle) != held for x in captures]
     arrays, rng = list(map(glue.value, captures)), np.random.default_rng(0)
@@ -103,7 +104,8 @@ def _fields_by_order(solved: Solved, directions: list[Array | None]) -> list[_Fi
 def _allowed_defects(
     problem: Problem, nodes: Array, fields: _Fields, tol: float, least: Array | None
 ) -> Array:
-    """By direction, component and interval. A derivative has a floor, `least`, by direction."""
+    """The largest defects allowed, by direction, component and interval. `least` is a floor for
+    each direction of a derivative, or None for the value."""
     slopes = np.maximum(abs(fields.slopes[..., 1:]), abs(fields.slopes[..., :-1]))
     if least is None:
         return np.asarray(tol * (1 + slopes))  # SciPy's measure
@@ -217,7 +219,7 @@ def solve_for_derivatives(
 
 
 def _refuse(solved: Solved, order: int | None, refusal: Callable[..., Exception]) -> None:
-    """Refuse the derivatives above this order, in which a jump moves."""
+    """Refuse derivatives above `order`, the lowest order at which a jump's place varies."""
     fix = "make it smooth, or map each side of it to a fixed interval"
     if order == 0:
         raise NoGradientError(NoDerivativeError, "fun jumps at a place that moves", fix)

@@ -34,7 +34,7 @@ _FUNCTIONS = ("fun", "bc", "fun_jac", "bc_jac")
 
 
 def _numbers(value: Any) -> Any:
-    """With copies of the present values for all that is active."""
+    """`value` with each active part replaced by a copy of its current numbers."""
     return operands.map_active(lambda x: glue.value(x._as_var()).copy(), operands.unpacked(value))
 
 
@@ -50,7 +50,8 @@ def _by_scipy(given: dict[str, Any], wrap: Callable[[Any], Any]) -> Any:
 
 
 def _as_constant(given: dict[str, Any], watched: Callable[[Any], Any]) -> Any:
-    """SciPy's result, after a look for an input that `fun` uses only between SciPy's nodes."""
+    """Solve with SciPy, then call `fun` between SciPy's nodes, in case it uses an input only
+    there."""
     result = _by_scipy(given, watched)
     if result.success:
         x = np.linspace(result.x[0], result.x[-1], 4 * FEWEST_INTERVALS + 1)
@@ -75,7 +76,7 @@ def _parameters(result: Any) -> Array:
 
 def _problem(given: dict[str, Any], result: Any) -> Problem:
     dtype, (start, end) = result.y.dtype, result.x[[0, -1]]
-    shifts = None  # of the ends, which are 0 in value
+    shifts = None  # how far the two ends move: zero, but with derivatives
     if operands.any_active([operands.unpacked(given["x"])]):
         ends = to_var(OP, given["x"]).astype(float)
         # In units of the domain's length, which is the scale on which the mesh tests them.
@@ -131,8 +132,8 @@ def _spline(c: Any, x: Any) -> Any:
 
 
 class Solution:
-    """The `sol` of a result: SciPy's spline, with the derivatives of one on the finer mesh, which
-    SciPy's own coefficients could not hold."""
+    """The `sol` of a result. Its values are those of SciPy's spline. Its derivatives are those of a
+    spline on the finer mesh, which SciPy's coefficients could not represent."""
 
     def __init__(self, values: PPoly, derivatives: PPoly, fields: Callable[..., Any]) -> None:
         self._values, self._derivatives, self._fields = values, derivatives, fields
@@ -162,7 +163,7 @@ class Solution:
 
 
 def _field(name: str, values: PPoly, x: Any, blocked: Callable[[Array], Any]) -> Any:
-    """Any other attribute of `sol`. Its coefficients raise if a gradient is taken through them."""
+    """An attribute of `sol` that `Solution` lacks. A gradient through the coefficients raises."""
     return callee(getattr)(_spline(blocked(values.c), x), name)
 
 

@@ -29,7 +29,7 @@ from .piecewise import Path, Piecewise
 from .schemes import Slope, explicit_step
 from .switches import Point, Switch
 
-# From the time, the state and the captures to some levels, and to any marks that they have.
+# A function from the time, the state and the captures to some levels, and any marks of theirs.
 Build = Callable[[Var, Var, Sequence[Var]], list[Var]]
 Field = Callable[[float, Array], Array]  # the slope of the state
 
@@ -85,16 +85,17 @@ class Levels:
 class Crossing(NamedTuple):
     before: Point
     after: Point
-    level: int  # among those of the path before
-    rate: float  # at which that changes in time
+    level: int  # the index of the crossed level, among those of the path before
+    rate: float  # the time derivative of that level
 
 
 class CoincidenceError(NoDerivativeError):
-    """Two switches lie at one place, and move apart. A nudge of the inputs parts them."""
+    """Two switches lie at one place, but move differently. Nudging the inputs separates them."""
 
 
 def factors_for(x: Array) -> Array:
-    """They look random, but are equal for equal arrays, since two paths may capture one Var."""
+    """Pseudo-random factors in the shape of `x`. They depend only on its bytes, since two paths may
+    capture one Var and must agree."""
     phases = (zlib.crc32(x.tobytes()) % 1000 + np.arange(x.size)) ** 2 * 0.6180339887 % 1
     return np.where(phases < 0.5, -0.5 - 2 * phases, 2 * phases - 0.5).reshape(x.shape)
 
@@ -104,7 +105,8 @@ def direction_for(x: Array) -> Array:
 
 
 def nudges(values: Sequence[Array], active: Sequence[bool]) -> list[Array]:
-    """They are far too small to change a derivative. Zeros, which are often bounds, only rise."""
+    """Offsets for the active values, far too small to change a derivative. A zero is only raised,
+    since it is often a bound."""
     return [
         np.asarray(1e-7 * np.where(x == 0, abs(direction_for(x)), direction_for(x)) * on, x.dtype)
         for x, on in zip(values, active)
@@ -119,8 +121,11 @@ def _levels_of(function: Piecewise, path: Path) -> Build | None:
 
 
 class Detector:
-    """Examines the switches of a function along a jet. `slopes(t, jet)` gives the jet's slopes, of
-    which a derivative of that `order` needs the first so many to be continuous."""
+    """Finds which switches of a function need a jump term, along a jet (see schemes.py).
+
+    `slopes(t, jet)` gives the time derivatives of the jet's rows. A derivative of order `order`
+    needs a term wherever one of the first `order` rows of those jumps.
+    """
 
     def __init__(
         self,
@@ -134,7 +139,7 @@ class Detector:
     ) -> None:
         self.function, self.captures, self.active = function, captures, active
         self.limits, self.duration = limits, min(abs(limits[1] - limits[0]), 1.0)
-        self._latest: Switch | None = None  # that has been crossed
+        self._latest: Switch | None = None  # the switch that was crossed last
         self.directions, self.slopes, self.order = directions, slopes, order
 
     def has_active_levels(self) -> bool:
@@ -149,8 +154,8 @@ class Detector:
         return self.function.memo(key, lambda: any(map(reaches, self.function.paths)))
 
     def _flipped(self, switch: Switch, jet: Array) -> tuple[Levels, Array, Array, Array] | None:
-        """The levels of the path before, their values and shifts, and which of them are crossed.
-        None unless one of those moves."""
+        """The levels of the path before a switch, their values, their derivatives along the
+        directions, and the indices of the crossed ones. None unless a crossed level moves."""
         a, b = switch
         build = a.side.path and _levels_of(self.function, a.side.path)
         if a.side.path is None or build is None:
@@ -162,7 +167,7 @@ class Detector:
             changes, others, other_marks = levels.along(b.t, b.y, b.t - a.t, b.y - a.y)
         except IndexError:  # that path does not reach across
             return None
-        # A level that itself jumps here only follows another.
+        # A level that jumps here is only reacting to another level's switch.
         is_smooth = abs(others - values) <= 1000 * abs(changes) + 1e-12 * (1 + abs(values))
         flipped = np.flatnonzero((marks != other_marks) & is_smooth)
         return (levels, values, shifts, flipped) if shifts[flipped].any() else None
@@ -176,7 +181,8 @@ class Detector:
         return self.slopes(b.t if fraction == 1 else a.t + fraction * (b.t - a.t), point)
 
     def _jumping_rows(self, switch: Switch, jet: Array) -> Array:
-        """A jump is far larger than the changes beside it. That of a kink or a root is not."""
+        """Whether each of the first `order` slopes jumps at the switch. A jump is far larger than
+        the changes beside it, unlike the change across a kink or a square root."""
         left, right = self._at(switch, jet, 0), self._at(switch, jet, 1)
         drift = 1e-10 * (abs(left) + abs(right))
         for near, far in ((-16, -32), (16, 32)):
@@ -187,8 +193,8 @@ class Detector:
         return np.append(jumps, [True] * self.order)[: self.order]
 
     def _off_level(self, point: Point, other: Point, jet: Array) -> Point:
-        """A point that lies exactly on the switch has the formula of neither side, as for
-        `heaviside` or the slope of `maximum`. This moves it away from the other."""
+        """`point`, moved away from `other` if it lies exactly on the switch. There it would have
+        the formula of neither side, as with `heaviside` or the slope of `maximum`."""
         found = self._flipped(Switch(point, other), jet)
         if found is None or found[1][found[3]].all() or point.t in self.limits:
             return point
@@ -209,8 +215,8 @@ class Detector:
     def cross(
         self, switch: Switch, jet: Array, h: float, scale: Array
     ) -> tuple[Crossing | None, Array]:
-        """For a switch that needs a term, in a short step of length `h`. Also gives the jump of the
-        jet's second row. A kink that the state has been resting on gives no crossing."""
+        """The crossing of a switch that needs a term, and the jump of the jet's second row there.
+        `h` is the length of a short step. A kink that the state has been resting on gives None."""
         found, latest, self._latest = self._flipped(switch, jet), self._latest, switch
         assert found is not None
         (levels, values, shifts, flipped), (a, b) = found, switch
@@ -257,7 +263,7 @@ def _change(x: Any) -> Any:
 def until_level(
     slope: Slope, level: Slope, t: Var, y: Var, rate: Var, order: int
 ) -> tuple[Var, Var]:
-    """The time and the state at which the level has the value that it has now."""
+    """The time and the state at which the level keeps its current value, as the inputs vary."""
     end = t - _change(level(t, y)) / rate
     for _ in range(order - 1):
         end = end - _change(level(end, shifted(slope, t, end, y))) / rate
@@ -267,7 +273,7 @@ def until_level(
 def crossed(
     function: Piecewise, crossing: Crossing, y: Var, captures: Sequence[Var], order: int
 ) -> Var:
-    """`y` with the jump terms. For an integrand, which has no state, it is the flat integral."""
+    """`y` with a crossing's jump terms. For an integrand, `y` is the flattened integral."""
     a, b, index, rate = crossing
     assert a.side.path is not None
     build = _levels_of(function, a.side.path)

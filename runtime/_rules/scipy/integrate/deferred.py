@@ -25,18 +25,18 @@ from ...._program.custom import CustomRule, Given
 from ...._program.mapping import map_over
 from ...._program.subgraph import Linearised, or_zeros
 
-# Builds the graph from Vars that have values, which of them are active, and the derivative order.
+# Builds the graph. It takes Vars with values, whether each is active, and the derivative's order.
 Builder = Callable[[list[Var], list[bool], int], list[Var]]
 
 
 class Deferred(CustomRule):
-    """Gives results the derivatives of what `builder` makes of the arguments."""
+    """A custom rule whose derivatives are those of the graph that `builder` makes."""
 
     def __init__(self, label: str, builder: Builder, most_directions: int = 0) -> None:
-        """Up to so many active numbers, one pass in forward mode gives the whole Jacobian, and that
-        serves all tangents and cotangents. With more, each of those takes a pass of its own."""
+        """With up to `most_directions` active numbers, one forward-mode pass gives the whole
+        Jacobian, which serves all tangents and cotangents. With more, each takes its own pass."""
         self.label, self.builder, self.most_directions = label, builder, most_directions
-        self._latest: tuple[Any, list[Array]] | None = None  # a Jacobian, and what it is for
+        self._latest: tuple[Any, list[Array]] | None = None  # the inputs' key, and their Jacobian
 
     def pull(self, given: Given, active: Sequence[int], cotangents: Derivatives) -> Derivatives:
         def pull(linearised: Linearised, inputs: list[Var], seeds: list[Var]) -> list[Var]:
@@ -64,7 +64,8 @@ class Deferred(CustomRule):
         return [(direction @ x).reshape(y.shape) for x, y in zip(jacobians, given.results)]
 
     def _jacobians(self, given: Given, active: Sequence[int]) -> list[Var] | None:
-        """For each result, with a row for each active number. None if there are too many."""
+        """A Jacobian for each result, with a row for each active number. None if there are too many
+        such numbers, or any is complex."""
         like = list(compress(given.arguments, active))
         count = sum(x.size for x in like)
         is_real = all(x.dtype.kind == "f" for x in (*like, *given.results))
@@ -136,7 +137,7 @@ def _finite(linearised: Linearised, seeds: list[Var], position: int, gradient: V
         pushed = or_zeros(linearised.push(tangents), linearised.results)
         entry: Any = sum((np.conj(g) * y).real.sum() for g, y in zip(seeds, pushed))
         if not np.isfinite(glue.value(entry)):
-            break  # it is not the mode's fault, so the other entries would cost time in vain
+            break  # forward mode fails too, so the other entries are not worth trying
         gradient = where(is_entry, entry, gradient).astype(gradient.dtype)
     return gradient
 

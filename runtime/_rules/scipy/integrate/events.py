@@ -15,8 +15,8 @@ from ...._graph.spec import Array
 from .crossings import Field, Levels
 from .piecewise import Piecewise
 
-_NEAR = 1e-6  # of its window: the steps have arrived at an event
-_APPROACH = 0.98  # of the estimated distance, for the next step
+_NEAR = 1e-6  # the distance, as a fraction of its window, at which an event counts as reached
+_APPROACH = 0.98  # the fraction of the estimated distance to an event that the next step covers
 
 
 class Event(NamedTuple):
@@ -25,7 +25,7 @@ class Event(NamedTuple):
     function: Piecewise
     t: float
     y: Array
-    window: float  # within which the same zero is sought
+    window: float  # how far from `t` the same zero is sought
     is_terminal: bool
 
 
@@ -56,7 +56,7 @@ class Approach:
         self.has_ended = False  # at a terminal event
         self._starts = [sign * event.t - event.window for event in events]
         self._waiting = sorted(range(len(events)), key=self._starts.__getitem__, reverse=True)
-        self._open: dict[int, float] = {}  # with the sign that the function has after the event
+        self._open: dict[int, float] = {}  # for each event in reach, its function's sign afterwards
 
     def stops(self) -> list[float]:
         return [*self._starts, *(self.sign * event.t + event.window for event in self.events)]
@@ -90,7 +90,7 @@ class Approach:
         return max(_NEAR * event.window, 16 * math.ulp(event.t))
 
     def at_node(self, node: int, t: float, y: Array, scale: Array) -> float:
-        """Note any arrival. Returns the longest that the next step may be."""
+        """Note any event reached at this node. Returns the longest that the next step may be."""
         while self._waiting and self._starts[self._waiting[-1]] <= t:
             event = self.events[index := self._waiting.pop()]
             before = event.y - self.sign * self._near(index) * self.field(self.sign * t, y)
@@ -112,7 +112,7 @@ class Approach:
         return longest
 
     def safe_part(self, t: float, y: Array, end: float, new: Array) -> float:
-        """The fraction of a step to take in its place, so as to pass no event."""
+        """The fraction of a step that can be taken without passing an event."""
         part = 1.0
         for index in self._open:
             if (beyond := -self._distance(index, end, new)[0]) > self._near(index):

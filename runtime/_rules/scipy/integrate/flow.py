@@ -30,7 +30,7 @@ from .switches import Look, Switch, switches_along, with_even_times
 Function = Callable[[float, Array], Array]
 T = TypeVar("T")
 
-# Forward mode takes all directions at once if they are this few, and so are their tangents.
+# Forward mode takes all directions at once, up to this many directions and tangent elements.
 _MOST_DIRECTIONS, _MOST_TANGENTS = 24, 256
 
 
@@ -77,7 +77,8 @@ class Solved(NamedTuple):
 
 
 def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Function) -> Solved:
-    """`at` evaluates the function on any path, and may add to the captures."""
+    """Run SciPy's solver, and note where it calls the function. `at` evaluates the function on any
+    path, and may add to the captures."""
     samples: list[float] = []
     states: dict[float, Array] = {}
 
@@ -92,7 +93,8 @@ def solve(solver: Solver, function: Piecewise, values: Inputs[Array], at: Functi
         solution = solver(lambda t, y: held[0](t, y), values.y0.copy(), values.span, values.times)
         return Solved(solution, np.array(samples), states)
     finally:
-        held.clear()  # SciPy's solvers are cycles, which would keep the function's Vars
+        # SciPy's solvers are reference cycles, which would keep the function's Vars alive.
+        held.clear()
 
 
 def switches_in_time(
@@ -116,7 +118,7 @@ def switches_in_time(
         curve = ((t, state_at(t)) for t in times.tolist())
         return list(switches_along(function.name, look, curve, 1e-10, function.most_switches))
 
-    # The search may record further paths, so the question is asked again.
+    # The search may record further paths, so `switches_are_linear` is tested again.
     found = along(np.unique([low, high])) if function.switches_are_linear else []
     if function.switches_are_linear:
         return found
@@ -153,7 +155,7 @@ class Flow:
         atol: Any,
         events: Sequence[Event] = (),
     ) -> None:
-        """With events, the inputs must keep the values that those were found for."""
+        """If there are `events`, the inputs must keep the values for which those were found."""
         self.function, self.solver, self.events = function, solver, events
         self.rtol = max(float(np.min(rtol)), 1e-14)
         # Below this size, errors are absolute. With atol=0, a state that is zero must still pass.
@@ -161,7 +163,7 @@ class Flow:
         self._latest: tuple[list[bytes], Solved, dict[Any, _Steps]] | None = None
 
     def _solved(self, values: Inputs[Array]) -> tuple[Solved, dict[Any, _Steps]]:
-        """With the steps that have been chosen for it so far."""
+        """SciPy's solution for these values, and a cache of the steps chosen for it so far."""
         key, latest = _key_of(values), self._latest
         if latest is None or latest[0] != key:
             at = functools.partial(self.function.value, captures=values.captures)
@@ -256,7 +258,7 @@ class Flow:
     def _repetition(
         self, inputs: Inputs[Var], active: Inputs[bool], order: int
     ) -> tuple[Repetition, Grid, Var]:
-        """With the grid and the initial state."""
+        """The `Repetition` for these inputs, its grid, and the initial state."""
         scheme, grid, offsets = self._steps(_values_of(inputs), active, order)
         y0, *captures = inputs.y0, *inputs.captures
         if offsets:

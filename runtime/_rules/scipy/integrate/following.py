@@ -1,4 +1,4 @@
-"""Runs an integrator as it is, until the user's function turns out to use a Var."""
+"""Runs one of SciPy's integrators unchanged, until the user's function turns out to use a Var."""
 
 from __future__ import annotations
 

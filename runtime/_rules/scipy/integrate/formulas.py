@@ -26,8 +26,8 @@ _serials = itertools.count()
 
 
 class Formula:
-    """One path through a function's branches. Its programs take captures, the time and the
-    state."""
+    """The programs of one path through a function's branches. They take the captures, the time and
+    the state."""
 
     def __init__(self, roots: Sequence[Var], inputs: Sequence[Var]) -> None:
         """The roots are the value and any guard, which says whether this path is taken."""
@@ -36,17 +36,19 @@ class Formula:
         self.guard = Program(verdict, inputs) if verdict else None
         self.with_guard = Program(roots, inputs) if verdict else self.program
         self.serial = next(_serials)
-        self.derived: dict[Any, Any] = {}  # nothing in it may refer back to this
+        self.derived: dict[Any, Any] = {}  # a cache, whose values must not refer to this object
 
 
 class _Known(NamedTuple):
-    general: Program  # with all constants as inputs. It keeps the addresses in its key in use.
+    # With all constants as inputs. Holding it keeps the addresses in its cache key from being
+    # reused.
+    general: Program
     constants: list[bytes | None]  # None for one that has varied, and is passed in
     formula: Formula
 
 
 class _Cache(dict[Any, _Known]):
-    """The most recently used comes last. `jt.clean` empties it."""
+    """Formulas by their programs' structure, the latest used last. `jt.clean` empties it."""
 
     def plans(self) -> list[Any]:
         return []

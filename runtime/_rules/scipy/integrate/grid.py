@@ -60,7 +60,8 @@ class Stepper:
         self.constants = [*captures, *directions]
         self.sign = 1.0 if route.limit >= route.stops[0] else -1.0
         self.samples = np.append(np.unique(self.sign * route.samples), np.inf)
-        self.looks = self.function.switches_with_state  # so each step must be looked into
+        # Whether each step must be searched for switches.
+        self.looks = self.function.switches_with_state
 
     def _slopes(self, t: float, jet: Array) -> Array:
         return self.scheme.equation.at_point(t, jet, self.constants)
@@ -77,8 +78,8 @@ class Stepper:
                 grid = _March(self, jet, rtol, floors).to_end(budget)
             if grid is None:
                 return None
-            # The size of a derivative means nothing, so its floor must not hide it, but only its
-            # rounding errors.
+            # A derivative's scale is arbitrary, so the floor may hide only its rounding errors. If
+            # it hides more, lower the floor and start again.
             sizes = abs(grid.jets).max((0, 2))
             wanted = np.maximum(sizes, 1e-14 * sizes.max() / rtol)
             is_hidden = (sizes > 0) & (wanted < 0.1 * floors.max(1))
@@ -95,8 +96,8 @@ class Stepper:
     def safe_part(
         self, switches: list[Switch], t: float, end: float, jet: Array, new: Array, scale: Array
     ) -> float:
-        """The fraction of a step to take in its place, for the switches that the state passes in
-        it. 1 if they cannot cause an error of more than `scale`."""
+        """The fraction of a step to take instead, given the switches that the state passes in it.
+        It is 1 if they cannot cause an error of more than `scale`."""
         t, end = self.sign * t, self.sign * end
 
         def slopes(fraction: float) -> Array:
@@ -124,7 +125,7 @@ class Stepper:
 
 
 class _March:
-    """One pass from the start to the end."""
+    """One pass of adaptive steps, from the start of a route to its end."""
 
     def __init__(self, stepper: Stepper, jet: Array, rtol: float, floors: Array) -> None:
         self.stepper, self.rtol, self.floors = stepper, rtol, floors
@@ -148,7 +149,7 @@ class _March:
         middles = (self.stops + np.append(self.stops[0], self.stops[:-1])) / 2
         self.is_forced = is_within(middles, brackets)
         self.longest = max(np.ptp(self.stops) / _FEWEST_STEPS, 4 * math.ulp(abs(self.stops).max()))
-        # Of the switches in time alone, those that move. The next comes last.
+        # The switches that depend on time alone and move with the inputs, with the next one last.
         may_move = bool(brackets) and not stepper.looks and self.detector.has_active_levels()
         moving = [x for x in route.switches if may_move and self.detector.moves(x, jet)]
         self.moving = sorted((x[:: int(sign)] for x in moving), key=lambda x: -sign * x[1].t)
@@ -215,7 +216,7 @@ class _March:
         self.now = before._replace(length=length, rejections=before.rejections + 1)
 
     def _passes(self, before: Progress, course: Course) -> bool:
-        """Look into a step whose error is small enough. Reject it, or note its crossings."""
+        """Check an accurate step for events and switches. Reject it, or note its crossings."""
         stepper, t, end = self.stepper, float(before.t), float(self.now.t)
         jet, new = before.jet, self.now.jet
         part = self.approach.safe_part(t, jet[0], end, new[0])

@@ -31,7 +31,8 @@ def _is_of_a_library(value: Any) -> bool:
 
 
 def may_hold_input(function: Any) -> bool:
-    """A journal cannot tell, as it has only what ran. A function that holds very much may."""
+    """Whether a function can reach an active value. One that holds too many objects to search is
+    assumed to. A journal cannot tell, since it sees only the branches that ran."""
     for count, value in enumerate(held_by([function], _is_of_a_library)):
         is_users_module = type(value) is ModuleType and kind_of_module(value.__name__) == "user"
         parts = vars(value).values() if is_users_module else [value]
@@ -41,7 +42,7 @@ def may_hold_input(function: Any) -> bool:
 
 
 class Calls:
-    """Notes the points at which SciPy calls a function, if that can name a Var.
+    """Notes the points at which SciPy calls a function, if the function may reach a Var.
 
     `places` are the positions of the time and of any state among the function's arguments.
     """
@@ -58,7 +59,7 @@ class Calls:
             self.states[float(t)], self.latest = np.array(y[0]) if y else NO_STATE, args
 
     def skipped_an_input(self, followed: Callable[..., Any]) -> bool:
-        """Whether the function uses a Var somewhere between those points."""
+        """Whether the function uses a Var somewhere between the points that were noted."""
         if not self.states:
             return False
 
@@ -80,6 +81,6 @@ class Calls:
                 ):
                     if recorder.has_met_vars:
                         break
-        except Exception:  # it worked on plain numbers, and need not be one that can be recorded
+        except Exception:  # it ran on plain numbers, and need not be recordable
             pass
         return recorder.has_met_vars

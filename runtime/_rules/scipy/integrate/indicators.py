@@ -49,13 +49,14 @@ def _to_nearest_knot(knots: Var, x: Var, piece: Var) -> Any:
 
 
 def _to_nearest_integer(x: Var) -> Any:
-    """As `_to_nearest_knot`, for a table that is read at `int(x)`."""
+    """A signed distance to the nearest integer, like `_to_nearest_knot`, for a table at
+    `int(x)`."""
     nearest = np.rint(x)
     return (x - nearest) * (1 - 2 * (nearest % 2))
 
 
 def _levels_of(step: Step, name: str) -> list[tuple[Any, Any]]:
-    """With their marks."""
+    """The levels of one step, each with its mark."""
     first, result = step.inputs[0], step.outputs[0]
     if name == "searchsorted" and first.ndim == 1 and first.size:
         left, right = (first[np.clip(i, 0, len(first) - 1)] for i in (result - 1, result))
@@ -113,7 +114,8 @@ class Indicators(NamedTuple):
 
 
 def _visible_steps(subgraph: Subgraph) -> list[Step]:
-    """Its steps, without those inside a `Composed`, whose choices only prevent overflow."""
+    """A subgraph's steps, without those inside a `Composed`, whose choices only prevent
+    overflow."""
     needed, steps = set(subgraph.roots), []
     for step in reversed(subgraph.steps):
         if needed.intersection(step.outputs):
@@ -157,7 +159,7 @@ class _Collector:
         varying = [(x, cause) for x, cause in zip(inputs, causes) if cause]
         subgraph = Subgraph(results, [x for x, _ in varying], lib.HG_FOLLOW_TRACES)
         known = {x: cause for x, (_, cause) in zip(subgraph.sources, varying)}
-        curved: set[Var] = set()  # these are not linear in time on each piece
+        curved: set[Var] = set()  # the values that are not linear in time on each piece
         for step in _visible_steps(subgraph):
             of_inputs = [known.get(x, 0) for x in step.inputs]
             cause = 0

@@ -40,7 +40,7 @@ def _ivp_solver(has_times: bool, options: dict[str, Any]) -> Solver:
 
 
 class _DenseOutput:
-    """The `sol` of a result with `dense_output`. Each call of it is differentiated by itself."""
+    """The `sol` of a result with `dense_output`. Each call of it is differentiated separately."""
 
     def __init__(
         self, problem: Problem, solver: Solver, solved: Solved, ending: list[Event]
@@ -144,7 +144,8 @@ def solve_ivp(
     finally:
         functions = [recorder.piecewise for recorder in recorders]
         for recorder in recorders:
-            vars(recorder).clear()  # SciPy's solvers are cycles, which would keep its Vars
+            # SciPy's solvers are reference cycles, which would keep the recorder's Vars alive.
+            vars(recorder).clear()
     if callable(jacobian) or functions:
         what = "an event" if functions else "a function as jac"
         problem.require_values(times, what, "leave it out")
@@ -189,7 +190,7 @@ class _Result:
         return result
 
     def for_program(self, wanted: Var | None, are_times_active: bool) -> Any:
-        """`wanted` is `t_eval`."""
+        """The result that the user's code gets. `wanted` is `t_eval`."""
         problem, result, span = self.problem, copy.copy(self.report), self.problem.span
         if self.solved.solution.failure:
             return self._failed(span)

@@ -90,7 +90,8 @@ def odeint(*positional: Any, **named: Any) -> Any:
 
 @instead_of(scipy.integrate.ode.integrate)
 def _integrate(self: Any, t: Any, step: bool = False, relax: bool = False) -> Any:
-    """SciPy's integrator goes on with its history. Each call is a problem of its own."""
+    """The rule for `ode.integrate`. SciPy's integrator keeps its history from call to call, but
+    each call is differentiated as a problem of its own."""
     name, plain = "ode", copy.copy(self)  # which shares the integrator
     if not (operands.any_active([t, self.t, self._y, self.f_params]) or may_hold_input(self.f)):
         return registry.followed(scipy.integrate.ode.integrate)(self, t, step, relax)

@@ -32,8 +32,8 @@ def _inner_limits(low: float, high: float, nodes: Array) -> tuple[float, float]:
 def switches_within(
     function: Piecewise, look: Look, low: float, high: float, nodes: Array
 ) -> list[Switch]:
-    """Those between two limits, each in rising order. `nodes` rise, and are where `quad` took the
-    integrand."""
+    """The integrand's switches between two limits, each with its points in rising order. `nodes`
+    are the sorted points at which `quad` evaluated it."""
 
     def along(times: Array, most: int | None) -> list[Switch]:
         curve = ((x, NO_STATE) for x in times.tolist())

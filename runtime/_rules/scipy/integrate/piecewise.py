@@ -98,7 +98,7 @@ class Piecewise(GuardedFunction[Path]):
         return tuple(x for path in self.paths for x in (path.formula.serial, path.captures.start))
 
     def memo(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
-        """What `make` derives from the paths, which is kept for later calls that have the same."""
+        """`make()`, cached under `key` for all functions that have the same paths."""
         derived, key = self.paths[0].formula.derived, (self.key, *key)
         if (found := derived.get(key)) is None:
             if len(derived) > _MOST_DERIVED:
@@ -107,7 +107,7 @@ class Piecewise(GuardedFunction[Path]):
         return cast(T, found)
 
     def program(self, key: tuple[Any, ...], function: Any, examples: Sequence[Any]) -> Program:
-        """`memo` for the program of a function that captures no Var."""
+        """The recorded program of `function`, which must capture no Var, cached as by `memo`."""
         types = tuple((x.shape, x.dtype) for x in examples)
         return self.memo((*key, types), lambda: program_of(self.name, function, examples))
 
@@ -118,8 +118,8 @@ class Piecewise(GuardedFunction[Path]):
 
     @property
     def most_switches(self) -> int:
-        """Some functions, as `sign(sin(1 / t))`, have no last one. Each entry of a table may add
-        one."""
+        """The most switches to look for, since `sign(sin(1 / t))` and its like have no last one.
+        Each entry of a table may add one."""
         programs = [path.program for path in self.paths]
         n_numbers = sum(math.prod(x.dims) for program in programs for x in program.inputs)
         return _MOST_SWITCHES + 2 * n_numbers + sum(program.nbytes() for program in programs) // 4
@@ -194,7 +194,7 @@ class Piecewise(GuardedFunction[Path]):
                 time[()], inputs[-1] = t, y
                 try:
                     results = run(plan, inputs, hosts)
-                except Exception:  # which may be that of a path not taken
+                except Exception:  # the error may come from a path that this point does not take
                     results = None
                 if results and (len(results) == 1 or value(results[1])):
                     return value(results[0]).copy()  # solvers write into it
@@ -208,7 +208,7 @@ class Piecewise(GuardedFunction[Path]):
         return at
 
     def values(self, times: Array, states: Array, captures: Sequence[Array]) -> Array:
-        """At many points, with NaN on a path that was not recorded."""
+        """The function's values at many points, with NaN on a path that was not recorded."""
 
         def at_each(times: Var, states: Var, *captures: Var) -> Any:
             return scan(

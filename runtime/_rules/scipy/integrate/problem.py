@@ -1,4 +1,4 @@
-"""An initial value problem of the program's, which the rules for each of SciPy's solvers pose."""
+"""An initial value problem from the user's code, shared by the rules for SciPy's ODE solvers."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from .recorder import Recorder, after_failure, to_var
 
 
 class Problem:
-    """It is solved at once, so that the paths of its right-hand side are known and errors come from
-    the call."""
+    """An initial value problem. It is solved at once and not lazily, so that the paths of its
+    right-hand side are known, and errors are raised by the user's call."""
 
     def __init__(
         self, name: str, slope: Callable[[Any, Any], Any], y0: Var, span: Var, rtol: Any, atol: Any
@@ -49,7 +49,7 @@ class Problem:
     def solve(self, solver: Solver, times: Var) -> Solved:
         y0, span = map(glue.value, (self.y0, self.span))
         with self.recorder.solving([self.y0, self.span, times]):
-            if y0.ndim == 1:  # or else SciPy has the error
+            if y0.ndim == 1:  # otherwise SciPy raises its own error
                 self.recorder(span[0], y0)
             function = self.recorder.piecewise
             values = Inputs(y0, span, glue.value(times), self.recorder.values)
@@ -77,7 +77,7 @@ class Problem:
         )
 
     def states(self, solver: Solver, solved: Solved, times: Var) -> Any:
-        """Those at these times, for the program."""
+        """The states at these times, as the user's code gets them."""
         if solved.solution.failure:
             return self.after_failure(solved, times, solved.solution.states)[0]
         return operands.as_result(self.flow(solver)(self.inputs(times), solved)[0])

@@ -29,7 +29,7 @@ _INTEGRATORS = ("quad", "quad_vec", "solve_ivp", "odeint", "ode")  # as their re
 
 
 def _refuse_active_options(options: dict[str, Any], limits: Any) -> None:
-    if operands.any_active([options.get("points")]):  # which only guide the solver
+    if operands.any_active([options.get("points")]):  # they only guide the solver
         require_values(
             "quad", [to_var("quad", options["points"])], "`points` that vary", "leave them out"
         )

@@ -36,13 +36,13 @@ class Integrated(NamedTuple):
     error: float
     report: Any
     failure: str | None  # SciPy's message
-    nodes: Array  # the points that it took, in order
+    nodes: Array  # where SciPy evaluated the integrand, sorted
 
 
 def integrate(
     name: str, function: Callable[[float], Any], a: Any, b: Any, options: dict[str, Any]
 ) -> Integrated:
-    """By SciPy's `quad` or `quad_vec`."""
+    """Integrate with SciPy's `quad` or `quad_vec`, and note the points that it evaluates."""
     nodes = []
 
     def noting(x: float) -> Any:
@@ -58,12 +58,12 @@ def integrate(
 
 
 class _Pieces(NamedTuple):
-    """How a derivative of an integral is taken."""
+    """The panels and the crossings with which a derivative of an integral is computed."""
 
     edges: Array  # of its panels
     places: list[float]  # of the switches among them
     crossings: list[Crossing]
-    offsets: Sequence[Array] = ()  # of the captures, if they were nudged to find those
+    offsets: Sequence[Array] = ()  # added to the captures, to separate coinciding switches
 
 
 class Source:
@@ -74,14 +74,14 @@ class Source:
         self._latest: tuple[list[bytes], Integrated, dict[Any, _Pieces]] | None = None
 
     def _key_of(self, values: Sequence[Array]) -> list[bytes]:
-        """`values` start with the limits and the captures."""
+        """A cache key for `values`, which start with the limits and the captures."""
         return [x.tobytes() for x in values[: 2 + self.n_captures]]
 
     def remember(self, values: Sequence[Array], found: Integrated) -> None:
         self._latest = self._key_of(values), found, {}
 
     def integrated(self, values: Sequence[Array]) -> tuple[Integrated, dict[Any, _Pieces]]:
-        """With the pieces that have been found for it so far."""
+        """SciPy's integral for these values, and a cache of the pieces found for it so far."""
         key, latest = self._key_of(values), self._latest
         if latest is None or latest[0] != key:
             captures = values[2 : 2 + self.n_captures]
@@ -93,7 +93,7 @@ class Source:
         return latest[1:]
 
     def pieces(self, values: Sequence[Array], active: Sequence[bool], order: int) -> _Pieces:
-        """For a derivative of that order by those captures."""
+        """The pieces for a derivative of this order by the active captures."""
         (found, known), key = self.integrated(values), (order, *active)
         if key not in known:
             limits, captures = sorted(map(float, values[:2])), values[2 : 2 + self.n_captures]
@@ -116,7 +116,8 @@ class Source:
         active: Sequence[bool],
         order: int,
     ) -> tuple[list[Switch], list[Crossing]]:
-        """The switches that need a jump term, and their crossings. A weight would scale those."""
+        """The switches that need a jump term, and their crossings. With `weight=` there are none,
+        since the terms would lack the weight."""
         function, jet = self.function, np.zeros((2, 0))
 
         def value(x: float, _: Array) -> Array:
@@ -138,7 +139,7 @@ class Source:
         active: Sequence[bool],
         order: int,
     ) -> _Pieces:
-        """This raises if the derivative would lack the term of a jump."""
+        """Find the panels and crossings. Raises if the derivative would lack the term of a jump."""
         (low, high), nodes, offsets = limits, found.nodes, []
         switches = self._switches(limits, nodes, captures)
         places, points = list(map(place_of, switches)), self.options.get("points")
@@ -156,7 +157,7 @@ class Source:
         extent = np.ptp(nodes) or 1.0
 
         def bracket(switch: Switch) -> tuple[float, float]:
-            """A short one, with the switch off its centre."""
+            """A short interval that holds the switch, off its centre."""
             x = place_of(switch)
             radius = 1e-12 * (abs(x) or min(extent, 1.0))
             return max(x - radius, low), min(switch.after.t + 1.37 * radius, high)

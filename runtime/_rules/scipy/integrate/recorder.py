@@ -34,7 +34,7 @@ def to_var(name: str, value: Any) -> Var:
 def after_failure(
     error: Callable[[], Exception], inputs: Sequence[Var], values: Sequence[Any]
 ) -> list[Var]:
-    """What a solver that has failed has left, as Vars that raise if a derivative reaches them."""
+    """The outputs of a failed solver, as Vars that raise if a derivative reaches them."""
     if any(map(reads.is_traced, inputs)) and not run_lazily():
         raise error()
     return barrier(lambda _: error(), inputs, [snapshot(np.asarray(x)) for x in values])
@@ -46,7 +46,7 @@ class Recorder:
     def __init__(
         self, name: str, function: Callable[[Var, Var], Var], beside: Recorder | None = None
     ) -> None:
-        """It shares its list of captures with any recorder that it works `beside`."""
+        """`beside` is another recorder, with which this one shares its list of captures."""
         self.name, self.function = name, function
         self.piecewise = Piecewise(name)
         self.has_met_vars = (
@@ -65,7 +65,7 @@ class Recorder:
         self.captures += captures
         self.values += map(glue.value, captures)
         if self._first is None and flags.check_finite and not np.isfinite(value).all():
-            # A program runs unchecked. As single ops, the one that is to blame raises.
+            # A program skips `check_finite`. Run its ops singly, so that the faulty one raises.
             glue.evaluate(
                 path.program.build(
                     list(map(snapshot, [*self.values[path.captures], np.array(t, float), y]))

@@ -18,16 +18,16 @@ from .grid import Grid
 from .piecewise import Piecewise, bucket
 from .schemes import Scheme
 
-_FEWEST_ROWS = 64  # each length is planned anew, and a step of length zero costs little
+_FEWEST_ROWS = 64  # each length needs its own plan, and padding with empty steps costs little
 
 
 def _padded(count: int, fewest: int = _FEWEST_ROWS) -> Array:
-    """The indices of so many rows, and then that of the last again."""
+    """The indices of `count` rows, with the last one repeated up to a bucket's length."""
     return np.minimum(np.arange(bucket(max(count, fewest))), count - 1)
 
 
 class Repetition:
-    """Its derivatives are right up to `order`."""
+    """The steps of a grid, built on Vars. Derivatives are right up to `order`."""
 
     def __init__(self, scheme: Scheme, captures: Sequence[Var], order: int) -> None:
         self.scheme, self.function = scheme, scheme.equation.function
@@ -53,7 +53,7 @@ class Repetition:
         return self.function.call(key, steps, [y, *numbers, *self.captures])[0][:count]
 
     def states(self, y0: Var, grid: Grid, last: int) -> Var:
-        """Those at the nodes up to `last`."""
+        """The states at the grid's nodes, up to node `last`."""
         saved = self.scheme.as_rows(grid.saved) if last else ()
         parts, y, start = [y0[None]], y0, 0
         for node, crossing in [*(x for x in grid.crossings if x[0] < last), (last, None)]:
@@ -66,7 +66,7 @@ class Repetition:
         return concatenate(parts)
 
     def _for_each(self, key: Any, of_row: Any, rows: Sequence[Var]) -> list[Var]:
-        """`of_row(slope, captures, *row)` gives a list."""
+        """Map `of_row(slope, captures, *row)`, which returns a list, over the rows, as one op."""
 
         def for_each(*inputs: Var) -> Any:
             captures = inputs[len(rows) :]
@@ -78,7 +78,7 @@ class Repetition:
         return [y[:count] for y in self.function.call(key, for_each, [*padded, *self.captures])]
 
     def shifted(self, starts: Var, ends: Var, states: Var) -> Var:
-        """The states with their derivatives by the times, of which `ends` equal `starts`."""
+        """The states, with their derivatives by the times. `ends` must equal `starts` in value."""
 
         def of_row(slope: Any, _: Any, *row: Var) -> list[Var]:
             return [shifted(slope, *row)]
@@ -86,7 +86,7 @@ class Repetition:
         return self._for_each(("shifted",), of_row, [starts, ends, states])[0]
 
     def arrivals(self, event: Piecewise, times: Array, states: Var, rates: Array) -> list[Var]:
-        """The times and the states of events that lie at these."""
+        """The times and the states of events that were found at these, with their derivatives."""
 
         def of_row(slope: Any, captures: Sequence[Var], t: Var, y: Var, rate: Var) -> Any:
             def level(t: Var, y: Var) -> Var:

@@ -28,7 +28,7 @@ Slope = Callable[[Any, Any], Any]
 class Attempt(NamedTuple):
     jet: Any
     error: Any
-    saved: Sequence[Any] = ()  # for repeating it
+    saved: Sequence[Any] = ()  # what `repeat` needs for this step
 
 
 class Variational:
@@ -54,7 +54,7 @@ class Variational:
         return concatenate([lower[0][:1], higher[0]])
 
     def products(self, t: Var, y: Var, vectors: Any, constants: Sequence[Var]) -> Any:
-        """Those of the Jacobian by the state with each row of `vectors`."""
+        """The products of the Jacobian by the state with each row of `vectors`."""
         captures = constants[: len(self.active)]
         linearised = Linearised(lambda xs: [self.function.build(t, xs[0], captures)], [y], [True])
         rows = map_over(lambda row: or_zeros(linearised.push([row]), [y])[0], (vectors,), 0)
@@ -85,7 +85,7 @@ def explicit_step(slope: Slope, t: Any, h: Any, y: Any) -> tuple[Any, list[Any]]
 
 
 class Scheme:
-    """Dormand and Prince's."""
+    """Dormand and Prince's explicit scheme, and the base class of the implicit ones."""
 
     error_order = 5
     is_recordable = True  # its attempts take Vars, and not arrays
@@ -98,7 +98,8 @@ class Scheme:
         return rtol
 
     def attempt(self, t: Any, h: Any, jet: Any, constants: Sequence[Any], scale: Any) -> Attempt:
-        """Its error is not finite if the step has failed. `scale` is the error that would pass."""
+        """Try one step. Its error is not finite if it fails. `scale` is the largest error
+        allowed."""
 
         def slope(t: Var, jet: Var) -> Var:
             return self.equation.slopes(t, jet, constants)
@@ -150,8 +151,9 @@ class Radau(Scheme):
 
     @staticmethod
     def error(solve: Callable[[Any], Any], h: Any, slopes: Any, rises: Any) -> Any:
-        """Stiff components decay, and so do their errors. Along the real eigenvector of the
-        scheme's matrix, Newton's matrix is that of one implicit Euler step, which shows that."""
+        """A step's error estimate, damped because the errors of stiff components decay. The damping
+        is one implicit Euler step, which Newton's matrix gives along the real eigenvector of the
+        scheme's matrix."""
         raw = _DAMPING * (h * slopes - _weighted(_TO_START, [rises[:, i] for i in range(3)]))
         spread = (_MODE[:, None] / _MODE[-1] * raw[:, None]).reshape(len(raw), -1)
         return solve(spread).reshape(rises.shape)[:, -1]
@@ -185,7 +187,7 @@ class Radau(Scheme):
 
     @staticmethod
     def solve(matrix: Var, row: Var) -> Any:
-        """With what an attempt has saved of its Newton matrix."""
+        """Solve with Newton's matrix, in the form in which an attempt saved it."""
         return row @ matrix
 
     @classmethod

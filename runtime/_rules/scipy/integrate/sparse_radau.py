@@ -24,11 +24,12 @@ Solve = Callable[[Array, str], Array]  # for some columns, and "N" or "T" for th
 
 MOST_DENSE_STATES = 16
 _MOST_MISFIT = 1e-9
-_REUSE = 1.3  # the factors of one step start Newton's method in a step up to so much longer
+_REUSE = 1.3  # a step reuses Newton factors made for a length within this ratio of its own
 
 
 class _Factors:
-    """A program finds them by their id, so that one program serves every solve."""
+    """The factors of a Newton matrix. A program looks them up by id, so that one program serves
+    every solve."""
 
     by_id: ClassVar[weakref.WeakValueDictionary[int, _Factors]] = weakref.WeakValueDictionary()
 
@@ -37,7 +38,8 @@ class _Factors:
         self.by_id[id(self)] = self
 
     def solve(self, rows: Array, transposition: str = "N") -> Array:
-        """The matrix has the three stages of each state side by side, which keeps a band narrow."""
+        """Solve for each row. The matrix interleaves the three stages, which keeps a band
+        narrow."""
         columns = rows.reshape(len(rows), 3, -1).T.reshape(-1, len(rows))
         return self._solve(columns, transposition).reshape(-1, 3, len(rows)).T.reshape(rows.shape)
 
@@ -71,7 +73,8 @@ class _Layout:
         self.in_band = 2 * self.width + down - across, across  # as LAPACK stores one
 
     def entries(self, products: Array) -> Array | None:
-        """From each stage's products with `vectors`. None if any lie outside the pattern."""
+        """The Jacobians' entries, from each stage's products with `vectors`. None if an entry lies
+        outside the pattern."""
         rows, columns, colours, _ = self.pattern
         entries: Array = products[:, colours[columns], rows]
         terms, size = (entries * self.probe[columns]).ravel(), products.shape[-1]
@@ -146,7 +149,7 @@ class SparseRadau(Radau):
         return layout
 
     def _factors(self, point: list[Array], constants: Sequence[Array]) -> _Factors:
-        """`point` is the time, the length of the step, and the states of its stages."""
+        """Factorise Newton's matrix at `point`: the time, the step's length and the stages."""
         layout = self._layouts[0] if self._layouts else self._new_layout(point, constants)
         entries = layout.entries(self._products(point, layout.vectors, constants))
         if entries is None:
@@ -156,8 +159,8 @@ class SparseRadau(Radau):
         return layout.factorised(float(point[1]), entries)
 
     def attempt(self, t: Any, h: Any, jet: Any, constants: Sequence[Any], scale: Any) -> Attempt:
-        """Newton's method keeps its matrix while the state converges fast. The jet's other rows and
-        the repetition need the exact one, at the solution."""
+        """Try one step. Newton's method keeps an old matrix while the state converges fast, but the
+        jet's other rows and `repeat` need the exact matrix at the solution."""
         start, rises = [np.array(t), np.array(h)], np.zeros((len(jet), 3, jet.shape[1]))
         factors, unsettled, size = self._latest, len(jet) - 1, np.inf
         is_stale = factors is None or not 1 / _REUSE <= h / factors.h <= _REUSE

@@ -15,7 +15,8 @@ from ...._graph import tree
 from ...._transforms.loops import scan
 from .schemes import Scheme
 
-SAMPLES_PER_STEP = 8  # of SciPy's, at most, so that no pulse which it has seen is stepped over
+# The most of SciPy's sample times that one step may pass, so that it skips no pulse that SciPy saw.
+SAMPLES_PER_STEP = 8
 
 
 class Progress(NamedTuple):
@@ -26,9 +27,9 @@ class Progress(NamedTuple):
 
 
 class Course(NamedTuple):
-    """What lies ahead of a number of trials."""
+    """The stops, limits and tolerances for a batch of trial steps."""
 
-    stops: Any  # at which steps must end. They stay at the last.
+    stops: Any  # times at which steps must end; the steps go no further than the last
     is_forced: Any  # for each stop: whether the step to it is too short to be made shorter
     samples: Any  # the times at which SciPy has evaluated the function
     sign: Any
@@ -45,8 +46,8 @@ class Trial(NamedTuple):
 
 
 def sizes_of(jet: Any, floors: Any) -> Any:
-    """What errors are relative to. A derivative that passes through zero needs no shorter steps for
-    that, so it also gets the size that the others in its row have, in proportion to the state."""
+    """The sizes that errors are relative to. A derivative that passes through zero should not
+    shorten the steps, so its size is at least the state's, times the ratio of its row to that."""
     state = abs(jet[0])
     ratios = abs(jet).sum(1, keepdims=True) / (state + floors[0]).sum()
     return floors + np.maximum(abs(jet), ratios * state)
@@ -89,7 +90,7 @@ def _trial(
 def trials(
     scheme: Scheme, course: Course, constants: Sequence[Any], now: Progress
 ) -> tuple[Progress, Trial]:
-    """As many as the course has stops, less one. Their results are stacked."""
+    """Try `len(course.stops) - 1` steps, and stack their results."""
     if not scheme.is_recordable:
         after, trial = _trial(scheme, course, constants, now)
         return after, tree.map_leaves(lambda leaf: np.asarray(leaf)[None], trial)

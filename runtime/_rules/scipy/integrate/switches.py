@@ -18,7 +18,7 @@ from .piecewise import Side
 
 _FEWEST_CELLS = 16
 _SHORTEST_STRIDE = 1 / 32  # of a segment of the curve
-_MOST_BLIND_SPLITS = 48  # in one stride, of parts whose ends are on one piece
+_MOST_BLIND_SPLITS = 48  # in one stride, of intervals whose two ends lie on the same piece
 _MOST_SECANT_STEPS = 12  # then bisection, which cannot stall
 _SPLIT = 0.4871  # off centre, so as not to land on a round number, where 0 / 0 may lurk
 
@@ -93,7 +93,7 @@ def switches_between(look: Look, start: Point, end: Point, resolution: float) ->
     rounding = 2 * math.ulp(max(abs(start.t), abs(end.t)))
     narrow = max(resolution * abs(end.t - start.t), rounding)
 
-    # Each entry also counts the steps toward its switch, and says if one piece may hide another.
+    # Each entry is an interval, the number of splits so far, and whether it may hide a piece.
     pending, blind_splits = [(start, end, 0, True)], 0
     while pending:
         low, high, depth, is_doubtful = pending.pop()
@@ -141,6 +141,7 @@ def _may_touch_zero(low: Point, middle: Point, high: Point) -> bool:
     with np.errstate(all="ignore"):
         bend = abs(a + _SPLIT * (b - a) - m)
         nearest = np.minimum(np.minimum(abs(a), abs(b)), abs(m))
-        # Across an inflection it hardly seems to bend. Only a straight one has no dip near its end.
+        # Across an inflection a margin hardly seems to bend, so one that is not straight may still
+        # dip near an end.
         change = abs(b - a)
         return bool(((4 * bend + 0.05 * change > nearest) & (200 * bend > change)).any())

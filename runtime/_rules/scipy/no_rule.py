@@ -26,7 +26,8 @@ class NoRule(NamedTuple):
             ) from None
 
     def checked(self, value: Any) -> Any:
-        """`plain` for an argument. A function may close over Vars, so its results are checked."""
+        """`plain` for a solver's argument. A callable may close over Vars, so its results are
+        checked."""
         if callable(value) and not hasattr(value, "shape"):
             return functools.partial(self._call, value)  # `workers=` can pickle a partial
         return self.plain(value)

@@ -11,7 +11,7 @@ from ..._solvers.closures import compile_in_progress
 
 
 def run_lazily() -> bool:
-    """Tell `compile` that its plan must not be used. False if it is not `compile` that traces."""
+    """Tell `compile` to drop its plan and run the Python. Returns False if it is not tracing."""
     assumptions = compile_in_progress()
     if assumptions is None:
         return False

@@ -1,5 +1,5 @@
-"""FITPACK's splines. All are differentiable where they are evaluated, and those that interpolate
-are so in their data too. Smoothing chooses its knots by the data, and has no rule."""
+"""FITPACK's splines. All have derivatives by the query points, and interpolating ones also by their
+data. A smoothing spline chooses its knots from the data, so its fit has no rule."""
 
 from __future__ import annotations
 

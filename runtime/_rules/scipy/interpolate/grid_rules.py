@@ -122,7 +122,7 @@ def _nearest(grid: list[Var], values: Var, points: list[Var]) -> Var:
 
 
 def _pchip(grid: list[Var], values: Var, points: list[Var]) -> Var:
-    """Interpolate along each axis in turn, from the last. After it, each point has its own data."""
+    """PCHIP along each axis in turn, from the last. After one axis, each point has its own data."""
     _require_points(grid, "pchip")
     values, rows = values[None], np.zeros(len(points[0]), np.intp)
     for axis in reversed(range(len(grid))):

@@ -47,8 +47,8 @@ class Basis(NamedTuple):
 
     @classmethod
     def around(cls, centres: Any, kernel: Kernel, epsilon: Any, powers: Array) -> Basis:
-        """The shift and scale only improve the condition. Any others give the same interpolant, so
-        they are constants."""
+        """The basis for these centres. The shift and scale only improve the conditioning. Any
+        others give the same interpolant, so they are constants."""
         lowest, highest = centres.detach().min(-2), centres.detach().max(-2)
         scale = np.where(highest == lowest, 1, (highest - lowest) / 2)
         return cls(centres, kernel, epsilon, powers, (highest + lowest) / 2, scale)

@@ -34,7 +34,7 @@ _DATA = ("y", "d", "smoothing", "epsilon")
 
 
 def _as_real_columns(values: Any) -> Any:
-    """As SciPy keeps them: a complex column becomes two real ones."""
+    """The values as real columns. As in SciPy, a complex column becomes two real ones."""
     parts = np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
     return parts.reshape(len(values), math.prod(parts.shape[1:]))
 
@@ -87,7 +87,7 @@ def _from_all_points(self: Any, x: Var) -> Any:
 
 
 def _distinct_rows(rows: Var) -> tuple[Var, Var]:
-    """Those rows, and the position of each row among them. In a trace, all count as distinct."""
+    """The distinct rows, and each row's index among them. In a trace, all count as distinct."""
     if reads.is_traced(rows):
         return rows, as_var(np.arange(len(rows)))
     values = np.ascontiguousarray(glue.value(rows))
@@ -97,7 +97,8 @@ def _distinct_rows(rows: Var) -> tuple[Var, Var]:
 
 
 def _from_neighbours(self: Any, x: Var) -> Any:
-    """Each set of neighbours has an interpolant of its own. A plan finds them again at each run."""
+    """Evaluate at `x` with one interpolant for each set of nearest neighbours. A plan finds the
+    neighbours again at each run."""
     y, d, smoothing, epsilon = (real(_OP, field(self, name)) for name in _DATA)
     tree, count = private.require("_tree", self), self.neighbors
 

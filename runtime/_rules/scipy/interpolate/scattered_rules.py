@@ -69,7 +69,8 @@ def _now(value: Var) -> Array:
 
 
 def _points_of(opaque: Any) -> Any:
-    """For a `Delaunay` of active points. The tracer has kept its active numbers as one vector."""
+    """The points of a `Delaunay` that was built from active points. The tracer has kept that call's
+    active numbers as one vector."""
     known = opaque._real.points
     if np.array_equal(glue.value(opaque._point), known.ravel()):
         return opaque._point.reshape(known.shape)
@@ -77,8 +78,7 @@ def _points_of(opaque: Any) -> Any:
 
 
 def _build(self: Any, init: Callable[..., None], given: Any, values: Var, rescale: bool) -> None:
-    """Call `init(points, values)` on plain arrays, and then put in the points if they are
-    active."""
+    """Call `init(points, values)` on plain arrays, then store the points as Vars if active."""
     if not operands.any_active([given]):
         calling_qhull(init, given, _now(values))
         return
@@ -131,8 +131,9 @@ def _init_cubic(
     maxiter: int = 400,
     rescale: bool = False,
 ) -> None:
-    """SciPy iterates for the gradients at the vertices, to an absolute tolerance. They keep its
-    values, and get the derivatives of the exact solution."""
+    """The constructor of `CloughTocher2DInterpolator`. SciPy iterates to an absolute tolerance for
+    the gradients at the vertices. Those keep its values, and get the exact solution's
+    derivatives."""
     options = {"tol": tol, "maxiter": maxiter}
     init = partial(CloughTocher2DInterpolator.__init__, **options)
     _init_linear(self, points, values, fill_value, rescale, init)

@@ -23,7 +23,7 @@ from ....linalg._small import with_lapacks_signs
 F = TypeVar("F", bound=Callable[..., Any])
 
 VERSION = tuple(int(part) for part in scipy.__version__.split(".")[:2])
-# They only tune SciPy's use of memory. No argument is ever overwritten here.
+# These options only tune SciPy's use of memory. The rules never overwrite an argument.
 _OF_NO_EFFECT = ("overwrite_a", "overwrite_ab", "overwrite_a_band", "overwrite_b", "lwork")
 
 
@@ -38,11 +38,11 @@ def _require_finite(op: str, name: str, x: Var) -> None:
 
 
 def rule_for(function: Any, *arrays: str, pair: str | None = None) -> Callable[[F], F]:
-    """Enter a function of Vars as the rule of one of SciPy's.
+    """A decorator that enters a function of Vars as the rule for SciPy's `function`.
 
-    It gets the arguments by name, as the installed SciPy names them. Those in `arrays` are Vars,
-    as is the first item of the one named by `pair`, and `check_finite` has been seen to.
-    Errors come from the call, so that a program can catch them.
+    The rule gets the arguments by name, as the installed SciPy names them. Those in `arrays` are
+    Vars, as is the first item of the one named by `pair`, and `check_finite` is already applied.
+    Errors are raised by the call, so that the user's code can catch them.
     """
     op, signature = function.__name__, inspect.signature(function)
     checks_by_default = "check_finite" in signature.parameters
@@ -105,6 +105,6 @@ def _result_dtype(function: Any, *dtypes: DType) -> DType:
 
 
 def as_typed_by(function: Any, *variables: Var) -> list[Var]:
-    """Cast to the dtype of the function's result. Some widen, and that depends on the release."""
+    """Cast Vars to the dtype that SciPy's `function` would return, which depends on the release."""
     dtype = _result_dtype(function, *(x.dtype for x in variables))
     return [as_var(x, function.__name__, dtype) for x in variables]

@@ -47,7 +47,7 @@ def _with_vector(x: Var, vector: Var, offset: int, step: int) -> Var:
 
 
 def _require_forward(op: str, step: int) -> None:
-    if step < 0:  # for which builds of BLAS disagree
+    if step < 0:  # builds of BLAS disagree on a negative step
         raise unsupported(f"blas.{op}", f"incx={step}", "use a positive one")
 
 
@@ -126,7 +126,7 @@ def _scal(a: Var, x: Var, n: Any = None, offx: int = 0, incx: int = 1) -> Var:
 def _nrm2(x: Var, n: Any = None, offx: int = 0, incx: int = 1) -> Var:
     _require_forward("nrm2", incx)
     x = _vector(x, n, offx, incx)
-    largest = abs(x.detach()).max() if x.size else 1  # by which the squares stay in range
+    largest = abs(x.detach()).max() if x.size else 1  # dividing by it keeps squares in range
     scale = where((largest > 0) & np.isfinite(largest), largest, 1)
     return scale * linalg.norm(x / scale)
 
@@ -163,7 +163,8 @@ def _gemv(
 
 
 def _enter_with_full_matrix(names: str, general: Any, full: Any) -> None:
-    """For routines that differ from a general one by reading only one triangle of `a`."""
+    """Enter routines that equal `general` on the matrix that `full` builds from a triangle of
+    `a`."""
 
     @formula(names)
     def of_triangle(a: Var, lower: int = 0, **others: Any) -> Any:

@@ -17,8 +17,8 @@ from ...._program.custom import CustomRule, Given
 
 
 class ByProducts(CustomRule):
-    """Like `barrier`, but cotangents that turn out to be zero pass. A tape gives those to the
-    results of a recorded call that the program never uses, such as the factors from `gtsv`."""
+    """Raises if a derivative reaches its results, like `barrier`, but lets zero cotangents pass. A
+    tape gives zeros to a recorded call's unused results, such as the factors from `gtsv`."""
 
     label = name = "by-products"
 

@@ -44,8 +44,8 @@ def _check_driver(driver: str | None, is_generalised: bool, is_subset: bool) -> 
 def _pairs_as_called(
     standard: Array, *pair: Array, part: slice, by_value: Any, **options: Any
 ) -> tuple[Array, Array]:
-    """The eigenpairs of the standard form, by the very call that the program made, as signs depend
-    on rounding and another route could flip a vector. `pair` is `(a, b)`, or empty."""
+    """The eigenpairs of the standard form, found by the very call that the user made. Signs depend
+    on rounding, so another route could flip a vector. `pair` is `(a, b)`, or empty."""
     a, b = pair or (standard, None)
     solve = functools.partial(scipy_pairs, a, b=b, **options)
     if by_value is None:

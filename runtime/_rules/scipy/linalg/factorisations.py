@@ -21,7 +21,7 @@ from ....linalg._spectral import svd_with_phases
 from ....linalg._triangle import as_read
 from .adapter import as_typed_by, at_least, require_choice, rule_for, unsupported
 
-# Whether this release's `cho_factor` leaves the input's entries there, or zeros.
+# Whether this release's `cho_factor` leaves the input in the other triangle, or zeros.
 _KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 
 

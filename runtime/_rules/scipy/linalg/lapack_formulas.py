@@ -143,8 +143,8 @@ def _pbsv(ab: Var, b: Var, lower: int = 0) -> tuple[Var, Var]:
 
 
 def _phases_keeping_real(anchors: Var) -> Any:
-    """LAPACK leaves one entry of each complex vector real. Multiplying by these factors, which are
-    1 in value, gives the derivatives that phase. An entry that is zero to rounding fixes none."""
+    """Factors of value 1 whose derivatives keep each vector's anchor real, as LAPACK does for one
+    entry of each complex vector. An anchor that is zero to rounding fixes no phase."""
     if anchors.dtype.kind != "c":
         return 1
     anchors = where(abs(anchors) > np.finfo(anchors.dtype).eps ** 0.5, anchors, 1)

@@ -93,7 +93,7 @@ def _as_setting(value: Any) -> Any:
 
 
 class _Layout(NamedTuple):
-    """All that decides whether f2py copies an operand."""
+    """The properties of an operand that decide whether f2py copies it."""
 
     name: str
     dims: Dims
@@ -241,7 +241,8 @@ def _with_dims(x: Var, dims: Dims) -> Var:
 
 
 def _with_rank(x: Var, rank: int) -> Var:
-    """As f2py does it: axes of length 1 come or go, and any others merge in Fortran's order."""
+    """Reshape to `rank` axes as f2py does: axes of length 1 are added or dropped, and any other
+    extra ones merge in Fortran's order."""
     if x.ndim == rank:
         return x
     dims = [n for n in x._dims if n != 1 or x.ndim < rank] + [1] * rank

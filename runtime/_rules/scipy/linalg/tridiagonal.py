@@ -21,8 +21,8 @@ from ....linalg._op import conj
 
 
 class _Tridiagonal(HostOp):
-    """Its inputs are the diagonals below, on and above the main one, then the right-hand sides as
-    columns. All have the same leading axes, if any."""
+    """Solves a tridiagonal system. The inputs are the lower, main and upper diagonals, then the
+    right-hand sides as columns. All have the same leading axes, if any."""
 
     def __call__(self, *inputs: Var) -> Var:
         return self.build(inputs, inputs[-1]._dims, inputs[-1].dtype)

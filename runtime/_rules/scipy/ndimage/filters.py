@@ -100,6 +100,7 @@ def _convolve(
 
 
 def _filtered_axes(op: str, x: Var, axes: Any) -> list[int]:
-    """The axes to filter. SciPy minds their order only for origins, and if one is left out."""
+    """The axes to filter. SciPy heeds their order only for origins, and only if an axis is
+    omitted."""
     given = list(as_axes(op, axes, x.ndim))
     return sorted(given) if len(given) == x.ndim else given

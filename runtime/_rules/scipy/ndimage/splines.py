@@ -19,8 +19,8 @@ from ...._ops.indexing import copy_of, take
 from ...._ops.joining import pad
 from ...._ops.views import move_axis, reshape
 
-_MARGIN = 12  # what SciPy adds to an image for the modes that its prefilter does not have
-_FLAT_BEYOND = 4  # steps from the last knot, for every order
+_MARGIN = 12  # the padding that SciPy adds to an image in the modes that its prefilter lacks
+_FLAT_BEYOND = 4  # this far beyond the last knot, a spline of any order is constant
 _SHORT_AXIS = 64  # beyond this, the two ends of an axis do not feel each other in double precision
 
 
@@ -106,7 +106,7 @@ def _folded_knots(knots: Any, size: int, mode: str) -> Any:
 class Spline(NamedTuple):
     coefficients: Var
     shape: Dims  # of the grid of knots
-    margin: int  # of the image within that
+    margin: int  # the padding around the image within that grid
     order: int
     mode: str
     cval: Var

@@ -25,7 +25,7 @@ from .results import differentiable_result
 
 class _Run:
     """Calls the solver. SciPy passes its function only the elements that have not converged, but a
-    recording has one shape. So once `shape` is set, they go in padded batches of that."""
+    recording has one shape. So once `shape` is set, they go in padded batches of that shape."""
 
     def __init__(self, solver: Any) -> None:
         self.solver = solver
@@ -49,7 +49,7 @@ class _Run:
 
 
 def _search(problem: Problem) -> tuple[Search, Outcome, Followed, list[Any]]:
-    """Run the solver, as an op if it is traced. The last result is the function's arguments."""
+    """Run the solver, as an op if it is traced. Also returns the function and its arguments."""
     function, run = problem.follow(["f"], ()), _Run(problem.solver)
     search, outcome = problem.search(run)
     args = search.settings.get("args", ())
@@ -71,8 +71,11 @@ def _find(problem: Problem) -> Any:
 
 
 def _bracket(problem: Problem) -> Any:
-    """The ends are steps from the starting points, so only those move them. They are by-products if
-    those depend on an input, and otherwise constants, at which the function is differentiable."""
+    """The rule for `bracket_root` and `bracket_minimum`.
+
+    A bracket's ends are steps from the starting points. If those are active, the ends have no
+    derivative. Otherwise the ends are constants, and the function's values there have derivatives.
+    """
     search, outcome, function, args = _search(problem)
     if not search.has_met_vars:
         return outcome.report

@@ -29,7 +29,7 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
     "arctan": np.arctan,
 }
 _MINPACK_SUCCESSES = (1, 2, 3, 4)
-_IN_TUPLE = ["result[0]", "result[2]['fvec']"]  # which has no cost
+_IN_TUPLE = ["result[0]", "result[2]['fvec']"]  # paths in a tuple result, which has no cost
 
 
 def _lowered(problem: Problem, value: Any) -> Var:
@@ -52,7 +52,7 @@ def _cost_function(problem: Problem) -> Callable[[Var], Var]:
 
 
 def _solve(problem: Problem, run: Run, residuals: Callable[[Var], Var], paths: list[str]) -> Any:
-    """`paths` are those of x, the residuals and the cost in the result."""
+    """Minimise the cost. `paths` say where the result holds x, the residuals and the cost."""
     cost, bounds = _cost_function(problem), problem.options.get("bounds", NO_LIMITS)
 
     def terms(x: Var) -> Terms:

@@ -47,9 +47,10 @@ class Followed:
     def __init__(self, function: Any, args: Sequence[Any] = (), kwargs: Any = None) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs or {}
         self.latest: Sequence[Any] = ()  # the arguments of SciPy's last call
-        self.previous: Sequence[Any] = ()  # and of the last one at another point
+        self.previous: Sequence[Any] = ()  # those of its last call at a different point
         self.is_being_recorded = False
-        self.gives_operators = False  # or sparse matrices, which a recording cannot return
+        # Whether it returned an operator or a sparse matrix, which cannot be recorded.
+        self.gives_operators = False
 
     def _call(self, given: Any) -> Any:
         result = registry.callee(self.function)(*given, *self.args, **self.kwargs)
@@ -69,7 +70,8 @@ class Followed:
             if self.is_being_recorded:
                 stack.enter_context(_undoing_effects())
             result = self._call(map(operands.lift, given))
-            return tree.map_leaves(lambda leaf: leaf, result)  # lists that no undoing empties
+            # Copy the lists, which the undoing may empty.
+            return tree.map_leaves(lambda leaf: leaf, result)
 
     def at(self, x: Var) -> Any:
         """The result for a solution, in the form in which SciPy passed the iterates."""

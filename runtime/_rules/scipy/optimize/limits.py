@@ -62,7 +62,7 @@ def numbers(op: str, value: Any) -> Any:
 
 
 def _finite(op: str, limits: Any, side: int, dtype: Any) -> Var:
-    """Limits as `Terms` has them. NaN is no limit, as in `linprog`."""
+    """Limits as a finite Var, for `Terms`. NaN means no limit, as in `linprog`."""
     limits, most = numbers(op, limits).reshape(-1), float(np.finfo(dtype).max)
     return as_var(np.where(np.abs(limits) < most, limits, most if side else -most)).astype(dtype)
 
@@ -82,8 +82,8 @@ def terms_of(
 
 @instead_of(optimize.LinearConstraint)
 def _linear_constraint(A: Any, *args: Any, **kwargs: Any) -> Any:
-    """SciPy catches warnings while it converts a dense `A`, which `compile` could not replay. So it
-    gets an empty sparse matrix of that shape."""
+    """Construct a `LinearConstraint`. SciPy catches warnings while it converts a dense `A`, which
+    `compile` could not replay. So SciPy gets an empty sparse matrix of that shape."""
     constraint, stand_in = object.__new__(optimize.LinearConstraint), A
     if not sparse.issparse(A):
         A = registry.callee(np.atleast_2d)(A).astype(np.float64)

@@ -64,9 +64,10 @@ def _lsq_linear(problem: Problem) -> Any:
 
 
 class _Norm(CustomRule):
-    """The rule of `rnorm`, as the root of twice the cost. It keeps x and b.
+    """The rule for `rnorm`, the square root of twice the cost. It keeps x and b.
 
-    A fit with as many free unknowns as data stays exact. Any other exact fit is on a kink.
+    An exact fit with as many nonzero unknowns as data stays exact, so its slope is zero. Any other
+    exact fit lies on the norm's kink, and raises.
     """
 
     label = "nnls"

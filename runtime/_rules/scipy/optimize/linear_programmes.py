@@ -56,7 +56,7 @@ def _stored(matrix: Var | Entries, n: int) -> tuple[Any, Var]:
 
 
 class _Programme:
-    """The arguments as Vars. They are read only once SciPy has accepted them."""
+    """The arguments of `linprog` as Vars. They are read only once SciPy has accepted them."""
 
     def __init__(self, options: Options) -> None:
         self.costs = doubles("linprog", options["c"]).reshape(-1)
@@ -108,7 +108,7 @@ def _linprog(problem: Problem) -> Any:
     search, outcome = problem.search(_run)
     if not search.has_met_vars:
         return outcome.report
-    if outcome.x is None:  # the result has no numbers, but a trace must not keep it for good
+    if outcome.x is None:  # there are no numbers, and a trace must not replay that outcome
         require_values("linprog", search.given, "a problem without a solution", "make it feasible")
         return outcome.report
     programme = _Programme(problem.options)

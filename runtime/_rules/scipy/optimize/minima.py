@@ -15,14 +15,14 @@ from ...._solvers.search import Outcome
 from .limits import NO_LIMITS, Constraint, Limits, limits_of_arrays, limits_of_pairs, terms_of
 from .problem import Options, Problem, flat_var, rule_for
 
-# These methods warn, and solve the problem without them.
+# These methods warn about bounds or constraints, and then ignore them.
 _IGNORE_BOUNDS = {"bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov"}
 _IGNORE_CONSTRAINTS = {*_IGNORE_BOUNDS, "nelder-mead", "powell", "l-bfgs-b", "tnc"}
 
 
 def _run(solver: Any, options: Options) -> Outcome:
     result = solver(**options)
-    # BFGS and CG often end like this right at the minimum, so Newton's method is left to decide.
+    # BFGS and CG often report a precision loss right at the minimum, so Newton's method decides.
     converged = result.get("success", True) or "precision loss" in str(result.get("message"))
     return Outcome(result.x * 1.0, converged, result, result.fun)
 
@@ -30,7 +30,7 @@ def _run(solver: Any, options: Options) -> Outcome:
 def _solve(
     problem: Problem, names: list[str], bounds: Any, constraints: Sequence[Constraint] = ()
 ) -> Any:
-    """`bounds()` gives the limits. It is called only once SciPy has accepted them."""
+    """Minimise the function `names[0]`. `bounds()` is called only once SciPy has accepted them."""
     function = problem.follow(names, problem.take_args())
     has_gradient = problem.options.get("jac") is True
 

@@ -55,7 +55,7 @@ class Problem:
             is_rest = arguments.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.options.update(value if is_rest else {name: value})
         self.functions: dict[str, Followed] = {}
-        # An option with which nothing may be active, and what to do instead.
+        # An option that has no derivative rule, and what to do instead.
         self.unsupported: tuple[str, str] | None = None
 
     def take_args(self, wraps_one: bool = True) -> tuple[Any, ...]:
@@ -93,7 +93,7 @@ class Problem:
             )
 
     def search(self, run: Run, start: str | None = None) -> tuple[Search, Outcome]:
-        """Run SciPy's solver. `start` names the option that x is like, if x is all it returns."""
+        """Run SciPy's solver. If it returns only x, `start` names an option with x's shape."""
         functions: Functions = dict(self.functions)
         search = Search(self.op, functools.partial(_run, run), functions, self._settings())
         placeholder = None
@@ -127,10 +127,10 @@ class Problem:
         accuracy: Accuracy,
         start: str | None = None,
     ) -> Any:
-        """What SciPy returns for a root: the report of `run`, or x if it has none.
+        """Find a root. Returns the report of `run` with derivatives, or x if there is no report.
 
         `fields(x)` gives the differentiable parts of the report by their paths. It calls the user's
-        function a last time, so that what that leaves in objects belongs to the solution too.
+        function a last time, so that any values which that stores in objects are the solution's.
         """
         search, outcome = self.search(run, start)
         if not search.has_met_vars:
@@ -144,7 +144,7 @@ class Problem:
         return differentiable_result(self.op, outcome.report, leaves, exact, solution.sources)
 
     def minimise(self, run: Run, terms: Callable[[Var], Terms], fields: Fields) -> Any:
-        """What SciPy returns for a minimum. `fields` is as for `solve`."""
+        """Find a minimum, and return its report with derivatives. `fields` is as for `solve`."""
         search, outcome = self.search(run)
         if not search.has_met_vars:
             return outcome.report

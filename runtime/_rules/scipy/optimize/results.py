@@ -33,7 +33,7 @@ class _Withheld:
     __array__ = __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __getitem__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "dtype":  # by which arrays are recognised
+        if name.startswith("_") or name == "dtype":  # code probes these to recognise arrays
             raise AttributeError(name)
         self._refuse()
 
@@ -56,7 +56,11 @@ class _Reported(CustomRule):
 def differentiable_result(
     op: str, example: Any, leaves: Sequence[Any], exact: dict[str, Var], sources: Sequence[Var]
 ) -> Any:
-    """SciPy's result `example`, with `exact` fields by path. `leaves` hold its other values."""
+    """SciPy's result `example`, with derivatives.
+
+    `leaves` are its values. `exact` has formulas for the differentiable fields, by path. Any other
+    float field raises if a derivative by `sources` reaches it.
+    """
 
     def field(path: str, model: Any, leaf: Any) -> Any:
         refusal = (

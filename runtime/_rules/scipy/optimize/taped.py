@@ -17,7 +17,7 @@ from ...._graph.engine import glue
 from ...._tracer.registry import callee
 
 _MOST_MISMATCH = 0.1  # between the slope and a secant. At a multiple root it is half or more.
-_MOST_DISTANCE = 1e-7  # to the true root, as a part of that or of 1
+_MOST_DISTANCE = 1e-7  # from the true root, relative to its size or to 1
 _PLAIN = (float, int, np.float64, bool, str, type(None), functools.partial)
 
 
@@ -43,7 +43,8 @@ def _is_simple(root: float, residual: float, slope: float, seen: list[tuple[Any,
 
 
 def root_on_tape(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """For a solver that takes the function first, and returns the root. None declines."""
+    """Find a root on the running tape, or return None to leave it to the general rule. `solver`
+    must take the function first, and return the root."""
     tape, options = glue.running_tape(), dict(kwargs)
     extra = options.pop("args", ())
     if tape is None or not args or len(args) > 3 or type(extra) is not tuple:
@@ -79,5 +80,5 @@ def root_on_tape(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
         return None
     found = tape.root(start, unknown, residual, slope)
     if found is not None:
-        function(found, *extra)  # so that what it leaves in objects belongs to the solution too
+        function(found, *extra)  # so that any values which it stores in objects are the solution's
     return found

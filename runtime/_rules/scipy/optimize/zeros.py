@@ -15,7 +15,7 @@ from ...._solvers.search import Outcome
 from .followed import Followed
 from .problem import Options, Problem, Run, flat_var, rule_for
 
-# SciPy's own status comes first. This catches a jump or a pole that it has taken for a root.
+# SciPy's status is checked first. This accuracy catches a jump or a pole that it took for a root.
 _ACCURACY = Accuracy(absolute=1e-4, relative=1e-3)
 # The paths of x and of the residual in the results of the several solvers.
 _PLACES_OF_X = ("result['x']", "result['root']", "result[0]", "result[1]['root']")

@@ -91,7 +91,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @when_active(scipy.signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
-    """The steady state. SciPy skips the division if `a[0]` is 1, which loses the gradient by it."""
+    """The steady state. SciPy skips dividing by `a[0]` if that is 1, and so loses its gradient."""
     op = "scipy.signal.lfilter_zi"
     b, a = _normalised(op, *floating(op, b, a))
     if not holds(a.sum() != 0):

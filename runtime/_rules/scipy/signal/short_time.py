@@ -44,7 +44,8 @@ def _stft_detrend(
     padding: str = "zeros",
     axis: int = -1,
 ) -> Any:
-    """Errors, subclasses and the user's own `detr` are left to SciPy's Python."""
+    """The STFT of all segments at once. Errors, subclasses and a callable `detr` are left to
+    SciPy's Python."""
     transform, x = private.find("_fft_func", self), operands.lower(x)
     if not (
         transform

@@ -1,7 +1,7 @@
 """Rules for `scipy.sparse` and `scipy.sparse.linalg`.
 
-A program keeps SciPy's own objects, so classes, formats and changes in place are as ever. One that
-depends on an input has a Var as its `.data`. A rule takes it apart, computes with
+The user's code keeps SciPy's own objects, so classes, formats and changes in place work as usual. A
+matrix that depends on an input has a Var as its `.data`. A rule takes it apart, computes with
 `jt.sparse`, and puts the result into such an object again.
 """
 

@@ -39,7 +39,7 @@ def _expm_multiply(
     endpoint: bool | None = None,
     traceA: Any = None,
 ) -> Any:
-    """`traceA` changes only SciPy's speed, and is not needed."""
+    """The rule for `expm_multiply`. It ignores `traceA`, which changes only SciPy's speed."""
     op, given = "expm_multiply", opened(B)
     a, inputs = square_operator(op, A)
     is_sparse = isinstance(given, Entries)
@@ -77,8 +77,8 @@ def _expm_multiply(
 
 
 def _expm(A: Any) -> Any:
-    """The exponential fills each block of unknowns that entries join, and nothing else. So each
-    block is taken as a dense matrix, and those of one size as a stack."""
+    """The rule for `expm`. The exponential fills each connected block of the matrix, and nothing
+    else. So each block is made dense, and blocks of one size are computed as a stack."""
     given = opened(A)
     if not isinstance(given, Entries):
         return linalg.expm(as_var(given, "expm"))

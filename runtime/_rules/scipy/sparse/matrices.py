@@ -87,7 +87,7 @@ def holds_input(*args: Any, **kwargs: Any) -> bool:
 
 
 def computed(x: Var) -> Var:
-    """Compute a result now, since a program may expect its error from the call."""
+    """Compute a result now, since the user's code may expect its error from the call."""
     with reads.following(True):
         raise_now(x)
     return x
@@ -124,7 +124,8 @@ def enter_iteration(
     """`enter_rule` for an iterative method, which may take a `LinearOperator`."""
 
     def without_trial(*args: Any, **kwargs: Any) -> Any:
-        # An automatic plan would be dropped for its callbacks, after a run of the whole iteration.
+        # An automatic plan would be dropped for its callbacks, so spare the trial a whole
+        # iteration.
         if (journal := current_journal()) and journal.is_trial:
             journal.block("an iteration would run once more")
         return rule(*args, **kwargs)

@@ -24,7 +24,7 @@ _DELEGATED = (
     *("__truediv__", "conj", "conjugate", "copy", "diagonal", "dot", "multiply"),
     *("reshape", "toarray", "trace"),
 )
-# More of them, whose dense results are `np.matrix` for the `_matrix` classes.
+# Further delegated methods, whose dense results are `np.matrix` for the `_matrix` classes.
 _GIVING_MATRICES = ("__add__", "__radd__", "__rsub__", "__sub__", "mean", "sum", "todense")
 # For a matrix of these formats, SciPy keeps the stored zeros through these methods.
 _INDEXED = ("coo", "csc", "csr")
@@ -32,7 +32,7 @@ _KEEPING_ZEROS = {
     *("__abs__", "__getitem__", "__neg__", "conj", "conjugate", "copy", "power", "reshape"),
     *("asformat", "astype", "tocoo", "tocsc", "tocsr", "transpose"),
 }
-_SCALING = ("__mul__", "__rmul__", "__truediv__")  # and through these, with a scalar
+_SCALING = ("__mul__", "__rmul__", "__truediv__")  # these keep them too, if the operand is a scalar
 _SHOWING_STORAGE = {
     *("col", "coords", "data", "getnnz", "indices", "indptr", "nnz", "row", "rows", "size"),
     *("items", "keys", "values"),

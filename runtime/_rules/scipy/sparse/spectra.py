@@ -38,7 +38,7 @@ from .matrices import computed, enter_iteration, holds_input
 
 Options = dict[str, Any]
 _SEEDS = ("rng", "random_state")  # what releases of SciPy call the generator
-_OF_LOBPCG = 1e-8  # stands for its relative tolerance, which is never as small as rounding
+_OF_LOBPCG = 1e-8  # stands in for the relative tolerance of `lobpcg`, which is well above rounding
 
 
 # ---- What all four share ----
@@ -50,8 +50,7 @@ def _run(
     groups: Sequence[Sequence[Var]],
     *types: tuple[Dims, DType],
 ) -> list[Var]:
-    """An op that calls `search` with a list of arrays for each group of Vars. It has no
-    gradient."""
+    """A callback op without a gradient, which calls `search` with arrays for each list of Vars."""
     sizes = list(map(len, groups))
 
     def forward(_: Any, data: dict[str, Any]) -> None:
@@ -72,8 +71,8 @@ def _optional(op: str, value: Any) -> list[Var]:
 
 
 def _take_start(op: str, options: Options) -> tuple[list[Var], bool]:
-    """Take `v0` out of the options. Also gives whether the program has chosen the start. If not,
-    the seed is fixed, so that the check and a replay find the same vectors as the call."""
+    """Remove `v0` from the options, and say whether the user chose the start or a seed. If not, the
+    seed is fixed, so that the check and a replay find the same vectors as the call."""
     start = _optional(op, options.pop("v0"))
     names = [name for name in _SEEDS if name in options]
     seeds = {name: seed for name in names if (seed := options.pop(name)) is not None}
@@ -98,7 +97,8 @@ def _phases(vectors: Var, keeps_signs: bool) -> Var | float:
 
 
 def _keeping(vectors: Var, squares: Var) -> Var:
-    """The vectors, rescaled as they move so that `squares`, which are quadratic in them, do not."""
+    """The vectors with unchanged values, and derivatives that hold their quadratic `squares`
+    fixed."""
     return vectors * as_var(np.sqrt(squares.detach() / squares))
 
 
@@ -122,8 +122,8 @@ def _in_order_of_values_alone(values: Array, which: str) -> Array:
 
 
 def _vectors_for(values: Array, search: Callable[..., Any], is_real: bool, most: int) -> Array:
-    """The vectors of values that `eigs` has found alone. With vectors it gives another order, and
-    of a conjugate pair that `k` splits it may give the other."""
+    """The eigenvectors for `values`, which `eigs` found without vectors. Asked for vectors, it uses
+    another order, and may pick the other half of a conjugate pair that `k` splits."""
     for k in range(len(values), min(len(values) + 1, most) + 1):
         found, vectors = search(k=k, return_eigenvectors=True)
         is_single = is_real & ~np.isin(found.conj(), found)
@@ -137,8 +137,8 @@ def _vectors_for(values: Array, search: Callable[..., Any], is_real: bool, most:
 
 
 def _purified(pencil: Pencil, inputs: list[Array], aids: list[Array], vectors: Array) -> Array:
-    """At unknowns without mass, ARPACK's vectors may hold huge errors, which do not show in its
-    values. One more step of inverse iteration removes them."""
+    """The vectors after one more step of inverse iteration. That removes the huge errors which
+    ARPACK may leave at unknowns without mass, and which do not show in the eigenvalues."""
     a, m = pencil.on_arrays(inputs)
     if not is_explicit(m) or m.diagonal().all() or not (is_explicit(a) or pencil.inverse):
         return vectors
@@ -275,7 +275,7 @@ def _svds(*args: Any, **kwargs: Any) -> Any:
 
 
 class _OfBlocks:
-    """A function of blocks of columns, which `lobpcg` takes for an operator, as one."""
+    """An operator for a function of blocks of columns, which `lobpcg` accepts in place of one."""
 
     def __init__(self, function: Any, x: Any) -> None:
         self.shape, self.dtype = (len(x), len(x)), inexact(x.dtype)

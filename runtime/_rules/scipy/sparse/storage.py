@@ -1,4 +1,4 @@
-"""Keeps a program from seeing that a matrix of Vars stores more entries than SciPy's would.
+"""Keeps the user's code from seeing that a matrix of Vars stores more entries than SciPy's would.
 
 Many of SciPy's functions drop the entries that come out as zero. Ours keep them, since an entry
 that is zero now still has a gradient. Results of arithmetic are the same either way, but `.data`,

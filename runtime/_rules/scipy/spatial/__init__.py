@@ -8,5 +8,5 @@ from ...._graph.dispatch import when_active
 from ...._tracer.unfollowed import call_compiled
 from . import distance_rules, qhull, rotation_rules  # noqa: F401
 
-# Its Python only wraps a compiled base.
+# `KDTree`'s Python only wraps a compiled base class, so it is treated as compiled code.
 when_active(KDTree)(partial(call_compiled, KDTree))

@@ -117,7 +117,8 @@ def _delivered(op: str, distances: Var, out: Any) -> Any:
 
 
 def _scipys_name(metric: Any) -> Any:
-    """The name of a metric that is a function of SciPy's, as a name does all pairs at once."""
+    """The name of a metric that is one of SciPy's functions, since a name does all pairs at
+    once."""
     name = getattr(metric, "__name__", None)
     return name if name in _METRICS and getattr(distance, name, None) is metric else metric
 
@@ -140,7 +141,7 @@ def _pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any
     if not operands.any_active((X, out, options)):
         return distance.pdist(X, metric, out=out, **options)
     sets, name = _point_sets("pdist", X), _scipys_name(metric)
-    if name in ("euclidean", "sqeuclidean") and not options:  # the usual ones skip the square
+    if name in ("euclidean", "sqeuclidean") and not options:  # these never build the square matrix
         squares = metrics.condensed_sqeuclidean(*sets)
         return _delivered("pdist", metrics.root(squares) if name == "euclidean" else squares, out)
     return _delivered("pdist", _above_diagonal(_all_pairs("pdist", sets, name, options)), out)
@@ -167,7 +168,7 @@ def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     return as_result(_above_diagonal(var))
 
 
-# ---- These would run through, but give a NaN gradient where the points coincide. ----
+# ---- SciPy's Python for these gives a NaN gradient where the points coincide ----
 
 
 @when_active(distance.mahalanobis)

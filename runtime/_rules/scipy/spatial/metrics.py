@@ -54,7 +54,7 @@ def _squares_vjp(_: Any, data: dict[str, Any]) -> None:
 def sqeuclidean(a: Var, b: Var, w: Var | None = None) -> Var:
     if w is not None:
         return _total(_differences(a, b) ** 2, w)
-    # Neither pass holds the differences, which are as many times larger as there are columns.
+    # Neither pass stores the differences, which would take a matrix of distances for each column.
     shape = len(a), len(b)
     return numpy_code(
         shape, a.dtype, [a, b], _squares_forward, vjp=_squares_vjp, name="cdist", contiguous=False

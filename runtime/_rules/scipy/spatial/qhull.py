@@ -1,7 +1,7 @@
 """Hides Qhull's temporary file from the journal.
 
-Some builds of SciPy keep Qhull's messages in one. The journal would take that for an effect of the
-program, which can be neither compiled nor checked.
+Some builds of SciPy keep Qhull's messages in such a file. The journal would take that for a side
+effect of the user's code, which could then be neither compiled nor checked.
 """
 
 from __future__ import annotations

@@ -74,7 +74,7 @@ def inverse(q: Var) -> Var:
 
 
 def canonical(q: Var) -> Var:
-    """Of q and -q, that whose first nonzero of w, x, y and z is positive."""
+    """Whichever of q and -q has a positive first nonzero part, in the order w, x, y, z."""
     leading = (sign(q.detach()) * _PRECEDENCE).sum(-1, keepdims=True)
     return where(leading < 0, -q, q)
 

@@ -34,8 +34,9 @@ def quaternion_of(rotation: Any) -> Var:
 
 
 class VarRotation(Rotation):  # type: ignore[misc]
-    """A rotation whose quaternion is a Var, and whose methods give Vars. As a subclass, it is asked
-    first in `constant * self`. SciPy's own state stays unset, so reading that fails."""
+    """A rotation whose quaternion is a Var, and whose methods give Vars. It is a subclass so that
+    Python asks it first in `constant * self`. SciPy's own state is unset, and reading that
+    fails."""
 
     def __init__(self, quaternion: Var) -> None:
         self._quaternion = quaternion

@@ -12,7 +12,7 @@ from .derived import inverse_of, like, sp
 
 _ROOT_PI = math.sqrt(math.pi)
 # The usual derivatives of Faddeeva's function and its kin lose a factor z**2 to cancellation.
-# Beyond this, the asymptotic series is exact to rounding.
+# Beyond this size of z, the asymptotic series is exact to rounding.
 _FAR = 50
 
 

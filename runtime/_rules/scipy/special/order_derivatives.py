@@ -26,7 +26,7 @@ from .pointwise import Pointwise
 
 _EVEN_IN_V = ("kv", "kve")
 _OF_FIRST_KIND = ("jv", "jve", "iv", "ive")
-_NEAR_ZERO = 1e-3  # of v times the rate, below which an even function's stencil would cancel
+_NEAR_ZERO = 1e-3  # below this v times the rate, an even function's stencil would cancel
 
 
 @functools.cache
@@ -44,7 +44,7 @@ def _weights(times: int, reach: int) -> list[float]:
 
 
 def _rate(name: str, v: Array, z: Array) -> Array:
-    """About the largest factor by which one more derivative by v can be greater."""
+    """A rough bound on the ratio between successive derivatives by v."""
     size = np.clip(abs(z), 1e-300, 1e300)
     growth = np.arcsinh((abs(v) + 1) / size)
     if name in _EVEN_IN_V:

@@ -28,8 +28,8 @@ from .pointwise import DOUBLE, Pointwise, power_at_zero
 Orders = tuple[int, ...]  # the position of a shape, once for each derivative by it
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(80)
-_NEGLIGIBLE_DROP = 46  # of the logarithm of the integrand
-_LOG_LENGTHS: tuple[Any, Any] = (-25.0, 45.0)  # between which the tail ends
+_NEGLIGIBLE_DROP = 46  # a tail ends where the integrand's logarithm has fallen by this much
+_LOG_LENGTHS: tuple[Any, Any] = (-25.0, 45.0)  # bounds on the logarithm of a tail's length
 _BISECTIONS = 10
 _ELEMENTS_AT_ONCE = 512  # so that the values at all nodes stay in the cache
 _MOST_IN_A_PLAN = 4096  # elements
@@ -116,7 +116,8 @@ def _over_density(family: Family, orders: Orders, shapes: Any, statistics: Any) 
 
 
 def _integrate(family: Family, orders: Orders, *columns: Any) -> Any:
-    """The columns are arrays or Vars, with a last axis of size 1 that the nodes spread along."""
+    """The derivative of the lower tail by the shapes in `orders`, by quadrature. `columns` are the
+    shapes and x, as arrays or Vars, with a last axis of size 1 for the nodes."""
     *shapes, x = columns
     is_upper, mass = family.tail(*columns)
     start, direction = family.to_u(x), np.where(is_upper, 1, -1)
@@ -154,7 +155,8 @@ def _derivative_op(family: Family, orders: Orders, n_operands: int) -> Composed:
 
     def values(*operands: Var) -> Any:
         arrays = np.broadcast_arrays(*operands)
-        if lib.hg_recording() and arrays[0].size <= _MOST_IN_A_PLAN:  # which then needs no Python
+        # So that the plan needs no Python.
+        if lib.hg_recording() and arrays[0].size <= _MOST_IN_A_PLAN:
             columns = [as_var(x, name, DOUBLE)[..., None] for x in arrays]
             return _integrate(family, orders, *columns)[..., 0]
         compute = functools.partial(by_shapes_on_arrays, family, orders)

@@ -48,8 +48,8 @@ def _sobol(dim: int) -> Array:
 
 
 def _rules(dim: int) -> Iterator[tuple[Array, Array, float, float]]:
-    """Each has a column for each node, weights, the share that the rule before keeps in the
-    estimate, and the relative change below which the estimate stands."""
+    """Ever finer rules on the unit cube. Each is its nodes as columns, their weights, the share of
+    the previous estimate to keep, and the relative change at which the estimate is accepted."""
     if dim in _HALVINGS:
         for halvings in range(_HALVINGS[dim] + 1):
             nodes, weights = (np.array(np.meshgrid(*[x] * dim)) for x in _tanh_sinh(halvings))
@@ -86,8 +86,7 @@ def _truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array]:
 
 def _tilts(lower: Array, upper: Array, factor: Array) -> Array:
     """Means for the draws that keep the integrand nearly flat far into the tails: Botev's minimax
-    tilting, by Newton's method. Any means give the same integral, so where that fails they are
-    0."""
+    tilting, by Newton's method. Any means give the same integral, so a failure gives zeros."""
     deviations, identity = factor.diagonal(0, 1, 2), np.eye(lower.shape[1])
     unit = factor / deviations[..., None]
     coupling, means = unit @ unit.mT - identity, np.zeros(lower.shape)
@@ -141,8 +140,8 @@ def _integrals(lower: Array, upper: Array, factor: Array) -> Array:
 
 
 def box_probability(lower: Array, upper: Array, correlation: Array) -> Array:
-    """The limits are finite, with a variable on each position of their last axis. The leading axes
-    of all three broadcast."""
+    """The probability of each box. The limits must be finite, with one variable for each entry of
+    their last axis. The leading axes of all three arguments broadcast."""
     *batch, dim = np.broadcast_shapes(lower.shape, upper.shape, correlation.shape[:-1])
     lower, upper = (np.broadcast_to(x, (*batch, dim)).reshape(-1, dim) for x in (lower, upper))
     marginals = _in_left_tail(lower, upper)[2]

@@ -26,8 +26,8 @@ _SIGNS = np.array([-1.0, 1.0])  # of the lower and the upper limit
 
 
 def probability(limits: Any, cov: Any) -> Any:
-    """For variables with a mean of zero. `limits` has shape (..., 2, d): the lower limits, and then
-    the upper ones. `cov` is symmetric. Their leading axes broadcast."""
+    """The probability that normal variables of mean zero lie in a box. `limits` has shape (..., 2,
+    d): the lower limits, then the upper ones. `cov` is symmetric. Leading axes broadcast."""
     if limits.shape[-1] == 0:
         return np.ones(limits.shape[:-2])
     deviations = np.sqrt(cov.diagonal(0, -2, -1))[..., None, :]

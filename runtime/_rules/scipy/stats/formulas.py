@@ -1,5 +1,5 @@
-"""Formulas in the place of those of SciPy's that pick out elements, or that treat one value of a
-shape as a case apart and so have no derivative by it there."""
+"""Replacements for SciPy's formulas that select elements by a mask, or that have a special case for
+one value of a shape parameter, and so no derivative by it there."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from ..special.derived import sp
 
 _OP = "gaussian_kde"
 _FIELDS = ("dataset", "weights", "covariance")
-_LARGEST_EXPONENT = 700.0  # whose exponential is finite
+_LARGEST_EXPONENT = 700.0  # its exponential is still finite
 
 
 def _kernel_sums(kde: Any, points: Var, factor: Any, is_log: bool) -> Any:
@@ -73,7 +73,8 @@ def _logpdf(self: Any, x: Any) -> Any:
 
 @method_rule(gaussian_kde, "integrate_box_1d", *_FIELDS)
 def _integrate_box_1d(self: Any, low: Any, high: Any) -> Any:
-    """SciPy divides an infinite limit by the bandwidth, which makes a tangent NaN."""
+    """The rule for `integrate_box_1d`, whose own Python divides an infinite limit by the bandwidth,
+    which makes a tangent NaN."""
     if self.d != 1:
         return gaussian_kde.integrate_box_1d(self, 0, 0)  # for SciPy's error
     samples, weights, variance = (real(_OP, field(self, name)).ravel() for name in _FIELDS)
@@ -87,7 +88,8 @@ def _integrate_box_1d(self: Any, low: Any, high: Any) -> Any:
 
 @instead_of(gaussian_kde.integrate_kde)
 def _integrate_kde(self: Any, other: Any) -> Any:
-    """SciPy loops over the samples, and a gradient would keep an array for each."""
+    """The rule for `integrate_kde`, whose own loop would have a gradient keep an array per
+    sample."""
     is_active = operands.any_active([field(kde, name) for kde in (self, other) for name in _FIELDS])
     if not is_active or other.d != self.d:
         return gaussian_kde.integrate_kde(self, other)

@@ -22,8 +22,8 @@ from . import edges
 from .numerical import discrete_quantile
 from .standard import as_operand, evaluate
 
-# Their formulas are known to accept values outside the support. Any other distribution is followed
-# through SciPy's own methods.
+# The distributions whose formulas are known to accept values outside the support. Any other is
+# followed through SciPy's own methods.
 _CONTINUOUS = """
     beta betaprime burr burr12 cauchy chi chi2 expon exponnorm exponweib f fatiguelife fisk gamma
     genextreme genlogistic genpareto gompertz gumbel_l gumbel_r halfcauchy halflogistic halfnorm
@@ -48,7 +48,7 @@ _BELOW_AND_ABOVE_SUPPORT = {
 
 
 def _select(condition: Any, chosen: Any, other: Any) -> Any:
-    """`where`, but without an op for what depends on constants alone and holds everywhere."""
+    """`where`, which builds no op if the condition is a constant scalar that is true."""
     if not isinstance(condition, Var) and np.ndim(condition) == 0 and condition:
         return chosen
     return np.where(condition, chosen, other)
@@ -85,7 +85,7 @@ def _continuous(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, s
 
 def _discrete(distribution: Any, method: str, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
     k = x - loc
-    k = k.detach() if isinstance(k, Var) else k  # all methods are steps in it
+    k = k.detach() if isinstance(k, Var) else k  # every method is a step function of k
     lowest, highest = evaluate(distribution, "_get_support", *shapes)
     if method in ("pmf", "logpmf"):
         is_inside = (k >= lowest) & (k <= highest) & (np.floor(k) == k)

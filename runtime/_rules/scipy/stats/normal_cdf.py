@@ -36,7 +36,8 @@ _NORMAL = scipy.stats.multivariate_normal
 _UNFROZEN, _FROZEN = type(_NORMAL), type(_NORMAL())
 _MOST_EXACT = 2  # dimensions; with more, SciPy's value is a random estimate
 _SINGULAR = 1e-12  # the least eigenvalue of a correlation matrix
-# Since it has a formula of its own for two dimensions, SciPy reads the upper triangle there.
+# Whether SciPy reads the upper triangle in two dimensions, as its releases with a formula for them
+# do.
 _READS_UPPER_IN_TWO = _NORMAL.cdf([0, 0], cov=[[1, 0], [0.5, 1]]) < 0.3
 
 
@@ -46,8 +47,8 @@ def _estimate(cdf: Callable[..., Any], options: dict[str, Any], *inputs: Array) 
 
 
 def _scipys_value(distribution: Any, options: dict[str, Any], inputs: list[Var]) -> Var:
-    """A random estimate advances its generator by an amount that depends on the values. So it is
-    made at once, and a plan cannot hold it."""
+    """SciPy's value of the distribution function, without derivatives. A random estimate advances
+    its generator by an amount that depends on the values, so it runs at once and not in a plan."""
     shape = inputs[0].shape[:-1]
     is_random = inputs[0].shape[-1] > _MOST_EXACT
     if is_random:

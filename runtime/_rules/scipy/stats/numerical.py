@@ -49,7 +49,7 @@ def _implicit_quantile(method: str, distribution: Any, *operands: Var) -> Any:
     return _by_scipy(distribution, method, partial)(*map(fixed_if_infinite, operands))
 
 
-# These call compiled code, or mend its results element by element.
+# The quantiles of these distributions call compiled code, or correct its results one by one.
 _WITHOUT_PLAIN_QUANTILES = ("betaprime", "invgauss", "skewnorm", "truncnorm")
 _KINDS = [type(getattr(scipy.stats, name)) for name in _WITHOUT_PLAIN_QUANTILES]
 for _kind in (rv_continuous, *_KINDS):
@@ -60,7 +60,8 @@ for _kind in _KINDS:
 
 @replaces(type(scipy.stats.cauchy), "_ppf")
 def _cauchy_ppf(distribution: Any, q: Any) -> Any:
-    """The tangent's argument is measured from the nearest of 0, 1/2 and 1, which is exact."""
+    """Cauchy's quantile. `q` is measured from the nearest of 0, 1/2 and 1, which loses no
+    digits."""
     is_central = abs(q - 0.5) < 0.25
     tangent = np.tan(math.pi * (q - np.where(is_central, 0.5, q > 0.5)))
     return np.where(is_central, tangent, -1 / np.where(is_central, 1, tangent))

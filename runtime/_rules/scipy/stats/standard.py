@@ -53,10 +53,10 @@ def _check_formulas(distribution: Any, attribute: str) -> None:
 
 
 def replaces(kind: type, name: str, is_optional: bool = False) -> Callable[[F], F]:
-    """Enter a formula, of the distribution and Vars, for a private method of the class `kind`.
+    """A decorator that enters `formula(distribution, *vars)` for a private method of `kind`.
 
-    It runs if an argument is active. If SciPy lacks the method, the distribution is refused,
-    unless `is_optional` says that following SciPy's own Python cannot give a wrong one.
+    It runs if an argument is active. If SciPy lacks the method, the distribution is refused, unless
+    `is_optional` says that following SciPy's own Python cannot give a wrong derivative.
     """
     method = private.find(name, kind)
 

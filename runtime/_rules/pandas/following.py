@@ -21,17 +21,17 @@ from . import groups, moves, objects, windows  # noqa: F401
 from .private import ACCELERATING, LOOKING, REPLACED, STORING
 
 
-def _may_move(value: Any) -> bool:
+def _may_be_active(value: Any) -> bool:
     """Whether a value may lead to an active one. A generator or a user's function always may, since
     it can reach a Var by any name."""
     kind = type(value)
     if kind is types.FunctionType:
         cells = value.__closure__ or ()
-        return kind_of_function(value) == "user" or any(map(_is_moving_cell, cells))
+        return kind_of_function(value) == "user" or any(map(_cell_may_be_active, cells))
     return kind is types.GeneratorType or operands.is_active_leaf(value)
 
 
-def _is_moving_cell(cell: types.CellType) -> bool:
+def _cell_may_be_active(cell: types.CellType) -> bool:
     def is_sought(value: Any) -> bool:
         is_users = type(value) is types.FunctionType and kind_of_function(value) == "user"
         return is_users or operands.is_active_leaf(value)
@@ -102,7 +102,7 @@ def call_pandas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if getattr(function, "__name__", "") in ACCELERATING and adopted:
         return False
     given = (function, *args, *kwargs.values())
-    if not (operands.is_within_pandas(given, _may_move) or operands.any_active(given[1:])):
+    if not (operands.is_within_pandas(given, _may_be_active) or operands.any_active(given[1:])):
         return unfollowed.call_on_constants(function, args, kwargs)
     is_method = type(function) is types.MethodType
     if is_method and (positions := _by_position(function, args)) is not None:
@@ -124,7 +124,7 @@ def call_pandas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @implements(registry.cached_by_pandas)
 def _cached(subject: Any, descriptor: Any) -> Any:
-    if operands.is_pandas(subject) and not operands.is_within_pandas([subject], _may_move):
+    if operands.is_pandas(subject) and not operands.is_within_pandas([subject], _may_be_active):
         return descriptor.__get__(subject, type(subject))
     if registry.callee(getattr)(subject, "_cache", None) is None:
         registry.callee(setattr)(subject, "_cache", {})

@@ -4,7 +4,6 @@ differ from pandas', and a formula on Vars gives their derivatives."""
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -20,19 +19,12 @@ from ..._ops.elementwise import where
 from ..._ops.lookups import Lookup
 from ..._tracer import item_hooks, operands, unfollowed
 from ..._tracer.errors import name_of
-
-_signature = functools.cache(inspect.signature)
+from ..scipy.arguments import arguments_of, signature_of
 
 
 def for_names(*names: str) -> Callable[[F], F]:
     """Enter a rule, which gets pandas' function first."""
     return when_active(*(("pandas", name) for name in names))
-
-
-def by_name(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    bound = _signature(function).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return dict(bound.arguments)
 
 
 def write(array: Any, value: Any) -> None:
@@ -60,30 +52,30 @@ def _require_agreement(kernel: Any, formula: Var, expected: Array, inputs: list[
 
 
 def _apply(formula: Callable[..., Var] | None, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = by_name(kernel, args, kwargs)
-    moving = {
+    given = arguments_of(kernel, args, kwargs)
+    active = {
         name: operands.lower(value)
         for name, value in given.items()
         if name != "out" and operands.any_active([value])
     }
-    moving = {name: x for name, x in moving.items() if x._handle.spec.is_inexact}
-    if not moving:
+    active = {name: x for name, x in active.items() if x._handle.spec.is_inexact}
+    if not active:
         return unfollowed.call_compiled(kernel, *args, **kwargs)
-    constants = {k: operands.plain(k, x) for k, x in given.items() if k not in (*moving, "out")}
+    constants = {k: operands.plain(k, x) for k, x in given.items() if k not in (*active, "out")}
     constants |= {"out": np.array(given["out"])} if "out" in given else {}
     constants = {k: x.copy("K") if isinstance(x, np.ndarray) else x for k, x in constants.items()}
     orders = {
         k: x._is_array and ("F" if operands.blank(given[k]).flags.fnc else "C")
-        for k, x in moving.items()
+        for k, x in active.items()
     }
-    run, inputs = functools.partial(_run, kernel, constants, orders), list(moving.values())
+    run, inputs = functools.partial(_run, kernel, constants, orders), list(active.values())
     examples = list(map(glue.value, inputs))
     after, expected = run(*examples)
     values = Lookup("kernel of pandas", lambda *x: run(*x)[1])
     result = values([x.detach() for x in inputs], expected.shape, expected.dtype)
     if formula is not None:
-        names = given.keys() & _signature(formula).parameters
-        derived = formula(**{name: (constants | moving)[name] for name in names})
+        names = given.keys() & signature_of(formula).parameters
+        derived = formula(**{name: (constants | active)[name] for name in names})
         derived = as_var(derived).reshape(expected.shape).astype(expected.dtype)
         _require_agreement(kernel, derived, expected, examples)
         result = result + where(np.isfinite(result), derived - derived.detach(), 0)

@@ -12,7 +12,8 @@ from ..._ops.elementwise import where
 from ..._ops.indexing import take
 from ..._tracer import operands
 from ..._tracer.registry import callee
-from .kernels import by_name, for_names, write
+from ..scipy.arguments import arguments_of
+from .kernels import for_names, write
 
 
 def _taken(values: Any, indexer: Any, axis: int, fill_value: Any, allow_fill: bool) -> Any:
@@ -48,7 +49,7 @@ def _take(
 def _by_places(written: str, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
     """Run a kernel that only moves elements on their indices, then gather the values by those. The
     argument named `written` is its output, whose old elements get indices of their own."""
-    given = by_name(kernel, args, kwargs)
+    given = arguments_of(kernel, args, kwargs)
     values, target = (as_var(operands.lower(given[name])) for name in ("values", written))
     pool = np.concatenate([values.ravel(), target.ravel()])
     places = {

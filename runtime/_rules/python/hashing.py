@@ -1,4 +1,4 @@
-"""Digests and bytes of arrays, which programs use as the keys of caches.
+"""Digests and bytes of arrays, which users' code uses as the keys of caches.
 
 A hit would hand out what was computed from another array of the same numbers, without its
 gradient. So each value that depends on an input gets a key that no other has.

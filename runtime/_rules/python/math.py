@@ -31,12 +31,14 @@ Errors = tuple[type[Exception], ...]
 
 _RENAMED = {"pow": "power", "lgamma": "gammaln", "phase": "angle"}
 _SINGLE_OPS: dict[Any, Any] = {math.log: np.log, math.hypot: np.hypot}  # for their usual arguments
-_TOTAL = "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
+_NEVER_RAISING = (
+    "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
+)
 _HAS_DOMAIN = "acos acosh asin atanh cos fmod log10 log1p log2 sin sqrt tan"
 _MAY_OVERFLOW = "cosh exp exp2 expm1 sinh"
 _EITHER = (ValueError, OverflowError)
 _ERRORS: dict[str, Errors] = {
-    **dict.fromkeys(_TOTAL.split(), ()),
+    **dict.fromkeys(_NEVER_RAISING.split(), ()),
     **dict.fromkeys(_HAS_DOMAIN.split(), (ValueError,)),
     **dict.fromkeys(_MAY_OVERFLOW.split(), (OverflowError,)),
     **{"phase": (), "pow": _EITHER},

@@ -1,5 +1,5 @@
 """Rules for SciPy's functions in followed code, in one module for each of SciPy's.
 
-A module is imported when a program first calls into its namesake, and enters its rules in
+A module is imported at the first call into its namesake in SciPy, and enters its rules in
 `CALLS` (_graph/dispatch.py). What has no rule is run through SciPy's own Python.
 """

@@ -191,7 +191,7 @@ class Flow:
         of_counts = (len(Counts._fields),), np.int64
         states, counts = computed(name, compute, inputs.flat(), [of_states, of_counts])
         if assumptions := compile_in_progress():
-            assumptions.succeed.append(states)  # since the program may go on after a failure
+            assumptions.succeed.append(states)  # the user's code may go on after a failure
         return self._deferred(self._build_states, inputs, [states])[0], counts
 
     def of_event(self, inputs: Inputs[Var], function: Piecewise) -> list[Var]:

@@ -60,8 +60,8 @@ class Stepper:
         self.constants = [*captures, *directions]
         self.sign = 1.0 if route.limit >= route.stops[0] else -1.0
         self.samples = np.append(np.unique(self.sign * route.samples), np.inf)
-        # Whether each step must be searched for switches.
-        self.looks = self.function.switches_with_state
+        # Whether any switch depends on the state, so that each step must be searched.
+        self.has_state_switches = self.function.switches_with_state
 
     def _slopes(self, t: float, jet: Array) -> Array:
         return self.scheme.equation.at_point(t, jet, self.constants)
@@ -75,7 +75,7 @@ class Stepper:
         floors = np.tile(floor, (len(jet), 1))
         while True:
             with np.errstate(all="ignore"):
-                grid = _March(self, jet, rtol, floors).to_end(budget)
+                grid = _Pass(self, jet, rtol, floors).to_end(budget)
             if grid is None:
                 return None
             # A derivative's scale is arbitrary, so the floor may hide only its rounding errors. If
@@ -124,7 +124,7 @@ class Stepper:
         return 1
 
 
-class _March:
+class _Pass:
     """One pass of adaptive steps, from the start of a route to its end."""
 
     def __init__(self, stepper: Stepper, jet: Array, rtol: float, floors: Array) -> None:
@@ -150,7 +150,9 @@ class _March:
         self.is_forced = is_within(middles, brackets)
         self.longest = max(np.ptp(self.stops) / _FEWEST_STEPS, 4 * math.ulp(abs(self.stops).max()))
         # The switches that depend on time alone and move with the inputs, with the next one last.
-        may_move = bool(brackets) and not stepper.looks and self.detector.has_active_levels()
+        may_move = (
+            bool(brackets) and not stepper.has_state_switches and self.detector.has_active_levels()
+        )
         moving = [x for x in route.switches if may_move and self.detector.moves(x, jet)]
         self.moving = sorted((x[:: int(sign)] for x in moving), key=lambda x: -sign * x[1].t)
         self.now = Progress(self.stops[0], jet, np.inf, 0.0)
@@ -189,7 +191,9 @@ class _March:
             if self.n_steps > budget:
                 return None
             before = self.now
-            is_watched = stepper.looks or approach.is_near or not stepper.scheme.is_recordable
+            is_watched = (
+                stepper.has_state_switches or approach.is_near or not stepper.scheme.is_recordable
+            )
             course = self._course(1 if is_watched else _TRIALS_AT_ONCE)
             start = before._replace(length=min(before.length, longest))
             try:
@@ -221,7 +225,9 @@ class _March:
         jet, new = before.jet, self.now.jet
         part = self.approach.safe_part(t, jet[0], end, new[0])
         switches = (
-            stepper.switches_in(t, end, jet[0], new[0]) if stepper.looks and part == 1 else []
+            stepper.switches_in(t, end, jet[0], new[0])
+            if stepper.has_state_switches and part == 1
+            else []
         )
         crossed = [x for switch in switches if (x := self.detector.needing_term(switch, jet))]
         if switches:

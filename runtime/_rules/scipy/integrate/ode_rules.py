@@ -156,7 +156,7 @@ def solve_ivp(
     solver = _ivp_solver(t_eval is not None, options)
     result = _Result(problem, solver, solved, functions)
     is_moving = operands.any_active([t_span if t_eval is None else t_eval])
-    return result.for_program(None if t_eval is None else times, is_moving)
+    return result.for_user(None if t_eval is None else times, is_moving)
 
 
 class _Result:
@@ -189,7 +189,7 @@ class _Result:
             result.sol = _DenseOutput(self.problem, self.solver, self.solved, [])
         return result
 
-    def for_program(self, wanted: Var | None, are_times_active: bool) -> Any:
+    def for_user(self, wanted: Var | None, are_times_active: bool) -> Any:
         """The result that the user's code gets. `wanted` is `t_eval`."""
         problem, result, span = self.problem, copy.copy(self.report), self.problem.span
         if self.solved.solution.failure:

@@ -309,7 +309,7 @@ def integral(source: Source, inputs: Sequence[Var], kept: Sequence[Var]) -> tupl
     function, spec = source.function, source.function.paths[0].program.outputs[0]
     value, error = computed("quad", compute, inputs, [(spec.dims, spec.dtype), ((), float)])
     if assumptions := compile_in_progress():
-        assumptions.succeed.append(value)  # since the program may go on after a failure
+        assumptions.succeed.append(value)  # the user's code may go on after a failure
     total = Integral(source, integrand, [False] * source.n_captures, ())(inputs, kept, [value])[0]
     if function.has_switches and any(function.indicators_of(x).levels for x in function.paths):
         zeros = snapshot(np.zeros(spec.dims, spec.dtype))

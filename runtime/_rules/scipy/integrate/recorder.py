@@ -49,9 +49,8 @@ class Recorder:
         """`beside` is another recorder, with which this one shares its list of captures."""
         self.name, self.function = name, function
         self.piecewise = Piecewise(name)
-        self.has_met_vars = (
-            False  # from before the recording, unlike any constant among its captures
-        )
+        # Whether the function has used a Var from before the recording. Constants do not count.
+        self.has_met_vars = False
         self.captures: list[Var] = beside.captures if beside else []
         self.values: list[Array] = beside.values if beside else []  # of the captures
         self._first: tuple[float, Array, Array] | None = None  # a time, a state and the value
@@ -92,7 +91,7 @@ class Recorder:
             yield
             self._require_no_state()
         except Exception:
-            run_lazily()  # the program may catch it
+            run_lazily()  # the user's code may catch it
             raise
         if self.piecewise.branches and any(map(reads.is_traced, [*inputs, *self.captures])):
             run_lazily()  # other values may take paths that these did not

@@ -29,7 +29,7 @@ from ....sparse._entries import (
     take_by_id,
 )
 from . import storage
-from .matrices import for_program, is_active
+from .matrices import for_user, is_active
 
 _SMALL_BLOCK = 4096  # places
 
@@ -43,10 +43,10 @@ def _require_own(matrix: Any) -> None:
         )
 
 
-def become(matrix: Any, entries: Entries) -> None:
+def replace_contents(matrix: Any, entries: Entries) -> None:
     """Replace the contents of a SciPy matrix in place."""
     _require_own(matrix)
-    new = for_program(in_dtype(entries, matrix.dtype).in_format(matrix.format))
+    new = for_user(in_dtype(entries, matrix.dtype).in_format(matrix.format))
     keeps_zeros = storage.keeps_zeros(matrix) or matrix.format in LISTED
     if matrix.format not in LISTED and type(matrix.data) is not Var:
         new.data = adoption.real_array(new.data)  # which gets its values if it outlives the call
@@ -87,7 +87,7 @@ def _change(matrix: Any, edit: Callable[..., None], *operands: Any) -> None:
         written = _laid_out_like(own, entries.with_values(take_by_id(pool, old)))
         callee(operator.setitem)(matrix.data, ..., as_var(written, dtype=matrix.dtype))
     if old is None or with_ids.data is not old:
-        become(matrix, Entries(with_ids, take_by_id(pool, stored(with_ids))))
+        replace_contents(matrix, Entries(with_ids, take_by_id(pool, stored(with_ids))))
     if storage.keeps_zeros(operands):
         storage.mark(matrix)
 
@@ -174,10 +174,10 @@ def resize(matrix: Any, *shape: Any) -> None:
         with_ids.resize(*shape)
         return with_ids
 
-    become(matrix, rearranged(resized, opened(matrix)))
+    replace_contents(matrix, rearranged(resized, opened(matrix)))
 
 
 def sum_duplicates(matrix: Any) -> None:
     """The rule of `sum_duplicates` and `sort_indices`, which both make the matrix canonical."""
     if not matrix.has_canonical_format:
-        become(matrix, opened(matrix).without_duplicates())
+        replace_contents(matrix, opened(matrix).without_duplicates())

@@ -42,7 +42,7 @@ def is_active(value: Any) -> bool:
     return issubclass(kind, SparseArray) or operands.any_active([value])
 
 
-def for_program(result: Any) -> Any:
+def for_user(result: Any) -> Any:
     """Convert a rule's result to what SciPy would have returned."""
     if isinstance(result, SparseArray):
         result = result._entries
@@ -110,7 +110,7 @@ def enter_rule(
             return function(*args, **kwargs)
         with reads.following(False):
             result = rule(*args, **kwargs)
-        given = for_program(result)
+        given = for_user(result)
         if isinstance(result, (Entries, SparseArray)) and (
             storage.keeps_zeros(operands.all_of(args, kwargs)) or drops_zeros(*args, **kwargs)
         ):

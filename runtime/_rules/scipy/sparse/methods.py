@@ -101,7 +101,7 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
     if isinstance(result, Var):
         assignment.set_item(matrix, (slice(None), slice(None)), result)
     else:
-        assignment.become(matrix, opened(result))
+        assignment.replace_contents(matrix, opened(result))
         storage.mark(matrix)
     return matrix
 

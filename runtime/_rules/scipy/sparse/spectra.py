@@ -96,7 +96,7 @@ def _phases(vectors: Var, keeps_signs: bool) -> Var | float:
     return anchors.conj() / abs(anchors) * (signs if keeps_signs else 1)
 
 
-def _keeping(vectors: Var, squares: Var) -> Var:
+def _holding_fixed(vectors: Var, squares: Var) -> Var:
     """The vectors with unchanged values, and derivatives that hold their quadratic `squares`
     fixed."""
     return vectors * as_var(np.sqrt(squares.detach() / squares))
@@ -204,10 +204,10 @@ def _arpack(function: Any, *args: Any, **kwargs: Any) -> Any:
     if not has_vectors:
         return values
     if shift and options.get("mode") == "buckling":  # which normalises by A
-        vectors = _keeping(vectors, values)
+        vectors = _holding_fixed(vectors, values)
     elif not is_hermitian:
         masses = pencil.products(inputs, vectors)[1]
-        vectors = _keeping(vectors, (vectors.conj() * masses).sum(axis=0).real)
+        vectors = _holding_fixed(vectors, (vectors.conj() * masses).sum(axis=0).real)
     return values, vectors * _phases(vectors, is_seeded)
 
 

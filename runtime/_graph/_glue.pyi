@@ -20,13 +20,13 @@ class Handle:
     def flags(self) -> int: ...
     def __int__(self) -> int: ...
     is_marked: bool
-    """It has a name, `stop_grad`, or a compiled function that has captured it."""
+    """Whether the var has a name, `stop_grad`, or a compiled function that has captured it."""
 
 class VarBase:
     """The fields of a Var. native/python/vars.h says how they work together."""
 
     _handle: Handle
-    """Its value now. Setting it takes the Var out of any memory."""
+    """The Var's value now. Setting it takes the Var out of any memory."""
     _earlier: Handle | None
     """Its value before a write through another Var, which an older loss may depend on."""
     _is_array: bool
@@ -45,20 +45,20 @@ class VarBase:
 
     @property
     def _layout(self) -> Array:
-        """Where it lies in that. Asking gives a Var that is on its own a memory."""
+        """Where the Var lies in its memory. Asking for this makes a memory if it has none."""
 
     @property
     def _array(self) -> Array | None:
-        """The very object that its layout was given as, if it has one."""
+        """The ndarray object that was given as the Var's layout, if there is one."""
 
     def _as_number(self) -> Var:
         """A Var with the same handle that stands for a Python number."""
 
     def _join(self, memory: MemoryBase | None, layout: Array, /) -> Var:
-        """Put it into a memory; for None, into a new one with this layout. Returns the Var."""
+        """Put the Var into a memory, or for None into a new one, with this layout. Returns it."""
 
     def _forget_handle(self) -> None:
-        """Let its next use read its memory again."""
+        """Make the Var's next use read its memory again."""
 
 class MemoryBase:
     contents: Var
@@ -69,7 +69,7 @@ class MemoryBase:
     has_taped_writes: bool
     def __init__(self, contents: Var | None, root: Array, outer: Any = None, /) -> None: ...
     def readers(self, near: Array | None, /) -> list[Var]:
-        """The Vars in it whose handles are up to date, but for those surely apart from `near`."""
+        """The memory's Vars whose handles are up to date, and that may overlap `near`."""
 
 class Subgraph:
     """The ops from some sources to some roots. Its methods know each var by one Var."""
@@ -106,7 +106,7 @@ class TapeBase:
         """The value of a taped float64 without axes. Anything else comes back as it is."""
 
     def root(self, start: int, unknown: Var, residual: Any, slope: float, /) -> Var | None:
-        """`hg_tape_root`, or None unless both are still taped."""
+        """Call `hg_tape_root`. None unless `unknown` and `residual` are still taped."""
 
 class Sweep:
     def __init__(self, tape: TapeBase, is_forward: bool, /) -> None: ...
@@ -119,7 +119,7 @@ class Sweep:
         """Go through a stretch, from its inputs' computed tangents or to their cotangents."""
 
     def slope(self, start: int, unknown: Var, residual: Any, /) -> float:
-        """Along the records from a position on, or NaN unless both are still taped."""
+        """The slope of `residual` by `unknown` from `start` on, or NaN unless both are taped."""
 
 class FormBase:
     def __init__(
@@ -141,25 +141,25 @@ def export_all() -> None:
 
 def exporter_of(var: Var, /) -> TapeBase | None: ...
 def unrolled(var: Var, /) -> Var | None:
-    """`hg_unrolled_var`."""
+    """The Var that an unrolled tape's ops read in place of an export. See `hg_unrolled_var`."""
 
 def stack_on_tape(nest: object, /) -> Var | None:
     """The array of nested lists of numbers or short arrays, if a tape takes them."""
 
 def rows(array: Array, /) -> Iterator[Any]:
-    """It goes on in the Var if the array is adopted meanwhile."""
+    """Iterate over an array's rows. If it is adopted meanwhile, the rest come from the Var."""
 
 def wrapped(wrapper: Shortcut, function: Any, /) -> Callable[..., Any]:
     """The wrapper, bound to the function. See native/python/callees.c."""
 
 def paths_taken() -> int:
-    """Over a call it grows, modulo 2**64, by a hash of the branches that its tapes have seen."""
+    """A counter that a call increases, modulo 2**64, by a hash of the branches on its tapes."""
 
 def learn_partials(rule_address: int, /, *programs: object) -> None: ...
 def forget_forms() -> None: ...
 
 class Shortcut:
-    """`general`, whose commonest calls are served in C by the `glue_way` of that name."""
+    """Wraps the function `general`. The `glue_way` named `way` serves its commonest calls in C."""
 
     __wrapped__: Callable[..., Any]
     plain: Any
@@ -171,7 +171,7 @@ class Shortcut:
     journaled: Callable[..., Any] | None
     """While a journal is kept, this gets each result and its arguments, and gives the final one."""
     journals_all: bool
-    """Or else that is left out if the arguments are all numbers, Vars or text."""
+    """If false, `journaled` is skipped when the arguments are all numbers, Vars or text."""
     def __init__(self, way: str, general: Callable[..., Any], detail: object = None, /) -> None:
         """`detail` is the address of a rule, or for a hook the set of types that it passes on."""
 
@@ -242,19 +242,19 @@ def own(function: Callable[..., int], /, *args: object) -> Var:
     """Call the engine and own the result, or raise its error if that is 0."""
 
 def find_factors(matrix: Var, /) -> list[Var]:
-    """Those of `hg_note_factors`, if they still last."""
+    """The factors that `hg_note_factors` has noted for the matrix, if their values still last."""
 
 def raise_error() -> NoReturn:
     """Raise this thread's last engine error."""
 
 def pin(var: Var, /) -> Var:
-    """The same var, held without keeping it worth a gradient."""
+    """The same var, held in a way that keeps its value but does not keep it tracked."""
 
 def leaf(packed_spec: bytes, /) -> tuple[Var, Array]:
     """A new computed Var, and the view to fill it through."""
 
 def shared_snapshot(array: Array, /) -> Var | None:
-    """`hg_share_snapshot`."""
+    """A leaf that shares the buffer of an equal, recent snapshot, or None."""
 
 def host_op(
     rule_address: int,
@@ -283,10 +283,10 @@ def program(roots: Sequence[Var], inputs: Sequence[Var], /) -> tuple[object, lis
     """The engine's copy of this thread's recording, and the `(op, task)` that it needs kept."""
 
 def build(program: object, inputs: Sequence[Var], /) -> list[Var]:
-    """A program's ops again, traced."""
+    """Build a program's ops in the graph again, on these inputs."""
 
 def plan(program: object, role: int, first_carry: int, n_carries: int, /) -> tuple[object, int]:
-    """A plan of it, and that plan's address."""
+    """Compile a program. Returns the plan and its address."""
 
 def structure_of(program: object, /) -> bytes: ...
 def bytes_of(program_or_plan: object, /) -> int: ...
@@ -306,7 +306,7 @@ def call_marked(mark: object, function: Callable[[*_Args], _Result], /, *args: *
 
 def mark_of(array: Array, /) -> object: ...
 def address_of(array: Array, /) -> int:
-    """Where its first element is."""
+    """The address of the array's first element."""
 
 def copy_tiled(target: object, source: object, /) -> bool:
     """Copy between arrays of one shape that do not overlap. False if they are anything else."""
@@ -327,7 +327,7 @@ def ufunc_kernel(function: ufunc, index: int, position: int, /) -> tuple[int, ..
     """The address and params of a native kernel that gives one result of that loop."""
 
 def pause_ufunc_kernel() -> None:
-    """Wait until that kernel is not running, and make it decline until it is resumed."""
+    """Wait until `ufunc_kernel`'s kernel is not running, and make it decline until resumed."""
 
 def resume_ufunc_kernel() -> None: ...
 def on_collection(phase: str, info: dict[str, int], /) -> None:
@@ -344,10 +344,10 @@ def field(subject: object, descriptor: object, /) -> Any:
     """What a descriptor that is written in C gives, such as that of a slot."""
 
 def has_layout(subject: object, model: Array, /) -> bool:
-    """Whether it is an array with the model's shape, strides and dtype."""
+    """Whether `subject` is an array with the model's shape, strides and dtype."""
 
 def has_contents(array: Array, copy: Array, /) -> bool:
-    """Whether it has the bytes of an earlier copy in C order."""
+    """Whether the array has the bytes of an earlier copy in C order."""
 
 def all_hold(guards: tuple[tuple[Callable[..., Any], tuple[Any, ...], Any], ...], /) -> bool:
     """Whether `read(*arguments)` is the same as `expected`, for each such triple."""
@@ -363,7 +363,7 @@ def call_noted(
     """Call a function. In a journal, `note` sees the arguments first, and may give another call."""
 
 def call_at_full_speed(function: Callable[[*_Args], _Result], /, *args: *_Args) -> _Result:
-    """For long work of ours that no journal needs to see."""
+    """Call a function of ours unseen by any journal, which would slow down long work."""
 
 def call_watching(
     verdicts: dict[int, int],

@@ -11,7 +11,7 @@ PyObject *glue_owner_of(PyObject *array)
 glue_memory *glue_adopter_of(PyObject *array)
 {
     PyObject *root = PyDict_GET_SIZE(glue.adopted) ? glue_owner_of(array) : NULL;
-    /* An adopted ndarray has left its class. */
+    /* Adoption changes the class of a plain ndarray, so an exact one needs no lookup. */
     PyObject *id = root && !PyArray_CheckExact(root) ? PyLong_FromVoidPtr(root) : NULL;
     PyObject *memory = id ? PyDict_GetItem(glue.adopted, id) : NULL;
     Py_XDECREF(id);
@@ -23,8 +23,9 @@ bool glue_may_be_adopted(PyObject *array)
     return PyDict_GET_SIZE(glue.adopted) && (!glue_owner_of(array) || glue_adopter_of(array));
 }
 
-/* array_subclass() -> a subclass of ndarray whose objects are laid out as an ndarray is. One from a
- * class statement would be tracked by the collector, for which an ndarray has no room. */
+/* array_subclass() -> a subclass of ndarray whose objects have the same C layout as an ndarray. A
+ * class statement would give one that the garbage collector tracks, and an ndarray has no room for
+ * the collector's header. */
 GLUE_FUNCTION(glue_array_subclass)
 {
     static PyType_Spec spec = {.name = "hatchgrad.AdoptedArray", .flags = Py_TPFLAGS_DEFAULT};

@@ -1,6 +1,6 @@
-/* Calls Python for an op. A plain forward, backward[i] or vjp gets its `data` dict here,
- * since for small arrays building it in Python costs more than the user's own work.
- * runtime/_custom/calling.py has the general form and the rare paths. */
+/* Calls Python for an op. A plain forward, backward[i] or vjp gets its `data` dict here, since for
+ * small arrays building the dict in Python costs more than the user's own work.
+ * runtime/_custom/calling.py has the general version and the rare cases. */
 #include "glue.h"
 
 enum {
@@ -18,7 +18,7 @@ static glue_task_kind kind_of(PyObject *task)
                                             : GLUE_OTHER_TASK;
 }
 
-/* `keys` ends with N_NAMES. */
+/* Makes `blank_data[kind]`. The array `keys` ends with N_NAMES. */
 static bool make_blank(glue_task_kind kind, const int *keys)
 {
     bool done = (blank_data[kind] = PyDict_New()) != NULL;
@@ -71,7 +71,7 @@ static bool fill_data(PyObject *data, PyObject *task, PyObject *arrays)
         return false;
     if (kind_of(task) == GLUE_FORWARD_TASK) {
         if (PyDict_GET_SIZE(saved) > 0)
-            PyDict_Clear(saved); /* of what a failed attempt left */
+            PyDict_Clear(saved); /* a failed attempt may have left entries */
         return set_item(data, INPUTS, Py_NewRef(arrays));
     }
     Py_ssize_t n_inputs = PyLong_AsSsize_t(PyTuple_GET_ITEM(task, GLUE_N_INPUTS));
@@ -133,7 +133,7 @@ static bool make_contiguous(PyObject *op, PyObject *arrays)
     return true;
 }
 
-/* Whether data["outputs"] still holds these arrays. That key comes first, so no lookup is needed. */
+/* Whether data["outputs"] still holds these arrays. That key comes first, which saves a lookup. */
 static bool has_kept_outputs(PyObject *data, PyObject *outputs)
 {
     Py_ssize_t position = 0;

@@ -6,7 +6,7 @@
 
 /* ---- Functions with hooks in their code ---- */
 
-/* What the engine, LAPACK or a traceback may need of the C stack after the last check of it. */
+/* The bytes of C stack that the engine, LAPACK or a traceback may need after has_stack_left. */
 enum { STACK_RESERVE = 1 << 20 };
 
 /* The lowest address of this thread's stack, and how much above it is kept in reserve. */
@@ -42,7 +42,8 @@ static bool has_stack_left(void)
     return (uintptr_t)__builtin_frame_address(0) - stack.bottom >= stack.reserve;
 }
 
-/* The latest twins, by their code. Making one at each call would cost as much as the call. */
+/* A cache of copies of functions with hooks in their code, hashed by that code. Making a copy at
+ * each call would cost as much as the call. */
 enum { N_TWINS = 16 };
 static PyFunctionObject *twins[N_TWINS];
 
@@ -52,8 +53,8 @@ void glue_forget_twins(void)
         Py_CLEAR(twins[i]);
 }
 
-/* with_code(function, code) -> the same function with other code. It declines once the C stack is
- * nearly used up, and then the Python raises. */
+/* with_code(function, code) -> a copy of the function with other code. It declines once the C stack
+ * is nearly used up, and `_without_stack` in runtime/_tracer/callees.py then raises. */
 static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
 {
     const PyFunctionObject *old = (const PyFunctionObject *)args[0];
@@ -78,7 +79,7 @@ static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
     return new;
 }
 
-/* Borrowed: see FOLLOWED_CODE in runtime/_tracer/registry.py. */
+/* The function's entry in FOLLOWED_CODE of runtime/_tracer/registry.py (borrowed), or NULL. */
 static PyObject *code_to_follow(PyObject *function)
 {
     PyObject *id = PyLong_FromVoidPtr(PyFunction_GET_CODE(function));
@@ -95,11 +96,12 @@ bool glue_is_followed(PyObject *function)
 
 /* ---- Wrappers, which Python has chosen for a class or for a method in C ---- */
 
-/* Python gives a class a new version whenever it, or one of its bases, is changed. */
+/* The key of a cached wrapper. Python gives a class a new version tag whenever the class or one of
+ * its bases is changed, so a stale entry never matches. */
 typedef struct {
     unsigned version, version_of_metaclass;
     const void *definition;
-    bool is_of_class; /* and not of an object of it */
+    bool is_of_class; /* the callable is a class or is bound to one, and not to an instance */
 } callee_key;
 
 enum { N_WRAPPERS = 256 };
@@ -123,7 +125,8 @@ static struct known_wrapper *place_of_wrapper(PyObject *function, callee_key *ke
         return NULL;
     key->is_of_class = PyType_Check(subject);
     PyTypeObject *type = key->is_of_class ? (PyTypeObject *)subject : Py_TYPE(subject);
-    /* The function of a method may be any object, and only a class that cannot change keeps it. */
+    /* A method's function may be any object. Its address is a safe key only if an immutable class
+     * keeps it alive. */
     if (PyMethod_Check(function) && (!PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) ||
                                      PyFunction_Check(PyMethod_GET_FUNCTION(function))))
         return NULL;
@@ -133,7 +136,8 @@ static struct known_wrapper *place_of_wrapper(PyObject *function, callee_key *ke
     return key->version && key->version_of_metaclass ? &wrappers[hash % N_WRAPPERS] : NULL;
 }
 
-/* wrapped(wrapper, function) */
+/* wrapped(wrapper, function) -> the wrapper bound to the function. The choice is cached, so that
+ * `callee` need not ask Python again. */
 GLUE_FUNCTION(glue_wrapped)
 {
     callee_key key;
@@ -184,7 +188,8 @@ static PyObject *bound_to(PyObject *self, PyObject *function)
     return method;
 }
 
-/* A function of ours needs no help while no array is adopted. */
+/* `known` is the function's entry in FOLLOWED_CODE. One of hatchgrad's own functions is called as
+ * it is while no array is adopted. */
 static PyObject *callee_of_function(PyObject *function, PyObject *known)
 {
     if (known == Py_False)

@@ -1,12 +1,12 @@
-/* Shortcuts for the functions that followed code calls at every step of a loop. With real arguments
- * each calls its `plain` function at once. Otherwise it tries the tape. */
+/* Shortcuts for the functions that followed code calls at every step of a loop. If no argument
+ * holds a Var, each calls its `plain` function at once. Otherwise it tries the tape. */
 #include "taping.h"
 
 #define CALL(name)                                                                                 \
     static PyObject *name(glue_shortcut *self __attribute__((unused)), PyObject *const *args,      \
                           size_t flagged_count, PyObject *keywords)
 
-/* Whether no Var can be reached from it. */
+/* Whether the object surely leads to no Var, within `depth` levels of lists and tuples. */
 static bool is_real_argument(PyObject *object, int depth)
 {
     if (glue_is_real_number(object) || object == Py_None || PyUnicode_CheckExact(object) ||
@@ -34,6 +34,7 @@ static bool are_real_numbers(PyObject *const *args, Py_ssize_t count)
     return count == 0;
 }
 
+/* Returns `result` if there is one. Otherwise it tries the call as a form on the tape (forms.c). */
 static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self,
                          PyObject *const *args, size_t flagged_count, PyObject *keywords)
 {
@@ -46,7 +47,8 @@ static PyObject *by_form(glue_tape *tape, PyObject *result, glue_shortcut *self,
 
 /* ---- NumPy and SciPy ---- */
 
-/* What a function does when it is given nothing but its operands. */
+/* What a library's function does when it gets only operands and no options. These mirror
+ * `Operation` in runtime/_tracer/spellings.py. */
 enum {
     ANYTHING,
     ELEMENTWISE,
@@ -129,7 +131,8 @@ CALL(storing)
 
 /* ---- Python's own ---- */
 
-/* For `math`. One with no rule gives no float if its `operation` is set. */
+/* For the functions of `math`. A nonzero `operation` marks one that returns no float, and so can
+ * run on the tape without a rule. */
 CALL(function_of_numbers)
 {
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
@@ -195,7 +198,7 @@ static bool is_plain_iterable(PyObject *object)
            PyDictValues_Check(object);
 }
 
-/* For `zip` and its kin, which only go through their arguments. */
+/* For `zip` and the other builtins that only iterate over their arguments. */
 CALL(iterating)
 {
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);

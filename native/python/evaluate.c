@@ -17,8 +17,9 @@ static PyObject *new_array_list(const hg_loan *loans, size_t count, bool writabl
     return arrays;
 }
 
-/* The loops that a request is in, as a list of (op, step). Unless they are NULL, `wrapper` comes
- * first, as a loop of one step, and `twin` stands for the op of the outermost real loop. */
+/* The loops that a request is in, as a list of (op, step), outermost first. If `wrapper` is not
+ * NULL, it comes first, as a loop of one step. If `twin` is not NULL, it replaces the op of the
+ * outermost real loop. */
 static PyObject *levels_of(const hg_run *run, size_t depth, PyObject *wrapper, PyObject *twin)
 {
     hg_level *levels = PyMem_New(hg_level, depth);
@@ -104,7 +105,8 @@ static bool serve(hg_run *run, hg_status status, const hg_request *request, PyOb
 
 bool glue_drive(hg_run *run, PyObject *hosts)
 {
-    /* What a callback computes must not depend on its reader's modes or recording. */
+    /* What a callback computes must not depend on the modes or the recording of the code that
+     * happens to read the result. */
     const hg_override reader = hg_thread_override();
     const uint64_t recording = hg_recording();
     /* The journal of an extra run must see what callbacks change, so as to undo it. */

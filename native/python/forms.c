@@ -1,22 +1,22 @@
 /* Calls of any pure function on the tape. A call's signature is the function, the types of its
  * operands and the values of its other arguments. Once a signature has come often,
- * runtime/_program/forms.py records the function for it as a form, which then runs in C. */
+ * runtime/_tracer/learning.py records the function for it as a form, which then runs in C. */
 #include "taping.h"
 
 #include <structmember.h>
 
 enum { MOST_WORDS = 160, N_BUCKETS = 1 << 10, MOST_ENTRIES = 2 * N_BUCKETS, DEEPEST = 3 };
-/* A form is dropped when its guard has failed this many times more than it has held. */
+/* A form is dropped once its guard has failed this many times more often than it has held. */
 enum { MOST_EXCESS_FAILURES = 64 };
 
 typedef struct {
     PyObject_HEAD
     hg_form native;
-    PyObject *kept; /* a list of what `native` points into */
+    PyObject *kept; /* a list of the Python objects that `native` points into */
     uint8_t kinds[HG_MOST_FORM_OPERANDS];
     int32_t n_output_slots;
     bool is_nested;       /* its method `assemble` makes the result from a list of the outputs */
-    uint64_t tape_number; /* of the latest tape that it has been entered in */
+    uint64_t tape_number; /* of the latest tape whose `enter` method has been given it */
 } form;
 
 /* FormBase(program, inputs, outputs, has_guard, is_nested). An operand is (dims, dtype code,
@@ -139,7 +139,8 @@ static bool describe_text(signature *s, PyObject *text)
     return done;
 }
 
-/* forms.py finds the operands in the same order. */
+/* Adds an argument to the signature. `_with_operands` in runtime/_tracer/learning.py finds the
+ * operands in the same order. */
 static bool describe(glue_tape *tape, signature *s, PyObject *object, int depth)
 {
     int64_t integer;
@@ -177,13 +178,14 @@ static bool describe_call(glue_tape *tape, signature *s, PyObject *function, PyO
     return done && s->moves;
 }
 
-/* ---- What is known of each ---- */
+/* ---- The table of signatures ---- */
 
 typedef struct entry {
     struct entry *next;
     PyObject *function;
-    /* NULL until it is learned, and None if it cannot be. Or a form; or for a function that gives
-     * its first operand, Ellipsis; or for one that gives a view of that, the bytes of a `view`. */
+    /* What has been learned: NULL for nothing yet, None if the call cannot be learned, a form,
+     * Ellipsis if the function returns its first operand, or the bytes of a `view` if it returns a
+     * view of its first operand. */
     PyObject *answer;
     uint64_t tape_number; /* of the tape that has had these sightings */
     int64_t n_sightings, n_failures;
@@ -261,7 +263,7 @@ static bool place_all(glue_tape *tape, signature *s, hg_slot *slots)
     return done;
 }
 
-/* The call itself is then left to the general way. */
+/* Has Python record the call, and stores the answer in the table. It does not serve this call. */
 static void learn(glue_tape *tape, signature *s, PyObject *function, PyObject *const *args,
                   Py_ssize_t count, PyObject *keywords)
 {
@@ -303,7 +305,8 @@ static bool enter_in(glue_tape *tape, form *self)
     return done != NULL;
 }
 
-/* Returns the first slot of the outputs. An error of the program's is left to the general way. */
+/* Runs a form, and returns the first slot of its outputs, or 0. An error in the program is cleared,
+ * so that the graph raises it. */
 static hg_slot run(glue_tape *tape, form *self, const hg_slot *inputs)
 {
     hg_tape *native = tape->native;

@@ -9,8 +9,9 @@
 enum { INCREMENTS_BETWEEN_CHECKS = 10 };
 
 bool glue_collection_is_due;
-/* An increment is reported as the middle generation. The other collector takes the youngest
- * generation between any two collections of that, so with it this count stays low. */
+/* gc.callbacks reports an increment as a collection of the middle generation. The generational
+ * collector takes the youngest generation between any two of those, so under it this count stays
+ * low. */
 static int increments_in_a_row;
 static Py_ssize_t fewest_blocks; /* since the last full collection */
 

@@ -2,7 +2,10 @@
  * ndarrays, and driving a run. Done here, no bytecode runs between taking a resource and guarding
  * it, so Ctrl-C cannot be swallowed by a finaliser or strand a claimed op.
  *
- * Everything here runs with the GIL, and uses only the engine's public headers. */
+ * Everything here runs with the GIL, and uses only the engine's public headers. In this folder, a
+ * *real* array or number is a plain Python or NumPy object, as opposed to a Var. To *take over* a
+ * reference is to become its owner. A function that *declines* leaves the work to slower code that
+ * covers every case, which is usually Python. */
 #ifndef HG_GLUE_H
 #define HG_GLUE_H
 
@@ -28,14 +31,15 @@
                    PyObject *const *args __attribute__((unused)),                                 \
                    Py_ssize_t n_args __attribute__((unused)))
 
-/* What the runtime hands over through `configure`. */
+/* The classes, tables, functions and rules that the Python package passes to `configure`. A comment
+ * in parentheses gives a function's arguments. */
 typedef struct {
     PyTypeObject *var_type, *memory_type;
     PyTypeObject *adopted_type; /* of a real array whose contents have moved into a Var */
     PyObject *adopted;          /* the dict of runtime/_array/adoption.py */
     PyObject *ufunc_rules;      /* by ufunc: the address of its rule, if it is a single op */
     PyTypeObject *spec_type;
-    Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of its slots */
+    Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of the slots of a Spec */
     PyTypeObject *step_type, *ufunc_type;
     PyObject *ops;       /* a list, indexed by a rule's host_id */
     PyObject *on_built;  /* (var) */
@@ -43,17 +47,19 @@ typedef struct {
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
     PyObject *conform;      /* (derivative, like) */
     PyObject *add_parts;    /* (total or None, parts, their var) */
-    PyObject *transpose_parts; /* (parts): takes out those that it can transpose, and gives them */
+    PyObject *transpose_parts; /* (parts): removes and returns those that can be transposed */
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
     PyObject *user_site; /* () */
     /* For outside.c */
     PyTypeObject *partial_type, *var_holder_type;
-    PyObject *known_names, *names_in;  /* a dict by the id of a code; (function), which fills it */
+    /* From runtime/_custom/names.py: its cache, by the id of a code object, and the function that
+     * fills the cache for a Python function. */
+    PyObject *known_names, *names_in;
     PyObject *on_rebound, *on_written; /* (a Watched callback) */
     /* For hooks.c */
     PyObject *calls;         /* the table of runtime/_graph/dispatch.py */
-    PyObject *followed_code; /* the dict of runtime/_tracer/callees.py */
+    PyObject *followed_code; /* the dict of runtime/_tracer/registry.py */
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
     PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
     PyObject *given_values;  /* the dict of runtime/_tracer/compiled.py */
@@ -68,7 +74,9 @@ typedef struct {
     PyObject *journals_with_text; /* the set of runtime/_journal/journal.py */
     /* For the tape */
     PyObject *learn_partials, *learn_form; /* of runtime/_program/forms.py */
-    PyObject *taped_calls, *taped_call_for; /* a dict by function; (function), which fills it */
+    /* From runtime/_tracer/shortcuts.py: the dict of Shortcuts by function, and the function
+     * (function, key) that fills it. */
+    PyObject *taped_calls, *taped_call_for;
     PyTypeObject *dispatcher_type, *numpy_ufunc_type;
     PyObject *append;                       /* the Shortcut for that method of lists */
     PyObject *adopt, *lift;                 /* (array) */
@@ -79,8 +87,9 @@ typedef struct {
 
 extern glue_runtime glue;
 
-/* What a handle keeps: all; the value without making it a target; the same, but the value may be
- * evicted; or only the history. */
+/* The kind of reference that a Handle has to its var. HELD keeps the value and the history, and
+ * lets a gradient be asked by the var. PINNED keeps the value without making it such a target.
+ * FOR_RULE is like PINNED, but the value may be evicted. RECORD keeps only the history. */
 typedef enum { GLUE_HELD, GLUE_PINNED, GLUE_FOR_RULE, GLUE_RECORD } glue_grip;
 
 typedef struct glue_handle {
@@ -90,11 +99,11 @@ typedef struct glue_handle {
     PyObject *keeper; /* set only during a full collection; see cycles.c */
     struct glue_handle *previous, *next;
     glue_grip grip;
-    /* It has a name, `stop_grad` or a compiled function that captured it. Only Python replaces
-     * it. */
+    /* True if the var has a name or `stop_grad`, or a compiled function has captured it. The
+     * shortcuts leave a write that replaces such a handle to Python. */
     bool is_marked;
-    /* What the tape with this number knows of it: its hg_motion, and any slot that has its
-     * value. */
+    /* A cache for the tape whose number is `tape_number`: the var's hg_motion, and the slot that
+     * has its value, or 0. */
     uint8_t motion;
     hg_slot slot;
     uint64_t tape_number;
@@ -108,7 +117,8 @@ static inline PyObject **glue_slot(PyObject *object, Py_ssize_t offset)
     return (PyObject **)((char *)object + offset);
 }
 
-/* In these modes the runtime is told of each op, so a shortcut may build only one. */
+/* Whether the current mode announces every op to Python. A shortcut announces only its result, so
+ * it may then build only one op. */
 static inline bool glue_announces_all(void)
 {
     return hg_current_mode() & (HG_EAGER | HG_CHECK_FINITE | HG_PROFILED);
@@ -164,7 +174,7 @@ PyObject *glue_new_var(hg_handle var, glue_grip grip); /* which takes over the r
 void glue_set_is_number(PyObject *var, bool is_number);
 /* The Handle of an exact, up-to-date Var, or else NULL. It runs no code, and sets no error. */
 glue_handle *glue_plain_handle(PyObject *object);
-/* These three bring Vars up to date, which may run Python code. */
+/* These three bring Vars up to date, which may run Python code. See vars.h. */
 bool glue_use(PyObject *var);
 hg_handle glue_handle_of(PyObject *var);
 /* The Vars' handles, valid until Python code next runs. Free the array with PyMem_Free. */
@@ -173,7 +183,8 @@ hg_handle *glue_handles_of(PyObject *vars, size_t *count);
 /* host_ops.c */
 /* Builds the op, and gives the engine its references to the payload and the task. */
 bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs);
-/* The announced list of a new op's outputs. It takes over the references, even if it fails. */
+/* Wraps a new op's outputs in a list of Vars, and announces the op. It takes over the references,
+ * even if it fails. */
 PyObject *glue_results(const hg_handle *outputs, size_t count);
 GLUE_FUNCTION(glue_host_op);
 
@@ -183,7 +194,8 @@ typedef enum { GLUE_IN_PYTHON, GLUE_BACKWARD_LIST, GLUE_VJP } glue_reverse_rule;
 GLUE_FUNCTION(glue_configure_plain_ops);
 PyObject *glue_plain_numpy_code(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 glue_reverse_rule glue_reverse_rule_of(const hg_step *step);
-/* The caller announces the terms. A cotangent or a term that is 0 is a zero. */
+/* These two build the terms that a step adds to its inputs' cotangents. The caller announces the
+ * terms. The handle 0 stands for a cotangent or a term of zero. */
 bool glue_build_backward(const hg_subgraph *subgraph, const hg_step *step, size_t input,
                          size_t output, hg_handle cotangent, hg_handle *term);
 bool glue_build_vjp(const hg_subgraph *subgraph, const hg_step *step, const hg_handle *cotangents,
@@ -231,7 +243,8 @@ GLUE_FUNCTION(glue_evaluate);
 /* programs.c */
 const hg_program *glue_program_in(PyObject *capsule);
 const hg_plan *glue_plan_in(PyObject *capsule);
-/* Gives the engine its references to the first hosts of a program that it has built. */
+/* After the engine has built a program's ops: adds a reference, for the engine, to the payload and
+ * the task of each of the first `count` host ops. */
 void glue_give_hosts(const hg_program *program, size_t count);
 GLUE_FUNCTION(glue_program);
 GLUE_FUNCTION(glue_build);
@@ -261,8 +274,9 @@ typedef struct glue_subgraph {
     hg_subgraph *subgraph;
     size_t n_roots, n_sources;
     PyObject *hosts; /* a list of the steps' payloads and tasks */
-    /* By slot: NULL, or the one Var that Python knows it by; and that Var's first Handle, which
-     * keeps the engine's var even if the Var is assigned to. */
+    /* By slot: the one Var that stands for it in Python, or NULL until that is asked for. `handle`
+     * is the Var's first Handle, which keeps the engine's var alive even if the Var is assigned
+     * to. */
     struct glue_known_var {
         PyObject *var, *handle;
     } *vars;
@@ -279,21 +293,21 @@ GLUE_FUNCTION(glue_captures);
 /* walk.c */
 PyObject *glue_pull_back(glue_subgraph *owner, PyObject *args);
 
-/* shortcuts.c. A way is the C function of a Shortcut. It declines a call by returning NULL without
- * an error, and has then changed nothing. */
+/* shortcuts.c. A `glue_way` is the C code of a Shortcut, which Python chooses by `name`. Its
+ * functions decline a call by returning NULL without an error, and have then changed nothing. */
 struct glue_shortcut;
 
 typedef struct {
     const char *name;
     Py_ssize_t n_args;
     PyObject *(*serve)(const hg_rule *rule, PyObject *const *args);
-    /* Instead of those two, for a function whose arguments vary. */
+    /* Used instead of `n_args` and `serve`, for a function whose arguments vary. */
     PyObject *(*serve_any)(PyObject *const *args, Py_ssize_t count, PyObject *keywords);
-    /* Tried before either, if there is any. */
+    /* NULL, or a function that is tried before `serve` or `serve_any`. */
     PyObject *(*serve_first)(struct glue_shortcut *self, PyObject *const *args,
                              size_t flagged_count, PyObject *keywords);
     bool is_instruction; /* so `serve_first` takes the whole call, and never declines */
-    bool is_wrapper;     /* it takes a function, and calls that as followed code must */
+    bool is_wrapper;     /* its first argument is a function, which it calls for followed code */
 } glue_way;
 
 #define GLUE_NO_RULE const hg_rule *rule __attribute__((unused))
@@ -303,27 +317,30 @@ typedef struct glue_shortcut {
     vectorcallfunc call;
     const glue_way *way;
     const hg_rule *rule;
+    /* The Python function that gets the calls which `way` declines. */
     PyObject *general;
     PyObject *plain;       /* NULL, or the function that serves real numbers and arrays as it is */
     PyObject *methods;     /* NULL, or for an operator the names of its special methods */
-    int operation;         /* which case of its way it is */
+    int operation;         /* which operator, comparison or function it serves */
     PyObject *plain_types; /* NULL, or for a hook the types that it leaves as they are */
     /* NULL, or what the journal does with a call: (result, *arguments) -> the final result */
     PyObject *journaled;
-    char journals_all; /* even calls whose arguments are all inert */
+    char journals_all; /* `journaled` sees even the calls whose arguments are all inert */
 } glue_shortcut;
 
 extern PyTypeObject glue_shortcut_type;
 extern const glue_way glue_ways_of_vars[], glue_ways_of_hooks[], glue_ways_of_instructions[],
     glue_ways_of_calls[], glue_ways_of_callees[];
 
-/* Calls a hook. Only its first `n_written` arguments may be changed by what follows. */
+/* Calls a hook, and shows the call to any journal. The instruction that follows the hook may change
+ * only the first `n_written` arguments. */
 PyObject *glue_call_hook(PyObject *hook, PyObject *const *args, Py_ssize_t count, int n_written);
 
 /* operands.c and var_ops.c. These decline with false, 0 or -1, and set no error. */
-/* Whether it is a real number that takes this floating dtype beside an array of it. */
+/* Reads a real number that NumPy would convert to the floating `dtype` when it meets an array of
+ * that dtype. False for any other object. */
 bool glue_as_number(PyObject *object, int32_t dtype, double *value);
-/* Whether it is a real number that NumPy takes for a float64 beside one. */
+/* Reads a real number that NumPy would convert to float64 when it meets a float64. */
 static inline bool glue_as_double(PyObject *object, double *value)
 {
     int overflow = 0;
@@ -345,7 +362,8 @@ bool glue_as_integer(PyObject *object, int64_t *value);
 int32_t glue_dtype_of(PyObject *operand);
 /* The floating dtype in which two operands meet. */
 int32_t glue_common_dtype(PyObject *left, PyObject *right);
-/* A reference to the operand in a dtype that holds its own. A cast for that is not announced. */
+/* A reference to the operand as a var of `dtype`, which must be able to hold its values. A cast
+ * that this builds is not announced. */
 hg_handle glue_operand(PyObject *operand, int32_t dtype);
 GLUE_FUNCTION(glue_elementwise);
 /* Whether it is a Python number, or a Var that stands for one. */
@@ -366,28 +384,32 @@ static inline bool glue_is_plain_dict(PyObject *object)
     return PyDict_Check(object) && PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_IMMUTABLETYPE);
 }
 
-/* Before followed code stores a value in a list or a dict. See runtime/_tracer/stored_numbers.py.
- */
+/* Call this before followed code stores a value in a list or a dict, so that a Var in it can later
+ * become a plain value. See runtime/_tracer/stored_numbers.py. */
 bool glue_note_stored(PyObject *holder, PyObject *value);
-/* An ndarray that holds its own numbers, and no objects. */
+/* Whether the object is a plain ndarray of numbers that has not been adopted. */
 bool glue_is_real_array(PyObject *object);
 bool glue_is_real_key(PyObject *key);
 bool glue_is_numpy_lenient(void); /* whether np.errstate asks for no exception */
-bool glue_are_usual(PyObject *const *operands, Py_ssize_t count); /* floating Vars, and real ones */
+/* Whether some operands are floating Vars, all others are real numbers or arrays, and np.errstate
+ * asks for no exception. */
+bool glue_are_usual(PyObject *const *operands, Py_ssize_t count);
 
-/* objects.c. What returns NULL without an error declines. */
+/* objects.c. A function that returns NULL without an error has declined. */
 extern PyTypeObject glue_getter_type;
 PyObject *glue_construct(glue_shortcut *self, PyObject *const *args, size_t flagged_count,
                          PyObject *keywords);
 PyObject *glue_operate_by_method(glue_shortcut *hook, PyObject *const *operands);
-/* An object any of whose attributes is that property of `subject`. */
+/* A proxy on which reading any attribute calls the getter of `property` on `subject`, with
+ * hooks. */
 PyObject *glue_getter_of(PyObject *subject, PyObject *property);
 
 /* callees.c */
 GLUE_FUNCTION(glue_wrapped);
-bool glue_is_followed(PyObject *function); /* as far as is known */
+bool glue_is_followed(PyObject *function); /* false also until the tracer has met its code */
 bool glue_is_of_numpy(PyObject *callable); /* a ufunc, or a function that dispatches as one does */
-void glue_forget_twins(void); /* whose closures would otherwise outlive the followed call */
+/* Empties the cache of functions with hooks, whose closures would outlive the followed call. */
+void glue_forget_twins(void);
 
 /* guards.c */
 GLUE_FUNCTION(glue_entry);
@@ -400,16 +422,20 @@ GLUE_FUNCTION(glue_has_contents);
 GLUE_FUNCTION(glue_all_hold);
 
 /* journal.c */
-extern _Thread_local bool glue_is_collecting; /* so that any code is a finaliser's */
-/* Whether the journal has nothing to learn from these operands. See glue_call_hook. */
+extern _Thread_local bool glue_is_collecting; /* if so, the running Python is a finaliser */
+/* Whether the operands are *inert*: they neither are nor hold anything that the journal must note.
+ * `n_written` is as for glue_call_hook. */
 bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_written);
-/* For an extra run: whether reading an item shows no object that the journal should know of. */
+/* For an extra run: whether the journal can skip this read of `item` from `container`, because it
+ * brings up no new object from outside the call. */
 bool glue_is_no_news(PyObject *container, PyObject *item);
-/* Shows the journal the call of a hook, unless it knows all that. `all` is the hook's answer, which
- * this takes over, and then its arguments. */
+/* Shows the journal the call of a hook, unless it would learn nothing new, and returns the final
+ * answer. `all` is the hook's answer, which this takes over, and then the hook's arguments. */
 PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count);
-bool glue_report_progress(void); /* to any journal, which may end a long run with an error */
-/* Calls a function of the journal's, which must not see itself at work. */
+/* Tells any journal that the call is still running. The journal may end it with an error. */
+bool glue_report_progress(void);
+/* Calls a function with the journal and the profile function off, so that the journal does not
+ * record its own work. */
 PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssize_t count);
 PyObject *glue_call_noted(PyObject *module, PyObject *const *args, Py_ssize_t count,
                           PyObject *names);
@@ -427,10 +453,10 @@ GLUE_FUNCTION(glue_on_collection);
 /* full_collections.c */
 enum { GLUE_MIDDLE_GENERATION = 1, GLUE_OLDEST_GENERATION = 2 };
 extern bool glue_collection_is_due;
-void glue_note_collection(long generation); /* that has just ended */
+void glue_note_collection(long generation); /* after each collection */
 
-/* Runs a full collection if one is due, which may run any code. It avoids PyGC_Collect, which on
- * Python 3.14 ignores gc.disable. */
+/* Runs a full collection if one is due, which may run any code. It checks PyGC_IsEnabled first,
+ * because on Python 3.14 PyGC_Collect ignores gc.disable. */
 static inline void glue_collect_if_due(void)
 {
     if (glue_collection_is_due && PyGC_IsEnabled())
@@ -440,7 +466,7 @@ static inline void glue_collect_if_due(void)
 /* shortcuts.c: counts that only grow, for runtime/_transforms/prospects.py. */
 typedef struct {
     long long taped_ops, hooks, hooks_in_python;
-    unsigned long long paths; /* the sum of a hash for each tape, of how its branches went */
+    unsigned long long paths; /* the sum over all tapes of a hash of the branches taken */
 } glue_counts;
 extern glue_counts glue_done;
 GLUE_FUNCTION(glue_work_done);

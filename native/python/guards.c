@@ -16,7 +16,8 @@ GLUE_FUNCTION(glue_entry) { return or_missing(PyDict_GetItemWithError(args[0], a
 /* entries(dict) -> a tuple of its keys and values, in turn */
 GLUE_FUNCTION(glue_entries)
 {
-    /* The tuple's allocation may run the collector, and so any code. A copy cannot change. */
+    /* Allocating the tuple may run the collector, and so code that changes the dict. The items are
+     * therefore copied first. */
     PyObject *items = PyDict_Items(args[0]);
     PyObject *flat = items ? PyTuple_New(2 * PyList_GET_SIZE(items)) : NULL;
     for (Py_ssize_t i = 0; flat && i < PyTuple_GET_SIZE(flat); i++)
@@ -111,7 +112,7 @@ static int holds(PyObject *guard)
         Py_SETREF(value, Py_NewRef(Py_True));
     if (!value && !PyErr_ExceptionMatches(PyExc_Exception))
         return -1;
-    PyErr_Clear(); /* what can no longer be read has changed */
+    PyErr_Clear(); /* a slot that can no longer be read counts as changed */
     Py_XDECREF(value);
     return value == Py_True;
 }

@@ -141,7 +141,8 @@ PyObject *glue_result(hg_handle built)
     return var;
 }
 
-/* No bytecode runs between the call and the Handle, so Ctrl-C cannot strand the result. */
+/* own(function, *args) -> a Var for the handle that the engine's function returns. No bytecode runs
+ * between the call and the Handle, so Ctrl-C cannot leak the result. */
 GLUE_FUNCTION(glue_own)
 {
     PyObject *number = PyObject_Vectorcall(args[0], args + 1, (size_t)n_args - 1, NULL);

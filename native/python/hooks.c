@@ -17,14 +17,16 @@ static bool is_real(PyObject *object)
     return glue_is_real_number(object) || glue_is_real_array(object);
 }
 
-/* Results of other dtypes have no gradient, and become real arrays. */
+/* Only floating Vars are served here. Python turns results of other dtypes, which have no gradient,
+ * into real arrays. */
 static bool is_floating_var(PyObject *object)
 {
     const glue_var *var = glue_as_var(object);
     return var && glue_is_inexact(glue_dtype_of_var(var));
 }
 
-/* NumPy makes a new object for each state, so Python is asked only when that object has changed. */
+/* NumPy makes a new object for each error state, so Python is asked only when that object has
+ * changed. */
 bool glue_is_numpy_lenient(void)
 {
     static PyObject *last_lenient;
@@ -43,7 +45,7 @@ bool glue_is_numpy_lenient(void)
     return is_lenient;
 }
 
-/* Whether there is a floating Var among them, and the others are real. */
+/* A Var's op never raises under np.errstate, so a strict state is left to Python. */
 bool glue_are_usual(PyObject *const *operands, Py_ssize_t count)
 {
     bool has_var = false;
@@ -56,7 +58,8 @@ bool glue_are_usual(PyObject *const *operands, Py_ssize_t count)
     return has_var && glue_is_numpy_lenient();
 }
 
-/* Computes a Python float, or a Var of one float64. It declines in a trace, which needs a guard. */
+/* Gets the value of a real number or of a float64 Var without axes, and computes the Var if needed.
+ * It declines in a trace, where reading a value needs a guard. */
 static bool value_of(PyObject *number, double *value)
 {
     if (!glue_as_var(number))
@@ -89,7 +92,7 @@ static PyObject *known_float(GLUE_NO_RULE, PyObject *const *args)
     return is_known ? PyFloat_FromDouble(value) : NULL;
 }
 
-/* The Var of an adopted array. */
+/* The Var that stands for an adopted array, or NULL to decline. */
 static PyObject *lift(PyObject *object)
 {
     bool is_plain = PyArray_CheckExact(object) || Py_IS_TYPE(object, glue.adopted_type);
@@ -114,8 +117,9 @@ static PyObject *left_operand(GLUE_NO_RULE, PyObject *const *args)
     PyObject *left = args[0], *right = args[1];
     if (!glue_are_usual(args, 2))
         return is_real(left) && is_real(right) ? Py_NewRef(left) : NULL;
-    /* NumPy's scalar would reach the Var through a ufunc. Beside its own dtype, Python's float
-     * means the same, and leaves the operator to the right operand at once. */
+    /* In `np.float64(2) * var`, NumPy would reach the Var through `__array_ufunc__`, which is slow.
+     * If the dtypes agree, a Python float gives the same result, and leaves the operator to the Var
+     * at once. */
     double value;
     bool is_numpys =
         Py_IS_TYPE(left, &PyDoubleArrType_Type) || Py_IS_TYPE(left, &PyFloatArrType_Type);
@@ -139,7 +143,8 @@ static PyObject *left_of_division(const hg_rule *rule, PyObject *const *args)
     return may_raise ? NULL : left_operand(rule, args);
 }
 
-/* Their powers may overflow, or be complex. */
+/* A power of Python's numbers may raise OverflowError or be complex. Only a finite square is served
+ * here. */
 static PyObject *left_of_power(const hg_rule *rule, PyObject *const *args)
 {
     double base, exponent;
@@ -149,7 +154,7 @@ static PyObject *left_of_power(const hg_rule *rule, PyObject *const *args)
     return may_raise ? NULL : left_operand(rule, args);
 }
 
-/* A single truth value becomes a real one. */
+/* A comparison that gives one truth value is left to Python, which makes it a real bool. */
 static PyObject *left_of_comparison(GLUE_NO_RULE, PyObject *const *args)
 {
     const glue_var *left = glue_as_var(args[0]);
@@ -197,7 +202,8 @@ static PyObject *container(GLUE_NO_RULE, PyObject *const *args)
                                                                                : NULL;
 }
 
-/* False only if no Var in it is to become a plain value after the call. */
+/* False only if the value holds no Var that is to become a plain value after the call. See
+ * runtime/_tracer/stored_numbers.py. */
 static bool may_need_settling(PyObject *value, int depth)
 {
     if (glue_as_var(value))
@@ -249,7 +255,7 @@ static PyObject *target(const hg_rule *rule, PyObject *const *args)
 
 /* ---- Attributes ---- */
 
-/* Whether looking it up runs no Python code. */
+/* Whether looking up this attribute on an object of the type runs no Python code. */
 static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
 {
     PyObject *found = _PyType_Lookup(type, name);
@@ -262,7 +268,8 @@ static bool is_plain_attribute(PyTypeObject *type, PyObject *name)
            PyUnicode_READ_CHAR(name, 0) != '_'; /* such as `__class__` */
 }
 
-/* Whether one of our rules may have something to say about its attributes. */
+/* Whether Python must see the attributes of this type's objects: a rule may check them, or the
+ * objects are NumPy's. */
 static bool is_checked(PyTypeObject *type)
 {
     enum { ON_ATTRIBUTE = 3 }; /* a field of a CallRule */
@@ -276,7 +283,7 @@ static bool is_checked(PyTypeObject *type)
 static PyObject *owner(GLUE_NO_RULE, PyObject *const *args)
 {
     PyTypeObject *type = Py_TYPE(args[0]);
-    if (type == glue.var_type) /* which may stand for another class */
+    if (type == glue.var_type) /* `__class__` is left to Python */
         return PyUnicode_READ_CHAR(args[1], 0) == '_' ? NULL : Py_NewRef(args[0]);
     if (is_real(args[0]))
         return _PyType_Lookup(type, args[1]) ? Py_NewRef(args[0]) : NULL;
@@ -347,7 +354,7 @@ static PyObject *first_argument(PyObject *const *args, Py_ssize_t count,
     return count ? Py_NewRef(args[0]) : NULL;
 }
 
-/* For a hook that only its set of types serves. */
+/* For a hook whose only fast path is its `plain_types`. */
 static PyObject *decline(GLUE_NO_RULE, PyObject *const *args __attribute__((unused)))
 {
     return NULL;

@@ -35,7 +35,8 @@ static const binaryfunc OPERATORS[] = {
     [NB_INPLACE_POWER] = power_in_place,
 };
 
-/* A journal has to see what is not inert. */
+/* The tape for an instruction, or NULL. A journal has to see operands that are not inert, so those
+ * go through the hooks instead. */
 static inline glue_tape *tape_for(PyObject *const *args, Py_ssize_t count, int n_written)
 {
     glue_tape *tape = glue_tape_now();
@@ -63,7 +64,7 @@ static inline PyObject *operate_on_tape(glue_tape *tape, glue_shortcut *hook, Py
                                       : glue_tape_call(tape, (PyObject *)hook, args, 2, NULL);
 }
 
-/* That of an in-place operator has the hook of the other one as `plain`. */
+/* For an in-place operator such as `+=`, `self->plain` is the hook of `+`. Otherwise it is NULL. */
 INSTRUCTION(binary_operator)
 {
     PyObject *left = args[0], *right = args[1];
@@ -89,8 +90,8 @@ INSTRUCTION(binary_operator)
     if (by_method || PyErr_Occurred())
         return by_method;
     PyObject *exchanged = glue_call_hook(self->general, args, 2, self->plain != NULL);
-    /* NumPy would walk the C stack to see if it may overwrite a temporary, and find that it may
-     * not. */
+    /* If `right` had only one reference, NumPy would walk the C stack to see whether it may
+     * overwrite that temporary, and find that it may not. An extra reference saves the walk. */
     Py_INCREF(right);
     PyObject *result = exchanged ? operate(exchanged, right) : NULL;
     Py_DECREF(right);

@@ -6,18 +6,19 @@ typedef struct watcher {
     PyObject *verdicts; /* a dict, by the address of a code object or of a builtin's C function */
     PyObject *on_frame, *on_builtin;
     PyObject *outside; /* the journal's dict of the objects that were there before the call */
-    PyObject *known; /* a dict: what the journal has answered, for notes that it needs only once */
+    PyObject *known; /* a dict of the journal's answers to notes that it needs only once */
     PyObject *saved;   /* a set: the ids of the outside arrays of which it has a whole copy */
     PyObject *on_progress;
     PyFrameObject *muting; /* NULL, or a running frame within which nothing is looked at */
-    Py_tracefunc profiler; /* that was there before, and is still served */
+    Py_tracefunc profiler; /* the user's profile function, which is still called */
     PyObject *profilers_object;
 } watcher;
 
 static _Thread_local watcher *current;
 _Thread_local bool glue_is_collecting;
 
-/* Whether the journal is kept only to undo the call, and the call has made this object. */
+/* Whether the call has made this object. Always false unless the journal is kept only to undo the
+ * call. */
 static bool is_own(PyObject *object)
 {
     PyObject *id =
@@ -30,8 +31,8 @@ static bool is_own(PyObject *object)
 
 /* ---- Operands ---- */
 
-/* No guard is needed for an array of numbers that the call has made. And one that it only reads
- * needs no undoing, and one that has been saved needs no more. */
+/* An array of numbers is inert if the call has made it, since it needs no guard. If the journal is
+ * kept only to undo the call, so is an array that is only read, or has been saved already. */
 static bool is_inert_array(PyArrayObject *array, bool is_only_read)
 {
     if (PyArray_TYPE(array) >= NPY_OBJECT)
@@ -48,8 +49,8 @@ static bool is_inert_array(PyArrayObject *array, bool is_only_read)
     return is_saved;
 }
 
-/* Whether it neither is nor holds anything that can change. Text counts as that, unless it may be
- * the text of a traced number. */
+/* Whether the object neither is nor holds anything that can change. A string is inert unless it may
+ * be the text of a traced number. */
 static bool is_inert(PyObject *object, int depth, bool is_only_read)
 {
     if (glue_is_real_number(object) || glue_as_var(object) || object == Py_None ||
@@ -86,7 +87,8 @@ bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_wri
 
 bool glue_is_no_news(PyObject *container, PyObject *item)
 {
-    /* A list that the journal has not met yet would pass for one of the call's own. */
+    /* Only a tuple is looked into: an outside list that the journal has not met yet would pass for
+     * one that the call has made. */
     return is_inert(item, PyTuple_CheckExact(item), false) || PyTuple_Check(container) ||
            is_own(container) ||
            (current && !PyType_Check(item) && !PyModule_Check(item) && !is_own(item));
@@ -104,8 +106,8 @@ PyObject *glue_call_unobserved(PyObject *function, PyObject *const *args, Py_ssi
     return result;
 }
 
-/* call_at_full_speed(function, *args). Python runs far more slowly while it has a profile
- * function. */
+/* call_at_full_speed(function, *args) calls the function unseen by any journal. Python runs far
+ * more slowly while it has the journal's profile function. */
 GLUE_FUNCTION(glue_call_at_full_speed)
 {
     return hg_current_mode() & HG_JOURNALING ? glue_call_unobserved(args[0], args + 1, n_args - 1)
@@ -128,11 +130,12 @@ static bool is_container(PyObject *object)
            Py_IS_TYPE(object, glue.deque_type);
 }
 
-/* What a note is remembered under. */
+/* The key under which the journal's answer to a note is cached. */
 typedef struct {
     int use;
     PyObject *subject;   /* NULL if it cannot be remembered */
-    bool is_for_objects; /* that the call has made of the class `subject`, which are all alike */
+    /* It stands for all the objects of the class `subject` that the call has made. */
+    bool is_for_objects;
     const void *detail;  /* a name, or the definition of a method */
 } topic;
 
@@ -143,7 +146,7 @@ static PyObject *key_of(topic t)
                              (size_t)(2 * t.use + t.is_for_objects));
 }
 
-/* Borrowed, or NULL. */
+/* The cached answer for a topic (borrowed), or NULL. */
 static PyObject *recall(topic t)
 {
     PyObject *key = t.subject ? key_of(t) : NULL,
@@ -152,8 +155,8 @@ static PyObject *recall(topic t)
     return known && PyTuple_GET_ITEM(known, 0) == t.subject ? PyTuple_GET_ITEM(known, 1) : NULL;
 }
 
-/* `holder` keeps the detail's address from being used again. Nothing here may keep an array that
- * the call has made, or that would outlive the call. */
+/* Caches an answer. `holder` is kept alive so that the address in `t.detail` is not used again. No
+ * entry may keep an array that the call has made, since the array would then outlive the call. */
 static bool remember(topic t, PyObject *outcome, PyObject *holder)
 {
     PyObject *key = key_of(t), *known = key ? PyTuple_Pack(3, t.subject, outcome, holder) : NULL;
@@ -216,8 +219,9 @@ static bool is_of_no_concern(int use, PyObject **all, Py_ssize_t count)
     return use == CALLS && !Py_TYPE(subject)->tp_call;
 }
 
-/* What the journal has made of a call, in a form that fits another answer of the hook: None for
- * that answer as it is, or the first arguments of the `call_noted` around it. Otherwise NULL. */
+/* The journal's `result` for a hook's `answer`, in a form that can be applied to another answer:
+ * None if it is the answer itself, or the first arguments of the `call_noted` that wraps it. NULL
+ * if it is neither. */
 static PyObject *outcome_of(PyObject *answer, PyObject *result)
 {
     if (result == answer)
@@ -265,7 +269,7 @@ PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t coun
 
 /* ---- Calls of code without hooks ---- */
 
-/* Whether going through it shows an extra run no object that it does not know. */
+/* Whether iterating over the object shows an extra run no new outside object. */
 static bool has_known_items(PyObject *object)
 {
     if (PyArray_Check(object))
@@ -289,9 +293,10 @@ static bool needs_note(long sees, PyObject *const *args, Py_ssize_t count)
     return needs;
 }
 
-/* call_noted(note, sees, function, *args, **kwargs). `note(args, kwargs)` gives None, or something
- * to call without arguments instead. No frame comes between the function and its caller, at which
- * some functions look. */
+/* call_noted(note, sees, function, *args, **kwargs) calls the note and then the function.
+ * `note(args, kwargs)` gives None, or something to call without arguments instead of the function.
+ * This is in C so that no frame comes between the function and its caller, since some functions
+ * look at their caller's frame. */
 PyObject *glue_call_noted(PyObject *module __attribute__((unused)), PyObject *const *args,
                           Py_ssize_t count, PyObject *names)
 {
@@ -341,7 +346,7 @@ static long verdict_at(const watcher *w, const void *address)
     return known ? PyLong_AsLong(known) : UNKNOWN;
 }
 
-/* Hooks do nothing in the body of a custom op. */
+/* Hooks do nothing in the body of a custom op, so there even code with hooks must be looked at. */
 static long verdict_on_frame(const watcher *w, PyFrameObject *frame)
 {
     PyCodeObject *code = PyFrame_GetCode(frame);
@@ -401,9 +406,9 @@ static int on_event(PyObject *unused __attribute__((unused)), PyFrameObject *fra
     return event == PyTrace_CALL ? look_at_frame(w, frame) : look_at_builtin(w, frame, argument);
 }
 
-/* call_watching(verdicts, on_frame, on_builtin, outside, known, saved, on_progress, function):
- * calls the function, and shows those two each frame and each builtin that runs meanwhile, unless
- * it has a verdict. They give one. */
+/* call_watching(verdicts, on_frame, on_builtin, outside, known, saved, on_progress, function) calls
+ * the function under a profile function. Each frame that has no verdict yet goes to `on_frame`, and
+ * each such builtin to `on_builtin`. Both return a verdict. */
 GLUE_FUNCTION(glue_call_watching)
 {
     const PyThreadState *thread = PyThreadState_Get();

@@ -2,7 +2,9 @@
 #include "vars.h"
 
 /* ---- From a layout to a view of the memory's contents ----
- * This covers the layouts that are such a view as it is; runtime/_array/placement.py covers all. */
+ *
+ * This covers the layouts that are one view op of the contents in their present shape.
+ * runtime/_array/placement.py covers all layouts. */
 
 static bool unravel(int64_t position, const hg_tensor *base, int64_t *index)
 {
@@ -15,8 +17,9 @@ static bool unravel(int64_t position, const hg_tensor *base, int64_t *index)
     return true;
 }
 
-/* Each axis of the base may move with one axis of the layout. `second` is the position of the next
- * element along this one. */
+/* Adds the layout's `axis` to the index map. `second` is the flat position of the second element
+ * along that axis. False if an axis of the base would move with two axes of the layout, or go out
+ * of bounds. */
 static bool extend_map(placement *place, const hg_tensor *base, int axis, int64_t second)
 {
     int64_t next[HG_MAX_RANK];
@@ -213,8 +216,8 @@ GLUE_FUNCTION(glue_reshape)
 
 /* ---- Overlaps ---- */
 
-/* The bytes that a layout may cover, modulo `period` unless that is 0. False if they wrap
- * around. */
+/* Finds the range of bytes that a layout may cover, modulo `period` unless that is 0. False if the
+ * range wraps around the period. */
 static bool find_span(PyArrayObject *layout, const char *start, int64_t period, int64_t *span)
 {
     int64_t offset = PyArray_BYTES(layout) - start;
@@ -228,7 +231,8 @@ static bool find_span(PyArrayObject *layout, const char *start, int64_t period, 
     return !period || (span[0] >= 0 && span[1] <= period);
 }
 
-/* Rows lie apart in memory. Columns do so modulo the length of a row. */
+/* Two different rows cover disjoint ranges of bytes. Two different columns do so modulo the length
+ * of a row, so each stride of the root is tried as a period. */
 bool glue_may_overlap(PyArrayObject *first, PyArrayObject *second, PyObject *root)
 {
     PyArrayObject *whole = root && PyArray_Check(root) ? (PyArrayObject *)root : NULL;
@@ -262,7 +266,8 @@ bool glue_has_other_order(PyObject *operand)
     return false;
 }
 
-/* A number that orders the operand's axes as its strides do. It is 0 along a broadcast axis. */
+/* For the axis `from_last`, counted from the last: a number that orders the operand's axes as their
+ * strides do. It is 0 along a broadcast axis. */
 static int64_t pace_of(PyObject *operand, int from_last)
 {
     PyArrayObject *layout = layout_of(operand);
@@ -276,7 +281,8 @@ static int64_t pace_of(PyObject *operand, int from_last)
     return has_axis ? 1 + from_last : 0;
 }
 
-/* 1 if all operands that have both axes run faster along the first, -1 if any does not, else 0. */
+/* 1 if `axis` has a smaller stride than `other` in all operands that have both axes, -1 if it has
+ * not in one of them, and 0 if no operand has both. */
 static int is_faster(PyObject *const *operands, Py_ssize_t count, int axis, int other)
 {
     int verdict = 0;

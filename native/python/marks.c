@@ -1,6 +1,6 @@
-/* Tells the arrays that were made during a call from those that were there before. NumPy gives each
- * array a reference to the memory handler that was current, so a second capsule around the same
- * handler marks arrays without changing how they are allocated. */
+/* Marks, which tell the arrays that were made during a call from older ones. NumPy gives each array
+ * a reference to the memory handler that was current. A *mark* is a second capsule around the same
+ * handler, so it labels arrays without changing how they are allocated. */
 #include "glue.h"
 
 static void forget_outer(PyObject *mark)

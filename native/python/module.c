@@ -31,7 +31,8 @@ PyObject *glue_op_of(const hg_rule *rule, void *payload)
     return payload ? payload : PyList_GET_ITEM(glue.ops, rule->host_id);
 }
 
-/* A dying payload may free Vars and so more payloads: only the outermost call loops over them. */
+/* Drops the engine's references to the payloads of dead ops. A dying payload may free Vars and so
+ * more payloads. Only the outermost call loops over them, so that nothing recurses. */
 void glue_drain(void)
 {
     static _Thread_local bool draining;

@@ -1,8 +1,8 @@
 /* Shortcuts for the objects of the user's own classes: their constructors, operators and
- * properties. Python would call those without the hooks, so here they are looked up, and called
- * through `callee`.
+ * properties. Python would call these methods without the hooks, so here they are looked up, and
+ * called through `callee`.
  *
- * Each serves only a plain function that has been followed before, and leaves the rest to
+ * Each shortcut serves only a plain function that has been followed before, and leaves the rest to
  * Python. */
 #include "vars.h"
 
@@ -20,7 +20,7 @@ static bool is_followed(PyObject *function)
 static PyObject *call_followed(PyObject *function, PyObject *const *args, size_t count,
                                PyObject *keywords)
 {
-    Py_INCREF(function); /* which a class may have lent */
+    Py_INCREF(function); /* it may be borrowed from a class */
     PyObject *followed = PyObject_CallOneArg(glue.callee, function);
     Py_DECREF(function);
     PyObject *result = followed ? PyObject_Vectorcall(followed, args, count, keywords) : NULL;
@@ -107,7 +107,8 @@ PyObject *glue_operate_by_method(glue_shortcut *hook, PyObject *const *operands)
 
 /* ---- Properties ---- */
 
-/* It lives only on Python's stack, until the next instruction. */
+/* The proxy that glue_getter_of returns. It lives only on Python's stack, until the next
+ * instruction reads an attribute of it. */
 typedef struct {
     PyObject_HEAD
     PyObject *subject, *function;

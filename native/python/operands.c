@@ -20,7 +20,7 @@ bool glue_as_number(PyObject *object, int32_t dtype, double *value)
     } else {
         return false;
     }
-    /* The general way warns of a number that overflows, as NumPy does. */
+    /* A number that overflows the dtype is left to Python, which warns as NumPy does. */
     const double largest = dtype == HG_FLOAT16                            ? 65504
                            : dtype == HG_FLOAT32 || dtype == HG_COMPLEX64 ? FLT_MAX
                                                                           : DBL_MAX;
@@ -62,7 +62,8 @@ bool glue_is_number(PyObject *operand)
                      PyComplex_CheckExact(operand);
 }
 
-/* A Python number brings no precision. Whatever else lacks a floating dtype gives -1. */
+/* The narrowest dtype that `operand` forces on an op with `other`, or -1 if it has none. A Python
+ * number has no precision of its own, and takes that of `other`. */
 static int32_t least_dtype_of(PyObject *operand, PyObject *other)
 {
     int32_t own = glue_dtype_of(operand);

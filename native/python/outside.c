@@ -8,10 +8,10 @@
 #include <structmember.h>
 
 enum {
-    MOST_FUNCTIONS = 32, /* that are searched for one callback, the nearest first */
-    MOST_ITEMS = 64,     /* that are looked at in one container, the last ones of a sequence */
+    MOST_FUNCTIONS = 32, /* functions searched for one callback, the nearest first */
+    MOST_ITEMS = 64,     /* items looked at in one container; of a sequence, the last ones */
     DEEPEST_NEST = 3,
-    SAMPLES = 32 /* of an array's elements, to tell whether a call has written into it */
+    SAMPLES = 32 /* elements of an array compared to tell whether a call has written into it */
 };
 
 /* The fields of names.py's `Names` and `Use`, and of a binding. */
@@ -25,7 +25,7 @@ typedef struct {
     PyObject *callback;
     PyObject *bindings; /* NULL, or a list */
     PyObject *values;   /* NULL, or a list of the floats, arrays and Vars within reach */
-    bool reaches_state; /* something that other code could change without rebinding a variable */
+    bool reaches_state; /* it reaches something that can change while no variable is rebound */
 } watched;
 
 /* A function to search, and the arguments that a method or a partial has bound to it. */
@@ -253,7 +253,8 @@ static void search_callback(search *s, PyObject *callback)
         PyObject *function = s->found[i].function, *names = names_in(function);
         if ((s->failed |= !names))
             return;
-        /* Another package's state is its own affair. */
+        /* An installed package's function is searched only if it is in the callback's own
+         * module. */
         if (PyTuple_GET_ITEM(names, IS_INSTALLED) == Py_False ||
             PyFunction_GET_GLOBALS(function) == PyFunction_GET_GLOBALS(s->found[0].function))
             search_function(s, &s->found[i], names);
@@ -379,7 +380,8 @@ static bool watch_one(PyObject **callback, PyObject **assigned)
     return true;
 }
 
-/* A variable that one of the op's callbacks assigns is their own state, such as a counter. */
+/* Stops checking the variables that one of the op's callbacks assigns. Such a variable is the
+ * callbacks' own state, as a counter is. */
 static bool forget_assigned(watched *self, PyObject *assigned)
 {
     for (Py_ssize_t i = self->bindings ? PyList_GET_SIZE(self->bindings) : 0; i-- > 0;) {

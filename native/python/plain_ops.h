@@ -1,5 +1,5 @@
-/* What plain_ops.c and plain_rules.c share. They make the ops of runtime/_custom/ by filling
- * their slots. */
+/* What plain_ops.c and plain_rules.c share. They make instances of the op classes of
+ * runtime/_custom/ by filling their `__slots__` directly. */
 #ifndef HG_PLAIN_OPS_H
 #define HG_PLAIN_OPS_H
 

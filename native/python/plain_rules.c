@@ -39,7 +39,8 @@ glue_reverse_rule glue_reverse_rule_of(const hg_step *step)
     return field(op, forward_op.vjp) != Py_None ? GLUE_VJP : GLUE_IN_PYTHON;
 }
 
-/* A call takes the op's inputs and outputs, then cotangents, and gives some inputs' cotangents. */
+/* A backward call that is being built. Its inputs are the op's inputs and outputs and then
+ * cotangents. Its outputs are the cotangents of some of the op's inputs. */
 typedef struct {
     hg_host_op request;
     hg_handle operands[3 * GLUE_FEW];

@@ -6,7 +6,7 @@ typedef struct {
     PyObject_HEAD
     hg_override modes;
     uint64_t recording; /* 0 leaves it as it is */
-    int64_t budget;     /* likewise */
+    int64_t budget;     /* 0 leaves the memory budget as it is */
     PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
     PyObject *result;
     PyObject *
@@ -73,7 +73,7 @@ static PyObject *reversal_of(PyObject *entries)
     return reversal;
 }
 
-/* Undoes the latest entry. It keeps any exception that is on its way. */
+/* Undoes the latest `__enter__`, and keeps any exception that is being raised. */
 static void leave(scope *self)
 {
     PyObject *type, *error, *traceback, *reversal;
@@ -202,7 +202,7 @@ bool glue_add_scope_type(PyObject *module)
         !(absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type)))
         return false;
     scope_type.tp_dict = Py_BuildValue("{sN}", "__exit__", PyType_GenericAlloc(&exit_type, 0));
-    /* PyModule_AddType would take a type that has a dict for ready. */
+    /* PyModule_AddType skips PyType_Ready for a type that has a dict, so that is called here. */
     return scope_type.tp_dict && PyType_Ready(&scope_type) == 0 &&
            PyModule_AddType(module, &scope_type) == 0;
 }

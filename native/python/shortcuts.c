@@ -4,7 +4,8 @@
 
 #include <structmember.h>
 
-/* The body of a custom op has hooks if followed code defined it, but it computes on real arrays. */
+/* Whether a hook returns `subject` as it is: if it has one of the plain types, or in the body of a
+ * custom op. Such a body has hooks if followed code defined it, but computes on real arrays. */
 static bool is_left_alone(const glue_shortcut *hook, PyObject *subject)
 {
     PyObject *type = (PyObject *)Py_TYPE(subject);

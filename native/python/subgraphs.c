@@ -59,7 +59,7 @@ PyObject *glue_new_step(glue_subgraph *owner, const hg_step *step)
             Py_XDECREF(fields[i]);
     }
 #if PY_VERSION_HEX >= 0x030E0000
-    if (tuple) /* it caches its hash, and would take the 0 that tp_alloc left for that */
+    if (tuple) /* Python 3.14 caches a tuple's hash, and would take tp_alloc's 0 for one */
         ((PyTupleObject *)tuple)->ob_hash = -1;
 #endif
     return tuple;
@@ -130,9 +130,10 @@ static PyObject *subgraph_side_inputs(glue_subgraph *self, PyObject *unused __at
     return list;
 }
 
-/* ---- Its life ---- */
+/* ---- Making and freeing a Subgraph ---- */
 
-/* The payloads are safe only until Python code runs, so collections are off until they are kept. */
+/* Takes references to the steps' payloads and tasks. Any Python code could free them before that,
+ * so the caller has turned collections off. */
 static bool keep_hosts(glue_subgraph *self)
 {
     bool done = (self->hosts = PyList_New(0)) != NULL;

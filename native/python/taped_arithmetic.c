@@ -1,23 +1,23 @@
-/* Arithmetic, functions of numbers and comparisons on the tape. Whatever might raise or warn is
- * declined, so that the general way alone has those rules. */
+/* Arithmetic, functions of numbers and comparisons on the tape. An op that might raise or warn is
+ * declined, so that the rules for errors exist only once, in Python. */
 #include "taping.h"
 
 #include <math.h>
 #include <opcode.h>
 
-/* So that each caller gets a version for its own number of operands. */
+/* Always inlined, so that each caller gets a version for its own number of operands. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
 /* An operand without axes. */
 typedef struct {
     double value;
-    hg_slot slot;   /* 0 for a real one, until it is recorded */
+    hg_slot slot;   /* 0 for a real number, which gets a slot only when an op is recorded */
     bool is_active; /* a gradient may pass to it */
     bool moves;
     bool is_pythons;
 } number;
 
-/* For what is real, or on the tape already. */
+/* Reads a real number, or a float64 Var without axes that is on the tape already. */
 SPECIALISED bool read_number(const glue_tape *tape, PyObject *object, number *x)
 {
     const glue_var *var = glue_as_var(object);
@@ -43,7 +43,8 @@ SPECIALISED bool read_number(const glue_tape *tape, PyObject *object, number *x)
     return true;
 }
 
-/* The same for any that can be imported. One of them must move. */
+/* Puts float64 operands without axes on the tape, so that read_number can take them. It declines
+ * unless one of them moves. */
 static bool import_numbers(glue_tape *tape, PyObject *const *objects, Py_ssize_t count)
 {
     glue_operand_info operands[GLUE_FEW];
@@ -85,7 +86,8 @@ SPECIALISED bool take_numbers(glue_tape *tape, PyObject *const *objects, Py_ssiz
 
 /* ---- Elementwise ops ---- */
 
-/* Learning runs Python, so it comes before any look at the operands' memory. */
+/* Whether the tape can take this rule. The first use has Python learn the rule's partials, which
+ * may change any operand, so call this before inspecting the operands. */
 static inline bool is_learned(glue_tape *tape, const hg_rule *rule)
 {
     if (rule && rule->on_tape == 0 && tape->warm_up == 0)
@@ -101,7 +103,7 @@ SPECIALISED hg_slot slot_for(glue_tape *tape, number x)
     return slot;
 }
 
-/* An op of one operand gets it twice. */
+/* Records an op on numbers, and returns the result's slot. For a unary op, `y` repeats `x`. */
 SPECIALISED hg_slot record(glue_tape *tape, const hg_rule *rule, Py_ssize_t count, number x,
                            number y, double result)
 {
@@ -130,7 +132,7 @@ SPECIALISED double compute(const hg_rule *rule, int operation, double x, double 
     return result;
 }
 
-/* NumPy would compute in float64 with these. */
+/* Whether `operand` is a float64, or a real array that NumPy promotes to float64 beside `other`. */
 static bool is_promoted(const glue_operand_info *operand, const glue_operand_info *other)
 {
     const int32_t dtype = operand->shape.dtype;
@@ -139,8 +141,9 @@ static bool is_promoted(const glue_operand_info *operand, const glue_operand_inf
     return dtype == HG_FLOAT64 || (is_narrower && !operand->holder);
 }
 
-/* The shape of an elementwise result, which must be short and in C order, and the operands' slots.
- * Those of one element have a bit in `*single`, and the others are broadcast. */
+/* Puts the operands of an elementwise op on the tape, and gives their slots and the result's shape.
+ * It declines unless the result is short and in C order. An operand of one element gets a bit in
+ * `*single`, and the others are broadcast. */
 static bool take_arrays(glue_tape *tape, PyObject *const *objects, Py_ssize_t count,
                         glue_operand_info *operands, hg_shape *shape, hg_slot *slots,
                         uint32_t *single)
@@ -229,7 +232,8 @@ PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operat
     return slot ? glue_taped_var(tape, slot, &shape, GLUE_SCALAR) : NULL;
 }
 
-/* Whether only Python's stack has it. From Python 3.14 on, that may borrow from a variable. */
+/* Whether only Python's stack holds this taped number, so that the result can reuse the Var. From
+ * Python 3.14 on the stack may borrow a variable's reference, so a count of 1 proves nothing. */
 static inline bool is_temporary(PyObject *operand, bool is_pythons)
 {
     const glue_var *var = glue_as_var(operand);
@@ -324,8 +328,10 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
 }
 
 /* ---- Comparisons ----
- * runtime/_ops/ties.py decides which ties raise an alarm. It is shown the first of each sort at
- * each comparison of the program, by declining that. These bounds take in all that it heeds. */
+ *
+ * runtime/_ops/ties.py decides which ties raise an alarm. At each comparison in the user's code,
+ * the tape declines the first tie of each sort, so that ties.py sees it. These two bounds cover
+ * every tie that ties.py reacts to. */
 
 static const double ROUNDING = 2e-15, LARGEST_TOLERANCE = 1e-4;
 
@@ -370,13 +376,14 @@ static inline bool holds(int comparison, double a, double b)
     }
 }
 
-/* Python compares a float with a large integer exactly. */
+/* Whether comparing doubles gives Python's answer. Python compares a float with an integer of 2^53
+ * or more exactly. */
 static inline bool is_exact(PyObject *object, const number *x)
 {
     return x->slot || fabs(x->value) < 0x1p53 || PyFloat_Check(object);
 }
 
-/* The mask has no gradient, so it is a real array. */
+/* Compares arrays elementwise. The mask has no gradient, so it is a real array. */
 static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const *objects)
 {
     glue_operand_info operands[2];

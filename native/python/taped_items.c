@@ -96,8 +96,8 @@ static PyObject *read_element(glue_tape *tape, PyObject *subject, PyObject *key)
     return glue_taped_var(tape, hg_tape_copy(tape->native, &slot, 1), &GLUE_NO_AXES, GLUE_SCALAR);
 }
 
-/* For an array that has been written on the tape before, and has not been read by the graph
- * since. */
+/* Writes one taped number into an array. It declines unless the array has been written on the tape
+ * before, and has not been read by the graph since. */
 static bool write_element(const glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value)
 {
     glue_memory *memory;
@@ -136,8 +136,8 @@ static PyObject *view_of(const glue_operand_info *part)
     return view;
 }
 
-/* An ndarray of the slots of an array's elements, so that NumPy can apply any key to them. It
- * shares the holder's own numbers if that has them. */
+/* An ndarray of the slots of an array's elements, so that NumPy can apply any key to them. If the
+ * holder has a list of slots, the ndarray is a view of that list. */
 static PyObject *array_of_slots(const glue_operand_info *array)
 {
     npy_intp dims[HG_TAPED_RANK], strides[HG_TAPED_RANK];
@@ -154,7 +154,8 @@ static PyObject *array_of_slots(const glue_operand_info *array)
     return slots;
 }
 
-/* Whether it has a real array or a list of integers in it, and NumPy runs no other code for it. */
+/* Whether the key is for advanced indexing: it has a real array or a list of integers in it, and
+ * nothing for which NumPy would run other code. */
 static bool is_advanced(PyObject *key)
 {
     const bool is_tuple = PyTuple_CheckExact(key);
@@ -239,7 +240,7 @@ PyObject *glue_tape_transpose(glue_tape *tape, PyObject *subject)
     return view_of(&turned);
 }
 
-/* ---- Iteration, which sees what the loop's own body writes ---- */
+/* ---- Iteration. Each row is read when it is reached, since the loop's body may write it ---- */
 
 typedef struct {
     PyObject_HEAD
@@ -331,7 +332,7 @@ static bool has_moving_leaf(glue_tape *tape, PyObject *nest, int depth)
     return false;
 }
 
-/* As its first leaf says. */
+/* Finds the shape of nested lists and tuples from their first leaf. */
 static bool find_shape(glue_tape *tape, PyObject *nest, hg_shape *shape)
 {
     int64_t dims[2 * HG_TAPED_RANK];
@@ -483,7 +484,8 @@ static bool open_for_writing(glue_tape *tape, glue_operand_info *target)
     return true;
 }
 
-/* Inspects both, makes the target an array in a memory, and brings both. */
+/* Inspects the target and the value into `both[0]` and `both[1]`, gives the target a Memory, and
+ * puts both on the tape. */
 static bool prepare_write(glue_tape *tape, PyObject *subject, PyObject *value,
                           glue_operand_info *both)
 {
@@ -525,7 +527,8 @@ static void store_from(const glue_operand_info *target, int axis, int64_t offset
     *slots += count;
 }
 
-/* NumPy checks a key before it writes anything. */
+/* Writes through an advanced key. NumPy checks the key before it writes anything, so a bad one
+ * leaves the slots as they were. */
 static PyObject *store_picked(glue_tape *tape, glue_operand_info *target, PyObject *key,
                               const glue_operand_info *source)
 {

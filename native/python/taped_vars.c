@@ -1,8 +1,9 @@
-/* Taped Vars, and the ways of operands to the tape and back. See taping.h. */
+/* Moves operands from the graph to the tape, and taped Vars back to the graph. See taping.h. */
 #include "taping.h"
 
-/* Going to and fro between the tape and the graph costs more than staying in the graph. So a tape
- * stops once it has this many more crossings than records. Learning its forms takes some. */
+/* A crossing is a move of a value between the tape and the graph. Many of them cost more than
+ * staying in the graph, so a tape stops once it has this many more crossings than records. The
+ * margin allows for the crossings that learning forms takes. */
 enum { MOST_EXCESS_CROSSINGS = 4096 };
 
 static void count_crossing(glue_tape *tape)
@@ -88,7 +89,8 @@ static glue_order order_of(PyArrayObject *layout)
                                                       : GLUE_STRIDED;
 }
 
-/* A var's motion is asked once. If it stops being tracked later, the graph passes nothing to it. */
+/* Sets the operand's holder and motion. A tape asks for a var's motion only once. If the var stops
+ * being tracked later, the graph passes no gradient to it. */
 static bool take_holder(glue_tape *tape, glue_var *holder, glue_operand_info *operand)
 {
     operand->holder = holder;
@@ -177,9 +179,10 @@ bool glue_inspect(glue_tape *tape, PyObject *object, bool by_memory, glue_operan
     return is_complex || glue_as_double(object, &value);
 }
 
-/* ---- Bringing it to the tape ---- */
+/* ---- Bringing operands to the tape ---- */
 
-/* Each move copies the array, and it may have to go back soon, so each raises the bar. */
+/* Each move copies the array, which may have to go back soon. So each move doubles the number of
+ * requests that the next one takes. */
 bool glue_is_worth_moving(glue_tape *tape, glue_var *holder, int64_t size)
 {
     enum { MOST_DOUBLINGS = 20 };
@@ -245,7 +248,8 @@ static glue_handle *to_import(const glue_operand_info *operand)
     return handle && !handle->slot ? handle : NULL;
 }
 
-/* An error is left for the read, as it is for any op of the graph. */
+/* Computes a pending var, and inspects the operands again. After an error it turns the tape off and
+ * declines, so that the error is raised at the read, as for any op of the graph. */
 static bool compute(glue_tape *tape, hg_handle var, glue_operand_info *operands, size_t count)
 {
     if (!glue_run(&var, 1)) {
@@ -304,7 +308,7 @@ bool glue_bring(glue_tape *tape, glue_operand_info *operands, size_t count)
     return true;
 }
 
-/* ---- Its slots ---- */
+/* ---- The slots of an operand ---- */
 
 bool glue_broadcast(glue_operand_info *operand, const hg_shape *shape)
 {
@@ -367,7 +371,7 @@ void glue_list_slots(const glue_operand_info *operand, int64_t *slots)
     list_from(operand, 0, operand->offset, slots);
 }
 
-/* Whether they follow each other in one chunk. */
+/* Whether the slots are consecutive, and in one chunk of the tape. */
 static bool are_in_a_row(const int64_t *slots, int64_t count)
 {
     int64_t mismatch = (slots[0] ^ slots[count - 1]) >> HG_CHUNK_BITS;

@@ -130,7 +130,7 @@ static PyObject *tape_constant(glue_tape *self, PyObject *number)
                           PyFloat_CheckExact(number) ? GLUE_NUMBER : GLUE_SCALAR);
 }
 
-/* 0 unless it is a taped float64 without axes. */
+/* The slot of a float64 Var without axes on this tape, or 0 for any other object. */
 static hg_slot slot_of_number(const glue_tape *tape, PyObject *object)
 {
     const glue_var *var = glue_as_var(object);

@@ -1,14 +1,15 @@
 /* How followed code uses the tape of ../tape.h.
  *
- * While a transform runs a function on a tape, the hooks try the tape first. It takes an op if some
- * operand moves, which means that it depends on the transform's arguments, and the result is short.
- * The result is a taped Var. Asking that for its handle exports it, so all other code is unaware.
+ * While a transform runs a function on a tape, the hooks try the tape first. It takes an op if the
+ * result is short and some operand *moves*, which means that it depends on the transform's
+ * arguments (HG_MOVING). The result is a taped Var. Asking such a Var for its handle *exports* it
+ * to the graph, so no other code needs to know about tapes.
  *
- * An array that is written element by element has a slot for each element. A write only changes
- * those numbers, and leaves no record.
+ * A *slot* is the place of one number on the tape. An array that is written element by element has
+ * a list with the slot of each element. A write only changes that list, and leaves no record.
  *
- * What returns NULL or false here declines, unless an error is set. The op then goes to the
- * graph. */
+ * A function here that returns NULL or false has declined, unless an error is set. The op then goes
+ * to the graph. */
 #ifndef HG_TAPING_H
 #define HG_TAPING_H
 
@@ -21,18 +22,20 @@ typedef struct glue_tape {
     PyObject_HEAD
     hg_tape *native;
     uint64_t number;       /* which no other tape has */
-    uint64_t first_source; /* the serial from which sources are those of its transform */
+    uint64_t first_source; /* vars from this serial on are the sources of its transform */
     int64_t budget;        /* in bytes; see glue_has_room */
     int64_t warm_up;       /* the ops that it will still leave to the graph before it starts */
-    int64_t sightings;     /* of a call, before a form is learned for it */
+    int64_t sightings;     /* how often a call must come before a form is learned for it */
     uint64_t path;         /* a hash of the answers to its comparisons of numbers */
-    bool is_open;          /* its function is running */
-    bool is_on;            /* and it takes ops */
+    bool is_open;          /* the function that it records is still running */
+    bool is_on;            /* it is open, and still takes ops */
     glue_var *live;        /* its taped Vars, each of which holds a reference to it */
-    PyObject *forms;       /* a set of those that it has used */
-    PyObject *ties;        /* a set of the ties that the general way has been shown */
+    PyObject *forms;       /* a set of the forms that it has used */
+    /* a set of the ties that Python has been shown; see taped_arithmetic.c */
+    PyObject *ties;
     struct glue_tape *next_open;
-    /* Real arrays that it has copied, by their address. One is used again if it is still equal. */
+    /* A cache of the real arrays that have been copied to the tape, hashed by their address. A copy
+     * is used again if the array still equals it. */
     struct glue_constant {
         size_t bytes;
         hg_slot slot;
@@ -54,15 +57,17 @@ static inline glue_tape *glue_tape_now(void)
     return tape && tape->is_on && (hg_current_mode() & (NEEDED | BARRED)) == NEEDED ? tape : NULL;
 }
 
-/* The tape keeps every value. The graph keeps only what rules read, and can evict what is large. So
- * the longer an array is, the sooner it is left to the graph. */
+/* Whether the tape's memory budget allows a result of `size` elements. The tape keeps every value,
+ * while the graph keeps only what rules read, and can evict what is large. So the longer an array
+ * is, the sooner it is left to the graph. */
 static inline bool glue_has_room(const glue_tape *tape, int64_t size)
 {
     const int64_t most = size > HG_SHORT / 4 ? tape->budget / 4 : tape->budget;
     return size * (int64_t)sizeof(double) < HG_LARGE_BYTES || tape->native->bytes <= most;
 }
 
-/* Drops a taped Var's reference. A closed tape needs its vars only for exporting those. */
+/* Drops a taped Var's reference to its tape. A closed tape holds vars of the graph only so that it
+ * can export taped Vars, and releases them when the last taped Var has gone. */
 static inline void glue_release_tape(glue_tape *tape)
 {
     if (!tape->is_open && !tape->live) {
@@ -72,7 +77,7 @@ static inline void glue_release_tape(glue_tape *tape)
     Py_DECREF(tape);
 }
 
-/* Drives a run that the engine has left to the host. */
+/* Finishes the run of a form that has stopped for a Python callback or for long work. */
 bool glue_drive_form(hg_form_run *running);
 GLUE_FUNCTION(glue_export_all);
 GLUE_FUNCTION(glue_exporter_of);
@@ -82,7 +87,7 @@ GLUE_FUNCTION(glue_unrolled);
 
 /* taped_vars.c */
 
-/* For a Var that has no value. */
+/* Makes `var`, which must have no value, a taped Var. */
 static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot,
                                   const hg_shape *shape)
 {
@@ -93,13 +98,16 @@ static inline void glue_set_taped(glue_var *var, glue_tape *tape, hg_slot slot,
     glue_enlist(var, &tape->live);
 }
 
-typedef enum { GLUE_NUMBER, GLUE_SCALAR, GLUE_ARRAY } glue_kind; /* Python's, NumPy's, an ndarray */
+/* What an operand stands for: a Python number, a NumPy scalar or an ndarray. */
+typedef enum { GLUE_NUMBER, GLUE_SCALAR, GLUE_ARRAY } glue_kind;
+/* An array's order in memory: C order, C order with gaps or reversed axes, or permuted axes. */
 typedef enum { GLUE_CONTIGUOUS, GLUE_STRIDED, GLUE_REORDERED } glue_order;
 
-/* In vars.c. `slot` is 0 after an error of the engine's. */
+/* Makes a taped Var (in vars.c). If `slot` is 0, it raises the engine's latest error instead. */
 PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, glue_kind kind);
 bool glue_export(glue_var *var);
-/* The value of a short view of taped contents, which spares exporting all of those. */
+/* The value of a short view of a taped array, as a taped Var. It saves exporting the whole
+ * array. */
 PyObject *glue_read_taped_memory(glue_var *view);
 
 /* A Var, a real array or a number, as the tape sees it. */
@@ -109,26 +117,31 @@ typedef struct {
     hg_motion motion;
     glue_kind kind;
     glue_order order;
-    bool is_by_memory;   /* as `glue_inspect` was asked */
-    glue_memory *memory; /* NULL unless `holder` is the contents of this */
+    bool is_by_memory;   /* the `by_memory` that glue_inspect was given */
+    glue_memory *memory; /* the Memory whose contents are `holder`, or NULL */
     glue_var *holder;    /* NULL for a real object, or else the Var with all of the elements */
-    int64_t offset, strides[HG_TAPED_RANK]; /* of its elements among those */
-    hg_slot first; /* once it is on the tape: the holder's first slot, unless that has `slots` */
+    int64_t offset, strides[HG_TAPED_RANK]; /* in elements, within `holder` */
+    /* The slot of the holder's first element, once glue_bring has run. Unused if the holder has
+     * `slots`. */
+    hg_slot first;
 } glue_operand_info;
 
 static const hg_shape GLUE_NO_AXES = {1, HG_FLOAT64, 0, {0}};
 
-/* It runs no code. Unless `by_memory`, a view that has a handle of its own is its own holder. */
+/* Describes `object` in `*operand`, without running Python code. False if the tape cannot take it.
+ * Unless `by_memory`, a view that has a handle of its own is its own holder. */
 bool glue_inspect(glue_tape *tape, PyObject *object, bool by_memory, glue_operand_info *operand);
 /* Puts inspected operands on the tape. It may compute Vars, and so run any code. */
 bool glue_bring(glue_tape *tape, glue_operand_info *operands, size_t count);
 /* Whether a large array has been asked for often enough to pay for moving it to the tape. */
 bool glue_is_worth_moving(glue_tape *tape, glue_var *holder, int64_t size);
 bool glue_broadcast(glue_operand_info *operand, const hg_shape *shape);
-/* For an operand that has been brought: the slot of each element, or the first of them in a row. */
+/* These two are for an operand after glue_bring. The first lists the slot of each element. The
+ * second returns the first of consecutive slots with the elements, and copies them if needed. */
 void glue_list_slots(const glue_operand_info *operand, int64_t *slots);
 hg_slot glue_place(glue_tape *tape, const glue_operand_info *operand);
-/* Call it before an operand is narrowed to a part. The two functions above do so themselves. */
+/* Sets `has_taped_views` in the operand's Memory if the operand is not all of it. Call this before
+ * an operand is narrowed to a part. The two functions above call it themselves. */
 void glue_note_use(const glue_operand_info *operand);
 bool glue_same_shape(const hg_shape *a, const hg_shape *b);
 /* False for an empty array, and for one with too many axes or elements. */
@@ -144,7 +157,8 @@ PyObject *glue_tape_arithmetic(glue_tape *tape, const hg_rule *rule, int operati
                                PyObject *const *operands);
 PyObject *glue_tape_sum(glue_tape *tape, PyObject *operand);
 PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors);
-/* Calls a function of Python's numbers on the values. Without a rule it must give no float. */
+/* Calls a function such as `math.sin` on the operands' values, and records it by `rule`. If `rule`
+ * is NULL, the function must return no float, as `math.isnan` does not. */
 PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *function,
                          PyObject *const *operands, Py_ssize_t count);
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand);
@@ -157,7 +171,8 @@ PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *it
 extern PyTypeObject glue_rows_type;
 PyObject *glue_tape_item(glue_tape *tape, PyObject *subject, PyObject *key);
 PyObject *glue_tape_store(glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value);
-/* What an in-place operator does with its result, which it takes over. */
+/* Writes the result of an in-place operator into `subject`, and returns `subject`. It takes over
+ * `result`. */
 PyObject *glue_tape_overwrite(glue_tape *tape, PyObject *subject, PyObject *result);
 /* A view of a contiguous array, with an offset and strides that count elements. */
 PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *shape, int64_t offset,
@@ -165,8 +180,8 @@ PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *sha
 PyObject *glue_tape_transpose(glue_tape *tape, PyObject *subject);
 PyObject *glue_tape_rows(glue_tape *tape, PyObject *subject);
 GLUE_FUNCTION(glue_rows);
-/* An array of the numbers or arrays in nested lists and tuples. It must have this rank, unless
- * 0. */
+/* Stacks the numbers or arrays in nested lists and tuples. Unless `rank` is 0, it declines a result
+ * of any other rank. */
 PyObject *glue_tape_stack(glue_tape *tape, PyObject *nest, int rank);
 /* A vector from a list or tuple of vectors, or with `least_rank` 0 also of numbers. */
 PyObject *glue_tape_join(glue_tape *tape, PyObject *parts, int least_rank);

@@ -14,7 +14,8 @@
 enum { MOST_OPERANDS = 8 };
 enum { UFUNC, LOOP, RESULT }; /* the params */
 
-/* A fork holds the GIL while it waits for running kernels. So it first pauses this one. */
+/* A fork holds the GIL while it waits for running kernels, and this kernel may need the GIL. So a
+ * fork first pauses this kernel, which then declines. */
 static _Atomic int n_running, n_pauses;
 
 /* Only the thread itself writes its error indicator, so it may read that without the GIL. */
@@ -84,7 +85,8 @@ static bool kernel(const hg_tensor *const *inputs, const hg_tensor *const *outpu
     n_running++;
     bool is_done = n_pauses == 0 && !has_raised();
     if (is_done) {
-        if (fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT)) /* the loop would report them as its own */
+        /* The loop would report older floating-point flags as its own errors. */
+        if (fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT))
             feclearexcept(FE_ALL_EXCEPT);
         run_loop((const PyUFuncObject *)(intptr_t)params[UFUNC], inputs, outputs[0], params);
         if (!(is_done = !has_raised()))

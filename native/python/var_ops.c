@@ -1,5 +1,6 @@
 /* Shortcuts for the smallest ops on Vars: arithmetic, products, and subscripts of integers and
- * slices. If the engine finds a fault, they decline, and the general way then raises it. */
+ * slices. If the engine finds a fault, they decline, and the Python function then raises the
+ * error. */
 #include "taping.h"
 
 /* ---- Arithmetic ---- */
@@ -54,7 +55,7 @@ PyObject *glue_apply_ufunc(const hg_rule *rule, PyObject *const *operands, Py_ss
     return result;
 }
 
-/* Arithmetic among Python's numbers gives one again. */
+/* Applies an operator. If all operands are Python numbers, the result stands for one too. */
 static PyObject *operate(const hg_rule *rule, PyObject *const *operands, Py_ssize_t count)
 {
     PyObject *result = glue_apply_ufunc(rule, operands, count);
@@ -151,7 +152,8 @@ static PyObject *array_ufunc(PyObject *const *args, Py_ssize_t count, PyObject *
 
 /* ---- Writes ---- */
 
-/* Takes over `value`, and gives it in this shape if it has that or none. */
+/* Takes over `value`, and returns it in this shape. It declines unless `value` has that shape
+ * already, or no axes. */
 static hg_handle spread_to(hg_handle value, int ndim, const int64_t *dims)
 {
     const hg_tensor *type = hg_type_of(value);
@@ -278,7 +280,7 @@ static PyObject *transpose(GLUE_NO_RULE, PyObject *const *args)
     return glue_take_view(x, place.ndim, place.dims, place.map);
 }
 
-/* As in the last step of `x[1:] += y`. */
+/* Whether `value` is the very view `part` of `x`, as in the last step of `x[1:] += y`. */
 static bool is_same_view(const glue_var *x, PyArrayObject *part, PyObject *value)
 {
     const glue_var *other = glue_as_var(value);

@@ -1,4 +1,5 @@
-/* The base classes of `Var` and `Memory`, and the way from a Var to its handle. See vars.h. */
+/* The base classes of `Var` and `Memory`, and the functions that find a Var's handle. See
+ * vars.h. */
 #include "taping.h"
 
 #include <structmember.h>
@@ -65,17 +66,16 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout)
     return true;
 }
 
-/* A loop on scalars makes and drops a Var for each op, so the latest to be dropped are used
- * again. */
+/* A free list of Vars, since a loop on scalars makes and drops one for each op. */
 #ifdef __SANITIZE_ADDRESS__
-enum { MOST_SPARES = 0 }; /* one would hide a use after free */
+enum { MOST_SPARES = 0 }; /* a spare Var would hide a use after free */
 #else
 enum { MOST_SPARES = 256 };
 #endif
 static glue_var *spares[MOST_SPARES + 1];
 static int n_spares;
 
-/* With no value, and not yet tracked by the collector. */
+/* A new Var with no value, which the garbage collector does not track yet. */
 static inline glue_var *blank_var(void)
 {
     if (n_spares == 0) {
@@ -130,7 +130,8 @@ PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout)
     return var;
 }
 
-/* Of a Var that has a handle or is taped. `dims` is room for the latter's. */
+/* The shape and dtype of a Var that has a handle or is taped. `dims` is room for a taped Var's
+ * shape. */
 static hg_tensor type_of(const glue_var *var, int64_t *dims)
 {
     if (!var->tape)
@@ -179,7 +180,8 @@ bool glue_give_memory(glue_var *var, PyObject *layout)
 
 /* ---- From a Var to its handle ---- */
 
-/* A layout that is an adopted array has a class that would send NumPy back to the Var. */
+/* The Var's layout as a plain ndarray. An adopted array's class would send NumPy back to the
+ * Var. */
 static PyObject *plain_layout(const glue_var *var)
 {
     return PyArray_CheckExact(var->layout) ? Py_NewRef(var->layout)
@@ -215,7 +217,8 @@ static bool refresh(glue_var *var)
     if (!value || !glue_use(value))
         return Py_XDECREF(value), false;
     Py_XSETREF(var->handle, (glue_handle *)Py_NewRef(((glue_var *)value)->handle));
-    /* What a recording builds from older contents is its own, and serves this one use only. */
+    /* A view that a recording builds from older contents belongs to that recording. It does not
+     * join the readers, and so is built again at its next use. */
     const glue_var *contents = var->memory ? holder_of_readers(var->memory)->contents : NULL;
     if (contents && var->handle &&
         (contents->tape ||
@@ -388,7 +391,7 @@ static int put_is_array(glue_var *self, PyObject *value, NO_CLOSURE)
     return 0;
 }
 
-/* Asking for the type of a Var that is out of date builds no op. */
+/* The getter of `shape`, `_dims` and `dtype`. It builds no op for a Var that is out of date. */
 static PyObject *field_of_spec(glue_var *self, void *offset)
 {
     hg_tensor type;

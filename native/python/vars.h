@@ -18,20 +18,23 @@ typedef struct glue_var {
     glue_handle *earlier;       /* NULL, or its handle before a write through another Var */
     struct glue_memory *memory; /* NULL while it is on its own, and so is `layout` */
     PyArrayObject *layout;
-    /* While its handle is up to date, a Var in a memory is in that memory's list of readers.
-     * A taped Var is in that of its tape. `link` is the pointer to it there, and NULL outside. */
+    /* Links in a list. While its handle is up to date, a Var in a memory is in that memory's
+     * `readers`. A taped Var is in its tape's `live`. `link` is the address of the pointer to this
+     * Var in the list, or NULL if it is in none. */
     struct glue_var *next_reader, **link;
     PyObject *weak_references;
     struct glue_tape *tape; /* NULL unless it is taped, and then it has this `shape` */
     int64_t *slots;         /* NULL, or the slot of each element, once some have been written */
-    hg_slot slot;           /* or else that of its first element */
+    hg_slot slot;           /* if `slots` is NULL, the slot of its first element */
     hg_shape shape;
-    /* For a large array: how often the tape has wanted a part of it, and how often the number
-     * has doubled that it takes to move the array there. */
+    /* For a large array: how often the tape has wanted a part of it, and how often the threshold
+     * for moving it to the tape has doubled. See glue_is_worth_moving. */
     uint32_t n_requests;
     uint8_t n_doublings;
-    bool is_unseen; /* by the garbage collector, which is spared a Var that is born taped */
-    bool is_array;  /* without axes, NumPy would hold an array and not an immutable scalar */
+    /* Python's garbage collector does not track it. A new taped Var is left so, which saves
+     * time. */
+    bool is_unseen;
+    bool is_array;  /* even without axes it stands for an ndarray, and not a scalar */
     bool is_number; /* it stands for a Python number, which takes the other operand's precision */
 } glue_var;
 
@@ -39,12 +42,13 @@ typedef struct glue_memory {
     PyObject_HEAD
     glue_var *contents;        /* in the shape of `root`, or a reshape of that; or NULL */
     PyObject *root;            /* the layout of all its elements */
-    struct glue_memory *outer; /* NULL, or the memory that it is a part of, which has the readers */
+    /* NULL, or the memory that this one is a part of. The outer one lists the readers of both. */
+    struct glue_memory *outer;
     glue_var *readers;
     char *address;
-    bool is_direct; /* it is in C order, and `contents` is all there is to it */
-    /* Whether a tape has used views of it, or written into it. No var of the graph stands for
-     * those. */
+    bool is_direct; /* `root` is in C order and `contents` is set, so C can place views in it */
+    /* Whether a tape has used views of this memory, or written into it. The graph has no var for
+     * such a view or write. */
     bool has_taped_views, has_taped_writes;
 } glue_memory;
 
@@ -95,7 +99,7 @@ static inline void glue_enlist(glue_var *var, glue_var **list)
 /* A new Var that is in a memory, and gets its value at its first use. */
 PyObject *glue_var_within(glue_memory *memory, PyArrayObject *layout);
 
-/* layouts.c. What returns false or NULL declines, unless an error is set. */
+/* layouts.c. A function that returns false or NULL has declined, unless an error is set. */
 
 /* Where some elements are: a view of the value `base`. */
 typedef struct {
@@ -106,7 +110,8 @@ typedef struct {
 } placement;
 
 bool glue_place_layout(const glue_memory *memory, PyArrayObject *layout, placement *place);
-/* Of `x[key]` in an `x` of this shape, for a key of integers, slices, None and `...` alone. */
+/* Finds the placement of `x[key]` in an `x` of this shape. It declines unless the key has only
+ * integers, slices, None and `...`. */
 bool glue_place_key(PyObject *key, int ndim, const int64_t *dims, placement *place, bool *is_view);
 PyObject *glue_layout_within(PyArrayObject *base, int ndim, const int64_t *dims,
                              const int64_t *strides, char *data);
@@ -128,9 +133,9 @@ PyObject *glue_apply_ufunc(const hg_rule *rule, PyObject *const *operands, Py_ss
 PyObject *glue_apply_product(const hg_rule *matmul, PyObject *const *operands);
 
 /* adoption.c */
-/* Borrowed: the array that owns the memory, unless some other object does. */
+/* The ndarray that owns an array's memory (borrowed), or NULL if another kind of object owns it. */
 PyObject *glue_owner_of(PyObject *array);
-/* False only if a real array surely holds its own numbers. */
+/* False only if the ndarray surely has not been adopted. */
 bool glue_may_be_adopted(PyObject *array);
 /* Borrowed: the memory that has adopted a real array, if that is quickly found. */
 glue_memory *glue_adopter_of(PyObject *array);

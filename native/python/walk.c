@@ -1,10 +1,11 @@
-/* The reverse walk of a subgraph. It owns the order and the sums; each step's terms come from its
- * op's rule, or from the template that the engine has kept of that. See
+/* The reverse walk of a subgraph. It orders the steps and sums the cotangents. Each step's terms
+ * come from its op's reverse rule, or from the engine's template of that rule. See
  * runtime/_program/subgraph.py. */
 #include "glue.h"
 
 enum { STEPS_BETWEEN_SIGNALS = 1024 };
-/* Pieces take memory until they are added, so they wait only up to this many times their var. */
+/* Pieces take memory until they are added. So a var's pieces are added once they have this many
+ * times as many elements as the var. */
 enum { MOST_COVERAGE = 8 };
 
 /* The cotangent of a part of a var. Those of many parts are added to it in one write. */
@@ -19,8 +20,8 @@ typedef struct {
 typedef struct {
     hg_handle dense;
     PyObject *parts;   /* NULL, or a list of the terms that rules have returned unfinished */
-    size_t last_piece; /* counted from 1 */
-    int64_t in_pieces; /* elements */
+    size_t last_piece; /* its latest piece, counted from 1, or 0 for none */
+    int64_t in_pieces; /* how many elements its pieces have together */
     bool is_source;
 } cotangent;
 
@@ -167,7 +168,8 @@ static bool add_parts(walk *w, int64_t slot)
     return var != 0;
 }
 
-/* Gives the whole cotangent of a var, or 0 if nothing has reached it. A source's also stays. */
+/* Takes out the whole cotangent of a var, or 0 if no term has reached it. A source also keeps a
+ * reference to its cotangent. */
 static bool take(walk *w, int64_t slot, hg_handle *total)
 {
     cotangent *sum = &w->of[slot];
@@ -281,7 +283,8 @@ static bool pull_in_python(walk *w, const hg_step *step, PyObject *arrived)
     return done;
 }
 
-/* Some parts go on through a transpose unfinished, and so meet the others of its base. */
+/* Passes some unfinished parts on through a transpose, so that they are added together with the
+ * other parts of its base. */
 static bool transpose_parts(walk *w, const hg_step *step)
 {
     cotangent *sum = &w->of[step->slots[1]];

@@ -31,7 +31,8 @@ from .placement import Geometry
 
 PLAIN_ARRAYS = (np.ndarray, AdoptedArray)
 
-# A NaN with a payload, which arithmetic hands on and single precision keeps.
+# What an adopted array's own memory is filled with: a NaN with a payload, which arithmetic hands on
+# and single precision keeps.
 _FILLING_BITS = 0x7FFE_A5A0_0000_0000
 _FILLING = np.array(_FILLING_BITS, np.uint64).view(float)
 
@@ -67,7 +68,8 @@ def call_following(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _end_loans(mark: object) -> list[Loan]:
-    """Returns those that hold traced values, and so get their old contents back."""
+    """End the loans of the call with this mark. Returns those that hold traced values, whose arrays
+    get their old contents back."""
     ended = [_loans.pop(key) for key, loan in list(_loans.items()) if loan.mark is mark]
     traced = [
         x for x in ended if any(reads.is_unknown(adopted[id(y)].contents) for y, _ in x.arrays)
@@ -83,7 +85,8 @@ def _end_loans(mark: object) -> list[Loan]:
 
 
 def require_no_filling(op: str, values: Array) -> None:
-    """For a result. Code without hooks may have computed it from an adopted array's own memory."""
+    """Raise if a result has the NaN that adopted arrays are filled with. Code without hooks has
+    then computed it from such an array's own memory."""
     if values.dtype.kind not in "fc" or not (is_nan := np.isnan(values.real)).any():
         return
     if (np.abs(values.real[is_nan].astype(float)).view(np.uint64) == _FILLING_BITS).any():
@@ -141,7 +144,7 @@ def is_adopted(array: Array) -> bool:
 
 
 def is_new(array: Array) -> bool:
-    """Whether the innermost call has made it."""
+    """Whether the innermost followed call has made the array."""
     return context.mark is not None and glue.mark_of(root_of(array)) is context.mark
 
 
@@ -186,7 +189,8 @@ def put_back(holder: Any, old: Var) -> None:
 
 
 class AdoptedMemory(Memory):
-    """It holds its array weakly, and ends with it."""
+    """The memory of an adopted array. It holds the array weakly, and leaves `adopted` when the
+    array is freed."""
 
     __slots__ = ()
     n_filled = 0  # how many arrays have been filled with NaN so far
@@ -197,7 +201,7 @@ class AdoptedMemory(Memory):
 
     @classmethod
     def _adopt(cls, memory: Any) -> None:
-        """A Var's memory can be adopted too, since its root is a real array."""
+        """Adopt the root of a memory. It may be a Var's memory, whose root is a real array too."""
         owner = root_of(memory.root)
         key = id(owner)
         memory._geometry, memory.mark, memory.old_values = memory.geometry(), context.mark, None
@@ -214,7 +218,8 @@ class AdoptedMemory(Memory):
         return self._geometry
 
     def give_back(self) -> None:
-        """If its values cannot be had, an array from before the call gets its old ones."""
+        """End the adoption, and write the values into the array. If they cannot be computed, an
+        array from before the call gets its old ones."""
         if (root := self._owner()) is None:
             return
         try:
@@ -244,7 +249,8 @@ def real_array(var: Var, keeps_traced: bool = False) -> Array:
 
 
 def adopt_if_new(array: Array) -> bool:
-    """Before the tape writes into a real array. Other cases are left to `RealMemory.write`."""
+    """Adopt a real array that the call has made, before the tape writes into it. Returns False for
+    any other, which is left to `RealMemory.write`."""
     root = root_of(array)
     can_adopt = is_adoptable(root) and root.flags.c_contiguous and array.flags.writeable
     if can_adopt and id(root) not in adopted:
@@ -273,7 +279,8 @@ def _require_same_dtype(memory: Memory, array: Array) -> None:
 
 
 class RealMemory(Memory):
-    """That of a real array which was not adopted when a Var was laid over it."""
+    """The memory of a real array that was not adopted when a Var was laid over it. A write adopts
+    it if the value needs that."""
 
     __slots__ = ()
 

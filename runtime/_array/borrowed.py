@@ -46,7 +46,8 @@ class Loan:
         self.arrays.append((root, root.copy()))
 
     def root_for(self, root: Array) -> Array:
-        """Two calls of `np.frombuffer` give two roots, which must share their contents."""
+        """The loan's root that overlaps `root`, or else `root` itself. Two calls of `np.frombuffer`
+        give two roots, which must share their contents."""
         roots = (own for own, _ in self.arrays)
         return next((own for own in roots if own is root or overlap(own, root)), root)
 
@@ -57,11 +58,11 @@ class Loan:
             root[...] = contents
 
     def _is_held(self) -> bool:
-        """Each array on the memory holds its owner."""
+        """Whether anything else holds the owner, as each array on its memory does."""
         return sys.getrefcount(self._owner) > sys.getrefcount(self._unshared)
 
     def outlives_call(self) -> bool:
-        """After `restore`."""
+        """Whether anything still holds the memory. Call it after `restore`."""
         if self._is_held():
             gc.collect()  # it may be part of a dead cycle
         return self._is_held()

@@ -1,4 +1,4 @@
-"""`x.flat`."""
+"""`x.flat` for a Var: the counterpart of `np.flatiter`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._ops.views import reshape
 
 
 def repeated(values: Var, count: int) -> Var:
-    """The first `count` of them in an endless repetition."""
+    """The first `count` elements of `values`, flattened and repeated as often as needed."""
     flat = reshape(values, (values.size,))
     return flat if len(flat) in (1, count) else copy_of(flat, np.arange(count) % len(flat))
 
@@ -55,7 +55,8 @@ class Flat:
         return self[self.index - 1]
 
     def _element_at(self, key: object) -> tuple[int, ...] | None:
-        """The index in the base, for one position within it. That costs only the element."""
+        """The index into the base, if the key is one position within it, or else None. Using that
+        index costs only the element."""
         if type(key) is not int or not self.base._dims or not -len(self) <= key < len(self):
             return None
         return tuple(map(int, np.unravel_index(key % len(self), self.base._dims)))

@@ -41,13 +41,17 @@ class Memory(glue.MemoryBase):
         return self.place(layout).read(self.contents)
 
     def write(self, layout: Array, value: Var) -> None:
-        """`value` has the layout's shape and dtype, and nobody else holds it."""
+        """Write `value` into the elements of `layout`. It has the layout's shape and dtype, and
+        nobody else holds it."""
         self.replace(self.place(layout).write(self.contents, value), layout)
 
     def replace(self, contents: Var, written: Array) -> None:
-        """Put the readers of the written elements out of date. The others keep their values, so
-        that `jt.grad(y, view)` still finds them. But such a value keeps the old contents alive, and
-        costs the write a copy, so followed code lets go of them too."""
+        """Set new contents, and put the readers of the written elements out of date.
+
+        The other readers keep their values, so that `jt.grad(y, view)` still finds them. But such a
+        value keeps the old contents alive, and costs the write a copy, so followed code lets go of
+        them too.
+        """
         is_thrifty, changed = is_following(), []
         for reader in self.readers(None if is_thrifty else written):
             old = reader._handle

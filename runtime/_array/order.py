@@ -14,9 +14,10 @@ from .adoption import lift
 
 _SMALL = 4  # the length to which axes are cut for a trial
 _ELEMENTWISE = {np.where, np.clip}
-# Their results are in C order, except in rare cases. They are common with transposed arguments.
+# Products, whose results are in C order except in rare cases. They are common with transposed
+# arguments, so they get no trial.
 _PRODUCTS = {np.dot, np.einsum, np.inner, np.matmul, np.tensordot}
-# Their versions on Vars see to the order themselves.
+# Functions whose versions on Vars set the order themselves.
 _COPIES = {np.astype, np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like, np.reshape}
 
 
@@ -53,7 +54,8 @@ def _long_axes(shape: tuple[int, ...]) -> list[bool]:
 
 @dispatch.implements(dispatch.as_numpy_lays_out)
 def as_numpy_lays_out(result: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NumPy shows the order on small arrays, or on full ones if an index does not fit those."""
+    """Give `result` the order in memory that NumPy's `function` would. A trial of NumPy on small
+    arrays shows the order, or on full ones if an index does not fit those."""
     if function in _COPIES or (type(result) is Var and not result._memory and result.ndim < 2):
         return result
     results = [
@@ -64,7 +66,9 @@ def as_numpy_lays_out(result: Any, function: Any, args: Any, kwargs: dict[str, A
     shared = [x._memory for x in given if type(x) is Var and x._memory is not None]
     fresh = [y for y in results if y._memory not in shared]
     for y in fresh:
-        y._handle = y._handle  # it may be a view of an intermediate, and even read-only
+        # Setting the handle leaves the Var on its own. It may have been a view of an intermediate,
+        # and even read-only.
+        y._handle = y._handle
     if not fresh or fresh[0].ndim < 2 or function in _PRODUCTS or not glue.is_reordered(*given):
         return result
     if function in _ELEMENTWISE:

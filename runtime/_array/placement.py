@@ -41,6 +41,8 @@ class Region(NamedTuple):
 
 
 class Placement(Protocol):
+    """Where a view's elements lie in the contents of a memory, which are called the whole."""
+
     def read(self, whole: Var) -> Var: ...
 
     def write(self, whole: Var, value: Var) -> Var:
@@ -230,7 +232,7 @@ def _is_same(whole: Region, region: Region) -> bool:
 
 
 def _locate(whole: Region, region: Region, is_writable: bool) -> Placement:
-    """`whole` is dense, with its axes in any order."""
+    """The placement of a region in `whole`, which is dense, with its axes in any order."""
     if 0 in region.dims:
         return _Nothing(region.dims)
     if _is_same(whole, region):
@@ -256,7 +258,8 @@ def _in_elements(strides: Sequence[int], itemsize: int) -> Dims:
 
 @functools.lru_cache(maxsize=4096)
 def locate(whole: Geometry, offset: int, own: Geometry, is_writable: bool) -> Placement:
-    """The place of a view that begins `offset` bytes into the whole. Just one may be complex."""
+    """The placement of a view that begins `offset` bytes into the whole. Their dtypes are equal, or
+    one is the complex type of the other."""
     (whole_dims, whole_strides, itemsize), (dims, strides, own_itemsize) = whole, own
     if own_itemsize > itemsize:
         halves = dims, strides, itemsize

@@ -80,7 +80,7 @@ def _is_same_part(x: Var, key: Any, value: Any) -> bool:
 def _part_at(x: Var, key: Any) -> Var:
     """`x[key]` for a basic key, as a view even of one element, and without reading it."""
     items = _items(key)
-    select(x._dims, items)  # which has our words for a bad key
+    select(x._dims, items)  # this raises our own error for a bad key
     return within(x._memory, x._layout[items if any(i is ... for i in items) else (*items, ...)])
 
 

@@ -22,7 +22,7 @@ from .adoption import lift, real_array
 
 
 class Labels:
-    """Equal ones share a plan."""
+    """The class, axes and name of a table. Tables with equal labels share a plan."""
 
     def __init__(self, table: Any) -> None:
         self.kind, self.axes = type(table), tuple(table.axes)
@@ -65,12 +65,12 @@ def _taken_apart(leaf: Any) -> Any:
 
 
 def taken_apart(nest: Any) -> Any:
-    """The nest itself, if it has no table."""
+    """The nest with a `Labelled` for each table, or the nest itself if it has no table."""
     return nest if type(nest) in tree.USUAL_LEAVES else tree.replace_leaves(_taken_apart, nest)
 
 
 def in_order_of(primal: Any, tangent: Any) -> Any:
-    """A table's tangent goes by its labels, if it has any."""
+    """The tangent, reordered to the labels of its primal if both are tables."""
     return tangent.reindex_like(primal) if _is_table(primal) and _is_table(tangent) else tangent
 
 
@@ -93,7 +93,7 @@ def put_together(nest: Any) -> Any:
 
 
 def taking_tables(call: Callable[..., Any], argnums: Any) -> Callable[..., Any]:
-    """For the `call` of a derivative by the arguments at `argnums`."""
+    """Wrap the `call` of a derivative, so that the arguments at `argnums` may be tables."""
     positions: Iterable[Any] = argnums if isinstance(argnums, (list, tuple)) else [argnums]
 
     def with_tables(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

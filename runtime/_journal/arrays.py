@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 
 # An array is guarded as a whole if it is this small, or once so many parts of it have been read.
 _SMALL_BYTES = 1 << 15
-_MOST_PARTS = 16  # or one for each such size
-_COST_OF_PICKING, _BYTES_A_PICK = 16, 1024  # beside comparing: for each byte, and for the call
+_MOST_PARTS = 16  # or one for each _SMALL_BYTES of the array, if that is more
+# What a guard that picks elements costs: for each byte, relative to comparing it, and for each
+# pick, in bytes.
+_COST_OF_PICKING, _BYTES_A_PICK = 16, 1024
 
 
 class Reading(NamedTuple):
+    """A part of an outside array that the call has read, with a copy from that moment."""
+
     view: Array  # with its axes in the order of memory
     copy: Array
     position: Position
@@ -30,17 +34,17 @@ class Reading(NamedTuple):
 
 
 def is_array(value: Any) -> bool:
-    """Our imitations of arrays fool `isinstance`."""
+    """Whether the value really is an ndarray. Our imitations of arrays fool `isinstance`."""
     return issubclass(type(value), np.ndarray)
 
 
 def _plain_view(array: Array) -> Array:
-    """It runs no code of a subclass."""
+    """A view as a plain ndarray, for which no code of a subclass runs."""
     return np.ndarray.view(array, np.ndarray)
 
 
 class Memory:
-    """That of one array, with all its views."""
+    """The reads of one outside array and of all its views."""
 
     def __init__(self, root: Array, saved: set[int]) -> None:
         self.root, self._saved = root, saved
@@ -50,7 +54,7 @@ class Memory:
         self.readings: dict[Any, Reading] = {}
         self.is_read_whole = False
         self.n_picked = 0  # bytes
-        self.has_known_use = False  # or else unseen code may have used it
+        self.has_known_use = False  # if false, code that the journal does not see may have used it
 
     def _most_parts(self) -> int:
         return max(_MOST_PARTS, self.root.nbytes // _SMALL_BYTES)

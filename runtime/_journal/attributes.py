@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from .journal import Journal
 
 FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-_OF_A_PROPERTY = ("__get__", "__set__")  # which hides any entry of the object's own
+# a descriptor with both hides an entry of the object's dict
+_OF_A_PROPERTY = ("__get__", "__set__")
 
 
 def read_on_class(journal: Journal, kind: type, name: str) -> Any:
-    """The classes of NumPy, SciPy and Python are taken to stay as they are."""
+    """Note the read of a class attribute, and return it. The classes of NumPy, SciPy and Python are
+    taken to stay as they are."""
     if not is_of_user(kind):
         return glue.class_attribute(kind, name)
     if id(kind) in journal.own_classes:
@@ -33,7 +35,7 @@ def read_on_class(journal: Journal, kind: type, name: str) -> Any:
 
 
 def own_attributes(journal: Journal, subject: Any) -> dict[str, Any] | None:
-    """Its dict, which is outside if it is."""
+    """The subject's `__dict__`, or None. The dict is marked as outside if the subject is."""
     if issubclass(type(subject), threading.local):  # each thread has its own
         slot = slots.answer(threading.local.__getattribute__, subject, "__dict__")
     else:
@@ -48,7 +50,7 @@ def own_attributes(journal: Journal, subject: Any) -> dict[str, Any] | None:
 
 
 def slot_of(journal: Journal, subject: Any, name: str) -> tuple[Any, Slot | None]:
-    """The slot that holds an attribute's value, after its owner. A property has none."""
+    """The owner of an attribute's value, and the slot that holds it. A property has no slot."""
     kind = type(subject)
     found = read_on_class(journal, kind, name)
     if issubclass(kind, type) and type(found) not in FIELDS:
@@ -67,7 +69,8 @@ def slot_of(journal: Journal, subject: Any, name: str) -> tuple[Any, Slot | None
 
 
 def read(journal: Journal, subject: Any, name: str, only_counts: bool = False) -> Any:
-    """Returns what the object or its class holds by that name, or MISSING. No code runs."""
+    """Note the read of an attribute. Returns what the object or its class holds by that name, or
+    MISSING. No code of the user's runs."""
     if type(subject) is super:
         for base in subject.__self_class__.__mro__:  # type: ignore[attr-defined]
             read_on_class(journal, base, name)
@@ -89,7 +92,7 @@ def read(journal: Journal, subject: Any, name: str, only_counts: bool = False) -
 
 
 def write(journal: Journal, subject: Any, name: str) -> None:
-    """Before an assignment or a deletion."""
+    """Note an attribute that is about to be assigned or deleted."""
     if journal.notes_writes(subject):
         owner, slot = slot_of(journal, subject, name)
         if slot is not None:
@@ -97,7 +100,7 @@ def write(journal: Journal, subject: Any, name: str) -> None:
 
 
 def slots_of(journal: Journal, subject: Any) -> list[Slot]:
-    """Those of all the attributes that an object has now."""
+    """The slots of all the attributes that an object has now."""
     members = (x for base in type(subject).__mro__[:-1] for x in vars(base).values())
     fields = [x for x in members if type(x) is types.MemberDescriptorType]
     own = own_attributes(journal, subject) or {}

@@ -1,7 +1,7 @@
 """The body of a primitive, which a recording runs for its shapes and each plan runs again.
 
-The plan runs it after all of the function's Python, and not where the call stood. So that is exact
-only if the two do not talk to each other through outside state.
+The plan runs the body after all of the function's Python, and not where the call stood. That is
+exact only if the body and the function do not communicate through outside state.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ Result = TypeVar("Result")
 
 
 class Bodies:
-    """They share a journal of their own. It leaves no guards, as a body reads its state anew."""
+    """The bodies that one call runs. They share a journal of their own, which leaves no guards,
+    since a body reads its state anew at each replay."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -56,7 +57,8 @@ class Bodies:
         return result
 
     def obstacle_with(self, caller: Journal, generators: set[Any]) -> str | None:
-        """`generators` are those that the caller's own Python draws from."""
+        """Why the bodies cannot be replayed apart from their caller, or None. `generators` are
+        those that the caller's own Python draws from."""
         journal = self.journal
         changed = [k for k, x in journal.entries.items() if not is_same(x.before, value_of(x.slot))]
         written = [k for k, memory in journal.arrays.memories.items() if memory.has_changed()]
@@ -70,12 +72,13 @@ class Bodies:
         return None
 
     def undo(self) -> None:
-        """As far as it can be done, since the bodies will run again in any case."""
+        """Undo the bodies' changes as far as possible, since they will run again in any case."""
         self.journal.can_be_undone = True
         self.journal.undo()
 
     def undo_after_caller(self) -> None:
-        """The caller's journal has put back all that it met first, and every generator."""
+        """Undo only what the bodies met before their caller did. The caller's journal has put back
+        the rest, and every generator."""
         journal, is_first = self.journal, self._is_first
         journal.entries = {key: x for key, x in journal.entries.items() if is_first.get(key)}
         memories = journal.arrays.memories

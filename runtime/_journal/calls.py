@@ -52,21 +52,21 @@ _CALL_NOTED: Any = glue.call_noted
 _UNBOUND_IN_C = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _OPERATORS = (*BINARY_OPERATORS, *(f"i{name}" for name in BINARY_OPERATORS), *COMPARISONS)
 
-# These take no more from their arguments than their classes, or their rules call the hooks.
+# Functions that read only the classes of their arguments, or whose rules call the hooks.
 _READ_NOTHING = {
     *(abs, bool, breakpoint, callable, divmod, getattr, globals, hasattr),
     *(isinstance, issubclass, locals, object.__new__, pow, setattr, slice, super, type),
     *(sys._getframe, operator.getitem, operator.setitem, warnings.warn, partial, weakref.ref),
     *(getattr(operator, f"__{name}__", divmod) for name in (*_OPERATORS, *UNARY_OPERATORS)),
 }
-# These only go through the items of their arguments, and hand them on.
+# Functions that only iterate over their arguments, and hand the items on.
 _ITERATE = {
     *(dict, enumerate, filter, frozenset, iter, list, map, max, min, reversed, set, sorted, sum),
     *(tuple, zip, collections.OrderedDict, collections.deque, functools.reduce, tuple.__new__),
     *(itertools.chain, itertools.combinations, itertools.islice, itertools.pairwise),
     *(itertools.product, itertools.zip_longest),
 }
-# And these only read each item, which is all the same to an extra run.
+# Functions that also read each item. An extra run can treat them as those in _ITERATE.
 _REDUCING = (all, any, dict.fromkeys, math.fsum, math.prod)
 _THOROUGH = (operator.attrgetter, operator.methodcaller)
 _QUERIES = ("getEffectiveLevel", "get_option", "isEnabledFor")
@@ -81,7 +81,7 @@ _BLIND = words("append appendleft clear copy get insert items keys pop popleft s
 
 
 class Sees(IntEnum):
-    """The calls that a note is shown. native/python/journal.c has the same numbers."""
+    """Which calls a note is shown. native/python/journal.c has the same numbers."""
 
     CHANGING = 0  # those with an argument that is or holds something that can change
     ALL = 1
@@ -196,7 +196,8 @@ def _note_for_trial(journal: Journal, function: Any, inner: Any, subject: Any) -
 
 
 def noted(journal: Journal, answer: Any, function: Any) -> Any:
-    """`answer` is what the tracer would call in the place of `function`."""
+    """Return what to call so that the journal sees a call of `function`. `answer` is what the
+    tracer would call in its place."""
     if type(answer) is partial and answer.func is _CALL_NOTED:  # the tracer has asked again
         return answer
     known = journal.notes.get(id(function))
@@ -214,7 +215,8 @@ def _is_function_of_a_module(function: Any) -> bool:
 
 
 def _needs_no_note(journal: Journal, function: Any, subject: Any) -> bool:
-    """For an extra run, which needs to know only the objects that a call brings to light."""
+    """Whether an extra run can skip the note of a call. It needs to know only which outside objects
+    a call returns."""
     if function is len:
         return True
     if type(subject) not in (list, dict, collections.deque) or function.__name__ not in _BLIND:
@@ -226,7 +228,8 @@ def _needs_no_note(journal: Journal, function: Any, subject: Any) -> bool:
 
 
 def _has_state(journal: Journal, subject: Any) -> bool:
-    """Whether each call of one of its methods needs a note. An extra run saves generators."""
+    """Whether each call of a method of `subject` needs a note. A generator needs none in an extra
+    run, which saves its state."""
     if not journal.is_extra or subject is None:
         return subject is not None
     if type(subject) is np.ndarray:

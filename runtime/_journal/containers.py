@@ -1,4 +1,4 @@
-"""Notes the uses of a list, a dict, a set or a deque as closely as they can be told."""
+"""Notes the uses of a list, a dict, a set or a deque, item by item where that is possible."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ def behind(value: Any) -> Any:
 
 
 def _slot_of(container: Any, key: Any) -> Slot | None:
-    """None unless the key names a single item."""
+    """The slot of `container[key]`, or None unless the key names a single item."""
     base = slots.container_class(container)
-    with contextlib.suppress(TypeError, IndexError):  # which the program is about to meet too
+    with contextlib.suppress(TypeError, IndexError):  # the program itself will raise it next
         if issubclass(base, dict) and type(key) is not Var:
             hash(key)
             return slots.entry(container, key)
@@ -49,7 +49,8 @@ def read_size(journal: Journal, container: Any) -> None:
 
 
 def _read_appended(journal: Journal, container: Any) -> None:
-    """After an append, the length and the last items depend on what was there before."""
+    """Note a read of the whole container if the call has appended to it. Its length and its last
+    items then depend on what was there before."""
     if (id(container), "contents") in journal.entries:
         journal.read(slots.contents(container))
 
@@ -104,7 +105,7 @@ def write_item(journal: Journal, container: Any, key: Any) -> None:
 
 
 def rearrange(journal: Journal, container: Any) -> None:
-    """Before any change that depends on what it holds."""
+    """Note a coming change that depends on what the container holds, such as a sort."""
     if journal.notes_writes(container):
         contents.read_items(journal, container)
         journal.write(container, slots.contents(container))
@@ -119,7 +120,8 @@ def append(journal: Journal, container: Any) -> None:
 
 
 def call_method(journal: Journal, container: Any, name: str, args: Any, kwargs: Any) -> None:
-    """Before a call of a method of the built-in class. The caller notes the arguments' items."""
+    """Note a coming call of a method of the built-in class. The caller notes the arguments'
+    items."""
     is_dict = isinstance(container, dict)
     if name in _COMPARING and not (name == "__contains__" and args):
         journal.read_whole((container, args))

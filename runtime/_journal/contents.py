@@ -29,12 +29,13 @@ if TYPE_CHECKING:
 DICT_VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
 _INERT = UNCHANGING | {Var}
 _IN_C = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-# SciPy's distributions keep the global generator there. Its draws are seen as they are made.
+# Attributes that need no guard. SciPy's distributions keep the global generator in `_random_state`,
+# and its draws are seen as they are made.
 _NOT_READ = ("_random_state", "__doc__")
 
 
 def read_items(journal: Journal, container: Any, is_certain: bool = True) -> Iterable[Any]:
-    """What a container holds itself. A dict gives its keys too."""
+    """Note the read of a container's own items, and return them. A dict gives its keys too."""
     items: Iterable[Any]
     if issubclass(type(container), (tuple, frozenset)):
         items = (tuple if issubclass(type(container), tuple) else frozenset).__iter__(container)
@@ -48,7 +49,7 @@ def read_items(journal: Journal, container: Any, is_certain: bool = True) -> Ite
 
 
 def read_array(journal: Journal, array: Any) -> list[Any]:
-    """Returns any objects in it."""
+    """Note the read of an array's elements. Returns the objects in an array of dtype object."""
     memory = journal.arrays.memory_of(array)
     if memory is not None and array.dtype.kind == "T":  # whose text lies elsewhere
         memory.has_known_use = True
@@ -75,7 +76,8 @@ def _decimal_settings(decimal: Any) -> tuple[Any, ...]:
 
 
 def _pin_variables(journal: Journal, function: Any) -> None:
-    """A callback of a custom op runs at each call, and raises if one of these has been rebound."""
+    """Guard the variables that a function names. As a callback of a custom op it would run at each
+    call, and raise if one of them had been rebound."""
     (watched,) = glue.watch([function])
     for owner, name, _ in getattr(watched, "bindings", None) or ():
         journal.pin(slots.entry(owner, name) if type(owner) is dict else slots.cell(owner, name))
@@ -89,14 +91,18 @@ def _read_attributes(journal: Journal, value: Any, is_certain: bool) -> list[Any
 
 
 def _is_left_alone(kind: Any) -> bool:
-    """Of our own objects, the user can change only a primitive's rules and a sparse array."""
+    """Whether objects of this class need no guards. Of our own objects, the user can change only a
+    primitive's rules and a sparse array."""
     can_change = issubclass(kind, Wrapper) or kind.__module__.startswith("hatchgrad.sparse")
     return kind_of_class(kind) in ("onlooker", "ours") and not can_change
 
 
 class _Reader:
-    """Python of the user's is on the record when it runs. So of the user's own objects this reads
-    only the attributes, in case that compiled code takes one, and goes no further."""
+    """Walks through a value, and notes all that code without hooks could read in it.
+
+    The journal sees the user's Python when it runs. So of the user's own objects this reads only
+    the attributes, in case compiled code takes one, and goes no further.
+    """
 
     def __init__(self, journal: Journal, is_thorough: bool) -> None:
         self.journal, self.is_thorough = journal, is_thorough
@@ -173,8 +179,8 @@ class _Reader:
 def read_whole(
     journal: Journal, value: Any, is_certain: bool, is_thorough: bool = False
 ) -> list[Any]:
-    """Returns the objects of the user's classes that it came to. If `is_thorough`, it goes on
-    through those."""
+    """Note a read of all that `value` holds. Returns the objects of the user's classes that it came
+    to. If `is_thorough`, it goes on through those too."""
     if type(value) is np.ndarray and not value.dtype.hasobject:  # the usual case
         return read_array(journal, value)
     reader = _Reader(journal, is_thorough)

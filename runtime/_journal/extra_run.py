@@ -1,4 +1,4 @@
-"""What the journal of an extra run of the check keeps besides, so that the run leaves no trace."""
+"""What a journal needs during an extra run of the check, so that the run leaves no trace."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from .journal import Journal
 
 _MOST_WALKED = 300
-# After these, a derivative is meant to differ from the function's differences.
+# Our functions after which a derivative is meant to differ from the function's differences.
 _CUTTING_GRADIENTS = words("detach flag_scope no_grad scoped stop_grad update")
-# And after these, by as much as a solver's tolerance allows.
+# Solvers, after which the two may differ by as much as the solver's tolerance allows.
 _SOLVERS = re.compile(
     r"hatchgrad\.(root|fixed_point|sparse\.(cg|spsolve))|scipy\.(optimize|sparse\.linalg)"
     r"|scipy\.integrate\.(?!.*(trapezoid|simpson))"
@@ -36,8 +36,10 @@ _SOLVERS = re.compile(
 
 
 class Seen(NamedTuple):
+    """What the journal of an extra run has found."""
+
     obstacle: str | None  # why the function must not be run again
-    has_effects: bool  # which had to be undone
+    has_effects: bool  # it has changed or printed something
     is_meant: bool  # it has used a custom op, `detach` or a solver
     needs_vars: bool
     drawn_from: list[Any]  # generators
@@ -50,7 +52,8 @@ def _name_of_ours(function: Any) -> str:
 
 
 def is_custom_op(function: Any, inner: Any) -> bool:
-    """`inner` is the function within a method or a shortcut."""
+    """Whether calling `function` builds a custom op. `inner` is the function within a method or a
+    shortcut, or else `function` itself."""
     subject = function.__self__ if type(function) is MethodType else function
     kind: Any = subject if issubclass(type(subject), type) else type(subject)
     is_differenced = isinstance(subject, Wrapper) and subject._recipe[0] == "by_differences"
@@ -74,7 +77,8 @@ def is_rehearsal() -> bool:
 
 
 class Rehearsal:
-    """Ends the plain run before a first call, where the rest of it would not be worth the wait."""
+    """Limits the extra run that comes before a function's first call, and ends it where the rest
+    would not be worth the wait."""
 
     MOST_SECONDS = 10.0  # so that a call that cannot fit in memory need not wait for its error
     MOST_SOLVES = 32  # since a function with solvers is not compared with differences
@@ -93,14 +97,16 @@ class Rehearsal:
 
 
 def require_no_synchronising(journal: Journal, value: Any) -> None:
-    """The other users of a lock, an event or a queue would notice the run."""
+    """Stop the run if `value` is an outside lock, event or queue, whose other users would
+    notice."""
     is_one = type(value).__module__ in ("_queue", "_thread", "queue", "threading")
     if is_one and journal.is_outside(value) and not isinstance(value, threading.local):
         journal.block("it talks to another thread")
 
 
 def require_few_objects(n_walked: int) -> None:
-    """NumPy calls an `__array_ufunc__` without hooks, whose names may lead through a package."""
+    """Stop a run on plain arrays once code without hooks has reached too many objects. NumPy calls
+    an `__array_ufunc__` without hooks, and the names in it may lead through a whole package."""
     if n_walked > _MOST_WALKED and context.watch is not None and context.watch.is_on_arrays:
         raise refusals.TooMuchToWatch
 
@@ -112,7 +118,7 @@ class SavedVars:
         self._saved: list[tuple[Var, Any, Var, Var]] = []
 
     def add(self, value: Any) -> None:
-        """It may be an array that a Var has adopted."""
+        """Save the value of a Var, or of an adopted array."""
         if type(var := operands.lift(value)) is Var:
             contents = var._memory.contents if var._memory else var
             self._saved.append(
@@ -120,7 +126,7 @@ class SavedVars:
             )
 
     def restore(self) -> bool:
-        """Whether any had changed."""
+        """Put the saved values back. Returns whether any had changed."""
         has_changed = False
         for var, memory, own, contents in reversed(self._saved):
             holder = memory or var._memory
@@ -133,7 +139,8 @@ class SavedVars:
 
 
 class PrivateCaches(dict[Any, Callable[..., Any]]):
-    """Results at points nearby must not stay in a cache of the user's."""
+    """Stand-ins for the user's `functools` caches, so that results at nearby points do not stay in
+    those."""
 
     def instead_of(self, cache: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         leaves = tree.leaves((args, kwargs))

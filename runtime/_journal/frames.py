@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 
 class Verdict(IntEnum):
-    """On a code object. native/python/journal.c has the same numbers."""
+    """How the frames of a code object are treated. native/python/journal.c has the same numbers."""
 
     UNKNOWN = 0  # each of its frames is looked at
     OURS = 1
@@ -41,14 +41,14 @@ class Verdict(IntEnum):
     MUTING = 4  # nothing that it calls can change a result
 
 
-# These import modules, show messages, or work for us.
+# Modules that cannot change a result: they import modules, show messages, or work for hatchgrad.
 _MUTING = words(
     "_frozen_importlib _frozen_importlib_external _py_warnings bdb bytecode cffi importlib "
     "linecache logging pdb psutil threadpoolctl traceback warnings"
 )
 # The modules of the standard library whose own variables, or objects' attributes, must be noted.
 _NOT_TRUSTED = ("collections", "collections.abc", "_collections_abc", "os")
-# With one of these, code can read attributes that it does not spell.
+# Names by which code can read attributes that it does not spell out.
 _REFLECTION = words("__dict__ asdict astuple attrgetter copy deepcopy getattr hasattr replace vars")
 
 # The verdicts that hold for every call. The code is kept so that its id stays its own.
@@ -82,8 +82,9 @@ def _functions_in(member: Any) -> Iterator[Any]:
 class Frames:
     def __init__(self) -> None:
         self.verdicts = _lasting.copy()  # by the id of a code object
-        self.entered: dict[int, Any] = {}  # by id: outside functions, and the code of the others
-        self.defined: set[int] = set()  # the ids of the code that is nested in the code of those
+        # by id: outside functions that ran, and the code of others
+        self.entered: dict[int, Any] = {}
+        self.defined: set[int] = set()  # the ids of the code objects nested in code that ran
         self._ran: dict[int, CodeType] = {}
         self._expected: dict[int, list[FunctionType]] = {}  # outside functions, by their code's id
         self._walked: set[tuple[int, int]] = set()  # the ids of an outside object and of a code
@@ -96,7 +97,7 @@ class Frames:
         )
 
     def expect(self, function: FunctionType) -> None:
-        """A frame does not tell its function, so each that is outside is known by its code."""
+        """Remember an outside function by its code, since a frame does not tell its function."""
         self._expected.setdefault(id(function.__code__), []).append(function)
         if self.verdicts.get(id(function.__code__)) == Verdict.HOOKED:
             del self.verdicts[id(function.__code__)]
@@ -115,7 +116,8 @@ class Frames:
         code = frame.f_code
         verdict = _verdict_on_library(code, str(frame.f_globals.get("__name__")))
         if verdict != Verdict.UNKNOWN:
-            if code.co_filename.endswith(".py") and code.co_name != "__del__":  # which lasts
+            # Code from a file gets the same verdict in every call.
+            if code.co_filename.endswith(".py") and code.co_name != "__del__":
                 _lasting[id(code)] = verdict
                 _kept.append(code)
             self._ran[id(code)], self.verdicts[id(code)] = code, verdict
@@ -135,7 +137,8 @@ class Frames:
         return Verdict.UNKNOWN
 
     def _enter_function_of(self, journal: Journal, frame: FrameType, is_hooked: bool) -> None:
-        """Python may have found it in the class of its first argument."""
+        """Find and note the function that a frame runs. Python may have found it in the class of
+        its first argument."""
         code = frame.f_code
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         kinds = (type(first), first) if isinstance(first, type) else (type(first),)

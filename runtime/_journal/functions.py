@@ -35,7 +35,7 @@ def _use(journal: Journal, uses: Uses, slot_of: Callable[[str], tuple[Any, Slot]
 
 
 def enter_module_of(journal: Journal, code: CodeType, scope: dict[str, Any]) -> None:
-    """`scope` has the code's globals."""
+    """Note the globals and imports that `code` uses. `scope` is the dict of its globals."""
     module = sys.modules.get(scope.get("__name__"))  # type: ignore[arg-type]
     if getattr(module, "__dict__", None) is scope:
         journal.mark(scope)
@@ -47,6 +47,7 @@ def enter_module_of(journal: Journal, code: CodeType, scope: dict[str, Any]) -> 
 
 
 def enter(journal: Journal, function: FunctionType) -> None:
+    """Note the globals, cells, code and defaults of a function that is about to run."""
     code, frames = function.__code__, journal.frames
     if id(code) not in frames.defined:  # so no code of this call can have made the function
         journal.mark(function)

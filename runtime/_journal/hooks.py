@@ -1,7 +1,7 @@
 """What the journal does at each of the tracer's hooks.
 
-Each function here gets what the hook has answered and then the hook's arguments, and gives the
-final answer. That is the same, unless an array has to make way for an input of the plan.
+Each function here gets the hook's answer and then the hook's arguments, and returns the final
+answer. The two answers are the same, unless an input of the plan has to take an array's place.
 """
 
 from __future__ import annotations
@@ -47,7 +47,8 @@ _TEXTS = (str, NumberText)
 
 
 class Use(IntEnum):
-    """What a hook is about. From that, native/python/journal.c tells what an extra run can skip."""
+    """What a hook does to its subject. From this, native/python/journal.c tells what an extra run
+    can skip."""
 
     ANY = 0
     READS_ATTRIBUTE = 1
@@ -58,7 +59,8 @@ class Use(IntEnum):
 
 
 def _at(*hooks: Any, sees_all: bool = False, use: Use = Use.ANY) -> Callable[[F], F]:
-    """Unless `sees_all`, the glue leaves out calls on numbers, Vars and text alone."""
+    """Make a function the journal's part of these hooks. Unless `sees_all`, the glue does not call
+    it when all arguments are numbers, Vars or text."""
 
     def enter(function: F) -> F:
         for hook in hooks:
@@ -197,7 +199,8 @@ def _bytes_at(array: Any, key: Any) -> bytes:
 
 
 def _use_part(journal: Journal, array: Any, key: Any, is_read: bool = False) -> Any:
-    """Of a large array, only what the index takes is guarded."""
+    """Note the use of `array[key]`. Of a large array, only the part that the key takes is
+    guarded."""
     memory = journal.arrays.memory_of(array)
     if memory is None or journal.arrays.keeps_changing(array) or type(array) is not np.ndarray:
         return use_whole(journal, array)
@@ -211,7 +214,7 @@ def _use_part(journal: Journal, array: Any, key: Any, is_read: bool = False) -> 
             memory.has_known_use = journal.read(slot) is not None
             return array
         part = array[parts if ... in parts else (*parts, ...)] if is_basic(key) else array
-    except (IndexError, TypeError):  # which the program is about to meet
+    except (IndexError, TypeError):  # the program itself will raise it next
         part = array
     journal.read_whole(part)
     return array
@@ -295,7 +298,7 @@ def _use_operand(journal: Journal, value: Any, other: Any = None) -> Any:
 
 @_at(operator_hooks.left_operand, operator_hooks.left_of_percent)
 def _binary_or_joining(answer: Any, left: Any, right: Any) -> Any:
-    """Text that is joined to other text has not been used yet."""
+    """As `_binary`, but joining text to other text does not count as a use of it."""
     is_joined = type(left) in _TEXTS and type(right) in _TEXTS
     return answer if is_joined else _binary(answer, left, right)
 
@@ -379,7 +382,7 @@ def _used_whole(answer: Any, value: Any) -> Any:
 
 @_at(operator_hooks.left_of_is)
 def _identity(answer: Any, left: Any, right: Any) -> Any:
-    """Another array cannot take the place of one whose identity matters."""
+    """Note `left is right`. Another array cannot take the place of one whose identity matters."""
     if is_array(left) and is_array(right):
         for array in (left, right):
             notes.pin_identity(_journal(), array)

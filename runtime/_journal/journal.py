@@ -41,7 +41,7 @@ Result = TypeVar("Result")
 _with_text: set[int] = set()  # the ids of the journals that have the text of a traced value
 glue.configure("journals_with_text", _with_text)
 
-# What the objects of these classes hold for good, and so brings along.
+# By class: the parts that an object holds for its whole life, which are outside if it is.
 _PARTS: dict[type, Callable[[Any], Any]] = {
     tuple: tuple.__iter__,
     frozenset: frozenset.__iter__,
@@ -66,21 +66,23 @@ class Entry:
     def __init__(self, slot: Slot) -> None:
         self.slot, self.before, self.position = slot, slot.value(), position()
         self.is_read = False  # the value from before the call may have reached a result
-        self.is_shown = False  # to code that is not expected to read it
+        self.is_shown = False  # it was passed to code that is not expected to read it
         self.is_written = False
         self.is_tally = False  # it was only counted up, or appended to
 
 
 class Journal:
     def __init__(self, roots: Sequence[Any], is_extra: bool = False) -> None:
-        """Without roots, nothing is outside. Such a journal serves only `undoing_writes`. That of
-        an extra run stops it before anything that `take_back` could not undo."""
+        """`roots` are the objects that are outside from the start. Without any, nothing is outside,
+        and the journal serves only `undoing_writes`. The journal of an extra run stops the run
+        before anything that `take_back` could not undo."""
         self.is_extra = self.is_muted = is_extra  # if muted, it prints and logs nothing
-        self.is_trial = False  # of a recording, which is stopped before any effect as well
+        self.is_trial = False  # it records a trial, which is also stopped before any effect
         self.saved_vars, self.caches = SavedVars(), PrivateCaches()
         self.rehearsal = Rehearsal(is_extra)
         self.is_meant = False  # it has used a rule of the user's, `detach` or a solver
-        self.has_unhooked_code = False  # Python of the user's, whose writes are not seen
+        # Python of the user's has run without hooks, so its writes were not seen.
+        self.has_unhooked_code = False
         self._stopped_by: str | None = None
         self._is_beside_threads = is_extra and is_beside_other_threads()
         self.has_roots = bool(roots)
@@ -88,26 +90,31 @@ class Journal:
         self.sightings: dict[int, int] = {}  # by an array's id: in how many places it was found
         self.entries: dict[Hashable, Entry] = {}
         self.tallies: dict[int, list[Entry]] = {}  # by the id of their owner
-        self.pins: dict[Hashable, Slot] = {}  # these need only stay as the call leaves them
+        self.pins: dict[Hashable, Slot] = {}  # slots that need only stay as the call leaves them
         self.arrays, self.generators, self.frames = Arrays(), SavedStates(), frames.Frames()
         self.own_variables = Counter[Any]()  # the context variables that it has set, and how often
         self.own_classes: dict[int, type] = {}  # by id, those that the call has defined
-        self.named_attributes: set[str] = set()  # by the code that ran, on any of its branches
+        # those that the code which ran names, on any branch
+        self.named_attributes: set[str] = set()
         self.stdout = sys.stdout
         self.bodies: Bodies | None = None
         self.needs_plain_run = False  # even the recorded call may differ from the plain one
-        # Repeated reads need no second look: by id, of an object's attribute and of a callable.
+        # What has been noted already and needs no second look: attributes by the id of their object
+        # and their name, and the notes of callables by id.
         self.plain_attributes: set[tuple[int, str]] = set()
         self.notes: dict[int, tuple[Any, Any, Any]] = {}
         self.obstacle: str | None = None  # why no replay would be exact, with the line
-        self.site_of_hidden_draw: Position | None = None  # or at least a call that could make one
+        # The latest call that could draw random numbers unseen.
+        self.site_of_hidden_draw: Position | None = None
         self.can_be_undone = True
         self.has_output = False  # it has printed or logged, which another run would do again
         self.needs_vars = False  # the call would not run on plain arrays
-        self.texts: set[str] = set()  # of traced values
-        self.rules: dict[tuple[str, Position], int] | None = None  # the calls, if `explain` asks
+        self.texts: set[str] = set()  # the strings that traced values have been formatted as
+        # If `explain` asks for them: how often each rule was called at each place, and the places
+        # where differences were used.
+        self.rules: dict[tuple[str, Position], int] | None = None
         self.differences: dict[str, None] | None = None  # and the uses of those
-        self._counting: Entry | None = None  # it was loaded to be stored again
+        self._counting: Entry | None = None  # the entry that was just loaded only to be counted up
         self._counted_attributes: set[Entry] = set()
         self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`
         for root in (*roots, *global_generators()):
@@ -192,7 +199,8 @@ class Journal:
         return entry
 
     def read(self, slot: Slot, is_certain: bool = True) -> Any:
-        """Returns the value. A read that is not certain counts unless the call writes the slot."""
+        """Note a read, and return the slot's value. A read that is not certain counts unless the
+        call writes the slot."""
         if not self.has_roots:
             return slot.value()
         entry, value = self._entry(slot), slot.value()
@@ -204,12 +212,12 @@ class Journal:
         return value
 
     def read_tallies(self, owner: Any) -> None:
-        """For a read of a container that what was counted or appended in it may show in."""
+        """Count the tallies in a container as read, since a read of it may show them."""
         for entry in self.tallies.get(id(owner), ()):
             entry.is_read = True
 
     def tally(self, owner: Any, slot: Slot) -> Entry:
-        """Before the slot is counted up or appended to, in a way that reads nothing."""
+        """Note that the slot is about to be counted up or appended to, which reads nothing."""
         self._before_write()
         entry = self._entry(slot)
         if not (entry.is_tally or entry.is_written):
@@ -218,7 +226,8 @@ class Journal:
         return entry
 
     def count(self, owner: Any, slot: Slot, is_attribute: bool = False) -> None:
-        """For a load whose value only goes into the next write, if that is to the same slot."""
+        """Note a load whose value only goes into the next write. It becomes a read unless that
+        write is to the same slot."""
         self._end_counting()
         self._counting = self.tally(owner, slot)
         if is_attribute:
@@ -230,7 +239,7 @@ class Journal:
             entry.is_read = True
 
     def write(self, owner: Any, slot: Slot) -> None:
-        """Before a write into any object, outside or not."""
+        """Note a coming write into any object, outside or not."""
         self._end_counting(slot)
         if self._old_values and slot.key not in self._old_values[-1]:
             self._old_values[-1][slot.key] = slot, slot.value()
@@ -252,10 +261,11 @@ class Journal:
         self.entries = {k: x for k, x in self.entries.items() if k[0] != id(owner)}  # type: ignore[index]
 
     def pin(self, slot: Slot) -> None:
+        """Guard a slot at the value that the call leaves in it, without noting a read."""
         self.pins.setdefault(slot.key, slot)
 
     def read_whole(self, value: Any, is_certain: bool = True) -> None:
-        """For a value that goes to code without hooks, which may read all that it holds."""
+        """Note a value that goes to code without hooks, which may read all that it holds."""
         contents.read_whole(self, value, is_certain)
 
     def block(self, cause: str, can_be_undone: bool = False) -> None:
@@ -271,7 +281,8 @@ class Journal:
             self.differences.setdefault(f"{name} at {position()}")
 
     def note_repeated(self, function: Any, has_drawn: bool) -> None:
-        """A plan would call this function again, with whatever it holds by then."""
+        """Note a compiled function without a rule. A plan would call it again, with whatever state
+        it holds by then."""
         is_bound = not isinstance(getattr(function, "__self__", sys), (type, types.ModuleType))
         is_own = not self.is_outside(function.__self__ if is_bound else function)
         has_state = is_bound or bool(getattr(function, "__closure__", None))
@@ -297,7 +308,8 @@ class Journal:
         return outcome.written_values(self)
 
     def close(self, draws: Sequence[Any]) -> outcome.Outcome:
-        """`draws` are those that a replay would make."""
+        """Return the guards and any obstacle to a replay. `draws` are those that a replay would
+        make."""
         return outcome.close(self, draws)
 
     def can_undo(self) -> bool:
@@ -337,7 +349,7 @@ class Journal:
         return seen
 
     def _leave_out_other_threads(self) -> None:
-        """Forget what the run has only read, so that their changes to it stay."""
+        """Forget what the run has only read, so that an undo keeps other threads' changes to it."""
         if not self.has_unhooked_code:
             self.entries = {
                 key: entry
@@ -355,7 +367,8 @@ class Journal:
         return [(entry.slot, entry.before) for entry in entries if type(entry.before) is np.ndarray]
 
     def only_slot_of(self, array: Any) -> Slot | None:
-        """Where the call found it, if another array there would have been used just the same."""
+        """The slot in which the call found an array, if another array there would have been used in
+        the same way. Otherwise None."""
         memory = self.arrays.memory_of(array)
         if memory is None or memory.readings or self.sightings[id(array)] > 1:
             return None

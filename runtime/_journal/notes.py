@@ -24,7 +24,8 @@ from .positions import position
 if TYPE_CHECKING:
     from .journal import Journal
 
-# It gets the arguments, and gives None or a call to make instead. See `glue.call_noted`.
+# A note gets a call's arguments before the call, and returns None or a call to make instead. See
+# `glue.call_noted`.
 Note = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 CACHE = type(functools.cache(len))
@@ -42,13 +43,15 @@ def _journal() -> Journal:
 
 
 def pin_identity(journal: Journal, array: Any) -> None:
-    """A plan takes a slot's new array as an input only if the old one was found nowhere else."""
+    """Keep another array from taking this one's place. A plan takes a slot's new array as an input
+    only if the old one was found nowhere else."""
     if id(array) in journal.sightings:
         journal.sightings[id(array)] += 1
 
 
 def whole(answer: Any, args: Any, kwargs: dict[str, Any], is_one_op: bool = False) -> Any:
-    """For NumPy, SciPy and hatchgrad, which take an input of the plan in the place of an array."""
+    """The note for NumPy, SciPy and hatchgrad, which read their arguments whole, and can take an
+    input of the plan in the place of an array."""
     journal = _journal()
     is_op = is_one_op and any(map(is_traced, args))
     new_args = [use_whole(journal, x, is_op) for x in args]
@@ -58,18 +61,21 @@ def whole(answer: Any, args: Any, kwargs: dict[str, Any], is_one_op: bool = Fals
 
 
 def real(args: Any, kwargs: dict[str, Any]) -> None:
+    """The note for code that reads its arguments whole, and needs real arrays."""
     for value in operands.all_of(args, kwargs):
         _journal().read_whole(value)
 
 
 def unknown(cause: str, subject: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """For compiled code that may do anything. Given a traced value, it is called by each replay."""
+    """The note for compiled code that may do anything. It blocks a replay, unless it gets a traced
+    value, since each replay then calls it."""
     if not operands.any_traced((args, kwargs), "fc"):
         _journal().block(cause)
     _journal().read_whole((subject, args, kwargs))
 
 
 def items(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The note for a function that only iterates over its arguments."""
     journal = _journal()
     is_data = [not (callable(x) or purity.is_users_own(type(x))) for x in args]
     new_args = [use_items(journal, x) if on else x for x, on in zip(args, is_data)]
@@ -77,6 +83,7 @@ def items(answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def thorough(args: Any, kwargs: dict[str, Any]) -> None:
+    """The note for code that reads the attributes of any object, to any depth."""
     contents.read_whole(_journal(), (args, kwargs), is_certain=True, is_thorough=True)
 
 
@@ -115,7 +122,8 @@ def _deletion(args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def _scopes(args: Any, kwargs: dict[str, Any]) -> None:
-    """For `eval` and `exec`. The frame will show the globals that it reads, but not the locals."""
+    """The note for `eval` and `exec`. Their frame will show the globals that it reads, but not the
+    locals."""
     real(args[:1], {})
     for names in (*args[2:], kwargs.get("locals")):
         if slots.container_class(names):
@@ -131,7 +139,8 @@ BY_FUNCTION: dict[Any, Note] = {
 
 
 def asked_again(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """For a cache, a weak reference or a context variable. The guard makes the same call."""
+    """The note for a cache, a weak reference or a context variable. Its guard makes the same
+    call."""
     if operands.any_active((args, kwargs)):
         return None
 
@@ -195,7 +204,8 @@ def method_in_c(function: Any, answer: Any, args: Any, kwargs: dict[str, Any]) -
 
 
 def output(answer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """For printing and logging, which a replay leaves out unless the program can read them back."""
+    """The note for printing and logging, which a replay leaves out unless the program can read the
+    text back."""
     journal, file = _journal(), kwargs.get("file") or sys.stdout
     if isinstance(file, io.StringIO) and file is not journal.stdout:
         journal.read_whole((args, kwargs, file))
@@ -227,7 +237,8 @@ def date(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def warning_filter(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NumPy warns of a division by zero and the like, where ops on Vars do not."""
+    """The note for a filter of warnings. One that raises or records them blocks a replay, since
+    NumPy warns of a division by zero and the like where ops on Vars do not."""
     action = args[0] if args else kwargs.get("action")
     if kwargs.get("record") or (type(action) is str and action == "error"):
         _journal().block("it catches warnings", can_be_undone=True)
@@ -236,21 +247,22 @@ def warning_filter(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def expression(usual: Note, args: Any, kwargs: dict[str, Any], is_method: bool = True) -> Any:
-    """For pandas' `eval`, which takes its caller's variables. A frame's does so after an `@`."""
+    """The note for pandas' `eval` and `query`, which read their caller's variables. The methods of
+    a DataFrame do so only after an `@`."""
     if args and type(args[0]) is str and ("@" in args[0] or not is_method):
         _journal().block("pandas reads variables by their names", can_be_undone=True)
     return usual(args, kwargs)
 
 
 def of_a_table(table: Any, name: str, usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
-    """For a method of an outside object of pandas."""
+    """The note for a method of an outside object of pandas, which may write into it."""
     if kwargs.get("inplace") or name in ("__setitem__", "insert", "isetitem", "pop", "update"):
         tables.before_write(_journal(), table)
     return usual(args, kwargs)
 
 
 def counting_rule(name: str, is_solver: bool, note: Note, args: Any, kwargs: Any) -> Any:
-    """For `explain`."""
+    """Count the call of a rule for `explain`, and then apply its usual note."""
     rules = _journal().rules
     if rules is not None and (is_solver or operands.any_active((args, kwargs))):
         key = name, position()

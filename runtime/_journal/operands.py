@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def use_whole(journal: Journal, value: Any, meets_traced_value: bool = False) -> Any:
-    """For an operand of arithmetic, or an argument of NumPy's."""
+    """Note an operand of arithmetic, or an argument of NumPy's. Returns what to use in its
+    place."""
     kind, arrays = type(value), journal.arrays
     if kind is np.ndarray:
         value = arrays.input_for(value, meets_traced_value)
@@ -50,7 +51,8 @@ def _has_users(kind: Any, method: str) -> bool:
 
 
 def use_items(journal: Journal, value: Any) -> Any:
-    """For what is iterated over. The items are noted when they are used in turn."""
+    """Note a value that is iterated over, and return what to use in its place. The items are noted
+    when they are used in turn."""
     container = containers.behind(value)
     if type(container) in (tuple, frozenset) or is_seen_by_hooks(container, "__iter__"):
         return value
@@ -78,6 +80,6 @@ def use_size(journal: Journal, value: Any, method: str = "__len__") -> None:
 
 
 def use_layout(journal: Journal, array: Any) -> None:
-    """For a use of an array that does not depend on its elements."""
+    """Note a use of an array that does not depend on its elements."""
     if memory := journal.arrays.memory_of(array):
         memory.has_known_use = True

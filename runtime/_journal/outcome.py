@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Change(NamedTuple):
-    """Of a slot or an array whose earlier value the call has used."""
+    """A change to a slot or an array whose earlier value the call has used."""
 
     key: Hashable
     name: str
@@ -99,8 +99,9 @@ def _has_hidden_draws(journal: Journal, draws: Sequence[Any]) -> bool:
 
 
 def close(journal: Journal, draws: Sequence[Any]) -> Outcome:
-    """A slot that was only written is guarded too, with all that is in its new value. The write can
-    be left out while that is still there."""
+    """Make the guards of a finished journal. A slot that was only written is guarded too, with all
+    that is in its new value, since a replay can leave out the write while that value is still
+    there."""
     obstacle = journal.obstacle
     for entry in list(journal.entries.values()):
         now = value_of(entry.slot)
@@ -152,7 +153,8 @@ def _changed_entries(journal: Journal) -> list[Entry]:
 
 
 def can_undo(journal: Journal) -> bool:
-    """A length or the like changes back along with its container."""
+    """Whether all of the call's changes can be undone. A slot that cannot be written, such as a
+    length, changes back along with its container."""
     changed = _changed_entries(journal)
     owners = {id(entry.slot.arguments[0]) for entry in changed if entry.slot.write}
     return journal.can_be_undone and all(id(x.slot.arguments[0]) in owners for x in changed)

@@ -18,6 +18,7 @@ class Position(NamedTuple):
 
 
 def position() -> Position:
+    """The place in the user's code that is running now."""
     frame = sys._getframe(1)
     while frame.f_back and not is_users(frame):
         frame = frame.f_back

@@ -51,7 +51,7 @@ _HARMLESS = {
     "setlocale",
 }
 CHANGING_METHODS = ("cache_clear", "cache_info", "locked", "spawn")
-# Objects of those modules that have a state of their own, or lead to one.
+# Classes of the modules in _PURE whose objects have a state of their own, or lead to one.
 _STATEFUL = {
     *("BytesIO", "CallableProxyType", "ProxyType", "StringIO", "flatiter", "memoryview"),
     *("Pickler", "Unpickler", "HASH", "_local"),
@@ -98,7 +98,7 @@ def impurity_of(function: Any) -> str | None:
 
 
 def has_no_effect(cause: str) -> bool:
-    """Whether running such a call once more would change nothing."""
+    """Whether a call with this cause of impurity could run once more without changing anything."""
     return cause.endswith((_CLOCK, _ENTROPY, _QUESTION))
 
 

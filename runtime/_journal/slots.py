@@ -18,12 +18,13 @@ _CELL_CONTENTS = vars(CellType)["cell_contents"]
 
 
 class Slot(NamedTuple):
-    """`read(*arguments)` gives its value, or MISSING, and runs no code of the user's."""
+    """One place that holds state. `read(*arguments)` gives its value, or MISSING, and runs no code
+    of the user's."""
 
     key: Hashable  # tells it from all others while its owner is alive
     read: Callable[..., Any]
     arguments: tuple[Any, ...]
-    write: Callable[[Any], None] | None = None  # which deletes it, given MISSING
+    write: Callable[[Any], None] | None = None  # sets the value, or given MISSING deletes it
     name: str = ""  # for messages
 
     @property
@@ -35,7 +36,8 @@ class Slot(NamedTuple):
 
 
 def container_class(value: Any) -> Any:
-    """The built-in mutable container that it is, or None. Its methods ignore any subclass."""
+    """The built-in mutable container class of the value, or None. Calling the methods of that class
+    bypasses any subclass."""
     kind = type(value)
     if kind is list or kind is dict:
         return kind
@@ -58,7 +60,7 @@ def entry(entries: dict[Any, Any], key: Any) -> Slot:
 
 
 def item(items: list[Any], index: int) -> Slot:
-    """`index` is within the list, and not negative."""
+    """An item of a list. `index` is within the list, and not negative."""
     write = partial(list.__setitem__, items, index)
     return Slot((id(items), "item", index), list.__getitem__, (items, index), write)
 
@@ -88,7 +90,7 @@ def _set_on_class(kind: type, name: str, is_own: bool, value: Any) -> None:
 
 
 def class_attribute(kind: type, name: str) -> Slot:
-    """As it is found in the class or its bases."""
+    """An attribute of a class, as it is found in the class or its bases."""
     write = partial(_set_on_class, kind, name, name in vars(kind))
     return Slot((id(kind), "class", name), glue.class_attribute, (kind, name), write, name)
 

@@ -16,7 +16,8 @@ from .arrays import is_array
 if TYPE_CHECKING:
     from .journal import Journal
 
-# By the name of a base class. An object needs one of these attributes, and may have more.
+# By the name of a base class: the attributes that hold an object's parts. An object needs one of
+# them, and may have more.
 _PARTS = {
     "NDFrame": ("_mgr", "_name", "_attrs"),
     "BaseBlockManager": ("blocks", "axes"),
@@ -53,8 +54,9 @@ def _slot_of(subject: Any, name: str) -> slots.Slot:
 
 
 def before_write(journal: Journal, subject: Any) -> None:
-    """For a table or its indexer. The call gets to write into a copy of an outside table's values,
-    which an undo takes away again. Views of the table miss that write, so a recording is undone."""
+    """Prepare a write into a table, or through its indexer. The call writes into a copy of an
+    outside table's values, which an undo takes away again. Views of the table miss that write, so a
+    recording is undone."""
     table = subject if _is_table(subject) else _part(subject, "obj")
     if not (_is_table(table) and journal.is_outside(table)):
         return
@@ -70,7 +72,8 @@ def before_write(journal: Journal, subject: Any) -> None:
 
 
 def before_assignment(journal: Journal, subject: Any, name: str) -> None:
-    """Of an attribute of an outside object of pandas. Its private ones are caches, or its parts."""
+    """Note a coming assignment to an attribute of an outside object of pandas. Its private
+    attributes are caches, unless _PARTS lists them."""
     if _is_table(subject):
         journal.write(subject, slots.entry(_part(subject, "__dict__"), name))
         if not name.startswith("_") or name in _names_of_parts(type(subject)):
@@ -80,7 +83,8 @@ def before_assignment(journal: Journal, subject: Any, name: str) -> None:
 
 
 def read_structure(journal: Journal, subject: Any) -> list[Any]:
-    """Returns its parts. Dates, dtypes and the like have none."""
+    """Note the parts of an object of pandas, and return them. Dates, dtypes and the like have
+    none."""
     names = _names_of_parts(type(subject))
     present = [name for name in names if _part(subject, name) is not MISSING]
     if (names and not present) or ("_mgr" in names and "_mgr" not in present):

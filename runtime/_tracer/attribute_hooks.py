@@ -23,7 +23,8 @@ _SELF_RELIANT = COLLECTIONS | {bool, int, float, complex, types.ModuleType, type
 
 
 def parent(call: tuple[Any, ...]) -> Any:
-    """`super()`, which newer Pythons do not make for a plain `super().name`."""
+    """Make the `super()` object of `super().name`. From Python 3.12 on, LOAD_SUPER_ATTR does not
+    make one. `call` is `super` and its arguments."""
     function, *arguments = call
     return function(*arguments)
 
@@ -40,6 +41,7 @@ def _accessor(attribute: Any, name: str) -> Any:
 
 
 def _inherited(subject: Any, name: str) -> Any:
+    """The class attribute that a `super` object would find by this name, or MISSING."""
     classes = subject.__self_class__.__mro__
     later = classes[classes.index(subject.__thisclass__) + 1 :]
     return next((vars(base)[name] for base in later if name in vars(base)), MISSING)
@@ -72,6 +74,7 @@ def _getter(subject: Any, name: str) -> Callable[[], Any] | None:
 
 @served_in_c("owner", _SELF_RELIANT)
 def owner(subject: Any, name: str) -> Any:
+    """The hook before `subject.name`. Returns the object to read the attribute from."""
     kind = type(subject)
     if name == "__class__" and (model := operands.model_class(subject)) is not kind:
         return _Owner(subject, lambda: model)
@@ -92,13 +95,13 @@ def owner(subject: Any, name: str) -> Any:
     return subject if getter is None else _Owner(subject, getter)
 
 
-# The same for a load that only counts, such as that in `self.calls += 1`. See variables.py.
+# `owner` for a load that only counts, such as that in `self.calls += 1`. See variables.py.
 counted_owner = served_in_c("owner", _SELF_RELIANT)(owner.__wrapped__)  # type: ignore[attr-defined]
 
 
 @served_in_c("hook")
 def owner_of_size(subject: Any) -> Any:
-    """For `x.size()`, which is Jittor's."""
+    """The hook before the call `x.size()`. As a method, `size` is Jittor's, and gives the shape."""
     if type(subject) is not Var:
         return owner(subject, "size")
     shape = subject.shape
@@ -107,7 +110,8 @@ def owner_of_size(subject: Any) -> Any:
 
 @served_in_c("hook")
 def matched_class(kind: Any, subject: Any) -> Any:
-    """For `case float(x):` and the like. A Var matches the class that it stands for."""
+    """The hook on the class in a pattern such as `case float(x):`. A Var matches the class that it
+    stands for."""
     if (
         type(subject) is not Var
         or isinstance(subject, kind)
@@ -118,13 +122,17 @@ def matched_class(kind: Any, subject: Any) -> Any:
 
 
 class _MatchingAll(type):
-    """A subclass of `float` binds the subject itself to a positional pattern."""
+    """The metaclass of a class that every subject matches. That class derives from `float`, so that
+    a positional pattern binds the subject itself."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return True
 
 
 class _Owner:
+    """A proxy on which reading any attribute calls `getter`, and if that raises AttributeError, the
+    subject's `__getattr__`."""
+
     __slots__ = ("parts",)
 
     def __init__(self, subject: Any, getter: Callable[[], Any]) -> None:
@@ -143,6 +151,7 @@ class _Owner:
 
 @served_in_c("attribute_target")
 def attribute_target(subject: Any, value: Any, name: str) -> Any:
+    """The hook before `subject.name = value`. Returns the object to assign to."""
     kind = type(subject)
     if kind in ARRAYS or (issubclass(kind, np.ndarray) and name == "flat"):
         is_active = name in ("real", "imag", "flat") and operands.any_active((subject, value))
@@ -161,13 +170,13 @@ def attribute_target(subject: Any, value: Any, name: str) -> Any:
 
 
 def get_plainly(subject: Any, name: str) -> Any:
-    """`object.__getattribute__`."""
+    """`object.__getattribute__`, with hooks in any descriptor that it calls."""
     getter = _descriptor_getter(subject, name)
     return getter() if getter else object.__getattribute__(subject, name)
 
 
 def set_plainly(subject: Any, name: str, value: Any) -> None:
-    """`object.__setattr__`."""
+    """`object.__setattr__`, with hooks in any descriptor that it calls."""
     kind = type(subject)
     if accessor := _accessor(class_attribute(kind, name), "__set__"):
         callee(accessor)(subject, value)
@@ -184,6 +193,8 @@ def _reshape_in_place(array: Var, shape: Any) -> None:
 
 
 class _Setter:
+    """A proxy on which assigning any attribute calls `store`."""
+
     __slots__ = ("store",)
     store: Callable[[], Any]
 

@@ -50,8 +50,8 @@ from .scope import (
 Function = Callable[..., Any]
 
 _OF_ARRAYS = frozenset(dir(np.ndarray))
-_DEBUGGERS = ("bdb", "inspect", "pdb", "traceback")  # which look at their caller's frame
-_PANDAS_EVAL = "pandas.core.computation.eval"  # and so does this
+_DEBUGGERS = ("bdb", "inspect", "pdb", "traceback")  # these modules look at their caller's frame
+_PANDAS_EVAL = "pandas.core.computation.eval"  # which looks at its caller's frame too
 _STORING = {"append", "appendleft", "extend", "insert", "setdefault", "update"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # a class statement sets only the first of these flags
 
@@ -64,8 +64,8 @@ def _load_rules(function: Any) -> bool:
 
 
 def _without_stack(function: types.FunctionType, code: types.CodeType) -> Function:
-    """A call through a hook takes more of the C stack than Python's recursion limit allows for.
-    The glue gives the function with the other code by itself, while there is enough left."""
+    """Raise for a C stack that is nearly used up. The shortcut `_with_code` serves all other calls.
+    A call through a hook takes more of the C stack than Python's recursion limit allows for."""
     raise RecursionError(
         f"at {user_site()} the calls are nested too deeply for this thread's stack; use a loop, "
         "or a thread with a larger threading.stack_size"
@@ -81,13 +81,14 @@ def followed(function: types.FunctionType) -> Function:
     return twin
 
 
-# Each of these takes the function first. `glue.wrapped` binds one to a class or to a method in C,
-# and from then on the glue chooses it by itself.
+# These wrappers take the function as their first argument. `glue.wrapped` binds one to a class or
+# to a method in C, and caches that choice, so that the glue need not ask again.
 _call_standard = glue.Shortcut("standard code", unfollowed.call_standard)
 _call_compiled = glue.Shortcut("compiled code", unfollowed.call_compiled)
 
 
 def _of_kind(function: Any, kind: Kind) -> Any:
+    """What to call in the place of a function of this kind, if it gets no hooks at once."""
     if kind == "standard":
         wrapped = glue.wrapped(_call_standard, function)
         return wrapped if adopted else function
@@ -147,7 +148,7 @@ def _of_method(method: types.MethodType) -> Any:
             is_native = function.__name__ in ("eval", "query") and not operands.is_active_leaf(
                 subject
             )
-            # Those two take variables from their caller's frame.
+            # pandas' `eval` and `query` take variables from their caller's frame.
             return method if is_native else _of_kind(method, kind)
         return types.MethodType(
             (_of_users_function if kind == "user" else followed)(function), subject
@@ -182,7 +183,8 @@ def _call_bound(function: Function, var: Var, /, *args: Any, **kwargs: Any) -> A
     return _call_method_of_var(types.MethodType(function, var), *args, **kwargs)
 
 
-# The glue lets a floating Var's other methods through, as their results are floating too.
+# These methods of Var always go through `_call_method_of_var`. The glue calls a floating Var's
+# other methods directly, as their results are floating too.
 for _name in (
     "all",
     "any",
@@ -238,7 +240,8 @@ def _of_builtin(function: Any) -> Any:
         if _load_rules(function):
             return callee(function)
         return _of_kind(function, kind_of_compiled(function.__module__))
-    if kind is np.ndarray and name == "resize":  # which refuses if a wrapper holds the array too
+    # `ndarray.resize` raises if anything else holds the array, as a wrapper would.
+    if kind is np.ndarray and name == "resize":
         return function
     if kind in stored_numbers.CONTAINERS and name in _STORING:
         return partial(_storing, function) if name == "extend" else glue.wrapped(_store, function)
@@ -254,7 +257,7 @@ def _of_builtin(function: Any) -> Any:
     bases = (subject if issubclass(kind, type) else kind).__mro__
     inherited = (base for base in bases if name in vars(base))
     owner = getattr(function, "__objclass__", None) or next(inherited, object)
-    if owner.__name__ == "SuperLU":  # which does not say that it is SciPy's
+    if owner.__name__ == "SuperLU":  # its `__module__` does not name SciPy
         _load_rules(sys.modules["scipy.sparse.linalg"].splu)
     if rule := rule_of(vars(owner).get(name)).always:
         return partial(rule, subject)
@@ -268,7 +271,7 @@ def _call_unbound(method: Any, subject: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def _of_descriptor(method: Any) -> Any:
-    """An unbound method in C, such as `np.ndarray.sum`."""
+    """What to call in the place of an unbound method in C, such as `np.ndarray.sum`."""
     owner = method.__objclass__
     if issubclass(owner, (np.ndarray, np.generic)):
         return partial(_call_unbound, method)
@@ -302,7 +305,7 @@ _construct = glue.Shortcut("construct", construct)
 
 
 def _cast(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`np.float64(x)` and its kin."""
+    """Call one of NumPy's scalar types, as in `np.float64(x)`."""
     if not operands.any_active(args):
         return kind(*args, **kwargs)
     value = callee(complex)(*args) if len(args) > 1 else args[0]
@@ -332,15 +335,17 @@ def _of_partial(function: partial[Any]) -> Any:
 
 
 def _call_cached(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A cache would hand out what was computed from other inputs of the same value."""
+    """Call a function under `functools.cache`. Active arguments bypass the cache, which would
+    return a result that was computed from other inputs of the same value."""
     if operands.any_active((args, kwargs)):
         return callee(cache.__wrapped__)(*args, **kwargs)
     return cache(*args, **kwargs)
 
 
 def _of_wrapper(wrapper: Wrapper) -> Any:
-    """The plan of a compiled function would not see a write into an array that it captured, so
-    that function runs as part of its caller."""
+    """What to call in the place of a function that one of our transforms has wrapped. A compiled
+    function runs as part of its caller, since its plan would not see a write into an array that it
+    captured."""
     maker, function, _ = wrapper._recipe
     if maker in ("differentiable", "compile"):
         return callee(function)
@@ -357,7 +362,7 @@ def _of_object(function: Any) -> Any:
         return _of_class(function)
     if issubclass(kind, Wrapper):
         return _of_wrapper(function)
-    if not callable(function):  # which Python will say
+    if not callable(function):  # Python will raise the TypeError
         return function
     if kind_of_class(kind) == "ours":
         return partial(unfollowed.call_ours, function)

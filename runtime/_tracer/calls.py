@@ -24,19 +24,20 @@ from .errors import name_of
 from .scope import is_followed
 
 NO_VALUE = numpy_private.NO_VALUE
-# Where the version on Vars lacks these, they have no effect on the values.
+# Keywords that do not change the values, and so are dropped if the version on Vars lacks them.
 _OF_NO_EFFECT = ("casting", "order")
-# With an argument that the version on Vars lacks, NumPy's own Python gets there by other ways.
+# Functions whose own Python in NumPy is followed if the version on Vars lacks an argument.
 _CAN_BE_RUN_THROUGH = {
     *(np.all, np.amax, np.amin, np.any, np.average, np.cov, np.max, np.mean, np.min, np.pad),
     *(np.prod, np.std, np.sum, np.var),
 }
 
-# These tell zeros from other numbers, with no comparison for a hook to see.
+# Functions that tell zeros from other numbers, with no comparison for a hook to see.
 _SEEKING_ZEROS = {np.all, np.any, np.argwhere, np.count_nonzero, np.flatnonzero, np.nonzero}
 
 
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of NumPy or SciPy from followed code."""
     given = operands.all_of(args, kwargs)
     if not (args and type(args[0]) is Var) and not operands.any_may_reach_active(given):
         return function(*args, **kwargs)
@@ -52,8 +53,8 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def as_numpy_would(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a function of NumPy's that no argument serves itself. Its Python may still leave the
-    work to an argument's method, or keep its class."""
+    """Call a function of NumPy's that no argument overrides by `__array_function__`. NumPy's Python
+    may still call a method of an argument, or keep an argument's class."""
     given = list(overrides.arguments_in(operands.all_of(args, kwargs)))
     has_subclass = any(map(is_subclassed, given))
     if not (has_subclass or any(overrides.serves_ufuncs(type(x)) for x in given)):
@@ -66,7 +67,8 @@ def as_numpy_would(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call it on arguments that may be active."""
+    """Call a library's function on arguments that may be active: by its rule, by its version on
+    Vars, or through its own Python."""
     rule, are_usual = dispatch.rule_of(function), operands.are_usual(args)
     if args and type(function) is numpy_private.Dispatcher and function in _SEEKING_ZEROS:
         ties.watch_zeros(operands.lift(args[0]))
@@ -97,7 +99,7 @@ def run_through(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def from_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call the version on Vars."""
+    """Call the version on Vars of a function of NumPy's, and store the result in any `out=`."""
     implementation, given = dispatch.on_vars(function), (args, kwargs)
     args, kwargs = dispatch.usual_spelling(function, args, kwargs)
     spelled = args, {name: x for name, x in kwargs.items() if name != "out"}
@@ -150,7 +152,8 @@ def _fits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The optional arguments by name, but for those that say what is the default anyway."""
+    """Return the required arguments by position and the optional ones by name, leaving out those
+    that are given their default."""
     if not _fits(function, args, kwargs):
         return args, kwargs
     signature = _signature(function)

@@ -31,13 +31,13 @@ from . import item_hooks, operands
 from .errors import module_of, name_of
 from .repeated_call import Form, Opaque, Outcome, RepeatedCall, as_reals, is_floating, pieces
 
-MOST_INPUTS = 500  # numbers, each of which takes 6 to MOST_CALLS_FOR_A_SLOPE calls
+MOST_INPUTS = 500  # input numbers; each takes 6 to MOST_CALLS_FOR_A_SLOPE calls
 _MOST_SLOPES = 10**7
 _WHOLE = (int, np.integer, np.bool, range, slice, str, bytes, np.dtype, type, type(NotImplemented))
 _STATELESS = ("builtins", "hatchgrad", "numpy", "pandas", "scipy")
 
-# Compiled code may keep what it is given, and use it later. By its module, or the id of its object:
-# a function that has been given values that move, and whether it gave floats back.
+# The compiled functions that have been given active values, which they may keep and use later. The
+# key is from `_home_of`. The value is the function's name, and whether it returned floats.
 given_values: dict[Any, tuple[str, bool]] = {}
 glue.configure("given_values", given_values)
 
@@ -51,6 +51,8 @@ reads.after_differentiating.append(_forget_given_values)
 
 
 def _home_of(function: Any) -> Any:
+    """A key for where a compiled function could keep state: its module's name, or the id of its
+    object. None for a package that is known to keep none."""
     module, subject = module_of(function), getattr(function, "__self__", None)
     if module.partition(".")[0] in _STATELESS:
         return None
@@ -58,7 +60,8 @@ def _home_of(function: Any) -> Any:
 
 
 def require_no_hidden_input(function: Any, result: Any, has_slopes: bool = False) -> None:
-    """For the result of any compiled call."""
+    """Raise if a compiled call's floats may depend on active values that another function of the
+    same module or object was given earlier."""
     giver, gave_floats = given_values.get(_home_of(function), ("", False))
     is_suspect = giver and giver != name_of(function) and not (has_slopes and gave_floats)
     if is_suspect and any(map(is_floating, tree.leaves(result))):
@@ -66,7 +69,8 @@ def require_no_hidden_input(function: Any, result: Any, has_slopes: bool = False
 
 
 def require_no_stale_pointer(function: Any) -> None:
-    """Before any compiled call. A compiled object may point into an array that is adopted now."""
+    """Raise before a call of a compiled object that may point into an array which has been adopted
+    since. It would read NaN there."""
     if not (site := site_of_a_loan()):
         return
     subject = getattr(function, "__self__", function)
@@ -103,9 +107,10 @@ class _Outputs:
         self.call, self.first = call, call.outcome(numbers, is_first=True)
         self.written = self._written(numbers, self.first)
         if any(is_floating(x) and type(x) is np.ndarray for x in call.given_arrays):
-            # What is written may happen to be what was there, as zeros often are.
+            # A write may leave an array as it was, as a write of zeros often does. So a nearby
+            # point is tried too.
             nearby = numbers * (1 + 1e-4) + 1e-7
-            with contextlib.suppress(Exception):  # which is outside its domain
+            with contextlib.suppress(Exception):  # the point may be outside the domain
                 self.written = sorted({*self.written, *self._written(nearby, call.run(nearby))})
         self.leaves = self.of(self.first)
         self.forms = [Form.of(leaf) for leaf in self.leaves if is_floating(leaf)]
@@ -162,7 +167,8 @@ def _note_use(name: str) -> None:
 def call(
     function: Any, args: Any, kwargs: dict[str, Any], name: str = "", is_asked: bool = False
 ) -> Any:
-    """With `is_asked`, the user has asked for differences, so their cost has no limit."""
+    """Call compiled code on active arguments, and differentiate its floats by differences. With
+    `is_asked`, the user has asked for differences, so their cost has no limit."""
     repeated = RepeatedCall(name or name_of(function), function, args, kwargs)
     point, numbers = repeated.take_point()
     outputs = _Outputs(repeated, numbers)
@@ -200,14 +206,15 @@ def call(
 
 
 def _own(leaf: Any) -> Any:
-    """The program may change it, and a guard needs it as it is."""
+    """A copy of a mutable result for the program, since a guard needs the original unchanged."""
     return (
         leaf.copy("K") if isinstance(leaf, np.ndarray) else set(leaf) if type(leaf) is set else leaf
     )
 
 
 def call_elementwise(ufunc: np.ufunc, inputs: list[Var], model: Var) -> Var:
-    """For a real ufunc of one result, whose slopes need only a few calls for each operand."""
+    """Differentiate a real-valued ufunc of one result by differences, which takes only a few calls
+    for each operand. `model` has the result's shape and dtype."""
     rows = stack([x.astype(float).ravel() for x in broadcast_arrays(*inputs)])
     dtypes = [x.dtype for x in inputs]
 
@@ -226,7 +233,8 @@ def _call_method(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Object(Opaque):
-    """Its `__class__` is that of the real object, so `isinstance` agrees."""
+    """The proxy for an object that compiled code has returned. Its `__class__` is that of the real
+    object, so `isinstance` agrees."""
 
     __slots__ = ("__weakref__",)
 
@@ -259,7 +267,7 @@ class _Object(Opaque):
 
 
 def loses_gradient(values: Any) -> bool:
-    """Whether any of these active values could not be given to compiled code as plain numbers."""
+    """Whether giving these values to compiled code as plain numbers would lose a gradient."""
     found: list[bool] = []
 
     def look(holder: Any) -> None:

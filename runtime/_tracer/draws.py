@@ -32,7 +32,8 @@ _MAKING = ("default_rng", "Generator", "Random", "RandomState")
 
 
 def generator_of(function: Any) -> Any:
-    """The generator whose method it is, or None. It may be bound to `call`."""
+    """The generator of which `function` is a method, or None. The function may be wrapped as
+    `partial(call, function)`."""
     if type(function) is functools.partial and function.func is call:
         (function,) = function.args
     subject = getattr(function, "__self__", None)
@@ -55,6 +56,7 @@ def _can_be_redrawn(generator: Any, name: str, args: Any, kwargs: dict[str, Any]
 
 
 def _from_seed(make: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make a generator from a seed, and note that the recordings in progress own it."""
     with unjournaled():  # a RandomState takes fresh entropy, and then overwrites it
         generator = make(*args, **kwargs)
     if is_generator(generator) and not any(x is generator for x in args):
@@ -64,7 +66,8 @@ def _from_seed(make: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _handing_over(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Compiled code may draw from a generator that it is given."""
+    """Call compiled code, and note it as a draw that cannot be replayed if it has drawn from a
+    generator among its arguments."""
     given = SavedStates(filter(is_generator, (*args, *kwargs.values())))
     result = function(*args, **kwargs)
     if not given.are_current():
@@ -73,7 +76,8 @@ def _handing_over(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call compiled code on real values."""
+    """Call compiled code on real values during a recording. If it is a generator's method, the draw
+    is recorded so that each replay can make it again."""
     name, generator = getattr(function, "__name__", ""), generator_of(function)
     is_seeded = any(x is not None for x in (*args, *kwargs.values()))
     if name in ("Random", "seed") and not is_seeded and (journal := current_journal()):
@@ -88,7 +92,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _can_be_redrawn(generator, name, args, kwargs):
         refuse((generator,), user_site())
         return function(*args, **kwargs)
-    args, kwargs = tree.map_leaves(copy.copy, (args, kwargs))  # the program may change its own
+    args, kwargs = tree.map_leaves(copy.copy, (args, kwargs))  # the program may change them later
 
     def make() -> list[Any]:
         values = function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The ways into followed code: from a transform, from `differentiable`, and from NumPy."""
+"""The entry points into followed code: from a transform, from `differentiable`, and from NumPy."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ from .registry import callee
 from .scope import kind_of_module
 
 _ONLY_VARS = frozenset((Var,))
-# Their results are whole numbers or truth values, through which no gradient passes.
+# Functions whose results are integers or truth values, through which no gradient passes.
 WHOLE_VALUED = {
     *(np.allclose, np.argpartition, np.argwhere, np.array_equal, np.array_equiv, np.digitize),
     *(np.flatnonzero, np.iscomplex, np.isin, np.isneginf, np.isposinf, np.isreal),
     *(np.lexsort, np.min_scalar_type, np.nanargmax, np.nanargmin, np.packbits),
     *(np.ravel_multi_index, np.searchsorted, np.unpackbits, np.unravel_index),
 }
-# Their results are no numbers, so the values serve.
+# Functions that return no floats, and so can be called on the values of Vars.
 _ON_VALUES = WHOLE_VALUED | {
     *(np.array2string, np.array_repr, np.array_str, np.can_cast, np.common_type, np.einsum_path),
     *(np.save, np.savetxt, np.savez, np.savez_compressed),
@@ -51,7 +51,8 @@ _ON_VALUES = WHOLE_VALUED | {
 
 
 def _result_leaf(leaf: Any) -> Any:
-    """A Var, which has no more to do with any real array."""
+    """A leaf of a function's result. An active one becomes a Var that shares no memory with any
+    real array."""
     is_number = overrides.serves_ufuncs(type(leaf)) and getattr(leaf, "shape", None) == ()
     leaf = operands.as_argument(operands.unpacked(leaf) if is_number else leaf)
     is_in_array = type(leaf) is Var and type(leaf._memory) in (AdoptedMemory, RealMemory)
@@ -73,13 +74,13 @@ def _private_var(leaf: Any) -> Any:
 
 
 def _state_of(array: Any) -> Any:
-    """What a write changes."""
+    """A value that changes whenever the array is written into."""
     array = operands.lift(array)
     return array._handle if type(array) is Var else array.tobytes()
 
 
 def _call_apart(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """For arguments that are copies of arrays which overlap."""
+    """Call a function on copies of arrays that overlapped, and raise if it writes into one."""
     pairs = [(i, j) for i, j in context.overlaps if j < len(args) and args[i] is not args[j]]
     before = {i: _state_of(args[i]) for pair in pairs for i in pair}
     with setting(context, "overlaps", ()):
@@ -122,8 +123,8 @@ def call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any
 
 
 def call_on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """`call` on copies of Vars too. With no transform around it, `jt.grad(y, x)` may follow for any
-    of them, so they count as being differentiated."""
+    """Follow a function on copies of its arrays and of its Vars. With no transform around the call,
+    `jt.grad(y, x)` may follow for any of the Vars, so they all count as being differentiated."""
     if context.watch is not None or reads.is_anything_differentiated():
         return _call_on_copies(function, args, kwargs)
     run = partial(_call_on_copies, function)
@@ -160,7 +161,8 @@ def call_by_differences(function: Callable[..., Any], args: Any, kwargs: dict[st
 
 
 def call_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A call with a Var in it that NumPy has handed to us. `method` is that of a ufunc."""
+    """Serve a call that NumPy has dispatched to a Var. `method` is the name of a ufunc's method, or
+    None for any other function."""
     if method is None and kind_of_module(function.__module__) != "library":
         return NotImplemented
     if function in _ON_VALUES and not (adopted or operands.any_traced((args, kwargs))):

@@ -1,4 +1,4 @@
-"""What happens when a Var meets code that needs its numbers, or that would raise."""
+"""Names of functions for messages, and the checks by which rules raise a library's errors."""
 
 from __future__ import annotations
 
@@ -28,14 +28,15 @@ def can_record_again() -> bool:
 
 
 def holds(condition: Var) -> bool:
-    """For a check that would raise. Under vmap and in a loop, where Python could not catch the
-    error of one example or step, it is left out."""
+    """Read a condition whose failure would raise an error. Under vmap and in a loop, where Python
+    could not catch the error of one example or step, an unknown condition counts as true."""
     can_be_read = can_record_again() and not reads.is_tainted(condition)
     return bool(condition) if can_be_read or not reads.is_unknown(condition) else True
 
 
 def raise_now(result: Var) -> None:
-    """Compute it, so that its error comes from the call, where the program may expect it."""
+    """Compute `result` now, so that any error comes from the call, where the program may catch
+    it."""
     if not reads.is_traced(result):
         glue.evaluate([result])
     elif (assumptions := reads.current_assumptions()) and assumptions.can_record_again:

@@ -1,8 +1,8 @@
-"""The errors that arithmetic on Vars owes followed code: those of Python's numbers and of
+"""Raises the errors of arithmetic that followed code expects: those of Python's numbers and of
 `math`, and NumPy's under an `np.errstate` of "raise".
 
-Ops on Vars never raise them. So where the values are known, the real function is called on them.
-In a trace they are not known, and "this does not fail" becomes one of its assumptions.
+Ops on Vars never raise these errors. So where the values are known, the real function is called on
+them. In a trace they are not known, and "this does not fail" becomes one of its assumptions.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def _is_known(var: Var) -> bool:
 
 
 def is_surely_finite(var: Var) -> bool:
-    """For a Var with no axes."""
+    """Whether a Var with no axes is known to be finite."""
     return _is_known(var) and cmath.isfinite(glue.value(var).item())
 
 
@@ -70,8 +70,8 @@ def _is_in_try() -> bool:
 
 
 def _reaches_except(frame: FrameType) -> bool:
-    """Follows an exception from handler to handler. Those of `with` blocks, and those that only
-    clean up, pass it on."""
+    """Whether an exception at the frame's current instruction would reach an `except` clause. The
+    handlers of `with` blocks, and those that only clean up, pass it on."""
     code, offset = frame.f_code, frame.f_lasti
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     for _ in entries:
@@ -92,8 +92,11 @@ def _check(
     may_fail: Callable[[], Any],
     run: Callable[[], object],
 ) -> None:
-    """`run` calls the real function on the values of `inputs`, and so raises one of `errors` or
-    nothing. `may_fail` builds a Var that is true whenever it raises."""
+    """Raise what the real function would raise, or in a trace assume that it raises nothing.
+
+    `run` calls the real function on the values of `inputs`, and so raises one of `errors` or
+    nothing. `may_fail` builds a Var that is true whenever `run` raises.
+    """
     if all(map(_is_known, inputs)):
         run()
         return
@@ -134,7 +137,8 @@ def _call_on_numbers(function: Function, inputs: Sequence[Var]) -> Any:
 def check_function(
     function: Function, errors: Sequence[type[Exception]], inputs: Sequence[Var], result: Var
 ) -> None:
-    """For a function that raises where it would make a NaN or an infinity, as `math.log` does."""
+    """Raise the error of a function that raises instead of making a NaN or an infinity, as
+    `math.log` does."""
     if is_surely_finite(result):
         return
 
@@ -147,7 +151,7 @@ def check_function(
 
 
 def check_divisor(divide: Function, divisor: Var | complex) -> None:
-    """For `/`, `//`, `%` and `divmod`. The dividend makes no difference."""
+    """Raise Python's ZeroDivisionError for `/`, `//`, `%` and `divmod`, whatever the dividend."""
     if not isinstance(divisor, Var):
         divide(1.0, divisor)
         return
@@ -192,7 +196,8 @@ def _real_power(inputs: Sequence[Var], errors: list[type[Exception]], result: Va
 
 # ---- NumPy's values ----
 
-# Where a ufunc's infinity counts as a division by zero. Any other is an overflow.
+# By ufunc: the operands for which an infinite result counts as a division by zero. Any other
+# infinity is an overflow.
 _POLES: dict[Any, Function] = {
     **dict.fromkeys([np.divide, np.floor_divide, np.divmod], lambda x, y: y == 0),
     **dict.fromkeys([np.power, np.float_power], lambda x, y: x == 0),
@@ -207,7 +212,7 @@ _MAY_UNDERFLOW = {
 
 
 def _ufunc_fails(ufunc: np.ufunc, inputs: list[Var], result: Var) -> Any:
-    """For each element."""
+    """A mask of the elements for which the ufunc would raise under the current `np.errstate`."""
     raised, fails = raised_errors(), as_var(False)
     is_pole = _POLES[ufunc](*inputs) if ufunc in _POLES else fails
     if "invalid" in raised:
@@ -223,7 +228,8 @@ def _ufunc_fails(ufunc: np.ufunc, inputs: list[Var], result: Var) -> Any:
 
 
 def _function_fails(inputs: list[Var], result: Var) -> Any:
-    """Which inputs an element comes from is not known, so they all count."""
+    """Whether a function that is not elementwise may raise under the current `np.errstate`. Which
+    inputs an element comes from is not known, so they all count."""
     raised, fails = raised_errors(), as_var(False)
     if "invalid" in raised:
         fails = fails | (np.isnan(result).any() & _all_of(lambda x: (x == x).all(), inputs))
@@ -233,8 +239,8 @@ def _function_fails(inputs: list[Var], result: Var) -> Any:
 
 
 def check_numpy(function: Any, args: Any, options: Any, result: Any, mask: Any = True) -> None:
-    """For a call of NumPy's whose version on Vars gave `result`, while some error is to be raised.
-    `mask` is a ufunc's `where=`."""
+    """Raise the FloatingPointError that `np.errstate` asks for, after a function's version on Vars
+    has given `result`. `mask` is a ufunc's `where=`."""
     results = [y for y in tree.leaves(result) if isinstance(y, Var) and y.dtype.kind in "fc"]
     if not results:
         return

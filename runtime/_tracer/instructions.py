@@ -16,7 +16,7 @@ from .._graph.op import rule_named
 from . import item_hooks, operator_hooks
 from .spellings import BINARY_OPERATORS, COMPARISONS
 
-# In the order of CPython's numbers for them. Those that work in place follow in the same order.
+# The operators in the order of CPython's NB_ numbers. The in-place ones follow in the same order.
 OPERATORS = (
     *("add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub"),
     *("truediv", "xor"),
@@ -52,8 +52,9 @@ store_subscript = glue.Shortcut("store subscript", item_hooks.target)
 
 
 def followed_operator(name: str) -> Callable[[Any, Any], Any]:
-    """The operator of this name, such as "add" or "iadd", as a function. A comparison stays off the
-    tape, which would take the line that calls it for the user's."""
+    """The operator of this name, such as "add" or "iadd", as a function with hooks. A comparison
+    stays off the tape, which tells ties apart by the calling line and would take that for the
+    user's."""
     plain_name = name if name in BINARY_OPERATORS else name.removeprefix("i")
     if name in COMPARISONS or plain_name not in OPERATORS:
         return operator_hooks.followed_operator(name)

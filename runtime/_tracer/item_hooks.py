@@ -21,22 +21,24 @@ from . import operands, registry, stored_numbers
 from .operands import ARRAYS, COLLECTIONS, lift, presented
 from .registry import served_in_c, special_method
 
-_SERVED = COLLECTIONS - {list, tuple}  # whose index may be traced
+_SERVED = COLLECTIONS - {list, tuple}  # the index of a list or a tuple may be traced
 
 # ---- Subscripts ----
 
 
 @served_in_c("container", _SERVED)
 def container(subject: Any, key: Any) -> Any:
+    """The hook before `subject[key]`. Returns the object to subscript."""
     return _Container(subject)
 
 
-# The same for a load that only counts, such as that in `calls[0] += 1`. See variables.py.
+# `container` for a load that only counts, such as that in `calls[0] += 1`. See variables.py.
 counted_container = served_in_c("container", _SERVED)(container.__wrapped__)  # type: ignore[attr-defined]
 
 
 @served_in_c("target")
 def target(subject: Any, key: Any, value: Any) -> Any:
+    """The hook before `subject[key] = value`. Returns the object to assign into."""
     if type(subject) in stored_numbers.CONTAINERS:
         stored_numbers.note(subject, value)
         return _Container(subject) if type(key) is slice else subject
@@ -63,13 +65,15 @@ def is_traced_index(key: Any) -> bool:
 
 
 def _is_table(items: Any) -> bool:
-    """Whether one array can stand for these floats, so that a trace needs no path for each."""
+    """Whether these items are floats that one array can stand for. A traced index can then gather
+    from the array, and needs no path for each item."""
     kinds = {x.dtype.type if type(x) is Var and not x._dims else type(x) for x in items}
     return kinds <= {int, float, np.float64} and not kinds <= {int}
 
 
 def _write_real(array: Array, key: Any, value: Any) -> None:
-    """Integers and truth values have no gradient, so only a trace needs them in a Var."""
+    """Write into a real array, which is adopted if the value needs that. Integers and truth values
+    have no gradient, so they need it only if they are traced."""
     value = operands.unpacked(value)
     has_gradient = array.dtype.kind in "fc" and operands.any_active([value])
     if array.dtype in DTYPE_CODES and (
@@ -89,11 +93,13 @@ def _write_real(array: Array, key: Any, value: Any) -> None:
 
 
 def _without_classes(value: Any) -> Any:
-    """An assignment takes only the numbers of an array of a subclass."""
+    """The plain view of an array of a subclass, since an assignment takes only its numbers."""
     return without_class(value) if is_subclassed(value) else value
 
 
 class _Container:
+    """A proxy whose subscripts read and write `subject` as followed code must."""
+
     __slots__ = ("subject",)
 
     def __init__(self, subject: Any) -> None:
@@ -161,12 +167,14 @@ def _by_position(item: Callable[[int], Any]) -> Iterator[Any]:
 
 @served_in_c("hook")
 def delegate(subject: Any) -> Any:
-    """`yield from` may also send to an iterator and throw into it, so that must stay itself."""
+    """The hook before `yield from`. An iterator is left as it is, since `yield from` may also send
+    to it and throw into it."""
     return subject if hasattr(type(subject), "__next__") else iterable(subject)
 
 
 @served_in_c("iterable", COLLECTIONS | {types.GeneratorType, enumerate, zip, map})
 def iterable(subject: Any) -> Any:
+    """The hook before an iteration or an unpacking. Returns the object to iterate over."""
     kind = type(subject)
     if kind is np.ndarray and subject.ndim == 1 and subject.dtype.kind in "fc":
         may_change = is_adoptable(subject) or can_borrow(subject)  # in the loop's own body

@@ -1,4 +1,4 @@
-"""Records a call that a tape has met often as a form. native/python/forms.c asks for that."""
+"""Records a call that a tape has met often as a form, when native/python/forms.c asks for one."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _DOUBLES = (np.dtype(float), np.dtype(complex))
 
 
 class _Example(NamedTuple):
+    """An operand of the call, as native/python/forms.c describes it."""
+
     value: Array
     is_active: bool
     kind: int
@@ -59,7 +61,8 @@ def _kind_of(output: Any) -> int:
 
 
 def _as_view(result: Var, base: Var) -> bytes | None:
-    """As the `view` of native/python/forms.c."""
+    """Pack `result`, a view of `base`, as the struct `view` of native/python/forms.c. None if it
+    does not fit."""
     layout = result._layout
     if layout.dtype != float or not layout.flags.writeable or layout.ndim > _MOST_AXES:
         return None
@@ -69,7 +72,8 @@ def _as_view(result: Var, base: Var) -> bytes | None:
 
 
 def _is_fresh(output: Any, given: Sequence[Var]) -> bool:
-    """Whether it is as a new array in C order would be."""
+    """Whether an output is like a new array: writable, in C order, and sharing no memory with the
+    operands."""
     if type(output) is np.ndarray:
         return bool(output.flags.carray and output.flags.owndata)
     if type(output) is not Var or not output._is_array:
@@ -126,8 +130,9 @@ def _record(call: Callable[[Iterator[Var]], Any], examples: list[_Example], watc
 def _learn_form(
     function: Any, values: tuple[Any, ...], keywords: tuple[str, ...] | None, examples: list[Any]
 ) -> Any:
-    """Returns what native/python/forms.c keeps for the signature, or False to be asked later. The
-    call is recorded as an extra run, which shows whether it has any effect, and leaves no trace."""
+    """Return what native/python/forms.c keeps for the call's signature, or False to be asked later.
+    The call is recorded in an extra run, which shows whether it has any effect and is then
+    undone."""
     names = keywords or ()
     count = len(values) - len(names)
 
@@ -149,7 +154,8 @@ def _learn_form(
         return None
     if runs.seen is None or runs.seen.has_effects or runs.seen.drawn_from:
         return None
-    return False if watch.ties else answer  # a path for one special value would never be left
+    # After a tie, the form would hold a special case for one value, and be kept for good.
+    return False if watch.ties else answer
 
 
 glue.configure("learn_form", _learn_form)

@@ -1,7 +1,8 @@
-"""Between what a program holds and what ops take.
+"""Converts between the values that a program holds and the Vars that ops take.
 
-A value is *active* if it may depend on an input: a Var, an imitation around one, an adopted array
-of any class, or a container or an object of pandas with one of those in it.
+A value is *active* if it may depend on an input: a Var, an *imitation* (a `HoldsVar` that stands
+for some other object), an adopted array of any class, or a container or an object of pandas with
+one of those in it.
 """
 
 from __future__ import annotations
@@ -48,8 +49,8 @@ def all_of(args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def are_usual(args: Any) -> bool:
-    """Whether they are all numbers, plain arrays, Vars, and flat lists or tuples of Vars or of
-    numbers."""
+    """Whether the arguments are all numbers, plain arrays, Vars, and flat lists or tuples of Vars
+    or of numbers."""
     for arg in args:
         kind = type(arg)
         if kind is np.ndarray:
@@ -140,8 +141,8 @@ def _role_of(kind: type) -> str:
 
 
 def is_within_pandas(values: Iterable[Any], is_sought: Callable[[Any], bool]) -> bool:
-    """Whether any array, Var, function or generator is sought, among these and all that containers
-    and pandas' objects hold."""
+    """Whether `is_sought` is true of any array, Var, function or generator among the values, or
+    within the containers and objects of pandas that they hold."""
     seen = set()
     while values:
         holders = []
@@ -193,7 +194,7 @@ class _Holder(HoldsVar):
 
 
 def as_holder(value: Any) -> Any:
-    """For a leaf that is active: a Var, or another `HoldsVar`."""
+    """An active leaf as a Var, or as another `HoldsVar` if it is of a subclass or of pandas."""
     return _Holder(value) if is_subclassed(value) or is_pandas(value) else lift(value)
 
 
@@ -209,6 +210,7 @@ def _may_reach_active(value: Any) -> bool:
 
 
 def is_open(kind: Any) -> bool:
+    """Whether the Python of this class can be followed."""
     return kind_of_class(kind) in ("user", "library", "pandas")
 
 
@@ -217,7 +219,8 @@ def any_active(values: Iterable[Any]) -> bool:
 
 
 def any_may_reach_active(values: Iterable[Any]) -> bool:
-    """Functions and objects count too, as their insides are not looked at."""
+    """Whether any value is active or may lead to one. Functions and objects that can be followed
+    count, since their contents are not searched."""
     return _any(values, _may_reach_active)
 
 
@@ -255,7 +258,8 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def as_vars(value: Any) -> Any:
-    """With Vars for all that is active. They are the program's own, so a view of one is too."""
+    """`value` with a Var for each active leaf. The Vars are the program's own, so a view of one
+    shares the program's memory."""
     return value if type(value) is Var else map_active(lambda x: x._as_var(), value)
 
 
@@ -268,26 +272,31 @@ def as_argument(leaf: Any) -> Any:
 
 
 def lower(value: Any) -> Any:
-    """With new Vars for all that is active, which later writes of the program leave alone."""
+    """`value` with a new Var for each active leaf, which later writes of the program leave
+    alone."""
     return twin(value) if type(value) is Var else map_active(lambda x: twin(x._as_var()), value)
 
 
 def blank(value: Any) -> Any:
-    """With real objects of the same shapes and dtypes, whose numbers mean nothing."""
+    """`value` with a real object of the same shape and dtype for each active leaf. The numbers in
+    those mean nothing."""
     return map_active(lambda x: x._blank(), value)
 
 
 def plain(function: str, value: Any) -> Any:
-    """With real objects of the same numbers, if no gradient is lost by that."""
+    """`value` with a real object of the same numbers for each active leaf. It raises, in the name
+    of `function`, if that would lose a gradient."""
     return map_active(lambda x: x._plain(function), value)
 
 
 def shown(value: Any) -> Any:
+    """`value` with a real object of the same numbers for each active leaf, for printing."""
     return map_active(lambda x: x._shown(), value)
 
 
 def unpacked(value: Any) -> Any:
-    """The contents of objects that NumPy would take for arrays, if those are active."""
+    """The contents of an object that NumPy would take for an array, if they are active. Otherwise
+    the object itself."""
     kind: Any = type(value)
     if kind in (list, tuple):
         is_flat = INERT.issuperset(map(type, value))

@@ -40,19 +40,21 @@ _NEARLY_TOO_LARGE = 2.0**62
 
 @served_in_c("current")
 def current(value: Any) -> Any:
-    """A view of an adopted array has stale numbers, if it was taken before the adoption."""
+    """The hook on a value that leaves followed code. A view that was taken before its array was
+    adopted has stale numbers, so it is replaced by its Var."""
     return lift(value) if type(value) is np.ndarray else value
 
 
 @served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
 def formatted(value: Any) -> Any:
+    """The hook on a value in an f-string."""
     is_holder = is_subclassed(value) or operands.is_pandas(value)
     return operands.shown(value) if is_holder else current(value)
 
 
 @served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
 def tested(value: Any) -> Any:
-    """For `and` and `or`, whose result is the operand itself."""
+    """The hook on an operand of `and` or `or`, whose result is the operand itself."""
     if is_subclassed(value) and operands.is_active_leaf(value):
         return value if truth(value) else operands.shown(value)  # NaN is true
     return current(value)
@@ -101,7 +103,7 @@ def left_of(name: str) -> Callable[[Any, Any], Any]:
 
 
 def followed_operator(name: str) -> Callable[[Any, Any], Any]:
-    """That operator as a function."""
+    """The binary operator of this name as a function that calls its hook first."""
     hook, native = left_of(name), getattr(operator, f"__{name}__", divmod)
     return lambda left, right: native(hook(left, right), right)
 
@@ -113,6 +115,7 @@ def only_operand(value: Any) -> Any:
 
 @served_in_c("hook", _NOT_OF_NUMPY | operands.NUMBERS | {Var})
 def truth(value: Any) -> Any:
+    """The hook before a truth test."""
     method = special_method(value, "__bool__")
     return method() if method else current(subclasses.as_plain(value))
 
@@ -125,6 +128,7 @@ def right_of_in(value: Any, item: Any) -> Any:
 
 @served_in_c("hook")
 def context(manager: Any) -> Any:
+    """The hook on the manager of a `with` statement."""
     kind = type(manager)
     is_followed = has_followed(kind, "__enter__") and has_followed(kind, "__exit__")
     return _Context(manager) if is_followed else manager
@@ -144,8 +148,11 @@ def _is_traced_whole(value: Any) -> bool:
 
 @served_in_c("left_of_is")
 def left_of_is(left: Any, right: Any) -> Any:
-    """An adopted array may be known both as itself and as a Var. A traced truth value or whole
-    number stands for an object of which Python has only one."""
+    """The hook before `left is right`. Returns `right` if the two stand for one object.
+
+    An adopted array may be known both as itself and as a Var. A traced truth value or whole number
+    stands for an object of which Python has only one.
+    """
     are_whole = all(_is_traced_whole(x) or type(x) in (bool, int, np.bool) for x in (left, right))
     if are_whole and left is not right:
         own, others = (x._plain("is") if _is_traced_whole(x) else x for x in (left, right))
@@ -208,11 +215,12 @@ def _candidates(name: str, left: Any, right: Any, in_place: bool) -> list[tuple[
 
 
 def _as_numpy_sees(operand: Any, other: Any) -> Any:
-    """Beside a real array, a sequence of Vars must become one Var first."""
+    """`operand`, as one Var if it is a sequence of Vars and `other` is a real array or scalar."""
     kind = type(operand)
     has_own_say = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
     is_real = type(other) is np.ndarray or type(other) in _NUMPY_SCALARS
-    if not is_real or has_own_say or isinstance(other, np.integer):  # which repeats a list
+    # An integer times a list repeats the list.
+    if not is_real or has_own_say or isinstance(other, np.integer):
         return operand
     contents = operands.unpacked(operand)
     is_sequence = isinstance(contents, (list, tuple, np.ndarray))
@@ -238,8 +246,11 @@ def _on_numbers(name: str, left: Any, right: Any) -> Any:
 
 
 def _would_outgrow_int64(name: str, left: Any, right: Any) -> bool:
-    """For Python's integers, which have no limit, where one is traced. The answer is a guard. The
-    sums and products that index a loop's arrays go without one, since it would slow each step."""
+    """Whether arithmetic on Python's integers, of which one is traced, would leave int64.
+
+    Python's integers have no limit. The answer is a guard. The sums and products that index a
+    loop's arrays go without one, since it would slow each step.
+    """
     if not all(x.dtype.kind in "biu" if type(x) is Var else type(x) is int for x in (left, right)):
         return False
     if any(type(x) is int and abs(x) >= _NEARLY_TOO_LARGE for x in (left, right)):
@@ -262,7 +273,8 @@ def _without_bool(number: Any) -> Any:
 
 
 def _on_var(name: str, left: Any, right: Any, in_place: bool) -> Any:
-    """Where either operand is a Var. NotImplemented leaves it to the other one."""
+    """Apply an operator of which either operand is a Var. NotImplemented leaves it to the other
+    operand."""
     var, other = (left, right) if type(left) is Var else (right, left)
     if var._is_number and (is_number(other) or type(other) is bool):
         return _on_numbers(name, left, right)
@@ -278,7 +290,8 @@ def _on_var(name: str, left: Any, right: Any, in_place: bool) -> Any:
 
 
 def _with_subclass(name: str, left: Any, right: Any, in_place: bool) -> Any:
-    """Where a method is ndarray's own, it is followed too."""
+    """Apply an operator to an array of a subclass. A method that it inherits from ndarray is
+    followed too."""
     for receiver, method, operand in _candidates(name, left, right, in_place):
         is_array = isinstance(receiver, (np.ndarray, np.generic))
         if type(receiver) is Var and receiver._is_number:
@@ -291,7 +304,8 @@ def _with_subclass(name: str, left: Any, right: Any, in_place: bool) -> Any:
             result = _first_answer([(receiver, method, operand)])
         if result is not NotImplemented:
             return result
-    return _native(name, in_place)(*operands.blank((left, right)))  # which raises, or is `is`
+    # Python raises the TypeError, or for `==` and `!=` compares identities.
+    return _native(name, in_place)(*operands.blank((left, right)))
 
 
 def _operate(name: str, subject: Any, other: Any, in_place: bool) -> Any:
@@ -333,7 +347,8 @@ def _first_answer(tries: list[tuple[Any, str, Any]]) -> Any:
 
 
 def _operate_after(declined: str, name: str, left: Any, right: Any, in_place: bool) -> Any:
-    """For native/python/objects.c, once the method that it has called has declined."""
+    """Go on with an operator after the method named `declined`, which native/python/objects.c has
+    called, returned NotImplemented."""
     tries = [each for each in _candidates(name, left, right, in_place) if each[1] != declined]
     result = _first_answer(tries)
     return _native(name, in_place)(left, right) if result is NotImplemented else result
@@ -343,7 +358,8 @@ glue.configure("operate_after", _operate_after)
 
 
 def _operate_quickly(name: str, left: Any, right: Any, in_place: bool) -> Any:
-    """A journal has nothing to see in the arithmetic of scalars, and would slow it."""
+    """`_operate`, with any journal off for arithmetic on scalars. The journal has nothing to see
+    there, and would slow it."""
     if type(left) is Var and not left._is_array and type(right) in _INERT:
         return glue.call_at_full_speed(_operate, name, left, right, in_place)
     return _operate(name, left, right, in_place)
@@ -355,12 +371,14 @@ def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]
 
 @served_in_c("known_float")
 def _known_float(var: Var) -> float | None:
-    """The value of one float64 that is not traced. The glue serves those, which leaves the rest."""
+    """The value of a float64 Var without axes that is not traced, or else None. The glue serves all
+    calls that have a value."""
     return None
 
 
 def _comparison(name: str) -> Callable[[_Operand, Any], Any]:
-    """Two floats are compared as such, with no op."""
+    """Make the method of `_Operand` for a comparison. It compares two floats directly, with no
+    op."""
     ufunc, native = _UFUNCS[name], getattr(operator, name)
 
     def compare(proxy: _Operand, right: Any) -> Any:

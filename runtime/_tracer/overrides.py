@@ -1,4 +1,5 @@
-"""Array types that serve NumPy's functions themselves, and may hold Vars."""
+"""Array types that override NumPy by `__array_ufunc__` or `__array_function__`, and may hold
+Vars."""
 
 from __future__ import annotations
 
@@ -45,7 +46,7 @@ def _in_numpys_order(values: Iterable[Any], serves: Callable[[type], bool]) -> l
 
 
 def arguments_in(values: Iterable[Any], depth: int = 2) -> Iterator[Any]:
-    """With the items of any lists and tuples."""
+    """The values, with lists and tuples replaced by their items, down to `depth` levels."""
     for value in values:
         if type(value) not in (list, tuple) or not depth:
             yield value
@@ -63,7 +64,7 @@ def _ask(others: list[Any], protocol: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NotImplemented if no argument serves it."""
+    """Call the arguments' `__array_function__`, with hooks. NotImplemented if none has its own."""
     relevant = list(arguments_in(operands.all_of(args, kwargs)))
     if not (others := _in_numpys_order(relevant, _serves_functions)):
         return NotImplemented
@@ -75,7 +76,7 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NotImplemented if no operand serves it."""
+    """Call the operands' `__array_ufunc__`, with hooks. NotImplemented if none has its own."""
     inputs, options = (args, kwargs) if method == "at" else by_name(ufunc, method, args, kwargs)
     options = {name: value for name, value in options.items() if value is not NO_VALUE}
     out = options.pop("out", None)

@@ -1,4 +1,5 @@
-"""The way from the hooks to the modules above them, which would otherwise import each other."""
+"""The tables and forward declarations by which the hooks reach the modules above them. Without
+these, the modules would import each other."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -24,8 +25,11 @@ glue.configure("followed_code", FOLLOWED_CODE)
 
 
 def served_in_c(way: str, plain_types: frozenset[type] = frozenset()) -> Callable[[F], F]:
-    """Make a function a hook. The glue passes on a first argument of one of these types, and any
-    in the body of a custom op; native/python/hooks.c may serve more by this `way`."""
+    """Make a function a hook, behind the shortcut named `way` in native/python/.
+
+    The shortcut returns its first argument as it is if that has one of `plain_types`, and always in
+    the body of a custom op. It may serve other calls too.
+    """
 
     def as_hook(general: F) -> F:
         return cast(F, glue.Shortcut(way, general, plain_types))
@@ -59,12 +63,13 @@ def served_as(
 
 
 def as_form(function: F) -> F:
-    """For a pure function of arrays and settings, which a tape can then learn to run in C."""
+    """Wrap a pure function of arrays and settings, so that a tape can learn to run it in C."""
     return cast(F, glue.Shortcut("library call", function))
 
 
 def special_method(subject: Any, name: str) -> Any:
-    """Bound, with the hooks in it. None unless it is Python that is followed."""
+    """The subject's special method, bound and with hooks. None unless it is Python that is
+    followed."""
     method = class_attribute(type(subject), name)
     return callee(bind(method, subject)) if is_followed(method) else None
 
@@ -113,7 +118,8 @@ def wrap_ufunc(ufunc: Any, method: str, args: Any, kwargs: dict[str, Any]) -> An
 
 @hook
 def call_for_subclasses(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The same for any other function of NumPy's."""
+    """Call a function of NumPy's that is no ufunc on arrays of subclasses that leave it to
+    NumPy."""
 
 
 @hook

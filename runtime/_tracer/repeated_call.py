@@ -29,7 +29,7 @@ _DOUBLE = np.dtype(float)
 
 
 class Form(NamedTuple):
-    """How some floats lie in a real vector, and what object they make."""
+    """How a float or an array of floats is packed into a real vector, and rebuilt from it."""
 
     dims: Dims
     dtype: DType
@@ -135,7 +135,8 @@ class Outcome(NamedTuple):
 
 
 class RepeatedCall:
-    """It holds no Var but `point`, the vector of all the numbers that move."""
+    """A call as a function of `point`, the vector of all active numbers in its arguments. It holds
+    no other Var."""
 
     def __init__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self.name, self.function = name, function
@@ -179,7 +180,8 @@ class RepeatedCall:
         return leaves
 
     def run(self, numbers: Array, is_first: bool = False) -> Outcome:
-        """All calls get the random numbers of the first, which alone moves the generators."""
+        """Make the call at these numbers. All runs get the random numbers of the first, which alone
+        advances the generators."""
         leaves, after = self.arguments(numbers), SavedStates(self._generators.states)
         args, kwargs = tree.refill(self._nest, leaves)
         self._generators.restore()
@@ -197,7 +199,7 @@ class RepeatedCall:
         return Outcome(result, [leaf for leaf in leaves if isinstance(leaf, np.ndarray)])
 
     def outcome(self, numbers: Array, is_first: bool = False) -> Outcome:
-        """As `run`, but the latest is kept."""
+        """`run`, with the latest outcome cached."""
         key, latest = numbers.tobytes(), self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self.run(numbers, is_first)
@@ -208,7 +210,8 @@ class RepeatedCall:
         return bool(self._generators.states)
 
     def take_point(self) -> tuple[Var, Array]:
-        """With its value. Ops will hold this call, and must not hold their own input that way."""
+        """Return `point` and its value, and let go of it. Ops will hold this call, and must not
+        hold their own input through it."""
         point, self.point = self.point, None
         assert point is not None
         return point, np.array(glue.value(point))

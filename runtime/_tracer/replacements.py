@@ -12,7 +12,7 @@ from .._graph.dispatch import CALLS, NO_RULE, is_key
 from .._graph.engine import glue
 from .registry import RESOLVERS, callee, load_rules, module_with_rules
 
-# Its one item has each function and its replacement in turn. A plan is guarded by that.
+# A list of one tuple, which has each function and its replacement in turn. Plans guard that item.
 in_force: list[tuple[Any, ...]] = [()]
 _replacements: dict[Any, Any] = {}
 _own_rules: dict[Any, Any] = {}  # what each function had before its first replacement
@@ -20,7 +20,7 @@ _running = contextvars.ContextVar[frozenset[int]]("replacements", default=frozen
 
 
 def _key_of(function: Any) -> Any:
-    """One of ctypes, for example, cannot be hashed."""
+    """The function's key in CALLS. Some callables, such as those of ctypes, cannot be hashed."""
     return function if is_key(function) else ("object", id(function))
 
 
@@ -30,7 +30,8 @@ def of_object(function: Any) -> Any:
 
 
 def _call(function: Any, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Within its replacement, a function is itself."""
+    """Call the replacement of a function. Within the replacement, the original is called
+    instead."""
     if id(function) in (running := _running.get()):
         resolve = RESOLVERS.get(type(function), RESOLVERS[object])
         return (_own_rules.get(_key_of(function)) or resolve(function))(*args, **kwargs)
@@ -45,7 +46,8 @@ def _call(function: Any, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def replace(function: Any, replacement: Callable[..., Any] | None) -> Any:
-    """None takes a replacement away. Returns the one before, or None."""
+    """Set a function's replacement, or remove it if that is None. Returns the previous one, or
+    None."""
     load_rules(module_with_rules(function))
     key = _key_of(function)
     rule, previous = CALLS.get(key, NO_RULE), _replacements.pop(key, None)

@@ -36,7 +36,8 @@ _UNARY = {"UNARY_INVERT", "UNARY_POSITIVE"}
 _TAKING_APART = {"DICT_MERGE", "DICT_UPDATE", "MATCH_MAPPING", "MATCH_SEQUENCE"}
 _FORMATTING = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE"}
 _HANDING_OVER = {"RETURN_VALUE", "YIELD_VALUE"}
-# What these leave is no view of an adopted array. Nothing may come between SEND and its yield.
+# A value that one of these instructions leaves needs no `current` hook before it is returned or
+# yielded. It is no view of an adopted array, or, for SEND, nothing may come before the yield.
 _NOT_STALE = {"BUILD_LIST", "BUILD_TUPLE", "CALL", "CALL_KW", "COMPARE_OP", "LOAD_CONST", "SEND"}
 _COMPARING = {"COMPARE_OP", "CONTAINS_OP", "IS_OP"}
 
@@ -69,14 +70,15 @@ _CONVERSIONS = {0b0000: None, 0b0100: "s", 0b1000: "r", 0b1100: "a"}
 _IS_INTERPOLATION = 0b10000  # our own, see `_disguising_interpolations`
 _SUBSCRIPT = 26  # as an operation of BINARY_OP
 
-# By the id of a code object: what watches its life, and its rewritten form. That is None for one
-# that has the hooks already, which would otherwise keep itself alive.
+# By the id of a code object: a weak reference that removes the entry, and the rewritten code. The
+# latter is None for code that has the hooks already, which would otherwise keep itself alive.
 _known: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
-_variables: dict[int, Variables] = {}  # by the id of either
+_variables: dict[int, Variables] = {}  # by the id of a code object, with hooks or without
 
 
 def _calling(n_arguments: int) -> Steps:
-    """The hook lies under its arguments, where a method would under `self` and the others."""
+    """The instructions that call a hook. On the stack the hook lies under its arguments, where a
+    method would lie under `self` and the others."""
     return [(call, n_arguments - 1) for call in ("PRECALL", "CALL")[_PYTHON > (3, 11) :]]
 
 
@@ -181,7 +183,8 @@ def _loading_attribute(name: str, is_method: bool, counts: bool = False) -> Step
 
 
 def _in_place_of(instruction: Any, counts: bool) -> Steps:
-    """A hook that does its work, or plainer instructions if it takes a shortcut past a hook."""
+    """The instructions that replace this one, or [] if it stays. They call a hook that does its
+    work, or are plainer instructions where it would bypass a hook."""
     name, argument = instruction.name, instruction.arg
     if name == "LOAD_METHOD":
         return _loading_attribute(argument, True)
@@ -250,7 +253,8 @@ def _listing(code: CodeType) -> tuple[Any, list[Any]]:
 
 
 def _swaps_of_hook(steps: Steps) -> int:
-    """For steps that begin as those of `_apply` do, or else 0."""
+    """How many SWAPs move the hook under its arguments, for steps that begin as those of `_apply`
+    do. Otherwise 0."""
     is_applying = len(steps) > 1 and (steps[0][0], steps[1][0]) == ("LOAD_CONST", "SWAP")
     return steps[1][1] - 1 if is_applying else 0
 
@@ -305,7 +309,7 @@ def _forget(
 
 
 def _remember(code: CodeType, result: CodeType | None) -> None:
-    """Equal code objects can be from different files, so they are known by identity."""
+    """Enter code in `_known` by its id, since equal code objects can be from different files."""
     _known[id(code)] = weakref.ref(code, functools.partial(_forget, id(code))), result
 
 
@@ -338,7 +342,7 @@ def has_hooks(code: CodeType) -> bool:
 
 
 def variables_of(code: CodeType) -> Variables:
-    """For code with hooks or without."""
+    """The outside variables that a code object uses, whether it has hooks or not."""
     if id(code) not in _variables:
         _variables[id(code)] = variables_in(_listing(code)[1], variables_of)
         weakref.finalize(code, _forget, id(code), None).atexit = False

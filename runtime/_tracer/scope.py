@@ -13,10 +13,11 @@ from .._graph.sameness import MISSING as MISSING
 from .._graph.sites import is_standard_code
 from .._graph.wrapper import Wrapper
 
-# ours: takes and gives Vars. user: always followed, as it may reach Vars by any name.
-# library: followed if an argument may hold one. standard: takes any object as it is.
-# pandas: followed if an argument does hold one; see _rules/pandas/.
-# onlooker: only shows its arguments. closed: needs real numbers.
+# How followed code treats a function, by its module. "ours": hatchgrad's, which takes and gives
+# Vars. "user": always followed, as it may reach Vars by any name. "library": followed if an
+# argument may hold a Var. "pandas": followed if an argument does hold one; see _rules/pandas/.
+# "standard": takes any object as it is. "onlooker": only prints or plots its arguments. "closed":
+# needs real numbers.
 Kind: TypeAlias = Literal["ours", "user", "library", "pandas", "standard", "onlooker", "closed"]
 
 
@@ -40,7 +41,8 @@ def kind_of_module(name: str | None) -> Kind:
 
 
 def kind_of_function(function: FunctionType) -> Kind:
-    """A user's script may have the name of a standard module, such as `code` or `wave`."""
+    """The kind of a Python function. A user's script may have the name of a standard module, such
+    as `code` or `wave`, so the file counts too."""
     kind = kind_of_module(function.__globals__.get("__name__"))
     if kind == "standard" and not is_standard_code(function.__code__):
         return "user"
@@ -49,7 +51,8 @@ def kind_of_function(function: FunctionType) -> Kind:
 
 @cached_by_class
 def kind_of_class(kind: Any) -> Kind:
-    """The same holds here, and a class that `exec` has made may claim to be from `builtins`."""
+    """The kind of a class. One from a standard module's name is the user's if it has a followed
+    method: a script may have such a name, and a class from `exec` may claim to be in `builtins`."""
     of_module = kind_of_module(kind.__module__)
     is_users = of_module == "standard" and any(map(is_followed, list(vars(kind).values())))
     return "user" if is_users else of_module
@@ -64,7 +67,7 @@ def kind_of_compiled(module: str | None) -> Kind:
 
 
 def is_followed(function: Any) -> bool:
-    """Also for what wraps a method in a class."""
+    """Whether this is Python that can get hooks. It may be wrapped, as by `staticmethod`."""
     if type(function) in (staticmethod, classmethod):
         function = function.__func__
     if type(function) is FunctionType:
@@ -72,7 +75,8 @@ def is_followed(function: Any) -> bool:
     return issubclass(type(function), (functools.partialmethod, Wrapper))
 
 
-# Of a class and a name, as Python finds it for an operator: without running any code. Or MISSING.
+# class_attribute(kind, name): the attribute as Python finds it for an operator, without running any
+# code, or MISSING.
 class_attribute = glue.Shortcut("class_attribute", glue.class_attribute)
 
 

@@ -1,5 +1,8 @@
-"""The Shortcuts that followed code calls in the place of NumPy's and SciPy's functions. They call
-those at once on real arguments, and serve the others on the tape. See native/python/calls.c."""
+"""The shortcuts that followed code calls in the place of NumPy's and SciPy's functions.
+
+On real arguments a shortcut calls the library at once. Other calls it serves on the tape. See
+native/python/calls.c.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,8 @@ from .registry import callee
 from .scope import kind_of_module
 from .spellings import Operation
 
-# By function; or for a method, by what all its bound forms share. None is for one without any.
+# The shortcut of each function, or None if it has none. A method's key is what all its bound forms
+# share.
 _known: dict[Any, glue.Shortcut | None] = {}
 _OPERATIONS: dict[Any, Operation] = {
     **dict.fromkeys((np.array, np.asarray, np.stack), Operation.STACKS),
@@ -61,7 +65,8 @@ def _for_method(method: Any) -> glue.Shortcut | None:
 
 
 def is_distribution(subject: Any) -> bool:
-    """Such as `stats.norm`. A frozen distribution is the user's, and may change."""
+    """Whether this is one of SciPy's own distributions, such as `stats.norm`. A frozen distribution
+    is the user's, and may change."""
     module = sys.modules.get("scipy.stats")
     is_of_stats = module is not None and type(subject).__module__.startswith("scipy.stats.")
     name = getattr(subject, "name", None) if is_of_stats else None
@@ -79,7 +84,7 @@ def _shortcut_for(function: Any, key: Any) -> glue.Shortcut | None:
     if not is_ours or function.__name__ in _NOT_PURE:
         return None
     general = callee.__wrapped__(function)  # type: ignore[attr-defined]
-    if general is not function:  # which one that looks at its caller's frame must stay
+    if general is not function:  # one that looks at its caller's frame must not be wrapped
         is_plain = not rule_of(function).always
         _known[key] = _shortcut(general, function if is_plain else None, function)
     return _known[key]

@@ -24,5 +24,5 @@ def imported_from(module: Any, name: str) -> Any:
 
 @served_in_c("first argument")
 def taken_apart(container: Any) -> Any:
-    """For `**container`, and for the subject of a `match`."""
+    """The hook on `**container`, and on the subject of a `match`."""
     return container

@@ -22,14 +22,16 @@ class StackStarts:
         self.most_claimed = 0  # which bounds the extra entries on the stack
 
     def claim(self, count: int) -> int | None:
-        """The place for a load that is to lie under so many entries, if there is one."""
+        """The place at which to insert a load so that it lies under the top `count` entries, or
+        None if that is not known."""
         place = self._starts[-count] if 0 < count <= len(self._starts) else None
         self._n_claimed += place is not None
         self.most_claimed = max(self.most_claimed, self._n_claimed)
         return place
 
     def note(self, entry: Any, place: int) -> None:
-        """For each entry of the original listing, with the place where it went in the new one."""
+        """Track the stack over one entry of the original listing, which went to `place` in the new
+        one."""
         name = getattr(entry, "name", "")
         is_load = bool(_LOADS.fullmatch(name) or name == "PUSH_NULL")
         if not (is_load or _OF_EXPRESSIONS.fullmatch(name)):

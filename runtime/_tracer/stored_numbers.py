@@ -1,7 +1,8 @@
 """Values that a function stores outside itself, as in `history.append(float(loss))`.
 
-While a gradient is being taken they are Vars. Afterwards Python's numbers are replaced by real
-ones. So are arrays and NumPy's scalars, if the function knows nothing of Vars.
+While a gradient is being taken they are Vars. Afterwards, the Vars that stand for Python's numbers
+are replaced by real numbers. So are those for arrays and NumPy's scalars, if the function knows
+nothing of Vars.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ _DEEPEST = 4  # containers within one that is noted
 
 
 def _forget_dead() -> None:
-    """Lists and dicts take no weak references. One that is held only here has the count of
-    a new one."""
+    """Drop the holders that nothing else refers to. Lists and dicts take no weak references, so
+    each reference count is compared with that of a new list."""
     holders[0] = []
     counts = {key: sys.getrefcount(holder) for key, holder in holders.copy().items()}
     for key, count in counts.items():
@@ -36,7 +37,7 @@ def _forget_dead() -> None:
 
 
 def note(holder: Any, *values: Any) -> None:
-    """Before followed code stores these values in a list, a dict or a deque."""
+    """Remember a list, a dict or a deque before followed code stores these values in it."""
     if id(holder) in holders or not (glue.live_numbers() or reads.storing_calls):
         return
     if any(x._is_number or reads.storing_calls for x in tree.vars_in(values)):
@@ -58,12 +59,13 @@ def _plain(var: Var) -> Any:
         return var
     if not var._is_array:
         return var._like_model(glue.value(var))
-    return real_array(var)  # which keeps it one with its views. It gets its values in a moment.
+    # The array keeps sharing memory with its views. `settle` gives it its values next.
+    return real_array(var)
 
 
 def _settled(value: Any, depth: int = 0) -> Any:
-    """With real values for the Vars that no transform needs. A container changes in place, from its
-    end, since earlier calls have settled the older entries."""
+    """`value` with real values for the Vars that no transform needs. A container changes in place,
+    from its end, since earlier calls have settled the older entries."""
     kind = type(value)
     if kind is Var:
         return _plain(value)
@@ -77,6 +79,7 @@ def _settled(value: Any, depth: int = 0) -> Any:
 
 
 def settle() -> None:
+    """Replace the Vars in all noted containers by real values, where no transform needs them."""
     if not holders:
         return
     _forget_dead()
@@ -88,7 +91,7 @@ def settle() -> None:
 
 
 def _append(*args: Any, **kwargs: Any) -> None:
-    """The glue serves every call that is right."""
+    """Raise the error of a wrong call of `list.append`. The glue serves every correct one."""
     list.append(*args, **kwargs)
 
 

@@ -25,12 +25,13 @@ from .registry import callee, special_method
 from .scope import bind, class_attribute
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 
-# By the name of a method: that of its Python in NumPy, which calls ufuncs.
+# By the name of a method of ndarray: the name of NumPy's Python function for it, which calls
+# ufuncs.
 _IN_PYTHON = {name: f"_{name}" for name in words("all any clip mean prod std sum var")}
 _IN_PYTHON |= {"max": "_amax", "min": "_amin"}
 _ACCUMULATING = {"cumprod": np.multiply, "cumsum": np.add}
 _SHOWING = words("__format__ __repr__ __str__")
-# These touch no elements.
+# Methods of ndarray that touch no elements.
 _OF_THE_OBJECT = words(
     "__array_finalize__ __class_getitem__ __delattr__ __dir__ __getattribute__ __init__ "
     "__init_subclass__ __len__ __setattr__ __sizeof__ _set_dtype _set_shape setflags"
@@ -38,7 +39,7 @@ _OF_THE_OBJECT = words(
 
 
 class _Blank(np.ndarray):
-    """It has a dict, as most subclasses do, so that an instance can take their class."""
+    """A subclass with a `__dict__`, as most have, so that an instance can be given their class."""
 
 
 def as_plain(value: Any) -> Any:
@@ -121,7 +122,8 @@ def _wrap_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any])
 
 @implements(registry.call_for_subclasses)
 def _call_for_subclasses(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """For one that is compiled, or has a rule. NumPy's own result on copies shows the classes."""
+    """Call a function that is compiled or has a rule on plain arrays, and put the classes back.
+    NumPy's own result on copies of the arguments shows which classes."""
     implementation = numpy_private.implementation_of(function)
     if not operands.any_active(operands.all_of(args, kwargs)):
         return implementation(*args, **kwargs)
@@ -212,7 +214,7 @@ def _array(array: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
     return calls.call_library(np.asarray, array, dtype, copy=copy)
 
 
-# These mean the same for a Var and a plain array.
+# The protocols of ndarray, which mean the same for a Var and for a plain array.
 PROTOCOLS: dict[str, Callable[..., Any]] = {
     "__array__": _array,
     "__array_function__": _array_function,
@@ -272,7 +274,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 
 
 def call_method(name: str, array: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """As ndarray has it, whatever the array's class."""
+    """Call ndarray's own method of this name, whatever the array's class overrides."""
     is_real = issubclass(type(array), np.ndarray)
     given = operands.all_of(args, kwargs)
     is_constant = is_real and not (

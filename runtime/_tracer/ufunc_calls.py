@@ -31,11 +31,12 @@ from .spellings import Operation
 
 _REFUSAL = rule_named("no rule").declare([0]).address
 _IGNORED = ("casting", "order", "subok")
-_AXES_OF_IMATMUL = ([(-1,), (-2, -1), (-1,)], [(-2, -1)] * 3)  # which say nothing new
+# The values of `axes=` that NumPy passes for `@=`. They change nothing.
+_AXES_OF_IMATMUL = ([(-1,), (-2, -1), (-1,)], [(-2, -1)] * 3)
 
 
 def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    """With any arguments."""
+    """Call a method of a ufunc, such as "__call__" or "reduce", from followed code."""
     if (args and type(args[0]) is Var) or operands.any_may_reach_active(
         operands.all_of(args, kwargs)
     ):
@@ -65,7 +66,7 @@ for _product, _general in (
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """With arguments that may be active."""
+    """Call a method of a ufunc on arguments that may be active."""
     if ufunc.ntypes == 1 and _python_inside(ufunc):
         return _apply_to_objects(ufunc, method, args, kwargs)
     if not operands.are_usual(given := operands.all_of(args, kwargs)):
@@ -92,7 +93,8 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
 
 
 def _own_method(ufunc: np.ufunc, args: Any) -> Any:
-    """For an object that is no array, `np.conj(matrix)` means `matrix.conjugate()`."""
+    """The method that a ufunc calls on an object that is no array, or None. For example,
+    `np.conj(matrix)` means `matrix.conjugate()`."""
     is_object = len(args) == 1 and not hasattr(args[0], "__array__") and "O->O" in ufunc.types
     return getattr(args[0], ufunc.__name__, None) if is_object else None
 
@@ -131,7 +133,9 @@ class _Refusal(Op):
 
 
 def _without_rule(ufunc: np.ufunc, inputs: list[Var], result: Var) -> Var:
-    """Of a traced value it is known only later whether a gradient is wanted."""
+    """The result of a ufunc that has no derivative rule: differentiated by differences if possible,
+    and otherwise refused. For a traced value it is known only later whether a gradient is wanted,
+    so the refusal becomes an op."""
     if not result._handle.spec.is_inexact:
         return result
     is_real = not any(x._handle.spec.is_complex for x in (result, *inputs))

@@ -30,7 +30,8 @@ def call_on_constants(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """It gets real arrays. What it writes into them is kept."""
+    """Call compiled code, which gets real arrays in the place of Vars. What it writes into them is
+    copied back."""
     if not operands.any_active(given := operands.all_of(args, kwargs)):
         return call_on_constants(function, args, kwargs)
     run = _runner(function)
@@ -64,7 +65,7 @@ def call_standard(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_random(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The Python of the module `random` takes Vars as they are."""
+    """Call a method of the module `random`, whose Python takes Vars as they are."""
     call = call_standard if operands.any_active((args, kwargs)) else call_compiled
     return call(method, *args, **kwargs)
 

@@ -19,7 +19,8 @@ _TO_A_TARGET = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", *_CONSTAN
 
 
 class Uses(NamedTuple):
-    """Names of variables. One that only counts is assigned, and neither read nor overwritten."""
+    """The names of the variables that a function uses. A variable that only counts is in `counted`
+    and `assigned`, but not in `read`."""
 
     read: set[str]
     counted: set[str]
@@ -30,7 +31,7 @@ class Variables(NamedTuple):
     of_module: Uses
     of_closure: Uses  # with the uses by the functions that it defines
     imports: set[str]
-    attributes: set[str]  # that it loads, apart from methods and loads that only count
+    attributes: set[str]  # the names that it loads, apart from methods and loads that only count
 
 
 def _name_in(instruction: Any) -> Any:
@@ -45,7 +46,8 @@ def _is_subscript(instruction: Any) -> bool:
 
 
 def _store_after_step(code: Sequence[Any], at: int) -> int | None:
-    """For a load that is followed by `+ constant` and then by a store: the position of that."""
+    """The position of the store, if the load at `at` is followed by `+ constant` or `- constant`
+    and then by a store. Otherwise None."""
     following = code[at + 1 : at + 3]
     names = [instruction.name for instruction in following]
     if len(names) < 2 or names[0] not in _CONSTANTS or names[1] != "BINARY_OP":
@@ -59,8 +61,8 @@ def _store_after_step(code: Sequence[Any], at: int) -> int | None:
 
 
 def only_counts(code: Sequence[Any], at: int) -> bool:
-    """For the load of an attribute or an item: whether it is that of `a.n += k` or `a.n = a.n + 1`.
-    The journal checks that the store goes to the same object."""
+    """Whether the instruction at `at` loads an attribute or an item that only counts, as in `a.n +=
+    k` or `a.n = a.n + 1`. The journal checks that the store goes to the same object."""
     load = code[at]
     is_item = _is_subscript(load)
     if not (is_item or load.name == "LOAD_ATTR"):
@@ -75,7 +77,8 @@ def only_counts(code: Sequence[Any], at: int) -> bool:
 
 
 def _variable_only_counts(code: Sequence[Any], at: int, stores: set[Any]) -> bool:
-    """In `n += k`, the load and the store have the same place in the source."""
+    """Whether the load of a variable at `at` only counts. In `n += k`, the load and the store have
+    the same place in the source."""
     load, end = code[at], _store_after_step(code, at)
     if load.location and load.location.col_offset is not None and load.location in stores:
         return True
@@ -84,8 +87,8 @@ def _variable_only_counts(code: Sequence[Any], at: int, stores: set[Any]) -> boo
 
 
 def variables_in(code: Sequence[Any], of_nested: Any) -> Variables:
-    """`code` has the instructions of the package `bytecode`. `of_nested` gives the same for the
-    code of a function that is defined in it."""
+    """Find the variables that a list of `bytecode` instructions uses. `of_nested` gives the
+    `Variables` of the code of a function that is defined in it."""
     found = Variables(Uses(set(), set(), set()), Uses(set(), set(), set()), set(), set())
     stores = {x.location for x in code if x.name in (*_TO_GLOBALS, *_TO_CELLS)}
     for at, instruction in enumerate(code):

@@ -44,13 +44,13 @@ static bool has_stack_left(void)
 
 /* A cache of copies of functions with hooks in their code, hashed by that code. Making a copy at
  * each call would cost as much as the call. */
-enum { N_TWINS = 16 };
-static PyFunctionObject *twins[N_TWINS];
+enum { N_COPIES = 16 };
+static PyFunctionObject *copies[N_COPIES];
 
-void glue_forget_twins(void)
+void glue_forget_copies(void)
 {
-    for (int i = 0; i < N_TWINS; i++)
-        Py_CLEAR(twins[i]);
+    for (int i = 0; i < N_COPIES; i++)
+        Py_CLEAR(copies[i]);
 }
 
 /* with_code(function, code) -> a copy of the function with other code. It declines once the C stack
@@ -62,19 +62,19 @@ static PyObject *with_code(GLUE_NO_RULE, PyObject *const *args)
         return NULL;
     if (old->func_code == args[1])
         return Py_NewRef(args[0]);
-    PyFunctionObject **latest = &twins[(uintptr_t)args[1] / sizeof(PyObject) % N_TWINS],
-                     *twin = *latest;
-    if (twin && twin->func_code == args[1] && twin->func_globals == old->func_globals &&
-        twin->func_closure == old->func_closure && twin->func_defaults == old->func_defaults &&
-        twin->func_kwdefaults == old->func_kwdefaults)
-        return Py_NewRef(twin);
+    PyFunctionObject **latest = &copies[(uintptr_t)args[1] / sizeof(PyObject) % N_COPIES],
+                     *copy = *latest;
+    if (copy && copy->func_code == args[1] && copy->func_globals == old->func_globals &&
+        copy->func_closure == old->func_closure && copy->func_defaults == old->func_defaults &&
+        copy->func_kwdefaults == old->func_kwdefaults)
+        return Py_NewRef(copy);
     PyObject *new = PyFunction_NewWithQualName(args[1], old->func_globals, old->func_qualname);
     if (new && ((old->func_defaults && PyFunction_SetDefaults(new, old->func_defaults) < 0) ||
                 (old->func_kwdefaults && PyFunction_SetKwDefaults(new, old->func_kwdefaults) < 0) ||
                 (old->func_closure && PyFunction_SetClosure(new, old->func_closure) < 0)))
         Py_CLEAR(new);
-    if (new &&hg_current_mode() &
-        HG_FOLLOWING) /* so that a `call_marked` will end, and forget it */
+    /* Only followed code caches a copy, since the end of its `call_marked` empties the cache. */
+    if (new && hg_current_mode() & HG_FOLLOWING)
         Py_XSETREF(*latest, (PyFunctionObject *)Py_NewRef(new));
     return new;
 }

@@ -287,9 +287,8 @@ static void learn(glue_tape *tape, signature *s, PyObject *function, PyObject *c
                                               keywords ? keywords : Py_None, examples, NULL)
                : NULL;
     entry *known = answer ? entry_for(s, function) : NULL;
-    if (known)
-        Py_XSETREF(known->answer,
-                   answer == Py_False ? NULL : Py_NewRef(answer)); /* False is for "not now" */
+    if (known) /* the answer False means "ask again later" */
+        Py_XSETREF(known->answer, answer == Py_False ? NULL : Py_NewRef(answer));
     Py_XDECREF(answer);
     Py_XDECREF(values);
     Py_XDECREF(examples);
@@ -326,8 +325,8 @@ static hg_slot run(glue_tape *tape, form *self, const hg_slot *inputs)
         PyErr_Clear();
     if (!done || !tape->is_on)
         return 0;
-    if (native->next !=
-        out + count) { /* another thread has exported, and records must keep their order */
+    /* Another thread may have exported a Var meanwhile, and records must keep their order. */
+    if (native->next != out + count) {
         const hg_slot old = out;
         if (!(out = hg_new_slots(native, count)))
             return glue_raise(), 0;
@@ -397,8 +396,8 @@ PyObject *glue_tape_call(glue_tape *tape, PyObject *function, PyObject *const *a
         known->n_sightings = known->tape_number == tape->number ? known->n_sightings + 1 : 1;
         known->tape_number = tape->number;
         if (known->n_sightings >= tape->sightings) {
-            known->n_sightings = known->n_failures -=
-                4 * tape->sightings; /* in case it is put off */
+            /* If Python puts the learning off, each further try waits longer. */
+            known->n_sightings = known->n_failures -= 4 * tape->sightings;
             learn(tape, &s, function, args, count, keywords);
         }
         return NULL;

@@ -73,7 +73,8 @@ typedef struct {
     PyObject *missing, *is_same;  /* of runtime/_graph/sameness.py */
     PyObject *journals_with_text; /* the set of runtime/_journal/journal.py */
     /* For the tape */
-    PyObject *learn_partials, *learn_form; /* of runtime/_program/forms.py */
+    PyObject *learn_partials; /* of runtime/_program/forms.py */
+    PyObject *learn_form;     /* of runtime/_tracer/learning.py */
     /* From runtime/_tracer/shortcuts.py: the dict of Shortcuts by function, and the function
      * (function, key) that fills it. */
     PyObject *taped_calls, *taped_call_for;
@@ -171,6 +172,11 @@ GLUE_FUNCTION(glue_held_handles);
 /* vars.c. A write to a Var's memory leaves the Var out of date until its next use. */
 extern Py_ssize_t glue_live_numbers; /* how many Vars stand for Python numbers */
 PyObject *glue_new_var(hg_handle var, glue_grip grip); /* which takes over the reference */
+/* The same for a held var, but None for 0. */
+static inline PyObject *glue_var_or_none(hg_handle var)
+{
+    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
+}
 void glue_set_is_number(PyObject *var, bool is_number);
 /* The Handle of an exact, up-to-date Var, or else NULL. It runs no code, and sets no error. */
 glue_handle *glue_plain_handle(PyObject *object);
@@ -409,7 +415,7 @@ GLUE_FUNCTION(glue_wrapped);
 bool glue_is_followed(PyObject *function); /* false also until the tracer has met its code */
 bool glue_is_of_numpy(PyObject *callable); /* a ufunc, or a function that dispatches as one does */
 /* Empties the cache of functions with hooks, whose closures would outlive the followed call. */
-void glue_forget_twins(void);
+void glue_forget_copies(void);
 
 /* guards.c */
 GLUE_FUNCTION(glue_entry);
@@ -428,7 +434,7 @@ extern _Thread_local bool glue_is_collecting; /* if so, the running Python is a 
 bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_written);
 /* For an extra run: whether the journal can skip this read of `item` from `container`, because it
  * brings up no new object from outside the call. */
-bool glue_is_no_news(PyObject *container, PyObject *item);
+bool glue_can_skip_read(PyObject *container, PyObject *item);
 /* Shows the journal the call of a hook, unless it would learn nothing new, and returns the final
  * answer. `all` is the hook's answer, which this takes over, and then the hook's arguments. */
 PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t count);

@@ -21,7 +21,8 @@ GLUE_FUNCTION(glue_entries)
     PyObject *items = PyDict_Items(args[0]);
     PyObject *flat = items ? PyTuple_New(2 * PyList_GET_SIZE(items)) : NULL;
     for (Py_ssize_t i = 0; flat && i < PyTuple_GET_SIZE(flat); i++)
-        PyTuple_SET_ITEM(flat, i, Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(items, i / 2), i % 2)));
+        PyTuple_SET_ITEM(flat, i,
+                         Py_NewRef(PyTuple_GET_ITEM(PyList_GET_ITEM(items, i / 2), i % 2)));
     Py_XDECREF(items);
     return flat;
 }
@@ -44,7 +45,8 @@ GLUE_FUNCTION(glue_own_attributes)
 /* field(object, a descriptor that is written in C) */
 GLUE_FUNCTION(glue_field)
 {
-    PyObject *value = Py_TYPE(args[1])->tp_descr_get(args[1], args[0], (PyObject *)Py_TYPE(args[0]));
+    PyObject *value =
+        Py_TYPE(args[1])->tp_descr_get(args[1], args[0], (PyObject *)Py_TYPE(args[0]));
     if (value || !PyErr_ExceptionMatches(PyExc_Exception))
         return value;
     PyErr_Clear();
@@ -56,7 +58,8 @@ GLUE_FUNCTION(glue_field)
 static bool have_one_layout(PyArrayObject *a, PyArrayObject *b)
 {
     int rank = PyArray_NDIM(a);
-    return rank == PyArray_NDIM(b) && PyArray_CompareLists(PyArray_DIMS(a), PyArray_DIMS(b), rank) &&
+    return rank == PyArray_NDIM(b) &&
+           PyArray_CompareLists(PyArray_DIMS(a), PyArray_DIMS(b), rank) &&
            PyArray_CompareLists(PyArray_STRIDES(a), PyArray_STRIDES(b), rank) &&
            PyArray_EquivTypes(PyArray_DESCR(a), PyArray_DESCR(b));
 }

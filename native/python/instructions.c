@@ -130,7 +130,7 @@ INSTRUCTION(negation)
 
 /* ---- Subscripts ---- */
 
-static inline bool is_as_tuple(PyObject *object)
+static inline bool indexes_like_tuple(PyObject *object)
 {
     return PyTuple_Check(object) &&
            Py_TYPE(object)->tp_as_mapping->mp_subscript == PyTuple_Type.tp_as_mapping->mp_subscript;
@@ -141,12 +141,12 @@ INSTRUCTION(subscript)
 {
     const bool is_collection =
         glue_is_plain_dict(args[0]) ||
-        ((PyList_CheckExact(args[0]) || is_as_tuple(args[0])) && !glue_as_var(args[1]));
+        ((PyList_CheckExact(args[0]) || indexes_like_tuple(args[0])) && !glue_as_var(args[1]));
     if (is_collection && !(hg_current_mode() & HG_JOURNALING))
         return PyObject_GetItem(args[0], args[1]);
     if (is_collection && hg_current_mode() & HG_ONLY_UNDOING && glue_are_inert(args + 1, 1, 0)) {
         PyObject *item = PyObject_GetItem(args[0], args[1]);
-        if (!item || glue_is_no_news(args[0], item))
+        if (!item || glue_can_skip_read(args[0], item))
             return item;
         Py_DECREF(item);
     }

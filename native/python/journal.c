@@ -85,7 +85,7 @@ bool glue_are_inert(PyObject *const *objects, Py_ssize_t count, Py_ssize_t n_wri
     return true;
 }
 
-bool glue_is_no_news(PyObject *container, PyObject *item)
+bool glue_can_skip_read(PyObject *container, PyObject *item)
 {
     /* Only a tuple is looked into: an outside list that the journal has not met yet would pass for
      * one that the call has made. */
@@ -209,7 +209,7 @@ static topic topic_of_hook(int use, PyObject **all, Py_ssize_t count)
     return is_of_attribute && is_plain ? topic_of_member(use, subject, all[count - 1]) : (topic){0};
 }
 
-static bool is_of_no_concern(int use, PyObject **all, Py_ssize_t count)
+static bool can_skip_hook(int use, PyObject **all, Py_ssize_t count)
 {
     PyObject *subject = all[1];
     if (use == READS_ITEMS && count == 2)
@@ -241,7 +241,7 @@ PyObject *glue_show_journal(glue_shortcut *hook, PyObject **all, Py_ssize_t coun
 {
     const int use = current && hg_current_mode() & HG_ONLY_UNDOING ? hook->operation : ANY_USE;
     PyObject *answer = all[0], *result;
-    if (is_of_no_concern(use, all, count))
+    if (can_skip_hook(use, all, count))
         return answer;
     PyObject *outcome = recall(topic_of_hook(use, all, count));
     if (outcome == Py_None)

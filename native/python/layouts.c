@@ -268,7 +268,7 @@ bool glue_has_other_order(PyObject *operand)
 
 /* For the axis `from_last`, counted from the last: a number that orders the operand's axes as their
  * strides do. It is 0 along a broadcast axis. */
-static int64_t pace_of(PyObject *operand, int from_last)
+static int64_t stride_rank(PyObject *operand, int from_last)
 {
     PyArrayObject *layout = layout_of(operand);
     if (layout) {
@@ -287,7 +287,7 @@ static int is_faster(PyObject *const *operands, Py_ssize_t count, int axis, int 
 {
     int verdict = 0;
     for (Py_ssize_t i = 0; i < count && verdict >= 0; i++) {
-        int64_t own = pace_of(operands[i], axis), others = pace_of(operands[i], other);
+        int64_t own = stride_rank(operands[i], axis), others = stride_rank(operands[i], other);
         if (own && others)
             verdict = own < others ? 1 : -1;
     }

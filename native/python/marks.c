@@ -48,7 +48,7 @@ PyObject *glue_call_with_handler(PyObject *handler, PyObject *const *call, Py_ss
 GLUE_FUNCTION(glue_call_marked)
 {
     PyObject *result = glue_call_with_handler(args[0], args + 1, n_args - 1);
-    glue_forget_twins();
+    glue_forget_copies();
     return result;
 }
 

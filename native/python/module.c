@@ -239,9 +239,9 @@ static PyMethodDef methods[] = {
     METHOD("wrapped", glue_wrapped),
     METHOD("build", glue_build),
     METHOD("find_factors", glue_find_factors),
+    /* It has a signature because SciPy inspects those of its callbacks. */
     {"call_noted", (PyCFunction)(void (*)(void))glue_call_noted, METH_FASTCALL | METH_KEYWORDS,
-     "call_noted(note, sees_all, function, /, *args, **kwargs)\n--\n\n"}, /* SciPy inspects its
-                                                                             callbacks */
+     "call_noted(note, sees, function, /, *args, **kwargs)\n--\n\n"},
     {0},
 };
 

@@ -178,8 +178,9 @@ static PyObject *argument_of(const bound_function *bound, Py_ssize_t position, P
     Py_ssize_t n_positional = ((PyCodeObject *)function->func_code)->co_argcount;
     PyObject *given = bound->keywords ? PyDict_GetItem(bound->keywords, name) : NULL;
     if (given || position >= n_positional)
-        return given || !function->func_kwdefaults ? given
-                                                   : PyDict_GetItem(function->func_kwdefaults, name);
+        return given || !function->func_kwdefaults
+                   ? given
+                   : PyDict_GetItem(function->func_kwdefaults, name);
     if (bound->self && position == 0)
         return bound->self;
     Py_ssize_t in_args = position - (bound->self != NULL);
@@ -298,7 +299,8 @@ static bool tell(PyObject *listener, watched *self)
     return result != NULL;
 }
 
-static PyObject *watched_call(watched *self, PyObject *const *args, size_t count, PyObject *keywords)
+static PyObject *watched_call(watched *self, PyObject *const *args, size_t count,
+                              PyObject *keywords)
 {
     if (self->bindings && !is_bound_as_before(self->bindings) && !tell(glue.on_rebound, self))
         return NULL;
@@ -311,7 +313,8 @@ static PyObject *watched_call(watched *self, PyObject *const *args, size_t count
 
 static PyObject *watched_check(watched *self, PyObject *unused __attribute__((unused)))
 {
-    bool holds = !self->bindings || is_bound_as_before(self->bindings) || tell(glue.on_rebound, self);
+    bool holds =
+        !self->bindings || is_bound_as_before(self->bindings) || tell(glue.on_rebound, self);
     return holds ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -413,7 +416,8 @@ bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count)
 
 bool glue_reaches_var(PyObject *callback)
 {
-    PyObject *values = Py_IS_TYPE(callback, &glue_watched_type) ? ((watched *)callback)->values : NULL;
+    PyObject *values =
+        Py_IS_TYPE(callback, &glue_watched_type) ? ((watched *)callback)->values : NULL;
     for (Py_ssize_t i = 0; values && i < PyList_GET_SIZE(values); i++)
         if (holds_var(PyList_GET_ITEM(values, i)))
             return true;

@@ -9,8 +9,8 @@ typedef struct {
     int64_t budget;     /* 0 leaves the memory budget as it is */
     PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
     PyObject *result;
-    PyObject *
-        undo; /* a list with (mask, bits, recording, budget, entries) for each time it is entered */
+    /* A list with the old (mask, bits, recording, budget, entries) for each open `__enter__`. */
+    PyObject *undo;
 } scope;
 
 enum { TARGET, KEY, VALUE }; /* of an entry */

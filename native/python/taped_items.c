@@ -180,7 +180,7 @@ static PyObject *pick(glue_tape *tape, const glue_operand_info *array, PyObject 
         array->holder->slots || array->shape.size <= HG_SHORT ? array_of_slots(array) : NULL;
     PyArrayObject *picked = all ? (PyArrayObject *)PyObject_GetItem(all, key) : NULL;
     Py_XDECREF(all);
-    PyErr_Clear(); /* the general way raises it */
+    PyErr_Clear(); /* the hook raises it again in Python */
     glue_operand_info type;
     PyObject *result = NULL;
     if (picked && glue_inspect(tape, (PyObject *)picked, false, &type) &&
@@ -537,7 +537,7 @@ static PyObject *store_picked(glue_tape *tape, glue_operand_info *target, PyObje
     PyObject *all = values && open_for_writing(tape, target) ? array_of_slots(target) : NULL;
     const bool done = all && PyObject_SetItem(all, key, values) == 0;
     if (all)
-        PyErr_Clear(); /* the general way raises it */
+        PyErr_Clear(); /* the hook raises it again in Python */
     Py_XDECREF(shared);
     Py_XDECREF(values);
     Py_XDECREF(all);

@@ -236,11 +236,6 @@ static bool finish(glue_sweep *self)
     }
 }
 
-static PyObject *var_or_none(hg_handle var)
-{
-    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
-}
-
 /* export(node, cotangent or None) -> the tangent, or None */
 static PyObject *sweep_export(glue_sweep *self, PyObject *args)
 {
@@ -250,7 +245,8 @@ static PyObject *sweep_export(glue_sweep *self, PyObject *args)
         return NULL;
     hg_handle var = 0;
     if (self->is_forward)
-        return hg_sweep_read(self->native, (void *)node, &var) ? var_or_none(var) : glue_raise();
+        return hg_sweep_read(self->native, (void *)node, &var) ? glue_var_or_none(var)
+                                                               : glue_raise();
     if (!(var = glue_handle_of(cotangent)))
         return NULL;
     return hg_sweep_seed(self->native, (void *)node, var) ? Py_NewRef(Py_None) : glue_raise();
@@ -276,7 +272,7 @@ static PyObject *sweep_stretch(glue_sweep *self, PyObject *args)
         hg_sweep_aim(self->native, (void *)node, inputs, derivatives);
     PyObject *cotangents = done && finish(self) ? PyList_New(0) : NULL;
     for (size_t i = 0; derivatives && i < count; i++) {
-        PyObject *item = cotangents ? var_or_none(derivatives[i]) : NULL;
+        PyObject *item = cotangents ? glue_var_or_none(derivatives[i]) : NULL;
         if (!cotangents)
             glue_release(derivatives[i]);
         else if (!item || PyList_Append(cotangents, item) < 0)

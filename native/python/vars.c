@@ -27,8 +27,7 @@ void glue_forget_handle(glue_var *var)
     Py_CLEAR(var->handle);
 }
 
-/* Takes over `handle`, and leaves the Var on its own. */
-static void set_handle(glue_var *var, glue_handle *handle)
+void glue_give_handle(glue_var *var, glue_handle *handle)
 {
     const glue_var old = *var;
     glue_unlist(var);
@@ -38,8 +37,8 @@ static void set_handle(glue_var *var, glue_handle *handle)
     var->earlier = NULL;
     var->memory = NULL;
     var->layout = NULL;
-    var->is_unseen = false;
-    if (old.is_unseen)
+    var->skips_gc = false;
+    if (old.skips_gc)
         PyObject_GC_Track(var);
     PyMem_Free(old.slots);
     if (old.tape)
@@ -85,7 +84,7 @@ static inline glue_var *blank_var(void)
         return var;
     }
     glue_var *var = spares[--n_spares];
-    var->is_unseen = var->is_array = var->is_number = false;
+    var->skips_gc = var->is_array = var->is_number = false;
     var->n_requests = var->n_doublings = 0;
     PyObject_Init((PyObject *)var, glue.var_type);
     return var;
@@ -97,7 +96,7 @@ PyObject *glue_taped_var(glue_tape *tape, hg_slot slot, const hg_shape *shape, g
     if (!var)
         return NULL;
     glue_set_taped(var, tape, slot, shape);
-    var->is_unseen = true;
+    var->skips_gc = true;
     var->is_array |= kind == GLUE_ARRAY;
     var->is_number = kind == GLUE_NUMBER;
     glue_live_numbers += var->is_number;
@@ -141,8 +140,6 @@ static hg_tensor type_of(const glue_var *var, int64_t *dims)
     return (hg_tensor){.dims = dims, .ndim = var->shape.ndim, .dtype = var->shape.dtype};
 }
 
-void glue_give_handle(glue_var *var, glue_handle *handle) { set_handle(var, handle); }
-
 static void set_root(glue_memory *memory, PyObject *root)
 {
     Py_XSETREF(memory->root, Py_NewRef(root));
@@ -168,7 +165,7 @@ bool glue_give_memory(glue_var *var, PyObject *layout)
     memory->contents = (glue_var *)contents;
     if (var->tape) {
         glue_set_taped(memory->contents, var->tape, var->slot, &var->shape);
-        set_handle(var, NULL);
+        glue_give_handle(var, NULL);
     } else { /* allocating may have exported it */
         Py_XSETREF(memory->contents->handle, (glue_handle *)Py_XNewRef(var->handle));
     }
@@ -318,15 +315,15 @@ static int var_traverse(glue_var *self, visitproc visit, void *arg)
 
 static int var_clear(glue_var *self)
 {
-    set_handle(self, NULL);
+    glue_give_handle(self, NULL);
     return 0;
 }
 
-static inline void empty(glue_var *self)
+static inline void release_fields(glue_var *self)
 {
-    if (!self->is_unseen)
+    if (!self->skips_gc)
         PyObject_GC_UnTrack(self);
-    self->is_unseen = false;
+    self->skips_gc = false;
     if (self->weak_references)
         PyObject_ClearWeakRefs((PyObject *)self);
     glue_live_numbers -= self->is_number;
@@ -342,7 +339,7 @@ static inline void empty(glue_var *self)
 
 static void var_dealloc(glue_var *self)
 {
-    empty(self);
+    release_fields(self);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -350,7 +347,7 @@ static void var_dealloc(glue_var *self)
 static void dealloc_quickly(glue_var *self)
 {
     PyTypeObject *type = Py_TYPE(self);
-    empty(self);
+    release_fields(self);
     if (type == glue.var_type && n_spares < MOST_SPARES)
         spares[n_spares++] = self;
     else
@@ -369,7 +366,7 @@ static int put_handle(glue_var *self, PyObject *handle, NO_CLOSURE)
 {
     if (!handle || !Py_IS_TYPE(handle, &glue_handle_type))
         return PyErr_SetString(PyExc_TypeError, "a Var needs a Handle"), -1;
-    set_handle(self, (glue_handle *)Py_NewRef(handle));
+    glue_give_handle(self, (glue_handle *)Py_NewRef(handle));
     return 0;
 }
 

@@ -33,7 +33,7 @@ typedef struct glue_var {
     uint8_t n_doublings;
     /* Python's garbage collector does not track it. A new taped Var is left so, which saves
      * time. */
-    bool is_unseen;
+    bool skips_gc;
     bool is_array;  /* even without axes it stands for an ndarray, and not a scalar */
     bool is_number; /* it stands for a Python number, which takes the other operand's precision */
 } glue_var;
@@ -78,7 +78,8 @@ bool glue_join(glue_var *var, glue_memory *memory, PyObject *layout);
 /* Gives a Var that is on its own a new memory. `layout` is as above, or None for C order. */
 bool glue_give_memory(glue_var *var, PyObject *layout);
 void glue_forget_handle(glue_var *var);
-void glue_give_handle(glue_var *var, glue_handle *handle); /* which it takes over */
+/* Takes over `handle`, which may be NULL, and takes the Var out of any memory or tape. */
+void glue_give_handle(glue_var *var, glue_handle *handle);
 void glue_prepare_var_type(PyTypeObject *type);
 
 static inline void glue_unlist(glue_var *var)

@@ -146,15 +146,10 @@ static bool pass_pieces(walk *w, const hg_step *step)
     return of_base->in_pieces / MOST_COVERAGE < base->size || add_pieces(w, of_base, base);
 }
 
-static PyObject *var_or_none(hg_handle var)
-{
-    return var ? glue_new_var(var, GLUE_HELD) : Py_NewRef(Py_None);
-}
-
 static bool add_parts(walk *w, int64_t slot)
 {
     cotangent *sum = &w->of[slot];
-    PyObject *before = var_or_none(sum->dense);
+    PyObject *before = glue_var_or_none(sum->dense);
     sum->dense = 0;
     PyObject *like = before ? glue_var_in_subgraph(w->owner, slot) : NULL;
     PyObject *total =
@@ -188,7 +183,7 @@ static PyObject *take_all(walk *w, const int64_t *slots, size_t count)
     PyObject *totals = PyList_New(0);
     for (size_t i = 0; totals && i < count; i++) {
         hg_handle total = 0;
-        PyObject *item = slots[i] < 0 || take(w, slots[i], &total) ? var_or_none(total) : NULL;
+        PyObject *item = slots[i] < 0 || take(w, slots[i], &total) ? glue_var_or_none(total) : NULL;
         if (!item || PyList_Append(totals, item) < 0)
             Py_CLEAR(totals);
         Py_XDECREF(item);

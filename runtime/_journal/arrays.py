@@ -48,12 +48,11 @@ class Memory:
 
     def __init__(self, root: Array, saved: set[int]) -> None:
         self.root, self._saved = root, saved
-        self.arrays: dict[
-            int, tuple[Array, Array]
-        ] = {}  # by id: an array, and a model of its layout
+        # By id: an array on this memory, and a view that keeps its layout as it was.
+        self.arrays: dict[int, tuple[Array, Array]] = {}
         self.readings: dict[Any, Reading] = {}
         self.is_read_whole = False
-        self.n_picked = 0  # bytes
+        self.n_picked = 0  # the bytes that `is_worth_a_part` has counted so far
         self.has_known_use = False  # if false, code that the journal does not see may have used it
 
     def _most_parts(self) -> int:

@@ -113,7 +113,7 @@ class Journal:
         # If `explain` asks for them: how often each rule was called at each place, and the places
         # where differences were used.
         self.rules: dict[tuple[str, Position], int] | None = None
-        self.differences: dict[str, None] | None = None  # and the uses of those
+        self.differences: dict[str, None] | None = None
         self._counting: Entry | None = None  # the entry that was just loaded only to be counted up
         self._counted_attributes: set[Entry] = set()
         self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`

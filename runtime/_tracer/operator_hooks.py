@@ -40,7 +40,7 @@ _NEARLY_TOO_LARGE = 2.0**62
 
 @served_in_c("current")
 def current(value: Any) -> Any:
-    """The hook on a value that leaves followed code. A view that was taken before its array was
+    """The hook on a value that is returned or yielded. A view that was taken before its array was
     adopted has stale numbers, so it is replaced by its Var."""
     return lift(value) if type(value) is np.ndarray else value
 

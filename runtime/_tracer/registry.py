@@ -52,7 +52,7 @@ glue.configure("callee", callee)
 def served_as(
     way: str, function: Any, rule: int | None = None, operation: int = 0
 ) -> Callable[[F], F]:
-    """Enter a rule for a function of Python's, behind a Shortcut of native/python/calls.c."""
+    """Enter a rule for `function`, behind the shortcut named `way` in native/python/."""
 
     def enter(general: F) -> F:
         shortcut = instead_of(function)(glue.Shortcut(way, general, rule))

@@ -13,11 +13,14 @@ from .._graph.sameness import MISSING as MISSING
 from .._graph.sites import is_standard_code
 from .._graph.wrapper import Wrapper
 
-# How followed code treats a function, by its module. "ours": hatchgrad's, which takes and gives
-# Vars. "user": always followed, as it may reach Vars by any name. "library": followed if an
-# argument may hold a Var. "pandas": followed if an argument does hold one; see _rules/pandas/.
-# "standard": takes any object as it is. "onlooker": only prints or plots its arguments. "closed":
-# needs real numbers.
+# How followed code treats a function, by its module:
+#   ours      hatchgrad's own, which takes and gives Vars
+#   user      always followed, as it may reach Vars by any name
+#   library   followed if an argument may hold a Var
+#   pandas    followed if an argument does hold one; see _rules/pandas/
+#   standard  takes any object as it is
+#   onlooker  only shows its arguments
+#   closed    needs real numbers
 Kind: TypeAlias = Literal["ours", "user", "library", "pandas", "standard", "onlooker", "closed"]
 
 
@@ -51,7 +54,7 @@ def kind_of_function(function: FunctionType) -> Kind:
 
 @cached_by_class
 def kind_of_class(kind: Any) -> Kind:
-    """The kind of a class. One from a standard module's name is the user's if it has a followed
+    """The kind of a class. A class that names a standard module is the user's if it has a followed
     method: a script may have such a name, and a class from `exec` may claim to be in `builtins`."""
     of_module = kind_of_module(kind.__module__)
     is_users = of_module == "standard" and any(map(is_followed, list(vars(kind).values())))

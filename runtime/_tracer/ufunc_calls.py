@@ -26,7 +26,7 @@ from .._ops.aliases import in_order
 from .._ops.elementwise import Ufunc
 from . import calls, compiled, float_errors, operands, overrides, registry, unfollowed
 from .errors import name_of
-from .registry import callee
+from .registry import callee, served_as
 from .spellings import Operation
 
 _REFUSAL = rule_named("no rule").declare([0]).address
@@ -46,23 +46,18 @@ def call(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(ufunc, method)(*args, **kwargs)
 
 
-def _serve_in_c(function: Any, way: str, general: Any, rule: int, operation: Operation) -> None:
-    shortcut = instead_of(function)(glue.Shortcut(way, general, rule))
-    shortcut.plain, shortcut.operation = function, operation
-
-
 for _ufunc, _rule in SINGLE_OPS.items():
     _general = partial(call, _ufunc, "__call__")
     if _ufunc in ties.COMPARISONS:
         instead_of(_ufunc)(_general)
     else:
-        _serve_in_c(_ufunc, f"followed ufunc {_ufunc.nin}", _general, _rule, Operation.ELEMENTWISE)
+        served_as(f"followed ufunc {_ufunc.nin}", _ufunc, _rule, Operation.ELEMENTWISE)(_general)
 for _product, _general in (
     (np.matmul, partial(call, np.matmul, "__call__")),
     (np.dot, partial(calls.call_library, np.dot)),
 ):
     _rule = rule_named("matmul").address
-    _serve_in_c(_product, "followed product", _general, _rule, Operation.MULTIPLIES_VECTORS)
+    served_as("followed product", _product, _rule, Operation.MULTIPLIES_VECTORS)(_general)
 
 
 def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:

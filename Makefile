@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
 
-.PHONY: demo test packages lint bench soak sanitize versions wheel clean
+.PHONY: demo test packages lint docs bench soak sanitize versions wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
@@ -23,6 +23,12 @@ lint: $(VENV)/with-lint
 	cp -rs $(CURDIR)/linalg build/typed/hatchgrad/linalg
 	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p hatchgrad
 	MYPYPATH=build/typed $(BIN)/mypy benchmarks examples native/build_extension.py setup.py
+
+# Any warning fails the build. README.md is the front page, which a web server looks for as index.html.
+docs: $(VENV)/with-docs
+	$(BIN)/python -m sphinx -q --fail-on-warning --fresh-env -c docs -d build/doctrees . build/html
+	cp build/html/README.html build/html/index.html
+	@echo "The manual is in build/html/index.html"
 
 bench: $(VENV)/with-bench $(VENV)/with-packages
 	$(BIN)/python benchmarks/harness.py $(ONLY)

@@ -1,19 +1,21 @@
-"""The manual stays true: its code runs, and its list of functions is the dispatch table's."""
+"""The manual stays true: its code runs, its links work, and its lists of functions are complete."""
 
 import re
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import leaves, run_script
+from lessons import LESSONS
 from op_table import ROWS
 
 import hatchgrad as jt
 from hatchgrad._graph.dispatch import CALLS, on_vars
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODULES = {"np": np, "np.fft": np.fft, "np.linalg": np.linalg}
 # These ask about a type, or make or change a Var, and are tested apart from the op table.
 NOT_OPS = """shape ndim size iscomplexobj isrealobj result_type tril_indices_from triu_indices_from
@@ -34,19 +36,49 @@ def in_table(module):
     return {n: f for n, f in found.items() if callable(f) and on_vars(f) and f.__name__ == n}
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
-def test_code_in_the_manual_runs(page):
-    assert run_script(code_of(page) + "\nprint('ran')").endswith("ran\n")
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose_of(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    """The anchors that GitHub gives to the headings. It numbers those that repeat."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    texts = (re.sub(r"\]\(.*?\)", "", heading).lower() for heading in headings)
+    counts = Counter(re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in texts)
+    return {f"{name}-{i}" if i else name for name, count in counts.items() for i in range(count)}
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", prose_of(page))
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            yield link
+
+
+# test_lessons.py runs the lessons, and compares their output too.
+@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) and p not in LESSONS], ids=name_of)
+def test_code_in_the_manual_runs(page, tmp_path):
+    assert run_script(code_of(page) + "\nprint('ran')", cwd=tmp_path).endswith("ran\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    def anchors(target):
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    assert list(broken_links(page)) == []
 
-    for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
-        assert anchor in {"", *anchors(page.parent / name if name else page)}, (name, anchor)
+
+def test_missing_files_and_anchors_are_found(tmp_path):
+    page = tmp_path / "how-to.md"
+    page.write_text(
+        "# A `b`\n## A b\n```python\n# Comment\nf[0](x)\n```\n`f[0](y)` [a](#a-b) "
+        "[a](how-to.md#a-b-1) [a](#comment) ![a](plot.svg) [a](how-to.md#a-b-2)\n"
+    )
+    assert list(broken_links(page)) == ["#comment", "plot.svg", "how-to.md#a-b-2"]
 
 
 def test_quickstart_finds_the_true_parameters(capsys):

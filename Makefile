@@ -24,7 +24,7 @@ lint: $(VENV)/with-lint
 	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p hatchgrad
 	MYPYPATH=build/typed $(BIN)/mypy benchmarks examples native/build_extension.py setup.py
 
-# Any warning fails the build. README.md is the front page, which a web server looks for as index.html.
+# Any warning fails the build. README.md is the front page, so it becomes index.html too.
 docs: $(VENV)/with-docs
 	$(BIN)/python -m sphinx -q --fail-on-warning --fresh-env -c docs -d build/doctrees . build/html
 	cp build/html/README.html build/html/index.html

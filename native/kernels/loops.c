@@ -37,21 +37,22 @@
 
 /* chain(x, y) is x * y, except that a zero x wins over an infinite or NaN y.
  * In chain_both a zero on either side wins. */
-#define CHAIN_LOOPS(suffix, Type, is_zero, product)                                               \
-    BINARY_LOOP(chain_##suffix, Type, Type, (NOTE(product), is_zero(x) ? 0 : (product)))          \
+#define CHAIN_LOOPS(suffix, Type, is_zero, product, stored)                                       \
+    BINARY_LOOP(chain_##suffix, Type, Type, (NOTE(product), is_zero(x) ? 0 : stored(product)))    \
     BINARY_LOOP(chain_both_##suffix, Type, Type,                                                  \
-                (NOTE(product), (is_zero(x) | is_zero(y)) ? 0 : (product)))
+                (NOTE(product), (is_zero(x) | is_zero(y)) ? 0 : stored(product)))
 /* Only inf and NaN differ from themselves by something other than 0. */
 #define NOTE(product) hg_raise_alarm(HG_NOT_FINITE, (product) - (product) != 0)
+#define AS_IT_IS(product) (product)
 #define IS_ZERO(x) ((x) == 0)
 #define IS_HALF_ZERO(x) (((x) & 0x7FFF) == 0)
 
-CHAIN_LOOPS(f16, uint16_t, IS_HALF_ZERO,
-            hg_half_from_double(hg_half_to_float(x) * hg_half_to_float(y)))
-CHAIN_LOOPS(f32, float, IS_ZERO, x * y)
-CHAIN_LOOPS(f64, double, IS_ZERO, x * y)
-CHAIN_LOOPS(c64, float complex, IS_ZERO, x * y)
-CHAIN_LOOPS(c128, double complex, IS_ZERO, x * y)
+CHAIN_LOOPS(f16, uint16_t, IS_HALF_ZERO, hg_half_to_float(x) * hg_half_to_float(y),
+            hg_half_from_double)
+CHAIN_LOOPS(f32, float, IS_ZERO, x * y, AS_IT_IS)
+CHAIN_LOOPS(f64, double, IS_ZERO, x * y, AS_IT_IS)
+CHAIN_LOOPS(c64, float complex, IS_ZERO, x * y, AS_IT_IS)
+CHAIN_LOOPS(c128, double complex, IS_ZERO, x * y, AS_IT_IS)
 
 /* Bits are selected without a branch, which a mask of random values would mispredict. */
 #define WHERE_RANGE(Word, words, condition_step, x_step, y_step, out_step)                        \

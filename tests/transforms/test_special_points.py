@@ -340,3 +340,8 @@ def test_planted_special_points_change_no_derivative():
         assert_close(found, numeric_gradient(plain, point), 1e-6, atol=1e-6)
         n_right += 1
     assert n_right >= 0.95 * count
+
+
+def test_zero_times_infinity_is_noticed_in_half_precision():
+    gradient = jt.grad(lambda x: np.sum(np.cbrt(x) ** 3))(np.array([0, 1], np.float16))
+    assert_close(gradient, np.ones(2, np.float16), 1e-2)

@@ -354,3 +354,12 @@ def test_a_sample_at_the_end_of_a_support_spoils_no_gradient(method, name, shape
 
     p, times = np.array([shape, 1.3]), np.arange(4.0)
     assert_close(gradient(total, p, times), gradient(total, p, times[1:]), 1e-12)
+
+
+@pytest.mark.parametrize("shape", [0.1, 0.0, -0.3])
+def test_a_distribution_whose_formulas_index_their_scalar_arguments(shape):
+    def density(h):
+        return stats.kappa4.logpdf(0.5, h, 0.2)
+
+    slope = (density(shape + 1e-4) - density(shape - 1e-4)) / 2e-4
+    assert_close(jt.grad(density)(shape), slope, 1e-6)

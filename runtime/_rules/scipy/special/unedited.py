@@ -82,10 +82,13 @@ def _lazywhere(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = 
 
 
 def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Any:
-    result = default
-    for condition, choice in zip(condlist, choicelist):
-        result = _on_both_sides(condition, arrays, choice, None, result)
-    return result
+    """SciPy gives each choice 1-D arrays, and those of `kappa4` index them."""
+    ravel, result = registry.callee(np.ravel), default
+    broadcast = registry.callee(np.broadcast_arrays)(*condlist, *arrays)
+    flat = [ravel(x) for x in broadcast]
+    for condition, choice in zip(flat[: len(condlist)], choicelist):
+        result = _on_both_sides(condition, flat[len(condlist) :], choice, None, result)
+    return registry.callee(np.reshape)(result, broadcast[0].shape)
 
 
 def _replace_helper(name: str, rule: Callable[..., Any]) -> None:

@@ -6,7 +6,6 @@ from lessons import LESSONS, agrees, check
 
 @pytest.mark.parametrize("page", LESSONS, ids=lambda page: page.name)
 def test_a_lesson_prints_what_it_shows(page, tmp_path):
-    pytest.importorskip("matplotlib")
     check(page, tmp_path)
 
 

@@ -18,6 +18,7 @@ from kernels import KINDS, RNG, Kernel
 import hatchgrad as jt
 
 ROUNDS = 7
+TARGETS = "scalar loops 0.5 compiled; array kernels 2 uncompiled; stencils 1.5 compiled"
 Loss = Callable[[tuple[Any, ...]], Any]
 
 
@@ -82,6 +83,7 @@ def main(words: list[str]) -> None:
         if ratios:
             means = " | ".join(f"**{statistics.geometric_mean(r):.3g}**" for r in zip(*ratios))
             print(f"| **{kind}, geometric mean** | | {means} |", flush=True)
+    print(f"Targets for the geometric means: {TARGETS}")
 
 
 if __name__ == "__main__":

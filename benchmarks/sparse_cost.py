@@ -23,6 +23,7 @@ import hatchgrad as jt
 
 GRIDS = [(100, 100), (300, 300), (25, 25, 25)]
 ROUNDS = 5
+TARGETS = {"spsolve on 300x300": 1.3, "logdet on 300x300, over splu": 4, "eigsh": 1.2}
 SYMMETRIC: dict[str, Any] = {
     "permc_spec": "MMD_AT_PLUS_A",
     "diag_pivot_thresh": 0.0,
@@ -117,3 +118,4 @@ if __name__ == "__main__":
         "membrane", lambda x: membrane + scipy.sparse.diags_array(1e-4 * x), 100_000, ROUNDS
     )
     report_modes("string", string, 100_001, 6 * ROUNDS)
+    print(f"targets: {TARGETS}")

@@ -75,7 +75,7 @@ class MatrixOp:
     ) -> list[Var]:
         """Build the op. `outputs` has each one's shape, without the stack axes, and dtype."""
         if self.name in _OF_ONE_TRIANGLE:
-            note_one_triangle()
+            note_one_triangle(inputs[0])
         stack = inputs[0]._dims[:-2]
         forward: Any = functools.partial(self._call, self._forward, options)
         vjp: Any = functools.partial(self._call, self._vjp, options)

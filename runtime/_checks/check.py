@@ -224,7 +224,7 @@ class Check:
         if watch.report is not None:
             watch.report += examination.findings
         if mended is None:
-            self.record.note_harmless(alarms, time.monotonic() - start)
+            examination.note_harmless(walk, alarms, watch, start)
             return derived
         self.is_special = True
         self.note_limit(alarms, watch, walk)
@@ -279,6 +279,7 @@ class Check:
     ) -> list[Var]:
         examination = self.examined()
         near = Neighbourhood(examination.problem, examination.runs, watch.reads_one_triangle, True)
+        near.width = watch.width
         with aside():
             limit = near.limit(walk, results, direct, watch.n_directions)
             # The first round only asks whether the second is needed.
@@ -313,4 +314,5 @@ class Check:
             return False
         for each in watch.chain():
             each.limits += extra.limits
+            each.isolated |= extra.isolated
         return True

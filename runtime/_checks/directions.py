@@ -29,7 +29,7 @@ def factors(models: Sequence[Array | Var], turn: int = 0) -> list[Array]:
     ]
 
 
-def _is_hermitian(x: Array) -> bool:
+def is_hermitian(x: Array) -> bool:
     is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
     return is_square and bool(np.allclose(x, x.conj().mT, 1e-6, 1e-7 * abs(x).max(initial=0)))
 
@@ -46,7 +46,7 @@ def direction(
             x, factor = np.where(is_finite, x, 0), factor * is_finite
         size: Any = abs(x) if is_relative else scales(x)
         moves = factor * (size if size.all() else np.where(x == 0, scales(x), size))
-        if keeps_symmetry and _is_hermitian(x):
+        if keeps_symmetry and is_hermitian(x):
             moves = (moves + moves.conj().mT) / 2
         found.append(np.asarray(moves, x.dtype))
     return found

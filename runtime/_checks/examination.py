@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,8 +25,10 @@ from .._graph.spec import Array
 from .._graph.var import Var
 from .._program.subgraph import or_zeros
 from .._program.trace import Trace
+from .causes import Causes
 from .directions import direction, factors
 from .extra_runs import ExtraRuns
+from .isolation import isolated_ties
 from .limits import Limit, Neighbourhood, Walk
 from .problem import Problem
 from .records import Record
@@ -154,7 +157,7 @@ class Examination:
             break
         if (seen := self.runs.seen) is None:
             return
-        record.is_meant = seen.is_meant
+        record.is_meant, record.has_solver = seen.is_meant, seen.has_solver
         record.has_effects = (seen.has_effects or self._rehearsed is None) and not seen.needs_vars
         self._has_vars = seen.needs_vars  # if so, it runs only as followed code
         for generator in record.generators:
@@ -238,6 +241,7 @@ class Examination:
             for values in _computed(results):
                 require_no_filling(self.op, np.asarray(values))
         self.keeps_symmetry = watch.reads_one_triangle
+        self.neighbourhood.width = watch.width
         self._has_ties = any(x.is_exact or x.size or watch.width for x in alarms)
         try:
             return self._judge(walk, results, direct, probe, alarms, watch.width)
@@ -268,7 +272,7 @@ class Examination:
             self.findings.append(self.without_differences())
         else:
             self.findings.append("is compared with differences of plain runs")
-        if slopes and self.plain and not self.record.is_meant:
+        if slopes and self.plain and not (self.record.is_meant or self.record.has_solver):
             self._require_value(slopes, values)
         if alarms:
             is_exact = any(x.is_exact or 0 < x.size <= count for x, count in alarms.items())
@@ -278,22 +282,46 @@ class Examination:
             limit = self._limit(walk, results, direct, alarms)
             if limit.is_taken:
                 return limit.derivatives
-        mismatch = slopes.mismatch(claim) if claim and slopes else None
-        if not (claim and mismatch and self._is_repeatable(values)):
+        if not (claim and slopes):
             return None
-        branches = self._branches()
-        if branches is None:
+        causes = Causes(self.problem, self.runs, slopes)
+        slope = slopes.of_staircase() if claim.size == 0 else None
+        if slope and (line := causes.coarse_search()) and not causes.may_be_meant():
+            raise self._error(0.0, slope, line, walk)
+        if slopes.agree_at_first(claim):
+            return None
+        if self.record.has_solver and not causes.searching_line:  # the solver's error explains it
+            return None
+        mismatch = slopes.mismatch(claim)
+        if not (mismatch and self._is_repeatable(values)) or causes.may_be_meant():
             return None
         limit = limit or self._limit(walk, results, direct, alarms)
         if limit.is_taken:
-            return limit.derivatives if mismatch.is_at_all_steps else None
+            is_wanted = mismatch.is_at_all_steps and not causes.may_be_hermitian_gradient()
+            return limit.derivatives if is_wanted else None
         is_sure = limit.is_confirmed and (mismatch.is_at_all_steps or limit.is_at_first_step)
         if is_sure or not np.isfinite(claim.slope):
-            raise self._error(claim.slope, mismatch.slope, branches, walk)
+            raise self._error(claim.slope, mismatch.slope, causes.suspect_line(), walk)
         return None
 
+    def note_harmless(
+        self, walk: Walk, alarms: dict[Alarm, int], watch: Watch, start: float
+    ) -> None:
+        """Tell the record and the enclosing calls that a check, begun at `start`, found nothing."""
+        suspects = {alarm: count for alarm, count in alarms.items() if alarm.may_be_special_case}
+        isolated: frozenset[str] = frozenset()
+        is_for_outer = watch.insists or watch.is_extra  # as for `compile`, which has its own record
+        if suspects and (is_for_outer or self.record.would_rest(suspects)):
+            with aside(), contextlib.suppress(CannotRunAgain):
+                isolated = isolated_ties(self.neighbourhood, walk, suspects)
+        self.record.note_harmless(alarms, time.monotonic() - start, isolated)
+        for each in watch.chain():
+            each.isolated |= isolated
+
     def without_differences(self) -> str:
-        why = ", since it uses a solver, `detach` or a rule of yours" * self.record.is_meant
+        why = (
+            ", since it uses `detach`, a random estimate or a rule of yours" * self.record.is_meant
+        )
         return f"is not compared with differences{why}"
 
     def _limit(
@@ -321,28 +349,14 @@ class Examination:
             return all(np.allclose(a, b, 1e-12, 0, equal_nan=True) for a, b in pairs)
         return False
 
-    def _branches(self) -> dict[str, int] | None:
-        """How often each line compares an active value, or None if a mismatch may be intended."""
-        watch = Watch(Record(), is_extra=True)
-        watch.branches = {}
-        try:
-            trace = self.runs.run(self.problem.trace, self.problem.roots, watch)
-        except Exception:
-            return None
-        self.record.is_meant |= (
-            bool(self.runs.seen and self.runs.seen.is_meant)
-            or watch.reads_one_triangle
-            or any(x.is_stop_grad() for x in (*self.problem.primals, *trace.roots))
-            or any(op.calls_user_code() for op in trace.subgraph.ops())
-        )
-        return None if self.record.is_meant else watch.branches
-
     # ---- Errors ----
 
     def _require_value(self, slopes: Slopes, values: list[Array]) -> None:
         floor = 1e-8 * max([1.0, *(float(abs(x).max(initial=0)) for x in slopes.direction)])
         gap = slopes.gap_to(values, floor)
-        if gap and self._is_repeatable(values) and self._branches() is not None:
+        if not (gap and self._is_repeatable(values)):
+            return
+        if not Causes(self.problem, self.runs, slopes).may_be_meant():
             raise MismatchError(
                 f"{self.op}: at {user_site()}, the function gives {gap[0]:.6g} while it is being "
                 f"differentiated, but {gap[1]:.6g} in a plain run; look for code that tells a Var "
@@ -362,8 +376,7 @@ class Examination:
             return next(iter(re.findall(r"built at (.+?:\d+)", str(error))), None)
         return None
 
-    def _error(self, ours: float, found: float, branches: dict[str, int], walk: Walk) -> Exception:
-        site = max(branches, key=branches.__getitem__) if branches else None
+    def _error(self, ours: float, found: float, site: str | None, walk: Walk) -> Exception:
         cause = f"the result seems to depend on its argument through the comparison at {site}"
         if not np.isfinite(ours):
             site = self.line_of_infinity(walk)

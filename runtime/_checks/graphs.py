@@ -105,7 +105,7 @@ def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwar
         direct = sample[len(results) :] if sample else []
         mended = examination.judge(pulled_back, results, direct, None, alarms, watch)
         if not mended:
-            record.note_harmless(alarms, time.monotonic() - start)
+            examination.note_harmless(pulled_back, alarms, watch, start)
             return result
         nearby = iter(examination.neighbourhood.estimates(lambda _: [], results, 0)[0])
 

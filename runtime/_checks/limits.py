@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._graph import reads
+from .._graph.alarms import Watch
 from .._graph.convert import as_var
 from .._graph.engine import glue
 from .._graph.var import Var
@@ -79,10 +80,12 @@ def _is_rough(found: _Estimate, enough: float) -> Any:
     return found.error > enough * _largest([found.size])
 
 
-def _better(old: _Estimate, new: _Estimate, enough: float) -> _Estimate:
+def _better(old: _Estimate, new: _Estimate, enough: float, is_in_doubt: bool) -> _Estimate:
     """The better of two estimates. An old one that is good enough stays, as a smaller step may not
-    leave the special case."""
+    leave the special case. If that `is_in_doubt`, the new one must also fit the old."""
     is_better = _is_rough(old, enough) & (new.error + new.jump < (old.error + old.jump) / 2)
+    if is_in_doubt:
+        is_better &= ~(abs(new.value - old.value).detach() > _MARGIN * (old.error + old.jump))
     value, error, jump = (np.where(is_better, b, a) for a, b in zip(old[:3], new[:3]))
     return _Estimate(value, error, jump, old.size)
 
@@ -128,6 +131,7 @@ class Neighbourhood:
     ) -> None:
         self.problem, self.runs = problem, runs
         self.keeps_symmetry, self.is_traced = keeps_symmetry, is_traced
+        self.width = 0.0  # the largest tolerance that a tied comparison has had
         self.traces: dict[tuple[int, float], Trace] | None = None  # if they are to be kept
         self._directions: dict[int, list[Var]] = {}
 
@@ -150,7 +154,7 @@ class Neighbourhood:
             return move
         return np.where(np.isclose(x, x.conj().mT).all(), (move + move.conj().mT) / 2, move)
 
-    def sample(self, walk: Walk, turn: int, distance: float) -> Sample:
+    def sample(self, walk: Walk, turn: int, distance: float, watch: Watch | None = None) -> Sample:
         def run() -> list[Var]:
             trace = self.traces and self.traces.get((turn, distance))
             trace = trace or self.problem.trace([distance * v for v in self._direction(turn)])
@@ -163,7 +167,7 @@ class Neighbourhood:
 
         self._direction(turn)
         try:
-            return self.runs.run(run, self.problem.roots)
+            return self.runs.run(run, self.problem.roots, watch)
         except Exception:  # it has left the function's domain
             return None
 
@@ -189,7 +193,8 @@ class Neighbourhood:
         best: list[_Estimate] = []
         for step in steps[:n_steps]:
             found = self._estimates(walk, direct, turn, step)
-            best = [_better(a, b, enough) for a, b in zip(best, found)] if best else found
+            is_in_doubt = step < 4 * self.width
+            best = [_better(a, b, enough, is_in_doubt) for a, b in zip(best, found)] or found
             is_rough = _any(
                 _is_rough(x, enough) & (np.isfinite(d) | np.isfinite(x.error))
                 for d, x in zip(direct, best)

@@ -118,10 +118,12 @@ class Pullback:
                 raise cannot_run_again(check.derivative.op, exact[0], obstacle)
             elif NOT_FINITE in alarms:
                 require_finite_tangents(check.derivative.op, trace.subgraph, trace.sources, direct)
-        if mended is None:
-            check.record.note_harmless(alarms, time.monotonic() - start)
-        else:
+        if mended is not None:
             check.note_limit(alarms, watch)
+        elif obstacle is None:
+            check.examined().note_harmless(walk, alarms, watch, start)
+        else:
+            check.record.note_harmless(alarms, time.monotonic() - start)
         return mended
 
     def _has_changed(self) -> bool:

@@ -30,6 +30,16 @@ def _rest_key(alarm: Alarm, count: int) -> Hashable:
     return (alarm, "all") if 1 < alarm.size <= count else alarm
 
 
+def _checks_to_rest(alarms: dict[Alarm, int]) -> Iterator[tuple[Hashable, int]]:
+    """For each alarm, its key and the number of harmless checks after which it rests."""
+    # A test of convergence is met nearly at some steps, and exactly at others.
+    near = {alarm.cause for alarm in alarms if not (alarm.is_exact or alarm.size)}
+    for alarm, count in alarms.items():
+        key = _rest_key(alarm, count)
+        is_exact = (alarm.is_exact and alarm.cause not in near) or key is not alarm
+        yield key, _CHECKS_BEFORE_REST * is_exact
+
+
 class Record:
     """What is known of one function's code. An alarm that was found harmless *rests*: for a while,
     it starts no check."""
@@ -39,6 +49,7 @@ class Record:
         self.needs_vars = False  # it does not run on plain arrays
         self.has_effects = False  # on objects that were there before it, as far as is known
         self.is_meant = False  # its derivative is not expected to agree with its values
+        self.has_solver = False  # whose error may show in the differences of its values
         self.generators: list[Any] = []  # the random generators that it draws from
         self.anchors: list[Any] = []  # weak references, which end the record with its code
         self.taping = Taping()
@@ -50,8 +61,11 @@ class Record:
         rest = self._rests.get(key)
         return rest is None or time.monotonic() >= rest[0]
 
+    def _n_checks(self, key: Hashable) -> int:
+        return self._rests.get(key, (0, 0))[1]
+
     def _rest(self, key: Hashable, seconds: float, n_without_rest: int = 0) -> None:
-        n_checks = self._rests.get(key, (0, 0))[1] + 1
+        n_checks = self._n_checks(key) + 1
         factor = 0 if n_checks < n_without_rest else _REST * 2 ** (n_checks - 1)
         self._rests[key] = time.monotonic() + factor * seconds, n_checks
 
@@ -84,15 +98,22 @@ class Record:
     def _is_new_count(self, count: int) -> bool:
         return count not in self._counts and len(self._counts) < _MOST_COUNTS
 
-    def note_harmless(self, alarms: dict[Alarm, int], seconds: float) -> None:
-        # A test of convergence is met nearly at some steps, and exactly at others.
-        near = {alarm.cause for alarm in alarms if not (alarm.is_exact or alarm.size)}
-        for alarm, count in alarms.items():
-            key = _rest_key(alarm, count)
-            is_exact = (alarm.is_exact and alarm.cause not in near) or key is not alarm
-            self._rest(key, seconds, _CHECKS_BEFORE_REST * is_exact)
-            if alarm is NOT_FINITE:
-                self._counts.add(count)
+    def would_rest(self, alarms: dict[Alarm, int]) -> bool:
+        """Whether `note_harmless` would start a rest for any of these alarms."""
+        return any(self._n_checks(key) + 1 >= least for key, least in _checks_to_rest(alarms))
+
+    def note_harmless(
+        self, alarms: dict[Alarm, int], seconds: float, isolated: frozenset[str] = frozenset()
+    ) -> None:
+        """Let alarms rest after a check that took `seconds`, except those with an `isolated` cause.
+        Their special case was really taken, and may matter once another argument has changed."""
+        for alarm, (key, least) in zip(alarms, _checks_to_rest(alarms)):
+            if alarm.cause in isolated:
+                self._rests.pop(key, None)
+            else:
+                self._rest(key, seconds, least)
+        if NOT_FINITE in alarms:
+            self._counts.add(alarms[NOT_FINITE])
 
     def note_harmful(self, alarms: dict[Alarm, int]) -> None:
         for alarm, count in alarms.items():

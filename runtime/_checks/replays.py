@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from .._graph.alarms import COUNTS, Alarm, SpecialPointError, Watch, note_traced_derivative
 from .._graph.context import context
-from .._graph.engine import lib
+from .._graph.engine import glue, lib
+from .._graph.spec import Array
+from .._graph.var import Var
 from .records import Record
 
 Result = TypeVar("Result")
@@ -18,8 +22,10 @@ Result = TypeVar("Result")
 class AlarmRaised(BaseException):
     """A plan has met what may be a special point, so its results are not to be used."""
 
-    def __init__(self, replays: Replays, alarms: dict[Alarm, int]) -> None:
-        self.replays, self.alarms = replays, alarms
+    def __init__(
+        self, replays: Replays, alarms: dict[Alarm, int], inputs: list[Array] | None = None
+    ) -> None:
+        self.replays, self.alarms, self.inputs = replays, alarms, inputs
         self.was_special = False
 
     def settle(self, run_python: Callable[[], Any]) -> Any:
@@ -35,7 +41,8 @@ class AlarmRaised(BaseException):
             self.was_special = True
             self.replays.record.note_harmful(self.alarms)
         else:
-            self.replays.record.note_harmless(self.alarms, time.monotonic() - start)
+            self.replays.record.note_harmless(self.alarms, time.monotonic() - start, watch.isolated)
+            self.replays.harmless_inputs = self.inputs if watch.isolated else None
         return result
 
 
@@ -47,6 +54,8 @@ class Replays:
         self.record, self._seconds = Record(), seconds
         self._recording: Watch | None = watch
         self.needs_watch = False
+        # The inputs of the latest run whose isolated ties were harmless. They need no second check.
+        self.harmless_inputs: list[Array] | None = None
         # A plan without a derivative hands on the ties that it was recorded at.
         self._ties_of_path = () if self.has_derivative else tuple(watch.ties)
         self.read = operator.itemgetter(*(alarm.counter for alarm in self.alarms))
@@ -77,13 +86,17 @@ class Replays:
         counts = zip(self.alarms, before if len(self.alarms) > 1 else (before,))
         return {x: COUNTS[x.counter] - n for x, n in counts if COUNTS[x.counter] != n}
 
-    def raise_if_due(self, alarms: dict[Alarm, int]) -> None:
-        """Raise `AlarmRaised` if any of a run's alarms is due."""
+    def raise_if_due(self, alarms: dict[Alarm, int], inputs: Sequence[Any]) -> None:
+        """Raise `AlarmRaised` if any alarm of a run on these inputs is due."""
         if (recording := self._recording) is not None:  # this run is that of the recorded call
             self._recording, alarms = None, {**recording.ties, **alarms}
             if not recording.has_unchecked:
-                self.record.note_harmless(alarms, self._seconds)
+                self.record.note_harmless(alarms, self._seconds, recording.isolated)
                 return
         due = self.record.due(alarms) if alarms and self.has_derivative else {}
-        if due and not lib.hg_mode() & lib.HG_UNCHECKED:
-            raise AlarmRaised(self, due)
+        if not due or lib.hg_mode() & lib.HG_UNCHECKED:
+            return
+        values = [glue.value(x) if type(x) is Var else x for x in inputs]
+        known = self.harmless_inputs
+        if known is None or not all(map(np.array_equal, known, values)):
+            raise AlarmRaised(self, due, list(map(np.array, values)))

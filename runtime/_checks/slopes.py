@@ -16,7 +16,8 @@ from .differences import NOISE_ULPS, Differences, magnitude, rounding
 _RTOL = 1e-5  # within which a slope confirms a derivative
 _FAR = 1e-3  # beyond which slopes may contradict one
 _CONSENSUS = 0.01  # the spread of those slopes, as a part of their distance from it
-_WIDE_STEPS = (1e-3, 4e-3)
+WIDEST_STEP = 4e-3
+_WIDE_STEPS = (1e-3, WIDEST_STEP)
 
 
 def _products(weights: Array, values: Array) -> Array:
@@ -110,17 +111,30 @@ class Slopes:
             for step in steps
         )
 
+    def agree_at_first(self, claim: Claim) -> bool:
+        """Whether the usual step leaves no room for a mismatch. Single precision is never sure
+        enough for one, and outside the function's domain there is nothing to compare."""
+        usual = self.usual_step
+        if self.eps >= 1e-10 or math.isnan(self.at(usual).slope):
+            return True
+        return self._agrees(claim, usual, True, _FAR)
+
+    def of_staircase(self) -> float | None:
+        """The slope on which the widest steps roughly agree, or None. They see through the small
+        steps of a function that is constant in between."""
+        if self.eps >= 1e-10 or not abs((wide := self.at(WIDEST_STEP)).slope) > 100 * wide.noise:
+            return None
+        is_steady = abs(self.at(_WIDE_STEPS[0]).slope - wide.slope) < 0.2 * abs(wide.slope)
+        return wide.slope if is_steady else None
+
     def mismatch(self, claim: Claim) -> Mismatch | None:
         """A mismatch if three steps in a row agree with each other and not with the claim, or else
-        None. Single precision is never sure enough for one."""
+        None. This is for a claim that does not `agree_at_first`."""
         usual = self.usual_step
         steps = [usual, 32 * usual, *_WIDE_STEPS]
-        for step in steps if self.eps < 1e-10 else ():
-            if math.isnan(self.at(step).slope) and step == usual:
-                return None
-            if self._agrees(claim, step, step == usual, _FAR):
-                return None
-        for start in (0, 1) if self.eps < 1e-10 else ():
+        if any(self._agrees(claim, step, False, _FAR) for step in steps[1:]):
+            return None
+        for start in (0, 1):
             if _have_consensus(claim, found := [self.at(x) for x in steps[start : start + 3]]):
                 tiny = (usual / 32, usual / 1024)
                 agrees = any(self._agrees(claim, step, True, _FAR) for step in tiny)

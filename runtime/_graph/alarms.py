@@ -11,7 +11,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .context import context
 from .engine import ffi, glue, lib
@@ -22,6 +22,7 @@ from .sites import describe_position, user_position, user_site
 if TYPE_CHECKING:
     from .._checks.records import Record
     from .._program.subgraph import Subgraph
+    from .var import Var
 
 COUNTS = memoryview(ffi.buffer(lib.hg_alarm_counts(), 8 * lib.HG_ALARM_COUNT)).cast("q")
 WITHOUT_CHECK = "set jt.flags.check_gradients = 0 to take the gradient of the path as it is"
@@ -37,6 +38,12 @@ class Alarm:
     # convergence.
     is_exact: bool = False
     size: int = 0  # of the arrays that the comparison tests for equality, or 0
+    has_tolerance: bool = False  # as `abs(x) < 1e-12` has
+
+    @property
+    def may_be_special_case(self) -> bool:
+        """Whether code may use this tie to pick out one value, and not just a side of a kink."""
+        return self.is_exact or self.size > 0 or self.has_tolerance
 
 
 NOT_FINITE = Alarm("zero times infinity", lib.HG_NOT_FINITE)
@@ -77,7 +84,10 @@ class Watch:
     places_of_kinks: frozenset[tuple[int, int]] = frozenset()  # inequalities that have been tied
     # An op has read one triangle of a matrix, so the gradient holds for symmetric changes only.
     reads_one_triangle = False
-    branches: dict[str, int] | None = None  # if wanted: how often each line has compared
+    triangles: list[Var] | None = None  # if wanted: the matrices of those ops
+    branches: dict[str, list[Any]] | None = None  # if wanted: each line's results of comparisons
+    # The causes of alarms that a check found harmless, but whose ties are gone at points nearby.
+    isolated: frozenset[str] = frozenset()
     report: list[str] | None = None  # if `explain` wants it: what the checks have done
 
     # For a transform that traces its function, and so the derivatives within it:
@@ -159,9 +169,11 @@ def note_traced_derivative() -> None:
         watch.has_derivative = watch.has_unchecked = True
 
 
-def note_one_triangle() -> None:
+def note_one_triangle(*matrices: Var) -> None:
     for watch in context.watch.chain() if context.watch else ():
         watch.reads_one_triangle = True
+        if watch.triangles is not None:
+            watch.triangles += matrices
 
 
 def is_compared_by_followed_code() -> bool:

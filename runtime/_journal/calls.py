@@ -179,7 +179,8 @@ def _note_for_compiled(journal: Journal, function: Any, subject: Any, answer: An
 
 def _note_for_extra_run(journal: Journal, function: Any, inner: Any, subject: Any) -> None:
     is_custom = extra_run.is_custom_op(function, inner)
-    journal.is_meant |= is_custom or extra_run.cuts_gradients(inner) or extra_run.is_solver(inner)
+    journal.is_meant |= is_custom or extra_run.cuts_gradients(inner)
+    journal.has_solver |= extra_run.is_solver(inner)
     if is_custom and extra_run.is_rehearsal():
         raise CannotRunAgain("it has a custom op")  # for now, as there is nothing to compare
     if is_generator(subject) or errors.module_of(inner).startswith("numpy.random"):
@@ -288,12 +289,9 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
         note = partial(notes.counting_rule, name, is_solver, note)
     if is_of_pandas(type(subject)) and journal.is_outside(subject):
         note = partial(notes.of_a_table, subject, getattr(inner, "__name__", ""), note)
-    is_solve = journal.is_extra and extra_run.is_solver(inner)
-    if is_solve:
-        note = partial(notes.solve, note)
     may_spoil = _ARGUMENTS_MAY_SPOIL.get(getattr(inner, "__name__", ""))
     is_asked_again = _is_query(inner) or issubclass(kind, (CACHE, weakref.ref))
-    sees_all = journal.rules is not None or has_state or is_asked_again or may_spoil or is_solve
+    sees_all = journal.rules is not None or has_state or is_asked_again or bool(may_spoil)
     sees_all = sees_all or getattr(note, "func", None) is notes.unknown
     if may_spoil:
         note = partial(may_spoil, note)

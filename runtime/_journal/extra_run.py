@@ -40,7 +40,8 @@ class Seen(NamedTuple):
 
     obstacle: str | None  # why the function must not be run again
     has_effects: bool  # it has changed or printed something
-    is_meant: bool  # it has used a custom op, `detach` or a solver
+    is_meant: bool  # it has used a custom op, or `detach`
+    has_solver: bool
     needs_vars: bool
     drawn_from: list[Any]  # generators
     is_cut_short: bool  # see `Rehearsal`
@@ -81,17 +82,14 @@ class Rehearsal:
     would not be worth the wait."""
 
     MOST_SECONDS = 10.0  # so that a call that cannot fit in memory need not wait for its error
-    MOST_SOLVES = 32  # since a function with solvers is not compared with differences
 
     def __init__(self, is_extra: bool) -> None:
         self._is_on = is_extra and is_rehearsal()
-        self._start, self._n_solves = time.monotonic(), 0
+        self._start = time.monotonic()
         self.is_cut_short = False
 
-    def go_on(self, n_solves: int = 0) -> None:
-        self._n_solves += n_solves
-        is_late = time.monotonic() - self._start > self.MOST_SECONDS
-        if self._is_on and (is_late or self._n_solves > self.MOST_SOLVES):
+    def go_on(self) -> None:
+        if self._is_on and time.monotonic() - self._start > self.MOST_SECONDS:
             self.is_cut_short = True
             raise refusals.CannotRunAgain("its rehearsal has been cut short")
 

@@ -80,7 +80,8 @@ class Journal:
         self.is_trial = False  # it records a trial, which is also stopped before any effect
         self.saved_vars, self.caches = SavedVars(), PrivateCaches()
         self.rehearsal = Rehearsal(is_extra)
-        self.is_meant = False  # it has used a rule of the user's, `detach` or a solver
+        self.is_meant = False  # it has used a rule of the user's, or `detach`
+        self.has_solver = False
         # Python of the user's has run without hooks, so its writes were not seen.
         self.has_unhooked_code = False
         self._stopped_by: str | None = None
@@ -343,7 +344,15 @@ class Journal:
             if self.undo()
             else "it changes an object in a way that cannot be undone"
         )
-        seen = Seen(obstacle, has_effects, self.is_meant, self.needs_vars, drawn_from, is_cut_short)
+        seen = Seen(
+            obstacle,
+            has_effects,
+            self.is_meant,
+            self.has_solver,
+            self.needs_vars,
+            drawn_from,
+            is_cut_short,
+        )
         # Its notes refer back to it, and its copies of arrays should not wait for the collector.
         vars(self).update(vars(Journal(())))
         return seen

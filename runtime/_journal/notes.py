@@ -225,11 +225,6 @@ def output(answer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     return call
 
 
-def solve(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
-    _journal().rehearsal.go_on(n_solves=1)
-    return usual(args, kwargs)
-
-
 def date(usual: Note, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(type(x) is str and x.lower() in ("now", "today") for x in args):
         _journal().block("it uses the clock", can_be_undone=True)

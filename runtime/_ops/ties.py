@@ -69,7 +69,9 @@ def counted(mask: Var, is_exact: bool, find_ties: Callable[[], Any], size: int =
     return result._as_number() if mask._is_number else result
 
 
-def _note_width(watch: Watch, width: float) -> None:
+def _note_tolerance(watch: Watch, width: float) -> None:
+    """Note that the running comparison has this tolerance."""
+    alarms.of_this_comparison(False).has_tolerance = True
     for each in watch.chain():
         each.width = max(each.width, width)
 
@@ -81,9 +83,9 @@ def _number(x: Any) -> Any:
     return number if isinstance(number, (int, float, complex)) else None
 
 
-def _note_branch(watch: Watch, left: Any, right: Any) -> None:
+def _note_branch(watch: Watch, left: Any, right: Any, result: Any) -> None:
     if watch.branches is not None and (_may_be_active(left) or _may_be_active(right)):
-        watch.branches[user_site()] = watch.branches.get(user_site(), 0) + 1
+        watch.branches.setdefault(user_site(), []).append(result)
 
 
 def watch_numbers(
@@ -94,7 +96,7 @@ def watch_numbers(
     if (watch := context.watch) is None:
         return
     if watch.branches is not None:
-        _note_branch(watch, left, right)
+        _note_branch(watch, left, right, a.real < b.real)
     # The other may be an integer that is too large for a float, so it is only compared.
     own, other = (a.real, b.real) if type(left) is Var else (b.real, a.real)
     if not -math.inf < own - _NEAR <= other <= own + _NEAR < math.inf:
@@ -117,7 +119,8 @@ def watch_numbers(
         alarm = alarms.of_this_comparison(bool(is_exact))
         if (width or alarm not in watch.ties) and (_may_be_active(left) or _may_be_active(right)):
             watch.note(alarm)
-            _note_width(watch, width)
+            if width:
+                _note_tolerance(watch, width)
 
 
 def _is_plain_threshold(watch: Watch, x: Var) -> bool:
@@ -149,7 +152,7 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
         if (a := _number(left)) is not None and (b := _number(right)) is not None:
             watch_numbers(ufunc, left, right, a, b, None)
     else:
-        _note_branch(watch, left, right)
+        _note_branch(watch, left, right, result)
     if is_known:
         return result
     if ufunc in EQUALITIES:
@@ -165,7 +168,7 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
         return result
     if width == 0:
         return result if _is_plain_threshold(watch, x) else counted(result, False, lambda: x == 0)
-    _note_width(watch, width)
+    _note_tolerance(watch, width)
     return counted(result, False, lambda: abs(x) <= width)
 
 
@@ -174,7 +177,7 @@ def watch_closeness(args: Any, result: Any) -> Any:
     watch = context.watch
     if watch is None or not watch.records or not any(map(_may_be_active, args[:2])):
         return result
-    _note_width(watch, 1e-5)
+    _note_tolerance(watch, 1e-5)
     if type(result) is Var and (result._dims or reads.is_unknown(result)):
         if len(args) > 1 and not all(
             map(_may_be_active, args[:2])

@@ -33,6 +33,6 @@ def with_derivatives_of(formula: Var, value: VarLike) -> Var:
 
 def exempt_from_differences() -> None:
     """Tell the gradient check that differences of the running function need not show its
-    derivative, as for a solver. See docs/checks.md."""
+    derivative. See docs/checks.md."""
     if journal := current_journal():
         journal.is_meant = True

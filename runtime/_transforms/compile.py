@@ -120,7 +120,7 @@ class Compiled:
                 before = (replays := version.replays) and replays.read(COUNTS)
                 results = glue.run(version.plan, inputs, version.program.hosts)
                 if replays and replays.read(COUNTS) != before:
-                    replays.raise_if_due(replays.since(before))
+                    replays.raise_if_due(replays.since(before), inputs)
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
                 return (version.structure.fill(results),)

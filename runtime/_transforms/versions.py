@@ -133,7 +133,8 @@ class Version:
     ) -> tuple[Any] | None:
         """Run the plan, and return the result in a tuple, or None if its guard fails. If
         `is_final`, the Python has taken this path and cannot be run again."""
-        compute = partial(self._results, call, [*(c.var for c in self.captures), *drawn], outside)
+        first = [*(c.var for c in self.captures), *drawn]
+        compute = partial(self._results, call, first, outside)
         try:
             results, alarms = self.replays.run(compute) if self.replays else (compute(), {})
         except Exception:  # on the wrong path, or else the function will meet it again
@@ -143,7 +144,7 @@ class Version:
         if self.has_guard and not glue.value(results.pop()) and not is_final:
             return None
         if self.replays and not is_final:
-            self.replays.raise_if_due(alarms)
+            self.replays.raise_if_due(alarms, [*first, *call.inputs, *outside])
         for index, keeps_history in reversed(self.written):
             value, target = results.pop(), call.given[index]
             if isinstance(target, Var) and keeps_history:

@@ -38,6 +38,18 @@ def loose_solve(k):
     return integrate.solve_ivp(lambda t, y: -k * y, (0, 9), [1.0], rtol=0.1).y[0, -1]
 
 
+def count_above(s):
+    prices = np.exp(0.2 * np.random.default_rng(1).standard_normal(3000))
+    return sum(1.0 for price in prices.tolist() if s * price > 1)
+
+
+def loose_solve_and_branches(k):
+    level = loose_solve(k)
+    for step in range(40):
+        level = level + k / 1e4 if np.sin(k * step) > 0 else level - k / 1e4
+    return level
+
+
 @pytest.mark.parametrize(
     ("function", "point"),
     [
@@ -60,7 +72,9 @@ def loose_solve(k):
         (lambda x: np.log(x).sum(), np.array([1e-9, 1.0])),
         (chaos, 3.9),
         (digital_payoff, 1.0),
+        (count_above, 1.0),
         (loose_solve, 1.3),
+        (loose_solve_and_branches, 1.3),
     ],
 )
 def test_what_is_meant_or_uncertain_is_left_as_it_is(function, point):

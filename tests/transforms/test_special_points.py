@@ -6,9 +6,11 @@ import types
 import numpy as np
 import pytest
 from helpers import assert_close, numeric_gradient
-from scipy import stats
+from scipy import optimize, stats
 
 import hatchgrad as jt
+from hatchgrad._checks import records
+from hatchgrad._checks.examination import Examination
 
 SWAP = np.array([[0.0, 1.0], [1.0, 0.0]])
 
@@ -345,3 +347,81 @@ def test_planted_special_points_change_no_derivative():
 def test_zero_times_infinity_is_noticed_in_half_precision():
     gradient = jt.grad(lambda x: np.sum(np.cbrt(x) ** 3))(np.array([0, 1], np.float16))
     assert_close(gradient, np.ones(2, np.float16), 1e-2)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jt.compile])
+@pytest.mark.parametrize(
+    "special",
+    [small_angle, lambda a: np.where(a * np.ones(2) == 0, 0, np.sin(a)).mean()],
+    ids=["branch", "mask"],
+)
+def test_a_special_case_that_was_harmless_starts_to_matter(special, around):
+    special = fresh(special)
+    gradient = around(jt.grad(lambda p: special(p[0]) * p[1] + p[2] ** 2))
+    for other in (1, 2, 3, 4, 5, 5, 5, 5, 5):
+        assert_close(gradient(np.array([0.0, 0.0, other])), [0, 0, 2 * other])
+    assert_close(gradient(np.array([0.0, 3.0, 5.0])), [3, 0, 10], 1e-6)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jt.compile])
+def test_a_tie_that_holds_nearby_stops_being_checked(around, monkeypatch):
+    def total_distance(x):
+        squares = (x[:, None] - x) ** 2
+        return np.sqrt(np.where(squares == 0, 1, squares)).sum()
+
+    gradient, judged, judge = around(jt.grad(fresh(total_distance))), [], Examination.judge
+    monkeypatch.setattr(Examination, "judge", lambda *args: judged.append(1) or judge(*args))
+    monkeypatch.setattr(records, "_REST", 1e9)
+    for shift in range(12):
+        assert_close(gradient(np.array([0.0, 1.0, 3.0]) + shift), [-4, 0, 4])
+    assert len(judged) <= 3
+
+
+def test_a_limit_is_not_taken_within_the_tolerance_of_the_special_case():
+    def density(skew):
+        return stats.pearson3.logpdf(0.5, skew)
+
+    # By Edgeworth's series, the slope is a sixth of the third Hermite polynomial.
+    assert_close(jt.grad(density)(0.0), (0.5**3 - 3 * 0.5) / 6, 1e-3)
+
+
+def test_a_matrix_with_one_triangle_filled_may_start_diagonal():
+    def factor(r):
+        a = np.diag([4.0, 2.0])
+        a[1, 0] = r
+        return jt.linalg.cholesky(a)[1, 0]
+
+    for _ in range(2):
+        assert_close(jt.grad(factor)(0.0), 0.5, 1e-6)
+
+
+def test_the_hermitian_gradient_stays_for_a_flat_argument():
+    gradient = jt.grad(lambda flat: jt.linalg.cholesky(flat.reshape(2, 2))[1, 0])
+    assert_close(gradient(np.array([4.0, 0, 0, 2])), [0, 0.25, 0.25, 0])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda a: optimize.brentq(lambda x: x - a, 0, 5),
+        lambda a: np.linalg.cholesky(a * np.eye(2))[0, 0],
+    ],
+    ids=["solver", "one triangle"],
+)
+def test_a_bisection_raises_beside_other_code(other):
+    line = bisected_root.__code__.co_firstlineno + 4
+    with pytest.raises(jt.LostGradientError, match=f"comparison at .*:{line}"):
+        jt.grad(lambda a: bisected_root(a) + other(a))(2.0)
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-5, 1e-6])
+def test_a_coarse_bisection_raises(tolerance):
+    def root(a):
+        low, high = 0.0, 2.0
+        while high - low > tolerance:
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle**2 < a else (low, middle)
+        return low
+
+    with pytest.raises(jt.LostGradientError, match="search of your own"):
+        jt.grad(fresh(root))(2.0)

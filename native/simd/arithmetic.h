@@ -14,6 +14,7 @@ typedef struct {
     bool takes_bools; /* its first input is an array of bools */
     bool gives_bools;
     bool is_chain; /* it counts the products of its first two inputs that are not finite */
+    bool seldom_repeats; /* an input with step 0 is not worth compiling code of its own for */
 } cheap_op;
 
 INLINE intptr_t item_of(cheap_op op, int operand)
@@ -128,7 +129,7 @@ INLINE bool is_flat(cheap_op op, const intptr_t *steps, unsigned repeats)
     intptr_t mismatch = steps[op.n_inputs] ^ item_of(op, op.n_inputs);
     UNROLLED for (int i = 0; i < op.n_inputs; i++)
         mismatch |= steps[i] ^ (repeats >> i & 1 ? 0 : item_of(op, i));
-    return repeats < 1u << op.n_inputs && mismatch == 0;
+    return repeats < (op.seldom_repeats ? 1 : 1u << op.n_inputs) && mismatch == 0;
 }
 
 /* Each set of repeating inputs gets code of its own, in which `repeats` is a constant. */
@@ -174,6 +175,11 @@ CHEAP(less, x < y, .n_inputs = 2, .gives_bools = true)
 CHEAP(less_equal, x <= y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater, x > y, .n_inputs = 2, .gives_bools = true)
 CHEAP(greater_equal, x >= y, .n_inputs = 2, .gives_bools = true)
+CHEAP(logical_and, (x != 0) & (y != 0), .n_inputs = 2, .gives_bools = true, .seldom_repeats = true)
+CHEAP(logical_or, (x != 0) | (y != 0), .n_inputs = 2, .gives_bools = true, .seldom_repeats = true)
+CHEAP(logical_xor, (x != 0) ^ (y != 0), .n_inputs = 2, .gives_bools = true, .seldom_repeats = true)
+CHEAP(isinf, magnitude(x) == INFINITY, .n_inputs = 1, .gives_bools = true, .seldom_repeats = true)
+CHEAP(copysign, (mask)magnitude(x) | sign_bit(y), .n_inputs = 2)
 CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
 /* NumPy leaves a tie of 0 and -0 to the processor. ARM takes -0 as the lesser, and x86 gives the
  * second operand. The portable code cannot know, and so uses NumPy's loops. */
@@ -211,7 +217,9 @@ static const hg_named_loop exact_loops[] = {
     NAMED(add), NAMED(subtract), NAMED(multiply), NAMED(divide), NAMED(chain), NAMED(chain_both),
     NAMED(multiply_add), NAMED(chain_add), NAMED(negative), NAMED(square), NAMED(sqrt),
     NAMED(reciprocal), NAMED(absolute), NAMED(sign), NAMED(equal), NAMED(not_equal), NAMED(less),
-    NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(where),
+    NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(logical_and),
+    NAMED(logical_or), NAMED(logical_xor), NAMED(isinf), NAMED(copysign), NAMED(where),
+    {"fabs", absolute_loop},
 #if !IS_PORTABLE
     NAMED(maximum), NAMED(minimum),
 #endif

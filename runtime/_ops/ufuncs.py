@@ -51,7 +51,7 @@ add = _define(np.add, 1, 1, linear="jointly")
 _define(np.subtract, 1, -1, linear="jointly")
 _define(np.negative, -1, linear="jointly")
 _define(np.positive, 1, linear="jointly")
-_define(np.multiply, lambda y: y, lambda x: x, linear="separately")
+multiply = _define(np.multiply, lambda y: y, lambda x: x, linear="separately")
 implements(np.divide)(
     _FlatAtZero(np.divide, lambda y: 1 / y, lambda y, out: -out / y, linear="in x", has_pole=True)
 )
@@ -87,12 +87,22 @@ _costly_power = Ufunc(
 )
 
 
+def _by_products(x: Var, exponent: int) -> Var:
+    """A power of integers. Products wrap around as NumPy's power does, and unlike it they fuse."""
+    if exponent == 1:
+        return x
+    even = square(_by_products(x, exponent // 2))
+    return multiply(even, x) if exponent % 2 else even
+
+
 @implements(np.power)
 def power(x: VarLike, y: VarLike, *, dtype: DTypeLike | None = None) -> Var:
     """`x` to the power `y`, elementwise."""
     if type(y) in (int, float) and isinstance(x, Var):
         if y == 2 and x.dtype.kind in "fc":
             return square.apply((x,), dtype)
+        if x.dtype.kind in "iu" and type(y) is int and 2 <= y <= 127 and dtype is None:
+            return _by_products(x, y)  # every integer dtype holds such an exponent
         if type(y) is float and y % 0.5 > 0 and x.dtype.char in "fd" and dtype is None:
             return _costly_power(x, y)
     return _power.apply((x, y), dtype)

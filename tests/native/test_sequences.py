@@ -232,6 +232,13 @@ def test_integer_powers_wrap_and_call_python_only_to_raise(dtype, rng, monkeypat
     assert_equal(laid_out(rng, bases) ** laid_out(rng, exponents), bases**exponents)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+def test_constant_integer_powers_wrap(dtype, rng):
+    bases = values(rng, (9,), dtype)
+    for exponent in 0, 1, 2, 3, 6, 13, 127:
+        assert_equal(laid_out(rng, bases) ** exponent, bases**exponent)
+
+
 # ---- In plans ----
 
 TAPS = np.array([1.0, -0.5, 0.25])

@@ -23,7 +23,7 @@ from .reductions import drop_axes
 from .shapes import broadcast_arrays, ravel
 from .sorting import argsort, sort
 from .ufuncs import as_inexact
-from .views import constant, permute, reshape, with_batch_axis
+from .views import constant, move_axis, permute, reshape, with_batch_axis
 
 _INDEX = np.dtype(np.intp)
 _MOST_DIGITS = 308  # the largest power of ten that a float can hold
@@ -96,17 +96,48 @@ def partitions_by_sorting() -> Iterator[None]:
         _partitions_sort.reset(token)
 
 
-def _as_partition_moves(x: Array, kth: Dims, axis: int, **direction: Any) -> Array:
+class _Partition(HostOp):
+    """The positions that partition each line along the last axis. NumPy does not lend its routine,
+    and nothing else gives its order on each side of `kth`."""
+
+    def __init__(self, name: str, kth: Dims, descending: bool) -> None:
+        super().__init__(name)
+        self.kth = np.array(kth, _INDEX)
+        self.options: dict[str, Any] = {"descending": True} if descending else {}
+        np.zeros(1).partition(0, **self.options)  # before 2.6, NumPy refuses the option
+
+    def __call__(self, lines: Var) -> Var:
+        return self.build([lines], lines._dims, _INDEX)
+
+    def run(self, task: None, inputs: list[Array], outputs: list[Array]) -> None:
+        self.compute(outputs[0], inputs[0])  # there is no arithmetic that could warn
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = inputs[0].argpartition(self.kth, **self.options)
+
+    def batch(self, step: Step, inputs: Sequence[Var], batch: Batch) -> Sequence[Var]:
+        return [self(inputs[0])]
+
+
+class _PartitionMoves(_Partition):
     """The positions from which `np.partition` takes its elements. `argpartition` may leave each
     side in another order."""
-    ranks = np.partition(x, kth, axis, **direction).argsort(axis, kind="stable").argsort(axis)
-    return np.take_along_axis(x.argsort(axis, kind="stable"), ranks, axis)
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        moved = inputs[0].copy()
+        moved.partition(self.kth, **self.options)
+        # The element of each rank comes from the position that has that rank.
+        targets, sources = moved.argsort(kind="stable"), inputs[0].argsort(kind="stable")
+        if out.ndim == 1:
+            out[targets] = sources
+        else:
+            np.put_along_axis(out, targets, sources, -1)
 
 
 def _partitioning(
-    op: str, find: Callable[..., Array], a: VarLike, kth: Ints, axis: int | None, descending: bool
+    op: str, kind: type[_Partition], a: VarLike, kth: Ints, axis: int | None, descending: bool
 ) -> tuple[Var, Var, int]:
-    """The operand, the positions that `find` gives, and the axis that they are along."""
+    """The operand, the positions that this kind of op gives, and the axis that they are along."""
     var = ravel(a) if axis is None else as_var(a, op)
     axis, places = as_axis(op, axis or 0, var.ndim), as_ints(op, "kth", kth)
     if var.size and not all(-var._dims[axis] <= k < var._dims[axis] for k in places):
@@ -115,10 +146,8 @@ def _partitioning(
         )
     if _partitions_sort.get():
         return var, argsort(var, axis, descending=descending), axis
-    if descending:
-        find = functools.partial(find, descending=True)
-        find(np.zeros(1), (0,), 0)  # before 2.6, NumPy refuses it
-    return var, Lookup(op, lambda x: find(x, places, axis))([var], var._dims), axis
+    positions = kind(op, places, descending)(move_axis(var, axis, -1))
+    return var, move_axis(positions, -1, axis), axis
 
 
 def argpartition(
@@ -129,7 +158,7 @@ def argpartition(
     order: None = None,
     descending: bool = False,
 ) -> Var:
-    _, positions, _ = _partitioning("argpartition", np.argpartition, a, kth, axis, descending)
+    _, positions, _ = _partitioning("argpartition", _Partition, a, kth, axis, descending)
     return positions
 
 
@@ -141,9 +170,7 @@ def partition(
     order: None = None,
     descending: bool = False,
 ) -> Var:
-    return take_along_axis(
-        *_partitioning("partition", _as_partition_moves, a, kth, axis, descending)
-    )
+    return take_along_axis(*_partitioning("partition", _PartitionMoves, a, kth, axis, descending))
 
 
 def nanmedian(a: VarLike, axis: Ints | None = None, keepdims: bool = False) -> Var:

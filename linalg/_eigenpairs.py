@@ -35,7 +35,7 @@ from ._op import (
 )
 from ._signs import sign_correction
 from ._solvers import solve_triangular
-from ._spectral import EighResult, eigh_any_phase, is_lower, with_real_anchors
+from ._spectral import EighResult, eigh_any_phase, is_lower, scipy_pairs, with_real_anchors
 from ._systems import SYLVESTER
 from ._ties import gaps_between, noting_ties, over_gaps, scales_of
 from ._triangle import as_hermitian
@@ -113,15 +113,8 @@ def _pairs_rule(given: Cotangents, solver: Solver, part: slice, caller: str) -> 
 
 _PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule)
 # Whichever solver found all the pairs, their gradient is that of `eigh`, which has a C kernel.
-# Naming a driver turns off the kernel of the forward, whose signs would not be the solver's.
-_ALL_PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule, "eigh", lower=True, driver=True)
-
-
-def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
-    import scipy.linalg
-
-    values, vectors = scipy.linalg.eigh(matrix, check_finite=False, **options)
-    return values, vectors
+# An unknown driver turns off the kernel of the forward, whose signs would not be the solver's.
+_ALL_PAIRS = MatrixOp("eigenpairs", _fill_pairs, _pairs_rule, "eigh", lower=True, driver="other")
 
 
 def _our_subset(matrix: Array, lower: bool, part: slice) -> tuple[Array, Array]:

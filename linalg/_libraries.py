@@ -17,13 +17,21 @@ from .._graph.context import unjournaled
 from .._graph.engine import glue, lib
 
 _DOUBLE_DTYPES = {"d": lib.HG_FLOAT64, "D": lib.HG_COMPLEX128}  # by NumPy's type codes
-_DTYPES = {"s": lib.HG_FLOAT32, "d": lib.HG_FLOAT64}  # by LAPACK's prefixes
-_ROUTINES = {"stedc": lib.HG_STEDC, "bdsdc": lib.HG_BDSDC}  # the last shows that all have been lent
+# By LAPACK's prefixes.
+_DTYPES = {"s": lib.HG_FLOAT32, "d": lib.HG_FLOAT64, "c": lib.HG_COMPLEX64, "z": lib.HG_COMPLEX128}
+_ROUTINES = {
+    "ssyevr dsyevr cheevr zheevr": lib.HG_EVR,
+    "sgesdd dgesdd cgesdd zgesdd": lib.HG_GESDD,
+    "sgesvd dgesvd cgesvd zgesvd": lib.HG_GESVD,
+    "sstedc dstedc": lib.HG_STEDC,
+    "sbdsdc dbdsdc": lib.HG_BDSDC,  # the last, which shows that all have been lent
+}
 _LOOPS = {
     ("eigh_lo", "(m,m)->(m),(m,m)"): lib.HG_EIGH_LOWER,
     ("eigh_up", "(m,m)->(m),(m,m)"): lib.HG_EIGH_UPPER,
     ("svd_s", "(m,n)->(m,p),(p),(p,n)"): lib.HG_SVD_THIN,
     ("svd_f", "(m,n)->(m,m),(p),(n,n)"): lib.HG_SVD_FULL,
+    ("svd", "(m,n)->(p)"): lib.HG_SVD_VALUES,
 }
 _QR_LOOPS = {
     ("qr_r_raw", "(m,n)->(p)"): lib.HG_QR_REFLECTORS,
@@ -81,6 +89,7 @@ def lend_scipys_lapack() -> None:
     capsules = vars(cython_lapack).get("__pyx_capi__")
     if not (capsules and _capsule_name(capsules["dgetrf"]).startswith(b"void (int *")):
         return  # it was built for 64-bit integers
-    for (name, routine), (letter, dtype) in itertools.product(_ROUTINES.items(), _DTYPES.items()):
-        capsule = capsules[letter + name]
-        lib.hg_lend_routine(routine, dtype, _capsule_pointer(capsule, _capsule_name(capsule)))
+    for names, routine in _ROUTINES.items():
+        for name in names.split():
+            address = _capsule_pointer(capsules[name], _capsule_name(capsules[name]))
+            lib.hg_lend_routine(routine, _DTYPES[name[0]], address)

@@ -19,7 +19,7 @@ from .._ops.views import reshape
 from ._least_squares import above_cutoff, default_cutoff
 from ._op import ShapeError, matrices, square_matrices
 from ._solvers import inverse_or_nan
-from ._spectral import svd_any_phase
+from ._spectral import constant_singular_values, svd_any_phase
 from ._systems import constant_lu
 from ._triangle import as_hermitian
 
@@ -131,7 +131,7 @@ def matrix_rank(
     if a.ndim < 2:
         return reductions.any(a).astype(np.intp)
     a = as_hermitian("matrix_rank", a) if hermitian else matrices("matrix_rank", a)
-    s = svd_any_phase("matrix_rank", a, any_signs=True)[1]
+    s = constant_singular_values("matrix_rank", a)
     if tol is not None:
         return reductions.sum(s > as_var(tol, "matrix_rank")[..., None], -1)
     return reductions.sum(

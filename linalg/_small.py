@@ -30,6 +30,13 @@ _OPTION_BITS = {
     "full": lib.HG_FULL,
     "prefer_first": lib.HG_PREFER_FIRST,
     "any_signs": lib.HG_ANY_SIGNS,
+    "values_only": lib.HG_VALUES_ONLY,
+}
+# The drivers of scipy.linalg that the kernels can call.
+_DRIVER_BITS = {
+    "evr": lib.HG_BY_SCIPY,
+    "gesdd": lib.HG_BY_SCIPY,
+    "gesvd": lib.HG_BY_SCIPY | lib.HG_BY_GESVD,
 }
 
 
@@ -70,12 +77,14 @@ def native_kernels(
     for name, value in options.items():
         if value:
             bits |= _OPTION_BITS.get(name, 0)
-    calls_numpy = kernel in ("eigh", "svd", "qr")
-    if calls_numpy:
+    driver = options.get("driver")
+    bits |= _DRIVER_BITS.get(driver or "", 0)
+    if kernel in ("eigh", "svd", "qr"):
         from . import _libraries  # on first use, for the sake of `import hatchgrad`
 
         _libraries.lend_numpys_loops()
-        if kernel != "qr" and kind == "f" and min(inputs[0]._dims[-2:]) >= lib.HG_LEAST_REDUCED:
+        is_large = min(inputs[0]._dims[-2:]) >= lib.HG_LEAST_REDUCED
+        if driver in _DRIVER_BITS or (kernel != "qr" and kind == "f" and is_large):
             _libraries.lend_scipys_lapack()
-    forward = None if options.get("driver") else (_FORWARD, number, bits)  # only SciPy has drivers
+    forward = None if driver and driver not in _DRIVER_BITS else (_FORWARD, number, bits)
     return forward, (_GRADIENT, number, bits)

@@ -64,14 +64,31 @@ def _sign_options(a: Var, any_signs: bool) -> dict[str, bool]:
 # ---- Hermitian eigenproblem ----
 
 
+def scipy_pairs(matrix: Array, **options: Any) -> tuple[Array, Array]:
+    import scipy.linalg
+
+    values, vectors = scipy.linalg.eigh(matrix, check_finite=False, **options)
+    return values, vectors
+
+
 def _eigh(
-    outputs: list[Array], a: Array, lower: bool, caller: str, picks_signs: bool, **_: Any
+    outputs: list[Array],
+    a: Array,
+    lower: bool,
+    driver: str | None,
+    caller: str,
+    picks_signs: bool,
+    **_: Any,
 ) -> None:
     if not np.isfinite(a).all():
         require_finite(caller, np.tril(a) if lower else np.triu(a))
-    outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
-    if picks_signs:
-        outputs[1] *= sign_correction(outputs[1])
+    if driver is None:
+        outputs[0][...], outputs[1][...] = np.linalg.eigh(a, "L" if lower else "U")
+        if picks_signs:
+            outputs[1] *= sign_correction(outputs[1])
+        return
+    for matrix, values, vectors in members(a, *outputs):
+        values[...], vectors[...] = scipy_pairs(matrix, lower=lower, driver=driver)
 
 
 def _eigh_rule(
@@ -100,14 +117,20 @@ def is_lower(op: str, uplo: str) -> bool:
 
 
 def eigh_any_phase(
-    op: str, a: VarLike, uplo: str = "L", widen: bool = False, any_signs: bool = False
+    op: str,
+    a: VarLike,
+    uplo: str = "L",
+    widen: bool = False,
+    any_signs: bool = False,
+    driver: str | None = None,
 ) -> list[Var]:
     """Eigenvalues, and vectors whose complex phases are not fixed. A caller that does not return
-    the vectors passes `any_signs`, which allows a quicker kernel."""
+    the vectors passes `any_signs`, which allows a quicker kernel. With a `driver`, SciPy computes
+    them, not NumPy."""
     lower, a = is_lower(op, uplo), square_matrices(op, a)
     types = [(a._dims[-1:], real_dtype(a.dtype)), (a._dims[-2:], a.dtype)]
     return _EIGH.in_precision(
-        widen, a, types, lower=lower, caller=op, **_sign_options(a, any_signs)
+        widen, a, types, lower=lower, driver=driver, caller=op, **_sign_options(a, any_signs)
     )
 
 
@@ -277,6 +300,21 @@ def svd_any_phase(
     types = [(u, a.dtype), ((k,), real_dtype(a.dtype)), (vh, a.dtype)]
     options = {"full": full, "driver": driver, "caller": op, **_sign_options(a, any_signs)}
     return _SVD.in_precision(widen, a, types, **options)
+
+
+def _singular_values(outputs: list[Array], a: Array, caller: str) -> None:
+    require_finite(caller, a)
+    outputs[0][...] = np.linalg.svdvals(a)
+
+
+_SINGULAR_VALUES = MatrixOp(
+    "svdvals", _singular_values, None, "svd", values_only=True, any_signs=True
+)
+
+
+def constant_singular_values(op: str, a: Var) -> Var:
+    """The singular values without a derivative, which saves computing the vectors."""
+    return _SINGULAR_VALUES([a], [((min(a._dims[-2:]),), real_dtype(a.dtype))], caller=op)[0]
 
 
 def svd_with_phases(

@@ -583,8 +583,11 @@ enum {
     HG_WIDENED = 8,
     HG_FULL = 16,
     HG_PREFER_FIRST = 32,
-    HG_ANY_SIGNS = 64,     /* nothing shows the signs of its vectors */
-    HG_LAPACKS_SIGNS = 128 /* its vectors must have LAPACK's signs, and not those of jt.linalg */
+    HG_ANY_SIGNS = 64,      /* nothing shows the signs of its vectors */
+    HG_LAPACKS_SIGNS = 128, /* its vectors must have LAPACK's signs, and not those of jt.linalg */
+    HG_BY_SCIPY = 256,      /* a driver of scipy.linalg computes it, by default evr or gesdd */
+    HG_BY_GESVD = 512,      /* that driver is gesvd */
+    HG_VALUES_ONLY = 1024   /* an svd whose only output is the singular values */
 };
 /* Limits on the order of a matrix. Beyond HG_ALWAYS_*, the kernels may want LAPACK. Beyond
  * HG_MOST_*, a block with one matrix in each SIMD lane would outgrow the cache. */
@@ -602,11 +605,12 @@ uintptr_t hg_small_native_kernel(bool is_gradient);
 int32_t hg_small_op_named(const char *name);
 
 /* Routines that the host lends to the kernels, which decline work that needs a missing one.
- * HG_STEDC and HG_BDSDC have Fortran's convention with 32-bit integers, and for each dtype HG_BDSDC
+ * Those up to HG_BDSDC have Fortran's convention with 32-bit integers, and for each dtype HG_BDSDC
  * must be lent last. The others are inner loops of NumPy's, in double precision. */
 typedef enum {
-    HG_STEDC, HG_BDSDC,
-    HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_QR_REFLECTORS, HG_QR_BASIS,
+    HG_EVR, HG_GESDD, HG_GESVD, HG_STEDC, HG_BDSDC,
+    HG_EIGH_LOWER, HG_EIGH_UPPER, HG_SVD_THIN, HG_SVD_FULL, HG_SVD_VALUES,
+    HG_QR_REFLECTORS, HG_QR_BASIS,
     HG_ROUTINE_COUNT
 } hg_routine;
 enum { HG_LEAST_REDUCED = 100 }; /* the least order at which HG_STEDC and HG_BDSDC are called */

@@ -160,7 +160,9 @@ static bool run(hg_stack_job *job, hg_small_op op, bool is_gradient, int64_t opt
     if (shape[0] > limit || shape[1] > limit)
         return false;
     job->effort = signatures[op].effort;
-    job->leader = signatures[op].inputs.count; /* the first output */
+    job->leader = signatures[op].inputs.count; /* the first output that is present */
+    while (!job->tensors[job->leader])
+        job->leader++;
     job->block.rows = (int)shape[0];
     job->block.columns = (int)shape[1];
     job->block.options = (int)options;
@@ -175,11 +177,13 @@ enum { GIVEN, WANTED, GRADIENT_OP, GRADIENT_OPTIONS };
 static bool forward(const hg_tensor *const *inputs, const hg_tensor *const *outputs,
                     const int64_t *params)
 {
+    enum { SINGULAR_VALUES = 1 << 1 }; /* among the outputs of svd */
     const signature *op = &signatures[params[OP]];
+    const int64_t present = params[OPTIONS] & HG_VALUES_ONLY ? SINGULAR_VALUES : ALL_PRESENT;
     hg_stack_job job;
     job.n_slots = 0;
     return add_slots(&job, inputs, op->inputs.kinds, op->inputs.count, ALL_PRESENT) &&
-           add_slots(&job, outputs, op->outputs.kinds, op->outputs.count, ALL_PRESENT) &&
+           add_slots(&job, outputs, op->outputs.kinds, op->outputs.count, present) &&
            run(&job, (hg_small_op)params[OP], false, params[OPTIONS]);
 }
 

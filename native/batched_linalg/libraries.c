@@ -2,6 +2,7 @@
  * libraries to one thread while our threads call them. */
 #include "libraries.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
 enum { N_DTYPES = HG_DTYPE_COUNT - HG_FLOAT32 };
@@ -16,6 +17,19 @@ void hg_lend_routine(hg_routine routine, int32_t dtype, uintptr_t address)
 hg_function hg_routine_for(hg_routine routine, int32_t dtype)
 {
     return (hg_function)routines[routine][dtype - HG_FLOAT32];
+}
+
+bool hg_are_finite(const char *start, const char *end, int32_t dtype)
+{
+    bool finite = true;
+    if (hg_part_dtype(dtype) == HG_FLOAT32) {
+        for (const float *x = (const float *)start; x < (const float *)end; x++)
+            finite &= isfinite(*x) != 0;
+    } else {
+        for (const double *x = (const double *)start; x < (const double *)end; x++)
+            finite &= isfinite(*x) != 0;
+    }
+    return finite;
 }
 
 /* ---- The libraries' threads. The engine's lock guards all of this. ---- */

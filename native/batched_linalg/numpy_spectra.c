@@ -33,13 +33,9 @@ static void convert(const hg_members *members, int count, char *copy, bool store
     }
 }
 
-/* LAPACK's iterations may never end on inf or NaN. */
 static bool are_finite(const char *start, const char *end)
 {
-    bool finite = true;
-    for (const double *x = (const double *)start; x < (const double *)end; x++)
-        finite &= isfinite(*x);
-    return finite;
+    return hg_are_finite(start, end, HG_FLOAT64);
 }
 
 static bool breaks_sign_rule(const double *vector, int64_t length, int64_t step)
@@ -123,6 +119,11 @@ bool hg_eigh_by_numpy(const hg_block *block, void *scratch)
 bool hg_svd_by_numpy(const hg_block *block, void *scratch)
 {
     enum { A, U, S, VH, N_OPERANDS };
+    if (block->options & HG_VALUES_ONLY) {
+        hg_block values = *block;
+        values.slots[1] = block->slots[S];
+        return call_loop(HG_SVD_VALUES, &values, 2, 1, scratch);
+    }
     const hg_routine routine = block->options & HG_FULL ? HG_SVD_FULL : HG_SVD_THIN;
     return call_loop(routine, block, N_OPERANDS, S, scratch);
 }

@@ -1,6 +1,7 @@
 /* Picks the quickest kernel for a stack of matrices that gives the documented signs: ours with one
- * matrix in each SIMD lane, our blocked ones on one at a time, or NumPy's LAPACK. The choice does
- * not depend on the number of threads, nor, where signs are visible, on the length of the stack. */
+ * matrix in each SIMD lane, our blocked ones on one at a time, or a library's LAPACK. The choice
+ * does not depend on the number of threads, nor, where signs are visible, on the length of the
+ * stack. */
 #include "../kernels/dense.h"
 #include "libraries.h"
 
@@ -37,6 +38,7 @@ typedef struct {
     hg_small_op op;
     int32_t dtype;
     int64_t length, order;
+    int64_t work;  /* roughly, the products for one member */
     int64_t width; /* of the first input, which for a system has the right-hand sides */
     bool is_complex, is_large;
 } problem;
@@ -55,6 +57,9 @@ static problem problem_of(const hg_stack_job *job, hg_small_op op)
     };
     for (int axis = 0; axis < leader->ndim - job->ranks[job->leader]; axis++)
         p.length *= leader->dims[axis];
+    const int64_t shorter = hg_min(block->rows, block->columns);
+    const bool is_thin = (op == HG_SMALL_SVD || op == HG_SMALL_PINV) && !(block->options & HG_FULL);
+    p.work = p.order * (is_thin ? shorter * shorter : p.order * hg_max(p.width, p.order));
     p.is_large = p.order > (p.is_complex ? HG_ALWAYS_COMPLEX_IN_LANES : HG_ALWAYS_IN_LANES);
     return p;
 }
@@ -68,27 +73,32 @@ static bool suits_lanes(const problem *p)
 
 static bool suits_our_threads(const problem *p)
 {
-    const int64_t work = p->order * p->order * (p->width > p->order ? p->width : p->order);
-    return p->length >= LONG_STACK || work <= p->length * MOST_ALONE * MOST_ALONE * MOST_ALONE;
+    return p->length >= LONG_STACK || p->work <= p->length * MOST_ALONE * MOST_ALONE * MOST_ALONE;
+}
+
+static bool needs_lapack(const hg_block *block)
+{
+    return block->options & (HG_LAPACKS_SIGNS | HG_BY_SCIPY);
 }
 
 static bool suits_jacobi(const problem *p, const hg_block *block)
 {
     const bool is_thin = p->op == HG_SMALL_EIGH || block->rows == block->columns ||
                          !(block->options & HG_FULL);
-    if (block->options & HG_LAPACKS_SIGNS || !is_thin || p->order > HG_MAX_JACOBI_ORDER)
+    if (needs_lapack(block) || !is_thin || p->order > HG_MAX_JACOBI_ORDER)
         return false;
     return block->picks_signs || (block->options & HG_ANY_SIGNS && p->length >= REPAYS_JACOBI);
 }
 
-/* Whether blocked_spectra.h takes the problem. LAPACK reads less memory for a huge matrix, and
- * first reduces a long, narrow one by QR. */
+/* Whether blocked_spectra.h takes the problem. LAPACK reads less memory for a huge matrix, first
+ * reduces a long, narrow one by QR, and can leave out the vectors. */
 static bool suits_reduction(const problem *p, const hg_block *block)
 {
     const int64_t shorter = hg_min(block->rows, block->columns);
     const bool is_thin = shorter == p->order || !(block->options & HG_FULL);
-    return !p->is_complex && !(block->options & HG_LAPACKS_SIGNS) && is_thin &&
-           shorter >= HG_LEAST_REDUCED && p->order <= hg_min(2 * shorter, MOST_REDUCED) &&
+    if (p->is_complex || needs_lapack(block) || block->options & HG_VALUES_ONLY || !is_thin)
+        return false;
+    return shorter >= HG_LEAST_REDUCED && p->order <= hg_min(2 * shorter, MOST_REDUCED) &&
            hg_dense_rivals_blas() && hg_routine_for(HG_BDSDC, p->dtype);
 }
 
@@ -102,6 +112,17 @@ static bool choose_numpy(hg_stack_job *job, const problem *p)
     job->effort *= 16;
     job->scratch_bytes = job->lanes * (3 * elements + p->order) * HG_MAX_ITEMSIZE;
     job->blas = HG_NUMPYS_BLAS;
+    job->shares_members = false;
+    return suits_our_threads(p);
+}
+
+static bool choose_scipy(hg_stack_job *job, const problem *p)
+{
+    job->kernel = p->op == HG_SMALL_EIGH ? hg_eigh_by_scipy : hg_svd_by_scipy;
+    job->lanes = p->order <= 8 ? HG_MAX_LANES : 1; /* tiny members share the query for work space */
+    job->effort *= 16;
+    job->scratch_bytes = 0;
+    job->blas = HG_SCIPYS_BLAS;
     job->shares_members = false;
     return suits_our_threads(p);
 }
@@ -132,7 +153,7 @@ bool hg_choose_route(hg_stack_job *job, hg_small_op op, bool is_gradient, int n_
     const bool is_spectral = has_spectrum && !is_gradient;
     const bool is_reduced = has_spectrum && suits_reduction(&p, block);
     if (is_spectral && !is_reduced && !suits_jacobi(&p, block))
-        return choose_numpy(job, &p);
+        return block->options & HG_BY_SCIPY ? choose_scipy(job, &p) : choose_numpy(job, &p);
 
     const bool is_blocked = is_spectral ? is_reduced : !suits_lanes(&p);
     /* After NumPy's LAPACK, its threads still spin, and so NumPy may as well do what follows. */

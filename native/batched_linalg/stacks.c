@@ -128,10 +128,10 @@ static void run_task(void *context, int64_t task)
 static void run_tasks(walk *w)
 {
     const int64_t n_tasks = hg_ceil_div(w->length, w->members_per_task);
-    /* For a single member, NumPy's BLAS keeps its threads, and so rounds just as it does for NumPy.
-     * The threads of SciPy's BLAS would only compete for the cores. */
-    const bool limits_blas =
-        w->job->blas == HG_SCIPYS_BLAS || (w->job->blas == HG_NUMPYS_BLAS && w->length > 1);
+    /* A BLAS that does all the work on a single member keeps its threads, and so rounds just as it
+     * does for NumPy or SciPy. Otherwise its threads would only compete for the cores. */
+    const bool does_all = w->job->blas == HG_NUMPYS_BLAS || w->job->block.options & HG_BY_SCIPY;
+    const bool limits_blas = w->job->blas != HG_NO_BLAS && !(does_all && w->length == 1);
     if (!limits_blas || hg_limit_blas(w->job->blas)) {
         hg_parallel(n_tasks, run_task, w);
     } else { /* a BLAS that we do not know has the threads to itself */

@@ -121,6 +121,8 @@ KERNEL(svd, rows)
     const matrix u = transposed(is_tall ? pairs : partners), vh = is_tall ? partners : pairs;
     fix_signs(pairs, k, length + k, vh, columns);
     store_reals(&block->slots[S], values, k); /* an overflow is inf, as from LAPACK */
+    if (block->options & HG_VALUES_ONLY)
+        return true;
     return store(&block->slots[U], u, rows, k) && store(&block->slots[VH], vh, k, columns);
 }
 

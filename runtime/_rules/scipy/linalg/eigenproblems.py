@@ -13,7 +13,7 @@ from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._ops.elementwise import where
 from ...._ops.indexing import take_along_axis
-from ....linalg._eigenpairs import pairs_by, scipy_pairs, selected, standard_form
+from ....linalg._eigenpairs import pairs_by, selected, standard_form
 from ....linalg._lapack import members, product
 from ....linalg._op import (
     MatrixOp,
@@ -25,7 +25,7 @@ from ....linalg._op import (
     to_stack,
 )
 from ....linalg._signs import phase_correction
-from ....linalg._spectral import eig_with_phases, eigh_any_phase, with_real_anchors
+from ....linalg._spectral import eig_with_phases, eigh_any_phase, scipy_pairs, with_real_anchors
 from ....linalg._systems import General, constant_lu
 from ....linalg._triangle import as_read
 from .adapter import require_choice, rule_for, unsupported
@@ -85,6 +85,9 @@ def _eigh(
             pair, driver = [], "evx"
     if eigvals_only and not is_subset:
         return eigh_any_phase(op, a, any_signs=True)[0]
+    if b is None and not is_subset:
+        values, vectors = eigh_any_phase(op, a, "L" if lower else "U", driver=driver or "evr")
+        return values, with_real_anchors(vectors, lower)
     by_index = None if subset_by_index is None else [int(x) for x in subset_by_index]
     part = selected(op, a, by_index, subset_by_value)
     options: dict[str, Any] = {

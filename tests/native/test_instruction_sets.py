@@ -21,6 +21,7 @@ TESTS = [
     "native/test_fft_kernels.py",
     "native/test_special_kernels.py::test_error_in_ulps",
     "native/test_special_kernels.py::test_edges_are_scipys_in_any_company",
+    "linalg/test_lapack_kernels.py::test_singular_values_alone",
     "linalg/test_large_matrices.py",
     "linalg/test_lu_and_pinv_kernels.py",
     "linalg/test_small_matrices.py",

@@ -114,11 +114,16 @@ def divmod(x: VarLike, y: VarLike) -> tuple[Var, Var]:
     return floor_divide(x, y), remainder(x, y)
 
 
+# A copysign that can only change the sign of a zero, and so leaves the derivative as it is.
+_with_signed_zeros = Ufunc(np.copysign, 1, None, name="sign of a zero")
+
+
 @implements(np.modf)
 def modf(x: VarLike) -> tuple[Var, Var]:
     """The fractional and the integral part."""
     x = as_inexact("modf", x)
-    return copysign(where(isinf(x), 0, x - trunc(x)), x), trunc(x)
+    whole = trunc(x)
+    return _with_signed_zeros(where(isinf(x), 0, x - whole), x), whole
 
 
 def as_inexact(op: str, x: VarLike) -> Var:

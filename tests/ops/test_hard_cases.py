@@ -118,3 +118,10 @@ def test_a_stack_of_rotations_by_angle():
     assert_close(
         jt.grad(heights)(angles), points[:, 0] * np.cos(angles) - points[:, 1] * np.sin(angles)
     )
+
+
+def test_the_fraction_of_a_whole_number_has_slope_one():
+    x = np.array([-2.0, 2.0, -0.0, 0.0, -2.5])
+    assert jt.grad(lambda x: np.modf(x)[0].sum())(x).tolist() == [1] * 5
+    x = np.append(x, [np.inf, -np.inf])
+    assert np.modf(jt.array(x))[0].numpy().tobytes() == np.modf(x)[0].tobytes()

@@ -140,7 +140,8 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, hg_node *terms, redu
     for (int64_t k = 0; k < n_totals; k++)
         totals[k] = n_long_reduced ? 0 : how.start;
     int64_t count = hg_unrolled_size(u, extent);
-    if (n_totals == 1 && !how.kernel && count >= FEWEST_BY_HALVES && !hg_has_space(f)) {
+    const bool may_reorder = !how.kernel || !hg_is_inexact(out->tensor.dtype);
+    if (n_totals == 1 && may_reorder && count >= FEWEST_BY_HALVES && !hg_has_space(f)) {
         by_halves(f, &how, terms, count);
         count = 1;
     }

@@ -272,3 +272,13 @@ def test_a_plan_runs_common_ops_and_their_gradients_without_python(name, rng, wi
         value, gradient = compiled(x)
         np.testing.assert_allclose(gradient, jt.grad(unrolled)(x), 1e-10, 1e-13)
     np.testing.assert_allclose(value, unrolled(x), 1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64"])
+def test_short_exact_reductions_in_a_loop(dtype, rng):
+    def reductions(x):
+        return [f(x + x[::-1]) for f in (np.sum, np.prod, np.max, np.min, np.any, np.all)]
+
+    rows = rng.integers(-3, 4, (9, 13)).astype(dtype)
+    _, results = jt.scan(lambda carry, x: (carry, reductions(x)), 0.0, rows)
+    np.testing.assert_array_equal(results, np.transpose([reductions(x) for x in rows]))

@@ -12,13 +12,20 @@ enum { LONGEST_ROW = 1 << 14 };
 /* Fewer terms than this are added one after another, as NumPy does. */
 enum { FEWEST_BY_HALVES = 8 };
 
+/* Whether the step calls hg_integer_power, the only native kernel that `power` has. */
+static bool is_integer_power(const hg_action *action)
+{
+    return action->kind == HG_CALLBACK && action->n_params > 0 &&
+           strcmp(action->rule->name, "power") == 0;
+}
+
 bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
 {
     const hg_action *action = &step->action;
     for (size_t i = 0; i < hg_operand_count(step); i++)
         if (hg_operand_type(step, i)->size == 0)
             return false;
-    switch (action->kind) {
+    switch (is_integer_power(action) ? HG_ELEMENTWISE : action->kind) {
     case HG_ELEMENTWISE:
     case HG_GATHER:
         hg_set_extent(extent, hg_operand_type(step, action->n_inputs), 0);
@@ -75,6 +82,27 @@ static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const h
             results[k] = hg_call(&u->formula, name, action->kernel, args);
     }
     return hg_write_result(u, extent, step->operands[action->n_inputs], results);
+}
+
+/* A negative exponent makes the formula decline, and the step then raises. On a long array, the
+ * step's own test of the exponents is quicker. */
+static bool unroll_integer_power(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
+{
+    hg_formula *f = &u->formula;
+    const hg_kernel *power = (const hg_kernel *)step->action.params[1];
+    const hg_kernel *to_real = hg_cast_kernel(power->output_dtype, HG_FLOAT64);
+    if (hg_has_space(f))
+        return false;
+    hg_node *bases = hg_read_broadcast(u, extent, step->operands[0]);
+    const hg_node *exponents = hg_read_broadcast(u, extent, step->operands[1]);
+    if (!bases || !exponents || !hg_allow_declining(u))
+        return false;
+    for (int64_t k = 0, count = hg_unrolled_size(u, extent); k < count; k++) {
+        const hg_node real = hg_call(f, NULL, to_real, &exponents[k]);
+        hg_require_positive(f, hg_compute(f, HG_OP_ADD, real, hg_number(f, HG_FLOAT64, 1), 0));
+        bases[k] = hg_call(f, NULL, power, (hg_node[]){bases[k], exponents[k]});
+    }
+    return hg_write_result(u, extent, step->operands[2], bases);
 }
 
 typedef struct {
@@ -309,7 +337,8 @@ static bool unroll_by_kind(hg_unroller *u, const hg_plan_step *step, const hg_ex
     case HG_SCATTER:
         return hg_unroll_scatter(u, step, extent);
     case HG_CALLBACK:
-        return unroll_matrix_op(u, step, extent);
+        return is_integer_power(&step->action) ? unroll_integer_power(u, step, extent)
+                                               : unroll_matrix_op(u, step, extent);
     default: /* or a reshape */
         return unroll_elementwise(u, step, extent);
     }

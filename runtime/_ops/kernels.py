@@ -78,8 +78,9 @@ def declining_kernel(ufunc: np.ufunc, dtypes: tuple[DType, ...], position: int) 
         return struct.pack(f"{len(params)}q", *params) if params else None
     if ufunc is not np.power or dtypes[0].kind != "i":
         return None
-    unsigned = numpy_kernel(ufunc, (np.dtype(f"u{dtypes[0].itemsize}"),) * 3)
-    address = int(ffi.cast("uintptr_t", unsigned))
+    unsigned = _loop_index(ufunc, (np.dtype(f"u{dtypes[0].itemsize}"),) * 3)
+    kernel = _new_kernel("power", *glue.ufunc_loop(ufunc, unsigned), dtypes)
+    address = int(ffi.cast("uintptr_t", kernel))
     return struct.pack("2q", kernel_address("hg_integer_power"), address)
 
 

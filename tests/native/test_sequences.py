@@ -232,6 +232,25 @@ def test_integer_powers_wrap_and_call_python_only_to_raise(dtype, rng, monkeypat
     assert_equal(laid_out(rng, bases) ** laid_out(rng, exponents), bases**exponents)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_integer_powers_in_a_loop(dtype, rng):
+    bases, exponents = values(rng, (5,), dtype), rng.integers(0, 70, (9, 5)).astype(dtype)
+
+    @jt.compile
+    def run(exponents):
+        return jt.scan(lambda last, n: ((last + bases) ** n, 3**n), bases, exponents)
+
+    expected = bases
+    for n in exponents:
+        expected = (expected + bases) ** n
+    last, rows = run(exponents)
+    assert_equal(last, expected)
+    assert_equal(rows, 3**exponents)
+    exponents[6, 2] = -1
+    with pytest.raises(ValueError, match="negative"):
+        run(exponents)[0].numpy()
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
 def test_constant_integer_powers_wrap(dtype, rng):
     bases = values(rng, (9,), dtype)

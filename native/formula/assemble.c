@@ -1,6 +1,6 @@
 /* Compiles a scheduled formula into a machine: emits the vector instructions, allocates their
  * registers, and lays out the workspace. instructions.h describes the result. */
-#include "instructions.h"
+#include "accumulator.h"
 
 #include <string.h>
 
@@ -251,6 +251,15 @@ static bool assemble_simple_recurrence(assembly *a, const hg_node *nodes, size_t
     return true;
 }
 
+static bool assemble_steps(assembly *a, const hg_node *nodes, size_t count)
+{
+    if (!hg_suits_accumulator(&a->shared, nodes, count))
+        return hg_assemble_scalars(&a->shared, nodes, count, &add(a, HG_VECTOR_STEPS, 0)->as.steps);
+    const hg_accumulator_code *code = hg_assemble_accumulator_code(&a->shared, nodes, count);
+    add(a, HG_VECTOR_NARROW_STEPS, 0)->as.narrow_steps = code;
+    return code != NULL;
+}
+
 /* Assembles a simple recurrence, or a whole phase that goes step by step. */
 static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count)
 {
@@ -258,10 +267,8 @@ static bool assemble_recurrence(assembly *a, const hg_node *nodes, size_t count)
     for (size_t k = 0; k < count; k++)
         if (placements[nodes[k]].outer_uses)
             give_register(a, nodes[k], false);
-    const bool done =
-        placements[nodes[0]].recurrence
-            ? assemble_simple_recurrence(a, nodes, count)
-            : hg_assemble_scalars(&a->shared, nodes, count, &add(a, HG_VECTOR_STEPS, 0)->as.steps);
+    const bool done = placements[nodes[0]].recurrence ? assemble_simple_recurrence(a, nodes, count)
+                                                      : assemble_steps(a, nodes, count);
     for (size_t k = 0; k < count; k++)
         release_arguments(a, nodes[k]);
     return done;

@@ -288,6 +288,30 @@ static hg_node with_fewer_signs(hg_formula *f, hg_operation operation, hg_node x
     }
 }
 
+/* The value of `x` where `condition` is known to be true, or known to be false. */
+static hg_node given_that(const hg_formula *f, hg_node x, hg_node condition, bool is_true)
+{
+    const hg_term *term = &f->terms[x];
+    const bool is_decided = term->operation == HG_OP_WHERE && term->args[0] == condition;
+    return is_decided ? term->args[is_true ? 1 : 2] : x;
+}
+
+/* The branches of a `cond` and their derivatives select by one condition many times over. */
+static hg_node simplified_where(hg_formula *f, hg_node condition, hg_node yes, hg_node no)
+{
+    if (is_constant(f, condition))
+        return f->terms[condition].constant.bits[0] ? yes : no;
+    if (yes == no)
+        return yes;
+    if (f->terms[condition].call_kind == HG_LOGICAL_NOT)
+        return hg_compute(f, HG_OP_WHERE, f->terms[condition].args[0], no, yes);
+    const hg_node if_true = given_that(f, yes, condition, true);
+    const hg_node if_false = given_that(f, no, condition, false);
+    if (if_true == yes && if_false == no)
+        return 0;
+    return hg_compute(f, HG_OP_WHERE, condition, if_true, if_false);
+}
+
 /* A cheaper node that gives the same bits, or 0. Only the sign of a zero derivative may differ. */
 static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_node y, hg_node z)
 {
@@ -324,9 +348,7 @@ static hg_node simplified(hg_formula *f, hg_operation operation, hg_node x, hg_n
             return hg_compute(f, HG_OP_CHAIN, y, x, 0);
         return is_constant(f, y) ? hg_compute(f, HG_OP_CHAIN, x, y, 0) : 0;
     case HG_OP_WHERE:
-        if (is_constant(f, x))
-            return f->terms[x].constant.bits[0] ? y : z;
-        return y == z ? y : 0;
+        return simplified_where(f, x, y, z);
     default:
         return 0;
     }
@@ -358,6 +380,8 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
     if (hg_is_real(term.dtype) && kernel == hg_cast_kernel(HG_BOOL, term.dtype))
         return hg_compute(f, HG_OP_WHERE, args[0], hg_number(f, term.dtype, 1),
                           hg_number(f, term.dtype, 0));
+    if (name && dtype == HG_BOOL && (!strcmp(name, "invert") || !strcmp(name, "logical_not")))
+        term.call_kind = HG_LOGICAL_NOT;
     /* An operation of ours may replace the kernel only if it gives NumPy's bits. */
     if (!name || !hg_is_real(dtype) || !kernel->strided_loop)
         return folded_or_new(f, &term);
@@ -372,11 +396,11 @@ hg_node hg_call(hg_formula *f, const char *name, const hg_kernel *kernel, const 
 hg_node hg_cast_exactly(hg_formula *f, hg_node x, int32_t dtype)
 {
     const hg_term *given = &f->terms[x];
-    if (given->is_exact_cast && hg_dtype_of(f, given->args[0]) == dtype)
+    if (given->call_kind == HG_EXACT_CAST && hg_dtype_of(f, given->args[0]) == dtype)
         return given->args[0];
     return folded_or_new(f, &(hg_term){.kernel = hg_cast_kernel(given->dtype, dtype),
                                        .dtype = dtype, .operation = HG_OP_CALL, .n_args = 1,
-                                       .args = {x}, .is_exact_cast = true});
+                                       .args = {x}, .call_kind = HG_EXACT_CAST});
 }
 
 hg_node hg_index_offset(hg_formula *f, hg_node index_offset, hg_node index, hg_indexed_axis axis)

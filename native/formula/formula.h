@@ -45,6 +45,9 @@ typedef enum {
     HG_OP_COUNT
 } hg_operation;
 
+/* The calls that later terms can be simplified by. */
+typedef enum { HG_PLAIN_CALL, HG_EXACT_CAST, HG_LOGICAL_NOT } hg_call_kind;
+
 typedef struct {
     const hg_kernel *kernel; /* of a call, a patch, or a reduction other than a real sum */
     union {
@@ -61,7 +64,7 @@ typedef struct {
     };
     hg_node args[3];
     uint32_t stream; /* the memory that it reads or writes, or 0 */
-    uint8_t operation, dtype, n_args, is_exact_cast;
+    uint8_t operation, dtype, n_args, call_kind;
     /* The fields above are the key for hash-consing, and have no padding between them.
      * The two below are for loads, and may be 0: the term that has since been written to the
      * address, and the term that the next step of a loop finds there. */

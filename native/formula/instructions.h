@@ -96,10 +96,13 @@ typedef enum {
     HG_VECTOR_PRECONDITION, HG_VECTOR_REDUCE_ROWS, HG_VECTOR_INDEX, HG_VECTOR_GATHER,
     HG_VECTOR_PATCH,
     HG_VECTOR_RECURRENCE, /* a whole simple recurrence */
-    HG_VECTOR_STEPS       /* scalar code, run for each lane in turn */
+    HG_VECTOR_STEPS,      /* scalar code, run for each lane in turn */
+    HG_VECTOR_NARROW_STEPS /* the same, as accumulator code */
 } hg_vector_kind;
 
 enum { HG_NO_OPERAND = -1, HG_NO_PHASE = INT32_MAX };
+
+typedef struct hg_accumulator_code hg_accumulator_code; /* see accumulator.h */
 
 /* One operation of a simple recurrence (see schedule.h): `value = value op operand`. */
 typedef struct {
@@ -135,6 +138,7 @@ typedef struct {
             hg_recurrence_op *ops;
         } recurrence;
         hg_scalar_code steps;
+        const hg_accumulator_code *narrow_steps;
     } as;
 } hg_vector_instruction;
 
@@ -226,6 +230,16 @@ static inline bool hg_add_index(const hg_indexed_axis *axis, int64_t given, int6
 
 /* ---- Assembly ---- */
 
+/* A term's slot in the records of accumulator code. */
+typedef struct {
+    int32_t offset;
+    uint32_t phase;    /* the phase in which `offset` is valid, or 0 */
+    uint32_t ready_at; /* the estimated time at which a step has computed it */
+    bool is_emitted;
+    bool is_carried; /* it is the next value of a carry that has its slot */
+    bool needs_copy; /* it is a carry with a slot of its own, to which its next value is copied */
+} hg_slot_allocation;
+
 /* The registers that hold one term's value. */
 typedef struct {
     uint32_t reg;         /* its scalar register */
@@ -239,6 +253,7 @@ typedef struct {
     /* Its scalar register lies beside others for a packed run, and is never reused. */
     bool is_packed;
     hg_node store; /* a sink into whose memory it can be computed directly, or 0 */
+    hg_slot_allocation in_record;
 } hg_allocation;
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* The interpreter of vector instructions, which runs a machine on one chunk of its space. */
-#include "instructions.h"
+#include "accumulator.h"
 
 #include <math.h>
 #include <string.h>
@@ -280,6 +280,9 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
             recur_on_doubles(run, it);
         else
             recur_on_floats(run, it);
+        return true;
+    case HG_VECTOR_NARROW_STEPS:
+        hg_run_accumulator_code(it->as.narrow_steps, run);
         return true;
     default: /* HG_VECTOR_STEPS */
         return hg_run_scalars(&it->as.steps, run, run->count);

@@ -27,6 +27,7 @@ TESTS = [
     "linalg/test_small_matrices.py",
     "linalg/test_stack_accuracy.py",
     "native/test_sequences.py::test_correlations_with_any_padding",
+    "native/test_recurrence_kernels.py::test_each_pair_of_special_numbers",
     "native/test_groups.py::test_a_group_takes_maxima",
     "native/test_groups.py::test_shifts_within_groups",
     "native/test_groups.py::test_random_loops_with_computed_indices",

@@ -29,8 +29,8 @@ from .subgraph import Linearised
 
 
 @functools.cache
-def _rule_for(name: str) -> int:
-    rule = rule_named(name).declare([FIRST | SECOND | REST])
+def rule_for(name: str, reads: int = FIRST | SECOND | REST) -> int:
+    rule = rule_named(name).declare([reads])
     rule.native.is_loop = rule.native.is_impure = True
     return rule.address
 
@@ -55,18 +55,24 @@ class ProgramOp(Op):
         vars(other).update(changes)
         return other
 
-    def node(self, inputs: Sequence[Var], specs: list[bytes], **form: Any) -> list[Var]:
-        """Build the node. `form` has the fields of an hg_loop_form, whose plans the op must
-        keep."""
+    def rule(self) -> int:
+        return rule_for(self.name)
+
+    def node(
+        self, inputs: Sequence[Var], specs: list[bytes], kept: Sequence[Var] = (), **form: Any
+    ) -> list[Var]:
+        """Build the node. `kept` are further inputs, which get no derivative. `form` has the fields
+        of an hg_loop_form, whose plans the op must keep."""
         for body in ("forward", "backward", "original", "saving_residuals"):
             form[body] = ffi.cast("hg_plan *", form[body].address if body in form else 0)
         params = bytes(ffi.buffer(ffi.new("hg_loop_form *", form)))
-        rule = _rule_for(self.name)
-        return glue.host_op(rule, self, None, inputs, len(inputs), specs, params) if specs else []
+        if not specs:
+            return []
+        return glue.host_op(self.rule(), self, None, [*inputs, *kept], len(inputs), specs, params)
 
     def attach(self, inputs: Sequence[Var], results: Sequence[Var]) -> list[Var]:
         """Aliases of results that were computed otherwise, with this op's derivatives."""
-        return attach(_rule_for(self.name), self, inputs, (), results)
+        return attach(self.rule(), self, inputs, (), results)
 
     def describe_step(self, step: int) -> str | None:
         return None

@@ -50,6 +50,7 @@ class _Bodies(NamedTuple):
     forward: Program  # gives the carries, then the residuals
     backward: Program  # gives the cotangents, then the rows of the deferred terms
     saving_residuals: Program | None  # the loop's own body, with the residuals as further outputs
+    reads_carry: list[bool]  # for each carry, whether it is a residual
     # For each constant that needs a cotangent:
     is_summed: list[bool]  # whether the backward body keeps a sum for it
     deferred: list[list[Term]]  # the terms that are added after the loop
@@ -90,16 +91,21 @@ class Gradient(ProgramOp):
         self.batch_dims = batch_dims
 
     def __call__(
-        self, inputs: Sequence[Var], carries: Sequence[Var], rows: Sequence[Var]
+        self,
+        inputs: Sequence[Var],
+        carries: Sequence[Var],
+        rows: Sequence[Var],
+        carry_stacks: Sequence[Var] = (),
     ) -> list[Var]:
-        """The cotangents of the carries, constants and rows that need one."""
+        """The cotangents of the carries, constants and rows that need one. `carry_stacks` may have
+        the value of each carry before each step, which then serve as the history."""
         loop, operands = self.loop, self.loop.split(inputs)
         active = operands.where(self.needs_cotangent)
         sums = [constant(0, self.batch_dims + x._dims, x.dtype) for x in active.constants]
         examples = Cotangents(list(carries), sums, list(map(first_of, rows)))
         recording = Recording(self.name, (of_one_step(operands), examples))
         with recording.scope:
-            bodies = self._bodies(recording)
+            bodies = self._bodies(recording, bool(carry_stacks))
         self.forward, self.program = bodies.forward, bodies.backward
         extras, form = recording.extras(), loop.form()
         self.n_extras, n_cotangents = len(extras), len(carries) + sum(bodies.is_summed)
@@ -111,7 +117,7 @@ class Gradient(ProgramOp):
             ),
         }
         saving_residuals = bodies.saving_residuals
-        if saving_residuals and not (extras or saving_residuals.calls_user_code):
+        if saving_residuals and loop.plan and not (extras or saving_residuals.calls_user_code):
             self.plans["original"] = loop.plan
             self.plans["saving_residuals"] = saving_residuals.plan_for_loop(*loop.counts[:2])
         # Half of the checkpoints are for the segment that is being reversed, and one more holds its
@@ -120,6 +126,7 @@ class Gradient(ProgramOp):
         form.update(self.plans, n_cotangents=n_cotangents)
         specs = loop.output_specs(self.program, n_cotangents)
         leading = [*extras, *inputs, *carries]
+        form["kept"] = list(compress(carry_stacks, bodies.reads_carry))
         if not any(bodies.deferred):
             return self.node([*leading, *sums, *rows], specs, **form)
 
@@ -131,7 +138,7 @@ class Gradient(ProgramOp):
             results = bodies.finish(outputs, len(carries))
         return self.attach([*leading, *sums, *rows], results)
 
-    def _bodies(self, recording: Recording) -> _Bodies:
+    def _bodies(self, recording: Recording, has_carry_stacks: bool) -> _Bodies:
         """The gradient's programs, which are all cut from one recording of a step and its VJP."""
         given, cotangents = recording.inputs
         results = self.loop.program.build(*given)
@@ -159,14 +166,17 @@ class Gradient(ProgramOp):
             whole = recording.close_over([*roots, *forward_roots])
 
         constants = [*recording.extra_inputs, *given.constants]
-        residuals, is_needed = self._residuals(whole, len(roots), recording.is_nested)
-        advanced = [
-            new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
-        ]
-        if self.loop.checkpoints:
-            residuals, kept = given.carries, []
+        used = ancestors(whole.steps, whole.roots[: len(roots)])
+        reads_carry = [x in used for x in self.loop.split(whole.sources).carries]
+        kept: list[Var] = []
+        if has_carry_stacks:  # the forward body never runs
+            residuals, advanced = list(compress(given.carries, reads_carry)), given.carries
         else:
-            kept = residuals
+            chosen, is_needed = self._residuals(whole, len(roots), reads_carry, recording.is_nested)
+            advanced = [
+                new if on else old for new, old, on in zip(new_carries, given.carries, is_needed)
+            ]
+            residuals, kept = (given.carries, []) if self.loop.checkpoints else (chosen, chosen)
         summed = compress(cotangents.constants, is_summed)
         backward = [*constants, *cotangents.carries, *summed, *given.rows, *cotangents.rows]
         forward = [*constants, *given.carries, *given.rows]
@@ -175,6 +185,7 @@ class Gradient(ProgramOp):
             Program([*advanced, *kept], forward),
             Program(roots, [*backward, *residuals]),
             Program([*results, *kept], forward) if can_share else None,
+            reads_carry,
             is_summed,
             deferred,
         )
@@ -206,7 +217,7 @@ class Gradient(ProgramOp):
         return sums, deferred
 
     def _residuals(
-        self, whole: Subgraph, n_roots: int, is_in_plan: bool
+        self, whole: Subgraph, n_roots: int, reads_carry: list[bool], is_in_plan: bool
     ) -> tuple[list[Var], list[bool]]:
         """What to keep of each step, and which carries the forward body needs for that."""
         _, carries, rows = self.loop.split(whole.sources)
@@ -215,8 +226,7 @@ class Gradient(ProgramOp):
         roots, results = whole.roots[:n_roots], whole.roots[n_roots:]
         new_carries = results[: len(carries)]
         if self.loop.checkpoints:
-            used = ancestors(whole.steps, roots)
-            residuals = [x for x in carries if x is not None and x in used]
+            residuals = [x for x in compress(carries, reads_carry) if x is not None]
         else:
             # In a plan the loop itself can leave the history, and then all its work is done anyway.
             residuals = choose_residuals(
@@ -352,7 +362,11 @@ class Gradient(ProgramOp):
 
 
 def pull_back(
-    loop: Loop, inputs: Sequence[Var], active: Sequence[int], cotangents: Derivatives
+    loop: Loop,
+    inputs: Sequence[Var],
+    active: Sequence[int],
+    cotangents: Derivatives,
+    carry_stacks: Sequence[Var] = (),
 ) -> Derivatives:
     needs, active_rows = loop.spread_through_carries(active, lib.HG_FOLLOW_GRADIENTS)
     n_carries = len(needs.carries)
@@ -360,4 +374,5 @@ def pull_back(
     seeded_rows = [on and g is not None for on, g in zip(active_rows, cotangents[n_carries:])]
     rows: Any = list(compress(cotangents[n_carries:], seeded_rows))
     gradient = Gradient(loop, needs, seeded_rows, ())
-    return gradient.by_input(gradient(inputs, list(compress(carries, needs.carries)), rows))
+    seeds = list(compress(carries, needs.carries))
+    return gradient.by_input(gradient(inputs, seeds, rows, carry_stacks))

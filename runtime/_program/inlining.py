@@ -32,19 +32,23 @@ from .operands import Operands
 from .program import Program
 
 _MOST_UNROLLED_OPS = 400
+_LONGEST_ROWS = 64  # longer stacks keep the outer loop off the loop machine in any case
 _MOST_WASTED = 1500.0  # nanoseconds in a branch; running it as a loop adds about as much
 _HARMLESS = 0.75  # in the domain of nearly every function, and at no pole
 _POLYNOMIAL = frozenset(("multiply", "square", "matmul", "chain", "chain_both"))
 
 
-def _is_in_a_body() -> bool:
+def is_in_a_body() -> bool:
     return may_rewrite() and any(each.is_loop_body for each in reads.enclosing_recordings())
 
 
 def unrolled(loop: Loop, operands: Operands[Var]) -> list[Var] | None:
     """The results of a loop as plain ops, or None unless it is short, small and within another."""
     length = loop.length
-    if not length or length > _MOST_UNROLLED_OPS or loop.checkpoints or not _is_in_a_body():
+    if not length or length > _MOST_UNROLLED_OPS or loop.checkpoints or not is_in_a_body():
+        return None
+    has_rows = operands.rows or len(loop.program.outputs) > len(operands.carries)
+    if has_rows and length > _LONGEST_ROWS:
         return None
     steps = Listing(loop.program).steps
     work = [step for step in steps if not is_alias(step)]
@@ -75,7 +79,7 @@ class Speculation:
     @classmethod
     def of(cls, programs: Sequence[Program]) -> list[Speculation] | None:
         """One for each branch, or None unless all are cheap and within a loop."""
-        if not _is_in_a_body() or any(program.calls_user_code for program in programs):
+        if not is_in_a_body() or any(program.calls_user_code for program in programs):
             return None
         branches = list(map(cls, programs))
         return branches if all(branch._is_cheap() for branch in branches) else None

@@ -20,7 +20,7 @@ from .call import ProgramOp
 from .gradient import pull_back
 from .mapping import axes_of, map_over
 from .operands import Counts, Operands, of_one_step
-from .program import Program, record
+from .program import Plan, Program, record
 from .subgraph import Linearised, or_zeros
 
 T = TypeVar("T")
@@ -44,6 +44,7 @@ class Loop(ProgramOp):
         self.reverse = reverse
         self.checkpoints = checkpoints
         self.counts = Counts(0, 0, 0)
+        self.plan: Plan | None = None  # of the body, once the op has a node
 
     def __call__(self, operands: Operands[Var]) -> list[Var]:
         """Build this op's only node. Returns the last carries, then the stacks of new rows."""

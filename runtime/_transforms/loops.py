@@ -18,6 +18,7 @@ from .._ops.redraws import Redraw, draw_now, same_draw_at_each_step
 from .._ops.sampling import SEED
 from .._program.hoisting import run_hoisted
 from .._program.inlining import unrolled
+from .._program.inner_loop import with_carry_stacks
 from .._program.loop import Loop
 from .._program.mapping import first_of
 from .._program.operands import Operands
@@ -60,6 +61,8 @@ def _stacks_of_draws(body: Body, length: int, reverse: bool) -> list[Var]:
 
 def _build(loop: Loop, operands: Operands[Var]) -> list[Var]:
     results = unrolled(loop, operands)
+    if results is None:
+        results = with_carry_stacks(loop, operands)
     return run_hoisted(loop, operands) if results is None else results
 
 

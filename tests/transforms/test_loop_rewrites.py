@@ -18,6 +18,7 @@ A, B = RNG.standard_normal((2, N, N)) / N
 ROWS, TOKENS = RNG.standard_normal((STEPS, N)), np.array([3, -1, 3, 0, 7])
 GAPS = np.array([0.3, np.nan, -1.2, np.inf, 0.0])
 W, V = np.array([0.4, -0.7, 0.9]), np.array([0.3, 1.0, -2.0])
+TIMES = np.linspace(0, 1, 140)
 PROGRAMS = []
 
 
@@ -100,6 +101,25 @@ def short_inner_loops(lax, w):
         return u, weighted(ys)
 
     return weighted(lax.scan(step, w, ROWS[:3])[1])
+
+
+@program
+def long_inner_loops(lax, w):
+    """Too long to unroll. One has a counter, a total, and a table whose cotangent is deferred."""
+    table = np.outer(ROWS[0], w)
+
+    def sweep(state, x):
+        count, level, total = state
+        level = np.sin(level * w[0] + x) + table[count % 5].sum()
+        return (count + 1, level, total + level), level * x
+
+    def step(u, x):
+        (_, last, total), ys = lax.scan(sweep, (0, u[0], 0.0), u[:6] + x[:6], reverse=True)
+        relaxed = lax.fori_loop(0, 70, lambda i, v: v - np.tanh(v * w[1] - last) / 50, ys)
+        return relaxed, total
+
+    last, totals = lax.scan(step, ROWS[0, :6] * w[2], ROWS[:2])
+    return weighted(last) + weighted(totals)
 
 
 each_program = pytest.mark.parametrize("function", PROGRAMS, ids=lambda f: f.__name__)
@@ -221,6 +241,29 @@ def test_costly_work_is_done_once(unchecked):
     assert calls_in(report, "linalg.lu_factor") == 1
     assert calls_in(report, "linalg.solve") == 100
     assert 200 <= calls_in(report, "matmul") < 210  # with the state, forward and backward
+
+
+def test_an_inner_loop_runs_forward_once(unchecked):
+    def loss(rate):
+        def step(x, _):
+            return jt.fori_loop(0, 500, lambda i, y: np.sin(y * rate), x) + 1, None
+
+        return jt.scan(step, 0.5, length=3)[0]
+
+    assert calls_in(profiled(jt.value_and_grad(loss), 1.1), "sin") == 3 * 500
+
+
+def test_a_gradient_of_an_inner_loop_within_the_outer_body(unchecked):
+    def descend(lax, rate):
+        def energy(x):
+            return lax.scan(lambda y, c: (y + np.sin(y * rate + c) / 99, None), x, TIMES)[0]
+
+        return lax.scan(lambda x, _: (x - 0.5 * jt.grad(energy)(x), None), 0.3, length=2)[0]
+
+    ours, rates = jt.value_and_grad(lambda rate: descend(jt, rate)), np.array([0.9, 1.05])
+    expected = np.array([jt.value_and_grad(descend, 1)(PYTHON, rate) for rate in rates])
+    assert_close(np.array(jt.compile(ours)(rates[0])), expected[0], 1e-10)
+    assert_close(np.array(jt.compile(jt.vmap(ours))(rates)).T, expected, 1e-10)
 
 
 def test_time_is_bought_with_memory_only_within_the_budget(unchecked):

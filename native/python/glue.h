@@ -192,6 +192,9 @@ bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs);
 /* Wraps a new op's outputs in a list of Vars, and announces the op. It takes over the references,
  * even if it fails. */
 PyObject *glue_results(const hg_handle *outputs, size_t count);
+/* If the requested op, or the loop that it is in, failed when it was built: raises that error
+ * once, and returns true. */
+bool glue_raise_kept_error(const hg_run *run, const hg_request *request);
 GLUE_FUNCTION(glue_host_op);
 
 /* plain_ops.c and plain_rules.c serve ops with at most a few inputs, and as many outputs. */
@@ -238,6 +241,8 @@ extern PyTypeObject glue_watched_type;
 /* Wraps in a Watched each of an op's callbacks that reaches outside values. Some may be None. */
 bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count);
 bool glue_reaches_var(PyObject *callback);
+/* Whether the callback reads an outside object that may change in place. */
+bool glue_reads_state(PyObject *callback);
 GLUE_FUNCTION(glue_watch);
 
 /* evaluate.c */

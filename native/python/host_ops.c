@@ -1,13 +1,76 @@
 /* Builds the ops whose payloads are Python objects. */
 #include "glue.h"
 
+/* Whether the op calls Python that reads outside objects which may change. -1 after an error. */
+static int reads_state(const hg_host_op *request)
+{
+    static PyObject *name;
+    PyObject *op = request->payload, *task = request->task;
+    /* The shortcuts give each op a tuple that starts with its callback. */
+    PyObject *callback =
+        task && PyTuple_CheckExact(task) ? PyTuple_GET_ITEM(task, GLUE_CALLBACK) : NULL;
+    if (callback && (PyFunction_Check(callback) || Py_IS_TYPE(callback, &glue_watched_type)))
+        return glue_reads_state(callback);
+    if (!op)
+        return false;
+    if (!name && !(name = PyUnicode_InternFromString("reads_state")))
+        return -1;
+    PyObject *answer = PyObject_CallMethodOneArg(op, name, task ? task : Py_None);
+    const int truth = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(answer);
+    return truth;
+}
+
+static bool has_kept_an_error; /* so that callbacks need not look for one until then */
+
+/* Runs an op that reads such objects before the program can change them. The op keeps any error
+ * for the read. */
+static bool run_if_it_reads_state(const hg_host_op *request, hg_handle output)
+{
+    const int reads = hg_flags(output) & (HG_TRACED | HG_TAINTED) ? 0 : reads_state(request);
+    if (reads <= 0)
+        return reads == 0;
+    PyObject *var = glue_new_var(hg_pin(output), GLUE_PINNED);
+    PyObject *result = var ? PyObject_CallFunctionObjArgs(glue.on_built, var, Py_True, NULL) : NULL;
+    Py_XDECREF(var);
+    bool done = result != NULL;
+    if (done && result != Py_None) {
+        has_kept_an_error = true;
+        done = PyObject_SetAttrString(request->payload, "kept_error", result) == 0;
+    }
+    Py_XDECREF(result);
+    return done;
+}
+
+bool glue_raise_kept_error(const hg_run *run, const hg_request *request)
+{
+    if (!has_kept_an_error)
+        return false;
+    hg_level *levels = PyMem_New(hg_level, request->depth + 1);
+    if (!levels)
+        return PyErr_NoMemory(), true;
+    if (request->depth)
+        hg_run_levels(run, levels);
+    PyObject *op = request->depth ? levels[0].payload : request->payload;
+    PyMem_Free(levels);
+    PyObject *error = op ? PyObject_GetAttrString(op, "kept_error") : NULL;
+    if (error && error != Py_None && PyObject_DelAttrString(op, "kept_error") == 0)
+        PyErr_Restore(Py_NewRef(Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
+    Py_XDECREF(error);
+    return PyErr_Occurred() != NULL;
+}
+
 bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs)
 {
     if (!hg_build_host_op(request, outputs))
         return glue_raise();
     Py_XINCREF((PyObject *)request->payload);
     Py_XINCREF((PyObject *)request->task);
-    return true;
+    if (run_if_it_reads_state(request, outputs[0]))
+        return true;
+    for (size_t i = 0; i < request->n_outputs; i++)
+        hg_release(outputs[i]);
+    return false;
 }
 
 PyObject *glue_results(const hg_handle *outputs, size_t count)

@@ -1,7 +1,8 @@
 /* Notes what an op's callbacks can reach outside their arguments, at the time that the op is built.
  *
  * Callbacks run later than the line that builds their op. A `Watched` callback checks first that
- * the variables which it names are still bound as they were. In runtime/_custom/, names.py
+ * the variables which it names are still bound as they were. Objects that change in place cannot be
+ * checked so, and the op of a callback that reads one runs at once. In runtime/_custom/, names.py
  * reads the bytecode and outside.py raises the errors; the work that each op repeats is here. */
 #include "glue.h"
 
@@ -16,7 +17,7 @@ enum {
 
 /* The fields of names.py's `Names` and `Use`, and of a binding. */
 enum { USES, USES_OF_VARIABLES, ASSIGNED, IS_INSTALLED };
-enum { ROOT, STEPS };
+enum { ROOT, STEPS, IS_UPDATE };
 enum { OWNER, NAME, VALUE }; /* the owner is a cell, or a module's dict */
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     PyObject *bindings; /* NULL, or a list */
     PyObject *values;   /* NULL, or a list of the floats, arrays and Vars within reach */
     bool reaches_state; /* it reaches something that can change while no variable is rebound */
+    bool reads_state;   /* it reads such an object or a Var, and does not only update it */
 } watched;
 
 /* A function to search, and the arguments that a method or a partial has bound to it. */
@@ -38,7 +40,8 @@ typedef struct {
     bound_function found[MOST_FUNCTIONS];
     int n_found;
     PyObject *bindings, *values, **assigned; /* lists, made on first use */
-    bool reaches_state, failed;
+    bool reaches_state, reads_state, may_wait, failed;
+    bool is_update; /* the use that is being followed only stores into its object, or counts it up */
 } search;
 
 /* Appends `item` to a list, and takes it over. It may be NULL after an error. */
@@ -90,25 +93,45 @@ static void add_callable(search *s, PyObject *callable)
 
 static bool holds_var(PyObject *value) { return PyObject_TypeCheck(value, glue.var_holder_type); }
 
+static void note_state(search *s, bool can_change)
+{
+    s->reaches_state |= can_change;
+    s->reads_state |= can_change && !s->is_update;
+}
+
+/* Whether an object may change in place. Modules and compiled callables are taken not to. */
+static bool may_change(PyObject *value)
+{
+    if (PyType_Check(value) || PyModule_Check(value))
+        return false;
+    if (PyCallable_Check(value))
+        return PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE);
+    return !(value == Py_None || value == Py_Ellipsis || PyLong_Check(value) ||
+             PyUnicode_Check(value) || PyBytes_Check(value) || PySlice_Check(value) ||
+             PyRange_Check(value) || PyArray_IsScalar(value, Generic) || PyArray_DescrCheck(value));
+}
+
 static void add_value(search *s, PyObject *value, int depth)
 {
     bool is_array = PyArray_Check(value);
     if (is_array || PyFloat_Check(value) || PyComplex_Check(value) ||
         PyArray_IsScalar(value, Inexact) || holds_var(value)) {
-        s->reaches_state |= is_array;
+        note_state(s, is_array);
+        s->reads_state |= holds_var(value);
         add(s, &s->values, Py_NewRef(value));
     } else if (depth < DEEPEST_NEST && (PyList_Check(value) || PyTuple_Check(value))) {
         Py_ssize_t count = PySequence_Fast_GET_SIZE(value);
-        s->reaches_state |= PyList_Check(value);
+        note_state(s, PyList_Check(value));
         for (Py_ssize_t i = Py_MAX(count - MOST_ITEMS, 0); i < PySequence_Fast_GET_SIZE(value); i++)
             add_value(s, PySequence_Fast_GET_ITEM(value, i), depth + 1);
     } else if (depth < DEEPEST_NEST && PyDict_Check(value)) {
         PyObject *item;
         Py_ssize_t position = 0;
-        s->reaches_state = true;
+        note_state(s, true);
         for (int i = 0; i < MOST_ITEMS && PyDict_Next(value, &position, NULL, &item); i++)
             add_value(s, item, depth + 1);
     } else {
+        s->reads_state |= !s->is_update && may_change(value);
         add_callable(s, value);
     }
 }
@@ -133,7 +156,7 @@ static PyObject *attribute_of(search *s, PyObject *object, PyObject *name)
         Py_XDECREF(attributes);
     }
     PyErr_Clear();
-    s->reaches_state = true;
+    note_state(s, true);
     if (!own && found && Py_IS_TYPE(found, &PyProperty_Type))
         found = member_of(found, "fget");
     if (own || !found || !PyFunction_Check(found))
@@ -144,7 +167,7 @@ static PyObject *attribute_of(search *s, PyObject *object, PyObject *name)
 
 static PyObject *item_of(search *s, PyObject *container, PyObject *key)
 {
-    s->reaches_state |= !PyTuple_Check(container);
+    note_state(s, !PyTuple_Check(container));
     if (PyDict_Check(container))
         return PyDict_GetItem(container, key);
     if (!(PyList_Check(container) || PyTuple_Check(container)) || !PyLong_CheckExact(key))
@@ -154,21 +177,48 @@ static PyObject *item_of(search *s, PyObject *container, PyObject *key)
     return index >= 0 && index < count ? PySequence_Fast_GET_ITEM(container, index) : NULL;
 }
 
+/* Whether it is a lock, an event, a queue or the like. A callback may wait on one for something
+ * that the program does after building the op, so such an op must not run at once. */
+static bool synchronises(PyObject *value)
+{
+    static const char *const modules[] = {"threading", "_thread", "queue", "_queue", "concurrent.",
+                                          "multiprocessing."};
+    PyTypeObject *type = Py_TYPE(value);
+    PyObject *module = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE)
+                           ? PyDict_GetItemString(type->tp_dict, "__module__")
+                           : NULL;
+    const char *name = module && PyUnicode_Check(module) && PyUnicode_IS_ASCII(module)
+                           ? PyUnicode_DATA(module)
+                           : "";
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(modules); i++) {
+        const size_t length = strlen(modules[i]);
+        if (strncmp(name, modules[i], length) == 0 && (!name[length] || name[length - 1] == '.'))
+            return true;
+    }
+    return false;
+}
+
 /* Follows `steps` from a value, as far as they lead. Each is an attribute's name, or a tuple with
  * an item's key. */
 static void follow(search *s, PyObject *value, PyObject *steps)
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps); i++) {
-        if (PyArray_Check(value) || holds_var(value))
+        if (PyArray_Check(value) || holds_var(value) || synchronises(value))
             break;
         PyObject *step = PyTuple_GET_ITEM(steps, i);
         PyObject *next = PyTuple_Check(step) ? item_of(s, value, PyTuple_GET_ITEM(step, 0))
                                              : attribute_of(s, value, step);
         if (!next)
             break;
+        /* A variable of a module or a class may be rebound, and no binding notes it. */
+        if (PyModule_Check(value) || PyType_Check(value))
+            s->reads_state |= !(s->is_update || PyCallable_Check(next) || PyModule_Check(next));
         value = next;
     }
-    add_value(s, value, 0);
+    if (synchronises(value))
+        s->may_wait = true;
+    else
+        add_value(s, value, 0);
 }
 
 /* What is bound to a parameter, or its default, or NULL. */
@@ -242,8 +292,11 @@ static void search_function(search *s, const bound_function *bound, PyObject *na
             if ((value = bound_in(owner, name)))
                 add(s, &s->bindings, PyTuple_Pack(3, owner, name, value));
         }
+        s->is_update = PyTuple_GET_ITEM(use, IS_UPDATE) == Py_True;
         if (value && PyTuple_GET_ITEM(use, STEPS) != Py_None)
             follow(s, value, PyTuple_GET_ITEM(use, STEPS));
+        else if (value && !s->is_update) /* it may ask for the length */
+            s->reads_state |= PyList_Check(value) || PyDict_Check(value) || PySet_Check(value);
     }
 }
 
@@ -340,6 +393,7 @@ static PyMemberDef watched_members[] = {
     {"bindings", T_OBJECT, offsetof(watched, bindings), READONLY, NULL},
     {"values", T_OBJECT, offsetof(watched, values), READONLY, NULL},
     {"reaches_state", T_BOOL, offsetof(watched, reaches_state), READONLY, NULL},
+    {"reads_state", T_BOOL, offsetof(watched, reads_state), READONLY, NULL},
     {0},
 };
 
@@ -364,9 +418,9 @@ static bool watch_one(PyObject **callback, PyObject **assigned)
     s.n_found = 0;
     s.bindings = s.values = NULL;
     s.assigned = assigned;
-    s.reaches_state = s.failed = false;
+    s.reaches_state = s.reads_state = s.may_wait = s.is_update = s.failed = false;
     search_callback(&s, *callback);
-    bool is_wanted = !s.failed && (s.bindings || s.values || s.reaches_state);
+    bool is_wanted = !s.failed && (s.bindings || s.values || s.reaches_state || s.reads_state);
     watched *self = is_wanted ? PyObject_GC_New(watched, &glue_watched_type) : NULL;
     if (!self) {
         Py_XDECREF(s.bindings);
@@ -378,6 +432,7 @@ static bool watch_one(PyObject **callback, PyObject **assigned)
     self->bindings = s.bindings;
     self->values = s.values;
     self->reaches_state = s.reaches_state;
+    self->reads_state = s.reads_state && !s.may_wait;
     PyObject_GC_Track(self);
     *callback = (PyObject *)self;
     return true;
@@ -422,6 +477,11 @@ bool glue_reaches_var(PyObject *callback)
         if (holds_var(PyList_GET_ITEM(values, i)))
             return true;
     return false;
+}
+
+bool glue_reads_state(PyObject *callback)
+{
+    return Py_IS_TYPE(callback, &glue_watched_type) && ((watched *)callback)->reads_state;
 }
 
 /* watch(callbacks of one op) -> a list of the same, those that reach anything as Watched */

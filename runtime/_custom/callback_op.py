@@ -20,6 +20,7 @@ from .._ops.views import reshape, with_batch_axis
 from .._program.ledger import Visit
 from .._program.subgraph import transpose
 from .calling import Callback, CallingOp, example_of, is_built_in, native_kernel_of
+from .outside import reads_state
 from .recording import transposing
 from .rule_calls import DERIVATIVE_RULE, BackwardCall, JointCall
 
@@ -151,6 +152,9 @@ class CallbackOp(CallingOp):
 
     def calls_user_code(self) -> bool:
         return not self.is_built_in
+
+    def reads_state(self, task: _Task) -> bool:
+        return not self.is_built_in and reads_state(_forward_in(task))
 
     def unwritten_error(self, index: int) -> Exception:
         return RuntimeError(

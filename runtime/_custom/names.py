@@ -21,10 +21,8 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("_pytest", "pytest"),
 }
 # Uses that do not read an array's values: `x.shape`, `len(x)`, `log.append(...)`.
-_NON_READING_ATTRIBUTES = {
-    *("detach", "dtype", "ndim", "numel", "shape", "size"),
-    *("add", "append", "clear", "extend", "insert", "update"),
-}
+_UPDATING_METHODS = {"add", "append", "clear", "extend", "insert", "update"}
+_NON_READING_ATTRIBUTES = {"detach", "dtype", "ndim", "numel", "shape", "size", *_UPDATING_METHODS}
 _NON_READING_FUNCTIONS = {
     *("empty_like", "isinstance", "len", "ndim", "ones_like", "shape", "size", "type"),
     "zeros_like",
@@ -47,6 +45,7 @@ class Use(NamedTuple):
 
     root: Root
     steps: tuple[Any, ...] | None
+    is_update: bool  # it only stores into the object, or counts it up, as `calls[name] += 1` does
 
 
 class Names(NamedTuple):
@@ -65,17 +64,27 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [x for x in instructions if x.opname not in ("EXTENDED_ARG", "PUSH_NULL", "SWAP")]
 
 
-def _steps(rest: list[dis.Instruction], at: int) -> tuple[Any, ...] | None:
-    """The attributes and constant keys that are taken of a value, from instruction `at` on."""
+def _is_update(rest: list[dis.Instruction], at: int) -> bool:
+    """Whether the instructions from `at` on are those of `.name += v`, `[key] += v` or
+    `[key] = v`."""
+    first, second, third = [*(x.opname for x in rest[at : at + 3]), "", "", ""][:3]
+    if first == "COPY":
+        return second == "LOAD_ATTR"
+    return first.startswith("LOAD_") and (second == "STORE_SUBSCR" or second == third == "COPY")
+
+
+def _steps(rest: list[dis.Instruction], at: int) -> tuple[tuple[Any, ...] | None, bool]:
+    """The attributes and constant keys that are taken of a value, from instruction `at` on, and
+    whether the object that they lead to is only updated."""
     steps: list[Any] = []
     while at + 1 < len(rest):
         this, following = rest[at], rest[at + 1]
         has_key = this.opname in _LOADS_OF_CONSTANTS and type(this.argval) in (int, str)
         if this.opname == "STORE_ATTR" or (has_key and following.opname == "STORE_SUBSCR"):
-            return None
+            return None, True
         if this.opname in _LOADS_OF_ATTRIBUTES:
             if this.argval in _NON_READING_ATTRIBUTES:
-                return None
+                return None, this.argval in _UPDATING_METHODS
             steps.append(this.argval)
             at += 1
         elif has_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
@@ -83,7 +92,7 @@ def _steps(rest: list[dis.Instruction], at: int) -> tuple[Any, ...] | None:
             at += 2
         else:
             break
-    return tuple(steps)
+    return tuple(steps), _is_update(rest, at)
 
 
 class _Mention(NamedTuple):
@@ -91,6 +100,7 @@ class _Mention(NamedTuple):
     is_global: bool
     is_assignment: bool
     steps: tuple[Any, ...] | None = None
+    is_update: bool = False
 
 
 def _mentions(code: CodeType) -> Iterator[_Mention]:
@@ -107,8 +117,8 @@ def _mentions(code: CodeType) -> Iterator[_Mention]:
                 continue  # it is the cell, for an inner function
             before = listing[at - 1].argval
             reads_nothing = isinstance(before, str) and before in _NON_READING_FUNCTIONS
-            steps = None if reads_nothing else _steps(listing, at + 1)
-            yield _Mention(name, opname == "LOAD_GLOBAL", False, steps)
+            steps, is_update = (None, False) if reads_nothing else _steps(listing, at + 1)
+            yield _Mention(name, opname == "LOAD_GLOBAL", False, steps, is_update)
         elif isinstance(inner := instruction.argval, CodeType):
             yield from (m for m in _mentions(inner) if m.is_global or m.name in inner.co_freevars)
 
@@ -125,7 +135,7 @@ def _names_in(function: FunctionType) -> Names:
         if mention.is_global or mention.name in places:
             root = Root(None if mention.is_global else places[mention.name], mention.name)
             if not mention.is_assignment:
-                uses[Use(root, mention.steps)] = None
+                uses[Use(root, mention.steps, mention.is_update)] = None
             elif mention.is_global or mention.name in code.co_freevars:
                 assigned[root] = None
     key, known = id(code), _known

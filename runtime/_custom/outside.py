@@ -7,6 +7,9 @@ things could make a result wrong, and each raises instead:
 - it reads a Var that is being differentiated, and is no input of the op;
 - a rule is differentiated, and reads what the forward callback left outside.
 
+A change in place could not be noticed cheaply. So an op whose callback reads an outside array,
+container or attribute runs as soon as it is built (native/python/host_ops.c).
+
 `glue.watch` finds what callbacks reach, and wraps them as `Watched` (native/python/outside.c).
 """
 
@@ -51,6 +54,10 @@ class Adapter:
 def _watched(callbacks: Iterable[Any]) -> list[glue.Watched]:
     groups = (c.users_functions if type(c) is Adapter else [c] for c in callbacks)
     return [c for group in groups for c in group if type(c) is glue.Watched]
+
+
+def reads_state(callback: Any) -> bool:
+    return any(each.reads_state for each in _watched([callback]))
 
 
 # ---- Rebound variables ----

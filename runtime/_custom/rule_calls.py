@@ -73,6 +73,9 @@ class RuleCall(CallingOp):
     def call_back(self, arrays: list[Any], outputs: list[Any], saved: Any) -> None:
         raise NotImplementedError
 
+    def reads_state(self, task: Any) -> bool:
+        return self.calls_user_code() and outside.reads_state(self.callback)
+
     def reads_saved(self) -> bool:
         return self.calls_user_code()
 

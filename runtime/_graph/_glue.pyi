@@ -187,6 +187,8 @@ class Watched:
     """The floats, arrays and Vars that were within the callback's reach."""
     reaches_state: bool
     """Whether it names something that can change while no variable is rebound."""
+    reads_state: bool
+    """Whether it reads such an object or a Var, and does not only update it."""
     def check(self) -> None:
         """Raise if a variable has been rebound, as a call does first."""
 

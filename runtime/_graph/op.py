@@ -60,6 +60,7 @@ class Op:
 
     __slots__ = ()
     name: str
+    kept_error: Exception | None = None  # from a run as it was built, for the first read to raise
 
     @property
     def has_pole(self) -> bool:
@@ -92,6 +93,10 @@ class Op:
 
     def calls_user_code(self) -> bool:
         return False
+
+    def reads_state(self, task: Any) -> bool:
+        """Whether it may read outside objects that can change, and so must run when it is built."""
+        return self.calls_user_code()
 
     def reads_saved(self) -> bool:
         """Whether it calls a rule of the user's, which may ask for what its forward saved."""

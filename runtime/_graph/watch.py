@@ -37,7 +37,8 @@ def blaming(site: str) -> glue.Scope:
     return glue.Scope(mode, mode, entries=((_thread, "site", site),))
 
 
-def _on_built(var: Var) -> None:
+def _on_built(var: Var, is_due: bool = False) -> Exception | None:
+    """Run or watch a new op, as its flags or `is_due` ask. Returns an error for a later read."""
     flags = var._handle.flags
     if flags & lib.HG_WATCHED:
         ending = "" if lib.hg_mode() & lib.HG_CHECK_FINITE else FOR_PROFILE
@@ -45,12 +46,14 @@ def _on_built(var: Var) -> None:
         checked(lib.hg_set_site(var._handle, site.encode(errors="replace")))
     if flags & lib.HG_RUN_NOW:
         glue.evaluate([var])
-    elif flags & lib.HG_OVERDUE:
+    elif is_due or flags & lib.HG_OVERDUE:
         try:
             glue.evaluate([var])
         except Exception as error:  # nobody asked yet: the read will try again and raise
             if isinstance(error, MemoryError):  # going on would only take more memory
                 raise MemoryError(f"at {user_site()}, {error}") from None
+            return error
+    return None
 
 
 def _all_finite(arrays: list[Array]) -> bool:

@@ -1,6 +1,7 @@
 """What a callback takes from outside is as it was when its op was built, or it raises."""
 
 import functools
+import threading
 import types
 
 import numpy as np
@@ -278,3 +279,74 @@ def test_a_random_callback_under_a_checkpoint_raises(how, compiled):
     both = jt.compile(jt.value_and_grad(f)) if compiled else jt.value_and_grad(f)
     with pytest.raises(RuntimeError, match="gave another result"):
         jt.sync(both(X))
+
+
+def readers():
+    """Pairs of a function that reads 2 from an outside object, and one that changes that object."""
+    array, items, entries, var = np.array([2.0]), [2.0], {"k": 2.0}, jt.array(2.0)
+    record, module, log = types.SimpleNamespace(k=2.0), types.ModuleType("settings"), [0, 0]
+    module.k = 2.0
+    return {
+        "array": (lambda: array[0], lambda: array.fill(5)),
+        "list": (lambda: items[0], lambda: items.insert(0, 5.0)),
+        "length": (lambda: len(log), lambda: log.append(0)),
+        "dict": (lambda: entries["k"], lambda: entries.update(k=5.0)),
+        "attribute": (lambda: record.k, lambda: setattr(record, "k", 5.0)),
+        "object": (lambda: vars(record)["k"], lambda: setattr(record, "k", 5.0)),
+        "module": (lambda: module.k, lambda: setattr(module, "k", 5.0)),
+        "var": (lambda: var.item(), lambda: var.update(5.0)),
+    }
+
+
+USES_OF_AN_OP = {
+    "value": lambda op: (op(jt.array(X)), 2 * X),
+    "vmap": lambda op: (jt.vmap(op)(X), 2 * X),
+    "loop": lambda op: (jt.fori_loop(0, 9, lambda i, c: op(c), X), 2**9 * X),
+    "checkpoint": lambda op: (jt.checkpoint(op)(X), 2 * X),
+    "gradient": lambda op: (jt.grad(op(x := jt.array(X)).sum(), x), [2, 2, 2]),
+    "gradient of a loop": lambda op: (
+        jt.grad(jt.fori_loop(0, 9, lambda i, c: op(c), x := jt.array(X)).sum(), x),
+        [2**9] * 3,
+    ),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_AN_OP)
+@pytest.mark.parametrize("state", readers())
+def test_a_later_change_in_place_does_not_reach_a_callback(state, use):
+    read, change = readers()[state]
+    op = unary_op(lambda x: read() * x, lambda np, g, x, y: read() * g)
+    result, expected = USES_OF_AN_OP[use](op)
+    change()
+    assert_close(result, expected)
+
+
+def test_a_callback_that_only_counts_or_logs_stays_lazy():
+    log, counts, record = [], {"calls": 0}, types.SimpleNamespace(calls=0)
+
+    def forward(np, data):
+        log.append(1)
+        counts["calls"] += 1
+        record.calls += 1
+        data["outputs"][0][...] = data["inputs"][0]
+
+    y = jt.numpy_code(X.shape, X.dtype, [jt.array(X)], forward)
+    assert (log, counts["calls"], record.calls) == ([], 0, 0)
+    y.sync()
+    assert (log, counts["calls"], record.calls) == ([1], 1, 1)
+
+
+def test_an_error_from_the_state_at_building_waits_for_the_read():
+    divisors = [0]
+    y = unary_op(lambda x: x * (1 // divisors[0]))(jt.array(X))
+    divisors[0] = 1
+    with pytest.raises(ZeroDivisionError):
+        y.sync()
+    assert_close(y, X)
+
+
+def test_a_callback_may_wait_for_an_event_that_comes_after_its_op():
+    ready, factor = threading.Event(), np.array(2.0)
+    y = unary_op(lambda x: factor * x * ready.wait(5))(jt.array(X))
+    ready.set()
+    assert_close(y, 2 * X)

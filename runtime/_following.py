@@ -117,6 +117,13 @@ def _new_journal(roots: Sequence[Any], is_extra: bool = False) -> Any:
     return importlib.import_module("hatchgrad._journal.journal").Journal(roots, is_extra)
 
 
+@implements(dispatch.new_text_journal)
+def _new_text_journal(roots: Sequence[Any]) -> Any:
+    _tracer()
+    importlib.import_module("hatchgrad._journal.hooks")
+    return importlib.import_module("hatchgrad._journal.texts").TextJournal(roots)
+
+
 @implements(dispatch.any_function)
 def _rest_of_numpy(function: Any, method: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
     return _tracer().call_numpy(function, method, args, kwargs)

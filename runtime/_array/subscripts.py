@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 from types import EllipsisType, NoneType
 from typing import Any
@@ -17,7 +18,7 @@ from .._ops import aliases
 from .._ops.assignment import storable
 from .._ops.hints import Key
 from .._ops.indexing import fitted, gathered, store_at, updated
-from .._ops.keys import select
+from .._ops.keys import Selection, select
 from .adoption import over
 from .memory import SelectedMemory, geometry_of
 
@@ -48,10 +49,33 @@ def getitem(x: Var, key: Key) -> Var:
         return as_array(aliases.view(x, selection.dims, selection.index_map))
     result = gathered(x, selection)
     if not (selection.is_view and x._is_array):
-        return as_array(result) if selection.is_view else result
+        return as_array(result) if selection.is_view else _laid_out(result, x, key, selection)
     layout, root = x._layout, np.empty(result._dims, result.dtype)
     root.flags.writeable = layout.flags.writeable
     return result._join(SelectedMemory(within(x._memory, layout), key, root), root)
+
+
+def _laid_out(result: Var, x: Var, key: Key, selection: Selection) -> Var:
+    """Give a result of indexing with arrays NumPy's order in memory. The axes of the indices come
+    first there, wherever they are in the shape, and the others keep their order."""
+    indices, position = selection.indices, selection.position
+    if len(selection.dims) == len(indices):
+        return glue.lay_out(result, *_items(key))
+    if result.ndim < 2 or not (position or glue.is_reordered(x)):
+        return result
+    n_own = result.ndim - len(selection.dims) + len(indices)  # the axes of the broadcast indices
+    strides = [0] * len(selection.dims)
+    in_x = x._layout.strides if x._memory else [math.prod(x._dims[i + 1 :]) for i in range(x.ndim)]
+    for (place, _, step), stride in zip(selection.index_map, in_x):
+        if place >= 0:
+            strides[place] = abs(step * stride)
+    others = [*range(position), *range(position + n_own, result.ndim)]
+    by_axis = dict(zip(others, strides[len(indices) :]))
+    own = list(range(position, position + n_own))
+    order = own + sorted(others, key=lambda axis: -by_axis[axis])
+    blank = np.empty([result._dims[axis] for axis in order], result.dtype)
+    blank = blank.transpose([order.index(axis) for axis in range(result.ndim)])
+    return result._join(None, blank) if glue.is_reordered(blank) else result
 
 
 def require_array(op: str, target: Var) -> Var:

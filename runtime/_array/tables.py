@@ -16,7 +16,7 @@ import numpy as np
 from .._graph import dispatch, reads, tree
 from .._graph.context import current_journal
 from .._graph.engine import glue
-from .._graph.foreign import is_of_pandas
+from .._graph.foreign import is_table
 from .._graph.var import Var
 from .adoption import lift, real_array
 
@@ -48,16 +48,12 @@ class Labelled:
     labels: Labels = field(metadata={"static": True})
 
 
-def _is_table(leaf: Any) -> bool:
-    return is_of_pandas(type(leaf)) and hasattr(type(leaf), "iloc")
-
-
 def _is_labelled(value: Any) -> bool:
     return type(value) is Labelled
 
 
 def _taken_apart(leaf: Any) -> Any:
-    if not _is_table(leaf):
+    if not is_table(leaf):
         return leaf
     if journal := current_journal():
         journal.read_whole(leaf)
@@ -71,7 +67,7 @@ def taken_apart(nest: Any) -> Any:
 
 def in_order_of(primal: Any, tangent: Any) -> Any:
     """The tangent, reordered to the labels of its primal if both are tables."""
-    return tangent.reindex_like(primal) if _is_table(primal) and _is_table(tangent) else tangent
+    return tangent.reindex_like(primal) if is_table(primal) and is_table(tangent) else tangent
 
 
 def _put_together(leaf: Any) -> Any:

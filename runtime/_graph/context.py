@@ -39,6 +39,10 @@ class TraceContext(threading.local):
     # The journal of the innermost recording by `compile`. It is off unless the mode has
     # HG_JOURNALING.
     journal: Journal | None = None
+    # If `explain` asks: the calls that have been differentiated by differences, with their lines.
+    differences: dict[str, None] | None = None
+    # How often a traced value has been formatted as text.
+    n_texts = 0
     # The watch of the innermost transform, which collects the signs of special points.
     watch: Watch | None = None
     # Whether forward mode is finding out which results an infinite slope reaches. A constant factor
@@ -65,6 +69,12 @@ def is_following() -> bool:
 
 def current_journal() -> Journal | None:
     return context.journal if context.journal and lib.hg_mode() & lib.HG_JOURNALING else None
+
+
+def text_of_traced(text: str) -> str:
+    """Note that a traced value has been formatted. Returns the text that the program gets."""
+    context.n_texts += 1
+    return journal.note_text(text) if (journal := current_journal()) else text
 
 
 def unjournaled() -> AbstractContextManager[None]:

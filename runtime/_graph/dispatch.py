@@ -31,6 +31,7 @@ from .engine import glue
 
 if TYPE_CHECKING:
     from .._journal.journal import Journal
+    from .._journal.texts import TextJournal
     from .var import Var, VarLike
 
 Implementation = Callable[..., Any]
@@ -121,6 +122,11 @@ def call_following(function: Callable[..., Any], *args: Any) -> Any:
 @hook
 def new_journal(roots: Sequence[Any], is_extra: bool = False) -> Journal:
     """A journal for a call that can reach these objects, which were there before it."""
+
+
+@hook
+def new_text_journal(roots: Sequence[Any]) -> TextJournal:
+    """A journal that finds where a call uses the text of a traced value."""
 
 
 @hook

@@ -24,6 +24,11 @@ def is_of_pandas(kind: Any) -> bool:
     return any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__)
 
 
+def is_table(value: Any) -> bool:
+    """Whether it is a Series or a DataFrame."""
+    return is_of_pandas(type(value)) and hasattr(type(value), "iloc")
+
+
 def overrides_numpy(kind: type) -> bool:
     """Whether the class serves NumPy's functions itself, by NEP 13 or 18. pandas only carries its
     labels through them, so its objects count as plain data."""

@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .. import _pickling
 from . import dispatch, protocols, reads, tree
 from .alarms import is_compared_by_followed_code
-from .assumptions import A_CHECK
-from .context import context, current_journal, is_following
+from .assumptions import A_CHECK, Check
+from .context import context, is_following, text_of_traced
 from .engine import checked, glue, lib, own, take_text
 from .jittor_methods import CastMethods, FunctionMethods, UfuncMethods
 from .op import rule_named
@@ -106,6 +106,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
             raise ValueError(f"item: shape {self.shape} is not one number; give an index")
         where = varargs(index) if index else (0,) * self.ndim
         element = self[where] if type(where) is tuple else self.flat[where]
+        if element.dtype == np.uint64:
+            return whole_number(element)
         return element.astype(type(element.dtype.type(0).item()), copy=False)._as_number()
 
     def tolist(self) -> Any:
@@ -137,7 +139,9 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return bool(self._only_element("bool", reads.peek(truth)))
 
     def __int__(self) -> int:
-        whole = self.astype(np.int64) if reads.is_traced(self) else self
+        whole = self
+        if reads.is_traced(self) and self.dtype.kind == "f" and reads.peek(_fits_int64(self).all()):
+            whole = self.astype(np.int64)  # a guard on this holds more often than one on the value
         return int(self._only_element("int", reads.peek(whole)))
 
     def __index__(self) -> int:
@@ -210,8 +214,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         return self._text(format(self._only_element("format", value), format_spec))
 
     def _text(self, text: str) -> str:
-        if (journal := current_journal()) and reads.is_traced(self):
-            journal.note_text(text)
+        if reads.is_traced(self):
+            text = text_of_traced(text)
         is_number = not self._dims and self._handle.spec.is_inexact and is_following()
         return NumberText(text) if is_number and reads.is_transformed(self) else text
 
@@ -439,12 +443,20 @@ def python_number(var: Var) -> Any:
     return var._as_number() if is_kept else glue.value(var).item()
 
 
+def _fits_int64(var: Var) -> Var:
+    return abs(var.astype(np.float64, copy=False)) < 2.0**63
+
+
 def whole_number(var: Var) -> Any:
     """`int` of a Var with no axes."""
     if not reads.is_unknown(var):
         return int(glue.value(var))
     assumptions = reads.current_assumptions()
-    can_be_guarded = assumptions and assumptions.can_record_again and not reads.is_tainted(var)
-    if can_be_guarded and var.dtype.kind == "f" and not reads.peek(abs(var) < 2.0**63, A_CHECK):
-        return int(reads.peek(var))  # the number is too large for int64, or `int` raises
+    may_not_fit = (var.dtype.kind == "f" or var.dtype == np.uint64) and not reads.is_tainted(var)
+    if assumptions and may_not_fit:
+        if assumptions.can_record_again and not reads.peek(_fits_int64(var), A_CHECK):
+            return int(reads.peek(var))  # the number is too large for int64, or `int` raises
+        if assumptions.checks_errors:
+            site = f"`int` (of 64 bits here) at {user_site()}"
+            assumptions.add(_fits_int64(var), Check.of(site, [OverflowError, ValueError]))
     return var.astype(np.int64)._as_number()

@@ -78,6 +78,10 @@ _ARGUMENTS_MAY_SPOIL = {
 _STARTING_THREADS = (threading.Thread.start, ThreadPoolExecutor.submit, ThreadPoolExecutor.map)
 # These methods of containers do not look into their arguments.
 _BLIND = words("append appendleft clear copy get insert items keys pop popleft setdefault values")
+# These methods of strings keep what they are given in the text that they return.
+_BUILDING_TEXT = words(
+    "center format join ljust lower lstrip replace rjust rstrip strip upper zfill"
+)
 
 
 class Sees(IntEnum):
@@ -93,6 +97,11 @@ def _is_output(function: Any, subject: Any) -> bool:
     is_logging = str(getattr(function, "__module__", None)).partition(".")[0] == "logging"
     is_printing = function is builtins.print or function is pprint.pprint
     return is_printing or is_to_stream or (is_logging and not _is_query(function))
+
+
+def _builds_text(function: Any, subject: Any) -> bool:
+    is_method = issubclass(type(subject), str) and function.__name__ in _BUILDING_TEXT
+    return is_method or function is str or function is format
 
 
 def _is_query(function: Any) -> bool:
@@ -189,10 +198,11 @@ def _note_for_extra_run(journal: Journal, function: Any, inner: Any, subject: An
 
 
 def _note_for_trial(journal: Journal, function: Any, inner: Any, subject: Any) -> None:
-    if _is_output(inner, subject) or function is warnings.warn:
-        journal.block("it shows something")
-    if extra_run.is_custom_op(function, inner):
-        journal.block("a custom op's callbacks would run once more")
+    if not journal.is_muted:
+        if _is_output(inner, subject) or function is warnings.warn:
+            journal.block("it shows something")
+        if extra_run.is_custom_op(function, inner):
+            journal.block("a custom op's callbacks would run once more")
     extra_run.require_no_synchronising(journal, subject)
 
 
@@ -261,6 +271,8 @@ def _noted(journal: Journal, answer: Any, function: Any) -> Any:
     is_key = kind.__hash__ is object.__hash__ or kind is types.BuiltinFunctionType
     is_numbas = kind.__module__.startswith("numba.") and kind in RESOLVERS  # whose rule takes notes
     if is_numbas or not callable(function) or (is_key and function in _READ_NOTHING):
+        return answer
+    if journal.marks_text and _builds_text(function, subject):
         return answer
     if function is builtins.__build_class__:
         return partial(_new_class, journal)

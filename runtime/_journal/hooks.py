@@ -222,7 +222,10 @@ def _use_part(journal: Journal, array: Any, key: Any, is_read: bool = False) -> 
 
 def _item(answer: Any, subject: Any, key: Any, only_counts: bool = False) -> Any:
     journal, container = _journal(), containers.behind(subject)
-    journal.use_text(subject, key)
+    if not (journal.marks_text and type(key) is slice):
+        journal.use_text(subject, key)
+    elif type(subject) in _TEXTS:
+        return answer
     if type(subject) is Var or is_array(subject):
         new_key = use_whole(journal, key)
         new = subject if type(subject) is Var else _use_part(journal, subject, new_key, True)
@@ -299,7 +302,7 @@ def _use_operand(journal: Journal, value: Any, other: Any = None) -> Any:
 @_at(operator_hooks.left_operand, operator_hooks.left_of_percent)
 def _binary_or_joining(answer: Any, left: Any, right: Any) -> Any:
     """As `_binary`, but joining text to other text does not count as a use of it."""
-    is_joined = type(left) in _TEXTS and type(right) in _TEXTS
+    is_joined = type(left) in _TEXTS and (type(right) in _TEXTS or _journal().marks_text)
     return answer if is_joined else _binary(answer, left, right)
 
 

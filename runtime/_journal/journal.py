@@ -61,7 +61,9 @@ _WITH_PARTS = tuple(_PARTS)
 class Entry:
     """What a call has done with one slot."""
 
-    __slots__ = ("before", "is_read", "is_shown", "is_tally", "is_written", "position", "slot")
+    __slots__ = (
+        *("before", "is_read", "is_shown", "is_tally", "is_written", "owner", "position", "slot"),
+    )
 
     def __init__(self, slot: Slot) -> None:
         self.slot, self.before, self.position = slot, slot.value(), position()
@@ -69,9 +71,13 @@ class Entry:
         self.is_shown = False  # it was passed to code that is not expected to read it
         self.is_written = False
         self.is_tally = False  # it was only counted up, or appended to
+        self.owner: Any = None  # of a tally: the object that has the slot
 
 
 class Journal:
+    # Whether it knows the text of a traced value in any string that is cut or built from it.
+    marks_text = False
+
     def __init__(self, roots: Sequence[Any], is_extra: bool = False) -> None:
         """`roots` are the objects that are outside from the start. Without any, nothing is outside,
         and the journal serves only `undoing_writes`. The journal of an extra run stops the run
@@ -91,6 +97,7 @@ class Journal:
         self.sightings: dict[int, int] = {}  # by an array's id: in how many places it was found
         self.entries: dict[Hashable, Entry] = {}
         self.tallies: dict[int, list[Entry]] = {}  # by the id of their owner
+        self.tallies_read: list[Hashable] = []  # after the call: the keys of those that it read
         self.pins: dict[Hashable, Slot] = {}  # slots that need only stay as the call leaves them
         self.arrays, self.generators, self.frames = Arrays(), SavedStates(), frames.Frames()
         self.own_variables = Counter[Any]()  # the context variables that it has set, and how often
@@ -111,10 +118,8 @@ class Journal:
         self.has_output = False  # it has printed or logged, which another run would do again
         self.needs_vars = False  # the call would not run on plain arrays
         self.texts: set[str] = set()  # the strings that traced values have been formatted as
-        # If `explain` asks for them: how often each rule was called at each place, and the places
-        # where differences were used.
+        # If `explain` asks: how often each rule was called at each place.
         self.rules: dict[tuple[str, Position], int] | None = None
-        self.differences: dict[str, None] | None = None
         self._counting: Entry | None = None  # the entry that was just loaded only to be counted up
         self._counted_attributes: set[Entry] = set()
         self._old_values: list[dict[Hashable, tuple[Slot, Any]]] = []  # for `undoing_writes`
@@ -140,6 +145,8 @@ class Journal:
         finally:
             self._end_counting()
             outcome.keep_imports(self)
+            tallies = (entry for entries in self.tallies.values() for entry in entries)
+            self.tallies_read = [entry.slot.key for entry in tallies if entry.is_read]
             for entry in self._counted_attributes:  # another path may use the count
                 entry.is_read |= entry.slot.name in self.named_attributes
             _with_text.discard(id(self))
@@ -222,7 +229,7 @@ class Journal:
         self._before_write()
         entry = self._entry(slot)
         if not (entry.is_tally or entry.is_written):
-            entry.is_tally = True
+            entry.is_tally, entry.owner = True, owner
             self.tallies.setdefault(id(owner), []).append(entry)
         return entry
 
@@ -277,10 +284,6 @@ class Journal:
             raise CannotRunAgain(self._stopped_by)
         self.can_be_undone &= can_be_undone
 
-    def note_differences(self, name: str) -> None:
-        if self.differences is not None:
-            self.differences.setdefault(f"{name} at {position()}")
-
     def note_repeated(self, function: Any, has_drawn: bool) -> None:
         """Note a compiled function without a rule. A plan would call it again, with whatever state
         it holds by then."""
@@ -293,10 +296,12 @@ class Journal:
             )
             self.block(f"a function without a rule {cause}", can_be_undone=True)
 
-    def note_text(self, text: str) -> None:
-        """A traced value has been formatted. That is harmless as long as it is only printed."""
+    def note_text(self, text: str) -> str:
+        """A traced value has been formatted. That is harmless as long as it is only printed.
+        Returns the text that the program gets."""
         self.texts.add(text.strip())
         _with_text.add(id(self))
+        return text
 
     def use_text(self, *values: Any) -> None:
         texts = [value for value in values if issubclass(type(value), str)] if self.texts else []

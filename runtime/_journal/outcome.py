@@ -38,10 +38,24 @@ class Written(NamedTuple):
     is_log: bool
 
 
+class Tally(NamedTuple):
+    """A counter or a list that a call has updated without reading it, and that a replay would leave
+    as it is."""
+
+    owner: Any
+    slot: Slot
+    position: Position
+
+    @property
+    def name(self) -> str:
+        return f"`{self.slot.name}`" if self.slot.name else "a list or counter"
+
+
 class Outcome(NamedTuple):
     guards: dict[Hashable, tuple[Any, ...]]  # for `glue.all_hold`, in the order of checking
     changes: list[Change]
     obstacle: str | None
+    tallies: list[Tally]
 
 
 def value_of(slot: Slot) -> Any:
@@ -113,10 +127,12 @@ def close(journal: Journal, draws: Sequence[Any]) -> Outcome:
             journal.read_whole(array)
 
     guards: dict[Hashable, tuple[Any, ...]] = {}
-    changes = []
+    changes, tallies = [], []
     for key, entry in journal.entries.items():
         slot, now = entry.slot, value_of(entry.slot)
         if _is_skipped(entry, now):
+            if not is_same(entry.before, now):
+                tallies.append(Tally(entry.owner, slot, entry.position))
             continue
         if now is not MISSING or slot.read is not list.__getitem__:
             guards[key] = slot.read, slot.arguments, now
@@ -136,7 +152,7 @@ def close(journal: Journal, draws: Sequence[Any]) -> Outcome:
     if obstacle is None and _has_hidden_draws(journal, draws):
         site = journal.site_of_hidden_draw or position()
         obstacle = f"at {site}, compiled code draws random numbers"
-    return Outcome(guards, changes, obstacle)
+    return Outcome(guards, changes, obstacle, tallies)
 
 
 def has_changes(journal: Journal) -> bool:

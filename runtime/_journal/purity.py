@@ -10,6 +10,7 @@ import numpy as np
 from .._graph.class_cache import cached_by_class
 from .._graph.sameness import MISSING
 from .._graph.words import words
+from .._tracer.errors import is_of_cffi, name_of
 from .._tracer.operands import INERT
 from .._tracer.scope import kind_of_class
 
@@ -86,6 +87,7 @@ def impurity_of(function: Any) -> str | None:
         return None
     module, owner = _home(function)
     name = str(getattr(function, "__name__", type(function).__name__))
+    name = name_of(function) if is_of_cffi(function) else name
     if name in _HARMLESS or owner in _HARMLESS or owner == "SuperLU":
         return None
     is_known = _package(module) in _PURE or module in _BY_MODULE

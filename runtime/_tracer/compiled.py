@@ -19,9 +19,10 @@ from .._array.adoption import site_of_a_loan
 from .._checks.extrapolation import MOST_CALLS_FOR_A_SLOPE
 from .._custom.differenced import differenced
 from .._graph import reads, tree
-from .._graph.context import current_journal
+from .._graph.context import context, current_journal
 from .._graph.engine import glue
 from .._graph.refusals import NoRuleError
+from .._graph.sites import user_site
 from .._graph.spec import Array
 from .._graph.var import Var
 from .._ops.joining import stack
@@ -160,8 +161,8 @@ def _floats_by_differences(
 
 
 def _note_use(name: str) -> None:
-    if journal := current_journal():
-        journal.note_differences(name)
+    if context.differences is not None:
+        context.differences.setdefault(f"{name} at {user_site()}")
 
 
 def call(

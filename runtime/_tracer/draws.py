@@ -29,6 +29,9 @@ _DISTRIBUTIONS = words(
 _OF_A_POPULATION = ("choice", "permutation", "permuted")
 _SEEDING = ("seed", "set_state")
 _MAKING = ("default_rng", "Generator", "Random", "RandomState")
+_TAKING_A_SEED = words(
+    "default_rng MT19937 PCG64 PCG64DXSM Philox Random RandomState SeedSequence SFC64 seed"
+)
 
 
 def generator_of(function: Any) -> Any:
@@ -80,8 +83,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is recorded so that each replay can make it again."""
     name, generator = getattr(function, "__name__", ""), generator_of(function)
     is_seeded = any(x is not None for x in (*args, *kwargs.values()))
-    if name in ("Random", "seed") and not is_seeded and (journal := current_journal()):
-        journal.block(f"`{name}` takes fresh random entropy", can_be_undone=True)
+    if name in _TAKING_A_SEED and not is_seeded and (journal := current_journal()):
+        fix = "do that once, outside the function"
+        journal.block(f"`{name}()` without a seed takes fresh entropy ({fix})", can_be_undone=True)
     if generator is None:
         is_making = name in _MAKING and is_seeded
         return (

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._array.adoption import AdoptedMemory, RealMemory, call_following, is_subclassed
+from .._array.order import copy_laid_out_like, laid_out_like
 from .._array.tables import put_together
 from .._checks.graphs import mending_ties
 from .._graph import reads, tree
@@ -65,12 +66,12 @@ def _as_result(result: Any) -> Any:
 
 def _private_array(leaf: Any) -> Any:
     leaf = leaf if is_subclassed(leaf) or operands.is_pandas(leaf) else operands.as_argument(leaf)
-    return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+    return copy_laid_out_like(leaf, leaf) if type(leaf) is np.ndarray else leaf
 
 
 def _private_var(leaf: Any) -> Any:
     leaf = operands.as_argument(leaf)
-    return operands.presented(twin(leaf)) if type(leaf) is Var else leaf
+    return operands.presented(laid_out_like(twin(leaf), leaf)) if type(leaf) is Var else leaf
 
 
 def _state_of(array: Any) -> Any:

@@ -21,7 +21,7 @@ from .._graph import reads
 from .._graph.class_cache import cached_by_class
 from .._graph.convert import adopted, as_var
 from .._graph.engine import glue
-from .._graph.foreign import AdoptedArray, is_masked, is_of_pandas
+from .._graph.foreign import AdoptedArray, is_masked, is_of_pandas, is_table as is_table
 from .._graph.methods import HoldsVar
 from .._graph.sites import user_site
 from .._graph.spec import Array, Shape, ShapeSlice
@@ -71,11 +71,6 @@ def holds_var(value: Any) -> bool:
 
 def is_pandas(value: Any) -> bool:
     return is_of_pandas(type(value))
-
-
-def is_table(value: Any) -> bool:
-    """Whether it is a Series or a DataFrame."""
-    return is_pandas(value) and hasattr(type(value), "iloc")
 
 
 def model_class(value: Any) -> Any:

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from .._array.adoption import is_subclassed
-from .._graph import reads
-from .._graph.assumptions import A_CHECK
-from .._graph.context import current_journal
+from .._graph.bounds import note_bound
+from .._graph.context import text_of_traced
 from .._graph.convert import as_var, is_number
 from .._graph.dispatch import CALLS
 from .._graph.engine import glue
 from .._graph.protocols import defers
 from .._graph.var import Var, python_number
 from .._ops import ties
-from . import calls, errors, float_errors, operands, overrides, subclasses, ufunc_calls
+from . import calls, float_errors, integers, operands, overrides, subclasses, ufunc_calls
 from .operands import COLLECTIONS, lift
 from .registry import served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed
@@ -34,8 +33,6 @@ _FLOATS = frozenset((float, int, np.float64))
 _INERT = _FLOATS | {Var}
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
-_MAY_OUTGROW_INT64 = ("add", "sub", "mul", "pow", "lshift")
-_NEARLY_TOO_LARGE = 2.0**62
 
 
 @served_in_c("current")
@@ -186,9 +183,7 @@ class _FormatString:
 
     def __mod__(self, values: Any) -> Any:
         text: str = self.text % operands.shown(values)
-        if (journal := current_journal()) and operands.any_traced([values]):
-            journal.note_text(text)
-        return text
+        return text_of_traced(text) if operands.any_traced([values]) else text
 
 
 class _Operand:
@@ -233,7 +228,8 @@ def _on_numbers(name: str, left: Any, right: Any) -> Any:
     """Python's arithmetic, where one of the numbers is a Var."""
     if name in ("add", "sub", "mul"):  # in which Python takes a bool for an int
         left, right = (_without_bool(x) for x in (left, right))
-    if name in _MAY_OUTGROW_INT64 and _would_outgrow_int64(name, left, right):
+    are_whole = integers.are_whole(left, right)
+    if are_whole and integers.would_outgrow_int64(name, left, right):
         return getattr(operator, name)(*operands.plain(name, (left, right)))
     if name == "pow":
         return python_number(float_errors.power(left, right))
@@ -242,26 +238,12 @@ def _on_numbers(name: str, left: Any, right: Any) -> Any:
     result = CALLS[_UFUNCS[name]].on_vars(left, right)
     if name in COMPARISONS:
         result = ties.watched(_UFUNCS[name], left, right, result)
-    return tuple(map(python_number, result)) if name == "divmod" else python_number(result)
-
-
-def _would_outgrow_int64(name: str, left: Any, right: Any) -> bool:
-    """Whether arithmetic on Python's integers, of which one is traced, would leave int64.
-
-    Python's integers have no limit. The answer is a guard. The sums and products that index a
-    loop's arrays go without one, since it would slow each step.
-    """
-    if not all(x.dtype.kind in "biu" if type(x) is Var else type(x) is int for x in (left, right)):
-        return False
-    if any(type(x) is int and abs(x) >= _NEARLY_TOO_LARGE for x in (left, right)):
-        return True
-    if not (name in ("pow", "lshift") or errors.can_record_again()):
-        return False
-    own, others = (as_var(x, dtype=np.dtype(float)) for x in (left, right))
-    estimate = own * 2.0**others if name == "lshift" else CALLS[_UFUNCS[name]].on_vars(own, others)
-    is_too_large = abs(estimate) >= _NEARLY_TOO_LARGE
-    is_fraction = name == "pow" and (type(right) is Var or right < 0)
-    return bool(reads.peek(is_too_large | (others < 0) if is_fraction else is_too_large, A_CHECK))
+    if name == "divmod":
+        return tuple(map(python_number, result))
+    number = python_number(result)
+    if are_whole and type(number) is Var:
+        note_bound(number, integers.bound_of_result(name, left, right))
+    return number
 
 
 def _without_bool(number: Any) -> Any:

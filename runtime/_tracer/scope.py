@@ -49,7 +49,9 @@ def kind_of_function(function: FunctionType) -> Kind:
     kind = kind_of_module(function.__globals__.get("__name__"))
     if kind == "standard" and not is_standard_code(function.__code__):
         return "user"
-    return kind
+    # A library from `ffi.dlopen` looks up each C function at its first use, and holds no Var.
+    is_lookup = function.__code__.co_qualname.startswith("_make_ffi_library.")
+    return "standard" if is_lookup else kind
 
 
 @cached_by_class

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._graph import reads, tree
-from .._graph.context import is_following
+from .._graph.context import is_following, text_of_traced
 from .._graph.convert import adopted
 from .._graph.dispatch import CALLS, NO_RULE
 from .._graph.var import Var
@@ -56,7 +56,9 @@ def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_onlooker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*operands.shown(args), **operands.shown(kwargs))
+    result = function(*operands.shown(args), **operands.shown(kwargs))
+    is_text = type(result) is str and operands.any_traced((args, kwargs))
+    return text_of_traced(result) if is_text else result
 
 
 def call_standard(function: Any, /, *args: Any, **kwargs: Any) -> Any:

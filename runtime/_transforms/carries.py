@@ -7,12 +7,18 @@ from typing import Any, NamedTuple
 
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
+from .._graph.bounds import LARGEST, note_bound
 from .._graph.convert import as_var, is_number, result_dtype
+from .._graph.engine import glue
 from .._graph.generators import SavedStates, global_generators
 from .._graph.sites import user_site
 from .._graph.var import Var, twin
 from .._ops.redraws import same_draw_at_each_step
 from .._program.program import Program, Recording
+from .texts import call_without_using_text
+
+_MOST_STEPS = 2**44  # more would take hours even at a nanosecond each
+_LARGEST_INCREMENT = 2**16
 
 
 class Counted(NamedTuple):
@@ -81,8 +87,19 @@ class Body:
 
     def nest(self, carries: Sequence[Var]) -> Any:
         """New Vars of the carries, in the structure of `init` and behaving as its leaves do."""
-        fresh = (x._as_number() if on else x for x, on in zip(map(twin, carries), self.are_numbers))
+        fresh = [x._as_number() if on else x for x, on in zip(map(twin, carries), self.are_numbers)]
+        for index, (x, first) in enumerate(zip(fresh, self.carries)):
+            if x._is_number and x.dtype.kind == "i" and (bound := self._bound(index, first)):
+                note_bound(x, bound)
         return tree.refill(self.init, fresh)
+
+    def _bound(self, index: int, first: Var) -> int | None:
+        """A bound on an integer carry that starts small. The loop's index moves by one. Any other
+        is taken to leave room for counting, so that only other arithmetic on it is checked."""
+        if reads.is_unknown(first) or abs(glue.value(first).item()) > _MOST_STEPS:
+            return None
+        is_index = type(self.init) is Counted and index == 0
+        return 2 * _MOST_STEPS if is_index else LARGEST - _LARGEST_INCREMENT
 
     def _leaves_of(self, result: Any) -> list[Any]:
         if type(self.init) is Counted:
@@ -102,7 +119,7 @@ class Body:
         with self.recording.scope:
             carries, given_rows = self.recording.inputs
             given = self.nest(carries), list(map(twin, given_rows))
-            result, new_rows = step(*given)
+            result, new_rows = call_without_using_text(self.op, step, *given)
             if not untouched.are_current():  # compiled code has drawn, as in `frame.sample()`
                 raise same_draw_at_each_step(self.op, f"a call in the body at {user_site()}")
             leaves = self._leaves_of(result)

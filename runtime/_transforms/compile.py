@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Concatenate, overload
+from typing import TYPE_CHECKING, Any, Concatenate, overload
 
 from .._array.tables import taking_tables
 from .._checks.replays import AlarmRaised
@@ -27,7 +28,11 @@ from .first_call import FirstCall
 from .outside_inputs import Varying
 from .plain_call import call_plainly, run_python
 from .signature import Arguments, take_apart, take_apart_quickly
+from .tallies import Tallies
 from .versions import Version
+
+if TYPE_CHECKING:
+    from .._journal.journal import Journal
 
 _MAX_SIGNATURES = 64
 _MAX_PATHS = 8  # for one signature: through the branches of a function, or for its outside state
@@ -49,16 +54,19 @@ class Compiled:
         self.static_argnums = static_argnums
         self.warned = warned  # not empty once it has warned that it gains nothing
         self.known: dict[Hashable, GuardedFunction[Version]] = {}  # by signature, oldest first
-        self.budget, self.varying = Budget(), Varying()
+        self.budget, self.varying, self.tallies = Budget(), Varying(), Tallies()
         self.needs_vars = True  # false if the function can run on plain arrays
         # Separate plans for each np.errstate of "raise", which adds guards, and for each set of
         # arguments that overlap, which forbids writes.
         self.by_case: dict[Hashable, Compiled] = {}
+        self.family = weakref.WeakSet([self])  # it and its twins, which share their tallies
         plan_caches[id(self)] = self
 
     def _twin(self, twins: dict[Any, Compiled], key: Hashable) -> Compiled:
         if key not in twins:
             twins[key] = Compiled(self.function, self.static_argnums, self.warned)
+            twins[key].tallies, twins[key].family = self.tallies, self.family
+            self.family.add(twins[key])
         return twins[key]
 
     # ---- The plans ----
@@ -81,6 +89,25 @@ class Compiled:
 
     def clear(self) -> None:
         self.known, self.budget = {}, Budget()
+        if not any(each.known for each in self.family):
+            self.tallies.forget_those_up_to_date()
+
+    def _discard_in_family(self, is_unfit: Callable[[Version], bool]) -> None:
+        for each in list(self.family):
+            for version in filter(is_unfit, each.plans()):
+                each.discard(version)
+
+    def _leave_out(self, first: FirstCall) -> None:
+        """Note the tallies of a new plan. Older plans were not watched for reads of these, so those
+        that may have read one are recorded again."""
+        if holders := {id(tally.slot.arguments[0]) for tally in self.tallies.add(first.tallies)}:
+            self._discard_in_family(
+                lambda plan: any(args and id(args[0]) in holders for _, args, _ in plan.guards)
+            )
+
+    def _note_reads(self, journal: Journal) -> None:
+        if self.tallies.note_reads(journal):
+            self._discard_in_family(lambda _: True)
 
     def keep(self, key: Hashable, version: Version | None) -> None:
         versions = self.known.pop(key, None) or GuardedFunction()
@@ -123,6 +150,7 @@ class Compiled:
                     replays.raise_if_due(replays.since(before), inputs)
                 version.last_use = next(uses)
                 self.budget.n_replays += 1
+                self.tallies.n_replays += 1
                 return (version.structure.fill(results),)
             except AlarmRaised as raised:
                 return (raised.settle(partial(self._run_python, self.take_apart(args, kwargs))),)
@@ -142,6 +170,7 @@ class Compiled:
         if served and versions is not None:
             versions.by_recency[0].last_use = next(uses)
             self.budget.n_replays += 1
+            self.tallies.n_replays += 1
         return served
 
     def take_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -172,7 +201,12 @@ class Compiled:
         is_transform = self.followed is self.function  # a transform follows its function itself
         on_vars = not is_transform and (self.needs_vars or call.has_vars)
         with glue.Scope(lib.HG_NO_AUTO_COMPILE, lib.HG_NO_AUTO_COMPILE):
-            return run_python(self.followed if on_vars else self.function, call, on_vars)
+            if not self.tallies.are_out_of_date:
+                return run_python(self.followed if on_vars else self.function, call, on_vars)
+            journal = self.tallies.watch(dispatch.new_journal([self.followed, *call.objects]))
+            result = journal.run(partial(run_python, self.followed, call, on_vars))
+            self._note_reads(journal)
+            return result
 
     def _run_python_again(self, first: FirstCall) -> Any:
         if not first.journal.has_output:
@@ -186,12 +220,17 @@ class Compiled:
         # The function is a transform, which has a tape and so is fast without a plan.
         has_tape = self.followed is self.function
         may_give_up = has_tape and not self.budget.has_many_branches
-        first = FirstCall(self.followed, call, self.varying, may_give_up=may_give_up)
+        first = FirstCall(
+            self.followed, call, self.varying, may_give_up=may_give_up, earlier=self.tallies
+        )
+        self._note_reads(first.journal)
         if first.has_given_up:
             self.budget.has_many_branches = True
             with self.budget.noting_path(call):
                 return self._run_python(call)
         self.needs_vars = first.needs_vars
+        if first.is_reusable:
+            self._leave_out(first)
         self.keep(call.key, first.version if first.is_reusable else None)
         try:
             (result,) = first.result() or (self._run_python(call),)

@@ -14,8 +14,9 @@ from .._checks.records import Record
 from .._graph import reads, tree
 from .._graph.alarms import Watch
 from .._graph.assumptions import A_CHECK
+from .._graph.context import context
 from .._graph.engine import glue, lib
-from .._graph.flags import flag_scope, flags
+from .._graph.flags import flag_scope, flags, setting
 from .._graph.generators import SavedStates
 from .._graph.line_times import timing_lines
 from .._graph.op import Step
@@ -215,7 +216,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         # A gradient may not need the ops at which the value jumps.
         if (inner := _unwrapped(function, _AROUND_A_FUNCTION)) is not function:
             _record(inner, call, made)
-        report, refusal = _measure(function, call)
+        with setting(context, "differences", differences := dict[str, None]()):
+            report, refusal = _measure(function, call)
     first, jumps, rules = made[-1], dict[str, list[str]](), dict[str, dict[str, int]]()
     with reads.showing_examples():
         _find_jumps(first.roots, first.recording.inputs[: len(call.inputs)], jumps)
@@ -225,7 +227,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     sites = (site for site in first.assumptions.sites if A_CHECK not in site)
     branches = list(dict.fromkeys(site.partition(" (")[0] for site in sites))
     jumps = dict(reversed(jumps.items()))
-    differences = list({use: None for each in made for use in each.journal.differences or ()})
+    refusal = refusal or mismatch
     return Explanation(
-        obstacle, refusal or mismatch, checks, limits, branches, jumps, rules, differences, report
+        obstacle, refusal, checks, limits, branches, jumps, rules, list(differences), report
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._array.order import laid_out_like
 from .._checks.examination import cannot_run_again
 from .._checks.replays import AlarmRaised, Replays
 from .._graph import dispatch, reads, tree
@@ -24,10 +25,11 @@ from .._program.program import Recording, ResultStructure
 from .outside_inputs import OutsideInput, StandIns, Varying
 from .signature import Arguments
 from .stored_values import make_real, traced_in
+from .tallies import Tallies
 from .versions import Version
 
 if TYPE_CHECKING:
-    from .._journal.outcome import Change
+    from .._journal.outcome import Change, Tally
 
 _BYTES_OF_A_GUARD = 200
 _MANY_BRANCHES = 64  # a path with this many is unlikely to come again
@@ -50,19 +52,23 @@ class FirstCall:
         explains: bool = False,
         is_trial: bool = False,
         may_give_up: bool = False,
+        earlier: Tallies | None = None,
     ) -> None:
         """A trial is always undone, and raises `CannotRunAgain` rather than have an effect. With
-        `may_give_up`, a call with many branches is undone as soon as that shows."""
+        `may_give_up`, a call with many branches is undone as soon as that shows. `earlier` has the
+        tallies of the function's other plans."""
         self.call, self.varying = call, varying
         self.version: Version | None = None
         self.obstacle: str | None = None  # why no replay would be exact, with the line
         self.changes: list[Change] = []  # of the outside state that it has read
+        self.tallies: list[Tally] = []  # which its plan leaves out
+        self._earlier = earlier or Tallies()
         self.is_sure_to_recur = False  # the obstacle or the changes will be there at the next call
         self.assumptions = Assumptions(can_record_again=True)
         self.has_given_up, self._n_branches = False, 0
-        self.journal = dispatch.new_journal([function, *call.objects])
+        self.journal = self._earlier.watch(dispatch.new_journal([function, *call.objects]))
         self.journal.is_trial = is_trial
-        self.journal.rules, self.journal.differences = ({}, {}) if explains else (None, None)
+        self.journal.rules = {} if explains else None
         self._examples = [as_var(x, "compile") for x in call.inputs]
         self.recording = Recording("compile", self._examples, True, self.assumptions)
         with self.recording.scope:
@@ -200,7 +206,7 @@ class FirstCall:
             inputs[index]._is_array = kind == "array"
             if kind == "number":
                 inputs[index] = inputs[index]._as_number()
-        return inputs
+        return list(map(laid_out_like, inputs, self.call.given))
 
     def _run(self, function: Callable[..., Any], inputs: list[Var]) -> ResultStructure:
         for each in self.call.objects:  # a transform copies their arrays before any hook runs
@@ -244,11 +250,13 @@ class FirstCall:
     def _close_journal(self, version: Version) -> None:
         journal, arrays = self.journal, self.journal.arrays
         outcome = journal.close(version.draws)
-        self.changes = outcome.changes
+        self.changes, self.tallies = outcome.changes, outcome.tallies
         self.obstacle = outcome.obstacle or self.obstacle
         # Beside other changes, a count may only number what goes into a cache.
         if self.changes and all(change.is_count for change in self.changes):
             self._is_stopped_by(self.changes[0].as_obstacle())
+        if self.tallies and (obstacle := self._earlier.obstacle_to(self.tallies)):
+            self._is_stopped_by(obstacle)
         guards = outcome.guards
         for array, *_ in self._stand_ins.used.values():
             slot = journal.only_slot_of(array)

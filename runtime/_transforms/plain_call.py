@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.order import copy_laid_out_like, laid_out_like
 from .._graph import reads, tree
 from .._graph.convert import as_var
 from .._graph.engine import glue
@@ -20,7 +21,7 @@ def call_plainly(function: Callable[..., Any], args: Any, kwargs: Any, on_vars: 
     def private(leaf: Any) -> Any:
         if type(leaf) is not np.ndarray or not is_input_array(leaf):
             return leaf
-        return as_var(leaf) if on_vars else leaf.copy("K")
+        return laid_out_like(as_var(leaf), leaf) if on_vars else copy_laid_out_like(leaf, leaf)
 
     given = tree.map_leaves(private, (args, kwargs), is_static_dataclass)
     copies = tree.paired((args, kwargs), given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import MemberDescriptorType
 from typing import Any, Literal, TypeAlias
@@ -155,11 +155,19 @@ def are_alike(a: Any, b: Any, depth: int = 0) -> bool:
     return is_same(a, b)
 
 
+def _order_of(array: Any) -> Hashable:
+    """What the function can see of the order in memory of an argument that is not in C order."""
+    strides = list(map(abs, array.strides))
+    return "order", array.flags.f_contiguous, *sorted(range(array.ndim), key=strides.__getitem__)
+
+
 def _add_plain(items: Iterable[Any], key: list[Any], leaves: list[Any]) -> bool:
     for x in items:
         kind = type(x)
         if kind is np.ndarray and id(x.dtype) in _ENGINE_DTYPES:
             key += x.shape, x.dtype.num
+            if x.ndim > 1 and glue.is_reordered(x):
+                key.append(_order_of(x))
             leaves.append(x)
         elif kind is float or kind is np.float64:
             key.append(kind)
@@ -221,8 +229,15 @@ def take_apart(args: Any, kwargs: dict[str, Any], static_argnums: Sequence[int])
     inputs = [x if is_readable(x) else as_var(x, "compile").data for x in given]
     kinds = list(map(_kind_of, given))
     types = [(x.shape, x.dtype, kind) for x, kind in zip(inputs, kinds)]
+    orders = [glue.is_reordered(x) and _order_of(x) for x in given]
     objects = list(statics)
-    key = _structure((args, kwargs), objects), *is_input, *types, *map(_static_key, statics)
+    key = (
+        _structure((args, kwargs), objects),
+        *is_input,
+        *types,
+        *orders,
+        *map(_static_key, statics),
+    )
     has_vars = any(isinstance(x, Var) for x in given)
     return Arguments(
         key, (args, kwargs), is_input, given, statics, objects, inputs, kinds, has_vars

@@ -1,9 +1,11 @@
 """`jt.explain` names the lines that matter for replays, gradients and time."""
 
+import ctypes.util
 import pickle
 import time
 import types
 
+import cffi
 import numpy as np
 import pytest
 from scipy import optimize
@@ -73,3 +75,19 @@ def test_time_and_memory_go_to_their_lines():
     assert report.profile.python[looping].nodes >= 300
     assert report.profile.lines[large].bytes >= 1_600_000 <= report.profile.peak_bytes * 2
     assert "tracing (ms)" in str(report)
+
+
+def test_calls_through_ctypes_and_cffi_are_listed_by_name():
+    path, ffi = ctypes.util.find_library("m"), cffi.FFI()
+    ffi.cdef("double j0(double);")
+    by_ctypes, by_cffi = ctypes.CDLL(path), ffi.dlopen(path)
+    by_ctypes.j0.argtypes, by_ctypes.j0.restype = [ctypes.c_double], ctypes.c_double
+    report = jt.explain(lambda x: by_cffi.j0(x) + by_ctypes.j0(x), 0.5)
+    names = [use.partition(" at ")[0] for use in report.differences]
+    assert names == ["cffi function double(*)(double)", "ctypes.j0"]
+    assert "`cffi function double(*)(double)` is compiled code" in report.checks[0]
+
+
+def test_a_generator_without_a_seed_is_named_with_the_fix():
+    report = jt.explain(lambda x: x * np.random.default_rng().normal(), 0.5)
+    assert "`default_rng()` without a seed" in report.obstacle and "outside" in report.obstacle

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._array.order import copy_laid_out_like, laid_out_like
 from .._array.tables import put_together
 from .._graph import reads, tree
 from .._graph.convert import as_var, is_number
@@ -23,12 +24,14 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 def like(model: Any, var: Var) -> Var:
     """The Var as an array, a scalar or a Python number, whichever `model` is."""
     is_var = isinstance(model, Var)
-    var = twin(var)
+    var = laid_out_like(twin(var), model)
     var._is_array = model._is_array if is_var else not np.isscalar(model)
     return var._as_number() if (model._is_number if is_var else is_number(model)) else var
 
 
 def _plain_like(model: Any, value: Array) -> Any:
+    if glue.is_reordered(model):
+        return copy_laid_out_like(value, model._layout if isinstance(model, Var) else model)
     if isinstance(model, Var):
         return model._like_model(value)
     return value.item() if is_number(model) else value[()] if np.isscalar(model) else value.copy()
@@ -47,8 +50,8 @@ def _example(leaf: Any) -> Any:
 
 def _private(leaf: Any, copies_arrays: bool) -> Any:
     if type(leaf) is np.ndarray and copies_arrays:
-        return leaf.copy("K")
-    return twin(leaf) if type(leaf) is Var else leaf
+        return copy_laid_out_like(leaf, leaf)
+    return laid_out_like(twin(leaf), leaf) if type(leaf) is Var else leaf
 
 
 def _in_new_containers(nest: Any, leaves: Iterator[Any]) -> Any:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._array.order import laid_out_like
 from .._graph import reads, tree
 from .._graph.convert import as_var, is_number
 from .._graph.engine import glue, lib
@@ -54,10 +55,12 @@ class Trace:
             start = lib.hg_next_serial()
             tape = None if taping is None else taping.new_tape(start)
             # Fresh Vars keep this level apart from any other that uses the same arguments.
-            self.sources = [_fresh_source(op, leaf) for leaf in tree.leaves(primals)]
+            leaves = tree.leaves(primals)
+            self.sources = [_fresh_source(op, leaf) for leaf in leaves]
             try:
                 with reads.differentiating(self.sources):
-                    given = tree.refill(primals, map(twin, self.sources))
+                    fresh = map(laid_out_like, map(twin, self.sources), leaves)
+                    given = tree.refill(primals, fresh)
                     result = function(given) if tape is None else tape.record(function, given)
             finally:
                 for notify in reads.after_differentiating:

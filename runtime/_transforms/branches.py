@@ -7,6 +7,7 @@ from typing import Any, Concatenate, NamedTuple, overload
 
 import numpy as np
 
+from .._array.order import laid_out_like
 from .._checks.traced import watching_derivatives
 from .._graph import reads, tree
 from .._graph.assumptions import Assumptions
@@ -43,12 +44,15 @@ def _trace(
     function = followed(op, function)
     # Arrays become Vars first, or all that is computed from them would be folded.
     variables = tree.map_leaves(
-        lambda x: as_var(x, op) if isinstance(x, np.ndarray) else x, (args, kwargs)
+        lambda x: laid_out_like(as_var(x, op), x) if isinstance(x, np.ndarray) else x,
+        (args, kwargs),
     )
     assumptions = Assumptions(checks_errors=True)
     recording = Recording(op, (), assumptions=assumptions)
     with recording.scope:
-        args, kwargs = tree.map_leaves(lambda x: twin(x) if isinstance(x, Var) else x, variables)
+        args, kwargs = tree.map_leaves(
+            lambda x: laid_out_like(twin(x), x) if isinstance(x, Var) else x, variables
+        )
         return _Branch(recording, assumptions, function(*args, **kwargs))
 
 

@@ -54,3 +54,20 @@ def test_a_result_has_numpys_order(source):
     f = eval(f"lambda a: ({source}).ravel('K')")
     for name in ("C", "Fortran", "permuted", "four axes"):
         assert_close(jt.compile(f)(ARRAYS[name]), f(ARRAYS[name]), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, jt.checkpoint, lambda f: lambda a: jt.cond(True, f, f, a)]
+)
+def test_a_differentiated_argument_keeps_its_order(name, wrap):
+    a = ARRAYS[name]
+    labels = np.arange(a.size).reshape(a.shape)
+    place = {x: i for i, x in enumerate(a.ravel("K"))}  # in memory, as the elements differ
+    by_k = labels if name == "broadcast" else np.vectorize(place.get)(a)
+    by_a = labels.reshape(-1).reshape(a.shape, order="F" if a.flags.f_contiguous else "C")
+    derivative = jt.value_and_grad(wrap(by_order))
+    for each in (derivative, jt.compile(derivative)):
+        value, gradient = each(a)
+        assert_close(value, by_order(a))
+        assert_close(gradient, 2 * a * by_k + by_a)

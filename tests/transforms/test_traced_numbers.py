@@ -8,6 +8,8 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.interpolate
+import scipy.signal
 
 import hatchgrad as jt
 
@@ -119,3 +121,15 @@ def test_printing_leaves_the_random_draws_as_they_are(over):
         return over(f, [1.0, 2.0]).tolist(), rng.normal(), jt.rand(1).item()
 
     assert draws(lambda x: print(f"{x}")) == draws(lambda x: None)
+
+
+@each_transform
+def test_an_argument_that_scipy_refuses_raises_for_any_example(over):
+    spline = scipy.interpolate.splrep(np.arange(6.0), np.arange(6.0) ** 2)
+    for f in (
+        lambda x: scipy.interpolate.splev(x * x, spline, ext=2),
+        lambda x: scipy.signal.sosfilt(np.array([[1, 0, 0, x, 0.5, 0]]), np.ones(3))[-1],
+    ):
+        assert np.allclose(over(f, [1.0, 1.0]), f(1.0))
+        with pytest.raises(ValueError, match="out of its domain"):
+            over(f, [1.0, 3.0])

@@ -108,7 +108,7 @@ def _standard_gamma(
 @_for_methods("gamma")
 def _gamma(draw: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
     shape, scale = _as_array(shape), _as_array(scale)
-    if not errors.holds(~(real("gamma", scale) < 0).any()):
+    if not errors.holds(~(real("gamma", scale) < 0).any(), "the scale of gamma"):
         raise ValueError(f"gamma: at {user_site()}, scale < 0; give one that is not negative")
     size = _size(size, shape, scale)
     if size is not None:

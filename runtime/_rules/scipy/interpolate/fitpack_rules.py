@@ -46,7 +46,7 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     query, (start, end) = real("splev", x), bsplines.base_interval(t, k)
     points = query.ravel()
     is_outside = (points < start) | (points > end)
-    if ext == _OUTSIDE["raise"] and not holds(~is_outside.any()):
+    if ext == _OUTSIDE["raise"] and not holds(~is_outside.any(), "an x of splev"):
         raise ValueError("splev: an x is not in the domain; keep it between the knots, or set ext")
     if ext == _OUTSIDE["const"] and der == 0:  # FITPACK extrapolates derivatives
         points = bsplines.clamped(points, start, end)

@@ -92,7 +92,7 @@ def _affine_transform(
     spline, linear, ndim = _spline(op, x, **options), _real(op, "matrix", matrix), x.ndim
     shape = tuple(map(int, output_shape))
     if linear.shape in ((ndim, ndim + 1), (ndim + 1, ndim + 1)):
-        if not holds((linear[ndim:] == np.eye(ndim + 1)[ndim]).all()):
+        if not holds((linear[ndim:] == np.eye(ndim + 1)[ndim]).all(), "the matrix's last row"):
             raise ValueError(f"{op}: the matrix is not affine; end it with a row [0, ..., 0, 1]")
         linear, offset = linear[:ndim, :ndim], linear[:ndim, ndim]
     offsets = _one_for_each_axis(op, "offset", offset, ndim)

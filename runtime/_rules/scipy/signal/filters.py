@@ -70,7 +70,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, axis = atleast_2d(sos), as_axis(op, axis, x.ndim)
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError(f"{op}: sos has shape {sos.shape}; give six numbers for each section")
-    if not holds((sos[:, 3] == 1).all()):
+    if not holds((sos[:, 3] == 1).all(), "sos[:, 3] of sosfilt"):
         raise ValueError(f"{op}: sos[:, 3] is not all ones; divide each section by that entry")
     shape = (len(sos), *x.shape[:axis], 2, *x.shape[axis + 1 :])
     if zi is not None and zi.shape != shape:

@@ -178,7 +178,7 @@ class VarRotation(Rotation):  # type: ignore[misc]
         if weights is not None:
             weights = real(op, weights)
             broadcast_dims(op, self.shape, weights.shape)
-            if not holds((weights >= 0).all()):
+            if not holds((weights >= 0).all(), f"a weight of {op}"):
                 raise ValueError(f"{op}: a weight is negative; weights must be non-negative")
             outer = outer * weights[..., None, None]
         stack_axes = np.arange(outer.ndim - 2)

@@ -228,7 +228,7 @@ def _slerp_call(self: Any, times: Any) -> Any:
         return Slerp.__call__(self, times)
     query, keys = real("Slerp", times), real("Slerp", self.times)
     is_inside = (keys[0] <= query) & (query <= keys[-1])
-    if query.ndim > 1 or not holds(is_inside.all()):
+    if query.ndim > 1 or not holds(is_inside.all(), "a time of Slerp"):
         raise ValueError(
             "Slerp: the times must be a number or a vector, within the range of the key times; "
             "it does not extrapolate"

@@ -43,8 +43,6 @@ static PyObject *call(hg_run *run, const hg_request *request, PyObject *hosts, P
                       PyObject *outputs)
 {
     PyObject *op = request->payload, *task = request->task, *twin = NULL, *wrapper = NULL;
-    if (!hosts && glue_raise_kept_error(run, request))
-        return NULL;
     if (hosts && PyList_Check(hosts)) {
         PyObject *host = PyList_GET_ITEM(hosts, request->host);
         twin = PyTuple_GET_ITEM(host, 0);

@@ -42,7 +42,7 @@ typedef struct {
     Py_ssize_t shape_offset, dims_offset, dtype_offset; /* of the slots of a Spec */
     PyTypeObject *step_type, *ufunc_type;
     PyObject *ops;       /* a list, indexed by a rule's host_id */
-    PyObject *on_built;  /* (var) */
+    PyObject *on_built;  /* (var, is_due=False) */
     PyObject *serve;     /* (levels, op, task, inputs, outputs) */
     PyObject *observe;   /* (op, site, watched, seconds, inputs, outputs) */
     PyObject *conform;      /* (derivative, like) */
@@ -192,9 +192,6 @@ bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs);
 /* Wraps a new op's outputs in a list of Vars, and announces the op. It takes over the references,
  * even if it fails. */
 PyObject *glue_results(const hg_handle *outputs, size_t count);
-/* If the requested op, or the loop that it is in, failed when it was built: raises that error
- * once, and returns true. */
-bool glue_raise_kept_error(const hg_run *run, const hg_request *request);
 GLUE_FUNCTION(glue_host_op);
 
 /* plain_ops.c and plain_rules.c serve ops with at most a few inputs, and as many outputs. */
@@ -241,7 +238,7 @@ extern PyTypeObject glue_watched_type;
 /* Wraps in a Watched each of an op's callbacks that reaches outside values. Some may be None. */
 bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count);
 bool glue_reaches_var(PyObject *callback);
-/* Whether the callback reads an outside object that may change in place. */
+/* Whether the callback reads outside numbers that may change in place. */
 bool glue_reads_state(PyObject *callback);
 GLUE_FUNCTION(glue_watch);
 

@@ -1,7 +1,7 @@
 /* Builds the ops whose payloads are Python objects. */
 #include "glue.h"
 
-/* Whether the op calls Python that reads outside objects which may change. -1 after an error. */
+/* Whether the op calls Python that reads outside numbers which may change. -1 after an error. */
 static int reads_state(const hg_host_op *request)
 {
     static PyObject *name;
@@ -21,10 +21,8 @@ static int reads_state(const hg_host_op *request)
     return truth;
 }
 
-static bool has_kept_an_error; /* so that callbacks need not look for one until then */
-
-/* Runs an op that reads such objects before the program can change them. The op keeps any error
- * for the read. */
+/* Runs an op that reads such numbers before the user's code can change them. If the op fails, the
+ * read runs it again. */
 static bool run_if_it_reads_state(const hg_host_op *request, hg_handle output)
 {
     const int reads = hg_flags(output) & (HG_TRACED | HG_TAINTED) ? 0 : reads_state(request);
@@ -33,31 +31,8 @@ static bool run_if_it_reads_state(const hg_host_op *request, hg_handle output)
     PyObject *var = glue_new_var(hg_pin(output), GLUE_PINNED);
     PyObject *result = var ? PyObject_CallFunctionObjArgs(glue.on_built, var, Py_True, NULL) : NULL;
     Py_XDECREF(var);
-    bool done = result != NULL;
-    if (done && result != Py_None) {
-        has_kept_an_error = true;
-        done = PyObject_SetAttrString(request->payload, "kept_error", result) == 0;
-    }
     Py_XDECREF(result);
-    return done;
-}
-
-bool glue_raise_kept_error(const hg_run *run, const hg_request *request)
-{
-    if (!has_kept_an_error)
-        return false;
-    hg_level *levels = PyMem_New(hg_level, request->depth + 1);
-    if (!levels)
-        return PyErr_NoMemory(), true;
-    if (request->depth)
-        hg_run_levels(run, levels);
-    PyObject *op = request->depth ? levels[0].payload : request->payload;
-    PyMem_Free(levels);
-    PyObject *error = op ? PyObject_GetAttrString(op, "kept_error") : NULL;
-    if (error && error != Py_None && PyObject_DelAttrString(op, "kept_error") == 0)
-        PyErr_Restore(Py_NewRef(Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
-    Py_XDECREF(error);
-    return PyErr_Occurred() != NULL;
+    return result != NULL;
 }
 
 bool glue_build_host_op(const hg_host_op *request, hg_handle *outputs)

@@ -1,8 +1,8 @@
 /* Notes what an op's callbacks can reach outside their arguments, at the time that the op is built.
  *
  * Callbacks run later than the line that builds their op. A `Watched` callback checks first that
- * the variables which it names are still bound as they were. Objects that change in place cannot be
- * checked so, and the op of a callback that reads one runs at once. In runtime/_custom/, names.py
+ * the variables which it names are still bound as they were. Numbers that change in place cannot be
+ * checked so, and the op of a callback that reads any runs at once. In runtime/_custom/, names.py
  * reads the bytecode and outside.py raises the errors; the work that each op repeats is here. */
 #include "glue.h"
 
@@ -27,7 +27,7 @@ typedef struct {
     PyObject *bindings; /* NULL, or a list */
     PyObject *values;   /* NULL, or a list of the floats, arrays and Vars within reach */
     bool reaches_state; /* it reaches something that can change while no variable is rebound */
-    bool reads_state;   /* it reads such an object or a Var, and does not only update it */
+    bool reads_state;   /* it reads an array, or a float in a container or an attribute */
 } watched;
 
 /* A function to search, and the arguments that a method or a partial has bound to it. */
@@ -41,7 +41,9 @@ typedef struct {
     int n_found;
     PyObject *bindings, *values, **assigned; /* lists, made on first use */
     bool reaches_state, reads_state, may_wait, failed;
-    bool is_update; /* the use that is being followed only stores into its object, or counts it up */
+    /* Of the use that is being followed: it only stores into its object or counts it up; and it
+     * has passed through an object that can change. */
+    bool is_update, is_within_state;
 } search;
 
 /* Appends `item` to a list, and takes it over. It may be NULL after an error. */
@@ -96,19 +98,7 @@ static bool holds_var(PyObject *value) { return PyObject_TypeCheck(value, glue.v
 static void note_state(search *s, bool can_change)
 {
     s->reaches_state |= can_change;
-    s->reads_state |= can_change && !s->is_update;
-}
-
-/* Whether an object may change in place. Modules and compiled callables are taken not to. */
-static bool may_change(PyObject *value)
-{
-    if (PyType_Check(value) || PyModule_Check(value))
-        return false;
-    if (PyCallable_Check(value))
-        return PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE);
-    return !(value == Py_None || value == Py_Ellipsis || PyLong_Check(value) ||
-             PyUnicode_Check(value) || PyBytes_Check(value) || PySlice_Check(value) ||
-             PyRange_Check(value) || PyArray_IsScalar(value, Generic) || PyArray_DescrCheck(value));
+    s->is_within_state |= can_change;
 }
 
 static void add_value(search *s, PyObject *value, int depth)
@@ -117,7 +107,7 @@ static void add_value(search *s, PyObject *value, int depth)
     if (is_array || PyFloat_Check(value) || PyComplex_Check(value) ||
         PyArray_IsScalar(value, Inexact) || holds_var(value)) {
         note_state(s, is_array);
-        s->reads_state |= holds_var(value);
+        s->reads_state |= s->is_within_state && !s->is_update && !holds_var(value);
         add(s, &s->values, Py_NewRef(value));
     } else if (depth < DEEPEST_NEST && (PyList_Check(value) || PyTuple_Check(value))) {
         Py_ssize_t count = PySequence_Fast_GET_SIZE(value);
@@ -131,7 +121,6 @@ static void add_value(search *s, PyObject *value, int depth)
         for (int i = 0; i < MOST_ITEMS && PyDict_Next(value, &position, NULL, &item); i++)
             add_value(s, item, depth + 1);
     } else {
-        s->reads_state |= !s->is_update && may_change(value);
         add_callable(s, value);
     }
 }
@@ -210,9 +199,6 @@ static void follow(search *s, PyObject *value, PyObject *steps)
                                              : attribute_of(s, value, step);
         if (!next)
             break;
-        /* A variable of a module or a class may be rebound, and no binding notes it. */
-        if (PyModule_Check(value) || PyType_Check(value))
-            s->reads_state |= !(s->is_update || PyCallable_Check(next) || PyModule_Check(next));
         value = next;
     }
     if (synchronises(value))
@@ -293,10 +279,9 @@ static void search_function(search *s, const bound_function *bound, PyObject *na
                 add(s, &s->bindings, PyTuple_Pack(3, owner, name, value));
         }
         s->is_update = PyTuple_GET_ITEM(use, IS_UPDATE) == Py_True;
+        s->is_within_state = false;
         if (value && PyTuple_GET_ITEM(use, STEPS) != Py_None)
             follow(s, value, PyTuple_GET_ITEM(use, STEPS));
-        else if (value && !s->is_update) /* it may ask for the length */
-            s->reads_state |= PyList_Check(value) || PyDict_Check(value) || PySet_Check(value);
     }
 }
 
@@ -418,9 +403,10 @@ static bool watch_one(PyObject **callback, PyObject **assigned)
     s.n_found = 0;
     s.bindings = s.values = NULL;
     s.assigned = assigned;
-    s.reaches_state = s.reads_state = s.may_wait = s.is_update = s.failed = false;
+    s.reaches_state = s.reads_state = s.may_wait = s.failed = false;
+    s.is_update = s.is_within_state = false;
     search_callback(&s, *callback);
-    bool is_wanted = !s.failed && (s.bindings || s.values || s.reaches_state || s.reads_state);
+    bool is_wanted = !s.failed && (s.bindings || s.values || s.reaches_state);
     watched *self = is_wanted ? PyObject_GC_New(watched, &glue_watched_type) : NULL;
     if (!self) {
         Py_XDECREF(s.bindings);

@@ -8,7 +8,8 @@ things could make a result wrong, and each raises instead:
 - a rule is differentiated, and reads what the forward callback left outside.
 
 A change in place could not be noticed cheaply. So an op whose callback reads an outside array,
-container or attribute runs as soon as it is built (native/python/host_ops.c).
+or a float in a container or an attribute, runs as soon as it is built (native/python/host_ops.c).
+Flags, counts and logs leave it lazy.
 
 `glue.watch` finds what callbacks reach, and wraps them as `Watched` (native/python/outside.c).
 """

@@ -188,7 +188,7 @@ class Watched:
     reaches_state: bool
     """Whether it names something that can change while no variable is rebound."""
     reads_state: bool
-    """Whether it reads such an object or a Var, and does not only update it."""
+    """Whether it reads an array, or a float in a container or an attribute."""
     def check(self) -> None:
         """Raise if a variable has been rebound, as a call does first."""
 

@@ -60,7 +60,6 @@ class Op:
 
     __slots__ = ()
     name: str
-    kept_error: Exception | None = None  # from a run as it was built, for the first read to raise
 
     @property
     def has_pole(self) -> bool:
@@ -95,8 +94,8 @@ class Op:
         return False
 
     def reads_state(self, task: Any) -> bool:
-        """Whether it may read outside objects that can change, and so must run when it is built."""
-        return self.calls_user_code()
+        """Whether it reads outside numbers that can change, and so must run when it is built."""
+        return False
 
     def reads_saved(self) -> bool:
         """Whether it calls a rule of the user's, which may ask for what its forward saved."""

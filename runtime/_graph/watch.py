@@ -37,8 +37,8 @@ def blaming(site: str) -> glue.Scope:
     return glue.Scope(mode, mode, entries=((_thread, "site", site),))
 
 
-def _on_built(var: Var, is_due: bool = False) -> Exception | None:
-    """Run or watch a new op, as its flags or `is_due` ask. Returns an error for a later read."""
+def _on_built(var: Var, is_due: bool = False) -> None:
+    """Run or watch a new op, as its flags or `is_due` ask."""
     flags = var._handle.flags
     if flags & lib.HG_WATCHED:
         ending = "" if lib.hg_mode() & lib.HG_CHECK_FINITE else FOR_PROFILE
@@ -52,8 +52,6 @@ def _on_built(var: Var, is_due: bool = False) -> Exception | None:
         except Exception as error:  # nobody asked yet: the read will try again and raise
             if isinstance(error, MemoryError):  # going on would only take more memory
                 raise MemoryError(f"at {user_site()}, {error}") from None
-            return error
-    return None
 
 
 def _all_finite(arrays: list[Array]) -> bool:

@@ -80,6 +80,9 @@ class ProgramOp(Op):
     def calls_user_code(self) -> bool:
         return self.program.calls_user_code
 
+    def reads_state(self, task: Any) -> bool:
+        return self.program.reads_state
+
     def reads_saved(self) -> bool:
         return self.program.reads_saved
 

@@ -264,6 +264,9 @@ class Gradient(ProgramOp):
     def calls_user_code(self) -> bool:
         return self.program.calls_user_code or self.forward.calls_user_code
 
+    def reads_state(self, task: Any) -> bool:
+        return self.program.reads_state or self.forward.reads_state
+
     def prefers_reverse(self) -> bool:
         return True
 

@@ -44,6 +44,7 @@ class Program:
         self.inputs: list[Spec] = [x._handle.spec for x in inputs]
         self.outputs: list[Spec] = [y._handle.spec for y in roots]
         self.calls_user_code = any(op.calls_user_code() for op, _ in self.hosts)
+        self.reads_state = any(op.reads_state(task) for op, task in self.hosts)
         self.reads_saved = any(op.reads_saved() for op, _ in self.hosts)
         # The programs of its derivatives and batches, each with which of the outputs are not zero.
         self.derived: dict[Any, tuple[Program, list[bool]]] = {}

@@ -184,14 +184,14 @@ def test_an_exception_arrives_as_itself_and_the_read_can_be_repeated(numpy_code,
 def test_a_callback_may_use_other_vars_but_not_its_own_output(numpy_code):
     def forward(np, data):
         inner = jt.array(data["inputs"][0])
-        other = vars(forward).get("other", inner)  # a named list would make the op run at once
-        data["outputs"][0][...] = jt.grad(inner**2, inner).data + other.data
+        data["outputs"][0][...] = jt.grad(inner**2, inner).data + other[0].data
 
     x = jt.array(X) * 1
+    other = [x]
     with jt.no_grad():
         assert_close(numpy_code(x.shape, x.dtype, [x], forward), 3 * X)
     y = numpy_code(x.shape, x.dtype, [x], forward)
-    forward.other = y + 1
+    other[0] = y + 1
     with pytest.raises(RuntimeError, match="own output"):
         y.sync()
 

@@ -121,7 +121,7 @@ def test_ctrl_c_interrupts_a_read_which_can_be_repeated(slow):
         import signal, time
         interrupted = []
         def wait(np, data):
-            time.sleep(60 if signal.getitimer(0)[0] else 0)  # until the alarm has rung
+            time.sleep(0 if interrupted else 60)
             data["outputs"][0][...] = 0
         x = jt.array(np.zeros(1_000_000))  # on a broadcast zero, a group would compute once
         with jt.no_grad():

@@ -128,17 +128,15 @@ class Engine(RuleBasedStateMachine):
     @rule(i=picks, fails=st.booleans(), keeps=st.booleans())
     def callback(self, i, fails, keeps):
         x, source = self.pick(i)
-        node, views = self.node("numpy_code", [source]), self.views
+        node, failures, views = self.node("numpy_code", [source]), [1] * fails, self.views
         node.fails = fails
 
         def forward(np, data):
-            nonlocal fails  # reading a list instead would make the op run at once
             np.cos(data["inputs"][0], out=data["outputs"][0])
             if keeps:
                 views.extend((view, view.copy()) for view in data["inputs"] + data["outputs"])
-            if fails:
-                fails = False
-                raise ZeroDivisionError
+            if failures:
+                failures.pop() / 0
 
         def backward(np, data):
             data["outputs"][0][...] = -data["dout"] * np.sin(data["inputs"][0])

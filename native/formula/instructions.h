@@ -206,6 +206,8 @@ bool hg_run_short(const hg_machine *machine, char *const *bases, char *registers
 bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
 bool hg_run_chunk(const hg_chunk_run *run);
 void hg_run_patch(const hg_chunk_run *run, const hg_vector_instruction *it); /* run_patch.c */
+/* run_recurrence.c */
+void hg_run_recurrence(const hg_chunk_run *run, const hg_vector_instruction *it);
 bool hg_are_positive(const char *reals, intptr_t item, intptr_t count);
 /* Reduces some values into a total, which it first starts if `is_first`. */
 void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,

@@ -1,7 +1,6 @@
 /* The interpreter of vector instructions, which runs a machine on one chunk of its space. */
 #include "accumulator.h"
 
-#include <math.h>
 #include <string.h>
 
 /* ---- Memory ---- */
@@ -167,36 +166,6 @@ enum { N_SUMS = 16 };
         for (intptr_t k = 0; k < count; k++)                                                       \
             fails = values[k] > 0 ? fails : 1;                                                     \
         return fails == 0;                                                                         \
-    }                                                                                              \
-                                                                                                   \
-    static void recur_on_##Real##s(const hg_chunk_run *run, const hg_vector_instruction *it)       \
-    {                                                                                              \
-        char *const *operands = run->operands;                                                     \
-        const hg_recurrence_op *first = it->as.recurrence.ops;                                     \
-        const hg_recurrence_op *end = first + it->as.recurrence.n_ops;                             \
-        const int32_t carry = it->operands[0];                                                     \
-        Real *before = carry == HG_NO_OPERAND ? NULL : (Real *)operands[carry];                    \
-        Real value = *(Real *)(run->registers + it->as.recurrence.reg);                            \
-        for (intptr_t k = 0, count = run->count; k < count; k++) {                                 \
-            if (before)                                                                            \
-                before[k] = value;                                                                 \
-            for (const hg_recurrence_op *op = first; op < end; op++) {                             \
-                const Real other = *(Real *)(operands[op->operand] + k * op->step);                \
-                if (op->operation == HG_OP_ADD)                                                    \
-                    value += other;                                                                \
-                else if (op->operation == HG_OP_SUBTRACT)                                          \
-                    value = op->is_second ? other - value : value - other;                         \
-                else if (op->operation == HG_OP_CHAIN &&                                           \
-                         __builtin_expect((op->is_second ? other : value) == 0, 0)) {              \
-                    hg_raise_alarm(HG_NOT_FINITE, isnan(value * other) != 0);                      \
-                    value = 0;                                                                     \
-                } else                                                                             \
-                    value *= other;                                                                \
-                if (op->result != HG_NO_OPERAND)                                                   \
-                    ((Real *)operands[op->result])[k] = value;                                     \
-            }                                                                                      \
-        }                                                                                          \
-        *(Real *)(run->registers + it->as.recurrence.reg) = value;                                 \
     }
 
 ACROSS_LANES(float)
@@ -276,10 +245,7 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
         hg_run_patch(run, it);
         return true;
     case HG_VECTOR_RECURRENCE:
-        if (it->dtype == HG_FLOAT64)
-            recur_on_doubles(run, it);
-        else
-            recur_on_floats(run, it);
+        hg_run_recurrence(run, it);
         return true;
     case HG_VECTOR_NARROW_STEPS:
         hg_run_accumulator_code(it->as.narrow_steps, run);

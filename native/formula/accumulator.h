@@ -45,6 +45,7 @@ struct hg_accumulator_code {
     hg_accumulator_instruction *instructions; /* the last is hg_end_of_step */
     int32_t record_bytes;
     int32_t last_slot;              /* the slot whose value a step leaves in the accumulator */
+    int32_t goes_on;                /* the slot by which a run stops, if the machine can */
     hg_transfers uniforms, carries; /* in scalar registers */
     hg_transfers inputs, outputs;   /* in vector registers */
 };
@@ -63,7 +64,7 @@ enum { HG_N_INLINE_OPERATIONS = 20 };
 extern const hg_inline_operation hg_inline_operations[HG_N_INLINE_OPERATIONS];
 extern const hg_handler hg_copy_slot, hg_call_on_floats, hg_call_on_doubles, hg_call_on_any;
 extern const hg_handler hg_end_of_step;
-void hg_run_accumulator_code(const hg_accumulator_code *code, const hg_chunk_run *run);
+void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run);
 
 /* assemble_accumulator.c. Whether the terms of a scalar phase can run as accumulator code, and are
  * likely to be quicker so. */

@@ -358,6 +358,8 @@ static bool allocate_fixed_registers(hg_assembly *a)
         if (f->terms[node].operation == HG_OP_CARRY)
             a->allocations[node].reg = a->allocations[node].carry_reg =
                 hg_new_scalar_register(a, f->terms[node].dtype);
+    a->machine->can_stop = f->terms[f->goes_on].operation == HG_OP_CARRY;
+    a->machine->goes_on = a->allocations[f->goes_on].carry_reg;
     for (size_t k = 0; k < schedule->count; k++) {
         const hg_node node = schedule->order[k];
         const hg_term *term = &f->terms[node];
@@ -530,3 +532,5 @@ void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *o
 int64_t hg_machine_workspace(const hg_machine *machine) { return machine->workspace_bytes; }
 
 bool hg_machine_may_decline(const hg_machine *machine) { return machine->may_decline; }
+
+bool hg_machine_can_stop(const hg_machine *machine) { return machine->can_stop; }

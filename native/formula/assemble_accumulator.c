@@ -144,6 +144,8 @@ static void give_slot_to_carry(const assembling *a, hg_node carry)
     own->needs_copy = !is_in_phase(a, next) || is_carry(a, next) || theirs->is_carried;
     own->offset = own->needs_copy ? new_slot(a) : theirs->offset;
     theirs->is_carried = true;
+    if (carry == a->assembly->f->goes_on)
+        a->code->goes_on = own->offset;
     add_transfer(&a->code->carries, own->offset, term_of(a, carry)->dtype,
                  a->assembly->allocations[carry].carry_reg);
 }

@@ -104,7 +104,7 @@ bool hg_formula_begin(hg_formula *f)
 {
     f->n_terms = f->n_sinks = f->n_streams = 0;
     f->is_loop = f->may_reorder = false;
-    f->reach = 0;
+    f->reach = f->goes_on = 0;
     for (int axis = 0; axis < HG_SPACE_RANK; axis++)
         f->dims[axis] = 1;
     f->failed = !resize_table(f, FIRST_TABLE_SIZE);

@@ -93,6 +93,7 @@ typedef struct {
     int64_t dims[HG_SPACE_RANK]; /* the iteration space, padded in front with ones */
     bool is_loop;     /* the points are a loop's steps, whose count and strides come at run time */
     bool may_reorder; /* a loop's sums and products need not be taken in the order of its steps */
+    hg_node goes_on;  /* a bool carry that a run may be asked to stop by, once it is false; or 0 */
     int64_t reach;    /* the greatest distance, in C order, of two points that add to one address */
     bool failed;      /* memory ran out */
     hg_term *terms;

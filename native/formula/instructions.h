@@ -161,7 +161,8 @@ struct hg_machine {
     void **owners;            /* for each stream: its owner, for hg_machine_link */
     int64_t constant_bytes, scalar_bytes, n_operands, workspace_bytes;
     int64_t reach; /* copied from the formula */
-    bool may_decline, reduces_rows;
+    uint32_t goes_on; /* the register of the formula's `goes_on`, if it `can_stop` */
+    bool may_decline, reduces_rows, can_stop;
 };
 
 /* What a scatter has overwritten, to be put back if the run declines. */
@@ -197,14 +198,16 @@ typedef struct {
     intptr_t pitch, count;           /* the lanes from one row to the next, and the lanes in use */
     hg_undo_log *undo;               /* with room for each scatter of each step */
     bool is_first;                   /* whether this chunk starts the totals of the reductions */
+    bool stops; /* the chunk ends with the first step that leaves `goes_on` false */
     const hg_prefetched *prefetched;
     int n_prefetched;
 } hg_chunk_run;
 
 /* The interpreters, in run_short.c, run_scalar.c and run_vector.c. They return false to decline. */
 bool hg_run_short(const hg_machine *machine, char *const *bases, char *registers);
-bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps);
-bool hg_run_chunk(const hg_chunk_run *run);
+bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run); /* once */
+bool hg_run_steps(const hg_scalar_code *code, hg_chunk_run *run);         /* for each lane */
+bool hg_run_chunk(hg_chunk_run *run);
 void hg_run_patch(const hg_chunk_run *run, const hg_vector_instruction *it); /* run_patch.c */
 /* run_recurrence.c */
 void hg_run_recurrence(const hg_chunk_run *run, const hg_vector_instruction *it);
@@ -212,6 +215,12 @@ bool hg_are_positive(const char *reals, intptr_t item, intptr_t count);
 /* Reduces some values into a total, which it first starts if `is_first`. */
 void hg_fold(const hg_reduction *how, char *total, bool is_first, char *values, intptr_t step,
              intptr_t count);
+
+/* Shortens the chunk of a loop that has stopped, for the instructions that follow. */
+static inline void hg_stop_after(hg_chunk_run *run, intptr_t n_steps)
+{
+    run->count = run->columns = n_steps;
+}
 
 static inline hg_reduction hg_reduction_of(const hg_term *term)
 {

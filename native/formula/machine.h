@@ -23,6 +23,7 @@ hg_machine *hg_machine_new(hg_formula *f, hg_region **memory);
 void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *owner));
 int64_t hg_machine_workspace(const hg_machine *machine); /* in bytes */
 bool hg_machine_may_decline(const hg_machine *machine);
+bool hg_machine_can_stop(const hg_machine *machine); /* see `goes_on` in formula.h */
 /* Estimates the nanoseconds of a run, or of one step of a loop. It rewrites the formula. */
 double hg_formula_cost(hg_formula *f);
 
@@ -31,6 +32,9 @@ double hg_formula_cost(hg_formula *f);
 typedef enum { HG_RAN, HG_DECLINED, HG_RAN_OUT_OF_MEMORY } hg_outcome;
 
 hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace);
-/* `strides` has the bytes by which each base moves from one step to the next. */
+/* `strides` has the bytes by which each base moves from one step to the next. With `stops`, the
+ * run takes no step after one that leaves `goes_on` false, and may end earlier too. If it ran, it
+ * sets `n_steps` to the number that it took, which is at least 1. */
 hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
-                                const int64_t *strides, int64_t n_steps, char *workspace);
+                                const int64_t *strides, int64_t *n_steps, bool stops,
+                                char *workspace);

@@ -205,22 +205,23 @@ static void store_totals(const hg_chunk_run *run)
     }
 }
 
-/* `strides` and `undo` are NULL unless the machine is a loop's. */
+/* `strides`, `n_steps` and `undo` are NULL unless the machine is a loop's. */
 static hg_outcome run_all(const hg_machine *machine, char *const *bases, const int64_t *strides,
-                          int64_t n_steps, hg_undo_log *undo, char *workspace)
+                          int64_t *n_steps, bool stops, hg_undo_log *undo, char *workspace)
 {
     job whole;
-    whole.start =
-        (hg_chunk_run){.machine = machine, .bases = bases, .step_strides = strides, .undo = undo};
+    whole.start = (hg_chunk_run){
+        .machine = machine, .bases = bases, .step_strides = strides, .undo = undo, .stops = stops};
     open_workspace(&whole.start, memcpy(workspace, machine->constants, machine->constant_bytes));
-    if (!hg_run_scalars(&machine->prologue, &whole.start, 1))
+    if (!hg_run_scalars(&machine->prologue, &whole.start))
         return HG_DECLINED;
     if (machine->n_instructions == 0)
         return HG_RAN;
     memcpy(whole.dims, machine->dims, sizeof whole.dims);
     if (strides) {
-        whole.dims[HG_COLUMNS] = n_steps;
-        hg_run_scalars(&machine->load_carries, &whole.start, 1);
+        /* A run that may stop is one chunk. */
+        whole.dims[HG_COLUMNS] = stops ? hg_min(*n_steps, machine->lanes) : *n_steps;
+        hg_run_scalars(&machine->load_carries, &whole.start);
     }
     cut_into_chunks(&whole);
     atomic_init(&whole.outcome, HG_RAN);
@@ -233,18 +234,21 @@ static hg_outcome run_all(const hg_machine *machine, char *const *bases, const i
     }
     store_totals(&whole.start);
     if (strides)
-        hg_run_scalars(&machine->store_carries, &whole.start, 1);
+        hg_run_scalars(&machine->store_carries, &whole.start);
+    if (stops)
+        *n_steps = whole.start.count;
     return HG_RAN;
 }
 
 hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
-                                const int64_t *strides, int64_t n_steps, char *workspace)
+                                const int64_t *strides, int64_t *n_steps, bool stops,
+                                char *workspace)
 {
     hg_undo_log undo = {0};
-    const size_t room = machine->n_scatters * (size_t)n_steps;
+    const size_t room = machine->n_scatters * (size_t)*n_steps;
     if (room > 0 && !(undo.entries = hg_scratch_new(room * sizeof *undo.entries)))
         return HG_RAN_OUT_OF_MEMORY;
-    const hg_outcome outcome = run_all(machine, bases, strides, n_steps, &undo, workspace);
+    const hg_outcome outcome = run_all(machine, bases, strides, n_steps, stops, &undo, workspace);
     while (outcome != HG_RAN && undo.count > 0) {
         const hg_overwritten *old = &undo.entries[--undo.count];
         memcpy(old->address, &old->bits, old->item);
@@ -257,7 +261,7 @@ hg_outcome hg_machine_run_steps(const hg_machine *machine, char *const *bases,
 hg_outcome hg_machine_run(const hg_machine *machine, char *const *bases, char *workspace)
 {
     if (machine->width == 1)
-        return run_all(machine, bases, NULL, 0, NULL, workspace);
+        return run_all(machine, bases, NULL, NULL, false, NULL, workspace);
     memcpy(workspace, machine->constants, machine->constant_bytes);
     return hg_run_short(machine, bases, workspace) ? HG_RAN : HG_DECLINED;
 }

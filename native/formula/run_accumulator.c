@@ -188,11 +188,13 @@ static void empty_slots(records block, const hg_transfer *value, char *to)
 #define EACH_VALUE(list)                                                                           \
     for (const hg_transfer *value = list.entries; value < list.entries + list.count; value++)
 
-void hg_run_accumulator_code(const hg_accumulator_code *code, const hg_chunk_run *run)
+void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run)
 {
     enum { LONGEST_BLOCK = 64 }; /* each record of the block needs the uniform values */
     _Alignas(64) uint64_t memory[BLOCK_BYTES / HG_SLOT_BYTES];
+    const hg_accumulator_instruction *const first = code->instructions;
     const intptr_t bytes = code->record_bytes;
+    const bool stops = run->stops;
     const records before = {memset(memory, 0, bytes), 1, bytes};
     const intptr_t room = hg_min(BLOCK_BYTES / bytes - 1, LONGEST_BLOCK);
     records block = {before.first + bytes, hg_min(room, run->count), bytes};
@@ -207,10 +209,14 @@ void hg_run_accumulator_code(const hg_accumulator_code *code, const hg_chunk_run
             const intptr_t item = hg_itemsize(value->dtype);
             fill_slots(block, value, run->operands[value->source] + done * item, item);
         }
-        const hg_accumulator_instruction *const first = code->instructions;
-        char *const last = before.first + block.count * bytes;
-        for (char *record = block.first; record <= last; record += bytes)
-            accumulator = first->handler(first, record, accumulator);
+        char *last = before.first; /* the record of the latest step */
+        for (intptr_t step = 0; step < block.count; step++) {
+            accumulator = first->handler(first, last += bytes, accumulator);
+            if (stops && !last[code->goes_on]) {
+                block.count = step + 1;
+                hg_stop_after(run, done + block.count);
+            }
+        }
         EACH_VALUE(code->outputs)
             empty_slots(block, value,
                         run->operands[value->source] + done * hg_itemsize(value->dtype));

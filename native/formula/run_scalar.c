@@ -83,7 +83,8 @@ static inline uint32_t either(bool condition, uint32_t yes, uint32_t no)
     return no ^ ((yes ^ no) & -(uint32_t)condition);
 }
 
-static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *state, intptr_t step)
+static inline __attribute__((always_inline)) bool run_step(const hg_scalar_code *code,
+                                                           const hg_chunk_run *state, intptr_t step)
 {
     char *const registers = state->registers, *const *const operands = state->operands;
     char *const *const bases = state->bases;
@@ -184,10 +185,19 @@ static inline bool run_step(const hg_scalar_code *code, const hg_chunk_run *stat
     return true;
 }
 
-bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run, intptr_t n_steps)
+bool hg_run_scalars(const hg_scalar_code *code, const hg_chunk_run *run)
 {
-    for (intptr_t step = 0; step < n_steps; step++)
+    return run_step(code, run, 0);
+}
+
+bool hg_run_steps(const hg_scalar_code *code, hg_chunk_run *run)
+{
+    const char *goes_on = run->stops ? run->registers + run->machine->goes_on : NULL;
+    for (intptr_t step = 0; step < run->count; step++) {
         if (!run_step(code, run, step))
             return false;
+        if (goes_on && !*goes_on)
+            hg_stop_after(run, step + 1);
+    }
     return true;
 }

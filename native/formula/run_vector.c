@@ -220,7 +220,7 @@ static void fold_rows(const hg_chunk_run *run, const hg_vector_instruction *it)
 /* ---- The chunk ---- */
 
 /* Runs the rarer kinds of instruction. hg_run_chunk tests for the common ones without a switch. */
-static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
+static bool run_other(hg_chunk_run *run, const hg_vector_instruction *it)
 {
     char *first = it->operands[0] == HG_NO_OPERAND ? NULL : run->operands[it->operands[0]];
     switch (it->kind) {
@@ -251,7 +251,7 @@ static bool run_other(const hg_chunk_run *run, const hg_vector_instruction *it)
         hg_run_accumulator_code(it->as.narrow_steps, run);
         return true;
     default: /* HG_VECTOR_STEPS */
-        return hg_run_scalars(&it->as.steps, run, run->count);
+        return hg_run_steps(&it->as.steps, run);
     }
 }
 
@@ -276,7 +276,7 @@ static inline void prefetch_share(lookahead *left, intptr_t share)
     left->next = next;
 }
 
-bool hg_run_chunk(const hg_chunk_run *run)
+bool hg_run_chunk(hg_chunk_run *run)
 {
     char *const *operands = run->operands;
     const int n_prefetched = run->n_prefetched;

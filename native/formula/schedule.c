@@ -173,7 +173,10 @@ static void place(search *s, hg_node *nodes, size_t count)
     qsort(nodes, count, sizeof *nodes, by_number);
     const hg_term *first = &s->f->terms[nodes[0]];
     const bool recurs = first->operation == HG_OP_CARRY;
-    const hg_node recurrence = recurs && is_simple_recurrence(s, nodes, count) ? nodes[0] : 0;
+    /* If any step may be the last, all that a step computes must be done before the next. */
+    const bool is_stepped = s->f->goes_on && !hg_is_sink(first) && first->operation != HG_OP_LOAD;
+    const bool is_simple = recurs && !is_stepped && is_simple_recurrence(s, nodes, count);
+    const hg_node recurrence = is_simple ? nodes[0] : 0;
     const bool needs_the_space =
         recurs || first->operation == HG_OP_REDUCE || s->f->streams[first->stream].varies;
     uint32_t phase = needs_the_space ? 1 : 0;
@@ -183,7 +186,7 @@ static void place(search *s, hg_node *nodes, size_t count)
             if (s->schedule->placements[term->args[i]].phase > phase)
                 phase = s->schedule->placements[term->args[i]].phase;
     }
-    const bool suits_vectors = !recurs || recurrence;
+    const bool suits_vectors = !is_stepped && (!recurs || is_simple);
     if (phase > 0 && hg_is_vector_phase(phase) != suits_vectors)
         phase++;
     if (s->schedule->width > 1)

@@ -53,8 +53,8 @@ void hg_frame_bind_input(hg_frame *frame, size_t index, hg_binding to, hg_buffer
 void hg_frame_bind_output(hg_frame *frame, size_t index, hg_binding to);
 void hg_frame_bind_all(hg_frame *frame, char *const *inputs, char *const *outputs);
 /* Runs a body's loop machine, which updates the carries in place at their inputs' addresses. False
- * if it declines, and it has then changed no carry. */
-bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor);
+ * if it declines, and it has then changed no carry. For `stops`, see hg_machine_run_steps. */
+bool hg_frame_run_steps(hg_frame *frame, int64_t *n_steps, bool stops, hg_executor *executor);
 /* Gives an input to a plan that is no loop's body. The frame takes over the loan, even on
  * failure. */
 bool hg_frame_take_input(hg_frame *frame, size_t index, const hg_loan *given);

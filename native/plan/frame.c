@@ -333,12 +333,12 @@ hg_status hg_frame_resume(hg_frame *frame, hg_executor *executor)
     }
 }
 
-bool hg_frame_run_steps(hg_frame *frame, int64_t n_steps, hg_executor *executor)
+bool hg_frame_run_steps(hg_frame *frame, int64_t *n_steps, bool stops, hg_executor *executor)
 {
     const bool ran = hg_machine_run_steps(frame->plan->loop_machine, frame->slots, frame->strides,
-                                          n_steps, workspace_of(frame)) == HG_RAN;
+                                          n_steps, stops, workspace_of(frame)) == HG_RAN;
     if (frame->is_timed)
-        hg_tally_time(frame->plan, NULL, ran ? n_steps : 0, executor);
+        hg_tally_time(frame->plan, NULL, ran ? *n_steps : 0, executor);
     return ran;
 }
 

@@ -9,6 +9,7 @@
 #include <string.h>
 
 enum { FEWEST_IN_A_BATCH = 4, MOST_IN_A_BATCH = 4096, MOST_STAGED_BYTES = 1 << 20 };
+enum { FIRST_BATCH_OF_A_WHILE = 8 };
 /* The work that a step counts towards a pause. Eight full batches lead to one pause. */
 enum { WORK_OF_A_STEP = 8, WORK_OF_A_BATCHED_STEP = HG_WORK_BETWEEN_PAUSES / MOST_IN_A_BATCH / 8 };
 
@@ -39,6 +40,7 @@ struct hg_loop_run {
     body *running; /* the body that is running, or NULL between steps */
     int64_t step;  /* the step that is running, or the first of the batch */
     int64_t n_running;
+    bool is_batch; /* the running steps go to the loop machine */
     int64_t longest_batch;
     int64_t n_declined; /* the steps of a declined batch that are still to run singly */
     int64_t position;   /* the steps that the forward carries have been through */
@@ -49,6 +51,7 @@ struct hg_loop_run {
     size_t first_residual; /* the first of the forward body's outputs that goes to the history */
     size_t n_scratch;
     void **scratch; /* the blocks to free on closing, at most two for each input */
+    char *numbers;  /* the unused room for blocks of a single number, which need no allocation */
 };
 
 static int64_t bytes_of(const hg_value *value) { return hg_bytes(&value->tensor); }
@@ -57,6 +60,8 @@ static int64_t aligned(int64_t bytes) { return (bytes + 7) & -8; }
 
 static char *new_scratch(hg_loop_run *loop, int64_t bytes)
 {
+    if (bytes <= (int64_t)sizeof(double))
+        return (loop->numbers += sizeof(double)) - sizeof(double);
     return loop->scratch[loop->n_scratch++] = hg_scratch_new((size_t)bytes);
 }
 
@@ -176,16 +181,18 @@ static int64_t longest_batch_of(const hg_loop_form *form)
 {
     const bool has_machine =
         form->forward->loop_machine || (form->backward && form->backward->loop_machine);
-    if (!has_machine || form->checkpoints || form->length < FEWEST_IN_A_BATCH)
+    const int64_t length = form->length < 0 ? MOST_IN_A_BATCH : form->length;
+    if (!has_machine || form->checkpoints || length < FEWEST_IN_A_BATCH)
         return 1;
-    return form->length < MOST_IN_A_BATCH ? form->length : MOST_IN_A_BATCH;
+    return hg_min(length, MOST_IN_A_BATCH);
 }
 
 hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, size_t n_inputs,
                           hg_history *shared)
 {
-    /* The sources, the carries and the list of scratch follow the loop, in one allocation. */
-    size_t each = sizeof(source) + sizeof(carry) + 2 * sizeof(void *);
+    /* The sources, the carries, the list of scratch and the numbers follow the loop, in one
+     * allocation. */
+    size_t each = sizeof(source) + sizeof(carry) + 2 * sizeof(void *) + 2 * sizeof(double);
     hg_loop_run *loop = hg_malloc(sizeof *loop + n_inputs * each);
     if (!loop)
         return NULL;
@@ -202,6 +209,7 @@ hg_loop_run *hg_loop_open(const hg_loop_form *form, const hg_loan *operands, siz
     loop->forward = (body){.plan = form->forward, .carries = carries};
     loop->backward = (body){.plan = form->backward, .carries = carries + form->n_carries};
     loop->scratch = (void **)(carries + n_inputs);
+    loop->numbers = (char *)(loop->scratch + 2 * n_inputs);
     loop->end = -1;
     loop->shared = shared;
     loop->first_residual = first_residual_of(form, shared != NULL);
@@ -272,12 +280,23 @@ static size_t bind_rows(const hg_loop_run *loop, size_t input, const source *row
     return input;
 }
 
-/* How many of the remaining steps the body runs at once. */
-static int64_t batch_for(const hg_loop_run *loop, const body *b, int64_t n_left)
+/* Decides whether the next steps are a batch, and returns how many to run at once. */
+static int64_t choose_batch(hg_loop_run *loop, const body *b, int64_t n_left)
 {
-    if (!b->plan->loop_machine || loop->n_declined > 0 || loop->longest_batch == 1)
-        return 1;
-    return n_left < loop->longest_batch ? n_left : loop->longest_batch;
+    const hg_machine *machine = b->plan->loop_machine;
+    loop->is_batch = machine && loop->n_declined == 0 && loop->longest_batch > 1;
+    if (loop->is_batch && loop->form.length < 0)
+        loop->is_batch =
+            b == &loop->forward ? hg_machine_can_stop(machine) : n_left >= FEWEST_IN_A_BATCH;
+    return loop->is_batch ? hg_min(n_left, loop->longest_batch) : 1;
+}
+
+/* The steps that are left to go forward. A while loop is taken to be half done. */
+static int64_t steps_ahead(const hg_loop_run *loop)
+{
+    if (loop->form.length < 0)
+        return hg_max(loop->position, FIRST_BATCH_OF_A_WHILE);
+    return loop->form.length - loop->position;
 }
 
 /* Binds the carries and the rows, and returns the index of the next input. */
@@ -319,7 +338,7 @@ static char *empty_record(hg_loop_run *loop) { return (char *)loop; }
 static bool begin_forward(hg_loop_run *loop)
 {
     const hg_plan *plan = loop->forward.plan;
-    int64_t count = batch_for(loop, &loop->forward, loop->form.length - loop->position);
+    int64_t count = choose_batch(loop, &loop->forward, steps_ahead(loop));
     char *record =
         keeps_records(loop) ? hg_history_push(&loop->history, &count) : empty_record(loop);
     if (!record)
@@ -339,8 +358,8 @@ static void begin_backward(hg_loop_run *loop)
     const hg_plan *plan = loop->backward.plan;
     const hg_history *history = &loop->history;
     const int64_t n_left = history->top ? hg_history_adjacent(history) : loop->end;
-    size_t input =
-        begin_steps(loop, &loop->backward, loop->end - 1, batch_for(loop, &loop->backward, n_left));
+    const int64_t count = choose_batch(loop, &loop->backward, n_left);
+    size_t input = begin_steps(loop, &loop->backward, loop->end - 1, count);
     input = bind_rows(loop, input, loop->cotangent_rows, loop->n_cotangent_rows);
     bind_output_rows(loop);
     char *record = history->top ? hg_history_top(history) : empty_record(loop);
@@ -382,11 +401,16 @@ static hg_status resume_step(hg_loop_run *loop, hg_executor *executor)
 /* The steps of a batch that is declined are taken again one by one, which finds any error. */
 static hg_status run_batch(hg_loop_run *loop, hg_executor *executor)
 {
-    if (hg_frame_run_steps(loop->running->frame, loop->n_running, executor)) {
+    const bool is_forward = loop->running == &loop->forward;
+    const int64_t n_begun = loop->n_running;
+    const bool ran = hg_frame_run_steps(loop->running->frame, &loop->n_running,
+                                        is_forward && loop->form.length < 0, executor);
+    const int64_t n_unused = ran ? n_begun - loop->n_running : n_begun;
+    if (is_forward && keeps_records(loop) && n_unused > 0)
+        hg_history_pop(&loop->history, n_unused);
+    if (ran) {
         end_steps(loop);
     } else {
-        if (loop->running == &loop->forward && keeps_records(loop))
-            hg_history_pop(&loop->history, loop->n_running);
         loop->n_declined = loop->n_running;
         loop->running = NULL;
     }
@@ -472,8 +496,7 @@ hg_status hg_loop_resume(hg_loop_run *loop, hg_executor *executor)
             return HG_FAILED;
         if (!loop->running)
             break;
-        hg_status status =
-            loop->n_running > 1 ? run_batch(loop, executor) : resume_step(loop, executor);
+        hg_status status = loop->is_batch ? run_batch(loop, executor) : resume_step(loop, executor);
         if (status == HG_FAILED && loop->form.length > 1)
             name_the_step(loop);
         if (status != HG_FINISHED)

@@ -79,6 +79,21 @@ static bool close_chain(hg_unroller *u, const hg_value *carry)
 
 /* ---- The body ---- */
 
+/* The first carry of what may be the body of a while loop, or else 0. Such a body has no rows, and
+ * that carry is a bool that it computes. The body of a `cond` always sets it to false. */
+static hg_node while_condition(hg_unroller *u, const hg_plan *plan)
+{
+    const bool has_rows = plan->n_inputs > plan->first_carry + plan->n_carries;
+    if (plan->role != HG_FORWARD_BODY || plan->n_carries == 0 || has_rows)
+        return 0;
+    const hg_value *carry = plan->inputs[plan->first_carry];
+    if (carry->tensor.dtype != HG_BOOL || carry->tensor.ndim != 0)
+        return 0;
+    const hg_node load = first_number(u, carry, &(hg_elements){0});
+    const hg_term *terms = u->formula.terms;
+    return terms[terms[load].next].operation == HG_OP_CONSTANT ? 0 : load;
+}
+
 /* Builds the body's formula. False if no formula could take less than `budget`. */
 static bool unroll_body(hg_unroller *u, const hg_plan *plan, double budget)
 {
@@ -100,6 +115,7 @@ static bool unroll_body(hg_unroller *u, const hg_plan *plan, double budget)
     if (!done)
         return false;
     hg_store_elements(u, is_not_a_new_row);
+    f->goes_on = while_condition(u, plan);
     hg_close_carries(f);
     return hg_formula_cost(f) <= budget;
 }

@@ -1,10 +1,10 @@
-"""Loops on single numbers, which run as accumulator code, against the same loops in NumPy."""
+"""Small loops, whose recurrences the loop machine runs, against the same loops in NumPy."""
 
 import random
 
 import numpy as np
 import pytest
-from helpers import leaves
+from helpers import assert_close, leaves
 from test_groups import SPECIALS, assert_all_close, both_ways, with_gradients
 
 import hatchgrad as jt
@@ -130,3 +130,66 @@ def test_gradients_through_branches_and_masked_infinite_slopes(dtype):
         inputs = [rng.uniform(-0.5, 0.5, shape).astype(dtype) for shape in ((), count, 12)]
         with jt.flag_scope(check_gradients=0):
             assert_all_close(*both_ways(with_gradients(function), inputs))
+
+
+@pytest.mark.parametrize("width", [1, 16], ids=["accumulator code", "bundles"])
+def test_a_while_loop_stops_at_any_step_of_a_batch(width):
+    def loss(rate, start, count):
+        def body(state):
+            i, x, total = state
+            return i + 1, x - np.sin(x * rate) / 512, total + x[0] * x[-1]
+
+        _, x, total = jt.while_loop(lambda state: state[0] < count, body, (0, start, 0.0))
+        return x.sum() + total
+
+    def by_complex_step(count):
+        x, total = start + 0j, 0
+        for _ in range(count):
+            x, total = x - np.sin(x * (0.7 + 1e-30j)) / 512, total + x[0] * x[-1]
+        return (x.sum() + total).real, (x.sum() + total).imag * 1e30
+
+    start, lazy = np.linspace(1, 2, width), jt.value_and_grad(loss)
+    compiled = jt.compile(lazy)
+    with jt.flag_scope(check_gradients=0):
+        for count in [*range(19), 63, 64, 65, 129, 1500]:
+            assert_close(np.array(compiled(0.7, start, np.array(count))), by_complex_step(count))
+        assert_close(np.array(lazy(0.7, start, 70)), by_complex_step(70))
+
+
+def test_a_while_loop_takes_no_step_after_its_last():
+    """Each step writes at its index, so one more would be out of range."""
+
+    def fill(count):
+        def body(state):
+            i, sums = state
+            sums[i] = sums[i - 1] + i
+            return i + 1, sums
+
+        return jt.while_loop(lambda state: state[0] < count, body, (0, np.zeros(21)))[1].numpy()
+
+    np.testing.assert_array_equal(fill(21), np.cumsum(np.arange(21)))
+    with pytest.raises(IndexError, match="21 is out of bounds"):
+        fill(22)
+
+
+def test_a_while_loop_goes_on_after_a_batch_that_declines():
+    """The tiny matrix of step 11 is left to the op itself."""
+
+    def loss(x):
+        def body(state):
+            i, total = state
+            matrix = np.eye(2) * x * np.where(i == 11, 1e-200, 1.0)
+            return i + 1, total + np.linalg.slogdet(matrix)[1]
+
+        return jt.while_loop(lambda state: state[0] < 40, body, (0, 0.0))[1]
+
+    expected = 80 * np.log(3) + 2 * np.log(1e-200), 80 / 3
+    assert_close(np.array(jt.compile(jt.value_and_grad(loss))(3.0)), expected)
+
+
+def test_a_scan_does_not_stop_by_a_first_carry_that_is_a_bool():
+    def step(state, _):
+        return (~state[0], state[1] + np.where(state[0], 1.0, 0.25)), state[1]
+
+    totals = jt.scan(step, (np.True_, 0.0), length=11)[1]
+    np.testing.assert_array_equal(totals.numpy(), np.cumsum([0, *[1, 0.25] * 5]))

@@ -148,7 +148,7 @@ const hg_inline_operation hg_inline_operations[] = {EACH_OPERATION(LIST)};
 
 /* ---- Blocks of steps ---- */
 
-/* Some successive records. */
+/* Some successive records. What takes them is inlined, or they would pass through the stack. */
 typedef struct {
     char *first;
     intptr_t count, bytes;
@@ -161,7 +161,7 @@ typedef struct {
     }
 
 /* `step` is the bytes between the numbers at `from`. */
-static void fill_slots(records block, const hg_transfer *value, const char *from, intptr_t step)
+INLINE void fill_slots(records block, const hg_transfer *value, const char *from, intptr_t step)
 {
     const intptr_t item = hg_itemsize(value->dtype);
     if (item == 8)
@@ -172,7 +172,7 @@ static void fill_slots(records block, const hg_transfer *value, const char *from
         EACH_RECORD(*slot = widened(from + k * step, item, value->dtype == HG_BOOL))
 }
 
-static void empty_slots(records block, const hg_transfer *value, char *to)
+INLINE void empty_slots(records block, const hg_transfer *value, char *to)
 {
     const intptr_t item = hg_itemsize(value->dtype);
     if (item == 8)

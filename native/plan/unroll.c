@@ -57,7 +57,7 @@ bool hg_extent_of(const hg_plan_step *step, hg_extent *extent)
     }
 }
 
-/* ---- Elementwise steps, reductions and products ---- */
+/* ---- Elementwise steps ---- */
 
 static bool unroll_elementwise(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
 {
@@ -105,11 +105,14 @@ static bool unroll_integer_power(hg_unroller *u, const hg_plan_step *step, const
     return hg_write_result(u, extent, step->operands[2], bases);
 }
 
+/* ---- Reductions ---- */
+
 typedef struct {
     uint64_t axes;
     const hg_kernel *kernel; /* NULL for a sum by the formula's own arithmetic */
     int32_t identity;
     hg_node start; /* the initial value, or 0 to start from the first term */
+    hg_node (*finish)(hg_formula *f, hg_node total); /* gives the result of a count, or is NULL */
 } reduction;
 
 static hg_node add_term(hg_formula *f, const reduction *how, hg_node total, hg_node term)
@@ -177,6 +180,8 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, hg_node *terms, redu
         hg_node *total = &totals[hg_offset_of(&totals_of_terms, k)];
         *total = add_term(f, &how, *total, terms[k]);
     }
+    for (int64_t k = 0; how.finish && k < n_totals; k++)
+        totals[k] = how.finish(f, totals[k]);
     if (n_long_reduced == 0)
         return hg_write_result(u, &kept, out, totals);
     hg_strides strides;
@@ -199,12 +204,70 @@ static bool reduce(hg_unroller *u, const hg_extent *extent, hg_node *terms, redu
     return true;
 }
 
+/* ---- Reductions of a few bools. These are counted in float64, for which the formula has its own
+ * instructions, since a kernel's call would cost more than its work. ---- */
+
+static bool is_cast_from(const hg_formula *f, hg_node x, int32_t dtype)
+{
+    return f->terms[x].operation == HG_OP_CALL &&
+           f->terms[x].kernel == hg_cast_kernel(dtype, hg_dtype_of(f, x));
+}
+
+/* 1 where a bool equals `wanted`, and 0 elsewhere. */
+static hg_node as_count(hg_formula *f, hg_node x, bool wanted)
+{
+    const hg_term term = f->terms[x];
+    const int32_t dtype = hg_dtype_of(f, term.args[0]);
+    if (term.operation == HG_OP_CALL && hg_is_real(dtype)) {
+        const bool is_cast = is_cast_from(f, x, dtype);
+        if (is_cast || term.kernel->vector_loop == hg_vector_loop("not_equal", dtype)) {
+            const hg_node other = is_cast ? hg_number(f, dtype, 0) : term.args[1];
+            return as_count(f, hg_compute(f, HG_OP_EQUAL, term.args[0], other, 0), !wanted);
+        }
+    }
+    const hg_node yes = hg_number(f, HG_FLOAT64, wanted), no = hg_number(f, HG_FLOAT64, !wanted);
+    return hg_compute(f, HG_OP_WHERE, x, yes, no);
+}
+
+static hg_node is_some(hg_formula *f, hg_node total)
+{
+    return hg_compute(f, HG_OP_GREATER, total, hg_number(f, HG_FLOAT64, 0), 0);
+}
+
+static hg_node is_none(hg_formula *f, hg_node total)
+{
+    return hg_compute(f, HG_OP_EQUAL, total, hg_number(f, HG_FLOAT64, 0), 0);
+}
+
+static hg_node as_integer(hg_formula *f, hg_node total)
+{
+    return hg_cast_exactly(f, total, HG_INT64);
+}
+
+/* Turns `any`, `all` or a sum of bools into a count, and leaves any other reduction as it is. */
+static void count_bools(hg_formula *f, hg_node *terms, int64_t count, reduction *how)
+{
+    const int32_t dtype = hg_dtype_of(f, terms[0]);
+    bool is_sum = dtype == HG_INT64 && how->identity == 0;
+    for (int64_t k = 0; is_sum && k < count; k++)
+        is_sum = is_cast_from(f, terms[k], HG_BOOL);
+    if (!is_sum && (dtype != HG_BOOL || how->identity == HG_NO_IDENTITY))
+        return;
+    const bool is_all = how->identity == 1; /* which counts the false ones */
+    for (int64_t k = 0; k < count; k++)
+        terms[k] = as_count(f, is_sum ? f->terms[terms[k]].args[0] : terms[k], !is_all);
+    *how = (reduction){.axes = how->axes};
+    how->finish = is_sum ? as_integer : is_all ? is_none : is_some;
+}
+
+/* ---- Reductions and products as steps ---- */
+
 static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_extent *extent)
 {
     const int32_t dtype = hg_operand_type(step, 0)->dtype,
                   identity = (int32_t)step->action.params[2];
     const bool is_own_sum = identity == 0 && hg_has_arithmetic(u, dtype);
-    const reduction how = {
+    reduction how = {
         .axes = (uint64_t)step->action.params[0],
         .kernel = is_own_sum ? NULL : step->action.kernel,
         .identity = identity,
@@ -213,6 +276,8 @@ static bool unroll_reduction(hg_unroller *u, const hg_plan_step *step, const hg_
     /* NumPy's loop keeps a float16 total in higher precision. */
     hg_node *terms =
         dtype == HG_FLOAT16 ? NULL : hg_read_broadcast(u, extent, step->operands[0]);
+    if (terms && !hg_has_space(&u->formula))
+        count_bools(&u->formula, terms, hg_unrolled_size(u, extent), &how);
     return terms && reduce(u, extent, terms, how, step->operands[1]);
 }
 

@@ -301,3 +301,17 @@ def test_short_exact_reductions_in_a_loop(dtype, rng):
     rows = rng.integers(-3, 4, (9, 13)).astype(dtype)
     _, results = jt.scan(lambda carry, x: (carry, reductions(x)), 0.0, rows)
     np.testing.assert_array_equal(results, np.transpose([reductions(x) for x in rows]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_short_counts_in_a_loop(axis, dtype, rng):
+    def counts(x):
+        masks = x, x != x[::-1], x.real > 0, np.isnan(x), x.real < 1
+        return [f(mask, axis) for f in (np.any, np.all, np.count_nonzero) for mask in masks]
+
+    rows = rng.choice([0, -0.0, 0, 1, -2, np.nan, np.inf], (40, 2, 5)).astype(dtype)
+    rows[:2] = np.reshape([0, 1], (2, 1, 1))
+    _, results = jt.scan(lambda carry, x: (carry, counts(x)), 0.0, rows)
+    for got, expected in zip(results, zip(*map(counts, rows)), strict=True):
+        assert_equal(got, np.array(expected))

@@ -41,8 +41,38 @@ static void remainder_of_indices(char **args, const intptr_t *count, const intpt
     }
 }
 
+static uint64_t wrapping_power(uint64_t base, uint64_t exponent)
+{
+    uint64_t power = 1;
+    for (; exponent > 0; exponent >>= 1, base *= base)
+        power *= exponent & 1 ? base : 1;
+    return power;
+}
+
+/* NumPy's `x ** y` for exponents that are not negative. One base for all, as in `2 ** y`, gets a
+ * table of its powers, which grows as they are needed. */
+static void power_of_integers(char **args, const intptr_t *count, const intptr_t *steps,
+                              void *data __attribute__((unused)))
+{
+    enum { TABLE_SIZE = 64 };
+    const char *xs = args[0], *ys = args[1];
+    char *out = args[2];
+    const intptr_t x_step = steps[0], y_step = steps[1], out_step = steps[2];
+    const uint64_t limit = x_step == 0 ? TABLE_SIZE : 0;
+    uint64_t table[TABLE_SIZE], n_known = 1;
+    table[0] = 1;
+    for (intptr_t n = *count; n > 0; n--, xs += x_step, ys += y_step, out += out_step) {
+        const uint64_t x = *(const uint64_t *)xs, y = *(const uint64_t *)ys;
+        for (; y >= n_known && y < limit; n_known++)
+            table[n_known] = table[n_known - 1] * x;
+        *(uint64_t *)out = y < n_known ? table[y] : wrapping_power(x, y);
+    }
+}
+
 hg_loop hg_vector_loop(const char *name, int32_t dtype)
 {
+    if (dtype == HG_INT64 && strcmp(name, "power") == 0)
+        return power_of_integers;
     if (dtype == HG_INT64 && strcmp(name, "remainder") == 0)
         return remainder_of_indices;
     if (hg_is_complex(dtype))

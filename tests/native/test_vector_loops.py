@@ -139,6 +139,14 @@ def test_complex_sums_have_numpys_bits(name, dtype, at_the_edge):
         check_every_layout(loop, inputs, ufunc, at_the_edge)
 
 
+def test_powers_of_integers_are_numpys():
+    exponents = np.array([3, 0, 1, 63, 2, 64, 65, 17, 2**62 + 1])
+    loop = vector_loop("power", exponents.dtype)
+    for base in 0, 1, -1, 2, -3, 10, 2**63 - 1, -(2**63):
+        for bases in np.broadcast_to(base, 9), np.full(9, base):
+            assert (loop(bases, exponents, np.empty_like(exponents)) == bases**exponents).all()
+
+
 def test_remainders_of_indices_are_numpys():
     values = np.array([0, 1, -1, 2, -2, 7, -7, 8, 2**63 - 1, -(2**63)])
     x, y = (grid.ravel() for grid in np.meshgrid(values, values))

@@ -16,16 +16,28 @@ enum { HG_SLOT_BYTES = 8, HG_MOST_SLOTS = 400 };
 
 typedef uint64_t hg_accumulator __attribute__((vector_size(16))); /* a slot, in its first half */
 typedef struct hg_accumulator_instruction hg_accumulator_instruction;
+
+/* What the instructions share as they run. */
+typedef struct {
+    char *const *bases;
+    bool has_declined; /* an index was out of bounds, and the rest of that step was left out */
+} hg_accumulator_run;
+
 /* Runs an instruction and all later ones of the step. Returns the last result. */
 typedef hg_accumulator (*hg_handler)(const hg_accumulator_instruction *it, char *record,
-                                     hg_accumulator accumulator);
+                                     hg_accumulator_run *state, hg_accumulator accumulator);
 
 struct hg_accumulator_instruction {
     hg_handler handler;
     int32_t slots[HG_MAX_OPERANDS]; /* byte offsets in the record: the arguments, then the result */
-    /* The rest is for instructions that call their inner loop. */
-    hg_loop loop;
-    void *data;
+    union {
+        struct {
+            hg_loop loop;
+            void *data;
+        };
+        hg_indexed_axis axis; /* of an index */
+        hg_address table;     /* of a gather; its `base` is a stream until the machine is linked */
+    };
     intptr_t items[HG_MAX_OPERANDS];
     uint8_t n_args, is_bool[HG_MAX_OPERANDS];
 };
@@ -63,8 +75,8 @@ enum { HG_N_INLINE_OPERATIONS = 20 };
 /* run_accumulator.c */
 extern const hg_inline_operation hg_inline_operations[HG_N_INLINE_OPERATIONS];
 extern const hg_handler hg_copy_slot, hg_call_on_floats, hg_call_on_doubles, hg_call_on_any;
-extern const hg_handler hg_end_of_step;
-void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run);
+extern const hg_handler hg_index_slot, hg_gather_slot, hg_end_of_step;
+bool hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run); /* or declines */
 
 /* assemble_accumulator.c. Whether the terms of a scalar phase can run as accumulator code, and are
  * likely to be quicker so. */

@@ -512,6 +512,17 @@ static void link_scalars(const hg_machine *machine, const hg_scalar_code *code,
     }
 }
 
+static void link_gathers(const hg_machine *machine, const hg_accumulator_code *code,
+                         hg_address (*address_of)(const void *owner))
+{
+    for (hg_accumulator_instruction *it = code->instructions; it->handler != hg_end_of_step; it++) {
+        if (it->handler != hg_gather_slot)
+            continue;
+        const hg_address address = address_of(machine->owners[it->table.base]);
+        it->table = (hg_address){address.base, address.offset + it->table.offset};
+    }
+}
+
 void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *owner))
 {
     link_scalars(machine, &machine->prologue, address_of);
@@ -521,6 +532,8 @@ void hg_machine_link(hg_machine *machine, hg_address (*address_of)(const void *o
         hg_vector_instruction *it = &machine->instructions[k];
         if (it->kind == HG_VECTOR_STEPS)
             link_scalars(machine, &it->as.steps, address_of);
+        if (it->kind == HG_VECTOR_NARROW_STEPS)
+            link_gathers(machine, it->as.narrow_steps, address_of);
         if (it->strides) {
             const hg_address address = address_of(machine->owners[it->base]);
             it->base = address.base;

@@ -48,7 +48,8 @@ static uint32_t rough_cycles(const hg_term *term)
 {
     if (term->operation == HG_OP_CALL || term->operation == HG_OP_LOG)
         return 30;
-    return term->operation == HG_OP_DIVIDE || term->operation == HG_OP_SQRT ? 12 : 3;
+    const bool is_lookup = term->operation == HG_OP_INDEX || term->operation == HG_OP_GATHER;
+    return is_lookup || term->operation == HG_OP_DIVIDE || term->operation == HG_OP_SQRT ? 12 : 3;
 }
 
 static uint32_t one_link(const hg_term *term __attribute__((unused))) { return 1; }
@@ -93,9 +94,7 @@ bool hg_suits_accumulator(hg_assembly *assembly, const hg_node *nodes, size_t co
     size_t most_slots = count, n_carries = 0;
     for (const hg_node *node = nodes; node < nodes + count; node++) {
         const hg_term *term = term_of(&a, *node);
-        if (term->operation != HG_OP_CARRY && term->operation < HG_OP_COPY) /* it indexes memory */
-            return false;
-        if (hg_itemsize(term->dtype) > HG_SLOT_BYTES)
+        if (term->operation == HG_OP_SCATTER || hg_itemsize(term->dtype) > HG_SLOT_BYTES)
             return false;
         for (int i = 0; i < term->n_args; i++) {
             if (hg_itemsize(term_of(&a, term->args[i])->dtype) > HG_SLOT_BYTES)
@@ -200,9 +199,17 @@ static void emit(assembling *a, hg_node node)
         return;
     }
     hg_accumulator_instruction *it = a->next++;
-    *it = (hg_accumulator_instruction){.loop = hg_loop_of(a->assembly->f, term),
-                                       .data = term->kernel ? term->kernel->data : NULL,
-                                       .n_args = term->n_args};
+    *it = (hg_accumulator_instruction){.n_args = term->n_args};
+    if (term->operation == HG_OP_INDEX) {
+        it->handler = hg_index_slot;
+        it->axis = term->axis;
+    } else if (term->operation == HG_OP_GATHER) {
+        it->handler = hg_gather_slot;
+        it->table = (hg_address){.base = term->stream, .offset = term->access.offset};
+    } else {
+        it->loop = hg_loop_of(a->assembly->f, term);
+        it->data = term->kernel ? term->kernel->data : NULL;
+    }
     for (int i = 0; i <= term->n_args; i++) {
         const hg_node operand = i < term->n_args ? term->args[i] : node;
         it->slots[i] = offset_of(a, operand);

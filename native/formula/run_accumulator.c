@@ -19,14 +19,15 @@ typedef double doubles __attribute__((vector_size(sizeof(bits))));
 #define UNUSED __attribute__((unused))
 #define HANDLER(name)                                                                              \
     static bits name(const hg_accumulator_instruction *it UNUSED, char *record UNUSED,             \
-                     bits accumulator UNUSED)
+                     hg_accumulator_run *state UNUSED, bits accumulator UNUSED)
 
 INLINE bits read_slot(const char *slot) { return (bits){*(const uint64_t *)slot}; }
 
-INLINE bits go_on(const hg_accumulator_instruction *it, char *record, int n_args, bits result)
+INLINE bits go_on(const hg_accumulator_instruction *it, char *record, hg_accumulator_run *state,
+                  int n_args, bits result)
 {
     *(uint64_t *)(record + it->slots[n_args]) = result[0];
-    return it[1].handler(it + 1, record, result);
+    return it[1].handler(it + 1, record, state, result);
 }
 
 /* What a slot holds for the number at `from`. */
@@ -39,7 +40,7 @@ INLINE uint64_t widened(const char *from, intptr_t item, bool is_bool)
     return slot;
 }
 
-/* ---- Calls ---- */
+/* ---- Calls, copies and lookups ---- */
 
 #define CALL_ON_REALS(Real)                                                                        \
     HANDLER(call_on_##Real##s)                                                                     \
@@ -50,7 +51,7 @@ INLINE uint64_t widened(const char *from, intptr_t item, bool is_bool)
                             record + it->slots[3]};                                                \
             it->loop(args, &(intptr_t){1}, it->items, it->data);                                   \
         }                                                                                          \
-        return go_on(it, record, it->n_args, (bits)(Real##s){*(Real *)result});                    \
+        return go_on(it, record, state, it->n_args, (bits)(Real##s){*(Real *)result});             \
     }
 
 CALL_ON_REALS(float)
@@ -69,13 +70,34 @@ static __attribute__((noinline)) uint64_t called(const hg_accumulator_instructio
     return widened((char *)&result, it->items[it->n_args], it->is_bool[it->n_args]);
 }
 
-HANDLER(call_on_any) { return go_on(it, record, it->n_args, (bits){called(it, record)}); }
-HANDLER(copy_slot) { return go_on(it, record, 1, read_slot(record + it->slots[0])); }
+HANDLER(call_on_any) { return go_on(it, record, state, it->n_args, (bits){called(it, record)}); }
+HANDLER(copy_slot) { return go_on(it, record, state, 1, read_slot(record + it->slots[0])); }
 HANDLER(end_of_step) { return accumulator; }
 
+HANDLER(index_slot)
+{
+    int64_t offset = *(int64_t *)(record + it->slots[0]);
+    if (hg_add_index(&it->axis, *(int64_t *)(record + it->slots[1]), &offset))
+        return go_on(it, record, state, 2, (bits){(uint64_t)offset});
+    state->has_declined = true;
+    return accumulator;
+}
+
+HANDLER(gather_slot)
+{
+    const int n_args = it->n_args;
+    const int64_t offset = it->table.offset + *(int64_t *)(record + it->slots[0]);
+    const char *from = state->bases[it->table.base] + offset;
+    const uint64_t value = it->items[n_args] == HG_SLOT_BYTES
+                               ? widened(from, HG_SLOT_BYTES, false)
+                               : widened(from, it->items[n_args], it->is_bool[n_args]);
+    return go_on(it, record, state, n_args, (bits){value});
+}
+
 const hg_handler hg_call_on_floats = call_on_floats, hg_call_on_doubles = call_on_doubles;
-const hg_handler hg_call_on_any = call_on_any;
-const hg_handler hg_copy_slot = copy_slot, hg_end_of_step = end_of_step;
+const hg_handler hg_call_on_any = call_on_any, hg_copy_slot = copy_slot;
+const hg_handler hg_index_slot = index_slot, hg_gather_slot = gather_slot;
+const hg_handler hg_end_of_step = end_of_step;
 
 /* ---- Operations that need no call ---- */
 
@@ -102,8 +124,8 @@ INLINE bits mask_of_doubles(bits mask) { return mask; }
         const vector x = ARGUMENT(Real, 0, held), y UNUSED = ARGUMENT(Real, 1, held);              \
         const vector z UNUSED = ARGUMENT(Real, 2, held);                                           \
         if (__builtin_expect(is_special, 0))                                                       \
-            return call_on_any(it, record, accumulator);                                           \
-        return go_on(it, record, n_args, (bits)(result));                                          \
+            return call_on_any(it, record, state, accumulator);                                    \
+        return go_on(it, record, state, n_args, (bits)(result));                                   \
     }
 
 #define VARIANTS(name, Real, ...)                                                                  \
@@ -188,13 +210,14 @@ INLINE void empty_slots(records block, const hg_transfer *value, char *to)
 #define EACH_VALUE(list)                                                                           \
     for (const hg_transfer *value = list.entries; value < list.entries + list.count; value++)
 
-void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run)
+bool hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run)
 {
     enum { LONGEST_BLOCK = 64 }; /* each record of the block needs the uniform values */
     _Alignas(64) uint64_t memory[BLOCK_BYTES / HG_SLOT_BYTES];
     const hg_accumulator_instruction *const first = code->instructions;
     const intptr_t bytes = code->record_bytes;
     const bool stops = run->stops;
+    hg_accumulator_run state = {.bases = run->bases};
     const records before = {memset(memory, 0, bytes), 1, bytes};
     const intptr_t room = hg_min(BLOCK_BYTES / bytes - 1, LONGEST_BLOCK);
     records block = {before.first + bytes, hg_min(room, run->count), bytes};
@@ -211,7 +234,9 @@ void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run)
         }
         char *last = before.first; /* the record of the latest step */
         for (intptr_t step = 0; step < block.count; step++) {
-            accumulator = first->handler(first, last += bytes, accumulator);
+            accumulator = first->handler(first, last += bytes, &state, accumulator);
+            if (state.has_declined)
+                return false;
             if (stops && !last[code->goes_on]) {
                 block.count = step + 1;
                 hg_stop_after(run, done + block.count);
@@ -225,4 +250,5 @@ void hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run)
     }
     EACH_VALUE(code->carries)
         empty_slots(before, value, run->registers + value->source);
+    return true;
 }

@@ -92,6 +92,7 @@ void hg_run_recurrence(const hg_chunk_run *run, const hg_vector_instruction *it)
         recur(run, it, one, other);                                                                \
     else
     IF_IT_IS(HG_OP_ADD, ANY)
+    IF_IT_IS(HG_OP_ADD, HG_OP_ADD)
     IF_IT_IS(HG_OP_MULTIPLY, HG_OP_ADD)
     IF_IT_IS(HG_OP_ADD, HG_OP_MULTIPLY)
     IF_IT_IS(HG_OP_CHAIN, HG_OP_ADD)

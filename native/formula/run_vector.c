@@ -248,8 +248,7 @@ static bool run_other(hg_chunk_run *run, const hg_vector_instruction *it)
         hg_run_recurrence(run, it);
         return true;
     case HG_VECTOR_NARROW_STEPS:
-        hg_run_accumulator_code(it->as.narrow_steps, run);
-        return true;
+        return hg_run_accumulator_code(it->as.narrow_steps, run);
     default: /* HG_VECTOR_STEPS */
         return hg_run_steps(&it->as.steps, run);
     }

@@ -193,3 +193,25 @@ def test_a_scan_does_not_stop_by_a_first_carry_that_is_a_bool():
 
     totals = jt.scan(step, (np.True_, 0.0), length=11)[1]
     np.testing.assert_array_equal(totals.numpy(), np.cumsum([0, *[1, 0.25] * 5]))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
+@pytest.mark.parametrize("is_a_carry", [False, True])
+def test_a_recurrence_through_a_table(dtype, is_a_carry):
+    rng = np.random.default_rng(0)
+    table, rows = rng.integers(0, 3, (7, 5)).astype(dtype), rng.random(150)
+
+    def step(carries, row):
+        x, own = carries
+        source = own if is_a_carry else jt.array(table) if isinstance(x, jt.Var) else table
+        i = (x * 2).astype(int)
+        x = np.abs(source[i - 7, i % 5] + source[2:, 3][i % 4] / 2 - row[0]) % 3.5
+        return (x, own), (x,)
+
+    assert_same_bits(step, (np.float64(1), table), (rows,))
+
+
+def test_an_index_that_a_recurrence_takes_out_of_range_names_its_step():
+    table = jt.arange(1, 101)
+    with pytest.raises(IndexError, match="in step 100"):
+        jt.scan(lambda i, _: (table[i], None), 0, length=200)[0].sync()

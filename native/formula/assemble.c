@@ -448,7 +448,8 @@ static void lay_out_workspace(const assembly *a)
     int64_t points = machine->pitch ? machine->pitch : machine->dims[HG_COLUMNS];
     for (int axis = 0; axis < HG_COLUMNS; axis++)
         points *= machine->dims[axis];
-    machine->lanes = a->shared.f->is_loop || points > lanes ? lanes : points;
+    /* A few more lanes are cheaper than a second chunk for the few points that are left. */
+    machine->lanes = a->shared.f->is_loop || points > lanes + lanes / 4 ? lanes : points;
     /* With an odd number of cache lines, registers do not share the same few cache sets. */
     const int64_t stride = hg_round_up(machine->lanes * a->widest, ALIGNMENT) | ALIGNMENT;
     const int64_t start = hg_round_up(

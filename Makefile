@@ -32,6 +32,7 @@ docs: $(VENV)/with-docs
 
 bench: $(VENV)/with-bench $(VENV)/with-packages
 	$(BIN)/python benchmarks/harness.py $(ONLY)
+	$(BIN)/python benchmarks/op_sweep.py
 	$(BIN)/python benchmarks/kernel_cost.py
 	$(BIN)/python benchmarks/fit_cost.py
 	$(BIN)/python benchmarks/hard_cases.py

@@ -165,9 +165,10 @@ class Check:
                 examination.rehearse()
 
     def _run_now(self, walk: Walk, wants_value: bool, watch: Watch, signature: Hashable) -> Derived:
-        record, probe = self.record, None
+        record, probe, paths = self.record, None, glue.paths_taken()
         with watch.scope():
             trace: Any = self.derivative.trace(self.args, self.kwargs)
+            watch.has_compared |= glue.paths_taken() != paths  # on the tape
             derived = Derived(trace.result, trace.aux, walk(trace))
             is_urgent = watch.may_be_raised_along(trace.subgraph)
             is_due = watch.is_first or (watch.ties and (watch.insists or record.due(watch.ties)))

@@ -34,6 +34,15 @@ def is_hermitian(x: Array) -> bool:
     return is_square and bool(np.allclose(x, x.conj().mT, 1e-6, 1e-7 * abs(x).max(initial=0)))
 
 
+def _joins_scales(x: Array) -> Array:
+    """The zeros of a matrix between diagonal entries of vastly different sizes. Filling them would
+    drown the smaller eigenvalues in the rounding of the larger."""
+    sizes = abs(np.diagonal(x, axis1=-2, axis2=-1))
+    rows, columns = sizes[..., :, None], sizes[..., None, :]
+    larger, smaller = np.maximum(rows, columns), np.minimum(rows, columns)
+    return np.asarray((x == 0) & (smaller > 0) & (larger > 1e10 * smaller))
+
+
 def direction(
     values: Sequence[Array], keeps_symmetry: bool, is_relative: bool = False, turn: int = 0
 ) -> list[Array]:
@@ -47,6 +56,6 @@ def direction(
         size: Any = abs(x) if is_relative else scales(x)
         moves = factor * (size if size.all() else np.where(x == 0, scales(x), size))
         if keeps_symmetry and is_hermitian(x):
-            moves = (moves + moves.conj().mT) / 2
+            moves = (moves + moves.conj().mT) / 2 * ~_joins_scales(x)
         found.append(np.asarray(moves, x.dtype))
     return found

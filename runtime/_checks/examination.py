@@ -170,7 +170,7 @@ class Examination:
             return
         self.has_effects = seen.has_effects
         # The call may leave the function changed, as by setting something up from its argument.
-        if self.has_effects and not record.is_meant and self.plain:
+        if self.has_effects and not (record.is_meant or record.has_solver) and self.plain:
             with contextlib.suppress(CannotRunAgain):
                 if slopes := self._slopes(self.plain, is_relative=False):
                     slopes.at(slopes.usual_step)
@@ -185,9 +185,14 @@ class Examination:
             self.slopes = Slopes(run, values, along, results, weights)
         return self.slopes
 
+    def _is_exempt(self, watch: Watch) -> bool:
+        """Whether differences could give no verdict. Beside a solver they can only expose a search,
+        which needs comparisons."""
+        return self.record.is_meant or (self.record.has_solver and not watch.has_compared)
+
     def probe(self, trace: Trace, is_forward: bool, watch: Watch) -> Probe | None:
         """A derivative to compare with differences, or None if the function's rules offer none."""
-        if self.record.is_meant or self.record.obstacle:
+        if self._is_exempt(watch) or self.record.obstacle:
             return None
         with contextlib.suppress(Exception):
             if not is_forward:
@@ -200,7 +205,7 @@ class Examination:
         return None
 
     def _claim(self, probe: Probe | None, results: list[Var], is_relative: bool) -> Claim | None:
-        if probe is None or self.record.is_meant:
+        if probe is None:
             return None
         try:
             with Watch(is_extra=True).scope():
@@ -244,7 +249,7 @@ class Examination:
         self.neighbourhood.width = watch.width
         self._has_ties = any(x.is_exact or x.size or watch.width for x in alarms)
         try:
-            return self._judge(walk, results, direct, probe, alarms, watch.width)
+            return self._judge(walk, results, direct, probe, alarms, watch)
         except CannotRunAgain as stop:
             if exact := [alarm for alarm in alarms if alarm.is_exact]:
                 raise cannot_run_again(self.op, exact[0], str(stop)) from None
@@ -258,14 +263,15 @@ class Examination:
         direct: list[Var],
         probe: Probe | None,
         alarms: dict[Alarm, int],
-        width: float,
+        watch: Watch,
     ) -> list[Var] | None:
         if self.record.obstacle:
             raise CannotRunAgain(self.record.obstacle)
-        if self.record.is_meant and not alarms:
+        is_exempt, width = self._is_exempt(watch), watch.width
+        if is_exempt and not alarms:
             self.findings.append(self.without_differences())
             return None
-        claim = self._claim(probe, results, is_relative=not alarms)
+        claim = None if is_exempt else self._claim(probe, results, is_relative=not alarms)
         values = _computed(results)
         slopes, limit = self.slopes, None
         if claim is None or slopes is None:
@@ -319,9 +325,8 @@ class Examination:
             each.isolated |= isolated
 
     def without_differences(self) -> str:
-        why = (
-            ", since it uses `detach`, a random estimate or a rule of yours" * self.record.is_meant
-        )
+        has_reason = self.record.is_meant or self.record.has_solver
+        why = ", since it uses a solver, `detach` or a rule of yours" * has_reason
         return f"is not compared with differences{why}"
 
     def _limit(

@@ -80,6 +80,7 @@ class Watch:
     sees_all = False  # any floating Var counts as active, as none is marked
     is_first = False  # the function has not been checked yet
     is_on_arrays = False  # the call is a rehearsal on plain arrays
+    has_compared = False  # followed code has compared floating values that may be active
     width = 0.0  # the largest tolerance that a tied comparison has had
     places_of_kinks: frozenset[tuple[int, int]] = frozenset()  # inequalities that have been tied
     # An op has read one triangle of a matrix, so the gradient holds for symmetric changes only.

@@ -95,6 +95,7 @@ def watch_numbers(
     that compares is `depth` frames up, if that is known."""
     if (watch := context.watch) is None:
         return
+    watch.has_compared = True
     if watch.branches is not None:
         _note_branch(watch, left, right, a.real < b.real)
     # The other may be an integer that is too large for a float, so it is only compared.
@@ -145,6 +146,7 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
         return result
     if not (_is_floating(left) or _is_floating(right)):
         return result
+    watch.has_compared = True
     is_known = type(result) is not Var or not (result._dims or reads.is_unknown(result))
     # The examples of `compile` are the values of its call.
     is_of_path = watch.is_replayed and type(result) is Var and not result._dims

@@ -411,7 +411,9 @@ def test_the_hermitian_gradient_stays_for_a_flat_argument():
 def test_a_bisection_raises_beside_other_code(other):
     line = bisected_root.__code__.co_firstlineno + 4
     with pytest.raises(jt.LostGradientError, match=f"comparison at .*:{line}"):
-        jt.grad(lambda a: bisected_root(a) + other(a))(2.0)
+        jt.grad(fresh(lambda a: sum(a / k for k in range(1, 40)) + bisected_root(a) + other(a)))(
+            2.0
+        )
 
 
 @pytest.mark.parametrize("tolerance", [1e-4, 1e-5, 1e-6])

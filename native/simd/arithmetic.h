@@ -179,6 +179,8 @@ CHEAP(logical_and, (x != 0) & (y != 0), .n_inputs = 2, .gives_bools = true, .sel
 CHEAP(logical_or, (x != 0) | (y != 0), .n_inputs = 2, .gives_bools = true, .seldom_repeats = true)
 CHEAP(logical_xor, (x != 0) ^ (y != 0), .n_inputs = 2, .gives_bools = true, .seldom_repeats = true)
 CHEAP(isinf, magnitude(x) == INFINITY, .n_inputs = 1, .gives_bools = true, .seldom_repeats = true)
+CHEAP(isfinite, magnitude(x) < INFINITY, .n_inputs = 1, .gives_bools = true, .seldom_repeats = true)
+CHEAP(isnan, x != x, .n_inputs = 1, .gives_bools = true, .seldom_repeats = true)
 CHEAP(copysign, (mask)magnitude(x) | sign_bit(y), .n_inputs = 2)
 CHEAP(where, choose((mask)x, y, z), .n_inputs = 3, .takes_bools = true)
 /* NumPy leaves a tie of 0 and -0 to the processor. ARM takes -0 as the lesser, and x86 gives the
@@ -218,8 +220,8 @@ static const hg_named_loop exact_loops[] = {
     NAMED(multiply_add), NAMED(chain_add), NAMED(negative), NAMED(square), NAMED(sqrt),
     NAMED(reciprocal), NAMED(absolute), NAMED(sign), NAMED(equal), NAMED(not_equal), NAMED(less),
     NAMED(less_equal), NAMED(greater), NAMED(greater_equal), NAMED(logical_and),
-    NAMED(logical_or), NAMED(logical_xor), NAMED(isinf), NAMED(copysign), NAMED(where),
-    {"fabs", absolute_loop},
+    NAMED(logical_or), NAMED(logical_xor), NAMED(isinf), NAMED(isfinite), NAMED(isnan),
+    NAMED(copysign), NAMED(where), {"fabs", absolute_loop},
 #if !IS_PORTABLE
     NAMED(maximum), NAMED(minimum),
 #endif

@@ -70,7 +70,7 @@ def chain(x, y):
 
 NUMPYS = """add subtract multiply divide negative square sqrt reciprocal absolute maximum minimum
     sign equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
-    isinf copysign fabs"""
+    isinf isfinite isnan copysign fabs"""
 EXACT = {
     **{name: (getattr(np, name), getattr(np, name).nin) for name in NUMPYS.split()},
     "chain": (chain, 2),

@@ -64,13 +64,45 @@ static double in_short_space(const hg_term *term, double points)
     return (is_called ? PER_CALL : PER_SCALAR) + points * PER_LANE / 2;
 }
 
+/* A term's level is the length of the longest chain of terms behind it in its phase. The scalar
+ * calls of one kernel at one level are bundled into a single call. */
+typedef struct {
+    uint32_t level;      /* of the node with this index */
+    hg_node other_call;  /* for a node that leads a bundle: the one before it at its level */
+    hg_node latest_call; /* of the level with this index: the latest node that leads a bundle */
+} bundling;
+
+/* Notes a term, whose arguments have been noted. True if it joins the bundle of an earlier call. */
+static bool joins_call(const hg_formula *f, const hg_schedule *schedule, bundling *seen,
+                       hg_node node)
+{
+    const hg_term *term = &f->terms[node];
+    const uint32_t phase = schedule->placements[node].phase;
+    uint32_t level = 0;
+    for (int i = 0; i < term->n_args && term->operation != HG_OP_CARRY; i++)
+        if (schedule->placements[term->args[i]].phase == phase)
+            level = (uint32_t)hg_max(level, seen[term->args[i]].level + 1);
+    seen[node].level = level;
+    if (term->operation != HG_OP_CALL)
+        return false;
+    for (hg_node other = seen[level].latest_call;
+         other && schedule->placements[other].phase == phase; other = seen[other].other_call)
+        if (f->terms[other].kernel == term->kernel)
+            return true;
+    seen[node].other_call = seen[level].latest_call;
+    seen[level].latest_call = node;
+    return false;
+}
+
 /* The cost of a term that runs as a scalar instruction or in a recurrence. A value that crosses
  * between a scalar phase and a vector phase is moved lane by lane. */
-static double step_by_step(const hg_formula *f, const hg_schedule *schedule, hg_node node)
+static double step_by_step(const hg_formula *f, const hg_schedule *schedule, bundling *seen,
+                           hg_node node)
 {
     const hg_term *term = &f->terms[node];
     const hg_placement *own = &schedule->placements[node];
-    double cost = term->operation == HG_OP_CALL ? PER_SCALAR_CALL : PER_SCALAR;
+    const bool is_bundled = joins_call(f, schedule, seen, node);
+    double cost = term->operation == HG_OP_CALL && !is_bundled ? PER_SCALAR_CALL : PER_SCALAR;
     if (term->operation == HG_OP_GATHER || term->operation == HG_OP_SCATTER)
         cost = PER_SCALAR_ACCESS;
     if (own->phase == 0 || own->recurrence)
@@ -89,7 +121,9 @@ double hg_formula_cost(hg_formula *f)
     hg_schedule schedule = {0};
     const double points = (double)hg_count_points(f->dims);
     double cost = f->is_loop ? 0 : PER_RUN;
-    f->failed = !hg_schedule_formula(f, &scratch, &schedule);
+    bundling *seen = NULL;
+    f->failed = !hg_schedule_formula(f, &scratch, &schedule) ||
+                !(seen = hg_region_alloc(&scratch, f->n_terms, sizeof *seen));
     /* A long body keeps so many values that they outgrow the nearest cache, even in few lanes. */
     const double per_step = (schedule.count > LONG_BODY ? 4.0 : 1.0) / TYPICAL_LANES;
     const double chunks = f->is_loop ? per_step : ceil(points / TYPICAL_LANES);
@@ -104,7 +138,7 @@ double hg_formula_cost(hg_formula *f)
             cost += chunks * PER_CALL +
                     points * coverage(f, &f->streams[term->stream]) * per_point(f, term);
         else
-            cost += step_by_step(f, &schedule, schedule.order[k]);
+            cost += step_by_step(f, &schedule, seen, schedule.order[k]);
     }
     if (!f->failed)
         cost += points * cache_conflicts(f, &schedule);

@@ -138,26 +138,35 @@ static void gather(const hg_chunk_run *run, const hg_vector_instruction *it)
 
 /* ---- Arithmetic across lanes ---- */
 
-/* Several partial sums vectorise, and are more accurate than one running sum. */
+/* Several partial sums vectorise, and are more accurate than one running sum. What is left over
+ * goes into four, so that few additions of a short sum wait for each other. */
 enum { N_SUMS = 16 };
 
 #define ACROSS_LANES(Real)                                                                         \
-    static Real sum_of_##Real##s(const Real *values, intptr_t step, intptr_t count)                \
+    static Real sum_of_whole_groups_of_##Real##s(const Real *values, intptr_t count)               \
     {                                                                                              \
-        Real sums[N_SUMS] = {0};                                                                   \
-        intptr_t k = 0;                                                                            \
-        if (step == 0)                                                                             \
-            return values[0] * (Real)count;                                                        \
-        for (; k + N_SUMS <= count; k += N_SUMS)                                                   \
+        Real sums[N_SUMS];                                                                         \
+        memcpy(sums, values, sizeof sums);                                                         \
+        for (intptr_t k = N_SUMS; k < count; k += N_SUMS)                                          \
             for (int i = 0; i < N_SUMS; i++)                                                       \
                 sums[i] += values[k + i];                                                          \
         for (int width = N_SUMS / 2; width > 0; width /= 2)                                        \
             for (int i = 0; i < width; i++)                                                        \
                 sums[i] += sums[i + width];                                                        \
-        Real rest = 0;                                                                             \
+        return sums[0];                                                                            \
+    }                                                                                              \
+                                                                                                   \
+    static Real sum_of_##Real##s(const Real *values, intptr_t step, intptr_t count)                \
+    {                                                                                              \
+        if (step == 0)                                                                             \
+            return values[0] * (Real)count;                                                        \
+        intptr_t k = count & -N_SUMS;                                                              \
+        Real a = k ? sum_of_whole_groups_of_##Real##s(values, k) : 0, b = 0, c = 0, d = 0;         \
+        for (; k + 4 <= count; k += 4)                                                             \
+            a += values[k], b += values[k + 1], c += values[k + 2], d += values[k + 3];            \
         for (; k < count; k++)                                                                     \
-            rest += values[k];                                                                     \
-        return sums[0] + rest;                                                                     \
+            d += values[k];                                                                        \
+        return (a + c) + (b + d);                                                                  \
     }                                                                                              \
                                                                                                    \
     static bool are_positive_##Real##s(const Real *values, intptr_t count)                         \

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -185,6 +185,20 @@ def refill(tree: Any, new_leaves: Iterable[Any], is_whole: IsWhole = None) -> An
     if type(tree) in USUAL_LEAVES:
         return next(supply)
     return map_leaves(lambda _: next(supply), tree, is_whole)
+
+
+def filler(tree: Any, hole: Any) -> Callable[[Iterator[Any]], Any]:
+    """A function that copies `tree`, with the next of some leaves in the place of each `hole`. It
+    is for a tree that is filled often, since plain containers are examined only once."""
+    kind = type(tree)
+    if tree is hole:
+        return next
+    if kind not in (tuple, list, dict):
+        return lambda supply: map_leaves(lambda leaf: next(supply) if leaf is hole else leaf, tree)
+    parts = [filler(item, hole) for item in (tree.values() if kind is dict else tree)]
+    if kind is dict:
+        return lambda supply: {key: part(supply) for key, part in zip(tree, parts)}
+    return lambda supply: kind([part(supply) for part in parts])
 
 
 def _pairs(tree: Any, other: Any) -> dict[Any, tuple[Any, Any]] | None:

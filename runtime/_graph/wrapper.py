@@ -98,9 +98,9 @@ class Transformed(Wrapper):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if len(args) < 2:
+            if len(args) < 2 or (scope := noting_overlaps(args)) is _NO_SCOPE:
                 return self._call(args, kwargs)
-            with noting_overlaps(args):
+            with scope:
                 return self._call(args, kwargs)
         except Exception as error:
             shorten_traceback(error)

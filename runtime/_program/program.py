@@ -165,6 +165,8 @@ class ResultStructure:
         is_value = [hasattr(x, "dtype") or type(x) in (int, float, complex) for x in leaves]
         self.nest = tree.refill(result, (Var if on else x for x, on in zip(leaves, is_value)))
         self.roots = [twin(as_var(x, op)) for x in compress(leaves, is_value)]
+        self._is_flat = type(self.nest) is tuple and all(item is Var for item in self.nest)
+        self._fill = tree.filler(self.nest, Var)
         # Of the results without axes, those that are arrays rather than scalars.
         self.arrays = [i for i, y in enumerate(self.roots) if y._is_array and not y._dims]
 
@@ -175,9 +177,4 @@ class ResultStructure:
     def fill(self, results: list[Var]) -> Any:
         for index in self.arrays:
             results[index]._is_array = True
-        if self.nest is Var:
-            return results[0]
-        if type(self.nest) is tuple and self.nest == (Var,) * len(results):
-            return tuple(results)
-        supply = iter(results)
-        return tree.map_leaves(lambda leaf: next(supply) if leaf is Var else leaf, self.nest)
+        return tuple(results) if self._is_flat else self._fill(iter(results))

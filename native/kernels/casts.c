@@ -35,12 +35,14 @@ uint16_t hg_half_from_double(double value)
 
 #define AS_IS(x) (x)
 #define TRUTH(x) ((x) != 0)
+/* The same for a byte. A compiler turns a comparison into a branch if a float is made of it. */
+#define TRUTH_OF_BYTE(x) (((x) + 255) >> 8)
 #define TO_HALF(x) hg_half_from_double((double)(x))
 
 /* Each entry has a dtype, its C type, and how to load it or store it. There are two lists, since
  * the preprocessor cannot nest a macro in itself. */
 #define EACH_SOURCE(X)                                                                            \
-    X(HG_BOOL, uint8_t, TRUTH) X(HG_INT8, int8_t, AS_IS) X(HG_INT16, int16_t, AS_IS)              \
+    X(HG_BOOL, uint8_t, TRUTH_OF_BYTE) X(HG_INT8, int8_t, AS_IS) X(HG_INT16, int16_t, AS_IS)      \
     X(HG_INT32, int32_t, AS_IS) X(HG_INT64, int64_t, AS_IS) X(HG_UINT8, uint8_t, AS_IS)           \
     X(HG_UINT16, uint16_t, AS_IS) X(HG_UINT32, uint32_t, AS_IS) X(HG_UINT64, uint64_t, AS_IS)     \
     X(HG_FLOAT16, uint16_t, hg_half_to_float) X(HG_FLOAT32, float, AS_IS)                         \

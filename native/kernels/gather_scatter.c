@@ -10,9 +10,10 @@ enum { FEW_RUNS = 32, CHUNK = 256, MOST_RUNNING_TERMS = 32, FEW_SUMS = 512 };
 enum { ELEMENTS_PER_TASK = 1 << 17 };
 #define INLINE static inline __attribute__((always_inline))
 
-/* Writes the byte offsets of `count` elements of a strided shape, in C order from `first` on. */
-static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndim,
-                         const int64_t *dims, const int64_t *strides)
+/* Goes through `count` elements of a strided shape, in C order from `first` on. Lists their byte
+ * offsets, or else the integers that lie at those offsets from `data`. */
+INLINE void list_elements(int64_t *restrict list, const char *data, int64_t first, int64_t count,
+                          int ndim, const int64_t *dims, const int64_t *strides)
 {
     int64_t index[HG_MAX_RANK], offset = 0;
     for (int axis = ndim - 1; axis >= 0; axis--) {
@@ -20,9 +21,18 @@ static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndi
         first = first ? first / dims[axis] : 0;
         offset += index[axis] * strides[axis];
     }
-    for (int64_t i = 0; i < count; i++) {
-        offsets[i] = offset;
-        for (int axis = ndim - 1; axis >= 0; axis--) {
+    const int last = ndim - 1;
+    const int64_t step = ndim ? strides[last] : 0;
+    for (;;) {
+        const int64_t in_row = ndim ? hg_min(count, dims[last] - index[last]) : count;
+        for (int64_t i = 0; i < in_row; i++)
+            list[i] = data ? *(const int64_t *)(data + offset + i * step) : offset + i * step;
+        if ((count -= in_row) == 0)
+            return;
+        list += in_row;
+        offset -= index[last] * step;
+        index[last] = 0;
+        for (int axis = last - 1; axis >= 0; axis--) {
             offset += strides[axis];
             if (++index[axis] < dims[axis])
                 break;
@@ -30,6 +40,12 @@ static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndi
             index[axis] = 0;
         }
     }
+}
+
+static void list_offsets(int64_t *offsets, int64_t first, int64_t count, int ndim,
+                         const int64_t *dims, const int64_t *strides)
+{
+    list_elements(offsets, NULL, first, count, ndim, dims, strides);
 }
 
 static int64_t count_of(int ndim, const int64_t *dims)
@@ -62,20 +78,25 @@ static hg_indexed_axis axis_of(const transfer *t, size_t which)
     return hg_indexed_axis_of(t->base, t->shifted + 2 * which);
 }
 
-/* Returns a chunk of one index's values: in place if they are contiguous, or else copied to
- * `buffer`. */
+/* Returns a chunk of an index's values, as broadcast to the `size` elements of `dims`: in place if
+ * they are contiguous, or else copied to `buffer`. */
+static const int64_t *broadcast_values(const hg_tensor *index, int ndim, const int64_t *dims,
+                                       int64_t size, int64_t first, int64_t count, int64_t *buffer)
+{
+    if (index->size == size && hg_is_contiguous(index))
+        return (const int64_t *)index->data + first;
+    int64_t strides[HG_MAX_RANK];
+    hg_broadcast_strides(index, ndim, strides);
+    list_elements(buffer, index->data, first, count, ndim, dims, strides);
+    return buffer;
+}
+
+/* A chunk of one index's values, with one for each shift. */
 static const int64_t *values_of(const transfer *t, size_t which, int64_t first, int64_t count,
                                 int64_t *buffer)
 {
-    const hg_tensor *index = t->indices[which];
-    if (index->size == t->n_shifts && hg_is_contiguous(index))
-        return (const int64_t *)index->data + first;
-    int64_t strides[HG_MAX_RANK];
-    hg_broadcast_strides(index, t->lead, strides);
-    list_offsets(buffer, first, count, t->lead, t->packed->dims, strides);
-    for (int64_t i = 0; i < count; i++)
-        buffer[i] = *(const int64_t *)(index->data + buffer[i]);
-    return buffer;
+    return broadcast_values(t->indices[which], t->lead, t->packed->dims, t->n_shifts, first, count,
+                            buffer);
 }
 
 static bool check_each(const transfer *t, size_t which, const int64_t *values, int64_t count)
@@ -99,12 +120,14 @@ static bool check_each(const transfer *t, size_t which, const int64_t *values, i
 static bool check_indices(transfer *t)
 {
     int64_t buffer[CHUNK];
-    for (size_t which = 0; which < t->n_indices; which++) {
+    for (size_t which = 0; which < t->n_indices && t->n_shifts > 0; which++) {
+        const hg_tensor *index = t->indices[which];
         const hg_indexed_axis axis = axis_of(t, which);
         const uint64_t last = axis.size - (axis.window ? axis.window : 1);
-        for (int64_t first = 0; first < t->n_shifts; first += CHUNK) {
-            const int64_t count = hg_min(t->n_shifts - first, CHUNK);
-            const int64_t *values = values_of(t, which, first, count, buffer);
+        for (int64_t first = 0; first < index->size; first += CHUNK) {
+            const int64_t count = hg_min(index->size - first, CHUNK);
+            const int64_t *values = broadcast_values(index, index->ndim, index->dims, index->size,
+                                                     first, count, buffer);
             uint64_t signs = last;
             for (int64_t i = 0; i < count; i++)
                 signs |= (uint64_t)values[i] | (last - (uint64_t)values[i]);
@@ -180,8 +203,12 @@ static shifts shifts_of(const transfer *t, int64_t first, int64_t count, int64_t
     for (size_t which = 0; which < t->n_indices; which++) {
         const hg_indexed_axis axis = axis_of(t, which);
         const int64_t *values = values_of(t, which, first, count, spare);
-        for (int64_t i = 0; i < count; i++)
-            buffer[i] += (values[i] + (values[i] < 0 ? axis.size : 0)) * axis.stride;
+        if (t->wraps)
+            for (int64_t i = 0; i < count; i++)
+                buffer[i] += (values[i] + (values[i] >> 63 & axis.size)) * axis.stride;
+        else
+            for (int64_t i = 0; i < count; i++)
+                buffer[i] += values[i] * axis.stride;
     }
     return (shifts){buffer, 1};
 }

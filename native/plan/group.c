@@ -287,6 +287,17 @@ static size_t sort_by_role(grouping *g, size_t start, size_t end)
     return n_before;
 }
 
+/* How many members of a group that does not pay are left to run by themselves. If it begins with
+ * steps such as a gather, which limit the choice of its space, the elementwise steps after those
+ * get another trial. */
+static size_t count_given_up(const hg_plan_step *members, size_t n_members)
+{
+    size_t count = 0;
+    while (count < n_members && members[count].action.kind != HG_ELEMENTWISE)
+        count++;
+    return count ? count : (size_t)hg_max(n_members, 1);
+}
+
 static bool group_steps(grouping *g, size_t start, size_t end, int depth)
 {
     hg_plan_step *steps = g->plan->steps;
@@ -306,7 +317,8 @@ static bool group_steps(grouping *g, size_t start, size_t end, int depth)
             return false;
         /* The members stay if they run by themselves, or as the group's fallbacks. */
         const bool keeps_members = !pays || group.n_fallbacks > 0;
-        const size_t n_taken = chosen.n_members ? chosen.n_members : 1;
+        const size_t n_taken =
+            pays ? chosen.n_members : count_given_up(steps + first, chosen.n_members);
         for (start = first; start < first + n_taken; start++) {
             retire(g, &steps[start]);
             g->cost += hg_cost_alone(&steps[start]);

@@ -64,6 +64,20 @@ def test_values_and_dtypes_match_numpy(row, dtype):
         assert_same_results(got, reference(row, arrays), dtype)
 
 
+def test_a_result_is_a_scalar_where_numpy_gives_one():
+    """Otherwise `y += 1` would change every other name of `y`, or fail to."""
+    differing = []
+    for row in ROWS:
+        arrays = row.inputs(row.dtypes[0])
+        with np.errstate(all="ignore"):
+            expected = leaves(row.reference(*arrays))
+        if any(np.ndim(y) == 0 for y in expected):
+            for ours, theirs in zip(leaves(row.function(*map(jt.array, arrays))), expected):
+                if ours.ndim == 0 and ours._is_array != isinstance(theirs, np.ndarray):
+                    differing.append(row.name)
+    assert differing == []
+
+
 @cases(DIFFERENTIABLE, DOUBLE)
 def test_gradient_matches_differences_of_numpy(row, dtype):
     rng, arrays = np.random.default_rng(1), row.inputs(dtype)

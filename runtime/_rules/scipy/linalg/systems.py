@@ -117,7 +117,7 @@ def _lstsq(a: Var, b: Var, cond: float | None = None, lapack_driver: str | None 
     if has_residues and (VERSION >= (1, 18) or holds((rank == columns).all())):
         misfit = b[:, None] - a @ x[..., None] if b.ndim == 1 else b - a @ x
         residues = where(rank[..., None] == columns, squared_magnitude(misfit).sum(-2), np.nan)
-        residues = residues[..., 0] if b.ndim == 1 else residues
+        residues = residues[..., 0][()] if b.ndim == 1 else residues
         residues = residues.astype(x.dtype) if VERSION >= (1, 18) else residues
     else:
         residues = as_var(np.empty((*rank._dims, 0), x.dtype))

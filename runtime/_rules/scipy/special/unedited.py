@@ -37,7 +37,7 @@ def _logsumexp(
     if b is None and dtype.kind == "f" and not return_sign:
         # The largest term is 1, beside which the others would be rounded away.
         is_largest = shifted == 0
-        others = np.sum(np.where(is_largest, np.expm1(shifted), terms), axis, keepdims=True)
+        others = np.sum(terms - is_largest, axis, keepdims=True)
         ties = np.sum(is_largest, axis, keepdims=True, dtype=dtype) - 1
         results = [np.log1p(others + ties) + shift]
     else:
@@ -46,8 +46,28 @@ def _logsumexp(
         total = np.sum(terms, axis, keepdims=True)
         results = [np.log(abs(total) if return_sign else total) + shift]
         results += [np.sign(total)] if return_sign else []
-    results = [x if keepdims else np.squeeze(x, axis) for x in results]
-    return operands.as_results(tuple(results) if return_sign else results[0])
+    results = [operands.as_result(x if keepdims else np.squeeze(x, axis)) for x in results]
+    return tuple(results) if return_sign else results[0]
+
+
+def _with_constant_maximum(op: str, x: Any, axis: Any) -> tuple[Any, Any]:
+    """`x` and its maximum. A shift by that cancels in a softmax, so its derivative is left out."""
+    values = as_var(operands.lower(registry.callee(np.asarray)(x)), op)
+    return values, np.max(values.real.detach(), axis, keepdims=True)
+
+
+@when_active(scipy.special.softmax)
+def _softmax(x: Any, axis: Any = None) -> Any:
+    values, largest = _with_constant_maximum("softmax", x, axis)
+    weights = np.exp(values - largest)
+    return operands.as_results(weights / np.sum(weights, axis, keepdims=True))
+
+
+@when_active(scipy.special.log_softmax)
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    values, largest = _with_constant_maximum("log_softmax", x, axis)
+    shifted = values - np.where(np.isfinite(largest), largest, 0)
+    return operands.as_results(shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True)))
 
 
 @when_active(scipy.special.multigammaln)
@@ -59,7 +79,7 @@ def _multigammaln(a: Any, d: Any) -> Any:
     if not errors.holds(~is_outside.any()):
         raise ValueError(f"multigammaln: an `a` is outside the domain; keep it above {(d - 1) / 2}")
     total = constant + sum(sp.gammaln(a - j / 2) for j in range(d))
-    return operands.as_results(np.where(is_outside, np.nan, total))
+    return operands.as_result(as_var(np.where(is_outside, np.nan, total)))
 
 
 def _on_both_sides(condition: Any, arrays: Any, chosen: Any, other: Any, fill: Any) -> Any:

@@ -167,14 +167,42 @@ CALL(absolute)
     return by_form(tape, result, self, args, flagged_count, NULL);
 }
 
+static bool is_plain_iterable(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyRange_Check(object) ||
+           PyGen_CheckExact(object) || PyDict_CheckExact(object) || PyDictViewSet_Check(object) ||
+           PyDictValues_Check(object);
+}
+
+/* A list of the items for which `min` or `max` is called, if they come from a generator, a dict or
+ * the like, or from a short array. Python compares a long array's items all at once. */
+static PyObject *list_for_extreme(PyObject *subject)
+{
+    enum { LONGEST_ARRAY = 256 };
+    if (is_plain_iterable(subject) || Py_IS_TYPE(subject, &PyMap_Type))
+        return PySequence_List(subject);
+    glue_tape *tape = glue_tape_now();
+    PyObject *rows = tape ? glue_tape_rows(tape, subject) : NULL;
+    const bool is_short = rows && PyObject_Length(subject) <= LONGEST_ARRAY;
+    PyObject *items = is_short && !PyErr_Occurred() ? PySequence_List(rows) : NULL;
+    Py_XDECREF(rows);
+    return items;
+}
+
 /* `min` and `max`, whose `operation` is their comparison. */
 CALL(extreme)
 {
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     const bool is_listed =
         count == 1 && (PyList_CheckExact(args[0]) || PyTuple_CheckExact(args[0]));
-    if (keywords || (count < 2 && !is_listed))
+    if (keywords || count == 0)
         return NULL;
+    if (count == 1 && !is_listed) {
+        PyObject *items = list_for_extreme(args[0]);
+        PyObject *result = items ? PyObject_CallOneArg((PyObject *)self, items) : NULL;
+        Py_XDECREF(items);
+        return result;
+    }
     if (is_listed
             ? are_real_numbers(PySequence_Fast_ITEMS(args[0]), PySequence_Fast_GET_SIZE(args[0]))
             : are_real_numbers(args, count))
@@ -189,13 +217,6 @@ CALL(extreme)
                            : NULL;
     Py_XDECREF(items);
     return result;
-}
-
-static bool is_plain_iterable(PyObject *object)
-{
-    return PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyRange_Check(object) ||
-           PyGen_CheckExact(object) || PyDict_CheckExact(object) || PyDictViewSet_Check(object) ||
-           PyDictValues_Check(object);
 }
 
 /* For `zip` and the other builtins that only iterate over their arguments. */

@@ -327,6 +327,20 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
     return is_taped ? glue_taped_var(tape, var->slot, &GLUE_NO_AXES, GLUE_NUMBER) : NULL;
 }
 
+/* number_on_tape(var, as_float) -> a new Var of the same number, or None
+ *
+ * It stands for a Python float if `var` does, or if `as_float` is True. */
+GLUE_FUNCTION(glue_number_on_tape)
+{
+    glue_tape *tape = glue_tape_now();
+    const glue_var *var = glue_as_var(args[0]);
+    if (!tape || !var || var->tape != tape || !glue_same_shape(&var->shape, &GLUE_NO_AXES) ||
+        var->is_array)
+        Py_RETURN_NONE;
+    return glue_taped_var(tape, var->slot, &GLUE_NO_AXES,
+                          var->is_number || args[1] == Py_True ? GLUE_NUMBER : GLUE_SCALAR);
+}
+
 /* ---- Comparisons ----
  *
  * runtime/_ops/ties.py decides which ties raise an alarm. At each comparison in the user's code,
@@ -352,7 +366,8 @@ static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
     return !is_known;
 }
 
-static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
+/* Whether two numbers tie. If so, `*sort` says in which way. */
+static inline bool is_tie(const number *x, const number *y, uint64_t *sort)
 {
     const double a = x->value, b = y->value, own = fabs(x->slot ? a : b),
                  bound = fabs(x->slot ? b : a);
@@ -361,7 +376,14 @@ static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
     if (!is_within_tolerance && !(fabs(a - b) <= ROUNDING * fabs(b)))
         return false;
     const uint64_t width = is_within_tolerance ? (uint64_t)-ilogb(bound) : 0;
-    return is_first_of_its_sort(tape, width << 2 | (uint64_t)(a == b) << 1 | (own == 0));
+    *sort = width << 2 | (uint64_t)(a == b) << 1 | (own == 0);
+    return true;
+}
+
+static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
+{
+    uint64_t sort;
+    return is_tie(x, y, &sort) && is_first_of_its_sort(tape, sort);
 }
 
 static inline bool holds(int comparison, double a, double b)
@@ -415,6 +437,14 @@ static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const
     return mask;
 }
 
+static inline PyObject *answer(glue_tape *tape, int comparison, const number *x, const number *y)
+{
+    const bool truth = holds(comparison, x->value, y->value);
+    tape->path = (tape->path + 1 + truth) * 0x9E3779B97F4A7C15u;
+    return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth)
+                                          : Py_NewRef(PyArrayScalar_FromLong(truth));
+}
+
 PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands)
 {
     number numbers[2], *x = numbers, *y = numbers + 1;
@@ -424,25 +454,37 @@ PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const 
                    : compare_arrays(tape, comparison, operands);
     if (!is_exact(operands[0], x) || !is_exact(operands[1], y) || is_new_tie(tape, x, y))
         return NULL;
-    const bool truth = holds(comparison, x->value, y->value);
-    tape->path = (tape->path + 1 + truth) * 0x9E3779B97F4A7C15u;
-    return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth)
-                                          : Py_NewRef(PyArrayScalar_FromLong(truth));
+    return answer(tape, comparison, x, y);
+}
+
+/* compare_on_tape(left, right, comparison) -> a truth value, or None
+ *
+ * It is for our own Python, in which one line makes the comparisons of many lines of the user's. So
+ * it declines every tie. */
+GLUE_FUNCTION(glue_compare_on_tape)
+{
+    glue_tape *tape = glue_tape_now();
+    number numbers[2], *x = numbers, *y = numbers + 1;
+    if (tape && take_numbers(tape, args, 2, numbers) && is_exact(args[0], x) &&
+        is_exact(args[1], y) && !is_tie(x, y, &(uint64_t){0}))
+        return answer(tape, (int)PyLong_AsLong(args[2]), x, y);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items,
                             Py_ssize_t count)
 {
-    number numbers[GLUE_FEW];
-    if (count < 1 || count > GLUE_FEW || !take_numbers(tape, items, count, numbers))
-        return NULL;
-    Py_ssize_t best = 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        const bool may_tie = items[i] != items[best] && (numbers[i].slot || numbers[best].slot);
-        if (!is_exact(items[i], &numbers[i]) ||
-            (may_tie && is_new_tie(tape, &numbers[i], &numbers[best])))
+    PyObject *best = count > 1 ? items[0] : NULL;
+    for (Py_ssize_t i = 1; i < count; i++) {
+        PyObject *const pair[] = {items[i], best};
+        number numbers[2], *x = numbers, *y = numbers + 1;
+        const bool is_read = glue_as_var(pair[0]) || glue_as_var(pair[1])
+                                 ? take_numbers(tape, pair, 2, numbers)
+                                 : read_number(tape, pair[0], x) && read_number(tape, pair[1], y);
+        if (!is_read || !is_exact(pair[0], x) || !is_exact(best, y) ||
+            (pair[0] != best && (x->slot || y->slot) && is_new_tie(tape, x, y)))
             return NULL;
-        best = holds(comparison, numbers[i].value, numbers[best].value) ? i : best;
+        best = holds(comparison, x->value, y->value) ? pair[0] : best;
     }
-    return Py_NewRef(items[best]);
+    return Py_XNewRef(best);
 }

@@ -165,7 +165,7 @@ static bool is_advanced(PyObject *key)
         bool is_plain =
             PyList_CheckExact(item) || (!PyTuple_CheckExact(item) && glue_is_real_key(item));
         for (Py_ssize_t k = 0; PyList_CheckExact(item) && k < PyList_GET_SIZE(item); k++)
-            is_plain &= PyLong_CheckExact(PyList_GET_ITEM(item, k));
+            is_plain &= glue_as_integer(PyList_GET_ITEM(item, k), &(int64_t){0});
         if (!is_plain)
             return false;
         found |= PyList_CheckExact(item) ||
@@ -180,6 +180,11 @@ static PyObject *pick(glue_tape *tape, const glue_operand_info *array, PyObject 
         array->holder->slots || array->shape.size <= HG_SHORT ? array_of_slots(array) : NULL;
     PyArrayObject *picked = all ? (PyArrayObject *)PyObject_GetItem(all, key) : NULL;
     Py_XDECREF(all);
+    /* NumPy gives the columns of `a[:, index]` as the transpose of rows. */
+    const bool is_transposed = picked && PyArray_CheckExact(picked) && PyArray_NDIM(picked) == 2 &&
+                               !PyArray_IS_C_CONTIGUOUS(picked);
+    if (is_transposed)
+        Py_SETREF(picked, (PyArrayObject *)PyArray_Transpose(picked, NULL));
     PyErr_Clear(); /* the hook raises it again in Python */
     glue_operand_info type;
     PyObject *result = NULL;
@@ -191,6 +196,8 @@ static PyObject *pick(glue_tape *tape, const glue_operand_info *array, PyObject 
         result = glue_taped_var(tape, slot, &type.shape, GLUE_ARRAY);
     }
     Py_XDECREF(picked);
+    if (result && is_transposed)
+        Py_SETREF(result, glue_tape_transpose(tape, result));
     return result;
 }
 
@@ -211,6 +218,14 @@ PyObject *glue_tape_item(glue_tape *tape, PyObject *subject, PyObject *key)
     const int64_t *slots = array.holder->slots;
     const int64_t slot = slots ? slots[array.offset] : array.first + array.offset;
     return glue_taped_var(tape, hg_tape_copy(tape->native, &slot, 1), &GLUE_NO_AXES, GLUE_SCALAR);
+}
+
+/* item_on_tape(array, key) -> a Var, or None */
+GLUE_FUNCTION(glue_item_on_tape)
+{
+    glue_tape *tape = glue_tape_now();
+    PyObject *result = tape ? glue_tape_item(tape, args[0], args[1]) : NULL;
+    return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
 }
 
 PyObject *glue_tape_view(glue_tape *tape, PyObject *subject, const hg_shape *shape, int64_t offset,

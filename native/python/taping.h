@@ -162,6 +162,8 @@ PyObject *glue_tape_dot(glue_tape *tape, PyObject *const *vectors);
 PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *function,
                          PyObject *const *operands, Py_ssize_t count);
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand);
+GLUE_FUNCTION(glue_number_on_tape);
+GLUE_FUNCTION(glue_compare_on_tape);
 PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands);
 /* `min` for Py_LT, and `max` for Py_GT. */
 PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items,
@@ -170,6 +172,7 @@ PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *it
 /* taped_items.c */
 extern PyTypeObject glue_rows_type;
 PyObject *glue_tape_item(glue_tape *tape, PyObject *subject, PyObject *key);
+GLUE_FUNCTION(glue_item_on_tape);
 PyObject *glue_tape_store(glue_tape *tape, PyObject *subject, PyObject *key, PyObject *value);
 /* Writes the result of an in-place operator into `subject`, and returns `subject`. It takes over
  * `result`. */

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
+from .._graph.engine import glue
 from .._graph.var import Var
 from .._ops.indexing import copy_of, store_at
 from .._ops.views import reshape
@@ -43,7 +45,7 @@ class Flat:
         return reshape(self.base, (len(self),))
 
     def __len__(self) -> int:
-        return int(self.base.size)
+        return math.prod(self.base._dims)
 
     def __iter__(self) -> Flat:
         return self
@@ -63,7 +65,10 @@ class Flat:
 
     def __getitem__(self, key: Any) -> Any:
         index = self._element_at(key)
-        return copy_of(self._vector(), key) if index is None else self.base[index]
+        if index is None:
+            return copy_of(self._vector(), key)
+        taped = glue.item_on_tape(self.base, index)
+        return self.base[index] if taped is None else taped
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if (index := self._element_at(key)) is not None:

@@ -11,13 +11,14 @@ from .._graph import dispatch, reads
 from .._graph.context import context, is_following
 from .._graph.convert import as_var, is_number, result_dtype
 from .._graph.dispatch import implements
+from .._graph.engine import glue
 from .._graph.refusals import LostGradientError, NoRuleError
 from .._graph.spec import DTYPE_CODES, Array, Ints, as_dims, real_dtype, varargs
 from .._graph.var import Var, VarLike, as_array, identity, python_number, within
 from .._ops import aliases, jittor
 from .._ops.assignment import storable
 from .._ops.elementwise import where
-from .._ops.indexing import copy_of, fitted
+from .._ops.indexing import fitted
 from .._ops.joining import concatenate
 from .._ops.views import broadcast, constant, reshape
 from .adoption import over, real_array
@@ -37,10 +38,8 @@ def as_target(op: str, target: Any) -> Var:
 
 def as_objects(var: Var) -> Array:
     """A real array of dtype object, whose elements stand for Python numbers."""
-    objects, flat = np.empty(var._dims, object), reshape(var, (var.size,))
-    for position in range(objects.size):
-        objects.flat[position] = python_number(copy_of(flat, position))
-    return objects
+    numbers = map(python_number, glue.rows(identity(reshape(var, (var.size,)))))
+    return np.fromiter(numbers, object).reshape(var._dims).copy()
 
 
 @implements(dispatch.store)

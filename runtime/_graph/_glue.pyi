@@ -143,10 +143,13 @@ def exporter_of(var: Var, /) -> TapeBase | None: ...
 def unrolled(var: Var, /) -> Var | None:
     """The Var that an unrolled tape's ops read in place of an export. See `hg_unrolled_var`."""
 
+def compare_on_tape(left: object, right: object, comparison: int, /) -> Any: ...
+def item_on_tape(array: object, key: object, /) -> Var | None: ...
+def number_on_tape(var: object, as_float: bool, /) -> Var | None: ...
 def stack_on_tape(nest: object, /) -> Var | None:
     """The array of nested lists of numbers or short arrays, if a tape takes them."""
 
-def rows(array: Array, /) -> Iterator[Any]:
+def rows(array: Array | Var, /) -> Iterator[Any]:
     """Iterate over an array's rows. If it is adopted meanwhile, the rest come from the Var."""
 
 def wrapped(wrapper: Shortcut, function: Any, /) -> Callable[..., Any]:

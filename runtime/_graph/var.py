@@ -98,8 +98,16 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
             return self._handle.spec.is_inexact or reads.is_unknown(self)
         return self._handle.spec.is_inexact and reads.is_transformed(self)
 
+    def _item_on_tape(self, index: tuple[Any, ...]) -> Var | None:
+        if not index:
+            return glue.number_on_tape(self, True)
+        is_element = all(type(i) is int for i in index) and len(index) == self.ndim
+        return glue.number_on_tape(glue.item_on_tape(self, index), True) if is_element else None
+
     def item(self, *index: Any) -> Any:
         """One element as a Python number. Inside a transform that number keeps its gradient."""
+        if context.allowed is None and (taped := self._item_on_tape(index)) is not None:
+            return taped
         if not self._stays_in_graph():
             return reads.read(self).item(*index)
         if not index and self._handle.spec.size != 1:
@@ -114,7 +122,9 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
         """The value as nested lists of Python numbers, as from `item`."""
         if not self._stays_in_graph():
             return reads.read(self).tolist()
-        return [part.tolist() for part in self] if self._dims else self.item()
+        if not self._dims:
+            return self.item()
+        return list(map(Var.item if self.ndim == 1 else Var.tolist, glue.rows(self)))
 
     def sync(self) -> Var:
         """Compute the value now. Returns the Var."""
@@ -439,6 +449,8 @@ def as_array(fresh: Var) -> Var:
 def python_number(var: Var) -> Any:
     """A 0-d Var as a Python number. Integers and truth values have no gradient, so they become
     plain numbers unless they are traced or tainted."""
+    if (taped := glue.number_on_tape(var, True)) is not None:
+        return taped
     is_kept = var._handle.spec.is_inexact or reads.is_unknown(var)
     return var._as_number() if is_kept else glue.value(var).item()
 

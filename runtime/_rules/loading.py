@@ -10,7 +10,7 @@ from .._graph.engine import glue
 from .._tracer import registry
 from .numpy import arrays, converters, linalg, random, views  # noqa: F401
 from .pandas import following  # noqa: F401
-from .python import builtins, getters, hashing, iteration, math  # noqa: F401
+from .python import builtins, comparing, getters, hashing, iteration, math  # noqa: F401
 
 _loaded: set[str | None] = set()
 
@@ -25,5 +25,7 @@ def load_rules(module: str | None) -> bool:
         glue.call_at_full_speed(importlib.import_module, name)
     elif package == "numba":
         glue.call_at_full_speed(importlib.import_module, f"{__package__}.numba")
+    elif package == "statistics":
+        glue.call_at_full_speed(importlib.import_module, f"{__package__}.python.statistics")
     _loaded.add(module)
     return True

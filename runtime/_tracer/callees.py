@@ -112,8 +112,8 @@ def _of_users_function(function: types.FunctionType) -> Function:
 
 def _of_function(function: types.FunctionType) -> Any:
     kind = kind_of_function(function)
-    if kind == "user":
-        return _of_users_function(function)
+    if kind == "user":  # which includes the standard library's Python
+        return callee(function) if _load_rules(function) else _of_users_function(function)
     if function.__globals__.get("__name__") in (*_DEBUGGERS, _PANDAS_EVAL):
         return function
     if kind == "ours":
@@ -167,14 +167,21 @@ def _call_method_of_var(method: types.MethodType, /, *args: Any, **kwargs: Any) 
         return subclasses.call_method(name, var, args, kwargs)
     if name == "dot" and any(map(is_subclassed, args)):
         return calls.call_library(np.dot, var, *args, **kwargs)
-    if (args or kwargs) and (adopted or not operands.are_usual(operands.all_of(args, kwargs))):
+    if name == "__deepcopy__":  # whose memo holds all that has been copied so far
+        return method(*args, **kwargs)
+    given = operands.all_of(args, kwargs)
+    if not operands.INERT.issuperset(map(type, given)) and (
+        adopted or not operands.are_usual(given)
+    ):
         args, kwargs = tree.replace_leaves(operands.as_argument, (args, kwargs))
     if name in ("all", "any", "nonzero"):
         ties.watch_zeros(var)
     result = method(*args, **kwargs)
     if name not in _OF_ARRAYS:  # one of Jittor's, or one that concerns the history
         return result
-    if raised_errors() and "out" not in kwargs and name not in ("item", "tolist", "astype"):
+    if name in ("item", "tolist"):  # which give Python's numbers already
+        return result
+    if raised_errors() and "out" not in kwargs and name != "astype":
         float_errors.check_numpy(_method_named(name), (var, *args), kwargs, result)
     return operands.presented(result, var, kwargs.get("out"))
 

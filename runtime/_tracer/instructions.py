@@ -21,7 +21,6 @@ OPERATORS = (
     *("add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub"),
     *("truediv", "xor"),
 )
-RELATIONS = ("lt", "le", "eq", "ne", "gt", "ge")
 _ELEMENTWISE = ("add", "sub", "mul", "truediv", "pow")
 
 
@@ -53,8 +52,8 @@ store_subscript = glue.Shortcut("store subscript", item_hooks.target)
 
 def followed_operator(name: str) -> Callable[[Any, Any], Any]:
     """The operator of this name, such as "add" or "iadd", as a function with hooks. A comparison
-    stays off the tape, which tells ties apart by the calling line and would take that for the
-    user's."""
+    does not take its instruction's shortcut, which tells ties apart by the calling line and would
+    take that for the user's."""
     plain_name = name if name in BINARY_OPERATORS else name.removeprefix("i")
     if name in COMPARISONS or plain_name not in OPERATORS:
         return operator_hooks.followed_operator(name)

@@ -236,6 +236,8 @@ def map_active(function: Callable[[Any], Any], value: Any) -> Any:
     kind = type(value)
     if kind in INERT:
         return value
+    if kind is Var:
+        return function(value)
     if is_active_leaf(value):
         return function(as_holder(value))
     if not any_active((value,)):
@@ -266,10 +268,16 @@ def as_argument(leaf: Any) -> Any:
     return as_holder(leaf)._as_var() if is_active_leaf(leaf) else leaf
 
 
+def _lower_leaf(leaf: Any) -> Var:
+    """A number stays on its tape, where a list of many is stacked at little cost."""
+    taped = glue.number_on_tape(leaf, False)
+    return twin(leaf._as_var()) if taped is None else taped
+
+
 def lower(value: Any) -> Any:
     """`value` with a new Var for each active leaf, which later writes of the program leave
     alone."""
-    return twin(value) if type(value) is Var else map_active(lambda x: twin(x._as_var()), value)
+    return twin(value) if type(value) is Var else map_active(_lower_leaf, value)
 
 
 def blank(value: Any) -> Any:

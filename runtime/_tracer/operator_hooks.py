@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
 import types
@@ -25,6 +26,7 @@ from .registry import served_in_c, special_method
 from .scope import MISSING, bind, class_attribute, has_followed
 from .spellings import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 
+RELATIONS = ("lt", "le", "eq", "ne", "gt", "ge")  # in the order of Python's C interface
 _UFUNCS = BINARY_OPERATORS | COMPARISONS
 _NOT_OF_NUMPY: frozenset[type] = COLLECTIONS | {bool, int, float, complex, types.NoneType}
 _NUMPY_SCALARS = operands.NUMBERS - _NOT_OF_NUMPY
@@ -99,10 +101,19 @@ def left_of(name: str) -> Callable[[Any, Any], Any]:
     return special.get(name, left_of_division if name in _DIVISIONS else left_operand)
 
 
+@functools.cache
 def followed_operator(name: str) -> Callable[[Any, Any], Any]:
     """The binary operator of this name as a function that calls its hook first."""
     hook, native = left_of(name), getattr(operator, f"__{name}__", divmod)
-    return lambda left, right: native(hook(left, right), right)
+    if name not in RELATIONS:
+        return lambda left, right: native(hook(left, right), right)
+    relation = RELATIONS.index(name)
+
+    def compare(left: Any, right: Any) -> Any:
+        answer = glue.compare_on_tape(left, right, relation)
+        return native(hook(left, right), right) if answer is None else answer
+
+    return compare
 
 
 @served_in_c("only_operand")

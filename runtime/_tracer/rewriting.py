@@ -208,7 +208,7 @@ def _in_place_of(instruction: Any, counts: bool) -> Steps:
         return _apply(instructions.negation, 1)
     if name == "COMPARE_OP":  # from Python 3.13 on, it may also convert its result to a bool
         relation, _, to_bool = argument.name.lower().partition("_")
-        hook = instructions.comparison(instructions.RELATIONS.index(relation))
+        hook = instructions.comparison(operator_hooks.RELATIONS.index(relation))
         return _apply(hook, 2) + [("TO_BOOL",)] * bool(to_bool)
     if name == "BUILD_SLICE" and argument & _IS_INTERPOLATION:
         n_parts = 3 if argument & _INTERPOLATION_HAS_SPEC else 2

@@ -1,4 +1,4 @@
-"""Python's compiled functions that iterate, compare or call other functions."""
+"""Python's compiled functions that iterate, or call other functions."""
 
 from __future__ import annotations
 
@@ -18,15 +18,14 @@ import numpy as np
 
 from ..._graph.dispatch import instead_of
 from ..._graph.var import Var
-from ..._ops.elementwise import where
 from ..._tracer import item_hooks, operands
-from ..._tracer.instructions import RELATIONS, followed_operator
-from ..._tracer.operands import is_instance, lift
+from ..._tracer.instructions import followed_operator
+from ..._tracer.operands import lift
 from ..._tracer.registry import callee, served_as, special_method
 
 Function = Callable[..., Any]
 
-_add, _less, _greater = (followed_operator(name) for name in ("add", "lt", "gt"))
+_add = followed_operator("add")
 
 # Slices that choose among a function's positional arguments.
 _NONE, _FIRST, _SECOND = slice(0), slice(1), slice(1, 2)
@@ -51,7 +50,7 @@ def _follow(*functions: Function, iterates: slice, calls: slice = _NONE) -> None
         enter(_iterating(function, iterates, calls))
 
 
-_follow(all, any, enumerate, frozenset, list, set, tuple, collections.deque, iterates=_FIRST)
+_follow(enumerate, frozenset, list, set, tuple, collections.deque, iterates=_FIRST)
 _follow(itertools.cycle, itertools.islice, itertools.pairwise, itertools.tee, iterates=_FIRST)
 _follow(itertools.combinations, itertools.permutations, iterates=_FIRST)
 _follow(zip, itertools.chain, itertools.product, itertools.zip_longest, iterates=_ALL)
@@ -92,6 +91,9 @@ def _reversed(subject: Any) -> Any:
 
 @instead_of(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    is_mask = type(iterable) is Var and iterable.ndim == 1 and iterable.dtype == bool
+    if is_mask and len(iterable) and type(start) is int:  # a count, in which no order matters
+        return _add(start, callee(np.sum)(iterable))
     items = iter(item_hooks.iterable(iterable))
     numbers: list[Any] = []  # for the builtin, which may compensate their rounding
     for item in items:
@@ -99,59 +101,6 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
             return functools.reduce(_add, itertools.chain(numbers, [item], items), start)
         numbers.append(item)
     return sum(numbers, start)
-
-
-class _Ordered:
-    """A key whose comparison is followed."""
-
-    def __init__(self, key: Any) -> None:
-        self.key = key
-
-    def __lt__(self, other: _Ordered) -> Any:
-        return _less(self.key, other.key)
-
-
-@instead_of(list.sort)
-def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
-    if key is None and operands.INERT.issuperset(map(type, items)):
-        list.sort(items, reverse=reverse)
-        return
-    key = (lambda item: item) if key is None else callee(key)
-    list.sort(items, key=lambda item: _Ordered(key(item)), reverse=reverse)
-
-
-@instead_of(sorted)
-def _sorted(iterable: Any, /, **options: Any) -> list[Any]:
-    items = list(item_hooks.iterable(iterable))
-    _sort(items, **options)
-    return items
-
-
-def _chosen(is_better: Any, new: Any, best: Any) -> Any:
-    """`new if is_better else best`. For numbers and a Var condition it uses `where`, so that a
-    trace needs no guard."""
-    are_numbers = all(is_instance(x, (int, float, np.number)) for x in (new, best))
-    if not (type(is_better) is Var and not is_better._is_array and are_numbers):
-        return new if is_better else best
-    chosen = where(is_better, new, best)
-    is_weak = not any(is_instance(x, np.generic) for x in (new, best))
-    return chosen._as_number() if is_weak else chosen
-
-
-def _extreme(function: Function, beats: Function) -> Function:
-    def find(*args: Any, **options: Any) -> Any:
-        items = list(item_hooks.iterable(args[0]) if len(args) == 1 else args)
-        if options.get("key") is not None:
-            return function(items, **{**options, "key": callee(options["key"])})
-        if not items or operands.NUMBERS.issuperset(map(type, items)):
-            return function(items, **options)
-        return functools.reduce(lambda best, new: _chosen(beats(new, best), new, best), items)
-
-    return find
-
-
-served_as("extreme", min, operation=RELATIONS.index("lt"))(_extreme(min, _less))
-served_as("extreme", max, operation=RELATIONS.index("gt"))(_extreme(max, _greater))
 
 
 # ---- Compiled code that calls back ----

@@ -151,10 +151,10 @@ _exact_sum = Composed("fsum", _exact_total, 1)
 
 @instead_of(math.fsum)
 def _fsum(seq: Any, /) -> Any:
-    terms = list(map(as_float, item_hooks.iterable(seq)))
+    terms = list(map(callee(float), item_hooks.iterable(seq)))
     if not operands.any_active(terms):
         return math.fsum(terms)
-    return python_number(_exact_sum(as_var(operands.lower(terms)))[0])
+    return python_number(_exact_sum(operands.lower(callee(np.array)(terms)))[0])
 
 
 @instead_of(math.prod)

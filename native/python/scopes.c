@@ -9,6 +9,7 @@ typedef struct {
     int64_t budget;     /* 0 leaves the memory budget as it is */
     PyObject *entries;  /* a tuple of (a dict, or a threading.local for its dict; key; value) */
     PyObject *result;
+    PyObject *steps; /* a generator that runs to its `yield` on entry and is then closed; or NULL */
     /* A list with the old (mask, bits, recording, budget, entries) for each open `__enter__`. */
     PyObject *undo;
 } scope;
@@ -20,18 +21,20 @@ static PyObject *dict_name;
 
 static int scope_init(scope *self, PyObject *args, PyObject *kwargs)
 {
-    static char *keywords[] = {"mask", "bits", "recording", "entries", "result", "budget", NULL};
+    static char *keywords[] = {"mask",   "bits",   "recording", "entries",
+                               "result", "budget", "steps",     NULL};
     unsigned long long recording = 0;
     long long budget = 0;
-    PyObject *entries = NULL, *result = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|IIKO!OL", keywords, &self->modes.mask,
+    PyObject *entries = NULL, *result = Py_None, *steps = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|IIKO!OLO!", keywords, &self->modes.mask,
                                      &self->modes.bits, &recording, &PyTuple_Type, &entries,
-                                     &result, &budget))
+                                     &result, &budget, &PyGen_Type, &steps))
         return -1;
     self->budget = budget;
     self->recording = recording;
     Py_XSETREF(self->entries, entries ? Py_NewRef(entries) : PyTuple_New(0));
     Py_XSETREF(self->result, Py_NewRef(result));
+    Py_XSETREF(self->steps, Py_XNewRef(steps));
     Py_XSETREF(self->undo, PyList_New(0));
     return self->undo ? 0 : -1;
 }
@@ -40,6 +43,7 @@ static int scope_traverse(scope *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->entries);
     Py_VISIT(self->result);
+    Py_VISIT(self->steps);
     Py_VISIT(self->undo);
     return 0;
 }
@@ -49,6 +53,7 @@ static void scope_dealloc(scope *self)
     PyObject_GC_UnTrack(self);
     Py_XDECREF(self->entries);
     Py_XDECREF(self->result);
+    Py_XDECREF(self->steps);
     Py_XDECREF(self->undo);
     Py_TYPE(self)->tp_free(self);
 }
@@ -126,7 +131,20 @@ static PyObject *scope_enter(scope *self, PyObject *unused __attribute__((unused
             return NULL;
         }
     }
-    return Py_NewRef(self->result);
+    PyObject *result = self->steps ? PyObject_CallMethod(self->steps, "__next__", NULL)
+                                   : Py_NewRef(self->result);
+    if (!result)
+        leave(self);
+    return result;
+}
+
+/* Closes the generator, if there is one. False if that raised. */
+static bool close_steps(scope *self)
+{
+    PyObject *result =
+        self->steps ? PyObject_CallMethod(self->steps, "close", NULL) : Py_NewRef(Py_None);
+    Py_XDECREF(result);
+    return result != NULL;
 }
 
 static PyTypeObject scope_type = {
@@ -171,15 +189,22 @@ static PyObject *exit_call(exit_method *self, PyObject *args,
                                                : Py_None;
     if (!PyObject_TypeCheck(owner, &scope_type) || !PyList_GET_SIZE(((scope *)owner)->undo))
         return PyErr_Format(PyExc_RuntimeError, "__exit__: this scope has not been entered");
+    const bool is_closed = close_steps((scope *)owner);
     leave((scope *)owner);
     Py_CLEAR(self->owner);
-    Py_RETURN_NONE;
+    return is_closed ? Py_NewRef(Py_None) : NULL;
 }
 
 static void exit_dealloc(exit_method *self)
 {
-    if (self->owner && PyList_GET_SIZE(self->owner->undo) > self->depth)
+    if (self->owner && PyList_GET_SIZE(self->owner->undo) > self->depth) {
+        PyObject *type, *error, *traceback;
+        PyErr_Fetch(&type, &error, &traceback);
+        if (!close_steps(self->owner))
+            PyErr_WriteUnraisable(self->owner->steps);
+        PyErr_Restore(type, error, traceback);
         leave(self->owner);
+    }
     Py_XDECREF(self->owner);
     PyObject_Free(self);
 }

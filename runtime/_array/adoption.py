@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._graph import dispatch, reads, refusals, tree
-from .._graph.context import BOTH_MODES, FOLLOWING, context
+from .._graph.context import BOTH_MODES, FOLLOWING, as_scope, context
 from .._graph.convert import adopted, snapshot
 from .._graph.engine import glue, lib
 from .._graph.foreign import AdoptedArray
@@ -168,7 +168,7 @@ def _borrow(root: Array) -> None:
     _loans.setdefault(id(owner), Loan(owner, context.mark)).add(root)
 
 
-@contextlib.contextmanager
+@as_scope
 def undoing_writes() -> Iterator[None]:
     """Let the recording in progress use captured arrays as work space."""
     old_values: dict[int, tuple[Any, Var]] = {}

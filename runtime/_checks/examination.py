@@ -15,7 +15,7 @@ import numpy as np
 from .._array.adoption import AdoptedMemory, require_no_filling
 from .._graph import reads
 from .._graph.alarms import NOT_FINITE, TIED_VECTORS, WITHOUT_CHECK, Alarm, SpecialPointError, Watch
-from .._graph.context import following, unjournaled
+from .._graph.context import as_scope, following, unjournaled
 from .._graph.convert import as_var
 from .._graph.engine import glue, lib
 from .._graph.generators import SavedStates
@@ -47,7 +47,7 @@ class Probe(NamedTuple):
     along: list[Array] | None = None
 
 
-@contextlib.contextmanager
+@as_scope
 def aside() -> Iterator[None]:
     """A scope for the check's own arithmetic, which no journal, hook or profile sees."""
     unseen = lib.HG_HOOKED | lib.HG_PROFILED | lib.HG_CHECK_FINITE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import threading
 import warnings
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._graph import dispatch, reads, refusals
 from .._graph.alarms import Watch
-from .._graph.context import context
+from .._graph.context import as_scope, context
 from .._graph.engine import glue, lib
 from .._graph.generators import SavedStates
 from .._graph.refusals import CannotRunAgain
@@ -39,7 +38,7 @@ class _OnThisThread:
         return threading.get_ident() == self.thread
 
 
-@contextlib.contextmanager
+@as_scope
 def without_warnings() -> Iterator[None]:
     """Silence this thread's warnings. `catch_warnings` would silence other threads too, and forget
     which warnings were shown."""
@@ -52,7 +51,7 @@ def without_warnings() -> Iterator[None]:
         filters[:] = [other for other in filters if other is not entry]
 
 
-@contextlib.contextmanager
+@as_scope
 def on_examples() -> Iterator[None]:
     """Step out of all tracing. A traced Var then reads as the example that it was traced on."""
     recording = lib.hg_recording()

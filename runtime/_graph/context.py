@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 from .engine import glue, lib
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from .reads import AllowedReads
     from .var import Var
 
+P = ParamSpec("P")
 FOLLOWING: int = lib.HG_FOLLOWING
 BOTH_MODES: int = FOLLOWING | lib.HG_IN_CALLBACK
 
@@ -90,3 +93,15 @@ def following(on: bool) -> AbstractContextManager[None]:
 def in_custom_op(allowed: AllowedReads | None = None) -> AbstractContextManager[None]:
     """The scope for the body of a custom op, which is not followed."""
     return glue.Scope(BOTH_MODES, lib.HG_IN_CALLBACK, 0, ((context, "allowed", allowed),))
+
+
+def as_scope(function: Callable[P, Iterator[None]]) -> Callable[P, AbstractContextManager[None]]:
+    """Like `contextlib.contextmanager`, for a generator that cleans up by `finally` or `with`.
+    Ctrl-C can leave contextlib's generator suspended, so that it cleans up after the scopes around
+    it have, and brings their state back."""
+
+    @functools.wraps(function)
+    def scope(*args: P.args, **kwargs: P.kwargs) -> AbstractContextManager[None]:
+        return glue.Scope(steps=function(*args, **kwargs))
+
+    return scope

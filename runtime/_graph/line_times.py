@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import time
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from .context import as_scope
 from .engine import lib
 from .profile import NO_LINE, Profile
 from .sites import is_users
@@ -47,7 +47,7 @@ class _Timer:
         return self.on_line
 
 
-@contextlib.contextmanager
+@as_scope
 def timing_lines(report: Profile) -> Iterator[None]:
     timer, earlier = _Timer(report), sys.gettrace()
     sys.settrace(timer.on_call)

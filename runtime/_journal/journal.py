@@ -6,7 +6,6 @@ arguments, modules and classes, and whatever is read from an object that is outs
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import sys
@@ -18,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._graph.context import context
+from .._graph.context import as_scope, context
 from .._graph.engine import glue, lib
 from .._graph.generators import SavedStates, global_generators, is_generator
 from .._graph.methods import HoldsVar
@@ -388,7 +387,7 @@ class Journal:
             return None
         return next((slot for slot, found in self.slots_of_arrays() if found is array), None)
 
-    @contextlib.contextmanager
+    @as_scope
     def undoing_writes(self) -> Iterator[None]:
         """Afterwards, each variable, attribute and item that existed has its old value again."""
         self._old_values.append({})

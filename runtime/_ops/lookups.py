@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._graph import reads
+from .._graph.context import as_scope
 from .._graph.convert import as_var
 from .._graph.op import Batch, HostOp, Step, kernel_address
 from .._graph.spec import Array, Dims, DType, Ints, as_axes, as_axis, as_ints
@@ -85,7 +85,7 @@ def searchsorted(
     return _Search(side)([as_var(x, "searchsorted", dtype) for x in (table, values)], values._dims)
 
 
-@contextlib.contextmanager
+@as_scope
 def partitions_by_sorting() -> Iterator[None]:
     """Partition by sorting within a `with` block, for code that reads only the `kth` elements.
     NumPy's order of the others needs a call into Python, and a sort needs none."""

@@ -31,13 +31,11 @@ _FLOAT64 = np.dtype(float)
 _ALL_MODES = 2**32 - 1
 
 
-@contextlib.contextmanager
-def apart() -> Iterator[None]:
+def apart() -> glue.Scope:
     """A scope with no modes, watch or assumptions. What is learned there serves all later calls, so
     it must not depend on the call that is running."""
     entries = (context, "watch", None), reads.assumptions_entry(None)
-    with glue.Scope(_ALL_MODES, 0, 0, entries):
-        yield
+    return glue.Scope(_ALL_MODES, 0, 0, entries)
 
 
 def _program_of(function: Any, examples: list[Var]) -> Program:

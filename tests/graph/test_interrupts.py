@@ -10,8 +10,11 @@ from helpers import assert_close, run_script, unary_op
 
 import hatchgrad as jt
 from hatchgrad._array import adoption
+from hatchgrad._checks.examination import aside
+from hatchgrad._checks.extra_runs import on_examples
 from hatchgrad._graph import reads, watch
 from hatchgrad._graph.engine import lib
+from hatchgrad._program.forms import apart
 
 X = np.array([0.5, 1.0])
 sin = unary_op(np.sin, lambda np, g, x, y: g * np.cos(x))
@@ -31,6 +34,11 @@ def in_scopes():
         jt.enable_grad()(lambda: None)()
 
 
+def in_scopes_of_generators():
+    with reads.following(True), aside(), apart(), on_examples(), adoption.undoing_writes():
+        pass
+
+
 def under_check_finite():
     with jt.flag_scope(check_finite=1):
         jt.grad(np.negative)(1.0)
@@ -38,6 +46,7 @@ def under_check_finite():
 
 WORK = {
     "scopes": in_scopes,
+    "scopes of generators": in_scopes_of_generators,
     "check_finite": under_check_finite,
     "compile": lambda: jt.compile(np.negative)(X),
     "Function": lambda: jt.grad(Square.apply)(1.0),
@@ -55,6 +64,7 @@ FILES = (
     "derivatives",
     "adoption",
     "context",
+    "contextlib",
 )
 
 

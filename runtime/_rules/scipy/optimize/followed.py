@@ -13,14 +13,14 @@ from scipy.sparse.linalg import LinearOperator
 
 from ...._array import adoption
 from ...._graph import dispatch, reads, tree
-from ...._graph.context import current_journal
+from ...._graph.context import as_scope, current_journal
 from ...._graph.var import Var
 from ...._solvers.closures import var_like
 from ...._tracer import operands, registry
 from ..sparse import matrices
 
 
-@contextlib.contextmanager
+@as_scope
 def _undoing_effects() -> Iterator[None]:
     """Undo a call's writes to work arrays and attributes, so that no traced value stays in them."""
     journal = current_journal() or dispatch.new_journal(())
@@ -65,10 +65,8 @@ class Followed:
             result = self._call(given)
             self.gives_operators |= sparse.issparse(result) or isinstance(result, LinearOperator)
             return _on_numbers(result) if sparse.issparse(result) else result
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(reads.following(True))
-            if self.is_being_recorded:
-                stack.enter_context(_undoing_effects())
+        undoing = _undoing_effects() if self.is_being_recorded else contextlib.nullcontext()
+        with reads.following(True), undoing:
             result = self._call(map(operands.lift, given))
             # Copy the lists, which the undoing may empty.
             return tree.map_leaves(lambda leaf: leaf, result)

@@ -49,7 +49,12 @@ static inline bool point(const hg_chunk_run *run, const hg_vector_instruction *i
         enum { ITEM = sizeof(Item), AT_ONCE = 16 / ITEM };                                        \
         typedef Item vector __attribute__((vector_size(16)));                                     \
         intptr_t k = 0;                                                                           \
-        if (to_step == ITEM) {                                                                    \
+        if (to_step == ITEM && from_step == 0) {                                                  \
+            Item item;                                                                            \
+            memcpy(&item, from, ITEM);                                                            \
+            for (; k < count; k++)                                                                \
+                memcpy(to + k * ITEM, &item, ITEM);                                               \
+        } else if (to_step == ITEM) {                                                             \
             _Pragma("GCC unroll 4") for (; k + AT_ONCE <= count; k += AT_ONCE) {                  \
                 vector items = {0};                                                               \
                 for (int i = 0; i < AT_ONCE; i++) {                                               \
@@ -76,9 +81,9 @@ static inline __attribute__((always_inline)) void copy_tile(const hg_chunk_run *
     for (intptr_t row = 0; row < run->rows; row++, from.data += from.down, to.data += to.down) {
         if (from.across == item && to.across == item)
             memcpy(to.data, from.data, columns * item);
-        else if (item == 8 && from.across != 0)
+        else if (item == 8)
             copy_row_of_double(to.data, to.across, from.data, from.across, columns);
-        else if (item == 4 && from.across != 0)
+        else if (item == 4)
             copy_row_of_float(to.data, to.across, from.data, from.across, columns);
         else
             hg_convert(dtype, from.data, from.across, dtype, to.data, to.across, columns);

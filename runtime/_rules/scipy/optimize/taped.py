@@ -6,6 +6,7 @@ what to raise.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ...._graph.context import context
 from ...._graph.engine import glue
+from ...._tracer import operands
 from ...._tracer.registry import callee
 
 _MOST_MISMATCH = 0.1  # between the slope and a secant. At a multiple root it is half or more.
@@ -42,10 +45,29 @@ def _is_simple(root: float, residual: float, slope: float, seen: list[tuple[Any,
     )
 
 
+def _root_of_plain_numbers(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """The solver's own result, or None if it meets a Var. The check's plain run needs no more."""
+    settings = [*args[1:], *kwargs.values()]
+    if not args or any(map(callable, settings)) or operands.any_active(settings):
+        return None
+    function = callee(args[0])
+
+    def on_numbers(*given: Any) -> Any:
+        if type(y := function(*given)) not in operands.NUMBERS:
+            raise _NotOnTape
+        return y
+
+    with contextlib.suppress(_NotOnTape):
+        return solver(on_numbers, *args[1:], **kwargs)
+    return None
+
+
 def root_on_tape(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Find a root on the running tape, or return None to leave it to the general rule. `solver`
     must take the function first, and return the root."""
     tape, options = glue.running_tape(), dict(kwargs)
+    if tape is None and context.watch and context.watch.is_on_arrays:
+        return _root_of_plain_numbers(solver, args, kwargs)
     extra = options.pop("args", ())
     if tape is None or not args or len(args) > 3 or type(extra) is not tuple:
         return None

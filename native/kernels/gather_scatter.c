@@ -10,40 +10,27 @@ enum { FEW_RUNS = 32, CHUNK = 256, MOST_RUNNING_TERMS = 32, FEW_SUMS = 512 };
 enum { ELEMENTS_PER_TASK = 1 << 17 };
 #define INLINE static inline __attribute__((always_inline))
 
-/* Drops the axes of length 1, and joins neighbours that are stepped through evenly. Returns how
- * many axes are left, which is at least one. */
-static int merge_axes(int ndim, const int64_t *given_dims, const int64_t *given_strides,
-                      int64_t *dims, int64_t *strides)
-{
-    int last = 0;
-    dims[0] = 1;
-    strides[0] = 0;
-    for (int axis = 0; axis < ndim; axis++) {
-        if (given_dims[axis] == 1)
-            continue;
-        if (dims[last] > 1 && strides[last] != given_strides[axis] * given_dims[axis])
-            dims[++last] = 1;
-        dims[last] *= given_dims[axis];
-        strides[last] = given_strides[axis];
-    }
-    return last + 1;
-}
-
 /* Goes through `count` elements of a strided shape, in C order from `first` on. Lists their byte
  * offsets, or else the integers that lie at those offsets from `data`. */
 INLINE void list_elements(int64_t *restrict list, const char *data, int64_t first, int64_t count,
-                          int ndim, const int64_t *given_dims, const int64_t *given_strides)
+                          int ndim, const int64_t *dims, const int64_t *strides)
 {
-    int64_t dims[HG_MAX_RANK], strides[HG_MAX_RANK], index[HG_MAX_RANK], offset = 0;
-    const int last = merge_axes(ndim, given_dims, given_strides, dims, strides) - 1;
+    hg_iterator it;
+    hg_iterator_init(&it, ndim, dims);
+    hg_iterator_add(&it, &(hg_tensor){.dims = (int64_t *)dims, .strides = (int64_t *)strides,
+                                      .ndim = ndim});
+    hg_iterator_merge(&it);
+    const struct hg_axis *axes = it.axes;
+    const int last = it.ndim - 1;
+    int64_t index[HG_MAX_RANK], offset = 0;
     for (int axis = last; axis >= 0; axis--) {
-        index[axis] = first ? first % dims[axis] : 0; /* mostly 0, which saves the divisions */
-        first = first ? first / dims[axis] : 0;
-        offset += index[axis] * strides[axis];
+        index[axis] = first ? first % axes[axis].size : 0; /* mostly 0, which saves the divisions */
+        first = first ? first / axes[axis].size : 0;
+        offset += index[axis] * axes[axis].strides[0];
     }
-    const int64_t step = strides[last];
+    const int64_t step = axes[last].strides[0];
     for (;;) {
-        const int64_t in_row = hg_min(count, dims[last] - index[last]);
+        const int64_t in_row = hg_min(count, axes[last].size - index[last]);
         for (int64_t i = 0; i < in_row; i++)
             list[i] = data ? *(const int64_t *)(data + offset + i * step) : offset + i * step;
         if ((count -= in_row) == 0)
@@ -52,10 +39,10 @@ INLINE void list_elements(int64_t *restrict list, const char *data, int64_t firs
         offset -= index[last] * step;
         index[last] = 0;
         for (int axis = last - 1; axis >= 0; axis--) {
-            offset += strides[axis];
-            if (++index[axis] < dims[axis])
+            offset += axes[axis].strides[0];
+            if (++index[axis] < axes[axis].size)
                 break;
-            offset -= strides[axis] * dims[axis];
+            offset -= axes[axis].strides[0] * axes[axis].size;
             index[axis] = 0;
         }
     }

@@ -320,11 +320,17 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
                           &GLUE_NO_AXES, GLUE_NUMBER);
 }
 
-PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
+/* The operand as a float64 Var without axes that is on this tape, or NULL if it is none. */
+static inline const glue_var *as_taped_number(const glue_tape *tape, PyObject *operand)
 {
     const glue_var *var = glue_as_var(operand);
-    const bool is_taped = var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES);
-    return is_taped ? glue_taped_var(tape, var->slot, &GLUE_NO_AXES, GLUE_NUMBER) : NULL;
+    return var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES) ? var : NULL;
+}
+
+PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
+{
+    const glue_var *var = as_taped_number(tape, operand);
+    return var ? glue_taped_var(tape, var->slot, &GLUE_NO_AXES, GLUE_NUMBER) : NULL;
 }
 
 /* number_on_tape(var, as_float) -> a new Var of the same number, or None
@@ -333,9 +339,8 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
 GLUE_FUNCTION(glue_number_on_tape)
 {
     glue_tape *tape = glue_tape_now();
-    const glue_var *var = glue_as_var(args[0]);
-    if (!tape || !var || var->tape != tape || !glue_same_shape(&var->shape, &GLUE_NO_AXES) ||
-        var->is_array)
+    const glue_var *var = tape ? as_taped_number(tape, args[0]) : NULL;
+    if (!var || var->is_array)
         Py_RETURN_NONE;
     return glue_taped_var(tape, var->slot, &GLUE_NO_AXES,
                           var->is_number || args[1] == Py_True ? GLUE_NUMBER : GLUE_SCALAR);

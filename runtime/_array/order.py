@@ -25,10 +25,11 @@ _REORDERING = {np.einsum, np.linspace, np.unique}
 _COPIES = {np.astype, np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like, np.reshape}
 
 
-def _blank_in_order_of(model: Array, dtype: Any) -> tuple[Array, tuple[slice, ...] | None]:
+def _blank_in_order_of(model: Any, dtype: Any) -> tuple[Array, tuple[slice, ...] | None]:
     """New memory with the axes in the order of `model`. Where that would be Fortran-contiguous and
     the model is not, which matters to `order="A"`, it has a spare element along the fastest axis.
     Then this also returns the key that leaves that element out."""
+    model = model._layout if isinstance(model, Var) else model
     blank = np.empty_like(model, dtype, subok=False)
     if model.flags.f_contiguous or not blank.flags.f_contiguous:
         return blank, None
@@ -37,7 +38,7 @@ def _blank_in_order_of(model: Array, dtype: Any) -> tuple[Array, tuple[slice, ..
     return np.empty(shape, dtype, "F"), (slice(None),) * axis + (slice(-1),)
 
 
-def copy_laid_out_like(values: Array, model: Array) -> Array:
+def copy_laid_out_like(values: Array, model: Array | Var) -> Array:
     """A copy of `values`, with its axes in the same order in memory as those of `model`."""
     if not glue.is_reordered(model):
         return values.copy()
@@ -51,8 +52,7 @@ def laid_out_like(fresh: Var, model: Any) -> Var:
     """A new Var that stands for the argument `model`, with its axes in the same order in memory."""
     if not glue.is_reordered(model):
         return fresh
-    layout = model._layout if isinstance(model, Var) else model
-    blank, key = _blank_in_order_of(layout, fresh.dtype)
+    blank, key = _blank_in_order_of(model, fresh.dtype)
     if key is None:
         return fresh._join(None, blank)
     spare = fresh[(*key[:-1], slice(1))]

@@ -31,7 +31,7 @@ def like(model: Any, var: Var) -> Var:
 
 def _plain_like(model: Any, value: Array) -> Any:
     if glue.is_reordered(model):
-        return copy_laid_out_like(value, model._layout if isinstance(model, Var) else model)
+        return copy_laid_out_like(value, model)
     if isinstance(model, Var):
         return model._like_model(value)
     return value.item() if is_number(model) else value[()] if np.isscalar(model) else value.copy()

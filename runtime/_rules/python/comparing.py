@@ -118,7 +118,8 @@ def _finalists(vector: Any, beats: np.ufunc) -> Any:
     rest = where(np.isnan(rest), -np.inf if beats is np.greater else np.inf, rest)
     last = []
     while len(rest) > 1:
-        last += [rest[-1]] * (len(rest) % 2)
+        if len(rest) % 2:  # the last has no neighbour
+            last.append(rest[-1])
         earlier, later = rest[:-1:2], rest[1::2]
         rest = where(beats(later, earlier), later, earlier)
     return [vector[0], rest[0], *reversed(last)]

@@ -175,7 +175,8 @@ static bool is_plain_iterable(PyObject *object)
 }
 
 /* A list of the items for which `min` or `max` is called, if they come from a generator, a dict or
- * the like, or from a short array. Python compares a long array's items all at once. */
+ * the like, or from a short array. NULL for anything else, such as a long array, which
+ * runtime/_rules/python/comparing.py reduces with array ops. */
 static PyObject *list_for_extreme(PyObject *subject)
 {
     enum { LONGEST_ARRAY = 256 };

@@ -143,9 +143,15 @@ def exporter_of(var: Var, /) -> TapeBase | None: ...
 def unrolled(var: Var, /) -> Var | None:
     """The Var that an unrolled tape's ops read in place of an export. See `hg_unrolled_var`."""
 
-def compare_on_tape(left: object, right: object, comparison: int, /) -> Any: ...
-def item_on_tape(array: object, key: object, /) -> Var | None: ...
-def number_on_tape(var: object, as_float: bool, /) -> Var | None: ...
+def compare_on_tape(left: object, right: object, comparison: int, /) -> Any:
+    """The answer of a comparison of two numbers, if a tape takes them and they do not tie."""
+
+def item_on_tape(array: object, key: object, /) -> Var | None:
+    """`array[key]`, if a tape takes it."""
+
+def number_on_tape(var: object, as_float: bool, /) -> Var | None:
+    """A new Var of a number that is on the running tape, as a Python float if `as_float`."""
+
 def stack_on_tape(nest: object, /) -> Var | None:
     """The array of nested lists of numbers or short arrays, if a tape takes them."""
 
@@ -201,7 +207,8 @@ def watch(callbacks: Sequence[Any], /) -> list[Any]:
     """The callbacks of one op, with those that reach anything outside them as `Watched`."""
 
 class Scope:
-    """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C."""
+    """Overrides mode bits, starts a recording and sets entries, in a way that survives Ctrl-C. It
+    also runs the generator `steps` to its `yield`, and closes it at the end."""
 
     def __init__(
         self,

@@ -269,7 +269,8 @@ def as_argument(leaf: Any) -> Any:
 
 
 def _lower_leaf(leaf: Any) -> Var:
-    """A number stays on its tape, where a list of many is stacked at little cost."""
+    """A new Var for an active leaf. That of a taped number is on the same tape, so that a long list
+    of them can be stacked without a node of the graph for each."""
     taped = glue.number_on_tape(leaf, False)
     return twin(leaf._as_var()) if taped is None else taped
 

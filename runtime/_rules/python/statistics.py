@@ -1,4 +1,5 @@
-"""The functions of `statistics` that add exactly by way of fractions, which have no derivative."""
+"""Means and variances of `statistics`. Its own code turns each number into a `Fraction`, through
+which no gradient passes, so these rules add with `math.fsum` instead."""
 
 from __future__ import annotations
 
@@ -19,7 +20,7 @@ def _mean(numbers: Any) -> Any:
 
 
 def _spread(lost: int, is_root: bool) -> Callable[..., Any]:
-    """The variance with `lost` degrees of freedom, or its root."""
+    """The variance, or its root, as a sum of squares divided by the count less `lost`."""
 
     def spread(numbers: Any, xbar: Any = None, mu: Any = None) -> Any:
         centre = next((x for x in (xbar, mu) if x is not None), None)

@@ -46,7 +46,7 @@ def _is_simple(root: float, residual: float, slope: float, seen: list[tuple[Any,
 
 
 def _root_of_plain_numbers(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """The solver's own result, or None if it meets a Var. The check's plain run needs no more."""
+    """The solver's own result, or None if a setting or a value of the function is not plain."""
     settings = [*args[1:], *kwargs.values()]
     if not args or any(map(callable, settings)) or operands.any_active(settings):
         return None
@@ -64,7 +64,8 @@ def _root_of_plain_numbers(solver: Callable[..., Any], args: Any, kwargs: dict[s
 
 def root_on_tape(solver: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Find a root on the running tape, or return None to leave it to the general rule. `solver`
-    must take the function first, and return the root."""
+    must take the function first, and return the root. The check's run on plain arrays has no tape
+    and needs no derivative, so there the solver is simply called."""
     tape, options = glue.running_tape(), dict(kwargs)
     if tape is None and context.watch and context.watch.is_on_arrays:
         return _root_of_plain_numbers(solver, args, kwargs)

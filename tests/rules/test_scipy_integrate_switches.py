@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.sparse
+from helpers import assert_close
 from scipy.integrate import dblquad, odeint, quad, solve_ivp
 from scipy.special import erf, expit
 
@@ -445,3 +446,43 @@ def test_check_finite_changes_nothing(name):
 def test_check_finite_finds_a_nan_in_a_right_hand_side():
     with jt.flag_scope(check_finite=1), pytest.raises(FloatingPointError, match="log"):
         gradient(lambda k: final(lambda t, y: np.log(-k * y), 1.0, 1), 0.7)
+
+
+# ---- Features that are narrower than any step, and of height zero ----
+
+WIDTH = 1e-3
+# Each shape, around 7.3, and its area in widths.
+NARROW = {
+    "Gauss": (lambda u: np.exp(-(((u - 7.3) / WIDTH) ** 2)), np.sqrt(np.pi)),
+    "log-normal": (lambda u: np.exp(-((np.log((u + 1) / 8.3) / WIDTH) ** 2)), 8.3 * np.sqrt(np.pi)),
+    "sech": (lambda u: 1 - np.tanh((u - 7.3) / WIDTH) ** 2, 2),
+    "box": (lambda u: (u > 7.3) * (u < 7.3 + WIDTH), 1),
+}
+
+
+@pytest.mark.parametrize("problem", ["initial", "boundary", "boundary, in x"])
+@pytest.mark.parametrize("shape", NARROW)
+def test_a_narrow_feature_in_the_state_has_its_area_as_its_slope(shape, problem):
+    feature, area = NARROW[shape]
+
+    def end(height):
+        def rate(t, y):
+            return 1 + 0 * y + height * feature(t if problem == "boundary, in x" else y)
+
+        if problem == "initial":
+            return solve_ivp(rate, (0, 20), [0.0]).y[0, -1]
+        mesh = np.linspace(0, 20, 5)
+        return scipy.integrate.solve_bvp(rate, lambda a, b: a, mesh, np.zeros((1, 5))).y[0, -1]
+
+    assert_close(jt.grad(end)(0.0) / WIDTH, area, 2e-4)
+
+
+def test_an_orbit_passes_through_a_narrow_peak():
+    def end(height):
+        def rates(t, y):
+            distance = (y[0] - 0.6) ** 2 + (y[1] + 0.8) ** 2
+            return [y[1], height * np.exp(-distance / WIDTH**2) - y[0]]
+
+        return solve_ivp(rates, (0, 3), [1.0, 0], rtol=1e-8).y[0, -1]
+
+    assert_close(jt.grad(end)(0.0) / WIDTH, np.sqrt(np.pi) * np.sin(3 - np.arccos(0.6)), 1e-5)

@@ -24,7 +24,10 @@ from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.mapping import map_over
 from ...._program.subgraph import Linearised, or_zeros
-from .bvp_collocation import NoGradientError, Problem, Solved, quintics, solve
+from .bvp_collocation import OP, NoGradientError, Problem, Solved, quintics, solve
+from .peaks import MOST_ROUNDS, hidden_peaks
+from .recorder import Recorder
+from .switches import switches_along
 
 _TOLERANCES = (1e-9, 1e-4)  # SciPy's `tol` is clipped to this range for the defects
 FEWEST_INTERVALS = 128  # so that a narrow feature of a derivative is sampled
@@ -135,6 +138,37 @@ def _first_nodes(nodes: Array) -> Array:
     return _split(kept, np.ceil(np.diff(kept) * (FEWEST_INTERVALS / length)).astype(int))
 
 
+def _with_features(
+    problem: Problem, nodes: Array, y_at: Callable[[Array], Array], p: Array
+) -> Array:
+    """The nodes, and one more at each switch or peak of the function that lies between them."""
+
+    def at_point(x: Var, y: Var) -> Var:
+        return problem.slopes(x[None], y[:, None], snapshot(p), False)[:, 0]
+
+    recorder, inner = Recorder(OP, at_point), nodes[1:] if problem.irregular is not None else nodes
+    function = recorder.piecewise
+    with contextlib.suppress(Exception):  # it need not be recordable as a function of x
+        recorder(inner[0], y_at(inner[:1])[:, 0])
+        if function.has_switches:
+            curve = zip(inner.tolist(), y_at(inner).T.copy())
+            found = switches_along(OP, recorder.side, curve, 1e-7, function.most_switches)
+            nodes = _with_nodes(nodes, np.array([switch.before.t for switch in found]))
+        for _ in range(MOST_ROUNDS):
+            if not (peaks := hidden_peaks(function, nodes, y_at(nodes).T, recorder.values)).size:
+                break
+            nodes = _with_nodes(nodes, peaks)
+    return nodes
+
+
+def _with_nodes(nodes: Array, more: Array) -> Array:
+    """Add nodes, except next to others, where they would leave an interval of almost no length."""
+    least, more = 10 * _SHORTEST * (nodes[-1] - nodes[0]), np.sort(more)
+    after = np.searchsorted(nodes, more).clip(1, len(nodes) - 1)
+    gaps = np.minimum(more - nodes[after - 1], nodes[after] - more)
+    return np.union1d(nodes, more[np.minimum(gaps, np.diff(more, prepend=-np.inf)) > least])
+
+
 def _lowest_moving_jump(
     solved: Solved,
     directions: list[Array | None],
@@ -184,7 +218,7 @@ def solve_for_derivatives(
     the arguments of a `NoGradientError`."""
     tol, most_nodes = float(np.clip(tol, *_TOLERANCES)), max(_MOST_NODES, 8 * len(nodes))
     shortest = _SHORTEST * max(nodes[-1] - nodes[0], 1e-4 * abs(nodes).max())
-    nodes = _first_nodes(nodes)
+    nodes = _with_features(problem, _first_nodes(nodes), y_at, p)
     for round_number in range(_MOST_ROUNDS):
         if len(nodes) > most_nodes:
             break

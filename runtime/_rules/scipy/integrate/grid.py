@@ -18,6 +18,7 @@ from ...._graph.spec import Array
 from .crossings import Crossing, Detector
 from .events import Approach, Arrival, Event
 from .jumps import is_within
+from .peaks import MOST_ROUNDS, hidden_peaks
 from .schemes import Scheme
 from .step_control import SAMPLES_PER_STEP, Course, Progress, Trial, sizes_of, trials
 from .switches import Point, Switch, switches_between
@@ -60,6 +61,7 @@ class Stepper:
         self.constants = [*captures, *directions]
         self.sign = 1.0 if route.limit >= route.stops[0] else -1.0
         self.samples = np.append(np.unique(self.sign * route.samples), np.inf)
+        self.peaks = np.zeros(0)  # further times at which steps must end
         # Whether any switch depends on the state, so that each step must be searched.
         self.has_state_switches = self.function.switches_with_state
 
@@ -73,11 +75,16 @@ class Stepper:
         """The accepted steps, or None past `budget`. Errors are relative to size plus `floor`."""
         rtol = self.scheme.tolerance(min(max(rtol, _TIGHTEST), _LOOSEST))
         floors = np.tile(floor, (len(jet), 1))
+        rounds_for_peaks = MOST_ROUNDS
         while True:
             with np.errstate(all="ignore"):
                 grid = _Pass(self, jet, rtol, floors).to_end(budget)
             if grid is None:
                 return None
+            peaks = hidden_peaks(self.function, grid.times, grid.jets[:, 0], self.captures)
+            if peaks.size and (rounds_for_peaks := rounds_for_peaks - 1) > 0:
+                self.peaks = np.append(self.peaks, self.sign * peaks)
+                continue
             # A derivative's scale is arbitrary, so the floor may hide only its rounding errors. If
             # it hides more, lower the floor and start again.
             sizes = abs(grid.jets).max((0, 2))
@@ -144,7 +151,8 @@ class _Pass:
         )
         brackets = [(sign * a.t, sign * b.t) for a, b in route.switches]
         wanted = np.minimum(self.approach.stops(), sign * route.limit)
-        self.stops = np.unique(np.concatenate([sign * route.stops, np.ravel(brackets), wanted]))
+        stops = sign * route.stops, np.ravel(brackets), wanted, stepper.peaks
+        self.stops = np.unique(np.concatenate(stops))
         self.last = sign * route.stops[-1]  # beyond which only events are sought
         middles = (self.stops + np.append(self.stops[0], self.stops[:-1])) / 2
         self.is_forced = is_within(middles, brackets)

@@ -5,6 +5,9 @@ the result of `floor`. A *margin* is a continuous value that changes sign betwee
 as `x - y` for `maximum(x, y)`. A *centre* changes sign where a smooth but narrow feature may lie,
 as the `x` of `exp(-x**2)` or `tanh(x)` does. They all tell an integrator where to look.
 
+Centres are only found in time. For the state there are *exponents*: the operands of functions with
+exponential tails, such as `exp` and `tanh`, whose features lie where the operand is small.
+
 A *level* is a smooth value that is constant along a switch, so its derivatives say how that moves.
 It comes with a *mark*, which changes there.
 
@@ -98,6 +101,9 @@ _MARGINS = _table({
     "maximum.accumulate minimum.accumulate fmax.accumulate fmin.accumulate": _running_margins,
 })  # fmt: skip
 _NOT_ROUNDING = ("argmax", "argmin", "argsort", "max", "min")
+_WITH_EXPONENTIAL_TAILS = {
+    *("cosh", "erf", "erfc", "exp", "exp2", "expit", "expm1", "ndtr", "sigmoid", "sinh", "tanh")
+}
 # A function of these and of linear ops needs no search for jumps. Any other op may make one.
 _SMOOTH = {"cos", "exp", "matmul", "multiply", "sigmoid", "sin", "square", "tanh"}
 
@@ -107,6 +113,7 @@ class Indicators(NamedTuple):
 
     program: Program | None  # gives the labels, and the margins followed by the centres
     levels: Program | None  # gives the levels, and their marks
+    exponents: Program | None
     n_margins: int
     depend_on_state: bool
     is_linear: bool  # whether they are all linear in time on each piece, which is then an interval
@@ -148,6 +155,7 @@ class _Collector:
         self.labels: list[Any] = []
         self.margins: list[Any] = []
         self.centres: list[Any] = []
+        self.exponents: list[Any] = []
         self.levels: list[tuple[Any, Any]] = []
         self.causes = 0  # what the labels and margins vary with
         self.is_smooth = self.is_linear = True
@@ -199,6 +207,8 @@ class _Collector:
             self.levels += (levels := _levels_of(step, name))
             if name not in (*_MARGINS, "searchsorted", "rint", "round") and cause == _TIME:
                 self.centres += [_to_nearest_integer(level) for level, _ in levels]
+        elif cause & _STATE and name.removeprefix("ufunc ") in _WITH_EXPONENTIAL_TAILS:
+            self.exponents += [x.real for x in step.inputs if x.size <= _MOST_CENTRES]
         elif not op.is_linear(step._replace(active=tuple(on == _TIME for on in causes))):
             self.centres += [
                 x
@@ -237,8 +247,9 @@ def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
         for program in programs:
             found.build(program, recording.inputs, causes)
         groups = found.labels, found.margins, found.centres
+        exponents = recording.program([twin(_joined(found.exponents))]) if found.exponents else None
         if not any(groups):
-            return Indicators(None, None, 0, False, True, found.is_smooth)
+            return Indicators(None, None, exponents, 0, False, True, found.is_smooth)
         roots = [twin(_joined(found.labels)), twin(_joined(found.margins + found.centres))]
         n_margins = sum(x.size for x in found.margins)
         of_levels = [twin(_joined(part)) for part in zip(*found.levels)]
@@ -246,4 +257,5 @@ def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
         levels = recording.program(of_levels) if of_levels else None
         of_state = bool(found.causes & _STATE)
         is_linear = found.is_linear and not of_state
-        return Indicators(program, levels, n_margins, of_state, is_linear, found.is_smooth)
+        is_smooth = found.is_smooth
+        return Indicators(program, levels, exponents, n_margins, of_state, is_linear, is_smooth)

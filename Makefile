@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find native -name '*.[ch]' -o -name '*.py')
 
-.PHONY: demo test packages lint docs bench soak sanitize versions wheel clean
+.PHONY: demo test instruction-sets packages lint docs bench soak sanitize versions wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -k "not lesser_set"
+
+# The tests of the kernels once more, on each instruction set below the best that the CPU has.
+instruction-sets: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n 2 tests/native/test_instruction_sets.py
 
 packages: $(VENV)/with-packages
 	$(BIN)/python -m pytest -q -n 2 tests/packages

@@ -51,12 +51,14 @@ typedef struct {
     PyObject *pull_at_site; /* (step, cotangents) */
     PyObject *vjp_name;
     PyObject *user_site; /* () */
-    /* For outside.c */
+    /* For outside.c and watched.c */
     PyTypeObject *partial_type, *var_holder_type;
     /* From runtime/_custom/names.py: its cache, by the id of a code object, and the function that
      * fills the cache for a Python function. */
     PyObject *known_names, *names_in;
-    PyObject *on_rebound, *on_written; /* (a Watched callback) */
+    /* Each is called with a Watched callback. */
+    PyObject *on_rebound, *on_written, *on_changed_state, *on_own_state;
+    PyObject *updated_names; /* a set of the names and keys that callbacks have stored into */
     /* For hooks.c */
     PyObject *calls;         /* the table of runtime/_graph/dispatch.py */
     PyObject *followed_code; /* the dict of runtime/_tracer/registry.py */
@@ -233,7 +235,18 @@ enum { GLUE_CALLBACK, GLUE_SAVED, GLUE_N_INPUTS, GLUE_OUT_INDEX, GLUE_GIVEN = 3,
 bool glue_prepare_callbacks(void);
 PyObject *glue_call_back(PyObject *op, PyObject *task, PyObject *inputs, PyObject *outputs);
 
-/* outside.c */
+/* digests.c. A scalar is a number, a text or None. */
+static inline uint64_t glue_mixed(uint64_t hash, uint64_t word)
+{
+    const uint64_t product = (hash + word + 1) * 0x9E3779B97F4A7C15u;
+    return product ^ product >> 32;
+}
+uint64_t glue_digest_of_array(PyArrayObject *array, int n_samples);
+bool glue_has_digest(PyObject *value); /* whether it is a scalar */
+uint64_t glue_digest_of_scalar(PyObject *value);
+GLUE_FUNCTION(glue_zeros_and_ones);
+
+/* watched.c */
 extern PyTypeObject glue_watched_type;
 /* Wraps in a Watched each of an op's callbacks that reaches outside values. Some may be None. */
 bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count);

@@ -110,6 +110,9 @@ static const setting settings[] = {
     {"known_names", .object = &glue.known_names},
     {"names_in", .object = &glue.names_in},
     {"on_rebound", .object = &glue.on_rebound},
+    {"on_changed_state", .object = &glue.on_changed_state},
+    {"updated_names", .object = &glue.updated_names},
+    {"on_own_state", .object = &glue.on_own_state},
     {"on_written", .object = &glue.on_written},
     {"missing", .object = &glue.missing},
     {"is_same", .object = &glue.is_same},
@@ -240,6 +243,7 @@ static PyMethodDef methods[] = {
     METHOD("watch", glue_watch),
     METHOD("work_done", glue_work_done),
     METHOD("wrapped", glue_wrapped),
+    METHOD("zeros_and_ones", glue_zeros_and_ones),
     METHOD("build", glue_build),
     METHOD("find_factors", glue_find_factors),
     /* It has a signature because SciPy inspects those of its callbacks. */

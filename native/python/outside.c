@@ -1,50 +1,29 @@
-/* Notes what an op's callbacks can reach outside their arguments, at the time that the op is built.
- *
- * Callbacks run later than the line that builds their op. A `Watched` callback checks first that
- * the variables which it names are still bound as they were. Numbers that change in place cannot be
- * checked so, and the op of a callback that reads any runs at once. In runtime/_custom/, names.py
- * reads the bytecode and outside.py raises the errors; the work that each op repeats is here. */
-#include "glue.h"
+/* Finds what a callback can reach outside its arguments: variables, and the numbers, arrays and
+ * functions in them. runtime/_custom/names.py reads its bytecode once, and the work that each op
+ * repeats is here. */
+#include "outside.h"
 
-#include <structmember.h>
-
-enum {
-    MOST_FUNCTIONS = 32, /* functions searched for one callback, the nearest first */
-    MOST_ITEMS = 64,     /* items looked at in one container; of a sequence, the last ones */
-    DEEPEST_NEST = 3,
-    SAMPLES = 32 /* elements of an array compared to tell whether a call has written into it */
-};
-
-/* The fields of names.py's `Names` and `Use`, and of a binding. */
+/* The fields of names.py's `Names` and `Use`. */
 enum { USES, USES_OF_VARIABLES, ASSIGNED, IS_INSTALLED };
-enum { ROOT, STEPS, IS_UPDATE };
-enum { OWNER, NAME, VALUE }; /* the owner is a cell, or a module's dict */
+enum { ROOT, STEPS, UPDATED };
 
-typedef struct {
-    PyObject_HEAD
-    vectorcallfunc call;
-    PyObject *callback;
-    PyObject *bindings; /* NULL, or a list */
-    PyObject *values;   /* NULL, or a list of the floats, arrays and Vars within reach */
-    bool reaches_state; /* it reaches something that can change while no variable is rebound */
-    bool reads_state;   /* it reads an array, or a float in a container or an attribute */
-} watched;
-
-/* A function to search, and the arguments that a method or a partial has bound to it. */
-typedef struct {
-    PyObject *function, *self, *args, *keywords;
-} bound_function;
-
-/* The state of one search. Its pointers are borrowed, as no Python but `glue.names_in` runs. */
-typedef struct {
-    bound_function found[MOST_FUNCTIONS];
-    int n_found;
-    PyObject *bindings, *values, **assigned; /* lists, made on first use */
-    bool reaches_state, reads_state, may_wait, failed;
-    /* Of the use that is being followed: it only stores into its object or counts it up; and it
-     * has passed through an object that can change. */
-    bool is_update, is_within_state;
-} search;
+/* Adds a value to the digest, if the callback reads it and it can change in place. */
+static void add_to_digest(search *s, PyObject *value)
+{
+    uint64_t few, many;
+    if (!s->is_update && PyArray_Check(value)) {
+        PyArrayObject *array = (PyArrayObject *)value;
+        few = many = glue_digest_of_array(array, FEW_SAMPLES);
+        if (s->is_thorough && PyArray_SIZE(array) > FEW_SAMPLES)
+            many = glue_digest_of_array(array, MANY_SAMPLES);
+    } else if (!s->is_update && s->is_within_state && glue_has_digest(value)) {
+        few = many = glue_digest_of_scalar(value);
+    } else {
+        return;
+    }
+    s->digest = glue_mixed(s->digest, many);
+    s->rough_digest = glue_mixed(s->rough_digest, few);
+}
 
 /* Appends `item` to a list, and takes it over. It may be NULL after an error. */
 static void add(search *s, PyObject **list, PyObject *item)
@@ -93,8 +72,6 @@ static void add_callable(search *s, PyObject *callable)
         add_function(s, bound);
 }
 
-static bool holds_var(PyObject *value) { return PyObject_TypeCheck(value, glue.var_holder_type); }
-
 static void note_state(search *s, bool can_change)
 {
     s->reaches_state |= can_change;
@@ -104,6 +81,7 @@ static void note_state(search *s, bool can_change)
 static void add_value(search *s, PyObject *value, int depth)
 {
     bool is_array = PyArray_Check(value);
+    add_to_digest(s, value);
     if (is_array || PyFloat_Check(value) || PyComplex_Check(value) ||
         PyArray_IsScalar(value, Inexact) || holds_var(value)) {
         note_state(s, is_array);
@@ -241,11 +219,6 @@ static PyObject *owner_of(PyObject *function, Py_ssize_t place)
                                    : PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(function), place);
 }
 
-static PyObject *bound_in(PyObject *owner, PyObject *name)
-{
-    return PyCell_Check(owner) ? PyCell_GET(owner) : PyDict_GetItem(owner, name);
-}
-
 static PyObject *names_in(PyObject *function)
 {
     PyObject *key = PyLong_FromVoidPtr(PyFunction_GET_CODE(function));
@@ -254,6 +227,14 @@ static PyObject *names_in(PyObject *function)
     if (known || PyErr_Occurred())
         return Py_XNewRef(known);
     return PyObject_CallOneArg(glue.names_in, function);
+}
+
+static bool is_updated_by_a_callback(PyObject *name, PyObject *steps)
+{
+    bool is_updated = PySet_Contains(glue.updated_names, name) == 1;
+    for (Py_ssize_t i = 0; !is_updated && i < PyTuple_GET_SIZE(steps); i++)
+        is_updated = PySet_Contains(glue.updated_names, PyTuple_GET_ITEM(steps, i)) == 1;
+    return is_updated;
 }
 
 static void search_function(search *s, const bound_function *bound, PyObject *names)
@@ -278,15 +259,27 @@ static void search_function(search *s, const bound_function *bound, PyObject *na
             if ((value = bound_in(owner, name)))
                 add(s, &s->bindings, PyTuple_Pack(3, owner, name, value));
         }
-        s->is_update = PyTuple_GET_ITEM(use, IS_UPDATE) == Py_True;
+        PyObject *steps = PyTuple_GET_ITEM(use, STEPS), *updated = PyTuple_GET_ITEM(use, UPDATED);
+        s->is_update = updated != Py_None;
         s->is_within_state = false;
-        if (value && PyTuple_GET_ITEM(use, STEPS) != Py_None)
-            follow(s, value, PyTuple_GET_ITEM(use, STEPS));
+        const uint64_t digest = s->digest;
+        if (value && s->is_update)
+            add(s, &s->updated, Py_NewRef(updated));
+        if (value && steps != Py_None)
+            follow(s, value, steps);
+        s->is_shared |= s->digest != digest && is_updated_by_a_callback(name, steps);
     }
 }
 
-static void search_callback(search *s, PyObject *callback)
+void glue_search_callback(search *s, PyObject *callback, PyObject **assigned, bool is_thorough)
 {
+    s->n_found = 0;
+    s->bindings = s->values = s->updated = NULL;
+    s->assigned = assigned;
+    s->reaches_state = s->reads_state = s->may_wait = s->failed = false;
+    s->is_update = s->is_within_state = s->is_shared = false;
+    s->digest = s->rough_digest = 0;
+    s->is_thorough = is_thorough;
     add_callable(s, callback);
     for (int i = 0; i < s->n_found && !s->failed; i++) {
         PyObject *function = s->found[i].function, *names = names_in(function);
@@ -299,182 +292,4 @@ static void search_callback(search *s, PyObject *callback)
             search_function(s, &s->found[i], names);
         Py_DECREF(names);
     }
-}
-
-/* ---- Watched ---- */
-
-static uint64_t sample_of(PyObject *values)
-{
-    uint64_t sum = 0;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values); i++) {
-        PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(values, i);
-        if (!PyArray_Check(array) || !PyArray_ISWRITEABLE(array) || !PyArray_ISONESEGMENT(array))
-            continue;
-        npy_intp words = PyArray_NBYTES(array) / (npy_intp)sizeof(uint32_t);
-        for (npy_intp at = 0; at < words; at += words / SAMPLES | 1) {
-            uint32_t word;
-            memcpy(&word, PyArray_BYTES(array) + at * sizeof word, sizeof word);
-            sum = sum * 1099511628211u + word;
-        }
-    }
-    return sum;
-}
-
-static bool is_bound_as_before(PyObject *bindings)
-{
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(bindings); i++) {
-        PyObject *const *binding = PySequence_Fast_ITEMS(PyList_GET_ITEM(bindings, i));
-        if (bound_in(binding[OWNER], binding[NAME]) != binding[VALUE])
-            return false;
-    }
-    return true;
-}
-
-static bool tell(PyObject *listener, watched *self)
-{
-    PyObject *result = PyObject_CallOneArg(listener, (PyObject *)self);
-    Py_XDECREF(result);
-    return result != NULL;
-}
-
-static PyObject *watched_call(watched *self, PyObject *const *args, size_t count,
-                              PyObject *keywords)
-{
-    if (self->bindings && !is_bound_as_before(self->bindings) && !tell(glue.on_rebound, self))
-        return NULL;
-    uint64_t before = self->values ? sample_of(self->values) : 0;
-    PyObject *result = PyObject_Vectorcall(self->callback, args, count, keywords);
-    if (result && self->values && sample_of(self->values) != before && !tell(glue.on_written, self))
-        Py_CLEAR(result);
-    return result;
-}
-
-static PyObject *watched_check(watched *self, PyObject *unused __attribute__((unused)))
-{
-    bool holds =
-        !self->bindings || is_bound_as_before(self->bindings) || tell(glue.on_rebound, self);
-    return holds ? Py_NewRef(Py_None) : NULL;
-}
-
-static int watched_traverse(watched *self, visitproc visit, void *arg)
-{
-    Py_VISIT(self->callback);
-    Py_VISIT(self->bindings);
-    Py_VISIT(self->values);
-    return 0;
-}
-
-static void watched_dealloc(watched *self)
-{
-    PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->callback);
-    Py_XDECREF(self->bindings);
-    Py_XDECREF(self->values);
-    PyObject_GC_Del(self);
-}
-
-static PyMemberDef watched_members[] = {
-    {"__wrapped__", T_OBJECT, offsetof(watched, callback), READONLY, NULL},
-    {"bindings", T_OBJECT, offsetof(watched, bindings), READONLY, NULL},
-    {"values", T_OBJECT, offsetof(watched, values), READONLY, NULL},
-    {"reaches_state", T_BOOL, offsetof(watched, reaches_state), READONLY, NULL},
-    {"reads_state", T_BOOL, offsetof(watched, reads_state), READONLY, NULL},
-    {0},
-};
-
-PyTypeObject glue_watched_type = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hatchgrad._graph._glue.Watched",
-    .tp_basicsize = sizeof(watched),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
-                Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .tp_vectorcall_offset = offsetof(watched, call),
-    .tp_call = PyVectorcall_Call,
-    .tp_traverse = (traverseproc)watched_traverse,
-    .tp_dealloc = (destructor)watched_dealloc,
-    .tp_members = watched_members,
-    .tp_methods = (PyMethodDef[]){{"check", (PyCFunction)watched_check, METH_NOARGS, NULL}, {0}},
-};
-
-/* Replaces `*callback` by a Watched one, unless it reaches nothing. */
-static bool watch_one(PyObject **callback, PyObject **assigned)
-{
-    search s;
-    s.n_found = 0;
-    s.bindings = s.values = NULL;
-    s.assigned = assigned;
-    s.reaches_state = s.reads_state = s.may_wait = s.failed = false;
-    s.is_update = s.is_within_state = false;
-    search_callback(&s, *callback);
-    bool is_wanted = !s.failed && (s.bindings || s.values || s.reaches_state);
-    watched *self = is_wanted ? PyObject_GC_New(watched, &glue_watched_type) : NULL;
-    if (!self) {
-        Py_XDECREF(s.bindings);
-        Py_XDECREF(s.values);
-        return !is_wanted && !s.failed;
-    }
-    self->call = (vectorcallfunc)watched_call;
-    self->callback = *callback;
-    self->bindings = s.bindings;
-    self->values = s.values;
-    self->reaches_state = s.reaches_state;
-    self->reads_state = s.reads_state && !s.may_wait;
-    PyObject_GC_Track(self);
-    *callback = (PyObject *)self;
-    return true;
-}
-
-/* Stops checking the variables that one of the op's callbacks assigns. Such a variable is the
- * callbacks' own state, as a counter is. */
-static bool forget_assigned(watched *self, PyObject *assigned)
-{
-    for (Py_ssize_t i = self->bindings ? PyList_GET_SIZE(self->bindings) : 0; i-- > 0;) {
-        PyObject *const *binding = PySequence_Fast_ITEMS(PyList_GET_ITEM(self->bindings, i));
-        bool is_own = false;
-        for (Py_ssize_t j = 0; !is_own && j < PyList_GET_SIZE(assigned); j++) {
-            PyObject *const *variable = PySequence_Fast_ITEMS(PyList_GET_ITEM(assigned, j));
-            is_own = variable[OWNER] == binding[OWNER] && variable[NAME] == binding[NAME];
-        }
-        self->reaches_state |= is_own;
-        if (is_own && PySequence_DelItem(self->bindings, i) < 0)
-            return false;
-    }
-    return true;
-}
-
-bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count)
-{
-    PyObject *assigned = NULL;
-    bool done = true;
-    for (Py_ssize_t i = 0; done && i < count; i++)
-        done = callbacks[i] == Py_None || watch_one(&callbacks[i], &assigned);
-    for (Py_ssize_t i = 0; done && assigned && i < count; i++)
-        if (Py_IS_TYPE(callbacks[i], &glue_watched_type))
-            done = forget_assigned((watched *)callbacks[i], assigned);
-    Py_XDECREF(assigned);
-    return done;
-}
-
-bool glue_reaches_var(PyObject *callback)
-{
-    PyObject *values =
-        Py_IS_TYPE(callback, &glue_watched_type) ? ((watched *)callback)->values : NULL;
-    for (Py_ssize_t i = 0; values && i < PyList_GET_SIZE(values); i++)
-        if (holds_var(PyList_GET_ITEM(values, i)))
-            return true;
-    return false;
-}
-
-bool glue_reads_state(PyObject *callback)
-{
-    return Py_IS_TYPE(callback, &glue_watched_type) && ((watched *)callback)->reads_state;
-}
-
-/* watch(callbacks of one op) -> a list of the same, those that reach anything as Watched */
-GLUE_FUNCTION(glue_watch)
-{
-    PyObject *list = PySequence_List(args[0]);
-    if (list && !glue_watch_callbacks(PySequence_Fast_ITEMS(list), PyList_GET_SIZE(list)))
-        Py_CLEAR(list);
-    return list;
 }

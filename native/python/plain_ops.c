@@ -120,7 +120,7 @@ static size_t pack_outputs(const arguments *given, packed_spec *specs)
     return is_plain ? (size_t)count : 0;
 }
 
-/* References to the op's callbacks, as outside.c wraps them. */
+/* References to the op's callbacks, as watched.c wraps them. */
 enum { FORWARD, VJP, FIRST_BACKWARD };
 typedef struct {
     PyObject *all[FIRST_BACKWARD + GLUE_FEW];

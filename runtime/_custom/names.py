@@ -45,7 +45,9 @@ class Use(NamedTuple):
 
     root: Root
     steps: tuple[Any, ...] | None
-    is_update: bool  # it only stores into the object, or counts it up, as `calls[name] += 1` does
+    # If it only stores into the object, or counts it up as `calls[name] += 1` does: the last step
+    # to what it changes, or the variable's name. Otherwise None.
+    updated: Any
 
 
 class Names(NamedTuple):
@@ -64,27 +66,20 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [x for x in instructions if x.opname not in ("EXTENDED_ARG", "PUSH_NULL", "SWAP")]
 
 
-def _is_update(rest: list[dis.Instruction], at: int) -> bool:
-    """Whether the instructions from `at` on are those of `.name += v`, `[key] += v` or
-    `[key] = v`."""
-    first, second, third = [*(x.opname for x in rest[at : at + 3]), "", "", ""][:3]
-    if first == "COPY":
-        return second == "LOAD_ATTR"
-    return first.startswith("LOAD_") and (second == "STORE_SUBSCR" or second == third == "COPY")
-
-
-def _steps(rest: list[dis.Instruction], at: int) -> tuple[tuple[Any, ...] | None, bool]:
-    """The attributes and constant keys that are taken of a value, from instruction `at` on, and
-    whether the object that they lead to is only updated."""
+def _steps(rest: list[dis.Instruction], at: int, name: str) -> tuple[tuple[Any, ...] | None, Any]:
+    """The `steps` and `updated` of a use of this variable, whose value is loaded before instruction
+    `at`."""
     steps: list[Any] = []
     while at + 1 < len(rest):
         this, following = rest[at], rest[at + 1]
         has_key = this.opname in _LOADS_OF_CONSTANTS and type(this.argval) in (int, str)
-        if this.opname == "STORE_ATTR" or (has_key and following.opname == "STORE_SUBSCR"):
-            return None, True
+        if this.opname == "STORE_ATTR":
+            return None, this.argval
+        if has_key and following.opname in ("STORE_SUBSCR", "COPY"):  # `["key"] = v`, or `+= v`
+            return None if following.opname == "STORE_SUBSCR" else tuple(steps), (this.argval,)
         if this.opname in _LOADS_OF_ATTRIBUTES:
             if this.argval in _NON_READING_ATTRIBUTES:
-                return None, this.argval in _UPDATING_METHODS
+                return None, [name, *steps][-1] if this.argval in _UPDATING_METHODS else None
             steps.append(this.argval)
             at += 1
         elif has_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
@@ -92,7 +87,12 @@ def _steps(rest: list[dis.Instruction], at: int) -> tuple[tuple[Any, ...] | None
             at += 2
         else:
             break
-    return tuple(steps), _is_update(rest, at)
+    first, second, third = [*(x.opname for x in rest[at : at + 3]), "", "", ""][:3]
+    if first == "COPY" and second == "LOAD_ATTR":  # `.name += v`
+        return tuple(steps), rest[at + 1].argval
+    # `[key] = v` or `[key] += v`
+    has_item = first.startswith("LOAD_") and (second == "STORE_SUBSCR" or second == third == "COPY")
+    return tuple(steps), [name, *steps][-1] if has_item else None
 
 
 class _Mention(NamedTuple):
@@ -100,7 +100,7 @@ class _Mention(NamedTuple):
     is_global: bool
     is_assignment: bool
     steps: tuple[Any, ...] | None = None
-    is_update: bool = False
+    updated: Any = None
 
 
 def _mentions(code: CodeType) -> Iterator[_Mention]:
@@ -117,8 +117,8 @@ def _mentions(code: CodeType) -> Iterator[_Mention]:
                 continue  # it is the cell, for an inner function
             before = listing[at - 1].argval
             reads_nothing = isinstance(before, str) and before in _NON_READING_FUNCTIONS
-            steps, is_update = (None, False) if reads_nothing else _steps(listing, at + 1)
-            yield _Mention(name, opname == "LOAD_GLOBAL", False, steps, is_update)
+            steps, updated = (None, None) if reads_nothing else _steps(listing, at + 1, name)
+            yield _Mention(name, opname == "LOAD_GLOBAL", False, steps, updated)
         elif isinstance(inner := instruction.argval, CodeType):
             yield from (m for m in _mentions(inner) if m.is_global or m.name in inner.co_freevars)
 
@@ -135,7 +135,7 @@ def _names_in(function: FunctionType) -> Names:
         if mention.is_global or mention.name in places:
             root = Root(None if mention.is_global else places[mention.name], mention.name)
             if not mention.is_assignment:
-                uses[Use(root, mention.steps, mention.is_update)] = None
+                uses[Use(root, mention.steps, mention.updated)] = None
             elif mention.is_global or mention.name in code.co_freevars:
                 assigned[root] = None
     key, known = id(code), _known

@@ -1,17 +1,17 @@
 """Guards against what a callback takes from outside its `data`.
 
-A callback runs later than the line that builds its op, and again for higher derivatives. So three
+A callback runs later than the line that builds its op, and again for higher derivatives. So four
 things could make a result wrong, and each raises instead:
 
 - a variable that it names has been rebound since the op was built;
+- the program has changed an array, a container or an attribute that it reads;
 - it reads a Var that is being differentiated, and is no input of the op;
 - a rule is differentiated, and reads what the forward callback left outside.
 
-A change in place could not be noticed cheaply. So an op whose callback reads an outside array,
-or a float in a container or an attribute, runs as soon as it is built (native/python/host_ops.c).
-Flags, counts and logs leave it lazy.
+Arrays and floats are often changed once an op has been built. So an op whose callback reads any
+runs at once (native/python/host_ops.c). Flags, counts and logs leave it lazy.
 
-`glue.watch` finds what callbacks reach, and wraps them as `Watched` (native/python/outside.c).
+`glue.watch` finds what callbacks reach, and wraps them as `Watched` (native/python/watched.c).
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Iterable, Sequence
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ from .names import reads_values
 
 # By id: the arrays that were within the reach of a callback that wrote into one of them.
 _written: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+# The kinds of op whose callbacks have changed what they read, as a cache does. A change of their
+# state need not be the program's.
+_with_own_state: dict[int, None] = {}
+_MOST_KINDS = 4096
 
 
 class Adapter:
@@ -90,6 +94,30 @@ def _on_rebound(callback: glue.Watched) -> None:
                 "only now; bind its value when the op is built, by a default argument "
                 f"`{name}={name}` or by building the op in a function of its own"
             )
+
+
+# ---- State that changes in place ----
+
+
+def _on_own_state(callback: glue.Watched) -> None:
+    if len(_with_own_state) >= _MOST_KINDS:
+        del _with_own_state[next(iter(_with_own_state))]
+    _with_own_state[callback.kind] = None
+
+
+def _on_changed_state(callback: glue.Watched) -> None:
+    is_written = any(id(x) in _written for x in callback.values or ())
+    if not (is_written or callback.kind in _with_own_state):
+        names = sorted({f"`{name}`" for _, name, x in callback.bindings or () if _is_mutable(x)})
+        raise RuntimeError(
+            f"{' or '.join(names) or 'an object'} was changed in place after this op was built, "
+            "and a callback that reads it runs only now; pass such values in inputs, or bind a "
+            "copy when the op is built, by a default argument"
+        )
+
+
+def _is_mutable(value: Any) -> bool:
+    return not (callable(value) or isinstance(value, (ModuleType, int, float, str, NoneType)))
 
 
 # ---- Vars in closures ----
@@ -161,4 +189,7 @@ def guard_recording(
 glue.configure("partial_type", functools.partial)
 glue.configure("var_holder_type", HoldsVar)
 glue.configure("on_rebound", _on_rebound)
+glue.configure("on_changed_state", _on_changed_state)
+glue.configure("on_own_state", _on_own_state)
+glue.configure("updated_names", set())
 glue.configure("on_written", _on_written)

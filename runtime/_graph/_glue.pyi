@@ -161,6 +161,9 @@ def rows(array: Array | Var, /) -> Iterator[Any]:
 def wrapped(wrapper: Shortcut, function: Any, /) -> Callable[..., Any]:
     """The wrapper, bound to the function. See native/python/callees.c."""
 
+def zeros_and_ones(values: list[Any], /) -> int:
+    """A hash of where the numbers and arrays among these have zeros and ones."""
+
 def paths_taken() -> int:
     """A counter that a call increases, modulo 2**64, by a hash of the branches on its tapes."""
 
@@ -187,7 +190,7 @@ class Shortcut:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Watched:
-    """A callback that first checks the variables that it names. See native/python/outside.c."""
+    """A callback that first checks the variables that it names. See native/python/watched.c."""
 
     __wrapped__: Callable[..., Any]
     bindings: list[tuple[Any, str, Any]] | None
@@ -198,8 +201,10 @@ class Watched:
     """Whether it names something that can change while no variable is rebound."""
     reads_state: bool
     """Whether it reads an array, or a float in a container or an attribute."""
+    kind: int
+    """A hash of the code of its op's callbacks."""
     def check(self) -> None:
-        """Raise if a variable has been rebound, as a call does first."""
+        """Raise if a variable has been rebound or its state has changed, as a call does."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

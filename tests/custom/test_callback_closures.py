@@ -317,6 +317,54 @@ def test_a_later_change_in_place_does_not_reach_a_callback(state, use):
     assert_close(result, expected)
 
 
+@pytest.mark.parametrize("later", [3, -1, True, None, "two"])
+def test_a_setting_that_changes_before_a_lazy_callback_runs_raises(later):
+    settings = {"factor": -2}
+    y = unary_op(lambda x: x * (settings["factor"] == -2))(jt.array(X))
+    settings["factor"] = later
+    with pytest.raises(RuntimeError, match="changed in place"):
+        y.sync()
+    settings["factor"] = -2
+    assert_close(y, X)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("kind", ["numpy_code", "primitive"])
+@pytest.mark.parametrize("state", readers())
+def test_state_that_changes_between_an_op_and_its_gradient_raises(state, kind, transform):
+    def f(x):
+        read, change = readers()[state]
+        op = jt.primitive(lambda x: read() * x)
+        op.defvjp(lambda ans, x: lambda g: read() * g)
+        if kind == "numpy_code":
+            op = unary_op(lambda x: read() * x, lambda np, g, x, y: read() * g)
+        y = op(x)
+        change()
+        return y.sum()
+
+    with pytest.raises(RuntimeError, match="changed in place"):
+        TRANSFORMS[transform](f)(X).sync()
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jt.compile])
+def test_state_may_change_between_calls(around):
+    model = types.SimpleNamespace(order=2)
+    op = unary_op(lambda x: model.order * x, lambda np, g, x, y: model.order * g)
+    gradient = around(jt.grad(op))
+    for model.order in (2, 3, 4):
+        assert gradient(1.0) == model.order
+
+
+def test_callbacks_may_fill_a_cache_that_they_share():
+    cache = {"size": 0}
+
+    def table():
+        return cache.setdefault("table", np.full(3, 2.0))
+
+    op = unary_op(lambda x: table() * x, lambda np, g, x, y: table() * g)
+    assert_close(jt.grad(lambda x: op(op(x)).sum())(X), [4, 4, 4])
+
+
 def test_a_callback_that_only_counts_or_logs_stays_lazy():
     log, counts, record = [], {"calls": 0}, types.SimpleNamespace(calls=0)
 

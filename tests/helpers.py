@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import types
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,9 @@ def unary_op(forward, backward=None, **options):
 
     rule = [backward_code] if callable(backward) else backward
     return lambda x: jt.numpy_code(x.shape, x.dtype, [x], forward_code, rule, **options)
+
+
+def fresh(function):
+    """The same function with new code, which no check has seen."""
+    code = function.__code__.replace()
+    return types.FunctionType(code, function.__globals__, None, None, function.__closure__)

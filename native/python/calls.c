@@ -9,9 +9,11 @@
 /* Whether the object surely leads to no Var, within `depth` levels of lists and tuples. */
 static bool is_real_argument(PyObject *object, int depth)
 {
-    if (glue_is_real_number(object) || object == Py_None || PyUnicode_CheckExact(object) ||
-        glue_is_real_array(object) || PyArray_DescrCheck(object) || PyType_CheckExact(object))
+    if (glue_is_real_number(object) || object == Py_None || glue_is_real_array(object) ||
+        PyArray_DescrCheck(object) || PyType_CheckExact(object))
         return true;
+    if (PyUnicode_CheckExact(object))
+        return !PyDict_GET_SIZE(glue.written_numbers); /* or else it may hold one's digits */
     bool is_real = (PyList_CheckExact(object) || PyTuple_CheckExact(object)) && depth > 0;
     for (Py_ssize_t i = 0; is_real && i < PySequence_Fast_GET_SIZE(object); i++)
         is_real = is_real_argument(PySequence_Fast_GET_ITEM(object, i), depth - 1);

@@ -65,6 +65,8 @@ typedef struct {
     PyObject *errstate;      /* the context variable in which NumPy keeps its error state */
     PyObject *raised_errors; /* the function of runtime/_graph/errstate.py */
     PyObject *given_values;  /* the dict of runtime/_tracer/compiled.py */
+    /* the dict of runtime/_graph/written_numbers.py */
+    PyObject *written_numbers;
     PyObject *storing_calls; /* the dict of runtime/_graph/reads.py */
     /* For objects.c */
     PyObject *callee;        /* the hook of runtime/_tracer/registry.py */

@@ -92,6 +92,7 @@ static const setting settings[] = {
     {"calls", .object = &glue.calls},
     {"followed_code", .object = &glue.followed_code},
     {"given_values", .object = &glue.given_values},
+    {"written_numbers", .object = &glue.written_numbers},
     {"storing_calls", .object = &glue.storing_calls},
     {"callee", .object = &glue.callee},
     {"operate_after", .object = &glue.operate_after},

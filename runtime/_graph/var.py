@@ -26,6 +26,8 @@ from .protocols import Protocols
 from .refusals import LostGradientError
 from .sites import is_called_by_us, user_site
 from .spec import Array, Dims, varargs
+from .special_cases import note_test_for
+from .written_numbers import note_written
 
 if TYPE_CHECKING:
     from ._glue import Handle
@@ -35,12 +37,6 @@ _TO_INDEX = (
     "to index a list by it, make that a Var with jt.array, and give a slice a fixed length, "
     "as in x[i : i + 3]"
 )
-
-
-class NumberText(str):
-    """The text of a number that is being differentiated. Followed code may not parse it back."""
-
-    __slots__ = ()
 
 
 class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
@@ -226,8 +222,9 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
     def _text(self, text: str) -> str:
         if reads.is_traced(self):
             text = text_of_traced(text)
-        is_number = not self._dims and self._handle.spec.is_inexact and is_following()
-        return NumberText(text) if is_number and reads.is_transformed(self) else text
+        if self._handle.spec.is_inexact and is_following() and reads.is_differentiated(self):
+            note_written(text)
+        return text
 
     # ---- History ----
 

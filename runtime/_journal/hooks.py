@@ -23,7 +23,7 @@ from .._graph.context import context
 from .._graph.foreign import is_of_pandas
 from .._graph.generators import is_generator
 from .._graph.sameness import MISSING
-from .._graph.var import NumberText, Var
+from .._graph.var import Var
 from .._graph.words import words
 from .._tracer import attribute_hooks, item_hooks, operator_hooks, registry, scope, silent_hooks
 from .._tracer.operands import any_traced
@@ -43,7 +43,6 @@ _METHODS = (
     *(types.ClassMethodDescriptorType, classmethod, staticmethod),
 )
 _FIELD_OF_A_TUPLE = type(vars(slots.Slot)["key"])  # of any named tuple
-_TEXTS = (str, NumberText)
 
 
 class Use(IntEnum):
@@ -224,7 +223,7 @@ def _item(answer: Any, subject: Any, key: Any, only_counts: bool = False) -> Any
     journal, container = _journal(), containers.behind(subject)
     if not (journal.marks_text and type(key) is slice):
         journal.use_text(subject, key)
-    elif type(subject) in _TEXTS:
+    elif type(subject) is str:
         return answer
     if type(subject) is Var or is_array(subject):
         new_key = use_whole(journal, key)
@@ -302,7 +301,7 @@ def _use_operand(journal: Journal, value: Any, other: Any = None) -> Any:
 @_at(operator_hooks.left_operand, operator_hooks.left_of_percent)
 def _binary_or_joining(answer: Any, left: Any, right: Any) -> Any:
     """As `_binary`, but joining text to other text does not count as a use of it."""
-    is_joined = type(left) in _TEXTS and (type(right) in _TEXTS or _journal().marks_text)
+    is_joined = type(left) is str and (type(right) is str or _journal().marks_text)
     return answer if is_joined else _binary(answer, left, right)
 
 
@@ -378,7 +377,7 @@ def _membership(answer: Any, collection: Any, item: Any) -> Any:
 @_at(operator_hooks.formatted, operator_hooks.context)
 def _used_whole(answer: Any, value: Any) -> Any:
     is_stream = value is sys.stdout or value is sys.stderr
-    if not (is_stream or type(value) in _TEXTS or purity.is_users_own(type(value))):
+    if not (is_stream or type(value) is str or purity.is_users_own(type(value))):
         _journal().read_whole(value)
     return answer
 

@@ -12,6 +12,8 @@ from .numpy import arrays, converters, linalg, random, views  # noqa: F401
 from .pandas import following  # noqa: F401
 from .python import builtins, comparing, getters, hashing, iteration, math  # noqa: F401
 
+_WITH_READERS = ("ast", "decimal", "fractions", "json", "os", "posix", "subprocess")
+
 _loaded: set[str | None] = set()
 
 
@@ -27,5 +29,7 @@ def load_rules(module: str | None) -> bool:
         glue.call_at_full_speed(importlib.import_module, f"{__package__}.numba")
     elif package == "statistics":
         glue.call_at_full_speed(importlib.import_module, f"{__package__}.python.statistics")
+    elif package in _WITH_READERS:
+        glue.call_at_full_speed(importlib.import_module, f"{__package__}.python.readers")
     _loaded.add(module)
     return True

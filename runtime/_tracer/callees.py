@@ -314,7 +314,7 @@ _construct = glue.Shortcut("construct", construct)
 def _cast(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's scalar types, as in `np.float64(x)`."""
     if not operands.any_active(args):
-        return kind(*args, **kwargs)
+        return unfollowed.require_no_parsing(kind, args, kwargs, kind(*args, **kwargs))
     value = callee(complex)(*args) if len(args) > 1 else args[0]
     converted = calls.apply(np.asarray, (value, kind), {})
     return converted if converted.shape else converted[()]

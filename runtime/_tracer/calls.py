@@ -40,7 +40,7 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function of NumPy or SciPy from followed code."""
     given = operands.all_of(args, kwargs)
     if not (args and type(args[0]) is Var) and not operands.any_may_reach_active(given):
-        return function(*args, **kwargs)
+        return unfollowed.require_no_parsing(function, args, kwargs, function(*args, **kwargs))
     try:
         if type(function) is not numpy_private.Dispatcher or operands.are_usual(given):
             return apply(function, args, kwargs)

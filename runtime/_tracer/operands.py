@@ -219,16 +219,24 @@ def any_may_reach_active(values: Iterable[Any]) -> bool:
     return _any(values, _may_reach_active)
 
 
-def any_traced(values: Iterable[Any], kinds: str = "biufc") -> bool:
-    def is_traced(value: Any) -> bool:
+def _any_var(values: Iterable[Any], test: Callable[[Var], bool]) -> bool:
+    def passes(value: Any) -> bool:
         if not is_active_leaf(value):
             return False
         if is_pandas(value):
-            return is_within_pandas([value], is_traced)
+            return is_within_pandas([value], passes)
         var: Any = var_in(value) if is_subclassed(value) else lift(value)._as_var()
-        return var.dtype.kind in kinds and reads.is_unknown(var)
+        return test(var)
 
-    return _any(values, is_traced)
+    return _any(values, passes)
+
+
+def any_traced(values: Iterable[Any], kinds: str = "biufc") -> bool:
+    return _any_var(values, lambda x: x.dtype.kind in kinds and reads.is_unknown(x))
+
+
+def any_differentiated(values: Iterable[Any]) -> bool:
+    return _any_var(values, reads.is_differentiated)
 
 
 def map_active(function: Callable[[Any], Any], value: Any) -> Any:

@@ -19,6 +19,7 @@ from .._graph.dispatch import CALLS
 from .._graph.engine import glue
 from .._graph.protocols import defers
 from .._graph.var import Var, python_number
+from .._graph.written_numbers import note_written
 from .._ops import ties
 from . import calls, float_errors, integers, operands, overrides, subclasses, ufunc_calls
 from .operands import COLLECTIONS, lift
@@ -194,6 +195,8 @@ class _FormatString:
 
     def __mod__(self, values: Any) -> Any:
         text: str = self.text % operands.shown(values)
+        if operands.any_differentiated([values]):
+            note_written(text)
         return text_of_traced(text) if operands.any_traced([values]) else text
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from .._graph import reads, tree
+from .._graph import reads, tree, written_numbers
 from .._graph.context import is_following, text_of_traced
 from .._graph.convert import adopted
 from .._graph.dispatch import CALLS, NO_RULE
 from .._graph.var import Var
 from . import compiled, draws, operands
 from .errors import module_of, name_of
+from .scope import kind_of_module
 
 
 def _runner(function: Any) -> Any:
@@ -22,8 +24,18 @@ def _runner(function: Any) -> Any:
     return functools.partial(draws.call, function) if reads.recordings else function
 
 
+def require_no_parsing(function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+    """Return the result of a call on constants, unless it was given the text of a differentiated
+    number. NumPy and pandas may write such text, or make other text of it."""
+    if written_numbers.pending:
+        is_known = kind_of_module(module_of(function)) in ("library", "pandas")
+        if not (is_known and isinstance(result, (str, bytes, bool, NoneType))):
+            written_numbers.require_none_in(name_of(function), operands.all_of(args, kwargs))
+    return result
+
+
 def call_on_constants(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    result = _runner(function)(*args, **kwargs)
+    result = require_no_parsing(function, args, kwargs, _runner(function)(*args, **kwargs))
     if compiled.given_values:
         compiled.require_no_hidden_input(function, result)
     return result
@@ -56,7 +68,10 @@ def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_onlooker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    written_numbers.note_printed(operands.all_of(args, kwargs))
     result = function(*operands.shown(args), **operands.shown(kwargs))
+    if type(result) is str and operands.any_differentiated((args, kwargs)):
+        written_numbers.note_written(result)
     is_text = type(result) is str and operands.any_traced((args, kwargs))
     return text_of_traced(result) if is_text else result
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import io
 import itertools
 import operator
 import sys
@@ -14,11 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph import reads
+from ..._graph import written_numbers
 from ..._graph.dispatch import instead_of, rule_of
 from ..._graph.op import rule_named
-from ..._graph.sites import user_site
-from ..._graph.var import NumberText, Var, python_number, whole_number
+from ..._graph.var import Var, python_number, whole_number
 from ..._ops import lookups
 from ..._ops.pointwise import astype
 from ..._tracer import attribute_hooks, operands, operator_hooks, rewriting
@@ -58,11 +58,8 @@ def _converter(kind: type, from_var: Callable[[Var], Any]) -> Function:
         value = lift(args[0])
         if holds_var(value):
             return from_var(_only_element(value))
-        if type(value) is NumberText:
-            raise reads.LostGradientError(
-                f"{kind.__name__}: at {user_site()} this text is that of a number which depends on "
-                "an input, so its gradient would be lost; keep the number, and use round() on it"
-            )
+        if isinstance(value, (str, bytes)):
+            written_numbers.require_none_in(kind.__name__, [value])
         method = special_method(value, f"__{kind.__name__}__")
         if method is None:
             return convert(plain) if (plain := as_plain(value)) is not value else kind(value)
@@ -231,6 +228,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _running_code(run: Function) -> Function:
     def call(source: Any, /, *scopes: Any, **named: Any) -> Any:
         if not isinstance(source, types.CodeType):
+            written_numbers.require_none_in(run.__name__, [source])
             text = source.lstrip(" \t") if run is eval and isinstance(source, str) else source
             source = compile(text, "<string>", run.__name__, dont_inherit=True)
         caller = sys._getframe(1)
@@ -250,4 +248,21 @@ instead_of(exec)(_running_code(exec))
 
 @instead_of(print)
 def _print(*values: Any, **options: Any) -> None:
+    if options.get("file") in (None, sys.stdout, sys.stderr):
+        written_numbers.note_printed(values)
+    elif operands.any_differentiated(values):
+        values = tuple(map(str, operands.shown(values)))
+        written_numbers.note_written(" ".join(values))
     builtins.print(*operands.shown(values), **options)
+
+
+def _write(method: Function, stream: Any, text: Any, /) -> Any:
+    if stream is sys.stdout or stream is sys.stderr:
+        written_numbers.note_printed([text])
+    elif written_numbers.pending and not (stream.seekable() or stream.isatty()):  # as a pipe
+        written_numbers.require_none_in("write", [text])
+    return method(stream, text)
+
+
+for _stream in (io.BufferedWriter, io.FileIO, io.TextIOWrapper):
+    instead_of(vars(_stream)["write"])(functools.partial(_write, vars(_stream)["write"]))

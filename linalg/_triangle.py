@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._custom.recording import recordable
+from .._graph.alarms import COUNTS, DIAGONAL
 from .._graph.spec import Array
 from .._graph.var import Var, VarLike
 from ._op import (
@@ -41,9 +42,20 @@ def is_exactly_hermitian(a: Array) -> bool:
     return all((a[..., s, : s.stop] == adjoint(a[..., : s.stop, s])).all() for s in strips)
 
 
+def _raise_alarm_if_diagonal(a: Array) -> None:
+    """A diagonal matrix counts as Hermitian, though its program may fill only one triangle."""
+    if a.shape[-1] > 1:
+        suspects = a[(a[..., 1, 0] == 0) & (a[..., 0, 1] == 0)]
+        n_entries = np.count_nonzero(suspects, axis=(-2, -1))
+        COUNTS[DIAGONAL.counter] += bool(
+            (n_entries == np.count_nonzero(diagonal(suspects), -1)).any()
+        )
+
+
 def is_hermitian_to_rounding(a: Array, widened: bool) -> Array:
     """Whether each matrix is Hermitian, but for the rounding of its largest entry and an error at
     the scale of each entry's row and column. native/batched_linalg/triangle.h has the same test."""
+    _raise_alarm_if_diagonal(a)
     if is_exactly_hermitian(a):
         return np.ones(a.shape[:-2], bool)
     mirrored = stored_adjoint(a)

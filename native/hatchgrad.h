@@ -80,8 +80,9 @@ enum { HG_ONLY_UNDOING = 32768 };
 
 /* Counters that kernels raise when they meet what may be a special point of a derivative. They are
  * shared by all threads, and never reset. The counter HG_NOT_FINITE counts the products of the
- * chain rule that are not finite, and the host gives out the others. */
-enum { HG_NOT_FINITE = 0, HG_ALARM_COUNT = 4096 };
+ * chain rule that are not finite, and HG_DIAGONAL the diagonal matrices that have been taken for
+ * Hermitian. The host gives out the others. */
+enum { HG_NOT_FINITE = 0, HG_DIAGONAL = 3, HG_ALARM_COUNT = 4096 };
 int64_t *hg_alarm_counts(void);
 
 /* The mode bits in `mask` are overridden by those of `bits`. */

@@ -2,6 +2,7 @@
  * linalg/_triangle.py explains their gradients. */
 #pragma once
 
+#include "../base/alarms.h"
 #include "algebra.h"
 
 INLINE number asymmetry(matrix a, int i, int j)
@@ -39,11 +40,22 @@ INLINE bool is_exactly_hermitian(matrix a, int n)
     return true;
 }
 
+/* A diagonal matrix counts as Hermitian, though its program may fill only one triangle. */
+INLINE void raise_alarm_if_diagonal(matrix a, int n)
+{
+    mask is_diagonal = n > 1 ? ~NOWHERE : NOWHERE;
+    for (int i = 1; i < n && any(is_diagonal); i++)
+        for (int j = 0; j < i; j++)
+            is_diagonal &= (size_of(AT(a, i, j)) == 0) & (size_of(AT(a, j, i)) == 0);
+    hg_raise_alarm(HG_DIAGONAL, any(is_diagonal));
+}
+
 /* The lanes where a is Hermitian to rounding. Most matrices pass a cheaper and stricter test. */
 INLINE mask where_hermitian(matrix a, const hg_block *block, int n)
 {
     const real margin = 32 / PARTS * input_epsilon(block);
     mask agrees = ~NOWHERE;
+    raise_alarm_if_diagonal(a, n);
     if (IS_BLOCKED && is_exactly_hermitian(a, n))
         return agrees;
     EACH_TO_MIRROR(n) {

@@ -75,7 +75,7 @@ enum { HG_N_INLINE_OPERATIONS = 20 };
 /* run_accumulator.c */
 extern const hg_inline_operation hg_inline_operations[HG_N_INLINE_OPERATIONS];
 extern const hg_handler hg_copy_slot, hg_call_on_floats, hg_call_on_doubles, hg_call_on_any;
-extern const hg_handler hg_index_slot, hg_gather_slot, hg_end_of_step;
+extern const hg_handler hg_index_slot, hg_gather_slot, hg_count_ties_in_slots, hg_end_of_step;
 bool hg_run_accumulator_code(const hg_accumulator_code *code, hg_chunk_run *run); /* or declines */
 
 /* assemble_accumulator.c. Whether the terms of a scalar phase can run as accumulator code, and are

@@ -243,6 +243,8 @@ static hg_handler handler_for(const assembling *a, const hg_accumulator_instruct
         for (int k = 0; k < HG_N_INLINE_OPERATIONS; k++)
             if (a->inline_loops[is_double][k] == it->loop)
                 return hg_inline_operations[k].handlers[is_double][variant];
+    if (it->loop == hg_count_ties.loop)
+        return hg_count_ties_in_slots;
     const intptr_t item = it->items[it->n_args];
     if (has_bools || item < (intptr_t)sizeof(float))
         return hg_call_on_any;

@@ -372,9 +372,14 @@ static void cholesky(expansion *e)
 static hg_node is_asymmetric(expansion *e, matrix a)
 {
     const double unit = e->options & HG_WIDENED ? FLT_EPSILON : epsilon(e);
-    hg_node largest = NUMBER(0), excess = NUMBER(0);
-    EACH_ENTRY(e->n, e->n)
-        largest = TWO(MAXIMUM, largest, ONE(ABSOLUTE, AT(a, i, j)));
+    hg_node on_diagonal = NUMBER(0), beside = NUMBER(0), excess = NUMBER(0);
+    bool is_mirrored = true; /* by the way that it was built */
+    EACH_ENTRY(e->n, e->n) {
+        hg_node *most = i == j ? &on_diagonal : &beside;
+        *most = TWO(MAXIMUM, *most, ONE(ABSOLUTE, AT(a, i, j)));
+        is_mirrored &= AT(a, i, j) == AT(a, j, i);
+    }
+    const hg_node largest = TWO(MAXIMUM, on_diagonal, beside);
     require_above(e, NUMBER(INFINITY), largest);
     EACH_ENTRY(e->n, i) {
         const hg_node scale = TWO(MULTIPLY, ONE(SQRT, ONE(ABSOLUTE, AT(a, i, i))),
@@ -384,7 +389,11 @@ static hg_node is_asymmetric(expansion *e, matrix a)
         const hg_node gap = ONE(ABSOLUTE, TWO(SUBTRACT, AT(a, i, j), AT(a, j, i)));
         excess = TWO(MAXIMUM, excess, TWO(SUBTRACT, gap, allowed));
     }
-    return TWO(GREATER, excess, NUMBER(0));
+    const hg_node verdict = TWO(GREATER, excess, NUMBER(0));
+    /* A diagonal matrix counts as symmetric, though its program may fill only one triangle. */
+    const hg_node counter = hg_constant(e->f, HG_INT64, &(int64_t){HG_DIAGONAL});
+    const hg_node args[] = {verdict, TWO(EQUAL, beside, NUMBER(0)), counter};
+    return is_mirrored ? verdict : hg_call(e->f, NULL, &hg_count_ties, args);
 }
 
 /* The gradient is l^-T s l^-1 / 2, where s mirrors the lower triangle of l^T g. */

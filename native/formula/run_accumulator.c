@@ -72,6 +72,14 @@ static __attribute__((noinline)) uint64_t called(const hg_accumulator_instructio
 
 HANDLER(call_on_any) { return go_on(it, record, state, it->n_args, (bits){called(it, record)}); }
 HANDLER(copy_slot) { return go_on(it, record, state, 1, read_slot(record + it->slots[0])); }
+
+HANDLER(count_ties)
+{
+    if (__builtin_expect(record[it->slots[1]] & 1, 0))
+        return call_on_any(it, record, state, accumulator);
+    return go_on(it, record, state, 3, read_slot(record + it->slots[0]));
+}
+
 HANDLER(end_of_step) { return accumulator; }
 
 HANDLER(index_slot)
@@ -97,7 +105,7 @@ HANDLER(gather_slot)
 const hg_handler hg_call_on_floats = call_on_floats, hg_call_on_doubles = call_on_doubles;
 const hg_handler hg_call_on_any = call_on_any, hg_copy_slot = copy_slot;
 const hg_handler hg_index_slot = index_slot, hg_gather_slot = gather_slot;
-const hg_handler hg_end_of_step = end_of_step;
+const hg_handler hg_count_ties_in_slots = count_ties, hg_end_of_step = end_of_step;
 
 /* ---- Operations that need no call ---- */
 

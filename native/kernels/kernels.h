@@ -34,6 +34,8 @@ static inline void hg_copy_item(char *to, const char *from, int itemsize)
         memcpy(to, from, 8);
     else if (itemsize == 4)
         memcpy(to, from, 4);
+    else if (itemsize == 1)
+        *to = *from;
     else
         memcpy(to, from, itemsize);
 }
@@ -108,6 +110,8 @@ static inline void hg_convert(int32_t from_dtype, void *from, intptr_t from_step
 /* choice.c: our own loop for the op with this name, or NULL. Two more names are "multiply_add", for
  * x*y + z in two roundings, and "chain_add", for chain(x, y) + z. */
 hg_loop hg_vector_loop(const char *name, int32_t dtype);
+/* count_ties(mask, tied, counter), which loops.c describes. */
+extern const hg_kernel hg_count_ties;
 /* The loop that does both kernels on one input, as vector.h describes it, or NULL. */
 hg_loop hg_twins_loop(const hg_kernel *first, const hg_kernel *second);
 /* The loop of a function that NumPy lacks, or NULL. */

@@ -129,17 +129,30 @@ LOOP(count_ties)
     const intptr_t n = *count;
     int64_t found = 0;
     if (steps[0] == 1 && steps[1] == 1 && steps[2] == 0 && steps[3] == 1) {
-        for (intptr_t i = 0; i < n; i++)
-            found += tied[i];
+        for (intptr_t start = 0; start < n; start += 192) { /* so that a byte holds the sum */
+            uint8_t sum = 0;
+            for (intptr_t i = start; i < hg_min(start + 192, n); i++)
+                sum += tied[i];
+            found += sum;
+        }
         memmove(out, mask, (size_t)n);
         hg_raise_alarm(n ? *(const int64_t *)args[2] : 0, found);
         return;
     }
     for (intptr_t i = 0; i < n; i++) {
-        hg_raise_alarm(*(const int64_t *)(args[2] + i * steps[2]), tied[i * steps[1]]);
+        const int64_t *counter = (const int64_t *)(args[2] + i * steps[2]);
+        found += tied[i * steps[1]];
         out[i * steps[3]] = mask[i * steps[0]];
+        if (i + 1 == n || *counter != *(const int64_t *)((const char *)counter + steps[2])) {
+            hg_raise_alarm(*counter, found);
+            found = 0;
+        }
     }
 }
+
+const hg_kernel hg_count_ties = {.loop = count_ties, .n_inputs = 3,
+                                 .input_dtypes = {HG_BOOL, HG_BOOL, HG_INT64},
+                                 .output_dtype = HG_BOOL};
 
 #define INEXACT(name)                                                                             \
     {[HG_FLOAT16] = name##_f16,   [HG_FLOAT32] = name##_f32, [HG_FLOAT64] = name##_f64,           \

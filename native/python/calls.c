@@ -59,7 +59,8 @@ enum {
     MULTIPLIES_VECTORS,
     STACKS_VECTORS,
     JOINS_VECTORS,
-    APPENDS
+    APPENDS,
+    TAKES_SIGN /* of its last operand, and is elementwise */
 };
 
 static PyObject *append_on_tape(glue_tape *tape, PyObject *const *args)
@@ -79,7 +80,10 @@ PyObject *glue_library_call(glue_shortcut *self, PyObject *const *args, size_t f
     glue_tape *tape = glue_tape_now();
     PyObject *result = NULL;
     const int operation = tape && !keywords ? self->operation : ANYTHING;
-    if (operation == ELEMENTWISE && count == ((PyUFuncObject *)self->plain)->nin)
+    if (operation == TAKES_SIGN && count > 0 && !glue_tape_watches_sign(tape, args[count - 1]))
+        return NULL;
+    if ((operation == ELEMENTWISE || operation == TAKES_SIGN) &&
+        count == ((PyUFuncObject *)self->plain)->nin)
         result = glue_tape_elementwise(tape, self->rule, GLUE_BY_KERNEL, args, count);
     else if ((operation == STACKS || operation == STACKS_VECTORS) && count == 1)
         result = glue_tape_stack(tape, args[0], operation == STACKS ? 0 : 2);
@@ -133,8 +137,8 @@ CALL(storing)
 
 /* ---- Python's own ---- */
 
-/* For the functions of `math`. A nonzero `operation` marks one that returns no float, and so can
- * run on the tape without a rule. */
+/* For the functions of `math`. One without a rule runs on the tape if it has a nonzero `operation`,
+ * which then says that it returns no float. */
 CALL(function_of_numbers)
 {
     const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
@@ -142,6 +146,9 @@ CALL(function_of_numbers)
         return PyObject_Vectorcall(self->plain, args, flagged_count, NULL);
     glue_tape *tape = glue_tape_now();
     const bool is_direct = tape && !keywords && (self->rule || self->operation);
+    const bool takes_sign = is_direct && self->operation == TAKES_SIGN && count > 0;
+    if (takes_sign && !glue_tape_watches_sign(tape, args[count - 1]))
+        return NULL;
     PyObject *result =
         is_direct ? glue_tape_math(tape, self->rule, self->plain, args, count) : NULL;
     return by_form(tape, result, self, args, flagged_count, keywords);

@@ -278,6 +278,7 @@ static bool install(void)
                 PyModule_AddType(module, &glue_subgraph_type) == 0 &&
                 PyModule_AddType(module, &glue_shortcut_type) == 0 &&
                 PyModule_AddType(module, &glue_watched_type) == 0 &&
+                PyModule_AddType(module, &glue_margins_type) == 0 &&
                 PyModule_AddType(module, &glue_tape_type) == 0 &&
                 PyModule_AddType(module, &glue_sweep_type) == 0 &&
                 PyModule_AddType(module, &glue_form_type) == 0 &&

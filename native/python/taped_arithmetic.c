@@ -349,12 +349,12 @@ GLUE_FUNCTION(glue_number_on_tape)
 /* ---- Comparisons ----
  *
  * runtime/_ops/ties.py decides which ties raise an alarm. At each comparison in the user's code,
- * the tape declines the first tie of each sort, so that ties.py sees it. These two bounds cover
- * every tie that ties.py reacts to. */
+ * the tape declines the first tie of each sort, so that ties.py sees it, and adds the later ones to
+ * the counter that ties.py names. These two bounds cover every tie that ties.py reacts to. */
 
 static const double ROUNDING = 2e-15, LARGEST_TOLERANCE = 1e-4;
 
-static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
+static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort, int n_ties)
 {
     PyFrameObject *frame = PyEval_GetFrame();
     if (!frame)
@@ -364,11 +364,13 @@ static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort)
         (uintptr_t)code * 0x9E3779B97F4A7C15u + (uint64_t)PyFrame_GetLasti(frame);
     Py_DECREF(code);
     PyObject *key = PyLong_FromUnsignedLongLong(place * 0x9E3779B97F4A7C15u + sort);
-    const bool is_known = key && PySet_Contains(tape->ties, key) == 1;
-    if (key && !is_known)
-        PySet_Add(tape->ties, key);
+    PyObject *counter = key ? PyDict_GetItem(tape->ties, key) : NULL;
+    if (counter && counter != Py_None)
+        __atomic_fetch_add(&hg_alarm_counts()[PyLong_AsLong(counter)], n_ties, __ATOMIC_RELAXED);
+    if (key && !counter && PyDict_SetItem(tape->ties, key, Py_None) == 0)
+        Py_XSETREF(tape->latest_tie, Py_NewRef(key));
     Py_XDECREF(key);
-    return !is_known;
+    return !counter;
 }
 
 /* Whether two numbers tie. If so, `*sort` says in which way. */
@@ -388,7 +390,7 @@ static inline bool is_tie(const number *x, const number *y, uint64_t *sort)
 static inline bool is_new_tie(glue_tape *tape, const number *x, const number *y)
 {
     uint64_t sort;
-    return is_tie(x, y, &sort) && is_first_of_its_sort(tape, sort);
+    return is_tie(x, y, &sort) && is_first_of_its_sort(tape, sort, 1);
 }
 
 static inline bool holds(int comparison, double a, double b)
@@ -426,12 +428,14 @@ static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const
     const glue_operand_info *other = &operands[!has_bound_first];
     const double bound = fabs(has_bound_first ? *x : *y), *own = has_bound_first ? y : x;
     const bool has_tolerance =
-        !other->holder && other->kind != GLUE_ARRAY && bound <= LARGEST_TOLERANCE;
+        !is_equality && !other->holder && other->kind != GLUE_ARRAY && bound <= LARGEST_TOLERANCE;
     int n_ties = 0;
-    for (int i = 0; (is_equality || has_tolerance) && i < size; i++)
-        n_ties += is_equality ? x[i * x_step] == y[i * y_step] : fabs(own[i]) <= bound;
-    if (n_ties && is_first_of_its_sort(tape, n_ties == size))
+    for (int i = 0; i < size; i++)
+        n_ties += has_tolerance ? fabs(own[i]) <= bound : x[i * x_step] == y[i * y_step];
+    if (n_ties && is_first_of_its_sort(tape, n_ties == size, n_ties))
         return NULL;
+    if (tape->margins && !is_equality)
+        glue_note_margins(tape->margins, x, x_step, y, y_step, size);
     npy_intp dims[HG_TAPED_RANK];
     for (int axis = 0; axis < shape.ndim; axis++)
         dims[axis] = shape.dims[axis];
@@ -445,6 +449,8 @@ static PyObject *compare_arrays(glue_tape *tape, int comparison, PyObject *const
 static inline PyObject *answer(glue_tape *tape, int comparison, const number *x, const number *y)
 {
     const bool truth = holds(comparison, x->value, y->value);
+    if (tape->margins && comparison != Py_EQ && comparison != Py_NE)
+        glue_note_margins(tape->margins, &x->value, 0, &y->value, 0, 1);
     tape->path = (tape->path + 1 + truth) * 0x9E3779B97F4A7C15u;
     return x->is_pythons && y->is_pythons ? PyBool_FromLong(truth)
                                           : Py_NewRef(PyArrayScalar_FromLong(truth));
@@ -460,6 +466,25 @@ PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const 
     if (!is_exact(operands[0], x) || !is_exact(operands[1], y) || is_new_tie(tape, x, y))
         return NULL;
     return answer(tape, comparison, x, y);
+}
+
+bool glue_tape_watches_sign(glue_tape *tape, PyObject *operand)
+{
+    if (glue_is_real_number(operand))
+        return true;
+    number x, zero = {0};
+    if (take_numbers(tape, &operand, 1, &x)) {
+        if (is_new_tie(tape, &x, &zero))
+            return false;
+        if (tape->margins)
+            glue_note_margins(tape->margins, &x.value, 0, &zero.value, 0, 1);
+        return true;
+    }
+    PyObject *bound = PyErr_Occurred() ? NULL : PyLong_FromLong(0);
+    PyObject *mask = bound ? compare_arrays(tape, Py_LT, (PyObject *[]){operand, bound}) : NULL;
+    Py_XDECREF(bound);
+    Py_XDECREF(mask);
+    return mask != NULL;
 }
 
 /* compare_on_tape(left, right, comparison) -> a truth value, or None

@@ -16,7 +16,8 @@ static PyObject *tape_new(PyTypeObject *type, PyObject *args,
     static uint64_t last_number;
     unsigned long long first_source;
     long long budget, warm_up, sightings;
-    if (!PyArg_ParseTuple(args, "KLLL", &first_source, &budget, &warm_up, &sightings))
+    PyObject *margins;
+    if (!PyArg_ParseTuple(args, "KLLLO", &first_source, &budget, &warm_up, &sightings, &margins))
         return NULL;
     glue_tape *self = (glue_tape *)type->tp_alloc(type, 0);
     if (!self)
@@ -26,9 +27,11 @@ static PyObject *tape_new(PyTypeObject *type, PyObject *args,
     self->budget = budget;
     self->warm_up = warm_up;
     self->sightings = sightings;
+    if (Py_IS_TYPE(margins, &glue_margins_type))
+        self->margins = (glue_margins *)Py_NewRef(margins);
     if (!(self->native = hg_tape_new(self, glue.stretch, glue.export)))
         glue_raise();
-    if (!self->native || !(self->forms = PySet_New(NULL)) || !(self->ties = PySet_New(NULL)))
+    if (!self->native || !(self->forms = PySet_New(NULL)) || !(self->ties = PyDict_New()))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -39,6 +42,8 @@ static void tape_dealloc(glue_tape *self)
         hg_tape_free(self->native);
     Py_XDECREF(self->forms);
     Py_XDECREF(self->ties);
+    Py_XDECREF(self->latest_tie);
+    Py_XDECREF(self->margins);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -160,6 +165,15 @@ static PyObject *tape_root(glue_tape *self, PyObject *args)
                           ((glue_var *)unknown)->is_number ? GLUE_NUMBER : GLUE_SCALAR);
 }
 
+/* count_in(counter) */
+static PyObject *tape_count_in(glue_tape *self, PyObject *counter)
+{
+    const bool done =
+        !self->latest_tie || PyDict_SetItem(self->ties, self->latest_tie, counter) == 0;
+    Py_CLEAR(self->latest_tie);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
 PyTypeObject glue_tape_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "hatchgrad._graph._glue.TapeBase",
@@ -172,6 +186,7 @@ PyTypeObject glue_tape_type = {
                                   {"position", (PyCFunction)tape_position, METH_NOARGS, NULL},
                                   {"constant", (PyCFunction)tape_constant, METH_O, NULL},
                                   {"float_of", (PyCFunction)tape_float_of, METH_O, NULL},
+                                  {"count_in", (PyCFunction)tape_count_in, METH_O, NULL},
                                   {"root", (PyCFunction)tape_root, METH_VARARGS, NULL},
                                   {0}},
     .tp_getset =

@@ -18,6 +18,8 @@
 /* The most elements in an operand of a form, such as the matrix in a product with a vector. */
 enum { GLUE_MOST_IN_OPERAND = 1 << 14, GLUE_CACHED_CONSTANTS = 16 };
 
+typedef struct glue_margins glue_margins;
+
 typedef struct glue_tape {
     PyObject_HEAD
     hg_tape *native;
@@ -31,8 +33,10 @@ typedef struct glue_tape {
     bool is_on;            /* it is open, and still takes ops */
     glue_var *live;        /* its taped Vars, each of which holds a reference to it */
     PyObject *forms;       /* a set of the forms that it has used */
-    /* a set of the ties that Python has been shown; see taped_arithmetic.c */
-    PyObject *ties;
+    /* A dict of the ties that Python has been shown, each with its alarm's counter or None, and the
+     * key of the latest. See taped_arithmetic.c. */
+    PyObject *ties, *latest_tie;
+    glue_margins *margins; /* of its comparisons, or NULL */
     struct glue_tape *next_open;
     /* A cache of the real arrays that have been copied to the tape, hashed by their address. A copy
      * is used again if the array still equals it. */
@@ -41,6 +45,11 @@ typedef struct glue_tape {
         hg_slot slot;
     } constants[GLUE_CACHED_CONSTANTS];
 } glue_tape;
+
+/* margins.c. Notes a comparison of `size` pairs of numbers, at the running instruction. */
+extern PyTypeObject glue_margins_type;
+void glue_note_margins(glue_margins *self, const double *x, int x_step, const double *y, int y_step,
+                       int64_t size);
 
 /* tapes.c */
 extern PyTypeObject glue_tape_type, glue_sweep_type;
@@ -165,6 +174,8 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand);
 GLUE_FUNCTION(glue_number_on_tape);
 GLUE_FUNCTION(glue_compare_on_tape);
 PyObject *glue_tape_comparison(glue_tape *tape, int comparison, PyObject *const *operands);
+/* Watches the taking of a sign, which is a comparison with zero. False if Python must see it. */
+bool glue_tape_watches_sign(glue_tape *tape, PyObject *operand);
 /* `min` for Py_LT, and `max` for Py_GT. */
 PyObject *glue_tape_extreme(glue_tape *tape, int comparison, PyObject *const *items,
                             Py_ssize_t count);

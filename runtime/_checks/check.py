@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -26,7 +27,7 @@ from .examination import Examination, MismatchError, Probe, aside, pulled_back
 from .extra_runs import on_examples
 from .limits import Neighbourhood, Walk
 from .problem import Problem, like
-from .records import identity_of, record_of
+from .records import identity_of, outside_values, pattern_of, record_of
 from .subgraphs import require_finite_tangents
 
 _NO_DRAWS = SavedStates()
@@ -120,6 +121,16 @@ class Check:
             self.examination = Examination(self.derivative.op, problem, self.record, draws)
         return self.examination
 
+    @functools.cached_property
+    def pattern(self) -> int:
+        """The `pattern_of` the arguments, and of what the function reads from outside."""
+        outside = [x for x in outside_values(self.derivative.function) if type(x) is not Var]
+        return pattern_of([*tree.leaves((self.args, self.kwargs)), *outside])
+
+    def due(self, watch: Watch, alarms: dict[Alarm, int]) -> dict[Alarm, int]:
+        """Those of the call's alarms that are to start a check."""
+        return self.record.due(alarms, self.pattern) if alarms and not watch.insists else alarms
+
     def run(self, walk: Walk, wants_value: bool = True) -> Derived:
         """Take the derivative, and check it if that is due. One that can raise an alarm is computed
         at once, since only that shows the alarm."""
@@ -136,6 +147,7 @@ class Check:
             return derived
         record = self.record
         watch = self.watch = Watch(record)
+        watch.margins = glue.Margins()
         leaves = self.args
         if len(leaves) == 1 and type(leaves[0]) is np.ndarray and not self.kwargs:  # the usual call
             signature: Hashable = ((leaves[0].shape, leaves[0].dtype),)
@@ -165,13 +177,13 @@ class Check:
                 examination.rehearse()
 
     def _run_now(self, walk: Walk, wants_value: bool, watch: Watch, signature: Hashable) -> Derived:
-        record, probe, paths = self.record, None, glue.paths_taken()
+        record, probe = self.record, None
         with watch.scope():
             trace: Any = self.derivative.trace(self.args, self.kwargs)
-            watch.has_compared |= glue.paths_taken() != paths  # on the tape
+            watch.note_searches()
             derived = Derived(trace.result, trace.aux, walk(trace))
             is_urgent = watch.may_be_raised_along(trace.subgraph)
-            is_due = watch.is_first or (watch.ties and (watch.insists or record.due(watch.ties)))
+            is_due = watch.is_first or (watch.ties and self.due(watch, watch.alarms()))
             if not (is_urgent or is_due):
                 return derived
             # The results are traced if the function has captured a traced Var.
@@ -185,9 +197,7 @@ class Check:
             if is_urgent:
                 glue.evaluate(derived.derivatives + tree.leaves(derived.result) * wants_value)
         alarms = watch.alarms()
-        if alarms and not watch.insists:
-            alarms = record.due(alarms)
-        if not (alarms or watch.is_first):
+        if not (watch.is_first or self.due(watch, alarms)):
             return derived
         if self.derivative.is_gradient:
             probe = Probe(derived.derivatives.copy())
@@ -225,7 +235,7 @@ class Check:
         if watch.report is not None:
             watch.report += examination.findings
         if mended is None:
-            examination.note_harmless(walk, alarms, watch, start)
+            examination.note_harmless(walk, alarms, self.pattern, watch, start)
             return derived
         self.is_special = True
         self.note_limit(alarms, watch, walk)
@@ -261,10 +271,8 @@ class Check:
         watch.is_first, watch.is_replayed = False, is_replayed and not is_checked
         with watch.scope():
             trace = self.derivative.trace(self.args, self.kwargs)
+            watch.note_searches()
             derived = Derived(trace.result, trace.aux, walk(trace))
-        if around is not None and len(watch.records) == 1 and not watch.insists:
-            for alarm in watch.ties.keys() - self.record.due(watch.ties).keys():
-                del watch.ties[alarm], around.ties[alarm]
         if watch.limits or watch.ties or watch.may_be_raised_along(trace.subgraph):
             for each in watch.chain():
                 each.has_derivative = True
@@ -295,7 +303,7 @@ class Check:
 
         def run() -> None:
             own = Watch(self.record)
-            own.is_first = True
+            own.is_first, own.margins = True, glue.Margins()
             inner._run_now(walk, True, own, signature)
 
         try:

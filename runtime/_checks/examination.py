@@ -14,7 +14,15 @@ import numpy as np
 
 from .._array.adoption import AdoptedMemory, require_no_filling
 from .._graph import reads
-from .._graph.alarms import NOT_FINITE, TIED_VECTORS, WITHOUT_CHECK, Alarm, SpecialPointError, Watch
+from .._graph.alarms import (
+    DIAGONAL,
+    NOT_FINITE,
+    TIED_VECTORS,
+    WITHOUT_CHECK,
+    Alarm,
+    SpecialPointError,
+    Watch,
+)
 from .._graph.context import as_scope, following, unjournaled
 from .._graph.convert import as_var
 from .._graph.engine import glue, lib
@@ -25,7 +33,7 @@ from .._graph.spec import Array
 from .._graph.var import Var
 from .._program.subgraph import or_zeros
 from .._program.trace import Trace
-from .causes import Causes
+from .causes import Causes, fills_one_triangle
 from .directions import direction, factors
 from .extra_runs import ExtraRuns
 from .isolation import isolated_ties
@@ -33,6 +41,7 @@ from .limits import Limit, Neighbourhood, Walk
 from .problem import Problem
 from .records import Record
 from .slopes import Claim, Slopes
+from .staircases import staircase_of
 
 
 class MismatchError(LateRefusalError):
@@ -186,9 +195,10 @@ class Examination:
         return self.slopes
 
     def _is_exempt(self, watch: Watch) -> bool:
-        """Whether differences could give no verdict. Beside a solver they can only expose a search,
-        which needs comparisons."""
-        return self.record.is_meant or (self.record.has_solver and not watch.has_compared)
+        """Whether differences could give no verdict. Beside a solver or a rule that is meant to
+        differ from them, they can only expose a search."""
+        has_search = any(alarm.site_of_search for alarm in watch.ties)
+        return (self.record.is_meant or self.record.has_solver) and not has_search
 
     def probe(self, trace: Trace, is_forward: bool, watch: Watch) -> Probe | None:
         """A derivative to compare with differences, or None if the function's rules offer none."""
@@ -247,7 +257,9 @@ class Examination:
                 require_no_filling(self.op, np.asarray(values))
         self.keeps_symmetry = watch.reads_one_triangle
         self.neighbourhood.width = watch.width
-        self._has_ties = any(x.is_exact or x.size or watch.width for x in alarms)
+        self._has_ties = any(
+            x.is_exact or x.size or x.site_of_search or watch.width for x in alarms
+        )
         try:
             return self._judge(walk, results, direct, probe, alarms, watch)
         except CannotRunAgain as stop:
@@ -268,6 +280,10 @@ class Examination:
         if self.record.obstacle:
             raise CannotRunAgain(self.record.obstacle)
         is_exempt, width = self._is_exempt(watch), watch.width
+        searches = [alarm.site_of_search for alarm in alarms if alarm.site_of_search]
+        alarms = {alarm: count for alarm, count in alarms.items() if not alarm.site_of_search}
+        if DIAGONAL in alarms and not fills_one_triangle(self.neighbourhood):
+            del alarms[DIAGONAL]
         if is_exempt and not alarms:
             self.findings.append(self.without_differences())
             return None
@@ -280,6 +296,10 @@ class Examination:
             self.findings.append("is compared with differences of plain runs")
         if slopes and self.plain and not (self.record.is_meant or self.record.has_solver):
             self._require_value(slopes, values)
+        if claim and slopes and searches:
+            causes = Causes(self.problem, self.runs, slopes)
+            if staircase := staircase_of(searches, claim, slopes, causes):
+                raise self._error(claim.slope, staircase.slope, staircase.site, walk)
         if alarms:
             is_exact = any(x.is_exact or 0 < x.size <= count for x, count in alarms.items())
             allows_kink = not (is_exact or width or NOT_FINITE in alarms)
@@ -288,16 +308,11 @@ class Examination:
             limit = self._limit(walk, results, direct, alarms)
             if limit.is_taken:
                 return limit.derivatives
-        if not (claim and slopes):
+        if not (claim and slopes) or slopes.agree_at_first(claim):
+            return None
+        if self.record.is_meant or self.record.has_solver:
             return None
         causes = Causes(self.problem, self.runs, slopes)
-        slope = slopes.of_staircase() if claim.size == 0 else None
-        if slope and (line := causes.coarse_search()) and not causes.may_be_meant():
-            raise self._error(0.0, slope, line, walk)
-        if slopes.agree_at_first(claim):
-            return None
-        if self.record.has_solver and not causes.searching_line:  # the solver's error explains it
-            return None
         mismatch = slopes.mismatch(claim)
         if not (mismatch and self._is_repeatable(values)) or causes.may_be_meant():
             return None
@@ -311,16 +326,15 @@ class Examination:
         return None
 
     def note_harmless(
-        self, walk: Walk, alarms: dict[Alarm, int], watch: Watch, start: float
+        self, walk: Walk, alarms: dict[Alarm, int], pattern: int, watch: Watch, start: float
     ) -> None:
         """Tell the record and the enclosing calls that a check, begun at `start`, found nothing."""
         suspects = {alarm: count for alarm, count in alarms.items() if alarm.may_be_special_case}
         isolated: frozenset[str] = frozenset()
-        is_for_outer = watch.insists or watch.is_extra  # as for `compile`, which has its own record
-        if suspects and (is_for_outer or self.record.would_rest(suspects)):
+        if suspects:
             with aside(), contextlib.suppress(CannotRunAgain):
                 isolated = isolated_ties(self.neighbourhood, walk, suspects)
-        self.record.note_harmless(alarms, time.monotonic() - start, isolated)
+        self.record.note_harmless(alarms, pattern, time.monotonic() - start, isolated)
         for each in watch.chain():
             each.isolated |= isolated
 

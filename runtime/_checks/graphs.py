@@ -29,7 +29,7 @@ from .._program.trace import Trace
 from .check import is_checking
 from .examination import Examination, aside, pulled_back
 from .problem import Problem, like
-from .records import record_of
+from .records import pattern_of, record_of
 from .subgraphs import require_finite_tangents
 
 
@@ -53,10 +53,11 @@ def checked_gradients(
     if NOT_FINITE in alarms:
         code, offset = user_position()
         record, start = record_of(f"{op} at {offset}", code), time.monotonic()
-        if watch.insists or record.due(alarms):
+        pattern = pattern_of(sources)
+        if watch.insists or record.due(alarms, pattern):
             with aside():
                 require_finite_tangents(op, subgraph, sources, gradients)
-            record.note_harmless(alarms, time.monotonic() - start)
+            record.note_harmless(alarms, pattern, time.monotonic() - start)
     return gradients
 
 
@@ -77,10 +78,12 @@ def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwar
         result = run(args, kwargs)
         if len(watch.before) > 1:  # masks raise their alarms when they are computed
             glue.evaluate([x for x in tree.vars_in(result) if not reads.is_unknown(x)])
-    alarms = record.due({k: v for k, v in watch.alarms().items() if k is not NOT_FINITE})
+    alarms = {alarm: count for alarm, count in watch.alarms().items() if alarm is not NOT_FINITE}
     leaves = tree.leaves((args, kwargs))
+    if not (alarms and record.due(alarms, pattern := pattern_of(leaves))):
+        return result
     moves = [type(x) is Var and _is_floating(x) and not x.is_stop_grad() for x in leaves]
-    results = [as_var(y) for y in tree.leaves(result) if _is_floating(y)] if alarms else []
+    results = [as_var(y) for y in tree.leaves(result) if _is_floating(y)]
     if not (results and any(moves)) or any(map(reads.is_unknown, results + tree.vars_in(leaves))):
         return result
 
@@ -105,7 +108,7 @@ def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwar
         direct = sample[len(results) :] if sample else []
         mended = examination.judge(pulled_back, results, direct, None, alarms, watch)
         if not mended:
-            examination.note_harmless(pulled_back, alarms, watch, start)
+            examination.note_harmless(pulled_back, alarms, pattern, watch, start)
             return result
         nearby = iter(examination.neighbourhood.estimates(lambda _: [], results, 0)[0])
 

@@ -215,9 +215,10 @@ class Neighbourhood:
         n_steps = n_directions if self.is_traced else 3
         first, is_at_first_step = self.estimates(walk, both, 0, n_steps)
         found, eps = first[count:], rounding([*self.problem.primals, *both])
-        # Rounding moves a result by more than its own size tells, if its slope is steep.
+        # A steep result seems to jump by more than its own size tells: through rounding, or if its
+        # curvature differs between the two sides.
         reach = sum(abs(_finite(x.detach())).sum() for x in self.problem.primals) + 1
-        slack = _rtol(eps) * reach * _largest(x.size for x in found)
+        slack = max(_rtol(eps), 1e-5) * reach * _largest(x.size for x in found)
         is_continuous = _is_continuous(results, first[:count], slack, eps)
 
         allowed = _tolerances(found, eps)

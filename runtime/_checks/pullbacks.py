@@ -16,13 +16,8 @@ from .check import Check, Derivative, is_checking, is_traced
 from .examination import aside, cannot_run_again, pulled_back
 from .limits import Walk
 from .problem import like
+from .records import outside_values
 from .subgraphs import require_finite_tangents
-
-
-def _variables_of(function: Callable[..., Any]) -> list[Any]:
-    """The values of the outside variables that the function names."""
-    inner = getattr(function, "_recipe", (None, function))[1]
-    return [value for _, _, value in getattr(glue.watch([inner])[0], "bindings", None) or ()]
 
 
 class Pullback:
@@ -41,7 +36,7 @@ class Pullback:
         self.watch = self.check.watch
         if not self.check.is_special:
             self.check.examination = None  # with its copies of the arguments
-        self.variables = _variables_of(derivative.function)
+        self.variables = outside_values(derivative.function)
 
     def _listening(self) -> Watch:
         """A watch for a walk, which also computes what the call has left pending."""
@@ -102,7 +97,7 @@ class Pullback:
 
     def _due(self, watch: Watch) -> dict[Alarm, int]:
         alarms = {**self.check.unjudged, **watch.alarms()}
-        return alarms if watch.insists else self.check.record.due(alarms)
+        return alarms if self.check.due(watch, alarms) else {}
 
     def _judge(self, walk: Walk, direct: list[Var], watch: Watch) -> list[Var] | None:
         if not (alarms := self._due(watch)):
@@ -121,13 +116,13 @@ class Pullback:
         if mended is not None:
             check.note_limit(alarms, watch)
         elif obstacle is None:
-            check.examined().note_harmless(walk, alarms, watch, start)
+            check.examined().note_harmless(walk, alarms, check.pattern, watch, start)
         else:
-            check.record.note_harmless(alarms, time.monotonic() - start)
+            check.record.note_harmless(alarms, check.pattern, time.monotonic() - start)
         return mended
 
     def _has_changed(self) -> bool:
-        now = _variables_of(self.check.derivative.function)
+        now = outside_values(self.check.derivative.function)
         return len(now) != len(self.variables) or any(
             a is not b for a, b in zip(now, self.variables)
         )

@@ -3,46 +3,79 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
 import types
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from .._graph.alarms import NOT_FINITE, Alarm
+from .._graph.alarms import Alarm
+from .._graph.engine import glue
 from .._graph.sameness import contents_of
+from .._graph.var import Var
 from .._graph.wrapper import Wrapper
 from .._program.tape import Taping
 
 # After a check has found nothing, its alarm rests for this many times what the check took. The
-# factor doubles each time.
+# factor doubles each time that a rest has run out.
 _REST = 200
-# A tie may be harmless only because another parameter is zero too, as at the start of a fit.
-_CHECKS_BEFORE_REST = 3
-_MOST_COUNTS, _MOST_SIGNATURES = 3, 16  # further ones share one rest period
+# How many of each get a check of their own. Further ones wait until a rest has run out.
+_MOST_COUNTS, _MOST_PATTERNS, _MOST_SIGNATURES = 3, 16, 16
 _DEEPEST = 4  # of the functions that a function wraps
 
 
-def _rest_key(alarm: Alarm, count: int) -> Hashable:
-    """The key of an alarm's rest period. In `(x == last).all()`, a tie of all elements has another
-    key than a tie of some."""
-    return (alarm, "all") if 1 < alarm.size <= count else alarm
+def pattern_of(values: Iterable[Any]) -> int:
+    """A hash of where these numbers and arrays have zeros and ones.
+
+    Those are the values that special points are made of, and that switch terms on and off. So an
+    alarm that was harmless with one pattern may matter with another.
+    """
+    return glue.zeros_and_ones([glue.value(x) if type(x) is Var else x for x in values])
 
 
-def _checks_to_rest(alarms: dict[Alarm, int]) -> Iterator[tuple[Hashable, int]]:
-    """For each alarm, its key and the number of harmless checks after which it rests."""
-    # A test of convergence is met nearly at some steps, and exactly at others.
-    near = {alarm.cause for alarm in alarms if not (alarm.is_exact or alarm.size)}
-    for alarm, count in alarms.items():
-        key = _rest_key(alarm, count)
-        is_exact = (alarm.is_exact and alarm.cause not in near) or key is not alarm
-        yield key, _CHECKS_BEFORE_REST * is_exact
+class _Rest:
+    """A time in which no check is due."""
+
+    def __init__(self) -> None:
+        self._end, self._factor = 0.0, _REST
+
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._end
+
+    def renew(self, seconds_of_check: float) -> None:
+        if self.is_over():
+            self._end = time.monotonic() + self._factor * seconds_of_check
+            self._factor *= 2
+
+
+class _Clearance:
+    """The calls in which one alarm was found harmless. It *rests* in others that are like them:
+    those with the same pattern, which raise it as many times."""
+
+    def __init__(self, alarm: Alarm) -> None:
+        self._alarm, self._rest = alarm, _Rest()
+        self._counts: dict[Hashable, set[int]] = {}
+
+    def _key(self, count: int, pattern: int) -> Hashable:
+        # In `(x == last).all()`, a tie of all elements is unlike a tie of some.
+        is_whole = 1 < self._alarm.size <= count
+        has_room = (pattern, is_whole) in self._counts or len(self._counts) < _MOST_PATTERNS
+        return (pattern, is_whole) if has_room else is_whole
+
+    def covers(self, count: int, pattern: int) -> bool:
+        counts = self._counts.get(self._key(count, pattern), ())
+        # Counts that keep changing, as those of a clipped quantity do, tell nothing.
+        return (count in counts or len(counts) == _MOST_COUNTS) and not self._rest.is_over()
+
+    def add(self, count: int, pattern: int, seconds: float) -> None:
+        counts = self._counts.setdefault(self._key(count, pattern), set())
+        if len(counts) < _MOST_COUNTS:
+            counts.add(count)
+        self._rest.renew(seconds)
 
 
 class Record:
-    """What is known of one function's code. An alarm that was found harmless *rests*: for a while,
-    it starts no check."""
+    """What is known of one function's code."""
 
     def __init__(self) -> None:
         self.obstacle: str | None = None  # why the function must not be run again
@@ -54,74 +87,47 @@ class Record:
         self.anchors: list[Any] = []  # weak references, which end the record with its code
         self.taping = Taping()
         self._signatures: set[Hashable] = set()
-        self._counts: set[int] = set()  # of NOT_FINITE; a new count means a new place
-        self._rests: dict[Hashable, tuple[float, int]] = {}  # until when, after how many checks
-
-    def _is_due(self, key: Hashable) -> bool:
-        rest = self._rests.get(key)
-        return rest is None or time.monotonic() >= rest[0]
-
-    def _n_checks(self, key: Hashable) -> int:
-        return self._rests.get(key, (0, 0))[1]
-
-    def _rest(self, key: Hashable, seconds: float, n_without_rest: int = 0) -> None:
-        n_checks = self._n_checks(key) + 1
-        factor = 0 if n_checks < n_without_rest else _REST * 2 ** (n_checks - 1)
-        self._rests[key] = time.monotonic() + factor * seconds, n_checks
+        self._rest_of_signatures = _Rest()
+        self._clearances: dict[Alarm, _Clearance] = {}
 
     def is_first(self, signature: Hashable, function: Hashable) -> bool:
         """Whether this signature is due for a first check. `function` is from `identity_of`, and
         matters because another function with the same code may use other generators."""
         if ((signature, function) if self.generators else signature) in self._signatures:
             return False
-        return len(self._signatures) < _MOST_SIGNATURES or self._is_due("signatures")
+        return len(self._signatures) < _MOST_SIGNATURES or self._rest_of_signatures.is_over()
 
     def note_checked(self, signature: Hashable, function: Hashable, seconds: float) -> None:
         if len(self._signatures) < _MOST_SIGNATURES:
             self._signatures.add((signature, function) if self.generators else signature)
         else:
-            self._rest("signatures", seconds)
+            self._rest_of_signatures.renew(seconds)
 
-    def awaits(self, alarm: Alarm) -> bool:
-        """Whether this alarm could start a check."""
-        return alarm.size > 1 or self._is_due(alarm)
-
-    def due(self, alarms: dict[Alarm, int]) -> dict[Alarm, int]:
-        """The alarms that are due to start a check."""
+    def due(self, alarms: dict[Alarm, int], pattern: int) -> dict[Alarm, int]:
+        """The alarms that are due to start a check. `pattern` is from `pattern_of`."""
+        cleared = self._clearances
         return {
             alarm: count
             for alarm, count in alarms.items()
-            if self._is_due(_rest_key(alarm, count))
-            or (alarm is NOT_FINITE and self._is_new_count(count))
+            if alarm not in cleared or not cleared[alarm].covers(count, pattern)
         }
 
-    def _is_new_count(self, count: int) -> bool:
-        return count not in self._counts and len(self._counts) < _MOST_COUNTS
-
-    def would_rest(self, alarms: dict[Alarm, int]) -> bool:
-        """Whether `note_harmless` would start a rest for any of these alarms."""
-        return any(self._n_checks(key) + 1 >= least for key, least in _checks_to_rest(alarms))
-
     def note_harmless(
-        self, alarms: dict[Alarm, int], seconds: float, isolated: frozenset[str] = frozenset()
+        self,
+        alarms: dict[Alarm, int],
+        pattern: int,
+        seconds: float,
+        isolated: frozenset[str] = frozenset(),
     ) -> None:
         """Let alarms rest after a check that took `seconds`, except those with an `isolated` cause.
         Their special case was really taken, and may matter once another argument has changed."""
-        for alarm, (key, least) in zip(alarms, _checks_to_rest(alarms)):
-            if alarm.cause in isolated:
-                self._rests.pop(key, None)
-            else:
-                self._rest(key, seconds, least)
-        if NOT_FINITE in alarms:
-            self._counts.add(alarms[NOT_FINITE])
+        for alarm, count in alarms.items():
+            if alarm.cause not in isolated:
+                self._clearances.setdefault(alarm, _Clearance(alarm)).add(count, pattern, seconds)
 
     def note_harmful(self, alarms: dict[Alarm, int]) -> None:
-        for alarm, count in alarms.items():
-            self._rests.pop(_rest_key(alarm, count), None)
-        self._counts.clear()
-
-    def ignore(self, alarm: Alarm) -> None:
-        self._rests[alarm] = math.inf, 0
+        for alarm in alarms:
+            self._clearances.pop(alarm, None)
 
 
 _records: dict[Hashable, Record] = {}
@@ -161,6 +167,16 @@ def identity_of(function: Any) -> Hashable:
     if type(function) is types.FunctionType:  # the next closure often gets the same id
         return weakref.ref(function)
     return id(function.__self__ if type(function) is types.MethodType else function)
+
+
+def outside_values(function: Any) -> list[Any]:
+    """The values of the outside variables that a function names, and of the numbers and arrays in
+    those."""
+    while isinstance(function, Wrapper):
+        function = function._recipe[1]
+    (watched,) = glue.watch([function])
+    bound = [value for _, _, value in getattr(watched, "bindings", None) or ()]
+    return bound + (getattr(watched, "values", None) or [])
 
 
 def record_of(op: str, *functions: Any) -> Record:

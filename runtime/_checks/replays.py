@@ -14,7 +14,7 @@ from .._graph.context import context
 from .._graph.engine import glue, lib
 from .._graph.spec import Array
 from .._graph.var import Var
-from .records import Record
+from .records import Record, pattern_of
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,7 @@ class AlarmRaised(BaseException):
     """A plan has met what may be a special point, so its results are not to be used."""
 
     def __init__(
-        self, replays: Replays, alarms: dict[Alarm, int], inputs: list[Array] | None = None
+        self, replays: Replays, alarms: dict[Alarm, int], inputs: Sequence[Array] = ()
     ) -> None:
         self.replays, self.alarms, self.inputs = replays, alarms, inputs
         self.was_special = False
@@ -41,7 +41,8 @@ class AlarmRaised(BaseException):
             self.was_special = True
             self.replays.record.note_harmful(self.alarms)
         else:
-            self.replays.record.note_harmless(self.alarms, time.monotonic() - start, watch.isolated)
+            pattern, seconds = pattern_of(self.inputs), time.monotonic() - start
+            self.replays.record.note_harmless(self.alarms, pattern, seconds, watch.isolated)
             self.replays.harmless_inputs = self.inputs if watch.isolated else None
         return result
 
@@ -55,7 +56,7 @@ class Replays:
         self._recording: Watch | None = watch
         self.needs_watch = False
         # The inputs of the latest run whose isolated ties were harmless. They need no second check.
-        self.harmless_inputs: list[Array] | None = None
+        self.harmless_inputs: Sequence[Array] | None = None
         # A plan without a derivative hands on the ties that it was recorded at.
         self._ties_of_path = () if self.has_derivative else tuple(watch.ties)
         self.read = operator.itemgetter(*(alarm.counter for alarm in self.alarms))
@@ -91,12 +92,14 @@ class Replays:
         if (recording := self._recording) is not None:  # this run is that of the recorded call
             self._recording, alarms = None, {**recording.ties, **alarms}
             if not recording.has_unchecked:
-                self.record.note_harmless(alarms, self._seconds, recording.isolated)
+                pattern = pattern_of(inputs if alarms else ())
+                self.record.note_harmless(alarms, pattern, self._seconds, recording.isolated)
                 return
-        due = self.record.due(alarms) if alarms and self.has_derivative else {}
-        if not due or lib.hg_mode() & lib.HG_UNCHECKED:
+        if not (alarms and self.has_derivative) or lib.hg_mode() & lib.HG_UNCHECKED:
+            return
+        if not self.record.due(alarms, pattern_of(inputs)):
             return
         values = [glue.value(x) if type(x) is Var else x for x in inputs]
         known = self.harmless_inputs
         if known is None or not all(map(np.array_equal, known, values)):
-            raise AlarmRaised(self, due, list(map(np.array, values)))
+            raise AlarmRaised(self, alarms, list(map(np.array, values)))

@@ -14,10 +14,9 @@ from .._graph.spec import Array
 from .differences import NOISE_ULPS, Differences, magnitude, rounding
 
 _RTOL = 1e-5  # within which a slope confirms a derivative
-_FAR = 1e-3  # beyond which slopes may contradict one
+FAR = 1e-3  # beyond which slopes may contradict one
 _CONSENSUS = 0.01  # the spread of those slopes, as a part of their distance from it
-WIDEST_STEP = 4e-3
-_WIDE_STEPS = (1e-3, WIDEST_STEP)
+_WIDE_STEPS = (1e-3, 4e-3)
 
 
 def _products(weights: Array, values: Array) -> Array:
@@ -113,31 +112,29 @@ class Slopes:
 
     def agree_at_first(self, claim: Claim) -> bool:
         """Whether the usual step leaves no room for a mismatch. Single precision is never sure
-        enough for one, and outside the function's domain there is nothing to compare."""
-        usual = self.usual_step
-        if self.eps >= 1e-10 or math.isnan(self.at(usual).slope):
-            return True
-        return self._agrees(claim, usual, True, _FAR)
+        enough for one."""
+        return self.eps >= 1e-10 or self.agree_closely(claim)
 
-    def of_staircase(self) -> float | None:
-        """The slope on which the widest steps roughly agree, or None. They see through the small
-        steps of a function that is constant in between."""
-        if self.eps >= 1e-10 or not abs((wide := self.at(WIDEST_STEP)).slope) > 100 * wide.noise:
-            return None
-        is_steady = abs(self.at(_WIDE_STEPS[0]).slope - wide.slope) < 0.2 * abs(wide.slope)
-        return wide.slope if is_steady else None
+    def agree_closely(self, claim: Claim) -> bool:
+        """Whether the usual step agrees with the claim, or leaves the function's domain."""
+        usual = self.usual_step
+        return math.isnan(self.at(usual).slope) or self._agrees(claim, usual, True, FAR)
+
+    def rise(self, distance: float) -> float:
+        """The change of the weighted sum at this distance along the direction."""
+        return float((self._terms_at(np.asarray(distance))[0] - self.terms).sum())
 
     def mismatch(self, claim: Claim) -> Mismatch | None:
         """A mismatch if three steps in a row agree with each other and not with the claim, or else
-        None. This is for a claim that does not `agree_at_first`."""
+        None."""
         usual = self.usual_step
         steps = [usual, 32 * usual, *_WIDE_STEPS]
-        if any(self._agrees(claim, step, False, _FAR) for step in steps[1:]):
+        if any(self._agrees(claim, step, False, FAR) for step in steps[1:]):
             return None
         for start in (0, 1):
             if _have_consensus(claim, found := [self.at(x) for x in steps[start : start + 3]]):
                 tiny = (usual / 32, usual / 1024)
-                agrees = any(self._agrees(claim, step, True, _FAR) for step in tiny)
+                agrees = any(self._agrees(claim, step, True, FAR) for step in tiny)
                 return Mismatch(found[-1].slope, not agrees)
         return None
 

@@ -20,7 +20,7 @@ from .._graph.refusals import CannotRunAgain
 from .._graph.var import Var, twin
 from .examination import cannot_run_again, no_limit_at_tie
 from .extra_runs import ExtraRuns
-from .records import Record, record_of
+from .records import Record, pattern_of, record_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,9 +48,11 @@ def watching(op: str, run: Callable[..., Any], *arguments: Any) -> Any:
             return result
     if watch.n_directions:
         return result
-    record = record_of(op, *filter(callable, tree.leaves(arguments)))
-    alarms = watch.alarms() if watch.insists else record.due(watch.alarms())
-    if not (alarms or watch.limits):
+    if not ((alarms := watch.alarms()) or watch.limits):
+        return result
+    leaves = tree.leaves(arguments)
+    record, pattern = record_of(op, *filter(callable, leaves)), pattern_of(leaves)
+    if not (watch.insists or watch.limits or record.due(alarms, pattern)):
         return result
     start = time.monotonic()
     try:
@@ -62,7 +64,7 @@ def watching(op: str, run: Callable[..., Any], *arguments: Any) -> Any:
             raise cannot_run_again(op, exact[0], str(error)) from None
         mended = None
     if mended is None:
-        record.note_harmless(alarms, time.monotonic() - start)
+        record.note_harmless(alarms, pattern, time.monotonic() - start)
         return result
     record.note_harmful(alarms)
     for each in watch.chain():

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from numpy import ufunc
@@ -88,6 +88,15 @@ class Subgraph:
 
     def pull_back(self, seeds: Derivatives, so_far: Derivatives, /) -> list[Var | None]: ...
 
+class Margins:
+    """The margins of one call's comparisons. See native/python/margins.c."""
+
+    def note(self, code: CodeType, offset: int, differences: float | Array, /) -> None:
+        """Note a comparison at this instruction. An array must be contiguous float64."""
+
+    def searches(self) -> list[tuple[CodeType, int, int]]:
+        """The code and offset of each comparison that searches, and the steps that it takes."""
+
 class TapeBase:
     """Owns a tape. native/python/taping.h says what the arguments mean."""
 
@@ -95,7 +104,18 @@ class TapeBase:
     n_crossings: int
     nbytes: int
     forms: set[Any]
-    def __init__(self, first_source: int, budget: int, warm_up: int, sightings: int, /) -> None: ...
+    def __init__(
+        self,
+        first_source: int,
+        budget: int,
+        warm_up: int,
+        sightings: int,
+        margins: Margins | None,
+        /,
+    ) -> None: ...
+    def count_in(self, counter: int, /) -> None:
+        """Count further ties like the one that was just declined in this alarm's counter."""
+
     def record(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
         """Call a function with this as the thread's tape. No Var is taped afterwards."""
 

@@ -7,17 +7,19 @@ tells the `Watch` of the running call directly. _checks/ decides what follows.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .context import context
 from .engine import ffi, glue, lib
 from .generators import SavedStates
 from .refusals import LateRefusalError
-from .sites import describe_position, user_position, user_site
+from .sites import describe_position, is_called_by, is_standard_code, user_position, user_site
 
 if TYPE_CHECKING:
     from .._checks.records import Record
@@ -34,16 +36,17 @@ class Alarm:
 
     cause: str  # for messages, with the line if that is known
     counter: int  # its index in COUNTS
-    # Whether the alarm marks one exact point. Other alarms are mostly kinks, or tests for
-    # convergence.
+    # Whether the alarm marks one exact point, or a long search. Other alarms are mostly kinks, or
+    # tests for convergence.
     is_exact: bool = False
     size: int = 0  # of the arrays that the comparison tests for equality, or 0
     has_tolerance: bool = False  # as `abs(x) < 1e-12` has
+    site_of_search: str | None = None  # if it reports a search, such as a bisection, and no tie
 
     @property
     def may_be_special_case(self) -> bool:
         """Whether code may use this tie to pick out one value, and not just a side of a kink."""
-        return self.is_exact or self.size > 0 or self.has_tolerance
+        return not self.site_of_search and (self.is_exact or self.size > 0 or self.has_tolerance)
 
 
 NOT_FINITE = Alarm("zero times infinity", lib.HG_NOT_FINITE)
@@ -52,10 +55,14 @@ TIED_VECTORS = Alarm(
 )
 # The alarms by which a limit that is built into a trace reports its outcome.
 LIMIT_TAKEN, NO_LIMIT = Alarm("a special point", 1, True), Alarm("a point without a limit", 2)
-_N_FIXED = 3
+DIAGONAL = Alarm("a diagonal matrix of which one triangle is read", lib.HG_DIAGONAL)
+_N_FIXED = 4
 
 _of_comparisons: dict[tuple[str, int, int, bool], Alarm] = {}
 _serials = itertools.count()
+# A search of this many steps is hardly one through a table.
+_LONG_SEARCH = 12
+_OUR_FOLDER = f"{Path(__file__).parents[1]}/"
 
 
 def of_this_comparison(is_exact: bool) -> Alarm:
@@ -70,6 +77,11 @@ def of_this_comparison(is_exact: bool) -> Alarm:
     return alarm
 
 
+@functools.cache
+def _of_search(site: str) -> Alarm:
+    return Alarm(f"a search by the comparison at {site}", 0, site_of_search=site)
+
+
 class Watch:
     """Collects the alarms of one call of a transform, and passes them to the enclosing calls."""
 
@@ -80,9 +92,8 @@ class Watch:
     sees_all = False  # any floating Var counts as active, as none is marked
     is_first = False  # the function has not been checked yet
     is_on_arrays = False  # the call is a rehearsal on plain arrays
-    has_compared = False  # followed code has compared floating values that may be active
     width = 0.0  # the largest tolerance that a tied comparison has had
-    places_of_kinks: frozenset[tuple[int, int]] = frozenset()  # inequalities that have been tied
+    margins: glue.Margins | None = None  # of its comparisons, if it is to look for searches
     # An op has read one triangle of a matrix, so the gradient holds for symmetric changes only.
     reads_one_triangle = False
     triangles: list[Var] | None = None  # if wanted: the matrices of those ops
@@ -102,13 +113,16 @@ class Watch:
     def __init__(self, record: Record | None = None, is_extra: bool = False) -> None:
         self.ties: dict[Alarm, int] = {}
         self.before = {NOT_FINITE: COUNTS[0]}
+        # By code and offset: the alarms of tied inequalities, and how often arrays were compared.
+        self.kinks: dict[tuple[int, int], Alarm] = {}
+        self.n_masks: dict[tuple[int, int], int] = {}
         outer = context.watch
         if is_extra:
             self.is_extra = True
         elif outer is not None:
             self.outer, self.records, self.is_extra = outer, outer.records, outer.is_extra
             self.insists, self.n_directions = outer.insists, outer.n_directions
-            self.branches, self.report = outer.branches, outer.report
+            self.branches, self.report, self.margins = outer.branches, outer.report, outer.margins
         if record is not None:
             self.records += (record,)
 
@@ -123,9 +137,17 @@ class Watch:
             watch = watch.outer
 
     def note(self, alarm: Alarm) -> None:
-        self.ties[alarm] = 1
-        if self.outer is not None:
-            self.outer.note(alarm)
+        for watch in self.chain():
+            watch.ties[alarm] = watch.ties.get(alarm, 0) + 1
+
+    def note_searches(self) -> None:
+        """Raise an alarm for each search that the call has made. That of `bisect` finds only an
+        index, and a comparison in our own code stands for many of the user's."""
+        for code, offset, n_steps in self.margins.searches() if self.margins else ():
+            if not (is_standard_code(code) or code.co_filename.startswith(_OUR_FOLDER)):
+                alarm = _of_search(describe_position(code, offset))
+                alarm.is_exact = n_steps >= _LONG_SEARCH
+                self.note(alarm)
 
     def listen_for(self, alarm: Alarm) -> None:
         """Note the alarm's counter. Call this before a kernel that may raise the alarm runs."""
@@ -141,7 +163,7 @@ class Watch:
         raised = self.ties.copy()
         for alarm, before in self.before.items():
             if COUNTS[alarm.counter] != before:
-                raised[alarm] = COUNTS[alarm.counter] - before
+                raised[alarm] = raised.get(alarm, 0) + COUNTS[alarm.counter] - before
         return raised
 
 
@@ -171,7 +193,12 @@ def note_traced_derivative() -> None:
 
 
 def note_one_triangle(*matrices: Var) -> None:
-    for watch in context.watch.chain() if context.watch else ():
+    if context.watch is None:
+        return
+    # The rules for NumPy and SciPy fill in the other triangle themselves.
+    if not is_called_by(("hatchgrad._rules",)):
+        context.watch.listen_for(DIAGONAL)
+    for watch in context.watch.chain():
         watch.reads_one_triangle = True
         if watch.triangles is not None:
             watch.triangles += matrices

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
@@ -18,6 +19,7 @@ from .context import is_following
 from .dispatch import CALLS, F, bytes_of, hook, watched_comparison
 from .engine import glue
 from .spec import Array, Dims, DType, Ints, as_axes, varargs
+from .special_cases import note_test_for
 
 A = TypeVar("A", bound="ArrayMethods")
 
@@ -85,8 +87,11 @@ def _comparison(ufunc: np.ufunc) -> Callable[[A, object], A]:
         if not is_numeric and ufunc in (np.equal, np.not_equal):
             return NotImplemented
         result = self._operate(ufunc, other, False)
-        is_watched = is_compared_by_followed_code()
-        return watched_comparison(ufunc, self, other, result) if is_watched else result
+        if is_compared_by_followed_code():
+            return watched_comparison(ufunc, self, other, result)
+        if ufunc in (np.equal, np.not_equal):
+            note_test_for(self._as_var(), other, sys._getframe(1))
+        return result
 
     return compare
 

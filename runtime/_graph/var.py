@@ -142,6 +142,8 @@ class Var(FunctionMethods, UfuncMethods, CastMethods, Protocols, glue.VarBase):
             truth = dispatch.watched_comparison(np.not_equal, self, 0, self != 0)
         elif self._handle.spec.is_inexact and reads.is_traced(self):
             truth = self != 0  # a guard on this holds more often than one on the value
+        else:
+            note_test_for(self, 0, sys._getframe(1))
         return bool(self._only_element("bool", reads.peek(truth)))
 
     def __int__(self) -> int:

@@ -1,13 +1,13 @@
-"""Raises an alarm when followed code compares two values that tie, one of which may be active.
+"""Watches the comparisons that followed code makes of values that may be active.
 
-`if s != 1:` and `np.where(abs(angle) < 1e-12, ...)` are how code takes a special case at one point.
+A tie raises an alarm, since `if s != 1:` and `np.where(abs(angle) < 1e-12, ...)` are how code takes
+a special case at one point. The margins of inequalities are noted too, since they show a search.
 """
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,18 @@ from .._graph.context import context
 from .._graph.convert import as_var
 from .._graph.dispatch import implements
 from .._graph.engine import glue
-from .._graph.sites import user_site
+from .._graph.flags import no_grad
+from .._graph.sites import user_position, user_site
 from .._graph.var import Var
-from .elementwise import OwnKernel
+from .elementwise import OwnKernel, where
 
 EQUALITIES = frozenset((np.equal, np.not_equal))
 COMPARISONS = EQUALITIES | {np.less, np.less_equal, np.greater, np.greater_equal}
+SIGNS = frozenset((np.sign, np.copysign))  # each takes the sign of its last operand
 _LARGEST_TOLERANCE = 1e-4  # a constant up to this size stands for "zero, to rounding"
 _ROUNDING = 1e-15
-_NEAR = 2 * _LARGEST_TOLERANCE
+_LARGEST_FLOAT = sys.float_info.max
+_MOST_MASKS = 16  # at one place, that are computed early to look for a search
 _TRUTHS = (Var, bool, np.bool)
 _REALS = (float, int, np.floating, np.integer)
 
@@ -57,15 +60,23 @@ def raising(alarm: Alarm, cause: Var, mask: Var) -> Var:
     return _count_ties(mask, cause, alarm.counter)
 
 
-def counted(mask: Var, is_exact: bool, find_ties: Callable[[], Any], size: int = 0) -> Var:
-    """A copy of `mask` whose computation raises the running comparison's alarm if `find_ties()` has
-    a true element. A comparison whose ties were found harmless is left alone for a while."""
-    watch, alarm = context.watch, alarms.of_this_comparison(is_exact)
+def _alarm_here(watch: Watch, is_exact: bool) -> Alarm:
+    """The alarm of the running comparison. If a tape has declined this tie, it counts the next."""
+    alarm = alarms.of_this_comparison(is_exact)
+    if tape := glue.running_tape():
+        watch.listen_for(alarm)
+        tape.count_in(alarm.counter)
+    return alarm
+
+
+def _counted(watch: Watch, mask: Var, is_exact: bool, is_tied: Any, size: int = 0) -> Var:
+    """A copy of `mask` whose computation raises the running comparison's alarm for each true
+    element of `is_tied`."""
+    alarm = _alarm_here(watch, is_exact)
     alarm.size = size
-    if watch is None or not (watch.insists or any(x.awaits(alarm) for x in watch.records)):
-        return mask
-    result = raising(alarm, find_ties(), mask)
+    result = raising(alarm, is_tied, mask)
     result._is_array = mask._is_array
+    result = glue.lay_out(result, mask)
     return result._as_number() if mask._is_number else result
 
 
@@ -83,59 +94,56 @@ def _number(x: Any) -> Any:
     return number if isinstance(number, (int, float, complex)) else None
 
 
-def _note_branch(watch: Watch, left: Any, right: Any, result: Any) -> None:
-    if watch.branches is not None and (_may_be_active(left) or _may_be_active(right)):
+def _note_branch(watch: Watch, result: Any) -> None:
+    if watch.branches is not None:
         watch.branches.setdefault(user_site(), []).append(result)
 
 
 def watch_numbers(
     ufunc: np.ufunc, left: Any, right: Any, a: Any, b: Any, depth: int | None
 ) -> None:
-    """Look for a tie in a comparison whose operands have the known values `a` and `b`. The code
-    that compares is `depth` frames up, if that is known."""
-    if (watch := context.watch) is None:
+    """Look for a tie or a search in a comparison whose operands have the known values `a` and `b`.
+    The code that compares is `depth` frames up, if that is known."""
+    watch = context.watch
+    if watch is None or not watch.records or left is right:
         return
-    watch.has_compared = True
-    if watch.branches is not None:
-        _note_branch(watch, left, right, a.real < b.real)
-    # The other may be an integer that is too large for a float, so it is only compared.
+    if not (_may_be_active(left) or _may_be_active(right)):
+        return
+    # The other may be an integer that is too large for a float, so it is only compared at first.
     own, other = (a.real, b.real) if type(left) is Var else (b.real, a.real)
-    if not -math.inf < own - _NEAR <= other <= own + _NEAR < math.inf:
+    if not -math.inf < own < math.inf or not -_LARGEST_FLOAT < other < _LARGEST_FLOAT:
         return
-    if depth and a == b and ufunc not in EQUALITIES:  # a kink may tie at many steps
-        caller = sys._getframe(depth)
-        if (place := (id(caller.f_code), caller.f_lasti)) in watch.places_of_kinks:
-            return
-        if _may_be_active(left) or _may_be_active(right):
-            watch.places_of_kinks |= {place}
-    width = 0.0
+    _note_branch(watch, a.real < b.real)
     if ufunc in EQUALITIES:
-        is_tied = is_exact = a == b
-    else:
-        value, bound = (a, b) if type(right) is not Var else (b, a)
-        if abs(value) < abs(bound) <= _LARGEST_TOLERANCE and type(left) is not type(right):
-            width = abs(bound)
-        is_tied, is_exact = width or abs(a - b) <= _ROUNDING * abs(b), width and value == 0
-    if is_tied and watch.records and left is not right:
-        alarm = alarms.of_this_comparison(bool(is_exact))
-        if (width or alarm not in watch.ties) and (_may_be_active(left) or _may_be_active(right)):
-            watch.note(alarm)
-            if width:
-                _note_tolerance(watch, width)
+        if a == b:
+            watch.note(_alarm_here(watch, is_exact=True))
+        return
+    caller = sys._getframe(depth) if depth else None
+    code, offset = (caller.f_code, caller.f_lasti) if caller else user_position()
+    if watch.margins:
+        watch.margins.note(code, offset, a.real - b.real)
+    value, bound = (a, b) if type(right) is not Var else (b, a)
+    if abs(value) < abs(bound) <= _LARGEST_TOLERANCE and type(left) is not type(right):
+        watch.note(_alarm_here(watch, is_exact=value == 0))
+        _note_tolerance(watch, abs(bound))
+    elif abs(a - b) <= _ROUNDING * abs(b):
+        # A kink may tie at many steps, and finding its alarm is slow.
+        place = id(code), offset
+        if place not in watch.kinks or glue.running_tape():
+            watch.kinks[place] = _alarm_here(watch, is_exact=False)
+        watch.note(watch.kinks[place])
 
 
-def _is_plain_threshold(watch: Watch, x: Var) -> bool:
-    """Whether a comparison with zero goes unwatched, as in a loop's body, where each step would pay
-    too much. A special case tests a magnitude. `x > 0` of a quantity with both signs is only a
-    kink, so its alarm is ignored from now on."""
-    if any(recording.is_loop_body for recording in reads.enclosing_recordings()):
-        return True
-    alarm = alarms.of_this_comparison(False)
-    if watch.is_first and x._dims and watch.records[-1].awaits(alarm):
-        values = glue.value(x)
-        if (values < 0).any() and (values > 0).any():
-            watch.records[-1].ignore(alarm)
-    return False
+def _note_margins_of_arrays(watch: Watch, left: Any, right: Any) -> None:
+    """Compute the margins of an inequality of arrays that is repeated, as a search's would be. That
+    splits the graph, so it is done only a few times, and at a first call."""
+    code, offset = user_position()
+    n_before = watch.n_masks.get((id(code), offset), 0)
+    watch.n_masks[id(code), offset] = n_before + 1
+    if watch.margins and 0 < n_before <= _MOST_MASKS:
+        with no_grad():
+            differences = glue.value(np.subtract(left, right)).real
+        watch.margins.note(code, offset, np.ascontiguousarray(differences, float))
 
 
 @implements(dispatch.watched_comparison)
@@ -144,9 +152,8 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
     watch = context.watch
     if watch is None or not watch.records or left is right:
         return result
-    if not (_is_floating(left) or _is_floating(right)):
+    if not (_may_be_active(left) or _may_be_active(right)):
         return result
-    watch.has_compared = True
     is_known = type(result) is not Var or not (result._dims or reads.is_unknown(result))
     # The examples of `compile` are the values of its call.
     is_of_path = watch.is_replayed and type(result) is Var and not result._dims
@@ -154,24 +161,33 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
         if (a := _number(left)) is not None and (b := _number(right)) is not None:
             watch_numbers(ufunc, left, right, a, b, None)
     else:
-        _note_branch(watch, left, right, result)
+        _note_branch(watch, result)
     if is_known:
         return result
     if ufunc in EQUALITIES:
-        if not (_may_be_active(left) or _may_be_active(right)):
-            return result
         # `x == x.max()` is tied everywhere.
         is_exact = not (_may_be_active(left) and _may_be_active(right) and result._dims)
-        is_equal = ufunc is np.equal
-        return counted(result, is_exact, lambda: result if is_equal else ~result, result.size)
+        is_tied = result if ufunc is np.equal else ~result
+        return _counted(watch, result, is_exact, is_tied, result.size)
+    if any(each.is_first for each in watch.chain()) and not reads.is_tainted(result):
+        _note_margins_of_arrays(watch, left, right)
     x, bound = (left, right) if type(left) is Var else (right, left)
     width = abs(float(bound)) if isinstance(bound, _REALS) and -1 < bound < 1 else 1.0
-    if width > _LARGEST_TOLERANCE or not _may_be_active(x):
-        return result
-    if width == 0:
-        return result if _is_plain_threshold(watch, x) else counted(result, False, lambda: x == 0)
+    if not 0 < width <= _LARGEST_TOLERANCE:
+        return _counted(watch, result, False, np.equal(left, right))
     _note_tolerance(watch, width)
-    return counted(result, False, lambda: abs(x) <= width)
+    return _counted(watch, result, False, abs(x) <= width)
+
+
+def watched_sign(x: Any, result: Any) -> Any:
+    """The result of a function that takes the sign of `x`, which compares it with zero. At a zero,
+    `sign(x) * abs(x)` would lose its slope."""
+    watch = context.watch
+    if watch is None or not (watch.records and _may_be_active(x)) or x._handle.spec.is_complex:
+        return result
+    is_negative = x < 0
+    is_counted = watched(np.less, x, 0, is_negative)
+    return result if is_counted is is_negative else where(is_counted & False, 0, result)
 
 
 def watch_closeness(args: Any, result: Any) -> Any:
@@ -181,11 +197,10 @@ def watch_closeness(args: Any, result: Any) -> Any:
         return result
     _note_tolerance(watch, 1e-5)
     if type(result) is Var and (result._dims or reads.is_unknown(result)):
-        if len(args) > 1 and not all(
-            map(_may_be_active, args[:2])
-        ):  # as in a cache of the last point
-            result = counted(result, True, lambda: np.equal(*args[:2]).all())
-        return counted(result, False, lambda: result, result.size)
+        # One side is constant in a cache of the last point.
+        if len(args) > 1 and not all(map(_may_be_active, args[:2])):
+            result = _counted(watch, result, True, np.equal(*args[:2]).all())
+        return _counted(watch, result, False, result, result.size)
     if np.any(_number(result)):
         watch.note(alarms.of_this_comparison(False))
     return result

@@ -91,7 +91,8 @@ class Taping:
             self._calls_to_skip -= 1
             return None
         warm_up = 0 if self._has_paid else WARM_UP
-        return Tape(first_source, lib.hg_memory_budget(), warm_up, SIGHTINGS)
+        margins = context.watch.margins if context.watch else None
+        return Tape(first_source, lib.hg_memory_budget(), warm_up, SIGHTINGS, margins)
 
     def note(self, tape: Tape) -> None:
         """Note whether a finished tape has paid. If not, tapes are tried at doubling intervals."""

@@ -29,3 +29,4 @@ class Operation(IntEnum):
     STACKS_VECTORS = 5
     JOINS_VECTORS = 6
     APPENDS = 7
+    TAKES_SIGN = 8  # of its last operand, and is elementwise

@@ -50,6 +50,8 @@ for _ufunc, _rule in SINGLE_OPS.items():
     _general = partial(call, _ufunc, "__call__")
     if _ufunc in ties.COMPARISONS:
         instead_of(_ufunc)(_general)
+    elif _ufunc in ties.SIGNS:
+        served_as("library call", _ufunc, _rule, Operation.TAKES_SIGN)(_general)
     else:
         served_as(f"followed ufunc {_ufunc.nin}", _ufunc, _rule, Operation.ELEMENTWISE)(_general)
 for _product, _general in (
@@ -82,6 +84,8 @@ def apply(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> An
     result = _on_vars(ufunc, method, args, kwargs)
     if ufunc in ties.COMPARISONS:
         result = ties.watched(ufunc, *map(operands.as_vars, args), result)  # type: ignore[call-arg]
+    elif ufunc in ties.SIGNS:
+        result = ties.watched_sign(operands.as_vars(args[-1]), result)
     if ufunc.nout > 1 or ufunc.signature:
         return operands.presented(as_numpy_lays_out(result, ufunc, args, kwargs))
     return operands.presented(glue.lay_out(result, *args))

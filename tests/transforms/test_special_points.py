@@ -1,24 +1,17 @@
 """The check: derivatives at shortcuts, cache hits, tied eigenvalues and zero times infinity."""
 
 import math
-import types
 
 import numpy as np
 import pytest
-from helpers import assert_close, numeric_gradient
-from scipy import optimize, stats
+from helpers import assert_close, fresh, numeric_gradient
+from scipy import stats
 
 import hatchgrad as jt
 from hatchgrad._checks import records
 from hatchgrad._checks.examination import Examination
 
 SWAP = np.array([[0.0, 1.0], [1.0, 0.0]])
-
-
-def fresh(function):
-    """The same function with new code, which no check has seen."""
-    code = function.__code__.replace()
-    return types.FunctionType(code, function.__globals__, None, None, function.__closure__)
 
 
 def small_angle(a):
@@ -52,6 +45,7 @@ BRANCHING = {
     "small angle": (small_angle, 0.0, 1.0),
     "unit scale": (scaled, 1.0, 2.5),
     "two inequalities": (by_two_inequalities, 1.0, 3.0),
+    "copysign": (lambda a: math.copysign(math.sinh(abs(a)), a), 0.0, 1.0),
     "truth": (lambda a: np.expm1(2 * a) if a else 0.0, 0.0, 2.0),
     "isclose": (lambda s: 0.0 if math.isclose(s, 1) else math.log(s), 1.0, 1.0),
     "yeojohnson": (lambda k: stats.yeojohnson([math.e - 1], k)[0], 0.0, 0.5),
@@ -64,6 +58,8 @@ WITHOUT_BRANCHES = {
     "one side": (lambda x: np.cos(np.sqrt(x)), 0.0, -0.5),
     "mask": (lambda x: np.where(x == 0, 1, np.expm1(x) / np.where(x == 0, 1, x)), 0.0, 0.5),
     "threshold": (lambda x: np.where(abs(x) < 1e-9, 0, np.sin(3 * x)), 0.0, 3.0),
+    "two masks": (lambda x: np.where(x > 2, x**2, np.where(x < 2, x * x, 4)), 2.0, 4.0),
+    "sign": (lambda x: np.sign(x - 3) * np.sin(abs(x - 3)), 3.0, 1.0),
 }
 CASES = BRANCHING | WITHOUT_BRANCHES
 WAYS = {
@@ -107,6 +103,14 @@ def test_one_example_of_a_batch_is_special(case, position, around):
     assert_close(batched(points), slopes, 1e-6)
     points[position], slopes[position] = point, expected
     assert_close(batched(points), slopes, 1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_a_limit_where_the_second_derivative_jumps(offset):
+    def symmetric_log(x):
+        return offset + np.sign(x - 3) * np.log1p(abs(x - 3))
+
+    assert_close(jt.grad(symmetric_log)(3.0), 1, 1e-4)
 
 
 def hencky_strain(deformation):
@@ -193,28 +197,6 @@ def test_a_derivative_that_agrees_with_its_limit_is_kept_to_the_bit():
     assert gradient[1] == np.exp(jt.array(0.7))
 
 
-def bisected_root(a):
-    low, high = 0.0, 2.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        if middle * middle < a:
-            low = middle
-        else:
-            high = middle
-    return middle
-
-
-@pytest.mark.parametrize("way", ["grad", "jvp", "vjp", "compile"])
-def test_a_bisection_raises_at_every_call(way):
-    derivative = WAYS[way](fresh(bisected_root))
-    line = bisected_root.__code__.co_firstlineno + 4
-    for a in (2.0, 3.0):
-        with pytest.raises(
-            jt.LostGradientError, match=rf"is 0, but .* give .*py:{line};.*primitive"
-        ):
-            derivative(a)
-
-
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_nan_gradient_of_a_smooth_function_raises(is_first):
     gradient = jt.grad(fresh(lambda r: r + math.sqrt(r - r) if r > 1 else r))
@@ -246,6 +228,24 @@ def test_a_graph_gives_the_right_gradient_or_raises(case):
         assert_close(jt.grad(y, x), expected, 1e-6)
 
 
+@pytest.mark.parametrize("case", ["unit scale", "truth"])
+@pytest.mark.parametrize("is_element", [False, True])
+def test_a_test_for_one_value_outside_any_transform_raises(case, is_element):
+    function, point, _ = CASES[case]
+    x = jt.array([point, 5.0] if is_element else point)
+    y = function(x[0] if is_element else x) + x.sum()
+    with pytest.raises(jt.LostGradientError, match=r"points\.py:\d+ \(a test for the value"):
+        jt.grad(y, x)
+
+
+def test_assertions_and_other_values_leave_a_graph_alone():
+    x = jt.array(2.0)
+    assert x == 2
+    distance = abs(x - x)
+    y = scaled(x) + (1 if distance == 0 else 1 / distance)
+    assert_close(jt.grad(y, x), 2.5)
+
+
 def test_a_graph_keeps_the_zeros_that_a_mask_makes():
     x = jt.array([0.0, 4.0])
     for y in (np.where(x > 0, np.sqrt(x), 0), np.sqrt(x) * [0, 1], np.sqrt(x)[1]):
@@ -266,7 +266,7 @@ def test_a_pullback_does_not_run_a_function_that_has_changed():
 
 def test_the_flag_turns_the_extra_runs_off():
     with jt.flag_scope(check_gradients=0):
-        assert jt.grad(fresh(small_angle))(0.0) == jt.grad(fresh(bisected_root))(2.0) == 0
+        assert jt.grad(fresh(small_angle))(0.0) == 0
 
 
 def test_explain_says_what_was_checked_and_where_a_limit_was_taken():
@@ -277,7 +277,6 @@ def test_explain_says_what_was_checked_and_where_a_limit_was_taken():
     ]
     assert jt.explain(small_angle, 0.5).limits == []
     assert f"zero times infinity at {__file__}" in str(jt.explain(jt.grad(CASES["cbrt"][0]), 0.0))
-    assert "differences of the function give" in jt.explain(bisected_root, 2.0).refusal
 
 
 # ---- Random programs ----
@@ -372,9 +371,9 @@ def test_a_tie_that_holds_nearby_stops_being_checked(around, monkeypatch):
     gradient, judged, judge = around(jt.grad(fresh(total_distance))), [], Examination.judge
     monkeypatch.setattr(Examination, "judge", lambda *args: judged.append(1) or judge(*args))
     monkeypatch.setattr(records, "_REST", 1e9)
-    for shift in range(12):
+    for shift in range(2, 14):
         assert_close(gradient(np.array([0.0, 1.0, 3.0]) + shift), [-4, 0, 4])
-    assert len(judged) <= 3
+    assert len(judged) <= 2
 
 
 def test_a_limit_is_not_taken_within_the_tolerance_of_the_special_case():
@@ -385,14 +384,18 @@ def test_a_limit_is_not_taken_within_the_tolerance_of_the_special_case():
     assert_close(jt.grad(density)(0.0), (0.5**3 - 3 * 0.5) / 6, 1e-3)
 
 
-def test_a_matrix_with_one_triangle_filled_may_start_diagonal():
+@pytest.mark.parametrize("around", [lambda f: f, jt.compile])
+@pytest.mark.parametrize("order", [2, 120])
+@pytest.mark.parametrize("entries", [(0.3, 0.3), (0.5, 0.7, 0.3)])
+def test_a_matrix_with_one_triangle_filled_may_be_diagonal(entries, order, around):
     def factor(r):
-        a = np.diag([4.0, 2.0])
-        a[1, 0] = r
+        a = 4 * np.eye(order)
+        a[1, 0] = r - 0.3
         return jt.linalg.cholesky(a)[1, 0]
 
-    for _ in range(2):
-        assert_close(jt.grad(factor)(0.0), 0.5, 1e-6)
+    gradient = around(jt.grad(fresh(factor)))
+    for entry in entries:
+        assert_close(gradient(entry), 0.5, 1e-6)
 
 
 def test_the_hermitian_gradient_stays_for_a_flat_argument():
@@ -400,30 +403,81 @@ def test_the_hermitian_gradient_stays_for_a_flat_argument():
     assert_close(gradient(np.array([4.0, 0, 0, 2])), [0, 0.25, 0.25, 0])
 
 
-@pytest.mark.parametrize(
-    "other",
-    [
-        lambda a: optimize.brentq(lambda x: x - a, 0, 5),
-        lambda a: np.linalg.cholesky(a * np.eye(2))[0, 0],
-    ],
-    ids=["solver", "one triangle"],
-)
-def test_a_bisection_raises_beside_other_code(other):
-    line = bisected_root.__code__.co_firstlineno + 4
-    with pytest.raises(jt.LostGradientError, match=f"comparison at .*:{line}"):
-        jt.grad(fresh(lambda a: sum(a / k for k in range(1, 40)) + bisected_root(a) + other(a)))(
-            2.0
-        )
+# ---- Alarms that were harmless at other points ----
+
+PAIRS = np.array([[0, 1.0, 0], [0, 0, 0], [0, 0, 0]])
 
 
-@pytest.mark.parametrize("tolerance", [1e-4, 1e-5, 1e-6])
-def test_a_coarse_bisection_raises(tolerance):
-    def root(a):
-        low, high = 0.0, 2.0
-        while high - low > tolerance:
-            middle = (low + high) / 2
-            low, high = (middle, high) if middle**2 < a else (low, middle)
-        return low
+def coinciding(x):
+    gaps = x[:, None] - x
+    return (np.where(gaps == 0, 0, np.sin(gaps)) * PAIRS).sum()
 
-    with pytest.raises(jt.LostGradientError, match="search of your own"):
-        jt.grad(fresh(root))(2.0)
+
+def coinciding_in_a_loop(x):
+    total = sum(x[0] / k for k in range(1, 40)) * 0  # which starts the tape
+    for i, j in np.ndindex(3, 3):
+        total += (0 if x[i] - x[j] == 0 else math.sin(x[i] - x[j])) * PAIRS[i, j]
+    return total
+
+
+def beside_masked_roots(p):
+    return np.cbrt(p[0]) ** 3 + np.where(p[1:] > 0, np.sqrt(abs(p[1:]) * np.sign(p[1:])), 0).sum()
+
+
+def in_a_loop(x):
+    return jt.scan(lambda c, a: (c + np.where(abs(a) > 0, np.sin(a), 0), None), 0.0, x)[0]
+
+
+def stable_sigmoid(x):
+    small = np.exp(-abs(x))
+    return np.where(x >= 0, 1 / (1 + small), small / (1 + small)).sum()
+
+
+SIGNS = [[2.0, *np.where(np.arange(5) < count, -2, 2)] for count in range(1, 6)]
+MANY = np.linspace(-1.1, 2, 500)
+# The function, points at which its alarm is harmless or silent, a special point, and the derivative
+# there by the first element.
+LATER = {
+    "a zero factor": (lambda p: np.cbrt(p[0]) ** 3 * p[1], [[0, 0]], [0, 3], 3),
+    "another pole": (beside_masked_roots, [[2, -2]], [0, 3], 1),
+    "counts that vary": (beside_masked_roots, SIGNS, [0, -2, -2, 2, 2, 2], 1),
+    "one more tie": (coinciding, [[2, 3, 5]], [3, 3, 5], 1),
+    "one more branch": (coinciding_in_a_loop, [[2, 3, 5]], [3, 3, 5], 1),
+    "a gate": (lambda p: 0.0 if p[0] * p[1] == 0 else np.sin(p[0] * p[1]), [[2, 0]], [0, 3], 3),
+    "two inequalities": (lambda p: by_two_inequalities(p[0]) * p[1], [[1, 0]], [1, 2], 6),
+    "a threshold of both signs": (stable_sigmoid, [MANY], [0, *MANY[1:]], 0.25),
+    "a touch": (lambda x: np.where(np.cos(x) < 1, np.sin(x), 0).sum(), [[3, 2]], [0, 2], 1),
+    "a loop's body": (in_a_loop, [[3, 2]], [0, 2], 1),
+}
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jt.compile])
+@pytest.mark.parametrize("case", LATER)
+def test_a_special_point_is_found_while_its_alarm_rests(case, around, monkeypatch):
+    function, harmless, point, expected = LATER[case]
+    monkeypatch.setattr(records, "_REST", 1e9)
+    gradient = around(jt.grad(fresh(function)))
+    for other in harmless * 3:
+        gradient(np.array(other, float))
+    assert_close(gradient(np.array(point, float))[0], expected, 1e-6)
+
+
+def test_a_factor_of_a_batch_or_from_outside_is_switched_on(monkeypatch):
+    monkeypatch.setattr(records, "_REST", 1e9)
+    batched = jt.vmap(jt.grad(lambda p: np.where(p[0] == 0, 0, np.sin(p[0])) * p[1]))
+    for factor in (0.0, 0.0, 0.0, 0.0, 3.0):
+        assert_close(batched(np.array([[2, 2], [0, factor]]))[1, 0], factor, 1e-6)
+        assert_close(jt.grad(lambda x: factor * np.cbrt(x) ** 3)(0.0), factor, 1e-6)  # noqa: B023
+
+
+def test_ties_whose_count_keeps_changing_stop_being_checked(monkeypatch):
+    def contact_energy(depths):
+        return np.where(depths > 0, depths**1.5, 0).sum()
+
+    gradient, judged, judge = jt.grad(contact_energy), [], Examination.judge
+    monkeypatch.setattr(Examination, "judge", lambda *args: judged.append(1) or judge(*args))
+    monkeypatch.setattr(records, "_REST", 1e9)
+    with jt.flag_scope(auto_compile=0):
+        for depths in np.random.default_rng(0).standard_normal((30, 200)):
+            assert_close(gradient(depths), 1.5 * np.sqrt(depths.clip(0)))
+    assert len(judged) <= 3

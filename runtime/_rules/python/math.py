@@ -20,20 +20,20 @@ from ..._graph.var import Var, python_number, whole_number
 from ..._ops import SINGLE_OPS, lookups
 from ..._ops.elementwise import Composed, make_complex
 from ..._ops.special import special
-from ..._ops.ties import watch_closeness
+from ..._ops.ties import watch_closeness, watched_sign
 from ..._tracer import item_hooks, operands
 from ..._tracer.float_errors import check_function, is_surely_finite
 from ..._tracer.registry import callee, served_as, special_method
+from ..._tracer.spellings import Operation
 from .builtins import as_complex, as_float
 
 Function = Callable[..., Any]
 Errors = tuple[type[Exception], ...]
 
 _RENAMED = {"pow": "power", "lgamma": "gammaln", "phase": "angle"}
-_SINGLE_OPS: dict[Any, Any] = {math.log: np.log, math.hypot: np.hypot}  # for their usual arguments
-_NEVER_RAISING = (
-    "asinh atan atan2 cbrt copysign degrees fabs isfinite isinf isnan nextafter radians tanh"
-)
+# For their usual arguments:
+_SINGLE_OPS: dict[Any, Any] = {math.log: np.log, math.hypot: np.hypot, math.copysign: np.copysign}
+_NEVER_RAISING = "asinh atan atan2 cbrt degrees fabs isfinite isinf isnan nextafter radians tanh"
 _HAS_DOMAIN = "acos acosh asin atanh cos fmod log10 log1p log2 sin sqrt tan"
 _MAY_OVERFLOW = "cosh exp exp2 expm1 sinh"
 _EITHER = (ValueError, OverflowError)
@@ -51,6 +51,7 @@ def _define(
     is_real = convert is as_float
     rule = SINGLE_OPS.get(_SINGLE_OPS.get(function, on_vars)) if is_real else None
     is_test = is_real and function.__name__ in ("isfinite", "isinf", "isnan")
+    operation = Operation.TAKES_SIGN if function is math.copysign else is_test
     on_vars = dispatch.on_vars(on_vars) or on_vars  # which saves NumPy's own dispatch
     if function is math.pow:
         rule = rule_named("power").address
@@ -61,7 +62,7 @@ def _define(
             check_function(function, errors, inputs, result)
         return tuple(map(python_number, result)) if type(result) is tuple else python_number(result)
 
-    @served_as("function of numbers", function, None if is_test else rule, is_test)
+    @served_as("function of numbers", function, None if is_test else rule, operation)
     def call(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Var:  # the usual case, which no journal need see
             return glue.call_at_full_speed(compute, [convert(args[0])], options)
@@ -108,6 +109,7 @@ for _module, _convert in ((math, as_float), (cmath, as_complex)):
 for _name in ("erf", "erfc", "gamma", "lgamma"):
     _on_vars = functools.partial(special, _RENAMED.get(_name, _name))
     _define(getattr(math, _name), _on_vars, errors=_EITHER if "gamma" in _name else ())
+_define(math.copysign, lambda x, y: watched_sign(y, np.copysign(x, y)))
 _define(math.hypot, _hypot)
 _define(math.remainder, _remainder, errors=(ValueError,))
 _define(math.modf, np.modf)

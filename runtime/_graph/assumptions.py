@@ -57,6 +57,8 @@ class Assumptions:
         self.checks_errors = checks_errors
         self.conditions: list[tuple[Var, bool]] = []  # each with the value that it must have
         self.succeed: list[Var] = []  # results that were computed without an error
+        # By handle, for some truth values: the Var, and a true one that a branch assumes instead.
+        self.stronger: dict[int, tuple[Var, Var]] = {}
         self.sites: dict[str, None] = {}
         self.n_bits = 0  # roughly, in all the values that were assumed
         # Called for each truth value that the user's code reads.
@@ -79,7 +81,8 @@ class Assumptions:
     def add_equality(self, var: Var, value: Array, fix: str = "") -> None:
         expected = True
         if value.dtype == bool and not value.ndim:
-            condition, expected = var, bool(value)
+            _, stronger = self.stronger.pop(int(var._handle), (var, None))
+            condition, expected = (var, bool(value)) if stronger is None else (stronger, True)
             if self.on_branch and fix != A_CHECK:
                 self.on_branch()
         elif value.dtype.kind in "fc" and np.isnan(value).any():

@@ -146,6 +146,20 @@ def _note_margins_of_arrays(watch: Watch, left: Any, right: Any) -> None:
         watch.margins.note(code, offset, np.ascontiguousarray(differences, float))
 
 
+def _spare_the_count(watch: Watch, result: Var, left: Any, right: Any, is_tied: Any) -> None:
+    """Let a branch on this inequality assume that its sides stay in the same order, or stay equal.
+    The guard then notices a new tie at no cost. One tie at each place is still counted, so that
+    the alarm is raised."""
+    a, b, assumptions = _number(left), _number(right), context.assumptions
+    if assumptions is None or type(a) is complex or type(b) is complex or None in (a, b):
+        return
+    if a < b or a > b:
+        order: Any = (np.less if a < b else np.greater)(left, right)
+        assumptions.stronger[int(result._handle)] = result, order
+    elif a == b and watch.ties.get(alarms.of_this_comparison(False), 0) > 1:
+        assumptions.stronger[int(result._handle)] = result, is_tied
+
+
 @implements(dispatch.watched_comparison)
 def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
     """The result of a comparison by followed code, after a look at its operands."""
@@ -174,7 +188,11 @@ def watched(ufunc: np.ufunc, left: Any, right: Any, result: Any) -> Any:
     x, bound = (left, right) if type(left) is Var else (right, left)
     width = abs(float(bound)) if isinstance(bound, _REALS) and -1 < bound < 1 else 1.0
     if not 0 < width <= _LARGEST_TOLERANCE:
-        return _counted(watch, result, False, np.equal(left, right))
+        is_tied = np.equal(left, right)
+        counted = _counted(watch, result, False, is_tied)
+        if is_of_path:
+            _spare_the_count(watch, counted, left, right, is_tied)
+        return counted
     _note_tolerance(watch, width)
     return _counted(watch, result, False, abs(x) <= width)
 

@@ -67,16 +67,16 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 
 def _steps(rest: list[dis.Instruction], at: int, name: str) -> tuple[tuple[Any, ...] | None, Any]:
-    """The `steps` and `updated` of a use of this variable, whose value is loaded before instruction
-    `at`."""
+    """The attributes and constant keys that are taken of a variable from instruction `at` on, and
+    what is stored into there. These are the fields `steps` and `updated` of a `Use`."""
     steps: list[Any] = []
     while at + 1 < len(rest):
         this, following = rest[at], rest[at + 1]
         has_key = this.opname in _LOADS_OF_CONSTANTS and type(this.argval) in (int, str)
         if this.opname == "STORE_ATTR":
             return None, this.argval
-        if has_key and following.opname in ("STORE_SUBSCR", "COPY"):  # `["key"] = v`, or `+= v`
-            return None if following.opname == "STORE_SUBSCR" else tuple(steps), (this.argval,)
+        if has_key and following.opname == "STORE_SUBSCR":
+            return None, (this.argval,)
         if this.opname in _LOADS_OF_ATTRIBUTES:
             if this.argval in _NON_READING_ATTRIBUTES:
                 return None, [name, *steps][-1] if this.argval in _UPDATING_METHODS else None
@@ -90,9 +90,11 @@ def _steps(rest: list[dis.Instruction], at: int, name: str) -> tuple[tuple[Any, 
     first, second, third = [*(x.opname for x in rest[at : at + 3]), "", "", ""][:3]
     if first == "COPY" and second == "LOAD_ATTR":  # `.name += v`
         return tuple(steps), rest[at + 1].argval
-    # `[key] = v` or `[key] += v`
-    has_item = first.startswith("LOAD_") and (second == "STORE_SUBSCR" or second == third == "COPY")
-    return tuple(steps), [name, *steps][-1] if has_item else None
+    if first.startswith("LOAD_") and (second == "STORE_SUBSCR" or second == third == "COPY"):
+        # `[key] = v` or `[key] += v`. A key that is no constant may be any of the container's.
+        is_constant = first in _LOADS_OF_CONSTANTS and type(rest[at].argval) in (int, str)
+        return tuple(steps), (rest[at].argval,) if is_constant else [name, *steps][-1]
+    return tuple(steps), None
 
 
 class _Mention(NamedTuple):

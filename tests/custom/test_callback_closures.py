@@ -365,6 +365,13 @@ def test_callbacks_may_fill_a_cache_that_they_share():
     assert_close(jt.grad(lambda x: op(op(x)).sum())(X), [4, 4, 4])
 
 
+def test_a_chained_comparison_reads_its_first_operand():
+    limits = types.SimpleNamespace(low=0.0)
+    y = unary_op(lambda x: x * (limits.low < 1 < len(x)))(jt.array(X))
+    limits.low = 2.0
+    assert_close(y, X)
+
+
 def test_a_callback_that_only_counts_or_logs_stays_lazy():
     log, counts, record = [], {"calls": 0}, types.SimpleNamespace(calls=0)
 

@@ -1,8 +1,8 @@
 """Notices when the text of a differentiated number is read back, which would lose its gradient.
 
 That is how a model talks to another program: it formats its parameters, and parses the answer. Text
-carries no mark, so the digits themselves are remembered, until they are printed or the derivative
-ends.
+carries no mark, so the digits themselves are counted until the derivative ends. A copy that is
+printed is taken off the count, or else a constant with the same digits would raise.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import itertools
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,14 +29,17 @@ _MOST_LOOKED_AT = 1000  # items of one list or dict
 _LARGEST_FILE = 1 << 24  # bytes that are searched
 _TICK = 0.02  # seconds, by which a file's time may lag behind the clock
 
-# The digits of each number that has been formatted and not printed, and when it first was.
-pending: dict[str, float] = {}
+# By the digits of a number: how many copies have been formatted or stored, and not printed.
+pending: Counter[str] = Counter()
 glue.configure("written_numbers", pending)
+_printed: dict[int, str] = {}  # by id: the very strings whose copies were taken off
+_since = 0.0  # the time from which some digits have been pending
 
 
 def _forget_all() -> None:
     if not reads.is_anything_differentiated():
         pending.clear()
+        _printed.clear()
 
 
 reads.after_differentiating.append(_forget_all)
@@ -43,15 +47,36 @@ reads.after_differentiating.append(_forget_all)
 
 def note_written(text: str) -> None:
     """Note a text that was made of differentiated numbers."""
-    for digits in _NUMBER.findall(text)[: _MOST_REMEMBERED - len(pending)]:
-        pending.setdefault(digits, time.time())
+    global _since
+    _since = _since if pending else time.time()
+    pending.update(_NUMBER.findall(text)[: _MOST_REMEMBERED - len(pending)])
+
+
+def _pending_in(value: Any) -> list[str]:
+    is_text = pending and isinstance(value, str)
+    return [digits for digits in _NUMBER.findall(value) if digits in pending] if is_text else []
 
 
 def note_printed(values: Iterable[Any]) -> None:
-    """Forget the numbers in these strings, which were only for people to read."""
-    for value in values if pending else ():
-        for digits in _NUMBER.findall(value) if isinstance(value, str) else ():
-            pending.pop(digits, None)
+    """Take the numbers in these strings off the count, as they were for people to read."""
+    for value in values:
+        if id(value) not in _printed and (found := _pending_in(value)):
+            if len(_printed) == _MOST_REMEMBERED:
+                del _printed[next(iter(_printed))]
+            _printed[id(value)] = value
+            for digits in found:
+                pending[digits] -= 1
+                if pending[digits] <= 0:
+                    del pending[digits]
+
+
+def note_stored(values: Iterable[Any]) -> None:
+    """Count the copies that these strings leave in a file, whether or not they are printed too."""
+    for value in values:
+        if id(value) in _printed:
+            note_written(value)
+        else:
+            pending.update(_pending_in(value))
 
 
 def _texts_in(value: Any) -> Iterator[str]:
@@ -69,7 +94,7 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield from [value] if isinstance(value, str) else ()
         path = getattr(value, "name", "") if isinstance(value, io.IOBase) else value
         with contextlib.suppress(OSError, ValueError, TypeError):
-            is_new = os.stat(path).st_mtime > min(pending.values()) - _TICK
+            is_new = os.stat(path).st_mtime > _since - _TICK
             if is_new and Path(path).is_file():
                 with open(path, encoding="latin-1") as file:
                     yield file.read(_LARGEST_FILE)
@@ -85,6 +110,6 @@ def refusal(name: str, deed: str = "is given") -> LostGradientError:
 
 def require_none_in(name: str, arguments: Iterable[Any]) -> None:
     """Raise if the function of this name is about to get the text of a differentiated number."""
-    texts = (text for value in arguments for text in _texts_in(value))
-    if pending and any(not pending.keys().isdisjoint(_NUMBER.findall(text)) for text in texts):
-        raise refusal(name)
+    for value in arguments:
+        if id(value) in _printed or (pending and any(map(_pending_in, _texts_in(value)))):
+            raise refusal(name)

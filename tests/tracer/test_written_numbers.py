@@ -74,6 +74,35 @@ def test_another_program_raises_and_what_the_error_advises_works():
     assert_close(jt.grad(lambda x: x + jt.by_differences(tripled_by_a_program)(x))(2.5), 4, 1e-6)
 
 
+@pytest.mark.parametrize("is_by_path", [False, True])
+@pytest.mark.parametrize("order", ["write, print", "print, write", "two texts"])
+def test_printing_a_number_does_not_hide_that_it_was_written(order, is_by_path, tmp_path):
+    def f(x):
+        text = f"{x}"
+        if order == "print, write":
+            print(text)
+        if is_by_path:
+            (tmp_path / "input").write_text(text)
+        else:
+            with open(tmp_path / "input", "w") as file:
+                file.write(text)
+        if order != "print, write":
+            print(text if order == "write, print" else f"running with {x}")
+        return x + np.loadtxt(tmp_path / "input")
+
+    with pytest.raises(jt.LostGradientError, match="text of a number"):
+        jt.grad(fresh(f))(2.5)
+
+
+def test_parsing_a_text_that_was_printed_raises():
+    def f(x):
+        print(text := str(x))
+        return x + 0 * x.detach() + float(text)
+
+    with pytest.raises(jt.LostGradientError, match="text of a number"):
+        jt.grad(f)(2.5)
+
+
 def test_a_pipe_raises():
     reading, writing = os.pipe()
     raises = pytest.raises(jt.LostGradientError, match="text of a number")

@@ -11,6 +11,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -248,19 +249,30 @@ instead_of(exec)(_running_code(exec))
 
 @instead_of(print)
 def _print(*values: Any, **options: Any) -> None:
+    shown = operands.shown(values)
     if options.get("file") in (None, sys.stdout, sys.stderr):
         written_numbers.note_printed(values)
     elif operands.any_differentiated(values):
-        values = tuple(map(str, operands.shown(values)))
-        written_numbers.note_written(" ".join(values))
-    builtins.print(*operands.shown(values), **options)
+        shown = tuple(map(str, shown))
+        written_numbers.note_written(" ".join(shown))
+    else:
+        written_numbers.note_stored(values)
+    builtins.print(*shown, **options)
+
+
+@instead_of(Path.write_text)
+def _write_text(path: Path, data: Any, *args: Any, **kwargs: Any) -> int:
+    written_numbers.note_stored([data])
+    return path.write_text(data, *args, **kwargs)
 
 
 def _write(method: Function, stream: Any, text: Any, /) -> Any:
     if stream is sys.stdout or stream is sys.stderr:
         written_numbers.note_printed([text])
-    elif written_numbers.pending and not (stream.seekable() or stream.isatty()):  # as a pipe
-        written_numbers.require_none_in("write", [text])
+    else:
+        written_numbers.note_stored([text])
+        if written_numbers.pending and not (stream.seekable() or stream.isatty()):  # as a pipe
+            written_numbers.require_none_in("write", [text])
     return method(stream, text)
 
 

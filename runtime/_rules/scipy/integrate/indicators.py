@@ -25,6 +25,7 @@ import numpy as np
 from ...._graph.engine import lib
 from ...._graph.op import NativeOp, Step
 from ...._graph.var import Var, twin
+from ...._graph.words import words
 from ...._ops.elementwise import Composed
 from ...._ops.views import constant
 from ...._program.call import Call
@@ -101,9 +102,7 @@ _MARGINS = _table({
     "maximum.accumulate minimum.accumulate fmax.accumulate fmin.accumulate": _running_margins,
 })  # fmt: skip
 _NOT_ROUNDING = ("argmax", "argmin", "argsort", "max", "min")
-_WITH_EXPONENTIAL_TAILS = {
-    *("cosh", "erf", "erfc", "exp", "exp2", "expit", "expm1", "ndtr", "sigmoid", "sinh", "tanh")
-}
+_WITH_EXPONENTIAL_TAILS = words("cosh erf erfc exp exp2 expit expm1 ndtr sigmoid sinh tanh")
 # A function of these and of linear ops needs no search for jumps. Any other op may make one.
 _SMOOTH = {"cos", "exp", "matmul", "multiply", "sigmoid", "sin", "square", "tanh"}
 
@@ -113,7 +112,7 @@ class Indicators(NamedTuple):
 
     program: Program | None  # gives the labels, and the margins followed by the centres
     levels: Program | None  # gives the levels, and their marks
-    exponents: Program | None
+    exponents: Program | None  # gives the exponents
     n_margins: int
     depend_on_state: bool
     is_linear: bool  # whether they are all linear in time on each piece, which is then an interval
@@ -257,5 +256,6 @@ def indicators_of(name: str, programs: Sequence[Program]) -> Indicators:
         levels = recording.program(of_levels) if of_levels else None
         of_state = bool(found.causes & _STATE)
         is_linear = found.is_linear and not of_state
-        is_smooth = found.is_smooth
-        return Indicators(program, levels, exponents, n_margins, of_state, is_linear, is_smooth)
+        return Indicators(
+            program, levels, exponents, n_margins, of_state, is_linear, found.is_smooth
+        )

@@ -7,32 +7,23 @@ from outside. Its exponent (see indicators.py) is a smooth function of time thou
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ...._graph.spec import Array
 from ...._graph.var import Var
 from ...._program.program import Program
-from ...._transforms.loops import scan
-from .piecewise import Path, Piecewise, bucket
+from .piecewise import Piecewise
 
 MOST_ROUNDS = 12  # of adding nodes, each of which comes closer to a peak
-_FADED = 8  # an exponent of this size hides its peak
+_FADED = 8  # where an exponent is larger than this, nothing of its peak shows
 _DIP = 0.25  # of the smallest exponent at three nodes, to which the parabola through them must fall
 
 
-def _exponents(
-    function: Piecewise, path: Path, program: Program, inputs: list[Array], count: int
-) -> Array:
-    def at_each(times: Var, states: Var, *captures: Var) -> Any:
-        return scan(
-            lambda _, row: (None, program.build([*captures, *row])[0]), None, (times, states)
-        )[1]
-
-    key = "exponents", function.paths.index(path)
-    return function.program(key, at_each, inputs).run(inputs)[0][:count]
+def _exponents_at(program: Program, t: Var, y: Var, captures: Sequence[Var]) -> Var:
+    return program.build([*captures, t, y])[0]
 
 
 def _hidden_places(times: Array, exponents: Array) -> Array:
@@ -60,13 +51,12 @@ def hidden_peaks(
 ) -> Array:
     """The times at which a solution needs further nodes. `states` has a row for each node."""
     found = [np.zeros(0)]
-    for path in function.paths:
+    for index, path in enumerate(function.paths):
         if (program := function.indicators_of(path).exponents) is None:
             continue
-        rows = np.minimum(np.arange(bucket(max(len(times), 16))), len(times) - 1)
-        inputs = [times[rows], states[rows], *captures[path.captures]]
+        build, own = functools.partial(_exponents_at, program), captures[path.captures]
         # An index may be out of range at the nodes that take another path.
         with contextlib.suppress(IndexError), np.errstate(all="ignore"):
-            exponents = _exponents(function, path, program, inputs, len(times))
+            exponents = function.at_points(("exponents", index), build, times, states, own)
             found.append(_hidden_places(times, exponents))
     return np.concatenate(found)

@@ -49,6 +49,11 @@ def bucket(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
+def padded_rows(count: int, fewest: int) -> Array:
+    """The indices of `count` rows, with the last one repeated up to a bucket's length."""
+    return np.minimum(np.arange(bucket(max(count, fewest))), count - 1)
+
+
 class Path(NamedTuple):
     """One path through the branches, and where its captures are among those of all paths."""
 
@@ -207,19 +212,28 @@ class Piecewise(GuardedFunction[Path]):
 
         return at
 
-    def values(self, times: Array, states: Array, captures: Sequence[Array]) -> Array:
-        """The function's values at many points, with NaN on a path that was not recorded."""
+    def at_points(
+        self,
+        key: tuple[Any, ...],
+        build: Callable[[Var, Var, Sequence[Var]], Var],
+        times: Array,
+        states: Array,
+        captures: Sequence[Array],
+    ) -> Array:
+        """What `build(t, y, captures)` gives at many points, from one loop that is cached under
+        `key`. `states` has a row for each time."""
 
         def at_each(times: Var, states: Var, *captures: Var) -> Any:
-            return scan(
-                lambda _, row: (None, self.build(row[0], row[1], captures)), None, (times, states)
-            )
+            points = times, states
+            return scan(lambda _, row: (None, build(row[0], row[1], captures)), None, points)[1]
 
-        rows = np.minimum(np.arange(bucket(max(len(times), 16))), len(times) - 1)
+        rows = padded_rows(len(times), 16)
         inputs = [times[rows], states[rows], *captures]
-        return self.program(("values",), lambda *x: at_each(*x)[1], inputs).run(inputs)[0][
-            : len(times)
-        ]
+        return self.program(key, at_each, inputs).run(inputs)[0][: len(times)]
+
+    def values(self, times: Array, states: Array, captures: Sequence[Array]) -> Array:
+        """The function's values at many points, with NaN on a path that was not recorded."""
+        return self.at_points(("values",), self.build, times, states, captures)
 
     def build(self, t: Var, y: Var, captures: Sequence[Var]) -> Var:
         """Build the function's ops on Vars. They give NaN on a path that was not recorded."""

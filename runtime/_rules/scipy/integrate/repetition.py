@@ -15,15 +15,10 @@ from ...._ops.joining import concatenate
 from ...._transforms.loops import scan
 from .crossings import crossed, shifted, until_level
 from .grid import Grid
-from .piecewise import Piecewise, bucket
+from .piecewise import Piecewise, bucket, padded_rows
 from .schemes import Scheme
 
 _FEWEST_ROWS = 64  # each length needs its own plan, and padding with empty steps costs little
-
-
-def _padded(count: int, fewest: int = _FEWEST_ROWS) -> Array:
-    """The indices of `count` rows, with the last one repeated up to a bucket's length."""
-    return np.minimum(np.arange(bucket(max(count, fewest))), count - 1)
 
 
 class Repetition:
@@ -46,7 +41,7 @@ class Repetition:
 
             return scan(step, y, rest[:n_rows])[1]
 
-        rows = _padded(count)
+        rows = padded_rows(count, _FEWEST_ROWS)
         lengths = np.append(np.diff(times), np.zeros(len(rows) - count))
         numbers = map(snapshot, [times[rows], lengths, *(x[rows] for x in saved)])
         key = "steps", kind, self.order
@@ -74,7 +69,7 @@ class Repetition:
             return scan(lambda _, row: (None, step(*row)), None, inputs[: len(rows)])[1]
 
         count = len(rows[0])
-        padded = [x if bucket(count) == count else x[_padded(count, 1)] for x in rows]
+        padded = [x if bucket(count) == count else x[padded_rows(count, 1)] for x in rows]
         return [y[:count] for y in self.function.call(key, for_each, [*padded, *self.captures])]
 
     def shifted(self, starts: Var, ends: Var, states: Var) -> Var:

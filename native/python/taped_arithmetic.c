@@ -320,16 +320,9 @@ PyObject *glue_tape_math(glue_tape *tape, const hg_rule *rule, PyObject *functio
                           &GLUE_NO_AXES, GLUE_NUMBER);
 }
 
-/* The operand as a float64 Var without axes that is on this tape, or NULL if it is none. */
-static inline const glue_var *as_taped_number(const glue_tape *tape, PyObject *operand)
-{
-    const glue_var *var = glue_as_var(operand);
-    return var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES) ? var : NULL;
-}
-
 PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
 {
-    const glue_var *var = as_taped_number(tape, operand);
+    const glue_var *var = glue_taped_number(tape, operand);
     return var ? glue_taped_var(tape, var->slot, &GLUE_NO_AXES, GLUE_NUMBER) : NULL;
 }
 
@@ -339,7 +332,7 @@ PyObject *glue_tape_float(glue_tape *tape, PyObject *operand)
 GLUE_FUNCTION(glue_number_on_tape)
 {
     glue_tape *tape = glue_tape_now();
-    const glue_var *var = tape ? as_taped_number(tape, args[0]) : NULL;
+    const glue_var *var = tape ? glue_taped_number(tape, args[0]) : NULL;
     if (!var || var->is_array)
         Py_RETURN_NONE;
     return glue_taped_var(tape, var->slot, &GLUE_NO_AXES,
@@ -354,6 +347,8 @@ GLUE_FUNCTION(glue_number_on_tape)
 
 static const double ROUNDING = 2e-15, LARGEST_TOLERANCE = 1e-4;
 
+/* Whether the running comparison has had no tie of this sort yet. If it has, this counts `n_ties`
+ * more. */
 static bool is_first_of_its_sort(glue_tape *tape, uint64_t sort, int n_ties)
 {
     PyFrameObject *frame = PyEval_GetFrame();

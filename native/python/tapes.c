@@ -138,9 +138,8 @@ static PyObject *tape_constant(glue_tape *self, PyObject *number)
 /* The slot of a float64 Var without axes on this tape, or 0 for any other object. */
 static hg_slot slot_of_number(const glue_tape *tape, PyObject *object)
 {
-    const glue_var *var = glue_as_var(object);
-    const bool is_one = var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES);
-    return is_one ? var->slot : 0;
+    const glue_var *var = glue_taped_number(tape, object);
+    return var ? var->slot : 0;
 }
 
 /* float_of(object) -> the value of a taped number, or else the object */
@@ -165,7 +164,8 @@ static PyObject *tape_root(glue_tape *self, PyObject *args)
                           ((glue_var *)unknown)->is_number ? GLUE_NUMBER : GLUE_SCALAR);
 }
 
-/* count_in(counter) */
+/* count_in(counter): further ties like the one that the tape has just declined add to this alarm's
+ * counter. */
 static PyObject *tape_count_in(glue_tape *self, PyObject *counter)
 {
     const bool done =

@@ -157,6 +157,13 @@ bool glue_same_shape(const hg_shape *a, const hg_shape *b);
 bool glue_set_shape(hg_shape *shape, int32_t dtype, int ndim, const int64_t *dims);
 bool glue_shape_of_holder(const glue_var *holder, hg_shape *shape);
 
+/* The object as a float64 Var without axes that is on this tape, or NULL if it is none. */
+static inline const glue_var *glue_taped_number(const glue_tape *tape, PyObject *object)
+{
+    const glue_var *var = glue_as_var(object);
+    return var && var->tape == tape && glue_same_shape(&var->shape, &GLUE_NO_AXES) ? var : NULL;
+}
+
 /* taped_arithmetic.c. An operation is one of Python's NB_ numbers, or one of these. */
 enum { GLUE_NEGATIVE = 32, GLUE_ABSOLUTE, GLUE_BY_KERNEL };
 PyObject *glue_tape_elementwise(glue_tape *tape, const hg_rule *rule, int operation,

@@ -16,13 +16,22 @@ typedef struct {
     PyObject *values;   /* NULL, or a list of the floats, arrays and Vars within reach */
     bool reaches_state; /* it reaches something that can change while no variable is rebound */
     bool reads_state;   /* it reads an array, or a float in a container or an attribute */
-    /* NULL, or a tuple of those of the op's callbacks that have state, which it might change. */
-    PyObject *fellows;
+    /* NULL, or a tuple of the op's callbacks that read state. A call of this one may change it. */
+    PyObject *stateful;
     PyObject *updated;  /* NULL, or a list of the names and keys that it stores into */
     uint64_t kind;      /* a hash of the code of the op's callbacks */
     uint64_t digest;    /* of its state when the op was built, or 0 if that is not to be compared */
-    bool is_replayed;   /* by `compile`, whose later calls may have other state */
+    /* `compile` has recorded it, and runs it again in later calls, whose state may differ. So its
+     * digest is compared only once. */
+    bool is_replayed;
 } watched;
+
+static void drop_findings(search *s)
+{
+    Py_XDECREF(s->bindings);
+    Py_XDECREF(s->values);
+    Py_XDECREF(s->updated);
+}
 
 static uint64_t digest_of_arrays(PyObject *values)
 {
@@ -33,8 +42,9 @@ static uint64_t digest_of_arrays(PyObject *values)
     return hash;
 }
 
-/* The rough digest of the state that all of these callbacks read now. `*own` gets the thorough one
- * of `callback`, or 0 if another callback may have changed it. */
+/* A digest, from FEW_SAMPLES of each array, of the state that all of these callbacks read now. If
+ * `callback` is among them, `*own` gets that of its own state from MANY_SAMPLES, or 0 if another
+ * callback may have changed that state. */
 static uint64_t digest_now(PyObject *callbacks, PyObject *callback, uint64_t *own)
 {
     uint64_t hash = 0;
@@ -43,9 +53,7 @@ static uint64_t digest_now(PyObject *callbacks, PyObject *callback, uint64_t *ow
         PyObject *assigned = NULL;
         const bool is_own = PyTuple_GET_ITEM(callbacks, i) == callback;
         glue_search_callback(&s, PyTuple_GET_ITEM(callbacks, i), &assigned, is_own);
-        Py_XDECREF(s.bindings);
-        Py_XDECREF(s.values);
-        Py_XDECREF(s.updated);
+        drop_findings(&s);
         Py_XDECREF(assigned);
         hash = glue_mixed(hash, s.rough_digest);
         if (is_own)
@@ -88,7 +96,7 @@ static PyObject *watched_call(watched *self, PyObject *const *args, size_t count
         return NULL;
     uint64_t own = 0;
     const uint64_t arrays = digest_of_arrays(self->values);
-    const uint64_t state = digest_now(self->fellows, self->callback, &own);
+    const uint64_t state = digest_now(self->stateful, self->callback, &own);
     for (Py_ssize_t i = 0; self->updated && i < PyList_GET_SIZE(self->updated); i++)
         PySet_Add(glue.updated_names, PyList_GET_ITEM(self->updated, i));
     if (PyErr_Occurred())
@@ -98,7 +106,7 @@ static PyObject *watched_call(watched *self, PyObject *const *args, size_t count
         self->digest = 0; /* the program may mend the state, and read again */
         return NULL;
     }
-    const bool has_changed_state = digest_now(self->fellows, NULL, NULL) != state;
+    const bool has_changed_state = digest_now(self->stateful, NULL, NULL) != state;
     const bool done = !PyErr_Occurred() &&
                       (digest_of_arrays(self->values) == arrays || tell(glue.on_written, self)) &&
                       (!has_changed_state || tell(glue.on_own_state, self)) &&
@@ -111,7 +119,7 @@ static PyObject *watched_call(watched *self, PyObject *const *args, size_t count
 static PyObject *watched_check(watched *self, PyObject *unused __attribute__((unused)))
 {
     uint64_t own = 0;
-    digest_now(self->fellows, self->callback, &own);
+    digest_now(self->stateful, self->callback, &own);
     const bool holds =
         !PyErr_Occurred() &&
         (!self->bindings || is_bound_as_before(self->bindings) || tell(glue.on_rebound, self)) &&
@@ -124,7 +132,7 @@ static int watched_traverse(watched *self, visitproc visit, void *arg)
     Py_VISIT(self->callback);
     Py_VISIT(self->bindings);
     Py_VISIT(self->values);
-    Py_VISIT(self->fellows);
+    Py_VISIT(self->stateful);
     return 0;
 }
 
@@ -134,7 +142,7 @@ static void watched_dealloc(watched *self)
     Py_XDECREF(self->callback);
     Py_XDECREF(self->bindings);
     Py_XDECREF(self->values);
-    Py_XDECREF(self->fellows);
+    Py_XDECREF(self->stateful);
     Py_XDECREF(self->updated);
     PyObject_GC_Del(self);
 }
@@ -173,9 +181,7 @@ static bool watch_one(PyObject **callback, PyObject **assigned, uint64_t *kind)
     bool is_wanted = !s.failed && (s.bindings || s.values || s.updated || s.reaches_state);
     watched *self = is_wanted ? PyObject_GC_New(watched, &glue_watched_type) : NULL;
     if (!self) {
-        Py_XDECREF(s.bindings);
-        Py_XDECREF(s.values);
-        Py_XDECREF(s.updated);
+        drop_findings(&s);
         return !is_wanted && !s.failed;
     }
     self->call = (vectorcallfunc)watched_call;
@@ -185,7 +191,7 @@ static bool watch_one(PyObject **callback, PyObject **assigned, uint64_t *kind)
     self->reaches_state = s.reaches_state;
     self->reads_state = s.reads_state && !s.may_wait;
     self->updated = s.updated;
-    self->fellows = NULL;
+    self->stateful = NULL;
     self->kind = 0;
     self->digest = s.may_wait ? 0 : s.digest;
     self->is_replayed = hg_current_mode() & HG_JOURNALING;
@@ -218,23 +224,23 @@ static watched *as_watched(PyObject *callback)
 }
 
 /* Tells each of an op's callbacks which of them have state. */
-static bool introduce(PyObject **callbacks, Py_ssize_t count, uint64_t kind)
+static bool note_stateful(PyObject **callbacks, Py_ssize_t count, uint64_t kind)
 {
-    Py_ssize_t n_fellows = 0;
+    Py_ssize_t n_stateful = 0;
     for (Py_ssize_t i = 0; i < count; i++)
-        n_fellows += as_watched(callbacks[i]) && as_watched(callbacks[i])->digest;
-    PyObject *fellows = n_fellows ? PyTuple_New(n_fellows) : NULL;
-    for (Py_ssize_t i = 0, n = 0; fellows && i < count; i++) {
+        n_stateful += as_watched(callbacks[i]) && as_watched(callbacks[i])->digest;
+    PyObject *stateful = n_stateful ? PyTuple_New(n_stateful) : NULL;
+    for (Py_ssize_t i = 0, n = 0; stateful && i < count; i++) {
         watched *self = as_watched(callbacks[i]);
         if (self && self->digest)
-            PyTuple_SET_ITEM(fellows, n++, Py_NewRef(self->callback));
+            PyTuple_SET_ITEM(stateful, n++, Py_NewRef(self->callback));
         if (self) {
-            Py_XSETREF(self->fellows, Py_NewRef(fellows));
+            Py_XSETREF(self->stateful, Py_NewRef(stateful));
             self->kind = kind;
         }
     }
-    Py_XDECREF(fellows);
-    return fellows || !n_fellows;
+    Py_XDECREF(stateful);
+    return stateful || !n_stateful;
 }
 
 bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count)
@@ -248,13 +254,12 @@ bool glue_watch_callbacks(PyObject **callbacks, Py_ssize_t count)
         if (as_watched(callbacks[i]))
             done = forget_assigned(as_watched(callbacks[i]), assigned);
     Py_XDECREF(assigned);
-    return done && introduce(callbacks, count, kind);
+    return done && note_stateful(callbacks, count, kind);
 }
 
 bool glue_reaches_var(PyObject *callback)
 {
-    PyObject *values =
-        Py_IS_TYPE(callback, &glue_watched_type) ? ((watched *)callback)->values : NULL;
+    PyObject *values = as_watched(callback) ? as_watched(callback)->values : NULL;
     for (Py_ssize_t i = 0; values && i < PyList_GET_SIZE(values); i++)
         if (holds_var(PyList_GET_ITEM(values, i)))
             return true;
@@ -263,7 +268,7 @@ bool glue_reaches_var(PyObject *callback)
 
 bool glue_reads_state(PyObject *callback)
 {
-    return Py_IS_TYPE(callback, &glue_watched_type) && ((watched *)callback)->reads_state;
+    return as_watched(callback) && as_watched(callback)->reads_state;
 }
 
 /* watch(callbacks of one op) -> a list of the same, those that reach anything as Watched */

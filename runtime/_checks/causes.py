@@ -27,15 +27,16 @@ class _Findings(NamedTuple):
 
 
 def _outcome(result: Any) -> Any:
-    """The value of a comparison. Under `vmap` most of it cannot be seen, so it is NaN, which counts
-    as changed."""
+    """The value of a comparison. Under `vmap` and in loops only one example of it is known, so
+    it is NaN, which differs from every other outcome."""
     if type(result) is not Var:
         return result
     return np.nan if reads.is_unknown(result) else glue.value(result)
 
 
 def fills_one_triangle(near: Neighbourhood) -> bool:
-    """Whether a matrix of which an op reads one triangle has entries in only one, nearby."""
+    """Whether a matrix of which an op reads one triangle has entries in only one triangle,
+    at a point nearby."""
     watch, matrices = Watch(is_extra=True), list[Var]()
     watch.triangles = matrices
     near.sample(lambda _: [], 0, 1e-3, watch)
@@ -98,7 +99,7 @@ class Causes:
     def may_be_meant(self) -> bool:
         """Whether the mismatch may be intended, or come from a solver's error."""
         found, record = self._nearby, self.runs.record
-        if found is None or record.is_meant or record.has_solver:
+        if found is None or record.may_differ:
             return True
         pairs = zip(self.problem.values, self.slopes.direction)
         return found.reads_one_triangle and any(

@@ -127,9 +127,9 @@ class Check:
         outside = [x for x in outside_values(self.derivative.function) if type(x) is not Var]
         return pattern_of([*tree.leaves((self.args, self.kwargs)), *outside])
 
-    def due(self, watch: Watch, alarms: dict[Alarm, int]) -> dict[Alarm, int]:
-        """Those of the call's alarms that are to start a check."""
-        return self.record.due(alarms, self.pattern) if alarms and not watch.insists else alarms
+    def is_due(self, watch: Watch, alarms: dict[Alarm, int]) -> bool:
+        """Whether these alarms of the call are to start a check."""
+        return bool(alarms) and (watch.insists or self.record.is_due(alarms, self.pattern))
 
     def run(self, walk: Walk, wants_value: bool = True) -> Derived:
         """Take the derivative, and check it if that is due. One that can raise an alarm is computed
@@ -183,7 +183,7 @@ class Check:
             watch.note_searches()
             derived = Derived(trace.result, trace.aux, walk(trace))
             is_urgent = watch.may_be_raised_along(trace.subgraph)
-            is_due = watch.is_first or (watch.ties and self.due(watch, watch.alarms()))
+            is_due = watch.is_first or (watch.ties and self.is_due(watch, watch.alarms()))
             if not (is_urgent or is_due):
                 return derived
             # The results are traced if the function has captured a traced Var.
@@ -197,7 +197,7 @@ class Check:
             if is_urgent:
                 glue.evaluate(derived.derivatives + tree.leaves(derived.result) * wants_value)
         alarms = watch.alarms()
-        if not (watch.is_first or self.due(watch, alarms)):
+        if not (watch.is_first or self.is_due(watch, alarms)):
             return derived
         if self.derivative.is_gradient:
             probe = Probe(derived.derivatives.copy())

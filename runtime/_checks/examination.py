@@ -179,7 +179,7 @@ class Examination:
             return
         self.has_effects = seen.has_effects
         # The call may leave the function changed, as by setting something up from its argument.
-        if self.has_effects and not (record.is_meant or record.has_solver) and self.plain:
+        if self.has_effects and not record.may_differ and self.plain:
             with contextlib.suppress(CannotRunAgain):
                 if slopes := self._slopes(self.plain, is_relative=False):
                     slopes.at(slopes.usual_step)
@@ -198,7 +198,7 @@ class Examination:
         """Whether differences could give no verdict. Beside a solver or a rule that is meant to
         differ from them, they can only expose a search."""
         has_search = any(alarm.site_of_search for alarm in watch.ties)
-        return (self.record.is_meant or self.record.has_solver) and not has_search
+        return self.record.may_differ and not has_search
 
     def probe(self, trace: Trace, is_forward: bool, watch: Watch) -> Probe | None:
         """A derivative to compare with differences, or None if the function's rules offer none."""
@@ -294,7 +294,7 @@ class Examination:
             self.findings.append(self.without_differences())
         else:
             self.findings.append("is compared with differences of plain runs")
-        if slopes and self.plain and not (self.record.is_meant or self.record.has_solver):
+        if slopes and self.plain and not self.record.may_differ:
             self._require_value(slopes, values)
         if claim and slopes and searches:
             causes = Causes(self.problem, self.runs, slopes)
@@ -308,9 +308,7 @@ class Examination:
             limit = self._limit(walk, results, direct, alarms)
             if limit.is_taken:
                 return limit.derivatives
-        if not (claim and slopes) or slopes.agree_at_first(claim):
-            return None
-        if self.record.is_meant or self.record.has_solver:
+        if not (claim and slopes) or self.record.may_differ or slopes.agree_at_first(claim):
             return None
         causes = Causes(self.problem, self.runs, slopes)
         mismatch = slopes.mismatch(claim)
@@ -339,8 +337,7 @@ class Examination:
             each.isolated |= isolated
 
     def without_differences(self) -> str:
-        has_reason = self.record.is_meant or self.record.has_solver
-        why = ", since it uses a solver, `detach` or a rule of yours" * has_reason
+        why = ", since it uses a solver, `detach` or a rule of yours" * self.record.may_differ
         return f"is not compared with differences{why}"
 
     def _limit(

@@ -54,7 +54,7 @@ def checked_gradients(
         code, offset = user_position()
         record, start = record_of(f"{op} at {offset}", code), time.monotonic()
         pattern = pattern_of(sources)
-        if watch.insists or record.due(alarms, pattern):
+        if watch.insists or record.is_due(alarms, pattern):
             with aside():
                 require_finite_tangents(op, subgraph, sources, gradients)
             record.note_harmless(alarms, pattern, time.monotonic() - start)
@@ -80,7 +80,7 @@ def mending_ties(op: str, subject: Any, run: Callable[..., Any], args: Any, kwar
             glue.evaluate([x for x in tree.vars_in(result) if not reads.is_unknown(x)])
     alarms = {alarm: count for alarm, count in watch.alarms().items() if alarm is not NOT_FINITE}
     leaves = tree.leaves((args, kwargs))
-    if not (alarms and record.due(alarms, pattern := pattern_of(leaves))):
+    if not (alarms and record.is_due(alarms, pattern := pattern_of(leaves))):
         return result
     moves = [type(x) is Var and _is_floating(x) and not x.is_stop_grad() for x in leaves]
     results = [as_var(y) for y in tree.leaves(result) if _is_floating(y)]

@@ -97,7 +97,7 @@ class Pullback:
 
     def _due(self, watch: Watch) -> dict[Alarm, int]:
         alarms = {**self.check.unjudged, **watch.alarms()}
-        return alarms if self.check.due(watch, alarms) else {}
+        return alarms if self.check.is_due(watch, alarms) else {}
 
     def _judge(self, walk: Walk, direct: list[Var], watch: Watch) -> list[Var] | None:
         if not (alarms := self._due(watch)):

@@ -19,7 +19,8 @@ from .._program.tape import Taping
 # After a check has found nothing, its alarm rests for this many times what the check took. The
 # factor doubles each time that a rest has run out.
 _REST = 200
-# How many of each get a check of their own. Further ones wait until a rest has run out.
+# This many counts of an alarm, patterns (see `pattern_of`) and signatures get a check each. Further
+# ones wait until a rest has run out.
 _MOST_COUNTS, _MOST_PATTERNS, _MOST_SIGNATURES = 3, 16, 16
 _DEEPEST = 4  # of the functions that a function wraps
 
@@ -90,6 +91,11 @@ class Record:
         self._rest_of_signatures = _Rest()
         self._clearances: dict[Alarm, _Clearance] = {}
 
+    @property
+    def may_differ(self) -> bool:
+        """Whether a right derivative may differ from the function's differences."""
+        return self.is_meant or self.has_solver
+
     def is_first(self, signature: Hashable, function: Hashable) -> bool:
         """Whether this signature is due for a first check. `function` is from `identity_of`, and
         matters because another function with the same code may use other generators."""
@@ -103,14 +109,13 @@ class Record:
         else:
             self._rest_of_signatures.renew(seconds)
 
-    def due(self, alarms: dict[Alarm, int], pattern: int) -> dict[Alarm, int]:
-        """The alarms that are due to start a check. `pattern` is from `pattern_of`."""
+    def is_due(self, alarms: dict[Alarm, int], pattern: int) -> bool:
+        """Whether any of these alarms is to start a check. `pattern` is from `pattern_of`."""
         cleared = self._clearances
-        return {
-            alarm: count
+        return not all(
+            alarm in cleared and cleared[alarm].covers(count, pattern)
             for alarm, count in alarms.items()
-            if alarm not in cleared or not cleared[alarm].covers(count, pattern)
-        }
+        )
 
     def note_harmless(
         self,

@@ -97,7 +97,7 @@ class Replays:
                 return
         if not (alarms and self.has_derivative) or lib.hg_mode() & lib.HG_UNCHECKED:
             return
-        if not self.record.due(alarms, pattern_of(inputs)):
+        if not self.record.is_due(alarms, pattern_of(inputs)):
             return
         values = [glue.value(x) if type(x) is Var else x for x in inputs]
         known = self.harmless_inputs

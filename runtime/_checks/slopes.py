@@ -14,7 +14,7 @@ from .._graph.spec import Array
 from .differences import NOISE_ULPS, Differences, magnitude, rounding
 
 _RTOL = 1e-5  # within which a slope confirms a derivative
-FAR = 1e-3  # beyond which slopes may contradict one
+FAR = 1e-3  # the relative gap beyond which slopes may contradict a derivative
 _CONSENSUS = 0.01  # the spread of those slopes, as a part of their distance from it
 _WIDE_STEPS = (1e-3, 4e-3)
 

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
-
-from numpy.polynomial import Polynomial
 
 from .causes import Causes
 from .differences import NOISE_ULPS
@@ -45,6 +43,12 @@ def staircase_of(
     return None
 
 
+def _parabola(distance: float, at_quarter: float, at_half: float) -> Callable[[float], float]:
+    """The parabola from the origin that has these values at a quarter and a half of `distance`."""
+    linear, square = 8 * at_quarter - 2 * at_half, 8 * at_half - 16 * at_quarter
+    return lambda x: (linear + square * x / distance) * x / distance
+
+
 def _jumps(claim: Claim, slopes: Slopes) -> Iterator[tuple[float, float]]:
     """Two close distances around each jump that is large enough to count in the slope. Jumps are
     sought at doubling distances, where the result leaves the parabola through the last two."""
@@ -54,7 +58,7 @@ def _jumps(claim: Claim, slopes: Slopes) -> Iterator[tuple[float, float]]:
     for distance in distances[2:]:
         if not all(map(math.isfinite, rises)):  # it has left the function's domain
             return
-        parabola = Polynomial.fit([0, distance / 4, distance / 2], [0, *rises[-2:]], 2)
+        parabola = _parabola(distance, rises[-2], rises[-1])
         rises.append(slopes.rise(distance))
         gap = abs(rises[-1] - parabola(distance))
         if gap > FAR * claim.size * distance + noise:
@@ -62,7 +66,7 @@ def _jumps(claim: Claim, slopes: Slopes) -> Iterator[tuple[float, float]]:
 
 
 def _jump_off(
-    slopes: Slopes, parabola: Polynomial, distance: float, gap: float
+    slopes: Slopes, parabola: Callable[[float], float], distance: float, gap: float
 ) -> Iterator[tuple[float, float]]:
     """Narrow down where the result has gone part of its `gap` from the parabola. At a kink the
     change across that place shrinks with the interval, and at a jump it stays."""

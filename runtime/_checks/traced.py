@@ -52,7 +52,7 @@ def watching(op: str, run: Callable[..., Any], *arguments: Any) -> Any:
         return result
     leaves = tree.leaves(arguments)
     record, pattern = record_of(op, *filter(callable, leaves)), pattern_of(leaves)
-    if not (watch.insists or watch.limits or record.due(alarms, pattern)):
+    if not (watch.insists or watch.limits or record.is_due(alarms, pattern)):
         return result
     start = time.monotonic()
     try:

@@ -73,6 +73,7 @@ static __attribute__((noinline)) uint64_t called(const hg_accumulator_instructio
 HANDLER(call_on_any) { return go_on(it, record, state, it->n_args, (bits){called(it, record)}); }
 HANDLER(copy_slot) { return go_on(it, record, state, 1, read_slot(record + it->slots[0])); }
 
+/* count_ties(mask, tied, counter) only copies the mask, unless there is a tie to count. */
 HANDLER(count_ties)
 {
     if (__builtin_expect(record[it->slots[1]] & 1, 0))

@@ -30,11 +30,12 @@ typedef struct {
     /* Of the use that is being followed: it only stores into its object or counts it up; and it
      * has passed through an object that can change. */
     bool is_update, is_within_state;
-    uint64_t digest; /* of the state that is read, or 0 if there is none */
-    /* The same from few samples of each array. Unless it `is_thorough`, so is `digest`. */
-    uint64_t rough_digest;
+    /* Hashes of the numbers, texts and arrays that it reads and that can change in place, or 0 if
+     * there are none. `rough_digest` takes FEW_SAMPLES of each array. `digest` takes MANY_SAMPLES
+     * if the search `is_thorough`, and is otherwise the same. */
+    uint64_t digest, rough_digest;
     bool is_thorough;
-    bool is_shared;  /* some callback stores into a name or a key that leads to that state */
+    bool is_shared; /* some callback stores into a name or a key that leads to that state */
 } search;
 
 static inline PyObject *bound_in(PyObject *owner, PyObject *name)

@@ -141,8 +141,9 @@ class Watch:
             watch.ties[alarm] = watch.ties.get(alarm, 0) + 1
 
     def note_searches(self) -> None:
-        """Raise an alarm for each search that the call has made. That of `bisect` finds only an
-        index, and a comparison in our own code stands for many of the user's."""
+        """Raise an alarm for each search that the call has made. Comparisons in Python's library
+        are left out, as `bisect` finds only an index. So are those in our own code, where one place
+        serves many of the user's lines."""
         for code, offset, n_steps in self.margins.searches() if self.margins else ():
             if not (is_standard_code(code) or code.co_filename.startswith(_OUR_FOLDER)):
                 alarm = _of_search(describe_position(code, offset))

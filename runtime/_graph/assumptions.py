@@ -57,7 +57,8 @@ class Assumptions:
         self.checks_errors = checks_errors
         self.conditions: list[tuple[Var, bool]] = []  # each with the value that it must have
         self.succeed: list[Var] = []  # results that were computed without an error
-        # By handle, for some truth values: the Var, and a true one that a branch assumes instead.
+        # A branch on some comparisons assumes a stronger condition, such as `a < b` for `a <= b`.
+        # By the handle of the comparison: its Var, which keeps the handle, and that condition.
         self.stronger: dict[int, tuple[Var, Var]] = {}
         self.sites: dict[str, None] = {}
         self.n_bits = 0  # roughly, in all the values that were assumed

@@ -29,7 +29,7 @@ SIGNS = frozenset((np.sign, np.copysign))  # each takes the sign of its last ope
 _LARGEST_TOLERANCE = 1e-4  # a constant up to this size stands for "zero, to rounding"
 _ROUNDING = 1e-15
 _LARGEST_FLOAT = sys.float_info.max
-_MOST_MASKS = 16  # at one place, that are computed early to look for a search
+_MOST_MASKS = 16  # comparisons of arrays at one place, whose margins are computed
 _TRUTHS = (Var, bool, np.bool)
 _REALS = (float, int, np.floating, np.integer)
 
@@ -61,7 +61,8 @@ def raising(alarm: Alarm, cause: Var, mask: Var) -> Var:
 
 
 def _alarm_here(watch: Watch, is_exact: bool) -> Alarm:
-    """The alarm of the running comparison. If a tape has declined this tie, it counts the next."""
+    """The alarm of the running comparison. A tape leaves only the first tie at each comparison to
+    Python, and is told here in which counter to count the later ones."""
     alarm = alarms.of_this_comparison(is_exact)
     if tape := glue.running_tape():
         watch.listen_for(alarm)
